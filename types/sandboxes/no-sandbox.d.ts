@@ -1,0 +1,1 @@
+export { type NoSandboxOptions, noSandbox } from "../../index.js";
