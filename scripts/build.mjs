@@ -1,0 +1,14 @@
+// Builds dist/: the addon, then the facade. A release build unless given --debug.
+import { rmSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { runNode } from "./run-node.mjs";
+
+const release = !process.argv.includes("--debug");
+process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+
+// A release build may be packed, so nothing from an earlier build can stay.
+if (release) rmSync("dist", { recursive: true, force: true });
+
+const addon = ["build", "--platform", "--binary-only", "--output-dir", "dist"];
+runNode("node_modules/@napi-rs/cli/dist/cli.js", ...addon, ...(release ? ["--release"] : []));
+runNode("node_modules/typescript/bin/tsc");
