@@ -1,0 +1,14 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { claudeCode } from "@ai-hero/sandcastle";
+
+const source = readFileSync(new URL("./fake-claude.cjs", import.meta.url), "utf8");
+
+/** The built-in provider over a stand-in CLI that answers with the output of `script`. */
+export function fakeClaude(s, script, options = {}) {
+  s.write(join(s.bin, "claude"), `#!/usr/bin/env node\n${source}`, 0o755);
+  return claudeCode("test-model", { ...options, env: { CLAUDE_SCRIPT: script, ...options.env } });
+}
+
+/** The environment in which a container finds the stand-in. */
+export const claudePath = (s) => ({ PATH: `${s.bin}:/usr/local/bin:/usr/bin:/bin` });

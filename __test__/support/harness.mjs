@@ -1,0 +1,35 @@
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { test as nodeTest } from "node:test";
+import { Scratch } from "./scratch.mjs";
+
+// Read at load, because each test replaces the environment.
+const skipsAreFailures = Boolean(process.env.CI);
+
+/**
+ * Declares a test that gets its own {@link Scratch}.
+ * Each of `needs` returns the reason why the test can't run here, or nothing.
+ */
+export function test(name, ...rest) {
+  const body = rest.pop();
+  const { needs = [], timeout = 60_000 } = rest[0] ?? {};
+  const missing = needs.map((need) => need()).find(Boolean);
+  if (missing && skipsAreFailures) {
+    nodeTest(name, () => assert.fail(`CI allows no skipped test: ${missing}`));
+  } else if (missing) {
+    console.error(`SKIPPED "${name}": ${missing}`);
+    nodeTest(name, { skip: missing });
+  } else {
+    nodeTest(name, { timeout }, (t) => {
+      const scratch = new Scratch();
+      t.after(() => scratch.dispose(), { timeout });
+      return body(scratch);
+    });
+  }
+}
+
+/** A need for a program on `PATH`. */
+export function program(name) {
+  const found = spawnSync("sh", ["-c", `command -v ${name}`]).status === 0;
+  return () => (found ? undefined : `${name} is not installed`);
+}

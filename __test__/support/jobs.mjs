@@ -1,0 +1,22 @@
+import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
+import { shellAgent } from "./agents.mjs";
+
+/** Options for running `script` as the agent, on the host unless `options` says otherwise. */
+export const job = (script, options = {}) => ({
+  agent: shellAgent(script),
+  sandbox: noSandbox(),
+  ...(options.promptFile ? {} : { prompt: "work" }),
+  ...options,
+});
+
+/** The same for an open sandbox, which takes no provider. */
+export function turn(script, options) {
+  const { sandbox: _, ...rest } = job(script, options);
+  return rest;
+}
+
+export const merging = { branchStrategy: { type: "merge-to-head" } };
+
+export const onBranch = (branch, baseBranch) => ({
+  branchStrategy: { type: "branch", branch, baseBranch },
+});

@@ -1,0 +1,63 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { quote } from "./agents.mjs";
+import { lines } from "./checks.mjs";
+
+const FAMILY_SIZE = 4;
+
+function procFile(pid, name) {
+  try {
+    return readFileSync(`/proc/${pid}/${name}`, "utf8");
+  } catch {
+    return "";
+  }
+}
+
+const isRunning = (pid) => /^State:\s+[^ZX\s]/m.test(procFile(pid, "status"));
+
+/**
+ * Processes that are hard to kill: a shell that ignores signals, its plain child, a child in a
+ * session of its own, and an orphan in another. `start` is the shell that starts and records them.
+ */
+export function family(s, name = "family") {
+  const [pids, ready] = [s.file(`${name}.pids`), s.file(`${name}.ready`)];
+  const deaf = "trap '' TERM HUP INT";
+  const loner = `setsid sh -c ${quote(`${deaf}; echo $$ >>${pids}; exec sleep 300`)}`;
+  const quietly = "</dev/null >/dev/null 2>&1 &";
+  const written = () => (s.exists(pids) ? lines(s.read(pids)).map(Number) : []);
+  const recorded = () => {
+    assert.equal(written().length, FAMILY_SIZE, "the processes should have started");
+    return written();
+  };
+
+  // A pid recorded in a container names some other process here, so check whose it is.
+  s.defer(() => {
+    for (const pid of written()) {
+      const ours = procFile(pid, "environ").split("\0").includes(`HOME=${s.home}`);
+      if (ours && isRunning(pid)) process.kill(pid, "SIGKILL");
+    }
+  });
+
+  const start = [
+    `echo $$ >>${pids}`,
+    `sleep 300 ${quietly} echo $! >>${pids}`,
+    `${loner} ${quietly}`,
+    `(${loner} ${quietly})`,
+    deaf,
+    `until [ "$(wc -l <${pids})" -ge ${FAMILY_SIZE} ]; do echo starting; sleep 0.03; done`,
+    `: >${ready}`,
+  ].join("\n");
+
+  return {
+    start,
+    hang: `${start}\nexec sleep 300`,
+    started: (call) => s.appears(ready, call),
+    aliveOnHost: () => recorded().filter(isRunning),
+    async aliveIn(sandbox) {
+      const statuses = recorded().map((pid) => `/proc/${pid}/status`);
+      const found = await sandbox.exec(`grep -lsE '^State:\\s+[^ZX\t]' ${statuses.join(" ")}`);
+      assert.equal(found.stderr, "");
+      return lines(found.stdout);
+    },
+  };
+}

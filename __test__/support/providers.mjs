@@ -1,0 +1,59 @@
+import { spawn } from "node:child_process";
+import { copyFile, mkdir, mkdtemp } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { createInterface } from "node:readline";
+import { createBindMountSandboxProvider } from "@ai-hero/sandcastle";
+
+function shell(command, env, { cwd, stdin, onLine, signal }) {
+  const child = spawn("sh", ["-c", command], { cwd, env, signal, killSignal: "SIGKILL" });
+  const text = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"]) {
+    child[name].setEncoding("utf8").on("data", (chunk) => {
+      text[name] += chunk;
+    });
+  }
+  if (onLine) createInterface(child.stdout).on("line", onLine);
+  child.stdin.on("error", () => {}).end(stdin);
+  return new Promise((resolve, reject) => {
+    child.on("error", reject);
+    child.on("close", (code) => resolve({ ...text, exitCode: code ?? 137 }));
+  });
+}
+
+async function copy(from, to) {
+  await mkdir(dirname(to), { recursive: true });
+  await copyFile(from, to);
+}
+
+/**
+ * A bind-mount provider as a user would write one: the host's shell with a fresh home each time.
+ * `calls` records what it was asked; `customise` returns fields to replace on each handle.
+ */
+export function homeSandbox(customise = () => ({})) {
+  const calls = { create: [], exec: [], closed: 0 };
+  const provider = createBindMountSandboxProvider({
+    name: "fresh-home",
+    async create(options) {
+      calls.create.push(options);
+      const home = await mkdtemp(join(tmpdir(), "home-"));
+      const env = { PATH: process.env.PATH, GIT_CONFIG_NOSYSTEM: "1", ...options.env, HOME: home };
+      const handle = {
+        worktreePath: options.worktreePath,
+        sandboxHomedir: home,
+        exec(command, execOptions) {
+          calls.exec.push({ command, ...execOptions });
+          const cwd = execOptions?.cwd ?? options.worktreePath;
+          return shell(command, env, { ...execOptions, cwd });
+        },
+        copyFileIn: copy,
+        copyFileOut: copy,
+        async close() {
+          calls.closed += 1;
+        },
+      };
+      return { ...handle, ...(await customise(handle)) };
+    },
+  });
+  return { provider, calls };
+}
