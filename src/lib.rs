@@ -1,1 +1,29 @@
+//! The native half of `@ai-hero/sandcastle`.
+//!
+//! Each module uses only those declared after it; `docs/architecture.md` is the map.
 
+#![deny(clippy::undocumented_unsafe_blocks)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
+
+pub mod binding;
+
+pub mod run;
+
+pub mod agent;
+
+pub mod prompt;
+
+pub mod sandbox;
+
+pub mod repo;
+
+pub mod report;
+
+pub mod process;
+
+pub mod cancel;
+
+pub mod error;
+
+#[cfg(test)]
+mod testing;

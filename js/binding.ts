@@ -1,0 +1,145 @@
+// Loads the addon, and describes its exports. `src/binding/` is the other side.
+import { existsSync } from "node:fs";
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+import type * as Api from "../index.js";
+
+/** How every fallible export answers. */
+export type Outcome<T> = { value: T } | Failure;
+export interface Failure {
+  error: { kind: string; message: string };
+  /** What a callback of the user's threw. */
+  cause?: unknown;
+}
+type Pending<T> = Promise<Outcome<T>>;
+
+/** A function for Rust to call. It takes its arguments as one list, and never throws. */
+export type Callback<Args> = (args: Args) => Promise<unknown>;
+
+export interface Realm {
+  shutDown(): string[];
+}
+
+export interface Call {
+  abort(): void;
+}
+
+export interface Terminal {
+  takeUnread(): Buffer;
+}
+
+export interface Link {
+  readonly wantsLines: boolean;
+  line(line: string): void;
+  watch(): Promise<boolean>;
+}
+
+export interface Harvest {
+  commits: { sha: string }[];
+  branch: string;
+  preservedWorktreePath: string | undefined;
+}
+
+export interface RunResult extends Harvest {
+  iterations: Api.IterationResult[];
+  completionSignal: string | undefined;
+  stdout: string;
+  logFilePath: string | undefined;
+  tags: Record<string, string>;
+}
+
+export interface Conversation extends Harvest {
+  exitCode: number;
+}
+
+export interface Handle {
+  readonly facts: { branch: string; worktreePath: string; sandboxId: string | undefined };
+  run(call: Call, options: unknown): Pending<RunResult>;
+  interactive(call: Call, options: unknown, terminal: Terminal): Pending<Conversation>;
+  close(call: Call): Pending<string | undefined>;
+}
+
+export interface Executor {
+  exec(call: Call, command: string, options: unknown): Pending<Api.ExecResult>;
+}
+
+export interface SandboxHandle extends Handle, Executor {}
+
+export interface WorktreeHandle extends Handle {
+  createSandbox(call: Call, options: unknown): Pending<SandboxHandle>;
+}
+
+export interface BuiltInProvider {
+  create(call: Call, options: unknown): Pending<RunningSandbox>;
+}
+
+export interface RunningSandbox extends Executor {
+  readonly facts: Pick<
+    Api.BindMountSandboxHandle,
+    "worktreePath" | "sandboxId" | "sandboxHomedir" | "sandboxTmpdir"
+  >;
+  readonly handleKey: number | null;
+  interactiveExec(call: Call, args: string[], cwd: unknown, terminal: Terminal): Pending<number>;
+  copyFileIn(call: Call, from: string, to: string): Pending<void>;
+  copyFileOut(call: Call, from: string, to: string): Pending<void>;
+  close(call: Call): Pending<void>;
+}
+
+export interface BuiltInAgent {
+  readonly name: string;
+  buildPrintCommand(options: unknown): Outcome<Api.PrintCommand>;
+  buildInteractiveArgs(options: unknown): Outcome<string[]>;
+  parseStreamLine(line: string): Api.ParsedStreamEvent[];
+  parseSessionUsage(session: string): Api.IterationUsage | undefined;
+  hostSessionFilePath(call: Call, cwd: string, id: string): string | undefined;
+  existsOnHost(call: Call, cwd: string, id: string): Pending<boolean>;
+  readHostSession(call: Call, cwd: string, id: string): Pending<string | undefined>;
+  findByIdOnHost(call: Call, id: string): Pending<Api.HostSessionLookup>;
+  captureToHost(call: Call, transfer: unknown): Pending<void>;
+  resumeIntoSandbox(call: Call, transfer: unknown): Pending<void>;
+}
+
+type Write = Callback<["stdout" | "stderr", string]>;
+
+interface Binding {
+  Realm: new (sweeper: string[], env: NodeJS.ProcessEnv, write: Write) => Realm;
+  Call: new (realm: Realm, cwd: string, env: NodeJS.ProcessEnv, hasColour: boolean) => Call;
+  openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
+  sweep(call: Call, lists: string): Pending<void>;
+
+  run: Handle["run"];
+  interactive: Handle["interactive"];
+  createSandbox(call: Call, options: unknown): Pending<SandboxHandle>;
+  createWorktree(call: Call, options: unknown): Pending<WorktreeHandle>;
+
+  docker(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  noSandbox(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  defaultImageName(repoDir: string): string;
+
+  claudeCode(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  encodeProjectPath(cwd: string): string;
+  claudeSandboxSessionPath(cwd: string, id: string, projectsDir: string): string;
+  rewriteSessionCwd(jsonl: string, from: string, to: string): string;
+}
+
+function load(): Binding {
+  const require = createRequire(import.meta.url);
+  const platform = `${process.platform}-${process.arch}`;
+  const failures: unknown[] = [];
+  // Trying each C library is quicker than finding out which this is.
+  for (const target of process.platform === "linux" ? ["-gnu", "-musl"] : [""]) {
+    const bundled = fileURLToPath(new URL(`sandcastle.${platform}${target}.node`, import.meta.url));
+    try {
+      return require(existsSync(bundled) ? bundled : `@ai-hero/sandcastle-${platform}${target}`);
+    } catch (error) {
+      failures.push(error);
+    }
+  }
+  throw new Error(
+    `@ai-hero/sandcastle has no native addon that loads on ${platform}. Install Rust, then ` +
+      "install the package from its git URL, or run `npm run build && npm pack` on this machine.",
+    { cause: new AggregateError(failures) },
+  );
+}
+
+export const binding: Binding = load();

@@ -1,0 +1,55 @@
+// createSandbox() and createWorktree().
+import type * as Api from "../index.js";
+import { binding, type Handle, type SandboxHandle } from "./binding.js";
+import { invoke, release, retain } from "./call.js";
+import { bridge } from "./options.js";
+import { interactiveOn, runOn } from "./run.js";
+import { exec } from "./sandbox-handle.js";
+
+// Node 20 before 20.5 lacks the symbol; this is the one that later versions and compilers use.
+const asyncDispose: typeof Symbol.asyncDispose =
+  Symbol.asyncDispose ?? Symbol.for("Symbol.asyncDispose");
+
+type Closable = Pick<Api.Worktree, "close" | typeof Symbol.asyncDispose>;
+
+function closable(handle: Handle): Closable {
+  retain(handle);
+  const close = async (): Promise<Api.CloseResult> => ({
+    preservedWorktreePath: await invoke((call) => handle.close(call)).finally(() =>
+      release(handle),
+    ),
+  });
+  return { close, [asyncDispose]: async () => void (await close()) };
+}
+
+function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
+  return {
+    ...handle.facts,
+    run: ((options: Api.SandboxRunOptions): unknown =>
+      runOn(handle, "sandbox", options)) as Api.Sandbox["run"],
+    async interactive(options) {
+      const { commits, exitCode } = await interactiveOn(handle, options);
+      return { commits, exitCode };
+    },
+    exec: (command, options) => exec(handle, command, options),
+    ...closable(handle),
+  };
+}
+
+export const createSandbox: typeof Api.createSandbox = async (options) =>
+  sandboxHandle(await invoke((call) => binding.createSandbox(call, bridge(options))));
+
+export const createWorktree: typeof Api.createWorktree = async (options) => {
+  const handle = await invoke((call) => binding.createWorktree(call, options));
+  const { branch, worktreePath } = handle.facts;
+  return {
+    branch,
+    worktreePath,
+    run: ((options: Api.WorktreeRunOptions): unknown =>
+      runOn(handle, "worktree", options)) as Api.Worktree["run"],
+    interactive: (options) => interactiveOn(handle, options),
+    createSandbox: async (options) =>
+      sandboxHandle(await invoke((call) => handle.createSandbox(call, bridge(options)))),
+    ...closable(handle),
+  };
+};

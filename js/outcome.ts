@@ -1,0 +1,32 @@
+// Turns the addon's outcomes into values and exceptions.
+import type * as Api from "../index.js";
+import type { Failure, Outcome } from "./binding.js";
+import * as errors from "./errors.js";
+
+export function unwrap<T>(outcome: Outcome<T>): T {
+  if ("error" in outcome) throw toError(outcome);
+  return outcome.value;
+}
+
+function toError({ error: { kind, ...fields }, cause }: Failure): unknown {
+  switch (kind) {
+    case "Thrown":
+      return cause;
+    case "Plain":
+    case "Aborted":
+      return Object.assign(new Error(fields.message), fields);
+    case "Provider": {
+      const name = `(FiberFailure) ${cause instanceof Error ? cause.name : "Error"}`;
+      return Object.assign(new errors.SandcastleError({ ...fields, cause }), { name });
+    }
+    case "StructuredOutput":
+      return new errors.StructuredOutputError(
+        fields.message,
+        fields as unknown as Api.StructuredOutputErrorOptions,
+      );
+    default: {
+      const Class = errors[`${kind}Error` as "SandcastleError"];
+      return new Class({ ...fields, cause });
+    }
+  }
+}

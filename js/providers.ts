@@ -1,0 +1,42 @@
+// The sandbox providers, as plain objects.
+import type * as Api from "../index.js";
+import { type BuiltInProvider, binding } from "./binding.js";
+import { invoke, newCall, retain } from "./call.js";
+import { implementedBy } from "./methods.js";
+import { unwrap } from "./outcome.js";
+import { plainHandle } from "./sandbox-handle.js";
+
+function creator(provider: BuiltInProvider): { create<Handle>(options: unknown): Promise<Handle> } {
+  return implementedBy(provider, {
+    async create<Handle>(options: unknown): Promise<Handle> {
+      const sandbox = await invoke((call) => provider.create(call, options));
+      retain(sandbox);
+      return plainHandle(sandbox) as Handle;
+    },
+  });
+}
+
+export const docker: typeof Api.docker = (options) => ({
+  tag: "bind-mount",
+  name: "docker",
+  env: options?.env ?? {},
+  ...{ sandboxHomedir: "/home/agent" },
+  ...creator(unwrap(binding.docker(newCall(), options))),
+});
+
+export const noSandbox: typeof Api.noSandbox = (options) => ({
+  tag: "none",
+  name: "no-sandbox",
+  env: options?.env ?? {},
+  ...creator(unwrap(binding.noSandbox(newCall(), options))),
+});
+
+export const createBindMountSandboxProvider: typeof Api.createBindMountSandboxProvider = (
+  config,
+) => ({
+  tag: "bind-mount",
+  name: config.name,
+  env: config.env ?? {},
+  sandboxHomedir: config.sandboxHomedir,
+  create: config.create as ReturnType<typeof Api.docker>["create"],
+});

@@ -1,0 +1,58 @@
+// run() and interactive(), on the addon itself or on a handle.
+import type * as Api from "../index.js";
+import { binding, type Conversation, type Handle } from "./binding.js";
+import { invoke } from "./call.js";
+import type { Members } from "./methods.js";
+import { bridge } from "./options.js";
+import { OutputReader } from "./output.js";
+import { withTerminal } from "./terminal.js";
+
+type Options = Partial<Api.RunInput>;
+
+/** Which kind of object a run is made on, which decides the fields of its result. */
+export type Level = "top" | "worktree" | "sandbox";
+
+export async function runOn(
+  target: Pick<Handle, "run">,
+  level: Level,
+  options: Options | undefined,
+): Promise<Members> {
+  const reader = new OutputReader(options?.output);
+  const { tags, branch, preservedWorktreePath, ...result } = await invoke(
+    (call) => target.run(call, bridge(options, { output: reader.bridged() })),
+    options?.signal,
+  ).catch((error: unknown) => {
+    throw reader.explain(error);
+  });
+
+  const resumeSession = result.iterations.at(-1)?.sessionId;
+  const { promptFile: _file, promptArgs: _args, output: _output, ...lasting } = options ?? {};
+  const continuation = (verb: "resume" | "fork") => async (prompt: string, overrides?: Options) => {
+    if (!resumeSession) throw new Error(`Cannot ${verb}: no sessionId was captured by this run`);
+    const fixed = { prompt, resumeSession, forkSession: verb === "fork", maxIterations: 1 };
+    return runOn(target, level, { ...lasting, ...overrides, ...fixed });
+  };
+  const canContinue = level === "top" || (resumeSession && options?.agent?.sessionStorage);
+  return {
+    ...result,
+    ...(level !== "sandbox" && { branch }),
+    ...(level === "top" && { preservedWorktreePath }),
+    ...(canContinue && { resume: continuation("resume"), fork: continuation("fork") }),
+    ...reader.fields(tags),
+  };
+}
+
+export function interactiveOn(
+  target: Pick<Handle, "interactive">,
+  options: Partial<Api.AgentCallOptions> | undefined,
+): Promise<Conversation> {
+  return invoke(
+    (call) => withTerminal(call, (tty) => target.interactive(call, bridge(options), tty)),
+    options?.signal,
+  );
+}
+
+export const run = ((options: Options): unknown =>
+  runOn(binding, "top", options)) as typeof Api.run;
+
+export const interactive: typeof Api.interactive = (options) => interactiveOn(binding, options);

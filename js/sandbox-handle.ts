@@ -1,0 +1,111 @@
+// A provider's handle, in both directions: a built-in one for the user, and the user's for Rust.
+import type * as Api from "../index.js";
+import type { Executor, Link, RunningSandbox } from "./binding.js";
+import { invoke, release } from "./call.js";
+import { implementedBy, isObject, type Members, method, notify } from "./methods.js";
+import { withTerminal } from "./terminal.js";
+
+export function exec(
+  executor: Executor,
+  command: string,
+  options?: Api.ExecOptions,
+): Promise<Api.ExecResult> {
+  const bridged = isObject(options) && {
+    ...options,
+    onLine: method<string[]>(options, "onLine", (onLine, lines) => {
+      for (const line of lines) notify(onLine, line);
+    }),
+  };
+  const signal = (options as Api.ExecOptions | undefined)?.signal;
+  return invoke((call) => executor.exec(call, command, bridged || options), signal);
+}
+
+export function plainHandle(
+  sandbox: RunningSandbox,
+): Required<Api.SandboxHandle> & Api.BindMountSandboxHandle {
+  const facts = Object.entries(sandbox.facts).filter(([, value]) => value !== undefined);
+  return {
+    ...(Object.fromEntries(facts) as RunningSandbox["facts"]),
+    ...implementedBy(sandbox, {
+      exec: (command: string, options?: Api.ExecOptions) => exec(sandbox, command, options),
+      interactiveExec: async (args: string[], options: Api.InteractiveExecOptions) => ({
+        exitCode: await invoke(
+          (call) =>
+            withTerminal(
+              call,
+              (tty) => sandbox.interactiveExec(call, args, options.cwd, tty),
+              options,
+            ),
+          options.signal,
+        ),
+      }),
+      copyFileIn: (from: string, to: string) =>
+        invoke((call) => sandbox.copyFileIn(call, from, to)),
+      copyFileOut: (from: string, to: string) =>
+        invoke((call) => sandbox.copyFileOut(call, from, to)),
+    }),
+    close: () => invoke((call) => sandbox.close(call)).finally(() => release(sandbox)),
+  };
+}
+
+/** The handles that users' providers returned, until they are closed. */
+const originals = new Map<number, unknown>();
+let lastKey = 0;
+
+/** The user's own object if `sandbox` stands for one, since their code may expect its extras. */
+export function userHandle(sandbox: RunningSandbox): unknown {
+  return originals.get(sandbox.handleKey ?? 0) ?? plainHandle(sandbox);
+}
+
+/** A handle that Rust may use but not close. */
+export function lendHandle(handle: unknown): unknown {
+  if (!isObject(handle)) return handle;
+  const { worktreePath, workspacePath, sandboxId, sandboxHomedir, sandboxTmpdir } = handle;
+  return {
+    ...{ worktreePath, workspacePath, sandboxId, sandboxHomedir, sandboxTmpdir },
+    exec: method<[string, Members, Link]>(handle, "exec", (call, [command, options, link]) => {
+      const onLine = link.wantsLines ? (line: unknown) => link.line(String(line)) : undefined;
+      return call(command, withSignal({ ...options, onLine }, link));
+    }),
+    interactiveExec: method<[string[], Members, Link]>(
+      handle,
+      "interactiveExec",
+      (call, [args, options, link]) => {
+        const { stdin, stdout, stderr } = process;
+        return call(args, withSignal({ ...options, stdin, stdout, stderr }, link));
+      },
+    ),
+    copyFileIn: method(handle, "copyFileIn"),
+    copyFileOut: method(handle, "copyFileOut"),
+  };
+}
+
+/** A handle that Rust now owns. */
+export function adoptHandle(handle: unknown): unknown {
+  if (!isObject(handle)) return handle;
+  const key = ++lastKey;
+  originals.set(key, handle);
+  const close = (): Promise<unknown> => {
+    originals.delete(key);
+    const closing = (async () => (handle as Partial<Api.SandboxHandle>).close?.())();
+    // Rust doesn't await a sandbox that it closes after giving up on it.
+    closing.catch(() => {});
+    return closing;
+  };
+  return { ...(lendHandle(handle) as Members), key, close };
+}
+
+/** The signal is made on first use, which tells Rust that stopping is worth waiting for. */
+function withSignal(options: Members, link: Link): Members {
+  let controller: AbortController | undefined;
+  return {
+    ...Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)),
+    get signal(): AbortSignal {
+      if (!controller) {
+        controller = new AbortController();
+        void link.watch().then((cancelled) => cancelled && controller?.abort());
+      }
+      return controller.signal;
+    },
+  };
+}

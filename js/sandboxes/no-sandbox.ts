@@ -1,0 +1,1 @@
+export { noSandbox } from "../providers.js";

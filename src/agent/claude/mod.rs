@@ -1,0 +1,221 @@
+//! Claude Code.
+
+mod sessions;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use sessions::{Sessions, encode_project_path, sandbox_session_path};
+
+use super::json::{self, items, string};
+use super::session::SessionStore;
+use super::{Ask, Cli, Event, PrintCommand, Usage};
+use crate::error::Result;
+use crate::process::Host;
+use crate::process::shell::{quote, word};
+
+#[derive(Default)]
+pub struct ClaudeCode {
+    pub model: String,
+    pub effort: Option<String>,
+    pub permission_mode: Option<String>,
+    pub extra_args: Vec<String>,
+    pub sessions: Arc<Sessions>,
+}
+
+impl ClaudeCode {
+    fn permission_args(&self, ask: &Ask) -> Vec<&str> {
+        match &self.permission_mode {
+            Some(mode) => vec!["--permission-mode", mode],
+            None if ask.dangerously_skip_permissions => vec!["--dangerously-skip-permissions"],
+            None => Vec::new(),
+        }
+    }
+
+    fn effort_args(&self) -> impl Iterator<Item = &str> {
+        self.effort.iter().flat_map(|effort| ["--effort", effort])
+    }
+}
+
+impl Cli for ClaudeCode {
+    fn name(&self) -> &'static str {
+        "claude-code"
+    }
+
+    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
+        let mut words = vec!["claude --print --verbose".to_owned()];
+        words.extend(self.permission_args(ask).into_iter().map(word));
+        words.push(format!("--output-format stream-json --model {}", quote(&self.model)));
+        words.extend(self.effort_args().map(word));
+        if let Some(id) = ask.resume_session.as_ref().filter(|id| !id.is_empty()) {
+            words.push(format!("--resume {}", quote(id)));
+            words.extend(ask.fork_session.then(|| "--fork-session".into()));
+        }
+        words.extend(self.extra_args.iter().map(|arg| word(arg)));
+        words.push("-p -".into());
+        Ok(PrintCommand { command: words.join(" "), stdin: Some(ask.prompt.clone()) })
+    }
+
+    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
+        let mut args = vec!["claude"];
+        args.extend(self.permission_args(ask));
+        // Before a flag of ours, so that an option that takes a list can't swallow the prompt.
+        args.extend(self.extra_args.iter().map(String::as_str));
+        args.extend(["--model", &self.model]);
+        args.extend(self.effort_args());
+        args.extend(ask.prompt.starts_with('-').then_some("--"));
+        args.extend(Some(ask.prompt.as_str()).filter(|prompt| !prompt.is_empty()));
+        args.into_iter().map(str::to_owned).collect()
+    }
+
+    fn parse_line(&self, line: &str) -> Vec<Event> {
+        let line = json::object(line);
+        match line["type"].as_str() {
+            Some("system") if line["subtype"] == "init" => Vec::from_iter(
+                string(&line["session_id"]).map(|session_id| Event::SessionId { session_id }),
+            ),
+            Some("assistant") => {
+                let mut events = content_events(&line["message"]["content"]);
+                // A subagent has a context window of its own.
+                if line["parent_tool_use_id"].as_str().is_none_or(str::is_empty) {
+                    let usage = &line["message"]["usage"];
+                    let cached =
+                        [&usage["cache_creation_input_tokens"], &usage["cache_read_input_tokens"]];
+                    events.extend(json::context_window(&usage["input_tokens"], &cached));
+                }
+                events
+            }
+            Some("result") => Vec::from_iter(result_event(&line)),
+            _ => Vec::new(),
+        }
+    }
+
+    fn sessions(&self) -> Arc<dyn SessionStore> {
+        Arc::clone(&self.sessions) as _
+    }
+
+    fn session_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
+        Some(self.sessions.host_path(host, cwd, id))
+    }
+
+    /// That of the last model call.
+    fn session_usage(&self, session: &str) -> Option<Usage> {
+        let entries = session.lines().rev().map(json::object);
+        entries.filter(|entry| entry["type"] == "assistant").find_map(|entry| {
+            let count = |name| entry["message"]["usage"][name].as_f64();
+            Some(Usage {
+                input_tokens: count("input_tokens")?,
+                cache_creation_input_tokens: count("cache_creation_input_tokens")?,
+                cache_read_input_tokens: count("cache_read_input_tokens")?,
+                output_tokens: count("output_tokens")?,
+            })
+        })
+    }
+}
+
+fn content_events(content: &Value) -> Vec<Event> {
+    let mut events = Vec::new();
+    for block in items(content) {
+        match (block["type"].as_str(), block["text"].as_str(), events.last_mut()) {
+            (Some("text"), Some(more), Some(Event::Text { text })) => text.push_str(more),
+            (Some("text"), Some(text), _) => events.push(Event::Text { text: text.into() }),
+            (Some("tool_use"), ..) => {
+                events.extend(
+                    block["name"].as_str().and_then(|name| json::shown_tool(name, &block["input"])),
+                );
+            }
+            _ => {}
+        }
+    }
+    events
+}
+
+fn result_event(line: &Value) -> Option<Event> {
+    let result = string(&line["result"]);
+    if line["is_error"] != true {
+        return result.map(|result| Event::Result { result });
+    }
+    // A failure at start-up, such as an unknown session, has no `result`.
+    let errors: Vec<_> = items(&line["errors"]).iter().filter_map(Value::as_str).collect();
+    result
+        .or_else(|| (!errors.is_empty()).then(|| errors.join("\n")))
+        .map(|message| Event::Error { message })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn parse(line: &Value) -> Value {
+        json!(ClaudeCode::default().parse_line(&line.to_string()))
+    }
+
+    #[test]
+    fn the_command_text_is_stable_since_users_edit_it() {
+        let claude = ClaudeCode {
+            model: "it's".into(),
+            effort: Some("max".into()),
+            ..ClaudeCode::default()
+        };
+        let ask = Ask {
+            dangerously_skip_permissions: true,
+            resume_session: Some("s".into()),
+            fork_session: true,
+            ..Ask::default()
+        };
+        assert_eq!(
+            claude.print_command(&ask).unwrap().command,
+            "claude --print --verbose --dangerously-skip-permissions --output-format stream-json \
+             --model 'it'\\''s' --effort max --resume 's' --fork-session -p -"
+        );
+    }
+
+    #[test]
+    fn front_matter_is_not_taken_for_an_option() {
+        let args = ClaudeCode::default()
+            .interactive_args(&Ask { prompt: "---\na".into(), ..Ask::default() });
+        assert_eq!(args, ["claude", "--model", "", "--", "---\na"]);
+    }
+
+    #[test]
+    fn texts_join_across_hidden_tools_and_a_subagents_usage_is_ignored() {
+        let content = json!([
+            { "type": "text", "text": "a" },
+            { "type": "tool_use", "name": "Read", "input": {} },
+            { "type": "text", "text": "b" },
+            { "type": "tool_use", "name": "WebFetch", "input": { "url": "u" } },
+        ]);
+        let message = json!({ "content": content, "usage": { "input_tokens": 5 } });
+        assert_eq!(
+            parse(&json!({ "type": "assistant", "message": message, "parent_tool_use_id": "t" })),
+            json!([{ "type": "text", "text": "ab" }, { "type": "tool_call", "name": "WebFetch", "args": "u" }])
+        );
+    }
+
+    #[test]
+    fn a_start_up_failure_is_an_error() {
+        assert_eq!(
+            parse(
+                &json!({ "type": "result", "is_error": true, "errors": ["No conversation found"] })
+            ),
+            json!([{ "type": "error", "message": "No conversation found" }])
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn a_field_of_the_wrong_type_gives_no_event(kind in "system|assistant|result", odd in "null|true|1|\\[1\\]|\\{\\}") {
+            let odd: Value = serde_json::from_str(&odd).unwrap();
+            let line = json!({ "type": kind, "subtype": "init", "session_id": odd, "result": odd, "message": { "content": odd, "usage": odd } });
+            prop_assert_eq!(parse(&line), json!([]));
+        }
+    }
+}

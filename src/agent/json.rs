@@ -1,0 +1,91 @@
+//! Reading agents' JSON lines, which are only as well-formed as JavaScript makes them.
+
+use serde_json::Value;
+
+use super::{ContextWindow, Event};
+
+/// The object on `line`, or `Null`, in which every lookup finds nothing.
+pub fn object(line: &str) -> Value {
+    if !line.starts_with('{') {
+        return Value::Null;
+    }
+    serde_json::from_str(line)
+        .or_else(|_| serde_json::from_str(&without_lone_surrogates(line)))
+        .unwrap_or_default()
+}
+
+/// JavaScript writes half an emoji when it cuts a string short. That must not cost the whole line.
+fn without_lone_surrogates(mut rest: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut out = String::with_capacity(rest.len());
+    while let Some(at) = rest.find('\\') {
+        out += &rest[..at];
+        rest = &rest[at..];
+        let (length, replacement) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => (12, None),
+            (Some(0xd800..=0xdfff), _) => (6, Some("\u{fffd}")),
+            _ => (1 + usize::from(rest.starts_with(r"\\")), None),
+        };
+        out += replacement.unwrap_or(&rest[..length]);
+        rest = &rest[length..];
+    }
+    out + rest
+}
+
+pub fn string(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The sum of a model call's input counts. The first must be there.
+pub fn context_window(first: &Value, others: &[&Value]) -> Option<Event> {
+    let tokens = first.as_f64()? + others.iter().filter_map(|count| count.as_f64()).sum::<f64>();
+    (tokens > 0.0)
+        .then_some(Event::ContextWindow { context_window: ContextWindow { tokens, limit: None } })
+}
+
+/// A call to one of the few tools that are worth showing.
+pub fn shown_tool(name: &str, input: &Value) -> Option<Event> {
+    let field = match name {
+        "Bash" => "command",
+        "WebSearch" => "query",
+        "WebFetch" => "url",
+        "Agent" => "description",
+        _ => return None,
+    };
+    Some(Event::ToolCall { name: name.into(), args: string(&input[field])? })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn half_an_emoji_does_not_lose_the_line() {
+        assert_eq!(
+            object(r#"{"a":"\ud83c \ud83c\udff0 \\ud83c \udff0"}"#)["a"],
+            "\u{fffd} 🏰 \\ud83c \u{fffd}"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn any_string_that_javascript_writes_is_read(text in r#"(\\ud83c|\\udff0|\\\\|\\"|\\u00e9|ud83c|é){0,8}"#) {
+            let line = format!(r#"{{"a":"{text}"}}"#);
+            prop_assert!(object(&line)["a"].is_string());
+        }
+
+        #[test]
+        fn text_without_surrogates_is_left_alone(text in r"[\\ué0a+]{0,16}") {
+            prop_assert_eq!(without_lone_surrogates(&text), text);
+        }
+    }
+}

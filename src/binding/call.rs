@@ -1,0 +1,173 @@
+//! What a call knows of the Node process that makes it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use napi::Env;
+use napi::bindgen_prelude::{Buffer, Unknown, block_on};
+use napi_derive::napi;
+
+use super::callback::Callback;
+use super::js::Js;
+use super::outcome::{Json, Outcome, Pending, later, now};
+use crate::error::Error;
+use crate::process::{self, Host, Ledger, Sweeper};
+use crate::report::Console;
+use crate::run::{self, Caller};
+
+/// How long an exiting process waits for clean-up. What is left then falls to the watcher.
+const EXIT_PATIENCE: Duration = Duration::from_secs(8);
+
+/// One JavaScript environment: the main thread or a worker.
+#[napi]
+pub struct Realm {
+    ledger: Arc<Ledger>,
+    write: Callback<()>,
+}
+
+#[napi]
+impl Realm {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(
+        env: &Env,
+        sweeper: Vec<String>,
+        variables: HashMap<String, String>,
+        write: Unknown<'_>,
+    ) -> napi::Result<Self> {
+        let argv = sweeper.into_iter().map(Into::into).collect();
+        let ledger = Ledger::new(Some(Sweeper { argv, env: variables.into_iter().collect() }));
+        // A worker that is terminated gets no `exit` event.
+        env.add_env_cleanup_hook(Arc::clone(&ledger), |ledger| drop(settle(&ledger)))?;
+        let write = Callback::read(&Js::new(write, "write"))
+            .map_err(|error| napi::Error::from_reason(error.message))?;
+        Ok(Self { ledger, write })
+    }
+
+    /// Stops everything, and returns what the user should be told. The one call that blocks: an
+    /// exiting process runs no more promises.
+    #[napi(catch_unwind)]
+    pub fn shut_down(&self) -> Vec<String> {
+        settle(&self.ledger)
+    }
+}
+
+fn settle(ledger: &Ledger) -> Vec<String> {
+    block_on(async {
+        tokio::time::timeout(EXIT_PATIENCE, ledger.settle_all()).await.unwrap_or_default()
+    })
+}
+
+#[napi]
+pub struct Call {
+    pub(super) caller: Caller,
+}
+
+#[napi]
+impl Call {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(
+        realm: &Realm,
+        cwd: String,
+        variables: HashMap<String, String>,
+        has_colour: bool,
+    ) -> Self {
+        let host = Host {
+            env: variables.into_iter().collect(),
+            cwd: cwd.into(),
+            ledger: Arc::clone(&realm.ledger),
+        };
+        let console =
+            JsConsole { write: realm.write.clone(), has_colour, is_behind: AtomicBool::new(false) };
+        let cancel = realm.ledger.exiting.child_token();
+        Self { caller: Caller { host: Arc::new(host), console: Arc::new(console), cancel } }
+    }
+
+    #[napi]
+    pub fn abort(&self) {
+        self.caller.cancel.cancel();
+    }
+}
+
+struct JsConsole {
+    write: Callback<()>,
+    has_colour: bool,
+    is_behind: AtomicBool,
+}
+
+impl JsConsole {
+    fn send(&self, stream: &str, text: &str) {
+        self.write.send(Json::of([stream, text]));
+        self.is_behind.store(true, Ordering::SeqCst);
+    }
+}
+
+#[async_trait]
+impl Console for JsConsole {
+    fn out(&self, text: String) {
+        self.send("stdout", &text);
+    }
+
+    fn err(&self, text: String) {
+        self.send("stderr", &text);
+    }
+
+    fn has_colour(&self) -> bool {
+        self.has_colour
+    }
+
+    async fn flush(&self) {
+        if self.is_behind.swap(false, Ordering::SeqCst) {
+            self.write.call(Json::of(["stdout", ""])).await.ok();
+        }
+    }
+}
+
+#[napi]
+pub struct Terminal {
+    pub(super) inner: Arc<process::Terminal>,
+}
+
+#[napi]
+impl Terminal {
+    /// Keys that no program used.
+    #[napi]
+    pub fn take_unread(&self) -> Buffer {
+        self.inner.take_unread().into()
+    }
+}
+
+#[napi]
+pub fn open_terminal(call: &Call, streams: Unknown<'_>, typed_ahead: Buffer) -> Outcome<Terminal> {
+    now(|| {
+        let streams = Js::options(streams)?;
+        let fd = |name| {
+            let fd =
+                streams.get(name)?.get("fd")?.count().ok().and_then(|fd| i32::try_from(fd).ok());
+            fd.ok_or_else(|| {
+                Error::plain(format!(
+                    "{name} must be a stream with a file descriptor, such as process.{name}"
+                ))
+            })
+        };
+        let ledger = Arc::clone(&call.caller.host.ledger);
+        let terminal = process::Terminal::open(
+            [fd("stdin")?, fd("stdout")?, fd("stderr")?],
+            typed_ahead.to_vec(),
+            ledger,
+        )?;
+        Ok(Terminal { inner: Arc::new(terminal) })
+    })
+}
+
+#[napi]
+pub fn sweep<'env>(env: &'env Env, call: &Call, lists: String) -> Pending<'env, ()> {
+    later(env, call, |caller| {
+        Ok(async move {
+            run::sweep(&caller.host, &lists).await;
+            Ok(())
+        })
+    })
+}

@@ -1,0 +1,233 @@
+//! `run`, `interactive`, `createSandbox` and `createWorktree`, and the handles' methods.
+
+use std::sync::Arc;
+
+use napi::Env;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::call::{Call, Terminal};
+use super::js::Js;
+use super::outcome::{Json, Pending, later};
+use super::sandboxes::ExecCall;
+use super::{js_sandbox, options};
+use crate::error::Result;
+use crate::run::options::{Brief, Strategy};
+use crate::run::{self as pipeline, OpenSandbox, OpenWorktree};
+use crate::sandbox::{Provider, host};
+
+fn provider(options: &Js<'_>) -> Result<Provider> {
+    js_sandbox::provider(&options.get("sandbox")?)
+}
+
+fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
+    Ok(options.optional("sandbox", js_sandbox::provider)?.unwrap_or_else(host::default_provider))
+}
+
+#[napi]
+pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
+    later(env, call, |caller| {
+        let given = options::open(&caller, given)?;
+        let (looping, place) = (options::looping(&given)?, options::placement(&caller, &given)?);
+        let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(&given)? };
+        let provider = provider(&given)?;
+        Ok(
+            async move { pipeline::run(&caller, place, provider, brief, looping).await.map(Json::of) },
+        )
+    })
+}
+
+#[napi]
+pub fn interactive<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+    terminal: &Terminal,
+) -> Pending<'env, Json> {
+    later(env, call, |caller| {
+        let given = options::open(&caller, given)?;
+        let (place, brief) = (options::placement(&caller, &given)?, options::brief(&given)?);
+        let (provider, terminal) = (provider_or_host(&given)?, Arc::clone(&terminal.inner));
+        Ok(async move {
+            pipeline::interactive(&caller, place, provider, brief, &terminal).await.map(Json::of)
+        })
+    })
+}
+
+#[napi]
+pub fn create_sandbox<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+) -> Pending<'env, SandboxHandle> {
+    later(env, call, |caller| {
+        let given = options::open(&caller, given)?;
+        let (place, provider) =
+            (options::placement_on(&given, options::named_branch(&given)?)?, provider(&given)?);
+        Ok(
+            async move { OpenSandbox::create(&caller, place, provider).await.map(SandboxHandle::from) },
+        )
+    })
+}
+
+#[napi]
+pub fn create_worktree<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+) -> Pending<'env, WorktreeHandle> {
+    later(env, call, |caller| {
+        let given = options::open(&caller, given)?;
+        let strategy = given.get("branchStrategy")?;
+        let place = match strategy.maybe(options::strategy)? {
+            None | Some(Strategy::Head) => {
+                return Err(strategy.refuse(r#""merge-to-head" or { type: "branch", branch }, since "head" has no worktree"#));
+            }
+            Some(strategy) => options::placement_on(&given, strategy)?,
+        };
+        Ok(async move {
+            Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, place).await?) })
+        })
+    })
+}
+
+#[napi]
+pub struct SandboxHandle {
+    inner: Arc<OpenSandbox>,
+}
+
+impl From<OpenSandbox> for SandboxHandle {
+    fn from(sandbox: OpenSandbox) -> Self {
+        Self { inner: Arc::new(sandbox) }
+    }
+}
+
+#[napi]
+impl SandboxHandle {
+    #[napi(getter)]
+    pub fn facts(&self) -> Json {
+        Json::of(&self.inner.facts)
+    }
+
+    #[napi]
+    pub fn run<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later(env, call, |caller| {
+            let (sandbox, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
+            let (looping, brief) = (options::looping(&given)?, options::brief(&given)?);
+            Ok(async move { sandbox.run(&caller, brief, looping).await.map(Json::of) })
+        })
+    }
+
+    #[napi]
+    pub fn interactive<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, Json> {
+        later(env, call, |caller| {
+            let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+            let brief = options::brief(&options::open(&caller, given)?)?;
+            Ok(async move { sandbox.interactive(&caller, brief, &terminal).await.map(Json::of) })
+        })
+    }
+
+    #[napi]
+    pub fn exec<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        command: Unknown<'_>,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later(env, call, |caller| {
+            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
+            Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+        let sandbox = Arc::clone(&self.inner);
+        later(env, call, |caller| Ok(async move { Ok(Json::of(sandbox.close(&caller).await)) }))
+    }
+}
+
+#[napi]
+pub struct WorktreeHandle {
+    inner: Arc<OpenWorktree>,
+}
+
+#[napi]
+impl WorktreeHandle {
+    #[napi(getter)]
+    pub fn facts(&self) -> Json {
+        Json::of(&self.inner.facts)
+    }
+
+    #[napi]
+    pub fn run<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later(env, call, |caller| {
+            let (worktree, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
+            let (looping, brief) = (options::looping(&given)?, options::brief(&given)?);
+            let (provider, hooks) = (provider(&given)?, options::hooks(&given)?);
+            Ok(
+                async move {
+                    worktree.run(&caller, provider, hooks, brief, looping).await.map(Json::of)
+                },
+            )
+        })
+    }
+
+    #[napi]
+    pub fn interactive<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, Json> {
+        later(env, call, |caller| {
+            let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+            let given = options::open(&caller, given)?;
+            let (brief, provider, hooks) =
+                (options::brief(&given)?, provider_or_host(&given)?, options::hooks(&given)?);
+            Ok(async move {
+                worktree.interactive(&caller, provider, hooks, brief, &terminal).await.map(Json::of)
+            })
+        })
+    }
+
+    #[napi]
+    pub fn create_sandbox<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, SandboxHandle> {
+        later(env, call, |caller| {
+            let (worktree, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
+            let (setup, provider) = (options::setup(&given, worktree.timeouts)?, provider(&given)?);
+            Ok(async move {
+                worktree.create_sandbox(&caller, provider, &setup).await.map(SandboxHandle::from)
+            })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+        let worktree = Arc::clone(&self.inner);
+        later(env, call, |caller| Ok(async move { Ok(Json::of(worktree.close(&caller).await)) }))
+    }
+}

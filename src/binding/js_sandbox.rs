@@ -1,0 +1,301 @@
+//! Sandbox providers and handles whose methods are in JavaScript, or some of them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use napi::ValueType;
+use napi::bindgen_prelude::PromiseRaw;
+use napi_derive::napi;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::callback::{Callback, Method, Reply};
+use super::js::Js;
+use super::outcome::Json;
+use crate::cancel::{self, Cancel, unless_cancelled};
+use crate::error::{Error, Result};
+use crate::process::shell::quote;
+use crate::process::{BATCH_LINES, Env, LineSender, Output};
+use crate::sandbox::{Exec, Info, Launcher, Provider, Request, Sandbox, Session, Tag};
+
+/// How long a provider that took the `signal` gets to act on it.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn provider(js: &Js<'_>) -> Result<Provider> {
+    js.expect(ValueType::Object, "a sandbox provider, such as docker() or noSandbox()")?;
+    let given_tag = js.get("tag")?;
+    let tag = match given_tag.string().as_deref() {
+        Ok("none") => Tag::None,
+        Ok("bind-mount") => Tag::BindMount,
+        _ => return Err(given_tag.refuse(r#""bind-mount" or "none", as createBindMountSandboxProvider() and the built-in providers set it"#)),
+    };
+    let launcher: Arc<dyn Launcher> = match Method::<dyn Launcher, _>::read(&js.get("create")?)? {
+        Method::BuiltIn(launcher) => launcher,
+        Method::Js(create) => Arc::new(JsLauncher { create, tag }),
+    };
+    Ok(Provider { name: js.get("name")?.string()?, tag, env: js.env()?, launcher })
+}
+
+struct JsLauncher {
+    create: Callback<JsSandbox>,
+    tag: Tag,
+}
+
+#[async_trait]
+impl Launcher for JsLauncher {
+    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+        cancel::check(cancel)?;
+        let mut options = json!({ "worktreePath": request.worktree_path, "env": request.env });
+        if self.tag == Tag::BindMount {
+            options["hostRepoPath"] = json!(request.host_repo_path);
+            options["mounts"] = json!(request.mounts);
+        }
+        // It can't be interrupted. A sandbox that arrives too late is dropped, which closes it.
+        let create = self.create.clone();
+        let creating = tokio::spawn(async move { create.call(Json::of([options])).await });
+        Ok(Arc::new(unless_cancelled(cancel, creating).await???))
+    }
+}
+
+type Linked = (Json, Json, Link);
+
+pub struct JsSandbox {
+    /// The facade's name for the user's handle.
+    pub key: Option<u32>,
+    info: Info,
+    exec: Method<dyn Sandbox, Output, Linked>,
+    interactive: Option<Method<dyn Sandbox, Exit, Linked>>,
+    copy_in: Option<Method<dyn Sandbox, ()>>,
+    copy_out: Option<Method<dyn Sandbox, ()>>,
+    /// Absent for a handle that is only lent to us.
+    close: Option<Callback<()>>,
+    is_closed: AtomicBool,
+}
+
+impl Reply for JsSandbox {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        js.expect(ValueType::Object, "a sandbox handle")?;
+        // First, so that a handle that is refused for anything else is still closed.
+        let close = js.optional("close", Callback::read)?;
+        let read = || {
+            if js.get("worktreePath")?.is_absent() && !js.get("workspacePath")?.is_absent() {
+                return Err(Error::plain(
+                    "a handle's `workspacePath` is retired. Name it worktreePath.",
+                ));
+            }
+            Ok(Self {
+                key: js.optional("key", Js::count)?,
+                info: Info {
+                    workspace: js.get("worktreePath")?.string()?,
+                    id: js.optional("sandboxId", Js::text)?,
+                    home: js.optional("sandboxHomedir", Js::string)?,
+                    tmp: js.optional("sandboxTmpdir", Js::string)?,
+                    git_is_set_up: false,
+                },
+                exec: Method::read(&js.get("exec")?)?,
+                interactive: js.optional("interactiveExec", Method::read)?,
+                copy_in: js.optional("copyFileIn", Method::read)?,
+                copy_out: js.optional("copyFileOut", Method::read)?,
+                close: close.clone(),
+                is_closed: AtomicBool::new(false),
+            })
+        };
+        read().inspect_err(|_| close.iter().for_each(|close| close.send(Json::of([(); 0]))))
+    }
+}
+
+impl JsSandbox {
+    /// Shell that loads `env`. A JavaScript `exec` takes no variables, and they must not go in a
+    /// command, so they wait in a private file.
+    async fn prelude(&self, env: &Env, cancel: &Cancel) -> Result<String> {
+        if env.is_empty() {
+            return Ok(String::new());
+        }
+        let exports: String =
+            env.iter().map(|(key, value)| format!("export {key}={}\n", quote(value))).collect();
+        let write = Exec {
+            cwd: Some(self.info.workspace.clone()),
+            stdin: Some(exports.into()),
+            ..Exec::new(r#"file=$(mktemp) && cat > "$file" && echo "$file""#)
+        };
+        let file = quote(self.exec(write, cancel).await?.checked()?.trim());
+        Ok(format!(". {file}; rm -f {file}; "))
+    }
+}
+
+#[async_trait]
+impl Sandbox for JsSandbox {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
+        let callback = match &self.exec {
+            Method::BuiltIn(sandbox) => return sandbox.exec(exec, cancel).await,
+            Method::Js(callback) => callback,
+        };
+        let command = self.prelude(&exec.env, cancel).await? + &exec.command;
+        let stdin = exec.stdin.as_deref().map(String::from_utf8_lossy);
+        let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
+        call_linked(callback, (Json::of(command), Json::of(options)), exec.lines, cancel).await
+    }
+
+    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+        let callback = match &self.interactive {
+            Some(Method::BuiltIn(sandbox)) => return sandbox.interactive(session, cancel).await,
+            Some(Method::Js(callback)) => callback,
+            None => {
+                return Err(Error::plain("the sandbox provider does not support interactiveExec"));
+            }
+        };
+        let prelude = self.prelude(&session.env, cancel).await?;
+        let loader = ["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
+        let argv: Vec<String> =
+            loader.into_iter().filter(|_| !prelude.is_empty()).chain(session.argv).collect();
+        let args = (Json::of(argv), Json::of(json!({ "cwd": session.cwd })));
+        Ok(call_linked(callback, args, None, cancel).await?.0)
+    }
+
+    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        match self
+            .copy_in
+            .as_ref()
+            .ok_or_else(|| Error::plain("the sandbox handle has no copyFileIn"))?
+        {
+            Method::BuiltIn(sandbox) => sandbox.copy_file_in(from, to, cancel).await,
+            Method::Js(callback) => {
+                unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
+            }
+        }
+    }
+
+    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        match self
+            .copy_out
+            .as_ref()
+            .ok_or_else(|| Error::plain("the sandbox handle has no copyFileOut"))?
+        {
+            Method::BuiltIn(sandbox) => sandbox.copy_file_out(from, to, cancel).await,
+            Method::Js(callback) => {
+                unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
+            }
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        match &self.close {
+            Some(close) if !self.is_closed.swap(true, Ordering::SeqCst) => {
+                close.call(Json::of([(); 0])).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for JsSandbox {
+    fn drop(&mut self) {
+        if let Some(close) = self.close.as_ref().filter(|_| !self.is_closed.load(Ordering::SeqCst))
+        {
+            close.send(Json::of([(); 0]));
+        }
+    }
+}
+
+/// Ties a JavaScript `exec` to its caller: lines one way, cancellation the other.
+#[napi]
+pub struct Link {
+    lines: Option<mpsc::UnboundedSender<String>>,
+    cancel: Cancel,
+    is_over: Cancel,
+    is_watched: Arc<AtomicBool>,
+}
+
+#[napi]
+impl Link {
+    #[napi(getter)]
+    pub fn wants_lines(&self) -> bool {
+        self.lines.is_some()
+    }
+
+    #[napi]
+    pub fn line(&self, line: String) {
+        self.lines.iter().for_each(|lines| drop(lines.send(line.clone())));
+    }
+
+    /// Resolves to true on cancellation, or to false once the command is over.
+    #[napi]
+    pub fn watch<'env>(&self, env: &'env napi::Env) -> napi::Result<PromiseRaw<'env, bool>> {
+        self.is_watched.store(true, Ordering::SeqCst);
+        let (cancel, is_over) = (self.cancel.clone(), self.is_over.clone());
+        env.spawn_future(async move {
+            cancel.run_until_cancelled(is_over.cancelled()).await;
+            Ok(cancel.is_cancelled())
+        })
+    }
+}
+
+async fn call_linked<R: Reply>(
+    callback: &Callback<R, Linked>,
+    args: (Json, Json),
+    lines: Option<LineSender>,
+    cancel: &Cancel,
+) -> Result<R> {
+    cancel::check(cancel)?;
+    // Unbounded, since `onLine` gives a provider no way to be told to wait.
+    let (sender, mut queue) = mpsc::unbounded_channel();
+    let (is_over, is_watched) = (Cancel::new(), Arc::new(AtomicBool::new(false)));
+    let link = Link {
+        lines: lines.is_some().then_some(sender),
+        cancel: cancel.clone(),
+        is_over: is_over.clone(),
+        is_watched: Arc::clone(&is_watched),
+    };
+    let call = async {
+        let _over = is_over.drop_guard_ref();
+        let mut call = std::pin::pin!(callback.call((args.0, args.1, link)));
+        let result = unless_cancelled(cancel, &mut call).await;
+        // A provider that never looked at the signal won't stop, so there is nothing to wait for.
+        if result.is_err() && is_watched.load(Ordering::SeqCst) {
+            tokio::time::timeout(STOP_PATIENCE, call).await.ok();
+        }
+        result.flatten()
+    };
+    let forward = async {
+        let Some(lines) = lines else { return };
+        loop {
+            let mut batch = Vec::new();
+            tokio::select! {
+                biased;
+                1.. = queue.recv_many(&mut batch, BATCH_LINES) => drop(lines.send(batch).await),
+                () = is_over.cancelled() => return,
+            }
+        }
+    };
+    let result = tokio::join!(call, cancel.run_until_cancelled(forward)).0;
+    cancel::check(cancel).and(result)
+}
+
+struct Exit(i32);
+
+impl Reply for Exit {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        js.expect(ValueType::Object, "an object with an exitCode")?;
+        // Node reports `null` for a process that a signal killed, which is no success.
+        let code = js.get("exitCode")?;
+        Ok(Self(if code.kind() == ValueType::Null {
+            1
+        } else {
+            code.number("a number", f64::is_finite)? as i32
+        }))
+    }
+}
+
+impl Reply for Output {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        let text = |key| js.optional(key, Js::text).map(Option::unwrap_or_default);
+        Ok(Self { exit_code: Exit::read(js)?.0, stdout: text("stdout")?, stderr: text("stderr")? })
+    }
+}

@@ -1,0 +1,13 @@
+//! The only code that knows of Node: options in, results and errors out, and providers whose
+//! methods are in JavaScript. `js/binding.ts` describes these exports from the other side.
+
+pub mod agents;
+pub mod call;
+mod callback;
+pub mod entry;
+mod js;
+mod js_agent;
+pub mod js_sandbox;
+mod options;
+pub mod outcome;
+pub mod sandboxes;

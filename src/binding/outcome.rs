@@ -1,0 +1,100 @@
+//! Results and errors on their way to JavaScript. Nothing is thrown here: the facade does that.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use napi::bindgen_prelude::{Object, PromiseRaw, ToNapiValue};
+use napi::{Env, sys};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::call::Call;
+use crate::error::{Error, Result};
+use crate::run::Caller;
+
+/// Plain data. `None` arrives as `undefined`, not `null`.
+pub struct Json(Value);
+
+impl Json {
+    pub fn of(value: impl Serialize) -> Self {
+        Self(serde_json::to_value(value).unwrap_or_default())
+    }
+}
+
+impl ToNapiValue for Json {
+    unsafe fn to_napi_value(env: sys::napi_env, json: Self) -> napi::Result<sys::napi_value> {
+        // SAFETY: each call passes on the environment that our own caller vouches for.
+        unsafe {
+            match json.0 {
+                Value::Null => <()>::to_napi_value(env, ()),
+                Value::Bool(flag) => bool::to_napi_value(env, flag),
+                Value::Number(number) => {
+                    f64::to_napi_value(env, number.as_f64().unwrap_or(f64::NAN))
+                }
+                Value::String(text) => String::to_napi_value(env, text),
+                Value::Array(items) => {
+                    Vec::to_napi_value(env, items.into_iter().map(Self).collect())
+                }
+                Value::Object(members) => {
+                    let mut object = Object::new(&Env::from_raw(env))?;
+                    members
+                        .into_iter()
+                        .try_for_each(|(key, value)| object.set(key, Self(value)))?;
+                    Object::to_napi_value(env, object)
+                }
+            }
+        }
+    }
+}
+
+/// `{ value }`, or `{ error: { kind, message, ...fields }, cause? }`.
+pub struct Outcome<T>(Result<T>);
+
+impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
+    unsafe fn to_napi_value(env: sys::napi_env, outcome: Self) -> napi::Result<sys::napi_value> {
+        let mut object = Object::new(&Env::from_raw(env))?;
+        match outcome.0 {
+            Ok(value) => object.set("value", value)?,
+            Err(error) => {
+                let (kind, message) =
+                    (error.kind.clone(), serde_json::json!({ "message": error.message }));
+                let Error { fields, cause, .. } = error.with_fields(kind).with_fields(message);
+                object.set("error", Json(Value::Object(*fields)))?;
+                // What a callback threw goes back as the very same value.
+                if let Some(Ok(thrown)) = cause.map(|cause| cause.downcast::<napi::Error>()) {
+                    object.set("cause", *thrown)?;
+                }
+            }
+        }
+        // SAFETY: the object was just made in `env`, which our caller vouches for.
+        unsafe { Object::to_napi_value(env, object) }
+    }
+}
+
+/// Runs a synchronous export. A panic becomes an error.
+pub fn now<T>(work: impl FnOnce() -> Result<T>) -> Outcome<T> {
+    let panicked = |_| Err(Error::plain("Internal error in Sandcastle, please report it: a panic"));
+    Outcome(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked))
+}
+
+pub type Pending<'env, T> = napi::Result<PromiseRaw<'env, Outcome<T>>>;
+
+/// Runs an asynchronous export. `start` reads the arguments on Node's thread, and returns the work
+/// to do off it.
+pub fn later<'env, T, F>(
+    env: &'env Env,
+    call: &Call,
+    start: impl FnOnce(Caller) -> Result<F>,
+) -> Pending<'env, T>
+where
+    T: ToNapiValue + Send + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
+{
+    let console = std::sync::Arc::clone(&call.caller.console);
+    let work = now(|| start(call.caller.clone())).0;
+    env.spawn_future(async move {
+        // A task of its own, so that a panic becomes an error.
+        let result = async { tokio::spawn(work?).await? }.await;
+        console.flush().await;
+        Ok(Outcome(result))
+    })
+}

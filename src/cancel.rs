@@ -1,0 +1,128 @@
+//! Cancellation and time limits.
+//!
+//! A step that is cancelled kills what it started and only then returns, so callers cancel and
+//! keep waiting rather than drop the future.
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+pub use tokio_util::sync::CancellationToken as Cancel;
+
+use crate::error::{Error, Result};
+
+/// A time limit, as the user gave it: positive, and possibly infinite.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Limit {
+    pub ms: f64,
+}
+
+impl Limit {
+    pub const fn seconds(seconds: f64) -> Self {
+        Self { ms: seconds * 1000.0 }
+    }
+
+    /// At most ten years, so that adding it to an instant can't overflow.
+    pub fn duration(self) -> Duration {
+        const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+        Duration::try_from_secs_f64(self.ms / 1000.0).map_or(FOREVER, |d| d.min(FOREVER))
+    }
+
+    /// Runs `step` with a token that is also cancelled at the limit. `None` means it timed out.
+    pub async fn run<T, F>(
+        self,
+        cancel: &Cancel,
+        step: impl FnOnce(Cancel) -> F,
+    ) -> Result<Option<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let token = cancel.child_token();
+        let mut step = std::pin::pin!(step(token.clone()));
+        if let Ok(finished) = tokio::time::timeout(self.duration(), &mut step).await {
+            return finished.map(Some);
+        }
+        token.cancel();
+        match step.await {
+            Err(error) if error.is_aborted() && !cancel.is_cancelled() => Ok(None),
+            finished => finished.map(Some),
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}ms", self.ms)
+    }
+}
+
+pub fn check(cancel: &Cancel) -> Result<()> {
+    if cancel.is_cancelled() { Err(Error::aborted()) } else { Ok(()) }
+}
+
+/// Abandons `future` on cancellation. Only for futures that leave nothing behind when dropped.
+pub async fn unless_cancelled<T>(cancel: &Cancel, future: impl Future<Output = T>) -> Result<T> {
+    cancel.run_until_cancelled(future).await.ok_or_else(Error::aborted)
+}
+
+/// Runs `steps` side by side. The first failure cancels `siblings`, the token that they watch,
+/// and is returned once all have stopped.
+pub async fn all_or_none<T>(
+    siblings: &Cancel,
+    steps: impl IntoIterator<Item = impl Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
+    let mut running: FuturesUnordered<_> =
+        steps.into_iter().enumerate().map(|(at, step)| async move { (at, step.await) }).collect();
+    let mut values = Vec::new();
+    let mut failure = None;
+    while let Some((at, result)) = running.next().await {
+        match result {
+            Ok(value) => values.push((at, value)),
+            Err(error) => {
+                siblings.cancel();
+                failure.get_or_insert(error);
+            }
+        }
+    }
+    values.sort_by_key(|(at, _)| *at);
+    failure.map_or_else(|| Ok(values.into_iter().map(|(_, value)| value).collect()), Err)
+}
+
+/// Runs blocking work off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn until_cancelled(cancel: Cancel) -> Result<u8> {
+        cancel.cancelled().await;
+        Err(Error::aborted())
+    }
+
+    #[tokio::test]
+    async fn a_limit_tells_a_timeout_from_an_abort() {
+        let cancel = Cancel::new();
+        assert_eq!(Limit { ms: 1.0 }.run(&cancel, until_cancelled).await.unwrap(), None);
+        cancel.cancel();
+        let forever = Limit { ms: f64::INFINITY };
+        assert!(forever.run(&cancel, until_cancelled).await.unwrap_err().is_aborted());
+    }
+
+    #[tokio::test]
+    async fn the_first_failure_stops_its_siblings_and_is_the_one_returned() {
+        let siblings = Cancel::new();
+        let steps =
+            [false, true].map(|fails| {
+                let cancel = siblings.clone();
+                async move {
+                    if fails { Err(Error::plain("first")) } else { until_cancelled(cancel).await }
+                }
+            });
+        assert_eq!(all_or_none(&siblings, steps).await.unwrap_err().message, "first");
+    }
+}

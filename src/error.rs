@@ -1,0 +1,171 @@
+//! The one error type. It crosses to JavaScript as tagged data, and the facade throws it.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Box<Kind>,
+    pub message: String,
+    #[source]
+    pub cause: Option<Cause>,
+    /// What the failed call had achieved, as further fields of the JavaScript error.
+    pub fields: Box<Map<String, Value>>,
+}
+
+/// From `Agent` on, each variant is a class in the facade, named `<variant>Error`, with these fields.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all_fields = "camelCase")]
+pub enum Kind {
+    /// A plain `Error`: a bad option, or a failure that its caller has yet to classify.
+    Plain,
+    /// The step was cancelled. The facade throws the signal's reason instead.
+    Aborted,
+    /// A JavaScript callback threw. The facade throws the very same value, which is the cause.
+    Thrown,
+    /// An agent provider's method threw. The facade wraps the cause.
+    Provider,
+    Agent,
+    AgentIdleTimeout {
+        timeout_ms: f64,
+    },
+    CommitCollectionTimeout {
+        timeout_ms: f64,
+    },
+    ContainerStartTimeout {
+        timeout_ms: f64,
+    },
+    CopyToWorktree {
+        path: String,
+        stderr: String,
+        exit_code: i32,
+    },
+    CopyToWorktreeTimeout {
+        timeout_ms: f64,
+        paths: Vec<String>,
+    },
+    Cwd {
+        cwd: String,
+    },
+    Exec {
+        command: String,
+        exit_code: Option<i32>,
+    },
+    ForkNotSupported {
+        agent_provider: String,
+    },
+    GitSetupTimeout {
+        timeout_ms: f64,
+        command: String,
+    },
+    HookTimeout {
+        timeout_ms: f64,
+        command: String,
+    },
+    MergeToHostTimeout {
+        timeout_ms: f64,
+        source_branch: String,
+        target_branch: String,
+    },
+    Prompt {
+        exit_code: Option<i32>,
+    },
+    PromptExpansionTimeout {
+        timeout_ms: f64,
+        expression: String,
+        elapsed_ms: f64,
+    },
+    SessionCapture {
+        session_id: String,
+    },
+    StructuredOutput {
+        tag: String,
+        raw_matched: Option<String>,
+    },
+    Sync,
+    Worktree,
+    WorktreeTimeout {
+        timeout_ms: f64,
+        path: String,
+        operation: &'static str,
+    },
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind: Box::new(kind), message: message.into(), cause: None, fields: Box::default() }
+    }
+
+    pub fn plain(message: impl Into<String>) -> Self {
+        Self::new(Kind::Plain, message)
+    }
+
+    pub fn worktree(message: impl Into<String>) -> Self {
+        Self::new(Kind::Worktree, message)
+    }
+
+    pub fn prompt(message: impl Into<String>) -> Self {
+        Self::new(Kind::Prompt { exit_code: None }, message)
+    }
+
+    pub fn aborted() -> Self {
+        Self::new(Kind::Aborted, "The operation was aborted")
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        *self.kind == Kind::Aborted
+    }
+
+    #[must_use]
+    pub fn caused_by(mut self, cause: impl Into<Cause>) -> Self {
+        self.cause = Some(cause.into());
+        self
+    }
+
+    /// Reclassifies a failure and says what was being done. An abort stays an abort.
+    #[must_use]
+    pub fn during(mut self, kind: Kind, what: impl std::fmt::Display) -> Self {
+        if !self.is_aborted() {
+            *self.kind = kind;
+            self.message = format!("{what}: {}", self.message);
+        }
+        self
+    }
+
+    /// Adds the fields of `fields`, which serialises to an object.
+    #[must_use]
+    pub fn with_fields(mut self, fields: impl Serialize) -> Self {
+        if let Ok(Value::Object(fields)) = serde_json::to_value(fields) {
+            self.fields.extend(fields);
+        }
+        self
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::plain(error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::plain(format!("Internal error in Sandcastle, please report it: {error}"))
+    }
+}
+
+/// Says which file an I/O error is about.
+pub trait AtPath<T> {
+    fn at(self, action: &str, path: &std::path::Path) -> Result<T>;
+}
+
+impl<T> AtPath<T> for std::io::Result<T> {
+    fn at(self, action: &str, path: &std::path::Path) -> Result<T> {
+        self.map_err(|error| Error::plain(format!("Cannot {action} {}: {error}", path.display())))
+    }
+}

@@ -1,0 +1,54 @@
+//! The calling process, as one call sees it.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Ledger, os};
+
+pub type Env = BTreeMap<String, String>;
+
+/// A snapshot of the caller's environment. Rust never reads the real one: a worker thread has its
+/// own `process.env`, and the main thread may be changing it.
+pub struct Host {
+    pub env: Env,
+    pub cwd: PathBuf,
+    pub ledger: Arc<Ledger>,
+}
+
+impl Host {
+    /// A variable that is set and not empty.
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.var("HOME")
+            .map(PathBuf::from)
+            .or_else(std::env::home_dir)
+            .unwrap_or_else(|| "~".into())
+    }
+
+    /// Like Node's `path.resolve`: absolute and normalised, with links left alone.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        let mut resolved = PathBuf::new();
+        for component in self.cwd.join(path).components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(resolved.pop()),
+                other => resolved.push(other),
+            }
+        }
+        resolved
+    }
+
+    /// The absolute entries of `PATH`. A relative one would find programs that an agent wrote.
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        let path = self.var("PATH").unwrap_or(os::DEFAULT_PATH);
+        std::env::split_paths(path).filter(|dir| dir.is_absolute()).collect()
+    }
+
+    pub fn which(&self, program: &str) -> Option<PathBuf> {
+        os::find_program(program, &self.search_path())
+    }
+}

@@ -1,0 +1,165 @@
+//! The list of what must not outlive this process, and how to undo each entry.
+//!
+//! An entry is undone once, by whichever comes first: its owner, its owner being dropped, the
+//! process exiting, or, after a SIGKILL, the [watcher](super::watcher).
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::runtime::Handle;
+
+use super::watcher::{Sweeper, Watcher};
+use crate::cancel::Cancel;
+
+/// Resolves to what the user should be told, if anything.
+type Undo = Shared<BoxFuture<'static, Option<String>>>;
+
+pub struct Ledger {
+    /// The parent of every call's token. Cancelled when the process is exiting.
+    pub exiting: Cancel,
+    state: Mutex<State>,
+}
+
+struct State {
+    next_id: u64,
+    undos: BTreeMap<u64, Undo>,
+    records: BTreeMap<u64, Value>,
+    watcher: Option<Watcher>,
+}
+
+impl Ledger {
+    /// Without a `sweeper`, nothing is cleaned up after a SIGKILL.
+    pub fn new(sweeper: Option<Sweeper>) -> Arc<Self> {
+        let watcher = sweeper.map(Watcher::new);
+        let state = State { next_id: 0, undos: BTreeMap::new(), records: BTreeMap::new(), watcher };
+        Arc::new(Self { exiting: Cancel::new(), state: Mutex::new(state) })
+    }
+
+    /// Adds an entry that only this process can undo.
+    pub fn enter(
+        self: &Arc<Self>,
+        undo: impl Future<Output = Option<String>> + Send + 'static,
+    ) -> Entry {
+        let undo = undo.boxed().shared();
+        let mut state = self.state();
+        state.next_id += 1;
+        let id = state.next_id;
+        state.undos.insert(id, undo.clone());
+        Entry { ledger: Arc::clone(self), id, undo, runtime: Handle::current() }
+    }
+
+    /// Adds an entry that the sweeper undoes, given `record`, if this process can't.
+    pub fn enter_watched(
+        self: &Arc<Self>,
+        record: &impl Serialize,
+        undo: impl Future<Output = Option<String>> + Send + 'static,
+    ) -> Entry {
+        let entry = self.enter(undo);
+        let mut state = self.state();
+        state.records.insert(entry.id, serde_json::to_value(record).unwrap_or_default());
+        state.publish();
+        entry
+    }
+
+    /// Cancels every call and undoes every entry.
+    pub async fn settle_all(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        // Repeats, since a call may add an entry before it sees that it is cancelled.
+        loop {
+            let undos = self.state().undos.clone();
+            self.exiting.cancel();
+            if undos.is_empty() {
+                return notices;
+            }
+            let settled = undos.into_iter().map(|(id, undo)| self.settle(id, undo));
+            notices.extend(join_all(settled).await.into_iter().flatten());
+        }
+    }
+
+    async fn settle(&self, id: u64, undo: Undo) -> Option<String> {
+        let notice = undo.await;
+        self.strike(id);
+        notice
+    }
+
+    fn strike(&self, id: u64) {
+        let mut state = self.state();
+        let undo = state.undos.remove(&id);
+        if state.records.remove(&id).is_some() {
+            state.publish();
+        }
+        // What the undo captured may hold entries of its own.
+        drop(state);
+        drop(undo);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn publish(&mut self) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.tell(&self.records.values().collect::<Vec<_>>());
+        }
+    }
+}
+
+/// A guard: dropping it undoes the entry in the background.
+pub struct Entry {
+    ledger: Arc<Ledger>,
+    id: u64,
+    undo: Undo,
+    runtime: Handle,
+}
+
+impl Entry {
+    /// Undoes the entry, or waits for whoever is already undoing it.
+    pub async fn settle(&self) -> Option<String> {
+        self.ledger.settle(self.id, self.undo.clone()).await
+    }
+
+    /// Forgets the entry without undoing it.
+    pub fn dismiss(&self) {
+        self.ledger.strike(self.id);
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if self.ledger.state().undos.contains_key(&self.id) {
+            let (ledger, id, undo) = (Arc::clone(&self.ledger), self.id, self.undo.clone());
+            self.runtime.spawn(async move { ledger.settle(id, undo).await });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn exiting_undoes_only_what_is_still_open() {
+        let ledger = Ledger::new(None);
+        let [settled, dismissed, _open] = ["settled", "dismissed", "open"]
+            .map(|name| ledger.enter(async move { Some(name.into()) }));
+        settled.settle().await;
+        dismissed.dismiss();
+        assert_eq!(ledger.settle_all().await, ["open"]);
+        assert!(ledger.exiting.is_cancelled());
+    }
+
+    #[tokio::test]
+    async fn dropping_an_entry_undoes_it() {
+        let (undone, seen) = oneshot::channel();
+        drop(Ledger::new(None).enter(async move { undone.send(7).ok().and(None) }));
+        assert_eq!(seen.await, Ok(7));
+    }
+}

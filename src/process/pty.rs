@@ -1,0 +1,132 @@
+//! Running a program on a pseudo-terminal that mirrors the user's.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+
+use portable_pty::{CommandBuilder, MasterPty, PtySize, native_pty_system};
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::spawn::Running;
+use super::terminal::duplicate;
+use super::{Size, Spawn, Terminal, Tree};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+
+/// More than a pseudo-terminal buffers. It bounds the last reads if a child keeps writing.
+const BUFFER_BYTES: usize = 128 * 1024;
+
+pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+    let unavailable = |why: String| Error::plain(format!("cannot open a pseudo-terminal: {why}"));
+    let size = terminal.size();
+    let pair = native_pty_system().openpty(size.into()).map_err(|e| unavailable(e.to_string()))?;
+    let (Some(fd), Some(name)) = (pair.master.as_raw_fd(), pair.master.tty_name()) else {
+        return Err(unavailable("it has no device".into()));
+    };
+    let master = duplicate(fd)?;
+    fcntl_setfl(&master, OFlags::NONBLOCK).map_err(io::Error::from)?;
+    // SAFETY: a `File` owns one descriptor, and keeps it open until it is dropped.
+    let master = unsafe { AsyncFd::register(master) }.map_err(io::Error::from)?;
+    let slave =
+        OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(name)?;
+    // The program starts from the user's own erase key, UTF-8 mode and so on.
+    tcsetattr(&slave, OptionalActions::Now, &terminal.settings()?).map_err(io::Error::from)?;
+    terminal.make_raw()?;
+
+    // portable-pty would fall back to the home folder.
+    if !spawn.cwd.is_dir() {
+        return Err(spawn.cannot_start(&"no such folder"));
+    }
+    let mut command = CommandBuilder::new(&spawn.program);
+    command.args(&spawn.args);
+    command.cwd(&spawn.cwd);
+    command.env_clear();
+    spawn.env.iter().for_each(|(key, value)| command.env(key, value));
+    let child = pair.slave.spawn_command(command).map_err(|error| spawn.cannot_start(&error))?;
+    let pid = child.process_id().ok_or_else(|| spawn.cannot_start(&"it has no process id"))?;
+    let running = Running::new(tree, pid);
+
+    let session = async {
+        tokio::select! {
+            code = show(&master, &running, terminal) => code,
+            failed = type_keys(&master, terminal) => failed,
+            failed = follow_size(pair.master, size, terminal) => failed,
+        }
+    };
+    let result = running.supervise(session, cancel).await;
+    terminal.put_back(&unused_keys(&slave));
+    result
+}
+
+/// Copies the program's output to the user until it has exited.
+async fn show(master: &AsyncFd<File>, running: &Running, terminal: &Terminal) -> Result<i32> {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        tokio::select! {
+            count = master.async_io(Interest::READABLE, |mut file| file.read(&mut buffer)) => {
+                // Some systems hang the terminal up as its program exits.
+                let Ok(count @ 1..) = count else { return running.exit().await };
+                terminal.write(buffer[..count].to_vec().into()).await?;
+            }
+            code = running.exit() => {
+                terminal.write(waiting_in(master.get_ref()).into()).await?;
+                return code;
+            }
+        }
+    }
+}
+
+async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal) -> Result<i32> {
+    loop {
+        let keys = terminal.read(4096).await?;
+        if keys.is_empty() {
+            return std::future::pending().await;
+        }
+        let mut keys = keys.as_slice();
+        while !keys.is_empty() {
+            let Ok(count) = master.async_io(Interest::WRITABLE, |mut file| file.write(keys)).await
+            else {
+                return std::future::pending().await;
+            };
+            keys = &keys[count..];
+        }
+    }
+}
+
+async fn follow_size(
+    master: Box<dyn MasterPty + Send>,
+    mut size: Size,
+    terminal: &Terminal,
+) -> Result<i32> {
+    loop {
+        size = terminal.resized(size).await;
+        master.resize(size.into()).ok();
+    }
+}
+
+/// Keys that were typed ahead and that the program left unread: they belong to the script.
+fn unused_keys(slave: &File) -> Vec<u8> {
+    // An unfinished line can only be read outside canonical mode.
+    if let Ok(mut settings) = tcgetattr(slave) {
+        settings.local_modes -= LocalModes::ICANON;
+        tcsetattr(slave, OptionalActions::Now, &settings).ok();
+    }
+    waiting_in(slave)
+}
+
+/// What a non-blocking file holds right now.
+fn waiting_in(file: &File) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    // Ends with `WouldBlock`, having kept what it read.
+    file.take(BUFFER_BYTES as u64).read_to_end(&mut bytes).ok();
+    bytes
+}
+
+impl From<Size> for PtySize {
+    fn from(size: Size) -> Self {
+        Self { rows: size.rows, cols: size.columns, ..Self::default() }
+    }
+}

@@ -1,0 +1,90 @@
+//! The system's process table.
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub session: i32,
+    /// Tells this process from a later one with the same pid, where the system says.
+    pub started: u64,
+    /// Whether its environment holds the text that was asked about.
+    pub marked: bool,
+}
+
+/// Every live process. Zombies are left out: they no longer run.
+#[cfg(target_os = "linux")]
+pub fn list(mark: &str, not_before: u64) -> Vec<Process> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+    pids.filter_map(|pid| {
+        let mut process = parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)?;
+        // Reading an environment can block on its process, so older ones are left alone.
+        process.marked = process.started >= not_before
+            && std::fs::read(format!("/proc/{pid}/environ"))
+                .is_ok_and(|env| memchr::memmem::find(&env, mark.as_bytes()).is_some());
+        Some(process)
+    })
+    .collect()
+}
+
+/// This process's own start, in the unit of [`Process::started`].
+#[cfg(target_os = "linux")]
+pub fn own_start() -> u64 {
+    std::fs::read("/proc/self/stat")
+        .ok()
+        .and_then(|stat| parse_stat(&stat))
+        .map_or(0, |p| p.started)
+}
+
+#[cfg(target_os = "linux")]
+fn parse_stat(stat: &[u8]) -> Option<Process> {
+    let stat = String::from_utf8_lossy(stat);
+    // The name between the brackets can hold anything, brackets included.
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    // A process whose first thread has ended shows as a zombie while its others run on.
+    if matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1" {
+        return None;
+    }
+    Some(Process {
+        pid: stat.split_once(' ')?.0.parse().ok()?,
+        parent: fields.get(1)?.parse().ok()?,
+        session: fields.get(3)?.parse().ok()?,
+        started: fields.get(19)?.parse().ok()?,
+        marked: false,
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn list(mark: &str, _not_before: u64) -> Vec<Process> {
+    let columns = ["-axwwE", "-o", "pid=,ppid=,stat=,command="];
+    let listing = std::process::Command::new("/bin/ps").args(columns).output();
+    let listing = listing.map(|output| output.stdout).unwrap_or_default();
+    let parse = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let (pid, parent) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        fields.next().filter(|state| !state.starts_with('Z'))?;
+        let session = rustix::process::getsid(Some(rustix::process::Pid::from_raw(pid)?)).ok()?;
+        let session = session.as_raw_nonzero().get();
+        Some(Process { pid, parent, session, started: 0, marked: line.contains(mark) })
+    };
+    String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn own_start() -> u64 {
+    0
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_fields() {
+        let stat =
+            |state| format!("7 (a) Z 1 (b) {state} 3 4 5 0 0 0 0 0 0 0 0 0 0 0 20 0 1 0 99 0");
+        let process = Process { pid: 7, parent: 3, session: 5, started: 99, marked: false };
+        assert_eq!(parse_stat(stat("S").as_bytes()), Some(process));
+        assert_eq!(parse_stat(stat("Z").as_bytes()), None);
+    }
+}

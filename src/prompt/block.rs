@@ -1,0 +1,228 @@
+//! Filling values into a shell block so that they stay data.
+//!
+//! A value is assigned to a variable first, and only the variable's name goes into the command.
+//! The quoting around a placeholder decides how that name is written; misjudging it can misquote a
+//! value, but can't get one evaluated.
+
+use super::template::Piece;
+use crate::error::{Error, Result};
+use crate::process::shell;
+
+#[derive(Debug, Clone, PartialEq)]
+enum Context {
+    /// Inside `( )` or `$( )`.
+    Group,
+    Single,
+    Double,
+    Arithmetic,
+    Comment,
+    Heredoc(Heredoc),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Heredoc {
+    delimiter: String,
+    /// Its delimiter was quoted. Those quotes are dropped so that variables expand, and the body
+    /// is escaped instead.
+    literal: bool,
+}
+
+#[derive(Default)]
+struct Writer {
+    assignments: Vec<String>,
+    out: String,
+    contexts: Vec<Context>,
+    /// Heredocs whose bodies begin on the next line.
+    announced: Vec<Heredoc>,
+}
+
+pub(super) fn script(pieces: &[Piece<'_>]) -> Result<String> {
+    match pieces {
+        [Piece::Text(command)] => return Ok((*command).to_owned()),
+        [Piece::Text(before), Piece::Slot(command), Piece::Text(after)]
+            if before.trim().is_empty() && after.trim().is_empty() =>
+        {
+            return Ok((*command).to_owned());
+        }
+        _ => {}
+    }
+    let mut writer = Writer::default();
+    for (at, piece) in pieces.iter().enumerate() {
+        match piece {
+            Piece::Text(text) => writer.text(text, at + 1 == pieces.len()),
+            Piece::Slot(value) => writer.value(value)?,
+        }
+    }
+    Ok(writer.assignments.concat() + &writer.out)
+}
+
+impl Writer {
+    fn value(&mut self, value: &str) -> Result<()> {
+        let written = match self.contexts.last() {
+            Some(Context::Heredoc(_)) => self.variable(value),
+            Some(Context::Comment) => String::new(),
+            // Some shells evaluate what a variable holds here.
+            _ if self.contexts.contains(&Context::Arithmetic) => {
+                match value.trim().parse::<i64>() {
+                    Ok(number) => number.to_string(),
+                    Err(_) => {
+                        return Err(Error::prompt(
+                            "A prompt argument inside $(( )) must be a whole number",
+                        ));
+                    }
+                }
+            }
+            _ if shell::is_plain(value) => value.to_owned(),
+            Some(Context::Double) => self.variable(value),
+            Some(Context::Single) => format!("'\"{}\"'", self.variable(value)),
+            _ => {
+                let words = value.split([' ', '\t', '\n']);
+                let words = words.map(|word| {
+                    if word.is_empty() {
+                        String::new()
+                    } else {
+                        format!("\"{}\"", self.variable(word))
+                    }
+                });
+                words.collect::<Vec<_>>().join(" ")
+            }
+        };
+        self.out += &written;
+        Ok(())
+    }
+
+    fn variable(&mut self, value: &str) -> String {
+        let name = format!("sandcastle_{}", self.assignments.len());
+        self.assignments.push(format!("{name}={}; ", shell::quote(value)));
+        format!("${{{name}}}")
+    }
+
+    fn text(&mut self, mut text: &str, is_last: bool) {
+        while let Some(c) = text.chars().next() {
+            let taken = self.step(text, c, is_last);
+            text = &text[taken..];
+        }
+    }
+
+    /// Copies the token that `text` starts with, and returns its length.
+    fn step(&mut self, text: &str, c: char, is_last: bool) -> usize {
+        use Context::{Arithmetic, Comment, Double, Group, Single};
+        let mut length = c.len_utf8();
+        match (self.contexts.last().cloned(), c) {
+            (Some(Context::Heredoc(heredoc)), _)
+                if self.out.ends_with('\n') && heredoc.ends_at(text, is_last) =>
+            {
+                self.contexts.pop();
+                length = text.find('\n').map_or(text.len(), |end| end + 1);
+            }
+            (Some(Context::Heredoc(Heredoc { literal: true, .. })), '$' | '\\') => {
+                self.out.push('\\')
+            }
+            (Some(Context::Heredoc(Heredoc { literal: true, .. })), _) => {}
+            (Some(Single), '\'') | (Some(Double), '"') | (Some(Group), ')') => {
+                drop(self.contexts.pop())
+            }
+            (Some(Comment), '\n') => {
+                self.contexts.pop();
+                return 0;
+            }
+            (Some(Single | Comment), _) => {}
+            (_, '\\') => length += text[1..].chars().next().map_or(0, char::len_utf8),
+            (_, '$') if text.starts_with("$((") => length = self.enter(Arithmetic, 3),
+            (_, '$') if text.starts_with("$(") => length = self.enter(Group, 2),
+            (Some(Double | Context::Heredoc(_)), _) => {}
+            (Some(Arithmetic), ')') => {
+                self.contexts.pop();
+                length += usize::from(text.starts_with("))"));
+            }
+            (_, '(') => length = self.enter(Group, 1),
+            (_, '\'') => length = self.enter(Single, 1),
+            (_, '"') => length = self.enter(Double, 1),
+            (_, '#') if self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']) => {
+                length = self.enter(Comment, 1)
+            }
+            (_, '\n') => self.contexts.extend(self.announced.drain(..).rev().map(Context::Heredoc)),
+            (_, '<') if text.starts_with("<<<") => length = 3,
+            (_, '<') if !self.contexts.contains(&Arithmetic) => {
+                if let Some((operator, heredoc, length)) = Heredoc::announced_by(text) {
+                    self.out.extend([operator, " ", &heredoc.delimiter]);
+                    self.announced.push(heredoc);
+                    return length;
+                }
+            }
+            _ => {}
+        }
+        self.out += &text[..length];
+        length
+    }
+
+    fn enter(&mut self, context: Context, length: usize) -> usize {
+        self.contexts.push(context);
+        length
+    }
+}
+
+impl Heredoc {
+    /// Reads `<<EOF`, `<<- 'EOF'` and the like: the operator, the heredoc, and the length read.
+    fn announced_by(text: &str) -> Option<(&str, Self, usize)> {
+        let operator = ["<<-", "<<"].into_iter().find(|operator| text.starts_with(operator))?;
+        let rest = text[operator.len()..].trim_start_matches([' ', '\t']);
+        let word = &rest[..rest.find(|c: char| c.is_whitespace() || ";&|<>()".contains(c))?];
+        let delimiter = word.replace(['\'', '"', '\\'], "");
+        let heredoc = Self { literal: delimiter != word, delimiter };
+        shell::is_plain(&heredoc.delimiter).then_some((
+            operator,
+            heredoc,
+            text.len() - rest.len() + word.len(),
+        ))
+    }
+
+    fn ends_at(&self, text: &str, is_last: bool) -> bool {
+        let after = text.trim_start_matches('\t').strip_prefix(&self.delimiter);
+        after.is_some_and(|after| after.starts_with('\n') || (after.is_empty() && is_last))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{seeded, sh};
+
+    /// Runs `command` with `value` at each `@`.
+    fn run(command: &str, value: &str) -> Result<String> {
+        let pieces = command.split('@').flat_map(|text| [Piece::Slot(value), Piece::Text(text)]);
+        script(&pieces.skip(1).collect::<Vec<_>>()).map(|script| sh(&script))
+    }
+
+    #[test]
+    fn a_lone_placeholder_is_the_command() {
+        assert_eq!(run(" @ ", "echo a | tr a b").unwrap(), "b\n");
+    }
+
+    #[test]
+    fn arithmetic_takes_only_numbers() {
+        assert_eq!(run("echo $(( (@ + 1) << 1 )) '@'", "20").unwrap(), "42 20\n");
+        assert!(run("echo $((@))", "a[$(id)]").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn a_value_stays_data_in_every_context(value in r#"(\$\(echo x\)|`echo x`|\$PATH|EOF|[a*'"\\ \n;#)]){0,8}"#) {
+            let words: String = value.split_whitespace().map(|word| format!("[{word}]")).collect();
+            for (command, expected) in [
+                ("printf '[%s]' x @", format!("[x]{words}")),
+                ("printf %s \"it's @\" '\"@\"' \\\"\"@\"", format!("it's {value}\"{value}\"\"{value}")),
+                ("printf %s \"$(printf '[%s]' x @; printf %s '@.')\"", format!("[x]{words}{value}.")),
+                ("# it's @\nprintf %s \"@\"", value.clone()),
+                ("cat <<EOF\nit's $((1))\n@\nEOF\nprintf %s '@'", format!("it's 1\n{value}\n{value}")),
+                ("cat <<-'EOF' | cat\n$x \\\nEOF@.\n\tEOF", format!("$x \\\nEOF{value}.\n")),
+            ] {
+                prop_assert_eq!(run(command, &value).unwrap(), expected, "{}", command);
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! `.sandcastle/.env`.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::decode;
+use crate::error::{AtPath, Error, Result};
+use crate::process::{Env, Host};
+
+/// The file's variables, if it exists. An empty value takes the host's, or is dropped.
+pub async fn load(path: &Path, host: &Host) -> Result<Env> {
+    let text = match tokio::fs::read(path).await {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(Env::new());
+        }
+        read => decode::text(&read.at("read", path)?),
+    };
+    if text.contains('\0') {
+        return Err(Error::plain(format!(
+            "{} holds a NUL character. Save it as UTF-8 text.",
+            path.display()
+        )));
+    }
+    let filled = parse(&text).into_iter().filter_map(|(key, value)| {
+        let value = if value.is_empty() { host.var(&key)?.to_owned() } else { value };
+        Some((key, value))
+    });
+    Ok(filled.collect())
+}
+
+fn parse(mut text: &str) -> Env {
+    let mut env = Env::new();
+    while !text.is_empty() {
+        let (line, next) = first_line(text);
+        let Some((key, _)) = line.split_once('=').filter(|_| !line.trim_start().starts_with('#'))
+        else {
+            text = next;
+            continue;
+        };
+        let (value, rest) = value(&text[key.len() + 1..]);
+        let key = key.trim();
+        let key = key
+            .strip_prefix("export")
+            .filter(|rest| rest.starts_with([' ', '\t']))
+            .map_or(key, str::trim);
+        if !key.is_empty() {
+            env.insert(key.into(), value);
+        }
+        text = rest;
+    }
+    env
+}
+
+fn first_line(text: &str) -> (&str, &str) {
+    text.split_once('\n').unwrap_or((text, ""))
+}
+
+/// The value that `text` starts with, and the text after its last line.
+fn value(text: &str) -> (String, &str) {
+    let start = text.trim_start_matches(|c: char| c != '\n' && c.is_whitespace());
+    if let Some(quote) = start.chars().next().filter(|c| ['"', '\''].contains(c))
+        && let Some(end) = closing(&start[1..], quote)
+    {
+        let (inner, rest) = start[1..].split_at(end);
+        return (if quote == '"' { unescape(inner) } else { inner.into() }, first_line(rest).1);
+    }
+    let (line, rest) = first_line(text);
+    let comment = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
+    (line[..comment.unwrap_or(line.len())].trim().into(), rest)
+}
+
+/// Where the quote closes: at one that ends its line, but for a comment.
+fn closing(text: &str, quote: char) -> Option<usize> {
+    let ends_line = |at: &usize| {
+        let after = first_line(&text[at + 1..]).0.trim_start();
+        after.is_empty() || after.starts_with('#')
+    };
+    let is_escaped =
+        |at: usize| quote == '"' && (at - text[..at].trim_end_matches('\\').len()) % 2 == 1;
+    let line = first_line(text).0;
+    let mut on_line = line.match_indices(quote).map(|(at, _)| at).filter(ends_line);
+    // In `"a"#b"` the value runs to the last quote, and in `"a" # "b"` to the first.
+    let spaced = on_line.clone().find(|at| !is_escaped(*at) && !text[at + 1..].starts_with('#'));
+    // On later lines only the very next quote will do, so that a stray one can't swallow other keys.
+    let next = || {
+        text.match_indices(quote).map(|(at, _)| at).find(|at| !is_escaped(*at)).filter(ends_line)
+    };
+    spaced.or_else(|| on_line.next_back()).or_else(next)
+}
+
+fn unescape(text: &str) -> String {
+    let pieces = text
+        .split(r"\\")
+        .map(|piece| piece.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t"));
+    pieces.collect::<Vec<_>>().join("\\")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn values_are_read_as_people_write_them() {
+        for (line, expected) in [
+            (" A = a=b ", "a=b"),
+            ("export\tA=1 # note", "1"),
+            ("A=#fff", "#fff"),
+            ("A=pass#word", "pass#word"),
+            ("A= # fill me in", ""),
+            (r#"A="x # y" # say "hi""#, "x # y"),
+            (r#"A="say "hi"""#, r#"say "hi""#),
+            (r##"A="a"#b""##, r##"a"#b"##),
+            (r#"A="a\nb\\n\q""#, "a\nb\\n\\q"),
+            (r#"A="C:\dir\""#, r"C:\dir\"),
+            (r"A='a\nb $HOME'", r"a\nb $HOME"),
+            ("A=\"one\n# two\nB=three\" # note", "one\n# two\nB=three"),
+            ("A=\"open", "\"open"),
+            ("A=old\n#A=note\nnonsense\n=x\nA=new", "new"),
+        ] {
+            let expected = Env::from([("A".into(), expected.into()), ("Z".into(), "z".into())]);
+            assert_eq!(parse(&format!("{line}\nZ=\"z\"\n")), expected, "{line}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn a_quoted_value_comes_back_whole(value in "[a-c #=é$\\\\\n\"]{0,16}", export in "(export )?") {
+            let env = parse(&format!("{export}A='{value}' # note\nB=2"));
+            prop_assert_eq!(env, Env::from([("A".into(), value), ("B".into(), "2".into())]));
+        }
+
+        #[test]
+        fn nothing_gives_an_unusable_key(text in "[A=\"'\\\\ #\né\u{a0}]{0,24}") {
+            prop_assert!(parse(&text).keys().all(|key| !key.is_empty() && !key.contains(['=', '\n'])));
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Structured output: what the agent wrote between tags.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::error::{Error, Kind, Result};
+
+pub struct OutputSpec {
+    pub shape: Shape,
+    pub max_retries: u32,
+}
+
+pub enum Shape {
+    Text { tag: String },
+    Object { tag: String, schema: Arc<dyn Schema> },
+    Tags(Vec<String>),
+}
+
+/// The user's schema. It keeps the value that it makes, which need not be JSON.
+#[async_trait]
+pub trait Schema: Send + Sync {
+    async fn check(&self, json: &str) -> Result<Verdict>;
+}
+
+pub enum Verdict {
+    Valid,
+    NotJson(String),
+    Invalid(String),
+}
+
+/// What one iteration said.
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub result: String,
+    pub earlier_text: String,
+}
+
+impl Shape {
+    /// The tag of `Output.string` or `Output.object`.
+    pub fn single_tag(&self) -> Option<&str> {
+        match self {
+            Self::Text { tag } | Self::Object { tag, .. } => Some(tag),
+            Self::Tags(_) => None,
+        }
+    }
+
+    fn tags(&self) -> &[String] {
+        match self {
+            Self::Text { tag } | Self::Object { tag, .. } => std::slice::from_ref(tag),
+            Self::Tags(tags) => tags,
+        }
+    }
+
+    /// Adds this answer's tags to `found`, over those of earlier iterations.
+    pub fn collect(&self, answer: &Answer, found: &mut BTreeMap<String, String>) {
+        for tag in self.tags() {
+            // Earlier text often mentions a tag before using it, so there the nearest opening counts.
+            let earlier =
+                || last_pair(&answer.earlier_text, tag)?.rsplit(&format!("<{tag}>")).next();
+            if let Some(raw) = last_pair(&answer.result, tag).or_else(earlier) {
+                found.insert(tag.clone(), raw.to_owned());
+            }
+        }
+    }
+
+    /// Each tag's trimmed text, once all are there and the schema, if any, is satisfied.
+    pub async fn check(
+        &self,
+        found: &BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, String>> {
+        let mut texts = BTreeMap::new();
+        for tag in self.tags() {
+            let refuse = |problem: String| {
+                let kind = Kind::StructuredOutput {
+                    tag: tag.clone(),
+                    raw_matched: found.get(tag).cloned(),
+                };
+                Error::new(kind, format!("Structured output tag <{tag}> {problem}"))
+            };
+            let text =
+                found.get(tag).ok_or_else(|| refuse("not found in agent output".into()))?.trim();
+            if let Self::Object { schema, .. } = self {
+                match schema.check(unfenced(text)).await? {
+                    Verdict::Valid => {}
+                    Verdict::NotJson(why) => {
+                        return Err(refuse(format!("contains invalid JSON: {why}")));
+                    }
+                    Verdict::Invalid(why) => {
+                        return Err(refuse(format!("failed schema validation: {why}")));
+                    }
+                }
+            }
+            texts.insert(tag.clone(), text.to_owned());
+        }
+        Ok(texts)
+    }
+
+    /// Asks the agent to put `error` right, or `None` if that is no fault of its answer.
+    pub fn correction(&self, error: &Error, retries_left: u32) -> Option<String> {
+        let Kind::StructuredOutput { raw_matched, .. } = &*error.kind else { return None };
+        let sent = raw_matched
+            .as_ref()
+            .map(|raw| format!("\nThis is what you sent:\n{raw}\n"))
+            .unwrap_or_default();
+        let blocks: Vec<_> = self.tags().iter().map(|tag| format!("<{tag}>...</{tag}>")).collect();
+        Some(format!(
+            "Your last answer could not be used. {error}\n{sent}\n\
+             Answer again with just the corrected {}. Do not edit files or run commands.\n\
+             Retries left after this one: {retries_left}.",
+            blocks.join(" and ")
+        ))
+    }
+}
+
+/// Pairs each `<tag>` with the next `</tag>`, and returns what the last pair holds.
+fn last_pair<'a>(mut text: &'a str, tag: &str) -> Option<&'a str> {
+    let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
+    let pairs = std::iter::from_fn(|| {
+        let (inner, rest) = text.split_once(&open)?.1.split_once(&close)?;
+        text = rest;
+        Some(inner)
+    });
+    pairs.last()
+}
+
+fn unfenced(text: &str) -> &str {
+    let inner = || {
+        let (opening, rest) = text.split_once('\n')?;
+        let (body, closing) = rest.rsplit_once('\n')?;
+        (matches!(opening.trim_end(), "```" | "```json") && closing.trim() == "```")
+            .then_some(body.trim())
+    };
+    inner().unwrap_or(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn the_result_is_preferred_to_earlier_text() {
+        let answer = Answer {
+            result: "<a>final</a>".into(),
+            earlier_text: "<a>draft</a> I will use <b> tags. <b> early </b>".into(),
+        };
+        let mut found = BTreeMap::new();
+        Shape::Tags(vec!["a".into(), "b".into(), "c".into()]).collect(&answer, &mut found);
+        assert_eq!(
+            found,
+            BTreeMap::from([("a".into(), "final".into()), ("b".into(), " early ".into())])
+        );
+    }
+
+    #[test]
+    fn only_a_surrounding_fence_is_removed() {
+        assert_eq!(unfenced("```json\r\n{}\r\n```"), "{}");
+        for text in ["```js\n{}\n```", "```{}```", "a\n```\n{}\n```"] {
+            assert_eq!(unfenced(text), text);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn the_last_closed_pair_wins(noise in "(</t>|<u>|é|\n){0,5}", body in "(<t>|</u>|é| ){0,5}") {
+            let text = format!("{noise}<t>first</t>{noise}<t>{body}</t>{noise}<t>unclosed");
+            prop_assert_eq!(last_pair(&text, "t"), Some(body.as_str()));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Reading refs and commits.
+//!
+//! libgit2 answers without starting a process. Whenever it can't, as with reftable or SHA-256,
+//! git itself is asked.
+
+use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags, Sort};
+
+use super::Git;
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Head {
+    /// `None` when detached.
+    pub branch: Option<String>,
+    pub commit: String,
+}
+
+impl Head {
+    /// The branch's name, or `HEAD`.
+    pub fn name(&self) -> &str {
+        self.branch.as_deref().unwrap_or("HEAD")
+    }
+}
+
+impl Git {
+    pub async fn head(&self) -> Result<Head> {
+        let quick = self.library(|repo| {
+            let reference = repo.find_reference("HEAD")?;
+            Ok(reference
+                .symbolic_target_bytes()
+                .map(|name| String::from_utf8_lossy(name).into_owned()))
+        });
+        let reference = match quick.await {
+            Some(reference) => reference,
+            None => self.find(&["symbolic-ref", "--quiet", "HEAD"]).await?,
+        };
+        let commit =
+            self.resolve(reference.as_deref().unwrap_or("HEAD")).await?.ok_or_else(|| {
+                Error::worktree(format!(
+                    "{} has no commits yet, so HEAD is an unknown revision. \
+                 Make one first: git commit --allow-empty -m \"Initial commit\"",
+                    self.checkout.root.display()
+                ))
+            })?;
+        let branch = reference.and_then(|name| name.strip_prefix("refs/heads/").map(str::to_owned));
+        Ok(Head { branch, commit })
+    }
+
+    /// The tip of a local branch, never of a tag with the same name.
+    pub async fn tip(&self, branch: &str) -> Result<Option<String>> {
+        self.resolve(&format!("refs/heads/{branch}")).await
+    }
+
+    pub(super) async fn resolve(&self, full_name: &str) -> Result<Option<String>> {
+        let name = full_name.to_owned();
+        let quick = self.library(move |repo| match repo.refname_to_id(&name) {
+            Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+            found => Ok(Some(found?.to_string())),
+        });
+        match quick.await {
+            Some(commit) => Ok(commit),
+            None => self.find(&["rev-parse", "--quiet", "--verify", full_name]).await,
+        }
+    }
+
+    /// Commits that `tip` reaches and none of `known` does, oldest first.
+    pub async fn commits(&self, tip: &str, known: &[&str]) -> Result<Vec<String>> {
+        let ids: Vec<_> = [tip].iter().chain(known).map(|id| Oid::from_str(id)).collect();
+        let quick = self.library(move |repo| {
+            let mut walk = repo.revwalk()?;
+            walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME | Sort::REVERSE)?;
+            for (at, id) in ids.into_iter().enumerate() {
+                if at == 0 { walk.push(id?)? } else { walk.hide(id?)? }
+            }
+            walk.map(|id| Ok(id?.to_string())).collect()
+        });
+        if let Some(commits) = quick.await {
+            return Ok(commits);
+        }
+        let args =
+            [&["rev-list", "--date-order", "--reverse", tip, "--not"], known, &["--"]].concat();
+        Ok(self.run(&args).await?.lines().map(str::to_owned).collect())
+    }
+
+    /// Whether `commit` is `tip` or one of its ancestors.
+    pub async fn contains(&self, tip: &str, commit: &str) -> Result<bool> {
+        if tip == commit {
+            return Ok(true);
+        }
+        let ids = (Oid::from_str(tip), Oid::from_str(commit));
+        match self.library(move |repo| repo.graph_descendant_of(ids.0?, ids.1?)).await {
+            Some(answer) => Ok(answer),
+            None => Ok(self.find(&["merge-base", "--is-ancestor", commit, tip]).await?.is_some()),
+        }
+    }
+
+    /// The full names of the refs under `patterns` that reach `commit`.
+    pub(super) async fn refs_containing(
+        &self,
+        commit: &str,
+        patterns: &[&str],
+    ) -> Result<Vec<String>> {
+        let args =
+            [&["for-each-ref", "--format=%(refname)", "--contains", commit], patterns].concat();
+        Ok(self.run(&args).await?.lines().map(str::to_owned).collect())
+    }
+
+    async fn library<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,
+    ) -> Option<T> {
+        if ["extensions.refstorage", "extensions.objectformat"]
+            .iter()
+            .any(|key| self.config.get(key).is_some())
+        {
+            return None;
+        }
+        let git_dir = self.checkout.git_dir.clone();
+        let flags = RepositoryOpenFlags::NO_SEARCH
+            | RepositoryOpenFlags::NO_DOTGIT
+            | RepositoryOpenFlags::BARE;
+        let ask = move || query(&Repository::open_ext(git_dir, flags, None::<&str>)?);
+        tokio::task::spawn_blocking(ask).await.ok()?.ok()
+    }
+}

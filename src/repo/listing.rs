@@ -1,0 +1,72 @@
+//! The worktrees that git knows of.
+
+use std::path::PathBuf;
+
+use super::Git;
+use super::checkout::read_note;
+use crate::error::Result;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Listed {
+    pub path: PathBuf,
+    pub branch: Option<String>,
+    /// Its folder has been deleted.
+    pub is_stale: bool,
+}
+
+impl Git {
+    pub(super) async fn worktrees(&self) -> Result<Vec<Listed>> {
+        Ok(parse(&self.run(&["worktree", "list", "--porcelain"]).await?))
+    }
+
+    /// Whether any worktree has left `branch` for a rebase or bisect, and will come back to it.
+    pub(super) fn is_set_aside(&self, branch: &str) -> bool {
+        let common = &self.checkout.common_dir;
+        let linked = std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
+        linked.map(|entry| entry.path()).chain([common.clone()]).any(|git_dir| {
+            ["rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"]
+                .iter()
+                .filter_map(|file| read_note(&git_dir.join(file)))
+                .any(|name| name.strip_prefix("refs/heads/").unwrap_or(&name) == branch)
+        })
+    }
+}
+
+fn parse(listing: &str) -> Vec<Listed> {
+    let mut worktrees: Vec<Listed> = Vec::new();
+    for line in listing.lines() {
+        let (label, value) = line.split_once(' ').unwrap_or((line, ""));
+        match (label, worktrees.last_mut()) {
+            ("worktree", _) => worktrees.push(Listed { path: value.into(), ..Listed::default() }),
+            ("branch", Some(last)) => {
+                last.branch = value.strip_prefix("refs/heads/").map(str::to_owned)
+            }
+            ("prunable", Some(last)) => last.is_stale = !last.path.exists(),
+            _ => {}
+        }
+    }
+    worktrees
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn paths_and_branches_come_back_whole(path in "/absent[a-z :é/]{1,12}", branch in "[a-zé/-]{1,12}") {
+            let listing = format!(
+                "worktree /a\nHEAD 1\ndetached\n\n\
+                 worktree {path}\nHEAD 2\nbranch refs/heads/{branch}\nprunable gone\n"
+            );
+            let first = Listed { path: "/a".into(), ..Listed::default() };
+            let second = Listed { path: path.into(), branch: Some(branch), is_stale: true };
+            prop_assert_eq!(parse(&listing), [first, second]);
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Bringing a branch's commits onto the branch that the run started from.
+//!
+//! The merge is worked out away from the user's files, which then only see a fast-forward. So a
+//! conflict or a crash can't leave their checkout mid-merge, and there is nothing to abort.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::git::checked;
+use super::worktree::LIST_LOCK;
+use super::{Checkout, Git, Repo};
+use crate::cancel::{Cancel, Limit};
+use crate::error::{Error, Kind, Result};
+use crate::process::shell;
+
+/// An editor's `git status` holds `index.lock` for a moment, and the user may commit meanwhile.
+const ATTEMPTS: u32 = 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone)]
+pub struct Merge {
+    pub source: String,
+    pub tip: String,
+    /// `None` for the detached HEAD of the user's checkout.
+    pub target: Option<String>,
+}
+
+impl Merge {
+    /// Waits its turn, which `cancel` can end; once begun, neither it nor `limit` interrupts git.
+    pub async fn land(&self, repo: &Arc<Repo>, limit: Limit, cancel: &Cancel) -> Result<()> {
+        let turn = repo.locks.exclusive("merge", cancel).await?;
+        let (merge, repo_owned) = (self.clone(), Arc::clone(repo));
+        let landing = tokio::spawn(async move {
+            let _turn = turn;
+            merge.land_now(&repo_owned).await
+        });
+        let (source, target) = (&self.source, self.target.as_deref().unwrap_or("HEAD"));
+        let what = format!("Merge of '{source}' onto '{target}'");
+        let mut error = match tokio::time::timeout(limit.duration(), landing).await {
+            Ok(landed) => match landed? {
+                Ok(()) => return Ok(()),
+                Err(error) => error.during(Kind::Sync, format!("{what} failed")),
+            },
+            Err(_) => {
+                let (source_branch, target_branch) = (source.clone(), target.to_owned());
+                let kind =
+                    Kind::MergeToHostTimeout { timeout_ms: limit.ms, source_branch, target_branch };
+                Error::new(kind, format!("{what} timed out after {limit}, and may still finish"))
+            }
+        };
+        let switch =
+            self.target.iter().map(|target| format!("  git switch {}\n", shell::word(target)));
+        error.message += &format!(
+            "\n\nThe work is safe on branch '{source}'. To finish, in {}:\n{}  git merge {source}\n  git branch -d {source}",
+            repo.dir.display(),
+            switch.collect::<String>(),
+        );
+        Err(error)
+    }
+
+    async fn land_now(&self, repo: &Repo) -> Result<()> {
+        let git = repo.git().await?;
+        let mut attempt = 1;
+        loop {
+            let ours = self.target_tip(&git).await?;
+            if git.contains(&ours, &self.tip).await? {
+                return Ok(());
+            }
+            let merged = self.merged_with(repo, &git, &ours).await?;
+            let Err(error) = self.advance(repo, &git, &ours, &merged).await else { return Ok(()) };
+            let may_pass = error.message.contains(".lock") || self.target_tip(&git).await? != ours;
+            if !may_pass || attempt == ATTEMPTS {
+                return Err(error);
+            }
+            attempt += 1;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn target_tip(&self, git: &Git) -> Result<String> {
+        match &self.target {
+            Some(branch) => {
+                git.tip(branch).await?.ok_or_else(|| Error::plain("that branch no longer exists"))
+            }
+            None => Ok(git.head().await?.commit),
+        }
+    }
+
+    /// A commit that has both `ours` and the source, honouring `merge.ff` and `commit.gpgSign`.
+    async fn merged_with(&self, repo: &Repo, git: &Git, ours: &str) -> Result<String> {
+        if git.config.flag("merge.ff") != Some(false) && git.contains(&self.tip, ours).await? {
+            return Ok(self.tip.clone());
+        }
+        if git.config.get("merge.ff") == Some("only") {
+            return Err(Error::plain(
+                "the branches have diverged, and merge.ff is set to \"only\"",
+            ));
+        }
+        let tree = match merge_in_memory(git, ours, &self.tip).await? {
+            Some(tree) => tree,
+            None => merge_on_disk(repo, git, ours, &self.tip).await?,
+        };
+        let into = self.target.iter().filter(|name| !["main", "master"].contains(&name.as_str()));
+        let into: String = into.map(|name| format!(" into {name}")).collect();
+        let message = format!("Merge branch '{}'{into}", self.source);
+        let args = ["commit-tree", &tree, "-p", ours, "-p", &self.tip, "-m", &message];
+        if git.config.flag("commit.gpgsign") == Some(true) {
+            git.run_attended(&[&args[..], &["-S"]].concat()).await
+        } else {
+            git.run(&args).await
+        }
+    }
+
+    /// Moves the target from `ours` to `merged`, unless that would disturb the user.
+    async fn advance(&self, repo: &Repo, git: &Git, ours: &str, merged: &str) -> Result<()> {
+        if git.head().await?.branch == self.target {
+            if let Some(operation) = git.checkout.unfinished_operation() {
+                return Err(Error::plain(format!(
+                    "a {operation} is in progress there; finish it first"
+                )));
+            }
+            return git.fast_forward(merged).await;
+        }
+        let Some(target) = &self.target else {
+            return Err(Error::plain(
+                "the checkout has left the detached HEAD that the run started from",
+            ));
+        };
+        let _list = repo.locks.exclusive(LIST_LOCK, &Cancel::new()).await?;
+        if let Some(other) =
+            git.worktrees().await?.iter().find(|w| w.branch.as_ref() == Some(target))
+        {
+            return Err(Error::plain(format!(
+                "that branch is now checked out at {}",
+                other.path.display()
+            )));
+        }
+        if git.is_set_aside(target) {
+            return Err(Error::plain(
+                "a rebase or bisect of that branch is in progress; finish it first",
+            ));
+        }
+        let (reference, reason) =
+            (format!("refs/heads/{target}"), format!("merge {}", self.source));
+        git.run(&["update-ref", "-m", &reason, &reference, merged, ours]).await.map(drop)
+    }
+}
+
+impl Git {
+    /// Git keeps staged, modified and ignored files, and refuses if one is in the way.
+    pub(super) async fn fast_forward(&self, to: &str) -> Result<()> {
+        self.run(&["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to])
+            .await
+            .map(drop)
+    }
+}
+
+/// The merged tree, or `None` if git is older than 2.38 and can't do this.
+async fn merge_in_memory(git: &Git, ours: &str, theirs: &str) -> Result<Option<String>> {
+    let output = git.output(&["merge-tree", "--write-tree", "--name-only", ours, theirs]).await?;
+    match output.exit_code {
+        129 => Ok(None),
+        1 if !output.stdout.is_empty() => Err(conflicts(&output.stdout)),
+        _ => checked(output).map(Some),
+    }
+}
+
+/// The merged tree, by way of a scratch worktree.
+async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
+    let _list = repo.locks.exclusive(LIST_LOCK, &Cancel::new()).await?;
+    let root =
+        repo.own_folder("worktrees")?.join(format!(".merge-{}", uuid::Uuid::new_v4().simple()));
+    let path = root.to_string_lossy();
+    git.run(&["worktree", "add", "--quiet", "--no-checkout", "--detach", "--", &path, ours])
+        .await?;
+    let tree = async {
+        let scratch = repo.git_in(&Checkout::linked(&root, &git.checkout.common_dir)?).await?;
+        scratch.run(&["reset", "--quiet", "--hard"]).await?;
+        let output = scratch.output(&["merge", "--no-ff", "--no-commit", theirs]).await?;
+        if output.exit_code == 1 {
+            return Err(conflicts(&output.stdout));
+        }
+        checked(output)?;
+        scratch.run(&["write-tree"]).await
+    };
+    let tree = tree.await;
+    git.run(&["worktree", "remove", "--force", &path]).await.and(tree)
+}
+
+fn conflicts(stdout: &str) -> Error {
+    let lines: Vec<_> = stdout.lines().filter(|line| line.starts_with("CONFLICT")).collect();
+    Error::plain(format!("the branches conflict\n{}", lines.join("\n")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Scratch;
+
+    const DIVERGE: &str = "git switch -qc side && echo s > side && echo s > $1 && git add . && git commit -qm s \
+        && git switch -q main && echo m > main && git add . && git commit -qm m";
+
+    async fn both_ways(second_file: &str) -> [Result<String>; 2] {
+        let scratch = Scratch::new("");
+        scratch.sh(&format!("set -- {second_file}; {DIVERGE}"));
+        let repo = scratch.open().await;
+        let git = repo.git().await.unwrap();
+        let in_memory = merge_in_memory(&git, "main", "side").await.map(Option::unwrap);
+        let on_disk = merge_on_disk(&repo, &git, "main", "side").await;
+        assert_eq!(scratch.sh("git status --porcelain; git worktree list | wc -l").trim(), "1");
+        [in_memory, on_disk]
+    }
+
+    #[tokio::test]
+    async fn the_merge_for_old_git_gives_the_same_tree_and_the_same_conflicts() {
+        let [in_memory, on_disk] = both_ways("other").await;
+        assert_eq!(in_memory.unwrap(), on_disk.unwrap());
+        for conflict in both_ways("main").await {
+            assert!(conflict.unwrap_err().message.ends_with("Merge conflict in main"));
+        }
+    }
+
+    #[tokio::test]
+    async fn merges_land_whether_libgit2_or_git_reads_the_repository() {
+        for format in ["", "--object-format=sha256"] {
+            let scratch = Scratch::new(format);
+            scratch.sh(&format!("set -- other; {DIVERGE}; echo staged > staged; git add staged"));
+            let repo = scratch.open().await;
+            let git = repo.git().await.unwrap();
+            let (before, tip) =
+                (git.head().await.unwrap(), git.tip("side").await.unwrap().unwrap());
+            assert_eq!(
+                git.commits(&tip, &[&before.commit]).await.unwrap(),
+                std::slice::from_ref(&tip)
+            );
+            let merge = Merge { source: "side".into(), tip, target: before.branch };
+            merge.land(&repo, Limit::seconds(60.0), &Cancel::new()).await.unwrap();
+            let after = scratch.sh("git log -1 --format=%s; cat side; git status --porcelain");
+            assert_eq!(after, "Merge branch 'side'\ns\nA  staged\n");
+        }
+    }
+}

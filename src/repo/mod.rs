@@ -1,0 +1,145 @@
+//! The user's repository: worktrees, locks and merging, behind a single gate to git.
+
+mod checkout;
+mod config;
+mod copy;
+mod drivers;
+mod git;
+mod graph;
+mod listing;
+mod lock;
+mod merge;
+pub mod names;
+mod release;
+mod worktree;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use checkout::Checkout;
+pub use copy::{check_copy_path, copy_into};
+pub use git::Git;
+pub use graph::Head;
+pub use lock::{Lock, Locks};
+pub use merge::Merge;
+pub use release::Released;
+pub use worktree::{Wanted, Worktree};
+
+use self::config::Config;
+use self::git::Program;
+use crate::error::{AtPath, Error, Result};
+use crate::process::Host;
+
+pub struct Repo {
+    pub host: Arc<Host>,
+    /// The caller's `cwd`, links and all. It holds `.sandcastle/`, and may be a subfolder.
+    pub dir: PathBuf,
+    /// The path of `dir` within the checkout.
+    pub prefix: PathBuf,
+    /// The user's own checkout.
+    pub checkout: Checkout,
+    pub locks: Locks,
+    program: Program,
+    /// The configuration from before any agent ran.
+    initial_config: Config,
+    trust_drivers: bool,
+}
+
+/// Who commits made in a sandbox are by.
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub name: Option<String>,
+    pub email: Option<String>,
+}
+
+impl Identity {
+    /// The git settings that have a value, by their names in the `user` section.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [("name", &self.name), ("email", &self.email)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+    }
+}
+
+impl Repo {
+    pub async fn open(host: Arc<Host>, dir: PathBuf, trust_drivers: bool) -> Result<Arc<Self>> {
+        let real_dir = dunce::canonicalize(&dir).at("open", &dir)?;
+        let program = Program::find(&host, &real_dir)?;
+        let checkout = program.discover(&real_dir).await?;
+        checkout.verify()?;
+        Ok(Arc::new(Self {
+            prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
+            locks: Locks::new(checkout.state_dir().join("locks")),
+            initial_config: program.config(&checkout).await?,
+            host,
+            dir,
+            checkout,
+            program,
+            trust_drivers,
+        }))
+    }
+
+    /// Git, in the user's checkout.
+    pub async fn git(&self) -> Result<Git> {
+        self.git_in(&self.checkout).await
+    }
+
+    /// Git in `checkout`, as it is now. Ask again after anything untrusted has run.
+    pub async fn git_in(&self, checkout: &Checkout) -> Result<Git> {
+        checkout.verify()?;
+        Ok(self.gate(checkout, self.program.config(checkout).await?))
+    }
+
+    /// Git for reading refs and commits, which runs nothing that the configuration names.
+    pub fn reader(&self, checkout: &Checkout) -> Result<Git> {
+        checkout.verify()?;
+        Ok(self.gate(checkout, self.initial_config.clone()))
+    }
+
+    fn gate(&self, checkout: &Checkout, config: Config) -> Git {
+        let roots = [self.checkout.root.as_path(), &checkout.root, &checkout.common_dir];
+        let overrides = config.overrides(|setting| {
+            self.trust_drivers
+                || (self.initial_config.contains(setting)
+                    && drivers::is_self_contained(
+                        &setting.value,
+                        &roots,
+                        &self.program.search_path,
+                    ))
+        });
+        Git::new(&self.program, checkout, config, overrides)
+    }
+
+    pub fn identity(&self) -> Identity {
+        let get = |key| self.initial_config.get(key).filter(|v| !v.is_empty()).map(str::to_owned);
+        Identity { name: get("user.name"), email: get("user.email") }
+    }
+
+    /// Makes `.sandcastle/<name>`, hidden from the user's `git status`.
+    pub fn own_folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.dir.join(".sandcastle").join(name);
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        let ignore = folder.join(".gitignore");
+        match fs::File::create_new(&ignore) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+            created => created.and_then(|mut file| file.write_all(b"*\n")).at("write", &ignore)?,
+        }
+        Ok(folder)
+    }
+
+    /// Claims `branch` until the lock is dropped. `holder` is shown to whoever is then refused.
+    pub fn hold_branch(&self, branch: &str, holder: &str) -> Result<Lock> {
+        let name = format!("branch-{}", names::digest(branch));
+        let Some(lock) = self.locks.try_exclusive(&name)? else {
+            return Err(Error::worktree(format!(
+                "Branch '{branch}' is in use by {}. Wait for it to finish, close its sandbox, \
+                 or use another branch.",
+                self.locks.holder(&name)
+            )));
+        };
+        lock.sign(&format!("{holder} (pid {})", std::process::id()));
+        Ok(lock)
+    }
+}

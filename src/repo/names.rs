@@ -1,0 +1,116 @@
+//! The names of branches, folders and log files.
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Result};
+
+/// Leaves room for a suffix within the 255 bytes that file systems allow.
+const MAX_STEM_BYTES: usize = 200;
+
+pub fn digest(text: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(text))
+}
+
+/// Lower-cases `text`, and turns each UTF-16 unit that is not a letter, a digit or in `kept`
+/// into a dash.
+pub fn slug(text: &str, kept: &str) -> String {
+    dashed(&text.to_lowercase(), kept)
+}
+
+/// Like [`slug`], keeping the case.
+pub fn dashed(text: &str, kept: &str) -> String {
+    let keep = |c: &char| c.is_ascii_alphanumeric() || kept.contains(*c);
+    text.encode_utf16()
+        .map(|unit| char::from_u32(unit.into()).filter(keep).unwrap_or('-'))
+        .collect()
+}
+
+/// `sandcastle/[<name>/]YYYYMMDD-HHMMSS-<6 hex>`
+pub fn temporary_branch(name: Option<&str>) -> String {
+    let name = name.filter(|name| !name.is_empty());
+    let name = name.map(|name| format!("{}/", shortened(slug(name, "")))).unwrap_or_default();
+    format!("sandcastle/{name}{}", stamp())
+}
+
+pub fn rescue_branch() -> String {
+    format!("sandcastle/rescued-{}", stamp())
+}
+
+fn stamp() -> String {
+    let random = uuid::Uuid::new_v4().simple().to_string();
+    format!("{}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"), &random[..6])
+}
+
+pub fn check_branch(branch: &str) -> Result<()> {
+    if branch != "@" && git2::Branch::name_is_valid(branch).unwrap_or(false) {
+        return Ok(());
+    }
+    Err(Error::worktree(format!(
+        "'{branch}' is not a valid branch name; `git help check-ref-format` has the rules"
+    )))
+}
+
+/// Folder names for a branch's worktree, best first. `a/b` and `a-b` share only the first.
+pub(super) fn worktree_folders(branch: &str) -> impl Iterator<Item = String> {
+    let usual = shortened(branch.replace('/', "-"));
+    let distinct = format!("{usual}-{}", &digest(branch)[..6]);
+    let numbered = distinct.clone();
+    [usual, distinct].into_iter().chain((2..).map(move |n| format!("{numbered}-{n}")))
+}
+
+/// `[<target>-]<branch>[-<name>].log`
+pub fn log_file(target: Option<&str>, branch: &str, name: Option<&str>) -> String {
+    let safe = |branch: &str| branch.replace(['/', '\\', ':', '*', '?', '"', '<', '>', '|'], "-");
+    let name = name.filter(|name| !name.is_empty()).map(|name| slug(name, "_.-"));
+    let parts: Vec<_> =
+        [target.map(safe), Some(safe(branch)), name].into_iter().flatten().collect();
+    format!("{}.log", shortened(parts.join("-")))
+}
+
+fn shortened(stem: String) -> String {
+    if stem.len() <= MAX_STEM_BYTES {
+        return stem;
+    }
+    let start = stem.char_indices().take_while(|(at, _)| *at < MAX_STEM_BYTES - 16).map(|(_, c)| c);
+    format!("{}-{}", start.collect::<String>(), &digest(&stem)[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn log_files_are_named_after_branches_and_the_run() {
+        assert_eq!(log_file(None, "feat/x", Some("My Task_1🏰")), "feat-x-my-task_1--.log");
+        assert_eq!(log_file(Some("main"), "sandcastle/1", None), "main-sandcastle-1.log");
+    }
+
+    #[test]
+    fn branches_that_share_a_folder_name_have_distinct_second_choices() {
+        let [slash, dash] = ["a/b", "a-b"].map(|b| worktree_folders(b).take(2).collect::<Vec<_>>());
+        assert_eq!([&slash[0], &dash[0]], ["a-b", "a-b"]);
+        assert_ne!(slash[1], dash[1]);
+    }
+
+    #[test]
+    fn names_that_git_would_misread_are_refused() {
+        for branch in ["", "-f", "a b", "a..b", "HEAD", "@", "@{-1}", "a.lock", "a\0"] {
+            assert!(check_branch(branch).is_err(), "{branch:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn any_run_name_gives_a_valid_branch_and_file_names(name in ".{0,300}") {
+            let branch = temporary_branch(Some(&name));
+            prop_assert!(check_branch(&branch).is_ok());
+            prop_assert!(worktree_folders(&branch).take(3).all(|folder| folder.len() <= 255));
+            prop_assert!(log_file(Some("main"), &branch, Some(&name)).len() <= 255);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Giving a worktree up. Nothing is deleted unless git says that it holds no work.
+
+use std::fs;
+use std::path::Path;
+
+use super::worktree::{LIST_LOCK, lease_name};
+use super::{Checkout, Head, Repo, Worktree, names};
+use crate::cancel::{Cancel, blocking};
+use crate::error::{AtPath, Result};
+use crate::report::Reporter;
+
+/// A worktree is renamed to this before it is deleted, so a crash leaves no half of one to reuse.
+const TRASH_PREFIX: &str = ".trash-";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Released {
+    Removed,
+    /// Someone else is still using it, and will release it in turn.
+    InUse,
+    /// It has uncommitted changes.
+    Dirty,
+    /// It holds other work, or it can't be shown not to.
+    Kept {
+        reason: String,
+    },
+}
+
+impl Worktree {
+    /// Puts commits made on a detached HEAD onto a branch, and returns the HEAD as it then is.
+    pub async fn gather(&self, report: &Reporter) -> Result<Head> {
+        let git = self.repo.reader(&self.checkout)?;
+        let head = git.head().await?;
+        if head.branch.is_some()
+            || self.checkout.unfinished_operation().is_some()
+            || !git
+                .refs_containing(&head.commit, &["refs/heads", "refs/remotes", "refs/tags"])
+                .await?
+                .is_empty()
+        {
+            return Ok(head);
+        }
+        let git = self.repo.git_in(&self.checkout).await?;
+        if let Some(tip) = git.tip(&self.branch).await?
+            && git.contains(&head.commit, &tip).await?
+        {
+            let reference = format!("refs/heads/{}", self.branch);
+            git.run(&["update-ref", &reference, &head.commit, &tip]).await?;
+            git.run(&["symbolic-ref", "HEAD", &reference]).await?;
+            return Ok(Head { branch: Some(self.branch.clone()), ..head });
+        }
+        let rescue = names::rescue_branch();
+        git.run(&["branch", &rescue, &head.commit]).await?;
+        report.notice(&format!("Commits made on a detached HEAD are saved on branch '{rescue}'"));
+        Ok(head)
+    }
+
+    /// Removes the worktree if this was its last user and it holds no work.
+    pub async fn release(self, report: &Reporter) -> Released {
+        let repo = std::sync::Arc::clone(&self.repo);
+        let Self { path, branch, checkout, lease, .. } = self;
+        drop(lease);
+        let name = lease_name(&checkout.root);
+        let Ok(Some(lease)) = repo.locks.try_exclusive(&name) else { return Released::InUse };
+        let last = Self { repo, path, branch, checkout, lease };
+        let outcome = async {
+            if last.checkout.root.exists() {
+                last.gather(report).await?;
+                if let Some(kept) = work_in(&last.repo, &last.checkout).await? {
+                    return Ok(kept);
+                }
+            }
+            last.remove(report).await.map(|()| Released::Removed)
+        };
+        outcome.await.unwrap_or_else(|error| Released::Kept { reason: error.message })
+    }
+
+    pub(super) async fn may_hold_work(&self) -> bool {
+        !matches!(work_in(&self.repo, &self.checkout).await, Ok(None))
+    }
+
+    /// Takes back a worktree that nobody has used, and the branch if it was made for it.
+    pub(super) async fn undo(self, branched_at: Option<&str>, report: &Reporter) {
+        let undone = async {
+            self.remove(report).await?;
+            match branched_at {
+                Some(commit) => self.repo.delete_branch(&self.branch, commit).await,
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = undone.await {
+            report.notice(&format!(
+                "Could not undo the worktree at {}: {error}",
+                self.path.display()
+            ));
+        }
+    }
+
+    async fn remove(&self, report: &Reporter) -> Result<()> {
+        let Checkout { root, git_dir, .. } = self.checkout.clone();
+        let folder = root.parent().unwrap_or(&root).to_owned();
+        let trash = folder.join(format!("{TRASH_PREFIX}{}", uuid::Uuid::new_v4().simple()));
+        let list = self.repo.locks.exclusive(LIST_LOCK, &Cancel::new()).await?;
+        let claim = self.repo.locks.try_exclusive(&lease_name(&trash))?;
+        if root.exists() {
+            fs::rename(&root, &trash).at("remove", &root)?;
+        }
+        fs::remove_dir_all(&git_dir).or_else(ignore_missing).at("remove", &git_dir)?;
+        drop((list, claim));
+
+        // Takes along what a crash left, but not what another run is deleting now.
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            if entry.file_name().to_string_lossy().starts_with(TRASH_PREFIX)
+                && let Some(_claim) = self.repo.locks.try_exclusive(&lease_name(&path))?
+                && let Err(error) = delete(&path).await
+                && path == trash
+            {
+                report.notice(&format!("{error}. It holds no work, and can be deleted by hand."));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn delete(path: &Path) -> Result<()> {
+    let path = path.to_owned();
+    blocking(move || fs::remove_dir_all(&path).or_else(ignore_missing).at("delete", &path)).await
+}
+
+fn ignore_missing(error: std::io::Error) -> std::io::Result<()> {
+    if error.kind() == std::io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+}
+
+/// Why `checkout` must be kept, if it must.
+///
+/// Git is asked, not libgit2: the two differ on ignore rules, and this answer deletes files.
+async fn work_in(repo: &Repo, checkout: &Checkout) -> Result<Option<Released>> {
+    let kept = |reason| Ok(Some(Released::Kept { reason }));
+    if let Some(operation) = checkout.unfinished_operation() {
+        return kept(format!("it has an unfinished {operation}"));
+    }
+    if checkout.git_dir.join("locked").exists() {
+        return kept("it is locked with `git worktree lock`".into());
+    }
+    let git = repo.git_in(checkout).await?;
+    // Git would enter a submodule with that one's own configuration, so they are visited below.
+    let status = [
+        "--no-optional-locks",
+        "status",
+        "--porcelain",
+        "--untracked-files=normal",
+        "--ignore-submodules=dirty",
+    ];
+    let (changes, index) =
+        tokio::try_join!(git.run(&status), git.run(&["ls-files", "--stage", "-z"]))?;
+    if !changes.is_empty() {
+        return Ok(Some(Released::Dirty));
+    }
+    let links =
+        index.split('\0').filter_map(|entry| entry.strip_prefix("160000 ")?.split_once('\t'));
+    for root in links.map(|(_, path)| checkout.root.join(path)).collect::<Vec<_>>() {
+        if fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some()) {
+            let nested = Checkout::nested(&root)?;
+            let unpushed = [
+                "rev-list",
+                "-1",
+                "HEAD",
+                "--branches",
+                "--glob=refs/stash*",
+                "--not",
+                "--remotes",
+                "--tags",
+            ];
+            if nested.root != root || !repo.reader(&nested)?.run(&unpushed).await?.is_empty() {
+                return kept(format!("{} has commits that exist only there", root.display()));
+            }
+            if let Some(reason) = Box::pin(work_in(repo, &nested)).await? {
+                return Ok(Some(reason));
+            }
+        }
+    }
+    Ok(None)
+}
+
+impl Repo {
+    /// Deletes a temporary branch unless it has commits of its own, and says whether it is gone.
+    ///
+    /// `target` is the commit that it should have been merged into. A worktree that is `kept` on
+    /// the branch is detached, with its files left as they are.
+    pub async fn drop_temporary_branch(
+        &self,
+        branch: &str,
+        target: &str,
+        kept: Option<&Checkout>,
+    ) -> Result<bool> {
+        let git = self.reader(&self.checkout)?;
+        let Some(tip) = git.tip(branch).await? else { return Ok(true) };
+        let is_merged = git.contains(target, &tip).await?;
+        // Another temporary branch is no safe home: it may be going the same way.
+        let is_lasting = |name: &String| !name.starts_with("refs/heads/sandcastle/");
+        if !is_merged && !git.refs_containing(&tip, &["refs/heads"]).await?.iter().any(is_lasting) {
+            return Ok(false);
+        }
+        if let Some(checkout) = kept {
+            let git = self.git_in(checkout).await?;
+            if git.head().await?.branch.as_deref() == Some(branch) {
+                git.run(&["update-ref", "--no-deref", "HEAD", &tip]).await?;
+            }
+        }
+        self.delete_branch(branch, &tip).await.map(|()| true)
+    }
+
+    /// Not `git branch -D`: that replaces the config file, which unmounts the read-only view of it
+    /// in every running container.
+    async fn delete_branch(&self, branch: &str, tip: &str) -> Result<()> {
+        let git = self.git().await?;
+        git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), tip]).await.map(drop)
+    }
+}

@@ -1,0 +1,303 @@
+//! Finding or creating a branch's worktree.
+//!
+//! Every user of a worktree holds a shared lease on it. Preparing or removing one takes the lease
+//! exclusively, so neither happens under anyone's feet.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::checkout::read_note;
+use super::listing::Listed;
+use super::lock::POLL;
+use super::{Checkout, Git, Lock, Repo, names};
+use crate::cancel::{Cancel, Limit, unless_cancelled};
+use crate::error::{AtPath, Error, Result};
+use crate::report::Reporter;
+
+/// Held while git's list of worktrees is read or changed: git itself trips over half-made ones.
+pub(super) const LIST_LOCK: &str = "worktrees";
+
+/// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
+const OWNER_FILE: &str = "sandcastle-branch";
+
+const FETCH_LIMIT: Limit = Limit::seconds(30.0);
+
+pub struct Wanted<'a> {
+    pub branch: &'a str,
+    /// Where the branch starts if it doesn't exist.
+    pub base: &'a str,
+    /// A temporary branch follows `base`; any other follows its namesake on `origin`.
+    pub temporary: bool,
+}
+
+pub struct Worktree {
+    pub(super) repo: Arc<Repo>,
+    /// As shown to the user, under their own spelling of `cwd`.
+    pub path: PathBuf,
+    pub branch: String,
+    pub checkout: Checkout,
+    pub(super) lease: Lock,
+}
+
+enum Found {
+    /// With the commit that its branch starts at, if that is new too.
+    New {
+        branched_at: Option<String>,
+    },
+    Idle,
+    InUse,
+}
+
+impl Worktree {
+    pub async fn open(
+        repo: &Arc<Repo>,
+        wanted: &Wanted<'_>,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        names::check_branch(wanted.branch)?;
+        let (mut worktree, found) = loop {
+            if let Some(claimed) = Self::claim(repo, wanted, cancel).await? {
+                break claimed;
+            }
+            unless_cancelled(cancel, tokio::time::sleep(POLL)).await?;
+        };
+        match found {
+            Found::InUse => return Ok(worktree),
+            Found::Idle => worktree.reuse(wanted, report, cancel).await?,
+            Found::New { branched_at } => match worktree.check_out(cancel).await {
+                Ok(git) if branched_at.is_none() && !wanted.temporary => {
+                    if git.resolve(&worktree.upstream()).await?.is_some() {
+                        worktree.follow_origin(&git, report, cancel).await;
+                    }
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    worktree.undo(branched_at.as_deref(), report).await;
+                    return Err(error);
+                }
+            },
+        }
+        worktree.lease.share()?;
+        Ok(worktree)
+    }
+
+    /// Another user of the same worktree.
+    pub fn share(&self) -> Result<Self> {
+        let lease = self.repo.locks.try_shared(&lease_name(&self.checkout.root))?;
+        Ok(Self {
+            repo: Arc::clone(&self.repo),
+            path: self.path.clone(),
+            branch: self.branch.clone(),
+            checkout: self.checkout.clone(),
+            lease: lease.ok_or_else(|| Error::worktree("The worktree is being removed"))?,
+        })
+    }
+
+    /// `None` if someone else is preparing or removing it right now.
+    async fn claim(
+        repo: &Arc<Repo>,
+        wanted: &Wanted<'_>,
+        cancel: &Cancel,
+    ) -> Result<Option<(Self, Found)>> {
+        let (branch, git) = (wanted.branch, repo.git().await?);
+        let _list = repo.locks.exclusive(LIST_LOCK, cancel).await?;
+        let folder = repo.own_folder("worktrees")?;
+        let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
+        let (root, exists) = locate(&git, &real_folder, branch).await?;
+
+        let name = lease_name(&root);
+        let (lease, found) = match repo.locks.try_exclusive(&name)? {
+            Some(lease) if exists => (lease, Found::Idle),
+            Some(lease) => (lease, Found::New { branched_at: add(&git, &root, wanted).await? }),
+            None if !exists => {
+                return Err(Error::worktree(format!(
+                    "The worktree at {} was deleted while in use. Close its handle, then try again.",
+                    root.display()
+                )));
+            }
+            None => match repo.locks.try_shared(&name)? {
+                Some(lease) => (lease, Found::InUse),
+                None => return Ok(None),
+            },
+        };
+        let checkout = Checkout::linked(&root, &repo.checkout.common_dir)?;
+        match (owner(&checkout), &found) {
+            (Some(owner), _) if owner == branch => {}
+            (Some(owner), Found::InUse) => {
+                return Err(Error::worktree(format!(
+                    "Branch '{branch}' is in use by the worktree of '{owner}' at {}",
+                    root.display()
+                )));
+            }
+            _ => {
+                let file = checkout.git_dir.join(OWNER_FILE);
+                fs::remove_file(&file).ok();
+                fs::write(&file, branch).at("write", &file)?;
+            }
+        }
+        let path = folder.join(root.strip_prefix(&real_folder).unwrap_or(&root));
+        Ok(Some((
+            Self { repo: Arc::clone(repo), path, branch: branch.into(), checkout, lease },
+            found,
+        )))
+    }
+
+    async fn check_out(&self, cancel: &Cancel) -> Result<Git> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        git.run_until(&["checkout", "--force", "--quiet"], cancel).await?;
+        Ok(git)
+    }
+
+    async fn reuse(&self, wanted: &Wanted<'_>, report: &Reporter, cancel: &Cancel) -> Result<()> {
+        let (path, branch) = (self.path.display(), &self.branch);
+        // Its maker died before filling it. As it is, it would look as if every file was deleted.
+        if fs::read_dir(&self.path).at("read", &self.path)?.count() == 1
+            && !self.checkout.git_dir.join("index").exists()
+        {
+            self.check_out(cancel).await?;
+        }
+        let git = self.repo.git_in(&self.checkout).await?;
+        let is_dirty = self.may_hold_work().await;
+        if is_dirty {
+            report.notice(&format!(
+                "Reusing {path} for '{branch}': the worktree has uncommitted changes"
+            ));
+        }
+        if self.gather(report).await?.branch.as_ref() != Some(branch) {
+            if self.checkout.unfinished_operation().is_some() {
+                return Ok(());
+            }
+            // Git refuses if that would overwrite anything.
+            git.run(&["switch", "--quiet", "--no-overwrite-ignore", "--", branch]).await?;
+        }
+        if wanted.temporary {
+            // If it can't follow, the next merge brings the two together.
+            git.fast_forward(wanted.base).await.ok();
+        } else if !is_dirty {
+            self.follow_origin(&git, report, cancel).await;
+        }
+        Ok(())
+    }
+
+    fn upstream(&self) -> String {
+        format!("refs/remotes/origin/{}", self.branch)
+    }
+
+    /// Never fails: the branch as it stands is still good to work on.
+    async fn follow_origin(&self, git: &Git, report: &Reporter, cancel: &Cancel) {
+        let (branch, upstream) = (&self.branch, self.upstream());
+        let refspec = format!("+refs/heads/{branch}:{upstream}");
+        // The flag is the only way to overrule the repository's `remote.origin.uploadpack`.
+        let args =
+            ["fetch", "--quiet", "--no-tags", "--upload-pack=git-upload-pack", "origin", &refspec];
+        let fetch = async |cancel: Cancel| git.run_until(&args, &cancel).await;
+        let outcome = if git.config.get("remote.origin.url").is_none() {
+            "reused as it is"
+        } else if !matches!(FETCH_LIMIT.run(cancel, fetch).await, Ok(Some(_))) {
+            "reused as it is, since the fetch from origin failed"
+        } else {
+            let before = git.tip(branch).await.ok();
+            match git.fast_forward(&upstream).await {
+                Err(_) => "reused as it is, since it has diverged from origin",
+                Ok(()) if git.tip(branch).await.ok() == before => {
+                    "reused, and has all of origin's commits"
+                }
+                Ok(()) => "fast-forwarded to origin",
+            }
+        };
+        report.console.out(format!("Branch '{branch}' at {} is {outcome}\n", self.path.display()));
+    }
+}
+
+pub(super) fn lease_name(root: &Path) -> String {
+    format!("worktree-{}", names::digest(root.as_os_str().as_encoded_bytes()))
+}
+
+fn owner(checkout: &Checkout) -> Option<String> {
+    read_note(&checkout.git_dir.join(OWNER_FILE))
+}
+
+/// The folder for `branch`, and whether its worktree is already there.
+async fn locate(git: &Git, folder: &Path, branch: &str) -> Result<(PathBuf, bool)> {
+    let is_on_branch = |listed: &Listed| listed.branch.as_deref() == Some(branch);
+    let mut worktrees = Vec::new();
+    for listed in git.worktrees().await? {
+        // A stale record with a detached HEAD may be all that keeps some commits.
+        let is_ours = listed.path.starts_with(folder) && listed.branch.is_some();
+        let prune = listed.is_stale && (is_ours || is_on_branch(&listed));
+        if !prune || git.run(&["worktree", "remove", &listed.path.to_string_lossy()]).await.is_err()
+        {
+            worktrees.push(listed);
+        }
+    }
+    if let Some(Listed { path, .. }) = worktrees.iter().find(|listed| is_on_branch(listed)) {
+        if !path.starts_with(folder) {
+            return Err(Error::worktree(format!(
+                "Branch '{branch}' is already checked out in worktree at '{}'. \
+                 Use another branch, or the head strategy from that folder.",
+                path.display()
+            )));
+        }
+        return Ok((path.clone(), true));
+    }
+    // A folder that git doesn't list may hold someone's work, so it is passed over, not deleted.
+    let candidates = names::worktree_folders(branch).map(|name| folder.join(name));
+    let mut usable =
+        candidates.filter_map(|path| match worktrees.iter().find(|w| w.path == path) {
+            Some(listed) => {
+                let owner = owner(&Checkout::linked(&path, &git.checkout.common_dir).ok()?);
+                owner
+                    .map_or(listed.branch.is_none(), |owner| owner == branch)
+                    .then_some((path, true))
+            }
+            None => (fs::symlink_metadata(&path).is_err() || fs::remove_dir(&path).is_ok())
+                .then_some((path, false)),
+        });
+    usable.next().ok_or_else(|| Error::worktree(format!("No free folder for '{branch}'")))
+}
+
+/// Registers an empty worktree. Returns where the branch starts, if it had to be made.
+async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Option<String>> {
+    let (branch, root) = (wanted.branch, root.to_string_lossy());
+    let add = ["worktree", "add", "--quiet", "--no-checkout"];
+    if git.tip(branch).await?.is_some() {
+        git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
+        return Ok(None);
+    }
+    let remote = if wanted.temporary { None } else { remote_namesake(git, branch).await? };
+    let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
+    let track = if remote.is_some() { "--track" } else { "--no-track" };
+    let start = remote.as_deref().unwrap_or(&commit);
+    git.run(&[&add[..], &[track, "-b", branch, "--", &root, start]].concat()).await?;
+    Ok(Some(commit))
+}
+
+/// The remote-tracking branch called `branch`: origin's, or else the only one.
+async fn remote_namesake(git: &Git, branch: &str) -> Result<Option<String>> {
+    let mut found = Vec::new();
+    for remote in git.config.remotes() {
+        let name = format!("refs/remotes/{remote}/{branch}");
+        if git.resolve(&name).await?.is_some() {
+            if remote == "origin" {
+                return Ok(Some(name));
+            }
+            found.push(name);
+        }
+    }
+    Ok(found.pop().filter(|_| found.is_empty()))
+}
+
+async fn starting_commit(git: &Git, base: &str) -> Result<String> {
+    for name in [base.to_owned(), format!("refs/remotes/origin/{base}")] {
+        let revision = format!("{name}^{{commit}}");
+        let args = ["rev-parse", "--quiet", "--verify", "--end-of-options", &revision];
+        if let Some(commit) = git.find(&args).await? {
+            return Ok(commit);
+        }
+    }
+    Err(Error::worktree(format!(
+        "invalid reference: {base}. baseBranch must name a branch, tag or commit; fetch it first if it is new."
+    )))
+}

@@ -1,0 +1,223 @@
+//! What the user sees: one stream of events, drawn in a log file or on the terminal.
+
+mod plain;
+mod screen;
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+
+use crate::error::Result;
+
+/// The process's stdout and stderr. Node owns them, so that our lines keep their place among the
+/// script's own.
+#[async_trait]
+pub trait Console: Send + Sync {
+    fn out(&self, text: String);
+    fn err(&self, text: String);
+    fn has_colour(&self) -> bool;
+    /// Returns once all that was sent has been written.
+    async fn flush(&self);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Tone {
+    Info,
+    Success,
+    Warning,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Event<'a> {
+    Title(&'a str),
+    Summary {
+        title: &'a str,
+        rows: &'a [(&'a str, String)],
+    },
+    Status(Tone, &'a str),
+    TaskStarted(&'a str),
+    TaskDone {
+        title: &'a str,
+        details: &'a [String],
+        took: Duration,
+    },
+    /// The agent's words, in pieces of any size.
+    Text(&'a str),
+    ToolCall {
+        name: &'a str,
+        args: &'a str,
+    },
+    /// A line of the agent's stdout, as it came.
+    Raw(&'a str),
+    /// Why the call failed. The terminal leaves that to whoever catches the error.
+    Failure(&'a str),
+}
+
+/// Turns events into text.
+trait Layout: Send {
+    fn draw(&mut self, event: Event<'_>, out: &mut String);
+    /// Ends an unfinished line.
+    fn finish(&mut self, out: &mut String);
+}
+
+pub struct Reporter {
+    pub console: Arc<dyn Console>,
+    file: Option<File>,
+    layout: Mutex<Box<dyn Layout>>,
+}
+
+impl Reporter {
+    /// Appends to `file`, starting with a header.
+    pub fn to_file(console: Arc<dyn Console>, file: File) -> Self {
+        let layout = Mutex::new(Box::new(plain::Plain::default()) as _);
+        let reporter = Self { console, file: Some(file), layout };
+        let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+        reporter.write(format!("\n--- Run started: {now} ---\n"));
+        reporter
+    }
+
+    /// Statuses are prefixed with `name`, to tell parallel runs apart.
+    pub fn to_terminal(console: Arc<dyn Console>, name: Option<&str>) -> Self {
+        let layout = Mutex::new(Box::new(screen::Screen::new(name, console.has_colour())) as _);
+        Self { console, file: None, layout }
+    }
+
+    /// For calls that show nothing but notices.
+    pub fn silent(console: Arc<dyn Console>) -> Self {
+        struct Blank;
+        impl Layout for Blank {
+            fn draw(&mut self, _: Event<'_>, _: &mut String) {}
+            fn finish(&mut self, _: &mut String) {}
+        }
+        Self { console, file: None, layout: Mutex::new(Box::new(Blank)) }
+    }
+
+    pub fn emit(&self, event: Event<'_>) {
+        self.emit_all([event]);
+    }
+
+    /// Draws `events` in one write.
+    pub fn emit_all<'a>(&self, events: impl IntoIterator<Item = Event<'a>>) {
+        self.draw(|layout, out| events.into_iter().for_each(|event| layout.draw(event, out)));
+    }
+
+    pub fn status(&self, tone: Tone, message: &str) {
+        self.emit(Event::Status(tone, message));
+    }
+
+    /// Something that the user must not miss, so it goes to stderr as well as to a log file.
+    pub fn notice(&self, message: &str) {
+        if self.file.is_some() {
+            self.status(Tone::Warning, message);
+        }
+        self.console.err(format!("{message}\n"));
+    }
+
+    /// Shows `work` as a titled task, and how long it took.
+    pub async fn task<T>(&self, title: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.detailed_task(title, work, |_| Vec::new()).await
+    }
+
+    pub async fn detailed_task<T>(
+        &self,
+        title: &str,
+        work: impl Future<Output = Result<T>>,
+        details: impl FnOnce(&T) -> Vec<String>,
+    ) -> Result<T> {
+        self.emit(Event::TaskStarted(title));
+        let start = Instant::now();
+        let value = work.await?;
+        self.emit(Event::TaskDone { title, details: &details(&value), took: start.elapsed() });
+        Ok(value)
+    }
+
+    /// Waits for the terminal, so that a fast agent can't queue up output without bound.
+    pub async fn keep_pace(&self) {
+        if self.file.is_none() {
+            self.console.flush().await;
+        }
+    }
+
+    pub async fn finish(&self) {
+        self.draw(|layout, out| layout.finish(out));
+        self.console.flush().await;
+    }
+
+    fn draw(&self, draw: impl FnOnce(&mut dyn Layout, &mut String)) {
+        let mut layout = self.layout.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut out = String::new();
+        draw(layout.as_mut(), &mut out);
+        self.write(out);
+    }
+
+    fn write(&self, text: String) {
+        match self.file.as_ref() {
+            _ if text.is_empty() => {}
+            // A full disk must not stop the agent, whose work matters more than its log.
+            Some(mut file) => drop(file.write_all(text.as_bytes())),
+            None => self.console.out(text),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Style {
+    Bold = 1,
+    Dim = 2,
+    Green = 32,
+    Yellow = 33,
+    Blue = 34,
+}
+
+impl Style {
+    pub fn paint(self, text: &str, colour: bool) -> String {
+        if colour { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_owned() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drawn(mut layout: impl Layout) -> String {
+        let details = ["npm ci".to_owned()];
+        let events = [
+            Event::Title("fixer"),
+            Event::Summary { title: "Run", rows: &[("Agent", "fixer".into())] },
+            Event::TaskStarted("Setting up"),
+            Event::TaskDone {
+                title: "Setting up",
+                details: &details,
+                took: Duration::from_millis(140),
+            },
+            Event::Text("Look"),
+            Event::Text("ing.\n\x1b[2JStill"),
+            Event::ToolCall { name: "Bash", args: "ls" },
+            Event::Status(Tone::Warning, "Idle"),
+            Event::Failure("It broke"),
+            Event::Text("bye"),
+        ];
+        let mut out = String::new();
+        events.into_iter().for_each(|event| layout.draw(event, &mut out));
+        layout.finish(&mut out);
+        out
+    }
+
+    #[test]
+    fn the_log_file_keeps_text_raw_and_starts_entries_on_a_fresh_line() {
+        let expected = "Run\n  Agent: fixer\nSetting up\n  npm ci\nSetting up done (0.1s)\n\
+                        Looking.\n\x1b[2JStill\nBash(ls)\nIdle\nIt broke\nbye\n";
+        assert_eq!(drawn(plain::Plain::default()), expected);
+    }
+
+    #[test]
+    fn the_terminal_gets_whole_lines_without_the_agents_control_codes() {
+        let expected = "┌  fixer\n│\n◇  Run\n│    Agent: fixer\n│\n◌  Setting up\n│    npm ci\n\
+                        ◇  Setting up done (0.1s)\n│  Looking.\n│  [2JStill\n│  Bash(ls)\n\
+                        ▲  [fixer] Idle\n│  bye\n";
+        assert_eq!(drawn(screen::Screen::new(Some("fixer"), false)), expected);
+    }
+}

@@ -1,0 +1,280 @@
+//! `createWorktree()` and `createSandbox()`: a worktree or a sandbox that lasts across calls.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio::sync::RwLock;
+
+use super::Caller;
+use super::brief::{Briefing, provider_env};
+use super::converse::{self, Conversation, Manner};
+use super::iterate::{RunResult, iterate};
+use super::options::{Brief, Hooks, Looping, Placement, Setup, Timeouts};
+use super::station::{HostHooks, Station};
+use super::venue::Venue;
+use super::workspace::{PRESERVED, Site, Workspace};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::process::{Output, Terminal};
+use crate::repo::Lock;
+use crate::report::Reporter;
+use crate::sandbox::{Exec, Provider};
+
+/// A handle's own fields.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Facts {
+    branch: String,
+    worktree_path: PathBuf,
+    sandbox_id: Option<String>,
+}
+
+impl Facts {
+    fn of(workspace: &Workspace, sandbox_id: Option<String>) -> Self {
+        Self {
+            branch: workspace.site.branch.clone(),
+            worktree_path: workspace.root().into(),
+            sandbox_id,
+        }
+    }
+}
+
+pub struct OpenWorktree {
+    pub facts: Facts,
+    /// The defaults for sandboxes made from it.
+    pub timeouts: Timeouts,
+    workspace: RwLock<Option<Workspace>>,
+}
+
+impl OpenWorktree {
+    pub async fn create(caller: &Caller, place: Placement) -> Result<Self> {
+        let report = Reporter::silent(Arc::clone(&caller.console));
+        let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        let mut workspace = Workspace::open(&site, &report, &caller.cancel).await?;
+        if let Err(error) = workspace.furnish(&place.setup, &report, &caller.cancel).await {
+            return Err(give_up(workspace, error, &report).await);
+        }
+        Ok(Self {
+            facts: Facts::of(&workspace, None),
+            timeouts: site.timeouts,
+            workspace: RwLock::new(Some(workspace)),
+        })
+    }
+
+    pub async fn run(
+        &self,
+        caller: &Caller,
+        provider: Provider,
+        hooks: Hooks,
+        brief: Brief,
+        looping: Looping,
+    ) -> Result<RunResult> {
+        let workspace = self.share().await?;
+        let dir = &workspace.site.repo.dir;
+        let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, dir).await?;
+        let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
+        iterate(
+            caller,
+            Venue::in_worktree(workspace, hooks, provider, env).await?,
+            &briefing,
+            &looping,
+        )
+        .await
+    }
+
+    pub async fn interactive(
+        &self,
+        caller: &Caller,
+        provider: Provider,
+        hooks: Hooks,
+        brief: Brief,
+        terminal: &Terminal,
+    ) -> Result<Conversation> {
+        let workspace = self.share().await?;
+        let briefing = Briefing::for_session(caller, brief).await?;
+        let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
+        let venue = Venue::in_worktree(workspace, hooks, provider, env).await?;
+        converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
+    }
+
+    pub async fn create_sandbox(
+        &self,
+        caller: &Caller,
+        provider: Provider,
+        setup: &Setup,
+    ) -> Result<OpenSandbox> {
+        let report = Reporter::silent(Arc::clone(&caller.console));
+        let mut workspace = self.share().await?;
+        let hold = workspace.site.hold(SANDBOX_HOLDER)?;
+        workspace.site.timeouts = setup.timeouts;
+        workspace.copy_in(setup, &report, &caller.cancel).await?;
+        OpenSandbox::start(caller, workspace, hold, provider, &setup.hooks, &report).await
+    }
+
+    /// The path, if the worktree is kept for the work in it.
+    pub async fn close(&self, caller: &Caller) -> Option<PathBuf> {
+        let mut workspace = self.workspace.write().await;
+        close(workspace.take()?, &Reporter::silent(Arc::clone(&caller.console))).await
+    }
+
+    async fn share(&self) -> Result<Workspace> {
+        self.workspace.read().await.as_ref().ok_or_else(|| closed("worktree"))?.share()
+    }
+}
+
+const SANDBOX_HOLDER: &str = "an open sandbox";
+
+pub struct OpenSandbox {
+    pub facts: Facts,
+    provider: Provider,
+    /// Calls read it, so closing waits for them to stop.
+    open: RwLock<Option<Open>>,
+    closing: Cancel,
+}
+
+struct Open {
+    workspace: Workspace,
+    station: Arc<Station>,
+    _hold: Option<Lock>,
+}
+
+impl OpenSandbox {
+    pub async fn create(caller: &Caller, place: Placement, provider: Provider) -> Result<Self> {
+        let report = Reporter::silent(Arc::clone(&caller.console));
+        let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        let hold = site.hold(SANDBOX_HOLDER)?;
+        let mut workspace = Workspace::open(&site, &report, &caller.cancel).await?;
+        workspace.mention_at_exit();
+        if let Err(error) = workspace.furnish(&place.setup, &report, &caller.cancel).await {
+            return Err(give_up(workspace, error, &report).await);
+        }
+        Self::start(caller, workspace, hold, provider, &place.setup.hooks, &report).await
+    }
+
+    async fn start(
+        caller: &Caller,
+        workspace: Workspace,
+        hold: Option<Lock>,
+        provider: Provider,
+        hooks: &Hooks,
+        report: &Reporter,
+    ) -> Result<Self> {
+        let started = async {
+            let env = provider_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
+            let station =
+                Station::start(&workspace, &provider, env, report, &caller.cancel).await?;
+            if let Err(error) = station.run_hooks(hooks, HostHooks::InOrder, &caller.cancel).await {
+                station.stop_or_warn(report).await;
+                return Err(error);
+            }
+            Ok(Arc::new(station))
+        };
+        match started.await {
+            Ok(station) => Ok(Self {
+                facts: Facts::of(&workspace, station.sandbox.info().id.clone()),
+                provider,
+                open: RwLock::new(Some(Open { workspace, station, _hold: hold })),
+                closing: Cancel::new(),
+            }),
+            Err(error) => Err(give_up(workspace, error, report).await),
+        }
+    }
+
+    pub async fn run(&self, caller: &Caller, brief: Brief, looping: Looping) -> Result<RunResult> {
+        let open = self.open.read().await;
+        let open = open.as_ref().ok_or_else(|| closed("sandbox"))?;
+        let briefing = Briefing::for_loop(
+            caller,
+            brief,
+            &looping,
+            self.provider.tag,
+            &open.workspace.site.repo.dir,
+        )
+        .await?;
+        let venue = self.venue(open, &briefing).await?;
+        self.until_closed(caller, iterate(caller, venue, &briefing, &looping)).await
+    }
+
+    pub async fn interactive(
+        &self,
+        caller: &Caller,
+        brief: Brief,
+        terminal: &Terminal,
+    ) -> Result<Conversation> {
+        let open = self.open.read().await;
+        let briefing = Briefing::for_session(caller, brief).await?;
+        let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
+        self.until_closed(
+            caller,
+            converse::converse(caller, venue, &briefing, terminal, Manner::Bare),
+        )
+        .await
+    }
+
+    pub async fn exec(&self, caller: &Caller, mut exec: Exec) -> Result<Output> {
+        let open = self.open.read().await;
+        let station = &open.as_ref().ok_or_else(|| closed("sandbox"))?.station;
+        exec.cwd.get_or_insert_with(|| station.cwd.clone());
+        self.until_closed(caller, station.sandbox.exec(exec, &caller.cancel)).await
+    }
+
+    /// Stops calls in progress. Returns the path, if the worktree is kept for the work in it.
+    pub async fn close(&self, caller: &Caller) -> Option<PathBuf> {
+        self.closing.cancel();
+        let mut open = self.open.write().await;
+        let Open { workspace, station, _hold } = open.take()?;
+        let report = Reporter::silent(Arc::clone(&caller.console));
+        station.stop_or_warn(&report).await;
+        close(workspace, &report).await
+    }
+
+    async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {
+        let env = briefing.command_env(&self.provider)?;
+        Venue::in_sandbox(
+            open.workspace.share()?,
+            Arc::clone(&open.station),
+            self.provider.clone(),
+            env,
+        )
+        .await
+    }
+
+    async fn until_closed<T>(
+        &self,
+        caller: &Caller,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut call = std::pin::pin!(call);
+        if let Some(result) = self.closing.run_until_cancelled(&mut call).await {
+            return result;
+        }
+        caller.cancel.cancel();
+        call.await.map_err(|error| {
+            if error.is_aborted() {
+                Error { fields: error.fields, ..closed("sandbox") }
+            } else {
+                error
+            }
+        })
+    }
+}
+
+fn closed(handle: &str) -> Error {
+    Error::plain(format!("The {handle} is closed. Create a new one to carry on."))
+}
+
+async fn close(workspace: Workspace, report: &Reporter) -> Option<PathBuf> {
+    let kept = workspace.close(report).await;
+    if let Some(kept) = kept.as_ref().filter(|kept| kept.reason.is_some()) {
+        report.notice(&kept.notice(PRESERVED));
+    }
+    kept.map(|kept| kept.path)
+}
+
+/// Closes a workspace whose handle will never exist.
+async fn give_up(workspace: Workspace, error: Error, report: &Reporter) -> Error {
+    let Some(kept) = workspace.close(report).await else { return error };
+    report.notice(&kept.notice(PRESERVED));
+    error.with_fields(serde_json::json!({ "preservedWorktreePath": kept.path }))
+}

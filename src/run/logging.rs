@@ -1,0 +1,67 @@
+//! Opening a run's log, and wording its failures for it.
+
+use std::fs::{self, OpenOptions};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Caller;
+use super::options::LogTarget;
+use super::venue::Venue;
+use crate::error::{AtPath, Error, Kind, Result};
+use crate::process::{os, shell};
+use crate::repo::names;
+use crate::report::{Reporter, Style};
+
+/// The reporter, and its file as the result gives it.
+pub fn open(
+    caller: &Caller,
+    venue: &Venue,
+    name: Option<&str>,
+    target: &LogTarget,
+) -> Result<(Reporter, Option<PathBuf>)> {
+    let (site, console) = (&venue.site, Arc::clone(&caller.console));
+    let mut append = OpenOptions::new();
+    append.append(true).create(true);
+    let (path, file) = match target {
+        LogTarget::Terminal => return Ok((Reporter::to_terminal(console, name), None)),
+        LogTarget::File(path) => {
+            let resolved = caller.host.resolve(path);
+            let folder = resolved.parent().unwrap_or(&resolved);
+            fs::create_dir_all(folder).at("create the log folder", folder)?;
+            (path.clone(), append.open(&resolved))
+        }
+        LogTarget::DefaultFile => {
+            let target = (site.merges() && venue.is_fresh()).then(|| site.origin.name());
+            let path =
+                site.repo.own_folder("logs")?.join(names::log_file(target, &site.branch, name));
+            // Under the head strategy, an earlier agent could have left a link here.
+            let file = os::open_regular(&mut append, &path);
+            (path, file)
+        }
+    };
+    let file = file.at("open the log file", &path)?;
+
+    let colour = console.has_colour();
+    let label = Style::Bold.paint(&format!("[{}]", name.unwrap_or("Agent")), colour);
+    let shown = path
+        .strip_prefix(&caller.host.cwd)
+        .ok()
+        .filter(|_| site.repo.dir == caller.host.cwd)
+        .unwrap_or(&path);
+    let hint =
+        Style::Dim.paint(&format!("  tail -f {}", shell::word(&shown.to_string_lossy())), colour);
+    console.out(format!("{label} Started on branch {}\n{hint}\n", site.branch));
+    Ok((Reporter::to_file(console, file), Some(path)))
+}
+
+pub fn describe(error: &Error) -> String {
+    let step = match &*error.kind {
+        Kind::Agent => "Agent invocation failed".into(),
+        Kind::Exec { command, .. } => format!("Command failed in sandbox ({command})"),
+        Kind::Worktree => "Git worktree operation failed".into(),
+        Kind::Sync => "Git sync failed".into(),
+        Kind::Prompt { .. } => "Failed to resolve prompt".into(),
+        _ => return error.message.clone(),
+    };
+    format!("{step}: {error}")
+}

@@ -1,0 +1,92 @@
+//! The one pipeline: worktree, sandbox, hooks, agent, landing, clean-up.
+//!
+//! A [`Venue`](venue::Venue) says where an agent works and what outlives an iteration. The loop in
+//! [`iterate`] and the session in [`converse`] run on any venue, and each entry point only picks
+//! one.
+
+mod brief;
+mod converse;
+mod handles;
+mod hooks;
+mod iterate;
+mod logging;
+pub mod options;
+mod sessions;
+mod station;
+mod sweep;
+mod transcript;
+mod turn;
+mod venue;
+mod workspace;
+
+use std::sync::Arc;
+
+pub use converse::Conversation;
+pub use handles::{OpenSandbox, OpenWorktree};
+pub use iterate::RunResult;
+pub use sweep::sweep;
+pub use turn::{Observer, StreamEvent};
+
+use self::brief::Briefing;
+use self::converse::Manner;
+use self::options::{Brief, Looping, Placement, Strategy};
+use self::venue::Venue;
+use self::workspace::Site;
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::process::{Host, Terminal};
+use crate::report::Console;
+use crate::sandbox::Provider;
+
+/// Who is calling, and how they can call it off.
+#[derive(Clone)]
+pub struct Caller {
+    pub host: Arc<Host>,
+    pub console: Arc<dyn Console>,
+    pub cancel: Cancel,
+}
+
+/// `run()`: a new worktree and sandbox for each iteration.
+pub async fn run(
+    caller: &Caller,
+    place: Placement,
+    provider: Provider,
+    brief: Brief,
+    looping: Looping,
+) -> Result<RunResult> {
+    check_copies(&place)?;
+    let dir = place.dir(&caller.host)?;
+    let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, &dir).await?;
+    let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
+    let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
+    let venue = Venue::fresh(site, place.setup, provider, env, place.max_parallel);
+    iterate::iterate(caller, venue, &briefing, &looping).await
+}
+
+/// `interactive()`: the agent's own interface on the user's terminal.
+pub async fn interactive(
+    caller: &Caller,
+    place: Placement,
+    provider: Provider,
+    brief: Brief,
+    terminal: &Terminal,
+) -> Result<Conversation> {
+    check_copies(&place)?;
+    let dir = place.dir(&caller.host)?;
+    let mut briefing = Briefing::for_session(caller, brief).await?;
+    let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
+    let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
+    briefing.ask_for_missing(caller, terminal).await?;
+    let venue = Venue::fresh(site, place.setup, provider, env, None);
+    converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
+}
+
+fn check_copies(place: &Placement) -> Result<()> {
+    if place.strategy == Strategy::Head && !place.setup.copy.is_empty() {
+        return Err(Error::plain(
+            "copyToWorktree is not supported with head branch strategy: the agent already works in \
+             your checkout. Remove it, or set branchStrategy.",
+        ));
+    }
+    Ok(())
+}

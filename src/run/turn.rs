@@ -1,0 +1,232 @@
+//! One run of the agent's command: reading its stream, and minding its timers.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{Instant, sleep_until};
+
+use super::hooks::exec_failed;
+use super::options::Looping;
+use super::transcript::Transcript;
+use super::venue::Round;
+use crate::agent::{self, Agent, Ask};
+use crate::cancel::{Cancel, unless_cancelled};
+use crate::error::{Error, Kind, Result};
+use crate::process::line_channel;
+use crate::report::{Event, Reporter, Tone};
+use crate::sandbox::Exec;
+
+/// Text is held back until it makes a readable piece, or has rested this long.
+const TEXT_REST: Duration = Duration::from_millis(50);
+const TEXT_PIECE_UNITS: usize = 80;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum StreamEvent {
+    Raw { line: String },
+    Text { message: String },
+    ToolCall { name: String, formatted_args: String },
+}
+
+/// `onAgentStreamEvent`.
+#[async_trait]
+pub trait Observer: Send + Sync {
+    async fn observe(&self, iteration: usize, events: Vec<StreamEvent>);
+}
+
+pub struct Turn<'a> {
+    agent: &'a Agent,
+    looping: &'a Looping,
+    report: &'a Reporter,
+    iteration: usize,
+    pub transcript: Transcript<'a>,
+    held_text: String,
+    outbox: Vec<StreamEvent>,
+}
+
+enum Heard {
+    Everything,
+    /// It said that it was done, and then neither spoke nor exited.
+    Hanging,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        agent: &'a Agent,
+        looping: &'a Looping,
+        report: &'a Reporter,
+        iteration: usize,
+    ) -> Self {
+        let transcript = Transcript::new(&looping.signals);
+        Self {
+            agent,
+            looping,
+            report,
+            iteration,
+            transcript,
+            held_text: String::new(),
+            outbox: Vec::new(),
+        }
+    }
+
+    /// Returns the agent's output. However this ends, the agent is no longer running.
+    pub async fn take(&mut self, round: &Round, ask: &Ask, cancel: &Cancel) -> Result<String> {
+        let agent::PrintCommand { command, stdin } = self.agent.driver.print_command(ask).await?;
+        let (sender, lines) = line_channel();
+        let exec = Exec {
+            cwd: Some(round.station.cwd.clone()),
+            stdin: stdin.map(Into::into),
+            env: round.agent_env.clone(),
+            lines: Some(sender),
+            ..Exec::new(&command)
+        };
+        let stop = cancel.child_token();
+        self.report.status(Tone::Success, "Agent started");
+        let listen = async {
+            let heard = unless_cancelled(cancel, self.listen(lines)).await.flatten();
+            if !matches!(heard, Ok(Heard::Everything)) {
+                stop.cancel();
+            }
+            heard
+        };
+        let (exited, heard) = tokio::join!(round.station.sandbox.exec(exec, &stop), listen);
+        self.release_text();
+        self.deliver().await;
+
+        let (name, said) = (&self.agent.name, &self.transcript);
+        let fallback = match heard? {
+            Heard::Hanging => {
+                let warning = "The completion signal was seen but the agent process is hanging, so it was stopped";
+                self.report.status(Tone::Warning, warning);
+                said.text.clone()
+            }
+            Heard::Everything => {
+                match (exited.map_err(|error| exec_failed(error, &command))?, &said.error) {
+                    (output, None) if output.exit_code == 0 => output.stdout,
+                    (output, Some(error)) if output.exit_code == 0 => {
+                        return Err(Error::new(
+                            Kind::Agent,
+                            format!("{name} reported an error:\n{error}"),
+                        ));
+                    }
+                    (output, _) => {
+                        let message = format!(
+                            "{name} exited with code {}:\n{}",
+                            output.exit_code,
+                            said.failure_detail(&output)
+                        );
+                        return Err(Error::new(Kind::Agent, message));
+                    }
+                }
+            }
+        };
+        self.report.status(Tone::Info, "Agent stopped");
+        Ok(if said.result.is_empty() { fallback } else { said.result.clone() })
+    }
+
+    async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
+        let Looping { idle, grace, .. } = *self.looping;
+        let (mut last_line, mut last_text, mut silent_minutes) =
+            (Instant::now(), Instant::now(), 0);
+        loop {
+            let is_done = self.transcript.has_signalled();
+            let patience = if is_done { grace } else { idle };
+            tokio::select! {
+                biased;
+                batch = lines.recv() => {
+                    let Some(batch) = batch else { return Ok(Heard::Everything) };
+                    if self.read(batch).await? {
+                        last_text = Instant::now();
+                    }
+                    // After the reading, so that a slow callback isn't counted as a silent agent.
+                    (last_line, silent_minutes) = (Instant::now(), 0);
+                }
+                () = sleep_until(last_text + TEXT_REST), if !self.held_text.is_empty() => {
+                    self.release_text();
+                    self.deliver().await;
+                }
+                () = sleep_until(last_line + patience.duration()) => {
+                    let message = format!(
+                        "Agent idle for {} seconds, so it was stopped. Raise idleTimeoutSeconds if it needs longer.",
+                        idle.ms / 1000.0
+                    );
+                    let timeout = Error::new(Kind::AgentIdleTimeout { timeout_ms: idle.ms }, message);
+                    return if is_done { Ok(Heard::Hanging) } else { Err(timeout) };
+                }
+                () = sleep_until(last_line + MINUTE * (silent_minutes + 1)), if !is_done => {
+                    silent_minutes += 1;
+                    let plural = if silent_minutes == 1 { "" } else { "s" };
+                    self.report.status(Tone::Warning, &format!("Agent idle for {silent_minutes} minute{plural}"));
+                }
+            }
+        }
+    }
+
+    /// Returns whether the lines held any text.
+    async fn read(&mut self, lines: Vec<String>) -> Result<bool> {
+        let parsed = self.agent.driver.parse_lines(&lines).await?;
+        let logging = &self.looping.logging;
+        let mut had_text = false;
+        for (line, events) in lines.into_iter().zip(parsed) {
+            if logging.verbose || logging.observer.is_some() {
+                self.outbox.push(StreamEvent::Raw { line });
+            }
+            for event in events {
+                self.transcript.record(&event);
+                match event {
+                    agent::Event::Text { text } => {
+                        had_text = true;
+                        self.hold_text(&text);
+                    }
+                    agent::Event::ToolCall { name, args } => {
+                        self.release_text();
+                        self.outbox.push(StreamEvent::ToolCall { name, formatted_args: args });
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.deliver().await;
+        Ok(had_text)
+    }
+
+    fn hold_text(&mut self, text: &str) {
+        self.held_text.push_str(text);
+        let held = &self.held_text;
+        if held.contains('\n')
+            || [". ", "! ", "? "].iter().any(|end| held.ends_with(end))
+            || held.encode_utf16().nth(TEXT_PIECE_UNITS - 1).is_some()
+        {
+            self.release_text();
+        }
+    }
+
+    fn release_text(&mut self) {
+        if !self.held_text.is_empty() {
+            self.outbox.push(StreamEvent::Text { message: std::mem::take(&mut self.held_text) });
+        }
+    }
+
+    /// Waits for the log and the observer, which slows the agent down if they fall behind.
+    async fn deliver(&mut self) {
+        let (events, logging) = (std::mem::take(&mut self.outbox), &self.looping.logging);
+        if events.is_empty() {
+            return;
+        }
+        self.report.emit_all(events.iter().filter_map(|event| match event {
+            StreamEvent::Raw { line } => logging.verbose.then_some(Event::Raw(line)),
+            StreamEvent::Text { message } => Some(Event::Text(message)),
+            StreamEvent::ToolCall { name, formatted_args } => {
+                Some(Event::ToolCall { name, args: formatted_args })
+            }
+        }));
+        self.report.keep_pace().await;
+        if let Some(observer) = &logging.observer {
+            observer.observe(self.iteration, events).await;
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Where one call's agent works, and what is made anew for each round of it.
+//!
+//! | Venue        | Worktree      | Sandbox       | Ready hooks |
+//! |--------------|---------------|---------------|-------------|
+//! | `fresh`      | each round    | each round    | each round  |
+//! | `in_worktree`| the handle's  | once per call | each round  |
+//! | `in_sandbox` | the handle's  | the handle's  | none        |
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::options::{Hooks, Setup, Strategy};
+use super::station::{HostHooks, Station};
+use super::workspace::{Kept, PRESERVED, Site, Workspace};
+use crate::cancel::{self, Cancel};
+use crate::error::{Error, Result};
+use crate::process::Env;
+use crate::repo::Lock;
+use crate::report::Reporter;
+use crate::sandbox::Provider;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tenure {
+    Fresh,
+    InWorktree,
+    InSandbox,
+}
+
+pub struct Venue {
+    pub site: Site,
+    pub provider: Provider,
+    tenure: Tenure,
+    setup: Setup,
+    /// For the sandbox if this venue starts it, else for the agent's command.
+    env: Env,
+    max_parallel: Option<u32>,
+    locks: Vec<Lock>,
+    workspace: Option<Workspace>,
+    station: Option<Arc<Station>>,
+    commits: Vec<String>,
+    kept: Option<Kept>,
+}
+
+/// One use of the agent, between [`Venue::begin`] and [`Venue::end`].
+pub struct Round {
+    pub station: Arc<Station>,
+    pub agent_env: Env,
+    /// Read after the hooks, so that their commits are not the agent's.
+    base: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Commit {
+    sha: String,
+}
+
+/// What a call leaves behind, whether or not it succeeded.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Harvest {
+    pub commits: Vec<Commit>,
+    pub branch: String,
+    pub preserved_worktree_path: Option<PathBuf>,
+}
+
+impl Venue {
+    pub fn fresh(
+        site: Site,
+        setup: Setup,
+        provider: Provider,
+        env: Env,
+        max_parallel: Option<u32>,
+    ) -> Self {
+        Self {
+            site,
+            provider,
+            tenure: Tenure::Fresh,
+            setup,
+            env,
+            max_parallel,
+            locks: Vec::new(),
+            workspace: None,
+            station: None,
+            commits: Vec::new(),
+            kept: None,
+        }
+    }
+
+    pub async fn in_worktree(
+        mut workspace: Workspace,
+        hooks: Hooks,
+        provider: Provider,
+        env: Env,
+    ) -> Result<Self> {
+        workspace.site = workspace.site.revisit().await?;
+        let fresh = Self::fresh(
+            workspace.site.clone(),
+            Setup { hooks, ..Setup::default() },
+            provider,
+            env,
+            None,
+        );
+        Ok(Self { tenure: Tenure::InWorktree, workspace: Some(workspace), ..fresh })
+    }
+
+    pub async fn in_sandbox(
+        workspace: Workspace,
+        station: Arc<Station>,
+        provider: Provider,
+        env: Env,
+    ) -> Result<Self> {
+        let venue = Self::in_worktree(workspace, Hooks::default(), provider, env).await?;
+        Ok(Self { tenure: Tenure::InSandbox, station: Some(station), ..venue })
+    }
+
+    /// Whether each round has a new sandbox.
+    pub fn is_fresh(&self) -> bool {
+        self.tenure == Tenure::Fresh
+    }
+
+    /// Waits for a place among parallel runs, then claims the branch.
+    pub async fn claim(&mut self, holder: &str, cancel: &Cancel) -> Result<()> {
+        if let Some(count) = self.max_parallel {
+            self.locks.push(self.site.repo.locks.slot(count, cancel).await?);
+        }
+        // An open sandbox already holds it.
+        if self.tenure != Tenure::InSandbox {
+            self.locks.extend(self.site.hold(&format!("the agent '{holder}'"))?);
+        }
+        Ok(())
+    }
+
+    pub async fn begin(&mut self, report: &Reporter, cancel: &Cancel) -> Result<Round> {
+        cancel::check(cancel)?;
+        let workspace = match &mut self.workspace {
+            Some(workspace) => workspace,
+            empty => {
+                let workspace = empty.insert(Workspace::open(&self.site, report, cancel).await?);
+                workspace.mention_at_exit();
+                workspace.furnish(&self.setup, report, cancel).await?;
+                workspace
+            }
+        };
+        let hooks = &self.setup.hooks;
+        let set_up = async {
+            let station = match &mut self.station {
+                Some(station) => station,
+                empty => empty.insert(Arc::new(
+                    Station::start(workspace, &self.provider, self.env.clone(), report, cancel)
+                        .await?,
+                )),
+            };
+            station.run_hooks(hooks, HostHooks::Together, cancel).await?;
+            Ok(Arc::clone(station))
+        };
+        let commands = |_: &_| {
+            let on_host = hooks.host_ready.iter().map(|hook| format!("[host] {}", hook.command));
+            hooks.sandbox_ready.iter().map(|hook| hook.command.clone()).chain(on_host).collect()
+        };
+        let station = report.detailed_task("Setting up sandbox", set_up, commands).await?;
+        let agent_env =
+            if self.tenure == Tenure::InSandbox { self.env.clone() } else { Env::new() };
+        Ok(Round { station, agent_env, base: workspace.tip().await? })
+    }
+
+    /// Lists the round's commits and, if it `worked`, lands them.
+    pub async fn end<T>(
+        &mut self,
+        round: Round,
+        worked: Result<T>,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<T> {
+        let finished = if self.is_fresh() { self.station.take() } else { None };
+        let land = async {
+            let Some(workspace) = &self.workspace else { return Ok(()) };
+            workspace.land(&round.base, worked.is_ok(), &mut self.commits, report, cancel).await
+        };
+        let (landed, ()) = tokio::join!(land, stop(finished, report));
+        let value = worked?;
+        landed?;
+        if self.is_fresh()
+            && let Some(workspace) = self.workspace.take()
+        {
+            self.kept = workspace.close(report).await;
+        }
+        Ok(value)
+    }
+
+    /// Cleans up after the last round, however it went.
+    pub async fn finish(mut self, failure: Option<&Error>, report: &Reporter) -> Harvest {
+        if self.tenure != Tenure::InSandbox {
+            stop(self.station.take(), report).await;
+        }
+        let is_fresh = self.is_fresh();
+        if let Some(workspace) = self.workspace.take() {
+            let kept = if failure.is_some_and(Error::is_aborted) {
+                workspace.abandon().await
+            } else {
+                workspace.close(report).await
+            };
+            if is_fresh {
+                if kept.is_none() && self.site.strategy != Strategy::Head {
+                    report.notice("Worktree removed (no uncommitted changes)");
+                }
+                self.kept = kept;
+            }
+        }
+        match (&self.kept, failure) {
+            (Some(kept), Some(_)) => report.notice(&kept.notice(PRESERVED)),
+            (Some(kept), None) if kept.reason.is_some() => report.notice(&kept.notice(PRESERVED)),
+            (Some(kept), None) => {
+                report
+                    .notice(&kept.notice("Run succeeded but worktree has uncommitted changes at"));
+                self.site.drop_temporary_branch(Some(&kept.checkout), report).await;
+            }
+            (None, _) => {}
+        }
+        // The branch that has the commits.
+        let has_landed =
+            is_fresh && self.site.merges() && (failure.is_none() || !self.has_branch().await);
+        let branch = if has_landed { self.site.origin.name() } else { &self.site.branch };
+        Harvest {
+            branch: branch.to_owned(),
+            commits: self.commits.into_iter().map(|sha| Commit { sha }).collect(),
+            preserved_worktree_path: self.kept.map(|kept| kept.path),
+        }
+    }
+
+    async fn has_branch(&self) -> bool {
+        let repo = &self.site.repo;
+        let Ok(git) = repo.reader(&repo.checkout) else { return true };
+        !matches!(git.tip(&self.site.branch).await, Ok(None))
+    }
+}
+
+async fn stop(station: Option<Arc<Station>>, report: &Reporter) {
+    if let Some(station) = station {
+        station.stop_or_warn(report).await;
+    }
+}

@@ -1,0 +1,309 @@
+//! Running one command in a container, and killing it.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::errors::Error as ApiError;
+use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
+use bollard::models::ExecConfig;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::Container;
+use super::engine::status;
+use crate::cancel::{self, Cancel, unless_cancelled};
+use crate::error::{Error, Result};
+use crate::process::{Capture, Env, Size, Terminal, Tree};
+use crate::sandbox::{Exec, Session, closed, mounts};
+
+pub const ROOT: &str = "0:0";
+
+/// Stays as the command's parent, so that it can be found even if it clears its environment.
+/// It outlives Ctrl-C, and keeps its own remarks off stderr.
+const PARENT: &str = r#"trap : INT QUIT; exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit $?"#;
+
+/// The engine holds back the start of this sequence. Its default would delay every Ctrl-P.
+const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
+
+/// How long the engine may take to record an exit, once the command's output has ended.
+const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+
+/// After this, a command that will not die takes its container with it.
+const KILL_PATIENCE: Duration = Duration::from_secs(20);
+
+pub enum Stream {
+    Out,
+    Err,
+}
+
+#[async_trait]
+pub trait Sink: Send {
+    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()>;
+}
+
+#[async_trait]
+impl Sink for Capture {
+    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
+        match stream {
+            Stream::Out => self.stdout(&bytes).await,
+            Stream::Err => self.stderr(&bytes),
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for &Terminal {
+    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
+        match stream {
+            Stream::Out => self.write(bytes).await,
+            Stream::Err => self.write_error(bytes).await,
+        }
+    }
+}
+
+type Input = Pin<Box<dyn AsyncWrite + Send>>;
+type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
+
+/// A command that the engine knows of, started or not.
+struct Command<'a> {
+    container: &'a Container,
+    id: String,
+    tree: Tree,
+    user: Option<String>,
+}
+
+impl Container {
+    pub(super) async fn run(
+        &self,
+        exec: Exec,
+        sink: &mut impl Sink,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        let mut env = if exec.sudo { self.root_env.clone() } else { Env::new() };
+        env.extend(exec.env);
+        let config = ExecConfig {
+            cmd: Some(vec!["sh".into(), "-c".into(), exec.command]),
+            user: exec.sudo.then(|| ROOT.into()),
+            attach_stdin: Some(exec.stdin.is_some()),
+            ..ExecConfig::default()
+        };
+        let command = unless_cancelled(cancel, self.command(config, exec.cwd, env)).await??;
+        let feed = async |mut input: Input| {
+            if let Some(bytes) = &exec.stdin {
+                // A command may exit without reading its input.
+                input.write_all(bytes).await.ok();
+                input.shutdown().await.ok();
+            }
+        };
+        command.run(feed, sink, cancel).await
+    }
+
+    pub(super) async fn attach(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+        let mut terminal = session.terminal;
+        let size = terminal.has_keyboard().then(|| terminal.size());
+        // Before API 1.42 a size can only be sent once the program is already drawing.
+        let sized = size.iter().flat_map(|Size { rows, columns }| {
+            let script = format!(r#"stty rows {rows} cols {columns} 2>/dev/null; exec "$@""#);
+            ["sh".into(), "-c".into(), script, "sh".into()]
+        });
+        let config = ExecConfig {
+            cmd: Some(sized.chain(session.argv).collect()),
+            attach_stdin: Some(true),
+            tty: Some(size.is_some()),
+            detach_keys: Some(DETACH_KEYS.into()),
+            ..ExecConfig::default()
+        };
+        let command =
+            unless_cancelled(cancel, self.command(config, session.cwd, session.env)).await??;
+        if size.is_some() {
+            terminal.make_raw()?;
+        }
+        let feed = async |input| {
+            tokio::join!(
+                type_keys(session.terminal, input),
+                command.follow_size(session.terminal, size)
+            );
+        };
+        command.run(feed, &mut terminal, cancel).await
+    }
+
+    async fn command(
+        &self,
+        config: ExecConfig,
+        cwd: Option<String>,
+        mut env: Env,
+    ) -> Result<Command<'_>> {
+        let tree = Tree::unique();
+        tree.add_to(&mut env);
+        let parent = ["sh", "-c", PARENT, "sh"].map(String::from);
+        let config = ExecConfig {
+            cmd: Some(parent.into_iter().chain(config.cmd.unwrap_or_default()).collect()),
+            env: Some(env.iter().map(|(key, value)| format!("{key}={value}")).collect()),
+            working_dir: cwd.map(|cwd| mounts::join(&self.info.workspace, &cwd)),
+            ..config
+        };
+        self.register(config, tree).await
+    }
+
+    async fn register(&self, config: ExecConfig, tree: Tree) -> Result<Command<'_>> {
+        let user = config.user.clone();
+        let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
+        let created = self.engine.api.create_exec(&self.name, config).await;
+        Ok(Command {
+            container: self,
+            id: created.map_err(|error| self.failure(&error))?.id,
+            tree,
+            user,
+        })
+    }
+
+    fn failure(&self, error: &ApiError) -> Error {
+        match status(error) {
+            Some(404 | 409) => self.gone(),
+            _ => self.engine.failure("run a command", error),
+        }
+    }
+
+    fn gone(&self) -> Error {
+        if self.closed.is_cancelled() {
+            return closed();
+        }
+        Error::plain(format!(
+            "container {} is not running. It was stopped or removed from outside, or the image's \
+             entrypoint exited; that must stay alive, as `sleep infinity` does.",
+            self.name
+        ))
+    }
+
+    async fn is_gone(&self) -> bool {
+        match self.engine.api.inspect_container(&self.name, None).await {
+            Ok(inspected) => inspected.state.and_then(|state| state.running) == Some(false),
+            Err(error) => status(&error) == Some(404),
+        }
+    }
+}
+
+impl Command<'_> {
+    /// Runs to the end while `feed` writes the input. On cancellation or an error, kills it.
+    async fn run<F: Future<Output = ()>>(
+        &self,
+        feed: impl FnOnce(Input) -> F,
+        sink: &mut impl Sink,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        cancel::check(cancel)?;
+        let work = async {
+            let (frames, input) = self.start().await?;
+            let feeding = async {
+                feed(input).await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                copied = copy(frames, sink) => copied?,
+                () = feeding => {}
+            }
+            self.exit_code().await
+        };
+        let result = unless_cancelled(cancel, work).await.flatten();
+        if result.is_err()
+            && !matches!(tokio::time::timeout(KILL_PATIENCE, self.kill()).await, Ok(Ok(())))
+        {
+            self.container.removal.settle().await;
+        }
+        result
+    }
+
+    async fn start(&self) -> Result<(Frames, Input)> {
+        // Even with a TTY: the engine then frames the output, where bollard would have to guess.
+        let options =
+            StartExecOptions { detach: false, tty: false, output_capacity: Some(64 * 1024) };
+        match self.container.engine.api.start_exec(&self.id, Some(options)).await {
+            Ok(StartExecResults::Attached { output, input }) => Ok((output, input)),
+            Ok(StartExecResults::Detached) => {
+                Err(Error::plain("the engine did not attach to the command"))
+            }
+            Err(error) => Err(self.container.failure(&error)),
+        }
+    }
+
+    /// Whether it is running, and its exit code once it has one.
+    async fn state(&self) -> Result<(bool, Option<i32>)> {
+        let inspected = self.container.engine.api.inspect_exec(&self.id).await;
+        let inspected = inspected.map_err(|error| self.container.failure(&error))?;
+        Ok((
+            inspected.running == Some(true),
+            inspected.exit_code.and_then(|code| code.try_into().ok()),
+        ))
+    }
+
+    /// Only the engine's record counts: the output also ends when the connection drops.
+    async fn exit_code(&self) -> Result<i32> {
+        let start = std::time::Instant::now();
+        while start.elapsed() < EXIT_PATIENCE {
+            match self.state().await? {
+                // What the engine reports when the container dies under a command, or before it.
+                (false, Some(126 | 137)) if self.container.is_gone().await => {
+                    return Err(self.container.gone());
+                }
+                (false, Some(code)) => return Ok(code),
+                _ => tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await,
+            }
+        }
+        Err(Error::plain("the connection to the Docker engine was lost while the command ran"))
+    }
+
+    /// The API can't signal a command, so a second one does, as the same user: without
+    /// `SYS_PTRACE`, not even root may read another user's environment.
+    async fn kill(&self) -> Result<()> {
+        // Repeats if the engine had yet to start the command.
+        loop {
+            let argv = ["sh", "-c", include_str!("kill.sh"), "sh", self.tree.mark()];
+            let config = ExecConfig {
+                cmd: Some(argv.map(String::from).to_vec()),
+                user: self.user.clone(),
+                working_dir: Some("/".into()),
+                ..ExecConfig::default()
+            };
+            let killer = self.container.register(config, Tree::unique()).await?;
+            copy(killer.start().await?.0, &mut Capture::default()).await?;
+            if killer.exit_code().await? != 0 {
+                return Err(Error::plain("the command could not be killed"));
+            }
+            if !self.state().await?.0 {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn follow_size(&self, terminal: &Terminal, first: Option<Size>) {
+        let Some(mut size) = first else { return };
+        loop {
+            let options = ResizeExecOptions { height: size.rows, width: size.columns };
+            self.container.engine.api.resize_exec(&self.id, options).await.ok();
+            size = terminal.resized(size).await;
+        }
+    }
+}
+
+async fn copy(mut frames: Frames, sink: &mut impl Sink) -> Result<()> {
+    // A broken connection ends the output like any other; the exit code tells them apart.
+    while let Some(Ok(frame)) = frames.next().await {
+        let stream =
+            if matches!(frame, LogOutput::StdErr { .. }) { Stream::Err } else { Stream::Out };
+        sink.take(stream, frame.into_bytes()).await?;
+    }
+    Ok(())
+}
+
+async fn type_keys(terminal: &Terminal, mut input: Input) {
+    while let Ok(keys) = terminal.read(32 * 1024).await
+        && !keys.is_empty()
+        && input.write_all(&keys).await.is_ok()
+        && input.flush().await.is_ok()
+    {}
+    input.shutdown().await.ok();
+}

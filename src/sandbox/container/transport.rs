@@ -1,0 +1,211 @@
+//! Connections to the engine: a socket, TCP with or without TLS, or `ssh`.
+//!
+//! bollard's own can't skip verification, do without a client certificate, or use the user's
+//! `ssh` the way the `docker` command does, so it is given these.
+
+use std::io;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::rt::TokioIo;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::endpoint::{Address, Tls};
+use crate::process::{Apart, Host, Spawn, Tunnel, os, shell};
+
+#[derive(Clone)]
+pub struct Dialer {
+    host: Arc<Host>,
+    address: Address,
+    /// The last thing that `ssh` printed, which is why it hung up if it did.
+    complaint: Arc<Mutex<String>>,
+}
+
+impl Dialer {
+    pub fn new(host: Arc<Host>, address: Address) -> Self {
+        Self { host, address, complaint: Arc::default() }
+    }
+
+    pub fn complaint(&self) -> String {
+        self.complaint.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn dial(self) -> io::Result<Box<dyn Duplex>> {
+        match &self.address {
+            Address::Unix(path) => Ok(Box::new(os::connect_socket(path).await?)),
+            Address::Tcp { host, port, tls, .. } => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                let Some(tls) = tls else { return Ok(Box::new(stream)) };
+                let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
+                Ok(Box::new(
+                    TlsConnector::from(Arc::new(tls_config(tls)?)).connect(name, stream).await?,
+                ))
+            }
+            Address::Ssh { user, host, port, socket } => {
+                let ssh =
+                    self.host.which("ssh").ok_or_else(|| io::Error::other("ssh is not on PATH"))?;
+                let user = user.iter().flat_map(|user| ["-l".into(), user.clone()]);
+                let port = port.iter().flat_map(|port| ["-p".into(), port.to_string()]);
+                let socket = socket
+                    .iter()
+                    .flat_map(|path| ["--host".into(), shell::word(&format!("unix://{path}"))]);
+                let spawn = Spawn::new(ssh, "/", self.host.env.clone())
+                    .args(user.chain(port))
+                    .args(["-o", "ConnectTimeout=30", "-T", "--", host, "docker"])
+                    .args(socket)
+                    .args(["system", "dial-stdio"]);
+                let Tunnel { stream, stderr } =
+                    Spawn { apart: Apart::No, ..spawn }.tunnel().map_err(io::Error::other)?;
+                let (mut lines, complaint) = (BufReader::new(stderr).lines(), self.complaint);
+                tokio::spawn(async move {
+                    while let Ok(Some(line)) = lines.next_line().await {
+                        *complaint.lock().unwrap_or_else(PoisonError::into_inner) = line;
+                    }
+                });
+                Ok(Box::new(stream))
+            }
+        }
+    }
+}
+
+impl tower_service::Service<hyper::Uri> for Dialer {
+    type Response = TokioIo<Link>;
+    type Error = io::Error;
+    type Future = BoxFuture<'static, io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: hyper::Uri) -> Self::Future {
+        let dialing = self.clone().dial();
+        Box::pin(async { Ok(TokioIo::new(Link(dialing.await?))) })
+    }
+}
+
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub struct Link(Box<dyn Duplex>);
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl AsyncRead for Link {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Link {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}
+
+fn tls_config(tls: &Tls) -> io::Result<ClientConfig> {
+    let unreadable =
+        |path: &Path, why| io::Error::other(format!("cannot read {}: {why}", path.display()));
+    let certificates = |path: &Path| {
+        CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(|why| unreadable(path, why))
+    };
+    let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| tls.dir.join(name));
+    #[allow(
+        deprecated,
+        reason = "the post-quantum provider is a large C build, for one local link"
+    )]
+    let provider = Arc::new(crypto::ring::default_provider());
+    let algorithms = provider.signature_verification_algorithms;
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.map_err(io::Error::other)?;
+    let builder = if tls.verify {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(if ca.exists() {
+            certificates(&ca)?
+        } else {
+            rustls_native_certs::load_native_certs().certs
+        });
+        builder.with_root_certificates(roots)
+    } else {
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer(algorithms)))
+    };
+    if !cert.exists() {
+        return Ok(builder.with_no_client_auth());
+    }
+    let key = PrivateKeyDer::from_pem_file(&key).map_err(|why| unreadable(&key, why))?;
+    builder.with_client_auth_cert(certificates(&cert)?, key).map_err(io::Error::other)
+}
+
+/// For `DOCKER_TLS` without `DOCKER_TLS_VERIFY`, and a context's `SkipTLSVerify`.
+#[derive(Debug)]
+struct AnyServer(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, cert, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, cert, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,80 @@
+//! Letting git commit inside a sandbox: the user's identity, and trust in a folder that another
+//! user owns. The user's own configuration is never written.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::error::{AtPath, Result};
+use crate::process::shell::quote;
+use crate::repo::{Identity, names};
+
+#[derive(Debug, Clone)]
+pub struct GitSetup {
+    pub identity: Identity,
+    /// A folder that the sandbox sees at its host path.
+    pub state_dir: PathBuf,
+}
+
+impl GitSetup {
+    /// Writes a file for `GIT_CONFIG_SYSTEM`. As the lowest scope, it yields to any hook.
+    pub fn write_file(&self, workspace: &str) -> Result<PathBuf> {
+        let mut text =
+            "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
+        text += &format!("[safe]\ndirectory = {}\n[user]\n", config_value(workspace));
+        text.extend(
+            self.identity
+                .settings()
+                .map(|(key, value)| format!("{key} = {}\n", config_value(value))),
+        );
+        let path = self.state_dir.join(format!("gitconfig-{}", &names::digest(&text)[..16]));
+        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
+            // Renamed into place, since other sandboxes may be reading it.
+            let draft = self.state_dir.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
+            fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path)).at("write", &path)?;
+        }
+        Ok(path)
+    }
+
+    /// The same as a script. It writes only what is missing, so where a provider shares the user's
+    /// home, it writes nothing.
+    pub fn script(&self, workspace: &str) -> String {
+        let trust = format!(
+            "git rev-parse --git-dir >/dev/null 2>&1 || git config --global --add safe.directory {}",
+            quote(workspace)
+        );
+        let identity = self.identity.settings().map(|(key, value)| {
+            let value = quote(value);
+            format!(r#"[ "$(git config user.{key})" = {value} ] || git config --global -- user.{key} {value}"#)
+        });
+        let steps: Vec<_> =
+            [trust].into_iter().chain(identity).map(|step| format!("{{ {step}; }}")).collect();
+        steps.join(" && ")
+    }
+}
+
+fn config_value(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::sh;
+
+    #[test]
+    fn an_awkward_name_arrives_as_text_both_ways() {
+        let home = tempfile::tempdir().unwrap();
+        let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
+        let identity = Identity { name: Some(name.into()), email: None };
+        let setup = GitSetup { identity, state_dir: home.path().into() };
+        let file = setup.write_file("/w").unwrap();
+        let read = "git config user.name; git config safe.directory";
+        let expected = format!("{name}\n/w\n");
+        assert_eq!(sh(&format!("export GIT_CONFIG_SYSTEM={}; {read}", file.display())), expected);
+        let script = setup.script("/w");
+        assert_eq!(
+            sh(&format!("export HOME={}; {script} && {read}", home.path().display())),
+            expected
+        );
+    }
+}
