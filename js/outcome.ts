@@ -3,6 +3,8 @@ import type * as Api from "../index.js";
 import type { Failure, Outcome } from "./binding.js";
 import * as errors from "./errors.js";
 
+const classes = { ...errors };
+
 export function unwrap<T>(outcome: Outcome<T>): T {
   if ("error" in outcome) throw toError(outcome);
   return outcome.value;
@@ -25,7 +27,7 @@ function toError({ error: { kind, ...fields }, cause }: Failure): unknown {
         fields as unknown as Api.StructuredOutputErrorOptions,
       );
     default: {
-      const Class = errors[`${kind}Error` as "SandcastleError"];
+      const Class = classes[`${kind}Error` as "SandcastleError"];
       return new Class({ ...fields, cause });
     }
   }

@@ -167,6 +167,11 @@ impl<'env> Js<'env> {
         Ok(self.number("a non-negative integer", |n| n >= 0.0 && n.fract() == 0.0)? as u32)
     }
 
+    /// A whole number from 1, or infinity.
+    pub fn at_least_one(&self) -> Result<f64> {
+        self.number("a positive integer", |n| n >= 1.0 && n.floor() == n)
+    }
+
     /// A time limit in `unit`s of so many milliseconds. Only `undefined` means the default.
     pub fn limit(&self, key: &str, (unit, ms): (&str, f64), default: Limit) -> Result<Limit> {
         let given = self.get(key)?;

@@ -4,6 +4,7 @@
 pub mod agents;
 pub mod call;
 mod callback;
+pub mod containers;
 pub mod entry;
 mod js;
 mod js_agent;

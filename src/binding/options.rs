@@ -58,9 +58,7 @@ pub fn warn_if_given(caller: &Caller, options: &Js<'_>, old: &str, new: &str) {
 /// For `run()` and `interactive()`.
 pub fn placement(caller: &Caller, options: &Js<'_>) -> Result<Placement> {
     warn_if_given(caller, options, "branch", "branchStrategy: { type: \"branch\", branch }");
-    let max_parallel = options.optional("maxParallel", |js| {
-        js.number("a positive integer", |n| n >= 1.0 && n.floor() == n)
-    })?;
+    let max_parallel = options.optional("maxParallel", Js::at_least_one)?;
     let default = if max_parallel.is_some() { Strategy::MergeToHead } else { Strategy::Head };
     let placement =
         placement_on(options, options.optional("branchStrategy", strategy)?.unwrap_or(default))?;
@@ -149,12 +147,10 @@ pub fn brief(options: &Js<'_>) -> Result<Brief> {
 }
 
 pub fn looping(options: &Js<'_>) -> Result<Looping> {
-    let iterations =
-        |js: &Js<'_>| js.number("a non-negative integer", |n| n >= 0.0 && n.floor() == n);
     Ok(Looping {
         idle: options.limit("idleTimeoutSeconds", SECONDS, DEFAULT_IDLE)?,
         grace: options.limit("completionTimeoutSeconds", SECONDS, DEFAULT_GRACE)?,
-        max_iterations: options.optional("maxIterations", iterations)?.unwrap_or(1.0),
+        max_iterations: options.optional("maxIterations", Js::at_least_one)?.unwrap_or(1.0),
         signals: options
             .optional("completionSignal", Js::strings)?
             .unwrap_or_else(|| vec![DEFAULT_SIGNAL.into()]),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use napi::Env;
 use napi::bindgen_prelude::Unknown;
-use napi::{Env, ValueType};
 use napi_derive::napi;
 use serde_json::json;
 
@@ -15,8 +15,7 @@ use super::options::warn_if_given;
 use super::outcome::{Json, Outcome, Pending, later, now};
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
-use crate::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel, os};
-use crate::sandbox::container::{self, ContainerOptions, Device, Docker};
+use crate::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel};
 use crate::sandbox::host::NoSandbox;
 use crate::sandbox::mounts::Mount;
 use crate::sandbox::{Exec, Launcher, Request, Sandbox, Session};
@@ -29,49 +28,8 @@ pub fn no_sandbox(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
     })
 }
 
-#[napi]
-pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| {
-        let (given, (uid, gid)) = (Js::options(given)?, os::user_ids());
-        let mount = |js: &Js<'_>| {
-            let (from, to) =
-                (js.get("hostPath")?.filled_string()?, js.get("sandboxPath")?.filled_string()?);
-            Mount::resolve(&call.caller.host, &from, &to, js.flag("readonly")?)
-        };
-        let group =
-            |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
-        let device = |js: &Js<'_>| {
-            Device::parse(&js.string()?)
-                .ok_or_else(|| js.refuse("/host/path[:/path][:rwm] or a CDI name"))
-        };
-        let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
-        networks.retain(|network| !network.is_empty());
-        let options = ContainerOptions {
-            tail_chars: common_options(call, &given)?,
-            image_name: given.optional("imageName", Js::filled_string)?,
-            uid: given.optional("containerUid", Js::count)?.unwrap_or(uid),
-            gid: given.optional("containerGid", Js::count)?.unwrap_or(gid),
-            selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
-            mounts: given.each("mounts", mount)?,
-            groups: given.each("groups", group)?,
-            cap_drop: given.each("capDrop", Js::filled_string)?,
-            devices: given.each("devices", device)?,
-            cpus: given.optional("cpus", |js| {
-                js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
-            })?,
-            networks,
-        };
-        Ok(BuiltInProvider { inner: Arc::new(Docker(options.checked()?)) })
-    })
-}
-
-#[napi]
-pub fn default_image_name(repo_dir: String) -> String {
-    container::default_image_name(&repo_dir)
-}
-
 /// Checks the options that every provider has, and returns `maxOutputTailChars`.
-fn common_options(call: &Call, given: &Js<'_>) -> Result<usize> {
+pub(super) fn common_options(call: &Call, given: &Js<'_>) -> Result<usize> {
     warn_if_given(&call.caller, given, "branchStrategy", "branchStrategy on the call");
     given.env()?;
     let chars = given
@@ -79,18 +37,9 @@ fn common_options(call: &Call, given: &Js<'_>) -> Result<usize> {
     Ok(chars.map_or(DEFAULT_TAIL_CHARS, |chars| chars as usize))
 }
 
-fn selinux_label(js: &Js<'_>) -> Result<Option<&'static str>> {
-    match (js.kind(), js.text().as_deref()) {
-        (ValueType::String, Ok("z")) => Ok(Some("z")),
-        (ValueType::String, Ok("Z")) => Ok(Some("Z")),
-        (ValueType::Boolean, Ok("false")) => Ok(None),
-        _ => Err(js.refuse(r#""z", "Z" or false"#)),
-    }
-}
-
 #[napi]
 pub struct BuiltInProvider {
-    inner: Arc<dyn Launcher>,
+    pub(super) inner: Arc<dyn Launcher>,
 }
 
 impl Owner for dyn Launcher {

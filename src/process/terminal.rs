@@ -13,9 +13,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
+};
 
-use super::Ledger;
+use super::{Entry, Ledger};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 
@@ -105,17 +107,29 @@ impl Terminal {
         }
     }
 
-    /// One line without its ending, or `None` at the end of input. Reads no further than that.
-    pub async fn read_line(&self) -> Result<Option<String>> {
+    /// Shows `question`, and returns one line of answer: `None` on Ctrl-C or at the end of input.
+    pub async fn ask(&self, question: impl Future<Output = ()>) -> Result<Option<String>> {
+        const CTRL_C: u8 = 3;
+        let restore = self.restore_entry();
+        // Ctrl-C ends the line, not the process.
+        if let Ok(mut settings) = self.settings() {
+            settings.local_modes -= LocalModes::ISIG;
+            settings.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
+            tcsetattr(&self.input, OptionalActions::Now, &settings).map_err(io::Error::from)?;
+        }
+        question.await;
         let mut line = Vec::new();
-        loop {
+        // Byte by byte, since the rest is the agent's.
+        let is_answered = loop {
             match self.read(1).await?.first() {
-                None if line.is_empty() => return Ok(None),
-                None | Some(b'\n') => break,
+                None => break !line.is_empty(),
+                Some(&CTRL_C) => break false,
+                Some(b'\n') => break true,
                 Some(&byte) => line.push(byte),
             }
-        }
-        Ok(Some(String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned()))
+        };
+        restore.settle().await;
+        Ok(is_answered.then(|| String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned()))
     }
 
     pub fn put_back(&self, keys: &[u8]) {
@@ -139,11 +153,7 @@ impl Terminal {
     /// Runs `session`, and restores the terminal however it or the process ends. If it fails, its
     /// program was killed, so the screen modes that it may have set are undone too.
     pub async fn restoring<T>(&self, session: impl Future<Output = Result<T>>) -> Result<T> {
-        let (input, saved) = (Arc::clone(&self.input), self.settings());
-        let restore = self.ledger.enter(async move {
-            // Not `Flush`, which would discard keys that are waiting for the script.
-            tcsetattr(&input, OptionalActions::Now, &saved.ok()?).ok().and(None)
-        });
+        let restore = self.restore_entry();
         let output = Arc::clone(&self.output);
         let reset = self.ledger.enter(async move {
             output.is_terminal().then(|| write_all(&output, RESET_MODES)).and(None)
@@ -156,6 +166,14 @@ impl Terminal {
         }
         restore.settle().await;
         result
+    }
+
+    fn restore_entry(&self) -> Entry {
+        let (input, saved) = (Arc::clone(&self.input), self.settings());
+        self.ledger.enter(async move {
+            // Not `Flush`, which would discard keys that are waiting for the script.
+            tcsetattr(&input, OptionalActions::Now, &saved.ok()?).ok().and(None)
+        })
     }
 
     /// Passes every key through, Ctrl-C included. Call it inside [`Self::restoring`].

@@ -29,6 +29,8 @@ pub struct Wanted<'a> {
     pub base: &'a str,
     /// A temporary branch follows `base`; any other follows its namesake on `origin`.
     pub temporary: bool,
+    /// Whether the caller holds the branch, so that no agent is at work in its worktree.
+    pub is_held: bool,
 }
 
 pub struct Worktree {
@@ -64,8 +66,8 @@ impl Worktree {
             unless_cancelled(cancel, tokio::time::sleep(POLL)).await?;
         };
         match found {
-            Found::InUse => return Ok(worktree),
-            Found::Idle => worktree.reuse(wanted, report, cancel).await?,
+            Found::InUse if !wanted.is_held => {}
+            Found::InUse | Found::Idle => worktree.reuse(wanted, report, cancel).await?,
             Found::New { branched_at } => match worktree.check_out(cancel).await {
                 Ok(git) if branched_at.is_none() && !wanted.temporary => {
                     if git.resolve(&worktree.upstream()).await?.is_some() {

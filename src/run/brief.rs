@@ -135,12 +135,15 @@ impl Briefing {
         {
             while !matches!(self.args.get(key), Some(Arg::Text(_))) {
                 let mark = Style::Blue.paint("◆", caller.console.has_colour());
-                caller.console.out(format!("{mark}  Enter value for {{{{{key}}}}}: "));
-                let Some(answer) = unless_cancelled(&caller.cancel, terminal.read_line()).await??
+                let question = async {
+                    caller.console.out(format!("{mark}  Enter value for {{{{{key}}}}}: "))
+                };
+                let Some(answer) =
+                    unless_cancelled(&caller.cancel, terminal.ask(question)).await??
                 else {
                     caller.console.out("\n".into());
                     return Err(Error::prompt(format!(
-                        "Input ended before \"{{{{{key}}}}}\" was given a value. Pass it in promptArgs."
+                        "The question for \"{{{{{key}}}}}\" was cancelled, or input ended. Pass it in promptArgs."
                     )));
                 };
                 if !answer.trim().is_empty() {

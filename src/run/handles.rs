@@ -51,7 +51,7 @@ impl OpenWorktree {
     pub async fn create(caller: &Caller, place: Placement) -> Result<Self> {
         let report = Reporter::silent(Arc::clone(&caller.console));
         let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        let mut workspace = Workspace::open(&site, &report, &caller.cancel).await?;
+        let mut workspace = Workspace::open(&site, false, &report, &caller.cancel).await?;
         if let Err(error) = workspace.furnish(&place.setup, &report, &caller.cancel).await {
             return Err(give_up(workspace, error, &report).await);
         }
@@ -144,7 +144,7 @@ impl OpenSandbox {
         let report = Reporter::silent(Arc::clone(&caller.console));
         let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
         let hold = site.hold(SANDBOX_HOLDER)?;
-        let mut workspace = Workspace::open(&site, &report, &caller.cancel).await?;
+        let mut workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
         workspace.mention_at_exit();
         if let Err(error) = workspace.furnish(&place.setup, &report, &caller.cancel).await {
             return Err(give_up(workspace, error, &report).await);

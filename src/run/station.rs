@@ -93,7 +93,7 @@ impl Station {
         if info.git_is_set_up {
             return Ok(());
         }
-        let command = git.script(&info.workspace);
+        let command = git.script(&info.workspace, &self.host.home());
         let mut retries = 2;
         loop {
             let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(&command) };

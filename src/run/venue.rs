@@ -137,7 +137,8 @@ impl Venue {
         let workspace = match &mut self.workspace {
             Some(workspace) => workspace,
             empty => {
-                let workspace = empty.insert(Workspace::open(&self.site, report, cancel).await?);
+                let workspace =
+                    empty.insert(Workspace::open(&self.site, true, report, cancel).await?);
                 workspace.mention_at_exit();
                 workspace.furnish(&self.setup, report, cancel).await?;
                 workspace

@@ -133,13 +133,20 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub async fn open(site: &Site, report: &Reporter, cancel: &Cancel) -> Result<Self> {
+    /// `is_held` says whether the caller [holds](Site::hold) the branch.
+    pub async fn open(
+        site: &Site,
+        is_held: bool,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let base = match &site.strategy {
             Strategy::Head => return Ok(Self::around(site, None)),
             Strategy::MergeToHead => site.origin_tip().await?,
             Strategy::Branch { base, .. } => base.clone().unwrap_or_else(|| "HEAD".into()),
         };
-        let wanted = &Wanted { branch: &site.branch, base: &base, temporary: site.merges() };
+        let wanted =
+            &Wanted { branch: &site.branch, base: &base, temporary: site.merges(), is_held };
         let limit = site.timeouts.worktree_create;
         let open =
             |cancel| async move { Worktree::open(&site.repo, wanted, report, &cancel).await };

@@ -2,7 +2,7 @@
 //! user owns. The user's own configuration is never written.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
@@ -35,20 +35,25 @@ impl GitSetup {
         Ok(path)
     }
 
-    /// The same as a script. It writes only what is missing, so where a provider shares the user's
-    /// home, it writes nothing.
-    pub fn script(&self, workspace: &str) -> String {
-        let trust = format!(
-            "git rev-parse --git-dir >/dev/null 2>&1 || git config --global --add safe.directory {}",
-            quote(workspace)
+    /// The same as a script. Where `$HOME` may be the user's own, it writes only what git is
+    /// missing, which there is nothing.
+    pub fn script(&self, workspace: &str, host_home: &Path) -> String {
+        let is_home = format!(r#"[ "$HOME" = {} ]"#, quote(&host_home.to_string_lossy()));
+        let step = |is_set: &str, set: String| {
+            format!("{{ {is_home} && {is_set} || git config --global {set}; }}")
+        };
+        let trust = step(
+            "git rev-parse --git-dir >/dev/null 2>&1",
+            format!("--add safe.directory {}", quote(workspace)),
         );
         let identity = self.identity.settings().map(|(key, value)| {
             let value = quote(value);
-            format!(r#"[ "$(git config user.{key})" = {value} ] || git config --global -- user.{key} {value}"#)
+            step(
+                &format!(r#"[ "$(git config user.{key})" = {value} ]"#),
+                format!("-- user.{key} {value}"),
+            )
         });
-        let steps: Vec<_> =
-            [trust].into_iter().chain(identity).map(|step| format!("{{ {step}; }}")).collect();
-        steps.join(" && ")
+        [trust].into_iter().chain(identity).collect::<Vec<_>>().join(" && ")
     }
 }
 
@@ -71,7 +76,7 @@ mod tests {
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");
         assert_eq!(sh(&format!("export GIT_CONFIG_SYSTEM={}; {read}", file.display())), expected);
-        let script = setup.script("/w");
+        let script = setup.script("/w", Path::new("/other"));
         assert_eq!(
             sh(&format!("export HOME={}; {script} && {read}", home.path().display())),
             expected

@@ -1,0 +1,66 @@
+//! The container providers' options.
+
+use std::sync::Arc;
+
+use napi::ValueType;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::call::Call;
+use super::js::Js;
+use super::outcome::{Outcome, now};
+use super::sandboxes::{BuiltInProvider, common_options};
+use crate::error::Result;
+use crate::process::os;
+use crate::sandbox::container::{self, ContainerOptions, Device, Docker};
+use crate::sandbox::mounts::Mount;
+
+#[napi]
+pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    now(|| {
+        let (given, (uid, gid)) = (Js::options(given)?, os::user_ids());
+        let mount = |js: &Js<'_>| {
+            let (from, to) =
+                (js.get("hostPath")?.filled_string()?, js.get("sandboxPath")?.filled_string()?);
+            Mount::resolve(&call.caller.host, &from, &to, js.flag("readonly")?)
+        };
+        let group =
+            |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
+        let device = |js: &Js<'_>| {
+            Device::parse(&js.string()?)
+                .ok_or_else(|| js.refuse("/host/path[:/path][:rwm] or a CDI name"))
+        };
+        let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
+        networks.retain(|network| !network.is_empty());
+        let options = ContainerOptions {
+            tail_chars: common_options(call, &given)?,
+            image_name: given.optional("imageName", Js::filled_string)?,
+            uid: given.optional("containerUid", Js::count)?.unwrap_or(uid),
+            gid: given.optional("containerGid", Js::count)?.unwrap_or(gid),
+            selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
+            mounts: given.each("mounts", mount)?,
+            groups: given.each("groups", group)?,
+            cap_drop: given.each("capDrop", Js::filled_string)?,
+            devices: given.each("devices", device)?,
+            cpus: given.optional("cpus", |js| {
+                js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
+            })?,
+            networks,
+        };
+        Ok(BuiltInProvider { inner: Arc::new(Docker(options.checked()?)) })
+    })
+}
+
+#[napi]
+pub fn default_image_name(repo_dir: String) -> String {
+    container::default_image_name(&repo_dir)
+}
+
+fn selinux_label(js: &Js<'_>) -> Result<Option<&'static str>> {
+    match (js.kind(), js.text().as_deref()) {
+        (ValueType::String, Ok("z")) => Ok(Some("z")),
+        (ValueType::String, Ok("Z")) => Ok(Some("Z")),
+        (ValueType::Boolean, Ok("false")) => Ok(None),
+        _ => Err(js.refuse(r#""z", "Z" or false"#)),
+    }
+}
