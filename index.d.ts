@@ -713,6 +713,8 @@ export interface IsolatedSandboxHandle extends SandboxHandle {
 
 export interface IsolatedCreateOptions {
   readonly env: Record<string, string>;
+  /** Set when the sandbox is for `interactive()`, so that one with no terminal can refuse first. */
+  readonly interactive?: boolean;
 }
 
 export interface NoSandboxCreateOptions extends IsolatedCreateOptions {
@@ -753,7 +755,7 @@ export interface StartableProvider extends SandboxProviderBase {
  * What the provider factories return. `Handle` is only a default, so that their results are
  * assignable to one another: `let sandbox = docker(); if (local) sandbox = noSandbox();`.
  */
-export interface BuiltProvider<Options extends NoSandboxCreateOptions, Handle extends SandboxHandle>
+export interface BuiltProvider<Options extends IsolatedCreateOptions, Handle extends SandboxHandle>
   extends SandboxProviderBase {
   readonly tag: StartableProvider["tag"];
   /** Starts a sandbox, which the caller must close. */
@@ -783,6 +785,14 @@ export interface IsolatedSandboxProviderConfig {
 export declare const createBindMountSandboxProvider: (
   config: BindMountSandboxProviderConfig,
 ) => BindMountSandboxProvider & BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle>;
+
+/**
+ * Makes a provider for a sandbox of your own that shares no files with the host. The repository is
+ * copied in, and commits, uncommitted work and sessions are brought back.
+ */
+export declare const createIsolatedSandboxProvider: (
+  config: IsolatedSandboxProviderConfig,
+) => IsolatedSandboxProvider & BuiltProvider<IsolatedCreateOptions, IsolatedSandboxHandle>;
 
 export interface NoSandboxOptions {
   readonly env?: Record<string, string>;
@@ -1016,6 +1026,13 @@ export declare class CommitCollectionTimeoutError extends SandcastleError {
 export declare class ContainerStartTimeoutError extends SandcastleError {
   constructor(fields: ErrorFields & { timeoutMs: number });
   readonly _tag: "ContainerStartTimeoutError";
+  readonly timeoutMs: number;
+}
+
+/** Copying the repository into an isolated sandbox took too long. */
+export declare class SyncInTimeoutError extends SandcastleError {
+  constructor(fields: ErrorFields & { timeoutMs: number });
+  readonly _tag: "SyncInTimeoutError";
   readonly timeoutMs: number;
 }
 

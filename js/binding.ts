@@ -113,6 +113,9 @@ interface Binding {
   createWorktree(call: Call, options: unknown): Pending<WorktreeHandle>;
 
   docker(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  podman(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  bwrap(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  seatbelt(call: Call, options: unknown): Outcome<BuiltInProvider>;
   noSandbox(call: Call, options: unknown): Outcome<BuiltInProvider>;
   defaultImageName(repoDir: string): string;
 

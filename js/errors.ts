@@ -45,6 +45,7 @@ export const PromptError = define("PromptError");
 export const PromptExpansionTimeoutError = define("PromptExpansionTimeoutError");
 export const SessionCaptureError = define("SessionCaptureError");
 export const SyncError = define("SyncError");
+export const SyncInTimeoutError = define("SyncInTimeoutError");
 export const SyncOutPathError = define("SyncOutPathError");
 export const WorktreeError = define("WorktreeError");
 export const WorktreeTimeoutError = define("WorktreeTimeoutError");

@@ -5,7 +5,12 @@ export * from "./agents.js";
 export * from "./errors.js";
 export * from "./handles.js";
 export { Output } from "./output.js";
-export * from "./providers.js";
+export {
+  createBindMountSandboxProvider,
+  createIsolatedSandboxProvider,
+  docker,
+  noSandbox,
+} from "./providers.js";
 export { interactive, run } from "./run.js";
 
 /** Fails to compile unless each export here is declared in `index.d.ts`, and the reverse. */

@@ -6,7 +6,9 @@ import { implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
 import { plainHandle } from "./sandbox-handle.js";
 
-function creator(provider: BuiltInProvider): { create<Handle>(options: unknown): Promise<Handle> } {
+export function creator(provider: BuiltInProvider): {
+  create<Handle>(options: unknown): Promise<Handle>;
+} {
   return implementedBy(provider, {
     async create<Handle>(options: unknown): Promise<Handle> {
       const sandbox = await invoke((call) => provider.create(call, options));
@@ -39,4 +41,13 @@ export const createBindMountSandboxProvider: typeof Api.createBindMountSandboxPr
   env: config.env ?? {},
   sandboxHomedir: config.sandboxHomedir,
   create: config.create as ReturnType<typeof Api.docker>["create"],
+});
+
+export const createIsolatedSandboxProvider: typeof Api.createIsolatedSandboxProvider = (
+  config,
+) => ({
+  tag: "isolated",
+  name: config.name,
+  env: config.env ?? {},
+  create: config.create as ReturnType<typeof Api.createIsolatedSandboxProvider>["create"],
 });

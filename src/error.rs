@@ -72,6 +72,12 @@ pub enum Kind {
         source_branch: String,
         target_branch: String,
     },
+    NativeInteractiveNotSupported {
+        provider: String,
+    },
+    NativeSandboxUnavailable {
+        fix_command: Option<String>,
+    },
     Prompt {
         exit_code: Option<i32>,
     },
@@ -88,6 +94,12 @@ pub enum Kind {
         raw_matched: Option<String>,
     },
     Sync,
+    SyncInTimeout {
+        timeout_ms: f64,
+    },
+    SyncOutPath {
+        path: String,
+    },
     Worktree,
     WorktreeTimeout {
         timeout_ms: f64,

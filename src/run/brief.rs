@@ -45,7 +45,8 @@ impl Briefing {
     }
 
     /// For an interactive session, where a prompt is optional.
-    pub async fn for_session(caller: &Caller, brief: Brief) -> Result<Self> {
+    pub async fn for_session(caller: &Caller, brief: Brief, provider: &Provider) -> Result<Self> {
+        provider.launcher.check_interactive()?;
         if !brief.agent.is_interactive {
             return Err(Error::plain(format!(
                 "Agent provider \"{}\" does not support buildInteractiveArgs, so it can only be run()",

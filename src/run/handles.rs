@@ -92,7 +92,7 @@ impl OpenWorktree {
         terminal: &Terminal,
     ) -> Result<Conversation> {
         let workspace = self.share().await?;
-        let briefing = Briefing::for_session(caller, brief).await?;
+        let briefing = Briefing::for_session(caller, brief, &provider).await?;
         let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
         let venue = Venue::in_worktree(workspace, hooks, provider, env).await?;
         converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
@@ -203,7 +203,7 @@ impl OpenSandbox {
         terminal: &Terminal,
     ) -> Result<Conversation> {
         let open = self.open.read().await;
-        let briefing = Briefing::for_session(caller, brief).await?;
+        let briefing = Briefing::for_session(caller, brief, &self.provider).await?;
         let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
         self.until_closed(
             caller,

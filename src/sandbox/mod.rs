@@ -50,6 +50,11 @@ pub struct Request {
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
+    /// Refuses an interactive session before anything is started for it.
+    fn check_interactive(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Leaves nothing behind if it fails or is cancelled.
     async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>>;
 }
