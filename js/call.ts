@@ -1,15 +1,11 @@
-// Making a call into the addon, and stopping everything when the process ends.
-import { writeSync } from "node:fs";
+// Making a call into the addon.
 import { fileURLToPath } from "node:url";
 import { binding, type Call, type Outcome, type Realm } from "./binding.js";
 import { unwrap } from "./outcome.js";
-
-const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+import { release, retain, stopAtExit, unlessExiting } from "./shutdown.js";
 
 let realm: Realm | undefined;
-
-/** Calls in progress and open handles. Holding them also keeps them from being collected. */
-const live = new Set<object>();
+stopAtExit(() => realm?.shutDown() ?? []);
 
 export function newCall(): Call {
   realm ??= new binding.Realm(
@@ -44,7 +40,7 @@ export async function invoke<T>(
   const call = newCall();
   const abort = (): void => call.abort();
   const forget = signal ? onAbort(signal, abort) : undefined;
-  retain(call);
+  retain(call, "call");
   try {
     return unwrap(await start(call));
   } catch (error) {
@@ -53,6 +49,24 @@ export async function invoke<T>(
     forget?.();
     release(call);
   }
+}
+
+/** Like {@link invoke}, for a script's own calls: a signal aborts them, and they never settle. */
+export async function enter<T>(
+  start: (call: Call) => Promise<Outcome<T>>,
+  signal?: AbortSignal | null,
+): Promise<T> {
+  const exiting = unlessExiting();
+  if (exiting) await exiting;
+  const stoppable = (call: Call): Promise<Outcome<T>> => {
+    const pending = start(call);
+    retain(call, "call", () => {
+      call.abort();
+      return pending;
+    });
+    return pending;
+  };
+  return invoke(stoppable, signal).finally(unlessExiting);
 }
 
 const aborts = new WeakMap<AbortSignal, Set<() => void>>();
@@ -70,34 +84,4 @@ function onAbort(signal: AbortSignal, abort: () => void): () => void {
     waiting.delete(abort);
     if (waiting.size === 0) signal.removeEventListener("abort", abortAll);
   };
-}
-
-export function retain(thing: object): void {
-  if (live.size === 0) {
-    process.on("exit", shutDown);
-    for (const signal of SIGNALS) process.on(signal, exitSoon);
-  }
-  live.add(thing);
-}
-
-export function release(thing: object): void {
-  if (live.delete(thing) && live.size === 0) {
-    process.off("exit", shutDown);
-    for (const signal of SIGNALS) process.off(signal, exitSoon);
-  }
-}
-
-/** After the script's own listeners for the signal have had their turn. */
-function exitSoon(): void {
-  queueMicrotask(() => process.exit(1));
-}
-
-function shutDown(): void {
-  for (const notice of realm?.shutDown() ?? []) {
-    try {
-      writeSync(2, `${notice}\n`);
-    } catch {
-      // The terminal has hung up.
-    }
-  }
 }

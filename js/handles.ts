@@ -1,10 +1,11 @@
 // createSandbox() and createWorktree().
 import type * as Api from "../index.js";
 import { binding, type Handle, type SandboxHandle } from "./binding.js";
-import { invoke, release, retain } from "./call.js";
+import { enter, invoke } from "./call.js";
 import { bridge } from "./options.js";
 import { interactiveOn, runOn } from "./run.js";
 import { exec } from "./sandbox-handle.js";
+import { release, retain } from "./shutdown.js";
 
 // Node 20 before 20.5 lacks the symbol; this is the one that later versions and compilers use.
 const asyncDispose: typeof Symbol.asyncDispose =
@@ -13,12 +14,12 @@ const asyncDispose: typeof Symbol.asyncDispose =
 type Closable = Pick<Api.Worktree, "close" | typeof Symbol.asyncDispose>;
 
 function closable(handle: Handle): Closable {
-  retain(handle);
   const close = async (): Promise<Api.CloseResult> => ({
     preservedWorktreePath: await invoke((call) => handle.close(call)).finally(() =>
       release(handle),
     ),
   });
+  retain(handle, "handle", close);
   return { close, [asyncDispose]: async () => void (await close()) };
 }
 
@@ -31,16 +32,16 @@ function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
       const { commits, exitCode } = await interactiveOn(handle, options);
       return { commits, exitCode };
     },
-    exec: (command, options) => exec(handle, command, options),
+    exec: (command, options) => exec(enter, handle, command, options),
     ...closable(handle),
   };
 }
 
 export const createSandbox: typeof Api.createSandbox = async (options) =>
-  sandboxHandle(await invoke((call) => binding.createSandbox(call, bridge(options))));
+  sandboxHandle(await enter((call) => binding.createSandbox(call, bridge(options))));
 
 export const createWorktree: typeof Api.createWorktree = async (options) => {
-  const handle = await invoke((call) => binding.createWorktree(call, options));
+  const handle = await enter((call) => binding.createWorktree(call, options));
   const { branch, worktreePath } = handle.facts;
   return {
     branch,
@@ -49,7 +50,7 @@ export const createWorktree: typeof Api.createWorktree = async (options) => {
       runOn(handle, "worktree", options)) as Api.Worktree["run"],
     interactive: (options) => interactiveOn(handle, options),
     createSandbox: async (options) =>
-      sandboxHandle(await invoke((call) => handle.createSandbox(call, bridge(options)))),
+      sandboxHandle(await enter((call) => handle.createSandbox(call, bridge(options)))),
     ...closable(handle),
   };
 };

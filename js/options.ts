@@ -27,7 +27,9 @@ export function bridge(options: unknown, replacements?: Members): unknown {
       name: sandbox.name,
       env: sandbox.env,
       branchStrategy: sandbox.branchStrategy,
-      create: method(sandbox, "create", async (create, args) => adoptHandle(await create(...args))),
+      create: method(sandbox, "create", (create, args) =>
+        adoptHandle((async () => create(...args))()),
+      ),
     })),
     logging: each(options.logging, (logging) => ({
       ...logging,

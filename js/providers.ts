@@ -1,10 +1,11 @@
 // The sandbox providers, as plain objects.
 import type * as Api from "../index.js";
 import { type BuiltInProvider, binding } from "./binding.js";
-import { invoke, newCall, retain } from "./call.js";
+import { invoke, newCall } from "./call.js";
 import { implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
 import { plainHandle } from "./sandbox-handle.js";
+import { retain } from "./shutdown.js";
 
 export function creator(provider: BuiltInProvider): {
   create<Handle>(options: unknown): Promise<Handle>;
@@ -12,7 +13,7 @@ export function creator(provider: BuiltInProvider): {
   return implementedBy(provider, {
     async create<Handle>(options: unknown): Promise<Handle> {
       const sandbox = await invoke((call) => provider.create(call, options));
-      retain(sandbox);
+      retain(sandbox, "provider handle");
       return plainHandle(sandbox) as Handle;
     },
   });

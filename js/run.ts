@@ -1,7 +1,7 @@
 // run() and interactive(), on the addon itself or on a handle.
 import type * as Api from "../index.js";
 import { binding, type Conversation, type Handle } from "./binding.js";
-import { invoke } from "./call.js";
+import { enter } from "./call.js";
 import type { Members } from "./methods.js";
 import { bridge } from "./options.js";
 import { OutputReader } from "./output.js";
@@ -18,7 +18,7 @@ export async function runOn(
   options: Options | undefined,
 ): Promise<Members> {
   const reader = new OutputReader(options?.output);
-  const { tags, branch, preservedWorktreePath, ...result } = await invoke(
+  const { tags, branch, preservedWorktreePath, ...result } = await enter(
     (call) => target.run(call, bridge(options, { output: reader.bridged() })),
     options?.signal,
   ).catch((error: unknown) => {
@@ -46,7 +46,7 @@ export function interactiveOn(
   target: Pick<Handle, "interactive">,
   options: Partial<Api.AgentCallOptions> | undefined,
 ): Promise<Conversation> {
-  return invoke(
+  return enter(
     (call) => withTerminal(call, (tty) => target.interactive(call, bridge(options), tty)),
     options?.signal,
   );

@@ -1,11 +1,13 @@
 // A provider's handle, in both directions: a built-in one for the user, and the user's for Rust.
 import type * as Api from "../index.js";
 import type { Executor, Link, RunningSandbox } from "./binding.js";
-import { invoke, release } from "./call.js";
+import { invoke } from "./call.js";
 import { implementedBy, isObject, type Members, method, notify } from "./methods.js";
+import { release, retain } from "./shutdown.js";
 import { withTerminal } from "./terminal.js";
 
 export function exec(
+  through: typeof invoke,
   executor: Executor,
   command: string,
   options?: Api.ExecOptions,
@@ -17,7 +19,7 @@ export function exec(
     }),
   };
   const signal = (options as Api.ExecOptions | undefined)?.signal;
-  return invoke((call) => executor.exec(call, command, bridged || options), signal);
+  return through((call) => executor.exec(call, command, bridged || options), signal);
 }
 
 export function plainHandle(
@@ -27,7 +29,7 @@ export function plainHandle(
   return {
     ...(Object.fromEntries(facts) as RunningSandbox["facts"]),
     ...implementedBy(sandbox, {
-      exec: (command: string, options?: Api.ExecOptions) => exec(sandbox, command, options),
+      exec: (command: string, options?: Api.ExecOptions) => exec(invoke, sandbox, command, options),
       interactiveExec: async (args: string[], options: Api.InteractiveExecOptions) => ({
         exitCode: await invoke(
           (call) =>
@@ -49,12 +51,14 @@ export function plainHandle(
 }
 
 /** The handles that users' providers returned, until they are closed. */
-const originals = new Map<number, unknown>();
+const originals = new Map<number, Members>();
 let lastKey = 0;
 
 /** The user's own object if `sandbox` stands for one, since their code may expect its extras. */
 export function userHandle(sandbox: RunningSandbox): unknown {
-  return originals.get(sandbox.handleKey ?? 0) ?? plainHandle(sandbox);
+  const original = originals.get(sandbox.handleKey ?? 0);
+  // Session stores are written for bind-mount handles, which an isolated one is made to resemble.
+  return original?.copyFileIn ? original : plainHandle(sandbox);
 }
 
 /** A handle that Rust may use but not close. */
@@ -75,23 +79,36 @@ export function lendHandle(handle: unknown): unknown {
         return call(args, withSignal({ ...options, stdin, stdout, stderr }, link));
       },
     ),
-    copyFileIn: method(handle, "copyFileIn"),
+    copyFileIn: method(handle, "copyIn") ?? method(handle, "copyFileIn"),
     copyFileOut: method(handle, "copyFileOut"),
   };
 }
 
-/** A handle that Rust now owns. */
-export function adoptHandle(handle: unknown): unknown {
-  if (!isObject(handle)) return handle;
+/** The handle that a user's `create` gives, for Rust to own. */
+export async function adoptHandle(creating: Promise<unknown>): Promise<unknown> {
   const key = ++lastKey;
-  originals.set(key, handle);
+  let closing: Promise<unknown> | undefined;
   const close = (): Promise<unknown> => {
-    originals.delete(key);
-    const closing = (async () => (handle as Partial<Api.SandboxHandle>).close?.())();
+    closing ??= creating
+      .then((handle) => (handle as Partial<Api.SandboxHandle> | undefined)?.close?.())
+      .finally(() => {
+        originals.delete(key);
+        release(creating);
+      });
     // Rust doesn't await a sandbox that it closes after giving up on it.
     closing.catch(() => {});
     return closing;
   };
+  retain(creating, "provider handle", close);
+  const handle = await creating.catch((error: unknown) => {
+    release(creating);
+    throw error;
+  });
+  if (!isObject(handle)) {
+    release(creating);
+    return handle;
+  }
+  originals.set(key, handle);
   return { ...(lendHandle(handle) as Members), key, close };
 }
 

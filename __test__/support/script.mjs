@@ -19,10 +19,11 @@ import * as sandcastle from ${from("@ai-hero/sandcastle")};
 import { docker } from ${from("@ai-hero/sandcastle/sandboxes/docker")};
 import { noSandbox } from ${from("@ai-hero/sandcastle/sandboxes/no-sandbox")};
 import * as agents from ${from("./agents.mjs")};
+import * as isolated from ${from("./isolated.mjs")};
 import * as jobs from ${from("./jobs.mjs")};
 import * as providers from ${from("./providers.mjs")};
 const place = (options) => (options ? docker(options) : noSandbox());
-const tools = { ...sandcastle, ...agents, ...jobs, ...providers, docker, noSandbox, place };
+const tools = { ...sandcastle, ...agents, ...isolated, ...jobs, ...providers, docker, noSandbox, place };
 const value = await (${main})(tools, ${JSON.stringify(data)});
 writeFileSync(${JSON.stringify(result)}, JSON.stringify({ value }));
 `,

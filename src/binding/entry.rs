@@ -28,9 +28,9 @@ fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
 pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
     later(env, call, |caller| {
         let given = options::open(&caller, given)?;
-        let (looping, place) = (options::looping(&given)?, options::placement(&caller, &given)?);
+        let (looping, provider) = (options::looping(&given)?, provider(&given)?);
+        let place = options::placement(&caller, &given, provider.tag)?;
         let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(&given)? };
-        let provider = provider(&given)?;
         Ok(
             async move { pipeline::run(&caller, place, provider, brief, looping).await.map(Json::of) },
         )
@@ -46,8 +46,9 @@ pub fn interactive<'env>(
 ) -> Pending<'env, Json> {
     later(env, call, |caller| {
         let given = options::open(&caller, given)?;
-        let (place, brief) = (options::placement(&caller, &given)?, options::brief(&given)?);
         let (provider, terminal) = (provider_or_host(&given)?, Arc::clone(&terminal.inner));
+        let (place, brief) =
+            (options::placement(&caller, &given, provider.tag)?, options::brief(&given)?);
         Ok(async move {
             pipeline::interactive(&caller, place, provider, brief, &terminal).await.map(Json::of)
         })
@@ -220,7 +221,7 @@ impl WorktreeHandle {
             let (worktree, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
             let (setup, provider) = (options::setup(&given, worktree.timeouts)?, provider(&given)?);
             Ok(async move {
-                worktree.create_sandbox(&caller, provider, &setup).await.map(SandboxHandle::from)
+                worktree.create_sandbox(&caller, provider, setup).await.map(SandboxHandle::from)
             })
         })
     }

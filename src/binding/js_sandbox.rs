@@ -30,7 +30,11 @@ pub fn provider(js: &Js<'_>) -> Result<Provider> {
     let tag = match given_tag.string().as_deref() {
         Ok("none") => Tag::None,
         Ok("bind-mount") => Tag::BindMount,
-        _ => return Err(given_tag.refuse(r#""bind-mount" or "none", as createBindMountSandboxProvider() and the built-in providers set it"#)),
+        Ok("isolated") => Tag::Isolated,
+        _ => {
+            return Err(given_tag
+                .refuse(r#""bind-mount", "isolated" or "none", as the provider factories set it"#));
+        }
     };
     let launcher: Arc<dyn Launcher> = match Method::<dyn Launcher, _>::read(&js.get("create")?)? {
         Method::BuiltIn(launcher) => launcher,
@@ -48,15 +52,28 @@ struct JsLauncher {
 impl Launcher for JsLauncher {
     async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
-        let mut options = json!({ "worktreePath": request.worktree_path, "env": request.env });
-        if self.tag == Tag::BindMount {
-            options["hostRepoPath"] = json!(request.host_repo_path);
-            options["mounts"] = json!(request.mounts);
-        }
+        let Request { worktree_path, host_repo_path, mounts, env, .. } = &request;
+        let options = match self.tag {
+            Tag::None => json!({ "worktreePath": worktree_path, "env": env }),
+            Tag::BindMount => {
+                json!({ "worktreePath": worktree_path, "hostRepoPath": host_repo_path, "mounts": mounts, "env": env })
+            }
+            Tag::Isolated if request.interactive => json!({ "env": env, "interactive": true }),
+            Tag::Isolated => json!({ "env": env }),
+        };
         // It can't be interrupted. A sandbox that arrives too late is dropped, which closes it.
         let create = self.create.clone();
         let creating = tokio::spawn(async move { create.call(Json::of([options])).await });
-        Ok(Arc::new(unless_cancelled(cancel, creating).await???))
+        let mut sandbox = unless_cancelled(cancel, creating).await???;
+        let ready = match self.tag {
+            Tag::Isolated => sandbox.find_home(cancel).await,
+            Tag::None | Tag::BindMount => Ok(()),
+        };
+        if let Err(error) = ready {
+            sandbox.close().await.ok();
+            return Err(error);
+        }
+        Ok(Arc::new(sandbox))
     }
 }
 
@@ -108,6 +125,15 @@ impl Reply for JsSandbox {
 }
 
 impl JsSandbox {
+    /// Sessions are kept under the home, which an isolated handle doesn't have to declare.
+    async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
+        if self.info.home.is_none() {
+            let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
+            self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));
+        }
+        Ok(())
+    }
+
     /// Shell that loads `env`. A JavaScript `exec` takes no variables, and they must not go in a
     /// command, so they wait in a private file.
     async fn prelude(&self, env: &Env, cancel: &Cancel) -> Result<String> {

@@ -19,6 +19,7 @@ use crate::run::options::{
     Logging, Looping, Placement, Setup, Strategy, Timeouts,
 };
 use crate::run::{Caller, Observer, StreamEvent};
+use crate::sandbox::Tag;
 
 /// Options of earlier versions, which do nothing now, and their successors.
 const RETIRED: &[(&str, &str)] = &[
@@ -56,10 +57,11 @@ pub fn warn_if_given(caller: &Caller, options: &Js<'_>, old: &str, new: &str) {
 }
 
 /// For `run()` and `interactive()`.
-pub fn placement(caller: &Caller, options: &Js<'_>) -> Result<Placement> {
+pub fn placement(caller: &Caller, options: &Js<'_>, tag: Tag) -> Result<Placement> {
     warn_if_given(caller, options, "branch", "branchStrategy: { type: \"branch\", branch }");
     let max_parallel = options.optional("maxParallel", Js::at_least_one)?;
-    let default = if max_parallel.is_some() { Strategy::MergeToHead } else { Strategy::Head };
+    let needs_worktree = max_parallel.is_some() || tag == Tag::Isolated;
+    let default = if needs_worktree { Strategy::MergeToHead } else { Strategy::Head };
     let placement =
         placement_on(options, options.optional("branchStrategy", strategy)?.unwrap_or(default))?;
     Ok(Placement { max_parallel: max_parallel.map(|count| count as u32), ..placement })

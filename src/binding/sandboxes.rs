@@ -76,6 +76,7 @@ impl BuiltInProvider {
                 mounts: given.each("mounts", mount)?,
                 env: given.env()?,
                 git: None,
+                interactive: false,
                 worktree_path,
             };
             Ok(async move {

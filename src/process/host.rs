@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Ledger, os};
+use crate::error::{AtPath, Result};
 
 pub type Env = BTreeMap<String, String>;
 
@@ -46,6 +47,17 @@ impl Host {
     pub fn search_path(&self) -> Vec<PathBuf> {
         let path = self.var("PATH").unwrap_or(os::DEFAULT_PATH);
         std::env::split_paths(path).filter(|dir| dir.is_absolute()).collect()
+    }
+
+    /// A temporary folder that only this user can enter.
+    pub fn private_folder(&self) -> Result<tempfile::TempDir> {
+        let parent = self.resolve(self.var("TMPDIR").unwrap_or("/tmp"));
+        let folder = tempfile::Builder::new()
+            .prefix("sandcastle-")
+            .tempdir_in(&parent)
+            .at("write in", &parent)?;
+        os::set_mode(folder.path(), 0o700).at("write in", &parent)?;
+        Ok(folder)
     }
 
     pub fn which(&self, program: &str) -> Option<PathBuf> {

@@ -118,6 +118,12 @@ impl Git {
         Self { program, checkout: checkout.clone(), config }
     }
 
+    pub(super) fn with_index(&self, index: &Path) -> Self {
+        let mut git = self.clone();
+        git.program.env.insert("GIT_INDEX_FILE".into(), index.to_string_lossy().into());
+        git
+    }
+
     /// Runs to the end, whatever else happens, and returns stdout without its last line feed.
     pub(super) async fn run(&self, args: &[&str]) -> Result<String> {
         checked(self.output(args).await?)

@@ -105,6 +105,19 @@ impl Git {
         Ok(self.run(&args).await?.lines().map(str::to_owned).collect())
     }
 
+    pub(super) async fn text_of(&self, blob: &str) -> Result<String> {
+        let id = Oid::from_str(blob);
+        match self
+            .library(move |repo| {
+                Ok(String::from_utf8_lossy(repo.find_blob(id?)?.content()).into_owned())
+            })
+            .await
+        {
+            Some(text) => Ok(text),
+            None => self.run(&["cat-file", "blob", blob]).await,
+        }
+    }
+
     async fn library<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,

@@ -86,7 +86,7 @@ impl Merge {
         }
     }
 
-    /// A commit that has both `ours` and the source, honouring `merge.ff` and `commit.gpgSign`.
+    /// A commit that has both `ours` and the source, honouring `merge.ff`.
     async fn merged_with(&self, repo: &Repo, git: &Git, ours: &str) -> Result<String> {
         if git.config.flag("merge.ff") != Some(false) && git.contains(&self.tip, ours).await? {
             return Ok(self.tip.clone());
@@ -96,19 +96,10 @@ impl Merge {
                 "the branches have diverged, and merge.ff is set to \"only\"",
             ));
         }
-        let tree = match merge_in_memory(git, ours, &self.tip).await? {
-            Some(tree) => tree,
-            None => merge_on_disk(repo, git, ours, &self.tip).await?,
-        };
         let into = self.target.iter().filter(|name| !["main", "master"].contains(&name.as_str()));
         let into: String = into.map(|name| format!(" into {name}")).collect();
         let message = format!("Merge branch '{}'{into}", self.source);
-        let args = ["commit-tree", &tree, "-p", ours, "-p", &self.tip, "-m", &message];
-        if git.config.flag("commit.gpgsign") == Some(true) {
-            git.run_attended(&[&args[..], &["-S"]].concat()).await
-        } else {
-            git.run(&args).await
-        }
+        commit(repo, git, ours, &self.tip, &message).await
     }
 
     /// Moves the target from `ours` to `merged`, unless that would disturb the user.
@@ -152,6 +143,26 @@ impl Git {
         self.run(&["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to])
             .await
             .map(drop)
+    }
+}
+
+/// Makes a merge commit, signed if `commit.gpgSign` says so, and touches no ref or checkout.
+pub(super) async fn commit(
+    repo: &Repo,
+    git: &Git,
+    ours: &str,
+    theirs: &str,
+    message: &str,
+) -> Result<String> {
+    let tree = match merge_in_memory(git, ours, theirs).await? {
+        Some(tree) => tree,
+        None => merge_on_disk(repo, git, ours, theirs).await?,
+    };
+    let args = ["commit-tree", &tree, "-p", ours, "-p", theirs, "-m", message];
+    if git.config.flag("commit.gpgsign") == Some(true) {
+        git.run_attended(&[&args[..], &["-S"]].concat()).await
+    } else {
+        git.run(&args).await
     }
 }
 

@@ -11,6 +11,8 @@ mod lock;
 mod merge;
 pub mod names;
 mod release;
+mod transfer;
+mod vetting;
 mod worktree;
 
 use std::fs;
@@ -25,6 +27,7 @@ pub use graph::Head;
 pub use lock::{Lock, Locks};
 pub use merge::Merge;
 pub use release::Released;
+pub use transfer::{Delivery, State};
 pub use worktree::{Wanted, Worktree};
 
 use self::config::Config;

@@ -36,6 +36,7 @@ pub async fn converse(
     terminal: &Terminal,
     manner: Manner,
 ) -> Result<Conversation> {
+    venue.plan.interactive = true;
     venue.claim(briefing.label(), &caller.cancel).await?;
     let report = Reporter::to_terminal(Arc::clone(&caller.console), briefing.name.as_deref());
     let summarise = |title, rows: &[(&str, String)]| {
@@ -46,7 +47,7 @@ pub async fn converse(
     report.emit(Event::Title(briefing.name.as_deref().unwrap_or("sandcastle")));
     let rows = [
         ("Agent", briefing.label().to_owned()),
-        ("Sandbox", venue.provider.name.clone()),
+        ("Sandbox", venue.plan.provider.name.clone()),
         ("Branch", venue.site.branch.clone()),
     ];
     summarise("Interactive Session", &rows);
@@ -83,7 +84,7 @@ async fn round(
         let ask = Ask {
             prompt: prompt.expand(&*station.sandbox, &station.cwd, report, cancel).await?,
             // On the host, the agent's own questions are all that guards the user's files.
-            dangerously_skip_permissions: venue.provider.tag != Tag::None,
+            dangerously_skip_permissions: venue.plan.provider.tag != Tag::None,
             ..Ask::default()
         };
         let argv = briefing.agent.driver.interactive_args(&ask).await?;

@@ -11,15 +11,16 @@ use super::brief::{Briefing, provider_env};
 use super::converse::{self, Conversation, Manner};
 use super::iterate::{RunResult, iterate};
 use super::options::{Brief, Hooks, Looping, Placement, Setup, Timeouts};
-use super::station::{HostHooks, Station};
+use super::site::Site;
+use super::station::{HostHooks, Plan, Station};
 use super::venue::Venue;
-use super::workspace::{PRESERVED, Site, Workspace};
+use super::workspace::{PRESERVED, Workspace};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::process::{Output, Terminal};
+use crate::process::{Env, Output, Terminal};
 use crate::repo::Lock;
 use crate::report::Reporter;
-use crate::sandbox::{Exec, Provider};
+use crate::sandbox::{Exec, Provider, Tag};
 
 /// A handle's own fields.
 #[derive(Debug, Clone, Serialize)]
@@ -44,6 +45,8 @@ pub struct OpenWorktree {
     pub facts: Facts,
     /// The defaults for sandboxes made from it.
     pub timeouts: Timeouts,
+    /// Its `copyToWorktree`, which each isolated sandbox needs a copy of too.
+    copies: Vec<String>,
     workspace: RwLock<Option<Workspace>>,
 }
 
@@ -52,12 +55,16 @@ impl OpenWorktree {
         let report = Reporter::silent(Arc::clone(&caller.console));
         let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
         let mut workspace = Workspace::open(&site, false, &report, &caller.cancel).await?;
-        if let Err(error) = workspace.furnish(&place.setup, &report, &caller.cancel).await {
+        let Setup { copy: copies, hooks, timeouts } = place.setup;
+        if let Err(error) =
+            workspace.furnish(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
+        {
             return Err(give_up(workspace, error, &report).await);
         }
         Ok(Self {
             facts: Facts::of(&workspace, None),
-            timeouts: site.timeouts,
+            timeouts,
+            copies,
             workspace: RwLock::new(Some(workspace)),
         })
     }
@@ -76,7 +83,7 @@ impl OpenWorktree {
         let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
         iterate(
             caller,
-            Venue::in_worktree(workspace, hooks, provider, env).await?,
+            Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?,
             &briefing,
             &looping,
         )
@@ -94,7 +101,7 @@ impl OpenWorktree {
         let workspace = self.share().await?;
         let briefing = Briefing::for_session(caller, brief, &provider).await?;
         let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
-        let venue = Venue::in_worktree(workspace, hooks, provider, env).await?;
+        let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
         converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
     }
 
@@ -102,20 +109,31 @@ impl OpenWorktree {
         &self,
         caller: &Caller,
         provider: Provider,
-        setup: &Setup,
+        mut setup: Setup,
     ) -> Result<OpenSandbox> {
         let report = Reporter::silent(Arc::clone(&caller.console));
         let mut workspace = self.share().await?;
         let hold = workspace.site.hold(SANDBOX_HOLDER)?;
         workspace.site.timeouts = setup.timeouts;
-        workspace.copy_in(setup, &report, &caller.cancel).await?;
-        OpenSandbox::start(caller, workspace, hold, provider, &setup.hooks, &report).await
+        if provider.tag == Tag::Isolated {
+            setup.copy.splice(..0, self.copies.clone());
+        }
+        setup.hooks.worktree_ready.clear();
+        OpenSandbox::start(caller, workspace, hold, provider, setup, &report).await
     }
 
     /// The path, if the worktree is kept for the work in it.
     pub async fn close(&self, caller: &Caller) -> Option<PathBuf> {
         let mut workspace = self.workspace.write().await;
         close(workspace.take()?, &Reporter::silent(Arc::clone(&caller.console))).await
+    }
+
+    fn plan(&self, provider: Provider, env: Env, hooks: Hooks) -> Plan {
+        Plan::new(
+            provider,
+            env,
+            Setup { hooks, copy: self.copies.clone(), timeouts: self.timeouts },
+        )
     }
 
     async fn share(&self) -> Result<Workspace> {
@@ -146,26 +164,27 @@ impl OpenSandbox {
         let hold = site.hold(SANDBOX_HOLDER)?;
         let mut workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
         workspace.mention_at_exit();
-        if let Err(error) = workspace.furnish(&place.setup, &report, &caller.cancel).await {
-            return Err(give_up(workspace, error, &report).await);
-        }
-        Self::start(caller, workspace, hold, provider, &place.setup.hooks, &report).await
+        Self::start(caller, workspace, hold, provider, place.setup, &report).await
     }
 
     async fn start(
         caller: &Caller,
-        workspace: Workspace,
+        mut workspace: Workspace,
         hold: Option<Lock>,
         provider: Provider,
-        hooks: &Hooks,
+        setup: Setup,
         report: &Reporter,
     ) -> Result<Self> {
         let started = async {
             let env = provider_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
-            let station =
-                Station::start(&workspace, &provider, env, report, &caller.cancel).await?;
+            let plan = Plan::new(provider.clone(), env, setup);
+            let hooks = &plan.setup.hooks;
+            workspace
+                .furnish(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
+                .await?;
+            let station = Station::start(&workspace, &plan, report, &caller.cancel).await?;
             if let Err(error) = station.run_hooks(hooks, HostHooks::InOrder, &caller.cancel).await {
-                station.stop_or_warn(report).await;
+                station.stop(report).await;
                 return Err(error);
             }
             Ok(Arc::new(station))
@@ -225,19 +244,18 @@ impl OpenSandbox {
         let mut open = self.open.write().await;
         let Open { workspace, station, _hold } = open.take()?;
         let report = Reporter::silent(Arc::clone(&caller.console));
-        station.stop_or_warn(&report).await;
+        // `exec` may have changed something since the last run.
+        if let Err(error) = station.sync_out(&workspace, &report, &caller.cancel).await {
+            report.notice(&error.message);
+        }
+        station.stop(&report).await;
         close(workspace, &report).await
     }
 
     async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {
         let env = briefing.command_env(&self.provider)?;
-        Venue::in_sandbox(
-            open.workspace.share()?,
-            Arc::clone(&open.station),
-            self.provider.clone(),
-            env,
-        )
-        .await
+        let plan = Plan::new(self.provider.clone(), env, Setup::default());
+        Venue::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan).await
     }
 
     async fn until_closed<T>(

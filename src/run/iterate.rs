@@ -109,7 +109,7 @@ impl Run<'_> {
         self.report.emit(Event::Title(self.briefing.name.as_deref().unwrap_or("sandcastle")));
         let rows = [
             ("Agent", self.briefing.label().to_owned()),
-            ("Sandbox", self.venue.provider.name.clone()),
+            ("Sandbox", self.venue.plan.provider.name.clone()),
             ("Max iterations", self.looping.max_iterations.to_string()),
             ("Branch", self.venue.site.branch.clone()),
         ];
@@ -165,7 +165,7 @@ impl Run<'_> {
 
     fn resumable_session(&self) -> Option<String> {
         let went_with_sandbox = self.venue.is_fresh()
-            && self.venue.provider.tag != Tag::None
+            && self.venue.plan.provider.tag != Tag::None
             && !self.briefing.agent.capture_sessions;
         self.session.session_id.clone().filter(|_| !went_with_sandbox)
     }
@@ -191,7 +191,7 @@ impl Run<'_> {
             agent,
             report,
             station,
-            tag: self.venue.provider.tag,
+            tag: self.venue.plan.provider.tag,
             dir: &self.venue.site.repo.dir,
         };
         // A sandbox that lasts still has the session of this run's earlier rounds.

@@ -8,10 +8,12 @@ mod brief;
 mod converse;
 mod handles;
 mod hooks;
+mod isolation;
 mod iterate;
 mod logging;
 pub mod options;
 mod sessions;
+mod site;
 mod station;
 mod sweep;
 mod transcript;
@@ -30,13 +32,14 @@ pub use turn::{Observer, StreamEvent};
 use self::brief::Briefing;
 use self::converse::Manner;
 use self::options::{Brief, Looping, Placement, Strategy};
+use self::site::Site;
+use self::station::Plan;
 use self::venue::Venue;
-use self::workspace::Site;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::{Host, Terminal};
 use crate::report::Console;
-use crate::sandbox::Provider;
+use crate::sandbox::{Provider, Tag};
 
 /// Who is calling, and how they can call it off.
 #[derive(Clone)]
@@ -54,12 +57,12 @@ pub async fn run(
     brief: Brief,
     looping: Looping,
 ) -> Result<RunResult> {
-    check_copies(&place)?;
+    check_head(&place, &provider)?;
     let dir = place.dir(&caller.host)?;
     let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, &dir).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
     let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
-    let venue = Venue::fresh(site, place.setup, provider, env, place.max_parallel);
+    let venue = Venue::fresh(site, Plan::new(provider, env, place.setup), place.max_parallel);
     iterate::iterate(caller, venue, &briefing, &looping).await
 }
 
@@ -71,17 +74,24 @@ pub async fn interactive(
     brief: Brief,
     terminal: &Terminal,
 ) -> Result<Conversation> {
-    check_copies(&place)?;
+    check_head(&place, &provider)?;
     let dir = place.dir(&caller.host)?;
     let mut briefing = Briefing::for_session(caller, brief, &provider).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
     let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
     briefing.ask_for_missing(caller, terminal).await?;
-    let venue = Venue::fresh(site, place.setup, provider, env, None);
+    let venue = Venue::fresh(site, Plan::new(provider, env, place.setup), None);
     converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
 }
 
-fn check_copies(place: &Placement) -> Result<()> {
+/// Refuses what can't work in the user's own checkout.
+fn check_head(place: &Placement, provider: &Provider) -> Result<()> {
+    if place.strategy == Strategy::Head && provider.tag == Tag::Isolated {
+        return Err(Error::plain(
+            "The head branch strategy is not supported with isolated providers. \
+             Use merge-to-head, which is their default, or a named branch.",
+        ));
+    }
     if place.strategy == Strategy::Head && !place.setup.copy.is_empty() {
         return Err(Error::plain(
             "copyToWorktree is not supported with head branch strategy: the agent already works in \

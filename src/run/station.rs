@@ -7,13 +7,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::hooks::exec_failed;
-use super::options::Hooks;
+use super::isolation;
+use super::options::{Hooks, Setup};
 use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit, all_or_none};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, Host, Scope};
 use crate::report::Reporter;
 use crate::sandbox::git_setup::GitSetup;
+use crate::sandbox::sync::Mirror;
 use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, mounts};
 
 const START_LIMIT: Limit = Limit::seconds(120.0);
@@ -28,6 +30,25 @@ pub enum HostHooks {
     InOrder,
 }
 
+/// How to start and prepare a sandbox.
+pub struct Plan {
+    pub provider: Provider,
+    pub env: Env,
+    pub setup: Setup,
+    pub interactive: bool,
+}
+
+impl Plan {
+    pub fn new(provider: Provider, env: Env, setup: Setup) -> Self {
+        Self { provider, env, setup, interactive: false }
+    }
+
+    /// The paths for the worktree. An isolated sandbox is sent them directly instead.
+    pub fn worktree_copies(&self) -> &[String] {
+        if self.provider.tag == Tag::Isolated { &[] } else { &self.setup.copy }
+    }
+}
+
 pub struct Station {
     pub sandbox: Arc<dyn Sandbox>,
     /// Where commands run, inside.
@@ -36,34 +57,39 @@ pub struct Station {
     host_dir: PathBuf,
     /// What host hooks left running.
     scope: OnceLock<Scope>,
+    mirror: Option<Mirror>,
 }
 
 impl Station {
     pub async fn start(
         workspace: &Workspace,
-        provider: &Provider,
-        env: Env,
+        plan: &Plan,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let repo = &workspace.site.repo;
+        let (repo, provider) = (&workspace.site.repo, &plan.provider);
         let git = GitSetup { identity: repo.identity(), state_dir: repo.checkout.state_dir() };
         let request = Request {
             host: Arc::clone(&repo.host),
             worktree_path: workspace.root().into(),
             host_repo_path: repo.dir.clone(),
             mounts: match provider.tag {
-                Tag::None => Vec::new(),
+                Tag::None | Tag::Isolated => Vec::new(),
                 Tag::BindMount => mounts::for_checkout(workspace.checkout(), workspace.root()),
             },
-            env,
+            env: plan.env.clone(),
             git: Some(git.clone()),
+            interactive: plan.interactive,
         };
         let launch = |cancel| async move { provider.launcher.launch(request, &cancel).await };
-        let launched = START_LIMIT.run(cancel, launch).await;
-        let launched = launched.map_err(|error| {
-            error.during(Kind::Worktree, format!("Provider '{}' create failed", provider.name))
-        })?;
+        let what = match provider.tag {
+            Tag::Isolated => format!("Isolated provider '{}' setup failed", provider.name),
+            Tag::None | Tag::BindMount => format!("Provider '{}' create failed", provider.name),
+        };
+        let launched = START_LIMIT
+            .run(cancel, launch)
+            .await
+            .map_err(|error| error.during(Kind::Worktree, what))?;
         let sandbox = launched.ok_or_else(|| {
             let message =
                 format!("Starting the '{}' sandbox timed out after {START_LIMIT}", provider.name);
@@ -72,20 +98,39 @@ impl Station {
 
         let mut cwd = sandbox.info().workspace.clone();
         cwd.extend(repo.prefix.iter().map(|folder| format!("/{}", folder.to_string_lossy())));
-        let station = Self {
+        let mut station = Self {
             sandbox,
             cwd,
             host: Arc::clone(&repo.host),
             host_dir: workspace.dir(),
             scope: OnceLock::new(),
+            mirror: None,
         };
-        if let Err(error) =
+        let ready = async {
+            if provider.tag == Tag::Isolated {
+                station.mirror =
+                    Some(isolation::fill(&station, workspace, &plan.setup, cancel).await?);
+            }
             station.set_up_git(&git, workspace.site.timeouts.git_setup, cancel).await
-        {
-            station.stop_or_warn(report).await;
+        };
+        if let Err(error) = ready.await {
+            station.stop(report).await;
             return Err(error);
         }
         Ok(station)
+    }
+
+    /// Brings an isolated sandbox's work into the worktree. Any other already works there.
+    pub async fn sync_out(
+        &self,
+        workspace: &Workspace,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        match &self.mirror {
+            Some(mirror) => isolation::drain(mirror, self, workspace, report, cancel).await,
+            None => Ok(()),
+        }
     }
 
     async fn set_up_git(&self, git: &GitSetup, limit: Limit, cancel: &Cancel) -> Result<()> {
@@ -148,18 +193,14 @@ impl Station {
         all_or_none(siblings, lanes).await.map(drop)
     }
 
-    pub async fn stop(&self) -> Result<()> {
+    /// A sandbox that won't close is no reason to fail work that is done.
+    pub async fn stop(&self, report: &Reporter) {
         let host_side = async {
             if let Some(scope) = self.scope.get() {
                 scope.close().await;
             }
         };
-        tokio::join!(self.sandbox.close(), host_side).0
-    }
-
-    /// For when the work is done, and a sandbox that won't close is no reason to fail it.
-    pub async fn stop_or_warn(&self, report: &Reporter) {
-        if let Err(error) = self.stop().await {
+        if let (Err(error), ()) = tokio::join!(self.sandbox.close(), host_side) {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }
     }

@@ -11,15 +11,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::options::{Hooks, Setup, Strategy};
-use super::station::{HostHooks, Station};
-use super::workspace::{Kept, PRESERVED, Site, Workspace};
+use super::options::Strategy;
+use super::site::Site;
+use super::station::{HostHooks, Plan, Station};
+use super::workspace::{Kept, PRESERVED, Workspace};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::process::Env;
 use crate::repo::Lock;
 use crate::report::Reporter;
-use crate::sandbox::Provider;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tenure {
@@ -30,11 +30,8 @@ enum Tenure {
 
 pub struct Venue {
     pub site: Site,
-    pub provider: Provider,
+    pub plan: Plan,
     tenure: Tenure,
-    setup: Setup,
-    /// For the sandbox if this venue starts it, else for the agent's command.
-    env: Env,
     max_parallel: Option<u32>,
     locks: Vec<Lock>,
     workspace: Option<Workspace>,
@@ -66,19 +63,11 @@ pub struct Harvest {
 }
 
 impl Venue {
-    pub fn fresh(
-        site: Site,
-        setup: Setup,
-        provider: Provider,
-        env: Env,
-        max_parallel: Option<u32>,
-    ) -> Self {
+    pub fn fresh(site: Site, plan: Plan, max_parallel: Option<u32>) -> Self {
         Self {
             site,
-            provider,
+            plan,
             tenure: Tenure::Fresh,
-            setup,
-            env,
             max_parallel,
             locks: Vec::new(),
             workspace: None,
@@ -88,30 +77,19 @@ impl Venue {
         }
     }
 
-    pub async fn in_worktree(
-        mut workspace: Workspace,
-        hooks: Hooks,
-        provider: Provider,
-        env: Env,
-    ) -> Result<Self> {
+    pub async fn in_worktree(mut workspace: Workspace, plan: Plan) -> Result<Self> {
         workspace.site = workspace.site.revisit().await?;
-        let fresh = Self::fresh(
-            workspace.site.clone(),
-            Setup { hooks, ..Setup::default() },
-            provider,
-            env,
-            None,
-        );
+        let fresh = Self::fresh(workspace.site.clone(), plan, None);
         Ok(Self { tenure: Tenure::InWorktree, workspace: Some(workspace), ..fresh })
     }
 
+    /// The plan's variables are for the agent's command, since the sandbox is already there.
     pub async fn in_sandbox(
         workspace: Workspace,
         station: Arc<Station>,
-        provider: Provider,
-        env: Env,
+        plan: Plan,
     ) -> Result<Self> {
-        let venue = Self::in_worktree(workspace, Hooks::default(), provider, env).await?;
+        let venue = Self::in_worktree(workspace, plan).await?;
         Ok(Self { tenure: Tenure::InSandbox, station: Some(station), ..venue })
     }
 
@@ -140,18 +118,17 @@ impl Venue {
                 let workspace =
                     empty.insert(Workspace::open(&self.site, true, report, cancel).await?);
                 workspace.mention_at_exit();
-                workspace.furnish(&self.setup, report, cancel).await?;
+                let hooks = &self.plan.setup.hooks.worktree_ready;
+                workspace.furnish(self.plan.worktree_copies(), hooks, report, cancel).await?;
                 workspace
             }
         };
-        let hooks = &self.setup.hooks;
+        let hooks = &self.plan.setup.hooks;
         let set_up = async {
             let station = match &mut self.station {
                 Some(station) => station,
-                empty => empty.insert(Arc::new(
-                    Station::start(workspace, &self.provider, self.env.clone(), report, cancel)
-                        .await?,
-                )),
+                empty => empty
+                    .insert(Arc::new(Station::start(workspace, &self.plan, report, cancel).await?)),
             };
             station.run_hooks(hooks, HostHooks::Together, cancel).await?;
             Ok(Arc::clone(station))
@@ -162,7 +139,7 @@ impl Venue {
         };
         let station = report.detailed_task("Setting up sandbox", set_up, commands).await?;
         let agent_env =
-            if self.tenure == Tenure::InSandbox { self.env.clone() } else { Env::new() };
+            if self.tenure == Tenure::InSandbox { self.plan.env.clone() } else { Env::new() };
         Ok(Round { station, agent_env, base: workspace.tip().await? })
     }
 
@@ -174,6 +151,17 @@ impl Venue {
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<T> {
+        let synced = match &self.workspace {
+            Some(workspace) => round.station.sync_out(workspace, report, cancel).await,
+            None => Ok(()),
+        };
+        let worked = match (worked, synced) {
+            (Err(first), Err(second)) => {
+                report.notice(&second.message);
+                Err(first)
+            }
+            (worked, synced) => synced.and(worked),
+        };
         let finished = if self.is_fresh() { self.station.take() } else { None };
         let land = async {
             let Some(workspace) = &self.workspace else { return Ok(()) };
@@ -239,6 +227,6 @@ impl Venue {
 
 async fn stop(station: Option<Arc<Station>>, report: &Reporter) {
     if let Some(station) = station {
-        station.stop_or_warn(report).await;
+        station.stop(report).await;
     }
 }

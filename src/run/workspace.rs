@@ -1,104 +1,14 @@
 //! The files that an agent works on, and where its commits go.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::Caller;
-use super::options::{Placement, Setup, Strategy, Timeouts};
-use crate::cancel::Cancel;
+use super::options::{Hook, Strategy};
+use super::site::Site;
+use crate::cancel::{Cancel, Limit};
 use crate::error::{AtPath, Error, Kind, Result};
 use crate::process::{Entry, Scope, shell};
-use crate::repo::{self, Checkout, Head, Lock, Merge, Released, Repo, Wanted, Worktree, names};
+use crate::repo::{self, Checkout, Merge, Released, Wanted, Worktree};
 use crate::report::Reporter;
-
-/// A repository, and a branch strategy applied to it.
-#[derive(Clone)]
-pub struct Site {
-    pub repo: Arc<Repo>,
-    /// The user's checkout when the call began.
-    pub origin: Head,
-    /// The branch that the agent works on.
-    pub branch: String,
-    pub strategy: Strategy,
-    pub timeouts: Timeouts,
-}
-
-impl Site {
-    pub async fn open(
-        caller: &Caller,
-        dir: PathBuf,
-        place: &Placement,
-        name: Option<&str>,
-    ) -> Result<Self> {
-        let repo = Repo::open(Arc::clone(&caller.host), dir, place.trust_drivers).await?;
-        let origin = repo.reader(&repo.checkout)?.head().await?;
-        let branch = match &place.strategy {
-            Strategy::Head => origin.name().to_owned(),
-            Strategy::MergeToHead => names::temporary_branch(name),
-            Strategy::Branch { branch, .. } => {
-                names::check_branch(branch).map(|()| branch.clone())?
-            }
-        };
-        Ok(Self {
-            repo,
-            origin,
-            branch,
-            strategy: place.strategy.clone(),
-            timeouts: place.setup.timeouts,
-        })
-    }
-
-    /// The site as a later call on a handle sees it. Merges keep going where they went at first.
-    pub async fn revisit(&self) -> Result<Self> {
-        let mut site = self.clone();
-        if !self.merges() {
-            site.origin = self.repo.reader(&self.repo.checkout)?.head().await?;
-        }
-        Ok(site)
-    }
-
-    pub fn merges(&self) -> bool {
-        self.strategy == Strategy::MergeToHead
-    }
-
-    /// Claims the branch. The user's own checkout is never claimed.
-    pub fn hold(&self, holder: &str) -> Result<Option<Lock>> {
-        (self.strategy != Strategy::Head)
-            .then(|| self.repo.hold_branch(&self.branch, holder))
-            .transpose()
-    }
-
-    /// Where the branch that the call began on is now, or was if it has gone.
-    async fn origin_tip(&self) -> Result<String> {
-        let git = self.repo.reader(&self.repo.checkout)?;
-        let tip = match &self.origin.branch {
-            Some(branch) => git.tip(branch).await?,
-            None => {
-                Some(git.head().await?).filter(|head| head.branch.is_none()).map(|head| head.commit)
-            }
-        };
-        Ok(tip.unwrap_or_else(|| self.origin.commit.clone()))
-    }
-
-    /// Deletes a temporary branch whose commits have all landed, or says that it is kept.
-    pub async fn drop_temporary_branch(&self, kept: Option<&Checkout>, report: &Reporter) {
-        if !self.merges() {
-            return;
-        }
-        let branch = &self.branch;
-        let dropped = async {
-            self.repo.drop_temporary_branch(branch, &self.origin_tip().await?, kept).await
-        };
-        match dropped.await {
-            Ok(true) => {}
-            Ok(false) => report.notice(&format!(
-                "Temporary branch '{branch}' kept: it has commits that are on no other branch.\n  \
-                 To merge: git merge {branch}\n  To discard: git branch -D {branch}"
-            )),
-            Err(error) => report.notice(&format!("Temporary branch '{branch}' kept: {error}")),
-        }
-    }
-}
 
 /// A worktree that outlives its call.
 #[derive(Clone)]
@@ -182,6 +92,10 @@ impl Workspace {
         self.exit_notice = Some(self.site.repo.host.ledger.enter(async { notice }));
     }
 
+    pub fn worktree(&self) -> Result<&Worktree> {
+        self.worktree.as_ref().ok_or_else(|| Error::plain("the head strategy has no worktree"))
+    }
+
     pub fn checkout(&self) -> &Checkout {
         self.worktree.as_ref().map_or(&self.site.repo.checkout, |worktree| &worktree.checkout)
     }
@@ -204,41 +118,28 @@ impl Workspace {
     /// Copies files in, then runs the `onWorktreeReady` hooks.
     pub async fn furnish(
         &mut self,
-        setup: &Setup,
+        copies: &[String],
+        hooks: &[Hook],
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<()> {
-        let dir = self.dir();
+        let (dir, repo) = (self.dir(), &self.site.repo);
         // A subfolder that holds no tracked file is not checked out.
         std::fs::create_dir_all(&dir).at("create", &dir)?;
-        self.copy_in(setup, report, cancel).await?;
-        let host = &self.site.repo.host;
-        for hook in &setup.hooks.worktree_ready {
-            hook.run_on_host(
-                host,
-                &dir,
-                self.scope.get_or_insert_with(|| Scope::new(host)),
-                cancel,
-            )
-            .await?;
+        if !copies.is_empty() {
+            let limit = self.site.timeouts.copy;
+            let copy =
+                |cancel| repo::copy_into(repo.dir.clone(), dir.clone(), copies.to_vec(), cancel);
+            let copied = async {
+                limit.run(cancel, copy).await?.ok_or_else(|| copy_timed_out(limit, copies))
+            };
+            report.task("Copying to worktree...", copied).await?;
+        }
+        for hook in hooks {
+            let scope = self.scope.get_or_insert_with(|| Scope::new(&repo.host));
+            hook.run_on_host(&repo.host, &dir, scope, cancel).await?;
         }
         Ok(())
-    }
-
-    pub async fn copy_in(&self, setup: &Setup, report: &Reporter, cancel: &Cancel) -> Result<()> {
-        if setup.copy.is_empty() {
-            return Ok(());
-        }
-        let (limit, paths) = (setup.timeouts.copy, setup.copy.clone());
-        let copy =
-            |cancel| repo::copy_into(self.site.repo.dir.clone(), self.dir(), paths.clone(), cancel);
-        let copied = async {
-            limit.run(cancel, copy).await?.ok_or_else(|| {
-                let kind = Kind::CopyToWorktreeTimeout { timeout_ms: limit.ms, paths: paths.clone() };
-                Error::new(kind, format!("Copying to the worktree timed out after {limit}. Raise timeouts.copyToWorktreeMs."))
-            })
-        };
-        report.task("Copying to worktree...", copied).await
     }
 
     /// The commit that the working branch is at.
@@ -344,4 +245,14 @@ impl Workspace {
             reason: None,
         })
     }
+}
+
+pub fn copy_timed_out(limit: Limit, paths: &[String]) -> Error {
+    let kind = Kind::CopyToWorktreeTimeout { timeout_ms: limit.ms, paths: paths.to_vec() };
+    Error::new(
+        kind,
+        format!(
+            "Copying to the worktree timed out after {limit}. Raise timeouts.copyToWorktreeMs."
+        ),
+    )
 }

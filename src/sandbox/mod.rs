@@ -4,6 +4,7 @@ pub mod container;
 pub mod git_setup;
 pub mod host;
 pub mod mounts;
+pub mod sync;
 
 use std::any::Any;
 use std::path::{Path, PathBuf};
@@ -28,6 +29,8 @@ pub enum Tag {
     None,
     /// It has its own file system, with the worktree mounted.
     BindMount,
+    /// It shares nothing, so work is [synced](sync) in and out.
+    Isolated,
 }
 
 #[derive(Clone)]
@@ -46,6 +49,8 @@ pub struct Request {
     pub env: Env,
     /// What git needs inside. A sandbox that puts it in place itself saves an `exec`.
     pub git: Option<GitSetup>,
+    /// Whether it is for an interactive session.
+    pub interactive: bool,
 }
 
 #[async_trait]
@@ -110,6 +115,7 @@ pub trait Sandbox: Any + Send + Sync {
     /// Returns the exit code. The caller [restores](Terminal::restoring) the terminal.
     async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32>;
 
+    /// An isolated sandbox also takes a folder.
     async fn copy_file_in(&self, _from: &Path, _to: &str, _cancel: &Cancel) -> Result<()> {
         Err(Error::plain("this sandbox does not support copyFileIn"))
     }

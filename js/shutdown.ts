@@ -1,0 +1,79 @@
+// Stopping everything when the process ends.
+import { writeSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+
+/** How long a signal waits for sandboxes in JavaScript to hand back their work and close. */
+const WIND_DOWN_MS = 30_000;
+
+/** A launcher such as `npx` relays a signal that the terminal has already sent. */
+const ECHO_MS = 1000;
+
+/** In the order in which they are stopped. */
+const KINDS = ["call", "handle", "provider handle"] as const;
+
+interface Live {
+  kind: (typeof KINDS)[number];
+  stop?: () => Promise<unknown>;
+}
+
+/** Holding these also keeps them from being collected. */
+const live = new Map<object, Live>();
+
+let signalledAt: number | undefined;
+let stopNative = (): string[] => [];
+
+/** `stop` ends what Rust owns, synchronously, and returns what the user should be told. */
+export function stopAtExit(stop: () => string[]): void {
+  stopNative = stop;
+}
+
+export function retain(thing: object, kind: Live["kind"], stop?: Live["stop"]): void {
+  if (live.size === 0 && signalledAt === undefined) listen("on");
+  live.set(thing, { kind, stop });
+}
+
+export function release(thing: object): void {
+  if (live.delete(thing) && live.size === 0 && signalledAt === undefined) listen("off");
+}
+
+/** Never settles once a signal has come, so that a script can't carry on during the wind-down. */
+export function unlessExiting(): Promise<void> | undefined {
+  return signalledAt === undefined ? undefined : new Promise(() => {});
+}
+
+function listen(method: "on" | "off"): void {
+  process[method]("exit", onExit);
+  for (const signal of SIGNALS) process[method](signal, onSignal);
+}
+
+function onSignal(): void {
+  const exit = (): never => process.exit(1);
+  if (signalledAt !== undefined) {
+    if (Date.now() - signalledAt > ECHO_MS) exit();
+    return;
+  }
+  signalledAt = Date.now();
+  // Only a provider in JavaScript, a cloud's for one, needs the event loop to clean up.
+  const needsLoop = [...live.values()].some(({ kind, stop }) => stop && kind === "provider handle");
+  // Either way after the script's own listeners for the signal have had their turn.
+  void Promise.race(needsLoop ? [windDown(), sleep(WIND_DOWN_MS)] : [undefined]).then(exit);
+}
+
+async function windDown(): Promise<void> {
+  for (const kind of KINDS) {
+    const stopping = [...live.values()].filter((thing) => thing.kind === kind);
+    await Promise.allSettled(stopping.map((thing) => thing.stop?.()));
+  }
+}
+
+function onExit(): void {
+  for (const notice of stopNative()) {
+    try {
+      writeSync(2, `${notice}\n`);
+    } catch {
+      // The terminal has hung up.
+    }
+  }
+}

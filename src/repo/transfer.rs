@@ -1,0 +1,179 @@
+//! The host's half of syncing with an isolated sandbox.
+//!
+//! Everything travels as git objects: commits as they are, and uncommitted work as one more commit
+//! on top. Git does the writing, so nothing that a sandbox names is ever opened by us.
+
+use std::path::Path;
+
+use super::{Git, Worktree, merge, names, vetting};
+use crate::cancel::Cancel;
+use crate::error::{AtPath, Error, Kind, Result};
+use crate::process::shell;
+use crate::report::Reporter;
+
+const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
+
+/// A working tree at one moment.
+#[derive(Debug, Clone, PartialEq)]
+pub struct State {
+    pub commit: String,
+    /// The files, committed or not, but for ignored ones.
+    pub files: String,
+}
+
+/// What a sandbox needs, beside the bundle, to rebuild a worktree.
+pub struct Export {
+    pub state: State,
+    pub object_format: String,
+    /// The commits at which a shallow clone's history stops, one per line.
+    pub shallow: String,
+}
+
+/// What a sandbox says that its bundle holds.
+pub struct Delivery {
+    pub state: State,
+    /// A commit of `state.files`, on top of `state.commit`.
+    pub snapshot: String,
+    pub is_on_branch: bool,
+    /// Tips of its other branches, and its stash.
+    pub strays: Vec<String>,
+}
+
+impl Worktree {
+    /// Writes the branches, the tags and this worktree's files to `bundle`.
+    pub async fn export(&self, bundle: &Path, cancel: &Cancel) -> Result<Export> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        let commit = git.head().await?.commit;
+        let (_index, staged) = git.stage_everything(&commit).await?;
+        let files = staged.run(&["write-tree"]).await?;
+        let nobody = ["-c", "user.name=Sandcastle", "-c", "user.email=sandcastle@localhost"];
+        let snapshot = git
+            .run(
+                &[&nobody[..], &["commit-tree", &files, "-p", &commit, "-m", "Uncommitted work"]]
+                    .concat(),
+            )
+            .await?;
+        git.run(&["update-ref", SNAPSHOT_REF, &snapshot]).await?;
+        let create = [
+            "bundle",
+            "create",
+            "--quiet",
+            &bundle.to_string_lossy(),
+            SNAPSHOT_REF,
+            "--branches",
+            "--tags",
+        ];
+        let bundled = git.run_until(&create, cancel).await;
+        git.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled)?;
+        Ok(Export {
+            state: State { commit, files },
+            object_format: git.config.get("extensions.objectformat").unwrap_or("sha1").into(),
+            shallow: std::fs::read_to_string(self.checkout.common_dir.join("shallow"))
+                .unwrap_or_default(),
+        })
+    }
+
+    /// Takes in the objects of `bundle`, and returns how many commits are new since `base`.
+    pub async fn receive(&self, bundle: &Path, base: &State, delivery: &Delivery) -> Result<usize> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        git.run(&["bundle", "unbundle", &bundle.to_string_lossy()]).await?;
+        // The sandbox's word is not enough: a ref to a missing object would break the repository.
+        let State { commit, files } = &delivery.state;
+        let claimed = [&delivery.snapshot, commit].into_iter().chain(&delivery.strays);
+        let claimed: Vec<_> = claimed
+            .map(|id| format!("{id}^{{commit}}"))
+            .chain([format!("{files}^{{tree}}")])
+            .collect();
+        let mut check = vec!["rev-list", "--objects", "--quiet"];
+        check.extend(claimed.iter().map(String::as_str).chain([
+            "--not",
+            "--branches",
+            "--tags",
+            "--",
+        ]));
+        git.run(&check).await?;
+        Ok(git.commits(commit, &[&base.commit]).await?.len())
+    }
+
+    /// Moves the branch and the files from `base` to what was [received](Self::receive).
+    ///
+    /// If that is refused or fails, the work is put on branches that the error names.
+    pub async fn accept(&self, base: &State, delivery: &Delivery, report: &Reporter) -> Result<()> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        for stray in &delivery.strays {
+            if git
+                .refs_containing(stray, &["refs/heads", "refs/remotes", "refs/tags"])
+                .await?
+                .is_empty()
+            {
+                let rescue = names::rescue_branch();
+                git.run(&["branch", &rescue, stray]).await?;
+                report.notice(&format!("Commits on another branch or the stash of the sandbox are saved on branch '{rescue}'"));
+            }
+        }
+        let Err(mut error) = self.apply(&git, base, delivery).await else { return Ok(()) };
+        if !matches!(*error.kind, Kind::SyncOutPath { .. }) {
+            error = error.during(Kind::Sync, "Could not sync the sandbox's work to the host");
+        }
+        let (commits, folder) = (
+            names::rescue_branch(),
+            self.path.with_file_name(names::rescue_branch().replace('/', "-")),
+        );
+        let uncommitted = format!("{commits}-uncommitted");
+        git.run(&["branch", &commits, &delivery.state.commit]).await?;
+        git.run(&["branch", &uncommitted, &delivery.snapshot]).await?;
+        let [repo, folder] =
+            [&self.repo.dir, &folder].map(|path| shell::word(&path.to_string_lossy()));
+        error.message += &format!(
+            "\n\nIts commits are saved on branch '{commits}', and its uncommitted work on '{uncommitted}'. \
+             Review them, then to get both as the sandbox had them:\n  \
+             git -C {repo} worktree add {folder} {commits}\n  \
+             git -C {folder} restore --source={uncommitted} -- ."
+        );
+        Err(error)
+    }
+
+    async fn apply(&self, git: &Git, base: &State, delivery: &Delivery) -> Result<()> {
+        let new = &delivery.state;
+        vetting::check(git, base, new).await?;
+        if !delivery.is_on_branch && !git.contains(&new.commit, &base.commit).await? {
+            return Err(Error::plain(format!(
+                "the agent left '{}' for unrelated commits",
+                self.branch
+            )));
+        }
+        let head = git.head().await?;
+        if head.branch.as_ref() != Some(&self.branch) {
+            return Err(Error::plain(format!("the worktree is no longer on '{}'", self.branch)));
+        }
+        let tip = if head.commit == base.commit {
+            new.commit.clone()
+        } else if git.contains(&head.commit, &new.commit).await? {
+            head.commit.clone()
+        } else {
+            let message = format!("Merge the sandbox's commits into {}", self.branch);
+            merge::commit(&self.repo, git, &head.commit, &new.commit, &message).await?
+        };
+        // Changes only what the sandbox changed, and refuses if the host changed that too.
+        let (_index, staged) = git.stage_everything(&base.files).await?;
+        staged.run(&["read-tree", "-m", "-u", &base.files, &new.files]).await?;
+        git.run(&["update-ref", "-m", "sync from sandbox", "HEAD", &tip, &head.commit]).await?;
+        git.run(&["reset", "--quiet", "--", "."]).await.map(drop)
+    }
+}
+
+impl Git {
+    /// Git with an index of its own that holds the files as they are now, ignored ones only if
+    /// they are in `tree`. The index lasts as long as the guard.
+    async fn stage_everything(&self, tree: &str) -> Result<(tempfile::TempDir, Self)> {
+        let git_dir = &self.checkout.git_dir;
+        let folder = tempfile::tempdir_in(git_dir).at("write in", git_dir)?;
+        let index = folder.path().join("index");
+        let staged = self.with_index(&index);
+        // Starting from the real index spares git from reading every file.
+        self.run(&["read-tree", "--reset", &format!("--index-output={}", index.display()), tree])
+            .await?;
+        staged.run(&["add", "--all"]).await?;
+        Ok((folder, staged))
+    }
+}

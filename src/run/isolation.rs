@@ -1,0 +1,88 @@
+//! Filling an isolated sandbox, and draining its work back, within time limits.
+
+use super::options::Setup;
+use super::station::Station;
+use super::workspace::{Workspace, copy_timed_out};
+use crate::cancel::{Cancel, Limit};
+use crate::error::{Error, Kind, Result};
+use crate::process::shell::quote;
+use crate::report::Reporter;
+use crate::sandbox::sync::Mirror;
+use crate::sandbox::{Exec, mounts};
+
+/// Generous, since giving up loses the work.
+const DRAIN_LIMIT: Limit = Limit::seconds(600.0);
+
+/// What an aborted call still waits for its work.
+const ABORTED_DRAIN_LIMIT: Limit = Limit::seconds(20.0);
+
+/// Copies over a network are slower than those on one disk.
+const LEAST_COPY_LIMIT: Limit = Limit::seconds(120.0);
+
+pub async fn fill(
+    station: &Station,
+    workspace: &Workspace,
+    setup: &Setup,
+    cancel: &Cancel,
+) -> Result<Mirror> {
+    let (site, sandbox, worktree) = (&workspace.site, &*station.sandbox, workspace.worktree()?);
+    let limit = site.timeouts.worktree_create;
+    let sync_in = |cancel| async move {
+        let mirror = Mirror::sync_in(&site.repo.host, worktree, sandbox, &cancel).await?;
+        if station.cwd != sandbox.info().workspace {
+            sandbox
+                .exec(Exec::new(format!("mkdir -p {}", quote(&station.cwd))), &cancel)
+                .await?
+                .checked()?;
+        }
+        Ok(mirror)
+    };
+    let synced = limit.run(cancel, sync_in).await;
+    let mirror = synced.map_err(|error| {
+        error.during(Kind::Sync, "Could not copy the repository into the sandbox")
+    })?;
+    let mirror = mirror.ok_or_else(|| {
+        let message = format!("Sync-in timed out after {limit}. Raise timeouts.worktreeCreateMs.");
+        Error::new(Kind::SyncInTimeout { timeout_ms: limit.ms }, message)
+    })?;
+
+    let copy = |cancel| async move {
+        for path in setup.copy.iter().map(|path| path.trim_matches('/')) {
+            let from = site.repo.host.resolve(site.repo.dir.join(path));
+            if from.exists() {
+                let copied =
+                    sandbox.copy_file_in(&from, &mounts::join(&station.cwd, path), &cancel).await;
+                copied.map_err(|error| {
+                    let kind = Kind::CopyToWorktree {
+                        path: path.into(),
+                        stderr: error.message.clone(),
+                        exit_code: 1,
+                    };
+                    error.during(kind, format!("Failed to copy {path} to worktree"))
+                })?;
+            }
+        }
+        Ok(mirror)
+    };
+    let limit = Limit { ms: setup.timeouts.copy.ms.max(LEAST_COPY_LIMIT.ms) };
+    limit.run(cancel, copy).await?.ok_or_else(|| copy_timed_out(limit, &setup.copy))
+}
+
+/// Runs even when `cancel` is cancelled: the sandbox is about to go, with the only copy.
+pub async fn drain(
+    mirror: &Mirror,
+    station: &Station,
+    workspace: &Workspace,
+    report: &Reporter,
+    cancel: &Cancel,
+) -> Result<()> {
+    let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
+    let limit = if cancel.is_cancelled() { ABORTED_DRAIN_LIMIT } else { DRAIN_LIMIT };
+    let sync_out = |cancel| async move {
+        mirror.sync_out(host, worktree, &*station.sandbox, report, &cancel).await
+    };
+    let synced = limit.run(&Cancel::new(), sync_out).await?;
+    synced.ok_or_else(|| {
+        Error::new(Kind::Sync, format!("Fetching the sandbox's work timed out after {limit}"))
+    })
+}

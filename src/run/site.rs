@@ -1,0 +1,99 @@
+//! Which branch an agent works on, and which its commits are for.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Caller;
+use super::options::{Placement, Strategy, Timeouts};
+use crate::error::Result;
+use crate::repo::{Checkout, Head, Lock, Repo, names};
+use crate::report::Reporter;
+
+/// A repository, and a branch strategy applied to it.
+#[derive(Clone)]
+pub struct Site {
+    pub repo: Arc<Repo>,
+    /// The user's checkout when the call began.
+    pub origin: Head,
+    /// The branch that the agent works on.
+    pub branch: String,
+    pub strategy: Strategy,
+    pub timeouts: Timeouts,
+}
+
+impl Site {
+    pub async fn open(
+        caller: &Caller,
+        dir: PathBuf,
+        place: &Placement,
+        name: Option<&str>,
+    ) -> Result<Self> {
+        let repo = Repo::open(Arc::clone(&caller.host), dir, place.trust_drivers).await?;
+        let origin = repo.reader(&repo.checkout)?.head().await?;
+        let branch = match &place.strategy {
+            Strategy::Head => origin.name().to_owned(),
+            Strategy::MergeToHead => names::temporary_branch(name),
+            Strategy::Branch { branch, .. } => {
+                names::check_branch(branch).map(|()| branch.clone())?
+            }
+        };
+        Ok(Self {
+            repo,
+            origin,
+            branch,
+            strategy: place.strategy.clone(),
+            timeouts: place.setup.timeouts,
+        })
+    }
+
+    /// The site as a later call on a handle sees it. Merges keep going where they went at first.
+    pub async fn revisit(&self) -> Result<Self> {
+        let mut site = self.clone();
+        if !self.merges() {
+            site.origin = self.repo.reader(&self.repo.checkout)?.head().await?;
+        }
+        Ok(site)
+    }
+
+    pub fn merges(&self) -> bool {
+        self.strategy == Strategy::MergeToHead
+    }
+
+    /// Claims the branch. The user's own checkout is never claimed.
+    pub fn hold(&self, holder: &str) -> Result<Option<Lock>> {
+        (self.strategy != Strategy::Head)
+            .then(|| self.repo.hold_branch(&self.branch, holder))
+            .transpose()
+    }
+
+    /// Where the branch that the call began on is now, or was if it has gone.
+    pub async fn origin_tip(&self) -> Result<String> {
+        let git = self.repo.reader(&self.repo.checkout)?;
+        let tip = match &self.origin.branch {
+            Some(branch) => git.tip(branch).await?,
+            None => {
+                Some(git.head().await?).filter(|head| head.branch.is_none()).map(|head| head.commit)
+            }
+        };
+        Ok(tip.unwrap_or_else(|| self.origin.commit.clone()))
+    }
+
+    /// Deletes a temporary branch whose commits have all landed, or says that it is kept.
+    pub async fn drop_temporary_branch(&self, kept: Option<&Checkout>, report: &Reporter) {
+        if !self.merges() {
+            return;
+        }
+        let branch = &self.branch;
+        let dropped = async {
+            self.repo.drop_temporary_branch(branch, &self.origin_tip().await?, kept).await
+        };
+        match dropped.await {
+            Ok(true) => {}
+            Ok(false) => report.notice(&format!(
+                "Temporary branch '{branch}' kept: it has commits that are on no other branch.\n  \
+                 To merge: git merge {branch}\n  To discard: git branch -D {branch}"
+            )),
+            Err(error) => report.notice(&format!("Temporary branch '{branch}' kept: {error}")),
+        }
+    }
+}

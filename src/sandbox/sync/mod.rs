@@ -1,0 +1,168 @@
+//! Keeping a worktree and its copy in an isolated sandbox in step.
+
+use std::path::Path;
+
+use tokio::sync::Mutex;
+
+use super::{Exec, Sandbox};
+use crate::cancel::Cancel;
+use crate::error::{Error, Kind, Result};
+use crate::process::Host;
+use crate::process::shell::quote;
+use crate::repo::{Delivery, State, Worktree};
+use crate::report::{Reporter, Tone};
+
+pub struct Mirror {
+    /// What both sides last had.
+    synced: Mutex<State>,
+}
+
+impl Mirror {
+    /// Replaces the sandbox's workspace with a copy of `worktree`, its uncommitted work included.
+    pub async fn sync_in(
+        host: &Host,
+        worktree: &Worktree,
+        sandbox: &dyn Sandbox,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let staging = host.private_folder()?;
+        let outside = staging.path().join("repo.bundle");
+        let make_folder = async { sandbox.exec(Exec::new("mktemp -d"), cancel).await?.checked() };
+        let (export, folder) = tokio::join!(worktree.export(&outside, cancel), make_folder);
+        let (export, folder) = (export?, folder?);
+        // The script deletes this folder.
+        let folder = folder
+            .trim()
+            .lines()
+            .last()
+            .filter(|folder| folder.starts_with('/') && folder.len() > 1);
+        let inside =
+            format!("{}/repo.bundle", folder.ok_or_else(|| Error::plain("mktemp gave no folder"))?);
+        sandbox.copy_file_in(&outside, &inside, cancel).await?;
+
+        let State { commit, files } = &export.state;
+        let args = [
+            &sandbox.info().workspace,
+            &inside,
+            &export.object_format,
+            &worktree.branch,
+            commit,
+            files,
+        ];
+        let exec =
+            Exec { stdin: Some(export.shallow.into()), ..script(include_str!("in.sh"), &args) };
+        let printed = sandbox.exec(exec, cancel).await?.checked()?;
+        if !printed.lines().any(|line| line.trim() == commit) {
+            return Err(Error::plain(format!(
+                "HEAD mismatch after sync-in: the sandbox is not at {commit}"
+            )));
+        }
+        Ok(Self { synced: Mutex::new(export.state) })
+    }
+
+    /// Brings the sandbox's new commits and uncommitted work into `worktree`.
+    pub async fn sync_out(
+        &self,
+        host: &Host,
+        worktree: &Worktree,
+        sandbox: &dyn Sandbox,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let mut synced = self.synced.lock().await;
+        let workspace = &sandbox.info().workspace;
+        let inside = format!("{workspace}/.git/sandcastle.bundle");
+        let args = [&worktree.branch, &synced.commit, &synced.files, &inside];
+        let exec = Exec { cwd: Some(workspace.clone()), ..script(include_str!("out.sh"), &args) };
+        let received = async {
+            let output = sandbox.exec(exec, cancel).await?;
+            let complaints = output.stderr.clone();
+            let (delivery, is_whole) = parse(&output.checked()?)
+                .ok_or_else(|| Error::plain("its answer made no sense"))?;
+            let mut count = 0;
+            if delivery.state != *synced || !delivery.strays.is_empty() {
+                let staging = host.private_folder()?;
+                let outside = staging.path().join("repo.bundle");
+                sandbox.copy_file_out(&inside, &outside, cancel).await?;
+                check_regular(&outside, &inside)?;
+                count = worktree.receive(&outside, &synced, &delivery).await?;
+            }
+            Ok((delivery, count, (!is_whole).then_some(complaints)))
+        };
+        let (delivery, count, left_behind) =
+            received.await.map_err(|error: Error| match *error.kind {
+                Kind::SyncOutPath { .. } => error,
+                _ => error.during(Kind::Sync, "Could not fetch the sandbox's work"),
+            })?;
+
+        let accept = async {
+            let is_news = delivery.state != *synced || !delivery.strays.is_empty();
+            if is_news { worktree.accept(&synced, &delivery, report).await } else { Ok(()) }
+        };
+        if count == 0 {
+            report.status(Tone::Info, "No commits to sync out");
+            accept.await?;
+        } else {
+            let plural = if count == 1 { "" } else { "s" };
+            report.task(&format!("Syncing {count} commit{plural} to host"), accept).await?;
+        }
+        *synced = delivery.state;
+        left_behind.map_or(Ok(()), |why| {
+            let message = format!("Some uncommitted files could not be read in the sandbox. All else is in {}.\n{why}", worktree.path.display());
+            Err(Error::new(Kind::Sync, message.trim_end()))
+        })
+    }
+}
+
+fn script(text: &str, args: &[&String]) -> Exec {
+    let args: Vec<_> = args.iter().map(|arg| quote(arg)).collect();
+    Exec::new(format!("set -- {}\n{text}", args.join(" ")))
+}
+
+/// A provider that copies links as links would have git read any file of the host's.
+fn check_regular(file: &Path, name: &str) -> Result<()> {
+    if std::fs::symlink_metadata(file)?.is_file() {
+        return Ok(());
+    }
+    let message = format!("Refusing to sync {name:?} out of the sandbox: it is not a regular file");
+    Err(Error::new(Kind::SyncOutPath { path: name.into() }, message))
+}
+
+/// The last line of `out.sh`, and whether every file could be read. Some providers mix in stderr.
+fn parse(printed: &str) -> Option<(Delivery, bool)> {
+    let line = printed.lines().rfind(|line| line.starts_with("yes ") || line.starts_with("no "))?;
+    let words: Vec<_> = line.split_whitespace().collect();
+    let [is_whole, is_on_branch, ids @ ..] = &words[..] else { return None };
+    let is_id =
+        |id: &&str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let [commit, files, snapshot, strays @ ..] = Some(ids).filter(|ids| ids.iter().all(is_id))?
+    else {
+        return None;
+    };
+    let delivery = Delivery {
+        state: State { commit: (*commit).into(), files: (*files).into() },
+        snapshot: (*snapshot).into(),
+        is_on_branch: *is_on_branch == "yes",
+        strays: strays.iter().map(|id| (*id).into()).collect(),
+    };
+    Some((delivery, *is_whole == "yes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn only_object_ids_get_through_to_git(id in "[0-9a-f]{40}", odd in "(--all|HEAD|[0-9a-f]{1,39}|\\^[0-9a-f]{39})") {
+            let line = |last: &str| format!("warning: noise\nyes no {id} {id} {id} {last}\n");
+            prop_assert_eq!(parse(&line(&id)).unwrap().0.strays, std::slice::from_ref(&id));
+            prop_assert!(parse(&line(&odd)).is_none());
+        }
+    }
+}
