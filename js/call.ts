@@ -76,7 +76,7 @@ function abortAll(this: AbortSignal): void {
 }
 
 /** One listener per signal, since Node warns of a leak when many runs share one. */
-function onAbort(signal: AbortSignal, abort: () => void): () => void {
+export function onAbort(signal: AbortSignal, abort: () => void): () => void {
   const waiting = aborts.get(signal) ?? new Set();
   aborts.set(signal, waiting.add(abort));
   signal.addEventListener("abort", abortAll);

@@ -1,0 +1,35 @@
+import { daytona } from "@ai-hero/sandcastle/sandboxes/daytona";
+import { vercel } from "@ai-hero/sandcastle/sandboxes/vercel";
+import { confine, TOKEN } from "./cloud-server.mjs";
+import { startDaytona } from "./fake-daytona.mjs";
+import { startVercel } from "./fake-vercel.mjs";
+import { program } from "./harness.mjs";
+
+/** The fakes run their machines under it. */
+export const needsCloud = program("bwrap");
+
+const PROVIDERS = {
+  vercel: (_, options) => vercel({ token: TOKEN, teamId: "team", projectId: "prj", ...options }),
+  daytona: (url, options) => daytona({ apiKey: TOKEN, apiUrl: `${url}/api`, ...options }),
+};
+
+/** Starts a fake cloud, at most one a test. Its `provider(options)` uses the real SDK on it. */
+export async function fakeCloud(s, name) {
+  const cloud = await { vercel: startVercel, daytona: startDaytona }[name](s);
+  return Object.assign(cloud, {
+    provider: (options) => PROVIDERS[name](cloud.url, options),
+    /** The data that a script needs for {@link joinCloud}. */
+    ticket: { module: import.meta.url, name, url: cloud.url },
+  });
+}
+
+/** In a script's own process: the provider for the test's fake cloud. */
+export function joinCloud({ name, url }, options) {
+  confine(url);
+  return PROVIDERS[name](url, options);
+}
+
+export const vercelSandbox = async (s, options) => (await fakeCloud(s, "vercel")).provider(options);
+
+export const daytonaSandbox = async (s, options) =>
+  (await fakeCloud(s, "daytona")).provider(options);

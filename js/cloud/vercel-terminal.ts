@@ -1,0 +1,112 @@
+// Joining the user's terminal to a Vercel PTY. The SDK gives only a WebSocket's address: on it,
+// binary messages are keys and output, and text messages are JSON that starts or resizes.
+import { createRequire } from "node:module";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ReadStream, WriteStream } from "node:tty";
+import type * as Api from "../../index.js";
+
+/** The PTY's server may still be starting when its address is given out. */
+const CONNECT_PAUSES_MS = [100, 300, 1000, 2000];
+
+const END_OF_INPUT = Buffer.from([4]);
+
+export type SocketClass = typeof WebSocket;
+
+/** Node has a WebSocket from version 22. Before that, the SDK's own undici has one. */
+export function findWebSocket(sdkPath: string): SocketClass | undefined {
+  try {
+    return globalThis.WebSocket ?? createRequire(sdkPath)("undici").WebSocket;
+  } catch {
+    return undefined;
+  }
+}
+
+export async function connect(
+  Socket: SocketClass,
+  { url, token }: { url: string; token: string },
+  signal: AbortSignal | undefined,
+): Promise<WebSocket> {
+  const address = new URL(url);
+  address.searchParams.set("token", token);
+  for (const pause of [0, ...CONNECT_PAUSES_MS]) {
+    await sleep(pause, undefined, { signal });
+    const socket = new Socket(address);
+    socket.binaryType = "arraybuffer";
+    signal?.addEventListener("abort", () => socket.close());
+    const isOpen = await new Promise((resolve) => {
+      socket.onopen = () => resolve(true);
+      socket.onerror = () => resolve(false);
+    });
+    if (isOpen) return socket;
+  }
+  throw new Error(`could not connect to the sandbox's terminal at ${address.host}`);
+}
+
+export async function converse(
+  socket: WebSocket,
+  [command, ...args]: string[],
+  env: Record<string, string>,
+  { stdin, stdout, signal }: Api.InteractiveExecOptions,
+): Promise<void> {
+  signal?.throwIfAborted();
+  const screen = stdout as Partial<WriteStream>;
+  const send = (data: string | Buffer): void => {
+    if (socket.readyState === socket.OPEN) socket.send(data);
+  };
+  const sendWithSize = (message: object): void =>
+    send(JSON.stringify({ ...message, cols: screen.columns || 80, rows: screen.rows || 24 }));
+  const resize = (): void => sendWithSize({ type: "resize" });
+
+  const variables = Object.entries({ TERM: process.env.TERM ?? "xterm-256color", ...env });
+  sendWithSize({ type: "start", command, args, cwd: "/", env: variables.map((v) => v.join("=")) });
+  stdout.on("resize", resize);
+  const giveBack = borrowKeys(stdin as ReadStream, send);
+  await new Promise<void>((resolve) => {
+    // Not left to `onclose`, which waits for the other end.
+    const end = (): void => {
+      socket.onmessage = socket.onclose = socket.onerror = null;
+      signal?.removeEventListener("abort", end);
+      stdout.off("resize", resize);
+      giveBack();
+      socket.close();
+      resolve();
+    };
+    socket.onmessage = ({ data }) => {
+      if (typeof data !== "string") stdout.write(Buffer.from(data));
+      else if (/"type"\s*:\s*"exit"/.test(data)) end();
+    };
+    socket.onclose = socket.onerror = end;
+    signal?.addEventListener("abort", end);
+  });
+}
+
+/** Sends keys as they are typed. Returns a function that leaves `stdin` as it was found. */
+function borrowKeys(stdin: ReadStream, send: (keys: Buffer) => void): () => void {
+  const { isRaw, readableFlowing } = stdin;
+  let isMidLine = false;
+  const onData = (chunk: Buffer | string): void => {
+    const keys = Buffer.from(chunk);
+    isMidLine = keys.at(-1) !== 0x0a;
+    send(keys);
+  };
+  // A PTY can't be half closed. In the middle of a line, the first Ctrl-D only sends that line.
+  const onEnd = (): void => {
+    if (isMidLine) send(END_OF_INPUT);
+    send(END_OF_INPUT);
+  };
+  // A terminal that has hung up fails to change its mode, and says so with this event.
+  const ignore = (): void => {};
+
+  stdin.on("error", ignore).on("data", onData).on("end", onEnd);
+  if (stdin.isTTY) stdin.setRawMode(true);
+  if (stdin.readableEnded) onEnd();
+  stdin.resume();
+  return () => {
+    if (stdin.isTTY) stdin.setRawMode(isRaw);
+    stdin.off("error", ignore).off("data", onData).off("end", onEnd);
+    if (readableFlowing) return;
+    stdin.pause();
+    // A stream that was never paused starts when it gets a `data` listener, and still must.
+    Object.assign(stdin, { readableFlowing });
+  };
+}

@@ -1,0 +1,119 @@
+import { randomUUID } from "node:crypto";
+import { buffer } from "node:stream/consumers";
+import type { Sandbox } from "@vercel/sandbox";
+import type * as Api from "../../types/sandboxes/vercel.js";
+import { OBJECT, POSITIVE, type Rule, TEXT } from "../cloud/checks.js";
+import type { Machine } from "../cloud/machine.js";
+import { cloudProvider, noTerminal } from "../cloud/provider.js";
+import { locateSdk } from "../cloud/sdk.js";
+import { connect, converse, findWebSocket, type SocketClass } from "../cloud/vercel-terminal.js";
+import { isObject } from "../methods.js";
+
+const isPort = (port: number): boolean => Number.isInteger(port) && port > 0 && port < 65536;
+
+const RULES: Record<string, Rule> = {
+  token: TEXT,
+  teamId: TEXT,
+  projectId: TEXT,
+  runtime: TEXT,
+  template: TEXT,
+  timeout: POSITIVE,
+  timeoutMs: POSITIVE,
+  source: OBJECT,
+  "source.type": TEXT,
+  resources: OBJECT,
+  "resources.vcpus": POSITIVE,
+  ports: ["a list of port numbers", (value) => Array.isArray(value) && value.every(isPort)],
+  networkPolicy: [
+    'an object, "allow-all" or "deny-all"',
+    (value) => isObject(value) || value === "allow-all" || value === "deny-all",
+  ],
+};
+
+export const vercel: typeof Api.vercel = (options) =>
+  cloudProvider({
+    name: "vercel",
+    options,
+    rules: RULES,
+    secrets: () => [
+      options?.token,
+      process.env.VERCEL_TOKEN,
+      process.env.VERCEL_OIDC_TOKEN,
+      options?.source?.type === "git" && options.source.password,
+    ],
+    async prepare({ env, interactive }) {
+      const sdkPath = locateSdk("vercel", "@vercel/sandbox");
+      const { Sandbox } = await import("@vercel/sandbox");
+      const Socket = "openInteractive" in Sandbox.prototype ? findWebSocket(sdkPath) : undefined;
+      if (interactive && !Socket) {
+        throw noTerminal("vercel", "It needs a newer SDK: npm install @vercel/sandbox@latest");
+      }
+      // Named by us, so that it can be found if the reply to its creation is lost.
+      const identity = { ...credentials(options), name: `sandcastle-${randomUUID()}` };
+      const params = {
+        ...identity,
+        env,
+        source: options?.source,
+        ports: options?.ports,
+        resources: options?.resources,
+        networkPolicy: options?.networkPolicy,
+        runtime: options?.runtime ?? options?.template,
+        timeout: options?.timeout ?? options?.timeoutMs,
+        // Otherwise stopping takes a snapshot, which is billed.
+        persistent: false,
+      } as Parameters<typeof Sandbox.create>[0];
+      return {
+        start: async () => machine(await Sandbox.create(params), env, Socket),
+        findStray: async () => machine(await Sandbox.get({ ...identity, resume: false }), env),
+      };
+    },
+  });
+
+/** Without a token the SDK uses OIDC, and refuses to be given either id. */
+function credentials(options: Api.VercelOptions | undefined): Record<string, string> {
+  const token = options?.token || process.env.VERCEL_TOKEN;
+  if (!token) return {};
+  const teamId = options?.teamId || process.env.VERCEL_TEAM_ID;
+  const projectId = options?.projectId || process.env.VERCEL_PROJECT_ID;
+  if (teamId && projectId) return { token, teamId, projectId };
+  const missing = [
+    !teamId && "teamId (or VERCEL_TEAM_ID)",
+    !projectId && "projectId (or VERCEL_PROJECT_ID)",
+  ];
+  throw new Error(`vercel() has a token, but is missing ${missing.filter(Boolean).join(" and ")}`);
+}
+
+/** Version 1 of the SDK has `sandboxId`, and no sessions or `delete`. */
+function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketClass): Machine {
+  // The sandbox's own methods would start a new machine when this one has timed out.
+  const session = sandbox.currentSession?.() ?? sandbox;
+  return {
+    id: sandbox.name ?? Reflect.get(sandbox, "sandboxId"),
+    workspace: async () => "/vercel/sandbox/workspace",
+    async run([cmd = "", ...args], { sudo, signal, onOutput }) {
+      // Detached, since the SDK keeps all the output of a command that it waits for.
+      const command = await session.runCommand({ cmd, args, sudo, signal, detached: true });
+      for await (const { stream, data } of command.logs({ signal })) onOutput(stream, data);
+    },
+    upload: (path, content) => session.writeFiles([{ path, content }]),
+    async download(path) {
+      const stream = await session.readFile({ path });
+      if (!stream) throw new Error(`${path} is not in the sandbox`);
+      return buffer(stream);
+    },
+    attach:
+      Socket &&
+      (async (argv, options) => {
+        const { signal } = options;
+        const socket = await connect(Socket, await session.openInteractive({ signal }), signal);
+        await converse(socket, argv, env, options);
+      }),
+    async destroy() {
+      await sandbox.stop().catch((error) => {
+        // Deleting stops it too.
+        if (!sandbox.delete) throw error;
+      });
+      await sandbox.delete?.();
+    },
+  };
+}
