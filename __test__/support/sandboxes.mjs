@@ -1,8 +1,11 @@
+import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
+import { needsBwrap } from "./bwrap.mjs";
 import { container, needsEngine } from "./engine.mjs";
 
 /** Every provider that can run in a test. */
 export const sandboxes = [
   { name: "no-sandbox", provider: () => noSandbox() },
   { name: "docker", needs: [needsEngine], provider: container },
+  { name: "bwrap", needs: [needsBwrap], provider: () => bwrap() },
 ];

@@ -32,8 +32,9 @@ pub fn provider(js: &Js<'_>) -> Result<Provider> {
         Ok("bind-mount") => Tag::BindMount,
         Ok("isolated") => Tag::Isolated,
         _ => {
-            return Err(given_tag
-                .refuse(r#""bind-mount", "isolated" or "none", as the provider factories set it"#));
+            return Err(given_tag.refuse(
+                r#""bind-mount", "isolated" or "none", as the provider factories set it"#,
+            ));
         }
     };
     let launcher: Arc<dyn Launcher> = match Method::<dyn Launcher, _>::read(&js.get("create")?)? {

@@ -9,6 +9,7 @@ pub mod entry;
 mod js;
 mod js_agent;
 pub mod js_sandbox;
+pub mod native;
 mod options;
 pub mod outcome;
 pub mod sandboxes;

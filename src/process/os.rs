@@ -5,6 +5,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
+use rustix::io::Errno;
+
 pub const SHELL: &str = "/bin/sh";
 pub const NULL_DEVICE: &str = "/dev/null";
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -17,9 +20,16 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.mode() & 0o111 != 0)
+}
+
 pub fn find_program(name: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
-    let runnable = |meta: fs::Metadata| meta.is_file() && meta.mode() & 0o111 != 0;
-    dirs.iter().map(|dir| dir.join(name)).find(|path| fs::metadata(path).is_ok_and(runnable))
+    dirs.iter().map(|dir| dir.join(name)).find(|path| is_program(path))
 }
 
 /// Opens a regular file in a folder that a sandbox can write: a link or a FIFO left in its place
@@ -32,6 +42,44 @@ pub fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> 
         Err(error) if error.raw_os_error() == Some(libc::ELOOP) => Err(refused()),
         Err(error) => Err(error),
     }
+}
+
+/// Opens a regular file one step at a time, so that a link anywhere in `path` is an error even if
+/// it is made meanwhile. With `write_mode`, the file is emptied, or created with its folders.
+pub fn open_without_links(path: &Path, write_mode: Option<u32>) -> io::Result<File> {
+    // Passing through a folder takes no right to list it.
+    #[cfg(target_os = "linux")]
+    const PASS: OFlags = OFlags::PATH;
+    #[cfg(not(target_os = "linux"))]
+    const PASS: OFlags = OFlags::RDONLY;
+
+    let refused = || io::Error::other("it is not a regular file, or its path has a symbolic link");
+    let failed = |errno| match errno {
+        Errno::LOOP | Errno::NOTDIR | Errno::NXIO => refused(),
+        other => other.into(),
+    };
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or_else(refused)?;
+    let careful = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let passing = careful | PASS | OFlags::DIRECTORY;
+    let mut folder = openat(CWD, "/", passing, Mode::empty())?;
+    for step in parent.iter().skip(1) {
+        if write_mode.is_some() {
+            // If it is neither there nor made, opening it fails.
+            mkdirat(&folder, step, Mode::from_raw_mode(0o777)).ok();
+        }
+        folder = openat(&folder, step, passing, Mode::empty()).map_err(failed)?;
+    }
+    let access = write_mode.map_or(OFlags::RDONLY, |_| OFlags::WRONLY | OFlags::CREATE);
+    let opened = openat(&folder, name, careful | access, Mode::RUSR | Mode::WUSR);
+    let file = File::from(opened.map_err(failed)?);
+    if !file.metadata()?.is_file() {
+        return Err(refused());
+    }
+    if let Some(mode) = write_mode {
+        file.set_len(0)?;
+        file.set_permissions(fs::Permissions::from_mode(mode))?;
+    }
+    Ok(file)
 }
 
 /// Whether `file` is still the one that `path` names.

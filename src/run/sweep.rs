@@ -7,12 +7,14 @@ use serde::Deserialize;
 
 use crate::process::{Host, Tree};
 use crate::sandbox::container::ContainerRecord;
+use crate::sandbox::native::NativeRecord;
 
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Record {
     Processes(Tree),
     Container(ContainerRecord),
+    Native(NativeRecord),
 }
 
 /// Undoes the last whole list of ledger records in `lists`.
@@ -24,6 +26,7 @@ pub async fn sweep(host: &Arc<Host>, lists: &str) {
             Record::Processes(tree) => tree.kill(None).await,
             // There is nobody left to tell of a failure.
             Record::Container(container) => drop(container.sweep(host).await),
+            Record::Native(sandbox) => drop(sandbox.sweep().await),
         }
     });
     join_all(sweeps).await;

@@ -1,0 +1,72 @@
+//! A policy as Bubblewrap's arguments.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::policy::{Access, Policy};
+
+pub const SYSTEM: [&str; 10] = [
+    "/usr",
+    "/etc",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/opt",
+    // Often a link into `/run`.
+    "/etc/resolv.conf",
+];
+
+/// WSL puts Windows programs on `PATH`, and they would run outside any sandbox.
+pub const HIDDEN: [&str; 4] = ["/mnt", "/run/WSL", "/proc", "/dev"];
+
+/// Root would keep its capabilities unless told otherwise, and could unmount the covers.
+pub const ISOLATION: [&str; 6] =
+    ["--unshare-all", "--share-net", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
+
+pub const KERNEL_FOLDERS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
+
+pub fn args(policy: &Policy) -> Vec<OsString> {
+    // A mount point can't be renamed.
+    let mut places = policy.pins();
+    places.extend(policy.places.clone());
+    let binds = places.iter().map(|(path, place)| {
+        let flag = match place.access {
+            Access::Tool => "--ro-bind-try",
+            Access::Read => "--ro-bind",
+            Access::Write => "--bind",
+        };
+        [OsStr::new(flag), place.source.as_ref(), path.as_ref()]
+    });
+    let (root, binds): (Vec<_>, Vec<_>) = binds.partition(|[.., path]| *path == Path::new("/"));
+    let links = policy.links.iter().filter(|(link, _)| policy.place_of(link).is_none());
+    let links = links.map(|(link, text)| [OsStr::new("--symlink"), text.as_ref(), link.as_ref()]);
+
+    let args = ISOLATION.map(OsStr::new).into_iter().chain(root.into_iter().flatten());
+    let args = args.chain(KERNEL_FOLDERS.map(OsStr::new)).chain(binds.into_iter().flatten());
+    args.chain(links.flatten()).chain([OsStr::new("--")]).map(Into::into).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folders_come_before_their_contents_and_only_unseen_links_are_made() {
+        let same = |flag, path| [flag, path, path];
+        let mounts = [
+            same("--bind", "/r/.git"),
+            same("--ro-bind", "/r/.git/config"),
+            same("--bind", "/r/.git/worktrees"),
+            same("--bind", "/r/.git/worktrees/w"),
+            same("--ro-bind", "/r/.git/worktrees/w/commondir"),
+            same("--bind", "/r/w \")"),
+            same("--ro-bind-try", "/usr"),
+            ["--symlink", "r", "/repo"],
+        ];
+        let expected = [&ISOLATION[..], &KERNEL_FOLDERS, mounts.as_flattened(), &["--"]].concat();
+        assert_eq!(args(&Policy::example()), expected);
+    }
+}

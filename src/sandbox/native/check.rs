@@ -1,0 +1,156 @@
+//! Whether this host can run a native sandbox, and what would mend it if not.
+
+use std::env::consts::OS;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{bwrap, seatbelt};
+use crate::error::{Error, Kind};
+use crate::process::shell::quote;
+use crate::process::{Host, os};
+
+/// The kernel of macOS 14.
+const OLDEST_DARWIN: u32 = 23;
+
+/// The parts of this host that every sandbox sees, or doesn't.
+#[derive(Debug, Clone)]
+pub struct Facts {
+    pub system: Vec<PathBuf>,
+    pub hidden: &'static [&'static str],
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Unavailable {
+    why: String,
+    fix_command: Option<String>,
+}
+
+impl Unavailable {
+    fn because(why: impl Into<String>) -> Self {
+        Self { why: why.into(), fix_command: None }
+    }
+}
+
+impl From<Unavailable> for Error {
+    fn from(Unavailable { why, fix_command }: Unavailable) -> Self {
+        let way_out = match &fix_command {
+            Some(command) => format!("To fix it, run:\n  {command}"),
+            None => "docker() and podman() can sandbox the agent instead.".into(),
+        };
+        Self::new(Kind::NativeSandboxUnavailable { fix_command }, format!("{why}\n{way_out}"))
+    }
+}
+
+pub fn bwrap(host: &Host) -> Result<(PathBuf, Facts), Unavailable> {
+    if OS != "linux" {
+        return Err(Unavailable::because("bwrap() needs Linux or WSL2. On macOS, use seatbelt()."));
+    }
+    let program = host.which("bwrap").ok_or_else(|| {
+        let release = fs::read_to_string("/etc/os-release")
+            .or_else(|_| fs::read_to_string("/usr/lib/os-release"));
+        Unavailable {
+            why: "bwrap() needs Bubblewrap, but `bwrap` is not on PATH.".into(),
+            fix_command: install_command(&release.unwrap_or_default()).map(Into::into),
+        }
+    })?;
+    let (root, command) = (["--ro-bind", "/", "/"], [os::SHELL, "-c", ":"]);
+    let args = [&bwrap::ISOLATION[..], &root, &bwrap::KERNEL_FOLDERS, &command].concat();
+    probe(&program, &args).map_err(|stderr| Unavailable {
+        fix_command: apparmor_command(&program, &stderr),
+        why: format!("Bubblewrap can't start a sandbox on this host: {stderr}"),
+    })?;
+    Ok((program, Facts { system: bwrap::SYSTEM.map(Into::into).into(), hidden: &bwrap::HIDDEN }))
+}
+
+pub fn seatbelt() -> Result<(PathBuf, Facts), Unavailable> {
+    check_macos(OS, &os::kernel_release())?;
+    let program = PathBuf::from(seatbelt::PROGRAM);
+    probe(&program, &["-p", "(version 1) (allow default)", "/usr/bin/true"]).map_err(|stderr| {
+        Unavailable::because(format!(
+            "sandbox-exec failed, as it does inside another sandbox: {stderr}"
+        ))
+    })?;
+    let mut system = Vec::from(seatbelt::SYSTEM.map(PathBuf::from));
+    // `/usr/bin/git` starts the real one from there, which in Xcode loads frameworks beside it.
+    let developer = probe(Path::new("/usr/bin/xcode-select"), &["-p"]).ok();
+    system.extend(developer.map(|folder| match folder.strip_suffix("/Contents/Developer") {
+        Some(app) => app.into(),
+        None => PathBuf::from(folder),
+    }));
+    Ok((program, Facts { system, hidden: &seatbelt::HIDDEN }))
+}
+
+fn check_macos(os: &str, kernel: &str) -> Result<(), Unavailable> {
+    if os != "macos" {
+        return Err(Unavailable::because("seatbelt() needs macOS. On Linux, use bwrap()."));
+    }
+    match kernel.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+        Some(OLDEST_DARWIN..) => Ok(()),
+        _ => Err(Unavailable::because(format!(
+            "seatbelt() needs macOS 14 or later, and this is Darwin {kernel}."
+        ))),
+    }
+}
+
+/// Stdout, or why the program failed.
+fn probe(program: &Path, args: &[&str]) -> Result<String, String> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    match Command::new(program).args(args).env_clear().current_dir("/").output() {
+        Ok(output) if output.status.success() => Ok(text(&output.stdout)),
+        Ok(output) if output.stderr.is_empty() => Err(output.status.to_string()),
+        Ok(output) => Err(text(&output.stderr)),
+        Err(error) => Err(format!("cannot start {}: {error}", program.display())),
+    }
+}
+
+fn install_command(os_release: &str) -> Option<&'static str> {
+    let field = |key| os_release.lines().find_map(|line| line.strip_prefix(key));
+    let ids = ["ID=", "ID_LIKE="].into_iter().filter_map(field);
+    ids.flat_map(|ids| ids.split([' ', '"', '\''])).find_map(|id| match id {
+        "debian" | "ubuntu" => Some("sudo apt install bubblewrap"),
+        "fedora" | "rhel" | "centos" => Some("sudo dnf install bubblewrap"),
+        "arch" => Some("sudo pacman -S bubblewrap"),
+        "alpine" => Some("sudo apk add bubblewrap"),
+        _ if id.contains("suse") || id == "sles" => Some("sudo zypper install bubblewrap"),
+        _ => None,
+    })
+}
+
+/// Ubuntu lets only programs with an AppArmor profile make user namespaces.
+fn apparmor_command(program: &Path, stderr: &str) -> Option<String> {
+    let stderr = stderr.to_lowercase();
+    ["namespace", "uid map"].iter().any(|sign| stderr.contains(sign)).then(|| {
+        let program = fs::canonicalize(program).unwrap_or_else(|_| program.into());
+        let profile = quote(&format!(
+            "abi <abi/4.0>, profile bwrap \"{}\" flags=(unconfined) {{ userns, }}",
+            program.display()
+        ));
+        let file = "/etc/apparmor.d/bwrap";
+        format!("echo {profile} | sudo tee {file} && sudo apparmor_parser -r {file}")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_installer_is_that_of_the_nearest_known_relative() {
+        let releases = [
+            "VERSION_ID=1\nID=linuxmint\nID_LIKE=\"ubuntu debian\"",
+            "ID_LIKE='rhel fedora'\nID=\"rocky\"",
+            "ID=opensuse-leap",
+            "ID=nixos",
+        ];
+        let installer = |release| install_command(release)?.split(' ').nth(1);
+        assert_eq!(releases.map(installer), [Some("apt"), Some("dnf"), Some("zypper"), None]);
+    }
+
+    #[test]
+    fn seatbelt_needs_macos_14() {
+        let hosts = [("macos", "23.0.0"), ("macos", "22.6.0"), ("macos", ""), ("linux", "30.1")];
+        let is_fit = hosts.map(|(os, kernel)| check_macos(os, kernel).is_ok());
+        assert_eq!(is_fit, [true, false, false, false]);
+    }
+}

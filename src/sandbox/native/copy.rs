@@ -1,0 +1,41 @@
+//! Copies, which the host makes with its own rights, and so through no link of the sandbox's.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::policy::{Access, Place, Policy};
+use crate::error::{AtPath, Error, Result};
+use crate::process::os;
+
+pub fn file_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
+    let place = locate(policy, to)?;
+    if place.access != Access::Write {
+        return Err(Error::plain(format!("{} is read-only in the sandbox", to.display())));
+    }
+    // Read first, since the two may be one file.
+    let mode = os::mode(&fs::metadata(from).at("read", from)?);
+    let bytes = fs::read(from).at("read", from)?;
+    let mut file = os::open_without_links(&place.source, Some(mode)).at("write", to)?;
+    io::Write::write_all(&mut file, &bytes).at("write", to)
+}
+
+/// Only bytes come out: no link, name or mode of the sandbox's choosing.
+pub fn file_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
+    let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
+    let folder = to.parent().unwrap_or(to);
+    let written = fs::create_dir_all(folder).and_then(|()| {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        io::copy(&mut file, draft.as_file_mut())?;
+        draft.persist(to).map(drop).map_err(|failure| failure.error)
+    });
+    written.at("write", to)
+}
+
+fn locate(policy: &Policy, path: &Path) -> Result<Place> {
+    policy.place_of(&policy.follow(path)).ok_or_else(|| {
+        Error::plain(format!(
+            "{} is not in the sandbox. Use a path in its worktree, home, temp folder or mounts.",
+            path.display()
+        ))
+    })
+}

@@ -1,0 +1,169 @@
+//! What a native sandbox may see and change.
+//!
+//! Everything is granted at its real path, and the links that lead there are kept as links. So no
+//! file has a second path by which to get round a read-only cover.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::route::{Route, is_within};
+use crate::error::{AtPath, Error, Result};
+use crate::process::os;
+use crate::sandbox::mounts::Mount;
+use crate::sandbox::{HOME, Request};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Read-only, and no error if it vanishes: the system and the toolchain.
+    Tool,
+    Read,
+    Write,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Place {
+    /// Its real path on the host.
+    pub source: PathBuf,
+    pub access: Access,
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// By path inside. A folder sorts before what is in it, and the deeper entry wins.
+    pub places: BTreeMap<PathBuf, Place>,
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// Real paths that hold no tools. Seatbelt denies them even within a mount.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Policy {
+    /// The worktree, the request's mounts at their host paths, and the user's own.
+    pub fn for_request(request: &Request, user_mounts: &[Mount]) -> Result<Self> {
+        let route = |path: &Path| Route::to(path).at("mount", path);
+        let all = || request.mounts.iter().chain(user_mounts);
+        let mut policy = Self::default();
+        policy.grant(route(&request.worktree_path)?, Access::Write);
+        for mount in all().filter(|mount| !mount.readonly) {
+            policy.grant(route(&mount.host_path)?, Access::Write);
+        }
+        for mount in user_mounts.iter().filter(|mount| mount.readonly) {
+            policy.grant(route(&mount.host_path)?, Access::Read);
+        }
+        let writable = policy.writable();
+        for mount in request.mounts.iter().filter(|mount| mount.readonly) {
+            let cover = route(&mount.host_path)?;
+            if !cover.strays_from(&writable) {
+                policy.places.retain(|path, _| !path.starts_with(&cover.real));
+                policy.grant(cover, Access::Read);
+            }
+        }
+        Ok(policy)
+    }
+
+    pub fn grant(&mut self, Route { real, links }: Route, access: Access) {
+        self.links.extend(links);
+        if access != Access::Tool || self.place_of(&real).is_none() {
+            self.places.insert(real.clone(), Place { source: real, access });
+        }
+    }
+
+    /// The private folders at their own paths. Copies may also call the home `/home/agent`.
+    pub fn grant_private(&mut self, home: &Path, tmp: &Path) {
+        for real in [home, tmp] {
+            self.grant(Route { real: real.into(), links: Vec::new() }, Access::Write);
+        }
+        self.links.insert(self.follow(Path::new(HOME)), home.into());
+    }
+
+    /// The private folders as `/home/agent` and `/tmp`, unless the user has mounted those. Host
+    /// paths below them get their folders and links now, before a sandbox can plant any.
+    pub fn mount_private(&mut self, home: &Path, tmp: &Path) -> Result<()> {
+        let mut private = Vec::new();
+        for (inside, source) in [(HOME, home), ("/tmp", tmp)] {
+            let place = Place { source: source.into(), access: Access::Write };
+            // If a mount shows it too, it must not be swapped for a link there.
+            if is_within(source, &self.writable()) {
+                self.places.insert(source.into(), place.clone());
+            }
+            self.places.entry(self.follow(Path::new(inside))).or_insert(place);
+            private.push(source.to_owned());
+        }
+        for pin in self.pins().values().filter(|pin| is_within(&pin.source, &private)) {
+            fs::create_dir_all(&pin.source).at("create", &pin.source)?;
+        }
+        for (link, text) in &self.links {
+            if let Some(Place { source, .. }) = self.place_of(link)
+                && is_within(&source, &private)
+                && let Some(folder) = source.parent()
+            {
+                let made = fs::create_dir_all(folder).and_then(|()| os::symlink(text, &source));
+                made.at("create", &source)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let writable = self.places.values().filter(|place| place.access == Access::Write);
+        writable.map(|place| place.source.clone()).collect()
+    }
+
+    /// Resolves a path with the links that the host had at launch, and none made since.
+    pub fn follow(&self, path: &Path) -> PathBuf {
+        Route::through(path, |place| self.links.get(place).cloned()).real
+    }
+
+    /// What a resolved path inside is on the host, if anything.
+    pub fn place_of(&self, path: &Path) -> Option<Place> {
+        path.ancestors().find_map(|folder| {
+            let Place { source, access } = self.places.get(folder)?;
+            let rest = path.strip_prefix(folder).ok()?;
+            Some(Place { source: source.iter().chain(rest).collect(), access: *access })
+        })
+    }
+
+    /// Writable folders on the way to a deeper place. Renaming one would carry that place off, and
+    /// free its path for something else.
+    pub fn pins(&self) -> BTreeMap<PathBuf, Place> {
+        let between = self.places.keys().flat_map(|path| {
+            path.ancestors().skip(1).take_while(|folder| !self.places.contains_key(*folder))
+        });
+        let places = between.filter_map(|folder| Some((folder.to_owned(), self.place_of(folder)?)));
+        places.filter(|(_, place)| place.access == Access::Write).collect()
+    }
+
+    /// Each command is granted its paths anew, and another sandbox may have changed them since.
+    pub fn verify(&self) -> Result<()> {
+        let mut mounted = self.places.values().filter(|place| place.access != Access::Tool);
+        let moved = mounted
+            .find(|place| !fs::canonicalize(&place.source).is_ok_and(|real| real == place.source));
+        moved.map_or(Ok(()), |place| {
+            Err(Error::plain(format!(
+                "{} has been removed, or replaced by a link, since the sandbox started. \
+                 Put it back, or start a new sandbox.",
+                place.source.display()
+            )))
+        })
+    }
+}
+
+#[cfg(test)]
+impl Policy {
+    /// A linked worktree and its covers, in a repository that is reached through a link.
+    pub fn example() -> Self {
+        let mut policy = Self::default();
+        for (path, access) in [
+            ("/usr", Access::Tool),
+            ("/usr/bin", Access::Tool),
+            ("/r/.git", Access::Write),
+            ("/r/.git/config", Access::Read),
+            ("/r/.git/worktrees/w/commondir", Access::Read),
+            ("/r/w \")", Access::Write),
+        ] {
+            policy.grant(Route { real: path.into(), links: Vec::new() }, access);
+        }
+        policy.links.extend([("/repo".into(), "r".into()), ("/usr/bin/sh".into(), "dash".into())]);
+        policy
+    }
+}

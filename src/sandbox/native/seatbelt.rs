@@ -1,0 +1,123 @@
+//! A policy as `sandbox-exec`'s profile and arguments. It has never run on a Mac.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::policy::{Access, Policy};
+
+pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
+
+pub const SYSTEM: [&str; 10] = [
+    "/bin",
+    "/sbin",
+    "/usr",
+    "/System",
+    "/Library",
+    "/opt",
+    "/private/etc",
+    "/private/var/db",
+    "/private/var/select",
+    // A link into `/var/run`.
+    "/private/etc/resolv.conf",
+];
+
+/// The ways to a container engine, which can mount any host path. Relative to the home folder.
+pub const HIDDEN: [&str; 6] =
+    ["/private/var/run/docker.sock", ".docker", ".colima", ".orbstack", ".lima", ".rd"];
+
+/// The rules that name no path of the user's.
+const BASE: &str = include_str!("seatbelt.sb");
+
+/// Paths are parameters, so that no file name can add to the profile. The last rule to match wins.
+pub fn args(policy: &Policy) -> Vec<OsString> {
+    let (mut profile, mut args) = (BASE.to_owned(), Vec::new());
+    let mut add = |path: &Path, rules: &[&str]| {
+        let name = format!("PATH_{}", args.len() / 2);
+        let parameter = format!(r#"(param "{name}")"#);
+        profile.extend(rules.iter().map(|rule| rule.replace('@', &parameter) + "\n"));
+        let mut definition = OsString::from(name + "=");
+        definition.push(path);
+        args.extend(["-D".into(), definition]);
+    };
+
+    const READ: &str = "(allow file-read* file-map-executable (subpath @))";
+    const SOCKETS: &str = "(allow network-bind network-inbound network-outbound (subpath @))";
+    for (path, place) in &policy.places {
+        match place.access {
+            Access::Tool => add(path, &[READ]),
+            Access::Read => add(path, &[READ, "(deny file-write* (subpath @))"]),
+            Access::Write => add(path, &[READ, "(allow file-write* (subpath @))", SOCKETS]),
+        }
+    }
+    // Rules go by path, so a renamed folder would take its covers out of their reach.
+    for path in policy.writable().iter().chain(policy.pins().keys()) {
+        add(path, &["(deny file-write-unlink (literal @))"]);
+    }
+    for path in &policy.hidden {
+        add(path, &["(deny file-read* file-write* network-outbound (subpath @))"]);
+    }
+    args.extend(["-p".into(), profile.into(), "--".into()]);
+    args
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_parameters_and_denials_follow_what_they_restrict() {
+        let policy = Policy { hidden: vec!["/u/.docker".into()], ..Policy::example() };
+        let args: Vec<_> = args(&policy).into_iter().map(|a| a.into_string().unwrap()).collect();
+        let [definitions @ .., flag, profile, end] = &args[..] else { panic!("{args:?}") };
+        assert_eq!([flag, end], ["-p", "--"]);
+
+        let mut rules = profile.strip_prefix(BASE).unwrap().to_owned();
+        assert!(!rules.contains('/'), "{rules}");
+        for pair in definitions.chunks(2) {
+            assert_eq!(pair[0], "-D");
+            let (name, path) = pair[1].split_once('=').unwrap();
+            rules = rules.replace(&format!("(param \"{name}\")"), path);
+        }
+        let expected = r#"(allow file-read* file-map-executable (subpath /r/.git))
+(allow file-write* (subpath /r/.git))
+(allow network-bind network-inbound network-outbound (subpath /r/.git))
+(allow file-read* file-map-executable (subpath /r/.git/config))
+(deny file-write* (subpath /r/.git/config))
+(allow file-read* file-map-executable (subpath /r/.git/worktrees/w/commondir))
+(deny file-write* (subpath /r/.git/worktrees/w/commondir))
+(allow file-read* file-map-executable (subpath /r/w ")))
+(allow file-write* (subpath /r/w ")))
+(allow network-bind network-inbound network-outbound (subpath /r/w ")))
+(allow file-read* file-map-executable (subpath /usr))
+(deny file-write-unlink (literal /r/.git))
+(deny file-write-unlink (literal /r/w ")))
+(deny file-write-unlink (literal /r/.git/worktrees))
+(deny file-write-unlink (literal /r/.git/worktrees/w))
+(deny file-read* file-write* network-outbound (subpath /u/.docker))
+"#;
+        assert_eq!(rules, expected);
+    }
+
+    #[test]
+    fn the_base_denies_by_default_and_its_brackets_balance() {
+        let code: String = BASE.lines().filter(|line| !line.starts_with(';')).collect();
+        assert!(code.starts_with("(version 1)(deny default)"));
+        let depth = code.chars().try_fold(0_u32, |depth, c| match c {
+            '(' => Some(depth + 1),
+            ')' => depth.checked_sub(1),
+            _ => Some(depth),
+        });
+        assert_eq!(depth, Some(0));
+    }
+
+    #[test]
+    fn copies_find_the_private_home_by_either_name() {
+        let mut policy = Policy::example();
+        policy.grant_private(Path::new("/p/home"), Path::new("/p/tmp"));
+        let source = |path| policy.place_of(&policy.follow(Path::new(path))).map(|p| p.source);
+        assert_eq!(
+            ["/home/agent/a", "/p/home/a", "/p/a"].map(source),
+            [Some("/p/home/a".into()), Some("/p/home/a".into()), None]
+        );
+    }
+}

@@ -1,0 +1,76 @@
+//! The shell that starts a command, from inside the sandbox.
+//!
+//! Values travel in the environment, never in argv, but under other names until they are inside:
+//! `LD_PRELOAD`, say, would have the confining program load a file that the sandbox wrote.
+
+use super::Mechanism;
+use crate::process::shell::is_identifier;
+use crate::process::{Env, os};
+
+const HELD: &str = "SANDCASTLE_HELD_";
+
+/// Bash dies rather than assign these.
+const READ_ONLY: [&str; 6] = ["BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"];
+
+/// Returns the argv to confine, and the environment for the confining program.
+pub fn wrap(
+    mechanism: Mechanism,
+    command: String,
+    cwd: String,
+    env: Env,
+    mark: &str,
+) -> ([String; 6], Env) {
+    let mut exports = format!("export {mark}=1\n");
+    let mut outer = Env::new();
+    for (name, value) in env {
+        if is_identifier(&name) && !READ_ONLY.contains(&name.as_str()) {
+            exports += &format!("export {name}=\"${HELD}{name}\"; unset {HELD}{name}\n");
+            outer.insert(format!("{HELD}{name}"), value);
+        } else {
+            outer.insert(name, value);
+        }
+    }
+    let ending = match mechanism {
+        // Its exit kills all the rest, so once asked to stop it waits for them. In a PID namespace
+        // of their own, -1 is just those.
+        Mechanism::Bwrap => r#"while [ "$3" ] && kill -0 -1; do sleep 0.02 || break; done"#,
+        Mechanism::Seatbelt => "trap '' TERM; kill -TERM 0",
+    };
+    // Its own stderr is dropped, or it would add "Killed" to the command's.
+    let script = format!(
+        r#"cd "$1" || exit 1
+unset OLDPWD
+trap 'set -- "$1" "$2" stopping' TERM
+exec 3>&2 2>/dev/null
+(exec 2>&3 3>&-
+{exports}exec {shell} -c "$2" sh)
+code=$?
+{ending}
+exit $code"#,
+        shell = os::SHELL
+    );
+    ([os::SHELL.into(), "-c".into(), script, "sandcastle".into(), cwd, command], outer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cancel::Cancel;
+    use crate::process::{Capture, Output, Spawn};
+
+    #[tokio::test]
+    async fn values_arrive_but_are_neither_in_argv_nor_under_their_names_outside() {
+        let secret = "s3cret '\"$(exit)\n";
+        let env = Env::from([("TOKEN".into(), secret.into()), ("code".into(), "7".into())]);
+        let command = r#"pwd; printf %s "$TOKEN$code$MARK$SANDCASTLE_HELD_TOKEN"; kill -KILL $$"#;
+        let ([shell, args @ ..], outer) =
+            wrap(Mechanism::Seatbelt, command.into(), "/usr".into(), env, "MARK");
+        assert!(!args.concat().contains("s3cret"));
+        assert!(outer.keys().all(|name| name.starts_with(HELD)));
+        let spawn = Spawn::new(shell, "/", outer).args(args);
+        assert_eq!(
+            spawn.run(Capture::default(), &Cancel::new()).await.unwrap(),
+            Output { stdout: format!("/usr\n{secret}71"), stderr: String::new(), exit_code: 137 }
+        );
+    }
+}

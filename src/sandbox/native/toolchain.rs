@@ -1,0 +1,66 @@
+//! Which of the host's programs a native sandbox can run: the system's, and those on `PATH`.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::check::Facts;
+use super::policy::{Access, Policy};
+use super::route::{Route, is_within};
+use crate::process::os;
+use crate::sandbox::{HOME, Request};
+
+/// Grants them read-only, and returns the `PATH` for inside. `private` is a private folder.
+pub fn grant(policy: &mut Policy, facts: &Facts, request: &Request, private: &Path) -> String {
+    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let home = real(&request.host.home());
+    policy.hidden = facts.hidden.iter().map(|path| real(&home.join(path))).collect();
+    let mut tainted = policy.writable();
+    tainted.push(real(&request.host_repo_path));
+    let (hidden, shut) = (policy.hidden.clone(), [&home, private, HOME.as_ref(), "/tmp".as_ref()]);
+    let is_allowed = |route: &Route| {
+        !route.strays_from(&tainted)
+            && !is_within(&route.real, &hidden)
+            && !shut.iter().any(|folder: &&Path| folder.starts_with(&route.real))
+    };
+
+    for route in facts.system.iter().filter_map(|path| Route::to(path).ok()) {
+        policy.grant(route, Access::Tool);
+    }
+    let mut accepted: Vec<String> = Vec::new();
+    for entry in request.host.search_path() {
+        let text = entry.to_string_lossy().into_owned();
+        let Ok(route) = Route::to(&entry) else { continue };
+        if accepted.contains(&text) || !route.real.is_dir() || !is_allowed(&route) {
+            continue;
+        }
+        accepted.push(text);
+        let programs = linked_programs(&route.real);
+        policy.grant(route, Access::Tool);
+        for program in programs.filter(|program| !program.strays_from(&tainted)) {
+            let root = Route { real: install_root(&program.real), ..program };
+            if is_allowed(&root) && fs::symlink_metadata(root.real.join(".git")).is_err() {
+                policy.grant(root, Access::Tool);
+            }
+        }
+    }
+    // An empty `PATH` would mean the working directory.
+    if accepted.is_empty() { os::DEFAULT_PATH.into() } else { accepted.join(":") }
+}
+
+fn linked_programs(folder: &Path) -> impl Iterator<Item = Route> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links
+        .filter(|link| os::is_program(&link.path()))
+        .filter_map(|link| Route::to(&link.path()).ok())
+}
+
+/// The npm package that holds `program`, or else its folder.
+fn install_root(program: &Path) -> PathBuf {
+    let is_installed =
+        |folder: &&Path| folder.iter().rev().skip(1).any(|name| name == OsStr::new("node_modules"));
+    let mut packages = program.ancestors().skip(1).take_while(is_installed);
+    let package = packages.find(|folder| folder.join("package.json").is_file());
+    package.or(program.parent()).unwrap_or(program).into()
+}

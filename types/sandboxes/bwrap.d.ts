@@ -1,0 +1,27 @@
+import type {
+  BindMountCreateOptions,
+  BindMountSandboxHandle,
+  BindMountSandboxProvider,
+  BuiltProvider,
+  MountConfig,
+} from "../../index.js";
+
+export interface BwrapOptions {
+  /** More host paths to show. Each stays where it is, so `sandboxPath` must equal `hostPath`. */
+  readonly mounts?: readonly MountConfig[];
+  /** `HOME`, `TMPDIR` and `PATH` are always the sandbox's own. */
+  readonly env?: Record<string, string>;
+  /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
+  readonly maxOutputTailChars?: number;
+}
+
+/**
+ * Runs the host's own programs under Bubblewrap, on Linux or WSL2, with no image or daemon. They
+ * can change only the worktree, its git data, `mounts`, and a private `/home/agent` and `/tmp`.
+ * The network is the host's. There is no `sudo` and no `interactive()`.
+ *
+ * @throws NativeSandboxUnavailableError if this host can't run it.
+ */
+export declare const bwrap: (
+  options?: BwrapOptions,
+) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle> & BindMountSandboxProvider;
