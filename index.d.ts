@@ -739,7 +739,7 @@ export interface NoSandboxProvider extends SandboxProviderBase {}
 
 /** Runs commands in a sandbox that has the host's worktree mounted. */
 export interface BindMountSandboxProvider extends SandboxProviderBase {
-  readonly sandboxHomedir: string | undefined;
+  readonly sandboxHomedir?: string | undefined;
 }
 
 /** Runs commands in a sandbox that shares no files with the host. */
@@ -758,6 +758,7 @@ export interface StartableProvider extends SandboxProviderBase {
 export interface BuiltProvider<Options extends IsolatedCreateOptions, Handle extends SandboxHandle>
   extends SandboxProviderBase {
   readonly tag: StartableProvider["tag"];
+  readonly sandboxHomedir?: string | undefined;
   /** Starts a sandbox, which the caller must close. */
   create<H extends SandboxHandle = Handle>(options: Options): Promise<H>;
 }

@@ -1,7 +1,6 @@
 import type {
   BindMountCreateOptions,
   BindMountSandboxHandle,
-  BindMountSandboxProvider,
   BuiltProvider,
   MountConfig,
 } from "../../index.js";
@@ -24,4 +23,4 @@ export interface BwrapOptions {
  */
 export declare const bwrap: (
   options?: BwrapOptions,
-) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle> & BindMountSandboxProvider;
+) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle>;

@@ -1,7 +1,6 @@
 import type {
   BindMountCreateOptions,
   BindMountSandboxHandle,
-  BindMountSandboxProvider,
   BuiltProvider,
   MountConfig,
 } from "../../index.js";
@@ -25,4 +24,4 @@ export interface SeatbeltOptions {
  */
 export declare const seatbelt: (
   options?: SeatbeltOptions,
-) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle> & BindMountSandboxProvider;
+) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle>;
