@@ -532,11 +532,14 @@ export interface PrintCommand {
   readonly stdin?: string;
 }
 
-/** Of each kind but `text` and `tool_call`, the last one wins. An `error` fails the run. */
+/**
+ * Of each kind but `text` and `tool_call`, the last one wins. An `error` fails the run, unless a
+ * later `result` has `recovered`.
+ */
 export type ParsedStreamEvent =
   | { type: "text"; text: string }
   | { type: "tool_call"; name: string; args: string }
-  | { type: "result"; result: string }
+  | { type: "result"; result: string; recovered?: boolean }
   | { type: "session_id"; sessionId: string }
   | { type: "usage"; usage: IterationUsage }
   | { type: "context_window"; contextWindow: ContextWindow }
@@ -568,6 +571,8 @@ export interface SessionTransfer {
   sandboxCwd: string;
   sessionId: string;
   handle: BindMountSandboxHandle;
+  /** Set when the session goes in to be forked. */
+  forkSession?: boolean;
 }
 
 export interface HostSessionLookup {
@@ -576,7 +581,7 @@ export interface HostSessionLookup {
   readonly searchedRoot: string;
 }
 
-/** Where an agent keeps its sessions, and how they move in and out of a bind-mount sandbox. */
+/** Where an agent keeps its sessions, and how they move in and out of a sandbox. */
 export interface AgentSessionStorage {
   captureToHost(transfer: SessionTransfer): Promise<void>;
   resumeIntoSandbox(transfer: SessionTransfer): Promise<void>;
@@ -592,18 +597,24 @@ export interface AgentSessionStorage {
 /** Any string, with `Known` offered as completions. */
 export type OpenString<Known extends string> = Known | (string & {});
 
-export interface ClaudeCodeOptions {
+export type ResumableAgent = AgentProvider & { readonly sessionStorage: AgentSessionStorage };
+
+/** What every built-in agent takes. */
+export interface AgentOptions {
+  /** More arguments for the agent's command, one argv entry each. `interactive()` gets them too. */
+  readonly extraArgs?: readonly string[];
+  readonly env?: Record<string, string>;
+  /** Whether to copy the session out of the sandbox after each iteration. Default true. */
+  readonly captureSessions?: boolean;
+}
+
+export interface ClaudeCodeOptions extends AgentOptions {
   /** Passed on unchecked. */
   readonly effort?: OpenString<"low" | "medium" | "high" | "xhigh" | "max">;
   /** Passed on unchecked, in place of `--dangerously-skip-permissions`. */
   readonly permissionMode?: OpenString<
     "default" | "acceptEdits" | "plan" | "auto" | "dontAsk" | "bypassPermissions"
   >;
-  /** More arguments for the `claude` command, one argv entry each. */
-  readonly extraArgs?: readonly string[];
-  readonly env?: Record<string, string>;
-  /** Default true. */
-  readonly captureSessions?: boolean;
   /** Both default to `.claude/projects` under that side's home folder. */
   readonly sessionStorage?: {
     readonly hostProjectsDir?: string;
@@ -612,10 +623,78 @@ export interface ClaudeCodeOptions {
 }
 
 /** Claude Code. The `claude` command must be on the sandbox's `PATH`. */
-export declare const claudeCode: (
-  model: string,
-  options?: ClaudeCodeOptions,
-) => AgentProvider & { readonly sessionStorage: AgentSessionStorage };
+export declare const claudeCode: (model: string, options?: ClaudeCodeOptions) => ResumableAgent;
+
+export interface CodexOptions extends AgentOptions {
+  /** Passed on unchecked. Not used by `interactive()`. */
+  readonly effort?: OpenString<"low" | "medium" | "high" | "xhigh">;
+  /**
+   * With `auto_review`, Codex's reviewing agent answers requests for approval. With `user`, the
+   * default, an unattended run asks for none.
+   */
+  readonly approvalsReviewer?: "user" | "auto_review";
+  /** Both default to `.codex/sessions` under that side's home folder. */
+  readonly sessionStorage?: {
+    readonly hostSessionsDir?: string;
+    readonly sandboxSessionsDir?: string;
+  };
+}
+
+/** OpenAI Codex. The `codex` command must be on the sandbox's `PATH`. */
+export declare const codex: (model: string, options?: CodexOptions) => ResumableAgent;
+
+export interface PiOptions extends AgentOptions {
+  /** Passed on unchecked. Not used by `interactive()`. */
+  readonly thinking?: OpenString<"off" | "minimal" | "low" | "medium" | "high" | "xhigh">;
+  /** Both default to `.pi/agent/sessions` under that side's home folder. */
+  readonly sessionStorage?: {
+    readonly hostSessionsDir?: string;
+    readonly sandboxSessionsDir?: string;
+  };
+}
+
+/** The pi coding agent. The `pi` command must be on the sandbox's `PATH`. */
+export declare const pi: (model: string, options?: PiOptions) => ResumableAgent;
+
+export interface CursorOptions extends AgentOptions {
+  /** Both default to `.cursor/chats` under that side's home folder. */
+  readonly sessionStorage?: {
+    readonly hostChatsDir?: string;
+    readonly sandboxChatsDir?: string;
+  };
+}
+
+/** Cursor, which can't fork a session. Its `agent` command must be on the sandbox's `PATH`. */
+export declare const cursor: (model: string, options?: CursorOptions) => ResumableAgent;
+
+export interface OpenCodeOptions extends AgentOptions {
+  /** The model's variant, such as a level of effort. Not used by `interactive()`. */
+  readonly variant?: string;
+  /** Which of OpenCode's own agents to use, such as `plan`. */
+  readonly agent?: string;
+  readonly sessionStorage?: {
+    /** Where exported sessions are kept. Default `~/.local/share/opencode/sandcastle-sessions`. */
+    readonly hostSessionsDir?: string;
+    /** Where they pass through. Default: the sandbox's temporary folder. */
+    readonly sandboxExportDir?: string;
+  };
+}
+
+/** OpenCode. `model` is `provider/model`. The `opencode` command must be on the sandbox's `PATH`. */
+export declare const opencode: (model: string, options?: OpenCodeOptions) => ResumableAgent;
+
+export interface CopilotOptions extends AgentOptions {
+  /** Passed on unchecked. Not used by `interactive()`. */
+  readonly effort?: OpenString<"low" | "medium" | "high">;
+  /** Both default to `.copilot/session-state` under that side's home folder. */
+  readonly sessionStorage?: {
+    readonly hostSessionsDir?: string;
+    readonly sandboxSessionsDir?: string;
+  };
+}
+
+/** GitHub Copilot, which can't fork a session. `copilot` must be on the sandbox's `PATH`. */
+export declare const copilot: (model: string, options?: CopilotOptions) => ResumableAgent;
 
 /** The name of the folder in which Claude Code keeps the sessions started in `cwd`. */
 export declare const encodeProjectPath: (cwd: string) => string;
@@ -642,6 +721,19 @@ export declare const findClaudeSessionOnHost: (
 
 /** A session's text, with each `cwd` field that is exactly `fromCwd` changed to `toCwd`. */
 export declare const transferClaudeSession: (
+  jsonl: string,
+  fromCwd: string,
+  toCwd: string,
+) => string;
+
+/** Looks for a session under every date. `sessionsDir` defaults to `~/.codex/sessions`. */
+export declare const findCodexSessionOnHost: (
+  id: string,
+  sessionsDir?: string,
+) => Promise<HostSessionLookup>;
+
+/** A session's text, with each `cwd` field that is exactly `fromCwd` changed to `toCwd`. */
+export declare const transferCodexSession: (
   jsonl: string,
   fromCwd: string,
   toCwd: string,

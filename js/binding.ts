@@ -91,6 +91,7 @@ export interface BuiltInAgent {
   buildInteractiveArgs(options: unknown): Outcome<string[]>;
   parseStreamLine(line: string): Api.ParsedStreamEvent[];
   parseSessionUsage(session: string): Api.IterationUsage | undefined;
+  parseSessionContextWindow(session: string): Api.ContextWindow | undefined;
   hostSessionFilePath(call: Call, cwd: string, id: string): string | undefined;
   existsOnHost(call: Call, cwd: string, id: string): Pending<boolean>;
   readHostSession(call: Call, cwd: string, id: string): Pending<string | undefined>;
@@ -120,6 +121,11 @@ interface Binding {
   defaultImageName(repoDir: string): string;
 
   claudeCode(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  codex(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  pi(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  cursor(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  opencode(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  copilot(model: unknown, options: unknown): Outcome<BuiltInAgent>;
   encodeProjectPath(cwd: string): string;
   claudeSandboxSessionPath(cwd: string, id: string, projectsDir: string): string;
   rewriteSessionCwd(jsonl: string, from: string, to: string): string;

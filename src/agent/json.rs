@@ -40,6 +40,39 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The entries of a session.
+pub fn latest_first(jsonl: &str) -> impl Iterator<Item = Value> {
+    jsonl.lines().rev().map(object)
+}
+
+pub fn session_id(id: &Value) -> Option<Event> {
+    string(id).map(|session_id| Event::SessionId { session_id })
+}
+
+pub fn text(text: &Value) -> Option<Event> {
+    string(text).map(|text| Event::Text { text })
+}
+
+/// A whole message, which is the result unless another follows.
+pub fn message(said: &Value) -> Vec<Event> {
+    text(said).into_iter().chain(string(said).map(Event::result)).collect()
+}
+
+/// What went wrong, from any of the places where CLIs put that.
+pub fn complaint(line: &Value) -> Option<String> {
+    let error = &line["error"];
+    let places = [error, &error["message"], &error["data"]["message"], &line["message"]];
+    places.into_iter().find_map(string).filter(|message| !message.is_empty())
+}
+
+pub fn error(line: &Value) -> Option<Event> {
+    complaint(line).map(|message| Event::Error { message })
+}
+
+pub fn tool_call(name: &str, args: &Value) -> Option<Event> {
+    Some(Event::ToolCall { name: name.into(), args: string(args)? })
+}
+
 /// The sum of a model call's input counts. The first must be there.
 pub fn context_window(first: &Value, others: &[&Value]) -> Option<Event> {
     let tokens = first.as_f64()? + others.iter().filter_map(|count| count.as_f64()).sum::<f64>();
@@ -47,16 +80,13 @@ pub fn context_window(first: &Value, others: &[&Value]) -> Option<Event> {
         .then_some(Event::ContextWindow { context_window: ContextWindow { tokens, limit: None } })
 }
 
-/// A call to one of the few tools that are worth showing.
+/// The few tools that are worth showing, and the field that says what each was asked.
+pub const SHOWN_TOOLS: [(&str, &str); 4] =
+    [("Bash", "command"), ("WebSearch", "query"), ("WebFetch", "url"), ("Agent", "description")];
+
 pub fn shown_tool(name: &str, input: &Value) -> Option<Event> {
-    let field = match name {
-        "Bash" => "command",
-        "WebSearch" => "query",
-        "WebFetch" => "url",
-        "Agent" => "description",
-        _ => return None,
-    };
-    Some(Event::ToolCall { name: name.into(), args: string(&input[field])? })
+    let (_, field) = SHOWN_TOOLS.into_iter().find(|(shown, _)| *shown == name)?;
+    tool_call(name, &input[field])
 }
 
 #[cfg(test)]

@@ -1,18 +1,25 @@
 //! Agents: how to start one, how to read what it prints, and where it keeps its sessions.
 
 pub mod claude;
+pub mod codex;
+mod command;
+pub mod copilot;
+pub mod cursor;
 mod json;
+pub mod opencode;
+pub mod pi;
 pub mod session;
+#[cfg(test)]
+mod tests;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Serialize;
 
 use self::session::SessionStore;
-use crate::error::Result;
-use crate::process::{Env, Host};
+use crate::error::{Error, Kind, Result};
+use crate::process::Env;
 
 #[derive(Clone)]
 pub struct Agent {
@@ -46,9 +53,6 @@ pub trait Cli: Send + Sync {
     fn print_command(&self, ask: &Ask) -> Result<PrintCommand>;
     fn interactive_args(&self, ask: &Ask) -> Vec<String>;
     fn parse_line(&self, line: &str) -> Vec<Event>;
-    fn sessions(&self) -> Arc<dyn SessionStore>;
-    /// Where a captured session is kept on the host.
-    fn session_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf>;
 
     fn session_usage(&self, _session: &str) -> Option<Usage> {
         None
@@ -57,6 +61,18 @@ pub trait Cli: Send + Sync {
     fn session_context_window(&self, _session: &str) -> Option<ContextWindow> {
         None
     }
+}
+
+/// What every built-in agent is given.
+#[derive(Default)]
+pub struct Basics {
+    pub model: String,
+    pub extra_args: Vec<String>,
+}
+
+pub fn cannot_fork(name: &str) -> Error {
+    let message = format!("{name} cannot fork a session: resume it instead, or start a new one");
+    Error::new(Kind::ForkNotSupported { agent_provider: name.into() }, message)
 }
 
 /// What an agent is asked to do.
@@ -71,6 +87,16 @@ pub struct Ask {
     pub fork_session: bool,
 }
 
+impl Ask {
+    fn session(&self) -> Option<&String> {
+        self.resume_session.as_ref().filter(|id| !id.is_empty())
+    }
+
+    fn forks(&self) -> bool {
+        self.fork_session && self.session().is_some()
+    }
+}
+
 #[derive(Debug, PartialEq, Serialize)]
 pub struct PrintCommand {
     pub command: String,
@@ -81,13 +107,37 @@ pub struct PrintCommand {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Event {
-    Text { text: String },
-    ToolCall { name: String, args: String },
-    Result { result: String },
-    SessionId { session_id: String },
-    Usage { usage: Usage },
-    ContextWindow { context_window: ContextWindow },
-    Error { message: String },
+    Text {
+        text: String,
+    },
+    ToolCall {
+        name: String,
+        args: String,
+    },
+    Result {
+        result: String,
+        /// The agent got over the errors that it has reported so far.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        recovered: bool,
+    },
+    SessionId {
+        session_id: String,
+    },
+    Usage {
+        usage: Usage,
+    },
+    ContextWindow {
+        context_window: ContextWindow,
+    },
+    Error {
+        message: String,
+    },
+}
+
+impl Event {
+    pub fn result(result: String) -> Self {
+        Self::Result { result, recovered: false }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

@@ -12,36 +12,93 @@ use super::callback::{Owner, Reply};
 use super::js::Js;
 use super::js_sandbox::JsSandbox;
 use super::outcome::{Json, Outcome, Pending, later, now};
-use crate::agent::claude::{self, ClaudeCode};
-use crate::agent::session::{self, SessionStore, Transfer};
-use crate::agent::{Ask, Cli};
+use crate::agent::session::{Roots, SessionStore, Transfer, rewrite};
+use crate::agent::{Ask, Basics, Cli, claude, codex, copilot, cursor, opencode, pi};
 use crate::error::Result;
 use crate::sandbox::Sandbox;
 
-#[napi]
-pub fn claude_code(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+/// The usual keys of the `sessionStorage` option.
+const SESSIONS_DIRS: [&str; 2] = ["hostSessionsDir", "sandboxSessionsDir"];
+
+/// Reads the options that all agents share, and leaves the rest to `cli`.
+fn built_in<C: Cli + 'static>(
+    (model, given): (Unknown<'_>, Unknown<'_>),
+    sessions: fn(Roots) -> Arc<dyn SessionStore>,
+    [host_key, sandbox_key]: [&str; 2],
+    cli: impl FnOnce(Basics, &Js<'_>) -> Result<C>,
+) -> Outcome<BuiltInAgent> {
     now(|| {
         let given = Js::options(given)?;
         given.env()?;
         given.flag("captureSessions")?;
-        let word = |key| {
-            Ok::<_, crate::error::Error>(
-                given.optional(key, Js::string)?.filter(|word| !word.is_empty()),
-            )
-        };
         let storage = given.get("sessionStorage")?;
-        let sessions = claude::Sessions {
-            host_dir: storage.optional("hostProjectsDir", Js::string)?.map(PathBuf::from),
-            sandbox_dir: storage.optional("sandboxProjectsDir", Js::string)?,
+        let roots = Roots {
+            host: storage.optional(host_key, Js::string)?.map(PathBuf::from),
+            sandbox: storage.optional(sandbox_key, Js::string)?,
         };
-        let cli = ClaudeCode {
+        let basics = Basics {
             model: Js::new(model, "model").string()?,
-            effort: word("effort")?,
-            permission_mode: word("permissionMode")?,
             extra_args: given.each("extraArgs", Js::string)?,
-            sessions: Arc::new(sessions),
         };
-        Ok(BuiltInAgent { inner: Arc::new(cli) })
+        Ok(BuiltInAgent { inner: Arc::new(cli(basics, &given)?), sessions: sessions(roots) })
+    })
+}
+
+/// An option that the CLI judges. An empty one is not set.
+fn word(given: &Js<'_>, key: &str) -> Result<Option<String>> {
+    Ok(given.optional(key, Js::string)?.filter(|word| !word.is_empty()))
+}
+
+#[napi]
+pub fn claude_code(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    let dirs = ["hostProjectsDir", "sandboxProjectsDir"];
+    built_in((model, given), claude::sessions, dirs, |basics, given| {
+        let (effort, permission_mode) = (word(given, "effort")?, word(given, "permissionMode")?);
+        Ok(claude::ClaudeCode { basics, effort, permission_mode })
+    })
+}
+
+#[napi]
+pub fn codex(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    built_in((model, given), codex::sessions, SESSIONS_DIRS, |basics, given| {
+        // Checked, since a misspelling would turn the reviews off without a word.
+        let auto_review = match word(given, "approvalsReviewer")?.as_deref() {
+            None | Some("user") => false,
+            Some("auto_review") => true,
+            Some(_) => {
+                return Err(given.get("approvalsReviewer")?.refuse(r#""user" or "auto_review""#));
+            }
+        };
+        Ok(codex::Codex { basics, effort: word(given, "effort")?, auto_review })
+    })
+}
+
+#[napi]
+pub fn pi(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    built_in((model, given), pi::sessions, SESSIONS_DIRS, |basics, given| {
+        Ok(pi::Pi { basics, thinking: word(given, "thinking")? })
+    })
+}
+
+#[napi]
+pub fn cursor(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    let dirs = ["hostChatsDir", "sandboxChatsDir"];
+    built_in((model, given), cursor::sessions, dirs, |basics, _| Ok(cursor::Cursor { basics }))
+}
+
+#[napi]
+pub fn opencode(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    let dirs = ["hostSessionsDir", "sandboxExportDir"];
+    built_in((model, given), opencode::sessions, dirs, |basics, given| {
+        let (variant, agent) = (word(given, "variant")?, word(given, "agent")?);
+        Ok(opencode::OpenCode { basics, variant, agent })
+    })
+}
+
+#[napi]
+pub fn copilot(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    built_in((model, given), copilot::sessions, SESSIONS_DIRS, |basics, given| {
+        Ok(copilot::Copilot { basics, effort: word(given, "effort")? })
     })
 }
 
@@ -57,12 +114,13 @@ pub fn claude_sandbox_session_path(cwd: String, id: String, projects_dir: String
 
 #[napi(catch_unwind)]
 pub fn rewrite_session_cwd(jsonl: String, from: String, to: String) -> String {
-    session::rewrite_cwd(&jsonl, &from, &to)
+    rewrite::replace(&jsonl, rewrite::CWD, from, to)
 }
 
 #[napi]
 pub struct BuiltInAgent {
     inner: Arc<dyn Cli>,
+    sessions: Arc<dyn SessionStore>,
 }
 
 impl Owner for dyn Cli {
@@ -73,7 +131,7 @@ impl Owner for dyn Cli {
 
 impl Owner for dyn SessionStore {
     fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
-        <dyn Cli>::behind(js).map(|cli| cli.sessions())
+        js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.sessions))
     }
 }
 
@@ -121,8 +179,13 @@ impl BuiltInAgent {
     }
 
     #[napi(catch_unwind)]
+    pub fn parse_session_context_window(&self, session: String) -> Json {
+        Json::of(self.inner.session_context_window(&session))
+    }
+
+    #[napi(catch_unwind)]
     pub fn host_session_file_path(&self, call: &Call, cwd: String, id: String) -> Json {
-        Json::of(self.inner.session_path(&call.caller.host, Path::new(&cwd), &id))
+        Json::of(self.sessions.known_path(&call.caller.host, Path::new(&cwd), &id))
     }
 
     #[napi]
@@ -133,7 +196,7 @@ impl BuiltInAgent {
         cwd: String,
         id: String,
     ) -> Pending<'env, bool> {
-        let store = self.inner.sessions();
+        let store = Arc::clone(&self.sessions);
         later(env, call, |caller| {
             Ok(async move { store.exists(&caller.host, Path::new(&cwd), &id).await })
         })
@@ -147,7 +210,7 @@ impl BuiltInAgent {
         cwd: String,
         id: String,
     ) -> Pending<'env, Json> {
-        let store = self.inner.sessions();
+        let store = Arc::clone(&self.sessions);
         later(env, call, |caller| {
             Ok(async move { store.read(&caller.host, Path::new(&cwd), &id).await.map(Json::of) })
         })
@@ -160,7 +223,7 @@ impl BuiltInAgent {
         call: &Call,
         id: String,
     ) -> Pending<'env, Json> {
-        let store = self.inner.sessions();
+        let store = Arc::clone(&self.sessions);
         later(env, call, |caller| {
             Ok(async move { store.find(&caller.host, &id).await.map(Json::of) })
         })
@@ -196,11 +259,12 @@ impl BuiltInAgent {
         direction: Direction,
     ) -> Pending<'env, ()> {
         later(env, call, |caller| {
-            let (store, given) = (self.inner.sessions(), Js::options(given)?);
+            let (store, given) = (Arc::clone(&self.sessions), Js::options(given)?);
             let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&given.get("handle")?)?);
             let text = |key| given.get(key)?.string();
             let (host_cwd, sandbox_cwd, id) =
                 (text("hostCwd")?, text("sandboxCwd")?, text("sessionId")?);
+            let fork = given.flag("forkSession")?;
             Ok(async move {
                 let transfer = Transfer {
                     host: &caller.host,
@@ -208,7 +272,9 @@ impl BuiltInAgent {
                     sandbox: &sandbox,
                     host_cwd: Path::new(&host_cwd),
                     sandbox_cwd: &sandbox_cwd,
+                    env: &crate::process::Env::new(),
                     id: &id,
+                    fork,
                     cancel: &caller.cancel,
                 };
                 match direction {

@@ -130,6 +130,14 @@ impl JsSessions {
             find: js.optional("findByIdOnHost", Method::read)?,
         })
     }
+
+    /// The built-in store, unless the user's own code says where sessions are on the host.
+    fn in_place(&self) -> Option<&dyn SessionStore> {
+        match &self.find {
+            Some(Method::BuiltIn(store)) => Some(&**store),
+            Some(Method::Js(_)) | None => None,
+        }
+    }
 }
 
 fn needed<'a, M>(method: &'a Option<M>, name: &str) -> Result<&'a M> {
@@ -142,7 +150,10 @@ async fn hand_over(
     callback: &Callback<(), (Json, RunningSandbox)>,
     transfer: &Transfer<'_>,
 ) -> Result<()> {
-    let fields = json!({ "hostCwd": transfer.host_cwd, "sandboxCwd": transfer.sandbox_cwd, "sessionId": transfer.id });
+    let mut fields = json!({ "hostCwd": transfer.host_cwd, "sandboxCwd": transfer.sandbox_cwd, "sessionId": transfer.id });
+    if transfer.fork {
+        fields["forkSession"] = true.into();
+    }
     let sandbox = RunningSandbox { inner: Arc::clone(transfer.sandbox) };
     unless_cancelled(transfer.cancel, callback.call((Json::of(fields), sandbox))).await?
 }
@@ -160,6 +171,20 @@ impl SessionStore for JsSessions {
         match needed(&self.resume, "resumeIntoSandbox")? {
             Method::BuiltIn(store) => store.resume(transfer).await,
             Method::Js(callback) => hand_over(callback, transfer).await,
+        }
+    }
+
+    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
+        match self.in_place() {
+            Some(store) => store.relocate(transfer).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn read_in_place(&self, host: &Host, id: &str) -> Result<Option<String>> {
+        match self.in_place() {
+            Some(store) => store.read_in_place(host, id).await,
+            None => Ok(None),
         }
     }
 
@@ -213,7 +238,10 @@ impl Reply for Known {
         let text = |key| js.optional(key, Js::text);
         Ok(Self(match text("type")?.as_deref() {
             Some("text") => text("text")?.map(|text| Event::Text { text }),
-            Some("result") => text("result")?.map(|result| Event::Result { result }),
+            Some("result") => {
+                let recovered = js.flag("recovered").unwrap_or(false);
+                text("result")?.map(|result| Event::Result { result, recovered })
+            }
             Some("session_id") => {
                 text("sessionId")?.map(|session_id| Event::SessionId { session_id })
             }

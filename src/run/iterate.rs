@@ -191,12 +191,13 @@ impl Run<'_> {
             agent,
             report,
             station,
+            env: &round.agent_env,
             tag: self.venue.plan.provider.tag,
             dir: &self.venue.site.repo.dir,
         };
         // A sandbox that lasts still has the session of this run's earlier rounds.
         if let Some(id) = resume.filter(|_| self.iterations.is_empty() || self.venue.is_fresh()) {
-            courier.bring(id).await?;
+            courier.bring(id, fork).await?;
         }
         let ask = Ask {
             prompt: prompt.expand(&*station.sandbox, &station.cwd, report, &caller.cancel).await?,

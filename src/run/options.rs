@@ -137,12 +137,7 @@ impl Looping {
         } else if self.fork && self.resume.is_none() {
             "forkSession requires resumeSession, to name the session to fork".into()
         } else if self.fork && !agent.can_fork {
-            let message =
-                format!("{name} cannot fork a session: resume it instead, or start a new one");
-            return Err(Error::new(
-                Kind::ForkNotSupported { agent_provider: name.clone() },
-                message,
-            ));
+            return Err(crate::agent::cannot_fork(name));
         } else if output.is_some_and(|output| output.shape.single_tag().is_some())
             && self.max_iterations != 1.0
         {

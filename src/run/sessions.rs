@@ -10,6 +10,7 @@ use super::station::Station;
 use crate::agent::session::Transfer;
 use crate::agent::{Agent, ContextWindow, Usage};
 use crate::error::{Error, Kind, Result};
+use crate::process::Env;
 use crate::report::{Reporter, Tone};
 use crate::sandbox::Tag;
 
@@ -53,49 +54,55 @@ pub async fn check_resumable(
     })
 }
 
-/// Carries sessions for one round. On the host they are already where the agent looks.
+/// Carries sessions for one round. On the host there is nothing to copy.
 pub struct Courier<'a> {
     pub caller: &'a Caller,
     pub agent: &'a Agent,
     pub tag: Tag,
     pub dir: &'a Path,
     pub station: &'a Station,
+    pub env: &'a Env,
     pub report: &'a Reporter,
 }
 
 impl Courier<'_> {
-    pub async fn bring(&self, id: &str) -> Result<()> {
-        let Some(store) = self.agent.sessions.as_ref().filter(|_| self.tag != Tag::None) else {
-            return Ok(());
+    pub async fn bring(&self, id: &str, fork: bool) -> Result<()> {
+        let Some(store) = &self.agent.sessions else { return Ok(()) };
+        let transfer = Transfer { fork, ..self.transfer(id) };
+        let brought = if self.tag == Tag::None {
+            store.relocate(&transfer).await
+        } else {
+            self.report.status(Tone::Info, "Resuming session");
+            store.resume(&transfer).await
         };
-        self.report.status(Tone::Info, "Resuming session");
         let kind = Kind::SessionCapture { session_id: id.into() };
-        store
-            .resume(&self.transfer(id))
-            .await
-            .map_err(|error| error.during(kind, "Session resume failed"))
+        brought.map_err(|error| error.during(kind, "Session resume failed"))
     }
 
     /// Stores the iteration's session on the host, and prefers its figures to the stream's.
     pub async fn capture(&self, iteration: &mut Iteration) -> Result<()> {
-        let is_wanted = self.agent.capture_sessions && self.tag != Tag::None;
-        let (Some(store), Some(id), true) =
-            (&self.agent.sessions, &iteration.session_id, is_wanted)
-        else {
+        let (Some(store), Some(id)) = (&self.agent.sessions, &iteration.session_id) else {
             return Ok(());
         };
-        self.report.status(Tone::Info, "Capturing session");
         let (host, driver) = (&self.caller.host, &self.agent.driver);
-        let captured = async {
-            store.capture(&self.transfer(id)).await?;
-            store.path(host, self.dir, id).await
+        let session = if self.tag == Tag::None {
+            store.read_in_place(host, id)
+        } else if self.agent.capture_sessions {
+            self.report.status(Tone::Info, "Capturing session");
+            let captured = async {
+                store.capture(&self.transfer(id)).await?;
+                store.path(host, self.dir, id).await
+            };
+            let kind = Kind::SessionCapture { session_id: id.clone() };
+            iteration.session_file_path =
+                captured.await.map_err(|error| error.during(kind, "Session capture failed"))?;
+            store.read(host, self.dir, id)
+        } else {
+            return Ok(());
         };
-        let kind = Kind::SessionCapture { session_id: id.clone() };
-        iteration.session_file_path =
-            captured.await.map_err(|error| error.during(kind, "Session capture failed"))?;
         // The figures are a nicety, and not worth failing a finished iteration for.
         if driver.reads_sessions()
-            && let Ok(Some(session)) = store.read(host, self.dir, id).await
+            && let Ok(Some(session)) = session.await
             && let Ok((usage, context_window)) = driver.session_figures(&session).await
         {
             iteration.usage = usage.or(iteration.usage);
@@ -111,7 +118,9 @@ impl Courier<'_> {
             sandbox: &self.station.sandbox,
             host_cwd: self.dir,
             sandbox_cwd: &self.station.cwd,
+            env: self.env,
             id,
+            fork: false,
             cancel: &self.caller.cancel,
         }
     }

@@ -44,7 +44,8 @@ impl<'a> Transcript<'a> {
         match event {
             Event::Text { text } => return self.add_text(text),
             Event::ToolCall { .. } => {}
-            Event::Result { result } => {
+            Event::Result { result, recovered } => {
+                self.error.take_if(|_| *recovered);
                 self.in_result = self.signals.iter().any(|signal| result.contains(signal));
                 self.result.clone_from(result);
             }
@@ -143,7 +144,7 @@ mod tests {
 
     #[test]
     fn in_a_result_it_counts_anywhere_until_a_later_result() {
-        let result = |result: &str| Event::Result { result: result.into() };
+        let result = |result: &str| Event::result(result.into());
         assert!(signalled(&[result("all DONE")]));
         assert!(!signalled(&[result("all DONE"), result("one more thing")]));
     }

@@ -2,27 +2,27 @@
 
 mod sessions;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use sessions::{Sessions, encode_project_path, sandbox_session_path};
+pub use sessions::{encode_project_path, sandbox_session_path};
 
+use super::command::{Argv, Script};
 use super::json::{self, items, string};
-use super::session::SessionStore;
-use super::{Ask, Cli, Event, PrintCommand, Usage};
+use super::session::{Roots, SessionStore};
+use super::{Ask, Basics, Cli, Event, PrintCommand, Usage};
 use crate::error::Result;
-use crate::process::Host;
-use crate::process::shell::{quote, word};
 
 #[derive(Default)]
 pub struct ClaudeCode {
-    pub model: String,
+    pub basics: Basics,
     pub effort: Option<String>,
     pub permission_mode: Option<String>,
-    pub extra_args: Vec<String>,
-    pub sessions: Arc<Sessions>,
+}
+
+pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
+    Arc::new(sessions::Sessions::new(roots))
 }
 
 impl ClaudeCode {
@@ -33,10 +33,6 @@ impl ClaudeCode {
             None => Vec::new(),
         }
     }
-
-    fn effort_args(&self) -> impl Iterator<Item = &str> {
-        self.effort.iter().flat_map(|effort| ["--effort", effort])
-    }
 }
 
 impl Cli for ClaudeCode {
@@ -45,65 +41,41 @@ impl Cli for ClaudeCode {
     }
 
     fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
-        let mut words = vec!["claude --print --verbose".to_owned()];
-        words.extend(self.permission_args(ask).into_iter().map(word));
-        words.push(format!("--output-format stream-json --model {}", quote(&self.model)));
-        words.extend(self.effort_args().map(word));
-        if let Some(id) = ask.resume_session.as_ref().filter(|id| !id.is_empty()) {
-            words.push(format!("--resume {}", quote(id)));
-            words.extend(ask.fork_session.then(|| "--fork-session".into()));
-        }
-        words.extend(self.extra_args.iter().map(|arg| word(arg)));
-        words.push("-p -".into());
-        Ok(PrintCommand { command: words.join(" "), stdin: Some(ask.prompt.clone()) })
+        Ok(Script::new("claude --print --verbose")
+            .words(&self.permission_args(ask))
+            .quoted("--output-format stream-json --model", &self.basics.model)
+            .option("--effort", &self.effort)
+            .quoted("--resume", ask.session())
+            .text(ask.forks().then_some("--fork-session"))
+            .words(&self.basics.extra_args)
+            .text("-p -")
+            .with_stdin(&ask.prompt))
     }
 
     fn interactive_args(&self, ask: &Ask) -> Vec<String> {
-        let mut args = vec!["claude"];
-        args.extend(self.permission_args(ask));
-        // Before a flag of ours, so that an option that takes a list can't swallow the prompt.
-        args.extend(self.extra_args.iter().map(String::as_str));
-        args.extend(["--model", &self.model]);
-        args.extend(self.effort_args());
-        args.extend(ask.prompt.starts_with('-').then_some("--"));
-        args.extend(Some(ask.prompt.as_str()).filter(|prompt| !prompt.is_empty()));
-        args.into_iter().map(str::to_owned).collect()
+        Argv::new("claude")
+            .args(self.permission_args(ask))
+            .basics(&self.basics)
+            .option("--effort", &self.effort)
+            .prompt(&ask.prompt)
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {
         let line = json::object(line);
-        match line["type"].as_str() {
-            Some("system") if line["subtype"] == "init" => Vec::from_iter(
-                string(&line["session_id"]).map(|session_id| Event::SessionId { session_id }),
-            ),
-            Some("assistant") => {
-                let mut events = content_events(&line["message"]["content"]);
-                // A subagent has a context window of its own.
-                if line["parent_tool_use_id"].as_str().is_none_or(str::is_empty) {
-                    let usage = &line["message"]["usage"];
-                    let cached =
-                        [&usage["cache_creation_input_tokens"], &usage["cache_read_input_tokens"]];
-                    events.extend(json::context_window(&usage["input_tokens"], &cached));
-                }
-                events
-            }
-            Some("result") => Vec::from_iter(result_event(&line)),
-            _ => Vec::new(),
+        let mut events = stream_events(&line);
+        // A subagent has a context window of its own.
+        let is_main = line["parent_tool_use_id"].as_str().is_none_or(str::is_empty);
+        if line["type"] == "assistant" && is_main {
+            let usage = &line["message"]["usage"];
+            let cached = [&usage["cache_creation_input_tokens"], &usage["cache_read_input_tokens"]];
+            events.extend(json::context_window(&usage["input_tokens"], &cached));
         }
-    }
-
-    fn sessions(&self) -> Arc<dyn SessionStore> {
-        Arc::clone(&self.sessions) as _
-    }
-
-    fn session_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
-        Some(self.sessions.host_path(host, cwd, id))
+        events
     }
 
     /// That of the last model call.
     fn session_usage(&self, session: &str) -> Option<Usage> {
-        let entries = session.lines().rev().map(json::object);
-        entries.filter(|entry| entry["type"] == "assistant").find_map(|entry| {
+        json::latest_first(session).filter(|entry| entry["type"] == "assistant").find_map(|entry| {
             let count = |name| entry["message"]["usage"][name].as_f64();
             Some(Usage {
                 input_tokens: count("input_tokens")?,
@@ -112,6 +84,18 @@ impl Cli for ClaudeCode {
                 output_tokens: count("output_tokens")?,
             })
         })
+    }
+}
+
+/// The part of the stream's format that Cursor shares.
+pub(super) fn stream_events(line: &Value) -> Vec<Event> {
+    match line["type"].as_str() {
+        Some("system") if line["subtype"] == "init" => {
+            Vec::from_iter(json::session_id(&line["session_id"]))
+        }
+        Some("assistant") => content_events(&line["message"]["content"]),
+        Some("result") => Vec::from_iter(result_event(line)),
+        _ => Vec::new(),
     }
 }
 
@@ -135,7 +119,7 @@ fn content_events(content: &Value) -> Vec<Event> {
 fn result_event(line: &Value) -> Option<Event> {
     let result = string(&line["result"]);
     if line["is_error"] != true {
-        return result.map(|result| Event::Result { result });
+        return result.map(Event::result);
     }
     // A failure at start-up, such as an unknown session, has no `result`.
     let errors: Vec<_> = items(&line["errors"]).iter().filter_map(Value::as_str).collect();
@@ -159,7 +143,7 @@ mod tests {
     #[test]
     fn the_command_text_is_stable_since_users_edit_it() {
         let claude = ClaudeCode {
-            model: "it's".into(),
+            basics: Basics { model: "it's".into(), ..Basics::default() },
             effort: Some("max".into()),
             ..ClaudeCode::default()
         };

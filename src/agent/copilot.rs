@@ -1,0 +1,82 @@
+//! GitHub Copilot. Its sessions are `~/.copilot/session-state/<id>/events.jsonl`.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::command::{Argv, Script, as_argument};
+use super::session::rewrite::Field;
+use super::session::{Filed, Layout, Roots, SessionStore};
+use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, json};
+use crate::error::Result;
+
+const LAYOUT: Layout = Layout {
+    root: ".copilot/session-state",
+    folder: None,
+    suffix: "/events.jsonl",
+    cwds: &[Field(None, &["data", "context", "cwd"]), Field(None, &["data", "context", "gitRoot"])],
+};
+
+#[derive(Default)]
+pub struct Copilot {
+    pub basics: Basics,
+    pub effort: Option<String>,
+}
+
+pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
+    Arc::new(Filed { layout: &LAYOUT, roots })
+}
+
+impl Cli for Copilot {
+    fn name(&self) -> &'static str {
+        "copilot"
+    }
+
+    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
+        if ask.forks() {
+            return Err(cannot_fork(self.name()));
+        }
+        Ok(Script::new("copilot")
+            .quoted("-p", as_argument(&ask.prompt))
+            .quoted("--output-format json --model", &self.basics.model)
+            .text(ask.dangerously_skip_permissions.then_some("--allow-all-tools"))
+            .option("--effort", &self.effort)
+            .quoted("--resume=", ask.session())
+            .words(&self.basics.extra_args)
+            .or_stdin(&ask.prompt))
+    }
+
+    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
+        Argv::new("copilot").basics(&self.basics).flagged_prompt("-i", "--interactive", &ask.prompt)
+    }
+
+    fn parse_line(&self, line: &str) -> Vec<Event> {
+        let line = json::object(line);
+        let data = &line["data"];
+        Vec::from_iter(match line["type"].as_str() {
+            Some("assistant.message_delta") => json::text(&data["deltaContent"]),
+            Some("assistant.message") => {
+                json::string(&data["content"]).filter(|text| !text.is_empty()).map(Event::result)
+            }
+            Some("tool.execution_start") => data["toolName"].as_str().and_then(|name| {
+                json::shown_tool(if name == "bash" { "Bash" } else { name }, &data["arguments"])
+            }),
+            Some("session.usage_checkpoint") => json::context_window(last_input(&line), &[]),
+            Some("result") => json::session_id(&line["sessionId"]),
+            Some("session.error") => json::error(data),
+            Some("error" | "agent_error") => json::error(&line),
+            _ => None,
+        })
+    }
+
+    /// The stream has no checkpoints when the model is another provider's.
+    fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
+        let mut counts =
+            json::latest_first(session).filter_map(|entry| last_input(&entry).as_f64());
+        counts.find(|tokens| *tokens > 0.0).map(|tokens| ContextWindow { tokens, limit: None })
+    }
+}
+
+fn last_input(entry: &Value) -> &Value {
+    &entry["data"]["accountingSnapshot"]["lastCallInputTokens"]
+}

@@ -1,0 +1,84 @@
+//! Changing single values in JSON lines, so that every other byte stays as it was.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// The keys that lead to a value, on lines of this `type` or else on all.
+pub struct Field(pub Option<&'static str>, pub &'static [&'static str]);
+
+/// Where Claude Code and Codex note their folder.
+pub const CWD: &[Field] =
+    &[Field(None, &["cwd"]), Field(Some("session_meta"), &["payload", "cwd"])];
+
+type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+fn members(json: &str) -> Members<'_> {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+fn is(json: &str, value: &Value) -> bool {
+    serde_json::from_str::<Value>(json).is_ok_and(|read| read == *value)
+}
+
+impl Field {
+    fn within<'a>(&self, line: &Members<'a>) -> Option<&'a str> {
+        if let Some(kind) = self.0 {
+            line.get("type").filter(|raw| is(raw.get(), &kind.into()))?;
+        }
+        let (first, rest) = self.1.split_first()?;
+        let step = |json, key: &&str| Some(members(json).remove(*key)?.get());
+        rest.iter().try_fold(line.get(*first).copied()?.get(), step)
+    }
+}
+
+/// Changes each of `fields` that is exactly `from`.
+pub fn replace(
+    jsonl: &str,
+    fields: &[Field],
+    from: impl Into<Value>,
+    to: impl Into<Value>,
+) -> String {
+    let (from, to) = (from.into(), to.into().to_string());
+    let (mut out, mut copied) = (String::with_capacity(jsonl.len()), 0);
+    for line in jsonl.lines().map(members) {
+        let values = fields.iter().filter_map(|field| field.within(&line));
+        let mut values: Vec<_> = values.filter(|value| is(value, &from)).collect();
+        values.sort_by_key(|value| value.as_ptr());
+        for value in values {
+            // A raw value is a slice of the text that it was read from.
+            let start = value.as_ptr().addr() - jsonl.as_ptr().addr();
+            out += &jsonl[copied..start];
+            out += &to;
+            copied = start + value.len();
+        }
+    }
+    out + &jsonl[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn only_the_cwd_changes(from in "/[a\"\\\\é]{1,6}", to in "/[b\"\\\\$]{1,6}") {
+            let session = |cwd: &str| {
+                let (cwd, old) = (json!(cwd), json!(from));
+                format!(
+                    "{{ \"n\": 1.0e2, \"cwd\" : {cwd}, \"text\": {old}, \"cut\": \"\\ud83c\" }}\r\n\n\
+                     {{\"payload\":{{\"cwd\":{cwd}}},\"type\":\"session_meta\",\"cwd\":{cwd}}}\n\
+                     {{\"type\":\"other\",\"payload\":{{\"cwd\":{old}}}}}\n[1,{old},2]\n{{\"cwd\":{old}"
+                )
+            };
+            prop_assert_eq!(replace(&session(&from), CWD, &*from, &*to), session(&to));
+        }
+    }
+}

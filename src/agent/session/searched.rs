@@ -1,0 +1,125 @@
+//! Sessions whose file name holds a time as well as the id, and so has to be searched for.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use super::{Lookup, Roots, Transfer, is_file_name, is_id, list, newest, store};
+use crate::cancel::blocking;
+use crate::error::{Error, Result};
+use crate::process::Host;
+use crate::process::shell::quote;
+
+/// `~/<root>/**/<prefix>*<separator><id>.jsonl`
+pub struct Searched {
+    roots: Roots,
+    root: &'static str,
+    prefix: &'static str,
+    separator: char,
+    captured: Mutex<HashMap<String, PathBuf>>,
+}
+
+impl Searched {
+    pub fn new(roots: Roots, root: &'static str, prefix: &'static str, separator: char) -> Self {
+        Self { roots, root, prefix, separator, captured: Mutex::default() }
+    }
+
+    pub fn host_root(&self, host: &Host) -> PathBuf {
+        self.roots.on_host(host, self.root)
+    }
+
+    pub fn sandbox_root(&self, transfer: &Transfer<'_>) -> String {
+        self.roots.inside(transfer, self.root)
+    }
+
+    fn suffix(&self, id: &str) -> String {
+        format!("{}{id}.jsonl", self.separator)
+    }
+
+    pub async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+        let (searched_root, prefix, suffix) = (self.host_root(host), self.prefix, self.suffix(id));
+        let mut pending = Vec::from_iter(is_id(id).then(|| searched_root.clone()));
+        blocking(move || {
+            let mut found = Vec::new();
+            while let Some(folder) = pending.pop() {
+                let (folders, files) = list(&folder);
+                pending.extend(folders);
+                found.extend(files.into_iter().filter(|file| is_named(file, prefix, &suffix)));
+            }
+            Ok(Lookup { path: newest(found), searched_root })
+        })
+        .await
+    }
+
+    /// The file of a session that must be on the host.
+    pub async fn on_host(&self, transfer: &Transfer<'_>) -> Result<PathBuf> {
+        transfer.check_id()?;
+        let Lookup { path, searched_root } = self.find(transfer.host, transfer.id).await?;
+        path.ok_or_else(|| not_found(transfer.id, searched_root.display()))
+    }
+
+    /// The session's path below the sandbox's root, and its text.
+    pub async fn download(&self, transfer: &Transfer<'_>) -> Result<(String, String)> {
+        transfer.check_id()?;
+        let (root, suffix) = (self.sandbox_root(transfer), self.suffix(transfer.id));
+        let glob = format!("{}*{suffix}", self.prefix);
+        let find = format!("find -H {} -type f -name {} -print -quit", quote(&root), quote(&glob));
+        let output = transfer.exec(&find).await?;
+        let Some(file) = output.stdout.lines().next() else {
+            let problem = format!("{} {}", not_found(&glob, &root), output.stderr);
+            return Err(Error::plain(problem.trim_end()));
+        };
+        // The sandbox may have its own `find`, and what that prints becomes a path on the host.
+        let below = below(&root, file).filter(|_| is_named(Path::new(file), self.prefix, &suffix));
+        let below = below
+            .ok_or_else(|| Error::plain(format!("{file:?} is not a session file in {root}")))?;
+        Ok((below.into(), transfer.download_text(file).await?))
+    }
+
+    pub async fn keep(&self, id: &str, path: PathBuf, text: String) -> Result<()> {
+        store(path.clone(), text).await?;
+        self.captured.lock().unwrap_or_else(PoisonError::into_inner).insert(id.into(), path);
+        Ok(())
+    }
+
+    /// Where [`Self::keep`] last put the session.
+    pub fn kept(&self, id: &str) -> Option<PathBuf> {
+        self.captured.lock().unwrap_or_else(PoisonError::into_inner).get(id).cloned()
+    }
+}
+
+fn not_found(what: &str, root: impl std::fmt::Display) -> Error {
+    Error::plain(format!("session {what} not found in {root}"))
+}
+
+fn is_named(file: &Path, prefix: &str, suffix: &str) -> bool {
+    let rest = file.file_name().and_then(|name| name.to_str()?.strip_prefix(prefix));
+    rest.is_some_and(|rest| rest.ends_with(suffix))
+}
+
+fn below<'a>(root: &str, file: &'a str) -> Option<&'a str> {
+    let rest = file.strip_prefix(root)?.strip_prefix('/')?;
+    rest.split('/').all(is_file_name).then_some(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Component;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn a_path_from_the_sandbox_stays_below_the_root(rest in r"(/|/a|/\.\.|\.|\\){0,5}") {
+            let file = format!("/root{rest}");
+            let mut parts = below("/root", &file).into_iter().flat_map(|at| Path::new(at).components());
+            prop_assert!(parts.all(|part| matches!(part, Component::Normal(_))));
+            prop_assert_eq!(below("/root", "/root/a/b"), Some("a/b"));
+        }
+    }
+}
