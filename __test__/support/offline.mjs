@@ -1,4 +1,7 @@
 import { readFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { quote } from "./agents.mjs";
+import { clis } from "./clis.mjs";
 import { startModelServer } from "./model-server.mjs";
 
 const table = (name) =>
@@ -17,18 +20,16 @@ function hasDefaultRoute() {
   }
 }
 
-/** Starts the scripted model, and returns with it the variables that point the real CLI at it. */
-export async function startOfflineModel(commands) {
+/** Starts the scripted model, and returns with it an `agent` and the `hooks` that configure it. */
+export async function startOfflineAgent(name, script, options = {}) {
   if (hasDefaultRoute()) {
     throw new Error("Refusing to start the real CLI: this network namespace has a default route");
   }
-  const server = await startModelServer(commands);
-  const env = {
-    ANTHROPIC_BASE_URL: server.url,
-    ANTHROPIC_API_KEY: "dummy",
-    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
-    // Without it the CLI won't skip permission prompts as root.
-    IS_SANDBOX: "1",
-  };
-  return { ...server, env };
+  const server = await startModelServer(script);
+  const { factory, model, env, files } = clis[name];
+  const onSandboxReady = Object.entries(files?.(server.url) ?? {}).map(([path, text]) => ({
+    command: `mkdir -p ~/${dirname(path)} && echo ${quote(text)} >~/${path}`,
+  }));
+  const agent = factory(model, { ...options, env: env(server.url) });
+  return { ...server, agent, hooks: { sandbox: { onSandboxReady } } };
 }

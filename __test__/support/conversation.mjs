@@ -1,0 +1,86 @@
+import assert from "node:assert/strict";
+import { commit } from "./agents.mjs";
+import { clis } from "./clis.mjs";
+import { test } from "./harness.mjs";
+import { offline } from "./isolation.mjs";
+import { TIDY } from "./scratch.mjs";
+import { runScript } from "./script.mjs";
+
+/** Each step is `[method, prompt]`, on the last result. Each gets a new worktree and sandbox. */
+async function converse(
+  { run, place, merging },
+  { offline, name, script, tuning, options, steps },
+) {
+  const { agent, hooks, prompts, close } = await (await import(offline)).startOfflineAgent(
+    name,
+    script,
+    tuning,
+  );
+  const start = {
+    run: (prompt) => run({ agent, hooks, sandbox: place(options), prompt, ...merging }),
+  };
+  const results = [];
+  for (const [method, prompt] of steps) {
+    const result = (method === "run" ? start : results.at(-1))[method](prompt);
+    results.push(await result.catch(({ _tag, message }) => ({ _tag, message })));
+    if (results.at(-1)._tag) break;
+  }
+  close();
+  return { results, prompts };
+}
+
+/** Takes a real CLI through `steps`, up to the first that fails. `tuning` is the agent's options. */
+export async function talk(s, { isolate }, name, { script, steps, tuning }) {
+  const { prefix, options } = isolate(s, name);
+  const data = { offline, name, script, tuning, options, steps };
+  return (await runScript(s, converse, data, { prefix })).value;
+}
+
+const methods = {
+  // Its fork needs the files of the sessions before it.
+  codex: ["run", "resume", "fork", "resume"],
+  copilot: ["run", "resume"],
+};
+
+/** Declares for each CLI that it commits, resumes and, if it can, forks. */
+export function testSessions(setup) {
+  for (const name of Object.keys(clis)) {
+    const steps = (methods[name] ?? ["run", "resume", "fork"]).map((how, at) => [
+      how,
+      `task-${at}`,
+    ]);
+    const title = `${setup.where}: ${name} commits in ${steps.map(([how]) => how).join(", ")}`;
+    test(title, { needs: setup.needs, timeout: 240_000 }, async (s) => {
+      const tasks = steps.map(([, task]) => task);
+      const script = Object.fromEntries(tasks.map((task, at) => [task, commit(`file-${at}`)]));
+      const { results } = await talk(s, setup, name, { script, steps });
+
+      assert.deepEqual(
+        results.map(({ stdout, commits, message }) => message ?? [stdout, s.subjects(commits)]),
+        tasks.map((_, at) => [`Finished ${tasks.slice(0, at + 1).join(" + ")}.`, [`file-${at}`]]),
+      );
+      assert.deepEqual(s.log(), ["initial", ...tasks.map((_, at) => `file-${at}`)]);
+      assert.deepEqual(s.leftovers(), TIDY);
+
+      const iterations = results.map(({ iterations }) => iterations[0]);
+      iterations.forEach(({ sessionId, sessionFilePath, contextWindow, usage }, at) => {
+        assert.equal(sessionId === iterations[at - 1]?.sessionId, steps[at][0] === "resume");
+        assert.equal(contextWindow.tokens, 3211);
+        if (setup.where !== "host") {
+          assert.ok(sessionFilePath.startsWith(s.home) && s.exists(sessionFilePath));
+        }
+        // Claude Code counts its last call to the model, and Codex the two of this turn.
+        const calls = { claudeCode: 1, codex: 2 }[name];
+        assert.deepEqual(
+          usage,
+          calls && {
+            inputTokens: 11 * calls,
+            cacheCreationInputTokens: 200 * calls,
+            cacheReadInputTokens: 3000 * calls,
+            outputTokens: 5 * calls,
+          },
+        );
+      });
+    });
+  }
+}
