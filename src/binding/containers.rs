@@ -11,49 +11,66 @@ use super::js::Js;
 use super::outcome::{Outcome, now};
 use super::sandboxes::{BuiltInProvider, common_options};
 use crate::error::Result;
-use crate::process::os;
-use crate::sandbox::container::{self, ContainerOptions, Device, Docker};
+use crate::sandbox::container::{self, ContainerOptions, Device, Product};
 use crate::sandbox::mounts::Mount;
 
 #[napi]
 pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    now(|| provider(call, &Js::options(given)?, Product::Docker))
+}
+
+#[napi]
+pub fn podman(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
     now(|| {
-        let (given, (uid, gid)) = (Js::options(given)?, os::user_ids());
-        let mount = |js: &Js<'_>| {
-            let (from, to) =
-                (js.get("hostPath")?.filled_string()?, js.get("sandboxPath")?.filled_string()?);
-            Mount::resolve(&call.caller.host, &from, &to, js.flag("readonly")?)
-        };
-        let group =
-            |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
-        let device = |js: &Js<'_>| {
-            Device::parse(&js.string()?)
-                .ok_or_else(|| js.refuse("/host/path[:/path][:rwm] or a CDI name"))
-        };
-        let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
-        networks.retain(|network| !network.is_empty());
-        let options = ContainerOptions {
-            tail_chars: common_options(call, &given)?,
-            image_name: given.optional("imageName", Js::filled_string)?,
-            uid: given.optional("containerUid", Js::count)?.unwrap_or(uid),
-            gid: given.optional("containerGid", Js::count)?.unwrap_or(gid),
-            selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
-            mounts: given.each("mounts", mount)?,
-            groups: given.each("groups", group)?,
-            cap_drop: given.each("capDrop", Js::filled_string)?,
-            devices: given.each("devices", device)?,
-            cpus: given.optional("cpus", |js| {
-                js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
-            })?,
-            networks,
-        };
-        Ok(BuiltInProvider { inner: Arc::new(Docker(options.checked()?)) })
+        let given = Js::options(given)?;
+        let keep_id = given.optional("userns", keeps_id)?.unwrap_or(true);
+        provider(call, &given, Product::Podman { keep_id })
     })
+}
+
+fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProvider> {
+    let mount = |js: &Js<'_>| {
+        let (from, to) =
+            (js.get("hostPath")?.filled_string()?, js.get("sandboxPath")?.filled_string()?);
+        Mount::resolve(&call.caller.host, &from, &to, js.flag("readonly")?)
+    };
+    let group = |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
+    let device = |js: &Js<'_>| {
+        Device::parse(&js.string()?)
+            .ok_or_else(|| js.refuse("/host/path[:/path][:rwm] or a CDI name"))
+    };
+    let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
+    networks.retain(|network| !network.is_empty());
+    let options = ContainerOptions {
+        tail_chars: common_options(call, given)?,
+        image_name: given.optional("imageName", Js::filled_string)?,
+        uid: given.optional("containerUid", Js::count)?,
+        gid: given.optional("containerGid", Js::count)?,
+        selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
+        mounts: given.each("mounts", mount)?,
+        groups: given.each("groups", group)?,
+        cap_drop: given.each("capDrop", Js::filled_string)?,
+        devices: given.each("devices", device)?,
+        cpus: given.optional("cpus", |js| {
+            js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
+        })?,
+        networks,
+        product,
+    };
+    Ok(BuiltInProvider { inner: Arc::new(options.checked()?) })
 }
 
 #[napi]
 pub fn default_image_name(repo_dir: String) -> String {
     container::default_image_name(&repo_dir)
+}
+
+fn keeps_id(js: &Js<'_>) -> Result<bool> {
+    match (js.kind(), js.text().as_deref()) {
+        (ValueType::String, Ok("keep-id")) => Ok(true),
+        (ValueType::Boolean, Ok("false")) => Ok(false),
+        _ => Err(js.refuse(r#""keep-id" or false"#)),
+    }
 }
 
 fn selinux_label(js: &Js<'_>) -> Result<Option<&'static str>> {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::podman::Podman;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Env, Host};
 use crate::repo::names;
@@ -25,8 +26,20 @@ pub struct Endpoint {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Address {
     Unix(PathBuf),
-    Tcp { host: String, port: u16, base_path: String, tls: Option<Tls> },
-    Ssh { user: Option<String>, host: String, port: Option<u16>, socket: Option<String> },
+    Tcp {
+        host: String,
+        port: u16,
+        base_path: String,
+        tls: Option<Tls>,
+    },
+    Ssh {
+        user: Option<String>,
+        host: String,
+        port: Option<u16>,
+        socket: Option<String>,
+    },
+    /// Wherever this command leads.
+    Podman(Podman),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -171,6 +184,7 @@ impl std::fmt::Display for Address {
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
             Self::Tcp { host, port, .. } => write!(f, "tcp://{host}:{port}"),
             Self::Ssh { host, .. } => write!(f, "ssh://{host}"),
+            Self::Podman(_) => write!(f, "podman"),
         }
     }
 }

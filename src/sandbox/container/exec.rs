@@ -65,8 +65,8 @@ impl Sink for &Terminal {
     }
 }
 
-type Input = Pin<Box<dyn AsyncWrite + Send>>;
-type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
+pub type Input = Pin<Box<dyn AsyncWrite + Send>>;
+pub type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
 
 /// A command that the engine knows of, started or not.
 struct Command<'a> {
@@ -74,6 +74,7 @@ struct Command<'a> {
     id: String,
     tree: Tree,
     user: Option<String>,
+    tty: bool,
 }
 
 impl Container {
@@ -114,7 +115,6 @@ impl Container {
             cmd: Some(sized.chain(session.argv).collect()),
             attach_stdin: Some(true),
             tty: Some(size.is_some()),
-            detach_keys: Some(DETACH_KEYS.into()),
             ..ExecConfig::default()
         };
         let command =
@@ -144,27 +144,29 @@ impl Container {
             cmd: Some(parent.into_iter().chain(config.cmd.unwrap_or_default()).collect()),
             env: Some(env.iter().map(|(key, value)| format!("{key}={value}")).collect()),
             working_dir: cwd.map(|cwd| mounts::join(&self.info.workspace, &cwd)),
+            // Podman looks for them even without a TTY.
+            detach_keys: Some(DETACH_KEYS.into()),
             ..config
         };
         self.register(config, tree).await
     }
 
     async fn register(&self, config: ExecConfig, tree: Tree) -> Result<Command<'_>> {
-        let user = config.user.clone();
+        let (user, tty) = (config.user.clone(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
-        let created = self.engine.api.create_exec(&self.name, config).await;
-        Ok(Command {
-            container: self,
-            id: created.map_err(|error| self.failure(&error))?.id,
-            tree,
-            user,
-        })
+        match self.engine.api.create_exec(&self.name, config).await {
+            Ok(created) => Ok(Command { container: self, id: created.id, tree, user, tty }),
+            Err(error) => Err(self.failure(error).await),
+        }
     }
 
-    fn failure(&self, error: &ApiError) -> Error {
-        match status(error) {
+    async fn failure(&self, error: ApiError) -> Error {
+        match status(&error) {
             Some(404 | 409) => self.gone(),
-            _ => self.engine.failure("run a command", error),
+            // Podman has no status for a container that has stopped.
+            Some(500) if self.is_gone().await => self.gone(),
+            _ if self.engine.released.is_cancelled() => self.gone(),
+            _ => self.engine.failure("run a command", &error),
         }
     }
 
@@ -180,9 +182,9 @@ impl Container {
     }
 
     async fn is_gone(&self) -> bool {
-        match self.engine.api.inspect_container(&self.name, None).await {
-            Ok(inspected) => inspected.state.and_then(|state| state.running) == Some(false),
-            Err(error) => status(&error) == Some(404),
+        match self.engine.get(&format!("/containers/{}/json", self.name)).await {
+            Ok(inspected) => inspected["State"]["Running"] == false,
+            Err(error) => status(&error) == Some(404) || self.engine.released.is_cancelled(),
         }
     }
 }
@@ -218,26 +220,38 @@ impl Command<'_> {
     }
 
     async fn start(&self) -> Result<(Frames, Input)> {
-        // Even with a TTY: the engine then frames the output, where bollard would have to guess.
-        let options =
-            StartExecOptions { detach: false, tty: false, output_capacity: Some(64 * 1024) };
-        match self.container.engine.api.start_exec(&self.id, Some(options)).await {
-            Ok(StartExecResults::Attached { output, input }) => Ok((output, input)),
-            Ok(StartExecResults::Detached) => {
-                Err(Error::plain("the engine did not attach to the command"))
+        let engine = &self.container.engine;
+        let started = if self.tty && engine.is_podman() {
+            engine.start_unframed(&self.id).await
+        } else {
+            // Even with a TTY: Docker then frames the output, where bollard would have to guess.
+            let options =
+                StartExecOptions { detach: false, tty: false, output_capacity: Some(64 * 1024) };
+            match engine.api.start_exec(&self.id, Some(options)).await {
+                Ok(StartExecResults::Attached { output, input }) => Ok((output, input)),
+                Ok(StartExecResults::Detached) => {
+                    return Err(Error::plain("the engine did not attach to the command"));
+                }
+                Err(error) => Err(error),
             }
-            Err(error) => Err(self.container.failure(&error)),
+        };
+        match started {
+            Ok(streams) => Ok(streams),
+            Err(error) => Err(self.container.failure(error).await),
         }
     }
 
     /// Whether it is running, and its exit code once it has one.
     async fn state(&self) -> Result<(bool, Option<i32>)> {
-        let inspected = self.container.engine.api.inspect_exec(&self.id).await;
-        let inspected = inspected.map_err(|error| self.container.failure(&error))?;
-        Ok((
-            inspected.running == Some(true),
-            inspected.exit_code.and_then(|code| code.try_into().ok()),
-        ))
+        let engine = &self.container.engine;
+        let inspected = match engine.get(&format!("/exec/{}/json", self.id)).await {
+            Ok(inspected) => inspected,
+            Err(error) => return Err(self.container.failure(error).await),
+        };
+        // Podman gives the code 0 to a command that never began.
+        let has_ended = !engine.is_podman() || inspected["CanRemove"] == true;
+        let code = inspected["ExitCode"].as_i64().filter(|_| has_ended);
+        Ok((inspected["Running"] == true, code.and_then(|code| code.try_into().ok())))
     }
 
     /// Only the engine's record counts: the output also ends when the connection drops.
@@ -253,7 +267,10 @@ impl Command<'_> {
                 _ => tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await,
             }
         }
-        Err(Error::plain("the connection to the Docker engine was lost while the command ran"))
+        let name = self.container.engine.name();
+        Err(Error::plain(format!(
+            "the connection to the {name} engine was lost while the command ran"
+        )))
     }
 
     /// The API can't signal a command, so a second one does, as the same user: without

@@ -1,83 +1,86 @@
-//! `docker()`: one container per sandbox, driven through the Engine API.
+//! `docker()` and `podman()`: one container per sandbox, driven through the Engine API.
 
 mod endpoint;
 mod engine;
 mod exec;
 mod options;
+mod podman;
+mod raw;
 mod transport;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bollard::models::{ContainerCreateBody, NetworkConnectRequest};
+use bollard::models::NetworkConnectRequest;
 use bollard::query_parameters::CreateContainerOptions;
 use tokio::sync::Mutex;
 
 pub use engine::ContainerRecord;
-pub use options::{ContainerOptions, Device, default_image_name};
+pub use options::{ContainerOptions, Device, Product, default_image_name};
 
 use self::endpoint::Endpoint;
 use self::engine::Engine;
 use self::exec::Stream;
+use self::options::Plan;
+use self::podman::Podman;
 use super::{Exec, Info, Launcher, Request, Sandbox, Session, mounts};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Error, Kind, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, Entry, Env, Output, os};
 
-pub struct Docker(pub ContainerOptions);
-
 #[async_trait]
-impl Launcher for Docker {
+impl Launcher for ContainerOptions {
     async fn launch(&self, mut request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
-        let options = &self.0;
-        let (endpoint, proxies) = Endpoint::find(&request.host)?;
-        let image = options.image(&request.host_repo_path);
-        let (engine, image_env) = unless_cancelled(cancel, async {
-            let engine = Engine::connect(&request.host, endpoint).await?;
-            let image_env = engine.check_image(&image, options.uid).await?;
-            Ok::<_, Error>((engine, image_env))
-        })
-        .await??;
-
-        let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
-        let workspace = worktree.map_or(super::WORKSPACE, |mount| &mount.sandbox_path).to_owned();
+        let host = Arc::clone(&request.host);
+        let (endpoint, proxies) = match self.product {
+            Product::Docker => Endpoint::find(&host)?,
+            // Podman passes on the proxy variables itself.
+            Product::Podman { .. } => (Podman::find(&host)?, Env::new()),
+        };
         request.env = proxies.into_iter().chain(request.env).collect();
-        let root_env = set_up_git(&mut request, &image_env, &workspace)?;
-        let body = options.create_body(image, &workspace, &request);
+        let engine = unless_cancelled(cancel, Engine::connect(&host, endpoint)).await??;
+        let plan = match unless_cancelled(cancel, self.plan(&engine, request)).await.flatten() {
+            Ok(plan) => plan,
+            Err(error) => {
+                engine.release().await;
+                return Err(error);
+            }
+        };
 
-        let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
+        let name = plan.name.clone();
         let creating = Arc::new(Mutex::new(()));
         let record = engine.record(&name);
-        let removal = request.host.ledger.enter_watched(&record, {
+        let removal = host.ledger.enter_watched(&record, {
             let (engine, name, creating) = (engine.clone(), name.clone(), Arc::clone(&creating));
             async move {
                 // Removing it while the engine is still creating it would miss it.
                 let _created = creating.lock().await;
-                engine.remove(&name).await.err().map(|error| error.message)
+                let removed = engine.remove(&name).await;
+                engine.release().await;
+                removed.err().map(|error| error.message)
             }
         });
         let container = Container {
             info: Info {
-                workspace,
+                workspace: plan.workspace.clone(),
                 id: Some(name.clone()),
-                git_is_set_up: root_env.is_some(),
+                git_is_set_up: plan.root_env.is_some(),
                 ..Info::default()
             },
-            root_env: root_env.unwrap_or_default(),
-            tail_chars: options.tail_chars,
-            user: options.user(),
+            root_env: plan.root_env.clone().unwrap_or_default(),
+            tail_chars: self.tail_chars,
+            user: plan.user(),
             closed: Cancel::new(),
             engine,
             name,
             removal,
         };
         let started = async {
-            let platform = request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
-            container.create(body, platform, &creating, cancel).await?;
-            unless_cancelled(cancel, container.start(options)).await??;
-            container.own(&options.folders_made_for_mounts(), cancel).await
+            container.create(&plan, &creating, cancel).await?;
+            unless_cancelled(cancel, container.start(self)).await??;
+            container.own(&self.folders_made_for_mounts(), cancel).await
         };
         match started.await {
             Ok(()) => Ok(Arc::new(container)),
@@ -86,6 +89,40 @@ impl Launcher for Docker {
                 Err(error)
             }
         }
+    }
+}
+
+impl ContainerOptions {
+    async fn plan(&self, engine: &Engine, mut request: Request) -> Result<Plan<'_>> {
+        let image = self.image(&request.host_repo_path);
+        let inspected = engine.image(&image).await?;
+        let (keep_id, (uid, gid)) = match self.product {
+            Product::Podman { keep_id: false } => (false, podman::AGENT_IDS),
+            Product::Podman { .. } if engine.is_rootless().await? => (true, podman::AGENT_IDS),
+            // Root's engine maps no ids, so only the host user's own can write the worktree.
+            Product::Podman { .. } | Product::Docker => (false, os::user_ids()),
+        };
+        let (uid, gid) = (self.uid.unwrap_or(uid), self.gid.unwrap_or(gid));
+        if self.product == Product::Docker
+            && let Some(built_for) = inspected.uid.filter(|built_for| *built_for != uid)
+        {
+            return Err(Error::plain(format!(
+                "UID mismatch: image '{image}' was built for uid {built_for}, but the container would \
+                 run as {uid}. Rebuild the image, or pass containerUid: {built_for}."
+            )));
+        }
+        let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
+        let workspace = worktree.map_or(super::WORKSPACE, |mount| &mount.sandbox_path).to_owned();
+        Ok(Plan {
+            options: self,
+            name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
+            root_env: set_up_git(&mut request, &inspected.env, &workspace)?,
+            ids: (uid, gid),
+            request,
+            image,
+            workspace,
+            keep_id,
+        })
     }
 }
 
@@ -118,24 +155,23 @@ struct Container {
 }
 
 impl Container {
-    async fn create(
-        &self,
-        body: ContainerCreateBody,
-        platform: &str,
-        creating: &Mutex<()>,
-        cancel: &Cancel,
-    ) -> Result<()> {
+    async fn create(&self, plan: &Plan<'_>, creating: &Mutex<()>, cancel: &Cancel) -> Result<()> {
         let _creating = creating.lock().await;
         crate::cancel::check(cancel)?;
-        let query =
-            CreateContainerOptions { name: Some(self.name.clone()), platform: platform.into() };
-        let created = self.engine.api.create_container(Some(query), body).await;
-        created.map(drop).map_err(|error| self.engine.failure("create a container", &error))
+        let created = if self.engine.is_podman() {
+            self.engine.post("/libpod/containers/create", &podman::spec(plan)).await.map(drop)
+        } else {
+            let platform = plan.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
+            let query =
+                CreateContainerOptions { name: Some(self.name.clone()), platform: platform.into() };
+            self.engine.api.create_container(Some(query), plan.docker_body()).await.map(drop)
+        };
+        created.map_err(|error| self.engine.failure("create a container", &error))
     }
 
     async fn start(&self, options: &ContainerOptions) -> Result<()> {
-        // Engines before API 1.44 take only one network at creation.
-        for network in options.networks.iter().skip(1) {
+        // Docker before API 1.44 takes only one network at creation.
+        for network in options.networks.iter().skip(1).filter(|_| !self.engine.is_podman()) {
             let request =
                 NetworkConnectRequest { container: self.name.clone(), endpoint_config: None };
             let connected = self.engine.api.connect_network(network, request).await;
@@ -196,7 +232,8 @@ impl Sandbox for Container {
             let as_root = Exec { stdin: Some(bytes), sudo: true, ..Exec::new(write) };
             self.exec(as_root, cancel).await?.checked().map(drop)
         };
-        copied.await.map_err(|error| error.during(Kind::Plain, "docker cp (in) failed"))
+        let what = format!("{} cp (in) failed", self.engine.command());
+        copied.await.map_err(|error| error.during(Kind::Plain, &what))
     }
 
     /// Only bytes come out: no link, name or mode of the sandbox's choosing.
@@ -220,7 +257,8 @@ impl Sandbox for Container {
             }
             errors.finish(1).await.checked().map(drop)
         };
-        copied.await.map_err(|error| error.during(Kind::Plain, "docker cp (out) failed"))
+        let what = format!("{} cp (out) failed", self.engine.command());
+        copied.await.map_err(|error| error.during(Kind::Plain, &what))
     }
 
     /// Forced: the entrypoint is usually `sleep`, which would ignore a request to stop for 10 s.

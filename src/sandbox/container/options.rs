@@ -1,4 +1,4 @@
-//! `docker()`'s options, and the container that they describe.
+//! The providers' options, and the container that they describe.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -6,15 +6,22 @@ use std::path::Path;
 use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
 
 use crate::error::{Error, Result};
-use crate::process::os;
+use crate::process::{Env, os};
 use crate::repo::names;
 use crate::sandbox::mounts::Mount;
 use crate::sandbox::{HOME, Request, WORKSPACE};
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Product {
+    Docker,
+    Podman { keep_id: bool },
+}
+
 pub struct ContainerOptions {
+    pub product: Product,
     pub image_name: Option<String>,
-    pub uid: u32,
-    pub gid: u32,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
     /// `z` or `Z`.
     pub selinux_label: Option<&'static str>,
     pub mounts: Vec<Mount>,
@@ -46,14 +53,17 @@ impl ContainerOptions {
             )));
         }
         let is_mode = |name: &String| {
-            matches!(name.as_str(), "host" | "none") || name.starts_with("container:")
+            let mode = name.split(':').next().unwrap_or_default();
+            matches!(mode, "host" | "none" | "container")
+                || (self.product != Product::Docker
+                    && matches!(mode, "default" | "private" | "ns" | "slirp4netns" | "pasta"))
         };
         let distinct: BTreeSet<_> = self.networks.iter().collect();
         if distinct.len() < self.networks.len()
             || (distinct.len() > 1 && self.networks.iter().any(is_mode))
         {
             return Err(Error::plain(format!(
-                "network must list each network once, and \"host\" or \"none\" only alone. Received: {:?}",
+                "network must list each network once, and a mode such as \"host\" or \"none\" only alone. Received: {:?}",
                 self.networks
             )));
         }
@@ -62,10 +72,6 @@ impl ContainerOptions {
 
     pub(super) fn image(&self, repo_dir: &Path) -> String {
         self.image_name.clone().unwrap_or_else(|| default_image_name(&repo_dir.to_string_lossy()))
-    }
-
-    pub(super) fn user(&self) -> String {
-        format!("{}:{}", self.uid, self.gid)
     }
 
     fn file_mounts(&self) -> impl Iterator<Item = &Mount> {
@@ -84,41 +90,60 @@ impl ContainerOptions {
             parents.filter(|folder| !Path::new(HOME).starts_with(folder) && !is_hosts(folder));
         made.collect::<BTreeSet<_>>().iter().map(|folder| folder.to_string_lossy().into()).collect()
     }
+}
 
-    pub(super) fn create_body(
-        &self,
-        image: String,
-        workspace: &str,
-        request: &Request,
-    ) -> ContainerCreateBody {
-        let env = request
-            .env
-            .iter()
-            .filter(|(key, _)| *key != "HOME")
-            .map(|(key, value)| format!("{key}={value}"));
-        let labels = HashMap::from([
+/// One container: the options, with what only the run and the engine can tell.
+pub struct Plan<'a> {
+    pub options: &'a ContainerOptions,
+    pub request: Request,
+    pub name: String,
+    pub image: String,
+    pub workspace: String,
+    /// uid and gid
+    pub ids: (u32, u32),
+    /// Whether the host's user appears inside as `ids`.
+    pub keep_id: bool,
+    /// The variables for root's commands, if git's set-up is in place.
+    pub root_env: Option<Env>,
+}
+
+impl Plan<'_> {
+    pub fn user(&self) -> String {
+        format!("{}:{}", self.ids.0, self.ids.1)
+    }
+
+    pub fn env(&self) -> Env {
+        self.request.env.clone().into_iter().chain([("HOME".into(), HOME.into())]).collect()
+    }
+
+    pub fn labels(&self) -> HashMap<String, String> {
+        HashMap::from([
             ("sandcastle.owner".into(), format!("{}:{}", os::hostname(), std::process::id())),
-            ("sandcastle.repo".into(), request.host_repo_path.to_string_lossy().into()),
-        ]);
+            ("sandcastle.repo".into(), self.request.host_repo_path.to_string_lossy().into()),
+        ])
+    }
+
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.request.mounts.iter().chain(&self.options.mounts)
+    }
+
+    pub fn docker_body(&self) -> ContainerCreateBody {
+        let options = self.options;
         let mut host_config = HostConfig {
-            network_mode: self.networks.first().cloned(),
-            group_add: Some(self.groups.clone()),
-            cap_drop: Some(self.cap_drop.clone()),
-            nano_cpus: self.cpus.map(|cpus| (cpus * 1e9).round() as i64),
+            network_mode: options.networks.first().cloned(),
+            group_add: Some(options.groups.clone()),
+            cap_drop: Some(options.cap_drop.clone()),
+            nano_cpus: options.cpus.map(|cpus| (cpus * 1e9).round() as i64),
             ..HostConfig::default()
         };
-        request
-            .mounts
-            .iter()
-            .chain(&self.mounts)
-            .for_each(|mount| self.add_mount(mount, &mut host_config));
-        self.devices.iter().for_each(|device| device.add_to(&mut host_config));
+        self.mounts().for_each(|mount| self.add_mount(mount, &mut host_config));
+        options.devices.iter().for_each(|device| device.add_to(&mut host_config));
         ContainerCreateBody {
-            image: Some(image),
+            image: Some(self.image.clone()),
             user: Some(self.user()),
-            working_dir: Some(workspace.into()),
-            env: Some(env.chain([format!("HOME={HOME}")]).collect()),
-            labels: Some(labels),
+            working_dir: Some(self.workspace.clone()),
+            env: Some(self.env().iter().map(|(key, value)| format!("{key}={value}")).collect()),
+            labels: Some(self.labels()),
             host_config: Some(host_config),
             ..ContainerCreateBody::default()
         }
@@ -129,7 +154,7 @@ impl ContainerOptions {
     fn add_mount(&self, mount: &Mount, config: &mut HostConfig) {
         let (source, target) = (mount.host_path.to_string_lossy(), &mount.sandbox_path);
         let can_bind = !source.contains(':') && !target.contains(':') && mount.host_path.exists();
-        if let Some(label) = self.selinux_label.filter(|_| can_bind) {
+        if let Some(label) = self.options.selinux_label.filter(|_| can_bind) {
             let access = if mount.readonly { "ro," } else { "" };
             config.binds.get_or_insert_default().push(format!("{source}:{target}:{access}{label}"));
         } else {

@@ -1,4 +1,4 @@
-//! Connections to the engine: a socket, TCP with or without TLS, or `ssh`.
+//! Connections to the engine: a socket, TCP with or without TLS, `ssh` or `podman`.
 //!
 //! bollard's own can't skip verification, do without a client certificate, or use the user's
 //! `ssh` the way the `docker` command does, so it is given these.
@@ -19,26 +19,43 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
 use super::endpoint::{Address, Tls};
 use crate::process::{Apart, Host, Spawn, Tunnel, os, shell};
 
+/// The last thing that a program printed, which is why it hung up if it did.
+#[derive(Clone, Default)]
+pub struct Complaint(Arc<Mutex<String>>);
+
+impl Complaint {
+    pub fn listen(&self, stderr: pipe::Receiver) -> JoinHandle<()> {
+        let (mut lines, last) = (BufReader::new(stderr).lines(), Arc::clone(&self.0));
+        tokio::spawn(async move {
+            while let Ok(Some(line)) = lines.next_line().await {
+                *last.lock().unwrap_or_else(PoisonError::into_inner) = line;
+            }
+        })
+    }
+
+    pub fn last(&self) -> Option<String> {
+        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        (!last.is_empty()).then(|| last.trim_start_matches("Error: ").into())
+    }
+}
+
 #[derive(Clone)]
 pub struct Dialer {
     host: Arc<Host>,
     address: Address,
-    /// The last thing that `ssh` printed, which is why it hung up if it did.
-    complaint: Arc<Mutex<String>>,
+    pub complaint: Complaint,
 }
 
 impl Dialer {
     pub fn new(host: Arc<Host>, address: Address) -> Self {
-        Self { host, address, complaint: Arc::default() }
-    }
-
-    pub fn complaint(&self) -> String {
-        self.complaint.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        Self { host, address, complaint: Complaint::default() }
     }
 
     async fn dial(self) -> io::Result<Box<dyn Duplex>> {
@@ -66,17 +83,17 @@ impl Dialer {
                     .args(["-o", "ConnectTimeout=30", "-T", "--", host, "docker"])
                     .args(socket)
                     .args(["system", "dial-stdio"]);
-                let Tunnel { stream, stderr } =
-                    Spawn { apart: Apart::No, ..spawn }.tunnel().map_err(io::Error::other)?;
-                let (mut lines, complaint) = (BufReader::new(stderr).lines(), self.complaint);
-                tokio::spawn(async move {
-                    while let Ok(Some(line)) = lines.next_line().await {
-                        *complaint.lock().unwrap_or_else(PoisonError::into_inner) = line;
-                    }
-                });
-                Ok(Box::new(stream))
+                self.through(Spawn { apart: Apart::No, ..spawn })
             }
+            // Away from Ctrl-C, which would cut the connection that removes the container.
+            Address::Podman(podman) => self.through(podman.dial()),
         }
+    }
+
+    fn through(&self, program: Spawn) -> io::Result<Box<dyn Duplex>> {
+        let Tunnel { stream, stderr } = program.tunnel().map_err(io::Error::other)?;
+        self.complaint.listen(stderr);
+        Ok(Box::new(stream))
     }
 }
 

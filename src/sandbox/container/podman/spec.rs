@@ -1,0 +1,134 @@
+//! The container in the terms of Podman's own API. Its imitation of Docker's would change the
+//! default network, create a missing mount source, and refuse some characters in paths.
+
+use serde_json::{Map, Value, json};
+
+use crate::sandbox::container::options::{Device, Plan};
+use crate::sandbox::mounts::Mount;
+
+/// In microseconds, as `--cpus` has it.
+const CPU_PERIOD: f64 = 100_000.0;
+
+/// Not a group, but a request to keep the host user's.
+const KEEP_GROUPS: &str = "keep-groups";
+
+pub fn spec(plan: &Plan<'_>) -> Value {
+    let options = plan.options;
+    let mount = |mount: &Mount| {
+        let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
+        json!({
+            "type": "bind",
+            "source": mount.host_path.to_string_lossy(),
+            "destination": mount.sandbox_path,
+            "options": flags.into_iter().flatten().collect::<Vec<_>>(),
+        })
+    };
+    let device = |device: &Device| match device {
+        Device::Path { host, target, permissions } => {
+            json!({ "path": format!("{host}:{target}:{permissions}") })
+        }
+        Device::Cdi(name) => json!({ "path": name }),
+    };
+    let (kept, groups): (Vec<_>, Vec<_>) = options.groups.iter().partition(|g| *g == KEEP_GROUPS);
+    let mut spec = json!({
+        "name": plan.name,
+        "image": plan.image,
+        "entrypoint": ["sleep"],
+        "command": ["infinity"],
+        // `sleep` ignores a request to stop, and even a forced removal would wait for it.
+        "stop_timeout": 0,
+        "user": plan.user(),
+        "work_dir": plan.workspace,
+        "create_working_dir": true,
+        "env": plan.env(),
+        "httpproxy": true,
+        "labels": plan.labels(),
+        "mounts": plan.mounts().map(mount).collect::<Vec<_>>(),
+        "devices": options.devices.iter().map(device).collect::<Vec<_>>(),
+        "groups": groups,
+        "cap_drop": options.cap_drop,
+    });
+    if !kept.is_empty() {
+        spec["annotations"] = json!({ "run.oci.keep_original_groups": "1" });
+    }
+    if plan.keep_id {
+        let (uid, gid) = plan.ids;
+        spec["userns"] = json!({ "nsmode": "keep-id", "value": format!("uid={uid},gid={gid}") });
+    }
+    if let Some(cpus) = options.cpus.filter(|cpus| *cpus > 0.0) {
+        let (quota, period) = ((cpus * CPU_PERIOD).round() as i64, CPU_PERIOD as i64);
+        spec["resource_limits"] = json!({ "cpu": { "quota": quota, "period": period } });
+    }
+    options.networks.iter().for_each(|network| add_network(network, &mut spec));
+    spec
+}
+
+/// Reads `mode[:options]` or `name[:options]`, as `podman run --network` does.
+fn add_network(text: &str, spec: &mut Value) {
+    let (name, rest) = text.split_once(':').unwrap_or((text, ""));
+    let settings = rest.split(',').filter(|setting| !setting.is_empty());
+    spec["netns"] = match name {
+        "default" => return,
+        "none" | "host" | "private" => json!({ "nsmode": name }),
+        "container" => json!({ "nsmode": name, "value": rest }),
+        "ns" => json!({ "nsmode": "path", "value": rest }),
+        "slirp4netns" | "pasta" => {
+            spec["network_options"][name] = settings.collect();
+            json!({ "nsmode": name })
+        }
+        _ => {
+            let name = if name == "bridge" { "default" } else { name };
+            spec["networks"][name] = attachment(settings).into();
+            json!({ "nsmode": "bridge" })
+        }
+    };
+}
+
+fn attachment<'a>(settings: impl Iterator<Item = &'a str>) -> Map<String, Value> {
+    let mut fields = Map::new();
+    for (key, value) in settings.map(|setting| setting.split_once('=').unwrap_or((setting, ""))) {
+        let mut push = |field: &str| {
+            if let Value::Array(list) = fields.entry(field).or_insert(json!([])) {
+                list.push(value.into());
+            }
+        };
+        match key {
+            "alias" => push("aliases"),
+            "ip" | "ip6" => push("static_ips"),
+            "mac" => drop(fields.insert("static_mac".into(), value.into())),
+            "interface_name" => drop(fields.insert(key.into(), value.into())),
+            _ => fields.entry("options").or_insert(json!({}))[key] = value.into(),
+        }
+    }
+    fields
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn networks_are_read_as_the_podman_command_reads_them() {
+        let read = |networks: &[&str]| {
+            let mut spec = json!({});
+            networks.iter().for_each(|network| add_network(network, &mut spec));
+            spec
+        };
+        assert_eq!(read(&["default"]), json!({}));
+        assert_eq!(read(&["ns:/a:b"]), json!({ "netns": { "nsmode": "path", "value": "/a:b" } }));
+        assert_eq!(
+            read(&["pasta:-T,80"]),
+            json!({ "netns": { "nsmode": "pasta" }, "network_options": { "pasta": ["-T", "80"] } })
+        );
+        assert_eq!(
+            read(&["bridge", "db:alias=a,alias=b,ip=10.0.0.2"]),
+            json!({
+                "netns": { "nsmode": "bridge" },
+                "networks": {
+                    "default": {},
+                    "db": { "aliases": ["a", "b"], "static_ips": ["10.0.0.2"] },
+                },
+            })
+        );
+    }
+}
