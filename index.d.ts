@@ -63,6 +63,8 @@ export interface RepoOptions extends SetupOptions {
    * a call that would need one is refused.
    */
   readonly trustRepoGitDrivers?: boolean;
+  /** Fills in a worktree's submodules, from your own copies where you have them. Default false. */
+  readonly submodules?: boolean;
 }
 
 /** Limits for the steps around the agent, in milliseconds. */

@@ -107,6 +107,7 @@ test("create gets the worktree, the mounts and only the declared env", async (s)
     [
       [worktreePath, "/home/agent/workspace"],
       [`${s.repo}/.git`, `${s.repo}/.git`],
+      [`${s.repo}/.git/worktrees/work`, `${s.repo}/.git/worktrees/work`],
     ],
   );
   const guarded = mounts.filter(({ readonly }) => readonly).map(({ hostPath }) => hostPath);

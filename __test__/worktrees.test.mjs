@@ -209,3 +209,39 @@ test("copyToWorktree refuses a path outside the repository", async (s) => {
   await assert.rejects(run(job("true", { ...merging, copyToWorktree: ["../outside"] })), /outside/);
   assert.deepEqual([s.exists(folder(s, "outside")), s.leftovers()], [false, TIDY]);
 });
+
+test("a branch that is behind its remote is fast-forwarded without a kept worktree", async (s) => {
+  const origin = join(s.root, "origin");
+  s.git("clone", "-q", "--bare", ".", origin);
+  s.git("remote", "add", "origin", origin);
+  s.git("branch", "work");
+  s.git("push", "-q", origin, `${s.commit("theirs")}:refs/heads/work`);
+  await run(job(commit("ours"), onBranch("work")));
+  assert.deepEqual(s.log("work"), ["initial", "theirs", "ours"]);
+
+  s.git("push", "-q", origin, `${s.commit("diverged")}:refs/heads/work`);
+  await run(job("true", onBranch("work")));
+  assert.deepEqual(s.log("work"), ["initial", "theirs", "ours"]);
+});
+
+test("detached commits that the agent switched away from are saved", async (s) => {
+  await run(job(`git switch -q --detach; ${commit("a")}; git switch -q work`, onBranch("work")));
+  assert.deepEqual(
+    s.branches("sandcastle").map((branch) => s.log(branch)),
+    [["initial", "a"]],
+  );
+});
+
+test("an edit that git status is told to overlook keeps the worktree", async (s) => {
+  const script = "git update-index --assume-unchanged README.md";
+  assert.equal((await run(job(script, onBranch("work")))).preservedWorktreePath, undefined);
+  const done = await run(job(`${script}; echo edited >README.md`, onBranch("work")));
+  assert.equal(s.read(done.preservedWorktreePath, "README.md"), "edited\n");
+});
+
+test("commits merged in from the user's branch are not listed as the run's", async (s) => {
+  s.git("branch", "work");
+  s.commit("theirs");
+  const done = await run(job(`git merge -q main; ${commit("ours")}`, onBranch("work")));
+  assert.deepEqual(s.subjects(done.commits), ["ours"]);
+});

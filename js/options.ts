@@ -17,7 +17,7 @@ export function bridge(options: unknown, replacements?: Members): unknown {
       buildPrintCommand: method(agent, "buildPrintCommand"),
       buildInteractiveArgs: method(agent, "buildInteractiveArgs"),
       parseStreamLine: method<string[]>(agent, "parseStreamLine", (parse, lines) =>
-        lines.map((line) => parse(line)),
+        Promise.all(lines.map(async (line) => parse(line))),
       ),
       parseSessionUsage: method(agent, "parseSessionUsage"),
       parseSessionContextWindow: method(agent, "parseSessionContextWindow"),

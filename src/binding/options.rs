@@ -71,6 +71,7 @@ pub fn placement_on(options: &Js<'_>, strategy: Strategy) -> Result<Placement> {
     Ok(Placement {
         cwd: options.optional("cwd", Js::string)?.map(PathBuf::from),
         trust_drivers: options.flag("trustRepoGitDrivers")?,
+        submodules: options.flag("submodules")?,
         max_parallel: None,
         setup: setup(options, Timeouts::default())?,
         strategy,

@@ -12,7 +12,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::spawn::Running;
 use super::terminal::duplicate;
-use super::{Size, Spawn, Terminal, Tree};
+use super::{Size, Spawn, Terminal, Tree, table};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 
@@ -47,6 +47,7 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     spawn.env.iter().for_each(|(key, value)| command.env(key, value));
     let child = pair.slave.spawn_command(command).map_err(|error| spawn.cannot_start(&error))?;
     let pid = child.process_id().ok_or_else(|| spawn.cannot_start(&"it has no process id"))?;
+    table::set_limit(Some(pid), tree.limit(&spawn.env));
     let running = Running::new(tree, pid);
 
     let session = async {

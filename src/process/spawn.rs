@@ -21,7 +21,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
-use super::{Capture, Env, Output, Terminal, Tree, os, pty};
+use super::{Capture, Env, Output, Terminal, Tree, os, pty, table};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 
@@ -30,6 +30,9 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 /// A pipe's usual capacity, so that one read empties it.
 const READ_BYTES: usize = 64 * 1024;
+
+/// Linux's limit. Other systems have a larger one for all arguments together.
+const MAX_ARG_BYTES: usize = 128 * 1024;
 
 /// How far a child is kept from the user's terminal.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -86,7 +89,7 @@ impl Spawn {
         cancel::check(cancel)?;
         let tree = self.mark();
         let stdin = if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() };
-        let mut child = self.start([stdin, Stdio::piped(), Stdio::piped()])?;
+        let mut child = self.start(Some(&tree), [stdin, Stdio::piped(), Stdio::piped()])?;
         let running = Running::new(tree, child.id());
         let feed = async {
             if let (Some(pipe), Some(bytes)) = (child.stdin.take(), &self.stdin) {
@@ -116,7 +119,8 @@ impl Spawn {
             return pty::run(self, tree, terminal, cancel).await;
         }
         let (streams, _lent) = terminal.lend()?;
-        let running = Running::new(tree, self.start(streams)?.id());
+        let pid = self.start(Some(&tree), streams)?.id();
+        let running = Running::new(tree, pid);
         running.supervise(running.exit(), cancel).await
     }
 
@@ -125,7 +129,8 @@ impl Spawn {
         // A socket rather than two pipes, since the connection must be able to half-close.
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let theirs = OwnedFd::from(theirs);
-        let mut child = self.start([theirs.try_clone()?.into(), theirs.into(), Stdio::piped()])?;
+        let mut child =
+            self.start(None, [theirs.try_clone()?.into(), theirs.into(), Stdio::piped()])?;
         drop(exit_of(child.id()));
         ours.set_nonblocking(true)?;
         let stderr = child.stderr.take().ok_or_else(|| Error::plain("no stderr pipe"))?;
@@ -139,16 +144,37 @@ impl Spawn {
         tree
     }
 
-    fn start(&self, [stdin, stdout, stderr]: [Stdio; 3]) -> Result<std::process::Child> {
+    fn start(
+        &self,
+        tree: Option<&Tree>,
+        [stdin, stdout, stderr]: [Stdio; 3],
+    ) -> Result<std::process::Child> {
         let mut command = Command::new(&self.program);
         command.args(&self.args).current_dir(&self.cwd).env_clear().envs(&self.env);
         self.apart.apply(command.stdin(stdin).stdout(stdout).stderr(stderr));
+        // Only a session already costs a hook, and only those run an agent's code.
+        if let Some(tree) = tree.filter(|_| self.apart == Apart::Session) {
+            let limit = tree.limit(&self.env);
+            // SAFETY: the hook makes one async-signal-safe system call, and allocates nothing.
+            unsafe {
+                command.pre_exec(move || {
+                    table::set_limit(None, limit);
+                    Ok(())
+                });
+            }
+        }
         command.spawn().map_err(|error| self.cannot_start(&error))
     }
 
     pub(super) fn cannot_start(&self, error: &dyn std::fmt::Display) -> Error {
         let (program, cwd) = (self.program.display(), self.cwd.display());
-        if self.cwd.is_dir() {
+        if self.args.iter().any(|arg| arg.len() >= MAX_ARG_BYTES) {
+            Error::plain(format!(
+                "cannot start {program}: an argument is over {} KiB, which is more than the system takes. \
+                 If it is a prompt, put it in a file and ask the agent to read that.",
+                MAX_ARG_BYTES >> 10
+            ))
+        } else if self.cwd.is_dir() {
             Error::plain(format!("cannot start {program}: {error}"))
         } else {
             Error::plain(format!("the working directory {cwd} does not exist"))
@@ -301,7 +327,7 @@ mod tests {
     async fn cancelling_kills_children_that_hide_or_resist() {
         let script = r#"
             (setsid sh -c 'trap "" TERM; echo $$; exec sleep 60' &)
-            (env -i /bin/sh -c 'echo $$; exec /bin/sleep 60' &)
+            (env -i /usr/bin/setsid /bin/sh -c 'echo $$; exec /bin/sleep 60' &)
             sleep 60"#;
         let (sender, mut lines) = line_channel();
         let cancel = Cancel::new();
@@ -316,7 +342,7 @@ mod tests {
             pids
         });
         assert!(result.unwrap_err().is_aborted());
-        let live = crate::process::table::list("-", u64::MAX);
+        let live = table::list(&Tree::unique());
         assert!(live.iter().all(|process| !pids.contains(&process.pid.to_string())));
     }
 }

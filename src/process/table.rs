@@ -1,5 +1,7 @@
 //! The system's process table.
 
+use super::Tree;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Process {
     pub pid: i32,
@@ -7,25 +9,46 @@ pub struct Process {
     pub session: i32,
     /// Tells this process from a later one with the same pid, where the system says.
     pub started: u64,
-    /// Whether its environment holds the text that was asked about.
+    /// Whether it bears the marks of the tree that was asked about.
     pub marked: bool,
 }
 
 /// Every live process. Zombies are left out: they no longer run.
 #[cfg(target_os = "linux")]
-pub fn list(mark: &str, not_before: u64) -> Vec<Process> {
+pub fn list(tree: &Tree) -> Vec<Process> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
     pids.filter_map(|pid| {
         let mut process = parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)?;
         // Reading an environment can block on its process, so older ones are left alone.
-        process.marked = process.started >= not_before
-            && std::fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|env| memchr::memmem::find(&env, mark.as_bytes()).is_some());
+        process.marked = process.started >= tree.not_before && bears_marks(pid, tree);
         Some(process)
     })
     .collect()
 }
+
+#[cfg(target_os = "linux")]
+fn bears_marks(pid: i32, tree: &Tree) -> bool {
+    let read = |file| std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let limits = String::from_utf8(read("limits")).unwrap_or_default();
+    let limit = limits
+        .split_once("Max file locks")
+        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    limit.is_some_and(|limit| tree.is_in_limit(limit))
+        || memchr::memmem::find(&read("environ"), tree.mark.as_bytes()).is_some()
+}
+
+/// Gives a process, or with `None` this one, a tree's [limit](Tree::limit). Async-signal-safe.
+#[cfg(target_os = "linux")]
+pub fn set_limit(pid: Option<u32>, limit: u64) {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let pid = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+    // Refused only where someone has set a real limit, and then the variable has to do.
+    prlimit(pid, Resource::Locks, Rlimit { current: Some(limit), maximum: None }).ok();
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn set_limit(_pid: Option<u32>, _limit: u64) {}
 
 /// This process's own start, in the unit of [`Process::started`].
 #[cfg(target_os = "linux")]
@@ -55,7 +78,7 @@ fn parse_stat(stat: &[u8]) -> Option<Process> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn list(mark: &str, _not_before: u64) -> Vec<Process> {
+pub fn list(tree: &Tree) -> Vec<Process> {
     let columns = ["-axwwE", "-o", "pid=,ppid=,stat=,command="];
     let listing = std::process::Command::new("/bin/ps").args(columns).output();
     let listing = listing.map(|output| output.stdout).unwrap_or_default();
@@ -65,7 +88,7 @@ pub fn list(mark: &str, _not_before: u64) -> Vec<Process> {
         fields.next().filter(|state| !state.starts_with('Z'))?;
         let session = rustix::process::getsid(Some(rustix::process::Pid::from_raw(pid)?)).ok()?;
         let session = session.as_raw_nonzero().get();
-        Some(Process { pid, parent, session, started: 0, marked: line.contains(mark) })
+        Some(Process { pid, parent, session, started: 0, marked: line.contains(&tree.mark) })
     };
     String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()
 }

@@ -1,7 +1,9 @@
 //! Finding and killing everything that a command started.
 //!
 //! A process group is not enough, since children call `setsid` and daemons are reparented. So a
-//! command also gets a unique variable, which its descendants inherit wherever they go.
+//! command also gets a unique variable, which its descendants inherit wherever they go. On Linux it
+//! gets a unique limit on file locks too, which the kernel ignores, for those that clear or
+//! overwrite their environment.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -18,17 +20,23 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Only a process stuck in the kernel, or another user's, outlasts SIGKILL for this long.
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
 
+const TAGS: u64 = 1_000_000_000;
+const SCOPE_TAG: &str = "SANDCASTLE_SCOPE";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tree {
-    mark: String,
-    not_before: u64,
+    pub(super) mark: String,
+    /// Nine digits, as they appear in the limit.
+    tag: u32,
+    pub(super) not_before: u64,
 }
 
 impl Tree {
     pub fn unique() -> Self {
         static OWN_START: std::sync::LazyLock<u64> = std::sync::LazyLock::new(table::own_start);
-        let mark = format!("SANDCASTLE_TREE_{}", uuid::Uuid::new_v4().simple());
-        Self { mark, not_before: *OWN_START }
+        let id = uuid::Uuid::new_v4();
+        let tag = (TAGS / 10 + u64::from(id.as_fields().0) % (TAGS - TAGS / 10)) as u32;
+        Self { mark: format!("SANDCASTLE_TREE_{}", id.simple()), tag, not_before: *OWN_START }
     }
 
     /// The name of the variable. It is the name that is unique, so that trees can nest.
@@ -38,6 +46,17 @@ impl Tree {
 
     pub fn add_to(&self, env: &mut Env) {
         env.insert(self.mark.clone(), "1".into());
+    }
+
+    /// The limit for a command of this tree: its scope's tag, if `env` names one, then its own.
+    pub fn limit(&self, env: &Env) -> u64 {
+        let scope =
+            env.get(SCOPE_TAG).and_then(|tag| tag.parse::<u64>().ok()).filter(|tag| *tag < TAGS);
+        scope.unwrap_or(self.tag.into()) * TAGS + u64::from(self.tag)
+    }
+
+    pub(super) fn is_in_limit(&self, limit: u64) -> bool {
+        limit >= TAGS && [limit / TAGS, limit % TAGS].contains(&self.tag.into())
     }
 
     /// Returns once the tree is gone. `leader` is its first process, if that is not yet reaped.
@@ -67,7 +86,7 @@ struct Hunt {
 impl Hunt {
     /// Sends `signals` to every member, and says whether there was one.
     fn signal(&mut self, signals: &[Signal]) -> bool {
-        let members = self.members(table::list(&self.tree.mark, self.tree.not_before));
+        let members = self.members(table::list(&self.tree));
         for pid in members.iter().filter_map(|member| Pid::from_raw(member.pid)) {
             for signal in signals {
                 // It may have exited since it was listed.
@@ -132,6 +151,7 @@ impl Scope {
 
     pub fn add_to(&self, env: &mut Env) {
         self.tree.add_to(env);
+        env.insert(SCOPE_TAG.into(), self.tree.tag.to_string());
     }
 
     pub async fn close(&self) {

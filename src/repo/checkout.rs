@@ -7,11 +7,13 @@ use std::fs::{self, OpenOptions};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 use crate::process::os;
 
 /// All three paths are canonical.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checkout {
     pub root: PathBuf,
     pub git_dir: PathBuf,
@@ -87,12 +89,17 @@ impl Checkout {
     }
 }
 
-/// A one-line file that a sandbox may have replaced with anything.
-pub(super) fn read_note(path: &Path) -> Option<String> {
-    let mut text = String::new();
+/// A small file that a sandbox may have replaced with anything.
+pub(super) fn read_text(path: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
     let file = os::open_regular(OpenOptions::new().read(true), path).ok()?;
-    file.take(8192).read_to_string(&mut text).ok()?;
-    Some(text.trim_end_matches(['\n', '\r']).to_owned())
+    file.take(16 << 20).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The same, for a file of one line.
+pub(super) fn read_note(path: &Path) -> Option<String> {
+    Some(read_text(path)?.trim_end_matches(['\n', '\r']).to_owned())
 }
 
 /// The path that the file at `pointer` names after `prefix`.
@@ -100,7 +107,7 @@ fn follow(pointer: &Path, prefix: &str) -> Option<PathBuf> {
     dunce::canonicalize(pointer.parent()?.join(read_note(pointer)?.strip_prefix(prefix)?)).ok()
 }
 
-fn git_dir_of(root: &Path) -> Result<PathBuf> {
+pub(super) fn git_dir_of(root: &Path) -> Result<PathBuf> {
     let dot_git = root.join(".git");
     match fs::symlink_metadata(&dot_git) {
         Ok(meta) if meta.is_dir() => Ok(dot_git),

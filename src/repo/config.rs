@@ -43,6 +43,11 @@ const FIXED: &[(&str, &str)] = &[
     ("core.packedrefstimeout", "10000"),
 ];
 
+/// How the names of settings that hold a program or a path end.
+const PROGRAM_NAMES: &str = "askpass browser clean cmd command difffilter driver editor external \
+    fsmonitor gitproxy helper hook pager path process program receivepack smtpserver smudge \
+    templatedir textconv tunnel uploadpack vcs";
+
 impl Config {
     /// Reads the output of `git config --list --show-scope --null`.
     pub fn parse(listing: &str) -> Self {
@@ -68,6 +73,24 @@ impl Config {
     pub fn remotes(&self) -> BTreeSet<&str> {
         let keys = self.0.iter().map(|setting| parts(&setting.key));
         keys.filter(|key| matches!(key, ("remote", _, "url"))).map(|(_, name, _)| name).collect()
+    }
+
+    /// The paths that the repository's own settings include, as they are written.
+    pub fn includes(&self) -> impl Iterator<Item = &str> {
+        let is_include = |s: &&Setting| {
+            s.from_repo && matches!(parts(&s.key), ("include" | "includeif", _, "path"))
+        };
+        self.0.iter().filter(is_include).map(|setting| setting.value.as_str())
+    }
+
+    /// The settings that any git command, not only ours, may run or load more settings from.
+    pub fn naming_programs(&self) -> impl Iterator<Item = &Setting> {
+        self.0.iter().filter(|setting| match parts(&setting.key) {
+            ("alias" | "pager" | "protocol", ..) => true,
+            ("core", "", "quotepath") => false,
+            ("submodule", _, "update") => setting.value.starts_with('!'),
+            (.., name) => PROGRAM_NAMES.split_whitespace().any(|end| name.ends_with(end)),
+        })
     }
 
     pub fn contains(&self, setting: &Setting) -> bool {
@@ -124,6 +147,12 @@ impl Config {
                         set(key, &drivers::tripwire(key));
                         if section == "filter" {
                             set(&format!("filter.{name}.required"), "true");
+                            // Git would now insist on a direction that the filter never had.
+                            let keys =
+                                ["clean", "smudge"].map(|way| format!("filter.{name}.{way}"));
+                            keys.iter()
+                                .filter(|key| self.get(key).is_none())
+                                .for_each(|key| set(key, "cat"));
                         }
                     }
                 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::config::Config;
-use super::{Checkout, drivers};
+use super::{Checkout, drivers, index};
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
 use crate::process::{Apart, Capture, Env, Host, Output, Spawn, os};
@@ -12,6 +12,8 @@ use crate::process::{Apart, Capture, Env, Host, Output, Spawn, os};
 /// Set when the script itself runs under git, in a hook for instance. They would misdirect ours.
 const LOCATION_VARIABLES: &[&str] =
     &["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_CONFIG"];
+
+const PROTOCOLS: &str = "file:git:http:https:ssh";
 
 /// The git executable, and the environment that it always gets.
 #[derive(Clone)]
@@ -41,7 +43,7 @@ impl Program {
         {
             env.insert(key.into(), value.into());
         }
-        env.entry("GIT_ALLOW_PROTOCOL".into()).or_insert("file:git:http:https:ssh".into());
+        env.entry("GIT_ALLOW_PROTOCOL".into()).or_insert(PROTOCOLS.into());
         Ok(Self { path, env, search_path })
     }
 
@@ -62,6 +64,23 @@ impl Program {
         let pinned = self.pinned(checkout);
         let listing = pinned.run(&checkout.root, &args, Apart::Group, &Cancel::new()).await?;
         Ok(Config::parse(&checked(listing)?))
+    }
+
+    /// The index of a checkout that may have been tampered with.
+    pub async fn index(&self, checkout: &Checkout) -> Result<String> {
+        let quiet = ["-c", "core.fsmonitor=false"];
+        let mut pinned = self.pinned(checkout);
+        // In a partial clone, reading a sparse index could start a fetch.
+        pinned.env.insert("GIT_ALLOW_PROTOCOL".into(), String::new());
+        let args = [&quiet[..], &index::LIST].concat();
+        checked(pinned.run(&checkout.root, &args, Apart::Group, &Cancel::new()).await?)
+    }
+
+    /// `git config` on one file, outside any repository.
+    pub async fn edit_config(&self, file: &Path, args: &[&str]) -> Result<String> {
+        let file = file.to_string_lossy();
+        let args = [&["config", "--file", &file], args].concat();
+        checked(self.run(Path::new("/"), &args, Apart::Group, &Cancel::new()).await?)
     }
 
     /// With the checked paths fixed, git doesn't follow the pointers again.
@@ -116,6 +135,36 @@ impl Git {
             env.insert(format!("GIT_CONFIG_VALUE_{at}"), value);
         }
         Self { program, checkout: checkout.clone(), config }
+    }
+
+    /// With git's own caution about a submodule's URL, which can't name a local path by default.
+    pub(super) fn as_submodule(&self) -> Self {
+        let mut git = self.clone();
+        git.program.env.retain(|key, value| key != "GIT_ALLOW_PROTOCOL" || value != PROTOCOLS);
+        git.program.env.insert("GIT_PROTOCOL_FROM_USER".into(), "0".into());
+        git
+    }
+
+    /// Clones without checking out. `is_users` says that `source` is the user's own copy.
+    pub(super) async fn clone_to(
+        &self,
+        source: &str,
+        to: &Path,
+        is_users: bool,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let mut git = if is_users { self.clone() } else { self.as_submodule() };
+        git.program.env.retain(|key, _| !LOCATION_VARIABLES.contains(&key.as_str()));
+        let args = [
+            "clone",
+            "--quiet",
+            "--no-checkout",
+            "--origin=origin",
+            "--",
+            source,
+            &to.to_string_lossy(),
+        ];
+        git.run_until(&args, cancel).await.map(drop)
     }
 
     pub(super) fn with_index(&self, index: &Path) -> Self {

@@ -6,12 +6,16 @@ mod copy;
 mod drivers;
 mod git;
 mod graph;
+mod index;
 mod listing;
 mod lock;
+mod lookout;
 mod merge;
 pub mod names;
 mod release;
+mod submodules;
 mod transfer;
+mod upstream;
 mod vetting;
 mod worktree;
 
@@ -25,6 +29,7 @@ pub use copy::{check_copy_path, copy_into};
 pub use git::Git;
 pub use graph::Head;
 pub use lock::{Lock, Locks};
+pub use lookout::Lookout;
 pub use merge::Merge;
 pub use release::Released;
 pub use transfer::{Delivery, State};
@@ -120,9 +125,21 @@ impl Repo {
         Identity { name: get("user.name"), email: get("user.email") }
     }
 
+    /// The files that the repository's configuration includes.
+    pub fn included_configs(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.initial_config.includes().map(|path| self.checkout.common_dir.join(path));
+        paths.filter_map(|path| dunce::canonicalize(path).ok())
+    }
+
     /// Makes `.sandcastle/<name>`, hidden from the user's `git status`.
     pub fn own_folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.dir.join(".sandcastle").join(name);
+        if folder.is_symlink() {
+            return Err(Error::worktree(format!(
+                "Refusing to write through {}: it is a symbolic link, which an agent may have left. Remove it.",
+                folder.display()
+            )));
+        }
         fs::create_dir_all(&folder).at("create", &folder)?;
         let ignore = folder.join(".gitignore");
         match fs::File::create_new(&ignore) {

@@ -36,9 +36,13 @@ pub fn rescue_branch() -> String {
     format!("sandcastle/rescued-{}", stamp())
 }
 
-fn stamp() -> String {
+pub(super) fn stamp() -> String {
     let random = uuid::Uuid::new_v4().simple().to_string();
     format!("{}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"), &random[..6])
+}
+
+pub fn is_object_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 pub fn check_branch(branch: &str) -> Result<()> {

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use super::index::{self, Entry};
 use super::worktree::{LIST_LOCK, lease_name};
-use super::{Checkout, Head, Repo, Worktree, names};
+use super::{Checkout, Git, Head, Repo, Worktree, names};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::report::Reporter;
@@ -32,10 +33,7 @@ impl Worktree {
         let head = git.head().await?;
         if head.branch.is_some()
             || self.checkout.unfinished_operation().is_some()
-            || !git
-                .refs_containing(&head.commit, &["refs/heads", "refs/remotes", "refs/tags"])
-                .await?
-                .is_empty()
+            || git.is_on_a_ref(&head.commit).await?
         {
             return Ok(head);
         }
@@ -48,10 +46,28 @@ impl Worktree {
             git.run(&["symbolic-ref", "HEAD", &reference]).await?;
             return Ok(Head { branch: Some(self.branch.clone()), ..head });
         }
-        let rescue = names::rescue_branch();
-        git.run(&["branch", &rescue, &head.commit]).await?;
-        report.notice(&format!("Commits made on a detached HEAD are saved on branch '{rescue}'"));
-        Ok(head)
+        git.rescue(&head.commit, "a detached HEAD", report).await.map(|()| head)
+    }
+
+    /// Saves detached commits that the agent switched away from. Only its reflog still has them.
+    async fn rescue_left_behind(&self, report: &Reporter) -> Result<()> {
+        let git = self.repo.reader(&self.checkout)?;
+        let log = git
+            .run(&["log", "--walk-reflogs", "--no-show-signature", "--format=%gs", "HEAD", "--"])
+            .await?;
+        let left = log.lines().filter_map(|line| {
+            Some(line.strip_prefix("checkout: moving from ")?.split_once(' ')?.0)
+        });
+        for commit in left.filter(|name| names::is_object_id(name)) {
+            if !git.is_on_a_ref(commit).await? {
+                self.repo
+                    .git_in(&self.checkout)
+                    .await?
+                    .rescue(commit, "a detached HEAD", report)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes the worktree if this was its last user and it holds no work.
@@ -65,6 +81,7 @@ impl Worktree {
         let outcome = async {
             if last.checkout.root.exists() {
                 last.gather(report).await?;
+                last.rescue_left_behind(report).await?;
                 if let Some(kept) = work_in(&last.repo, &last.checkout).await? {
                     return Ok(kept);
                 }
@@ -151,14 +168,28 @@ async fn work_in(repo: &Repo, checkout: &Checkout) -> Result<Option<Released>> {
         "--untracked-files=normal",
         "--ignore-submodules=dirty",
     ];
-    let (changes, index) =
-        tokio::try_join!(git.run(&status), git.run(&["ls-files", "--stage", "-z"]))?;
+    let (changes, listing) = tokio::try_join!(git.run(&status), git.run(&index::LIST))?;
     if !changes.is_empty() {
         return Ok(Some(Released::Dirty));
     }
-    let links =
-        index.split('\0').filter_map(|entry| entry.strip_prefix("160000 ")?.split_once('\t'));
-    for root in links.map(|(_, path)| checkout.root.join(path)).collect::<Vec<_>>() {
+    let mut submodules = Vec::new();
+    for entry in Entry::all(&listing)
+        .filter(|entry| entry.is_submodule() || entry.is_overlooked())
+        .collect::<Vec<_>>()
+    {
+        let path = checkout.root.join(entry.path);
+        if entry.is_submodule() {
+            submodules.push(path);
+        } else if path.is_file()
+            && git.run(&["hash-object", "--", entry.path]).await? != entry.object
+        {
+            return kept(format!(
+                "{} has changes that git status was told to overlook",
+                entry.path
+            ));
+        }
+    }
+    for root in submodules {
         if fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some()) {
             let nested = Checkout::nested(&root)?;
             let unpushed = [
@@ -180,6 +211,23 @@ async fn work_in(repo: &Repo, checkout: &Checkout) -> Result<Option<Released>> {
         }
     }
     Ok(None)
+}
+
+impl Git {
+    pub(super) async fn is_on_a_ref(&self, commit: &str) -> Result<bool> {
+        Ok(!self
+            .refs_containing(commit, &["refs/heads", "refs/remotes", "refs/tags"])
+            .await?
+            .is_empty())
+    }
+
+    /// Puts `commit`, which was found on `place`, on a new branch.
+    pub(super) async fn rescue(&self, commit: &str, place: &str, report: &Reporter) -> Result<()> {
+        let branch = names::rescue_branch();
+        self.run(&["branch", &branch, commit]).await?;
+        report.notice(&format!("Commits made on {place} are saved on branch '{branch}'"));
+        Ok(())
+    }
 }
 
 impl Repo {

@@ -101,14 +101,8 @@ impl Worktree {
     pub async fn accept(&self, base: &State, delivery: &Delivery, report: &Reporter) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
         for stray in &delivery.strays {
-            if git
-                .refs_containing(stray, &["refs/heads", "refs/remotes", "refs/tags"])
-                .await?
-                .is_empty()
-            {
-                let rescue = names::rescue_branch();
-                git.run(&["branch", &rescue, stray]).await?;
-                report.notice(&format!("Commits on another branch or the stash of the sandbox are saved on branch '{rescue}'"));
+            if !git.is_on_a_ref(stray).await? {
+                git.rescue(stray, "the sandbox's stash or another of its branches", report).await?;
             }
         }
         let Err(mut error) = self.apply(&git, base, delivery).await else { return Ok(()) };

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::checkout::read_note;
 use super::listing::Listed;
 use super::lock::POLL;
-use super::{Checkout, Git, Lock, Repo, names};
-use crate::cancel::{Cancel, Limit, unless_cancelled};
+use super::{Checkout, Git, Lock, Repo, names, upstream};
+use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::report::Reporter;
 
@@ -21,14 +21,13 @@ pub(super) const LIST_LOCK: &str = "worktrees";
 /// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
 const OWNER_FILE: &str = "sandcastle-branch";
 
-const FETCH_LIMIT: Limit = Limit::seconds(30.0);
-
 pub struct Wanted<'a> {
     pub branch: &'a str,
     /// Where the branch starts if it doesn't exist.
     pub base: &'a str,
-    /// A temporary branch follows `base`; any other follows its namesake on `origin`.
+    /// A temporary branch follows `base`, and has no namesake on a remote.
     pub temporary: bool,
+    pub follows_remote: bool,
     /// Whether the caller holds the branch, so that no agent is at work in its worktree.
     pub is_held: bool,
 }
@@ -43,9 +42,11 @@ pub struct Worktree {
 }
 
 enum Found {
-    /// With the commit that its branch starts at, if that is new too.
     New {
+        /// Where its branch starts, if that had to be made too.
         branched_at: Option<String>,
+        /// Whether the branch existed nowhere, not even on a remote.
+        is_brand_new: bool,
     },
     Idle,
     InUse,
@@ -68,11 +69,9 @@ impl Worktree {
         match found {
             Found::InUse if !wanted.is_held => {}
             Found::InUse | Found::Idle => worktree.reuse(wanted, report, cancel).await?,
-            Found::New { branched_at } => match worktree.check_out(cancel).await {
-                Ok(git) if branched_at.is_none() && !wanted.temporary => {
-                    if git.resolve(&worktree.upstream()).await?.is_some() {
-                        worktree.follow_origin(&git, report, cancel).await;
-                    }
+            Found::New { branched_at, is_brand_new } => match worktree.check_out(cancel).await {
+                Ok(git) if wanted.follows_remote && !is_brand_new => {
+                    worktree.follow_remote(&git, false, report, cancel).await
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -112,7 +111,7 @@ impl Worktree {
         let name = lease_name(&root);
         let (lease, found) = match repo.locks.try_exclusive(&name)? {
             Some(lease) if exists => (lease, Found::Idle),
-            Some(lease) => (lease, Found::New { branched_at: add(&git, &root, wanted).await? }),
+            Some(lease) => (lease, add(&git, &root, wanted).await?),
             None if !exists => {
                 return Err(Error::worktree(format!(
                     "The worktree at {} was deleted while in use. Close its handle, then try again.",
@@ -177,39 +176,10 @@ impl Worktree {
         if wanted.temporary {
             // If it can't follow, the next merge brings the two together.
             git.fast_forward(wanted.base).await.ok();
-        } else if !is_dirty {
-            self.follow_origin(&git, report, cancel).await;
+        } else if wanted.follows_remote && !is_dirty {
+            self.follow_remote(&git, true, report, cancel).await;
         }
         Ok(())
-    }
-
-    fn upstream(&self) -> String {
-        format!("refs/remotes/origin/{}", self.branch)
-    }
-
-    /// Never fails: the branch as it stands is still good to work on.
-    async fn follow_origin(&self, git: &Git, report: &Reporter, cancel: &Cancel) {
-        let (branch, upstream) = (&self.branch, self.upstream());
-        let refspec = format!("+refs/heads/{branch}:{upstream}");
-        // The flag is the only way to overrule the repository's `remote.origin.uploadpack`.
-        let args =
-            ["fetch", "--quiet", "--no-tags", "--upload-pack=git-upload-pack", "origin", &refspec];
-        let fetch = async |cancel: Cancel| git.run_until(&args, &cancel).await;
-        let outcome = if git.config.get("remote.origin.url").is_none() {
-            "reused as it is"
-        } else if !matches!(FETCH_LIMIT.run(cancel, fetch).await, Ok(Some(_))) {
-            "reused as it is, since the fetch from origin failed"
-        } else {
-            let before = git.tip(branch).await.ok();
-            match git.fast_forward(&upstream).await {
-                Err(_) => "reused as it is, since it has diverged from origin",
-                Ok(()) if git.tip(branch).await.ok() == before => {
-                    "reused, and has all of origin's commits"
-                }
-                Ok(()) => "fast-forwarded to origin",
-            }
-        };
-        report.console.out(format!("Branch '{branch}' at {} is {outcome}\n", self.path.display()));
     }
 }
 
@@ -260,35 +230,20 @@ async fn locate(git: &Git, folder: &Path, branch: &str) -> Result<(PathBuf, bool
     usable.next().ok_or_else(|| Error::worktree(format!("No free folder for '{branch}'")))
 }
 
-/// Registers an empty worktree. Returns where the branch starts, if it had to be made.
-async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Option<String>> {
+/// Registers an empty worktree.
+async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
     let (branch, root) = (wanted.branch, root.to_string_lossy());
     let add = ["worktree", "add", "--quiet", "--no-checkout"];
     if git.tip(branch).await?.is_some() {
         git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
-        return Ok(None);
+        return Ok(Found::New { branched_at: None, is_brand_new: false });
     }
-    let remote = if wanted.temporary { None } else { remote_namesake(git, branch).await? };
+    let remote = if wanted.temporary { None } else { upstream::namesake(git, branch).await? };
     let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
     let track = if remote.is_some() { "--track" } else { "--no-track" };
     let start = remote.as_deref().unwrap_or(&commit);
     git.run(&[&add[..], &[track, "-b", branch, "--", &root, start]].concat()).await?;
-    Ok(Some(commit))
-}
-
-/// The remote-tracking branch called `branch`: origin's, or else the only one.
-async fn remote_namesake(git: &Git, branch: &str) -> Result<Option<String>> {
-    let mut found = Vec::new();
-    for remote in git.config.remotes() {
-        let name = format!("refs/remotes/{remote}/{branch}");
-        if git.resolve(&name).await?.is_some() {
-            if remote == "origin" {
-                return Ok(Some(name));
-            }
-            found.push(name);
-        }
-    }
-    Ok(found.pop().filter(|_| found.is_empty()))
+    Ok(Found::New { is_brand_new: remote.is_none(), branched_at: Some(commit) })
 }
 
 async fn starting_commit(git: &Git, base: &str) -> Result<String> {

@@ -53,6 +53,7 @@ pub async fn converse(
     summarise("Interactive Session", &rows);
 
     let outcome = round(caller, &mut venue, briefing, terminal, &report).await;
+    let outcome = outcome.map_err(|error| venue.redact(error));
     let harvest = venue.finish(outcome.as_ref().err(), &report).await;
     if let Ok(exit_code) = outcome {
         let rows = [

@@ -11,6 +11,7 @@ use super::brief::{Briefing, provider_env};
 use super::converse::{self, Conversation, Manner};
 use super::iterate::{RunResult, iterate};
 use super::options::{Brief, Hooks, Looping, Placement, Setup, Timeouts};
+use super::secrets::Secrets;
 use super::site::Site;
 use super::station::{HostHooks, Plan, Station};
 use super::venue::Venue;
@@ -59,6 +60,7 @@ impl OpenWorktree {
         if let Err(error) =
             workspace.furnish(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
         {
+            let error = Secrets::among([&caller.host.env]).hide_in(error);
             return Err(give_up(workspace, error, &report).await);
         }
         Ok(Self {
@@ -146,6 +148,7 @@ const SANDBOX_HOLDER: &str = "an open sandbox";
 pub struct OpenSandbox {
     pub facts: Facts,
     provider: Provider,
+    sandbox_env: Env,
     /// Calls read it, so closing waits for them to stop.
     open: RwLock<Option<Open>>,
     closing: Cancel,
@@ -175,9 +178,9 @@ impl OpenSandbox {
         setup: Setup,
         report: &Reporter,
     ) -> Result<Self> {
+        let mut plan = Plan::new(provider, Env::new(), setup);
         let started = async {
-            let env = provider_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
-            let plan = Plan::new(provider.clone(), env, setup);
+            plan.env = provider_env(&caller.host, &workspace.site.repo.dir, &plan.provider).await?;
             let hooks = &plan.setup.hooks;
             workspace
                 .furnish(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
@@ -192,11 +195,15 @@ impl OpenSandbox {
         match started.await {
             Ok(station) => Ok(Self {
                 facts: Facts::of(&workspace, station.sandbox.info().id.clone()),
-                provider,
+                provider: plan.provider,
+                sandbox_env: plan.env,
                 open: RwLock::new(Some(Open { workspace, station, _hold: hold })),
                 closing: Cancel::new(),
             }),
-            Err(error) => Err(give_up(workspace, error, report).await),
+            Err(error) => {
+                let error = Secrets::among([&plan.env, &caller.host.env]).hide_in(error);
+                Err(give_up(workspace, error, report).await)
+            }
         }
     }
 
@@ -245,7 +252,7 @@ impl OpenSandbox {
         let Open { workspace, station, _hold } = open.take()?;
         let report = Reporter::silent(Arc::clone(&caller.console));
         // `exec` may have changed something since the last run.
-        if let Err(error) = station.sync_out(&workspace, &report, &caller.cancel).await {
+        if let Err(error) = station.hand_back(&workspace, &report, &caller.cancel).await {
             report.notice(&error.message);
         }
         station.stop(&report).await;
@@ -254,8 +261,8 @@ impl OpenSandbox {
 
     async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {
         let env = briefing.command_env(&self.provider)?;
-        let plan = Plan::new(self.provider.clone(), env, Setup::default());
-        Venue::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan).await
+        let plan = Plan::new(self.provider.clone(), self.sandbox_env.clone(), Setup::default());
+        Venue::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan, env).await
     }
 
     async fn until_closed<T>(

@@ -68,7 +68,7 @@ pub async fn iterate(
         raw_tags: BTreeMap::new(),
     };
     run.introduce();
-    let outcome = run.all_rounds().await;
+    let outcome = run.all_rounds().await.map_err(|error| run.venue.redact(error));
     let harvest = run.venue.finish(outcome.as_ref().err(), &report).await;
 
     let Run { iterations, session, completion_signal, stdout, .. } = run;

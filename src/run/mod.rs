@@ -12,6 +12,7 @@ mod isolation;
 mod iterate;
 mod logging;
 pub mod options;
+mod secrets;
 mod sessions;
 mod site;
 mod station;
@@ -19,6 +20,7 @@ mod sweep;
 mod transcript;
 mod turn;
 mod venue;
+mod watch;
 mod workspace;
 
 use std::sync::Arc;

@@ -21,6 +21,7 @@ pub struct Placement {
     pub cwd: Option<PathBuf>,
     pub strategy: Strategy,
     pub trust_drivers: bool,
+    pub submodules: bool,
     pub max_parallel: Option<u32>,
     pub setup: Setup,
 }

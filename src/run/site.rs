@@ -19,6 +19,8 @@ pub struct Site {
     pub branch: String,
     pub strategy: Strategy,
     pub timeouts: Timeouts,
+    pub follows_remote: bool,
+    pub fills_submodules: bool,
 }
 
 impl Site {
@@ -43,6 +45,8 @@ impl Site {
             branch,
             strategy: place.strategy.clone(),
             timeouts: place.setup.timeouts,
+            follows_remote: matches!(place.strategy, Strategy::Branch { .. }),
+            fills_submodules: place.submodules,
         })
     }
 

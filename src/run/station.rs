@@ -9,14 +9,16 @@ use futures_util::FutureExt;
 use super::hooks::exec_failed;
 use super::isolation;
 use super::options::{Hooks, Setup};
+use super::watch::Watch;
 use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit, all_or_none};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, Host, Scope};
+use crate::repo::Lookout;
 use crate::report::Reporter;
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::sync::Mirror;
-use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, mounts};
+use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, covers};
 
 const START_LIMIT: Limit = Limit::seconds(120.0);
 
@@ -58,6 +60,7 @@ pub struct Station {
     /// What host hooks left running.
     scope: OnceLock<Scope>,
     mirror: Option<Mirror>,
+    watch: Option<Watch>,
 }
 
 impl Station {
@@ -69,14 +72,16 @@ impl Station {
     ) -> Result<Self> {
         let (repo, provider) = (&workspace.site.repo, &plan.provider);
         let git = GitSetup { identity: repo.identity(), state_dir: repo.checkout.state_dir() };
+        let (mut mounts, mut lookout) = (Vec::new(), None);
+        if provider.tag == Tag::BindMount {
+            let posted = lookout.insert(Lookout::post(repo, workspace.checkout()).await?);
+            mounts = covers::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
+        }
         let request = Request {
             host: Arc::clone(&repo.host),
             worktree_path: workspace.root().into(),
             host_repo_path: repo.dir.clone(),
-            mounts: match provider.tag {
-                Tag::None | Tag::Isolated => Vec::new(),
-                Tag::BindMount => mounts::for_checkout(workspace.checkout(), workspace.root()),
-            },
+            mounts,
             env: plan.env.clone(),
             git: Some(git.clone()),
             interactive: plan.interactive,
@@ -105,6 +110,7 @@ impl Station {
             host_dir: workspace.dir(),
             scope: OnceLock::new(),
             mirror: None,
+            watch: lookout.map(|lookout| Watch::keep(&repo.host, lookout)),
         };
         let ready = async {
             if provider.tag == Tag::Isolated {
@@ -120,13 +126,17 @@ impl Station {
         Ok(station)
     }
 
-    /// Brings an isolated sandbox's work into the worktree. Any other already works there.
-    pub async fn sync_out(
+    /// Makes the worktree fit for the host's git: brings an isolated sandbox's work into it, or
+    /// takes out what a sandbox that has it mounted has planted.
+    pub async fn hand_back(
         &self,
         workspace: &Workspace,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<()> {
+        if let Some(watch) = &self.watch {
+            watch.look(report).await;
+        }
         match &self.mirror {
             Some(mirror) => isolation::drain(mirror, self, workspace, report, cancel).await,
             None => Ok(()),
@@ -190,7 +200,11 @@ impl Station {
         for hook in &hooks.sandbox_ready {
             lanes.push(hook.run_in(&*self.sandbox, &self.cwd, siblings).boxed());
         }
-        all_or_none(siblings, lanes).await.map(drop)
+        let ran = all_or_none(siblings, lanes).await;
+        if let Some(watch) = self.watch.as_ref().filter(|_| !hooks.host_ready.is_empty()) {
+            watch.accept_settings().await;
+        }
+        ran.map(drop)
     }
 
     /// A sandbox that won't close is no reason to fail work that is done.
@@ -202,6 +216,9 @@ impl Station {
         };
         if let (Err(error), ()) = tokio::join!(self.sandbox.close(), host_side) {
             report.notice(&format!("The sandbox could not be closed: {error}"));
+        }
+        if let Some(watch) = &self.watch {
+            watch.end(report).await;
         }
     }
 }

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 
 use crate::process::{Host, Tree};
+use crate::repo::Lookout;
 use crate::sandbox::container::ContainerRecord;
 use crate::sandbox::native::NativeRecord;
 
@@ -13,6 +14,7 @@ use crate::sandbox::native::NativeRecord;
 #[serde(untagged)]
 enum Record {
     Processes(Tree),
+    Checkout(Lookout),
     Container(ContainerRecord),
     Native(NativeRecord),
 }
@@ -21,13 +23,18 @@ enum Record {
 pub async fn sweep(host: &Arc<Host>, lists: &str) {
     let records =
         lists.lines().rev().find_map(|line| serde_json::from_str::<Vec<Record>>(line).ok());
-    let sweeps = records.into_iter().flatten().map(|record| async move {
+    let undo = |record| async move {
         match record {
             Record::Processes(tree) => tree.kill(None).await,
             // There is nobody left to tell of a failure.
             Record::Container(container) => drop(container.sweep(host).await),
             Record::Native(sandbox) => drop(sandbox.sweep().await),
+            Record::Checkout(lookout) => drop(lookout.inspect(host).await),
         }
-    });
-    join_all(sweeps).await;
+    };
+    // A checkout is inspected once nothing can write to it.
+    let (checkouts, running): (Vec<_>, Vec<_>) =
+        records.into_iter().flatten().partition(|record| matches!(record, Record::Checkout(_)));
+    join_all(running.into_iter().map(undo)).await;
+    join_all(checkouts.into_iter().map(undo)).await;
 }

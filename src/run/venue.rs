@@ -12,6 +12,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::options::Strategy;
+use super::secrets::Secrets;
 use super::site::Site;
 use super::station::{HostHooks, Plan, Station};
 use super::workspace::{Kept, PRESERVED, Workspace};
@@ -32,6 +33,8 @@ pub struct Venue {
     pub site: Site,
     pub plan: Plan,
     tenure: Tenure,
+    /// The agent's own variables, if the sandbox was started without them.
+    agent_env: Env,
     max_parallel: Option<u32>,
     locks: Vec<Lock>,
     workspace: Option<Workspace>,
@@ -68,6 +71,7 @@ impl Venue {
             site,
             plan,
             tenure: Tenure::Fresh,
+            agent_env: Env::new(),
             max_parallel,
             locks: Vec::new(),
             workspace: None,
@@ -83,14 +87,14 @@ impl Venue {
         Ok(Self { tenure: Tenure::InWorktree, workspace: Some(workspace), ..fresh })
     }
 
-    /// The plan's variables are for the agent's command, since the sandbox is already there.
     pub async fn in_sandbox(
         workspace: Workspace,
         station: Arc<Station>,
         plan: Plan,
+        agent_env: Env,
     ) -> Result<Self> {
         let venue = Self::in_worktree(workspace, plan).await?;
-        Ok(Self { tenure: Tenure::InSandbox, station: Some(station), ..venue })
+        Ok(Self { tenure: Tenure::InSandbox, station: Some(station), agent_env, ..venue })
     }
 
     /// Whether each round has a new sandbox.
@@ -117,6 +121,8 @@ impl Venue {
             empty => {
                 let workspace =
                     empty.insert(Workspace::open(&self.site, true, report, cancel).await?);
+                // One trip to the remote is enough for a run.
+                self.site.follows_remote = false;
                 workspace.mention_at_exit();
                 let hooks = &self.plan.setup.hooks.worktree_ready;
                 workspace.furnish(self.plan.worktree_copies(), hooks, report, cancel).await?;
@@ -138,9 +144,7 @@ impl Venue {
             hooks.sandbox_ready.iter().map(|hook| hook.command.clone()).chain(on_host).collect()
         };
         let station = report.detailed_task("Setting up sandbox", set_up, commands).await?;
-        let agent_env =
-            if self.tenure == Tenure::InSandbox { self.plan.env.clone() } else { Env::new() };
-        Ok(Round { station, agent_env, base: workspace.tip().await? })
+        Ok(Round { station, agent_env: self.agent_env.clone(), base: workspace.tip().await? })
     }
 
     /// Lists the round's commits and, if it `worked`, lands them.
@@ -152,7 +156,7 @@ impl Venue {
         cancel: &Cancel,
     ) -> Result<T> {
         let synced = match &self.workspace {
-            Some(workspace) => round.station.sync_out(workspace, report, cancel).await,
+            Some(workspace) => round.station.hand_back(workspace, report, cancel).await,
             None => Ok(()),
         };
         let worked = match (worked, synced) {
@@ -176,6 +180,10 @@ impl Venue {
             self.kept = workspace.close(report).await;
         }
         Ok(value)
+    }
+
+    pub fn redact(&self, error: Error) -> Error {
+        Secrets::among([&self.plan.env, &self.agent_env, &self.site.repo.host.env]).hide_in(error)
     }
 
     /// Cleans up after the last round, however it went.

@@ -55,23 +55,19 @@ impl Workspace {
             Strategy::MergeToHead => site.origin_tip().await?,
             Strategy::Branch { base, .. } => base.clone().unwrap_or_else(|| "HEAD".into()),
         };
-        let wanted =
-            &Wanted { branch: &site.branch, base: &base, temporary: site.merges(), is_held };
+        let wanted = &Wanted {
+            branch: &site.branch,
+            base: &base,
+            temporary: site.merges(),
+            follows_remote: site.follows_remote,
+            is_held,
+        };
         let limit = site.timeouts.worktree_create;
         let open =
             |cancel| async move { Worktree::open(&site.repo, wanted, report, &cancel).await };
         match limit.run(cancel, open).await {
             Ok(Some(worktree)) => Ok(Self::around(site, Some(worktree))),
-            Ok(None) => Err(Error::new(
-                Kind::WorktreeTimeout {
-                    timeout_ms: limit.ms,
-                    path: site.repo.dir.to_string_lossy().into(),
-                    operation: "create",
-                },
-                format!(
-                    "Worktree creation timed out after {limit}. Raise timeouts.worktreeCreateMs."
-                ),
-            )),
+            Ok(None) => Err(checkout_timed_out(site)),
             Err(error) if *error.kind == Kind::Plain => Err(Error::worktree(error.message)),
             Err(error) => Err(error),
         }
@@ -126,6 +122,7 @@ impl Workspace {
         let (dir, repo) = (self.dir(), &self.site.repo);
         // A subfolder that holds no tracked file is not checked out.
         std::fs::create_dir_all(&dir).at("create", &dir)?;
+        self.see_to_submodules(report, cancel).await?;
         if !copies.is_empty() {
             let limit = self.site.timeouts.copy;
             let copy =
@@ -140,6 +137,26 @@ impl Workspace {
             hook.run_on_host(&repo.host, &dir, scope, cancel).await?;
         }
         Ok(())
+    }
+
+    async fn see_to_submodules(&self, report: &Reporter, cancel: &Cancel) -> Result<()> {
+        let Some(worktree) = &self.worktree else { return Ok(()) };
+        let empty = worktree.empty_submodules().await?;
+        if empty.is_empty() {
+            return Ok(());
+        }
+        if !self.site.fills_submodules {
+            report.notice(&format!(
+                "These submodules are empty in the worktree: {}. Pass `submodules: true` to fill them in.",
+                empty.join(", ")
+            ));
+            return Ok(());
+        }
+        let limit = self.site.timeouts.worktree_create;
+        let fill = |cancel| async move { worktree.fill_submodules(&cancel).await };
+        let filled =
+            async { limit.run(cancel, fill).await?.ok_or_else(|| checkout_timed_out(&self.site)) };
+        report.task("Filling in submodules", filled).await
     }
 
     /// The commit that the working branch is at.
@@ -176,8 +193,12 @@ impl Workspace {
             ));
         }
         let tip = self.tip().await?;
-        // What the agent merged in from the target is not its own.
-        let target = if site.merges() { site.origin_tip().await? } else { base.to_owned() };
+        // What the agent merged in from the user's branch is not its own, unless it is there
+        // because the agent put it there.
+        let mut target = site.origin_tip().await?;
+        if site.repo.reader(self.checkout())?.contains(&target, &tip).await? {
+            target.clone_from(&site.origin.commit);
+        }
         let mut merged = Ok(());
         if finished && site.merges() && tip != base {
             let merge = Merge {
@@ -254,5 +275,14 @@ pub fn copy_timed_out(limit: Limit, paths: &[String]) -> Error {
         format!(
             "Copying to the worktree timed out after {limit}. Raise timeouts.copyToWorktreeMs."
         ),
+    )
+}
+
+fn checkout_timed_out(site: &Site) -> Error {
+    let (limit, path) = (site.timeouts.worktree_create, site.repo.dir.to_string_lossy().into());
+    let kind = Kind::WorktreeTimeout { timeout_ms: limit.ms, path, operation: "create" };
+    Error::new(
+        kind,
+        format!("Worktree creation timed out after {limit}. Raise timeouts.worktreeCreateMs."),
     )
 }

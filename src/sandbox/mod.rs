@@ -1,6 +1,7 @@
 //! Where commands run: on the host, in a container, or in a provider written in JavaScript.
 
 pub mod container;
+pub mod covers;
 pub mod git_setup;
 pub mod host;
 pub mod mounts;

@@ -1,14 +1,12 @@
-//! Which host paths a bind-mount sandbox sees, and where.
+//! A host path in a sandbox.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::{HOME, WORKSPACE};
 use crate::error::{Error, Result};
 use crate::process::Host;
-use crate::repo::Checkout;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,54 +59,12 @@ pub fn join(base: &str, path: &str) -> String {
     format!("/{}", parts.join("/"))
 }
 
-/// The working tree, its git data, and read-only covers over the files that make git run programs.
-///
-/// `shown_path` is the checkout's root as the user spells it.
-pub fn for_checkout(checkout: &Checkout, shown_path: &Path) -> Vec<Mount> {
-    let Checkout { root, git_dir, common_dir } = checkout;
-    let text = |path: &Path| path.to_string_lossy().into_owned();
-    // A `.git` pointer names the git folder by its host path, or relative to the tree's.
-    let workspace = if checkout.has_relative_pointer() { text(root) } else { WORKSPACE.into() };
-    let writable = [(root, workspace.clone()), (common_dir, text(common_dir))];
-
-    let folders = [common_dir.join("hooks"), common_dir.join("info"), checkout.state_dir()];
-    // A folder that is absent could be created inside, with anything in it.
-    folders.iter().for_each(|folder| drop(fs::create_dir_all(folder)));
-    let files = [
-        common_dir.join("config"),
-        git_dir.join("config.worktree"),
-        git_dir.join("commondir"),
-        root.join(".git"),
-    ];
-    let guarded = folders
-        .into_iter()
-        .filter(|path| path.is_dir())
-        .chain(files.into_iter().filter(|path| path.is_file()));
-
-    let mut mounts = vec![
-        Mount { host_path: shown_path.into(), sandbox_path: workspace, readonly: false },
-        Mount { host_path: common_dir.clone(), sandbox_path: text(common_dir), readonly: false },
-    ];
-    for host_path in guarded {
-        for (outside, inside) in &writable {
-            let Ok(rest) = host_path.strip_prefix(outside) else { continue };
-            let cover = Mount {
-                host_path: host_path.clone(),
-                sandbox_path: join(inside, &text(rest)),
-                readonly: true,
-            };
-            if !mounts.contains(&cover) {
-                mounts.push(cover);
-            }
-        }
-    }
-    mounts
-}
-
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
-    use crate::testing::{Scratch, host};
+    use crate::testing::host;
 
     #[test]
     fn user_paths_resolve_against_homes_and_the_workspace() {
@@ -122,17 +78,5 @@ mod tests {
             ("/usr/bin".into(), format!("{WORKSPACE}/~b"))
         );
         assert!(resolve("~root", "/x").unwrap_err().message.contains("does not exist"));
-    }
-
-    #[tokio::test]
-    async fn a_main_checkout_is_covered_at_both_places_where_its_git_folder_shows() {
-        let scratch = Scratch::new("");
-        let checkout = scratch.open().await.checkout.clone();
-        let covers =
-            for_checkout(&checkout, &checkout.root).into_iter().filter(|mount| mount.readonly);
-        let expected = ["hooks", "info", "sandcastle", "config"].map(|name| {
-            [format!("{WORKSPACE}/.git/{name}"), format!("{}/{name}", checkout.git_dir.display())]
-        });
-        assert_eq!(covers.map(|mount| mount.sandbox_path).collect::<Vec<_>>(), expected.concat());
     }
 }

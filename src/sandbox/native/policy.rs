@@ -51,9 +51,12 @@ impl Policy {
             policy.grant(route(&mount.host_path)?, Access::Read);
         }
         let writable = policy.writable();
-        for mount in request.mounts.iter().filter(|mount| mount.readonly) {
+        for mount in request.mounts.iter().skip_while(|mount| !mount.readonly) {
             let cover = route(&mount.host_path)?;
-            if !cover.strays_from(&writable) {
+            if !mount.readonly {
+                // The worktree's own record, within the cover over all of them.
+                policy.grant(cover, Access::Write);
+            } else if !cover.strays_from(&writable) {
                 policy.places.retain(|path, _| !path.starts_with(&cover.real));
                 policy.grant(cover, Access::Read);
             }

@@ -9,7 +9,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
 use crate::process::Host;
 use crate::process::shell::quote;
-use crate::repo::{Delivery, State, Worktree};
+use crate::repo::{Delivery, State, Worktree, names};
 use crate::report::{Reporter, Tone};
 
 pub struct Mirror {
@@ -133,9 +133,8 @@ fn parse(printed: &str) -> Option<(Delivery, bool)> {
     let line = printed.lines().rfind(|line| line.starts_with("yes ") || line.starts_with("no "))?;
     let words: Vec<_> = line.split_whitespace().collect();
     let [is_whole, is_on_branch, ids @ ..] = &words[..] else { return None };
-    let is_id =
-        |id: &&str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let [commit, files, snapshot, strays @ ..] = Some(ids).filter(|ids| ids.iter().all(is_id))?
+    let [commit, files, snapshot, strays @ ..] =
+        Some(ids).filter(|ids| ids.iter().all(|id| names::is_object_id(id)))?
     else {
         return None;
     };

@@ -1,0 +1,263 @@
+//! Finding what a sandbox planted where no read-only mount could stop it.
+//!
+//! A mount can't cover a file that doesn't exist yet, and it comes off whenever the host replaces
+//! the file under it, as `git config` does. So the places that make git run a program, or that
+//! would make us write through a link, are noted beforehand and compared afterwards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::checkout::{git_dir_of, read_text};
+use super::config::Config;
+use super::git::Program;
+use super::index::Entry;
+use super::{Checkout, Repo, names};
+use crate::cancel::blocking;
+use crate::error::{AtPath, Error, Result};
+use crate::process::Host;
+
+/// A bound on a sandbox's patience for nesting repositories.
+const MAX_NESTED: usize = 1000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lookout {
+    checkout: Checkout,
+    /// The user's own checkout, in which no program on `PATH` is trusted.
+    repo_root: PathBuf,
+    /// `.sandcastle`, if the sandbox can see it.
+    own_folder: Option<PathBuf>,
+    before: Survey,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Survey {
+    /// Hooks, links and `commondir` files, each with a digest of what it holds.
+    files: BTreeSet<(PathBuf, String)>,
+    configs: BTreeMap<PathBuf, String>,
+    nested: Vec<Checkout>,
+}
+
+impl Lookout {
+    /// Notes how things stand before a sandbox gets `checkout`.
+    pub async fn post(repo: &Repo, checkout: &Checkout) -> Result<Self> {
+        let own_folder = checkout.root.join(&repo.prefix).join(".sandcastle");
+        let own_folder = (*checkout == repo.checkout).then_some(own_folder);
+        let mut lookout = Self {
+            checkout: checkout.clone(),
+            repo_root: repo.checkout.root.clone(),
+            own_folder,
+            before: Survey::default(),
+        };
+        lookout.before = lookout.survey(&repo.program).await?;
+        Ok(lookout)
+    }
+
+    /// The submodules, and any other repositories that git would enter.
+    pub fn nested(&self) -> &[Checkout] {
+        &self.before.nested
+    }
+
+    /// Takes the configuration as it is now for the user's own, since their hooks just ran.
+    pub fn accept_settings(&mut self) {
+        for (path, text) in &mut self.before.configs {
+            *text = read_text(path).unwrap_or_default();
+        }
+    }
+
+    /// Sets aside whatever is new, and returns what the user should be told.
+    pub async fn inspect(&self, host: &Host) -> Option<String> {
+        let shelf = self.checkout.state_dir().join("set-aside").join(names::stamp());
+        let mut found = Vec::new();
+        let inspected = async {
+            let program = Program::find(host, &self.repo_root)?;
+            let now = self.survey(&program).await?;
+            for (path, _) in now.files.difference(&self.before.files) {
+                let place = place_on(&shelf, path)?;
+                // Another run's lookout may have been quicker.
+                if fs::rename(path, place).is_ok() || fs::remove_file(path).is_ok() {
+                    found.push(path.display().to_string());
+                }
+            }
+            for (path, text) in &now.configs {
+                let before = self.before.configs.get(path).map_or("", String::as_str);
+                if text != before {
+                    let keys = disarm(host, &program, path, before, text, &shelf).await?;
+                    found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));
+                }
+            }
+            Ok(())
+        };
+        let failure: Option<Error> = inspected.await.err();
+        let found = (!found.is_empty()).then(|| {
+            format!(
+                "These appeared while a sandbox had the repository, and could make git run code or \
+                 write elsewhere on the host. They were set aside in {}:\n  {}",
+                shelf.display(),
+                found
+                    .iter()
+                    .map(|line| line.replace(char::is_control, "?"))
+                    .collect::<Vec<_>>()
+                    .join("\n  ")
+            )
+        });
+        let failure = failure.map(|error| {
+            format!("Could not check what the sandbox left in the repository: {error}")
+        });
+        found.into_iter().chain(failure).reduce(|found, failure| format!("{found}\n{failure}"))
+    }
+
+    async fn survey(&self, program: &Program) -> Result<Survey> {
+        let mut checkouts = vec![self.checkout.clone()];
+        let mut next = 0;
+        while let Some(parent) = checkouts.get(next).filter(|_| next < MAX_NESTED).cloned() {
+            next += 1;
+            // Git won't enter the submodules of an index that it can't read either.
+            let index = program.index(&parent).await.unwrap_or_default();
+            let roots = Entry::all(&index)
+                .filter(Entry::is_submodule)
+                .map(|entry| parent.root.join(entry.path));
+            for nested in roots.filter_map(|root| self.reachable(&root)) {
+                if !checkouts.contains(&nested) {
+                    checkouts.push(nested);
+                }
+            }
+        }
+        let own_folder = self.own_folder.clone();
+        blocking(move || Ok(Survey::of(checkouts, own_folder))).await
+    }
+
+    /// The repository at `root`, if its git folder is one that the sandbox could write.
+    fn reachable(&self, root: &Path) -> Option<Checkout> {
+        let git_dir = dunce::canonicalize(root.join(".git")).ok().filter(|path| path.is_dir());
+        let git_dir = git_dir.or_else(|| git_dir_of(root).ok())?;
+        let is_writable = git_dir.starts_with(&self.checkout.root)
+            || git_dir.starts_with(&self.checkout.common_dir);
+        is_writable.then(|| Checkout { root: root.into(), common_dir: git_dir.clone(), git_dir })
+    }
+}
+
+impl Survey {
+    fn of(mut checkouts: Vec<Checkout>, own_folder: Option<PathBuf>) -> Self {
+        let mut survey = Self::default();
+        let mut common_dirs: BTreeSet<_> =
+            checkouts.iter().map(|checkout| checkout.common_dir.clone()).collect();
+        let top = checkouts.remove(0);
+        for git_dir in [&top.common_dir, &top.git_dir] {
+            add_modules(&git_dir.join("modules"), &mut common_dirs);
+        }
+        for git_dir in common_dirs.iter().chain([&top.git_dir]) {
+            survey.add_links(git_dir);
+            for config in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
+                survey.configs.extend(read_text(&config).map(|text| (config, text)));
+            }
+        }
+        for git_dir in &common_dirs {
+            survey.add(git_dir.join("commondir"));
+            // The repository's own stay covered, so a change to those is the user's.
+            let hooks = children(&git_dir.join("hooks")).filter(|_| *git_dir != top.common_dir);
+            hooks
+                .filter(|hook| hook.extension().is_none_or(|end| end != "sample"))
+                .for_each(|hook| survey.add(hook));
+        }
+        if let Some(folder) = own_folder {
+            let paths = children(&folder).filter(|_| !folder.is_symlink()).chain([folder.clone()]);
+            paths.filter(|path| path.is_symlink()).for_each(|link| survey.add(link));
+        }
+        Self { nested: checkouts, ..survey }
+    }
+
+    fn add(&mut self, path: PathBuf) {
+        if fs::symlink_metadata(&path).is_ok() {
+            let target =
+                fs::read_link(&path).ok().map(|target| target.to_string_lossy().into_owned());
+            let content = names::digest(target.or_else(|| read_text(&path)).unwrap_or_default());
+            self.files.insert((path, content));
+        }
+    }
+
+    /// Git appends to its logs, and writes files such as `FETCH_HEAD`, through links.
+    fn add_links(&mut self, git_dir: &Path) {
+        let mut folders = vec![(git_dir.to_owned(), 0)];
+        while let Some((folder, depth)) = folders.pop() {
+            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                let (name, path) = (entry.file_name(), entry.path());
+                let is_elsewhere = depth == 0
+                    && ["hooks", "lfs", "modules", "sandcastle", "worktrees"]
+                        .iter()
+                        .any(|known| name == *known);
+                let is_loose_objects = name.len() == 2 && folder.ends_with("objects");
+                match entry.file_type() {
+                    Ok(kind) if kind.is_symlink() => self.add(path),
+                    Ok(kind) if kind.is_dir() && !is_elsewhere && !is_loose_objects => {
+                        folders.push((path, depth + 1))
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The git folders of submodules, checked out or not. Their names may hold slashes.
+fn add_modules(folder: &Path, git_dirs: &mut BTreeSet<PathBuf>) {
+    for path in children(folder).filter(|path| !path.is_symlink()) {
+        if path.join("HEAD").exists() {
+            add_modules(&path.join("modules"), git_dirs);
+            git_dirs.insert(path);
+        } else {
+            add_modules(&path, git_dirs);
+        }
+    }
+}
+
+fn place_on(shelf: &Path, path: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(shelf).at("create", shelf)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok(shelf.join(format!("{}-{name}", children(shelf).count() + 1)))
+}
+
+/// Puts settings that name programs back as they were `before`, and returns their keys.
+async fn disarm(
+    host: &Host,
+    program: &Program,
+    path: &Path,
+    before: &str,
+    now: &str,
+    shelf: &Path,
+) -> Result<BTreeSet<String>> {
+    // On a copy, which the sandbox can neither lock nor swap.
+    let folder = host.private_folder()?;
+    let copy = folder.path().join("config");
+    let parse = async |text: &str| {
+        fs::write(&copy, text).at("write", &copy)?;
+        program
+            .edit_config(&copy, &["--list", "--null", "--show-scope"])
+            .await
+            .map(|listing| Config::parse(&listing))
+    };
+    let (before, settings) = (parse(before).await?, parse(now).await?);
+    let keys: BTreeSet<_> = settings
+        .naming_programs()
+        .filter(|new| !before.contains(new))
+        .map(|new| new.key.clone())
+        .collect();
+    for key in &keys {
+        program.edit_config(&copy, &["--unset-all", "--", key]).await?;
+        for old in before.naming_programs().filter(|old| old.key == *key) {
+            program.edit_config(&copy, &["--add", "--", key, &old.value]).await?;
+        }
+    }
+    if !keys.is_empty() {
+        let (place, draft) = (place_on(shelf, path)?, shelf.join("draft"));
+        fs::write(&place, now).at("write", &place)?;
+        fs::copy(&copy, &draft).and_then(|_| fs::rename(&draft, path)).at("repair", path)?;
+    }
+    Ok(keys)
+}
