@@ -113,6 +113,21 @@ test("links left where git or we would write or read are set aside first", async
   assert.equal((await run(job('echo "[$SECRET]"'))).stdout, "[]");
 });
 
+test("a link in place of a covered file brings nothing into a container", withEngine, async (s) => {
+  fs.symlinkSync(s.write(join(s.root, "private"), "[a]\n"), ".git/config.worktree");
+  const script = "cat .git/config.worktree 2>/dev/null || echo hidden";
+  assert.equal((await run(job(script, { sandbox: container(s) }))).stdout, "hidden");
+});
+
+test("setting a link aside leaves what it leads to alone", async (s) => {
+  s.write(join(s.bin, "tool"), "mine\n");
+  await plant(
+    s,
+    `mkdir -p .git/modules/x && touch .git/modules/x/HEAD && ln -s ${s.bin} .git/modules/x/hooks`,
+  );
+  assert.deepEqual([s.exists(".git/modules/x/hooks"), s.read(s.bin, "tool")], [false, "mine\n"]);
+});
+
 test("what the user and their host hooks set up is left alone", async (s) => {
   s.git("config", "alias.co", "checkout");
   fs.mkdirSync(".sandcastle");

@@ -74,7 +74,14 @@ impl Lookout {
         let inspected = async {
             let program = Program::find(host, &self.repo_root)?;
             let now = self.survey(&program).await?;
-            for (path, _) in now.files.difference(&self.before.files) {
+            // The repository's own hooks stay covered, so a change to those is the user's, unless
+            // the folder was a link, which can be replaced.
+            let hooks = self.checkout.common_dir.join("hooks");
+            let was_link = self.before.files.iter().any(|(path, _)| *path == hooks);
+            let is_users = |path: &Path| !was_link && path.parent() == Some(&hooks);
+            for (path, _) in
+                now.files.difference(&self.before.files).filter(|(path, _)| !is_users(path))
+            {
                 let place = place_on(&shelf, path)?;
                 // Another run's lookout may have been quicker.
                 if fs::rename(path, place).is_ok() || fs::remove_file(path).is_ok() {
@@ -156,14 +163,13 @@ impl Survey {
         }
         for git_dir in &common_dirs {
             survey.add(git_dir.join("commondir"));
-            // The repository's own stay covered, so a change to those is the user's.
-            let hooks = children(&git_dir.join("hooks")).filter(|_| *git_dir != top.common_dir);
+            let hooks = children(&git_dir.join("hooks"));
             hooks
                 .filter(|hook| hook.extension().is_none_or(|end| end != "sample"))
                 .for_each(|hook| survey.add(hook));
         }
         if let Some(folder) = own_folder {
-            let paths = children(&folder).filter(|_| !folder.is_symlink()).chain([folder.clone()]);
+            let paths = children(&folder).chain([folder.clone()]);
             paths.filter(|path| path.is_symlink()).for_each(|link| survey.add(link));
         }
         Self { nested: checkouts, ..survey }
@@ -201,8 +207,10 @@ impl Survey {
     }
 }
 
+/// Nothing, if `folder` is a link: what is behind one is not ours to move.
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    let entries = fs::read_dir(folder).ok().filter(|_| !folder.is_symlink());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// The git folders of submodules, checked out or not. Their names may hold slashes.

@@ -76,7 +76,13 @@ fn layers(repo: &Repo, checkout: &Checkout, nested: &[Checkout]) -> BTreeMap<Pat
     }
     // A mount point can't be renamed, to have another git folder put in its place.
     let pins = [git_dir.clone(), common_dir.clone()].map(|path| (path, false));
-    covers.into_iter().filter(|path| path.exists()).map(|path| (path, true)).chain(pins).collect()
+    // By real path, so that a link can't bring in a file from outside the tree.
+    covers
+        .into_iter()
+        .filter_map(|path| dunce::canonicalize(path).ok())
+        .map(|path| (path, true))
+        .chain(pins)
+        .collect()
 }
 
 #[cfg(test)]
