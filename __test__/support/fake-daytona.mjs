@@ -54,6 +54,10 @@ export const startDaytona = (s) =>
       },
       "GET /toolbox/*/work-dir": () => ({ dir: `${CLOUD_HOME}/work dir` }),
       "GET /toolbox/*/user-home-dir": () => ({ dir: CLOUD_HOME }),
+      async "POST /toolbox/*/process/execute"({ body }, id) {
+        const output = await find(id).machine.run(["sh", "-c", body.command]);
+        return { exitCode: output ? 0 : 1, result: String(output ?? "") };
+      },
       "POST /toolbox/*/process/session"({ body }, id) {
         sessions.set(body.sessionId, { machine: find(id).machine, log: commandLog(), sockets: [] });
       },
@@ -70,6 +74,8 @@ export const startDaytona = (s) =>
         // Its stdin stays open, as an asynchronous command's does.
         const script = `echo $$ >/tmp/.${name}; ${body.command}`;
         current.ended = current.machine.start(["sh", "-c", script], write).exited.then((code) => {
+          // It is the shell that records the end, so a killed one never does.
+          if (code === 137) return new Promise(() => {});
           flush();
           current.exitCode = code;
         });

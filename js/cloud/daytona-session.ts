@@ -7,6 +7,7 @@ import { quote } from "./shell.js";
 
 /** Each check also counts as activity, without which Daytona stops a sandbox. */
 const CHECK_EVERY_MS = 15_000;
+const FIRST_CHECK_MS = 2000;
 
 /** Before each new attempt to follow the log. Any new output starts the list again. */
 const RECONNECT_PAUSES_MS = [100, 500, 2000, 5000];
@@ -21,7 +22,9 @@ export async function runInSession(
   await api.createSession(session);
   try {
     signal.throwIfAborted();
-    const command = `${sudo ? "sudo " : ""}${argv.map(quote).join(" ")} </dev/null`;
+    const pidFile = `/tmp/.${session}.pid`;
+    const program = `${sudo ? "sudo " : ""}${argv.map(quote).join(" ")} </dev/null`;
+    const command = `echo $$ >${pidFile}; ${program}; rm -f ${pidFile}`;
     const { cmdId = "" } = await api.executeSessionCommand(session, { command, runAsync: true });
     const hasEnded = async (): Promise<boolean> => {
       try {
@@ -33,7 +36,7 @@ export async function runInSession(
       }
     };
     const read: Read = (out, err) => api.getSessionCommandLogs(session, cmdId, out, err);
-    await Promise.race([follow(read, hasEnded, options), watch(hasEnded, signal)]);
+    await Promise.race([follow(read, hasEnded, options), watch(api, pidFile, hasEnded, signal)]);
   } finally {
     // This is also the only way to close the log's socket.
     api.deleteSession(session).catch(() => {});
@@ -77,9 +80,20 @@ async function follow(
   }
 }
 
-async function watch(hasEnded: () => Promise<boolean>, signal: AbortSignal): Promise<never> {
-  for (;;) {
-    await sleep(CHECK_EVERY_MS, undefined, { signal });
-    await hasEnded();
+/** Daytona reports a command as running for ever if its session's shell is killed. */
+async function watch(
+  api: Process,
+  pidFile: string,
+  hasEnded: () => Promise<boolean>,
+  signal: AbortSignal,
+): Promise<never> {
+  // A zombie's command line is empty.
+  const probe = `read pid <${pidFile} && { grep -qs . /proc/$pid/cmdline || echo session-dead; }`;
+  for (let pause = FIRST_CHECK_MS; ; pause = CHECK_EVERY_MS) {
+    await sleep(pause, undefined, { signal });
+    const reply = await api.executeCommand(`sh -c ${quote(probe)}`).catch(() => undefined);
+    if (!(await hasEnded()) && reply?.result.includes("session-dead")) {
+      throw new Error("the session's shell was killed, so the command is without an exit code");
+    }
   }
 }
