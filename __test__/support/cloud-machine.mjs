@@ -21,6 +21,7 @@ async function guest() {
     }
     child.on("close", (code) => process.send({ id, code: code ?? 137 }));
   });
+  process.send({});
 }
 
 /**
@@ -45,8 +46,9 @@ export function startMachine(s, variables) {
   );
   const base = { PATH: process.env.PATH, HOME: CLOUD_HOME, LANG: "C.UTF-8", ...variables };
   const listeners = new Map();
-  box.on("message", (message) => listeners.get(message.id)(message));
+  box.on("message", (message) => listeners.get(message.id)?.(message));
   const stopped = new Promise((resolve) => box.on("close", resolve));
+  const ready = new Promise((resolve) => box.once("message", resolve));
 
   /** `exited` waits for all who hold the output, and is undefined if the machine stops first. */
   function start(argv, onOutput, env) {
@@ -73,7 +75,9 @@ export function startMachine(s, variables) {
       program.end();
       return (await program.exited) === 0 ? Buffer.concat(chunks) : undefined;
     },
-    stop() {
+    async stop() {
+      // Killed any sooner, Bubblewrap may not yet have tied its child's life to its own.
+      await Promise.race([ready, stopped]);
       box.kill("SIGKILL");
       return stopped;
     },
