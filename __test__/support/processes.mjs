@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { quote } from "./agents.mjs";
 import { lines } from "./checks.mjs";
 
-const FAMILY_SIZE = 4;
+const FAMILY_SIZE = 5;
 
 function procFile(pid, name) {
   try {
@@ -17,7 +17,8 @@ const isRunning = (pid) => /^State:\s+[^ZX\s]/m.test(procFile(pid, "status"));
 
 /**
  * Processes that are hard to kill: a shell that ignores signals, its plain child, a child in a
- * session of its own, and an orphan in another. `start` is the shell that starts and records them.
+ * session of its own, an orphan in another, and one more that has cleared its environment too.
+ * `start` is the shell that starts and records them.
  */
 export function family(s, name = "family") {
   const [pids, ready] = [s.file(`${name}.pids`), s.file(`${name}.ready`)];
@@ -43,6 +44,7 @@ export function family(s, name = "family") {
     `sleep 300 ${quietly} echo $! >>${pids}`,
     `${loner} ${quietly}`,
     `(${loner} ${quietly})`,
+    `(env -i PATH="$PATH" HOME="$HOME" ${loner} ${quietly})`,
     deaf,
     `until [ "$(wc -l <${pids})" -ge ${FAMILY_SIZE} ]; do echo starting; sleep 0.03; done`,
     `: >${ready}`,

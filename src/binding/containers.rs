@@ -9,10 +9,9 @@ use napi_derive::napi;
 use super::call::Call;
 use super::js::Js;
 use super::outcome::{Outcome, now};
-use super::sandboxes::{BuiltInProvider, common_options};
+use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
 use crate::error::Result;
 use crate::sandbox::container::{self, ContainerOptions, Device, Product};
-use crate::sandbox::mounts::Mount;
 
 #[napi]
 pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
@@ -29,11 +28,6 @@ pub fn podman(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
 }
 
 fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProvider> {
-    let mount = |js: &Js<'_>| {
-        let (from, to) =
-            (js.get("hostPath")?.filled_string()?, js.get("sandboxPath")?.filled_string()?);
-        Mount::resolve(&call.caller.host, &from, &to, js.flag("readonly")?)
-    };
     let group = |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
     let device = |js: &Js<'_>| {
         Device::parse(&js.string()?)
@@ -47,7 +41,7 @@ fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProv
         uid: given.optional("containerUid", Js::count)?,
         gid: given.optional("containerGid", Js::count)?,
         selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
-        mounts: given.each("mounts", mount)?,
+        mounts: user_mounts(call, given)?,
         groups: given.each("groups", group)?,
         cap_drop: given.each("capDrop", Js::filled_string)?,
         devices: given.each("devices", device)?,

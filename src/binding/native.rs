@@ -8,9 +8,8 @@ use napi_derive::napi;
 use super::call::Call;
 use super::js::Js;
 use super::outcome::{Outcome, now};
-use super::sandboxes::{BuiltInProvider, common_options};
+use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
 use crate::error::Result;
-use crate::sandbox::mounts::Mount;
 use crate::sandbox::native::{Mechanism, Native};
 
 #[napi]
@@ -25,12 +24,7 @@ pub fn seatbelt(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
 
 fn provider(mechanism: Mechanism, call: &Call, given: &Js<'_>) -> Result<BuiltInProvider> {
     let host = &call.caller.host;
-    let mount = |js: &Js<'_>| {
-        let (from, to) =
-            (js.get("hostPath")?.filled_string()?, js.get("sandboxPath")?.filled_string()?);
-        Mount::resolve(host, &from, &to, js.flag("readonly")?)
-    };
     let tail_chars = common_options(call, given)?;
-    let native = Native::new(mechanism, host, given.each("mounts", mount)?, tail_chars)?;
+    let native = Native::new(mechanism, host, user_mounts(call, given)?, tail_chars)?;
     Ok(BuiltInProvider { inner: Arc::new(native) })
 }

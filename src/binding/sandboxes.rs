@@ -37,6 +37,18 @@ pub(super) fn common_options(call: &Call, given: &Js<'_>) -> Result<usize> {
     Ok(chars.map_or(DEFAULT_TAIL_CHARS, |chars| chars as usize))
 }
 
+pub(super) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
+    given.each("mounts", |js| {
+        let path = |key| js.get(key)?.filled_string();
+        Mount::resolve(
+            &call.caller.host,
+            &path("hostPath")?,
+            &path("sandboxPath")?,
+            js.flag("readonly")?,
+        )
+    })
+}
+
 #[napi]
 pub struct BuiltInProvider {
     pub(super) inner: Arc<dyn Launcher>,

@@ -82,6 +82,11 @@ impl SessionStore for Sessions {
         self.0.known_path(host, cwd, id)
     }
 
+    /// Its `usage` comes only with a captured session, as scripts for 0.13.0 expect.
+    async fn read_in_place(&self, _host: &Host, _id: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
         self.0.find(host, id).await
     }

@@ -22,9 +22,11 @@ use crate::sandbox::{Exec, Session, closed, mounts};
 
 pub const ROOT: &str = "0:0";
 
-/// Stays as the command's parent, so that it can be found even if it clears its environment.
-/// It outlives Ctrl-C, and keeps its own remarks off stderr.
-const PARENT: &str = r#"trap : INT QUIT; exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit $?"#;
+/// Stays as the command's parent, so that it can be found even if it clears its environment, and
+/// gives it its tree's limit, for which shells have two flags. It outlives Ctrl-C, and keeps its
+/// own remarks off stderr.
+const PARENT: &str = r#"trap : INT QUIT; exec 3>&2 2>/dev/null
+ulimit -S -x "$1" || ulimit -S -w "$1"; shift; (exec "$@" 2>&3 3>&-); exit $?"#;
 
 /// The engine holds back the start of this sequence. Its default would delay every Ctrl-P.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
@@ -139,7 +141,8 @@ impl Container {
     ) -> Result<Command<'_>> {
         let tree = Tree::unique();
         tree.add_to(&mut env);
-        let parent = ["sh", "-c", PARENT, "sh"].map(String::from);
+        let parent =
+            ["sh", "-c", PARENT, "sh", &tree.limit(&Env::new()).to_string()].map(String::from);
         let config = ExecConfig {
             cmd: Some(parent.into_iter().chain(config.cmd.unwrap_or_default()).collect()),
             env: Some(env.iter().map(|(key, value)| format!("{key}={value}")).collect()),
@@ -278,7 +281,8 @@ impl Command<'_> {
     async fn kill(&self) -> Result<()> {
         // Repeats if the engine had yet to start the command.
         loop {
-            let argv = ["sh", "-c", include_str!("kill.sh"), "sh", self.tree.mark()];
+            let limit = self.tree.limit(&Env::new()).to_string();
+            let argv = ["sh", "-c", include_str!("kill.sh"), "sh", self.tree.mark(), &limit];
             let config = ExecConfig {
                 cmd: Some(argv.map(String::from).to_vec()),
                 user: self.user.clone(),

@@ -1,7 +1,8 @@
-# Ends the processes whose environment holds $1, with their descendants and sessions.
+# Ends the processes whose environment holds $1 or whose limits hold $2, with their descendants
+# and sessions.
 # It runs inside a container, so it needs nothing but a POSIX shell, grep and sleep.
 exec 2>/dev/null
-mark=$1
+mark=$1 limit=$2
 # The members' pids and sessions. Kept, since a child can lose its last tie when its parent dies.
 ids=' '
 
@@ -11,7 +12,7 @@ add() {
 
 # Sets $live, and fails if there is nobody left.
 scan() {
-  for file in $(grep -l "$mark" /proc/[0-9]*/environ); do
+  for file in $(grep -l -e "$mark" -e "locks  *$limit" /proc/[0-9]*/environ /proc/[0-9]*/limits); do
     file=${file%/*}
     add "${file##*/}"
   done
