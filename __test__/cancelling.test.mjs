@@ -6,7 +6,7 @@ import { fails, rejection } from "./support/checks.mjs";
 import { containers, places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, onBranch, turn } from "./support/jobs.mjs";
-import { family } from "./support/processes.mjs";
+import { FAMILY_SIZE, family } from "./support/processes.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
 async function abortOnceStarted(processes, start) {
@@ -51,7 +51,7 @@ for (const { where, needs, sandbox } of places) {
 
       await stop(processes, (script, options) => open.run(turn(script, options)));
       assert.deepEqual(await alive(processes, open), []);
-      assert.equal((await alive(server, open)).length, 4);
+      assert.equal((await alive(server, open)).length, FAMILY_SIZE);
       assert.equal((await open.run(turn("echo again"))).stdout, "again");
     });
   }
@@ -127,7 +127,7 @@ test("in an open sandbox they last until it closes", async (s) => {
   const processes = family(s);
   const open = await s.open(createSandbox({ branch: "work", sandbox: places[0].sandbox(s) }));
   await open.run(turn(processes.start));
-  assert.equal(processes.aliveOnHost().length, 3);
+  assert.equal(processes.aliveOnHost().length, FAMILY_SIZE - 1);
   await open.close();
   assert.deepEqual(processes.aliveOnHost(), []);
 });
@@ -137,7 +137,10 @@ test("stopping one run leaves its neighbour alone", async (s) => {
   const other = run(job(`${neighbour.start}; ${gate.hold}`));
   await gate.reached(other);
   await abortOnceStarted(stopped, (signal) => run(job(stopped.hang, { signal })));
-  assert.deepEqual([stopped.aliveOnHost().length, neighbour.aliveOnHost().length], [0, 4]);
+  assert.deepEqual(
+    [stopped.aliveOnHost().length, neighbour.aliveOnHost().length],
+    [0, FAMILY_SIZE],
+  );
   gate.open();
   await other;
 });

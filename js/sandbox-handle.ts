@@ -3,7 +3,7 @@ import type * as Api from "../index.js";
 import type { Executor, Link, RunningSandbox } from "./binding.js";
 import { invoke } from "./call.js";
 import { implementedBy, isObject, type Members, method, notify } from "./methods.js";
-import { release, retain } from "./shutdown.js";
+import { release, retain, warn } from "./shutdown.js";
 import { withTerminal } from "./terminal.js";
 
 export function exec(
@@ -90,13 +90,18 @@ export async function adoptHandle(creating: Promise<unknown>): Promise<unknown> 
   let closing: Promise<unknown> | undefined;
   const close = (): Promise<unknown> => {
     closing ??= creating
-      .then((handle) => (handle as Partial<Api.SandboxHandle> | undefined)?.close?.())
+      .then(
+        (handle) => (handle as Partial<Api.SandboxHandle> | undefined)?.close?.(),
+        () => {},
+      )
+      // Said here, since Rust doesn't await a sandbox that it closes after giving up on it.
+      .catch((error: unknown) => {
+        warn(`The sandbox could not be closed: ${error instanceof Error ? error.message : error}`);
+      })
       .finally(() => {
         originals.delete(key);
         release(creating);
       });
-    // Rust doesn't await a sandbox that it closes after giving up on it.
-    closing.catch(() => {});
     return closing;
   };
   retain(creating, "provider handle", close);

@@ -4,8 +4,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
-/** How long a signal waits for sandboxes in JavaScript to hand back their work and close. */
-const WIND_DOWN_MS = 30_000;
+/** How long a signal waits for sandboxes in JavaScript to start, hand back their work and close. */
+const WIND_DOWN_MS = 150_000;
+
+/** After this long, the user is told what the wait is for. */
+const QUIET_MS = 2000;
 
 /** A launcher such as `npx` relays a signal that the terminal has already sent. */
 const ECHO_MS = 1000;
@@ -62,6 +65,7 @@ function onSignal(): void {
 }
 
 async function windDown(): Promise<void> {
+  setTimeout(warn, QUIET_MS, "Waiting for sandboxes to close. Interrupt again to leave them.");
   for (const kind of KINDS) {
     const stopping = [...live.values()].filter((thing) => thing.kind === kind);
     await Promise.allSettled(stopping.map((thing) => thing.stop?.()));
@@ -69,11 +73,14 @@ async function windDown(): Promise<void> {
 }
 
 function onExit(): void {
-  for (const notice of stopNative()) {
-    try {
-      writeSync(2, `${notice}\n`);
-    } catch {
-      // The terminal has hung up.
-    }
+  for (const notice of stopNative()) warn(notice);
+}
+
+/** Synchronous, since the process may be about to end. */
+export function warn(notice: string): void {
+  try {
+    writeSync(2, `${notice}\n`);
+  } catch {
+    // The terminal has hung up.
   }
 }

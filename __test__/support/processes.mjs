@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { quote } from "./agents.mjs";
 import { lines } from "./checks.mjs";
 
-const FAMILY_SIZE = 5;
+export const FAMILY_SIZE = 5;
 
 function procFile(pid, name) {
   try {
