@@ -34,6 +34,9 @@ const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 /// How long the engine may take to record an exit, once the command's output has ended.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
+/// How long the engine may take to notice that a container has died.
+const DEATH_PATIENCE: Duration = Duration::from_secs(5);
+
 /// After this, a command that will not die takes its container with it.
 const KILL_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -184,6 +187,31 @@ impl Container {
         ))
     }
 
+    /// The engine may report a command's death before its container's. So a container that is
+    /// said to be running is believed only if it can start a command, or is still said to be later.
+    async fn has_died(&self) -> bool {
+        if self.takes_commands().await.unwrap_or(false) {
+            return false;
+        }
+        let noticed = async {
+            while !self.is_gone().await {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(DEATH_PATIENCE, noticed).await.is_ok()
+    }
+
+    async fn takes_commands(&self) -> Result<bool> {
+        let config = ExecConfig {
+            cmd: Some(["sh", "-c", "echo up"].map(String::from).to_vec()),
+            working_dir: Some("/".into()),
+            ..ExecConfig::default()
+        };
+        let (probe, mut said) = (self.register(config, Tree::unique()).await?, Capture::default());
+        copy(probe.start().await?.0, &mut said).await?;
+        Ok(said.finish(0).await.stdout == "up\n")
+    }
+
     async fn is_gone(&self) -> bool {
         match self.engine.get(&format!("/containers/{}/json", self.name)).await {
             Ok(inspected) => inspected["State"]["Running"] == false,
@@ -263,7 +291,7 @@ impl Command<'_> {
         while start.elapsed() < EXIT_PATIENCE {
             match self.state().await? {
                 // What the engine reports when the container dies under a command, or before it.
-                (false, Some(126 | 137)) if self.container.is_gone().await => {
+                (false, Some(126 | 137)) if self.container.has_died().await => {
                     return Err(self.container.gone());
                 }
                 (false, Some(code)) => return Ok(code),
