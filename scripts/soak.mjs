@@ -1,0 +1,83 @@
+// Many runs on one repository, with random aborts and kills, and then a search for anything lost
+// or left running. Needs Linux, a built package and a Docker engine.
+//
+//   node scripts/soak.mjs [--seed TEXT] [--runs 300] [--parallel 8]
+//
+// A seed fixes each run's place, strategy and fault. How they interleave is up to the machine.
+import { randomInt } from "node:crypto";
+import { parseArgs } from "node:util";
+import { needsEngine } from "../__test__/support/engine.mjs";
+import { Scratch } from "../__test__/support/scratch.mjs";
+import { readRecord } from "./soak/agent.mjs";
+import { inspectMachine, inspectWork } from "./soak/checks.mjs";
+import { Crew } from "./soak/crew.mjs";
+import { drive } from "./soak/drive.mjs";
+import { makePlan } from "./soak/plan.mjs";
+
+const SHOWN_PROBLEMS = 10;
+
+function refuse(message) {
+  console.error(`soak: ${message}`);
+  process.exit(2);
+}
+
+function readOptions() {
+  const text = (value) => ({ type: "string", default: String(value) });
+  const options = { seed: text(randomInt(1e9)), runs: text(300), parallel: text(8) };
+  try {
+    const { values } = parseArgs({ options });
+    for (const name of ["runs", "parallel"]) {
+      if (!/^[1-9]\d*$/.test(values[name])) refuse(`--${name} must be a whole number above 0`);
+    }
+    return { seed: values.seed, runs: Number(values.runs), parallel: Number(values.parallel) };
+  } catch (error) {
+    return refuse(error.message);
+  }
+}
+
+function tally(runs, key) {
+  const counts = new Map();
+  for (const name of runs.map(key).sort()) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return [...counts].map(([name, count]) => `${count} ${name}`).join(", ");
+}
+
+function summarise(runs, findings) {
+  console.log(`places:     ${tally(runs, ({ where }) => where)}`);
+  console.log(`strategies: ${tally(runs, ({ strategy }) => strategy)}`);
+  console.log(`faults:     ${tally(runs, ({ struck }) => struck ?? "none")}`);
+  console.log(`endings:    ${tally(runs, ({ ending }) => ending)}`);
+  console.log(`commits:    ${runs.flatMap(({ made }) => made).length}`);
+  for (const [promise, problems] of Object.entries(findings)) {
+    console.log(
+      problems.length === 0 ? `ok    ${promise}` : `FAIL  ${promise}: ${problems.length}`,
+    );
+    for (const problem of problems.slice(0, SHOWN_PROBLEMS)) console.log(`        ${problem}`);
+  }
+}
+
+const { seed, runs, parallel } = readOptions();
+if (needsEngine()) refuse(needsEngine());
+console.log(`soak: ${runs} runs, ${parallel} at a time, seed ${seed}`);
+
+const s = new Scratch();
+const crew = new Crew(s);
+let passed = false;
+try {
+  const { done, elder } = await drive(s, crew, makePlan(seed, runs), parallel);
+  // The workers are still alive here, since their exit would clean up what they had leaked.
+  const left = await inspectMachine(s, { elder, workers: crew.pids() });
+  // Only now are the records whole: an agent works on for a moment after its Node is killed.
+  const recorded = done.map((run) => ({ ...run, ...readRecord(s, run) }));
+  const findings = { ...inspectWork(s, recorded), ...left };
+  summarise(recorded, findings);
+  passed = Object.values(findings).flat().length === 0;
+} finally {
+  await crew.dismiss();
+  if (passed) await s.dispose();
+  console.log(
+    passed
+      ? `passed in ${Math.round(process.uptime())} s`
+      : `FAILED. The repository, records and logs are in ${s.root}`,
+  );
+  process.exitCode = passed ? 0 : 1;
+}

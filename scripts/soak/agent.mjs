@@ -1,0 +1,41 @@
+// The scripted agent, and the record that it keeps outside the repository.
+import { basename, join } from "node:path";
+import { commit, quote } from "../../__test__/support/agents.mjs";
+import { lines } from "../../__test__/support/checks.mjs";
+
+export const recordFolder = (s, { id }) => join(s.root, "records", id);
+
+export const draftName = ({ id }) => `${id}.draft`;
+
+/** Each note is written after the deed, so that a kill between the two claims nothing false. */
+export function agentScript(s, run) {
+  const note = (name) => quote(join(recordFolder(s, run), name));
+  const commits = Array.from({ length: run.commits }, (_, at) => [
+    `${commit(`${run.id}-${at}`)} || exit`,
+    `git rev-parse HEAD >>${note("commits")}`,
+  ]);
+  const waits = run.fault && run.delayMs === null;
+  return [
+    "set -e",
+    `echo $$ >${note("pid")}`,
+    `git rev-parse --absolute-git-dir --symbolic-full-name HEAD >${note("place")}`,
+    `setsid sh -c "trap '' TERM HUP; exec sleep 900" </dev/null >/dev/null 2>&1 &`,
+    `echo ${run.id} >${draftName(run)}; : >${note("drafted")}`,
+    ...commits.flat(),
+    waits ? `: >${note("waiting")}; exec sleep 900` : `rm ${note("drafted")} ${draftName(run)}`,
+  ].join("\n");
+}
+
+export function readRecord(s, run) {
+  const folder = recordFolder(s, run);
+  const read = (name) => (s.exists(folder, name) ? lines(s.read(folder, name)) : []);
+  const [gitDir, ref] = read("place");
+  return {
+    pid: read("pid")[0],
+    worktree: gitDir && basename(gitDir),
+    ref,
+    made: read("commits"),
+    drafted: s.exists(folder, "drafted"),
+    waiting: s.exists(folder, "waiting"),
+  };
+}

@@ -1,0 +1,82 @@
+// The Node processes that do the runs. One that is killed is replaced when it is next needed.
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, openSync } from "node:fs";
+import { join } from "node:path";
+
+class Worker {
+  #child;
+  #pending = new Map();
+  killed = false;
+
+  constructor(logPath) {
+    const log = openSync(logPath, "a");
+    this.#child = fork(new URL("./worker.mjs", import.meta.url), {
+      stdio: ["ignore", log, log, "ipc"],
+    });
+    closeSync(log);
+    this.pid = this.#child.pid;
+    this.exited = once(this.#child, "exit");
+    this.ready = Promise.race([once(this.#child, "message"), this.exited]);
+    this.#child.on("message", ({ id, ...outcome }) => this.#pending.get(id)?.(outcome));
+  }
+
+  get isAlive() {
+    return !this.killed && this.#child.connected;
+  }
+
+  /** Resolves with how the run ended, whatever becomes of the process. */
+  start(order) {
+    const answered = new Promise((resolve) => this.#pending.set(order.id, resolve));
+    this.#send(order);
+    const died = this.exited.then(([code, signal]) => ({
+      ending: this.killed ? "died with Node" : "crashed",
+      error: `Node ended with ${signal ?? code}`,
+    }));
+    return Promise.race([answered, died]);
+  }
+
+  abort(id) {
+    this.#send({ id, abort: true });
+  }
+
+  kill(signal) {
+    this.killed = true;
+    this.#child.kill(signal);
+  }
+
+  #send(message) {
+    // A send fails only if the process has died, which `exited` reports.
+    this.#child.send(message, () => {});
+  }
+}
+
+export class Crew {
+  #s;
+  #slots = new Map();
+  #everyone = [];
+
+  constructor(s) {
+    this.#s = s;
+  }
+
+  async worker(slot) {
+    if (!this.#slots.get(slot)?.isAlive) {
+      this.#everyone.push(new Worker(join(this.#s.root, `worker${slot}.log`)));
+      this.#slots.set(slot, this.#everyone.at(-1));
+    }
+    const worker = this.#slots.get(slot);
+    await worker.ready;
+    return worker;
+  }
+
+  /** The workers that should still be running. */
+  pids() {
+    return this.#everyone.filter(({ isAlive }) => isAlive).map(({ pid }) => pid);
+  }
+
+  async dismiss() {
+    for (const worker of this.#everyone) worker.kill("SIGKILL");
+    await Promise.all(this.#everyone.map(({ exited }) => exited));
+  }
+}

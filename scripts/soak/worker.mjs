@@ -1,0 +1,29 @@
+// A user's Node process: it starts and aborts runs as it is told, and says how each ended.
+import { run } from "@ai-hero/sandcastle";
+import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
+import { job } from "../../__test__/support/jobs.mjs";
+
+const controllers = new Map();
+
+async function start({ id, script, branchStrategy, container }) {
+  const controller = new AbortController();
+  controllers.set(id, controller);
+  const place = container ? { sandbox: docker(container) } : {};
+  try {
+    const options = { name: id, branchStrategy, signal: controller.signal, ...place };
+    const { commits } = await run(job(script, options));
+    return { ending: "succeeded", reported: commits.map(({ sha }) => sha) };
+  } catch (error) {
+    const ending = error === controller.signal.reason ? "aborted" : "failed";
+    return { ending, error: error.message };
+  } finally {
+    controllers.delete(id);
+  }
+}
+
+process.on("message", async (order) => {
+  if (order.abort) controllers.get(order.id)?.abort();
+  else process.send({ id: order.id, ...(await start(order)) });
+});
+process.on("disconnect", () => process.exit());
+process.send({ ready: true });
