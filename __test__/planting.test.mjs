@@ -164,3 +164,11 @@ test("a secret that a failing command prints is in neither the error nor the log
   }
   assertExcludes(s.read(".sandcastle/logs/main.log"), "hunter2");
 });
+
+test("a setting from one run's host hook is left alone by another run", async (s) => {
+  const open = await s.open(createSandbox({ branch: "other", sandbox: homeSandbox().provider }));
+  const hooks = { host: { onWorktreeReady: [{ command: "git config core.hooksPath .husky" }] } };
+  await run(job("true", { hooks }));
+  await open.close();
+  assert.equal(s.git("config", "core.hooksPath"), ".husky");
+});

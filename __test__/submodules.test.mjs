@@ -10,6 +10,7 @@ import { TIDY } from "./support/scratch.mjs";
 import { runScript } from "./support/script.mjs";
 
 const FROM_FILES = ["-c", "protocol.file.allow=always"];
+const COMMIT_IN_LIB = "git -C lib -c user.name=a -c user.email=b commit -q --allow-empty -m x";
 const filled = { ...merging, submodules: true };
 
 /** Gives the repository the submodule `lib`, which has one of its own, `deep`. */
@@ -58,9 +59,10 @@ test("one that the user has no copy of comes from its URL, if git allows that", 
 });
 
 for (const [what, script] of Object.entries({
+  "a tagged commit": `${COMMIT_IN_LIB} && git -C lib tag v1 && git commit -qam bump`,
+  "a commit that was switched away from": `${COMMIT_IN_LIB} && git -C lib switch -q --detach HEAD^`,
   "an edit": "echo edited >lib/deep/README.md",
-  "a commit":
-    "git -C lib -c user.name=a -c user.email=b commit -q --allow-empty -m x && git commit -qam bump",
+  "a commit": `${COMMIT_IN_LIB} && git commit -qam bump`,
 })) {
   test(`${what} that exists only in a submodule keeps the worktree`, async (s) => {
     addSubmodules(s);
@@ -68,3 +70,11 @@ for (const [what, script] of Object.entries({
     assert.deepEqual(s.worktrees(), [done.preservedWorktreePath]);
   });
 }
+
+test("a submodule that the agent fills in itself keeps the worktree only for its commits", async (s) => {
+  addSubmodules(s);
+  const init = `git ${FROM_FILES.join(" ")} submodule update -q --init`;
+  assert.equal((await run(job(init, merging))).preservedWorktreePath, undefined);
+  const script = `${init} && ${COMMIT_IN_LIB} && git commit -qam bump && git submodule deinit -q -f lib`;
+  assert.deepEqual([(await run(job(script, merging))).preservedWorktreePath], s.worktrees());
+});

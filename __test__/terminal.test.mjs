@@ -40,6 +40,25 @@ async function assertEnds(terminal, outcome) {
   assert.deepEqual(value.outcome.exitCode ?? value.outcome, outcome);
 }
 
+/** Suspends itself as a full-screen program does, and exits with 7 once it is continued. */
+const SUSPENDING = `node -e '
+  process.stdin.setRawMode(true).once("data", () => {
+    process.stdin.setRawMode(false);
+    process.on("SIGCONT", () => process.exit(7)).kill(0, "SIGTSTP");
+  });
+  console.log("ready")'`;
+
+for (const { where, options, needs } of places) {
+  test(`${where}: Ctrl-Z doesn't strand an agent that waits to be continued`, {
+    needs: [...needs, needsTmux],
+  }, async (s) => {
+    const terminal = startInTerminal(s, session, { script: SUSPENDING, options: options(s) });
+    await terminal.shows("ready");
+    terminal.press("C-z");
+    await assertEnds(terminal, 7);
+  });
+}
+
 for (const { where, options, ...place } of places) {
   const needs = [...place.needs, needsTmux];
   const start = (s, script, main = session) =>

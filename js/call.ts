@@ -10,7 +10,7 @@ stopAtExit(() => realm?.shutDown() ?? []);
 export function newCall(): Call {
   realm ??= new binding.Realm(
     [process.execPath, fileURLToPath(new URL("sweeper.js", import.meta.url))],
-    process.env,
+    variables(),
     async ([stream, text]) => {
       try {
         if (text) process[stream].write(text);
@@ -19,7 +19,13 @@ export function newCall(): Call {
       }
     },
   );
-  return new binding.Call(realm, process.cwd(), process.env, hasColour());
+  return new binding.Call(realm, process.cwd(), variables(), hasColour());
+}
+
+/** A script that replaces `process.env` may put anything in it. */
+function variables(): Record<string, string> {
+  const set = Object.entries(process.env).filter(([, value]) => value !== undefined);
+  return Object.fromEntries(set.map(([key, value]) => [key, String(value)]));
 }
 
 function hasColour(): boolean {

@@ -13,13 +13,13 @@ const asyncDispose: typeof Symbol.asyncDispose =
 
 type Closable = Pick<Api.Worktree, "close" | typeof Symbol.asyncDispose>;
 
-function closable(handle: Handle): Closable {
+function closable(handle: Handle, kind: "sandbox" | "worktree"): Closable {
   const close = async (): Promise<Api.CloseResult> => ({
     preservedWorktreePath: await invoke((call) => handle.close(call)).finally(() =>
       release(handle),
     ),
   });
-  retain(handle, "handle", close);
+  retain(handle, kind, close);
   return { close, [asyncDispose]: async () => void (await close()) };
 }
 
@@ -33,7 +33,7 @@ function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
       return { commits, exitCode };
     },
     exec: (command, options) => exec(enter, handle, command, options),
-    ...closable(handle),
+    ...closable(handle, "sandbox"),
   };
 }
 
@@ -41,7 +41,7 @@ export const createSandbox: typeof Api.createSandbox = async (options) =>
   sandboxHandle(await enter((call) => binding.createSandbox(call, bridge(options))));
 
 export const createWorktree: typeof Api.createWorktree = async (options) => {
-  const handle = await enter((call) => binding.createWorktree(call, options));
+  const handle = await enter((call) => binding.createWorktree(call, bridge(options)));
   const { branch, worktreePath } = handle.facts;
   return {
     branch,
@@ -51,6 +51,6 @@ export const createWorktree: typeof Api.createWorktree = async (options) => {
     interactive: (options) => interactiveOn(handle, options),
     createSandbox: async (options) =>
       sandboxHandle(await enter((call) => handle.createSandbox(call, bridge(options)))),
-    ...closable(handle),
+    ...closable(handle, "worktree"),
   };
 };

@@ -1,4 +1,5 @@
 // Prepares options for Rust: the same values, with each function made callable from there.
+import { fileURLToPath } from "node:url";
 import type { RunningSandbox } from "./binding.js";
 import { isObject, type Members, method, notify, type UserFunction } from "./methods.js";
 import { adoptHandle, userHandle } from "./sandbox-handle.js";
@@ -7,8 +8,9 @@ export function bridge(options: unknown, replacements?: Members): unknown {
   if (!isObject(options)) return options;
   const each = (value: unknown, convert: (object: Members) => Members): unknown =>
     isObject(value) ? convert(value) : value;
-  return {
-    ...options,
+  const bridged: Members = {
+    cwd: pathOf(options.cwd),
+    promptFile: pathOf(options.promptFile),
     agent: each(options.agent, (agent) => ({
       name: agent.name,
       env: agent.env,
@@ -37,7 +39,18 @@ export function bridge(options: unknown, replacements?: Members): unknown {
     })),
     ...replacements,
   };
+  // Not a spread, which would miss inherited members. `condition && value` switches one off.
+  return new Proxy(bridged, {
+    get(_, key: string): unknown {
+      const value = key in bridged ? bridged[key] : options[key];
+      return value === false && SWITCHABLE.has(key) ? undefined : value;
+    },
+  });
 }
+
+const SWITCHABLE = new Set(["hooks", "copyToWorktree", "output"]);
+
+const pathOf = (path: unknown): unknown => (path instanceof URL ? fileURLToPath(path) : path);
 
 function bridgeSessions(storage: Members): Members {
   const transfer = (call: UserFunction, [fields, sandbox]: [Members, RunningSandbox]): unknown =>

@@ -42,7 +42,7 @@ export class OutputReader {
 
   /** Gives a failure the parser's or the schema's own account of it. */
   explain(error: unknown): unknown {
-    return error instanceof StructuredOutputError && this.#problem !== undefined
+    return error instanceof StructuredOutputError && error.rawMatched !== undefined
       ? Object.assign(error, { cause: this.#problem })
       : error;
   }

@@ -18,8 +18,7 @@ export function exec(
       for (const line of lines) notify(onLine, line);
     }),
   };
-  const signal = (options as Api.ExecOptions | undefined)?.signal;
-  return through((call) => executor.exec(call, command, bridged || options), signal);
+  return through((call) => executor.exec(call, command, bridged || options), signalOf(options));
 }
 
 export function plainHandle(
@@ -38,7 +37,7 @@ export function plainHandle(
               (tty) => sandbox.interactiveExec(call, args, options.cwd, tty),
               options,
             ),
-          options.signal,
+          signalOf(options),
         ),
       }),
       copyFileIn: (from: string, to: string) =>
@@ -117,17 +116,26 @@ export async function adoptHandle(creating: Promise<unknown>): Promise<unknown> 
   return { ...(lendHandle(handle) as Members), key, close };
 }
 
-/** The signal is made on first use, which tells Rust that stopping is worth waiting for. */
+/**
+ * The signal is made on first use, which tells Rust that stopping is worth waiting for.
+ * It is not enumerable: spread into `spawn()`, it would raise an error that nobody listens for.
+ */
 function withSignal(options: Members, link: Link): Members {
   let controller: AbortController | undefined;
-  return {
-    ...Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)),
-    get signal(): AbortSignal {
-      if (!controller) {
-        controller = new AbortController();
-        void link.watch().then((cancelled) => cancelled && controller?.abort());
-      }
-      return controller.signal;
-    },
+  const get = (): AbortSignal => {
+    if (!controller) {
+      controller = new AbortController();
+      void link.watch().then((cancelled) => cancelled && controller?.abort());
+    }
+    return controller.signal;
   };
+  const given = Object.entries(options).filter(([, value]) => value !== undefined);
+  return Object.defineProperty({ ...Object.fromEntries(given), [SIGNAL]: get }, "signal", { get });
+}
+
+const SIGNAL = Symbol("signal");
+
+/** An exec's signal, even if a wrapper has spread the options on their way here. */
+export function signalOf(options?: { signal?: AbortSignal }): AbortSignal | undefined {
+  return options?.signal ?? (options as { [SIGNAL]?: () => AbortSignal } | undefined)?.[SIGNAL]?.();
 }

@@ -14,10 +14,10 @@ const QUIET_MS = 2000;
 const ECHO_MS = 1000;
 
 /** In the order in which they are stopped. */
-const KINDS = ["call", "handle", "provider handle"] as const;
+const KINDS = ["call", "sandbox", "provider handle"] as const;
 
 interface Live {
-  kind: (typeof KINDS)[number];
+  kind: (typeof KINDS)[number] | "worktree";
   stop?: () => Promise<unknown>;
 }
 
@@ -33,12 +33,13 @@ export function stopAtExit(stop: () => string[]): void {
 }
 
 export function retain(thing: object, kind: Live["kind"], stop?: Live["stop"]): void {
-  if (live.size === 0 && signalledAt === undefined) listen("on");
   live.set(thing, { kind, stop });
+  listen();
 }
 
 export function release(thing: object): void {
-  if (live.delete(thing) && live.size === 0 && signalledAt === undefined) listen("off");
+  live.delete(thing);
+  listen();
 }
 
 /** Never settles once a signal has come, so that a script can't carry on during the wind-down. */
@@ -46,9 +47,18 @@ export function unlessExiting(): Promise<void> | undefined {
   return signalledAt === undefined ? undefined : new Promise(() => {});
 }
 
-function listen(method: "on" | "off"): void {
-  process[method]("exit", onExit);
-  for (const signal of SIGNALS) process[method](signal, onSignal);
+const listening = { exit: false, signals: false };
+
+/** An idle worktree has nothing running, so signals stay the script's own business. */
+function listen(): void {
+  if (signalledAt !== undefined) return;
+  const exit = live.size > 0;
+  const signals = [...live.values()].some(({ kind }) => kind !== "worktree");
+  if (exit !== listening.exit) process[exit ? "on" : "off"]("exit", onExit);
+  if (signals !== listening.signals) {
+    for (const signal of SIGNALS) process[signals ? "on" : "off"](signal, onSignal);
+  }
+  Object.assign(listening, { exit, signals });
 }
 
 function onSignal(): void {

@@ -44,7 +44,7 @@ export function homeSandbox(customise = () => ({})) {
         exec(command, execOptions) {
           calls.exec.push({ command, ...execOptions });
           const cwd = execOptions?.cwd ?? options.worktreePath;
-          return shell(command, env, { ...execOptions, cwd });
+          return shell(command, env, { ...execOptions, cwd, signal: execOptions?.signal });
         },
         copyFileIn: copy,
         copyFileOut: copy,

@@ -1,8 +1,10 @@
 // Running commands on a cloud machine, and killing those that are given up on.
+
 import { randomUUID } from "node:crypto";
 import { posix } from "node:path";
 import type * as Api from "../../index.js";
 import { onAbort } from "../call.js";
+import { signalOf } from "../sandbox-handle.js";
 import { Capture } from "./capture.js";
 import type { Machine } from "./machine.js";
 import { commandArgv, fileOf, type Job, killCommand, quote, terminalArgv } from "./shell.js";
@@ -80,9 +82,10 @@ export class Commands {
 
   /** However `work` fails, its processes are killed first. */
   async #supervise<T>(
-    { signal, sudo }: Pick<Options, "signal" | "sudo">,
+    options: Pick<Options, "signal" | "sudo">,
     work: (job: Job, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
+    const [signal, sudo] = [signalOf(options), options.sudo];
     signal?.throwIfAborted();
     const job = this.newJob();
     try {

@@ -156,7 +156,7 @@ impl SandboxHandle {
     #[napi]
     pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
         let sandbox = Arc::clone(&self.inner);
-        later(env, call, |caller| Ok(async move { Ok(Json::of(sandbox.close(&caller).await)) }))
+        later(env, call, |caller| Ok(async move { sandbox.close(&caller).await.map(Json::of) }))
     }
 }
 

@@ -28,7 +28,7 @@ pub fn read(js: &Js<'_>) -> Result<Agent> {
     };
     let storage = js.get("sessionStorage")?;
     Ok(Agent {
-        name: js.get("name")?.string()?,
+        name: js.optional("name", Js::string)?.unwrap_or_else(|| "agent".into()),
         env: js.env()?,
         capture_sessions: js.flag("captureSessions")?,
         can_fork: storage.optional("canFork", Js::boolean)?.unwrap_or(true),

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use super::callback::{Callback, Method, Reply};
 use super::js::Js;
 use super::outcome::Json;
-use crate::cancel::{self, Cancel, unless_cancelled};
+use crate::cancel::{self, Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
 use crate::process::{BATCH_LINES, Env, LineSender, Output};
@@ -23,6 +23,8 @@ use crate::sandbox::{Exec, Info, Launcher, Provider, Request, Sandbox, Session, 
 
 /// How long a provider that took the `signal` gets to act on it.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+const PRELUDE_LIMIT: Limit = Limit::seconds(30.0);
 
 pub fn provider(js: &Js<'_>) -> Result<Provider> {
     js.expect(ValueType::Object, "a sandbox provider, such as docker() or noSandbox()")?;
@@ -146,9 +148,17 @@ impl JsSandbox {
         let write = Exec {
             cwd: Some(self.info.workspace.clone()),
             stdin: Some(exports.into()),
-            ..Exec::new(r#"file=$(mktemp) && cat > "$file" && echo "$file""#)
+            ..Exec::new(r#"file=$(mktemp) && cat > "$file" && [ -s "$file" ] && echo "$file""#)
         };
-        let file = quote(self.exec(write, cancel).await?.checked()?.trim());
+        let written =
+            PRELUDE_LIMIT.run(cancel, |cancel| async move { self.exec(write, &cancel).await });
+        let Some(Output { exit_code: 0, stdout, .. }) = written.await? else {
+            return Err(Error::plain(
+                "cannot pass the agent's env. The provider's exec must honour `stdin`, and have mktemp; \
+                 or set the variables in the provider's env",
+            ));
+        };
+        let file = quote(stdout.trim());
         Ok(format!(". {file}; rm -f {file}; "))
     }
 }

@@ -118,7 +118,9 @@ pub fn hooks(options: &Js<'_>) -> Result<Hooks> {
         js.expect(ValueType::Object, "an object such as { command: \"npm ci\" }")?;
         Ok(Hook {
             command: js.get("command")?.string()?,
-            limit: js.limit("timeoutMs", MILLISECONDS, DEFAULT_HOOK_LIMIT)?,
+            limit: js
+                .optional("timeoutMs", |_| js.limit("timeoutMs", MILLISECONDS, DEFAULT_HOOK_LIMIT))?
+                .unwrap_or(DEFAULT_HOOK_LIMIT),
             sudo: js.flag("sudo")?,
         })
     }

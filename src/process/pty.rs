@@ -3,10 +3,12 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
 
 use portable_pty::{CommandBuilder, MasterPty, PtySize, native_pty_system};
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use rustix::process::{Signal, kill_current_process_group, kill_process_group};
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -33,7 +35,8 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     let slave =
         OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(name)?;
     // The program starts from the user's own erase key, UTF-8 mode and so on.
-    tcsetattr(&slave, OptionalActions::Now, &terminal.settings()?).map_err(io::Error::from)?;
+    let usual = terminal.settings()?;
+    tcsetattr(&slave, OptionalActions::Now, &usual).map_err(io::Error::from)?;
     terminal.make_raw()?;
 
     // portable-pty would fall back to the home folder.
@@ -53,7 +56,7 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     let session = async {
         tokio::select! {
             code = show(&master, &running, terminal) => code,
-            failed = type_keys(&master, terminal) => failed,
+            failed = type_keys(&master, terminal, &usual) => failed,
             failed = follow_size(pair.master, size, terminal) => failed,
         }
     };
@@ -80,21 +83,40 @@ async fn show(master: &AsyncFd<File>, running: &Running, terminal: &Terminal) ->
     }
 }
 
-async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal) -> Result<i32> {
+async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal, usual: &Termios) -> Result<i32> {
     loop {
         let keys = terminal.read(4096).await?;
         if keys.is_empty() {
             return std::future::pending().await;
         }
-        let mut keys = keys.as_slice();
-        while !keys.is_empty() {
-            let Ok(count) = master.async_io(Interest::WRITABLE, |mut file| file.write(keys)).await
+        let mut rest = keys.as_slice();
+        while !rest.is_empty() {
+            let Ok(count) = master.async_io(Interest::WRITABLE, |mut file| file.write(rest)).await
             else {
                 return std::future::pending().await;
             };
-            keys = &keys[count..];
+            rest = &rest[count..];
+        }
+        if Terminal::asks_to_suspend(&keys).await {
+            suspend(master.get_ref(), terminal, usual).await?;
         }
     }
+}
+
+/// Does for Ctrl-Z what a shared terminal would: stops the program and the script until `fg`.
+async fn suspend(master: &File, terminal: &Terminal, usual: &Termios) -> io::Result<()> {
+    let Ok(group) = tcgetpgrp(master) else { return Ok(()) };
+    // A program that has kept the terminal raw has its own use for the key, or is slow to react.
+    if tcgetattr(master)?.local_modes.contains(LocalModes::ISIG) {
+        kill_process_group(group, Signal::STOP).ok();
+        terminal.apply(usual)?;
+        kill_current_process_group(Signal::TSTP)?;
+        // The stop takes a moment to reach this thread.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        terminal.make_raw()?;
+    }
+    kill_process_group(group, Signal::CONT).ok();
+    Ok(())
 }
 
 async fn follow_size(

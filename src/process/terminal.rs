@@ -115,7 +115,7 @@ impl Terminal {
         if let Ok(mut settings) = self.settings() {
             settings.local_modes -= LocalModes::ISIG;
             settings.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
-            tcsetattr(&self.input, OptionalActions::Now, &settings).map_err(io::Error::from)?;
+            self.apply(&settings)?;
         }
         question.await;
         let mut line = Vec::new();
@@ -176,11 +176,26 @@ impl Terminal {
         })
     }
 
+    /// Waits for a program that was sent `keys` to get ready to be suspended, if they ask for that.
+    /// As the leader of its session it can't really be, so it then waits for a SIGCONT from us.
+    pub async fn asks_to_suspend(keys: &[u8]) -> bool {
+        // Ctrl-Z, plain and in the two extended encodings.
+        let asks = [&b"\x1a"[..], b"\x1b[122;5u", b"\x1b[27;5;122~"].contains(&keys);
+        if asks {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+        asks
+    }
+
     /// Passes every key through, Ctrl-C included. Call it inside [`Self::restoring`].
     pub fn make_raw(&self) -> io::Result<()> {
         let mut settings = self.settings()?;
         settings.make_raw();
-        Ok(tcsetattr(&self.input, OptionalActions::Now, &settings)?)
+        self.apply(&settings)
+    }
+
+    pub(super) fn apply(&self, settings: &Termios) -> io::Result<()> {
+        Ok(tcsetattr(&self.input, OptionalActions::Now, settings)?)
     }
 
     pub(super) fn settings(&self) -> io::Result<Termios> {

@@ -74,6 +74,14 @@ impl Checkout {
         self.common_dir.join("sandcastle")
     }
 
+    /// A worktree of the same repository that lies inside this one.
+    pub(super) fn inner_worktree(&self) -> Option<PathBuf> {
+        let pointers = children(&self.common_dir.join("worktrees"))
+            .filter_map(|record| follow(&record.join("gitdir"), ""));
+        let mut roots = pointers.filter_map(|pointer| Some(pointer.parent()?.to_owned()));
+        roots.find(|root| *root != self.root && root.starts_with(&self.root))
+    }
+
     /// The name of the git operation that has been begun here but not finished.
     pub fn unfinished_operation(&self) -> Option<&'static str> {
         [
@@ -87,6 +95,26 @@ impl Checkout {
         .into_iter()
         .find_map(|(marker, name)| self.git_dir.join(marker).exists().then_some(name))
     }
+}
+
+/// Nothing, if `folder` is a link: what is behind one is not the repository's.
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).ok().filter(|_| !folder.is_symlink());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The git folders of the submodules that `git_dir` keeps, checked out or not.
+pub(super) fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
+    let (mut found, mut folders) = (Vec::new(), vec![git_dir.join("modules")]);
+    while let Some(folder) = folders.pop() {
+        for path in children(&folder).filter(|path| !path.is_symlink()) {
+            // A submodule's name may hold slashes.
+            let is_module = path.join("HEAD").exists();
+            folders.push(if is_module { path.join("modules") } else { path.clone() });
+            found.extend(is_module.then_some(path));
+        }
+    }
+    found
 }
 
 /// A small file that a sandbox may have replaced with anything.

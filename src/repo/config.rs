@@ -105,7 +105,7 @@ impl Config {
         self.trusted().rfind(|setting| keys.contains(&&*setting.key)).map(|s| s.value.as_str())
     }
 
-    /// Settings to put above all others. `may_run` judges the repository's filters and drivers.
+    /// Settings to put above all others. `may_run` judges the repository's drivers and signers.
     pub fn overrides(&self, may_run: impl Fn(&Setting) -> bool) -> Vec<(String, String)> {
         let mut overrides = Vec::new();
         let mut set = |key: &str, value: &str| overrides.push((key.to_owned(), value.to_owned()));
@@ -130,9 +130,19 @@ impl Config {
             set(&helper.key, &helper.value);
         }
 
+        // `--squash` or `--autostash` would turn a fast-forward into something else.
+        for setting in
+            self.0.iter().filter(|s| matches!(parts(&s.key), ("branch", _, "mergeoptions")))
+        {
+            set(&setting.key, "");
+        }
+
         for setting in self.0.iter().filter(|setting| setting.from_repo) {
             let key = setting.key.as_str();
             match parts(key) {
+                ("gpg", _, "program" | "defaultkeycommand") if may_run(setting) => {
+                    set(key, &setting.value)
+                }
                 ("core", "", "sshcommand") => set(key, trusted_or(key, "ssh")),
                 ("core", "", "gitproxy") => set("protocol.git.allow", "never"),
                 ("core", "", "askpass" | "alternaterefscommand")

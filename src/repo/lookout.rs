@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkout::{git_dir_of, read_text};
-use super::config::Config;
+use super::checkout::{children, git_dir_of, module_dirs, read_text};
+use super::config::{Config, Setting};
 use super::git::Program;
 use super::index::Entry;
 use super::{Checkout, Repo, names};
@@ -60,13 +60,6 @@ impl Lookout {
         &self.before.nested
     }
 
-    /// Takes the configuration as it is now for the user's own, since their hooks just ran.
-    pub fn accept_settings(&mut self) {
-        for (path, text) in &mut self.before.configs {
-            *text = read_text(path).unwrap_or_default();
-        }
-    }
-
     /// Sets aside whatever is new, and returns what the user should be told.
     pub async fn inspect(&self, host: &Host) -> Option<String> {
         let shelf = self.checkout.state_dir().join("set-aside").join(names::stamp());
@@ -91,7 +84,7 @@ impl Lookout {
             for (path, text) in &now.configs {
                 let before = self.before.configs.get(path).map_or("", String::as_str);
                 if text != before {
-                    let keys = disarm(host, &program, path, before, text, &shelf).await?;
+                    let keys = self.disarm(host, &program, path, [before, text], &shelf).await?;
                     found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));
                 }
             }
@@ -114,6 +107,45 @@ impl Lookout {
             format!("Could not check what the sandbox left in the repository: {error}")
         });
         found.into_iter().chain(failure).reduce(|found, failure| format!("{found}\n{failure}"))
+    }
+
+    /// Puts settings that name programs back as they were `before`, and returns their keys.
+    async fn disarm(
+        &self,
+        host: &Host,
+        program: &Program,
+        path: &Path,
+        [before, now]: [&str; 2],
+        shelf: &Path,
+    ) -> Result<BTreeSet<String>> {
+        // On a copy, which the sandbox can neither lock nor swap.
+        let folder = host.private_folder()?;
+        let copy = folder.path().join("config");
+        let parse = async |text: &str| {
+            fs::write(&copy, text).at("write", &copy)?;
+            program
+                .edit_config(&copy, &["--list", "--null", "--show-scope"])
+                .await
+                .map(|listing| Config::parse(&listing))
+        };
+        let (before, settings) = (parse(before).await?, parse(now).await?);
+        let keys: BTreeSet<_> = settings
+            .naming_programs()
+            .filter(|new| !before.contains(new) && !approval(&self.checkout, new).exists())
+            .map(|new| new.key.clone())
+            .collect();
+        for key in &keys {
+            program.edit_config(&copy, &["--unset-all", "--", key]).await?;
+            for old in before.naming_programs().filter(|old| old.key == *key) {
+                program.edit_config(&copy, &["--add", "--", key, &old.value]).await?;
+            }
+        }
+        if !keys.is_empty() {
+            let (place, draft) = (place_on(shelf, path)?, shelf.join("draft"));
+            fs::write(&place, now).at("write", &place)?;
+            fs::copy(&copy, &draft).and_then(|_| fs::rename(&draft, path)).at("repair", path)?;
+        }
+        Ok(keys)
     }
 
     async fn survey(&self, program: &Program) -> Result<Survey> {
@@ -153,7 +185,7 @@ impl Survey {
             checkouts.iter().map(|checkout| checkout.common_dir.clone()).collect();
         let top = checkouts.remove(0);
         for git_dir in [&top.common_dir, &top.git_dir] {
-            add_modules(&git_dir.join("modules"), &mut common_dirs);
+            common_dirs.extend(module_dirs(git_dir));
         }
         for git_dir in common_dirs.iter().chain([&top.git_dir]) {
             survey.add_links(git_dir);
@@ -207,65 +239,29 @@ impl Survey {
     }
 }
 
-/// Nothing, if `folder` is a link: what is behind one is not ours to move.
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).ok().filter(|_| !folder.is_symlink());
-    entries.into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// The git folders of submodules, checked out or not. Their names may hold slashes.
-fn add_modules(folder: &Path, git_dirs: &mut BTreeSet<PathBuf>) {
-    for path in children(folder).filter(|path| !path.is_symlink()) {
-        if path.join("HEAD").exists() {
-            add_modules(&path.join("modules"), git_dirs);
-            git_dirs.insert(path);
-        } else {
-            add_modules(&path, git_dirs);
-        }
-    }
-}
-
 fn place_on(shelf: &Path, path: &Path) -> Result<PathBuf> {
     fs::create_dir_all(shelf).at("create", shelf)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     Ok(shelf.join(format!("{}-{name}", children(shelf).count() + 1)))
 }
 
-/// Puts settings that name programs back as they were `before`, and returns their keys.
-async fn disarm(
-    host: &Host,
-    program: &Program,
-    path: &Path,
-    before: &str,
-    now: &str,
-    shelf: &Path,
-) -> Result<BTreeSet<String>> {
-    // On a copy, which the sandbox can neither lock nor swap.
-    let folder = host.private_folder()?;
-    let copy = folder.path().join("config");
-    let parse = async |text: &str| {
-        fs::write(&copy, text).at("write", &copy)?;
-        program
-            .edit_config(&copy, &["--list", "--null", "--show-scope"])
-            .await
-            .map(|listing| Config::parse(&listing))
-    };
-    let (before, settings) = (parse(before).await?, parse(now).await?);
-    let keys: BTreeSet<_> = settings
-        .naming_programs()
-        .filter(|new| !before.contains(new))
-        .map(|new| new.key.clone())
-        .collect();
-    for key in &keys {
-        program.edit_config(&copy, &["--unset-all", "--", key]).await?;
-        for old in before.naming_programs().filter(|old| old.key == *key) {
-            program.edit_config(&copy, &["--add", "--", key, &old.value]).await?;
+impl Repo {
+    /// Takes the settings as they are now for the user's own, since their hooks have just run.
+    /// It is on record for every run's lookout, as the runs share one configuration.
+    pub async fn approve_settings(&self) -> Result<()> {
+        let config = self.program.config(&self.checkout).await?;
+        for setting in
+            config.naming_programs().filter(|setting| !self.initial_config.contains(setting))
+        {
+            let record = approval(&self.checkout, setting);
+            fs::create_dir_all(self.checkout.state_dir())
+                .and_then(|()| fs::write(&record, ""))
+                .at("write", &record)?;
         }
+        Ok(())
     }
-    if !keys.is_empty() {
-        let (place, draft) = (place_on(shelf, path)?, shelf.join("draft"));
-        fs::write(&place, now).at("write", &place)?;
-        fs::copy(&copy, &draft).and_then(|_| fs::rename(&draft, path)).at("repair", path)?;
-    }
-    Ok(keys)
+}
+
+fn approval(checkout: &Checkout, Setting { key, value, .. }: &Setting) -> PathBuf {
+    checkout.state_dir().join(format!("approved-{}", names::digest(format!("{key}\n{value}"))))
 }

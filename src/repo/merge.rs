@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::git::checked;
 use super::worktree::LIST_LOCK;
-use super::{Checkout, Git, Repo};
+use super::{Checkout, Git, Head, Repo};
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Kind, Result};
 use crate::process::shell;
@@ -21,8 +21,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub struct Merge {
     pub source: String,
     pub tip: String,
-    /// `None` for the detached HEAD of the user's checkout.
-    pub target: Option<String>,
+    /// The user's checkout when the run began.
+    pub target: Head,
 }
 
 impl Merge {
@@ -34,7 +34,7 @@ impl Merge {
             let _turn = turn;
             merge.land_now(&repo_owned).await
         });
-        let (source, target) = (&self.source, self.target.as_deref().unwrap_or("HEAD"));
+        let (source, target) = (&self.source, self.target.name());
         let what = format!("Merge of '{source}' onto '{target}'");
         let mut error = match tokio::time::timeout(limit.duration(), landing).await {
             Ok(landed) => match landed? {
@@ -48,8 +48,11 @@ impl Merge {
                 Error::new(kind, format!("{what} timed out after {limit}, and may still finish"))
             }
         };
-        let switch =
-            self.target.iter().map(|target| format!("  git switch {}\n", shell::word(target)));
+        let switch = self
+            .target
+            .branch
+            .iter()
+            .map(|target| format!("  git switch {}\n", shell::word(target)));
         error.message += &format!(
             "\n\nThe work is safe on branch '{source}'. To finish, in {}:\n{}  git merge {source}\n  git branch -d {source}",
             repo.dir.display(),
@@ -68,7 +71,8 @@ impl Merge {
             }
             let merged = self.merged_with(repo, &git, &ours).await?;
             let Err(error) = self.advance(repo, &git, &ours, &merged).await else { return Ok(()) };
-            let may_pass = error.message.contains(".lock") || self.target_tip(&git).await? != ours;
+            let may_pass =
+                error.message.contains("index.lock") || self.target_tip(&git).await? != ours;
             if !may_pass || attempt == ATTEMPTS {
                 return Err(error);
             }
@@ -78,7 +82,7 @@ impl Merge {
     }
 
     async fn target_tip(&self, git: &Git) -> Result<String> {
-        match &self.target {
+        match &self.target.branch {
             Some(branch) => {
                 git.tip(branch).await?.ok_or_else(|| Error::plain("that branch no longer exists"))
             }
@@ -96,7 +100,8 @@ impl Merge {
                 "the branches have diverged, and merge.ff is set to \"only\"",
             ));
         }
-        let into = self.target.iter().filter(|name| !["main", "master"].contains(&name.as_str()));
+        let into =
+            self.target.branch.iter().filter(|name| !["main", "master"].contains(&name.as_str()));
         let into: String = into.map(|name| format!(" into {name}")).collect();
         let message = format!("Merge branch '{}'{into}", self.source);
         commit(repo, git, ours, &self.tip, &message).await
@@ -104,7 +109,10 @@ impl Merge {
 
     /// Moves the target from `ours` to `merged`, unless that would disturb the user.
     async fn advance(&self, repo: &Repo, git: &Git, ours: &str, merged: &str) -> Result<()> {
-        if git.head().await?.branch == self.target {
+        let head = git.head().await?;
+        let is_there =
+            head.branch.is_some() || git.contains(&head.commit, &self.target.commit).await?;
+        if head.branch == self.target.branch && is_there {
             if let Some(operation) = git.checkout.unfinished_operation() {
                 return Err(Error::plain(format!(
                     "a {operation} is in progress there; finish it first"
@@ -112,7 +120,7 @@ impl Merge {
             }
             return git.fast_forward(merged).await;
         }
-        let Some(target) = &self.target else {
+        let Some(target) = &self.target.branch else {
             return Err(Error::plain(
                 "the checkout has left the detached HEAD that the run started from",
             ));
@@ -140,9 +148,16 @@ impl Merge {
 impl Git {
     /// Git keeps staged, modified and ignored files, and refuses if one is in the way.
     pub(super) async fn fast_forward(&self, to: &str) -> Result<()> {
-        self.run(&["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to])
-            .await
-            .map(drop)
+        let before = self.head().await?.commit;
+        let merge = ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to];
+        let Err(error) = self.run(&merge).await else { return Ok(()) };
+        // Git moves the files before the ref, and leaves them moved if the ref is locked.
+        if error.message.contains("update_ref failed for ref 'HEAD'")
+            && self.head().await?.commit == before
+        {
+            self.run(&["read-tree", "-m", "-u", to, &before]).await?;
+        }
+        Err(error)
     }
 }
 
@@ -244,7 +259,7 @@ mod tests {
                 git.commits(&tip, &[&before.commit]).await.unwrap(),
                 std::slice::from_ref(&tip)
             );
-            let merge = Merge { source: "side".into(), tip, target: before.branch };
+            let merge = Merge { source: "side".into(), tip, target: before };
             merge.land(&repo, Limit::seconds(60.0), &Cancel::new()).await.unwrap();
             let after = scratch.sh("git log -1 --format=%s; cat side; git status --porcelain");
             assert_eq!(after, "Merge branch 'side'\ns\nA  staged\n");

@@ -1,8 +1,10 @@
 //! Giving a worktree up. Nothing is deleted unless git says that it holds no work.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::checkout::module_dirs;
+use super::config::Config;
 use super::index::{self, Entry};
 use super::worktree::{LIST_LOCK, lease_name};
 use super::{Checkout, Git, Head, Repo, Worktree, names};
@@ -82,6 +84,11 @@ impl Worktree {
             if last.checkout.root.exists() {
                 last.gather(report).await?;
                 last.rescue_left_behind(report).await?;
+                if let Some(inner) = last.checkout.inner_worktree() {
+                    return Ok(Released::Kept {
+                        reason: format!("it holds another worktree, {}", inner.display()),
+                    });
+                }
                 if let Some(kept) = work_in(&last.repo, &last.checkout).await? {
                     return Ok(kept);
                 }
@@ -115,7 +122,7 @@ impl Worktree {
     async fn remove(&self, report: &Reporter) -> Result<()> {
         let Checkout { root, git_dir, .. } = self.checkout.clone();
         let folder = root.parent().unwrap_or(&root).to_owned();
-        let trash = folder.join(format!("{TRASH_PREFIX}{}", uuid::Uuid::new_v4().simple()));
+        let trash = trash_in(&folder);
         let list = self.repo.locks.exclusive(LIST_LOCK, &Cancel::new()).await?;
         let claim = self.repo.locks.try_exclusive(&lease_name(&trash))?;
         if root.exists() {
@@ -137,6 +144,11 @@ impl Worktree {
         }
         Ok(())
     }
+}
+
+/// A path whose contents the next removal deletes, unless its [lease](lease_name) is held.
+pub(super) fn trash_in(folder: &Path) -> PathBuf {
+    folder.join(format!("{TRASH_PREFIX}{}", uuid::Uuid::new_v4().simple()))
 }
 
 async fn delete(path: &Path) -> Result<()> {
@@ -189,25 +201,25 @@ async fn work_in(repo: &Repo, checkout: &Checkout) -> Result<Option<Released>> {
             ));
         }
     }
-    for root in submodules {
-        if fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some()) {
-            let nested = Checkout::nested(&root)?;
-            let unpushed = [
-                "rev-list",
-                "-1",
-                "HEAD",
-                "--branches",
-                "--glob=refs/stash*",
-                "--not",
-                "--remotes",
-                "--tags",
-            ];
-            if nested.root != root || !repo.reader(&nested)?.run(&unpushed).await?.is_empty() {
-                return kept(format!("{} has commits that exist only there", root.display()));
-            }
-            if let Some(reason) = Box::pin(work_in(repo, &nested)).await? {
-                return Ok(Some(reason));
-            }
+    submodules.retain(|root| fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_some()));
+    let nested =
+        submodules.iter().map(|root| Checkout::nested(root)).collect::<Result<Vec<_>>>()?;
+    let mut git_dirs = module_dirs(&checkout.git_dir);
+    git_dirs.extend(nested.iter().map(|nested| nested.git_dir.clone()));
+    for git_dir in git_dirs {
+        let unpushed =
+            ["rev-list", "-1", "HEAD", "--branches", "--reflog", "--not", "--remotes", "--"];
+        let bare = Checkout { root: git_dir.clone(), common_dir: git_dir.clone(), git_dir };
+        if !repo.gate(&bare, Config::default()).run(&unpushed).await?.is_empty() {
+            return kept(format!("{} has commits that exist only there", bare.git_dir.display()));
+        }
+    }
+    for (nested, root) in nested.iter().zip(submodules) {
+        if nested.root != root {
+            return kept(format!("{} is a link in place of a submodule", root.display()));
+        }
+        if let Some(kept) = Box::pin(work_in(repo, nested)).await? {
+            return Ok(Some(kept));
         }
     }
     Ok(None)

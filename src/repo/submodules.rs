@@ -7,9 +7,11 @@
 use std::path::Path;
 
 use super::index::{self, Entry};
+use super::release::trash_in;
+use super::worktree::lease_name;
 use super::{Checkout, Git, Repo, Worktree};
 use crate::cancel::Cancel;
-use crate::error::{Error, Kind, Result};
+use crate::error::{AtPath, Error, Kind, Result};
 
 impl Worktree {
     /// The paths of the submodules that are not filled in.
@@ -52,17 +54,15 @@ async fn fill(
         let copy = users.and_then(|users| Checkout::nested(&users.root.join(&path)).ok());
         let filled = async {
             let url = url_of(&repo.git_in(users.unwrap_or(checkout)).await?, &path).await?;
-            let nested =
-                clone(repo, &git, &root, copy.as_ref(), url.as_deref(), &commit, cancel).await?;
-            Box::pin(fill(repo, &nested, copy.as_ref(), cancel)).await
+            // Made aside and moved in whole, so that an interruption leaves no half of one.
+            let draft = trash_in(&dunce::canonicalize(repo.own_folder("worktrees")?)?);
+            let _lease = repo.locks.try_exclusive(&lease_name(&draft))?;
+            clone(repo, &git, &draft, copy.as_ref(), url.as_deref(), &commit, cancel).await?;
+            std::fs::rename(&draft, &root).at("fill", &root)?;
+            Box::pin(fill(repo, &Checkout::nested(&root)?, copy.as_ref(), cancel)).await
         };
-        if let Err(error) = filled.await {
-            // It was empty, so all that is there is half a clone.
-            std::fs::remove_dir_all(&root).and_then(|()| std::fs::create_dir(&root)).ok();
-            return Err(
-                error.during(Kind::Worktree, format!("Could not fill in submodule '{path}'"))
-            );
-        }
+        let what = format!("Could not fill in submodule '{path}'");
+        filled.await.map_err(|error: Error| error.during(Kind::Worktree, what))?;
     }
     Ok(())
 }
@@ -75,15 +75,14 @@ async fn clone(
     url: Option<&str>,
     commit: &str,
     cancel: &Cancel,
-) -> Result<Checkout> {
+) -> Result<()> {
     let local = copy.map(|copy| copy.git_dir.to_string_lossy());
     let source = local
         .as_deref()
         .or(url)
         .ok_or_else(|| Error::plain("your checkout's .gitmodules gives no URL for it"))?;
     parent.clone_to(source, root, copy.is_some(), cancel).await?;
-    let nested = Checkout::nested(root)?;
-    let git = repo.git_in(&nested).await?;
+    let git = repo.git_in(&Checkout::nested(root)?).await?;
     if let Some(url) = url {
         git.run(&["config", "--", "remote.origin.url", url]).await?;
     }
@@ -94,10 +93,10 @@ async fn clone(
     {
         git.as_submodule().run_until(&["fetch", "--quiet", "origin", commit], cancel).await?;
     }
-    // Marks the commit as one that exists elsewhere, so that it is no reason to keep the worktree.
+    // Marks these as commits that exist elsewhere, so that they are no reason to keep the worktree.
+    git.output(&["update-ref", "refs/remotes/sandcastle/cloned", "HEAD"]).await?;
     git.run(&["update-ref", "refs/remotes/sandcastle/start", commit]).await?;
-    git.run_until(&["checkout", "--quiet", "--force", "--detach", commit], cancel).await?;
-    Ok(nested)
+    git.run_until(&["checkout", "--quiet", "--force", "--detach", commit], cancel).await.map(drop)
 }
 
 async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {

@@ -3,7 +3,7 @@
 //! Everything travels as git objects: commits as they are, and uncommitted work as one more commit
 //! on top. Git does the writing, so nothing that a sandbox names is ever opened by us.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Git, Worktree, merge, names, vetting};
 use crate::cancel::Cancel;
@@ -12,6 +12,9 @@ use crate::process::shell;
 use crate::report::Reporter;
 
 const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
+
+/// The sandbox has the whole tree, so its work may lie outside a sparse checkout.
+const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
 
 /// A working tree at one moment.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +30,8 @@ pub struct Export {
     pub object_format: String,
     /// The commits at which a shallow clone's history stops, one per line.
     pub shallow: String,
+    /// The ignore rules that are not in the tree.
+    pub excludes: String,
 }
 
 /// What a sandbox says that its bundle holds.
@@ -35,8 +40,14 @@ pub struct Delivery {
     /// A commit of `state.files`, on top of `state.commit`.
     pub snapshot: String,
     pub is_on_branch: bool,
-    /// Tips of its other branches, and its stash.
+    /// Commits that it has outside its HEAD.
     pub strays: Vec<String>,
+}
+
+impl Delivery {
+    pub fn is_news(&self, base: &State) -> bool {
+        self.state != *base || !self.strays.is_empty()
+    }
 }
 
 impl Worktree {
@@ -65,12 +76,37 @@ impl Worktree {
         ];
         let bundled = git.run_until(&create, cancel).await;
         git.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled)?;
+        let host = &self.repo.host;
+        let global =
+            git.find(&["config", "--type=path", "core.excludesFile"]).await?.map(PathBuf::from);
+        let xdg =
+            host.var("XDG_CONFIG_HOME").map_or_else(|| host.home().join(".config"), PathBuf::from);
+        let excludes = [
+            global.unwrap_or_else(|| xdg.join("git/ignore")),
+            self.checkout.common_dir.join("info/exclude"),
+        ];
         Ok(Export {
+            excludes: excludes
+                .map(|file| std::fs::read_to_string(file).unwrap_or_default())
+                .join("\n"),
             state: State { commit, files },
             object_format: git.config.get("extensions.objectformat").unwrap_or("sha1").into(),
             shallow: std::fs::read_to_string(self.checkout.common_dir.join("shallow"))
                 .unwrap_or_default(),
         })
+    }
+
+    pub async fn uses_filters(&self) -> Result<bool> {
+        let search = [
+            "grep",
+            "--quiet",
+            "--cached",
+            "-E",
+            "^[^#].*[[:space:]]filter=",
+            "--",
+            "*.gitattributes",
+        ];
+        Ok(self.repo.git_in(&self.checkout).await?.find(&search).await?.is_some())
     }
 
     /// Takes in the objects of `bundle`, and returns how many commits are new since `base`.
@@ -102,7 +138,8 @@ impl Worktree {
         let git = self.repo.git_in(&self.checkout).await?;
         for stray in &delivery.strays {
             if !git.is_on_a_ref(stray).await? {
-                git.rescue(stray, "the sandbox's stash or another of its branches", report).await?;
+                git.rescue(stray, "another of the sandbox's branches, tags or stashes", report)
+                    .await?;
             }
         }
         let Err(mut error) = self.apply(&git, base, delivery).await else { return Ok(()) };
@@ -150,7 +187,9 @@ impl Worktree {
         };
         // Changes only what the sandbox changed, and refuses if the host changed that too.
         let (_index, staged) = git.stage_everything(&base.files).await?;
-        staged.run(&["read-tree", "-m", "-u", &base.files, &new.files]).await?;
+        staged
+            .run(&[&WHOLE[..], &["read-tree", "-m", "-u", &base.files, &new.files]].concat())
+            .await?;
         git.run(&["update-ref", "-m", "sync from sandbox", "HEAD", &tip, &head.commit]).await?;
         git.run(&["reset", "--quiet", "--", "."]).await.map(drop)
     }
@@ -167,7 +206,7 @@ impl Git {
         // Starting from the real index spares git from reading every file.
         self.run(&["read-tree", "--reset", &format!("--index-output={}", index.display()), tree])
             .await?;
-        staged.run(&["add", "--all"]).await?;
+        staged.run(&[&WHOLE[..], &["add", "--all"]].concat()).await?;
         Ok((folder, staged))
     }
 }

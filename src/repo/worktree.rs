@@ -21,6 +21,9 @@ pub(super) const LIST_LOCK: &str = "worktrees";
 /// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
 const OWNER_FILE: &str = "sandcastle-branch";
 
+/// In a worktree's git folder until its checkout is complete.
+const UNFILLED_FILE: &str = "sandcastle-unfilled";
+
 pub struct Wanted<'a> {
     pub branch: &'a str,
     /// Where the branch starts if it doesn't exist.
@@ -147,16 +150,20 @@ impl Worktree {
 
     async fn check_out(&self, cancel: &Cancel) -> Result<Git> {
         let git = self.repo.git_in(&self.checkout).await?;
+        let marker = self.checkout.git_dir.join(UNFILLED_FILE);
+        fs::remove_file(&marker).ok();
+        fs::File::create_new(&marker).at("write", &marker)?;
         git.run_until(&["checkout", "--force", "--quiet"], cancel).await?;
-        Ok(git)
+        fs::remove_file(&marker).at("remove", &marker).map(|()| git)
     }
 
     async fn reuse(&self, wanted: &Wanted<'_>, report: &Reporter, cancel: &Cancel) -> Result<()> {
         let (path, branch) = (self.path.display(), &self.branch);
-        // Its maker died before filling it. As it is, it would look as if every file was deleted.
-        if fs::read_dir(&self.path).at("read", &self.path)?.count() == 1
-            && !self.checkout.git_dir.join("index").exists()
-        {
+        // If its maker died before filling it, it looks as if files were deleted.
+        let git_dir = &self.checkout.git_dir;
+        let is_empty = fs::read_dir(&self.path).at("read", &self.path)?.count() == 1;
+        if git_dir.join(UNFILLED_FILE).exists() || (is_empty && !git_dir.join("index").exists()) {
+            fs::remove_file(git_dir.join("index.lock")).ok();
             self.check_out(cancel).await?;
         }
         let git = self.repo.git_in(&self.checkout).await?;
@@ -240,9 +247,11 @@ async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
     }
     let remote = if wanted.temporary { None } else { upstream::namesake(git, branch).await? };
     let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
-    let track = if remote.is_some() { "--track" } else { "--no-track" };
-    let start = remote.as_deref().unwrap_or(&commit);
-    git.run(&[&add[..], &[track, "-b", branch, "--", &root, start]].concat()).await?;
+    git.run(&[&add[..], &["--no-track", "-b", branch, "--", &root, &commit]].concat()).await?;
+    if let Some(remote) = &remote {
+        // Refused in a single-branch clone, where the branch is still good to work on.
+        git.output(&["branch", "--quiet", &format!("--set-upstream-to={remote}"), branch]).await?;
+    }
     Ok(Found::New { is_brand_new: remote.is_none(), branched_at: Some(commit) })
 }
 

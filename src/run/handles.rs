@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use tokio::sync::RwLock;
@@ -79,7 +80,7 @@ impl OpenWorktree {
         brief: Brief,
         looping: Looping,
     ) -> Result<RunResult> {
-        let workspace = self.share().await?;
+        let workspace = self.share(caller).await?;
         let dir = &workspace.site.repo.dir;
         let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, dir).await?;
         let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
@@ -100,7 +101,7 @@ impl OpenWorktree {
         brief: Brief,
         terminal: &Terminal,
     ) -> Result<Conversation> {
-        let workspace = self.share().await?;
+        let workspace = self.share(caller).await?;
         let briefing = Briefing::for_session(caller, brief, &provider).await?;
         let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
         let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
@@ -114,7 +115,7 @@ impl OpenWorktree {
         mut setup: Setup,
     ) -> Result<OpenSandbox> {
         let report = Reporter::silent(Arc::clone(&caller.console));
-        let mut workspace = self.share().await?;
+        let mut workspace = self.share(caller).await?;
         let hold = workspace.site.hold(SANDBOX_HOLDER)?;
         workspace.site.timeouts = setup.timeouts;
         if provider.tag == Tag::Isolated {
@@ -138,8 +139,11 @@ impl OpenWorktree {
         )
     }
 
-    async fn share(&self) -> Result<Workspace> {
-        self.workspace.read().await.as_ref().ok_or_else(|| closed("worktree"))?.share()
+    async fn share(&self, caller: &Caller) -> Result<Workspace> {
+        let mut shared =
+            self.workspace.read().await.as_ref().ok_or_else(|| closed("worktree"))?.share()?;
+        shared.site.host = Arc::clone(&caller.host);
+        Ok(shared)
     }
 }
 
@@ -152,6 +156,8 @@ pub struct OpenSandbox {
     /// Calls read it, so closing waits for them to stop.
     open: RwLock<Option<Open>>,
     closing: Cancel,
+    /// Whether `exec` may have made work that only closing fetches.
+    has_executed: AtomicBool,
 }
 
 struct Open {
@@ -199,6 +205,7 @@ impl OpenSandbox {
                 sandbox_env: plan.env,
                 open: RwLock::new(Some(Open { workspace, station, _hold: hold })),
                 closing: Cancel::new(),
+                has_executed: AtomicBool::new(false),
             }),
             Err(error) => {
                 let error = Secrets::among([&plan.env, &caller.host.env]).hide_in(error);
@@ -241,22 +248,27 @@ impl OpenSandbox {
     pub async fn exec(&self, caller: &Caller, mut exec: Exec) -> Result<Output> {
         let open = self.open.read().await;
         let station = &open.as_ref().ok_or_else(|| closed("sandbox"))?.station;
+        self.has_executed.store(true, Ordering::SeqCst);
         exec.cwd.get_or_insert_with(|| station.cwd.clone());
         self.until_closed(caller, station.sandbox.exec(exec, &caller.cancel)).await
     }
 
     /// Stops calls in progress. Returns the path, if the worktree is kept for the work in it.
-    pub async fn close(&self, caller: &Caller) -> Option<PathBuf> {
+    pub async fn close(&self, caller: &Caller) -> Result<Option<PathBuf>> {
         self.closing.cancel();
         let mut open = self.open.write().await;
-        let Open { workspace, station, _hold } = open.take()?;
+        let Some(Open { workspace, station, _hold }) = open.take() else { return Ok(None) };
         let report = Reporter::silent(Arc::clone(&caller.console));
-        // `exec` may have changed something since the last run.
-        if let Err(error) = station.hand_back(&workspace, &report, &caller.cancel).await {
-            report.notice(&error.message);
-        }
+        let handed_back = station.hand_back(&workspace, &report, &caller.cancel).await;
         station.stop(&report).await;
-        close(workspace, &report).await
+        let kept = close(workspace, &report).await;
+        match handed_back {
+            Err(error) if self.has_executed.load(Ordering::SeqCst) => return Err(error),
+            // A run's work is back already, or that run has failed for it.
+            Err(error) => report.notice(&error.message),
+            Ok(()) => {}
+        }
+        Ok(kept)
     }
 
     async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {

@@ -1,5 +1,7 @@
 //! Filling an isolated sandbox, and draining its work back, within time limits.
 
+use std::time::Duration;
+
 use super::options::Setup;
 use super::station::Station;
 use super::workspace::{Workspace, copy_timed_out};
@@ -14,7 +16,7 @@ use crate::sandbox::{Exec, mounts};
 const DRAIN_LIMIT: Limit = Limit::seconds(600.0);
 
 /// What an aborted call still waits for its work.
-const ABORTED_DRAIN_LIMIT: Limit = Limit::seconds(20.0);
+const ABORTED_DRAIN_LIMIT: Duration = Duration::from_secs(20);
 
 /// Copies over a network are slower than those on one disk.
 const LEAST_COPY_LIMIT: Limit = Limit::seconds(120.0);
@@ -23,9 +25,19 @@ pub async fn fill(
     station: &Station,
     workspace: &Workspace,
     setup: &Setup,
+    report: &Reporter,
     cancel: &Cancel,
 ) -> Result<Mirror> {
     let (site, sandbox, worktree) = (&workspace.site, &*station.sandbox, workspace.worktree()?);
+    if site.fills_submodules {
+        report.notice("`submodules: true` fills the worktree, not an isolated sandbox. Clone them there with a hook.");
+    }
+    if worktree.uses_filters().await? {
+        report.notice(
+            "This repository's git filters, such as Git LFS or git-crypt, don't run in an isolated \
+             sandbox unless a hook sets them up there. What the agent writes is committed as it is.",
+        );
+    }
     let limit = site.timeouts.worktree_create;
     let sync_in = |cancel| async move {
         let mirror = Mirror::sync_in(&site.repo.host, worktree, sandbox, &cancel).await?;
@@ -77,12 +89,21 @@ pub async fn drain(
     cancel: &Cancel,
 ) -> Result<()> {
     let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
-    let limit = if cancel.is_cancelled() { ABORTED_DRAIN_LIMIT } else { DRAIN_LIMIT };
+    let give_up = Cancel::new();
     let sync_out = |cancel| async move {
         mirror.sync_out(host, worktree, &*station.sandbox, report, &cancel).await
     };
-    let synced = limit.run(&Cancel::new(), sync_out).await?;
-    synced.ok_or_else(|| {
-        Error::new(Kind::Sync, format!("Fetching the sandbox's work timed out after {limit}"))
-    })
+    let mut synced = std::pin::pin!(DRAIN_LIMIT.run(&give_up, sync_out));
+    let impatience = async {
+        cancel.cancelled().await;
+        tokio::time::sleep(ABORTED_DRAIN_LIMIT).await;
+    };
+    let synced = tokio::select! {
+        synced = &mut synced => synced,
+        () = impatience => {
+            give_up.cancel();
+            synced.await.or_else(|error| if error.is_aborted() { Ok(None) } else { Err(error) })
+        }
+    };
+    synced?.ok_or_else(|| Error::new(Kind::Sync, "Fetching the sandbox's work timed out"))
 }

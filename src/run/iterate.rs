@@ -159,6 +159,9 @@ impl Run<'_> {
                 return Err(error);
             };
             self.report.status(Tone::Warning, &format!("{error}. Asking the agent to correct it."));
+            if let Some(tag) = output.shape.single_tag() {
+                self.raw_tags.remove(tag);
+            }
             self.round(&Prompt::literal(prompt), Some(&id), false).await?;
         }
     }

@@ -94,8 +94,15 @@ impl Courier<'_> {
                 store.path(host, self.dir, id).await
             };
             let kind = Kind::SessionCapture { session_id: id.clone() };
-            iteration.session_file_path =
-                captured.await.map_err(|error| error.during(kind, "Session capture failed"))?;
+            match captured.await.map_err(|error| error.during(kind, "Session capture failed")) {
+                Ok(path) => iteration.session_file_path = path,
+                // Scripts for 0.13.0, which didn't try there, must not start to fail.
+                Err(error) if self.tag == Tag::Isolated => {
+                    self.report.notice(&format!("{error}. It can't be resumed."));
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
             store.read(host, self.dir, id)
         } else {
             return Ok(());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Caller;
 use super::options::{Placement, Strategy, Timeouts};
 use crate::error::Result;
+use crate::process::Host;
 use crate::repo::{Checkout, Head, Lock, Repo, names};
 use crate::report::Reporter;
 
@@ -13,6 +14,8 @@ use crate::report::Reporter;
 #[derive(Clone)]
 pub struct Site {
     pub repo: Arc<Repo>,
+    /// The current call's, which on a handle is later than the repository's.
+    pub host: Arc<Host>,
     /// The user's checkout when the call began.
     pub origin: Head,
     /// The branch that the agent works on.
@@ -41,6 +44,7 @@ impl Site {
         };
         Ok(Self {
             repo,
+            host: Arc::clone(&caller.host),
             origin,
             branch,
             strategy: place.strategy.clone(),

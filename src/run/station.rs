@@ -9,11 +9,12 @@ use futures_util::FutureExt;
 use super::hooks::exec_failed;
 use super::isolation;
 use super::options::{Hooks, Setup};
+use super::site::Site;
 use super::watch::Watch;
 use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit, all_or_none};
 use crate::error::{Error, Kind, Result};
-use crate::process::{Env, Host, Scope};
+use crate::process::{Env, Scope};
 use crate::repo::Lookout;
 use crate::report::Reporter;
 use crate::sandbox::git_setup::GitSetup;
@@ -55,7 +56,7 @@ pub struct Station {
     pub sandbox: Arc<dyn Sandbox>,
     /// Where commands run, inside.
     pub cwd: String,
-    host: Arc<Host>,
+    site: Site,
     host_dir: PathBuf,
     /// What host hooks left running.
     scope: OnceLock<Scope>,
@@ -78,7 +79,7 @@ impl Station {
             mounts = covers::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
         }
         let request = Request {
-            host: Arc::clone(&repo.host),
+            host: Arc::clone(&workspace.site.host),
             worktree_path: workspace.root().into(),
             host_repo_path: repo.dir.clone(),
             mounts,
@@ -106,7 +107,7 @@ impl Station {
         let mut station = Self {
             sandbox,
             cwd,
-            host: Arc::clone(&repo.host),
+            site: workspace.site.clone(),
             host_dir: workspace.dir(),
             scope: OnceLock::new(),
             mirror: None,
@@ -115,7 +116,7 @@ impl Station {
         let ready = async {
             if provider.tag == Tag::Isolated {
                 station.mirror =
-                    Some(isolation::fill(&station, workspace, &plan.setup, cancel).await?);
+                    Some(isolation::fill(&station, workspace, &plan.setup, report, cancel).await?);
             }
             station.set_up_git(&git, workspace.site.timeouts.git_setup, cancel).await
         };
@@ -148,7 +149,7 @@ impl Station {
         if info.git_is_set_up {
             return Ok(());
         }
-        let command = git.script(&info.workspace, &self.host.home());
+        let command = git.script(&info.workspace, &self.site.host.home());
         let mut retries = 2;
         loop {
             let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(&command) };
@@ -188,10 +189,10 @@ impl Station {
         let lane_length = if order == HostHooks::InOrder { usize::MAX } else { 1 };
         let mut lanes = Vec::new();
         for lane in hooks.host_ready.chunks(lane_length) {
-            let scope = self.scope.get_or_init(|| Scope::new(&self.host));
+            let scope = self.scope.get_or_init(|| Scope::new(&self.site.host));
             let in_turn = async move {
                 for hook in lane {
-                    hook.run_on_host(&self.host, &self.host_dir, scope, siblings).await?;
+                    hook.run_on_host(&self.site.host, &self.host_dir, scope, siblings).await?;
                 }
                 Ok(())
             };
@@ -201,8 +202,8 @@ impl Station {
             lanes.push(hook.run_in(&*self.sandbox, &self.cwd, siblings).boxed());
         }
         let ran = all_or_none(siblings, lanes).await;
-        if let Some(watch) = self.watch.as_ref().filter(|_| !hooks.host_ready.is_empty()) {
-            watch.accept_settings().await;
+        if !hooks.host_ready.is_empty() {
+            self.site.repo.approve_settings().await?;
         }
         ran.map(drop)
     }

@@ -78,7 +78,7 @@ impl<'a> Transcript<'a> {
         self.text.push_str(text);
     }
 
-    fn end_line(&mut self) {
+    pub fn end_line(&mut self) {
         self.stood_alone = self.alone();
         self.line.get_or_insert_default().clear();
     }

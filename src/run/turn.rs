@@ -172,6 +172,9 @@ impl<'a> Turn<'a> {
         let logging = &self.looping.logging;
         let mut had_text = false;
         for (line, events) in lines.into_iter().zip(parsed) {
+            // A parser that passes each line on as text has only dropped its line feed.
+            let is_whole_line =
+                matches!(&events[..], [agent::Event::Text { text }] if *text == line);
             if logging.verbose || logging.observer.is_some() {
                 self.outbox.push(StreamEvent::Raw { line });
             }
@@ -188,6 +191,9 @@ impl<'a> Turn<'a> {
                     }
                     _ => {}
                 }
+            }
+            if is_whole_line {
+                self.transcript.end_line();
             }
         }
         self.deliver().await;

@@ -125,7 +125,9 @@ impl Venue {
                 self.site.follows_remote = false;
                 workspace.mention_at_exit();
                 let hooks = &self.plan.setup.hooks.worktree_ready;
-                workspace.furnish(self.plan.worktree_copies(), hooks, report, cancel).await?;
+                // A worktree kept from the last round has its copies, perhaps edited.
+                let copies = if self.kept.is_some() { &[] } else { self.plan.worktree_copies() };
+                workspace.furnish(copies, hooks, report, cancel).await?;
                 workspace
             }
         };
@@ -183,7 +185,7 @@ impl Venue {
     }
 
     pub fn redact(&self, error: Error) -> Error {
-        Secrets::among([&self.plan.env, &self.agent_env, &self.site.repo.host.env]).hide_in(error)
+        Secrets::among([&self.plan.env, &self.agent_env, &self.site.host.env]).hide_in(error)
     }
 
     /// Cleans up after the last round, however it went.

@@ -40,6 +40,7 @@ pub struct Workspace {
     /// What `onWorktreeReady` hooks left running.
     scope: Option<Scope>,
     exit_notice: Option<Entry>,
+    is_shared: bool,
 }
 
 impl Workspace {
@@ -74,12 +75,13 @@ impl Workspace {
     }
 
     fn around(site: &Site, worktree: Option<Worktree>) -> Self {
-        Self { site: site.clone(), worktree, scope: None, exit_notice: None }
+        Self { site: site.clone(), worktree, scope: None, exit_notice: None, is_shared: false }
     }
 
     /// The same files, for another user. They stay until the last user has closed.
     pub fn share(&self) -> Result<Self> {
-        Ok(Self::around(&self.site, self.worktree.as_ref().map(Worktree::share).transpose()?))
+        let worktree = self.worktree.as_ref().map(Worktree::share).transpose()?;
+        Ok(Self { is_shared: true, ..Self::around(&self.site, worktree) })
     }
 
     /// Has the user told where the worktree is, should the process exit while it is open.
@@ -136,7 +138,7 @@ impl Workspace {
             let scope = self.scope.get_or_insert_with(|| Scope::new(&repo.host));
             hook.run_on_host(&repo.host, &dir, scope, cancel).await?;
         }
-        Ok(())
+        if hooks.is_empty() { Ok(()) } else { repo.approve_settings().await }
     }
 
     async fn see_to_submodules(&self, report: &Reporter, cancel: &Cancel) -> Result<()> {
@@ -196,15 +198,18 @@ impl Workspace {
         // What the agent merged in from the user's branch is not its own, unless it is there
         // because the agent put it there.
         let mut target = site.origin_tip().await?;
-        if site.repo.reader(self.checkout())?.contains(&target, &tip).await? {
+        let has_landed = site.repo.reader(self.checkout())?.contains(&target, &tip).await?;
+        if has_landed {
             target.clone_from(&site.origin.commit);
         }
         let mut merged = Ok(());
-        if finished && site.merges() && tip != base {
+        // A shared worktree may also hold what an earlier, failed call left. A hook's commits alone
+        // are not worth a merge.
+        if finished && site.merges() && !has_landed && (tip != base || self.is_shared) {
             let merge = Merge {
                 source: site.branch.clone(),
                 tip: tip.clone(),
-                target: site.origin.branch.clone(),
+                target: site.origin.clone(),
             };
             let title = format!("Merging to {}", site.origin.name());
             merged = report.task(&title, merge.land(&site.repo, site.timeouts.merge, cancel)).await;

@@ -20,6 +20,8 @@ impl GitSetup {
     pub fn write_file(&self, workspace: &str) -> Result<PathBuf> {
         let mut text =
             "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
+        // It would need to lock other worktrees' records, which are read-only.
+        text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
         text += &format!("[safe]\ndirectory = {}\n[user]\n", config_value(workspace));
         text.extend(
             self.identity

@@ -28,6 +28,9 @@ pub const ROOT: &str = "0:0";
 const PARENT: &str = r#"trap : INT QUIT; exec 3>&2 2>/dev/null
 ulimit -S -x "$1" || ulimit -S -w "$1"; shift; (exec "$@" 2>&3 3>&-); exit $?"#;
 
+const CONTINUE: &str =
+    r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
+
 /// The engine holds back the start of this sequence. Its default would delay every Ctrl-P.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 
@@ -129,7 +132,7 @@ impl Container {
         }
         let feed = async |input| {
             tokio::join!(
-                type_keys(session.terminal, input),
+                command.type_keys(session.terminal, input),
                 command.follow_size(session.terminal, size)
             );
         };
@@ -304,22 +307,42 @@ impl Command<'_> {
         )))
     }
 
-    /// The API can't signal a command, so a second one does, as the same user: without
-    /// `SYS_PTRACE`, not even root may read another user's environment.
+    /// Runs a script that is given this command's marks. The API can't signal a command, so a
+    /// second one does, as the same user: without `SYS_PTRACE`, not even root may read another
+    /// user's environment.
+    async fn beside(&self, script: &str) -> Result<i32> {
+        let limit = self.tree.limit(&Env::new()).to_string();
+        let config = ExecConfig {
+            cmd: Some(
+                ["sh", "-c", script, "sh", self.tree.mark(), &limit].map(String::from).to_vec(),
+            ),
+            user: self.user.clone(),
+            working_dir: Some("/".into()),
+            ..ExecConfig::default()
+        };
+        let second = self.container.register(config, Tree::unique()).await?;
+        copy(second.start().await?.0, &mut Capture::default()).await?;
+        second.exit_code().await
+    }
+
+    async fn type_keys(&self, terminal: &Terminal, mut input: Input) {
+        while let Ok(keys) = terminal.read(32 * 1024).await
+            && !keys.is_empty()
+            && input.write_all(&keys).await.is_ok()
+            && input.flush().await.is_ok()
+        {
+            // No shell in there could bring it back.
+            if terminal.has_keyboard() && Terminal::asks_to_suspend(&keys).await {
+                self.beside(CONTINUE).await.ok();
+            }
+        }
+        input.shutdown().await.ok();
+    }
+
     async fn kill(&self) -> Result<()> {
         // Repeats if the engine had yet to start the command.
         loop {
-            let limit = self.tree.limit(&Env::new()).to_string();
-            let argv = ["sh", "-c", include_str!("kill.sh"), "sh", self.tree.mark(), &limit];
-            let config = ExecConfig {
-                cmd: Some(argv.map(String::from).to_vec()),
-                user: self.user.clone(),
-                working_dir: Some("/".into()),
-                ..ExecConfig::default()
-            };
-            let killer = self.container.register(config, Tree::unique()).await?;
-            copy(killer.start().await?.0, &mut Capture::default()).await?;
-            if killer.exit_code().await? != 0 {
+            if self.beside(include_str!("kill.sh")).await? != 0 {
                 return Err(Error::plain("the command could not be killed"));
             }
             if !self.state().await?.0 {
@@ -346,13 +369,4 @@ async fn copy(mut frames: Frames, sink: &mut impl Sink) -> Result<()> {
         sink.take(stream, frame.into_bytes()).await?;
     }
     Ok(())
-}
-
-async fn type_keys(terminal: &Terminal, mut input: Input) {
-    while let Ok(keys) = terminal.read(32 * 1024).await
-        && !keys.is_empty()
-        && input.write_all(&keys).await.is_ok()
-        && input.flush().await.is_ok()
-    {}
-    input.shutdown().await.ok();
 }

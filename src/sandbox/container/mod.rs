@@ -1,5 +1,6 @@
 //! `docker()` and `podman()`: one container per sandbox, driven through the Engine API.
 
+mod copy;
 mod endpoint;
 mod engine;
 mod exec;
@@ -21,12 +22,11 @@ pub use options::{ContainerOptions, Device, Product, default_image_name};
 
 use self::endpoint::Endpoint;
 use self::engine::Engine;
-use self::exec::Stream;
 use self::options::Plan;
 use self::podman::Podman;
-use super::{Exec, Info, Launcher, Request, Sandbox, Session, mounts};
+use super::{Exec, Info, Launcher, Request, Sandbox, Session};
 use crate::cancel::{Cancel, unless_cancelled};
-use crate::error::{AtPath, Error, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, Entry, Env, Output, os};
 
@@ -216,69 +216,19 @@ impl Sandbox for Container {
         self.attach(session, cancel).await
     }
 
-    /// Through `cat` rather than an archive, so that the file belongs to the container's user.
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
-        let copied = async {
-            let mode = os::mode(&tokio::fs::metadata(from).await.at("read", from)?);
-            let bytes = bytes::Bytes::from(tokio::fs::read(from).await.at("read", from)?);
-            let to = mounts::join("/", to);
-            let (folder, to) = (quote(&mounts::join(&to, "..")), quote(&to));
-            let write = format!("mkdir -p {folder} && cat > {to} && chmod {mode:o} {to}");
-            let as_user = Exec { stdin: Some(bytes.clone()), ..Exec::new(&write) };
-            if self.exec(as_user, cancel).await?.exit_code == 0 {
-                return Ok(());
-            }
-            let write = format!("{write} && chown {} {to}", self.user);
-            let as_root = Exec { stdin: Some(bytes), sudo: true, ..Exec::new(write) };
-            self.exec(as_root, cancel).await?.checked().map(drop)
-        };
         let what = format!("{} cp (in) failed", self.engine.command());
-        copied.await.map_err(|error| error.during(Kind::Plain, &what))
+        self.copy_in(from, to, cancel).await.map_err(|error| error.during(Kind::Plain, what))
     }
 
-    /// Only bytes come out: no link, name or mode of the sandbox's choosing.
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
-        let copied = async {
-            let read = format!("cat {}", quote(&mounts::join("/", from)));
-            let mut errors = Capture::default();
-            for sudo in [false, true] {
-                let draft =
-                    tempfile::NamedTempFile::new_in(to.parent().unwrap_or(to)).at("write", to)?;
-                let mut download = Download { draft, errors: Capture::default() };
-                if self.run(Exec { sudo, ..Exec::new(&read) }, &mut download, cancel).await? == 0 {
-                    return download
-                        .draft
-                        .persist(to)
-                        .map(drop)
-                        .map_err(|e| e.error)
-                        .at("write", to);
-                }
-                errors = download.errors;
-            }
-            errors.finish(1).await.checked().map(drop)
-        };
         let what = format!("{} cp (out) failed", self.engine.command());
-        copied.await.map_err(|error| error.during(Kind::Plain, &what))
+        self.copy_out(from, to, cancel).await.map_err(|error| error.during(Kind::Plain, what))
     }
 
     /// Forced: the entrypoint is usually `sleep`, which would ignore a request to stop for 10 s.
     async fn close(&self) -> Result<()> {
         self.closed.cancel();
         self.removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
-    }
-}
-
-struct Download {
-    draft: tempfile::NamedTempFile,
-    errors: Capture,
-}
-
-#[async_trait]
-impl exec::Sink for Download {
-    async fn take(&mut self, stream: Stream, bytes: bytes::Bytes) -> Result<()> {
-        match stream {
-            Stream::Out => Ok(std::io::Write::write_all(&mut self.draft, &bytes)?),
-            Stream::Err => self.errors.stderr(&bytes),
-        }
     }
 }

@@ -1,6 +1,6 @@
 # Rebuilds a worktree from a bundle. A shallow clone's boundary comes on stdin.
 set -eu
-workspace=$1 bundle=$2 format=$3 branch=$4 commit=$5 files=$6
+workspace=$1 bundle=$2 format=$3 branch=$4 commit=$5 files=$6 excludes=$7
 
 mkdir -p "$workspace"
 cd "$workspace"
@@ -8,6 +8,8 @@ rm -rf ./* ./.[!.]* ./..?*
 if [ "$format" = sha1 ]; then git init -q; else git init -q --object-format="$format"; fi
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
 git config core.autocrlf false
+mkdir -p .git/info
+printf '%s\n' "$excludes" >.git/info/exclude
 cat >.git/shallow
 [ -s .git/shallow ] || rm .git/shallow
 

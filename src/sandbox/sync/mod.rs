@@ -1,11 +1,12 @@
 //! Keeping a worktree and its copy in an isolated sandbox in step.
 
 use std::path::Path;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 
 use super::{Exec, Sandbox};
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::Host;
 use crate::process::shell::quote;
@@ -48,6 +49,7 @@ impl Mirror {
             &worktree.branch,
             commit,
             files,
+            &export.excludes,
         ];
         let exec =
             Exec { stdin: Some(export.shallow.into()), ..script(include_str!("in.sh"), &args) };
@@ -70,34 +72,27 @@ impl Mirror {
         cancel: &Cancel,
     ) -> Result<()> {
         let mut synced = self.synced.lock().await;
-        let workspace = &sandbox.info().workspace;
-        let inside = format!("{workspace}/.git/sandcastle.bundle");
-        let args = [&worktree.branch, &synced.commit, &synced.files, &inside];
-        let exec = Exec { cwd: Some(workspace.clone()), ..script(include_str!("out.sh"), &args) };
-        let received = async {
-            let output = sandbox.exec(exec, cancel).await?;
-            let complaints = output.stderr.clone();
-            let (delivery, is_whole) = parse(&output.checked()?)
-                .ok_or_else(|| Error::plain("its answer made no sense"))?;
-            let mut count = 0;
-            if delivery.state != *synced || !delivery.strays.is_empty() {
-                let staging = host.private_folder()?;
-                let outside = staging.path().join("repo.bundle");
-                sandbox.copy_file_out(&inside, &outside, cancel).await?;
-                check_regular(&outside, &inside)?;
-                count = worktree.receive(&outside, &synced, &delivery).await?;
+        // The sandbox has the only copy, so a dropped connection is worth a few more tries.
+        let mut pauses = [200, 1000, 3000].map(Duration::from_millis).into_iter();
+        let (delivery, count, left_behind) = loop {
+            match fetch(host, worktree, sandbox, &synced, cancel).await {
+                Ok(fetched) => break fetched,
+                Err(error) if matches!(*error.kind, Kind::SyncOutPath { .. }) => return Err(error),
+                Err(error) => match pauses.next() {
+                    Some(pause) => unless_cancelled(cancel, tokio::time::sleep(pause)).await?,
+                    None => {
+                        return Err(error.during(Kind::Sync, "Could not fetch the sandbox's work"));
+                    }
+                },
             }
-            Ok((delivery, count, (!is_whole).then_some(complaints)))
         };
-        let (delivery, count, left_behind) =
-            received.await.map_err(|error: Error| match *error.kind {
-                Kind::SyncOutPath { .. } => error,
-                _ => error.during(Kind::Sync, "Could not fetch the sandbox's work"),
-            })?;
 
         let accept = async {
-            let is_news = delivery.state != *synced || !delivery.strays.is_empty();
-            if is_news { worktree.accept(&synced, &delivery, report).await } else { Ok(()) }
+            if delivery.is_news(&synced) {
+                worktree.accept(&synced, &delivery, report).await
+            } else {
+                Ok(())
+            }
         };
         if count == 0 {
             report.status(Tone::Info, "No commits to sync out");
@@ -112,6 +107,33 @@ impl Mirror {
             Err(Error::new(Kind::Sync, message.trim_end()))
         })
     }
+}
+
+/// What the sandbox holds, how many of its commits are new, and why any file was left behind.
+async fn fetch(
+    host: &Host,
+    worktree: &Worktree,
+    sandbox: &dyn Sandbox,
+    synced: &State,
+    cancel: &Cancel,
+) -> Result<(Delivery, usize, Option<String>)> {
+    let workspace = &sandbox.info().workspace;
+    let inside = format!("{workspace}/.git/sandcastle.bundle");
+    let args = [&worktree.branch, &synced.commit, &synced.files, &inside];
+    let exec = Exec { cwd: Some(workspace.clone()), ..script(include_str!("out.sh"), &args) };
+    let output = sandbox.exec(exec, cancel).await?;
+    let complaints = output.stderr.clone();
+    let (delivery, is_whole) =
+        parse(&output.checked()?).ok_or_else(|| Error::plain("its answer made no sense"))?;
+    let mut count = 0;
+    if delivery.is_news(synced) {
+        let staging = host.private_folder()?;
+        let outside = staging.path().join("repo.bundle");
+        sandbox.copy_file_out(&inside, &outside, cancel).await?;
+        check_regular(&outside, &inside)?;
+        count = worktree.receive(&outside, synced, &delivery).await?;
+    }
+    Ok((delivery, count, (!is_whole).then_some(complaints)))
 }
 
 fn script(text: &str, args: &[&String]) -> Exec {

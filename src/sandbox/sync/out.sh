@@ -5,11 +5,21 @@ branch=$1 base=$2 base_files=$3 bundle=$4
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$PWD/.git/sandcastle-index"
 export GIT_AUTHOR_NAME=Sandcastle GIT_AUTHOR_EMAIL=sandcastle@localhost
 export GIT_COMMITTER_NAME=Sandcastle GIT_COMMITTER_EMAIL=sandcastle@localhost
-commit=$(git rev-parse --verify 'HEAD^{commit}')
+commit=$(git rev-parse -q --verify HEAD || git rev-parse --verify "refs/heads/$branch")
 
 # An index of our own leaves the agent's as it is, locked or not.
 rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
-cp -p .git/index "$GIT_INDEX_FILE" 2>/dev/null || git read-tree HEAD
+cp -p .git/index "$GIT_INDEX_FILE" 2>/dev/null || git read-tree "$commit"
+# A submodule's own commits can't travel, so if it holds any work, it comes out as plain files.
+git -c core.quotePath=false ls-files --stage | grep '^160000 ' | cut -f 2- | while IFS= read -r path; do
+  if [ -e "$path/.git" ]; then
+    work=$(unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE && cd "$path" && git status --porcelain &&
+      git rev-list -1 HEAD --not --remotes) || work=unknown
+  else
+    work=$(ls -A "$path" 2>/dev/null) || true
+  fi
+  [ -z "$work" ] || git update-index --force-remove -- "$path"
+done
 # Git skips the files of a nested repository, unless the index already has one there.
 empty=$(git hash-object -w --stdin </dev/null)
 git -c core.quotePath=false ls-files --others --exclude-standard | while IFS= read -r path; do
@@ -22,10 +32,21 @@ snapshot=$(git commit-tree "$files" -p "$commit" -m 'Uncommitted work')
 
 is_on_branch=no
 [ "$(git symbolic-ref -q HEAD)" = "refs/heads/$branch" ] && is_on_branch=yes
-strays=$(git for-each-ref --format='%(objectname)' --no-merged HEAD refs/heads refs/stash)
+# Branches, stashes, detached commits that were switched away from, and tags that the host lacks.
+strays=$({
+  git for-each-ref --format='%(objectname)' refs/heads
+  git rev-list --walk-reflogs refs/stash -- 2>/dev/null || true
+  git log --walk-reflogs --format=%gs HEAD -- 2>/dev/null |
+    sed -n 's/^checkout: moving from \([0-9a-f]\{40,\}\) to .*/\1/p'
+  git for-each-ref --format='%(objectname) %(refname)' refs/tags |
+    grep -vxF -f .git/sandcastle-refs | cut -d ' ' -f 1
+} | sort -u | while read -r id; do
+  git merge-base --is-ancestor "$id" "$commit" 2>/dev/null || git rev-parse -q --verify "$id^{commit}" || true
+done)
 if [ "$commit $files $strays" != "$base $base_files " ]; then
-  git update-ref refs/sandcastle/snapshot "$snapshot"
-  git bundle create "$bundle" refs/sandcastle/snapshot --branches --glob='refs/stas[h]' "^$base" >&2
-  git update-ref -d refs/sandcastle/snapshot
+  # A bundle takes only refs.
+  for id in $snapshot $strays; do git update-ref "refs/sandcastle/$id" "$id"; done
+  git bundle create "$bundle" --glob='refs/sandcastle/*' "^$base" >&2
+  for id in $snapshot $strays; do git update-ref -d "refs/sandcastle/$id"; done
 fi
 echo "$is_whole" "$is_on_branch" "$commit" "$files" "$snapshot" $strays
