@@ -18,9 +18,7 @@ export function bridge(options: unknown, replacements?: Members): unknown {
       sessionStorage: each(agent.sessionStorage, bridgeSessions),
       buildPrintCommand: method(agent, "buildPrintCommand"),
       buildInteractiveArgs: method(agent, "buildInteractiveArgs"),
-      parseStreamLine: method<string[]>(agent, "parseStreamLine", (parse, lines) =>
-        Promise.all(lines.map(async (line) => parse(line))),
-      ),
+      parseStreamLine: method<string[]>(agent, "parseStreamLine", parseAll),
       parseSessionUsage: method(agent, "parseSessionUsage"),
       parseSessionContextWindow: method(agent, "parseSessionContextWindow"),
     })),
@@ -64,6 +62,21 @@ function bridgeSessions(storage: Members): Members {
     hostSessionFilePath: method(storage, "hostSessionFilePath"),
     findByIdOnHost: method(storage, "findByIdOnHost"),
   };
+}
+
+/** A parser should not be async, but if it is, its rejection must not go unhandled. */
+function parseAll(parse: UserFunction, lines: string[]): unknown {
+  const parsed = lines.map((line) => parse(line));
+  const isAsync = parsed.some((events) => events instanceof Promise);
+  return isAsync ? Promise.all(parsed).then((all) => all.map(compact)) : parsed.map(compact);
+}
+
+/** A lone text event, the usual case, crosses as its string, which is far quicker to read. */
+function compact(events: unknown): unknown {
+  if (!Array.isArray(events)) return typeof events === "string" ? {} : events;
+  const [first] = events;
+  const isText = events.length === 1 && first?.type === "text" && typeof first.text === "string";
+  return isText ? first.text : events;
 }
 
 function observe(listener: UserFunction, [iteration, events]: [number, Members[]]): void {

@@ -82,7 +82,7 @@ impl<'env> Js<'env> {
 
     /// A member. Those of an absent value are absent in the same way.
     pub fn get(&self, key: &str) -> Result<Self> {
-        let name = if self.name.is_empty() { key.into() } else { format!("{}.{key}", self.name) };
+        let name = if self.name.is_empty() { key.into() } else { [&self.name, ".", key].concat() };
         if self.is_absent() {
             return Ok(Self { value: self.value, name });
         }
@@ -148,6 +148,7 @@ impl<'env> Js<'env> {
     /// `String(value)`
     pub fn text(&self) -> Result<String> {
         match self.kind() {
+            ValueType::String => Ok(String::from_unknown(self.value)?),
             ValueType::Symbol => Err(self.refuse("text")),
             _ => Ok(String::from_unknown(self.value.coerce_to_string()?.to_unknown())?),
         }

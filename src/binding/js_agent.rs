@@ -41,7 +41,7 @@ pub fn read(js: &Js<'_>) -> Result<Agent> {
 struct JsDriver {
     print: Method<dyn Cli, PrintCommand>,
     /// In JavaScript, takes a batch of lines.
-    parse: Method<dyn Cli, Vec<Vec<Known>>>,
+    parse: Method<dyn Cli, Vec<LineEvents>>,
     interactive: Option<Method<dyn Cli, Vec<String>>>,
     usage: Option<Method<dyn Cli, Option<Usage>>>,
     context_window: Option<Method<dyn Cli, Option<ContextWindow>>>,
@@ -77,10 +77,7 @@ impl Driver for JsDriver {
             Method::BuiltIn(cli) => Ok(lines.iter().map(|line| cli.parse_line(line)).collect()),
             Method::Js(callback) => {
                 let parsed = callback.call(Json::of(lines)).await.map_err(wrapped)?;
-                Ok(parsed
-                    .into_iter()
-                    .map(|events| events.into_iter().filter_map(|known| known.0).collect())
-                    .collect())
+                Ok(parsed.into_iter().map(|events| events.0).collect())
             }
         }
     }
@@ -226,6 +223,18 @@ impl Reply for PrintCommand {
             return Err(Error::plain("it must return { command, stdin? }"));
         }
         Ok(Self { command: js.get("command")?.string()?, stdin: js.optional("stdin", Js::string)? })
+    }
+}
+
+/// A list of events, or the string of a lone text event.
+struct LineEvents(Vec<Event>);
+
+impl Reply for LineEvents {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        if js.kind() == ValueType::String {
+            return Ok(Self(vec![Event::Text { text: js.text()? }]));
+        }
+        Ok(Self(js.list(Known::read)?.into_iter().filter_map(|known| known.0).collect()))
     }
 }
 

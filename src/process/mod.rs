@@ -19,6 +19,7 @@ pub use capture::{BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, 
 pub use host::{Env, Host};
 pub use ledger::{Entry, Ledger};
 pub use spawn::{Apart, Spawn, Tunnel};
+pub use table::kill_by_argv;
 pub use terminal::{Size, Terminal};
 pub use tree::{Scope, Tree};
 pub use watcher::Sweeper;

@@ -1,5 +1,7 @@
 //! The system's process table.
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -13,18 +15,33 @@ pub struct Process {
     pub marked: bool,
 }
 
+/// None on a system without `/proc`.
+fn pids() -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Kills each process whose arguments, joined by NULs, pass `is_doomed`.
+pub fn kill_by_argv(is_doomed: impl Fn(&str) -> bool) {
+    let argv = |pid: &i32| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let doomed = pids().filter(|pid| is_doomed(&String::from_utf8_lossy(&argv(pid))));
+    for pid in doomed.filter_map(Pid::from_raw) {
+        // It may have exited since it was listed.
+        kill_process(pid, Signal::KILL).ok();
+    }
+}
+
 /// Every live process. Zombies are left out: they no longer run.
 #[cfg(target_os = "linux")]
 pub fn list(tree: &Tree) -> Vec<Process> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
-    pids.filter_map(|pid| {
-        let mut process = parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)?;
-        // Reading an environment can block on its process, so older ones are left alone.
-        process.marked = process.started >= tree.not_before && bears_marks(pid, tree);
-        Some(process)
-    })
-    .collect()
+    pids()
+        .filter_map(|pid| {
+            let mut process = parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)?;
+            // Reading an environment can block on its process, so older ones are left alone.
+            process.marked = process.started >= tree.not_before && bears_marks(pid, tree);
+            Some(process)
+        })
+        .collect()
 }
 
 #[cfg(target_os = "linux")]
@@ -41,7 +58,7 @@ fn bears_marks(pid: i32, tree: &Tree) -> bool {
 /// Gives a process, or with `None` this one, a tree's [limit](Tree::limit). Async-signal-safe.
 #[cfg(target_os = "linux")]
 pub fn set_limit(pid: Option<u32>, limit: u64) {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    use rustix::process::{Resource, Rlimit, prlimit};
     let pid = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
     // Refused only where someone has set a real limit, and then the variable has to do.
     prlimit(pid, Resource::Locks, Rlimit { current: Some(limit), maximum: None }).ok();
@@ -86,7 +103,7 @@ pub fn list(tree: &Tree) -> Vec<Process> {
         let mut fields = line.split_whitespace();
         let (pid, parent) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         fields.next().filter(|state| !state.starts_with('Z'))?;
-        let session = rustix::process::getsid(Some(rustix::process::Pid::from_raw(pid)?)).ok()?;
+        let session = rustix::process::getsid(Some(Pid::from_raw(pid)?)).ok()?;
         let session = session.as_raw_nonzero().get();
         Some(Process { pid, parent, session, started: 0, marked: line.contains(&tree.mark) })
     };

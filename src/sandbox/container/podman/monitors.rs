@@ -1,26 +1,13 @@
 //! Podman keeps a `conmon` process for five minutes after each command, to hold its exit code.
 //! It does so even when the container is gone, so a long job would leave hundreds behind.
 
-use std::fs;
-
-use rustix::process::{Pid, Signal, kill_process};
+use crate::process::kill_by_argv;
 
 /// Ends those of a container that has been removed.
 pub async fn end_monitors(container: &str) {
     let container = container.to_owned();
-    let ending = tokio::task::spawn_blocking(move || {
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            if let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-                && let Some(pid) = Pid::from_raw(pid)
-                && fs::read(entry.path().join("cmdline"))
-                    .is_ok_and(|argv| is_monitor(&String::from_utf8_lossy(&argv), &container))
-            {
-                // It may have exited since it was listed.
-                kill_process(pid, Signal::KILL).ok();
-            }
-        }
-    });
-    ending.await.ok();
+    let ending = move || kill_by_argv(|argv| is_monitor(argv, &container));
+    tokio::task::spawn_blocking(ending).await.ok();
 }
 
 fn is_monitor(argv: &str, container: &str) -> bool {
