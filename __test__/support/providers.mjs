@@ -42,7 +42,7 @@ export function homeSandbox(customise = () => ({})) {
         worktreePath: options.worktreePath,
         sandboxHomedir: home,
         exec(command, execOptions) {
-          calls.exec.push({ command, ...execOptions });
+          calls.exec.push({ command, ...execOptions, signal: execOptions?.signal });
           const cwd = execOptions?.cwd ?? options.worktreePath;
           return shell(command, env, { ...execOptions, cwd, signal: execOptions?.signal });
         },

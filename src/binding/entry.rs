@@ -82,7 +82,9 @@ pub fn create_worktree<'env>(
         let strategy = given.get("branchStrategy")?;
         let place = match strategy.maybe(options::strategy)? {
             None | Some(Strategy::Head) => {
-                return Err(strategy.refuse(r#""merge-to-head" or { type: "branch", branch }, since "head" has no worktree"#));
+                return Err(strategy.refuse(
+                    r#""merge-to-head" or { type: "branch", branch }, as "head" has no worktree"#,
+                ));
             }
             Some(strategy) => options::placement_on(&given, strategy)?,
         };

@@ -147,7 +147,11 @@ async fn hand_over(
     callback: &Callback<(), (Json, RunningSandbox)>,
     transfer: &Transfer<'_>,
 ) -> Result<()> {
-    let mut fields = json!({ "hostCwd": transfer.host_cwd, "sandboxCwd": transfer.sandbox_cwd, "sessionId": transfer.id });
+    let mut fields = json!({
+        "hostCwd": transfer.host_cwd,
+        "sandboxCwd": transfer.sandbox_cwd,
+        "sessionId": transfer.id,
+    });
     if transfer.fork {
         fields["forkSession"] = true.into();
     }

@@ -58,9 +58,12 @@ impl Launcher for JsLauncher {
         let Request { worktree_path, host_repo_path, mounts, env, .. } = &request;
         let options = match self.tag {
             Tag::None => json!({ "worktreePath": worktree_path, "env": env }),
-            Tag::BindMount => {
-                json!({ "worktreePath": worktree_path, "hostRepoPath": host_repo_path, "mounts": mounts, "env": env })
-            }
+            Tag::BindMount => json!({
+                "worktreePath": worktree_path,
+                "hostRepoPath": host_repo_path,
+                "mounts": mounts,
+                "env": env,
+            }),
             Tag::Isolated if request.interactive => json!({ "env": env, "interactive": true }),
             Tag::Isolated => json!({ "env": env }),
         };

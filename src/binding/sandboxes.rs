@@ -114,9 +114,12 @@ impl RunningSandbox {
     #[napi(getter)]
     pub fn facts(&self) -> Json {
         let info = self.inner.info();
-        Json::of(
-            json!({ "worktreePath": info.workspace, "sandboxId": info.id, "sandboxHomedir": info.home, "sandboxTmpdir": info.tmp }),
-        )
+        Json::of(json!({
+            "worktreePath": info.workspace,
+            "sandboxId": info.id,
+            "sandboxHomedir": info.home,
+            "sandboxTmpdir": info.tmp,
+        }))
     }
 
     /// Which of the user's own handles this stands for, if any.

@@ -19,7 +19,7 @@ use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::process::Host;
 
-/// A bound on a sandbox's patience for nesting repositories.
+/// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]

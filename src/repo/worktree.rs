@@ -19,7 +19,7 @@ use crate::report::Reporter;
 pub(super) const LIST_LOCK: &str = "worktrees";
 
 /// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
-const OWNER_FILE: &str = "sandcastle-branch";
+const OWNER_FILE: &str = "sandcastle-branch.v1";
 
 /// In a worktree's git folder until its checkout is complete.
 const UNFILLED_FILE: &str = "sandcastle-unfilled";

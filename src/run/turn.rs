@@ -12,7 +12,7 @@ use super::options::Looping;
 use super::transcript::Transcript;
 use super::venue::Round;
 use crate::agent::{self, Agent, Ask};
-use crate::cancel::{Cancel, unless_cancelled};
+use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::line_channel;
 use crate::report::{Event, Reporter, Tone};
@@ -100,7 +100,8 @@ impl<'a> Turn<'a> {
         let (name, said) = (&self.agent.name, &self.transcript);
         let fallback = match heard? {
             Heard::Hanging => {
-                let warning = "The completion signal was seen but the agent process is hanging, so it was stopped";
+                let warning = "The completion signal was seen but the agent process is hanging, \
+                               so it was stopped";
                 self.report.status(Tone::Warning, warning);
                 said.text.clone()
             }
@@ -150,17 +151,13 @@ impl<'a> Turn<'a> {
                     self.deliver().await;
                 }
                 () = sleep_until(last_line + patience.duration()) => {
-                    let message = format!(
-                        "Agent idle for {} seconds, so it was stopped. Raise idleTimeoutSeconds if it needs longer.",
-                        idle.ms / 1000.0
-                    );
-                    let timeout = Error::new(Kind::AgentIdleTimeout { timeout_ms: idle.ms }, message);
-                    return if is_done { Ok(Heard::Hanging) } else { Err(timeout) };
+                    return if is_done { Ok(Heard::Hanging) } else { Err(idle_timeout(idle)) };
                 }
                 () = sleep_until(last_line + MINUTE * (silent_minutes + 1)), if !is_done => {
                     silent_minutes += 1;
                     let plural = if silent_minutes == 1 { "" } else { "s" };
-                    self.report.status(Tone::Warning, &format!("Agent idle for {silent_minutes} minute{plural}"));
+                    let warning = format!("Agent idle for {silent_minutes} minute{plural}");
+                    self.report.status(Tone::Warning, &warning);
                 }
             }
         }
@@ -235,4 +232,13 @@ impl<'a> Turn<'a> {
             observer.observe(self.iteration, events).await;
         }
     }
+}
+
+fn idle_timeout(limit: Limit) -> Error {
+    let message = format!(
+        "Agent idle for {} seconds, so it was stopped. \
+         Raise idleTimeoutSeconds if it needs longer.",
+        limit.ms / 1000.0
+    );
+    Error::new(Kind::AgentIdleTimeout { timeout_ms: limit.ms }, message)
 }

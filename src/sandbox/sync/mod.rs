@@ -103,7 +103,11 @@ impl Mirror {
         }
         *synced = delivery.state;
         left_behind.map_or(Ok(()), |why| {
-            let message = format!("Some uncommitted files could not be read in the sandbox. All else is in {}.\n{why}", worktree.path.display());
+            let path = worktree.path.display();
+            let message = format!(
+                "Some uncommitted files could not be read in the sandbox. \
+                 All else is in {path}.\n{why}"
+            );
             Err(Error::new(Kind::Sync, message.trim_end()))
         })
     }
