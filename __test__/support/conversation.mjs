@@ -69,8 +69,8 @@ export function testSessions(setup) {
         if (setup.where !== "host") {
           assert.ok(sessionFilePath.startsWith(s.home) && s.exists(sessionFilePath));
         }
-        // Claude Code counts its last call to the model, and Codex the two of this turn.
-        const calls = { claudeCode: 1, codex: 2 }[name];
+        // Claude Code counts its last call to the model, once captured; Codex the two of this turn.
+        const calls = { claudeCode: setup.where === "host" ? undefined : 1, codex: 2 }[name];
         assert.deepEqual(
           usage,
           calls && {
