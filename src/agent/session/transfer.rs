@@ -99,10 +99,7 @@ impl Transfer<'_> {
 
     /// A private folder on the host, which goes when dropped, and a path in it.
     pub fn staging(&self) -> Result<(tempfile::TempDir, PathBuf)> {
-        let parent = self.host.resolve(self.host.var("TMPDIR").unwrap_or("/tmp"));
-        let staging = tempfile::Builder::new().prefix("sandcastle-session-").tempdir_in(&parent);
-        let staging = staging.at("write in", &parent)?;
-        os::set_mode(staging.path(), 0o700).at("write in", &parent)?;
+        let staging = self.host.private_folder()?;
         let file = staging.path().join("session");
         Ok((staging, file))
     }
