@@ -15,6 +15,13 @@ pub struct Process {
     pub marked: bool,
 }
 
+/// The session of a process, or with 0 of this one. It is 0 itself where nobody has begun one, as
+/// under some inits, or where its leader is outside our pid namespace: rustix's `Pid` can't say so.
+pub fn session_of(pid: i32) -> i32 {
+    // SAFETY: `getsid` takes any number, and touches no memory.
+    unsafe { libc::getsid(pid) }.max(0)
+}
+
 /// None on a system without `/proc`.
 fn pids() -> impl Iterator<Item = i32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -103,8 +110,7 @@ pub fn list(tree: &Tree) -> Vec<Process> {
         let mut fields = line.split_whitespace();
         let (pid, parent) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         fields.next().filter(|state| !state.starts_with('Z'))?;
-        let session = rustix::process::getsid(Some(Pid::from_raw(pid)?)).ok()?;
-        let session = session.as_raw_nonzero().get();
+        let session = session_of(pid);
         Some(Process { pid, parent, session, started: 0, marked: line.contains(&tree.mark) })
     };
     String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()

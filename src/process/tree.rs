@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getsid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::table::{self, Process};
@@ -109,7 +109,7 @@ impl Hunt {
     }
 
     fn members(&mut self, mut others: Vec<Process>) -> Vec<Process> {
-        let own_session = getsid(None).map_or(0, |pid| pid.as_raw_nonzero().get());
+        let own_session = table::session_of(0);
         let mut members: Vec<Process> = Vec::new();
         // The members' pids and sessions: a session's id is the pid of the process that began it.
         let mut ids: HashSet<i32> = self.leader.into_iter().collect();
