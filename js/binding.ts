@@ -11,7 +11,7 @@ export interface Failure {
   /** What a callback of the user's threw. */
   cause?: unknown;
 }
-type Pending<T> = Promise<Outcome<T>>;
+export type Pending<T> = Promise<Outcome<T>>;
 
 /** A function for Rust to call. It takes its arguments as one list, and never throws. */
 export type Callback<Args> = (args: Args) => Promise<unknown>;
@@ -107,6 +107,7 @@ interface Binding {
   Call: new (realm: Realm, cwd: string, env: NodeJS.ProcessEnv, hasColour: boolean) => Call;
   openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
   sweep(call: Call, lists: string): Pending<void>;
+  cli(call: Call, argv: string[]): Pending<number>;
 
   run: Handle["run"];
   interactive: Handle["interactive"];
@@ -117,6 +118,7 @@ interface Binding {
   podman(call: Call, options: unknown): Outcome<BuiltInProvider>;
   bwrap(call: Call, options: unknown): Outcome<BuiltInProvider>;
   seatbelt(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  kubernetes(call: Call, options: unknown): Outcome<BuiltInProvider>;
   noSandbox(call: Call, options: unknown): Outcome<BuiltInProvider>;
   defaultImageName(repoDir: string): string;
 

@@ -7,6 +7,10 @@
 
 pub mod binding;
 
+pub mod cli;
+
+pub mod workflow;
+
 pub mod run;
 
 pub mod agent;

@@ -1,22 +1,26 @@
 //! Agents: how to start one, how to read what it prints, and where it keeps its sessions.
 
+pub mod catalog;
 pub mod claude;
 pub mod codex;
 mod command;
 pub mod copilot;
 pub mod cursor;
 mod json;
+pub mod meter;
 pub mod opencode;
 pub mod pi;
 pub mod session;
 #[cfg(test)]
 mod tests;
+pub mod trouble;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Serialize;
 
+use self::meter::{Figures, Meter};
 use self::session::SessionStore;
 use crate::error::{Error, Kind, Result};
 use crate::process::Env;
@@ -45,6 +49,15 @@ pub trait Driver: Send + Sync {
         &self,
         session: &str,
     ) -> Result<(Option<Usage>, Option<ContextWindow>)>;
+
+    /// A meter for one command. Without one, its last `usage` event is all that it has spent.
+    fn meter(&self) -> Option<Box<dyn Meter>> {
+        None
+    }
+
+    fn figures(&self) -> Figures {
+        Figures::default()
+    }
 }
 
 /// A built-in agent's command line.

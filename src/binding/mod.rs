@@ -4,12 +4,15 @@
 pub mod agents;
 pub mod call;
 mod callback;
+pub mod cli;
 pub mod containers;
 pub mod entry;
 mod js;
 mod js_agent;
 pub mod js_sandbox;
+pub mod kubernetes;
 pub mod native;
 mod options;
 pub mod outcome;
 pub mod sandboxes;
+pub mod workflow;

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::Caller;
 use super::brief::Briefing;
 use super::hooks::exec_failed;
+use super::roster::{Phase, Presence};
 use super::venue::{Harvest, Venue};
 use crate::agent::Ask;
 use crate::error::{Error, Result};
@@ -37,6 +38,7 @@ pub async fn converse(
     manner: Manner,
 ) -> Result<Conversation> {
     venue.plan.interactive = true;
+    let presence = venue.announce(briefing, &caller.cancel);
     venue.claim(briefing.label(), &caller.cancel).await?;
     let report = Reporter::to_terminal(Arc::clone(&caller.console), briefing.name.as_deref());
     let summarise = |title, rows: &[(&str, String)]| {
@@ -52,8 +54,8 @@ pub async fn converse(
     ];
     summarise("Interactive Session", &rows);
 
-    let outcome = round(caller, &mut venue, briefing, terminal, &report).await;
-    let outcome = outcome.map_err(|error| venue.redact(error));
+    let outcome = round(caller, &mut venue, briefing, terminal, &report, &presence).await;
+    let outcome = outcome.map_err(|error| presence.explain(venue.redact(error)));
     let harvest = venue.finish(outcome.as_ref().err(), &report).await;
     if let Ok(exit_code) = outcome {
         let rows = [
@@ -76,10 +78,12 @@ async fn round(
     briefing: &Briefing,
     terminal: &Terminal,
     report: &Reporter,
+    presence: &Presence,
 ) -> Result<i32> {
     let cancel = &caller.cancel;
     let prompt = briefing.prompt(&venue.site.branch, venue.site.origin.name(), report)?;
-    let round = venue.begin(report, cancel).await?;
+    let round = venue.begin(report, presence, cancel).await?;
+    presence.enter(Phase::Interactive);
     let session = async {
         let station = &round.station;
         let ask = Ask {

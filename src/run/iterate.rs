@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::brief::Briefing;
 use super::options::Looping;
+use super::roster::Presence;
 use super::sessions::{Courier, Iteration};
 use super::turn::Turn;
 use super::venue::{Harvest, Round, Venue};
@@ -37,6 +38,7 @@ struct Run<'a> {
     briefing: &'a Briefing,
     looping: &'a Looping,
     report: &'a Reporter,
+    presence: &'a Presence,
     venue: Venue,
     iterations: Vec<Iteration>,
     /// The latest one seen, even in an iteration that failed.
@@ -52,14 +54,21 @@ pub async fn iterate(
     briefing: &Briefing,
     looping: &Looping,
 ) -> Result<RunResult> {
-    venue.claim(briefing.label(), &caller.cancel).await?;
+    let presence = venue.announce(briefing, &caller.cancel);
+    venue.claim(briefing.label(), &caller.cancel).await.map_err(|error| presence.explain(error))?;
     let (report, log_file_path) =
         logging::open(caller, &venue, briefing.name.as_deref(), &looping.logging.target)?;
+    presence.update(|card| {
+        card.log = log_file_path.as_ref().map(|path| caller.host.resolve(path));
+        let limit = looping.max_iterations;
+        card.max_iterations = limit.is_finite().then_some(limit as usize);
+    });
     let mut run = Run {
         caller,
         briefing,
         looping,
         report: &report,
+        presence: &presence,
         venue,
         iterations: Vec::new(),
         session: Iteration::default(),
@@ -68,7 +77,7 @@ pub async fn iterate(
         raw_tags: BTreeMap::new(),
     };
     run.introduce();
-    let outcome = run.all_rounds().await.map_err(|error| run.venue.redact(error));
+    let outcome = run.all_rounds().await.map_err(|error| presence.explain(run.venue.redact(error)));
     let harvest = run.venue.finish(outcome.as_ref().err(), &report).await;
 
     let Run { iterations, session, completion_signal, stdout, .. } = run;
@@ -175,7 +184,8 @@ impl Run<'_> {
 
     async fn round(&mut self, prompt: &Prompt, resume: Option<&str>, fork: bool) -> Result<()> {
         let (report, cancel) = (self.report, &self.caller.cancel);
-        let round = self.venue.begin(report, cancel).await?;
+        self.presence.update(|card| card.iteration = self.iterations.len() + 1);
+        let round = self.venue.begin(report, self.presence, cancel).await?;
         let worked = self.work(&round, prompt, resume, fork).await;
         self.venue.end(round, worked, report, cancel).await
     }
@@ -208,7 +218,8 @@ impl Run<'_> {
             resume_session: resume.map(str::to_owned),
             fork_session: fork,
         };
-        let mut turn = Turn::new(agent, self.looping, report, self.iterations.len() + 1);
+        let mut turn =
+            Turn::new(agent, self.looping, report, self.presence, self.iterations.len() + 1);
         let output = turn.take(round, &ask, &caller.cancel).await;
 
         let said = turn.transcript;

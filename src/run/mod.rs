@@ -12,6 +12,7 @@ mod isolation;
 mod iterate;
 mod logging;
 pub mod options;
+pub mod roster;
 mod secrets;
 mod sessions;
 mod site;

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::hooks::exec_failed;
 use super::options::Looping;
+use super::roster::Presence;
 use super::transcript::Transcript;
 use super::venue::Round;
 use crate::agent::{self, Agent, Ask};
@@ -42,6 +43,7 @@ pub struct Turn<'a> {
     agent: &'a Agent,
     looping: &'a Looping,
     report: &'a Reporter,
+    presence: &'a Presence,
     iteration: usize,
     pub transcript: Transcript<'a>,
     held_text: String,
@@ -59,6 +61,7 @@ impl<'a> Turn<'a> {
         agent: &'a Agent,
         looping: &'a Looping,
         report: &'a Reporter,
+        presence: &'a Presence,
         iteration: usize,
     ) -> Self {
         let transcript = Transcript::new(&looping.signals);
@@ -66,6 +69,7 @@ impl<'a> Turn<'a> {
             agent,
             looping,
             report,
+            presence,
             iteration,
             transcript,
             held_text: String::new(),
@@ -165,6 +169,7 @@ impl<'a> Turn<'a> {
 
     /// Returns whether the lines held any text.
     async fn read(&mut self, lines: Vec<String>) -> Result<bool> {
+        self.presence.touch();
         let parsed = self.agent.driver.parse_lines(&lines).await?;
         let logging = &self.looping.logging;
         let mut had_text = false;

@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::brief::Briefing;
 use super::options::Strategy;
+use super::roster::{Card, Phase, Presence};
 use super::secrets::Secrets;
 use super::site::Site;
 use super::station::{HostHooks, Plan, Station};
@@ -102,6 +104,18 @@ impl Venue {
         self.tenure == Tenure::Fresh
     }
 
+    /// Lists the call among the repository's live runs.
+    pub fn announce(&self, briefing: &Briefing, cancel: &Cancel) -> Presence {
+        let card = Card {
+            name: briefing.name.clone(),
+            agent: briefing.agent.name.clone(),
+            branch: self.site.branch.clone(),
+            sandbox: self.plan.provider.name.clone(),
+            ..Card::default()
+        };
+        Presence::announce(&self.site.repo, card, cancel)
+    }
+
     /// Waits for a place among parallel runs, then claims the branch.
     pub async fn claim(&mut self, holder: &str, cancel: &Cancel) -> Result<()> {
         if let Some(count) = self.max_parallel {
@@ -114,8 +128,14 @@ impl Venue {
         Ok(())
     }
 
-    pub async fn begin(&mut self, report: &Reporter, cancel: &Cancel) -> Result<Round> {
+    pub async fn begin(
+        &mut self,
+        report: &Reporter,
+        presence: &Presence,
+        cancel: &Cancel,
+    ) -> Result<Round> {
         cancel::check(cancel)?;
+        presence.enter(Phase::Starting);
         let workspace = match &mut self.workspace {
             Some(workspace) => workspace,
             empty => {
@@ -146,6 +166,11 @@ impl Venue {
             hooks.sandbox_ready.iter().map(|hook| hook.command.clone()).chain(on_host).collect()
         };
         let station = report.detailed_task("Setting up sandbox", set_up, commands).await?;
+        presence.update(|card| {
+            card.phase = Phase::Working;
+            card.worktree = Some(workspace.root().into());
+            card.sandbox_id.clone_from(&station.sandbox.info().id);
+        });
         Ok(Round { station, agent_env: self.agent_env.clone(), base: workspace.tip().await? })
     }
 

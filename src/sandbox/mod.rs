@@ -4,6 +4,7 @@ pub mod container;
 pub mod covers;
 pub mod git_setup;
 pub mod host;
+pub mod kubernetes;
 pub mod mounts;
 pub mod native;
 pub mod sync;

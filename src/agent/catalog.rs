@@ -1,0 +1,86 @@
+//! The built-in agents, as someone who sets one up needs to know them.
+
+pub struct Listing {
+    /// As `--agent` takes it, and as the provider is named.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// The exported function.
+    pub factory: &'static str,
+    pub default_model: &'static str,
+    /// The variables that can hold its credentials, the usual one first.
+    pub keys: &'static [&'static str],
+    pub program: &'static str,
+    pub source: Source,
+}
+
+/// Where its CLI comes from.
+pub enum Source {
+    Npm {
+        package: &'static str,
+    },
+    /// The vendor's own installer, which puts it in `~/.local/bin`.
+    Script {
+        url: &'static str,
+    },
+}
+
+pub const AGENTS: [Listing; 6] = [
+    Listing {
+        name: "claude-code",
+        title: "Claude Code",
+        factory: "claudeCode",
+        default_model: "claude-opus-4-8",
+        keys: &["CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
+        program: "claude",
+        source: Source::Script { url: "https://claude.ai/install.sh" },
+    },
+    Listing {
+        name: "pi",
+        title: "Pi",
+        factory: "pi",
+        default_model: "claude-sonnet-4-6",
+        keys: &["ANTHROPIC_API_KEY"],
+        program: "pi",
+        source: Source::Npm { package: "@mariozechner/pi-coding-agent" },
+    },
+    Listing {
+        name: "codex",
+        title: "Codex",
+        factory: "codex",
+        default_model: "gpt-5.4",
+        keys: &["CODEX_API_KEY"],
+        program: "codex",
+        source: Source::Npm { package: "@openai/codex" },
+    },
+    Listing {
+        name: "cursor",
+        title: "Cursor",
+        factory: "cursor",
+        default_model: "composer-2",
+        keys: &["CURSOR_API_KEY"],
+        program: "agent",
+        source: Source::Script { url: "https://cursor.com/install" },
+    },
+    Listing {
+        name: "opencode",
+        title: "OpenCode",
+        factory: "opencode",
+        default_model: "opencode/big-pickle",
+        keys: &["OPENCODE_API_KEY"],
+        program: "opencode",
+        source: Source::Npm { package: "opencode-ai" },
+    },
+    Listing {
+        name: "copilot",
+        title: "GitHub Copilot CLI",
+        factory: "copilot",
+        default_model: "claude-sonnet-4.5",
+        keys: &["COPILOT_GITHUB_TOKEN"],
+        program: "copilot",
+        source: Source::Npm { package: "@github/copilot" },
+    },
+];
+
+pub fn find(name: &str) -> Option<&'static Listing> {
+    AGENTS.iter().find(|agent| agent.name == name)
+}

@@ -1,0 +1,97 @@
+//! What an agent's stream says beyond its events: what it has spent, and why it failed.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::Usage;
+
+/// Follows one command's stdout.
+pub trait Meter: Send + Sync {
+    /// Called with every line, so it passes quickly over those that tell it nothing.
+    fn read(&mut self, line: &str);
+
+    /// What this command alone has spent so far, over all its model calls.
+    fn spent(&self) -> Spend;
+
+    /// Why the command failed, if the stream says so in more than words.
+    fn trouble(&self) -> Option<Trouble> {
+        None
+    }
+}
+
+/// Which figures an agent reports, and how soon.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Figures {
+    pub tokens: Reported,
+    pub cost: Reported,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Reported {
+    Never,
+    /// A custom agent may or may not.
+    #[default]
+    Unknown,
+    AtExit,
+    EachCall,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Spend {
+    #[serde(rename = "totalUsage")]
+    pub usage: Option<Usage>,
+    #[serde(rename = "costUsd")]
+    pub usd: Option<f64>,
+}
+
+impl Spend {
+    pub fn tokens(&self) -> Option<f64> {
+        self.usage.map(|usage| {
+            usage.input_tokens
+                + usage.cache_creation_input_tokens
+                + usage.cache_read_input_tokens
+                + usage.output_tokens
+        })
+    }
+}
+
+impl std::ops::Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
+            a.into_iter().chain(b).reduce(T::add)
+        }
+        Self { usage: sum(self.usage, other.usage), usd: sum(self.usd, other.usd) }
+    }
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens + other.input_tokens,
+            cache_creation_input_tokens: self.cache_creation_input_tokens
+                + other.cache_creation_input_tokens,
+            cache_read_input_tokens: self.cache_read_input_tokens + other.cache_read_input_tokens,
+            output_tokens: self.output_tokens + other.output_tokens,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Trouble {
+    pub reason: Reason,
+    pub resets_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    UsageLimit,
+    Overloaded,
+    Auth,
+    #[default]
+    Other,
+}

@@ -1,0 +1,1 @@
+//! Workflows, and tasks and stores whose methods are in JavaScript.

@@ -1,0 +1,1 @@
+//! Durable workflows: task graphs, checkpoints and dialogues.
