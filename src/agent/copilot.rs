@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::command::{Argv, Script, as_argument};
+use super::meter::{Figures, Meter, Reported};
 use super::session::rewrite::Field;
 use super::session::{Filed, Layout, Roots, SessionStore};
-use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, json};
+use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, json, meters};
 use crate::error::Result;
 
 const LAYOUT: Layout = Layout {
@@ -48,6 +49,14 @@ impl Cli for Copilot {
 
     fn interactive_args(&self, ask: &Ask) -> Vec<String> {
         Argv::new("copilot").basics(&self.basics).flagged_prompt("-i", "--interactive", &ask.prompt)
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(meters::Copilot::default())
+    }
+
+    fn figures(&self) -> Figures {
+        Figures { tokens: Reported::AtExit, cost: Reported::Never }
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {

@@ -6,8 +6,9 @@ use md5::{Digest, Md5};
 use serde_json::Value;
 
 use super::command::{Argv, Script, as_argument};
+use super::meter::{Figures, Meter, Reported};
 use super::session::{Filed, Layout, Roots, SessionStore};
-use super::{Ask, Basics, Cli, Event, PrintCommand, cannot_fork, claude, json};
+use super::{Ask, Basics, Cli, Event, PrintCommand, cannot_fork, claude, json, meters};
 use crate::error::Result;
 
 const LAYOUT: Layout = Layout {
@@ -56,6 +57,14 @@ impl Cli for Cursor {
 
     fn interactive_args(&self, ask: &Ask) -> Vec<String> {
         Argv::new("agent").basics(&self.basics).args(force(ask)).prompt(&ask.prompt)
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(meters::Cursor::default())
+    }
+
+    fn figures(&self) -> Figures {
+        Figures { tokens: Reported::Unknown, cost: Reported::Never }
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {

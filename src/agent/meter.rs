@@ -10,6 +10,10 @@ pub trait Meter: Send + Sync {
     /// Called with every line, so it passes quickly over those that tell it nothing.
     fn read(&mut self, line: &str);
 
+    /// Called once the command has ended, well or not, if its session can be read. Some agents
+    /// keep there what their streams lack.
+    fn read_session(&mut self, _session: &str) {}
+
     /// What this command alone has spent so far, over all its model calls.
     fn spent(&self) -> Spend;
 

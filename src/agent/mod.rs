@@ -8,6 +8,7 @@ pub mod copilot;
 pub mod cursor;
 mod json;
 pub mod meter;
+mod meters;
 pub mod opencode;
 pub mod pi;
 pub mod session;
@@ -66,6 +67,8 @@ pub trait Cli: Send + Sync {
     fn print_command(&self, ask: &Ask) -> Result<PrintCommand>;
     fn interactive_args(&self, ask: &Ask) -> Vec<String>;
     fn parse_line(&self, line: &str) -> Vec<Event>;
+    fn meter(&self) -> Box<dyn Meter>;
+    fn figures(&self) -> Figures;
 
     fn session_usage(&self, _session: &str) -> Option<Usage> {
         None

@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::command::{Argv, Script, as_argument};
+use super::meter::{Figures, Meter, Reported};
 use super::session::{self, Filed, Layout, Lookup, Roots, SessionStore, Transfer};
-use super::{Ask, Basics, Cli, Event, PrintCommand, json};
+use super::{Ask, Basics, Cli, Event, PrintCommand, json, meters};
 use crate::error::Result;
 use crate::process::Host;
 use crate::process::shell::quote;
@@ -49,6 +50,14 @@ impl Cli for OpenCode {
     fn interactive_args(&self, ask: &Ask) -> Vec<String> {
         let args = Argv::new("opencode").basics(&self.basics).option("--agent", &self.agent);
         args.flagged_prompt("--prompt", "--prompt", &ask.prompt)
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(meters::OpenCode::default())
+    }
+
+    fn figures(&self) -> Figures {
+        Figures { tokens: Reported::EachCall, cost: Reported::EachCall }
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {

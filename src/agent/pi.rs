@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::command::{Argv, Script};
 use super::json::{self, items, string};
+use super::meter::{Figures, Meter, Reported};
 use super::session::rewrite::{Field, replace};
 use super::session::{self, Lookup, Roots, Searched, SessionStore, Transfer};
-use super::{Ask, Basics, Cli, Event, PrintCommand};
+use super::{Ask, Basics, Cli, Event, PrintCommand, meters};
 use crate::error::{AtPath, Result};
 use crate::process::Host;
 
@@ -40,6 +41,14 @@ impl Cli for Pi {
         // pi has no `--`.
         let gap = if ask.prompt.starts_with('-') { " " } else { "" };
         Argv::new("pi").basics(&self.basics).prompt(&format!("{gap}{}", ask.prompt))
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(meters::Pi::default())
+    }
+
+    fn figures(&self) -> Figures {
+        Figures { tokens: Reported::EachCall, cost: Reported::EachCall }
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {

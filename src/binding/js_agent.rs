@@ -11,6 +11,7 @@ use super::callback::{Callback, Method, Reply};
 use super::js::Js;
 use super::outcome::Json;
 use super::sandboxes::RunningSandbox;
+use crate::agent::meter::{Figures, Meter};
 use crate::agent::session::{Lookup, SessionStore, Transfer};
 use crate::agent::{Agent, Ask, Cli, ContextWindow, Driver, Event, PrintCommand, Usage};
 use crate::cancel::unless_cancelled;
@@ -47,6 +48,16 @@ struct JsDriver {
     context_window: Option<Method<dyn Cli, Option<ContextWindow>>>,
 }
 
+impl JsDriver {
+    /// The built-in agent whose stream this is: it still reads the stream, or still starts the CLI.
+    fn speaker(&self) -> Option<&dyn Cli> {
+        match (&self.parse, &self.print) {
+            (Method::BuiltIn(cli), _) | (_, Method::BuiltIn(cli)) => Some(&**cli),
+            (Method::Js(_), Method::Js(_)) => None,
+        }
+    }
+}
+
 /// Lets a run's error carry its commits, which the value that the method threw could not.
 fn wrapped(mut error: Error) -> Error {
     if *error.kind == Kind::Thrown {
@@ -80,6 +91,14 @@ impl Driver for JsDriver {
                 Ok(parsed.into_iter().map(|events| events.0).collect())
             }
         }
+    }
+
+    fn meter(&self) -> Option<Box<dyn Meter>> {
+        self.speaker().map(Cli::meter)
+    }
+
+    fn figures(&self) -> Figures {
+        self.speaker().map(Cli::figures).unwrap_or_default()
     }
 
     fn reads_sessions(&self) -> bool {

@@ -10,8 +10,9 @@ pub use sessions::{encode_project_path, sandbox_session_path};
 
 use super::command::{Argv, Script};
 use super::json::{self, items, string};
+use super::meter::{Figures, Meter, Reported};
 use super::session::{Roots, SessionStore};
-use super::{Ask, Basics, Cli, Event, PrintCommand, Usage};
+use super::{Ask, Basics, Cli, Event, PrintCommand, Usage, meters};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -58,6 +59,14 @@ impl Cli for ClaudeCode {
             .basics(&self.basics)
             .option("--effort", &self.effort)
             .prompt(&ask.prompt)
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(meters::Claude::default())
+    }
+
+    fn figures(&self) -> Figures {
+        Figures { tokens: Reported::EachCall, cost: Reported::AtExit }
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::command::{Argv, Script};
+use super::meter::{Figures, Meter, Reported};
 use super::session::{Roots, SessionStore};
-use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, Usage, json};
+use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, Usage, json, meters};
 use crate::error::Result;
 
 /// As settings, since `codex exec` has no flag for the first, nor `resume` and `fork` for the second.
@@ -49,6 +50,14 @@ impl Cli for Codex {
 
     fn interactive_args(&self, ask: &Ask) -> Vec<String> {
         Argv::new("codex").basics(&self.basics).prompt(&ask.prompt)
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(meters::Codex::default())
+    }
+
+    fn figures(&self) -> Figures {
+        Figures { tokens: Reported::AtExit, cost: Reported::Never }
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {

@@ -1,0 +1,78 @@
+//! The built-in agents' meters.
+
+mod claude;
+mod codex;
+mod copilot;
+mod cursor;
+mod opencode;
+mod pi;
+#[cfg(test)]
+mod tests;
+
+use chrono::{DateTime, Utc};
+use serde_json::Value;
+
+pub use self::claude::Claude;
+pub use self::codex::Codex;
+pub use self::copilot::Copilot;
+pub use self::cursor::Cursor;
+pub use self::opencode::OpenCode;
+pub use self::pi::Pi;
+use super::meter::Spend;
+use super::{Usage, json};
+
+/// `line`, parsed only if it holds one of these quoted words. In a JSON string their quotes would
+/// be escaped, so a tool's output never costs a parse.
+fn object_with(line: &str, words: &[&str]) -> Value {
+    if words.iter().any(|word| line.contains(word)) { json::object(line) } else { Value::Null }
+}
+
+/// A sandbox wrote this, and a negative figure would give some of a budget back.
+fn amount(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(0.0).max(0.0)
+}
+
+/// From the counts of fresh input, cache writes, cache reads and output. The first must be there.
+fn usage(counts: [&Value; 4]) -> Option<Usage> {
+    let [input_tokens, cache_creation_input_tokens, cache_read_input_tokens, output_tokens] =
+        counts.map(amount);
+    counts[0].is_number().then_some(Usage {
+        input_tokens,
+        cache_creation_input_tokens,
+        cache_read_input_tokens,
+        output_tokens,
+    })
+}
+
+/// For counts whose input includes what the cache took and gave.
+fn less_cached(usage: Usage) -> Usage {
+    let cached = usage.cache_creation_input_tokens + usage.cache_read_input_tokens;
+    Usage { input_tokens: (usage.input_tokens - cached).max(0.0), ..usage }
+}
+
+fn epoch(seconds: &Value) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp(seconds.as_i64()?, 0)
+}
+
+/// A sum of model calls.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    sum: Spend,
+    has_unpriced: bool,
+}
+
+impl Tally {
+    fn add(&mut self, usage: Option<Usage>, usd: f64) {
+        let call = Spend { usage, usd: Some(usd) };
+        if call.tokens().is_some_and(|tokens| tokens > 0.0) {
+            // A CLI says 0 for a model that it has no price for.
+            self.has_unpriced |= usd == 0.0;
+            self.sum = self.sum + call;
+        }
+    }
+
+    /// Part of a cost is not passed off as the whole.
+    fn spent(&self) -> Spend {
+        Spend { usd: self.sum.usd.filter(|_| !self.has_unpriced), ..self.sum }
+    }
+}

@@ -1,0 +1,193 @@
+//! The lines here are those of the real CLIs, cut down to the fields that matter.
+
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::agent::meter::{Meter, Reason, Trouble};
+use crate::testing::seeded;
+
+const RESET: i64 = 1_798_215_707;
+
+fn fed<M: Meter + Default>(lines: &[Value]) -> M {
+    let mut meter = M::default();
+    lines.iter().for_each(|line| meter.read(&line.to_string()));
+    meter
+}
+
+fn jsonl(entries: &[Value]) -> String {
+    entries.iter().map(|entry| format!("{entry}\n")).collect()
+}
+
+fn spend(counts: [u32; 4], usd: Option<f64>) -> Spend {
+    Spend { usage: usage(counts.map(Value::from).each_ref()), usd }
+}
+
+fn limited() -> Option<Trouble> {
+    Some(Trouble { reason: Reason::UsageLimit, resets_at: epoch(&json!(RESET)) })
+}
+
+fn claude_block(id: &str) -> Value {
+    let usage = json!({ "input_tokens": 10, "cache_creation_input_tokens": 20, "cache_read_input_tokens": 30, "output_tokens": 1 });
+    json!({ "type": "assistant", "message": { "id": id, "usage": usage } })
+}
+
+fn claude_model(calls: u32, basis: &str) -> Value {
+    json!({
+        "inputTokens": 10 * calls, "cacheCreationInputTokens": 20 * calls, "cacheReadInputTokens": 30 * calls,
+        "outputTokens": 7 * calls, "costUSD": f64::from(calls) / 4.0, "costBasis": basis,
+    })
+}
+
+#[test]
+fn claude_counts_a_message_once_and_leaves_out_a_resumed_sessions_past() {
+    let result = |recent: Value| json!({ "type": "result", "modelUsage": { "a": claude_model(9, "list") }, "model_usage_since_last_result": recent });
+    let lines = [
+        claude_block("1"),
+        claude_block("subagent"),
+        claude_block("1"),
+        result(json!({ "a": claude_model(2, "list"), "side": claude_model(1, "list") })),
+        result(json!({})),
+        claude_block("2"),
+    ];
+    assert_eq!(fed::<Claude>(&lines[..3]).spent(), spend([20, 40, 60, 2], None));
+    assert_eq!(fed::<Claude>(&lines[..5]).spent(), spend([30, 60, 90, 21], Some(0.75)));
+    assert_eq!(fed::<Claude>(&lines).spent(), spend([40, 80, 120, 22], Some(0.75)));
+}
+
+#[test]
+fn an_older_claudes_totals_replace_each_other() {
+    let result =
+        |calls| json!({ "type": "result", "modelUsage": { "a": claude_model(calls, "list") } });
+    assert_eq!(fed::<Claude>(&[result(1), result(2)]).spent(), spend([20, 40, 60, 14], Some(0.5)));
+}
+
+#[test]
+fn a_model_without_a_price_has_no_cost() {
+    let models = json!({ "mine": claude_model(1, "unknown"), "side": claude_model(1, "list") });
+    let claude: Claude = fed(&[json!({ "type": "result", "modelUsage": models })]);
+    assert_eq!(claude.spent(), spend([20, 40, 60, 14], None));
+
+    let end = |input, usd| json!({ "type": "message_end", "message": { "role": "assistant", "usage": { "input": input, "cost": { "total": usd } } } });
+    assert_eq!(fed::<Pi>(&[end(5, 0.0)]).spent(), spend([5, 0, 0, 0], None));
+    // A refused call costs nothing.
+    assert_eq!(fed::<Pi>(&[end(0, 0.0), end(5, 0.5)]).spent(), spend([5, 0, 0, 0], Some(0.5)));
+}
+
+#[test]
+fn claude_states_its_trouble_unless_it_got_over_it() {
+    let trouble = |status, error, is_error| {
+        fed::<Claude>(&[
+            json!({ "type": "rate_limit_event", "rate_limit_info": { "status": status, "resetsAt": RESET } }),
+            json!({ "type": "assistant", "error": error, "parent_tool_use_id": null }),
+            json!({ "type": "assistant", "error": "server_error", "parent_tool_use_id": "t" }),
+            json!({ "type": "result", "is_error": is_error, "result": "No." }),
+        ])
+        .trouble()
+    };
+    let only = |reason| Some(Trouble { reason, resets_at: None });
+    assert_eq!(trouble("rejected", "rate_limit", true), limited());
+    assert_eq!(trouble("allowed", "rate_limit", true), only(Reason::UsageLimit));
+    assert_eq!(trouble("rejected", "billing_error", true), only(Reason::Other));
+    assert_eq!(trouble("rejected", "authentication_failed", true), only(Reason::Auth));
+    assert_eq!(trouble("rejected", "rate_limit", false), None);
+}
+
+#[test]
+fn codex_takes_its_own_turn_and_the_full_windows_end_from_the_session() {
+    let counts = |calls: u32| json!({ "input_tokens": 60 * calls, "cached_input_tokens": 30 * calls, "cache_write_input_tokens": 20 * calls, "output_tokens": 7 * calls });
+    let window = |used, at| json!({ "used_percent": used, "resets_at": at });
+    let session = jsonl(&[
+        json!({ "payload": { "turn_token_usage": counts(8) } }),
+        json!({ "payload": { "type": "task_started" } }),
+        json!({ "payload": { "turn_token_usage": counts(1) } }),
+        json!({ "payload": { "rate_limits": { "primary": window(100, RESET), "secondary": window(40, RESET + 9) } } }),
+        json!({ "payload": { "error": { "codex_error_info": "usage_limit_exceeded" } } }),
+    ]);
+    let mut codex: Codex = fed(&[]);
+    codex.read_session(&session);
+    assert_eq!((codex.spent(), codex.trouble()), (Spend::default(), None));
+
+    codex = fed(&[
+        json!({ "type": "turn.started" }),
+        json!({ "type": "turn.completed", "usage": counts(9) }),
+    ]);
+    assert_eq!(codex.spent(), spend([90, 180, 270, 63], None));
+    codex.read_session(&session);
+    assert_eq!((codex.spent(), codex.trouble()), (spend([10, 20, 30, 7], None), limited()));
+}
+
+#[test]
+fn copilot_counts_the_calls_since_it_resumed() {
+    let usage = json!({ "inputTokens": 60, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7, "cost": 1 });
+    let call = json!({ "type": "session.usage_record", "data": { "usage": usage } });
+    let mut copilot: Copilot = fed(&[json!({ "type": "user.message" })]);
+    copilot.read_session(&jsonl(&[
+        call.clone(),
+        json!({ "type": "session.resume" }),
+        call.clone(),
+        call,
+    ]));
+    assert_eq!(copilot.spent(), spend([20, 40, 60, 14], None));
+}
+
+#[test]
+fn opencode_counts_reasoning_once() {
+    let step = |total| json!({ "type": "step_finish", "part": { "cost": 0.5, "tokens": { "total": total, "input": 10, "output": 7, "reasoning": 3, "cache": { "write": 20, "read": 30 } } } });
+    assert_eq!(fed::<OpenCode>(&[step(70), step(67)]).spent(), spend([20, 40, 60, 17], Some(1.0)));
+}
+
+#[test]
+fn a_status_gives_the_reason_where_the_words_do_not() {
+    let opencode = |data| {
+        fed::<OpenCode>(&[
+            json!({ "type": "error", "error": { "name": "APIError", "data": data } }),
+        ])
+        .trouble()
+        .unwrap()
+    };
+    let before = Utc::now() + chrono::TimeDelta::seconds(90);
+    let trouble =
+        opencode(json!({ "statusCode": 429, "responseHeaders": { "retry-after": "90" } }));
+    assert_eq!(trouble.reason, Reason::UsageLimit);
+    assert!(
+        (before..=Utc::now() + chrono::TimeDelta::seconds(90))
+            .contains(&trouble.resets_at.unwrap())
+    );
+    let broke =
+        opencode(json!({ "statusCode": 429, "responseBody": r#"{"code":"insufficient_quota"}"# }));
+    assert_eq!(broke.reason, Reason::Other);
+
+    let copilot: Copilot = fed(&[
+        json!({ "type": "session.error", "data": { "errorType": "query", "statusCode": 529 } }),
+    ]);
+    assert_eq!(copilot.trouble().unwrap().reason, Reason::Overloaded);
+}
+
+#[test]
+fn cursor_counts_in_its_result() {
+    let usage = json!({ "inputTokens": 10, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7 });
+    let cursor: Cursor = fed(&[json!({ "type": "result", "usage": usage })]);
+    assert_eq!(cursor.spent(), spend([10, 20, 30, 7], None));
+}
+
+proptest! {
+    #![proptest_config(seeded(128))]
+
+    #[test]
+    fn odd_figures_never_give_a_budget_back(
+        kind in r"assistant|result|turn\.completed|message_end|step_finish",
+        odd in r#"null|-5|"7"|\[1\]|\{\}"#,
+        depth in 0..3_usize,
+    ) {
+        let keys = "message part usage tokens modelUsage input input_tokens inputTokens cost total";
+        let wrap = |inner: Value, _| keys.split(' ').map(|key| (key, inner.clone())).collect();
+        let mut line: Value = (0..=depth).fold(serde_json::from_str(&odd).unwrap(), wrap);
+        line["type"] = json!(kind);
+        let lines = [line];
+        let meters: [&dyn Meter; 5] = [&fed::<Claude>(&lines), &fed::<Codex>(&lines), &fed::<Cursor>(&lines), &fed::<OpenCode>(&lines), &fed::<Pi>(&lines)];
+        for spent in meters.map(Meter::spent) {
+            prop_assert_eq!((spent.tokens().unwrap_or(0.0), spent.usd), (0.0, None));
+        }
+    }
+}

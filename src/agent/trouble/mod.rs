@@ -1,0 +1,153 @@
+//! Telling from an agent's own words why it failed.
+
+pub(super) mod reset;
+#[cfg(test)]
+mod tests;
+
+use std::sync::OnceLock;
+
+use chrono::{DateTime, Utc};
+use regex::{Captures, Regex, RegexBuilder};
+
+use super::meter::{Reason, Trouble};
+
+/// How far from its end a text may say why the agent gave up.
+const LAST_LINES: usize = 60;
+const LINE_BYTES: usize = 4096;
+
+/// Whatever comes before one of these is a test's failure, not the agent's.
+static TEST_REPORT: Pattern = Pattern::new(
+    r"\bassert|^\W*(expected|received|actual)\b|\bexpected\b.*\b(got|received|but|to (be|equal))\b
+    |^\W*(fail|not ok)\b|^\s*(✖|✕|✗|●)|\b\d+ (tests? )?(failed|failing)\b
+    |\.(test|spec)\.\w+|_test\.\w+|\btest_\w+\.py",
+);
+
+/// Other programs' complaints, and failures that the agent went on from.
+static NOISE: Pattern =
+    Pattern::new(r"^\W*(warn|npm |fatal: |remote: |curl: |gh: )|\b(r?mcp|retrying|reconnecting)\b");
+
+/// A bare number is no status: it must stand where API clients put one.
+static STATUS: Pattern = Pattern::new(
+    r"(?:^|error(?: code)?:? |\bstatus(?: ?code)?\W{1,3}|\bhttp(?:/[\d.]+)? |rejected \()([45]\d\d)(?:[ :,)]|\.?$)",
+);
+
+/// Money has run out, so waiting won't help, though the status is often 429.
+static EXHAUSTED: Pattern = Pattern::new(
+    r"credit balance is too low|insufficient[ _](quota|balance|credits|funds)
+    |out of credits|spend cap|check your plan and billing|payment required|billing_error
+    |usage_not_included|(extra usage|usage credits) (is |are )?required",
+);
+
+static PHRASES: [(Reason, Pattern); 3] = [
+    (
+        Reason::Auth,
+        Pattern::new(
+            r"authentication[ _](error|failed|required)|authenticationerror|not logged in|run /login
+        |(invalid|incorrect|missing|no) (x-)?api[ _-]key|api key (is )?(not valid|invalid|missing)
+        |missing environment variable: \W?\w*(key|token)|no authentication information
+        |(oauth|access|refresh) token (has expired|(has been |was )?revoked|could not be refreshed)",
+        ),
+    ),
+    (
+        Reason::UsageLimit,
+        Pattern::new(
+            r"(hit|reached|exceed(ed)?) your [^.]{0,40}\b(limit|quota)|out of extra usage
+        |(usage|rate|hour|weekly|session)[ _]limit[ _](reached|exceeded|error|has been reached)
+        |ratelimiterror|usagelimiterror|too many requests|resource[ _]exhausted",
+        ),
+    ),
+    (
+        Reason::Overloaded,
+        Pattern::new(
+            r"overloaded_?error|(server|model|api|engine)s? (is |are )?(currently )?overloaded
+        |^(error: )?overloaded\b|is at capacity
+        |experiencing high (demand|load)|service unavailable|bad gateway|internal server error
+        |stream disconnected|api error: (connection|request timed out)
+        |^(error: )?(connection error|request timed out)\.?$",
+        ),
+    ),
+];
+
+/// `error` is what the agent reported as its error, and may be empty. Only then does `stderr` count.
+pub fn diagnose(error: &str, stderr: &str, now: DateTime<Utc>) -> Trouble {
+    let lines = own_lines(if error.trim().is_empty() { stderr } else { error });
+    let reason = lines.iter().rev().find_map(|line| {
+        let stated = STATUS.find(line).and_then(|found| of_status(found[1].parse().ok()?));
+        stated.or_else(|| PHRASES.iter().find(|(_, by)| by.is_in(line)).map(|(reason, _)| *reason))
+    });
+    weigh(reason.unwrap_or_default(), None, &lines.join("\n"), now)
+}
+
+/// What a stream has stated as data, checked against the words that came with it.
+pub(super) fn weigh(
+    reason: Reason,
+    resets_at: Option<DateTime<Utc>>,
+    words: &str,
+    now: DateTime<Utc>,
+) -> Trouble {
+    if matches!(reason, Reason::Auth | Reason::Other) {
+        return Trouble { reason, resets_at: None };
+    }
+    let resets_at = resets_at.or_else(|| reset::find(words, now));
+    // Some providers speak of billing for a limit by the minute, but then they name a time.
+    if resets_at.is_none() && EXHAUSTED.is_in(words) {
+        return Trouble::default();
+    }
+    Trouble { reason, resets_at }
+}
+
+/// `None` for an HTTP status that several kinds of failure share.
+pub(super) fn of_status(status: u64) -> Option<Reason> {
+    match status {
+        401 => Some(Reason::Auth),
+        402 => Some(Reason::Other),
+        429 => Some(Reason::UsageLimit),
+        500 | 502..=504 | 520..=524 | 529 => Some(Reason::Overloaded),
+        _ => None,
+    }
+}
+
+/// The last lines of `text` that may be the agent's own account of its failure.
+fn own_lines(text: &str) -> Vec<String> {
+    let plain = |line: &str| {
+        let end = (0..=LINE_BYTES.min(line.len())).rfind(|at| line.is_char_boundary(*at));
+        console::strip_ansi_codes(&line[..end.unwrap_or(0)]).trim().to_owned()
+    };
+    let last = text.lines().rev().take(LAST_LINES).map(plain);
+    let mut lines: Vec<_> = last
+        .take_while(|line| !TEST_REPORT.is_in(line))
+        .filter(|line| !NOISE.is_in(line))
+        .collect();
+    lines.reverse();
+    lines
+}
+
+/// Ignores case, and the line breaks of its own source.
+struct Pattern {
+    source: &'static str,
+    compiled: OnceLock<Option<Regex>>,
+}
+
+impl Pattern {
+    const fn new(source: &'static str) -> Self {
+        Self { source, compiled: OnceLock::new() }
+    }
+
+    fn regex(&self) -> Option<&Regex> {
+        let compile = || {
+            let source: String = self.source.lines().map(str::trim_start).collect();
+            let regex = RegexBuilder::new(&source).case_insensitive(true).build();
+            debug_assert!(regex.is_ok(), "{regex:?}");
+            regex.ok()
+        };
+        self.compiled.get_or_init(compile).as_ref()
+    }
+
+    fn find<'a>(&self, text: &'a str) -> Option<Captures<'a>> {
+        self.regex()?.captures(text)
+    }
+
+    fn is_in(&self, text: &str) -> bool {
+        self.regex().is_some_and(|regex| regex.is_match(text))
+    }
+}
