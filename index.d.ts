@@ -46,6 +46,39 @@ export interface IterationOptions {
   readonly resumeSession?: string;
   /** Continue `resumeSession` under a new id, leaving the original as it was. */
   readonly forkSession?: boolean;
+  /** A check that each iteration's commits must pass. Not with the `head` strategy. */
+  readonly verify?: VerifyOptions;
+  /** Waits out usage limits and overloads, then resumes the same session in the same worktree. */
+  readonly retry?: RetryOptions;
+  /** Once it is crossed, the agent is stopped and the run rejects with `BudgetExceededError`. */
+  readonly budget?: Budget;
+}
+
+export interface VerifyOptions {
+  /**
+   * Runs in the sandbox, on the committed files. Under `merge-to-head` the target's latest commits
+   * are merged in first, and the target moves only to a commit on which it passed.
+   */
+  readonly command: string;
+  /** A check that takes longer has failed. Default 600,000. */
+  readonly timeoutMs?: number;
+  /** How often, per iteration, the agent is asked to mend a failure or a conflict. Default 0. */
+  readonly maxRepairs?: number;
+}
+
+export interface RetryOptions {
+  /** How many times the agent may be started for one prompt, the first time included. */
+  readonly attempts: number;
+  /** The longest single wait. A limit that resets later fails at once. Default 21,600: 6 hours. */
+  readonly maxWaitSeconds?: number;
+}
+
+/** Limits for the whole call: all iterations, repairs and retries. */
+export interface Budget {
+  /** The sum of the four counts in `totalUsage`, so cached tokens count too. */
+  readonly tokens?: number;
+  /** Only for agents that report a cost. */
+  readonly usd?: number;
 }
 
 export interface SetupOptions {
@@ -267,7 +300,13 @@ export interface IterationResult {
   readonly contextWindow?: ContextWindow;
 }
 
-export interface AgentRunResult {
+/** What a call spent over all its model calls, as far as the agent reports it. */
+export interface Spending {
+  readonly totalUsage?: IterationUsage;
+  readonly costUsd?: number;
+}
+
+export interface AgentRunResult extends Spending {
   readonly iterations: IterationResult[];
   /** The signal that ended the loop; undefined if the iterations ran out. */
   readonly completionSignal?: string;
@@ -977,7 +1016,7 @@ export declare const docker: (
 // ---- Errors ----
 
 /** What a run had done by the time it failed. */
-export interface PartialRun {
+export interface PartialRun extends Spending {
   readonly commits?: { sha: string }[];
   readonly iterations?: IterationResult[];
   /** The last session, for `resumeSession`. */
@@ -1004,9 +1043,35 @@ export declare class SandcastleError extends Error {
 }
 export interface SandcastleError extends PartialRun {}
 
+export type AgentErrorReason = "usage-limit" | "overloaded" | "auth" | "other";
+
 /** The agent exited with a non-zero code, or reported an error. */
 export declare class AgentError extends SandcastleError {
+  constructor(fields: ErrorFields & { reason?: AgentErrorReason; resetsAt?: Date });
   readonly _tag: "AgentError";
+  readonly reason: AgentErrorReason;
+  /** When the limit lifts, if the agent said so. */
+  readonly resetsAt?: Date;
+}
+
+/** The run crossed its `budget`. Its work is kept, and not merged. `name` is the bare tag. */
+export declare class BudgetExceededError extends SandcastleError {
+  constructor(fields: ErrorFields & { unit: keyof Budget; limit: number; spent: number });
+  readonly _tag: "BudgetExceededError";
+  readonly unit: keyof Budget;
+  readonly limit: number;
+  readonly spent: number;
+}
+
+/** The work failed `verify`, or conflicts with the target. `name` is the bare tag. */
+export declare class VerificationError extends SandcastleError {
+  constructor(fields: ErrorFields & { output: string });
+  readonly _tag: "VerificationError";
+  /** The branch that holds the work. */
+  readonly branch: string;
+  readonly commits: { sha: string }[];
+  /** The end of what the check printed, or git's list of conflicts. */
+  readonly output: string;
 }
 
 /** The agent printed no line for `idleTimeoutSeconds`. */

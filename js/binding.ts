@@ -7,7 +7,7 @@ import type * as Api from "../index.js";
 /** How every fallible export answers. */
 export type Outcome<T> = { value: T } | Failure;
 export interface Failure {
-  error: { kind: string; message: string };
+  error: { kind: string; message: string; resetsAt?: string };
   /** What a callback of the user's threw. */
   cause?: unknown;
 }

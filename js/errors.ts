@@ -50,9 +50,11 @@ export const SyncOutPathError = define("SyncOutPathError");
 export const WorktreeError = define("WorktreeError");
 export const WorktreeTimeoutError = define("WorktreeTimeoutError");
 
+export const BudgetExceededError = defineBare("BudgetExceededError");
 export const ForkNotSupportedError = defineBare("ForkNotSupportedError");
 export const NativeInteractiveNotSupportedError = defineBare("NativeInteractiveNotSupportedError");
 export const NativeSandboxUnavailableError = defineBare("NativeSandboxUnavailableError");
+export const VerificationError = defineBare("VerificationError");
 
 export const StructuredOutputError = class StructuredOutputError extends SandcastleError {
   constructor(message: string, options: Api.StructuredOutputErrorOptions) {

@@ -46,7 +46,7 @@ export function bridge(options: unknown, replacements?: Members): unknown {
   });
 }
 
-const SWITCHABLE = new Set(["hooks", "copyToWorktree", "output"]);
+const SWITCHABLE = new Set(["hooks", "copyToWorktree", "output", "verify", "retry", "budget"]);
 
 const pathOf = (path: unknown): unknown => (path instanceof URL ? fileURLToPath(path) : path);
 

@@ -17,6 +17,10 @@ function toError({ error: { kind, ...fields }, cause }: Failure): unknown {
     case "Plain":
     case "Aborted":
       return Object.assign(new Error(fields.message), fields);
+    case "Agent": {
+      const resetsAt = fields.resetsAt === undefined ? undefined : new Date(fields.resetsAt);
+      return new errors.AgentError({ ...fields, resetsAt });
+    }
     case "Provider": {
       const name = `(FiberFailure) ${cause instanceof Error ? cause.name : "Error"}`;
       return Object.assign(new errors.SandcastleError({ ...fields, cause }), { name });

@@ -34,6 +34,7 @@ pub enum Kind {
     AgentIdleTimeout {
         timeout_ms: f64,
     },
+    BudgetExceeded,
     CommitCollectionTimeout {
         timeout_ms: f64,
     },
@@ -99,6 +100,9 @@ pub enum Kind {
     },
     SyncOutPath {
         path: String,
+    },
+    Verification {
+        output: String,
     },
     Worktree,
     WorktreeTimeout {

@@ -10,14 +10,17 @@ use super::callback::{Callback, Reply};
 use super::js::{Js, MILLISECONDS, SECONDS};
 use super::js_agent;
 use super::outcome::Json;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::prompt::output::{OutputSpec, Schema, Shape, Verdict};
 use crate::prompt::{Arg, Args};
 use crate::repo::check_copy_path;
+use crate::run::budget::Budget;
 use crate::run::options::{
     Brief, DEFAULT_GRACE, DEFAULT_HOOK_LIMIT, DEFAULT_IDLE, DEFAULT_SIGNAL, Hook, Hooks, LogTarget,
     Logging, Looping, Placement, Setup, Strategy, Timeouts,
 };
+use crate::run::retry::{DEFAULT_MAX_WAIT, Retry};
+use crate::run::verify::{self, Verify};
 use crate::run::{Caller, Observer, StreamEvent};
 use crate::sandbox::Tag;
 
@@ -163,7 +166,40 @@ pub fn looping(options: &Js<'_>) -> Result<Looping> {
         resume: options.optional("resumeSession", Js::string)?.filter(|id| !id.is_empty()),
         fork: options.flag("forkSession")?,
         output: options.optional("output", output)?,
+        verify: options.optional("verify", verify)?,
+        retry: options.optional("retry", retry)?,
+        budget: options.optional("budget", budget)?.unwrap_or_default(),
     })
+}
+
+fn verify(js: &Js<'_>) -> Result<Verify> {
+    js.expect(ValueType::Object, "an object such as { command: \"npm test\" }")?;
+    let command = js.get("command")?;
+    Ok(Verify {
+        // A blank one would pass everything.
+        command: Some(command.filled_string()?)
+            .filter(|text| !text.trim().is_empty())
+            .ok_or_else(|| command.refuse("a non-empty string"))?,
+        limit: js.limit("timeoutMs", MILLISECONDS, verify::DEFAULT_LIMIT)?,
+        max_repairs: js.optional("maxRepairs", Js::count)?.unwrap_or(0),
+    })
+}
+
+fn retry(js: &Js<'_>) -> Result<Retry> {
+    js.expect(ValueType::Object, "an object such as { attempts: 5 }")?;
+    Ok(Retry {
+        attempts: js.get("attempts")?.at_least_one()?,
+        max_wait: js.limit("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)?,
+    })
+}
+
+fn budget(js: &Js<'_>) -> Result<Budget> {
+    let limit = |key| js.optional(key, |js| js.number("a positive number", |n| n > 0.0));
+    // A misspelt limit would be no limit.
+    match js.entries()?.into_iter().find(|(key, _)| !["tokens", "usd"].contains(&key.as_str())) {
+        Some((key, _)) => Err(Error::plain(format!("budget takes tokens and usd, not {key}"))),
+        None => Ok(Budget { tokens: limit("tokens")?, usd: limit("usd")? }),
+    }
 }
 
 fn logging(js: &Js<'_>) -> Result<Logging> {

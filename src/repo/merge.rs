@@ -23,31 +23,62 @@ pub struct Merge {
     pub tip: String,
     /// The user's checkout when the run began.
     pub target: Head,
+    /// With this, `tip` already holds that commit of the target, and lands as it is or not at all.
+    pub only_onto: Option<String>,
+}
+
+/// The cause of an error, when a merge conflicts: git's line for each conflict.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Conflict(pub String);
+
+impl Conflict {
+    pub fn behind(error: &Error) -> Option<&Self> {
+        error.cause.as_ref()?.downcast_ref()
+    }
 }
 
 impl Merge {
+    pub fn new(source: &str, tip: String, target: &Head) -> Self {
+        Self { source: source.into(), tip, target: target.clone(), only_onto: None }
+    }
+
+    /// The commit that landing on the target's commit `onto` would give. No ref moves.
+    pub async fn preview(&self, repo: &Repo, onto: &str) -> Result<String> {
+        let merged = async { self.merged_with(repo, &repo.git().await?, onto).await };
+        merged.await.map_err(|error| self.failed(repo, error))
+    }
+
     /// Waits its turn, which `cancel` can end; once begun, neither it nor `limit` interrupts git.
-    pub async fn land(&self, repo: &Arc<Repo>, limit: Limit, cancel: &Cancel) -> Result<()> {
+    ///
+    /// Returns false if the target is no longer at [`Self::only_onto`].
+    pub async fn land(&self, repo: &Arc<Repo>, limit: Limit, cancel: &Cancel) -> Result<bool> {
         let turn = repo.locks.exclusive("merge", cancel).await?;
         let (merge, repo_owned) = (self.clone(), Arc::clone(repo));
         let landing = tokio::spawn(async move {
             let _turn = turn;
             merge.land_now(&repo_owned).await
         });
-        let (source, target) = (&self.source, self.target.name());
-        let what = format!("Merge of '{source}' onto '{target}'");
-        let mut error = match tokio::time::timeout(limit.duration(), landing).await {
-            Ok(landed) => match landed? {
-                Ok(()) => return Ok(()),
-                Err(error) => error.during(Kind::Sync, format!("{what} failed")),
-            },
-            Err(_) => {
-                let (source_branch, target_branch) = (source.clone(), target.to_owned());
-                let kind =
-                    Kind::MergeToHostTimeout { timeout_ms: limit.ms, source_branch, target_branch };
-                Error::new(kind, format!("{what} timed out after {limit}, and may still finish"))
-            }
+        let Ok(landed) = tokio::time::timeout(limit.duration(), landing).await else {
+            let (source_branch, target_branch) = (self.source.clone(), self.target.name().into());
+            let kind =
+                Kind::MergeToHostTimeout { timeout_ms: limit.ms, source_branch, target_branch };
+            let message = format!("{} timed out after {limit}, and may still finish", self.title());
+            return Err(self.with_way_out(repo, Error::new(kind, message)));
         };
+        landed?.map_err(|error| self.failed(repo, error))
+    }
+
+    fn title(&self) -> String {
+        format!("Merge of '{}' onto '{}'", self.source, self.target.name())
+    }
+
+    fn failed(&self, repo: &Repo, error: Error) -> Error {
+        self.with_way_out(repo, error.during(Kind::Sync, format!("{} failed", self.title())))
+    }
+
+    fn with_way_out(&self, repo: &Repo, mut error: Error) -> Error {
+        let source = &self.source;
         let switch = self
             .target
             .branch
@@ -58,19 +89,25 @@ impl Merge {
             repo.dir.display(),
             switch.collect::<String>(),
         );
-        Err(error)
+        error
     }
 
-    async fn land_now(&self, repo: &Repo) -> Result<()> {
+    async fn land_now(&self, repo: &Repo) -> Result<bool> {
         let git = repo.git().await?;
         let mut attempt = 1;
         loop {
             let ours = self.target_tip(&git).await?;
             if git.contains(&ours, &self.tip).await? {
-                return Ok(());
+                return Ok(true);
             }
-            let merged = self.merged_with(repo, &git, &ours).await?;
-            let Err(error) = self.advance(repo, &git, &ours, &merged).await else { return Ok(()) };
+            let merged = match &self.only_onto {
+                Some(checked) if *checked != ours => return Ok(false),
+                Some(_) => self.tip.clone(),
+                None => self.merged_with(repo, &git, &ours).await?,
+            };
+            let Err(error) = self.advance(repo, &git, &ours, &merged).await else {
+                return Ok(true);
+            };
             let may_pass =
                 error.message.contains("index.lock") || self.target_tip(&git).await? != ours;
             if !may_pass || attempt == ATTEMPTS {
@@ -169,15 +206,19 @@ pub(super) async fn commit(
     theirs: &str,
     message: &str,
 ) -> Result<String> {
-    let tree = match merge_in_memory(git, ours, theirs).await? {
-        Some(tree) => tree,
-        None => merge_on_disk(repo, git, ours, theirs).await?,
-    };
+    let tree = tree(repo, git, ours, theirs).await?;
     let args = ["commit-tree", &tree, "-p", ours, "-p", theirs, "-m", message];
     if git.config.flag("commit.gpgsign") == Some(true) {
         git.run_attended(&[&args[..], &["-S"]].concat()).await
     } else {
         git.run(&args).await
+    }
+}
+
+pub(super) async fn tree(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
+    match merge_in_memory(git, ours, theirs).await? {
+        Some(tree) => Ok(tree),
+        None => merge_on_disk(repo, git, ours, theirs).await,
     }
 }
 
@@ -215,7 +256,8 @@ async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Resu
 
 fn conflicts(stdout: &str) -> Error {
     let lines: Vec<_> = stdout.lines().filter(|line| line.starts_with("CONFLICT")).collect();
-    Error::plain(format!("the branches conflict\n{}", lines.join("\n")))
+    let lines = lines.join("\n");
+    Error::plain(format!("the branches conflict\n{lines}")).caused_by(Conflict(lines))
 }
 
 #[cfg(test)]
@@ -259,7 +301,7 @@ mod tests {
                 git.commits(&tip, &[&before.commit]).await.unwrap(),
                 std::slice::from_ref(&tip)
             );
-            let merge = Merge { source: "side".into(), tip, target: before };
+            let merge = Merge::new("side", tip, &before);
             merge.land(&repo, Limit::seconds(60.0), &Cancel::new()).await.unwrap();
             let after = scratch.sh("git log -1 --format=%s; cat side; git status --porcelain");
             assert_eq!(after, "Merge branch 'side'\ns\nA  staged\n");

@@ -1,5 +1,6 @@
 //! The user's repository: worktrees, locks and merging, behind a single gate to git.
 
+mod aside;
 mod checkout;
 mod config;
 mod copy;
@@ -12,6 +13,7 @@ mod lock;
 mod lookout;
 mod merge;
 pub mod names;
+mod queue;
 mod release;
 mod submodules;
 mod transfer;
@@ -24,13 +26,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use aside::Loose;
 pub use checkout::Checkout;
 pub use copy::{check_copy_path, copy_into};
 pub use git::Git;
 pub use graph::Head;
 pub use lock::{Lock, Locks};
 pub use lookout::Lookout;
-pub use merge::Merge;
+pub use merge::{Conflict, Merge};
 pub use release::Released;
 pub use transfer::{Delivery, State};
 pub use worktree::{Wanted, Worktree};

@@ -14,7 +14,7 @@ use crate::report::Reporter;
 const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
 
 /// The sandbox has the whole tree, so its work may lie outside a sparse checkout.
-const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
+pub(super) const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
 
 /// A working tree at one moment.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,28 +54,7 @@ impl Worktree {
     /// Writes the branches, the tags and this worktree's files to `bundle`.
     pub async fn export(&self, bundle: &Path, cancel: &Cancel) -> Result<Export> {
         let git = self.repo.git_in(&self.checkout).await?;
-        let commit = git.head().await?.commit;
-        let (_index, staged) = git.stage_everything(&commit).await?;
-        let files = staged.run(&["write-tree"]).await?;
-        let nobody = ["-c", "user.name=Sandcastle", "-c", "user.email=sandcastle@localhost"];
-        let snapshot = git
-            .run(
-                &[&nobody[..], &["commit-tree", &files, "-p", &commit, "-m", "Uncommitted work"]]
-                    .concat(),
-            )
-            .await?;
-        git.run(&["update-ref", SNAPSHOT_REF, &snapshot]).await?;
-        let create = [
-            "bundle",
-            "create",
-            "--quiet",
-            &bundle.to_string_lossy(),
-            SNAPSHOT_REF,
-            "--branches",
-            "--tags",
-        ];
-        let bundled = git.run_until(&create, cancel).await;
-        git.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled)?;
+        let state = git.bundle(bundle, None, &["--branches", "--tags"], cancel).await?;
         let host = &self.repo.host;
         let global =
             git.find(&["config", "--type=path", "core.excludesFile"]).await?.map(PathBuf::from);
@@ -89,11 +68,23 @@ impl Worktree {
             excludes: excludes
                 .map(|file| std::fs::read_to_string(file).unwrap_or_default())
                 .join("\n"),
-            state: State { commit, files },
+            state,
             object_format: git.config.get("extensions.objectformat").unwrap_or("sha1").into(),
             shallow: std::fs::read_to_string(self.checkout.common_dir.join("shallow"))
                 .unwrap_or_default(),
         })
+    }
+
+    /// Writes to `bundle` what a sandbox that has `base` lacks of this worktree, and of `also`.
+    pub async fn export_since(
+        &self,
+        base: &State,
+        also: Option<&str>,
+        bundle: &Path,
+        cancel: &Cancel,
+    ) -> Result<State> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        git.bundle(bundle, also, &[&format!("^{}", base.commit)], cancel).await
     }
 
     pub async fn uses_filters(&self) -> Result<bool> {
@@ -196,9 +187,43 @@ impl Worktree {
 }
 
 impl Git {
-    /// Git with an index of its own that holds the files as they are now, ignored ones only if
-    /// they are in `tree`. The index lasts as long as the guard.
+    /// Bundles the checkout as it is now, the commit `also`, and `revisions`.
+    async fn bundle(
+        &self,
+        file: &Path,
+        also: Option<&str>,
+        revisions: &[&str],
+        cancel: &Cancel,
+    ) -> Result<State> {
+        let commit = self.head().await?.commit;
+        let (_index, staged) = self.stage_everything(&commit).await?;
+        let files = staged.run(&["write-tree"]).await?;
+        let parents: Vec<_> = [commit.as_str()].into_iter().chain(also).collect();
+        self.run(&["update-ref", SNAPSHOT_REF, &self.snapshot(&files, &parents).await?]).await?;
+        let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
+        let bundled = self.run_until(&[&create, revisions].concat(), cancel).await;
+        self.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled)?;
+        Ok(State { commit, files })
+    }
+
+    /// A commit of uncommitted work, which needs no identity of the user's.
+    pub(super) async fn snapshot(&self, files: &str, parents: &[&str]) -> Result<String> {
+        let mut args = vec!["-c", "user.name=Sandcastle", "-c", "user.email=sandcastle@localhost"];
+        args.extend(["commit-tree", files, "-m", "Uncommitted work"]);
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        self.run(&args).await
+    }
+
+    /// Like [`Self::with_index_of`], with the files as they are now: ignored ones only if they are
+    /// in `tree`.
     async fn stage_everything(&self, tree: &str) -> Result<(tempfile::TempDir, Self)> {
+        let (folder, staged) = self.with_index_of(tree).await?;
+        staged.run(&[&WHOLE[..], &["add", "--all"]].concat()).await?;
+        Ok((folder, staged))
+    }
+
+    /// Git with an index of its own that holds `tree`. The index lasts as long as the guard.
+    pub(super) async fn with_index_of(&self, tree: &str) -> Result<(tempfile::TempDir, Self)> {
         let git_dir = &self.checkout.git_dir;
         let folder = tempfile::tempdir_in(git_dir).at("write in", git_dir)?;
         let index = folder.path().join("index");
@@ -206,7 +231,6 @@ impl Git {
         // Starting from the real index spares git from reading every file.
         self.run(&["read-tree", "--reset", &format!("--index-output={}", index.display()), tree])
             .await?;
-        staged.run(&[&WHOLE[..], &["add", "--all"]].concat()).await?;
         Ok((folder, staged))
     }
 }

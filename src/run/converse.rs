@@ -109,5 +109,5 @@ async fn round(
         exited.map_err(|error| exec_failed(error, &program))
     };
     let exited = session.await;
-    venue.end(round, exited, report, cancel).await
+    venue.end(round, exited, None, report, cancel).await
 }

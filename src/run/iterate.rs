@@ -8,15 +8,18 @@ use serde_json::json;
 
 use super::brief::Briefing;
 use super::options::Looping;
-use super::roster::Presence;
-use super::sessions::{Courier, Iteration};
-use super::turn::Turn;
+use super::roster::Phase;
+use super::sessions::Iteration;
 use super::venue::{Harvest, Round, Venue};
+use super::verify::{Gate, Verify};
+use super::worker::{Tally, Worker};
+use super::workspace::CaughtUp;
 use super::{Caller, logging};
 use crate::agent::Ask;
+use crate::agent::meter::Spend;
 use crate::error::Result;
 use crate::prompt::Prompt;
-use crate::prompt::output::{Answer, OutputSpec};
+use crate::prompt::output::OutputSpec;
 use crate::report::{Event, Reporter, Tone};
 use crate::sandbox::Tag;
 
@@ -24,25 +27,24 @@ use crate::sandbox::Tag;
 #[serde(rename_all = "camelCase")]
 pub struct RunResult {
     #[serde(flatten)]
-    harvest: Harvest,
-    iterations: Vec<Iteration>,
+    pub harvest: Harvest,
+    #[serde(flatten)]
+    pub spent: Spend,
+    pub iterations: Vec<Iteration>,
     completion_signal: Option<String>,
     stdout: String,
     log_file_path: Option<PathBuf>,
     /// The trimmed text of each output tag.
-    tags: BTreeMap<String, String>,
+    pub tags: BTreeMap<String, String>,
 }
 
 struct Run<'a> {
-    caller: &'a Caller,
     briefing: &'a Briefing,
     looping: &'a Looping,
     report: &'a Reporter,
-    presence: &'a Presence,
+    worker: Worker<'a>,
     venue: Venue,
     iterations: Vec<Iteration>,
-    /// The latest one seen, even in an iteration that failed.
-    session: Iteration,
     completion_signal: Option<String>,
     stdout: String,
     raw_tags: BTreeMap<String, String>,
@@ -64,14 +66,19 @@ pub async fn iterate(
         card.max_iterations = limit.is_finite().then_some(limit as usize);
     });
     let mut run = Run {
-        caller,
         briefing,
         looping,
         report: &report,
-        presence: &presence,
+        worker: Worker {
+            caller,
+            agent: &briefing.agent,
+            looping,
+            report: &report,
+            presence: &presence,
+            tally: Tally::default(),
+        },
         venue,
         iterations: Vec::new(),
-        session: Iteration::default(),
         completion_signal: None,
         stdout: String::new(),
         raw_tags: BTreeMap::new(),
@@ -80,7 +87,8 @@ pub async fn iterate(
     let outcome = run.all_rounds().await.map_err(|error| presence.explain(run.venue.redact(error)));
     let harvest = run.venue.finish(outcome.as_ref().err(), &report).await;
 
-    let Run { iterations, session, completion_signal, stdout, .. } = run;
+    let Run { iterations, worker, completion_signal, stdout, .. } = run;
+    let Tally { session, spent, .. } = worker.tally;
     if outcome.is_ok() {
         let count = iterations.len();
         match completion_signal {
@@ -102,10 +110,16 @@ pub async fn iterate(
     }
     report.finish().await;
     match outcome {
-        Ok(tags) => {
-            Ok(RunResult { harvest, iterations, completion_signal, stdout, log_file_path, tags })
-        }
-        Err(error) => Err(error.with_fields(harvest).with_fields(json!({
+        Ok(tags) => Ok(RunResult {
+            harvest,
+            spent,
+            iterations,
+            completion_signal,
+            stdout,
+            log_file_path,
+            tags,
+        }),
+        Err(error) => Err(error.with_fields(harvest).with_fields(spent).with_fields(json!({
             "iterations": iterations,
             "sessionId": session.session_id,
             "sessionFilePath": session.session_file_path,
@@ -179,15 +193,19 @@ impl Run<'_> {
         let went_with_sandbox = self.venue.is_fresh()
             && self.venue.plan.provider.tag != Tag::None
             && !self.briefing.agent.capture_sessions;
-        self.session.session_id.clone().filter(|_| !went_with_sandbox)
+        self.worker.tally.session.session_id.clone().filter(|_| !went_with_sandbox)
     }
 
     async fn round(&mut self, prompt: &Prompt, resume: Option<&str>, fork: bool) -> Result<()> {
-        let (report, cancel) = (self.report, &self.caller.cancel);
-        self.presence.update(|card| card.iteration = self.iterations.len() + 1);
-        let round = self.venue.begin(report, self.presence, cancel).await?;
-        let worked = self.work(&round, prompt, resume, fork).await;
-        self.venue.end(round, worked, report, cancel).await
+        let Worker { report, presence, caller, .. } = self.worker;
+        let number = self.iterations.len() + 1;
+        self.worker.tally.iteration = number;
+        presence.update(|card| card.iteration = number);
+        let round = self.venue.begin(report, presence, &caller.cancel).await?;
+        let mut verified = self.looping.verify.as_ref().map(|_| CaughtUp::default());
+        let worked = self.work(&round, prompt, resume, fork, verified.as_mut()).await;
+        presence.enter(Phase::Landing);
+        self.venue.end(round, worked, verified, report, &caller.cancel).await
     }
 
     async fn work(
@@ -196,57 +214,71 @@ impl Run<'_> {
         prompt: &Prompt,
         resume: Option<&str>,
         fork: bool,
+        verified: Option<&mut CaughtUp>,
     ) -> Result<()> {
-        let (caller, agent, report, station) =
-            (self.caller, &self.briefing.agent, self.report, &*round.station);
-        let courier = Courier {
-            caller,
-            agent,
-            report,
-            station,
-            env: &round.agent_env,
-            tag: self.venue.plan.provider.tag,
-            dir: &self.venue.site.repo.dir,
-        };
+        let (cancel, station) = (&self.worker.caller.cancel, &round.station);
         // A sandbox that lasts still has the session of this run's earlier rounds.
         if let Some(id) = resume.filter(|_| self.iterations.is_empty() || self.venue.is_fresh()) {
-            courier.bring(id, fork).await?;
+            self.worker.courier(&self.venue, round).bring(id, fork).await?;
         }
         let ask = Ask {
-            prompt: prompt.expand(&*station.sandbox, &station.cwd, report, &caller.cancel).await?,
+            prompt: prompt.expand(&*station.sandbox, &station.cwd, self.report, cancel).await?,
             dangerously_skip_permissions: true,
             resume_session: resume.map(str::to_owned),
             fork_session: fork,
         };
-        let mut turn =
-            Turn::new(agent, self.looping, report, self.presence, self.iterations.len() + 1);
-        let output = turn.take(round, &ask, &caller.cancel).await;
-
-        let said = turn.transcript;
-        let mut iteration = Iteration {
-            session_id: said.session_id.clone(),
-            session_file_path: None,
-            usage: said.usage,
-            context_window: said.context_window,
-        };
-        // A failed agent's session is worth keeping too: the user can resume it.
-        let captured = if caller.cancel.is_cancelled() {
-            Ok(())
-        } else {
-            courier.capture(&mut iteration).await
-        };
-        if iteration.session_id.is_some() {
-            self.session = iteration.clone();
-        }
-        let output = output?;
-        captured?;
-
-        self.iterations.push(iteration);
-        self.completion_signal = said.signal(&output).cloned().or(self.completion_signal.take());
-        self.stdout += &output;
+        let done = self.worker.work(&self.venue, round, ask.clone()).await?;
+        self.iterations.push(done.iteration);
+        self.completion_signal = done.signal.or(self.completion_signal.take());
+        self.stdout += &done.answer.result;
         if let Some(spec) = &self.looping.output {
-            spec.shape
-                .collect(&Answer { result: output, earlier_text: said.text }, &mut self.raw_tags);
+            spec.shape.collect(&done.answer, &mut self.raw_tags);
+        }
+        match self.looping.verify.as_ref().zip(verified) {
+            Some((verify, caught_up)) => {
+                self.settle_work(verify, round, &ask, done.resumable, caught_up).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Has the agent repair its work until that passes, or the repairs are spent.
+    async fn settle_work(
+        &mut self,
+        verify: &Verify,
+        round: &Round,
+        first: &Ask,
+        mut session: Option<String>,
+        caught_up: &mut CaughtUp,
+    ) -> Result<()> {
+        let Worker { report, presence, caller, .. } = self.worker;
+        let (venue, cancel) = (&self.venue, &caller.cancel);
+        let gate =
+            Gate { verify, venue, workspace: venue.workspace()?, round, report, presence, cancel };
+        let mut repairs = 0;
+        while let Some(problem) = gate.pass(caught_up).await? {
+            let (why, output) = gate.describe(&problem);
+            if repairs == verify.max_repairs {
+                return Err(gate.refusal(&why, output));
+            }
+            repairs += 1;
+            let news = format!("Repair {repairs}/{}: {why}\n{output}", verify.max_repairs);
+            report.status(Tone::Warning, news.trim_end());
+            presence.enter(Phase::Working);
+            let mut prompt = gate.instructions(&problem).await?;
+            if session.is_none() {
+                let task = &first.prompt;
+                prompt = format!(
+                    "You have worked on this task already:\n\n<task>\n{task}\n</task>\n\n{prompt}"
+                );
+            }
+            let ask = Ask { prompt, resume_session: session, fork_session: false, ..*first };
+            let done = self.worker.work(venue, round, ask).await?;
+            session = done.resumable;
+            // A repair is part of its iteration, which goes on in the latest session.
+            if let Some(last) = self.iterations.last_mut().filter(|_| session.is_some()) {
+                *last = done.iteration;
+            }
         }
         Ok(())
     }

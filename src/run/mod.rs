@@ -5,6 +5,7 @@
 //! one.
 
 mod brief;
+pub mod budget;
 mod converse;
 mod handles;
 mod hooks;
@@ -12,6 +13,7 @@ mod isolation;
 mod iterate;
 mod logging;
 pub mod options;
+pub mod retry;
 pub mod roster;
 mod secrets;
 mod sessions;
@@ -21,7 +23,9 @@ mod sweep;
 mod transcript;
 mod turn;
 mod venue;
+pub mod verify;
 mod watch;
+mod worker;
 mod workspace;
 
 use std::sync::Arc;
@@ -61,6 +65,12 @@ pub async fn run(
     looping: Looping,
 ) -> Result<RunResult> {
     check_head(&place, &provider)?;
+    if place.strategy == Strategy::Head && looping.verify.is_some() {
+        return Err(Error::plain(
+            "verify is not supported with the head branch strategy: the agent commits straight to \
+             your branch, so nothing can be held back. Set branchStrategy to \"merge-to-head\".",
+        ));
+    }
     let dir = place.dir(&caller.host)?;
     let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, &dir).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;

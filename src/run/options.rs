@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Observer;
+use super::budget::Budget;
+use super::retry::Retry;
+use super::verify::Verify;
 use crate::agent::Agent;
 use crate::cancel::Limit;
 use crate::error::{Error, Kind, Result};
@@ -98,6 +101,27 @@ pub struct Looping {
     pub resume: Option<String>,
     pub fork: bool,
     pub output: Option<OutputSpec>,
+    pub verify: Option<Verify>,
+    pub retry: Option<Retry>,
+    pub budget: Budget,
+}
+
+impl Default for Looping {
+    fn default() -> Self {
+        Self {
+            max_iterations: 1.0,
+            signals: vec![DEFAULT_SIGNAL.into()],
+            idle: DEFAULT_IDLE,
+            grace: DEFAULT_GRACE,
+            logging: Logging::default(),
+            resume: None,
+            fork: false,
+            output: None,
+            verify: None,
+            retry: None,
+            budget: Budget::default(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -148,7 +172,7 @@ impl Looping {
                 "output.maxRetries needs an agent that supports session resumption, and {name} does not"
             )
         } else {
-            return Ok(());
+            return self.budget.check_reported(agent);
         };
         Err(Error::plain(problem))
     }

@@ -27,15 +27,19 @@ impl Secrets {
         Self(secrets)
     }
 
+    pub fn hide(&self, text: &str) -> String {
+        self.0
+            .iter()
+            .fold(text.into(), |text, (value, name)| text.replace(value, &format!("[${name}]")))
+    }
+
     pub fn hide_in(&self, mut error: Error) -> Error {
         let command = match &mut *error.kind {
             Kind::Exec { command, .. } | Kind::HookTimeout { command, .. } => Some(command),
             _ => None,
         };
         for text in command.into_iter().chain([&mut error.message]) {
-            for (value, name) in &self.0 {
-                *text = text.replace(value, &format!("[${name}]"));
-            }
+            *text = self.hide(text);
         }
         error
     }

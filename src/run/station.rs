@@ -56,6 +56,8 @@ pub struct Station {
     pub sandbox: Arc<dyn Sandbox>,
     /// Where commands run, inside.
     pub cwd: String,
+    /// Its `copyToWorktree`, which may have bypassed the worktree.
+    pub copied: Vec<String>,
     site: Site,
     host_dir: PathBuf,
     /// What host hooks left running.
@@ -107,6 +109,7 @@ impl Station {
         let mut station = Self {
             sandbox,
             cwd,
+            copied: plan.setup.copy.clone(),
             site: workspace.site.clone(),
             host_dir: workspace.dir(),
             scope: OnceLock::new(),
@@ -142,6 +145,19 @@ impl Station {
             Some(mirror) => isolation::drain(mirror, self, workspace, report, cancel).await,
             None => Ok(()),
         }
+    }
+
+    /// Gives an isolated sandbox what the host has changed since, and the commit `also`.
+    pub async fn hand_over(
+        &self,
+        workspace: &Workspace,
+        also: Option<&str>,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let Some(mirror) = &self.mirror else { return Ok(()) };
+        let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
+        let sent = mirror.sync_on(host, worktree, also, &*self.sandbox, cancel).await;
+        sent.map_err(|error| error.during(Kind::Sync, "Could not update the sandbox's files"))
     }
 
     async fn set_up_git(&self, git: &GitSetup, limit: Limit, cancel: &Cancel) -> Result<()> {

@@ -20,7 +20,10 @@ pub struct Transcript<'a> {
     pub result: String,
     pub error: Option<String>,
     pub session_id: Option<String>,
+    /// The latest report, and the sum of all.
     pub usage: Option<Usage>,
+    pub total_usage: Option<Usage>,
+    pub has_acted: bool,
     pub context_window: Option<ContextWindow>,
 }
 
@@ -36,6 +39,8 @@ impl<'a> Transcript<'a> {
             error: None,
             session_id: None,
             usage: None,
+            total_usage: None,
+            has_acted: false,
             context_window: None,
         }
     }
@@ -43,14 +48,17 @@ impl<'a> Transcript<'a> {
     pub fn record(&mut self, event: &Event) {
         match event {
             Event::Text { text } => return self.add_text(text),
-            Event::ToolCall { .. } => {}
+            Event::ToolCall { .. } => self.has_acted = true,
             Event::Result { result, recovered } => {
                 self.error.take_if(|_| *recovered);
                 self.in_result = self.signals.iter().any(|signal| result.contains(signal));
                 self.result.clone_from(result);
             }
             Event::SessionId { session_id } => self.session_id = Some(session_id.clone()),
-            Event::Usage { usage } => self.usage = Some(*usage),
+            Event::Usage { usage } => {
+                self.usage = Some(*usage);
+                self.total_usage = Some(self.total_usage.map_or(*usage, |total| total + *usage));
+            }
             Event::ContextWindow { context_window } => self.context_window = Some(*context_window),
             Event::Error { message } => self.error = Some(message.clone()),
         }
@@ -101,16 +109,22 @@ impl<'a> Transcript<'a> {
         in_output.or_else(|| self.signals.get(self.alone()?))
     }
 
-    /// Why an agent that exited with a failure did so: its own error first, then what else it said.
+    /// Why an agent that failed did so, in its own words.
+    pub fn complaint(&self) -> &str {
+        self.error
+            .as_deref()
+            .map(str::trim)
+            .filter(|error| !error.is_empty())
+            .unwrap_or(self.result.trim())
+    }
+
+    /// Its complaint and its stderr, or with neither, the last that it printed.
     pub fn failure_detail(&self, output: &Output) -> String {
-        let (stderr, error) =
-            (output.stderr.trim(), self.error.as_deref().unwrap_or_default().trim());
         let lines: Vec<_> = output.stdout.lines().filter(|line| !line.trim().is_empty()).collect();
-        match (stderr, error, self.result.trim()) {
-            ("", "", "") => lines[lines.len().saturating_sub(20)..].join("\n"),
-            ("", "", result) => result.into(),
-            (stderr, error, _) if stderr.contains(error) => stderr.into(),
-            (stderr, error, _) => format!("{stderr}\n{error}").trim().into(),
+        match (output.stderr.trim(), self.complaint()) {
+            ("", "") => lines[lines.len().saturating_sub(20)..].join("\n"),
+            (stderr, complaint) if stderr.contains(complaint) => stderr.into(),
+            (stderr, complaint) => format!("{stderr}\n{complaint}").trim().into(),
         }
     }
 }

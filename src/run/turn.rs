@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use chrono::Utc;
 use serde::Serialize;
+use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, sleep_until};
 
@@ -12,10 +14,12 @@ use super::options::Looping;
 use super::roster::Presence;
 use super::transcript::Transcript;
 use super::venue::Round;
-use crate::agent::{self, Agent, Ask};
+use super::worker::Worker;
+use crate::agent::meter::{Meter, Spend, Trouble};
+use crate::agent::{self, Agent, Ask, trouble};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
-use crate::process::line_channel;
+use crate::process::{Output, line_channel};
 use crate::report::{Event, Reporter, Tone};
 use crate::sandbox::Exec;
 
@@ -46,6 +50,10 @@ pub struct Turn<'a> {
     presence: &'a Presence,
     iteration: usize,
     pub transcript: Transcript<'a>,
+    /// Set if the agent itself failed.
+    pub trouble: Option<Trouble>,
+    meter: Option<Box<dyn Meter>>,
+    spent_before: Spend,
     held_text: String,
     outbox: Vec<StreamEvent>,
 }
@@ -57,24 +65,28 @@ enum Heard {
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(
-        agent: &'a Agent,
-        looping: &'a Looping,
-        report: &'a Reporter,
-        presence: &'a Presence,
-        iteration: usize,
-    ) -> Self {
-        let transcript = Transcript::new(&looping.signals);
+    pub fn new(worker: &Worker<'a>) -> Self {
+        let Worker { agent, looping, report, presence, .. } = *worker;
         Self {
             agent,
             looping,
             report,
             presence,
-            iteration,
-            transcript,
+            iteration: worker.tally.iteration,
+            transcript: Transcript::new(&looping.signals),
+            trouble: None,
+            meter: agent.driver.meter(),
+            spent_before: worker.tally.spent,
             held_text: String::new(),
             outbox: Vec::new(),
         }
+    }
+
+    /// What the run has spent, this turn included.
+    pub fn spent(&self) -> Spend {
+        let metered = self.meter.as_ref().map(|meter| meter.spent()).unwrap_or_default();
+        self.spent_before
+            + Spend { usage: metered.usage.or(self.transcript.total_usage), ..metered }
     }
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
@@ -101,36 +113,42 @@ impl<'a> Turn<'a> {
         self.release_text();
         self.deliver().await;
 
-        let (name, said) = (&self.agent.name, &self.transcript);
         let fallback = match heard? {
             Heard::Hanging => {
                 let warning = "The completion signal was seen but the agent process is hanging, \
                                so it was stopped";
                 self.report.status(Tone::Warning, warning);
-                said.text.clone()
+                self.transcript.text.clone()
             }
             Heard::Everything => {
-                match (exited.map_err(|error| exec_failed(error, &command))?, &said.error) {
-                    (output, None) if output.exit_code == 0 => output.stdout,
-                    (output, Some(error)) if output.exit_code == 0 => {
-                        return Err(Error::new(
-                            Kind::Agent,
-                            format!("{name} reported an error:\n{error}"),
-                        ));
-                    }
-                    (output, _) => {
-                        let message = format!(
-                            "{name} exited with code {}:\n{}",
-                            output.exit_code,
-                            said.failure_detail(&output)
-                        );
-                        return Err(Error::new(Kind::Agent, message));
-                    }
-                }
+                self.judge(exited.map_err(|error| exec_failed(error, &command))?)?
             }
         };
         self.report.status(Tone::Info, "Agent stopped");
-        Ok(if said.result.is_empty() { fallback } else { said.result.clone() })
+        let result = &self.transcript.result;
+        Ok(if result.is_empty() { fallback } else { result.clone() })
+    }
+
+    /// Stdout, unless the agent failed.
+    fn judge(&mut self, output: Output) -> Result<String> {
+        let (name, said) = (&self.agent.name, &self.transcript);
+        let detail = said.failure_detail(&output);
+        let message = match (output.exit_code, &said.error) {
+            (0, None) => return Ok(output.stdout),
+            (0, Some(error)) => format!("{name} reported an error:\n{error}"),
+            (code, _) => format!("{name} exited with code {code}:\n{detail}"),
+        };
+        let rest = if said.complaint().is_empty() { &detail } else { &output.stderr };
+        let worded = trouble::diagnose(said.complaint(), rest, Utc::now());
+        let trouble = match self.meter.as_ref().and_then(|meter| meter.trouble()) {
+            Some(told) if told.reason == worded.reason => {
+                Trouble { resets_at: told.resets_at.or(worded.resets_at), ..told }
+            }
+            told => told.unwrap_or(worded),
+        };
+        self.trouble = Some(trouble);
+        let fields = json!({ "reason": trouble.reason, "resetsAt": trouble.resets_at });
+        Err(Error::new(Kind::Agent, message).with_fields(fields))
     }
 
     async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
@@ -147,6 +165,7 @@ impl<'a> Turn<'a> {
                     if self.read(batch).await? {
                         last_text = Instant::now();
                     }
+                    self.looping.budget.check(&self.spent())?;
                     // After the reading, so that a slow callback isn't counted as a silent agent.
                     (last_line, silent_minutes) = (Instant::now(), 0);
                 }
@@ -174,6 +193,9 @@ impl<'a> Turn<'a> {
         let logging = &self.looping.logging;
         let mut had_text = false;
         for (line, events) in lines.into_iter().zip(parsed) {
+            if let Some(meter) = &mut self.meter {
+                meter.read(&line);
+            }
             // A parser that passes each line on as text has only dropped its line feed.
             let is_whole_line =
                 matches!(&events[..], [agent::Event::Text { text }] if *text == line);

@@ -17,7 +17,7 @@ use super::roster::{Card, Phase, Presence};
 use super::secrets::Secrets;
 use super::site::Site;
 use super::station::{HostHooks, Plan, Station};
-use super::workspace::{Kept, PRESERVED, Workspace};
+use super::workspace::{CaughtUp, Fate, Kept, PRESERVED, Workspace};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::process::Env;
@@ -50,7 +50,7 @@ pub struct Round {
     pub station: Arc<Station>,
     pub agent_env: Env,
     /// Read after the hooks, so that their commits are not the agent's.
-    base: String,
+    pub base: String,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -174,19 +174,25 @@ impl Venue {
         Ok(Round { station, agent_env: self.agent_env.clone(), base: workspace.tip().await? })
     }
 
-    /// Lists the round's commits and, if it `worked`, lands them.
+    /// The files of the round in progress.
+    pub fn workspace(&self) -> Result<&Workspace> {
+        self.workspace.as_ref().ok_or_else(|| Error::plain("no round is in progress"))
+    }
+
+    pub async fn hand_back(&self, round: &Round, report: &Reporter, cancel: &Cancel) -> Result<()> {
+        round.station.hand_back(self.workspace()?, report, cancel).await
+    }
+
+    /// Lists the round's commits and, if it `worked` and was not `verified`, lands them.
     pub async fn end<T>(
         &mut self,
         round: Round,
         worked: Result<T>,
+        verified: Option<CaughtUp>,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<T> {
-        let synced = match &self.workspace {
-            Some(workspace) => round.station.hand_back(workspace, report, cancel).await,
-            None => Ok(()),
-        };
-        let worked = match (worked, synced) {
+        let worked = match (worked, self.hand_back(&round, report, cancel).await) {
             (Err(first), Err(second)) => {
                 report.notice(&second.message);
                 Err(first)
@@ -194,9 +200,14 @@ impl Venue {
             (worked, synced) => synced.and(worked),
         };
         let finished = if self.is_fresh() { self.station.take() } else { None };
+        let fate = match verified {
+            Some(caught_up) => Fate::Verified(caught_up),
+            None if worked.is_ok() => Fate::Merge,
+            None => Fate::Stay,
+        };
         let land = async {
             let Some(workspace) = &self.workspace else { return Ok(()) };
-            workspace.land(&round.base, worked.is_ok(), &mut self.commits, report, cancel).await
+            workspace.land(&round.base, &fate, &mut self.commits, report, cancel).await
         };
         let (landed, ()) = tokio::join!(land, stop(finished, report));
         let value = worked?;
@@ -209,8 +220,12 @@ impl Venue {
         Ok(value)
     }
 
+    pub fn secrets(&self) -> Secrets {
+        Secrets::among([&self.plan.env, &self.agent_env, &self.site.host.env])
+    }
+
     pub fn redact(&self, error: Error) -> Error {
-        Secrets::among([&self.plan.env, &self.agent_env, &self.site.host.env]).hide_in(error)
+        self.secrets().hide_in(error)
     }
 
     /// Cleans up after the last round, however it went.

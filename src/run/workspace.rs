@@ -33,9 +33,28 @@ impl Kept {
 
 pub const PRESERVED: &str = "Worktree preserved at";
 
+/// What was merged into the branch to verify it, and so is not the agent's.
+#[derive(Default)]
+pub struct CaughtUp {
+    /// The target's latest commit.
+    pub target: Option<String>,
+    pub merges: Vec<String>,
+}
+
+/// What becomes of a round's commits.
+pub enum Fate {
+    /// The agent failed.
+    Stay,
+    Merge,
+    /// Landing them was up to `verify`.
+    Verified(CaughtUp),
+}
+
 /// A worktree, or under the head strategy, the user's own checkout.
 pub struct Workspace {
     pub site: Site,
+    /// What `copyToWorktree` has put in it.
+    pub copied: Vec<String>,
     worktree: Option<Worktree>,
     /// What `onWorktreeReady` hooks left running.
     scope: Option<Scope>,
@@ -75,13 +94,24 @@ impl Workspace {
     }
 
     fn around(site: &Site, worktree: Option<Worktree>) -> Self {
-        Self { site: site.clone(), worktree, scope: None, exit_notice: None, is_shared: false }
+        Self {
+            site: site.clone(),
+            copied: Vec::new(),
+            worktree,
+            scope: None,
+            exit_notice: None,
+            is_shared: false,
+        }
     }
 
     /// The same files, for another user. They stay until the last user has closed.
     pub fn share(&self) -> Result<Self> {
         let worktree = self.worktree.as_ref().map(Worktree::share).transpose()?;
-        Ok(Self { is_shared: true, ..Self::around(&self.site, worktree) })
+        Ok(Self {
+            is_shared: true,
+            copied: self.copied.clone(),
+            ..Self::around(&self.site, worktree)
+        })
     }
 
     /// Has the user told where the worktree is, should the process exit while it is open.
@@ -121,6 +151,7 @@ impl Workspace {
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<()> {
+        self.copied.extend_from_slice(copies);
         let (dir, repo) = (self.dir(), &self.site.repo);
         // A subfolder that holds no tracked file is not checked out.
         std::fs::create_dir_all(&dir).at("create", &dir)?;
@@ -173,13 +204,21 @@ impl Workspace {
         }
     }
 
-    /// Adds the agent's commits since `base` to `commits`, oldest first, whether or not they land.
+    /// Whether the branch, at `tip`, has anything for the target.
     ///
-    /// They are merged only if its work is `finished`.
+    /// A shared worktree may also hold what an earlier, failed call left. A hook's commits, up to
+    /// `base`, are alone not worth a merge.
+    pub async fn has_news(&self, base: &str, tip: &str) -> Result<bool> {
+        let (git, target) =
+            (self.site.repo.reader(self.checkout())?, self.site.origin_tip().await?);
+        Ok((tip != base || self.is_shared) && !git.contains(&target, tip).await?)
+    }
+
+    /// Adds the agent's commits since `base` to `commits`, oldest first, whether or not they land.
     pub async fn land(
         &self,
         base: &str,
-        finished: bool,
+        fate: &Fate,
         commits: &mut Vec<String>,
         report: &Reporter,
         cancel: &Cancel,
@@ -198,21 +237,17 @@ impl Workspace {
         // What the agent merged in from the user's branch is not its own, unless it is there
         // because the agent put it there.
         let mut target = site.origin_tip().await?;
-        let has_landed = site.repo.reader(self.checkout())?.contains(&target, &tip).await?;
-        if has_landed {
-            target.clone_from(&site.origin.commit);
+        let caught_up = if let Fate::Verified(caught_up) = fate { Some(caught_up) } else { None };
+        if site.repo.reader(self.checkout())?.contains(&target, &tip).await? {
+            let merged_in = caught_up.and_then(|caught_up| caught_up.target.as_ref());
+            target.clone_from(merged_in.unwrap_or(&site.origin.commit));
         }
         let mut merged = Ok(());
-        // A shared worktree may also hold what an earlier, failed call left. A hook's commits alone
-        // are not worth a merge.
-        if finished && site.merges() && !has_landed && (tip != base || self.is_shared) {
-            let merge = Merge {
-                source: site.branch.clone(),
-                tip: tip.clone(),
-                target: site.origin.clone(),
-            };
+        if matches!(fate, Fate::Merge) && site.merges() && self.has_news(base, &tip).await? {
+            let merge = Merge::new(&site.branch, tip.clone(), &site.origin);
             let title = format!("Merging to {}", site.origin.name());
-            merged = report.task(&title, merge.land(&site.repo, site.timeouts.merge, cancel)).await;
+            let landing = merge.land(&site.repo, site.timeouts.merge, cancel);
+            merged = report.task(&title, landing).await.map(drop);
         }
         let list = async {
             let (git, limit) =
@@ -225,9 +260,10 @@ impl Workspace {
                 );
                 Error::new(Kind::CommitCollectionTimeout { timeout_ms: limit.ms }, message)
             })??);
+            commits.retain(|commit| caught_up.is_none_or(|c| !c.merges.contains(commit)));
             Ok(())
         };
-        let listed = if finished && merged.is_ok() {
+        let listed = if !matches!(fate, Fate::Stay) && merged.is_ok() {
             report.task("Collecting commits", list).await
         } else {
             list.await

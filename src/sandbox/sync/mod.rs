@@ -6,12 +6,14 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::{Exec, Sandbox};
-use crate::cancel::{Cancel, unless_cancelled};
+use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::Host;
 use crate::process::shell::quote;
 use crate::repo::{Delivery, State, Worktree, names};
 use crate::report::{Reporter, Tone};
+
+const MOVE_LIMIT: Limit = Limit::seconds(120.0);
 
 pub struct Mirror {
     /// What both sides last had.
@@ -53,13 +55,40 @@ impl Mirror {
         ];
         let exec =
             Exec { stdin: Some(export.shallow.into()), ..script(include_str!("in.sh"), &args) };
-        let printed = sandbox.exec(exec, cancel).await?.checked()?;
-        if !printed.lines().any(|line| line.trim() == commit) {
-            return Err(Error::plain(format!(
-                "HEAD mismatch after sync-in: the sandbox is not at {commit}"
-            )));
-        }
+        check_head(&sandbox.exec(exec, cancel).await?.checked()?, commit)?;
         Ok(Self { synced: Mutex::new(export.state) })
+    }
+
+    /// Sends what has changed in `worktree`, and the commit `also`. It overwrites what the sandbox
+    /// has not [synced out](Self::sync_out).
+    pub async fn sync_on(
+        &self,
+        host: &Host,
+        worktree: &Worktree,
+        also: Option<&str>,
+        sandbox: &dyn Sandbox,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let mut synced = self.synced.lock().await;
+        let staging = host.private_folder()?;
+        let outside = staging.path().join("repo.bundle");
+        let state = worktree.export_since(&synced, also, &outside, cancel).await?;
+        if state == *synced && also.is_none() {
+            return Ok(());
+        }
+        let workspace = &sandbox.info().workspace;
+        let inside = format!("{workspace}/.git/sandcastle-news.bundle");
+        sandbox.copy_file_in(&outside, &inside, cancel).await?;
+        let args = [&inside, &synced.commit, &synced.files, &state.commit, &state.files];
+        let exec = Exec { cwd: Some(workspace.clone()), ..script(include_str!("on.sh"), &args) };
+        // Not cancelled: a workspace left half moved would read as the agent's own changes.
+        let moved = MOVE_LIMIT
+            .run(&Cancel::new(), |cancel| async move { sandbox.exec(exec, &cancel).await })
+            .await?;
+        let moved = moved.ok_or_else(|| Error::plain(format!("timed out after {MOVE_LIMIT}")))?;
+        check_head(&moved.checked()?, &state.commit)?;
+        *synced = state;
+        Ok(())
     }
 
     /// Brings the sandbox's new commits and uncommitted work into `worktree`.
@@ -138,6 +167,13 @@ async fn fetch(
         count = worktree.receive(&outside, synced, &delivery).await?;
     }
     Ok((delivery, count, (!is_whole).then_some(complaints)))
+}
+
+fn check_head(printed: &str, commit: &str) -> Result<()> {
+    if printed.lines().any(|line| line.trim() == commit) {
+        return Ok(());
+    }
+    Err(Error::plain(format!("HEAD mismatch after sync-in: the sandbox is not at {commit}")))
 }
 
 fn script(text: &str, args: &[&String]) -> Exec {

@@ -1,0 +1,56 @@
+//! Limits on what a run may spend.
+
+use serde_json::json;
+
+use crate::agent::Agent;
+use crate::agent::meter::{Reported, Spend};
+use crate::error::{Error, Kind, Result};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Budget {
+    pub tokens: Option<f64>,
+    pub usd: Option<f64>,
+}
+
+impl Budget {
+    /// Refuses a limit that `agent` is known to give no figure for.
+    pub(super) fn check_reported(&self, agent: &Agent) -> Result<()> {
+        let figures = agent.driver.figures();
+        let name = &agent.name;
+        let problem = if self.usd.is_some() && figures.cost == Reported::Never {
+            let way_out =
+                if figures.tokens == Reported::Never { "Remove it" } else { "Use budget.tokens" };
+            format!("budget.usd can't be kept, as {name} reports no cost. {way_out}.")
+        } else if self.tokens.is_some() && figures.tokens == Reported::Never {
+            format!("budget.tokens can't be kept, as {name} reports no token counts. Remove it.")
+        } else {
+            return Ok(());
+        };
+        Err(Error::plain(problem))
+    }
+
+    /// The limits that `spent` says nothing about.
+    pub(super) fn unmeasured(&self, spent: &Spend) -> Vec<&'static str> {
+        let limits = self.against(spent).into_iter();
+        limits.filter(|(_, limit, spent)| limit.is_some() && spent.is_none()).map(|l| l.0).collect()
+    }
+
+    pub(super) fn check(&self, spent: &Spend) -> Result<()> {
+        for (unit, limit, spent) in self.against(spent) {
+            if let Some((limit, spent)) = limit.zip(spent).filter(|(limit, spent)| spent > limit) {
+                let shown = (spent * 1e6).round() / 1e6;
+                let message = format!(
+                    "The run spent {shown} {unit}, over its budget of {limit}, so it was stopped. \
+                     Its work is kept. Raise budget.{unit} if it needs more."
+                );
+                let fields = json!({ "unit": unit, "limit": limit, "spent": spent });
+                return Err(Error::new(Kind::BudgetExceeded, message).with_fields(fields));
+            }
+        }
+        Ok(())
+    }
+
+    fn against(&self, spent: &Spend) -> [(&'static str, Option<f64>, Option<f64>); 2] {
+        [("tokens", self.tokens, spent.tokens()), ("usd", self.usd, spent.usd)]
+    }
+}
