@@ -30,6 +30,8 @@ test("a run reports its output, commits and what the stream said", async (s) => 
     iterations: [{ sessionId: "abc", sessionFilePath: undefined, usage, contextWindow }],
     completionSignal: undefined,
     stdout: "final",
+    totalUsage: usage,
+    costUsd: undefined,
     commits: [{ sha: s.git("rev-parse", "HEAD") }],
     branch: "main",
     preservedWorktreePath: undefined,
