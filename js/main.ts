@@ -3,4 +3,12 @@
 import { binding } from "./binding.js";
 import { enter } from "./call.js";
 
-process.exitCode = await enter((call) => binding.cli(call, process.argv.slice(2)));
+// With nobody reading, as after `| head`, the command stops and cleans up, and says nothing.
+const unread = new AbortController();
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  if (error.code !== "EPIPE" && error.code !== "EIO") throw error;
+  unread.abort();
+});
+process.stderr.on("error", () => {});
+
+process.exitCode = await enter((call) => binding.cli(call, process.argv.slice(2)), unread.signal);

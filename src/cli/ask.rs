@@ -1,9 +1,11 @@
 //! Questions for whoever is at the terminal.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
-use crate::cancel::blocking;
+use crate::cancel::{blocking, unless_cancelled};
 use crate::error::{Error, Result};
+use crate::process::Terminal;
 use crate::run::Caller;
 
 /// Prompts are drawn on stderr.
@@ -46,11 +48,14 @@ async fn prompt<T: Send + 'static>(
     interact: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
     caller.console.flush().await;
-    blocking(move || {
-        interact().map_err(|error| match error.kind() {
-            io::ErrorKind::Interrupted => Error::plain("Cancelled."),
-            _ => error.into(),
-        })
+    console::set_colors_enabled_stderr(caller.console.has_colour());
+    console::set_colors_enabled(caller.console.has_colour());
+    // A signal ends the process while the prompt has the cursor hidden and the keyboard raw.
+    let terminal = Terminal::open([0, 2, 2], Vec::new(), Arc::clone(&caller.host.ledger))?;
+    let asking = unless_cancelled(&caller.cancel, blocking(move || Ok(interact())));
+    let answer = terminal.restoring(asking).await??;
+    answer.map_err(|error| match error.kind() {
+        io::ErrorKind::Interrupted => Error::plain("Cancelled."),
+        _ => error.into(),
     })
-    .await
 }

@@ -3,6 +3,8 @@
 mod answer;
 pub mod ask;
 mod clean;
+mod completions;
+mod context;
 mod doctor;
 mod image;
 mod init;
@@ -11,18 +13,37 @@ mod logs;
 mod ps;
 mod questions;
 mod stop;
+mod tool;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::Result;
+use self::completions::Shell;
+use crate::error::{Error, Result};
 use crate::run::Caller;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// As a shell reports a program that SIGPIPE ended.
+const NOBODY_IS_READING: i32 = 141;
 
 /// Runs AI coding agents in sandboxes on git worktrees, and brings their commits home.
 #[derive(Parser)]
-#[command(name = "sandcastle", version)]
+#[command(name = "sandcastle")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    /// Print the version
+    #[arg(long, global = true, display_order = 1000)]
+    version: bool,
+    /// Print a script that completes commands and flags in this shell
+    #[arg(long, value_name = "SHELL")]
+    completions: Option<Shell>,
+    /// Accepted for scripts that pass it. There is no log for it to act on
+    #[arg(long, global = true, hide = true, value_name = "LEVEL")]
+    log_level: Option<String>,
+    /// Accepted before a command, which asks for what it lacks in any case
+    #[arg(long, global = true, hide = true)]
+    wizard: bool,
 }
 
 #[derive(Subcommand)]
@@ -42,21 +63,51 @@ enum Command {
 
 /// Returns the exit code.
 pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
-    let cli = match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
-        Ok(cli) => cli,
-        Err(error) if error.use_stderr() => {
-            caller.console.err(error.to_string());
-            return 1;
-        }
+    let console = &caller.console;
+    let outcome = match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
+        Ok(cli) => cli.run(caller).await,
+        Err(misuse) if misuse.use_stderr() => Err(Error::plain(misuse.to_string().trim_end())),
         Err(help) => {
-            caller.console.out(help.to_string());
-            return 0;
+            let help = help.render();
+            console.out(if console.has_colour() {
+                help.ansi().to_string()
+            } else {
+                help.to_string()
+            });
+            Ok(0)
         }
     };
-    cli.command.run(caller).await.unwrap_or_else(|error| {
-        caller.console.err(format!("{error}\n"));
+    let code = outcome.unwrap_or_else(|error| {
+        // Or a signal came, and then the exit code is not ours to choose.
+        if error.is_aborted() && caller.cancel.is_cancelled() {
+            return NOBODY_IS_READING;
+        }
+        console.err(format!("{error}\n"));
         1
-    })
+    });
+    console.flush().await;
+    code
+}
+
+impl Cli {
+    async fn run(self, caller: &Caller) -> Result<i32> {
+        let text = match (self.completions, self.command) {
+            _ if self.version => format!("{VERSION}\n"),
+            (Some(shell), _) => shell.script(Self::command()),
+            (None, Some(command)) => return command.run(caller).await,
+            (None, None) if self.wizard => {
+                return Err(Error::plain(
+                    "There is no wizard. `sandcastle init` and `sandcastle interactive` ask for \
+                     what they need, and `sandcastle --help` lists the other commands.",
+                ));
+            }
+            (None, None) => format!(
+                "Sandcastle v{VERSION}\nStart with `sandcastle init`, or see `sandcastle --help`.\n"
+            ),
+        };
+        caller.console.out(text);
+        Ok(0)
+    }
 }
 
 impl Command {
@@ -74,5 +125,15 @@ impl Command {
             Self::Docker(command) => command.run(caller).await,
             Self::Podman(command) => command.run(caller).await,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_clash() {
+        Cli::command().debug_assert();
     }
 }

@@ -49,7 +49,10 @@ pub struct Capture {
     stdout: Vec<u8>,
     stderr: Vec<u8>,
     stream: Option<Stream>,
+    tap: Option<Tap>,
 }
+
+type Tap = Box<dyn FnMut(&[u8]) + Send + Sync>;
 
 struct Stream {
     sender: LineSender,
@@ -64,6 +67,12 @@ impl Capture {
             stream: lines.map(|sender| Stream { sender, tail, after_cr: false }),
             ..Self::default()
         }
+    }
+
+    /// Also shows stderr to `tap`, as it comes.
+    #[must_use]
+    pub fn tapping_stderr(self, tap: impl FnMut(&[u8]) + Send + Sync + 'static) -> Self {
+        Self { tap: Some(Box::new(tap)), ..self }
     }
 
     pub async fn stdout(&mut self, mut bytes: &[u8]) -> Result<()> {
@@ -88,6 +97,9 @@ impl Capture {
     }
 
     pub fn stderr(&mut self, bytes: &[u8]) -> Result<()> {
+        if let Some(tap) = &mut self.tap {
+            tap(bytes);
+        }
         if let Some(stream) = &self.stream {
             // A UTF-16 unit is at most three bytes. Trimming late keeps the copying linear.
             let keep = stream.tail.limit.saturating_mul(3);

@@ -17,6 +17,7 @@ mod queue;
 mod release;
 mod submodules;
 mod transfer;
+mod unborn;
 mod upstream;
 mod vetting;
 mod worktree;

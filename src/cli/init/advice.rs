@@ -1,0 +1,106 @@
+//! The next steps: only those that this project still needs.
+
+use super::offers::{Template, Tracker};
+use super::project::Project;
+use super::{Plan, is_unborn};
+use crate::process::Host;
+use crate::repo::Git;
+
+pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
+    // Read again, for what the chores have changed.
+    let project = Project::read(&host.cwd);
+    let (manager, is_blank) = (project.manager, plan.template == Template::Blank);
+    let mut steps = Vec::new();
+
+    let first_commit = "git commit --allow-empty -m \"Initial commit\"";
+    if git.is_none() {
+        steps.push(format!("Agents work in a git repository. Make one:\ngit init\n{first_commit}"));
+    } else if is_unborn(git).await {
+        steps.push(format!("Agents need a commit to start from:\n{first_commit}"));
+    }
+    if !host.cwd.ancestors().any(|dir| dir.join("node_modules/@ai-hero/sandcastle").exists())
+        && !project.depends_on("@ai-hero/sandcastle")
+    {
+        steps.push("Install this package in the project, for the script to import.".into());
+    }
+    if plan.template.plans() && !project.depends_on("zod") {
+        steps.push(format!("Add zod:\n{} {}", manager.name, manager.add_zod.join(" ")));
+    }
+    steps.extend(keys(plan, host));
+    if plan.tracker == Tracker::Beads && !host.cwd.join(".beads").is_dir() {
+        steps.push("Start the issue database:\nbd init".into());
+    }
+    if plan.tracker == Tracker::Custom {
+        let flag = match plan.agent.name {
+            "opencode" => " --prompt",
+            "copilot" => " -i",
+            _ => "",
+        };
+        steps.push(format!(
+            "Have your agent connect your issue tracker. Runs fail until it has:\n\
+             {}{flag} \"Follow .sandcastle/SETUP_ISSUE_TRACKER.md\"",
+            plan.agent.program
+        ));
+    } else if let Some(command) = plan.build_command().filter(|_| !is_built) {
+        steps.push(format!("Build the image:\n{command}"));
+    }
+    if !is_blank {
+        let main = plan.script_name("main");
+        steps.push(match project.check() {
+            Some(check) => format!("Commit your work: agents see only commits. Theirs land if this passes:\n{check}"),
+            None => format!(
+                "In .sandcastle/{main}, set `verify` to your tests{}. Until then, work lands unchecked.",
+                if project.is_node() { "" } else { ", and the install hook" }
+            ),
+        });
+    }
+    if plan.template.reviews() {
+        steps.push("Tell the reviewer what matters, in .sandcastle/CODING_STANDARDS.md.".into());
+    }
+
+    let start = match project.script("sandcastle") {
+        Some(script) if script == plan.start_command() => {
+            format!("{} run sandcastle", manager.name)
+        }
+        _ => plan.start_command(),
+    };
+    steps.push(match plan.template {
+        Template::Blank => {
+            format!("Give it a task, here or in .sandcastle/prompt.md:\n{start} \"Add a README\"")
+        }
+        _ if plan.has_label => format!("Label an issue \"Sandcastle\", and start:\n{start}"),
+        _ => format!("Start on your open issues:\n{start}"),
+    });
+
+    let numbered = steps
+        .iter()
+        .zip(1..)
+        .map(|(step, n)| format!("  {n}. {}\n", step.replace('\n', "\n       ")));
+    format!("\nNext steps:\n{}", numbered.collect::<String>())
+}
+
+/// Asks for the keys that the user's shell doesn't have.
+fn keys(plan: &Plan, host: &Host) -> Option<String> {
+    let mut wanted = Vec::new();
+    let key = plan.key(host);
+    if host.var(key).is_none() {
+        let source =
+            if plan.agent.name == "claude-code" { ", from `claude setup-token`" } else { "" };
+        wanted.push(format!("{key}{source}"));
+    }
+    if plan.tracker == Tracker::GitHub
+        && plan.template != Template::Blank
+        && host.var("GH_TOKEN").is_none()
+    {
+        wanted.push("GH_TOKEN, since a sandbox can't see your `gh` login".into());
+    }
+    (!wanted.is_empty()).then(|| format!("Fill in .sandcastle/.env:\n{}", wanted.join("\n")))
+}
+
+/// `names` in order, three to a line.
+pub fn columns(names: &[&str]) -> String {
+    let mut names = names.to_vec();
+    names.sort_unstable();
+    let row = |row: &[&str]| row.iter().map(|name| format!("{name:24}")).collect::<String>();
+    names.chunks(3).map(|names| row(names).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,15 @@
+//! A repository that has no commit yet.
+
+use super::Git;
+use crate::error::Result;
+
+impl Git {
+    pub async fn is_unborn(&self) -> Result<bool> {
+        Ok(self.find(&["rev-parse", "--verify", "--quiet", "HEAD"]).await?.is_none())
+    }
+
+    /// Makes an empty commit. What is staged stays staged.
+    pub async fn commit_nothing(&self, message: &str) -> Result<()> {
+        self.run_attended(&["commit", "--allow-empty", "--only", "-m", message]).await.map(drop)
+    }
+}
