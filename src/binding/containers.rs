@@ -11,7 +11,7 @@ use super::js::Js;
 use super::outcome::{Outcome, now};
 use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
 use crate::error::Result;
-use crate::sandbox::container::{self, ContainerOptions, Device, Product};
+use crate::sandbox::container::{self, ContainerOptions, Device, Limits, Memory, Port, Product};
 
 #[napi]
 pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
@@ -48,6 +48,12 @@ fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProv
         cpus: given.optional("cpus", |js| {
             js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
         })?,
+        limits: Limits {
+            memory: given.optional("memory", memory)?,
+            pids: given.optional("pidsLimit", pids_limit)?,
+        },
+        ports: given.each("ports", port)?,
+        private_paths: given.each("privatePaths", private_path)?,
         networks,
         product,
     };
@@ -57,6 +63,31 @@ fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProv
 #[napi]
 pub fn default_image_name(repo_dir: String) -> String {
     container::default_image_name(&repo_dir)
+}
+
+/// Reads a number as it would the same digits in a string.
+fn parsed<T>(js: &Js<'_>, parse: fn(&str) -> Option<T>, wanted: &str) -> Result<T> {
+    let text = matches!(js.kind(), ValueType::Number | ValueType::String).then(|| js.text());
+    text.transpose()?.and_then(|text| parse(&text)).ok_or_else(|| js.refuse(wanted))
+}
+
+fn memory(js: &Js<'_>) -> Result<Memory> {
+    parsed(js, Memory::parse, r#"bytes, or a size such as "512m" or "2g", of at least "6m""#)
+}
+
+fn pids_limit(js: &Js<'_>) -> Result<u32> {
+    // The most that Linux takes.
+    let is_valid = |n: f64| (1.0..=4_194_304.0).contains(&n) && n.fract() == 0.0;
+    Ok(js.number("a positive integer, at most 4194304", is_valid)? as u32)
+}
+
+fn port(js: &Js<'_>) -> Result<Port> {
+    parsed(js, Port::parse, r#"a port, or "[address:]hostPort:containerPort[/udp]""#)
+}
+
+fn private_path(js: &Js<'_>) -> Result<String> {
+    let wanted = r#"a folder below cwd, such as "node_modules", with no wildcard, ".." or ".git""#;
+    container::private_path(&js.string()?).ok_or_else(|| js.refuse(wanted))
 }
 
 fn keeps_id(js: &Js<'_>) -> Result<bool> {

@@ -1,7 +1,23 @@
 //! Reading a checkout's index.
 
+use super::Git;
+use crate::error::Result;
+
 /// The arguments whose output [`Entry::all`] reads.
 pub(super) const LIST: [&str; 4] = ["ls-files", "--stage", "-v", "-z"];
+
+impl Git {
+    /// Whether the index has anything at or below `path`.
+    pub async fn tracks(&self, path: &str) -> Result<bool> {
+        Ok(!self.run(&["ls-files", "--", &format!(":(literal){path}")]).await?.is_empty())
+    }
+
+    /// Whether a folder at `path` would be ignored. It need not exist.
+    pub async fn ignores_folder(&self, path: &str) -> Result<bool> {
+        let args = ["check-ignore", "--quiet", "--no-index", "--", &format!("./{path}/")];
+        Ok(self.find(&args).await?.is_some())
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Entry<'a> {

@@ -29,7 +29,7 @@ pub struct Lock {
 }
 
 impl Locks {
-    pub(super) fn new(dir: PathBuf) -> Self {
+    pub fn new(dir: PathBuf) -> Self {
         Self { dir }
     }
 

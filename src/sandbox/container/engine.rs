@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::{Address, Endpoint};
 use super::podman::{self, Service};
+use super::private::MountPoints;
 use super::transport::Dialer;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -52,6 +53,7 @@ pub struct Image {
 pub struct ContainerRecord {
     container: String,
     endpoint: Endpoint,
+    mount_points: Option<MountPoints>,
 }
 
 impl ContainerRecord {
@@ -64,6 +66,7 @@ impl ContainerRecord {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
+        self.mount_points.iter().for_each(MountPoints::tidy);
         engine.release().await;
         Ok(())
     }
@@ -176,8 +179,12 @@ impl Engine {
         }
     }
 
-    pub fn record(&self, container: &str) -> ContainerRecord {
-        ContainerRecord { container: container.into(), endpoint: self.endpoint.clone() }
+    pub fn record(&self, container: &str, mount_points: Option<MountPoints>) -> ContainerRecord {
+        ContainerRecord {
+            container: container.into(),
+            endpoint: self.endpoint.clone(),
+            mount_points,
+        }
     }
 
     /// Kills and removes a container, and says whether it was there.

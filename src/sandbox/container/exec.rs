@@ -22,12 +22,6 @@ use crate::sandbox::{Exec, Session, closed, mounts};
 
 pub const ROOT: &str = "0:0";
 
-/// Stays as the command's parent, so that it can be found even if it clears its environment, and
-/// gives it its tree's limit, for which shells have two flags. It outlives Ctrl-C, and keeps its
-/// own remarks off stderr.
-const PARENT: &str = r#"trap : INT QUIT; exec 3>&2 2>/dev/null
-ulimit -S -x "$1" || ulimit -S -w "$1"; shift; (exec "$@" 2>&3 3>&-); exit $?"#;
-
 const CONTINUE: &str =
     r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
 
@@ -147,8 +141,9 @@ impl Container {
     ) -> Result<Command<'_>> {
         let tree = Tree::unique();
         tree.add_to(&mut env);
+        let (limit, remark) = (tree.limit(&Env::new()).to_string(), &self.out_of_memory);
         let parent =
-            ["sh", "-c", PARENT, "sh", &tree.limit(&Env::new()).to_string()].map(String::from);
+            ["sh", "-c", include_str!("parent.sh"), "sh", &limit, remark].map(String::from);
         let config = ExecConfig {
             cmd: Some(parent.into_iter().chain(config.cmd.unwrap_or_default()).collect()),
             env: Some(env.iter().map(|(key, value)| format!("{key}={value}")).collect()),
@@ -188,6 +183,19 @@ impl Container {
              entrypoint exited; that must stay alive, as `sleep infinity` does.",
             self.name
         ))
+    }
+
+    /// Why a container that was running a command has died.
+    async fn death(&self) -> Error {
+        let inspected = self.engine.get(&format!("/containers/{}/json", self.name)).await;
+        if inspected.is_ok_and(|it| it["State"]["OOMKilled"] == true) && !self.closed.is_cancelled()
+        {
+            return Error::plain(format!(
+                "container {} is not running. {}",
+                self.name, self.out_of_memory
+            ));
+        }
+        self.gone()
     }
 
     /// The engine may report a command's death before its container's. So a container that is
@@ -295,7 +303,7 @@ impl Command<'_> {
             match self.state().await? {
                 // What the engine reports when the container dies under a command, or before it.
                 (false, Some(126 | 137)) if self.container.has_died().await => {
-                    return Err(self.container.gone());
+                    return Err(self.container.death().await);
                 }
                 (false, Some(code)) => return Ok(code),
                 _ => tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await,

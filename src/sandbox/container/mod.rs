@@ -1,11 +1,15 @@
 //! `docker()` and `podman()`: one container per sandbox, driven through the Engine API.
 
 mod copy;
+mod devices;
 mod endpoint;
 mod engine;
 mod exec;
+mod limits;
 mod options;
 mod podman;
+mod ports;
+mod private;
 mod raw;
 mod transport;
 
@@ -17,18 +21,24 @@ use bollard::models::NetworkConnectRequest;
 use bollard::query_parameters::CreateContainerOptions;
 use tokio::sync::Mutex;
 
+pub use devices::Device;
 pub use engine::ContainerRecord;
-pub use options::{ContainerOptions, Device, Product, default_image_name};
+pub use limits::{Limits, Memory};
+pub use options::{ContainerOptions, Product, default_image_name};
+pub use ports::Port;
+pub use private::parse as private_path;
 
 use self::endpoint::Endpoint;
 use self::engine::Engine;
 use self::options::Plan;
 use self::podman::Podman;
+use self::private::Private;
 use super::{Exec, Info, Launcher, Request, Sandbox, Session};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, Entry, Env, Output, os};
+use crate::repo::Lock;
 
 #[async_trait]
 impl Launcher for ContainerOptions {
@@ -41,8 +51,9 @@ impl Launcher for ContainerOptions {
         };
         request.env = proxies.into_iter().chain(request.env).collect();
         let engine = unless_cancelled(cancel, Engine::connect(&host, endpoint)).await??;
-        let plan = match unless_cancelled(cancel, self.plan(&engine, request)).await.flatten() {
-            Ok(plan) => plan,
+        let planned = unless_cancelled(cancel, self.plan(&engine, request)).await.flatten();
+        let (plan, hold) = match planned {
+            Ok(planned) => planned,
             Err(error) => {
                 engine.release().await;
                 return Err(error);
@@ -51,13 +62,19 @@ impl Launcher for ContainerOptions {
 
         let name = plan.name.clone();
         let creating = Arc::new(Mutex::new(()));
-        let record = engine.record(&name);
+        let mount_points = plan.private.as_ref().map(|private| private.mount_points.clone());
+        let record = engine.record(&name, mount_points.clone());
         let removal = host.ledger.enter_watched(&record, {
             let (engine, name, creating) = (engine.clone(), name.clone(), Arc::clone(&creating));
             async move {
                 // Removing it while the engine is still creating it would miss it.
                 let _created = creating.lock().await;
                 let removed = engine.remove(&name).await;
+                drop(hold);
+                // A container that is still there would write to the host without them.
+                if let (Ok(_), Some(mount_points)) = (&removed, mount_points) {
+                    mount_points.tidy();
+                }
                 engine.release().await;
                 removed.err().map(|error| error.message)
             }
@@ -71,6 +88,7 @@ impl Launcher for ContainerOptions {
             },
             root_env: plan.root_env.clone().unwrap_or_default(),
             tail_chars: self.tail_chars,
+            out_of_memory: self.limits.out_of_memory(),
             user: plan.user(),
             closed: Cancel::new(),
             engine,
@@ -80,7 +98,9 @@ impl Launcher for ContainerOptions {
         let started = async {
             container.create(&plan, &creating, cancel).await?;
             unless_cancelled(cancel, container.start(self)).await??;
-            container.own(&self.folders_made_for_mounts(), cancel).await
+            // Podman gives a new volume to the container's user itself.
+            let volumes = if container.engine.is_podman() { &[][..] } else { &plan.volumes };
+            container.own(&self.folders_made_for_mounts(), volumes, cancel).await
         };
         match started.await {
             Ok(()) => Ok(Arc::new(container)),
@@ -93,7 +113,12 @@ impl Launcher for ContainerOptions {
 }
 
 impl ContainerOptions {
-    async fn plan(&self, engine: &Engine, mut request: Request) -> Result<Plan<'_>> {
+    /// The lock keeps the mount points of its private folders in place.
+    async fn plan(
+        &self,
+        engine: &Engine,
+        mut request: Request,
+    ) -> Result<(Plan<'_>, Option<Lock>)> {
         let image = self.image(&request.host_repo_path);
         let inspected = engine.image(&image).await?;
         let (keep_id, (uid, gid)) = match self.product {
@@ -113,7 +138,13 @@ impl ContainerOptions {
         }
         let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
         let workspace = worktree.map_or(super::WORKSPACE, |mount| &mount.sandbox_path).to_owned();
-        Ok(Plan {
+        let private = Private::find(&self.private_paths, &request).await?;
+        let mounts = request.mounts.iter().chain(&self.mounts);
+        let (volumes, hold) = match &private {
+            Some(private) => (private.targets(&workspace, mounts)?, Some(private.hold().await?)),
+            None => (Vec::new(), None),
+        };
+        let plan = Plan {
             options: self,
             name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
             root_env: set_up_git(&mut request, &inspected.env, &workspace)?,
@@ -122,7 +153,10 @@ impl ContainerOptions {
             image,
             workspace,
             keep_id,
-        })
+            private,
+            volumes,
+        };
+        Ok((plan, hold))
     }
 }
 
@@ -150,6 +184,8 @@ struct Container {
     user: String,
     root_env: Env,
     tail_chars: usize,
+    /// What to say if a process is killed for memory.
+    out_of_memory: String,
     removal: Entry,
     closed: Cancel,
 }
@@ -158,15 +194,19 @@ impl Container {
     async fn create(&self, plan: &Plan<'_>, creating: &Mutex<()>, cancel: &Cancel) -> Result<()> {
         let _creating = creating.lock().await;
         crate::cancel::check(cancel)?;
-        let created = if self.engine.is_podman() {
-            self.engine.post("/libpod/containers/create", &podman::spec(plan)).await.map(drop)
+        plan.private.iter().try_for_each(Private::make)?;
+        let warnings = if self.engine.is_podman() {
+            let created = self.engine.post("/libpod/containers/create", &podman::spec(plan)).await;
+            created.map(|mut it| serde_json::from_value(it["Warnings"].take()).unwrap_or_default())
         } else {
             let platform = plan.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
             let query =
                 CreateContainerOptions { name: Some(self.name.clone()), platform: platform.into() };
-            self.engine.api.create_container(Some(query), plan.docker_body()).await.map(drop)
+            let created = self.engine.api.create_container(Some(query), plan.docker_body()).await;
+            created.map(|it| it.warnings)
         };
-        created.map_err(|error| self.engine.failure("create a container", &error))
+        let warnings = warnings.map_err(|error| self.engine.failure("create a container", &error));
+        plan.options.limits.check_kept(&warnings?)
     }
 
     async fn start(&self, options: &ContainerOptions) -> Result<()> {
@@ -180,23 +220,24 @@ impl Container {
             })?;
         }
         let started = self.engine.api.start_container(&self.name, None).await;
-        started.map_err(|error| self.engine.failure("start the container", &error))
+        started.map_err(|error| {
+            ports::explain(&options.ports, self.engine.failure("start the container", &error))
+        })
     }
 
     /// Hands folders that the engine created, as root, to the container's user.
-    async fn own(&self, folders: &[String], cancel: &Cancel) -> Result<()> {
-        if folders.is_empty() || self.user == exec::ROOT {
+    async fn own(&self, folders: &[String], volumes: &[String], cancel: &Cancel) -> Result<()> {
+        let chown = |folder: &String| format!("chown -h {} {}", self.user, quote(folder));
+        // Without CAP_CHOWN, root can still open what it owns to all.
+        let share = |it: &String| format!("{{ {} || chmod 777 {}; }}", chown(it), quote(it));
+        let steps: Vec<_> = folders.iter().map(chown).chain(volumes.iter().map(share)).collect();
+        if steps.is_empty() || self.user == exec::ROOT {
             return Ok(());
         }
-        let folders: Vec<_> = folders.iter().map(|folder| quote(folder)).collect();
-        let chown = Exec {
-            sudo: true,
-            ..Exec::new(format!("chown -h {} {}", self.user, folders.join(" ")))
-        };
-        let owned = self.exec(chown, cancel).await.and_then(Output::checked);
-        owned
-            .map(drop)
-            .map_err(|error| error.during(Kind::Plain, "cannot prepare the folders of file mounts"))
+        let hand_over = Exec { sudo: true, ..Exec::new(steps.join(" && ")) };
+        let owned = self.exec(hand_over, cancel).await.and_then(Output::checked);
+        let what = "cannot prepare the folders of file mounts and privatePaths";
+        owned.map(drop).map_err(|error| error.during(Kind::Plain, what))
     }
 }
 

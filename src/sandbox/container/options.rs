@@ -3,8 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
+use bollard::models::{self, ContainerCreateBody, HostConfig};
 
+use super::devices::Device;
+use super::limits::Limits;
+use super::ports::{self, Port};
+use super::private::Private;
 use crate::error::{Error, Result};
 use crate::process::{Env, os};
 use crate::repo::names;
@@ -30,6 +34,10 @@ pub struct ContainerOptions {
     pub cap_drop: Vec<String>,
     pub devices: Vec<Device>,
     pub cpus: Option<f64>,
+    pub limits: Limits,
+    pub ports: Vec<Port>,
+    /// From the working directory.
+    pub private_paths: Vec<String>,
     pub tail_chars: usize,
 }
 
@@ -67,6 +75,7 @@ impl ContainerOptions {
                 self.networks
             )));
         }
+        ports::check(&self.ports, &self.networks)?;
         Ok(self)
     }
 
@@ -105,6 +114,9 @@ pub struct Plan<'a> {
     pub keep_id: bool,
     /// The variables for root's commands, if git's set-up is in place.
     pub root_env: Option<Env>,
+    pub private: Option<Private>,
+    /// Where the private folders are, inside.
+    pub volumes: Vec<String>,
 }
 
 impl Plan<'_> {
@@ -129,16 +141,42 @@ impl Plan<'_> {
 
     pub fn docker_body(&self) -> ContainerCreateBody {
         let options = self.options;
+        let memory = options.limits.memory.map(|memory| memory.bytes);
         let mut host_config = HostConfig {
             network_mode: options.networks.first().cloned(),
             group_add: Some(options.groups.clone()),
             cap_drop: Some(options.cap_drop.clone()),
             nano_cpus: options.cpus.map(|cpus| (cpus * 1e9).round() as i64),
+            memory,
+            // Memory and swap together. By default it could use as much again.
+            memory_swap: memory,
+            pids_limit: options.limits.pids.map(Into::into),
             ..HostConfig::default()
         };
         self.mounts().for_each(|mount| self.add_mount(mount, &mut host_config));
         options.devices.iter().for_each(|device| device.add_to(&mut host_config));
+        for target in &self.volumes {
+            host_config.mounts.get_or_insert_default().push(models::Mount {
+                typ: Some(models::MountType::VOLUME),
+                target: Some(target.clone()),
+                volume_options: Some(models::MountVolumeOptions {
+                    no_copy: Some(true),
+                    ..Default::default()
+                }),
+                ..models::Mount::default()
+            });
+        }
+        for port in &options.ports {
+            let key = format!("{}/{}", port.container, port.protocol);
+            let bindings = host_config.port_bindings.get_or_insert_default().entry(key);
+            bindings.or_default().get_or_insert_default().push(models::PortBinding {
+                host_ip: Some(port.address.to_string()),
+                host_port: Some(port.host.to_string()),
+            });
+        }
+        let published = host_config.port_bindings.as_ref();
         ContainerCreateBody {
+            exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
             image: Some(self.image.clone()),
             user: Some(self.user()),
             working_dir: Some(self.workspace.clone()),
@@ -169,56 +207,6 @@ impl Plan<'_> {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Device {
-    Path {
-        host: String,
-        target: String,
-        permissions: String,
-    },
-    /// `vendor.com/class=name`
-    Cdi(String),
-}
-
-impl Device {
-    /// Reads `host[:target][:permissions]` or a CDI name, as `docker run --device` does.
-    pub fn parse(text: &str) -> Option<Self> {
-        if !text.starts_with('/') {
-            return (text.contains('/') && text.contains('=')).then(|| Self::Cdi(text.into()));
-        }
-        let is_access = |part: &str| !part.is_empty() && part.chars().all(|c| "rwm".contains(c));
-        let (host, target, permissions) = match *text.split(':').collect::<Vec<_>>() {
-            [host] => (host, host, "rwm"),
-            [host, access] if is_access(access) => (host, host, access),
-            [host, target] => (host, target, "rwm"),
-            [host, target, access] if is_access(access) => (host, target, access),
-            _ => return None,
-        };
-        target.starts_with('/').then(|| Self::Path {
-            host: host.into(),
-            target: target.into(),
-            permissions: permissions.into(),
-        })
-    }
-
-    fn add_to(&self, config: &mut HostConfig) {
-        match self {
-            Self::Path { host, target, permissions } => {
-                config.devices.get_or_insert_default().push(DeviceMapping {
-                    path_on_host: Some(host.clone()),
-                    path_in_container: Some(target.clone()),
-                    cgroup_permissions: Some(permissions.clone()),
-                })
-            }
-            Self::Cdi(name) => config.device_requests.get_or_insert_default().push(DeviceRequest {
-                driver: Some("cdi".into()),
-                device_ids: Some(vec![name.clone()]),
-                ..DeviceRequest::default()
-            }),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -236,25 +224,6 @@ mod tests {
         ] {
             assert_eq!(default_image_name(dir), format!("sandcastle:{tag}"));
         }
-    }
-
-    #[test]
-    fn devices_are_read_as_the_docker_command_reads_them() {
-        let path = |target: &str, permissions: &str| {
-            Some(Device::Path {
-                host: "/dev/a".into(),
-                target: target.into(),
-                permissions: permissions.into(),
-            })
-        };
-        assert_eq!(Device::parse("/dev/a"), path("/dev/a", "rwm"));
-        assert_eq!(Device::parse("/dev/a:r"), path("/dev/a", "r"));
-        assert_eq!(Device::parse("/dev/a:/dev/b:rw"), path("/dev/b", "rw"));
-        assert_eq!(
-            Device::parse("nvidia.com/gpu=all"),
-            Some(Device::Cdi("nvidia.com/gpu=all".into()))
-        );
-        assert_eq!([Device::parse("/dev/a:b"), Device::parse("kvm")], [None, None]);
     }
 
     proptest! {

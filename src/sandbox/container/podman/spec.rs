@@ -3,7 +3,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::sandbox::container::options::{Device, Plan};
+use crate::sandbox::container::options::Plan;
+use crate::sandbox::container::{Device, Port};
 use crate::sandbox::mounts::Mount;
 
 /// In microseconds, as `--cpus` has it.
@@ -29,6 +30,16 @@ pub fn spec(plan: &Plan<'_>) -> Value {
         }
         Device::Cdi(name) => json!({ "path": name }),
     };
+    // Without a name it is anonymous, and is removed with the container.
+    let volume = |target| json!({ "Dest": target, "Options": ["nocopy"] });
+    let port = |port: &Port| {
+        json!({
+            "host_ip": port.address,
+            "host_port": port.host,
+            "container_port": port.container,
+            "protocol": port.protocol,
+        })
+    };
     let (kept, groups): (Vec<_>, Vec<_>) = options.groups.iter().partition(|g| *g == KEEP_GROUPS);
     let mut spec = json!({
         "name": plan.name,
@@ -44,6 +55,8 @@ pub fn spec(plan: &Plan<'_>) -> Value {
         "httpproxy": true,
         "labels": plan.labels(),
         "mounts": plan.mounts().map(mount).collect::<Vec<_>>(),
+        "volumes": plan.volumes.iter().map(volume).collect::<Vec<_>>(),
+        "portmappings": options.ports.iter().map(port).collect::<Vec<_>>(),
         "devices": options.devices.iter().map(device).collect::<Vec<_>>(),
         "groups": groups,
         "cap_drop": options.cap_drop,
@@ -57,7 +70,13 @@ pub fn spec(plan: &Plan<'_>) -> Value {
     }
     if let Some(cpus) = options.cpus.filter(|cpus| *cpus > 0.0) {
         let (quota, period) = ((cpus * CPU_PERIOD).round() as i64, CPU_PERIOD as i64);
-        spec["resource_limits"] = json!({ "cpu": { "quota": quota, "period": period } });
+        spec["resource_limits"]["cpu"] = json!({ "quota": quota, "period": period });
+    }
+    if let Some(memory) = options.limits.memory {
+        spec["resource_limits"]["memory"] = json!({ "limit": memory.bytes, "swap": memory.bytes });
+    }
+    if let Some(pids) = options.limits.pids {
+        spec["resource_limits"]["pids"] = json!({ "limit": pids });
     }
     options.networks.iter().for_each(|network| add_network(network, &mut spec));
     spec
