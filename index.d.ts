@@ -1001,6 +1001,20 @@ export interface DockerOptions {
   readonly devices?: readonly string[];
   /** May be a fraction. Default: no limit. */
   readonly cpus?: number;
+  /** Bytes, or a size such as `"2g"`, swap included. Default: no limit. */
+  readonly memory?: number | string;
+  /** The most processes and threads at once. Default: the engine's. */
+  readonly pidsLimit?: number;
+  /**
+   * Each is a port, or `[address:]hostPort:containerPort[/udp]`. The address is `127.0.0.1` unless
+   * you name one, and with a `hostPort` of 0 the engine picks one.
+   */
+  readonly ports?: readonly (number | string)[];
+  /**
+   * Folders below `cwd`, such as `node_modules`, of which each container gets an empty one of its
+   * own. Git must ignore them.
+   */
+  readonly privatePaths?: readonly string[];
   /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
   readonly maxOutputTailChars?: number;
 }

@@ -12,5 +12,7 @@ const options: PodmanOptions = { imageName: defaultImageName("."), userns: false
 
 export const providers: SandboxProvider[] = [podman(), podman(options)];
 
+podman({ memory: "2g", pidsLimit: 512, ports: [3000, "0:80"], privatePaths: ["node_modules"] });
+
 // @ts-expect-error
 podman({ userns: "auto" });

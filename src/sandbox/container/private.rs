@@ -175,7 +175,7 @@ mod tests {
         fn a_path_stays_below_its_base_and_out_of_git(text in r"(/|\.|\.\.|a|\.git|\\){0,6}") {
             if let Some(path) = parse(&text) {
                 prop_assert_eq!(join("/base", &text), format!("/base/{path}"));
-                prop_assert!(!format!("/{path}/").contains("/.git/"));
+                prop_assert!(path.split('/').all(|part| part != ".git"));
             }
         }
     }
