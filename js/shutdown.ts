@@ -2,7 +2,12 @@
 import { writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+/** Windows has no SIGTERM. Its SIGBREAK is Ctrl-Break, and its SIGHUP the window closing. */
+const SIGNALS = [
+  "SIGINT",
+  process.platform === "win32" ? "SIGBREAK" : "SIGTERM",
+  "SIGHUP",
+] as const;
 
 /** How long a signal waits for sandboxes in JavaScript to start, hand back their work and close. */
 const WIND_DOWN_MS = 150_000;

@@ -14,7 +14,7 @@ use super::callback::Callback;
 use super::js::Js;
 use super::outcome::{Json, Outcome, Pending, later, now};
 use crate::error::Error;
-use crate::process::{self, Host, Ledger, Sweeper};
+use crate::process::{self, Host, Ledger, Sweeper, os};
 use crate::report::Console;
 use crate::run::{self, Caller};
 
@@ -38,7 +38,7 @@ impl Realm {
         write: Unknown<'_>,
     ) -> napi::Result<Self> {
         let argv = sweeper.into_iter().map(Into::into).collect();
-        let ledger = Ledger::new(Some(Sweeper { argv, env: variables.into_iter().collect() }));
+        let ledger = Ledger::new(Some(Sweeper { argv, env: os::environment(variables) }));
         // A worker that is terminated gets no `exit` event.
         env.add_env_cleanup_hook(Arc::clone(&ledger), |ledger| drop(settle(&ledger)))?;
         let write = Callback::read(&Js::new(write, "write"))
@@ -75,7 +75,7 @@ impl Call {
         has_colour: bool,
     ) -> Self {
         let host = Host {
-            env: variables.into_iter().collect(),
+            env: os::environment(variables),
             cwd: cwd.into(),
             ledger: Arc::clone(&realm.ledger),
         };

@@ -24,7 +24,7 @@ impl Host {
     }
 
     pub fn home(&self) -> PathBuf {
-        self.var("HOME")
+        self.var(os::HOME_VARIABLE)
             .map(PathBuf::from)
             .or_else(std::env::home_dir)
             .unwrap_or_else(|| "~".into())
@@ -51,7 +51,7 @@ impl Host {
 
     /// A temporary folder that only this user can enter.
     pub fn private_folder(&self) -> Result<tempfile::TempDir> {
-        let parent = self.resolve(self.var("TMPDIR").unwrap_or("/tmp"));
+        let parent = self.resolve(os::temp_folder(&self.env));
         let folder = tempfile::Builder::new()
             .prefix("sandcastle-")
             .tempdir_in(&parent)

@@ -1,25 +1,30 @@
 //! Processes, terminals and everything else that depends on the operating system.
-
-#[cfg(not(unix))]
-compile_error!("Sandcastle supports Linux and macOS only; on Windows, use WSL");
+//!
+//! `unix/` and `windows/` export the same names, and the rest is written against those.
 
 mod capture;
 mod host;
 mod ledger;
-pub mod os;
-mod pty;
 pub mod shell;
 mod spawn;
-mod table;
 mod terminal;
 mod tree;
 mod watcher;
+
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod sys;
+
+/// What of the Windows side makes no call to Windows, so that it is tested everywhere.
+#[cfg(any(windows, test))]
+#[path = "windows/portable/mod.rs"]
+mod portable;
 
 pub use capture::{BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel};
 pub use host::{Env, Host};
 pub use ledger::{Entry, Ledger};
 pub use spawn::{Apart, Spawn, Tunnel};
-pub use table::kill_by_argv;
+pub use sys::{PipeReader, TunnelStream, kill_by_argv, os};
 pub use terminal::{Size, Terminal};
 pub use tree::{Scope, Tree};
 pub use watcher::Sweeper;

@@ -1,5 +1,7 @@
 //! Putting text into POSIX shell commands so that it stays text.
 
+use super::os::PLAIN_SIGNS;
+
 /// `text` as one single-quoted word.
 pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
@@ -7,7 +9,7 @@ pub fn quote(text: &str) -> String {
 
 /// Whether `text` means the same in every shell context, quoted or not.
 pub fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-./:@%+,".contains(&b))
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || PLAIN_SIGNS.contains(c))
 }
 
 /// `text` as one word, quoted only if it has to be.

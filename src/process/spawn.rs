@@ -5,23 +5,18 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use rustix::io::Errno;
-use rustix::process::{Pid, WaitOptions, waitpid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
-use super::{Capture, Env, Output, Terminal, Tree, os, pty, table};
+use super::sys::{self, Process};
+use super::{Capture, Env, Output, PipeReader, Terminal, Tree, TunnelStream};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 
@@ -30,9 +25,6 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 /// A pipe's usual capacity, so that one read empties it.
 const READ_BYTES: usize = 64 * 1024;
-
-/// Linux's limit. Other systems have a larger one for all arguments together.
-const MAX_ARG_BYTES: usize = 128 * 1024;
 
 /// How far a child is kept from the user's terminal.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -43,19 +35,6 @@ pub enum Apart {
     Group,
     /// It has no terminal at all, so a prompt fails rather than hangs.
     Session,
-}
-
-impl Apart {
-    pub(super) fn apply(self, command: &mut Command) {
-        match self {
-            Self::No => {}
-            Self::Group => drop(command.process_group(0)),
-            // SAFETY: the hook makes one async-signal-safe system call, and allocates nothing.
-            Self::Session => unsafe {
-                command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
-            },
-        }
-    }
 }
 
 pub struct Spawn {
@@ -74,8 +53,9 @@ impl Spawn {
         Self { program, args: Vec::new(), cwd, env, stdin: None, apart: Apart::Session }
     }
 
+    /// `script` for the host's shell.
     pub fn shell(script: &str, cwd: impl Into<PathBuf>, env: Env) -> Self {
-        Self::new(os::SHELL, cwd, env).args(["-c", script])
+        sys::shell(script, cwd.into(), env)
     }
 
     #[must_use]
@@ -89,17 +69,17 @@ impl Spawn {
         cancel::check(cancel)?;
         let tree = self.mark();
         let stdin = if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() };
-        let mut child = self.start(Some(&tree), [stdin, Stdio::piped(), Stdio::piped()])?;
-        let running = Running::new(tree, child.id());
+        let (mut child, process) =
+            self.start(Some(&tree), [stdin, Stdio::piped(), Stdio::piped()])?;
+        let running = Running::new(tree, process);
         let feed = async {
             if let (Some(pipe), Some(bytes)) = (child.stdin.take(), &self.stdin) {
                 // A program may exit without reading its input.
-                pipe::Sender::from_owned_fd(pipe.into())?.write_all(bytes).await.ok();
+                sys::writer(pipe)?.write_all(bytes).await.ok();
             }
             std::future::pending().await
         };
-        let pipes =
-            (child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from));
+        let pipes = (child.stdout.take().map(sys::reader), child.stderr.take().map(sys::reader));
         let work = async {
             let code = tokio::select! {
                 code = collect(Pipe::new(pipes.0)?, Pipe::new(pipes.1)?, &running, &mut capture) => code,
@@ -116,26 +96,24 @@ impl Spawn {
         cancel::check(cancel)?;
         let tree = self.mark();
         if terminal.is_whole() {
-            return pty::run(self, tree, terminal, cancel).await;
+            return sys::run_on_pty(self, tree, terminal, cancel).await;
         }
-        let (streams, _lent) = terminal.lend()?;
-        let pid = self.start(Some(&tree), streams)?.id();
-        let running = Running::new(tree, pid);
+        let (streams, _lent) = terminal.streams().lend()?;
+        self.apart = sys::apart_on_streams(self.apart);
+        let (_, process) = self.start(Some(&tree), streams)?;
+        let running = Running::new(tree, process);
         running.supervise(running.exit(), cancel).await
     }
 
     /// Starts a program whose stdin and stdout carry a connection. It exits when that closes.
     pub fn tunnel(self) -> Result<Tunnel> {
-        // A socket rather than two pipes, since the connection must be able to half-close.
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let theirs = OwnedFd::from(theirs);
-        let mut child =
-            self.start(None, [theirs.try_clone()?.into(), theirs.into(), Stdio::piped()])?;
-        drop(exit_of(child.id()));
-        ours.set_nonblocking(true)?;
+        let (stream, mut child) = sys::tunnel(|stdin, stdout| {
+            let (child, process) = self.start(None, [stdin, stdout, Stdio::piped()])?;
+            drop(exit_of(process));
+            Ok(child)
+        })?;
         let stderr = child.stderr.take().ok_or_else(|| Error::plain("no stderr pipe"))?;
-        let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
-        Ok(Tunnel { stream: UnixStream::from_std(ours)?, stderr })
+        Ok(Tunnel { stream, stderr: sys::reader(stderr)? })
     }
 
     fn mark(&mut self) -> Tree {
@@ -144,35 +122,21 @@ impl Spawn {
         tree
     }
 
-    fn start(
+    pub(super) fn start(
         &self,
         tree: Option<&Tree>,
-        [stdin, stdout, stderr]: [Stdio; 3],
-    ) -> Result<std::process::Child> {
-        let mut command = Command::new(&self.program);
-        command.args(&self.args).current_dir(&self.cwd).env_clear().envs(&self.env);
-        self.apart.apply(command.stdin(stdin).stdout(stdout).stderr(stderr));
-        // Only a session already costs a hook, and only those run an agent's code.
-        if let Some(tree) = tree.filter(|_| self.apart == Apart::Session) {
-            let limit = tree.limit(&self.env);
-            // SAFETY: the hook makes one async-signal-safe system call, and allocates nothing.
-            unsafe {
-                command.pre_exec(move || {
-                    table::set_limit(None, limit);
-                    Ok(())
-                });
-            }
-        }
-        command.spawn().map_err(|error| self.cannot_start(&error))
+        streams: [Stdio; 3],
+    ) -> Result<(Child, Process)> {
+        sys::start(self, tree, streams).map_err(|error| self.cannot_start(&error))
     }
 
     pub(super) fn cannot_start(&self, error: &dyn std::fmt::Display) -> Error {
         let (program, cwd) = (self.program.display(), self.cwd.display());
-        if self.args.iter().any(|arg| arg.len() >= MAX_ARG_BYTES) {
+        if self.args.iter().any(|arg| arg.len() >= sys::MAX_ARG_BYTES) {
             Error::plain(format!(
                 "cannot start {program}: an argument is over {} KiB, which is more than the system takes. \
                  If it is a prompt, put it in a file and ask the agent to read that.",
-                MAX_ARG_BYTES >> 10
+                sys::MAX_ARG_BYTES >> 10
             ))
         } else if self.cwd.is_dir() {
             Error::plain(format!("cannot start {program}: {error}"))
@@ -183,20 +147,21 @@ impl Spawn {
 }
 
 pub struct Tunnel {
-    pub stream: UnixStream,
-    pub stderr: pipe::Receiver,
+    pub stream: TunnelStream,
+    pub stderr: PipeReader,
 }
 
 /// A started program.
 pub(super) struct Running {
     tree: Tree,
-    pid: u32,
+    process: Process,
     exit: Shared<BoxFuture<'static, Option<i32>>>,
 }
 
 impl Running {
-    pub fn new(tree: Tree, pid: u32) -> Self {
-        Self { tree, pid, exit: exit_of(pid).map(Result::ok).boxed().shared() }
+    pub fn new(tree: Tree, process: Process) -> Self {
+        let exit = exit_of(process.clone()).map(Result::ok).boxed().shared();
+        Self { tree, process, exit }
     }
 
     pub async fn exit(&self) -> Result<i32> {
@@ -214,25 +179,16 @@ impl Running {
         let result = cancel::unless_cancelled(cancel, &mut work).await.flatten();
         if result.is_err() {
             let alive = self.exit.clone().now_or_never().is_none();
-            self.tree.kill(alive.then_some(self.pid)).await;
+            self.tree.kill(alive.then_some(self.process.id())).await;
         }
         result
     }
 }
 
-/// Reaps `pid`, whether or not anyone listens. Death by signal N is code 128 + N, as in a shell.
-pub(super) fn exit_of(pid: u32) -> oneshot::Receiver<i32> {
+/// Reaps `process`, whether or not anyone listens.
+pub(super) fn exit_of(process: Process) -> oneshot::Receiver<i32> {
     let (sender, receiver) = oneshot::channel();
-    let wait = move || {
-        let pid = Pid::from_raw(pid.try_into().ok()?)?;
-        let status = loop {
-            match waitpid(Some(pid), WaitOptions::empty()) {
-                Err(Errno::INTR) => {}
-                waited => break waited.ok()??.1,
-            }
-        };
-        sender.send(status.exit_status().or(status.terminating_signal().map(|n| 128 + n))?).ok()
-    };
+    let wait = move || sender.send(process.wait()?).ok();
     // Without a thread the sender is dropped, which the receiver reports.
     std::thread::Builder::new().name("sandcastle-wait".into()).spawn(wait).ok();
     receiver
@@ -262,14 +218,13 @@ async fn collect(
 }
 
 struct Pipe {
-    receiver: Option<pipe::Receiver>,
+    receiver: Option<PipeReader>,
     buffer: Vec<u8>,
 }
 
 impl Pipe {
-    fn new(fd: Option<OwnedFd>) -> io::Result<Self> {
-        let receiver = fd.map(pipe::Receiver::from_owned_fd).transpose()?;
-        Ok(Self { receiver, buffer: Vec::with_capacity(READ_BYTES) })
+    fn new(reader: Option<io::Result<PipeReader>>) -> io::Result<Self> {
+        Ok(Self { receiver: reader.transpose()?, buffer: Vec::with_capacity(READ_BYTES) })
     }
 
     fn is_open(&self) -> bool {
@@ -291,58 +246,11 @@ impl Pipe {
     fn abandon(&mut self) -> &[u8] {
         self.buffer.clear();
         if let Some(mut receiver) = self.receiver.take() {
-            receiver.try_read_buf(&mut self.buffer).ok();
+            tokio::task::unconstrained(receiver.read_buf(&mut self.buffer)).now_or_never();
             tokio::spawn(
                 async move { tokio::io::copy(&mut receiver, &mut tokio::io::sink()).await },
             );
         }
         &self.buffer
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::process::line_channel;
-    use crate::testing::path_only;
-
-    async fn run(script: &str, stdin: Option<Bytes>) -> Output {
-        let spawn = Spawn { stdin, ..Spawn::shell(script, "/", path_only()) };
-        spawn.run(Capture::default(), &Cancel::new()).await.unwrap()
-    }
-
-    #[tokio::test]
-    async fn death_by_signal_is_a_failure() {
-        assert_eq!(run("kill -9 $$", None).await.exit_code, 137);
-    }
-
-    #[tokio::test]
-    async fn input_may_go_unread() {
-        let output = run("echo out; echo err >&2; exit 3", Some(vec![0; 1 << 22].into())).await;
-        assert_eq!(output, Output { stdout: "out\n".into(), stderr: "err\n".into(), exit_code: 3 });
-    }
-
-    #[cfg(target_os = "linux")]
-    #[tokio::test]
-    async fn cancelling_kills_children_that_hide_or_resist() {
-        let script = r#"
-            (setsid sh -c 'trap "" TERM; echo $$; exec sleep 60' &)
-            (env -i /usr/bin/setsid /bin/sh -c 'echo $$; exec /bin/sleep 60' &)
-            sleep 60"#;
-        let (sender, mut lines) = line_channel();
-        let cancel = Cancel::new();
-        let running =
-            Spawn::shell(script, "/", path_only()).run(Capture::new(Some(sender), 9), &cancel);
-        let (result, pids) = tokio::join!(running, async {
-            let mut pids = Vec::new();
-            while pids.len() < 2 {
-                pids.extend(lines.recv().await.unwrap());
-            }
-            cancel.cancel();
-            pids
-        });
-        assert!(result.unwrap_err().is_aborted());
-        let live = table::list(&Tree::unique());
-        assert!(live.iter().all(|process| !pids.contains(&process.pid.to_string())));
     }
 }

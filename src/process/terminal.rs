@@ -3,26 +3,21 @@
 //! Input is read only once it is known to be waiting. No thread is ever left blocked in a read,
 //! where it would swallow the first key meant for the script.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::process::Stdio;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
-use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
-};
 
+use super::sys::Streams;
 use super::{Entry, Ledger};
 use crate::cancel::blocking;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// How often the window size is checked. SIGWINCH belongs to Node, and never reaches a worker.
-const TICK: Duration = Duration::from_millis(40);
+pub(super) const TICK: Duration = Duration::from_millis(40);
+
+pub(super) const CTRL_C: u8 = 3;
 
 /// Undoes what a full-screen program may have left on when it was killed: colours, the alternate
 /// screen, a hidden cursor, mouse and focus reports, bracketed paste and extended keys.
@@ -35,10 +30,14 @@ pub struct Size {
     pub columns: u16,
 }
 
+impl From<Size> for portable_pty::PtySize {
+    fn from(size: Size) -> Self {
+        Self { rows: size.rows, cols: size.columns, ..Self::default() }
+    }
+}
+
 pub struct Terminal {
-    input: Arc<File>,
-    output: Arc<File>,
-    error: Arc<File>,
+    streams: Arc<Streams>,
     /// Keys that were taken from the terminal but that no program has used yet.
     unread: Mutex<Vec<u8>>,
     ledger: Arc<Ledger>,
@@ -47,31 +46,20 @@ pub struct Terminal {
 impl Terminal {
     /// Duplicates the descriptors of stdin, stdout and stderr, in that order.
     pub fn open(fds: [i32; 3], unread: Vec<u8>, ledger: Arc<Ledger>) -> Result<Self> {
-        let [input, output, error] = fds.map(|fd| duplicate(fd).map(Arc::new));
-        Ok(Self {
-            input: input?,
-            output: output?,
-            error: error?,
-            unread: Mutex::new(unread),
-            ledger,
-        })
+        Ok(Self { streams: Arc::new(Streams::open(fds)?), unread: Mutex::new(unread), ledger })
     }
 
     pub fn has_keyboard(&self) -> bool {
-        self.input.is_terminal()
+        self.streams.has_keyboard()
     }
 
     /// Whether input and output are both a terminal.
     pub fn is_whole(&self) -> bool {
-        self.has_keyboard() && self.output.is_terminal()
+        self.has_keyboard() && self.streams.has_screen()
     }
 
     pub fn size(&self) -> Size {
-        let sizes = [&self.output, &self.input].into_iter().filter_map(|fd| tcgetwinsize(fd).ok());
-        let mut sizes = sizes.map(|size| Size { rows: size.ws_row, columns: size.ws_col });
-        sizes
-            .find(|size| size.rows > 0 && size.columns > 0)
-            .unwrap_or(Size { rows: 24, columns: 80 })
+        self.streams.size().unwrap_or(Size { rows: 24, columns: 80 })
     }
 
     /// Waits until the size is no longer `known`.
@@ -92,16 +80,14 @@ impl Terminal {
                     return Ok(unread.drain(..count).collect());
                 }
             }
-            let input = Arc::clone(&self.input);
+            let streams = Arc::clone(&self.streams);
             // Checked again here, where nothing can come between the check and the read.
-            if blocking(move || Ok(ready(&*input, PollFlags::IN, TICK))).await?
-                && ready(&*self.input, PollFlags::IN, Duration::ZERO)
+            if blocking(move || Ok(streams.has_input(TICK))).await?
+                && self.streams.has_input(Duration::ZERO)
             {
-                let mut bytes = vec![0; limit];
-                match (&*self.input).read(&mut bytes) {
-                    Err(error) if is_transient(&error) => {}
-                    // A terminal that has hung up reads as an error, but is simply at its end.
-                    count => return Ok(bytes[..count.unwrap_or(0)].to_vec()),
+                match self.streams.read(limit) {
+                    Some(bytes) if bytes.is_empty() => return Ok(bytes),
+                    bytes => self.unread().extend(bytes.into_iter().flatten()),
                 }
             }
         }
@@ -109,13 +95,9 @@ impl Terminal {
 
     /// Shows `question`, and returns one line of answer: `None` on Ctrl-C or at the end of input.
     pub async fn ask(&self, question: impl Future<Output = ()>) -> Result<Option<String>> {
-        const CTRL_C: u8 = 3;
         let restore = self.restore_entry();
-        // Ctrl-C ends the line, not the process.
-        if let Ok(mut settings) = self.settings() {
-            settings.local_modes -= LocalModes::ISIG;
-            settings.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
-            self.apply(&settings)?;
+        if let Ok(settings) = self.streams.settings() {
+            self.streams.apply(&settings.with_ctrl_c_ending_lines())?;
         }
         question.await;
         let mut line = Vec::new();
@@ -141,22 +123,22 @@ impl Terminal {
     }
 
     pub async fn write(&self, bytes: Bytes) -> Result<()> {
-        let file = Arc::clone(&self.output);
-        blocking(move || Ok(write_all(&file, &bytes)?)).await
+        let streams = Arc::clone(&self.streams);
+        blocking(move || Ok(streams.write(&bytes)?)).await
     }
 
     pub async fn write_error(&self, bytes: Bytes) -> Result<()> {
-        let file = Arc::clone(&self.error);
-        blocking(move || Ok(write_all(&file, &bytes)?)).await
+        let streams = Arc::clone(&self.streams);
+        blocking(move || Ok(streams.write_error(&bytes)?)).await
     }
 
     /// Runs `session`, and restores the terminal however it or the process ends. If it fails, its
     /// program was killed, so the screen modes that it may have set are undone too.
     pub async fn restoring<T>(&self, session: impl Future<Output = Result<T>>) -> Result<T> {
         let restore = self.restore_entry();
-        let output = Arc::clone(&self.output);
+        let streams = Arc::clone(&self.streams);
         let reset = self.ledger.enter(async move {
-            output.is_terminal().then(|| write_all(&output, RESET_MODES)).and(None)
+            streams.has_screen().then(|| streams.write(RESET_MODES)).and(None)
         });
         let result = session.await;
         if result.is_ok() {
@@ -169,11 +151,8 @@ impl Terminal {
     }
 
     fn restore_entry(&self) -> Entry {
-        let (input, saved) = (Arc::clone(&self.input), self.settings());
-        self.ledger.enter(async move {
-            // Not `Flush`, which would discard keys that are waiting for the script.
-            tcsetattr(&input, OptionalActions::Now, &saved.ok()?).ok().and(None)
-        })
+        let (streams, saved) = (Arc::clone(&self.streams), self.streams.settings());
+        self.ledger.enter(async move { streams.apply(&saved.ok()?).ok().and(None) })
     }
 
     /// Waits for a program that was sent `keys` to get ready to be suspended, if they ask for that.
@@ -189,78 +168,22 @@ impl Terminal {
 
     /// Passes every key through, Ctrl-C included. Call it inside [`Self::restoring`].
     pub fn make_raw(&self) -> io::Result<()> {
-        let mut settings = self.settings()?;
-        settings.make_raw();
-        self.apply(&settings)
+        self.streams.apply(&self.streams.settings()?.raw())
     }
 
-    pub(super) fn apply(&self, settings: &Termios) -> io::Result<()> {
-        Ok(tcsetattr(&self.input, OptionalActions::Now, settings)?)
-    }
-
-    pub(super) fn settings(&self) -> io::Result<Termios> {
-        Ok(tcgetattr(&self.input)?)
-    }
-
-    /// The streams, for a child to inherit. Node makes them non-blocking, which other programs
-    /// don't expect, so they block until the guard is dropped.
-    pub(super) fn lend(&self) -> io::Result<([Stdio; 3], Lent)> {
-        let files = [&self.input, &self.output, &self.error];
-        let mut lent = Lent(Vec::new());
-        for file in files {
-            let flags = fcntl_getfl(file)?;
-            fcntl_setfl(file, flags - OFlags::NONBLOCK)?;
-            lent.0.push((Arc::clone(file), flags));
+    /// Tells `resize` of each new size, without end.
+    pub(super) async fn follow_size<T>(&self, mut size: Size, mut resize: impl FnMut(Size)) -> T {
+        loop {
+            size = self.resized(size).await;
+            resize(size);
         }
-        let [input, output, error] = files.map(|file| file.try_clone().map(Stdio::from));
-        Ok(([input?, output?, error?], lent))
+    }
+
+    pub(super) fn streams(&self) -> &Streams {
+        &self.streams
     }
 
     fn unread(&self) -> MutexGuard<'_, Vec<u8>> {
         self.unread.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-pub(super) struct Lent(Vec<(Arc<File>, OFlags)>);
-
-impl Drop for Lent {
-    fn drop(&mut self) {
-        // In reverse, since two of the streams may share their flags.
-        for (file, flags) in self.0.iter().rev() {
-            fcntl_setfl(file, *flags).ok();
-        }
-    }
-}
-
-pub(super) fn duplicate(fd: i32) -> Result<File> {
-    // SAFETY: `fcntl` takes any number, and fails on one that is not an open descriptor.
-    let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) };
-    if copy < 0 {
-        return Err(Error::plain(format!(
-            "Cannot use descriptor {fd}: {}",
-            io::Error::last_os_error()
-        )));
-    }
-    // SAFETY: the descriptor was just made, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(copy) }.into())
-}
-
-fn ready(fd: impl AsFd, events: PollFlags, patience: Duration) -> bool {
-    let patience = Timespec::try_from(patience).unwrap_or_default();
-    poll(&mut [PollFd::new(&fd, events)], Some(&patience)).is_ok_and(|count| count > 0)
-}
-
-fn is_transient(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
-}
-
-fn write_all(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match file.write(bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(error) if is_transient(&error) => drop(ready(file, PollFlags::OUT, TICK)),
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }

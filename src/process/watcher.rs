@@ -1,19 +1,15 @@
 //! A small process that cleans up after this one is killed.
 //!
 //! It reads a pipe on which each line is the whole current list of records. The pipe closes when
-//! this process dies, however that happens; if the last list was not empty, it starts the sweeper.
+//! this process dies, however that happens; if the last list was not empty, the sweeper undoes it.
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Stdio};
 
 use serde_json::Value;
 
-use super::{Env, os, spawn};
-
-/// Two lines are kept because the kill may have cut the last one short.
-const SCRIPT: &str =
-    r#"lists=$(tail -n 2); case $lists in '' | *'[]') ;; *) printf %s "$lists" | "$@" ;; esac"#;
+use super::{Env, spawn, sys};
 
 /// The program that undoes records. It gets the last lists on stdin, one per line.
 pub struct Sweeper {
@@ -30,8 +26,6 @@ impl Watcher {
     pub fn new(mut sweeper: Sweeper) -> Self {
         // A preloaded module or a debugger could keep the sweeper from starting.
         sweeper.env.remove("NODE_OPTIONS");
-        let path = sweeper.env.entry("PATH".into()).or_default();
-        *path = format!("{}:{path}", os::DEFAULT_PATH);
         Self { sweeper, pipe: None }
     }
 
@@ -47,13 +41,9 @@ impl Watcher {
     }
 
     fn start(&self) -> Option<ChildStdin> {
-        let mut command = Command::new(os::SHELL);
-        command.args(["-c", SCRIPT, "sandcastle-watcher"]).args(&self.sweeper.argv);
-        command.env_clear().envs(&self.sweeper.env).current_dir("/");
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        spawn::Apart::Session.apply(&mut command);
-        let mut child = command.spawn().ok()?;
-        drop(spawn::exit_of(child.id()));
+        let streams = [Stdio::piped(), Stdio::null(), Stdio::null()];
+        let (mut child, process) = sys::watcher(&self.sweeper)?.start(None, streams).ok()?;
+        drop(spawn::exit_of(process));
         child.stdin.take()
     }
 }

@@ -3,6 +3,7 @@
 //! A sandbox shares the repository, so only the system, global and command scopes are trusted.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::drivers;
 use crate::process::os;
@@ -119,8 +120,9 @@ impl Config {
             self.trusted_value(&["gpg.program", "gpg.openpgp.program"]).unwrap_or("gpg"),
         );
         // A relative folder would be one inside the working tree.
-        let hooks =
-            self.trusted_value(&["core.hookspath"]).filter(|path| path.starts_with(['/', '~']));
+        let hooks = self
+            .trusted_value(&["core.hookspath"])
+            .filter(|path| path.starts_with('~') || Path::new(path).has_root());
         set("core.hookspath", hooks.unwrap_or(os::NULL_DEVICE));
         // The empty value clears the list.
         set("credential.helper", "");

@@ -91,16 +91,14 @@ impl Copier {
         if !kind.is_file() && !kind.is_symlink() {
             return Ok(());
         }
-        match fs::remove_file(target) {
+        match os::remove_file(target) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(error).at("replace", target);
             }
             _ => {}
         }
         if kind.is_symlink() {
-            return fs::read_link(source)
-                .and_then(|link| os::symlink(&link, target))
-                .at("copy", source);
+            return os::copy_link(source, target).at("copy", source);
         }
         self.may_reflink = self.may_reflink && reflink_copy::reflink(source, target).is_ok();
         if !self.may_reflink {
@@ -113,7 +111,7 @@ impl Copier {
 fn make_folder(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(meta) if meta.is_dir() => return Ok(()),
-        Ok(meta) if meta.is_symlink() => fs::remove_file(path)?,
+        Ok(meta) if meta.is_symlink() => os::remove_file(path)?,
         _ => {}
     }
     fs::create_dir(path)

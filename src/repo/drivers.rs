@@ -4,7 +4,7 @@
 //! run the agent's code. So such a driver is replaced by a tripwire, and the step that needs it
 //! fails.
 
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 
 use crate::error::Error;
 use crate::process::{os, shell};
@@ -13,6 +13,7 @@ const TRIPPED: &str = "sandcastle-untrusted-driver:";
 
 /// Programs that run other code, which they may find in the working tree. Versions are ignored.
 const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh powershell cmd nu \
+    wsl wscript cscript py pythonw \
     env xargs find sudo doas su nice nohup time timeout exec eval command source stdbuf setsid \
     node nodejs deno bun tsx ts-node python pypy ruby perl php lua luajit tclsh awk gawk mawk \
     java dotnet go cargo rscript r julia swift elixir mix escript \
@@ -45,11 +46,11 @@ pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]
     let names_repo_file = |arg: &str| match Path::new(arg) {
         path if path.is_absolute() => inside(path),
         path => {
-            arg.contains('/')
+            arg.contains(is_separator)
                 || roots.iter().any(|root| !arg.is_empty() && root.join(path).exists())
         }
     };
-    if program.contains('=') || (program.contains('/') && names_repo_file(program)) {
+    if program.contains('=') || (program.contains(is_separator) && names_repo_file(program)) {
         return false;
     }
     let found =
@@ -61,6 +62,8 @@ pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]
 
 fn is_runner(program: &Path) -> bool {
     let name = program.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name =
+        [".exe", ".cmd", ".bat"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(&name);
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     RUNNERS.split_whitespace().any(|runner| runner == name)
 }
@@ -103,6 +106,7 @@ mod tests {
             "python3.12 -m strip",
             "/bin/sh -c cat",
             "npx prettier",
+            "Node.EXE -e 1",
             "sed -f rules",
             "sed --file=rules",
             "sed -f not/there/yet",

@@ -17,7 +17,7 @@ use super::index::Entry;
 use super::{Checkout, Repo, names};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
-use crate::process::Host;
+use crate::process::{Host, os};
 
 /// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
@@ -77,7 +77,7 @@ impl Lookout {
             {
                 let place = place_on(&shelf, path)?;
                 // Another run's lookout may have been quicker.
-                if fs::rename(path, place).is_ok() || fs::remove_file(path).is_ok() {
+                if os::rename(path, &place).is_ok() || os::remove_file(path).is_ok() {
                     found.push(path.display().to_string());
                 }
             }
@@ -143,7 +143,7 @@ impl Lookout {
         if !keys.is_empty() {
             let (place, draft) = (place_on(shelf, path)?, shelf.join("draft"));
             fs::write(&place, now).at("write", &place)?;
-            fs::copy(&copy, &draft).and_then(|_| fs::rename(&draft, path)).at("repair", path)?;
+            fs::copy(&copy, &draft).and_then(|_| os::rename(&draft, path)).at("repair", path)?;
         }
         Ok(keys)
     }

@@ -10,6 +10,7 @@ use super::worktree::{LIST_LOCK, lease_name};
 use super::{Checkout, Git, Head, Repo, Worktree, names};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
+use crate::process::os;
 use crate::report::Reporter;
 
 /// A worktree is renamed to this before it is deleted, so a crash leaves no half of one to reuse.
@@ -126,7 +127,7 @@ impl Worktree {
         let list = self.repo.locks.exclusive(LIST_LOCK, &Cancel::new()).await?;
         let claim = self.repo.locks.try_exclusive(&lease_name(&trash))?;
         if root.exists() {
-            fs::rename(&root, &trash).at("remove", &root)?;
+            os::rename(&root, &trash).at("remove", &root)?;
         }
         fs::remove_dir_all(&git_dir).or_else(ignore_missing).at("remove", &git_dir)?;
         drop((list, claim));

@@ -12,6 +12,7 @@ use super::worktree::lease_name;
 use super::{Checkout, Git, Repo, Worktree};
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, Kind, Result};
+use crate::process::os;
 
 impl Worktree {
     /// The paths of the submodules that are not filled in.
@@ -58,7 +59,7 @@ async fn fill(
             let draft = trash_in(&dunce::canonicalize(repo.own_folder("worktrees")?)?);
             let _lease = repo.locks.try_exclusive(&lease_name(&draft))?;
             clone(repo, &git, &draft, copy.as_ref(), url.as_deref(), &commit, cancel).await?;
-            std::fs::rename(&draft, &root).at("fill", &root)?;
+            os::rename(&draft, &root).at("fill", &root)?;
             Box::pin(fill(repo, &Checkout::nested(&root)?, copy.as_ref(), cancel)).await
         };
         let what = format!("Could not fill in submodule '{path}'");

@@ -191,6 +191,8 @@ impl Worktree {
 }
 
 pub(super) fn lease_name(root: &Path) -> String {
+    // On Windows, git and the system write one path with different slashes.
+    let root: PathBuf = root.components().collect();
     format!("worktree-{}", names::digest(root.as_os_str().as_encoded_bytes()))
 }
 

@@ -5,18 +5,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Result};
+use crate::process::os;
 use crate::process::shell::quote;
 use crate::repo::{Identity, names};
 
 #[derive(Debug, Clone)]
 pub struct GitSetup {
     pub identity: Identity,
-    /// A folder that the sandbox sees at its host path.
+    /// A folder that the sandbox has mounted in place.
     pub state_dir: PathBuf,
 }
 
 impl GitSetup {
-    /// Writes a file for `GIT_CONFIG_SYSTEM`. As the lowest scope, it yields to any hook.
+    /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
+    /// scope, it yields to any hook.
     pub fn write_file(&self, workspace: &str) -> Result<PathBuf> {
         let mut text =
             "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
@@ -32,9 +34,9 @@ impl GitSetup {
         if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
             // Renamed into place, since other sandboxes may be reading it.
             let draft = self.state_dir.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
-            fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path)).at("write", &path)?;
+            fs::write(&draft, text).and_then(|()| os::rename(&draft, &path)).at("write", &path)?;
         }
-        Ok(path)
+        Ok(os::linux_path(&path).into())
     }
 
     /// The same as a script. Where `$HOME` may be the user's own, it writes only what git is

@@ -80,13 +80,7 @@ impl Sandbox for HostSandbox {
         let (cwd, env) = self.place(session.cwd.as_deref(), session.env, &scope)?;
         let (name, args) =
             session.argv.split_first().ok_or_else(|| Error::plain("no program to run"))?;
-        let path = env.get("PATH").map_or(os::DEFAULT_PATH, String::as_str);
-        let dirs: Vec<_> = if name.contains('/') {
-            vec![cwd.clone()]
-        } else {
-            std::env::split_paths(path).map(|dir| cwd.join(dir)).collect()
-        };
-        let program = os::find_program(name, &dirs).ok_or_else(|| {
+        let program = os::find_command(name, &cwd, &env).ok_or_else(|| {
             Error::plain(format!(
                 "`{name}` was not found (ENOENT). Install it, or add its folder to PATH."
             ))

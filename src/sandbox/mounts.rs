@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{HOME, WORKSPACE};
 use crate::error::{Error, Result};
-use crate::process::Host;
+use crate::process::{Host, os};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,7 +32,8 @@ impl Mount {
                 resolved.display()
             )));
         }
-        let sandbox_path = join(WORKSPACE, &expand_home(sandbox_path, HOME));
+        let sandbox_path = os::linux_path(sandbox_path.as_ref());
+        let sandbox_path = join(WORKSPACE, &expand_home(&sandbox_path, HOME));
         Ok(Self { host_path: resolved, sandbox_path, readonly })
     }
 }

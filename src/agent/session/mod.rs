@@ -87,7 +87,8 @@ impl Roots {
 }
 
 pub fn is_file_name(name: &str) -> bool {
-    !matches!(name, "" | "." | "..")
+    // Not `..`, and on Windows not `C:name`.
+    Path::new(name).file_name() == Some(name.as_ref())
         && !name.contains(|c: char| c.is_control() || r"/\".contains(c))
 }
 

@@ -10,10 +10,11 @@ use url::Url;
 
 use super::podman::Podman;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Env, Host};
+use crate::process::{Env, Host, os};
 use crate::repo::names;
 
-const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+const LOCAL_SCHEME: &str = os::DOCKER_SOCKET.0;
+const DEFAULT_SOCKET: &str = os::DOCKER_SOCKET.1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -25,6 +26,7 @@ pub struct Endpoint {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Address {
+    /// A socket, or on Windows a named pipe.
     Unix(PathBuf),
     Tcp {
         host: String,
@@ -86,7 +88,9 @@ impl Endpoint {
             match (host.var("DOCKER_HOST"), context.filter(|name| !["", "default"].contains(name)))
             {
                 (None, Some(context)) => from_context(&dir, context)?,
-                (url, _) => (url.unwrap_or(DEFAULT_HOST).to_owned(), tls_from_env(host, &dir)),
+                (url, _) => {
+                    (url.map_or_else(default_host, str::to_owned), tls_from_env(host, &dir))
+                }
             };
 
         let mut headers = config.http_headers.unwrap_or_default();
@@ -111,6 +115,10 @@ impl Endpoint {
             variables.flatten().collect(),
         ))
     }
+}
+
+fn default_host() -> String {
+    format!("{LOCAL_SCHEME}://{DEFAULT_SOCKET}")
 }
 
 fn tls_from_env(host: &Host, config_dir: &Path) -> Option<Tls> {
@@ -146,13 +154,11 @@ impl Address {
         let unusable = || {
             Error::plain(format!(
                 "Cannot use this {scheme}:// Docker host. Set DOCKER_HOST or a context to \
-                 unix:///path, tcp://host:port or ssh://user@host."
+                 {LOCAL_SCHEME}:///path, tcp://host:port or ssh://user@host."
             ))
         };
-        if scheme == "unix" {
-            return Ok(Self::Unix(
-                if rest.is_empty() { "/var/run/docker.sock" } else { rest }.into(),
-            ));
+        if scheme == LOCAL_SCHEME {
+            return Ok(Self::Unix(if rest.is_empty() { DEFAULT_SOCKET } else { rest }.into()));
         }
         let default_host = if rest.starts_with(':') { "localhost" } else { "" };
         let url =
@@ -181,7 +187,7 @@ impl Address {
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+            Self::Unix(path) => write!(f, "{LOCAL_SCHEME}://{}", path.display()),
             Self::Tcp { host, port, .. } => write!(f, "tcp://{host}:{port}"),
             Self::Ssh { host, .. } => write!(f, "ssh://{host}"),
             Self::Podman(_) => write!(f, "podman"),
@@ -203,7 +209,7 @@ mod tests {
             let host = host(dir.path(), &[variables, &[("DOCKER_CONFIG", ".")]].concat());
             Endpoint::find(&host).map(|(endpoint, _)| endpoint.address.to_string())
         };
-        assert_eq!(find(&[]).unwrap(), DEFAULT_HOST);
+        assert_eq!(find(&[]).unwrap(), "unix:///var/run/docker.sock");
         std::fs::write(dir.path().join("config.json"), r#"{"currentContext":"a"}"#).unwrap();
         for name in ["a", "b"] {
             let folder = dir.path().join("contexts/meta").join(names::digest(name));
@@ -213,7 +219,7 @@ mod tests {
         }
         assert_eq!(find(&[]).unwrap(), "unix:///a");
         assert_eq!(find(&[("DOCKER_CONTEXT", "b")]).unwrap(), "unix:///b");
-        assert_eq!(find(&[("DOCKER_CONTEXT", "default")]).unwrap(), DEFAULT_HOST);
+        assert_eq!(find(&[("DOCKER_CONTEXT", "default")]).unwrap(), default_host());
         assert_eq!(find(&[("DOCKER_CONTEXT", "b"), ("DOCKER_HOST", "h")]).unwrap(), "tcp://h:2375");
         assert_eq!(
             find(&[("DOCKER_HOST", "h"), ("DOCKER_TLS_VERIFY", "0")]).unwrap(),

@@ -1,4 +1,4 @@
-//! Connections to the engine: a socket, TCP with or without TLS, `ssh` or `podman`.
+//! Connections to the engine: a socket or named pipe, TCP with or without TLS, `ssh` or `podman`.
 //!
 //! bollard's own can't skip verification, do without a client certificate, or use the user's
 //! `ssh` the way the `docker` command does, so it is given these.
@@ -19,19 +19,18 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
 use super::endpoint::{Address, Tls};
-use crate::process::{Apart, Host, Spawn, Tunnel, os, shell};
+use crate::process::{Apart, Host, PipeReader, Spawn, Tunnel, os, shell};
 
 /// The last thing that a program printed, which is why it hung up if it did.
 #[derive(Clone, Default)]
 pub struct Complaint(Arc<Mutex<String>>);
 
 impl Complaint {
-    pub fn listen(&self, stderr: pipe::Receiver) -> JoinHandle<()> {
+    pub fn listen(&self, stderr: PipeReader) -> JoinHandle<()> {
         let (mut lines, last) = (BufReader::new(stderr).lines(), Arc::clone(&self.0));
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
 use super::Podman;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Spawn, Tunnel, os};
+use crate::process::{Spawn, Tunnel, TunnelStream, os};
 use crate::sandbox::container::transport::Complaint;
 
 /// Leaves room for our own names within the 108 bytes that a socket's path may have.
@@ -20,7 +19,7 @@ pub struct Service {
     pub socket: PathBuf,
     pub complaint: Complaint,
     /// The service ends when our side closes, however that happens. Theirs closes once it has.
-    leash: Mutex<UnixStream>,
+    leash: Mutex<TunnelStream>,
 }
 
 impl Service {

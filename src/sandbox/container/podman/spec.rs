@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::process::os;
 use crate::sandbox::container::options::Plan;
 use crate::sandbox::container::{Device, Port};
 use crate::sandbox::mounts::Mount;
@@ -19,7 +20,7 @@ pub fn spec(plan: &Plan<'_>) -> Value {
         let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
         json!({
             "type": "bind",
-            "source": mount.host_path.to_string_lossy(),
+            "source": os::linux_path(&mount.host_path),
             "destination": mount.sandbox_path,
             "options": flags.into_iter().flatten().collect::<Vec<_>>(),
         })

@@ -5,18 +5,20 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
-use portable_pty::{CommandBuilder, MasterPty, PtySize, native_pty_system};
+use portable_pty::{CommandBuilder, native_pty_system};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Signal, kill_current_process_group, kill_process_group};
-use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::spawn::Running;
-use super::terminal::duplicate;
-use super::{Size, Spawn, Terminal, Tree, table};
+use super::child::Process;
+use super::streams::{Settings, duplicate};
+use super::table;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::process::spawn::Running;
+use crate::process::{Spawn, Terminal, Tree};
 
 /// More than a pseudo-terminal buffers. It bounds the last reads if a child keeps writing.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -35,8 +37,8 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     let slave =
         OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(name)?;
     // The program starts from the user's own erase key, UTF-8 mode and so on.
-    let usual = terminal.settings()?;
-    tcsetattr(&slave, OptionalActions::Now, &usual).map_err(io::Error::from)?;
+    let usual = terminal.streams().settings()?;
+    tcsetattr(&slave, OptionalActions::Now, &usual.0).map_err(io::Error::from)?;
     terminal.make_raw()?;
 
     // portable-pty would fall back to the home folder.
@@ -51,13 +53,13 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     let child = pair.slave.spawn_command(command).map_err(|error| spawn.cannot_start(&error))?;
     let pid = child.process_id().ok_or_else(|| spawn.cannot_start(&"it has no process id"))?;
     table::set_limit(Some(pid), tree.limit(&spawn.env));
-    let running = Running::new(tree, pid);
+    let running = Running::new(tree, Process(pid));
 
     let session = async {
         tokio::select! {
             code = show(&master, &running, terminal) => code,
             failed = type_keys(&master, terminal, &usual) => failed,
-            failed = follow_size(pair.master, size, terminal) => failed,
+            failed = terminal.follow_size(size, move |size| drop(pair.master.resize(size.into()))) => failed,
         }
     };
     let result = running.supervise(session, cancel).await;
@@ -83,7 +85,7 @@ async fn show(master: &AsyncFd<File>, running: &Running, terminal: &Terminal) ->
     }
 }
 
-async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal, usual: &Termios) -> Result<i32> {
+async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal, usual: &Settings) -> Result<i32> {
     loop {
         let keys = terminal.read(4096).await?;
         if keys.is_empty() {
@@ -104,12 +106,12 @@ async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal, usual: &Termios)
 }
 
 /// Does for Ctrl-Z what a shared terminal would: stops the program and the script until `fg`.
-async fn suspend(master: &File, terminal: &Terminal, usual: &Termios) -> io::Result<()> {
+async fn suspend(master: &File, terminal: &Terminal, usual: &Settings) -> io::Result<()> {
     let Ok(group) = tcgetpgrp(master) else { return Ok(()) };
     // A program that has kept the terminal raw has its own use for the key, or is slow to react.
     if tcgetattr(master)?.local_modes.contains(LocalModes::ISIG) {
         kill_process_group(group, Signal::STOP).ok();
-        terminal.apply(usual)?;
+        terminal.streams().apply(usual)?;
         kill_current_process_group(Signal::TSTP)?;
         // The stop takes a moment to reach this thread.
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -117,17 +119,6 @@ async fn suspend(master: &File, terminal: &Terminal, usual: &Termios) -> io::Res
     }
     kill_process_group(group, Signal::CONT).ok();
     Ok(())
-}
-
-async fn follow_size(
-    master: Box<dyn MasterPty + Send>,
-    mut size: Size,
-    terminal: &Terminal,
-) -> Result<i32> {
-    loop {
-        size = terminal.resized(size).await;
-        master.resize(size.into()).ok();
-    }
 }
 
 /// Keys that were typed ahead and that the program left unread: they belong to the script.
@@ -146,10 +137,4 @@ fn waiting_in(file: &File) -> Vec<u8> {
     // Ends with `WouldBlock`, having kept what it read.
     file.take(BUFFER_BYTES as u64).read_to_end(&mut bytes).ok();
     bytes
-}
-
-impl From<Size> for PtySize {
-    fn from(size: Size) -> Self {
-        Self { rows: size.rows, cols: size.columns, ..Self::default() }
-    }
 }

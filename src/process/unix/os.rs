@@ -1,6 +1,6 @@
-//! Small calls that differ between operating systems.
+//! Small calls that differ between operating systems. `windows/os.rs` has the same ones.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -8,9 +8,32 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
 use rustix::io::Errno;
 
+use crate::process::Env;
+
 pub const SHELL: &str = "/bin/sh";
 pub const NULL_DEVICE: &str = "/dev/null";
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const HOME_VARIABLE: &str = "HOME";
+
+/// The scheme and path of a local Docker engine's usual address.
+pub const DOCKER_SOCKET: (&str, &str) = ("unix", "/var/run/docker.sock");
+
+/// What stays text in a command, besides letters and digits.
+pub const PLAIN_SIGNS: &str = "_-./:@%+,";
+
+/// The caller's variables, under the names by which we look for them.
+pub fn environment(variables: impl IntoIterator<Item = (String, String)>) -> Env {
+    variables.into_iter().collect()
+}
+
+pub fn temp_folder(env: &Env) -> PathBuf {
+    env.get("TMPDIR").filter(|folder| !folder.is_empty()).map_or("/tmp", String::as_str).into()
+}
+
+/// What a host path is called in a Linux sandbox that has it mounted in place.
+pub fn linux_path(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
 
 pub fn user_ids() -> (u32, u32) {
     (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
@@ -30,6 +53,17 @@ pub fn is_program(path: &Path) -> bool {
 
 pub fn find_program(name: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
     dirs.iter().map(|dir| dir.join(name)).find(|path| is_program(path))
+}
+
+/// The program that a shell in `cwd` would run for `name`.
+pub fn find_command(name: &str, cwd: &Path, env: &Env) -> Option<PathBuf> {
+    let path = env.get("PATH").map_or(DEFAULT_PATH, String::as_str);
+    let dirs: Vec<_> = if name.contains('/') {
+        vec![cwd.into()]
+    } else {
+        std::env::split_paths(path).map(|dir| cwd.join(dir)).collect()
+    };
+    find_program(name, &dirs)
 }
 
 /// Opens a regular file in a folder that a sandbox can write: a link or a FIFO left in its place
@@ -91,6 +125,29 @@ pub fn is_at(file: &File, path: &Path) -> bool {
     }
 }
 
+/// Locks `file` against other lockers, but not against readers.
+pub fn try_lock(file: &File, exclusive: bool) -> Result<(), TryLockError> {
+    if exclusive { file.try_lock() } else { file.try_lock_shared() }
+}
+
+/// Turns an exclusive lock into a shared one.
+pub fn share_lock(file: &File) -> io::Result<()> {
+    file.lock_shared()
+}
+
+pub fn unlock(file: &File) -> io::Result<()> {
+    file.unlock()
+}
+
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+/// Removes a file or any link.
+pub fn remove_file(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
 pub fn mode(meta: &fs::Metadata) -> u32 {
     meta.mode() & 0o777
 }
@@ -101,6 +158,10 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 
 pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, link)
+}
+
+pub fn copy_link(from: &Path, to: &Path) -> io::Result<()> {
+    symlink(&fs::read_link(from)?, to)
 }
 
 pub async fn connect_socket(path: &Path) -> io::Result<tokio::net::UnixStream> {

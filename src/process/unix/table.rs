@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::Tree;
+use crate::process::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Process {

@@ -1,0 +1,120 @@
+//! Killing a [`Tree`], whose members have to be looked for in the process table.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::table::{self, Process};
+use crate::process::Tree;
+
+/// Time to act on SIGTERM: git drops its lock files, and agents flush their sessions.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Only a process stuck in the kernel, or another user's, outlasts SIGKILL for this long.
+const KILL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Nothing here ties a tree to this process. If that dies, it falls to the watcher.
+#[derive(Clone)]
+pub struct Tether;
+
+impl Tether {
+    pub fn new(_: &Tree) -> Self {
+        Self
+    }
+
+    pub fn cut(&self) {}
+}
+
+pub fn kill(tree: Tree, leader: Option<u32>) {
+    let leader = leader.and_then(|pid| pid.try_into().ok());
+    let mut hunt = Hunt { tree, leader, seen: HashSet::new() };
+    // A stopped process acts on SIGTERM only once it is continued.
+    if hunt.signal(&[Signal::TERM, Signal::CONT]) && !hunt.repeat(&[], GRACE) {
+        hunt.repeat(&[Signal::KILL], KILL_PATIENCE);
+    }
+}
+
+struct Hunt {
+    tree: Tree,
+    leader: Option<i32>,
+    /// Remembered, because a member can lose its last tie to the tree when its parent dies.
+    seen: HashSet<(i32, u64)>,
+}
+
+impl Hunt {
+    /// Sends `signals` to every member, and says whether there was one.
+    fn signal(&mut self, signals: &[Signal]) -> bool {
+        let members = self.members(table::list(&self.tree));
+        for pid in members.iter().filter_map(|member| Pid::from_raw(member.pid)) {
+            for signal in signals {
+                // It may have exited since it was listed.
+                kill_process(pid, *signal).ok();
+            }
+        }
+        !members.is_empty()
+    }
+
+    /// Keeps signalling, and says whether the tree was gone in time.
+    fn repeat(&mut self, signals: &[Signal], patience: Duration) -> bool {
+        let start = Instant::now();
+        while self.signal(signals) {
+            if start.elapsed() > patience {
+                return false;
+            }
+            std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), GRACE / 40));
+        }
+        true
+    }
+
+    fn members(&mut self, mut others: Vec<Process>) -> Vec<Process> {
+        let own_session = table::session_of(0);
+        let mut members: Vec<Process> = Vec::new();
+        // The members' pids and sessions: a session's id is the pid of the process that began it.
+        let mut ids: HashSet<i32> = self.leader.into_iter().collect();
+        loop {
+            let found: Vec<_> = others
+                .extract_if(.., |p| {
+                    p.marked
+                        || self.seen.contains(&(p.pid, p.started))
+                        || [p.pid, p.parent, p.session].iter().any(|id| ids.contains(id))
+                })
+                .collect();
+            if found.is_empty() {
+                self.seen.extend(members.iter().map(|p| (p.pid, p.started)));
+                return members;
+            }
+            ids.extend(found.iter().map(|p| p.pid));
+            ids.extend(found.iter().map(|p| p.session).filter(|&id| id > 1 && id != own_session));
+            members.extend(found);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_are_found_by_mark_parent_and_session_and_then_remembered() {
+        const BASE: i32 = 1 << 24;
+        let process = |pid, parent, session, marked| Process {
+            pid: BASE + pid,
+            parent: BASE + parent,
+            session: BASE + session,
+            started: 0,
+            marked,
+        };
+        let mut hunt = Hunt { tree: Tree::unique(), leader: None, seen: HashSet::new() };
+        let mut pids = |table| hunt.members(table).iter().map(|p| p.pid - BASE).collect::<Vec<_>>();
+        let stranger = process(9, 1, 9, false);
+        let table = vec![
+            process(2, 1, 2, true),
+            process(3, 2, 3, false),
+            process(4, 1, 3, false),
+            stranger,
+        ];
+        assert_eq!(pids(table), [2, 3, 4]);
+        assert_eq!(pids(vec![process(4, 1, 3, false), stranger]), [4]);
+    }
+}

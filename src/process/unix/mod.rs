@@ -1,0 +1,17 @@
+//! Linux and macOS.
+
+mod child;
+mod hunt;
+pub mod os;
+mod pty;
+mod streams;
+mod table;
+
+pub use child::{
+    MAX_ARG_BYTES, PipeReader, Process, TunnelStream, apart_on_streams, reader, shell, start,
+    tunnel, watcher, writer,
+};
+pub use hunt::{Tether, kill};
+pub use pty::run as run_on_pty;
+pub use streams::Streams;
+pub use table::{kill_by_argv, own_start};
