@@ -209,7 +209,10 @@ test("parallel-planner-with-review runs on beads, in a named image", {
     ".beads/bin/bd",
     s.read(s.bin, "bd").replace("\n", '\n[ -d "$BEADS_DIR/bin" ] || exit 9\n'),
   );
-  fs.appendFileSync(".sandcastle/.env", "PATH=/home/agent/host-beads/bin:/usr/local/bin:/usr/bin\n");
+  fs.appendFileSync(
+    ".sandcastle/.env",
+    "PATH=/home/agent/host-beads/bin:/usr/local/bin:/usr/bin\n",
+  );
   assert.deepEqual((await start(0)).steps, [
     "plan",
     "implement 1",
