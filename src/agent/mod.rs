@@ -11,6 +11,7 @@ pub mod meter;
 mod meters;
 pub mod opencode;
 pub mod pi;
+pub mod plain;
 pub mod session;
 #[cfg(test)]
 mod tests;

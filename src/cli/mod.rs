@@ -10,9 +10,13 @@ mod image;
 mod init;
 mod interactive;
 mod logs;
+mod project;
 mod ps;
 mod questions;
+mod sandboxes;
+mod scripts;
 mod stop;
+mod text;
 mod tool;
 
 use clap::{CommandFactory, Parser, Subcommand};

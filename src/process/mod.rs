@@ -5,6 +5,7 @@
 mod capture;
 mod host;
 mod ledger;
+mod occupants;
 pub mod shell;
 mod spawn;
 mod terminal;
@@ -23,6 +24,7 @@ mod portable;
 pub use capture::{BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel};
 pub use host::{Env, Host};
 pub use ledger::{Entry, Ledger};
+pub use occupants::occupant_of;
 pub use spawn::{Apart, Spawn, Tunnel};
 pub use sys::{PipeReader, TunnelStream, kill_by_argv, os};
 pub use terminal::{Size, Terminal};

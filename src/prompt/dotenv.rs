@@ -9,6 +9,15 @@ use crate::process::{Env, Host};
 
 /// The file's variables, if it exists. An empty value takes the host's, or is dropped.
 pub async fn load(path: &Path, host: &Host) -> Result<Env> {
+    let filled = read(path).await?.into_iter().filter_map(|(key, value)| {
+        let value = if value.is_empty() { host.var(&key)?.to_owned() } else { value };
+        Some((key, value))
+    });
+    Ok(filled.collect())
+}
+
+/// The same, as they are written.
+pub async fn read(path: &Path) -> Result<Env> {
     let text = match tokio::fs::read(path).await {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(Env::new());
@@ -21,11 +30,7 @@ pub async fn load(path: &Path, host: &Host) -> Result<Env> {
             path.display()
         )));
     }
-    let filled = parse(&text).into_iter().filter_map(|(key, value)| {
-        let value = if value.is_empty() { host.var(&key)?.to_owned() } else { value };
-        Some((key, value))
-    });
-    Ok(filled.collect())
+    Ok(parse(&text))
 }
 
 fn parse(mut text: &str) -> Env {

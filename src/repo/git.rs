@@ -110,6 +110,13 @@ impl Program {
     }
 }
 
+/// The version of the git that would be used, such as `2.47.3`.
+pub async fn git_version(host: &Host) -> Result<String> {
+    let program = Program::find(host, &host.cwd)?;
+    let said = program.run(&host.cwd, &["--version"], Apart::Group, &Cancel::new()).await?;
+    Ok(checked(said)?.trim_start_matches("git version ").trim().to_owned())
+}
+
 /// Git in one checkout, unable to run programs that the repository names.
 #[derive(Clone)]
 pub struct Git {

@@ -13,8 +13,11 @@ mod lock;
 mod lookout;
 mod merge;
 pub mod names;
+mod probe;
 mod queue;
 mod release;
+mod remnants;
+mod sandbox_lease;
 mod submodules;
 mod transfer;
 mod unborn;
@@ -30,12 +33,14 @@ use std::sync::Arc;
 pub use aside::Loose;
 pub use checkout::Checkout;
 pub use copy::{check_copy_path, copy_into};
-pub use git::Git;
+pub use git::{Git, git_version};
 pub use graph::Head;
 pub use lock::{Lock, Locks};
 pub use lookout::Lookout;
 pub use merge::{Conflict, Merge};
 pub use release::Released;
+pub use remnants::{Reason, Remnant, TemporaryBranch, maker_of};
+pub use sandbox_lease::{SandboxLease, process_tag};
 pub use transfer::{Delivery, State};
 pub use worktree::{Wanted, Worktree};
 
@@ -53,6 +58,7 @@ pub struct Repo {
     /// The user's own checkout.
     pub checkout: Checkout,
     pub locks: Locks,
+    pub probe: probe::Probe,
     program: Program,
     /// The configuration from before any agent ran.
     initial_config: Config,
@@ -81,9 +87,11 @@ impl Repo {
         let program = Program::find(&host, &real_dir)?;
         let checkout = program.discover(&real_dir).await?;
         checkout.verify()?;
+        let locks = checkout.state_dir().join("locks");
         Ok(Arc::new(Self {
             prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
-            locks: Locks::new(checkout.state_dir().join("locks")),
+            locks: Locks::new(locks.clone()),
+            probe: probe::Probe { dir: locks },
             initial_config: program.config(&checkout).await?,
             host,
             dir,
@@ -155,7 +163,7 @@ impl Repo {
 
     /// Claims `branch` until the lock is dropped. `holder` is shown to whoever is then refused.
     pub fn hold_branch(&self, branch: &str, holder: &str) -> Result<Lock> {
-        let name = format!("branch-{}", names::digest(branch));
+        let name = branch_lock_name(branch);
         let Some(lock) = self.locks.try_exclusive(&name)? else {
             return Err(Error::worktree(format!(
                 "Branch '{branch}' is in use by {}. Wait for it to finish, close its sandbox, \
@@ -166,4 +174,8 @@ impl Repo {
         lock.sign(&format!("{holder} (pid {})", std::process::id()));
         Ok(lock)
     }
+}
+
+fn branch_lock_name(branch: &str) -> String {
+    format!("branch-{}", names::digest(branch))
 }

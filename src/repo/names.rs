@@ -36,6 +36,16 @@ pub fn rescue_branch() -> String {
     format!("sandcastle/rescued-{}", stamp())
 }
 
+/// Whether [`temporary_branch`] or [`rescue_branch`] could have made this name.
+pub fn is_temporary(branch: &str) -> bool {
+    let Some(rest) = branch.strip_prefix("sandcastle/") else { return false };
+    let stamp = rest.split_once('/').map(|(_, stamp)| stamp).or(rest.strip_prefix("rescued-"));
+    let is =
+        |part: &str, length, radix| part.len() == length && part.chars().all(|c| c.is_digit(radix));
+    let parts: Vec<_> = stamp.unwrap_or(rest).split('-').collect();
+    matches!(parts[..], [day, time, random] if is(day, 8, 10) && is(time, 6, 10) && is(random, 6, 16))
+}
+
 pub(super) fn stamp() -> String {
     let random = uuid::Uuid::new_v4().simple().to_string();
     format!("{}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"), &random[..6])
@@ -112,7 +122,7 @@ mod tests {
         #[test]
         fn any_run_name_gives_a_valid_branch_and_file_names(name in ".{0,300}") {
             let branch = temporary_branch(Some(&name));
-            prop_assert!(check_branch(&branch).is_ok());
+            prop_assert!(check_branch(&branch).is_ok() && is_temporary(&branch));
             prop_assert!(worktree_folders(&branch).take(3).all(|folder| folder.len() <= 255));
             prop_assert!(log_file(Some("main"), &branch, Some(&name)).len() <= 255);
         }

@@ -14,7 +14,7 @@ use crate::process::os;
 use crate::report::Reporter;
 
 /// A worktree is renamed to this before it is deleted, so a crash leaves no half of one to reuse.
-const TRASH_PREFIX: &str = ".trash-";
+pub(super) const TRASH_PREFIX: &str = ".trash-";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Released {
@@ -52,22 +52,12 @@ impl Worktree {
         git.rescue(&head.commit, "a detached HEAD", report).await.map(|()| head)
     }
 
-    /// Saves detached commits that the agent switched away from. Only its reflog still has them.
     async fn rescue_left_behind(&self, report: &Reporter) -> Result<()> {
-        let git = self.repo.reader(&self.checkout)?;
-        let log = git
-            .run(&["log", "--walk-reflogs", "--no-show-signature", "--format=%gs", "HEAD", "--"])
-            .await?;
-        let left = log.lines().filter_map(|line| {
-            Some(line.strip_prefix("checkout: moving from ")?.split_once(' ')?.0)
-        });
-        for commit in left.filter(|name| names::is_object_id(name)) {
-            if !git.is_on_a_ref(commit).await? {
-                self.repo
-                    .git_in(&self.checkout)
-                    .await?
-                    .rescue(commit, "a detached HEAD", report)
-                    .await?;
+        for commit in self.repo.reader(&self.checkout)?.left_behind().await? {
+            let git = self.repo.git_in(&self.checkout).await?;
+            // Saving one may have saved another.
+            if !git.is_on_a_ref(&commit).await? {
+                git.rescue(&commit, "a detached HEAD", report).await?;
             }
         }
         Ok(())
@@ -85,12 +75,7 @@ impl Worktree {
             if last.checkout.root.exists() {
                 last.gather(report).await?;
                 last.rescue_left_behind(report).await?;
-                if let Some(inner) = last.checkout.inner_worktree() {
-                    return Ok(Released::Kept {
-                        reason: format!("it holds another worktree, {}", inner.display()),
-                    });
-                }
-                if let Some(kept) = work_in(&last.repo, &last.checkout).await? {
+                if let Some(kept) = obstacle(&last.repo, &last.checkout).await? {
                     return Ok(kept);
                 }
             }
@@ -120,7 +105,7 @@ impl Worktree {
         }
     }
 
-    async fn remove(&self, report: &Reporter) -> Result<()> {
+    pub(super) async fn remove(&self, report: &Reporter) -> Result<()> {
         let Checkout { root, git_dir, .. } = self.checkout.clone();
         let folder = root.parent().unwrap_or(&root).to_owned();
         let trash = trash_in(&folder);
@@ -161,7 +146,13 @@ fn ignore_missing(error: std::io::Error) -> std::io::Result<()> {
     if error.kind() == std::io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 
-/// Why `checkout` must be kept, if it must.
+/// Why the worktree at `checkout` must be kept, if it must.
+pub(super) async fn obstacle(repo: &Repo, checkout: &Checkout) -> Result<Option<Released>> {
+    let Some(inner) = checkout.inner_worktree() else { return work_in(repo, checkout).await };
+    Ok(Some(Released::Kept { reason: format!("it holds another worktree, {}", inner.display()) }))
+}
+
+/// The work that only `checkout` has, if any.
 ///
 /// Git is asked, not libgit2: the two differ on ignore rules, and this answer deletes files.
 async fn work_in(repo: &Repo, checkout: &Checkout) -> Result<Option<Released>> {
@@ -234,6 +225,30 @@ impl Git {
             .is_empty())
     }
 
+    /// Whether a local branch other than `own` has `commit`. One of ours is no safe home: it may be
+    /// going the same way.
+    pub(super) async fn has_lasting_home(&self, commit: &str, own: Option<&str>) -> Result<bool> {
+        let homes = self.refs_containing(commit, &["refs/heads"]).await?;
+        let mut homes = homes.iter().filter_map(|name| name.strip_prefix("refs/heads/"));
+        Ok(homes.any(|name| !name.starts_with("sandcastle/") && Some(name) != own))
+    }
+
+    /// Detached commits that the agent switched away from. Only this checkout's reflog has them.
+    pub(super) async fn left_behind(&self) -> Result<Vec<String>> {
+        let log = ["log", "--walk-reflogs", "--no-show-signature", "--format=%gs", "HEAD", "--"];
+        let mut commits = Vec::new();
+        for line in self.run(&log).await?.lines() {
+            if let Some(moves) = line.strip_prefix("checkout: moving from ")
+                && let Some((from, _)) = moves.split_once(' ')
+                && names::is_object_id(from)
+                && !self.is_on_a_ref(from).await?
+            {
+                commits.push(from.to_owned());
+            }
+        }
+        Ok(commits)
+    }
+
     /// Puts `commit`, which was found on `place`, on a new branch.
     pub(super) async fn rescue(&self, commit: &str, place: &str, report: &Reporter) -> Result<()> {
         let branch = names::rescue_branch();
@@ -256,10 +271,7 @@ impl Repo {
     ) -> Result<bool> {
         let git = self.reader(&self.checkout)?;
         let Some(tip) = git.tip(branch).await? else { return Ok(true) };
-        let is_merged = git.contains(target, &tip).await?;
-        // Another temporary branch is no safe home: it may be going the same way.
-        let is_lasting = |name: &String| !name.starts_with("refs/heads/sandcastle/");
-        if !is_merged && !git.refs_containing(&tip, &["refs/heads"]).await?.iter().any(is_lasting) {
+        if !git.contains(target, &tip).await? && !git.has_lasting_home(&tip, None).await? {
             return Ok(false);
         }
         if let Some(checkout) = kept {
@@ -273,7 +285,7 @@ impl Repo {
 
     /// Not `git branch -D`: that replaces the config file, which unmounts the read-only view of it
     /// in every running container.
-    async fn delete_branch(&self, branch: &str, tip: &str) -> Result<()> {
+    pub(super) async fn delete_branch(&self, branch: &str, tip: &str) -> Result<()> {
         let git = self.git().await?;
         git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), tip]).await.map(drop)
     }

@@ -196,7 +196,7 @@ pub(super) fn lease_name(root: &Path) -> String {
     format!("worktree-{}", names::digest(root.as_os_str().as_encoded_bytes()))
 }
 
-fn owner(checkout: &Checkout) -> Option<String> {
+pub(super) fn owner(checkout: &Checkout) -> Option<String> {
     read_note(&checkout.git_dir.join(OWNER_FILE))
 }
 

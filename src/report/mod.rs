@@ -167,6 +167,7 @@ impl Reporter {
 pub enum Style {
     Bold = 1,
     Dim = 2,
+    Red = 31,
     Green = 32,
     Yellow = 33,
     Blue = 34,

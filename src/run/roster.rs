@@ -3,10 +3,11 @@
 //! Each has a card in `<git folder>/sandcastle/runs/`, and holds a lock for as long as it lives.
 //! A file beside the card asks it to stop.
 
-use std::fs;
+use std::fs::{self, OpenOptions};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -16,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, Kind, Result};
+use crate::process::{Entry, os};
 use crate::repo::{Lock, Repo};
 
 const VERSION: u32 = 1;
@@ -80,43 +82,67 @@ fn lock_name(id: &str) -> String {
     format!("run-{id}")
 }
 
+/// A card and its lock. Dropping it takes the run off the list.
+struct Posted {
+    card: Card,
+    path: PathBuf,
+    _lock: Option<Lock>,
+}
+
+impl Drop for Posted {
+    fn drop(&mut self) {
+        erase(&self.path);
+    }
+}
+
+type Slot = Mutex<Option<Posted>>;
+
+fn open(slot: &Slot) -> MutexGuard<'_, Option<Posted>> {
+    slot.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A run's entry, until it is dropped. It only informs, so failing to write it stops no run.
 pub struct Presence {
-    card: Mutex<Card>,
-    path: PathBuf,
+    posted: Arc<Slot>,
     was_stopped: Arc<AtomicBool>,
     _listener: AbortOnDropHandle<()>,
-    _lock: Option<Lock>,
+    /// A process that exits mid-run drops nothing.
+    at_exit: Entry,
 }
 
 impl Presence {
     /// Fills in the id, pid and times. A request to stop cancels `cancel`.
     pub fn announce(repo: &Repo, card: Card, cancel: &Cancel) -> Self {
         let id = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
-        let (path, now) = (folder(repo).join(format!("{id}.json")), Utc::now());
+        let path = folder(repo).join(format!("{id}.json"));
         let was_stopped = Arc::new(AtomicBool::new(false));
         let listen = listen(path.with_extension("stop"), Arc::clone(&was_stopped), cancel.clone());
         fs::create_dir_all(folder(repo)).ok();
-        let presence = Self {
+        let posted = Arc::new(Mutex::new(Some(Posted {
             _lock: repo.locks.try_exclusive(&lock_name(&id)).ok().flatten(),
-            _listener: AbortOnDropHandle::new(tokio::spawn(listen)),
-            card: Mutex::new(Card { id, pid: std::process::id(), started_at: now, ..card }),
+            card: Card { id, pid: std::process::id(), started_at: Utc::now(), ..card },
             path,
-            was_stopped,
-        };
+        })));
+        let slot = Arc::clone(&posted);
+        let at_exit = repo.host.ledger.enter(async move {
+            open(&slot).take();
+            None
+        });
+        let listener = AbortOnDropHandle::new(tokio::spawn(listen));
+        let presence = Self { posted, was_stopped, _listener: listener, at_exit };
         presence.update(|_| {});
         presence
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Card)) {
-        let mut card = self.card.lock().unwrap_or_else(PoisonError::into_inner);
-        change(&mut card);
+        let Some(Posted { card, path, .. }) = &mut *open(&self.posted) else { return };
+        change(card);
         card.active_at = Utc::now();
         let Ok(text) = serde_json::to_vec(&Stored { version: VERSION, card: card.clone() }) else {
             return;
         };
-        let draft = self.path.with_extension("draft");
-        fs::write(&draft, text).and_then(|()| fs::rename(&draft, &self.path)).ok();
+        let draft = path.with_extension("draft");
+        fs::write(&draft, text).and_then(|()| fs::rename(&draft, path)).ok();
     }
 
     pub fn enter(&self, phase: Phase) {
@@ -125,8 +151,8 @@ impl Presence {
 
     /// Notes that the agent has said something.
     pub fn touch(&self) {
-        let active_at = self.card.lock().unwrap_or_else(PoisonError::into_inner).active_at;
-        if Utc::now() - active_at >= ACTIVITY_GRAIN {
+        let active_at = open(&self.posted).as_ref().map(|posted| posted.card.active_at);
+        if active_at.is_some_and(|at| (Utc::now() - at).abs() >= ACTIVITY_GRAIN) {
             self.update(|_| {});
         }
     }
@@ -144,7 +170,8 @@ impl Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        erase(&self.path);
+        open(&self.posted).take();
+        self.at_exit.dismiss();
     }
 }
 
@@ -170,19 +197,27 @@ pub struct Listed {
 }
 
 impl Listed {
-    /// Oldest first. Cards of a later version are left out.
-    pub fn all(repo: &Repo) -> Result<Vec<Self>> {
-        let mut runs = Vec::new();
-        for path in fs::read_dir(folder(repo)).into_iter().flatten().flatten().map(|e| e.path()) {
-            let Some(card) = read(&path) else { continue };
-            let is_alive = repo.locks.try_exclusive(&lock_name(&card.id))?.is_none();
-            // A run that has just ended erased its card before it let go.
-            if is_alive || path.exists() {
-                runs.push(Self { card, is_alive, path });
-            }
-        }
+    /// Oldest first. Cards that can't be read, such as those of a later version, are left out.
+    pub fn all(repo: &Repo) -> Vec<Self> {
+        let entries = fs::read_dir(folder(repo)).into_iter().flatten().flatten();
+        let mut runs: Vec<_> = entries.filter_map(|entry| Self::at(repo, entry.path())).collect();
         runs.sort_by_key(|run| run.card.started_at);
-        Ok(runs)
+        runs
+    }
+
+    fn at(repo: &Repo, path: PathBuf) -> Option<Self> {
+        let card = read(&path)?;
+        let is_alive = repo.probe.is_held_exclusively(&lock_name(&card.id));
+        // A run that has just ended erased its card before it let go.
+        (is_alive || path.exists()).then_some(Self { card, is_alive, path })
+    }
+
+    /// Looks again. A run that has ended keeps its last card.
+    pub fn refresh(&mut self, repo: &Repo) {
+        self.is_alive = repo.probe.is_held_exclusively(&lock_name(&self.card.id));
+        if let Some(card) = read(&self.path) {
+            self.card = card;
+        }
     }
 
     pub fn ask_to_stop(&self) -> Result<()> {
@@ -190,13 +225,16 @@ impl Listed {
         fs::write(&request, "").at("write", &request)
     }
 
-    /// Removes the card of a run that is dead.
-    pub fn forget(&self) {
+    /// Removes what is left of a run that is no longer alive.
+    pub fn forget(&self, repo: &Repo) {
         erase(&self.path);
+        // Letting go of a lock deletes its file.
+        drop(repo.locks.try_exclusive(&lock_name(&self.card.id)));
     }
 }
 
 fn read(path: &Path) -> Option<Card> {
-    let Stored { version, card } = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    let file = os::open_regular(OpenOptions::new().read(true), path).ok()?;
+    let Stored { version, card } = serde_json::from_reader(BufReader::new(file)).ok()?;
     (version == VERSION && path.file_name()? == &*format!("{}.json", card.id)).then_some(card)
 }

@@ -15,7 +15,7 @@ use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit, all_or_none};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, Scope};
-use crate::repo::Lookout;
+use crate::repo::{Lock, Lookout};
 use crate::report::Reporter;
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::sync::Mirror;
@@ -64,6 +64,8 @@ pub struct Station {
     scope: OnceLock<Scope>,
     mirror: Option<Mirror>,
     watch: Option<Watch>,
+    /// Tells `sandcastle clean` that the sandbox has an owner.
+    _lease: Option<Lock>,
 }
 
 impl Station {
@@ -88,6 +90,10 @@ impl Station {
             env: plan.env.clone(),
             git: Some(git.clone()),
             interactive: plan.interactive,
+        };
+        let lease = match provider.tag {
+            Tag::None => None,
+            _ => Some(repo.lease_sandbox(&provider.name, workspace.root(), cancel).await?),
         };
         let launch = |cancel| async move { provider.launcher.launch(request, &cancel).await };
         let what = match provider.tag {
@@ -114,6 +120,7 @@ impl Station {
             host_dir: workspace.dir(),
             scope: OnceLock::new(),
             mirror: None,
+            _lease: lease,
             watch: lookout.map(|lookout| Watch::keep(&repo.host, lookout)),
         };
         let ready = async {

@@ -5,6 +5,7 @@ pub mod covers;
 pub mod git_setup;
 pub mod host;
 pub mod kubernetes;
+pub mod labels;
 pub mod mounts;
 pub mod native;
 pub mod sync;

@@ -5,6 +5,7 @@ mod devices;
 mod endpoint;
 mod engine;
 mod exec;
+mod inventory;
 mod limits;
 mod options;
 mod podman;
@@ -23,6 +24,7 @@ use tokio::sync::Mutex;
 
 pub use devices::Device;
 pub use engine::ContainerRecord;
+pub use inventory::Inventory;
 pub use limits::{Limits, Memory};
 pub use options::{ContainerOptions, Product, default_image_name};
 pub use ports::Port;

@@ -10,10 +10,10 @@ use super::limits::Limits;
 use super::ports::{self, Port};
 use super::private::Private;
 use crate::error::{Error, Result};
-use crate::process::{Env, os};
+use crate::process::Env;
 use crate::repo::names;
 use crate::sandbox::mounts::Mount;
-use crate::sandbox::{HOME, Request, WORKSPACE};
+use crate::sandbox::{HOME, Request, WORKSPACE, labels};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Product {
@@ -129,10 +129,7 @@ impl Plan<'_> {
     }
 
     pub fn labels(&self) -> HashMap<String, String> {
-        HashMap::from([
-            ("sandcastle.owner".into(), format!("{}:{}", os::hostname(), std::process::id())),
-            ("sandcastle.repo".into(), self.request.host_repo_path.to_string_lossy().into()),
-        ])
+        labels::own(&self.request.host_repo_path).into()
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = &Mount> {

@@ -1,0 +1,72 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { basename, join } from "node:path";
+import { cli } from "./cli.mjs";
+import { dockerCli, engine } from "./engine.mjs";
+
+/**
+ * The command's environment, in which it finds only the test's own engines and agent CLIs.
+ * `programs` are linked in from the machine's.
+ */
+export function confined(s, ...programs) {
+  for (const name of ["git", "sh", ...programs].filter((name) => !s.exists(s.bin, name))) {
+    const found = execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" });
+    symlinkSync(found.trim(), join(s.bin, name));
+  }
+  const absent = `unix://${join(s.root, "absent.sock")}`;
+  return { PATH: s.bin, DOCKER_HOST: process.env.DOCKER_HOST ?? absent };
+}
+
+/** Runs the command, {@link confined}. */
+export const attempt = (s, args, { env, ...options } = {}) =>
+  cli(s, args, { ...options, env: { ...confined(s), ...env } });
+
+/** Expects the command to succeed, and returns its stdout. */
+export async function succeeds(s, args, options) {
+  const { code, stdout, stderr } = await attempt(s, args, options);
+  assert.equal(code, 0, `${stdout}${stderr}`);
+  return stdout;
+}
+
+/** Expects the command to fail with nothing on stdout, and returns its stderr. */
+export async function refuses(s, args, options) {
+  const { code, stdout, stderr } = await attempt(s, args, options);
+  assert.deepEqual({ code, stdout }, { code: 1, stdout: "" }, stderr);
+  return stderr;
+}
+
+export const ps = async (s, options) => JSON.parse(await succeeds(s, ["ps", "--json"], options));
+
+/** Kills a script and, first, the watcher that would have cleaned up after it. */
+export async function killWithWatcher({ child }) {
+  const read = (pid, name) => {
+    try {
+      return readFileSync(`/proc/${pid}/${name}`, "utf8");
+    } catch {
+      return "";
+    }
+  };
+  const watchers = readdirSync("/proc").filter(
+    (pid) =>
+      read(pid, "status").includes(`\nPPid:\t${child.pid}\n`) &&
+      read(pid, "cmdline").includes("sandcastle-watcher"),
+  );
+  assert.equal(watchers.length, 1, "the script should have one watcher");
+  process.kill(Number(watchers[0]), "SIGKILL");
+  const exited = new Promise((resolve) => child.on("exit", resolve));
+  child.kill("SIGKILL");
+  await exited;
+}
+
+/** The test image, plus `programs` by name and any further `steps`. It goes when the test ends. */
+export function imageWith(s, programs, ...steps) {
+  const [context, tag] = [join(s.root, "image"), `sandcastle-test:${basename(s.root)}`];
+  for (const [name, text] of Object.entries(programs))
+    s.write(join(context, "bin", name), text, 0o755);
+  const recipe = [`FROM ${engine().image}`, "COPY bin /usr/local/bin", ...steps];
+  s.write(join(context, "Dockerfile"), recipe.join("\n"));
+  dockerCli("build", "-q", "--no-cache", "-t", tag, context);
+  s.defer(() => dockerCli("rmi", "-f", tag));
+  return tag;
+}

@@ -1,0 +1,140 @@
+//! Docker and Podman.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Image, Kind, Yard};
+use crate::cli::doctor::Check;
+use crate::error::Result;
+use crate::process::{DEFAULT_TAIL_CHARS, Env, Host, os, shell};
+use crate::sandbox::container::{ContainerOptions, Inventory, Limits, Product};
+use crate::sandbox::labels::Labelled;
+use crate::sandbox::{Provider, Tag};
+
+pub struct Containers {
+    command: &'static str,
+    product: Product,
+}
+
+pub const DOCKER: Containers = Containers { command: "docker", product: Product::Docker };
+pub const PODMAN: Containers =
+    Containers { command: "podman", product: Product::Podman { keep_id: true } };
+
+#[async_trait]
+impl Kind for Containers {
+    fn name(&self) -> &'static str {
+        self.command
+    }
+
+    fn session_hint(&self) -> Option<&'static str> {
+        Some("in a container of the project's image")
+    }
+
+    fn provider(&self, _: &Host, image: &Image) -> Result<Provider> {
+        let launcher = Arc::new(ContainerOptions {
+            product: self.product,
+            image_name: Some(image.name.clone()),
+            uid: image.uid,
+            gid: None,
+            selinux_label: Some("z"),
+            mounts: Vec::new(),
+            networks: Vec::new(),
+            groups: Vec::new(),
+            cap_drop: Vec::new(),
+            devices: Vec::new(),
+            cpus: None,
+            limits: Limits::default(),
+            ports: Vec::new(),
+            private_paths: Vec::new(),
+            tail_chars: DEFAULT_TAIL_CHARS,
+        });
+        Ok(Provider { name: self.command.into(), tag: Tag::BindMount, env: Env::new(), launcher })
+    }
+
+    async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check> {
+        let command = self.command;
+        let failed = |error| {
+            vec![Check::from_error("engine", &error, format!("Check that `{command} info` works."))]
+        };
+        let engine = match Inventory::open(host, self.product).await {
+            Ok(engine) => engine,
+            Err(error) => return failed(error),
+        };
+        let (version, uid) = tokio::join!(engine.version(), engine.uid_of(&image.name));
+        engine.close().await;
+        let engine = match version {
+            Ok(version) => Check::ok("engine", format!("{command} {version}")),
+            Err(error) => return failed(error),
+        };
+        let build =
+            format!("sandcastle {command} build-image --image-name {}", shell::word(&image.name));
+        match uid {
+            Ok(uid) => {
+                vec![engine, Check::ok("image", &image.name), self.check_uid(uid, image, &build)]
+            }
+            Err(error) => {
+                let check = Check::from_error("image", &error, "");
+                vec![engine, Check { fix: Some(format!("Build it: {build}")), ..check }]
+            }
+        }
+    }
+
+    fn how_to_install(&self, command: &str) -> String {
+        format!(
+            "Have the image run `{command}` and put it on PATH, then: sandcastle {} build-image",
+            self.command
+        )
+    }
+
+    async fn yard(&self, host: &Arc<Host>) -> Result<Option<Box<dyn Yard>>> {
+        let engine = Inventory::open(host, self.product).await?;
+        Ok(Some(Box::new(Engine { command: self.command, engine })))
+    }
+}
+
+impl Containers {
+    fn check_uid(&self, built_for: Option<u32>, image: &Image, build: &str) -> Check {
+        let runs_as = image.uid.unwrap_or(os::user_ids().0);
+        match built_for {
+            None => Check::ok("uid", "the image names no uid"),
+            // Podman maps the user to it.
+            Some(uid) if uid == runs_as || self.product != Product::Docker => {
+                Check::ok("uid", format!("the image is built for uid {uid}"))
+            }
+            Some(uid) => Check::failed(
+                "uid",
+                format!("the image is built for uid {uid}, but would run as {runs_as}"),
+                format!("Rebuild it with `{build}`, or pass containerUid: {uid} to docker()."),
+            ),
+        }
+    }
+}
+
+struct Engine {
+    command: &'static str,
+    engine: Inventory,
+}
+
+#[async_trait]
+impl Yard for Engine {
+    fn noun(&self) -> &'static str {
+        "container"
+    }
+
+    async fn list(&self) -> Result<Vec<Labelled>> {
+        self.engine.containers().await
+    }
+
+    async fn remove(&self, id: &str) -> Result<()> {
+        self.engine.remove(id).await
+    }
+
+    fn removal(&self, id: &str) -> String {
+        format!("{} rm -f {}", self.command, shell::word(id))
+    }
+
+    async fn close(self: Box<Self>) {
+        self.engine.close().await;
+    }
+}

@@ -1,0 +1,80 @@
+//! Each kind of sandbox, as `interactive`, `doctor`, `ps` and `clean` need to know it.
+//!
+//! Another kind is a file beside this one, and an entry in [`KINDS`].
+
+pub mod census;
+mod container;
+mod local;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::doctor::Check;
+use crate::error::Result;
+use crate::process::Host;
+use crate::sandbox::Provider;
+use crate::sandbox::labels::Labelled;
+
+pub const KINDS: &[&dyn Kind] =
+    &[&container::DOCKER, &container::PODMAN, &local::BWRAP, &local::SEATBELT, &local::Unconfined];
+
+/// The project's image, for the kinds that have one.
+pub struct Image {
+    pub name: String,
+    /// Who the project runs it as, if it says.
+    pub uid: Option<u32>,
+}
+
+#[async_trait]
+pub trait Kind: Sync {
+    /// As `--sandbox` takes it, and as the provider is named.
+    fn name(&self) -> &'static str;
+
+    /// The function that scripts call.
+    fn factory(&self) -> &'static str {
+        self.name()
+    }
+
+    /// What it is, in a menu. `None` if it can't hold an interactive session.
+    fn session_hint(&self) -> Option<&'static str>;
+
+    /// The provider, with its defaults.
+    fn provider(&self, host: &Host, image: &Image) -> Result<Provider>;
+
+    /// Whether what it needs is in place. The agent is checked apart, through the provider.
+    async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check>;
+
+    /// How to get an agent's CLI into it, given the command that installs that.
+    fn how_to_install(&self, command: &str) -> String {
+        format!("Install it: {command}")
+    }
+
+    /// Where its sandboxes are, if they can outlive their owner.
+    async fn yard(&self, _host: &Arc<Host>) -> Result<Option<Box<dyn Yard>>> {
+        Ok(None)
+    }
+}
+
+/// A connection to whatever keeps sandboxes, such as an engine.
+#[async_trait]
+pub trait Yard: Send + Sync {
+    /// What one is called.
+    fn noun(&self) -> &'static str;
+    /// Those of every repository.
+    async fn list(&self) -> Result<Vec<Labelled>>;
+    async fn remove(&self, id: &str) -> Result<()>;
+    /// The command with which the user would remove it.
+    fn removal(&self, id: &str) -> String;
+    async fn close(self: Box<Self>);
+}
+
+/// For `--sandbox`.
+pub fn parser(
+    is_allowed: fn(&dyn Kind) -> bool,
+) -> impl TypedValueParser<Value = &'static dyn Kind> {
+    let names = KINDS.iter().filter(|kind| is_allowed(**kind)).map(|kind| kind.name());
+    PossibleValuesParser::new(names)
+        .try_map(|name| KINDS.iter().copied().find(|kind| kind.name() == name).ok_or("unknown"))
+}

@@ -1,0 +1,36 @@
+//! Looking at [locks](super::Locks) without taking them. It makes and deletes no file.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use crate::process::os;
+
+pub struct Probe {
+    pub(super) dir: PathBuf,
+}
+
+impl Probe {
+    /// Whether anyone holds `name`. In doubt, the answer is yes.
+    pub fn is_held(&self, name: &str) -> bool {
+        self.is_refused(name, File::try_lock)
+    }
+
+    /// Like [`Self::is_held`], but two who look at once don't see each other.
+    pub fn is_held_exclusively(&self, name: &str) -> bool {
+        self.is_refused(name, File::try_lock_shared)
+    }
+
+    fn is_refused(&self, name: &str, attempt: fn(&File) -> Result<(), TryLockError>) -> bool {
+        match os::open_regular(OpenOptions::new().read(true), &self.dir.join(name)) {
+            Ok(file) => attempt(&file).map(|()| file.unlock()).is_err(),
+            Err(error) => error.kind() != ErrorKind::NotFound,
+        }
+    }
+
+    /// Those that are held, and those that were when their holder died.
+    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+}

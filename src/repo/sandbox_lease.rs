@@ -1,0 +1,95 @@
+//! Telling whether a sandbox's owner is alive.
+//!
+//! A pid can't tell: it may have been reused, or mean another process in another namespace. So
+//! while a sandbox exists its owner holds a lock, named after the owner's [tag](process_tag). A
+//! lock that is still there, but free, was left by a process that died.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Lock, Repo};
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::process::os;
+
+const PREFIX: &str = "sandbox-";
+const VERSION: u32 = 1;
+
+/// Names this process, and no other at any time. Sandboxes are labelled with it.
+pub fn process_tag() -> &'static str {
+    static TAG: LazyLock<String> = LazyLock::new(|| Uuid::new_v4().simple().to_string());
+    &TAG
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    version: u32,
+    host: String,
+    provider: String,
+    worktree: PathBuf,
+}
+
+/// Some process's lease, as it was when it was read.
+pub struct SandboxLease {
+    name: String,
+    is_held: bool,
+    note: Option<Note>,
+}
+
+impl SandboxLease {
+    pub fn is_of(&self, process_tag: &str) -> bool {
+        self.name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()) == Some(process_tag)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// Whether its holder is known to have died. Another machine's locks may not be felt here.
+    pub fn is_abandoned(&self) -> bool {
+        !self.is_held && self.note.as_ref().is_some_and(|note| note.host == os::hostname())
+    }
+
+    pub fn provider(&self) -> Option<&str> {
+        Some(&self.note.as_ref()?.provider)
+    }
+
+    pub fn worktree(&self) -> Option<&Path> {
+        Some(&self.note.as_ref()?.worktree)
+    }
+
+    /// For an abandoned one, once its sandbox is gone.
+    pub fn forget(&self, repo: &Repo) {
+        // Letting go of a lock deletes its file.
+        drop(repo.locks.try_exclusive(&self.name));
+    }
+}
+
+impl Repo {
+    /// To be taken before a sandbox is started on `worktree`, and held until it is gone.
+    pub async fn lease_sandbox(
+        &self,
+        provider: &str,
+        worktree: &Path,
+        cancel: &Cancel,
+    ) -> Result<Lock> {
+        let name = format!("{PREFIX}{}-{:08x}", process_tag(), Uuid::new_v4().as_fields().0);
+        let lock = self.locks.exclusive(&name, cancel).await?;
+        let (provider, worktree) = (provider.into(), worktree.into());
+        let note = Note { version: VERSION, host: os::hostname(), provider, worktree };
+        lock.sign(&serde_json::to_string(&note).unwrap_or_default());
+        Ok(lock)
+    }
+
+    pub fn sandbox_leases(&self) -> Vec<SandboxLease> {
+        let read = |name: String| {
+            let note = serde_json::from_str::<Note>(&self.locks.holder(&name)).ok();
+            let note = note.filter(|note| note.version == VERSION);
+            SandboxLease { is_held: self.probe.is_held_exclusively(&name), note, name }
+        };
+        self.probe.names().filter(|name| name.starts_with(PREFIX)).map(read).collect()
+    }
+}

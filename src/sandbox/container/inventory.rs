@@ -1,0 +1,67 @@
+//! An engine as an operator sees it: what it is, and what of ours it has.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::Product;
+use super::endpoint::Endpoint;
+use super::engine::Engine;
+use super::podman::Podman;
+use crate::error::Result;
+use crate::process::Host;
+use crate::sandbox::labels::{self, Labelled};
+
+/// What was started to reach the engine ends when this is dropped.
+pub struct Inventory(Engine);
+
+impl Inventory {
+    pub async fn open(host: &Arc<Host>, product: Product) -> Result<Self> {
+        let endpoint = match product {
+            Product::Docker => Endpoint::find(host)?.0,
+            Product::Podman { .. } => Podman::find(host)?,
+        };
+        Engine::connect(host, endpoint).await.map(Self)
+    }
+
+    pub async fn close(self) {
+        self.0.release().await;
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        let about = self.0.get("/version").await;
+        let about = about.map_err(|error| self.0.failure("give its version", &error))?;
+        Ok(about["Version"].as_str().unwrap_or_default().into())
+    }
+
+    /// The image's `USER`, if that is a number. An image that is not there is an error.
+    pub async fn uid_of(&self, image: &str) -> Result<Option<u32>> {
+        Ok(self.0.image(image).await?.uid)
+    }
+
+    /// Every repository's, stopped ones included.
+    pub async fn containers(&self) -> Result<Vec<Labelled>> {
+        // Not bollard's type, which refuses the states that only Podman has.
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Summary {
+            names: Vec<String>,
+            labels: HashMap<String, String>,
+        }
+        let filters = format!(r#"{{"label":["{}"]}}"#, labels::OWNER);
+        let filters = utf8_percent_encode(&filters, NON_ALPHANUMERIC);
+        let listed = self.0.get(&format!("/containers/json?all=true&filters={filters}")).await;
+        let listed = listed.and_then(|list| Ok(serde_json::from_value::<Vec<Summary>>(list)?));
+        let listed = listed.map_err(|error| self.0.failure("list its containers", &error))?;
+        let labelled = |Summary { names, labels }| {
+            Labelled::read(names.first()?.trim_start_matches('/'), |key| labels.get(key).cloned())
+        };
+        Ok(listed.into_iter().filter_map(labelled).collect())
+    }
+
+    pub async fn remove(&self, container: &str) -> Result<()> {
+        self.0.remove(container).await.map(drop)
+    }
+}
