@@ -102,7 +102,7 @@ test("the project's own package manager adds zod, installs and checks", async (s
     assertIncludes(
       s.read(cwd, ".sandcastle/main.mts"),
       `${manager} install`,
-      `"${manager} run test"`,
+      `&& ${manager} run test`,
     );
     assert.deepEqual(JSON.parse(s.read(cwd, "package.json")).scripts, {
       test: "t",
@@ -117,7 +117,9 @@ test("a package.json that only holds Sandcastle gets no hook, and keeps its scri
     devDependencies: { "@ai-hero/sandcastle": "*", tsx: "*" },
   });
   s.write("package.json", manifest);
-  assertIncludes(await init(s, { template: "simple-loop" }), "npx tsx .sandcastle/main.mts");
+  s.write("node_modules/tsx/package.json", "{}");
+  const stdout = await init(s, { template: "simple-loop" });
+  assertIncludes(stdout, "npx tsx .sandcastle/main.mts", "Add node_modules to .gitignore");
   assertExcludes(s.read(".sandcastle/main.mts"), "npm ", "node_modules");
   assert.equal(s.read("package.json"), manifest);
 });

@@ -5,6 +5,10 @@
 //! links, that lacks them. It still applies the user's ignore rules to that.
 
 use std::fs;
+use std::io::{
+    self,
+    ErrorKind::{NotFound, PermissionDenied},
+};
 use std::path::{Path, PathBuf};
 
 use crate::cancel::{self, Cancel};
@@ -45,7 +49,8 @@ impl Context {
         let filled = cancel::blocking(move || {
             let _filling = filling;
             let twin = Twin::new(&root, &own, &file, cancel)?;
-            twin.fill(&twin.root, &path)
+            twin.fill(&twin.root, &path).at("make a build context of", &root)?;
+            cancel::check(&twin.cancel)
         });
         if let Err(error) = filled.await {
             context.remove().await;
@@ -82,43 +87,36 @@ impl Twin {
         Ok(Self { root: real(root)?, own: real(own)?, secrets, rules, cancel })
     }
 
-    fn fill(&self, from: &Path, to: &Path) -> Result<()> {
-        let entries = fs::read_dir(from).at("read", from)?;
-        fs::create_dir(to).at("create", to)?;
+    fn fill(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let entries = fs::read_dir(from)?;
+        fs::create_dir(to)?;
         // Writable, or it could be neither filled nor removed.
-        let mode = os::mode(&fs::metadata(from).at("read", from)?) | 0o700;
-        os::set_mode(to, mode).at("create", to)?;
-        for entry in entries {
-            cancel::check(&self.cancel)?;
-            let entry = entry.at("read", from)?;
-            let (source, target) = (entry.path(), to.join(entry.file_name()));
-            let kind = entry.file_type().at("read", &source)?;
-            if self.is_private(&source, kind) {
-                continue;
-            }
-            let made = if kind.is_dir() {
-                let relative = source.strip_prefix(&self.root).unwrap_or(&source);
-                if is_surely_ignored(&self.rules, relative) {
-                    continue;
-                }
-                match fs::read_dir(&source) {
-                    Ok(_) => Ok(self.fill(&source, &target)?),
-                    Err(error) => Err(error),
-                }
-            } else if kind.is_symlink() {
-                fs::read_link(&source).and_then(|to| os::symlink(&to, &target))
-            } else if kind.is_file() {
-                fs::hard_link(&source, &target).or_else(|_| fs::copy(&source, &target).map(drop))
-            } else {
-                Ok(())
-            };
-            match made {
-                // Such as a database's folder, which a rule that we can't read may well ignore.
-                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
-                made => made.at("add to the build context", &source)?,
+        os::set_mode(to, os::mode(&fs::metadata(from)?) | 0o700)?;
+        for entry in entries.take_while(|_| !self.cancel.is_cancelled()) {
+            let entry = entry?;
+            match self.add(&entry, &to.join(entry.file_name())) {
+                // Such as a database's folder, which a rule that only the engine reads may ignore.
+                Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {}
+                added => added?,
             }
         }
         Ok(())
+    }
+
+    fn add(&self, entry: &fs::DirEntry, target: &Path) -> io::Result<()> {
+        let (source, kind) = (entry.path(), entry.file_type()?);
+        let relative = source.strip_prefix(&self.root).unwrap_or(&source);
+        if self.is_private(&source, kind) {
+            Ok(())
+        } else if kind.is_dir() && !is_surely_ignored(&self.rules, relative) {
+            self.fill(&source, target)
+        } else if kind.is_symlink() {
+            os::symlink(&fs::read_link(&source)?, target)
+        } else if kind.is_file() {
+            fs::hard_link(&source, target).or_else(|_| fs::copy(&source, target).map(drop))
+        } else {
+            Ok(())
+        }
     }
 
     fn is_private(&self, path: &Path, kind: fs::FileType) -> bool {

@@ -18,6 +18,12 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
     } else if is_unborn(git).await {
         steps.push(format!("Agents need a commit to start from:\n{first_commit}"));
     }
+    let packages = host.cwd.join("node_modules");
+    if let Some(git) = git.filter(|_| packages.exists())
+        && !git.ignores(&packages).await.unwrap_or(true)
+    {
+        steps.push("Add node_modules to .gitignore, or an agent may commit it.".into());
+    }
     if !host.cwd.ancestors().any(|dir| dir.join("node_modules/@ai-hero/sandcastle").exists())
         && !project.depends_on("@ai-hero/sandcastle")
     {
@@ -46,11 +52,14 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
     }
     if !is_blank {
         let main = plan.script_name("main");
+        let hook =
+            if project.is_node() { "" } else { "\nAdd a hook there if they need an install." };
         steps.push(match project.check() {
-            Some(check) => format!("Commit your work: agents see only commits. Theirs land if this passes:\n{check}"),
+            Some(check) => {
+                format!("Commit: agents see only commits. Theirs land if this passes:\n{check}")
+            }
             None => format!(
-                "In .sandcastle/{main}, set `verify` to your tests{}. Until then, work lands unchecked.",
-                if project.is_node() { "" } else { ", and the install hook" }
+                "Set `verify` in .sandcastle/{main} to your tests, or work lands unchecked.{hook}"
             ),
         });
     }

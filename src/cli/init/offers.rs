@@ -111,7 +111,7 @@ impl Offer for Sandbox {
         const NATIVE: &str = "recommended: your own tools, with no image to build";
         vec![
             (Self::Image(Engine::Docker), "docker", "a container, from an image that you can edit"),
-            (Self::Image(Engine::Podman), "podman", "the same, with no daemon"),
+            (Self::Image(Engine::Podman), "podman", "a container, with no daemon"),
             (Self::Native(Mechanism::Bwrap), "bwrap", NATIVE),
             (Self::Native(Mechanism::Seatbelt), "seatbelt", NATIVE),
         ]
@@ -179,9 +179,17 @@ impl Offer for Template {
         vec![
             (Self::Blank, "blank", "one run of one prompt"),
             (Self::SimpleLoop, "simple-loop", "work, check and land one issue after another"),
-            (branches(false, true), "sequential-reviewer", "the same, with a review"),
+            (
+                branches(false, true),
+                "sequential-reviewer",
+                "one issue after another, each reviewed",
+            ),
             (branches(true, false), "parallel-planner", "plan, then work on issues side by side"),
-            (branches(true, true), "parallel-planner-with-review", "the same, with a review"),
+            (
+                branches(true, true),
+                "parallel-planner-with-review",
+                "planned, side by side, each reviewed",
+            ),
         ]
     }
 }

@@ -123,7 +123,7 @@ fn facts(plan: &Plan) -> Facts {
         ("BUILD", plan.build_command().unwrap_or_default().replace(['\r', '\n'], " ")),
         ("BEADS_VERSION", BEADS_VERSION.into()),
         ("INSTALL", literal(manager.install)),
-        ("CHECK", literal(&check.unwrap_or_else(|| "true".into()))),
+        ("CHECK", check.unwrap_or_default()),
         ("START", plan.start_command()),
         ("BACKLOG_IMPORT", format!("./{}js", backlog.trim_end_matches("ts"))),
         ("BACKLOG", backlog),
