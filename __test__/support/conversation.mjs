@@ -9,7 +9,7 @@ import { runScript } from "./script.mjs";
 /** Each step is `[method, prompt]`, on the last result. Each gets a new worktree and sandbox. */
 async function converse(
   { run, place, merging },
-  { offline, name, script, tuning, options, steps },
+  { offline, name, script, tuning, options, steps, settings },
 ) {
   const { agent, hooks, prompts, close } = await (await import(offline)).startOfflineAgent(
     name,
@@ -17,24 +17,39 @@ async function converse(
     tuning,
   );
   const start = {
-    run: (prompt) => run({ agent, hooks, sandbox: place(options), prompt, ...merging }),
+    run: (prompt) =>
+      run({ agent, hooks, sandbox: place(options), prompt, ...merging, ...settings }),
   };
   const results = [];
   for (const [method, prompt] of steps) {
     const result = (method === "run" ? start : results.at(-1))[method](prompt);
-    results.push(await result.catch(({ _tag, message }) => ({ _tag, message })));
+    results.push(await result.catch((error) => ({ ...error, message: error.message })));
     if (results.at(-1)._tag) break;
   }
   close();
   return { results, prompts };
 }
 
-/** Takes a real CLI through `steps`, up to the first that fails. `tuning` is the agent's options. */
-export async function talk(s, { isolate }, name, { script, steps, tuning }) {
+/**
+ * Takes a real CLI through `steps`, up to the first that fails. `tuning` is the agent's options,
+ * and `settings` the run's.
+ */
+export async function talk(s, { isolate }, name, { script, steps, tuning, settings }) {
   const { prefix, options } = isolate(s, name);
-  const data = { offline, name, script, tuning, options, steps };
+  const data = { offline, name, script, tuning, options, steps, settings };
   return (await runScript(s, converse, data, { prefix })).value;
 }
+
+/** What the scripted model reports for so many calls. */
+export const usageOf = (calls) => ({
+  inputTokens: 11 * calls,
+  cacheCreationInputTokens: 200 * calls,
+  cacheReadInputTokens: 3000 * calls,
+  outputTokens: 5 * calls,
+});
+
+/** What two calls cost, at the CLI's own prices, in millionths of a dollar. */
+const costs = { claudeCode: 5860, pi: 3516, opencode: 3516 };
 
 const methods = {
   // Its fork needs the files of the sessions before it.
@@ -62,6 +77,14 @@ export function testSessions(setup) {
       assert.deepEqual(s.log(), ["initial", ...tasks.map((_, at) => `file-${at}`)]);
       assert.deepEqual(s.leftovers(), TIDY);
 
+      assert.deepEqual(
+        results.map(({ totalUsage, costUsd }) => [
+          totalUsage,
+          costUsd && Math.round(costUsd * 1e6),
+        ]),
+        steps.map(() => [usageOf(2), costs[name]]),
+      );
+
       const iterations = results.map(({ iterations }) => iterations[0]);
       iterations.forEach(({ sessionId, sessionFilePath, contextWindow, usage }, at) => {
         assert.equal(sessionId === iterations[at - 1]?.sessionId, steps[at][0] === "resume");
@@ -71,15 +94,7 @@ export function testSessions(setup) {
         }
         // Claude Code counts its last call to the model, once captured; Codex the two of this turn.
         const calls = { claudeCode: setup.where === "host" ? undefined : 1, codex: 2 }[name];
-        assert.deepEqual(
-          usage,
-          calls && {
-            inputTokens: 11 * calls,
-            cacheCreationInputTokens: 200 * calls,
-            cacheReadInputTokens: 3000 * calls,
-            outputTokens: 5 * calls,
-          },
-        );
+        assert.deepEqual(usage, calls && usageOf(calls));
       });
     });
   }

@@ -13,19 +13,24 @@ function answer(tasks, { history, hasShell }) {
   // A CLI also asks side questions, such as for a title. Those come without its tools.
   if (prompts.length === 0 || !hasShell) return { text: "Nothing to do." };
   const sincePrompt = history.slice(history.findLastIndex(promptIn));
-  if (sincePrompt.some(({ isToolResult }) => isToolResult)) {
-    return { text: `Finished ${prompts.join(" + ")}.` };
-  }
   const steps = tasks[prompts.at(-1)];
+  if (sincePrompt.some(({ isToolResult }) => isToolResult)) {
+    return steps[0].afterwards ?? { text: `Finished ${prompts.join(" + ")}.` };
+  }
   return { prompt: sincePrompt[0].text, ...(steps.length > 1 ? steps.shift() : steps[0]) };
 }
 
-const sendJson = (response, status, value) =>
-  response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(value));
+const sendJson = (response, status, value, headers) =>
+  response
+    .writeHead(status, { "content-type": "application/json", ...headers })
+    .end(JSON.stringify(value));
 
 /**
  * A scripted model on loopback. `script` maps each prompt to a shell command, to `{ refusal }`, or
  * to a list of these, one for each attempt. `prompts` collects each prompt as the model got it.
+ *
+ * A refusal may have a `status`, `headers`, and more fields for its `error`. A command given as
+ * `{ command, afterwards }` is followed by that reply, and not by the closing words.
  */
 export async function startModelServer(script) {
   const stepsOf = (task) =>
@@ -43,8 +48,8 @@ export async function startModelServer(script) {
     const reply = answer(tasks, { history: api.history(body), hasShell: Boolean(shell) });
     if (reply.prompt) prompts.push(reply.prompt);
     if (reply.refusal) {
-      const error = { type: "invalid_request_error", message: reply.refusal };
-      sendJson(response, 400, { type: "error", error });
+      const error = { type: "invalid_request_error", message: reply.refusal, ...reply.error };
+      sendJson(response, reply.status ?? 400, { type: "error", error }, reply.headers);
       return;
     }
     const message = api.message(reply, { model: body.model, shell: shell?.name });

@@ -30,6 +30,6 @@ export async function startOfflineAgent(name, script, options = {}) {
   const onSandboxReady = Object.entries(files?.(server.url) ?? {}).map(([path, text]) => ({
     command: `mkdir -p ~/${dirname(path)} && echo ${quote(text)} >~/${path}`,
   }));
-  const agent = factory(model, { ...options, env: env(server.url) });
+  const agent = factory(model, { ...options, env: { ...env(server.url), ...options.env } });
   return { ...server, agent, hooks: { sandbox: { onSandboxReady } } };
 }
