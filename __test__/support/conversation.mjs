@@ -23,7 +23,9 @@ async function converse(
   const results = [];
   for (const [method, prompt] of steps) {
     const result = (method === "run" ? start : results.at(-1))[method](prompt);
-    results.push(await result.catch((error) => ({ ...error, message: error.message })));
+    results.push(
+      await result.catch((error) => ({ ...error, _tag: error._tag, message: error.message })),
+    );
     if (results.at(-1)._tag) break;
   }
   close();

@@ -19,8 +19,12 @@ count_kills() {
 count_kills
 _before=$_kills _remark=$2
 shift 2
-(exec "$@" 2>&3 3>&-) && exit
+# A shell that can't fork exits with one of these.
+trap 'case $? in 2 | 254) echo "Cannot fork: the container is at its pidsLimit." >&3 ;; esac' EXIT
+(exec "$@" 2>&3 3>&-)
 _code=$?
+trap - EXIT
+[ "$_code" != 0 ] || exit 0
 count_kills
 [ "$_kills" = "$_before" ] || printf '\n%s\n' "$_remark" >&3
 exit "$_code"
