@@ -70,7 +70,9 @@ export function testSessions(setup) {
     test(title, { needs: setup.needs, timeout: 240_000 }, async (s) => {
       const tasks = steps.map(([, task]) => task);
       const script = Object.fromEntries(tasks.map((task, at) => [task, commit(`file-${at}`)]));
-      const { results } = await talk(s, setup, name, { script, steps });
+      // Enough for each step, unless a session's earlier ones are counted again.
+      const settings = { budget: { tokens: 7000 } };
+      const { results } = await talk(s, setup, name, { script, steps, settings });
 
       assert.deepEqual(
         results.map(({ stdout, commits, message }) => message ?? [stdout, s.subjects(commits)]),

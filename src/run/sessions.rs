@@ -80,9 +80,10 @@ impl Courier<'_> {
     }
 
     /// Stores the iteration's session on the host, and prefers its figures to the stream's.
-    pub async fn capture(&self, iteration: &mut Iteration) -> Result<()> {
+    /// Returns its text, if the agent keeps figures there.
+    pub async fn capture(&self, iteration: &mut Iteration) -> Result<Option<String>> {
         let (Some(store), Some(id)) = (&self.agent.sessions, &iteration.session_id) else {
-            return Ok(());
+            return Ok(None);
         };
         let (host, driver) = (&self.caller.host, &self.agent.driver);
         let session = if self.tag == Tag::None {
@@ -99,23 +100,23 @@ impl Courier<'_> {
                 // Scripts for 0.13.0, which didn't try there, must not start to fail.
                 Err(error) if self.tag == Tag::Isolated => {
                     self.report.notice(&format!("{error}. It can't be resumed."));
-                    return Ok(());
+                    return Ok(None);
                 }
                 Err(error) => return Err(error),
             }
             store.read(host, self.dir, id)
         } else {
-            return Ok(());
+            return Ok(None);
         };
         // The figures are a nicety, and not worth failing a finished iteration for.
-        if driver.reads_sessions()
-            && let Ok(Some(session)) = session.await
-            && let Ok((usage, context_window)) = driver.session_figures(&session).await
+        let session = if driver.reads_sessions() { session.await.ok().flatten() } else { None };
+        if let Some(session) = &session
+            && let Ok((usage, context_window)) = driver.session_figures(session).await
         {
             iteration.usage = usage.or(iteration.usage);
             iteration.context_window = context_window.or(iteration.context_window);
         }
-        Ok(())
+        Ok(session)
     }
 
     fn transfer<'a>(&'a self, id: &'a str) -> Transfer<'a> {

@@ -15,7 +15,7 @@ use super::roster::Presence;
 use super::transcript::Transcript;
 use super::venue::Round;
 use super::worker::Worker;
-use crate::agent::meter::{Meter, Spend, Trouble};
+use crate::agent::meter::{Meter, Reported, Spend, Trouble};
 use crate::agent::{self, Agent, Ask, trouble};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
@@ -50,8 +50,8 @@ pub struct Turn<'a> {
     presence: &'a Presence,
     iteration: usize,
     pub transcript: Transcript<'a>,
-    /// Set if the agent itself failed.
-    pub trouble: Option<Trouble>,
+    /// What the agent's own words say, if it failed.
+    worded: Option<Trouble>,
     meter: Option<Box<dyn Meter>>,
     spent_before: Spend,
     held_text: String,
@@ -74,7 +74,7 @@ impl<'a> Turn<'a> {
             presence,
             iteration: worker.tally.iteration,
             transcript: Transcript::new(&looping.signals),
-            trouble: None,
+            worded: None,
             meter: agent.driver.meter(),
             spent_before: worker.tally.spent,
             held_text: String::new(),
@@ -140,15 +140,32 @@ impl<'a> Turn<'a> {
         };
         let rest = if said.complaint().is_empty() { &detail } else { &output.stderr };
         let worded = trouble::diagnose(said.complaint(), rest, Utc::now());
-        let trouble = match self.meter.as_ref().and_then(|meter| meter.trouble()) {
+        self.worded = Some(worded);
+        Err(Error::new(Kind::Agent, message))
+    }
+
+    /// Takes in what the agent's session adds to its stream, and gives the turn's final outcome.
+    pub fn settle(&mut self, output: Result<String>, session: Option<&str>) -> Result<String> {
+        if let (Some(meter), Some(session)) = (&mut self.meter, session) {
+            meter.read_session(session);
+        }
+        let output = output.map_err(|error| match self.trouble() {
+            Some(it) => error.with_fields(json!({ "reason": it.reason, "resetsAt": it.resets_at })),
+            None => error,
+        })?;
+        self.looping.budget.check(&self.spent())?;
+        Ok(output)
+    }
+
+    /// Why the agent itself failed, if it did.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let worded = self.worded?;
+        Some(match self.meter.as_ref().and_then(|meter| meter.trouble()) {
             Some(told) if told.reason == worded.reason => {
                 Trouble { resets_at: told.resets_at.or(worded.resets_at), ..told }
             }
             told => told.unwrap_or(worded),
-        };
-        self.trouble = Some(trouble);
-        let fields = json!({ "reason": trouble.reason, "resetsAt": trouble.resets_at });
-        Err(Error::new(Kind::Agent, message).with_fields(fields))
+        })
     }
 
     async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
@@ -165,7 +182,10 @@ impl<'a> Turn<'a> {
                     if self.read(batch).await? {
                         last_text = Instant::now();
                     }
-                    self.looping.budget.check(&self.spent())?;
+                    // A total given at exit may yet be corrected by the session.
+                    if self.agent.driver.figures().tokens != Reported::AtExit {
+                        self.looping.budget.check(&self.spent())?;
+                    }
                     // After the reading, so that a slow callback isn't counted as a silent agent.
                     (last_line, silent_minutes) = (Instant::now(), 0);
                 }

@@ -67,6 +67,7 @@ impl Worker<'_> {
                     Err(failed) => *failed,
                 };
             let Some((retry, trouble)) = self.looping.retry.zip(trouble) else { return Err(error) };
+            self.looping.budget.check(&self.tally.spent)?;
             let wait = match retry.judge(trouble, tries, Utc::now(), retry::jitter()) {
                 Verdict::Wait(wait) => wait,
                 Verdict::GiveUp(why) => {
@@ -90,7 +91,7 @@ impl Worker<'_> {
         let cancel = &self.caller.cancel;
         let mut turn = Turn::new(self);
         let output = turn.take(round, ask, cancel).await;
-        let (spent, trouble, said) = (turn.spent(), turn.trouble, turn.transcript);
+        let said = &turn.transcript;
         let mut iteration = Iteration {
             session_id: said.session_id.clone(),
             session_file_path: None,
@@ -99,17 +100,19 @@ impl Worker<'_> {
         };
         // A failed agent's session is worth keeping too: the user can resume it.
         let captured = if cancel.is_cancelled() {
-            Ok(())
+            Ok(None)
         } else {
             self.courier(venue, round).capture(&mut iteration).await
         };
+        let output = turn.settle(output, captured.as_ref().ok().and_then(Option::as_deref));
+        let (spent, trouble, said) = (turn.spent(), turn.trouble(), turn.transcript);
         let can_resume = captured.is_ok() && self.agent.sessions.is_some();
         let resumable = said.session_id.clone().filter(|_| can_resume);
         if iteration.session_id.is_some() {
             self.tally.session = iteration.clone();
         }
         self.tally.spent = spent;
-        match output.and_then(|output| captured.map(|()| output)) {
+        match output.and_then(|output| captured.map(|_| output)) {
             Ok(result) => {
                 self.warn_if_unmeasured();
                 let signal = said.signal(&result).cloned();
