@@ -1,8 +1,8 @@
 //! Locks across processes. They are OS file locks, so a dead holder frees them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::Write;
+use std::fs::{self, File, TryLockError};
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
@@ -79,10 +79,9 @@ impl Locks {
         fs::create_dir_all(&self.dir).at("create", &self.dir)?;
         let path = self.dir.join(name);
         loop {
-            let file =
-                os::open_regular(OpenOptions::new().read(true).append(true).create(true), &path);
+            let file = os::open_regular(File::options().write(true).read(true).create(true), &path);
             let file = file.at("open", &path)?;
-            match if exclusive { file.try_lock() } else { file.try_lock_shared() } {
+            match os::try_lock(&file, exclusive) {
                 // The last holder deleted this file after we opened it.
                 Ok(()) if !os::is_at(&file, &path) => {}
                 Ok(()) => return Ok(Some(Lock { file, path, exclusive, _turn: None })),
@@ -102,13 +101,14 @@ impl Locks {
 impl Lock {
     /// Only improves an error message, so failing to write is no failure.
     pub fn sign(&self, holder: &str) {
-        self.file.set_len(0).and_then(|()| (&self.file).write_all(holder.as_bytes())).ok();
+        let mut file = &self.file;
+        file.set_len(0).and(file.rewind()).and_then(|()| file.write_all(holder.as_bytes())).ok();
     }
 
     /// Lets others in beside this holder.
     pub fn share(&mut self) -> Result<()> {
         self.exclusive = false;
-        self.file.lock_shared().at("lock", &self.path)
+        os::share_lock(&self.file).at("lock", &self.path)
     }
 }
 
@@ -118,7 +118,7 @@ impl Drop for Lock {
             fs::remove_file(&self.path).ok();
         }
         // Closing is not enough: a child between fork and exec shares the descriptor.
-        self.file.unlock().ok();
+        os::unlock(&self.file).ok();
     }
 }
 
