@@ -1,8 +1,6 @@
 // Loads the addon, and describes its exports. `src/binding/` is the other side.
-import { existsSync } from "node:fs";
-import { createRequire } from "node:module";
-import { fileURLToPath } from "node:url";
 import type * as Api from "../index.js";
+import { loadAddon } from "./addon.js";
 
 /** How every fallible export answers. */
 export type Outcome<T> = { value: T } | Failure;
@@ -133,24 +131,4 @@ interface Binding {
   rewriteSessionCwd(jsonl: string, from: string, to: string): string;
 }
 
-function load(): Binding {
-  const require = createRequire(import.meta.url);
-  const platform = `${process.platform}-${process.arch}`;
-  const failures: unknown[] = [];
-  // Trying each C library is quicker than finding out which this is.
-  for (const target of process.platform === "linux" ? ["-gnu", "-musl"] : [""]) {
-    const bundled = fileURLToPath(new URL(`sandcastle.${platform}${target}.node`, import.meta.url));
-    try {
-      return require(existsSync(bundled) ? bundled : `@ai-hero/sandcastle-${platform}${target}`);
-    } catch (error) {
-      failures.push(error);
-    }
-  }
-  throw new Error(
-    `@ai-hero/sandcastle has no native addon that loads on ${platform}. Install Rust, then ` +
-      "install the package from its git URL, or run `npm run build && npm pack` on this machine.",
-    { cause: new AggregateError(failures) },
-  );
-}
-
-export const binding: Binding = load();
+export const binding: Binding = loadAddon();

@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 // The `sandcastle` command.
+import "./addon-or-exit.js";
 import { binding } from "./binding.js";
 import { enter } from "./call.js";
 
