@@ -144,6 +144,33 @@ test("clean leaves a live run and open handles alone", async (s) => {
   assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["held", "main"] });
 });
 
+test("a kept worktree stays while a run has it as its checkout", async (s) => {
+  const { path } = worktree(s, "a");
+  const gate = s.gate();
+  // Neither the agent nor this process has it as its working directory.
+  const agent = shellAgent(`cd /; ${gate.hold}`);
+  const logging = { type: "file", path: s.file("log") };
+  const call = run({ agent, sandbox: noSandbox(), prompt: "go", cwd: path, logging });
+  await gate.reached(call);
+  assertIncludes(await clean(s), "/a: an agent may still be running in it");
+  gate.open();
+  await call;
+});
+
+test("clean looks for ignored files in submodules too", async (s) => {
+  const library = s.init(s.file("library"));
+  s.write(join(library, ".gitignore"), "*.db\n");
+  s.git("-C", library, "add", ".");
+  s.git("-C", library, "commit", "-qm", "ignore");
+  const submodule = ["-c", "protocol.file.allow=always", "submodule", "-q"];
+  s.git(...submodule, "add", library, "lib");
+  s.git("commit", "-qm", "lib");
+  const { path, git } = worktree(s, "a");
+  git(...submodule, "update", "--init");
+  s.write(join(path, "lib/results.db"), "x");
+  assertIncludes(await clean(s), "it has ignored files: lib/results.db");
+});
+
 /** Leaves a running container that nothing will clean up. */
 async function orphan(s, kind, options) {
   const gate = s.gate();
@@ -178,7 +205,7 @@ for (const [kind, need, options, list] of [
     assertIncludes(
       await succeeds(s, ["clean", "--dry-run"], { env: unreachable }),
       `Would keep what dead runs left in ${kind}`,
-      "a sandbox may still be running on it",
+      "an agent may still be running in it",
     );
 
     const output = await clean(s, { env, also: () => list(s) });
@@ -221,6 +248,6 @@ test("a free lease from another machine proves no death", withEngine, async (s) 
     fs.readdirSync(locks).find((name) => name.startsWith("sandbox-")),
   );
   s.write(lease, JSON.stringify({ ...JSON.parse(s.read(lease)), host: "elsewhere" }));
-  assertIncludes(await clean(s), "can't be told from here", "a sandbox may still be running on it");
+  assertIncludes(await clean(s), "can't be told from here", "an agent may still be running in it");
   assert.deepEqual([containers(s).length, s.worktrees().length], [1, 1]);
 });

@@ -41,6 +41,12 @@ test("each command says when there is no repository", async (s) => {
   }
 });
 
+test("an error passes on no control code", async (s) => {
+  fs.mkdirSync(join(s.home, "a\x1b[2J\x07b"));
+  const stderr = await refuses(s, ["ps"], { cwd: join(s.home, "a\x1b[2J\x07b") });
+  assertIncludes(stderr, `${s.home}/ab is not in`);
+});
+
 test("where nothing has run, there is nothing to show, and looking leaves no trace", async (s) => {
   assert.equal(await succeeds(s, ["ps"]), "No live runs.\n");
   assert.deepEqual(await ps(s), { version: 1, runs: [], dead: [], worktrees: [], sandboxes: [] });

@@ -35,7 +35,10 @@ impl Clean {
         let mut sweep =
             Sweep { caller, repo, options: self, removed: 0, failed: 0, kept: Vec::new() };
         // Sandboxes go first, so that nothing writes to a worktree once it has been judged.
-        let spared = sweep.sandboxes().await?;
+        let mut spared = sweep.sandboxes().await?;
+        // A run in the head strategy holds no lease on its checkout, which may be one of ours.
+        let live = Listed::all(&sweep.repo).into_iter().filter(|run| run.is_alive);
+        spared.extend(live.filter_map(|run| run.card.worktree));
         let gone = sweep.worktrees(&spared).await?;
         sweep.branches(&gone).await?;
         sweep.cards();
@@ -152,7 +155,7 @@ impl Sweep<'_> {
         let why = if is_inside(&self.caller.host.cwd) {
             "you are in it".into()
         } else if spared.iter().any(|path| is_inside(path)) {
-            "a sandbox may still be running on it".into()
+            "an agent may still be running in it".into()
         } else if let Some(pid) = occupant_of(&remnant.path) {
             // Such as an agent on the host that has outlived its run.
             format!("process {pid} is at work in it")

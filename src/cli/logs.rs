@@ -38,10 +38,10 @@ impl Logs {
         let repo = project::open_repo(caller).await?;
         let live = || Listed::all(&repo).into_iter().filter(|run| run.is_alive);
         let mut run = match &self.run {
-            // A run of that name may have finished since this one died.
             Some(wanted) => project::find_run(&repo, wanted)?,
             None => project::at_most_one(live().collect(), "")?,
         };
+        // If it is dead, a run of the same name may have come since.
         let stored = match &run {
             Some(run) if run.is_alive || self.run.as_ref() == Some(&run.card.id) => None,
             _ => latest_log(&repo, self.run.as_deref()).await?,
@@ -190,8 +190,8 @@ mod tests {
         let file = names::log_file(None, "feat/x", Some("My Task"));
         let fits = ["My Task", &file, "feat/x", "ask", ""].map(|wanted| fit(&file, wanted));
         assert_eq!(fits, [Some(1), Some(1), Some(0), None, None]);
-        let branch = names::temporary_branch(None);
-        assert_eq!(fit(&names::log_file(Some("main"), &branch, None), &branch), Some(0));
+        let branch = names::temporary_branch(Some("a"));
+        assert_eq!(fit(&names::log_file(Some("main"), &branch, Some("a")), &branch), Some(0));
     }
 
     proptest! {

@@ -86,7 +86,8 @@ pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
         if error.is_aborted() && caller.cancel.is_cancelled() {
             return NOBODY_IS_READING;
         }
-        console.err(format!("{error}\n"));
+        // It may quote a sandbox.
+        console.err(text::lines(&error.message) + "\n");
         1
     });
     console.flush().await;

@@ -34,20 +34,20 @@ impl Stop {
             )));
         };
         let title = project::title(&run);
-        if !run.is_alive {
-            return Err(Error::plain(format!(
-                "The process of run {title} has died. `sandcastle clean` removes what it left."
-            )));
-        }
         run.ask_to_stop()?;
         let limit = Duration::from_secs(self.timeout.into());
-        let gone =
-            unless_cancelled(&caller.cancel, tokio::time::timeout(limit, end(&repo, &mut run)));
+        let gone = tokio::time::timeout(limit, end(&repo, &mut run));
+        let gone = unless_cancelled(&caller.cancel, gone);
         if text::if_slow(caller, &format!("Waiting for {title} to stop"), gone).await?.is_err() {
             return Err(Error::plain(format!(
                 "Run {title} has not stopped after {}s. The request stands; \
                  check whether its process, {}, is suspended.",
                 self.timeout, run.card.pid
+            )));
+        }
+        if run.has_died() {
+            return Err(Error::plain(format!(
+                "The process of run {title} has died. `sandcastle clean` removes what it left."
             )));
         }
         // It may have ended by itself just before the request was written.
@@ -90,7 +90,7 @@ async fn whereabouts(caller: &Caller, repo: &Repo, card: &Card) -> Result<String
         rows.push(format!("Checkout: {}", text::path(caller, checkout)));
     }
     if rows.is_empty() {
-        rows.push("It left no branch or worktree: any commits of its were merged.".into());
+        rows.push("It left no branch or worktree: nothing of its was unmerged.".into());
     }
     rows.extend(card.log.iter().map(|log| format!("Log:      {}", text::path(caller, log))));
     Ok(rows.iter().map(|row| format!("  {row}\n")).collect())

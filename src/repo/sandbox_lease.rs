@@ -85,10 +85,15 @@ impl Repo {
     }
 
     pub fn sandbox_leases(&self) -> Vec<SandboxLease> {
+        let note = |name: &str| {
+            let note = serde_json::from_str::<Note>(&self.locks.holder(name)).ok();
+            note.filter(|note| note.version == VERSION)
+        };
         let read = |name: String| {
-            let note = serde_json::from_str::<Note>(&self.locks.holder(&name)).ok();
-            let note = note.filter(|note| note.version == VERSION);
-            SandboxLease { is_held: self.probe.is_held_exclusively(&name), note, name }
+            // One that is being taken, or given up, is free too. It has no note before, or after.
+            let before = note(&name);
+            let is_held = self.probe.is_held_exclusively(&name);
+            SandboxLease { is_held, note: before.and(note(&name)), name }
         };
         self.probe.names().filter(|name| name.starts_with(PREFIX)).map(read).collect()
     }

@@ -209,7 +209,7 @@ impl Listed {
         let card = read(&path)?;
         let is_alive = repo.probe.is_held_exclusively(&lock_name(&card.id));
         // A run that has just ended erased its card before it let go.
-        (is_alive || path.exists()).then_some(Self { card, is_alive, path })
+        Some(Self { card, is_alive, path }).filter(|run| run.is_alive || run.has_died())
     }
 
     /// Looks again. A run that has ended keeps its last card.
@@ -218,6 +218,11 @@ impl Listed {
         if let Some(card) = read(&self.path) {
             self.card = card;
         }
+    }
+
+    /// Whether it ended without taking its card down, and so without cleaning up.
+    pub fn has_died(&self) -> bool {
+        !self.is_alive && self.path.exists()
     }
 
     pub fn ask_to_stop(&self) -> Result<()> {
