@@ -88,7 +88,7 @@ test("ps shows live runs and kept worktrees, from any folder of any working tree
     table,
     /^[0-9a-f]{8} +fixer +fix +no-sandbox +1\/3 +\d+[sm] +\d+[sm] ago +working$/m,
   );
-  assert.match(table, /^\.sandcastle\/worktrees\/kept +kept +it has uncommitted changes$/m);
+  assertIncludes(table, "\n.sandcastle/worktrees/kept\n  on kept: it has uncommitted changes\n");
   assertExcludes(table, "\x1b");
 });
 

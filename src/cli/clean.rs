@@ -16,10 +16,11 @@ use crate::run::roster::Listed;
 
 /// Remove what dead runs have left, but never any work
 ///
-/// Removes the containers of runs whose process has died, and the worktrees and temporary branches
-/// that hold nothing uncommitted or unmerged. Lists what it leaves, and why. It is safe to run
-/// beside live runs.
+/// Removes the containers of runs whose process has died, and the worktrees and
+/// temporary branches that hold nothing uncommitted or unmerged. Lists what it
+/// leaves, and why. It is safe to run beside live runs.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Clean {
     /// Only say what would be removed
     #[arg(short = 'n', long)]

@@ -25,10 +25,12 @@ use crate::sandbox::Tag;
 
 /// Work with an agent in its own interface, with no script to write
 ///
-/// The agent, model, sandbox and image are those that the scripts in .sandcastle/ use, and the keys
-/// are those in .sandcastle/.env. What is still missing is asked for. The session ends with a list
-/// of its commits, and with the agent's exit code.
+/// The agent, model, sandbox and image are those that the scripts in .sandcastle/
+/// use, and the keys are those in .sandcastle/.env. What is still missing is asked
+/// for. The session ends with a list of its commits, and with the agent's exit
+/// code.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Interactive {
     /// What to tell the agent first
     prompt: Option<String>,

@@ -19,9 +19,10 @@ const CHUNK_BYTES: u64 = 256 * 1024;
 
 /// Print a run's log
 ///
-/// A finished run's log is found in .sandcastle/logs, by the run's name or branch. Control codes
-/// are left out.
+/// A finished run's log is found in .sandcastle/logs, by the run's name or branch.
+/// Control codes are left out.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Logs {
     /// The run's id or name [default: the one live run, or else the latest log]
     run: Option<String>,

@@ -10,14 +10,16 @@ use super::sandboxes::census::{Census, Owner};
 use super::{project, text};
 use crate::error::Result;
 use crate::repo::{Reason, Repo};
+use crate::report::Style;
 use crate::run::Caller;
 use crate::run::roster::{Card, Listed, Phase};
 
 /// List this repository's live runs and kept worktrees
 ///
-/// Runs of every process are listed, with the id that `logs` and `stop` take. Below them come the
-/// worktrees and sandboxes that no live run accounts for.
+/// Runs of every process are listed, with the id that `logs` and `stop` take. Below
+/// them come the worktrees and sandboxes that no live run accounts for.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Ps {
     /// Print JSON
     #[arg(long)]
@@ -125,12 +127,15 @@ impl Overview {
             parts.extend(Some(waits(&self.runs, now)).filter(|waits| !waits.is_empty()));
         }
         if !self.worktrees.is_empty() {
-            let row = |it: &Worktree| {
-                let reason = it.reason.clone().unwrap_or("it holds no work".into());
-                [text::path(caller, &it.path), it.branch.clone().unwrap_or("-".into()), reason]
+            // A temporary branch's name and its folder's don't fit side by side.
+            let entry = |it: &Worktree| {
+                let branch = it.branch.as_deref().unwrap_or("no branch");
+                let reason = it.reason.as_deref().unwrap_or("it holds no work");
+                let state = text::line(&format!("on {branch}: {reason}"));
+                format!("{}\n  {state}\n", text::path(caller, &it.path))
             };
-            let rows: Vec<_> = self.worktrees.iter().map(row).collect();
-            parts.push(text::table(["KEPT WORKTREE", "BRANCH", "STATE"], &rows, colour));
+            let entries: String = self.worktrees.iter().map(entry).collect();
+            parts.push(format!("{}\n{entries}", Style::Bold.paint("KEPT WORKTREES", colour)));
         }
         if !self.sandboxes.is_empty() {
             let row = |it: &Sandbox| {

@@ -13,9 +13,10 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// Abort a run, and wait until it is gone
 ///
-/// Its agent is killed, and its branch and worktree are kept as they are. In its script, the call
-/// rejects with an AbortError. The script's other runs go on.
+/// Its agent is killed, and its branch and worktree are kept as they are. In its
+/// script, the call rejects with an AbortError. The script's other runs go on.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Stop {
     /// The run's id or name, as `sandcastle ps` shows it
     run: String,

@@ -31,10 +31,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Check that agents can run here, and say how to fix what is wrong
 ///
-/// Checks git, the repository, the engine, the image and its uid, the agent's CLI, and which keys
-/// are set. No key's value is ever shown. The agent and sandbox are those that the scripts in
-/// .sandcastle/ use. Exits with 1 if a check fails.
+/// Checks git, the repository, the engine, the image and its uid, the agent's CLI,
+/// and which keys are set. No key's value is ever shown. The agent and sandbox are
+/// those that the scripts in .sandcastle/ use. Exits with 1 if a check fails.
 #[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Doctor {
     /// Check this agent
     #[arg(long, value_parser = agent_parser())]

@@ -82,7 +82,7 @@ impl Kind for Containers {
 
     fn how_to_install(&self, command: &str) -> String {
         format!(
-            "Have the image run `{command}` and put it on PATH, then: sandcastle {} build-image",
+            "Install it in the image, on PATH: {command}\nThen rebuild with `sandcastle {} build-image`.",
             self.command
         )
     }
