@@ -124,6 +124,12 @@ test("a package.json that only holds Sandcastle gets no hook, and keeps its scri
   assert.equal(s.read("package.json"), manifest);
 });
 
+test("packages that a sandbox could not install are named", async (s) => {
+  const dependencies = { a: "file:../a.tgz", b: "/b.tgz", c: "file:vendor/c.tgz", d: "~1.0.0" };
+  s.write("package.json", JSON.stringify({ dependencies }));
+  assertIncludes(await init(s, { template: "simple-loop" }), "depend on that: a, b\n");
+});
+
 test("a bd that differs from the image's is warned of", async (s) => {
   for (const [version, warning] of [["1.3.2"], ["0.99.0", "older"], ["1.10.0", "newer"]]) {
     fakeProgram(s, "bd", `echo "bd version ${version} (dev)"`);

@@ -1,7 +1,7 @@
 //! The `sandcastle` command.
 
 mod answer;
-pub mod ask;
+mod ask;
 mod clean;
 mod completions;
 mod context;

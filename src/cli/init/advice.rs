@@ -32,6 +32,14 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
     if plan.template.plans() && !project.depends_on("zod") {
         steps.push(format!("Add zod:\n{} {}", manager.name, manager.add_zod.join(" ")));
     }
+    let outside = project.outside_packages();
+    if !is_blank && project.is_node() && !outside.is_empty() {
+        steps.push(format!(
+            "An install in a sandbox sees only the repository. Commit a tarball of each\n\
+             of these, and depend on that: {}",
+            outside.join(", ")
+        ));
+    }
     steps.extend(keys(plan, host));
     if plan.tracker == Tracker::Beads && !host.cwd.join(".beads").is_dir() {
         steps.push("Start the issue database:\nbd init".into());

@@ -87,15 +87,26 @@ impl Project {
     }
 
     pub fn depends_on(&self, package: &str) -> bool {
-        self.dependencies().any(|name| name == package)
+        self.dependencies().any(|(name, _)| name == package)
     }
 
     /// Whether an agent needs packages installed to work on it.
     pub fn is_node(&self) -> bool {
-        self.dependencies().any(|name| !TOOLING.contains(&name))
+        self.dependencies().any(|(name, _)| !TOOLING.contains(&name))
             || self.check().is_some()
             || !self.manifest["workspaces"].is_null()
             || self.path.with_file_name("pnpm-workspace.yaml").exists()
+    }
+
+    /// The packages that it takes from elsewhere on this machine, where a sandbox can't see.
+    pub fn outside_packages(&self) -> Vec<&str> {
+        let is_outside = |spec: &str| {
+            let path = ["file:", "git+file:"].iter().find_map(|scheme| spec.strip_prefix(scheme));
+            let path = Path::new(path.unwrap_or(spec));
+            path.has_root() || path.starts_with("..")
+        };
+        let outside = self.dependencies().filter(|(_, spec)| is_outside(spec));
+        outside.map(|(name, _)| name).collect()
     }
 
     /// The command that runs its type check and tests.
@@ -129,9 +140,10 @@ impl Project {
         replace().at("write", &path)
     }
 
-    fn dependencies(&self) -> impl Iterator<Item = &str> {
+    /// Each with where it comes from.
+    fn dependencies(&self) -> impl Iterator<Item = (&str, &str)> {
         let maps = DEPENDENCY_MAPS.iter().filter_map(|map| self.manifest[map].as_object());
-        maps.flat_map(|map| map.keys().map(String::as_str))
+        maps.flatten().map(|(name, spec)| (name.as_str(), spec.as_str().unwrap_or_default()))
     }
 }
 
