@@ -11,6 +11,8 @@ pub struct Listing {
     pub keys: &'static [&'static str],
     pub program: &'static str,
     pub source: Source,
+    /// The npm package and version that `bootstrap` installs, which is the one that we test.
+    pub pinned: Option<&'static str>,
 }
 
 /// Where its CLI comes from.
@@ -33,6 +35,7 @@ pub const AGENTS: [Listing; 6] = [
         keys: &["CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
         program: "claude",
         source: Source::Script { url: "https://claude.ai/install.sh" },
+        pinned: Some("@anthropic-ai/claude-code@2.1.358"),
     },
     Listing {
         name: "pi",
@@ -42,6 +45,7 @@ pub const AGENTS: [Listing; 6] = [
         keys: &["ANTHROPIC_API_KEY"],
         program: "pi",
         source: Source::Npm { package: "@mariozechner/pi-coding-agent" },
+        pinned: Some("@mariozechner/pi-coding-agent@0.73.1"),
     },
     Listing {
         name: "codex",
@@ -51,6 +55,7 @@ pub const AGENTS: [Listing; 6] = [
         keys: &["CODEX_API_KEY"],
         program: "codex",
         source: Source::Npm { package: "@openai/codex" },
+        pinned: Some("@openai/codex@0.177.3"),
     },
     Listing {
         name: "cursor",
@@ -60,6 +65,7 @@ pub const AGENTS: [Listing; 6] = [
         keys: &["CURSOR_API_KEY"],
         program: "agent",
         source: Source::Script { url: "https://cursor.com/install" },
+        pinned: None,
     },
     Listing {
         name: "opencode",
@@ -69,6 +75,7 @@ pub const AGENTS: [Listing; 6] = [
         keys: &["OPENCODE_API_KEY"],
         program: "opencode",
         source: Source::Npm { package: "opencode-ai" },
+        pinned: Some("opencode-ai@1.19.5"),
     },
     Listing {
         name: "copilot",
@@ -78,9 +85,24 @@ pub const AGENTS: [Listing; 6] = [
         keys: &["COPILOT_GITHUB_TOKEN"],
         program: "copilot",
         source: Source::Npm { package: "@github/copilot" },
+        pinned: Some("@github/copilot@1.0.102"),
     },
 ];
 
 pub fn find(name: &str) -> Option<&'static Listing> {
     AGENTS.iter().find(|agent| agent.name == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pinned_versions_are_the_tested_ones() {
+        let tested: Vec<_> =
+            include_str!("../../scripts/test-agents").lines().map(str::trim).collect();
+        for pinned in AGENTS.iter().filter_map(|agent| agent.pinned) {
+            assert!(tested.contains(&pinned), "{pinned}");
+        }
+    }
 }

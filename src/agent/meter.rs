@@ -1,7 +1,7 @@
 //! What an agent's stream says beyond its events: what it has spent, and why it failed.
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Usage;
 
@@ -40,7 +40,7 @@ pub enum Reported {
     EachCall,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spend {
     #[serde(rename = "totalUsage")]
     pub usage: Option<Usage>,

@@ -144,6 +144,18 @@ impl SessionStore for Sessions {
         import(transfer, &file.to_string_lossy()).await
     }
 
+    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
+        let ((captured, _), (_folder, file)) = (self.paths(transfer)?, transfer.staging()?);
+        export(transfer, &file.to_string_lossy()).await?;
+        session::store(captured.clone(), session::read_bytes(&file).await?).await?;
+        Ok(Some(captured))
+    }
+
+    async fn forget(&self, transfer: &Transfer<'_>) -> Result<()> {
+        // Its exit code is no news: an earlier replay may have deleted the session already.
+        transfer.exec(&format!("opencode session delete {}", quote(transfer.id))).await.map(drop)
+    }
+
     fn known_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
         self.0.known_path(host, cwd, id)
     }

@@ -40,7 +40,8 @@ fn built_in<C: Cli + 'static>(
             model: Js::new(model, "model").string()?,
             extra_args: given.each("extraArgs", Js::string)?,
         };
-        Ok(BuiltInAgent { inner: Arc::new(cli(basics, &given)?), sessions: sessions(roots) })
+        let model = basics.model.clone();
+        Ok(BuiltInAgent { model, inner: Arc::new(cli(basics, &given)?), sessions: sessions(roots) })
     })
 }
 
@@ -119,6 +120,7 @@ pub fn rewrite_session_cwd(jsonl: String, from: String, to: String) -> String {
 
 #[napi]
 pub struct BuiltInAgent {
+    pub(super) model: String,
     inner: Arc<dyn Cli>,
     sessions: Arc<dyn SessionStore>,
 }

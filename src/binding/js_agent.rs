@@ -201,6 +201,20 @@ impl SessionStore for JsSessions {
         }
     }
 
+    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
+        match self.in_place() {
+            Some(store) => store.export(transfer).await,
+            None => Ok(self.find(transfer.host, transfer.id).await?.path),
+        }
+    }
+
+    async fn forget(&self, transfer: &Transfer<'_>) -> Result<()> {
+        match self.in_place() {
+            Some(store) => store.forget(transfer).await,
+            None => Ok(()),
+        }
+    }
+
     async fn read_in_place(&self, host: &Host, id: &str) -> Result<Option<String>> {
         match self.in_place() {
             Some(store) => store.read_in_place(host, id).await,

@@ -3,7 +3,8 @@
 //! An entry is undone once, by whichever comes first: its owner, its owner being dropped, the
 //! process exiting, or, after a SIGKILL, the [watcher](super::watcher).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::FutureExt;
@@ -12,8 +13,10 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::runtime::Handle;
 
+use super::durable;
 use super::watcher::{Sweeper, Watcher};
 use crate::cancel::Cancel;
+use crate::error::{AtPath, Result};
 
 /// Resolves to what the user should be told, if anything.
 type Undo = Shared<BoxFuture<'static, Option<String>>>;
@@ -24,18 +27,20 @@ pub struct Ledger {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     next_id: u64,
     undos: BTreeMap<u64, Undo>,
     records: BTreeMap<u64, Value>,
     watcher: Option<Watcher>,
+    journals: BTreeSet<PathBuf>,
 }
 
 impl Ledger {
     /// Without a `sweeper`, nothing is cleaned up after a SIGKILL.
     pub fn new(sweeper: Option<Sweeper>) -> Arc<Self> {
         let watcher = sweeper.map(Watcher::new);
-        let state = State { next_id: 0, undos: BTreeMap::new(), records: BTreeMap::new(), watcher };
+        let state = State { watcher, ..State::default() };
         Arc::new(Self { exiting: Cancel::new(), state: Mutex::new(state) })
     }
 
@@ -63,6 +68,16 @@ impl Ledger {
         state.records.insert(entry.id, serde_json::to_value(record).unwrap_or_default());
         state.publish();
         entry
+    }
+
+    /// Keeps the sweeper's list in `file` too, for a successor that can't wait for the sweeper.
+    pub fn journal(self: &Arc<Self>, file: PathBuf) -> Result<Journal> {
+        let folder = file.parent().unwrap_or(&file);
+        std::fs::create_dir_all(folder).at("create", folder)?;
+        let mut state = self.state();
+        durable::replace(&file, &state.list(), false).at("write", &file)?;
+        state.journals.insert(file.clone());
+        Ok(Journal { ledger: Arc::clone(self), file })
     }
 
     /// Cancels every call and undoes every entry.
@@ -107,6 +122,27 @@ impl State {
         if let Some(watcher) = &mut self.watcher {
             watcher.tell(&self.records.values().collect::<Vec<_>>());
         }
+        for file in &self.journals {
+            // The sweeper still knows.
+            durable::replace(file, &self.list(), false).ok();
+        }
+    }
+
+    fn list(&self) -> Vec<u8> {
+        serde_json::to_vec(&Vec::from_iter(self.records.values())).unwrap_or_default()
+    }
+}
+
+/// A guard: dropping it removes the file, so only a process that dies leaves one.
+pub struct Journal {
+    ledger: Arc<Ledger>,
+    file: PathBuf,
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.ledger.state().journals.remove(&self.file);
+        std::fs::remove_file(&self.file).ok();
     }
 }
 

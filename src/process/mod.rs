@@ -3,6 +3,7 @@
 //! `unix/` and `windows/` export the same names, and the rest is written against those.
 
 mod capture;
+pub mod durable;
 mod host;
 mod ledger;
 mod occupants;
@@ -23,7 +24,7 @@ mod portable;
 
 pub use capture::{BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel};
 pub use host::{Env, Host};
-pub use ledger::{Entry, Ledger};
+pub use ledger::{Entry, Journal, Ledger};
 pub use occupants::occupant_of;
 pub use spawn::{Apart, Spawn, Tunnel};
 pub use sys::{PipeReader, TunnelStream, kill_by_argv, os};

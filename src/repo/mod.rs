@@ -145,20 +145,7 @@ impl Repo {
 
     /// Makes `.sandcastle/<name>`, hidden from the user's `git status`.
     pub fn own_folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.dir.join(".sandcastle").join(name);
-        if folder.is_symlink() {
-            return Err(Error::worktree(format!(
-                "Refusing to write through {}: it is a symbolic link, which an agent may have left. Remove it.",
-                folder.display()
-            )));
-        }
-        fs::create_dir_all(&folder).at("create", &folder)?;
-        let ignore = folder.join(".gitignore");
-        match fs::File::create_new(&ignore) {
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
-            created => created.and_then(|mut file| file.write_all(b"*\n")).at("write", &ignore)?,
-        }
-        Ok(folder)
+        own_folder(&self.dir, name)
     }
 
     /// Claims `branch` until the lock is dropped. `holder` is shown to whoever is then refused.
@@ -178,4 +165,22 @@ impl Repo {
 
 fn branch_lock_name(branch: &str) -> String {
     format!("branch-{}", names::digest(branch))
+}
+
+/// Like [`Repo::own_folder`], in a folder that need not be in a repository.
+pub fn own_folder(dir: &Path, name: &str) -> Result<PathBuf> {
+    let folder = dir.join(".sandcastle").join(name);
+    if folder.is_symlink() {
+        return Err(Error::worktree(format!(
+            "Refusing to write through {}: it is a symbolic link, which an agent may have left. Remove it.",
+            folder.display()
+        )));
+    }
+    fs::create_dir_all(&folder).at("create", &folder)?;
+    let ignore = folder.join(".gitignore");
+    match fs::File::create_new(&ignore) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+        created => created.and_then(|mut file| file.write_all(b"*\n")).at("write", &ignore)?,
+    }
+    Ok(folder)
 }

@@ -4,6 +4,9 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 
+/// Begins the branch of a dialogue, which may wait for its answer for days.
+pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
+
 /// Leaves room for a suffix within the 255 bytes that file systems allow.
 const MAX_STEM_BYTES: usize = 200;
 

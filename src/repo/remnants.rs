@@ -12,9 +12,6 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::report::Reporter;
 
-/// A dialogue waits on such a branch for days, with no process to hold it.
-const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
-
 const IN_USE: &str = "it is in use by a run or an open handle";
 const DIALOGUE: &str = "it belongs to a dialogue, which may be waiting for an answer";
 const UNMERGED: &str = "it has unmerged commits";
@@ -106,7 +103,7 @@ impl Remnant {
         if self.is_for(|branch| repo.probe.is_held_exclusively(&branch_lock_name(branch))) {
             return Ok(Some(Reason::InUse));
         }
-        if self.is_for(|branch| branch.starts_with(DIALOGUE_PREFIX)) {
+        if self.is_for(|branch| branch.starts_with(names::DIALOGUE_PREFIX)) {
             return Ok(Reason::some(DIALOGUE));
         }
         if !self.path.exists() {
@@ -203,7 +200,7 @@ impl Repo {
         worktrees.retain(|worktree| !gone.contains(&worktree.path));
         let mut branches = Vec::new();
         for (tip, name) in listing.lines().filter_map(|line| line.split_once(" refs/heads/")) {
-            let reason_to_keep = if name.starts_with(DIALOGUE_PREFIX) {
+            let reason_to_keep = if name.starts_with(names::DIALOGUE_PREFIX) {
                 Reason::some(DIALOGUE)
             } else if !names::is_temporary(name) {
                 continue;

@@ -176,7 +176,7 @@ impl OpenSandbox {
         Self::start(caller, workspace, hold, provider, place.setup, &report).await
     }
 
-    async fn start(
+    pub(super) async fn start(
         caller: &Caller,
         mut workspace: Workspace,
         hold: Option<Lock>,
@@ -269,6 +269,10 @@ impl OpenSandbox {
             Ok(()) => {}
         }
         Ok(kept)
+    }
+
+    pub(super) async fn station(&self) -> Result<Arc<Station>> {
+        Ok(Arc::clone(&self.open.read().await.as_ref().ok_or_else(|| closed("sandbox"))?.station))
     }
 
     async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {

@@ -4,6 +4,7 @@
 //! [`iterate`] and the session in [`converse`] run on any venue, and each entry point only picks
 //! one.
 
+mod bootstrap;
 mod brief;
 pub mod budget;
 mod converse;
@@ -13,6 +14,7 @@ mod isolation;
 mod iterate;
 mod logging;
 pub mod options;
+mod residence;
 pub mod retry;
 pub mod roster;
 mod secrets;
@@ -24,6 +26,7 @@ mod transcript;
 mod turn;
 mod venue;
 pub mod verify;
+mod visit;
 mod watch;
 mod worker;
 mod workspace;
@@ -33,8 +36,10 @@ use std::sync::Arc;
 pub use converse::Conversation;
 pub use handles::{OpenSandbox, OpenWorktree};
 pub use iterate::RunResult;
+pub use residence::{Refusal, Residence};
 pub use sweep::sweep;
 pub use turn::{Observer, StreamEvent};
+pub use visit::Visit;
 
 use self::brief::Briefing;
 use self::converse::Manner;

@@ -1,5 +1,6 @@
 //! Moving an agent's sessions between a sandbox and the host.
 
+mod archive;
 mod filed;
 pub mod rewrite;
 mod searched;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde::Serialize;
 
+pub use self::archive::{Archive, Snapshot};
 pub use self::filed::{Filed, Layout};
 pub use self::searched::Searched;
 pub use self::transfer::Transfer;
@@ -33,6 +35,16 @@ pub trait SessionStore: Send + Sync {
 
     /// With no sandbox: makes a session that began in another folder continue in this one.
     async fn relocate(&self, _transfer: &Transfer<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// With no sandbox: a file that holds all of the session, and nothing else.
+    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
+        Ok(self.find(transfer.host, transfer.id).await?.path)
+    }
+
+    /// With no sandbox: drops what the agent keeps of the session apart from that file.
+    async fn forget(&self, _transfer: &Transfer<'_>) -> Result<()> {
         Ok(())
     }
 

@@ -1,0 +1,193 @@
+//! A copy of a conversation as each turn left it.
+//!
+//! A turn that is cut short may already have changed the session's file. Putting the copy back
+//! first is what keeps a replay from telling the agent the same thing twice.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::{Lookup, SessionStore, Transfer, read_bytes, store};
+use crate::cancel::blocking;
+use crate::error::{Error, Result};
+use crate::process::{Host, durable};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The session's id.
+    pub conversation: String,
+    /// Where its file belongs, below the folder in which the agent's sessions are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transcript: Option<PathBuf>,
+}
+
+pub struct Archive {
+    host: Arc<Host>,
+    /// What stands in for the user's home.
+    home: Option<PathBuf>,
+    folder: PathBuf,
+}
+
+impl Archive {
+    pub fn new(host: &Arc<Host>, home: Option<PathBuf>, name: &str) -> Self {
+        let base = home.clone().unwrap_or_else(|| host.home());
+        let folder = base.join(".sandcastle").join("conversations").join(name);
+        Self { host: Arc::clone(host), home, folder }
+    }
+
+    /// For an agent in a sandbox, whose sessions are captured to the archive's home.
+    pub fn around(self, sessions: Arc<dyn SessionStore>) -> Arc<Keeper> {
+        let home = self.home.as_ref().map(|home| home.to_string_lossy().into());
+        self.keeper(sessions, home, false)
+    }
+
+    /// For an agent on the host, which files its sessions itself: under `home`, if it has its own.
+    pub fn in_place(self, sessions: Arc<dyn SessionStore>, home: Option<String>) -> Arc<Keeper> {
+        self.keeper(sessions, home, true)
+    }
+
+    fn keeper(
+        self,
+        inner: Arc<dyn SessionStore>,
+        home: Option<String>,
+        is_in_place: bool,
+    ) -> Arc<Keeper> {
+        let mut env = self.host.env.clone();
+        env.extend(home.map(|home| ("HOME".into(), home)));
+        let host = Host { env, cwd: self.host.cwd.clone(), ledger: Arc::clone(&self.host.ledger) };
+        let is_captured = AtomicBool::new(false);
+        Arc::new(Keeper { inner, host, folder: self.folder, is_in_place, is_captured })
+    }
+}
+
+/// An agent's own store, under another home.
+pub struct Keeper {
+    inner: Arc<dyn SessionStore>,
+    host: Host,
+    folder: PathBuf,
+    is_in_place: bool,
+    /// Whether the latest capture worked. The pipeline forgives one that fails when isolated.
+    is_captured: AtomicBool,
+}
+
+impl Keeper {
+    /// Copies the session as `turn` left it. `None` if there is none to resume.
+    pub async fn keep(&self, transfer: Transfer<'_>, turn: u64) -> Result<Option<Snapshot>> {
+        let (transfer, id) = (self.rehomed(&transfer), transfer.id);
+        let file = if self.is_in_place {
+            self.inner.export(&transfer).await?
+        } else if self.is_captured.load(Ordering::SeqCst) {
+            self.inner.path(&self.host, transfer.host_cwd, id).await?
+        } else {
+            return Ok(None);
+        };
+        let Some(file) = file.map(|file| self.host.resolve(file)).filter(|file| file.is_file())
+        else {
+            // The user's own store need not use files, and then can't be rewound.
+            let exists = self.inner.exists(&self.host, transfer.host_cwd, id).await?;
+            return Ok(exists.then(|| Snapshot { conversation: id.into(), transcript: None }));
+        };
+        let (content, folder) = (read_bytes(&file).await?, self.folder.clone());
+        // The copy before this one is needed until the checkpoint has moved on.
+        let (copy, spent) = (self.copy(turn), turn.checked_sub(2).map(|turn| self.copy(turn)));
+        blocking(move || {
+            durable::create_folder(&folder)?;
+            std::fs::write(folder.join(".gitignore"), "*\n").ok();
+            spent.map(std::fs::remove_file);
+            durable::write(&copy, &content)
+        })
+        .await?;
+        let root = self.root(id).await;
+        let transcript = root.and_then(|root| Some(file.strip_prefix(root).ok()?.to_owned()));
+        Ok(Some(Snapshot { conversation: id.into(), transcript }))
+    }
+
+    /// Puts back the copy of `turn` if the session's file is gone or cut short. Otherwise only
+    /// to `rewind` it: someone may have added to the conversation by hand.
+    pub async fn restore(
+        &self,
+        transfer: Transfer<'_>,
+        snapshot: &Snapshot,
+        turn: u64,
+        rewind: bool,
+    ) -> Result<()> {
+        let (id, copy) = (&*snapshot.conversation, self.copy(turn));
+        let transfer = Transfer { id, ..self.rehomed(&transfer) };
+        transfer.check_id()?;
+        let is_below =
+            |path: &&PathBuf| path.components().all(|c| matches!(c, Component::Normal(_)));
+        let file = match (self.root(id).await, snapshot.transcript.as_ref().filter(is_below)) {
+            (Some(root), Some(below)) => Some(root.join(below)),
+            _ => self.inner.path(&self.host, transfer.host_cwd, id).await?,
+        };
+        let Some(file) = file.map(|file| self.host.resolve(file)) else { return Ok(()) };
+        if !copy.is_file() {
+            if file.exists() || self.inner.exists(&self.host, transfer.host_cwd, id).await? {
+                return Ok(());
+            }
+            let (file, copy) = (file.display(), copy.display());
+            return Err(Error::plain(format!(
+                "the transcript is gone from {file}, and from {copy}"
+            )));
+        }
+        let size = |path: &Path| path.metadata().ok().map(|meta| meta.len());
+        if rewind || size(&file) < size(&copy) {
+            store(file, read_bytes(&copy).await?).await?;
+        }
+        if rewind && self.is_in_place { self.inner.forget(&transfer).await } else { Ok(()) }
+    }
+
+    fn copy(&self, turn: u64) -> PathBuf {
+        self.folder.join(format!("turn-{turn}"))
+    }
+
+    /// The user's own store may not say.
+    async fn root(&self, id: &str) -> Option<PathBuf> {
+        let root = self.inner.find(&self.host, id).await.ok()?.searched_root;
+        (!root.as_os_str().is_empty()).then(|| self.host.resolve(root))
+    }
+
+    fn rehomed<'a>(&'a self, transfer: &Transfer<'a>) -> Transfer<'a> {
+        Transfer { host: &self.host, ..*transfer }
+    }
+}
+
+#[async_trait]
+impl SessionStore for Keeper {
+    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
+        let captured = self.inner.capture(&self.rehomed(transfer)).await;
+        self.is_captured.store(captured.is_ok(), Ordering::SeqCst);
+        captured
+    }
+
+    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
+        self.inner.resume(&self.rehomed(transfer)).await
+    }
+
+    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
+        self.inner.relocate(&self.rehomed(transfer)).await
+    }
+
+    async fn find(&self, _: &Host, id: &str) -> Result<Lookup> {
+        self.inner.find(&self.host, id).await
+    }
+
+    async fn path(&self, _: &Host, cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
+        self.inner.path(&self.host, cwd, id).await
+    }
+
+    async fn exists(&self, _: &Host, cwd: &Path, id: &str) -> Result<bool> {
+        self.inner.exists(&self.host, cwd, id).await
+    }
+
+    async fn read(&self, _: &Host, cwd: &Path, id: &str) -> Result<Option<String>> {
+        self.inner.read(&self.host, cwd, id).await
+    }
+
+    async fn read_in_place(&self, _: &Host, id: &str) -> Result<Option<String>> {
+        self.inner.read_in_place(&self.host, id).await
+    }
+}
