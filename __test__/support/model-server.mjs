@@ -15,7 +15,8 @@ function answer(tasks, { history, hasShell }) {
   const sincePrompt = history.slice(history.findLastIndex(promptIn));
   const steps = tasks[prompts.at(-1)];
   if (sincePrompt.some(({ isToolResult }) => isToolResult)) {
-    return steps[0].afterwards ?? { text: `Finished ${prompts.join(" + ")}.` };
+    const closing = steps[0].afterwards ?? { text: `Finished ${prompts.join(" + ")}.` };
+    return { ...closing, history: prompts };
   }
   return { prompt: sincePrompt[0].text, ...(steps.length > 1 ? steps.shift() : steps[0]) };
 }
@@ -31,12 +32,13 @@ const sendJson = (response, status, value, headers) =>
  *
  * A refusal may have a `status`, `headers`, and more fields for its `error`. A command given as
  * `{ command, afterwards }` is followed by that reply, and not by the closing words.
+ * `histories` collects the prompts that the conversation held at the end of each turn.
  */
 export async function startModelServer(script) {
   const stepsOf = (task) =>
     [task].flat().map((step) => (typeof step === "string" ? { command: step } : step));
   const tasks = Object.fromEntries(Object.entries(script).map(([key, is]) => [key, stepsOf(is)]));
-  const prompts = [];
+  const [prompts, histories] = [[], []];
   const server = createServer(async (request, response) => {
     const api = apis[request.url.split("?")[0]];
     if (request.method !== "POST" || !api) {
@@ -47,6 +49,7 @@ export async function startModelServer(script) {
     const shell = body.tools?.find(({ name }) => /^(bash|exec_command)$/i.test(name));
     const reply = answer(tasks, { history: api.history(body), hasShell: Boolean(shell) });
     if (reply.prompt) prompts.push(reply.prompt);
+    if (reply.history) histories.push(reply.history);
     if (reply.refusal) {
       const error = { type: "invalid_request_error", message: reply.refusal, ...reply.error };
       sendJson(response, reply.status ?? 400, { type: "error", error }, reply.headers);
@@ -67,6 +70,7 @@ export async function startModelServer(script) {
   return {
     url: `http://127.0.0.1:${server.address().port}`,
     prompts,
+    histories,
     close() {
       server.close();
       server.closeAllConnections();

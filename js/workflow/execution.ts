@@ -1,0 +1,139 @@
+// What one start() keeps on this side: the values and errors that need not be data.
+import type * as Api from "../../types/workflow.js";
+import type { Outcome } from "../binding.js";
+import { invoke } from "../call.js";
+import { isObject, type Members, method, type UserFunction } from "../methods.js";
+import { bridge } from "../options.js";
+import { unwrap } from "../outcome.js";
+import type { Returned, TaskAttempt, TaskFailure } from "./binding.js";
+import { exactJson, misuse } from "./json.js";
+
+interface Facts extends Pick<Api.TaskContext, "attempt" | "executionId" | "idempotencyKey"> {
+  values: Members;
+  state?: Api.Json;
+  answer?: Api.WorkflowAnswerRecord;
+}
+
+export class Execution {
+  readonly #isStored: boolean;
+  readonly #signal: AbortSignal | undefined;
+  readonly #values = new Map<string, unknown>();
+  readonly #thrown: unknown[] = [];
+
+  constructor(options?: Api.WorkflowOptions) {
+    this.#isStored = Boolean(options?.checkpoint);
+    this.#signal = options?.signal;
+  }
+
+  /** The workflow as Rust wants it. */
+  describe(name: unknown, tasks: unknown): Members {
+    const described = (task: unknown, _: number, all: unknown[]): unknown => {
+      if (!isObject(task)) return task;
+      const after = Array.isArray(task.after) ? task.after : [];
+      return this.describeTask(task, after.find((other) => !all.includes(other))?.key);
+    };
+    return { name, tasks: Array.isArray(tasks) ? tasks.map(described) : tasks };
+  }
+
+  describeTask(task: Members, unlisted?: unknown): Members {
+    const { agent, sandbox } = bridge({
+      agent: task.agent,
+      sandbox: task.sandboxProvider,
+    }) as Members;
+    const { retry } = task;
+    const store = (value: unknown): string | undefined => {
+      if (!this.#isStored) this.#values.set(task.key as string, value);
+      if (!this.#isStored || value === undefined) return undefined;
+      return exactJson(value, `The value of task "${task.key}"`);
+    };
+    const withContext = (encode: typeof store) => (call: UserFunction, attempt: TaskAttempt) =>
+      this.#report(async () => encode(await this.#attempt(task, attempt, call)));
+    const accepts = (call: UserFunction, [failure, attempt]: [TaskFailure, number]) =>
+      this.#report(async () => truth(await call(this.error(failure), attempt)));
+    return {
+      ...task,
+      unlisted,
+      agent,
+      sandboxProvider: sandbox,
+      perform: method(task, "perform", withContext(store)),
+      condition: method(task, "condition", withContext(truth)),
+      retry: isObject(retry) ? { ...retry, accepts: method(retry, "accepts", accepts) } : retry,
+    };
+  }
+
+  /** `stored` holds values from the checkpoint. */
+  value(key: string, stored: Members): unknown {
+    return Object.hasOwn(stored, key) ? stored[key] : this.#values.get(key);
+  }
+
+  error(failure: TaskFailure): unknown {
+    const { ticket } = failure.error;
+    return ticket === undefined ? reasonOf(failure) : this.#thrown[ticket];
+  }
+
+  async #report(work: () => Promise<string | undefined>): Promise<Returned> {
+    try {
+      return { json: await work() };
+    } catch (error) {
+      return { ticket: this.#thrown.push(error) - 1, message: messageOf(error) };
+    }
+  }
+
+  async #attempt(task: Members, native: TaskAttempt, call: UserFunction): Promise<unknown> {
+    const { values, state, answer, ...facts }: Facts = JSON.parse(native.facts);
+    const controller = new AbortController();
+    void native.untilEnded().then((ended) => {
+      if ("error" in ended) controller.abort(this.#signal?.reason ?? reasonOf(ended));
+    });
+    const encode = (next: unknown): string => exactJson(next, `The state of task "${task.key}"`);
+    const interaction = {
+      state,
+      answer,
+      async save(next: Api.Json): Promise<void> {
+        const json = encode(next);
+        await invoke((call) => native.save(call, json));
+        interaction.state = JSON.parse(json);
+      },
+      suspend(question: Api.WorkflowInputQuestion, next: Api.Json): never {
+        unwrap(native.suspend(question, encode(next)));
+        throw new Error(`Task "${task.key}" is suspended until its question is answered`);
+      },
+    };
+    const value = await call({
+      ...facts,
+      signal: controller.signal,
+      reportUsage: (usage) => unwrap(native.reportUsage(usage)),
+      value: <T>(other: Api.Task<T>): T => {
+        if ((task.after as unknown[] | undefined)?.includes(other)) {
+          return this.value(other.key, values) as T;
+        }
+        throw misuse(
+          `"${other?.key}" is not a dependency of task "${task.key}". List it in after.`,
+        );
+      },
+      // A condition comes before any attempt, and can't ask.
+      ...(task.interaction && facts.attempt > 0 ? { interaction } : {}),
+    } satisfies Api.TaskContext);
+    // What it returns once told to stop may be half of its work.
+    controller.signal.throwIfAborted();
+    return value;
+  }
+}
+
+const truth = (value: unknown): string => String(Boolean(value));
+
+function reasonOf(outcome: Outcome<unknown>): unknown {
+  try {
+    return unwrap(outcome);
+  } catch (error) {
+    return error;
+  }
+}
+
+export function messageOf(error: unknown): string {
+  try {
+    return String(isObject(error) && "message" in error ? error.message : error);
+  } catch {
+    return "A value was thrown that has no text";
+  }
+}

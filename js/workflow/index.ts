@@ -1,0 +1,53 @@
+// Definitions are plain objects. Rust checks each at once, and reads them again at every start().
+import type * as Api from "../../types/workflow.js";
+import { newCall } from "../call.js";
+import type { Members } from "../methods.js";
+import { unwrap } from "../outcome.js";
+import { docker } from "../providers.js";
+import { binding } from "./binding.js";
+import { Execution } from "./execution.js";
+import type * as Facade from "./index.js";
+import { start } from "./start.js";
+
+export { WorkflowFailure } from "./start.js";
+export {
+  createLocalTransport,
+  createWorkflowCheckpointStore,
+  recoverWorkflowCheckpoint,
+} from "./store.js";
+
+function define<T>(kind: string, options: object | undefined): Api.Task<T> {
+  const task: Members = { ...options, kind };
+  const paths = unwrap(binding.checkTask(newCall(), new Execution().describeTask(task)));
+  const after = Object.freeze([...((task.after ?? []) as Api.Task[])]);
+  return Object.freeze({
+    ...task,
+    ...(kind === "dialogue" && paths),
+    key: task.key as string,
+    after,
+  });
+}
+
+export const defineTask: typeof Api.defineTask = (options: object) => define("task", options);
+
+export const defineApprovalTask: typeof Api.defineApprovalTask = (options) =>
+  define("approval", options);
+
+export const definePauseTask: typeof Api.definePauseTask = (options) => define("pause", options);
+
+export const defineInteractiveAgentTask: typeof Api.defineInteractiveAgentTask = (options) =>
+  define("dialogue", { ...options, sandboxProvider: options?.sandboxProvider ?? docker() });
+
+export const defineWorkflow: typeof Api.defineWorkflow = (name, tasks) => {
+  unwrap(binding.checkWorkflow(newCall(), new Execution().describe(name, tasks)));
+  const workflow = { name, tasks: Object.freeze([...tasks]) };
+  return Object.freeze({
+    ...workflow,
+    start: (options?: Api.WorkflowOptions) => start(workflow, options),
+  });
+};
+
+/** Fails to compile unless each export here is declared in `workflow.d.ts`, and the reverse. */
+type Matching<_Given extends Wanted, Wanted> = never;
+export type _SameExports =
+  Matching<typeof Facade, typeof Api> | Matching<keyof typeof Facade, keyof typeof Api>;

@@ -1,0 +1,39 @@
+// Only JavaScript can tell whether a value would survive JSON.
+import { isDeepStrictEqual } from "node:util";
+
+export function misuse(message: string, options?: ErrorOptions): Error {
+  return Object.assign(new Error(message, options), { code: "configuration" });
+}
+
+/** `what` names the value, in the error for one that would come back changed. */
+export function exactJson(value: unknown, what: string): string {
+  try {
+    return JSON.stringify(value, refuseLoss);
+  } catch (cause) {
+    const why = cause instanceof Error ? cause.message : String(cause);
+    throw misuse(`${what} must survive JSON exactly, to be stored: ${why}`, { cause });
+  }
+}
+
+function refuseLoss(this: Record<string, unknown>, key: string, converted: unknown): unknown {
+  const value = this[key];
+  if (isJson(value) && converted === value) return value;
+  const shown =
+    typeof value === "number" ? `the number ${Object.is(value, -0) ? "-0" : value}` : kindOf(value);
+  throw new Error(`${key ? JSON.stringify(key) : "it"} is ${shown}`);
+}
+
+function isJson(value: unknown): boolean {
+  if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0);
+  if (typeof value !== "object") return typeof value === "string" || typeof value === "boolean";
+  if (value === null) return true;
+  if (Array.isArray(value)) return isDeepStrictEqual(value, [...value]);
+  const prototype: unknown = Object.getPrototypeOf(value);
+  const isPlain = prototype === null || prototype === Object.prototype;
+  return isPlain && Object.getOwnPropertySymbols(value).length === 0;
+}
+
+function kindOf(value: unknown): string {
+  if (typeof value !== "object") return value === undefined ? "undefined" : `a ${typeof value}`;
+  return `not plain data (${value?.constructor?.name})`;
+}

@@ -1,0 +1,72 @@
+// A workflow's start(), and its result.
+import type * as Api from "../../types/workflow.js";
+import { enter, onAbort } from "../call.js";
+import { isObject, type Members, method, type UserFunction } from "../methods.js";
+import { binding } from "./binding.js";
+import { Execution, messageOf } from "./execution.js";
+import { misuse } from "./json.js";
+import { bridgeCheckpoint } from "./store.js";
+
+interface Report {
+  summary: Pick<Api.WorkflowResult, "executionId" | "name" | "status" | "inputRequests" | "usage">;
+  tasks: Api.TaskRecord[];
+  values: Members;
+}
+
+export class WorkflowFailure extends Error implements Api.WorkflowFailure {
+  override readonly name = "WorkflowFailure";
+
+  constructor(readonly result: Api.WorkflowResult) {
+    const { name, status, errors } = result;
+    const headline = `The workflow "${name}" is not done: its status is ${status}`;
+    super([headline, ...errors.map(messageOf)].join("\n"), { cause: errors[0] });
+  }
+}
+
+export async function start(
+  workflow: Pick<Api.Workflow, "name" | "tasks">,
+  options: Api.WorkflowOptions | undefined,
+): Promise<Api.WorkflowResult> {
+  const signal = options?.signal;
+  if (signal != null && typeof signal.addEventListener !== "function") {
+    throw misuse("signal must be an AbortSignal, such as an AbortController's `signal`");
+  }
+  const execution = new Execution(options);
+  const observerErrors: unknown[] = [];
+  const observe = (listener: UserFunction, events: Api.WorkflowEvent[]): void => {
+    const tell = async (event: Api.WorkflowEvent): Promise<unknown> => listener(event);
+    for (const event of events) tell(event).catch((error) => observerErrors.push(error));
+  };
+  const bridged = isObject(options)
+    ? {
+        ...options,
+        checkpoint: bridgeCheckpoint(options.checkpoint),
+        observe: method(options, "observe", observe),
+      }
+    : options;
+
+  // An abort is a status here, not a rejection, so `enter` isn't given the signal.
+  const [json, failures] = await enter((call) => {
+    if (signal?.aborted) call.abort();
+    const described = execution.describe(workflow.name, workflow.tasks);
+    const forget = signal ? onAbort(signal, () => call.abort()) : undefined;
+    return binding.startWorkflow(call, described, bridged).finally(forget);
+  });
+
+  const { summary, tasks, values }: Report = JSON.parse(json);
+  const result: Api.WorkflowResult = {
+    ...summary,
+    tasks,
+    errors: failures.map((failure) => execution.error(failure)),
+    observerErrors,
+    value<T>(task: Api.Task<T>): T {
+      const status = tasks.find(({ key }) => key === task?.key)?.status;
+      if (status === "done") return execution.value(task.key, values) as T;
+      throw new Error(`Task "${task?.key}" has no value: it is ${status ?? "not in the workflow"}`);
+    },
+    unwrap(): void {
+      if (result.status !== "done") throw new WorkflowFailure(result);
+    },
+  };
+  return result;
+}

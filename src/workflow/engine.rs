@@ -1,0 +1,269 @@
+//! `start()`: open the checkpoint, take in replies, and run all that can run.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::checkpoint::{Pause, Record, Status, corrupt, new_id, now, to_raw};
+use super::execution::{Execution, State};
+use super::job::Assignment;
+use super::{Action, Budget, Checkpoint, Code, Folder, Gate, Graph, Job, Lease, Observer};
+use super::{Reply, Store, Task, Work};
+use crate::cancel::Limit;
+use crate::error::{Error, Result};
+use crate::run::Caller;
+
+pub struct Settings {
+    pub saving: Option<Saving>,
+    pub replies: Vec<Reply>,
+    /// For this call, and so not counting any wait for a person.
+    pub limit: Limit,
+    pub concurrency: usize,
+    pub stops_on_error: bool,
+    pub budget: Budget,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+pub struct Saving {
+    pub store: Option<Arc<dyn Store>>,
+    pub run_id: String,
+    pub version: String,
+    pub retries_incomplete: bool,
+}
+
+pub struct Ending {
+    /// The result, less its errors and methods, as JSON.
+    pub report: String,
+    pub errors: Vec<Error>,
+}
+
+pub async fn start(caller: &Caller, graph: Graph, settings: Settings) -> Result<Ending> {
+    let Some(saving) = &settings.saving else {
+        let asker = graph.tasks.iter().find(|task| task.actors().is_some());
+        let need = asker.map(|task| format!("Task {:?} waits for a person, which", task.key));
+        let need = need.or(settings.replies.first().map(|_| "An answer or a decision".into()));
+        if let Some(need) = need {
+            return Err(Code::Configuration
+                .error(format!("{need} requires a checkpoint. Pass checkpoint: {{ runId }}.")));
+        }
+        let state = State::new(Checkpoint::new(&graph, "", String::new()), false);
+        return run(caller, &graph, &settings, state, None).await;
+    };
+    let acquire = async {
+        match &saving.store {
+            Some(store) => store.acquire(&saving.run_id).await,
+            None => {
+                let dir = graph.repository().unwrap_or(&caller.host.cwd);
+                Folder::within(dir)?.acquire(&saving.run_id).await
+            }
+        }
+    };
+    let lease: Arc<dyn Lease> = acquire.await.map_err(|error| Code::Checkpoint.on(error))?.into();
+    let ending = async {
+        let stored = lease.read().await.map_err(|error| Code::Checkpoint.on(error))?;
+        let state = open(&graph, saving, stored, &settings.replies)?;
+        run(caller, &graph, &settings, state, Some(Arc::clone(&lease))).await
+    };
+    let (ending, released) = (ending.await, lease.release().await);
+    ending.and_then(|ending| released.map(|()| ending))
+}
+
+/// Checks everything that can refuse the call. Nothing is stored yet.
+fn open(
+    graph: &Graph,
+    Saving { run_id, version, retries_incomplete, .. }: &Saving,
+    stored: Option<Checkpoint>,
+    replies: &[Reply],
+) -> Result<State> {
+    let (identity, is_new) = (graph.identity(version), stored.is_none());
+    let mut checkpoint = stored.unwrap_or_else(|| Checkpoint::new(graph, run_id, identity.clone()));
+    if checkpoint.identity != identity {
+        return Err(Code::Checkpoint.error(format!(
+            "The checkpoint of run {run_id:?} is incompatible: the workflow's name, version or \
+             tasks have changed since. Change them back, or start again under a new runId."
+        )));
+    }
+    let records: Option<Vec<_>> =
+        graph.keys.iter().map(|key| checkpoint.record(key).cloned()).collect();
+    checkpoint.records =
+        records.ok_or_else(|| corrupt(&format!("of run {run_id:?}"), "a task is missing"))?;
+    replies.iter().try_for_each(|reply| checkpoint.accept(reply).map(drop))?;
+
+    let keys = |test: fn(&Record) -> bool| -> Vec<String> {
+        checkpoint.records.iter().filter(|r| test(r)).map(|r| r.key.clone()).collect()
+    };
+    let (incomplete, blocked) = (keys(Record::is_incomplete), keys(|r| r.blocked_by.is_some()));
+    let mut state = State::new(checkpoint, is_new);
+    if !is_new {
+        state.announce("resume", None);
+    }
+    if incomplete.is_empty() {
+        return Ok(state);
+    }
+    if !retries_incomplete {
+        return Err(Code::Checkpoint.error(format!(
+            "The run {run_id:?} has incomplete tasks, whose effects may repeat: {incomplete:?}. \
+             Pass resume: \"retry-incomplete\" in checkpoint to run them again."
+        )));
+    }
+    incomplete.iter().chain(&blocked).for_each(|key| state.enter(key, Status::Waiting));
+    Ok(state)
+}
+
+async fn run(
+    caller: &Caller,
+    graph: &Graph,
+    settings: &Settings,
+    mut state: State,
+    lease: Option<Arc<dyn Lease>>,
+) -> Result<Ending> {
+    for record in state.checkpoint.records.clone() {
+        follow_reply(&mut state, record)?;
+    }
+    let execution = Arc::new(Execution {
+        caller: caller.clone(),
+        stop: caller.cancel.child_token(),
+        budget: settings.budget,
+        stops_on_error: settings.stops_on_error,
+        observer: settings.observer.clone(),
+        state: Mutex::new(state),
+        writing: tokio::sync::Mutex::default(),
+        lease,
+    });
+    // If the replies can't be stored, nothing else is.
+    if execution.commit().await.is_ok() {
+        let mut work = std::pin::pin!(schedule(&execution, graph, settings.concurrency));
+        if tokio::time::timeout(settings.limit.duration(), &mut work).await.is_err() {
+            execution.stop.cancel();
+            execution.state().errors.push(Code::Timeout.error(format!(
+                "The workflow timed out after {}. Raise its timeoutMs if it needs longer.",
+                settings.limit
+            )));
+            work.await;
+        }
+    }
+    let ending = conclude(&mut execution.state(), caller.cancel.is_cancelled())?;
+    execution.commit().await.map(|()| ending)
+}
+
+/// Moves on a task whose reply has come.
+fn follow_reply(state: &mut State, record: Record) -> Result<()> {
+    let key = &*record.key;
+    if record.status == Status::WaitingInput && record.open_request().is_none() {
+        state.announce("input-answer", Some(key));
+        state.enter(key, Status::Waiting);
+    }
+    let Some(decided) = &record.decision else { return Ok(()) };
+    let is_rejected = decided.decision.action == Action::Reject;
+    if record.status == Status::Paused {
+        state.announce("decision", Some(key));
+        state.enter(key, if is_rejected { Status::Rejected } else { Status::Done });
+        if !is_rejected {
+            state.checkpoint.values.insert(key.into(), to_raw(decided)?);
+        }
+    }
+    if is_rejected {
+        let (actor, reason) = (&decided.decision.address.actor, &decided.decision.reason);
+        state.errors.push(Code::Rejected.error(format!("{actor} rejected {key:?}: {reason}")));
+    }
+    Ok(())
+}
+
+/// Returns once nothing is running and nothing can start.
+async fn schedule(execution: &Arc<Execution>, graph: &Graph, concurrency: usize) {
+    let (mut running, mut assigned) = (JoinSet::new(), BTreeSet::new());
+    loop {
+        let ready =
+            advance(&mut execution.state(), graph, &assigned, execution.stop.is_cancelled());
+        // A failure has stopped the workflow, and `conclude` reports it.
+        execution.commit().await.ok();
+        for (task, job) in ready.into_iter().take(concurrency - running.len()) {
+            assigned.insert(task.key.clone());
+            let (key, after, job) = (task.key.clone(), task.after.clone(), job.clone());
+            running.spawn(
+                Assignment { execution: Arc::clone(execution), key, after, job }.carry_out(),
+            );
+        }
+        match running.join_next().await {
+            None => return,
+            Some(Ok(())) => {}
+            Some(Err(panic)) => {
+                execution.state().errors.push(panic.into());
+                execution.stop.cancel();
+            }
+        }
+    }
+}
+
+/// Settles each waiting task that needs no work, and returns the jobs that may start.
+fn advance<'a>(
+    state: &mut State,
+    graph: &'a Graph,
+    assigned: &BTreeSet<String>,
+    is_stopping: bool,
+) -> Vec<(&'a Task, &'a Job)> {
+    use Status::{Cancelled, Done, Failed, Rejected, Skipped, Waiting};
+    let mut ready = Vec::new();
+    for task in graph.tasks.iter().filter(|task| !assigned.contains(&task.key)) {
+        let key = &*task.key;
+        if state.status(key) != Waiting {
+            continue;
+        }
+        let is_lost =
+            |key: &&String| matches!(state.status(key), Failed | Skipped | Cancelled | Rejected);
+        if let Some(lost) = task.after.iter().find(is_lost) {
+            state.edit(key, |record| record.blocked_by = Some(lost.clone()));
+            state.enter(key, Skipped);
+        } else if task.after.iter().all(|key| state.status(key) == Done) {
+            match &task.work {
+                _ if is_stopping => state.enter(key, Cancelled),
+                Work::Gate(gate) => pause(state, key, gate),
+                Work::Job(job) => ready.push((task, job)),
+            }
+        }
+    }
+    ready
+}
+
+fn pause(state: &mut State, key: &str, gate: &Gate) {
+    let Gate { kind, prompt, actors } = gate.clone();
+    let pause = Pause { id: new_id(), kind, prompt, actors, requested_at: now() };
+    state.edit(key, |record| record.pause = Some(pause));
+    state.enter(key, Status::Paused);
+    state.announce("gate", Some(key));
+}
+
+fn conclude(state: &mut State, is_aborted: bool) -> Result<Ending> {
+    #[derive(serde::Serialize)]
+    struct Report<'a> {
+        summary: serde_json::Value,
+        tasks: &'a [Record],
+        values: &'a std::collections::BTreeMap<String, super::Raw>,
+    }
+    if let Some(error) = state.write_error.take() {
+        return Err(error);
+    }
+    let Checkpoint { workflow, execution_id, records, values, usage, .. } = &state.checkpoint;
+    let any = |status| records.iter().any(|record| record.status == status);
+    let strongest_first = [
+        (Status::Cancelled, is_aborted),
+        (Status::Failed, !state.errors.is_empty()),
+        (Status::WaitingInput, any(Status::WaitingInput)),
+        (Status::Paused, any(Status::Paused)),
+    ];
+    let status = strongest_first.into_iter().find(|(_, holds)| *holds);
+    let status = status.map_or(Status::Done, |(status, _)| status);
+    let requests: Vec<_> = records.iter().filter_map(Record::open_request).collect();
+    let summary = json!({
+        "executionId": execution_id,
+        "name": workflow,
+        "status": status,
+        "inputRequests": requests,
+        "usage": usage,
+    });
+    let report = to_raw(&Report { summary, tasks: records, values })?.get().into();
+    state.announce("finish", None).status = Some(status);
+    Ok(Ending { report, errors: std::mem::take(&mut state.errors) })
+}

@@ -1,0 +1,151 @@
+//! What the tasks of one `start()` share: the checkpoint, and the way to store and announce it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::checkpoint::{Record, Status, now};
+use super::{Budget, Checkpoint, Code, Lease, Tokens};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::run::Caller;
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub execution_id: String,
+    pub workflow: String,
+    pub timestamp: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Tokens>,
+}
+
+#[async_trait]
+pub trait Observer: Send + Sync {
+    async fn observe(&self, events: Vec<Event>);
+}
+
+pub(super) struct Execution {
+    pub caller: Caller,
+    /// Ends all work: the caller's abort, the deadline, `stopOnError` or a failed write.
+    pub stop: Cancel,
+    pub budget: Budget,
+    pub stops_on_error: bool,
+    pub lease: Option<Arc<dyn Lease>>,
+    pub observer: Option<Arc<dyn Observer>>,
+    pub state: Mutex<State>,
+    /// Held from taking a copy of the checkpoint until it is stored and announced.
+    pub writing: tokio::sync::Mutex<()>,
+}
+
+pub(super) struct State {
+    pub checkpoint: Checkpoint,
+    pub is_unsaved: bool,
+    pub errors: Vec<Error>,
+    pub is_over_budget: bool,
+    /// The first write that failed.
+    pub write_error: Option<Error>,
+    events: Vec<Event>,
+}
+
+impl Execution {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Stores what has changed, and only then tells the observer. A failure stops the workflow.
+    pub async fn commit(&self) -> Result<()> {
+        let _writing = self.writing.lock().await;
+        let (unsaved, events) = {
+            let mut state = self.state();
+            let lease = self.lease.as_ref().filter(|_| std::mem::take(&mut state.is_unsaved));
+            if lease.is_some() {
+                state.announce("checkpoint", None);
+            }
+            (
+                lease.map(|lease| (lease, state.checkpoint.clone())),
+                std::mem::take(&mut state.events),
+            )
+        };
+        if let Some((lease, checkpoint)) = unsaved
+            && let Err(error) = lease.write(&checkpoint).await
+        {
+            self.stop.cancel();
+            let echo = Code::Checkpoint.error(format!("The checkpoint was not saved: {error}"));
+            let mut state = self.state();
+            state.is_unsaved = true;
+            state.write_error.get_or_insert(Code::Checkpoint.on(error));
+            return Err(echo);
+        }
+        if let Some(observer) = self.observer.as_ref().filter(|_| !events.is_empty()) {
+            observer.observe(events).await;
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn new(checkpoint: Checkpoint, is_unsaved: bool) -> Self {
+        let (errors, events) = Default::default();
+        let mut state = Self {
+            checkpoint,
+            is_unsaved,
+            errors,
+            events,
+            is_over_budget: false,
+            write_error: None,
+        };
+        state.announce("start", None);
+        state
+    }
+
+    /// Queues an event, and returns it for any details.
+    pub fn announce(&mut self, kind: &'static str, key: Option<&str>) -> &mut Event {
+        let at = self.events.len();
+        self.events.push(Event {
+            kind,
+            execution_id: self.checkpoint.execution_id.clone(),
+            workflow: self.checkpoint.workflow.clone(),
+            timestamp: now(),
+            key: key.map(Into::into),
+            ..Event::default()
+        });
+        &mut self.events[at]
+    }
+
+    pub fn status(&self, key: &str) -> Status {
+        self.checkpoint.record(key).map(|record| record.status).unwrap_or_default()
+    }
+
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Record)) {
+        self.is_unsaved = true;
+        if let Some(record) = self.checkpoint.record_mut(key) {
+            change(record);
+        }
+    }
+
+    pub fn enter(&mut self, key: &str, status: Status) {
+        self.edit(key, |record| {
+            record.status = status;
+            match status {
+                Status::Waiting => {
+                    (record.finished_at, record.error, record.blocked_by) = (None, None, None);
+                }
+                Status::Active | Status::Paused | Status::WaitingInput => {
+                    record.started_at.get_or_insert_with(now);
+                }
+                _ => record.finished_at = Some(now()),
+            }
+        });
+        self.announce("task", Some(key)).status = Some(status);
+    }
+}

@@ -1,0 +1,157 @@
+//! What an agent in a dialogue is told, and the block with which it ends each turn.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Question;
+use crate::error::Result;
+use crate::prompt::output::{OutputSpec, Schema, Shape, Verdict};
+
+const TAG: &str = "interaction";
+
+const INSTRUCTIONS: &str = r#"You are working with a person who is not at the terminal, and may take days to reply. End this turn with exactly one block of JSON between <interaction> and </interaction>, in one of two forms.
+
+To ask the person something:
+<interaction>{"kind": "question", "question": "...", "choices": ["...", "..."], "allowFreeText": true}</interaction>
+"choices" is optional. Set "allowFreeText" to false if the answer must be one of them.
+
+When the work is finished:
+<interaction>{"kind": "completed", "output": ...}</interaction>
+"output" is your result: any JSON value, or null.
+
+- Ask one thing per turn, then stop. The answer comes as the next message. Never make one up, and never read one from the terminal or ask through a tool.
+- Each turn has a new sandbox. Only this conversation and the repository's files carry over.
+- Stay on the current branch. Do not merge or push."#;
+
+pub(super) fn opening(brief: &str, questions_left: u64) -> String {
+    format!("{brief}\n\n{INSTRUCTIONS}\n- {}", allowance(questions_left))
+}
+
+/// The answer goes as a JSON string, so that nothing in it reads as part of the instructions.
+pub(super) fn continuation(answer: &str, questions_left: u64) -> String {
+    opening(
+        &format!("The person's answer, as a JSON string: {}", Value::from(answer)),
+        questions_left,
+    )
+}
+
+fn allowance(questions_left: u64) -> String {
+    match questions_left {
+        0 => "This is your last turn: finish without asking.".into(),
+        count => format!("Questions that you may still ask: {count}."),
+    }
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub(super) enum Block {
+    Question(Question),
+    Completed,
+}
+
+/// The output is as the agent wrote it.
+#[derive(Debug)]
+pub(super) enum Move {
+    Ask(Question),
+    Complete(super::Raw),
+}
+
+fn parse(json: &str) -> Result<Move, Verdict> {
+    let mut members: std::collections::BTreeMap<String, super::Raw> =
+        serde_json::from_str(json).map_err(refusal)?;
+    // Taken out first, so that no depth or odd number in it is ours to judge.
+    let output = members.remove("output");
+    let rest = serde_json::to_string(&members).map_err(refusal)?;
+    let invalid = |why: &str| Verdict::Invalid(why.into());
+    match serde_json::from_str(&rest).map_err(refusal)? {
+        Block::Completed => output.map(Move::Complete).ok_or_else(|| invalid("output is missing")),
+        Block::Question(question) => {
+            question.flaw().map(invalid).map_or(Ok(Move::Ask(question)), Err)
+        }
+    }
+}
+
+fn refusal(error: serde_json::Error) -> Verdict {
+    let why = error.to_string();
+    if error.is_data() { Verdict::Invalid(why) } else { Verdict::NotJson(why) }
+}
+
+/// Judges a turn's block for the pipeline, and keeps the one that it accepts.
+#[derive(Default)]
+pub(super) struct Reader(Mutex<Option<Move>>);
+
+impl Reader {
+    /// One repair is allowed.
+    pub fn output(self: &Arc<Self>) -> OutputSpec {
+        let schema = Arc::clone(self) as _;
+        OutputSpec { shape: Shape::Object { tag: TAG.into(), schema }, max_retries: 1 }
+    }
+
+    pub fn take(&self) -> Option<Move> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+#[async_trait]
+impl Schema for Reader {
+    async fn check(&self, json: &str) -> Result<Verdict> {
+        let keep = |read| *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(read);
+        Ok(parse(json).map(keep).err().unwrap_or(Verdict::Valid))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn a_block_that_breaks_a_rule_is_refused() {
+        for json in [
+            r#"{"kind":"completed"}"#,
+            r#"{"kind":"done","output":1}"#,
+            r#"{"kind":"question"}"#,
+            r#"{"kind":"question","question":" "}"#,
+            r#"{"kind":"question","question":"?","choices":[]}"#,
+            r#"{"kind":"question","question":"?","choices":["a","a"]}"#,
+            r#"{"kind":"question","question":"?","choices":["a",""]}"#,
+            r#"{"kind":"question","question":"?","choices":[1]}"#,
+            r#"{"kind":"question","question":"?","allowFreeText":false}"#,
+            r#"["completed"]"#,
+        ] {
+            assert!(matches!(parse(json), Err(Verdict::Invalid(_))), "{json}");
+        }
+        assert!(matches!(parse("{"), Err(Verdict::NotJson(_))));
+    }
+
+    #[test]
+    fn null_is_an_output() {
+        let read = parse(r#"{"kind":"completed","output":null,"note":1}"#);
+        assert!(matches!(read, Ok(Move::Complete(output)) if output.get() == "null"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn any_question_is_read_back_without_unknown_keys(text in "x(?s:.){0,20}") {
+            let block = json!({ "kind": "question", "question": text, "choices": [text], "more": 1 });
+            let choices = Some(vec![text.clone()]);
+            let expected = Question { question: text, choices, allow_free_text: None };
+            prop_assert!(matches!(parse(&block.to_string()), Ok(Move::Ask(read)) if read == expected));
+        }
+
+        #[test]
+        fn any_answer_stays_on_its_own_line(answer in "(?s:.){0,20}") {
+            let prompt = continuation(&answer, 1);
+            let quoted = prompt.split('\n').next().unwrap().split_once(": ").unwrap().1;
+            prop_assert_eq!(serde_json::from_str::<String>(quoted).unwrap(), answer);
+        }
+    }
+}

@@ -1,0 +1,380 @@
+import type { AgentProvider, SandboxHooks, SandboxProvider } from "../index.js";
+
+export type Json =
+  null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json };
+
+/** A step of a workflow, whose value is a `T`. */
+export interface Task<T = unknown> {
+  readonly key: string;
+  readonly after: readonly Task[];
+  /** Carries the type only. */
+  readonly "~value"?: T;
+}
+
+export interface TaskBasics {
+  /** Unique in the workflow, and matching `[A-Za-z0-9][A-Za-z0-9._-]*`. */
+  readonly key: string;
+  /** The tasks that must be `done` first. If one never will be, this one is skipped. */
+  readonly after?: readonly Task[];
+}
+
+export interface TaskOptions<T, Context = TaskContext> extends TaskBasics {
+  /** With a checkpoint, the value must survive JSON exactly, or be `undefined`. */
+  readonly perform: (context: Context) => T | PromiseLike<T>;
+  /** Asked once, before the first attempt. False skips the task and its dependants. */
+  readonly condition?: (context: TaskContext) => boolean | PromiseLike<boolean>;
+  readonly retry?: Retry;
+  /** Aborts the `signal` of an attempt that takes longer. The attempt is still waited for. */
+  readonly timeoutMs?: number;
+  /** Lets the task ask people questions. It then needs a checkpoint. */
+  readonly interaction?: TaskInteraction;
+}
+
+export interface Retry {
+  /** How many in each `start()`, the first included. */
+  readonly attempts: number;
+  readonly delayMs?: number;
+  /** Whether a failure is worth another attempt. By default, all are. */
+  readonly accepts?: (error: unknown, attempt: number) => boolean | PromiseLike<boolean>;
+}
+
+export interface TaskInteraction {
+  /** Change it when saved state would no longer make sense. Old checkpoints are then refused. */
+  readonly identity: string;
+  /** Who may answer. These are labels: it is for you to authenticate people. */
+  readonly actors: readonly string[];
+}
+
+export interface TaskContext {
+  readonly signal: AbortSignal;
+  /** From 1, over all `start()` calls. A condition gets 0. */
+  readonly attempt: number;
+  readonly executionId: string;
+  /** The same in every attempt of this task in this run. */
+  readonly idempotencyKey: string;
+  /** The value of a task that is listed in `after`. */
+  value<T>(dependency: Task<T>): T;
+  /** Adds to the workflow's `usage`, which `budget` limits. */
+  reportUsage(usage: Partial<Usage>): void;
+  readonly interaction?: TaskInteractionContext;
+}
+
+export interface TaskInteractionContext {
+  /** What was last saved, if anything. */
+  readonly state: Json | undefined;
+  /** The answer to the latest question, until the next is asked. */
+  readonly answer: WorkflowAnswerRecord | undefined;
+  /** Resolves once `state` is in the checkpoint. */
+  save(state: Json): Promise<void>;
+  /** Ends the attempt by throwing. `perform` is called anew once there is an answer. */
+  suspend(question: WorkflowInputQuestion, state: Json): never;
+}
+
+/** A task that runs your function. */
+export function defineTask<T>(
+  options: TaskOptions<T, TaskContext & { readonly interaction: TaskInteractionContext }> & {
+    readonly interaction: TaskInteraction;
+  },
+): Task<T>;
+export function defineTask<T>(options: TaskOptions<T>): Task<T>;
+
+export interface InteractiveAgentTaskOptions extends TaskBasics {
+  /** Made absolute at once. The default checkpoint store is in it too. */
+  readonly repository: string;
+  /** It must capture and resume sessions, as the built-in ones do by default. */
+  readonly agent: AgentProvider;
+  /** Literal text, sent on the first turn only. */
+  readonly brief: string;
+  /** Who may answer. These are labels: it is for you to authenticate people. */
+  readonly actors: readonly string[];
+  /** Each turn gets a new sandbox. Default: `docker()`. */
+  readonly sandboxProvider?: SandboxProvider;
+  /** Installs a missing agent CLI in a container or remote sandbox, never on the host. Default: true. */
+  readonly bootstrap?: boolean;
+  /** The folder that stands in for your home when transcripts are stored. */
+  readonly conversationHome?: string;
+  /** The final turn counts, so there is one question fewer. Default: 12. */
+  readonly maxTurns?: number;
+  /** For each turn, with the start of its sandbox. Waiting for a person is not timed. */
+  readonly timeoutMs?: number;
+  /** As for `run()`. They run in every turn. */
+  readonly hooks?: SandboxHooks;
+  /** As for `run()`. */
+  readonly trustRepoGitDrivers?: boolean;
+}
+
+export interface InteractiveAgentResult {
+  /** What the agent finished with. */
+  readonly output: Json;
+  /** The agent's session id. */
+  readonly conversation: string;
+  /** It is not merged, pushed or deleted. */
+  readonly branch: string;
+  /** The branch's worktree, which is kept. */
+  readonly directory: string;
+  readonly turns: number;
+}
+
+/** A task in which an agent works, and stops to ask a person whenever it needs to. */
+export function defineInteractiveAgentTask(
+  options: InteractiveAgentTaskOptions,
+): Task<InteractiveAgentResult>;
+
+export interface WorkflowGateOptions extends TaskBasics {
+  readonly prompt: string;
+  /** Who may decide. These are labels: it is for you to authenticate people. */
+  readonly actors: readonly string[];
+  /** Signed gates are not supported, and are refused. */
+  readonly authentication?: never;
+}
+
+/** A gate that stays `paused` until someone decides to `approve` or `reject`. */
+export function defineApprovalTask(options: WorkflowGateOptions): Task<WorkflowDecisionRecord>;
+
+/** A gate that stays `paused` until someone decides to `resume` or `reject`. */
+export function definePauseTask(options: WorkflowGateOptions): Task<WorkflowDecisionRecord>;
+
+export interface Workflow {
+  readonly name: string;
+  readonly tasks: readonly Task[];
+  /**
+   * Runs all that can run. A task's failure or an abort is in the result; only bad options, a
+   * refused reply and trouble with the checkpoint reject.
+   */
+  start(options?: WorkflowOptions): Promise<WorkflowResult>;
+}
+
+/** Throws for a duplicate key, a dependency that is not listed, or a cycle. */
+export function defineWorkflow(name: string, tasks: readonly Task[]): Workflow;
+
+export interface WorkflowOptions {
+  /** Needed for questions and gates, and to carry on in a later call. */
+  readonly checkpoint?: WorkflowCheckpointOptions;
+  /** At least one. If any answer or decision is refused, none is taken. A repeat is harmless. */
+  readonly answers?: readonly WorkflowAnswer[];
+  readonly decisions?: readonly WorkflowDecision[];
+  readonly signal?: AbortSignal;
+  /** For this call. */
+  readonly timeoutMs?: number;
+  /** How many tasks run at once. Default: 1. */
+  readonly concurrency?: number;
+  /** Whether a failure also cancels the tasks that don't depend on it. Default: true. */
+  readonly stopOnError?: boolean;
+  readonly budget?: WorkflowBudget;
+  /** Hears of each change once it is stored. What it throws goes to `observerErrors`. */
+  readonly observe?: (event: WorkflowEvent) => unknown;
+}
+
+export interface WorkflowCheckpointOptions {
+  readonly runId: string;
+  /** Default: files in `.sandcastle/workflows`, in the tasks' repository or else the current folder. */
+  readonly store?: WorkflowCheckpointStore;
+  /** A checkpoint that was made under another is refused. */
+  readonly version?: string;
+  /** Allows tasks that failed or were cut short to run again, and so to repeat their effects. */
+  readonly resume?: "retry-incomplete";
+}
+
+/** Token counts. `input` leaves out those read from a cache, and those written to one. */
+export interface Usage {
+  readonly input: number;
+  readonly cached: number;
+  readonly cacheCreated: number;
+  readonly output: number;
+}
+
+/** Totals over all the run's `start()` calls. */
+export interface WorkflowUsage {
+  readonly attempts: number;
+  readonly tokens: Usage;
+  /** From the dialogues whose agents report it. */
+  readonly costUsd?: number;
+}
+
+/** No attempt starts once a total has reached its limit. One that is running may overshoot it. */
+export interface WorkflowBudget {
+  readonly attempts?: number;
+  readonly usage?: Partial<Usage>;
+}
+
+export type WorkflowStatus = "done" | "paused" | "waiting-input" | "failed" | "cancelled";
+
+export type TaskStatus = WorkflowStatus | "waiting" | "active" | "skipped" | "rejected";
+
+export interface WorkflowResult {
+  readonly executionId: string;
+  readonly name: string;
+  readonly status: WorkflowStatus;
+  /** The questions that are open. */
+  readonly inputRequests: readonly WorkflowInputRequest[];
+  /** In the order of the workflow's list. */
+  readonly tasks: readonly TaskRecord[];
+  /** What your tasks threw, as it was. Sandcastle's own errors have a {@link WorkflowErrorCode}. */
+  readonly errors: readonly unknown[];
+  readonly observerErrors: readonly unknown[];
+  readonly usage: WorkflowUsage;
+  /** Throws unless the task is `done`. */
+  value<T>(task: Task<T>): T;
+  /** Throws a {@link WorkflowFailure} unless the workflow is `done`. */
+  unwrap(): void;
+}
+
+export class WorkflowFailure extends Error {
+  constructor(result: WorkflowResult);
+  readonly result: WorkflowResult;
+}
+
+/** The `code` of an error. `docs/workflows.md` gives the causes of each. */
+export type WorkflowErrorCode =
+  | "budget"
+  | "checkpoint"
+  | "configuration"
+  | "conflict"
+  | "process"
+  | "provider"
+  | "quota"
+  | "rejected"
+  | "reply"
+  | "response"
+  | "session"
+  | "timeout"
+  | "workspace";
+
+export interface TaskRecord {
+  readonly key: string;
+  readonly status: TaskStatus;
+  readonly attempts: number;
+  readonly startedAt?: string;
+  readonly finishedAt?: string;
+  /** The message of what ended it. */
+  readonly error?: string;
+  /** The dependency that it was skipped for. */
+  readonly blockedBy?: string;
+  readonly pause?: WorkflowPauseRequest;
+  readonly decision?: WorkflowDecisionRecord;
+  readonly interaction?: {
+    readonly actors: readonly string[];
+    readonly state?: Json;
+    readonly request?: WorkflowInputRequest;
+    readonly answer?: WorkflowAnswerRecord;
+  };
+}
+
+export interface WorkflowEvent {
+  readonly type:
+    | "start"
+    | "resume"
+    | "task"
+    | "attempt"
+    | "retry"
+    | "usage"
+    | "input-request"
+    | "input-answer"
+    | "gate"
+    | "decision"
+    | "checkpoint"
+    | "finish";
+  readonly executionId: string;
+  readonly workflow: string;
+  readonly timestamp: string;
+  /** The task that it is about. */
+  readonly key?: string;
+  /** For `task` and `finish`. */
+  readonly status?: TaskStatus;
+  /** For `attempt`, and for `retry` the one that failed. */
+  readonly attempt?: number;
+  readonly usage?: Usage;
+}
+
+export interface WorkflowInputQuestion {
+  readonly question: string;
+  readonly choices?: readonly string[];
+  /** If false, the answer must be one of `choices`. Default: true. */
+  readonly allowFreeText?: boolean;
+}
+
+/** An agent's text is untrusted: escape it for wherever you show it. */
+export interface WorkflowInputRequest extends WorkflowInputQuestion {
+  readonly id: string;
+  readonly executionId: string;
+  readonly key: string;
+  readonly requestedAt: string;
+}
+
+export interface WorkflowPauseRequest {
+  readonly id: string;
+  readonly kind: "approval" | "pause";
+  readonly prompt: string;
+  readonly actors: readonly string[];
+  readonly requestedAt: string;
+}
+
+export interface WorkflowReply {
+  readonly executionId: string;
+  readonly key: string;
+  /** The `id` of the input request, or of the task's `pause`. */
+  readonly requestId: string;
+  readonly actor: string;
+}
+
+export interface WorkflowAnswer extends WorkflowReply {
+  /** Literal text. */
+  readonly value: string;
+}
+
+export interface WorkflowAnswerRecord extends WorkflowAnswer {
+  readonly answeredAt: string;
+}
+
+export interface WorkflowDecision extends WorkflowReply {
+  /** A rejection is final, and fails the workflow. */
+  readonly action: "approve" | "resume" | "reject";
+  readonly reason: string;
+}
+
+export interface WorkflowDecisionRecord extends WorkflowDecision {
+  readonly decidedAt: string;
+}
+
+/** Plain JSON. Store all of it: the members that are not listed here matter too. */
+export interface WorkflowCheckpoint {
+  readonly format: number;
+  readonly identity: string;
+  readonly executionId: string;
+  readonly records: readonly TaskRecord[];
+  readonly values: { readonly [key: string]: Json };
+  readonly usage: WorkflowUsage;
+}
+
+export interface WorkflowCheckpointStore {
+  /** Rejects if someone else holds the run. */
+  acquire(runId: string): Promise<WorkflowCheckpointLease>;
+}
+
+export interface WorkflowCheckpointLease {
+  /** Nothing, for a new run. */
+  read(): Promise<WorkflowCheckpoint | null | undefined>;
+  /** Replaces the checkpoint atomically, and resolves once that is durable. */
+  write(checkpoint: WorkflowCheckpoint): Promise<void>;
+  release(): Promise<void>;
+}
+
+export interface LocalTransport {
+  readonly directory: string;
+}
+
+/** Names a folder for {@link createWorkflowCheckpointStore}. */
+export function createLocalTransport(options: { readonly directory: string }): LocalTransport;
+
+/** The default store, in a folder of your choice. */
+export function createWorkflowCheckpointStore(options: {
+  readonly transporter: LocalTransport;
+}): WorkflowCheckpointStore;
+
+/** Never needed, since a dead owner's lock is free. It only rejects if the owner is alive. */
+export function recoverWorkflowCheckpoint(options: {
+  readonly transporter: LocalTransport;
+  readonly runId: string;
+  /** Ignored. */
+  readonly revision?: string;
+}): Promise<void>;
