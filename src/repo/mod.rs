@@ -47,7 +47,7 @@ pub use worktree::{Wanted, Worktree};
 use self::config::Config;
 use self::git::Program;
 use crate::error::{AtPath, Error, Result};
-use crate::process::Host;
+use crate::process::{Host, os};
 
 pub struct Repo {
     pub host: Arc<Host>,
@@ -65,11 +65,13 @@ pub struct Repo {
     trust_drivers: bool,
 }
 
-/// Who commits made in a sandbox are by.
+/// How commits made in a sandbox come to look like the user's own.
 #[derive(Debug, Clone, Default)]
 pub struct Identity {
     pub name: Option<String>,
     pub email: Option<String>,
+    /// `core.autocrlf`, on a host that checks files out with other line ends than a sandbox would.
+    pub autocrlf: Option<String>,
 }
 
 impl Identity {
@@ -134,7 +136,8 @@ impl Repo {
 
     pub fn identity(&self) -> Identity {
         let get = |key| self.initial_config.get(key).filter(|v| !v.is_empty()).map(str::to_owned);
-        Identity { name: get("user.name"), email: get("user.email") }
+        let autocrlf = get("core.autocrlf").filter(|_| os::USES_CRLF);
+        Identity { name: get("user.name"), email: get("user.email"), autocrlf }
     }
 
     /// The files that the repository's configuration includes.

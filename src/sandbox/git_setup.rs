@@ -24,6 +24,10 @@ impl GitSetup {
             "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
         // It would need to lock other worktrees' records, which are read-only.
         text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
+        // Without it, every mounted text file would look changed.
+        if let Some(autocrlf) = &self.identity.autocrlf {
+            text += &format!("[core]\nautocrlf = {}\n", config_value(autocrlf));
+        }
         text += &format!("[safe]\ndirectory = {}\n[user]\n", config_value(workspace));
         text.extend(
             self.identity
@@ -74,12 +78,14 @@ mod tests {
     fn an_awkward_name_arrives_as_text_both_ways() {
         let home = tempfile::tempdir().unwrap();
         let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
-        let identity = Identity { name: Some(name.into()), email: None };
+        let identity =
+            Identity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
         let setup = GitSetup { identity, state_dir: home.path().into() };
         let file = setup.write_file("/w").unwrap();
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");
         assert_eq!(sh(&format!("export GIT_CONFIG_SYSTEM={}; {read}", file.display())), expected);
+        assert_eq!(sh(&format!("git config --file {} core.autocrlf", file.display())), "true\n");
         let script = setup.script("/w", Path::new("/other"));
         assert_eq!(
             sh(&format!("export HOME={}; {script} && {read}", home.path().display())),

@@ -14,6 +14,7 @@ pub const SHELL: &str = "/bin/sh";
 pub const NULL_DEVICE: &str = "/dev/null";
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub const HOME_VARIABLE: &str = "HOME";
+pub const USES_CRLF: bool = false;
 
 /// The scheme and path of a local Docker engine's usual address.
 pub const DOCKER_SOCKET: (&str, &str) = ("unix", "/var/run/docker.sock");

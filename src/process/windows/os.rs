@@ -29,6 +29,7 @@ pub const SHELL: &str = r"C:\Windows\System32\cmd.exe";
 pub const NULL_DEVICE: &str = "/dev/null";
 pub const DEFAULT_PATH: &str = r"C:\Windows\System32;C:\Windows";
 pub const HOME_VARIABLE: &str = "USERPROFILE";
+pub const USES_CRLF: bool = true;
 pub const DOCKER_SOCKET: (&str, &str) = ("npipe", "//./pipe/docker_engine");
 
 /// Without `%`, with which `cmd` names a variable.
