@@ -7,14 +7,20 @@ import { unwrap } from "./outcome.js";
 import { plainHandle } from "./sandbox-handle.js";
 import { retain } from "./shutdown.js";
 
-export function creator(provider: BuiltInProvider): {
+export function creator(
+  provider: BuiltInProvider,
+  isIsolated = false,
+): {
   create<Handle>(options: unknown): Promise<Handle>;
 } {
   return implementedBy(provider, {
     async create<Handle>(options: unknown): Promise<Handle> {
-      const sandbox = await invoke((call) => provider.create(call, options));
+      // An isolated provider is given no worktree, and has another name for copying in.
+      const request = isIsolated ? { worktreePath: ".", ...(options as object) } : options;
+      const sandbox = await invoke((call) => provider.create(call, request));
       retain(sandbox, "provider handle");
-      return plainHandle(sandbox) as Handle;
+      const handle = plainHandle(sandbox);
+      return (isIsolated ? { ...handle, copyIn: handle.copyFileIn } : handle) as Handle;
     },
   });
 }

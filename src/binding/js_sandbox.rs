@@ -116,7 +116,7 @@ impl Reply for JsSandbox {
                     id: js.optional("sandboxId", Js::text)?,
                     home: js.optional("sandboxHomedir", Js::string)?,
                     tmp: js.optional("sandboxTmpdir", Js::string)?,
-                    git_is_set_up: false,
+                    ..Info::default()
                 },
                 exec: Method::read(&js.get("exec")?)?,
                 interactive: js.optional("interactiveExec", Method::read)?,

@@ -90,7 +90,8 @@ where
     F: Future<Output = Result<T>> + Send + 'static,
 {
     let console = std::sync::Arc::clone(&call.caller.console);
-    let work = now(|| start(call.caller.clone())).0;
+    // Boxed at once: each move of a run's future copies it, on what is left of JavaScript's stack.
+    let work = now(|| start(call.caller.clone()).map(Box::pin)).0;
     env.spawn_future(async move {
         // A task of its own, so that a panic becomes an error.
         let result = async { tokio::spawn(work?).await? }.await;

@@ -18,7 +18,7 @@ use crate::error::{Error, Kind, Result};
 use crate::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel};
 use crate::sandbox::host::NoSandbox;
 use crate::sandbox::mounts::Mount;
-use crate::sandbox::{Exec, Launcher, Request, Sandbox, Session};
+use crate::sandbox::{Exec, Launcher, Request, Sandbox, Session, telling};
 
 #[napi]
 pub fn no_sandbox(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
@@ -80,7 +80,10 @@ impl BuiltInProvider {
                 })
             };
             let worktree_path = caller.host.resolve(given.get("worktreePath")?.string()?);
+            let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
             let request = Request {
+                repo: None,
+                notices,
                 host_repo_path: given
                     .optional("hostRepoPath", Js::string)?
                     .map_or_else(|| worktree_path.clone(), Into::into),
@@ -92,7 +95,10 @@ impl BuiltInProvider {
                 worktree_path,
             };
             Ok(async move {
-                Ok(RunningSandbox { inner: launcher.launch(request, &caller.cancel).await? })
+                let say = |notice: &str| caller.console.err(format!("{notice}\n"));
+                let launched =
+                    telling(noticed, say, launcher.launch(request, &caller.cancel)).await;
+                Ok(RunningSandbox { inner: launched? })
             })
         })
     }

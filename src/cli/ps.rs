@@ -89,7 +89,9 @@ async fn worktrees(repo: &Repo, runs: &[Card]) -> Result<Vec<Worktree>> {
 async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[Card]) -> Vec<Sandbox> {
     let (leases, mut found) = (repo.sandbox_leases(), Vec::new());
     for kind in KINDS {
-        if !leases.iter().any(|lease| lease.provider() == Some(kind.name())) {
+        if !kind.keeps_records()
+            && !leases.iter().any(|lease| lease.provider() == Some(kind.name()))
+        {
             continue;
         }
         match Census::take(caller, repo, *kind).await {

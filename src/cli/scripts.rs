@@ -46,8 +46,12 @@ impl Scripts {
 
     /// The image that the scripts at `home` get, unless another is `named`.
     pub fn image(&self, home: &Path, named: Option<String>) -> Image {
-        let name = named.or_else(|| self.after("imageName", ':').find_map(|at| self.string(at)));
+        let option = |key| self.after(key, ':').find_map(|at| self.string(at));
+        let name = named.or_else(|| option("imageName"));
         Image {
+            is_default: name.is_none(),
+            context: option("context"),
+            namespace: option("namespace"),
             name: name.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
             uid: self.after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
         }
@@ -130,7 +134,7 @@ mod tests {
         let agents: Vec<_> = scripts.agents().iter().map(|a| (a.name, scripts.model(a))).collect();
         assert_eq!(agents, [("claude-code", None), ("codex", Some("gpt-9".into()))]);
         assert_eq!(scripts.sandboxes().iter().map(|k| k.name()).collect::<Vec<_>>(), ["docker"]);
-        let Image { name, uid } = scripts.image(Path::new("/a"), None);
+        let Image { name, uid, .. } = scripts.image(Path::new("/a"), None);
         assert_eq!((&*name, uid), ("mine:1", Some(7)));
     }
 

@@ -43,6 +43,17 @@ impl Prompt {
         self.0.push(Part::Text(text));
     }
 
+    /// Whether `name` stands in the text or in a command, other than as part of a longer name.
+    pub fn mentions(&self, name: &str) -> bool {
+        let is_inner = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
+        self.0.iter().any(|part| {
+            let (Part::Text(text) | Part::Block(Block { shown: text, .. })) = part;
+            text.match_indices(name).any(|(at, _)| {
+                !text[..at].ends_with(is_inner) && !text[at + name.len()..].starts_with(is_inner)
+            })
+        })
+    }
+
     pub async fn expand(
         &self,
         sandbox: &dyn Sandbox,

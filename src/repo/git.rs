@@ -175,8 +175,12 @@ impl Git {
     }
 
     pub(super) fn with_index(&self, index: &Path) -> Self {
+        self.with_file("GIT_INDEX_FILE", index)
+    }
+
+    pub(super) fn with_file(&self, variable: &str, file: &Path) -> Self {
         let mut git = self.clone();
-        git.program.env.insert("GIT_INDEX_FILE".into(), index.to_string_lossy().into());
+        git.program.env.insert(variable.into(), file.to_string_lossy().into());
         git
     }
 

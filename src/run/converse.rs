@@ -87,7 +87,7 @@ async fn round(
     let session = async {
         let station = &round.station;
         let ask = Ask {
-            prompt: prompt.expand(&*station.sandbox, &station.cwd, report, cancel).await?,
+            prompt: venue.expand(&round, &prompt, report, cancel).await?,
             // On the host, the agent's own questions are all that guards the user's files.
             dangerously_skip_permissions: venue.plan.provider.tag != Tag::None,
             ..Ask::default()

@@ -40,7 +40,8 @@ pub async fn fill(
     }
     let limit = site.timeouts.worktree_create;
     let sync_in = |cancel| async move {
-        let mirror = Mirror::sync_in(&site.repo.host, worktree, sandbox, &cancel).await?;
+        let target = site.origin.branch.as_deref();
+        let mirror = Mirror::sync_in(&site.repo.host, worktree, target, sandbox, &cancel).await?;
         if station.cwd != sandbox.info().workspace {
             sandbox
                 .exec(Exec::new(format!("mkdir -p {}", quote(&station.cwd))), &cancel)

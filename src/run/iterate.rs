@@ -216,13 +216,13 @@ impl Run<'_> {
         fork: bool,
         verified: Option<&mut CaughtUp>,
     ) -> Result<()> {
-        let (cancel, station) = (&self.worker.caller.cancel, &round.station);
+        let cancel = &self.worker.caller.cancel;
         // A sandbox that lasts still has the session of this run's earlier rounds.
         if let Some(id) = resume.filter(|_| self.iterations.is_empty() || self.venue.is_fresh()) {
             self.worker.courier(&self.venue, round).bring(id, fork).await?;
         }
         let ask = Ask {
-            prompt: prompt.expand(&*station.sandbox, &station.cwd, self.report, cancel).await?,
+            prompt: self.venue.expand(round, prompt, self.report, cancel).await?,
             dangerously_skip_permissions: true,
             resume_session: resume.map(str::to_owned),
             fork_session: fork,

@@ -15,13 +15,12 @@ use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit, all_or_none};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, Scope};
+use crate::prompt::Prompt;
 use crate::repo::{Lock, Lookout};
 use crate::report::Reporter;
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::sync::Mirror;
-use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, covers};
-
-const START_LIMIT: Limit = Limit::seconds(120.0);
+use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, covers, telling};
 
 /// What a container's first commands can exit with while it is still coming up.
 const NOT_READY_CODES: [i32; 2] = [126, 137];
@@ -82,7 +81,10 @@ impl Station {
             let posted = lookout.insert(Lookout::post(repo, workspace.checkout()).await?);
             mounts = covers::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
         }
+        let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
         let request = Request {
+            repo: Some(Arc::clone(repo)),
+            notices,
             host: Arc::clone(&workspace.site.host),
             worktree_path: workspace.root().into(),
             host_repo_path: repo.dir.clone(),
@@ -100,14 +102,16 @@ impl Station {
             Tag::Isolated => format!("Isolated provider '{}' setup failed", provider.name),
             Tag::None | Tag::BindMount => format!("Provider '{}' create failed", provider.name),
         };
-        let launched = START_LIMIT
-            .run(cancel, launch)
-            .await
-            .map_err(|error| error.during(Kind::Worktree, what))?;
+        let limit = provider.launcher.start_limit();
+        let launched = telling(noticed, |it| report.notice(it), limit.run(cancel, launch)).await;
+        let launched = launched.map_err(|error| match *error.kind {
+            Kind::ContainerStartTimeout { .. } => error,
+            _ => error.during(Kind::Worktree, what),
+        })?;
         let sandbox = launched.ok_or_else(|| {
             let message =
-                format!("Starting the '{}' sandbox timed out after {START_LIMIT}", provider.name);
-            Error::new(Kind::ContainerStartTimeout { timeout_ms: START_LIMIT.ms }, message)
+                format!("Starting the '{}' sandbox timed out after {limit}", provider.name);
+            Error::new(Kind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
         })?;
 
         let mut cwd = sandbox.info().workspace.clone();
@@ -165,6 +169,20 @@ impl Station {
         let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
         let sent = mirror.sync_on(host, worktree, also, &*self.sandbox, cancel).await;
         sent.map_err(|error| error.during(Kind::Sync, "Could not update the sandbox's files"))
+    }
+
+    /// Gives an isolated sandbox the branches and tags that `prompt` names, if it may lack them.
+    pub async fn share(
+        &self,
+        workspace: &Workspace,
+        prompt: &Prompt,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let Some(mirror) = &self.mirror else { return Ok(()) };
+        let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
+        let is_named = |name: &str| prompt.mentions(name);
+        let sent = mirror.share(host, worktree, is_named, &*self.sandbox, cancel).await;
+        sent.map_err(|error| error.during(Kind::Sync, "Could not send the prompt's branches"))
     }
 
     async fn set_up_git(&self, git: &GitSetup, limit: Limit, cancel: &Cancel) -> Result<()> {

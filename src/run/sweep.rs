@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::process::{Host, Tree};
 use crate::repo::Lookout;
 use crate::sandbox::container::ContainerRecord;
+use crate::sandbox::kubernetes::PodRecord;
 use crate::sandbox::native::NativeRecord;
 
 #[derive(Deserialize)]
@@ -17,6 +18,7 @@ enum Record {
     Checkout(Lookout),
     Container(ContainerRecord),
     Native(NativeRecord),
+    Pod(PodRecord),
 }
 
 /// Undoes the last whole list of ledger records in `lists`.
@@ -29,6 +31,7 @@ pub async fn sweep(host: &Arc<Host>, lists: &str) {
             // There is nobody left to tell of a failure.
             Record::Container(container) => drop(container.sweep(host).await),
             Record::Native(sandbox) => drop(sandbox.sweep().await),
+            Record::Pod(pod) => drop(pod.sweep(host).await),
             Record::Checkout(lookout) => drop(lookout.inspect(host).await),
         }
     };

@@ -21,6 +21,7 @@ use super::workspace::{CaughtUp, Fate, Kept, PRESERVED, Workspace};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::process::Env;
+use crate::prompt::Prompt;
 use crate::repo::Lock;
 use crate::report::Reporter;
 
@@ -181,6 +182,21 @@ impl Venue {
 
     pub async fn hand_back(&self, round: &Round, report: &Reporter, cancel: &Cancel) -> Result<()> {
         round.station.hand_back(self.workspace()?, report, cancel).await
+    }
+
+    /// Runs the prompt's commands, once the sandbox has the branches that it names.
+    pub async fn expand(
+        &self,
+        round: &Round,
+        prompt: &Prompt,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<String> {
+        let station = &round.station;
+        if let Some(workspace) = &self.workspace {
+            Box::pin(station.share(workspace, prompt, cancel)).await?;
+        }
+        prompt.expand(&*station.sandbox, &station.cwd, report, cancel).await
     }
 
     /// Lists the round's commits and, if it `worked` and was not `verified`, lands them.

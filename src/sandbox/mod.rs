@@ -8,6 +8,7 @@ pub mod kubernetes;
 pub mod labels;
 pub mod mounts;
 pub mod native;
+mod sink;
 pub mod sync;
 
 use std::any::Any;
@@ -16,15 +17,43 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use tokio::sync::mpsc;
 
 use self::git_setup::GitSetup;
 use self::mounts::Mount;
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::process::{Env, Host, LineSender, Output, Terminal};
+use crate::repo::Repo;
 
 pub const HOME: &str = "/home/agent";
 pub const WORKSPACE: &str = "/home/agent/workspace";
+
+/// Run inside a container or a pod, these are given a [tree](crate::process::Tree)'s mark and limit.
+const KILL_SCRIPT: &str = include_str!("kill.sh");
+const CONTINUE_SCRIPT: &str =
+    r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
+
+/// For telling the user what a launch is waiting for.
+pub type Notices = mpsc::UnboundedSender<String>;
+
+/// Awaits `launch`, and has `say` tell its notices as they come.
+pub async fn telling<T>(
+    mut noticed: mpsc::UnboundedReceiver<String>,
+    say: impl Fn(&str),
+    launch: impl Future<Output = T>,
+) -> T {
+    let mut launch = std::pin::pin!(launch);
+    loop {
+        tokio::select! {
+            Some(notice) = noticed.recv() => say(&notice),
+            launched = &mut launch => {
+                std::iter::from_fn(|| noticed.try_recv().ok()).for_each(|notice| say(&notice));
+                return launched;
+            }
+        }
+    }
+}
 
 /// How a sandbox sees the repository.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,6 +66,18 @@ pub enum Tag {
     Isolated,
 }
 
+/// What goes to an isolated sandbox beside its own branch.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum History {
+    /// Everything, as a clone has it: other branches are only `origin/*`.
+    #[default]
+    Cloned,
+    /// Everything, and the branches that it needs under their own names too.
+    Whole,
+    /// Only the branches that it needs, and only their latest commits.
+    Recent,
+}
+
 #[derive(Clone)]
 pub struct Provider {
     pub name: String,
@@ -47,6 +88,8 @@ pub struct Provider {
 
 pub struct Request {
     pub host: Arc<Host>,
+    pub repo: Option<Arc<Repo>>,
+    pub notices: Notices,
     pub worktree_path: PathBuf,
     pub host_repo_path: PathBuf,
     pub mounts: Vec<Mount>,
@@ -64,6 +107,10 @@ pub trait Launcher: Send + Sync {
         Ok(())
     }
 
+    fn start_limit(&self) -> Limit {
+        Limit::seconds(120.0)
+    }
+
     /// Leaves nothing behind if it fails or is cancelled.
     async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>>;
 }
@@ -77,6 +124,7 @@ pub struct Info {
     pub tmp: Option<String>,
     /// Whether [`Request::git`] is already in place.
     pub git_is_set_up: bool,
+    pub history: History,
 }
 
 /// A command for `sh -c`.

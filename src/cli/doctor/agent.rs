@@ -66,6 +66,8 @@ async fn ask_version(
 ) -> Result<Output> {
     let folder = caller.host.private_folder()?;
     let request = Request {
+        repo: None,
+        notices: tokio::sync::mpsc::unbounded_channel().0,
         host: Arc::clone(&caller.host),
         worktree_path: folder.path().into(),
         host_repo_path: home.into(),

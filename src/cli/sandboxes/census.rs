@@ -35,7 +35,7 @@ impl Census {
     pub async fn take(caller: &Caller, repo: &Repo, kind: &dyn Kind) -> Result<Option<Self>> {
         let roots = repo.checkout_roots().await?;
         let ask = async {
-            let Some(yard) = kind.yard(&caller.host).await? else { return Ok(None) };
+            let Some(yard) = kind.yard(&caller.host, repo).await? else { return Ok(None) };
             match yard.list().await {
                 Ok(all) => Ok(Some((yard, all))),
                 Err(error) => {
@@ -52,13 +52,14 @@ impl Census {
         // Read second: a lease is taken before its sandbox starts, so none can be missed.
         let leases = repo.sandbox_leases();
         let judge = |sandbox: Labelled| {
-            let owner = owner_of(&sandbox, &leases);
+            let owner = yard.owner(&sandbox.id).unwrap_or_else(|| owner_of(&sandbox, &leases));
             // The working tree that it was started from may have been deleted since.
             let is_ours = is_in(&sandbox.repo_dir, &roots)
                 || (owner != Owner::Unknown && !sandbox.repo_dir.exists());
             is_ours.then_some((sandbox, owner))
         };
-        Ok(Some(Self { yard, sandboxes: all.into_iter().filter_map(judge).collect() }))
+        let sandboxes = all.into_iter().filter_map(judge).collect();
+        Ok(Some(Self { yard, sandboxes }))
     }
 }
 

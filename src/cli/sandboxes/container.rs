@@ -8,6 +8,7 @@ use super::{Image, Kind, Yard};
 use crate::cli::doctor::Check;
 use crate::error::Result;
 use crate::process::{DEFAULT_TAIL_CHARS, Env, Host, os, shell};
+use crate::repo::Repo;
 use crate::sandbox::container::{ContainerOptions, Inventory, Limits, Product};
 use crate::sandbox::labels::Labelled;
 use crate::sandbox::{Provider, Tag};
@@ -87,7 +88,7 @@ impl Kind for Containers {
         )
     }
 
-    async fn yard(&self, host: &Arc<Host>) -> Result<Option<Box<dyn Yard>>> {
+    async fn yard(&self, host: &Arc<Host>, _: &Repo) -> Result<Option<Box<dyn Yard>>> {
         let engine = Inventory::open(host, self.product).await?;
         Ok(Some(Box::new(Engine { command: self.command, engine })))
     }

@@ -5,26 +5,40 @@
 pub mod census;
 mod container;
 mod local;
+mod pods;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use self::census::Owner;
 use super::doctor::Check;
 use crate::error::Result;
 use crate::process::Host;
+use crate::repo::Repo;
 use crate::sandbox::Provider;
 use crate::sandbox::labels::Labelled;
 
-pub const KINDS: &[&dyn Kind] =
-    &[&container::DOCKER, &container::PODMAN, &local::BWRAP, &local::SEATBELT, &local::Unconfined];
+pub const KINDS: &[&dyn Kind] = &[
+    &container::DOCKER,
+    &container::PODMAN,
+    &pods::Pods,
+    &local::BWRAP,
+    &local::SEATBELT,
+    &local::Unconfined,
+];
 
 /// The project's image, for the kinds that have one.
 pub struct Image {
     pub name: String,
     /// Who the project runs it as, if it says.
     pub uid: Option<u32>,
+    /// Whether nothing named it.
+    pub is_default: bool,
+    /// Where the project runs its pods, if it says.
+    pub context: Option<String>,
+    pub namespace: Option<String>,
 }
 
 #[async_trait]
@@ -51,8 +65,13 @@ pub trait Kind: Sync {
         format!("Install it: {command}")
     }
 
+    /// Whether its yard can be listed without waiting for anything.
+    fn keeps_records(&self) -> bool {
+        false
+    }
+
     /// Where its sandboxes are, if they can outlive their owner.
-    async fn yard(&self, _host: &Arc<Host>) -> Result<Option<Box<dyn Yard>>> {
+    async fn yard(&self, _host: &Arc<Host>, _repo: &Repo) -> Result<Option<Box<dyn Yard>>> {
         Ok(None)
     }
 }
@@ -64,6 +83,10 @@ pub trait Yard: Send + Sync {
     fn noun(&self) -> &'static str;
     /// Those of every repository.
     async fn list(&self) -> Result<Vec<Labelled>>;
+    /// If it knows better than the leases do.
+    fn owner(&self, _id: &str) -> Option<Owner> {
+        None
+    }
     async fn remove(&self, id: &str) -> Result<()>;
     /// The command with which the user would remove it.
     fn removal(&self, id: &str) -> String;

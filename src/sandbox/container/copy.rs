@@ -4,18 +4,17 @@
 //! to the container's user. What comes out is only files and folders: never a link.
 
 use std::fs;
-use std::io::{Seek, Write};
+use std::io::Seek;
 use std::path::Path;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::Container;
-use super::exec::{Sink, Stream};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, os};
+use crate::sandbox::sink::Download;
 use crate::sandbox::{Exec, Sandbox, mounts};
 
 /// How the command that reads a path says what it was, when it succeeds.
@@ -54,9 +53,7 @@ impl Container {
         );
         let mut errors = Capture::default();
         for sudo in [false, true] {
-            let draft =
-                tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to)).at("write", &to)?;
-            let mut download = Download { draft, errors: Capture::default() };
+            let mut download = Download::beside(&to)?;
             let kind = self.run(Exec { sudo, ..Exec::new(&read) }, &mut download, cancel).await?;
             if matches!(kind, WAS_FILE | WAS_PROGRAM | WAS_FOLDER) {
                 return blocking(move || unpack(download.draft, kind, &to).at("write", &to)).await;
@@ -101,19 +98,4 @@ fn unpack(mut draft: tempfile::NamedTempFile, kind: i32, to: &Path) -> std::io::
         }
     }
     Ok(())
-}
-
-struct Download {
-    draft: tempfile::NamedTempFile,
-    errors: Capture,
-}
-
-#[async_trait]
-impl Sink for Download {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
-        match stream {
-            Stream::Out => Ok(self.draft.write_all(&bytes)?),
-            Stream::Err => self.errors.stderr(&bytes),
-        }
-    }
 }

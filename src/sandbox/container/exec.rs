@@ -3,12 +3,10 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bollard::container::LogOutput;
 use bollard::errors::Error as ApiError;
 use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -18,12 +16,10 @@ use super::engine::status;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::process::{Capture, Env, Size, Terminal, Tree};
-use crate::sandbox::{Exec, Session, closed, mounts};
+use crate::sandbox::sink::{Sink, Stream};
+use crate::sandbox::{CONTINUE_SCRIPT, Exec, KILL_SCRIPT, Session, closed, mounts};
 
 pub const ROOT: &str = "0:0";
-
-const CONTINUE: &str =
-    r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
 
 /// The engine holds back the start of this sequence. Its default would delay every Ctrl-P.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
@@ -36,36 +32,6 @@ const DEATH_PATIENCE: Duration = Duration::from_secs(5);
 
 /// After this, a command that will not die takes its container with it.
 const KILL_PATIENCE: Duration = Duration::from_secs(20);
-
-pub enum Stream {
-    Out,
-    Err,
-}
-
-#[async_trait]
-pub trait Sink: Send {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()>;
-}
-
-#[async_trait]
-impl Sink for Capture {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
-        match stream {
-            Stream::Out => self.stdout(&bytes).await,
-            Stream::Err => self.stderr(&bytes),
-        }
-    }
-}
-
-#[async_trait]
-impl Sink for &Terminal {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
-        match stream {
-            Stream::Out => self.write(bytes).await,
-            Stream::Err => self.write_error(bytes).await,
-        }
-    }
-}
 
 pub type Input = Pin<Box<dyn AsyncWrite + Send>>;
 pub type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
@@ -341,7 +307,7 @@ impl Command<'_> {
         {
             // No shell in there could bring it back.
             if terminal.has_keyboard() && Terminal::asks_to_suspend(&keys).await {
-                self.beside(CONTINUE).await.ok();
+                self.beside(CONTINUE_SCRIPT).await.ok();
             }
         }
         input.shutdown().await.ok();
@@ -350,7 +316,7 @@ impl Command<'_> {
     async fn kill(&self) -> Result<()> {
         // Repeats if the engine had yet to start the command.
         loop {
-            if self.beside(include_str!("kill.sh")).await? != 0 {
+            if self.beside(KILL_SCRIPT).await? != 0 {
                 return Err(Error::plain("the command could not be killed"));
             }
             if !self.state().await?.0 {

@@ -1,11 +1,12 @@
 //! Keeping a worktree and its copy in an isolated sandbox in step.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use super::{Exec, Sandbox};
+use super::{Exec, History, Sandbox};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::Host;
@@ -15,9 +16,16 @@ use crate::report::{Reporter, Tone};
 
 const MOVE_LIMIT: Limit = Limit::seconds(120.0);
 
+/// Commits, by the full names of their refs.
+type Refs = BTreeMap<String, String>;
+
 pub struct Mirror {
     /// What both sides last had.
     synced: Mutex<State>,
+    /// The commits at which the sandbox's history stops.
+    shallow: String,
+    /// The host's refs that have their own names there.
+    named: Mutex<Refs>,
 }
 
 impl Mirror {
@@ -25,13 +33,17 @@ impl Mirror {
     pub async fn sync_in(
         host: &Host,
         worktree: &Worktree,
+        target: Option<&str>,
         sandbox: &dyn Sandbox,
         cancel: &Cancel,
     ) -> Result<Self> {
         let staging = host.private_folder()?;
         let outside = staging.path().join("repo.bundle");
         let make_folder = async { sandbox.exec(Exec::new("mktemp -d"), cancel).await?.checked() };
-        let (export, folder) = tokio::join!(worktree.export(&outside, cancel), make_folder);
+        let history = sandbox.info().history;
+        let target = target.filter(|_| history != History::Cloned);
+        let export = worktree.export(target, history == History::Recent, &outside, cancel);
+        let (export, folder) = tokio::join!(export, make_folder);
         let (export, folder) = (export?, folder?);
         // The script deletes this folder.
         let folder = folder
@@ -53,10 +65,45 @@ impl Mirror {
             files,
             &export.excludes,
         ];
-        let exec =
-            Exec { stdin: Some(export.shallow.into()), ..script(include_str!("in.sh"), &args) };
+        let steps = format!("{}{}", include_str!("in.sh"), naming(&export.named));
+        let exec = Exec { stdin: Some(export.shallow.clone().into()), ..script(&steps, &args) };
         check_head(&sandbox.exec(exec, cancel).await?.checked()?, commit)?;
-        Ok(Self { synced: Mutex::new(export.state) })
+        let (synced, named) = (Mutex::new(export.state), Mutex::new(export.named));
+        Ok(Self { synced, named, shallow: export.shallow })
+    }
+
+    /// Sends the branches and tags that `is_wanted` by their short names, as they are now.
+    pub async fn share(
+        &self,
+        host: &Host,
+        worktree: &Worktree,
+        is_wanted: impl Fn(&str) -> bool,
+        sandbox: &dyn Sandbox,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        if sandbox.info().history == History::Cloned {
+            return Ok(());
+        }
+        let (synced, mut named) = (self.synced.lock().await, self.named.lock().await);
+        let mut refs = worktree.other_refs().await?;
+        refs.retain(|name, id| {
+            named.get(name) != Some(id) && name.splitn(3, '/').last().is_some_and(&is_wanted)
+        });
+        if refs.is_empty() {
+            return Ok(());
+        }
+        let staging = host.private_folder()?;
+        let outside = staging.path().join("repo.bundle");
+        let tips: Vec<_> = refs.values().map(String::as_str).collect();
+        worktree.export_since(&synced, &self.shallow, &tips, &outside, cancel).await?;
+        let workspace = &sandbox.info().workspace;
+        let inside = format!("{workspace}/.git/sandcastle-news.bundle");
+        sandbox.copy_file_in(&outside, &inside, cancel).await?;
+        let steps = format!("git bundle unbundle \"$1\" && rm \"$1\" || exit\n{}", naming(&refs));
+        let exec = Exec { cwd: Some(workspace.clone()), ..script(&steps, &[&inside]) };
+        sandbox.exec(exec, cancel).await?.checked()?;
+        named.extend(refs);
+        Ok(())
     }
 
     /// Sends what has changed in `worktree`, and the commit `also`. It overwrites what the sandbox
@@ -72,7 +119,9 @@ impl Mirror {
         let mut synced = self.synced.lock().await;
         let staging = host.private_folder()?;
         let outside = staging.path().join("repo.bundle");
-        let state = worktree.export_since(&synced, also, &outside, cancel).await?;
+        let state = worktree
+            .export_since(&synced, &self.shallow, also.as_slice(), &outside, cancel)
+            .await?;
         if state == *synced && also.is_none() {
             return Ok(());
         }
@@ -174,6 +223,14 @@ fn check_head(printed: &str, commit: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::plain(format!("HEAD mismatch after sync-in: the sandbox is not at {commit}")))
+}
+
+fn naming(refs: &Refs) -> String {
+    if refs.is_empty() {
+        return String::new();
+    }
+    let args: Vec<_> = refs.iter().flat_map(|(name, id)| [id, name]).collect();
+    script(include_str!("name.sh"), &args).command
 }
 
 fn script(text: &str, args: &[&String]) -> Exec {

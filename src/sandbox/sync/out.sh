@@ -32,13 +32,12 @@ snapshot=$(git commit-tree "$files" -p "$commit" -m 'Uncommitted work')
 
 is_on_branch=no
 [ "$(git symbolic-ref -q HEAD)" = "refs/heads/$branch" ] && is_on_branch=yes
-# Branches, stashes, detached commits that were switched away from, and tags that the host lacks.
+# Stashes, detached commits that were switched away from, and branches and tags that the host lacks.
 strays=$({
-  git for-each-ref --format='%(objectname)' refs/heads
   git rev-list --walk-reflogs refs/stash -- 2>/dev/null || true
   git log --walk-reflogs --format=%gs HEAD -- 2>/dev/null |
     sed -n 's/^checkout: moving from \([0-9a-f]\{40,\}\) to .*/\1/p'
-  git for-each-ref --format='%(objectname) %(refname)' refs/tags |
+  git for-each-ref --format='%(objectname) %(refname)' refs/heads refs/tags |
     grep -vxF -f .git/sandcastle-refs | cut -d ' ' -f 1
 } | sort -u | while read -r id; do
   git merge-base --is-ancestor "$id" "$commit" 2>/dev/null || git rev-parse -q --verify "$id^{commit}" || true

@@ -3,8 +3,11 @@
 //! Everything travels as git objects: commits as they are, and uncommitted work as one more commit
 //! on top. Git does the writing, so nothing that a sandbox names is ever opened by us.
 
+mod history;
+
 use std::path::{Path, PathBuf};
 
+use self::history::Refs;
 use super::{Git, Worktree, merge, names, vetting};
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, Kind, Result};
@@ -28,8 +31,10 @@ pub struct State {
 pub struct Export {
     pub state: State,
     pub object_format: String,
-    /// The commits at which a shallow clone's history stops, one per line.
+    /// The commits at which the history stops, one per line.
     pub shallow: String,
+    /// What is to have its own name there.
+    pub named: Refs,
     /// The ignore rules that are not in the tree.
     pub excludes: String,
 }
@@ -51,10 +56,32 @@ impl Delivery {
 }
 
 impl Worktree {
-    /// Writes the branches, the tags and this worktree's files to `bundle`.
-    pub async fn export(&self, bundle: &Path, cancel: &Cancel) -> Result<Export> {
+    /// Writes this worktree's files to `bundle`, with all branches and tags, or else with only the
+    /// recent history of its own branch and of `target`.
+    pub async fn export(
+        &self,
+        target: Option<&str>,
+        only_recent: bool,
+        bundle: &Path,
+        cancel: &Cancel,
+    ) -> Result<Export> {
         let git = self.repo.git_in(&self.checkout).await?;
-        let state = git.bundle(bundle, None, &["--branches", "--tags"], cancel).await?;
+        let mut named = Refs::new();
+        if let Some(target) = target {
+            named.extend(git.tip(target).await?.map(|tip| (format!("refs/heads/{target}"), tip)));
+        }
+        let tips: Vec<_> = named.values().map(String::as_str).collect();
+        let mut shallow =
+            std::fs::read_to_string(self.checkout.common_dir.join("shallow")).unwrap_or_default();
+        let state = if only_recent {
+            shallow += &git.recent_boundary(tips.first().unwrap_or(&"HEAD")).await?;
+            let git = git.cut_at(&shallow, bundle)?;
+            let tags = git.recent_tags().await?;
+            let tags: Vec<_> = tags.lines().collect();
+            git.bundle(bundle, &tips, &tags, cancel).await?
+        } else {
+            git.bundle(bundle, &tips, &["--branches", "--tags"], cancel).await?
+        };
         let host = &self.repo.host;
         let global =
             git.find(&["config", "--type=path", "core.excludesFile"]).await?.map(PathBuf::from);
@@ -70,21 +97,32 @@ impl Worktree {
                 .join("\n"),
             state,
             object_format: git.config.get("extensions.objectformat").unwrap_or("sha1").into(),
-            shallow: std::fs::read_to_string(self.checkout.common_dir.join("shallow"))
-                .unwrap_or_default(),
+            shallow,
+            named,
         })
     }
 
-    /// Writes to `bundle` what a sandbox that has `base` lacks of this worktree, and of `also`.
+    /// Writes to `bundle` what a sandbox lacks of this worktree, and of the commits `also`. It has
+    /// `base`, back to the commits in `shallow`.
     pub async fn export_since(
         &self,
         base: &State,
-        also: Option<&str>,
+        shallow: &str,
+        also: &[&str],
         bundle: &Path,
         cancel: &Cancel,
     ) -> Result<State> {
         let git = self.repo.git_in(&self.checkout).await?;
-        git.bundle(bundle, also, &[&format!("^{}", base.commit)], cancel).await
+        let known = format!("^{}", base.commit);
+        git.cut_at(shallow, bundle)?.bundle(bundle, also, &[&known], cancel).await
+    }
+
+    /// The other branches, and the tags of commits, each with its commit.
+    pub async fn other_refs(&self) -> Result<Refs> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        let mut refs = git.commit_refs().await?;
+        refs.remove(&format!("refs/heads/{}", self.branch));
+        Ok(refs)
     }
 
     pub async fn uses_filters(&self) -> Result<bool> {
@@ -187,18 +225,18 @@ impl Worktree {
 }
 
 impl Git {
-    /// Bundles the checkout as it is now, the commit `also`, and `revisions`.
+    /// Bundles the checkout as it is now, the commits `also`, and `revisions`.
     async fn bundle(
         &self,
         file: &Path,
-        also: Option<&str>,
+        also: &[&str],
         revisions: &[&str],
         cancel: &Cancel,
     ) -> Result<State> {
         let commit = self.head().await?.commit;
         let (_index, staged) = self.stage_everything(&commit).await?;
         let files = staged.run(&["write-tree"]).await?;
-        let parents: Vec<_> = [commit.as_str()].into_iter().chain(also).collect();
+        let parents = [&[commit.as_str()], also].concat();
         self.run(&["update-ref", SNAPSHOT_REF, &self.snapshot(&files, &parents).await?]).await?;
         let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
         let bundled = self.run_until(&[&create, revisions].concat(), cancel).await;

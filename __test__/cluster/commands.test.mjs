@@ -1,0 +1,71 @@
+import assert from "node:assert/strict";
+import { createSandbox } from "@ai-hero/sandcastle";
+import { assertIncludes, until } from "../support/checks.mjs";
+import { cli } from "../support/cli.mjs";
+import {
+  entry,
+  lingerer,
+  runInPod,
+  startFlakyRelay,
+  tenant,
+  withCluster,
+} from "../support/cluster.mjs";
+import { test } from "../support/harness.mjs";
+import { startScript } from "../support/script.mjs";
+
+const nameOf = async ({ pods }) => (await pods())[0].metadata.name;
+
+test("ps and clean find a dead script's pod, and spare a live one's", withCluster, async (s) => {
+  const [relay, agent] = [await startFlakyRelay(s), lingerer(s)];
+  const theirs = await tenant(s, { port: relay.port });
+  const KUBECONFIG = s.write(s.file("their-config"), s.read(theirs.file));
+  const data = { entry, script: agent.hang, options: theirs.options() };
+  const script = startScript(s, runInPod, data, { prefix: ["env", `KUBECONFIG=${KUBECONFIG}`] });
+  await agent.started(script.succeeded);
+  const mine = await tenant(s);
+  const box = await s.open(createSandbox({ branch: "work", sandbox: mine.sandbox() }));
+
+  // Its sweeper finds no way through.
+  relay.cut();
+  const before = relay.connections;
+  script.child.kill("SIGKILL");
+  await until("the sweeper", () => relay.connections > before);
+  relay.drop();
+  relay.mend();
+
+  const [dead, live] = [await nameOf(theirs), await nameOf(mine)];
+  const { sandboxes } = JSON.parse((await cli(s, ["ps", "--json"])).stdout);
+  const states = Object.fromEntries(sandboxes.map(({ id, state }) => [id, state]));
+  assert.deepEqual(states, { [dead]: "dead", [live]: "alive" });
+
+  assertIncludes((await cli(s, ["clean", "--dry-run"])).stdout, `Would remove pod ${dead}`);
+  assert.ok(agent.isAlive());
+  assertIncludes((await cli(s, ["clean"])).stdout, `Removed pod ${dead}`, `Kept pod ${live}`);
+  await until("the agent to stop", () => !agent.isAlive());
+  assert.deepEqual([await theirs.pods(), (await box.exec("echo up")).stdout], [[], "up\n"]);
+});
+
+test("ps and clean leave the cluster alone if it was never used", withCluster, async (s) => {
+  const relay = await startFlakyRelay(s);
+  await tenant(s, { port: relay.port });
+  const codes = [(await cli(s, ["ps"])).code, (await cli(s, ["clean"])).code];
+  assert.deepEqual([codes, relay.connections], [[0, 0], 0]);
+});
+
+test("doctor checks the cluster, the Role and the image", withCluster, async (s) => {
+  const doctor = async ({ namespace, options }) => {
+    const call = `kubernetes({ imageName: "${options().imageName}", namespace: "${namespace}" })`;
+    s.write(".sandcastle/main.ts", `run({ agent: claudeCode("m"), sandbox: ${call} });`);
+    const { checks } = JSON.parse((await cli(s, ["doctor", "--json"])).stdout);
+    return Object.fromEntries(checks.map((it) => [it.name, `${it.status}: ${it.detail}`]));
+  };
+  const allowed = await tenant(s);
+  const { cluster, role, agent } = await doctor(allowed);
+  assertIncludes(cluster, "ok: context 'test', at https://127.0.0.1:6443");
+  assertIncludes(role, `ok: may run pods in namespace '${allowed.namespace}'`);
+  assertIncludes(agent, "failed: `claude` is not on PATH in kubernetes()");
+  assert.deepEqual(await allowed.pods(), []);
+
+  const limited = await tenant(s, { role: (text) => text.replace(", delete", "") });
+  assertIncludes((await doctor(limited)).role, "failed: may not delete pods in namespace");
+});

@@ -1,0 +1,88 @@
+import assert from "node:assert/strict";
+import { run } from "@ai-hero/sandcastle";
+import { commit } from "../support/agents.mjs";
+import { assertIncludes, lines, rejection, until } from "../support/checks.mjs";
+import {
+  admin,
+  entry,
+  lingerer,
+  runInPod,
+  startFlakyRelay,
+  tenant,
+  withCluster,
+} from "../support/cluster.mjs";
+import { test } from "../support/harness.mjs";
+import { job } from "../support/jobs.mjs";
+import { startScript } from "../support/script.mjs";
+
+test("through drops, a command runs once and its output arrives once", withCluster, async (s) => {
+  const relay = await startFlakyRelay(s);
+  const box = await s.open((await tenant(s, { port: relay.port })).sandbox().create({ env: {} }));
+  const [seen, stdin] = [[], "x".repeat(5_000_000)];
+  const onLine = (line) => {
+    if (seen.push(line) % 20_000 === 0) relay.drop();
+  };
+  const before = relay.connections;
+  const script = "echo ran >>runs; wc -c >&2; seq 100000; cat runs >&2; exit 3";
+  const running = box.exec(script, { stdin, onLine });
+  await until("the upload to begin", () => relay.connections > before);
+  relay.drop();
+  const { stderr, exitCode } = await running;
+  assert.deepEqual([stderr, exitCode], ["5000000\nran\n", 3]);
+  assert.ok(seen.length === 100_000 && seen.every((line, at) => line === `${at + 1}`));
+});
+
+test(
+  "an agent works on while the network is silent, and its work lands",
+  withCluster,
+  async (s) => {
+    const [relay, gate] = [await startFlakyRelay(s), s.gate()];
+    const { sandbox, pods } = await tenant(s, { port: relay.port });
+    const script = `${commit("a")}; echo before; ${gate.hold}; ${commit("b")}; echo during; : >${s.file("done")}`;
+    const running = run(job(script, { sandbox: sandbox() }));
+    await gate.reached(running);
+    relay.cut();
+    gate.open();
+    await s.appears(s.file("done"), running);
+    relay.mend();
+    assert.deepEqual(lines((await running).stdout), ["before", "during"]);
+    assert.deepEqual([s.log(), await pods()], [["initial", "a", "b"], []]);
+  },
+);
+
+test("an eviction is named, and the commits so far are fetched", withCluster, async (s) => {
+  const [{ sandbox, pods, core }, agent] = [await tenant(s), lingerer(s)];
+  const running = run(job(`${commit("mine")}; ${agent.hang}`, { sandbox: sandbox() }));
+  await agent.started(running);
+  const { name } = (await pods())[0].metadata;
+  const eviction = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name } };
+  await admin("POST", `${core}/pods/${name}/eviction`, eviction);
+  const error = await rejection(running);
+  assertIncludes(error.message, `pod ${name} was evicted: EvictionByEvictionAPI`);
+  assert.deepEqual([s.log(error.branch), await pods()], [["initial", "mine"], []]);
+});
+
+test("running out of memory is named, and so is a deleted pod", withCluster, async (s) => {
+  const { sandbox, core } = await tenant(s);
+  const open = (options) => s.open(sandbox(options).create({ env: {} }));
+  const [small, doomed] = await Promise.all([
+    open({ resources: { limits: { memory: "64Mi" } } }),
+    open(),
+  ]);
+  const hog = `node -e 'for (const all = []; ; ) all.push(Buffer.alloc(1e7, 1))'`;
+  await assert.rejects(small.exec(hog), /ran out of memory \(OOMKilled\)/);
+
+  const agent = lingerer(s);
+  const running = doomed.exec(agent.hang);
+  await agent.started(running);
+  await admin("DELETE", `${core}/pods/${doomed.sandboxId}?gracePeriodSeconds=0`);
+  await assert.rejects(running, /was deleted/);
+});
+
+test("after a SIGKILL, the pod is deleted", withCluster, async (s) => {
+  const [{ options, pods }, agent] = [await tenant(s), lingerer(s)];
+  const script = startScript(s, runInPod, { entry, script: agent.hang, options: options() });
+  await agent.started(script.succeeded);
+  script.child.kill("SIGKILL");
+  await until("the pod to go", async () => (await pods()).length === 0 && !agent.isAlive());
+});

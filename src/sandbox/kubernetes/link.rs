@@ -1,0 +1,167 @@
+//! One `exec` connection to a pod: a WebSocket whose messages each begin with a channel's number.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use kube::api::AttachParams;
+use kube::core::Status;
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+
+use super::cluster::{Answer, Cluster};
+use super::manifest::CONTAINER;
+use crate::process::Size;
+use crate::sandbox::sink::Stream;
+
+/// How often each connection is shown to be alive.
+pub const BEAT: Duration = Duration::from_secs(5);
+
+/// A connection that has said nothing for this long is replaced.
+pub const SILENCE: Duration = Duration::from_secs(15);
+
+pub const CHUNK: usize = 32 * 1024;
+
+/// Runs a script that comes as one line of stdin. A command's URL is logged by the API server, so
+/// nothing else is ever put there.
+const BOOTSTRAP: &str = r#"IFS= read -r script && eval "$(printf %b "$script")""#;
+
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
+const STDERR: u8 = 2;
+const STATUS: u8 = 3;
+const RESIZE: u8 = 4;
+const CLOSE: u8 = 255;
+
+type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
+pub enum Frame {
+    Data(Stream, Bytes),
+    /// The last one. Success is not passed on: the server also reports that if it loses the node.
+    End(Option<Failure>),
+}
+
+pub struct Failure {
+    /// `None` if the command could not be started.
+    pub code: Option<i32>,
+    pub message: String,
+}
+
+/// Sending never fails: what is wrong with the connection shows in [`Self::next`].
+pub struct Link {
+    writer: Mutex<SplitSink<Socket, Message>>,
+    reader: Mutex<SplitStream<Socket>>,
+    /// From Kubernetes 1.30.
+    can_end_input: bool,
+}
+
+impl Link {
+    pub async fn open(cluster: &Cluster, pod: &str, argv: &[&str], tty: bool) -> Answer<Self> {
+        let how = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
+        let connection = cluster.exec(pod, argv, &how).await?;
+        let can_end_input = connection.supports_stream_close();
+        // The default buffer would be most of what a quiet pod costs us.
+        let config = WebSocketConfig::default().read_buffer_size(8 * 1024);
+        let unread = connection.into_stream().into_inner();
+        let (writer, reader) =
+            Socket::from_raw_socket(unread, Role::Client, Some(config)).await.split();
+        Ok(Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_end_input })
+    }
+
+    /// A shell that waits for [`Self::send_script`].
+    pub async fn to_shell(cluster: &Cluster, pod: &str) -> Answer<Self> {
+        Self::open(cluster, pod, &["sh", "-c", BOOTSTRAP], false).await
+    }
+
+    pub async fn send_script(&self, script: &str) {
+        self.send(as_line(script).as_bytes()).await;
+    }
+
+    pub async fn send(&self, bytes: &[u8]) {
+        for chunk in bytes.chunks(CHUNK) {
+            self.write(STDIN, chunk).await;
+        }
+    }
+
+    /// Has the server say something once it has read all that was sent so far.
+    pub async fn ping(&self) {
+        self.writer.lock().await.send(Message::Ping(Bytes::new())).await.ok();
+    }
+
+    pub async fn resize(&self, Size { rows, columns }: Size) {
+        let size = json!({ "Width": columns, "Height": rows });
+        self.write(RESIZE, size.to_string().as_bytes()).await;
+    }
+
+    pub async fn end_input(&self) {
+        if self.can_end_input {
+            self.write(CLOSE, &[STDIN]).await;
+        }
+    }
+
+    async fn write(&self, channel: u8, bytes: &[u8]) {
+        let message = Message::binary([&[channel], bytes].concat());
+        self.writer.lock().await.send(message).await.ok();
+    }
+
+    /// A connection that breaks, or answers no ping for `silence`, has ended.
+    pub async fn next(&self, silence: Duration) -> Frame {
+        let mut reader = self.reader.lock().await;
+        while let Ok(Some(Ok(message))) = tokio::time::timeout(silence, reader.next()).await {
+            let Message::Binary(bytes) = message else { continue };
+            match &bytes[..] {
+                [STDOUT, _, ..] => return Frame::Data(Stream::Out, bytes.slice(1..)),
+                [STDERR, _, ..] => return Frame::Data(Stream::Err, bytes.slice(1..)),
+                [STATUS, status @ ..] if !status.is_empty() => return Frame::End(failure(status)),
+                _ => {}
+            }
+        }
+        Frame::End(None)
+    }
+
+    /// Sends a last word, and gives the script a moment to act on it and exit.
+    pub async fn finish(&self, word: &str) {
+        let obeyed = async {
+            self.send(format!("{word}\n").as_bytes()).await;
+            while let Frame::Data(..) = self.next(BEAT).await {}
+        };
+        tokio::time::timeout(BEAT, obeyed).await.ok();
+    }
+}
+
+fn failure(status: &[u8]) -> Option<Failure> {
+    let status = serde_json::from_slice::<Status>(status).ok().filter(Status::is_failure)?;
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    let code = causes.find(|cause| cause.reason == "ExitCode").and_then(|c| c.message.parse().ok());
+    Some(Failure { code, message: status.message })
+}
+
+fn as_line(script: &str) -> String {
+    format!("{}\n", script.replace('\\', r"\\").replace('\n', r"\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::process::shell::quote;
+    use crate::testing::{seeded, sh};
+
+    proptest! {
+        #![proptest_config(seeded(32))]
+
+        #[test]
+        fn a_script_survives_being_one_line(text in r#"[cn0 '"$%\\\n\té]{0,16}"#) {
+            let line = as_line(&format!("printf '[%s]' {}", quote(&text)));
+            let printed = sh(&format!("printf %s {} | sh -c {}", quote(&line), quote(BOOTSTRAP)));
+            prop_assert_eq!(printed, format!("[{text}]"));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The pod that we ask for. The sandbox's variables are not in it: they go with each command.
+
+use serde_json::{Value, json};
+
+use super::{KubernetesOptions, LEASE};
+use crate::error::{Error, Result};
+use crate::process::os;
+use crate::sandbox::{HOME, labels};
+
+pub const CONTAINER: &str = "agent";
+
+/// The keeper's exit code when its lease runs out.
+pub const ABANDONED: i32 = 75;
+
+/// The variable that holds its script.
+pub const KEEPER: &str = "SANDCASTLE_KEEPER";
+
+impl KubernetesOptions {
+    /// Refuses overrides that would let a pod outlive its owner, or hide from it.
+    pub fn checked(self) -> Result<Self> {
+        let (ours, merged) = (self.standard("name"), self.manifest("name"));
+        let fixed = [
+            "/metadata/name",
+            "/metadata/namespace",
+            "/metadata/labels/app.kubernetes.io~1managed-by",
+            "/spec/restartPolicy",
+            "/spec/containers/0/name",
+            "/spec/containers/0/command",
+            "/spec/containers/0/args",
+            "/spec/containers/0/env/0",
+        ];
+        match fixed.into_iter().find(|path| ours.pointer(path) != merged.pointer(path)) {
+            None => Ok(self),
+            Some(path) => Err(Error::plain(format!(
+                "podOverrides can't change {}, which Sandcastle needs to find and stop the pod",
+                path[1..].replace("/0", "[0]").replace('/', ".").replace("~1", "/")
+            ))),
+        }
+    }
+
+    pub(super) fn manifest(&self, name: &str) -> Value {
+        let mut pod = self.standard(name);
+        if self.pod_overrides.is_object() {
+            merge(&mut pod, &self.pod_overrides);
+        }
+        pod
+    }
+
+    fn standard(&self, name: &str) -> Value {
+        let (lease, script) = (LEASE.as_secs(), include_str!("keeper.sh"));
+        // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
+        let keeper = format!("lease={lease} abandoned={ABANDONED}\n{script}").replace('$', "$$");
+        let secrets: Vec<_> = self.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": name,
+                "labels": { "app.kubernetes.io/managed-by": "sandcastle" },
+                "annotations": {
+                    labels::OWNER: format!("{}:{}", os::hostname(), std::process::id()),
+                    // The pod has the only copy of the agent's work.
+                    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                    "karpenter.sh/do-not-disrupt": "true",
+                },
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "enableServiceLinks": false,
+                "automountServiceAccountToken": self.service_account.is_some(),
+                "serviceAccountName": self.service_account,
+                "runtimeClassName": self.runtime_class,
+                "nodeSelector": self.node_selector,
+                "tolerations": self.tolerations,
+                "imagePullSecrets": secrets,
+                "securityContext": { "seccompProfile": { "type": "RuntimeDefault" } },
+                "containers": [{
+                    "name": CONTAINER,
+                    "image": self.image,
+                    // Not the script itself, whose words an agent's `pkill -f` might match.
+                    "command": ["sh", "-c", format!(r#"eval "${KEEPER}""#)],
+                    "env": [{ "name": KEEPER, "value": keeper }, { "name": "HOME", "value": HOME }],
+                    "resources": self.resources,
+                    "securityContext": { "allowPrivilegeEscalation": false },
+                    "terminationMessagePolicy": "FallbackToLogsOnError",
+                }],
+            },
+        })
+    }
+}
+
+/// Objects merge, null removes, and a list's items merge by `name` or else are added.
+fn merge(base: &mut Value, patch: &Value) {
+    match (base, patch) {
+        (Value::Object(base), Value::Object(patch)) => {
+            for (key, value) in patch {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+            base.retain(|_, value| !value.is_null());
+        }
+        (Value::Array(base), Value::Array(patch)) => {
+            for item in patch {
+                let name = item.get("name");
+                match base.iter_mut().find(|ours| name.is_some() && ours.get("name") == name) {
+                    Some(ours) => merge(ours, item),
+                    None => base.push(item.clone()),
+                }
+            }
+        }
+        (base, patch) => base.clone_from(patch),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overrides_merge_by_key_and_by_name() {
+        let mut base = json!({ "a": 1, "b": 2, "list": [{ "name": "x", "v": 1 }, { "key": "k" }] });
+        let list = json!([{ "name": "y" }, { "name": "x", "w": 2 }, { "key": "l" }]);
+        merge(&mut base, &json!({ "a": null, "c": { "d": 3 }, "list": list }));
+        let list = json!([{ "name": "x", "v": 1, "w": 2 }, { "key": "k" }, { "name": "y" }, { "key": "l" }]);
+        assert_eq!(base, json!({ "b": 2, "c": { "d": 3 }, "list": list }));
+    }
+}

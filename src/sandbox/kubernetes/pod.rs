@@ -1,0 +1,163 @@
+//! A running pod, as a sandbox.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::job::{Input, Job};
+use super::spool::Ending;
+use super::tether::Tether;
+use super::{Pauses, status};
+use crate::cancel::{self, Cancel, unless_cancelled};
+use crate::error::{Error, Kind, Result};
+use crate::process::{Capture, Entry, Env, Output, Tree};
+use crate::sandbox::sink::Sink;
+use crate::sandbox::{Exec, Info, KILL_SCRIPT, Sandbox, Session, closed, mounts};
+
+/// How long the kubelet may take to report what it has done to a pod.
+const STATUS_PATIENCE: Duration = Duration::from_secs(5);
+
+const KILLED: i32 = 128 + 9;
+
+/// In cgroups v2 and v1.
+const COUNT_OOM_KILLS: &str =
+    "cd /sys/fs/cgroup; grep -h '^oom_kill ' memory.events memory/memory.oom_control";
+
+pub struct Pod {
+    pub tether: Arc<Tether>,
+    pub info: Info,
+    pub env: Env,
+    pub tail_chars: usize,
+    pub removal: Entry,
+    /// How many of the kernel's kills have been reported.
+    pub oom_kills: AtomicU64,
+}
+
+impl Pod {
+    /// Runs `work`, unless it is cancelled or the pod goes first.
+    pub(super) async fn while_alive<T>(
+        &self,
+        cancel: &Cancel,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let done = unless_cancelled(cancel, self.tether.gone.run_until_cancelled(work)).await?;
+        done.unwrap_or_else(|| Err(self.tether.fate().unwrap_or_else(closed)))
+    }
+
+    /// Runs to the end. On cancellation or an error, kills it.
+    pub(super) async fn run(
+        &self,
+        mut job: Job,
+        sink: &mut impl Sink,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        cancel::check(cancel)?;
+        let work = async {
+            let ending = job.follow(&self.tether.cluster, &self.tether.pod, sink).await?;
+            self.judge(ending).await
+        };
+        let result = self.while_alive(cancel, work).await;
+        if result.is_err() {
+            self.kill(&job.tree, &job.withdrawal()).await;
+        }
+        result
+    }
+
+    /// The exit code, unless it was the cluster or the kernel that ended the command.
+    pub(super) async fn judge(&self, ending: Ending) -> Result<i32> {
+        if ending == Ending::Exit(KILLED) || ending == Ending::Lost {
+            let counted = self.aside(COUNT_OOM_KILLS).await?.stdout;
+            let kills = counted.split_whitespace().nth(1).and_then(|count| count.parse().ok());
+            if kills.is_some_and(|kills| self.oom_kills.swap(kills, Ordering::Relaxed) < kills) {
+                let pod = &self.tether.pod;
+                return Err(Error::plain(format!("pod {pod} {}", status::OUT_OF_MEMORY)));
+            }
+        }
+        if let Ending::Exit(code) = ending {
+            return Ok(code);
+        }
+        let explained = async {
+            let mut pauses = Pauses::default();
+            loop {
+                self.tether.look().await;
+                match self.tether.fate() {
+                    Some(fate) => return fate,
+                    None => pauses.wait().await,
+                }
+            }
+        };
+        Err(tokio::time::timeout(STATUS_PATIENCE, explained).await.unwrap_or_else(|_| {
+            Error::plain("the command's exit code was lost: something in the pod killed its parent")
+        }))
+    }
+
+    /// A short command of our own.
+    pub(super) async fn aside(&self, command: &str) -> Result<Output> {
+        let (mut job, mut said) =
+            (Job::new(command, "/", &Env::new(), Input::NONE), Capture::default());
+        let ending = job.follow(&self.tether.cluster, &self.tether.pod, &mut said).await?;
+        Ok(said.finish(if let Ending::Exit(code) = ending { code } else { KILLED }).await)
+    }
+
+    /// Waits out an outage, since the pod has the only copy of the work. A command that will not
+    /// die takes the pod with it.
+    pub(super) async fn kill(&self, tree: &Tree, first: &str) {
+        let (mark, limit) = (tree.mark(), tree.limit(&Env::new()));
+        let script = format!("{first}\nset -- {mark} {limit}\n{KILL_SCRIPT}");
+        let killed = self.tether.gone.run_until_cancelled(self.aside(&script)).await;
+        if killed.is_some_and(|killed| killed.and_then(Output::checked).is_err()) {
+            self.removal.settle().await;
+        }
+    }
+
+    /// The folder and the variables for a user's command.
+    pub(super) fn setting(&self, cwd: Option<&str>, env: Env) -> (String, Env) {
+        let cwd = mounts::join(&self.info.workspace, cwd.unwrap_or("."));
+        (cwd, self.env.clone().into_iter().chain(env).collect())
+    }
+}
+
+#[async_trait]
+impl Sandbox for Pod {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
+        if exec.sudo {
+            return Err(Error::plain(
+                "the kubernetes sandbox has no root, so it can't honour `sudo: true`: a pod's \
+                 commands all run as one user. Do that step in the image, or drop `sudo`.",
+            ));
+        }
+        if exec.command.contains('\0') {
+            return Err(Error::plain("a command can't hold a NUL character"));
+        }
+        let (cwd, env) = self.setting(exec.cwd.as_deref(), exec.env);
+        let job = Job::new(&exec.command, &cwd, &env, exec.stdin.map_or(Input::NONE, Input::Bytes));
+        let mut capture = Capture::new(exec.lines, self.tail_chars);
+        let code = self.run(job, &mut capture, cancel).await?;
+        unless_cancelled(cancel, capture.finish(code)).await
+    }
+
+    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+        self.attach(session, cancel).await
+    }
+
+    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        let copied = self.copy_in(from, &mounts::join(&self.info.workspace, to), cancel).await;
+        copied.map_err(|error| error.during(Kind::Plain, format!("Cannot copy to {to}")))
+    }
+
+    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        let copied = self.copy_out(&mounts::join(&self.info.workspace, from), to, cancel).await;
+        copied.map_err(|error| error.during(Kind::Plain, format!("Cannot copy out {from}")))
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+    }
+}

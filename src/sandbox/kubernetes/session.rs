@@ -1,0 +1,121 @@
+//! A program in a pod, on the user's own streams. Unlike a job, it ends with its connection.
+
+use super::LEASE;
+use super::job::{Input, Job, prelude};
+use super::link::{BEAT, CHUNK, Frame, Link};
+use super::pod::Pod;
+use super::spool::{Ending, Spool};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::process::shell::quote;
+use crate::process::{Capture, Env, Size, Terminal, Tree};
+use crate::sandbox::sink::{Sink, Stream};
+use crate::sandbox::{CONTINUE_SCRIPT, Session};
+
+impl Pod {
+    pub(super) async fn attach(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+        let (terminal, tree) = (session.terminal, Tree::unique());
+        let size = terminal.has_keyboard().then(|| terminal.size());
+        let mark = uuid::Uuid::new_v4().simple().to_string();
+        // A terminal would echo the variables, so they go ahead, to a file that is only in memory.
+        let file = format!("/dev/shm/.sandcastle-{mark}");
+        let script = Input::Bytes(self.script(session, &tree, &mark, size).into());
+        let (job, mut said) = (
+            Job::new(&format!("umask 077; cat >{file}"), "/", &Env::new(), script),
+            Capture::default(),
+        );
+        let code = self.run(job, &mut said, cancel).await?;
+        said.finish(code).await.checked()?;
+
+        let work = async {
+            let (cluster, pod) = (&self.tether.cluster, &self.tether.pod);
+            let link = Link::open(cluster, pod, &["sh", &file], size.is_some()).await?;
+            if size.is_some() {
+                terminal.make_raw()?;
+            }
+            let feed = async {
+                let keys = self.type_keys(terminal, &link, &tree);
+                tokio::join!(keys, follow_size(terminal, &link, size), keep_pinging(&link))
+            };
+            let ending = tokio::select! {
+                ending = show(&link, terminal, &mark, size.is_some()) => ending?,
+                _ = feed => None,
+            };
+            if let Some(ending) = ending {
+                return self.judge(ending).await;
+            }
+            self.tether.look().await;
+            let lost = || Error::plain(format!("the connection to pod {pod} was lost"));
+            Err(self.tether.fate().unwrap_or_else(lost))
+        };
+        let result = self.while_alive(cancel, work).await;
+        if result.is_err() {
+            self.kill(&tree, &format!("rm -f {file}")).await;
+        }
+        result
+    }
+
+    /// Stays as the program's parent, outlives Ctrl-C, keeps its own remarks off the screen, and
+    /// ends the output as a job's supervisor does.
+    fn script(&self, session: Session<'_>, tree: &Tree, mark: &str, size: Option<Size>) -> String {
+        let (cwd, env) = self.setting(session.cwd.as_deref(), session.env);
+        let prelude = prelude(tree, &cwd, &env);
+        let argv: Vec<_> = session.argv.iter().map(|arg| quote(arg)).collect();
+        // The first resize may arrive once the program is already drawing.
+        let stty = size.map(|size| format!("stty rows {} cols {}", size.rows, size.columns));
+        let end = format!(r#"printf '\036{mark}%03d' "$code""#);
+        [
+            r#"rm "$0"; trap : INT QUIT; exec 3>&2 2>/dev/null"#.into(),
+            stty.unwrap_or_default(),
+            format!("(exec 2>&3 3>&-\n{prelude}exec {})", argv.join(" ")),
+            format!("code=$?; {end}; {end} >&3\n"),
+        ]
+        .join("\n")
+    }
+
+    async fn type_keys(&self, terminal: &Terminal, link: &Link, tree: &Tree) {
+        while let Ok(keys) = terminal.read(CHUNK).await
+            && !keys.is_empty()
+        {
+            link.send(&keys).await;
+            // No shell in there could bring it back.
+            if terminal.has_keyboard() && Terminal::asks_to_suspend(&keys).await {
+                self.aside(&format!("set -- {}\n{CONTINUE_SCRIPT}", tree.mark())).await.ok();
+            }
+        }
+        link.end_input().await;
+    }
+}
+
+/// Only the mark counts as an ending: a program may well exit with 0 when its connection drops.
+async fn show(
+    link: &Link,
+    mut terminal: &Terminal,
+    mark: &str,
+    is_tty: bool,
+) -> Result<Option<Ending>> {
+    let (mut out, mut err) = (Spool::new(mark), Spool::new(mark));
+    while let Frame::Data(stream, bytes) = link.next(LEASE).await {
+        let spool = if matches!(stream, Stream::Out) { &mut out } else { &mut err };
+        terminal.take(stream, spool.feed(&bytes)).await?;
+        if out.ending.is_some() && (is_tty || err.ending.is_some()) {
+            return Ok(out.ending);
+        }
+    }
+    Ok(None)
+}
+
+async fn follow_size(terminal: &Terminal, link: &Link, first: Option<Size>) {
+    let Some(mut size) = first else { return };
+    loop {
+        link.resize(size).await;
+        size = terminal.resized(size).await;
+    }
+}
+
+async fn keep_pinging(link: &Link) {
+    loop {
+        tokio::time::sleep(BEAT).await;
+        link.ping().await;
+    }
+}

@@ -1,0 +1,73 @@
+//! Reading a job's spooled output, in pieces and over any number of connections, up to its mark.
+
+use bytes::Bytes;
+
+/// The mark's first byte, which text seldom has, so that output is seldom held back.
+const SEPARATOR: u8 = 0o36;
+const CODE_LENGTH: usize = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    Exit(i32),
+    /// The job's supervisor was killed.
+    Lost,
+}
+
+pub struct Spool {
+    mark: Vec<u8>,
+    /// What may turn out to be the mark.
+    held: Vec<u8>,
+    pub received: u64,
+    pub ending: Option<Ending>,
+}
+
+impl Spool {
+    pub fn new(mark: &str) -> Self {
+        let mark = [&[SEPARATOR], mark.as_bytes()].concat();
+        Self { mark, held: Vec::new(), received: 0, ending: None }
+    }
+
+    /// Returns what is now known to be output.
+    pub fn feed(&mut self, bytes: &[u8]) -> Bytes {
+        self.received += bytes.len() as u64;
+        if self.ending.is_some() {
+            return Bytes::new();
+        }
+        let mut output = [&self.held, bytes].concat();
+        let start = memchr::memchr_iter(SEPARATOR, &output)
+            .find(|at| output[*at..].iter().zip(&self.mark).all(|(a, b)| a == b));
+        self.held = output.split_off(start.unwrap_or(output.len()));
+        if let Some(code) = self.held.get(self.mark.len()..self.mark.len() + CODE_LENGTH) {
+            let code = String::from_utf8_lossy(code).parse();
+            self.ending = Some(code.map_or(Ending::Lost, Ending::Exit));
+        }
+        output.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn output_and_ending_do_not_depend_on_where_reads_end(
+            text in "(\x1e|\x1ea|\x1eab|x|\n){0,12}",
+            code in proptest::option::of(0..256),
+            size in 1..9_usize,
+        ) {
+            let digits = code.map_or("---".into(), |code| format!("{code:03}"));
+            let whole = format!("{text}\x1eabc{digits}late\x1eabc---");
+            let mut spool = Spool::new("abc");
+            let output: Vec<u8> = whole.as_bytes().chunks(size).flat_map(|c| spool.feed(c)).collect();
+            prop_assert_eq!(output, text.as_bytes());
+            prop_assert_eq!(spool.ending, Some(code.map_or(Ending::Lost, Ending::Exit)));
+            prop_assert_eq!(spool.received, whole.len() as u64);
+        }
+    }
+}

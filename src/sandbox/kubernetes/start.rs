@@ -1,0 +1,141 @@
+//! Creating a pod and waiting for it to run, while saying what it waits for.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::Pauses;
+use super::cluster::{Cluster, Fault};
+use super::status::{self, Progress};
+use crate::cancel::{self, Cancel, unless_cancelled};
+use crate::error::{Error, Result};
+use crate::sandbox::Notices;
+
+/// How long a pod may show no change before we look into it.
+const QUIET: Duration = Duration::from_secs(10);
+
+pub struct Start<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a str,
+    pub notices: &'a Notices,
+    /// Whether this provider has ever reached the cluster. If so, an outage is waited out.
+    pub has_answered: &'a AtomicBool,
+    /// What the pod last waited for, and why.
+    pub waiting: Option<(&'static str, String)>,
+}
+
+impl Start<'_> {
+    /// Says so once for each thing: the reasons hold counts, which keep changing.
+    fn wait_for(&mut self, what: &'static str, why: String) {
+        if self.waiting.as_ref().is_none_or(|(last, _)| *last != what) {
+            self.notices.send(format!("Pod {} is waiting for {what}: {why}", self.name)).ok();
+        }
+        self.waiting = Some((what, why));
+    }
+
+    /// `may_exist` is locked while a request is out, since a deletion could overtake that.
+    pub async fn create(
+        &mut self,
+        pod: &Value,
+        may_exist: &Mutex<bool>,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        unless_cancelled(cancel, self.cluster.client()).await??;
+        let mut pauses = Pauses::default();
+        loop {
+            let mut may_exist = may_exist.lock().await;
+            cancel::check(cancel)?;
+            let created = self.cluster.create(pod).await;
+            let code = created.as_ref().map_or_else(|fault| fault.code, |_| Some(201));
+            let has_answered = self.has_answered.fetch_or(code.is_some(), Ordering::Relaxed);
+            *may_exist |= created.as_ref().err().is_none_or(|fault| fault.may_have_acted);
+            drop(may_exist);
+            match created {
+                Ok(_) => return Ok(()),
+                // An earlier try got through, though its answer did not.
+                Err(Fault { code: Some(409), message, .. })
+                    if message.ends_with("already exists") =>
+                {
+                    return Ok(());
+                }
+                // Too many were counted against one quota at once.
+                Err(Fault { code: Some(409), .. }) => {}
+                Err(Fault { code: Some(403), message, .. }) if is_about_quota(&message) => {
+                    let why = message.split_once("forbidden: ").map_or(&*message, |(_, why)| why);
+                    self.wait_for("quota", why.into());
+                }
+                Err(fault) if fault.is_passing() && (has_answered || code.is_some()) => {
+                    self.wait_for("the cluster", fault.message);
+                }
+                Err(fault) => return Err(fault.into()),
+            }
+            unless_cancelled(cancel, pauses.wait()).await?;
+        }
+    }
+
+    pub async fn until_running(&mut self) -> Result<()> {
+        self.waiting = None;
+        let (mut pauses, mut was_throttled) = (Pauses::default(), false);
+        loop {
+            let mut changes = match self.cluster.watch(self.name).await {
+                Ok(changes) => changes,
+                Err(fault) if fault.is_passing() => {
+                    self.wait_for("the cluster", fault.message);
+                    pauses.wait().await;
+                    continue;
+                }
+                Err(fault) => return Err(fault.into()),
+            };
+            let mut is_stuck = false;
+            while let Ok(Some(pod)) = tokio::time::timeout(QUIET, changes.next()).await {
+                let progress = status::progress(&pod, was_throttled);
+                is_stuck = progress == Progress::Starting;
+                match progress {
+                    Progress::Running => return Ok(()),
+                    Progress::Failed(why) => return Err(self.failed(&why)),
+                    Progress::Unscheduled(why) => self.wait_for("a node", why),
+                    Progress::Throttled => {
+                        was_throttled = true;
+                        self.wait_for("its image", "the node is pulling too many at once".into());
+                    }
+                    Progress::Starting => {}
+                }
+            }
+            // A new watch would say nothing of a pod that was deleted.
+            match self.cluster.get(self.name).await {
+                Ok(None) => return Err(self.failed("was deleted before it started")),
+                Ok(Some(pod))
+                    if is_stuck && status::progress(&pod, false) == Progress::Starting =>
+                {
+                    self.explain_delay().await;
+                }
+                _ => pauses.wait().await,
+            }
+        }
+    }
+
+    /// Only events tell of a volume or a runtime that fails, and the Role need not allow them.
+    async fn explain_delay(&mut self) {
+        let events = self.cluster.warnings(self.name).await.unwrap_or_default();
+        let mut warnings = events["items"].as_array().into_iter().flatten();
+        match warnings.rfind(|event| event["reason"] != "FailedScheduling") {
+            Some(warning) => self.wait_for("its node to set it up", status::explained(warning)),
+            None => self.wait_for(
+                "its container",
+                "the image is being pulled, or see `kubectl describe pod`".into(),
+            ),
+        }
+    }
+
+    fn failed(&self, why: &str) -> Error {
+        Error::plain(format!("pod {} {why}", self.name))
+    }
+}
+
+/// Not "failed quota", which is about what the pod must declare.
+fn is_about_quota(message: &str) -> bool {
+    message.contains("exceeded quota") || message.contains("status unknown for quota")
+}

@@ -1,0 +1,149 @@
+//! What a pod's status means for us.
+
+use serde_json::Value;
+
+use super::LEASE;
+use super::manifest::{ABANDONED, CONTAINER};
+
+/// Reasons for a container to wait that no waiting will mend.
+const HOPELESS: [&str; 7] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    Running,
+    /// With the scheduler's reason.
+    Unscheduled(String),
+    /// The kubelet is pulling too many images at once, and will try again.
+    Throttled,
+    Starting,
+    Failed(String),
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default().trim()
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The `reason` and `message` that a state, a condition or an event has.
+pub fn explained(value: &Value) -> String {
+    let parts = [text(&value["reason"]), text(&value["message"])];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+fn state(pod: &Value) -> &Value {
+    let ours = items(&pod["status"]["containerStatuses"]).find(|it| it["name"] == CONTAINER);
+    ours.map_or(&Value::Null, |container| &container["state"])
+}
+
+fn condition<'a>(pod: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+    items(&pod["status"]["conditions"]).find(|it| it["type"] == kind && it["status"] == status)
+}
+
+pub fn progress(pod: &Value, was_throttled: bool) -> Progress {
+    if let Some(fate) = fate(Some(pod)) {
+        return Progress::Failed(fate);
+    }
+    if state(pod)["running"].is_object() {
+        return Progress::Running;
+    }
+    let containers = ["initContainerStatuses", "containerStatuses"];
+    let containers = containers.iter().flat_map(|list| items(&pod["status"][list]));
+    let mut waits = containers.map(|container| &container["state"]["waiting"]);
+    if let Some(wait) = waits.find(|wait| HOPELESS.contains(&text(&wait["reason"]))) {
+        let is_throttled = text(&wait["message"]).contains("QPS exceeded")
+            || (was_throttled && wait["reason"] == "ImagePullBackOff");
+        let why = format!("cannot start: {}", explained(wait));
+        return if is_throttled { Progress::Throttled } else { Progress::Failed(why) };
+    }
+    let unscheduled = condition(pod, "PodScheduled", "False");
+    unscheduled.map_or(Progress::Starting, |why| Progress::Unscheduled(explained(why)))
+}
+
+pub fn has_ended(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Failed" | "Succeeded")
+        || state(pod)["terminated"].is_object()
+}
+
+/// What has become of a pod that is gone or going, as the rest of a sentence about it.
+pub fn fate(pod: Option<&Value>) -> Option<String> {
+    let Some(pod) = pod else { return Some("was deleted".into()) };
+    let (status, ended) = (&pod["status"], &state(pod)["terminated"]);
+    let is_deleted = pod["metadata"]["deletionTimestamp"].is_string();
+    if !is_deleted && !has_ended(pod) {
+        return None;
+    }
+    Some(if status["reason"] == "Evicted" {
+        format!("was evicted: {}", text(&status["message"]))
+    } else if let Some(disruption) = condition(pod, "DisruptionTarget", "True") {
+        format!("was evicted: {}", explained(disruption))
+    } else if is_deleted {
+        "was deleted".into()
+    } else if status["reason"].is_string() {
+        format!("failed: {}", explained(status))
+    } else if ended["exitCode"] == ABANDONED {
+        abandoned()
+    } else if ended["reason"] == "OOMKilled" {
+        OUT_OF_MEMORY.into()
+    } else if ended.is_object() {
+        format!("exited with code {}: {}", ended["exitCode"], explained(ended))
+    } else {
+        let inits = items(&status["initContainerStatuses"]).map(|it| &it["state"]["terminated"]);
+        let failed = inits.filter(|ended| ended.is_object() && ended["exitCode"] != 0);
+        format!("failed in an init container: {}", failed.map(explained).collect::<String>())
+    })
+}
+
+pub const OUT_OF_MEMORY: &str = "ran out of memory (OOMKilled). Raise resources.limits.memory.";
+
+pub fn abandoned() -> String {
+    format!("has stopped itself, after {} s without a connection to this process", LEASE.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(state: Value) -> Value {
+        json!({ "status": { "containerStatuses": [{ "name": CONTAINER, "state": state }] } })
+    }
+
+    #[test]
+    fn a_throttled_pull_is_waited_for_and_a_failed_one_is_not() {
+        let waiting =
+            |reason, message| pod(json!({ "waiting": { "reason": reason, "message": message } }));
+        let backing_off = waiting("ImagePullBackOff", "later");
+        assert_eq!(
+            progress(&waiting("ErrImagePull", "pull QPS exceeded"), false),
+            Progress::Throttled
+        );
+        assert_eq!(progress(&backing_off, true), Progress::Throttled);
+        let failed = |why: &str| Progress::Failed(format!("cannot start: {why}"));
+        assert_eq!(progress(&backing_off, false), failed("ImagePullBackOff: later"));
+        assert_eq!(
+            progress(&waiting("ErrImagePull", "denied"), true),
+            failed("ErrImagePull: denied")
+        );
+    }
+
+    #[test]
+    fn an_eviction_outranks_how_the_container_died() {
+        let mut pod = pod(json!({ "terminated": { "reason": "OOMKilled", "exitCode": 137 } }));
+        assert_eq!(fate(Some(&pod)).unwrap(), OUT_OF_MEMORY);
+        pod["status"]["reason"] = "Evicted".into();
+        pod["status"]["message"] = "The node was low on memory. ".into();
+        assert_eq!(fate(Some(&pod)).unwrap(), "was evicted: The node was low on memory.");
+    }
+}
