@@ -1,13 +1,13 @@
-// npm runs `prepare` before it packs this folder, and it is the only script that it runs to pack a
-// git dependency. It also runs it after installing our own dependencies, where a release build
-// would be minutes wasted.
+// `prepare` is the only script that npm runs to pack a git dependency, so it builds. It also runs
+// after our own dependencies are installed, where a release build would be minutes wasted, and
+// after `prepack`, which has built already.
 import { realpathSync } from "node:fs";
 import { runNode } from "./run-node.mjs";
 
 const { npm_command, npm_config_local_prefix, npm_execpath } = process.env;
 
-const installingHere =
-  ["ci", "install"].includes(npm_command) &&
+const isAskedHere =
+  ["ci", "install", "pack", "publish"].includes(npm_command) &&
   realpathSync(npm_config_local_prefix) === realpathSync(".");
 
-if (!installingHere) runNode(npm_execpath, "run", "build");
+if (!isAskedHere) runNode(npm_execpath, "run", "build");
