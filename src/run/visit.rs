@@ -11,7 +11,7 @@ use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{Archive, Snapshot, Transfer};
 use crate::error::{Error, Kind, Result};
-use crate::process::Env;
+use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
 use crate::report::Reporter;
 use crate::sandbox::{Provider, Tag};
@@ -70,7 +70,8 @@ impl Residence {
         let command_env = agent.env.clone().into_iter().chain(env.clone()).collect();
 
         // With no sandbox, the agent keeps its working copy under whichever home it is given.
-        let own_home = agent.env.get("HOME").or(provider.env.get("HOME")).cloned();
+        let own_home =
+            [&agent.env, &provider.env].iter().find_map(|env| env.get(os::HOME_VARIABLE)).cloned();
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
         let keeper = match provider.tag {
             Tag::None => archive.in_place(sessions, own_home),

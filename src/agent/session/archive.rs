@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Lookup, SessionStore, Transfer, read_bytes, store};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
-use crate::process::{Host, durable};
+use crate::process::{Host, durable, os};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -56,7 +56,7 @@ impl Archive {
         is_in_place: bool,
     ) -> Arc<Keeper> {
         let mut env = self.host.env.clone();
-        env.extend(home.map(|home| ("HOME".into(), home)));
+        env.extend(home.map(|home| (os::HOME_VARIABLE.into(), home)));
         let host = Host { env, cwd: self.host.cwd.clone(), ledger: Arc::clone(&self.host.ledger) };
         let is_captured = AtomicBool::new(false);
         Arc::new(Keeper { inner, host, folder: self.folder, is_in_place, is_captured })
