@@ -1,7 +1,9 @@
 //! Taking uncommitted changes out of a worktree, so that its files are those of its commit.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::index::{self, Entry};
 use super::transfer::WHOLE;
 use super::{Git, Worktree, merge, names};
 use crate::error::{Error, Result};
@@ -9,10 +11,26 @@ use crate::error::{Error, Result};
 /// Keeps a command line well within every system's limit.
 const PATHS_PER_COMMAND: usize = 100;
 
-/// Uncommitted changes, as a commit on top of the one that they were made to.
+/// How `git status` marks what it ignores.
+const IGNORED: &str = "!! ";
+
+/// Files whose filter may drop something, such as a notebook's outputs. LFS drops nothing.
+const FILTERED: [&str; 4] = ["--", ".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
+
+/// Untracked files at or below these paths are left alone.
+type Spared = HashSet<PathBuf>;
+
+/// Uncommitted changes.
 pub struct Loose {
+    /// Shaped like a stash: the files, on top of their commit and of `index`.
     pub commit: String,
     pub paths: Vec<String>,
+    /// A commit of what was staged.
+    index: String,
+    /// The tree of the files as git sees them, through their filters.
+    seen: String,
+    /// Those of `paths` that exist.
+    files: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -23,8 +41,14 @@ struct Change<'a> {
 }
 
 impl Worktree {
-    /// Records the changes and touches nothing. Untracked files under `spared` don't count.
-    pub async fn loose_changes(&self, spared: &[PathBuf]) -> Result<Option<Loose>> {
+    /// What git ignores at present.
+    pub async fn ignored(&self) -> Result<Spared> {
+        let listing = self.repo.git_in(&self.checkout).await?.changes().await?;
+        Ok(listing.split('\0').filter_map(|it| Some(it.strip_prefix(IGNORED)?.into())).collect())
+    }
+
+    /// Records the changes and touches nothing.
+    pub async fn loose_changes(&self, spared: &Spared) -> Result<Option<Loose>> {
         let git = self.repo.git_in(&self.checkout).await?;
         let listing = git.changes().await?;
         let changes = parse(&listing, spared);
@@ -44,8 +68,13 @@ impl Worktree {
                 staged.run(&[&["update-index", action, "--"], some].concat()).await?;
             }
         }
-        let commit = git.snapshot(&staged.run(&["write-tree"]).await?, &[&head]).await?;
-        Ok(Some(Loose { commit, paths: paths.into_iter().map(str::to_owned).collect() }))
+        let seen = staged.run(&["write-tree"]).await?;
+        // An index with conflicts has no tree.
+        let index = git.run(&["write-tree"]).await.unwrap_or_else(|_| format!("{head}^{{tree}}"));
+        let index = git.snapshot(&index, &[&head]).await?;
+        let commit = git.snapshot(&staged.unfiltered_tree(&files).await?, &[&head, &index]).await?;
+        let [paths, files] = [paths, files].map(|all| all.into_iter().map(Into::into).collect());
+        Ok(Some(Loose { commit, paths, index, seen, files }))
     }
 
     /// Puts `loose` on a new branch, which it returns.
@@ -60,9 +89,9 @@ impl Worktree {
     }
 
     /// Git refuses if a file has changed again since `loose` was recorded.
-    pub async fn take_out(&self, loose: &Loose, spared: &[PathBuf]) -> Result<()> {
+    pub async fn take_out(&self, loose: &Loose, spared: &Spared) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
-        git.move_files(&loose.commit, "HEAD").await?;
+        git.move_files(&loose.seen, "HEAD").await?;
         git.run(&["reset", "--quiet", "--", "."]).await?;
         match parse(&git.changes().await?, spared).first() {
             Some(Change { path, .. }) => Err(Error::worktree(format!(
@@ -72,15 +101,31 @@ impl Worktree {
         }
     }
 
-    /// Applies `loose` to the files, though the commit under them may have moved on.
+    /// Applies `loose` to the files and the index, though the commit under them may have moved on.
+    ///
+    /// Fails if git now ignores any of it, since that would not keep the worktree from removal.
     pub async fn put_back(&self, loose: &Loose) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
         let head = git.head().await?.commit;
-        git.move_files(&head, &merge::tree(&self.repo, &git, &head, &loose.commit).await?).await
+        git.move_files(&head, &merge::tree(&self.repo, &git, &head, &loose.commit).await?).await?;
+        let index = merge::tree(&self.repo, &git, &head, &loose.index).await?;
+        git.run(&["reset", "--quiet", &index, "--", "."]).await?;
+        for some in loose.files.chunks(PATHS_PER_COMMAND) {
+            // A leading colon would be pathspec magic.
+            let some: Vec<_> = some.iter().map(|path| format!("./{path}")).collect();
+            let args = ["check-ignore", "--"].into_iter().chain(some.iter().map(String::as_str));
+            if let Some(ignored) = git.find(&args.collect::<Vec<_>>()).await? {
+                return Err(Error::worktree(format!("Git now ignores {ignored}")));
+            }
+        }
+        Ok(())
     }
 
-    pub async fn fast_forward(&self, to: &str) -> Result<()> {
-        self.repo.git_in(&self.checkout).await?.fast_forward(to).await
+    /// Returns whether the worktree is then at `to`, which it is not if it was already beyond.
+    pub async fn fast_forward(&self, to: &str) -> Result<bool> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        git.fast_forward(to).await?;
+        Ok(git.head().await?.commit == to)
     }
 }
 
@@ -88,7 +133,20 @@ impl Git {
     /// Git would enter a submodule with that one's own configuration, so they are left out.
     async fn changes(&self) -> Result<String> {
         let options = ["-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"];
-        self.run(&[&["--no-optional-locks", "status", "--porcelain"], &options[..]].concat()).await
+        let status = ["--no-optional-locks", "status", "--porcelain", "--ignored=matching"];
+        self.run(&[status, options].concat()).await
+    }
+
+    /// The index's tree, with those of `files` that have a filter as they are on disk.
+    async fn unfiltered_tree(&self, files: &[&str]) -> Result<String> {
+        let listing = self.run(&[index::LIST, FILTERED].concat()).await?;
+        for Entry { mode, path, .. } in Entry::all(&listing) {
+            if mode.starts_with("100") && files.contains(&path) {
+                let blob = self.run(&["hash-object", "-w", "--no-filters", "--", path]).await?;
+                self.run(&["update-index", "--cacheinfo", mode, &blob, path]).await?;
+            }
+        }
+        self.run(&["write-tree"]).await
     }
 
     async fn move_files(&self, from: &str, to: &str) -> Result<()> {
@@ -98,13 +156,13 @@ impl Git {
     }
 }
 
-/// Leaves out nested repositories, which git lists as folders.
-fn parse<'a>(listing: &'a str, spared: &[PathBuf]) -> Vec<Change<'a>> {
+/// Leaves out what is ignored, and nested repositories, which git lists as folders.
+fn parse<'a>(listing: &'a str, spared: &Spared) -> Vec<Change<'a>> {
     let change = |entry: &'a str| {
-        let (code, path) = entry.split_at_checked(3)?;
+        let (code, path) = entry.split_at_checked(3).filter(|(code, _)| *code != IGNORED)?;
         Some(Change { path, is_untracked: code == "?? ", is_gone: code.ends_with("D ") })
     };
-    let is_spared = |path: &str| spared.iter().any(|top| Path::new(path).starts_with(top));
+    let is_spared = |path: &str| Path::new(path).ancestors().any(|top| spared.contains(top));
     let counts = |change: &Change| {
         !(change.is_untracked && (change.path.ends_with('/') || is_spared(change.path)))
     };
@@ -120,8 +178,9 @@ mod tests {
 
     #[test]
     fn only_untracked_files_are_spared() {
-        let listing = "?? env/a\0 M env/b\0?? envoy\0?? nested/\0 D gone\0";
-        let paths: Vec<_> = parse(listing, &["env".into()]).iter().map(|c| c.path).collect();
+        let listing = "?? env/a\0 M env/b\0?? envoy\0?? nested/\0!! log\0 D gone\0";
+        let paths: Vec<_> =
+            parse(listing, &["env/".into()].into()).iter().map(|c| c.path).collect();
         assert_eq!(paths, ["env/b", "envoy", "gone"]);
     }
 
@@ -132,7 +191,7 @@ mod tests {
         fn any_name_is_read_back(path in "[^\0/]{1,20}") {
             let listing = format!("AD {path}\0");
             let expected = Change { path: &path, is_untracked: false, is_gone: true };
-            prop_assert_eq!(parse(&listing, &[]), [expected]);
+            prop_assert_eq!(parse(&listing, &Spared::new()), [expected]);
         }
     }
 }

@@ -22,7 +22,7 @@ impl Git {
 #[derive(Debug, PartialEq)]
 pub(super) struct Entry<'a> {
     flag: &'a str,
-    mode: &'a str,
+    pub mode: &'a str,
     pub object: &'a str,
     pub path: &'a str,
 }

@@ -3,6 +3,7 @@
 //! A file that the agent forgot to commit must not make the check pass, so uncommitted changes are
 //! set aside, on a branch in case of a crash, and put back afterwards.
 
+use std::collections::HashSet;
 use std::path::{Component, PathBuf};
 
 use super::{Gate, check};
@@ -24,17 +25,21 @@ impl Gate<'_> {
     /// Moves the worktree on to `commit`, and checks it. A failure names what was set aside.
     pub(super) async fn try_out(&self, commit: &str) -> Result<Option<check::Failure>> {
         let (worktree, station) = (self.workspace.worktree()?, &self.round.station);
-        let spared = self.copied_paths();
+        // The ignore rules may be about to change, which must not turn these into litter.
+        let mut spared = worktree.ignored().await?;
+        spared.extend(self.copied_paths());
         let mut shelved = None;
         if let Some(loose) = worktree.loose_changes(&spared).await? {
             let shelved = shelved.insert(self.shelve(loose).await?);
             if let Err(error) = worktree.take_out(&shelved.loose, &spared).await {
-                self.restore(shelved, false).await;
+                self.restore(shelved, true).await;
                 return Err(error);
             }
         }
         let checked = async {
-            worktree.fast_forward(commit).await?;
+            if !worktree.fast_forward(commit).await? {
+                return Err(self.refusal("the worktree has left the commit to be checked", ""));
+            }
             station.hand_over(self.workspace, None, self.cancel).await?;
             let secrets = self.venue.secrets();
             let title = format!("Verifying: {}", secrets.hide(&self.verify.command));
@@ -76,7 +81,7 @@ impl Gate<'_> {
     }
 
     /// Removes what the check wrote, which would otherwise pass for the agent's work.
-    async fn tidy(&self, spared: &[PathBuf]) -> Result<()> {
+    async fn tidy(&self, spared: &HashSet<PathBuf>) -> Result<()> {
         self.round.station.hand_back(self.workspace, self.report, self.cancel).await?;
         let worktree = self.workspace.worktree()?;
         let Some(litter) = worktree.loose_changes(spared).await? else { return Ok(()) };
@@ -103,7 +108,7 @@ impl Gate<'_> {
 fn saved_on(branch: &str) -> String {
     format!(
         "Uncommitted changes that were set aside for the check are saved on branch '{branch}'.\n  \
-         To apply them: git cherry-pick --no-commit {branch}"
+         To apply them: git cherry-pick --no-commit -m 1 {branch}"
     )
 }
 
