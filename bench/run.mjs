@@ -1,0 +1,118 @@
+// Times this checkout's build beside the published 0.13.0 and beside the floor. Linux only.
+import { execFileSync, spawnSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
+import { makeRepo, writeAgent } from "./fixtures.mjs";
+import { growth, scenarios, usual } from "./scenarios.mjs";
+
+const USAGE = `usage: npm run bench -- [SCENARIO...] [--runs N] [--growth] [--alone] [--peer DIR]
+
+  --runs N    how many runs each median is of (5)
+  --growth    usual and tenfold sizes, with the event loop watched, and without 0.13.0
+  --alone     without 0.13.0
+  --peer DIR  a project that has 0.13.0 installed already
+
+Scenarios: ${Object.keys(scenarios).join(", ")}
+Those in Docker need an engine and an image: eval "$(scripts/test-engine)"`;
+
+const { values: flags, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    runs: { type: "string", default: "5" },
+    growth: { type: "boolean" },
+    alone: { type: "boolean" },
+    peer: { type: "string" },
+    help: { type: "boolean" },
+  },
+});
+const names = positionals.length > 0 ? positionals : Object.keys(flags.growth ? growth : usual);
+const image = process.env.SANDCASTLE_TEST_IMAGE;
+const canRun = (name) => name in scenarios && (image || !scenarios[name].needsEngine);
+if (flags.help || !(flags.runs >= 1) || !names.every(canRun)) {
+  console.error(USAGE);
+  process.exit(flags.help ? 0 : 2);
+}
+
+const scratch = mkdtempSync(join(tmpdir(), "sandcastle-benchmark-"));
+process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
+const agentFolder = join(scratch, "bin");
+const env = { ...process.env, HOME: scratch, PATH: `${agentFolder}:${process.env.PATH}` };
+if (flags.growth) env.WATCH_LOOP = "1";
+writeAgent(agentFolder);
+
+/** The package's entry points, as a script in `folder` would find them. */
+function entriesFrom(folder) {
+  const script = `console.log(JSON.stringify(["", "/sandboxes/no-sandbox", "/sandboxes/docker"]
+    .map((entry) => import.meta.resolve("@ai-hero/sandcastle" + entry))))`;
+  const args = ["--input-type=module", "--eval", script];
+  return JSON.parse(execFileSync(process.execPath, args, { cwd: folder }));
+}
+
+function installPeer() {
+  const folder = join(scratch, "peer");
+  mkdirSync(folder);
+  const args = ["install", "--silent", "--prefix", folder, "@ai-hero/sandcastle@0.13.0"];
+  execFileSync("npm", args, { cwd: folder, stdio: "inherit" });
+  return folder;
+}
+
+const contenders = {
+  ours: entriesFrom(fileURLToPath(new URL("..", import.meta.url))),
+  floor: null,
+};
+if (!flags.growth && !flags.alone)
+  contenders.peer = entriesFrom(resolve(flags.peer ?? installPeer()));
+
+function runOnce(name, entries, cwd) {
+  const job = fileURLToPath(new URL("job.mjs", import.meta.url));
+  const args = [job, JSON.stringify({ name, entries, image, agentFolder })];
+  const stdio = ["ignore", "ignore", "inherit", "pipe"];
+  const { status, output } = spawnSync(process.execPath, args, { cwd, env, stdio });
+  if (status !== 0) throw new Error(`${name} failed for ${entries?.[0] ?? "the floor"}`);
+  return JSON.parse(output[3]);
+}
+
+/** The contenders take turns, so that a slow minute is slow for all. */
+function measure(name) {
+  const repo = join(scratch, name);
+  makeRepo(repo, scenarios[name].repo ?? {}, env);
+  const runs = { ours: [], floor: [], peer: [] };
+  for (let round = 0; round < flags.runs; round++) {
+    for (const [who, entries] of Object.entries(contenders)) {
+      if (entries || scenarios[name].floor) runs[who].push(runOnce(name, entries, repo));
+    }
+  }
+  rmSync(repo, { recursive: true });
+  return runs;
+}
+
+const sorted = (runs, figure) => runs.map((run) => run[figure]).sort((a, b) => a - b);
+const median = (runs, figure = "ms") => sorted(runs, figure)[Math.floor(runs.length / 2)];
+const shown = (value, unit) => (value ? `${Math.round(value).toLocaleString("en")} ${unit}` : "");
+
+const columns = {
+  Here: ({ ours }) => shown(median(ours), "ms"),
+  Memory: ({ ours }) => shown(median(ours, "mb"), "MB"),
+  Floor: ({ floor }) => shown(median(floor), "ms"),
+  ...(contenders.peer && {
+    "0.13.0": ({ peer }) => shown(median(peer), "ms"),
+    "Its memory": ({ peer }) => shown(median(peer, "mb"), "MB"),
+    Ratio: ({ ours, peer }) => `${(median(peer) / median(ours)).toFixed(1)}x`,
+  }),
+  ...(flags.growth && {
+    "Loop held": ({ ours }) => shown(sorted(ours, "heldMs").at(-1), "ms"),
+    "Longest gap": ({ ours }) => shown(sorted(ours, "gapMs").at(-1), "ms"),
+  }),
+};
+const row = ([first, ...rest]) =>
+  console.log(`| ${[first.padEnd(21), ...rest.map((cell) => cell.padStart(11))].join(" | ")} |`);
+
+row(["Scenario", ...Object.keys(columns)]);
+row(["---", ...Object.keys(columns).map(() => "---:")]);
+for (const name of names) {
+  const runs = measure(name);
+  row([`\`${name}\``, ...Object.values(columns).map((cell) => cell(runs))]);
+}
