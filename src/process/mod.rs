@@ -3,6 +3,7 @@
 //! `unix/` and `windows/` export the same names, and the rest is written against those.
 
 mod capture;
+mod crew;
 pub mod durable;
 mod host;
 mod ledger;
@@ -23,11 +24,12 @@ mod sys;
 mod portable;
 
 pub use capture::{BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel};
+pub use crew::fan_out;
 pub use host::{Env, Host};
 pub use ledger::{Entry, Journal, Ledger};
 pub use occupants::occupant_of;
 pub use spawn::{Apart, Spawn, Tunnel};
-pub use sys::{PipeReader, TunnelStream, kill_by_argv, os};
+pub use sys::{PipeReader, TunnelStream, kill_by_argv, os, remove_tree};
 pub use terminal::{Size, Terminal};
 pub use tree::{Scope, Tree};
 pub use watcher::Sweeper;

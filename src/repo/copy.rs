@@ -6,10 +6,11 @@
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::cancel::{self, Cancel};
 use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::os;
+use crate::process::{fan_out, os};
 
 pub fn check_copy_path(path: &str) -> Result<()> {
     if Path::new(path).components().any(|part| part == Component::ParentDir) {
@@ -31,7 +32,7 @@ pub async fn copy_into(
     cancel::blocking(move || {
         // The worktree has its own `.git`, and must not be copied into itself.
         let skipped = [from.join(".git"), from.join(".sandcastle/worktrees")];
-        let mut copier = Copier { cancel, skipped, may_reflink: true };
+        let copier = Copier { cancel, skipped, may_reflink: AtomicBool::new(true) };
         paths.iter().try_for_each(|path| {
             copier.copy_path(&from, &to, path).map_err(|error| {
                 let kind = Kind::CopyToWorktree {
@@ -49,11 +50,19 @@ pub async fn copy_into(
 struct Copier {
     cancel: Cancel,
     skipped: [PathBuf; 2],
-    may_reflink: bool,
+    may_reflink: AtomicBool,
+}
+
+struct Item {
+    source: PathBuf,
+    target: PathBuf,
+    kind: fs::FileType,
+    /// Whether its folder is new, so that nothing can be in its way.
+    is_free: bool,
 }
 
 impl Copier {
-    fn copy_path(&mut self, from: &Path, to: &Path, path: &str) -> Result<()> {
+    fn copy_path(&self, from: &Path, to: &Path, path: &str) -> Result<()> {
         let relative: PathBuf =
             Path::new(path).components().filter(|c| matches!(c, Component::Normal(_))).collect();
         let source = from.join(&relative);
@@ -67,54 +76,69 @@ impl Copier {
             // The repository may itself keep a link here, which is fine while it stays inside.
             match dunce::canonicalize(&target) {
                 Ok(real) if real.starts_with(&root) && real.is_dir() => target = real,
-                _ => make_folder(&target).at("create", &target)?,
+                _ => drop(make_folder(&target).at("create", &target)?),
             }
         }
         target.extend(relative.file_name());
-        self.copy(&source, &target, fs::symlink_metadata(&source).at("read", &source)?.file_type())
+        let kind = fs::symlink_metadata(&source).at("read", &source)?.file_type();
+        let item = Item { source, target, kind, is_free: false };
+        if kind.is_dir() {
+            fan_out(item, |folder| self.copy_folder(&folder))
+        } else {
+            self.copy_file(&item)
+        }
     }
 
-    fn copy(&mut self, source: &Path, target: &Path, kind: fs::FileType) -> Result<()> {
-        cancel::check(&self.cancel)?;
-        if kind.is_dir() {
-            make_folder(target).at("create", target)?;
-            for entry in fs::read_dir(source).at("read", source)? {
-                let entry = entry.at("read", source)?;
-                let (path, kind) = (entry.path(), entry.file_type().at("read", source)?);
-                if !self.skipped.contains(&path) {
-                    self.copy(&path, &target.join(entry.file_name()), kind)?;
-                }
+    /// Copies the files, and returns the subfolders.
+    fn copy_folder(&self, Item { source, target, .. }: &Item) -> Result<Vec<Item>> {
+        let is_free = make_folder(target).at("create", target)?;
+        let mut subfolders = Vec::new();
+        for entry in fs::read_dir(source).at("read", source)? {
+            cancel::check(&self.cancel)?;
+            let entry = entry.at("read", source)?;
+            let (kind, target) =
+                (entry.file_type().at("read", source)?, target.join(entry.file_name()));
+            match (Item { source: entry.path(), target, kind, is_free }) {
+                item if self.skipped.contains(&item.source) => {}
+                item if kind.is_dir() => subfolders.push(item),
+                item => self.copy_file(&item)?,
             }
-            return Ok(());
         }
+        Ok(subfolders)
+    }
+
+    fn copy_file(&self, Item { source, target, kind, is_free }: &Item) -> Result<()> {
         // Sockets and FIFOs mean nothing without the process that made them.
         if !kind.is_file() && !kind.is_symlink() {
             return Ok(());
         }
-        match os::remove_file(target) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(error).at("replace", target);
-            }
-            _ => {}
+        if !is_free
+            && let Err(error) = os::remove_file(target)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error).at("replace", target);
         }
         if kind.is_symlink() {
             return os::copy_link(source, target).at("copy", source);
         }
-        self.may_reflink = self.may_reflink && reflink_copy::reflink(source, target).is_ok();
-        if !self.may_reflink {
+        if !self.may_reflink.load(Ordering::Relaxed)
+            || reflink_copy::reflink(source, target).is_err()
+        {
+            self.may_reflink.store(false, Ordering::Relaxed);
             fs::copy(source, target).at("copy", source)?;
         }
         Ok(())
     }
 }
 
-fn make_folder(path: &Path) -> io::Result<()> {
+/// Returns whether it is new.
+fn make_folder(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
-        Ok(meta) if meta.is_dir() => return Ok(()),
+        Ok(meta) if meta.is_dir() => return Ok(false),
         Ok(meta) if meta.is_symlink() => os::remove_file(path)?,
         _ => {}
     }
-    fs::create_dir(path)
+    fs::create_dir(path).map(|()| true)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use super::worktree::{LIST_LOCK, lease_name};
 use super::{Checkout, Git, Head, Repo, Worktree, names};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
-use crate::process::os;
+use crate::process::{os, remove_tree};
 use crate::report::Reporter;
 
 /// A worktree is renamed to this before it is deleted, so a crash leaves no half of one to reuse.
@@ -139,7 +139,7 @@ pub(super) fn trash_in(folder: &Path) -> PathBuf {
 
 async fn delete(path: &Path) -> Result<()> {
     let path = path.to_owned();
-    blocking(move || fs::remove_dir_all(&path).or_else(ignore_missing).at("delete", &path)).await
+    blocking(move || remove_tree(&path).or_else(ignore_missing).at("delete", &path)).await
 }
 
 fn ignore_missing(error: std::io::Error) -> std::io::Result<()> {

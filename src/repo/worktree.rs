@@ -153,7 +153,10 @@ impl Worktree {
         let marker = self.checkout.git_dir.join(UNFILLED_FILE);
         fs::remove_file(&marker).ok();
         fs::File::create_new(&marker).at("write", &marker)?;
-        git.run_until(&["checkout", "--force", "--quiet"], cancel).await?;
+        // One worker for each core, unless the user has said how many.
+        let workers =
+            format!("checkout.workers={}", git.config.get("checkout.workers").unwrap_or("0"));
+        git.run_until(&["-c", &workers, "checkout", "--force", "--quiet"], cancel).await?;
         fs::remove_file(&marker).at("remove", &marker).map(|()| git)
     }
 

@@ -4,6 +4,7 @@ mod child;
 mod hunt;
 pub mod os;
 mod pty;
+mod remove;
 mod streams;
 mod table;
 
@@ -13,5 +14,6 @@ pub use child::{
 };
 pub use hunt::{Tether, kill};
 pub use pty::run as run_on_pty;
+pub use remove::remove_tree;
 pub use streams::Streams;
 pub use table::{kill_by_argv, own_start};

@@ -9,6 +9,8 @@ mod streams;
 
 use std::io;
 
+pub use std::fs::remove_dir_all as remove_tree;
+
 pub use child::{
     MAX_ARG_BYTES, Process, TunnelStream, apart_on_streams, shell, start, tunnel, watcher,
 };

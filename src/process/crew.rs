@@ -1,0 +1,43 @@
+//! Work on a tree of files, spread over the cores.
+
+use std::num::NonZero;
+use std::sync::OnceLock;
+
+use rayon::{Scope, ThreadBuilder, ThreadPoolBuilder};
+
+use crate::error::{Error, Result};
+
+/// Past this, threads mostly wait for the file system's own locks.
+const MOST_THREADS: usize = 8;
+
+/// Does the job `first`, the jobs that it returns, and theirs, until one fails. It blocks.
+pub fn fan_out<T: Send>(first: T, work: impl Fn(T) -> Result<Vec<T>> + Sync) -> Result<()> {
+    let crew = Crew { work, failure: OnceLock::new() };
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    // Scoped, since a thread that outlived the call could outlive the addon's code.
+    ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build_scoped(ThreadBuilder::run, |pool| pool.scope(|scope| crew.take(first, scope)))
+        .map_err(|error| Error::plain(format!("Cannot start a thread: {error}")))?;
+    crew.failure.into_inner().map_or(Ok(()), Err)
+}
+
+struct Crew<W> {
+    work: W,
+    failure: OnceLock<Error>,
+}
+
+impl<W: Sync> Crew<W> {
+    fn take<'a, T: Send + 'a>(&'a self, job: T, scope: &Scope<'a>)
+    where
+        W: Fn(T) -> Result<Vec<T>>,
+    {
+        if self.failure.get().is_some() {
+            return;
+        }
+        match (self.work)(job) {
+            Ok(jobs) => jobs.into_iter().for_each(|job| scope.spawn(|scope| self.take(job, scope))),
+            Err(error) => drop(self.failure.set(error)),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Deleting a large tree quickly.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, unlinkat};
+
+use crate::process::fan_out;
+
+/// Each level keeps a descriptor open, and takes a stack frame to drop.
+const DEEPEST: usize = 32;
+
+/// Like [`fs::remove_dir_all`], which also sees to whatever the quick way leaves, and says why.
+///
+/// Each folder is opened from its parent, so no link is followed even if one appears meanwhile.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let top = Place { parent: None, name: CString::new(path.as_os_str().as_bytes())?, depth: 0 };
+    fan_out(top, |place| Ok(place.empty().unwrap_or_default())).ok();
+    fs::remove_dir_all(path)
+}
+
+struct Place {
+    parent: Option<Arc<Folder>>,
+    name: CString,
+    depth: usize,
+}
+
+/// Removed once the last of its subfolders has let go of it.
+struct Folder {
+    fd: OwnedFd,
+    place: Place,
+}
+
+impl Place {
+    /// Deletes the files here, and returns the subfolders.
+    fn empty(self) -> io::Result<Vec<Self>> {
+        let parent = self.parent.as_ref().map_or(CWD, |parent| parent.fd.as_fd());
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let fd = openat(parent, &self.name, flags, Mode::empty())?;
+        let (depth, folder) = (self.depth + 1, Arc::new(Folder { fd, place: self }));
+        let mut entries: Vec<_> = Dir::read_from(&folder.fd)?.collect::<Result<_, _>>()?;
+        // In this order, the disk's table of files is passed through once.
+        entries.sort_unstable_by_key(|entry| entry.ino());
+        let mut subfolders = Vec::new();
+        for entry in &entries {
+            let name = entry.file_name();
+            if entry.file_type() != FileType::Directory {
+                unlinkat(&folder.fd, name, AtFlags::empty()).ok();
+            } else if depth < DEEPEST && name != c"." && name != c".." {
+                subfolders.push(Self {
+                    parent: Some(Arc::clone(&folder)),
+                    name: name.into(),
+                    depth,
+                });
+            }
+        }
+        Ok(subfolders)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if let Some(parent) = &self.place.parent {
+            unlinkat(&parent.fd, &self.place.name, AtFlags::REMOVEDIR).ok();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Scratch;
+
+    #[test]
+    fn a_tree_of_any_depth_goes_and_what_its_links_lead_to_stays() {
+        let scratch = Scratch::new("");
+        scratch.sh(&format!(
+            "mkdir -p outside top/a/b top/{deep} && touch outside/file top/a/b/f top/{deep}f
+            ln -s ../../outside top/a/link && ln -s outside link",
+            deep = "d/".repeat(2 * DEEPEST)
+        ));
+        for doomed in ["top", "link"] {
+            remove_tree(&scratch.path(doomed)).unwrap();
+            assert!(scratch.path(doomed).symlink_metadata().is_err());
+        }
+        assert_eq!(scratch.sh("ls outside"), "file\n");
+    }
+}
