@@ -1,5 +1,4 @@
 // Finds the native addon: beside this file if it was built here, else in the platform's package.
-import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 
@@ -16,13 +15,16 @@ const BUILD = "install Rust and a C compiler, then install the package from its 
 
 export class AddonError extends Error {}
 
-const require = createRequire(import.meta.url);
+/** Also for Node's larger modules: `import` would load all their lazy parts, a millisecond each. */
+export const require = createRequire(import.meta.url);
+export const fs: typeof import("node:fs") = require("node:fs");
+
 const packageOf = (target: string): string => `@ai-hero/sandcastle-${target}`;
 
 function locate(target: string): string[] {
   const built = fileURLToPath(new URL(`sandcastle.${target}.node`, import.meta.url));
   try {
-    return [existsSync(built) ? built : require.resolve(packageOf(target))];
+    return [fs.existsSync(built) ? built : require.resolve(packageOf(target))];
   } catch {
     return [];
   }

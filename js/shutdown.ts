@@ -1,6 +1,6 @@
 // Stopping everything when the process ends.
-import { writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { fs } from "./addon.js";
 
 /** Windows has no SIGTERM. Its SIGBREAK is Ctrl-Break, and its SIGHUP the window closing. */
 const SIGNALS = [
@@ -94,7 +94,7 @@ function onExit(): void {
 /** Synchronous, since the process may be about to end. */
 export function warn(notice: string): void {
   try {
-    writeSync(2, `${notice}\n`);
+    fs.writeSync(2, `${notice}\n`);
   } catch {
     // The terminal has hung up.
   }

@@ -1,5 +1,5 @@
 // Lending the script's standard streams to an interactive session.
-import { isMainThread } from "node:worker_threads";
+import { require } from "./addon.js";
 import { binding, type Call, type Terminal } from "./binding.js";
 import { unwrap } from "./outcome.js";
 
@@ -11,6 +11,7 @@ export async function withTerminal<T>(
   session: (terminal: Terminal) => Promise<T>,
   streams: { stdin: unknown } = STANDARD,
 ): Promise<T> {
+  const { isMainThread }: typeof import("node:worker_threads") = require("node:worker_threads");
   const isOwn = isMainThread && (streams === STANDARD || streams.stdin === process.stdin);
   const stdin = isOwn ? process.stdin : undefined;
   const wasFlowing = stdin?.readableFlowing === true;
