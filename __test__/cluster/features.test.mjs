@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
+import { defineInteractiveAgentTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
 import { commit } from "../support/agents.mjs";
 import { assertExcludes, fails, lines, rejection, until } from "../support/checks.mjs";
 import { claudePath, fakeClaude } from "../support/claude.mjs";
@@ -17,6 +18,7 @@ import { job, merging, onBranch, turn } from "../support/jobs.mjs";
 import { TIDY } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
+import { answerTo, asks, byTurn, checkpoint, completes } from "../support/workflows.mjs";
 
 test("hooks, copies and variables arrive, and the pod holds no secret", withCluster, async (s) => {
   const { sandbox, pods } = await tenant(s);
@@ -73,6 +75,28 @@ test("a session moves from pod to pod", withCluster, async (s) => {
     prompt: "a",
   });
   assert.deepEqual([first.stdout, (await first.resume("b")).stdout], ["1:a", "2:b"]);
+});
+
+test("a dialogue holds no pod while it waits, and resumes in a new one", withCluster, async (s) => {
+  const { sandbox, pods } = await tenant(s);
+  const script = byTurn(
+    `${commit("one")}; echo draft >notes; ${asks("Sure?")}`,
+    `${commit("two", "$(cat notes)")}; ${completes("built")}`,
+  );
+  const talk = defineInteractiveAgentTask({
+    key: "talk",
+    repository: ".",
+    agent: fakeClaude(s, script),
+    brief: "Build it",
+    actors: ["ada"],
+    sandboxProvider: sandbox({ env: claudePath(s) }),
+  });
+  const start = (more) => defineWorkflow("flow", [talk]).start({ checkpoint, ...more });
+  const open = await start();
+  assert.deepEqual([open.status, await pods()], ["waiting-input", []]);
+  const { output, branch } = (await start({ answers: [answerTo(open, "Yes")] })).value(talk);
+  assert.deepEqual([output, s.log(branch)], ["built", ["initial", "one", "two"]]);
+  assert.deepEqual([s.git("show", `${branch}:two`), await pods()], ["draft", []]);
 });
 
 /** Adds `count` commits to main, each of which replaces the file `n`. */
