@@ -4,10 +4,11 @@ import { execFile } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
 import { needsBwrap } from "./support/bwrap.mjs";
-import { assertIncludes, assertInOrder, lines } from "./support/checks.mjs";
+import { assertExcludes, assertIncludes, assertInOrder, lines } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { engine, needsEngine } from "./support/engine.mjs";
 import { program, test } from "./support/harness.mjs";
+import { succeeds } from "./support/operator.mjs";
 import { fakeProgram, init, installPackages, PACKAGE } from "./support/scaffold.mjs";
 
 const options = { needs: [needsBwrap, program("jq")], timeout: 180_000 };
@@ -39,6 +40,8 @@ case $head in
   case $head in
   *blocked) end BLOCKED ;;
   *crash) exit 1 ;;
+  *keyless) echo "Invalid API key · Please run /login"; exit 1 ;;
+  *sequel) [ -e news ] || exit 9 ;;
   *breaks) echo >BROKEN ;;
   *bug) echo >BROKEN; echo >MENDABLE ;;
   *crowded)
@@ -55,7 +58,9 @@ case $head in
   echo >review-$id; save "review $id"; end COMPLETE ;;
 "# Merge"*)
   note merge $id
-  [ -e $state/lazy ] || $(echo "$prompt" | grep '^ *git merge') >&2
+  [ ! -e $state/lazy ] || end COMPLETE
+  case $head in *stray) echo >stray-$id; save stray; end BLOCKED ;; esac
+  $(echo "$prompt" | grep '^ *git merge') >&2
   end COMPLETE ;;
 *) note repair; [ ! -e MENDABLE ] || { rm BROKEN MENDABLE; save mend; }; echo "I tried." ;;
 esac`;
@@ -164,11 +169,44 @@ test(
     fs.renameSync(".git/state/lazy", ".git/state/down");
     assert.deepEqual((await start(1)).steps, ["merge 1"]);
     fs.rmSync(".git/state/down");
+    // A new file would escape the read-only mount over it in every running sandbox.
+    fs.linkSync(".git/config", s.file("config"));
     assert.deepEqual((await start(0)).steps, ["close 1"]);
+    assert.equal(fs.statSync(".git/config").nlink, 2);
     assert.deepEqual(landed(s), ["review-1", "work-1"]);
     assert.deepEqual([s.branches(), s.worktrees()], [["main", "sandcastle/issue-2"], []]);
   },
 );
+
+test("an empty branch starts afresh, and only a merge of it may land", options, async (s) => {
+  const start = await project(s, { template: "sequential-reviewer" }, ["sequel", "stray"]);
+  s.git("branch", "sandcastle/issue-1");
+  s.commit("news");
+  s.git("switch", "-qc", "sandcastle/issue-2");
+  s.commit("work-2");
+  s.git("branch", "sandcastle/ready-2");
+  s.git("switch", "-q", "main");
+  await start(1);
+  assert.deepEqual(landed(s), ["review-1", "work-1"]);
+});
+
+for (const template of ["simple-loop", "sequential-reviewer"]) {
+  test(`${template} stops at a refused key`, options, async (s) => {
+    const start = await project(s, { template }, ["keyless", "fine"]);
+    assert.deepEqual((await start(1)).steps, ["implement 1"]);
+  });
+}
+
+test("doctor finds nothing amiss once init's steps are done", options, async (s) => {
+  fakeProgram(s, "claude", "echo 9.9.9");
+  const env = { ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
+  assertExcludes(await init(s, { sandbox: "bwrap" }, { env }), ".sandcastle/.env:");
+  const { checks } = JSON.parse(await succeeds(s, ["doctor", "--json"], { env }));
+  assert.deepEqual(
+    checks.map(({ name, status }) => `${name} ${status}`),
+    ["git ok", "repository ok", "sandbox ok", "agent ok", "key ok"],
+  );
+});
 
 test("parallel-planner picks up an old branch, and caps its agents", options, async (s) => {
   const titles = ["crowded", "crowded", "crowded", "crash", "old"];
@@ -191,7 +229,16 @@ test("parallel-planner picks up an old branch, and caps its agents", options, as
   assert.equal(Math.max(...atOnce), 2);
   assertIncludes(output, "Issue 4 failed");
   assert.deepEqual(landed(s), ["work-1", "work-2", "work-3", "work-5"]);
-  assert.deepEqual(s.branches("sandcastle/plan-*"), []);
+  assert.deepEqual(s.branches(), ["main", "sandcastle/issue-4"]);
+});
+
+test("clean removes what a failed planner leaves", options, async (s) => {
+  const start = await project(s, { template: "parallel-planner" }, ["fine"]);
+  fakeProgram(s, "agent.sh", "echo >draft; exit 1");
+  await start(1);
+  fs.rmSync(join(s.worktrees()[0], "draft"));
+  await succeeds(s, ["clean"]);
+  assert.deepEqual([s.branches(), s.worktrees()], [["main"], []]);
 });
 
 test("parallel-planner-with-review runs on beads, in a named image", {
