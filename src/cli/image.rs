@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::context::Context;
+use super::text;
 use super::tool::Tool;
 use crate::cancel::Limit;
 use crate::error::{Error, Kind, Result};
@@ -153,7 +154,8 @@ impl Engine {
             }
             let tool = Tool::find(caller, self.command())?;
             caller.console.out(format!("Building {image} from {}\n", file.display()));
-            let context = Context::stage(caller, root, own, file.clone()).await?;
+            let context = Context::stage(caller, root, own, file.clone());
+            let context = text::if_slow(caller, "Gathering the context", context).await?;
             let tool = tool.args(["build", &format!("--tag={image}")]).args(self.build_args());
             let paths = [OsString::from("--file"), file.into(), context.path.clone().into()];
             let built = tool.args(paths).show().await;

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::ask::{self, Choice};
+use super::offer::{self, Agent, by_name};
 use super::project::{self, Project};
 use super::sandboxes::{self, KINDS, Kind};
-use super::scripts::{Scripts, agent_parser};
+use super::scripts::Scripts;
 use super::text;
-use crate::agent::catalog::{AGENTS, Listing};
 use crate::agent::plain;
 use crate::error::{Error, Result};
 use crate::process::{Env, Terminal, shell};
@@ -35,8 +35,8 @@ pub struct Interactive {
     /// What to tell the agent first
     prompt: Option<String>,
     /// The agent
-    #[arg(long, value_parser = agent_parser())]
-    agent: Option<&'static Listing>,
+    #[arg(long, value_parser = by_name::<Agent>())]
+    agent: Option<Agent>,
     /// The agent's model
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
@@ -122,7 +122,7 @@ impl Interactive {
         &self,
         caller: &Caller,
         scripts: &Scripts,
-    ) -> Result<(&'static Listing, String, &'static dyn Kind)> {
+    ) -> Result<(Agent, String, &'static dyn Kind)> {
         let mut kinds = scripts.sandboxes();
         kinds.retain(|kind| kind.session_hint().is_some());
         let (agent, kind) = (self.agent.or(only(scripts.agents())), self.sandbox.or(only(kinds)));
@@ -134,10 +134,7 @@ impl Interactive {
                 missing.join(" and ")
             )));
         }
-        let agent = match agent {
-            Some(agent) => agent,
-            None => ask::select(caller, "Which agent?", agent_choices()).await?,
-        };
+        let agent = offer::choose(caller, agent).await?;
         let model = match self.model.clone().or_else(|| scripts.model(agent)) {
             Some(model) => model,
             None if !ask::is_possible() => agent.default_model.into(),
@@ -153,12 +150,6 @@ impl Interactive {
 
 fn only<T>(items: Vec<T>) -> Option<T> {
     <[T; 1]>::try_from(items).ok().map(|[item]| item)
-}
-
-fn agent_choices() -> Vec<Choice<&'static Listing>> {
-    let choice =
-        |it: &'static Listing| Choice { value: it, label: it.title.into(), hint: "".into() };
-    AGENTS.iter().map(choice).collect()
 }
 
 fn sandbox_choices() -> Vec<Choice<&'static dyn Kind>> {

@@ -10,6 +10,7 @@ mod image;
 mod init;
 mod interactive;
 mod logs;
+mod offer;
 mod project;
 mod ps;
 mod questions;

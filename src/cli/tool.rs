@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::text;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::process::{Apart, Capture, DEFAULT_TAIL_CHARS, Output, Scope, Spawn, line_channel};
@@ -10,15 +11,16 @@ use crate::run::Caller;
 
 pub struct Tool<'a> {
     caller: &'a Caller,
+    name: &'a str,
     spawn: Spawn,
 }
 
 impl<'a> Tool<'a> {
-    pub fn find(caller: &'a Caller, name: &str) -> Result<Self> {
+    pub fn find(caller: &'a Caller, name: &'a str) -> Result<Self> {
         let host = &caller.host;
         let program =
             host.which(name).ok_or_else(|| Error::plain(format!("`{name}` is not on PATH")))?;
-        Ok(Self { caller, spawn: Spawn::new(program, &host.cwd, host.env.clone()) })
+        Ok(Self { caller, name, spawn: Spawn::new(program, &host.cwd, host.env.clone()) })
     }
 
     #[must_use]
@@ -28,10 +30,10 @@ impl<'a> Tool<'a> {
 
     /// Runs it out of sight.
     pub async fn output(self, limit: Limit) -> Result<Output> {
-        let cancel = &self.caller.cancel;
+        let (caller, what) = (self.caller, format!("Waiting for {}", self.name));
         let run = |cancel| async move { self.run(Capture::default(), &cancel).await };
         let late = || Error::plain(format!("no answer in {} s", limit.duration().as_secs()));
-        limit.run(cancel, run).await?.ok_or_else(late)
+        text::if_slow(caller, &what, limit.run(&caller.cancel, run)).await?.ok_or_else(late)
     }
 
     /// Runs it with its output shown as it comes. The result holds only the tails.
@@ -77,5 +79,6 @@ impl<'a> Tool<'a> {
 
 /// Docker's classic builder colours its output even in a pipe.
 fn plain<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    lines.map(|line| console::strip_ansi_codes(line).into_owned() + "\n").collect()
+    // After a carriage return, a progress bar draws itself again.
+    lines.map(|line| text::lines(&line.trim_end_matches('\r').replace('\r', "\n")) + "\n").collect()
 }

@@ -13,11 +13,11 @@ use serde_json::json;
 pub use self::check::Check;
 use self::check::Status;
 use self::keys::Keys;
+use super::offer::{Agent, by_name};
 use super::project::{self, Project};
 use super::sandboxes::{self, Image, Kind};
-use super::scripts::{Scripts, agent_parser};
+use super::scripts::Scripts;
 use super::text;
-use crate::agent::catalog::Listing;
 use crate::cancel::unless_cancelled;
 use crate::error::Result;
 use crate::repo;
@@ -38,8 +38,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[command(verbatim_doc_comment)]
 pub struct Doctor {
     /// Check this agent
-    #[arg(long, value_parser = agent_parser())]
-    agent: Option<&'static Listing>,
+    #[arg(long, value_parser = by_name::<Agent>())]
+    agent: Option<Agent>,
     /// Check this sandbox
     #[arg(long, value_parser = sandboxes::parser(|_| true))]
     sandbox: Option<&'static dyn Kind>,
@@ -154,7 +154,7 @@ impl Visit<'_> {
         &mut self,
         kind: &dyn Kind,
         image: &Image,
-        agents: &[&Listing],
+        agents: &[Agent],
         home: &Path,
     ) -> Result<Option<Tag>> {
         let (caller, name) = (self.caller, kind.name());

@@ -1,15 +1,15 @@
 //! The next steps: only those that this project still needs.
 
 use super::offers::{Template, Tracker};
-use super::project::Project;
+use super::package::Package;
 use super::{Plan, is_unborn};
 use crate::process::Host;
 use crate::repo::Git;
 
 pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
     // Read again, for what the chores have changed.
-    let project = Project::read(&host.cwd);
-    let (manager, is_blank) = (project.manager, plan.template == Template::Blank);
+    let package = Package::read(&host.cwd);
+    let (manager, is_blank) = (package.manager, plan.template == Template::Blank);
     let mut steps = Vec::new();
 
     let first_commit = "git commit --allow-empty -m \"Initial commit\"";
@@ -25,15 +25,15 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
         steps.push("Add node_modules to .gitignore, or an agent may commit it.".into());
     }
     if !host.cwd.ancestors().any(|dir| dir.join("node_modules/@ai-hero/sandcastle").exists())
-        && !project.depends_on("@ai-hero/sandcastle")
+        && !package.depends_on("@ai-hero/sandcastle")
     {
         steps.push("Install this package in the project, for the script to import.".into());
     }
-    if plan.template.plans() && !project.depends_on("zod") {
+    if plan.template.plans() && !package.depends_on("zod") {
         steps.push(format!("Add zod:\n{} {}", manager.name, manager.add_zod.join(" ")));
     }
-    let outside = project.outside_packages();
-    if !is_blank && project.is_node() && !outside.is_empty() {
+    let outside = package.outside_packages();
+    if !is_blank && package.is_node() && !outside.is_empty() {
         steps.push(format!(
             "An install in a sandbox sees only the repository. Commit a tarball of each\n\
              of these, and depend on that: {}",
@@ -61,8 +61,8 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
     if !is_blank {
         let main = plan.script_name("main");
         let hook =
-            if project.is_node() { "" } else { "\nAdd a hook there if they need an install." };
-        steps.push(match project.check() {
+            if package.is_node() { "" } else { "\nAdd a hook there if they need an install." };
+        steps.push(match package.check() {
             Some(check) => {
                 format!("Commit: agents see only commits. Theirs land if this passes:\n{check}")
             }
@@ -75,7 +75,7 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
         steps.push("Tell the reviewer what matters, in .sandcastle/CODING_STANDARDS.md.".into());
     }
 
-    let start = match project.script("sandcastle") {
+    let start = match package.script("sandcastle") {
         Some(script) if script == plan.start_command() => {
             format!("{} run sandcastle", manager.name)
         }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::Plan;
-use super::offers::{Sandbox, Tracker};
+use super::offers::{Sandbox, Template, Tracker};
 use super::scaffold::BEADS_VERSION;
 use crate::cancel::{self, Limit};
 use crate::cli::tool::Tool;
@@ -34,9 +34,9 @@ pub async fn see_to_all(
         }
         Ok::<_, Error>(())
     };
-    let project = &plan.project;
-    if project.has_manifest() && project.script("sandcastle").is_none() {
-        let added = project.add_script(&plan.start_command());
+    let package = &plan.package;
+    if package.has_manifest() && package.script("sandcastle").is_none() {
+        let added = package.add_script(&plan.start_command());
         tell(
             added,
             "Added the script \"sandcastle\" to package.json",
@@ -58,6 +58,7 @@ pub async fn see_to_all(
         let undone =
             format!("{}() runs your own programs, so install this one", plan.sandbox.name());
         let tracker = match plan.tracker {
+            _ if plan.template == Template::Blank => None,
             Tracker::GitHub => Some("gh"),
             Tracker::Beads => Some("bd"),
             Tracker::Custom => None,
@@ -87,7 +88,7 @@ async fn create_label(caller: &Caller) -> Result<()> {
 }
 
 async fn add_zod(caller: &Caller, plan: &Plan) -> Result<()> {
-    let manager = plan.project.manager;
+    let manager = plan.package.manager;
     // pnpm refuses to add to a workspace's root unless it is told to.
     let is_root = manager.name == "pnpm" && caller.host.cwd.join("pnpm-workspace.yaml").exists();
     let tool = Tool::find(caller, manager.name)?.args(manager.add_zod);

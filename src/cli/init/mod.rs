@@ -3,20 +3,22 @@
 mod advice;
 mod chores;
 mod offers;
-mod project;
+mod package;
 mod render;
 mod scaffold;
 
 use std::sync::Arc;
 
-use self::offers::{Agent, Sandbox, Template, Tracker, by_name, choose};
-use self::project::Project;
+use self::offers::{Sandbox, Template, Tracker};
+use self::package::Package;
 use super::ask;
 use super::image::Image;
+use super::offer::{Agent, by_name, choose};
+use super::project::open_repo;
 use crate::cancel;
 use crate::error::{Error, Result};
 use crate::process::{Host, shell};
-use crate::repo::{Git, Repo};
+use crate::repo::Git;
 use crate::report::{Event, Reporter, Tone};
 use crate::run::Caller;
 
@@ -59,7 +61,7 @@ pub struct Init {
 
 /// Every answer.
 struct Plan {
-    project: Project,
+    package: Package,
     agent: Agent,
     model: String,
     sandbox: Sandbox,
@@ -85,8 +87,8 @@ impl Init {
         let host = &caller.host;
         let folder = host.cwd.join(".sandcastle");
         scaffold::check_vacant(&folder)?;
-        let project = Project::read(&host.cwd);
-        let missing = self.missing_flags(&project);
+        let package = Package::read(&host.cwd);
+        let missing = self.missing_flags(&package);
         if !missing.is_empty() && !ask::is_possible() {
             return Err(Error::plain(format!(
                 "{} {} required in non-interactive mode. `sandcastle init --help` lists the values.",
@@ -97,9 +99,9 @@ impl Init {
 
         let report = Reporter::to_terminal(Arc::clone(&caller.console), None);
         report.emit(Event::Title("sandcastle init\n"));
-        let git = open_git(host).await;
+        let git = open_git(caller).await;
         let is_unborn = is_unborn(git.as_ref()).await;
-        let plan = self.settle(caller, project, is_unborn, !missing.is_empty()).await?;
+        let plan = self.settle(caller, package, is_unborn, !missing.is_empty()).await?;
 
         let files = scaffold::files(&plan, host)?;
         let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
@@ -120,19 +122,19 @@ impl Init {
         built.map(|()| 0)
     }
 
-    fn missing_flags(&self, project: &Project) -> Vec<&'static str> {
+    fn missing_flags(&self, package: &Package) -> Vec<&'static str> {
         let choices = [
             ("--agent", self.agent.is_none()),
             ("--sandbox", self.sandbox.is_none()),
             ("--issue-tracker", self.issue_tracker.is_none()),
             ("--template", self.template.is_none()),
         ];
-        let questions = self.questions(project).map(|q| (q.flag, q.applies && q.given.is_none()));
+        let questions = self.questions(package).map(|q| (q.flag, q.applies && q.given.is_none()));
         choices.into_iter().chain(questions).filter(|flag| flag.1).map(|flag| flag.0).collect()
     }
 
     /// Those that follow from the choices made so far.
-    fn questions(&self, project: &Project) -> [Question; 3] {
+    fn questions(&self, package: &Package) -> [Question; 3] {
         [
             Question {
                 flag: "--create-label",
@@ -143,7 +145,7 @@ impl Init {
             Question {
                 flag: "--install-template-deps",
                 text: "The planner needs zod. Add it to package.json?",
-                applies: self.template.is_some_and(Template::plans) && !project.depends_on("zod"),
+                applies: self.template.is_some_and(Template::plans) && !package.depends_on("zod"),
                 given: self.install_template_deps,
             },
             Question {
@@ -160,7 +162,7 @@ impl Init {
     async fn settle(
         mut self,
         caller: &Caller,
-        project: Project,
+        package: Package,
         is_unborn: bool,
         is_asking: bool,
     ) -> Result<Plan> {
@@ -168,7 +170,7 @@ impl Init {
         let sandbox = *self.sandbox.insert(choose(caller, self.sandbox).await?);
         let tracker = *self.issue_tracker.insert(choose(caller, self.issue_tracker).await?);
         let template = *self.template.insert(choose(caller, self.template).await?);
-        let [label, zod, build] = self.questions(&project);
+        let [label, zod, build] = self.questions(&package);
         let commit = Question {
             flag: "--first-commit",
             text: "Agents need a commit to start from. Make an empty one?",
@@ -182,7 +184,7 @@ impl Init {
             adds_zod: zod.answer(caller).await?,
             builds: build.answer(caller).await?,
             commits: commit.answer(caller).await?,
-            project,
+            package,
             agent,
             sandbox,
             tracker,
@@ -204,7 +206,7 @@ impl Question {
 impl Plan {
     /// Node takes `.ts` for an ES module only in a package that says so.
     fn script_name(&self, stem: &str) -> String {
-        format!("{stem}.{}", if self.project.is_module() { "ts" } else { "mts" })
+        format!("{stem}.{}", if self.package.is_module() { "ts" } else { "mts" })
     }
 
     /// The agent's variable that the user's shell sets, or else its usual one.
@@ -214,7 +216,7 @@ impl Plan {
     }
 
     fn start_command(&self) -> String {
-        let fetch = if self.project.depends_on("tsx") { "" } else { "--yes " };
+        let fetch = if self.package.depends_on("tsx") { "" } else { "--yes " };
         format!("npx {fetch}tsx .sandcastle/{}", self.script_name("main"))
     }
 
@@ -227,8 +229,8 @@ impl Plan {
 }
 
 /// `init` needs no repository, but says so if there is none.
-async fn open_git(host: &Arc<Host>) -> Option<Git> {
-    Repo::open(Arc::clone(host), host.cwd.clone(), false).await.ok()?.git().await.ok()
+async fn open_git(caller: &Caller) -> Option<Git> {
+    open_repo(caller).await.ok()?.git().await.ok()
 }
 
 async fn is_unborn(git: Option<&Git>) -> bool {

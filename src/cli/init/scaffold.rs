@@ -81,14 +81,14 @@ pub fn files(plan: &Plan, host: &Host) -> Result<Vec<File>> {
 }
 
 fn facts(plan: &Plan) -> Facts {
-    let Plan { agent, project, template, tracker, .. } = plan;
-    let (engine, manager) = (plan.sandbox.engine(), project.manager);
+    let Plan { agent, package, template, tracker, .. } = plan;
+    let (engine, manager) = (plan.sandbox.engine(), package.manager);
     let (is_npm, source) = match agent.source {
         Source::Npm { package } => (true, package),
         Source::Script { url } => (false, url),
     };
     let image_name = plan.image.image_name.as_deref().filter(|_| engine.is_some());
-    let check = project.check();
+    let check = package.check();
     // JSON's strings are also TypeScript's.
     let literal = |text: &str| Value::from(text).to_string();
     let flags = vec![
@@ -105,7 +105,7 @@ fn facts(plan: &Plan) -> Facts {
         ("branches", matches!(template, Template::Branches { .. })),
         ("plans", template.plans()),
         ("reviews", template.reviews()),
-        ("node", project.is_node()),
+        ("node", package.is_node()),
         ("pnpm", manager.name == "pnpm"),
         ("bun", manager.name == "bun"),
         ("check", check.is_some()),

@@ -57,14 +57,14 @@ static MANAGERS: [&Manager; 4] = [
     &NPM,
 ];
 
-pub struct Project {
+pub struct Package {
     path: PathBuf,
     /// Null if there is none that can be read.
     manifest: Value,
     pub manager: &'static Manager,
 }
 
-impl Project {
+impl Package {
     pub fn read(dir: &Path) -> Self {
         let path = dir.join("package.json");
         let text = fs::read_to_string(&path).unwrap_or_default();
