@@ -110,6 +110,12 @@ test("clean removes only what holds no work, and says why the rest stays", async
   });
 });
 
+test("a temporary branch that points at another takes only itself along", async (s) => {
+  s.git("symbolic-ref", `refs/heads/${temporary("alias")}`, "refs/heads/main");
+  await clean(s);
+  assert.deepEqual(s.leftovers(), TIDY);
+});
+
 test("ignored files keep a worktree unless they are waived, and so does being in it", async (s) => {
   s.commit(".gitignore", "*.db\nnode_modules\n");
   const { path } = worktree(s, "a");

@@ -199,7 +199,7 @@ for (const template of ["simple-loop", "sequential-reviewer"]) {
 
 test("doctor finds nothing amiss once init's steps are done", options, async (s) => {
   fakeProgram(s, "claude", "echo 9.9.9");
-  const env = { ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
+  const env = { PATH: process.env.PATH, ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
   assertExcludes(await init(s, { sandbox: "bwrap" }, { env }), ".sandcastle/.env:");
   const { checks } = JSON.parse(await succeeds(s, ["doctor", "--json"], { env }));
   assert.deepEqual(

@@ -287,6 +287,8 @@ impl Repo {
     /// in every running container.
     pub(super) async fn delete_branch(&self, branch: &str, tip: &str) -> Result<()> {
         let git = self.git().await?;
-        git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), tip]).await.map(drop)
+        let reference = format!("refs/heads/{branch}");
+        // A sandbox may have made it point at another branch.
+        git.run(&["update-ref", "--no-deref", "-d", &reference, tip]).await.map(drop)
     }
 }
