@@ -10,7 +10,7 @@ use super::text;
 use super::tool::Tool;
 use crate::cancel::Limit;
 use crate::error::{Error, Kind, Result};
-use crate::process::os;
+use crate::process::{os, shell};
 use crate::run::Caller;
 use crate::sandbox::container::default_image_name;
 
@@ -105,6 +105,12 @@ impl Engine {
             Self::Docker => "Dockerfile",
             Self::Podman => "Containerfile",
         }
+    }
+
+    /// What the user types to build the image, which has the default name unless one is given.
+    pub fn build_command(self, image: Option<&str>) -> String {
+        let flag = image.map(|name| format!(" --image-name {}", shell::word(name)));
+        format!("npx sandcastle {} build-image{}", self.command(), flag.unwrap_or_default())
     }
 
     async fn act<File: clap::Args>(

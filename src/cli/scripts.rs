@@ -3,17 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
 use super::sandboxes::{self, Image, Kind};
-use crate::agent::catalog::{self, AGENTS, Listing};
+use crate::agent::catalog::{AGENTS, Listing};
 use crate::sandbox::container::default_image_name;
-
-/// For `--agent`.
-pub fn agent_parser() -> impl TypedValueParser<Value = &'static Listing> {
-    PossibleValuesParser::new(AGENTS.iter().map(|agent| agent.name))
-        .try_map(|name| catalog::find(&name).ok_or("unknown"))
-}
 
 /// The code in `.sandcastle/`, less its comments.
 pub struct Scripts(String);

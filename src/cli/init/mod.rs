@@ -17,7 +17,7 @@ use super::offer::{Agent, by_name, choose};
 use super::project::open_repo;
 use crate::cancel;
 use crate::error::{Error, Result};
-use crate::process::{Host, shell};
+use crate::process::Host;
 use crate::repo::Git;
 use crate::report::{Event, Reporter, Tone};
 use crate::run::Caller;
@@ -221,10 +221,7 @@ impl Plan {
     }
 
     fn build_command(&self) -> Option<String> {
-        let name = self.image.image_name.as_deref();
-        let flag = name.map(|name| format!(" --image-name {}", shell::word(name)));
-        let engine = self.sandbox.engine()?.command();
-        Some(format!("npx sandcastle {engine} build-image{}", flag.unwrap_or_default()))
+        Some(self.sandbox.engine()?.build_command(self.image.image_name.as_deref()))
     }
 }
 

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{Image, Kind, Yard};
 use crate::cli::doctor::Check;
+use crate::cli::image::Engine;
 use crate::error::Result;
 use crate::process::{DEFAULT_TAIL_CHARS, Env, Host, os, shell};
 use crate::repo::Repo;
@@ -13,19 +14,10 @@ use crate::sandbox::container::{ContainerOptions, Inventory, Limits, Product};
 use crate::sandbox::labels::Labelled;
 use crate::sandbox::{Provider, Tag};
 
-pub struct Containers {
-    command: &'static str,
-    product: Product,
-}
-
-pub const DOCKER: Containers = Containers { command: "docker", product: Product::Docker };
-pub const PODMAN: Containers =
-    Containers { command: "podman", product: Product::Podman { keep_id: true } };
-
 #[async_trait]
-impl Kind for Containers {
+impl Kind for Engine {
     fn name(&self) -> &'static str {
-        self.command
+        self.command()
     }
 
     fn session_hint(&self) -> Option<&'static str> {
@@ -34,7 +26,7 @@ impl Kind for Containers {
 
     fn provider(&self, _: &Host, image: &Image) -> Result<Provider> {
         let launcher = Arc::new(ContainerOptions {
-            product: self.product,
+            product: self.product(),
             image_name: Some(image.name.clone()),
             uid: image.uid,
             gid: None,
@@ -50,15 +42,15 @@ impl Kind for Containers {
             private_paths: Vec::new(),
             tail_chars: DEFAULT_TAIL_CHARS,
         });
-        Ok(Provider { name: self.command.into(), tag: Tag::BindMount, env: Env::new(), launcher })
+        Ok(Provider { name: self.command().into(), tag: Tag::BindMount, env: Env::new(), launcher })
     }
 
     async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check> {
-        let command = self.command;
+        let command = self.command();
         let failed = |error| {
             vec![Check::from_error("engine", &error, format!("Check that `{command} info` works."))]
         };
-        let engine = match Inventory::open(host, self.product).await {
+        let engine = match Inventory::open(host, self.product()).await {
             Ok(engine) => engine,
             Err(error) => return failed(error),
         };
@@ -68,8 +60,7 @@ impl Kind for Containers {
             Ok(version) => Check::ok("engine", format!("{command} {version}")),
             Err(error) => return failed(error),
         };
-        let build =
-            format!("sandcastle {command} build-image --image-name {}", shell::word(&image.name));
+        let build = self.build_command(Some(&image.name));
         match uid {
             Ok(uid) => {
                 vec![engine, Check::ok("image", &image.name), self.check_uid(uid, image, &build)]
@@ -82,25 +73,32 @@ impl Kind for Containers {
     }
 
     fn how_to_install(&self, command: &str) -> String {
+        let build = self.build_command(None);
         format!(
-            "Install it in the image, on PATH: {command}\nThen rebuild with `sandcastle {} build-image`.",
-            self.command
+            "Install it in the image, on PATH: {command}\nThen rebuild with `{build}`, and its --image-name if it has one."
         )
     }
 
     async fn yard(&self, host: &Arc<Host>, _: &Repo) -> Result<Option<Box<dyn Yard>>> {
-        let engine = Inventory::open(host, self.product).await?;
-        Ok(Some(Box::new(Engine { command: self.command, engine })))
+        let engine = Inventory::open(host, self.product()).await?;
+        Ok(Some(Box::new(Containers { command: self.name(), engine })))
     }
 }
 
-impl Containers {
-    fn check_uid(&self, built_for: Option<u32>, image: &Image, build: &str) -> Check {
+impl Engine {
+    fn product(self) -> Product {
+        match self {
+            Self::Docker => Product::Docker,
+            Self::Podman => Product::Podman { keep_id: true },
+        }
+    }
+
+    fn check_uid(self, built_for: Option<u32>, image: &Image, build: &str) -> Check {
         let runs_as = image.uid.unwrap_or(os::user_ids().0);
         match built_for {
             None => Check::ok("uid", "the image names no uid"),
             // Podman maps the user to it.
-            Some(uid) if uid == runs_as || self.product != Product::Docker => {
+            Some(uid) if uid == runs_as || self == Self::Podman => {
                 Check::ok("uid", format!("the image is built for uid {uid}"))
             }
             Some(uid) => Check::failed(
@@ -112,13 +110,13 @@ impl Containers {
     }
 }
 
-struct Engine {
+struct Containers {
     command: &'static str,
     engine: Inventory,
 }
 
 #[async_trait]
-impl Yard for Engine {
+impl Yard for Containers {
     fn noun(&self) -> &'static str {
         "container"
     }

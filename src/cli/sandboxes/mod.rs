@@ -14,6 +14,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use self::census::Owner;
 use super::doctor::Check;
+use super::image::Engine;
 use crate::error::Result;
 use crate::process::Host;
 use crate::repo::Repo;
@@ -21,8 +22,8 @@ use crate::sandbox::Provider;
 use crate::sandbox::labels::Labelled;
 
 pub const KINDS: &[&dyn Kind] = &[
-    &container::DOCKER,
-    &container::PODMAN,
+    &Engine::Docker,
+    &Engine::Podman,
     &pods::Pods,
     &local::BWRAP,
     &local::SEATBELT,
