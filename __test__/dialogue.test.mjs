@@ -18,6 +18,7 @@ import { claudePath, fakeClaude } from "./support/claude.mjs";
 import { container, containers, needsEngine, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { folderSandbox } from "./support/isolated.mjs";
+import { needsPodman, podmanSandbox } from "./support/podman.mjs";
 import { family } from "./support/processes.mjs";
 import { homeSandbox } from "./support/providers.mjs";
 import {
@@ -55,6 +56,11 @@ const oneQuestion = byTurn(asks("Sure?"), completes(1));
 for (const { where, needs, provider } of [
   { where: "the host", provider: () => noSandbox() },
   { where: "docker", needs: [needsEngine], provider: (s) => container(s, { env: claudePath(s) }) },
+  {
+    where: "bwrap",
+    needs: [needsBwrap],
+    provider: (s) => bwrap({ mounts: [{ hostPath: s.shared, sandboxPath: s.shared }] }),
+  },
   { where: "an isolated sandbox", provider: () => folderSandbox().provider },
 ]) {
   test(`${where}: a dialogue keeps its branch, files and conversation, and a replay is rewound`, {
@@ -74,7 +80,7 @@ for (const { where, needs, provider } of [
       question: "Colour?",
       choices: ["red"],
     });
-    if (needs) assert.deepEqual(containers(s), []);
+    if (where === "docker") assert.deepEqual(containers(s), []);
 
     const [failure] = (await answer(open, "red")).errors;
     assert.ok(failure instanceof AgentError && failure.code === "process");
@@ -102,6 +108,22 @@ for (const { where, needs, provider } of [
       attempts: 4,
       tokens: { input: 800, cached: 12000, cacheCreated: 80, output: 16 },
     });
+  });
+}
+
+for (const [name, need, provider] of [
+  ["docker", needsEngine, container],
+  ["podman", needsPodman, podmanSandbox],
+]) {
+  test(`${name}: the journal, which the agent can read, holds none of the host's secrets`, {
+    needs: [need],
+  }, async (s) => {
+    process.env.DOCKER_CUSTOM_HEADERS = "X-Token=hush-hush";
+    const look = `cat "$(git rev-parse --git-common-dir)"/sandcastle/journals/* >${s.file("seen")}`;
+    const sandboxProvider = provider(s, { env: claudePath(s) });
+    (await dialogue(s, `${look}; ${completes(1)}`, { sandboxProvider }).start()).unwrap();
+    assertIncludes(s.read(s.file("seen")), '"container":');
+    assertExcludes(s.read(s.file("seen")), "hush-hush");
   });
 }
 

@@ -3,7 +3,7 @@
 //! An entry is undone once, by whichever comes first: its owner, its owner being dropped, the
 //! process exiting, or, after a SIGKILL, the [watcher](super::watcher).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -21,6 +21,9 @@ use crate::error::{AtPath, Result};
 /// Resolves to what the user should be told, if anything.
 type Undo = Shared<BoxFuture<'static, Option<String>>>;
 
+/// What a journal keeps of a record, if anything.
+type Excerpt = fn(&Value) -> Option<Value>;
+
 pub struct Ledger {
     /// The parent of every call's token. Cancelled when the process is exiting.
     pub exiting: Cancel,
@@ -33,7 +36,7 @@ struct State {
     undos: BTreeMap<u64, Undo>,
     records: BTreeMap<u64, Value>,
     watcher: Option<Watcher>,
-    journals: BTreeSet<PathBuf>,
+    journals: BTreeMap<PathBuf, Excerpt>,
 }
 
 impl Ledger {
@@ -71,12 +74,12 @@ impl Ledger {
     }
 
     /// Keeps the sweeper's list in `file` too, for a successor that can't wait for the sweeper.
-    pub fn journal(self: &Arc<Self>, file: PathBuf) -> Result<Journal> {
+    pub fn journal(self: &Arc<Self>, file: PathBuf, excerpt: Excerpt) -> Result<Journal> {
         let folder = file.parent().unwrap_or(&file);
         std::fs::create_dir_all(folder).at("create", folder)?;
         let mut state = self.state();
-        durable::replace(&file, &state.list(), false).at("write", &file)?;
-        state.journals.insert(file.clone());
+        durable::replace(&file, &state.list(excerpt), false).at("write", &file)?;
+        state.journals.insert(file.clone(), excerpt);
         Ok(Journal { ledger: Arc::clone(self), file })
     }
 
@@ -122,14 +125,15 @@ impl State {
         if let Some(watcher) = &mut self.watcher {
             watcher.tell(&self.records.values().collect::<Vec<_>>());
         }
-        for file in &self.journals {
+        for (file, excerpt) in &self.journals {
             // The sweeper still knows.
-            durable::replace(file, &self.list(), false).ok();
+            durable::replace(file, &self.list(*excerpt), false).ok();
         }
     }
 
-    fn list(&self) -> Vec<u8> {
-        serde_json::to_vec(&Vec::from_iter(self.records.values())).unwrap_or_default()
+    fn list(&self, excerpt: Excerpt) -> Vec<u8> {
+        serde_json::to_vec(&Vec::from_iter(self.records.values().filter_map(excerpt)))
+            .unwrap_or_default()
     }
 }
 

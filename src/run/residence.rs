@@ -3,16 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
-
+use super::Caller;
 use super::options::{Placement, Setup, Strategy};
 use super::site::Site;
+use super::sweep::{for_journal, sweep};
 use super::workspace::Workspace;
-use super::{Caller, sweep};
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Host, Journal, shell};
-use crate::repo::{Checkout, Lock, Lookout, names};
+use crate::process::{Journal, shell};
+use crate::repo::{Checkout, Lock, names};
 use crate::report::Reporter;
 
 /// Dropping it leaves the worktree exactly as it is.
@@ -62,7 +60,7 @@ impl Residence {
         let file = site.repo.checkout.state_dir().join("journals").join(name);
         let left_running = std::fs::read_to_string(&file).ok();
         if let Some(list) = &left_running {
-            stop_running(&caller.host, list).await;
+            sweep(&caller.host, list).await;
         }
         if let Some(path) = known {
             let checkout = check_known(&site, path).await?;
@@ -71,7 +69,7 @@ impl Residence {
                 std::fs::remove_file(checkout.git_dir.join("index.lock")).ok();
             }
         }
-        let journal = caller.host.ledger.journal(file)?;
+        let journal = caller.host.ledger.journal(file, for_journal)?;
         let report = Reporter::silent(Arc::clone(&caller.console));
         let workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
         Ok(Self { workspace, _journal: journal, _hold: hold })
@@ -80,13 +78,6 @@ impl Residence {
     pub fn path(&self) -> &Path {
         self.workspace.root()
     }
-}
-
-/// Leaves out the inspection of checkouts, which people may have worked in since.
-async fn stop_running(host: &Arc<Host>, list: &str) {
-    let mut records: Vec<Value> = serde_json::from_str(list).unwrap_or_default();
-    records.retain(|record| Lookout::deserialize(record).is_err());
-    sweep(host, &Value::from(records).to_string()).await;
 }
 
 async fn check_known(site: &Site, path: &Path) -> Result<Checkout, Refusal> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::process::{Host, Tree};
 use crate::repo::Lookout;
@@ -19,6 +20,16 @@ enum Record {
     Container(ContainerRecord),
     Native(NativeRecord),
     Pod(PodRecord),
+}
+
+/// What a journal keeps of `record`. Sandboxes can read it, so it must hold no secret.
+pub(super) fn for_journal(record: &Value) -> Option<Value> {
+    match Record::deserialize(record).ok()? {
+        // People may have worked in it by the time that the journal is read.
+        Record::Checkout(_) => None,
+        Record::Container(container) => serde_json::to_value(container.without_secrets()).ok(),
+        Record::Processes(_) | Record::Native(_) | Record::Pod(_) => Some(record.clone()),
+    }
 }
 
 /// Undoes the last whole list of ledger records in `lists`.

@@ -115,6 +115,21 @@ impl Endpoint {
             variables.flatten().collect(),
         ))
     }
+
+    /// Less its headers and Podman's environment.
+    pub(super) fn without_secrets(mut self) -> Self {
+        self.headers.clear();
+        if let Address::Podman(podman) = &mut self.address {
+            podman.env.clear();
+        }
+        self
+    }
+
+    /// Undoes that, if `host` is set up for the same engine.
+    pub(super) fn with_secrets_of(self, host: &Host) -> Self {
+        let own = [Self::find(host).map(|(endpoint, _)| endpoint), Podman::find(host)];
+        own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)
+    }
 }
 
 fn default_host() -> String {

@@ -57,8 +57,12 @@ pub struct ContainerRecord {
 }
 
 impl ContainerRecord {
+    pub fn without_secrets(self) -> Self {
+        Self { endpoint: self.endpoint.without_secrets(), ..self }
+    }
+
     pub async fn sweep(self, host: &Arc<Host>) -> Result<()> {
-        let engine = Engine::connect(host, self.endpoint).await?;
+        let engine = Engine::connect(host, self.endpoint.with_secrets_of(host)).await?;
         // If it isn't there, its owner may have died while the engine was creating it.
         for _ in 0..5 {
             if engine.remove(&self.container).await? {

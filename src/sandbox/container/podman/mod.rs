@@ -24,7 +24,7 @@ pub const AGENT_IDS: (u32, u32) = (1000, 1000);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Podman {
     program: PathBuf,
-    env: Env,
+    pub(super) env: Env,
 }
 
 impl Podman {
