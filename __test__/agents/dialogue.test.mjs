@@ -44,6 +44,8 @@ test("docker: Claude Code asks two questions, over three processes", {
     "task-sandy": turn(commit("three"), { kind: "completed", output: { built: true } }),
   };
   const { prefix, options } = docker.isolate(s, "claudeCode");
+  // If the CLI attached this file, the model's history would hold one prompt too many.
+  s.commit("mentioned", "task-sandy\n");
 
   const start = async (answers) => {
     const { value } = await runScript(s, step, { urls, script, options, answers }, { prefix });
@@ -52,7 +54,7 @@ test("docker: Claude Code asks two questions, over three processes", {
   };
 
   const first = await start();
-  const second = await start([answerTo(first, "task-red")]);
+  const second = await start([answerTo(first, "task-red, as @mentioned says")]);
   const { value, history, usage } = await start([answerTo(second, "task-sandy")]);
 
   assert.deepEqual(
@@ -64,7 +66,7 @@ test("docker: Claude Code asks two questions, over three processes", {
   );
   assert.deepEqual([value.output, value.turns, history], [{ built: true }, 3, Object.keys(script)]);
   assert.equal(value.conversation, first.tasks[0].interaction.state.conversation);
-  assert.deepEqual(s.log(value.branch), ["initial", "one", "two", "three"]);
+  assert.deepEqual(s.log(value.branch), ["initial", "mentioned", "one", "two", "three"]);
   // Two calls to the model in each turn.
   assert.deepEqual(usage.tokens, { input: 66, cached: 18000, cacheCreated: 1200, output: 30 });
 });

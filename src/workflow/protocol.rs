@@ -32,10 +32,20 @@ pub(super) fn opening(brief: &str, questions_left: u64) -> String {
 
 /// The answer goes as a JSON string, so that nothing in it reads as part of the instructions.
 pub(super) fn continuation(answer: &str, questions_left: u64) -> String {
-    opening(
-        &format!("The person's answer, as a JSON string: {}", Value::from(answer)),
-        questions_left,
-    )
+    opening(&format!("The person's answer, as a JSON string: {}", inert(answer)), questions_left)
+}
+
+/// Claude Code attaches the file that `@path` names. Inside a word, as in an address, it doesn't.
+fn inert(answer: &str) -> String {
+    let (mut json, mut is_in_word) = (String::new(), false);
+    for next in Value::from(answer).to_string().chars() {
+        match next {
+            '@' if !is_in_word => json.push_str(r"\u0040"),
+            _ => json.push(next),
+        }
+        is_in_word = next.is_ascii_alphanumeric();
+    }
+    json
 }
 
 fn allowance(questions_left: u64) -> String {
@@ -136,6 +146,11 @@ mod tests {
         assert!(matches!(read, Ok(Move::Complete(output)) if output.get() == "null"));
     }
 
+    #[test]
+    fn an_answer_mentions_no_file() {
+        assert_eq!(inert("@a @@b ada@example.com"), r#""\u0040a \u0040\u0040b ada@example.com""#);
+    }
+
     proptest! {
         #![proptest_config(seeded(128))]
 
@@ -148,7 +163,7 @@ mod tests {
         }
 
         #[test]
-        fn any_answer_stays_on_its_own_line(answer in "(?s:.){0,20}") {
+        fn any_answer_stays_on_its_own_line(answer in r"(?s:[@\\]|.){0,20}") {
             let prompt = continuation(&answer, 1);
             let quoted = prompt.split('\n').next().unwrap().split_once(": ").unwrap().1;
             prop_assert_eq!(serde_json::from_str::<String>(quoted).unwrap(), answer);
