@@ -45,7 +45,7 @@ test("a failed run carries on only when told to, and redoes nothing that finishe
   assert.deepEqual(s.status(), []);
 });
 
-test("a value that JSON would change fails its task", async () => {
+test("a value that JSON would change fails its task, which is not retried", async () => {
   const cycle = {};
   cycle.self = cycle;
   const values = [
@@ -60,8 +60,9 @@ test("a value that JSON would change fails its task", async () => {
     () => {},
     { toJSON: () => 1 },
   ];
-  const tasks = values.map((value, at) => task(`t${at}`, () => value));
-  const { errors } = await start(tasks, { stopOnError: false });
+  const tasks = values.map((value, at) => task(`t${at}`, () => value, { retry: { attempts: 2 } }));
+  const { errors, usage } = await start(tasks, { stopOnError: false });
+  assert.equal(usage.attempts, values.length);
   assert.deepEqual(
     errors.map(({ message }) => /must survive JSON/.test(message)),
     values.map(() => true),
@@ -141,6 +142,37 @@ test("a run has one owner at a time", async (s) => {
   (await start(tasks, own)).unwrap();
   await recoverWorkflowCheckpoint({ transporter, ...checkpoint });
   assert.deepEqual([transporter.directory, s.exists(".sandcastle")], [join(s.repo, "kept"), false]);
+});
+
+test("a run whose folder is cleaned away takes it back, unless another has since", async (s) => {
+  const clean = task("clean", () => void s.git("clean", "-fdxq"));
+  const rival = task("rival", () => assert.rejects(start([clean]), { code: "conflict" }));
+  (await start([clean, rival])).unwrap();
+  assert.deepEqual(s.status(), []);
+
+  s.git("clean", "-fdxq");
+  let theirs;
+  const ousted = task("ousted", async () => {
+    s.git("clean", "-fdxq");
+    theirs = await start([task("other")]);
+  });
+  await assert.rejects(start([ousted]), { code: "conflict", message: /was deleted/ });
+  assert.equal(JSON.parse(s.read(checkpointFile(s.repo))).executionId, theirs.executionId);
+});
+
+test("a finished task outlives one failed write, and a row of text is not quoted", async () => {
+  let [row, outages] = [undefined, 1];
+  const write = async (next) => {
+    if (next.records[0].status === "done" && outages-- > 0) throw new Error("Down");
+    row = next;
+  };
+  const store = { acquire: async () => ({ read: async () => row, write, release() {} }) };
+  const [once, options] = [task("once"), { checkpoint: { ...retrying, store } }];
+  await assert.rejects(start([once], options), /Down/);
+  assert.equal((await start([once], options)).usage.attempts, 1);
+
+  row = JSON.stringify(row);
+  await assert.rejects(start([once], options), /is corrupt: it is not a JSON object\./);
 });
 
 test("the user's own store is used, released, and obeyed when it fails", async (s) => {

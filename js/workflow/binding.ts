@@ -20,7 +20,8 @@ export interface TaskAttempt {
 }
 
 /** How a task's function went. What it threw stays on this side, under its ticket. */
-export type Returned = { json: JsonText | undefined } | { ticket: number; message: string };
+export type Returned =
+  { json: JsonText | undefined } | { ticket: number; message: string; hasReturned: boolean };
 export type TaskFailure = Failure & { error: { ticket?: number } };
 
 export interface CheckpointFolder {

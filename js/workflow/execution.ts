@@ -14,6 +14,8 @@ interface Facts extends Pick<Api.TaskContext, "attempt" | "executionId" | "idemp
   answer?: Api.WorkflowAnswerRecord;
 }
 
+type Encode = (value: unknown) => string | undefined;
+
 export class Execution {
   readonly #isStored: boolean;
   readonly #signal: AbortSignal | undefined;
@@ -41,15 +43,15 @@ export class Execution {
       sandbox: task.sandboxProvider,
     }) as Members;
     const { retry } = task;
-    const store = (value: unknown): string | undefined => {
+    const store: Encode = (value) => {
       if (!this.#isStored) this.#values.set(task.key as string, value);
       if (!this.#isStored || value === undefined) return undefined;
       return exactJson(value, `The value of task "${task.key}"`);
     };
-    const withContext = (encode: typeof store) => (call: UserFunction, attempt: TaskAttempt) =>
-      this.#report(async () => encode(await this.#attempt(task, attempt, call)));
+    const withContext = (encode: Encode) => (call: UserFunction, attempt: TaskAttempt) =>
+      this.#report(() => this.#attempt(task, attempt, call), encode);
     const accepts = (call: UserFunction, [failure, attempt]: [TaskFailure, number]) =>
-      this.#report(async () => truth(await call(this.error(failure), attempt)));
+      this.#report(() => call(this.error(failure), attempt), truth);
     return {
       ...task,
       unlisted,
@@ -71,11 +73,14 @@ export class Execution {
     return ticket === undefined ? reasonOf(failure) : this.#thrown[ticket];
   }
 
-  async #report(work: () => Promise<string | undefined>): Promise<Returned> {
+  async #report(work: () => unknown, encode: Encode): Promise<Returned> {
+    let hasReturned = false;
     try {
-      return { json: await work() };
+      const value = await work();
+      hasReturned = true;
+      return { json: encode(value) };
     } catch (error) {
-      return { ticket: this.#thrown.push(error) - 1, message: messageOf(error) };
+      return { ticket: this.#thrown.push(error) - 1, message: messageOf(error), hasReturned };
     }
   }
 

@@ -105,6 +105,11 @@ impl Lock {
         file.set_len(0).and(file.rewind()).and_then(|()| file.write_all(holder.as_bytes())).ok();
     }
 
+    /// Once its file has been deleted, it keeps nobody out.
+    pub fn is_in_place(&self) -> bool {
+        os::is_at(&self.file, &self.path)
+    }
+
     /// Lets others in beside this holder.
     pub fn share(&mut self) -> Result<()> {
         self.exclusive = false;
@@ -114,7 +119,7 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if self.exclusive {
+        if self.exclusive && self.is_in_place() {
             fs::remove_file(&self.path).ok();
         }
         // Closing is not enough: a child between fork and exec shares the descriptor.

@@ -142,6 +142,10 @@ impl Checkpoint {
         struct Header {
             format: u64,
         }
+        // The parser's own error would quote all of a string, answers included.
+        if !json.trim_ascii_start().starts_with(b"{") {
+            return Err(corrupt(place, "it is not a JSON object"));
+        }
         let unreadable = |error: serde_json::Error| corrupt(place, error);
         match serde_json::from_slice::<Header>(json).map_err(unreadable)?.format {
             FORMAT => {}

@@ -143,6 +143,8 @@ async fn run(
             )));
             work.await;
         }
+        // One more try, if the last write failed: a task that has finished would otherwise rerun.
+        execution.commit().await.ok();
     }
     let ending = conclude(&mut execution.state(), caller.cancel.is_cancelled())?;
     execution.commit().await.map(|()| ending)

@@ -30,18 +30,17 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// The default one for `dir`, which is made if need be.
+    /// The default one for `dir`.
     pub(super) fn within(dir: &Path) -> Result<Self> {
         if !dir.is_dir() {
             return Err(Code::Configuration.error(format!("{} is not a folder", dir.display())));
         }
-        Ok(Self { path: repo::own_folder(dir, NAME)? })
+        Ok(Self { path: default_in(dir) })
     }
 
     /// The default one of `dir`, or of the nearest folder above that has one.
     pub fn nearest(dir: &Path) -> Option<Self> {
-        let mut paths = dir.ancestors().map(|dir| dir.join(".sandcastle").join(NAME));
-        paths.find(|path| path.is_dir()).map(|path| Self { path })
+        dir.ancestors().map(default_in).find(|path| path.is_dir()).map(|path| Self { path })
     }
 
     /// Every run's checkpoint, or why it can't be read.
@@ -82,15 +81,7 @@ impl Folder {
 impl Store for Folder {
     async fn acquire(&self, run_id: &str) -> Result<Box<dyn Lease>> {
         let run = self.run(run_id);
-        let (locks, name) = (Locks::new(run.dir.clone()), format!("{}.owner", run.stem));
-        durable::create_folder(&run.dir)?;
-        let Some(lock) = locks.try_exclusive(&name)? else {
-            return Err(Code::Conflict.error(format!(
-                "The run {run_id:?} is already in use by {}. Wait for its start() to return.",
-                locks.holder(&name)
-            )));
-        };
-        lock.sign(&format!("pid {}", std::process::id()));
+        let lock = run.claim(run_id)?;
         Ok(Box::new(Owned { run, lock: Mutex::new(Some(lock)) }))
     }
 }
@@ -98,6 +89,29 @@ impl Store for Folder {
 struct Owned {
     run: Run,
     lock: Mutex<Option<Lock>>,
+}
+
+impl Owned {
+    /// Claims the run again if its folder was cleared away, as by `git clean -x`.
+    fn keep_hold(&self, run_id: &str) -> Result<()> {
+        let mut held = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(lock) = held.as_mut() else {
+            return Err(Code::Conflict.error("The run was released. Acquire it again to write."));
+        };
+        if lock.is_in_place() {
+            return Ok(());
+        }
+        let again = self.run.claim(run_id)?;
+        if self.run.file().exists() {
+            return Err(Code::Conflict.error(format!(
+                "The lock of run {run_id:?} was deleted, so another start() may have written {}. \
+                 It was left as it is. Call start() again to carry on from it.",
+                self.run.file().display()
+            )));
+        }
+        *lock = again;
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -108,9 +122,7 @@ impl Lease for Owned {
     }
 
     async fn write(&self, checkpoint: &Checkpoint) -> Result<()> {
-        if self.lock.lock().unwrap_or_else(PoisonError::into_inner).is_none() {
-            return Err(Code::Conflict.error("The run was released. Acquire it again to write."));
-        }
+        self.keep_hold(&checkpoint.run_id)?;
         let checkpoint = checkpoint.clone();
         self.run.edit(move |run| run.write(checkpoint)).await
     }
@@ -141,6 +153,23 @@ impl Run {
 
     fn inbox_file(&self) -> PathBuf {
         self.dir.join(format!("{}.inbox.json", self.stem))
+    }
+
+    /// Makes the folder if need be, and hides a default one from git.
+    fn claim(&self, run_id: &str) -> Result<Lock> {
+        if let Some(project) = self.dir.ancestors().find(|dir| default_in(dir) == self.dir) {
+            repo::own_folder(project, NAME)?;
+        }
+        durable::create_folder(&self.dir)?;
+        let (locks, name) = (Locks::new(self.dir.clone()), format!("{}.owner", self.stem));
+        let Some(lock) = locks.try_exclusive(&name)? else {
+            return Err(Code::Conflict.error(format!(
+                "The run {run_id:?} is already in use by {}. Wait for its start() to return.",
+                locks.holder(&name)
+            )));
+        };
+        lock.sign(&format!("pid {}", std::process::id()));
+        Ok(lock)
     }
 
     /// Keeps out other writers, so that of two replies to one request only one is accepted.
@@ -203,6 +232,10 @@ impl Run {
         }
         durable::write(&file, to_raw(&Inbox { format: INBOX_FORMAT, replies })?.get().as_bytes())
     }
+}
+
+fn default_in(dir: &Path) -> PathBuf {
+    dir.join(".sandcastle").join(NAME)
 }
 
 /// Leaves out those for an earlier run of the same name, whose checkpoint was deleted.

@@ -17,6 +17,9 @@ use crate::binding::outcome::{Json, Outcome, Pending, later, now};
 use crate::error::{Error, Kind, Result};
 use crate::workflow::{Attempt, Performer, Question, Raw, Tokens};
 
+/// Marks the failure of a function that did its work, but whose value can't be stored.
+const HAS_RETURNED: &str = "hasReturned";
+
 /// What a function of the user's gave, as JSON. What it threw stays in the facade, under a ticket.
 struct Returned(Result<Option<Raw>>);
 
@@ -26,7 +29,8 @@ impl Reply for Returned {
             return Ok(Self(js.optional("json", Js::string)?.map(raw).transpose()));
         };
         let error = Error::new(Kind::Thrown, js.get("message")?.string()?);
-        Ok(Self(Err(error.with_fields(json!({ "ticket": ticket })))))
+        let fields = json!({ "ticket": ticket, HAS_RETURNED: js.flag(HAS_RETURNED)? });
+        Ok(Self(Err(error.with_fields(fields))))
     }
 }
 
@@ -68,6 +72,9 @@ impl Performer for JsPerformer {
     }
 
     async fn may_retry(&self, error: &Error, attempt: u64) -> Result<bool> {
+        if error.fields.get(HAS_RETURNED) == Some(&json!(true)) {
+            return Ok(false);
+        }
         let Some(accepts) = &self.accepts else { return Ok(true) };
         let copy = Error::new((*error.kind).clone(), &error.message).with_fields(&error.fields);
         accepts.call((failure(copy), Json::of(attempt))).await?.into_bool()
