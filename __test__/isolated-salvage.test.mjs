@@ -24,6 +24,13 @@ test("a dropped download is tried again", async (s) => {
   assert.deepEqual(s.log(), ["initial", "a"]);
 });
 
+test("an ignored file that was added by force, and not committed, keeps its worktree", async (s) => {
+  s.commit(".gitignore", "*.log\n");
+  const result = await run(isolated("echo kept >a.log; git add -f a.log; echo junk >b.log"));
+  assert.equal(s.read(result.preservedWorktreePath, "a.log"), "kept\n");
+  assert.equal(s.git("-C", result.preservedWorktreePath, "status", "--short"), "A  a.log");
+});
+
 test("close() fails if what exec made can't be fetched", async (s) => {
   const open = await s.open(createSandbox({ branch: "work", sandbox: flaky(Infinity) }));
   await open.exec(commit("a"));

@@ -87,7 +87,8 @@ impl Spawn {
             }?;
             Ok(capture.finish(code).await)
         };
-        running.supervise(work, cancel).await
+        // Boxed, since nearly every other future holds this one.
+        running.supervise(Box::pin(work), cancel).await
     }
 
     /// Runs on the user's own streams: through a pseudo-terminal if they are a terminal. The

@@ -63,11 +63,8 @@ impl Worktree {
         };
         let paths: Vec<_> = changes.iter().map(|change| change.path).collect();
         let files: Vec<_> = changes.iter().filter(is_a_file).map(|change| change.path).collect();
-        for (action, paths) in [("--force-remove", &paths), ("--add", &files)] {
-            for some in paths.chunks(PATHS_PER_COMMAND) {
-                staged.run(&[&["update-index", action, "--"], some].concat()).await?;
-            }
-        }
+        staged.update_index("--force-remove", &paths).await?;
+        staged.update_index("--add", &files).await?;
         let seen = staged.run(&["write-tree"]).await?;
         // An index with conflicts has no tree.
         let index = git.run(&["write-tree"]).await.unwrap_or_else(|_| format!("{head}^{{tree}}"));
@@ -147,6 +144,13 @@ impl Git {
             }
         }
         self.run(&["write-tree"]).await
+    }
+
+    pub(super) async fn update_index(&self, action: &str, paths: &[&str]) -> Result<()> {
+        for some in paths.chunks(PATHS_PER_COMMAND) {
+            self.run(&[&["update-index", action, "--"], some].concat()).await?;
+        }
+        Ok(())
     }
 
     async fn move_files(&self, from: &str, to: &str) -> Result<()> {

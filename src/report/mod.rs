@@ -117,8 +117,13 @@ impl Reporter {
     }
 
     /// Shows `work` as a titled task, and how long it took.
-    pub async fn task<T>(&self, title: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.detailed_task(title, work, |_| Vec::new()).await
+    pub fn task<T>(
+        &self,
+        title: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Result<T>> {
+        // Unboxed, each layer of `async` would hold another copy of `work`.
+        self.detailed_task(title, Box::pin(work), |_| Vec::new())
     }
 
     pub async fn detailed_task<T>(

@@ -226,7 +226,7 @@ impl OpenSandbox {
         )
         .await?;
         let venue = self.venue(open, &briefing).await?;
-        self.until_closed(caller, iterate(caller, venue, &briefing, &looping)).await
+        self.until_closed(caller, Box::pin(iterate(caller, venue, &briefing, &looping))).await
     }
 
     pub async fn interactive(
@@ -240,7 +240,7 @@ impl OpenSandbox {
         let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
         self.until_closed(
             caller,
-            converse::converse(caller, venue, &briefing, terminal, Manner::Bare),
+            Box::pin(converse::converse(caller, venue, &briefing, terminal, Manner::Bare)),
         )
         .await
     }

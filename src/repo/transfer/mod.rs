@@ -5,6 +5,7 @@
 
 mod history;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use self::history::Refs;
@@ -220,7 +221,14 @@ impl Worktree {
             .run(&[&WHOLE[..], &["read-tree", "-m", "-u", &base.files, &new.files]].concat())
             .await?;
         git.run(&["update-ref", "-m", "sync from sandbox", "HEAD", &tip, &head.commit]).await?;
-        git.run(&["reset", "--quiet", "--", "."]).await.map(drop)
+        git.run(&["reset", "--quiet", "--", "."]).await?;
+        // Outside the index, a file that was added by force would pass for no work at all.
+        let added = ["diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", &tip];
+        let ignored = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+        let (added, ignored) = tokio::try_join!(staged.run(&added), staged.run(&ignored))?;
+        let added: HashSet<_> = added.split_terminator('\0').collect();
+        let forced: Vec<_> = ignored.split('\0').filter(|path| added.contains(path)).collect();
+        git.update_index("--add", &forced).await
     }
 }
 
