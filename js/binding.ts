@@ -101,8 +101,8 @@ export interface BuiltInAgent {
 type Write = Callback<["stdout" | "stderr", string]>;
 
 interface Binding {
-  Realm: new (sweeper: string[], env: NodeJS.ProcessEnv, write: Write) => Realm;
-  Call: new (realm: Realm, cwd: string, env: NodeJS.ProcessEnv, hasColour: boolean) => Call;
+  Realm: new (sweeper: string[], variables: string, write: Write) => Realm;
+  Call: new (realm: Realm, cwd: string, variables: string, hasColour: boolean) => Call;
   openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
   sweep(call: Call, lists: string): Pending<void>;
   cli(call: Call, argv: string[]): Pending<number>;

@@ -22,10 +22,16 @@ export function newCall(): Call {
   return new binding.Call(realm, process.cwd(), variables(), hasColour());
 }
 
-/** A script that replaces `process.env` may put anything in it. */
-function variables(): Record<string, string> {
-  const set = Object.entries(process.env).filter(([, value]) => value !== undefined);
-  return Object.fromEntries(set.map(([key, value]) => [key, String(value)]));
+/** Names and values, each ended by a NUL: one string crosses far quicker than an object. */
+function variables(): string {
+  let text = "";
+  for (const name of Object.keys(process.env)) {
+    // A script that replaces `process.env` may put anything in it.
+    const value: unknown = process.env[name];
+    if (value === undefined || `${name}${String(value)}`.includes("\0")) continue;
+    text += `${name}\0${String(value)}\0`;
+  }
+  return text;
 }
 
 function hasColour(): boolean {

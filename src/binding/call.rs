@@ -1,6 +1,5 @@
 //! What a call knows of the Node process that makes it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -34,11 +33,11 @@ impl Realm {
     pub fn new(
         env: &Env,
         sweeper: Vec<String>,
-        variables: HashMap<String, String>,
+        variables: String,
         write: Unknown<'_>,
     ) -> napi::Result<Self> {
         let argv = sweeper.into_iter().map(Into::into).collect();
-        let ledger = Ledger::new(Some(Sweeper { argv, env: os::environment(variables) }));
+        let ledger = Ledger::new(Some(Sweeper { argv, env: environment(&variables) }));
         // A worker that is terminated gets no `exit` event.
         env.add_env_cleanup_hook(Arc::clone(&ledger), |ledger| drop(settle(&ledger)))?;
         let write = Callback::read(&Js::new(write, "write"))
@@ -52,6 +51,12 @@ impl Realm {
     pub fn shut_down(&self) -> Vec<String> {
         settle(&self.ledger)
     }
+}
+
+/// Reads what `variables()` in `js/call.ts` writes.
+fn environment(text: &str) -> process::Env {
+    let mut fields = text.split_terminator('\0').map(str::to_owned);
+    os::environment(std::iter::from_fn(|| fields.next().zip(fields.next())))
 }
 
 fn settle(ledger: &Ledger) -> Vec<String> {
@@ -68,14 +73,9 @@ pub struct Call {
 #[napi]
 impl Call {
     #[napi(constructor, catch_unwind)]
-    pub fn new(
-        realm: &Realm,
-        cwd: String,
-        variables: HashMap<String, String>,
-        has_colour: bool,
-    ) -> Self {
+    pub fn new(realm: &Realm, cwd: String, variables: String, has_colour: bool) -> Self {
         let host = Host {
-            env: os::environment(variables),
+            env: environment(&variables),
             cwd: cwd.into(),
             ledger: Arc::clone(&realm.ledger),
         };
