@@ -1,12 +1,11 @@
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
 import { rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { fails, lines } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
-import { test } from "./support/harness.mjs";
+import { needsReftable, test } from "./support/harness.mjs";
 import { job, merging, onBranch } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
@@ -104,8 +103,3 @@ test("a repository with no commits says so, and is left as it was", async (s) =>
   }
   assert.deepEqual(s.leftovers(), { branches: [], worktrees: [], status: ["?? README.md"] });
 });
-
-function needsReftable() {
-  const { stdout } = spawnSync("git", ["init", "-h"], { encoding: "utf8" });
-  return stdout.includes("--ref-format") ? undefined : "git is older than 2.45";
-}

@@ -4,11 +4,9 @@ import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { lines, until } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
-import { job, merging } from "./support/jobs.mjs";
+import { job, verified } from "./support/jobs.mjs";
 import { runScript, startScript } from "./support/script.mjs";
 import { stagedAgent } from "./support/staged-agent.mjs";
-
-const verified = (command, more) => ({ ...merging, verify: { command, ...more } });
 
 test("12 runs from 3 processes, some at odds, never move the target to a failing commit", {
   timeout: 120_000,

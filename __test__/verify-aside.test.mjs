@@ -5,9 +5,7 @@ import { createWorktree, run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { assertIncludes, fails, lines } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
-import { job, merging } from "./support/jobs.mjs";
-
-const verified = (command) => ({ ...merging, verify: { command } });
+import { job, merging, verified } from "./support/jobs.mjs";
 
 /** Commits, then runs `mess`, while the target gains a commit of `theirs`. */
 async function overtaken(s, mess, theirs, check = "true") {

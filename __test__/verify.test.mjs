@@ -5,11 +5,9 @@ import { assertExcludes, assertIncludes, fails, lines, rejection } from "./suppo
 import { container, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { folderSandbox } from "./support/isolated.mjs";
-import { job, merging, onBranch, turn } from "./support/jobs.mjs";
+import { job, merging, onBranch, turn, verified } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { stagedAgent } from "./support/staged-agent.mjs";
-
-const verified = (command, more) => ({ ...merging, verify: { command, ...more } });
 
 const places = {
   "on the host": [{}, () => ({})],

@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
 import { readlinkSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
@@ -7,7 +6,7 @@ import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit } from "./support/agents.mjs";
 import { assertIncludes, fails } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
-import { test } from "./support/harness.mjs";
+import { needsReftable, test } from "./support/harness.mjs";
 import { job, merging, onBranch, turn } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { runScript, startScript } from "./support/script.mjs";
@@ -172,11 +171,6 @@ test("a repository reached through a symlink reuses its worktree", async (s) => 
   await run(job("echo unsaved >draft", { cwd, ...onBranch("work") }));
   assert.equal((await run(job("cat draft", { cwd, ...onBranch("work") }))).stdout, "unsaved");
 });
-
-const needsReftable = () =>
-  spawnSync("git", ["init", "-h"], { encoding: "utf8" }).stdout.includes("--ref-format")
-    ? undefined
-    : "git is older than 2.45";
 
 for (const flag of ["--object-format=sha256", "--ref-format=reftable"]) {
   test(`a repository made with ${flag} works`, { needs: [needsReftable] }, async (s) => {

@@ -33,3 +33,8 @@ export function program(name) {
   const found = spawnSync("sh", ["-c", `command -v ${name}`]).status === 0;
   return () => (found ? undefined : `${name} is not installed`);
 }
+
+export function needsReftable() {
+  const { stdout } = spawnSync("git", ["init", "-h"], { encoding: "utf8" });
+  return stdout.includes("--ref-format") ? undefined : "git is older than 2.45";
+}

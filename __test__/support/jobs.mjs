@@ -17,6 +17,8 @@ export function turn(script, options) {
 
 export const merging = { branchStrategy: { type: "merge-to-head" } };
 
+export const verified = (command, more) => ({ ...merging, verify: { command, ...more } });
+
 export const onBranch = (branch, baseBranch) => ({
   branchStrategy: { type: "branch", branch, baseBranch },
 });
