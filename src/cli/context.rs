@@ -111,7 +111,7 @@ impl Twin {
         } else if kind.is_dir() && !is_surely_ignored(&self.rules, relative) {
             self.fill(&source, target)
         } else if kind.is_symlink() {
-            os::symlink(&fs::read_link(&source)?, target)
+            os::copy_link(&source, target)
         } else if kind.is_file() {
             fs::hard_link(&source, target).or_else(|_| fs::copy(&source, target).map(drop))
         } else {

@@ -1,6 +1,6 @@
 //! Looking at [locks](super::Locks) without taking them. It makes and deletes no file.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -13,17 +13,17 @@ pub struct Probe {
 impl Probe {
     /// Whether anyone holds `name`. In doubt, the answer is yes.
     pub fn is_held(&self, name: &str) -> bool {
-        self.is_refused(name, File::try_lock)
+        self.is_refused(name, true)
     }
 
     /// Like [`Self::is_held`], but two who look at once don't see each other.
     pub fn is_held_exclusively(&self, name: &str) -> bool {
-        self.is_refused(name, File::try_lock_shared)
+        self.is_refused(name, false)
     }
 
-    fn is_refused(&self, name: &str, attempt: fn(&File) -> Result<(), TryLockError>) -> bool {
+    fn is_refused(&self, name: &str, exclusive: bool) -> bool {
         match os::open_regular(OpenOptions::new().read(true), &self.dir.join(name)) {
-            Ok(file) => attempt(&file).map(|()| file.unlock()).is_err(),
+            Ok(file) => os::try_lock(&file, exclusive).map(|()| os::unlock(&file)).is_err(),
             Err(error) => error.kind() != ErrorKind::NotFound,
         }
     }
