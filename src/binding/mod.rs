@@ -10,6 +10,7 @@ pub mod entry;
 mod js;
 mod js_agent;
 pub mod js_sandbox;
+mod js_sessions;
 pub mod kubernetes;
 pub mod native;
 mod options;
