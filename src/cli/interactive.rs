@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::process::{Env, Terminal, shell};
 use crate::prompt::{Args, dotenv};
 use crate::repo::{Repo, names};
-use crate::report::Style;
+use crate::report::{Style, plural};
 use crate::run::options::{Brief, Placement, Setup, Strategy};
 use crate::run::{self, Caller};
 use crate::sandbox::Tag;
@@ -165,7 +165,7 @@ impl Ending {
         let branch = text::line(&self.branch);
         let mut out = match self.commits.len() {
             0 => format!("No new commits on {branch}.\n"),
-            count => format!("{} on {branch}:\n", text::count(count, "commit")),
+            count => format!("{} on {branch}:\n", plural(count, "commit")),
         };
         for Commit { sha } in &self.commits {
             let short = Style::Yellow.paint(sha.get(..7).unwrap_or(sha), colour);

@@ -10,7 +10,7 @@ use super::sandboxes::census::{Census, Owner};
 use super::{project, text};
 use crate::error::Result;
 use crate::repo::{Reason, Repo};
-use crate::report::Style;
+use crate::report::{Style, plural};
 use crate::run::Caller;
 use crate::run::roster::{Card, Listed, Phase};
 
@@ -152,7 +152,7 @@ impl Overview {
             parts.push(text::table(["OTHER SANDBOX", "KIND", "OWNER", "STATE"], &rows, colour));
         }
         if !self.dead.is_empty() {
-            let dead = text::count(self.dead.len(), "run");
+            let dead = plural(self.dead.len(), "run");
             parts.push(format!("{dead} died without cleaning up. Run `sandcastle clean`.\n"));
         }
         parts.join("\n")

@@ -6,6 +6,7 @@ use super::{project, text};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
 use crate::repo::Repo;
+use crate::report::plural;
 use crate::run::Caller;
 use crate::run::roster::{Card, Listed, Phase};
 
@@ -77,7 +78,7 @@ async fn whereabouts(caller: &Caller, repo: &Repo, card: &Card) -> Result<String
         rows.push(match git.commits(&tip, &[&head.commit]).await?.len() {
             0 => format!("Branch:   {branch}"),
             ahead => {
-                let (ahead, base) = (text::count(ahead, "commit"), text::line(head.name()));
+                let (ahead, base) = (plural(ahead, "commit"), text::line(head.name()));
                 format!("Branch:   {branch} ({ahead} ahead of {base})")
             }
         });

@@ -32,10 +32,6 @@ pub fn path(caller: &Caller, path: &Path) -> String {
     line(&short.unwrap_or(path).to_string_lossy())
 }
 
-pub fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// In its largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
 pub fn span(span: TimeDelta) -> String {
     match span.num_seconds().max(0) {

@@ -1,12 +1,14 @@
 //! Running the user's own programs: an engine's command, `gh`, a package manager.
 
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::text;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
-use crate::process::{Apart, Capture, DEFAULT_TAIL_CHARS, Output, Scope, Spawn, line_channel};
+use crate::process::{
+    Apart, Capture, DEFAULT_TAIL_CHARS, Locked, Output, Scope, Spawn, line_channel,
+};
 use crate::run::Caller;
 
 pub struct Tool<'a> {
@@ -46,7 +48,7 @@ impl<'a> Tool<'a> {
         let show_stderr = {
             let console = Arc::clone(console);
             move |bytes: &[u8], is_last: bool| {
-                let mut pending = unfinished.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut pending = unfinished.locked();
                 pending.extend_from_slice(bytes);
                 let whole_lines = memchr::memrchr(b'\n', &pending).map_or(0, |at| at + 1);
                 let end = if is_last { pending.len() } else { whole_lines };

@@ -84,7 +84,7 @@ impl Capture {
                 }
                 let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else { break };
                 append(&mut self.stdout, &bytes[..end])?;
-                batch.push(text(mem::take(&mut self.stdout)));
+                batch.push(lossy_text(mem::take(&mut self.stdout)));
                 stream.after_cr = bytes[end] == b'\r';
                 bytes = &bytes[end + 1..];
                 if batch.len() == BATCH_LINES {
@@ -111,7 +111,7 @@ impl Capture {
     }
 
     pub async fn finish(self, exit_code: i32) -> Output {
-        let (stdout, stderr) = (text(self.stdout), text(self.stderr));
+        let (stdout, stderr) = (lossy_text(self.stdout), lossy_text(self.stderr));
         let Some(mut stream) = self.stream else { return Output { stdout, stderr, exit_code } };
         if !stdout.is_empty() {
             stream.send(vec![stdout]).await;
@@ -168,7 +168,8 @@ fn last_units(text: &str, limit: usize) -> &str {
     too_far.map_or(text, |(at, c)| &text[at + c.len_utf8()..])
 }
 
-fn text(bytes: Vec<u8>) -> String {
+/// Copies only if `bytes` are not all UTF-8.
+pub fn lossy_text(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap_or_else(|e| String::from_utf8_lossy(e.as_bytes()).into_owned())
 }
 

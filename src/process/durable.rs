@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use crate::error::{AtPath, Result};
 
 /// Replaces `path`, for this user's eyes only. Its writers must take turns.
@@ -24,6 +26,18 @@ pub(super) fn replace(path: &Path, content: &[u8], is_synced: bool) -> io::Resul
     }
     draft.persist(path)?;
     if is_synced { sync_folder(folder) } else { Ok(()) }
+}
+
+/// Replaces `path` with a draft that `fill` has written, so that a kill or a full disk can't leave
+/// it cut short. Writers need not take turns, and nothing is synced.
+pub fn swap_in(
+    path: &Path,
+    fill: impl FnOnce(&mut NamedTempFile) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    fill(&mut draft)?;
+    draft.persist(path)?;
+    Ok(())
 }
 
 /// Makes `path` and the folders above it, so that they last too.

@@ -1,8 +1,11 @@
 //! The calling process, as one call sees it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+
+use tempfile::TempDir;
 
 use super::{Ledger, os};
 use crate::error::{AtPath, Result};
@@ -50,17 +53,18 @@ impl Host {
     }
 
     /// A temporary folder that only this user can enter.
-    pub fn private_folder(&self) -> Result<tempfile::TempDir> {
+    pub fn private_folder(&self) -> Result<TempDir> {
         let parent = self.resolve(os::temp_folder(&self.env));
-        let folder = tempfile::Builder::new()
-            .prefix("sandcastle-")
-            .tempdir_in(&parent)
-            .at("write in", &parent)?;
-        os::set_mode(folder.path(), 0o700).at("write in", &parent)?;
-        Ok(folder)
+        private_folder_in(&parent, "sandcastle-").at("write in", &parent)
     }
 
     pub fn which(&self, program: &str) -> Option<PathBuf> {
         os::find_program(program, &self.search_path())
     }
+}
+
+/// Like [`Host::private_folder`], for one whose place or name matters.
+pub fn private_folder_in(parent: impl AsRef<Path>, prefix: &str) -> io::Result<TempDir> {
+    let folder = tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?;
+    os::set_mode(folder.path(), 0o700).map(|()| folder)
 }

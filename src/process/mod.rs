@@ -7,6 +7,7 @@ mod crew;
 pub mod durable;
 mod host;
 mod ledger;
+mod mutex;
 mod occupants;
 pub mod shell;
 mod spawn;
@@ -23,10 +24,13 @@ mod sys;
 #[path = "windows/portable/mod.rs"]
 mod portable;
 
-pub use capture::{BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel};
+pub use capture::{
+    BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel, lossy_text,
+};
 pub use crew::fan_out;
-pub use host::{Env, Host};
+pub use host::{Env, Host, private_folder_in};
 pub use ledger::{Entry, Journal, Ledger};
+pub use mutex::Locked;
 pub use occupants::occupant_of;
 pub use spawn::{Apart, Spawn, Tunnel};
 pub use sys::{PipeReader, TunnelStream, kill_by_argv, os, remove_tree};

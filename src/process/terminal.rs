@@ -4,13 +4,13 @@
 //! where it would swallow the first key meant for the script.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::sys::Streams;
-use super::{Entry, Ledger};
+use super::{Entry, Ledger, Locked};
 use crate::cancel::blocking;
 use crate::error::Result;
 
@@ -184,6 +184,6 @@ impl Terminal {
     }
 
     fn unread(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.unread.lock().unwrap_or_else(PoisonError::into_inner)
+        self.unread.locked()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{Seek, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
@@ -12,7 +12,7 @@ use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 use super::checkout::read_note;
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Result};
-use crate::process::os;
+use crate::process::{Locked, os};
 
 /// Other processes are polled, since a blocking wait could not be cancelled.
 pub(super) const POLL: Duration = Duration::from_millis(10);
@@ -129,7 +129,7 @@ impl Drop for Lock {
 
 fn queue_for(key: PathBuf) -> Arc<Queue<()>> {
     static QUEUES: Mutex<BTreeMap<PathBuf, Weak<Queue<()>>>> = Mutex::new(BTreeMap::new());
-    let mut queues = QUEUES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut queues = QUEUES.locked();
     queues.retain(|_, queue| queue.strong_count() > 0);
     let queue = queues.get(&key).and_then(Weak::upgrade).unwrap_or_default();
     queues.insert(key, Arc::downgrade(&queue));

@@ -39,7 +39,7 @@ pub use lock::{Lock, Locks};
 pub use lookout::Lookout;
 pub use merge::{Conflict, Merge};
 pub use release::Released;
-pub use remnants::{Reason, Remnant, TemporaryBranch, maker_of};
+pub use remnants::{Reason, Remnant, maker_of};
 pub use sandbox_lease::{SandboxLease, process_tag};
 pub use transfer::{Delivery, State};
 pub use worktree::{Wanted, Worktree};

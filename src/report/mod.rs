@@ -5,12 +5,18 @@ mod screen;
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
 use crate::error::Result;
+use crate::process::Locked;
+
+/// `1 commit`, `2 commits`.
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
 
 /// The process's stdout and stderr. Node owns them, so that our lines keep their place among the
 /// script's own.
@@ -152,7 +158,7 @@ impl Reporter {
     }
 
     fn draw(&self, draw: impl FnOnce(&mut dyn Layout, &mut String)) {
-        let mut layout = self.layout.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut layout = self.layout.locked();
         let mut out = String::new();
         draw(layout.as_mut(), &mut out);
         self.write(out);

@@ -7,7 +7,7 @@ use std::fs::{self, OpenOptions};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::{Entry, os};
+use crate::process::{Entry, Locked, os};
 use crate::repo::{Lock, Repo};
 
 const VERSION: u32 = 1;
@@ -97,10 +97,6 @@ impl Drop for Posted {
 
 type Slot = Mutex<Option<Posted>>;
 
-fn open(slot: &Slot) -> MutexGuard<'_, Option<Posted>> {
-    slot.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A run's entry, until it is dropped. It only informs, so failing to write it stops no run.
 pub struct Presence {
     posted: Arc<Slot>,
@@ -125,7 +121,7 @@ impl Presence {
         })));
         let slot = Arc::clone(&posted);
         let at_exit = repo.host.ledger.enter(async move {
-            open(&slot).take();
+            slot.locked().take();
             None
         });
         let listener = AbortOnDropHandle::new(tokio::spawn(listen));
@@ -135,7 +131,7 @@ impl Presence {
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Card)) {
-        let Some(Posted { card, path, .. }) = &mut *open(&self.posted) else { return };
+        let Some(Posted { card, path, .. }) = &mut *self.posted.locked() else { return };
         change(card);
         card.active_at = Utc::now();
         let Ok(text) = serde_json::to_vec(&Stored { version: VERSION, card: card.clone() }) else {
@@ -151,7 +147,7 @@ impl Presence {
 
     /// Notes that the agent has said something.
     pub fn touch(&self) {
-        let active_at = open(&self.posted).as_ref().map(|posted| posted.card.active_at);
+        let active_at = self.posted.locked().as_ref().map(|posted| posted.card.active_at);
         if active_at.is_some_and(|at| (Utc::now() - at).abs() >= ACTIVITY_GRAIN) {
             self.update(|_| {});
         }
@@ -170,7 +166,7 @@ impl Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        open(&self.posted).take();
+        self.posted.locked().take();
         self.at_exit.dismiss();
     }
 }

@@ -20,7 +20,7 @@ use crate::agent::{self, Agent, Ask, trouble};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Output, line_channel};
-use crate::report::{Event, Reporter, Tone};
+use crate::report::{Event, Reporter, Tone, plural};
 use crate::sandbox::Exec;
 
 /// Text is held back until it makes a readable piece, or has rested this long.
@@ -198,9 +198,8 @@ impl<'a> Turn<'a> {
                 }
                 () = sleep_until(last_line + MINUTE * (silent_minutes + 1)), if !is_done => {
                     silent_minutes += 1;
-                    let plural = if silent_minutes == 1 { "" } else { "s" };
-                    let warning = format!("Agent idle for {silent_minutes} minute{plural}");
-                    self.report.status(Tone::Warning, &warning);
+                    let silence = plural(silent_minutes as usize, "minute");
+                    self.report.status(Tone::Warning, &format!("Agent idle for {silence}"));
                 }
             }
         }

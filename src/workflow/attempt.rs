@@ -1,7 +1,7 @@
 //! One go at a job, as its performer sees it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Serialize;
 use serde_json::json;
@@ -12,6 +12,7 @@ use super::replies::Answered;
 use super::{Code, Job, Question, Raw, Tokens};
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
+use crate::process::Locked;
 use crate::repo::names;
 use crate::run::Caller;
 
@@ -162,6 +163,6 @@ impl Attempt {
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        self.progress.locked()
     }
 }

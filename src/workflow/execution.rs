@@ -1,6 +1,6 @@
 //! What the tasks of one `start()` share: the checkpoint, and the way to store and announce it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -9,6 +9,7 @@ use super::checkpoint::{Record, Status, now};
 use super::{Budget, Checkpoint, Code, Lease, Tokens};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::process::Locked;
 use crate::run::Caller;
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -59,7 +60,7 @@ pub(super) struct State {
 
 impl Execution {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 
     /// Stores what has changed, and only then tells the observer. A failure stops the workflow.

@@ -6,7 +6,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use super::checkpoint::to_raw;
 use super::{Accepted, Checkpoint, Code, Lease, Reply, Store};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
-use crate::process::{durable, os};
+use crate::process::{Locked, durable, os};
 use crate::repo::{self, Lock, Locks, names};
 
 const NAME: &str = "workflows";
@@ -94,7 +94,7 @@ struct Owned {
 impl Owned {
     /// Claims the run again if its folder was cleared away, as by `git clean -x`.
     fn keep_hold(&self, run_id: &str) -> Result<()> {
-        let mut held = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.lock.locked();
         let Some(lock) = held.as_mut() else {
             return Err(Code::Conflict.error("The run was released. Acquire it again to write."));
         };
@@ -128,7 +128,7 @@ impl Lease for Owned {
     }
 
     async fn release(&self) -> Result<()> {
-        self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.lock.locked().take();
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! What an agent in a dialogue is told, and the block with which it ends each turn.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Question;
 use crate::error::Result;
+use crate::process::Locked;
 use crate::prompt::output::{OutputSpec, Schema, Shape, Verdict};
 
 const TAG: &str = "interaction";
@@ -101,14 +102,14 @@ impl Reader {
     }
 
     pub fn take(&self) -> Option<Move> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.0.locked().take()
     }
 }
 
 #[async_trait]
 impl Schema for Reader {
     async fn check(&self, json: &str) -> Result<Verdict> {
-        let keep = |read| *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(read);
+        let keep = |read| *self.0.locked() = Some(read);
         Ok(parse(json).map(keep).err().unwrap_or(Verdict::Valid))
     }
 }

@@ -19,7 +19,7 @@ pub use self::searched::Searched;
 pub use self::transfer::Transfer;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::Host;
+use crate::process::{Host, lossy_text};
 
 #[async_trait]
 pub trait SessionStore: Send + Sync {
@@ -128,17 +128,12 @@ fn list(folder: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
     (folders, others)
 }
 
-fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
-}
-
 pub async fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     tokio::fs::read(path).await.at("read", path)
 }
 
 pub async fn read_text(path: &Path) -> Result<String> {
-    read_bytes(path).await.map(text)
+    read_bytes(path).await.map(lossy_text)
 }
 
 async fn read_if_any(path: Option<PathBuf>) -> Result<Option<String>> {

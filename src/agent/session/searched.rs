@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::{Lookup, Roots, Transfer, is_file_name, is_id, list, newest, store};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
-use crate::process::Host;
 use crate::process::shell::quote;
+use crate::process::{Host, Locked};
 
 /// `~/<root>/**/<prefix>*<separator><id>.jsonl`
 pub struct Searched {
@@ -78,13 +78,13 @@ impl Searched {
 
     pub async fn keep(&self, id: &str, path: PathBuf, text: String) -> Result<()> {
         store(path.clone(), text).await?;
-        self.captured.lock().unwrap_or_else(PoisonError::into_inner).insert(id.into(), path);
+        self.captured.locked().insert(id.into(), path);
         Ok(())
     }
 
     /// Where [`Self::keep`] last put the session.
     pub fn kept(&self, id: &str) -> Option<PathBuf> {
-        self.captured.lock().unwrap_or_else(PoisonError::into_inner).get(id).cloned()
+        self.captured.locked().get(id).cloned()
     }
 }
 

@@ -5,11 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::is_id;
 use super::rewrite::{Field, replace};
-use super::{is_id, text};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Env, Host, Output, os, shell};
+use crate::process::{Env, Host, Output, lossy_text, os, shell};
 use crate::report::Console;
 use crate::sandbox::{self, Exec, Sandbox, mounts};
 
@@ -85,7 +85,7 @@ impl Transfer<'_> {
     }
 
     pub async fn download_text(&self, from: &str) -> Result<String> {
-        self.download(from).await.map(text)
+        self.download(from).await.map(lossy_text)
     }
 
     pub async fn upload(&self, content: impl Into<Vec<u8>>, to: &str) -> Result<()> {

@@ -21,6 +21,7 @@ use super::text;
 use crate::cancel::unless_cancelled;
 use crate::error::Result;
 use crate::repo;
+use crate::report::plural;
 use crate::run::Caller;
 use crate::sandbox::Tag;
 
@@ -86,7 +87,7 @@ impl Doctor {
             caller.console.out(text::json(&report)?);
         }
         if failures > 0 {
-            caller.console.err(format!("{} failed.\n", text::count(failures, "check")));
+            caller.console.err(format!("{} failed.\n", plural(failures, "check")));
         }
         Ok(i32::from(failures > 0))
     }

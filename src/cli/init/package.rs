@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::error::{AtPath, Error, Result};
+use crate::process::durable;
 
 /// A project that depends on nothing else has a `package.json` only to run Sandcastle.
 const TOOLING: [&str; 5] = ["@ai-hero/sandcastle", "tsx", "zod", "typescript", "@types/node"];
@@ -129,15 +130,12 @@ impl Package {
         let text = fs::read_to_string(&self.path).at("read", &self.path)?;
         let edited = with_script(&text, command)
             .ok_or_else(|| Error::plain("its \"scripts\" is not an object"))?;
-        // Through a second file, so that a full disk can't leave it cut short.
         let path = dunce::canonicalize(&self.path).at("open", &self.path)?;
-        let replace = || {
-            let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-            fs::write(&draft, edited)?;
-            fs::set_permissions(&draft, fs::metadata(&path)?.permissions())?;
-            draft.persist(&path).map(drop).map_err(|failure| failure.error)
-        };
-        replace().at("write", &path)
+        let written = durable::swap_in(&path, |draft| {
+            fs::write(draft.path(), edited)?;
+            fs::set_permissions(draft.path(), fs::metadata(&path)?.permissions())
+        });
+        written.at("write", &path)
     }
 
     /// Each with where it comes from.

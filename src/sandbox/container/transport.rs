@@ -6,7 +6,7 @@
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
@@ -23,7 +23,7 @@ use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
 use super::endpoint::{Address, Tls};
-use crate::process::{Apart, Host, PipeReader, Spawn, Tunnel, os, shell};
+use crate::process::{Apart, Host, Locked, PipeReader, Spawn, Tunnel, os, shell};
 
 /// The last thing that a program printed, which is why it hung up if it did.
 #[derive(Clone, Default)]
@@ -34,13 +34,13 @@ impl Complaint {
         let (mut lines, last) = (BufReader::new(stderr).lines(), Arc::clone(&self.0));
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
-                *last.lock().unwrap_or_else(PoisonError::into_inner) = line;
+                *last.locked() = line;
             }
         })
     }
 
     pub fn last(&self) -> Option<String> {
-        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = self.0.locked();
         (!last.is_empty()).then(|| last.trim_start_matches("Error: ").into())
     }
 }
@@ -96,7 +96,7 @@ impl Dialer {
     }
 }
 
-impl tower_service::Service<hyper::Uri> for Dialer {
+impl tower::Service<hyper::Uri> for Dialer {
     type Response = TokioIo<Link>;
     type Error = io::Error;
     type Future = BoxFuture<'static, io::Result<Self::Response>>;

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use super::policy::{Access, Place, Policy};
 use crate::error::{AtPath, Error, Result};
-use crate::process::os;
+use crate::process::{durable, os};
 
 pub fn file_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let place = locate(policy, to)?;
@@ -23,12 +23,8 @@ pub fn file_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
 pub fn file_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
     let folder = to.parent().unwrap_or(to);
-    let written = fs::create_dir_all(folder).and_then(|()| {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        io::copy(&mut file, draft.as_file_mut())?;
-        draft.persist(to).map(drop).map_err(|failure| failure.error)
-    });
-    written.at("write", to)
+    fs::create_dir_all(folder).at("write", to)?;
+    durable::swap_in(to, |draft| io::copy(&mut file, draft.as_file_mut()).map(drop)).at("write", to)
 }
 
 fn locate(policy: &Policy, path: &Path) -> Result<Place> {

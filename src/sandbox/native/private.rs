@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::{Host, Tree, os};
+use crate::process::{Host, Tree, os, private_folder_in};
 
 /// All that is needed to clean up after a sandbox.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,9 +21,7 @@ impl NativeRecord {
         let base = ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| host.var(name));
         let base = host.resolve(base.unwrap_or("/tmp"));
         let prefix = format!("sandcastle-{provider}-");
-        let made = fs::canonicalize(&base)
-            .and_then(|base| tempfile::Builder::new().prefix(&prefix).tempdir_in(base))
-            .and_then(|folder| os::set_mode(folder.path(), 0o700).map(|()| folder));
+        let made = fs::canonicalize(&base).and_then(|base| private_folder_in(base, &prefix));
         let folder = made.at("create the sandbox's private folder in TMPDIR,", &base)?.keep();
         Ok(Self { processes: Tree::unique(), folder })
     }

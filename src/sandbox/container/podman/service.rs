@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::Podman;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Spawn, Tunnel, TunnelStream, os};
+use crate::process::{Spawn, Tunnel, TunnelStream, os, private_folder_in};
 use crate::sandbox::container::transport::Complaint;
 
 /// Leaves room for our own names within the 108 bytes that a socket's path may have.
@@ -73,10 +73,8 @@ fn private_folder(podman: &Podman) -> Result<TempDir> {
             && parent.len() <= MAX_PARENT_BYTES
             && parent.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
     };
-    let create = |parent| tempfile::Builder::new().prefix("sandcastle-podman-").tempdir_in(parent);
+    let create = |parent| private_folder_in(parent, "sandcastle-podman-");
     let parents = [variable("XDG_RUNTIME_DIR"), Some("/run"), variable("TMPDIR")];
     let folder = parents.into_iter().flatten().filter(fits).find_map(|parent| create(parent).ok());
-    let folder = folder.map_or_else(|| create("/tmp"), Ok).at("write", Path::new("/tmp"))?;
-    os::set_mode(folder.path(), 0o700).at("write", folder.path())?;
-    Ok(folder)
+    folder.map_or_else(|| create("/tmp"), Ok).at("write", Path::new("/tmp"))
 }
