@@ -41,5 +41,5 @@ test("without its owner a pod stops by itself, and with its owner it doesn't", {
   assert.deepEqual([await place.pods(), s.log()], [[], ["initial"]]);
   kept.script.child.kill("SIGTERM");
   await kept.script.ended;
-  assert.equal(kept.agent.isAlive(), false);
+  await until("the other agent to stop", () => !kept.agent.isAlive());
 });
