@@ -136,12 +136,13 @@ test(
     s.commit("moved");
     const prompt =
       "Merge later.\n!`git diff --name-only HEAD {{TARGET_BRANCH}}`\n!`git show ancient:n`";
-    const script = "cat; git merge -q --no-edit later";
+    const script =
+      "cat; git merge -q --no-edit later && git merge -q --no-edit ancient && git fsck >&2";
     const { stdout } = await box.run(
       turn(script, { promptFile: s.write(s.file("prompt"), prompt) }),
     );
     assert.deepEqual(lines(stdout), ["Merge later.", "moved", "10"]);
-    assert.ok(s.log("work").includes("later"));
+    assert.ok(["later", "ancient"].every((subject) => s.log("work").includes(subject)));
     assert.deepEqual(s.branches(), ["ancient", "later", "main", "unrelated", "work"]);
 
     const whole = "git rev-list --count main; git log -1 --format=%s origin/unrelated";

@@ -52,6 +52,30 @@ impl Git {
             .collect())
     }
 
+    /// The commits just past `boundary`, if it hides history that any of `tips` shares with HEAD.
+    pub(super) async fn hidden_from(
+        &self,
+        tips: &[&str],
+        boundary: &str,
+        bundle: &Path,
+    ) -> Result<String> {
+        if boundary.is_empty() {
+            return Ok(String::new());
+        }
+        let count = [&["rev-list", "--count"], tips, &["^HEAD", "--"]].concat();
+        if self.run(&count).await? == self.cut_at(boundary, bundle)?.run(&count).await? {
+            return Ok(String::new());
+        }
+        let parents: Vec<_> = boundary.lines().map(|commit| format!("{commit}^@")).collect();
+        let parents: Vec<_> = parents.iter().map(String::as_str).collect();
+        self.run(&[&["rev-parse"], &parents[..]].concat()).await
+    }
+
+    /// The commits at which this clone's own history stops, one per line.
+    pub(super) fn own_boundary(&self) -> String {
+        fs::read_to_string(self.checkout.common_dir.join("shallow")).unwrap_or_default()
+    }
+
     /// Git that sees the history end at `boundary`, as a sandbox does, and so assumes nothing older.
     /// It needs a file, which goes beside `bundle`.
     pub(super) fn cut_at(&self, boundary: &str, bundle: &Path) -> Result<Self> {

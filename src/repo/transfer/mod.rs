@@ -72,8 +72,7 @@ impl Worktree {
             named.extend(git.tip(target).await?.map(|tip| (format!("refs/heads/{target}"), tip)));
         }
         let tips: Vec<_> = named.values().map(String::as_str).collect();
-        let mut shallow =
-            std::fs::read_to_string(self.checkout.common_dir.join("shallow")).unwrap_or_default();
+        let mut shallow = git.own_boundary();
         let state = if only_recent {
             shallow += &git.recent_boundary(tips.first().unwrap_or(&"HEAD")).await?;
             let git = git.cut_at(&shallow, bundle)?;
@@ -116,6 +115,23 @@ impl Worktree {
         let git = self.repo.git_in(&self.checkout).await?;
         let known = format!("^{}", base.commit);
         git.cut_at(shallow, bundle)?.bundle(bundle, also, &[&known], cancel).await
+    }
+
+    /// Like [`Self::export_since`], with the older history too if git needs it to relate `tips` to
+    /// HEAD. Returns where the sandbox's history will then stop.
+    pub async fn export_tips(
+        &self,
+        base: &State,
+        shallow: &str,
+        tips: &[&str],
+        bundle: &Path,
+        cancel: &Cancel,
+    ) -> Result<String> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        let older = git.hidden_from(tips, shallow, bundle).await?;
+        let also: Vec<_> = tips.iter().copied().chain(older.lines()).collect();
+        self.export_since(base, shallow, &also, bundle, cancel).await?;
+        Ok(if older.is_empty() { shallow.into() } else { git.own_boundary() })
     }
 
     /// The other branches, and the tags of commits, each with its commit.

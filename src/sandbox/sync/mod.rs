@@ -23,7 +23,7 @@ pub struct Mirror {
     /// What both sides last had.
     synced: Mutex<State>,
     /// The commits at which the sandbox's history stops.
-    shallow: String,
+    shallow: Mutex<String>,
     /// The host's refs that have their own names there.
     named: Mutex<Refs>,
 }
@@ -69,7 +69,7 @@ impl Mirror {
         let exec = Exec { stdin: Some(export.shallow.clone().into()), ..script(&steps, &args) };
         check_head(&sandbox.exec(exec, cancel).await?.checked()?, commit)?;
         let (synced, named) = (Mutex::new(export.state), Mutex::new(export.named));
-        Ok(Self { synced, named, shallow: export.shallow })
+        Ok(Self { synced, named, shallow: Mutex::new(export.shallow) })
     }
 
     /// Sends the branches and tags that `is_wanted` by their short names, as they are now.
@@ -95,13 +95,18 @@ impl Mirror {
         let staging = host.private_folder()?;
         let outside = staging.path().join("repo.bundle");
         let tips: Vec<_> = refs.values().map(String::as_str).collect();
-        worktree.export_since(&synced, &self.shallow, &tips, &outside, cancel).await?;
+        let mut shallow = self.shallow.lock().await;
+        let boundary = worktree.export_tips(&synced, &shallow, &tips, &outside, cancel).await?;
         let workspace = &sandbox.info().workspace;
         let inside = format!("{workspace}/.git/sandcastle-news.bundle");
         sandbox.copy_file_in(&outside, &inside, cancel).await?;
-        let steps = format!("git bundle unbundle \"$1\" && rm \"$1\" || exit\n{}", naming(&refs));
-        let exec = Exec { cwd: Some(workspace.clone()), ..script(&steps, &[&inside]) };
+        let steps = format!("{}{}", include_str!("share.sh"), naming(&refs));
+        let passed = shallow.lines().filter(|commit| !boundary.contains(commit));
+        let passed: Vec<_> = passed.map(String::from).collect();
+        let args: Vec<_> = [&inside].into_iter().chain(&passed).collect();
+        let exec = Exec { cwd: Some(workspace.clone()), ..script(&steps, &args) };
         sandbox.exec(exec, cancel).await?.checked()?;
+        *shallow = boundary;
         named.extend(refs);
         Ok(())
     }
@@ -119,9 +124,9 @@ impl Mirror {
         let mut synced = self.synced.lock().await;
         let staging = host.private_folder()?;
         let outside = staging.path().join("repo.bundle");
-        let state = worktree
-            .export_since(&synced, &self.shallow, also.as_slice(), &outside, cancel)
-            .await?;
+        let shallow = self.shallow.lock().await;
+        let state =
+            worktree.export_since(&synced, &shallow, also.as_slice(), &outside, cancel).await?;
         if state == *synced && also.is_none() {
             return Ok(());
         }

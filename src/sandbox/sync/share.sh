@@ -1,0 +1,11 @@
+# Takes in a bundle of more branches and tags, then the commits whose parents it brings.
+set -eu
+export GIT_DIR="$PWD/.git"
+git bundle unbundle "$1"
+rm "$1"
+shift
+if [ $# -gt 0 ] && [ -e .git/shallow ]; then
+  printf '%s\n' "$@" | grep -vxF -f - .git/shallow >.git/sandcastle-shallow || [ $? = 1 ]
+  mv .git/sandcastle-shallow .git/shallow
+  [ -s .git/shallow ] || rm .git/shallow
+fi
