@@ -3,6 +3,8 @@
 //! Each module uses only those declared after it; `docs/architecture.md` is the map.
 
 #![deny(clippy::undocumented_unsafe_blocks)]
+// Large futures, nested, overflow the stack of a debug build.
+#![warn(clippy::large_futures)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
 pub mod binding;

@@ -84,13 +84,8 @@ impl OpenWorktree {
         let dir = &workspace.site.repo.dir;
         let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, dir).await?;
         let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
-        iterate(
-            caller,
-            Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?,
-            &briefing,
-            &looping,
-        )
-        .await
+        let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
+        Box::pin(iterate(caller, venue, &briefing, &looping)).await
     }
 
     pub async fn interactive(

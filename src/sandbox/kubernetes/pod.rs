@@ -38,13 +38,17 @@ pub struct Pod {
 
 impl Pod {
     /// Runs `work`, unless it is cancelled or the pod goes first.
-    pub(super) async fn while_alive<T>(
+    pub(super) fn while_alive<T>(
         &self,
         cancel: &Cancel,
         work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let done = unless_cancelled(cancel, self.tether.gone.run_until_cancelled(work)).await?;
-        done.unwrap_or_else(|| Err(self.tether.fate().unwrap_or_else(closed)))
+    ) -> impl Future<Output = Result<T>> {
+        // Each layer below would otherwise hold a copy of it.
+        let work = Box::pin(work);
+        async move {
+            let done = unless_cancelled(cancel, self.tether.gone.run_until_cancelled(work)).await?;
+            done.unwrap_or_else(|| Err(self.tether.fate().unwrap_or_else(closed)))
+        }
     }
 
     /// Runs to the end. On cancellation or an error, kills it.
