@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
-import net from "node:net";
+import http from "node:http";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
@@ -27,6 +27,7 @@ test("kubernetes() refuses a bad option by name", () => {
     [{ podOverrides: cyclic }, /without cycles/],
     [{ podOverrides: { spec: { restartPolicy: "Always" } } }, /can't change spec.restartPolicy/],
     [{ podOverrides: container({ command: ["x"] }) }, /can't change spec.containers\[0\].command/],
+    [{ podOverrides: container({ name: "database" }) }, /can't add a container.*initContainers/],
     [{ podOverrides: { metadata: { labels: null } } }, /can't change metadata.labels/],
     [{ podOverrides: { spec: { nodeName: undefined, containers: 1 } } }, /can't change/],
   ]) {
@@ -40,16 +41,19 @@ test("a cluster that is not configured, or not there, is named", async (s) => {
   const file = s.write(join(s.home, ".kube/config"), "users:\n- user: { token: my-secret\n- [");
   assertExcludes((await fails(start(), "WorktreeError", file, "malformed")).message, "my-secret");
 
-  const closed = net.createServer();
-  await once(closed.listen({ host: "127.0.0.1", port: 0 }), "listening");
-  const server = `https://127.0.0.1:${closed.address().port}`;
-  await once(closed.close(), "close");
+  const gateway = http.createServer((_, response) => response.writeHead(404).end("no route"));
+  await once(gateway.listen({ host: "127.0.0.1", port: 0 }), "listening");
+  s.defer(() => gateway.close());
+  const server = `http://127.0.0.1:${gateway.address().port}`;
   const config = {
     "current-context": "mine",
     contexts: [{ name: "mine", context: { cluster: "mine" } }],
     clusters: [{ name: "mine", cluster: { server, "insecure-skip-tls-verify": true } }],
   };
   s.write(file, JSON.stringify(config));
-  await fails(start(), "WorktreeError", `cannot reach the cluster of context 'mine' at ${server}`);
+  const unreachable = `cannot reach the cluster of context 'mine' at ${server}`;
+  await fails(start(), "WorktreeError", unreachable, "404");
+  await once(gateway.close(), "close");
+  await fails(start(), "WorktreeError", unreachable);
   assert.deepEqual(readdirSync(".git/sandcastle/pods"), []);
 });

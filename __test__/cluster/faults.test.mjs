@@ -4,6 +4,7 @@ import { commit } from "../support/agents.mjs";
 import { assertIncludes, lines, rejection, until } from "../support/checks.mjs";
 import {
   admin,
+  clusterFile,
   entry,
   lingerer,
   runInPod,
@@ -49,6 +50,26 @@ test(
     assert.deepEqual([s.log(), await pods()], [["initial", "a", "b"], []]);
   },
 );
+
+test("a server that refuses for a while does not cost the agent's work", withCluster, async (s) => {
+  const [relay, gate] = [await startFlakyRelay(s), s.gate()];
+  const { sandbox, namespace } = await tenant(s, { port: relay.port });
+  const running = run(job(`${commit("a")}; ${gate.hold}`, { sandbox: sandbox() }));
+  await gate.reached(running);
+  const roles = `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/roles`;
+  const { rules } = await admin("GET", `${roles}/sandcastle`);
+  await admin("DELETE", `${roles}/sandcastle`);
+  const refusals = () =>
+    lines(s.read(clusterFile("audit.jsonl"))).filter(
+      (request) => request.includes(namespace) && request.includes('"code":403'),
+    );
+  relay.drop();
+  await until("a few refusals", () => refusals().length >= 4);
+  await admin("POST", roles, { metadata: { name: "sandcastle" }, rules });
+  gate.open();
+  await running;
+  assert.deepEqual(s.log(), ["initial", "a"]);
+});
 
 test("an eviction is named, and the commits so far are fetched", withCluster, async (s) => {
   const [{ sandbox, pods, core }, agent] = [await tenant(s), lingerer(s)];

@@ -201,6 +201,10 @@ impl Cluster {
                 403 if status.message.contains(" cannot ") => {
                     format!("{}. {}", status.message, super::ROLE)
                 }
+                // Not the server's word that a pod is gone, but a gateway's that has lost its route.
+                404 if status.reason != "NotFound" => {
+                    return Err(unreachable(&"something else answers there, with a 404", false));
+                }
                 _ => status.message,
             };
             return Err(Fault {

@@ -112,7 +112,7 @@ impl Job {
         let (mut pauses, mut followed_at) = (Pauses::default(), Instant::now());
         loop {
             let trouble = match Link::to_shell(cluster, pod).await {
-                Err(fault) if matches!(fault.code, Some(401 | 403)) => return Err(fault.into()),
+                // Even a refusal: a server that has just restarted may not know the Role yet.
                 Err(fault) => fault.message,
                 Ok(link) => match self.follow_on(&link, sink).await? {
                     Stretch::Ended(ending) => {

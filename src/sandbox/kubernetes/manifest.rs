@@ -30,7 +30,11 @@ impl KubernetesOptions {
             "/spec/containers/0/env/0",
         ];
         match fixed.into_iter().find(|path| ours.pointer(path) != merged.pointer(path)) {
-            None => Ok(self),
+            None if merged.pointer("/spec/containers/1").is_none() => Ok(self),
+            None => Err(Error::plain(format!(
+                "podOverrides can't add a container beside `{CONTAINER}`, since it would keep an \
+                 abandoned pod running. Put it in initContainers, with restartPolicy: \"Always\"."
+            ))),
             Some(path) => Err(Error::plain(format!(
                 "podOverrides can't change {}, which Sandcastle needs to find and stop the pod",
                 path[1..].replace("/0", "[0]").replace('/', ".").replace("~1", "/")
