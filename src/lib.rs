@@ -7,29 +7,30 @@
 #![warn(clippy::large_futures)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
+// The only public module, so that the compiler sees what the others leave unused.
 pub mod binding;
 
-pub mod cli;
+mod cli;
 
-pub mod workflow;
+mod workflow;
 
-pub mod run;
+mod run;
 
-pub mod agent;
+mod agent;
 
-pub mod prompt;
+mod prompt;
 
-pub mod sandbox;
+mod sandbox;
 
-pub mod repo;
+mod repo;
 
-pub mod report;
+mod report;
 
-pub mod process;
+mod process;
 
-pub mod cancel;
+mod cancel;
 
-pub mod error;
+mod error;
 
 #[cfg(test)]
 mod testing;
