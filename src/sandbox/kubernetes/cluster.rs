@@ -1,7 +1,7 @@
 //! The calls that we make to the API server. Pods stay JSON, which spares the addon their types.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::kubeconfig::{Found, Place};
 use super::{plugin, transport};
 use crate::error::Error;
-use crate::process::Host;
+use crate::process::{Host, Locked};
 use crate::repo::names;
 
 /// Admission webhooks may take this long over a new pod.
@@ -61,7 +61,7 @@ impl Cluster {
     pub fn open(host: &Arc<Host>, found: Found) -> Arc<Self> {
         static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
         let key = names::digest(json!([found.place, found.source, host.env]).to_string());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = OPEN.locked();
         open.retain(|_, cluster| cluster.strong_count() > 0);
         let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             Arc::new(Self { host: Arc::clone(host), found, client: Default::default() })

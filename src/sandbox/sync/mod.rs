@@ -12,7 +12,7 @@ use crate::error::{Error, Kind, Result};
 use crate::process::Host;
 use crate::process::shell::quote;
 use crate::repo::{Delivery, State, Worktree, names};
-use crate::report::{Reporter, Tone};
+use crate::report::{Reporter, Tone, plural};
 
 const MOVE_LIMIT: Limit = Limit::seconds(120.0);
 
@@ -181,8 +181,8 @@ impl Mirror {
             report.status(Tone::Info, "No commits to sync out");
             accept.await?;
         } else {
-            let plural = if count == 1 { "" } else { "s" };
-            report.task(&format!("Syncing {count} commit{plural} to host"), accept).await?;
+            let commits = plural(count, "commit");
+            report.task(&format!("Syncing {commits} to host"), accept).await?;
         }
         *synced = delivery.state;
         left_behind.map_or(Ok(()), |why| {
