@@ -77,6 +77,13 @@ pub async fn find(
         told.proxy_url.clone_from(&proxy);
     }
 
+    // The address is shown in errors and kept in records.
+    if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        return Err(Error::plain(format!(
+            "The server of context '{wanted}' has credentials in its URL. \
+             Move them to the kubeconfig's user."
+        )));
+    }
     let namespace = namespace.unwrap_or(&config.default_namespace);
     let place = Place {
         kubeconfigs: files,
