@@ -56,4 +56,7 @@ test("a cluster that is not configured, or not there, is named", async (s) => {
   await once(gateway.close(), "close");
   await fails(start(), "WorktreeError", unreachable);
   assert.deepEqual(readdirSync(".git/sandcastle/pods"), []);
+
+  s.write(file, JSON.stringify(config).replace("http://", "http://me:my-secret@"));
+  assertExcludes((await fails(start(), "WorktreeError", "credentials")).message, "my-secret");
 });
