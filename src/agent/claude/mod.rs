@@ -70,6 +70,10 @@ impl Cli for ClaudeCode {
     }
 
     fn parse_line(&self, line: &str) -> Vec<Event> {
+        // Tools' results are most of a stream's bytes, and give no event.
+        if line.starts_with(r#"{"type":"user","#) {
+            return Vec::new();
+        }
         let line = json::object(line);
         let mut events = stream_events(&line);
         // A subagent has a context window of its own.
