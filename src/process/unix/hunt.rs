@@ -67,6 +67,7 @@ impl Hunt {
         true
     }
 
+    /// Oldest first: a shell that saw its child die before its own signal came would carry on.
     fn members(&mut self, mut others: Vec<Process>) -> Vec<Process> {
         let own_session = table::session_of(0);
         let mut members: Vec<Process> = Vec::new();
@@ -82,6 +83,7 @@ impl Hunt {
                 .collect();
             if found.is_empty() {
                 self.seen.extend(members.iter().map(|p| (p.pid, p.started)));
+                members.sort_by_key(|p| (p.started, p.pid));
                 return members;
             }
             ids.extend(found.iter().map(|p| p.pid));
@@ -116,5 +118,6 @@ mod tests {
         ];
         assert_eq!(pids(table), [2, 3, 4]);
         assert_eq!(pids(vec![process(4, 1, 3, false), stranger]), [4]);
+        assert_eq!(pids(vec![process(5, 1, 5, false), process(6, 5, 5, true)]), [5, 6]);
     }
 }
