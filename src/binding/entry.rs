@@ -31,9 +31,9 @@ pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'en
         let (looping, provider) = (options::looping(&given)?, provider(&given)?);
         let place = options::placement(&caller, &given, provider.tag)?;
         let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(&given)? };
-        Ok(
-            async move { pipeline::run(&caller, place, provider, brief, looping).await.map(Json::of) },
-        )
+        Ok(async move {
+            Box::pin(pipeline::run(&caller, place, provider, brief, looping)).await.map(Json::of)
+        })
     })
 }
 
