@@ -176,8 +176,11 @@ test("a queued run can be stopped, or followed from its start to its end", async
 
   const follower = startCli(s, ["logs", "-f", "next"], { env: confined(s) });
   await until("the follower to wait", () => follower.text.stderr.includes("Waiting for"));
+  // The hardest case: it never sees the run at work.
+  follower.child.kill("SIGSTOP");
   gate.open();
   const { logFilePath } = await next;
+  follower.child.kill("SIGCONT");
   assert.deepEqual(pick(await follower.ended, "code", "stdout"), {
     code: 0,
     stdout: s.read(logFilePath),

@@ -86,6 +86,17 @@ impl Logs {
         };
         let wait = unless_cancelled(&caller.cancel, wait);
         text::if_slow(caller, &format!("Waiting for {title} to start"), wait).await?;
+        // A short run can start and end between two looks at its card.
+        if !run.is_alive && run.card.phase == Phase::Queued {
+            let wanted = run.card.name.as_deref().unwrap_or(&run.card.branch);
+            let is_new = |path: &PathBuf| {
+                let written = fs::metadata(path).and_then(|meta| meta.modified());
+                written.is_ok_and(|at| at >= run.card.started_at.into())
+            };
+            if let Some(path) = latest_log(repo, Some(wanted)).await?.filter(is_new) {
+                return Ok(path);
+            }
+        }
         let why = match (&run.card.log, &run.card.phase) {
             (Some(path), _) => return Ok(path.clone()),
             (_, Phase::Queued) if run.is_alive => "is queued, and has no log yet. -f waits for it",
