@@ -1,22 +1,22 @@
-// Finding the native addon, and what a user is told when there is none.
+// Building and finding the native addon, and what a user is told when there is none.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { test } from "./support/harness.mjs";
+import { PACKAGE } from "./support/package.mjs";
 
-const root = fileURLToPath(new URL("..", import.meta.url));
-const manifest = (...folder) => JSON.parse(fs.readFileSync(join(root, ...folder, "package.json")));
+const manifest = (...folder) =>
+  JSON.parse(fs.readFileSync(join(PACKAGE, ...folder, "package.json")));
 const isAddon = (name) => name.endsWith(".node");
-const addon = fs.readdirSync(join(root, "dist")).find(isAddon);
+const addon = fs.readdirSync(join(PACKAGE, "dist")).find(isAddon);
 const installed = "node_modules/@ai-hero/sandcastle";
 
 /** Installs the package as it is published: with no addon of its own. */
 function install(s) {
   s.write(`${installed}/package.json`, JSON.stringify(manifest()));
   const filter = (path) => !isAddon(path);
-  fs.cpSync(join(root, "dist"), `${installed}/dist`, { recursive: true, filter });
+  fs.cpSync(join(PACKAGE, "dist"), `${installed}/dist`, { recursive: true, filter });
 }
 
 function node(platform, arch, ...args) {
@@ -38,7 +38,7 @@ function failure(platform, arch) {
 test("each target has a package, in which the addon is found", (s) => {
   install(s);
   const { napi, version, optionalDependencies } = manifest();
-  const folders = fs.readdirSync(join(root, "npm"));
+  const folders = fs.readdirSync(join(PACKAGE, "npm"));
   assert.equal(folders.length, napi.targets.length);
   assert.equal(optionalDependencies, undefined);
   for (const folder of folders) {
@@ -46,7 +46,7 @@ test("each target has a package, in which the addon is found", (s) => {
     assert.equal(platform.version, version);
     const home = `node_modules/${platform.name}`;
     s.write(`${home}/package.json`, JSON.stringify(platform));
-    fs.symlinkSync(join(root, "dist", addon), join(home, platform.main));
+    fs.symlinkSync(join(PACKAGE, "dist", addon), join(home, platform.main));
     const script = `import("./${installed}/dist/binding.js")
       .then(({ binding }) => console.log(binding.defaultImageName("/a")))`;
     const { stdout, stderr } = node(platform.os[0], platform.cpu[0], "-e", script);
@@ -69,4 +69,14 @@ test("an addon that does not load is reported with the system's reason", (s) => 
   s.write(`${installed}/dist/${addon}`, "damaged");
   const message = failure(process.platform, process.arch);
   assert.match(message, new RegExp(`does not load.*${addon}.*Delete node_modules`, "s"));
+});
+
+test("prepare builds a git dependency, and not after an install in the checkout", (s) => {
+  const npm_execpath = s.write(s.file("npm.cjs"), "console.log(process.argv.slice(2).join())");
+  const prepare = (npm_config_local_prefix) => {
+    const env = { npm_command: "install", npm_execpath, npm_config_local_prefix };
+    const script = join(PACKAGE, "scripts/prepare.mjs");
+    return spawnSync(process.execPath, [script], { env, encoding: "utf8" }).stderr;
+  };
+  assert.deepEqual([s.shared, s.repo, undefined].map(prepare), ["run,build\n", "", ""]);
 });

@@ -1,24 +1,12 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { readdirSync, readFileSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";
 import { shellAgent } from "./support/agents.mjs";
 import { lines } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging } from "./support/jobs.mjs";
-
-/** The command lines on this machine that have `text` in them, as `ps` shows them to any user. */
-function commandsWith(text) {
-  return readdirSync("/proc").flatMap((pid) => {
-    try {
-      const command = readFileSync(`/proc/${pid}/cmdline`, "utf8");
-      return command.includes(text) ? [command] : [];
-    } catch {
-      return [];
-    }
-  });
-}
+import { commandOf, pidsWith } from "./support/proc.mjs";
 
 for (const { where, needs, sandbox } of places) {
   test(`${where}: no secret is in any process's argv, at any step`, { needs }, async (s) => {
@@ -38,7 +26,7 @@ for (const { where, needs, sandbox } of places) {
     );
     for (const gate of [hook, block, agent]) {
       await gate.reached(running);
-      const found = commandsWith(secret);
+      const found = pidsWith("cmdline", secret).map(commandOf);
       gate.open();
       assert.deepEqual(found, []);
     }

@@ -1,15 +1,17 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
-import { createSandbox, interactive, run } from "@ai-hero/sandcastle";
+import { interactive, run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
 import { commit, quote } from "./support/agents.mjs";
 import { needsBwrap } from "./support/bwrap.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, fails, lines, rejection, until } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, turn } from "./support/jobs.mjs";
+import { pidsWith } from "./support/proc.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { runScript, startScript } from "./support/script.mjs";
 
@@ -18,24 +20,12 @@ const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
 
 const mount = (path, readonly) => ({ hostPath: path, sandboxPath: path, readonly });
 const sharing = (s, options) => bwrap({ mounts: [mount(s.shared)], ...options });
-const open = (s, sandbox) => s.open(createSandbox({ branch: "work", sandbox }));
 const create = (s, provider, env = {}) => s.open(provider.create({ worktreePath: s.repo, env }));
 const privateFolders = (s) => fs.readdirSync(s.tmp).filter((name) => name.includes("-bwrap-"));
 
 /** Shell that prints each of `commands` that succeeds. */
 const whichWork = (commands) =>
   `${commands.map((command) => `(${command}) >/dev/null 2>&1 && echo ${quote(command)}`).join("\n")}\ntrue`;
-
-/** The pids whose `/proc/<pid>/<file>` holds `text`. */
-function processesWith(file, text) {
-  return fs.readdirSync("/proc").filter((pid) => {
-    try {
-      return /^\d+$/.test(pid) && fs.readFileSync(`/proc/${pid}/${file}`).includes(text);
-    } catch {
-      return false;
-    }
-  });
-}
 
 test("commits land as the user, unless a hook names another", withBwrap, async (s) => {
   s.git("config", "--remove-section", "user");
@@ -60,7 +50,10 @@ test("a command sees its mounts and private folders, and no more", withBwrap, as
   const [secret, kept] = [s.write(join(s.home, "secret"), ""), s.write(s.file("ro/kept"), "")];
   fs.symlinkSync("shared", join(s.root, "alias"));
   const mounts = [mount(s.file("ro"), true), mount(join(s.root, "alias"))];
-  const box = await open(s, bwrap({ mounts, env: { HOME: "/x", TMPDIR: "/x", PATH: "/x" } }));
+  const box = await openSandbox(
+    s,
+    bwrap({ mounts, env: { HOME: "/x", TMPDIR: "/x", PATH: "/x" } }),
+  );
   const allowed = [`touch ${s.root}/alias/new`, `cat ${kept}`, "touch ~/a /tmp/b"];
   const refused = [`cat ${secret}`, `cat ${s.repo}/README.md`, `rm ${kept}`, "test -w /usr"];
   assert.deepEqual(lines((await box.exec(whichWork([...allowed, ...refused]))).stdout), allowed);
@@ -129,7 +122,7 @@ for (const [where, strategy] of [
 test("a link left as a git file or a mount shows nothing new", withBwrap, async (s) => {
   const secret = s.write(join(s.home, "secret"), "[a]\n");
   fs.symlinkSync(secret, join(s.repo, ".git/config.worktree"));
-  const box = await open(s, sharing(s));
+  const box = await openSandbox(s, sharing(s));
   assert.equal((await box.exec(`test -e ${secret}`)).exitCode, 1);
   fs.renameSync(s.shared, `${s.shared}.moved`);
   fs.symlinkSync(s.home, s.shared);
@@ -141,9 +134,9 @@ test("values are in no argv, and don't configure Bubblewrap", withBwrap, async (
   const box = await create(s, sharing(s), { TOKEN: token, LD_LIBRARY_PATH: s.shared });
   const running = box.exec(`${gate.hold}; echo "$TOKEN $LD_LIBRARY_PATH"`);
   await gate.reached(running);
-  assert.deepEqual(processesWith("cmdline", token), []);
-  const bubblewraps = processesWith("cmdline", `--bind\0${s.shared}\0`);
-  const configured = processesWith("environ", `\0LD_LIBRARY_PATH=${s.shared}`);
+  assert.deepEqual(pidsWith("cmdline", token), []);
+  const bubblewraps = pidsWith("cmdline", `--bind\0${s.shared}\0`);
+  const configured = pidsWith("environ", `\0LD_LIBRARY_PATH=${s.shared}`);
   assert.ok(bubblewraps.length > 0 && bubblewraps.every((pid) => !configured.includes(pid)));
   gate.open();
   assert.equal((await running).stdout, `${token} ${s.shared}\n`);
@@ -167,7 +160,7 @@ test("copies follow no link, and reach only what the sandbox can", withBwrap, as
 
 test("an aborted agent has time to tidy up", withBwrap, async (s) => {
   const [controller, gate] = [new AbortController(), s.gate()];
-  const box = await open(s, sharing(s));
+  const box = await openSandbox(s, sharing(s));
   const child = `trap 'sleep 0.2; : >${s.file("tidied")}; exit' TERM; ${gate.hold}`;
   const running = box.run(turn(`sh -c ${quote(child)} & wait`, { signal: controller.signal }));
   await gate.reached(running);
@@ -184,7 +177,7 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"]) {
       run(job(script, { sandbox: (await import(entry)).bwrap(options) }));
     const options = { mounts: [mount(s.shared)], env: { MARK: s.root } };
     const node = startScript(s, main, { entry, script, options });
-    const left = () => [processesWith("environ", `MARK=${s.root}`), privateFolders(s)];
+    const left = () => [pidsWith("environ", `MARK=${s.root}`), privateFolders(s)];
     await gate.reached(node.succeeded);
     assert.ok(left().every((found) => found.length > 0));
     node.child.kill(signal);
@@ -198,7 +191,7 @@ test("sudo, interactive() and a moved mount are refused", withBwrap, async (s) =
   const tag = "NativeInteractiveNotSupportedError";
   const error = await fails(interactive(job("true", { ...merging, sandbox: bwrap() })), tag);
   assert.deepEqual([error.provider, s.leftovers()], ["bwrap", TIDY]);
-  const box = await open(s, bwrap());
+  const box = await openSandbox(s, bwrap());
   await fails(box.interactive(turn("true")), tag, "docker()");
   await assert.rejects(box.exec("true", { sudo: true }), /has no root/);
   for (const factory of [bwrap, seatbelt]) {
@@ -224,10 +217,9 @@ test("a host that can't run Bubblewrap is told why, after one check", async (s) 
   assertIncludes((await check())[0].message, "`bwrap` is not on PATH");
 
   const complaint = "bwrap: setting up uid map: Permission denied";
-  const fake = `#!/bin/sh\necho >>${s.file("calls")}; echo '${complaint}' >&2; exit 1`;
-  s.write(join(s.bin, "bwrap"), fake, 0o755);
+  const fake = s.program("bwrap", `echo >>${s.file("calls")}; echo '${complaint}' >&2; exit 1`);
   const [first, second] = await check();
-  assertIncludes(first.fixCommand, "apparmor_parser", join(s.bin, "bwrap"));
+  assertIncludes(first.fixCommand, "apparmor_parser", fake);
   assertIncludes(first.message, complaint, first.fixCommand);
   assert.deepEqual([second, s.read(s.file("calls"))], [first, "\n"]);
 });

@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
-import { createSandbox, createWorktree, interactive, run } from "@ai-hero/sandcastle";
+import { interactive, run } from "@ai-hero/sandcastle";
 import { COMPLETE, commit } from "./support/agents.mjs";
+import { openSandbox, openWorktree } from "./support/calls.mjs";
 import { fails, rejection } from "./support/checks.mjs";
-import { containers, places } from "./support/engine.mjs";
+import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
-import { job, merging, onBranch, turn } from "./support/jobs.mjs";
+import { job, merging, turn } from "./support/jobs.mjs";
 import { FAMILY_SIZE, family } from "./support/processes.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
@@ -30,7 +31,7 @@ const endings = {
   },
 };
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox, left } of places) {
   const alive = (processes, open) =>
     where === "host" ? processes.aliveOnHost() : processes.aliveIn(open);
 
@@ -40,12 +41,12 @@ for (const { where, needs, sandbox } of places) {
       await stop(processes, (script, options) =>
         run(job(script, { sandbox: sandbox(s), ...merging, ...options })),
       );
-      assert.deepEqual(where === "host" ? processes.aliveOnHost() : containers(s), []);
+      assert.deepEqual(left(s, processes), []);
     });
 
     test(`${where}: ${ending} kills the agent alone in an open sandbox`, { needs }, async (s) => {
       const [processes, server] = [family(s), family(s, "server")];
-      const open = await s.open(createSandbox({ branch: "work", sandbox: sandbox(s) }));
+      const open = await openSandbox(s, sandbox(s));
       await open.exec(`sh ${s.write(s.file("server.sh"), server.hang)} >/dev/null 2>&1 &`);
       await server.started();
 
@@ -60,7 +61,7 @@ for (const { where, needs, sandbox } of places) {
     const processes = family(s);
     const slow = s.write(s.file("slow.sh"), processes.hang);
     const promptFile = s.write(s.file("prompt.md"), `!\`sh ${slow}\``);
-    const open = await s.open(createSandbox({ branch: "work", sandbox: sandbox(s) }));
+    const open = await openSandbox(s, sandbox(s));
     await abortOnceStarted(processes, (signal) => open.run(turn("true", { promptFile, signal })));
     assert.deepEqual(await alive(processes, open), []);
   });
@@ -81,7 +82,7 @@ for (const [side, moment] of [
 
 test("abort kills a worktree's agent, and the handle stays usable", async (s) => {
   const processes = family(s);
-  const worktree = await s.open(createWorktree(onBranch("work")));
+  const worktree = await openWorktree(s);
   await abortOnceStarted(processes, (signal) => worktree.run(job(processes.hang, { signal })));
   assert.deepEqual(processes.aliveOnHost(), []);
   assert.equal((await worktree.run(job("echo again"))).stdout, "again");
@@ -125,7 +126,7 @@ test("an agent's background processes end with its run", async (s) => {
 
 test("in an open sandbox they last until it closes", async (s) => {
   const processes = family(s);
-  const open = await s.open(createSandbox({ branch: "work", sandbox: places[0].sandbox(s) }));
+  const open = await openSandbox(s);
   await open.run(turn(processes.start));
   assert.equal(processes.aliveOnHost().length, FAMILY_SIZE - 1);
   await open.close();

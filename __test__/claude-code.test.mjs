@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import {
   claudeCode,
   encodeProjectPath,
@@ -14,7 +13,6 @@ import { test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
 import { homeSandbox } from "./support/providers.mjs";
 
-const installCli = (s, script) => s.write(join(s.bin, "claude"), `#!/bin/sh\n${script}\n`, 0o755);
 const parse = (line) => claudeCode("m").parseStreamLine(JSON.stringify(line));
 
 test("the print command", () => {
@@ -50,7 +48,7 @@ test("the interactive arguments", () => {
 });
 
 test("unknown model and effort strings reach the CLI as single arguments", async (s) => {
-  installCli(s, `printf '%s\\n' "$@"`);
+  s.program("claude", `printf '%s\\n' "$@"`);
   const agent = claudeCode("next $(model)", { effort: "extra; high" });
   const args = lines((await run(job("", { agent }))).stdout);
   const after = (flag) => args[args.indexOf(flag) + 1];
@@ -90,14 +88,20 @@ test("a text cut in the middle of an emoji does not lose its line", () => {
 });
 
 test("a start-up failure is read from the result's errors", async (s) => {
-  installCli(s, `${emit({ type: "result", is_error: true, errors: ["No conversation"] })}; exit 1`);
+  s.program(
+    "claude",
+    `${emit({ type: "result", is_error: true, errors: ["No conversation"] })}; exit 1`,
+  );
   const error = await fails(run(job("", { agent: claudeCode("m") })), "AgentError");
   assert.equal(lines(error.message).at(-1), "No conversation");
 });
 
 test("a background subagent's repeated init and result are allowed", async (s) => {
   const init = { type: "system", subtype: "init", session_id: "id" };
-  installCli(s, emit(init, { type: "result", result: "a" }, init, { type: "result", result: "b" }));
+  s.program(
+    "claude",
+    emit(init, { type: "result", result: "a" }, init, { type: "result", result: "b" }),
+  );
   const done = await run(job("", { agent: claudeCode("m") }));
   assert.deepEqual([done.stdout, done.iterations[0].sessionId], ["b", "id"]);
 });
@@ -153,7 +157,7 @@ test("a method replaced in place is the one that runs", async (s) => {
 });
 
 test("a method borrowed from another built-in keeps that one's settings", async (s) => {
-  installCli(s, 'echo "$@"');
+  s.program("claude", 'echo "$@"');
   const agent = {
     ...claudeCode("first"),
     buildPrintCommand: claudeCode("second").buildPrintCommand,

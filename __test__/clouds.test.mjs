@@ -1,7 +1,6 @@
 // What vercel() and daytona() share, beyond the contract that every sandbox has.
 import assert from "node:assert/strict";
 import { chmodSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
 import { inspect } from "node:util";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
@@ -140,9 +139,9 @@ for (const name of ["vercel", "daytona"]) {
 
   cloudTest("sudo is used, and a missing exit code is no success", async (s, cloud) => {
     const box = await open(s, cloud);
-    const sudo = s.write(join(s.bin, "sudo"), '#!/bin/sh\nAS=root exec "$@"\n', 0o755);
+    s.program("sudo", 'AS=root exec "$@"');
     assert.equal((await box.exec('echo "$AS"', { sudo: true })).stdout, "root\n");
-    s.write(sudo, "#!/bin/sh\necho 'sudo: not allowed' >&2\n");
+    s.program("sudo", "echo 'sudo: not allowed' >&2");
     await assert.rejects(box.exec("true", { sudo: true }), /without an exit code.*not allowed/);
     await assert.rejects(box.exec("kill -KILL $PPID", { onLine() {} }), /without an exit code/);
   });

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { createBindMountSandboxProvider, createSandbox, run } from "@ai-hero/sandcastle";
+import { createBindMountSandboxProvider, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit, shellAgent } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, fails, pick, rejection, until } from "./support/checks.mjs";
 import { containers, places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -30,7 +31,7 @@ test("an agent may be a class instance, with private state and env", async (s) =
   }
   const options = { agent: new Agent(), prompt: "you" };
   assert.equal((await run({ ...options, sandbox: noSandbox() })).stdout, "hello you!!");
-  const open = await s.open(createSandbox({ branch: "work", sandbox: homeSandbox().provider }));
+  const open = await openSandbox(s, homeSandbox().provider);
   assert.equal((await open.run(options)).stdout, "hello you!!");
 });
 
@@ -173,7 +174,7 @@ test("a rejected exec is an ExecError in a run, and itself from sandbox.exec", a
     exec: (command, options) => (command === "x" ? Promise.reject(thrown) : exec(command, options)),
   }));
   assert.equal((await fails(run(job("x", { sandbox })), "ExecError", "link down")).cause, thrown);
-  const open = await s.open(createSandbox({ branch: "work", sandbox }));
+  const open = await openSandbox(s, sandbox);
   assert.equal(await rejection(open.exec("x")), thrown);
 });
 

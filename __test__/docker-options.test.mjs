@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
-import { docker } from "@ai-hero/sandcastle";
+import { symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { docker, run } from "@ai-hero/sandcastle";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
-import { lines } from "./support/checks.mjs";
+import { assertIncludes, lines, rejection } from "./support/checks.mjs";
 import * as shared from "./support/container-options.mjs";
 import {
   container,
@@ -10,8 +12,10 @@ import {
   dockerOptions,
   inspectContainer,
   needsEngine,
+  withEngine,
 } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
+import { job, onBranch } from "./support/jobs.mjs";
 import { outerEnv } from "./support/scratch.mjs";
 
 const engine = {
@@ -30,7 +34,27 @@ const netns = outerEnv.SANDCASTLE_TEST_NETNS;
 shared.testLimits(engine);
 shared.testPorts(engine, netns ? ["nsenter", `--net=${netns}`] : []);
 shared.testPrivatePaths(engine);
-shared.testRefusedPrivatePaths(engine);
+
+// These end before any container is made, so one engine stands for both.
+test("a private path that would hide or lose work is refused", withEngine, async (s) => {
+  s.commit(".gitignore", "vendor\nlink\ncache\n");
+  s.git("add", "-f", s.write("vendor/kept", ""));
+  symlinkSync(s.shared, join(s.repo, "link"));
+  s.git("add", "-f", "link");
+  s.git("commit", "-qm", "more");
+  const mounts = [{ hostPath: s.shared, sandboxPath: "cache" }];
+  for (const [path, phrase] of [
+    ["vendor", "tracked files"],
+    ["src", "not ignored"],
+    ["link/deep", "symbolic link"],
+    ["cache", "also a mount"],
+  ]) {
+    const sandbox = container(s, { privatePaths: [path], mounts });
+    const error = await rejection(run(job("true", { sandbox, ...onBranch("work") })));
+    assertIncludes(error.message, "privatePaths", path, phrase);
+  }
+  assert.deepEqual(s.worktrees(), []);
+});
 
 test("bad limits, ports and private paths are refused by name", () => {
   const bad = {

@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { defaultImageName, docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertExcludes, fails, lines, pick, rejection, until } from "./support/checks.mjs";
 import {
   container,
@@ -15,8 +16,7 @@ import { test } from "./support/harness.mjs";
 import { job, merging } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
-const open = (s, options) =>
-  s.open(createSandbox({ branch: "work", sandbox: container(s, options) }));
+const open = (s, options) => openSandbox(s, container(s, options));
 
 /** A container straight from the provider, so that it may run as a user who can't use the repo. */
 function create(s, options) {

@@ -81,12 +81,10 @@ test(
 
 /** An `ssh` that notes its arguments and runs the remote command here, against the test engine. */
 function installSsh(s) {
-  const script = `#!/bin/sh
-echo "$@" >>${s.file("ssh")}
+  const script = `echo "$@" >>${s.file("ssh")}
 while [ $# -gt 0 ]; do case $1 in docker | "docker "*) break ;; esac; shift; done
-DOCKER_HOST=${engine().host} exec sh -c "exec $*"
-`;
-  s.write(join(s.bin, "ssh"), script, 0o755);
+DOCKER_HOST=${engine().host} exec sh -c "exec $*"`;
+  s.program("ssh", script);
 }
 
 test("ssh:// runs dial-stdio through the ssh on PATH", withRelay, async (s) => {
@@ -99,7 +97,7 @@ test("ssh:// runs dial-stdio through the ssh on PATH", withRelay, async (s) => {
 });
 
 test("an ssh that fails is an unreachable engine, in ssh's words", withRelay, async (s) => {
-  s.write(join(s.bin, "ssh"), "#!/bin/sh\necho Permission denied >&2\nexit 255\n", 0o755);
+  s.program("ssh", "echo Permission denied >&2; exit 255");
   const { port } = await startRelay(s);
   const sandbox = docker(optionsWith(s, { DOCKER_HOST: `ssh://127.0.0.1:${port}` }));
   await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE, "Permission denied");

@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit } from "./support/agents.mjs";
+import { openSandbox, runWhile } from "./support/calls.mjs";
 import { assertIncludes, lines, rejection } from "./support/checks.mjs";
 import { container, places, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -84,13 +85,14 @@ test("a git on PATH inside the repository is not used by the host", async (s) =>
 test("a worktree whose .git was pointed elsewhere is not trusted, nor removed", async (s) => {
   const other = s.init(join(s.root, "other"));
   const script = `touch draft; echo "gitdir: ${other}/.git" >.git`;
-  await Promise.allSettled([run(job(script, onBranch("work")))]);
-  await assert.rejects(run(job("true", onBranch("work"))), /Refusing to run git on the host/);
+  for (const each of [script, "true"]) {
+    await assert.rejects(run(job(each, onBranch("work"))), /Refusing to run git on the host/);
+  }
   assert.ok(s.exists(".sandcastle/worktrees/work/draft"));
 });
 
 test("a container can't write the files that steer the host's git", withEngine, async (s) => {
-  const { exec } = await s.open(createSandbox({ branch: "work", sandbox: container(s) }));
+  const { exec } = await openSandbox(s, container(s));
   const common = ["config", "hooks/new", "info/new", "worktrees/work/commondir", "sandcastle/new"];
   const paths = [".git", "README.md", ...common.map((path) => `${s.repo}/.git/${path}`)];
   const writable = await exec(`for f in ${paths.join(" ")}; do (: >>$f) && echo $f; done`);
@@ -162,16 +164,11 @@ test("a filter configured after the agent started is refused at the merge", asyn
 });
 
 /** A run that changes `list` while the host does too, under the merge driver `driver`. */
-async function mergeWith(s, driver, options) {
+function mergeWith(s, driver, options) {
   s.commit(".gitattributes", "list merge=pick\n");
   s.commit("list", "base\n");
   s.git("config", "merge.pick.driver", driver);
-  const gate = s.gate();
-  const running = run(job(`${commit("list", "agent")}; ${gate.hold}`, { ...merging, ...options }));
-  await gate.reached(running);
-  s.commit("list", "host\n");
-  gate.open();
-  return running;
+  return runWhile(s, commit("list", "agent"), () => s.commit("list", "host\n"), options);
 }
 
 test("a merge driver outside the repository runs", async (s) => {

@@ -4,20 +4,14 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { runWhile } from "./support/calls.mjs";
 import { fails, lines } from "./support/checks.mjs";
 import { program, test } from "./support/harness.mjs";
 import { job, merging, onBranch } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
 /** A run of `script` that needs a merge commit, because the user commits `name` meanwhile. */
-async function runDiverging(s, script, name = "host") {
-  const gate = s.gate();
-  const running = run(job(`${script}; ${gate.hold}`, merging));
-  await gate.reached(running);
-  s.commit(name);
-  gate.open();
-  return running;
-}
+const runDiverging = (s, script, name = "host") => runWhile(s, script, () => s.commit(name));
 
 for (const scope of ["--local", "--skip-repo"]) {
   const whose = scope === "--local" ? "the repository's" : "the user's";

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { createSandbox, createWorktree } from "@ai-hero/sandcastle";
+import { createWorktree } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit, shellAgent } from "./support/agents.mjs";
+import { openSandbox, openWorktree } from "./support/calls.mjs";
 import { assertExcludes, fails, lines } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -9,13 +10,10 @@ import { job, merging, onBranch, turn } from "./support/jobs.mjs";
 import { homeSandbox } from "./support/providers.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
-const openSandbox = (s, options) =>
-  s.open(createSandbox({ branch: "work", sandbox: noSandbox(), ...options }));
-
 test("one sandbox serves many runs, each with its own commits", async (s) => {
   const { provider, calls } = homeSandbox();
   const hooks = { sandbox: { onSandboxReady: [{ command: "echo ran >>~/hook" }] } };
-  const sandbox = await openSandbox(s, { sandbox: provider, hooks });
+  const sandbox = await openSandbox(s, provider, { hooks });
   const first = await sandbox.run(turn(commit("a")));
   await fails(sandbox.run(turn("exit 1")), "AgentError");
   const second = await sandbox.run(turn(`${commit("b")}; cat ~/hook`));
@@ -27,10 +25,7 @@ test("one sandbox serves many runs, each with its own commits", async (s) => {
   assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["main", "work"] });
 });
 
-const handles = {
-  sandbox: openSandbox,
-  worktree: (s) => s.open(createWorktree(onBranch("work"))),
-};
+const handles = { sandbox: openSandbox, worktree: openWorktree };
 
 for (const [name, open] of Object.entries(handles)) {
   test(`a dirty ${name} is kept by the first close, and a second does nothing`, async (s) => {
@@ -56,7 +51,7 @@ for (const [name, open] of Object.entries(handles)) {
 
 for (const { where, needs, sandbox } of places) {
   test(`${where}: an agent's env lasts one run and stays out of argv`, { needs }, async (s) => {
-    const open = await openSandbox(s, { sandbox: sandbox(s) });
+    const open = await openSandbox(s, sandbox(s));
     const script = "printenv TOKEN; cat /proc/$$/cmdline /proc/$PPID/cmdline 2>/dev/null; true";
     const agent = shellAgent(script, { env: { TOKEN: "hunter2's $value" } });
     const [token, ...argv] = lines((await open.run({ agent, prompt: "" })).stdout);
@@ -90,7 +85,7 @@ test("a merge-to-head worktree keeps a branch that has unmerged commits", async 
 });
 
 test("a worktree closed before its sandbox stays until that closes too", async (s) => {
-  const worktree = await s.open(createWorktree(onBranch("work")));
+  const worktree = await openWorktree(s);
   const sandbox = await s.open(worktree.createSandbox({ sandbox: noSandbox() }));
   await worktree.close();
   assert.deepEqual(s.subjects((await sandbox.run(turn(commit("a")))).commits), ["a"]);
@@ -99,7 +94,7 @@ test("a worktree closed before its sandbox stays until that closes too", async (
 });
 
 test("a worktree's running agent holds the branch against the same handle", async (s) => {
-  const [worktree, gate] = [await s.open(createWorktree(onBranch("work"))), s.gate()];
+  const [worktree, gate] = [await openWorktree(s), s.gate()];
   const first = worktree.run(job(gate.hold));
   await gate.reached(first);
   await fails(worktree.run(job("true")), "WorktreeError", "is in use by");

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
+import { createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit } from "./support/agents.mjs";
+import { openSandbox, openWorktree } from "./support/calls.mjs";
 import { fails, lines, pick } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, onBranch } from "./support/jobs.mjs";
@@ -10,8 +11,6 @@ import { homeSandbox } from "./support/providers.mjs";
 import { TIDY } from "./support/scratch.mjs";
 
 const inSandbox = (...entries) => ({ hooks: { sandbox: { onSandboxReady: entries } } });
-const openWith = (s, options) =>
-  s.open(createSandbox({ branch: "work", sandbox: noSandbox(), ...options }));
 
 test("worktree hooks run in order after the copy, and ready hooks all at once", async (s) => {
   s.write("trace", "copied\n");
@@ -48,9 +47,9 @@ test("sandbox hooks see .sandcastle/.env, and host hooks do not", async (s) => {
 
 const starts = {
   run: (_, options) => run(job("true", { ...onBranch("work"), ...options })),
-  createSandbox: openWith,
+  createSandbox: (s, options) => openSandbox(s, noSandbox(), options),
   async "worktree.createSandbox"(s, options) {
-    const worktree = await s.open(createWorktree(onBranch("work")));
+    const worktree = await openWorktree(s);
     return s.open(worktree.createSandbox({ sandbox: noSandbox(), ...options }));
   },
 };
@@ -93,7 +92,7 @@ test("a failing hook takes its siblings down", async (s) => {
 test("a failing createSandbox hook keeps a reused worktree's uncommitted work", async (s) => {
   const { preservedWorktreePath } = await run(job("echo unsaved >draft", onBranch("work")));
   const hooks = { host: { onSandboxReady: [{ command: "exit 1" }] } };
-  const error = await fails(openWith(s, { hooks }), "ExecError");
+  const error = await fails(openSandbox(s, noSandbox(), { hooks }), "ExecError");
   assert.equal(s.read(preservedWorktreePath, "draft"), "unsaved\n");
   assert.equal(error.preservedWorktreePath, preservedWorktreePath);
 });

@@ -7,7 +7,7 @@ import { cli, startCli } from "./support/cli.mjs";
 import { engine, needsEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { needsPodman, podmanEnv } from "./support/podman.mjs";
-import { fakeProgram } from "./support/scaffold.mjs";
+import { isRunning } from "./support/proc.mjs";
 
 const ENGINES = [
   { name: "docker", file: "Dockerfile", needs: [needsEngine], env: () => engine().env },
@@ -69,7 +69,7 @@ test("a build that can't start says why, and blames no engine", async (s) => {
 
 test("Docker gets the user's ids, and any amount of output is shown", async (s) => {
   s.write(".sandcastle/Dockerfile", "");
-  fakeProgram(s, "docker", `echo "$*"; yes ${"x".repeat(9999)} | head -n 1100; printf end >&2`);
+  s.program("docker", `echo "$*"; yes ${"x".repeat(9999)} | head -n 1100; printf end >&2`);
   const { code, stdout, stderr } = await cli(s, ["docker", "build-image"]);
   assert.deepEqual([code, stderr, lines(stdout).length], [0, "end\n", 1103]);
   const ids = [`AGENT_UID=${process.getuid()}`, `AGENT_GID=${process.getgid()}`];
@@ -84,17 +84,14 @@ const STOPS = {
 for (const [cause, stop] of Object.entries(STOPS)) {
   test(`output is live, and ${cause} ends the build and leaves nothing`, async (s) => {
     s.write(".sandcastle/Dockerfile", "");
-    fakeProgram(s, "docker", "echo $$ >&2; while :; do echo step; sleep 0.05; done");
+    s.program("docker", "echo $$ >&2; while :; do echo step; sleep 0.05; done");
     const build = startCli(s, ["docker", "build-image"]);
     await until("both streams", () => build.text.stdout.includes("step") && build.text.stderr);
     stop(build);
     const { code, stderr } = await build.ended;
     assert.notEqual(code, 0);
     assert.match(stderr, /^\d+\n(Terminated\n)?$/);
-    await until(
-      "the builder to end",
-      () => !fs.existsSync(`/proc/${Number.parseInt(stderr, 10)}/cwd`),
-    );
+    await until("the builder to end", () => !isRunning(Number.parseInt(stderr, 10)));
     assert.deepEqual(fs.readdirSync(".sandcastle"), ["Dockerfile"]);
   });
 }

@@ -4,15 +4,13 @@ import { commit, shellAgent } from "./support/agents.mjs";
 import { assertExcludes, assertIncludes } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
-import { job } from "./support/jobs.mjs";
+import { job, merging, onBranch } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { runScript, startScript } from "./support/script.mjs";
 
 // Sessions take over stdio, so each runs in a script of its own. Here that is on pipes.
 const session = ({ interactive, job, place }, { script, options, extra }) =>
   interactive(job(script, { sandbox: place(options), ...extra }));
-
-const merging = { branchStrategy: { type: "merge-to-head" } };
 
 for (const { where, needs, options } of places) {
   test(`${where}: pipes pass through, and a failed session still merges`, { needs }, async (s) => {
@@ -77,7 +75,7 @@ for (const { where, needs, options } of places) {
 test("a session's branch starts at baseBranch", async (s) => {
   s.git("branch", "base");
   s.commit("later");
-  const extra = { branchStrategy: { type: "branch", branch: "work", baseBranch: "base" } };
+  const extra = onBranch("work", "base");
   await runScript(s, session, { script: commit("a"), extra });
   assert.deepEqual(s.log("work"), ["initial", "a"]);
 });

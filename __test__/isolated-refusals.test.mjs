@@ -2,15 +2,14 @@ import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { fails } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
-import { folderSandbox } from "./support/isolated.mjs";
+import { folderSandbox, isolated } from "./support/isolated.mjs";
 import { job, turn } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
-
-const isolated = (script, customise) => job(script, { sandbox: folderSandbox(customise).provider });
 
 const COMMIT_ALL = "git add -A && git commit -qm all";
 
@@ -50,14 +49,14 @@ test("a link out of the worktree that the repository already has is no refusal",
 });
 
 test("nothing is written through a link in the host's worktree", async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: folderSandbox().provider }));
+  const open = await openSandbox(s, folderSandbox().provider);
   fs.symlinkSync(s.bin, join(open.worktreePath, "out"));
   await fails(open.run(turn("mkdir out; touch out/file")), "SyncOutPathError", "out/file");
   assert.deepEqual(fs.readdirSync(s.bin), []);
 });
 
 test("a clash with the user's edit fails, keeps both, and gives commands that work", async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: folderSandbox().provider }));
+  const open = await openSandbox(s, folderSandbox().provider);
   s.commit("unrelated");
   s.write(join(open.worktreePath, "README.md"), "the user's\n");
   const script = `${commit("README.md", "theirs")}; ${commit("gone")}; rm gone; echo x >.hidden`;
@@ -71,12 +70,13 @@ test("a clash with the user's edit fails, keeps both, and gives commands that wo
 });
 
 test("a bundle that is a link, or damaged, fails the run and leaves the repository sound", async (s) => {
+  const runWith = (methods) => run(job(commit("a"), { sandbox: folderSandbox(methods).provider }));
   const linked = () => ({ copyFileOut: (from, to) => fs.promises.symlink(from, to) });
-  await fails(run(isolated(commit("a"), linked)), "SyncOutPathError", "not a regular file");
+  await fails(runWith(linked), "SyncOutPathError", "not a regular file");
   const cut = () => ({
     copyFileOut: (from, to) => fs.promises.writeFile(to, fs.readFileSync(from).subarray(0, -30)),
   });
-  await fails(run(isolated(commit("a"), cut)), "SyncError");
+  await fails(runWith(cut), "SyncError");
   s.git("fsck", "--no-dangling");
   assert.deepEqual(s.leftovers(), TIDY);
 });

@@ -1,16 +1,14 @@
 // Work in an isolated sandbox that is harder to bring back.
 import assert from "node:assert/strict";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, fails } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { test } from "./support/harness.mjs";
-import { folderSandbox } from "./support/isolated.mjs";
+import { folderSandbox, isolated } from "./support/isolated.mjs";
 import { job, onBranch } from "./support/jobs.mjs";
 import { runScript } from "./support/script.mjs";
-
-const isolated = (script, options) =>
-  job(script, { sandbox: folderSandbox().provider, ...options });
 
 /** A provider whose first `failures` downloads fail. */
 const flaky = (failures) =>
@@ -32,7 +30,7 @@ test("an ignored file that was added by force, and not committed, keeps its work
 });
 
 test("close() fails if what exec made can't be fetched", async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: flaky(Infinity) }));
+  const open = await openSandbox(s, flaky(Infinity));
   await open.exec(commit("a"));
   await fails(open.close(), "SyncError", "ECONNRESET");
 });
@@ -77,8 +75,7 @@ test("the user's own ignore rules apply inside", async (s) => {
 
 test("a repository with filters is warned that they don't run inside", async (s) => {
   s.commit(".gitattributes", "*.secret filter=crypt\n");
-  const main = ({ run, job, folderSandbox }) =>
-    run(job("true", { sandbox: folderSandbox().provider }));
+  const main = ({ run, isolated }) => run(isolated("true"));
   assertIncludes((await runScript(s, main)).stderr, "filters");
 });
 

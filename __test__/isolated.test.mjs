@@ -1,18 +1,16 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
-import { createSandbox, createWorktree, interactive, run } from "@ai-hero/sandcastle";
+import { createWorktree, interactive, run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { fails, lines, rejection } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { test } from "./support/harness.mjs";
-import { folderSandbox } from "./support/isolated.mjs";
+import { folderSandbox, isolated } from "./support/isolated.mjs";
 import { job, onBranch, turn } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { startScript } from "./support/script.mjs";
-
-const isolated = (script, options) =>
-  job(script, { sandbox: folderSandbox().provider, ...options });
 
 const AWKWARD_FILES = `
   printf 'a\\r\\nb\\r\\n' >"$1-crlf"; printf '\\000\\377\\001' >"$1-binary"; echo x >"$1 é 🏰"
@@ -129,7 +127,7 @@ test("commits on the sandbox's other branches are saved too", async (s) => {
 });
 
 test("an open sandbox syncs the same files again and again, and once more at close", async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: folderSandbox().provider }));
+  const open = await openSandbox(s, folderSandbox().provider);
   await open.run(turn("echo one >draft"));
   s.write(join(open.worktreePath, "mine"), "the user's\n");
   s.git("-C", open.worktreePath, "commit", "-q", "--allow-empty", "-m", "by the user");

@@ -79,8 +79,8 @@ test("a remote's branch is picked up in a single-branch clone", async (s) => {
 });
 
 test("the repository's own signer signs the merge if it is installed outside it", async (s) => {
-  const signer = `#!/bin/sh\ncat >/dev/null; echo '\n[GNUPG:] SIG_CREATED ' >&2; echo signed-by-tool\n`;
-  s.git("config", "gpg.program", s.write(join(s.bin, "signer"), signer, 0o755));
+  const signer = `cat >/dev/null; echo '\n[GNUPG:] SIG_CREATED ' >&2; echo signed-by-tool`;
+  s.git("config", "gpg.program", s.program("signer", signer));
   s.git("config", "commit.gpgSign", "true");
   await run(job(`${commit("a")}; cd ${s.repo} && ${commit("b")}`, merging));
   assert.match(s.git("cat-file", "commit", "HEAD"), /signed-by-tool.*Merge branch/s);

@@ -3,6 +3,7 @@ import { rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { runWhile } from "./support/calls.mjs";
 import { fails, lines } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
 import { needsReftable, test } from "./support/harness.mjs";
@@ -77,14 +78,10 @@ for (const { where, needs, sandbox } of places) {
     const all = [...needs, ...(rest.needs ?? [])];
     test(`${where}: work is merged in ${name}`, { needs: all }, async (s) => {
       const cwd = make(s) ?? s.repo;
-      const [before, gate] = [s.log(), s.gate()];
-      const script = `ls; git status --porcelain; ${commit("a")}; ${gate.hold}`;
-      const running = run(job(script, { cwd, sandbox: sandbox(s), ...merging }));
-      await gate.reached(running);
+      const before = s.log();
+      const script = `ls; git status --porcelain; ${commit("a")}`;
       // A true merge asks more of the repository than a fast-forward does.
-      s.commit("host");
-      gate.open();
-      const done = await running;
+      const done = await runWhile(s, script, () => s.commit("host"), { cwd, sandbox: sandbox(s) });
 
       assert.deepEqual([lines(done.stdout).sort(), s.subjects(done.commits)], [sees, ["a"]]);
       assert.deepEqual(s.log().sort(), [...before, "a", "host"].sort());

@@ -1,21 +1,12 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { commit, count } from "./support/agents.mjs";
+import { runWhile } from "./support/calls.mjs";
 import { assertIncludes, fails } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, onBranch } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { runScript } from "./support/script.mjs";
-
-/** A merge-to-head run of `script`, during which the user does `meanwhile`. */
-async function runWhile(s, script, meanwhile) {
-  const gate = s.gate();
-  const running = run(job(`${script}; ${gate.hold}`, merging));
-  await gate.reached(running);
-  meanwhile();
-  gate.open();
-  return running;
-}
 
 async function assertKeptOnBranch(s, running, subject) {
   const error = await fails(running, "SyncError");
@@ -62,16 +53,12 @@ test("the user's staged, unstaged and untracked files survive a fast-forward", a
 });
 
 test("a merge commit never takes in or unstages the user's staged file", async (s) => {
-  const running = runWhile(s, commit("a"), () => {
+  await runWhile(s, commit("a"), () => {
     s.commit("host");
     s.write("staged", "staged\n");
     s.git("add", "staged");
   });
-  // Git itself refuses a true merge over a changed index, so keeping the branch is right too.
-  await running.then(
-    () => assert.ok(s.log().includes("a")),
-    () => assertKeptOnBranch(s, running, "a"),
-  );
+  assert.deepEqual(s.log().sort(), ["a", "host", "initial"]);
   assert.deepEqual([s.status(), s.read("staged")], [["A  staged"], "staged\n"]);
 });
 

@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { pi, run } from "@ai-hero/sandcastle";
 import { emit } from "./support/agents.mjs";
 import { test } from "./support/harness.mjs";
@@ -8,7 +7,7 @@ import { job } from "./support/jobs.mjs";
 test("a spread agent is metered while its stream is the built-in one", async (s) => {
   const usage = { input: 1, cacheWrite: 2, cacheRead: 3, output: 4, cost: { total: 0.5 } };
   const command = emit({ type: "message_end", message: { role: "assistant", usage } });
-  s.write(join(s.bin, "pi"), `#!/bin/sh\n${command}`, 0o755);
+  s.program("pi", command);
   const costWith = async (methods) =>
     (await run(job("", { agent: { ...pi("model"), ...methods } }))).costUsd;
 

@@ -2,8 +2,9 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, fails, lines, rejection } from "./support/checks.mjs";
 import { container, containers, dockerCli, places, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -50,7 +51,7 @@ test("a dirty worktree that git no longer lists is passed over, not deleted", as
 });
 
 test("so is a live one, by other runs and by its own close", async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: places[0].sandbox(s) }));
+  const open = await openSandbox(s);
   forgetWorktrees(s);
   await run(job(commit("a"), merging));
   await open.exec("echo unsaved >draft");
@@ -62,8 +63,7 @@ test("so is a live one, by other runs and by its own close", async (s) => {
 /** Makes every checkout run `script`, as a filter from the user's own config. */
 function filterCheckouts(s, script) {
   s.commit(".gitattributes", "README.md filter=odd\n");
-  const smudge = s.write(join(s.bin, "smudge"), `#!/bin/sh\n${script}\n`, 0o755);
-  s.git("config", "--global", "filter.odd.smudge", smudge);
+  s.git("config", "--global", "filter.odd.smudge", s.program("smudge", script));
   s.git("config", "--global", "filter.odd.clean", "cat");
   s.git("config", "--global", "filter.odd.required", "true");
 }
@@ -102,7 +102,7 @@ test("a checkout that is aborted takes its filter's processes with it", async (s
 });
 
 test("a container removed from outside is named, and its work kept", withEngine, async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: container(s) }));
+  const open = await openSandbox(s, container(s));
   const gate = s.gate();
   const outcome = rejection(open.run(turn(`${commit("a")}; touch draft; ${gate.hold}`)));
   await gate.reached();

@@ -3,6 +3,7 @@ import { createSandbox, createWorktree, interactive, Output, run } from "@ai-her
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit, shellAgent } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertExcludes, assertIncludes, fails, rejection } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, onBranch, turn } from "./support/jobs.mjs";
@@ -65,7 +66,7 @@ test("the other entry points refuse bad options by name too", async (s) => {
   await assert.rejects(interactive(job("true", { timeouts: { gitSetupMs: "1" } })), /gitSetupMs/);
   assert.deepEqual(s.leftovers(), TIDY);
 
-  const open = await s.open(createSandbox({ branch: "work", sandbox }));
+  const open = await openSandbox(s, sandbox);
   await assert.rejects(open.run(turn("true", { maxIterations: 0 })), /maxIterations/);
   const worktree = await s.open(createWorktree(onBranch("other")));
   await assert.rejects(worktree.run(turn("true")), /sandbox/);

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { Output, run } from "@ai-hero/sandcastle";
 import { commit, emit, quote } from "./support/agents.mjs";
+import { entryPoints } from "./support/calls.mjs";
 import { assertIncludes, fails, pick } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
-import { entryPoints } from "./support/entry-points.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging } from "./support/jobs.mjs";
 

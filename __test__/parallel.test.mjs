@@ -2,44 +2,11 @@ import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { fails, lines, rejection, until } from "./support/checks.mjs";
-import { container, containers, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
-import { runScript } from "./support/script.mjs";
 
 const tasks = (length) => Array.from({ length }, (_, index) => `task${index}`);
-
-/** Starts a run for each name, and lets them all finish at the same moment. */
-async function finishTogether(s, names, start) {
-  const gates = names.map((name) => s.gate(name));
-  const runs = names.map((name, index) => start(`${commit(name)}; ${gates[index].hold}`));
-  await Promise.all(gates.map((gate, index) => gate.reached(runs[index])));
-  for (const gate of gates) gate.open();
-  const results = await Promise.all(runs);
-
-  assert.deepEqual(
-    results.map(({ commits }) => s.subjects(commits)),
-    names.map((name) => [name]),
-  );
-  assert.deepEqual(s.log().sort(), ["initial", ...names]);
-  assert.deepEqual(s.leftovers(), TIDY);
-}
-
-test("parallel merge-to-head runs all land", async (s) => {
-  await finishTogether(s, tasks(8), (script) => run(job(script, merging)));
-});
-
-test("runs in separate processes all land", async (s) => {
-  const main = ({ run, job, merging }, { script }) => run(job(script, merging));
-  await finishTogether(s, tasks(4), async (script) => (await runScript(s, main, { script })).value);
-});
-
-test("parallel runs in containers all land", withEngine, async (s) => {
-  const sandbox = container(s);
-  await finishTogether(s, tasks(3), (script) => run(job(script, { ...merging, sandbox })));
-  assert.deepEqual(containers(s), []);
-});
 
 test("one run's conflict does not disturb the others", async (s) => {
   const gates = tasks(3).map((name) => s.gate(name));

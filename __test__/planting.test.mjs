@@ -4,6 +4,7 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { createSandbox, run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertExcludes, assertIncludes, fails, lines, until } from "./support/checks.mjs";
 import { container, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -85,7 +86,7 @@ test(
   withEngine,
   async (s) => {
     s.git("config", "core.editor", "vi");
-    const open = await s.open(createSandbox({ branch: "work", sandbox: container(s) }));
+    const open = await openSandbox(s, container(s));
     s.git("config", "user.signingKey", "mine");
     const planted = await open.exec("git config core.editor evil && git config alias.st '!evil'");
     assert.equal(planted.exitCode, 0, "replacing the file should have taken its cover off");
@@ -166,7 +167,7 @@ test("a secret that a failing command prints is in neither the error nor the log
 });
 
 test("a setting from one run's host hook is left alone by another run", async (s) => {
-  const open = await s.open(createSandbox({ branch: "other", sandbox: homeSandbox().provider }));
+  const open = await openSandbox(s, homeSandbox().provider);
   const hooks = { host: { onWorktreeReady: [{ command: "git config core.hooksPath .husky" }] } };
   await run(job("true", { hooks }));
   await open.close();

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { test } from "./support/harness.mjs";
+import { PACKAGE } from "./support/package.mjs";
 import { needsPodman, podmanHome } from "./support/podman.mjs";
 import { outerEnv } from "./support/scratch.mjs";
 
@@ -14,7 +14,7 @@ test("Podman's tests and the contract pass rootless", { needs: [needsPodman], ti
     join(podmanHome, "as-rootless"),
     ["node", "--test-reporter=spec", "__test__/podman.test.mjs"],
     {
-      cwd: fileURLToPath(new URL("..", import.meta.url)),
+      cwd: PACKAGE,
       env: { PATH, SANDCASTLE_TEST_PODMAN, SANDCASTLE_TEST_IMAGE, CI },
       encoding: "utf8",
       timeout,

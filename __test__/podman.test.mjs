@@ -3,9 +3,10 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, rmSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
 import { commit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertExcludes, fails, lines, pick, rejection, until } from "./support/checks.mjs";
 import { sandboxContract } from "./support/contract.mjs";
 import { test } from "./support/harness.mjs";
@@ -27,10 +28,10 @@ const withPodman = { needs: [needsPodman] };
 const entryPoint = import.meta.resolve("@ai-hero/sandcastle/sandboxes/podman");
 
 // contract.test.mjs has the rootful one.
-if (isRootless) sandboxContract({ name: "rootless podman", provider: podmanSandbox });
+if (isRootless)
+  sandboxContract({ name: "rootless podman", ...withPodman, provider: podmanSandbox });
 
-const open = (s, options) =>
-  s.open(createSandbox({ branch: "work", sandbox: podmanSandbox(s, options) }));
+const open = (s, options) => openSandbox(s, podmanSandbox(s, options));
 
 const inspect = (name) => JSON.parse(podmanCli("inspect", name))[0];
 

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { createWorktree, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { count, shellAgent } from "./support/agents.mjs";
+import { openWorktree } from "./support/calls.mjs";
 import { fails, lines, pick } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, onBranch } from "./support/jobs.mjs";
@@ -92,7 +93,7 @@ for (const [context, [command, expected]] of Object.entries(contexts)) {
 test("an argument is data to arithmetic and comments too", async (s) => {
   assert.equal(await expand(s, block("echo $(({{N}} + 1))"), { N: 41 }), "42");
   assert.equal(await expand(s, block("echo ok # it's {{V}}"), { V: "x\ntouch ran" }), "ok");
-  await Promise.allSettled([expand(s, block("echo $(({{N}}))"), { N: "$(touch ran)" })]);
+  await fails(expand(s, block("echo $(({{N}}))"), { N: "$(touch ran)" }), "PromptError", "whole");
   assert.deepEqual(s.status(), []);
 });
 
@@ -162,7 +163,7 @@ test("the call's env beats the providers', which beats .env, which beats the hos
   Object.assign(process.env, { A: "host", E: "host" });
   s.write(".sandcastle/.env", "A=file\nB=file\nC=file\nD=file\n");
   s.write(".env", "E=root\n");
-  const worktree = await s.open(createWorktree(onBranch("work")));
+  const worktree = await openWorktree(s);
   const done = await worktree.run({
     agent: shellAgent("printenv A B C D E", { env: { C: "agent", D: "agent" } }),
     sandbox: noSandbox({ env: { B: "sandbox" } }),

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { commit, emit } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, fails, pick, rejection, until } from "./support/checks.mjs";
 import { cli } from "./support/cli.mjs";
 import { test } from "./support/harness.mjs";
@@ -61,7 +62,7 @@ test("an agent that can't resume gets its task again, on a handle too", async (s
   const { agent, asks } = stagedAgent([`${acts}; ${failing(OVERLOADED)}`, ":"], {
     canResume: false,
   });
-  const sandbox = await s.open(createSandbox({ ...job(""), branch: "topic" }));
+  const sandbox = await openSandbox(s);
   await sandbox.run(turn("", { agent, ...quickly(2) }));
   assert.deepEqual(asks[1], asks[0]);
 });

@@ -127,7 +127,7 @@ test("a pi session from another folder is filed under the sandbox's", async (s) 
 });
 
 test("a failed opencode export gives the command and its complaint", async (s) => {
-  s.write(join(s.bin, "opencode"), "#!/bin/sh\necho no such session >&2; exit 3", 0o755);
+  s.program("opencode", "echo no such session >&2; exit 3");
   const { transfer } = await open(s, "a", () => ({ sandboxTmpdir: s.tmp }));
   await assert.rejects(
     opencode("m").sessionStorage.captureToHost(transfer),

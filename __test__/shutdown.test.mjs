@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { assertIncludes, pick, until } from "./support/checks.mjs";
-import { containers, places } from "./support/engine.mjs";
+import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
 import { family } from "./support/processes.mjs";
@@ -13,13 +13,13 @@ function hangingRun({ run, job, merging, place }, { script, options }) {
   return run(job(script, { ...merging, sandbox: place(options) }));
 }
 
-for (const { where, needs, options } of places) {
+for (const { where, needs, options, ...place } of places) {
   async function startRun(s, how) {
     const processes = family(s);
     const script = `${commit("a")}; touch draft; ${processes.hang}`;
     const node = startScript(s, hangingRun, { script, options: options(s) }, how);
     await processes.started(node.succeeded);
-    const left = () => (where === "host" ? processes.aliveOnHost() : containers(s));
+    const left = () => place.left(s, processes);
     assert.notDeepEqual(left(), []);
     return { ...node, left };
   }
@@ -68,7 +68,7 @@ for (const { where, needs, options } of places) {
       },
       { script: processes.start, options: options(s) },
     );
-    assert.deepEqual(where === "host" ? processes.aliveOnHost() : containers(s), []);
+    assert.deepEqual(place.left(s, processes), []);
     assertIncludes(stderr, "Worktree preserved at");
   });
 }
@@ -103,7 +103,7 @@ test("parallel runs share their signal listeners and take them away", async (s) 
   const added = counts().map((total, index) => total - before[index]);
   gate.open();
   await all;
-  assert.ok(Math.max(...added) <= 1, `listeners added: ${added}`);
+  assert.deepEqual(added, [1, 1, 1]);
   assert.deepEqual(counts(), before);
 });
 

@@ -3,18 +3,18 @@ import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { inspectMachine, inspectWork } from "../scripts/soak/checks.mjs";
-import { countDescriptors } from "../scripts/soak/machine.mjs";
 import { makePlan } from "../scripts/soak/plan.mjs";
 import { dockerCli, dockerOptions, engine, needsEngine } from "./support/engine.mjs";
 import { program, test } from "./support/harness.mjs";
+import { PACKAGE } from "./support/package.mjs";
+import { countDescriptors } from "./support/proc.mjs";
 
 const needs = [needsEngine, program("flock")];
 const [SEED, RUNS] = ["15", 24];
 
 function soak(...args) {
-  const script = fileURLToPath(new URL("../scripts/soak.mjs", import.meta.url));
+  const script = join(PACKAGE, "scripts/soak.mjs");
   return spawnSync(process.execPath, [script, ...args], { encoding: "utf8" });
 }
 

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { COMPLETE, commit, shellAgent } from "./support/agents.mjs";
+import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, rejection } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -49,7 +50,7 @@ for (const { where, needs, sandbox } of places) {
 
   test(`${where}: a 5 MB prompt arrives whole, or may go unread`, { needs }, async (s) => {
     const prompt = "é🏰 $x\n".repeat(MB / 2);
-    const open = await s.open(createSandbox({ branch: "work", sandbox: sandbox(s) }));
+    const open = await openSandbox(s, sandbox(s));
     const said = async (script) => (await open.run({ agent: shellAgent(script), prompt })).stdout;
     const digest = createHash("sha256").update(prompt).digest("hex");
     assert.deepEqual([await said("sha256sum"), await said("echo no")], [`${digest}  -`, "no"]);
@@ -64,7 +65,7 @@ test("a line over 256 MiB is refused by its limit, and loses no commit", large, 
 });
 
 test("so is an exec's unstreamed output, and the sandbox stays usable", large, async (s) => {
-  const open = await s.open(createSandbox({ branch: "work", sandbox: places[0].sandbox(s) }));
+  const open = await openSandbox(s);
   assertIncludes((await rejection(open.exec("cat /dev/zero"))).message, "256 MiB");
   assert.equal((await open.exec("echo fine")).stdout, "fine\n");
 });
@@ -93,14 +94,14 @@ test("a parser that rejects fails the run, and not the process", async (s) => {
   assertIncludes(value, "mine");
 });
 
-test("an onLine that rejects does not end the process", async (s) => {
+test("an onLine that rejects is ignored", async (s) => {
   const { value } = await runScript(s, async ({ createSandbox, noSandbox }) => {
     const open = await createSandbox({ branch: "work", sandbox: noSandbox() });
     const onLine = () => Promise.reject(new Error("mine"));
-    await open.exec("seq 3", { onLine }).catch(() => {});
+    const first = await open.exec("seq 3", { onLine });
     const { stdout } = await open.exec("echo fine");
     await open.close();
-    return stdout;
+    return [first.stdout, stdout];
   });
-  assert.equal(value, "fine\n");
+  assert.deepEqual(value, ["1\n2\n3", "fine\n"]);
 });

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { commit } from "./support/agents.mjs";
 import { pick, until } from "./support/checks.mjs";
-import { containers, places } from "./support/engine.mjs";
+import { places } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { family } from "./support/processes.mjs";
 import { needsTmux, startInTerminal } from "./support/terminal.mjs";
@@ -48,22 +48,19 @@ const SUSPENDING = `node -e '
   });
   console.log("ready")'`;
 
-for (const { where, options, needs } of places) {
+for (const { where, options, left, ...place } of places) {
+  const needs = [...place.needs, needsTmux];
+  const start = (s, script, main = session) =>
+    startInTerminal(s, main, { script, options: options(s) });
+
   test(`${where}: Ctrl-Z doesn't strand an agent that waits to be continued`, {
-    needs: [...needs, needsTmux],
+    needs,
   }, async (s) => {
-    const terminal = startInTerminal(s, session, { script: SUSPENDING, options: options(s) });
+    const terminal = start(s, SUSPENDING);
     await terminal.shows("ready");
     terminal.press("C-z");
     await assertEnds(terminal, 7);
   });
-}
-
-for (const { where, options, ...place } of places) {
-  const needs = [...place.needs, needsTmux];
-  const start = (s, script, main = session) =>
-    startInTerminal(s, main, { script, options: options(s) });
-  const left = (s, processes) => (where === "host" ? processes.aliveOnHost() : containers(s));
 
   test(`${where}: the agent has the window's size from the start, and follows it`, {
     needs,

@@ -2,8 +2,9 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { pathToFileURL } from "node:url";
-import { createSandbox, createWorktree, noSandbox, Output, run } from "@ai-hero/sandcastle";
+import { noSandbox, Output, run } from "@ai-hero/sandcastle";
 import { COMPLETE, count, shellAgent } from "./support/agents.mjs";
+import { openSandbox, openWorktree } from "./support/calls.mjs";
 import { fails } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { test } from "./support/harness.mjs";
@@ -25,7 +26,7 @@ test("options may be inherited, be URLs, or be switched off with false", async (
 });
 
 test("a handle's call sees process.env as it is then, whatever it holds", async (s) => {
-  const worktree = await s.open(createWorktree(onBranch("work")));
+  const worktree = await openWorktree(s);
   const real = process.env;
   s.defer(() => Object.assign(process, { env: real }));
   process.env = { ...real, PORT: 3000, UNSET: undefined };
@@ -62,7 +63,7 @@ test("a wrapper that spreads the options still has its command killed", async (s
     const handle = await base.create(options);
     return { ...handle, exec: (command, given) => handle.exec(command, { ...given }) };
   };
-  const open = await s.open(createSandbox({ branch: "work", sandbox: { ...base, create } }));
+  const open = await openSandbox(s, { ...base, create });
   const [processes, controller] = [family(s), new AbortController()];
   const running = open.exec(processes.hang, { signal: controller.signal });
   await processes.started(running);
@@ -75,7 +76,7 @@ test("a provider that ignores stdin can't silently lose the agent's env", async 
   const { provider } = homeSandbox(({ exec }) => ({
     exec: (command, { cwd }) => exec(command, { cwd }),
   }));
-  const open = await s.open(createSandbox({ branch: "work", sandbox: provider }));
+  const open = await openSandbox(s, provider);
   await fails(
     open.run({ agent: shellAgent("true", { env: { A: "1" } }), prompt: "x" }),
     "ExecError",

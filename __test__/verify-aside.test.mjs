@@ -3,19 +3,14 @@ import { readlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
+import { runWhile } from "./support/calls.mjs";
 import { assertIncludes, fails, lines } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, verified } from "./support/jobs.mjs";
 
 /** Commits, then runs `mess`, while the target gains a commit of `theirs`. */
-async function overtaken(s, mess, theirs, check = "true") {
-  const gate = s.gate();
-  const running = run(job(`${commit("mine")}; ${mess}; ${gate.hold}`, verified(check)));
-  await gate.reached(running);
-  s.commit(...theirs);
-  gate.open();
-  return running;
-}
+const overtaken = (s, mess, theirs, check = "true") =>
+  runWhile(s, `${commit("mine")}; ${mess}`, () => s.commit(...theirs), verified(check));
 
 test("what was staged is staged again, even if ignored or since changed", async (s) => {
   s.commit(".gitignore", "*.log\n");

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
-import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
+import { createWorktree, run } from "@ai-hero/sandcastle";
 import { COMPLETE, commit, count } from "./support/agents.mjs";
+import { openSandbox, runWhile } from "./support/calls.mjs";
 import { assertExcludes, assertIncludes, fails, lines, rejection } from "./support/checks.mjs";
 import { container, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
@@ -20,14 +21,15 @@ for (const [where, [needs, place]] of Object.entries(places)) {
     `${where}, the check sees the target's latest commits, and that commit lands`,
     needs,
     async (s) => {
-      const [gate, seen] = [s.gate(), s.file("seen")];
+      const seen = s.file("seen");
       const check = `test -f mine -a -f theirs && git rev-parse HEAD >${seen}; echo junk >litter`;
-      const script = `${commit("mine")}; ${gate.hold}`;
-      const running = run(job(script, { ...verified(check), ...place(s) }));
-      await gate.reached(running);
-      s.commit("theirs");
-      gate.open();
-      const { commits, branch } = await running;
+      const options = { ...verified(check), ...place(s) };
+      const { commits, branch } = await runWhile(
+        s,
+        commit("mine"),
+        () => s.commit("theirs"),
+        options,
+      );
 
       assert.equal(s.git("rev-parse", "main"), s.read(seen).trim());
       assert.deepEqual([s.subjects(commits), branch, s.leftovers()], [["mine"], "main", TIDY]);
@@ -97,13 +99,9 @@ test("a file that the agent forgot to commit is named, and survives the failure"
 });
 
 test("uncommitted changes that clash with the target stay on a branch", async (s) => {
-  const gate = s.gate();
-  const script = `${commit("mine")}; echo loose >README.md; ${gate.hold}`;
-  const running = run(job(script, verified("true")));
-  await gate.reached(running);
-  s.commit("README.md", "theirs\n");
-  gate.open();
-  const { logFilePath } = await running;
+  const script = `${commit("mine")}; echo loose >README.md`;
+  const clash = () => s.commit("README.md", "theirs\n");
+  const { logFilePath } = await runWhile(s, script, clash, verified("true"));
 
   const [saved] = s.branches("sandcastle");
   assert.equal(s.git("show", `${saved}:README.md`), "loose");
@@ -204,7 +202,7 @@ test("the handles verify too, and a later call can land what an earlier one coul
   await worktree.run(job(commit("fix"), { verify }));
   assert.deepEqual(s.log(), ["initial", "mine", "fix"]);
 
-  const sandbox = await s.open(createSandbox({ ...job(""), branch: "topic" }));
+  const sandbox = await openSandbox(s);
   await sandbox.run(turn(commit("more"), { verify }));
   await fails(
     sandbox.run(turn("git rm -q fix; git commit -qm x", { verify })),

@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
 import { readlinkSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
+import { createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit } from "./support/agents.mjs";
+import { openSandbox, openWorktree } from "./support/calls.mjs";
 import { assertIncludes, fails } from "./support/checks.mjs";
 import { places } from "./support/engine.mjs";
 import { needsReftable, test } from "./support/harness.mjs";
@@ -12,7 +13,7 @@ import { TIDY } from "./support/scratch.mjs";
 import { runScript, startScript } from "./support/script.mjs";
 
 const folder = (s, name) => join(s.repo, ".sandcastle/worktrees", name);
-const openOn = (s, branch) => s.open(createSandbox({ branch, sandbox: noSandbox() }));
+const openOn = (s, branch) => openSandbox(s, noSandbox(), { branch });
 
 test("a named branch starts at baseBranch, and later runs continue it", async (s) => {
   s.git("branch", "base");
@@ -33,7 +34,7 @@ test("a branch is picked up from the remote, and a clean worktree follows it", a
   commitThere("pushed");
   s.git("remote", "add", "origin", origin);
   s.git("fetch", "-q");
-  await s.open(createWorktree(onBranch("work")));
+  await openWorktree(s);
   assert.deepEqual(s.log("work"), ["initial", "pushed"]);
   commitThere("pushed again");
   assert.equal((await run(job("git log -1 --format=%s", onBranch("work")))).stdout, "pushed again");
@@ -69,7 +70,8 @@ test("ignored files don't count as changes", async (s) => {
 
 test("a worktree whose status can't be read is kept", async (s) => {
   const script = 'touch draft; echo garbage >"$(git rev-parse --git-path index)"';
-  await Promise.allSettled([run(job(script, onBranch("work")))]);
+  const done = await run(job(script, onBranch("work")));
+  assert.equal(done.preservedWorktreePath, folder(s, "work"));
   assert.ok(s.exists(folder(s, "work"), "draft"));
 });
 
@@ -125,8 +127,8 @@ test("head runs hold nothing", async (s) => {
 });
 
 test("a bare worktree handle holds nothing, and the folder stays for its last user", async (s) => {
-  const first = await s.open(createWorktree(onBranch("work")));
-  const second = await s.open(createWorktree(onBranch("work")));
+  const first = await openWorktree(s);
+  const second = await openWorktree(s);
   await run(job(commit("a"), onBranch("work")));
   await first.close();
   assert.deepEqual([s.worktrees(), s.read(second.worktreePath, "a")], [[folder(s, "work")], "a\n"]);
@@ -172,8 +174,11 @@ test("a repository reached through a symlink reuses its worktree", async (s) => 
   assert.equal((await run(job("cat draft", { cwd, ...onBranch("work") }))).stdout, "unsaved");
 });
 
-for (const flag of ["--object-format=sha256", "--ref-format=reftable"]) {
-  test(`a repository made with ${flag} works`, { needs: [needsReftable] }, async (s) => {
+for (const [flag, ...needs] of [
+  ["--object-format=sha256"],
+  ["--ref-format=reftable", needsReftable],
+]) {
+  test(`a repository made with ${flag} works`, { needs }, async (s) => {
     rmSync(join(s.repo, ".git"), { recursive: true });
     s.init(s.repo, flag);
     const done = await run(job(commit("a"), merging));

@@ -4,7 +4,8 @@
 import { realpathSync } from "node:fs";
 import { runNode } from "./run-node.mjs";
 
-const { npm_command, npm_config_local_prefix, npm_execpath } = process.env;
+// pnpm names no prefix, but it leaves a git dependency to npm.
+const { npm_command, npm_config_local_prefix = ".", npm_execpath } = process.env;
 
 const isAskedHere =
   ["ci", "install", "pack", "publish"].includes(npm_command) &&

@@ -1,8 +1,10 @@
 import { spawn } from "node:child_process";
-import { fileURLToPath } from "node:url";
+import { join } from "node:path";
+import { watchChild } from "./children.mjs";
+import { PACKAGE } from "./package.mjs";
 
 /** The `sandcastle` command's script. */
-export const MAIN = fileURLToPath(new URL("../../dist/main.js", import.meta.url));
+export const MAIN = join(PACKAGE, "dist/main.js");
 
 /** Starts `sandcastle` on pipes, with no stdin. `env` is added to the test's environment. */
 export function startCli(s, args, { cwd = s.repo, env = {} } = {}) {
@@ -11,18 +13,8 @@ export function startCli(s, args, { cwd = s.repo, env = {} } = {}) {
     env: { ...process.env, ...env },
     stdio: ["ignore", "pipe", "pipe"],
   });
-  const text = { stdout: "", stderr: "" };
-  for (const name of ["stdout", "stderr"]) {
-    child[name].setEncoding("utf8").on("data", (chunk) => {
-      text[name] += chunk;
-    });
-  }
   s.defer(() => child.kill("SIGKILL"));
-  const ended = new Promise((resolve, reject) => {
-    child.on("error", reject);
-    child.on("close", (code, signal) => resolve({ code, signal, ...text }));
-  });
-  return { child, text, ended };
+  return watchChild(child);
 }
 
 /** Runs `sandcastle` to its end, and returns its `code`, `stdout` and `stderr`. */

@@ -1,12 +1,12 @@
 import { daytona } from "@ai-hero/sandcastle/sandboxes/daytona";
 import { vercel } from "@ai-hero/sandcastle/sandboxes/vercel";
+import { needsBwrap } from "./bwrap.mjs";
 import { confine, TOKEN } from "./cloud-server.mjs";
 import { startDaytona } from "./fake-daytona.mjs";
 import { startVercel } from "./fake-vercel.mjs";
-import { program } from "./harness.mjs";
 
 /** The fakes run their machines under it. */
-export const needsCloud = program("bwrap");
+export const needsCloud = needsBwrap;
 
 const PROVIDERS = {
   vercel: (_, options) => vercel({ token: TOKEN, teamId: "team", projectId: "prj", ...options }),
@@ -28,8 +28,3 @@ export function joinCloud({ name, url }, options) {
   confine(url);
   return PROVIDERS[name](url, options);
 }
-
-export const vercelSandbox = async (s, options) => (await fakeCloud(s, "vercel")).provider(options);
-
-export const daytonaSandbox = async (s, options) =>
-  (await fakeCloud(s, "daytona")).provider(options);

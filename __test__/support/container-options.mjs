@@ -1,12 +1,13 @@
 // The tests of `memory`, `pidsLimit`, `ports` and `privatePaths`, which Docker and Podman share.
 import assert from "node:assert/strict";
-import { readdirSync, symlinkSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { commit } from "./agents.mjs";
-import { assertIncludes, fails, rejection, until } from "./checks.mjs";
+import { openSandbox } from "./calls.mjs";
+import { assertIncludes, fails, until } from "./checks.mjs";
 import { test } from "./harness.mjs";
-import { job, onBranch, turn } from "./jobs.mjs";
+import { job, turn } from "./jobs.mjs";
 import { runScript, startScript } from "./script.mjs";
 
 /** One line that never ends. */
@@ -18,7 +19,7 @@ const entryPoint = (name) => import.meta.resolve(`@ai-hero/sandcastle/sandboxes/
 export function testLimits({ name, needs, provider }) {
   test(`${name}: limits hold, and only a kill for memory says so`, { needs }, async (s) => {
     const sandbox = provider(s, { memory: "32m", pidsLimit: 40 });
-    const box = await s.open(createSandbox({ branch: "work", sandbox }));
+    const box = await openSandbox(s, sandbox);
     const wrapped = await box.exec(`${HOG} || exit 3`);
     assert.equal(wrapped.exitCode, 3);
     assertIncludes(wrapped.stderr, ...OUT_OF_MEMORY);
@@ -111,7 +112,7 @@ export function testPrivatePaths({ name, needs, provider, options, volumes, hasV
     const user = { containerUid: 1234, containerGid: 1234, capDrop: ["ALL"] };
     const sandbox = provider(s, { privatePaths: ["node_modules", "cache"], ...user });
     const copyToWorktree = ["node_modules"];
-    const box = await s.open(createSandbox({ branch: "work", sandbox, copyToWorktree }));
+    const box = await openSandbox(s, sandbox, { copyToWorktree });
     const { stdout } = await box.exec("touch node_modules/new cache/new && ls node_modules");
     assert.equal(stdout, "new\n");
     assert.deepEqual(readdirSync(join(box.worktreePath, "node_modules")), ["lib"]);
@@ -136,28 +137,5 @@ export function testPrivatePaths({ name, needs, provider, options, volumes, hasV
     child.kill("SIGKILL");
     await until("the mount point to go", () => !s.exists("node_modules"));
     assert.equal(hasVolume(volume), false);
-  });
-}
-
-/** These end before any container is made. */
-export function testRefusedPrivatePaths({ needs, provider }) {
-  test("a private path that would hide or lose work is refused", { needs }, async (s) => {
-    s.commit(".gitignore", "vendor\nlink\ncache\n");
-    s.git("add", "-f", s.write("vendor/kept", ""));
-    symlinkSync(s.shared, join(s.repo, "link"));
-    s.git("add", "-f", "link");
-    s.git("commit", "-qm", "more");
-    const mounts = [{ hostPath: s.shared, sandboxPath: "cache" }];
-    for (const [path, phrase] of [
-      ["vendor", "tracked files"],
-      ["src", "not ignored"],
-      ["link/deep", "symbolic link"],
-      ["cache", "also a mount"],
-    ]) {
-      const sandbox = provider(s, { privatePaths: [path], mounts });
-      const error = await rejection(run(job("true", { sandbox, ...onBranch("work") })));
-      assertIncludes(error.message, "privatePaths", path, phrase);
-    }
-    assert.deepEqual(s.worktrees(), []);
   });
 }

@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { fileURLToPath } from "node:url";
+import { join } from "node:path";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { lines } from "./checks.mjs";
+import { PACKAGE } from "./package.mjs";
 import { outerEnv } from "./scratch.mjs";
 
 const output = (file, args) =>
@@ -15,7 +16,7 @@ function findEngine() {
   try {
     dockerCli("version");
     const host = dockerCli("context", "inspect", "--format", "{{.Endpoints.docker.Host}}");
-    const imageScript = fileURLToPath(new URL("../../scripts/test-image", import.meta.url));
+    const imageScript = join(PACKAGE, "scripts/test-image");
     const image = outerEnv.SANDCASTLE_TEST_IMAGE || lines(output(imageScript, [])).at(-1);
     const tls = Object.entries(outerEnv).filter(([key]) => /^DOCKER_(TLS|CERT_PATH)/.test(key));
     return { host, image, env: { ...Object.fromEntries(tls), DOCKER_HOST: host } };
@@ -41,30 +42,52 @@ export const containers = (s) =>
 
 export const inspectContainer = (name) => JSON.parse(dockerCli("inspect", name))[0];
 
-const prepared = new WeakSet();
-
-/** Options for `docker()`. The first call also points the test's environment at the engine. */
-export function dockerOptions(s, options = {}) {
-  if (!prepared.has(s)) {
-    prepared.add(s);
-    Object.assign(process.env, engine().env);
-    s.defer(() => {
-      const left = containers(s);
-      if (left.length > 0) dockerCli("rm", "-f", ...left);
-    });
-  }
-  return {
-    imageName: engine().image,
-    network: "none",
-    ...options,
-    mounts: [{ hostPath: s.shared, sandboxPath: s.shared }, ...(options.mounts ?? [])],
+/**
+ * Makes the function that gives a test its options for an engine. The first call in a test also
+ * points its environment there, and has the containers that it leaves removed.
+ */
+export function optionsFor({ env, image, containers, cli }) {
+  const prepared = new WeakSet();
+  return (s, options = {}) => {
+    if (!prepared.has(s)) {
+      prepared.add(s);
+      Object.assign(process.env, env());
+      s.defer(() => {
+        const left = containers(s);
+        if (left.length > 0) cli("rm", "-f", ...left);
+      });
+    }
+    const mounts = [{ hostPath: s.shared, sandboxPath: s.shared }, ...(options.mounts ?? [])];
+    return { imageName: image(), network: "none", ...options, mounts };
   };
 }
 
+export const dockerOptions = optionsFor({
+  env: () => engine().env,
+  image: () => engine().image,
+  containers,
+  cli: dockerCli,
+});
+
 export const container = (s, options) => docker(dockerOptions(s, options));
 
-/** For tests that run in both places. `options` gives a script the same choice as data. */
+/**
+ * For tests that run in both places. `options` gives a script the same choice as data, and `left`
+ * lists what is still there of a `family` whose sandbox should have closed.
+ */
 export const places = [
-  { where: "host", needs: [], sandbox: (_, options) => noSandbox(options), options: () => null },
-  { where: "docker", needs: [needsEngine], sandbox: container, options: dockerOptions },
+  {
+    where: "host",
+    needs: [],
+    sandbox: (_, options) => noSandbox(options),
+    options: () => null,
+    left: (_, processes) => processes.aliveOnHost(),
+  },
+  {
+    where: "docker",
+    needs: [needsEngine],
+    sandbox: container,
+    options: dockerOptions,
+    left: containers,
+  },
 ];

@@ -1,6 +1,7 @@
 import { cp, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { createIsolatedSandboxProvider } from "@ai-hero/sandcastle";
+import { job } from "./jobs.mjs";
 import { homeSandbox } from "./providers.mjs";
 
 async function copy(from, to) {
@@ -25,3 +26,7 @@ export function folderSandbox(customise = () => ({})) {
   });
   return { provider, calls };
 }
+
+/** A {@link job} in such a sandbox. */
+export const isolated = (script, options) =>
+  job(script, { sandbox: folderSandbox().provider, ...options });

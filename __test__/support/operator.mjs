@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { cli } from "./cli.mjs";
 import { dockerCli, engine } from "./engine.mjs";
+import { commandOf, pidsWith } from "./proc.mjs";
 
 /**
  * The command's environment, in which it finds only the test's own engines and agent CLIs.
@@ -40,20 +41,11 @@ export const ps = async (s, options) => JSON.parse(await succeeds(s, ["ps", "--j
 
 /** Kills a script and, first, the watcher that would have cleaned up after it. */
 export async function killWithWatcher({ child }) {
-  const read = (pid, name) => {
-    try {
-      return readFileSync(`/proc/${pid}/${name}`, "utf8");
-    } catch {
-      return "";
-    }
-  };
-  const watchers = readdirSync("/proc").filter(
-    (pid) =>
-      read(pid, "status").includes(`\nPPid:\t${child.pid}\n`) &&
-      read(pid, "cmdline").includes("sandcastle-watcher"),
+  const watchers = pidsWith("status", `\nPPid:\t${child.pid}\n`).filter((pid) =>
+    commandOf(pid).includes("sandcastle-watcher"),
   );
   assert.equal(watchers.length, 1, "the script should have one watcher");
-  process.kill(Number(watchers[0]), "SIGKILL");
+  process.kill(watchers[0], "SIGKILL");
   const exited = new Promise((resolve) => child.on("exit", resolve));
   child.kill("SIGKILL");
   await exited;

@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
 import { lines } from "./checks.mjs";
+import { optionsFor } from "./engine.mjs";
+import { commandOf, ourPids } from "./proc.mjs";
 import { outerEnv } from "./scratch.mjs";
 
 /** The folder that scripts/test-podman set up. */
@@ -35,38 +36,17 @@ export const podmanContainers = (s) =>
     podmanCli("ps", "-a", "--filter", `label=sandcastle.repo=${s.repo}`, "--format={{.Names}}"),
   );
 
-/** The command lines of the Podman processes that this test started. They have its `HOME`. */
-export function podmanProcesses(s) {
-  return readdirSync("/proc").flatMap((pid) => {
-    try {
-      const read = (name) => readFileSync(`/proc/${pid}/${name}`, "utf8").split("\0");
-      const command = read("cmdline").join(" ");
-      const isPodman = /system service|dial-stdio|conmon/.test(command);
-      return isPodman && read("environ").includes(`HOME=${s.home}`) ? [command] : [];
-    } catch {
-      return [];
-    }
-  });
-}
+/** The command lines of the Podman processes that this test started. */
+export const podmanProcesses = (s) =>
+  ourPids(s)
+    .map(commandOf)
+    .filter((command) => /system service|dial-stdio|conmon/.test(command));
 
-const prepared = new WeakSet();
-
-/** Options for `podman()`. The first call also points the test's environment at the storage. */
-export function podmanOptions(s, options = {}) {
-  if (!prepared.has(s)) {
-    prepared.add(s);
-    Object.assign(process.env, podmanEnv());
-    s.defer(() => {
-      const left = podmanContainers(s);
-      if (left.length > 0) podmanCli("rm", "-f", ...left);
-    });
-  }
-  return {
-    imageName: outerEnv.SANDCASTLE_TEST_IMAGE,
-    network: "none",
-    ...options,
-    mounts: [{ hostPath: s.shared, sandboxPath: s.shared }, ...(options.mounts ?? [])],
-  };
-}
+export const podmanOptions = optionsFor({
+  env: podmanEnv,
+  image: () => outerEnv.SANDCASTLE_TEST_IMAGE,
+  containers: podmanContainers,
+  cli: podmanCli,
+});
 
 export const podmanSandbox = (s, options) => podman(podmanOptions(s, options));

@@ -1,19 +1,9 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { quote } from "./agents.mjs";
 import { lines } from "./checks.mjs";
+import { isOurs, isRunning } from "./proc.mjs";
 
 export const FAMILY_SIZE = 5;
-
-function procFile(pid, name) {
-  try {
-    return readFileSync(`/proc/${pid}/${name}`, "utf8");
-  } catch {
-    return "";
-  }
-}
-
-const isRunning = (pid) => /^State:\s+[^ZX\s]/m.test(procFile(pid, "status"));
 
 /**
  * Processes that are hard to kill: a shell that ignores signals, its plain child, a child in a
@@ -33,10 +23,7 @@ export function family(s, name = "family") {
 
   // A pid recorded in a container names some other process here, so check whose it is.
   s.defer(() => {
-    for (const pid of written()) {
-      const ours = procFile(pid, "environ").split("\0").includes(`HOME=${s.home}`);
-      if (ours && isRunning(pid)) process.kill(pid, "SIGKILL");
-    }
+    for (const pid of written()) if (isOurs(s, pid) && isRunning(pid)) process.kill(pid, "SIGKILL");
   });
 
   const start = [

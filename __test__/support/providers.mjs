@@ -4,21 +4,14 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { createBindMountSandboxProvider } from "@ai-hero/sandcastle";
+import { watchChild } from "./children.mjs";
 
 function shell(command, env, { cwd, stdin, onLine, signal }) {
   const child = spawn("sh", ["-c", command], { cwd, env, signal, killSignal: "SIGKILL" });
-  const text = { stdout: "", stderr: "" };
-  for (const name of ["stdout", "stderr"]) {
-    child[name].setEncoding("utf8").on("data", (chunk) => {
-      text[name] += chunk;
-    });
-  }
+  const { ended } = watchChild(child);
   if (onLine) createInterface(child.stdout).on("line", onLine);
   child.stdin.on("error", () => {}).end(stdin);
-  return new Promise((resolve, reject) => {
-    child.on("error", reject);
-    child.on("close", (code) => resolve({ ...text, exitCode: code ?? 137 }));
-  });
+  return ended.then(({ code, stdout, stderr }) => ({ stdout, stderr, exitCode: code ?? 137 }));
 }
 
 async function copy(from, to) {

@@ -1,10 +1,7 @@
 import assert from "node:assert/strict";
-import fs from "node:fs";
-import { dirname, join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { cli } from "./cli.mjs";
 
-export const PACKAGE = fileURLToPath(new URL("../..", import.meta.url));
+export { installPackages, PACKAGE } from "./package.mjs";
 
 const ANSWERS = {
   agent: "claude-code",
@@ -30,17 +27,4 @@ export async function init(s, flags, options) {
 }
 
 /** Puts a shell script on `PATH`. */
-export const fakeProgram = (s, name, script) =>
-  s.write(join(s.bin, name), `#!/bin/sh\n${script}\n`, 0o755);
-
-/** Links this package, and what a scaffold needs beside it, into the project in `dir`. */
-export function installPackages(dir) {
-  for (const name of ["@ai-hero/sandcastle", "zod", "@types/node"]) {
-    const link = join(dir, "node_modules", name);
-    fs.mkdirSync(dirname(link), { recursive: true });
-    fs.symlinkSync(
-      name.startsWith("@ai-hero") ? PACKAGE : join(PACKAGE, "node_modules", name),
-      link,
-    );
-  }
-}
+export const fakeProgram = (s, name, script) => s.program(name, script);

@@ -69,6 +69,11 @@ export class Scratch {
     return full;
   }
 
+  /** Puts a shell script on `PATH`, and returns where. */
+  program(name, script) {
+    return this.write(join(this.bin, name), `#!/bin/sh\n${script}\n`, 0o755);
+  }
+
   read(...path) {
     return fs.readFileSync(resolve(this.repo, ...path), "utf8");
   }

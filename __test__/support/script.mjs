@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
+import { watchChild } from "./children.mjs";
 
 const from = (specifier) => JSON.stringify(import.meta.resolve(specifier));
 
@@ -36,20 +37,12 @@ export function startScript(s, main, data, { prefix = [], detached = false } = {
   const script = writeScript(s, main, data);
   const [file, ...args] = [...prefix, process.execPath, script.path];
   const child = spawn(file, args, { detached });
-  const text = { stdout: "", stderr: "" };
-  for (const name of ["stdout", "stderr"]) {
-    child[name].setEncoding("utf8").on("data", (chunk) => {
-      text[name] += chunk;
-    });
-  }
+  const { text, ended: closed } = watchChild(child);
   s.defer(() => {
     child.kill("SIGKILL");
     for (const stream of child.stdio) stream.destroy();
   });
-  const ended = new Promise((resolve, reject) => {
-    child.on("error", reject);
-    child.on("close", (code, signal) => resolve({ code, signal, ...text, value: script.value() }));
-  });
+  const ended = closed.then((end) => ({ ...end, value: script.value() }));
   const succeeded = ended.then((end) => {
     assert.equal(end.code, 0, `The script ended with ${end.signal ?? end.code}:\n${end.stderr}`);
     return end;

@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { lines } from "../../__test__/support/checks.mjs";
 import { containers } from "../../__test__/support/engine.mjs";
+import { commandOf, countDescriptors, ourPids } from "../../__test__/support/proc.mjs";
 import { draftName } from "./agent.mjs";
-import { commandOf, countDescriptors, ourProcesses } from "./machine.mjs";
 
 /** How long clean-up may take after Node is killed. */
 const GRACE_MS = 10_000;
@@ -18,7 +18,7 @@ const history = (s, ...tips) => new Set(lines(s.git("rev-list", "--ignore-missin
 const entries = (s, folder) => (s.exists(folder) ? readdirSync(join(s.repo, folder)) : []);
 
 function processes(s, { workers }) {
-  const left = ourProcesses(s).filter((pid) => !workers.includes(pid));
+  const left = ourPids(s).filter((pid) => !workers.includes(pid));
   return left.map((pid) => `${pid} ${commandOf(pid)}`);
 }
 

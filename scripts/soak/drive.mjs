@@ -4,8 +4,8 @@ import { mkdirSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { dockerOptions } from "../../__test__/support/engine.mjs";
+import { countDescriptors, isOurs } from "../../__test__/support/proc.mjs";
 import { agentScript, readRecord, recordFolder } from "./agent.mjs";
-import { countDescriptors, isOurs } from "./machine.mjs";
 import { ELDER } from "./plan.mjs";
 
 const HUNG_MS = 300_000;

@@ -1,0 +1,34 @@
+// What /proc says. A process may end at any moment, and then reads as empty.
+import { readdirSync, readFileSync } from "node:fs";
+
+export function procFile(pid, name) {
+  try {
+    return readFileSync(`/proc/${pid}/${name}`, "utf8");
+  } catch {
+    return "";
+  }
+}
+
+const allPids = () => readdirSync("/proc").map(Number).filter(Number.isInteger);
+
+/** The pids whose file `name` holds `text`. */
+export const pidsWith = (name, text) =>
+  allPids().filter((pid) => procFile(pid, name).includes(text));
+
+export const commandOf = (pid) => procFile(pid, "cmdline").replaceAll("\0", " ").trim();
+
+export const isRunning = (pid) => /^State:\s+[^ZX\s]/m.test(procFile(pid, "status"));
+
+/** Whatever a test started has its scratch home, and nothing else on the machine does. */
+export const isOurs = (s, pid) => procFile(pid, "environ").includes(`HOME=${s.home}\0`);
+
+export const ourPids = (s) => allPids().filter((pid) => isOurs(s, pid));
+
+/** A process that has gone counts as endless, so that its death can't pass for tidiness. */
+export function countDescriptors(pid) {
+  try {
+    return readdirSync(`/proc/${pid}/fd`).length;
+  } catch {
+    return Number.POSITIVE_INFINITY;
+  }
+}
