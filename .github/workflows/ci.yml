@@ -26,6 +26,8 @@ jobs:
     container:
       image: rust:1-bookworm
       options: --privileged --init
+      # Their storage is an overlay, which can't be laid on the container's own.
+      volumes: [/var/tmp]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -33,6 +35,14 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - name: Install a git that has reftable, ahead of Debian's
+        run: |
+          micromamba create --yes --prefix /opt/git --override-channels --channel conda-forge 'git>=2.45'
+          ln -s /opt/git/bin/git /usr/local/bin/git
       - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory '*'
       - run: .ci/run
