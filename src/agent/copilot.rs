@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::command::{Argv, Script, as_argument};
+use super::json::{self, Json};
 use super::meter::{Figures, Meter, Reported};
 use super::session::rewrite::Field;
 use super::session::{Filed, Layout, Roots, SessionStore};
-use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, json, meters};
+use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, meters};
 use crate::error::Result;
 
 const LAYOUT: Layout = Layout {
@@ -59,33 +58,33 @@ impl Cli for Copilot {
         Figures { tokens: Reported::AtExit, cost: Reported::Never }
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
-        let line = json::object(line);
+    fn events(&self, line: &Json<'_>) -> Vec<Event> {
         let data = &line["data"];
         Vec::from_iter(match line["type"].as_str() {
             Some("assistant.message_delta") => json::text(&data["deltaContent"]),
             Some("assistant.message") => {
-                json::string(&data["content"]).filter(|text| !text.is_empty()).map(Event::result)
+                data["content"].string().filter(|text| !text.is_empty()).map(Event::result)
             }
             Some("tool.execution_start") => data["toolName"].as_str().and_then(|name| {
                 json::shown_tool(if name == "bash" { "Bash" } else { name }, &data["arguments"])
             }),
-            Some("session.usage_checkpoint") => json::context_window(last_input(&line), &[]),
+            Some("session.usage_checkpoint") => {
+                context_window(line).map(|context_window| Event::ContextWindow { context_window })
+            }
             Some("result") => json::session_id(&line["sessionId"]),
             Some("session.error") => json::error(data),
-            Some("error" | "agent_error") => json::error(&line),
+            Some("error" | "agent_error") => json::error(line),
             _ => None,
         })
     }
 
     /// The stream has no checkpoints when the model is another provider's.
     fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
-        let mut counts =
-            json::latest_first(session).filter_map(|entry| last_input(&entry).as_f64());
-        counts.find(|tokens| *tokens > 0.0).map(|tokens| ContextWindow { tokens, limit: None })
+        json::latest_first(session).find_map(|entry| context_window(&entry))
     }
 }
 
-fn last_input(entry: &Value) -> &Value {
-    &entry["data"]["accountingSnapshot"]["lastCallInputTokens"]
+fn context_window(entry: &Json<'_>) -> Option<ContextWindow> {
+    let tokens = entry["data"]["accountingSnapshot"]["lastCallInputTokens"].as_f64()?;
+    (tokens > 0.0).then_some(ContextWindow { tokens, limit: None })
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use md5::{Digest, Md5};
-use serde_json::Value;
 
 use super::command::{Argv, Script, as_argument};
+use super::json::{self, Json};
 use super::meter::{Figures, Meter, Reported};
 use super::session::{Filed, Layout, Roots, SessionStore};
-use super::{Ask, Basics, Cli, Event, PrintCommand, cannot_fork, claude, json, meters};
+use super::{Ask, Basics, Cli, Event, PrintCommand, cannot_fork, claude, meters};
 use crate::error::Result;
 
 const LAYOUT: Layout = Layout {
@@ -67,12 +67,11 @@ impl Cli for Cursor {
         Figures { tokens: Reported::Unknown, cost: Reported::Never }
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
-        let line = json::object(line);
+    fn events(&self, line: &Json<'_>) -> Vec<Event> {
         if line["type"] == "tool_call" && line["subtype"] == "started" {
             Vec::from_iter(tool_call(&line["tool_call"]))
         } else {
-            claude::stream_events(&line)
+            claude::stream_events(line)
         }
     }
 }
@@ -81,11 +80,11 @@ fn force(ask: &Ask) -> Option<&'static str> {
     ask.dangerously_skip_permissions.then_some("--force")
 }
 
-fn tool_call(call: &Value) -> Option<Event> {
+fn tool_call(call: &Json<'_>) -> Option<Event> {
     let known = |(key, name, field)| json::tool_call(name, &call[key]["args"][field]);
     TOOLS.into_iter().find_map(known).or_else(|| {
-        let name = json::string(&call["function"]["name"])?;
-        let args = json::string(&call["function"]["arguments"]).unwrap_or_default();
+        let name = call["function"]["name"].string()?;
+        let args = call["function"]["arguments"].string().unwrap_or_default();
         json::shown_tool("Bash", &json::object(args.trim_start()))
             .or(Some(Event::ToolCall { name, args }))
     })

@@ -4,11 +4,11 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::Usage;
+use super::json::Json;
 
 /// Follows one command's stdout.
 pub trait Meter: Send + Sync {
-    /// Called with every line, so it passes quickly over those that tell it nothing.
-    fn read(&mut self, line: &str);
+    fn read(&mut self, line: &Json<'_>);
 
     /// Called once the command has ended, well or not, if its session can be read. Some agents
     /// keep there what their streams lack.
@@ -20,6 +20,17 @@ pub trait Meter: Send + Sync {
     /// Why the command failed, if the stream says so in more than words.
     fn trouble(&self) -> Option<Trouble> {
         None
+    }
+}
+
+/// The meter of a stream whose format we don't know.
+pub struct Unmetered;
+
+impl Meter for Unmetered {
+    fn read(&mut self, _line: &Json<'_>) {}
+
+    fn spent(&self) -> Spend {
+        Spend::default()
     }
 }
 

@@ -22,7 +22,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use self::meter::{Figures, Meter};
+use self::json::Json;
+use self::meter::{Figures, Meter, Unmetered};
 use self::session::SessionStore;
 use crate::error::{Error, Kind, Result};
 use crate::process::Env;
@@ -38,28 +39,32 @@ pub struct Agent {
     pub sessions: Option<Arc<dyn SessionStore>>,
 }
 
+impl Agent {
+    /// A meter for one command.
+    pub fn meter(&self) -> Box<dyn Meter> {
+        self.driver.speaker().map_or_else(|| Box::new(Unmetered) as _, Cli::meter)
+    }
+
+    pub fn figures(&self) -> Figures {
+        self.driver.speaker().map(Cli::figures).unwrap_or_default()
+    }
+}
+
 /// An agent's methods as the pipeline calls them. Any of them may be in JavaScript.
 #[async_trait]
 pub trait Driver: Send + Sync {
     async fn print_command(&self, ask: &Ask) -> Result<PrintCommand>;
     async fn interactive_args(&self, ask: &Ask) -> Result<Vec<String>>;
-    /// The events of each line.
-    async fn parse_lines(&self, lines: &[String]) -> Result<Vec<Vec<Event>>>;
+    /// The built-in agent whose stream this is, if any.
+    fn speaker(&self) -> Option<&dyn Cli>;
+    /// The events of each line. Whoever parses them, `meter` sees the speaker's lines too.
+    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>>;
     /// Whether [`Self::session_figures`] can find any, and so whether a session is worth reading.
     fn reads_sessions(&self) -> bool;
     async fn session_figures(
         &self,
         session: &str,
     ) -> Result<(Option<Usage>, Option<ContextWindow>)>;
-
-    /// A meter for one command. Without one, its last `usage` event is all that it has spent.
-    fn meter(&self) -> Option<Box<dyn Meter>> {
-        None
-    }
-
-    fn figures(&self) -> Figures {
-        Figures::default()
-    }
 }
 
 /// A built-in agent's command line.
@@ -67,9 +72,23 @@ pub trait Cli: Send + Sync {
     fn name(&self) -> &'static str;
     fn print_command(&self, ask: &Ask) -> Result<PrintCommand>;
     fn interactive_args(&self, ask: &Ask) -> Vec<String>;
-    fn parse_line(&self, line: &str) -> Vec<Event>;
+    fn events(&self, line: &Json<'_>) -> Vec<Event>;
     fn meter(&self) -> Box<dyn Meter>;
     fn figures(&self) -> Figures;
+
+    fn decode<'a>(&self, line: &'a str) -> Json<'a> {
+        json::object(line)
+    }
+
+    fn parse_line(&self, line: &str) -> Vec<Event> {
+        self.events(&self.decode(line))
+    }
+
+    /// Decodes each line once, for both its events and `meter`.
+    fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Vec<Vec<Event>> {
+        let decoded = lines.iter().map(|line| self.decode(line));
+        decoded.inspect(|line| meter.read(line)).map(|line| self.events(&line)).collect()
+    }
 
     fn session_usage(&self, _session: &str) -> Option<Usage> {
         None

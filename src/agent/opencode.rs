@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::Value;
 
 use super::command::{Argv, Script, as_argument};
+use super::json::{self, Json};
 use super::meter::{Figures, Meter, Reported};
 use super::session::{self, Filed, Layout, Lookup, Roots, SessionStore, Transfer};
-use super::{Ask, Basics, Cli, Event, PrintCommand, json, meters};
+use super::{Ask, Basics, Cli, Event, PrintCommand, meters};
 use crate::error::Result;
 use crate::process::Host;
 use crate::process::shell::quote;
@@ -60,8 +60,7 @@ impl Cli for OpenCode {
         Figures { tokens: Reported::EachCall, cost: Reported::EachCall }
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
-        let line = json::object(line);
+    fn events(&self, line: &Json<'_>) -> Vec<Event> {
         let part = &line["part"];
         Vec::from_iter(match line["type"].as_str() {
             Some("step_start") => json::session_id(&line["sessionID"]),
@@ -75,21 +74,21 @@ impl Cli for OpenCode {
                 let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
                 json::context_window(&tokens["input"], &[&cache["read"], &cache["write"]])
             }
-            Some("error") => json::error(&line),
+            Some("error") => json::error(line),
             _ => None,
         })
     }
 }
 
-fn tool_call(part: &Value) -> Option<Event> {
+fn tool_call(part: &Json<'_>) -> Option<Event> {
     let (name, input) = (part["tool"].as_str()?, &part["state"]["input"]);
     let field = match name {
         "bash" => &input["command"],
         "webfetch" => &input["url"],
         "task" => &input["description"],
-        _ => &Value::Null,
+        _ => &Json::Null,
     };
-    let args = json::string(field).or_else(|| input.is_object().then(|| input.to_string()))?;
+    let args = field.string().or_else(|| input.members().and(serde_json::to_string(input).ok()))?;
     Some(Event::ToolCall { name: name.into(), args })
 }
 

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::Value;
 
 use super::command::{Argv, Script};
-use super::json::{self, items, string};
+use super::json::{self, Json};
 use super::meter::{Figures, Meter, Reported};
 use super::session::rewrite::{Field, replace};
 use super::session::{self, Lookup, Roots, Searched, SessionStore, Transfer};
@@ -51,8 +50,7 @@ impl Cli for Pi {
         Figures { tokens: Reported::EachCall, cost: Reported::EachCall }
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
-        let line = json::object(line);
+    fn events(&self, line: &Json<'_>) -> Vec<Event> {
         let (update, usage) = (&line["assistantMessageEvent"], &line["message"]["usage"]);
         Vec::from_iter(match line["type"].as_str() {
             Some("session") => json::session_id(&line["id"]),
@@ -62,33 +60,33 @@ impl Cli for Pi {
             Some("message_end") if line["message"]["role"] == "assistant" => {
                 json::context_window(&usage["input"], &[&usage["cacheRead"], &usage["cacheWrite"]])
             }
-            Some("tool_execution_start") => tool_call(&line),
-            Some("agent_end") => ending(&line),
+            Some("tool_execution_start") => tool_call(line),
+            Some("agent_end") => ending(line),
             // The answer itself comes with the next `agent_end`.
             Some("auto_retry_end") if line["success"] == true => {
                 Some(Event::Result { result: String::new(), recovered: true })
             }
-            Some("error" | "agent_error") => json::error(&line),
+            Some("error" | "agent_error") => json::error(line),
             _ => None,
         })
     }
 }
 
-fn tool_call(line: &Value) -> Option<Event> {
+fn tool_call(line: &Json<'_>) -> Option<Event> {
     let name = line["toolName"].as_str()?;
     let (name, field) =
         json::SHOWN_TOOLS.into_iter().find(|(shown, _)| shown.eq_ignore_ascii_case(name))?;
     json::tool_call(name, &line["args"][field])
 }
 
-fn ending(line: &Value) -> Option<Event> {
-    let last = items(&line["messages"]).iter().rfind(|message| message["role"] == "assistant")?;
+fn ending(line: &Json<'_>) -> Option<Event> {
+    let last = line["messages"].items().iter().rfind(|message| message["role"] == "assistant")?;
     if last["stopReason"] == "error" {
-        let message = string(&last["errorMessage"]).filter(|message| !message.is_empty());
+        let message = last["errorMessage"].string().filter(|message| !message.is_empty());
         let message = message.unwrap_or_else(|| r#"pi stopped with stopReason "error""#.into());
         return Some(Event::Error { message });
     }
-    let blocks = items(&last["content"]).iter().filter(|block| block["type"] == "text");
+    let blocks = last["content"].items().iter().filter(|block| block["type"] == "text");
     let texts: Vec<_> = blocks.filter_map(|block| block["text"].as_str()).collect();
     (!texts.is_empty()).then(|| Event::result(texts.concat()))
 }
@@ -107,8 +105,8 @@ fn folder(cwd: &str) -> String {
 /// pi resumes no other without asking.
 fn begun_in(cwd: &str, file: &Path, text: &str) -> (String, String) {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let header = json::object(text.lines().next().unwrap_or_default());
-    (format!("{}/{name}", folder(cwd)), replace(text, CWD, header["cwd"].clone(), cwd))
+    let was_in = serde_json::json!(json::first(text)["cwd"]);
+    (format!("{}/{name}", folder(cwd)), replace(text, CWD, was_in, cwd))
 }
 
 #[async_trait]

@@ -8,6 +8,7 @@ use super::claude::ClaudeCode;
 use super::codex::Codex;
 use super::copilot::Copilot;
 use super::cursor::Cursor;
+use super::meter::Meter;
 use super::opencode::OpenCode;
 use super::pi::Pi;
 use super::{Agent, Ask, Basics, Cli, ContextWindow, Driver, Event, PrintCommand, Usage};
@@ -49,8 +50,12 @@ impl Driver for Plain {
         Ok(self.0.interactive_args(ask))
     }
 
-    async fn parse_lines(&self, lines: &[String]) -> Result<Vec<Vec<Event>>> {
-        Ok(lines.iter().map(|line| self.0.parse_line(line)).collect())
+    fn speaker(&self) -> Option<&dyn Cli> {
+        Some(&*self.0)
+    }
+
+    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>> {
+        Ok(self.0.read_lines(lines, meter))
     }
 
     fn reads_sessions(&self) -> bool {

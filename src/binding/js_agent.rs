@@ -9,7 +9,7 @@ use super::callback::{Method, Reply};
 use super::js::Js;
 use super::js_sessions::JsSessions;
 use super::outcome::Json;
-use crate::agent::meter::{Figures, Meter};
+use crate::agent::meter::Meter;
 use crate::agent::{Agent, Ask, Cli, ContextWindow, Driver, Event, PrintCommand, Usage};
 use crate::error::{Error, Kind, Result};
 
@@ -43,16 +43,6 @@ struct JsDriver {
     context_window: Option<Method<dyn Cli, Option<ContextWindow>>>,
 }
 
-impl JsDriver {
-    /// The built-in agent whose stream this is: it still reads the stream, or still starts the CLI.
-    fn speaker(&self) -> Option<&dyn Cli> {
-        match (&self.parse, &self.print) {
-            (Method::BuiltIn(cli), _) | (_, Method::BuiltIn(cli)) => Some(&**cli),
-            (Method::Js(_), Method::Js(_)) => None,
-        }
-    }
-}
-
 /// Lets a run's error carry its commits, which the value that the method threw could not.
 fn wrapped(mut error: Error) -> Error {
     if *error.kind == Kind::Thrown {
@@ -78,22 +68,25 @@ impl Driver for JsDriver {
         }
     }
 
-    async fn parse_lines(&self, lines: &[String]) -> Result<Vec<Vec<Event>>> {
-        match &self.parse {
-            Method::BuiltIn(cli) => Ok(lines.iter().map(|line| cli.parse_line(line)).collect()),
-            Method::Js(callback) => {
-                let parsed = callback.call(Json::of(lines)).await.map_err(wrapped)?;
-                Ok(parsed.into_iter().map(|events| events.0).collect())
-            }
+    /// The one that still reads the stream, or else still starts the CLI.
+    fn speaker(&self) -> Option<&dyn Cli> {
+        match (&self.parse, &self.print) {
+            (Method::BuiltIn(cli), _) | (_, Method::BuiltIn(cli)) => Some(&**cli),
+            (Method::Js(_), Method::Js(_)) => None,
         }
     }
 
-    fn meter(&self) -> Option<Box<dyn Meter>> {
-        self.speaker().map(Cli::meter)
-    }
-
-    fn figures(&self) -> Figures {
-        self.speaker().map(Cli::figures).unwrap_or_default()
+    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>> {
+        match &self.parse {
+            Method::BuiltIn(cli) => Ok(cli.read_lines(lines, meter)),
+            Method::Js(callback) => {
+                let parsed = callback.call(Json::of(lines)).await.map_err(wrapped)?;
+                if let Some(cli) = self.speaker() {
+                    lines.iter().for_each(|line| meter.read(&cli.decode(line)));
+                }
+                Ok(parsed.into_iter().map(|events| events.0).collect())
+            }
+        }
     }
 
     fn reads_sessions(&self) -> bool {

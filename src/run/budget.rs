@@ -13,9 +13,13 @@ pub struct Budget {
 }
 
 impl Budget {
+    pub(super) fn is_set(&self) -> bool {
+        self.tokens.or(self.usd).is_some()
+    }
+
     /// Refuses a limit that `agent` is known to give no figure for.
     pub(super) fn check_reported(&self, agent: &Agent) -> Result<()> {
-        let figures = agent.driver.figures();
+        let figures = agent.figures();
         let name = &agent.name;
         let problem = if self.usd.is_some() && figures.cost == Reported::Never {
             let way_out =

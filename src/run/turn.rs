@@ -52,7 +52,7 @@ pub struct Turn<'a> {
     pub transcript: Transcript<'a>,
     /// What the agent's own words say, if it failed.
     worded: Option<Trouble>,
-    meter: Option<Box<dyn Meter>>,
+    meter: Box<dyn Meter>,
     spent_before: Spend,
     held_text: String,
     outbox: Vec<StreamEvent>,
@@ -75,7 +75,7 @@ impl<'a> Turn<'a> {
             iteration: worker.tally.iteration,
             transcript: Transcript::new(&looping.signals),
             worded: None,
-            meter: agent.driver.meter(),
+            meter: agent.meter(),
             spent_before: worker.tally.spent,
             held_text: String::new(),
             outbox: Vec::new(),
@@ -84,7 +84,7 @@ impl<'a> Turn<'a> {
 
     /// What the run has spent, this turn included.
     pub fn spent(&self) -> Spend {
-        let metered = self.meter.as_ref().map(|meter| meter.spent()).unwrap_or_default();
+        let metered = self.meter.spent();
         self.spent_before
             + Spend { usage: metered.usage.or(self.transcript.total_usage), ..metered }
     }
@@ -146,8 +146,8 @@ impl<'a> Turn<'a> {
 
     /// Takes in what the agent's session adds to its stream, and gives the turn's final outcome.
     pub fn settle(&mut self, output: Result<String>, session: Option<&str>) -> Result<String> {
-        if let (Some(meter), Some(session)) = (&mut self.meter, session) {
-            meter.read_session(session);
+        if let Some(session) = session {
+            self.meter.read_session(session);
         }
         let output = output.map_err(|error| match self.trouble() {
             Some(it) => error.with_fields(json!({ "reason": it.reason, "resetsAt": it.resets_at })),
@@ -160,7 +160,7 @@ impl<'a> Turn<'a> {
     /// Why the agent itself failed, if it did.
     pub fn trouble(&self) -> Option<Trouble> {
         let worded = self.worded?;
-        Some(match self.meter.as_ref().and_then(|meter| meter.trouble()) {
+        Some(match self.meter.trouble() {
             Some(told) if told.reason == worded.reason => {
                 Trouble { resets_at: told.resets_at.or(worded.resets_at), ..told }
             }
@@ -169,7 +169,9 @@ impl<'a> Turn<'a> {
     }
 
     async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
-        let Looping { idle, grace, .. } = *self.looping;
+        let Looping { idle, grace, budget, .. } = *self.looping;
+        // A total given at exit may yet be corrected by the session.
+        let minds_budget = budget.is_set() && self.agent.figures().tokens != Reported::AtExit;
         let (mut last_line, mut last_text, mut silent_minutes) =
             (Instant::now(), Instant::now(), 0);
         loop {
@@ -182,9 +184,8 @@ impl<'a> Turn<'a> {
                     if self.read(batch).await? {
                         last_text = Instant::now();
                     }
-                    // A total given at exit may yet be corrected by the session.
-                    if self.agent.driver.figures().tokens != Reported::AtExit {
-                        self.looping.budget.check(&self.spent())?;
+                    if minds_budget {
+                        budget.check(&self.spent())?;
                     }
                     // After the reading, so that a slow callback isn't counted as a silent agent.
                     (last_line, silent_minutes) = (Instant::now(), 0);
@@ -208,13 +209,10 @@ impl<'a> Turn<'a> {
     /// Returns whether the lines held any text.
     async fn read(&mut self, lines: Vec<String>) -> Result<bool> {
         self.presence.touch();
-        let parsed = self.agent.driver.parse_lines(&lines).await?;
+        let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter).await?;
         let logging = &self.looping.logging;
         let mut had_text = false;
         for (line, events) in lines.into_iter().zip(parsed) {
-            if let Some(meter) = &mut self.meter {
-                meter.read(&line);
-            }
             // A parser that passes each line on as text has only dropped its line feed.
             let is_whole_line =
                 matches!(&events[..], [agent::Event::Text { text }] if *text == line);
@@ -226,7 +224,7 @@ impl<'a> Turn<'a> {
                 match event {
                     agent::Event::Text { text } => {
                         had_text = true;
-                        self.hold_text(&text);
+                        self.hold_text(text);
                     }
                     agent::Event::ToolCall { name, args } => {
                         self.release_text();
@@ -243,8 +241,12 @@ impl<'a> Turn<'a> {
         Ok(had_text)
     }
 
-    fn hold_text(&mut self, text: &str) {
-        self.held_text.push_str(text);
+    fn hold_text(&mut self, text: String) {
+        if self.held_text.is_empty() {
+            self.held_text = text;
+        } else {
+            self.held_text.push_str(&text);
+        }
         let held = &self.held_text;
         if held.contains('\n')
             || [". ", "! ", "? "].iter().any(|end| held.ends_with(end))

@@ -4,12 +4,10 @@ mod sessions;
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 pub use sessions::{encode_project_path, sandbox_session_path};
 
 use super::command::{Argv, Script};
-use super::json::{self, items, string};
+use super::json::{self, Json};
 use super::meter::{Figures, Meter, Reported};
 use super::session::{Roots, SessionStore};
 use super::{Ask, Basics, Cli, Event, PrintCommand, Usage, meters};
@@ -69,16 +67,15 @@ impl Cli for ClaudeCode {
         Figures { tokens: Reported::EachCall, cost: Reported::AtExit }
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
-        // Tools' results are most of a stream's bytes, and give no event.
-        if line.starts_with(r#"{"type":"user","#) {
-            return Vec::new();
-        }
-        let line = json::object(line);
-        let mut events = stream_events(&line);
+    /// Tools' results are most of a stream's bytes, and tell us nothing.
+    fn decode<'a>(&self, line: &'a str) -> Json<'a> {
+        if line.starts_with(r#"{"type":"user","#) { Json::Null } else { json::object(line) }
+    }
+
+    fn events(&self, line: &Json<'_>) -> Vec<Event> {
+        let mut events = stream_events(line);
         // A subagent has a context window of its own.
-        let is_main = line["parent_tool_use_id"].as_str().is_none_or(str::is_empty);
-        if line["type"] == "assistant" && is_main {
+        if line["type"] == "assistant" && is_main_agents(line) {
             let usage = &line["message"]["usage"];
             let cached = [&usage["cache_creation_input_tokens"], &usage["cache_read_input_tokens"]];
             events.extend(json::context_window(&usage["input_tokens"], &cached));
@@ -100,8 +97,12 @@ impl Cli for ClaudeCode {
     }
 }
 
+pub(super) fn is_main_agents(line: &Json<'_>) -> bool {
+    line["parent_tool_use_id"].as_str().is_none_or(str::is_empty)
+}
+
 /// The part of the stream's format that Cursor shares.
-pub(super) fn stream_events(line: &Value) -> Vec<Event> {
+pub(super) fn stream_events(line: &Json<'_>) -> Vec<Event> {
     match line["type"].as_str() {
         Some("system") if line["subtype"] == "init" => {
             Vec::from_iter(json::session_id(&line["session_id"]))
@@ -112,9 +113,9 @@ pub(super) fn stream_events(line: &Value) -> Vec<Event> {
     }
 }
 
-fn content_events(content: &Value) -> Vec<Event> {
+fn content_events(content: &Json<'_>) -> Vec<Event> {
     let mut events = Vec::new();
-    for block in items(content) {
+    for block in content.items() {
         match (block["type"].as_str(), block["text"].as_str(), events.last_mut()) {
             (Some("text"), Some(more), Some(Event::Text { text })) => text.push_str(more),
             (Some("text"), Some(text), _) => events.push(Event::Text { text: text.into() }),
@@ -129,13 +130,13 @@ fn content_events(content: &Value) -> Vec<Event> {
     events
 }
 
-fn result_event(line: &Value) -> Option<Event> {
-    let result = string(&line["result"]);
+fn result_event(line: &Json<'_>) -> Option<Event> {
+    let result = line["result"].string();
     if line["is_error"] != true {
         return result.map(Event::result);
     }
     // A failure at start-up, such as an unknown session, has no `result`.
-    let errors: Vec<_> = items(&line["errors"]).iter().filter_map(Value::as_str).collect();
+    let errors: Vec<_> = line["errors"].items().iter().filter_map(Json::as_str).collect();
     result
         .or_else(|| (!errors.is_empty()).then(|| errors.join("\n")))
         .map(|message| Event::Error { message })
@@ -144,7 +145,7 @@ fn result_event(line: &Value) -> Option<Event> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::testing::seeded;

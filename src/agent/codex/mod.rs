@@ -8,9 +8,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::command::{Argv, Script};
+use super::json::{self, Json};
 use super::meter::{Figures, Meter, Reported};
 use super::session::{Roots, SessionStore};
-use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, Usage, json, meters};
+use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, Usage, meters};
 use crate::error::Result;
 
 /// As settings, since `codex exec` has no flag for the first, nor `resume` and `fork` for the second.
@@ -60,8 +61,7 @@ impl Cli for Codex {
         Figures { tokens: Reported::AtExit, cost: Reported::Never }
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
-        let line = json::object(line);
+    fn events(&self, line: &Json<'_>) -> Vec<Event> {
         let item = &line["item"];
         Vec::from_iter(match line["type"].as_str() {
             Some("thread.started") => json::session_id(&line["thread_id"]),
@@ -72,9 +72,9 @@ impl Cli for Codex {
                 json::tool_call("Bash", &item["command"])
             }
             // Codex may yet get over this, as it does a dropped connection.
-            Some("error") => json::complaint(&line).map(Event::result),
+            Some("error") => json::complaint(line).map(Event::result),
             Some("turn.failed") => Some(Event::Error {
-                message: json::complaint(&line).unwrap_or_else(|| "codex turn failed".into()),
+                message: json::complaint(line).unwrap_or_else(|| "codex turn failed".into()),
             }),
             Some("turn.completed") => usage(&line["usage"]).map(|usage| Event::Usage { usage }),
             _ => None,
@@ -90,7 +90,7 @@ impl Cli for Codex {
     }
 
     fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
-        let positive = |count: &Value| count.as_f64().filter(|count| *count > 0.0);
+        let positive = |count: &Json<'_>| count.as_f64().filter(|count| *count > 0.0);
         json::latest_first(session)
             .filter(|entry| rollout::is_event(entry, "token_count"))
             .find_map(|entry| {
@@ -102,7 +102,7 @@ impl Cli for Codex {
 }
 
 /// Codex's input count includes what was read from the cache and written to it.
-fn usage(counts: &Value) -> Option<Usage> {
+fn usage(counts: &Json<'_>) -> Option<Usage> {
     let count = |name| counts[name].as_f64();
     let (read, written) =
         (count("cached_input_tokens")?, count("cache_write_input_tokens").unwrap_or(0.0));

@@ -2,23 +2,23 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::json::{self, string};
+use crate::agent::json::{self, Json};
 use crate::agent::session::rewrite::{Field, replace};
 
 const PARENT_OFFSET: &[Field] =
     &[Field(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
 
-pub fn is_event(entry: &Value, kind: &str) -> bool {
+pub fn is_event(entry: &Json<'_>, kind: &str) -> bool {
     entry["type"] == "event_msg" && entry["payload"]["type"] == kind
 }
 
 /// A fork holds none of its parent's history, only a note of where in the parent's file that ends.
 fn history_base(rollout: &str) -> Value {
-    json::object(rollout.lines().next().unwrap_or_default())["payload"]["history_base"].clone()
+    json!(json::first(rollout)["payload"]["history_base"])
 }
 
 pub fn parent_id(rollout: &str) -> Option<String> {
-    string(&history_base(rollout)["thread_id"])
+    history_base(rollout)["thread_id"].as_str().map(Into::into)
 }
 
 /// `fork`, pointing at the same line of `parent` after a change of cwd has moved that line.
@@ -29,7 +29,7 @@ pub fn rebased(fork: String, parent: &str) -> String {
     let is_found = last.is_some_and(|last| {
         parent.split_inclusive('\n').any(|line| {
             offset += line.len();
-            json::object(line)["ordinal"] == last
+            json::object(line)["ordinal"].as_u64() == Some(last)
         })
     });
     if is_found {
@@ -42,8 +42,9 @@ pub fn rebased(fork: String, parent: &str) -> String {
 /// What to append so that a resumed session works in `cwd`, and not where its last settings say.
 /// Changing those in place would shift the offsets that forks and Codex's own index hold.
 pub fn move_to(rollout: &str, cwd: &str) -> Option<String> {
-    let mut entry =
+    let entry =
         json::latest_first(rollout).find(|entry| is_event(entry, "thread_settings_applied"))?;
+    let mut entry = json!(entry);
     let settings = entry.pointer_mut("/payload/thread_settings")?.as_object_mut()?;
     let old = settings.insert("cwd".into(), cwd.into()).filter(|old| old != cwd)?;
     let roots = settings.get_mut("runtime_workspace_roots").and_then(Value::as_array_mut);

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use serde_json::Value;
 
-use super::{Tally, amount, epoch, object_with, usage};
+use super::{Tally, amount, epoch, usage};
+use crate::agent::json::Json;
 use crate::agent::meter::{Meter, Reason, Spend, Trouble};
-use crate::agent::{Usage, trouble};
+use crate::agent::{Usage, claude, trouble};
 
 #[derive(Default)]
 pub struct Claude {
@@ -21,20 +21,20 @@ pub struct Claude {
     trouble: Option<Trouble>,
 }
 
-fn api_usage(counts: &Value) -> Option<Usage> {
+fn api_usage(counts: &Json<'_>) -> Option<Usage> {
     let names =
         ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
     usage(names.map(|name| &counts[name]))
 }
 
 impl Claude {
-    fn message(&mut self, line: &Value) {
+    fn message(&mut self, line: &Json<'_>) {
         let message = &line["message"];
         if let Some(usage) = api_usage(&message["usage"]) {
             let id = message["id"].as_str().map_or_else(|| self.open.len().to_string(), Into::into);
             self.open.insert(id, usage);
         }
-        if line["parent_tool_use_id"].as_str().is_none_or(str::is_empty) {
+        if claude::is_main_agents(line) {
             self.refusal = match line["error"].as_str() {
                 Some("rate_limit") => Some(Reason::UsageLimit),
                 Some("server_error" | "overloaded") => Some(Reason::Overloaded),
@@ -45,10 +45,10 @@ impl Claude {
         }
     }
 
-    fn settle(&mut self, result: &Value) {
+    fn settle(&mut self, result: &Json<'_>) {
         // The other totals include what a resumed session had spent before.
-        let recent = result["model_usage_since_last_result"].as_object();
-        let Some(models) = recent.or(result["modelUsage"].as_object()) else {
+        let recent = result["model_usage_since_last_result"].members();
+        let Some(models) = recent.or(result["modelUsage"].members()) else {
             if let Some(usage) = api_usage(&result["usage"]) {
                 self.settled = Tally::default();
                 self.settled.add(Some(usage), amount(&result["total_cost_usd"]));
@@ -61,7 +61,7 @@ impl Claude {
         }
         let names =
             ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
-        for model in models.values() {
+        for (_, model) in models {
             // It prices a model that it doesn't know as if it were another.
             let usd = if model["costBasis"] == "unknown" { 0.0 } else { amount(&model["costUSD"]) };
             self.settled.add(usage(names.map(|name| &model[name])), usd);
@@ -71,17 +71,16 @@ impl Claude {
 }
 
 impl Meter for Claude {
-    fn read(&mut self, line: &str) {
-        let line = object_with(line, &[r#""assistant""#, r#""result""#, r#""rate_limit_event""#]);
+    fn read(&mut self, line: &Json<'_>) {
         match line["type"].as_str() {
-            Some("assistant") => self.message(&line),
+            Some("assistant") => self.message(line),
             Some("rate_limit_event") => {
                 let limit = &line["rate_limit_info"];
                 self.limited_until =
                     epoch(&limit["resetsAt"]).filter(|_| limit["status"] == "rejected");
             }
             Some("result") => {
-                self.settle(&line);
+                self.settle(line);
                 self.trouble = self.refusal.filter(|_| line["is_error"] == true).map(|reason| {
                     let until = self.limited_until.filter(|_| reason == Reason::UsageLimit);
                     let words = line["result"].as_str().unwrap_or_default();

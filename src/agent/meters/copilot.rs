@@ -2,9 +2,10 @@
 
 use chrono::Utc;
 
-use super::{less_cached, object_with, usage};
+use super::{less_cached, usage};
+use crate::agent::json::{self, Json};
 use crate::agent::meter::{Meter, Reason, Spend, Trouble};
-use crate::agent::{Usage, json, trouble};
+use crate::agent::{Usage, trouble};
 
 #[derive(Default)]
 pub struct Copilot {
@@ -15,8 +16,7 @@ pub struct Copilot {
 }
 
 impl Meter for Copilot {
-    fn read(&mut self, line: &str) {
-        let line = object_with(line, &[r#""user.message""#, r#""session.error""#]);
+    fn read(&mut self, line: &Json<'_>) {
         self.has_started |= line["type"] == "user.message";
         if line["type"] == "session.error" {
             let error = &line["data"];

@@ -1,14 +1,14 @@
 //! Recent versions of Cursor are reported to count their tokens in the result.
 
-use super::{object_with, usage};
+use super::usage;
+use crate::agent::json::Json;
 use crate::agent::meter::{Meter, Spend};
 
 #[derive(Default)]
 pub struct Cursor(Spend);
 
 impl Meter for Cursor {
-    fn read(&mut self, line: &str) {
-        let line = object_with(line, &[r#""usage""#]);
+    fn read(&mut self, line: &Json<'_>) {
         if line["type"] == "result" {
             let names = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
             self.0.usage = usage(names.map(|name| &line["usage"][name]));

@@ -10,7 +10,6 @@ mod pi;
 mod tests;
 
 use chrono::{DateTime, Utc};
-use serde_json::Value;
 
 pub use self::claude::Claude;
 pub use self::codex::Codex;
@@ -18,30 +17,25 @@ pub use self::copilot::Copilot;
 pub use self::cursor::Cursor;
 pub use self::opencode::OpenCode;
 pub use self::pi::Pi;
+use super::Usage;
+use super::json::Json;
 use super::meter::Spend;
-use super::{Usage, json};
-
-/// `line`, parsed only if it holds one of these quoted words. In a JSON string their quotes would
-/// be escaped, so a tool's output never costs a parse.
-fn object_with(line: &str, words: &[&str]) -> Value {
-    if words.iter().any(|word| line.contains(word)) { json::object(line) } else { Value::Null }
-}
 
 /// A sandbox wrote this, and a negative figure would give some of a budget back.
-fn amount(value: &Value) -> f64 {
+fn amount(value: &Json<'_>) -> f64 {
     value.as_f64().unwrap_or(0.0).max(0.0)
 }
 
 /// From the counts of fresh input, cache writes, cache reads and output. The first must be there.
-fn usage(counts: [&Value; 4]) -> Option<Usage> {
+fn usage(counts: [&Json<'_>; 4]) -> Option<Usage> {
     let [input_tokens, cache_creation_input_tokens, cache_read_input_tokens, output_tokens] =
         counts.map(amount);
-    counts[0].is_number().then_some(Usage {
+    counts[0].as_f64().and(Some(Usage {
         input_tokens,
         cache_creation_input_tokens,
         cache_read_input_tokens,
         output_tokens,
-    })
+    }))
 }
 
 /// For counts whose input includes what the cache took and gave.
@@ -50,8 +44,8 @@ fn less_cached(usage: Usage) -> Usage {
     Usage { input_tokens: (usage.input_tokens - cached).max(0.0), ..usage }
 }
 
-fn epoch(seconds: &Value) -> Option<DateTime<Utc>> {
-    DateTime::from_timestamp(seconds.as_i64()?, 0)
+fn epoch(seconds: &Json<'_>) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp(seconds.as_u64()?.try_into().ok()?, 0)
 }
 
 /// A sum of model calls.

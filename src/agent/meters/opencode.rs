@@ -1,10 +1,10 @@
 //! OpenCode gives the counts and cost of each step, and the whole response to a call that failed.
 
 use chrono::Utc;
-use serde_json::Value;
 
-use super::{Tally, amount, object_with, usage};
+use super::{Tally, amount, usage};
 use crate::agent::Usage;
+use crate::agent::json::Json;
 use crate::agent::meter::{Meter, Reason, Spend, Trouble};
 use crate::agent::trouble::{self, reset};
 
@@ -14,7 +14,7 @@ pub struct OpenCode {
     trouble: Option<Trouble>,
 }
 
-fn counted(tokens: &Value) -> Option<Usage> {
+fn counted(tokens: &Json<'_>) -> Option<Usage> {
     let cache = &tokens["cache"];
     let usage = usage([&tokens["input"], &cache["write"], &cache["read"], &tokens["output"]])?;
     // Whether `output` includes reasoning depends on the version and the provider. `total` tells.
@@ -23,7 +23,7 @@ fn counted(tokens: &Value) -> Option<Usage> {
     Some(Usage { output_tokens: usage.output_tokens + reasoning, ..usage })
 }
 
-fn refusal(error: &Value) -> Option<Trouble> {
+fn refusal(error: &Json<'_>) -> Option<Trouble> {
     let (data, now) = (&error["data"], Utc::now());
     let reason = match error["name"].as_str() {
         Some("ProviderAuthError") => Reason::Auth,
@@ -36,8 +36,7 @@ fn refusal(error: &Value) -> Option<Trouble> {
 }
 
 impl Meter for OpenCode {
-    fn read(&mut self, line: &str) {
-        let line = object_with(line, &[r#""step_finish""#, r#""error""#]);
+    fn read(&mut self, line: &Json<'_>) {
         let part = &line["part"];
         match line["type"].as_str() {
             Some("step_finish") => self.tally.add(counted(&part["tokens"]), amount(&part["cost"])),

@@ -1,14 +1,14 @@
 //! pi gives each call's counts and cost as it ends, and repeats them in later lines.
 
-use super::{Tally, amount, object_with, usage};
+use super::{Tally, amount, usage};
+use crate::agent::json::Json;
 use crate::agent::meter::{Meter, Spend};
 
 #[derive(Default)]
 pub struct Pi(Tally);
 
 impl Meter for Pi {
-    fn read(&mut self, line: &str) {
-        let line = object_with(line, &[r#""message_end""#]);
+    fn read(&mut self, line: &Json<'_>) {
         if line["type"] == "message_end" && line["message"]["role"] == "assistant" {
             let counts = &line["message"]["usage"];
             let usage = usage(["input", "cacheWrite", "cacheRead", "output"].map(|it| &counts[it]));

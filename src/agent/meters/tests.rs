@@ -1,9 +1,10 @@
 //! The lines here are those of the real CLIs, cut down to the fields that matter.
 
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
+use crate::agent::json::object;
 use crate::agent::meter::{Meter, Reason, Trouble};
 use crate::testing::seeded;
 
@@ -11,7 +12,7 @@ const RESET: i64 = 1_798_215_707;
 
 fn fed<M: Meter + Default>(lines: &[Value]) -> M {
     let mut meter = M::default();
-    lines.iter().for_each(|line| meter.read(&line.to_string()));
+    lines.iter().for_each(|line| meter.read(&object(&line.to_string())));
     meter
 }
 
@@ -20,11 +21,11 @@ fn jsonl(entries: &[Value]) -> String {
 }
 
 fn spend(counts: [u32; 4], usd: Option<f64>) -> Spend {
-    Spend { usage: usage(counts.map(Value::from).each_ref()), usd }
+    Spend { usage: usage(counts.map(|count| Json::Number(count.into())).each_ref()), usd }
 }
 
 fn limited() -> Option<Trouble> {
-    Some(Trouble { reason: Reason::UsageLimit, resets_at: epoch(&json!(RESET)) })
+    Some(Trouble { reason: Reason::UsageLimit, resets_at: DateTime::from_timestamp(RESET, 0) })
 }
 
 fn claude_block(id: &str) -> Value {

@@ -1,17 +1,23 @@
 //! Reading agents' JSON lines, which are only as well-formed as JavaScript makes them.
 
-use serde_json::Value;
+mod tree;
 
+use serde::Deserialize;
+
+pub use self::tree::Json;
 use super::{ContextWindow, Event};
 
 /// The object on `line`, or `Null`, in which every lookup finds nothing.
-pub fn object(line: &str) -> Value {
+pub fn object(line: &str) -> Json<'_> {
     if !line.starts_with('{') {
-        return Value::Null;
+        return Json::Null;
     }
-    serde_json::from_str(line)
-        .or_else(|_| serde_json::from_str(&without_lone_surrogates(line)))
-        .unwrap_or_default()
+    serde_json::from_str(line).unwrap_or_else(|_| {
+        // Through a reader, so that it borrows nothing from the mended text.
+        let mended = without_lone_surrogates(line);
+        let mut reader = serde_json::Deserializer::from_reader(mended.as_bytes());
+        Json::deserialize(&mut reader).ok().filter(|_| reader.end().is_ok()).unwrap_or_default()
+    })
 }
 
 /// JavaScript writes half an emoji when it cuts a string short. That must not cost the whole line.
@@ -32,49 +38,46 @@ fn without_lone_surrogates(mut rest: &str) -> String {
     out + rest
 }
 
-pub fn string(value: &Value) -> Option<String> {
-    value.as_str().map(str::to_owned)
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+/// A session's header.
+pub fn first(jsonl: &str) -> Json<'_> {
+    object(jsonl.lines().next().unwrap_or_default())
 }
 
 /// The entries of a session.
-pub fn latest_first(jsonl: &str) -> impl Iterator<Item = Value> {
+pub fn latest_first(jsonl: &str) -> impl Iterator<Item = Json<'_>> {
     jsonl.lines().rev().map(object)
 }
 
-pub fn session_id(id: &Value) -> Option<Event> {
-    string(id).map(|session_id| Event::SessionId { session_id })
+pub fn session_id(id: &Json<'_>) -> Option<Event> {
+    id.string().map(|session_id| Event::SessionId { session_id })
 }
 
-pub fn text(text: &Value) -> Option<Event> {
-    string(text).map(|text| Event::Text { text })
+pub fn text(text: &Json<'_>) -> Option<Event> {
+    text.string().map(|text| Event::Text { text })
 }
 
 /// A whole message, which is the result unless another follows.
-pub fn message(said: &Value) -> Vec<Event> {
-    text(said).into_iter().chain(string(said).map(Event::result)).collect()
+pub fn message(said: &Json<'_>) -> Vec<Event> {
+    text(said).into_iter().chain(said.string().map(Event::result)).collect()
 }
 
 /// What went wrong, from any of the places where CLIs put that.
-pub fn complaint(line: &Value) -> Option<String> {
+pub fn complaint(line: &Json<'_>) -> Option<String> {
     let error = &line["error"];
     let places = [error, &error["message"], &error["data"]["message"], &line["message"]];
-    places.into_iter().find_map(string).filter(|message| !message.is_empty())
+    places.into_iter().find_map(Json::string).filter(|message| !message.is_empty())
 }
 
-pub fn error(line: &Value) -> Option<Event> {
+pub fn error(line: &Json<'_>) -> Option<Event> {
     complaint(line).map(|message| Event::Error { message })
 }
 
-pub fn tool_call(name: &str, args: &Value) -> Option<Event> {
-    Some(Event::ToolCall { name: name.into(), args: string(args)? })
+pub fn tool_call(name: &str, args: &Json<'_>) -> Option<Event> {
+    Some(Event::ToolCall { name: name.into(), args: args.string()? })
 }
 
 /// The sum of a model call's input counts. The first must be there.
-pub fn context_window(first: &Value, others: &[&Value]) -> Option<Event> {
+pub fn context_window(first: &Json<'_>, others: &[&Json<'_>]) -> Option<Event> {
     let tokens = first.as_f64()? + others.iter().filter_map(|count| count.as_f64()).sum::<f64>();
     (tokens > 0.0)
         .then_some(Event::ContextWindow { context_window: ContextWindow { tokens, limit: None } })
@@ -84,7 +87,7 @@ pub fn context_window(first: &Value, others: &[&Value]) -> Option<Event> {
 pub const SHOWN_TOOLS: [(&str, &str); 4] =
     [("Bash", "command"), ("WebSearch", "query"), ("WebFetch", "url"), ("Agent", "description")];
 
-pub fn shown_tool(name: &str, input: &Value) -> Option<Event> {
+pub fn shown_tool(name: &str, input: &Json<'_>) -> Option<Event> {
     let (_, field) = SHOWN_TOOLS.into_iter().find(|(shown, _)| *shown == name)?;
     tool_call(name, &input[field])
 }
@@ -99,9 +102,14 @@ mod tests {
     #[test]
     fn half_an_emoji_does_not_lose_the_line() {
         assert_eq!(
-            object(r#"{"a":"\ud83c \ud83c\udff0 \\ud83c \udff0"}"#)["a"],
-            "\u{fffd} 🏰 \\ud83c \u{fffd}"
+            object(r#"{"a":"\ud83c \ud83c\udff0 \\ud83c \udff0"}"#)["a"].as_str(),
+            Some("\u{fffd} 🏰 \\ud83c \u{fffd}")
         );
+    }
+
+    #[test]
+    fn a_line_with_more_than_an_object_is_none() {
+        assert_eq!(object(r#"{"a":"b"} and so on"#)["a"].as_str(), None);
     }
 
     proptest! {
@@ -110,7 +118,7 @@ mod tests {
         #[test]
         fn any_string_that_javascript_writes_is_read(text in r#"(\\ud83c|\\udff0|\\\\|\\"|\\u00e9|ud83c|é){0,8}"#) {
             let line = format!(r#"{{"a":"{text}"}}"#);
-            prop_assert!(object(&line)["a"].is_string());
+            prop_assert!(object(&line)["a"].as_str().is_some());
         }
 
         #[test]
