@@ -1,0 +1,42 @@
+# What the scripts that start a service for the tests share. Each sets `state`, its data folder.
+
+fail() {
+  echo "$0: $1" >&2
+  exit 1
+}
+
+# Anyone can make a folder in /var/tmp, and root is about to trust what is in these.
+require_root_and_own() {
+  local folder
+  ((EUID == 0)) || fail "must be run as root"
+  for folder; do
+    [[ ! -e $folder || (-O $folder && ! -L $folder) ]] || fail "$folder is not root's own folder"
+  done
+}
+
+# For each PROGRAM:PACKAGE, installs the Debian package unless the program is there.
+install_missing() {
+  local pair missing=()
+  for pair; do
+    command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# Polls a command for up to two minutes.
+eventually() {
+  local deadline=$((SECONDS + 120))
+  until "$@" &>"$state/probe.log"; do
+    ((SECONDS < deadline)) || fail "gave up on \`$*\`: $(tail -n 20 "$state"/*.log)"
+    sleep 0.2
+  done
+}
+
+# Unmounts first, so that the deletion can't reach into a container's bind mounts.
+delete_state() {
+  findmnt --raw --noheadings --output TARGET | awk -v prefix="$state/" 'index($0, prefix) == 1' |
+    sort --reverse | xargs -r umount --lazy
+  rm -rf --one-file-system "$state"
+}
