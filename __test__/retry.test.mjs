@@ -4,10 +4,10 @@ import { run } from "@ai-hero/sandcastle";
 import { commit, emit } from "./support/agents.mjs";
 import { openSandbox } from "./support/calls.mjs";
 import { assertIncludes, fails, pick, rejection, until } from "./support/checks.mjs";
-import { cli } from "./support/cli.mjs";
 import { test } from "./support/harness.mjs";
 import { folderSandbox } from "./support/isolated.mjs";
 import { job, merging, onBranch, turn } from "./support/jobs.mjs";
+import { ps } from "./support/operator.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { stagedAgent } from "./support/staged-agent.mjs";
 
@@ -99,7 +99,7 @@ test("a wait shows in ps, has the work at home already, and can be aborted", asy
   };
   const running = run(job(script, options));
   const listed = await until("the wait", async () => {
-    const { runs } = JSON.parse((await cli(s, ["ps", "--json"])).stdout);
+    const { runs } = await ps(s);
     return runs.find((run) => run.phase === "waiting");
   });
   assert.equal(listed.reason, "usage-limit");

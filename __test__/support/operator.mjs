@@ -15,8 +15,7 @@ export function confined(s, ...programs) {
     const found = execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" });
     symlinkSync(found.trim(), join(s.bin, name));
   }
-  const absent = `unix://${join(s.root, "absent.sock")}`;
-  return { PATH: s.bin, DOCKER_HOST: process.env.DOCKER_HOST ?? absent };
+  return { PATH: s.bin };
 }
 
 /** Runs the command, {@link confined}. */

@@ -32,6 +32,8 @@ export class Scratch {
       HOME: this.home,
       TMPDIR: this.tmp,
       LANG: "C.UTF-8",
+      // So that a test reaches no engine unless it asks for the tests' own.
+      DOCKER_HOST: `unix://${this.root}/absent.sock`,
       GIT_CONFIG_NOSYSTEM: "1",
       GIT_CEILING_DIRECTORIES: this.root,
     });
