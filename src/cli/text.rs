@@ -4,27 +4,14 @@ use std::fmt::Write;
 use std::path::Path;
 
 use chrono::TimeDelta;
-use console::{measure_text_width, strip_ansi_codes};
+use console::measure_text_width;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::report::Style;
+use crate::report::inert::is_unsafe;
+pub use crate::report::inert::{line, lines};
 use crate::run::Caller;
-
-/// Control codes, and the marks that reorder text.
-fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// On one line, with `?` for each control code.
-pub fn line(text: &str) -> String {
-    text.replace(is_unsafe, "?")
-}
-
-/// Without escape sequences, or any control code but line feeds and tabs.
-pub fn lines(text: &str) -> String {
-    strip_ansi_codes(text).replace(|c| is_unsafe(c) && !matches!(c, '\n' | '\t'), "")
-}
 
 /// Relative to the working directory, if it is inside it.
 pub fn path(caller: &Caller, path: &Path) -> String {
@@ -106,11 +93,10 @@ mod tests {
         #![proptest_config(seeded(128))]
 
         #[test]
-        fn no_control_code_gets_through(text in "[\\x00-\\xa0\u{202e}🏰]{0,40}") {
+        fn json_escapes_every_control_code(text in "[\\x00-\\xa0\u{202e}🏰]{0,40}") {
             let json = json(&text).unwrap();
             prop_assert_eq!(&serde_json::from_str::<String>(&json).unwrap(), &text);
-            prop_assert!(!json.trim_end().contains(is_unsafe) && !line(&text).contains(is_unsafe));
-            prop_assert!(!lines(&text).replace(['\n', '\t'], "").contains(is_unsafe));
+            prop_assert!(!json.trim_end().contains(is_unsafe));
         }
     }
 }

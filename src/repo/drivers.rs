@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf, is_separator};
 
 use crate::error::Error;
 use crate::process::{os, shell};
+use crate::report::inert;
 
 const TRIPPED: &str = "sandcastle-untrusted-driver:";
 
@@ -22,7 +23,7 @@ const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh 
 
 /// A command that fails, and says which setting it stands in for.
 pub fn tripwire(key: &str) -> String {
-    let key = key.replace(|c: char| c == '%' || c.is_control(), "?");
+    let key = inert::line(key).replace('%', "?");
     format!("echo {} >&2; exit 1 #", shell::quote(&format!("{TRIPPED}{key}")))
 }
 

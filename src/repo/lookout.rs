@@ -18,6 +18,7 @@ use super::{Checkout, Repo, names};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Host, os};
+use crate::report::inert;
 
 /// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
@@ -96,11 +97,7 @@ impl Lookout {
                 "These appeared while a sandbox had the repository, and could make git run code or \
                  write elsewhere on the host. They were set aside in {}:\n  {}",
                 shelf.display(),
-                found
-                    .iter()
-                    .map(|line| line.replace(char::is_control, "?"))
-                    .collect::<Vec<_>>()
-                    .join("\n  ")
+                found.iter().map(|line| inert::line(line)).collect::<Vec<_>>().join("\n  ")
             )
         });
         let failure = failure.map(|error| {

@@ -1,5 +1,6 @@
 //! What the user sees: one stream of events, drawn in a log file or on the terminal.
 
+pub mod inert;
 mod plain;
 mod screen;
 
@@ -119,7 +120,7 @@ impl Reporter {
         if self.file.is_some() {
             self.status(Tone::Warning, message);
         }
-        self.console.err(format!("{message}\n"));
+        self.console.err(inert::lines(message) + "\n");
     }
 
     /// Shows `work` as a titled task, and how long it took.
@@ -231,5 +232,13 @@ mod tests {
                         ◇  Setting up done (0.1s)\n│  Looking.\n│  [2JStill\n│  Bash(ls)\n\
                         ▲  [fixer] Idle\n│  bye\n";
         assert_eq!(drawn(screen::Screen::new(Some("fixer"), false)), expected);
+    }
+
+    #[test]
+    fn raw_lines_and_words_lose_the_same_codes() {
+        let (mut screen, mut out) = (screen::Screen::new(None, false), String::new());
+        screen.draw(Event::Raw("a\u{9b}\x07\r\u{202e}\tb"), &mut out);
+        screen.draw(Event::Text("a\u{9b}\x07\r\u{202e}\tb\n"), &mut out);
+        assert_eq!(out, "a\tb\n│  a\tb\n");
     }
 }

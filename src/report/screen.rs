@@ -1,5 +1,6 @@
 //! The terminal's layout. It only ever appends, so parallel runs and pipes can share it.
 
+use super::inert::without_codes;
 use super::{Event, Layout, Style, Tone};
 
 /// An agent that never ends its line is shown anyway once it has said this much.
@@ -23,8 +24,7 @@ impl Screen {
         for (number, line) in text.split('\n').enumerate() {
             let (symbol, symbol_style) = if number == 0 { mark } else { BAR };
             out.push_str(&symbol_style.paint(symbol, self.colour));
-            // The text may come from a sandbox, which must not drive the user's terminal.
-            let line = line.replace(|c: char| c.is_control() && c != '\t', "");
+            let line = without_codes(line);
             if !line.is_empty() {
                 out.push_str("  ");
                 out.push_str(&style.map(|style| style.paint(&line, self.colour)).unwrap_or(line));
@@ -80,7 +80,7 @@ impl Layout for Screen {
             Event::ToolCall { name, args } => {
                 self.entry(BAR, &format!("{name}({args})"), Some(Style::Dim), out);
             }
-            Event::Raw(line) => out.extend([&line.replace('\x1b', ""), "\n"]),
+            Event::Raw(line) => out.extend([&without_codes(line), "\n"]),
             Event::Failure(_) => {}
         }
     }

@@ -1,0 +1,39 @@
+//! Text that can't drive a terminal, for whatever a sandbox may have written.
+
+/// Control codes, and the marks that reorder text.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// On one line, with `?` for each control code.
+pub fn line(text: &str) -> String {
+    text.replace(is_unsafe, "?")
+}
+
+/// Without escape sequences, or any control code but line feeds and tabs.
+pub fn lines(text: &str) -> String {
+    without_codes(&console::strip_ansi_codes(text))
+}
+
+/// Like [`lines`], but what followed an escape stays, as text.
+pub(super) fn without_codes(text: &str) -> String {
+    text.replace(|c| is_unsafe(c) && !matches!(c, '\n' | '\t'), "")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn no_control_code_gets_through(text in "[\\x00-\\xa0\u{202e}🏰]{0,40}") {
+            prop_assert!(!line(&text).contains(is_unsafe));
+            prop_assert!(!lines(&text).replace(['\n', '\t'], "").contains(is_unsafe));
+        }
+    }
+}
