@@ -1,6 +1,5 @@
 // `sandcastle interactive`.
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { commit } from "./support/agents.mjs";
 import { assertIncludes, pick } from "./support/checks.mjs";
 import { MAIN } from "./support/cli.mjs";
@@ -11,7 +10,7 @@ import { needsTmux, startInTerminal } from "./support/terminal.mjs";
 
 const ON_HOST = ["interactive", "--agent", "codex", "--sandbox", "no-sandbox"];
 
-const fake = (s, script) => s.write(join(s.bin, "codex"), `#!/bin/sh\n${script}\n`, 0o755);
+const fake = (s, script) => s.program("codex", script);
 
 const short = (s, ref) => s.git("rev-parse", ref).slice(0, 7);
 

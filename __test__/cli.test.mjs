@@ -4,7 +4,7 @@ import { execFileSync } from "node:child_process";
 import { assertExcludes, assertIncludes, lines } from "./support/checks.mjs";
 import { cli, startCli } from "./support/cli.mjs";
 import { program, test } from "./support/harness.mjs";
-import { PACKAGE } from "./support/scaffold.mjs";
+import { PACKAGE } from "./support/package.mjs";
 
 test("--version is the package's bare number, whatever else a pipeline passes", async (s) => {
   const { version } = JSON.parse(s.read(PACKAGE, "package.json"));

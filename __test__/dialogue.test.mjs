@@ -282,7 +282,7 @@ function uninstalled(s) {
   renameSync(join(s.bin, "claude"), s.file("cli"));
   const log = s.write(s.file("npm.log"), "", 0o666);
   const install = `echo "$(id -u) $*" >>${log}; mkdir -p "$4/bin" && cp ${s.file("cli")} "$4/bin/claude"`;
-  s.write(join(s.bin, "npm"), `#!/bin/sh\n${install}\n`, 0o755);
+  s.program("npm", install);
   return { agent, installs: () => lines(s.read(log)) };
 }
 
@@ -306,7 +306,7 @@ test("bootstrap installs in an isolated sandbox unless it is off, and says why i
   assert.equal((await start("on")).status, "waiting-input");
   assertExcludes((await start("off", { bootstrap: false })).errors[0].message, "bootstrap");
   assert.equal(installs().length, 1);
-  s.write(join(s.bin, "npm"), "#!/bin/sh\necho offline >&2; exit 1\n");
+  s.program("npm", "echo offline >&2; exit 1");
   assertIncludes(
     (await start("broken")).errors[0].message,
     "bootstrap could not install `claude`",

@@ -5,11 +5,11 @@ import { join } from "node:path";
 import { assertExcludes, assertIncludes, assertInOrder } from "./support/checks.mjs";
 import { cli, MAIN } from "./support/cli.mjs";
 import { test } from "./support/harness.mjs";
-import { fakeProgram, init, initArgs } from "./support/scaffold.mjs";
+import { init, initArgs } from "./support/scaffold.mjs";
 import { needsTmux, startInTerminal } from "./support/terminal.mjs";
 
 const logged = (s, name, then = "") => {
-  fakeProgram(s, name, `echo "$*" >>${s.file(name)}; ${then}`);
+  s.program(name, `echo "$*" >>${s.file(name)}; ${then}`);
   return () => (s.exists(s.file(name)) ? s.read(s.file(name)) : "");
 };
 
@@ -132,7 +132,7 @@ test("packages that a sandbox could not install are named", async (s) => {
 
 test("a bd that differs from the image's is warned of", async (s) => {
   for (const [version, warning] of [["1.3.2"], ["0.99.0", "older"], ["1.10.0", "newer"]]) {
-    fakeProgram(s, "bd", `echo "bd version ${version} (dev)"`);
+    s.program("bd", `echo "bd version ${version} (dev)"`);
     const stdout = await init(s, { "issue-tracker": "beads" });
     assert.equal(stdout.match(/older|newer/)?.[0], warning);
     fs.rmSync(".sandcastle", { recursive: true });
@@ -153,7 +153,7 @@ test("a native sandbox that can't run here is warned of, and gets no image", asy
 });
 
 test("a failed build leaves a whole scaffold, and the command to try again", async (s) => {
-  fakeProgram(s, "docker", "echo 'no space left' >&2; exit 7");
+  s.program("docker", "echo 'no space left' >&2; exit 7");
   const flags = { "build-image": true, "image-name": "mine:1" };
   const { code, stdout, stderr } = await cli(s, initArgs(flags));
   assert.equal(code, 1);

@@ -9,7 +9,8 @@ import { fakeClaude } from "./support/claude.mjs";
 import { engine, needsEngine } from "./support/engine.mjs";
 import { program, test } from "./support/harness.mjs";
 import { succeeds } from "./support/operator.mjs";
-import { fakeProgram, init, installPackages, PACKAGE } from "./support/scaffold.mjs";
+import { installPackages, PACKAGE } from "./support/package.mjs";
+import { init } from "./support/scaffold.mjs";
 
 const options = { needs: [needsBwrap, program("jq")], timeout: 180_000 };
 
@@ -84,7 +85,7 @@ case $1 in install) note "install in $PWD" ;; run) [ ! -e BROKEN ] ;; esac`;
 async function project(s, flags, titles = []) {
   fakeClaude(s, "");
   const programs = { "agent.sh": AGENT, gh: TRACKER, bd: TRACKER, npm: NPM };
-  for (const [name, script] of Object.entries(programs)) fakeProgram(s, name, script);
+  for (const [name, script] of Object.entries(programs)) s.program(name, script);
   s.commit(".gitignore", "node_modules\n.beads\n");
   s.commit("package.json", '{ "scripts": { "test": "check" } }');
   installPackages(s.repo);
@@ -198,7 +199,7 @@ for (const template of ["simple-loop", "sequential-reviewer"]) {
 }
 
 test("doctor finds nothing amiss once init's steps are done", options, async (s) => {
-  fakeProgram(s, "claude", "echo 9.9.9");
+  s.program("claude", "echo 9.9.9");
   const env = { PATH: process.env.PATH, ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
   assertExcludes(await init(s, { sandbox: "bwrap" }, { env }), ".sandcastle/.env:");
   const { checks } = JSON.parse(await succeeds(s, ["doctor", "--json"], { env }));
@@ -234,7 +235,7 @@ test("parallel-planner picks up an old branch, and caps its agents", options, as
 
 test("clean removes what a failed planner leaves", options, async (s) => {
   const start = await project(s, { template: "parallel-planner" }, ["fine"]);
-  fakeProgram(s, "agent.sh", "echo >draft; exit 1");
+  s.program("agent.sh", "echo >draft; exit 1");
   await start(1);
   fs.rmSync(join(s.worktrees()[0], "draft"));
   await succeeds(s, ["clean"]);
@@ -292,7 +293,7 @@ test("every template type-checks, with every agent, sandbox and tracker", async 
   const model = 'a"b\\ $& `c` @@AGENT@@\n';
   const manifests = ['{ "type": "module", "scripts": { "test": "t" } }', "{}"];
   installPackages(s.repo);
-  fakeProgram(s, "bd", "");
+  s.program("bd", "");
   // Fifteen rounds pair each template with each tracker.
   for (let n = 0; n < 15; n++) {
     const cwd = join(s.repo, `p${n}`);

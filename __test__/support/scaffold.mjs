@@ -1,8 +1,6 @@
 import assert from "node:assert/strict";
 import { cli } from "./cli.mjs";
 
-export { installPackages, PACKAGE } from "./package.mjs";
-
 const ANSWERS = {
   agent: "claude-code",
   sandbox: "docker",
@@ -25,6 +23,3 @@ export async function init(s, flags, options) {
   assert.equal(code, 0, stdout + stderr);
   return stdout;
 }
-
-/** Puts a shell script on `PATH`. */
-export const fakeProgram = (s, name, script) => s.program(name, script);
