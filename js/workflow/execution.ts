@@ -6,7 +6,8 @@ import { isObject, type Members, method, type UserFunction } from "../methods.js
 import { bridge } from "../options.js";
 import { unwrap } from "../outcome.js";
 import type { Returned, TaskAttempt, TaskFailure } from "./binding.js";
-import { exactJson, misuse } from "./json.js";
+import { messageOf, misuse } from "./errors.js";
+import { exactJson } from "./json.js";
 
 interface Facts extends Pick<Api.TaskContext, "attempt" | "executionId" | "idempotencyKey"> {
   values: Members;
@@ -132,13 +133,5 @@ function reasonOf(outcome: Outcome<unknown>): unknown {
     return unwrap(outcome);
   } catch (error) {
     return error;
-  }
-}
-
-export function messageOf(error: unknown): string {
-  try {
-    return String(isObject(error) && "message" in error ? error.message : error);
-  } catch {
-    return "A value was thrown that has no text";
   }
 }

@@ -1,16 +1,13 @@
 // Only JavaScript can tell whether a value would survive JSON.
 import { isDeepStrictEqual } from "node:util";
-
-export function misuse(message: string, options?: ErrorOptions): Error {
-  return Object.assign(new Error(message, options), { code: "configuration" });
-}
+import { messageOf, misuse } from "./errors.js";
 
 /** `what` names the value, in the error for one that would come back changed. */
 export function exactJson(value: unknown, what: string): string {
   try {
     return JSON.stringify(value, refuseLoss);
   } catch (cause) {
-    const why = cause instanceof Error ? cause.message : String(cause);
+    const why = messageOf(cause);
     throw misuse(`${what} must survive JSON exactly, to be stored: ${why}`, { cause });
   }
 }

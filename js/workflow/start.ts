@@ -3,8 +3,8 @@ import type * as Api from "../../types/workflow.js";
 import { enter, onAbort } from "../call.js";
 import { isObject, type Members, method, type UserFunction } from "../methods.js";
 import { binding } from "./binding.js";
-import { Execution, messageOf } from "./execution.js";
-import { misuse } from "./json.js";
+import { messageOf, misuse } from "./errors.js";
+import { Execution } from "./execution.js";
 import { bridgeCheckpoint } from "./store.js";
 
 interface Report {

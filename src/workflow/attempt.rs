@@ -37,8 +37,7 @@ pub struct Attempt {
     /// With a token for this attempt alone.
     pub caller: Caller,
     execution: Arc<Execution>,
-    /// Who may answer it, if it may ask.
-    actors: Option<Vec<String>>,
+    actors: Vec<String>,
     ended: Cancel,
     progress: Mutex<Progress>,
 }
@@ -72,7 +71,7 @@ impl Attempt {
             },
             caller: Caller { cancel: execution.stop.child_token(), ..execution.caller.clone() },
             execution: Arc::clone(execution),
-            actors: job.interaction.as_ref().map(|interaction| interaction.actors.clone()),
+            actors: job.actors().unwrap_or_default().into(),
             ended: Cancel::new(),
             progress: Mutex::default(),
         })
@@ -132,10 +131,9 @@ impl Attempt {
     /// Stores `state` for a later attempt, should this one not get to its end.
     pub async fn save(&self, state: Raw) -> Result<()> {
         self.check_open()?;
-        let actors = self.actors.clone().unwrap_or_default();
         self.execution.state().edit(&self.facts.key, |record| {
             let exchange = record.interaction.get_or_insert_default();
-            (exchange.actors, exchange.state) = (actors, Some(state));
+            (exchange.actors, exchange.state) = (self.actors.clone(), Some(state));
         });
         self.execution.commit().await
     }

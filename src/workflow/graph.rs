@@ -83,11 +83,18 @@ pub enum GateKind {
     Pause,
 }
 
+impl Job {
+    /// Who may answer it, if it may ask.
+    pub(super) fn actors(&self) -> Option<&[String]> {
+        self.interaction.as_ref().map(|interaction| &*interaction.actors)
+    }
+}
+
 impl Task {
     /// Who may reply to it, if it can stop for a person.
     pub(super) fn actors(&self) -> Option<&[String]> {
         match &self.work {
-            Work::Job(job) => job.interaction.as_ref().map(|interaction| &*interaction.actors),
+            Work::Job(job) => job.actors(),
             Work::Gate(gate) => Some(&gate.actors),
         }
     }

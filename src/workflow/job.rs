@@ -120,7 +120,7 @@ impl Assignment {
         };
         state.edit(&self.key, |record| {
             let exchange = record.interaction.get_or_insert_default();
-            exchange.actors = self.job.interaction.iter().flat_map(|i| i.actors.clone()).collect();
+            exchange.actors = self.job.actors().unwrap_or_default().into();
             if let Some(earlier) = exchange.answer.take() {
                 let digest = earlier.answer.digest();
                 exchange.settled.insert(earlier.answer.address.request_id, digest);

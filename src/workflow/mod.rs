@@ -15,6 +15,7 @@ mod job;
 mod protocol;
 mod replies;
 mod requests;
+mod schedule;
 mod store;
 mod usage;
 

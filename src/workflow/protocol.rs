@@ -1,12 +1,13 @@
 //! What an agent in a dialogue is told, and the block with which it ends each turn.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Question;
+use super::{Question, Raw};
 use crate::error::Result;
 use crate::process::Locked;
 use crate::prompt::output::{OutputSpec, Schema, Shape, Verdict};
@@ -56,23 +57,22 @@ fn allowance(questions_left: u64) -> String {
     }
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub(super) enum Block {
+enum Block {
     Question(Question),
     Completed,
 }
 
-/// The output is as the agent wrote it.
 #[derive(Debug)]
 pub(super) enum Move {
     Ask(Question),
-    Complete(super::Raw),
+    /// With the output as the agent wrote it.
+    Complete(Raw),
 }
 
 fn parse(json: &str) -> Result<Move, Verdict> {
-    let mut members: std::collections::BTreeMap<String, super::Raw> =
-        serde_json::from_str(json).map_err(refusal)?;
+    let mut members: BTreeMap<String, Raw> = serde_json::from_str(json).map_err(refusal)?;
     // Taken out first, so that no depth or odd number in it is ours to judge.
     let output = members.remove("output");
     let rest = serde_json::to_string(&members).map_err(refusal)?;
