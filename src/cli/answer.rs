@@ -4,6 +4,7 @@ use super::ask::{self, Choice};
 use super::questions::{Found, Source, describe, heading};
 use super::text;
 use crate::error::{Error, Result};
+use crate::process::shell;
 use crate::run::Caller;
 use crate::workflow::{Accepted, Request};
 
@@ -20,6 +21,8 @@ pub struct Answer {
     /// Literal text; for a gate, approve, resume or reject. Asked for if left out
     #[arg(allow_hyphen_values = true)]
     answer: Option<String>,
+    #[arg(last = true, hide = true)]
+    after_dashes: Vec<String>,
     /// Who is answering. Needed if the task lists several actors
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
@@ -32,16 +35,25 @@ pub struct Answer {
 
 impl Answer {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        // A refusal may quote what an agent wrote.
-        self.record(caller).await.map_err(|error| Error::plain(text::lines(&error.message)))
-    }
+        // Here, since the parser has to let through an answer such as `-5`.
+        if let Some(flag) = self.answer.as_deref().filter(|answer| is_flag(answer)) {
+            return Err(Error::plain(format!(
+                "Unknown flag {flag:?}. --help lists the flags. If that is your answer, put `--` \
+                 before it: sandcastle answer <id> -- {}",
+                shell::word(flag)
+            )));
+        }
+        let mut words = self.question.into_iter().chain(self.answer).chain(self.after_dashes);
+        let (question, answer) = (words.next(), words.next());
+        if words.next().is_some() {
+            return Err(Error::plain("Put the answer in quotes, and any flags before `--`."));
+        }
 
-    async fn record(self, caller: &Caller) -> Result<i32> {
         let Found { folder, requests, .. } = self.source.read(caller).await?;
         let folder = folder.ok_or_else(|| none_waiting(None))?;
-        let request = choose(caller, requests, self.question.as_deref()).await?;
-        let is_asked = self.answer.is_none();
-        let value = match self.answer {
+        let request = choose(caller, requests, question.as_deref()).await?;
+        let is_asked = answer.is_none();
+        let value = match answer {
             Some(value) => value,
             None => ask_value(caller, &request).await?,
         };
@@ -64,6 +76,13 @@ impl Answer {
         caller.console.out(format!("{}\n{outcome}\n", heading(&request)));
         Ok(0)
     }
+}
+
+/// `-y`, `--name` or `--name=value`, but not `-5`, `- item` or `--force is fine`.
+fn is_flag(word: &str) -> bool {
+    let name = word.split('=').next().unwrap_or_default();
+    let name = name.strip_prefix("--").or(name.strip_prefix('-')).unwrap_or_default();
+    name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)
 }
 
 async fn choose(
@@ -141,4 +160,19 @@ async fn ask_actor(caller: &Caller, request: &Request) -> Result<String> {
 
 fn choice<T>(value: T, label: &str) -> Choice<T> {
     Choice { value, label: text::line(label), hint: String::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lone_word_passes_for_a_flag() {
+        for flag in ["-y", "--acter", "--dry_run", "--reson=two words"] {
+            assert!(is_flag(flag), "{flag}");
+        }
+        for text in ["", "-", "---", "-5", "-.5", "- item", "--force is fine", "a=-b", "x-y"] {
+            assert!(!is_flag(text), "{text}");
+        }
+    }
 }
