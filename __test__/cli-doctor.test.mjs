@@ -8,6 +8,7 @@ import { dockerCli, engine, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { attempt, confined, imageWith } from "./support/operator.mjs";
 import { needsPodman, podmanOptions } from "./support/podman.mjs";
+import { init } from "./support/scaffold.mjs";
 
 const FAKE = "#!/bin/sh\necho 9.9.9\n";
 const SECRET = "sk-not-to-be-shown";
@@ -52,6 +53,17 @@ test("doctor finds the project's agent on the host, from a subfolder or a worktr
       "ok    agent       `codex` runs in noSandbox(): 9.9.9",
       "ok    key         CODEX_API_KEY is set for Codex, in the environment",
     ]);
+  }
+});
+
+test("doctor warns of a tracker's program that the sandbox lacks", async (s) => {
+  for (const [tracker, program] of Object.entries({ "github-issues": "gh", beads: "bd" })) {
+    await init(s, { template: "simple-loop", "issue-tracker": tracker }, { env: confined(s) });
+    const flags = ["--sandbox", "no-sandbox"];
+    assertIncludes((await doctor(s, flags)).tracker, `warning: \`${program}\` is not on PATH`);
+    s.write(join(s.bin, program), FAKE, 0o755);
+    assert.equal((await doctor(s, flags)).tracker, `ok: \`${program}\` runs in noSandbox(): 9.9.9`);
+    rmSync(".sandcastle", { recursive: true });
   }
 });
 

@@ -2,11 +2,11 @@
 import assert from "node:assert/strict";
 import { commit } from "./support/agents.mjs";
 import { assertIncludes, pick } from "./support/checks.mjs";
-import { MAIN } from "./support/cli.mjs";
+import { cliInTerminal } from "./support/cli.mjs";
 import { engine, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { attempt, confined, imageWith, refuses, succeeds } from "./support/operator.mjs";
-import { needsTmux, startInTerminal } from "./support/terminal.mjs";
+import { needsTmux } from "./support/terminal.mjs";
 
 const ON_HOST = ["interactive", "--agent", "codex", "--sandbox", "no-sandbox"];
 
@@ -67,12 +67,7 @@ test("a session takes its agent, model, image and keys from the project", withEn
 
 test("on a terminal, interactive asks for what is missing", { needs: [needsTmux] }, async (s) => {
   fake(s, `echo "ready: $*"; read -r name; ${commit("$name")}`);
-  const main = async (_, { path, env }) => {
-    Object.assign(process.env, env);
-    process.argv.splice(2, Infinity, "interactive");
-    await import(path);
-  };
-  const terminal = startInTerminal(s, main, { path: MAIN, env: confined(s) });
+  const terminal = cliInTerminal(s, ["interactive"], confined(s));
   await terminal.shows("Which agent?");
   terminal.press("Down", "Down", "Enter");
   await terminal.shows("Which model?");
@@ -84,4 +79,15 @@ test("on a terminal, interactive asks for what is missing", { needs: [needsTmux]
   terminal.type("typed\n");
   assert.deepEqual(pick(await terminal.ended(), "code", "restored"), { code: 0, restored: true });
   assertIncludes(terminal.screen(), `1 commit on main:\n  ${short(s, "main")} typed\n`);
+});
+
+test("a project with a native sandbox is offered the host", { needs: [needsTmux] }, async (s) => {
+  fake(s, 'echo "ready: $*"');
+  s.write(".sandcastle/main.ts", 'codex("m-3"); bwrap();');
+  const terminal = cliInTerminal(s, ["interactive"], confined(s));
+  await terminal.shows("bwrap() can't hold a session");
+  await terminal.shows("● no-sandbox");
+  terminal.press("Enter");
+  assert.equal((await terminal.ended()).code, 0);
+  assertIncludes(terminal.screen(), "ready: --model m-3");
 });

@@ -1,12 +1,11 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
 import { assertExcludes, assertIncludes, assertInOrder } from "./support/checks.mjs";
-import { cli, MAIN } from "./support/cli.mjs";
+import { cli, cliInTerminal } from "./support/cli.mjs";
 import { test } from "./support/harness.mjs";
 import { init, initArgs } from "./support/scaffold.mjs";
-import { needsTmux, startInTerminal } from "./support/terminal.mjs";
+import { needsTmux } from "./support/terminal.mjs";
 
 const logged = (s, name, then = "") => {
   s.program(name, `echo "$*" >>${s.file(name)}; ${then}`);
@@ -183,20 +182,9 @@ test("a first commit is made only on request, and takes nothing that is staged",
   assert.ok(s.status().includes("A  README.md"));
 });
 
-const tmux = (s, ...args) =>
-  execFileSync("tmux", ["-S", join(s.root, "terminal.socket"), ...args], { encoding: "utf8" });
-
-function initInTerminal(s, options) {
-  const main = async (_, script) => {
-    process.argv.splice(2, Infinity, "init");
-    await import(script);
-  };
-  return startInTerminal(s, main, MAIN, options);
-}
-
 test("on a terminal, init asks each question in turn", { needs: [needsTmux] }, async (s) => {
   unborn(s);
-  const terminal = initInTerminal(s, { prefix: ["env", "NO_COLOR=1"] });
+  const terminal = cliInTerminal(s, ["init"], { NO_COLOR: "1" });
   const dialogue = [
     ["Which agent?", "Down", "Down", "Enter"],
     ["recommended", "Down", "Down", "Enter"],
@@ -215,7 +203,7 @@ test("on a terminal, init asks each question in turn", { needs: [needsTmux] }, a
   assertIncludes(s.read(".sandcastle/main.mts"), 'planner: codex("gpt-5.4")', "podman()");
   assert.deepEqual(s.log(), ["Initial commit"]);
   assertIncludes(terminal.screen(), "Init complete!", "CODEX_API_KEY", "podman build-image");
-  assertExcludes(tmux(s, "capture-pane", "-pe", "-S", "-200"), "\x1b");
+  assertExcludes(terminal.tmux("capture-pane", "-pe", "-S", "-200"), "\x1b");
 });
 
 const WAYS_OUT = {
@@ -228,8 +216,8 @@ for (const [way, leave] of Object.entries(WAYS_OUT)) {
   test(`${way} at a prompt writes nothing, and restores the terminal`, {
     needs: [needsTmux],
   }, async (s) => {
-    const terminal = initInTerminal(s);
-    const hasCursor = () => tmux(s, "display", "-p", "#{cursor_flag}") === "1\n";
+    const terminal = cliInTerminal(s, ["init"]);
+    const hasCursor = () => terminal.tmux("display", "-p", "#{cursor_flag}") === "1\n";
     await terminal.shows("Which agent?");
     assert.equal(hasCursor(), false);
     leave(terminal);

@@ -15,14 +15,14 @@ import {
   asking,
   checkpoint,
   checkpointFile,
+  colour,
   decisionOn,
   retrying,
+  start,
   statuses,
   task,
 } from "./support/workflows.mjs";
 
-const start = (tasks, options) => defineWorkflow("flow", tasks).start({ checkpoint, ...options });
-const colour = { question: "Colour?", choices: ["red", "blue"], allowFreeText: false };
 const approval = (options) =>
   defineApprovalTask({ key: "ship", prompt: "Ship it?", actors: ["ada"], ...options });
 

@@ -2,19 +2,21 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import {
-  createWorkflowCheckpointStore,
-  defineApprovalTask,
-  defineWorkflow,
-} from "@ai-hero/sandcastle/workflow";
+import { createWorkflowCheckpointStore, defineApprovalTask } from "@ai-hero/sandcastle/workflow";
 import { assertIncludes, assertInOrder, pick } from "./support/checks.mjs";
-import { cli, MAIN } from "./support/cli.mjs";
+import { cli, cliInTerminal } from "./support/cli.mjs";
 import { test } from "./support/harness.mjs";
-import { needsTmux, startInTerminal } from "./support/terminal.mjs";
-import { answerTo, asking, checkpoint, checkpointFile, task } from "./support/workflows.mjs";
+import { needsTmux } from "./support/terminal.mjs";
+import {
+  answerTo,
+  asking,
+  checkpoint,
+  checkpointFile,
+  colour,
+  start,
+  task,
+} from "./support/workflows.mjs";
 
-const start = (tasks, options) => defineWorkflow("flow", tasks).start({ checkpoint, ...options });
-const colour = { question: "Colour?", choices: ["red", "blue"], allowFreeText: false };
 const ship = defineApprovalTask({ key: "ship", prompt: "Ship it?", actors: ["ada", "bob"] });
 
 async function says(s, args, code, ...phrases) {
@@ -103,6 +105,18 @@ test("an answer is literal, and is safe while the run's other tasks are running"
   ]);
 });
 
+test("a mistyped flag is no answer, unless it comes after --", async (s) => {
+  const tasks = ["a", "b", "c"].map((key) => asking(key, [{ question: "What?" }]));
+  await start(tasks);
+  await says(s, ["answer", "a", "--acter=bob"], 1, "Unknown flag", "<id> -- ");
+  await says(s, ["answer", "a", "--", "x", "--actor=ada"], 1, "flags before `--`");
+  await says(s, ["answer", "a", "--actor=ada", "--", "--acter=bob"], 0, "Recorded");
+  await says(s, ["answer", "--", "b", "--help"], 0, "Recorded");
+  await says(s, ["answer", "c", "-5", "--actor", "ada"], 0, "Recorded");
+  const { value } = await start(tasks);
+  assert.deepEqual(tasks.flatMap(value), ["--acter=bob", "--help", "-5"]);
+});
+
 test("no control code of an agent's reaches the terminal", async (s) => {
   const odd = "a\x1b[2J\x07\x9b\r\u202eb";
   await start([asking("ask", [{ question: odd, choices: [odd], allowFreeText: false }])]);
@@ -118,11 +132,7 @@ test("no control code of an agent's reaches the terminal", async (s) => {
 test("answer asks on the terminal for what it wasn't given", { needs: [needsTmux] }, async (s) => {
   const ask = asking("ask", [{ question: "Colour?", choices: ["red"] }]);
   await start([ask, ship]);
-  const main = async (_, { MAIN }) => {
-    const { execFileSync } = await import("node:child_process");
-    execFileSync(process.execPath, [MAIN, "answer"], { stdio: "inherit" });
-  };
-  const terminal = startInTerminal(s, main, { MAIN });
+  const terminal = cliInTerminal(s, ["answer"]);
   for (const prompt of ["Which one?", "Something else"]) {
     await terminal.shows(prompt);
     terminal.press("Down", "Enter");

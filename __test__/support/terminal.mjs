@@ -33,6 +33,7 @@ exec sleep 300
   const screen = () => tmux("capture-pane", "-p", "-J", "-S", "-200");
   const waitFor = (what, probe) => until(() => `${what}. The screen:\n${screen()}`, probe);
   return {
+    tmux,
     screen,
     waitFor,
     shows: (text) => waitFor(`"${text}"`, () => screen().includes(text)),

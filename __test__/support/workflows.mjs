@@ -1,13 +1,19 @@
 // What the tests of workflows share. A script of its own can import it too.
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { defineTask } from "@ai-hero/sandcastle/workflow";
+import { defineTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
 import { quote } from "./agents.mjs";
 
 export const workflows = import.meta.url;
 
 export const checkpoint = { runId: "run" };
 export const retrying = { ...checkpoint, resume: "retry-incomplete" };
+
+/** Starts a workflow of these tasks, with a checkpoint. */
+export const start = (tasks, options) =>
+  defineWorkflow("flow", tasks).start({ checkpoint, ...options });
+
+export const colour = { question: "Colour?", choices: ["red", "blue"], allowFreeText: false };
 
 export const task = (key, perform = () => key, options = {}) =>
   defineTask({ key, perform, ...options });

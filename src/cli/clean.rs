@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::sandboxes::census::{Census, Owner};
-use super::sandboxes::{KINDS, Kind};
-use super::{project, text};
+use super::sandboxes::{Census, KINDS, Kind, Owner};
+use super::{project, runs, text, wait};
 use crate::cancel;
 use crate::error::Result;
 use crate::process::occupant_of;
@@ -38,8 +37,7 @@ impl Clean {
         // Sandboxes go first, so that nothing writes to a worktree once it has been judged.
         let mut spared = sweep.sandboxes().await?;
         // A run in the head strategy holds no lease on its checkout, which may be one of ours.
-        let live = Listed::all(&sweep.repo).into_iter().filter(|run| run.is_alive);
-        spared.extend(live.filter_map(|run| run.card.worktree));
+        spared.extend(runs::live(&sweep.repo).filter_map(|run| run.card.worktree));
         let gone = sweep.worktrees(&spared).await?;
         sweep.branches(&gone).await?;
         sweep.cards();
@@ -129,7 +127,7 @@ impl Sweep<'_> {
                     reason => Ok(reason),
                 }
             };
-            match text::if_slow(caller, &format!("Going through {what}"), settle).await {
+            match wait::aloud(caller, &format!("Going through {what}"), settle).await {
                 Ok(None) => {
                     self.note_removed(&what);
                     gone.push(remnant.path);
@@ -169,7 +167,7 @@ impl Sweep<'_> {
     async fn branches(&mut self, gone: &[PathBuf]) -> Result<()> {
         let repo = Arc::clone(&self.repo);
         let branches = repo.temporary_branches(gone);
-        for branch in text::if_slow(self.caller, "Going through branches", branches).await? {
+        for branch in wait::aloud(self.caller, "Going through branches", branches).await? {
             cancel::check(&self.caller.cancel)?;
             let what = format!("branch {}", branch.name);
             match &branch.reason_to_keep {
@@ -185,7 +183,7 @@ impl Sweep<'_> {
             if !self.options.dry_run {
                 run.forget(&self.repo);
             }
-            self.note_removed(&format!("the record of dead run {}", project::title(run)));
+            self.note_removed(&format!("the record of dead run {}", runs::title(run)));
         }
     }
 
@@ -193,7 +191,7 @@ impl Sweep<'_> {
     async fn remove(&mut self, what: &str, removal: impl Future<Output = Result<()>>) {
         let removed = match self.options.dry_run {
             true => Ok(()),
-            false => text::if_slow(self.caller, &format!("Removing {what}"), removal).await,
+            false => wait::aloud(self.caller, &format!("Removing {what}"), removal).await,
         };
         match removed {
             Ok(()) => self.note_removed(what),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ask::{self, Choice};
 use super::offer::{self, Agent, by_name};
 use super::project::{self, Project};
-use super::sandboxes::{self, KINDS, Kind};
+use super::sandboxes::{self, KINDS, Kind, Unconfined};
 use super::scripts::Scripts;
 use super::text;
 use crate::agent::plain;
@@ -74,7 +74,8 @@ impl Interactive {
         let scripts = Scripts::of(&home);
         let (agent, model, kind) = self.choose(caller, &scripts).await?;
 
-        let mut provider = kind.provider(&caller.host, &scripts.image(&home, self.image_name))?;
+        let mut provider =
+            kind.provider(&caller.host, &scripts.settings(&home, self.image_name))?;
         if home != dir {
             provider.env = dotenv::load(&home.join(".sandcastle/.env"), &caller.host).await?;
         }
@@ -142,7 +143,7 @@ impl Interactive {
         };
         let kind = match kind {
             Some(kind) => kind,
-            None => ask::select(caller, "Where should it run?", sandbox_choices()).await?,
+            None => ask_sandbox(caller, scripts).await?,
         };
         Ok((agent, model, kind))
     }
@@ -152,11 +153,18 @@ fn only<T>(items: Vec<T>) -> Option<T> {
     <[T; 1]>::try_from(items).ok().map(|[item]| item)
 }
 
-fn sandbox_choices() -> Vec<Choice<&'static dyn Kind>> {
+async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn Kind> {
     let choice = |it: &&'static dyn Kind| {
         Some(Choice { value: *it, label: it.name().into(), hint: it.session_hint()?.into() })
     };
-    KINDS.iter().filter_map(choice).collect()
+    let mut choices: Vec<_> = KINDS.iter().filter_map(choice).collect();
+    let mut question = "Where should it run?".to_owned();
+    if let Some(native) = only(scripts.sandboxes()).filter(|kind| kind.session_hint().is_none()) {
+        question = format!("{}() can't hold a session. {question}", native.factory());
+        // Such a project has no image, and its agent is the host's.
+        choices.sort_by_key(|choice| choice.value.name() != Unconfined.name());
+    }
+    ask::select(caller, &question, choices).await
 }
 
 impl Ending {

@@ -2,9 +2,9 @@
 
 mod answer;
 mod ask;
+mod check;
 mod clean;
 mod completions;
-mod context;
 mod doctor;
 mod image;
 mod init;
@@ -14,11 +14,13 @@ mod offer;
 mod project;
 mod ps;
 mod questions;
+mod runs;
 mod sandboxes;
 mod scripts;
 mod stop;
 mod text;
 mod tool;
+mod wait;
 
 use clap::{CommandFactory, Parser, Subcommand};
 

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use chrono::{DateTime, Local, Utc};
 use serde::Serialize;
 
-use super::sandboxes::KINDS;
-use super::sandboxes::census::{Census, Owner};
-use super::{project, text};
+use super::sandboxes::{Census, KINDS, Owner};
+use super::{project, text, wait};
 use crate::error::Result;
 use crate::repo::{Reason, Repo};
 use crate::report::{Style, plural};
@@ -60,7 +59,7 @@ impl Ps {
         let (live, dead) = Listed::all(&repo).into_iter().partition(|run| run.is_alive);
         let [runs, dead] =
             [live, dead].map(|all: Vec<_>| all.into_iter().map(|run| run.card).collect::<Vec<_>>());
-        let worktrees = text::if_slow(caller, "Looking into worktrees", worktrees(&repo, &runs));
+        let worktrees = wait::aloud(caller, "Looking into worktrees", worktrees(&repo, &runs));
         let (worktrees, sandboxes) = tokio::join!(worktrees, sandboxes(caller, &repo, &runs));
         let overview = Overview { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
         caller.console.out(if self.json { text::json(&overview)? } else { overview.draw(caller) });

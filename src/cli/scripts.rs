@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::sandboxes::{self, Image, Kind};
+use super::sandboxes::{self, Kind, Settings};
 use crate::agent::catalog::{AGENTS, Listing};
 use crate::sandbox::container::default_image_name;
 
@@ -36,15 +36,15 @@ impl Scripts {
         self.after(agent.factory, '(').find_map(|argument| self.string(argument))
     }
 
-    /// The image that the scripts at `home` get, unless another is `named`.
-    pub fn image(&self, home: &Path, named: Option<String>) -> Image {
+    /// Those of the scripts at `home`. `image` overrides theirs.
+    pub fn settings(&self, home: &Path, image: Option<String>) -> Settings {
         let option = |key| self.after(key, ':').find_map(|at| self.string(at));
-        let name = named.or_else(|| option("imageName"));
-        Image {
-            is_default: name.is_none(),
+        let image = image.or_else(|| option("imageName"));
+        Settings {
+            is_default_image: image.is_none(),
             context: option("context"),
             namespace: option("namespace"),
-            name: name.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
+            image: image.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
             uid: self.after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
         }
     }
@@ -126,8 +126,8 @@ mod tests {
         let agents: Vec<_> = scripts.agents().iter().map(|a| (a.name, scripts.model(a))).collect();
         assert_eq!(agents, [("claude-code", None), ("codex", Some("gpt-9".into()))]);
         assert_eq!(scripts.sandboxes().iter().map(|k| k.name()).collect::<Vec<_>>(), ["docker"]);
-        let Image { name, uid, .. } = scripts.image(Path::new("/a"), None);
-        assert_eq!((&*name, uid), ("mine:1", Some(7)));
+        let Settings { image, uid, .. } = scripts.settings(Path::new("/a"), None);
+        assert_eq!((&*image, uid), ("mine:1", Some(7)));
     }
 
     proptest! {
@@ -138,7 +138,7 @@ mod tests {
             let scripts = Scripts(without_comments(&format!("codex('m');{rest}")));
             let models: Vec<_> = scripts.agents().iter().map(|agent| scripts.model(agent)).collect();
             prop_assert!(models.contains(&Some("m".into())));
-            prop_assert!(!scripts.image(Path::new("/a"), None).name.is_empty());
+            prop_assert!(!scripts.settings(Path::new("/a"), None).image.is_empty());
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{project, text};
-use crate::cancel::unless_cancelled;
+use super::{project, runs, text, wait};
 use crate::error::{Error, Result};
 use crate::repo::Repo;
 use crate::report::plural;
@@ -29,18 +28,17 @@ pub struct Stop {
 impl Stop {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let Some(mut run) = project::find_run(&repo, &self.run)? else {
+        let Some(mut run) = runs::find(&repo, &self.run)? else {
             return Err(Error::plain(format!(
                 "No live run has the id or name \"{}\". `sandcastle ps` lists them.",
                 text::line(&self.run)
             )));
         };
-        let title = project::title(&run);
+        let title = runs::title(&run);
         run.ask_to_stop()?;
         let limit = Duration::from_secs(self.timeout.into());
-        let gone = tokio::time::timeout(limit, end(&repo, &mut run));
-        let gone = unless_cancelled(&caller.cancel, gone);
-        if text::if_slow(caller, &format!("Waiting for {title} to stop"), gone).await?.is_err() {
+        let what = format!("Waiting for {title} to stop");
+        if wait::at_most(caller, &what, limit, end(&repo, &mut run)).await?.is_none() {
             return Err(Error::plain(format!(
                 "Run {title} has not stopped after {}s. The request stands; \
                  check whether its process, {}, is suspended.",

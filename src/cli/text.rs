@@ -45,6 +45,14 @@ pub fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]], colour: 
     rows.iter().enumerate().map(draw).collect()
 }
 
+/// `names` in order, three to a line.
+pub fn columns(names: &[&str]) -> String {
+    let mut names = names.to_vec();
+    names.sort_unstable();
+    let row = |row: &[&str]| row.iter().map(|name| format!("{name:24}")).collect::<String>();
+    names.chunks(3).map(|names| row(names).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
 /// JSON may hold some control codes as they are. This escapes them all.
 pub fn json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(value)
@@ -58,16 +66,6 @@ pub fn json(value: &impl Serialize) -> Result<String> {
         }
     }
     Ok(escaped)
-}
-
-/// Says on stderr what `work` is, if it takes long enough for anyone to wonder.
-pub async fn if_slow<T>(caller: &Caller, what: &str, work: impl Future<Output = T>) -> T {
-    let mut work = std::pin::pin!(work);
-    if let Ok(value) = tokio::time::timeout(std::time::Duration::from_secs(1), &mut work).await {
-        return value;
-    }
-    caller.console.err(format!("{}...\n", line(what)));
-    work.await
 }
 
 #[cfg(test)]

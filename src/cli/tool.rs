@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
-use super::text;
+use super::{text, wait};
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::process::{
@@ -35,7 +35,7 @@ impl<'a> Tool<'a> {
         let (caller, what) = (self.caller, format!("Waiting for {}", self.name));
         let run = |cancel| async move { self.run(Capture::default(), &cancel).await };
         let late = || Error::plain(format!("no answer in {} s", limit.duration().as_secs()));
-        text::if_slow(caller, &what, limit.run(&caller.cancel, run)).await?.ok_or_else(late)
+        wait::aloud(caller, &what, limit.run(&caller.cancel, run)).await?.ok_or_else(late)
     }
 
     /// Runs it with its output shown as it comes. The result holds only the tails.

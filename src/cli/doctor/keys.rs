@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Check;
 use crate::agent::catalog::Listing;
+use crate::cli::check::Check;
 use crate::cli::scripts::Scripts;
 use crate::error::Result;
 use crate::process::Host;

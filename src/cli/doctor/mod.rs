@@ -1,8 +1,7 @@
 //! `sandcastle doctor`
 
-mod agent;
-mod check;
 mod keys;
+mod program;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,15 +9,14 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-pub use self::check::Check;
-use self::check::Status;
 use self::keys::Keys;
+use self::program::Program;
+use super::check::{Check, Status};
 use super::offer::{Agent, by_name};
 use super::project::{self, Project};
-use super::sandboxes::{self, Image, Kind};
+use super::sandboxes::{self, Kind, Settings};
 use super::scripts::Scripts;
-use super::text;
-use crate::cancel::unless_cancelled;
+use super::{text, wait};
 use crate::error::Result;
 use crate::repo;
 use crate::report::plural;
@@ -33,8 +31,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Check that agents can run here, and say how to fix what is wrong
 ///
 /// Checks git, the repository, the engine, the image and its uid, the agent's CLI,
-/// and which keys are set. No key's value is ever shown. The agent and sandbox are
-/// those that the scripts in .sandcastle/ use. Exits with 1 if a check fails.
+/// the tracker's, and which keys are set. No key's value is ever shown. The agent and
+/// sandbox are those that the scripts in .sandcastle/ use. Exits with 1 if a check
+/// fails.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct Doctor {
@@ -68,10 +67,13 @@ impl Doctor {
                 ));
             }
         }
-        let image = scripts.image(&home, self.image_name);
+        let settings = scripts.settings(&home, self.image_name);
+        let programs = agents.iter().copied().map(Program::Agent);
+        let programs: Vec<_> = programs.chain(Program::trackers(&scripts)).collect();
         let mut is_on_host = !kinds.is_empty();
         for kind in kinds {
-            is_on_host &= visit.sandbox(kind, &image, &agents, &home).await? == Some(Tag::None);
+            is_on_host &=
+                visit.sandbox(kind, &settings, &programs, &home).await? == Some(Tag::None);
         }
         match Keys::read(&caller.host, &home).await {
             Ok(keys) => {
@@ -154,31 +156,27 @@ impl Visit<'_> {
     async fn sandbox(
         &mut self,
         kind: &dyn Kind,
-        image: &Image,
-        agents: &[Agent],
+        settings: &Settings,
+        programs: &[Program],
         home: &Path,
     ) -> Result<Option<Tag>> {
         let (caller, name) = (self.caller, kind.name());
-        let examine = tokio::time::timeout(PATIENCE, kind.examine(&caller.host, image));
-        let examine = unless_cancelled(&caller.cancel, examine);
-        let checks = text::if_slow(caller, &format!("Asking {name}"), examine).await?;
-        let checks = checks.unwrap_or_else(|_| {
+        let examine = kind.examine(&caller.host, settings);
+        let checks = wait::at_most(caller, &format!("Asking {name}"), PATIENCE, examine).await?;
+        let checks = checks.unwrap_or_else(|| {
             vec![Check::failed("engine", format!("{name} did not answer"), "Restart it.")]
         });
         let can_start = checks.iter().all(|check| check.status != Status::Failed);
         checks.into_iter().for_each(|check| self.note(check));
-        let provider = kind.provider(&caller.host, image).ok().filter(|_| can_start);
-        for agent in agents {
-            let check = match &provider {
-                Some(provider) => {
-                    let check = agent::check(caller, agent, kind, provider, home);
-                    text::if_slow(caller, &format!("Starting {}", agent.title), check).await
-                }
-                None => Check::warning(
-                    "agent",
-                    format!("`{}` is not checked, since {name} can't start", agent.program),
-                    "Fix that, then run `sandcastle doctor` again.",
-                ),
+        let provider = kind.provider(&caller.host, settings).ok().filter(|_| can_start);
+        for program in programs {
+            let check = if let Some(provider) = &provider {
+                let check = program.check(caller, kind, provider, home);
+                wait::aloud(caller, &format!("Starting {}", program.title()), check).await
+            } else {
+                let (check, program) = program.names();
+                let detail = format!("`{program}` is not checked, since {name} can't start");
+                Check::warning(check, detail, "Fix that, then run `sandcastle doctor` again.")
             };
             self.note(check);
         }

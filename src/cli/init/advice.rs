@@ -113,11 +113,3 @@ fn keys(plan: &Plan, host: &Host) -> Option<String> {
     }
     (!wanted.is_empty()).then(|| format!("Fill in .sandcastle/.env:\n{}", wanted.join("\n")))
 }
-
-/// `names` in order, three to a line.
-pub fn columns(names: &[&str]) -> String {
-    let mut names = names.to_vec();
-    names.sort_unstable();
-    let row = |row: &[&str]| row.iter().map(|name| format!("{name:24}")).collect::<String>();
-    names.chunks(3).map(|names| row(names).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
-}

@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use self::offers::{Sandbox, Template, Tracker};
 use self::package::Package;
-use super::ask;
 use super::image::Image;
 use super::offer::{Agent, by_name, choose};
 use super::project::open_repo;
+use super::{ask, text};
 use crate::cancel;
 use crate::error::{Error, Result};
 use crate::process::Host;
@@ -105,7 +105,7 @@ impl Init {
 
         let files = scaffold::files(&plan, host)?;
         let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
-        let wrote = format!("Wrote .sandcastle/\n{}", advice::columns(&names));
+        let wrote = format!("Wrote .sandcastle/\n{}", text::columns(&names));
         // A process that is told to exit waits for this, and so leaves all of it or none.
         let (writing, written) = tokio::sync::oneshot::channel::<()>();
         let _patience = host.ledger.enter(async { written.await.ok().and(None) });

@@ -15,7 +15,10 @@ pub enum Sandbox {
 impl Sandbox {
     /// Also that of its factory, and of its module.
     pub fn name(self) -> &'static str {
-        Self::all().into_iter().find(|offer| offer.0 == self).map_or("", |offer| offer.1)
+        match self {
+            Self::Image(engine) => engine.command(),
+            Self::Native(mechanism) => mechanism.name(),
+        }
     }
 
     pub fn engine(self) -> Option<Engine> {
@@ -32,12 +35,13 @@ impl Offer for Sandbox {
 
     fn all() -> Vec<(Self, &'static str, &'static str)> {
         const NATIVE: &str = "recommended: your own tools, with no image to build";
-        vec![
-            (Self::Image(Engine::Docker), "docker", "a container, from an image that you can edit"),
-            (Self::Image(Engine::Podman), "podman", "a container, with no daemon"),
-            (Self::Native(Mechanism::Bwrap), "bwrap", NATIVE),
-            (Self::Native(Mechanism::Seatbelt), "seatbelt", NATIVE),
-        ]
+        let offers = [
+            (Self::Image(Engine::Docker), "a container, from an image that you can edit"),
+            (Self::Image(Engine::Podman), "a container, with no daemon"),
+            (Self::Native(Mechanism::Bwrap), NATIVE),
+            (Self::Native(Mechanism::Seatbelt), NATIVE),
+        ];
+        offers.map(|(sandbox, about)| (sandbox, sandbox.name(), about)).into()
     }
 
     fn shown() -> Vec<(Self, &'static str, &'static str)> {

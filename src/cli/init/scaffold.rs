@@ -10,7 +10,7 @@ use super::Plan;
 use super::offers::{Template, Tracker};
 use super::render::Facts;
 use crate::agent::catalog::Source;
-use crate::cli::context::OWN_FOLDERS;
+use crate::cli::project::OWN_FOLDERS;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Host, os};
 

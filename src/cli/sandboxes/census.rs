@@ -3,11 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
-
-use super::{Kind, Yard};
-use crate::cancel::unless_cancelled;
-use crate::cli::text;
+use super::{Kind, Owner, Yard};
+use crate::cli::wait;
 use crate::error::{Error, Result};
 use crate::repo::{Repo, SandboxLease};
 use crate::run::Caller;
@@ -15,15 +12,6 @@ use crate::sandbox::labels::Labelled;
 
 /// For an engine that may not be there at all.
 const PATIENCE: Duration = Duration::from_secs(20);
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Owner {
-    Alive,
-    Dead,
-    /// On another machine, or it took no lease in this repository.
-    Unknown,
-}
 
 pub struct Census {
     pub yard: Box<dyn Yard>,
@@ -33,34 +21,42 @@ pub struct Census {
 impl Census {
     /// `None` for a kind whose sandboxes end with their owner. The caller closes the yard.
     pub async fn take(caller: &Caller, repo: &Repo, kind: &dyn Kind) -> Result<Option<Self>> {
-        let roots = repo.checkout_roots().await?;
-        let ask = async {
-            let Some(yard) = kind.yard(&caller.host, repo).await? else { return Ok(None) };
-            match yard.list().await {
-                Ok(all) => Ok(Some((yard, all))),
-                Err(error) => {
+        let (name, mut yard) = (kind.name(), None);
+        let ask = Box::pin(async {
+            yard = kind.yard(&caller.host, repo).await?;
+            let Some(yard) = &yard else { return Ok(Vec::new()) };
+            ours(&**yard, repo).await
+        });
+        let answer = wait::at_most(caller, &format!("Asking {name}"), PATIENCE, ask).await;
+        let late = || Err(Error::plain(format!("{name} did not answer.")));
+        match (answer.and_then(|answer| answer.unwrap_or_else(late)), yard) {
+            (Ok(sandboxes), yard) => Ok(yard.map(|yard| Self { yard, sandboxes })),
+            (Err(error), yard) => {
+                if let Some(yard) = yard {
                     yard.close().await;
-                    Err(error)
                 }
+                Err(error)
             }
-        };
-        let ask = unless_cancelled(&caller.cancel, tokio::time::timeout(PATIENCE, ask));
-        let answer = text::if_slow(caller, &format!("Asking {}", kind.name()), ask).await?;
-        let answer = answer.map_err(|_| Error::plain(format!("{} did not answer.", kind.name())));
-        let Some((yard, all)) = answer?? else { return Ok(None) };
-
-        // Read second: a lease is taken before its sandbox starts, so none can be missed.
-        let leases = repo.sandbox_leases();
-        let judge = |sandbox: Labelled| {
-            let owner = yard.owner(&sandbox.id).unwrap_or_else(|| owner_of(&sandbox, &leases));
-            // The working tree that it was started from may have been deleted since.
-            let is_ours = is_in(&sandbox.repo_dir, &roots)
-                || (owner != Owner::Unknown && !sandbox.repo_dir.exists());
-            is_ours.then_some((sandbox, owner))
-        };
-        let sandboxes = all.into_iter().filter_map(judge).collect();
-        Ok(Some(Self { yard, sandboxes }))
+        }
     }
+}
+
+async fn ours(yard: &dyn Yard, repo: &Repo) -> Result<Vec<(Labelled, Owner)>> {
+    let all = yard.list().await?;
+    if all.is_empty() {
+        return Ok(Vec::new());
+    }
+    let roots = repo.checkout_roots().await?;
+    // Read second: a lease is taken before its sandbox starts, so none can be missed.
+    let leases = repo.sandbox_leases();
+    let judge = |sandbox: Labelled| {
+        let owner = yard.owner(&sandbox.id).unwrap_or_else(|| owner_of(&sandbox, &leases));
+        // The working tree that it was started from may have been deleted since.
+        let is_ours = is_in(&sandbox.repo_dir, &roots)
+            || (owner != Owner::Unknown && !sandbox.repo_dir.exists());
+        is_ours.then_some((sandbox, owner))
+    };
+    Ok(all.into_iter().filter_map(judge).collect())
 }
 
 fn owner_of(sandbox: &Labelled, leases: &[SandboxLease]) -> Owner {

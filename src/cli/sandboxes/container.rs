@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Image, Kind, Yard};
-use crate::cli::doctor::Check;
+use super::{Kind, Settings, Yard};
+use crate::cli::check::Check;
 use crate::cli::image::Engine;
 use crate::error::Result;
 use crate::process::{DEFAULT_TAIL_CHARS, Env, Host, os, shell};
@@ -24,11 +24,11 @@ impl Kind for Engine {
         Some("in a container of the project's image")
     }
 
-    fn provider(&self, _: &Host, image: &Image) -> Result<Provider> {
+    fn provider(&self, _: &Host, settings: &Settings) -> Result<Provider> {
         let launcher = Arc::new(ContainerOptions {
             product: self.product(),
-            image_name: Some(image.name.clone()),
-            uid: image.uid,
+            image_name: Some(settings.image.clone()),
+            uid: settings.uid,
             gid: None,
             selinux_label: Some("z"),
             mounts: Vec::new(),
@@ -45,7 +45,7 @@ impl Kind for Engine {
         Ok(Provider { name: self.command().into(), tag: Tag::BindMount, env: Env::new(), launcher })
     }
 
-    async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check> {
+    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
         let command = self.command();
         let failed = |error| {
             vec![Check::from_error("engine", &error, format!("Check that `{command} info` works."))]
@@ -54,16 +54,20 @@ impl Kind for Engine {
             Ok(engine) => engine,
             Err(error) => return failed(error),
         };
-        let (version, uid) = tokio::join!(engine.version(), engine.uid_of(&image.name));
+        let (version, uid) = tokio::join!(engine.version(), engine.uid_of(&settings.image));
         engine.close().await;
         let engine = match version {
             Ok(version) => Check::ok("engine", format!("{command} {version}")),
             Err(error) => return failed(error),
         };
-        let build = self.build_command(Some(&image.name));
+        let build = self.build_command(Some(&settings.image));
         match uid {
             Ok(uid) => {
-                vec![engine, Check::ok("image", &image.name), self.check_uid(uid, image, &build)]
+                vec![
+                    engine,
+                    Check::ok("image", &settings.image),
+                    self.check_uid(uid, settings, &build),
+                ]
             }
             Err(error) => {
                 let check = Check::from_error("image", &error, "");
@@ -93,8 +97,8 @@ impl Engine {
         }
     }
 
-    fn check_uid(self, built_for: Option<u32>, image: &Image, build: &str) -> Check {
-        let runs_as = image.uid.unwrap_or(os::user_ids().0);
+    fn check_uid(self, built_for: Option<u32>, settings: &Settings, build: &str) -> Check {
+        let runs_as = settings.uid.unwrap_or(os::user_ids().0);
         match built_for {
             None => Check::ok("uid", "the image names no uid"),
             // Podman maps the user to it.

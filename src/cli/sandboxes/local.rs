@@ -4,36 +4,31 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Image, Kind};
-use crate::cli::doctor::Check;
+use super::{Kind, Settings};
+use crate::cli::check::Check;
 use crate::error::Result;
 use crate::process::{DEFAULT_TAIL_CHARS, Env, Host};
 use crate::sandbox::native::{Mechanism, Native};
 use crate::sandbox::{Provider, Tag, host};
 
-pub struct Confined(&'static str, Mechanism);
-
-pub const BWRAP: Confined = Confined("bwrap", Mechanism::Bwrap);
-pub const SEATBELT: Confined = Confined("seatbelt", Mechanism::Seatbelt);
-
 #[async_trait]
-impl Kind for Confined {
+impl Kind for Mechanism {
     fn name(&self) -> &'static str {
-        self.0
+        Self::name(*self)
     }
 
     fn session_hint(&self) -> Option<&'static str> {
         None
     }
 
-    fn provider(&self, host: &Host, _: &Image) -> Result<Provider> {
-        let launcher = Arc::new(Native::new(self.1, host, Vec::new(), DEFAULT_TAIL_CHARS)?);
-        Ok(Provider { name: self.0.into(), tag: Tag::BindMount, env: Env::new(), launcher })
+    fn provider(&self, host: &Host, _: &Settings) -> Result<Provider> {
+        let launcher = Arc::new(Native::new(*self, host, Vec::new(), DEFAULT_TAIL_CHARS)?);
+        Ok(Provider { name: self.name().into(), tag: Tag::BindMount, env: Env::new(), launcher })
     }
 
-    async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check> {
-        vec![match self.provider(host, image) {
-            Ok(_) => Check::ok("sandbox", format!("{}() can start here", self.0)),
+    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+        vec![match self.provider(host, settings) {
+            Ok(_) => Check::ok("sandbox", format!("{}() can start here", self.name())),
             Err(error) => Check::from_error("sandbox", &error, "Choose another sandbox."),
         }]
     }
@@ -52,14 +47,14 @@ impl Kind for Unconfined {
     }
 
     fn session_hint(&self) -> Option<&'static str> {
-        Some("on this machine, as you; the agent asks before it acts")
+        Some("on this machine, as you, with no guard but the agent's own")
     }
 
-    fn provider(&self, _: &Host, _: &Image) -> Result<Provider> {
+    fn provider(&self, _: &Host, _: &Settings) -> Result<Provider> {
         Ok(host::default_provider())
     }
 
-    async fn examine(&self, _: &Arc<Host>, _: &Image) -> Vec<Check> {
+    async fn examine(&self, _: &Arc<Host>, _: &Settings) -> Vec<Check> {
         Vec::new()
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Another kind is a file beside this one, and an entry in [`KINDS`].
 
-pub mod census;
+mod census;
 mod container;
 mod local;
 mod pods;
@@ -11,33 +11,35 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
 
-use self::census::Owner;
-use super::doctor::Check;
+pub use self::census::Census;
+pub use self::local::Unconfined;
+use super::check::Check;
 use super::image::Engine;
 use crate::error::Result;
 use crate::process::Host;
 use crate::repo::Repo;
 use crate::sandbox::Provider;
 use crate::sandbox::labels::Labelled;
+use crate::sandbox::native::Mechanism;
 
 pub const KINDS: &[&dyn Kind] = &[
     &Engine::Docker,
     &Engine::Podman,
     &pods::Pods,
-    &local::BWRAP,
-    &local::SEATBELT,
-    &local::Unconfined,
+    &Mechanism::Bwrap,
+    &Mechanism::Seatbelt,
+    &Unconfined,
 ];
 
-/// The project's image, for the kinds that have one.
-pub struct Image {
-    pub name: String,
-    /// Who the project runs it as, if it says.
+/// What the project says of its sandboxes, for the kinds that have a use for it.
+pub struct Settings {
+    pub image: String,
+    /// Whether nothing named the image.
+    pub is_default_image: bool,
     pub uid: Option<u32>,
-    /// Whether nothing named it.
-    pub is_default: bool,
-    /// Where the project runs its pods, if it says.
+    /// For pods.
     pub context: Option<String>,
     pub namespace: Option<String>,
 }
@@ -56,10 +58,10 @@ pub trait Kind: Sync {
     fn session_hint(&self) -> Option<&'static str>;
 
     /// The provider, with its defaults.
-    fn provider(&self, host: &Host, image: &Image) -> Result<Provider>;
+    fn provider(&self, host: &Host, settings: &Settings) -> Result<Provider>;
 
     /// Whether what it needs is in place. The agent is checked apart, through the provider.
-    async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check>;
+    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check>;
 
     /// How to get an agent's CLI into it, given the command that installs that.
     fn how_to_install(&self, command: &str) -> String {
@@ -92,6 +94,15 @@ pub trait Yard: Send + Sync {
     /// The command with which the user would remove it.
     fn removal(&self, id: &str) -> String;
     async fn close(self: Box<Self>);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    Alive,
+    Dead,
+    /// On another machine, or it took no lease in this repository.
+    Unknown,
 }
 
 /// For `--sandbox`.

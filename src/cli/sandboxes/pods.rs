@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::census::Owner;
-use super::{Image, Kind, Yard};
-use crate::cli::doctor::Check;
+use super::{Kind, Owner, Settings, Yard};
+use crate::cli::check::Check;
 use crate::error::{Error, Result};
 use crate::process::{Env, Host, os, shell};
 use crate::repo::Repo;
@@ -30,22 +29,23 @@ impl Kind for Pods {
         Some("in a pod of the scripts' image")
     }
 
-    fn provider(&self, _: &Host, image: &Image) -> Result<Provider> {
-        if image.is_default {
+    fn provider(&self, _: &Host, settings: &Settings) -> Result<Provider> {
+        if settings.is_default_image {
             return Err(Error::plain(format!(
                 "Cannot start a pod: {NO_IMAGE}. Pass --image-name."
             )));
         }
         let launcher = Arc::new(KubernetesOptions {
-            context: image.context.clone(),
-            namespace: image.namespace.clone(),
-            ..KubernetesOptions::new(image.name.clone())
+            context: settings.context.clone(),
+            namespace: settings.namespace.clone(),
+            ..KubernetesOptions::new(settings.image.clone())
         });
         Ok(Provider { name: self.name().into(), tag: Tag::Isolated, env: Env::new(), launcher })
     }
 
-    async fn examine(&self, host: &Arc<Host>, image: &Image) -> Vec<Check> {
-        let surveyed = survey(host, image.context.as_deref(), image.namespace.as_deref()).await;
+    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+        let surveyed =
+            survey(host, settings.context.as_deref(), settings.namespace.as_deref()).await;
         let (place, lacking) = match surveyed {
             Ok(surveyed) => surveyed,
             Err(error) => {
@@ -65,7 +65,9 @@ impl Kind for Pods {
             },
         ];
         checks.extend(
-            image.is_default.then(|| Check::warning("image", NO_IMAGE, "Pass --image-name.")),
+            settings
+                .is_default_image
+                .then(|| Check::warning("image", NO_IMAGE, "Pass --image-name.")),
         );
         checks
     }

@@ -38,7 +38,7 @@ pub enum Mechanism {
 }
 
 impl Mechanism {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Bwrap => "bwrap",
             Self::Seatbelt => "seatbelt",

@@ -1,8 +1,8 @@
-//! One finding.
+//! One finding of `doctor`'s.
 
 use serde::Serialize;
 
-use crate::cli::text;
+use super::text;
 use crate::error::Error;
 use crate::report::Style;
 

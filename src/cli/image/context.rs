@@ -12,12 +12,10 @@ use std::io::{
 use std::path::{Path, PathBuf};
 
 use crate::cancel::{self, Cancel};
+use crate::cli::project::OWN_FOLDERS;
 use crate::error::{AtPath, Result};
 use crate::process::{Entry, os};
 use crate::run::Caller;
-
-/// What Sandcastle itself makes in `.sandcastle/`.
-pub const OWN_FOLDERS: [&str; 4] = ["logs", "worktrees", "patches", "workflows"];
 
 const TWIN_PREFIX: &str = ".build-";
 
