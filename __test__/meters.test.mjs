@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { pi, run } from "@ai-hero/sandcastle";
+import { codex, copilot, cursor, pi, run } from "@ai-hero/sandcastle";
 import { emit } from "./support/agents.mjs";
 import { test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
@@ -16,4 +16,12 @@ test("a spread agent is metered while its stream is the built-in one", async (s)
   assert.equal(await costWith(starting), 0.5);
   assert.equal(await costWith(reading), 0.5);
   assert.equal(await costWith({ ...starting, ...reading }), undefined);
+});
+
+test("budget.usd is refused for an agent that never reports a cost", async () => {
+  for (const agent of [codex("model"), copilot("model"), cursor("model")]) {
+    await assert.rejects(run(job("", { agent, budget: { usd: 1 } })), {
+      message: `budget.usd can't be kept, as ${agent.name} reports no cost. Use budget.tokens.`,
+    });
+  }
 });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::command::{Argv, Script, as_argument};
 use super::json::{self, Json};
-use super::meter::{Figures, Meter, Reported};
+use super::meter::Meter;
 use super::session::rewrite::Field;
 use super::session::{Filed, Layout, Roots, SessionStore};
 use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, meters};
@@ -52,10 +52,6 @@ impl Cli for Copilot {
 
     fn meter(&self) -> Box<dyn Meter> {
         Box::new(meters::Copilot::default())
-    }
-
-    fn figures(&self) -> Figures {
-        Figures { tokens: Reported::AtExit, cost: Reported::Never }
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<Event> {

@@ -6,7 +6,7 @@ use md5::{Digest, Md5};
 
 use super::command::{Argv, Script, as_argument};
 use super::json::{self, Json};
-use super::meter::{Figures, Meter, Reported};
+use super::meter::Meter;
 use super::session::{Filed, Layout, Roots, SessionStore};
 use super::{Ask, Basics, Cli, Event, PrintCommand, cannot_fork, claude, meters};
 use crate::error::Result;
@@ -61,10 +61,6 @@ impl Cli for Cursor {
 
     fn meter(&self) -> Box<dyn Meter> {
         Box::new(meters::Cursor::default())
-    }
-
-    fn figures(&self) -> Figures {
-        Figures { tokens: Reported::Unknown, cost: Reported::Never }
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<Event> {

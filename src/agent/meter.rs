@@ -17,6 +17,16 @@ pub trait Meter: Send + Sync {
     /// What this command alone has spent so far, over all its model calls.
     fn spent(&self) -> Spend;
 
+    /// Whether that can be acted on before the session has had a chance to correct it.
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    /// False if the agent is known never to give a cost.
+    fn may_have_cost(&self) -> bool {
+        true
+    }
+
     /// Why the command failed, if the stream says so in more than words.
     fn trouble(&self) -> Option<Trouble> {
         None
@@ -32,23 +42,6 @@ impl Meter for Unmetered {
     fn spent(&self) -> Spend {
         Spend::default()
     }
-}
-
-/// Which figures an agent reports, and how soon.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Figures {
-    pub tokens: Reported,
-    pub cost: Reported,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Reported {
-    Never,
-    /// A custom agent may or may not.
-    #[default]
-    Unknown,
-    AtExit,
-    EachCall,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

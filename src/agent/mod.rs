@@ -23,7 +23,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use self::json::Json;
-use self::meter::{Figures, Meter, Unmetered};
+use self::meter::{Meter, Unmetered};
 use self::session::SessionStore;
 use crate::error::{Error, Kind, Result};
 use crate::process::Env;
@@ -43,10 +43,6 @@ impl Agent {
     /// A meter for one command.
     pub fn meter(&self) -> Box<dyn Meter> {
         self.driver.speaker().map_or_else(|| Box::new(Unmetered) as _, Cli::meter)
-    }
-
-    pub fn figures(&self) -> Figures {
-        self.driver.speaker().map(Cli::figures).unwrap_or_default()
     }
 }
 
@@ -74,7 +70,6 @@ pub trait Cli: Send + Sync {
     fn interactive_args(&self, ask: &Ask) -> Vec<String>;
     fn events(&self, line: &Json<'_>) -> Vec<Event>;
     fn meter(&self) -> Box<dyn Meter>;
-    fn figures(&self) -> Figures;
 
     fn decode<'a>(&self, line: &'a str) -> Json<'a> {
         json::object(line)

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::agent::Agent;
-use crate::agent::meter::{Reported, Spend};
+use crate::agent::meter::Spend;
 use crate::error::{Error, Kind, Result};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,18 +19,13 @@ impl Budget {
 
     /// Refuses a limit that `agent` is known to give no figure for.
     pub(super) fn check_reported(&self, agent: &Agent) -> Result<()> {
-        let figures = agent.figures();
-        let name = &agent.name;
-        let problem = if self.usd.is_some() && figures.cost == Reported::Never {
-            let way_out =
-                if figures.tokens == Reported::Never { "Remove it" } else { "Use budget.tokens" };
-            format!("budget.usd can't be kept, as {name} reports no cost. {way_out}.")
-        } else if self.tokens.is_some() && figures.tokens == Reported::Never {
-            format!("budget.tokens can't be kept, as {name} reports no token counts. Remove it.")
-        } else {
+        if self.usd.is_none() || agent.meter().may_have_cost() {
             return Ok(());
-        };
-        Err(Error::plain(problem))
+        }
+        Err(Error::plain(format!(
+            "budget.usd can't be kept, as {} reports no cost. Use budget.tokens.",
+            agent.name
+        )))
     }
 
     /// The limits that `spent` says nothing about.

@@ -14,6 +14,7 @@ mod isolation;
 mod iterate;
 mod logging;
 pub mod options;
+mod relay;
 mod residence;
 pub mod retry;
 pub mod roster;
@@ -36,9 +37,9 @@ use std::sync::Arc;
 pub use converse::Conversation;
 pub use handles::{OpenSandbox, OpenWorktree};
 pub use iterate::RunResult;
+pub use relay::{Observer, StreamEvent};
 pub use residence::{Refusal, Residence};
 pub use sweep::sweep;
-pub use turn::{Observer, StreamEvent};
 pub use visit::Visit;
 
 use self::brief::Briefing;

@@ -2,60 +2,39 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use chrono::Utc;
-use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, sleep_until};
 
 use super::hooks::exec_failed;
 use super::options::Looping;
+use super::relay::Relay;
 use super::roster::Presence;
 use super::transcript::Transcript;
 use super::venue::Round;
 use super::worker::Worker;
-use crate::agent::meter::{Meter, Reported, Spend, Trouble};
-use crate::agent::{self, Agent, Ask, trouble};
+use crate::agent::meter::{Meter, Spend, Trouble};
+use crate::agent::{Agent, Ask, Event, PrintCommand, trouble};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Output, line_channel};
-use crate::report::{Event, Reporter, Tone, plural};
+use crate::report::{Reporter, Tone, plural};
 use crate::sandbox::Exec;
 
-/// Text is held back until it makes a readable piece, or has rested this long.
-const TEXT_REST: Duration = Duration::from_millis(50);
-const TEXT_PIECE_UNITS: usize = 80;
-
 const MINUTE: Duration = Duration::from_secs(60);
-
-#[derive(Debug, Serialize)]
-#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum StreamEvent {
-    Raw { line: String },
-    Text { message: String },
-    ToolCall { name: String, formatted_args: String },
-}
-
-/// `onAgentStreamEvent`.
-#[async_trait]
-pub trait Observer: Send + Sync {
-    async fn observe(&self, iteration: usize, events: Vec<StreamEvent>);
-}
 
 pub struct Turn<'a> {
     agent: &'a Agent,
     looping: &'a Looping,
     report: &'a Reporter,
     presence: &'a Presence,
-    iteration: usize,
+    relay: Relay<'a>,
     pub transcript: Transcript<'a>,
     /// What the agent's own words say, if it failed.
     worded: Option<Trouble>,
     meter: Box<dyn Meter>,
     spent_before: Spend,
-    held_text: String,
-    outbox: Vec<StreamEvent>,
 }
 
 enum Heard {
@@ -72,13 +51,11 @@ impl<'a> Turn<'a> {
             looping,
             report,
             presence,
-            iteration: worker.tally.iteration,
+            relay: Relay::new(report, &looping.logging, worker.tally.iteration),
             transcript: Transcript::new(&looping.signals),
             worded: None,
             meter: agent.meter(),
             spent_before: worker.tally.spent,
-            held_text: String::new(),
-            outbox: Vec::new(),
         }
     }
 
@@ -91,7 +68,7 @@ impl<'a> Turn<'a> {
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
     pub async fn take(&mut self, round: &Round, ask: &Ask, cancel: &Cancel) -> Result<String> {
-        let agent::PrintCommand { command, stdin } = self.agent.driver.print_command(ask).await?;
+        let PrintCommand { command, stdin } = self.agent.driver.print_command(ask).await?;
         let (sender, lines) = line_channel();
         let exec = Exec {
             cwd: Some(round.station.cwd.clone()),
@@ -110,8 +87,7 @@ impl<'a> Turn<'a> {
             heard
         };
         let (exited, heard) = tokio::join!(round.station.sandbox.exec(exec, &stop), listen);
-        self.release_text();
-        self.deliver().await;
+        self.relay.flush().await;
 
         let fallback = match heard? {
             Heard::Hanging => {
@@ -139,8 +115,7 @@ impl<'a> Turn<'a> {
             (code, _) => format!("{name} exited with code {code}:\n{detail}"),
         };
         let rest = if said.complaint().is_empty() { &detail } else { &output.stderr };
-        let worded = trouble::diagnose(said.complaint(), rest, Utc::now());
-        self.worded = Some(worded);
+        self.worded = Some(trouble::diagnose(said.complaint(), rest, Utc::now()));
         Err(Error::new(Kind::Agent, message))
     }
 
@@ -170,10 +145,7 @@ impl<'a> Turn<'a> {
 
     async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
         let Looping { idle, grace, budget, .. } = *self.looping;
-        // A total given at exit may yet be corrected by the session.
-        let minds_budget = budget.is_set() && self.agent.figures().tokens != Reported::AtExit;
-        let (mut last_line, mut last_text, mut silent_minutes) =
-            (Instant::now(), Instant::now(), 0);
+        let (mut last_line, mut silent_minutes) = (Instant::now(), 0);
         loop {
             let is_done = self.transcript.has_signalled();
             let patience = if is_done { grace } else { idle };
@@ -181,19 +153,14 @@ impl<'a> Turn<'a> {
                 biased;
                 batch = lines.recv() => {
                     let Some(batch) = batch else { return Ok(Heard::Everything) };
-                    if self.read(batch).await? {
-                        last_text = Instant::now();
-                    }
-                    if minds_budget {
+                    self.read(batch).await?;
+                    if budget.is_set() && self.meter.is_live() {
                         budget.check(&self.spent())?;
                     }
                     // After the reading, so that a slow callback isn't counted as a silent agent.
                     (last_line, silent_minutes) = (Instant::now(), 0);
                 }
-                () = sleep_until(last_text + TEXT_REST), if !self.held_text.is_empty() => {
-                    self.release_text();
-                    self.deliver().await;
-                }
+                () = self.relay.rested() => self.relay.flush().await,
                 () = sleep_until(last_line + patience.duration()) => {
                     return if is_done { Ok(Heard::Hanging) } else { Err(idle_timeout(idle)) };
                 }
@@ -206,30 +173,18 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Returns whether the lines held any text.
-    async fn read(&mut self, lines: Vec<String>) -> Result<bool> {
+    async fn read(&mut self, lines: Vec<String>) -> Result<()> {
         self.presence.touch();
         let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter).await?;
-        let logging = &self.looping.logging;
-        let mut had_text = false;
         for (line, events) in lines.into_iter().zip(parsed) {
             // A parser that passes each line on as text has only dropped its line feed.
-            let is_whole_line =
-                matches!(&events[..], [agent::Event::Text { text }] if *text == line);
-            if logging.verbose || logging.observer.is_some() {
-                self.outbox.push(StreamEvent::Raw { line });
-            }
+            let is_whole_line = matches!(&events[..], [Event::Text { text }] if *text == line);
+            self.relay.raw(line);
             for event in events {
                 self.transcript.record(&event);
                 match event {
-                    agent::Event::Text { text } => {
-                        had_text = true;
-                        self.hold_text(text);
-                    }
-                    agent::Event::ToolCall { name, args } => {
-                        self.release_text();
-                        self.outbox.push(StreamEvent::ToolCall { name, formatted_args: args });
-                    }
+                    Event::Text { text } => self.relay.text(text),
+                    Event::ToolCall { name, args } => self.relay.tool_call(name, args),
                     _ => {}
                 }
             }
@@ -237,48 +192,8 @@ impl<'a> Turn<'a> {
                 self.transcript.end_line();
             }
         }
-        self.deliver().await;
-        Ok(had_text)
-    }
-
-    fn hold_text(&mut self, text: String) {
-        if self.held_text.is_empty() {
-            self.held_text = text;
-        } else {
-            self.held_text.push_str(&text);
-        }
-        let held = &self.held_text;
-        if held.contains('\n')
-            || [". ", "! ", "? "].iter().any(|end| held.ends_with(end))
-            || held.encode_utf16().nth(TEXT_PIECE_UNITS - 1).is_some()
-        {
-            self.release_text();
-        }
-    }
-
-    fn release_text(&mut self) {
-        if !self.held_text.is_empty() {
-            self.outbox.push(StreamEvent::Text { message: std::mem::take(&mut self.held_text) });
-        }
-    }
-
-    /// Waits for the log and the observer, which slows the agent down if they fall behind.
-    async fn deliver(&mut self) {
-        let (events, logging) = (std::mem::take(&mut self.outbox), &self.looping.logging);
-        if events.is_empty() {
-            return;
-        }
-        self.report.emit_all(events.iter().filter_map(|event| match event {
-            StreamEvent::Raw { line } => logging.verbose.then_some(Event::Raw(line)),
-            StreamEvent::Text { message } => Some(Event::Text(message)),
-            StreamEvent::ToolCall { name, formatted_args } => {
-                Some(Event::ToolCall { name, args: formatted_args })
-            }
-        }));
-        self.report.keep_pace().await;
-        if let Some(observer) = &logging.observer {
-            observer.observe(self.iteration, events).await;
-        }
+        self.relay.deliver().await;
+        Ok(())
     }
 }
 

@@ -2,14 +2,10 @@
 
 mod sessions;
 
-use std::sync::Arc;
-
-pub use sessions::{encode_project_path, sandbox_session_path};
-
+pub use self::sessions::{encode_project_path, sandbox_session_path, sessions};
 use super::command::{Argv, Script};
 use super::json::{self, Json};
-use super::meter::{Figures, Meter, Reported};
-use super::session::{Roots, SessionStore};
+use super::meter::Meter;
 use super::{Ask, Basics, Cli, Event, PrintCommand, Usage, meters};
 use crate::error::Result;
 
@@ -18,10 +14,6 @@ pub struct ClaudeCode {
     pub basics: Basics,
     pub effort: Option<String>,
     pub permission_mode: Option<String>,
-}
-
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(sessions::Sessions::new(roots))
 }
 
 impl ClaudeCode {
@@ -61,10 +53,6 @@ impl Cli for ClaudeCode {
 
     fn meter(&self) -> Box<dyn Meter> {
         Box::new(meters::Claude::default())
-    }
-
-    fn figures(&self) -> Figures {
-        Figures { tokens: Reported::EachCall, cost: Reported::AtExit }
     }
 
     /// Tools' results are most of a stream's bytes, and tell us nothing.

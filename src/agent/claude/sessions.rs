@@ -1,6 +1,7 @@
 //! Claude Code's sessions: `~/.claude/projects/<encoded cwd>/<id>.jsonl`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -43,12 +44,10 @@ pub fn sandbox_session_path(cwd: &str, id: &str, projects_dir: &str) -> String {
 }
 
 /// A session's file, and those of its subagents.
-pub struct Sessions(Filed);
+struct Sessions(Filed);
 
-impl Sessions {
-    pub fn new(roots: Roots) -> Self {
-        Self(Filed { layout: &LAYOUT, roots })
-    }
+pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
+    Arc::new(Sessions(Filed { layout: &LAYOUT, roots }))
 }
 
 #[async_trait]

@@ -3,14 +3,12 @@
 mod rollout;
 mod sessions;
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
+pub use self::sessions::sessions;
 use super::command::{Argv, Script};
 use super::json::{self, Json};
-use super::meter::{Figures, Meter, Reported};
-use super::session::{Roots, SessionStore};
+use super::meter::Meter;
 use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, Usage, meters};
 use crate::error::Result;
 
@@ -24,10 +22,6 @@ pub struct Codex {
     pub basics: Basics,
     pub effort: Option<String>,
     pub auto_review: bool,
-}
-
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(sessions::Sessions::new(roots))
 }
 
 impl Cli for Codex {
@@ -55,10 +49,6 @@ impl Cli for Codex {
 
     fn meter(&self) -> Box<dyn Meter> {
         Box::new(meters::Codex::default())
-    }
-
-    fn figures(&self) -> Figures {
-        Figures { tokens: Reported::AtExit, cost: Reported::Never }
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<Event> {

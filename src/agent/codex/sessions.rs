@@ -1,6 +1,7 @@
 //! Codex's sessions: `~/.codex/sessions/YYYY/MM/DD/rollout-<time>-<id>.jsonl`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
@@ -14,7 +15,7 @@ use crate::process::Host;
 /// The sandbox says what each fork's parent is, and could go on saying so for ever.
 const MAX_ANCESTORS: usize = 256;
 
-pub struct Sessions(Searched);
+struct Sessions(Searched);
 
 /// A session and those that it was forked from, the oldest last.
 #[derive(Default)]
@@ -54,10 +55,8 @@ impl Lineage {
     }
 }
 
-impl Sessions {
-    pub fn new(roots: Roots) -> Self {
-        Self(Searched::new(roots, ".codex/sessions", "rollout-", '-'))
-    }
+pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
+    Arc::new(Sessions(Searched::new(roots, ".codex/sessions", "rollout-", '-')))
 }
 
 #[async_trait]

@@ -52,6 +52,14 @@ impl Meter for Codex {
         Spend { usage: self.usage, usd: None }
     }
 
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    fn may_have_cost(&self) -> bool {
+        false
+    }
+
     fn trouble(&self) -> Option<Trouble> {
         self.trouble
     }

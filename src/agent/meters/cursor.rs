@@ -18,4 +18,8 @@ impl Meter for Cursor {
     fn spent(&self) -> Spend {
         self.0
     }
+
+    fn may_have_cost(&self) -> bool {
+        false
+    }
 }

@@ -19,7 +19,7 @@ pub use self::searched::Searched;
 pub use self::transfer::Transfer;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::{Host, lossy_text};
+use crate::process::{Host, durable, lossy_text};
 
 #[async_trait]
 pub trait SessionStore: Send + Sync {
@@ -149,9 +149,7 @@ pub async fn store(path: PathBuf, content: impl Into<Vec<u8>>) -> Result<()> {
     blocking(move || {
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder).at("create", folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder).at("write in", folder)?;
-        draft.write_all(&content).at("write", &path)?;
-        draft.persist(&path).map(drop).map_err(|error| error.error).at("write", &path)
+        durable::swap_in(&path, |draft| draft.write_all(&content)).at("write", &path)
     })
     .await
 }

@@ -1,15 +1,11 @@
-//! OpenCode. Its sessions are in a database, so they travel by its own `export` and `import`.
+//! OpenCode's sessions are in a database, so they travel by its own `export` and `import`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::command::{Argv, Script, as_argument};
-use super::json::{self, Json};
-use super::meter::{Figures, Meter, Reported};
-use super::session::{self, Filed, Layout, Lookup, Roots, SessionStore, Transfer};
-use super::{Ask, Basics, Cli, Event, PrintCommand, meters};
+use crate::agent::session::{self, Filed, Layout, Lookup, Roots, SessionStore, Transfer};
 use crate::error::Result;
 use crate::process::Host;
 use crate::process::shell::quote;
@@ -21,76 +17,6 @@ const EXPORTS: Layout = Layout {
     suffix: ".json",
     cwds: &[],
 };
-
-#[derive(Default)]
-pub struct OpenCode {
-    pub basics: Basics,
-    pub variant: Option<String>,
-    pub agent: Option<String>,
-}
-
-impl Cli for OpenCode {
-    fn name(&self) -> &'static str {
-        "opencode"
-    }
-
-    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
-        Ok(Script::new("opencode run --format json")
-            .words(&self.basics.extra_args)
-            .quoted("--model", &self.basics.model)
-            .quoted("--variant", &self.variant)
-            .quoted("--agent", &self.agent)
-            .text(ask.dangerously_skip_permissions.then_some("--dangerously-skip-permissions"))
-            .quoted("--session", ask.session())
-            .text(ask.forks().then_some("--fork"))
-            .quoted("", as_argument(&ask.prompt))
-            .or_stdin(&ask.prompt))
-    }
-
-    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
-        let args = Argv::new("opencode").basics(&self.basics).option("--agent", &self.agent);
-        args.flagged_prompt("--prompt", "--prompt", &ask.prompt)
-    }
-
-    fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::OpenCode::default())
-    }
-
-    fn figures(&self) -> Figures {
-        Figures { tokens: Reported::EachCall, cost: Reported::EachCall }
-    }
-
-    fn events(&self, line: &Json<'_>) -> Vec<Event> {
-        let part = &line["part"];
-        Vec::from_iter(match line["type"].as_str() {
-            Some("step_start") => json::session_id(&line["sessionID"]),
-            Some("text") if part["type"] == "text" => return json::message(&part["text"]),
-            Some("tool_use")
-                if part["type"] == "tool" && part["state"]["status"] == "completed" =>
-            {
-                tool_call(part)
-            }
-            Some("step_finish") => {
-                let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
-                json::context_window(&tokens["input"], &[&cache["read"], &cache["write"]])
-            }
-            Some("error") => json::error(line),
-            _ => None,
-        })
-    }
-}
-
-fn tool_call(part: &Json<'_>) -> Option<Event> {
-    let (name, input) = (part["tool"].as_str()?, &part["state"]["input"]);
-    let field = match name {
-        "bash" => &input["command"],
-        "webfetch" => &input["url"],
-        "task" => &input["description"],
-        _ => &Json::Null,
-    };
-    let args = field.string().or_else(|| input.members().and(serde_json::to_string(input).ok()))?;
-    Some(Event::ToolCall { name: name.into(), args })
-}
 
 pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
     Arc::new(Sessions(Filed { layout: &EXPORTS, roots }))
