@@ -10,7 +10,7 @@ import { withTerminal } from "./terminal.js";
 type Options = Partial<Api.RunInput>;
 
 /** Which kind of object a run is made on, which decides the fields of its result. */
-export type Level = "top" | "worktree" | "sandbox";
+type Level = "top" | "worktree" | "sandbox";
 
 export async function runOn(
   target: Pick<Handle, "run">,

@@ -1,0 +1,126 @@
+// createSandbox() and createWorktree().
+import type {
+  AgentCallOptions,
+  IterationOptions,
+  RepoOptions,
+  SandboxHooks,
+  SetupOptions,
+  WorktreeBranchStrategy,
+} from "./options.js";
+import type { OutputFields, OutputInput, WithOutput } from "./output.js";
+import type { AgentRunResult, CloseResult, Continuation, FixedByResume } from "./results.js";
+import type { EntryPoint, InteractiveResult, SandboxInteractiveResult } from "./run.js";
+import type { ExecOptions, ExecResult, SandboxProvider } from "./sandbox-provider.js";
+
+export interface CreateSandboxOptions extends RepoOptions {
+  /** The branch to work on. No other sandbox or run can use it until `close()`. */
+  readonly branch: string;
+  /** Where `branch` starts if it doesn't exist yet. Default `HEAD`. */
+  readonly baseBranch?: string;
+  readonly sandbox: SandboxProvider;
+}
+
+export interface SandboxRunOptions extends AgentCallOptions, IterationOptions {}
+
+export interface ResumeSandboxRunResultOptions extends Omit<SandboxRunOptions, FixedByResume> {}
+
+export interface SandboxRunResult extends AgentRunResult {
+  /** Continues the last session in the same sandbox. Absent if there is none to continue. */
+  readonly resume?: Continuation<ResumeSandboxRunResultOptions, SandboxRunResult>;
+  /** Like `resume`, under a new session id. */
+  readonly fork?: SandboxRunResult["resume"];
+}
+
+export interface SandboxInteractiveOptions extends AgentCallOptions {}
+
+export interface SandboxExecOptions extends Readonly<ExecOptions> {}
+
+/** A sandbox that stays up, with its worktree, until it is closed. */
+export interface Sandbox {
+  readonly branch: string;
+  /** On the host. */
+  readonly worktreePath: string;
+  /** The provider's name for it, such as a container's. */
+  readonly sandboxId?: string;
+  /** Runs an agent here, and takes `output` from its answer. */
+  run<const O extends OutputInput | undefined>(
+    options: SandboxRunOptions & WithOutput<O>,
+  ): Promise<SandboxRunResult & OutputFields<O>>;
+  /** Runs an agent here. The hooks are not run again. */
+  run<const O extends OutputInput | undefined>(
+    options: SandboxRunOptions,
+  ): Promise<SandboxRunResult>;
+  /** Hands this terminal to an agent here. The prompt is optional. */
+  interactive(options: SandboxInteractiveOptions): Promise<SandboxInteractiveResult>;
+  /** Runs a shell command here. A non-zero exit is returned, not thrown. */
+  exec(command: string, options?: SandboxExecOptions): Promise<ExecResult>;
+  /** Stops the sandbox, and removes its worktree if that is clean and not a `Worktree`'s. */
+  close(): Promise<CloseResult>;
+  [Symbol.asyncDispose](): Promise<void>;
+}
+
+/** Starts one sandbox for many runs and commands. */
+export declare const createSandbox: (options: CreateSandboxOptions) => Promise<Sandbox>;
+
+/** Of `hooks`, only `host.onWorktreeReady` runs here; pass the others to the worktree's calls. */
+export interface CreateWorktreeOptions extends RepoOptions {
+  readonly branchStrategy: WorktreeBranchStrategy;
+}
+
+/** All that `createWorktree()` takes. */
+export interface CreateWorktreeInput extends RepoOptions {
+  readonly branchStrategy: WorktreeBranchStrategy | "merge-to-head";
+}
+
+export interface WorktreeRunOptions extends AgentCallOptions, IterationOptions {
+  readonly sandbox: SandboxProvider;
+  readonly hooks?: SandboxHooks;
+}
+
+export type ResumeWorktreeRunResultOptions = Omit<WorktreeRunOptions, FixedByResume>;
+
+export interface WorktreeRunResult extends AgentRunResult {
+  readonly branch: string;
+  /** Continues the last session in the same worktree. */
+  readonly resume?: Continuation<ResumeWorktreeRunResultOptions, WorktreeRunResult>;
+  /** Like `resume`, under a new session id. */
+  readonly fork?: WorktreeRunResult["resume"];
+}
+
+export interface WorktreeInteractiveOptions extends AgentCallOptions {
+  /** Default `noSandbox()`, where the agent's permission prompts stay on. */
+  readonly sandbox?: SandboxProvider;
+  readonly hooks?: SandboxHooks;
+}
+
+export interface WorktreeCreateSandboxOptions extends SetupOptions {
+  readonly sandbox: SandboxProvider;
+}
+
+/** A worktree that outlives the sandboxes started on it. */
+export interface Worktree {
+  readonly branch: string;
+  readonly worktreePath: string;
+  /** Runs an agent here, and takes `output` from its answer. */
+  run<const O extends OutputInput | undefined>(
+    options: WorktreeRunOptions & WithOutput<O>,
+  ): Promise<WorktreeRunResult & OutputFields<O>>;
+  /** Runs an agent here, in one sandbox for all its iterations. */
+  run<const O extends OutputInput | undefined>(
+    options: WorktreeRunOptions,
+  ): Promise<WorktreeRunResult>;
+  /** Hands this terminal to an agent here. The prompt is optional. */
+  interactive(options: WorktreeInteractiveOptions): Promise<InteractiveResult>;
+  /** Starts a sandbox here. Closing it leaves the worktree. */
+  createSandbox(options: WorktreeCreateSandboxOptions): Promise<Sandbox>;
+  /** Removes the worktree if it is clean. Sandboxes started on it are not stopped. */
+  close(): Promise<CloseResult>;
+  [Symbol.asyncDispose](): Promise<void>;
+}
+
+/** Makes or reuses a worktree. Under `merge-to-head` it merges after each iteration or session. */
+export declare const createWorktree: EntryPoint<
+  CreateWorktreeInput,
+  CreateWorktreeOptions,
+  Worktree
+>;
