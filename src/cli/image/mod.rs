@@ -90,7 +90,7 @@ async fn act<File: clap::Args>(
     match action {
         None => console.out(format!(
             "Use `sandcastle {command} build-image` or `sandcastle {command} remove-image`. \
-                 --help lists their flags.\n"
+             --help lists their flags.\n"
         )),
         Some(Action::BuildImage { image, file }) => {
             engine.build(caller, &image.name(caller), path(file)).await?;
