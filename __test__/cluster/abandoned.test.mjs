@@ -1,16 +1,8 @@
 // This waits for a whole lease, so its name sorts first: the other files run meanwhile.
 import assert from "node:assert/strict";
 import { assertIncludes, until } from "../support/checks.mjs";
-import {
-  entry,
-  lingerer,
-  runInPod,
-  startFlakyRelay,
-  tenant,
-  withCluster,
-} from "../support/cluster.mjs";
+import { flakyTenant, lingerer, tenant, withCluster } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
-import { startScript } from "../support/script.mjs";
 
 const PROMISED_MS = 120_000;
 
@@ -18,15 +10,14 @@ test("without its owner a pod stops by itself, and with its owner it doesn't", {
   ...withCluster,
   timeout: 300_000,
 }, async (s) => {
-  const start = async (name, { options }) => {
+  const start = async (name, place) => {
     const agent = lingerer(s, name);
-    const script = startScript(s, runInPod, { entry, script: agent.hang, options: options() });
+    const script = place.start(agent.hang);
     await agent.started(script.succeeded);
     return { agent, script };
   };
   const kept = await start("kept", await tenant(s));
-  const relay = await startFlakyRelay(s);
-  const place = await tenant(s, { port: relay.port });
+  const { relay, ...place } = await flakyTenant(s);
   const lost = await start("lost", place);
 
   relay.cut();

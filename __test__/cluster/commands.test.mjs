@@ -2,25 +2,15 @@ import assert from "node:assert/strict";
 import { createSandbox } from "@ai-hero/sandcastle";
 import { assertIncludes, until } from "../support/checks.mjs";
 import { cli } from "../support/cli.mjs";
-import {
-  entry,
-  lingerer,
-  runInPod,
-  startFlakyRelay,
-  tenant,
-  withCluster,
-} from "../support/cluster.mjs";
+import { flakyTenant, lingerer, tenant, withCluster } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
-import { startScript } from "../support/script.mjs";
 
 const nameOf = async ({ pods }) => (await pods())[0].metadata.name;
 
 test("ps and clean find a dead script's pod, and spare a live one's", withCluster, async (s) => {
-  const [relay, agent] = [await startFlakyRelay(s), lingerer(s)];
-  const theirs = await tenant(s, { port: relay.port });
+  const [{ relay, ...theirs }, agent] = [await flakyTenant(s), lingerer(s)];
   const KUBECONFIG = s.write(s.file("their-config"), s.read(theirs.file));
-  const data = { entry, script: agent.hang, options: theirs.options() };
-  const script = startScript(s, runInPod, data, { prefix: ["env", `KUBECONFIG=${KUBECONFIG}`] });
+  const script = theirs.start(agent.hang, {}, { prefix: ["env", `KUBECONFIG=${KUBECONFIG}`] });
   await agent.started(script.succeeded);
   const mine = await tenant(s);
   const box = await s.open(createSandbox({ branch: "work", sandbox: mine.sandbox() }));
@@ -46,8 +36,7 @@ test("ps and clean find a dead script's pod, and spare a live one's", withCluste
 });
 
 test("ps and clean leave the cluster alone if it was never used", withCluster, async (s) => {
-  const relay = await startFlakyRelay(s);
-  await tenant(s, { port: relay.port });
+  const { relay } = await flakyTenant(s);
   const codes = [(await cli(s, ["ps"])).code, (await cli(s, ["clean"])).code];
   assert.deepEqual([codes, relay.connections], [[0, 0], 0]);
 });

@@ -1,24 +1,21 @@
 import assert from "node:assert/strict";
-import { run } from "@ai-hero/sandcastle";
+import { createSandbox, run } from "@ai-hero/sandcastle";
 import { commit } from "../support/agents.mjs";
 import { assertIncludes, lines, rejection, until } from "../support/checks.mjs";
 import {
   admin,
   clusterFile,
-  entry,
+  flakyTenant,
   lingerer,
-  runInPod,
-  startFlakyRelay,
   tenant,
   withCluster,
 } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
-import { job } from "../support/jobs.mjs";
-import { startScript } from "../support/script.mjs";
+import { job, turn } from "../support/jobs.mjs";
 
 test("through drops, a command runs once and its output arrives once", withCluster, async (s) => {
-  const relay = await startFlakyRelay(s);
-  const box = await s.open((await tenant(s, { port: relay.port })).sandbox().create({ env: {} }));
+  const { relay, open } = await flakyTenant(s);
+  const box = await open();
   const [seen, stdin] = [[], "x".repeat(5_000_000)];
   const onLine = (line) => {
     if (seen.push(line) % 20_000 === 0) relay.drop();
@@ -37,8 +34,7 @@ test(
   "an agent works on while the network is silent, and its work lands",
   withCluster,
   async (s) => {
-    const [relay, gate] = [await startFlakyRelay(s), s.gate()];
-    const { sandbox, pods } = await tenant(s, { port: relay.port });
+    const [{ relay, sandbox, pods }, gate] = [await flakyTenant(s), s.gate()];
     const script = `${commit("a")}; echo before; ${gate.hold}; ${commit("b")}; echo during; : >${s.file("done")}`;
     const running = run(job(script, { sandbox: sandbox() }));
     await gate.reached(running);
@@ -52,8 +48,7 @@ test(
 );
 
 test("a server that refuses for a while does not cost the agent's work", withCluster, async (s) => {
-  const [relay, gate] = [await startFlakyRelay(s), s.gate()];
-  const { sandbox, namespace } = await tenant(s, { port: relay.port });
+  const [{ relay, sandbox, namespace }, gate] = [await flakyTenant(s), s.gate()];
   const running = run(job(`${commit("a")}; ${gate.hold}`, { sandbox: sandbox() }));
   await gate.reached(running);
   const roles = `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/roles`;
@@ -84,8 +79,7 @@ test("an eviction is named, and the commits so far are fetched", withCluster, as
 });
 
 test("running out of memory is named, and so is a deleted pod", withCluster, async (s) => {
-  const { sandbox, core } = await tenant(s);
-  const open = (options) => s.open(sandbox(options).create({ env: {} }));
+  const { open, core } = await tenant(s);
   const [small, doomed] = await Promise.all([
     open({ resources: { limits: { memory: "64Mi" } } }),
     open(),
@@ -100,9 +94,46 @@ test("running out of memory is named, and so is a deleted pod", withCluster, asy
   await assert.rejects(running, /was deleted/);
 });
 
+/** A provider whose pods have a `/tmp` of 1 MiB, and shell that uses it up. */
+async function cramped(s) {
+  const { sandbox, options } = await tenant(s);
+  const { spec } = options().podOverrides;
+  spec.volumes.push({ name: "tmp", emptyDir: { medium: "Memory", sizeLimit: "1Mi" } });
+  spec.containers[0].volumeMounts.push({ name: "tmp", mountPath: "/tmp" });
+  return [sandbox({ podOverrides: { spec } }), "head -c 2M /dev/zero >/tmp/filler 2>/dev/null"];
+}
+
+test(
+  "output that a full /tmp can't hold fails the run, whose commits stay",
+  withCluster,
+  async (s) => {
+    const [[sandbox, fill], agent] = [await cramped(s), lingerer(s)];
+    const script = `${commit("mine")}; ${fill}; trap '' PIPE; seq 100000 2>/dev/null; ${agent.hang}`;
+    const error = await rejection(run(job(script, { sandbox })));
+    assertIncludes(error.message, "cannot spool to /tmp", "No space left");
+    assert.deepEqual(s.log(error.branch), ["initial", "mine"]);
+  },
+);
+
+test("a full /tmp does not keep an abort from killing and fetching", withCluster, async (s) => {
+  const [[sandbox, fill], agent, controller] = [
+    await cramped(s),
+    lingerer(s),
+    new AbortController(),
+  ];
+  const box = await s.open(createSandbox({ branch: "work", sandbox }));
+  const script = `${commit("mine")}; ${fill}; ${agent.hang}`;
+  const running = box.run(turn(script, { signal: controller.signal }));
+  await agent.started(running);
+  controller.abort("stop");
+  assert.deepEqual([await rejection(running), agent.isAlive()], ["stop", false]);
+  assert.deepEqual(s.log("work"), ["initial", "mine"]);
+  assert.equal((await box.exec("rm /tmp/filler && echo up")).stdout, "up\n");
+});
+
 test("after a SIGKILL, the pod is deleted", withCluster, async (s) => {
-  const [{ options, pods }, agent] = [await tenant(s), lingerer(s)];
-  const script = startScript(s, runInPod, { entry, script: agent.hang, options: options() });
+  const [{ start, pods }, agent] = [await tenant(s), lingerer(s)];
+  const script = start(agent.hang);
   await agent.started(script.succeeded);
   script.child.kill("SIGKILL");
   await until("the pod to go", async () => (await pods()).length === 0 && !agent.isAlive());

@@ -5,14 +5,7 @@ import { defineInteractiveAgentTask, defineWorkflow } from "@ai-hero/sandcastle/
 import { commit } from "../support/agents.mjs";
 import { assertExcludes, fails, lines, rejection, until } from "../support/checks.mjs";
 import { claudePath, fakeClaude } from "../support/claude.mjs";
-import {
-  clusterFile,
-  entry,
-  lingerer,
-  startFlakyRelay,
-  tenant,
-  withCluster,
-} from "../support/cluster.mjs";
+import { clusterFile, flakyTenant, lingerer, tenant, withCluster } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
 import { job, merging, onBranch, turn } from "../support/jobs.mjs";
 import { TIDY } from "../support/scratch.mjs";
@@ -177,10 +170,10 @@ async function session({ interactive, job }, { script, options, entry }) {
 const inTerminal = { ...withCluster, needs: [...withCluster.needs, needsTmux] };
 
 test("interactive() has a terminal that follows the window", inTerminal, async (s) => {
-  const { options } = await tenant(s);
+  const { data } = await tenant(s);
   const script = `echo "$WORD $(stty size)"; until [ "$(stty size)" = "20 70" ]; do sleep 0.03; done
     echo resized; read name; ${commit("$name")}; trap 'exit 7' INT; echo waiting; sleep 60`;
-  const terminal = startInTerminal(s, session, { script, options: options(), entry });
+  const terminal = startInTerminal(s, session, data(script));
   await terminal.shows("variable 31 101");
   terminal.resize(70, 20);
   await terminal.shows("resized");
@@ -192,16 +185,15 @@ test("interactive() has a terminal that follows the window", inTerminal, async (
 });
 
 test("interactive() on a pipe sees the end of its input", withCluster, async (s) => {
-  const data = { script: "cat; exit 3", options: (await tenant(s)).options(), entry };
+  const data = (await tenant(s)).data("cat; exit 3");
   const { stdout, value } = await runScript(s, session, data, { input: "piped in" });
   assert.deepEqual([stdout.includes("piped in"), value], [true, 3]);
 });
 
 test("a session whose connection breaks fails, and keeps its commits", inTerminal, async (s) => {
-  const [relay, agent] = [await startFlakyRelay(s), lingerer(s)];
-  const { options } = await tenant(s, { port: relay.port });
+  const [{ relay, data }, agent] = [await flakyTenant(s), lingerer(s)];
   const script = `${commit("mine")}; ${agent.hang}`;
-  const terminal = startInTerminal(s, session, { script, options: options(), entry });
+  const terminal = startInTerminal(s, session, data(script));
   await agent.started();
   relay.drop();
   const { value, restored } = await terminal.ended();
@@ -214,13 +206,8 @@ test(
   "a session that exits with 0 because its connection broke has failed",
   withCluster,
   async (s) => {
-    const relay = await startFlakyRelay(s);
-    const { options } = await tenant(s, { port: relay.port });
-    const script = startScript(s, session, {
-      script: "echo reading; cat",
-      options: options(),
-      entry,
-    });
+    const { relay, data } = await flakyTenant(s);
+    const script = startScript(s, session, data("echo reading; cat"));
     await until("the session", () => script.text.stdout.includes("reading"));
     relay.drop();
     assert.match((await script.succeeded).value, /connection to pod .* was lost/);

@@ -6,23 +6,14 @@ import net from "node:net";
 import { delimiter, join } from "node:path";
 import { pipeline } from "node:stream";
 import { assertExcludes, assertIncludes, lines, rejection } from "../support/checks.mjs";
-import {
-  clusterFile,
-  entry,
-  kubeconfig,
-  runInPod,
-  SERVER,
-  tenant,
-  withCluster,
-} from "../support/cluster.mjs";
+import { clusterFile, kubeconfig, SERVER, tenant, withCluster } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
-import { runScript } from "../support/script.mjs";
 
 /** It takes a whole round trip with good credentials to be refused for this, but no pod. */
 const ABSENT = { serviceAccountName: "absent" };
 
-async function assertGetsThrough({ sandbox, namespace }, more) {
-  const { message } = await rejection(sandbox({ ...ABSENT, ...more }).create({ env: {} }));
+async function assertGetsThrough({ open, namespace }, more) {
+  const { message } = await rejection(open({ ...ABSENT, ...more }));
   assertIncludes(message, `service account ${namespace}/absent`);
 }
 
@@ -36,7 +27,7 @@ test("kubeconfigs merge, and a context can be chosen", withCluster, async (s) =>
   const place = await tenant(s);
   const first = s.write(s.file("first"), "current-context: other");
   process.env.KUBECONFIG = [first, s.file("absent"), place.file].join(delimiter);
-  await assert.rejects(place.sandbox().create({ env: {} }), /no context 'other', only: test/);
+  await assert.rejects(place.open(), /no context 'other', only: test/);
   await assertGetsThrough(place, { context: "test" });
 });
 
@@ -53,9 +44,8 @@ test(
     );
     s.write(place.file, kubeconfig({ ...place, user }));
     process.env.TOKEN = place.token;
-    const open = () => s.open(place.sandbox().create({ env: {} }));
-    await open();
-    assert.equal((await (await open()).exec("echo in")).stdout, "in\n");
+    await place.open();
+    assert.equal((await (await place.open()).exec("echo in")).stdout, "in\n");
     assert.equal(lines(s.read(calls)).length, 2);
     assertIncludes(s.read(calls), "plugin-secret {", '"kind":"ExecCredential"');
   },
@@ -72,11 +62,11 @@ test("a plugin may give a certificate, and its failure is named", withCluster, a
   await assertGetsThrough(place);
 
   plugin(s, "echo 'please sign in' >&2; exit 1");
-  const { message } = await rejection(place.sandbox().create({ env: {} }));
+  const { message } = await rejection(place.open());
   assertIncludes(message, "`sign-in` failed: please sign in");
   assertExcludes(message, "plugin-secret");
   s.write(place.file, kubeconfig({ ...place, user: { token: "wrong" } }));
-  await assert.rejects(place.sandbox().create({ env: {} }), /refused the credentials/);
+  await assert.rejects(place.open(), /refused the credentials/);
 });
 
 test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
@@ -97,7 +87,7 @@ test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
 });
 
 test("with no kubeconfig, it uses the service account of its own pod", withCluster, async (s) => {
-  const { file, token, namespace, options } = await tenant(s);
+  const { file, token, namespace, start } = await tenant(s);
   s.write(file, "");
   const folder = s.file("run/secrets/kubernetes.io/serviceaccount");
   s.write(join(folder, "token"), token);
@@ -107,6 +97,6 @@ test("with no kubeconfig, it uses the service account of its own pod", withClust
   process.env.KUBERNETES_SERVICE_PORT = SERVER.port;
   const mount = `mount --bind ${s.file("run")} /var/run && exec "$@"`;
   const prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"];
-  const data = { entry, script: "echo ran", options: options() };
-  assert.equal((await runScript(s, runInPod, data, { prefix })).value.stdout.trim(), "ran");
+  const { value } = await start("echo ran", {}, { prefix }).succeeded;
+  assert.equal(value.stdout.trim(), "ran");
 });

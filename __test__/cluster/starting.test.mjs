@@ -1,11 +1,10 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, rejection, until } from "../support/checks.mjs";
-import { admin, entry, runInPod, tenant, withCluster } from "../support/cluster.mjs";
+import { admin, tenant, withCluster } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
 import { job } from "../support/jobs.mjs";
 import { TIDY } from "../support/scratch.mjs";
-import { startScript } from "../support/script.mjs";
 
 const refuses = (sandbox, ...phrases) =>
   fails(run(job("true", { sandbox })), "WorktreeError", ...phrases);
@@ -35,14 +34,14 @@ test("a pod that can't start says why, and is not left behind", withCluster, asy
 
 test("admission is named, and the options reach the pod", withCluster, async (s) => {
   const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
-  const { sandbox, pods } = await tenant(s, { labels });
+  const { sandbox, open, pods } = await tenant(s, { labels });
   await refuses(sandbox(), 'violates PodSecurity "restricted');
 
   const spec = {
     securityContext: { runAsNonRoot: true, runAsUser: 1000 },
     containers: [{ name: "agent", securityContext: { capabilities: { drop: ["ALL"] } } }],
   };
-  const provider = sandbox({
+  const box = await open({
     podOverrides: { metadata: { labels: { team: "mine" } }, spec },
     serviceAccountName: "sandcastle",
     nodeSelector: { "kubernetes.io/os": "linux" },
@@ -50,7 +49,6 @@ test("admission is named, and the options reach the pod", withCluster, async (s)
     imagePullSecrets: ["one", { name: "two" }],
     resources: { requests: { cpu: 0.01 } },
   });
-  const box = await s.open(provider.create({ env: {} }));
   const token = "/var/run/secrets/kubernetes.io/serviceaccount/token";
   assert.equal((await box.exec(`test -s ${token} && id -u`)).stdout, "1000\n");
   const [{ metadata, spec: made }] = await pods();
@@ -62,10 +60,10 @@ test("admission is named, and the options reach the pod", withCluster, async (s)
 });
 
 test("a pod waits for quota, and says so", withCluster, async (s) => {
-  const { options, core } = await tenant(s);
+  const { start, core } = await tenant(s);
   const quota = { metadata: { name: "none" }, spec: { hard: { pods: "0" } } };
   await admin("POST", `${core}/resourcequotas`, quota);
-  const script = startScript(s, runInPod, { entry, script: "echo ran", options: options() });
+  const script = start("echo ran");
   await until("the notice", () => /is waiting for quota: .*none/.test(script.text.stderr));
   await admin("DELETE", `${core}/resourcequotas/none`);
   assert.equal((await script.succeeded).value.stdout.trim(), "ran");
@@ -92,8 +90,7 @@ test("given events, it says why a node can't set a pod up", withCluster, async (
     volumes: [{ name: "keys", secret: { secretName: "absent" } }],
     containers: [{ name: "agent", volumeMounts: [{ name: "keys", mountPath: "/keys" }] }],
   };
-  const options = (await tenant(s, { role })).options({ podOverrides: { spec } });
-  const script = startScript(s, runInPod, { entry, script: "true", options });
+  const script = (await tenant(s, { role })).start("true", { podOverrides: { spec } });
   const notice = /waiting for its node to set it up: FailedMount: .*"absent" not found/;
   await until("the notice", () => notice.test(script.text.stderr), 60_000);
   script.child.kill("SIGTERM");

@@ -9,6 +9,7 @@ import { json } from "node:stream/consumers";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
 import { until } from "./checks.mjs";
 import { outerEnv } from "./scratch.mjs";
+import { startScript } from "./script.mjs";
 
 const { SANDCASTLE_TEST_CLUSTER: state, SANDCASTLE_TEST_IMAGE: imageName } = outerEnv;
 
@@ -19,6 +20,8 @@ export const needsCluster = () => (state ? undefined : "run it with `npm run tes
 export const withCluster = { needs: [needsCluster], timeout: 120_000 };
 
 export const clusterFile = (name) => join(state, name);
+
+const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/kubernetes");
 
 /** The manual's own, so that the tests prove it to be enough. */
 const ROLE = /```yaml\n(.*?)```/s.exec(
@@ -89,14 +92,21 @@ export async function tenant(s, { role = (text) => text, labels, port } = {}) {
     return { imageName, podOverrides: { spec }, ...more };
   };
   const sandbox = (more) => kubernetes(options(more));
-  return { namespace, core, token, file, pods, options, sandbox };
+  const open = (more) => s.open(sandbox(more).create({ env: {} }));
+  /** What a script of its own (see `writeScript`) needs to run `script` in a pod. */
+  const data = (script, more) => ({ script, entry, options: options(more) });
+  const start = (script, more, how) => startScript(s, runInPod, data(script, more), how);
+  return { namespace, core, token, file, pods, options, sandbox, open, data, start };
 }
 
-/**
- * A way in to the API server that can fail. `drop()` breaks its connections; after `cut()`, they
- * and new ones go silent until `mend()`.
- */
-export async function startFlakyRelay(s) {
+/** A `tenant` whose way in to the API server is a `relay` that can fail. */
+export async function flakyTenant(s) {
+  const relay = await startFlakyRelay(s);
+  return { ...(await tenant(s, { port: relay.port })), relay };
+}
+
+/** `drop()` breaks its connections; after `cut()`, they and new ones go silent until `mend()`. */
+async function startFlakyRelay(s) {
   const pairs = new Set();
   let isCut = false;
   const server = net.createServer({ noDelay: true }, (client) => {
@@ -130,14 +140,11 @@ export async function startFlakyRelay(s) {
   return relay;
 }
 
-/** A script's `main` (see `writeScript`) that runs `script` in a pod, and returns any error. */
-export async function runInPod({ run, job }, { script, options, entry, ...more }) {
+async function runInPod({ run, job }, { script, options, entry }) {
   const { kubernetes } = await import(entry);
   const failure = ({ name, message }) => ({ name, message });
-  return run(job(script, { sandbox: kubernetes(options), ...more })).catch(failure);
+  return run(job(script, { sandbox: kubernetes(options) })).catch(failure);
 }
-
-export const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/kubernetes");
 
 /** Shell that holds a FIFO open until it is killed, and a way to tell from outside if it still does. */
 export function lingerer(s, name = "agent") {
