@@ -25,13 +25,19 @@ export function creator(
   });
 }
 
-export const docker: typeof Api.docker = (options) => ({
-  tag: "bind-mount",
-  name: "docker",
+/** A built-in provider that mounts the worktree. */
+export const mounting = (
+  name: "docker" | "podman" | "bwrap" | "seatbelt",
+  options?: Api.NoSandboxOptions,
+) => ({
+  tag: "bind-mount" as const,
+  name,
   env: options?.env ?? {},
-  ...{ sandboxHomedir: "/home/agent" },
-  ...creator(unwrap(binding.docker(newCall(), options))),
+  sandboxHomedir: "/home/agent",
+  ...creator(unwrap(binding[name](newCall(), options))),
 });
+
+export const docker: typeof Api.docker = (options) => mounting("docker", options);
 
 export const noSandbox: typeof Api.noSandbox = (options) => ({
   tag: "none",

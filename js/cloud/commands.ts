@@ -1,5 +1,4 @@
 // Running commands on a cloud machine, and killing those that are given up on.
-
 import { randomUUID } from "node:crypto";
 import { posix } from "node:path";
 import type * as Api from "../../index.js";
@@ -12,7 +11,7 @@ import { commandArgv, fileOf, type Job, killCommand, quote, terminalArgv } from 
 /** How long a rejection waits for the kill, since the cloud may have stopped answering. */
 const KILL_PATIENCE_MS = 15_000;
 
-export type Options = Omit<Api.ExecOptions, "stdin"> & { stdin?: string | Buffer };
+type Options = Omit<Api.ExecOptions, "stdin"> & { stdin?: string | Buffer };
 
 export class Commands {
   /** Private, since stdin passes through it and may hold secrets. */

@@ -28,7 +28,7 @@ const EXEC_RULES: Record<string, Rule> = {
   signal: ["an AbortSignal", (value) => value instanceof AbortSignal],
 };
 
-export interface Cloud {
+interface Cloud {
   name: string;
   options: Api.NoSandboxOptions | undefined;
   rules: Record<string, Rule>;

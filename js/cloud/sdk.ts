@@ -16,7 +16,7 @@ export function locateSdk(provider: string, name: string): string {
   }
 }
 
-export type Shield = <T>(call: () => Promise<T>) => Promise<T>;
+type Shield = <T>(call: () => Promise<T>) => Promise<T>;
 
 /** An SDK's error holds the whole response, which may echo the request. Only its gist is kept. */
 export function shield(provider: string, secrets: unknown[]): Shield {
