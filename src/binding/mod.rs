@@ -12,6 +12,7 @@ mod js_agent;
 pub mod js_sandbox;
 mod js_sessions;
 pub mod kubernetes;
+pub mod link;
 pub mod native;
 mod options;
 pub mod outcome;

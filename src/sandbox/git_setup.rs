@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::Request;
 use crate::error::{AtPath, Result};
 use crate::process::os;
 use crate::process::shell::quote;
@@ -16,10 +17,29 @@ pub struct GitSetup {
     pub state_dir: PathBuf,
 }
 
+impl Request {
+    /// Points git at a file of ours and returns its path in the sandbox, unless the user or the
+    /// image, whose variables are `preset`, has other plans for `GIT_CONFIG_SYSTEM`.
+    pub(super) fn set_up_git(
+        &mut self,
+        preset: &[String],
+        workspace: &str,
+    ) -> Result<Option<String>> {
+        let names = preset.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
+        let mut names = names.chain(self.env.keys().map(String::as_str));
+        let is_taken =
+            names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM"));
+        let Some(git) = self.git.as_ref().filter(|_| !is_taken) else { return Ok(None) };
+        let file = git.write_file(workspace)?;
+        self.env.insert("GIT_CONFIG_SYSTEM".into(), file.clone());
+        Ok(Some(file))
+    }
+}
+
 impl GitSetup {
     /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
     /// scope, it yields to any hook.
-    pub fn write_file(&self, workspace: &str) -> Result<PathBuf> {
+    fn write_file(&self, workspace: &str) -> Result<String> {
         let mut text =
             "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
         // It would need to lock other worktrees' records, which are read-only.
@@ -40,11 +60,11 @@ impl GitSetup {
             let draft = self.state_dir.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
             fs::write(&draft, text).and_then(|()| os::rename(&draft, &path)).at("write", &path)?;
         }
-        Ok(os::linux_path(&path).into())
+        Ok(os::linux_path(&path))
     }
 
-    /// The same as a script. Where `$HOME` may be the user's own, it writes only what git is
-    /// missing, which there is nothing.
+    /// The same as a script. Where `$HOME` may be the user's own, it writes only what git
+    /// lacks, so that the user's own file is left alone.
     pub fn script(&self, workspace: &str, host_home: &Path) -> String {
         let is_home = format!(r#"[ "$HOME" = {} ]"#, quote(&host_home.to_string_lossy()));
         let step = |is_set: &str, set: String| {
@@ -84,8 +104,8 @@ mod tests {
         let file = setup.write_file("/w").unwrap();
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");
-        assert_eq!(sh(&format!("export GIT_CONFIG_SYSTEM={}; {read}", file.display())), expected);
-        assert_eq!(sh(&format!("git config --file {} core.autocrlf", file.display())), "true\n");
+        assert_eq!(sh(&format!("export GIT_CONFIG_SYSTEM={file}; {read}")), expected);
+        assert_eq!(sh(&format!("git config --file {file} core.autocrlf")), "true\n");
         let script = setup.script("/w", Path::new("/other"));
         assert_eq!(
             sh(&format!("export HOME={}; {script} && {read}", home.path().display())),

@@ -5,15 +5,19 @@ use std::path::{Path, PathBuf};
 use crate::process::os;
 use crate::repo::process_tag;
 
-/// `<host>:<pid>`, for people.
 pub const OWNER: &str = "sandcastle.owner";
 const PROCESS: &str = "sandcastle.process";
 const REPO: &str = "sandcastle.repo";
 
+/// This process as an [`OWNER`], for people to read.
+pub fn owner() -> String {
+    format!("{}:{}", os::hostname(), std::process::id())
+}
+
 /// For a sandbox that this process starts for the project at `repo_dir`.
 pub fn own(repo_dir: &Path) -> [(String, String); 3] {
     [
-        (OWNER.into(), format!("{}:{}", os::hostname(), std::process::id())),
+        (OWNER.into(), owner()),
         (PROCESS.into(), process_tag().into()),
         (REPO.into(), repo_dir.to_string_lossy().into()),
     ]

@@ -1,6 +1,7 @@
-//! Where commands run: on the host, in a container, or in a provider written in JavaScript.
+//! Where commands run: the [`Sandbox`] trait, and the providers that are built in.
 
 pub mod container;
+mod copy;
 pub mod covers;
 pub mod git_setup;
 pub mod host;
@@ -14,6 +15,7 @@ pub mod sync;
 use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,7 +25,7 @@ use self::git_setup::GitSetup;
 use self::mounts::Mount;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
-use crate::process::{Env, Host, LineSender, Output, Terminal};
+use crate::process::{Entry, Env, Host, LineSender, Output, Terminal};
 use crate::repo::Repo;
 
 pub const HOME: &str = "/home/agent";
@@ -182,4 +184,26 @@ pub trait Sandbox: Any + Send + Sync {
 
 fn closed() -> Error {
     Error::plain("the sandbox is closed")
+}
+
+/// Closes a sandbox whose `removal` is in the ledger.
+async fn remove(removal: &Entry) -> Result<()> {
+    removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+}
+
+/// Removes a dead owner's sandbox. `remove` says whether it was there. If it wasn't, it may yet
+/// appear: its owner may have died while it was being created.
+async fn remove_orphan<F: Future<Output = Result<bool>>>(remove: impl Fn() -> F) -> Result<()> {
+    for _ in 0..5 {
+        if remove().await? {
+            break;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+/// What an HTTP client's error comes down to, such as a refused connection.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -73,15 +73,16 @@ impl Worktree {
         }
         let tips: Vec<_> = named.values().map(String::as_str).collect();
         let mut shallow = git.own_boundary();
-        let state = if only_recent {
+        let state = git.state().await?;
+        if only_recent {
             shallow += &git.recent_boundary(tips.first().unwrap_or(&"HEAD")).await?;
             let git = git.cut_at(&shallow, bundle)?;
             let tags = git.recent_tags().await?;
             let tags: Vec<_> = tags.lines().collect();
-            git.bundle(bundle, &tips, &tags, cancel).await?
+            git.bundle(bundle, &state, &tips, &tags, cancel).await?;
         } else {
-            git.bundle(bundle, &tips, &["--branches", "--tags"], cancel).await?
-        };
+            git.bundle(bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
+        }
         let host = &self.repo.host;
         let global =
             git.find(&["config", "--type=path", "core.excludesFile"]).await?.map(PathBuf::from);
@@ -103,7 +104,7 @@ impl Worktree {
     }
 
     /// Writes to `bundle` what a sandbox lacks of this worktree, and of the commits `also`. It has
-    /// `base`, back to the commits in `shallow`.
+    /// `base`, back to the commits in `shallow`. `None` if it lacks nothing.
     pub async fn export_since(
         &self,
         base: &State,
@@ -111,10 +112,15 @@ impl Worktree {
         also: &[&str],
         bundle: &Path,
         cancel: &Cancel,
-    ) -> Result<State> {
+    ) -> Result<Option<State>> {
         let git = self.repo.git_in(&self.checkout).await?;
+        let state = git.state().await?;
+        if state == *base && also.is_empty() {
+            return Ok(None);
+        }
         let known = format!("^{}", base.commit);
-        git.cut_at(shallow, bundle)?.bundle(bundle, also, &[&known], cancel).await
+        git.cut_at(shallow, bundle)?.bundle(bundle, &state, also, &[&known], cancel).await?;
+        Ok(Some(state))
     }
 
     /// Like [`Self::export_since`], with the older history too if git needs it to relate `tips` to
@@ -249,23 +255,28 @@ impl Worktree {
 }
 
 impl Git {
-    /// Bundles the checkout as it is now, the commits `also`, and `revisions`.
+    /// The checkout as it is now.
+    async fn state(&self) -> Result<State> {
+        let commit = self.head().await?.commit;
+        let (_index, staged) = self.stage_everything(&commit).await?;
+        Ok(State { files: staged.run(&["write-tree"]).await?, commit })
+    }
+
+    /// Bundles `state`, the commits `also`, and `revisions`.
     async fn bundle(
         &self,
         file: &Path,
+        state: &State,
         also: &[&str],
         revisions: &[&str],
         cancel: &Cancel,
-    ) -> Result<State> {
-        let commit = self.head().await?.commit;
-        let (_index, staged) = self.stage_everything(&commit).await?;
-        let files = staged.run(&["write-tree"]).await?;
-        let parents = [&[commit.as_str()], also].concat();
-        self.run(&["update-ref", SNAPSHOT_REF, &self.snapshot(&files, &parents).await?]).await?;
+    ) -> Result<()> {
+        let snapshot =
+            self.snapshot(&state.files, &[&[state.commit.as_str()], also].concat()).await?;
+        self.run(&["update-ref", SNAPSHOT_REF, &snapshot]).await?;
         let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
         let bundled = self.run_until(&[&create, revisions].concat(), cancel).await;
-        self.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled)?;
-        Ok(State { commit, files })
+        self.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled).map(drop)
     }
 
     /// A commit of uncommitted work, which needs no identity of the user's.

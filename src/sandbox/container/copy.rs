@@ -14,7 +14,7 @@ use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, os};
-use crate::sandbox::sink::Download;
+use crate::sandbox::copy::{Download, pack, receiver};
 use crate::sandbox::{Exec, Sandbox, mounts};
 
 /// How the command that reads a path says what it was, when it succeeds.
@@ -28,7 +28,7 @@ impl Container {
         let target =
             format!(r#"to={}; [ ! -d "$to" ] || to=$to/{name}"#, quote(&mounts::join("/", to)));
         let from = from.to_owned();
-        let (bytes, write) = blocking(move || pack(&from).at("read", &from)).await?;
+        let (bytes, write) = blocking(move || load(&from).at("read", &from)).await?;
         let write = format!("{target}; {write}");
         let as_user = Exec { stdin: Some(bytes.clone()), ..Exec::new(&write) };
         if self.exec(as_user, cancel).await?.exit_code == 0 {
@@ -65,19 +65,10 @@ impl Container {
 }
 
 /// The bytes to send, and the command that writes them to `$to`.
-fn pack(from: &Path) -> std::io::Result<(Bytes, String)> {
-    let meta = fs::metadata(from)?;
-    if meta.is_file() {
-        let write = format!(
-            r#"mkdir -p "${{to%/*}}/" && cat > "$to" && chmod {:o} "$to""#,
-            os::mode(&meta)
-        );
-        return Ok((fs::read(from)?.into(), write));
-    }
-    let mut archive = tar::Builder::new(Vec::new());
-    archive.follow_symlinks(false);
-    archive.append_dir_all(".", from)?;
-    Ok((archive.into_inner()?.into(), r#"mkdir -p "$to" && tar -xof - -C "$to""#.into()))
+fn load(from: &Path) -> std::io::Result<(Bytes, String)> {
+    let source = fs::metadata(from)?;
+    let bytes = if source.is_file() { fs::read(from)? } else { pack(from, Vec::new())? };
+    Ok((bytes.into(), receiver(&source)))
 }
 
 fn unpack(mut draft: tempfile::NamedTempFile, kind: i32, to: &Path) -> std::io::Result<()> {

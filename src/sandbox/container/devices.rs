@@ -1,7 +1,5 @@
 //! `devices`: those of the host's that the container can use.
 
-use bollard::models::{DeviceMapping, DeviceRequest, HostConfig};
-
 #[derive(Debug, PartialEq)]
 pub enum Device {
     Path {
@@ -32,23 +30,6 @@ impl Device {
             target: target.into(),
             permissions: permissions.into(),
         })
-    }
-
-    pub(super) fn add_to(&self, config: &mut HostConfig) {
-        match self {
-            Self::Path { host, target, permissions } => {
-                config.devices.get_or_insert_default().push(DeviceMapping {
-                    path_on_host: Some(host.clone()),
-                    path_in_container: Some(target.clone()),
-                    cgroup_permissions: Some(permissions.clone()),
-                })
-            }
-            Self::Cdi(name) => config.device_requests.get_or_insert_default().push(DeviceRequest {
-                driver: Some("cdi".into()),
-                device_ids: Some(vec![name.clone()]),
-                ..DeviceRequest::default()
-            }),
-        }
     }
 }
 

@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::options::Product;
 use super::podman::Podman;
+use super::tls::Tls;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Env, Host, os};
 use crate::repo::names;
@@ -44,13 +46,6 @@ pub enum Address {
     Podman(Podman),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Tls {
-    /// Holds whichever of `ca.pem`, `cert.pem` and `key.pem` are in use.
-    pub dir: PathBuf,
-    pub verify: bool,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CliConfig {
@@ -77,7 +72,15 @@ struct ContextEndpoint {
 
 impl Endpoint {
     /// The endpoint, and the proxy variables that the user's containers on it get.
-    pub fn find(host: &Host) -> Result<(Self, Env)> {
+    pub fn of(product: Product, host: &Host) -> Result<(Self, Env)> {
+        match product {
+            Product::Docker => Self::find(host),
+            // Podman passes on the proxy variables itself.
+            Product::Podman { .. } => Ok((Podman::find(host)?, Env::new())),
+        }
+    }
+
+    fn find(host: &Host) -> Result<(Self, Env)> {
         let dir = host
             .var("DOCKER_CONFIG")
             .map_or_else(|| host.home().join(".docker"), |dir| host.resolve(dir));

@@ -1,41 +1,26 @@
 //! A connected engine, and its errors in the user's terms.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::RemoveContainerOptions;
-use bollard::{API_DEFAULT_VERSION, BollardRequest};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use hyper::body::Incoming;
-use hyper::header::{HeaderName, HeaderValue};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
 
+use super::client::Client;
 use super::endpoint::{Address, Endpoint};
 use super::podman::{self, Service};
-use super::private::MountPoints;
 use super::transport::Dialer;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
-
-/// For the engine to begin its answer. A command's output may take as long as it likes.
-pub const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
-
-/// Podman's own API is versioned apart from its imitation of Docker's.
-const LIBPOD_VERSION: &str = "4.0.0";
-
-type Answer = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
+use crate::sandbox::root_cause;
 
 #[derive(Clone)]
 pub struct Engine {
     pub api: bollard::Docker,
-    pub send: Arc<dyn Fn(BollardRequest) -> Answer + Send + Sync>,
-    endpoint: Endpoint,
+    pub client: Client,
+    pub endpoint: Endpoint,
     dialer: Dialer,
     service: Option<Arc<Service>>,
     pub released: Cancel,
@@ -48,34 +33,6 @@ pub struct Image {
     pub uid: Option<u32>,
 }
 
-/// What the sweeper needs to remove a container.
-#[derive(Serialize, Deserialize)]
-pub struct ContainerRecord {
-    container: String,
-    endpoint: Endpoint,
-    mount_points: Option<MountPoints>,
-}
-
-impl ContainerRecord {
-    pub fn without_secrets(self) -> Self {
-        Self { endpoint: self.endpoint.without_secrets(), ..self }
-    }
-
-    pub async fn sweep(self, host: &Arc<Host>) -> Result<()> {
-        let engine = Engine::connect(host, self.endpoint.with_secrets_of(host)).await?;
-        // If it isn't there, its owner may have died while the engine was creating it.
-        for _ in 0..5 {
-            if engine.remove(&self.container).await? {
-                break;
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-        self.mount_points.iter().for_each(MountPoints::tidy);
-        engine.release().await;
-        Ok(())
-    }
-}
-
 impl Engine {
     pub async fn connect(host: &Arc<Host>, endpoint: Endpoint) -> Result<Self> {
         let service = match &endpoint.address {
@@ -84,34 +41,9 @@ impl Engine {
         };
         let socket = service.as_ref().map(|service| Address::Unix(service.socket.clone()));
         let dialer = Dialer::new(Arc::clone(host), socket.unwrap_or(endpoint.address.clone()));
-        let client = Client::builder(TokioExecutor::new()).build(dialer.clone());
-        let version =
-            Arc::new(endpoint.api_version.clone().map_or_else(OnceLock::new, OnceLock::from));
-        let target = endpoint.clone();
-        let send = move |mut request: BollardRequest| {
-            let addressed = address(&mut request, &target, version.get());
-            let (client, version) = (client.clone(), Arc::clone(&version));
-            async move {
-                addressed?;
-                let response = client.request(request).await?;
-                if let Some(theirs) =
-                    response.headers().get("api-version").and_then(|v| v.to_str().ok())
-                {
-                    version.get_or_init(|| agreed_version(theirs));
-                }
-                Ok(response)
-            }
-            .boxed()
-        };
-        let api = bollard::Docker::connect_with_custom_transport(
-            send.clone(),
-            Some("http://docker"),
-            REQUEST_PATIENCE.as_secs(),
-            API_DEFAULT_VERSION,
-        );
-        let api = api.map_err(|error| Error::plain(error.to_string()))?;
-        let engine =
-            Self { api, send: Arc::new(send), endpoint, dialer, service, released: Cancel::new() };
+        let client = Client::new(dialer.clone(), endpoint.clone());
+        let api = client.for_bollard().map_err(|error| Error::plain(error.to_string()))?;
+        let engine = Self { api, client, endpoint, dialer, service, released: Cancel::new() };
         if let Err(error) = engine.api.ping().await {
             if matches!(engine.endpoint.address, Address::Ssh { .. } | Address::Podman(_)) {
                 // Its last words travel on another pipe than the connection that it dropped.
@@ -183,14 +115,6 @@ impl Engine {
         }
     }
 
-    pub fn record(&self, container: &str, mount_points: Option<MountPoints>) -> ContainerRecord {
-        ContainerRecord {
-            container: container.into(),
-            endpoint: self.endpoint.clone(),
-            mount_points,
-        }
-    }
-
     /// Kills and removes a container, and says whether it was there.
     pub async fn remove(&self, container: &str) -> Result<bool> {
         let was_there = self.force_remove(container).await?;
@@ -225,10 +149,7 @@ impl Engine {
 
     /// Tells an engine that refused from one that can't be reached.
     pub fn failure(&self, action: &str, error: &ApiError) -> Error {
-        let root =
-            std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        let cause = root.last().map(ToString::to_string).unwrap_or_default();
-        let name = self.name();
+        let (name, cause) = (self.name(), root_cause(error));
         match error {
             ApiError::DockerResponseServerError { message, .. } => {
                 Error::plain(format!("{name} could not {action}: {}", message.trim()))
@@ -259,50 +180,5 @@ pub fn status(error: &ApiError) -> Option<u16> {
     match error {
         ApiError::DockerResponseServerError { status_code, .. } => Some(*status_code),
         _ => None,
-    }
-}
-
-/// Adds the host, API version and headers. bollard leaves the version out of its paths.
-fn address(
-    request: &mut BollardRequest,
-    endpoint: &Endpoint,
-    version: Option<&String>,
-) -> Result<(), hyper::http::Error> {
-    let base = match &endpoint.address {
-        Address::Tcp { host, port, base_path, .. } if host.contains(':') => {
-            format!("[{host}]:{port}{base_path}")
-        }
-        Address::Tcp { host, port, base_path, .. } => format!("{host}:{port}{base_path}"),
-        Address::Unix(_) | Address::Ssh { .. } | Address::Podman(_) => "docker".into(),
-    };
-    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-    let libpod = path.starts_with("/libpod/").then_some(LIBPOD_VERSION);
-    let version = libpod.or(version.map(String::as_str));
-    let version = version.map(|version| format!("/v{version}")).unwrap_or_default();
-    *request.uri_mut() = format!("http://{base}{version}{path}").parse()?;
-    for (name, value) in &endpoint.headers {
-        request.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
-    }
-    Ok(())
-}
-
-/// The lower of the engine's version and the one that bollard's types describe.
-fn agreed_version(theirs: &str) -> String {
-    let ours = (API_DEFAULT_VERSION.major_version, API_DEFAULT_VERSION.minor_version);
-    let theirs = theirs
-        .split_once('.')
-        .and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?)));
-    let (major, minor) = theirs.map_or(ours, |theirs| ours.min(theirs));
-    format!("{major}.{minor}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn versions_compare_as_numbers() {
-        assert_eq!(agreed_version("1.9"), "1.9");
-        assert_eq!(agreed_version("1.100"), API_DEFAULT_VERSION.to_string());
     }
 }

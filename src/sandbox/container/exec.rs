@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use bollard::container::LogOutput;
 use bollard::errors::Error as ApiError;
-use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
+use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Container;
-use super::engine::status;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, Size, Terminal, Tree};
+use crate::process::{Capture, Env, Tree};
 use crate::sandbox::sink::{Sink, Stream};
-use crate::sandbox::{CONTINUE_SCRIPT, Exec, KILL_SCRIPT, Session, closed, mounts};
+use crate::sandbox::{Exec, KILL_SCRIPT, mounts};
 
 pub const ROOT: &str = "0:0";
 
@@ -27,9 +26,6 @@ const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 /// How long the engine may take to record an exit, once the command's output has ended.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
-/// How long the engine may take to notice that a container has died.
-const DEATH_PATIENCE: Duration = Duration::from_secs(5);
-
 /// After this, a command that will not die takes its container with it.
 const KILL_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -37,9 +33,9 @@ pub type Input = Pin<Box<dyn AsyncWrite + Send>>;
 pub type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
 
 /// A command that the engine knows of, started or not.
-struct Command<'a> {
-    container: &'a Container,
-    id: String,
+pub(super) struct Command<'a> {
+    pub container: &'a Container,
+    pub id: String,
     tree: Tree,
     user: Option<String>,
     tty: bool,
@@ -71,35 +67,7 @@ impl Container {
         command.run(feed, sink, cancel).await
     }
 
-    pub(super) async fn attach(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
-        let mut terminal = session.terminal;
-        let size = terminal.has_keyboard().then(|| terminal.size());
-        // Before API 1.42 a size can only be sent once the program is already drawing.
-        let sized = size.iter().flat_map(|Size { rows, columns }| {
-            let script = format!(r#"stty rows {rows} cols {columns} 2>/dev/null; exec "$@""#);
-            ["sh".into(), "-c".into(), script, "sh".into()]
-        });
-        let config = ExecConfig {
-            cmd: Some(sized.chain(session.argv).collect()),
-            attach_stdin: Some(true),
-            tty: Some(size.is_some()),
-            ..ExecConfig::default()
-        };
-        let command =
-            unless_cancelled(cancel, self.command(config, session.cwd, session.env)).await??;
-        if size.is_some() {
-            terminal.make_raw()?;
-        }
-        let feed = async |input| {
-            tokio::join!(
-                command.type_keys(session.terminal, input),
-                command.follow_size(session.terminal, size)
-            );
-        };
-        command.run(feed, &mut terminal, cancel).await
-    }
-
-    async fn command(
+    pub(super) async fn command(
         &self,
         config: ExecConfig,
         cwd: Option<String>,
@@ -121,6 +89,25 @@ impl Container {
         self.register(config, tree).await
     }
 
+    pub(super) async fn takes_commands(&self) -> bool {
+        let said = self.aside(&["echo up"], None).await;
+        said.is_ok_and(|(_, said)| said == "up\n")
+    }
+
+    /// Runs a script of our own, and its arguments, until its output ends. Returns its stdout too.
+    async fn aside(&self, args: &[&str], user: Option<String>) -> Result<(Command<'_>, String)> {
+        let config = ExecConfig {
+            cmd: Some(["sh", "-c"].iter().chain(args).map(|&arg| arg.into()).collect()),
+            working_dir: Some("/".into()),
+            user,
+            ..ExecConfig::default()
+        };
+        let (command, mut said) =
+            (self.register(config, Tree::unique()).await?, Capture::default());
+        copy(command.start().await?.0, &mut said).await?;
+        Ok((command, said.finish(0).await.stdout))
+    }
+
     async fn register(&self, config: ExecConfig, tree: Tree) -> Result<Command<'_>> {
         let (user, tty) = (config.user.clone(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
@@ -129,77 +116,11 @@ impl Container {
             Err(error) => Err(self.failure(error).await),
         }
     }
-
-    async fn failure(&self, error: ApiError) -> Error {
-        match status(&error) {
-            Some(404 | 409) => self.gone(),
-            // Podman has no status for a container that has stopped.
-            Some(500) if self.is_gone().await => self.gone(),
-            _ if self.engine.released.is_cancelled() => self.gone(),
-            _ => self.engine.failure("run a command", &error),
-        }
-    }
-
-    fn gone(&self) -> Error {
-        if self.closed.is_cancelled() {
-            return closed();
-        }
-        Error::plain(format!(
-            "container {} is not running. It was stopped or removed from outside, or the image's \
-             entrypoint exited; that must stay alive, as `sleep infinity` does.",
-            self.name
-        ))
-    }
-
-    /// Why a container that was running a command has died.
-    async fn death(&self) -> Error {
-        let inspected = self.engine.get(&format!("/containers/{}/json", self.name)).await;
-        if inspected.is_ok_and(|it| it["State"]["OOMKilled"] == true) && !self.closed.is_cancelled()
-        {
-            return Error::plain(format!(
-                "container {} is not running. {}",
-                self.name, self.out_of_memory
-            ));
-        }
-        self.gone()
-    }
-
-    /// The engine may report a command's death before its container's. So a container that is
-    /// said to be running is believed only if it can start a command, or is still said to be later.
-    async fn has_died(&self) -> bool {
-        if self.takes_commands().await.unwrap_or(false) {
-            return false;
-        }
-        let noticed = async {
-            while !self.is_gone().await {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        };
-        tokio::time::timeout(DEATH_PATIENCE, noticed).await.is_ok()
-    }
-
-    async fn takes_commands(&self) -> Result<bool> {
-        let config = ExecConfig {
-            cmd: Some(["sh", "-c", "echo up"].map(String::from).to_vec()),
-            working_dir: Some("/".into()),
-            ..ExecConfig::default()
-        };
-        let (probe, mut said) = (self.register(config, Tree::unique()).await?, Capture::default());
-        copy(probe.start().await?.0, &mut said).await?;
-        Ok(said.finish(0).await.stdout == "up\n")
-    }
-
-    async fn is_gone(&self) -> bool {
-        match self.engine.get(&format!("/containers/{}/json", self.name)).await {
-            Ok(inspected) => inspected["State"]["Running"] == false,
-            Err(error) => status(&error) == Some(404) || self.engine.released.is_cancelled(),
-        }
-    }
 }
 
 impl Command<'_> {
     /// Runs to the end while `feed` writes the input. On cancellation or an error, kills it.
-    async fn run<F: Future<Output = ()>>(
+    pub async fn run<F: Future<Output = ()>>(
         &self,
         feed: impl FnOnce(Input) -> F,
         sink: &mut impl Sink,
@@ -284,33 +205,11 @@ impl Command<'_> {
     /// Runs a script that is given this command's marks. The API can't signal a command, so a
     /// second one does, as the same user: without `SYS_PTRACE`, not even root may read another
     /// user's environment.
-    async fn beside(&self, script: &str) -> Result<i32> {
+    pub async fn beside(&self, script: &str) -> Result<i32> {
         let limit = self.tree.limit(&Env::new()).to_string();
-        let config = ExecConfig {
-            cmd: Some(
-                ["sh", "-c", script, "sh", self.tree.mark(), &limit].map(String::from).to_vec(),
-            ),
-            user: self.user.clone(),
-            working_dir: Some("/".into()),
-            ..ExecConfig::default()
-        };
-        let second = self.container.register(config, Tree::unique()).await?;
-        copy(second.start().await?.0, &mut Capture::default()).await?;
+        let args = [script, "sh", self.tree.mark(), &limit];
+        let (second, _) = self.container.aside(&args, self.user.clone()).await?;
         second.exit_code().await
-    }
-
-    async fn type_keys(&self, terminal: &Terminal, mut input: Input) {
-        while let Ok(keys) = terminal.read(32 * 1024).await
-            && !keys.is_empty()
-            && input.write_all(&keys).await.is_ok()
-            && input.flush().await.is_ok()
-        {
-            // No shell in there could bring it back.
-            if terminal.has_keyboard() && Terminal::asks_to_suspend(&keys).await {
-                self.beside(CONTINUE_SCRIPT).await.ok();
-            }
-        }
-        input.shutdown().await.ok();
     }
 
     async fn kill(&self) -> Result<()> {
@@ -322,15 +221,6 @@ impl Command<'_> {
             if !self.state().await?.0 {
                 return Ok(());
             }
-        }
-    }
-
-    async fn follow_size(&self, terminal: &Terminal, first: Option<Size>) {
-        let Some(mut size) = first else { return };
-        loop {
-            let options = ResizeExecOptions { height: size.rows, width: size.columns };
-            self.container.engine.api.resize_exec(&self.id, options).await.ok();
-            size = terminal.resized(size).await;
         }
     }
 }

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use super::Product;
 use super::endpoint::Endpoint;
 use super::engine::Engine;
-use super::podman::Podman;
 use crate::error::Result;
 use crate::process::Host;
 use crate::sandbox::labels::{self, Labelled};
@@ -19,10 +18,7 @@ pub struct Inventory(Engine);
 
 impl Inventory {
     pub async fn open(host: &Arc<Host>, product: Product) -> Result<Self> {
-        let endpoint = match product {
-            Product::Docker => Endpoint::find(host)?.0,
-            Product::Podman { .. } => Podman::find(host)?,
-        };
+        let (endpoint, _) = Endpoint::of(product, host)?;
         Engine::connect(host, endpoint).await.map(Self)
     }
 

@@ -1,17 +1,24 @@
 //! `docker()` and `podman()`: one container per sandbox, driven through the Engine API.
 
+mod client;
 mod copy;
 mod devices;
+mod docker;
 mod endpoint;
 mod engine;
 mod exec;
+mod health;
 mod inventory;
 mod limits;
 mod options;
+mod plan;
 mod podman;
 mod ports;
 mod private;
 mod raw;
+mod record;
+mod session;
+mod tls;
 mod transport;
 
 use std::path::Path;
@@ -23,37 +30,31 @@ use bollard::query_parameters::CreateContainerOptions;
 use tokio::sync::Mutex;
 
 pub use devices::Device;
-pub use engine::ContainerRecord;
 pub use inventory::Inventory;
 pub use limits::{Limits, Memory};
 pub use options::{ContainerOptions, Product, default_image_name};
 pub use ports::Port;
 pub use private::parse as private_path;
+pub use record::ContainerRecord;
 
 use self::endpoint::Endpoint;
 use self::engine::Engine;
-use self::options::Plan;
-use self::podman::Podman;
+use self::plan::Plan;
 use self::private::Private;
 use super::{Exec, Info, Launcher, Request, Sandbox, Session};
 use crate::cancel::{Cancel, unless_cancelled};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::process::shell::quote;
-use crate::process::{Capture, Entry, Env, Output, os};
-use crate::repo::Lock;
+use crate::process::{Capture, Entry, Env, Output};
 
 #[async_trait]
 impl Launcher for ContainerOptions {
     async fn launch(&self, mut request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         let host = Arc::clone(&request.host);
-        let (endpoint, proxies) = match self.product {
-            Product::Docker => Endpoint::find(&host)?,
-            // Podman passes on the proxy variables itself.
-            Product::Podman { .. } => (Podman::find(&host)?, Env::new()),
-        };
+        let (endpoint, proxies) = Endpoint::of(self.product, &host)?;
         request.env = proxies.into_iter().chain(request.env).collect();
         let engine = unless_cancelled(cancel, Engine::connect(&host, endpoint)).await??;
-        let planned = unless_cancelled(cancel, self.plan(&engine, request)).await.flatten();
+        let planned = unless_cancelled(cancel, Plan::make(self, &engine, request)).await.flatten();
         let (plan, hold) = match planned {
             Ok(planned) => planned,
             Err(error) => {
@@ -65,7 +66,7 @@ impl Launcher for ContainerOptions {
         let name = plan.name.clone();
         let creating = Arc::new(Mutex::new(()));
         let mount_points = plan.private.as_ref().map(|private| private.mount_points.clone());
-        let record = engine.record(&name, mount_points.clone());
+        let record = ContainerRecord::new(&engine, &name, mount_points.clone());
         let removal = host.ledger.enter_watched(&record, {
             let (engine, name, creating) = (engine.clone(), name.clone(), Arc::clone(&creating));
             async move {
@@ -114,70 +115,6 @@ impl Launcher for ContainerOptions {
     }
 }
 
-impl ContainerOptions {
-    /// The lock keeps the mount points of its private folders in place.
-    async fn plan(
-        &self,
-        engine: &Engine,
-        mut request: Request,
-    ) -> Result<(Plan<'_>, Option<Lock>)> {
-        let image = self.image(&request.host_repo_path);
-        let inspected = engine.image(&image).await?;
-        let (keep_id, (uid, gid)) = match self.product {
-            Product::Podman { keep_id: false } => (false, podman::AGENT_IDS),
-            Product::Podman { .. } if engine.is_rootless().await? => (true, podman::AGENT_IDS),
-            // Root's engine maps no ids, so only the host user's own can write the worktree.
-            Product::Podman { .. } | Product::Docker => (false, os::user_ids()),
-        };
-        let (uid, gid) = (self.uid.unwrap_or(uid), self.gid.unwrap_or(gid));
-        if self.product == Product::Docker
-            && let Some(built_for) = inspected.uid.filter(|built_for| *built_for != uid)
-        {
-            return Err(Error::plain(format!(
-                "UID mismatch: image '{image}' was built for uid {built_for}, but the container would \
-                 run as {uid}. Rebuild the image, or pass containerUid: {built_for}."
-            )));
-        }
-        let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
-        let workspace = worktree.map_or(super::WORKSPACE, |mount| &mount.sandbox_path).to_owned();
-        let private = Private::find(&self.private_paths, &request).await?;
-        let mounts = request.mounts.iter().chain(&self.mounts);
-        let (volumes, hold) = match &private {
-            Some(private) => (private.targets(&workspace, mounts)?, Some(private.hold().await?)),
-            None => (Vec::new(), None),
-        };
-        let plan = Plan {
-            options: self,
-            name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
-            root_env: set_up_git(&mut request, &inspected.env, &workspace)?,
-            ids: (uid, gid),
-            request,
-            image,
-            workspace,
-            keep_id,
-            private,
-            volumes,
-        };
-        Ok((plan, hold))
-    }
-}
-
-/// Points git at a file of ours, unless the user or the image has other plans for that variable.
-/// Returns the variables for root's commands, which may want to write the real system file.
-fn set_up_git(request: &mut Request, image_env: &[String], workspace: &str) -> Result<Option<Env>> {
-    let names = image_env.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
-    let mut names = names.chain(request.env.keys().map(String::as_str));
-    let is_taken = names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM"));
-    let Some(git) = request.git.as_ref().filter(|_| !is_taken) else { return Ok(None) };
-    let file = git.write_file(workspace)?.to_string_lossy().into_owned();
-    let include = quote(&format!("include.path={file}"));
-    request.env.insert("GIT_CONFIG_SYSTEM".into(), file);
-    Ok(Some(Env::from([
-        ("GIT_CONFIG_SYSTEM".into(), "/etc/gitconfig".into()),
-        ("GIT_CONFIG_PARAMETERS".into(), include),
-    ])))
-}
-
 struct Container {
     engine: Engine,
     name: String,
@@ -204,7 +141,7 @@ impl Container {
             let platform = plan.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
             let query =
                 CreateContainerOptions { name: Some(self.name.clone()), platform: platform.into() };
-            let created = self.engine.api.create_container(Some(query), plan.docker_body()).await;
+            let created = self.engine.api.create_container(Some(query), docker::spec(plan)).await;
             created.map(|it| it.warnings)
         };
         let warnings = warnings.map_err(|error| self.engine.failure("create a container", &error));
@@ -272,6 +209,6 @@ impl Sandbox for Container {
     /// Forced: the entrypoint is usually `sleep`, which would ignore a request to stop for 10 s.
     async fn close(&self) -> Result<()> {
         self.closed.cancel();
-        self.removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+        super::remove(&self.removal).await
     }
 }

@@ -43,8 +43,11 @@ impl Private {
         if paths.is_empty() {
             return Ok(None);
         }
-        let repo = Repo::open(Arc::clone(&request.host), request.host_repo_path.clone(), false);
-        let (repo, worktree) = (repo.await?, &request.worktree_path);
+        let Request { host, host_repo_path, worktree_path: worktree, .. } = request;
+        let repo = match &request.repo {
+            Some(repo) => Arc::clone(repo),
+            None => Repo::open(Arc::clone(host), host_repo_path.clone(), false).await?,
+        };
         let root = dunce::canonicalize(worktree).at("open", worktree)?;
         let git = repo.reader(&if root == repo.checkout.root {
             repo.checkout.clone()

@@ -16,7 +16,8 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
-use super::engine::{Engine, REQUEST_PATIENCE};
+use super::client::REQUEST_PATIENCE;
+use super::engine::Engine;
 use super::exec::{Frames, Input};
 
 impl Engine {
@@ -50,7 +51,8 @@ impl Engine {
         body: Option<&Value>,
     ) -> Result<Response<Incoming>, ApiError> {
         let body = bollard::body_full(body.map(Value::to_string).unwrap_or_default().into());
-        let sending = (self.send)(request.header(CONTENT_TYPE, "application/json").body(body)?);
+        let sending =
+            self.client.send(request.header(CONTENT_TYPE, "application/json").body(body)?);
         let response = tokio::time::timeout(REQUEST_PATIENCE, sending).await;
         let response = response.map_err(|_| ApiError::RequestTimeoutError)??;
         let status = response.status();

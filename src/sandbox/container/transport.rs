@@ -4,7 +4,6 @@
 //! `ssh` the way the `docker` command does, so it is given these.
 
 use std::io;
-use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -12,17 +11,13 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::TokioIo;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
-use super::endpoint::{Address, Tls};
+use super::endpoint::Address;
 use crate::process::{Apart, Host, Locked, PipeReader, Spawn, Tunnel, os, shell};
 
 /// The last thing that a program printed, which is why it hung up if it did.
@@ -65,9 +60,8 @@ impl Dialer {
                 stream.set_nodelay(true)?;
                 let Some(tls) = tls else { return Ok(Box::new(stream)) };
                 let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
-                Ok(Box::new(
-                    TlsConnector::from(Arc::new(tls_config(tls)?)).connect(name, stream).await?,
-                ))
+                let connector = TlsConnector::from(Arc::new(tls.config()?));
+                Ok(Box::new(connector.connect(name, stream).await?))
             }
             Address::Ssh { user, host, port, socket } => {
                 let ssh =
@@ -148,80 +142,5 @@ impl AsyncWrite for Link {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_shutdown(cx)
-    }
-}
-
-fn tls_config(tls: &Tls) -> io::Result<ClientConfig> {
-    let unreadable =
-        |path: &Path, why| io::Error::other(format!("cannot read {}: {why}", path.display()));
-    let certificates = |path: &Path| {
-        CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            .map_err(|why| unreadable(path, why))
-    };
-    let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| tls.dir.join(name));
-    #[allow(
-        deprecated,
-        reason = "the post-quantum provider is a large C build, for one local link"
-    )]
-    let provider = Arc::new(crypto::ring::default_provider());
-    let algorithms = provider.signature_verification_algorithms;
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(io::Error::other)?;
-    let builder = if tls.verify {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(if ca.exists() {
-            certificates(&ca)?
-        } else {
-            rustls_native_certs::load_native_certs().certs
-        });
-        builder.with_root_certificates(roots)
-    } else {
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer(algorithms)))
-    };
-    if !cert.exists() {
-        return Ok(builder.with_no_client_auth());
-    }
-    let key = PrivateKeyDer::from_pem_file(&key).map_err(|why| unreadable(&key, why))?;
-    builder.with_client_auth_cert(certificates(&cert)?, key).map_err(io::Error::other)
-}
-
-/// For `DOCKER_TLS` without `DOCKER_TLS_VERIFY`, and a context's `SkipTLSVerify`.
-#[derive(Debug)]
-struct AnyServer(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, cert, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, cert, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
     }
 }

@@ -17,6 +17,7 @@ use super::{plugin, transport};
 use crate::error::Error;
 use crate::process::{Host, Locked};
 use crate::repo::names;
+use crate::sandbox::root_cause;
 
 /// Admission webhooks may take this long over a new pod.
 const CREATE_PATIENCE: Duration = Duration::from_secs(35);
@@ -236,8 +237,4 @@ fn unless_missing(answer: Answer<Value>) -> Answer<Option<Value>> {
 fn was_sent(error: &kube::Error) -> bool {
     let kube::Error::Service(error) = error else { return true };
     error.downcast_ref::<hyper_util::client::legacy::Error>().is_none_or(|it| !it.is_connect())
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

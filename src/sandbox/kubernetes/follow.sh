@@ -16,12 +16,17 @@ is_alive() {
   { read -r stat <"/proc/$1/stat"; } 2>/dev/null && [ "${stat##*) Z }" = "$stat" ]
 }
 
+has_room() {
+  [ ! -e "$job.full" ] || ! echo 'No space left on device' >&2
+}
+
 # Ends the spools if the supervisor can't. After its own mark, this one is never read.
 check() {
+  has_room || return
   is_alive "$supervisor" || printf '\036%s---' "$mark" | tee -a "$job.out" >>"$job.err"
 }
 
-read -r supervisor <"$job.pid" && check || exit 1
+has_room && read -r supervisor <"$job.pid" && check || exit 1
 printf '\0' >&2
 exec 3>&2 2>/dev/null
 # On stdin, tail polls. By name it would use up the inotify instances that the node's pods share.

@@ -2,14 +2,15 @@
 //! connection drops, the next one carries on from the same byte.
 
 use std::io::SeekFrom;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
-use super::cluster::Cluster;
 use super::link::{BEAT, CHUNK, Failure, Frame, Link, SILENCE};
 use super::manifest::KEEPER;
+use super::pod::Pod;
 use super::spool::{Ending, Spool};
 use super::{LEASE, Pauses};
 use crate::error::{Error, Result};
@@ -17,10 +18,28 @@ use crate::process::shell::{is_identifier, quote};
 use crate::process::{Env, Tree};
 use crate::sandbox::sink::{Sink, Stream};
 
-const FOLDER: &str = "/tmp/.sandcastle-jobs";
-
 /// The most that is kept of what a job's launcher says.
 const MAX_COMPLAINT: usize = 4096;
+
+/// Where a pod's jobs spool. When one folder fails a job, the next jobs get the other, so that a
+/// full `/tmp` can't keep us from killing a command or fetching the work.
+#[derive(Default)]
+pub struct Folder {
+    is_spare: AtomicBool,
+}
+
+impl Folder {
+    const USUAL: &str = "/tmp/.sandcastle-jobs";
+    const SPARE: &str = "/dev/shm/.sandcastle-jobs";
+
+    pub fn path(&self) -> &'static str {
+        if self.is_spare.load(Ordering::Relaxed) { Self::SPARE } else { Self::USUAL }
+    }
+
+    fn avoid(&self, path: &str) {
+        self.is_spare.store(path == Self::USUAL, Ordering::Relaxed);
+    }
+}
 
 pub enum Input {
     Bytes(Bytes),
@@ -73,7 +92,9 @@ pub fn prelude(tree: &Tree, cwd: &str, env: &Env) -> String {
     script
 }
 
-pub struct Job {
+pub struct Job<'a> {
+    pod: &'a Pod,
+    folder: &'static str,
     pub tree: Tree,
     mark: String,
     /// Emptied once the job is known to have started.
@@ -83,13 +104,19 @@ pub struct Job {
     err: Spool,
 }
 
-impl Job {
-    pub fn new(command: &str, cwd: &str, env: &Env, input: Input) -> Self {
+impl<'a> Job<'a> {
+    /// A command of our own, which needs neither the workspace nor the sandbox's variables.
+    pub fn own(pod: &'a Pod, command: &str, input: Input) -> Self {
+        Self::new(pod, command, "/", &Env::new(), input)
+    }
+
+    pub fn new(pod: &'a Pod, command: &str, cwd: &str, env: &Env, input: Input) -> Self {
         let (tree, mark) = (Tree::unique(), uuid::Uuid::new_v4().simple().to_string());
         let (prelude, command) = (prelude(&tree, cwd, env), quote(command));
         // In braces, so that none of it runs unless all of it arrives.
         let program = format!("{{\n{prelude}exec /bin/sh -c {command} <&4 4<&-\n}}\n");
-        Self { out: Spool::new(&mark), err: Spool::new(&mark), tree, mark, program, input }
+        let (out, err) = (Spool::new(&mark), Spool::new(&mark));
+        Self { pod, folder: pod.folder.path(), out, err, tree, mark, program, input }
     }
 
     /// Shell that keeps the job from starting late, and removes its files.
@@ -99,16 +126,12 @@ impl Job {
     }
 
     fn stem(&self) -> String {
-        format!("{FOLDER}/{}", self.mark)
+        format!("{}/{}", self.folder, self.mark)
     }
 
     /// Runs to the end, through any outage that the pod itself would survive.
-    pub async fn follow(
-        &mut self,
-        cluster: &Cluster,
-        pod: &str,
-        sink: &mut impl Sink,
-    ) -> Result<Ending> {
+    pub async fn follow(&mut self, sink: &mut impl Sink) -> Result<Ending> {
+        let (cluster, pod) = (&self.pod.tether.cluster, &self.pod.tether.pod);
         let (mut pauses, mut followed_at) = (Pauses::default(), Instant::now());
         loop {
             let trouble = match Link::to_shell(cluster, pod).await {
@@ -124,6 +147,13 @@ impl Job {
                         String::new()
                     }
                     Stretch::NeverBegan(why) => why,
+                    Stretch::CannotSpool(why) => {
+                        let folder = self.folder;
+                        self.pod.folder.avoid(folder);
+                        return Err(Error::plain(format!(
+                            "the pod cannot spool to {folder}: {why}"
+                        )));
+                    }
                 },
             };
             // Later than the tether gives up, since that can say more.
@@ -155,7 +185,7 @@ impl Job {
             loop {
                 let (stream, mut bytes) = match link.next(SILENCE).await {
                     Frame::Data(stream, bytes) => (stream, bytes),
-                    Frame::End(failure) => return cut_short(complaint, failure),
+                    Frame::End(failure) => return Ok(cut_short(complaint, failure)),
                 };
                 if let (Stream::Err, Some(said)) = (&stream, &mut complaint) {
                     let Some(at) = memchr::memchr(0, &bytes) else {
@@ -203,16 +233,16 @@ enum Stretch {
     Ended(Ending),
     Dropped,
     NeverBegan(String),
+    CannotSpool(String),
 }
 
-fn cut_short(complaint: Option<Vec<u8>>, failure: Option<Failure>) -> Result<Stretch> {
-    let Some(complaint) = complaint else { return Ok(Stretch::Dropped) };
-    let complaint = String::from_utf8_lossy(&complaint);
+fn cut_short(complaint: Option<Vec<u8>>, failure: Option<Failure>) -> Stretch {
+    let Some(complaint) = complaint else { return Stretch::Dropped };
     match failure {
         Some(Failure { code: Some(1..128), .. }) if !complaint.is_empty() => {
-            Err(Error::plain(format!("the pod cannot spool to {FOLDER}: {}", complaint.trim())))
+            Stretch::CannotSpool(String::from_utf8_lossy(&complaint).trim().into())
         }
-        Some(failure) => Ok(Stretch::NeverBegan(failure.message)),
-        None => Ok(Stretch::NeverBegan("the connection keeps dropping".into())),
+        Some(failure) => Stretch::NeverBegan(failure.message),
+        None => Stretch::NeverBegan("the connection keeps dropping".into()),
     }
 }

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::{KubernetesOptions, LEASE};
 use crate::error::{Error, Result};
-use crate::process::os;
 use crate::sandbox::{HOME, labels};
 
 pub const CONTAINER: &str = "agent";
@@ -62,7 +61,7 @@ impl KubernetesOptions {
                 "name": name,
                 "labels": { "app.kubernetes.io/managed-by": "sandcastle" },
                 "annotations": {
-                    labels::OWNER: format!("{}:{}", os::hostname(), std::process::id()),
+                    labels::OWNER: labels::owner(),
                     // The pod has the only copy of the agent's work.
                     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
                     "karpenter.sh/do-not-disrupt": "true",

@@ -12,6 +12,7 @@ mod manifest;
 mod plugin;
 mod pod;
 mod record;
+mod role;
 mod session;
 mod spool;
 mod start;
@@ -20,7 +21,7 @@ mod tether;
 mod transport;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -29,16 +30,16 @@ use tokio::sync::Mutex;
 use tokio_util::task::TaskTracker;
 
 pub use record::PodRecord;
+pub use role::{ROLE, survey};
 
 use self::cluster::Cluster;
-use self::kubeconfig::Place;
 use self::pod::Pod;
 use self::start::Start;
 use self::tether::Tether;
 use super::{HOME, History, Info, Launcher, Request, Sandbox, WORKSPACE};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
-use crate::process::{DEFAULT_TAIL_CHARS, Host};
+use crate::process::DEFAULT_TAIL_CHARS;
 use crate::repo::Repo;
 
 /// Enough for a new node to join, and pull the image.
@@ -49,20 +50,6 @@ const LEASE: Duration = Duration::from_secs(90);
 
 /// How long closing keeps trying to reach the cluster.
 const DELETE_PATIENCE: Duration = Duration::from_secs(15);
-
-/// The verbs that we use on pods, and on which part of them. An `exec` over a WebSocket is a `get`,
-/// and from Kubernetes 1.35 a `create` as well.
-const NEEDS: [(&str, &str); 6] = [
-    ("create", ""),
-    ("get", ""),
-    ("watch", ""),
-    ("delete", ""),
-    ("create", "exec"),
-    ("get", "exec"),
-];
-
-pub const ROLE: &str = "Sandcastle needs a Role with create, get, watch and delete on pods, and \
-                        create and get on pods/exec.";
 
 pub struct KubernetesOptions {
     pub image: String,
@@ -147,8 +134,9 @@ impl Launcher for KubernetesOptions {
         let (workspace, home) = (WORKSPACE.into(), Some(HOME.into()));
         let info =
             Info { workspace, home, id: Some(name), history: self.history, ..Info::default() };
-        let (tail_chars, oom_kills) = (self.tail_chars, AtomicU64::new(0));
-        Ok(Arc::new(Pod { tether, info, env, tail_chars, removal, oom_kills }))
+        let (folder, oom_kills) = Default::default();
+        let tail_chars = self.tail_chars;
+        Ok(Arc::new(Pod { tether, info, env, tail_chars, removal, folder, oom_kills }))
     }
 }
 
@@ -182,23 +170,6 @@ impl KubernetesOptions {
         );
         Error::new(Kind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
     }
-}
-
-/// Where pods would run, and what we need there but may not do.
-pub async fn survey(
-    host: &Arc<Host>,
-    context: Option<&str>,
-    namespace: Option<&str>,
-) -> Result<(Place, Vec<String>)> {
-    let found = kubeconfig::find(host, kubeconfig::files(host), context, namespace).await?;
-    let (cluster, mut lacking) = (Cluster::open(host, found), Vec::new());
-    cluster.client().await?;
-    for (verb, subresource) in NEEDS {
-        if !cluster.allows(verb, subresource).await? {
-            lacking.push(format!("{verb} pods/{subresource}").trim_end_matches('/').to_owned());
-        }
-    }
-    Ok((cluster.place().clone(), lacking))
 }
 
 async fn delete(Tether { cluster, pod, .. }: &Tether) -> Result<()> {

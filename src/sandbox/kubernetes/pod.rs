@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::job::{Input, Job};
+use super::job::{Folder, Input, Job};
 use super::spool::Ending;
 use super::tether::Tether;
 use super::{Pauses, status};
@@ -15,7 +15,7 @@ use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Capture, Entry, Env, Output, Tree};
 use crate::sandbox::sink::Sink;
-use crate::sandbox::{Exec, Info, KILL_SCRIPT, Sandbox, Session, closed, mounts};
+use crate::sandbox::{Exec, Info, KILL_SCRIPT, Sandbox, Session, closed, mounts, remove};
 
 /// How long the kubelet may take to report what it has done to a pod.
 const STATUS_PATIENCE: Duration = Duration::from_secs(5);
@@ -32,6 +32,7 @@ pub struct Pod {
     pub env: Env,
     pub tail_chars: usize,
     pub removal: Entry,
+    pub folder: Folder,
     /// How many of the kernel's kills have been reported.
     pub oom_kills: AtomicU64,
 }
@@ -54,13 +55,13 @@ impl Pod {
     /// Runs to the end. On cancellation or an error, kills it.
     pub(super) async fn run(
         &self,
-        mut job: Job,
+        mut job: Job<'_>,
         sink: &mut impl Sink,
         cancel: &Cancel,
     ) -> Result<i32> {
         cancel::check(cancel)?;
         let work = async {
-            let ending = job.follow(&self.tether.cluster, &self.tether.pod, sink).await?;
+            let ending = job.follow(sink).await?;
             self.judge(ending).await
         };
         let result = self.while_alive(cancel, work).await;
@@ -98,12 +99,25 @@ impl Pod {
         }))
     }
 
-    /// A short command of our own.
+    /// A short command of our own, which is harmless to run twice.
     pub(super) async fn aside(&self, command: &str) -> Result<Output> {
-        let (mut job, mut said) =
-            (Job::new(command, "/", &Env::new(), Input::NONE), Capture::default());
-        let ending = job.follow(&self.tether.cluster, &self.tether.pod, &mut said).await?;
-        Ok(said.finish(if let Ending::Exit(code) = ending { code } else { KILLED }).await)
+        let attempt = async || {
+            let mut said = Capture::default();
+            let ending = Job::own(self, command, Input::NONE).follow(&mut said).await?;
+            Ok(said.finish(if let Ending::Exit(code) = ending { code } else { KILLED }).await)
+        };
+        let folder = self.folder.path();
+        match attempt().await {
+            Err(_) if self.folder.path() != folder => attempt().await,
+            ran => ran,
+        }
+    }
+
+    /// Runs a command of our own that takes `input`, and must succeed.
+    pub(super) async fn feed(&self, command: &str, input: Input, cancel: &Cancel) -> Result<()> {
+        let mut said = Capture::default();
+        let code = self.run(Job::own(self, command, input), &mut said, cancel).await?;
+        said.finish(code).await.checked().map(drop)
     }
 
     /// Waits out an outage, since the pod has the only copy of the work. A command that will not
@@ -141,7 +155,8 @@ impl Sandbox for Pod {
             return Err(Error::plain("a command can't hold a NUL character"));
         }
         let (cwd, env) = self.setting(exec.cwd.as_deref(), exec.env);
-        let job = Job::new(&exec.command, &cwd, &env, exec.stdin.map_or(Input::NONE, Input::Bytes));
+        let job =
+            Job::new(self, &exec.command, &cwd, &env, exec.stdin.map_or(Input::NONE, Input::Bytes));
         let mut capture = Capture::new(exec.lines, self.tail_chars);
         let code = self.run(job, &mut capture, cancel).await?;
         unless_cancelled(cancel, capture.finish(code)).await
@@ -162,6 +177,6 @@ impl Sandbox for Pod {
     }
 
     async fn close(&self) -> Result<()> {
-        self.removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+        remove(&self.removal).await
     }
 }

@@ -6,7 +6,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +14,7 @@ use super::kubeconfig::{self, Place};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 use crate::repo::{Lock, Repo};
+use crate::sandbox::remove_orphan;
 
 const VERSION: u32 = 1;
 
@@ -94,13 +94,7 @@ impl PodRecord {
 
     pub async fn sweep(self, host: &Arc<Host>) -> Result<()> {
         let cluster = self.cluster(host).await?;
-        // If it isn't there, its owner may have died while the server was creating it.
-        for _ in 0..5 {
-            if cluster.delete(&self.pod).await? {
-                break;
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        remove_orphan(|| async { Ok(cluster.delete(&self.pod).await?) }).await?;
         self.erase();
         Ok(())
     }

@@ -1,14 +1,14 @@
 //! A program in a pod, on the user's own streams. Unlike a job, it ends with its connection.
 
 use super::LEASE;
-use super::job::{Input, Job, prelude};
+use super::job::{Input, prelude};
 use super::link::{BEAT, CHUNK, Frame, Link};
 use super::pod::Pod;
 use super::spool::{Ending, Spool};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
-use crate::process::{Capture, Env, Size, Terminal, Tree};
+use crate::process::{Size, Terminal, Tree};
 use crate::sandbox::sink::{Sink, Stream};
 use crate::sandbox::{CONTINUE_SCRIPT, Session};
 
@@ -20,12 +20,7 @@ impl Pod {
         // A terminal would echo the variables, so they go ahead, to a file that is only in memory.
         let file = format!("/dev/shm/.sandcastle-{mark}");
         let script = Input::Bytes(self.script(session, &tree, &mark, size).into());
-        let (job, mut said) = (
-            Job::new(&format!("umask 077; cat >{file}"), "/", &Env::new(), script),
-            Capture::default(),
-        );
-        let code = self.run(job, &mut said, cancel).await?;
-        said.finish(code).await.checked()?;
+        self.feed(&format!("umask 077; cat >{file}"), script, cancel).await?;
 
         let work = async {
             let (cluster, pod) = (&self.tether.cluster, &self.tether.pod);

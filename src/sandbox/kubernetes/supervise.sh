@@ -3,8 +3,16 @@
 unset SANDCASTLE_SCRIPT
 # Whoever creates this file runs the job, so asking twice is harmless.
 set -C
-echo $$ 2>/dev/null >"$1.pid" || exit
+true 2>/dev/null >"$1.pid" || exit
+echo $$ 2>/dev/null >>"$1.pid" || { true >>"$1.full" && exit 1; }
 exec >/dev/null 2>&1 4<"$2"
+
+# A full disk still takes an empty file.
+spool() {
+  cat >>"$1.$2"
+  [ $? != 1 ] || true >>"$1.full"
+}
+
 # Through pipes, since a command that opens /dev/stdout would truncate a file.
 {
   {
@@ -12,5 +20,5 @@ exec >/dev/null 2>&1 4<"$2"
     code=$?
     printf '\036%s%03d' "$3" "$code"
     printf '\036%s%03d' "$3" "$code" >&5
-  } 5>&1 >&3 | cat >>"$1.err"
-} 3>&1 | cat >>"$1.out"
+  } 5>&1 >&3 | spool "$1" err
+} 3>&1 | spool "$1" out

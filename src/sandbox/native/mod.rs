@@ -129,13 +129,7 @@ impl Native {
             }
         }
 
-        let is_taken = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"]
-            .iter()
-            .any(|name| request.env.contains_key(*name));
-        if let Some(git) = request.git.filter(|_| !is_taken) {
-            request.env.insert("GIT_CONFIG_SYSTEM".into(), text(&git.write_file(&info.workspace)?));
-            info.git_is_set_up = true;
-        }
+        info.git_is_set_up = request.set_up_git(&[], &info.workspace)?.is_some();
         let forced = Env::from([
             ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
             ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
@@ -261,6 +255,6 @@ impl Sandbox for Confined {
     }
 
     async fn close(&self) -> Result<()> {
-        self.removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+        super::remove(&self.removal).await
     }
 }

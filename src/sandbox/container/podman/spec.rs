@@ -4,7 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::process::os;
-use crate::sandbox::container::options::Plan;
+use crate::sandbox::container::plan::Plan;
 use crate::sandbox::container::{Device, Port};
 use crate::sandbox::mounts::Mount;
 

@@ -1,0 +1,110 @@
+//! HTTP to the engine: each request gets its address, its API version and the user's headers.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bollard::errors::Error as ApiError;
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use hyper::header::{HeaderName, HeaderValue};
+use hyper_util::client::legacy;
+use hyper_util::rt::TokioExecutor;
+
+use super::endpoint::{Address, Endpoint};
+use super::transport::Dialer;
+
+/// For the engine to begin its answer. A command's output may take as long as it likes.
+pub const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Podman's own API is versioned apart from its imitation of Docker's.
+const LIBPOD_VERSION: &str = "4.0.0";
+
+type Answer = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
+
+#[derive(Clone)]
+pub struct Client(Arc<dyn Fn(BollardRequest) -> Answer + Send + Sync>);
+
+impl Client {
+    /// Unless `endpoint` names a version, the first answer settles it.
+    pub fn new(dialer: Dialer, endpoint: Endpoint) -> Self {
+        let http = legacy::Client::builder(TokioExecutor::new()).build(dialer);
+        let version =
+            Arc::new(endpoint.api_version.clone().map_or_else(OnceLock::new, OnceLock::from));
+        Self(Arc::new(move |mut request| {
+            let addressed = address(&mut request, &endpoint, version.get());
+            let (http, version) = (http.clone(), Arc::clone(&version));
+            async move {
+                addressed?;
+                let response = http.request(request).await?;
+                if let Some(theirs) =
+                    response.headers().get("api-version").and_then(|v| v.to_str().ok())
+                {
+                    version.get_or_init(|| agreed_version(theirs));
+                }
+                Ok(response)
+            }
+            .boxed()
+        }))
+    }
+
+    pub fn send(&self, request: BollardRequest) -> Answer {
+        (self.0)(request)
+    }
+
+    pub fn for_bollard(&self) -> Result<Docker, ApiError> {
+        let client = self.clone();
+        Docker::connect_with_custom_transport(
+            move |request| client.send(request),
+            Some("http://docker"),
+            REQUEST_PATIENCE.as_secs(),
+            API_DEFAULT_VERSION,
+        )
+    }
+}
+
+/// Adds the host, API version and headers. bollard leaves the version out of its paths.
+fn address(
+    request: &mut BollardRequest,
+    endpoint: &Endpoint,
+    version: Option<&String>,
+) -> Result<(), hyper::http::Error> {
+    let base = match &endpoint.address {
+        Address::Tcp { host, port, base_path, .. } if host.contains(':') => {
+            format!("[{host}]:{port}{base_path}")
+        }
+        Address::Tcp { host, port, base_path, .. } => format!("{host}:{port}{base_path}"),
+        Address::Unix(_) | Address::Ssh { .. } | Address::Podman(_) => "docker".into(),
+    };
+    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+    let libpod = path.starts_with("/libpod/").then_some(LIBPOD_VERSION);
+    let version = libpod.or(version.map(String::as_str));
+    let version = version.map(|version| format!("/v{version}")).unwrap_or_default();
+    *request.uri_mut() = format!("http://{base}{version}{path}").parse()?;
+    for (name, value) in &endpoint.headers {
+        request.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
+    }
+    Ok(())
+}
+
+/// The lower of the engine's version and the one that bollard's types describe.
+fn agreed_version(theirs: &str) -> String {
+    let ours = (API_DEFAULT_VERSION.major_version, API_DEFAULT_VERSION.minor_version);
+    let theirs = theirs
+        .split_once('.')
+        .and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?)));
+    let (major, minor) = theirs.map_or(ours, |theirs| ours.min(theirs));
+    format!("{major}.{minor}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert_eq!(agreed_version("1.9"), "1.9");
+        assert_eq!(agreed_version("1.100"), API_DEFAULT_VERSION.to_string());
+    }
+}

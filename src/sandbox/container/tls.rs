@@ -1,0 +1,96 @@
+//! TLS to the engine, with the files and the choices that the `docker` command has.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tls {
+    /// Holds whichever of `ca.pem`, `cert.pem` and `key.pem` are in use.
+    pub dir: PathBuf,
+    pub verify: bool,
+}
+
+impl Tls {
+    pub fn config(&self) -> io::Result<ClientConfig> {
+        let unreadable =
+            |path: &Path, why| io::Error::other(format!("cannot read {}: {why}", path.display()));
+        let certificates = |path: &Path| {
+            CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+                .map_err(|why| unreadable(path, why))
+        };
+        let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| self.dir.join(name));
+        #[allow(
+            deprecated,
+            reason = "the post-quantum provider is a large C build, for one local link"
+        )]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let algorithms = provider.signature_verification_algorithms;
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.map_err(io::Error::other)?;
+        let builder = if self.verify {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(if ca.exists() {
+                certificates(&ca)?
+            } else {
+                rustls_native_certs::load_native_certs().certs
+            });
+            builder.with_root_certificates(roots)
+        } else {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer(algorithms)))
+        };
+        if !cert.exists() {
+            return Ok(builder.with_no_client_auth());
+        }
+        let key = PrivateKeyDer::from_pem_file(&key).map_err(|why| unreadable(&key, why))?;
+        builder.with_client_auth_cert(certificates(&cert)?, key).map_err(io::Error::other)
+    }
+}
+
+/// For `DOCKER_TLS` without `DOCKER_TLS_VERIFY`, and a context's `SkipTLSVerify`.
+#[derive(Debug)]
+struct AnyServer(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, cert, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, cert, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
