@@ -4,12 +4,9 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::index::{self, Entry};
-use super::transfer::WHOLE;
-use super::{Git, Worktree, merge, names};
+use super::staging::PATHS_PER_COMMAND;
+use super::{Git, Worktree, combine, names};
 use crate::error::{Error, Result};
-
-/// Keeps a command line well within every system's limit.
-const PATHS_PER_COMMAND: usize = 100;
 
 /// How `git status` marks what it ignores.
 const IGNORED: &str = "!! ";
@@ -81,14 +78,13 @@ impl Worktree {
     }
 
     pub async fn unshelve(&self, branch: &str, loose: &Loose) -> Result<()> {
-        let reference = format!("refs/heads/{branch}");
-        self.repo.git().await?.run(&["update-ref", "-d", &reference, &loose.commit]).await.map(drop)
+        self.repo.delete_branch(branch, &loose.commit).await
     }
 
     /// Git refuses if a file has changed again since `loose` was recorded.
     pub async fn take_out(&self, loose: &Loose, spared: &Spared) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
-        git.move_files(&loose.seen, "HEAD").await?;
+        git.swap_files(&loose.seen, "HEAD").await?;
         git.run(&["reset", "--quiet", "--", "."]).await?;
         match parse(&git.changes().await?, spared).first() {
             Some(Change { path, .. }) => Err(Error::worktree(format!(
@@ -104,8 +100,9 @@ impl Worktree {
     pub async fn put_back(&self, loose: &Loose) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
         let head = git.head().await?.commit;
-        git.move_files(&head, &merge::tree(&self.repo, &git, &head, &loose.commit).await?).await?;
-        let index = merge::tree(&self.repo, &git, &head, &loose.index).await?;
+        git.swap_files(&head, &combine::tree(&self.repo, &git, &head, &loose.commit).await?)
+            .await?;
+        let index = combine::tree(&self.repo, &git, &head, &loose.index).await?;
         git.run(&["reset", "--quiet", &index, "--", "."]).await?;
         for some in loose.files.chunks(PATHS_PER_COMMAND) {
             // A leading colon would be pathspec magic.
@@ -146,17 +143,10 @@ impl Git {
         self.run(&["write-tree"]).await
     }
 
-    pub(super) async fn update_index(&self, action: &str, paths: &[&str]) -> Result<()> {
-        for some in paths.chunks(PATHS_PER_COMMAND) {
-            self.run(&[&["update-index", action, "--"], some].concat()).await?;
-        }
-        Ok(())
-    }
-
-    async fn move_files(&self, from: &str, to: &str) -> Result<()> {
+    async fn swap_files(&self, from: &str, to: &str) -> Result<()> {
         let (_index, staged) = self.with_index_of(from).await?;
         staged.output(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
-        staged.run(&[&WHOLE[..], &["read-tree", "-m", "-u", from, to]].concat()).await.map(drop)
+        staged.move_files(from, to).await
     }
 }
 

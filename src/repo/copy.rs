@@ -22,6 +22,12 @@ pub fn check_copy_path(path: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn copy_failed(path: &str, error: Error) -> Error {
+    let kind =
+        Kind::CopyToWorktree { path: path.into(), stderr: error.message.clone(), exit_code: 1 };
+    error.during(kind, format!("Failed to copy {path} to worktree"))
+}
+
 /// Copies each of `paths` that exists under `from` to the same place under `to`.
 pub async fn copy_into(
     from: PathBuf,
@@ -34,14 +40,7 @@ pub async fn copy_into(
         let skipped = [from.join(".git"), from.join(".sandcastle/worktrees")];
         let copier = Copier { cancel, skipped, may_reflink: AtomicBool::new(true) };
         paths.iter().try_for_each(|path| {
-            copier.copy_path(&from, &to, path).map_err(|error| {
-                let kind = Kind::CopyToWorktree {
-                    path: path.clone(),
-                    stderr: error.message.clone(),
-                    exit_code: 1,
-                };
-                error.during(kind, format!("Failed to copy {path} to worktree"))
-            })
+            copier.copy_path(&from, &to, path).map_err(|error| copy_failed(path, error))
         })
     })
     .await

@@ -3,10 +3,16 @@
 //! libgit2 answers without starting a process. Whenever it can't, as with reftable or SHA-256,
 //! git itself is asked.
 
+use std::sync::{Arc, Mutex};
+
 use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags, Sort};
 
 use super::Git;
 use crate::error::{Error, Result};
+use crate::process::Locked;
+
+/// libgit2's handle, opened for the first question. It remembers the commits that it has read.
+pub(super) type Library = Mutex<Option<Repository>>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Head {
@@ -59,8 +65,18 @@ impl Git {
         });
         match quick.await {
             Some(commit) => Ok(commit),
-            None => self.find(&["rev-parse", "--quiet", "--verify", full_name]).await,
+            None => self.verify(full_name).await,
         }
+    }
+
+    /// The object that any `revision` names. This always asks git.
+    pub(super) async fn verify(&self, revision: &str) -> Result<Option<String>> {
+        self.find(&["rev-parse", "--quiet", "--verify", "--end-of-options", revision]).await
+    }
+
+    pub async fn subject(&self, commit: &str) -> Result<String> {
+        let format = ["log", "-1", "--no-show-signature", "--format=%s", "--end-of-options"];
+        self.run(&[&format[..], &[commit, "--"]].concat()).await
     }
 
     /// Commits that `tip` reaches and none of `known` does, oldest first.
@@ -107,12 +123,10 @@ impl Git {
 
     pub(super) async fn text_of(&self, blob: &str) -> Result<String> {
         let id = Oid::from_str(blob);
-        match self
-            .library(move |repo| {
-                Ok(String::from_utf8_lossy(repo.find_blob(id?)?.content()).into_owned())
-            })
-            .await
-        {
+        let quick = self.library(move |repo| {
+            Ok(String::from_utf8_lossy(repo.find_blob(id?)?.content()).into_owned())
+        });
+        match quick.await {
             Some(text) => Ok(text),
             None => self.run(&["cat-file", "blob", blob]).await,
         }
@@ -128,11 +142,14 @@ impl Git {
         {
             return None;
         }
-        let git_dir = self.checkout.git_dir.clone();
+        let (git_dir, library) = (self.checkout.git_dir.clone(), Arc::clone(&self.library));
         let flags = RepositoryOpenFlags::NO_SEARCH
             | RepositoryOpenFlags::NO_DOTGIT
             | RepositoryOpenFlags::BARE;
-        let ask = move || query(&Repository::open_ext(git_dir, flags, None::<&str>)?);
+        let ask = move || match &mut *library.locked() {
+            Some(repo) => query(repo),
+            unopened => query(unopened.insert(Repository::open_ext(git_dir, flags, None::<&str>)?)),
+        };
         tokio::task::spawn_blocking(ask).await.ok()?.ok()
     }
 }

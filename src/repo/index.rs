@@ -1,4 +1,6 @@
-//! Reading a checkout's index.
+//! Which files a checkout tracks.
+
+use std::path::Path;
 
 use super::Git;
 use crate::error::Result;
@@ -10,6 +12,10 @@ impl Git {
     /// Whether the index has anything at or below `path`.
     pub async fn tracks(&self, path: &str) -> Result<bool> {
         Ok(!self.run(&["ls-files", "--", &format!(":(literal){path}")]).await?.is_empty())
+    }
+
+    pub async fn ignores(&self, path: &Path) -> Result<bool> {
+        Ok(self.find(&["check-ignore", "--quiet", "--", &path.to_string_lossy()]).await?.is_some())
     }
 
     /// Whether a folder at `path` would be ignored. It need not exist.

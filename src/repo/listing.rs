@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::Git;
 use super::checkout::read_note;
+use super::{Git, Lock, Repo};
+use crate::cancel::Cancel;
 use crate::error::Result;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -12,6 +13,29 @@ pub(super) struct Listed {
     pub branch: Option<String>,
     /// Its folder has been deleted.
     pub is_stale: bool,
+}
+
+impl Repo {
+    /// To be held while the list is read or changed: git itself trips over half-made worktrees.
+    pub(super) async fn hold_list(&self, cancel: &Cancel) -> Result<Lock> {
+        self.locks.exclusive("worktrees", cancel).await
+    }
+
+    /// The same for a reader, who leaves no trace where nothing has ever run.
+    pub(super) async fn hold_list_to_read(&self) -> Result<Option<Lock>> {
+        if !self.checkout.state_dir().exists() {
+            return Ok(None);
+        }
+        self.hold_list(&Cancel::new()).await.map(Some)
+    }
+
+    /// The top folder of each working tree, the main one first.
+    pub async fn checkout_roots(&self) -> Result<Vec<PathBuf>> {
+        let _list = self.hold_list_to_read().await?;
+        let listed = self.reader(&self.checkout)?.worktrees().await?;
+        let real = |path: PathBuf| dunce::canonicalize(&path).unwrap_or(path);
+        Ok(listed.into_iter().map(|listed| real(listed.path)).collect())
+    }
 }
 
 impl Git {

@@ -18,7 +18,7 @@ use crate::process::{Locked, os};
 pub(super) const POLL: Duration = Duration::from_millis(10);
 
 pub struct Locks {
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
 }
 
 pub struct Lock {

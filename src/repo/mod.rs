@@ -2,6 +2,7 @@
 
 mod aside;
 mod checkout;
+mod combine;
 mod config;
 mod copy;
 mod drivers;
@@ -9,20 +10,27 @@ mod git;
 mod graph;
 mod index;
 mod listing;
+mod locate;
 mod lock;
 mod lookout;
 mod merge;
 pub mod names;
+mod obstacle;
+mod overrides;
 mod probe;
+mod program;
 mod queue;
 mod release;
 mod remnants;
+mod rescue;
 mod sandbox_lease;
+mod staging;
 mod submodules;
+mod survey;
+mod temporary;
 mod transfer;
 mod unborn;
 mod upstream;
-mod vetting;
 mod worktree;
 
 use std::fs;
@@ -32,12 +40,15 @@ use std::sync::Arc;
 
 pub use aside::Loose;
 pub use checkout::Checkout;
-pub use copy::{check_copy_path, copy_into};
-pub use git::{Git, git_version};
+pub use combine::Conflict;
+pub use copy::{check_copy_path, copy_failed, copy_into};
+pub use git::Git;
 pub use graph::Head;
 pub use lock::{Lock, Locks};
 pub use lookout::Lookout;
-pub use merge::{Conflict, Merge};
+pub use merge::Merge;
+pub use obstacle::Obstacle;
+pub use program::git_version;
 pub use release::Released;
 pub use remnants::{Reason, Remnant, maker_of};
 pub use sandbox_lease::{SandboxLease, process_tag};
@@ -45,7 +56,7 @@ pub use transfer::{Delivery, State};
 pub use worktree::{Wanted, Worktree};
 
 use self::config::Config;
-use self::git::Program;
+use self::program::Program;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Host, os};
 
@@ -58,7 +69,6 @@ pub struct Repo {
     /// The user's own checkout.
     pub checkout: Checkout,
     pub locks: Locks,
-    pub probe: probe::Probe,
     program: Program,
     /// The configuration from before any agent ran.
     initial_config: Config,
@@ -89,11 +99,9 @@ impl Repo {
         let program = Program::find(&host, &real_dir)?;
         let checkout = program.discover(&real_dir).await?;
         checkout.verify()?;
-        let locks = checkout.state_dir().join("locks");
         Ok(Arc::new(Self {
             prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
-            locks: Locks::new(locks.clone()),
-            probe: probe::Probe { dir: locks },
+            locks: Locks::new(checkout.state_dir().join("locks")),
             initial_config: program.config(&checkout).await?,
             host,
             dir,
@@ -108,7 +116,7 @@ impl Repo {
         self.git_in(&self.checkout).await
     }
 
-    /// Git in `checkout`, as it is now. Ask again after anything untrusted has run.
+    /// Git in `checkout`, as it is now.
     pub async fn git_in(&self, checkout: &Checkout) -> Result<Git> {
         checkout.verify()?;
         Ok(self.gate(checkout, self.program.config(checkout).await?))
@@ -128,7 +136,7 @@ impl Repo {
                     && drivers::is_self_contained(
                         &setting.value,
                         &roots,
-                        &self.program.search_path,
+                        self.program.search_path(),
                     ))
         });
         Git::new(&self.program, checkout, config, overrides)
@@ -163,6 +171,10 @@ impl Repo {
         };
         lock.sign(&format!("{holder} (pid {})", std::process::id()));
         Ok(lock)
+    }
+
+    fn is_branch_held(&self, branch: &str) -> bool {
+        self.locks.is_held_exclusively(&branch_lock_name(branch))
     }
 }
 

@@ -1,16 +1,12 @@
-//! Looking at [locks](super::Locks) without taking them. It makes and deletes no file.
+//! Looking at locks without taking them. It makes and deletes no file.
 
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
-use std::path::PathBuf;
 
+use super::Locks;
 use crate::process::os;
 
-pub struct Probe {
-    pub(super) dir: PathBuf,
-}
-
-impl Probe {
+impl Locks {
     /// Whether anyone holds `name`. In doubt, the answer is yes.
     pub fn is_held(&self, name: &str) -> bool {
         self.is_refused(name, true)

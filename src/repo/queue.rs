@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use super::checkout::children;
 use super::{Lock, Repo};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::Result;
@@ -24,11 +23,8 @@ impl Repo {
         let arrival = chrono::Utc::now().timestamp_micros();
         let name = format!("{TICKET}{arrival:020}-{}", uuid::Uuid::new_v4().simple());
         let ticket = self.locks.exclusive(&name, cancel).await?;
-        let earlier: Vec<_> = children(&self.checkout.state_dir().join("locks"))
-            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
-            .filter(|other| other.starts_with(TICKET) && *other < name)
-            .collect();
-        for other in earlier {
+        let earlier = self.locks.names().filter(|other| other.starts_with(TICKET) && *other < name);
+        for other in earlier.collect::<Vec<_>>() {
             while self.locks.try_exclusive(&other)?.is_none() {
                 unless_cancelled(cancel, tokio::time::sleep(POLL)).await?;
             }

@@ -1,20 +1,19 @@
-//! The worktrees and temporary branches that runs have left, and which of them can go.
+//! The worktrees that runs have left, and which of them can go.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::index::{self, Entry};
 use super::listing::Listed;
-use super::release::{TRASH_PREFIX, obstacle};
-use super::worktree::{LIST_LOCK, lease_name, owner};
-use super::{Checkout, Git, Lock, Released, Repo, Worktree, branch_lock_name, names};
-use crate::cancel::Cancel;
+use super::release::TRASH_PREFIX;
+use super::worktree::{lease_name, owner};
+use super::{Checkout, Obstacle, Repo, Worktree, names};
 use crate::error::Result;
 use crate::report::Reporter;
 
 const IN_USE: &str = "it is in use by a run or an open handle";
-const DIALOGUE: &str = "it belongs to a dialogue, which may be waiting for an answer";
-const UNMERGED: &str = "it has unmerged commits";
+pub(super) const DIALOGUE: &str = "it belongs to a dialogue, which may be waiting for an answer";
+pub(super) const UNMERGED: &str = "it has unmerged commits";
 
 /// Why something has to stay.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,7 +25,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    fn some(text: impl Into<String>) -> Option<Self> {
+    pub(super) fn some(text: impl Into<String>) -> Option<Self> {
         Some(Self::Other(text.into()))
     }
 }
@@ -61,13 +60,13 @@ pub fn maker_of(root: &Path) -> Option<&Path> {
 }
 
 impl Remnant {
-    fn is_for(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+    pub(super) fn is_for(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         self.branch.iter().chain(&self.listed.branch).any(|branch| is_wanted(branch))
     }
 
     /// Changes nothing, and gets in no run's way.
     pub async fn reason_to_keep(&self, repo: &Repo) -> Option<Reason> {
-        if repo.probe.is_held(&lease_name(&self.path)) {
+        if repo.locks.is_held(&lease_name(&self.path)) {
             return Some(Reason::InUse);
         }
         self.examine(repo).await.unwrap_or_else(|error| Reason::some(error.message))
@@ -100,7 +99,7 @@ impl Remnant {
 
     async fn examine(&self, repo: &Repo) -> Result<Option<Reason>> {
         // Between two iterations, a run holds only its branch.
-        if self.is_for(|branch| repo.probe.is_held_exclusively(&branch_lock_name(branch))) {
+        if self.is_for(|branch| repo.is_branch_held(branch)) {
             return Ok(Some(Reason::InUse));
         }
         if self.is_for(|branch| branch.starts_with(names::DIALOGUE_PREFIX)) {
@@ -110,9 +109,9 @@ impl Remnant {
             return Ok(Reason::some("its folder is gone; `git worktree prune` drops the record"));
         }
         let checkout = Checkout::linked(&self.path, &repo.checkout.common_dir)?;
-        match obstacle(repo, &checkout).await? {
-            Some(Released::Kept { reason }) => return Ok(Reason::some(reason)),
-            Some(_) => return Ok(Reason::some("it has uncommitted changes")),
+        match repo.obstacle(&checkout).await? {
+            Some(Obstacle::Other(reason)) => return Ok(Reason::some(reason)),
+            Some(Obstacle::Uncommitted) => return Ok(Reason::some("it has uncommitted changes")),
             None => {}
         }
         let git = repo.reader(&checkout)?;
@@ -153,32 +152,10 @@ async fn ignored_in(repo: &Repo, checkout: &Checkout) -> Result<Vec<String>> {
     Ok(paths)
 }
 
-/// A branch that a run made for itself.
-pub struct TemporaryBranch {
-    pub name: String,
-    pub reason_to_keep: Option<Reason>,
-    tip: String,
-}
-
-impl TemporaryBranch {
-    /// Git refuses if it has moved since it was judged.
-    pub async fn remove(&self, repo: &Repo) -> Result<()> {
-        repo.delete_branch(&self.name, &self.tip).await
-    }
-}
-
 impl Repo {
-    /// The top folder of each working tree, the main one first.
-    pub async fn checkout_roots(&self) -> Result<Vec<PathBuf>> {
-        let _list = self.hold_list().await?;
-        let listed = self.reader(&self.checkout)?.worktrees().await?;
-        let real = |path: PathBuf| dunce::canonicalize(&path).unwrap_or(path);
-        Ok(listed.into_iter().map(|listed| real(listed.path)).collect())
-    }
-
     /// In order of path, so one that holds another comes first.
     pub async fn remnants(&self) -> Result<Vec<Remnant>> {
-        let _list = self.hold_list().await?;
+        let _list = self.hold_list_to_read().await?;
         let mut all = self.all_worktrees().await?;
         all.retain(|Remnant { path, .. }| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -188,37 +165,7 @@ impl Repo {
         Ok(all)
     }
 
-    /// Each judged as if the worktrees at `gone` had been removed.
-    pub async fn temporary_branches(&self, gone: &[PathBuf]) -> Result<Vec<TemporaryBranch>> {
-        let git = self.reader(&self.checkout)?;
-        let list = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads/sandcastle"];
-        // A branch is made together with its worktree, under this lock.
-        let (listing, mut worktrees) = {
-            let _list = self.hold_list().await?;
-            (git.run(&list).await?, self.all_worktrees().await?)
-        };
-        worktrees.retain(|worktree| !gone.contains(&worktree.path));
-        let mut branches = Vec::new();
-        for (tip, name) in listing.lines().filter_map(|line| line.split_once(" refs/heads/")) {
-            let reason_to_keep = if name.starts_with(names::DIALOGUE_PREFIX) {
-                Reason::some(DIALOGUE)
-            } else if !names::is_temporary(name) {
-                continue;
-            } else if self.probe.is_held_exclusively(&branch_lock_name(name)) {
-                Some(Reason::InUse)
-            } else if !git.has_lasting_home(tip, None).await? {
-                Reason::some(UNMERGED)
-            } else if git.is_set_aside(name) || worktrees.iter().any(|w| w.is_for(|b| b == name)) {
-                Reason::some("a worktree is using it")
-            } else {
-                None
-            };
-            branches.push(TemporaryBranch { name: name.into(), reason_to_keep, tip: tip.into() });
-        }
-        Ok(branches)
-    }
-
-    async fn all_worktrees(&self) -> Result<Vec<Remnant>> {
+    pub(super) async fn all_worktrees(&self) -> Result<Vec<Remnant>> {
         let describe = |listed: Listed| {
             let path = dunce::canonicalize(&listed.path).unwrap_or(listed.path.clone());
             let checkout = Checkout::linked(&path, &self.checkout.common_dir).ok();
@@ -226,20 +173,5 @@ impl Repo {
             Remnant { path, branch, listed }
         };
         Ok(self.reader(&self.checkout)?.worktrees().await?.into_iter().map(describe).collect())
-    }
-
-    /// Where nothing has ever run, looking leaves no trace.
-    async fn hold_list(&self) -> Result<Option<Lock>> {
-        if !self.checkout.state_dir().exists() {
-            return Ok(None);
-        }
-        self.locks.exclusive(LIST_LOCK, &Cancel::new()).await.map(Some)
-    }
-}
-
-impl Git {
-    pub async fn subject(&self, commit: &str) -> Result<String> {
-        let format = ["log", "-1", "--no-show-signature", "--format=%s", "--end-of-options"];
-        self.run(&[&format[..], &[commit, "--"]].concat()).await
     }
 }

@@ -92,9 +92,9 @@ impl Repo {
         let read = |name: String| {
             // One that is being taken, or given up, is free too. It has no note before, or after.
             let before = note(&name);
-            let is_held = self.probe.is_held_exclusively(&name);
+            let is_held = self.locks.is_held_exclusively(&name);
             SandboxLease { is_held, note: before.and(note(&name)), name }
         };
-        self.probe.names().filter(|name| name.starts_with(PREFIX)).map(read).collect()
+        self.locks.names().filter(|name| name.starts_with(PREFIX)).map(read).collect()
     }
 }

@@ -82,16 +82,15 @@ async fn clone(
         .as_deref()
         .or(url)
         .ok_or_else(|| Error::plain("your checkout's .gitmodules gives no URL for it"))?;
-    parent.clone_to(source, root, copy.is_some(), cancel).await?;
+    let cloner = if copy.is_some() { parent.outside() } else { parent.outside().as_submodule() };
+    let to = root.to_string_lossy();
+    let args = ["clone", "--quiet", "--no-checkout", "--origin=origin", "--", source, &to];
+    cloner.run_until(&args, cancel).await?;
     let git = repo.git_in(&Checkout::nested(root)?).await?;
     if let Some(url) = url {
         git.run(&["config", "--", "remote.origin.url", url]).await?;
     }
-    if git
-        .find(&["rev-parse", "--quiet", "--verify", &format!("{commit}^{{commit}}")])
-        .await?
-        .is_none()
-    {
+    if git.verify(&format!("{commit}^{{commit}}")).await?.is_none() {
         git.as_submodule().run_until(&["fetch", "--quiet", "origin", commit], cancel).await?;
     }
     // Marks these as commits that exist elsewhere, so that they are no reason to keep the worktree.

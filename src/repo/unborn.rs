@@ -1,17 +1,11 @@
-//! What a new repository may still lack: a commit, and ignore rules.
-
-use std::path::Path;
+//! A repository that has no commit yet.
 
 use super::Git;
 use crate::error::Result;
 
 impl Git {
     pub async fn is_unborn(&self) -> Result<bool> {
-        Ok(self.find(&["rev-parse", "--verify", "--quiet", "HEAD"]).await?.is_none())
-    }
-
-    pub async fn ignores(&self, path: &Path) -> Result<bool> {
-        Ok(self.find(&["check-ignore", "--quiet", "--", &path.to_string_lossy()]).await?.is_some())
+        Ok(self.verify("HEAD").await?.is_none())
     }
 
     /// Makes an empty commit. What is staged stays staged.

@@ -8,15 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checkout::read_note;
-use super::listing::Listed;
+use super::locate::locate;
 use super::lock::POLL;
 use super::{Checkout, Git, Lock, Repo, names, upstream};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::report::Reporter;
-
-/// Held while git's list of worktrees is read or changed: git itself trips over half-made ones.
-pub(super) const LIST_LOCK: &str = "worktrees";
 
 /// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
 const OWNER_FILE: &str = "sandcastle-branch.v1";
@@ -24,11 +21,16 @@ const OWNER_FILE: &str = "sandcastle-branch.v1";
 /// In a worktree's git folder until its checkout is complete.
 const UNFILLED_FILE: &str = "sandcastle-unfilled";
 
+/// Unless the user says otherwise: a worker for each core, where there are files enough to pay for
+/// starting them.
+const PARALLEL_CHECKOUT: [(&str, &str); 2] =
+    [("checkout.workers", "0"), ("checkout.thresholdforparallelism", "1000")];
+
 pub struct Wanted<'a> {
     pub branch: &'a str,
     /// Where the branch starts if it doesn't exist.
     pub base: &'a str,
-    /// A temporary branch follows `base`, and has no namesake on a remote.
+    /// A temporary branch follows `base`, which is then a commit's id, and has no namesake on a remote.
     pub temporary: bool,
     pub follows_remote: bool,
     /// Whether the caller holds the branch, so that no agent is at work in its worktree.
@@ -106,7 +108,7 @@ impl Worktree {
         cancel: &Cancel,
     ) -> Result<Option<(Self, Found)>> {
         let (branch, git) = (wanted.branch, repo.git().await?);
-        let _list = repo.locks.exclusive(LIST_LOCK, cancel).await?;
+        let _list = repo.hold_list(cancel).await?;
         let folder = repo.own_folder("worktrees")?;
         let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
         let (root, exists) = locate(&git, &real_folder, branch).await?;
@@ -153,10 +155,10 @@ impl Worktree {
         let marker = self.checkout.git_dir.join(UNFILLED_FILE);
         fs::remove_file(&marker).ok();
         fs::File::create_new(&marker).at("write", &marker)?;
-        // One worker for each core, unless the user has said how many.
-        let workers =
-            format!("checkout.workers={}", git.config.get("checkout.workers").unwrap_or("0"));
-        git.run_until(&["-c", &workers, "checkout", "--force", "--quiet"], cancel).await?;
+        let [workers, threshold] = PARALLEL_CHECKOUT
+            .map(|(key, default)| format!("{key}={}", git.config.get(key).unwrap_or(default)));
+        let args = ["-c", &workers, "-c", &threshold, "checkout", "--force", "--quiet"];
+        git.run_until(&args, cancel).await?;
         fs::remove_file(&marker).at("remove", &marker).map(|()| git)
     }
 
@@ -170,7 +172,7 @@ impl Worktree {
             self.check_out(cancel).await?;
         }
         let git = self.repo.git_in(&self.checkout).await?;
-        let is_dirty = self.may_hold_work().await;
+        let is_dirty = !matches!(self.repo.work_in(&self.checkout).await, Ok(None));
         if is_dirty {
             report.notice(&format!(
                 "Reusing {path} for '{branch}': the worktree has uncommitted changes"
@@ -203,45 +205,6 @@ pub(super) fn owner(checkout: &Checkout) -> Option<String> {
     read_note(&checkout.git_dir.join(OWNER_FILE))
 }
 
-/// The folder for `branch`, and whether its worktree is already there.
-async fn locate(git: &Git, folder: &Path, branch: &str) -> Result<(PathBuf, bool)> {
-    let is_on_branch = |listed: &Listed| listed.branch.as_deref() == Some(branch);
-    let mut worktrees = Vec::new();
-    for listed in git.worktrees().await? {
-        // A stale record with a detached HEAD may be all that keeps some commits.
-        let is_ours = listed.path.starts_with(folder) && listed.branch.is_some();
-        let prune = listed.is_stale && (is_ours || is_on_branch(&listed));
-        if !prune || git.run(&["worktree", "remove", &listed.path.to_string_lossy()]).await.is_err()
-        {
-            worktrees.push(listed);
-        }
-    }
-    if let Some(Listed { path, .. }) = worktrees.iter().find(|listed| is_on_branch(listed)) {
-        if !path.starts_with(folder) {
-            return Err(Error::worktree(format!(
-                "Branch '{branch}' is already checked out in worktree at '{}'. \
-                 Use another branch, or the head strategy from that folder.",
-                path.display()
-            )));
-        }
-        return Ok((path.clone(), true));
-    }
-    // A folder that git doesn't list may hold someone's work, so it is passed over, not deleted.
-    let candidates = names::worktree_folders(branch).map(|name| folder.join(name));
-    let mut usable =
-        candidates.filter_map(|path| match worktrees.iter().find(|w| w.path == path) {
-            Some(listed) => {
-                let owner = owner(&Checkout::linked(&path, &git.checkout.common_dir).ok()?);
-                owner
-                    .map_or(listed.branch.is_none(), |owner| owner == branch)
-                    .then_some((path, true))
-            }
-            None => (fs::symlink_metadata(&path).is_err() || fs::remove_dir(&path).is_ok())
-                .then_some((path, false)),
-        });
-    usable.next().ok_or_else(|| Error::worktree(format!("No free folder for '{branch}'")))
-}
-
 /// Registers an empty worktree.
 async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
     let (branch, root) = (wanted.branch, root.to_string_lossy());
@@ -250,8 +213,13 @@ async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
         git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
         return Ok(Found::New { branched_at: None, is_brand_new: false });
     }
-    let remote = if wanted.temporary { None } else { upstream::namesake(git, branch).await? };
-    let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
+    let (remote, commit) = if wanted.temporary {
+        (None, wanted.base.to_owned())
+    } else {
+        let remote = upstream::namesake(git, branch).await?;
+        let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
+        (remote, commit)
+    };
     git.run(&[&add[..], &["--no-track", "-b", branch, "--", &root, &commit]].concat()).await?;
     if let Some(remote) = &remote {
         // Refused in a single-branch clone, where the branch is still good to work on.
@@ -262,9 +230,7 @@ async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
 
 async fn starting_commit(git: &Git, base: &str) -> Result<String> {
     for name in [base.to_owned(), format!("refs/remotes/origin/{base}")] {
-        let revision = format!("{name}^{{commit}}");
-        let args = ["rev-parse", "--quiet", "--verify", "--end-of-options", &revision];
-        if let Some(commit) = git.find(&args).await? {
+        if let Some(commit) = git.verify(&format!("{name}^{{commit}}")).await? {
             return Ok(commit);
         }
     }

@@ -8,6 +8,7 @@ use super::workspace::{Workspace, copy_timed_out};
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Kind, Result};
 use crate::process::shell::quote;
+use crate::repo::copy_failed;
 use crate::report::Reporter;
 use crate::sandbox::sync::Mirror;
 use crate::sandbox::{Exec, mounts};
@@ -65,14 +66,7 @@ pub async fn fill(
             if from.exists() {
                 let copied =
                     sandbox.copy_file_in(&from, &mounts::join(&station.cwd, path), &cancel).await;
-                copied.map_err(|error| {
-                    let kind = Kind::CopyToWorktree {
-                        path: path.into(),
-                        stderr: error.message.clone(),
-                        exit_code: 1,
-                    };
-                    error.during(kind, format!("Failed to copy {path} to worktree"))
-                })?;
+                copied.map_err(|error| copy_failed(path, error))?;
             }
         }
         Ok(mirror)

@@ -7,13 +7,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::brief::Briefing;
+use super::landing::CaughtUp;
 use super::options::Looping;
 use super::roster::Phase;
 use super::sessions::Iteration;
 use super::venue::{Harvest, Round, Venue};
 use super::verify::{Gate, Verify};
 use super::worker::{Tally, Worker};
-use super::workspace::CaughtUp;
 use super::{Caller, logging};
 use crate::agent::Ask;
 use crate::agent::meter::Spend;

@@ -12,6 +12,7 @@ mod handles;
 mod hooks;
 mod isolation;
 mod iterate;
+mod landing;
 mod logging;
 pub mod options;
 mod relay;
@@ -51,7 +52,7 @@ use self::venue::Venue;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::{Host, Terminal};
-use crate::report::Console;
+use crate::report::{Console, Reporter};
 use crate::sandbox::{Provider, Tag};
 
 /// Who is calling, and how they can call it off.
@@ -60,6 +61,13 @@ pub struct Caller {
     pub host: Arc<Host>,
     pub console: Arc<dyn Console>,
     pub cancel: Cancel,
+}
+
+impl Caller {
+    /// For steps outside a run, which have no log: only their notices are shown.
+    fn silent_reporter(&self) -> Reporter {
+        Reporter::silent(Arc::clone(&self.console))
+    }
 }
 
 /// `run()`: a new worktree and sandbox for each iteration.

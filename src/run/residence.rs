@@ -1,7 +1,6 @@
 //! A worktree that an agent returns to, perhaps days later, and that is never removed.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use super::Caller;
 use super::options::{Placement, Setup, Strategy};
@@ -11,7 +10,6 @@ use super::workspace::Workspace;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Journal, shell};
 use crate::repo::{Checkout, Lock, names};
-use crate::report::Reporter;
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct Residence {
@@ -70,7 +68,7 @@ impl Residence {
             }
         }
         let journal = caller.host.ledger.journal(file, for_journal)?;
-        let report = Reporter::silent(Arc::clone(&caller.console));
+        let report = caller.silent_reporter();
         let workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
         Ok(Self { workspace, _journal: journal, _hold: hold })
     }

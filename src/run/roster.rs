@@ -203,14 +203,14 @@ impl Listed {
 
     fn at(repo: &Repo, path: PathBuf) -> Option<Self> {
         let card = read(&path)?;
-        let is_alive = repo.probe.is_held_exclusively(&lock_name(&card.id));
+        let is_alive = repo.locks.is_held_exclusively(&lock_name(&card.id));
         // A run that has just ended erased its card before it let go.
         Some(Self { card, is_alive, path }).filter(|run| run.is_alive || run.has_died())
     }
 
     /// Looks again. A run that has ended keeps its last card.
     pub fn refresh(&mut self, repo: &Repo) {
-        self.is_alive = repo.probe.is_held_exclusively(&lock_name(&self.card.id));
+        self.is_alive = repo.locks.is_held_exclusively(&lock_name(&self.card.id));
         if let Some(card) = read(&self.path) {
             self.card = card;
         }

@@ -12,12 +12,13 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::brief::Briefing;
+use super::landing::{CaughtUp, Fate};
 use super::options::Strategy;
 use super::roster::{Card, Phase, Presence};
 use super::secrets::Secrets;
 use super::site::Site;
 use super::station::{HostHooks, Plan, Station};
-use super::workspace::{CaughtUp, Fate, Kept, PRESERVED, Workspace};
+use super::workspace::{Kept, PRESERVED, Workspace};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::process::Env;

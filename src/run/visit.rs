@@ -13,7 +13,6 @@ use crate::agent::session::{Archive, Snapshot, Transfer};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
-use crate::report::Reporter;
 use crate::sandbox::{Provider, Tag};
 
 pub struct Visit {
@@ -38,7 +37,7 @@ impl Residence {
     pub async fn receive(self, caller: &Caller, visit: Visit) -> (Spend, Result<Option<Snapshot>>) {
         let mut spent = Spend::default();
         let received = async {
-            let report = Reporter::silent(Arc::clone(&caller.console));
+            let report = caller.silent_reporter();
             let setup = Setup { hooks: visit.hooks.clone(), ..Setup::default() };
             let (shared, provider) = (self.workspace.share()?, visit.provider.clone());
             // Each step is boxed, or a debug build would overflow its stack.

@@ -1,4 +1,4 @@
-//! The files that an agent works on, and where its commits go.
+//! The files that an agent works on.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use super::site::Site;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{AtPath, Error, Kind, Result};
 use crate::process::{Entry, Scope, shell};
-use crate::repo::{self, Checkout, Merge, Released, Wanted, Worktree};
+use crate::repo::{self, Checkout, Obstacle, Released, Wanted, Worktree};
 use crate::report::Reporter;
 
 /// A worktree that outlives its call.
@@ -33,33 +33,17 @@ impl Kept {
 
 pub const PRESERVED: &str = "Worktree preserved at";
 
-/// What was merged into the branch to verify it, and so is not the agent's.
-#[derive(Default)]
-pub struct CaughtUp {
-    /// The target's latest commit.
-    pub target: Option<String>,
-    pub merges: Vec<String>,
-}
-
-/// What becomes of a round's commits.
-pub enum Fate {
-    /// The agent failed.
-    Stay,
-    Merge,
-    /// Landing them was up to `verify`.
-    Verified(CaughtUp),
-}
-
 /// A worktree, or under the head strategy, the user's own checkout.
 pub struct Workspace {
     pub site: Site,
     /// What `copyToWorktree` has put in it.
     pub copied: Vec<String>,
-    worktree: Option<Worktree>,
+    pub worktree: Option<Worktree>,
     /// What `onWorktreeReady` hooks left running.
     scope: Option<Scope>,
     exit_notice: Option<Entry>,
-    is_shared: bool,
+    /// Whether it is a handle's, and so may hold what an earlier call left.
+    pub is_shared: bool,
 }
 
 impl Workspace {
@@ -192,85 +176,6 @@ impl Workspace {
         report.task("Filling in submodules", filled).await
     }
 
-    /// The commit that the working branch is at.
-    pub async fn tip(&self) -> Result<String> {
-        let git = self.site.repo.reader(self.checkout())?;
-        let is_detached = self.worktree.is_none() && self.site.origin.branch.is_none();
-        let tip = if is_detached { None } else { git.tip(&self.site.branch).await? };
-        // An agent may have renamed its branch.
-        match tip {
-            Some(tip) => Ok(tip),
-            None => Ok(git.head().await?.commit),
-        }
-    }
-
-    /// Whether the branch, at `tip`, has anything for the target.
-    ///
-    /// A shared worktree may also hold what an earlier, failed call left. A hook's commits, up to
-    /// `base`, are alone not worth a merge.
-    pub async fn has_news(&self, base: &str, tip: &str) -> Result<bool> {
-        let (git, target) =
-            (self.site.repo.reader(self.checkout())?, self.site.origin_tip().await?);
-        Ok((tip != base || self.is_shared) && !git.contains(&target, tip).await?)
-    }
-
-    /// Adds the agent's commits since `base` to `commits`, oldest first, whether or not they land.
-    pub async fn land(
-        &self,
-        base: &str,
-        fate: &Fate,
-        commits: &mut Vec<String>,
-        report: &Reporter,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let site = &self.site;
-        if let Some(worktree) = &self.worktree
-            && let Some(other) =
-                worktree.gather(report).await?.branch.filter(|branch| *branch != site.branch)
-        {
-            report.notice(&format!(
-                "The agent left '{}' for branch '{other}'. What it committed there stays there.",
-                site.branch
-            ));
-        }
-        let tip = self.tip().await?;
-        // What the agent merged in from the user's branch is not its own, unless it is there
-        // because the agent put it there.
-        let mut target = site.origin_tip().await?;
-        let caught_up = if let Fate::Verified(caught_up) = fate { Some(caught_up) } else { None };
-        if site.repo.reader(self.checkout())?.contains(&target, &tip).await? {
-            let merged_in = caught_up.and_then(|caught_up| caught_up.target.as_ref());
-            target.clone_from(merged_in.unwrap_or(&site.origin.commit));
-        }
-        let mut merged = Ok(());
-        if matches!(fate, Fate::Merge) && site.merges() && self.has_news(base, &tip).await? {
-            let merge = Merge::new(&site.branch, tip.clone(), &site.origin);
-            let title = format!("Merging to {}", site.origin.name());
-            let landing = merge.land(&site.repo, site.timeouts.merge, cancel);
-            merged = report.task(&title, landing).await.map(drop);
-        }
-        let list = async {
-            let (git, limit) =
-                (site.repo.reader(self.checkout())?, site.timeouts.commit_collection);
-            let listed =
-                tokio::time::timeout(limit.duration(), git.commits(&tip, &[base, &target])).await;
-            commits.extend(listed.map_err(|_| {
-                let message = format!(
-                    "Commit collection timed out after {limit}. Raise timeouts.commitCollectionMs."
-                );
-                Error::new(Kind::CommitCollectionTimeout { timeout_ms: limit.ms }, message)
-            })??);
-            commits.retain(|commit| caught_up.is_none_or(|c| !c.merges.contains(commit)));
-            Ok(())
-        };
-        let listed = if !matches!(fate, Fate::Stay) && merged.is_ok() {
-            report.task("Collecting commits", list).await
-        } else {
-            list.await
-        };
-        merged.and(listed)
-    }
-
     /// Leaves the worktree exactly as it is.
     pub async fn abandon(mut self) -> Option<Kept> {
         self.wind_down().await;
@@ -287,8 +192,8 @@ impl Workspace {
                 self.site.drop_temporary_branch(None, report).await;
                 None
             }
-            Released::Dirty => Some(kept),
-            Released::Kept { reason } => Some(Kept { reason: Some(reason), ..kept }),
+            Released::Kept(Obstacle::Uncommitted) => Some(kept),
+            Released::Kept(Obstacle::Other(reason)) => Some(Kept { reason: Some(reason), ..kept }),
         }
     }
 

@@ -41,7 +41,7 @@ impl Git {
     pub(super) async fn recent_boundary(&self, other: &str) -> Result<String> {
         let base = self.find(&["merge-base", "HEAD", other]).await?;
         let floor = format!("{}~{DEPTH}", base.as_deref().unwrap_or("HEAD"));
-        let Some(floor) = self.find(&["rev-parse", "--quiet", "--verify", &floor]).await? else {
+        let Some(floor) = self.verify(&floor).await? else {
             return Ok(String::new());
         };
         let walk = ["rev-list", "--boundary", "HEAD", other, "--not", &floor, "--"];

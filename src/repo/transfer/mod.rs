@@ -4,21 +4,19 @@
 //! on top. Git does the writing, so nothing that a sandbox names is ever opened by us.
 
 mod history;
+mod vetting;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use self::history::Refs;
-use super::{Git, Worktree, merge, names, vetting};
+use super::{Git, Worktree, combine, names};
 use crate::cancel::Cancel;
-use crate::error::{AtPath, Error, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::process::shell;
 use crate::report::Reporter;
 
 const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
-
-/// The sandbox has the whole tree, so its work may lie outside a sparse checkout.
-pub(super) const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
 
 /// A working tree at one moment.
 #[derive(Debug, Clone, PartialEq)]
@@ -235,13 +233,11 @@ impl Worktree {
             head.commit.clone()
         } else {
             let message = format!("Merge the sandbox's commits into {}", self.branch);
-            merge::commit(&self.repo, git, &head.commit, &new.commit, &message).await?
+            combine::commit(&self.repo, git, &head.commit, &new.commit, &message).await?
         };
         // Changes only what the sandbox changed, and refuses if the host changed that too.
         let (_index, staged) = git.stage_everything(&base.files).await?;
-        staged
-            .run(&[&WHOLE[..], &["read-tree", "-m", "-u", &base.files, &new.files]].concat())
-            .await?;
+        staged.move_files(&base.files, &new.files).await?;
         git.run(&["update-ref", "-m", "sync from sandbox", "HEAD", &tip, &head.commit]).await?;
         git.run(&["reset", "--quiet", "--", "."]).await?;
         // Outside the index, a file that was added by force would pass for no work at all.
@@ -277,33 +273,5 @@ impl Git {
         let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
         let bundled = self.run_until(&[&create, revisions].concat(), cancel).await;
         self.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled).map(drop)
-    }
-
-    /// A commit of uncommitted work, which needs no identity of the user's.
-    pub(super) async fn snapshot(&self, files: &str, parents: &[&str]) -> Result<String> {
-        let mut args = vec!["-c", "user.name=Sandcastle", "-c", "user.email=sandcastle@localhost"];
-        args.extend(["commit-tree", files, "-m", "Uncommitted work"]);
-        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
-        self.run(&args).await
-    }
-
-    /// Like [`Self::with_index_of`], with the files as they are now: ignored ones only if they are
-    /// in `tree`.
-    async fn stage_everything(&self, tree: &str) -> Result<(tempfile::TempDir, Self)> {
-        let (folder, staged) = self.with_index_of(tree).await?;
-        staged.run(&[&WHOLE[..], &["add", "--all"]].concat()).await?;
-        Ok((folder, staged))
-    }
-
-    /// Git with an index of its own that holds `tree`. The index lasts as long as the guard.
-    pub(super) async fn with_index_of(&self, tree: &str) -> Result<(tempfile::TempDir, Self)> {
-        let git_dir = &self.checkout.git_dir;
-        let folder = tempfile::tempdir_in(git_dir).at("write in", git_dir)?;
-        let index = folder.path().join("index");
-        let staged = self.with_index(&index);
-        // Starting from the real index spares git from reading every file.
-        self.run(&["read-tree", "--reset", &format!("--index-output={}", index.display()), tree])
-            .await?;
-        Ok((folder, staged))
     }
 }

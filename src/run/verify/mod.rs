@@ -6,9 +6,10 @@
 mod check;
 mod trial;
 
+use super::landing::CaughtUp;
 use super::roster::{Phase, Presence};
 use super::venue::{Round, Venue};
-use super::workspace::{CaughtUp, Workspace};
+use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Kind, Result};
 use crate::repo::{Conflict, Merge};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Git;
-use super::transfer::State;
+use super::State;
 use crate::error::{Error, Kind, Result};
+use crate::repo::Git;
 
 const LINK_MODE: &str = "120000";
 
@@ -61,7 +61,7 @@ pub(super) async fn check(git: &Git, base: &State, new: &State) -> Result<()> {
             .filter(|folder| root.join(folder).is_symlink())
         {
             let spec = format!("{}:{}", base.files, folder.display());
-            if git.find(&["rev-parse", "--quiet", "--verify", &spec]).await?.is_none() {
+            if git.verify(&spec).await?.is_none() {
                 return Err(refusal(
                     change.path,
                     &format!("on the host, {} is a symlink", folder.display()),

@@ -1,148 +1,28 @@
-//! `createWorktree()` and `createSandbox()`: a worktree or a sandbox that lasts across calls.
+//! A sandbox that lasts across calls.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use serde::Serialize;
 use tokio::sync::RwLock;
 
-use super::Caller;
-use super::brief::{Briefing, provider_env};
-use super::converse::{self, Conversation, Manner};
-use super::iterate::{RunResult, iterate};
-use super::options::{Brief, Hooks, Looping, Placement, Setup, Timeouts};
-use super::secrets::Secrets;
-use super::site::Site;
-use super::station::{HostHooks, Plan, Station};
-use super::venue::Venue;
-use super::workspace::{PRESERVED, Workspace};
+use super::{Facts, SANDBOX_HOLDER, close, closed, give_up};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::{Env, Output, Terminal};
 use crate::repo::Lock;
 use crate::report::Reporter;
-use crate::sandbox::{Exec, Provider, Tag};
-
-/// A handle's own fields.
-#[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Facts {
-    branch: String,
-    worktree_path: PathBuf,
-    sandbox_id: Option<String>,
-}
-
-impl Facts {
-    fn of(workspace: &Workspace, sandbox_id: Option<String>) -> Self {
-        Self {
-            branch: workspace.site.branch.clone(),
-            worktree_path: workspace.root().into(),
-            sandbox_id,
-        }
-    }
-}
-
-pub struct OpenWorktree {
-    pub facts: Facts,
-    /// The defaults for sandboxes made from it.
-    pub timeouts: Timeouts,
-    /// Its `copyToWorktree`, which each isolated sandbox needs a copy of too.
-    copies: Vec<String>,
-    workspace: RwLock<Option<Workspace>>,
-}
-
-impl OpenWorktree {
-    pub async fn create(caller: &Caller, place: Placement) -> Result<Self> {
-        let report = Reporter::silent(Arc::clone(&caller.console));
-        let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        let mut workspace = Workspace::open(&site, false, &report, &caller.cancel).await?;
-        let Setup { copy: copies, hooks, timeouts } = place.setup;
-        if let Err(error) =
-            workspace.furnish(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
-        {
-            let error = Secrets::among([&caller.host.env]).hide_in(error);
-            return Err(give_up(workspace, error, &report).await);
-        }
-        Ok(Self {
-            facts: Facts::of(&workspace, None),
-            timeouts,
-            copies,
-            workspace: RwLock::new(Some(workspace)),
-        })
-    }
-
-    pub async fn run(
-        &self,
-        caller: &Caller,
-        provider: Provider,
-        hooks: Hooks,
-        brief: Brief,
-        looping: Looping,
-    ) -> Result<RunResult> {
-        let workspace = self.share(caller).await?;
-        let dir = &workspace.site.repo.dir;
-        let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, dir).await?;
-        let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
-        let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
-        Box::pin(iterate(caller, venue, &briefing, &looping)).await
-    }
-
-    pub async fn interactive(
-        &self,
-        caller: &Caller,
-        provider: Provider,
-        hooks: Hooks,
-        brief: Brief,
-        terminal: &Terminal,
-    ) -> Result<Conversation> {
-        let workspace = self.share(caller).await?;
-        let briefing = Briefing::for_session(caller, brief, &provider).await?;
-        let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
-        let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
-        converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
-    }
-
-    pub async fn create_sandbox(
-        &self,
-        caller: &Caller,
-        provider: Provider,
-        mut setup: Setup,
-    ) -> Result<OpenSandbox> {
-        let report = Reporter::silent(Arc::clone(&caller.console));
-        let mut workspace = self.share(caller).await?;
-        let hold = workspace.site.hold(SANDBOX_HOLDER)?;
-        workspace.site.timeouts = setup.timeouts;
-        if provider.tag == Tag::Isolated {
-            setup.copy.splice(..0, self.copies.clone());
-        }
-        setup.hooks.worktree_ready.clear();
-        OpenSandbox::start(caller, workspace, hold, provider, setup, &report).await
-    }
-
-    /// The path, if the worktree is kept for the work in it.
-    pub async fn close(&self, caller: &Caller) -> Option<PathBuf> {
-        let mut workspace = self.workspace.write().await;
-        close(workspace.take()?, &Reporter::silent(Arc::clone(&caller.console))).await
-    }
-
-    fn plan(&self, provider: Provider, env: Env, hooks: Hooks) -> Plan {
-        Plan::new(
-            provider,
-            env,
-            Setup { hooks, copy: self.copies.clone(), timeouts: self.timeouts },
-        )
-    }
-
-    async fn share(&self, caller: &Caller) -> Result<Workspace> {
-        let mut shared =
-            self.workspace.read().await.as_ref().ok_or_else(|| closed("worktree"))?.share()?;
-        shared.site.host = Arc::clone(&caller.host);
-        Ok(shared)
-    }
-}
-
-const SANDBOX_HOLDER: &str = "an open sandbox";
+use crate::run::Caller;
+use crate::run::brief::{Briefing, provider_env};
+use crate::run::converse::{self, Conversation, Manner};
+use crate::run::iterate::{RunResult, iterate};
+use crate::run::options::{Brief, Looping, Placement, Setup};
+use crate::run::secrets::Secrets;
+use crate::run::site::Site;
+use crate::run::station::{HostHooks, Plan, Station};
+use crate::run::venue::Venue;
+use crate::run::workspace::Workspace;
+use crate::sandbox::{Exec, Provider};
 
 pub struct OpenSandbox {
     pub facts: Facts,
@@ -163,7 +43,7 @@ struct Open {
 
 impl OpenSandbox {
     pub async fn create(caller: &Caller, place: Placement, provider: Provider) -> Result<Self> {
-        let report = Reporter::silent(Arc::clone(&caller.console));
+        let report = caller.silent_reporter();
         let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
         let hold = site.hold(SANDBOX_HOLDER)?;
         let mut workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
@@ -171,7 +51,7 @@ impl OpenSandbox {
         Self::start(caller, workspace, hold, provider, place.setup, &report).await
     }
 
-    pub(super) async fn start(
+    pub(in crate::run) async fn start(
         caller: &Caller,
         mut workspace: Workspace,
         hold: Option<Lock>,
@@ -253,7 +133,7 @@ impl OpenSandbox {
         self.closing.cancel();
         let mut open = self.open.write().await;
         let Some(Open { workspace, station, _hold }) = open.take() else { return Ok(None) };
-        let report = Reporter::silent(Arc::clone(&caller.console));
+        let report = caller.silent_reporter();
         let handed_back = station.hand_back(&workspace, &report, &caller.cancel).await;
         station.stop(&report).await;
         let kept = close(workspace, &report).await;
@@ -266,7 +146,7 @@ impl OpenSandbox {
         Ok(kept)
     }
 
-    pub(super) async fn station(&self) -> Result<Arc<Station>> {
+    pub(in crate::run) async fn station(&self) -> Result<Arc<Station>> {
         Ok(Arc::clone(&self.open.read().await.as_ref().ok_or_else(|| closed("sandbox"))?.station))
     }
 
@@ -294,23 +174,4 @@ impl OpenSandbox {
             }
         })
     }
-}
-
-fn closed(handle: &str) -> Error {
-    Error::plain(format!("The {handle} is closed. Create a new one to carry on."))
-}
-
-async fn close(workspace: Workspace, report: &Reporter) -> Option<PathBuf> {
-    let kept = workspace.close(report).await;
-    if let Some(kept) = kept.as_ref().filter(|kept| kept.reason.is_some()) {
-        report.notice(&kept.notice(PRESERVED));
-    }
-    kept.map(|kept| kept.path)
-}
-
-/// Closes a workspace whose handle will never exist.
-async fn give_up(workspace: Workspace, error: Error, report: &Reporter) -> Error {
-    let Some(kept) = workspace.close(report).await else { return error };
-    report.notice(&kept.notice(PRESERVED));
-    error.with_fields(serde_json::json!({ "preservedWorktreePath": kept.path }))
 }
