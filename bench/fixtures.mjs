@@ -50,6 +50,7 @@ export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
   for (const [key, value] of Object.entries(settings)) git("config", key, value);
   git("-c", "core.bigFileThreshold=1", "add", "--all");
   git("commit", "--quiet", "--message=Start");
+  git("tag", "start");
   git("repack", "-adq");
   for (let at = 0; at < kept; at++) {
     const worktree = join(repo, `.sandcastle/worktrees/kept-${at}`);
@@ -58,4 +59,9 @@ export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
   }
   // Or the first contender would pay for writing all this out.
   execFileSync("sync");
+}
+
+/** Takes out what a run has merged, or each would have more files than the one before. */
+export function rewind(repo, env) {
+  execFileSync("git", ["reset", "--quiet", "--hard", "start"], { cwd: repo, env });
 }

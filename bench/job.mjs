@@ -5,19 +5,23 @@ import { scenarios } from "./scenarios.mjs";
 const { name, entries, image, agentFolder } = JSON.parse(process.argv[2]);
 
 /**
- * The longest that the event loop is held from now on. Time in which its thread could have run,
- * but other processes had the cores, is counted apart.
+ * From now on: the longest gap between two ticks of a timer, and the longest that the event loop was
+ * held in one. It is not held while it sits idle, nor while other processes have the cores.
  */
 function watchLoop() {
   const queuedMs = () => readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[1] / 1e6;
+  const idleMs = () => performance.nodeTiming.idleTime;
   const longest = { heldMs: 0, gapMs: 0 };
-  let last = { at: performance.now(), queued: queuedMs() };
+  let last = { at: performance.now(), queued: queuedMs(), idle: idleMs() };
   const tick = () => {
     // A wait between the two readings would be booked to the wrong tick.
-    const [before, at, queued] = [queuedMs(), performance.now(), queuedMs()];
-    longest.gapMs = Math.max(longest.gapMs, at - last.at);
-    longest.heldMs = Math.max(longest.heldMs, at - last.at - (queued - last.queued));
-    last = { at, queued: before };
+    const [before, at, queued, idle] = [queuedMs(), performance.now(), queuedMs(), idleMs()];
+    const gap = at - last.at;
+    // The two can overlap, so only the larger is taken off.
+    const excused = Math.max(queued - last.queued, idle - last.idle);
+    longest.gapMs = Math.max(longest.gapMs, gap);
+    longest.heldMs = Math.max(longest.heldMs, gap - excused);
+    last = { at, queued: before, idle };
   };
   setInterval(tick, 2).unref();
   return longest;

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
-import { makeRepo, writeAgent } from "./fixtures.mjs";
+import { makeRepo, rewind, writeAgent } from "./fixtures.mjs";
 import { growth, scenarios, usual } from "./scenarios.mjs";
 
 const USAGE = `usage: npm run bench -- [SCENARIO...] [--runs N] [--growth] [--alone] [--peer DIR]
@@ -72,6 +72,7 @@ function runOnce(name, entries, cwd) {
   const stdio = ["ignore", "ignore", "inherit", "pipe"];
   const { status, output } = spawnSync(process.execPath, args, { cwd, env, stdio });
   if (status !== 0) throw new Error(`${name} failed for ${entries?.[0] ?? "the floor"}`);
+  rewind(cwd, env);
   return JSON.parse(output[3]);
 }
 

@@ -18,6 +18,9 @@ export interface Realm {
   shutDown(): string[];
 }
 
+/** A snapshot of the working directory and the environment. */
+export type Host = object;
+
 export interface Call {
   abort(): void;
 }
@@ -102,7 +105,8 @@ type Write = Callback<["stdout" | "stderr", string]>;
 
 interface Binding {
   Realm: new (sweeper: string[], variables: string, write: Write) => Realm;
-  Call: new (realm: Realm, cwd: string, variables: string, hasColour: boolean) => Call;
+  Host: new (realm: Realm, cwd: string, variables: string) => Host;
+  Call: new (host: Host, hasColour: boolean) => Call;
   openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
   sweep(call: Call, lists: string): Pending<void>;
   cli(call: Call, argv: string[]): Pending<number>;

@@ -1,44 +1,10 @@
 // Making a call into the addon.
-import { fileURLToPath } from "node:url";
-import { binding, type Call, type Outcome, type Realm } from "./binding.js";
+import { binding, type Call, type Outcome } from "./binding.js";
+import { currentHost, hasColour } from "./host.js";
 import { unwrap } from "./outcome.js";
-import { release, retain, stopAtExit, unlessExiting } from "./shutdown.js";
+import { release, retain, unlessExiting } from "./shutdown.js";
 
-let realm: Realm | undefined;
-stopAtExit(() => realm?.shutDown() ?? []);
-
-export function newCall(): Call {
-  realm ??= new binding.Realm(
-    [process.execPath, fileURLToPath(new URL("sweeper.js", import.meta.url))],
-    variables(),
-    async ([stream, text]) => {
-      try {
-        if (text) process[stream].write(text);
-      } catch {
-        // Nobody is reading, which is no reason to stop an agent.
-      }
-    },
-  );
-  return new binding.Call(realm, process.cwd(), variables(), hasColour());
-}
-
-/** Names and values, each ended by a NUL: one string crosses far quicker than an object. */
-function variables(): string {
-  let text = "";
-  for (const name of Object.keys(process.env)) {
-    // A script that replaces `process.env` may put anything in it.
-    const value: unknown = process.env[name];
-    if (value === undefined || `${name}${String(value)}`.includes("\0")) continue;
-    text += `${name}\0${String(value)}\0`;
-  }
-  return text;
-}
-
-function hasColour(): boolean {
-  const { NO_COLOR, FORCE_COLOR, TERM } = process.env;
-  if (FORCE_COLOR !== undefined) return !["0", "false"].includes(FORCE_COLOR);
-  return !NO_COLOR && TERM !== "dumb" && process.stdout.isTTY === true;
-}
+export const newCall = (): Call => new binding.Call(currentHost(), hasColour());
 
 /** Once `signal` is aborted, the call stops its work, and any failure becomes the reason. */
 export async function invoke<T>(

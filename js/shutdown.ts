@@ -29,6 +29,9 @@ interface Live {
 /** Holding these also keeps them from being collected. */
 const live = new Map<object, Live>();
 
+/** An idle worktree has nothing running, so with only those, signals stay the script's business. */
+const running = new Set<object>();
+
 let signalledAt: number | undefined;
 let stopNative = (): string[] => [];
 
@@ -39,11 +42,13 @@ export function stopAtExit(stop: () => string[]): void {
 
 export function retain(thing: object, kind: Live["kind"], stop?: Live["stop"]): void {
   live.set(thing, { kind, stop });
+  if (kind !== "worktree") running.add(thing);
   listen();
 }
 
 export function release(thing: object): void {
   live.delete(thing);
+  running.delete(thing);
   listen();
 }
 
@@ -52,18 +57,17 @@ export function unlessExiting(): Promise<void> | undefined {
   return signalledAt === undefined ? undefined : new Promise(() => {});
 }
 
-const listening = { exit: false, signals: false };
+let listening = { exit: false, signals: false };
 
-/** An idle worktree has nothing running, so signals stay the script's own business. */
 function listen(): void {
   if (signalledAt !== undefined) return;
   const exit = live.size > 0;
-  const signals = [...live.values()].some(({ kind }) => kind !== "worktree");
+  const signals = running.size > 0;
   if (exit !== listening.exit) process[exit ? "on" : "off"]("exit", onExit);
   if (signals !== listening.signals) {
     for (const signal of SIGNALS) process[signals ? "on" : "off"](signal, onSignal);
   }
-  Object.assign(listening, { exit, signals });
+  listening = { exit, signals };
 }
 
 function onSignal(): void {

@@ -13,7 +13,7 @@ use super::callback::Callback;
 use super::js::Js;
 use super::outcome::{Json, Outcome, Pending, later, now};
 use crate::error::Error;
-use crate::process::{self, Host, Ledger, Sweeper, os};
+use crate::process::{self, Ledger, Sweeper, os};
 use crate::report::Console;
 use crate::run::{self, Caller};
 
@@ -53,7 +53,7 @@ impl Realm {
     }
 }
 
-/// Reads what `variables()` in `js/call.ts` writes.
+/// Reads what `currentVariables()` in `js/host.ts` writes.
 fn environment(text: &str) -> process::Env {
     let mut fields = text.split_terminator('\0').map(str::to_owned);
     os::environment(std::iter::from_fn(|| fields.next().zip(fields.next())))
@@ -66,6 +66,22 @@ fn settle(ledger: &Ledger) -> Vec<String> {
 }
 
 #[napi]
+pub struct Host {
+    inner: Arc<process::Host>,
+    write: Callback<()>,
+}
+
+#[napi]
+impl Host {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(realm: &Realm, cwd: String, variables: String) -> Self {
+        let (env, ledger) = (environment(&variables), Arc::clone(&realm.ledger));
+        let inner = Arc::new(process::Host { env, cwd: cwd.into(), ledger });
+        Self { inner, write: realm.write.clone() }
+    }
+}
+
+#[napi]
 pub struct Call {
     pub(super) caller: Caller,
 }
@@ -73,16 +89,12 @@ pub struct Call {
 #[napi]
 impl Call {
     #[napi(constructor, catch_unwind)]
-    pub fn new(realm: &Realm, cwd: String, variables: String, has_colour: bool) -> Self {
-        let host = Host {
-            env: environment(&variables),
-            cwd: cwd.into(),
-            ledger: Arc::clone(&realm.ledger),
-        };
+    pub fn new(host: &Host, has_colour: bool) -> Self {
         let console =
-            JsConsole { write: realm.write.clone(), has_colour, is_behind: AtomicBool::new(false) };
-        let cancel = realm.ledger.exiting.child_token();
-        Self { caller: Caller { host: Arc::new(host), console: Arc::new(console), cancel } }
+            JsConsole { write: host.write.clone(), has_colour, is_behind: AtomicBool::new(false) };
+        let cancel = host.inner.ledger.exiting.child_token();
+        let host = Arc::clone(&host.inner);
+        Self { caller: Caller { host, console: Arc::new(console), cancel } }
     }
 
     #[napi]

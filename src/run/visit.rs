@@ -40,12 +40,10 @@ impl Residence {
             let report = caller.silent_reporter();
             let setup = Setup { hooks: visit.hooks.clone(), ..Setup::default() };
             let (shared, provider) = (self.workspace.share()?, visit.provider.clone());
-            // Each step is boxed, or a debug build would overflow its stack.
             let sandbox =
-                Box::pin(OpenSandbox::start(caller, shared, None, provider, setup, &report))
-                    .await?;
-            let talked = Box::pin(self.talk(caller, &sandbox, visit, &mut spent)).await;
-            let closed = Box::pin(sandbox.close(caller)).await;
+                OpenSandbox::start(caller, shared, None, provider, setup, &report).await?;
+            let talked = self.talk(caller, &sandbox, visit, &mut spent).await;
+            let closed = sandbox.close(caller).await;
             talked.and_then(|snapshot| closed.map(|_| snapshot))
         };
         let received = received.await;
@@ -112,7 +110,7 @@ impl Residence {
             output: Some(visit.output),
             ..Looping::default()
         };
-        let result = Box::pin(sandbox.run(caller, brief, looping)).await.map_err(|mut error| {
+        let result = sandbox.run(caller, brief, looping).await.map_err(|mut error| {
             *spent = Spend::deserialize(&*error.fields).unwrap_or_default();
             // A failed install matters only now: the agent's command may not have needed it.
             if let Some(cause) = installed.err().filter(|_| *error.kind == Kind::Agent) {

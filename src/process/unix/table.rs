@@ -1,5 +1,7 @@
 //! The system's process table.
 
+use std::path::Path;
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::process::Tree;
@@ -26,6 +28,12 @@ pub fn session_of(pid: i32) -> i32 {
 fn pids() -> impl Iterator<Item = i32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// A process whose working directory is in `folder`.
+pub fn occupant_of(folder: &Path) -> Option<i32> {
+    let cwd = |pid: &i32| std::fs::read_link(format!("/proc/{pid}/cwd"));
+    pids().find(|pid| cwd(pid).is_ok_and(|cwd| cwd.starts_with(folder)))
 }
 
 /// Kills each process whose arguments, joined by NULs, pass `is_doomed`.

@@ -23,6 +23,11 @@ pub use super::portable::pipes::{PipeReader, reader, writer};
 /// Only Podman's helpers are sought this way, and here they run in a virtual machine.
 pub fn kill_by_argv(_is_doomed: impl Fn(&str) -> bool) {}
 
+/// Windows has no list of working directories, but refuses to rename one that is in use.
+pub fn occupant_of(_folder: &std::path::Path) -> Option<i32> {
+    None
+}
+
 /// A job knows its members, so none is told apart by its age.
 pub fn own_start() -> u64 {
     0
