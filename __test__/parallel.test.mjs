@@ -79,3 +79,23 @@ test("with maxParallel the shared file is expanded, and the task's text follows 
   assert.deepEqual(lines(done.stdout), ["Rules for you: be brief", "Task: {{WHO}} !`echo no`"]);
   await fails(run(job("cat", options)), "PromptError", "Cannot provide both");
 });
+
+test("calls in one loop each get the options and environment of their own moment", async () => {
+  const names = tasks(4);
+  const options = job('echo "$(cat) $SHARED $ADDED"');
+  const runs = names.map((name, index) => {
+    options.prompt = name;
+    // A new name, no change, another new name, one gone, and after the loop a new value.
+    if (index === 0) process.env.SHARED = "first";
+    if (index === 2) process.env.ADDED = "added";
+    if (index === 3) delete process.env.SHARED;
+    return run(options);
+  });
+  process.env.ADDED = "changed";
+  runs.push(run(options));
+
+  assert.deepEqual(
+    (await Promise.all(runs)).map(({ stdout }) => stdout.trim()),
+    ["task0 first", "task1 first", "task2 first added", "task3  added", "task3  changed"],
+  );
+});

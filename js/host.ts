@@ -4,32 +4,33 @@ import { binding, type Host, type Realm } from "./binding.js";
 import { stopAtExit } from "./shutdown.js";
 
 let realm: Realm | undefined;
-let last: { cwd: string; variables: string; host: Host } | undefined;
+let last: { cwd: string; names: string[]; values: unknown[]; host: Host } | undefined;
 stopAtExit(() => realm?.shutDown() ?? []);
 
 /** Calls share a snapshot for as long as nothing in it changes. */
 export function currentHost(): Host {
-  const [cwd, variables] = [process.cwd(), currentVariables()];
-  if (last?.cwd !== cwd || last.variables !== variables) {
+  const { env } = process;
+  const cwd = process.cwd();
+  // `Object.keys` would look each one up a second time.
+  const names = Object.getOwnPropertyNames(env);
+  const values = names.map((name) => env[name]);
+  if (last?.cwd !== cwd || !isSame(last.names, names) || !isSame(last.values, values)) {
+    const variables = names.map((name, at) => encode(name, values[at])).join("");
     const sweeper = fileURLToPath(new URL("sweeper.js", import.meta.url));
     realm ??= new binding.Realm([process.execPath, sweeper], variables, write);
-    last = { cwd, variables, host: new binding.Host(realm, cwd, variables) };
+    last = { cwd, names, values, host: new binding.Host(realm, cwd, variables) };
   }
   return last.host;
 }
 
-/** Names and values, each ended by a NUL: one string crosses far quicker than an object. */
-function currentVariables(): string {
-  const { env } = process;
-  let text = "";
-  // `Object.keys` would look each one up a second time.
-  for (const name of Object.getOwnPropertyNames(env)) {
-    // A script that replaces `process.env` may put anything in it.
-    const value: unknown = env[name];
-    if (value === undefined || name.includes("\0") || String(value).includes("\0")) continue;
-    text += `${name}\0${String(value)}\0`;
-  }
-  return text;
+const isSame = (one: unknown[], other: unknown[]): boolean =>
+  one.length === other.length && one.every((item, at) => item === other[at]);
+
+/** The name and the value, each ended by a NUL: one string crosses far quicker than an object. */
+function encode(name: string, value: unknown): string {
+  // A script that replaces `process.env` may put anything in it.
+  const isFit = value !== undefined && !`${name}${String(value)}`.includes("\0");
+  return isFit ? `${name}\0${String(value)}\0` : "";
 }
 
 export function hasColour(): boolean {

@@ -53,7 +53,7 @@ impl Realm {
     }
 }
 
-/// Reads what `currentVariables()` in `js/host.ts` writes.
+/// Reads what `encode()` in `js/host.ts` writes.
 fn environment(text: &str) -> process::Env {
     let mut fields = text.split_terminator('\0').map(str::to_owned);
     os::environment(std::iter::from_fn(|| fields.next().zip(fields.next())))

@@ -52,7 +52,7 @@ pub use program::git_version;
 pub use release::Released;
 pub use remnants::{Reason, Remnant, maker_of};
 pub use sandbox_lease::{SandboxLease, process_tag};
-pub use transfer::{Delivery, State};
+pub use transfer::{Delivery, Refs, State};
 pub use worktree::{Wanted, Worktree};
 
 use self::config::Config;

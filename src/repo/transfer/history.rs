@@ -13,7 +13,7 @@ const DEPTH: usize = 100;
 /// They go on git's command line.
 const MAX_TAGS: usize = 200;
 
-/// Object ids, by full name.
+/// Commits, by the full names of their refs.
 pub type Refs = BTreeMap<String, String>;
 
 impl Git {

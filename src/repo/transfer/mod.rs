@@ -9,7 +9,7 @@ mod vetting;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use self::history::Refs;
+pub use self::history::Refs;
 use super::{Git, Worktree, combine, names};
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};

@@ -2,7 +2,6 @@
 
 mod out;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use tokio::sync::Mutex;
@@ -12,12 +11,9 @@ use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::process::shell::quote;
-use crate::repo::{State, Worktree};
+use crate::repo::{Refs, State, Worktree};
 
 const MOVE_LIMIT: Limit = Limit::seconds(120.0);
-
-/// Commits, by the full names of their refs.
-type Refs = BTreeMap<String, String>;
 
 pub struct Mirror(Mutex<Synced>);
 
