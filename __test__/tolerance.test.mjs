@@ -30,7 +30,11 @@ test("a handle's call sees process.env as it is then, whatever it holds", async 
   const real = process.env;
   s.defer(() => Object.assign(process, { env: real }));
   process.env = { ...real, PORT: 3000, UNSET: undefined };
-  assert.equal((await worktree.run(job('echo "$PORT[$UNSET]"'))).stdout, "3000[]");
+  Object.defineProperty(process.env, "HIDDEN", { value: "not enumerable" });
+  const seen = async () => (await worktree.run(job('echo "$PORT[$UNSET$HIDDEN]"'))).stdout;
+  assert.equal(await seen(), "3000[]");
+  process.env.PORT = "3001";
+  assert.equal(await seen(), "3001[]");
 });
 
 test("a script's own signal listener can close an idle worktree", async (s) => {

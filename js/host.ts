@@ -11,11 +11,11 @@ stopAtExit(() => realm?.shutDown() ?? []);
 export function currentHost(): Host {
   const { env } = process;
   const cwd = process.cwd();
-  // `Object.keys` would look each one up a second time.
+  // `Object.keys` would look each one up a second time, to leave out the hidden ones.
   const names = Object.getOwnPropertyNames(env);
   const values = names.map((name) => env[name]);
   if (last?.cwd !== cwd || !isSame(last.names, names) || !isSame(last.values, values)) {
-    const variables = names.map((name, at) => encode(name, values[at])).join("");
+    const variables = Object.entries(env).map(encode).join("");
     const sweeper = fileURLToPath(new URL("sweeper.js", import.meta.url));
     realm ??= new binding.Realm([process.execPath, sweeper], variables, write);
     last = { cwd, names, values, host: new binding.Host(realm, cwd, variables) };
@@ -27,7 +27,7 @@ const isSame = (one: unknown[], other: unknown[]): boolean =>
   one.length === other.length && one.every((item, at) => item === other[at]);
 
 /** The name and the value, each ended by a NUL: one string crosses far quicker than an object. */
-function encode(name: string, value: unknown): string {
+function encode([name, value]: [string, unknown]): string {
   // A script that replaces `process.env` may put anything in it.
   const isFit = value !== undefined && !`${name}${String(value)}`.includes("\0");
   return isFit ? `${name}\0${String(value)}\0` : "";
