@@ -15,7 +15,8 @@ export async function inWorktree(work, { merge = true } = {}) {
   await oneAtATime(() => sh(`git worktree add -q --no-checkout -b ${name} '${path}'`));
   await sh(`git -C '${path}' checkout -qf`);
   await work(path);
-  const merging = merge ? `git merge -q --no-edit ${name}` : ":";
+  // The library starts no maintenance either.
+  const merging = merge ? `git -c maintenance.auto=false merge -q --no-edit ${name}` : ":";
   const dropping = merge ? `git branch -qd ${name}` : ":";
   await oneAtATime(() => sh(`${merging}; git worktree remove '${path}'; ${dropping}`));
 }

@@ -24,6 +24,8 @@ function watchLoop() {
     last = { at, queued: before, idle };
   };
   setInterval(tick, 2).unref();
+  // No timer follows the last stretch, in which the results come back.
+  process.on("exit", tick);
   return longest;
 }
 
