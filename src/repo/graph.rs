@@ -153,3 +153,25 @@ impl Git {
         tokio::task::spawn_blocking(ask).await.ok()?.ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::Scratch;
+
+    #[tokio::test]
+    async fn one_handle_follows_refs_and_objects_as_they_are_repacked() {
+        let scratch = Scratch::new("");
+        let git = scratch.open().await.git().await.unwrap();
+        let mut before = git.head().await.unwrap().commit;
+        for tidy in ["git gc -q --prune=now", "git pack-refs --all", ":", "git gc -q --prune=now"] {
+            let id = scratch
+                .sh(&format!("git commit -qm next --allow-empty && {tidy} && git rev-parse HEAD"));
+            let tip = git.head().await.unwrap().commit;
+            assert_eq!(tip, id.trim());
+            assert_eq!(git.commits(&tip, &[&before]).await.unwrap(), [id.trim()]);
+            before = tip;
+        }
+        scratch.sh("git switch -q --detach && git branch -qD main");
+        assert_eq!(git.tip("main").await.unwrap(), None);
+    }
+}
