@@ -9,7 +9,7 @@ use super::release::TRASH_PREFIX;
 use super::worktree::{lease_name, owner};
 use super::{Checkout, Obstacle, Repo, Worktree, names};
 use crate::error::Result;
-use crate::report::Reporter;
+use crate::report::{Reporter, some_of};
 
 const IN_USE: &str = "it is in use by a run or an open handle";
 pub(super) const DIALOGUE: &str = "it belongs to a dialogue, which may be waiting for an answer";
@@ -36,12 +36,7 @@ impl std::fmt::Display for Reason {
         match self {
             Self::InUse => f.write_str(IN_USE),
             Self::Other(text) => f.write_str(text),
-            Self::Ignored(paths) => {
-                let more = paths.len().saturating_sub(SHOWN);
-                let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-                let shown = paths[..paths.len().min(SHOWN)].join(", ");
-                write!(f, "it has ignored files: {shown}{more}")
-            }
+            Self::Ignored(paths) => write!(f, "it has ignored files: {}", some_of(paths, SHOWN)),
         }
     }
 }

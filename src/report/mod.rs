@@ -19,6 +19,13 @@ pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// `a, b and 3 more`, naming at most `limit`.
+pub fn some_of(items: &[String], limit: usize) -> String {
+    let (named, rest) = items.split_at(items.len().min(limit));
+    let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    format!("{}{rest}", named.join(", "))
+}
+
 /// The process's stdout and stderr. Node owns them, so that our lines keep their place among the
 /// script's own.
 #[async_trait]

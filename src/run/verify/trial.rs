@@ -10,7 +10,7 @@ use super::{Gate, check};
 use crate::error::Result;
 use crate::process::Entry;
 use crate::repo::Loose;
-use crate::report::Tone;
+use crate::report::{Tone, some_of};
 
 /// More than this many paths are counted, not named.
 const NAMED_PATHS: usize = 10;
@@ -55,8 +55,10 @@ impl Gate<'_> {
         tidied?;
         station.hand_over(self.workspace, None, self.cancel).await?;
         if let Some((failure, Shelved { loose, .. })) = failure.as_mut().zip(shelved) {
-            failure.how +=
-                &format!(", without the uncommitted changes to {}", listed(&loose.paths));
+            failure.how += &format!(
+                ", without the uncommitted changes to {}",
+                some_of(&loose.paths, NAMED_PATHS)
+            );
         }
         Ok(failure)
     }
@@ -72,7 +74,7 @@ impl Gate<'_> {
 
     async fn shelve(&self, loose: Loose) -> Result<Shelved> {
         let branch = self.workspace.worktree()?.shelve(&loose).await?;
-        let paths = listed(&loose.paths);
+        let paths = some_of(&loose.paths, NAMED_PATHS);
         let status = format!("Setting aside on branch '{branch}', for the check: {paths}");
         self.report.status(Tone::Info, &status);
         let notice = saved_on(&branch);
@@ -85,7 +87,7 @@ impl Gate<'_> {
         self.round.station.hand_back(self.workspace, self.report, self.cancel).await?;
         let worktree = self.workspace.worktree()?;
         let Some(litter) = worktree.loose_changes(spared).await? else { return Ok(()) };
-        let (paths, commit) = (listed(&litter.paths), &litter.commit);
+        let (paths, commit) = (some_of(&litter.paths, NAMED_PATHS), &litter.commit);
         let status = format!("Undoing what the check wrote, which commit {commit} holds: {paths}");
         self.report.status(Tone::Info, &status);
         worktree.take_out(&litter, spared).await
@@ -110,10 +112,4 @@ fn saved_on(branch: &str) -> String {
         "Uncommitted changes that were set aside for the check are saved on branch '{branch}'.\n  \
          To apply them: git cherry-pick --no-commit -m 1 {branch}"
     )
-}
-
-fn listed(paths: &[String]) -> String {
-    let (named, rest) = paths.split_at(paths.len().min(NAMED_PATHS));
-    let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-    format!("{}{rest}", named.join(", "))
 }
