@@ -242,6 +242,26 @@ mod tests {
     }
 
     #[test]
+    fn a_notice_loses_its_control_codes_and_keeps_its_lines() {
+        #[derive(Default)]
+        struct Stderr(Mutex<String>);
+        #[async_trait]
+        impl Console for Stderr {
+            fn out(&self, _: String) {}
+            fn err(&self, text: String) {
+                self.0.locked().push_str(&text);
+            }
+            fn has_colour(&self) -> bool {
+                false
+            }
+            async fn flush(&self) {}
+        }
+        let stderr = Arc::new(Stderr::default());
+        Reporter::silent(stderr.clone()).notice("\x1b[31mKept\x1b[0m:\x07\r\n\t\u{202e}é");
+        assert_eq!(*stderr.0.locked(), "Kept:\n\té\n");
+    }
+
+    #[test]
     fn raw_lines_and_words_lose_the_same_codes() {
         let (mut screen, mut out) = (screen::Screen::new(None, false), String::new());
         screen.draw(Event::Raw("a\u{9b}\x07\r\u{202e}\tb"), &mut out);

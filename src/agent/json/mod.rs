@@ -112,6 +112,11 @@ mod tests {
         assert_eq!(object(r#"{"a":"b"} and so on"#)["a"].as_str(), None);
     }
 
+    #[test]
+    fn a_line_nested_without_end_does_not_overflow_the_stack() {
+        assert!(matches!(object(&r#"{"a":["#.repeat(100_000)), Json::Null));
+    }
+
     proptest! {
         #![proptest_config(seeded(256))]
 

@@ -152,6 +152,7 @@ mod tests {
         let leaf = prop_oneof![
             any::<Option<bool>>().prop_map(Value::from),
             any::<i64>().prop_map(Value::from),
+            any::<u64>().prop_map(Value::from),
             any::<i16>().prop_map(|halves| json!(f64::from(halves) / 2.0)),
             TEXT.prop_map(Value::from),
         ];
@@ -172,6 +173,13 @@ mod tests {
             let (ours, theirs): (Json<'_>, Value) = (serde_json::from_str(&line)?, line.parse()?);
             prop_assert_eq!(json!(ours[&key]), last);
             prop_assert_eq!(&json!(ours[&key][&other]), &theirs[&key][&other]);
+        }
+
+        /// Codex's sessions are written back through it.
+        #[test]
+        fn it_is_written_as_it_was_read(value in values()) {
+            let line = value.to_string();
+            prop_assert_eq!(json!(serde_json::from_str::<Json<'_>>(&line)?).to_string(), line);
         }
     }
 }
