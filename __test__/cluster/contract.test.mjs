@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "../support/agents.mjs";
 import { needsCluster, tenant, withCluster } from "../support/cluster.mjs";
@@ -31,6 +32,14 @@ test("a command is as in a container, whatever it does to its streams", withClus
   assert.equal((await box.exec("pkill sleep; pkill -x tail; echo ~")).stdout, "/home/agent\n");
   assert.equal((await box.exec("true", { cwd: "/absent" })).exitCode, 126);
   await assert.rejects(box.exec("true", { sudo: true }), /has no root.*sudo: true/);
+});
+
+test("a FIFO or a link to /dev/null does not fail a copy", withCluster, async (s) => {
+  const box = await (await tenant(s)).open();
+  execSync("mkdir folder && mkfifo fifo folder/fifo && ln -s /dev/null null", { cwd: s.shared });
+  for (const name of ["folder", "fifo", "null"]) await box.copyIn(s.file(name), `/tmp/${name}`);
+  const { stdout } = await box.exec("stat -c %F folder/fifo fifo null", { cwd: "/tmp" });
+  assert.equal(stdout, "fifo\nregular empty file\nregular empty file\n");
 });
 
 test("20 parallel runs land 20 commits and leave no pod", withCluster, async (s) => {

@@ -12,12 +12,12 @@ use super::sink::{Sink, Stream};
 use crate::error::{AtPath, Result};
 use crate::process::{Capture, os};
 
-/// Shell that writes its stdin to `$to`: a file's bytes, or else a folder that was [packed](pack).
+/// Shell that writes its stdin to `$to`: a folder that was [packed](pack), or else a file's bytes.
 pub fn receiver(source: &Metadata) -> String {
-    if source.is_file() {
-        format!(r#"mkdir -p "${{to%/*}}/" && cat >"$to" && chmod {:o} "$to""#, os::mode(source))
-    } else {
+    if source.is_dir() {
         r#"mkdir -p "$to" && tar -xof - -C "$to""#.into()
+    } else {
+        format!(r#"mkdir -p "${{to%/*}}/" && cat >"$to" && chmod {:o} "$to""#, os::mode(source))
     }
 }
 

@@ -38,8 +38,11 @@ fn open(from: &Path, archive: &Path) -> io::Result<(File, String)> {
     let source = fs::metadata(from)?;
     let file = if source.is_file() {
         File::open(from)?
-    } else {
+    } else if source.is_dir() {
         pack(from, io::BufWriter::new(File::create_new(archive)?))?.into_inner()?
+    } else {
+        // A device or a FIFO has no length, so it arrives empty. Opening it could wait for ever.
+        File::create_new(archive)?
     };
     Ok((file, receiver(&source)))
 }
