@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { createSandbox } from "@ai-hero/sandcastle";
 import { assertIncludes, until } from "../support/checks.mjs";
-import { cli } from "../support/cli.mjs";
 import { flakyTenant, lingerer, tenant, withCluster } from "../support/cluster.mjs";
 import { test } from "../support/harness.mjs";
+import { attempt, ps, succeeds } from "../support/operator.mjs";
 
 const nameOf = async ({ pods }) => (await pods())[0].metadata.name;
 
@@ -24,20 +24,20 @@ test("ps and clean find a dead script's pod, and spare a live one's", withCluste
   relay.mend();
 
   const [dead, live] = [await nameOf(theirs), await nameOf(mine)];
-  const { sandboxes } = JSON.parse((await cli(s, ["ps", "--json"])).stdout);
+  const { sandboxes } = await ps(s);
   const states = Object.fromEntries(sandboxes.map(({ id, state }) => [id, state]));
   assert.deepEqual(states, { [dead]: "dead", [live]: "alive" });
 
-  assertIncludes((await cli(s, ["clean", "--dry-run"])).stdout, `Would remove pod ${dead}`);
+  assertIncludes(await succeeds(s, ["clean", "--dry-run"]), `Would remove pod ${dead}`);
   assert.ok(agent.isAlive());
-  assertIncludes((await cli(s, ["clean"])).stdout, `Removed pod ${dead}`, `Kept pod ${live}`);
+  assertIncludes(await succeeds(s, ["clean"]), `Removed pod ${dead}`, `Kept pod ${live}`);
   await until("the agent to stop", () => !agent.isAlive());
   assert.deepEqual([await theirs.pods(), (await box.exec("echo up")).stdout], [[], "up\n"]);
 });
 
 test("ps and clean leave the cluster alone if it was never used", withCluster, async (s) => {
   const { relay } = await flakyTenant(s);
-  const codes = [(await cli(s, ["ps"])).code, (await cli(s, ["clean"])).code];
+  const codes = [(await attempt(s, ["ps"])).code, (await attempt(s, ["clean"])).code];
   assert.deepEqual([codes, relay.connections], [[0, 0], 0]);
 });
 
@@ -45,7 +45,7 @@ test("doctor checks the cluster, the Role and the image", withCluster, async (s)
   const doctor = async ({ namespace, options }) => {
     const call = `kubernetes({ imageName: "${options().imageName}", namespace: "${namespace}" })`;
     s.write(".sandcastle/main.ts", `run({ agent: claudeCode("m"), sandbox: ${call} });`);
-    const { checks } = JSON.parse((await cli(s, ["doctor", "--json"])).stdout);
+    const { checks } = JSON.parse((await attempt(s, ["doctor", "--json"])).stdout);
     return Object.fromEntries(checks.map((it) => [it.name, `${it.status}: ${it.detail}`]));
   };
   const allowed = await tenant(s);
