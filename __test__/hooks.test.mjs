@@ -62,10 +62,14 @@ for (const [name, start] of Object.entries(starts)) {
   });
 
   test(`${name}: a sandbox hook is killed at its timeout`, async (s) => {
-    const processes = family(s);
-    const starting = start(s, inSandbox({ command: processes.hang, timeoutMs: 1000 }));
-    const error = await fails(starting, "HookTimeoutError", "timed out after 1000ms");
-    assert.deepEqual([error.timeoutMs, processes.aliveOnHost()], [1000, []]);
+    // On a busy machine the time may be up before all have started, which proves too little.
+    for (let timeoutMs = 500; ; timeoutMs *= 2) {
+      const processes = family(s, `family-${timeoutMs}`);
+      const starting = start(s, inSandbox({ command: processes.hang, timeoutMs }));
+      const error = await fails(starting, "HookTimeoutError", `timed out after ${timeoutMs}ms`);
+      assert.equal(error.timeoutMs, timeoutMs);
+      if (processes.hasStarted()) return assert.deepEqual(processes.aliveOnHost(), []);
+    }
   });
 
   test(`${name}: a failing host hook closes the sandbox`, async (s) => {

@@ -41,6 +41,7 @@ export function family(s, name = "family") {
     start,
     hang: `${start}\nexec sleep 300`,
     started: (call) => s.appears(ready, call),
+    hasStarted: () => s.exists(ready),
     aliveOnHost: () => recorded().filter(isRunning),
     async aliveIn(sandbox) {
       const statuses = recorded().map((pid) => `/proc/${pid}/status`);
