@@ -81,13 +81,12 @@ test("on a terminal, interactive asks for what is missing", { needs: [needsTmux]
   assertIncludes(terminal.screen(), `1 commit on main:\n  ${short(s, "main")} typed\n`);
 });
 
-test("a project with a native sandbox is offered the host", { needs: [needsTmux] }, async (s) => {
-  fake(s, 'echo "ready: $*"');
+test("a project with a native sandbox is told why it is asked", {
+  needs: [needsTmux],
+}, async (s) => {
   s.write(".sandcastle/main.ts", 'codex("m-3"); bwrap();');
   const terminal = cliInTerminal(s, ["interactive"], confined(s));
   await terminal.shows("bwrap() can't hold a session");
-  await terminal.shows("● no-sandbox");
-  terminal.press("Enter");
-  assert.equal((await terminal.ended()).code, 0);
-  assertIncludes(terminal.screen(), "ready: --model m-3");
+  // Enter alone must not run the agent unconfined.
+  await terminal.shows("● docker");
 });

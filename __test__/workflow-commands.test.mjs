@@ -108,13 +108,13 @@ test("an answer is literal, and is safe while the run's other tasks are running"
 test("a mistyped flag is no answer, unless it comes after --", async (s) => {
   const tasks = ["a", "b", "c"].map((key) => asking(key, [{ question: "What?" }]));
   await start(tasks);
-  await says(s, ["answer", "a", "--acter=bob"], 1, "Unknown flag", "<id> -- ");
+  await says(s, ["answer", "a", "--acter=bob"], 1, "Did you mean --actor?", "<id> -- ");
   await says(s, ["answer", "a", "--", "x", "--actor=ada"], 1, "flags before `--`");
   await says(s, ["answer", "a", "--actor=ada", "--", "--acter=bob"], 0, "Recorded");
   await says(s, ["answer", "--", "b", "--help"], 0, "Recorded");
-  await says(s, ["answer", "c", "-5", "--actor", "ada"], 0, "Recorded");
+  await says(s, ["answer", "c", "--force", "--actor", "ada"], 0, "Recorded");
   const { value } = await start(tasks);
-  assert.deepEqual(tasks.flatMap(value), ["--acter=bob", "--help", "-5"]);
+  assert.deepEqual(tasks.flatMap(value), ["--acter=bob", "--help", "--force"]);
 });
 
 test("no control code of an agent's reaches the terminal", async (s) => {

@@ -35,12 +35,14 @@ pub struct Answer {
 
 impl Answer {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        // Here, since the parser has to let through an answer such as `-5`.
-        if let Some(flag) = self.answer.as_deref().filter(|answer| is_flag(answer)) {
+        // Here, since the parser has to let through an answer such as `-5` or `--force`.
+        if let Some(typo) = &self.answer
+            && let Some(flag) = mistyped_flag(typo)
+        {
             return Err(Error::plain(format!(
-                "Unknown flag {flag:?}. --help lists the flags. If that is your answer, put `--` \
+                "Unknown flag {typo:?}. Did you mean --{flag}? If that is your answer, put `--` \
                  before it: sandcastle answer <id> -- {}",
-                shell::word(flag)
+                shell::word(typo)
             )));
         }
         let mut words = self.question.into_iter().chain(self.answer).chain(self.after_dashes);
@@ -78,11 +80,12 @@ impl Answer {
     }
 }
 
-/// `-y`, `--name` or `--name=value`, but not `-5`, `- item` or `--force is fine`.
-fn is_flag(word: &str) -> bool {
-    let name = word.split('=').next().unwrap_or_default();
-    let name = name.strip_prefix("--").or(name.strip_prefix('-')).unwrap_or_default();
-    name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)
+/// The flag of this command that `word` is one slip of the finger away from.
+fn mistyped_flag(word: &str) -> Option<String> {
+    let name = word.strip_prefix('-')?.trim_start_matches('-').split('=').next()?;
+    let command = <Answer as clap::Args>::augment_args(clap::Command::new("answer"));
+    let mut flags = command.get_arguments().filter_map(clap::Arg::get_long);
+    flags.find(|flag| strsim::damerau_levenshtein(name, flag) <= 1).map(str::to_owned)
 }
 
 async fn choose(
@@ -167,12 +170,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_lone_word_passes_for_a_flag() {
-        for flag in ["-y", "--acter", "--dry_run", "--reson=two words"] {
-            assert!(is_flag(flag), "{flag}");
+    fn only_a_near_miss_passes_for_a_flag() {
+        for (typo, flag) in [("--acter", "actor"), ("-actor", "actor"), ("--raeson=a b", "reason")]
+        {
+            assert_eq!(mistyped_flag(typo).as_deref(), Some(flag));
         }
-        for text in ["", "-", "---", "-5", "-.5", "- item", "--force is fine", "a=-b", "x-y"] {
-            assert!(!is_flag(text), "{text}");
+        for text in ["", "-", "---", "-5", "-y", "- item", "--force", "--actor is me", "actor"] {
+            assert_eq!(mistyped_flag(text), None, "{text}");
         }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ask::{self, Choice};
 use super::offer::{self, Agent, by_name};
 use super::project::{self, Project};
-use super::sandboxes::{self, KINDS, Kind, Unconfined};
+use super::sandboxes::{self, KINDS, Kind};
 use super::scripts::Scripts;
 use super::text;
 use crate::agent::plain;
@@ -157,12 +157,10 @@ async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn 
     let choice = |it: &&'static dyn Kind| {
         Some(Choice { value: *it, label: it.name().into(), hint: it.session_hint()?.into() })
     };
-    let mut choices: Vec<_> = KINDS.iter().filter_map(choice).collect();
+    let choices: Vec<_> = KINDS.iter().filter_map(choice).collect();
     let mut question = "Where should it run?".to_owned();
     if let Some(native) = only(scripts.sandboxes()).filter(|kind| kind.session_hint().is_none()) {
         question = format!("{}() can't hold a session. {question}", native.factory());
-        // Such a project has no image, and its agent is the host's.
-        choices.sort_by_key(|choice| choice.value.name() != Unconfined.name());
     }
     ask::select(caller, &question, choices).await
 }
