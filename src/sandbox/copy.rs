@@ -1,8 +1,8 @@
 //! Copies as the input and output of commands, which is how containers and pods make them.
 
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -21,10 +21,28 @@ pub fn receiver(source: &Metadata) -> String {
     }
 }
 
+/// Leaves out sockets, which an archive can't hold.
 pub fn pack<W: Write>(folder: &Path, into: W) -> io::Result<W> {
     let mut archive = tar::Builder::new(into);
     archive.follow_symlinks(false);
-    archive.append_dir_all(".", folder)?;
+    let mut folders = vec![PathBuf::from(".")];
+    while let Some(inner) = folders.pop() {
+        archive.append_dir(&inner, folder.join(&inner))?;
+        for entry in fs::read_dir(folder.join(&inner))? {
+            let entry = entry?;
+            let (kind, name) = (entry.file_type()?, inner.join(entry.file_name()));
+            if kind.is_dir() {
+                folders.push(name);
+            } else if kind.is_file() || kind.is_symlink() {
+                archive.append_path_with_name(entry.path(), name)?;
+            } else if !os::is_socket(kind) {
+                // By hand, since the call above would give a FIFO its path on the host.
+                let mut header = tar::Header::new_gnu();
+                header.set_metadata(&entry.metadata()?);
+                archive.append_data(&mut header, name, io::empty())?;
+            }
+        }
+    }
     archive.into_inner()
 }
 
@@ -48,5 +66,27 @@ impl Sink for Download {
             Stream::Out => Ok(self.draft.write_all(&bytes)?),
             Stream::Err => self.errors.stderr(&bytes),
         }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::testing::Scratch;
+
+    #[test]
+    fn a_folder_arrives_with_its_links_and_modes_and_without_its_sockets() {
+        let scratch = Scratch::new("");
+        scratch.sh("mkdir -p from/a/empty to && cd from && echo text > a/file && chmod 750 a/file
+            ln -s a link && ln -s absent a/loose && mkfifo fifo && ln -s from ../named");
+        let _socket =
+            std::os::unix::net::UnixListener::bind(scratch.path("from/a/socket")).unwrap();
+        pack(&scratch.path("named"), fs::File::create(scratch.path("all.tar")).unwrap()).unwrap();
+        let arrived = scratch.sh("cd to && tar -xf ../all.tar && test -x a/file && find . | sort
+            cat link/file && readlink a/loose");
+        assert_eq!(
+            arrived,
+            ".\n./a\n./a/empty\n./a/file\n./a/loose\n./fifo\n./link\ntext\nabsent\n"
+        );
     }
 }

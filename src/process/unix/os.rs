@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
@@ -147,6 +147,10 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
 /// Removes a file or any link.
 pub fn remove_file(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
+}
+
+pub fn is_socket(kind: fs::FileType) -> bool {
+    kind.is_socket()
 }
 
 pub fn mode(meta: &fs::Metadata) -> u32 {

@@ -157,6 +157,10 @@ pub fn set_mode(_path: &Path, _mode: u32) -> io::Result<()> {
     Ok(())
 }
 
+pub fn is_socket(_kind: fs::FileType) -> bool {
+    false
+}
+
 pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
     make_link(target, link, link.with_file_name(target).is_dir())
 }
