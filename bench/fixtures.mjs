@@ -57,11 +57,10 @@ export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
     git("worktree", "add", "--quiet", "-b", `kept/${at}`, worktree);
     writeFileSync(join(worktree, "unfinished"), "");
   }
-  // Or the first contender would pay for writing all this out.
-  execFileSync("sync");
 }
 
-/** Takes out what a run has merged, or each would have more files than the one before. */
+/** Spares a run what came before it: merged files, and writes that have yet to reach the disk. */
 export function rewind(repo, env) {
   execFileSync("git", ["reset", "--quiet", "--hard", "start"], { cwd: repo, env });
+  execFileSync("sync");
 }

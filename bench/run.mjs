@@ -67,12 +67,12 @@ if (!flags.growth && !flags.alone)
   contenders.peer = entriesFrom(resolve(flags.peer ?? installPeer()));
 
 function runOnce(name, entries, cwd) {
+  rewind(cwd, env);
   const job = fileURLToPath(new URL("job.mjs", import.meta.url));
   const args = [job, JSON.stringify({ name, entries, image, agentFolder })];
   const stdio = ["ignore", "ignore", "inherit", "pipe"];
   const { status, output } = spawnSync(process.execPath, args, { cwd, env, stdio });
   if (status !== 0) throw new Error(`${name} failed for ${entries?.[0] ?? "the floor"}`);
-  rewind(cwd, env);
   return JSON.parse(output[3]);
 }
 

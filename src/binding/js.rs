@@ -1,8 +1,7 @@
 //! Reading JavaScript values, and refusing a wrong one by its name.
 
 use napi::bindgen_prelude::{
-    Array, ClassInstance, FromNapiValue, JavaScriptClassExt, JsObjectValue, Object, TypeName,
-    TypeTag, Unknown,
+    Array, ClassInstance, FromNapiValue, JsObjectValue, Object, TypeTag, Unknown,
 };
 use napi::{JsValue, ValueType};
 
@@ -14,6 +13,7 @@ use crate::process::Env;
 pub struct Js<'env> {
     pub value: Unknown<'env>,
     name: String,
+    kind: ValueType,
 }
 
 impl From<napi::Error> for Error {
@@ -23,8 +23,8 @@ impl From<napi::Error> for Error {
 }
 
 impl<'env> Js<'env> {
-    pub fn new(value: Unknown<'env>, name: &str) -> Self {
-        Self { value, name: name.into() }
+    pub fn new(value: Unknown<'env>, name: impl Into<String>) -> Self {
+        Self { value, name: name.into(), kind: value.get_type().unwrap_or(ValueType::Unknown) }
     }
 
     /// An options object, whose members go by their own names.
@@ -41,7 +41,7 @@ impl<'env> Js<'env> {
     }
 
     pub fn kind(&self) -> ValueType {
-        self.value.get_type().unwrap_or(ValueType::Unknown)
+        self.kind
     }
 
     pub fn is_absent(&self) -> bool {
@@ -49,7 +49,7 @@ impl<'env> Js<'env> {
     }
 
     pub fn is_list(&self) -> bool {
-        self.value.is_array().unwrap_or(false)
+        self.kind == ValueType::Object && self.value.is_array().unwrap_or(false)
     }
 
     pub fn refuse(&self, wanted: &str) -> Error {
@@ -84,13 +84,10 @@ impl<'env> Js<'env> {
     pub fn get(&self, key: &str) -> Result<Self> {
         let name = if self.name.is_empty() { key.into() } else { [&self.name, ".", key].concat() };
         if self.is_absent() {
-            return Ok(Self { value: self.value, name });
+            return Ok(Self { name, ..*self });
         }
         self.expect(ValueType::Object, "an object")?;
-        Ok(Self {
-            value: Object::from_unknown(self.value)?.get_named_property_unchecked(key)?,
-            name,
-        })
+        Ok(Self::new(Object::from_unknown(self.value)?.get_named_property_unchecked(key)?, name))
     }
 
     pub fn optional<T>(
@@ -120,9 +117,7 @@ impl<'env> Js<'env> {
         }
         let array = Array::from_unknown(self.value)?;
         let items = (0..array.len()).filter_map(|at| Some((at, array.get(at).transpose()?)));
-        items
-            .map(|(at, value)| read(&Self { value: value?, name: format!("{}[{at}]", self.name) }))
-            .collect()
+        items.map(|(at, value)| read(&Self::new(value?, format!("{}[{at}]", self.name)))).collect()
     }
 
     /// A string, or a list of them.
@@ -215,13 +210,9 @@ impl<'env> Js<'env> {
     }
 
     /// The value as one of the addon's own classes, if it is one.
-    pub fn instance<T: JavaScriptClassExt + TypeName + TypeTag + 'static>(
-        &self,
-    ) -> Option<ClassInstance<'env, T>> {
-        let env = napi::Env::from_raw(self.value.value().env);
-        let is_one =
-            self.kind() == ValueType::Object && T::instance_of(&env, &self.value).unwrap_or(false);
-        is_one.then(|| ClassInstance::from_unknown(self.value).ok()).flatten()
+    pub fn instance<T: TypeTag + 'static>(&self) -> Option<ClassInstance<'env, T>> {
+        // The conversion checks the class's tag.
+        (self.kind == ValueType::Object).then(|| ClassInstance::from_unknown(self.value).ok())?
     }
 }
 
