@@ -29,9 +29,6 @@ interface Live {
 /** Holding these also keeps them from being collected. */
 const live = new Map<object, Live>();
 
-/** An idle worktree has nothing running, so with only those, signals stay the script's business. */
-const running = new Set<object>();
-
 let signalledAt: number | undefined;
 let stopNative = (): string[] => [];
 
@@ -42,13 +39,11 @@ export function stopAtExit(stop: () => string[]): void {
 
 export function retain(thing: object, kind: Live["kind"], stop?: Live["stop"]): void {
   live.set(thing, { kind, stop });
-  if (kind !== "worktree") running.add(thing);
   listen();
 }
 
 export function release(thing: object): void {
   live.delete(thing);
-  running.delete(thing);
   listen();
 }
 
@@ -59,10 +54,16 @@ export function unlessExiting(): Promise<void> | undefined {
 
 let listening = { exit: false, signals: false };
 
+/** An idle worktree has nothing running, so with only those, signals stay the script's business. */
+function isAnyRunning(): boolean {
+  for (const { kind } of live.values()) if (kind !== "worktree") return true;
+  return false;
+}
+
 function listen(): void {
   if (signalledAt !== undefined) return;
   const exit = live.size > 0;
-  const signals = running.size > 0;
+  const signals = isAnyRunning();
   if (exit !== listening.exit) process[exit ? "on" : "off"]("exit", onExit);
   if (signals !== listening.signals) {
     for (const signal of SIGNALS) process[signals ? "on" : "off"](signal, onSignal);
