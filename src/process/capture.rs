@@ -110,6 +110,11 @@ impl Capture {
         append(&mut self.stderr, bytes)
     }
 
+    /// Stdout as it was written, for output that need not be UTF-8.
+    pub fn take_stdout(&mut self) -> Vec<u8> {
+        mem::take(&mut self.stdout)
+    }
+
     pub async fn finish(self, exit_code: i32) -> Output {
         let (stdout, stderr) = (lossy_text(self.stdout), lossy_text(self.stderr));
         let Some(mut stream) = self.stream else { return Output { stdout, stderr, exit_code } };

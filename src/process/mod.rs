@@ -3,6 +3,7 @@
 //! `unix/` and `windows/` export the same names, and the rest is written against those.
 
 mod capture;
+mod clock;
 mod crew;
 pub mod durable;
 mod host;
@@ -26,6 +27,7 @@ mod portable;
 pub use capture::{
     BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel, lossy_text,
 };
+pub use clock::local_time;
 pub use crew::fan_out;
 pub use host::{Env, Host, private_folder_in};
 pub use ledger::{Entry, Journal, Ledger};

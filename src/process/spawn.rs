@@ -65,7 +65,13 @@ impl Spawn {
     }
 
     /// Runs to the end. On cancellation or an error, the program and its descendants are killed.
-    pub async fn run(mut self, mut capture: Capture, cancel: &Cancel) -> Result<Output> {
+    pub async fn run(self, mut capture: Capture, cancel: &Cancel) -> Result<Output> {
+        let code = self.run_into(&mut capture, cancel).await?;
+        cancel::unless_cancelled(cancel, capture.finish(code)).await
+    }
+
+    /// Like [`Self::run`], but leaves the output in `capture`. Returns the exit code.
+    pub async fn run_into(mut self, capture: &mut Capture, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
         let tree = self.mark();
         let stdin = if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() };
@@ -81,11 +87,10 @@ impl Spawn {
         };
         let pipes = (child.stdout.take().map(sys::reader), child.stderr.take().map(sys::reader));
         let work = async {
-            let code = tokio::select! {
-                code = collect(Pipe::new(pipes.0)?, Pipe::new(pipes.1)?, &running, &mut capture) => code,
+            tokio::select! {
+                code = collect(Pipe::new(pipes.0)?, Pipe::new(pipes.1)?, &running, capture) => code,
                 failed = feed => failed,
-            }?;
-            Ok(capture.finish(code).await)
+            }
         };
         // Boxed, since nearly every other future holds this one.
         running.supervise(Box::pin(work), cancel).await
