@@ -67,9 +67,11 @@ impl Ledger {
         undo: impl Future<Output = Option<String>> + Send + 'static,
     ) -> Entry {
         let entry = self.enter(undo);
-        let mut state = self.state();
-        state.records.insert(entry.id, serde_json::to_value(record).unwrap_or_default());
-        state.publish();
+        if let Ok(record) = serde_json::to_value(record) {
+            let mut state = self.state();
+            state.records.insert(entry.id, record);
+            state.publish();
+        }
         entry
     }
 

@@ -66,9 +66,8 @@ impl Lookout {
             let hooks = self.checkout.common_dir.join("hooks");
             let was_link = self.before.files.iter().any(|(path, _)| *path == hooks);
             let is_users = |path: &Path| !was_link && path.parent() == Some(&hooks);
-            for (path, _) in
-                now.files.difference(&self.before.files).filter(|(path, _)| !is_users(path))
-            {
+            let new = now.files.difference(&self.before.files).map(|(path, _)| Path::new(path));
+            for path in new.filter(|path| !is_users(path)) {
                 let place = place_on(&shelf, path)?;
                 // Another run's lookout may have been quicker.
                 if os::rename(path, &place).is_ok() || os::remove_file(path).is_ok() {
@@ -76,7 +75,8 @@ impl Lookout {
                 }
             }
             for (path, text) in &now.configs {
-                let before = self.before.configs.get(path).map_or("", String::as_str);
+                let before = self.before.configs.iter().find(|(other, _)| other == path);
+                let (path, before) = (Path::new(path), before.map_or("", |(_, text)| text));
                 if text != before {
                     let keys = self.disarm(host, &program, path, [before, text], &shelf).await?;
                     found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));

@@ -1,6 +1,7 @@
 //! The places in a repository that make git run a program, or would make us write through a link.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,11 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::checkout::{children, module_dirs, read_text};
 use super::{Checkout, names};
 
+/// Paths are `OsString`s, which reach the sweeper as JSON even if they are not UTF-8.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Survey {
     /// Hooks, links and `commondir` files, each with a digest of what it holds.
-    pub files: BTreeSet<(PathBuf, String)>,
-    pub configs: BTreeMap<PathBuf, String>,
+    pub files: BTreeSet<(OsString, String)>,
+    pub configs: BTreeSet<(OsString, String)>,
+    #[serde(skip)]
     pub nested: Vec<Checkout>,
 }
 
@@ -29,7 +32,7 @@ impl Survey {
         for git_dir in common_dirs.iter().chain([&top.git_dir]) {
             survey.add_links(git_dir);
             for config in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
-                survey.configs.extend(read_text(&config).map(|text| (config, text)));
+                survey.configs.extend(read_text(&config).map(|text| (config.into(), text)));
             }
         }
         for git_dir in &common_dirs {
@@ -51,7 +54,7 @@ impl Survey {
             let target =
                 fs::read_link(&path).ok().map(|target| target.to_string_lossy().into_owned());
             let content = names::digest(target.or_else(|| read_text(&path)).unwrap_or_default());
-            self.files.insert((path, content));
+            self.files.insert((path.into(), content));
         }
     }
 

@@ -32,10 +32,14 @@ pub(super) fn for_journal(record: &Value) -> Option<Value> {
     }
 }
 
+/// Each record is read by itself, so that one that can't be read costs none of the others.
+fn last_list(lists: &str) -> impl Iterator<Item = Record> {
+    let list = lists.lines().rev().find_map(|line| serde_json::from_str::<Vec<Value>>(line).ok());
+    list.into_iter().flatten().filter_map(|record| Record::deserialize(record).ok())
+}
+
 /// Undoes the last whole list of ledger records in `lists`.
 pub async fn sweep(host: &Arc<Host>, lists: &str) {
-    let records =
-        lists.lines().rev().find_map(|line| serde_json::from_str::<Vec<Record>>(line).ok());
     let undo = |record| async move {
         match record {
             Record::Processes(tree) => tree.kill(None).await,
@@ -48,7 +52,19 @@ pub async fn sweep(host: &Arc<Host>, lists: &str) {
     };
     // A checkout is inspected once nothing can write to it.
     let (checkouts, running): (Vec<_>, Vec<_>) =
-        records.into_iter().flatten().partition(|record| matches!(record, Record::Checkout(_)));
+        last_list(lists).partition(|record| matches!(record, Record::Checkout(_)));
     join_all(running.into_iter().map(undo)).await;
     join_all(checkouts.into_iter().map(undo)).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unreadable_records_and_a_torn_last_line_are_passed_over() {
+        let tree = serde_json::to_string(&Tree::unique()).unwrap();
+        let lists = format!("[null,{tree},{{\"mark\":7}},{tree}]\n[{tree},{{\"ma");
+        assert_eq!(last_list(&lists).count(), 2);
+    }
 }
