@@ -57,7 +57,7 @@ impl Locks {
             let turn = queue_for(self.dir.join(queue)).lock_owned().await;
             loop {
                 for name in names {
-                    if let Some(lock) = self.try_exclusive(name)? {
+                    if let Some(lock) = self.try_once(name, true)? {
                         return Ok((lock, turn));
                     }
                 }
@@ -75,7 +75,15 @@ impl Locks {
         self.try_lock(name, false)
     }
 
+    /// A probe holds the lock for a moment, so only a refusal with probes paused counts.
     fn try_lock(&self, name: &str, exclusive: bool) -> Result<Option<Lock>> {
+        match self.try_once(name, exclusive)? {
+            None => self.without_probes(|| self.try_once(name, exclusive)),
+            taken => Ok(taken),
+        }
+    }
+
+    fn try_once(&self, name: &str, exclusive: bool) -> Result<Option<Lock>> {
         fs::create_dir_all(&self.dir).at("create", &self.dir)?;
         let path = self.dir.join(name);
         loop {
