@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, unlinkat};
 
-use crate::process::fan_out;
+use crate::process::{fan_out, os};
 
 /// Each level keeps a descriptor open, and takes a stack frame to drop.
 const DEEPEST: usize = 32;
@@ -20,7 +20,24 @@ const DEEPEST: usize = 32;
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let top = Place { parent: None, name: CString::new(path.as_os_str().as_bytes())?, depth: 0 };
     fan_out(top, |place| Ok(place.empty().unwrap_or_default())).ok();
-    fs::remove_dir_all(path)
+    fs::remove_dir_all(path).or_else(|error| {
+        if error.kind() != io::ErrorKind::PermissionDenied {
+            return Err(error);
+        }
+        make_writable(path);
+        fs::remove_dir_all(path)
+    })
+}
+
+/// Go's module cache, for one, is made of read-only folders. Another user's stay as they are.
+fn make_writable(top: &Path) {
+    let mut folders = Vec::from_iter((!top.is_symlink()).then(|| top.to_owned()));
+    while let Some(folder) = folders.pop() {
+        os::set_mode(&folder, 0o700).ok();
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let subfolders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(subfolders.map(|entry| entry.path()));
+    }
 }
 
 struct Place {
@@ -74,6 +91,16 @@ impl Drop for Folder {
 mod tests {
     use super::*;
     use crate::testing::Scratch;
+
+    #[test]
+    fn every_folder_is_made_writable_but_none_behind_a_link() {
+        let scratch = Scratch::new("");
+        scratch
+            .sh("mkdir -p top/a/b other; ln -s ../other top/link; chmod 500 top/a/b top/a other");
+        make_writable(&scratch.path("top"));
+        let mode = |path| os::mode(&fs::metadata(scratch.path(path)).unwrap());
+        assert_eq!(["top/a", "top/a/b", "other"].map(mode), [0o700, 0o700, 0o500]);
+    }
 
     #[test]
     fn a_tree_of_any_depth_goes_and_what_its_links_lead_to_stays() {
