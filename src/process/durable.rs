@@ -6,6 +6,7 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
+use super::os;
 use crate::error::{AtPath, Result};
 
 /// Replaces `path`, for this user's eyes only. Its writers must take turns.
@@ -38,6 +39,23 @@ pub fn swap_in(
     fill(&mut draft)?;
     draft.persist(path)?;
     Ok(())
+}
+
+/// Hides `folder` from git, unless it has a `.gitignore` that says something.
+pub fn ignore_all(folder: &Path) -> Result<()> {
+    const EVERYTHING: &[u8] = b"*\n";
+    let file = folder.join(".gitignore");
+    // A full disk leaves it empty, and a power cut may leave it filled with zeros.
+    let is_blank = |found: fs::Metadata| {
+        found.is_file()
+            && found.len() <= EVERYTHING.len() as u64
+            && fs::read(&file).is_ok_and(|content| content.iter().all(|byte| *byte == 0))
+    };
+    if !fs::symlink_metadata(&file).map_or(true, is_blank) {
+        return Ok(());
+    }
+    let opened = os::open_regular(File::options().write(true).create(true), &file);
+    opened.and_then(|mut opened| opened.write_all(EVERYTHING)).at("write", &file)
 }
 
 /// Makes `path` and the folders above it, so that they last too.

@@ -34,7 +34,6 @@ mod upstream;
 mod worktree;
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -58,7 +57,7 @@ pub use worktree::{Wanted, Worktree};
 use self::config::Config;
 use self::program::Program;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Host, os};
+use crate::process::{Host, durable, os};
 
 pub struct Repo {
     pub host: Arc<Host>,
@@ -192,10 +191,5 @@ pub fn own_folder(dir: &Path, name: &str) -> Result<PathBuf> {
         )));
     }
     fs::create_dir_all(&folder).at("create", &folder)?;
-    let ignore = folder.join(".gitignore");
-    match fs::File::create_new(&ignore) {
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
-        created => created.and_then(|mut file| file.write_all(b"*\n")).at("write", &ignore)?,
-    }
-    Ok(folder)
+    durable::ignore_all(&folder).map(|()| folder)
 }

@@ -219,7 +219,7 @@ pub fn copy_timed_out(limit: Limit, paths: &[String]) -> Error {
     Error::new(
         kind,
         format!(
-            "Copying to the worktree timed out after {limit}. Raise timeouts.copyToWorktreeMs."
+            "Copying files to worktree timed out after {limit}. Raise timeouts.copyToWorktreeMs."
         ),
     )
 }
