@@ -2,9 +2,12 @@
 //!
 //! A step that is cancelled kills what it started and only then returns, so callers cancel and
 //! keep waiting rather than drop the future.
+//!
+//! Time limits use [`timeout`] and [`sleep`], not tokio's, which all fire at once when a suspended
+//! process resumes.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 pub use tokio_util::sync::CancellationToken as Cancel;
@@ -38,8 +41,8 @@ impl Limit {
         F: Future<Output = Result<T>>,
     {
         let token = cancel.child_token();
-        let mut step = std::pin::pin!(step(token.clone()));
-        if let Ok(finished) = tokio::time::timeout(self.duration(), &mut step).await {
+        let mut step = std::pin::pin!(scope(&token, step(token.clone())));
+        if let Ok(finished) = timeout(self.duration(), &mut step).await {
             return finished.map(Some);
         }
         token.cancel();
@@ -56,6 +59,53 @@ impl fmt::Display for Limit {
     }
 }
 
+/// Sleeps for `duration`, not counting time in which this process was suspended, as by Ctrl-Z.
+pub async fn sleep(duration: Duration) {
+    const STEP: Duration = Duration::from_millis(250);
+    let mut left = duration;
+    while !left.is_zero() {
+        let (step, start) = (left.min(STEP), Instant::now());
+        tokio::time::sleep(step).await;
+        // A step that ends this late spanned a suspension, so it is taken again.
+        let took = start.elapsed();
+        if took < step + STEP {
+            left = left.saturating_sub(took);
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Elapsed;
+
+/// Drops `future` if it takes longer than `duration`, as [`sleep`] counts it.
+pub async fn timeout<T>(duration: Duration, future: impl Future<Output = T>) -> Result<T, Elapsed> {
+    tokio::select! {
+        biased;
+        value = future => Ok(value),
+        () = sleep(duration) => Err(Elapsed),
+    }
+}
+
+tokio::task_local! {
+    static CURRENT: Cancel;
+}
+
+/// Runs `step` with `cancel` as the token that [`overdue`] watches.
+pub fn scope<F: Future>(cancel: &Cancel, step: F) -> impl Future<Output = F::Output> + use<F> {
+    CURRENT.scope(cancel.clone(), step)
+}
+
+/// Resolves a grace period after the innermost [`scope`] is cancelled, counted from now at the
+/// earliest. For short commands that clean-up needs too, which only need stopping if they hang.
+pub async fn overdue() {
+    const GRACE: Duration = Duration::from_secs(5);
+    match CURRENT.try_with(Cancel::clone) {
+        Ok(cancel) => cancel.cancelled().await,
+        Err(_) => std::future::pending().await,
+    }
+    sleep(GRACE).await;
+}
+
 pub fn check(cancel: &Cancel) -> Result<()> {
     if cancel.is_cancelled() { Err(Error::aborted()) } else { Ok(()) }
 }
@@ -63,6 +113,21 @@ pub fn check(cancel: &Cancel) -> Result<()> {
 /// Abandons `future` on cancellation. Only for futures that leave nothing behind when dropped.
 pub async fn unless_cancelled<T>(cancel: &Cancel, future: impl Future<Output = T>) -> Result<T> {
     cancel.run_until_cancelled(future).await.ok_or_else(Error::aborted)
+}
+
+/// Runs `step`, which saves work, with a token that is cancelled only `grace` after `cancel` is.
+pub async fn with_grace<F: Future>(
+    cancel: &Cancel,
+    grace: Duration,
+    step: impl FnOnce(Cancel) -> F,
+) -> F::Output {
+    let token = Cancel::new();
+    let mut step = std::pin::pin!(step(token.clone()));
+    tokio::select! {
+        output = &mut step => return output,
+        () = async { cancel.cancelled().await; sleep(grace).await } => token.cancel(),
+    }
+    step.await
 }
 
 /// Runs `steps` side by side. The first failure cancels `siblings`, the token that they watch,
@@ -111,6 +176,16 @@ mod tests {
         cancel.cancel();
         let forever = Limit { ms: f64::INFINITY };
         assert!(forever.run(&cancel, until_cancelled).await.unwrap_err().is_aborted());
+    }
+
+    #[tokio::test]
+    async fn time_in_which_nothing_could_run_is_not_counted() {
+        let mut sleeping = std::pin::pin!(sleep(Duration::from_millis(20)));
+        assert!(futures_util::poll!(&mut sleeping).is_pending());
+        std::thread::sleep(Duration::from_millis(300));
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        assert!(futures_util::poll!(&mut sleeping).is_pending());
+        sleeping.await;
     }
 
     #[tokio::test]

@@ -87,6 +87,9 @@ pub enum Kind {
         expression: String,
         elapsed_ms: f64,
     },
+    /// A provider could not start its sandbox. Scripts for 0.13.0 expect a `WorktreeError`.
+    #[serde(rename = "Worktree")]
+    SandboxStart,
     SessionCapture {
         session_id: String,
     },

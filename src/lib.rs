@@ -26,6 +26,8 @@ mod repo;
 
 mod report;
 
+mod secrets;
+
 mod process;
 
 mod cancel;

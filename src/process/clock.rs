@@ -38,9 +38,12 @@ mod tests {
     #[test]
     fn the_zone_is_the_callers() {
         let summer = DateTime::from_timestamp(1_782_907_200, 0).unwrap();
-        for (zone, shown) in
-            [("Asia/Kolkata", "17:30"), (":Europe/Berlin", "14:00"), ("XYZ3", "09:00"), ("?", "12:00")]
-        {
+        for (zone, shown) in [
+            ("Asia/Kolkata", "17:30"),
+            (":Europe/Berlin", "14:00"),
+            ("XYZ3", "09:00"),
+            ("?", "12:00"),
+        ] {
             let time = local_time(&host("/".as_ref(), &[("TZ", zone)]), summer);
             assert_eq!(time.format("%H:%M").to_string(), shown, "{zone}");
         }

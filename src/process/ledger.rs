@@ -6,17 +6,22 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::runtime::Handle;
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::watcher::{Sweeper, Watcher};
 use super::{Locked, durable};
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
+
+/// The longest that [`Ledger::delay_exit`] can hold up clean-up.
+const EXIT_DELAY: Duration = Duration::from_secs(3);
 
 /// Resolves to what the user should be told, if anything.
 type Undo = Shared<BoxFuture<'static, Option<String>>>;
@@ -27,6 +32,7 @@ type Excerpt = fn(&Value) -> Option<Value>;
 pub struct Ledger {
     /// The parent of every call's token. Cancelled when the process is exiting.
     pub exiting: Cancel,
+    finishing: TaskTracker,
     state: Mutex<State>,
 }
 
@@ -44,7 +50,11 @@ impl Ledger {
     pub fn new(sweeper: Option<Sweeper>) -> Arc<Self> {
         let watcher = sweeper.map(Watcher::new);
         let state = State { watcher, ..State::default() };
-        Arc::new(Self { exiting: Cancel::new(), state: Mutex::new(state) })
+        Arc::new(Self {
+            exiting: Cancel::new(),
+            finishing: TaskTracker::new(),
+            state: Mutex::new(state),
+        })
     }
 
     /// Adds an entry that only this process can undo.
@@ -85,6 +95,11 @@ impl Ledger {
         Ok(Journal { ledger: Arc::clone(self), file })
     }
 
+    /// While the guard lives, an exiting process waits briefly before it undoes any entry.
+    pub fn delay_exit(&self) -> TaskTrackerToken {
+        self.finishing.token()
+    }
+
     /// Cancels every call and undoes every entry.
     pub async fn settle_all(&self) -> Vec<String> {
         let mut notices = Vec::new();
@@ -92,6 +107,9 @@ impl Ledger {
         loop {
             let undos = self.state().undos.clone();
             self.exiting.cancel();
+            if self.finishing.close() {
+                tokio::time::timeout(EXIT_DELAY, self.finishing.wait()).await.ok();
+            }
             if undos.is_empty() {
                 return notices;
             }

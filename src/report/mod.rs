@@ -3,6 +3,7 @@
 pub mod inert;
 mod plain;
 mod screen;
+pub mod tail;
 
 use std::fs::File;
 use std::io::Write;
@@ -11,8 +12,9 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::process::Locked;
+use crate::secrets;
 
 /// `1 commit`, `2 commits`.
 pub fn plural(count: usize, noun: &str) -> String {
@@ -32,6 +34,10 @@ pub fn some_of(items: &[String], limit: usize) -> String {
 pub trait Console: Send + Sync {
     fn out(&self, text: String);
     fn err(&self, text: String);
+    /// One line through the script's `console.log`, which it may have replaced.
+    fn log(&self, line: String) {
+        self.out(line + "\n");
+    }
     fn has_colour(&self) -> bool;
     /// Returns once all that was sent has been written.
     async fn flush(&self);
@@ -44,6 +50,20 @@ pub enum Tone {
     Warning,
 }
 
+/// How a task ended.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    Done,
+    Failed,
+}
+
+impl Ending {
+    fn line(self, title: &str, took: Duration) -> String {
+        let word = if self == Self::Done { "done" } else { "failed" };
+        format!("{title} {word} ({:.1}s)", took.as_secs_f64())
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
     Title(&'a str),
@@ -53,8 +73,9 @@ pub enum Event<'a> {
     },
     Status(Tone, &'a str),
     TaskStarted(&'a str),
-    TaskDone {
+    TaskEnded {
         title: &'a str,
+        ending: Ending,
         details: &'a [String],
         took: Duration,
     },
@@ -140,17 +161,42 @@ impl Reporter {
         self.detailed_task(title, Box::pin(work), |_| Vec::new())
     }
 
-    pub async fn detailed_task<T>(
+    /// Like [`Self::task`], for work that can fail without an error, as a check does.
+    pub fn checked_task<T>(
+        &self,
+        title: &str,
+        work: impl Future<Output = Result<T>>,
+        has_passed: impl FnOnce(&T) -> bool,
+    ) -> impl Future<Output = Result<T>> {
+        self.timed(title, Box::pin(work), |value| has_passed(value).then(Vec::new))
+    }
+
+    pub fn detailed_task<T>(
         &self,
         title: &str,
         work: impl Future<Output = Result<T>>,
         details: impl FnOnce(&T) -> Vec<String>,
+    ) -> impl Future<Output = Result<T>> {
+        self.timed(title, work, |value| Some(details(value)))
+    }
+
+    /// `details` gives `None` for a value that is a failure.
+    async fn timed<T>(
+        &self,
+        title: &str,
+        work: impl Future<Output = Result<T>>,
+        details: impl FnOnce(&T) -> Option<Vec<String>>,
     ) -> Result<T> {
         self.emit(Event::TaskStarted(title));
         let start = Instant::now();
-        let value = work.await?;
-        self.emit(Event::TaskDone { title, details: &details(&value), took: start.elapsed() });
-        Ok(value)
+        let result = work.await;
+        if !result.as_ref().is_err_and(Error::is_aborted) {
+            let details = result.as_ref().ok().and_then(details);
+            let ending = if details.is_some() { Ending::Done } else { Ending::Failed };
+            let details = &details.unwrap_or_default();
+            self.emit(Event::TaskEnded { title, ending, details, took: start.elapsed() });
+        }
+        result
     }
 
     /// Waits for the terminal, so that a fast agent can't queue up output without bound.
@@ -158,6 +204,12 @@ impl Reporter {
         if self.file.is_none() {
             self.console.flush().await;
         }
+    }
+
+    /// Returns once the script's event loop has had a turn.
+    pub async fn ping(&self) {
+        self.console.out(String::new());
+        self.console.flush().await;
     }
 
     pub async fn finish(&self) {
@@ -176,7 +228,7 @@ impl Reporter {
         match self.file.as_ref() {
             _ if text.is_empty() => {}
             // A full disk must not stop the agent, whose work matters more than its log.
-            Some(mut file) => drop(file.write_all(text.as_bytes())),
+            Some(mut file) => drop(file.write_all(secrets::hide(&text).as_bytes())),
             None => self.console.out(text),
         }
     }
@@ -208,8 +260,9 @@ mod tests {
             Event::Title("fixer"),
             Event::Summary { title: "Run", rows: &[("Agent", "fixer".into())] },
             Event::TaskStarted("Setting up"),
-            Event::TaskDone {
+            Event::TaskEnded {
                 title: "Setting up",
+                ending: Ending::Done,
                 details: &details,
                 took: Duration::from_millis(140),
             },

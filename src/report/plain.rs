@@ -32,9 +32,9 @@ impl Layout for Plain {
                 self.line(title, out);
                 rows.iter().for_each(|(key, value)| self.line(&format!("  {key}: {value}"), out));
             }
-            Event::TaskDone { title, details, took } => {
+            Event::TaskEnded { title, ending, details, took } => {
                 details.iter().for_each(|detail| self.line(&format!("  {detail}"), out));
-                self.line(&format!("{title} done ({:.1}s)", took.as_secs_f64()), out);
+                self.line(&ending.line(title, took), out);
             }
             Event::ToolCall { name, args } => self.line(&format!("{name}({args})"), out),
         }

@@ -1,7 +1,7 @@
 //! The terminal's layout. It only ever appends, so parallel runs and pipes can share it.
 
 use super::inert::without_codes;
-use super::{Event, Layout, Style, Tone};
+use super::{Ending, Event, Layout, Style, Tone};
 
 /// An agent that never ends its line is shown anyway once it has said this much.
 const MAX_PENDING_BYTES: usize = 16 * 1024;
@@ -36,6 +36,7 @@ impl Screen {
 
 const BAR: (&str, Style) = ("│", Style::Dim);
 const DONE: (&str, Style) = ("◇", Style::Green);
+const FAILED: (&str, Style) = ("■", Style::Red);
 
 impl Layout for Screen {
     fn draw(&mut self, event: Event<'_>, out: &mut String) {
@@ -61,11 +62,12 @@ impl Layout for Screen {
                 self.entry(mark, &format!("{}{message}", self.prefix), None, out);
             }
             Event::TaskStarted(title) => self.entry(("◌", Style::Dim), title, None, out),
-            Event::TaskDone { title, details, took } => {
+            Event::TaskEnded { title, ending, details, took } => {
                 for detail in details {
                     self.entry(BAR, &format!("  {detail}"), Some(Style::Dim), out);
                 }
-                self.entry(DONE, &format!("{title} done ({:.1}s)", took.as_secs_f64()), None, out);
+                let mark = if ending == Ending::Done { DONE } else { FAILED };
+                self.entry(mark, &ending.line(title, took), None, out);
             }
             Event::Text(text) => {
                 self.pending.push_str(text);

@@ -11,6 +11,7 @@ use crate::process::{Env, Host, Terminal, shell};
 use crate::prompt::{Arg, Args, Prompt, Template, dotenv};
 use crate::report::{Reporter, Style, Tone};
 use crate::sandbox::{Provider, Tag};
+use crate::secrets;
 
 const SOURCE_BRANCH: &str = "SOURCE_BRANCH";
 const TARGET_BRANCH: &str = "TARGET_BRANCH";
@@ -36,7 +37,8 @@ impl Briefing {
         dir: &Path,
     ) -> Result<Self> {
         looping.check(&brief.agent)?;
-        sessions::check_resumable(caller, &brief.agent, tag, dir, looping).await?;
+        let resumable = sessions::check_resumable(caller, &brief.agent, tag, dir, looping);
+        unless_cancelled(&caller.cancel, resumable).await??;
         if brief.prompt.is_none() && brief.prompt_file.is_none() {
             return Err(Error::prompt("Must provide either prompt or promptFile"));
         }
@@ -49,11 +51,12 @@ impl Briefing {
         provider.launcher.check_interactive()?;
         if !brief.agent.is_interactive {
             return Err(Error::plain(format!(
-                "Agent provider \"{}\" does not support buildInteractiveArgs, so it can only be run()",
+                "Agent provider \"{}\" does not support buildInteractiveArgs, required for interactive sessions. It can only be run().",
                 brief.agent.name
             )));
         }
-        Self::read(&caller.host, brief).await
+        let briefing = Self::read(&caller.host, brief).await?;
+        briefing.check_args().map(|()| briefing)
     }
 
     async fn read(host: &Host, brief: Brief) -> Result<Self> {
@@ -64,20 +67,24 @@ impl Briefing {
                 ));
             }
             (_, Some(file)) => Some(Template::read(&host.resolve(file)).await?),
-            (Some(_), None) if !brief.prompt_args.is_empty() => {
-                return Err(Error::prompt(
-                    "promptArgs is only supported with promptFile: an inline prompt is literal",
-                ));
-            }
             (_, None) => None,
         };
-        if let Some(key) = BUILT_IN.iter().find(|key| brief.prompt_args.contains_key(**key)) {
-            return Err(Error::prompt(format!(
-                "\"{key}\" is a built-in prompt argument and cannot be overridden"
-            )));
-        }
         let Brief { agent, name, prompt: literal, prompt_args: args, env, .. } = brief;
         Ok(Self { agent, name, template, literal, args, env })
+    }
+
+    fn check_args(&self) -> Result<()> {
+        if self.template.is_none() && self.literal.is_some() && !self.args.is_empty() {
+            return Err(Error::prompt(
+                "promptArgs is only supported with promptFile: an inline prompt is literal",
+            ));
+        }
+        match BUILT_IN.iter().find(|key| self.args.contains_key(**key)) {
+            Some(key) => Err(Error::prompt(format!(
+                "\"{key}\" is a built-in prompt argument and cannot be overridden via promptArgs"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The run's name, or else the agent's.
@@ -95,7 +102,7 @@ impl Briefing {
             return Ok(());
         }
         Err(Error::plain(format!(
-            "Output tag <{tag}> not found in the resolved prompt. Tell the agent to answer between <{tag}> and </{tag}>."
+            "output tag <{tag}> not found in the resolved prompt. Tell the agent to answer between <{tag}> and </{tag}>."
         )))
     }
 
@@ -108,12 +115,14 @@ impl Briefing {
     /// The variables for this agent's command, in a sandbox that was made without it.
     pub fn command_env(&self, provider: &Provider) -> Result<Env> {
         let env = self.own_env(provider)?;
-        let invalid: Vec<_> = env.keys().filter(|key| !shell::is_identifier(key)).collect();
+        let invalid: Vec<_> =
+            env.keys().filter(|key| !shell::is_identifier(key)).cloned().collect();
         if invalid.is_empty() {
             return Ok(env);
         }
         Err(Error::plain(format!(
-            "Invalid agent provider env key(s): {invalid:?}. Use letters, digits and underscores."
+            "Invalid agent provider env key(s): {}. Use letters, digits and underscores.",
+            invalid.join(", ")
         )))
     }
 
@@ -126,6 +135,8 @@ impl Briefing {
                 shared.join(", ")
             )));
         }
+        secrets::learn(&self.agent.env);
+        secrets::learn(&self.env);
         Ok(self.agent.env.clone().into_iter().chain(self.env.clone()).collect())
     }
 
@@ -161,6 +172,8 @@ impl Briefing {
         target_branch: &str,
         report: &Reporter,
     ) -> Result<Prompt> {
+        // Not before now, so that the run's log says why it failed.
+        self.check_args()?;
         let Some(template) = &self.template else {
             return Ok(Prompt::literal(self.literal.clone().unwrap_or_default()));
         };
@@ -184,7 +197,13 @@ impl Briefing {
 
 /// `.sandcastle/.env`, under the provider's own variables.
 pub async fn provider_env(host: &Host, dir: &Path, provider: &Provider) -> Result<Env> {
-    let mut env = dotenv::load(&dir.join(".sandcastle/.env"), host).await?;
+    let mut env = read_dotenv(host, dir).await?;
+    secrets::learn(&provider.env);
     env.extend(provider.env.clone());
     Ok(env)
+}
+
+pub async fn read_dotenv(host: &Host, dir: &Path) -> Result<Env> {
+    secrets::learn(&host.env);
+    dotenv::load(&dir.join(".sandcastle/.env"), host).await.inspect(secrets::learn)
 }

@@ -10,6 +10,7 @@ use super::hooks::exec_failed;
 use super::roster::{Phase, Presence};
 use super::venue::{Harvest, Venue};
 use crate::agent::Ask;
+use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
 use crate::process::Terminal;
 use crate::report::{Event, Reporter};
@@ -55,7 +56,7 @@ pub async fn converse(
     summarise("Interactive Session", &rows);
 
     let outcome = round(caller, &mut venue, briefing, terminal, &report, &presence).await;
-    let outcome = outcome.map_err(|error| presence.explain(venue.redact(error)));
+    let outcome = outcome.map_err(|error| presence.explain(crate::secrets::hide_in(error)));
     let harvest = venue.finish(outcome.as_ref().err(), &report).await;
     if let Ok(exit_code) = outcome {
         let rows = [
@@ -92,7 +93,7 @@ async fn round(
             dangerously_skip_permissions: venue.plan.provider.tag != Tag::None,
             ..Ask::default()
         };
-        let argv = briefing.agent.driver.interactive_args(&ask).await?;
+        let argv = unless_cancelled(cancel, briefing.agent.driver.interactive_args(&ask)).await??;
         let program = argv
             .first()
             .cloned()

@@ -5,7 +5,10 @@ use std::path::Path;
 use super::options::Hook;
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
-use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, Scope, Spawn, line_channel};
+use crate::process::{
+    Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, Scope, Spawn, line_channel,
+};
+use crate::report::tail;
 use crate::sandbox::{Exec, Sandbox};
 
 impl Hook {
@@ -19,14 +22,12 @@ impl Hook {
     ) -> Result<()> {
         let mut env = host.env.clone();
         scope.add_to(&mut env);
-        // Nobody reads the lines: streaming only bounds what is kept.
-        let capture = Capture::new(Some(line_channel().0), DEFAULT_TAIL_CHARS);
-        let run = |cancel| async move {
+        let run = |lines, cancel| async move {
+            let capture = Capture::new(Some(lines), DEFAULT_TAIL_CHARS);
             Spawn::shell(&self.command, dir, env).run(capture, &cancel).await
         };
-        self.judge(self.limit.run(cancel, run).await, |code| {
-            format!("Host hook failed: {} (exit {code})", self.command)
-        })
+        let headline = |code| format!("Host hook failed: {} (exit {code})", self.command);
+        self.run("Host hook", headline, run, cancel).await
     }
 
     pub(super) async fn run_in(
@@ -36,35 +37,43 @@ impl Hook {
         cancel: &Cancel,
     ) -> Result<()> {
         let exec = Exec { cwd: Some(cwd.into()), sudo: self.sudo, ..Exec::new(&self.command) };
-        let run = |cancel| async move { sandbox.exec(exec, &cancel).await };
-        self.judge(self.limit.run(cancel, run).await, |code| {
-            format!("Command failed (exit {code}): {}", self.command)
-        })
+        let run = |lines, cancel| async move {
+            sandbox.exec(Exec { lines: Some(lines), ..exec }, &cancel).await
+        };
+        let headline = |code| format!("Command failed (exit {code}): {}", self.command);
+        self.run("Hook", headline, run, cancel).await
     }
 
-    fn judge(
+    async fn run<F: Future<Output = Result<Output>>>(
         &self,
-        ran: Result<Option<Output>>,
+        noun: &str,
         headline: impl FnOnce(i32) -> String,
+        start: impl FnOnce(LineSender, Cancel) -> F,
+        cancel: &Cancel,
     ) -> Result<()> {
-        let command = self.command.clone();
-        match ran.map_err(|error| exec_failed(error, &command))? {
-            Some(Output { exit_code: 0, .. }) => Ok(()),
-            Some(Output { exit_code, stderr, .. }) => {
-                let message = format!("{}\n{stderr}", headline(exit_code));
-                Err(Error::new(
-                    Kind::Exec { command, exit_code: Some(exit_code) },
-                    message.trim_end(),
-                ))
+        let (command, limit) = (self.command.clone(), self.limit);
+        let (lines, batches) = line_channel();
+        // Read as it comes, since a command that times out gives no result.
+        let ran = Box::pin(limit.run(cancel, |cancel| start(lines, cancel)));
+        let (ran, streamed) = tokio::join!(ran, tail::of_stream(batches));
+        let (kind, headline, mut output) = match ran
+            .map_err(|error| exec_failed(error, &command))?
+        {
+            Some(Output { exit_code: 0, .. }) => return Ok(()),
+            Some(output @ Output { exit_code, .. }) => {
+                (Kind::Exec { command, exit_code: Some(exit_code) }, headline(exit_code), output)
             }
             None => {
-                let message = format!(
-                    "Hook '{command}' timed out after {}. Raise its timeoutMs if it needs longer.",
-                    self.limit
+                let headline = format!(
+                    "{noun} '{command}' timed out after {limit}. Raise its timeoutMs if it needs longer."
                 );
-                Err(Error::new(Kind::HookTimeout { timeout_ms: self.limit.ms, command }, message))
+                (Kind::HookTimeout { timeout_ms: limit.ms, command }, headline, Output::default())
             }
+        };
+        if output.stdout.is_empty() {
+            output.stdout = streamed;
         }
+        Err(Error::new(kind, tail::with_output(&headline, &output)))
     }
 }
 

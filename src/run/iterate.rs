@@ -14,9 +14,10 @@ use super::sessions::Iteration;
 use super::venue::{Harvest, Round, Venue};
 use super::verify::{Gate, Verify};
 use super::worker::{Tally, Worker};
-use super::{Caller, logging};
+use super::{Caller, logging, sessions};
 use crate::agent::Ask;
 use crate::agent::meter::Spend;
+use crate::cancel::unless_cancelled;
 use crate::error::Result;
 use crate::prompt::Prompt;
 use crate::prompt::output::OutputSpec;
@@ -84,7 +85,8 @@ pub async fn iterate(
         raw_tags: BTreeMap::new(),
     };
     run.introduce();
-    let outcome = run.all_rounds().await.map_err(|error| presence.explain(run.venue.redact(error)));
+    let outcome =
+        run.all_rounds().await.map_err(|error| presence.explain(crate::secrets::hide_in(error)));
     let harvest = run.venue.finish(outcome.as_ref().err(), &report).await;
 
     let Run { iterations, worker, completion_signal, stdout, .. } = run;
@@ -171,15 +173,19 @@ impl Run<'_> {
     async fn settle_output(&mut self, output: &OutputSpec) -> Result<BTreeMap<String, String>> {
         let mut retries = output.max_retries;
         loop {
-            let error = match output.shape.check(&self.raw_tags).await {
+            let cancel = &self.worker.caller.cancel;
+            let error = match unless_cancelled(cancel, output.shape.check(&self.raw_tags)).await? {
                 Err(error) if retries > 0 => error,
                 settled => return settled,
             };
             retries -= 1;
-            let (Some(id), Some(prompt)) =
-                (self.resumable_session(), output.shape.correction(&error, retries))
-            else {
-                return Err(error);
+            let Some(prompt) = output.shape.correction(&error, retries) else { return Err(error) };
+            let id = match unless_cancelled(cancel, self.resumable_session()).await? {
+                Ok(id) => id,
+                Err(why) => {
+                    self.report.notice(&format!("output.maxRetries can't be used: {why}"));
+                    return Err(error);
+                }
             };
             self.report.status(Tone::Warning, &format!("{error}. Asking the agent to correct it."));
             if let Some(tag) = output.shape.single_tag() {
@@ -189,11 +195,18 @@ impl Run<'_> {
         }
     }
 
-    fn resumable_session(&self) -> Option<String> {
-        let went_with_sandbox = self.venue.is_fresh()
+    /// The latest session, or why the agent can't go on with it.
+    async fn resumable_session(&self) -> Result<String, &'static str> {
+        let (agent, site) = (&self.briefing.agent, &self.venue.site);
+        let id =
+            self.worker.tally.session.session_id.clone().ok_or("the agent named no session.")?;
+        let was_left_inside = self.venue.is_fresh()
             && self.venue.plan.provider.tag != Tag::None
-            && !self.briefing.agent.capture_sessions;
-        self.worker.tally.session.session_id.clone().filter(|_| !went_with_sandbox)
+            && !agent.capture_sessions;
+        if was_left_inside && !sessions::is_on_host(&site.host, agent, &site.repo.dir, &id).await {
+            return Err("the session is not on the host. Set captureSessions to true.");
+        }
+        Ok(id)
     }
 
     async fn round(&mut self, prompt: &Prompt, resume: Option<&str>, fork: bool) -> Result<()> {

@@ -50,7 +50,8 @@ pub fn open(
         .unwrap_or(&path);
     let hint =
         Style::Dim.paint(&format!("  tail -f {}", shell::word(&shown.to_string_lossy())), colour);
-    console.out(format!("{label} Started on branch {}\n{hint}\n", site.branch));
+    console.log(format!("{label} Started on branch {}", site.branch));
+    console.log(hint);
     Ok((Reporter::to_file(console, file), Some(path)))
 }
 
@@ -59,6 +60,7 @@ pub fn describe(error: &Error) -> String {
         Kind::Agent => "Agent invocation failed".into(),
         Kind::Exec { command, .. } => format!("Command failed in sandbox ({command})"),
         Kind::Worktree => "Git worktree operation failed".into(),
+        Kind::SandboxStart => "Sandbox start failed".into(),
         Kind::Sync => "Git sync failed".into(),
         Kind::Prompt { .. } => "Failed to resolve prompt".into(),
         _ => return error.message.clone(),

@@ -7,6 +7,7 @@
 mod bootstrap;
 mod brief;
 pub mod budget;
+mod completion;
 mod converse;
 mod handles;
 mod hooks;

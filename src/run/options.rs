@@ -169,7 +169,7 @@ impl Looping {
             "output requires maxIterations to be 1; `output: { tags }` works with more".into()
         } else if output.is_some_and(|output| output.max_retries > 0) && agent.sessions.is_none() {
             format!(
-                "output.maxRetries needs an agent that supports session resumption, and {name} does not"
+                "output.maxRetries requires an agent provider that supports session resumption, and {name} does not"
             )
         } else {
             return self.budget.check_reported(agent);

@@ -1,5 +1,6 @@
 //! Passing what an agent says on to the log and the observer, in readable pieces.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -7,7 +8,9 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::options::Logging;
+use crate::agent;
 use crate::report::{Event, Reporter};
+use crate::secrets::{self, Stream};
 
 /// Text is held back until it makes a readable piece, or has rested this long.
 const TEXT_REST: Duration = Duration::from_millis(50);
@@ -19,6 +22,17 @@ pub enum StreamEvent {
     Raw { line: String },
     Text { message: String },
     ToolCall { name: String, formatted_args: String },
+}
+
+impl StreamEvent {
+    /// Text has been through a [`Stream`] already.
+    fn hide_secrets(&mut self) {
+        if let Self::Raw { line: text } | Self::ToolCall { formatted_args: text, .. } = self
+            && let Cow::Owned(hidden) = secrets::hide(text)
+        {
+            *text = hidden;
+        }
+    }
 }
 
 /// `onAgentStreamEvent`.
@@ -35,16 +49,25 @@ pub struct Relay<'a> {
     /// Since when the held text has not grown. Set on delivery, to read the clock once a batch.
     rested_since: Option<Instant>,
     outbox: Vec<StreamEvent>,
+    /// The agent's text, as it is shown and as its raw lines hold it.
+    shown: Stream,
+    in_raw: Stream,
 }
 
 impl<'a> Relay<'a> {
     pub fn new(report: &'a Reporter, logging: &'a Logging, iteration: usize) -> Self {
         let (held_text, outbox) = Default::default();
-        Self { report, logging, iteration, held_text, rested_since: None, outbox }
+        let [shown, in_raw] = [(); 2].map(|()| Stream::new(secrets::known()));
+        Self { report, logging, iteration, held_text, rested_since: None, outbox, shown, in_raw }
     }
 
-    pub fn raw(&mut self, line: String) {
+    pub fn raw(&mut self, mut line: String, events: &[agent::Event]) {
         if self.logging.verbose || self.logging.observer.is_some() {
+            for event in events {
+                if let agent::Event::Text { text } = event {
+                    self.in_raw.hide_in_line(text, &mut line);
+                }
+            }
             self.outbox.push(StreamEvent::Raw { line });
         }
     }
@@ -66,13 +89,13 @@ impl<'a> Relay<'a> {
     }
 
     pub fn tool_call(&mut self, name: String, formatted_args: String) {
-        self.release_text();
+        self.end_text();
         self.outbox.push(StreamEvent::ToolCall { name, formatted_args });
     }
 
     /// Waits for the log and the observer, which slows the agent down if they fall behind.
     pub async fn deliver(&mut self) {
-        let events = std::mem::take(&mut self.outbox);
+        let mut events = std::mem::take(&mut self.outbox);
         if !events.is_empty() {
             self.report.emit_all(events.iter().filter_map(|event| match event {
                 StreamEvent::Raw { line } => self.logging.verbose.then_some(Event::Raw(line)),
@@ -83,6 +106,7 @@ impl<'a> Relay<'a> {
             }));
             self.report.keep_pace().await;
             if let Some(observer) = &self.logging.observer {
+                events.iter_mut().for_each(StreamEvent::hide_secrets);
                 observer.observe(self.iteration, events).await;
             }
         }
@@ -97,15 +121,31 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Delivers the held text too.
+    /// Delivers the held text too, but for an end that may begin a secret.
     pub async fn flush(&mut self) {
         self.release_text();
         self.deliver().await;
     }
 
+    /// Delivers all that is left.
+    pub async fn finish(&mut self) {
+        self.end_text();
+        self.deliver().await;
+    }
+
     fn release_text(&mut self) {
-        if !self.held_text.is_empty() {
-            self.outbox.push(StreamEvent::Text { message: std::mem::take(&mut self.held_text) });
+        let message = self.shown.push(std::mem::take(&mut self.held_text));
+        self.send_text(message);
+    }
+
+    fn end_text(&mut self) {
+        let message = self.shown.push(std::mem::take(&mut self.held_text)) + &self.shown.flush();
+        self.send_text(message);
+    }
+
+    fn send_text(&mut self, message: String) {
+        if !message.is_empty() {
+            self.outbox.push(StreamEvent::Text { message });
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::error::{Error, Kind, Result};
 use crate::process::{Env, Scope};
 use crate::prompt::Prompt;
 use crate::repo::{Lock, Lookout};
-use crate::report::Reporter;
+use crate::report::{Reporter, tail};
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::sync::Mirror;
 use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, covers, telling};
@@ -106,11 +106,13 @@ impl Station {
         let launched = telling(noticed, |it| report.notice(it), limit.run(cancel, launch)).await;
         let launched = launched.map_err(|error| match *error.kind {
             Kind::ContainerStartTimeout { .. } => error,
-            _ => error.during(Kind::Worktree, what),
+            _ => error.during(Kind::SandboxStart, what),
         })?;
         let sandbox = launched.ok_or_else(|| {
-            let message =
-                format!("Starting the '{}' sandbox timed out after {limit}", provider.name);
+            let message = format!(
+                "Sandbox container start timed out after {limit} (provider '{}')",
+                provider.name
+            );
             Error::new(Kind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
         })?;
 
@@ -199,7 +201,8 @@ impl Station {
                 .await;
             let Some(output) = ran.map_err(|error| exec_failed(error, &command))? else {
                 let message = format!(
-                    "Git set-up in the sandbox timed out after {limit}. Raise timeouts.gitSetupMs."
+                    "Git command timed out after {limit}: setting up git in the sandbox. \
+                     Raise timeouts.gitSetupMs."
                 );
                 return Err(Error::new(
                     Kind::GitSetupTimeout { timeout_ms: limit.ms, command },
@@ -210,14 +213,10 @@ impl Station {
                 0 => return Ok(()),
                 code if retries > 0 && NOT_READY_CODES.contains(&code) => retries -= 1,
                 code => {
-                    let message = format!(
-                        "Command failed (exit {code}): setting up git in the sandbox\n{}",
-                        output.stderr
-                    );
-                    return Err(Error::new(
-                        Kind::Exec { command, exit_code: Some(code) },
-                        message.trim_end(),
-                    ));
+                    let headline =
+                        format!("Command failed (exit {code}): setting up git in the sandbox");
+                    let kind = Kind::Exec { command, exit_code: Some(code) };
+                    return Err(Error::new(kind, tail::with_output(&headline, &output)));
                 }
             }
             tokio::time::sleep(Duration::from_millis(250)).await;

@@ -1,21 +1,17 @@
 //! What an agent has said in one turn, and whether that amounts to being done.
 
+use super::completion::SignalSearch;
 use crate::agent::{ContextWindow, Event, Usage};
 use crate::process::Output;
+use crate::secrets;
 
 /// How much of the agent's text is kept, for output tags that its result lacks.
 const KEPT_TEXT_BYTES: usize = 8 * 1024 * 1024;
 
-/// A line this much longer than every signal is not one with space around it.
-const LINE_SLACK: usize = 1024;
-
 pub struct Transcript<'a> {
     signals: &'a [String],
-    /// The first of the signals that has stood alone on a finished line.
-    stood_alone: Option<usize>,
+    in_text: SignalSearch<'a>,
     in_result: bool,
-    /// The unfinished line, unless it is too long to matter.
-    line: Option<String>,
     pub text: String,
     pub result: String,
     pub error: Option<String>,
@@ -31,9 +27,8 @@ impl<'a> Transcript<'a> {
     pub fn new(signals: &'a [String]) -> Self {
         Self {
             signals,
-            stood_alone: None,
+            in_text: SignalSearch::new(signals),
             in_result: false,
-            line: Some(String::new()),
             text: String::new(),
             result: String::new(),
             error: None,
@@ -48,7 +43,10 @@ impl<'a> Transcript<'a> {
     pub fn record(&mut self, event: &Event) {
         match event {
             Event::Text { text } => return self.add_text(text),
-            Event::ToolCall { .. } => self.has_acted = true,
+            Event::ToolCall { .. } => {
+                self.has_acted = true;
+                self.in_text.note_tool_call();
+            }
             Event::Result { result, recovered } => {
                 self.error.take_if(|_| *recovered);
                 self.in_result = self.signals.iter().any(|signal| result.contains(signal));
@@ -67,17 +65,7 @@ impl<'a> Transcript<'a> {
     }
 
     fn add_text(&mut self, text: &str) {
-        let longest = self.signals.iter().map(String::len).max().unwrap_or(0) + LINE_SLACK;
-        for (at, piece) in text.split('\n').enumerate() {
-            if at > 0 {
-                self.end_line();
-            }
-            self.line = self
-                .line
-                .take()
-                .filter(|line| line.len() + piece.len() <= longest)
-                .map(|line| line + piece);
-        }
+        self.in_text.add(text);
         if self.text.len() > 2 * KEPT_TEXT_BYTES {
             let cut =
                 (self.text.len() - KEPT_TEXT_BYTES..).find(|at| self.text.is_char_boundary(*at));
@@ -87,26 +75,18 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn end_line(&mut self) {
-        self.stood_alone = self.alone();
-        self.line.get_or_insert_default().clear();
-    }
-
-    fn alone(&self) -> Option<usize> {
-        let line = self.line.as_deref().map(str::trim).filter(|line| !line.is_empty());
-        let now =
-            line.and_then(|line| self.signals.iter().position(|signal| signal.trim() == line));
-        now.into_iter().chain(self.stood_alone).min()
+        self.in_text.end_line();
     }
 
     /// Whether the agent has said that it is done, though it may not have exited.
     pub fn has_signalled(&self) -> bool {
-        self.in_result || self.alone().is_some()
+        self.in_result || self.in_text.is_certain()
     }
 
-    /// The signal that ends the loop: anywhere in `output`, else alone on a line of the text.
+    /// The signal that ends the loop: anywhere in `output`, else one that the text gave.
     pub fn signal(&self, output: &str) -> Option<&'a String> {
         let in_output = self.signals.iter().find(|signal| output.contains(*signal));
-        in_output.or_else(|| self.signals.get(self.alone()?))
+        in_output.or_else(|| self.signals.get(self.in_text.found()?))
     }
 
     /// Why an agent that failed did so, in its own words.
@@ -120,8 +100,10 @@ impl<'a> Transcript<'a> {
 
     /// Its complaint and its stderr, or with neither, the last that it printed.
     pub fn failure_detail(&self, output: &Output) -> String {
-        let lines: Vec<_> = output.stdout.lines().filter(|line| !line.trim().is_empty()).collect();
-        match (output.stderr.trim(), self.complaint()) {
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| secrets::known().hide_in_tail(it));
+        let lines: Vec<_> = stdout.lines().filter(|line| !line.trim().is_empty()).collect();
+        match (stderr.trim(), &*secrets::hide(self.complaint())) {
             ("", "") => lines[lines.len().saturating_sub(20)..].join("\n"),
             (stderr, complaint) if stderr.contains(complaint) => stderr.into(),
             (stderr, complaint) => format!("{stderr}\n{complaint}").trim().into(),
@@ -144,12 +126,13 @@ mod tests {
         let signals = ["DONE".to_owned()];
         let mut transcript = Transcript::new(&signals);
         events.iter().for_each(|event| transcript.record(event));
-        assert_eq!(transcript.signal(&transcript.result).is_some(), transcript.has_signalled());
-        transcript.has_signalled()
+        let is_found = transcript.signal(&transcript.result).is_some();
+        assert!(is_found || !transcript.has_signalled());
+        is_found
     }
 
     #[test]
-    fn in_text_a_signal_counts_only_alone_on_its_line() {
+    fn in_text_a_signal_counts_unless_it_is_only_mentioned() {
         let tool = Event::ToolCall { name: "Bash".into(), args: String::new() };
         assert!(signalled(&[text("Testing."), tool.clone(), text("DONE"), tool, text("Bye")]));
         assert!(!signalled(&[text("I will say DONE\n")]));
@@ -182,7 +165,8 @@ mod tests {
         #[test]
         fn how_text_is_split_makes_no_difference(said in "(DONE|x| |\n){0,8}", size in 1..6_usize) {
             let pieces: Vec<_> = said.as_bytes().chunks(size).map(|piece| text(str::from_utf8(piece).unwrap())).collect();
-            prop_assert_eq!(signalled(&pieces), said.lines().any(|line| line.trim() == "DONE"));
+            prop_assert_eq!(signalled(&pieces), signalled(&[text(&said)]));
+            prop_assert!(signalled(&pieces) || !said.lines().any(|line| line.trim() == "DONE"));
         }
     }
 }

@@ -1,11 +1,11 @@
 //! One run of the agent's command: reading its stream, and minding its timers.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use chrono::Utc;
 use serde_json::json;
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{Instant, sleep_until};
 
 use super::hooks::exec_failed;
 use super::options::Looping;
@@ -16,7 +16,7 @@ use super::venue::Round;
 use super::worker::Worker;
 use crate::agent::meter::{Meter, Spend, Trouble};
 use crate::agent::{Agent, Ask, Event, PrintCommand, trouble};
-use crate::cancel::{Cancel, Limit, unless_cancelled};
+use crate::cancel::{Cancel, Limit, sleep, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Output, line_channel};
 use crate::report::{Reporter, Tone, plural};
@@ -68,7 +68,9 @@ impl<'a> Turn<'a> {
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
     pub async fn take(&mut self, round: &Round, ask: &Ask, cancel: &Cancel) -> Result<String> {
-        let PrintCommand { command, stdin } = self.agent.driver.print_command(ask).await?;
+        let built =
+            within_idle(self.looping.idle, self.report, self.agent.driver.print_command(ask));
+        let PrintCommand { command, stdin } = unless_cancelled(cancel, built).await??;
         let (sender, lines) = line_channel();
         let exec = Exec {
             cwd: Some(round.station.cwd.clone()),
@@ -87,7 +89,12 @@ impl<'a> Turn<'a> {
             heard
         };
         let (exited, heard) = tokio::join!(round.station.sandbox.exec(exec, &stop), listen);
-        self.relay.flush().await;
+        // The log gets the last words even after an abort, which doesn't wait for the observer.
+        tokio::select! {
+            biased;
+            () = self.relay.finish() => {}
+            () = cancel.cancelled() => {}
+        }
 
         let fallback = match heard? {
             Heard::Hanging => {
@@ -145,10 +152,10 @@ impl<'a> Turn<'a> {
 
     async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
         let Looping { idle, grace, budget, .. } = *self.looping;
-        let (mut last_line, mut silent_minutes) = (Instant::now(), 0);
+        let (mut silence, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
+        let mut silent_minutes = 0;
         loop {
             let is_done = self.transcript.has_signalled();
-            let patience = if is_done { grace } else { idle };
             tokio::select! {
                 biased;
                 batch = lines.recv() => {
@@ -158,15 +165,19 @@ impl<'a> Turn<'a> {
                         budget.check(&self.spent())?;
                     }
                     // After the reading, so that a slow callback isn't counted as a silent agent.
-                    (last_line, silent_minutes) = (Instant::now(), 0);
+                    let limit = if self.transcript.has_signalled() { grace } else { idle };
+                    silence.set(sleep(limit.duration()));
+                    minute.set(sleep(MINUTE));
+                    silent_minutes = 0;
                 }
                 () = self.relay.rested() => self.relay.flush().await,
-                () = sleep_until(last_line + patience.duration()) => {
+                () = &mut silence => {
                     return if is_done { Ok(Heard::Hanging) } else { Err(idle_timeout(idle)) };
                 }
-                () = sleep_until(last_line + MINUTE * (silent_minutes + 1)), if !is_done => {
+                () = &mut minute, if !is_done => {
+                    minute.set(sleep(MINUTE));
                     silent_minutes += 1;
-                    let silence = plural(silent_minutes as usize, "minute");
+                    let silence = plural(silent_minutes, "minute");
                     self.report.status(Tone::Warning, &format!("Agent idle for {silence}"));
                 }
             }
@@ -175,11 +186,12 @@ impl<'a> Turn<'a> {
 
     async fn read(&mut self, lines: Vec<String>) -> Result<()> {
         self.presence.touch();
-        let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter).await?;
+        let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter);
+        let parsed = within_idle(self.looping.idle, self.report, parsed).await?;
         for (line, events) in lines.into_iter().zip(parsed) {
             // A parser that passes each line on as text has only dropped its line feed.
             let is_whole_line = matches!(&events[..], [Event::Text { text }] if *text == line);
-            self.relay.raw(line);
+            self.relay.raw(line, &events);
             for event in events {
                 self.transcript.record(&event);
                 match event {
@@ -197,9 +209,28 @@ impl<'a> Turn<'a> {
     }
 }
 
+/// Waits for a method of the agent's, which in JavaScript may never settle.
+async fn within_idle<T>(
+    idle: Limit,
+    report: &Reporter,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let expired = async {
+        sleep(idle.duration()).await;
+        // A script that only kept its event loop busy gets to answer first.
+        report.ping().await;
+        sleep(Duration::from_millis(250)).await;
+    };
+    tokio::select! {
+        biased;
+        result = call => result,
+        () = expired => Err(idle_timeout(idle)),
+    }
+}
+
 fn idle_timeout(limit: Limit) -> Error {
     let message = format!(
-        "Agent idle for {} seconds, so it was stopped. \
+        "Agent idle for {} seconds — no output received. \
          Raise idleTimeoutSeconds if it needs longer.",
         limit.ms / 1000.0
     );

@@ -8,6 +8,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::Serialize;
 
@@ -15,7 +16,6 @@ use super::brief::Briefing;
 use super::landing::{CaughtUp, Fate};
 use super::options::Strategy;
 use super::roster::{Card, Phase, Presence};
-use super::secrets::Secrets;
 use super::site::Site;
 use super::station::{HostHooks, Plan, Station};
 use super::workspace::{Kept, PRESERVED, Workspace};
@@ -25,6 +25,7 @@ use crate::process::Env;
 use crate::prompt::Prompt;
 use crate::repo::Lock;
 use crate::report::Reporter;
+use crate::secrets::{self, Secrets};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tenure {
@@ -53,6 +54,7 @@ pub struct Round {
     pub agent_env: Env,
     /// Read after the hooks, so that their commits are not the agent's.
     pub base: String,
+    pub started: SystemTime,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -109,7 +111,7 @@ impl Venue {
     /// Lists the call among the repository's live runs.
     pub fn announce(&self, briefing: &Briefing, cancel: &Cancel) -> Presence {
         let card = Card {
-            name: briefing.name.clone(),
+            name: briefing.name.as_deref().map(|name| secrets::hide(name).into_owned()),
             agent: briefing.agent.name.clone(),
             branch: self.site.branch.clone(),
             sandbox: self.plan.provider.name.clone(),
@@ -173,7 +175,8 @@ impl Venue {
             card.worktree = Some(workspace.root().into());
             card.sandbox_id.clone_from(&station.sandbox.info().id);
         });
-        Ok(Round { station, agent_env: self.agent_env.clone(), base: workspace.tip().await? })
+        let (base, started) = (workspace.tip().await?, SystemTime::now());
+        Ok(Round { station, agent_env: self.agent_env.clone(), base, started })
     }
 
     /// The files of the round in progress.
@@ -237,12 +240,8 @@ impl Venue {
         Ok(value)
     }
 
-    pub fn secrets(&self) -> Secrets {
-        Secrets::among([&self.plan.env, &self.agent_env, &self.site.host.env])
-    }
-
-    pub fn redact(&self, error: Error) -> Error {
-        self.secrets().hide_in(error)
+    pub fn secrets(&self) -> Arc<Secrets> {
+        secrets::known()
     }
 
     /// Cleans up after the last round, however it went.
@@ -276,7 +275,7 @@ impl Venue {
         }
         // The branch that has the commits.
         let has_landed =
-            is_fresh && self.site.merges() && (failure.is_none() || !self.has_branch().await);
+            self.site.merges() && (failure.is_none() || (is_fresh && !self.has_branch().await));
         let branch = if has_landed { self.site.origin.name() } else { &self.site.branch };
         Harvest {
             branch: branch.to_owned(),

@@ -1,15 +1,16 @@
 //! One turn of a lasting conversation: a new sandbox on a [`Residence`], and one run in it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::options::{Brief, Hooks, Looping, Setup};
-use super::secrets::Secrets;
 use super::{Caller, OpenSandbox, Residence, bootstrap};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{Archive, Snapshot, Transfer};
+use crate::cancel::{Cancel, unless_cancelled, with_grace};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
@@ -58,6 +59,7 @@ impl Residence {
         spent: &mut Spend,
     ) -> Result<Option<Snapshot>> {
         let Visit { mut agent, provider, archive, earlier, turn, .. } = visit;
+        crate::secrets::learn(&agent.env);
         let station = sandbox.station().await?;
         let mut installed = Ok(Env::new());
         if visit.bootstrap {
@@ -86,12 +88,14 @@ impl Residence {
             fork: false,
             cancel: &caller.cancel,
         };
-        let secrets = Secrets::among([&command_env, &provider.env, &caller.host.env]);
         let failed = |id: &str, what, error: Error| {
-            secrets.hide_in(error.during(Kind::SessionCapture { session_id: id.into() }, what))
+            crate::secrets::hide_in(
+                error.during(Kind::SessionCapture { session_id: id.into() }, what),
+            )
         };
         if let Some(snapshot) = &earlier {
-            let restored = keeper.restore(transfer, snapshot, turn - 1, visit.is_replay).await;
+            let restore = keeper.restore(transfer, snapshot, turn - 1, visit.is_replay);
+            let restored = drop_if_stuck(&caller.cancel, restore).await;
             restored
                 .map_err(|error| failed(&snapshot.conversation, "Session resume failed", error))?;
         }
@@ -114,7 +118,8 @@ impl Residence {
             *spent = Spend::deserialize(&*error.fields).unwrap_or_default();
             // A failed install matters only now: the agent's command may not have needed it.
             if let Some(cause) = installed.err().filter(|_| *error.kind == Kind::Agent) {
-                error.message = format!("{}\n{}", error.message.trim_end(), secrets.hide_in(cause));
+                error.message =
+                    format!("{}\n{}", error.message.trim_end(), crate::secrets::hide_in(cause));
             }
             error
         })?;
@@ -123,7 +128,15 @@ impl Residence {
         else {
             return Ok(None);
         };
-        let kept = keeper.keep(Transfer { id, ..transfer }, turn).await;
+        let kept =
+            drop_if_stuck(&caller.cancel, keeper.keep(Transfer { id, ..transfer }, turn)).await;
         kept.map_err(|error| failed(id, "Session capture failed", error))
     }
+}
+
+/// The user's own store may never answer. Other steps see the abort, and stop by themselves.
+async fn drop_if_stuck<T>(cancel: &Cancel, step: impl Future<Output = Result<T>>) -> Result<T> {
+    let step = Box::pin(step);
+    let stoppable = |late| async move { unless_cancelled(&late, step).await? };
+    with_grace(cancel, Duration::from_secs(3), stoppable).await
 }

@@ -11,6 +11,7 @@ use super::turn::Turn;
 use super::venue::{Round, Venue};
 use crate::agent::meter::{Spend, Trouble};
 use crate::agent::{Agent, Ask};
+use crate::cancel::{self, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::prompt::output::Answer;
 use crate::report::{Reporter, Tone};
@@ -75,7 +76,7 @@ impl Worker<'_> {
                     return Err(error);
                 }
             };
-            report.status(Tone::Warning, &venue.redact(error).message);
+            report.status(Tone::Warning, &error.message);
             // A remote sandbox may not outlast the wait.
             venue.hand_back(round, report, cancel).await?;
             retry::wait(trouble.reason, wait, report, self.presence, cancel).await?;
@@ -89,6 +90,9 @@ impl Worker<'_> {
 
     async fn turn(&mut self, venue: &Venue, round: &Round, ask: &Ask) -> Result<Done, Box<Failed>> {
         let cancel = &self.caller.cancel;
+        // On a signal, the sandbox has to stay until the session is out of it.
+        let exit_delay = (self.agent.capture_sessions && self.agent.sessions.is_some())
+            .then(|| self.caller.host.ledger.delay_exit());
         let mut turn = Turn::new(self);
         let output = turn.take(round, ask, cancel).await;
         let said = &turn.transcript;
@@ -98,12 +102,10 @@ impl Worker<'_> {
             usage: said.usage,
             context_window: said.context_window,
         };
-        // A failed agent's session is worth keeping too: the user can resume it.
-        let captured = if cancel.is_cancelled() {
-            Ok(None)
-        } else {
-            self.courier(venue, round).capture(&mut iteration).await
-        };
+        // A failed or stopped agent's session is worth keeping too: the user can resume it.
+        let captured = Box::pin(self.courier(venue, round).capture(&mut iteration)).await;
+        drop(exit_delay);
+        let output = output.and_then(|output| cancel::check(cancel).map(|()| output));
         let output = turn.settle(output, captured.as_ref().ok().and_then(Option::as_deref));
         let (spent, trouble, said) = (turn.spent(), turn.trouble(), turn.transcript);
         let can_resume = captured.is_ok() && self.agent.sessions.is_some();
@@ -130,9 +132,10 @@ impl Worker<'_> {
     /// On the host nothing is captured, which elsewhere shows whether a session was ever written.
     async fn is_lost(&self, venue: &Venue, session: Option<&str>) -> bool {
         let Some((store, id)) = self.agent.sessions.as_ref().zip(session) else { return false };
+        let found = unless_cancelled(&self.caller.cancel, store.find(&self.caller.host, id));
         self.looping.retry.is_some()
             && venue.plan.provider.tag == Tag::None
-            && store.find(&self.caller.host, id).await.is_ok_and(|found| found.path.is_none())
+            && found.await.flatten().is_ok_and(|found| found.path.is_none())
     }
 
     fn warn_if_unmeasured(&mut self) {
@@ -155,6 +158,7 @@ impl Worker<'_> {
             env: &round.agent_env,
             tag: venue.plan.provider.tag,
             dir: &venue.site.repo.dir,
+            idle: self.looping.idle,
         }
     }
 }

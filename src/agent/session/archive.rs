@@ -95,7 +95,7 @@ impl Keeper {
         let (copy, spent) = (self.copy(turn), turn.checked_sub(2).map(|turn| self.copy(turn)));
         blocking(move || {
             durable::create_folder(&folder)?;
-            std::fs::write(folder.join(".gitignore"), "*\n").ok();
+            durable::ignore_all(&folder)?;
             spent.map(std::fs::remove_file);
             durable::write(&copy, &content)
         })

@@ -17,7 +17,6 @@ use crate::run::brief::{Briefing, provider_env};
 use crate::run::converse::{self, Conversation, Manner};
 use crate::run::iterate::{RunResult, iterate};
 use crate::run::options::{Brief, Looping, Placement, Setup};
-use crate::run::secrets::Secrets;
 use crate::run::site::Site;
 use crate::run::station::{HostHooks, Plan, Station};
 use crate::run::venue::Venue;
@@ -83,7 +82,7 @@ impl OpenSandbox {
                 has_executed: AtomicBool::new(false),
             }),
             Err(error) => {
-                let error = Secrets::among([&plan.env, &caller.host.env]).hide_in(error);
+                let error = crate::secrets::hide_in(error);
                 Err(give_up(workspace, error, report).await)
             }
         }

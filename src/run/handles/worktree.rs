@@ -9,11 +9,10 @@ use super::{Facts, OpenSandbox, SANDBOX_HOLDER, close, closed, give_up};
 use crate::error::Result;
 use crate::process::{Env, Terminal};
 use crate::run::Caller;
-use crate::run::brief::Briefing;
+use crate::run::brief::{Briefing, read_dotenv};
 use crate::run::converse::{self, Conversation, Manner};
 use crate::run::iterate::{RunResult, iterate};
 use crate::run::options::{Brief, Hooks, Looping, Placement, Setup, Timeouts};
-use crate::run::secrets::Secrets;
 use crate::run::site::Site;
 use crate::run::station::Plan;
 use crate::run::venue::Venue;
@@ -38,7 +37,9 @@ impl OpenWorktree {
         if let Err(error) =
             workspace.furnish(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
         {
-            let error = Secrets::among([&caller.host.env]).hide_in(error);
+            // A host hook is not given `.env`, but may have read it.
+            read_dotenv(&caller.host, &site.repo.dir).await.ok();
+            let error = crate::secrets::hide_in(error);
             return Err(give_up(workspace, error, &report).await);
         }
         Ok(Self {

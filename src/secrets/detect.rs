@@ -1,0 +1,172 @@
+//! Which variables hold secrets, and how those may be spelled in a command's output.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+/// What a secret's name holds anywhere, or as a whole word after the first.
+const NAME_PARTS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
+const NAME_WORDS: [&str; 6] = ["PAT", "PW", "PWD", "COOKIE", "JWT", "WEBHOOK"];
+
+/// How well-known services begin their keys.
+const KEY_PREFIXES: [&str; 11] = [
+    "sk-",
+    "sk_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "AKIA",
+];
+
+/// Anything shorter would turn up in ordinary text.
+const SHORTEST: usize = 8;
+
+/// This much of a generated key is recognised without the rest.
+const PIECE: usize = 12;
+
+/// Each text to hide for one variable, and what to show in its place.
+pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
+    let mask: Arc<str> = format!("[${name}]").into();
+    let (mut secrets, mut masks) = (Vec::new(), Vec::new());
+    for password in url_passwords(value) {
+        if password.len() < SHORTEST {
+            masks.push((format!(":{password}@"), format!(":{mask}@").into()));
+        }
+        secrets.extend([password.into(), percent_decode_str(password).decode_utf8_lossy()]);
+    }
+    let value = value.trim();
+    if (is_secret_name(name) || is_key(value)) && !is_path(value) {
+        let credentials = ["Bearer ", "Basic "].iter().filter_map(|it| value.split_once(it));
+        // Output is read by lines, and each may get a prefix.
+        let parts = value.lines().chain(credentials.map(|(_, rest)| rest)).map(str::trim);
+        secrets.extend(parts.chain([value]).map(Into::into));
+    }
+    for secret in secrets.into_iter().filter(|secret| secret.len() >= SHORTEST) {
+        // An agent's stream is JSON, and a tool's result in it may be JSON too.
+        let once = json_escaped(&secret);
+        masks.extend([json_escaped(&once), once, secret.into()].map(|it| (it, Arc::clone(&mask))));
+    }
+    masks
+}
+
+/// The pieces by which a generated key is known when it is wrapped or shortened.
+pub fn pieces(secret: &str) -> impl Iterator<Item = &str> {
+    let words = secret.split(|c| !is_key_char(c)).filter(|word| random_runs(word).next().is_some());
+    let pieces = words.flat_map(|word| (PIECE..=word.len()).map(|end| &word[end - PIECE..end]));
+    // A key may begin with a project's name, which is no secret.
+    pieces.filter(|piece| piece.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase()))
+}
+
+pub fn json_escaped(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].into()
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let words = || name.split('_');
+    let is_hint = |word: &str| word != "AUTHOR" && NAME_PARTS.iter().any(|it| word.contains(it));
+    !name.starts_with("GIT_CONFIG_KEY_")
+        && (words().any(is_hint) || words().skip(1).any(|word| NAME_WORDS.contains(&word)))
+}
+
+/// Whether `value` is a key whatever its name. A commit's id, having one case, is not.
+fn is_key(value: &str) -> bool {
+    let has_both_cases =
+        |run: &str| run.contains(char::is_uppercase) && run.contains(char::is_lowercase);
+    let has_prefix = KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
+    let is_token = value.len() >= 20 && value.chars().all(|c| is_key_char(c) || c == '.');
+    value.contains("PRIVATE KEY-----")
+        || (is_token && (has_prefix || random_runs(value).any(has_both_cases)))
+}
+
+/// As in `SSH_AUTH_SOCK`. A key may begin with a slash too, so only the disk can tell.
+fn is_path(value: &str) -> bool {
+    Path::new(value).is_absolute() && Path::new(value).exists()
+}
+
+fn is_key_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "+/=_-".contains(c)
+}
+
+/// Long runs of letters and digits together, which words don't have.
+fn random_runs(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|run| {
+        run.len() >= 16 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic)
+    })
+}
+
+/// The password of each URL in `value`, or a token that stands in for both it and the user.
+fn url_passwords(value: &str) -> impl Iterator<Item = &str> {
+    value.split("://").skip(1).filter_map(|rest| {
+        let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next()?;
+        let (user, _host) = authority.rsplit_once('@')?;
+        match user.split_once(':') {
+            Some((_, password)) if !password.is_empty() => Some(password),
+            _ => Some(user.trim_end_matches(':')).filter(|user| user.len() >= 20),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::secrets::tests::secrets;
+
+    const KEY: &str = "my-own-project-h8Fq2LxV0aTz7RkW4bNc9YdE";
+
+    fn shown(name: &str, value: &str, text: &str) -> String {
+        secrets(&[(name, value)]).hide(text).into_owned()
+    }
+
+    #[test]
+    fn a_secret_is_known_by_its_name_or_its_form() {
+        let named = ["api_key", "PGPASSWORD", "MYSQL_PWD", "GH_PAT", "AUTHORIZATION"];
+        let formed = [("MAPS", KEY), ("LLM", "sk-not-random-but-a-key")];
+        for (name, value) in named.map(|name| (name, "/12345678")).into_iter().chain(formed) {
+            assert_eq!(shown(name, value, value), format!("[${name}]"));
+        }
+    }
+
+    #[test]
+    fn settings_are_not_secrets() {
+        let folder = env!("CARGO_MANIFEST_DIR");
+        for (name, value) in [
+            ("BASE_URL", "http://user@model:8080/a@b"),
+            ("GIT_AUTHOR_NAME", "Long Name"),
+            ("GIT_CONFIG_KEY_0", "safe.directory"),
+            ("MODEL", "claude-sonnet-4-5-20250929"),
+            ("COMMIT", "c4ecd00a1b2c3d4e5f60718293a4b5c6d7e8f901"),
+            ("PWD", "/no/longer/there"),
+            ("SSH_AUTH_SOCK", folder),
+            ("TOKEN", "1"),
+        ] {
+            assert_eq!(shown(name, value, value), value);
+        }
+    }
+
+    #[test]
+    fn of_a_url_only_the_password_is_hidden() {
+        let url = "postgres://me:p%40ssword@db/app";
+        assert_eq!(
+            shown("DB", url, &format!("{url} p@ssword")),
+            "postgres://me:[$DB]@db/app [$DB]"
+        );
+        assert_eq!(shown("DB", "redis://:abc@db", "abc redis://:abc@db"), "abc redis://:[$DB]@db");
+    }
+
+    #[test]
+    fn a_secret_is_known_when_escaped_or_taken_apart() {
+        let lines = "first \"line\"\nsecond line\nend";
+        assert_eq!(shown("KEY", lines, r#""first \"line\"\nsecond line\nend""#), "\"[$KEY]\"");
+        assert_eq!(shown("KEY", lines, "2: second line"), "2: [$KEY]");
+        assert_eq!(shown("AUTH", "Bearer 12345678", "bad 12345678"), "bad [$AUTH]");
+        let wrapped = format!("my-own-project: {}\n{}", &KEY[15..27], &KEY[27..]);
+        assert_eq!(shown("KEY", KEY, &wrapped), "my-own-project: [$KEY]\n[$KEY]");
+    }
+}

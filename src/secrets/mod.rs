@@ -1,0 +1,188 @@
+//! Hiding secrets in what Sandcastle writes or shows.
+//!
+//! Each environment is [learned](learn) as it is read, and each sink [hides](hide): the log file,
+//! the console, stream events, errors and checkpoints. The list is the whole process's, since one
+//! call's secret can reach another's sink, as a run's does its workflow's checkpoint.
+
+mod detect;
+mod stream;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+
+use aho_corasick::AhoCorasick;
+
+pub use self::stream::Stream;
+use crate::error::{Error, Kind};
+use crate::process::{Env, Locked};
+
+/// A shorter piece of a secret that was cut is left as it is: ordinary text would match it.
+const SHORTEST_PIECE: usize = 4;
+
+static KNOWN: LazyLock<Mutex<Arc<Secrets>>> = LazyLock::new(Mutex::default);
+
+/// Adds the secrets among `env` to those that are hidden from now on.
+pub fn learn(env: &Env) {
+    let found = Secrets::among(env).masks;
+    let mut known = KNOWN.locked();
+    if found.keys().any(|text| !known.masks.contains_key(text)) {
+        *known = Arc::new(Secrets::new(known.masks.clone().into_iter().chain(found).collect()));
+    }
+}
+
+pub fn known() -> Arc<Secrets> {
+    Arc::clone(&KNOWN.locked())
+}
+
+/// `text` with `[$NAME]` in place of each known secret.
+pub fn hide(text: &str) -> Cow<'_, str> {
+    known().hide(text)
+}
+
+/// Hides them in all that `error` quotes. Its branch, paths and ids stay, for scripts to act on.
+pub fn hide_in(mut error: Error) -> Error {
+    let quoted = match &mut *error.kind {
+        Kind::Exec { command, .. }
+        | Kind::GitSetupTimeout { command, .. }
+        | Kind::HookTimeout { command, .. } => Some(command),
+        Kind::CopyToWorktree { stderr, .. } => Some(stderr),
+        Kind::PromptExpansionTimeout { expression, .. } => Some(expression),
+        Kind::StructuredOutput { raw_matched, .. } => raw_matched.as_mut(),
+        Kind::Verification { output } => Some(output),
+        _ => None,
+    };
+    for text in quoted.into_iter().chain([&mut error.message]) {
+        *text = hide(text).into_owned();
+    }
+    error
+}
+
+#[derive(Default)]
+pub struct Secrets {
+    /// Each spelling of each secret, and what is shown in its place.
+    masks: BTreeMap<String, Arc<str>>,
+    /// Built on first use, since a call learns several environments in a row.
+    searcher: OnceLock<Searcher>,
+}
+
+struct Searcher {
+    automaton: Option<AhoCorasick>,
+    /// By pattern.
+    masks: Vec<Arc<str>>,
+    is_first_byte: [bool; 256],
+    longest: usize,
+}
+
+/// Where a secret is in a text, and its mask.
+type Span<'a> = (Range<usize>, &'a str);
+
+impl Secrets {
+    fn new(masks: BTreeMap<String, Arc<str>>) -> Self {
+        Self { masks, searcher: OnceLock::new() }
+    }
+
+    fn among(env: &Env) -> Self {
+        Self::new(env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect())
+    }
+
+    pub fn hide<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        match &self.find(text)[..] {
+            [] => Cow::Borrowed(text),
+            spans => Cow::Owned(masked(text, 0..text.len(), spans)),
+        }
+    }
+
+    /// Like [`Self::hide`], for the end of a longer text, which may begin inside a secret.
+    pub fn hide_in_tail(&self, text: &str) -> String {
+        let cut = self.masks.iter().filter_map(|(secret, mask)| {
+            let mut rests = secret.char_indices().map(|(at, _)| &secret[at..]);
+            let rest = rests.find(|rest| rest.len() >= SHORTEST_PIECE && text.starts_with(rest))?;
+            Some((0..rest.len(), &**mask))
+        });
+        masked(text, 0..text.len(), &merged(cut.chain(self.find(text)).collect()))
+    }
+
+    /// In order, and apart.
+    fn find(&self, text: &str) -> Vec<Span<'_>> {
+        let Searcher { automaton, masks, .. } = self.searcher();
+        let found = automaton.iter().flat_map(|automaton| automaton.find_overlapping_iter(text));
+        merged(found.map(|found| (found.range(), &*masks[found.pattern().as_usize()])).collect())
+    }
+
+    /// The longest end of `text` that more text could make into a secret.
+    fn unfinished(&self, text: &str) -> Option<Span<'_>> {
+        let Searcher { is_first_byte, longest, .. } = self.searcher();
+        let starts = text.len().saturating_sub(*longest)..text.len();
+        starts.filter(|at| is_first_byte[usize::from(text.as_bytes()[*at])]).find_map(|at| {
+            let end = text.get(at..)?;
+            let after = (Bound::Excluded(end), Bound::Unbounded);
+            let (secret, mask) = self.masks.range::<str, _>(after).next()?;
+            secret.starts_with(end).then_some((at..text.len(), &**mask))
+        })
+    }
+
+    fn searcher(&self) -> &Searcher {
+        self.searcher.get_or_init(|| {
+            let (mut patterns, mut masks, mut is_first_byte) = (vec![], vec![], [false; 256]);
+            for (secret, mask) in &self.masks {
+                secret.bytes().take(1).for_each(|byte| is_first_byte[usize::from(byte)] = true);
+                patterns.push(secret.as_str());
+                patterns.extend(detect::pieces(secret));
+                masks.resize(patterns.len(), Arc::clone(mask));
+            }
+            let longest = self.masks.keys().map(String::len).max().unwrap_or(0);
+            // Building fails only beyond two billion states, which no environment can hold.
+            let automaton = (longest > 0).then(|| AhoCorasick::new(patterns).ok()).flatten();
+            Searcher { automaton, masks, is_first_byte, longest }
+        })
+    }
+}
+
+/// Joins spans that overlap, under the mask of the first and longest.
+fn merged(mut spans: Vec<Span<'_>>) -> Vec<Span<'_>> {
+    spans.sort_by_key(|(at, _)| (at.start, std::cmp::Reverse(at.end)));
+    spans.dedup_by(|(next, _), (kept, _)| {
+        let overlaps = next.start < kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    spans
+}
+
+/// The `part` of `text`, with a mask for each of `spans` that reaches into it.
+fn masked(text: &str, part: Range<usize>, spans: &[Span<'_>]) -> String {
+    let (mut out, mut at) = (String::with_capacity(part.len()), part.start);
+    for (span, mask) in spans {
+        if span.start.max(at) < span.end.min(part.end) {
+            out.extend([&text[at..span.start.max(at)], *mask]);
+            at = span.end.min(part.end);
+        }
+    }
+    out + &text[at..part.end]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn secrets(env: &[(&str, &str)]) -> Secrets {
+        Secrets::among(&env.iter().map(|&(name, value)| (name.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn secrets_that_overlap_leave_nothing_of_either() {
+        let secrets = secrets(&[("A_KEY", "one-two-three"), ("B_KEY", "three-four")]);
+        assert_eq!(secrets.hide("é one-two-three-four, three-four"), "é [$A_KEY], [$B_KEY]");
+    }
+
+    #[test]
+    fn a_tail_may_begin_inside_a_secret() {
+        let secrets = secrets(&[("PASSWORD", "correct-horse")]);
+        assert_eq!(secrets.hide_in_tail("t-horse correct-horse"), "[$PASSWORD] [$PASSWORD]");
+        assert_eq!(secrets.hide_in_tail("see t-horse"), "see t-horse");
+    }
+}
