@@ -200,7 +200,7 @@ test("on a terminal, init asks each question in turn", { needs: [needsTmux] }, a
     terminal.press(...keys);
   }
   assert.deepEqual(await terminal.ended(), { code: 0, restored: true, value: undefined });
-  assertIncludes(s.read(".sandcastle/main.mts"), 'planner: codex("gpt-5.4")', "podman()");
+  assertIncludes(s.read(".sandcastle/main.mts"), 'planner: codex("gpt-6.2-sol")', "podman()");
   assert.deepEqual(s.log(), ["Initial commit"]);
   assertIncludes(terminal.screen(), "Init complete!", "CODEX_API_KEY", "podman build-image");
   assertExcludes(terminal.tmux("capture-pane", "-pe", "-S", "-200"), "\x1b");

@@ -52,7 +52,7 @@ model_providers.scripted = { name = "scripted", base_url = "${url}/v1", env_key 
   copilot: {
     factory: copilot,
     program: `@github/copilot-${platform}/copilot`,
-    model: "claude-sonnet-4.5",
+    model: "claude-sonnet-5.5",
     env: (url) => ({
       COPILOT_OFFLINE: "true",
       COPILOT_PROVIDER_TYPE: "anthropic",

@@ -39,6 +39,8 @@ const onlyEnv = (s, extra = {}) => [
 function onHost(s, name) {
   const path = join(modules, clis[name].program);
   symlinkSync(realpathSync(path), join(s.bin, basename(path)));
+  // In Docker, the `.bin` folder on PATH has this Node already.
+  if (name === "pi") symlinkSync(realpathSync(join(modules, ".bin/node")), join(s.bin, "node"));
   const withLoopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"];
   return { prefix: [...unshare, ...onlyEnv(s), ...withLoopback], options: null };
 }
