@@ -76,7 +76,7 @@ impl Host {
     #[napi(constructor, catch_unwind)]
     pub fn new(realm: &Realm, cwd: String, variables: String) -> Self {
         let (env, ledger) = (environment(&variables), Arc::clone(&realm.ledger));
-        let inner = Arc::new(process::Host { env, cwd: cwd.into(), ledger });
+        let inner = Arc::new(process::Host::new(env, cwd.into(), ledger));
         Self { inner, write: realm.write.clone() }
     }
 }

@@ -12,6 +12,29 @@ use crate::error::{AtPath, Result};
 
 pub type Env = BTreeMap<String, String>;
 
+/// What git exports to its hooks and aliases about the repository that it is in. Inherited, they
+/// would send every `git` in a worktree to that repository instead.
+///
+/// This is `git rev-parse --local-env-vars`, plus the last two, less `GIT_CONFIG_PARAMETERS` and
+/// `GIT_CONFIG_COUNT`: those carry the user's own settings.
+const GIT_LOCAL_VARIABLES: [&str; 15] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_QUARANTINE_PATH",
+];
+
 /// A snapshot of the caller's environment. Rust never reads the real one: a worker thread has its
 /// own `process.env`, and the main thread may be changing it.
 pub struct Host {
@@ -21,6 +44,11 @@ pub struct Host {
 }
 
 impl Host {
+    pub fn new(mut env: Env, cwd: PathBuf, ledger: Arc<Ledger>) -> Self {
+        env.retain(|name, _| !GIT_LOCAL_VARIABLES.contains(&name.as_str()));
+        Self { env, cwd, ledger }
+    }
+
     /// A variable that is set and not empty.
     pub fn var(&self, name: &str) -> Option<&str> {
         self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
