@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
+import { parseEnv } from "node:util";
 import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { count, shellAgent } from "./support/agents.mjs";
 import { openWorktree } from "./support/calls.mjs";
-import { fails, lines, pick } from "./support/checks.mjs";
+import { fails, lines, pick, rejection } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, onBranch } from "./support/jobs.mjs";
 
@@ -171,4 +172,39 @@ test("the call's env beats the providers', which beats .env, which beats the hos
     prompt: "",
   });
   assert.deepEqual(lines(done.stdout), ["file", "sandbox", "agent", "call", "host"]);
+});
+
+test("code spans that end in ! are text, beside blocks that run", async (s) => {
+  const prose = "Use `vec!`, not `panic!` or `x`. Write ``!`date` `` for a block.\n";
+  const fenced = (text) => `\`\`\`\n${text}\n\`\`\`\n`;
+  assert.equal(
+    await expand(s, `${prose}${fenced(block("echo {{A}}"))}On \`${block("echo b")}\`.`, { A: "a" }),
+    `${prose}${fenced("a")}On \`b\`.`,
+  );
+});
+
+test("a failed block shows its stderr and the end of its stdout", async (s) => {
+  const command = "seq 100; echo why >&2; exit 2";
+  const { message } = await rejection(expand(s, block(command)));
+  const tail = Array.from({ length: 40 }, (_, at) => at + 61).join("\n");
+  assert.equal(message, `Command \`${command}\` exited with code 2: why\n${tail}`);
+});
+
+test("seeded .env files are read as Node reads them", async (s) => {
+  let seed = 13;
+  const oneOf = (items) => {
+    seed = (seed * 48271) % 2147483647;
+    return items[seed % items.length];
+  };
+  const keys = Array.from({ length: 300 }, (_, at) => `KEY_${at}`);
+  const entries = keys.map((key) => {
+    const quote = oneOf(["", "'", '"', "`"]);
+    // Unquoted, `a#b` keeps its `#` as on 0.13.0, where Node cuts it.
+    const pieces = ["a", " ", "=", "$B", "é", ...(quote ? [" #", "\n", "\\n", "'", '"', "`"] : [])];
+    const text = Array.from({ length: 6 }, () => oneOf(pieces.filter((it) => it !== quote)));
+    const value = `${quote}v${text.join("")}${quote}`;
+    return `${oneOf(["", "export ", "# note\n", "\n"])}${key}=${value}${oneOf(["", " # note"])}\n`;
+  });
+  const file = entries.join("");
+  assert.deepEqual(await envFrom(s, file, keys), { ...parseEnv(file) });
 });

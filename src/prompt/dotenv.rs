@@ -63,7 +63,7 @@ fn first_line(text: &str) -> (&str, &str) {
 /// The value that `text` starts with, and the text after its last line.
 fn value(text: &str) -> (String, &str) {
     let start = text.trim_start_matches(|c: char| c != '\n' && c.is_whitespace());
-    if let Some(quote) = start.chars().next().filter(|c| ['"', '\''].contains(c))
+    if let Some(quote) = start.chars().next().filter(|c| ['"', '\'', '`'].contains(c))
         && let Some(end) = closing(&start[1..], quote)
     {
         let (inner, rest) = start[1..].split_at(end);
@@ -123,6 +123,10 @@ mod tests {
             (r"A='a\nb $HOME'", r"a\nb $HOME"),
             ("A=\"one\n# two\nB=three\" # note", "one\n# two\nB=three"),
             ("A=\"open", "\"open"),
+            (r#"A=`it's "a" #1\n` # `note`"#, r#"it's "a" #1\n"#),
+            ("A=`one\nB=two`", "one\nB=two"),
+            ("A=`open", "`open"),
+            ("A=a`b`", "a`b`"),
             ("A=old\n#A=note\nnonsense\n=x\nA=new", "new"),
         ] {
             let expected = Env::from([("A".into(), expected.into()), ("Z".into(), "z".into())]);
@@ -134,13 +138,13 @@ mod tests {
         #![proptest_config(seeded(256))]
 
         #[test]
-        fn a_quoted_value_comes_back_whole(value in "[a-c #=é$\\\\\n\"]{0,16}", export in "(export )?") {
-            let env = parse(&format!("{export}A='{value}' # note\nB=2"));
+        fn a_quoted_value_comes_back_whole(value in "[a-c #=é$\\\\\n\"]{0,16}", export in "(export )?", quote in "['`]") {
+            let env = parse(&format!("{export}A={quote}{value}{quote} # note\nB=2"));
             prop_assert_eq!(env, Env::from([("A".into(), value), ("B".into(), "2".into())]));
         }
 
         #[test]
-        fn nothing_gives_an_unusable_key(text in "[A=\"'\\\\ #\né\u{a0}]{0,24}") {
+        fn nothing_gives_an_unusable_key(text in "[A=\"'`\\\\ #\né\u{a0}]{0,24}") {
             prop_assert!(parse(&text).keys().all(|key| !key.is_empty() && !key.contains(['=', '\n'])));
         }
     }

@@ -3,6 +3,7 @@
 mod block;
 mod decode;
 pub mod dotenv;
+mod markdown;
 pub mod output;
 mod template;
 
@@ -111,9 +112,10 @@ impl Block {
             Some(output) => Err(Error::new(
                 Kind::Prompt { exit_code: Some(output.exit_code) },
                 format!(
-                    "{what} exited with code {}: {}",
+                    "Command `{}` exited with code {}: {}",
+                    self.shown,
                     output.exit_code,
-                    output.stderr.trim_end()
+                    output.explanation()
                 ),
             )),
             None => Err(Error::new(

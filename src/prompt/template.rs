@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Block, Part, Prompt, block, decode, without_marker};
+use super::{Block, Part, Prompt, block, decode, markdown, without_marker};
 use crate::error::{Error, Result};
 use crate::process::shell;
 
@@ -95,22 +95,11 @@ impl Template {
     fn sections(&self) -> Vec<Section<'_>> {
         let text = self.0.as_str();
         let mut sections = Vec::new();
-        let (mut start, mut at) = (0, 0);
-        while let Some(offset) = text[at..].find(['<', '!']) {
-            at += offset;
-            if let Some(comment) = text[at..].strip_prefix("<!--") {
-                at = text.len() - comment.split_once("-->").map_or(0, |(_, after)| after.len());
-            } else if let Some((command, after)) =
-                text[at..].strip_prefix("!`").and_then(|rest| rest.split_once('`'))
-                && !command.is_empty()
-            {
-                sections.push(Section { is_block: false, pieces: pieces(&text[start..at]) });
-                sections.push(Section { is_block: true, pieces: pieces(command) });
-                at = text.len() - after.len();
-                start = at;
-            } else {
-                at += 1;
-            }
+        let mut start = 0;
+        for block in markdown::shell_blocks(text) {
+            sections.push(Section { is_block: false, pieces: pieces(&text[start..block.start]) });
+            sections.push(Section { is_block: true, pieces: pieces(block.command) });
+            start = block.end;
         }
         sections.push(Section { is_block: false, pieces: pieces(&text[start..]) });
         sections
