@@ -291,7 +291,7 @@ test("bootstrap installs a missing CLI in each container, as its user", withEngi
   const options = { agent, sandboxProvider: container(s, { env: claudePath(s) }) };
   const { start, answer } = dialogue(s, "", options);
   (await answer(await start(), "Yes")).unwrap();
-  const line = `${process.getuid()} install --global --prefix /home/agent/.local --no-audit --no-fund @anthropic-ai/claude-code@2.1.358`;
+  const line = `${process.getuid()} install --global --prefix /home/agent/.local --no-audit --no-fund --allow-scripts=@anthropic-ai/claude-code @anthropic-ai/claude-code@2.1.358`;
   assert.deepEqual(installs(), [line, line]);
 });
 

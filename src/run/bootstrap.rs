@@ -49,7 +49,7 @@ pub async fn install(
             let path = output.stdout.lines().rev().find_map(|line| line.strip_prefix("PATH="));
             return Ok(path.map(|path| ("PATH".into(), path.into())).into_iter().collect());
         }
-        Some(output) => output.stderr,
+        Some(output) => output.explanation(),
         None => format!("It timed out after {LIMIT}."),
     };
     Err(Error::plain(format!(

@@ -9,7 +9,9 @@ cd "$HOME" || exit
 if has "$program"; then
   :
 elif [ -n "$package" ] && has npm; then
-  npm install --global --prefix "$HOME/.local" --no-audit --no-fund "$package" >&2 || exit
+  # Some CLIs put their binary in place with an install script, which npm 12 skips unless allowed.
+  npm install --global --prefix "$HOME/.local" --no-audit --no-fund \
+    --allow-scripts="${package%@*}" "$package" >&2 || exit
 elif [ -n "$url" ] && has curl; then
   installer=$(curl -fsSL "$url") || exit
   printf '%s\n' "$installer" | bash -s -- ${package:+"${package##*@}"} >&2 || exit
