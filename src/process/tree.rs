@@ -3,7 +3,8 @@
 //! A process group is not enough, since children call `setsid` and daemons are reparented. So a
 //! command also gets a unique variable, which its descendants inherit wherever they go. On Linux it
 //! gets a unique limit on file locks too, which the kernel ignores, for those that clear or
-//! overwrite their environment. On Windows, a tree is a job object.
+//! overwrite their environment. macOS hides the environment of its own programs, so there the same
+//! number is the offset of an inherited descriptor. On Windows, a tree is a job object.
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,12 @@ impl Tree {
         env.insert(self.mark.clone(), "1".into());
     }
 
+    /// Like [`Self::add_to`], for a tree that spans many commands.
+    pub fn add_as_scope(&self, env: &mut Env) {
+        self.add_to(env);
+        env.insert(SCOPE_TAG.into(), self.tag.to_string());
+    }
+
     /// The limit for a command of this tree: its scope's tag, if `env` names one, then its own.
     pub fn limit(&self, env: &Env) -> u64 {
         Self::scope_tag(env).unwrap_or(self.tag.into()) * TAGS + u64::from(self.tag)
@@ -46,7 +53,7 @@ impl Tree {
         env.get(SCOPE_TAG).and_then(|tag| tag.parse().ok()).filter(|tag| *tag < TAGS)
     }
 
-    #[cfg(target_os = "linux")]
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
     pub(super) fn is_in_limit(&self, limit: u64) -> bool {
         limit >= TAGS && [limit / TAGS, limit % TAGS].contains(&self.tag.into())
     }
@@ -79,8 +86,7 @@ impl Scope {
     }
 
     pub fn add_to(&self, env: &mut Env) {
-        self.tree.add_to(env);
-        env.insert(SCOPE_TAG.into(), self.tree.tag.to_string());
+        self.tree.add_as_scope(env);
     }
 
     pub async fn close(&self) {

@@ -1,6 +1,8 @@
 //! Linux and macOS.
 
 mod child;
+#[cfg(any(target_os = "macos", test))]
+mod descriptor_mark;
 mod hunt;
 pub mod os;
 mod pty;

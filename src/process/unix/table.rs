@@ -79,7 +79,15 @@ pub fn set_limit(pid: Option<u32>, limit: u64) {
     prlimit(pid, Resource::Locks, Rlimit { current: Some(limit), maximum: None }).ok();
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(target_os = "macos")]
+pub fn set_limit(pid: Option<u32>, limit: u64) {
+    // Only the process itself can open a descriptor.
+    if pid.is_none() {
+        super::descriptor_mark::set(limit);
+    }
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
 pub fn set_limit(_pid: Option<u32>, _limit: u64) {}
 
 /// This process's own start, in the unit of [`Process::started`].
@@ -119,7 +127,11 @@ pub fn list(tree: &Tree) -> Vec<Process> {
         let (pid, parent) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         fields.next().filter(|state| !state.starts_with('Z'))?;
         let session = session_of(pid);
-        Some(Process { pid, parent, session, started: 0, marked: line.contains(&tree.mark) })
+        let marked = line.contains(&tree.mark);
+        #[cfg(target_os = "macos")]
+        let marked =
+            marked || super::descriptor_mark::of(pid).is_some_and(|it| tree.is_in_limit(it));
+        Some(Process { pid, parent, session, started: 0, marked })
     };
     String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()
 }
