@@ -48,8 +48,8 @@ pub fn shell(script: &str, cwd: PathBuf, env: Env) -> Spawn {
 /// A shell, which costs next to nothing, starts the sweeper only if there is something to undo.
 pub fn watcher(Sweeper { argv, env }: &Sweeper) -> Option<Spawn> {
     // Two lines are kept because the kill may have cut the last one short.
-    const SCRIPT: &str =
-        r#"lists=$(tail -n 2); case $lists in '' | *'[]') ;; *) printf %s "$lists" | "$@" ;; esac"#;
+    const SCRIPT: &str = "lists=$(tail -n 2)
+        case $lists in '' | '[]' | *'\n[]') ;; *) printf %s \"$lists\" | \"$@\" ;; esac";
     let mut env = env.clone();
     let path = env.entry("PATH".into()).or_default();
     *path = format!("{}:{path}", os::DEFAULT_PATH);
