@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
-import { interactive, run } from "@ai-hero/sandcastle";
+import { run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
 import { commit, quote } from "./support/agents.mjs";
@@ -187,12 +187,8 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"]) {
   });
 }
 
-test("sudo, interactive() and a moved mount are refused", withBwrap, async (s) => {
-  const tag = "NativeInteractiveNotSupportedError";
-  const error = await fails(interactive(job("true", { ...merging, sandbox: bwrap() })), tag);
-  assert.deepEqual([error.provider, s.leftovers()], ["bwrap", TIDY]);
+test("sudo and a moved mount are refused", withBwrap, async (s) => {
   const box = await openSandbox(s, bwrap());
-  await fails(box.interactive(turn("true")), tag, "docker()");
   await assert.rejects(box.exec("true", { sudo: true }), /has no root/);
   for (const factory of [bwrap, seatbelt]) {
     const mounts = [{ hostPath: s.shared, sandboxPath: "/elsewhere" }];
@@ -214,7 +210,7 @@ test("a host that can't run Bubblewrap is told why, after one check", async (s) 
     });
   }
   const check = async () => (await runScript(s, callTwice, { entry, PATH: s.bin })).value;
-  assertIncludes((await check())[0].message, "`bwrap` is not on PATH");
+  assertIncludes((await check())[0].message, "`bwrap` isn't on PATH");
 
   const complaint = "bwrap: setting up uid map: Permission denied";
   const fake = s.program("bwrap", `echo >>${s.file("calls")}; echo '${complaint}' >&2; exit 1`);

@@ -1,11 +1,13 @@
 // `sandcastle interactive`.
 import assert from "node:assert/strict";
 import { commit } from "./support/agents.mjs";
+import { needsBwrap } from "./support/bwrap.mjs";
 import { assertIncludes, pick } from "./support/checks.mjs";
 import { cliInTerminal } from "./support/cli.mjs";
 import { engine, withEngine } from "./support/engine.mjs";
 import { test } from "./support/harness.mjs";
 import { attempt, confined, imageWith, refuses, succeeds } from "./support/operator.mjs";
+import { init } from "./support/scaffold.mjs";
 import { needsTmux } from "./support/terminal.mjs";
 
 const ON_HOST = ["interactive", "--agent", "codex", "--sandbox", "no-sandbox"];
@@ -17,7 +19,7 @@ const short = (s, ref) => s.git("rev-parse", ref).slice(0, 7);
 test("without a terminal, interactive names the flags that it lacks", async (s) => {
   assertIncludes(await refuses(s, ["interactive"]), "pass --agent and --sandbox");
   assertIncludes(await refuses(s, ["interactive", "--agent", "x"]), "claude-code, pi, codex");
-  assertIncludes(await refuses(s, ["interactive", "--sandbox", "bwrap"]), "docker, podman");
+  assertIncludes(await refuses(s, ["interactive", "--sandbox", "x"]), "docker, podman");
   assertIncludes(await refuses(s, [...ON_HOST, "--branch", "a b"]), "not a valid branch name");
 });
 
@@ -81,12 +83,24 @@ test("on a terminal, interactive asks for what is missing", { needs: [needsTmux]
   assertIncludes(terminal.screen(), `1 commit on main:\n  ${short(s, "main")} typed\n`);
 });
 
-test("a project with a native sandbox is told why it is asked", {
+test("after init, a session runs in the native sandbox that init picked", {
+  needs: [needsTmux, needsBwrap],
+}, async (s) => {
+  await init(s, { agent: "codex", sandbox: "bwrap" });
+  fake(s, `echo "ready in $HOME"; read -r name; ${commit("$name")}`);
+  const terminal = cliInTerminal(s, ["interactive"], confined(s, "bwrap"));
+  await terminal.shows("ready in /home/agent");
+  terminal.type("typed\n");
+  assert.deepEqual(pick(await terminal.ended(), "code", "restored"), { code: 0, restored: true });
+  assert.deepEqual(s.log(), ["initial", "typed"]);
+});
+
+test("of the scripts' several sandboxes, one that confines is preselected", {
   needs: [needsTmux],
 }, async (s) => {
-  s.write(".sandcastle/main.ts", 'codex("m-3"); bwrap();');
+  s.write(".sandcastle/main.ts", 'codex("m-3"); noSandbox(); podman();');
   const terminal = cliInTerminal(s, ["interactive"], confined(s));
-  await terminal.shows("bwrap() can't hold a session");
-  // Enter alone must not run the agent unconfined.
-  await terminal.shows("● docker");
+  await terminal.shows("● podman");
+  terminal.press("C-c");
+  await terminal.ended();
 });

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ask::{self, Choice};
 use super::offer::{self, Agent, by_name};
 use super::project::{self, Project};
-use super::sandboxes::{self, KINDS, Kind};
+use super::sandboxes::{self, KINDS, Kind, Unconfined};
 use super::scripts::Scripts;
 use super::text;
 use crate::agent::plain;
@@ -41,7 +41,7 @@ pub struct Interactive {
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Where the agent runs
-    #[arg(long, value_parser = sandboxes::parser(|kind| kind.session_hint().is_some()))]
+    #[arg(long, value_parser = sandboxes::parser(|_| true))]
     sandbox: Option<&'static dyn Kind>,
     /// Work on this branch, in a worktree [default: work in your checkout]
     #[arg(long)]
@@ -124,8 +124,7 @@ impl Interactive {
         caller: &Caller,
         scripts: &Scripts,
     ) -> Result<(Agent, String, &'static dyn Kind)> {
-        let mut kinds = scripts.sandboxes();
-        kinds.retain(|kind| kind.session_hint().is_some());
+        let kinds = scripts.sandboxes();
         let (agent, kind) = (self.agent.or(only(scripts.agents())), self.sandbox.or(only(kinds)));
         let flags = [("--agent", agent.is_none()), ("--sandbox", kind.is_none())];
         let missing: Vec<_> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
@@ -153,16 +152,21 @@ fn only<T>(items: Vec<T>) -> Option<T> {
     <[T; 1]>::try_from(items).ok().map(|[item]| item)
 }
 
+/// Those that the scripts use come first, so that one of them is preselected.
 async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn Kind> {
-    let choice = |it: &&'static dyn Kind| {
-        Some(Choice { value: *it, label: it.name().into(), hint: it.session_hint()?.into() })
+    let used = scripts.sandboxes();
+    let mut kinds = KINDS.to_vec();
+    kinds.retain(|kind| kind.session_hint().is_some());
+    // Enter alone never runs an agent unconfined.
+    kinds.sort_by_key(|kind| {
+        (kind.name() == Unconfined.name(), !used.iter().any(|it| it.name() == kind.name()))
+    });
+    let choice = |kind: &'static dyn Kind| Choice {
+        value: kind,
+        label: kind.name().into(),
+        hint: kind.session_hint().unwrap_or_default().into(),
     };
-    let choices: Vec<_> = KINDS.iter().filter_map(choice).collect();
-    let mut question = "Where should it run?".to_owned();
-    if let Some(native) = only(scripts.sandboxes()).filter(|kind| kind.session_hint().is_none()) {
-        question = format!("{}() can't hold a session. {question}", native.factory());
-    }
-    ask::select(caller, &question, choices).await
+    ask::select(caller, "Where should it run?", kinds.into_iter().map(choice).collect()).await
 }
 
 impl Ending {

@@ -9,6 +9,7 @@ pub mod durable;
 mod host;
 mod ledger;
 mod mutex;
+mod relay;
 pub mod shell;
 mod spawn;
 mod terminal;

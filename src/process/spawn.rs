@@ -45,12 +45,23 @@ pub struct Spawn {
     pub env: Env,
     pub stdin: Option<Bytes>,
     pub apart: Apart,
+    /// Whether a pseudo-terminal is made its controlling terminal. If not, a descendant can take it.
+    #[cfg_attr(windows, allow(dead_code))]
+    pub controlling_terminal: bool,
 }
 
 impl Spawn {
     pub fn new(program: impl Into<PathBuf>, cwd: impl Into<PathBuf>, env: Env) -> Self {
         let (program, cwd) = (program.into(), cwd.into());
-        Self { program, args: Vec::new(), cwd, env, stdin: None, apart: Apart::Session }
+        Self {
+            program,
+            args: Vec::new(),
+            cwd,
+            env,
+            stdin: None,
+            apart: Apart::Session,
+            controlling_terminal: true,
+        }
     }
 
     /// `script` for the host's shell.
@@ -122,7 +133,7 @@ impl Spawn {
         Ok(Tunnel { stream, stderr: sys::reader(stderr)? })
     }
 
-    fn mark(&mut self) -> Tree {
+    pub(super) fn mark(&mut self) -> Tree {
         let tree = Tree::unique();
         tree.add_to(&mut self.env);
         tree

@@ -109,6 +109,11 @@ pub trait Launcher: Send + Sync {
         Ok(())
     }
 
+    /// Refuses an interactive session on these streams, before anything is started for it.
+    fn check_terminal(&self, _terminal: &Terminal) -> Result<()> {
+        Ok(())
+    }
+
     fn start_limit(&self) -> Limit {
         Limit::seconds(120.0)
     }

@@ -17,7 +17,7 @@ export interface BwrapOptions {
 /**
  * Runs the host's own programs under Bubblewrap, on Linux or WSL2, with no image or daemon. They
  * can change only the worktree, its git data, `mounts`, and a private `/home/agent` and `/tmp`.
- * The network is the host's. There is no `sudo` and no `interactive()`.
+ * The network is the host's. There is no `sudo`.
  *
  * @throws NativeSandboxUnavailableError if this host can't run it.
  */

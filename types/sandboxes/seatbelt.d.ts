@@ -18,7 +18,7 @@ export interface SeatbeltOptions {
  * Runs the host's own programs under `sandbox-exec`, on macOS 14 or later. They can change only
  * the worktree, its git data, `mounts`, and a private home and temp folder. This provider has
  * never been run on a Mac.
- * The network is the host's. There is no `sudo` and no `interactive()`.
+ * The network is the host's. There is no `sudo`.
  *
  * @throws NativeSandboxUnavailableError if this host can't run it.
  */

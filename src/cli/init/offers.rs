@@ -48,8 +48,7 @@ impl Offer for Sandbox {
         let mut shown = Self::all();
         shown.retain(|offer| match offer.0 {
             Self::Image(_) => true,
-            Self::Native(Mechanism::Bwrap) => OS == "linux",
-            Self::Native(Mechanism::Seatbelt) => OS == "macos",
+            Self::Native(mechanism) => OS == mechanism.os(),
         });
         shown.sort_by_key(|offer| offer.0.engine().is_some());
         shown

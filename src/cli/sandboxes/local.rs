@@ -1,5 +1,6 @@
 //! The kinds that run the host's own programs.
 
+use std::env::consts::OS;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,7 +19,7 @@ impl Kind for Mechanism {
     }
 
     fn session_hint(&self) -> Option<&'static str> {
-        None
+        (OS == self.os()).then_some("with your own tools, confined to the project")
     }
 
     fn provider(&self, host: &Host, _: &Settings) -> Result<Provider> {

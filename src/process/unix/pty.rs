@@ -48,6 +48,7 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     let mut command = CommandBuilder::new(&spawn.program);
     command.args(&spawn.args);
     command.cwd(&spawn.cwd);
+    command.set_controlling_tty(spawn.controlling_terminal);
     command.env_clear();
     spawn.env.iter().for_each(|(key, value)| command.env(key, value));
     let child = pair.slave.spawn_command(command).map_err(|error| spawn.cannot_start(&error))?;

@@ -28,7 +28,7 @@ pub const ISOLATION: [&str; 6] =
 
 pub const KERNEL_FOLDERS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
 
-pub fn args(policy: &Policy) -> Vec<OsString> {
+pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
     // A mount point can't be renamed.
     let mut places = policy.pins();
     places.extend(policy.places.clone());
@@ -44,7 +44,10 @@ pub fn args(policy: &Policy) -> Vec<OsString> {
     let links = policy.links.iter().filter(|(link, _)| policy.place_of(link).is_none());
     let links = links.map(|(link, text)| [OsStr::new("--symlink"), text.as_ref(), link.as_ref()]);
 
-    let args = ISOLATION.map(OsStr::new).into_iter().chain(root.into_iter().flatten());
+    // Only the leader of the new session can take a terminal, and that is its first process.
+    let leader = on_terminal.then_some(OsStr::new("--as-pid-1"));
+    let args =
+        ISOLATION.map(OsStr::new).into_iter().chain(leader).chain(root.into_iter().flatten());
     let args = args.chain(KERNEL_FOLDERS.map(OsStr::new)).chain(binds.into_iter().flatten());
     args.chain(links.flatten()).chain([OsStr::new("--")]).map(Into::into).collect()
 }
@@ -67,6 +70,6 @@ mod tests {
             ["--symlink", "r", "/repo"],
         ];
         let expected = [&ISOLATION[..], &KERNEL_FOLDERS, mounts.as_flattened(), &["--"]].concat();
-        assert_eq!(args(&Policy::example()), expected);
+        assert_eq!(args(&Policy::example(), false), expected);
     }
 }

@@ -50,7 +50,7 @@ pub fn bwrap(host: &Host) -> Result<(PathBuf, Facts), Unavailable> {
         let release = fs::read_to_string("/etc/os-release")
             .or_else(|_| fs::read_to_string("/usr/lib/os-release"));
         Unavailable {
-            why: "bwrap() needs Bubblewrap, but `bwrap` is not on PATH.".into(),
+            why: "bwrap() needs Bubblewrap, and `bwrap` isn't on PATH.".into(),
             fix_command: install_command(&release.unwrap_or_default()).map(Into::into),
         }
     })?;
@@ -58,7 +58,7 @@ pub fn bwrap(host: &Host) -> Result<(PathBuf, Facts), Unavailable> {
     let args = [&bwrap::ISOLATION[..], &root, &bwrap::KERNEL_FOLDERS, &command].concat();
     probe(&program, &args).map_err(|stderr| Unavailable {
         fix_command: apparmor_command(&program, &stderr),
-        why: format!("Bubblewrap can't start a sandbox on this host: {stderr}"),
+        why: format!("bwrap() can't start a sandbox: {stderr}"),
     })?;
     Ok((program, Facts { system: bwrap::SYSTEM.map(Into::into).into(), hidden: &bwrap::HIDDEN }))
 }

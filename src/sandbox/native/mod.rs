@@ -2,7 +2,9 @@
 
 mod bwrap;
 mod check;
+mod confined;
 mod copy;
+mod environment;
 mod policy;
 mod private;
 mod route;
@@ -21,12 +23,13 @@ use tokio_util::task::TaskTracker;
 pub use private::NativeRecord;
 
 use self::check::{Facts, Unavailable};
+use self::confined::Confined;
 use self::policy::Policy;
-use super::mounts::{self, Mount};
-use super::{Exec, HOME, Info, Launcher, Request, Sandbox, Session};
+use super::mounts::Mount;
+use super::{Info, Launcher, Request, Sandbox};
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{Error, Kind, Result};
-use crate::process::{Capture, Entry, Env, Host, Output, Spawn, Tree};
+use crate::process::{Host, Terminal, os};
 
 /// Longer than a command may take to stop when asked.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -45,23 +48,20 @@ impl Mechanism {
         }
     }
 
-    /// The arguments of the confining program, up to the command that it runs.
-    fn args(self, policy: &Policy) -> Vec<OsString> {
+    /// Where it runs, as [`std::env::consts::OS`] spells that.
+    pub fn os(self) -> &'static str {
         match self {
-            Self::Bwrap => bwrap::args(policy),
-            Self::Seatbelt => seatbelt::args(policy),
+            Self::Bwrap => "linux",
+            Self::Seatbelt => "macos",
         }
     }
 
-    fn no_terminal(self) -> Error {
-        let provider = self.name();
-        Error::new(
-            Kind::NativeInteractiveNotSupported { provider: provider.into() },
-            format!(
-                "interactive() is not supported by {provider}(): a sandbox that shared your \
-                 terminal could type into it. Use docker(), podman() or noSandbox()."
-            ),
-        )
+    /// The arguments of the confining program, up to the command that it runs.
+    fn args(self, policy: &Policy, on_terminal: bool) -> Vec<OsString> {
+        match self {
+            Self::Bwrap => bwrap::args(policy, on_terminal),
+            Self::Seatbelt => seatbelt::args(policy),
+        }
     }
 }
 
@@ -130,131 +130,44 @@ impl Native {
         }
 
         info.git_is_set_up = request.set_up_git(&[], &info.workspace)?.is_some();
-        let forced = Env::from([
-            ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
-            ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
-            ("PATH".into(), search_path),
-        ]);
-        let (policy, env) = (Arc::new(policy), request.env);
-        Ok(Confined { native: self, info, policy, env, forced, record, removal, closed, commands })
+        let forced = environment::forced(&info, search_path);
+        let mut env = environment::defaults(os::user_ids().0);
+        env.extend(request.env);
+        let (policy, host) = (Arc::new(policy), request.host);
+        Ok(Confined {
+            native: self,
+            host,
+            info,
+            policy,
+            env,
+            forced,
+            record,
+            removal,
+            closed,
+            commands,
+        })
     }
 }
 
 #[async_trait]
 impl Launcher for Native {
-    fn check_interactive(&self) -> Result<()> {
-        Err(self.mechanism.no_terminal())
+    fn check_terminal(&self, terminal: &Terminal) -> Result<()> {
+        if !terminal.has_null_input() {
+            return Ok(());
+        }
+        let provider = self.mechanism.name();
+        Err(Error::new(
+            Kind::NativeInteractiveNotSupported { provider: provider.into() },
+            format!(
+                "interactive() is not supported on native providers when stdin is /dev/null. \
+                 Start the script on a terminal or a pipe, or use run() with {provider}()."
+            ),
+        ))
     }
 
     async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
         let native = self.clone();
         Ok(Arc::new(blocking(move || native.start(request)).await?))
-    }
-}
-
-struct Confined {
-    native: Native,
-    info: Info,
-    policy: Arc<Policy>,
-    env: Env,
-    /// Variables that describe the sandbox, and so beat all others.
-    forced: Env,
-    record: NativeRecord,
-    removal: Entry,
-    closed: Cancel,
-    commands: TaskTracker,
-}
-
-impl Confined {
-    fn check_open(&self) -> Result<()> {
-        if self.closed.is_cancelled() { Err(super::closed()) } else { Ok(()) }
-    }
-
-    /// `inside` marks the command's processes, but not the confining program.
-    fn spawn(&self, exec: Exec, inside: &Tree) -> Spawn {
-        let Native { mechanism, program, .. } = &self.native;
-        let cwd = mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default());
-        let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced.clone());
-        let (argv, mut env) =
-            supervisor::wrap(*mechanism, exec.command, cwd, env.collect(), inside.mark());
-        self.record.processes.add_to(&mut env);
-        let spawn = Spawn::new(program, "/", env).args(mechanism.args(&self.policy)).args(argv);
-        Spawn { stdin: exec.stdin, ..spawn }
-    }
-
-    async fn copy(
-        &self,
-        method: &str,
-        work: impl FnOnce(&Policy) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let _copying = self.commands.token();
-        self.check_open()?;
-        let policy = Arc::clone(&self.policy);
-        let copied = blocking(move || work(&policy)).await;
-        copied.map_err(|error| error.during(Kind::Plain, format!("{method} failed")))
-    }
-}
-
-#[async_trait]
-impl Sandbox for Confined {
-    fn info(&self) -> &Info {
-        &self.info
-    }
-
-    async fn exec(&self, mut exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let _running = self.commands.token();
-        self.check_open()?;
-        if exec.sudo {
-            return Err(Error::plain(format!(
-                "{}() has no root, so it can't run a command with sudo. Install what it needs \
-                 on the host, or use docker() or podman().",
-                self.native.mechanism.name()
-            )));
-        }
-        cancel::check(cancel)?;
-        self.policy.verify()?;
-
-        let capture = Capture::new(exec.lines.take(), self.native.tail_chars);
-        let (inside, force) = (Tree::unique(), Cancel::new());
-        let mut running = std::pin::pin!(self.spawn(exec, &inside).run(capture, &force));
-        let why = tokio::select! {
-            () = cancel.cancelled() => Error::aborted(),
-            () = self.closed.cancelled() => super::closed(),
-            output = &mut running => {
-                // Bubblewrap's PID namespace has already taken the rest with it.
-                if self.native.mechanism == Mechanism::Seatbelt {
-                    inside.kill(None).await;
-                }
-                return output;
-            }
-        };
-        // From the inside out: Bubblewrap's death would leave git no time to drop its locks.
-        let stopping = async {
-            inside.kill(None).await;
-            force.cancel();
-        };
-        drop(tokio::join!(stopping, running));
-        Err(why)
-    }
-
-    async fn interactive(&self, _: Session<'_>, _: &Cancel) -> Result<i32> {
-        Err(self.native.mechanism.no_terminal())
-    }
-
-    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
-        cancel::check(cancel)?;
-        let (from, to) = (from.to_owned(), mounts::join(&self.info.workspace, to));
-        self.copy("copyFileIn", move |policy| copy::file_in(policy, &from, Path::new(&to))).await
-    }
-
-    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
-        cancel::check(cancel)?;
-        let (from, to) = (mounts::join(&self.info.workspace, from), to.to_owned());
-        self.copy("copyFileOut", move |policy| copy::file_out(policy, Path::new(&from), &to)).await
-    }
-
-    async fn close(&self) -> Result<()> {
-        super::remove(&self.removal).await
     }
 }

@@ -12,34 +12,44 @@ const HELD: &str = "SANDCASTLE_HELD_";
 /// Bash dies rather than assign these.
 const READ_ONLY: [&str; 6] = ["BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"];
 
-/// Returns the argv to confine, and the environment for the confining program.
-pub fn wrap(
-    mechanism: Mechanism,
-    command: String,
-    cwd: String,
-    env: Env,
-    mark: &str,
-) -> ([String; 6], Env) {
-    let mut exports = format!("export {mark}=1\n");
-    let mut outer = Env::new();
-    for (name, value) in env {
-        if is_identifier(&name) && !READ_ONLY.contains(&name.as_str()) {
-            exports += &format!("export {name}=\"${HELD}{name}\"; unset {HELD}{name}\n");
-            outer.insert(format!("{HELD}{name}"), value);
-        } else {
-            outer.insert(name, value);
+pub struct Command {
+    pub script: String,
+    pub cwd: String,
+    pub env: Env,
+    /// Whether its streams are a pseudo-terminal.
+    pub on_terminal: bool,
+}
+
+impl Command {
+    /// Returns the argv to confine, and the environment for the confining program.
+    pub fn supervised(self, mechanism: Mechanism, mark: &str) -> ([String; 6], Env) {
+        let mut exports = format!("export {mark}=1\n");
+        let mut outer = Env::new();
+        for (name, value) in self.env {
+            if is_identifier(&name) && !READ_ONLY.contains(&name.as_str()) {
+                exports += &format!("export {name}=\"${HELD}{name}\"; unset {HELD}{name}\n");
+                outer.insert(format!("{HELD}{name}"), value);
+            } else {
+                outer.insert(name, value);
+            }
         }
-    }
-    let ending = match mechanism {
-        // Its exit kills all the rest, so once asked to stop it waits for them. In a PID namespace
-        // of their own, -1 is just those.
-        Mechanism::Bwrap => r#"while [ "$3" ] && kill -0 -1; do sleep 0.02 || break; done"#,
-        Mechanism::Seatbelt => "trap '' TERM; kill -TERM 0",
-    };
-    // Its own stderr is dropped, or it would add "Killed" to the command's.
-    let script = format!(
-        r#"cd "$1" || exit 1
+        let ending = match mechanism {
+            // Its exit kills all the rest, so once asked to stop it waits for them. In a PID namespace
+            // of their own, -1 is just those.
+            Mechanism::Bwrap => r#"while [ "$3" ] && kill -0 -1; do sleep 0.02 || break; done"#,
+            Mechanism::Seatbelt => "trap '' TERM; kill -TERM 0",
+        };
+        // Ctrl-C is for the command alone. Opening the terminal makes it the controlling one.
+        let terminal = match (self.on_terminal, mechanism) {
+            (false, _) => "",
+            (true, Mechanism::Bwrap) => "trap : INT QUIT; : </dev/console",
+            (true, Mechanism::Seatbelt) => "trap : INT QUIT",
+        };
+        // Its own stderr is dropped, or it would add "Killed" to the command's.
+        let script = format!(
+            r#"cd "$1" || exit 1
 unset OLDPWD
+{terminal}
 trap 'set -- "$1" "$2" stopping' TERM
 exec 3>&2 2>/dev/null
 (exec 2>&3 3>&-
@@ -47,9 +57,10 @@ exec 3>&2 2>/dev/null
 code=$?
 {ending}
 exit $code"#,
-        shell = os::SHELL
-    );
-    ([os::SHELL.into(), "-c".into(), script, "sandcastle".into(), cwd, command], outer)
+            shell = os::SHELL
+        );
+        ([os::SHELL.into(), "-c".into(), script, "sandcastle".into(), self.cwd, self.script], outer)
+    }
 }
 
 #[cfg(test)]
@@ -63,8 +74,9 @@ mod tests {
         let secret = "s3cret '\"$(exit)\n";
         let env = Env::from([("TOKEN".into(), secret.into()), ("code".into(), "7".into())]);
         let command = r#"pwd; printf %s "$TOKEN$code$MARK$SANDCASTLE_HELD_TOKEN"; kill -KILL $$"#;
-        let ([shell, args @ ..], outer) =
-            wrap(Mechanism::Seatbelt, command.into(), "/usr".into(), env, "MARK");
+        let command =
+            Command { script: command.into(), cwd: "/usr".into(), env, on_terminal: false };
+        let ([shell, args @ ..], outer) = command.supervised(Mechanism::Seatbelt, "MARK");
         assert!(!args.concat().contains("s3cret"));
         assert!(outer.keys().all(|name| name.starts_with(HELD)));
         let spawn = Spawn::new(shell, "/", outer).args(args);

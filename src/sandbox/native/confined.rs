@@ -1,0 +1,151 @@
+//! A native sandbox that has started: its commands, sessions and copies.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio_util::task::TaskTracker;
+
+use super::policy::Policy;
+use super::supervisor::Command;
+use super::{Mechanism, Native, NativeRecord, copy, environment};
+use crate::cancel::{self, Cancel, blocking};
+use crate::error::{Error, Kind, Result};
+use crate::process::{Capture, Entry, Env, Host, Output, Spawn, Tree, shell};
+use crate::sandbox::{self, Exec, Info, Sandbox, Session, mounts};
+
+pub struct Confined {
+    pub native: Native,
+    pub host: Arc<Host>,
+    pub info: Info,
+    pub policy: Arc<Policy>,
+    pub env: Env,
+    /// Variables that describe the sandbox, and so beat all others.
+    pub forced: Env,
+    pub record: NativeRecord,
+    pub removal: Entry,
+    pub closed: Cancel,
+    pub commands: TaskTracker,
+}
+
+impl Confined {
+    fn check_open(&self) -> Result<()> {
+        if self.closed.is_cancelled() { Err(sandbox::closed()) } else { Ok(()) }
+    }
+
+    /// `inside` marks the command's processes, but not the confining program.
+    fn spawn(&self, exec: Exec, inside: &Tree, on_terminal: bool) -> Spawn {
+        let Native { mechanism, program, .. } = &self.native;
+        let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced.clone());
+        let command = Command {
+            script: exec.command,
+            cwd: mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default()),
+            env: env.collect(),
+            on_terminal,
+        };
+        let (argv, mut env) = command.supervised(*mechanism, inside.mark());
+        self.record.processes.add_as_scope(&mut env);
+        let confining = mechanism.args(&self.policy, on_terminal);
+        Spawn {
+            stdin: exec.stdin,
+            // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
+            controlling_terminal: *mechanism != Mechanism::Bwrap,
+            ..Spawn::new(program, "/", env).args(confining).args(argv)
+        }
+    }
+
+    /// Has `run` run the confined command, and stops it on cancellation or close.
+    async fn supervise<T, F: Future<Output = Result<T>>>(
+        &self,
+        exec: Exec,
+        on_terminal: bool,
+        cancel: &Cancel,
+        run: impl FnOnce(Spawn, Cancel) -> F,
+    ) -> Result<T> {
+        let _running = self.commands.token();
+        self.check_open()?;
+        cancel::check(cancel)?;
+        self.policy.verify()?;
+
+        let (inside, force) = (Tree::unique(), Cancel::new());
+        let mut running =
+            std::pin::pin!(run(self.spawn(exec, &inside, on_terminal), force.clone()));
+        let why = tokio::select! {
+            () = cancel.cancelled() => Error::aborted(),
+            () = self.closed.cancelled() => sandbox::closed(),
+            output = &mut running => {
+                // Bubblewrap's PID namespace has already taken the rest with it.
+                if self.native.mechanism == Mechanism::Seatbelt {
+                    inside.kill(None).await;
+                }
+                return output;
+            }
+        };
+        // From the inside out: Bubblewrap's death would leave git no time to drop its locks.
+        let stopping = async {
+            inside.kill(None).await;
+            force.cancel();
+        };
+        drop(tokio::join!(stopping, running));
+        Err(why)
+    }
+
+    async fn copy(
+        &self,
+        method: &str,
+        work: impl FnOnce(&Policy) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let _copying = self.commands.token();
+        self.check_open()?;
+        let policy = Arc::clone(&self.policy);
+        let copied = blocking(move || work(&policy)).await;
+        copied.map_err(|error| error.during(Kind::Plain, format!("{method} failed")))
+    }
+}
+
+#[async_trait]
+impl Sandbox for Confined {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn exec(&self, mut exec: Exec, cancel: &Cancel) -> Result<Output> {
+        if exec.sudo {
+            return Err(Error::plain(format!(
+                "{}() has no root: it can't run a command with `sudo: true`. Install what that \
+                 needs on the host, or use docker() or podman().",
+                self.native.mechanism.name()
+            )));
+        }
+        let capture = Capture::new(exec.lines.take(), self.native.tail_chars);
+        let run = |spawn: Spawn, force| async move { spawn.run(capture, &force).await };
+        self.supervise(exec, false, cancel, run).await
+    }
+
+    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+        let Session { argv, cwd, env: own, terminal } = session;
+        let mut env = environment::of_terminal(&self.host);
+        env.retain(|name, _| !self.env.contains_key(name));
+        env.extend(own);
+        let words: Vec<_> = argv.iter().map(|word| shell::quote(word)).collect();
+        let exec = Exec { cwd, env, ..Exec::new(format!("exec {}", words.join(" "))) };
+        let run = |spawn: Spawn, force| async move { spawn.run_relayed(terminal, &force).await };
+        self.supervise(exec, terminal.has_keyboard(), cancel, run).await
+    }
+
+    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        cancel::check(cancel)?;
+        let (from, to) = (from.to_owned(), mounts::join(&self.info.workspace, to));
+        self.copy("copyFileIn", move |policy| copy::file_in(policy, &from, Path::new(&to))).await
+    }
+
+    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        cancel::check(cancel)?;
+        let (from, to) = (mounts::join(&self.info.workspace, from), to.to_owned());
+        self.copy("copyFileOut", move |policy| copy::file_out(policy, Path::new(&from), &to)).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        sandbox::remove(&self.removal).await
+    }
+}

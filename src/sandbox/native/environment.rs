@@ -1,0 +1,40 @@
+//! The variables that a native sandbox sets by itself.
+
+use crate::process::{Env, Host};
+use crate::sandbox::{HOME, Info};
+
+/// Those that the user's own `env` may replace.
+pub fn defaults(uid: u32) -> Env {
+    // Without it, Claude Code refuses to skip its permission prompts as root.
+    (uid == 0).then(|| ("IS_SANDBOX".into(), "1".into())).into_iter().collect()
+}
+
+/// Those that describe the sandbox, and so beat all others.
+pub fn forced(info: &Info, search_path: String) -> Env {
+    let mut env = Env::from([
+        ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
+        ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
+        ("PATH".into(), search_path),
+    ]);
+    // On macOS Claude Code ignores `TMPDIR` in favour of `/tmp`, which is not writable.
+    env.extend(info.tmp.clone().map(|tmp| ("CLAUDE_CODE_TMPDIR".into(), tmp)));
+    env
+}
+
+/// The host's description of its terminal, for an interactive session.
+pub fn of_terminal(host: &Host) -> Env {
+    let names = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE"];
+    names.iter().filter_map(|&name| Some((name.into(), host.var(name)?.into()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claude_code_is_sent_to_a_temporary_folder_that_has_moved() {
+        let moved = Info { tmp: Some("/private/t".into()), ..Info::default() };
+        assert_eq!(forced(&moved, String::new())["CLAUDE_CODE_TMPDIR"], "/private/t");
+        assert!(!forced(&Info::default(), String::new()).contains_key("CLAUDE_CODE_TMPDIR"));
+    }
+}
