@@ -118,10 +118,46 @@ test("doctor checks Podman and its image", { needs: [needsPodman] }, async (s) =
 
 test("doctor starts the host's agent in a native sandbox", { needs: [needsBwrap] }, async (s) => {
   const flags = ["--agent", "cursor", "--sandbox", "bwrap"];
-  assertIncludes((await doctor(s, flags)).sandbox, "failed: ", "`bwrap` is not on PATH");
+  assertIncludes((await doctor(s, flags)).sandbox, "failed: ", "`bwrap` isn't on PATH");
   confined(s, "bwrap");
   const fake = s.write(join(s.bin, "agent"), FAKE, 0o755);
   assert.equal((await doctor(s, flags)).agent, "ok: `agent` runs in bwrap(): 9.9.9");
   rmSync(fake);
   assertIncludes((await doctor(s, flags)).agent, "failed: `agent` is not on PATH in bwrap()");
+});
+
+test("doctor fails on what the scripts need and the project lacks", async (s) => {
+  await init(s, { template: "parallel-planner", "issue-tracker": "beads" });
+  rmSync(".sandcastle/plan-prompt.md");
+  const flags = ["--sandbox", "no-sandbox"];
+  const lacking = await doctor(s, flags);
+  assertIncludes(lacking.packages, "failed: the scripts import zod");
+  assertIncludes(lacking.prompt, "failed: .sandcastle/plan-prompt.md");
+  assert.equal(lacking.mount, "failed: .beads does not exist > Run `bd init`.");
+  const needed = ["node_modules/zod/x", "node_modules/@ai-hero/sandcastle/x", ".beads/x"];
+  for (const path of [...needed, ".sandcastle/plan-prompt.md"]) s.write(path, "");
+  const { packages, prompt, mount } = await doctor(s, flags);
+  assert.deepEqual([packages, prompt, mount], [undefined, undefined, undefined]);
+
+  for (const template of ["blank", "simple-loop"]) {
+    rmSync(".sandcastle", { recursive: true });
+    await init(s, { template, "issue-tracker": "custom" });
+    assertIncludes((await doctor(s, flags)).tracker, "failed: ", "SETUP_ISSUE_TRACKER.md");
+  }
+});
+
+test("doctor fails where the agent would have no git, or refuse root", withEngine, async (s) => {
+  const image = imageWith(s, { claude: FAKE }, "RUN rm /usr/bin/git");
+  const flags = ["--agent", "claude-code", "--image-name", image, "--sandbox"];
+  const { agent } = await doctor(s, [...flags, "docker"], { env: engine().env });
+  assertIncludes(agent, "failed: `git` is not on PATH in docker()");
+
+  s.write(join(s.bin, "claude"), FAKE, 0o755);
+  const onHost = async () => (await doctor(s, [...flags, "no-sandbox"])).agent;
+  assert.match(
+    await onHost(),
+    process.getuid() === 0 ? /^failed: .* as root .*IS_SANDBOX=1/ : /^ok/,
+  );
+  s.write(".sandcastle/.env", "IS_SANDBOX=1\n");
+  assert.match(await onHost(), /^ok/);
 });

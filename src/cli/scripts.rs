@@ -38,7 +38,7 @@ impl Scripts {
 
     /// Those of the scripts at `home`. `image` overrides theirs.
     pub fn settings(&self, home: &Path, image: Option<String>) -> Settings {
-        let option = |key| self.after(key, ':').find_map(|at| self.string(at));
+        let option = |key| self.values(key).next();
         let image = image.or_else(|| option("imageName"));
         Settings {
             is_default_image: image.is_none(),
@@ -47,6 +47,22 @@ impl Scripts {
             image: image.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
             uid: self.after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
         }
+    }
+
+    /// Each string that is given to the option `key`.
+    pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = String> {
+        self.after(key, ':').filter_map(|at| self.string(at))
+    }
+
+    pub fn imports(&self, package: &str) -> bool {
+        let is_package = |name: &str| {
+            name.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.0
+            .split("from")
+            .skip(1)
+            .filter_map(|code| literal(code.trim_start()))
+            .any(|name| is_package(&name))
     }
 
     pub fn mention(&self, word: &str) -> bool {

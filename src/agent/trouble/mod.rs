@@ -15,6 +15,10 @@ use super::meter::{Reason, Trouble};
 const LAST_LINES: usize = 60;
 const LINE_BYTES: usize = 4096;
 
+/// For Claude Code, which refuses to skip its permission prompts as root.
+pub const ROOT_ADVICE: &str = "Run as another user. If the machine or container is disposable, \
+                               add IS_SANDBOX=1 to .sandcastle/.env instead.";
+
 /// Whatever comes before one of these is a test's failure, not the agent's.
 static TEST_REPORT: Pattern = Pattern::new(
     r"\bassert|^\W*(expected|received|actual)\b|\bexpected\b.*\b(got|received|but|to (be|equal))\b
@@ -76,6 +80,11 @@ pub fn diagnose(error: &str, stderr: &str, now: DateTime<Utc>) -> Trouble {
         stated.or_else(|| PHRASES.iter().find(|(_, by)| by.is_in(line)).map(|(reason, _)| *reason))
     });
     weigh(reason.unwrap_or_default(), None, &lines.join("\n"), now)
+}
+
+/// The way out of a failure, where the agent's own `words` name none.
+pub fn advice(words: &str) -> Option<&'static str> {
+    words.contains("cannot be used with root/sudo privileges").then_some(ROOT_ADVICE)
 }
 
 /// What a stream has stated as data, checked against the words that came with it.

@@ -35,6 +35,10 @@ impl<'a> Keys<'a> {
         Ok(Self { host, set, named: named.into_keys().filter(is_name).collect() })
     }
 
+    pub fn is_set(&self, name: &str) -> bool {
+        self.set.contains(name)
+    }
+
     /// An agent that `is_on_host` also gets the host's variables, and has the user's own login.
     pub fn check_agent(&self, agent: &Listing, is_on_host: bool, scripts: &Scripts) -> Check {
         let (title, mut keys) = (agent.title, agent.keys.iter().copied());

@@ -1,5 +1,6 @@
 //! `sandcastle doctor`
 
+mod files;
 mod keys;
 mod program;
 
@@ -53,7 +54,8 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        let mut visit = Visit { caller, is_quiet: self.json, checks: Vec::new() };
+        let mut visit =
+            Visit { caller, is_quiet: self.json, allows_root: false, checks: Vec::new() };
         let home = visit.repository().await;
         let scripts = Scripts::of(&home);
         let agents = self.agent.map_or_else(|| scripts.agents(), |agent| vec![agent]);
@@ -70,12 +72,17 @@ impl Doctor {
         let settings = scripts.settings(&home, self.image_name);
         let programs = agents.iter().copied().map(Program::Agent);
         let programs: Vec<_> = programs.chain(Program::trackers(&scripts)).collect();
+        files::check(&caller.host, &home, &scripts).into_iter().for_each(|check| visit.note(check));
+        let keys = Keys::read(&caller.host, &home).await;
+        visit.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
+            || scripts.mention("IS_SANDBOX")
+            || (scripts.mention("permissionMode") && !scripts.mention("bypassPermissions"));
         let mut is_on_host = !kinds.is_empty();
         for kind in kinds {
             is_on_host &=
                 visit.sandbox(kind, &settings, &programs, &home).await? == Some(Tag::None);
         }
-        match Keys::read(&caller.host, &home).await {
+        match keys {
             Ok(keys) => {
                 let own = agents.iter().map(|agent| keys.check_agent(agent, is_on_host, &scripts));
                 own.chain(keys.check_others(&agents)).for_each(|check| visit.note(check));
@@ -98,6 +105,8 @@ impl Doctor {
 struct Visit<'a> {
     caller: &'a Caller,
     is_quiet: bool,
+    /// Whether the project has made Claude Code run as root.
+    allows_root: bool,
     checks: Vec<Check>,
 }
 
@@ -171,7 +180,7 @@ impl Visit<'_> {
         let provider = kind.provider(&caller.host, settings).ok().filter(|_| can_start);
         for program in programs {
             let check = if let Some(provider) = &provider {
-                let check = program.check(caller, kind, provider, home);
+                let check = program.check(caller, kind, provider, home, self.allows_root);
                 wait::aloud(caller, &format!("Starting {}", program.title()), check).await
             } else {
                 let (check, program) = program.names();

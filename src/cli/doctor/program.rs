@@ -4,19 +4,24 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::agent::catalog::{Listing, Source};
+use crate::agent::trouble::ROOT_ADVICE;
 use crate::cancel::{Cancel, Limit};
 use crate::cli::check::{Check, Status};
 use crate::cli::sandboxes::Kind;
 use crate::cli::scripts::Scripts;
 use crate::error::{Error, Result};
-use crate::process::{Env, Output};
+use crate::process::{Env, Output, os};
 use crate::run::Caller;
-use crate::sandbox::{Exec, Provider, Request};
+use crate::sandbox::{Exec, Provider, Request, Tag};
 
 const PATIENCE: Limit = Limit::seconds(120.0);
 
 /// What a shell exits with.
 const NOT_FOUND: i32 = 127;
+
+/// What the check exits with, before it starts the program.
+const NO_GIT: i32 = 111;
+const IS_ROOT: i32 = 112;
 
 /// Each tracker's program, and the command that gives it away in a script.
 const TRACKERS: [(&str, &str); 2] = [("gh", "gh issue "), ("bd", "bd ready")];
@@ -54,9 +59,24 @@ impl Program {
         kind: &dyn Kind,
         provider: &Provider,
         home: &Path,
+        allows_root: bool,
     ) -> Check {
         let ((name, program), place) = (self.names(), format!("{}()", kind.factory()));
-        let ask = |cancel| ask_version(caller, program, provider, home, cancel);
+        let is_agent = matches!(self, Self::Agent(_));
+        let mut command = format!("command -v {program} >/dev/null || exit {NOT_FOUND}; ");
+        if is_agent && provider.tag != Tag::None {
+            command += &format!("command -v git >/dev/null || exit {NO_GIT}; ");
+        }
+        if program == "claude" && !allows_root {
+            let uid = if provider.tag == Tag::None {
+                os::user_ids().0.to_string()
+            } else {
+                "$(id -u)".into()
+            };
+            command += &format!(r#"[ "{uid}" != 0 ] || [ "$IS_SANDBOX" = 1 ] || exit {IS_ROOT}; "#);
+        }
+        command += &format!("{program} --version");
+        let ask = |cancel| run_in_sandbox(caller, command, provider, home, cancel);
         let answer = PATIENCE.run(&caller.cancel, ask).await.and_then(|output| {
             output.ok_or_else(|| {
                 Error::plain(format!("`{program} --version` did not end in {place}"))
@@ -75,6 +95,18 @@ impl Program {
                 format!("`{program}` is not on PATH in {place}"),
                 self.fix(kind),
             ),
+            Ok(Output { exit_code: NO_GIT, .. }) => Check::failed(
+                name,
+                format!("`git` is not on PATH in {place}, so the agent can't commit"),
+                kind.how_to_install("apt-get install -y git"),
+            ),
+            Ok(Output { exit_code: IS_ROOT, .. }) => Check::failed(
+                name,
+                format!(
+                    "`{program}` would run as root in {place}, where it refuses to work unattended"
+                ),
+                ROOT_ADVICE,
+            ),
             Ok(Output { exit_code, stderr, .. }) => {
                 let why = first_line(&stderr);
                 let detail =
@@ -88,11 +120,8 @@ impl Program {
                 Check::from_error(name, &error, fix)
             }
         };
-        match self {
-            Self::Agent(_) => check,
-            // A script may run it on the host instead.
-            Self::Tracker(_) => Check { status: Status::Warning, ..check },
-        }
+        // A script may run a tracker's program on the host instead.
+        if is_agent { check } else { Check { status: Status::Warning, ..check } }
     }
 
     fn fix(self, kind: &dyn Kind) -> String {
@@ -100,16 +129,18 @@ impl Program {
             return "Install it there: the templates list and close issues from a sandbox.".into();
         };
         kind.how_to_install(&match agent.source {
-            Source::Npm { package } => format!("npm install -g {package}"),
+            Source::Npm { package } => {
+                format!("npm install -g {package} --allow-scripts={package}")
+            }
             Source::Script { url } => format!("curl -fsSL {url} | bash"),
         })
     }
 }
 
 /// In a sandbox that gets neither the repository nor any key.
-async fn ask_version(
+async fn run_in_sandbox(
     caller: &Caller,
-    program: &str,
+    command: String,
     provider: &Provider,
     home: &Path,
     cancel: Cancel,
@@ -127,8 +158,6 @@ async fn ask_version(
         interactive: false,
     };
     let sandbox = provider.launcher.launch(request, &cancel).await?;
-    let command =
-        format!("command -v {program} >/dev/null || exit {NOT_FOUND}; {program} --version");
     let output = sandbox.exec(Exec::new(command), &cancel).await;
     sandbox.close().await.and(output)
 }
