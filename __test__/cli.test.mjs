@@ -70,3 +70,33 @@ for (const [shell, [probe, expected]] of Object.entries(SHELLS)) {
     assert.deepEqual(lines(execFileSync(shell, ["-c", probe], { encoding: "utf8" })), expected);
   });
 }
+
+test("the top-level help names the image commands", async (s) => {
+  const { stdout } = await cli(s, ["--help"]);
+  for (const engine of ["docker", "podman"]) {
+    assertIncludes(stdout, `${engine} build-image`, `${engine} remove-image`);
+  }
+});
+
+test("a mistyped flag is named with the nearest known one, wherever it stands", async (s) => {
+  const cases = [
+    ["init --agnet=pi", "--agnet", "--agent"],
+    ["interactive hello --modle m", "--modle", "--model"],
+    ["doctor --jsno", "--jsno", "--json"],
+    ["logs abcd --folow", "--folow", "--follow"],
+    ["clean --dryrun", "--dryrun", "--dry-run"],
+    ["docker build-image --imagename a", "--imagename", "--image-name"],
+    ["answer --acter ann abcd yes", "--acter", "--actor"],
+    ["answer abcd --acter ann", "--acter", "--actor"],
+    ["answer abcd --acter=ann yes", "--acter", "--actor"],
+    ["answer abcd --acter ann yes", "--acter", "--actor"],
+    ["answer abcd yes --acter ann", "--acter", "--actor"],
+    ["answer abcd --resn=why", "--resn", "--reason"],
+  ];
+  for (const [line, typo, flag] of cases) {
+    const { code, stderr } = await cli(s, line.split(" "));
+    assert.equal(code, 1, line);
+    assertIncludes(stderr, typo, flag);
+    assert.match(stderr, /similar|Did you mean/, line);
+  }
+});

@@ -35,16 +35,6 @@ pub struct Answer {
 
 impl Answer {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        // Here, since the parser has to let through an answer such as `-5` or `--force`.
-        if let Some(typo) = &self.answer
-            && let Some(flag) = mistyped_flag(typo)
-        {
-            return Err(Error::plain(format!(
-                "Unknown flag {typo:?}. Did you mean --{flag}? If that is your answer, put `--` \
-                 before it: sandcastle answer <id> -- {}",
-                shell::word(typo)
-            )));
-        }
         let mut words = self.question.into_iter().chain(self.answer).chain(self.after_dashes);
         let (question, answer) = (words.next(), words.next());
         if words.next().is_some() {
@@ -80,12 +70,34 @@ impl Answer {
     }
 }
 
-/// The flag of this command that `word` is one slip of the finger away from.
+/// Refuses a mistyped flag of `answer`, which the parser would take for an answer such as `--force`.
+pub fn check_flags(argv: &[String]) -> Result<()> {
+    if argv.iter().find(|word| !word.starts_with('-')).is_none_or(|command| command != "answer") {
+        return Ok(());
+    }
+    let mut words = argv.iter().take_while(|word| *word != "--");
+    match words.find_map(|word| Some((word, mistyped_flag(word)?))) {
+        Some((typo, flag)) => Err(Error::plain(format!(
+            "Unknown flag {typo:?}. Did you mean --{flag}? If that is your answer, put `--` \
+             before it: sandcastle answer <id> -- {}",
+            shell::word(typo)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The flag of this command that `word` is a slip or two of the finger away from.
 fn mistyped_flag(word: &str) -> Option<String> {
     let name = word.strip_prefix('-')?.trim_start_matches('-').split('=').next()?;
     let command = <Answer as clap::Args>::augment_args(clap::Command::new("answer"));
-    let mut flags = command.get_arguments().filter_map(clap::Arg::get_long);
-    flags.find(|flag| strsim::damerau_levenshtein(name, flag) <= 1).map(str::to_owned)
+    let mut flags =
+        command.get_arguments().filter_map(clap::Arg::get_long).chain(["help", "version"]);
+    let is_near = |flag: &&str| {
+        let slips = if flag.len() > 4 { 2 } else { 1 };
+        strsim::damerau_levenshtein(&name.to_lowercase(), flag) <= slips
+    };
+    let is_exact = |flag: &&str| word.split('=').next() == Some(&format!("--{flag}"));
+    flags.find(is_near).filter(|flag| !is_exact(flag)).map(str::to_owned)
 }
 
 async fn choose(
@@ -171,11 +183,28 @@ mod tests {
 
     #[test]
     fn only_a_near_miss_passes_for_a_flag() {
-        for (typo, flag) in [("--acter", "actor"), ("-actor", "actor"), ("--raeson=a b", "reason")]
-        {
+        for (typo, flag) in [
+            ("--acter", "actor"),
+            ("-actor", "actor"),
+            ("--raeson=a b", "reason"),
+            ("--Acter", "actor"),
+            ("--resn", "reason"),
+            ("--hlep", "help"),
+        ] {
             assert_eq!(mistyped_flag(typo).as_deref(), Some(flag));
         }
-        for text in ["", "-", "---", "-5", "-y", "- item", "--force", "--actor is me", "actor"] {
+        for text in [
+            "",
+            "-",
+            "---",
+            "-5",
+            "-y",
+            "- item",
+            "--force",
+            "--actor is me",
+            "--actor=me",
+            "actor",
+        ] {
             assert_eq!(mistyped_flag(text), None, "{text}");
         }
     }

@@ -64,27 +64,16 @@ enum Command {
     Clean(clean::Clean),
     Questions(questions::Questions),
     Answer(answer::Answer),
+    /// Manage the Docker image: `docker build-image`, `docker remove-image`
     Docker(image::Docker),
+    /// Manage the Podman image: `podman build-image`, `podman remove-image`
     Podman(image::Podman),
 }
 
 /// Returns the exit code.
 pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
     let console = &caller.console;
-    let outcome = match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
-        Ok(cli) => cli.run(caller).await,
-        Err(misuse) if misuse.use_stderr() => Err(Error::plain(misuse.to_string().trim_end())),
-        Err(help) => {
-            let help = help.render();
-            console.out(if console.has_colour() {
-                help.ansi().to_string()
-            } else {
-                help.to_string()
-            });
-            Ok(0)
-        }
-    };
-    let code = outcome.unwrap_or_else(|error| {
+    let code = parse_and_run(caller, argv).await.unwrap_or_else(|error| {
         // Or a signal came, and then the exit code is not ours to choose.
         if error.is_aborted() && caller.cancel.is_cancelled() {
             return NOBODY_IS_READING;
@@ -95,6 +84,23 @@ pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
     });
     console.flush().await;
     code
+}
+
+async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
+    answer::check_flags(&argv)?;
+    match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
+        Ok(cli) => cli.run(caller).await,
+        Err(misuse) if misuse.use_stderr() => Err(Error::plain(misuse.to_string().trim_end())),
+        Err(help) => {
+            let (help, console) = (help.render(), &caller.console);
+            console.out(if console.has_colour() {
+                help.ansi().to_string()
+            } else {
+                help.to_string()
+            });
+            Ok(0)
+        }
+    }
 }
 
 impl Cli {

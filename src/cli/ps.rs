@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use chrono::{DateTime, Local, Utc};
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::sandboxes::{Census, KINDS, Owner};
 use super::{project, text, wait};
 use crate::error::Result;
+use crate::process::{Host, local_time};
 use crate::repo::{Reason, Repo};
 use crate::report::{Style, plural};
 use crate::run::Caller;
@@ -125,7 +126,9 @@ impl Overview {
                 ["ID", "NAME", "BRANCH", "SANDBOX", "ITERATION", "AGE", "ACTIVE", "STATE"];
             let rows: Vec<_> = self.runs.iter().map(|run| run_row(run, now)).collect();
             parts.push(text::table(headings, &rows, colour));
-            parts.extend(Some(waits(&self.runs, now)).filter(|waits| !waits.is_empty()));
+            parts.extend(
+                Some(waits(&caller.host, &self.runs, now)).filter(|waits| !waits.is_empty()),
+            );
         }
         if !self.worktrees.is_empty() {
             // A temporary branch's name and its folder's don't fit side by side.
@@ -186,12 +189,12 @@ fn run_row(run: &Card, now: DateTime<Utc>) -> [String; 8] {
 }
 
 /// A line for each run that waits: a reason is too long for a column.
-fn waits(runs: &[Card], now: DateTime<Utc>) -> String {
+fn waits(host: &Host, runs: &[Card], now: DateTime<Utc>) -> String {
     let wait = |run: &Card| {
         let Phase::Waiting { reason, until } = &run.phase else { return None };
         let left = *until - now;
         let format = if left.num_hours() < 12 { "%H:%M" } else { "%Y-%m-%d %H:%M" };
-        let (until, left) = (until.with_timezone(&Local).format(format), text::span(left));
+        let (until, left) = (local_time(host, *until).format(format), text::span(left));
         let reason = clipped(reason, 200);
         Some(text::line(&format!("{} waits until {until} ({left} more): {reason}", run.id)) + "\n")
     };
