@@ -70,7 +70,11 @@ const TRACKER = `${STATE}
 issues() { for f in $state/open-*; do [ ! -e $f ] || cat $f; done; }
 [ $1 != issue ] || shift
 case $1 in
-list) for filter; do :; done; issues | jq -s "$filter" ;;
+list)
+  # As gh does: the newest first, cut at the limit, and only then filtered.
+  for filter; do [ "$last" != --limit ] || limit=$filter; last=$filter; done
+  case $* in *sort:created-asc*) order=. ;; *) order=reverse ;; esac
+  issues | jq -s "sort_by(.number) | $order | .[:$limit] | $filter" ;;
 ready) echo "[$(issues | paste -sd,)]" ;;
 view | show) echo "details of $2" ;;
 close)
