@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::index::{self, Entry};
 use super::staging::PATHS_PER_COMMAND;
-use super::{Git, Worktree, combine, names};
+use super::{Git, Worktree, combine};
 use crate::error::{Error, Result};
 
 /// How `git status` marks what it ignores.
@@ -73,7 +73,7 @@ impl Worktree {
 
     /// Puts `loose` on a new branch, which it returns.
     pub async fn shelve(&self, loose: &Loose) -> Result<String> {
-        let branch = format!("{}-uncommitted", names::rescue_branch());
+        let branch = format!("{}-uncommitted", self.repo.rescue_branch().await?);
         self.repo.git().await?.run(&["branch", &branch, &loose.commit]).await.map(|_| branch)
     }
 

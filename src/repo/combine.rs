@@ -27,7 +27,7 @@ pub(super) async fn commit(
     let tree = tree(repo, git, ours, theirs).await?;
     let args = ["commit-tree", &tree, "-p", ours, "-p", theirs, "-m", message];
     if git.config.flag("commit.gpgsign") == Some(true) {
-        git.run_attended(&[&args[..], &["-S"]].concat()).await
+        git.run_attended(&[&args[..], &["-S"]].concat(), None).await
     } else {
         git.run(&args).await
     }

@@ -1,11 +1,14 @@
 //! The gate: git in one checkout, unable to run programs that the repository names.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
+use bstr::ByteSlice;
+
 use super::config::Config;
 use super::graph::Library;
-use super::program::{Program, checked};
+use super::program::{Program, RawOutput, checked};
 use super::{Checkout, drivers};
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -18,6 +21,7 @@ pub struct Git {
     pub(super) checkout: Checkout,
     pub(super) config: Config,
     pub(super) library: Arc<Library>,
+    cancel: Cancel,
 }
 
 impl Git {
@@ -28,7 +32,8 @@ impl Git {
         overrides: Vec<(String, String)>,
     ) -> Self {
         let program = program.pinned(checkout).overriding(overrides);
-        Self { program, checkout: checkout.clone(), config, library: Arc::default() }
+        let (checkout, cancel) = (checkout.clone(), Cancel::new());
+        Self { program, checkout, config, library: Arc::default(), cancel }
     }
 
     fn adjusted(&self, adjust: impl FnOnce(Program) -> Program) -> Self {
@@ -49,7 +54,22 @@ impl Git {
         self.adjusted(|program| program.with(variable, file.to_string_lossy()))
     }
 
-    /// Runs to the end, whatever else happens, and returns stdout without its last line feed.
+    pub(super) fn with_variable(&self, variable: &str, value: &str) -> Self {
+        self.adjusted(|program| program.with(variable, value))
+    }
+
+    /// With `settings` above all others.
+    pub(super) fn with_settings(&self, settings: &[(&str, &str)]) -> Self {
+        let settings = settings.iter().map(|(key, value)| ((*key).into(), (*value).into()));
+        self.adjusted(|program| program.overriding(settings.collect()))
+    }
+
+    /// Git whose commands `cancel` kills at once.
+    pub(super) fn until(&self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..self.clone() }
+    }
+
+    /// Returns stdout without its last line feed.
     pub(super) async fn run(&self, args: &[&str]) -> Result<String> {
         checked(self.output(args).await?)
     }
@@ -61,21 +81,59 @@ impl Git {
     }
 
     pub(super) async fn output(&self, args: &[&str]) -> Result<Output> {
-        self.execute(args, Apart::Group, &Cancel::new()).await
+        Ok(self.raw(args, None).await?.text())
     }
 
-    /// For slow commands that are safe to kill.
+    /// Stdout as it is, for a command that takes or prints file names.
+    pub(super) async fn bytes(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
+        self.raw(args, None).await?.checked()
+    }
+
+    /// Like [`Self::bytes`], with `stdin`.
+    pub(super) async fn feed(&self, args: &[&str], stdin: Vec<u8>) -> Result<Vec<u8>> {
+        self.raw(args, Some(stdin)).await?.checked()
+    }
+
+    pub(super) async fn raw(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        stdin: Option<Vec<u8>>,
+    ) -> Result<RawOutput> {
+        self.execute(args, stdin, Apart::Group).await
+    }
+
+    /// For slow commands that are safe to kill, and must not prompt.
     pub(super) async fn run_until(&self, args: &[&str], cancel: &Cancel) -> Result<String> {
-        checked(self.execute(args, Apart::Session, cancel).await?)
+        checked(self.until(cancel).execute(args, None, Apart::Session).await?.text())
     }
 
     /// For commands that may ask the user for a passphrase.
-    pub(super) async fn run_attended(&self, args: &[&str]) -> Result<String> {
-        checked(self.execute(args, Apart::No, &Cancel::new()).await?)
+    pub(super) async fn run_attended(
+        &self,
+        args: &[&str],
+        stdin: Option<Vec<u8>>,
+    ) -> Result<String> {
+        checked(self.execute(args, stdin, Apart::No).await?.text())
     }
 
-    async fn execute(&self, args: &[&str], apart: Apart, cancel: &Cancel) -> Result<Output> {
-        let output = self.program.run(&self.checkout.root, args, apart, cancel).await?;
+    async fn execute(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        stdin: Option<Vec<u8>>,
+        apart: Apart,
+    ) -> Result<RawOutput> {
+        let output =
+            self.program.run(&self.checkout.root, args, stdin, apart, &self.cancel).await?;
         drivers::tripped(&output.stderr).map_or(Ok(output), Err)
     }
+}
+
+/// The records of `-z` output.
+pub(super) fn records(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    listing.split_str("\0").filter(|record| !record.is_empty())
+}
+
+/// `records` as `-z --stdin` reads them.
+pub(super) fn nul_terminated(records: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    records.into_iter().flat_map(|record| [record.as_ref(), b"\0"].concat()).collect()
 }

@@ -56,7 +56,7 @@ impl Lookout {
 
     /// Sets aside whatever is new, and returns what the user should be told.
     pub async fn inspect(&self, host: &Host) -> Option<String> {
-        let shelf = self.checkout.state_dir().join("set-aside").join(names::stamp());
+        let shelf = self.checkout.state_dir().join("set-aside").join(names::stamp(host));
         let mut found = Vec::new();
         let inspected = async {
             let program = Program::find(host, &self.repo_root)?;

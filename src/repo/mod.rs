@@ -9,6 +9,7 @@ mod drivers;
 mod git;
 mod graph;
 mod index;
+mod layout;
 mod listing;
 mod locate;
 mod lock;

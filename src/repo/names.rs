@@ -3,6 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
+use crate::process::{Host, local_time};
 
 /// Begins the branch of a dialogue, which may wait for its answer for days.
 pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
@@ -29,17 +30,13 @@ pub fn dashed(text: &str, kept: &str) -> String {
 }
 
 /// `sandcastle/[<name>/]YYYYMMDD-HHMMSS-<6 hex>`
-pub fn temporary_branch(name: Option<&str>) -> String {
+pub fn temporary_branch(host: &Host, name: Option<&str>) -> String {
     let name = name.filter(|name| !name.is_empty());
     let name = name.map(|name| format!("{}/", shortened(slug(name, "")))).unwrap_or_default();
-    format!("sandcastle/{name}{}", stamp())
+    format!("sandcastle/{name}{}", stamp(host))
 }
 
-pub fn rescue_branch() -> String {
-    format!("sandcastle/rescued-{}", stamp())
-}
-
-/// Whether [`temporary_branch`] or [`rescue_branch`] could have made this name.
+/// Whether this could be the name of a temporary branch or a rescue branch.
 pub fn is_temporary(branch: &str) -> bool {
     let Some(rest) = branch.strip_prefix("sandcastle/") else { return false };
     let stamp = rest.split_once('/').map(|(_, stamp)| stamp).or(rest.strip_prefix("rescued-"));
@@ -49,9 +46,9 @@ pub fn is_temporary(branch: &str) -> bool {
     matches!(parts[..], [day, time, random] if is(day, 8, 10) && is(time, 6, 10) && is(random, 6, 16))
 }
 
-pub(super) fn stamp() -> String {
+pub(super) fn stamp(host: &Host) -> String {
     let random = uuid::Uuid::new_v4().simple().to_string();
-    format!("{}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"), &random[..6])
+    format!("{}-{}", local_time(host, chrono::Utc::now()).format("%Y%m%d-%H%M%S"), &random[..6])
 }
 
 pub fn is_object_id(text: &str) -> bool {
@@ -97,7 +94,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{host, seeded};
 
     #[test]
     fn log_files_are_named_after_branches_and_the_run() {
@@ -124,7 +121,7 @@ mod tests {
 
         #[test]
         fn any_run_name_gives_a_valid_branch_and_file_names(name in ".{0,300}") {
-            let branch = temporary_branch(Some(&name));
+            let branch = temporary_branch(&host("/".as_ref(), &[]), Some(&name));
             prop_assert!(check_branch(&branch).is_ok() && is_temporary(&branch));
             prop_assert!(worktree_folders(&branch).take(3).all(|folder| folder.len() <= 255));
             prop_assert!(log_file(Some("main"), &branch, Some(&name)).len() <= 255);

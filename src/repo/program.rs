@@ -1,13 +1,14 @@
 //! The git executable. Every git command on the host is started here.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::config::Config;
-use super::{Checkout, index};
-use crate::cancel::Cancel;
+use super::{Checkout, index, layout};
+use crate::cancel::{self, Cancel};
 use crate::error::{Error, Kind, Result};
-use crate::process::{Apart, Capture, Env, Host, Output, Spawn, os};
+use crate::process::{Apart, Capture, Env, Host, Output, Spawn, lossy_text, os};
 
 /// Set when the script itself runs under git, in a hook for instance. They would misdirect ours.
 const LOCATION_VARIABLES: &[&str] =
@@ -21,6 +22,27 @@ pub(super) struct Program {
     found: Arc<Found>,
     /// Applied in order to the environment. `None` unsets.
     changes: Vec<(String, Option<String>)>,
+    /// How many settings the environment holds.
+    settings: usize,
+}
+
+/// Like [`Output`], for a command that prints file names, which need not be UTF-8.
+pub(super) struct RawOutput {
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+    pub exit_code: i32,
+}
+
+impl RawOutput {
+    pub fn text(self) -> Output {
+        Output { stdout: lossy_text(self.stdout), stderr: self.stderr, exit_code: self.exit_code }
+    }
+
+    /// Stdout, or an error with git's own words.
+    pub fn checked(mut self) -> Result<Vec<u8>> {
+        let stdout = std::mem::take(&mut self.stdout);
+        checked(self.text()).map(|_| stdout)
+    }
 }
 
 struct Found {
@@ -49,7 +71,9 @@ impl Program {
             env.insert(key.into(), value.into());
         }
         env.entry("GIT_ALLOW_PROTOCOL".into()).or_insert(PROTOCOLS.into());
-        Ok(Self { found: Arc::new(Found { path, env, search_path }), changes: Vec::new() })
+        let inherited = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok());
+        let found = Arc::new(Found { path, env, search_path });
+        Ok(Self { found, changes: Vec::new(), settings: inherited.unwrap_or(0).into() })
     }
 
     /// `PATH`, less the folders that an agent can write to.
@@ -77,14 +101,14 @@ impl Program {
 
     /// With `settings` above all others, those that the user's environment sets included.
     pub fn overriding(mut self, settings: Vec<(String, String)>) -> Self {
-        let inherited = self.found.env.get("GIT_CONFIG_COUNT").and_then(|n| n.parse::<u16>().ok());
-        let mut count = usize::from(inherited.unwrap_or(0));
         for (key, value) in settings {
+            let number = self.settings;
             self = self
-                .with(format!("GIT_CONFIG_KEY_{count}"), key)
-                .with(format!("GIT_CONFIG_VALUE_{count}"), value);
-            count += 1;
+                .with(format!("GIT_CONFIG_KEY_{number}"), key)
+                .with(format!("GIT_CONFIG_VALUE_{number}"), value);
+            self.settings += 1;
         }
+        let count = self.settings;
         self.with("GIT_CONFIG_COUNT", count.to_string())
     }
 
@@ -98,13 +122,13 @@ impl Program {
 
     pub async fn discover(&self, dir: &Path) -> Result<Checkout> {
         let args = ["rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"];
-        let found = self.read(dir, &args).await?;
+        let found = self.read(dir, &args).await.map_err(|error| layout::explain(dir, error))?;
         let mut paths = found.lines().filter_map(|line| dunce::canonicalize(dir.join(line)).ok());
         match (paths.next(), paths.next(), paths.next()) {
             (Some(root), Some(git_dir), Some(common_dir)) => {
                 Ok(Checkout { root, git_dir, common_dir })
             }
-            _ => Err(Error::worktree(format!("Cannot locate the repository of {}", dir.display()))),
+            _ => Err(layout::unreadable_path(dir)),
         }
     }
 
@@ -128,16 +152,19 @@ impl Program {
     }
 
     async fn read(&self, dir: &Path, args: &[&str]) -> Result<String> {
-        checked(self.run(dir, args, Apart::Group, &Cancel::new()).await?)
+        checked(self.run(dir, args, None, Apart::Group, &Cancel::new()).await?.text())
     }
 
+    /// `cancel` kills git at once. The call's abort or a time limit kills it once it is
+    /// [overdue](cancel::overdue), since a filter, a hook or the network can make any command hang.
     pub async fn run(
         &self,
         dir: &Path,
-        args: &[&str],
+        args: &[impl AsRef<OsStr>],
+        stdin: Option<Vec<u8>>,
         apart: Apart,
         cancel: &Cancel,
-    ) -> Result<Output> {
+    ) -> Result<RawOutput> {
         let mut env = self.found.env.clone();
         for (variable, value) in &self.changes {
             match value {
@@ -145,9 +172,22 @@ impl Program {
                 None => env.remove(variable),
             };
         }
-        let spawn = Spawn { apart, ..Spawn::new(&self.found.path, dir, env).args(args) };
-        let ran = spawn.run(Capture::default(), cancel).await;
-        ran.map_err(|error| error.during(Kind::Worktree, "git"))
+        let spawn = Spawn::new(&self.found.path, dir, env).args(args);
+        let spawn = Spawn { apart, stdin: stdin.map(Into::into), ..spawn };
+        let (mut capture, kill) = (Capture::default(), cancel.child_token());
+        let ran = {
+            let mut ran = Box::pin(spawn.run_into(&mut capture, &kill));
+            tokio::select! {
+                ran = &mut ran => ran,
+                () = cancel::overdue() => {
+                    kill.cancel();
+                    ran.await
+                }
+            }
+        };
+        let exit_code = ran.map_err(|error| error.during(Kind::Worktree, "git"))?;
+        let stdout = capture.take_stdout();
+        Ok(RawOutput { stdout, stderr: capture.finish(exit_code).await.stderr, exit_code })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Putting commits that no ref reaches onto a branch, before their worktree goes.
 
-use super::{Git, Head, Worktree, names};
+use super::{Git, Head, Repo, Worktree, names};
 use crate::error::Result;
 use crate::report::Reporter;
 
@@ -24,7 +24,7 @@ impl Worktree {
             git.run(&["symbolic-ref", "HEAD", &reference]).await?;
             return Ok(Head { branch: Some(self.branch.clone()), ..head });
         }
-        git.rescue(&head.commit, "a detached HEAD", report).await.map(|()| head)
+        self.repo.rescue(&head.commit, "a detached HEAD", report).await.map(|()| head)
     }
 
     pub(super) async fn rescue_left_behind(&self, report: &Reporter) -> Result<()> {
@@ -32,7 +32,7 @@ impl Worktree {
             let git = self.repo.git_in(&self.checkout).await?;
             // Saving one may have saved another.
             if !git.is_on_a_ref(&commit).await? {
-                git.rescue(&commit, "a detached HEAD", report).await?;
+                self.repo.rescue(&commit, "a detached HEAD", report).await?;
             }
         }
         Ok(())
@@ -62,11 +62,21 @@ impl Git {
         }
         Ok(commits)
     }
+}
+
+impl Repo {
+    /// A new name for a branch that saves work.
+    pub(super) async fn rescue_branch(&self) -> Result<String> {
+        // Git can't have both `sandcastle` and `sandcastle/x`, and saving work must not fail.
+        let is_taken = self.reader(&self.checkout)?.tip("sandcastle").await?.is_some();
+        let separator = if is_taken { '-' } else { '/' };
+        Ok(format!("sandcastle{separator}rescued-{}", names::stamp(&self.host)))
+    }
 
     /// Puts `commit`, which was found on `place`, on a new branch.
     pub(super) async fn rescue(&self, commit: &str, place: &str, report: &Reporter) -> Result<()> {
-        let branch = names::rescue_branch();
-        self.run(&["branch", &branch, commit]).await?;
+        let branch = self.rescue_branch().await?;
+        self.git().await?.run(&["branch", &branch, commit]).await?;
         report.notice(&format!("Commits made on {place} are saved on branch '{branch}'"));
         Ok(())
     }

@@ -10,6 +10,7 @@ impl Git {
 
     /// Makes an empty commit. What is staged stays staged.
     pub async fn commit_nothing(&self, message: &str) -> Result<()> {
-        self.run_attended(&["commit", "--allow-empty", "--only", "-m", message]).await.map(drop)
+        let args = ["commit", "--allow-empty", "--only", "-m", message];
+        self.run_attended(&args, None).await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::checkout::read_note;
 use super::locate::locate;
 use super::lock::POLL;
-use super::{Checkout, Git, Lock, Repo, names, upstream};
+use super::{Checkout, Git, Lock, Repo, layout, names, upstream};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::report::Reporter;
@@ -72,7 +72,7 @@ impl Worktree {
             unless_cancelled(cancel, tokio::time::sleep(POLL)).await?;
         };
         match found {
-            Found::InUse if !wanted.is_held => {}
+            Found::InUse if !wanted.is_held => worktree.join(wanted, report, cancel).await?,
             Found::InUse | Found::Idle => worktree.reuse(wanted, report, cancel).await?,
             Found::New { branched_at, is_brand_new } => match worktree.check_out(cancel).await {
                 Ok(git) if wanted.follows_remote && !is_brand_new => {
@@ -162,6 +162,18 @@ impl Worktree {
         fs::remove_file(&marker).at("remove", &marker).map(|()| git)
     }
 
+    /// Like [`Self::reuse`], while another handle has it open: its HEAD stays where it is.
+    async fn join(&self, wanted: &Wanted<'_>, report: &Reporter, cancel: &Cancel) -> Result<()> {
+        let git = self.repo.git_in(&self.checkout).await?;
+        if wanted.follows_remote
+            && git.head().await?.branch.as_ref() == Some(&self.branch)
+            && matches!(self.repo.work_in(&self.checkout).await, Ok(None))
+        {
+            self.follow_remote(&git, true, report, cancel).await;
+        }
+        Ok(())
+    }
+
     async fn reuse(&self, wanted: &Wanted<'_>, report: &Reporter, cancel: &Cancel) -> Result<()> {
         let (path, branch) = (self.path.display(), &self.branch);
         // If its maker died before filling it, it looks as if files were deleted.
@@ -202,7 +214,8 @@ pub(super) fn lease_name(root: &Path) -> String {
 }
 
 pub(super) fn owner(checkout: &Checkout) -> Option<String> {
-    read_note(&checkout.git_dir.join(OWNER_FILE))
+    // A full disk leaves the file empty.
+    read_note(&checkout.git_dir.join(OWNER_FILE)).filter(|branch| !branch.is_empty())
 }
 
 /// Registers an empty worktree.
@@ -220,7 +233,11 @@ async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
         let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
         (remote, commit)
     };
-    git.run(&[&add[..], &["--no-track", "-b", branch, "--", &root, &commit]].concat()).await?;
+    let added =
+        git.run(&[&add[..], &["--no-track", "-b", branch, "--", &root, &commit]].concat()).await;
+    if let Err(error) = added {
+        return Err(layout::name_clash(git, branch).await.unwrap_or(error));
+    }
     if let Some(remote) = &remote {
         // Refused in a single-branch clone, where the branch is still good to work on.
         git.output(&["branch", "--quiet", &format!("--set-upstream-to={remote}"), branch]).await?;
@@ -229,12 +246,20 @@ async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
 }
 
 async fn starting_commit(git: &Git, base: &str) -> Result<String> {
-    for name in [base.to_owned(), format!("refs/remotes/origin/{base}")] {
-        if let Some(commit) = git.verify(&format!("{name}^{{commit}}")).await? {
-            return Ok(commit);
+    // Git would prefer a tag to the branch of the same name. `main~2` starts from the branch too.
+    let name = base.split(['~', '^']).next().unwrap_or(base);
+    let mut revision = base.to_owned();
+    if names::check_branch(name).is_ok() {
+        for folder in ["refs/heads", "refs/remotes", "refs/remotes/origin"] {
+            if git.resolve(&format!("{folder}/{name}")).await?.is_some() {
+                revision = format!("{folder}/{base}");
+                break;
+            }
         }
     }
-    Err(Error::worktree(format!(
-        "invalid reference: {base}. baseBranch must name a branch, tag or commit; fetch it first if it is new."
-    )))
+    git.verify(&format!("{revision}^{{commit}}")).await?.ok_or_else(|| {
+        Error::worktree(format!(
+            "invalid reference: {base}. baseBranch must name a branch, tag or commit; fetch it first if it is new."
+        ))
+    })
 }

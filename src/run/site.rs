@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Caller;
 use super::options::{Placement, Strategy, Timeouts};
+use super::{Caller, roster};
 use crate::error::Result;
 use crate::process::Host;
 use crate::repo::{Checkout, Head, Lock, Repo, names};
@@ -37,11 +37,18 @@ impl Site {
         let origin = repo.reader(&repo.checkout)?.head().await?;
         let branch = match &place.strategy {
             Strategy::Head => origin.name().to_owned(),
-            Strategy::MergeToHead => names::temporary_branch(name),
+            Strategy::MergeToHead => names::temporary_branch(&caller.host, name),
             Strategy::Branch { branch, .. } => {
                 names::check_branch(branch).map(|()| branch.clone())?
             }
         };
+        // Files must not change under an agent that is at work on the branch.
+        let is_busy = || {
+            let runs = roster::Listed::all(&repo);
+            runs.iter().any(|run| run.is_alive && run.card.branch == branch)
+        };
+        let follows_remote = matches!(place.strategy, Strategy::Branch { .. })
+            && (place.max_parallel.is_some() || !is_busy());
         Ok(Self {
             repo,
             host: Arc::clone(&caller.host),
@@ -49,7 +56,7 @@ impl Site {
             branch,
             strategy: place.strategy.clone(),
             timeouts: place.setup.timeouts,
-            follows_remote: matches!(place.strategy, Strategy::Branch { .. }),
+            follows_remote,
             fills_submodules: place.submodules,
         })
     }

@@ -46,7 +46,7 @@ mod tests {
         let file = names::log_file(None, "feat/x", Some("My Task"));
         let fits = ["My Task", &file, "feat/x", "ask", ""].map(|wanted| fit(&file, wanted));
         assert_eq!(fits, [Some(1), Some(1), Some(0), None, None]);
-        let branch = names::temporary_branch(Some("a"));
+        let branch = names::temporary_branch(&crate::testing::host("/".as_ref(), &[]), Some("a"));
         assert_eq!(fit(&names::log_file(Some("main"), &branch, Some("a")), &branch), Some(0));
     }
 }

@@ -10,8 +10,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use self::history::Refs;
-use super::{Git, Worktree, combine, names};
-use crate::cancel::Cancel;
+use super::{Git, Worktree, combine};
+use crate::cancel::{self, Cancel};
 use crate::error::{Error, Kind, Result};
 use crate::process::shell;
 use crate::report::Reporter;
@@ -162,7 +162,9 @@ impl Worktree {
     /// Takes in the objects of `bundle`, and returns how many commits are new since `base`.
     pub async fn receive(&self, bundle: &Path, base: &State, delivery: &Delivery) -> Result<usize> {
         let git = self.repo.git_in(&self.checkout).await?;
-        git.run(&["bundle", "unbundle", &bundle.to_string_lossy()]).await?;
+        // An abort must not cut this short: the bundle is the only copy of the work.
+        let (never, bundle) = (Cancel::new(), bundle.to_string_lossy());
+        cancel::scope(&never, git.run(&["bundle", "unbundle", &bundle])).await?;
         // The sandbox's word is not enough: a ref to a missing object would break the repository.
         let State { commit, files } = &delivery.state;
         let claimed = [&delivery.snapshot, commit].into_iter().chain(&delivery.strays);
@@ -177,7 +179,7 @@ impl Worktree {
             "--tags",
             "--",
         ]));
-        git.run(&check).await?;
+        cancel::scope(&never, git.run(&check)).await?;
         Ok(git.commits(commit, &[&base.commit]).await?.len())
     }
 
@@ -188,7 +190,8 @@ impl Worktree {
         let git = self.repo.git_in(&self.checkout).await?;
         for stray in &delivery.strays {
             if !git.is_on_a_ref(stray).await? {
-                git.rescue(stray, "another of the sandbox's branches, tags or stashes", report)
+                self.repo
+                    .rescue(stray, "another of the sandbox's branches, tags or stashes", report)
                     .await?;
             }
         }
@@ -196,10 +199,8 @@ impl Worktree {
         if !matches!(*error.kind, Kind::SyncOutPath { .. }) {
             error = error.during(Kind::Sync, "Could not sync the sandbox's work to the host");
         }
-        let (commits, folder) = (
-            names::rescue_branch(),
-            self.path.with_file_name(names::rescue_branch().replace('/', "-")),
-        );
+        let commits = self.repo.rescue_branch().await?;
+        let folder = self.path.with_file_name(commits.replace('/', "-"));
         let uncommitted = format!("{commits}-uncommitted");
         git.run(&["branch", &commits, &delivery.state.commit]).await?;
         git.run(&["branch", &uncommitted, &delivery.snapshot]).await?;
