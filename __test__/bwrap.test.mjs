@@ -7,7 +7,7 @@ import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
 import { commit, quote } from "./support/agents.mjs";
 import { needsBwrap } from "./support/bwrap.mjs";
 import { openSandbox } from "./support/calls.mjs";
-import { assertIncludes, fails, lines, rejection, until } from "./support/checks.mjs";
+import { assertIncludes, lines, rejection, until } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, turn } from "./support/jobs.mjs";

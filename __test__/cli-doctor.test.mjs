@@ -131,7 +131,7 @@ test("doctor fails on what the scripts need and the project lacks", async (s) =>
   rmSync(".sandcastle/plan-prompt.md");
   const flags = ["--sandbox", "no-sandbox"];
   const lacking = await doctor(s, flags);
-  assertIncludes(lacking.packages, "failed: the scripts import zod");
+  assertIncludes(lacking.packages, "warning: the scripts import zod");
   assertIncludes(lacking.prompt, "failed: .sandcastle/plan-prompt.md");
   assert.equal(lacking.mount, "failed: .beads does not exist > Run `bd init`.");
   const needed = ["node_modules/zod/x", "node_modules/@ai-hero/sandcastle/x", ".beads/x"];

@@ -306,7 +306,7 @@ test("bootstrap installs in an isolated sandbox unless it is off, and says why i
   assert.equal((await start("on")).status, "waiting-input");
   assertExcludes((await start("off", { bootstrap: false })).errors[0].message, "bootstrap");
   assert.equal(installs().length, 1);
-  s.program("npm", "echo offline >&2; exit 1");
+  s.program("npm", "echo offline; exit 1");
   assertIncludes(
     (await start("broken")).errors[0].message,
     "bootstrap could not install `claude`",

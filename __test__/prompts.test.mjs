@@ -184,9 +184,9 @@ test("code spans that end in ! are text, beside blocks that run", async (s) => {
 });
 
 test("a failed block shows its stderr and the end of its stdout", async (s) => {
-  const command = "seq 100; echo why >&2; exit 2";
+  const command = "seq 160; echo why >&2; exit 2";
   const { message } = await rejection(expand(s, block(command)));
-  const tail = Array.from({ length: 40 }, (_, at) => at + 61).join("\n");
+  const tail = Array.from({ length: 100 }, (_, at) => at + 61).join("\n");
   assert.equal(message, `Command \`${command}\` exited with code 2: why\n${tail}`);
 });
 

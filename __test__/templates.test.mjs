@@ -132,6 +132,14 @@ for (const template of ["blank", "simple-loop"]) {
   });
 }
 
+for (const label of ["true", "false"]) {
+  test(`the oldest of 150 issues is found, with --create-label=${label}`, options, async (s) => {
+    const flags = { template: "simple-loop", "create-label": label };
+    const start = await project(s, flags, ["keyless", ...Array(149).fill("fine")]);
+    assert.deepEqual((await start(1)).steps, ["implement 1"]);
+  });
+}
+
 test("simple-loop takes bugs first, and closes only what passed and landed", options, async (s) => {
   const start = await project(s, { template: "simple-loop" }, [
     "blocked",
@@ -204,6 +212,7 @@ for (const template of ["simple-loop", "sequential-reviewer"]) {
 
 test("doctor finds nothing amiss once init's steps are done", options, async (s) => {
   s.program("claude", "echo 9.9.9");
+  installPackages(s.repo);
   const env = { PATH: process.env.PATH, ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
   assertExcludes(await init(s, { sandbox: "bwrap" }, { env }), ".sandcastle/.env:");
   const { checks } = JSON.parse(await succeeds(s, ["doctor", "--json"], { env }));

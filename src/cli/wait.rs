@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-
 use super::text;
-use crate::cancel::unless_cancelled;
+use crate::cancel::{timeout, unless_cancelled};
 use crate::error::Result;
 use crate::run::Caller;
 

@@ -13,10 +13,6 @@ pub const DEFAULT_TAIL_CHARS: usize = 64 * 1024;
 /// The most that one line, or one unstreamed output, may hold. V8's strings end at twice this.
 const MAX_TEXT_BYTES: usize = 256 * 1024 * 1024;
 
-/// How much of a failed command's stdout goes into an error.
-const EXPLANATION_LINES: usize = 40;
-const EXPLANATION_CHARS: usize = DEFAULT_TAIL_CHARS;
-
 /// Lines travel in batches, each small enough for JavaScript to handle without stalling.
 pub const BATCH_LINES: usize = 256;
 
@@ -43,14 +39,6 @@ impl Output {
             (code, "") => Err(Error::plain(format!("exited with code {code}"))),
             (_, stderr) => Err(Error::plain(stderr)),
         }
-    }
-
-    /// Why the command failed: its stderr, then the end of its stdout, where many tools say why.
-    pub fn explanation(&self) -> String {
-        let stdout = last_units(self.stdout.trim_end(), EXPLANATION_CHARS);
-        let start =
-            stdout.rmatch_indices('\n').nth(EXPLANATION_LINES - 1).map_or(0, |(at, _)| at + 1);
-        format!("{}\n{}", self.stderr.trim_end(), &stdout[start..]).trim_matches('\n').into()
     }
 }
 

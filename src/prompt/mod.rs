@@ -13,7 +13,7 @@ pub use template::{Arg, Args, Template};
 
 use crate::cancel::{Cancel, Limit, all_or_none};
 use crate::error::{Error, Kind, Result};
-use crate::report::Reporter;
+use crate::report::{Reporter, tail};
 use crate::sandbox::{Exec, Sandbox};
 
 const BLOCK_LIMIT: Limit = Limit::seconds(30.0);
@@ -115,7 +115,7 @@ impl Block {
                     "Command `{}` exited with code {}: {}",
                     self.shown,
                     output.exit_code,
-                    output.explanation()
+                    tail::with_output("", &output)
                 ),
             )),
             None => Err(Error::new(

@@ -7,6 +7,7 @@ use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::process::Env;
 use crate::process::shell::quote;
+use crate::report::tail;
 use crate::sandbox::{Exec, Provider, Tag};
 
 const LIMIT: Limit = Limit::seconds(600.0);
@@ -49,7 +50,7 @@ pub async fn install(
             let path = output.stdout.lines().rev().find_map(|line| line.strip_prefix("PATH="));
             return Ok(path.map(|path| ("PATH".into(), path.into())).into_iter().collect());
         }
-        Some(output) => output.explanation(),
+        Some(output) => tail::with_output("", &output),
         None => format!("It timed out after {LIMIT}."),
     };
     Err(Error::plain(format!(

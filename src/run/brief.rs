@@ -47,8 +47,7 @@ impl Briefing {
     }
 
     /// For an interactive session, where a prompt is optional.
-    pub async fn for_session(caller: &Caller, brief: Brief, provider: &Provider) -> Result<Self> {
-        provider.launcher.check_interactive()?;
+    pub async fn for_session(caller: &Caller, brief: Brief) -> Result<Self> {
         if !brief.agent.is_interactive {
             return Err(Error::plain(format!(
                 "Agent provider \"{}\" does not support buildInteractiveArgs, required for interactive sessions. It can only be run().",

@@ -38,6 +38,7 @@ pub async fn converse(
     terminal: &Terminal,
     manner: Manner,
 ) -> Result<Conversation> {
+    venue.plan.provider.launcher.check_terminal(terminal)?;
     venue.plan.interactive = true;
     let presence = venue.announce(briefing, &caller.cancel);
     venue.claim(briefing.label(), &caller.cancel).await?;

@@ -104,7 +104,7 @@ pub async fn interactive(
 ) -> Result<Conversation> {
     check_head(&place, &provider)?;
     let dir = place.dir(&caller.host)?;
-    let mut briefing = Briefing::for_session(caller, brief, &provider).await?;
+    let mut briefing = Briefing::for_session(caller, brief).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
     let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
     briefing.ask_for_missing(caller, terminal).await?;

@@ -116,11 +116,14 @@ impl<'a> Turn<'a> {
     fn judge(&mut self, output: Output) -> Result<String> {
         let (name, said) = (&self.agent.name, &self.transcript);
         let detail = said.failure_detail(&output);
-        let message = match (output.exit_code, &said.error) {
+        let mut message = match (output.exit_code, &said.error) {
             (0, None) => return Ok(output.stdout),
             (0, Some(error)) => format!("{name} reported an error:\n{error}"),
             (code, _) => format!("{name} exited with code {code}:\n{detail}"),
         };
+        if let Some(advice) = trouble::advice(&message) {
+            message = format!("{}\n{advice}", message.trim_end());
+        }
         let rest = if said.complaint().is_empty() { &detail } else { &output.stderr };
         self.worded = Some(trouble::diagnose(said.complaint(), rest, Utc::now()));
         Err(Error::new(Kind::Agent, message))

@@ -104,11 +104,6 @@ pub struct Request {
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
-    /// Refuses an interactive session before anything is started for it.
-    fn check_interactive(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Refuses an interactive session on these streams, before anything is started for it.
     fn check_terminal(&self, _terminal: &Terminal) -> Result<()> {
         Ok(())

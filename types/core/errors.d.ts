@@ -197,7 +197,7 @@ export declare class SyncOutPathError extends SandcastleError {
   readonly path: string;
 }
 
-/** This sandbox provider can't host an interactive session. `name` is the bare tag. */
+/** A native sandbox was asked for a session with `/dev/null` as stdin. `name` is the bare tag. */
 export declare class NativeInteractiveNotSupportedError extends SandcastleError {
   constructor(fields: ErrorFields & { provider: string });
   readonly _tag: "NativeInteractiveNotSupportedError";

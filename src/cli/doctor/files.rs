@@ -18,7 +18,8 @@ pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Check> {
     let mut checks = Vec::new();
     for package in PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, home))
     {
-        checks.push(Check::failed(
+        // Only a warning: Bun, `NODE_PATH` or a tsconfig may find it elsewhere.
+        checks.push(Check::warning(
             "packages",
             format!("the scripts import {package}, which is not installed"),
             "Add it to package.json, and install the project's packages.",

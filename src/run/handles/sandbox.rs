@@ -110,7 +110,7 @@ impl OpenSandbox {
         terminal: &Terminal,
     ) -> Result<Conversation> {
         let open = self.open.read().await;
-        let briefing = Briefing::for_session(caller, brief, &self.provider).await?;
+        let briefing = Briefing::for_session(caller, brief).await?;
         let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
         self.until_closed(
             caller,

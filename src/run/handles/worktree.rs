@@ -75,7 +75,7 @@ impl OpenWorktree {
         terminal: &Terminal,
     ) -> Result<Conversation> {
         let workspace = self.share(caller).await?;
-        let briefing = Briefing::for_session(caller, brief, &provider).await?;
+        let briefing = Briefing::for_session(caller, brief).await?;
         let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
         let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
         converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await

@@ -1,13 +1,13 @@
 //! A native sandbox's private folders, and removing them once its processes are dead.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::{Host, Tree, os, private_folder_in};
+use crate::process::{Host, Tree, private_folder_in, remove_tree};
 
 /// All that is needed to clean up after a sandbox.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,45 +33,10 @@ impl NativeRecord {
 
     pub async fn sweep(self) -> Result<()> {
         self.processes.kill(None).await;
-        blocking(move || remove(&self.folder).at("remove", &self.folder)).await
-    }
-}
-
-fn remove(folder: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        // Go's module cache, for one, is made of read-only folders.
-        Err(_) => unlock(folder).and_then(|()| fs::remove_dir_all(folder)),
-        Ok(()) => Ok(()),
-    }
-}
-
-fn unlock(root: &Path) -> io::Result<()> {
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        os::set_mode(&folder, 0o700)?;
-        for entry in fs::read_dir(&folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::Scratch;
-
-    #[test]
-    fn unlocking_opens_every_folder_but_follows_no_link() {
-        let scratch = Scratch::new("");
-        scratch
-            .sh("mkdir -p own/a/b other; ln -s ../other own/link; chmod 500 own/a/b own/a other");
-        unlock(&scratch.path("own")).unwrap();
-        let mode = |path| os::mode(&fs::metadata(scratch.path(path)).unwrap());
-        assert_eq!(["own/a", "own/a/b", "other"].map(mode), [0o700, 0o700, 0o500]);
+        blocking(move || match remove_tree(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.at("remove", &self.folder),
+        })
+        .await
     }
 }
