@@ -1,6 +1,6 @@
-# Rebuilds a worktree from a bundle. A shallow clone's boundary comes on stdin.
+# Rebuilds a worktree from a bundle. A long shallow boundary is in a file beside it.
 set -eu
-workspace=$1 bundle=$2 format=$3 branch=$4 commit=$5 files=$6 excludes=$7
+workspace=$1 bundle=$2 format=$3 branch=$4 commit=$5 files=$6 excludes=$7 shallow=$8
 
 mkdir -p "$workspace"
 cd "$workspace"
@@ -10,7 +10,7 @@ export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
 git config core.autocrlf false
 mkdir -p .git/info
 printf '%s\n' "$excludes" >.git/info/exclude
-cat >.git/shallow
+if [ -e "$bundle.shallow" ]; then cat "$bundle.shallow"; else printf %s "$shallow"; fi >.git/shallow
 [ -s .git/shallow ] || rm .git/shallow
 
 git bundle unbundle "$bundle" >.git/sandcastle-refs

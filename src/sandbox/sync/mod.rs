@@ -3,17 +3,26 @@
 mod out;
 
 use std::path::Path;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 
 use super::{Exec, History, Sandbox};
-use crate::cancel::{Cancel, Limit};
-use crate::error::{Error, Result};
+use crate::cancel::{Cancel, Limit, with_grace};
+use crate::error::{AtPath, Error, Result};
 use crate::process::Host;
 use crate::process::shell::quote;
 use crate::repo::{Refs, State, Worktree};
 
+const SYNC_ON: &str = concat!(include_str!("unhide.sh"), include_str!("on.sh"));
+
 const MOVE_LIMIT: Limit = Limit::seconds(120.0);
+
+/// What an aborted call still waits for the workspace to finish moving.
+const ABORTED_MOVE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Well within Linux's 128 KiB for one argument, which a provider passes the whole script as.
+const MAX_INLINE_BYTES: usize = 16 << 10;
 
 pub struct Mirror(Mutex<Synced>);
 
@@ -52,6 +61,13 @@ impl Mirror {
         let inside =
             format!("{}/repo.bundle", folder.ok_or_else(|| Error::plain("mktemp gave no folder"))?);
         sandbox.copy_file_in(&outside, &inside, cancel).await?;
+        // Not on stdin, which a custom provider may never pass on.
+        let mut shallow = export.shallow.clone();
+        if shallow.len() > MAX_INLINE_BYTES {
+            let file = staging.path().join("shallow");
+            tokio::fs::write(&file, std::mem::take(&mut shallow)).await.at("write", &file)?;
+            sandbox.copy_file_in(&file, &format!("{inside}.shallow"), cancel).await?;
+        }
 
         let State { commit, files } = &export.state;
         let args = [
@@ -62,10 +78,10 @@ impl Mirror {
             commit,
             files,
             &export.excludes,
+            &shallow,
         ];
         let steps = format!("{}{}", include_str!("in.sh"), naming(&export.named));
-        let exec = Exec { stdin: Some(export.shallow.clone().into()), ..script(&steps, &args) };
-        check_head(&sandbox.exec(exec, cancel).await?.checked()?, commit)?;
+        check_head(&sandbox.exec(script(&steps, &args), cancel).await?.checked()?, commit)?;
         let (state, shallow, named) = (export.state, export.shallow, export.named);
         Ok(Self(Mutex::new(Synced { state, shallow, named })))
     }
@@ -122,11 +138,12 @@ impl Mirror {
         let Some(state) = exported.await? else { return Ok(()) };
         let inside = send_news(sandbox, &outside, cancel).await?;
         let args = [&inside, &synced.commit, &synced.files, &state.commit, &state.files];
-        let exec = in_workspace(sandbox, script(include_str!("on.sh"), &args));
-        // Not cancelled: a workspace left half moved would read as the agent's own changes.
-        let moved = MOVE_LIMIT
-            .run(&Cancel::new(), |cancel| async move { sandbox.exec(exec, &cancel).await })
-            .await?;
+        let exec = in_workspace(sandbox, script(SYNC_ON, &args));
+        // Given time to finish: a workspace left half moved would read as the agent's own changes.
+        let moved = with_grace(cancel, ABORTED_MOVE_LIMIT, |cancel| async move {
+            MOVE_LIMIT.run(&cancel, |cancel| async move { sandbox.exec(exec, &cancel).await }).await
+        })
+        .await?;
         let moved = moved.ok_or_else(|| Error::plain(format!("timed out after {MOVE_LIMIT}")))?;
         check_head(&moved.checked()?, &state.commit)?;
         *synced = state;

@@ -6,6 +6,7 @@ export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
 git bundle unbundle "$bundle" >/dev/null
 rm -f "$bundle"
 if [ "$old_commit $old_files" != "$commit $files" ]; then
+  unhide
   # With the old files in the index, git removes those that are gone.
   git read-tree --reset "$old_files"
   git read-tree --reset -u "$files"

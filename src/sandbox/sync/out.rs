@@ -11,6 +11,8 @@ use crate::repo::{Delivery, State, Worktree, names};
 use crate::report::{Reporter, Tone, plural};
 use crate::sandbox::Sandbox;
 
+const SYNC_OUT: &str = concat!(include_str!("unhide.sh"), include_str!("out.sh"));
+
 impl Mirror {
     /// Brings the sandbox's new commits and uncommitted work into `worktree`.
     pub async fn sync_out(
@@ -73,7 +75,7 @@ async fn fetch(
 ) -> Result<(Delivery, usize, Option<String>)> {
     let inside = format!("{}/.git/sandcastle.bundle", sandbox.info().workspace);
     let args = [&worktree.branch, &synced.commit, &synced.files, &inside];
-    let exec = in_workspace(sandbox, script(include_str!("out.sh"), &args));
+    let exec = in_workspace(sandbox, script(SYNC_OUT, &args));
     let output = sandbox.exec(exec, cancel).await?;
     let complaints = output.stderr.clone();
     let (delivery, is_whole) =

@@ -10,6 +10,7 @@ commit=$(git rev-parse -q --verify HEAD || git rev-parse --verify "refs/heads/$b
 # An index of our own leaves the agent's as it is, locked or not.
 rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
 cp -p .git/index "$GIT_INDEX_FILE" 2>/dev/null || git read-tree "$commit"
+unhide
 # A submodule's own commits can't travel, so if it holds any work, it comes out as plain files.
 git -c core.quotePath=false ls-files --stage | grep '^160000 ' | cut -f 2- | while IFS= read -r path; do
   if [ -e "$path/.git" ]; then
@@ -26,7 +27,7 @@ git -c core.quotePath=false ls-files --others --exclude-standard | while IFS= re
   case $path in */) git update-index --add --cacheinfo 100644 "$empty" "$path.sandcastle" ;; esac
 done
 is_whole=yes
-git -c core.safecrlf=false add --all --ignore-errors >&2 || is_whole=no
+git -c core.safecrlf=false -c core.sparseCheckout=false add --all --ignore-errors >&2 || is_whole=no
 files=$(git write-tree)
 snapshot=$(git commit-tree "$files" -p "$commit" -m 'Uncommitted work')
 
