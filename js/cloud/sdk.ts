@@ -1,5 +1,7 @@
 // Loading an optional SDK, and keeping secrets out of what it throws.
+import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
 import { type Machine, statusOf } from "./machine.js";
 
 /** Shorter values, such as `1` or `true`, are no secrets, and hiding them would garble a message. */
@@ -14,6 +16,15 @@ export function locateSdk(provider: string, name: string): string {
       cause,
     });
   }
+}
+
+/** The version of the package that holds `path`. The SDKs don't export their `package.json`. */
+export function versionAt(path: string): string | undefined {
+  const folder = dirname(path);
+  if (folder === path) return undefined;
+  const manifest = join(folder, "package.json");
+  const own = existsSync(manifest) && JSON.parse(readFileSync(manifest, "utf8")).version;
+  return own || versionAt(folder);
 }
 
 type Shield = <T>(call: () => Promise<T>) => Promise<T>;

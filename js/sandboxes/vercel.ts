@@ -5,7 +5,7 @@ import type * as Api from "../../types/sandboxes/vercel.js";
 import { OBJECT, POSITIVE, type Rule, TEXT } from "../cloud/checks.js";
 import type { Machine } from "../cloud/machine.js";
 import { cloudProvider, noTerminal } from "../cloud/provider.js";
-import { locateSdk } from "../cloud/sdk.js";
+import { locateSdk, versionAt } from "../cloud/sdk.js";
 import { connect, converse, findWebSocket, type SocketClass } from "../cloud/vercel-terminal.js";
 import { isObject } from "../methods.js";
 
@@ -15,6 +15,7 @@ const RULES: Record<string, Rule> = {
   token: TEXT,
   teamId: TEXT,
   projectId: TEXT,
+  image: TEXT,
   runtime: TEXT,
   template: TEXT,
   timeout: POSITIVE,
@@ -57,7 +58,7 @@ export const vercel: typeof Api.vercel = (options) =>
         ports: options?.ports,
         resources: options?.resources,
         networkPolicy: options?.networkPolicy,
-        runtime: options?.runtime ?? options?.template,
+        ...system(options, versionAt(sdkPath)),
         timeout: options?.timeout ?? options?.timeoutMs,
         // Otherwise stopping takes a snapshot, which is billed.
         persistent: false,
@@ -68,6 +69,31 @@ export const vercel: typeof Api.vercel = (options) =>
       };
     },
   });
+
+/** The runtimes for which Vercel has an image with the same version. */
+const IMAGES = new Map([22, 24, 26].map((n) => [`node${n}`, `vercel/sandbox/node:${n}`]));
+
+/** The SDK takes `image` from 2.3 on, and `runtime` before 5. It drops the other in silence. */
+function system(
+  options: Api.VercelOptions | undefined,
+  version: string | undefined,
+): { image?: string; runtime?: string } {
+  const [image, runtime] = [options?.image, options?.runtime ?? options?.template];
+  const [major = Number.POSITIVE_INFINITY, minor = 0] = version?.split(".").map(Number) ?? [];
+  if (image && runtime) throw new Error("vercel() takes an image or a runtime, not both");
+  if (image && (major < 2 || (major === 2 && minor < 3))) {
+    throw new Error(
+      `@vercel/sandbox ${version} takes no image. Pass runtime, or run: npm install @vercel/sandbox@latest`,
+    );
+  }
+  if (!runtime) return image ? { image } : {};
+  if (major < 5) return { runtime };
+  if (IMAGES.has(runtime)) return { image: IMAGES.get(runtime) };
+  throw new Error(
+    `@vercel/sandbox ${version} has no runtime "${runtime}". ` +
+      'Pass image instead, such as "vercel/sandbox/python:3.14" or "vercel/sandbox/universal".',
+  );
+}
 
 /** Without a token the SDK uses OIDC, and refuses to be given either id. */
 function credentials(options: Api.VercelOptions | undefined): Record<string, string> {

@@ -31,7 +31,9 @@ export interface VercelOptions {
   /** Used if `timeout` is absent. */
   readonly timeoutMs?: number;
   readonly resources?: { vcpus: number };
-  /** Such as `"node24"`. Default: Vercel's own image. */
+  /** Such as `"vercel/sandbox/node:24"`. Default: Vercel's own. Needs version 2.3 of the SDK. */
+  readonly image?: string;
+  /** In place of `image`. From version 5 of the SDK, only `"node22"`, `"node24"` or `"node26"`. */
   readonly runtime?: string;
   /** Used if `runtime` is absent. */
   readonly template?: string;
