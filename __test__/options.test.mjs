@@ -4,7 +4,7 @@ import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit, shellAgent } from "./support/agents.mjs";
 import { openSandbox } from "./support/calls.mjs";
-import { assertExcludes, assertIncludes, fails, rejection } from "./support/checks.mjs";
+import { assertIncludes, fails, rejection } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, merging, onBranch, turn } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
@@ -105,31 +105,6 @@ test("a branch strategy may be a string", async (s) => {
   const worktree = await s.open(createWorktree({ branchStrategy: "merge-to-head" }));
   assert.match(worktree.branch, /^sandcastle\/\d{8}-\d{6}-[0-9a-f]{6}$/);
 });
-
-const runWith = ({ run, job }, options) => run(job("echo ok", options));
-
-test("an unknown key is ignored in silence", async (s) => {
-  const { value, stdout, stderr } = await runScript(s, runWith, { colour: "blue" });
-  assert.equal(value.stdout, "ok");
-  assertExcludes(stdout + stderr, "colour");
-});
-
-const retired = [
-  [{ timeoutSeconds: 5 }, "idleTimeoutSeconds"],
-  [{ branch: "work" }, "branchStrategy"],
-  [{ worktree: { mode: "none" } }, "branchStrategy"],
-  [{ imageName: "old" }, "docker("],
-  [{ copyToSandbox: [] }, "copyToWorktree"],
-  [{ copyToWorkspace: [] }, "copyToWorktree"],
-  [{ hooks: { onSandboxReady: [] } }, "hooks.sandbox.onSandboxReady"],
-];
-for (const [options, successor] of retired) {
-  test(`the retired ${JSON.stringify(options)} warns and names its successor`, async (s) => {
-    const { value, stderr } = await runScript(s, runWith, options);
-    assert.equal(value.stdout, "ok");
-    assertIncludes(stderr, Object.keys(options)[0], successor);
-  });
-}
 
 test("a branchStrategy given to a provider warns, since the run ignores it", async (s) => {
   const { stderr } = await runScript(s, ({ run, job, noSandbox, merging }) =>

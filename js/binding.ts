@@ -3,7 +3,7 @@ import type * as Api from "../index.js";
 import { loadAddon } from "./addon.js";
 
 /** How every fallible export answers. */
-export type Outcome<T> = { value: T } | Failure;
+export type Outcome<T> = ({ value: T } | Failure) & { warnings?: string[] };
 export interface Failure {
   error: { kind: string; message: string; resetsAt?: string };
   /** What a callback of the user's threw. */
@@ -70,8 +70,11 @@ export interface WorktreeHandle extends Handle {
   createSandbox(call: Call, options: unknown): Pending<SandboxHandle>;
 }
 
+/** A run's start of a provider whose `create` is the user's. */
+export type Launch = object;
+
 export interface BuiltInProvider {
-  create(call: Call, options: unknown): Pending<RunningSandbox>;
+  create(call: Call, options: unknown, launch: Launch | undefined): Pending<RunningSandbox>;
 }
 
 export interface RunningSandbox extends Executor {
@@ -101,7 +104,7 @@ export interface BuiltInAgent {
   resumeIntoSandbox(call: Call, transfer: unknown): Pending<void>;
 }
 
-type Write = Callback<["stdout" | "stderr", string]>;
+type Write = Callback<["stdout" | "stderr" | "log", string]>;
 
 interface Binding {
   Realm: new (sweeper: string[], variables: string, write: Write) => Realm;
@@ -109,6 +112,8 @@ interface Binding {
   Call: new (host: Host, hasColour: boolean) => Call;
   openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
   sweep(call: Call, lists: string): Pending<void>;
+  checkOptionNames(callee: string, options: unknown, known: string[]): Outcome<void>;
+  hideSecrets(text: string): string;
   cli(call: Call, argv: string[]): Pending<number>;
 
   run: Handle["run"];
@@ -120,8 +125,8 @@ interface Binding {
   podman(call: Call, options: unknown): Outcome<BuiltInProvider>;
   bwrap(call: Call, options: unknown): Outcome<BuiltInProvider>;
   seatbelt(call: Call, options: unknown): Outcome<BuiltInProvider>;
-  kubernetes(call: Call, options: unknown): Outcome<BuiltInProvider>;
-  noSandbox(call: Call, options: unknown): Outcome<BuiltInProvider>;
+  kubernetes(options: unknown): Outcome<BuiltInProvider>;
+  noSandbox(options: unknown): Outcome<BuiltInProvider>;
   defaultImageName(repoDir: string): string;
 
   claudeCode(model: unknown, options: unknown): Outcome<BuiltInAgent>;

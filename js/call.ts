@@ -6,6 +6,13 @@ import { release, retain, unlessExiting } from "./shutdown.js";
 
 export const newCall = (): Call => new binding.Call(currentHost(), hasColour());
 
+/** The calls that are winding down after an abort, each with a promise of its end. */
+const aborted = new Map<Call, Promise<void>>();
+
+/** Waits for those calls, which may be bringing work home. Resolves to whether there were any. */
+export const awaitAborted = async (): Promise<boolean> =>
+  (await Promise.all(aborted.values())).length > 0;
+
 /** Once `signal` is aborted, the call stops its work, and any failure becomes the reason. */
 export async function invoke<T>(
   start: (call: Call) => Promise<Outcome<T>>,
@@ -16,7 +23,16 @@ export async function invoke<T>(
   }
   if (signal?.aborted) throw signal.reason;
   const call = newCall();
-  const abort = (): void => call.abort();
+  let ended = (): void => {};
+  const abort = (): void => {
+    call.abort();
+    aborted.set(
+      call,
+      new Promise((resolve) => {
+        ended = resolve;
+      }),
+    );
+  };
   const forget = signal ? onAbort(signal, abort) : undefined;
   retain(call, "call");
   try {
@@ -25,6 +41,8 @@ export async function invoke<T>(
     throw signal?.aborted ? signal.reason : error;
   } finally {
     forget?.();
+    aborted.delete(call);
+    ended();
     release(call);
   }
 }

@@ -39,9 +39,12 @@ export function hasColour(): boolean {
   return !NO_COLOR && TERM !== "dumb" && process.stdout.isTTY === true;
 }
 
-async function write([stream, text]: ["stdout" | "stderr", string]): Promise<void> {
+/** Messages go through `console`, which a script may have silenced or sent to a logger. */
+async function write([stream, text]: ["stdout" | "stderr" | "log", string]): Promise<void> {
   try {
-    if (text) process[stream].write(text);
+    if (stream === "log") console.log(text);
+    else if (stream === "stderr" && text.endsWith("\n")) console.error(text.slice(0, -1));
+    else if (text) process[stream].write(text);
   } catch {
     // Nobody is reading, which is no reason to stop an agent.
   }

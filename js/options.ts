@@ -1,6 +1,7 @@
 // Prepares options for Rust: the same values, with each function made callable from there.
 import { fileURLToPath } from "node:url";
-import type { RunningSandbox } from "./binding.js";
+import type { Launch, RunningSandbox } from "./binding.js";
+import { duringLaunch } from "./launch.js";
 import { isObject, type Members, method, notify, type UserFunction } from "./methods.js";
 import { adoptHandle, userHandle } from "./sandbox-handle.js";
 
@@ -9,6 +10,8 @@ export function bridge(options: unknown, replacements?: Members): unknown {
   const each = (value: unknown, convert: (object: Members) => Members): unknown =>
     isObject(value) ? convert(value) : value;
   const bridged: Members = {
+    // So that Rust can list them, and name any that it doesn't know.
+    ...options,
     cwd: pathOf(options.cwd),
     promptFile: pathOf(options.promptFile),
     agent: each(options.agent, (agent) => ({
@@ -26,9 +29,8 @@ export function bridge(options: unknown, replacements?: Members): unknown {
       tag: sandbox.tag,
       name: sandbox.name,
       env: sandbox.env,
-      branchStrategy: sandbox.branchStrategy,
-      create: method(sandbox, "create", (create, args) =>
-        adoptHandle((async () => create(...args))()),
+      create: method<[Members, Launch]>(sandbox, "create", (create, [request, launch]) =>
+        adoptHandle(duringLaunch(sandbox.tag, launch, () => create(request))),
       ),
     })),
     logging: each(options.logging, (logging) => ({
@@ -37,7 +39,7 @@ export function bridge(options: unknown, replacements?: Members): unknown {
     })),
     ...replacements,
   };
-  // Not a spread, which would miss inherited members. `condition && value` switches one off.
+  // The spread misses inherited members. `condition && value` switches one off.
   return new Proxy(bridged, {
     get(_, key: string): unknown {
       const value = key in bridged ? bridged[key] : options[key];

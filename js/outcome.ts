@@ -2,18 +2,20 @@
 import type * as Api from "../index.js";
 import type { Failure, Outcome } from "./binding.js";
 import * as errors from "./errors.js";
+import { withoutSecrets } from "./secrets.js";
 
 const classes = { ...errors };
 
 export function unwrap<T>(outcome: Outcome<T>): T {
+  for (const warning of outcome.warnings ?? []) console.error(warning);
   if ("error" in outcome) throw toError(outcome);
   return outcome.value;
 }
 
-function toError({ error: { kind, ...fields }, cause }: Failure): unknown {
+function toError({ error: { kind, ...fields }, cause: thrown }: Failure): unknown {
+  if (kind === "Thrown") return thrown;
+  const cause = withoutSecrets(thrown);
   switch (kind) {
-    case "Thrown":
-      return cause;
     case "Plain":
     case "Aborted":
       return Object.assign(new Error(fields.message), fields);

@@ -2,10 +2,18 @@
 import type * as Api from "../index.js";
 import { StructuredOutputError } from "./errors.js";
 import { isObject, type Members } from "./methods.js";
+import { withoutSecrets } from "./secrets.js";
 
 export const Output: typeof Api.Output = {
-  object: ({ tag, schema, maxRetries }) => ({ _tag: "object", tag, schema, maxRetries }),
-  string: ({ tag, maxRetries }) => ({ _tag: "string", tag, maxRetries }),
+  // The rest is kept, for the run to name.
+  object: ({ tag, schema, maxRetries, ...rest }) => ({
+    ...rest,
+    _tag: "object",
+    tag,
+    schema,
+    maxRetries,
+  }),
+  string: ({ tag, maxRetries, ...rest }) => ({ ...rest, _tag: "string", tag, maxRetries }),
 };
 
 /** One run's `output` option. */
@@ -43,7 +51,7 @@ export class OutputReader {
   /** Gives a failure the parser's or the schema's own account of it. */
   explain(error: unknown): unknown {
     return error instanceof StructuredOutputError && error.rawMatched !== undefined
-      ? Object.assign(error, { cause: this.#problem })
+      ? Object.assign(error, { cause: withoutSecrets(this.#problem) })
       : error;
   }
 

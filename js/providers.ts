@@ -2,6 +2,7 @@
 import type * as Api from "../index.js";
 import { type BuiltInProvider, binding } from "./binding.js";
 import { invoke, newCall } from "./call.js";
+import { currentLaunch } from "./launch.js";
 import { implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
 import { plainHandle } from "./sandbox-handle.js";
@@ -9,15 +10,16 @@ import { retain } from "./shutdown.js";
 
 export function creator(
   provider: BuiltInProvider,
-  isIsolated = false,
+  tag: Api.StartableProvider["tag"],
 ): {
   create<Handle>(options: unknown): Promise<Handle>;
 } {
+  const isIsolated = tag === "isolated";
   return implementedBy(provider, {
     async create<Handle>(options: unknown): Promise<Handle> {
       // An isolated provider is given no worktree, and has another name for copying in.
       const request = isIsolated ? { worktreePath: ".", ...(options as object) } : options;
-      const sandbox = await invoke((call) => provider.create(call, request));
+      const sandbox = await invoke((call) => provider.create(call, request, currentLaunch(tag)));
       retain(sandbox, "provider handle");
       const handle = plainHandle(sandbox);
       return (isIsolated ? { ...handle, copyIn: handle.copyFileIn } : handle) as Handle;
@@ -34,7 +36,7 @@ export const mounting = (
   name,
   env: options?.env ?? {},
   sandboxHomedir: "/home/agent",
-  ...creator(unwrap(binding[name](newCall(), options))),
+  ...creator(unwrap(binding[name](newCall(), options)), "bind-mount"),
 });
 
 export const docker: typeof Api.docker = (options) => mounting("docker", options);
@@ -43,7 +45,7 @@ export const noSandbox: typeof Api.noSandbox = (options) => ({
   tag: "none",
   name: "no-sandbox",
   env: options?.env ?? {},
-  ...creator(unwrap(binding.noSandbox(newCall(), options))),
+  ...creator(unwrap(binding.noSandbox(options)), "none"),
 });
 
 export const createBindMountSandboxProvider: typeof Api.createBindMountSandboxProvider = (

@@ -1,6 +1,6 @@
 // A provider's handle, in both directions: a built-in one for the user, and the user's for Rust.
 import type * as Api from "../index.js";
-import type { Executor, Link, RunningSandbox } from "./binding.js";
+import { binding, type Executor, type Link, type RunningSandbox } from "./binding.js";
 import { invoke } from "./call.js";
 import { implementedBy, isObject, type Members, method, notify } from "./methods.js";
 import { release, retain, warn } from "./shutdown.js";
@@ -63,9 +63,9 @@ export function userHandle(sandbox: RunningSandbox): unknown {
 /** A handle that Rust may use but not close. */
 export function lendHandle(handle: unknown): unknown {
   if (!isObject(handle)) return handle;
-  const { worktreePath, workspacePath, sandboxId, sandboxHomedir, sandboxTmpdir } = handle;
+  const { worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir } = handle;
   return {
-    ...{ worktreePath, workspacePath, sandboxId, sandboxHomedir, sandboxTmpdir },
+    ...{ worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir },
     exec: method<[string, Members, Link]>(handle, "exec", (call, [command, options, link]) => {
       const onLine = link.wantsLines ? (line: unknown) => link.line(String(line)) : undefined;
       return call(command, withSignal({ ...options, onLine }, link));
@@ -95,7 +95,8 @@ export async function adoptHandle(creating: Promise<unknown>): Promise<unknown> 
       )
       // Said here, since Rust doesn't await a sandbox that it closes after giving up on it.
       .catch((error: unknown) => {
-        warn(`The sandbox could not be closed: ${error instanceof Error ? error.message : error}`);
+        const why = error instanceof Error ? error.message : error;
+        warn(binding.hideSecrets(`The sandbox could not be closed: ${why}`));
       })
       .finally(() => {
         originals.delete(key);

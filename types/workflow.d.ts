@@ -24,7 +24,7 @@ export interface TaskOptions<T, Context = TaskContext> extends TaskBasics {
   /** Asked once, before the first attempt. False skips the task and its dependants. */
   readonly condition?: (context: TaskContext) => boolean | PromiseLike<boolean>;
   readonly retry?: Retry;
-  /** Aborts the `signal` of an attempt that takes longer. The attempt is still waited for. */
+  /** Aborts the `signal` of an attempt that takes longer. One that ignores it for 5 s is given up on. */
   readonly timeoutMs?: number;
   /** Lets the task ask people questions. It then needs a checkpoint. */
   readonly interaction?: TaskInteraction;

@@ -1,5 +1,7 @@
 // Refusing bad options by name, in the addon's words.
+import { binding } from "../binding.js";
 import { isObject } from "../methods.js";
+import { unwrap } from "../outcome.js";
 
 export type Rule = [wanted: string, accepts: (value: unknown) => boolean];
 
@@ -21,8 +23,17 @@ export function check(name: string, value: unknown, [wanted, accepts]: Rule): vo
   if (!accepts(value)) throw new Error(`${name} must be ${wanted}. Received: ${describe(value)}`);
 }
 
-/** Checks the options that are present. A rule's name may be a path, such as `create.labels`. */
-export function checkOptions(options: unknown, rules: Record<string, Rule>): void {
+/**
+ * Checks the options that are present, and warns of any that is in neither `rules` nor `others`.
+ * A rule's name may be a path, such as `create.labels`.
+ */
+export function checkOptions(
+  callee: string,
+  options: unknown,
+  rules: Record<string, Rule>,
+  others: string[] = [],
+): void {
+  unwrap(binding.checkOptionNames(callee, options, [...Object.keys(rules), ...others]));
   for (const [name, rule] of Object.entries(rules)) {
     const value = name.split(".").reduce((at, key) => (isObject(at) ? at[key] : null), options);
     if (value != null) check(name, value, rule);

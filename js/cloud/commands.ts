@@ -5,6 +5,7 @@ import type * as Api from "../../index.js";
 import { onAbort } from "../call.js";
 import { signalOf } from "../sandbox-handle.js";
 import { Capture } from "./capture.js";
+import { within } from "./limit.js";
 import type { Machine } from "./machine.js";
 import { commandArgv, fileOf, type Job, killCommand, quote, terminalArgv } from "./shell.js";
 
@@ -91,8 +92,11 @@ export class Commands {
       return await this.unlessStopped(signal, (over) => work(job, over));
     } catch (error) {
       // If this fails too, the sandbox is closed or out of reach, and the first error says more.
-      await this.unlessStopped(AbortSignal.timeout(KILL_PATIENCE_MS), (over) =>
-        this.#run(this.newJob(), killCommand(job), { cwd: "/", sudo }, over),
+      await this.unlessStopped(undefined, (over) =>
+        within(
+          KILL_PATIENCE_MS,
+          this.#run(this.newJob(), killCommand(job), { cwd: "/", sudo }, over),
+        ),
       ).catch(() => {});
       throw error;
     }

@@ -2,12 +2,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type * as Api from "../../index.js";
 import { binding } from "../binding.js";
-import { newCall } from "../call.js";
 import { unwrap } from "../outcome.js";
 import { createIsolatedSandboxProvider } from "../providers.js";
 import { check, checkOptions, type Rule, TEXT } from "./checks.js";
 import { Commands } from "./commands.js";
 import { copyFileOut, copyIn } from "./copy.js";
+import { within } from "./limit.js";
 import { isGone, type Machine, type Order } from "./machine.js";
 import { shield, shielded } from "./sdk.js";
 import { quote } from "./shell.js";
@@ -19,6 +19,9 @@ const DESTROY_PAUSES_MS = [200, 1000, 3000];
 
 /** Set-up has no caller's signal, and a sandbox that never answers must still be destroyed. */
 const SET_UP_PATIENCE_MS = 60_000;
+
+/** For each call that cleans up. One that is never answered counts as failed. */
+const CLEAN_UP_LIMIT_MS = 30_000;
 
 const EXEC_RULES: Record<string, Rule> = {
   cwd: TEXT,
@@ -40,9 +43,9 @@ interface Cloud {
 
 export function cloudProvider(cloud: Cloud): ReturnType<typeof createIsolatedSandboxProvider> {
   const { name, options, rules } = cloud;
+  checkOptions(`${name}()`, options, rules, ["env", "maxOutputTailChars"]);
   // noSandbox() has just the options that all providers share, so its check is theirs.
-  unwrap(binding.noSandbox(newCall(), options));
-  checkOptions(options, rules);
+  unwrap(binding.noSandbox({ env: options?.env, maxOutputTailChars: options?.maxOutputTailChars }));
   return createIsolatedSandboxProvider({
     name,
     env: options?.env,
@@ -64,7 +67,7 @@ async function open(
     try {
       if (machine) await destroy(shielded(machine, guard));
     } finally {
-      await order.disconnect?.();
+      await within(CLEAN_UP_LIMIT_MS, order.disconnect?.());
     }
   };
 
@@ -74,7 +77,7 @@ async function open(
     const tailChars = cloud.options?.maxOutputTailChars ?? DEFAULT_TAIL_CHARS;
     return await setUp(shielded(machine, guard), tailChars, () => giveBack(machine));
   } catch (error) {
-    machine ??= await order.findStray().catch(() => undefined);
+    machine ??= await within(CLEAN_UP_LIMIT_MS, order.findStray()).catch(() => undefined);
     await giveBack(machine).catch((leak: Error) => {
       throw new Error(`${(error as Error).message}\n${leak.message}`, { cause: error });
     });
@@ -87,19 +90,18 @@ async function setUp(
   tailChars: number,
   giveBack: () => Promise<void>,
 ): Promise<Api.IsolatedSandboxHandle & { sandboxHomedir: string | undefined }> {
-  const signal = AbortSignal.timeout(SET_UP_PATIENCE_MS);
-  const late = new Promise<never>((_, reject) => {
-    signal.onabort = () => reject(new Error(`Sandbox ${machine.id} started, but does not answer`));
-  });
-  const workspace = await Promise.race([machine.workspace(), late]);
+  const late = `Sandbox ${machine.id} started, but does not answer`;
+  const workspace = await within(SET_UP_PATIENCE_MS, machine.workspace(), late);
   const commands = new Commands(machine, workspace, tailChars);
   const script = `mkdir -p ${quote(workspace)} && mkdir -m 700 ${commands.folder} && printf %s ~`;
-  const home = await Promise.race([commands.require("make the workspace", script), late]).catch(
-    (error) => {
-      commands.close();
-      throw error;
-    },
-  );
+  const home = await within(
+    SET_UP_PATIENCE_MS,
+    commands.require("make the workspace", script),
+    late,
+  ).catch((error) => {
+    commands.close();
+    throw error;
+  });
 
   let closing: Promise<void> | undefined;
   return {
@@ -108,7 +110,7 @@ async function setUp(
     sandboxHomedir: home.startsWith("/") ? home : undefined,
     async exec(command, options) {
       check("command", command, TEXT);
-      checkOptions(options, EXEC_RULES);
+      checkOptions("exec()", options, EXEC_RULES);
       return commands.exec(command, options ?? {});
     },
     ...(machine.attach && { interactiveExec: commands.interactive.bind(commands) }),
@@ -129,7 +131,7 @@ async function setUp(
 async function destroy(machine: Machine): Promise<void> {
   for (const pause of [...DESTROY_PAUSES_MS, undefined]) {
     try {
-      return await machine.destroy();
+      return await within(CLEAN_UP_LIMIT_MS, machine.destroy());
     } catch (error) {
       if (isGone(error)) return;
       if (pause === undefined) {

@@ -1,6 +1,5 @@
 import type * as Api from "../../types/sandboxes/kubernetes.js";
 import { binding } from "../binding.js";
-import { newCall } from "../call.js";
 import { unwrap } from "../outcome.js";
 import { creator } from "../providers.js";
 
@@ -8,5 +7,5 @@ export const kubernetes: typeof Api.kubernetes = (options) => ({
   tag: "isolated",
   name: "kubernetes",
   env: options?.env ?? {},
-  ...creator(unwrap(binding.kubernetes(newCall(), options)), true),
+  ...creator(unwrap(binding.kubernetes(options)), "isolated"),
 });

@@ -2,6 +2,7 @@
 import {
   binding as addon,
   type Call,
+  type Callback,
   type Failure,
   type Outcome,
   type Pending,
@@ -24,6 +25,13 @@ export type Returned =
   { json: JsonText | undefined } | { ticket: number; message: string; hasReturned: boolean };
 export type TaskFailure = Failure & { error: { ticket?: number } };
 
+/** How Rust calls the functions of any task. */
+export interface Dispatcher {
+  attempt: Callback<[[key: string, name: "perform" | "condition"], TaskAttempt]>;
+  accepts: Callback<[[key: string, attempt: number], TaskFailure]>;
+  awaitAborted: Callback<[]>;
+}
+
 export interface CheckpointFolder {
   readonly directory: string;
   acquire(call: Call, runId: unknown): Pending<CheckpointLease>;
@@ -36,7 +44,12 @@ interface CheckpointLease {
 }
 
 interface Binding {
-  checkTask(call: Call, task: unknown): Outcome<{ repository?: string; conversationHome?: string }>;
+  checkTask(
+    call: Call,
+    callee: string,
+    task: unknown,
+    dispatcher: Dispatcher,
+  ): Outcome<{ repository?: string; conversationHome?: string }>;
   checkWorkflow(call: Call, workflow: unknown): Outcome<void>;
   startWorkflow(
     call: Call,

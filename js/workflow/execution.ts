@@ -1,11 +1,11 @@
 // What one start() keeps on this side: the values and errors that need not be data.
 import type * as Api from "../../types/workflow.js";
 import type { Outcome } from "../binding.js";
-import { invoke } from "../call.js";
-import { isObject, type Members, method, type UserFunction } from "../methods.js";
+import { awaitAborted, invoke } from "../call.js";
+import { isObject, type Members, type UserFunction } from "../methods.js";
 import { bridge } from "../options.js";
 import { unwrap } from "../outcome.js";
-import type { Returned, TaskAttempt, TaskFailure } from "./binding.js";
+import type { Dispatcher, Returned, TaskAttempt, TaskFailure } from "./binding.js";
 import { messageOf, misuse } from "./errors.js";
 import { exactJson } from "./json.js";
 
@@ -20,6 +20,7 @@ type Encode = (value: unknown) => string | undefined;
 export class Execution {
   readonly #isStored: boolean;
   readonly #signal: AbortSignal | undefined;
+  readonly #tasks = new Map<unknown, Members>();
   readonly #values = new Map<string, unknown>();
   readonly #thrown: unknown[] = [];
 
@@ -28,40 +29,40 @@ export class Execution {
     this.#signal = options?.signal;
   }
 
+  readonly dispatcher: Dispatcher = {
+    attempt: ([[key, name], native]) => {
+      const task = this.#tasks.get(key) as Members;
+      const call: UserFunction = (context) => (task[name] as UserFunction)(context);
+      const encode = name === "perform" ? (value: unknown) => this.#store(key, value) : truth;
+      return this.#report(() => this.#attempt(task, native, call), encode);
+    },
+    accepts: ([[key, attempt], failure]) => {
+      const retry = this.#tasks.get(key)?.retry as Api.Retry;
+      return this.#report(() => retry.accepts?.(this.error(failure), attempt), truth);
+    },
+    awaitAborted,
+  };
+
   /** The workflow as Rust wants it. */
   describe(name: unknown, tasks: unknown): Members {
-    const described = (task: unknown, _: number, all: unknown[]): unknown => {
+    const listed = new Set(Array.isArray(tasks) ? tasks : []);
+    const described = (task: unknown): unknown => {
       if (!isObject(task)) return task;
       const after = Array.isArray(task.after) ? task.after : [];
-      return this.describeTask(task, after.find((other) => !all.includes(other))?.key);
+      return this.describeTask(task, after.find((other) => !listed.has(other))?.key);
     };
-    return { name, tasks: Array.isArray(tasks) ? tasks.map(described) : tasks };
+    const { dispatcher } = this;
+    return { name, dispatcher, tasks: Array.isArray(tasks) ? tasks.map(described) : tasks };
   }
 
   describeTask(task: Members, unlisted?: unknown): Members {
+    this.#tasks.set(task.key, task);
     const { agent, sandbox } = bridge({
       agent: task.agent,
       sandbox: task.sandboxProvider,
     }) as Members;
-    const { retry } = task;
-    const store: Encode = (value) => {
-      if (!this.#isStored) this.#values.set(task.key as string, value);
-      if (!this.#isStored || value === undefined) return undefined;
-      return exactJson(value, `The value of task "${task.key}"`);
-    };
-    const withContext = (encode: Encode) => (call: UserFunction, attempt: TaskAttempt) =>
-      this.#report(() => this.#attempt(task, attempt, call), encode);
-    const accepts = (call: UserFunction, [failure, attempt]: [TaskFailure, number]) =>
-      this.#report(() => call(this.error(failure), attempt), truth);
-    return {
-      ...task,
-      unlisted,
-      agent,
-      sandboxProvider: sandbox,
-      perform: method(task, "perform", withContext(store)),
-      condition: method(task, "condition", withContext(truth)),
-      retry: isObject(retry) ? { ...retry, accepts: method(retry, "accepts", accepts) } : retry,
-    };
+    const { perform, condition } = task;
+    return { ...task, perform, condition, unlisted, agent, sandboxProvider: sandbox };
   }
 
   /** `stored` holds values from the checkpoint. */
@@ -72,6 +73,12 @@ export class Execution {
   error(failure: TaskFailure): unknown {
     const { ticket } = failure.error;
     return ticket === undefined ? reasonOf(failure) : this.#thrown[ticket];
+  }
+
+  #store(key: string, value: unknown): string | undefined {
+    if (!this.#isStored) this.#values.set(key, value);
+    if (!this.#isStored || value === undefined) return undefined;
+    return exactJson(value, `The value of task "${key}"`);
   }
 
   async #report(work: () => unknown, encode: Encode): Promise<Returned> {
@@ -105,12 +112,13 @@ export class Execution {
         throw new Error(`Task "${task.key}" is suspended until its question is answered`);
       },
     };
+    const after = new Set(task.after as unknown[] | undefined);
     const value = await call({
       ...facts,
       signal: controller.signal,
       reportUsage: (usage) => unwrap(native.reportUsage(usage)),
       value: <T>(other: Api.Task<T>): T => {
-        if ((task.after as unknown[] | undefined)?.includes(other)) {
+        if (after.has(other)) {
           return this.value(other.key, values) as T;
         }
         throw misuse(

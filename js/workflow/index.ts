@@ -16,9 +16,19 @@ export {
   recoverWorkflowCheckpoint,
 } from "./store.js";
 
-function define<T>(kind: string, options: object | undefined): Api.Task<T> {
+const CALLEES = {
+  task: "defineTask()",
+  approval: "defineApprovalTask()",
+  pause: "definePauseTask()",
+  dialogue: "defineInteractiveAgentTask()",
+};
+
+function define<T>(kind: keyof typeof CALLEES, options: object | undefined): Api.Task<T> {
   const task: Members = { ...options, kind };
-  const paths = unwrap(binding.checkTask(newCall(), new Execution().describeTask(task)));
+  const execution = new Execution();
+  const paths = unwrap(
+    binding.checkTask(newCall(), CALLEES[kind], execution.describeTask(task), execution.dispatcher),
+  );
   const after = Object.freeze([...((task.after ?? []) as Api.Task[])]);
   return Object.freeze({
     ...task,

@@ -31,19 +31,18 @@ export async function start(
   if (signal != null && typeof signal.addEventListener !== "function") {
     throw misuse("signal must be an AbortSignal, such as an AbortController's `signal`");
   }
+  if (options != null && !isObject(options)) throw misuse("options must be an object");
   const execution = new Execution(options);
   const observerErrors: unknown[] = [];
   const observe = (listener: UserFunction, events: Api.WorkflowEvent[]): void => {
     const tell = async (event: Api.WorkflowEvent): Promise<unknown> => listener(event);
     for (const event of events) tell(event).catch((error) => observerErrors.push(error));
   };
-  const bridged = isObject(options)
-    ? {
-        ...options,
-        checkpoint: bridgeCheckpoint(options.checkpoint),
-        observe: method(options, "observe", observe),
-      }
-    : options;
+  const bridged = options && {
+    ...options,
+    checkpoint: bridgeCheckpoint(options.checkpoint),
+    observe: method(options as Members, "observe", observe),
+  };
 
   // An abort is a status here, not a rejection, so `enter` isn't given the signal.
   const [json, failures] = await enter((call) => {
@@ -54,13 +53,14 @@ export async function start(
   });
 
   const { summary, tasks, values }: Report = JSON.parse(json);
+  const statuses = new Map(tasks.map(({ key, status }) => [key, status]));
   const result: Api.WorkflowResult = {
     ...summary,
     tasks,
     errors: failures.map((failure) => execution.error(failure)),
     observerErrors,
     value<T>(task: Api.Task<T>): T {
-      const status = tasks.find(({ key }) => key === task?.key)?.status;
+      const status = statuses.get(task?.key);
       if (status === "done") return execution.value(task.key, values) as T;
       throw new Error(`Task "${task?.key}" has no value: it is ${status ?? "not in the workflow"}`);
     },

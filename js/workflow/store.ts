@@ -1,17 +1,24 @@
 // Checkpoint stores, as plain objects.
 import type * as Api from "../../types/workflow.js";
+import { binding as addon } from "../binding.js";
 import { invoke, newCall } from "../call.js";
 import { implementedBy, isObject, type Members, method } from "../methods.js";
 import { unwrap } from "../outcome.js";
 import { binding } from "./binding.js";
 
-export const createLocalTransport: typeof Api.createLocalTransport = (options) => ({
-  directory: unwrap(binding.checkpointFolder(newCall(), options)).directory,
-});
+function checkNames(callee: string, options: unknown, ...known: string[]): void {
+  if (isObject(options)) unwrap(addon.checkOptionNames(callee, options, known));
+}
+
+export const createLocalTransport: typeof Api.createLocalTransport = (options) => {
+  checkNames("createLocalTransport()", options, "directory");
+  return { directory: unwrap(binding.checkpointFolder(newCall(), options)).directory };
+};
 
 export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointStore = (
   options,
 ) => {
+  checkNames("createWorkflowCheckpointStore()", options, "transporter");
   const folder = unwrap(binding.checkpointFolder(newCall(), options?.transporter));
   return implementedBy<Api.WorkflowCheckpointStore>(folder, {
     async acquire(runId) {
@@ -27,7 +34,9 @@ export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointS
 };
 
 export const recoverWorkflowCheckpoint: typeof Api.recoverWorkflowCheckpoint = async (options) => {
-  const lease = await createWorkflowCheckpointStore(options).acquire(options.runId);
+  checkNames("recoverWorkflowCheckpoint()", options, "transporter", "runId", "revision");
+  const store = createWorkflowCheckpointStore({ transporter: options?.transporter });
+  const lease = await store.acquire(options.runId);
   await lease.release();
 };
 

@@ -16,6 +16,7 @@ use crate::error::Error;
 use crate::process::{self, Ledger, Sweeper, os};
 use crate::report::Console;
 use crate::run::{self, Caller};
+use crate::secrets;
 
 /// How long an exiting process waits for clean-up. What is left then falls to the watcher.
 const EXIT_PATIENCE: Duration = Duration::from_secs(8);
@@ -76,6 +77,7 @@ impl Host {
     #[napi(constructor, catch_unwind)]
     pub fn new(realm: &Realm, cwd: String, variables: String) -> Self {
         let (env, ledger) = (environment(&variables), Arc::clone(&realm.ledger));
+        secrets::learn(&env);
         let inner = Arc::new(process::Host::new(env, cwd.into(), ledger));
         Self { inner, write: realm.write.clone() }
     }
@@ -111,7 +113,7 @@ struct JsConsole {
 
 impl JsConsole {
     fn send(&self, stream: &str, text: &str) {
-        self.write.send(Json::of([stream, text]));
+        self.write.send(Json::of([stream, &secrets::hide(text)]));
         self.is_behind.store(true, Ordering::SeqCst);
     }
 }
@@ -120,6 +122,10 @@ impl JsConsole {
 impl Console for JsConsole {
     fn out(&self, text: String) {
         self.send("stdout", &text);
+    }
+
+    fn log(&self, line: String) {
+        self.send("log", &line);
     }
 
     fn err(&self, text: String) {

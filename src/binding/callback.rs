@@ -10,6 +10,9 @@ use super::js::Js;
 use super::outcome::Json;
 use crate::error::{Error, Kind, Result};
 
+/// napi's error for a promise that was garbage-collected, since nothing could settle it.
+const COLLECTED: &str = "oneshot canceled";
+
 /// What a callback may return.
 pub trait Reply: Sized + Send + 'static {
     fn read(js: &Js<'_>) -> Result<Self>;
@@ -54,6 +57,8 @@ impl<R: Reply, A: ToNapiValue + 'static> Callback<R, A> {
             Ok(Read(reply)) => reply.map_err(|error| {
                 error.during(Kind::Plain, format!("{} returned a bad value", self.name))
             }),
+            // Left to an abort or a timeout, so that the outcome doesn't depend on when Node collects.
+            Err(error) if error.reason == COLLECTED => std::future::pending().await,
             Err(thrown) => Err(Error::new(Kind::Thrown, thrown.reason.clone()).caused_by(thrown)),
         }
     }

@@ -8,22 +8,22 @@ use napi_derive::napi;
 
 use super::call::Call;
 use super::js::Js;
-use super::outcome::{Outcome, now};
+use super::outcome::Outcome;
 use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
+use super::unread::configure;
 use crate::error::Result;
 use crate::sandbox::container::{self, ContainerOptions, Device, Limits, Memory, Port, Product};
 
 #[napi]
 pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| provider(call, &Js::options(given)?, Product::Docker))
+    configure("docker()", given, |given| provider(call, given, Product::Docker))
 }
 
 #[napi]
 pub fn podman(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| {
-        let given = Js::options(given)?;
+    configure("podman()", given, |given| {
         let keep_id = given.optional("userns", keeps_id)?.unwrap_or(true);
-        provider(call, &given, Product::Podman { keep_id })
+        provider(call, given, Product::Podman { keep_id })
     })
 }
 
@@ -36,7 +36,7 @@ fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProv
     let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
     networks.retain(|network| !network.is_empty());
     let options = ContainerOptions {
-        tail_chars: common_options(call, given)?,
+        tail_chars: common_options(given)?,
         image_name: given.optional("imageName", Js::filled_string)?,
         uid: given.optional("containerUid", Js::count)?,
         gid: given.optional("containerGid", Js::count)?,

@@ -10,27 +10,27 @@ use super::call::{Call, Terminal};
 use super::js::Js;
 use super::outcome::{Json, Pending, later};
 use super::sandboxes::ExecCall;
-use super::{js_sandbox, options};
+use super::unread::later_with;
+use super::{js_launcher, options};
 use crate::error::Result;
 use crate::run::options::{Brief, Strategy};
 use crate::run::{self as pipeline, OpenSandbox, OpenWorktree};
 use crate::sandbox::{Provider, host};
 
 fn provider(options: &Js<'_>) -> Result<Provider> {
-    js_sandbox::provider(&options.get("sandbox")?)
+    js_launcher::provider(&options.get("sandbox")?)
 }
 
 fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
-    Ok(options.optional("sandbox", js_sandbox::provider)?.unwrap_or_else(host::default_provider))
+    Ok(options.optional("sandbox", js_launcher::provider)?.unwrap_or_else(host::default_provider))
 }
 
 #[napi]
 pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
-    later(env, call, |caller| {
-        let given = options::open(&caller, given)?;
-        let (looping, provider) = (options::looping(&given)?, provider(&given)?);
-        let place = options::placement(&caller, &given, provider.tag)?;
-        let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(&given)? };
+    later_with(env, call, "run()", given, |caller, given| {
+        let (looping, provider) = (options::looping(given)?, provider(given)?);
+        let place = options::placement(given, provider.tag)?;
+        let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(given)? };
         Ok(async move {
             Box::pin(pipeline::run(&caller, place, provider, brief, looping)).await.map(Json::of)
         })
@@ -44,11 +44,9 @@ pub fn interactive<'env>(
     given: Unknown<'_>,
     terminal: &Terminal,
 ) -> Pending<'env, Json> {
-    later(env, call, |caller| {
-        let given = options::open(&caller, given)?;
-        let (provider, terminal) = (provider_or_host(&given)?, Arc::clone(&terminal.inner));
-        let (place, brief) =
-            (options::placement(&caller, &given, provider.tag)?, options::brief(&given)?);
+    later_with(env, call, "interactive()", given, |caller, given| {
+        let (provider, terminal) = (provider_or_host(given)?, Arc::clone(&terminal.inner));
+        let (place, brief) = (options::placement(given, provider.tag)?, options::brief(given)?);
         Ok(async move {
             pipeline::interactive(&caller, place, provider, brief, &terminal).await.map(Json::of)
         })
@@ -61,10 +59,9 @@ pub fn create_sandbox<'env>(
     call: &Call,
     given: Unknown<'_>,
 ) -> Pending<'env, SandboxHandle> {
-    later(env, call, |caller| {
-        let given = options::open(&caller, given)?;
+    later_with(env, call, "createSandbox()", given, |caller, given| {
         let (place, provider) =
-            (options::placement_on(&given, options::named_branch(&given)?)?, provider(&given)?);
+            (options::placement_on(given, options::named_branch(given)?)?, provider(given)?);
         Ok(
             async move { OpenSandbox::create(&caller, place, provider).await.map(SandboxHandle::from) },
         )
@@ -77,8 +74,7 @@ pub fn create_worktree<'env>(
     call: &Call,
     given: Unknown<'_>,
 ) -> Pending<'env, WorktreeHandle> {
-    later(env, call, |caller| {
-        let given = options::open(&caller, given)?;
+    later_with(env, call, "createWorktree()", given, |caller, given| {
         let strategy = given.get("branchStrategy")?;
         let place = match strategy.maybe(options::strategy)? {
             None | Some(Strategy::Head) => {
@@ -86,7 +82,7 @@ pub fn create_worktree<'env>(
                     r#""merge-to-head" or { type: "branch", branch }, as "head" has no worktree"#,
                 ));
             }
-            Some(strategy) => options::placement_on(&given, strategy)?,
+            Some(strategy) => options::placement_on(given, strategy)?,
         };
         Ok(async move {
             Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, place).await?) })
@@ -119,9 +115,9 @@ impl SandboxHandle {
         call: &Call,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later(env, call, |caller| {
-            let (sandbox, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
-            let (looping, brief) = (options::looping(&given)?, options::brief(&given)?);
+        later_with(env, call, "sandbox.run()", given, |caller, given| {
+            let sandbox = Arc::clone(&self.inner);
+            let (looping, brief) = (options::looping(given)?, options::brief(given)?);
             Ok(async move { sandbox.run(&caller, brief, looping).await.map(Json::of) })
         })
     }
@@ -134,9 +130,9 @@ impl SandboxHandle {
         given: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, Json> {
-        later(env, call, |caller| {
+        later_with(env, call, "sandbox.interactive()", given, |caller, given| {
             let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-            let brief = options::brief(&options::open(&caller, given)?)?;
+            let brief = options::brief(given)?;
             Ok(async move { sandbox.interactive(&caller, brief, &terminal).await.map(Json::of) })
         })
     }
@@ -149,7 +145,7 @@ impl SandboxHandle {
         command: Unknown<'_>,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later(env, call, |caller| {
+        later_with(env, call, "sandbox.exec()", given, |caller, given| {
             let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
             Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
         })
@@ -181,10 +177,10 @@ impl WorktreeHandle {
         call: &Call,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later(env, call, |caller| {
-            let (worktree, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
-            let (looping, brief) = (options::looping(&given)?, options::brief(&given)?);
-            let (provider, hooks) = (provider(&given)?, options::hooks(&given)?);
+        later_with(env, call, "worktree.run()", given, |caller, given| {
+            let worktree = Arc::clone(&self.inner);
+            let (looping, brief) = (options::looping(given)?, options::brief(given)?);
+            let (provider, hooks) = (provider(given)?, options::hooks(given)?);
             Ok(
                 async move {
                     worktree.run(&caller, provider, hooks, brief, looping).await.map(Json::of)
@@ -201,11 +197,10 @@ impl WorktreeHandle {
         given: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, Json> {
-        later(env, call, |caller| {
+        later_with(env, call, "worktree.interactive()", given, |caller, given| {
             let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-            let given = options::open(&caller, given)?;
             let (brief, provider, hooks) =
-                (options::brief(&given)?, provider_or_host(&given)?, options::hooks(&given)?);
+                (options::brief(given)?, provider_or_host(given)?, options::hooks(given)?);
             Ok(async move {
                 worktree.interactive(&caller, provider, hooks, brief, &terminal).await.map(Json::of)
             })
@@ -219,9 +214,9 @@ impl WorktreeHandle {
         call: &Call,
         given: Unknown<'_>,
     ) -> Pending<'env, SandboxHandle> {
-        later(env, call, |caller| {
-            let (worktree, given) = (Arc::clone(&self.inner), options::open(&caller, given)?);
-            let (setup, provider) = (options::setup(&given, worktree.timeouts)?, provider(&given)?);
+        later_with(env, call, "worktree.createSandbox()", given, |caller, given| {
+            let worktree = Arc::clone(&self.inner);
+            let (setup, provider) = (options::setup(given, worktree.timeouts)?, provider(given)?);
             Ok(async move {
                 worktree.create_sandbox(&caller, provider, setup).await.map(SandboxHandle::from)
             })

@@ -1,19 +1,29 @@
 //! Reading JavaScript values, and refusing a wrong one by its name.
 
+use std::rc::Rc;
+
 use napi::bindgen_prelude::{
     Array, ClassInstance, FromNapiValue, JsObjectValue, Object, TypeTag, Unknown,
 };
 use napi::{JsValue, ValueType};
 
+use super::unread::Reads;
 use crate::cancel::Limit;
 use crate::error::{Error, Result};
 use crate::process::Env;
+use crate::secrets;
 
 /// A value, and the path by which the user knows it, such as `hooks.host.onSandboxReady[0]`.
 pub struct Js<'env> {
     pub value: Unknown<'env>,
     name: String,
     kind: ValueType,
+    /// Set for options, and inherited by their members.
+    reads: Option<Rc<Reads>>,
+}
+
+pub fn member_path(object: &str, key: &str) -> String {
+    if object.is_empty() { key.into() } else { [object, ".", key].concat() }
 }
 
 impl From<napi::Error> for Error {
@@ -24,7 +34,25 @@ impl From<napi::Error> for Error {
 
 impl<'env> Js<'env> {
     pub fn new(value: Unknown<'env>, name: impl Into<String>) -> Self {
-        Self { value, name: name.into(), kind: value.get_type().unwrap_or(ValueType::Unknown) }
+        let kind = value.get_type().unwrap_or(ValueType::Unknown);
+        Self { value, name: name.into(), kind, reads: None }
+    }
+
+    pub(super) fn tracked(self, reads: &Rc<Reads>) -> Self {
+        Self { reads: Some(Rc::clone(reads)), ..self }
+    }
+
+    /// The same value, free to have members that nothing reads, as a provider is.
+    pub fn extensible(&self) -> Self {
+        Self { name: self.name.clone(), reads: None, ..*self }
+    }
+
+    pub fn named(&self, name: &str) -> Self {
+        self.child(self.value, name.into())
+    }
+
+    fn child(&self, value: Unknown<'env>, name: String) -> Self {
+        Self { reads: self.reads.clone(), ..Self::new(value, name) }
     }
 
     /// An options object, whose members go by their own names.
@@ -53,10 +81,15 @@ impl<'env> Js<'env> {
     }
 
     pub fn refuse(&self, wanted: &str) -> Error {
+        if let Some(reads) = self.reads.as_ref().filter(|_| self.is_absent()) {
+            reads.note_missing(&self.name);
+        }
         let received = match self.kind() {
             ValueType::String => self
                 .text()
-                .map(|text| format!("{:?}", text.chars().take(60).collect::<String>()))
+                .map(|text| {
+                    format!("{:?}", secrets::hide(&text).chars().take(60).collect::<String>())
+                })
                 .ok(),
             ValueType::Number | ValueType::Boolean | ValueType::Undefined | ValueType::Null => {
                 self.text().ok()
@@ -82,12 +115,13 @@ impl<'env> Js<'env> {
 
     /// A member. Those of an absent value are absent in the same way.
     pub fn get(&self, key: &str) -> Result<Self> {
-        let name = if self.name.is_empty() { key.into() } else { [&self.name, ".", key].concat() };
+        self.allow(key);
+        let name = member_path(&self.name, key);
         if self.is_absent() {
-            return Ok(Self { name, ..*self });
+            return Ok(self.child(self.value, name));
         }
         self.expect(ValueType::Object, "an object")?;
-        Ok(Self::new(Object::from_unknown(self.value)?.get_named_property_unchecked(key)?, name))
+        Ok(self.child(Object::from_unknown(self.value)?.get_named_property_unchecked(key)?, name))
     }
 
     pub fn optional<T>(
@@ -117,7 +151,7 @@ impl<'env> Js<'env> {
         }
         let array = Array::from_unknown(self.value)?;
         let items = (0..array.len()).filter_map(|at| Some((at, array.get(at).transpose()?)));
-        items.map(|(at, value)| read(&Self::new(value?, format!("{}[{at}]", self.name)))).collect()
+        items.map(|(at, value)| read(&self.child(value?, format!("{}[{at}]", self.name)))).collect()
     }
 
     /// A string, or a list of them.
@@ -185,7 +219,20 @@ impl<'env> Js<'env> {
             return Err(self.refuse_as("an object of names and values", None));
         }
         let keys = Object::keys(&Object::from_unknown(self.value)?)?;
-        keys.into_iter().map(|key| self.get(&key).map(|value| (key, value))).collect()
+        let object = self.extensible();
+        keys.into_iter().map(|key| object.get(&key).map(|value| (key, value))).collect()
+    }
+
+    fn given_keys(&self) -> Vec<String> {
+        let entries = self.entries().unwrap_or_default().into_iter();
+        entries.filter(|(_, value)| !value.is_absent()).map(|(key, _)| key).collect()
+    }
+
+    /// Counts `key` as read, since the facade does that.
+    pub fn allow(&self, key: &str) {
+        if let Some(reads) = &self.reads {
+            reads.note(&self.name, key, || self.given_keys());
+        }
     }
 
     /// The member `env`. An undefined value, as `process.env.UNSET` gives, is left out.
@@ -206,7 +253,8 @@ impl<'env> Js<'env> {
                 is_scalar.then(|| value.text()).transpose()?.filter(|text| !text.contains('\0'));
             Ok((key, text.ok_or_else(|| value.refuse_as("a string without NUL characters", None))?))
         })
-        .collect()
+        .collect::<Result<Env>>()
+        .inspect(secrets::learn)
     }
 
     /// The value as one of the addon's own classes, if it is one.

@@ -1,4 +1,4 @@
-//! Sandbox providers and handles whose methods are in JavaScript, or some of them.
+//! Sandbox handles whose methods are in JavaScript, or some of them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,72 +10,19 @@ use serde_json::json;
 
 use super::callback::{Callback, Method, Reply};
 use super::js::Js;
+use super::js_env::{EnvFile, EnvLoader};
 use super::link::{Linked, call_linked};
 use super::outcome::Json;
 use crate::cancel::{self, Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::process::shell::quote;
-use crate::process::{Env, Output};
-use crate::sandbox::{Exec, Info, Launcher, Provider, Request, Sandbox, Session, Tag};
+use crate::process::{Env, Host, Output};
+use crate::sandbox::{Exec, Info, Sandbox, Session};
 
-const PRELUDE_LIMIT: Limit = Limit::seconds(30.0);
+/// For a provider's `close`, which a cloud may need several tries for.
+const CLOSE_LIMIT: Limit = Limit::seconds(60.0);
 
-pub fn provider(js: &Js<'_>) -> Result<Provider> {
-    js.expect(ValueType::Object, "a sandbox provider, such as docker() or noSandbox()")?;
-    let given_tag = js.get("tag")?;
-    let tag = match given_tag.string().as_deref() {
-        Ok("none") => Tag::None,
-        Ok("bind-mount") => Tag::BindMount,
-        Ok("isolated") => Tag::Isolated,
-        _ => {
-            return Err(given_tag.refuse(
-                r#""bind-mount", "isolated" or "none", as the provider factories set it"#,
-            ));
-        }
-    };
-    let launcher: Arc<dyn Launcher> = match Method::<dyn Launcher, _>::read(&js.get("create")?)? {
-        Method::BuiltIn(launcher) => launcher,
-        Method::Js(create) => Arc::new(JsLauncher { create, tag }),
-    };
-    Ok(Provider { name: js.get("name")?.string()?, tag, env: js.env()?, launcher })
-}
-
-struct JsLauncher {
-    create: Callback<JsSandbox>,
-    tag: Tag,
-}
-
-#[async_trait]
-impl Launcher for JsLauncher {
-    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
-        cancel::check(cancel)?;
-        let Request { worktree_path, host_repo_path, mounts, env, .. } = &request;
-        let options = match self.tag {
-            Tag::None => json!({ "worktreePath": worktree_path, "env": env }),
-            Tag::BindMount => json!({
-                "worktreePath": worktree_path,
-                "hostRepoPath": host_repo_path,
-                "mounts": mounts,
-                "env": env,
-            }),
-            Tag::Isolated if request.interactive => json!({ "env": env, "interactive": true }),
-            Tag::Isolated => json!({ "env": env }),
-        };
-        // It can't be interrupted. A sandbox that arrives too late is dropped, which closes it.
-        let create = self.create.clone();
-        let creating = tokio::spawn(async move { create.call(Json::of([options])).await });
-        let mut sandbox = unless_cancelled(cancel, creating).await???;
-        let ready = match self.tag {
-            Tag::Isolated => sandbox.find_home(cancel).await,
-            Tag::None | Tag::BindMount => Ok(()),
-        };
-        if let Err(error) = ready {
-            sandbox.close().await.ok();
-            return Err(error);
-        }
-        Ok(Arc::new(sandbox))
-    }
-}
+/// What an aborted call still waits for it.
+const ABORTED_CLOSE_LIMIT: Limit = Limit::seconds(5.0);
 
 pub struct JsSandbox {
     /// The facade's name for the user's handle.
@@ -88,6 +35,10 @@ pub struct JsSandbox {
     /// Absent for a handle that is only lent to us.
     close: Option<Callback<()>>,
     is_closed: AtomicBool,
+    /// Absent for a lent handle, whose commands get no variables.
+    env_loader: Option<EnvLoader>,
+    /// Of the call that made it.
+    cancel: Cancel,
 }
 
 impl Reply for JsSandbox {
@@ -96,11 +47,6 @@ impl Reply for JsSandbox {
         // First, so that a handle that is refused for anything else is still closed.
         let close = js.optional("close", Callback::read)?;
         let read = || {
-            if js.get("worktreePath")?.is_absent() && !js.get("workspacePath")?.is_absent() {
-                return Err(Error::plain(
-                    "a handle's `workspacePath` is retired. Name it worktreePath.",
-                ));
-            }
             Ok(Self {
                 key: js.optional("key", Js::count)?,
                 info: Info {
@@ -116,6 +62,8 @@ impl Reply for JsSandbox {
                 copy_out: js.optional("copyFileOut", Method::read)?,
                 close: close.clone(),
                 is_closed: AtomicBool::new(false),
+                env_loader: None,
+                cancel: Cancel::new(),
             })
         };
         read().inspect_err(|_| close.iter().for_each(|close| close.send(Json::of([(); 0]))))
@@ -123,8 +71,19 @@ impl Reply for JsSandbox {
 }
 
 impl JsSandbox {
+    /// Takes the handle into use. `inner` describes the built-in sandbox that it wraps, if any.
+    pub(super) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&Info>, cancel: &Cancel) {
+        (self.env_loader, self.cancel) = (Some(EnvLoader::new(host)), cancel.clone());
+        if let Some(inner) = inner.filter(|inner| inner.workspace == self.info.workspace) {
+            let Info { workspace, id, home, tmp, .. } = std::mem::take(&mut self.info);
+            let inner = inner.clone();
+            let (id, home, tmp) = (id.or(inner.id), home.or(inner.home), tmp.or(inner.tmp));
+            self.info = Info { workspace, id, home, tmp, ..inner };
+        }
+    }
+
     /// Sessions are kept under the home, which an isolated handle doesn't have to declare.
-    async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
+    pub(super) async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
         if self.info.home.is_none() {
             let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
             self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));
@@ -132,29 +91,11 @@ impl JsSandbox {
         Ok(())
     }
 
-    /// Shell that loads `env`. A JavaScript `exec` takes no variables, and they must not go in a
-    /// command, so they wait in a private file.
-    async fn prelude(&self, env: &Env, cancel: &Cancel) -> Result<String> {
-        if env.is_empty() {
-            return Ok(String::new());
+    async fn env_file(&self, env: &Env, cancel: &Cancel) -> Result<EnvFile> {
+        match self.env_loader.as_ref().filter(|_| !env.is_empty()) {
+            Some(loader) => loader.write(self, env, cancel).await,
+            None => Ok(EnvFile::default()),
         }
-        let exports: String =
-            env.iter().map(|(key, value)| format!("export {key}={}\n", quote(value))).collect();
-        let write = Exec {
-            cwd: Some(self.info.workspace.clone()),
-            stdin: Some(exports.into()),
-            ..Exec::new(r#"file=$(mktemp) && cat > "$file" && [ -s "$file" ] && echo "$file""#)
-        };
-        let written =
-            PRELUDE_LIMIT.run(cancel, |cancel| async move { self.exec(write, &cancel).await });
-        let Some(Output { exit_code: 0, stdout, .. }) = written.await? else {
-            return Err(Error::plain(
-                "cannot pass the agent's env. The provider's exec must honour `stdin`, and have mktemp; \
-                 or set the variables in the provider's env",
-            ));
-        };
-        let file = quote(stdout.trim());
-        Ok(format!(". {file}; rm -f {file}; "))
     }
 }
 
@@ -169,7 +110,8 @@ impl Sandbox for JsSandbox {
             Method::BuiltIn(sandbox) => return sandbox.exec(exec, cancel).await,
             Method::Js(callback) => callback,
         };
-        let command = self.prelude(&exec.env, cancel).await? + &exec.command;
+        let env_file = self.env_file(&exec.env, cancel).await?;
+        let command = [&*env_file.prelude, &exec.command].concat();
         let stdin = exec.stdin.as_deref().map(String::from_utf8_lossy);
         let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
         call_linked(callback, (Json::of(command), Json::of(options)), exec.lines, cancel).await
@@ -183,7 +125,8 @@ impl Sandbox for JsSandbox {
                 return Err(Error::plain("the sandbox provider does not support interactiveExec"));
             }
         };
-        let prelude = self.prelude(&session.env, cancel).await?;
+        let env_file = self.env_file(&session.env, cancel).await?;
+        let prelude = &env_file.prelude;
         let loader = ["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
         let argv: Vec<String> =
             loader.into_iter().filter(|_| !prelude.is_empty()).chain(session.argv).collect();
@@ -210,12 +153,20 @@ impl Sandbox for JsSandbox {
     }
 
     async fn close(&self) -> Result<()> {
-        match &self.close {
-            Some(close) if !self.is_closed.swap(true, Ordering::SeqCst) => {
-                close.call(Json::of([(); 0])).await
-            }
-            _ => Ok(()),
-        }
+        let close = self.close.as_ref().filter(|_| !self.is_closed.swap(true, Ordering::SeqCst));
+        let Some(close) = close else { return Ok(()) };
+        let aborted = async {
+            self.cancel.cancelled().await;
+            cancel::sleep(ABORTED_CLOSE_LIMIT.duration()).await;
+        };
+        let limit = tokio::select! {
+            closed = close.call(Json::of([(); 0])) => return closed,
+            () = aborted => ABORTED_CLOSE_LIMIT,
+            () = cancel::sleep(CLOSE_LIMIT.duration()) => CLOSE_LIMIT,
+        };
+        Err(Error::plain(format!(
+            "the provider's close() has not returned after {limit}, so it may still be running"
+        )))
     }
 }
 

@@ -7,10 +7,10 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use serde_json::{Value, json};
 
-use super::call::Call;
 use super::js::{Js, MILLISECONDS};
-use super::outcome::{Outcome, now};
+use super::outcome::Outcome;
 use super::sandboxes::{BuiltInProvider, common_options};
+use super::unread::configure;
 use crate::error::Result;
 use crate::sandbox::History;
 use crate::sandbox::kubernetes::{KubernetesOptions, START_LIMIT};
@@ -19,9 +19,8 @@ use crate::sandbox::kubernetes::{KubernetesOptions, START_LIMIT};
 const MAX_DEPTH: usize = 32;
 
 #[napi]
-pub fn kubernetes(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| {
-        let given = Js::options(given)?;
+pub fn kubernetes(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    configure("kubernetes()", given, |given| {
         let name = |key| given.optional(key, Js::filled_string);
         let part = |key| given.optional(key, object).map(Option::unwrap_or_default);
         let secret = |js: &Js<'_>| match js.kind() {
@@ -29,7 +28,7 @@ pub fn kubernetes(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
             _ => js.filled_string(),
         };
         let options = KubernetesOptions {
-            tail_chars: common_options(call, &given)?,
+            tail_chars: common_options(given)?,
             image: given.get("imageName")?.filled_string()?,
             namespace: given.optional("namespace", namespace)?,
             context: name("context")?,

@@ -74,7 +74,7 @@ pub(super) async fn call_linked<R: Reply>(
         let result = unless_cancelled(cancel, &mut call).await;
         // A provider that never looked at the signal won't stop, so there is nothing to wait for.
         if result.is_err() && is_watched.load(Ordering::SeqCst) {
-            tokio::time::timeout(STOP_PATIENCE, call).await.ok();
+            cancel::timeout(STOP_PATIENCE, call).await.ok();
         }
         result.flatten()
     };

@@ -7,24 +7,25 @@ use napi_derive::napi;
 
 use super::call::Call;
 use super::js::Js;
-use super::outcome::{Outcome, now};
+use super::outcome::Outcome;
 use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
+use super::unread::configure;
 use crate::error::Result;
 use crate::sandbox::native::{Mechanism, Native};
 
 #[napi]
 pub fn bwrap(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| provider(Mechanism::Bwrap, call, &Js::options(given)?))
+    configure("bwrap()", given, |given| provider(Mechanism::Bwrap, call, given))
 }
 
 #[napi]
 pub fn seatbelt(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| provider(Mechanism::Seatbelt, call, &Js::options(given)?))
+    configure("seatbelt()", given, |given| provider(Mechanism::Seatbelt, call, given))
 }
 
 fn provider(mechanism: Mechanism, call: &Call, given: &Js<'_>) -> Result<BuiltInProvider> {
     let host = &call.caller.host;
-    let tail_chars = common_options(call, given)?;
+    let tail_chars = common_options(given)?;
     let native = Native::new(mechanism, host, user_mounts(call, given)?, tail_chars)?;
     Ok(BuiltInProvider { inner: Arc::new(native) })
 }

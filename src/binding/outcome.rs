@@ -4,12 +4,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use napi::bindgen_prelude::{Object, PromiseRaw, ToNapiValue};
 use napi::{Env, sys};
+use napi_derive::napi;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::call::Call;
+use crate::cancel;
 use crate::error::{Error, Result};
 use crate::run::Caller;
+use crate::secrets;
 
 /// Plain data. `None` arrives as `undefined`, not `null`.
 pub struct Json(Value);
@@ -46,15 +49,33 @@ impl ToNapiValue for Json {
     }
 }
 
-/// `{ value }`, or `{ error: { kind, message, ...fields }, cause? }`.
-pub struct Outcome<T>(Result<T>);
+/// `{ value }`, or `{ error: { kind, message, ...fields }, cause? }`, and any `warnings`.
+pub struct Outcome<T> {
+    result: Result<T>,
+    warnings: Vec<String>,
+}
+
+impl<T> Outcome<T> {
+    fn new(result: Result<T>) -> Self {
+        Self { result, warnings: Vec::new() }
+    }
+
+    /// For a synchronous export, whose script may end before a queued write is made.
+    pub fn warning(self, warnings: Vec<String>) -> Self {
+        Self { warnings, ..self }
+    }
+}
 
 impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
     unsafe fn to_napi_value(env: sys::napi_env, outcome: Self) -> napi::Result<sys::napi_value> {
         let mut object = Object::new(&Env::from_raw(env))?;
-        match outcome.0 {
+        if !outcome.warnings.is_empty() {
+            object.set("warnings", outcome.warnings)?;
+        }
+        match outcome.result {
             Ok(value) => object.set("value", value)?,
             Err(error) => {
+                let error = secrets::hide_in(error);
                 let (kind, message) =
                     (error.kind.clone(), serde_json::json!({ "message": error.message }));
                 let Error { fields, cause, .. } = error.with_fields(kind).with_fields(message);
@@ -70,10 +91,15 @@ impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
     }
 }
 
+#[napi(catch_unwind)]
+pub fn hide_secrets(text: String) -> String {
+    secrets::hide(&text).into_owned()
+}
+
 /// Runs a synchronous export. A panic becomes an error.
 pub fn now<T>(work: impl FnOnce() -> Result<T>) -> Outcome<T> {
     let panicked = |_| Err(Error::plain("Internal error in Sandcastle, please report it: a panic"));
-    Outcome(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked))
+    Outcome::new(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked))
 }
 
 pub type Pending<'env, T> = napi::Result<PromiseRaw<'env, Outcome<T>>>;
@@ -90,12 +116,13 @@ where
     F: Future<Output = Result<T>> + Send + 'static,
 {
     let console = std::sync::Arc::clone(&call.caller.console);
+    let cancel = call.caller.cancel.clone();
     // Boxed at once: each move of a run's future copies it, on what is left of JavaScript's stack.
-    let work = now(|| start(call.caller.clone()).map(Box::pin)).0;
+    let work = now(|| start(call.caller.clone()).map(Box::pin)).result;
     env.spawn_future(async move {
         // A task of its own, so that a panic becomes an error.
-        let result = async { tokio::spawn(work?).await? }.await;
+        let result = async { tokio::spawn(cancel::scope(&cancel, work?)).await? }.await;
         console.flush().await;
-        Ok(Outcome(result))
+        Ok(Outcome::new(result))
     })
 }

@@ -10,9 +10,10 @@ use serde_json::json;
 use super::call::{Call, Terminal};
 use super::callback::{Callback, Owner};
 use super::js::Js;
+use super::js_launcher::Launch;
 use super::js_sandbox::JsSandbox;
-use super::options::warn_if_given;
-use super::outcome::{Json, Outcome, Pending, later, now};
+use super::outcome::{Json, Outcome, Pending, later};
+use super::unread::{configure, later_with};
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
 use crate::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel};
@@ -21,16 +22,15 @@ use crate::sandbox::mounts::Mount;
 use crate::sandbox::{Exec, Launcher, Request, Sandbox, Session, telling};
 
 #[napi]
-pub fn no_sandbox(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    now(|| {
-        let tail_chars = common_options(call, &Js::options(given)?)?;
+pub fn no_sandbox(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    configure("noSandbox()", given, |given| {
+        let tail_chars = common_options(given)?;
         Ok(BuiltInProvider { inner: Arc::new(NoSandbox { tail_chars }) })
     })
 }
 
 /// Checks the options that every provider has, and returns `maxOutputTailChars`.
-pub(super) fn common_options(call: &Call, given: &Js<'_>) -> Result<usize> {
-    warn_if_given(&call.caller, given, "branchStrategy", "branchStrategy on the call");
+pub(super) fn common_options(given: &Js<'_>) -> Result<usize> {
     given.env()?;
     let chars = given
         .optional("maxOutputTailChars", |js| js.number("a non-negative number", |n| n >= 0.0))?;
@@ -68,6 +68,7 @@ impl BuiltInProvider {
         env: &'env Env,
         call: &Call,
         given: Unknown<'_>,
+        launch: Option<&Launch>,
     ) -> Pending<'env, RunningSandbox> {
         later(env, call, |caller| {
             let (launcher, given) = (Arc::clone(&self.inner), Js::options(given)?);
@@ -94,7 +95,11 @@ impl BuiltInProvider {
                 interactive: false,
                 worktree_path,
             };
+            let outer = launch.and_then(|launch| launch.context_for(&request));
             Ok(async move {
+                if let Some(outer) = outer {
+                    return Ok(RunningSandbox { inner: outer.launch(&*launcher, request).await? });
+                }
                 let say = |notice: &str| caller.console.err(format!("{notice}\n"));
                 let launched =
                     telling(noticed, say, launcher.launch(request, &caller.cancel)).await;
@@ -142,7 +147,7 @@ impl RunningSandbox {
         command: Unknown<'_>,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later(env, call, |caller| {
+        later_with(env, call, "exec()", given, |caller, given| {
             let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
             Ok(
                 async move { exec.run(&caller.cancel, |exec| sandbox.exec(exec, &caller.cancel)).await },
@@ -216,8 +221,8 @@ pub struct ExecCall {
 }
 
 impl ExecCall {
-    pub(super) fn read(command: Unknown<'_>, given: Unknown<'_>) -> Result<Self> {
-        let given = Js::options(given)?;
+    pub(super) fn read(command: Unknown<'_>, given: &Js<'_>) -> Result<Self> {
+        given.allow("signal");
         let exec = Exec {
             cwd: given.optional("cwd", Js::string)?,
             stdin: given.optional("stdin", Js::string)?.map(Into::into),

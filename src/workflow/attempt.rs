@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde::Serialize;
 use serde_json::json;
 
-use super::checkpoint::Exchange;
 use super::execution::Execution;
+use super::hidden::Slot;
 use super::replies::Answered;
 use super::{Code, Job, Question, Raw, Tokens};
-use crate::cancel::{Cancel, Limit};
+use crate::cancel::{self, Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::process::Locked;
 use crate::repo::names;
@@ -36,6 +36,8 @@ pub struct Attempt {
     pub facts: Facts,
     /// With a token for this attempt alone.
     pub caller: Caller,
+    /// An abort or a timeout. Unlike another task's failure, these limit the wait for it to stop.
+    pub interrupt: Cancel,
     execution: Arc<Execution>,
     actors: Vec<String>,
     ended: Cancel,
@@ -57,8 +59,10 @@ impl Attempt {
     ) -> Arc<Self> {
         let checkpoint = &execution.state().checkpoint;
         let record = checkpoint.record(key).cloned().unwrap_or_default();
-        let Exchange { state, answer, .. } = record.interaction.unwrap_or_default();
-        let value = |key: &String| Some((key.clone(), checkpoint.values.get(key)?.clone()));
+        let state = checkpoint.original(Slot::State, key).cloned();
+        let answer = record.interaction.and_then(|exchange| exchange.answer);
+        let value =
+            |key: &String| Some((key.clone(), checkpoint.original(Slot::Value, key)?.clone()));
         Arc::new(Self {
             facts: Facts {
                 key: key.into(),
@@ -70,6 +74,7 @@ impl Attempt {
                 answer,
             },
             caller: Caller { cancel: execution.stop.child_token(), ..execution.caller.clone() },
+            interrupt: execution.interrupt.child_token(),
             execution: Arc::clone(execution),
             actors: job.actors().unwrap_or_default().into(),
             ended: Cancel::new(),
@@ -85,12 +90,16 @@ impl Attempt {
     ) -> Result<T> {
         let (mut work, limit) =
             (std::pin::pin!(work), limit.unwrap_or(Limit { ms: f64::INFINITY }));
-        let result = match tokio::time::timeout(limit.duration(), &mut work).await {
+        let result = match cancel::timeout(limit.duration(), &mut work).await {
             Ok(result) => result,
-            Err(_) if self.caller.cancel.is_cancelled() => work.await,
+            Err(_) if self.caller.cancel.is_cancelled() => {
+                self.interrupt.cancel();
+                work.await
+            }
             Err(_) => {
                 self.progress().exceeded = Some(limit);
                 self.caller.cancel.cancel();
+                self.interrupt.cancel();
                 work.await.map_err(|error| {
                     let achieved = error.is_aborted().then_some(error.fields);
                     self.why_cancelled().with_fields(achieved)
@@ -131,6 +140,7 @@ impl Attempt {
     /// Stores `state` for a later attempt, should this one not get to its end.
     pub async fn save(&self, state: Raw) -> Result<()> {
         self.check_open()?;
+        let state = self.execution.state().checkpoint.hide(Slot::State, &self.facts.key, state);
         self.execution.state().edit(&self.facts.key, |record| {
             let exchange = record.interaction.get_or_insert_default();
             (exchange.actors, exchange.state) = (self.actors.clone(), Some(state));

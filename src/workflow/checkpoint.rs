@@ -6,6 +6,8 @@ use chrono::{SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use super::hidden::Hidden;
+use super::records::Records;
 use super::replies::{Answered, Decided};
 use super::usage::Usage;
 use super::{Code, GateKind, Graph, Question};
@@ -24,10 +26,18 @@ pub struct Checkpoint {
     pub(super) run_id: String,
     pub(super) identity: String,
     pub(super) execution_id: String,
-    pub(super) records: Vec<Record>,
+    pub(super) records: Records,
     /// A task that is done and not here returned `undefined`.
     pub(super) values: BTreeMap<String, Raw>,
     pub(super) usage: Usage,
+    #[serde(default, skip_serializing_if = "Hidden::is_empty")]
+    pub(super) hidden: Hidden,
+}
+
+/// A checkpoint on its way to a store.
+pub struct Encoded {
+    pub run_id: String,
+    pub json: String,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -130,9 +140,10 @@ impl Checkpoint {
             run_id: run_id.into(),
             identity,
             execution_id: new_id(),
-            records: graph.keys.iter().map(record).collect(),
+            records: graph.keys.iter().map(record).collect::<Vec<_>>().into(),
             values: BTreeMap::new(),
             usage: Usage::default(),
+            hidden: Hidden::default(),
         }
     }
 
@@ -164,16 +175,17 @@ impl Checkpoint {
         }
     }
 
-    pub fn text(&self) -> Result<String> {
-        to_raw(self).map(|json| json.get().into())
+    pub fn encode(&self) -> Result<Encoded> {
+        let json = serde_json::to_string(self).map_err(|error| Error::plain(error.to_string()))?;
+        Ok(Encoded { run_id: self.run_id.clone(), json })
     }
 
     pub(super) fn record(&self, key: &str) -> Option<&Record> {
-        self.records.iter().find(|record| record.key == key)
+        self.records.find(key)
     }
 
     pub(super) fn record_mut(&mut self, key: &str) -> Option<&mut Record> {
-        self.records.iter_mut().find(|record| record.key == key)
+        self.records.find_mut(key)
     }
 }
 
@@ -221,10 +233,12 @@ pub(super) mod tests {
         let mut checkpoint = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
         checkpoint.values.insert("odd".into(), RawValue::from_string(odd.into()).unwrap());
         let exchange = Exchange { state: Some(to_raw(&()).unwrap()), ..Exchange::default() };
-        checkpoint.records[0].interaction = Some(exchange);
-        let mut read = Checkpoint::parse(checkpoint.text().unwrap().as_bytes(), "here").unwrap();
+        let key = checkpoint.records[0].key.clone();
+        checkpoint.encode().unwrap();
+        checkpoint.record_mut(&key).unwrap().interaction = Some(exchange);
+        let read = Checkpoint::parse(checkpoint.encode().unwrap().json.as_bytes(), "here").unwrap();
         assert_eq!(read.values["odd"].get(), odd);
-        assert_eq!(read.records.remove(0).interaction.unwrap().state.unwrap().get(), "null");
+        assert_eq!(read.records[0].interaction.clone().unwrap().state.unwrap().get(), "null");
     }
 
     proptest! {

@@ -7,11 +7,15 @@ use serde_json::json;
 
 use super::checkpoint::{Record, Status, corrupt, to_raw};
 use super::execution::{Execution, State};
+use super::hidden::Slot;
+use super::interruptible::Interruptible;
 use super::schedule::schedule;
 use super::{Action, Budget, Checkpoint, Code, Folder, Graph, Lease, Observer, Raw, Reply, Store};
-use crate::cancel::Limit;
+use crate::cancel::{self, Cancel, Limit};
 use crate::error::{Error, Result};
+use crate::prompt::dotenv;
 use crate::run::Caller;
+use crate::secrets;
 
 pub struct Settings {
     pub saving: Option<Saving>,
@@ -38,6 +42,21 @@ pub struct Ending {
 }
 
 pub async fn start(caller: &Caller, graph: Graph, settings: Settings) -> Result<Ending> {
+    let interrupt = caller.cancel.child_token();
+    let mut work = std::pin::pin!(open_and_run(caller, &graph, &settings, &interrupt));
+    if let Ok(ending) = cancel::timeout(settings.limit.duration(), &mut work).await {
+        return ending;
+    }
+    interrupt.cancel();
+    work.await
+}
+
+async fn open_and_run(
+    caller: &Caller,
+    graph: &Graph,
+    settings: &Settings,
+    interrupt: &Cancel,
+) -> Result<Ending> {
     let Some(saving) = &settings.saving else {
         let asker = graph.tasks.iter().find(|task| task.actors().is_some());
         let need = asker.map(|task| format!("Task {:?} waits for a person, which", task.key));
@@ -46,23 +65,24 @@ pub async fn start(caller: &Caller, graph: Graph, settings: Settings) -> Result<
             return Err(Code::Configuration
                 .error(format!("{need} requires a checkpoint. Pass checkpoint: {{ runId }}.")));
         }
-        let state = State::new(Checkpoint::new(&graph, "", String::new()), false);
-        return run(caller, &graph, &settings, state, None).await;
+        let state = State::new(Checkpoint::new(graph, "", String::new()), false);
+        return run(caller, graph, settings, interrupt, state, None).await;
     };
-    let acquire = async {
-        match &saving.store {
-            Some(store) => store.acquire(&saving.run_id).await,
-            None => {
-                let dir = graph.repository().unwrap_or(&caller.host.cwd);
-                Folder::within(dir)?.acquire(&saving.run_id).await
-            }
-        }
+    let dir = graph.repository().unwrap_or(&caller.host.cwd);
+    let store = match &saving.store {
+        Some(store) => Arc::clone(store),
+        None => Arc::new(Folder::within(dir)?),
     };
-    let lease: Arc<dyn Lease> = acquire.await.map_err(|error| Code::Checkpoint.on(error))?.into();
+    let acquired = Interruptible::acquire(store, &saving.run_id, interrupt).await;
+    let lease: Arc<dyn Lease> = Arc::new(acquired.map_err(|error| Code::Checkpoint.on(error))?);
     let ending = async {
         let stored = lease.read().await.map_err(|error| Code::Checkpoint.on(error))?;
-        let state = open(&graph, saving, stored, &settings.replies)?;
-        run(caller, &graph, &settings, state, Some(Arc::clone(&lease))).await
+        let mut state = open(graph, saving, stored, &settings.replies)?;
+        // A run reports a bad `.env` itself.
+        let dotenv = dotenv::load(&dir.join(".sandcastle/.env"), &caller.host).await;
+        let dotenv = dotenv.inspect(secrets::learn).unwrap_or_default();
+        state.checkpoint.restore(&caller.host.env.clone().into_iter().chain(dotenv).collect());
+        run(caller, graph, settings, interrupt, state, Some(Arc::clone(&lease))).await
     };
     let (ending, released) = (ending.await, lease.release().await);
     ending.and_then(|ending| released.map(|()| ending))
@@ -86,7 +106,7 @@ fn open(
     let records: Option<Vec<_>> =
         graph.keys.iter().map(|key| checkpoint.record(key).cloned()).collect();
     checkpoint.records =
-        records.ok_or_else(|| corrupt(&format!("of run {run_id:?}"), "a task is missing"))?;
+        records.ok_or_else(|| corrupt(&format!("of run {run_id:?}"), "a task is missing"))?.into();
     replies.iter().try_for_each(|reply| checkpoint.accept(reply).map(drop))?;
 
     let keys = |test: fn(&Record) -> bool| -> Vec<String> {
@@ -114,15 +134,17 @@ async fn run(
     caller: &Caller,
     graph: &Graph,
     settings: &Settings,
+    interrupt: &Cancel,
     mut state: State,
     lease: Option<Arc<dyn Lease>>,
 ) -> Result<Ending> {
-    for record in state.checkpoint.records.clone() {
+    for record in state.checkpoint.records.to_vec() {
         follow_reply(&mut state, record)?;
     }
     let execution = Arc::new(Execution {
         caller: caller.clone(),
-        stop: caller.cancel.child_token(),
+        interrupt: interrupt.clone(),
+        stop: interrupt.child_token(),
         budget: settings.budget,
         stops_on_error: settings.stops_on_error,
         observer: settings.observer.clone(),
@@ -132,14 +154,12 @@ async fn run(
     });
     // If the replies can't be stored, nothing else is.
     if execution.commit().await.is_ok() {
-        let mut work = std::pin::pin!(schedule(&execution, graph, settings.concurrency));
-        if tokio::time::timeout(settings.limit.duration(), &mut work).await.is_err() {
-            execution.stop.cancel();
+        schedule(&execution, graph, settings.concurrency).await;
+        if interrupt.is_cancelled() && !caller.cancel.is_cancelled() {
             execution.state().errors.push(Code::Timeout.error(format!(
                 "The workflow timed out after {}. Raise its timeoutMs if it needs longer.",
                 settings.limit
             )));
-            work.await;
         }
         // One more try, if the last write failed: a task that has finished would otherwise rerun.
         execution.commit().await.ok();
@@ -176,7 +196,7 @@ fn conclude(state: &mut State, is_aborted: bool) -> Result<Ending> {
     struct Report<'a> {
         summary: serde_json::Value,
         tasks: &'a [Record],
-        values: &'a BTreeMap<String, Raw>,
+        values: BTreeMap<&'a String, Option<&'a Raw>>,
     }
     if let Some(error) = state.write_error.take() {
         return Err(error);
@@ -199,6 +219,8 @@ fn conclude(state: &mut State, is_aborted: bool) -> Result<Ending> {
         "inputRequests": requests,
         "usage": usage,
     });
+    let values =
+        values.keys().map(|key| (key, state.checkpoint.original(Slot::Value, key))).collect();
     let report = to_raw(&Report { summary, tasks: records, values })?.get().into();
     state.announce("finish", None).status = Some(status);
     Ok(Ending { report, errors: std::mem::take(&mut state.errors) })

@@ -37,14 +37,16 @@ pub trait Observer: Send + Sync {
 
 pub(super) struct Execution {
     pub caller: Caller,
-    /// Ends all work: the caller's abort, the deadline, `stopOnError` or a failed write.
+    /// The caller's abort, or the deadline.
+    pub interrupt: Cancel,
+    /// Ends all work: `interrupt`, `stopOnError` or a failed write.
     pub stop: Cancel,
     pub budget: Budget,
     pub stops_on_error: bool,
     pub lease: Option<Arc<dyn Lease>>,
     pub observer: Option<Arc<dyn Observer>>,
     pub state: Mutex<State>,
-    /// Held from taking a copy of the checkpoint until it is stored and announced.
+    /// Held from encoding the checkpoint until it is stored and announced.
     pub writing: tokio::sync::Mutex<()>,
 }
 
@@ -73,12 +75,12 @@ impl Execution {
                 state.announce("checkpoint", None);
             }
             (
-                lease.map(|lease| (lease, state.checkpoint.clone())),
+                lease.map(|lease| (lease, state.checkpoint.encode())),
                 std::mem::take(&mut state.events),
             )
         };
         if let Some((lease, checkpoint)) = unsaved
-            && let Err(error) = lease.write(&checkpoint).await
+            && let Err(error) = async { lease.write(checkpoint?).await }.await
         {
             self.stop.cancel();
             let echo = Code::Checkpoint.error(format!("The checkpoint was not saved: {error}"));

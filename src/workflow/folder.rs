@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::to_raw;
-use super::{Accepted, Checkpoint, Code, Lease, Reply, Store};
+use super::{Accepted, Checkpoint, Code, Encoded, Lease, Reply, Store};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::{Locked, durable, os};
@@ -121,10 +121,9 @@ impl Lease for Owned {
         blocking(move || run.read()).await
     }
 
-    async fn write(&self, checkpoint: &Checkpoint) -> Result<()> {
+    async fn write(&self, checkpoint: Encoded) -> Result<()> {
         self.keep_hold(&checkpoint.run_id)?;
-        let checkpoint = checkpoint.clone();
-        self.run.edit(move |run| run.write(checkpoint)).await
+        self.run.edit(move |run| run.write(&checkpoint.json)).await
     }
 
     async fn release(&self) -> Result<()> {
@@ -193,15 +192,18 @@ impl Run {
         Ok(Some(checkpoint))
     }
 
-    fn write(&self, mut checkpoint: Checkpoint) -> Result<()> {
-        let text = checkpoint.text()?;
+    fn write(&self, text: &str) -> Result<()> {
         if text.len() > MAX_BYTES {
             return Err(Code::Checkpoint.error(
                 "The checkpoint would exceed 16 MiB. Have tasks return paths, not contents.",
             ));
         }
         let (replies, mut unseen) = (self.inbox()?, Vec::new());
-        let count = replies.len();
+        if replies.is_empty() {
+            return durable::write(&self.file(), text.as_bytes());
+        }
+        let (count, mut checkpoint) =
+            (replies.len(), Checkpoint::parse(text.as_bytes(), "to write")?);
         for reply in for_execution(replies, &checkpoint) {
             // An error means that the owner was handed a rival reply just after it had read.
             if checkpoint.accept(&reply)? == Accepted::Now {
@@ -264,18 +266,25 @@ mod tests {
         let folder = Folder { path: dir.path().into() };
         let lease = folder.acquire("run").await.unwrap();
         let mut owners = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
-        lease.write(&owners).await.unwrap();
+        lease.write(owners.encode().unwrap()).await.unwrap();
         let request = owners.requests().find(|one| one.is_open && !one.is_gate()).unwrap();
         let reply = |value: &str| request.reply("ada".into(), value.into(), String::new()).unwrap();
 
         assert_eq!(folder.post("run", reply("blue")).await.unwrap(), Accepted::Now);
-        lease.write(&owners).await.unwrap();
+        lease.write(owners.encode().unwrap()).await.unwrap();
         owners.accept(&reply("red")).unwrap();
-        assert!(lease.write(&owners).await.unwrap_err().message.contains("already settled"));
+        assert!(
+            lease
+                .write(owners.encode().unwrap())
+                .await
+                .unwrap_err()
+                .message
+                .contains("already settled")
+        );
 
         let mut read = lease.read().await.unwrap().unwrap();
         assert_eq!(read.accept(&reply("blue")).unwrap(), Accepted::Before);
-        lease.write(&read).await.unwrap();
+        lease.write(read.encode().unwrap()).await.unwrap();
         assert!(!folder.run("run").inbox_file().exists());
     }
 }

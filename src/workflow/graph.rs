@@ -1,6 +1,6 @@
 //! A workflow as it is defined: its tasks, and the order that they allow.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -130,15 +130,20 @@ impl Graph {
         if let Some(key) = keys.iter().find(|key| !known.insert(*key)) {
             return Err(Error::plain(format!("Duplicate task key \"{key}\": each needs its own")));
         }
-        let (mut left, mut tasks, mut placed) = (tasks, Vec::new(), BTreeSet::new());
-        while let Some(at) =
-            left.iter().position(|task| task.after.iter().all(|key| placed.contains(key)))
-        {
-            placed.insert(left[at].key.clone());
-            tasks.push(left.remove(at));
+        let dependants = dependants(&tasks);
+        let mut unmet: Vec<_> = tasks.iter().map(|task| task.after.len()).collect();
+        let mut free: BTreeSet<_> = (0..tasks.len()).filter(|&at| unmet[at] == 0).collect();
+        let (mut left, mut tasks): (Vec<_>, _) =
+            (tasks.into_iter().map(Some).collect(), Vec::new());
+        while let Some(at) = free.pop_first() {
+            tasks.extend(left[at].take());
+            for &next in &dependants[at] {
+                unmet[next] -= 1;
+                free.extend((unmet[next] == 0).then_some(next));
+            }
         }
-        if !left.is_empty() {
-            let stuck: Vec<_> = left.iter().map(|task| &task.key).collect();
+        let stuck: Vec<_> = left.iter().flatten().map(|task| &task.key).collect();
+        if !stuck.is_empty() {
             return Err(Error::plain(format!("A dependency cycle holds up the tasks {stuck:?}")));
         }
         Ok(Self { name, tasks, keys })
@@ -158,6 +163,18 @@ impl Graph {
         });
         repositories.min()
     }
+}
+
+/// For each task, the positions of those that come directly after it.
+pub(super) fn dependants(tasks: &[Task]) -> Vec<Vec<usize>> {
+    let positions: HashMap<_, _> = tasks.iter().enumerate().map(|(at, t)| (&t.key, at)).collect();
+    let mut dependants = vec![Vec::new(); tasks.len()];
+    for (at, task) in tasks.iter().enumerate() {
+        for &earlier in task.after.iter().filter_map(|key| positions.get(key)) {
+            dependants[earlier].push(at);
+        }
+    }
+    dependants
 }
 
 #[cfg(test)]

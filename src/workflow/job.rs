@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::checkpoint::{InputRequest, Status, new_id, now};
 use super::execution::{Execution, State};
+use super::hidden::Slot;
 use super::{Attempt, Job, Question, Raw};
 use crate::cancel::{self, unless_cancelled};
 use crate::error::{Error, Result};
+use crate::secrets;
 
 enum Outcome {
     Done(Option<Raw>),
@@ -30,6 +32,7 @@ impl Assignment {
         let mut state = execution.state();
         match outcome {
             Ok(Outcome::Done(value)) => {
+                let value = value.map(|json| state.checkpoint.hide(Slot::Value, key, json));
                 state.checkpoint.values.extend(value.map(|value| (key.into(), value)));
                 state.enter(key, Status::Done);
             }
@@ -42,7 +45,7 @@ impl Assignment {
                 }
             }
             Err(error) => {
-                state.edit(key, |record| record.error = Some(error.message.clone()));
+                state.edit(key, |record| record.error = Some(secrets::hide(&error.message).into()));
                 if execution.stop.is_cancelled() {
                     return state.enter(key, Status::Cancelled);
                 }
@@ -81,7 +84,9 @@ impl Assignment {
             let number = attempt.facts.attempt;
             if left == 0
                 || execution.stop.is_cancelled()
-                || !performer.may_retry(&error, number).await?
+                || !unless_cancelled(&execution.stop, performer.may_retry(&error, number))
+                    .await
+                    .unwrap_or(Ok(false))?
             {
                 return Err(error);
             }
@@ -110,7 +115,11 @@ impl Assignment {
         Ok(())
     }
 
-    fn ask(&self, state: &mut State, question: Question, saved: Raw) {
+    fn ask(&self, state: &mut State, mut question: Question, saved: Raw) {
+        let saved = state.checkpoint.hide(Slot::State, &self.key, saved);
+        for text in question.choices.iter_mut().flatten().chain([&mut question.question]) {
+            *text = secrets::hide(text).into();
+        }
         let request = InputRequest {
             id: new_id(),
             execution_id: state.checkpoint.execution_id.clone(),

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::Checkpoint;
+use super::{Checkpoint, Encoded};
 use crate::error::Result;
 
 #[async_trait]
@@ -16,6 +16,6 @@ pub trait Store: Send + Sync {
 pub trait Lease: Send + Sync {
     async fn read(&self) -> Result<Option<Checkpoint>>;
     /// Returns once a crash could no longer undo it.
-    async fn write(&self, checkpoint: &Checkpoint) -> Result<()>;
+    async fn write(&self, checkpoint: Encoded) -> Result<()>;
     async fn release(&self) -> Result<()>;
 }

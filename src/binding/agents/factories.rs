@@ -10,7 +10,8 @@ use super::BuiltInAgent;
 use crate::agent::session::{Roots, SessionStore, rewrite};
 use crate::agent::{Basics, Cli, claude, codex, copilot, cursor, opencode, pi};
 use crate::binding::js::Js;
-use crate::binding::outcome::{Outcome, now};
+use crate::binding::outcome::Outcome;
+use crate::binding::unread::configure;
 use crate::error::Result;
 
 /// The usual keys of the `sessionStorage` option.
@@ -18,13 +19,12 @@ const SESSIONS_DIRS: [&str; 2] = ["hostSessionsDir", "sandboxSessionsDir"];
 
 /// Reads the options that all agents share, and leaves the rest to `cli`.
 fn built_in<C: Cli + 'static>(
-    (model, given): (Unknown<'_>, Unknown<'_>),
+    (callee, model, given): (&str, Unknown<'_>, Unknown<'_>),
     sessions: fn(Roots) -> Arc<dyn SessionStore>,
     [host_key, sandbox_key]: [&str; 2],
     cli: impl FnOnce(Basics, &Js<'_>) -> Result<C>,
 ) -> Outcome<BuiltInAgent> {
-    now(|| {
-        let given = Js::options(given)?;
+    configure(callee, given, |given| {
         given.env()?;
         given.flag("captureSessions")?;
         let storage = given.get("sessionStorage")?;
@@ -37,7 +37,7 @@ fn built_in<C: Cli + 'static>(
             extra_args: given.each("extraArgs", Js::string)?,
         };
         let model = basics.model.clone();
-        Ok(BuiltInAgent { model, inner: Arc::new(cli(basics, &given)?), sessions: sessions(roots) })
+        Ok(BuiltInAgent { model, inner: Arc::new(cli(basics, given)?), sessions: sessions(roots) })
     })
 }
 
@@ -49,7 +49,7 @@ fn word(given: &Js<'_>, key: &str) -> Result<Option<String>> {
 #[napi]
 pub fn claude_code(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
     let dirs = ["hostProjectsDir", "sandboxProjectsDir"];
-    built_in((model, given), claude::sessions, dirs, |basics, given| {
+    built_in(("claudeCode()", model, given), claude::sessions, dirs, |basics, given| {
         let (effort, permission_mode) = (word(given, "effort")?, word(given, "permissionMode")?);
         Ok(claude::ClaudeCode { basics, effort, permission_mode })
     })
@@ -57,7 +57,7 @@ pub fn claude_code(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAge
 
 #[napi]
 pub fn codex(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in((model, given), codex::sessions, SESSIONS_DIRS, |basics, given| {
+    built_in(("codex()", model, given), codex::sessions, SESSIONS_DIRS, |basics, given| {
         // Checked, since a misspelling would turn the reviews off without a word.
         let auto_review = match word(given, "approvalsReviewer")?.as_deref() {
             None | Some("user") => false,
@@ -72,7 +72,7 @@ pub fn codex(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
 
 #[napi]
 pub fn pi(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in((model, given), pi::sessions, SESSIONS_DIRS, |basics, given| {
+    built_in(("pi()", model, given), pi::sessions, SESSIONS_DIRS, |basics, given| {
         Ok(pi::Pi { basics, thinking: word(given, "thinking")? })
     })
 }
@@ -80,13 +80,15 @@ pub fn pi(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
 #[napi]
 pub fn cursor(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
     let dirs = ["hostChatsDir", "sandboxChatsDir"];
-    built_in((model, given), cursor::sessions, dirs, |basics, _| Ok(cursor::Cursor { basics }))
+    built_in(("cursor()", model, given), cursor::sessions, dirs, |basics, _| {
+        Ok(cursor::Cursor { basics })
+    })
 }
 
 #[napi]
 pub fn opencode(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
     let dirs = ["hostSessionsDir", "sandboxExportDir"];
-    built_in((model, given), opencode::sessions, dirs, |basics, given| {
+    built_in(("opencode()", model, given), opencode::sessions, dirs, |basics, given| {
         let (variant, agent) = (word(given, "variant")?, word(given, "agent")?);
         Ok(opencode::OpenCode { basics, variant, agent })
     })
@@ -94,7 +96,7 @@ pub fn opencode(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent>
 
 #[napi]
 pub fn copilot(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in((model, given), copilot::sessions, SESSIONS_DIRS, |basics, given| {
+    built_in(("copilot()", model, given), copilot::sessions, SESSIONS_DIRS, |basics, given| {
         Ok(copilot::Copilot { basics, effort: word(given, "effort")? })
     })
 }

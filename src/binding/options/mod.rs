@@ -12,50 +12,13 @@ use super::js_agent;
 use crate::error::Result;
 use crate::prompt::{Arg, Args};
 use crate::repo::check_copy_path;
-use crate::run::Caller;
 use crate::run::options::{
     Brief, DEFAULT_HOOK_LIMIT, Hook, Hooks, Placement, Setup, Strategy, Timeouts,
 };
 use crate::sandbox::Tag;
 
-/// Options of earlier versions, which do nothing now, and their successors.
-const RETIRED: &[(&str, &str)] = &[
-    ("timeoutSeconds", "idleTimeoutSeconds"),
-    ("model", "agent: claudeCode(model)"),
-    ("worktree", "branchStrategy"),
-    ("imageName", "sandbox: docker({ imageName })"),
-    ("copyToSandbox", "copyToWorktree"),
-    ("copyToWorkspace", "copyToWorktree"),
-    ("hooks.onSandboxReady", "hooks.sandbox.onSandboxReady"),
-    ("sandbox.branchStrategy", "branchStrategy on the call"),
-    (
-        "throwOnDuplicateWorktree",
-        "createSandbox(), which holds its branch; a free worktree is always reused",
-    ),
-];
-
-/// An entry point's options, with a warning for each retired one.
-pub fn open<'env>(caller: &Caller, value: napi::Unknown<'env>) -> Result<Js<'env>> {
-    let options = Js::options(value)?;
-    RETIRED.iter().for_each(|(old, new)| warn_if_given(caller, &options, old, new));
-    Ok(options)
-}
-
-pub fn warn_if_given(caller: &Caller, options: &Js<'_>, old: &str, new: &str) {
-    let given = match old.split_once('.') {
-        Some((outer, inner)) => options.get(outer).and_then(|outer| outer.get(inner)),
-        None => options.get(old),
-    };
-    if given.is_ok_and(|given| !given.is_absent()) {
-        caller
-            .console
-            .err(format!("Sandcastle: the option `{old}` is retired and ignored. Use {new}.\n"));
-    }
-}
-
 /// For `run()` and `interactive()`.
-pub fn placement(caller: &Caller, options: &Js<'_>, tag: Tag) -> Result<Placement> {
-    warn_if_given(caller, options, "branch", "branchStrategy: { type: \"branch\", branch }");
+pub fn placement(options: &Js<'_>, tag: Tag) -> Result<Placement> {
     let max_parallel = options.optional("maxParallel", Js::at_least_one)?;
     let needs_worktree = max_parallel.is_some() || tag == Tag::Isolated;
     let default = if needs_worktree { Strategy::MergeToHead } else { Strategy::Head };
@@ -128,6 +91,7 @@ pub fn hooks(options: &Js<'_>) -> Result<Hooks> {
 }
 
 pub fn brief(options: &Js<'_>) -> Result<Brief> {
+    options.allow("signal");
     let args =
         options.get("promptArgs")?.entries()?.into_iter().map(|(key, value)| match value.kind() {
             ValueType::Null => Ok((key, Arg::Nullish("null"))),
@@ -135,7 +99,7 @@ pub fn brief(options: &Js<'_>) -> Result<Brief> {
             _ => Ok((key, Arg::Text(value.text()?))),
         });
     Ok(Brief {
-        agent: js_agent::read(&options.get("agent")?)?,
+        agent: js_agent::read(&options.get("agent")?.extensible())?,
         name: options.optional("name", Js::string)?.filter(|name| !name.is_empty()),
         prompt: options.optional("prompt", Js::string)?,
         prompt_file: options.optional("promptFile", Js::string)?.map(PathBuf::from),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use napi::Env;
 use napi::bindgen_prelude::{PromiseRaw, Unknown};
+use napi::{Env, ValueType};
 use napi_derive::napi;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -14,11 +14,19 @@ use crate::binding::call::Call;
 use crate::binding::callback::{Callback, Reply};
 use crate::binding::js::Js;
 use crate::binding::outcome::{Json, Outcome, Pending, later, now};
+use crate::binding::unread::configure;
+use crate::cancel::{self, Limit};
 use crate::error::{Error, Kind, Result};
 use crate::workflow::{Attempt, Performer, Question, Raw, Tokens};
 
 /// Marks the failure of a function that did its work, but whose value can't be stored.
 const HAS_RETURNED: &str = "hasReturned";
+
+/// Marks the failure of an attempt that was given up on, which another must not overlap.
+const MAY_BE_RUNNING: &str = "mayBeRunning";
+
+/// How long a function gets to act on its `signal` after an abort or a timeout.
+const STOP_LIMIT: Limit = Limit::seconds(5.0);
 
 /// What a function of the user's gave, as JSON. What it threw stays in the facade, under a ticket.
 struct Returned(Result<Option<Raw>>);
@@ -44,40 +52,89 @@ fn raw(json: String) -> Result<Raw> {
     RawValue::from_string(json).map_err(|error| Error::plain(error.to_string()))
 }
 
+/// The facade's functions, which call those of any task by its key. Each callback is a handle that
+/// Node's event loop polls, so one for each task would slow every step of a large workflow.
+#[derive(Clone)]
+pub struct Dispatcher {
+    attempt: Callback<Returned, (Json, TaskAttempt)>,
+    accepts: Callback<Returned, (Json, Outcome<()>)>,
+    /// Waits for the aborted calls that are still bringing work home, and says if there were any.
+    await_aborted: Callback<bool>,
+}
+
+impl Dispatcher {
+    pub(super) fn read(js: &Js<'_>) -> Result<Self> {
+        Ok(Self {
+            attempt: Callback::read(&js.get("attempt")?)?,
+            accepts: Callback::read(&js.get("accepts")?)?,
+            await_aborted: Callback::read(&js.get("awaitAborted")?)?,
+        })
+    }
+}
+
 pub struct JsPerformer {
-    perform: Callback<Returned, TaskAttempt>,
-    condition: Option<Callback<Returned, TaskAttempt>>,
-    accepts: Option<Callback<Returned, (Outcome<()>, Json)>>,
+    dispatcher: Dispatcher,
+    key: String,
+    has_condition: bool,
+    has_accepts: bool,
 }
 
 impl JsPerformer {
-    pub(super) fn read(js: &Js<'_>) -> Result<Self> {
+    pub(super) fn read(js: &Js<'_>, key: &str, dispatcher: &Dispatcher) -> Result<Self> {
+        let function = |js: &Js<'_>| js.expect(ValueType::Function, "a function").map(drop);
+        function(&js.get("perform")?)?;
         Ok(Self {
-            perform: Callback::read(&js.get("perform")?)?,
-            condition: js.optional("condition", Callback::read)?,
-            accepts: js.get("retry")?.optional("accepts", Callback::read)?,
+            dispatcher: dispatcher.clone(),
+            key: key.into(),
+            has_condition: js.optional("condition", function)?.is_some(),
+            has_accepts: js.get("retry")?.optional("accepts", function)?.is_some(),
         })
+    }
+
+    /// Calls the task's function `name`, and gives up on one that ignores an abort or a timeout.
+    async fn call(&self, name: &str, attempt: &Arc<Attempt>) -> Result<Returned> {
+        let Self { dispatcher, key, .. } = self;
+        let args = (Json::of((key, name)), TaskAttempt { inner: Arc::clone(attempt) });
+        let is_stuck = async {
+            attempt.interrupt.cancelled().await;
+            cancel::sleep(STOP_LIMIT.duration()).await;
+            while dispatcher.await_aborted.call(Json::of([(); 0])).await.unwrap_or(false) {
+                cancel::sleep(STOP_LIMIT.duration()).await;
+            }
+        };
+        tokio::select! {
+            returned = dispatcher.attempt.call(args) => return returned,
+            () = is_stuck => {}
+        }
+        attempt.caller.console.err(format!(
+            "Sandcastle: task {key:?} did not stop within {STOP_LIMIT} of its signal, and may still \
+             be running. Pass its `signal` on to whatever it waits for.\n"
+        ));
+        Err(Error::aborted().with_fields(json!({ MAY_BE_RUNNING: true })))
     }
 }
 
 #[async_trait]
 impl Performer for JsPerformer {
     async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<Raw>> {
-        self.perform.call(TaskAttempt { inner: Arc::clone(attempt) }).await?.0
+        self.call("perform", attempt).await?.0
     }
 
     async fn is_wanted(&self, attempt: &Arc<Attempt>) -> Result<bool> {
-        let Some(condition) = &self.condition else { return Ok(true) };
-        condition.call(TaskAttempt { inner: Arc::clone(attempt) }).await?.into_bool()
+        Ok(!self.has_condition || self.call("condition", attempt).await?.into_bool()?)
     }
 
     async fn may_retry(&self, error: &Error, attempt: u64) -> Result<bool> {
-        if error.fields.get(HAS_RETURNED) == Some(&json!(true)) {
+        let is_marked = |mark| error.fields.get(mark) == Some(&json!(true));
+        if is_marked(HAS_RETURNED) || is_marked(MAY_BE_RUNNING) {
             return Ok(false);
         }
-        let Some(accepts) = &self.accepts else { return Ok(true) };
+        if !self.has_accepts {
+            return Ok(true);
+        }
         let copy = Error::new((*error.kind).clone(), &error.message).with_fields(&error.fields);
-        accepts.call((failure(copy), Json::of(attempt))).await?.into_bool()
+        let args = (Json::of((&self.key, attempt)), failure(copy));
+        self.dispatcher.accepts.call(args).await?.into_bool()
     }
 }
 
@@ -105,8 +162,8 @@ impl TaskAttempt {
 
     #[napi]
     pub fn report_usage(&self, usage: Unknown<'_>) -> Outcome<()> {
-        now(|| {
-            let usage = Js::new(usage, "usage");
+        configure("reportUsage()", usage, |usage| {
+            let usage = usage.named("usage");
             let tokens = Tokens::read(|name| Ok(usage.optional(name, whole)?.unwrap_or(0)));
             self.inner.report_usage(tokens.map_err(misconfigured)?, None)
         })
@@ -127,8 +184,8 @@ impl TaskAttempt {
                 allow_free_text: js.optional("allowFreeText", Js::boolean)?,
             })
         };
-        now(|| {
-            let question = question(Js::new(asked, "question")).map_err(misconfigured)?;
+        configure("suspend()", asked, |asked| {
+            let question = question(asked.named("question")).map_err(misconfigured)?;
             self.inner.suspend(question, raw(state)?)
         })
     }

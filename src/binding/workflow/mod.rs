@@ -11,10 +11,12 @@ use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
+use self::attempt::Dispatcher;
 use super::call::Call;
 use super::callback::Callback;
 use super::js::{Js, MILLISECONDS};
-use super::outcome::{Json, Outcome, Pending, later, now};
+use super::outcome::{Json, Outcome, Pending, now};
+use super::unread::{configure, later_with};
 use crate::cancel::Limit;
 use crate::error::{Error, Result};
 use crate::workflow::{self, Action, Address, Answer, Budget, Code, Decision, Ending, Event};
@@ -26,10 +28,16 @@ fn misconfigured(error: Error) -> Error {
 
 /// Returns the task's paths, made absolute.
 #[napi]
-pub fn check_task(call: &Call, task: Unknown<'_>) -> Outcome<Json> {
-    now(|| {
-        let (host, task) = (&call.caller.host, Js::options(task)?);
-        tasks::task(host, &task).and_then(|_| tasks::paths(host, &task)).map_err(misconfigured)
+pub fn check_task(
+    call: &Call,
+    callee: String,
+    task: Unknown<'_>,
+    dispatcher: Unknown<'_>,
+) -> Outcome<Json> {
+    configure(&callee, task, |task| {
+        let (host, dispatcher) = (&call.caller.host, Dispatcher::read(&Js::options(dispatcher)?)?);
+        let checked = tasks::task(host, task, &dispatcher);
+        checked.and_then(|_| tasks::paths(host, task)).map_err(misconfigured)
     })
 }
 
@@ -47,10 +55,9 @@ pub fn start_workflow<'env>(
     workflow: Unknown<'_>,
     given: Unknown<'_>,
 ) -> Pending<'env, (String, Vec<Outcome<()>>)> {
-    later(env, call, |caller| {
+    later_with(env, call, "start()", given, |caller, given| {
         let graph = tasks::graph(&caller.host, &Js::options(workflow)?).map_err(misconfigured)?;
-        let settings = Js::options(given).and_then(|given| settings(&given));
-        let settings = settings.map_err(misconfigured)?;
+        let settings = settings(given).map_err(misconfigured)?;
         Ok(async move {
             let Ending { report, errors } = workflow::start(&caller, graph, settings).await?;
             Ok((report, errors.into_iter().map(failure).collect()))
@@ -64,6 +71,7 @@ fn failure(error: Error) -> Outcome<()> {
 }
 
 fn settings(given: &Js<'_>) -> Result<Settings> {
+    given.allow("signal");
     let budget = given.get("budget")?;
     Ok(Settings {
         saving: given.optional("checkpoint", saving)?,
@@ -92,7 +100,11 @@ fn saving(js: &Js<'_>) -> Result<Saving> {
     })
 }
 
+/// A reply may be a request or a stored record, spread out, so it may have more members.
 fn replies(given: &Js<'_>) -> Result<Vec<Reply>> {
+    given.allow("answers");
+    given.allow("decisions");
+    let given = given.extensible();
     let mut replies = given.each("answers", |js| {
         Ok(Answer { address: address(js)?, value: js.get("value")?.string()? }.into())
     })?;

@@ -13,10 +13,10 @@ use crate::binding::callback::{Callback, Reply};
 use crate::binding::js::Js;
 use crate::binding::outcome::{Json, Outcome, Pending, later, now};
 use crate::error::Result;
-use crate::workflow::{Checkpoint, Folder, Lease, Store};
+use crate::workflow::{Checkpoint, Encoded, Folder, Lease, Store};
 
 pub(super) fn read(js: &Js<'_>) -> Result<Arc<dyn Store>> {
-    let acquire = js.get("acquire")?;
+    let acquire = js.extensible().get("acquire")?;
     Ok(match acquire.instance::<CheckpointFolder>() {
         Some(built_in) => Arc::new(built_in.inner.clone()),
         None => Arc::new(Callback::<JsLease>::read(&acquire)?),
@@ -54,8 +54,8 @@ impl Lease for JsLease {
         json.map(|json| Checkpoint::parse(json.as_bytes(), "in checkpoint.store")).transpose()
     }
 
-    async fn write(&self, checkpoint: &Checkpoint) -> Result<()> {
-        self.write.call(Json::of([checkpoint.text()?])).await
+    async fn write(&self, checkpoint: Encoded) -> Result<()> {
+        self.write.call(Json::of([checkpoint.json])).await
     }
 
     async fn release(&self) -> Result<()> {
@@ -109,7 +109,7 @@ impl CheckpointLease {
     pub fn read<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Option<String>> {
         let lease = Arc::clone(&self.inner);
         later(env, call, |_| {
-            Ok(async move { lease.read().await?.as_ref().map(Checkpoint::text).transpose() })
+            Ok(async move { lease.read().await?.map(|read| Ok(read.encode()?.json)).transpose() })
         })
     }
 
@@ -117,7 +117,9 @@ impl CheckpointLease {
     pub fn write<'env>(&self, env: &'env Env, call: &Call, json: String) -> Pending<'env, ()> {
         let lease = Arc::clone(&self.inner);
         later(env, call, |_| {
-            Ok(async move { lease.write(&Checkpoint::parse(json.as_bytes(), "to write")?).await })
+            Ok(async move {
+                lease.write(Checkpoint::parse(json.as_bytes(), "to write")?.encode()?).await
+            })
         })
     }
 

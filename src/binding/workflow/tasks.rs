@@ -7,12 +7,12 @@ use std::sync::Arc;
 use napi::ValueType;
 use serde_json::json;
 
-use super::attempt::JsPerformer;
+use super::attempt::{Dispatcher, JsPerformer};
 use super::words;
 use crate::binding::agents::BuiltInAgent;
 use crate::binding::js::Js;
 use crate::binding::outcome::Json;
-use crate::binding::{js_agent, js_sandbox, options};
+use crate::binding::{js_agent, js_launcher, options};
 use crate::cancel::Limit;
 use crate::error::{Error, Result};
 use crate::process::Host;
@@ -20,9 +20,10 @@ use crate::workflow::dialogue::{DEFAULT_MAX_TURNS, Dialogue};
 use crate::workflow::{Gate, GateKind, Graph, Interaction, Job, Retry, Task, Work};
 
 pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<Graph> {
+    let dispatcher = Dispatcher::read(&workflow.get("dispatcher")?)?;
     let tasks = workflow.get("tasks")?.list(|js| {
         js.expect(ValueType::Object, "a task, such as defineTask() returns")?;
-        let task = task(host, js)?;
+        let task = task(host, js, &dispatcher)?;
         match js.optional("unlisted", Js::string)? {
             None => Ok(task),
             Some(other) => Err(Error::plain(format!(
@@ -34,15 +35,15 @@ pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<Graph> {
     Graph::new(words(&workflow.get("name")?)?, tasks)
 }
 
-pub fn task(host: &Host, js: &Js<'_>) -> Result<Task> {
+pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
     let key = key(&js.get("key")?)?;
-    let after = js.each("after", |other| self::key(&other.get("key")?))?;
+    let after = js.each("after", |other| self::key(&other.extensible().get("key")?))?;
     let work = match js.optional("kind", Js::string)?.as_deref() {
         Some("approval") => Work::Gate(gate(GateKind::Approval, js)?),
         Some("pause") => Work::Gate(gate(GateKind::Pause, js)?),
         Some("dialogue") => Work::Job(dialogue(host, js)?.into_job(actors(js)?, limit(js)?)?),
         _ => Work::Job(Job {
-            performer: Arc::new(JsPerformer::read(js)?),
+            performer: Arc::new(JsPerformer::read(js, &key, dispatcher)?),
             retry: js.optional("retry", retry)?.unwrap_or_default(),
             limit: limit(js)?,
             interaction: js.optional("interaction", |js| {
@@ -55,6 +56,7 @@ pub fn task(host: &Host, js: &Js<'_>) -> Result<Task> {
 }
 
 pub fn paths(host: &Host, js: &Js<'_>) -> Result<Json> {
+    let js = js.extensible();
     let path = |key| js.optional(key, |js| path(host, js));
     Ok(Json::of(
         json!({ "repository": path("repository")?, "conversationHome": path("conversationHome")? }),
@@ -110,14 +112,14 @@ fn gate(kind: GateKind, js: &Js<'_>) -> Result<Gate> {
 }
 
 fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
-    let agent = js.get("agent")?;
+    let agent = js.get("agent")?.extensible();
     let model = |method| Some(agent.get(method).ok()?.instance::<BuiltInAgent>()?.model.clone());
     Ok(Dialogue {
         repository: path(host, &js.get("repository")?)?,
         agent: js_agent::read(&agent)?,
         model: model("buildPrintCommand").or_else(|| model("parseStreamLine")),
         brief: words(&js.get("brief")?)?,
-        provider: js_sandbox::provider(&js.get("sandboxProvider")?)?,
+        provider: js_launcher::provider(&js.get("sandboxProvider")?)?,
         bootstrap: js.optional("bootstrap", Js::boolean)?.unwrap_or(true),
         home: js.optional("conversationHome", |js| path(host, js))?,
         max_turns: js.optional("maxTurns", positive)?.unwrap_or(DEFAULT_MAX_TURNS),

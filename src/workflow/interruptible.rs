@@ -1,0 +1,94 @@
+//! Keeping a store that never answers from outlasting an abort or the workflow's timeout.
+//!
+//! A call that is given up on runs on, and later ones queue behind it. So a store that recovers
+//! still gets the latest checkpoint, and is released only after its last write.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+
+use super::{Checkpoint, Code, Encoded, Lease, Store};
+use crate::cancel::{self, Cancel, Limit};
+use crate::error::{Error, Result};
+use crate::process::Locked;
+
+/// What each call of the store still gets once the workflow is interrupted.
+const GRACE: Limit = Limit::seconds(5.0);
+
+pub(super) struct Interruptible {
+    lease: Arc<dyn Lease>,
+    interrupt: Cancel,
+    /// Cancelled once the latest call has returned.
+    latest: Mutex<Cancel>,
+}
+
+impl Interruptible {
+    pub async fn acquire(store: Arc<dyn Store>, run_id: &str, interrupt: &Cancel) -> Result<Self> {
+        let run_id = run_id.to_owned();
+        let mut acquiring = tokio::spawn(async move { store.acquire(&run_id).await });
+        let Some(acquired) = within_grace(interrupt, &mut acquiring).await else {
+            tokio::spawn(async move { acquiring.await??.release().await });
+            return Err(unanswered("acquire"));
+        };
+        let latest = Cancel::new();
+        latest.cancel();
+        Ok(Self { lease: acquired??.into(), interrupt: interrupt.clone(), latest: latest.into() })
+    }
+
+    /// `None` if it was given up on.
+    async fn call<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Option<Result<T>> {
+        let returned = Cancel::new();
+        let earlier = std::mem::replace(&mut *self.latest.locked(), returned.clone());
+        let is_behind = !earlier.is_cancelled();
+        let calling = tokio::spawn(async move {
+            let _returned = returned.drop_guard();
+            earlier.cancelled().await;
+            call.await
+        });
+        if is_behind {
+            return None;
+        }
+        within_grace(&self.interrupt, async { calling.await? }).await
+    }
+}
+
+#[async_trait]
+impl Lease for Interruptible {
+    async fn read(&self) -> Result<Option<Checkpoint>> {
+        let lease = Arc::clone(&self.lease);
+        self.call(async move { lease.read().await }).await.ok_or_else(|| unanswered("read"))?
+    }
+
+    async fn write(&self, checkpoint: Encoded) -> Result<()> {
+        let lease = Arc::clone(&self.lease);
+        let written = self.call(async move { lease.write(checkpoint).await }).await;
+        written.ok_or_else(|| unanswered("write"))?
+    }
+
+    /// One that is given up on is no failure: all is stored, and the caller wants the result.
+    async fn release(&self) -> Result<()> {
+        let lease = Arc::clone(&self.lease);
+        self.call(async move { lease.release().await }).await.unwrap_or(Ok(()))
+    }
+}
+
+async fn within_grace<T>(interrupt: &Cancel, call: impl Future<Output = T>) -> Option<T> {
+    let expired = async {
+        interrupt.cancelled().await;
+        cancel::sleep(GRACE.duration()).await;
+    };
+    tokio::select! {
+        value = call => Some(value),
+        () = expired => None,
+    }
+}
+
+fn unanswered(method: &str) -> Error {
+    Code::Checkpoint.error(format!(
+        "The workflow was aborted or timed out, and the checkpoint store's {method}() had still not \
+         returned {GRACE} later. Check the store, then call start() again."
+    ))
+}
