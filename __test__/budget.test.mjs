@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { run } from "@ai-hero/sandcastle";
+import { claudeCode, Output, run } from "@ai-hero/sandcastle";
 import { commit, emit } from "./support/agents.mjs";
 import { assertIncludes, fails, pick } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
@@ -49,4 +49,42 @@ test("a budget that the agent turns out to give no figures for is warned about, 
   const warnings = s.read(result.logFilePath).match(/.*has no effect.*/g);
   assert.equal(warnings.length, 1);
   assertIncludes(warnings[0], "budget.usd has no effect");
+});
+
+/** A `claude` that costs 0.1 a turn. Returns the limit that each turn was given. */
+function pricedClaude(s, script = "", result = {}) {
+  const init = { type: "system", subtype: "init", session_id: "id" };
+  const end = { type: "result", result: "ok", total_cost_usd: 0.1, usage: { input_tokens: 1 } };
+  const events = emit(init, { ...end, ...result });
+  s.program("claude", `cat >/dev/null; echo "$*" >>${s.file("args")}\n${script}\n${events}`);
+  return () => s.read(s.file("args")).match(/(?<=--max-budget-usd )\S+(?= -p -$)/gm);
+}
+
+for (const [what, options] of Object.entries({
+  iterations: { maxIterations: 9 },
+  repairs: { ...merging, verify: { command: "false", maxRepairs: 9 } },
+  corrections: { prompt: "<a>", output: Output.string({ tag: "a", maxRetries: 9 }) },
+})) {
+  test(`Claude Code is told what is left of the budget, over ${what}`, async (s) => {
+    const limits = pricedClaude(s, "git commit -q --allow-empty -m work");
+    const running = run(job("", { agent: claudeCode("m"), budget: { usd: 0.25 }, ...options }));
+    await fails(running, "BudgetExceededError", "0.3 usd");
+    assert.deepEqual(limits(), ["0.25", "0.15", "0.05"]);
+  });
+}
+
+test("no turn starts with nothing left, and a wrapped agent is told too", async (s) => {
+  const [limits, own] = [pricedClaude(s), claudeCode("m")];
+  const agent = { ...own, buildPrintCommand: (options) => own.buildPrintCommand(options) };
+  const running = run(job("", { agent, budget: { usd: 0.2 }, maxIterations: 9 }));
+  await fails(running, "BudgetExceededError", "all of its budget");
+  assert.deepEqual(limits(), ["0.2", "0.1"]);
+});
+
+test("a lower limit in extraArgs stands, and reaching it is the agent's failure", async (s) => {
+  const stopped = { subtype: "error_max_budget_usd", is_error: true, result: "Reached maximum" };
+  const limits = pricedClaude(s, "", stopped);
+  const agent = claudeCode("m", { extraArgs: ["--max-budget-usd=0.1"] });
+  await fails(run(job("", { agent, budget: { usd: 5 } })), "AgentError", "Reached maximum");
+  assert.deepEqual(limits(), ["0.1"]);
 });

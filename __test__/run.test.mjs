@@ -60,6 +60,9 @@ const signalCases = [
     [text("<promise>COM"), text("PLETE</promise>\n"), result("x")],
     COMPLETE,
   ],
+  ["after a sentence of earlier text", [text(`Done. ${COMPLETE}`), result("Bye.")], COMPLETE],
+  ["at the end of a statement", [text(`Tests pass: ${COMPLETE}\n`), result("Bye.")], COMPLETE],
+  ["at the end of a plan", [text(`I will end with ${COMPLETE}\n`), result("No.")], undefined],
   ["mentioned in earlier text", [text(`I'll say ${COMPLETE} later.\n`), result("No.")], undefined],
 ];
 for (const [where, events, expected] of signalCases) {

@@ -27,6 +27,11 @@ pub trait Meter: Send + Sync {
         true
     }
 
+    /// Whether the CLI stopped itself at a limit on its cost.
+    fn has_hit_budget(&self) -> bool {
+        false
+    }
+
     /// Why the command failed, if the stream says so in more than words.
     fn trouble(&self) -> Option<Trouble> {
         None

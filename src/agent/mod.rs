@@ -116,6 +116,9 @@ pub struct Ask {
     pub resume_session: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fork_session: bool,
+    /// What is left of `budget.usd`, for a CLI that can stop itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_budget_usd: Option<f64>,
 }
 
 impl Ask {

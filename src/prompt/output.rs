@@ -1,11 +1,13 @@
 //! Structured output: what the agent wrote between tags.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use crate::error::{Error, Kind, Result};
+use crate::secrets;
 
 pub struct OutputSpec {
     pub shape: Shape,
@@ -85,6 +87,7 @@ impl Shape {
                 match schema.check(unfenced(text)).await? {
                     Verdict::Valid => {}
                     Verdict::NotJson(why) => {
+                        let why = without_secrets(why, unfenced(text), &**schema).await?;
                         return Err(refuse(format!("contains invalid JSON: {why}")));
                     }
                     Verdict::Invalid(why) => {
@@ -112,6 +115,16 @@ impl Shape {
             blocks.join(" and ")
         ))
     }
+}
+
+/// A syntax error quotes a few characters of the text, too few to be recognised as a secret's.
+/// So it is made again, from the text with its secrets hidden.
+async fn without_secrets(why: String, text: &str, schema: &dyn Schema) -> Result<String> {
+    let Cow::Owned(hidden) = secrets::hide(text) else { return Ok(why) };
+    Ok(match schema.check(&hidden).await? {
+        Verdict::NotJson(why) => why,
+        Verdict::Valid | Verdict::Invalid(_) => "a secret in it is not escaped".into(),
+    })
 }
 
 /// Pairs each `<tag>` with the next `</tag>`, and returns what the last pair holds.

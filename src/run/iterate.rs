@@ -58,7 +58,10 @@ pub async fn iterate(
     looping: &Looping,
 ) -> Result<RunResult> {
     let presence = venue.announce(briefing, &caller.cancel);
-    venue.claim(briefing.label(), &caller.cancel).await.map_err(|error| presence.explain(error))?;
+    if let Err(error) = venue.claim(briefing.label(), &caller.cancel).await {
+        logging::record_refusal(caller, &looping.logging.target, &error);
+        return Err(presence.explain(error));
+    }
     let (report, log_file_path) =
         logging::open(caller, &venue, briefing.name.as_deref(), &looping.logging.target)?;
     presence.update(|card| {
@@ -239,6 +242,7 @@ impl Run<'_> {
             dangerously_skip_permissions: true,
             resume_session: resume.map(str::to_owned),
             fork_session: fork,
+            max_budget_usd: None,
         };
         let done = self.worker.work(&self.venue, round, ask.clone()).await?;
         self.iterations.push(done.iteration);

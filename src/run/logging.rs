@@ -1,7 +1,7 @@
 //! Opening a run's log, and wording its failures for it.
 
-use std::fs::{self, OpenOptions};
-use std::path::PathBuf;
+use std::fs::{self, File, OpenOptions};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Caller;
@@ -10,7 +10,7 @@ use super::venue::Venue;
 use crate::error::{AtPath, Error, Kind, Result};
 use crate::process::{os, shell};
 use crate::repo::names;
-use crate::report::{Reporter, Style};
+use crate::report::{Event, Reporter, Style};
 
 /// The reporter, and its file as the result gives it.
 pub fn open(
@@ -20,26 +20,19 @@ pub fn open(
     target: &LogTarget,
 ) -> Result<(Reporter, Option<PathBuf>)> {
     let (site, console) = (&venue.site, Arc::clone(&caller.console));
-    let mut append = OpenOptions::new();
-    append.append(true).create(true);
     let (path, file) = match target {
         LogTarget::Terminal => return Ok((Reporter::to_terminal(console, name), None)),
-        LogTarget::File(path) => {
-            let resolved = caller.host.resolve(path);
-            let folder = resolved.parent().unwrap_or(&resolved);
-            fs::create_dir_all(folder).at("create the log folder", folder)?;
-            (path.clone(), append.open(&resolved))
-        }
+        LogTarget::File(path) => (path.clone(), open_named(caller, path)?),
         LogTarget::DefaultFile => {
             let target = (site.merges() && venue.is_fresh()).then(|| site.origin.name());
             let path =
                 site.repo.own_folder("logs")?.join(names::log_file(target, &site.branch, name));
             // Under the head strategy, an earlier agent could have left a link here.
-            let file = os::open_regular(&mut append, &path);
+            let file = os::open_regular(OpenOptions::new().append(true).create(true), &path);
+            let file = file.at("open the log file", &path)?;
             (path, file)
         }
     };
-    let file = file.at("open the log file", &path)?;
 
     let colour = console.has_colour();
     let label = Style::Bold.paint(&format!("[{}]", name.unwrap_or("Agent")), colour);
@@ -53,6 +46,23 @@ pub fn open(
     console.log(format!("{label} Started on branch {}", site.branch));
     console.log(hint);
     Ok((Reporter::to_file(console, file), Some(path)))
+}
+
+fn open_named(caller: &Caller, path: &Path) -> Result<File> {
+    let resolved = caller.host.resolve(path);
+    let folder = resolved.parent().unwrap_or(&resolved);
+    fs::create_dir_all(folder).at("create the log folder", folder)?;
+    OpenOptions::new().append(true).create(true).open(&resolved).at("open the log file", path)
+}
+
+/// Logs why a run was refused its branch. The default log is a branch's, so only a named one can.
+pub fn record_refusal(caller: &Caller, target: &LogTarget, error: &Error) {
+    if let LogTarget::File(path) = target
+        && !error.is_aborted()
+        && let Ok(file) = open_named(caller, path)
+    {
+        Reporter::to_file(Arc::clone(&caller.console), file).emit(Event::Failure(&describe(error)));
+    }
 }
 
 pub fn describe(error: &Error) -> String {

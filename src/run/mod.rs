@@ -89,7 +89,9 @@ pub async fn run(
     let dir = place.dir(&caller.host)?;
     let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, &dir).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
-    let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
+    let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await;
+    let site =
+        site.inspect_err(|it| logging::record_refusal(caller, &looping.logging.target, it))?;
     let venue = Venue::fresh(site, Plan::new(provider, env, place.setup), place.max_parallel);
     iterate::iterate(caller, venue, &briefing, &looping).await
 }

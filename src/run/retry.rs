@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Local, TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
+use super::Caller;
 use super::roster::{Phase, Presence};
 use crate::agent::meter::{Reason, Trouble};
-use crate::cancel::{Cancel, Limit, unless_cancelled};
+use crate::cancel::{Limit, unless_cancelled};
 use crate::error::Result;
+use crate::process::{Host, local_time};
 use crate::report::{Reporter, Tone};
 
 /// Outlasts the five-hour windows of subscriptions, and not their weekly ones.
@@ -30,6 +32,8 @@ pub enum Verdict {
     Wait(Duration),
     /// With a line for the error, if waiting could have helped.
     GiveUp(Option<String>),
+    /// The limit resets then, which is beyond the longest wait.
+    TooLate(DateTime<Utc>),
 }
 
 impl Retry {
@@ -46,13 +50,7 @@ impl Retry {
         }
         let longest = self.max_wait.duration();
         let wait = match trouble.resets_at.and_then(|at| Some((at, (at - now).to_std().ok()?))) {
-            Some((at, wait)) if wait > longest => {
-                return Verdict::GiveUp(Some(format!(
-                    "It resets at {}, which is further off than retry.maxWaitSeconds ({}).",
-                    local(at),
-                    longest.as_secs_f64()
-                )));
-            }
+            Some((at, wait)) if wait > longest => return Verdict::TooLate(at),
             // Clocks differ, and parallel runs should not all return at once.
             Some((_, wait)) => (wait + Duration::from_secs_f64(1.0 + 2.0 * jitter)).min(longest),
             None => {
@@ -62,6 +60,14 @@ impl Retry {
             }
         };
         Verdict::Wait(wait)
+    }
+
+    pub fn too_late(&self, host: &Host, resets_at: DateTime<Utc>) -> String {
+        format!(
+            "It resets at {}, which is further off than retry.maxWaitSeconds ({}).",
+            local(host, resets_at),
+            self.max_wait.duration().as_secs_f64()
+        )
     }
 }
 
@@ -74,8 +80,9 @@ pub async fn wait(
     duration: Duration,
     report: &Reporter,
     presence: &Presence,
-    cancel: &Cancel,
+    caller: &Caller,
 ) -> Result<()> {
+    let Caller { host, cancel, .. } = caller;
     let until = Utc::now() + TimeDelta::from_std(duration).unwrap_or_default();
     let (reason, news) = match reason {
         Reason::UsageLimit => ("usage-limit", "Usage limit reached"),
@@ -84,7 +91,7 @@ pub async fn wait(
     let seconds = duration.as_secs_f64().ceil();
     report.status(
         Tone::Warning,
-        &format!("{news}. Waiting {seconds}s, until {}, to retry.", local(until)),
+        &format!("{news}. Waiting {seconds}s, until {}, to retry.", local(host, until)),
     );
     presence.enter(Phase::Waiting { reason: reason.into(), until });
     while let Ok(left) = (until - Utc::now()).to_std() {
@@ -94,8 +101,8 @@ pub async fn wait(
     Ok(())
 }
 
-fn local(time: DateTime<Utc>) -> impl std::fmt::Display {
-    time.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S %:z")
+fn local(host: &Host, time: DateTime<Utc>) -> impl std::fmt::Display {
+    local_time(host, time).format("%Y-%m-%d %H:%M:%S %:z")
 }
 
 #[cfg(test)]

@@ -138,7 +138,9 @@ impl Presence {
             return;
         };
         let draft = path.with_extension("draft");
-        fs::write(&draft, text).and_then(|()| fs::rename(&draft, path)).ok();
+        if fs::write(&draft, text).and_then(|()| fs::rename(&draft, path)).is_err() {
+            fs::remove_file(&draft).ok();
+        }
     }
 
     pub fn enter(&self, phase: Phase) {

@@ -134,6 +134,9 @@ impl<'a> Turn<'a> {
         if let Some(session) = session {
             self.meter.read_session(session);
         }
+        if self.meter.has_hit_budget() && !output.as_ref().is_err_and(Error::is_aborted) {
+            self.looping.budget.check_stopped(&self.spent_before, &self.meter.spent())?;
+        }
         let output = output.map_err(|error| match self.trouble() {
             Some(it) => error.with_fields(json!({ "reason": it.reason, "resetsAt": it.resets_at })),
             None => error,
@@ -164,7 +167,8 @@ impl<'a> Turn<'a> {
                 batch = lines.recv() => {
                     let Some(batch) = batch else { return Ok(Heard::Everything) };
                     self.read(batch).await?;
-                    if budget.is_set() && self.meter.is_live() {
+                    // A CLI that is stopping by itself is left to finish writing its session.
+                    if budget.is_set() && self.meter.is_live() && !self.meter.has_hit_budget() {
                         budget.check(&self.spent())?;
                     }
                     // After the reading, so that a slow callback isn't counted as a silent agent.

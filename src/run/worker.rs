@@ -62,6 +62,7 @@ impl Worker<'_> {
         let mut tries = 0;
         loop {
             tries += 1;
+            ask.max_budget_usd = self.looping.budget.usd_left(&self.tally.spent)?;
             let Failed { mut error, trouble, resumable, has_acted } =
                 match self.turn(venue, round, &ask).await {
                     Ok(done) => return Ok(done),
@@ -71,6 +72,10 @@ impl Worker<'_> {
             self.looping.budget.check(&self.tally.spent)?;
             let wait = match retry.judge(trouble, tries, Utc::now(), retry::jitter()) {
                 Verdict::Wait(wait) => wait,
+                Verdict::TooLate(at) => {
+                    error.message += &format!("\n{}", retry.too_late(&self.caller.host, at));
+                    return Err(error);
+                }
                 Verdict::GiveUp(why) => {
                     error.message.extend(why.map(|why| format!("\n{why}")));
                     return Err(error);
@@ -79,7 +84,7 @@ impl Worker<'_> {
             report.status(Tone::Warning, &error.message);
             // A remote sandbox may not outlast the wait.
             venue.hand_back(round, report, cancel).await?;
-            retry::wait(trouble.reason, wait, report, self.presence, cancel).await?;
+            retry::wait(trouble.reason, wait, report, self.presence, self.caller).await?;
             if resumable.is_some() {
                 // A session that failed at once may not have kept its prompt.
                 let prompt = if has_acted { CARRY_ON.into() } else { ask.prompt };

@@ -9,6 +9,8 @@ export interface AgentCommandOptions {
   readonly resumeSession?: string;
   /** Means nothing without `resumeSession`. */
   readonly forkSession?: boolean;
+  /** What is left of the run's `budget.usd`, for a CLI that can stop itself. */
+  readonly maxBudgetUsd?: number;
 }
 
 export interface PrintCommand {

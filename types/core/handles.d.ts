@@ -80,6 +80,7 @@ export interface WorktreeRunOptions extends AgentCallOptions, IterationOptions {
 export type ResumeWorktreeRunResultOptions = Omit<WorktreeRunOptions, FixedByResume>;
 
 export interface WorktreeRunResult extends AgentRunResult {
+  /** The branch that has the commits: under merge-to-head, the one merged into. */
   readonly branch: string;
   /** Continues the last session in the same worktree. */
   readonly resume?: Continuation<ResumeWorktreeRunResultOptions, WorktreeRunResult>;

@@ -9,6 +9,8 @@ use super::meter::Meter;
 use super::{Ask, Basics, Cli, Event, PrintCommand, Usage, meters};
 use crate::error::Result;
 
+const BUDGET_FLAG: &str = "--max-budget-usd";
+
 #[derive(Default)]
 pub struct ClaudeCode {
     pub basics: Basics,
@@ -17,6 +19,16 @@ pub struct ClaudeCode {
 }
 
 impl ClaudeCode {
+    /// The CLI obeys the last such flag, so ours must not raise a limit in `extraArgs`.
+    fn budget(&self, ask: &Ask) -> Option<String> {
+        let (left, args) = (ask.max_budget_usd?, &self.basics.extra_args);
+        let own = args.iter().enumerate().rev().find_map(|(at, arg)| {
+            let rest = arg.strip_prefix(BUDGET_FLAG)?;
+            rest.strip_prefix('=').or(args.get(at + 1).map(String::as_str))?.parse::<f64>().ok()
+        });
+        Some(own.map_or(left, |own| own.min(left)).to_string())
+    }
+
     fn permission_args(&self, ask: &Ask) -> Vec<&str> {
         match &self.permission_mode {
             Some(mode) => vec!["--permission-mode", mode],
@@ -39,6 +51,7 @@ impl Cli for ClaudeCode {
             .quoted("--resume", ask.session())
             .text(ask.forks().then_some("--fork-session"))
             .words(&self.basics.extra_args)
+            .option(BUDGET_FLAG, &self.budget(ask))
             .text("-p -")
             .with_stdin(&ask.prompt))
     }

@@ -19,6 +19,7 @@ pub struct Claude {
     refusal: Option<Reason>,
     limited_until: Option<DateTime<Utc>>,
     trouble: Option<Trouble>,
+    has_hit_budget: bool,
 }
 
 fn api_usage(counts: &Json<'_>) -> Option<Usage> {
@@ -81,6 +82,7 @@ impl Meter for Claude {
             }
             Some("result") => {
                 self.settle(line);
+                self.has_hit_budget |= line["subtype"] == "error_max_budget_usd";
                 self.trouble = self.refusal.filter(|_| line["is_error"] == true).map(|reason| {
                     let until = self.limited_until.filter(|_| reason == Reason::UsageLimit);
                     let words = line["result"].as_str().unwrap_or_default();
@@ -94,6 +96,10 @@ impl Meter for Claude {
     fn spent(&self) -> Spend {
         let open = self.open.values().copied().reduce(|sum, call| sum + call);
         self.settled.spent() + Spend { usage: open, usd: None }
+    }
+
+    fn has_hit_budget(&self) -> bool {
+        self.has_hit_budget
     }
 
     fn trouble(&self) -> Option<Trouble> {

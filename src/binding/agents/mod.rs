@@ -45,6 +45,8 @@ fn ask(given: Unknown<'_>) -> Result<Ask> {
         dangerously_skip_permissions: given.flag("dangerouslySkipPermissions")?,
         resume_session: given.optional("resumeSession", Js::string)?,
         fork_session: given.flag("forkSession")?,
+        max_budget_usd: given
+            .optional("maxBudgetUsd", |js| js.number("a positive number", |n| n > 0.0))?,
     })
 }
 
