@@ -30,7 +30,7 @@ model_providers.scripted = { name = "scripted", base_url = "${url}/v1", env_key 
   pi: {
     factory: pi,
     program: ".bin/pi",
-    model: "anthropic/claude-sonnet-4-5",
+    model: "anthropic/claude-sonnet-4-6",
     env: () => ({ ANTHROPIC_API_KEY: "dummy", PI_OFFLINE: "1" }),
     files: (baseUrl) => ({
       ".pi/agent/models.json": JSON.stringify({ providers: { anthropic: { baseUrl } } }),
