@@ -86,10 +86,13 @@ impl Checkout {
     pub fn unfinished_operation(&self) -> Option<&'static str> {
         [
             ("rebase-merge", "rebase"),
+            ("rebase-apply/applying", "git am"),
             ("rebase-apply", "rebase"),
             ("MERGE_HEAD", "merge"),
             ("CHERRY_PICK_HEAD", "cherry-pick"),
             ("REVERT_HEAD", "revert"),
+            // Between two of several commits, neither of those is there.
+            ("sequencer", "cherry-pick or revert"),
             ("BISECT_START", "bisect"),
         ]
         .into_iter()

@@ -5,10 +5,15 @@ use super::{Checkout, Git, Repo};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 
-/// The cause of an error, when a merge conflicts: git's line for each conflict.
+/// The cause of an error, when a merge conflicts.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Conflict(pub String);
+#[error("{lines}")]
+pub struct Conflict {
+    /// Git's line for each conflict.
+    pub lines: String,
+    /// The commit that the work was merged with.
+    pub with: String,
+}
 
 impl Conflict {
     pub fn behind(error: &Error) -> Option<&Self> {
@@ -16,7 +21,26 @@ impl Conflict {
     }
 }
 
-/// Makes a merge commit, signed if `commit.gpgSign` says so.
+impl Git {
+    /// Makes a commit as the user, signed if `commit.gpgSign` says so.
+    pub(super) async fn commit_tree(
+        &self,
+        tree: &str,
+        parents: &[&str],
+        message: &str,
+    ) -> Result<String> {
+        let mut args = vec!["commit-tree", tree];
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        let git = self.with_settings(&[("i18n.commitencoding", "UTF-8")]);
+        if self.config.flag("commit.gpgsign") == Some(true) {
+            git.run_attended(&[&args[..], &["-S"]].concat(), Some(message.into())).await
+        } else {
+            checked(git.raw(&args, Some(message.into())).await?.text())
+        }
+    }
+}
+
+/// Makes a merge commit.
 pub(super) async fn commit(
     repo: &Repo,
     git: &Git,
@@ -25,12 +49,19 @@ pub(super) async fn commit(
     message: &str,
 ) -> Result<String> {
     let tree = tree(repo, git, ours, theirs).await?;
-    let args = ["commit-tree", &tree, "-p", ours, "-p", theirs, "-m", message];
-    if git.config.flag("commit.gpgsign") == Some(true) {
-        git.run_attended(&[&args[..], &["-S"]].concat(), None).await
-    } else {
-        git.run(&args).await
-    }
+    git.commit_tree(&tree, &[ours, theirs], &format!("{message}\n")).await
+}
+
+/// The tree `onto`, with the changes from `base` to its descendant `commit`, as in a cherry-pick.
+pub(super) async fn pick(
+    repo: &Repo,
+    git: &Git,
+    onto: &str,
+    base: &str,
+    commit: &str,
+) -> Result<String> {
+    // Before 2.40, git can't be told a merge's base, so `onto` is made a child of it.
+    tree(repo, git, &git.snapshot(onto, &[base]).await?, commit).await
 }
 
 pub(super) async fn tree(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
@@ -45,14 +76,14 @@ async fn merge_in_memory(git: &Git, ours: &str, theirs: &str) -> Result<Option<S
     let output = git.output(&["merge-tree", "--write-tree", "--name-only", ours, theirs]).await?;
     match output.exit_code {
         129 => Ok(None),
-        1 if !output.stdout.is_empty() => Err(conflicts(&output.stdout)),
+        1 if !output.stdout.is_empty() => Err(conflicts(&output.stdout, ours)),
         _ => checked(output).map(Some),
     }
 }
 
 /// The merged tree, by way of a scratch worktree.
 async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
-    let _list = repo.hold_list(&Cancel::new()).await?;
+    let _list = repo.hold_list(git.cancel()).await?;
     let root =
         repo.own_folder("worktrees")?.join(format!(".merge-{}", uuid::Uuid::new_v4().simple()));
     let path = root.to_string_lossy();
@@ -60,30 +91,32 @@ async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Resu
         .await?;
     let tree = async {
         let scratch = repo.git_in(&Checkout::linked(&root, &git.checkout.common_dir)?).await?;
+        let scratch = scratch.until(git.cancel());
         scratch.run(&["reset", "--quiet", "--hard"]).await?;
         let output = scratch.output(&["merge", "--no-ff", "--no-commit", theirs]).await?;
         if output.exit_code == 1 {
-            return Err(conflicts(&output.stdout));
+            return Err(conflicts(&output.stdout, ours));
         }
         checked(output)?;
         scratch.run(&["write-tree"]).await
     };
     let tree = tree.await;
-    git.run(&["worktree", "remove", "--force", &path]).await.and(tree)
+    git.until(&Cancel::new()).run(&["worktree", "remove", "--force", &path]).await.and(tree)
 }
 
-fn conflicts(stdout: &str) -> Error {
+fn conflicts(stdout: &str, ours: &str) -> Error {
     let lines: Vec<_> = stdout.lines().filter(|line| line.starts_with("CONFLICT")).collect();
     let lines = lines.join("\n");
-    Error::plain(format!("the branches conflict\n{lines}")).caused_by(Conflict(lines))
+    Error::plain(format!("the branches conflict\n{lines}"))
+        .caused_by(Conflict { lines, with: ours.into() })
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
     use crate::testing::Scratch;
 
-    pub const DIVERGE: &str = "git switch -qc side && echo s > side && echo s > $1 && git add . && git commit -qm s \
+    const DIVERGE: &str = "git switch -qc side && echo s > side && echo s > $1 && git add . && git commit -qm s \
         && git switch -q main && echo m > main && git add . && git commit -qm m";
 
     async fn both_ways(second_file: &str) -> [Result<String>; 2] {

@@ -69,6 +69,10 @@ impl Git {
         Self { cancel: cancel.clone(), ..self.clone() }
     }
 
+    pub(super) fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
     /// Returns stdout without its last line feed.
     pub(super) async fn run(&self, args: &[&str]) -> Result<String> {
         checked(self.output(args).await?)

@@ -29,7 +29,8 @@ impl Head {
 }
 
 impl Git {
-    pub async fn head(&self) -> Result<Head> {
+    /// The branch that HEAD names, even if that has no commit yet.
+    pub(super) async fn current_branch(&self) -> Result<Option<String>> {
         let quick = self.library(|repo| {
             let reference = repo.find_reference("HEAD")?;
             Ok(reference
@@ -40,15 +41,22 @@ impl Git {
             Some(reference) => reference,
             None => self.find(&["symbolic-ref", "--quiet", "HEAD"]).await?,
         };
-        let commit =
-            self.resolve(reference.as_deref().unwrap_or("HEAD")).await?.ok_or_else(|| {
-                Error::worktree(format!(
-                    "{} has no commits yet, so HEAD is an unknown revision. \
+        Ok(reference.and_then(|name| name.strip_prefix("refs/heads/").map(str::to_owned)))
+    }
+
+    pub async fn head(&self) -> Result<Head> {
+        let branch = self.current_branch().await?;
+        let commit = match &branch {
+            Some(branch) => self.tip(branch).await?,
+            None => self.resolve("HEAD").await?,
+        };
+        let commit = commit.ok_or_else(|| {
+            Error::worktree(format!(
+                "{} has no commits yet, so HEAD is an unknown revision. \
                  Make one first: git commit --allow-empty -m \"Initial commit\"",
-                    self.checkout.root.display()
-                ))
-            })?;
-        let branch = reference.and_then(|name| name.strip_prefix("refs/heads/").map(str::to_owned));
+                self.checkout.root.display()
+            ))
+        })?;
         Ok(Head { branch, commit })
     }
 
@@ -74,6 +82,10 @@ impl Git {
         self.find(&["rev-parse", "--quiet", "--verify", "--end-of-options", revision]).await
     }
 
+    pub(super) async fn tree_of(&self, commit: &str) -> Result<String> {
+        self.run(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")]).await
+    }
+
     pub async fn subject(&self, commit: &str) -> Result<String> {
         let format = ["log", "-1", "--no-show-signature", "--format=%s", "--end-of-options"];
         self.run(&[&format[..], &[commit, "--"]].concat()).await
@@ -93,8 +105,9 @@ impl Git {
         if let Some(commits) = quick.await {
             return Ok(commits);
         }
-        let args =
-            [&["rev-list", "--date-order", "--reverse", tip, "--not"], known, &["--"]].concat();
+        // A known commit may have been dropped and pruned.
+        let list = ["rev-list", "--date-order", "--reverse", tip, "--ignore-missing", "--not"];
+        let args = [&list[..], known, &["--"]].concat();
         Ok(self.run(&args).await?.lines().map(str::to_owned).collect())
     }
 
@@ -132,7 +145,7 @@ impl Git {
         }
     }
 
-    async fn library<T: Send + 'static>(
+    pub(super) async fn library<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,
     ) -> Option<T> {

@@ -1,213 +1,242 @@
-//! Bringing a branch's commits onto the branch that the run started from.
+//! Bringing a worktree's commits onto the branch that the run started from.
 //!
-//! The merge is worked out away from the user's files, which then only see a fast-forward. So a
+//! The result is worked out away from the user's files, which then only see a fast-forward. So a
 //! conflict or a crash can't leave their checkout mid-merge, and there is nothing to abort.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Git, Head, Repo, combine};
-use crate::cancel::{Cancel, Limit};
+use super::replay::Copies;
+use super::target::Pending;
+use super::{Conflict, Git, Head, Target, Worktree, combine};
+use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
-use crate::process::shell;
 
 /// An editor's `git status` holds `index.lock` for a moment, and the user may commit meanwhile.
 const ATTEMPTS: u32 = 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Clone)]
-pub struct Merge {
-    pub source: String,
+pub struct Merge<'a> {
+    pub worktree: &'a Worktree,
+    /// The commit of the worktree's branch that is to land.
     pub tip: String,
-    /// The user's checkout when the run began.
-    pub target: Head,
-    /// With this, `tip` already holds that commit of the target, and lands as it is or not at all.
-    pub only_onto: Option<String>,
+    pub target: &'a Target,
+    /// Covers everything but the wait for other merges.
+    pub limit: Limit,
+    /// Whether the worktree lasts, whatever it holds.
+    pub is_shared: bool,
 }
 
-impl Merge {
-    pub fn new(source: &str, tip: String, target: &Head) -> Self {
-        Self { source: source.into(), tip, target: target.clone(), only_onto: None }
+/// What the target is to become.
+pub struct Merged {
+    pub commit: String,
+    /// The target's commit that it follows from.
+    pub onto: String,
+    /// Given if the commits were replayed rather than merged.
+    pub copies: Option<Copies>,
+}
+
+impl Merge<'_> {
+    /// Whether the branch has no commit of its own for the target, at `onto`. It can then be
+    /// deleted, even if it holds commits that were dropped from the target.
+    pub async fn settle_if_empty(&self, onto: &str) -> Result<bool> {
+        let is_empty = self.pending(onto).await?.own.is_empty();
+        if is_empty {
+            self.target.settle(&self.tip);
+        }
+        Ok(is_empty)
     }
 
-    /// The commit that landing on the target's commit `onto` would give. No ref moves.
-    pub async fn preview(&self, repo: &Repo, onto: &str) -> Result<String> {
-        let merged = async { self.merged_with(repo, &repo.git().await?, onto).await };
-        merged.await.map_err(|error| self.failed(repo, error))
+    /// Whether the tip may have been committed in the worktree, and not merely fetched into it.
+    pub async fn may_be_agents(&self) -> Result<bool> {
+        Ok(self.worktree.commits_made().await?.is_none_or(|made| made.contains(&self.tip)))
     }
 
-    /// Waits its turn, which `cancel` can end; once begun, neither it nor `limit` interrupts git.
-    ///
-    /// Returns false if the target is no longer at [`Self::only_onto`].
-    pub async fn land(&self, repo: &Arc<Repo>, limit: Limit, cancel: &Cancel) -> Result<bool> {
-        let turn = repo.locks.exclusive("merge", cancel).await?;
-        let (merge, repo_owned) = (self.clone(), Arc::clone(repo));
-        let landing = tokio::spawn(async move {
-            let _turn = turn;
-            merge.land_now(&repo_owned).await
-        });
-        let Ok(landed) = tokio::time::timeout(limit.duration(), landing).await else {
-            let (source_branch, target_branch) = (self.source.clone(), self.target.name().into());
-            let kind =
-                Kind::MergeToHostTimeout { timeout_ms: limit.ms, source_branch, target_branch };
-            let message = format!("{} timed out after {limit}, and may still finish", self.title());
-            return Err(self.with_way_out(repo, Error::new(kind, message)));
+    /// What landing on the target's commit `onto` would give. No ref moves.
+    pub async fn preview(&self, onto: &str, cancel: &Cancel) -> Result<Merged> {
+        self.within_limit(cancel, |git| async move { self.merged_with(&git, onto).await }).await
+    }
+
+    pub async fn land(&self, cancel: &Cancel) -> Result<Merged> {
+        self.in_turn(cancel, |git, onto| async move {
+            let merged = self.merged_with(&git, &onto).await?;
+            self.advance(&git, &merged).await.map(|()| merged)
+        })
+        .await
+    }
+
+    /// Lands a [preview](Self::preview) as it is. Returns false if the target has moved since.
+    pub async fn land_exactly(&self, merged: &Merged, cancel: &Cancel) -> Result<bool> {
+        self.in_turn(cancel, |git, onto| async move {
+            if onto == merged.onto {
+                self.advance(&git, merged).await?;
+            }
+            Ok(onto == merged.onto)
+        })
+        .await
+    }
+
+    /// Waits for other merges, then makes `attempt` on the target's commit until no race spoils it.
+    async fn in_turn<T, F: Future<Output = Result<T>>>(
+        &self,
+        cancel: &Cancel,
+        attempt: impl Fn(Git, String) -> F,
+    ) -> Result<T> {
+        let _turn = self.worktree.repo.locks.exclusive("merge", cancel).await?;
+        self.within_limit(cancel, |git| async move {
+            for _ in 1..ATTEMPTS {
+                let before = (self.target_tip().await?, git.current_branch().await?);
+                let error = match attempt(git.clone(), before.0.clone()).await {
+                    Err(error) => error,
+                    landed => return landed,
+                };
+                let after = (self.target_tip().await?, git.current_branch().await?);
+                if after == before && !error.message.contains("index.lock") {
+                    return Err(error);
+                }
+                unless_cancelled(git.cancel(), tokio::time::sleep(RETRY_PAUSE)).await?;
+            }
+            attempt(git.clone(), self.target_tip().await?).await
+        })
+        .await
+    }
+
+    /// Runs `step`, and says of any failure how to finish by hand.
+    async fn within_limit<T, F: Future<Output = Result<T>>>(
+        &self,
+        cancel: &Cancel,
+        step: impl FnOnce(Git) -> F,
+    ) -> Result<T> {
+        let (limit, repo) = (self.limit, &self.worktree.repo);
+        let (source, target) = (&self.worktree.branch, self.target.name());
+        let title = format!("Merge of '{source}' onto '{target}'");
+        let step = |cancel: Cancel| async move { step(repo.git().await?.until(&cancel)).await };
+        let mut error = match Box::pin(limit.run(cancel, step)).await {
+            Ok(Some(value)) => return Ok(value),
+            Err(error) if error.is_aborted() => return Err(error),
+            Err(error) => error.during(Kind::Sync, format!("{title} failed")),
+            Ok(None) => Error::new(
+                Kind::MergeToHostTimeout {
+                    timeout_ms: limit.ms,
+                    source_branch: source.clone(),
+                    target_branch: target.into(),
+                },
+                format!(
+                    "{title} timed out after {limit}. Git may have been waiting for a signing \
+                     program or a filter; if it only needs longer, raise timeouts.mergeToHostMs."
+                ),
+            ),
         };
-        landed?.map_err(|error| self.failed(repo, error))
+        error.message += &Box::pin(self.recovery(cancel)).await;
+        Err(error)
     }
 
-    fn title(&self) -> String {
-        format!("Merge of '{}' onto '{}'", self.source, self.target.name())
+    async fn target_tip(&self) -> Result<String> {
+        self.target.tip(&self.worktree.repo).await?.ok_or_else(|| match self.target.origin.branch {
+            Some(_) => Error::plain("that branch no longer exists"),
+            None => left_detached_head(),
+        })
     }
 
-    fn failed(&self, repo: &Repo, error: Error) -> Error {
-        self.with_way_out(repo, error.during(Kind::Sync, format!("{} failed", self.title())))
+    pub(super) async fn pending(&self, onto: &str) -> Result<Pending> {
+        self.target.pending(&self.worktree.repo, Some(self.worktree), &self.tip, onto).await
     }
 
-    fn with_way_out(&self, repo: &Repo, mut error: Error) -> Error {
-        let source = &self.source;
-        let switch = self
-            .target
-            .branch
-            .iter()
-            .map(|target| format!("  git switch {}\n", shell::word(target)));
-        error.message += &format!(
-            "\n\nThe work is safe on branch '{source}'. To finish, in {}:\n{}  git merge {source}\n  git branch -d {source}",
-            repo.dir.display(),
-            switch.collect::<String>(),
-        );
-        error
-    }
-
-    async fn land_now(&self, repo: &Repo) -> Result<bool> {
-        let git = repo.git().await?;
-        let mut attempt = 1;
-        loop {
-            let ours = self.target_tip(&git).await?;
-            if git.contains(&ours, &self.tip).await? {
-                return Ok(true);
-            }
-            let merged = match &self.only_onto {
-                Some(checked) if *checked != ours => return Ok(false),
-                Some(_) => self.tip.clone(),
-                None => self.merged_with(repo, &git, &ours).await?,
-            };
-            let Err(error) = self.advance(repo, &git, &ours, &merged).await else {
-                return Ok(true);
-            };
-            let may_pass =
-                error.message.contains("index.lock") || self.target_tip(&git).await? != ours;
-            if !may_pass || attempt == ATTEMPTS {
-                return Err(error);
-            }
-            attempt += 1;
-            tokio::time::sleep(RETRY_PAUSE).await;
+    async fn merged_with(&self, git: &Git, onto: &str) -> Result<Merged> {
+        let (repo, pending) = (&self.worktree.repo, self.pending(onto).await?);
+        let merged = |commit, copies| Merged { commit, onto: onto.into(), copies };
+        if pending.own.is_empty() {
+            return Ok(merged(onto.into(), None));
         }
-    }
-
-    async fn target_tip(&self, git: &Git) -> Result<String> {
-        match &self.target.branch {
-            Some(branch) => {
-                git.tip(branch).await?.ok_or_else(|| Error::plain("that branch no longer exists"))
-            }
-            None => Ok(git.head().await?.commit),
+        if let Some(replay) = pending.replay(git).await? {
+            let (commit, copies) = replay.run(repo, git).await.inspect_err(|error| {
+                // An agent that resolves the conflict merges this commit, which is not to land.
+                Conflict::behind(error).inspect(|conflict| self.target.settle(&conflict.with));
+            })?;
+            return Ok(merged(commit, Some(copies)));
         }
-    }
-
-    /// A commit that has both `ours` and the source, honouring `merge.ff`.
-    async fn merged_with(&self, repo: &Repo, git: &Git, ours: &str) -> Result<String> {
-        if git.config.flag("merge.ff") != Some(false) && git.contains(&self.tip, ours).await? {
-            return Ok(self.tip.clone());
+        if git.config.flag("merge.ff") != Some(false) && git.contains(&self.tip, onto).await? {
+            return Ok(merged(self.tip.clone(), None));
         }
-        if git.config.get("merge.ff") == Some("only") {
-            return Err(Error::plain(
-                "the branches have diverged, and merge.ff is set to \"only\"",
-            ));
-        }
-        let into =
-            self.target.branch.iter().filter(|name| !["main", "master"].contains(&name.as_str()));
+        let branch = self.target.origin.branch.iter();
+        let into = branch.filter(|name| !["main", "master"].contains(&name.as_str()));
         let into: String = into.map(|name| format!(" into {name}")).collect();
-        let message = format!("Merge branch '{}'{into}", self.source);
-        combine::commit(repo, git, ours, &self.tip, &message).await
+        let message = format!("Merge branch '{}'{into}", self.worktree.branch);
+        Ok(merged(combine::commit(repo, git, onto, &self.tip, &message).await?, None))
     }
 
-    /// Moves the target from `ours` to `merged`, unless that would disturb the user.
-    async fn advance(&self, repo: &Repo, git: &Git, ours: &str, merged: &str) -> Result<()> {
-        let head = git.head().await?;
-        let is_there =
-            head.branch.is_some() || git.contains(&head.commit, &self.target.commit).await?;
-        if head.branch == self.target.branch && is_there {
-            if let Some(operation) = git.checkout.unfinished_operation() {
-                return Err(Error::plain(format!(
-                    "a {operation} is in progress there; finish it first"
-                )));
+    /// Moves the target, unless that would disturb the user.
+    async fn advance(&self, git: &Git, merged: &Merged) -> Result<()> {
+        let Head { branch, commit: origin } = &self.target.origin;
+        let from = Head { branch: branch.clone(), commit: merged.onto.clone() };
+        match branch {
+            _ if merged.commit == merged.onto => {}
+            Some(branch) if git.current_branch().await?.as_ref() != Some(branch) => {
+                self.advance_elsewhere(git, branch, merged).await?;
             }
-            return git.fast_forward(merged).await;
+            None if !git.contains(&merged.onto, origin).await? => return Err(left_detached_head()),
+            _ => match git.unfinished_operation().await? {
+                Some(operation) => return Err(in_progress(operation)),
+                None => git.fast_forward(&from, &merged.commit).await?,
+            },
         }
-        let Some(target) = &self.target.branch else {
-            return Err(Error::plain(
-                "the checkout has left the detached HEAD that the run started from",
-            ));
-        };
-        let _list = repo.hold_list(&Cancel::new()).await?;
-        if let Some(other) =
-            git.worktrees().await?.iter().find(|w| w.branch.as_ref() == Some(target))
-        {
+        self.target.settle(&self.tip);
+        self.target.settle(&merged.commit);
+        Ok(())
+    }
+
+    /// Moves a target that the user's checkout has left.
+    async fn advance_elsewhere(&self, git: &Git, branch: &str, merged: &Merged) -> Result<()> {
+        let _list = self.worktree.repo.hold_list(git.cancel()).await?;
+        if let Some(path) = git.checked_out_at(branch).await? {
             return Err(Error::plain(format!(
                 "that branch is now checked out at {}",
-                other.path.display()
+                path.display()
             )));
         }
-        if git.is_set_aside(target) {
-            return Err(Error::plain(
-                "a rebase or bisect of that branch is in progress; finish it first",
-            ));
+        if git.is_set_aside(branch) {
+            return Err(in_progress("rebase or bisect of that branch"));
         }
-        let (reference, reason) =
-            (format!("refs/heads/{target}"), format!("merge {}", self.source));
-        git.run(&["update-ref", "-m", &reason, &reference, merged, ours]).await.map(drop)
+        let (reference, Merged { commit, onto, .. }) = (self.target.reference(), merged);
+        let reason = format!("merge {}", self.worktree.branch);
+        let moved = git.run(&["update-ref", "-m", &reason, &reference, commit, onto]).await;
+        let git = git.until(&Cancel::new());
+        if moved.is_err() && git.tip(branch).await?.as_ref() != Some(commit) {
+            return moved.map(drop);
+        }
+        // The user switched to it in that instant, and their files may be from before the move.
+        if git.current_branch().await?.as_deref() == Some(branch)
+            && let Err(error) = git.run(&["read-tree", "-m", "-u", onto, commit]).await
+        {
+            git.run(&["update-ref", "-m", "reset: undo the merge", &reference, onto, commit])
+                .await?;
+            return Err(error);
+        }
+        Ok(())
     }
+}
+
+fn left_detached_head() -> Error {
+    Error::plain("the checkout has left the detached HEAD that the run started from")
+}
+
+fn in_progress(operation: &str) -> Error {
+    Error::plain(format!("a {operation} is in progress there; finish it first"))
 }
 
 impl Git {
-    /// Git keeps staged, modified and ignored files, and refuses if one is in the way.
-    pub(super) async fn fast_forward(&self, to: &str) -> Result<()> {
-        let before = self.head().await?.commit;
-        let merge = ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to];
-        let Err(error) = self.run(&merge).await else { return Ok(()) };
-        // Git moves the files before the ref, and leaves them moved if the ref is locked.
-        if error.message.contains("update_ref failed for ref 'HEAD'")
-            && self.head().await?.commit == before
-        {
-            self.run(&["read-tree", "-m", "-u", to, &before]).await?;
+    /// Like the [checkout's](super::Checkout::unfinished_operation), with the two markers that
+    /// reftable keeps as refs and not as files.
+    pub async fn unfinished_operation(&self) -> Result<Option<&'static str>> {
+        for (marker, name) in [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")] {
+            if self.resolve(marker).await?.is_some() {
+                return Ok(self.checkout.unfinished_operation().or(Some(name)));
+            }
         }
-        Err(error)
+        Ok(self.checkout.unfinished_operation())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::repo::combine::tests::DIVERGE;
-    use crate::testing::Scratch;
-
-    #[tokio::test]
-    async fn merges_land_whether_libgit2_or_git_reads_the_repository() {
-        for format in ["", "--object-format=sha256"] {
-            let scratch = Scratch::new(format);
-            scratch.sh(&format!("set -- other; {DIVERGE}; echo staged > staged; git add staged"));
-            let repo = scratch.open().await;
-            let git = repo.git().await.unwrap();
-            let (before, tip) =
-                (git.head().await.unwrap(), git.tip("side").await.unwrap().unwrap());
-            assert_eq!(
-                git.commits(&tip, &[&before.commit]).await.unwrap(),
-                std::slice::from_ref(&tip)
-            );
-            let merge = Merge::new("side", tip, &before);
-            merge.land(&repo, Limit::seconds(60.0), &Cancel::new()).await.unwrap();
-            let after = scratch.sh("git log -1 --format=%s; cat side; git status --porcelain");
-            assert_eq!(after, "Merge branch 'side'\ns\nA  staged\n");
-        }
+    pub(super) async fn checked_out_at(&self, branch: &str) -> Result<Option<std::path::PathBuf>> {
+        let mut worktrees = self.worktrees().await?.into_iter();
+        Ok(worktrees.find(|it| it.branch.as_deref() == Some(branch)).map(|it| it.path))
     }
 }

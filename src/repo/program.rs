@@ -10,9 +10,9 @@ use crate::cancel::{self, Cancel};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Apart, Capture, Env, Host, Output, Spawn, lossy_text, os};
 
-/// Set when the script itself runs under git, in a hook for instance. They would misdirect ours.
-const LOCATION_VARIABLES: &[&str] =
-    &["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_CONFIG"];
+/// What ties a command to one checkout.
+const LOCATION_VARIABLES: [&str; 4] =
+    ["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
 
 const PROTOCOLS: &str = "file:git:http:https:ssh";
 
@@ -62,7 +62,6 @@ impl Program {
         })?;
 
         let mut env = host.env.clone();
-        env.retain(|key, _| !LOCATION_VARIABLES.contains(&key.as_str()));
         let joined = std::env::join_paths(&search_path).unwrap_or_default();
         env.insert("PATH".into(), joined.to_string_lossy().into());
         for (key, value) in

@@ -1,15 +1,16 @@
 //! Recording a checkout's files as git objects, with its own index left alone.
 
+use std::path::Path;
+
+use bstr::ByteVec;
 use tempfile::TempDir;
 
 use super::Git;
+use super::git::nul_terminated;
 use crate::error::{AtPath, Result};
 
 /// The sandbox has the whole tree, so its work may lie outside a sparse checkout.
 const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
-
-/// Keeps a command line well within every system's limit.
-pub(super) const PATHS_PER_COMMAND: usize = 100;
 
 impl Git {
     /// A commit of uncommitted work, which needs no identity of the user's.
@@ -40,11 +41,16 @@ impl Git {
         Ok((folder, staged))
     }
 
-    pub(super) async fn update_index(&self, action: &str, paths: &[&str]) -> Result<()> {
-        for some in paths.chunks(PATHS_PER_COMMAND) {
-            self.run(&[&["update-index", action, "--"], some].concat()).await?;
+    pub(super) async fn update_index(
+        &self,
+        action: &str,
+        paths: &[impl AsRef<Path>],
+    ) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let paths = nul_terminated(paths.iter().map(|path| Vec::from_path_lossy(path.as_ref())));
+        self.feed(&["update-index", action, "-z", "--stdin"], paths).await.map(drop)
     }
 
     /// Changes the files that differ between two trees. Git refuses if one has changed from `from`.

@@ -1,6 +1,6 @@
 //! Keeping a named branch level with its remote.
 
-use super::{Git, Worktree};
+use super::{Git, Head, Worktree};
 use crate::cancel::{Cancel, Limit};
 use crate::error::Result;
 use crate::report::Reporter;
@@ -28,7 +28,7 @@ impl Worktree {
             None => None,
         };
         if let Some(news) = news.or(is_reused.then(|| "reused as it is".into())) {
-            report.console.out(format!("Branch '{branch}' at {} is {news}\n", self.path.display()));
+            report.console.log(format!("Branch '{branch}' at {} is {news}", self.path.display()));
         }
     }
 
@@ -59,8 +59,12 @@ impl Worktree {
             (git.tip(&self.branch).await.ok()??, git.resolve(&upstream).await.ok()?);
         match theirs {
             Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
-                Some(match git.fast_forward(&theirs).await {
+                let head = Head { branch: Some(self.branch.clone()), commit: ours };
+                Some(match git.until(cancel).fast_forward(&head, &theirs).await {
                     Ok(()) => format!("fast-forwarded to {remote}"),
+                    Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
+                        format!("used as it is, since it could not follow {remote}: {error}")
+                    }
                     Err(_) => format!("used as it is, since it has diverged from {remote}"),
                 })
             }

@@ -276,7 +276,7 @@ impl Run<'_> {
         while let Some(problem) = gate.pass(caught_up).await? {
             let (why, output) = gate.describe(&problem);
             if repairs == verify.max_repairs {
-                return Err(gate.refusal(&why, output));
+                return Err(gate.refusal(&why, output).await);
             }
             repairs += 1;
             let news = format!("Repair {repairs}/{}: {why}\n{output}", verify.max_repairs);

@@ -1,17 +1,18 @@
 //! Where the commits in a [`Workspace`] go at the end of a round.
 
 use super::workspace::Workspace;
-use crate::cancel::Cancel;
+use crate::cancel::{self, Cancel};
 use crate::error::{Error, Kind, Result};
-use crate::repo::{Git, Merge};
-use crate::report::Reporter;
+use crate::repo::{Git, Merge, Merged};
+use crate::report::{Reporter, Tone};
 
-/// What was merged into the branch to verify it, and so is not the agent's.
-#[derive(Default)]
+/// What the branch gained in catching up with the target, and so is not the agent's.
+#[derive(Default, Clone)]
 pub struct CaughtUp {
     /// The target's latest commit.
-    pub target: Option<String>,
-    pub merges: Vec<String>,
+    target: Option<String>,
+    /// Our merge commits, and our copies of commits from before the round.
+    commits: Vec<String>,
 }
 
 /// What becomes of a round's commits.
@@ -36,14 +37,41 @@ impl Workspace {
         }
     }
 
-    /// Whether the branch, at `tip`, has anything for the target.
-    pub async fn has_news(&self, base: &str, tip: &str) -> Result<bool> {
-        let git = self.site.repo.reader(self.checkout())?;
-        Ok(self.has_work(base, tip) && !git.contains(&self.site.origin_tip().await?, tip).await?)
+    /// The landing of the branch, at `tip`.
+    pub fn merge(&self, tip: &str) -> Result<Merge<'_>> {
+        Ok(Merge {
+            worktree: self.worktree()?,
+            tip: tip.into(),
+            target: &self.site.target,
+            limit: self.site.timeouts.merge,
+            is_shared: self.is_shared,
+        })
+    }
+
+    /// Notes what `merged` has that is not among the agent's commits, from `base` to `tip`.
+    pub async fn catch_up(
+        &self,
+        caught_up: &mut CaughtUp,
+        base: &str,
+        tip: &str,
+        merged: &Merged,
+    ) -> Result<()> {
+        caught_up.target = Some(merged.onto.clone());
+        let Some(copies) = &merged.copies else {
+            caught_up.commits.extend((merged.commit != tip).then(|| merged.commit.clone()));
+            return Ok(());
+        };
+        let mut agents = self.site.repo.reader(self.checkout())?.commits(tip, &[base]).await?;
+        agents.retain(|commit| !caught_up.commits.contains(commit));
+        // One copy can stand for several commits.
+        let is_agents = |copy| copies.iter().any(|(old, new)| new == copy && agents.contains(old));
+        let others = copies.iter().map(|(_, copy)| copy).filter(|copy| !is_agents(*copy));
+        caught_up.commits.extend(others.cloned());
+        Ok(())
     }
 
     /// A hook's commits, up to `base`, are alone not worth a merge. An earlier call's are.
-    fn has_work(&self, base: &str, tip: &str) -> bool {
+    pub fn has_work(&self, base: &str, tip: &str) -> bool {
         tip != base || self.is_shared
     }
 
@@ -58,30 +86,38 @@ impl Workspace {
     ) -> Result<()> {
         self.gather(report).await?;
         let (site, git) = (&self.site, self.site.repo.reader(self.checkout())?);
-        let (tip, target) = (self.tip().await?, site.origin_tip().await?);
+        let (mut tip, mut target) = (self.tip().await?, site.origin_tip().await?);
         let is_in_target = git.contains(&target, &tip).await?;
+        let mut caught_up = match fate {
+            Fate::Verified(caught_up) => caught_up.clone(),
+            Fate::Stay | Fate::Merge => CaughtUp::default(),
+        };
 
         let mut merged = Ok(());
-        if matches!(fate, Fate::Merge)
-            && site.merges()
-            && self.has_work(base, &tip)
-            && !is_in_target
-        {
-            let merge = Merge::new(&site.branch, tip.clone(), &site.origin);
-            let title = format!("Merging to {}", site.origin.name());
-            let landing = merge.land(&site.repo, site.timeouts.merge, cancel);
-            merged = report.task(&title, landing).await.map(drop);
+        if site.merges() && !is_in_target {
+            let merge = self.merge(&tip)?;
+            if matches!(fate, Fate::Merge) && self.has_work(base, &tip) {
+                let title = format!("Merging to {}", site.origin.name());
+                match report.task(&title, Box::pin(merge.land(cancel))).await {
+                    Ok(replayed) if replayed.copies.is_some() => {
+                        self.catch_up(&mut caught_up, base, &tip, &replayed).await?;
+                        self.follow_replay(&tip, &replayed, report).await;
+                        (tip, target) = (replayed.commit, replayed.onto);
+                    }
+                    landed => merged = landed.map(drop),
+                }
+            } else {
+                merge.settle_if_empty(&target).await?;
+            }
         }
 
         // What the agent merged in from the user's branch is not its own, unless it is there
         // because the agent put it there.
-        let caught_up =
-            if let Fate::Verified(caught_up) = fate { caught_up } else { &CaughtUp::default() };
         let earlier = caught_up.target.as_ref().unwrap_or(&site.origin.commit);
         let users = if is_in_target { earlier } else { &target };
         let list = async {
             commits.extend(self.commits(&git, &tip, &[base, users]).await?);
-            commits.retain(|commit| !caught_up.merges.contains(commit));
+            commits.retain(|commit| !caught_up.commits.contains(commit));
             Ok(())
         };
         let listed = if !matches!(fate, Fate::Stay) && merged.is_ok() {
@@ -90,6 +126,22 @@ impl Workspace {
             list.await
         };
         merged.and(listed)
+    }
+
+    /// Moves the branch on to the copies of its commits, so that a later iteration starts from them.
+    async fn follow_replay(&self, tip: &str, replayed: &Merged, report: &Reporter) {
+        report.status(Tone::Info, &self.replay_note());
+        // A handle's files stay as they are, as after a merge. The target remembers what has landed.
+        if let Some(worktree) = self.worktree.as_ref().filter(|_| !self.is_shared) {
+            Box::pin(worktree.move_branch(tip, &replayed.commit)).await.ok();
+        }
+    }
+
+    pub fn replay_note(&self) -> String {
+        format!(
+            "Replayed the commits onto '{}', since it was rewritten or merge.ff is \"only\"",
+            self.site.origin.name()
+        )
     }
 
     async fn gather(&self, report: &Reporter) -> Result<()> {
@@ -104,7 +156,7 @@ impl Workspace {
 
     async fn commits(&self, git: &Git, tip: &str, known: &[&str]) -> Result<Vec<String>> {
         let limit = self.site.timeouts.commit_collection;
-        tokio::time::timeout(limit.duration(), git.commits(tip, known)).await.map_err(|_| {
+        cancel::timeout(limit.duration(), git.commits(tip, known)).await.map_err(|_| {
             let message = format!(
                 "Commit collection timed out after {limit}. Raise timeouts.commitCollectionMs."
             );

@@ -7,7 +7,7 @@ use super::options::{Placement, Strategy, Timeouts};
 use super::{Caller, roster};
 use crate::error::Result;
 use crate::process::Host;
-use crate::repo::{Checkout, Head, Lock, Repo, names};
+use crate::repo::{Checkout, Head, Lock, Repo, Target, names};
 use crate::report::Reporter;
 
 /// A repository, and a branch strategy applied to it.
@@ -18,6 +18,8 @@ pub struct Site {
     pub host: Arc<Host>,
     /// The user's checkout when the call began.
     pub origin: Head,
+    /// Where merge-to-head lands.
+    pub target: Arc<Target>,
     /// The branch that the agent works on.
     pub branch: String,
     pub strategy: Strategy,
@@ -49,9 +51,11 @@ impl Site {
         };
         let follows_remote = matches!(place.strategy, Strategy::Branch { .. })
             && (place.max_parallel.is_some() || !is_busy());
+        let target = Arc::new(Target::new(&repo, origin.clone()).await?);
         Ok(Self {
             repo,
             host: Arc::clone(&caller.host),
+            target,
             origin,
             branch,
             strategy: place.strategy.clone(),
@@ -85,10 +89,8 @@ impl Site {
     pub async fn origin_tip(&self) -> Result<String> {
         let git = self.repo.reader(&self.repo.checkout)?;
         let tip = match &self.origin.branch {
-            Some(branch) => git.tip(branch).await?,
-            None => {
-                Some(git.head().await?).filter(|head| head.branch.is_none()).map(|head| head.commit)
-            }
+            Some(branch) if !self.merges() => git.tip(branch).await?,
+            _ => self.target.tip(&self.repo).await?,
         };
         Ok(tip.unwrap_or_else(|| self.origin.commit.clone()))
     }
@@ -100,13 +102,19 @@ impl Site {
         }
         let branch = &self.branch;
         let dropped = async {
-            self.repo.drop_temporary_branch(branch, &self.origin_tip().await?, kept).await
+            let tip = self.repo.reader(&self.repo.checkout)?.tip(branch).await?;
+            let home = match tip.filter(|tip| self.target.is_settled(tip)) {
+                Some(tip) => tip,
+                None => self.origin_tip().await?,
+            };
+            self.repo.drop_temporary_branch(branch, &home, kept).await
         };
         match dropped.await {
             Ok(true) => {}
             Ok(false) => report.notice(&format!(
                 "Temporary branch '{branch}' kept: it has commits that are on no other branch.\n  \
-                 To merge: git merge {branch}\n  To discard: git branch -D {branch}"
+                 To merge: {}\n  To discard: git branch -D {branch}",
+                self.target.merge_command(&self.repo, branch).await
             )),
             Err(error) => report.notice(&format!("Temporary branch '{branch}' kept: {error}")),
         }

@@ -9,7 +9,10 @@ mod vetting;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
+
 pub use self::history::Refs;
+use super::git::records;
 use super::{Git, Worktree, combine};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Kind, Result};
@@ -244,9 +247,10 @@ impl Worktree {
         // Outside the index, a file that was added by force would pass for no work at all.
         let added = ["diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", &tip];
         let ignored = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
-        let (added, ignored) = tokio::try_join!(staged.run(&added), staged.run(&ignored))?;
-        let added: HashSet<_> = added.split_terminator('\0').collect();
-        let forced: Vec<_> = ignored.split('\0').filter(|path| added.contains(path)).collect();
+        let (added, ignored) = tokio::try_join!(staged.bytes(&added), staged.bytes(&ignored))?;
+        let added: HashSet<_> = records(&added).collect();
+        let forced = records(&ignored).filter(|path| added.contains(path));
+        let forced: Vec<_> = forced.map(|path| path.to_path_lossy()).collect();
         git.update_index("--add", &forced).await
     }
 }

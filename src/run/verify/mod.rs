@@ -12,7 +12,7 @@ use super::venue::{Round, Venue};
 use super::workspace::Workspace;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Kind, Result};
-use crate::repo::{Conflict, Merge};
+use crate::repo::Conflict;
 use crate::report::{Reporter, Tone};
 use crate::sandbox::Exec;
 
@@ -56,10 +56,11 @@ impl Gate<'_> {
         let (site, worktree) = (&self.venue.site, self.workspace.worktree()?);
         self.round.station.hand_back(self.workspace, self.report, self.cancel).await?;
         let (head, tip) = (worktree.gather(self.report).await?, self.workspace.tip().await?);
-        if site.merges() && !self.workspace.has_news(&self.round.base, &tip).await? {
+        if site.merges() && !self.needs_check(&tip).await? {
             return Ok(None);
         }
-        if let Some(operation) = worktree.checkout.unfinished_operation() {
+        let git = site.repo.reader(&worktree.checkout)?;
+        if let Some(operation) = git.unfinished_operation().await? {
             return Ok(Some(Problem::Astray(format!("has an unfinished {operation}"))));
         }
         if head.commit != tip {
@@ -69,8 +70,22 @@ impl Gate<'_> {
         if site.merges() {
             self.land(caught_up).await
         } else {
-            Ok(self.try_out(&tip).await?.map(Problem::Failed))
+            Ok(self.try_out(&tip, &tip).await?.map(Problem::Failed))
         }
+    }
+
+    /// Only a round that made no commits goes unchecked.
+    async fn needs_check(&self, tip: &str) -> Result<bool> {
+        let (site, base) = (&self.venue.site, &self.round.base);
+        if site.target.take_back(self.workspace.worktree()?).await? {
+            let target = site.origin.name();
+            self.report
+                .notice(&format!("The agent moved '{target}' past the check. It was moved back."));
+        }
+        let merge = self.workspace.merge(tip)?;
+        Ok(self.workspace.has_work(base, tip)
+            && (!merge.settle_if_empty(&site.origin_tip().await?).await?
+                || (tip != base && merge.may_be_agents().await?)))
     }
 
     async fn land(&self, caught_up: &mut CaughtUp) -> Result<Option<Problem>> {
@@ -78,39 +93,36 @@ impl Gate<'_> {
         let join = site.repo.join_merge_queue(self.cancel);
         let _turn = self.report.task("Waiting in the merge queue", join).await?;
         for _ in 0..MOST_CHECKS {
-            let merge = Merge::new(&site.branch, self.workspace.tip().await?, &site.origin);
-            let onto = site.origin_tip().await?;
-            caught_up.target = Some(onto.clone());
-            let merged = match merge.preview(&site.repo, &onto).await {
+            let (tip, onto) = (self.workspace.tip().await?, site.origin_tip().await?);
+            let merge = self.workspace.merge(&tip)?;
+            let merged = match Box::pin(merge.preview(&onto, self.cancel)).await {
                 Ok(merged) => merged,
-                Err(error) => match Conflict::behind(&error) {
-                    Some(Conflict(output)) => {
-                        return Ok(Some(Problem::Conflict {
-                            commit: onto,
-                            output: output.clone(),
-                        }));
-                    }
-                    None => return Err(error),
-                },
+                Err(error) => {
+                    let Some(Conflict { lines, with }) = Conflict::behind(&error) else {
+                        return Err(error);
+                    };
+                    return Ok(Some(Problem::Conflict {
+                        commit: with.clone(),
+                        output: lines.clone(),
+                    }));
+                }
             };
-            if merged != merge.tip {
-                caught_up.merges.push(merged.clone());
+            self.workspace.catch_up(caught_up, &self.round.base, &tip, &merged).await?;
+            if merged.copies.is_some() {
+                self.report.status(Tone::Info, &self.workspace.replay_note());
             }
-            if let Some(failure) = self.try_out(&merged).await? {
+            if let Some(failure) = self.try_out(&tip, &merged.commit).await? {
                 return Ok(Some(Problem::Failed(failure)));
             }
-            let merge = Merge { tip: merged, only_onto: Some(onto), ..merge };
-            let landing = merge.land(&site.repo, site.timeouts.merge, self.cancel);
-            if self.report.task(&format!("Merging to {target}"), landing).await? {
+            let landing = Box::pin(merge.land_exactly(&merged, self.cancel));
+            let title = format!("Merging to {target}");
+            if self.report.checked_task(&title, landing, |has_landed| *has_landed).await? {
                 return Ok(None);
-            }
-            if merge.only_onto == Some(site.origin_tip().await?) {
-                return Err(self.refusal("the checkout has left the commit that it was on", ""));
             }
             self.report.status(Tone::Info, &format!("'{target}' moved during the check"));
         }
         let why = format!("'{target}' moved during each of {MOST_CHECKS} checks");
-        Err(self.refusal(&why, ""))
+        Err(self.refusal(&why, "").await)
     }
 
     /// Readies the sandbox for a repair, and returns what the agent is to be told.
@@ -130,7 +142,7 @@ impl Gate<'_> {
                 station.sandbox.exec(exec, self.cancel).await?;
                 format!(
                     "The merge should be in progress here; if `git status` shows none, commit your \
-                     changes and run `git merge {commit}`. Resolve the conflicts so that both \
+                     changes and run `git merge --no-ff {commit}`. Resolve the conflicts so that both \
                      sides' changes keep working, and commit the merge."
                 )
             }
@@ -152,7 +164,7 @@ impl Gate<'_> {
             Problem::Failed(check::Failure { how, output }) => {
                 let merged =
                     if site.merges() { &format!(" with the latest '{target}'") } else { "" };
-                let command = self.venue.secrets().hide(&self.verify.command);
+                let command = &self.verify.command;
                 (format!("on '{branch}'{merged}, the check `{command}` {how}"), output)
             }
             Problem::Conflict { output, .. } => {
@@ -162,19 +174,27 @@ impl Gate<'_> {
         }
     }
 
-    pub fn refusal(&self, why: &str, output: &str) -> Error {
+    pub async fn refusal(&self, why: &str, output: &str) -> Error {
         let site = &self.venue.site;
-        let untouched = if site.merges() {
-            &format!(", and '{}' is untouched", site.origin.name())
-        } else {
-            ""
+        let is_merged = async {
+            let git = site.repo.reader(&site.repo.checkout)?;
+            git.contains(&site.origin_tip().await?, &self.workspace.tip().await?).await
+        };
+        let target = site.origin.name();
+        let place = match site.merges() {
+            true if is_merged.await.unwrap_or(false) => {
+                format!(
+                    "The work is on '{target}' all the same: it was merged there before the check."
+                )
+            }
+            true => format!(
+                "The work is safe on branch '{}', and '{target}' is untouched.",
+                site.branch
+            ),
+            false => format!("The work is safe on branch '{}'.", site.branch),
         };
         let said = format!("Verification failed: {why}.\n{output}");
-        let message = format!(
-            "{}\n\nThe work is safe on branch '{}'{untouched}.",
-            said.trim_end(),
-            site.branch
-        );
+        let message = format!("{}\n\n{place}", said.trim_end());
         Error::new(Kind::Verification { output: output.into() }, message)
     }
 }

@@ -1,0 +1,107 @@
+//! Where a ref has been. A repository may keep no reflog, and then nothing is known.
+
+use super::{Git, Worktree};
+use crate::error::Result;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Entry {
+    /// What the ref was set to.
+    pub commit: String,
+    /// In seconds since 1970.
+    pub time: i64,
+    pub message: String,
+}
+
+impl Entry {
+    /// Reads `<commit> <ref>@{<time>} <message>`.
+    fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.splitn(3, ' ');
+        let (commit, selector) = (fields.next()?, fields.next()?);
+        let time = selector.rsplit_once("@{")?.1.strip_suffix('}')?.parse().ok()?;
+        Some(Self { commit: commit.into(), time, message: fields.next().unwrap_or("").into() })
+    }
+
+    /// Whether the ref only went to a commit that was there already.
+    fn is_jump(&self) -> bool {
+        let (command, detail) = self.message.split_once(": ").unwrap_or((&self.message, ""));
+        ["", "reset", "checkout", "branch"].contains(&command)
+            || ["(start)", "(finish)", "(abort)"].iter().any(|step| command.ends_with(step))
+            || (!command.starts_with("commit") && detail.eq_ignore_ascii_case("fast-forward"))
+    }
+}
+
+impl Git {
+    /// Newest first.
+    pub(super) async fn reflog(&self, reference: &str) -> Result<Vec<Entry>> {
+        let name = reference.to_owned();
+        let quick = self.library(move |repo| {
+            let entry = |it: git2::ReflogEntry<'_>| Entry {
+                commit: it.id_new().to_string(),
+                time: it.committer().when().seconds(),
+                message: String::from_utf8_lossy(it.message_bytes().unwrap_or(b"")).into(),
+            };
+            // libgit2 would create a reflog that is missing.
+            if !repo.reference_has_log(&name)? {
+                return Ok(Vec::new());
+            }
+            Ok(repo.reflog(&name)?.iter().map(entry).collect())
+        });
+        if let Some(entries) = quick.await {
+            return Ok(entries);
+        }
+        let format = ["--no-show-signature", "--date=unix", "--format=%H %gd %gs"];
+        let log = [&["log", "--walk-reflogs"], &format[..], &[reference, "--"]].concat();
+        Ok(self.run(&log).await?.lines().filter_map(Entry::parse).collect())
+    }
+}
+
+impl Worktree {
+    /// The commits that were made in this worktree, as opposed to merged or checked out in it.
+    /// `None` if git keeps no record.
+    pub(super) async fn commits_made(&self) -> Result<Option<Vec<String>>> {
+        let entries = self.repo.reader(&self.checkout)?.reflog("HEAD").await?;
+        let is_known = !entries.is_empty();
+        let made = entries.into_iter().filter(|entry| !entry.is_jump());
+        Ok(is_known.then(|| made.map(|entry| entry.commit).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn making_a_commit_is_told_from_going_to_one() {
+        let is_jump =
+            |message: &str| Entry::parse(&format!("a HEAD@{{1}} {message}")).unwrap().is_jump();
+        for message in [
+            "",
+            "reset: moving to main",
+            "merge main: Fast-forward",
+            "pull --rebase (start): checkout main",
+        ] {
+            assert!(is_jump(message), "{message}");
+        }
+        for message in [
+            "commit: Fast-forward",
+            "commit (amend): a",
+            "rebase (pick): a",
+            "merge main: Merge made by the 'ort' strategy.",
+        ] {
+            assert!(!is_jump(message), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn any_message_is_read_back(message in "[a @{}1:]{0,12}", time in 0..i64::MAX) {
+            let parsed = Entry::parse(&format!("abc a@b@{{{time}}} {message}"));
+            prop_assert_eq!(parsed, Some(Entry { commit: "abc".into(), time, message }));
+        }
+    }
+}

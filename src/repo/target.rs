@@ -1,0 +1,147 @@
+//! The branch that work lands on, and what it has held since the call began.
+//!
+//! A run's branch holds the target's commits too. If the user drops or rewrites one of those
+//! meanwhile, a plain merge would bring it back.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Mutex;
+
+use super::{Git, Head, Repo, Worktree, reflog};
+use crate::error::Result;
+use crate::process::Locked;
+
+/// How the reflog begins for the commands that move a branch together with its files.
+const CHECKOUT_COMMANDS: [&str; 8] =
+    ["commit", "merge", "pull", "rebase", "reset", "cherry-pick", "revert", "am"];
+
+#[derive(Debug)]
+pub struct Target {
+    /// The user's checkout when the call began.
+    pub origin: Head,
+    /// The newest entry of its reflog at that time.
+    first_entry: Option<reflog::Entry>,
+    /// The tips that it has been seen at, for a repository that keeps no reflog.
+    seen: Mutex<BTreeSet<String>>,
+    /// Commits that must not land again: they have landed, as they are or as copies.
+    settled: Mutex<BTreeSet<String>>,
+}
+
+/// The commits of a branch that the target lacks, oldest first.
+pub(super) struct Pending {
+    pub tip: String,
+    /// The target's commit.
+    pub onto: String,
+    pub own: Vec<String>,
+    /// Those that were dropped from the target, or have landed as copies.
+    pub left_out: HashSet<String>,
+}
+
+impl Target {
+    pub async fn new(repo: &Repo, origin: Head) -> Result<Self> {
+        let settled = Mutex::new([origin.commit.clone()].into());
+        let target = Self { origin, first_entry: None, seen: Mutex::default(), settled };
+        let (entries, _) = target.reflog(&repo.reader(&repo.checkout)?).await?;
+        Ok(Self { first_entry: entries.into_iter().next(), ..target })
+    }
+
+    pub fn name(&self) -> &str {
+        self.origin.name()
+    }
+
+    pub(super) fn reference(&self) -> String {
+        self.origin.branch.as_ref().map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"))
+    }
+
+    /// Where it is now. `None` if the branch has gone, or the checkout is no longer detached.
+    pub async fn tip(&self, repo: &Repo) -> Result<Option<String>> {
+        let git = repo.reader(&repo.checkout)?;
+        if self.origin.branch.is_none() && git.current_branch().await?.is_some() {
+            return Ok(None);
+        }
+        let tip = git.resolve(&self.reference()).await?;
+        self.seen.locked().extend(tip.clone());
+        Ok(tip)
+    }
+
+    pub(super) fn settle(&self, commit: &str) {
+        self.settled.locked().insert(commit.into());
+    }
+
+    pub fn is_settled(&self, commit: &str) -> bool {
+        self.settled.locked().contains(commit)
+    }
+
+    /// Sorts out what `tip`, which was made in `worktree`, has beyond the target's commit `onto`.
+    pub(super) async fn pending(
+        &self,
+        repo: &Repo,
+        worktree: Option<&Worktree>,
+        tip: &str,
+        onto: &str,
+    ) -> Result<Pending> {
+        let git = repo.reader(&repo.checkout)?;
+        let all = git.commits(tip, &[onto]).await?;
+        let mut settled = self.settled.locked().clone();
+        settled.insert(onto.into());
+        let mut former = self.seen.locked().clone();
+        let (entries, recent) = self.reflog(&git).await?;
+        former.extend(entries.into_iter().take(recent).map(|entry| entry.commit));
+        let mut own = beyond(&git, tip, &settled | &former).await?;
+        if let Some(worktree) = worktree.filter(|_| own.len() < all.len()) {
+            // The agent's commits stay its own if the user only tried a merge of them, and undid it.
+            let unsettled = beyond(&git, tip, settled.clone()).await?;
+            let mut made = worktree.commits_made().await?.unwrap_or_default();
+            made.retain(|commit| unsettled.contains(commit) && !own.contains(commit));
+            for old_tip in former.clone() {
+                for commit in &made {
+                    if git.contains(&old_tip, commit).await? {
+                        former.remove(&old_tip);
+                    }
+                }
+            }
+            own = beyond(&git, tip, &settled | &former).await?;
+        }
+        let mut left_out: HashSet<_> = all.into_iter().collect();
+        own.iter().for_each(|commit| _ = left_out.remove(commit));
+        Ok(Pending { tip: tip.into(), onto: onto.into(), own, left_out })
+    }
+
+    /// Takes the target back off commits of `worktree` that the agent itself pointed it at, as with
+    /// `git update-ref`. Returns whether it did.
+    pub async fn take_back(&self, worktree: &Worktree) -> Result<bool> {
+        let repo = &worktree.repo;
+        let (entries, recent) = self.reflog(&repo.reader(&repo.checkout)?).await?;
+        let moved_files = |entry: &reflog::Entry| {
+            CHECKOUT_COMMANDS.iter().any(|command| entry.message.starts_with(command))
+        };
+        if entries[..recent].first().is_none_or(moved_files) {
+            return Ok(false);
+        }
+        let made = worktree.commits_made().await?.unwrap_or_default();
+        let is_agents =
+            |entry: &&reflog::Entry| !moved_files(entry) && made.contains(&entry.commit);
+        let count = entries[..recent].iter().take_while(is_agents).count();
+        let Some(before) = entries.get(count).filter(|_| count > 0) else { return Ok(false) };
+        let (reference, reason) = (self.reference(), "reset: undo the agent's move");
+        let args = ["update-ref", "-m", reason, &reference, &before.commit, &entries[0].commit];
+        repo.git().await?.run(&args).await.map(|_| true)
+    }
+
+    /// Its reflog, and how many of the entries are from after the call began.
+    async fn reflog(&self, git: &Git) -> Result<(Vec<reflog::Entry>, usize)> {
+        // A detached HEAD's reflog also has every branch that the user has looked at.
+        if self.origin.branch.is_none() {
+            return Ok((Vec::new(), 0));
+        }
+        let entries = git.reflog(&self.reference()).await?;
+        let first = entries.iter().rposition(|entry| Some(entry) == self.first_entry.as_ref());
+        // Entries expire oldest first, so if that one has gone, the rest are newer.
+        let recent = first.unwrap_or(entries.len());
+        Ok((entries, recent))
+    }
+}
+
+async fn beyond(git: &Git, tip: &str, known: BTreeSet<String>) -> Result<Vec<String>> {
+    let known: Vec<_> = known.iter().map(String::as_str).collect();
+    git.commits(tip, &known).await
+}
