@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { statSync } from "node:fs";
+import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { fails } from "./support/checks.mjs";
@@ -18,6 +20,12 @@ for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
     assert.equal(s.exists(preservedWorktreePath, 'é "b"'), false);
   });
 }
+
+test("a change of mode under core.fileMode=false comes home", async () => {
+  const script = "git config core.fileMode false && chmod +x README.md";
+  const { preservedWorktreePath } = await run(isolated(script));
+  assert.ok(statSync(join(preservedWorktreePath, "README.md")).mode & 0o100);
+});
 
 test("what a sparse checkout in the sandbox omits is not deleted", async (s) => {
   s.commit("far/file");

@@ -5,7 +5,7 @@ import { mkdirSync, readdirSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";
 import { commit, shellAgent } from "./support/agents.mjs";
 import { openSandbox } from "./support/calls.mjs";
-import { assertExcludes } from "./support/checks.mjs";
+import { assertExcludes, fails } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { folderSandbox } from "./support/isolated.mjs";
 import { job, verified } from "./support/jobs.mjs";
@@ -63,6 +63,13 @@ test("a provider on the host needs neither stdin nor copying for the agent's env
   await (await openSandbox(s, provider)).run({ agent, prompt: "work" });
   assert.equal(s.git("show", "work:key"), SECRET);
   assertExcludes(JSON.stringify(calls.exec), "ecret");
+});
+
+test("a provider with no way in for the agent's env can't silently lose it", async (s) => {
+  const exec = execWithoutStdin(s, [], () => true);
+  const { provider } = homeSandbox(() => ({ exec: (it, { cwd }) => exec(it, { cwd }), ...broken }));
+  const agent = shellAgent("true", { env: { API_KEY: SECRET } });
+  await fails((await openSandbox(s, provider)).run({ agent, prompt: "x" }), "ExecError", "stdin");
 });
 
 for (const branches of [1, 450]) {

@@ -76,18 +76,6 @@ test("a wrapper that spreads the options still has its command killed", async (s
   assert.deepEqual(processes.aliveOnHost(), []);
 });
 
-test("a provider that ignores stdin can't silently lose the agent's env", async (s) => {
-  const { provider } = homeSandbox(({ exec }) => ({
-    exec: (command, { cwd }) => exec(command, { cwd }),
-  }));
-  const open = await openSandbox(s, provider);
-  await fails(
-    open.run({ agent: shellAgent("true", { env: { A: "1" } }), prompt: "x" }),
-    "ExecError",
-    "stdin",
-  );
-});
-
 test("a parser that drops line feeds still has its signal seen", async () => {
   const parseStreamLine = (text) => [{ type: "text", text }];
   const agent = shellAgent(`echo working; echo '${COMPLETE}'; sleep 60`, { parseStreamLine });

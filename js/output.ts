@@ -59,9 +59,10 @@ export class OutputReader {
     let parsed: unknown;
     try {
       parsed = JSON.parse(json);
-    } catch (error) {
+    } catch {
+      const error = syntaxErrorIn(json);
       this.#problem = error;
-      return { syntaxError: (error as Error).message };
+      return { syntaxError: error.message };
     }
     const result = await standard.validate(parsed);
     this.#problem = result.issues;
@@ -69,6 +70,16 @@ export class OutputReader {
     this.#value = result.value;
     return {};
   }
+}
+
+/** The parser quotes a few characters, too few to be known as a secret, so it reads them hidden. */
+function syntaxErrorIn(json: string): Error {
+  try {
+    JSON.parse(withoutSecrets(json) as string);
+  } catch (error) {
+    return error as Error;
+  }
+  return new SyntaxError("A secret in it is not escaped as JSON");
 }
 
 function describe({ message, path }: Api.StandardSchemaV1.Issue): string {

@@ -1,5 +1,13 @@
-# Clears the index flags that hide a file's changes from git. What a sparse checkout omits keeps its flag.
+# Undoes the flags and settings that hide a file's changes from git. What a sparse checkout omits keeps its flag.
 unhide() {
+  if [ "$(git config --bool core.fileMode)" = false ]; then
+    # Unless the file system really has no executable bit.
+    probe=.git/sandcastle-mode
+    if : >$probe && chmod +x $probe && [ -x $probe ] && chmod a-x $probe && [ ! -x $probe ]; then
+      export GIT_CONFIG_PARAMETERS="${GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }'core.fileMode=true'"
+    fi
+    rm -f $probe
+  fi
   git ls-files -v | sed -n 's/^[a-z] //p' | git update-index --no-assume-unchanged --stdin
   is_sparse=$(git config --bool core.sparseCheckout || true)
   git -c core.quotePath=false ls-files -v | sed -n 's/^S //p' | while IFS= read -r path; do
