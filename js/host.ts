@@ -1,6 +1,7 @@
 // This process, as the addon is shown it.
 import { fileURLToPath } from "node:url";
 import { binding, type Host, type Realm } from "./binding.js";
+import { loaderFlags } from "./pnp.js";
 import { stopAtExit } from "./shutdown.js";
 
 let realm: Realm | undefined;
@@ -17,7 +18,7 @@ export function currentHost(): Host {
   if (last?.cwd !== cwd || !isSame(last.names, names) || !isSame(last.values, values)) {
     const variables = Object.entries(env).map(encode).join("");
     const sweeper = fileURLToPath(new URL("sweeper.js", import.meta.url));
-    realm ??= new binding.Realm([process.execPath, sweeper], variables, write);
+    realm ??= new binding.Realm([process.execPath, ...loaderFlags(), sweeper], variables, write);
     last = { cwd, names, values, host: new binding.Host(realm, cwd, variables) };
   }
   return last.host;
