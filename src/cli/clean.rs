@@ -1,14 +1,15 @@
 //! `sandcastle clean`
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::sandboxes::{Census, KINDS, Kind, Owner};
 use super::{project, runs, text, wait};
 use crate::cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::process::occupant_of;
-use crate::repo::{Reason, Remnant, Repo, SandboxLease};
+use crate::repo::{Reason, Remnant, Repo, SandboxLease, Waived, maker_of};
 use crate::report::{Reporter, Style};
 use crate::run::Caller;
 use crate::run::roster::Listed;
@@ -27,22 +28,58 @@ pub struct Clean {
     /// Also remove worktrees that have nothing but ignored files, such as node_modules
     #[arg(long)]
     ignored: bool,
+    /// Also remove worktrees that hold work, after saving it on a branch
+    #[arg(long)]
+    save: bool,
+    /// Clean only this worktree, even if it is a dialogue's
+    worktree: Option<PathBuf>,
 }
 
 impl Clean {
-    pub async fn run(self, caller: &Caller) -> Result<i32> {
-        let repo = project::open_repo(caller).await?;
+    pub async fn run(mut self, caller: &Caller) -> Result<i32> {
+        let repo = match &mut self.worktree {
+            Some(path) => open_repo_of(caller, path).await?,
+            None => project::open_repo(caller).await?,
+        };
         let mut sweep =
             Sweep { caller, repo, options: self, removed: 0, failed: 0, kept: Vec::new() };
         // Sandboxes go first, so that nothing writes to a worktree once it has been judged.
         let mut spared = sweep.sandboxes().await?;
         // A run in the head strategy holds no lease on its checkout, which may be one of ours.
         spared.extend(runs::live(&sweep.repo).filter_map(|run| run.card.worktree));
-        let gone = sweep.worktrees(&spared).await?;
-        sweep.branches(&gone).await?;
-        sweep.cards();
+        let mut remnants = sweep.repo.remnants().await?;
+        if let Some(path) = &sweep.options.worktree {
+            remnants.retain(|remnant| remnant.path == *path);
+            if remnants.is_empty() {
+                return Err(not_ours(path));
+            }
+        }
+        let gone = sweep.worktrees(&remnants, &spared).await?;
+        sweep.branches(&remnants, &gone).await?;
+        if sweep.options.worktree.is_none() {
+            sweep.trash(&remnants).await?;
+            sweep.cards();
+        }
         Ok(sweep.finish())
     }
+
+    fn waived(&self) -> Waived {
+        Waived { ignored: self.ignored, unsaved: self.save, dialogue: self.worktree.is_some() }
+    }
+}
+
+/// The repository of the worktree at `path`, wherever the user is. It makes `path` canonical.
+async fn open_repo_of(caller: &Caller, path: &mut PathBuf) -> Result<Arc<Repo>> {
+    *path = dunce::canonicalize(caller.host.resolve(&path)).map_err(|_| not_ours(path))?;
+    let maker = maker_of(path).ok_or_else(|| not_ours(path))?;
+    Repo::open(Arc::clone(&caller.host), maker.into(), false).await
+}
+
+fn not_ours(path: &Path) -> Error {
+    Error::plain(format!(
+        "{} is not a worktree in .sandcastle/worktrees. `sandcastle ps` lists those.",
+        path.display()
+    ))
 }
 
 struct Sweep<'a> {
@@ -113,16 +150,20 @@ impl Sweep<'_> {
     }
 
     /// Returns those that are removed.
-    async fn worktrees(&mut self, spared: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    async fn worktrees(
+        &mut self,
+        remnants: &[Remnant],
+        spared: &[PathBuf],
+    ) -> Result<Vec<PathBuf>> {
         let (caller, mut gone) = (self.caller, Vec::new());
         let report = Reporter::silent(Arc::clone(&caller.console));
-        for remnant in self.repo.remnants().await? {
+        for remnant in remnants {
             cancel::check(&caller.cancel)?;
             let what = format!("worktree {}", text::path(caller, &remnant.path));
             let settle = async {
-                match self.reason_to_keep(&remnant, spared).await {
+                match self.reason_to_keep(remnant, spared).await {
                     None if !self.options.dry_run => {
-                        remnant.remove(&self.repo, self.options.ignored, &report).await
+                        remnant.remove(&self.repo, self.options.waived(), &report).await
                     }
                     reason => Ok(reason),
                 }
@@ -130,10 +171,16 @@ impl Sweep<'_> {
             match wait::aloud(caller, &format!("Going through {what}"), settle).await {
                 Ok(None) => {
                     self.note_removed(&what);
-                    gone.push(remnant.path);
+                    gone.push(remnant.path.clone());
                 }
                 Ok(Some(reason @ Reason::Ignored(_))) => {
                     self.keep(what, format!("{reason}; --ignored removes it"));
+                }
+                Ok(Some(reason @ Reason::Unsaved(_))) => {
+                    self.keep(
+                        what,
+                        format!("{reason}; --save puts that on a branch and removes it"),
+                    );
                 }
                 Ok(Some(reason)) => self.keep(what, reason),
                 Err(error) => self.note_failed(&what, &error.message),
@@ -143,9 +190,8 @@ impl Sweep<'_> {
     }
 
     async fn reason_to_keep(&self, remnant: &Remnant, spared: &[PathBuf]) -> Option<Reason> {
-        let ignored = match remnant.reason_to_keep(&self.repo).await {
-            ignored @ Some(Reason::Ignored(_)) => ignored.filter(|_| !self.options.ignored),
-            None => None,
+        let ignored = match remnant.reason_despite(&self.repo, self.options.waived()).await {
+            ignored @ (None | Some(Reason::Ignored(_))) => ignored,
             reason => return reason,
         };
         let is_inside = |path: &Path| {
@@ -164,16 +210,33 @@ impl Sweep<'_> {
         Some(Reason::Other(why))
     }
 
-    async fn branches(&mut self, gone: &[PathBuf]) -> Result<()> {
+    async fn branches(&mut self, remnants: &[Remnant], gone: &[PathBuf]) -> Result<()> {
         let repo = Arc::clone(&self.repo);
         let branches = repo.temporary_branches(gone);
         for branch in wait::aloud(self.caller, "Going through branches", branches).await? {
             cancel::check(&self.caller.cancel)?;
+            let is_its = |remnant: &Remnant| remnant.branch.as_ref() == Some(&branch.name);
+            if self.options.worktree.is_some() && !remnants.iter().any(is_its) {
+                continue;
+            }
             let what = format!("branch {}", branch.name);
             match &branch.reason_to_keep {
                 Some(reason) => self.keep(what, reason),
                 None => self.remove(&what, branch.remove(&repo)).await,
             }
+        }
+        Ok(())
+    }
+
+    /// What is left of worktrees whose removal was cut short.
+    async fn trash(&mut self, remnants: &[Remnant]) -> Result<()> {
+        let repo = Arc::clone(&self.repo);
+        let home = project::Project::find(&repo).await?.home;
+        let mut folders = BTreeSet::from([home.join(".sandcastle/worktrees")]);
+        folders.extend(remnants.iter().filter_map(|it| Some(it.path.parent()?.to_owned())));
+        for path in folders.iter().flat_map(|folder| repo.trash(folder)) {
+            let what = format!("folder {}", text::path(self.caller, &path));
+            self.remove(&what, repo.empty_trash(&path)).await;
         }
         Ok(())
     }

@@ -135,6 +135,11 @@ impl Ledger {
         drop(undo);
     }
 
+    /// The `sandcastle` command, spelled so that it works from any folder.
+    pub fn cli(&self) -> String {
+        self.state().watcher.as_ref().and_then(Watcher::cli).unwrap_or_else(|| "sandcastle".into())
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.locked()
     }

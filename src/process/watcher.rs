@@ -9,7 +9,7 @@ use std::process::{ChildStdin, Stdio};
 
 use serde_json::Value;
 
-use super::{Env, spawn, sys};
+use super::{Env, shell, spawn, sys};
 
 /// The program that undoes records. It gets the last lists on stdin, one per line.
 pub struct Sweeper {
@@ -24,9 +24,18 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub fn new(mut sweeper: Sweeper) -> Self {
-        // A preloaded module or a debugger could keep the sweeper from starting.
+        // A preloaded module or a debugger could keep the sweeper from starting. What it does
+        // need, under Yarn Plug'n'Play, is in `argv`.
         sweeper.env.remove("NODE_OPTIONS");
         Self { sweeper, pipe: None }
+    }
+
+    /// The `sandcastle` command, which lies beside the sweeper and is started like it.
+    pub fn cli(&self) -> Option<String> {
+        let (sweeper, node) = self.sweeper.argv.split_last()?;
+        let main = sweeper.with_file_name("main.js");
+        let words = node.iter().chain([&main]).map(|word| shell::word(&word.to_string_lossy()));
+        Some(words.collect::<Vec<_>>().join(" "))
     }
 
     /// Replaces the watcher's list. The process exists only while that is not empty.

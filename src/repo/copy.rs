@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::checkout::git_dir_of;
 use crate::cancel::{self, Cancel};
 use crate::error::{AtPath, Error, Kind, Result};
 use crate::process::{fan_out, os};
@@ -28,27 +29,14 @@ pub fn copy_failed(path: &str, error: Error) -> Error {
     error.during(kind, format!("Failed to copy {path} to worktree"))
 }
 
-/// Copies each of `paths` that exists under `from` to the same place under `to`.
-pub async fn copy_into(
-    from: PathBuf,
-    to: PathBuf,
-    paths: Vec<String>,
-    cancel: Cancel,
-) -> Result<()> {
-    cancel::blocking(move || {
-        // The worktree has its own `.git`, and must not be copied into itself.
-        let skipped = [from.join(".git"), from.join(".sandcastle/worktrees")];
-        let copier = Copier { cancel, skipped, may_reflink: AtomicBool::new(true) };
-        paths.iter().try_for_each(|path| {
-            copier.copy_path(&from, &to, path).map_err(|error| copy_failed(path, error))
-        })
-    })
-    .await
+/// An entry of `copyToWorktree` without its `.` and its leading or trailing slash.
+pub(super) fn normalized(path: &str) -> PathBuf {
+    Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }
 
-struct Copier {
+pub(super) struct Copier {
     cancel: Cancel,
-    skipped: [PathBuf; 2],
+    skipped: Vec<PathBuf>,
     may_reflink: AtomicBool,
 }
 
@@ -61,31 +49,42 @@ struct Item {
 }
 
 impl Copier {
-    fn copy_path(&self, from: &Path, to: &Path, path: &str) -> Result<()> {
-        let relative: PathBuf =
-            Path::new(path).components().filter(|c| matches!(c, Component::Normal(_))).collect();
-        let source = from.join(&relative);
-        if !source.exists() || self.skipped.iter().any(|skipped| source.starts_with(skipped)) {
+    pub fn new(skipped: Vec<PathBuf>, cancel: Cancel) -> Self {
+        Self { cancel, skipped, may_reflink: AtomicBool::new(true) }
+    }
+
+    /// Copies `source` to `relative` in `root`, which is canonical. It blocks.
+    pub fn copy(&self, source: &Path, root: &Path, relative: &Path) -> Result<()> {
+        if self.is_skipped(source) {
             return Ok(());
         }
-        let root = dunce::canonicalize(to).at("open", to)?;
-        let mut target = root.clone();
+        let mut target = root.to_owned();
         for folder in relative.parent().into_iter().flatten() {
             target.push(folder);
             // The repository may itself keep a link here, which is fine while it stays inside.
             match dunce::canonicalize(&target) {
-                Ok(real) if real.starts_with(&root) && real.is_dir() => target = real,
+                Ok(real) if real.starts_with(root) && real.is_dir() => target = real,
                 _ => drop(make_folder(&target).at("create", &target)?),
             }
         }
         target.extend(relative.file_name());
-        let kind = fs::symlink_metadata(&source).at("read", &source)?.file_type();
-        let item = Item { source, target, kind, is_free: false };
+        let kind = fs::symlink_metadata(source).at("read", source)?.file_type();
+        let item = Item { source: source.into(), target, kind, is_free: false };
         if kind.is_dir() {
             fan_out(item, |folder| self.copy_folder(&folder))
         } else {
             self.copy_file(&item)
         }
+    }
+
+    /// A submodule's `.git` is skipped too: it leads into the user's git folder, or nowhere.
+    fn is_skipped(&self, source: &Path) -> bool {
+        let leads_to_skipped = |folder| {
+            let git_dir = git_dir_of(folder);
+            git_dir.is_ok_and(|it| self.skipped.iter().any(|skipped| it.starts_with(skipped)))
+        };
+        self.skipped.iter().any(|skipped| skipped.as_os_str() == source)
+            || (source.ends_with(".git") && source.parent().is_some_and(leads_to_skipped))
     }
 
     /// Copies the files, and returns the subfolders.
@@ -98,7 +97,7 @@ impl Copier {
             let (kind, target) =
                 (entry.file_type().at("read", source)?, target.join(entry.file_name()));
             match (Item { source: entry.path(), target, kind, is_free }) {
-                item if self.skipped.contains(&item.source) => {}
+                item if self.is_skipped(&item.source) => {}
                 item if kind.is_dir() => subfolders.push(item),
                 item => self.copy_file(&item)?,
             }
@@ -145,16 +144,18 @@ mod tests {
     use super::*;
     use crate::testing::Scratch;
 
-    #[tokio::test]
-    async fn folders_merge_and_links_in_the_worktree_are_not_followed() {
+    #[test]
+    fn folders_merge_and_links_in_the_worktree_are_not_followed() {
         let scratch = Scratch::new("");
         scratch.sh(
             "mkdir -p from/a/b from/c to/a outside && echo new | tee from/a/b/f from/a/g from/c/h
             chmod +x from/a/g && ln -s b/f from/a/link && echo mine | tee to/a/mine outside/g
             ln -s ../../outside/g to/a/g && ln -s ../../outside to/a/b && ln -s ../outside to/c",
         );
-        let paths = ["a/", "absent", "./c/h"].map(String::from).to_vec();
-        copy_into(scratch.path("from"), scratch.path("to"), paths, Cancel::new()).await.unwrap();
+        let copier = Copier::new(Vec::new(), Cancel::new());
+        for path in ["a/", "./c/h"].map(normalized) {
+            copier.copy(&scratch.path("from").join(&path), &scratch.path("to"), &path).unwrap();
+        }
         assert_eq!(scratch.sh("ls outside; cat outside/g"), "g\nmine\n");
         let copied = scratch.sh("cd to; test -x a/g && cat a/mine a/g a/link c/h; readlink a/link");
         assert_eq!(copied, "mine\nnew\nnew\nnew\nb/f\n");

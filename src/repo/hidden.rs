@@ -3,31 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use bstr::ByteSlice;
-
 use super::Git;
-use super::git::records;
 use crate::error::Result;
-
-/// An entry of the index.
-pub(super) struct Entry {
-    tag: u8,
-    pub mode: String,
-    pub path: PathBuf,
-}
-
-impl Git {
-    pub(super) async fn index_entries(&self, pathspec: &[&str]) -> Result<Vec<Entry>> {
-        let listing =
-            self.bytes(&[&["ls-files", "--stage", "-v", "-z"], pathspec].concat()).await?;
-        let entry = |record: &[u8]| {
-            let (fields, path) = record.split_once_str("\t")?;
-            let mode = fields.get(2..8)?.to_str_lossy().into();
-            Some(Entry { tag: fields[0], mode, path: path.to_path_lossy().into() })
-        };
-        Ok(records(&listing).filter_map(entry).collect())
-    }
-}
 
 /// What `git status` did not look at.
 #[derive(Default)]
@@ -41,15 +18,15 @@ impl Hidden {
     /// Clears the flags. In a sparse checkout, a file that is absent keeps its own.
     pub async fn reveal(git: &Git, is_sparse: bool) -> Result<Self> {
         let mut hidden = Self::default();
-        for Entry { tag, mode, path } in git.index_entries(&[]).await? {
-            let exists = || git.checkout.root.join(&path).symlink_metadata().is_ok();
-            if tag.is_ascii_lowercase() {
-                hidden.assumed.push(path.clone());
+        for entry in git.index_entries(&[]).await? {
+            let exists = || git.checkout.root.join(&entry.path).symlink_metadata().is_ok();
+            if entry.is_assumed_unchanged() {
+                hidden.assumed.push(entry.path.clone());
             }
-            if tag.eq_ignore_ascii_case(&b's') && (!is_sparse || exists()) {
-                hidden.skipped.push(path.clone());
+            if entry.skips_worktree() && (!is_sparse || exists()) {
+                hidden.skipped.push(entry.path.clone());
             }
-            hidden.submodules.extend((mode == "160000").then_some(path));
+            hidden.submodules.extend(entry.is_submodule().then_some(entry.path));
         }
         git.update_index("--no-assume-unchanged", &hidden.assumed).await?;
         git.update_index("--no-skip-worktree", &hidden.skipped).await?;

@@ -1,14 +1,21 @@
 //! Which files a checkout tracks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
 
 use super::Git;
+use super::git::{nul_terminated, records};
 use crate::error::Result;
 
 /// The arguments whose output [`Entry::all`] reads.
 pub(super) const LIST: [&str; 4] = ["ls-files", "--stage", "-v", "-z"];
 
 impl Git {
+    pub(super) async fn index_entries(&self, pathspec: &[&str]) -> Result<Vec<Entry>> {
+        Ok(Entry::all(&self.bytes(&[&LIST[..], pathspec].concat()).await?))
+    }
+
     /// Whether the index has anything at or below `path`.
     pub async fn tracks(&self, path: &str) -> Result<bool> {
         Ok(!self.run(&["ls-files", "--", &format!(":(literal){path}")]).await?.is_empty())
@@ -26,30 +33,55 @@ impl Git {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Entry<'a> {
-    flag: &'a str,
-    pub mode: &'a str,
-    pub object: &'a str,
-    pub path: &'a str,
+pub(super) struct Entry {
+    flag: String,
+    pub mode: String,
+    pub object: String,
+    pub path: PathBuf,
 }
 
-impl<'a> Entry<'a> {
-    pub fn all(listing: &'a str) -> impl Iterator<Item = Self> {
-        listing.split('\0').filter_map(|entry| {
-            let (fields, path) = entry.split_once('\t')?;
-            let mut fields = fields.split(' ');
-            Some(Self { flag: fields.next()?, mode: fields.next()?, object: fields.next()?, path })
-        })
+impl Entry {
+    pub fn all(listing: &[u8]) -> Vec<Self> {
+        let entry = |record: &[u8]| {
+            let (fields, path) = record.split_once_str("\t")?;
+            let mut fields = fields.to_str().ok()?.split(' ').map(str::to_owned);
+            let (flag, mode, object) = (fields.next()?, fields.next()?, fields.next()?);
+            Some(Self { flag, mode, object, path: path.to_path_lossy().into() })
+        };
+        records(listing).filter_map(entry).collect()
     }
 
     pub fn is_submodule(&self) -> bool {
         self.mode == "160000"
     }
 
-    /// Whether `git status` has been told not to look at it.
-    pub fn is_overlooked(&self) -> bool {
-        matches!(self.flag, "h" | "s" | "S") && self.mode.starts_with("100")
+    pub fn is_executable(&self) -> bool {
+        self.mode == "100755"
     }
+
+    /// Whether `git status` has been told not to look at it.
+    pub fn is_flagged(&self) -> bool {
+        self.is_assumed_unchanged() || self.skips_worktree()
+    }
+
+    pub fn is_assumed_unchanged(&self) -> bool {
+        self.flag.starts_with(char::is_lowercase)
+    }
+
+    pub fn skips_worktree(&self) -> bool {
+        self.flag.eq_ignore_ascii_case("s")
+    }
+
+    /// As `update-index --index-info` reads it.
+    pub fn as_index_info(&self) -> Vec<u8> {
+        let fields = format!("{} {}\t", self.mode, self.object);
+        [fields.as_bytes(), self.path.as_os_str().as_encoded_bytes()].concat()
+    }
+}
+
+/// `paths` as `-z --stdin` reads them.
+pub(super) fn path_list(paths: &[PathBuf]) -> Vec<u8> {
+    nul_terminated(paths.iter().map(|path| path.as_os_str().as_encoded_bytes()))
 }
 
 #[cfg(test)]
@@ -65,8 +97,8 @@ mod tests {
         #[test]
         fn any_name_is_read_back(path in "[a \t\né]{1,8}") {
             let listing = format!("h 100644 abc 0\t{path}\0");
-            let expected = Entry { flag: "h", mode: "100644", object: "abc", path: &path };
-            prop_assert_eq!(Entry::all(&listing).collect::<Vec<_>>(), [expected]);
+            let read: Vec<_> = Entry::all(listing.as_bytes()).iter().map(Entry::as_index_info).collect();
+            prop_assert_eq!(read, [format!("100644 abc\t{path}").into_bytes()]);
         }
     }
 }

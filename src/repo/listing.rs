@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::checkout::read_note;
+use super::checkout::read_text;
 use super::{Git, Lock, Repo};
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -11,6 +11,7 @@ use crate::error::Result;
 pub(super) struct Listed {
     pub path: PathBuf,
     pub branch: Option<String>,
+    pub head: String,
     /// Its folder has been deleted.
     pub is_stale: bool,
 }
@@ -43,15 +44,20 @@ impl Git {
         Ok(parse(&self.run(&["worktree", "list", "--porcelain"]).await?))
     }
 
-    /// Whether any worktree has left `branch` for a rebase or bisect, and will come back to it.
+    /// Whether any worktree has left `branch` for a rebase or bisect, and will come back to it or move it.
     pub(super) fn is_set_aside(&self, branch: &str) -> bool {
         let common = &self.checkout.common_dir;
         let linked = std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
         linked.map(|entry| entry.path()).chain([common.clone()]).any(|git_dir| {
-            ["rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"]
-                .iter()
-                .filter_map(|file| read_note(&git_dir.join(file)))
-                .any(|name| name.strip_prefix("refs/heads/").unwrap_or(&name) == branch)
+            let lists = [
+                "rebase-merge/head-name",
+                "rebase-merge/update-refs",
+                "rebase-apply/head-name",
+                "BISECT_START",
+            ];
+            lists.iter().filter_map(|file| read_text(&git_dir.join(file))).any(|names| {
+                names.lines().any(|name| name.strip_prefix("refs/heads/").unwrap_or(name) == branch)
+            })
         })
     }
 }
@@ -62,6 +68,7 @@ fn parse(listing: &str) -> Vec<Listed> {
         let (label, value) = line.split_once(' ').unwrap_or((line, ""));
         match (label, worktrees.last_mut()) {
             ("worktree", _) => worktrees.push(Listed { path: value.into(), ..Listed::default() }),
+            ("HEAD", Some(last)) => last.head = value.into(),
             ("branch", Some(last)) => {
                 last.branch = value.strip_prefix("refs/heads/").map(str::to_owned)
             }
@@ -88,8 +95,8 @@ mod tests {
                 "worktree /a\nHEAD 1\ndetached\n\n\
                  worktree {path}\nHEAD 2\nbranch refs/heads/{branch}\nprunable gone\n"
             );
-            let first = Listed { path: "/a".into(), ..Listed::default() };
-            let second = Listed { path: path.into(), branch: Some(branch), is_stale: true };
+            let first = Listed { path: "/a".into(), head: "1".into(), ..Listed::default() };
+            let second = Listed { path: path.into(), branch: Some(branch), head: "2".into(), is_stale: true };
             prop_assert_eq!(parse(&listing), [first, second]);
         }
     }

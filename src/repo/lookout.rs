@@ -146,6 +146,7 @@ impl Lookout {
             // Git won't enter the submodules of an index that it can't read either.
             let index = program.index(&parent).await.unwrap_or_default();
             let roots = Entry::all(&index)
+                .into_iter()
                 .filter(Entry::is_submodule)
                 .map(|entry| parent.root.join(entry.path));
             for nested in roots.filter_map(|root| self.reachable(&root)) {

@@ -1,19 +1,16 @@
 //! The work that only a worktree has, for which it must be kept.
-//!
-//! Git is asked, not libgit2: the two differ on ignore rules, and this answer deletes files.
 
-use std::fs;
-use std::path::PathBuf;
-
+use super::changes::{Change, Changes, State};
 use super::checkout::module_dirs;
 use super::config::Config;
-use super::index::{self, Entry};
-use super::{Checkout, Repo};
+use super::{Checkout, Repo, set_up};
 use crate::error::Result;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Obstacle {
     Uncommitted,
+    /// Uncommitted changes that need explaining, since `git status` shows none.
+    Hidden(String),
     /// Other work, or why it can't be shown that there is none.
     Other(String),
 }
@@ -25,55 +22,36 @@ fn other(reason: String) -> Result<Option<Obstacle>> {
 impl Repo {
     /// Why the worktree at `checkout` can't be removed, if it can't.
     pub(super) async fn obstacle(&self, checkout: &Checkout) -> Result<Option<Obstacle>> {
-        match checkout.inner_worktree() {
-            Some(inner) => other(format!("it holds another worktree, {}", inner.display())),
-            None => self.work_in(checkout).await,
+        self.obstacle_among(checkout, &self.changes(checkout).await?).await
+    }
+
+    pub(super) async fn obstacle_among(
+        &self,
+        checkout: &Checkout,
+        changes: &Changes,
+    ) -> Result<Option<Obstacle>> {
+        if let Some(inner) = checkout.inner_worktree() {
+            return other(format!("it holds another worktree, {}", inner.display()));
         }
+        self.work_among(checkout, changes).await
     }
 
     pub(super) async fn work_in(&self, checkout: &Checkout) -> Result<Option<Obstacle>> {
-        if let Some(operation) = checkout.unfinished_operation() {
+        self.work_among(checkout, &self.changes(checkout).await?).await
+    }
+
+    async fn work_among(&self, checkout: &Checkout, changes: &Changes) -> Result<Option<Obstacle>> {
+        let all = || std::iter::once(checkout).chain(&changes.submodules);
+        if let Some(operation) = all().find_map(Checkout::unfinished_operation) {
             return other(format!("it has an unfinished {operation}"));
         }
         if checkout.git_dir.join("locked").exists() {
             return other("it is locked with `git worktree lock`".into());
         }
-        let git = self.git_in(checkout).await?;
-        // Git would enter a submodule with that one's own configuration, so they are visited below.
-        let status = [
-            "--no-optional-locks",
-            "status",
-            "--porcelain",
-            "--untracked-files=normal",
-            "--ignore-submodules=dirty",
-        ];
-        let (changes, listing) = tokio::try_join!(git.run(&status), git.run(&index::LIST))?;
-        if !changes.is_empty() {
-            return Ok(Some(Obstacle::Uncommitted));
-        }
-        let mut submodules = Vec::new();
-        let unusual = Entry::all(&listing).filter(|it| it.is_submodule() || it.is_overlooked());
-        for entry in unusual.collect::<Vec<_>>() {
-            let (name, path) = (entry.path, checkout.root.join(entry.path));
-            if entry.is_submodule() {
-                submodules.push(path);
-            } else if path.is_file() && git.run(&["hash-object", "--", name]).await? != entry.object
-            {
-                return other(format!("{name} has changes that git status was told to overlook"));
-            }
-        }
-        self.work_in_submodules(checkout, submodules).await
-    }
-
-    async fn work_in_submodules(
-        &self,
-        checkout: &Checkout,
-        mut roots: Vec<PathBuf>,
-    ) -> Result<Option<Obstacle>> {
-        roots.retain(|root| fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_some()));
-        let nested = roots.iter().map(|root| Checkout::nested(root)).collect::<Result<Vec<_>>>()?;
-        let mut git_dirs = module_dirs(&checkout.git_dir);
-        git_dirs.extend(nested.iter().map(|nested| nested.git_dir.clone()));
+        let mut git_dirs: Vec<_> = all().flat_map(|it| module_dirs(&it.git_dir)).collect();
+        git_dirs.extend(changes.submodules.iter().map(|nested| nested.git_dir.clone()));
+        git_dirs.sort();
+        git_dirs.dedup();
         for git_dir in git_dirs {
             let unpushed =
                 ["rev-list", "-1", "HEAD", "--branches", "--reflog", "--not", "--remotes", "--"];
@@ -82,14 +60,18 @@ impl Repo {
                 return other(format!("{} has commits that exist only there", bare.root.display()));
             }
         }
-        for (nested, root) in nested.iter().zip(roots) {
-            if nested.root != root {
-                return other(format!("{} is a link in place of a submodule", root.display()));
-            }
-            if let Some(obstacle) = Box::pin(self.work_in(nested)).await? {
-                return Ok(Some(obstacle));
-            }
+        let work = uncommitted(checkout, changes).await?;
+        if work.iter().any(|change| change.state != State::Hidden) {
+            return Ok(Some(Obstacle::Uncommitted));
         }
-        Ok(None)
+        Ok(work.first().map(|Change { path, .. }| {
+            Obstacle::Hidden(format!("{} has changes that git status overlooks", path.display()))
+        }))
     }
+}
+
+/// The changes that are work: neither ignored, nor as set-up left them.
+pub(super) async fn uncommitted(checkout: &Checkout, changes: &Changes) -> Result<Vec<Change>> {
+    let unignored = changes.all.iter().filter(|change| change.state != State::Ignored);
+    Ok(set_up::split(checkout, Vec::from_iter(unignored.cloned())).await?.1)
 }

@@ -137,11 +137,11 @@ impl Program {
     }
 
     /// The index of a checkout that may have been tampered with.
-    pub async fn index(&self, checkout: &Checkout) -> Result<String> {
+    pub async fn index(&self, checkout: &Checkout) -> Result<Vec<u8>> {
         // In a partial clone, reading a sparse index could start a fetch.
         let offline = self.pinned(checkout).with("GIT_ALLOW_PROTOCOL", "");
         let args = [&["-c", "core.fsmonitor=false"], &index::LIST[..]].concat();
-        offline.read(&checkout.root, &args).await
+        offline.run(&checkout.root, &args, None, Apart::Group, &Cancel::new()).await?.checked()
     }
 
     /// `git config` on one file, outside any repository.

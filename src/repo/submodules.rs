@@ -6,8 +6,8 @@
 
 use std::path::Path;
 
-use super::index::{self, Entry};
-use super::release::trash_in;
+use super::index::Entry;
+use super::trash::trash_in;
 use super::worktree::lease_name;
 use super::{Checkout, Git, Repo, Worktree};
 use crate::cancel::Cancel;
@@ -32,14 +32,14 @@ impl Worktree {
 
 /// The path and commit of each.
 async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
-    let listing = git.run(&index::LIST).await?;
-    let is_empty = |entry: &Entry<'_>| {
-        let path = git.checkout.root.join(entry.path);
+    let is_empty = |entry: &Entry| {
+        let path = git.checkout.root.join(&entry.path);
         dunce::canonicalize(&path).is_ok_and(|real| real == path)
             && std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
     };
-    let empty = Entry::all(&listing).filter(Entry::is_submodule).filter(is_empty);
-    Ok(empty.map(|entry| (entry.path.into(), entry.object.into())).collect())
+    let empty =
+        git.index_entries(&[]).await?.into_iter().filter(Entry::is_submodule).filter(is_empty);
+    Ok(empty.map(|entry| (entry.path.to_string_lossy().into(), entry.object)).collect())
 }
 
 /// `users` is the user's own checkout of the same repository, if they have one.

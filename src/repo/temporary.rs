@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::remnants::{DIALOGUE, UNMERGED};
+use super::remnants::UNMERGED;
 use super::{Checkout, Git, Reason, Repo, names};
 use crate::error::Result;
 
@@ -15,7 +15,9 @@ pub struct TemporaryBranch {
 impl TemporaryBranch {
     /// Git refuses if it has moved since it was judged.
     pub async fn remove(&self, repo: &Repo) -> Result<()> {
-        repo.delete_branch(&self.name, &self.tip).await
+        repo.delete_branch(&self.name, &self.tip).await?;
+        repo.forget_dialogue(&self.name);
+        Ok(())
     }
 }
 
@@ -32,9 +34,9 @@ impl Repo {
         worktrees.retain(|worktree| !gone.contains(&worktree.path));
         let mut branches = Vec::new();
         for (tip, name) in listing.lines().filter_map(|line| line.split_once(" refs/heads/")) {
-            let reason_to_keep = if name.starts_with(names::DIALOGUE_PREFIX) {
-                Reason::some(DIALOGUE)
-            } else if !names::is_temporary(name) {
+            let reason_to_keep = if let needed @ Some(_) = self.dialogue_needs(name) {
+                needed
+            } else if !names::is_temporary(name) && !name.starts_with(names::DIALOGUE_PREFIX) {
                 continue;
             } else if self.is_branch_held(name) {
                 Some(Reason::InUse)

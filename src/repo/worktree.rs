@@ -44,6 +44,8 @@ pub struct Worktree {
     pub branch: String,
     pub checkout: Checkout,
     pub(super) lease: Lock,
+    /// Whether it was made for this user, and so holds nobody's work yet.
+    pub(super) is_new: bool,
 }
 
 enum Found {
@@ -98,6 +100,7 @@ impl Worktree {
             branch: self.branch.clone(),
             checkout: self.checkout.clone(),
             lease: lease.ok_or_else(|| Error::worktree("The worktree is being removed"))?,
+            is_new: false,
         })
     }
 
@@ -144,8 +147,9 @@ impl Worktree {
             }
         }
         let path = folder.join(root.strip_prefix(&real_folder).unwrap_or(&root));
+        let is_new = matches!(found, Found::New { .. });
         Ok(Some((
-            Self { repo: Arc::clone(repo), path, branch: branch.into(), checkout, lease },
+            Self { repo: Arc::clone(repo), path, branch: branch.into(), checkout, lease, is_new },
             found,
         )))
     }
@@ -215,7 +219,10 @@ pub(super) fn lease_name(root: &Path) -> String {
 
 pub(super) fn owner(checkout: &Checkout) -> Option<String> {
     // A full disk leaves the file empty.
-    read_note(&checkout.git_dir.join(OWNER_FILE)).filter(|branch| !branch.is_empty())
+    // A full disk leaves it empty.
+    read_note(&checkout.git_dir.join(OWNER_FILE))
+        .filter(|branch| !branch.is_empty())
+        .filter(|branch| !branch.is_empty())
 }
 
 /// Registers an empty worktree.

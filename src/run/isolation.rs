@@ -8,10 +8,9 @@ use super::workspace::{Workspace, copy_timed_out};
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Kind, Result};
 use crate::process::shell::quote;
-use crate::repo::copy_failed;
 use crate::report::Reporter;
+use crate::sandbox::Exec;
 use crate::sandbox::sync::Mirror;
-use crate::sandbox::{Exec, mounts};
 
 /// Generous, since giving up loses the work.
 const DRAIN_LIMIT: Limit = Limit::seconds(600.0);
@@ -61,15 +60,7 @@ pub async fn fill(
     })?;
 
     let copy = |cancel| async move {
-        for path in setup.copy.iter().map(|path| path.trim_matches('/')) {
-            let from = site.repo.host.resolve(site.repo.dir.join(path));
-            if from.exists() {
-                let copied =
-                    sandbox.copy_file_in(&from, &mounts::join(&station.cwd, path), &cancel).await;
-                copied.map_err(|error| copy_failed(path, error))?;
-            }
-        }
-        Ok(mirror)
+        station.send_copies(workspace, &setup.copy, &cancel).await.map(|()| mirror)
     };
     let limit = Limit { ms: setup.timeouts.copy.ms.max(LEAST_COPY_LIMIT.ms) };
     limit.run(cancel, copy).await?.ok_or_else(|| copy_timed_out(limit, &setup.copy))

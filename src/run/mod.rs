@@ -22,6 +22,7 @@ pub mod retry;
 pub mod roster;
 mod secrets;
 mod sessions;
+mod set_up;
 mod site;
 mod station;
 mod sweep;

@@ -1,6 +1,6 @@
-//! A worktree that an agent returns to, perhaps days later, and that is never removed.
+//! A worktree that an agent returns to, perhaps days later, and that only `clean` removes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Caller;
 use super::options::{Placement, Setup, Strategy};
@@ -9,7 +9,7 @@ use super::sweep::{for_journal, sweep};
 use super::workspace::Workspace;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Journal, shell};
-use crate::repo::{Checkout, Lock, names};
+use crate::repo::{Checkout, DialogueRecord, Lock, names};
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct Residence {
@@ -73,6 +73,12 @@ impl Residence {
         Ok(Self { workspace, _journal: journal, _hold: hold })
     }
 
+    /// Tells `clean` that the dialogue has begun a turn, and where its `checkpoint` is.
+    pub fn record(&self, checkpoint: Option<PathBuf>) -> DialogueRecord {
+        let site = &self.workspace.site;
+        site.repo.record_dialogue(&site.branch, checkpoint)
+    }
+
     pub fn path(&self) -> &Path {
         self.workspace.root()
     }
@@ -83,7 +89,8 @@ async fn check_known(site: &Site, path: &Path) -> Result<Checkout, Refusal> {
     if !path.try_exists().at("open", path)? {
         return Err(Refusal::Gone(Error::worktree(format!(
             "The worktree of '{branch}' is gone from {word}. Put it back, or carry on without its \
-             uncommitted files: git worktree add --force {word} {branch}"
+             uncommitted files: git -C {} worktree add --force {word} {branch}",
+            shell::word(&site.repo.dir.to_string_lossy())
         ))));
     }
     let checkout = Checkout::linked(path, &site.repo.checkout.common_dir)?;

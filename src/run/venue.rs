@@ -162,7 +162,7 @@ impl Venue {
                 empty => empty
                     .insert(Arc::new(Station::start(workspace, &self.plan, report, cancel).await?)),
             };
-            station.run_hooks(hooks, HostHooks::Together, cancel).await?;
+            station.prepare(workspace, &self.plan, HostHooks::Together, report, cancel).await?;
             Ok(Arc::clone(station))
         };
         let commands = |_: &_| {

@@ -1,13 +1,14 @@
 //! The files that an agent works on.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use super::options::{Hook, Strategy};
 use super::site::Site;
 use crate::cancel::{Cancel, Limit};
 use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::{Entry, Scope, shell};
-use crate::repo::{self, Checkout, Obstacle, Released, Wanted, Worktree};
+use crate::process::{Entry, Locked, Scope, shell};
+use crate::repo::{Checkout, Copies, Obstacle, Released, Wanted, Worktree};
 use crate::report::Reporter;
 
 /// A worktree that outlives its call.
@@ -17,6 +18,8 @@ pub struct Kept {
     pub checkout: Checkout,
     /// Given if it is anything but uncommitted changes.
     pub reason: Option<String>,
+    /// The `sandcastle` command, spelled so that it works from any folder.
+    cli: String,
 }
 
 impl Kept {
@@ -24,9 +27,9 @@ impl Kept {
         let path = self.path.to_string_lossy();
         let reason =
             self.reason.as_ref().map(|reason| format!("\n  Because: {reason}")).unwrap_or_default();
-        let word = shell::word(&path);
+        let (word, cli) = (shell::word(&path), &self.cli);
         format!(
-            "{headline} {path}{reason}\n  To review: cd {word}\n  To clean up: git worktree remove --force {word}"
+            "{headline} {path}{reason}\n  To review: cd {word}\n  To clean up: {cli} clean --save {word}"
         )
     }
 }
@@ -44,6 +47,10 @@ pub struct Workspace {
     exit_notice: Option<Entry>,
     /// Whether it is a handle's, and so may hold what an earlier call left.
     pub is_shared: bool,
+    /// Whether the caller holds the branch, so that no other agent is at work in it.
+    pub(super) holds_branch: bool,
+    /// One list for all the users of a handle's worktree.
+    copies: Arc<Mutex<Vec<Arc<Copies>>>>,
 }
 
 impl Workspace {
@@ -70,7 +77,9 @@ impl Workspace {
         let open =
             |cancel| async move { Worktree::open(&site.repo, wanted, report, &cancel).await };
         match limit.run(cancel, open).await {
-            Ok(Some(worktree)) => Ok(Self::around(site, Some(worktree))),
+            Ok(Some(worktree)) => {
+                Ok(Self { holds_branch: is_held, ..Self::around(site, Some(worktree)) })
+            }
             Ok(None) => Err(checkout_timed_out(site)),
             Err(error) if *error.kind == Kind::Plain => Err(Error::worktree(error.message)),
             Err(error) => Err(error),
@@ -85,6 +94,8 @@ impl Workspace {
             scope: None,
             exit_notice: None,
             is_shared: false,
+            holds_branch: true,
+            copies: Arc::default(),
         }
     }
 
@@ -94,6 +105,7 @@ impl Workspace {
         Ok(Self {
             is_shared: true,
             copied: self.copied.clone(),
+            copies: Arc::clone(&self.copies),
             ..Self::around(&self.site, worktree)
         })
     }
@@ -140,20 +152,33 @@ impl Workspace {
         // A subfolder that holds no tracked file is not checked out.
         std::fs::create_dir_all(&dir).at("create", &dir)?;
         self.see_to_submodules(report, cancel).await?;
-        if !copies.is_empty() {
-            let limit = self.site.timeouts.copy;
-            let copy =
-                |cancel| repo::copy_into(repo.dir.clone(), dir.clone(), copies.to_vec(), cancel);
-            let copied = async {
-                limit.run(cancel, copy).await?.ok_or_else(|| copy_timed_out(limit, copies))
+        if copies.is_empty() && hooks.is_empty() {
+            return Ok(());
+        }
+        if !hooks.is_empty() {
+            self.scope.get_or_insert_with(|| Scope::new(&repo.host));
+        }
+        let step = async {
+            if !copies.is_empty() {
+                report.task("Copying to worktree...", self.copy_in(copies, false, cancel)).await?;
+            }
+            let Some(scope) = self.scope.as_ref().filter(|_| !hooks.is_empty()) else {
+                return Ok(());
             };
-            report.task("Copying to worktree...", copied).await?;
-        }
-        for hook in hooks {
-            let scope = self.scope.get_or_insert_with(|| Scope::new(&repo.host));
-            hook.run_on_host(&repo.host, &dir, scope, cancel).await?;
-        }
-        if hooks.is_empty() { Ok(()) } else { repo.approve_settings().await }
+            for hook in hooks {
+                hook.run_on_host(&repo.host, &dir, scope, cancel).await?;
+            }
+            repo.approve_settings().await
+        };
+        Box::pin(self.recording(copies, report, cancel, step)).await
+    }
+
+    pub(super) fn copies(&self) -> Vec<Arc<Copies>> {
+        self.copies.locked().clone()
+    }
+
+    pub(super) fn add_copies(&self, copies: Arc<Copies>) {
+        self.copies.locked().push(copies);
     }
 
     async fn see_to_submodules(&self, report: &Reporter, cancel: &Cancel) -> Result<()> {
@@ -186,14 +211,16 @@ impl Workspace {
     pub async fn close(mut self, report: &Reporter) -> Option<Kept> {
         self.wind_down().await;
         let kept = self.as_kept()?;
-        match self.worktree.take()?.release(report).await {
+        match self.worktree.take()?.release(self.site.timeouts.worktree_create, report).await {
             Released::InUse => None,
             Released::Removed => {
                 self.site.drop_temporary_branch(None, report).await;
                 None
             }
             Released::Kept(Obstacle::Uncommitted) => Some(kept),
-            Released::Kept(Obstacle::Other(reason)) => Some(Kept { reason: Some(reason), ..kept }),
+            Released::Kept(Obstacle::Hidden(reason) | Obstacle::Other(reason)) => {
+                Some(Kept { reason: Some(reason), ..kept })
+            }
         }
     }
 
@@ -210,6 +237,7 @@ impl Workspace {
             path: worktree.path.clone(),
             checkout: worktree.checkout.clone(),
             reason: None,
+            cli: self.site.host.ledger.cli(),
         })
     }
 }

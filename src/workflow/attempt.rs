@@ -1,6 +1,7 @@
 //! One go at a job, as its performer sees it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Serialize;
@@ -80,6 +81,10 @@ impl Attempt {
             ended: Cancel::new(),
             progress: Mutex::default(),
         })
+    }
+
+    pub(super) fn checkpoint_file(&self) -> Option<PathBuf> {
+        self.execution.lease.as_ref()?.file()
     }
 
     /// Waits for `work`, even after cancelling it at the limit: two attempts must never overlap.

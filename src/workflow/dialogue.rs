@@ -97,6 +97,7 @@ impl Dialogue {
             Refusal::Taken(error) => Code::Conflict.on(error),
             Refusal::Unfit(error) => Code::Configuration.on(error),
         })?;
+        let record = residence.record(attempt.checkpoint_file());
         saved.directory = Some(residence.path().into());
         let is_replay = std::mem::replace(&mut saved.is_under_way, true);
         attempt.save(to_raw(saved)?).await?;
@@ -129,6 +130,7 @@ impl Dialogue {
 
         match reader.take().ok_or_else(|| Code::Response.error("The agent sent no block"))? {
             Move::Complete(output) => {
+                record.complete();
                 let Saved { turns, branch, directory, snapshot, .. } = &*saved;
                 let conversation = snapshot.as_ref().map(|snapshot| &*snapshot.conversation);
                 to_raw(&Completed { output, conversation, branch, directory, turns: *turns })

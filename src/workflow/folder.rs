@@ -126,6 +126,10 @@ impl Lease for Owned {
         self.run.edit(move |run| run.write(&checkpoint.json)).await
     }
 
+    fn file(&self) -> Option<PathBuf> {
+        Some(self.run.file())
+    }
+
     async fn release(&self) -> Result<()> {
         self.lock.locked().take();
         Ok(())

@@ -1,5 +1,7 @@
 //! Where checkpoints are kept.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 
 use super::{Checkpoint, Encoded};
@@ -18,4 +20,9 @@ pub trait Lease: Send + Sync {
     /// Returns once a crash could no longer undo it.
     async fn write(&self, checkpoint: Encoded) -> Result<()>;
     async fn release(&self) -> Result<()>;
+
+    /// Where the checkpoint is, if it is a file that `clean` can read.
+    fn file(&self) -> Option<PathBuf> {
+        None
+    }
 }

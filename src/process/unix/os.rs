@@ -161,6 +161,20 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
 
+/// Whether the file system of `folder` tells programs from other files.
+pub fn stores_modes(folder: &Path) -> bool {
+    let keeps = |file: &File, wanted| {
+        file.set_permissions(fs::Permissions::from_mode(wanted)).is_ok()
+            && file.metadata().is_ok_and(|meta| mode(&meta) == wanted)
+    };
+    tempfile::tempfile_in(folder).is_ok_and(|file| keeps(&file, 0o700) && keeps(&file, 0o600))
+}
+
+/// Writing a file sets both of its times, and `touch` can put back only one.
+pub fn may_be_backdated(meta: &fs::Metadata) -> bool {
+    meta.ctime() != meta.mtime()
+}
+
 pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, link)
 }

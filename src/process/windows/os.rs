@@ -157,6 +157,15 @@ pub fn set_mode(_path: &Path, _mode: u32) -> io::Result<()> {
     Ok(())
 }
 
+pub fn stores_modes(_folder: &Path) -> bool {
+    false
+}
+
+/// The standard library gives only the time that can be set.
+pub fn may_be_backdated(_meta: &fs::Metadata) -> bool {
+    false
+}
+
 pub fn is_socket(_kind: fs::FileType) -> bool {
     false
 }

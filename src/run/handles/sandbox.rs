@@ -66,7 +66,9 @@ impl OpenSandbox {
                 .furnish(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
                 .await?;
             let station = Station::start(&workspace, &plan, report, &caller.cancel).await?;
-            if let Err(error) = station.run_hooks(hooks, HostHooks::InOrder, &caller.cancel).await {
+            let prepared =
+                station.prepare(&workspace, &plan, HostHooks::InOrder, report, &caller.cancel);
+            if let Err(error) = prepared.await {
                 station.stop(report).await;
                 return Err(error);
             }

@@ -79,6 +79,6 @@ impl Gate<'_> {
             path.components().filter(|part| *part != Component::CurDir).collect()
         };
         let copied = self.workspace.copied.iter().chain(&self.round.station.copied).map(from_top);
-        Ok(copied.collect())
+        Ok(copied.chain(self.workspace.worktree()?.set_up_files().await?).collect())
     }
 }

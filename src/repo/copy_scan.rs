@@ -1,0 +1,50 @@
+//! Finding what in a folder may need changing once it is copied.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use super::CopySource;
+use super::embedded_paths::may_hold_path;
+use crate::cancel::{self, Cancel};
+use crate::error::{AtPath, Result};
+use crate::process::{Locked, fan_out};
+
+/// The links in `top`, and the files that may hold a path. It reads only folders.
+pub(super) fn scan(
+    top: CopySource,
+    skipped: &[PathBuf],
+    cancel: &Cancel,
+) -> Result<(Vec<CopySource>, Vec<CopySource>)> {
+    if top.from.is_symlink() {
+        return Ok((vec![top], Vec::new()));
+    }
+    let found = Mutex::new((Vec::new(), Vec::new()));
+    let list = |folder: CopySource| {
+        cancel::check(cancel)?;
+        let mut subfolders = Vec::new();
+        for entry in fs::read_dir(&folder.from).at("read", &folder.from)? {
+            let entry = entry.at("read", &folder.from)?;
+            let (name, kind) = (entry.file_name(), entry.file_type().at("read", &folder.from)?);
+            let source = || CopySource {
+                name: folder.name.clone(),
+                from: entry.path(),
+                to: folder.to.join(&name),
+            };
+            if kind.is_file() && may_hold_path(&folder.from, &name.to_string_lossy()) {
+                found.locked().1.push(source());
+            } else if kind.is_symlink() {
+                found.locked().0.push(source());
+            } else if kind.is_dir() && !skipped.contains(&entry.path()) {
+                subfolders.push(source());
+            }
+        }
+        Ok(subfolders)
+    };
+    if top.from.is_dir() {
+        fan_out(top, list)?;
+    }
+    let (mut links, scripts) = std::mem::take(&mut *found.locked());
+    links.sort_by(|one, other| one.to.cmp(&other.to));
+    Ok((links, scripts))
+}

@@ -1,0 +1,89 @@
+//! Whether a dialogue still needs its worktree and branch.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Reason, Repo, names};
+use crate::process::durable;
+
+const UNFINISHED: &str = "it belongs to a dialogue, which may be waiting for an answer";
+const STILL_NEEDED: &str = "it belongs to a dialogue whose workflow has tasks left";
+
+/// It only lets `clean` remove more, so failing to write it fails nothing.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DialogueRecord {
+    #[serde(skip)]
+    file: PathBuf,
+    /// Unless the workflow has a store of the user's own.
+    checkpoint: Option<PathBuf>,
+    is_complete: bool,
+}
+
+/// As much of a checkpoint as tells whether its workflow is over.
+#[derive(Deserialize)]
+struct Checkpoint {
+    records: Vec<Task>,
+}
+
+#[derive(Deserialize)]
+struct Task {
+    status: String,
+}
+
+impl DialogueRecord {
+    pub fn complete(self) {
+        Self { is_complete: true, ..self }.write();
+    }
+
+    fn write(&self) {
+        self.file.parent().map(fs::create_dir_all);
+        durable::swap_in(&self.file, |draft| draft.write_all(&serde_json::to_vec(self)?)).ok();
+    }
+
+    fn reason_to_keep(&self, branch: &str) -> Option<&'static str> {
+        let is_live = |task: &Task| ["active", "waiting-input", "paused"].contains(&&*task.status);
+        let has_tasks_left = match self.checkpoint.as_ref().map(fs::read_to_string) {
+            None => false,
+            // Its run was forgotten, and perhaps begun again under the same id.
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => return None,
+            Some(Err(_)) => true,
+            Some(Ok(text)) => match serde_json::from_str::<Checkpoint>(&text) {
+                Ok(_) if !text.contains(branch) => return None,
+                Ok(checkpoint) => checkpoint.records.iter().any(is_live),
+                Err(_) => true,
+            },
+        };
+        if self.is_complete { has_tasks_left.then_some(STILL_NEEDED) } else { Some(UNFINISHED) }
+    }
+}
+
+impl Repo {
+    /// Records that the dialogue on `branch` has begun a turn.
+    pub fn record_dialogue(&self, branch: &str, checkpoint: Option<PathBuf>) -> DialogueRecord {
+        let file = self.dialogue_file(branch);
+        let record = DialogueRecord { file, checkpoint, is_complete: false };
+        record.write();
+        record
+    }
+
+    pub(super) fn dialogue_needs(&self, branch: &str) -> Option<Reason> {
+        if !branch.starts_with(names::DIALOGUE_PREFIX) {
+            return None;
+        }
+        let stored = fs::read(self.dialogue_file(branch)).unwrap_or_default();
+        let record = serde_json::from_slice::<DialogueRecord>(&stored);
+        Reason::some(record.map_or(Some(UNFINISHED), |record| record.reason_to_keep(branch))?)
+    }
+
+    pub(super) fn forget_dialogue(&self, branch: &str) {
+        fs::remove_file(self.dialogue_file(branch)).ok();
+    }
+
+    fn dialogue_file(&self, branch: &str) -> PathBuf {
+        self.checkout.state_dir().join("dialogues").join(format!("{}.v1", names::digest(branch)))
+    }
+}

@@ -1,0 +1,58 @@
+//! Telling whether a file, a link or a folder has changed.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
+
+use super::checkout::children;
+use crate::process::os;
+
+/// A digest of what is at `path`, which may be nothing. It follows no link.
+pub(super) fn of(path: &Path) -> io::Result<String> {
+    let mut digest = Sha256::new();
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => digest.update("nothing"),
+        Err(error) => return Err(error),
+        Ok(found) if found.is_symlink() => {
+            digest.update("link ");
+            digest.update(fs::read_link(path)?.as_os_str().as_encoded_bytes());
+        }
+        Ok(found) if found.is_dir() => {
+            digest.update("folder ");
+            let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name()));
+            let mut names = names.collect::<io::Result<Vec<_>>>()?;
+            names.sort();
+            for name in names {
+                digest.update(name.as_encoded_bytes());
+                digest.update(of(&path.join(name))?);
+            }
+        }
+        Ok(found) => {
+            digest.update(if os::mode(&found) & 0o100 == 0 { "file " } else { "program " });
+            io::copy(&mut os::open_regular(File::options().read(true), path)?, &mut digest)?;
+        }
+    }
+    Ok(format!("{:x}", digest.finalize()))
+}
+
+pub(super) fn is_same(one: &Path, other: &Path) -> bool {
+    matches!((of(one), of(other)), (Ok(one), Ok(other)) if one == other)
+}
+
+/// Whether nothing at or below `path` was written after `time`. It reads no file.
+pub(super) fn is_older_than(path: &Path, time: SystemTime) -> bool {
+    let mut pending = vec![path.to_owned()];
+    while let Some(path) = pending.pop() {
+        let Ok(found) = fs::symlink_metadata(&path) else { return false };
+        if !found.modified().is_ok_and(|written| written <= time) {
+            return false;
+        }
+        if found.is_dir() {
+            pending.extend(children(&path));
+        }
+    }
+    true
+}
