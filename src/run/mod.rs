@@ -20,7 +20,6 @@ mod relay;
 mod residence;
 pub mod retry;
 pub mod roster;
-mod secrets;
 mod sessions;
 mod set_up;
 mod site;

@@ -25,7 +25,7 @@ use crate::process::Env;
 use crate::prompt::Prompt;
 use crate::repo::Lock;
 use crate::report::Reporter;
-use crate::secrets::{self, Secrets};
+use crate::secrets;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tenure {
@@ -238,10 +238,6 @@ impl Venue {
             self.kept = workspace.close(report).await;
         }
         Ok(value)
-    }
-
-    pub fn secrets(&self) -> Arc<Secrets> {
-        secrets::known()
     }
 
     /// Cleans up after the last round, however it went.

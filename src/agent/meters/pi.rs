@@ -9,11 +9,16 @@ pub struct Pi(Tally);
 
 impl Meter for Pi {
     fn read(&mut self, line: &Json<'_>) {
-        if line["type"] == "message_end" && line["message"]["role"] == "assistant" {
-            let counts = &line["message"]["usage"];
-            let usage = usage(["input", "cacheWrite", "cacheRead", "output"].map(|it| &counts[it]));
-            self.0.add(usage, amount(&counts["cost"]["total"]));
-        }
+        let counts = match line["type"].as_str() {
+            Some("message_end") if line["message"]["role"] == "assistant" => {
+                &line["message"]["usage"]
+            }
+            // Summarising the history is a model call too.
+            Some("compaction_end") => &line["result"]["usage"],
+            _ => return,
+        };
+        let usage = usage(["input", "cacheWrite", "cacheRead", "output"].map(|it| &counts[it]));
+        self.0.add(usage, amount(&counts["cost"]["total"]));
     }
 
     fn spent(&self) -> Spend {

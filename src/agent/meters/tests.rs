@@ -166,6 +166,16 @@ fn a_status_gives_the_reason_where_the_words_do_not() {
 }
 
 #[test]
+fn pi_counts_a_compaction_unless_it_was_aborted() {
+    let usage = json!({ "input": 10, "cacheWrite": 20, "cacheRead": 30, "output": 7, "cost": { "total": 0.5 } });
+    let pi: Pi = fed(&[
+        json!({ "type": "compaction_end", "result": { "usage": usage } }),
+        json!({ "type": "compaction_end", "aborted": true }),
+    ]);
+    assert_eq!(pi.spent(), spend([10, 20, 30, 7], Some(0.5)));
+}
+
+#[test]
 fn cursor_counts_in_its_result() {
     let usage = json!({ "inputTokens": 10, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7 });
     let cursor: Cursor = fed(&[json!({ "type": "result", "usage": usage })]);

@@ -1,3 +1,0 @@
-//! The name that `verify` knows the secrets by.
-
-pub use crate::secrets::Secrets;
