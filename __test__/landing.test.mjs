@@ -1,7 +1,7 @@
 // Landing does only what the user asked, whatever they do to the target and their checkout meanwhile.
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
-import { statSync } from "node:fs";
+import { statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { commit, count } from "./support/agents.mjs";
@@ -215,7 +215,12 @@ function prepareCheckout(s) {
   const script = `git rm -rq gone becomes-folder folder; mkdir becomes-folder added
     for name in a added/new becomes-folder/in folder m.bin z; do echo new >$name; done
     ln -s a b-link; git add .; git commit -qm work`;
-  const state = () => [s.status(), s.git("diff", "HEAD"), s.exists("added"), statSync("a").mtimeMs];
+  const state = () => [
+    s.status(),
+    s.git("diff", "HEAD"),
+    s.exists("added"),
+    Math.round(statSync("a").mtimeMs),
+  ];
   return { script, state };
 }
 
@@ -236,7 +241,16 @@ test("a landing that can't write a file leaves the checkout as it was", async (s
   assert.deepEqual(state(), before);
 });
 
-test("so does one whose branch can't be moved", async (s) => {
+test("an unchanged file that git was told to overlook is no obstacle", async (s) => {
+  // An old file, so that git trusts its times.
+  utimesSync("README.md", 1, 1);
+  s.git("status");
+  s.git("update-index", "--skip-worktree", "README.md");
+  await run(job(`sleep 1; ${commit("README.md", "new")}`, merging));
+  assert.equal(s.read("README.md"), "new\n");
+});
+
+test("a landing whose branch can't be moved leaves the checkout as it was", async (s) => {
   const { script, state } = prepareCheckout(s);
   const before = state();
   s.write(

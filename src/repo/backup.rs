@@ -1,7 +1,6 @@
-//! Hard links to the files that git is about to replace, for undoing a checkout that stops halfway.
+//! Copies of the files that git is about to replace, for undoing a checkout that stops halfway.
 //!
-//! Git writes each file anew, so a link keeps the old one. Putting that back needs no filter and no
-//! free space, either of which may be why git stopped.
+//! Renaming one back needs no filter and no free space, either of which may be why git stopped.
 
 use std::ffi::OsString;
 use std::fs;
@@ -12,7 +11,9 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 
 use super::status::Difference;
-use super::{Git, names};
+use super::trash::trash_in;
+use super::worktree::lease_name;
+use super::{Git, Lock, Repo};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::process::os;
@@ -28,7 +29,7 @@ struct File {
     difference: Difference,
     stamp: Stamp,
     /// Where the old file is kept, if there was one.
-    link: PathBuf,
+    copy: PathBuf,
 }
 
 pub(super) struct Backup {
@@ -37,31 +38,32 @@ pub(super) struct Backup {
     index: Stamp,
     from: String,
     to: String,
+    _lease: Option<Lock>,
 }
 
 impl Backup {
-    pub async fn take(git: &Git, from: &str, to: &str) -> Result<Self> {
+    pub async fn take(repo: &Repo, git: &Git, from: &str, to: &str) -> Result<Self> {
         let (checkout, mut differences) =
             (git.checkout.clone(), git.differences(&[from, to]).await?);
         differences.retain(|difference| !difference.is_submodule());
-        // One for each checkout, so that the next use removes what a crash left.
-        let name = names::digest(checkout.root.as_os_str().as_encoded_bytes());
+        // No sandbox sees this folder, and the next removal of a worktree takes what a crash left.
+        let folder = trash_in(&dunce::canonicalize(repo.own_folder("worktrees")?)?);
         let mut backup = Self {
-            folder: checkout.state_dir().join(format!("backup-{name}")),
+            _lease: repo.locks.try_exclusive(&lease_name(&folder))?,
+            folder,
             files: Vec::new(),
             index: stamp(&checkout.git_dir.join("index")),
             from: from.into(),
             to: to.into(),
         };
         blocking(move || {
-            fs::remove_dir_all(&backup.folder).ok();
             for (number, difference) in differences.into_iter().enumerate() {
                 let path = checkout.root.join(&difference.path);
-                let (stamp, link) = (stamp(&path), backup.folder.join(number.to_string()));
+                let (stamp, copy) = (stamp(&path), backup.folder.join(number.to_string()));
                 if stamp.is_some() {
-                    link_or_copy(&path, &link).at("back up", &path)?;
+                    copy_file(&path, &copy).at("back up", &path)?;
                 }
-                backup.files.push(File { difference, stamp, link });
+                backup.files.push(File { difference, stamp, copy });
             }
             Ok(backup)
         })
@@ -87,7 +89,7 @@ impl Backup {
         for file in
             changed.into_iter().filter(|it| it.stamp.is_some() && stamp(&path(it)).is_none())
         {
-            failures.extend(link_or_copy(&file.link, &path(file)).at("restore", &path(file)).err());
+            failures.extend(move_back(&file.copy, &path(file)).at("restore", &path(file)).err());
         }
         if stamp(&git.checkout.git_dir.join("index")) != self.index {
             git.run(&["read-tree", "-m", "-i", &self.to, &self.from]).await?;
@@ -138,20 +140,30 @@ pub(super) fn is_direct(path: &Path) -> bool {
 }
 
 fn stamp(path: &Path) -> Stamp {
-    let found = path.symlink_metadata().ok().filter(|it| !it.is_dir() && is_direct(path))?;
+    let found = path.symlink_metadata().ok().filter(|it| it.is_file() || it.is_symlink());
+    let found = found.filter(|_| is_direct(path))?;
     Some((found.modified().ok(), found.len()))
 }
 
-/// Copies where the two are on different disks, or the disk has no hard links.
-fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
-    if !is_direct(to) {
+fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let found = from.symlink_metadata()?;
+    if found.is_symlink() {
+        return os::copy_link(from, to);
+    }
+    fs::copy(from, to)?;
+    // Only spares the user's build a needless step.
+    fs::File::open(to).and_then(|file| file.set_modified(found.modified()?)).ok();
+    Ok(())
+}
+
+fn move_back(copy: &Path, path: &Path) -> io::Result<()> {
+    if !is_direct(path) {
         return Err(ErrorKind::NotADirectory.into());
     }
-    to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    match fs::hard_link(from, to) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(error),
-        Err(_) if from.is_symlink() => os::copy_link(from, to),
-        Err(_) => fs::copy(from, to).map(drop),
-        linked => linked,
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match os::rename(copy, path) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => copy_file(copy, path),
+        moved => moved,
     }
 }

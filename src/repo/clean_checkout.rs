@@ -3,7 +3,6 @@
 //! Uncommitted changes are set aside, on a branch in case of a crash, and put back afterwards.
 //! Each submodule that is filled in gets the same treatment.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -209,7 +208,7 @@ impl<'a> CleanCheckout<'a> {
                 let was_recorded =
                     git.submodule_commit(from, &path).await? == Some(head.commit.clone());
                 self.levels[inner].left = (!was_recorded).then(|| head.clone());
-                submodule.check_out_submodule(&head, &commit, &users).await?;
+                submodule.check_out_submodule(&self.worktree.repo, &head, &commit, &users).await?;
             }
             Box::pin(self.clean_folders(inner, &head.commit, &commit, &users)).await?;
         }
@@ -271,42 +270,6 @@ impl<'a> CleanCheckout<'a> {
 
     fn on_shelf(&self) -> String {
         format!("Folders that were set aside for the check are in {}", self.strays.shelf.display())
-    }
-}
-
-impl Git {
-    /// The commit that `commit` records for the submodule at `path`.
-    async fn submodule_commit(&self, commit: &str, path: &Path) -> Result<Option<String>> {
-        let list = ["--literal-pathspecs", "ls-tree", commit, "--"].map(OsStr::new);
-        let entry = self.bytes(&[&list[..], &[path.as_os_str()]].concat()).await?;
-        let id = entry.strip_prefix(b"160000 commit ").and_then(|rest| rest.split_str("\t").next());
-        Ok(id.map(|id| id.to_str_lossy().into()))
-    }
-
-    /// Takes a commit that is missing from `users`, the user's own copy, or else from `origin`.
-    async fn check_out_submodule(&self, from: &Head, commit: &str, users: &Path) -> Result<()> {
-        let object = format!("{commit}^{{commit}}");
-        // Under refs/remotes, it counts as a commit that exists elsewhere, and not as work.
-        let refspec = format!("{commit}:refs/remotes/sandcastle/{commit}");
-        let fetch = ["fetch", "--quiet", "--no-tags", "--upload-pack=git-upload-pack", "--"];
-        let copy = Checkout::nested(users)
-            .ok()
-            .map(|it| (self.clone(), it.git_dir.to_string_lossy().into_owned()));
-        for (git, source) in copy.into_iter().chain([(self.as_submodule(), "origin".into())]) {
-            if self.verify(&object).await?.is_none() {
-                git.run_until(&[&fetch[..], &[&source, &refspec]].concat(), self.cancel())
-                    .await
-                    .ok();
-            }
-        }
-        if self.verify(&object).await?.is_none() {
-            return Err(Error::worktree(format!(
-                "The check needs commit {commit} of the submodule at {}, which neither your copy nor its remote has.",
-                users.display()
-            )));
-        }
-        let switch = ["switch", "--quiet", "--no-overwrite-ignore", "--detach", commit];
-        self.move_checkout(&switch, from, commit).await
     }
 }
 

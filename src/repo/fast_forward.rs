@@ -1,7 +1,7 @@
 //! Moving a checkout to another commit, completely or not at all.
 
 use super::backup::Backup;
-use super::{Git, Head, Worktree};
+use super::{Git, Head, Repo, Worktree};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 
@@ -16,7 +16,7 @@ const REFUSALS: [&str; 4] =
 impl Git {
     /// Git keeps staged, modified and ignored files, and refuses if one is in the way. This also
     /// refuses if the checkout is no longer at `from`.
-    pub(super) async fn fast_forward(&self, from: &Head, to: &str) -> Result<()> {
+    pub(super) async fn fast_forward(&self, repo: &Repo, from: &Head, to: &str) -> Result<()> {
         if self.contains(&from.commit, to).await? {
             return Ok(());
         }
@@ -24,7 +24,7 @@ impl Git {
         let guarded =
             self.with_settings(&[("pull.twohead", OTHER_BRANCH), (&options, "--strategy=resolve")]);
         let merge = ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to];
-        guarded.move_checkout(&merge, from, to).await?;
+        guarded.move_checkout(repo, &merge, from, to).await?;
 
         // Git moves whatever HEAD names once the files are written, from wherever it found it.
         let git = self.until(&Cancel::new());
@@ -47,11 +47,12 @@ impl Git {
     /// it can't write a file or is killed, so this then puts back what it had changed.
     pub(super) async fn move_checkout(
         &self,
+        repo: &Repo,
         command: &[&str],
         from: &Head,
         to: &str,
     ) -> Result<()> {
-        let backup = Backup::take(self, &from.commit, to).await?;
+        let backup = Backup::take(repo, self, &from.commit, to).await?;
         let Err(mut error) = self.run(command).await else { return Ok(()) };
         if error.message.contains(OTHER_BRANCH) {
             return Err(changed_meanwhile());
@@ -87,7 +88,7 @@ impl Worktree {
         if head.commit == from && from != to && head.branch.as_ref() == Some(&self.branch) {
             let switch = ["switch", "--quiet", "--no-overwrite-ignore", "--no-track"];
             let command = [&switch[..], &["--force-create", &self.branch, to]].concat();
-            git.move_checkout(&command, &head, to).await?;
+            git.move_checkout(&self.repo, &command, &head, to).await?;
             return Ok(true);
         }
         Ok(head.commit == to)

@@ -176,7 +176,7 @@ impl Merge<'_> {
             None if !git.contains(&merged.onto, origin).await? => return Err(left_detached_head()),
             _ => match git.unfinished_operation().await? {
                 Some(operation) => return Err(in_progress(operation)),
-                None => git.fast_forward(&from, &merged.commit).await?,
+                None => git.fast_forward(&self.worktree.repo, &from, &merged.commit).await?,
             },
         }
         self.target.settle(&self.tip);

@@ -17,6 +17,7 @@ mod embedded_paths;
 mod fast_forward;
 mod fingerprint;
 mod git;
+mod gitlink;
 mod graph;
 mod hidden;
 mod index;

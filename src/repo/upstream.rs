@@ -60,7 +60,7 @@ impl Worktree {
         match theirs {
             Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
                 let head = Head { branch: Some(self.branch.clone()), commit: ours };
-                Some(match git.until(cancel).fast_forward(&head, &theirs).await {
+                Some(match git.until(cancel).fast_forward(&self.repo, &head, &theirs).await {
                     Ok(()) => format!("fast-forwarded to {remote}"),
                     Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
                         format!("used as it is, since it could not follow {remote}: {error}")

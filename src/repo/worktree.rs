@@ -203,7 +203,7 @@ impl Worktree {
         }
         if wanted.temporary {
             // If it can't follow, the next merge brings the two together.
-            git.fast_forward(&git.head().await?, wanted.base).await.ok();
+            git.fast_forward(&self.repo, &git.head().await?, wanted.base).await.ok();
         } else if wanted.follows_remote && !is_dirty {
             self.follow_remote(&git, true, report, cancel).await;
         }
