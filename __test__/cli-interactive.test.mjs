@@ -1,5 +1,6 @@
 // `sandcastle interactive`.
 import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
 import { commit } from "./support/agents.mjs";
 import { needsBwrap } from "./support/bwrap.mjs";
 import { assertIncludes, pick } from "./support/checks.mjs";
@@ -103,4 +104,15 @@ test("of the scripts' several sandboxes, one that confines is preselected", {
   await terminal.shows("● podman");
   terminal.press("C-c");
   await terminal.ended();
+});
+
+test("the merge command works as printed, beside a tag and under merge.ff=only", async (s) => {
+  s.git("branch", "idea");
+  s.git("tag", "idea");
+  s.git("config", "merge.ff", "only");
+  s.commit("mine", "");
+  fake(s, commit("one"));
+  const [, command] = /^To merge: (.+)$/m.exec(await succeeds(s, [...ON_HOST, "--branch", "idea"]));
+  execSync(command, { cwd: s.repo, stdio: "pipe" });
+  assert.deepEqual(s.log().slice(1), ["mine", "one"]);
 });

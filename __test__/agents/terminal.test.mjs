@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { commit, quote } from "../support/agents.mjs";
+import { needsBwrap } from "../support/bwrap.mjs";
 import { lines } from "../support/checks.mjs";
 import { test } from "../support/harness.mjs";
 import { docker, host, offline } from "../support/isolation.mjs";
@@ -13,7 +14,7 @@ async function session(tools, { offline, options, commands, skipFirstRun }) {
   const model = await startOfflineAgent("claudeCode", commands, { permissionMode });
   const result = await tools.interactive({
     agent: model.agent,
-    sandbox: tools.place(options),
+    sandbox: options?.module ? (await import(options.module)).bwrap() : tools.place(options),
     prompt: "task-one",
     hooks: { sandbox: { onSandboxReady: [{ command: skipFirstRun }] } },
     ...tools.merging,
@@ -35,7 +36,16 @@ function skipFirstRun(s) {
 
 const commands = { "task-one": commit("one") };
 
-for (const { where, isolate, needs } of [host, docker]) {
+const bwrap = {
+  where: "bwrap",
+  needs: [...host.needs, needsBwrap],
+  isolate: (s, name) => ({
+    ...host.isolate(s, name),
+    options: { module: import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap") },
+  }),
+};
+
+for (const { where, isolate, needs } of [host, docker, bwrap]) {
   const onTerminal = { needs: [...needs, needsTmux], timeout: 120_000 };
   test(
     `${where}: Claude Code's TUI follows a resize, and its commit is merged`,

@@ -15,9 +15,9 @@ use super::scripts::Scripts;
 use super::text;
 use crate::agent::plain;
 use crate::error::{Error, Result};
-use crate::process::{Env, Terminal, shell};
+use crate::process::{Env, Terminal};
 use crate::prompt::{Args, dotenv};
-use crate::repo::{Repo, names};
+use crate::repo::{Repo, Target, names};
 use crate::report::{Style, plural};
 use crate::run::options::{Brief, Placement, Setup, Strategy};
 use crate::run::{self, Caller};
@@ -181,8 +181,10 @@ impl Ending {
             let short = Style::Yellow.paint(sha.get(..7).unwrap_or(sha), colour);
             out += &format!("  {short} {}\n", text::line(&git.subject(sha).await?));
         }
-        if !self.commits.is_empty() && git.head().await?.name() != self.branch {
-            out += &format!("To merge: git merge {}\n", shell::word(&branch));
+        let head = git.head().await?;
+        if !self.commits.is_empty() && head.name() != self.branch {
+            let command = Target::new(repo, head).await?.merge_command(repo, &self.branch).await;
+            out += &format!("To merge: {}\n", text::line(&command));
         }
         if let Some(path) = &self.preserved_worktree_path {
             out += &format!("The worktree is kept at {}\n", text::path(caller, path));

@@ -108,7 +108,7 @@ impl Cli {
         let text = match (self.completions, self.command) {
             _ if self.version => format!("{VERSION}\n"),
             (Some(shell), _) => shell.script(Self::command()),
-            (None, Some(command)) => return command.run(caller).await,
+            (None, Some(command)) => return Box::pin(command.run(caller)).await,
             (None, None) if self.wizard => {
                 return Err(Error::plain(
                     "There is no wizard. `sandcastle init` and `sandcastle interactive` ask for \
