@@ -138,7 +138,8 @@ async fn run(
     mut state: State,
     lease: Option<Arc<dyn Lease>>,
 ) -> Result<Ending> {
-    for record in state.checkpoint.records.to_vec() {
+    let records = state.checkpoint.records.to_vec();
+    for record in records {
         follow_reply(&mut state, record)?;
     }
     let execution = Arc::new(Execution {

@@ -15,10 +15,13 @@ use crate::process::Env;
 use crate::repo::names;
 use crate::secrets;
 
-static STRING: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("a valid pattern"));
-static MASK: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\[\$([^\[\]]+)\]").expect("a valid pattern"));
+static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*""#));
+static MASK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[\$([^\[\]]+)\]"));
+
+#[expect(clippy::expect_used, reason = "the patterns are constants")]
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
 
 /// Which of a task's two pieces of JSON.
 #[derive(Clone, Copy)]
