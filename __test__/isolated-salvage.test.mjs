@@ -3,12 +3,11 @@ import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { openSandbox } from "./support/calls.mjs";
-import { assertIncludes, fails } from "./support/checks.mjs";
+import { fails } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { test } from "./support/harness.mjs";
 import { folderSandbox, isolated } from "./support/isolated.mjs";
 import { job, onBranch } from "./support/jobs.mjs";
-import { runScript } from "./support/script.mjs";
 
 /** A provider whose first `failures` downloads fail. */
 const flaky = (failures) =>
@@ -71,12 +70,6 @@ test("the user's own ignore rules apply inside", async (s) => {
   s.write(`${s.home}/.config/git/ignore`, "global");
   await run(isolated("touch local global kept; git add -A; git commit -qm all"));
   assert.equal(s.git("ls-files"), "README.md\nkept");
-});
-
-test("a repository with filters is warned that they don't run inside", async (s) => {
-  s.commit(".gitattributes", "*.secret filter=crypt\n");
-  const main = ({ run, isolated }) => run(isolated("true"));
-  assertIncludes((await runScript(s, main)).stderr, "filters");
 });
 
 test("a session that can't be captured doesn't keep the work from landing", async (s) => {

@@ -32,12 +32,6 @@ pub async fn fill(
     if site.fills_submodules {
         report.notice("`submodules: true` fills the worktree, not an isolated sandbox. Clone them there with a hook.");
     }
-    if worktree.uses_filters().await? {
-        report.notice(
-            "This repository's git filters, such as Git LFS or git-crypt, don't run in an isolated \
-             sandbox unless a hook sets them up there. What the agent writes is committed as it is.",
-        );
-    }
     let limit = site.timeouts.worktree_create;
     let sync_in = |cancel| async move {
         let target = site.origin.branch.as_deref();

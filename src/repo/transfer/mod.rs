@@ -149,19 +149,6 @@ impl Worktree {
         Ok(refs)
     }
 
-    pub async fn uses_filters(&self) -> Result<bool> {
-        let search = [
-            "grep",
-            "--quiet",
-            "--cached",
-            "-E",
-            "^[^#].*[[:space:]]filter=",
-            "--",
-            "*.gitattributes",
-        ];
-        Ok(self.repo.git_in(&self.checkout).await?.find(&search).await?.is_some())
-    }
-
     /// Takes in the objects of `bundle`, and returns how many commits are new since `base`.
     pub async fn receive(&self, bundle: &Path, base: &State, delivery: &Delivery) -> Result<usize> {
         let git = self.repo.git_in(&self.checkout).await?;

@@ -6,7 +6,7 @@ mkdir -p "$workspace"
 cd "$workspace"
 rm -rf ./* ./.[!.]* ./..?*
 if [ "$format" = sha1 ]; then git init -q; else git init -q --object-format="$format"; fi
-export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
+export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_LFS_SKIP_SMUDGE=1
 git config core.autocrlf false
 mkdir -p .git/info
 printf '%s\n' "$excludes" >.git/info/exclude

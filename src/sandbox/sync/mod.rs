@@ -1,5 +1,6 @@
 //! Keeping a worktree and its copy in an isolated sandbox in step.
 
+mod lfs;
 mod out;
 
 use std::path::Path;

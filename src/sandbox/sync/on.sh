@@ -2,7 +2,7 @@
 set -eu
 bundle=$1 old_commit=$2 old_files=$3 commit=$4 files=$5
 
-export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
+export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_LFS_SKIP_SMUDGE=1
 git bundle unbundle "$bundle" >/dev/null
 rm -f "$bundle"
 if [ "$old_commit $old_files" != "$commit $files" ]; then

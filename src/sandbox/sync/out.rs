@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Mirror, in_workspace, script};
+use super::{Mirror, in_workspace, lfs, script};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{Error, Kind, Result};
 use crate::process::Host;
@@ -78,21 +78,23 @@ async fn fetch(
     let exec = in_workspace(sandbox, script(SYNC_OUT, &args));
     let output = sandbox.exec(exec, cancel).await?;
     let complaints = output.stderr.clone();
+    let printed = output.checked()?;
     let (delivery, is_whole) =
-        parse(&output.checked()?).ok_or_else(|| Error::plain("its answer made no sense"))?;
+        parse(&printed).ok_or_else(|| Error::plain("its answer made no sense"))?;
     let mut count = 0;
     if delivery.is_news(synced) {
         let staging = host.private_folder()?;
         let outside = staging.path().join("repo.bundle");
         sandbox.copy_file_out(&inside, &outside, cancel).await?;
         check_regular(&outside, &inside)?;
+        lfs::fetch(worktree, sandbox, &printed, cancel).await?;
         count = worktree.receive(&outside, synced, &delivery).await?;
     }
     Ok((delivery, count, (!is_whole).then_some(complaints)))
 }
 
 /// A provider that copies links as links would have git read any file of the host's.
-fn check_regular(file: &Path, name: &str) -> Result<()> {
+pub(super) fn check_regular(file: &Path, name: &str) -> Result<()> {
     if std::fs::symlink_metadata(file)?.is_file() {
         return Ok(());
     }

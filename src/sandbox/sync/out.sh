@@ -1,10 +1,12 @@
-# Bundles all that is new since a commit, and prints what the bundle holds.
+# Bundles all that is new since a commit. Prints the LFS objects, then what the bundle holds.
 set -eu
 branch=$1 base=$2 base_files=$3 bundle=$4
 
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$PWD/.git/sandcastle-index"
 export GIT_AUTHOR_NAME=Sandcastle GIT_AUTHOR_EMAIL=sandcastle@localhost
 export GIT_COMMITTER_NAME=Sandcastle GIT_COMMITTER_EMAIL=sandcastle@localhost
+# With this, a filter that can't run lists the file there, and does not stop git.
+export SANDCASTLE_UNFILTERED="$GIT_DIR/sandcastle-unfiltered"
 commit=$(git rev-parse -q --verify HEAD || git rev-parse --verify "refs/heads/$branch")
 
 # An index of our own leaves the agent's as it is, locked or not.
@@ -27,7 +29,21 @@ git -c core.quotePath=false ls-files --others --exclude-standard | while IFS= re
   case $path in */) git update-index --add --cacheinfo 100644 "$empty" "$path.sandcastle" ;; esac
 done
 is_whole=yes
+: >"$SANDCASTLE_UNFILTERED"
 git -c core.safecrlf=false -c core.sparseCheckout=false add --all --ignore-errors >&2 || is_whole=no
+# Files that their filter could not clean go on a commit apart, which is the same each time.
+unfiltered=''
+if [ -s "$SANDCASTLE_UNFILTERED" ]; then
+  is_whole=no
+  unfiltered=$(GIT_AUTHOR_DATE='@0 +0000' GIT_COMMITTER_DATE='@0 +0000' \
+    git commit-tree "$(git write-tree)" -p "$commit" -m 'Uncommitted work, not filtered')
+  echo 'These need a git filter that does not work in the sandbox, and are on a rescue branch:' >&2
+  tr '\0' '\n' <"$SANDCASTLE_UNFILTERED" | sort -u | while IFS= read -r path; do
+    printf '  %s: git cat-file blob %s\n' "$path" "$(git rev-parse "$unfiltered:$path")"
+  done >&2
+  git --literal-pathspecs reset -q "$commit" --pathspec-file-nul \
+    --pathspec-from-file="$SANDCASTLE_UNFILTERED"
+fi
 files=$(git write-tree)
 snapshot=$(git commit-tree "$files" -p "$commit" -m 'Uncommitted work')
 
@@ -35,6 +51,7 @@ is_on_branch=no
 [ "$(git symbolic-ref -q HEAD)" = "refs/heads/$branch" ] && is_on_branch=yes
 # Stashes, detached commits that were switched away from, and branches and tags that the host lacks.
 strays=$({
+  [ -z "$unfiltered" ] || echo "$unfiltered"
   git rev-list --walk-reflogs refs/stash -- 2>/dev/null || true
   git log --walk-reflogs --format=%gs HEAD -- 2>/dev/null |
     sed -n 's/^checkout: moving from \([0-9a-f]\{40,\}\) to .*/\1/p'
@@ -49,4 +66,7 @@ if [ "$commit $files $strays" != "$base $base_files " ]; then
   git bundle create "$bundle" --glob='refs/sandcastle/*' "^$base" >&2
   for id in $snapshot $strays; do git update-ref -d "refs/sandcastle/$id"; done
 fi
+for object in .git/lfs/objects/*/*/*; do
+  [ ! -f "$object" ] || echo "$object"
+done
 echo "$is_whole" "$is_on_branch" "$commit" "$files" "$snapshot" $strays

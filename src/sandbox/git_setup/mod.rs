@@ -1,20 +1,25 @@
-//! Letting git commit inside a sandbox: the user's identity, and trust in a folder that another
-//! user owns. The user's own configuration is never written.
+//! Letting git commit inside a sandbox: the user's identity and filters, and trust in a folder that
+//! another user owns. The user's own configuration is never written.
+
+mod filters;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Request;
+use self::filters::SCRIPT_NAME;
+use super::{Request, Tag};
 use crate::error::{AtPath, Result};
-use crate::process::os;
 use crate::process::shell::quote;
-use crate::repo::{Identity, names};
+use crate::process::{Env, os};
+use crate::repo::{Checkout, Filter, Identity, Repo, names};
 
 #[derive(Debug, Clone)]
 pub struct GitSetup {
-    pub identity: Identity,
+    identity: Identity,
     /// A folder that the sandbox has mounted in place.
-    pub state_dir: PathBuf,
+    state_dir: PathBuf,
+    filters: Vec<Filter>,
+    tag: Tag,
 }
 
 impl Request {
@@ -36,7 +41,51 @@ impl Request {
     }
 }
 
+/// The variable that puts the settings in `file` above all but those that `env` already has there.
+pub(super) fn including(file: &str, env: &Env) -> (String, String) {
+    const NAME: &str = "GIT_CONFIG_PARAMETERS";
+    let ours = quote(&format!("include.path={file}"));
+    let theirs = env.get(NAME).map_or("", String::as_str);
+    (NAME.into(), format!("{ours} {theirs}").trim_end().into())
+}
+
 impl GitSetup {
+    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Self {
+        let mut filters = if tag == Tag::None { Vec::new() } else { repo.filters(checkout).await };
+        // An isolated sandbox is sent the files as git stores them.
+        if tag == Tag::Isolated {
+            filters.iter_mut().for_each(|filter| filter.unchanged.clear());
+        }
+        Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters, tag }
+    }
+
+    /// `env`, and what a sandbox that mounts the repository needs for its filters. Only a variable
+    /// outranks the repository's own settings, which may name a program that is not there.
+    pub fn env(&self, env: &Env) -> Result<Env> {
+        if self.tag != Tag::BindMount || self.filters.is_empty() {
+            return Ok(env.clone());
+        }
+        let script = self.store(SCRIPT_NAME, &filters::script(&self.filters))?;
+        let config = self.store("gitconfig", &filters::config(&self.filters, &script))?;
+        Ok(env.clone().into_iter().chain([including(&config, env)]).collect())
+    }
+
+    /// The commands that set the filters up in an isolated sandbox's own repository.
+    fn isolated_filters(&self, workspace: &str) -> Option<String> {
+        if self.tag != Tag::Isolated || self.filters.is_empty() {
+            return None;
+        }
+        let script = format!("{workspace}/.git/{SCRIPT_NAME}");
+        let config = format!("{script}.config");
+        let write = |text: String, file| format!("printf %s {} >{}", quote(&text), quote(file));
+        Some(format!(
+            "{} && {} && git config include.path {}",
+            write(filters::script(&self.filters), &script),
+            write(filters::config(&self.filters, &script), &config),
+            quote(&config)
+        ))
+    }
+
     /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
     /// scope, it yields to any hook.
     fn write_file(&self, workspace: &str) -> Result<String> {
@@ -54,11 +103,19 @@ impl GitSetup {
                 .settings()
                 .map(|(key, value)| format!("{key} = {}\n", config_value(value))),
         );
-        let path = self.state_dir.join(format!("gitconfig-{}", &names::digest(&text)[..16]));
-        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
+        self.store("gitconfig", &text)
+    }
+
+    /// Writes `text` to a file that is named after it, and returns its path in the sandbox.
+    fn store(&self, prefix: &str, text: &str) -> Result<String> {
+        let path = self.state_dir.join(format!("{prefix}-{}", &names::digest(text)[..16]));
+        if fs::read_to_string(&path).ok().as_deref() != Some(text) {
             // Renamed into place, since other sandboxes may be reading it.
             let draft = self.state_dir.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
-            fs::write(&draft, text).and_then(|()| os::rename(&draft, &path)).at("write", &path)?;
+            fs::create_dir_all(&self.state_dir)
+                .and_then(|()| fs::write(&draft, text))
+                .and_then(|()| os::rename(&draft, &path))
+                .at("write", &path)?;
         }
         Ok(os::linux_path(&path))
     }
@@ -81,7 +138,8 @@ impl GitSetup {
                 format!("-- user.{key} {value}"),
             )
         });
-        [trust].into_iter().chain(identity).collect::<Vec<_>>().join(" && ")
+        let steps = [trust].into_iter().chain(identity).chain(self.isolated_filters(workspace));
+        steps.collect::<Vec<_>>().join(" && ")
     }
 }
 
@@ -100,7 +158,12 @@ mod tests {
         let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
         let identity =
             Identity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
-        let setup = GitSetup { identity, state_dir: home.path().into() };
+        let setup = GitSetup {
+            identity,
+            state_dir: home.path().into(),
+            filters: Vec::new(),
+            tag: Tag::BindMount,
+        };
         let file = setup.write_file("/w").unwrap();
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");

@@ -1,0 +1,87 @@
+//! What a sandbox must know of the host's git filters, and the LFS objects that it sends back.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+
+use super::config::parts;
+use super::git::records;
+use super::{Checkout, Git, Repo, Worktree};
+use crate::error::Result;
+
+/// Keeps a command line well within every system's limit.
+const PATHS_PER_COMMAND: usize = 100;
+
+/// A filter that changes what git stores.
+#[derive(Debug, Clone)]
+pub struct Filter {
+    pub name: String,
+    /// Whether it is Git LFS, with nothing set that changes a pointer or where its object goes.
+    pub is_lfs: bool,
+    /// Otherwise, for each file that is as the index has it: the id of its bytes, and its blob.
+    pub unchanged: Vec<(String, String)>,
+}
+
+impl Repo {
+    /// Runs git only if there is a filter other than LFS.
+    pub async fn filters(&self, checkout: &Checkout) -> Vec<Filter> {
+        let config = &self.initial_config;
+        let keys = || {
+            let is_set = |key: &&str| config.get(key).is_some_and(|value| !value.is_empty());
+            config.settings().map(|setting| setting.key.as_str()).filter(is_set).map(parts)
+        };
+        let cleaning = keys().filter(|key| matches!(key, ("filter", _, "clean" | "process")));
+        let is_lfs_altered = keys().any(|(section, subsection, name)| {
+            section == "lfs" && (name == "storage" || subsection.starts_with("extension."))
+        });
+        let mut filters = Vec::new();
+        for name in cleaning.map(|(_, name, _)| name).collect::<BTreeSet<_>>() {
+            let is_lfs = name == "lfs" && !is_lfs_altered;
+            let list = async { self.git_in(checkout).await?.unchanged_under(name).await };
+            // Without the list, the sandbox refuses these files too.
+            let unchanged = if is_lfs { Vec::new() } else { list.await.unwrap_or_default() };
+            filters.push(Filter { name: name.into(), is_lfs, unchanged });
+        }
+        filters
+    }
+}
+
+impl Worktree {
+    /// Where Git LFS keeps the content whose SHA-256 is `oid`. `None` if that is no such hash.
+    pub fn lfs_object(&self, oid: &str) -> Option<PathBuf> {
+        let is_hash =
+            oid.len() == 64 && oid.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+        let storage = self.repo.initial_config.get("lfs.storage").filter(|path| !path.is_empty());
+        let objects = self.checkout.common_dir.join(storage.unwrap_or("lfs")).join("objects");
+        is_hash.then(|| objects.join(&oid[..2]).join(&oid[2..4]).join(oid))
+    }
+}
+
+impl Git {
+    async fn unchanged_under(&self, filter: &str) -> Result<Vec<(String, String)>> {
+        let files = ["--", &format!(":(attr:filter={filter})")];
+        let mut entries = self.index_entries(&files).await?;
+        if entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let diff = ["diff-files", "--name-only", "-z", "--ignore-submodules"];
+        let changed = self.bytes(&[&diff[..], &files].concat()).await?;
+        let changed: HashSet<_> = records(&changed).map(|path| path.to_path_lossy()).collect();
+        entries.retain(|entry| {
+            entry.mode.starts_with("100")
+                && !entry.is_flagged()
+                && !changed.contains(entry.path.as_path())
+        });
+        let mut unchanged = Vec::new();
+        for some in entries.chunks(PATHS_PER_COMMAND) {
+            let mut hash = ["hash-object", "--no-filters", "--"].map(OsStr::new).to_vec();
+            hash.extend(some.iter().map(|entry| entry.path.as_os_str()));
+            let ids = self.bytes(&hash).await?;
+            let ids = ids.lines().map(|id| id.to_str_lossy().into_owned());
+            unchanged.extend(ids.zip(some.iter().map(|entry| entry.object.clone())));
+        }
+        Ok(unchanged)
+    }
+}

@@ -1,0 +1,82 @@
+# Runs inside a sandbox in place of one of the host's git filters, whose program may be missing
+# there. Git would then commit the file as it is: a large file for its pointer, a secret in clear.
+# Arguments: clean or smudge; the filter's name; `lfs` if that is Git LFS; the file's path.
+# The content comes on stdin. `stored_as`, which is defined above, knows the unchanged files.
+way=$1 name=$2 kind=$3 path=$4
+content=$(mktemp) || exit
+trap 'rm -f "$content" "$content.out"' EXIT
+cat >"$content" || exit
+
+# The filter's own command, if the sandbox has one and it works.
+run_configured() {
+  rest=$(git config --get "filter.$name.$way" '!sandcastle-filter') && [ "$rest" ] || return
+  quoted="'$(printf %s "$path" | sed "s/'/'\\\\''/g")'" command=''
+  while [ "${rest#*%}" != "$rest" ]; do
+    command=$command${rest%%\%*} rest=${rest#*%}
+    case $rest in
+      f*) command=$command$quoted rest=${rest#f} ;;
+      *) command=$command% rest=${rest#%} ;;
+    esac
+  done
+  sh -c "$command$rest" <"$content" >"$content.out" && cat "$content.out"
+}
+
+# Sets $oid, if the content is an LFS pointer.
+read_pointer() {
+  [ "$(($(wc -c <"$content")))" -lt 1024 ] &&
+    grep -q '^version https://\(git-lfs\|hawser\)\.github\.com/spec/v1' "$content" &&
+    oid=$(sed -n 's/^oid sha256:\([0-9a-f]\{64\}\).*/\1/p' "$content") && [ "$oid" ]
+}
+
+# Sets $object to where LFS keeps the content of $oid.
+locate_object() {
+  object=$(git rev-parse --git-common-dir)/lfs/objects/$(echo "$oid" | sed 's|\(..\)\(..\)|\1/\2/&|')
+}
+
+lfs_smudge() {
+  read_pointer && locate_object && [ -f "$object" ] && cat "$object"
+}
+
+lfs_clean() {
+  if [ ! -s "$content" ] || read_pointer; then
+    cat "$content"
+    return
+  fi
+  oid=$(sha256sum <"$content" 2>/dev/null || shasum -a 256 <"$content") || return
+  oid=${oid%% *}
+  locate_object
+  if [ ! -f "$object" ]; then
+    draft=${object%/*}/${content##*/}
+    mkdir -p "${object%/*}" || return
+    cat "$content" >"$draft" && mv "$draft" "$object" || { rm -f "$draft" && return 1; }
+  fi
+  printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %d\n' \
+    "$oid" "$(($(wc -c <"$content")))"
+}
+
+# Content that is as git stores it, or as the host checked it out, needs no filter.
+clean_unchanged() {
+  id=$(git hash-object --no-filters -- "$content") || return
+  if [ "$id" = "$(git rev-parse -q --verify ":0:$path")" ]; then
+    cat "$content"
+  else
+    blob=$(stored_as "$id") && [ "$blob" ] && git cat-file blob "$blob"
+  fi
+}
+
+case $way-$kind in
+  smudge-lfs) lfs_smudge || cat "$content"; exit ;;
+  smudge-*) run_configured || cat "$content"; exit ;;
+  clean-lfs) lfs_clean && exit ;;
+  clean-*) { clean_unchanged || run_configured; } && exit ;;
+esac
+
+# While an isolated sandbox's uncommitted work is fetched, failing would lose the file.
+if [ "${SANDCASTLE_UNFILTERED-}" ]; then
+  printf '%s\0' "$path" >>"$SANDCASTLE_UNFILTERED" && cat "$content"
+  exit
+fi
+echo "Sandcastle: $path must go through the git filter '$name', which does not work in this" \
+  "sandbox. Leave the file uncommitted and commit it on the host, or install the filter's program" \
+  "in the sandbox and set filter.$name.clean and filter.$name.smudge there with a hook." >&2
+exit 1
