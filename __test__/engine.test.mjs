@@ -8,7 +8,13 @@ import { assertExcludes, assertIncludes, fails, lines, until } from "./support/c
 import { container, containers, dockerOptions, engine, withEngine } from "./support/engine.mjs";
 import { program, test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
-import { makeCerts, needsEngineSocket, startRelay } from "./support/relay.mjs";
+import {
+  downgradeClientCert,
+  makeCerts,
+  needsEngineSocket,
+  needsOldOpenssl,
+  startRelay,
+} from "./support/relay.mjs";
 import { startScript } from "./support/script.mjs";
 
 const UNREACHABLE = "Cannot reach the Docker engine";
@@ -60,6 +66,20 @@ test("TLS uses the certificates in DOCKER_CERT_PATH", withTls, async (s) => {
   const certs = makeCerts(join(s.root, "certs"));
   const relay = await startRelay(s, { certs });
   const env = { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
+  await assertRunsThrough(s, relay, env);
+});
+
+test("a client certificate may be of version 1, but not another key's", {
+  needs: [needsEngineSocket, needsOldOpenssl],
+}, async (s) => {
+  const certs = makeCerts(join(s.root, "certs"));
+  const relay = await startRelay(s, { certs });
+  const env = { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
+  copyFileSync(join(certs.dir, "server.pem"), join(certs.dir, "cert.pem"));
+  const sandbox = docker(optionsWith(s, env));
+  await fails(run(job("true", { sandbox })), "WorktreeError", certs.dir, "does not belong");
+
+  assert.ok(downgradeClientCert(certs));
   await assertRunsThrough(s, relay, env);
 });
 

@@ -1,10 +1,19 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, readFileSync } from "node:fs";
 import net from "node:net";
 import { join } from "node:path";
+import { Transform } from "node:stream";
 import tls from "node:tls";
 import { engine, needsEngine } from "./engine.mjs";
+
+const REFUSAL = [
+  "HTTP/1.1 500 Internal Server Error",
+  "Content-Type: application/json",
+  "Connection: close",
+  "",
+  '{"message":"device is busy"}',
+].join("\r\n");
 
 export const needsEngineSocket = () =>
   needsEngine() ??
@@ -13,25 +22,32 @@ export const needsEngineSocket = () =>
 /**
  * Another way in to the test engine: a Unix socket at `path`, or else a loopback port, behind TLS
  * with client certificates if `certs` is given. `requests` counts the connections that spoke.
+ * It leads to the socket `to`, if given. `fault`, once set, is given each chunk that a client sends,
+ * and may return "drop", "hang" or "refuse". `drop()` ends all connections.
  */
-export async function startRelay(s, { path, certs } = {}) {
+export async function startRelay(s, { path, certs, to } = {}) {
   const relay = { requests: 0 };
   const sockets = new Set();
   const forward = (client) => {
     const upstream = net.connect({
-      path: engine().host.slice("unix://".length),
+      path: to ?? engine().host.slice("unix://".length),
       allowHalfOpen: true,
     });
     client.once("data", () => {
       relay.requests += 1;
     });
-    for (const [from, to] of [
-      [client, upstream],
-      [upstream, client],
-    ]) {
-      sockets.add(from);
-      from.on("error", () => to.destroy()).pipe(to);
-    }
+    const faulty = new Transform({
+      transform(chunk, _, next) {
+        const fault = relay.fault?.(chunk.toString());
+        if (fault === "drop") client.destroy();
+        if (fault === "refuse") client.end(REFUSAL);
+        next(null, fault ? undefined : chunk);
+      },
+    });
+    sockets.add(client).add(upstream);
+    client.on("error", () => upstream.destroy());
+    upstream.on("error", () => client.destroy());
+    client.pipe(faulty).pipe(upstream).pipe(client);
   };
   // The end of an exec's stdin is a half-close.
   const options = { allowHalfOpen: true, noDelay: true };
@@ -39,9 +55,12 @@ export async function startRelay(s, { path, certs } = {}) {
     ? tls.createServer({ ...options, ...certs.server, requestCert: true }, forward)
     : net.createServer(options, forward);
   await once(server.listen(path ? { path } : { host: "127.0.0.1", port: 0 }), "listening");
+  relay.drop = () => {
+    for (const socket of sockets) socket.destroy();
+  };
   s.defer(() => {
     server.close();
-    for (const socket of sockets) socket.destroy();
+    relay.drop();
   });
   relay.port = server.address().port;
   relay.host = path ? `unix://${path}` : `tcp://127.0.0.1:${relay.port}`;
@@ -68,4 +87,19 @@ export function makeCerts(dir) {
   issue("server", "server.pem", "server.key", ...leaf("subjectAltName=IP:127.0.0.1"));
   const read = (name) => readFileSync(join(dir, name));
   return { dir, server: { ca: read("ca.pem"), cert: read("server.pem"), key: read("server.key") } };
+}
+
+/** Replaces the client's certificate with one of X.509 version 1, for the same key. */
+export function downgradeClientCert({ dir }) {
+  const openssl = (args, input) =>
+    execFileSync("openssl", args.split(" "), { cwd: dir, input, stdio: "pipe" });
+  const request = openssl("req -new -key key.pem -subj /CN=client");
+  openssl("x509 -req -days 1 -CA ca.pem -CAkey ca.key -out cert.pem", request);
+  return /Version: 1 /.test(openssl("x509 -in cert.pem -noout -text"));
+}
+
+/** OpenSSL 3.2 and later make only version 3 that way. */
+export function needsOldOpenssl() {
+  const { stdout } = spawnSync("openssl", ["version"], { encoding: "utf8" });
+  return /^OpenSSL (1\.|3\.[01]\.)/.test(stdout) ? undefined : "no OpenSSL older than 3.2";
 }

@@ -11,6 +11,7 @@ pub mod mounts;
 pub mod native;
 mod sink;
 pub mod sync;
+mod tls;
 
 use std::any::Any;
 use std::path::{Path, PathBuf};

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use serde::{Deserialize, Serialize};
+
+use crate::sandbox::tls::client_identity;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tls {
@@ -25,7 +27,7 @@ impl Tls {
         let certificates = |path: &Path| {
             CertificateDer::pem_file_iter(path)
                 .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-                .map_err(|why| unreadable(path, why))
+                .map_err(|why| unreadable(path, why.to_string()))
         };
         let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| self.dir.join(name));
         #[allow(
@@ -34,8 +36,8 @@ impl Tls {
         )]
         let provider = Arc::new(crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_safe_default_protocol_versions();
         let builder = builder.map_err(io::Error::other)?;
         let builder = if self.verify {
             let mut roots = RootCertStore::empty();
@@ -51,8 +53,10 @@ impl Tls {
         if !cert.exists() {
             return Ok(builder.with_no_client_auth());
         }
-        let key = PrivateKeyDer::from_pem_file(&key).map_err(|why| unreadable(&key, why))?;
-        builder.with_client_auth_cert(certificates(&cert)?, key).map_err(io::Error::other)
+        let read = |path| std::fs::read(path).map_err(|why| unreadable(path, why.to_string()));
+        let identity = client_identity(&read(&cert)?, &read(&key)?, &provider);
+        let identity = identity.map_err(|why| unreadable(&self.dir, why.to_string()))?;
+        Ok(builder.with_client_cert_resolver(identity))
     }
 }
 

@@ -13,7 +13,8 @@ use kube::client::Connection;
 use serde_json::{Value, json};
 
 use super::kubeconfig::{Found, Place};
-use super::{plugin, transport};
+use super::{oidc, plugin, transport};
+use crate::cancel::timeout;
 use crate::error::Error;
 use crate::process::{Host, Locked};
 use crate::repo::names;
@@ -21,10 +22,10 @@ use crate::sandbox::root_cause;
 
 /// Admission webhooks may take this long over a new pod.
 const CREATE_PATIENCE: Duration = Duration::from_secs(35);
-const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// A credential is renewed this long before it expires.
-const MARGIN: TimeDelta = TimeDelta::seconds(10);
+pub const MARGIN: TimeDelta = TimeDelta::seconds(10);
 
 pub type Answer<T> = Result<T, Fault>;
 
@@ -88,7 +89,9 @@ impl Cluster {
             return Ok(client.clone());
         }
         let mut config = self.found.config.clone();
-        let expiry = plugin::sign_in(&self.host, &mut config.auth_info).await?;
+        let (user, files) = (&mut config.auth_info, &self.place().kubeconfigs);
+        let expiry = oidc::sign_in(&self.host, files, &self.found.user, user).await?;
+        let expiry = plugin::sign_in(&self.host, user).await?.or(expiry);
         let proxy = self.found.proxy.clone();
         let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
         let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
@@ -187,7 +190,7 @@ impl Cluster {
         let mut may_renew = true;
         loop {
             let client = self.client().await.map_err(|error| unreachable(&error, false))?;
-            let status = match tokio::time::timeout(patience, call(client)).await {
+            let status = match timeout(patience, call(client)).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(kube::Error::Api(status))) => status,
                 Ok(Err(error)) => return Err(unreachable(&root_cause(&error), was_sent(&error))),

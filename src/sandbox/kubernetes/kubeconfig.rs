@@ -25,6 +25,8 @@ pub struct Place {
 pub struct Found {
     pub place: Place,
     pub config: Config,
+    /// The name of the context's user.
+    pub user: String,
     /// The kubeconfig's `proxy-url`.
     pub proxy: Option<String>,
     /// All that was read, secrets included, to tell whether it has changed.
@@ -63,6 +65,7 @@ pub async fn find(
         return Err(no_context(&merged, context.as_deref()));
     };
 
+    let user = named.context.as_ref().and_then(|context| context.user.clone()).unwrap_or_default();
     let mut source = json!(merged);
     source.sort_all_objects();
     let cluster = named.context.as_ref().map(|context| &context.cluster);
@@ -91,7 +94,7 @@ pub async fn find(
         server: config.cluster_url.to_string().trim_end_matches('/').into(),
         namespace: if namespace.is_empty() { "default" } else { namespace }.into(),
     };
-    Ok(Found { place, config, proxy, source })
+    Ok(Found { place, config, user, proxy, source })
 }
 
 /// The service account of the pod that this process runs in, as a kubeconfig.

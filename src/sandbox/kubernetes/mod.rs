@@ -9,6 +9,7 @@ mod job;
 mod kubeconfig;
 mod link;
 mod manifest;
+mod oidc;
 mod plugin;
 mod pod;
 mod record;
@@ -82,7 +83,7 @@ impl Launcher for KubernetesOptions {
         let found = kubeconfig::find(&host, kubeconfig::files(&host), context, namespace).await?;
         let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
         let tether = Arc::new(Tether::new(Cluster::open(&host, found), name.clone()));
-        // A provider that was wrapped in JavaScript is not told the repository.
+        // A script that calls `create` itself names no repository.
         let repo = match repo {
             None => Repo::open(Arc::clone(&host), host.cwd.clone(), false).await.ok(),
             told => told,
@@ -131,6 +132,8 @@ impl Launcher for KubernetesOptions {
 
         // As in a container.
         env.remove("HOME");
+        // The image's user may be root, as whom Claude Code refuses to skip permissions without it.
+        env.entry("IS_SANDBOX".into()).or_insert("1".into());
         let (workspace, home) = (WORKSPACE.into(), Some(HOME.into()));
         let info =
             Info { workspace, home, id: Some(name), history: self.history, ..Info::default() };

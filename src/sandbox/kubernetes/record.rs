@@ -4,6 +4,7 @@
 //! as long as its owner has the pod.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Cluster;
 use super::kubeconfig::{self, Place};
 use crate::error::{Error, Result};
-use crate::process::{Host, os};
+use crate::process::{Host, durable, os};
 use crate::repo::{Lock, Repo};
 use crate::sandbox::remove_orphan;
 
@@ -44,7 +45,9 @@ impl PodRecord {
         let record = Self { version: VERSION, pod, place, host: os::hostname(), pid, file };
         if let Some((folder, file)) = folder.zip(record.file.as_ref()) {
             let text = serde_json::to_vec(&record).unwrap_or_default();
-            fs::create_dir_all(folder).and_then(|()| fs::write(file, text)).ok();
+            fs::create_dir_all(folder)
+                .and_then(|()| durable::swap_in(file, |draft| draft.write_all(&text)))
+                .ok();
         }
         (record, lock)
     }
@@ -54,7 +57,7 @@ impl PodRecord {
         let mut pods = Vec::new();
         for file in fs::read_dir(folder(repo)).into_iter().flatten().flatten().map(|e| e.path()) {
             let Some(record) = Self::read(&file) else { continue };
-            let is_owned = repo.locks.try_exclusive(&record.pod)?.is_none();
+            let is_owned = repo.locks.is_held_exclusively(&record.pod);
             // An owner that has just finished erased its record before it let go.
             if is_owned || file.exists() {
                 pods.push((Self { file: Some(file), ..record }, is_owned));

@@ -7,17 +7,21 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hyper::Uri;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use kube::client::ConfigExt;
+use kube::config::AuthInfo;
 use kube::{Client, Config};
 use percent_encoding::percent_decode_str;
+use secrecy::ExposeSecret;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use crate::process::Host;
+use crate::sandbox::tls::client_identity;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -30,7 +34,7 @@ pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> 
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_idle_timeout(IDLE_LIFE)
         .pool_max_idle_per_host(8)
-        .build(config.rustls_https_connector_with_connector(dialer(proxy)?)?);
+        .build(with_tls(config, dialer(proxy)?)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -38,6 +42,42 @@ pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> 
         .map_err(BoxError::from)
         .service(http);
     Ok(Client::new(service, &config.default_namespace))
+}
+
+/// kube's own settings, but for the client certificate, of which it refuses an old version.
+fn with_tls(config: &Config, dialer: Dialer) -> Result<HttpsConnector<Dialer>, BoxError> {
+    let mut anonymous = config.clone();
+    anonymous.auth_info = AuthInfo::default();
+    let mut tls = anonymous.rustls_client_config()?;
+    let user = &config.auth_info;
+    let key_data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+    let certificate = read(user.client_certificate_data.as_deref(), &user.client_certificate)?;
+    match (certificate, read(key_data, &user.client_key)?) {
+        (Some(certificate), Some(key)) => {
+            tls.client_auth_cert_resolver =
+                client_identity(&certificate, &key, tls.crypto_provider())?;
+        }
+        (None, None) => {}
+        _ => return Err("its user needs both a client certificate and a client key".into()),
+    }
+    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    Ok(https.enable_http1().wrap_connector(dialer))
+}
+
+/// What a kubeconfig gives either in base64 or as a file.
+pub fn read(data: Option<&str>, file: &Option<String>) -> Result<Option<Vec<u8>>, BoxError> {
+    if let Some(data) = data.filter(|data| !data.is_empty()) {
+        let data: String = data.split_whitespace().collect();
+        return Ok(Some(
+            BASE64_STANDARD.decode(data).map_err(|_| "a certificate or key is not base64")?,
+        ));
+    }
+    let read =
+        |file: &String| std::fs::read(file).map_err(|why| format!("cannot read {file}: {why}"));
+    Ok(file.as_ref().filter(|file| !file.is_empty()).map(read).transpose()?)
 }
 
 fn dialer(proxy: Option<&str>) -> Result<Dialer, BoxError> {

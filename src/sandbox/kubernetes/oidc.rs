@@ -1,0 +1,187 @@
+//! Renewing the token of a kubeconfig's `auth-provider: oidc` user, as kubectl does.
+//!
+//! kube's own renewal needs a client secret, ignores the issuer's authority and the caller's proxy,
+//! and saves nothing. An issuer may accept a refresh token only once, so that would sign the user out.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use chrono::{DateTime, Utc};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
+use hyper::{Request, Uri};
+use kube::Config;
+use kube::config::{AuthInfo, Kubeconfig};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tower::BoxError;
+use url::form_urlencoded::{Serializer, byte_serialize};
+
+use super::cluster::{MARGIN, PATIENCE};
+use super::transport;
+use crate::cancel::timeout;
+use crate::error::{Error, Result};
+use crate::process::{Host, durable};
+use crate::sandbox::root_cause;
+
+const ID_TOKEN: &str = "id-token";
+const REFRESH_TOKEN: &str = "refresh-token";
+
+/// An auth-provider's `config`.
+type Settings = HashMap<String, String>;
+
+/// For each refresh token that was used, the settings that came of it. They are kept since a
+/// kubeconfig may be read-only, and locked so that none is used twice.
+static RENEWED: Mutex<Vec<(String, Settings)>> = Mutex::const_new(Vec::new());
+
+/// Replaces the auth-provider of `user`, who is `name` in `files`, with a token that is still good.
+/// Returns when that expires.
+pub async fn sign_in(
+    host: &Arc<Host>,
+    files: &[PathBuf],
+    name: &str,
+    user: &mut AuthInfo,
+) -> Result<Option<DateTime<Utc>>> {
+    let Some(provider) = user.auth_provider.take_if(|it| it.name == "oidc") else {
+        return Ok(None);
+    };
+    let (host, files, name) = (Arc::clone(host), files.to_vec(), name.to_owned());
+    // In a task of its own, so that new tokens are saved even if this future is dropped.
+    let current =
+        tokio::spawn(async move { current(&host, &files, &name, &provider.config).await });
+    let settings = current.await??;
+    user.token = settings.get(ID_TOKEN).map(|token| token.as_str().into());
+    Ok(expiry(&settings))
+}
+
+async fn current(host: &Host, files: &[PathBuf], name: &str, first: &Settings) -> Result<Settings> {
+    let mut renewed = RENEWED.lock().await;
+    // kubectl, or another script, may have renewed it since the files were read.
+    let stored = files.iter().find_map(|file| Some((file, settings_in(file, name)?)));
+    let saved = stored.as_ref().map_or(first, |(_, settings)| settings);
+    let saved_token = saved.get(REFRESH_TOKEN).cloned().unwrap_or_default();
+    let known = renewed.iter().find(|(token, _)| *token == saved_token);
+    let mut settings = known.map_or(saved, |(_, settings)| settings).clone();
+
+    let is_good = expiry(&settings).is_some_and(|expiry| Utc::now() + MARGIN < expiry);
+    if !is_good && !saved_token.is_empty() {
+        let renewal = timeout(PATIENCE, renew(host, &mut settings)).await;
+        renewal.unwrap_or_else(|_| Err("the issuer does not answer".into())).map_err(|error| {
+            Error::plain(format!(
+                "The OIDC token of kubeconfig user '{name}' has expired and could not be renewed: \
+                 {}. Sign in to the cluster again.",
+                root_cause(&*error)
+            ))
+        })?;
+        renewed.retain(|(token, _)| *token != saved_token);
+        renewed.push((saved_token, settings.clone()));
+        if let Some((file, saved)) = &stored {
+            save(file, saved, &settings);
+        }
+    }
+    Ok(settings)
+}
+
+fn settings_in(file: &Path, name: &str) -> Option<Settings> {
+    let mut users = Kubeconfig::read_from(file).ok()?.auth_infos.into_iter();
+    Some(users.find(|user| user.name == name)?.auth_info?.auth_provider?.config)
+}
+
+fn expiry(settings: &Settings) -> Option<DateTime<Utc>> {
+    let claims = settings.get(ID_TOKEN)?.split('.').nth(1)?.trim_end_matches('=');
+    let claims: Value =
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+    DateTime::from_timestamp(claims["exp"].as_f64()? as i64, 0)
+}
+
+async fn renew(host: &Host, settings: &mut Settings) -> Result<(), BoxError> {
+    let get = |key: &str| settings.get(key).map_or("", String::as_str);
+    let issuer = get("idp-issuer-url").trim_end_matches('/');
+    let discovery = Request::get(format!("{issuer}/.well-known/openid-configuration"));
+    let about = send(host, settings, discovery.body(Vec::new())?).await?;
+    let endpoint = about["token_endpoint"].as_str().ok_or("the issuer names no token endpoint")?;
+
+    let (id, secret) = (get("client-id"), get("client-secret"));
+    let post = |is_basic: bool| {
+        let mut request =
+            Request::post(endpoint).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let mut form = vec![("grant_type", "refresh_token"), ("refresh_token", get(REFRESH_TOKEN))];
+        if is_basic {
+            let [id, secret] =
+                [id, secret].map(|it| byte_serialize(it.as_bytes()).collect::<String>());
+            let login = BASE64_STANDARD.encode(format!("{id}:{secret}"));
+            request = request.header(AUTHORIZATION, format!("Basic {login}"));
+        } else {
+            form.extend([("client_id", id), ("client_secret", secret)]);
+            form.retain(|(_, value)| !value.is_empty());
+        }
+        request.body(Serializer::new(String::new()).extend_pairs(form).finish().into_bytes())
+    };
+    // Issuers differ in where they want the client's name and secret.
+    let tokens = match send(host, settings, post(true)?).await {
+        Ok(tokens) => tokens,
+        Err(_) => send(host, settings, post(false)?).await?,
+    };
+    let id_token = tokens["id_token"].as_str().ok_or("the issuer gave no ID token")?;
+    settings.insert(ID_TOKEN.into(), id_token.into());
+    if let Some(next) = tokens["refresh_token"].as_str().filter(|token| !token.is_empty()) {
+        settings.insert(REFRESH_TOKEN.into(), next.into());
+    }
+    Ok(())
+}
+
+async fn send(
+    host: &Host,
+    settings: &Settings,
+    mut request: Request<Vec<u8>>,
+) -> Result<Value, BoxError> {
+    let mut origin = request.uri().clone().into_parts();
+    let path = origin.path_and_query.replace("/".parse()?).ok_or("idp-issuer-url is not a URL")?;
+    *request.uri_mut() = path.into();
+    let mut config = Config::new(Uri::from_parts(origin)?);
+    let data = settings.get("idp-certificate-authority-data").map(String::as_str);
+    let authority = transport::read(data, &settings.get("idp-certificate-authority").cloned())?;
+    let roots = |pem: Vec<u8>| {
+        CertificateDer::pem_slice_iter(&pem).flatten().map(|it| it.to_vec()).collect()
+    };
+    config.root_cert = authority.map(roots);
+    let proxy = transport::proxy_for(host, &config.cluster_url);
+    let client = transport::client(&config, proxy.as_deref())?;
+    // Not `request`, whose errors quote the answer, which may hold a token.
+    let answer = client.send(request.map(Into::into)).await?;
+    if !answer.status().is_success() {
+        return Err(format!("the issuer answered {}", answer.status()).into());
+    }
+    let body = answer.into_body().collect_bytes().await?;
+    serde_json::from_slice(&body).map_err(|_| "the issuer's answer is not JSON".into())
+}
+
+/// Swaps the tokens in the file's text, so that its comments and layout stay.
+fn save(file: &Path, old: &Settings, new: &Settings) {
+    // kubectl's own lock.
+    let mut lock = file.as_os_str().to_owned();
+    lock.push(".lock");
+    let Ok(_) = fs::File::create_new(&lock) else { return };
+    let is_token = |text: &&String| {
+        text.len() >= 8
+            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._~+/=".contains(&b))
+    };
+    let swap = |text: String, key: &str| match (
+        old.get(key).filter(is_token),
+        new.get(key).filter(is_token),
+    ) {
+        (Some(old), Some(new)) => text.replace(old, new),
+        _ => text,
+    };
+    // If this fails, the tokens in memory still serve this process.
+    if let (Ok(text), Ok(real)) = (fs::read_to_string(file), dunce::canonicalize(file)) {
+        durable::write(&real, [ID_TOKEN, REFRESH_TOKEN].into_iter().fold(text, swap).as_bytes())
+            .ok();
+    }
+    fs::remove_file(lock).ok();
+}

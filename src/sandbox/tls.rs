@@ -1,0 +1,33 @@
+//! The client certificate for an engine or a cluster.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+/// Reads both from PEM. Unlike rustls's own way, it takes X.509 version 1, as `docker` and
+/// `kubectl` do: OpenSSL before 3.2 makes that when it is given no extensions.
+pub fn client_identity(
+    certificates: &[u8],
+    key: &[u8],
+    provider: &CryptoProvider,
+) -> io::Result<Arc<SingleCertAndKey>> {
+    let invalid = |what| io::Error::other(format!("the client {what}"));
+    let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>().ok();
+    let chain = chain.filter(|chain| !chain.is_empty());
+    let chain = chain.ok_or_else(|| invalid("certificate is not PEM"))?;
+    let key = PrivateKeyDer::from_pem_slice(key).ok();
+    let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
+    let key =
+        key.ok_or_else(|| invalid("key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM"))?;
+    let identity = CertifiedKey::new(chain, key);
+    match identity.keys_match() {
+        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
+            Err(invalid("key does not belong to the client certificate"))
+        }
+        _ => Ok(Arc::new(identity.into())),
+    }
+}
