@@ -40,3 +40,24 @@ delete_state() {
     sort --reverse | xargs -r umount --lazy
   rm -rf --one-file-system "$state"
 }
+
+# Writes `$state/as-rootless COMMAND`, which runs a command as uid $1. It sees the working directory,
+# and node, wherever those are.
+write_as_rootless() {
+  echo "$(id -nu "$1"):200000:65536" >"$state/subids"
+  touch -a /etc/subuid /etc/subgid
+  mkdir "$state"/{bin,cwd}
+  cp "$(node -p process.execPath)" "$state/bin/node"
+  # The user's subordinate ids exist only in a mount namespace of the command's own.
+  cat >"$state/as-rootless" <<SH
+#!/bin/sh
+exec unshare --mount sh -ec '
+  mount --bind $state/subids /etc/subuid
+  mount --bind $state/subids /etc/subgid
+  mount --rbind . $state/cwd
+  cd $state/cwd
+  PATH=$state/bin:\$PATH
+  exec setpriv --reuid=$1 --regid=$1 --clear-groups "\$@"' sh "\$@"
+SH
+  chmod 755 "$state/as-rootless"
+}

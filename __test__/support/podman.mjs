@@ -1,4 +1,5 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { join } from "node:path";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
 import { lines } from "./checks.mjs";
@@ -50,3 +51,16 @@ export const podmanOptions = optionsFor({
 });
 
 export const podmanSandbox = (s, options) => podman(podmanOptions(s, options));
+
+/** A Podman service on the tests' storage, until the test ends. Returns its socket. */
+export async function startPodmanService(s) {
+  const socket = join(s.root, "service.sock");
+  const service = spawn("podman", ["system", "service", "--time=0", `unix://${socket}`], {
+    env: { PATH: outerEnv.PATH, HOME: s.home, ...podmanEnv() },
+    stdio: "ignore",
+  });
+  const ended = once(service, "exit");
+  s.defer(() => service.kill() && ended);
+  await s.appears(socket);
+  return socket;
+}

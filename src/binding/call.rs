@@ -184,7 +184,7 @@ pub fn open_terminal(call: &Call, streams: Unknown<'_>, typed_ahead: Buffer) -> 
 pub fn sweep<'env>(env: &'env Env, call: &Call, lists: String) -> Pending<'env, ()> {
     later(env, call, |caller| {
         Ok(async move {
-            run::sweep(&caller.host, &lists).await;
+            run::sweep_until_done(&caller.host, &lists).await;
             Ok(())
         })
     })

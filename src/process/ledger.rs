@@ -85,6 +85,17 @@ impl Ledger {
         entry
     }
 
+    /// Lists `record` for the sweeper alone, through this process's exit too, until the function
+    /// that is returned is called.
+    pub fn leave_to_sweeper<R: Serialize>(self: &Arc<Self>, record: &R) -> impl FnOnce() + use<R> {
+        let mut state = self.state();
+        state.next_id += 1;
+        let (ledger, id) = (Arc::clone(self), state.next_id);
+        state.records.insert(id, serde_json::to_value(record).unwrap_or_default());
+        state.publish();
+        move || ledger.strike(id)
+    }
+
     /// Keeps the sweeper's list in `file` too, for a successor that can't wait for the sweeper.
     pub fn journal(self: &Arc<Self>, file: PathBuf, excerpt: Excerpt) -> Result<Journal> {
         let folder = file.parent().unwrap_or(&file);

@@ -66,7 +66,6 @@ pub use clean_checkout::CleanCheckout;
 pub use combine::Conflict;
 pub use copied::Copies;
 pub use copy::{check_copy_path, copy_failed};
-pub use copy::{check_copy_path, copy_failed, copy_into};
 pub use copy_plan::{CopyPlan, CopySource};
 pub use dialogue::DialogueRecord;
 pub use filters::Filter;

@@ -19,6 +19,10 @@ pub enum Released {
 impl Worktree {
     /// Removes the worktree if this was its last user and it holds no work.
     pub async fn release(self, limit: Limit, report: &Reporter) -> Released {
+        if self.repo.has_unremoved_sandbox(&self.path) {
+            let why = "its sandbox could not be removed, and may still be running";
+            return Released::Kept(Obstacle::Other(why.into()));
+        }
         let repo = std::sync::Arc::clone(&self.repo);
         let Self { path, branch, checkout, lease, .. } = self;
         drop(lease);

@@ -30,6 +30,9 @@ struct Note {
     host: String,
     provider: String,
     worktree: PathBuf,
+    /// Whether the sandbox should be gone, but could not be removed.
+    #[serde(default)]
+    is_unremoved: bool,
 }
 
 /// Some process's lease, as it was when it was read.
@@ -76,10 +79,31 @@ impl Repo {
         worktree: &Path,
         cancel: &Cancel,
     ) -> Result<Lock> {
+        self.take_sandbox_lease(provider, worktree, false, cancel).await
+    }
+
+    /// For a sandbox that could not be removed. While it is held, `worktree` is not removed either.
+    pub async fn lease_unremoved_sandbox(&self, provider: &str, worktree: &Path) -> Result<Lock> {
+        self.take_sandbox_lease(provider, worktree, true, &Cancel::new()).await
+    }
+
+    pub(super) fn has_unremoved_sandbox(&self, worktree: &Path) -> bool {
+        let names_it = |note: &Note| note.is_unremoved && note.worktree == worktree;
+        self.sandbox_leases().iter().any(|it| it.is_held && it.note.as_ref().is_some_and(names_it))
+    }
+
+    async fn take_sandbox_lease(
+        &self,
+        provider: &str,
+        worktree: &Path,
+        is_unremoved: bool,
+        cancel: &Cancel,
+    ) -> Result<Lock> {
         let name = format!("{PREFIX}{}-{:08x}", process_tag(), Uuid::new_v4().as_fields().0);
         let lock = self.locks.exclusive(&name, cancel).await?;
         let (provider, worktree) = (provider.into(), worktree.into());
-        let note = Note { version: VERSION, host: os::hostname(), provider, worktree };
+        let note =
+            Note { version: VERSION, host: os::hostname(), provider, worktree, is_unremoved };
         lock.sign(&serde_json::to_string(&note).unwrap_or_default());
         Ok(lock)
     }

@@ -41,7 +41,7 @@ pub use handles::{OpenSandbox, OpenWorktree};
 pub use iterate::RunResult;
 pub use relay::{Observer, StreamEvent};
 pub use residence::{Refusal, Residence};
-pub use sweep::sweep;
+pub use sweep::sweep_until_done;
 pub use visit::Visit;
 
 use self::brief::Briefing;

@@ -1,6 +1,7 @@
 //! Cleaning up after a process that was killed. Its worktrees are left: they may hold work.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -11,6 +12,9 @@ use crate::repo::Lookout;
 use crate::sandbox::container::ContainerRecord;
 use crate::sandbox::kubernetes::PodRecord;
 use crate::sandbox::native::NativeRecord;
+
+/// After this, a container is left to `sandcastle clean`.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -38,23 +42,34 @@ fn last_list(lists: &str) -> impl Iterator<Item = Record> {
     list.into_iter().flatten().filter_map(|record| Record::deserialize(record).ok())
 }
 
-/// Undoes the last whole list of ledger records in `lists`.
-pub async fn sweep(host: &Arc<Host>, lists: &str) {
+/// Like [`sweep`], and then waits for an engine that is away, since its container runs on.
+pub async fn sweep_until_done(host: &Arc<Host>, lists: &str) {
+    let left = sweep(host, lists).await;
+    let removals = join_all(left.iter().map(|container| container.sweep_until_done(host)));
+    tokio::time::timeout(ENGINE_PATIENCE, removals).await.ok();
+}
+
+/// Undoes the last whole list of ledger records in `lists`. Returns the containers that are left.
+pub async fn sweep(host: &Arc<Host>, lists: &str) -> Vec<ContainerRecord> {
     let undo = |record| async move {
         match record {
             Record::Processes(tree) => tree.kill(None).await,
+            Record::Container(container) => {
+                return container.sweep(host).await.is_err().then_some(container);
+            }
             // There is nobody left to tell of a failure.
-            Record::Container(container) => drop(container.sweep(host).await),
             Record::Native(sandbox) => drop(sandbox.sweep().await),
             Record::Pod(pod) => drop(pod.sweep(host).await),
             Record::Checkout(lookout) => drop(lookout.inspect(host).await),
         }
+        None
     };
     // A checkout is inspected once nothing can write to it.
     let (checkouts, running): (Vec<_>, Vec<_>) =
         last_list(lists).partition(|record| matches!(record, Record::Checkout(_)));
-    join_all(running.into_iter().map(undo)).await;
+    let left = join_all(running.into_iter().map(undo)).await;
     join_all(checkouts.into_iter().map(undo)).await;
+    left.into_iter().flatten().collect()
 }
 
 #[cfg(test)]

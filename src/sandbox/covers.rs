@@ -93,8 +93,11 @@ fn stand_ins(top: &Checkout, nested: &[Checkout], text: Spelling) -> BTreeMap<Pa
     fs::create_dir_all(&folder).ok();
     let write = |(pointer, line): (PathBuf, String)| {
         let file = folder.join(&names::digest(&line)[..16]);
-        // Another sandbox may have it mounted.
-        fs::File::create_new(&file).and_then(|mut file| writeln!(file, "{line}")).ok();
+        // Another sandbox may have it mounted. A full disk may have left it empty.
+        if fs::read_to_string(&file).ok() != Some(format!("{line}\n")) {
+            os::remove_file(&file).ok();
+            fs::File::create_new(&file).and_then(|mut file| writeln!(file, "{line}")).ok();
+        }
         (pointer, file)
     };
     pointers.chain(backlink).map(write).collect()

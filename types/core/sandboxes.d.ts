@@ -61,7 +61,7 @@ export interface DockerOptions {
    * `sandcastle:<name of the repo's folder>`.
    */
   readonly imageName?: string;
-  /** Default: yours (1000 on Windows). An image with a numeric `USER` must agree. */
+  /** Default: yours (1000 on Windows, 0 if rootless). An image with a numeric `USER` must agree. */
   readonly containerUid?: number;
   /** Default: yours (1000 on Windows). */
   readonly containerGid?: number;

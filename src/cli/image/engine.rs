@@ -2,15 +2,18 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::context::Context;
 use crate::cancel::Limit;
 use crate::cli::tool::Tool;
 use crate::cli::wait;
 use crate::error::{Error, Kind, Result};
-use crate::process::{os, shell};
+use crate::process::shell;
 use crate::run::Caller;
+use crate::sandbox::container::{Inventory, Product, default_ids};
 
+const ASK_PATIENCE: Duration = Duration::from_secs(20);
 const REMOVAL_LIMIT: Limit = Limit::seconds(300.0);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -63,9 +66,10 @@ impl Engine {
             }
             let tool = Tool::find(caller, self.command())?;
             caller.console.out(format!("Building {image} from {}\n", file.display()));
+            let build_args = self.build_args(caller).await?;
             let context = Context::stage(caller, root, own, file.clone());
             let context = wait::aloud(caller, "Gathering the context", context).await?;
-            let tool = tool.args(["build", &format!("--tag={image}")]).args(self.build_args());
+            let tool = tool.args(["build", &format!("--tag={image}")]).args(build_args);
             let paths = [OsString::from("--file"), file.into(), context.path.clone().into()];
             let built = tool.args(paths).show().await;
             context.remove().await;
@@ -80,14 +84,16 @@ impl Engine {
     }
 
     /// Podman maps the host's user to the image's when a container starts, and so needs no ids.
-    fn build_args(self) -> Vec<String> {
-        let (uid, gid) = os::user_ids();
-        match self {
-            Self::Docker => {
-                vec![format!("--build-arg=AGENT_UID={uid}"), format!("--build-arg=AGENT_GID={gid}")]
-            }
-            Self::Podman => Vec::new(),
+    async fn build_args(self, caller: &Caller) -> Result<Vec<String>> {
+        if self == Self::Podman {
+            return Ok(Vec::new());
         }
+        let ask =
+            async { Inventory::open(&caller.host, Product::Docker).await?.is_rootless().await };
+        let answer = wait::at_most(caller, "Asking docker", ASK_PATIENCE, Box::pin(ask)).await?;
+        // If the engine can't be reached, the build says so.
+        let (uid, gid) = default_ids(matches!(answer, Some(Ok(true))));
+        Ok(vec![format!("--build-arg=AGENT_UID={uid}"), format!("--build-arg=AGENT_GID={gid}")])
     }
 
     pub async fn remove(self, caller: &Caller, image: &str) -> Result<()> {

@@ -8,9 +8,11 @@ use super::{Kind, Settings, Yard};
 use crate::cli::check::Check;
 use crate::cli::image::Engine;
 use crate::error::Result;
-use crate::process::{DEFAULT_TAIL_CHARS, Env, Host, os, shell};
+use crate::process::{DEFAULT_TAIL_CHARS, Env, Host, shell};
 use crate::repo::Repo;
-use crate::sandbox::container::{ContainerOptions, Inventory, Limits, Product};
+use crate::sandbox::container::{
+    ContainerOptions, Inventory, Limits, Product, can_run_as, default_ids,
+};
 use crate::sandbox::labels::Labelled;
 use crate::sandbox::{Provider, Tag};
 
@@ -55,6 +57,7 @@ impl Kind for Engine {
             Err(error) => return failed(error),
         };
         let (version, uid) = tokio::join!(engine.version(), engine.uid_of(&settings.image));
+        let is_rootless = self == &Self::Docker && engine.is_rootless().await.unwrap_or(false);
         engine.close().await;
         let engine = match version {
             Ok(version) => Check::ok("engine", format!("{command} {version}")),
@@ -66,7 +69,7 @@ impl Kind for Engine {
                 vec![
                     engine,
                     Check::ok("image", &settings.image),
-                    self.check_uid(uid, settings, &build),
+                    self.check_uid(uid, is_rootless, settings, &build),
                 ]
             }
             Err(error) => {
@@ -97,12 +100,18 @@ impl Engine {
         }
     }
 
-    fn check_uid(self, built_for: Option<u32>, settings: &Settings, build: &str) -> Check {
-        let runs_as = settings.uid.unwrap_or(os::user_ids().0);
+    fn check_uid(
+        self,
+        built_for: Option<u32>,
+        is_rootless: bool,
+        settings: &Settings,
+        build: &str,
+    ) -> Check {
+        let runs_as = settings.uid.unwrap_or(default_ids(is_rootless).0);
         match built_for {
             None => Check::ok("uid", "the image names no uid"),
             // Podman maps the user to it.
-            Some(uid) if uid == runs_as || self == Self::Podman => {
+            Some(uid) if can_run_as(runs_as, uid, is_rootless) || self == Self::Podman => {
                 Check::ok("uid", format!("the image is built for uid {uid}"))
             }
             Some(uid) => Check::failed(

@@ -14,6 +14,7 @@ use hyper_util::rt::TokioExecutor;
 
 use super::endpoint::{Address, Endpoint};
 use super::transport::Dialer;
+use crate::cancel::timeout;
 
 /// For the engine to begin its answer. A command's output may take as long as it likes.
 pub const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
@@ -37,7 +38,8 @@ impl Client {
             let (http, version) = (http.clone(), Arc::clone(&version));
             async move {
                 addressed?;
-                let response = http.request(request).await?;
+                let response = timeout(REQUEST_PATIENCE, http.request(request)).await;
+                let response = response.map_err(|_| ApiError::RequestTimeoutError)??;
                 if let Some(theirs) =
                     response.headers().get("api-version").and_then(|v| v.to_str().ok())
                 {
@@ -58,7 +60,8 @@ impl Client {
         Docker::connect_with_custom_transport(
             move |request| client.send(request),
             Some("http://docker"),
-            REQUEST_PATIENCE.as_secs(),
+            // bollard's own limit would count the time for which this process was suspended.
+            u32::MAX.into(),
             API_DEFAULT_VERSION,
         )
     }

@@ -1,10 +1,40 @@
 //! The container in the terms of Docker's API.
 
+use std::path::Path;
+
 use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
 
 use super::devices::Device;
+use super::init;
 use super::plan::Plan;
+use crate::process::os;
 use crate::sandbox::mounts::Mount;
+
+/// The ids inside that are the host user's. A rootless engine shows that user as root.
+pub fn default_ids(is_rootless: bool) -> (u32, u32) {
+    if is_rootless { (0, 0) } else { os::user_ids() }
+}
+
+/// Whether `uid` can use an image that was built for another. A rootless engine leaves no choice.
+pub fn can_run_as(uid: u32, built_for: u32, is_rootless: bool) -> bool {
+    uid == built_for || (is_rootless && uid == 0)
+}
+
+/// A request that creates nothing, and whose error names the first of `sources` that the engine
+/// lacks: Docker checks `Mounts` before it looks for the image.
+pub fn mount_check<'a>(sources: impl Iterator<Item = &'a Path>) -> ContainerCreateBody {
+    let mut host_config = HostConfig::default();
+    for (at, source) in sources.enumerate() {
+        let mount =
+            Mount { host_path: source.into(), sandbox_path: format!("/{at}"), readonly: true };
+        add_mount(&mount, None, &mut host_config);
+    }
+    ContainerCreateBody {
+        image: Some(format!("sandcastle-mount-check:{}", uuid::Uuid::new_v4().simple())),
+        host_config: Some(host_config),
+        ..ContainerCreateBody::default()
+    }
+}
 
 pub fn spec(plan: &Plan<'_>) -> ContainerCreateBody {
     let options = plan.options;
@@ -45,6 +75,8 @@ pub fn spec(plan: &Plan<'_>) -> ContainerCreateBody {
     ContainerCreateBody {
         exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
         image: Some(plan.image.clone()),
+        // With an entrypoint of ours, the engine leaves out the image's `CMD`.
+        entrypoint: init::around(&plan.image_command),
         user: Some(plan.user()),
         working_dir: Some(plan.workspace.clone()),
         env: Some(plan.env().iter().map(|(key, value)| format!("{key}={value}")).collect()),

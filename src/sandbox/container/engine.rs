@@ -1,5 +1,6 @@
 //! A connected engine, and its errors in the user's terms.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +12,14 @@ use super::client::Client;
 use super::endpoint::{Address, Endpoint};
 use super::podman::{self, Service};
 use super::transport::Dialer;
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, timeout};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 use crate::sandbox::root_cause;
+
+/// How long a ping may take, and how long a request runs before pings begin.
+const PING_PATIENCE: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -31,6 +36,8 @@ pub struct Image {
     pub env: Vec<String>,
     /// Its `USER`, if that is a number.
     pub uid: Option<u32>,
+    /// Its entrypoint, and that one's arguments.
+    pub command: Vec<String>,
 }
 
 impl Engine {
@@ -39,8 +46,12 @@ impl Engine {
             Address::Podman(podman) => podman.serve().await?.map(Arc::new),
             _ => None,
         };
-        let socket = service.as_ref().map(|service| Address::Unix(service.socket.clone()));
-        let dialer = Dialer::new(Arc::clone(host), socket.unwrap_or(endpoint.address.clone()));
+        let address = match (&service, &endpoint.address) {
+            (Some(service), _) => Address::Unix(service.socket.clone()),
+            (None, Address::Podman(podman)) => Address::Podman(podman.for_dialing(host).await?),
+            (None, address) => address.clone(),
+        };
+        let dialer = Dialer::new(Arc::clone(host), address);
         let client = Client::new(dialer.clone(), endpoint.clone());
         let api = client.for_bollard().map_err(|error| Error::plain(error.to_string()))?;
         let engine = Self { api, client, endpoint, dialer, service, released: Cancel::new() };
@@ -66,6 +77,22 @@ impl Engine {
         }
     }
 
+    pub async fn answers(&self) -> bool {
+        matches!(timeout(PING_PATIENCE, self.api.ping()).await, Ok(Ok(_)))
+    }
+
+    /// Returns once the engine has answered no ping for `duration`. It tells an engine that is
+    /// away from one that is busy, so it is raced against requests that may be slow.
+    pub async fn silent_for(&self, duration: Duration) {
+        let answer = async || loop {
+            tokio::time::sleep(PING_INTERVAL).await;
+            if self.answers().await {
+                break;
+            }
+        };
+        while timeout(duration, answer()).await.is_ok() {}
+    }
+
     pub fn is_podman(&self) -> bool {
         matches!(self.endpoint.address, Address::Podman(_))
     }
@@ -79,15 +106,22 @@ impl Engine {
         if self.is_podman() { "Podman" } else { "Docker" }
     }
 
-    /// Whether Podman runs as an ordinary user.
+    /// Whether it runs as an ordinary user. Asking is slow, so that is the last resort.
     pub async fn is_rootless(&self) -> Result<bool> {
-        // Asking is slow, since Podman then queries the package manager.
-        if self.service.is_some() {
-            return Ok(os::user_ids().0 != 0);
+        match &self.endpoint.address {
+            Address::Podman(_) if self.service.is_some() => Ok(os::user_ids().0 != 0),
+            Address::Podman(_) => {
+                let info = self.get("/libpod/info").await;
+                let info = info.map_err(|error| self.failure("describe itself", &error))?;
+                Ok(info["host"]["security"]["rootless"] == true)
+            }
+            Address::Unix(socket) if is_roots(socket) => Ok(false),
+            // A proxy in front of the engine may forbid this request.
+            _ => Ok(self.get("/info").await.is_ok_and(|info| {
+                let options = info["SecurityOptions"].as_array();
+                options.into_iter().flatten().any(|option| option == "name=rootless")
+            })),
         }
-        let info = self.get("/libpod/info").await;
-        let info = info.map_err(|error| self.failure("describe itself", &error))?;
-        Ok(info["host"]["security"]["rootless"] == true)
     }
 
     pub async fn image(&self, image: &str) -> Result<Image> {
@@ -103,6 +137,7 @@ impl Engine {
             Ok(config) => Ok(Image {
                 uid: config.user.and_then(|user| user.split(':').next()?.parse().ok()),
                 env: config.env.unwrap_or_default(),
+                command: [config.entrypoint, config.cmd].into_iter().flatten().flatten().collect(),
             }),
             Err(error) if status(&error) == Some(404) => {
                 let command = self.command();
@@ -136,13 +171,7 @@ impl Engine {
                 Err(error) if status(&error) == Some(409) && attempts < 100 => {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
-                Err(error) => {
-                    let failure = self.failure("remove a container", &error);
-                    let command = self.command();
-                    return Err(Error::plain(format!(
-                        "{command} rm failed: {failure}\nTo remove it: {command} rm -f {container}"
-                    )));
-                }
+                Err(error) => return Err(self.failure("remove a container", &error)),
             }
         }
     }
@@ -174,6 +203,17 @@ impl Engine {
             _ => Error::plain(format!("{name} could not {action}: {cause}")),
         }
     }
+}
+
+#[cfg(unix)]
+fn is_roots(socket: &Path) -> bool {
+    socket.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::uid(&found) == 0)
+}
+
+/// Docker on Windows has no rootless mode.
+#[cfg(windows)]
+fn is_roots(_pipe: &Path) -> bool {
+    true
 }
 
 pub fn status(error: &ApiError) -> Option<u16> {

@@ -29,6 +29,9 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 /// After this, a command that will not die takes its container with it.
 const KILL_PATIENCE: Duration = Duration::from_secs(20);
 
+/// The same, when the engine does not answer at all.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(5);
+
 pub type Input = Pin<Box<dyn AsyncWrite + Send>>;
 pub type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
 
@@ -140,12 +143,17 @@ impl Command<'_> {
             self.exit_code().await
         };
         let result = unless_cancelled(cancel, work).await.flatten();
-        if result.is_err()
-            && !matches!(tokio::time::timeout(KILL_PATIENCE, self.kill()).await, Ok(Ok(())))
-        {
+        if result.is_err() && !self.try_to_kill().await {
             self.container.removal.settle().await;
         }
         result
+    }
+
+    async fn try_to_kill(&self) -> bool {
+        tokio::select! {
+            killed = cancel::timeout(KILL_PATIENCE, self.kill()) => matches!(killed, Ok(Ok(()))),
+            () = self.container.engine.silent_for(SILENCE_PATIENCE) => false,
+        }
     }
 
     async fn start(&self) -> Result<(Frames, Input)> {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Product;
 use super::endpoint::Endpoint;
 use super::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::labels::{self, Labelled};
 
@@ -30,6 +30,10 @@ impl Inventory {
         let about = self.0.get("/version").await;
         let about = about.map_err(|error| self.0.failure("give its version", &error))?;
         Ok(about["Version"].as_str().unwrap_or_default().into())
+    }
+
+    pub async fn is_rootless(&self) -> Result<bool> {
+        self.0.is_rootless().await
     }
 
     /// The image's `USER`, if that is a number. An image that is not there is an error.
@@ -58,6 +62,12 @@ impl Inventory {
     }
 
     pub async fn remove(&self, container: &str) -> Result<()> {
-        self.0.remove(container).await.map(drop)
+        let removed = self.0.remove(container).await;
+        let command = self.0.command();
+        removed.map(drop).map_err(|error| {
+            Error::plain(format!(
+                "{command} rm failed: {error}\nTo remove it: {command} rm -f {container}"
+            ))
+        })
     }
 }

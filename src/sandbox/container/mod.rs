@@ -2,12 +2,14 @@
 
 mod client;
 mod copy;
+mod create;
 mod devices;
 mod docker;
 mod endpoint;
 mod engine;
 mod exec;
 mod health;
+mod init;
 mod inventory;
 mod limits;
 mod options;
@@ -15,8 +17,10 @@ mod plan;
 mod podman;
 mod ports;
 mod private;
+mod probes;
 mod raw;
 mod record;
+mod removal;
 mod session;
 mod tls;
 mod transport;
@@ -25,11 +29,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bollard::models::NetworkConnectRequest;
-use bollard::query_parameters::CreateContainerOptions;
-use tokio::sync::Mutex;
 
 pub use devices::Device;
+pub use docker::{can_run_as, default_ids};
 pub use inventory::Inventory;
 pub use limits::{Limits, Memory};
 pub use options::{ContainerOptions, Product, default_image_name};
@@ -37,10 +39,11 @@ pub use ports::Port;
 pub use private::parse as private_path;
 pub use record::ContainerRecord;
 
+use self::create::Creation;
 use self::endpoint::Endpoint;
 use self::engine::Engine;
 use self::plan::Plan;
-use self::private::Private;
+use self::removal::Removal;
 use super::{Exec, Info, Launcher, Request, Sandbox, Session};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{Kind, Result};
@@ -64,24 +67,18 @@ impl Launcher for ContainerOptions {
         };
 
         let name = plan.name.clone();
-        let creating = Arc::new(Mutex::new(()));
-        let mount_points = plan.private.as_ref().map(|private| private.mount_points.clone());
-        let record = ContainerRecord::new(&engine, &name, mount_points.clone());
-        let removal = host.ledger.enter_watched(&record, {
-            let (engine, name, creating) = (engine.clone(), name.clone(), Arc::clone(&creating));
-            async move {
-                // Removing it while the engine is still creating it would miss it.
-                let _created = creating.lock().await;
-                let removed = engine.remove(&name).await;
-                drop(hold);
-                // A container that is still there would write to the host without them.
-                if let (Ok(_), Some(mount_points)) = (&removed, mount_points) {
-                    mount_points.tidy();
-                }
-                engine.release().await;
-                removed.err().map(|error| error.message)
-            }
-        });
+        let creation = Creation::default();
+        let record = ContainerRecord::new(&engine, &plan);
+        let removal = Removal {
+            host: Arc::clone(&host),
+            engine: engine.clone(),
+            record: record.clone(),
+            creation: creation.clone(),
+            repo: plan.request.repo.clone(),
+            worktree: plan.request.worktree_path.clone(),
+            mount_points_lock: hold,
+        };
+        let removal = host.ledger.enter_watched(&record, removal.run());
         let container = Container {
             info: Info {
                 workspace: plan.workspace.clone(),
@@ -99,8 +96,9 @@ impl Launcher for ContainerOptions {
             removal,
         };
         let started = async {
-            container.create(&plan, &creating, cancel).await?;
-            unless_cancelled(cancel, container.start(self)).await??;
+            let running = unless_cancelled(cancel, container.bring_up(&plan, &creation)).await;
+            plan.probes.remove();
+            running??;
             // Podman gives a new volume to the container's user itself.
             let volumes = if container.engine.is_podman() { &[][..] } else { &plan.volumes };
             container.own(&self.folders_made_for_mounts(), volumes, cancel).await
@@ -108,7 +106,9 @@ impl Launcher for ContainerOptions {
         match started.await {
             Ok(()) => Ok(Arc::new(container)),
             Err(error) => {
-                container.removal.settle().await;
+                if let Some(left) = container.removal.settle().await {
+                    plan.request.notices.send(left).ok();
+                }
                 Err(error)
             }
         }
@@ -130,40 +130,6 @@ struct Container {
 }
 
 impl Container {
-    async fn create(&self, plan: &Plan<'_>, creating: &Mutex<()>, cancel: &Cancel) -> Result<()> {
-        let _creating = creating.lock().await;
-        crate::cancel::check(cancel)?;
-        plan.private.iter().try_for_each(Private::make)?;
-        let warnings = if self.engine.is_podman() {
-            let created = self.engine.post("/libpod/containers/create", &podman::spec(plan)).await;
-            created.map(|mut it| serde_json::from_value(it["Warnings"].take()).unwrap_or_default())
-        } else {
-            let platform = plan.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
-            let query =
-                CreateContainerOptions { name: Some(self.name.clone()), platform: platform.into() };
-            let created = self.engine.api.create_container(Some(query), docker::spec(plan)).await;
-            created.map(|it| it.warnings)
-        };
-        let warnings = warnings.map_err(|error| self.engine.failure("create a container", &error));
-        plan.options.limits.check_kept(&warnings?)
-    }
-
-    async fn start(&self, options: &ContainerOptions) -> Result<()> {
-        // Docker before API 1.44 takes only one network at creation.
-        for network in options.networks.iter().skip(1).filter(|_| !self.engine.is_podman()) {
-            let request =
-                NetworkConnectRequest { container: self.name.clone(), endpoint_config: None };
-            let connected = self.engine.api.connect_network(network, request).await;
-            connected.map_err(|error| {
-                self.engine.failure(&format!("join network '{network}'"), &error)
-            })?;
-        }
-        let started = self.engine.api.start_container(&self.name, None).await;
-        started.map_err(|error| {
-            ports::explain(&options.ports, self.engine.failure("start the container", &error))
-        })
-    }
-
     /// Hands folders that the engine created, as root, to the container's user.
     async fn own(&self, folders: &[String], volumes: &[String], cancel: &Cancel) -> Result<()> {
         let chown = |folder: &String| format!("chown -h {} {}", self.user, quote(folder));
@@ -206,7 +172,7 @@ impl Sandbox for Container {
         self.copy_out(from, to, cancel).await.map_err(|error| error.during(Kind::Plain, what))
     }
 
-    /// Forced: the entrypoint is usually `sleep`, which would ignore a request to stop for 10 s.
+    /// Forced: the first process would ignore a request to stop for 10 s.
     async fn close(&self) -> Result<()> {
         self.closed.cancel();
         super::remove(&self.removal).await

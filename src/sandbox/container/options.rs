@@ -8,7 +8,7 @@ use super::limits::Limits;
 use super::ports::{self, Port};
 use crate::error::{Error, Result};
 use crate::repo::names;
-use crate::sandbox::mounts::Mount;
+use crate::sandbox::mounts::{self, Mount};
 use crate::sandbox::{HOME, WORKSPACE};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -51,9 +51,11 @@ impl ContainerOptions {
         if let Some(mount) =
             self.file_mounts().find(|mount| !Path::new(&mount.sandbox_path).starts_with(HOME))
         {
+            let path = &mount.sandbox_path;
+            let parent = mounts::join(path, "..");
             return Err(Error::plain(format!(
-                "Cannot mount file to '{}': a single file must go under {HOME}. Mount its folder instead.",
-                mount.sandbox_path
+                "Cannot mount file to '{path}': parent directory '{parent}' is outside the sandbox \
+                 home directory ('{HOME}'). Mount its folder instead."
             )));
         }
         let is_mode = |name: &String| {

@@ -2,22 +2,25 @@
 
 use std::collections::HashMap;
 
+use super::docker;
 use super::engine::Engine;
 use super::options::{ContainerOptions, Product, default_image_name};
 use super::podman::AGENT_IDS;
 use super::private::Private;
+use super::probes::Probes;
 use crate::error::{Error, Result};
-use crate::process::shell::quote;
 use crate::process::{Env, os};
 use crate::repo::Lock;
 use crate::sandbox::mounts::Mount;
-use crate::sandbox::{HOME, Request, WORKSPACE, labels};
+use crate::sandbox::{HOME, Request, WORKSPACE, git_setup, labels};
 
 pub struct Plan<'a> {
     pub options: &'a ContainerOptions,
     pub request: Request,
     pub name: String,
     pub image: String,
+    pub image_command: Vec<String>,
+    pub probes: Probes,
     pub workspace: String,
     /// uid and gid
     pub ids: (u32, u32),
@@ -40,16 +43,19 @@ impl<'a> Plan<'a> {
         let image = options.image_name.clone();
         let image =
             image.unwrap_or_else(|| default_image_name(&request.host_repo_path.to_string_lossy()));
-        let inspected = engine.image(&image).await?;
+        let (inspected, is_rootless) =
+            tokio::try_join!(engine.image(&image), engine.is_rootless())?;
         let (keep_id, (uid, gid)) = match options.product {
             Product::Podman { keep_id: false } => (false, AGENT_IDS),
-            Product::Podman { .. } if engine.is_rootless().await? => (true, AGENT_IDS),
+            Product::Podman { .. } if is_rootless => (true, AGENT_IDS),
             // Root's engine maps no ids, so only the host user's own can write the worktree.
-            Product::Podman { .. } | Product::Docker => (false, os::user_ids()),
+            Product::Podman { .. } => (false, os::user_ids()),
+            Product::Docker => (false, docker::default_ids(is_rootless)),
         };
         let (uid, gid) = (options.uid.unwrap_or(uid), options.gid.unwrap_or(gid));
         if options.product == Product::Docker
-            && let Some(built_for) = inspected.uid.filter(|built_for| *built_for != uid)
+            && let Some(built_for) = inspected.uid
+            && !docker::can_run_as(uid, built_for, is_rootless)
         {
             return Err(Error::plain(format!(
                 "UID mismatch: image '{image}' was built for uid {built_for}, but the container would \
@@ -64,9 +70,16 @@ impl<'a> Plan<'a> {
             Some(private) => (private.targets(&workspace, mounts)?, Some(private.hold().await?)),
             None => (Vec::new(), None),
         };
+        // Claude Code refuses to skip permissions as root without it.
+        if uid == 0 && !inspected.env.iter().any(|entry| entry.starts_with("IS_SANDBOX=")) {
+            request.env.entry("IS_SANDBOX".into()).or_insert("1".into());
+        }
+        let git_config = request.set_up_git(&inspected.env, &workspace)?;
         let plan = Self {
             name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
-            root_env: request.set_up_git(&inspected.env, &workspace)?.as_deref().map(root_env),
+            root_env: git_config.map(|file| root_env(&file, &request.env)),
+            probes: Probes::of(request.mounts.iter().chain(&options.mounts)),
+            image_command: inspected.command,
             ids: (uid, gid),
             options,
             request,
@@ -97,9 +110,9 @@ impl<'a> Plan<'a> {
 }
 
 /// Root may want to write git's real system file, so it gets ours, `git_config`, another way.
-fn root_env(git_config: &str) -> Env {
+fn root_env(git_config: &str, env: &Env) -> Env {
     Env::from([
         ("GIT_CONFIG_SYSTEM".into(), "/etc/gitconfig".into()),
-        ("GIT_CONFIG_PARAMETERS".into(), quote(&format!("include.path={git_config}"))),
+        git_setup::including(git_config, env),
     ])
 }

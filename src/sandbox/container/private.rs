@@ -5,6 +5,7 @@
 //! last container on the checkout removes it: doing so sooner would unmount the others' volumes.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{AtPath, Error, Result};
+use crate::process::durable;
 use crate::repo::{Checkout, Lock, Locks, Repo, names};
 use crate::sandbox::Request;
 use crate::sandbox::mounts::{Mount, join};
@@ -111,8 +113,9 @@ impl Private {
         for step in self.folders.iter().flat_map(|folder| steps(root, folder)) {
             if !step.exists() {
                 let below = step.strip_prefix(root).unwrap_or(&step).to_string_lossy();
+                let note = notes.join(names::digest(&*below));
                 fs::create_dir_all(&notes)
-                    .and_then(|()| fs::write(notes.join(names::digest(&*below)), &*below))
+                    .and_then(|()| durable::swap_in(&note, |it| it.write_all(below.as_bytes())))
                     .at("write", &notes)?;
                 fs::create_dir_all(&step).at("create", &step)?;
             }

@@ -19,6 +19,7 @@ use tokio::io::AsyncReadExt;
 use super::client::REQUEST_PATIENCE;
 use super::engine::Engine;
 use super::exec::{Frames, Input};
+use crate::cancel::timeout;
 
 impl Engine {
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
@@ -51,10 +52,8 @@ impl Engine {
         body: Option<&Value>,
     ) -> Result<Response<Incoming>, ApiError> {
         let body = bollard::body_full(body.map(Value::to_string).unwrap_or_default().into());
-        let sending =
-            self.client.send(request.header(CONTENT_TYPE, "application/json").body(body)?);
-        let response = tokio::time::timeout(REQUEST_PATIENCE, sending).await;
-        let response = response.map_err(|_| ApiError::RequestTimeoutError)??;
+        let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
+        let response = self.client.send(request).await?;
         let status = response.status();
         if status.is_success() || status.is_informational() {
             return Ok(response);
@@ -69,8 +68,11 @@ impl Engine {
 
 async fn read_json(response: Response<Incoming>) -> Result<Value, ApiError> {
     let (mut body, mut bytes) = (response.into_body(), Vec::new());
-    while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
-        bytes.extend(frame?.into_data().unwrap_or_default());
-    }
-    Ok(serde_json::from_slice(&bytes)?)
+    let read = async {
+        while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
+            bytes.extend(frame?.into_data().unwrap_or_default());
+        }
+        Ok(serde_json::from_slice(&bytes)?)
+    };
+    timeout(REQUEST_PATIENCE, read).await.map_err(|_| ApiError::RequestTimeoutError)?
 }

@@ -1,37 +1,86 @@
 //! What another process needs to remove a container whose owner has died.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::Endpoint;
 use super::engine::Engine;
+use super::plan::Plan;
 use super::private::MountPoints;
+use super::probes::Probes;
 use crate::error::Result;
 use crate::process::Host;
 use crate::sandbox::remove_orphan;
 
-#[derive(Serialize, Deserialize)]
+/// The pauses between tries to remove it grow from one to the other.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ContainerRecord {
     container: String,
     endpoint: Endpoint,
     mount_points: Option<MountPoints>,
+    #[serde(default)]
+    probes: Probes,
 }
 
 impl ContainerRecord {
-    pub(super) fn new(engine: &Engine, container: &str, mount_points: Option<MountPoints>) -> Self {
-        Self { container: container.into(), endpoint: engine.endpoint.clone(), mount_points }
+    pub(super) fn new(engine: &Engine, plan: &Plan<'_>) -> Self {
+        Self {
+            container: plan.name.clone(),
+            endpoint: engine.endpoint.clone(),
+            mount_points: plan.private.as_ref().map(|private| private.mount_points.clone()),
+            probes: plan.probes.clone(),
+        }
+    }
+
+    pub(super) fn container(&self) -> &str {
+        &self.container
     }
 
     pub fn without_secrets(self) -> Self {
         Self { endpoint: self.endpoint.without_secrets(), ..self }
     }
 
-    pub async fn sweep(self, host: &Arc<Host>) -> Result<()> {
-        let engine = Engine::connect(host, self.endpoint.with_secrets_of(host)).await?;
-        remove_orphan(|| engine.remove(&self.container)).await?;
-        self.mount_points.iter().for_each(MountPoints::tidy);
+    pub async fn sweep(&self, host: &Arc<Host>) -> Result<()> {
+        self.probes.remove();
+        let engine = self.connect(host).await?;
+        let removed = remove_orphan(|| engine.remove(&self.container)).await;
         engine.release().await;
-        Ok(())
+        removed.map(|()| self.tidy())
+    }
+
+    /// For when [`Self::sweep`] has failed. It returns only once the container is gone.
+    pub async fn sweep_until_done(&self, host: &Arc<Host>) {
+        self.remove_until_done(host, drop).await;
+        self.tidy();
+    }
+
+    /// Connects anew for each try, since what is down may be our own Podman service.
+    pub(super) async fn remove_until_done(&self, host: &Arc<Host>, on_failure: impl Fn(String)) {
+        let start = Instant::now();
+        let attempt = async || {
+            let engine = self.connect(host).await?;
+            let removed = engine.remove(&self.container).await;
+            engine.release().await;
+            removed
+        };
+        while let Err(error) = attempt().await {
+            on_failure(error.message);
+            tokio::time::sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        }
+    }
+
+    /// Only once the container is gone: without its mount points it would write to the host.
+    pub(super) fn tidy(&self) {
+        self.probes.remove();
+        self.mount_points.iter().for_each(MountPoints::tidy);
+    }
+
+    async fn connect(&self, host: &Arc<Host>) -> Result<Engine> {
+        Engine::connect(host, self.endpoint.clone().with_secrets_of(host)).await
     }
 }

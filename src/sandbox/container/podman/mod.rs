@@ -1,30 +1,44 @@
 //! Where Podman differs from Docker: it has no daemon, and options of its own.
 
+mod connection;
 mod monitors;
 mod service;
 mod spec;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tempfile::TempDir;
 
 pub use self::monitors::end_monitors;
 pub use self::service::Service;
 pub use self::spec::spec;
 use super::endpoint::{Address, Endpoint};
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, Host, Output, Spawn};
+use crate::process::{Capture, Env, Host, Spawn};
 
 /// The user that the images of `sandcastle init` are made for.
 pub const AGENT_IDS: (u32, u32) = (1000, 1000);
 
+const ASK_LIMIT: Limit = Limit::seconds(30.0);
+
 /// The `podman` command. Its environment says where its storage is, so the sweeper needs that too.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Podman {
     program: PathBuf,
     pub(super) env: Env,
+    /// The folder that `env` names as the home, if that is a temporary one.
+    #[serde(skip)]
+    _home: Option<Arc<TempDir>>,
+}
+
+impl PartialEq for Podman {
+    fn eq(&self, other: &Self) -> bool {
+        self.program == other.program && self.env == other.env
+    }
 }
 
 impl Podman {
@@ -35,7 +49,7 @@ impl Podman {
         let mut env = host.env.clone();
         // What systemd meant for this process, Podman would take as meant for itself.
         env.retain(|name, _| !name.starts_with("LISTEN_") && name != "NOTIFY_SOCKET");
-        let address = Address::Podman(Self { program, env });
+        let address = Address::Podman(Self { program, env, _home: None });
         Ok(Endpoint { address, headers: Default::default(), api_version: None })
     }
 
@@ -60,8 +74,8 @@ impl Podman {
         if self.has_connection() || cfg!(target_os = "linux") {
             return Ok(());
         }
-        let list = self.command(["machine", "list", "--format", "json"]);
-        if none_running(&list.run(Capture::default(), &Cancel::new()).await?.stdout) {
+        if self.ask(["machine", "list", "--format", "json"]).await.is_ok_and(|it| none_running(&it))
+        {
             return Err(Error::plain(
                 "Podman Machine is not running. Start it with `podman machine start`, after \
                  `podman machine init` if there is none.",
@@ -72,13 +86,22 @@ impl Podman {
 
     /// By `remote = true` in containers.conf, or by its build. It then hides the command to serve.
     async fn is_only_a_client(&self) -> bool {
-        let help = self.command(["system", "--help"]).run(Capture::default(), &Cancel::new()).await;
-        help.and_then(Output::checked)
-            .is_ok_and(|help| !help.lines().any(|line| line.trim_start().starts_with("service ")))
+        let help = self.ask(["system", "--help"]).await;
+        help.is_ok_and(|help| !help.lines().any(|line| line.trim_start().starts_with("service ")))
     }
 
     fn has_connection(&self) -> bool {
         ["CONTAINER_HOST", "CONTAINER_CONNECTION"].iter().any(|name| self.env.contains_key(*name))
+    }
+
+    /// Returns the command's stdout.
+    async fn ask<const N: usize>(&self, args: [&str; N]) -> Result<String> {
+        // In a task of its own, so that the command is killed even if this future is dropped.
+        let (command, cancel) = (self.command(args), Cancel::new());
+        let _when_dropped = cancel.clone().drop_guard();
+        let run = |cancel| async move { command.run(Capture::default(), &cancel).await };
+        let output = tokio::spawn(async move { ASK_LIMIT.run(&cancel, run).await }).await??;
+        output.ok_or_else(|| Error::plain(format!("podman took over {ASK_LIMIT}")))?.checked()
     }
 
     fn command<const N: usize>(&self, args: [&str; N]) -> Spawn {

@@ -15,6 +15,9 @@ use crate::sandbox::container::transport::Complaint;
 /// Leaves room for our own names within the 108 bytes that a socket's path may have.
 const MAX_PARENT_BYTES: usize = 64;
 
+/// The script kills a service that is still there after five seconds.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+
 pub struct Service {
     pub socket: PathBuf,
     pub complaint: Complaint,
@@ -54,7 +57,7 @@ impl Service {
     pub async fn stop(&self) {
         let mut leash = self.leash.lock().await;
         leash.shutdown().await.ok();
-        leash.read_u8().await.ok();
+        tokio::time::timeout(STOP_PATIENCE, leash.read_u8()).await.ok();
     }
 }
 

@@ -1,11 +1,13 @@
 //! The container in the terms of Podman's own API. Its imitation of Docker's would change the
 //! default network, create a missing mount source, and refuse some characters in paths.
 
+use std::path::Path;
+
 use serde_json::{Map, Value, json};
 
 use crate::process::os;
 use crate::sandbox::container::plan::Plan;
-use crate::sandbox::container::{Device, Port};
+use crate::sandbox::container::{Device, Port, init};
 use crate::sandbox::mounts::Mount;
 
 /// In microseconds, as `--cpus` has it.
@@ -14,7 +16,8 @@ const CPU_PERIOD: f64 = 100_000.0;
 /// Not a group, but a request to keep the host user's.
 const KEEP_GROUPS: &str = "keep-groups";
 
-pub fn spec(plan: &Plan<'_>) -> Value {
+/// The creation fails unless the engine has each of the folders in `probes`.
+pub fn spec(plan: &Plan<'_>, probes: &[&Path]) -> Value {
     let options = plan.options;
     let mount = |mount: &Mount| {
         let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
@@ -25,6 +28,15 @@ pub fn spec(plan: &Plan<'_>) -> Value {
             "options": flags.into_iter().flatten().collect::<Vec<_>>(),
         })
     };
+    let probe = |(at, folder): (usize, &&Path)| {
+        json!({
+            "type": "bind",
+            "source": os::linux_path(folder),
+            "destination": format!("/dev/.sandcastle-probe-{at}"),
+            "options": ["bind", "ro"],
+        })
+    };
+    let mounts = plan.mounts().map(mount).chain(probes.iter().enumerate().map(probe));
     let device = |device: &Device| match device {
         Device::Path { host, target, permissions } => {
             json!({ "path": format!("{host}:{target}:{permissions}") })
@@ -45,9 +57,9 @@ pub fn spec(plan: &Plan<'_>) -> Value {
     let mut spec = json!({
         "name": plan.name,
         "image": plan.image,
-        "entrypoint": ["sleep"],
+        "entrypoint": init::around(&["sleep".into()]),
         "command": ["infinity"],
-        // `sleep` ignores a request to stop, and even a forced removal would wait for it.
+        // The first process ignores a request to stop, and even a forced removal would wait for it.
         "stop_timeout": 0,
         "user": plan.user(),
         "work_dir": plan.workspace,
@@ -55,7 +67,7 @@ pub fn spec(plan: &Plan<'_>) -> Value {
         "env": plan.env(),
         "httpproxy": true,
         "labels": plan.labels(),
-        "mounts": plan.mounts().map(mount).collect::<Vec<_>>(),
+        "mounts": mounts.collect::<Vec<_>>(),
         "volumes": plan.volumes.iter().map(volume).collect::<Vec<_>>(),
         "portmappings": options.ports.iter().map(port).collect::<Vec<_>>(),
         "devices": options.devices.iter().map(device).collect::<Vec<_>>(),

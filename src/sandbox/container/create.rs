@@ -1,0 +1,125 @@
+//! Creating a container and starting it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bollard::errors::Error as ApiError;
+use bollard::models::NetworkConnectRequest;
+use bollard::query_parameters::CreateContainerOptions;
+use tokio::sync::Mutex;
+
+use super::plan::Plan;
+use super::private::Private;
+use super::{Container, docker, podman, ports};
+use crate::error::{Error, Result};
+
+/// How long a new folder may take to show in a virtual machine whose files are synchronised.
+const SHARING_DELAY: Duration = Duration::from_secs(1);
+
+/// Orders a container's creation and its removal, which would miss one that is still being created.
+#[derive(Clone, Default)]
+pub struct Creation(Arc<Mutex<Stage>>);
+
+#[derive(Default, PartialEq)]
+enum Stage {
+    #[default]
+    Allowed,
+    Requested,
+    Forbidden,
+}
+
+impl Creation {
+    /// The request goes on if the caller stops waiting.
+    async fn request<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        let mut stage = Arc::clone(&self.0).lock_owned().await;
+        if *stage == Stage::Forbidden {
+            return Err(Error::aborted());
+        }
+        *stage = Stage::Requested;
+        let holding_the_lock = async move {
+            let _stage = stage;
+            request.await
+        };
+        Ok(tokio::spawn(holding_the_lock).await?)
+    }
+
+    /// Waits for a request that is out, allows no other, and says whether there was any.
+    pub async fn end(&self) -> bool {
+        std::mem::replace(&mut *self.0.lock().await, Stage::Forbidden) == Stage::Requested
+    }
+}
+
+impl Container {
+    /// The caller removes the plan's probes afterwards.
+    pub(super) async fn bring_up(&self, plan: &Plan<'_>, creation: &Creation) -> Result<()> {
+        plan.private.iter().try_for_each(Private::make)?;
+        let (probes, start) = (plan.probes.create(), Instant::now());
+        let warnings = loop {
+            match self.create(plan, &probes, creation).await? {
+                Ok(warnings) => break warnings,
+                Err(error) => match plan.probes.explain(self.engine.name(), &error.to_string()) {
+                    Some(_) if start.elapsed() < SHARING_DELAY => {
+                        tokio::time::sleep(SHARING_DELAY / 4).await;
+                    }
+                    Some(unseen) => return Err(unseen),
+                    None => return Err(self.engine.failure("create a container", &error)),
+                },
+            }
+        };
+        plan.options.limits.check_kept(&warnings)?;
+        self.start(plan).await
+    }
+
+    /// Returns the engine's answer: its warnings, or its refusal.
+    async fn create(
+        &self,
+        plan: &Plan<'_>,
+        probes: &[&Path],
+        creation: &Creation,
+    ) -> Result<Result<Vec<String>, ApiError>> {
+        let engine = self.engine.clone();
+        if engine.is_podman() {
+            let spec = podman::spec(plan, probes);
+            let create = async move {
+                let mut created = engine.post("/libpod/containers/create", &spec).await?;
+                Ok(serde_json::from_value(created["Warnings"].take()).unwrap_or_default())
+            };
+            return creation.request(create).await;
+        }
+
+        let check = docker::mount_check(probes.iter().copied().chain(plan.probes.sources()));
+        if let Err(error) = engine.api.create_container(None, check).await
+            && plan.probes.explain(engine.name(), &error.to_string()).is_some()
+        {
+            return Ok(Err(error));
+        }
+        plan.probes.remove();
+        let platform = plan.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default().into();
+        let query = CreateContainerOptions { name: Some(self.name.clone()), platform };
+        let spec = docker::spec(plan);
+        let create =
+            async move { Ok(engine.api.create_container(Some(query), spec).await?.warnings) };
+        creation.request(create).await
+    }
+
+    async fn start(&self, plan: &Plan<'_>) -> Result<()> {
+        let (engine, options) = (&self.engine, plan.options);
+        // Docker before API 1.44 takes only one network at creation.
+        for network in options.networks.iter().skip(1).filter(|_| !engine.is_podman()) {
+            let request =
+                NetworkConnectRequest { container: self.name.clone(), endpoint_config: None };
+            let connected = engine.api.connect_network(network, request).await;
+            connected
+                .map_err(|error| engine.failure(&format!("join network '{network}'"), &error))?;
+        }
+        engine.api.start_container(&self.name, None).await.map_err(|error| {
+            let failure = engine.failure("start the container", &error);
+            let unseen = plan.probes.explain(engine.name(), &failure.message);
+            unseen.unwrap_or_else(|| ports::explain(&options.ports, failure))
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! `podman system dial-stdio` connects by a connection's address alone. It forgets the key, and
+//! that the connection is a machine's, so both are made up for through its environment.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::Podman;
+use crate::error::Result;
+use crate::process::Host;
+
+/// An entry of `podman system connection list`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Connection {
+    name: String,
+    #[serde(rename = "URI")]
+    uri: String,
+    identity: String,
+    default: bool,
+    is_machine: bool,
+}
+
+impl Podman {
+    /// The command, set up so that [`Self::dial`] logs in as its other subcommands do.
+    pub async fn for_dialing(&self, host: &Host) -> Result<Self> {
+        let mut podman = self.clone();
+        let Some(connection) = self.connection().await else { return Ok(podman) };
+        podman.env.insert("CONTAINER_SSHKEY".into(), connection.identity);
+        if connection.is_machine {
+            // Podman checks no host key of a machine, which gets a new one when it is made again.
+            // Without the user's home, it neither reads nor adds to their `known_hosts`.
+            let home = host.private_folder()?;
+            let path = home.path().to_string_lossy();
+            podman.env.extend(["HOME", "USERPROFILE"].map(|name| (name.into(), path.to_string())));
+            podman.env.remove("CONTAINER_CONNECTION");
+            podman.env.insert("CONTAINER_HOST".into(), connection.uri);
+            podman._home = Some(Arc::new(home));
+        }
+        Ok(podman)
+    }
+
+    /// The one in use, if it has a key. If the list can't be read, dialing says what is wrong.
+    async fn connection(&self) -> Option<Connection> {
+        let variable = |name| self.env.get(name).filter(|value| !value.is_empty());
+        if variable("CONTAINER_HOST").is_some() {
+            return None;
+        }
+        let list = self.ask(["system", "connection", "list", "--format", "json"]).await.ok()?;
+        let named = variable("CONTAINER_CONNECTION");
+        let mut list = serde_json::from_str::<Vec<Connection>>(&list).ok()?.into_iter();
+        let chosen = list.find(|it| named.map_or(it.default, |name| *name == it.name));
+        chosen.filter(|it| !it.identity.is_empty())
+    }
+}

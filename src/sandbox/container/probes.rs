@@ -1,0 +1,80 @@
+//! Checking that the engine sees this machine's files at the paths that it is to mount.
+//!
+//! An engine on another machine, or in a virtual one, may have nothing there or something else, and
+//! Docker's `Binds` would make an empty folder. So an empty folder with a new name, which git
+//! ignores, is put in each source, and the engine is asked to mount that.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::sandbox::mounts::Mount;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Probes(Vec<Probe>);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Probe {
+    source: PathBuf,
+    folder: PathBuf,
+}
+
+impl Probes {
+    /// One for each source that is not inside another. Nothing is created yet.
+    pub fn of<'a>(mounts: impl Iterator<Item = &'a Mount>) -> Self {
+        let mut sources: Vec<_> = mounts.map(|mount| mount.host_path.as_path()).collect();
+        sources.sort_unstable();
+        sources.dedup_by(|inner, outer| is_really_inside(inner, outer));
+        let probe = |source: &Path| {
+            let parent = source.parent().filter(|_| source.is_file()).unwrap_or(source);
+            let name = format!(".sandcastle-probe-{}", uuid::Uuid::new_v4().simple());
+            Probe { source: source.into(), folder: parent.join(name) }
+        };
+        Self(sources.into_iter().map(probe).collect())
+    }
+
+    /// Creates the folders, and returns them. A source that can't be written gets none.
+    pub fn create(&self) -> Vec<&Path> {
+        let folders = self.0.iter().map(|probe| probe.folder.as_path());
+        folders.filter(|folder| fs::create_dir(folder).is_ok()).collect()
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|probe| probe.source.as_path())
+    }
+
+    pub fn remove(&self) {
+        self.0.iter().for_each(|probe| drop(fs::remove_dir(&probe.folder)));
+    }
+
+    /// The error for the user, if the engine's `message` says that it lacks a probe or a source.
+    pub fn explain(&self, engine: &str, message: &str) -> Option<Error> {
+        let names_folder = |probe: &&Probe| {
+            probe.folder.file_name().is_some_and(|name| message.contains(&*name.to_string_lossy()))
+        };
+        // Docker's words, and Podman's.
+        let missing = message.split_once("path does not exist: ").map(|(_, path)| path);
+        let missing = missing
+            .or_else(|| Some(message.split_once("statfs ")?.1.split_once(": no such file")?.0));
+        let missing = missing.map(|path| Path::new(path.trim_end())).filter(|path| path.exists());
+        let names_source =
+            |probe: &&Probe| missing.is_some_and(|path| path.starts_with(&probe.source));
+        let probe =
+            self.0.iter().find(names_folder).or_else(|| self.0.iter().find(names_source))?;
+        Some(Error::plain(format!(
+            "{engine} cannot see {}: on the engine's machine, that path does not exist or holds \
+             other files. Share it with the engine's virtual machine, move it to a folder that is \
+             shared, or use an engine on this machine.",
+            probe.source.display()
+        )))
+    }
+}
+
+/// Whether `inner` is in `outer` with no link between them.
+fn is_really_inside(inner: &Path, outer: &Path) -> bool {
+    let Ok(rest) = inner.strip_prefix(outer) else { return false };
+    let real = |path| dunce::canonicalize(path).ok();
+    real(inner) == real(outer).map(|outer| outer.join(rest))
+}
