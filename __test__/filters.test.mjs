@@ -56,12 +56,18 @@ function assertStoredInLfs(s, branch) {
 
 const isolatedSandbox = () => folderSandbox().provider;
 
+function withoutVariables() {
+  const { provider } = homeSandbox();
+  return { ...provider, create: (options) => provider.create({ ...options, env: {} }) };
+}
+
 for (const [where, needs, sandbox, strategy, branch = "main"] of [
   ["docker, on head", [needsEngine], container, {}],
   ["docker, merging", [needsEngine], container, merging],
   ["podman, on a branch", [needsPodman], podmanSandbox, onBranch("work"), "work"],
   ["bwrap", [needsBwrap], () => bwrap(), merging],
   ["a custom provider", [], () => homeSandbox().provider, {}],
+  ["a custom provider that passes on no variables", [], withoutVariables, {}],
   ["an isolated sandbox", [], isolatedSandbox, merging],
 ]) {
   test(`LFS files are committed as pointers: ${where}`, {
@@ -110,6 +116,21 @@ test("LFS works for a pattern that the agent adds", {
   await run(job(script, { sandbox: container(s) }));
   assert.equal(s.git("cat-file", "blob", "main:a.psd"), pointerTo("art\n"));
 });
+
+for (const [where, sandbox] of [
+  ["mounted", () => homeSandbox().provider],
+  ["isolated", isolatedSandbox],
+]) {
+  test(`attributes from outside the tree apply: ${where}`, { needs: [needsLfs] }, async (s) => {
+    s.git("lfs", "install", "--skip-repo");
+    s.write(join(s.home, ".config/git/attributes"), "*.psd filter=lfs\n");
+    s.write(".git/info/attributes", "*.wav filter=lfs\n");
+    await run(job(`${commit("a.psd")}; ${commit("a.wav")}`, { sandbox: sandbox(), ...merging }));
+    for (const name of ["a.psd", "a.wav"]) {
+      assert.equal(s.git("cat-file", "blob", `main:${name}`), pointerTo(`${name}\n`));
+    }
+  });
+}
 
 /** A filter whose program only the host has. Returns the blob of `a.secret`. */
 function useCipher(s, scope) {

@@ -24,7 +24,33 @@ pub struct Filter {
     pub unchanged: Vec<(String, String)>,
 }
 
+/// The attributes that are not in the tree, each file's only if it names a filter.
+#[derive(Debug, Clone, Default)]
+pub struct FilterAttributes {
+    pub global: Option<String>,
+    /// The repository's `info/attributes`.
+    pub info: Option<String>,
+}
+
 impl Repo {
+    pub fn filter_attributes(&self) -> FilterAttributes {
+        let home = self.host.home();
+        let global = match self.initial_config.get("core.attributesfile") {
+            Some(path) => {
+                path.strip_prefix("~/").map_or(self.checkout.root.join(path), |it| home.join(it))
+            }
+            None => {
+                let xdg =
+                    self.host.var("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
+                xdg.join("git/attributes")
+            }
+        };
+        let read =
+            |file| std::fs::read_to_string(file).ok().filter(|text| text.contains("filter="));
+        let info = self.checkout.common_dir.join("info/attributes");
+        FilterAttributes { global: read(global), info: read(info) }
+    }
+
     /// Runs git only if there is a filter other than LFS.
     pub async fn filters(&self, checkout: &Checkout) -> Vec<Filter> {
         let config = &self.initial_config;

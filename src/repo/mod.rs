@@ -68,7 +68,7 @@ pub use copied::Copies;
 pub use copy::{check_copy_path, copy_failed};
 pub use copy_plan::{CopyPlan, CopySource};
 pub use dialogue::DialogueRecord;
-pub use filters::Filter;
+pub use filters::{Filter, FilterAttributes};
 pub use git::Git;
 pub use graph::Head;
 pub use lock::{Lock, Locks};

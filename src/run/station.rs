@@ -75,7 +75,7 @@ impl Station {
         cancel: &Cancel,
     ) -> Result<Self> {
         let (repo, provider) = (&workspace.site.repo, &plan.provider);
-        let git = GitSetup::new(repo, workspace.checkout(), provider.tag).await;
+        let git = GitSetup::new(repo, workspace.checkout(), provider.tag).await?;
         let (mut mounts, mut lookout) = (Vec::new(), None);
         if provider.tag == Tag::BindMount {
             let posted = lookout.insert(Lookout::post(repo, workspace.checkout()).await?);
@@ -89,7 +89,7 @@ impl Station {
             worktree_path: workspace.root().into(),
             host_repo_path: repo.dir.clone(),
             mounts,
-            env: git.env(&plan.env)?,
+            env: git.env(&plan.env),
             git: Some(git.clone()),
             interactive: plan.interactive,
         };

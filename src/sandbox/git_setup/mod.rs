@@ -6,20 +6,19 @@ mod filters;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::filters::SCRIPT_NAME;
+use self::filters::Filters;
 use super::{Request, Tag};
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
 use crate::process::{Env, os};
-use crate::repo::{Checkout, Filter, Identity, Repo, names};
+use crate::repo::{Checkout, Identity, Repo, names};
 
 #[derive(Debug, Clone)]
 pub struct GitSetup {
     identity: Identity,
     /// A folder that the sandbox has mounted in place.
     state_dir: PathBuf,
-    filters: Vec<Filter>,
-    tag: Tag,
+    filters: Filters,
 }
 
 impl Request {
@@ -50,40 +49,16 @@ pub(super) fn including(file: &str, env: &Env) -> (String, String) {
 }
 
 impl GitSetup {
-    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Self {
-        let mut filters = if tag == Tag::None { Vec::new() } else { repo.filters(checkout).await };
-        // An isolated sandbox is sent the files as git stores them.
-        if tag == Tag::Isolated {
-            filters.iter_mut().for_each(|filter| filter.unchanged.clear());
-        }
-        Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters, tag }
+    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Result<Self> {
+        let filters = Filters::new(repo, checkout, tag).await?;
+        Ok(Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters })
     }
 
     /// `env`, and what a sandbox that mounts the repository needs for its filters. Only a variable
     /// outranks the repository's own settings, which may name a program that is not there.
-    pub fn env(&self, env: &Env) -> Result<Env> {
-        if self.tag != Tag::BindMount || self.filters.is_empty() {
-            return Ok(env.clone());
-        }
-        let script = self.store(SCRIPT_NAME, &filters::script(&self.filters))?;
-        let config = self.store("gitconfig", &filters::config(&self.filters, &script))?;
-        Ok(env.clone().into_iter().chain([including(&config, env)]).collect())
-    }
-
-    /// The commands that set the filters up in an isolated sandbox's own repository.
-    fn isolated_filters(&self, workspace: &str) -> Option<String> {
-        if self.tag != Tag::Isolated || self.filters.is_empty() {
-            return None;
-        }
-        let script = format!("{workspace}/.git/{SCRIPT_NAME}");
-        let config = format!("{script}.config");
-        let write = |text: String, file| format!("printf %s {} >{}", quote(&text), quote(file));
-        Some(format!(
-            "{} && {} && git config include.path {}",
-            write(filters::script(&self.filters), &script),
-            write(filters::config(&self.filters, &script), &config),
-            quote(&config)
-        ))
+    pub fn env(&self, env: &Env) -> Env {
+        let Filters::Mounted(config) = &self.filters else { return env.clone() };
+        env.clone().into_iter().chain([including(config, env)]).collect()
     }
 
     /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
@@ -103,21 +78,7 @@ impl GitSetup {
                 .settings()
                 .map(|(key, value)| format!("{key} = {}\n", config_value(value))),
         );
-        self.store("gitconfig", &text)
-    }
-
-    /// Writes `text` to a file that is named after it, and returns its path in the sandbox.
-    fn store(&self, prefix: &str, text: &str) -> Result<String> {
-        let path = self.state_dir.join(format!("{prefix}-{}", &names::digest(text)[..16]));
-        if fs::read_to_string(&path).ok().as_deref() != Some(text) {
-            // Renamed into place, since other sandboxes may be reading it.
-            let draft = self.state_dir.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
-            fs::create_dir_all(&self.state_dir)
-                .and_then(|()| fs::write(&draft, text))
-                .and_then(|()| os::rename(&draft, &path))
-                .at("write", &path)?;
-        }
-        Ok(os::linux_path(&path))
+        store(&self.state_dir, "gitconfig", &text)
     }
 
     /// The same as a script. Where `$HOME` may be the user's own, it writes only what git
@@ -138,9 +99,24 @@ impl GitSetup {
                 format!("-- user.{key} {value}"),
             )
         });
-        let steps = [trust].into_iter().chain(identity).chain(self.isolated_filters(workspace));
+        let steps =
+            [trust].into_iter().chain(identity).chain(self.filters.commands(workspace, &is_home));
         steps.collect::<Vec<_>>().join(" && ")
     }
+}
+
+/// Writes `text` to a file that is named after it, and returns its path in the sandbox.
+fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
+    let path = folder.join(format!("{prefix}-{}", &names::digest(text)[..16]));
+    if fs::read_to_string(&path).ok().as_deref() != Some(text) {
+        // Renamed into place, since other sandboxes may be reading it.
+        let draft = folder.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::write(&draft, text))
+            .and_then(|()| os::rename(&draft, &path))
+            .at("write", &path)?;
+    }
+    Ok(os::linux_path(&path))
 }
 
 fn config_value(text: &str) -> String {
@@ -158,12 +134,7 @@ mod tests {
         let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
         let identity =
             Identity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
-        let setup = GitSetup {
-            identity,
-            state_dir: home.path().into(),
-            filters: Vec::new(),
-            tag: Tag::BindMount,
-        };
+        let setup = GitSetup { identity, state_dir: home.path().into(), filters: Filters::None };
         let file = setup.write_file("/w").unwrap();
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");
