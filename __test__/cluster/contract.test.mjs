@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "../support/agents.mjs";
+import { until } from "../support/checks.mjs";
 import { needsCluster, tenant, withCluster } from "../support/cluster.mjs";
 import { sandboxContract } from "../support/contract.mjs";
 import { test } from "../support/harness.mjs";
@@ -32,6 +33,12 @@ test("a command is as in a container, whatever it does to its streams", withClus
   assert.equal((await box.exec("pkill sleep; pkill -x tail; echo ~")).stdout, "/home/agent\n");
   assert.equal((await box.exec("true", { cwd: "/absent" })).exitCode, 126);
   await assert.rejects(box.exec("true", { sudo: true }), /has no root.*sudo: true/);
+});
+
+test("orphans are reaped", withCluster, async (s) => {
+  const box = await (await tenant(s)).open();
+  await box.exec("for n in $(seq 20); do (true &); done");
+  await until("no zombie", async () => !(await box.exec("ps -eo stat=")).stdout.includes("Z"));
 });
 
 test("a FIFO or a link to /dev/null does not fail a copy", withCluster, async (s) => {

@@ -10,9 +10,13 @@ use super::engine::Engine;
 use super::plan::Plan;
 use super::private::MountPoints;
 use super::probes::Probes;
-use crate::error::Result;
+use crate::cancel::timeout;
+use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::remove_orphan;
+
+/// A dialogue waits for the sweep of its last owner.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The pauses between tries to remove it grow from one to the other.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -47,10 +51,14 @@ impl ContainerRecord {
 
     pub async fn sweep(&self, host: &Arc<Host>) -> Result<()> {
         self.probes.remove();
-        let engine = self.connect(host).await?;
-        let removed = remove_orphan(|| engine.remove(&self.container)).await;
-        engine.release().await;
-        removed.map(|()| self.tidy())
+        let remove = async {
+            let engine = self.connect(host).await?;
+            let removed = remove_orphan(|| engine.remove(&self.container)).await;
+            engine.release().await;
+            removed
+        };
+        let removed = timeout(SWEEP_PATIENCE, remove).await;
+        removed.map_err(|_| Error::plain("the engine does not answer"))?.map(|()| self.tidy())
     }
 
     /// For when [`Self::sweep`] has failed. It returns only once the container is gone.

@@ -17,6 +17,10 @@ use crate::sandbox::Notices;
 /// How long a pod may show no change before we look into it.
 const QUIET: Duration = Duration::from_secs(10);
 
+/// How long an aborted start still waits for the cluster's answer. A pod that appears later runs no
+/// agent, and stops when its lease ends.
+const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+
 pub struct Start<'a> {
     pub cluster: &'a Cluster,
     pub name: &'a str,
@@ -48,7 +52,17 @@ impl Start<'_> {
         loop {
             let mut may_exist = may_exist.lock().await;
             cancel::check(cancel)?;
-            let created = self.cluster.create(pod).await;
+            let given_up = async {
+                cancel.cancelled().await;
+                cancel::sleep(ABORT_PATIENCE).await;
+            };
+            let created = tokio::select! {
+                created = self.cluster.create(pod) => created,
+                () = given_up => {
+                    *may_exist = true;
+                    return Err(Error::aborted());
+                }
+            };
             let code = created.as_ref().map_or_else(|fault| fault.code, |_| Some(201));
             let has_answered = self.has_answered.fetch_or(code.is_some(), Ordering::Relaxed);
             *may_exist |= created.as_ref().err().is_none_or(|fault| fault.may_have_acted);

@@ -8,8 +8,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
 use super::Podman;
+use crate::cancel::timeout;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Spawn, Tunnel, TunnelStream, os, private_folder_in};
+use crate::sandbox::container::client::REQUEST_PATIENCE;
 use crate::sandbox::container::transport::Complaint;
 
 /// Leaves room for our own names within the 108 bytes that a socket's path may have.
@@ -43,7 +45,7 @@ impl Service {
         let heard = complaint.listen(stderr);
         tokio::select! {
             () = listening(&socket) => Ok(Self { socket, complaint, leash: Mutex::new(leash) }),
-            _ = leash.read_u8() => {
+            _ = timeout(REQUEST_PATIENCE, leash.read_u8()) => {
                 tokio::time::timeout(Duration::from_secs(1), heard).await.ok();
                 Err(Error::plain(format!(
                     "Podman could not start: {}. Check that `podman info` works.",
