@@ -5,10 +5,14 @@
 //!
 //! Time limits use [`timeout`] and [`sleep`], not tokio's, which all fire at once when a suspended
 //! process resumes.
+//!
+//! The wrappers here box the future that they are given. Each would otherwise hold it twice or
+//! more, and they nest.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 pub use tokio_util::sync::CancellationToken as Cancel;
 
@@ -41,7 +45,7 @@ impl Limit {
         F: Future<Output = Result<T>>,
     {
         let token = cancel.child_token();
-        let mut step = std::pin::pin!(scope(&token, step(token.clone())));
+        let mut step = Box::pin(scope(&token, step(token.clone())));
         if let Ok(finished) = timeout(self.duration(), &mut step).await {
             return finished.map(Some);
         }
@@ -78,11 +82,17 @@ pub async fn sleep(duration: Duration) {
 pub struct Elapsed;
 
 /// Drops `future` if it takes longer than `duration`, as [`sleep`] counts it.
-pub async fn timeout<T>(duration: Duration, future: impl Future<Output = T>) -> Result<T, Elapsed> {
-    tokio::select! {
-        biased;
-        value = future => Ok(value),
-        () = sleep(duration) => Err(Elapsed),
+pub fn timeout<T>(
+    duration: Duration,
+    future: impl Future<Output = T>,
+) -> impl Future<Output = Result<T, Elapsed>> {
+    let future = Box::pin(future);
+    async move {
+        tokio::select! {
+            biased;
+            value = future => Ok(value),
+            () = sleep(duration) => Err(Elapsed),
+        }
     }
 }
 
@@ -111,8 +121,11 @@ pub fn check(cancel: &Cancel) -> Result<()> {
 }
 
 /// Abandons `future` on cancellation. Only for futures that leave nothing behind when dropped.
-pub async fn unless_cancelled<T>(cancel: &Cancel, future: impl Future<Output = T>) -> Result<T> {
-    cancel.run_until_cancelled(future).await.ok_or_else(Error::aborted)
+pub fn unless_cancelled<T>(
+    cancel: &Cancel,
+    future: impl Future<Output = T>,
+) -> impl Future<Output = Result<T>> {
+    cancel.run_until_cancelled(Box::pin(future)).map(|done| done.ok_or_else(Error::aborted))
 }
 
 /// Runs `step`, which saves work, with a token that is cancelled only `grace` after `cancel` is.
@@ -122,7 +135,7 @@ pub async fn with_grace<F: Future>(
     step: impl FnOnce(Cancel) -> F,
 ) -> F::Output {
     let token = Cancel::new();
-    let mut step = std::pin::pin!(step(token.clone()));
+    let mut step = Box::pin(step(token.clone()));
     tokio::select! {
         output = &mut step => return output,
         () = async { cancel.cancelled().await; sleep(grace).await } => token.cancel(),

@@ -54,7 +54,7 @@ impl Hook {
         let (command, limit) = (self.command.clone(), self.limit);
         let (lines, batches) = line_channel();
         // Read as it comes, since a command that times out gives no result.
-        let ran = Box::pin(limit.run(cancel, |cancel| start(lines, cancel)));
+        let ran = limit.run(cancel, |cancel| start(lines, cancel));
         let (ran, streamed) = tokio::join!(ran, tail::of_stream(batches));
         let (kind, headline, mut output) = match ran
             .map_err(|error| exec_failed(error, &command))?

@@ -136,7 +136,6 @@ impl Residence {
 
 /// The user's own store may never answer. Other steps see the abort, and stop by themselves.
 async fn drop_if_stuck<T>(cancel: &Cancel, step: impl Future<Output = Result<T>>) -> Result<T> {
-    let step = Box::pin(step);
     let stoppable = |late| async move { unless_cancelled(&late, step).await? };
     with_grace(cancel, Duration::from_secs(3), stoppable).await
 }
