@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::checkout::read_text;
 use super::{Git, Lock, Repo};
-use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::cancel::{self, Cancel};
+use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Listed {
@@ -19,7 +19,11 @@ pub(super) struct Listed {
 impl Repo {
     /// To be held while the list is read or changed: git itself trips over half-made worktrees.
     pub(super) async fn hold_list(&self, cancel: &Cancel) -> Result<Lock> {
-        self.locks.exclusive("worktrees", cancel).await
+        tokio::select! {
+            lock = self.locks.exclusive("worktrees", cancel) => lock,
+            // Clean-up waits for it even after an abort, but its holder's git may hang.
+            () = cancel::overdue() => Err(Error::aborted()),
+        }
     }
 
     /// The same for a reader, who leaves no trace where nothing has ever run.
