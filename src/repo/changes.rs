@@ -44,7 +44,8 @@ impl Repo {
         let (mut found, mut pending) = (Changes::default(), vec![checkout.clone()]);
         while let Some(next) = pending.pop() {
             let prefix = next.root.strip_prefix(&checkout.root).unwrap_or(Path::new(""));
-            let (mut changes, submodules) = self.git_in(&next).await?.own_changes().await?;
+            let (mut changes, submodules) =
+                Box::pin(self.git_in(&next).await?.own_changes()).await?;
             for path in submodules {
                 let root = next.root.join(&path);
                 if root.join(".git").symlink_metadata().is_ok() {

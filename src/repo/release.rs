@@ -31,7 +31,8 @@ impl Worktree {
         let last = Self { repo, path, branch, checkout, lease, is_new: false };
         let outcome = async {
             if last.checkout.root.exists() {
-                let examined = limit.run(&Cancel::new(), |_| last.examine(report)).await?;
+                let examined =
+                    limit.run(&Cancel::new(), |_| Box::pin(last.examine(report))).await?;
                 let timed_out = || {
                     Some(Obstacle::Other(format!("looking for work in it timed out after {limit}")))
                 };

@@ -31,7 +31,7 @@ impl Git {
             }
             Ok(suspects)
         });
-        let (suspects, mut edited) = (suspects.await?, self.filtered_edits().await?);
+        let (suspects, mut edited) = (suspects.await?, Box::pin(self.filtered_edits()).await?);
         if !suspects.is_empty() {
             let (_folder, git) = self.with_only(&suspects).await?;
             edited.extend(git.modified().await?);
