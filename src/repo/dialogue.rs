@@ -44,7 +44,8 @@ impl DialogueRecord {
         durable::swap_in(&self.file, |draft| draft.write_all(&serde_json::to_vec(self)?)).ok();
     }
 
-    fn reason_to_keep(&self, branch: &str) -> Option<&'static str> {
+    /// `id` is the end of its branch's name, which its checkpoint holds.
+    fn reason_to_keep(&self, id: &str) -> Option<&'static str> {
         let is_live = |task: &Task| ["active", "waiting-input", "paused"].contains(&&*task.status);
         let has_tasks_left = match self.checkpoint.as_ref().map(fs::read_to_string) {
             None => false,
@@ -52,7 +53,7 @@ impl DialogueRecord {
             Some(Err(error)) if error.kind() == ErrorKind::NotFound => return None,
             Some(Err(_)) => true,
             Some(Ok(text)) => match serde_json::from_str::<Checkpoint>(&text) {
-                Ok(_) if !text.contains(branch) => return None,
+                Ok(_) if !text.contains(id) => return None,
                 Ok(checkpoint) => checkpoint.records.iter().any(is_live),
                 Err(_) => true,
             },
@@ -71,12 +72,10 @@ impl Repo {
     }
 
     pub(super) fn dialogue_needs(&self, branch: &str) -> Option<Reason> {
-        if !branch.starts_with(names::DIALOGUE_PREFIX) {
-            return None;
-        }
+        let id = branch.strip_prefix(names::DIALOGUE_PREFIX)?;
         let stored = fs::read(self.dialogue_file(branch)).unwrap_or_default();
         let record = serde_json::from_slice::<DialogueRecord>(&stored);
-        Reason::some(record.map_or(Some(UNFINISHED), |record| record.reason_to_keep(branch))?)
+        Reason::some(record.map_or(Some(UNFINISHED), |record| record.reason_to_keep(id))?)
     }
 
     pub(super) fn forget_dialogue(&self, branch: &str) {

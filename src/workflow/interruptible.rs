@@ -3,6 +3,7 @@
 //! A call that is given up on runs on, and later ones queue behind it. So a store that recovers
 //! still gets the latest checkpoint, and is released only after its last write.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -72,6 +73,10 @@ impl Lease for Interruptible {
     async fn release(&self) -> Result<()> {
         let lease = Arc::clone(&self.lease);
         self.call(async move { lease.release().await }).await.unwrap_or(Ok(()))
+    }
+
+    fn file(&self) -> Option<PathBuf> {
+        self.lease.file()
     }
 }
 
