@@ -96,7 +96,8 @@ impl Launcher for ContainerOptions {
             removal,
         };
         let started = async {
-            let running = unless_cancelled(cancel, container.bring_up(&plan, &creation)).await;
+            let bring_up = Box::pin(container.bring_up(&plan, &creation));
+            let running = unless_cancelled(cancel, bring_up).await;
             plan.probes.remove();
             running??;
             // Podman gives a new volume to the container's user itself.

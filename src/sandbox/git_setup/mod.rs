@@ -50,7 +50,7 @@ pub(super) fn including(file: &str, env: &Env) -> (String, String) {
 
 impl GitSetup {
     pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Result<Self> {
-        let filters = Filters::new(repo, checkout, tag).await?;
+        let filters = Box::pin(Filters::new(repo, checkout, tag)).await?;
         Ok(Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters })
     }
 

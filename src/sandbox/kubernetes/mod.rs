@@ -127,7 +127,7 @@ impl Launcher for KubernetesOptions {
         };
         holding.spawn({
             let tether = Arc::clone(&tether);
-            async move { tether.hold(link).await }
+            async move { Box::pin(tether.hold(link)).await }
         });
 
         // As in a container.
