@@ -5,7 +5,8 @@ import { noSandbox, Output, run } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, fails, rejection } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
-import { answerTo, checkpointFile, start, task } from "./support/workflows.mjs";
+import { runScript } from "./support/script.mjs";
+import { answerTo, checkpointFile, start, task, workflows } from "./support/workflows.mjs";
 
 const KEY = 'sk-boundary-"0123456789';
 const TELLTALE = "0123456789";
@@ -37,12 +38,38 @@ test("a checkpoint holds no secret, and its tasks still get their exact values",
   assertExcludes(s.read(checkpointFile(s.repo)), TELLTALE);
 });
 
-test("a secret that has changed since is not put in the old one's place", async () => {
+test("a secret that has changed since is not put in the old one's place", async (s) => {
+  const script = async (_, workflows) => {
+    const { start, task } = await import(workflows);
+    const source = task("source", () => `key ${process.env.MY_API_KEY}`);
+    console.log((await start([source])).value(source));
+  };
   process.env.MY_API_KEY = KEY;
-  const tasks = leaking(KEY);
-  await start(tasks);
+  await runScript(s, script, workflows);
   process.env.MY_API_KEY = "sk-another-key-altogether";
-  assert.deepEqual((await start(tasks)).value(tasks[0]), { said: "key [$MY_API_KEY]" });
+  const { stdout, stderr } = await runScript(s, script, workflows);
+  assert.equal(stdout, "key [$MY_API_KEY]\n");
+  assertIncludes(stderr, "MY_API_KEY has changed or is unset");
+});
+
+test("a resumed task gets back each form of a secret, under whichever name", async (s) => {
+  const generated = "h8Fq2LxV0aTz7RkW4bNc9YdE";
+  Object.assign(process.env, {
+    DB: "pg://me:p%40ss-in-a-url@db",
+    CACHE: "redis://:abc@db",
+    AUTH: "Bearer after-a-scheme",
+    PEM_KEY: 'line "one" of it\nline two of it\n',
+    MAPS: generated,
+    PLAIN: "under-another-name",
+  });
+  noSandbox({ env: { RENAMED_KEY: process.env.PLAIN } });
+  const { DB, CACHE, PEM_KEY, PLAIN } = process.env;
+  const parts = ["p@ss-in-a-url", "after-a-scheme", "line two of it", generated.slice(3, 20)];
+  const value = [DB, CACHE, JSON.stringify(PEM_KEY), { [PLAIN]: parts }, "[$DB]"];
+  const tasks = [task("source", () => value)];
+  await start(tasks);
+  assertExcludes(s.read(checkpointFile(s.repo)), ...parts, ":abc@", PLAIN);
+  assert.deepEqual((await start(tasks)).value(tasks[0]), value);
 });
 
 test("a task's error is stored without its secret, and passed on as it is", async (s) => {
@@ -51,6 +78,9 @@ test("a task's error is stored without its secret, and passed on as it is", asyn
   const result = await start([task("a", () => Promise.reject(thrown))]);
   assert.equal(result.errors[0], thrown);
   assert.equal(result.tasks[0].error, "bad [$MY_API_KEY]");
+  const failure = await rejection((async () => result.unwrap())());
+  assert.equal(failure.result, result);
+  assertExcludes(inspect(failure, { depth: 9 }), TELLTALE);
   assertExcludes(s.read(checkpointFile(s.repo)), TELLTALE);
 });
 

@@ -61,6 +61,18 @@ test("a secret is hidden when pauses split it, and in a tool call", async (s) =>
   assertExcludes(shown(), "opening", "middle", "closing");
 });
 
+test("no split shows a secret's first letters, in text or in a raw message so far", async (s) => {
+  const env = { LETTERS_KEY: "QZXJ-vwxyz-KKQQ" };
+  const pieces = ["One.\nQ", "ZX", "J-vwxyz-K", "KQQ, Quite."];
+  const lines = pieces.map((it, at) =>
+    emit({ ...text(it), soFar: pieces.slice(0, at + 1).join("") }),
+  );
+  const { logging, said, shown } = watch(s);
+  await run(job("", { agent: shellAgent(lines.join("; sleep 0.1; "), { env }), logging }));
+  assert.equal(said(), "One.\n[$LETTERS_KEY], Quite.");
+  assertExcludes(shown(), "QZXJ", "vwxyz", "KQQ", '"text":"ZX"');
+});
+
 test("a secret of several lines is hidden as it is, escaped, and line by line", async (s) => {
   const env = { PEM_KEY: 'quoted "alpha"\nbravo\\charlie\ndelta-echo' };
   const script = `printf '%s\\n' "$PEM_KEY"; printf '%s\\n' "$PEM_KEY" | cat -n; ${emit(text(env.PEM_KEY))}`;
@@ -87,7 +99,11 @@ const validate = (value) => ({ issues: [{ message: `not ${value}`, input: value 
 const schema = { "~standard": { version: 1, vendor: "test", validate } };
 const answering = (script) =>
   job(script, { prompt: "<a>", output: Output.object({ tag: "a", schema }) });
-const refuse = () => Promise.reject(new Error(`refused ${process.env.ERROR_KEY}`));
+function refuse() {
+  const key = process.env.ERROR_KEY;
+  const request = { headers: new Map([["key", key]]), url: new URL(`http://localhost?${key}`) };
+  return Promise.reject(Object.assign(new Error(`refused ${key}`), { request }));
+}
 
 for (const [where, tag, options] of [
   [

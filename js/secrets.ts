@@ -1,4 +1,5 @@
 // Hiding secrets in the JavaScript values that our own errors carry as their `cause`.
+import { inspect } from "node:util";
 import { binding } from "./binding.js";
 
 /** `value` itself if it holds no known secret, or else a copy in which they are hidden. */
@@ -6,7 +7,7 @@ export function withoutSecrets(value: unknown): unknown {
   return holdsSecret(value, new Set()) ? hidden(value, new Map()) : value;
 }
 
-/** Other objects, such as a socket, can't be copied. */
+/** Other objects, such as an SDK's headers, can't be copied. Their printed form stands in. */
 function isData(value: unknown): value is object {
   if (typeof value !== "object" || value === null) return false;
   const isPlain = [Object.prototype, null].includes(Object.getPrototypeOf(value));
@@ -23,9 +24,8 @@ function members(object: object): [string, unknown][] {
 }
 
 function holdsSecret(value: unknown, seen: Set<object>): boolean {
-  if (typeof value === "string" || Buffer.isBuffer(value))
-    return hidden(value, new Map()) !== value;
-  if (!isData(value) || seen.has(value)) return false;
+  if (!isData(value)) return !Object.is(hidden(value, new Map()), value);
+  if (seen.has(value)) return false;
   seen.add(value);
   return members(value).some(([, member]) => holdsSecret(member, seen));
 }
@@ -36,7 +36,12 @@ function hidden(value: unknown, copies: Map<object, object>): unknown {
     const text = binding.hideSecrets(value.toString());
     return text === value.toString() ? value : Buffer.from(text);
   }
-  if (!isData(value)) return value;
+  if (typeof value !== "object" || value === null) return value;
+  if (!isData(value)) {
+    const printed = inspect(value, { depth: 4 });
+    const text = binding.hideSecrets(printed);
+    return text === printed ? value : text;
+  }
   if (copies.has(value)) return copies.get(value);
   const blank = Array.isArray(value) ? [] : value instanceof Error ? new Error() : {};
   const copy: object = Object.setPrototypeOf(blank, Object.getPrototypeOf(value));

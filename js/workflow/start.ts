@@ -2,6 +2,7 @@
 import type * as Api from "../../types/workflow.js";
 import { enter, onAbort } from "../call.js";
 import { isObject, type Members, method, type UserFunction } from "../methods.js";
+import { withoutSecrets } from "../secrets.js";
 import { binding } from "./binding.js";
 import { messageOf, misuse } from "./errors.js";
 import { Execution } from "./execution.js";
@@ -19,7 +20,10 @@ export class WorkflowFailure extends Error implements Api.WorkflowFailure {
   constructor(readonly result: Api.WorkflowResult) {
     const { name, status, errors } = result;
     const headline = `The workflow "${name}" is not done: its status is ${status}`;
-    super([headline, ...errors.map(messageOf)].join("\n"), { cause: errors[0] });
+    const message = [headline, ...errors.map(messageOf)].join("\n");
+    super(withoutSecrets(message) as string, { cause: withoutSecrets(errors[0]) });
+    // Node would print it, and it has the tasks' errors as they were thrown.
+    Object.defineProperty(this, "result", { enumerable: false });
   }
 }
 

@@ -1,6 +1,5 @@
 //! Passing what an agent says on to the log and the observer, in readable pieces.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,11 +9,15 @@ use tokio::time::Instant;
 use super::options::Logging;
 use crate::agent;
 use crate::report::{Event, Reporter};
-use crate::secrets::{self, Stream};
+use crate::secrets::{self, RawLines, Stream};
 
 /// Text is held back until it makes a readable piece, or has rested this long.
 const TEXT_REST: Duration = Duration::from_millis(50);
 const TEXT_PIECE_UNITS: usize = 80;
+
+/// The same for text whose last letters may begin a secret, which the next piece will tell.
+const OPEN_TEXT_REST: Duration = Duration::from_secs(1);
+const OPEN_TEXT_BYTES: usize = 4096;
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -22,17 +25,6 @@ pub enum StreamEvent {
     Raw { line: String },
     Text { message: String },
     ToolCall { name: String, formatted_args: String },
-}
-
-impl StreamEvent {
-    /// Text has been through a [`Stream`] already.
-    fn hide_secrets(&mut self) {
-        if let Self::Raw { line: text } | Self::ToolCall { formatted_args: text, .. } = self
-            && let Cow::Owned(hidden) = secrets::hide(text)
-        {
-            *text = hidden;
-        }
-    }
 }
 
 /// `onAgentStreamEvent`.
@@ -49,26 +41,25 @@ pub struct Relay<'a> {
     /// Since when the held text has not grown. Set on delivery, to read the clock once a batch.
     rested_since: Option<Instant>,
     outbox: Vec<StreamEvent>,
-    /// The agent's text, as it is shown and as its raw lines hold it.
     shown: Stream,
-    in_raw: Stream,
+    raw_lines: RawLines,
 }
 
 impl<'a> Relay<'a> {
     pub fn new(report: &'a Reporter, logging: &'a Logging, iteration: usize) -> Self {
-        let (held_text, outbox) = Default::default();
-        let [shown, in_raw] = [(); 2].map(|()| Stream::new(secrets::known()));
-        Self { report, logging, iteration, held_text, rested_since: None, outbox, shown, in_raw }
+        let (held_text, rested_since, outbox) = Default::default();
+        let (shown, raw_lines) = (Stream::new(secrets::known()), RawLines::new(secrets::known()));
+        Self { report, logging, iteration, held_text, rested_since, outbox, shown, raw_lines }
     }
 
-    pub fn raw(&mut self, mut line: String, events: &[agent::Event]) {
+    pub fn raw(&mut self, line: String, events: &[agent::Event]) {
         if self.logging.verbose || self.logging.observer.is_some() {
-            for event in events {
-                if let agent::Event::Text { text } = event {
-                    self.in_raw.hide_in_line(text, &mut line);
-                }
-            }
-            self.outbox.push(StreamEvent::Raw { line });
+            let chunks = events.iter().filter_map(|event| match event {
+                agent::Event::Text { text } => Some(text.as_str()),
+                _ => None,
+            });
+            let lines = self.raw_lines.push(line, chunks);
+            self.send_raw(lines);
         }
     }
 
@@ -80,22 +71,23 @@ impl<'a> Relay<'a> {
         } else {
             held.push_str(&text);
         }
-        if held.contains('\n')
+        let is_readable = held.contains('\n')
             || [". ", "! ", "? "].iter().any(|end| held.ends_with(end))
-            || held.encode_utf16().nth(TEXT_PIECE_UNITS - 1).is_some()
-        {
+            || held.encode_utf16().nth(TEXT_PIECE_UNITS - 1).is_some();
+        if is_readable && (held.len() > OPEN_TEXT_BYTES || !self.shown.is_open_after(held)) {
             self.release_text();
         }
     }
 
     pub fn tool_call(&mut self, name: String, formatted_args: String) {
         self.end_text();
+        let formatted_args = secrets::hide(&formatted_args).into_owned();
         self.outbox.push(StreamEvent::ToolCall { name, formatted_args });
     }
 
     /// Waits for the log and the observer, which slows the agent down if they fall behind.
     pub async fn deliver(&mut self) {
-        let mut events = std::mem::take(&mut self.outbox);
+        let events = std::mem::take(&mut self.outbox);
         if !events.is_empty() {
             self.report.emit_all(events.iter().filter_map(|event| match event {
                 StreamEvent::Raw { line } => self.logging.verbose.then_some(Event::Raw(line)),
@@ -106,7 +98,6 @@ impl<'a> Relay<'a> {
             }));
             self.report.keep_pace().await;
             if let Some(observer) = &self.logging.observer {
-                events.iter_mut().for_each(StreamEvent::hide_secrets);
                 observer.observe(self.iteration, events).await;
             }
         }
@@ -115,8 +106,13 @@ impl<'a> Relay<'a> {
 
     /// Returns once text is held that has rested long enough to be [flushed](Self::flush).
     pub async fn rested(&self) {
-        match self.rested_since.filter(|_| !self.held_text.is_empty()) {
-            Some(since) => tokio::time::sleep_until(since + TEXT_REST).await,
+        let is_holding = !self.held_text.is_empty() || !self.raw_lines.is_empty();
+        match self.rested_since.filter(|_| is_holding) {
+            Some(since) => {
+                let is_open = self.shown.is_open_after(&self.held_text);
+                let rest = if is_open { OPEN_TEXT_REST } else { TEXT_REST };
+                tokio::time::sleep_until(since + rest).await;
+            }
             None => std::future::pending().await,
         }
     }
@@ -143,7 +139,14 @@ impl<'a> Relay<'a> {
         self.send_text(message);
     }
 
+    fn send_raw(&mut self, lines: Vec<String>) {
+        self.outbox.extend(lines.into_iter().map(|line| StreamEvent::Raw { line }));
+    }
+
+    /// After the raw lines that it came from.
     fn send_text(&mut self, message: String) {
+        let lines = self.raw_lines.flush();
+        self.send_raw(lines);
         if !message.is_empty() {
             self.outbox.push(StreamEvent::Text { message });
         }

@@ -9,6 +9,12 @@ use percent_encoding::percent_decode_str;
 const NAME_PARTS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 const NAME_WORDS: [&str; 6] = ["PAT", "PW", "PWD", "COOKIE", "JWT", "WEBHOOK"];
 
+/// A name that ends in one of these is about a secret, as `AUTH_MODE` is, and holds none.
+const SETTING_WORDS: [&str; 13] = [
+    "DIR", "DOMAIN", "ENDPOINT", "FILE", "HOST", "METHOD", "MODE", "NAME", "PATH", "PROVIDER",
+    "TYPE", "URI", "URL",
+];
+
 /// How well-known services begin their keys.
 const KEY_PREFIXES: [&str; 11] = [
     "sk-",
@@ -35,13 +41,18 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
     let mask: Arc<str> = format!("[${name}]").into();
     let (mut secrets, mut masks) = (Vec::new(), Vec::new());
     for password in url_passwords(value) {
-        if password.len() < SHORTEST {
+        // As in `postgres://postgres:postgres@db`, it may be a word that the URL shows anyway.
+        let is_word = value.replace(&format!(":{password}@"), "").contains(password)
+            && random_runs(password).next().is_none();
+        if password.len() < SHORTEST || is_word {
             masks.push((format!(":{password}@"), format!(":{mask}@").into()));
         }
-        secrets.extend([password.into(), percent_decode_str(password).decode_utf8_lossy()]);
+        if !is_word {
+            secrets.extend([password.into(), percent_decode_str(password).decode_utf8_lossy()]);
+        }
     }
     let value = value.trim();
-    if (is_secret_name(name) || is_key(value)) && !is_path(value) {
+    if ((is_secret_name(name) && !is_setting(name, value)) || is_key(value)) && !is_path(value) {
         let credentials = ["Bearer ", "Basic "].iter().filter_map(|it| value.split_once(it));
         // Output is read by lines, and each may get a prefix.
         let parts = value.lines().chain(credentials.map(|(_, rest)| rest)).map(str::trim);
@@ -74,6 +85,18 @@ fn is_secret_name(name: &str) -> bool {
     let is_hint = |word: &str| word != "AUTHOR" && NAME_PARTS.iter().any(|it| word.contains(it));
     !name.starts_with("GIT_CONFIG_KEY_")
         && (words().any(is_hint) || words().skip(1).any(|word| NAME_WORDS.contains(&word)))
+}
+
+/// Whether a secret's name has only a setting, or a stand-in such as `POSTGRES_PASSWORD=postgres`.
+fn is_setting(name: &str, value: &str) -> bool {
+    let name = name.to_uppercase();
+    let words = Vec::from_iter(name.split('_'));
+    let may_hold_key = words.iter().any(|word| ["WEBHOOK", "SECRET"].contains(word))
+        || value.contains(['?', '\n'])
+        || random_runs(value).next().is_some();
+    words.iter().any(|word| word.eq_ignore_ascii_case(value))
+        || (name.ends_with("TOKENS") && value.parse::<u32>().is_ok())
+        || (words.last().is_some_and(|last| SETTING_WORDS.contains(last)) && !may_hold_key)
 }
 
 /// Whether `value` is a key whatever its name. A commit's id, having one case, is not.
@@ -127,7 +150,12 @@ mod tests {
     #[test]
     fn a_secret_is_known_by_its_name_or_its_form() {
         let named = ["api_key", "PGPASSWORD", "MYSQL_PWD", "GH_PAT", "AUTHORIZATION"];
-        let formed = [("MAPS", KEY), ("LLM", "sk-not-random-but-a-key")];
+        let formed = [
+            ("MAPS", KEY),
+            ("LLM", "sk-not-random-but-a-key"),
+            ("WEBHOOK_SECRET_URL", "https://chat/hook/a-b"),
+            ("AUTH_URL", "https://id?code=1"),
+        ];
         for (name, value) in named.map(|name| (name, "/12345678")).into_iter().chain(formed) {
             assert_eq!(shown(name, value, value), format!("[${name}]"));
         }
@@ -145,6 +173,10 @@ mod tests {
             ("PWD", "/no/longer/there"),
             ("SSH_AUTH_SOCK", folder),
             ("TOKEN", "1"),
+            ("NEXTAUTH_URL", "http://localhost:3000"),
+            ("AUTH_MODE", "disabled"),
+            ("MAX_TOKENS", "10000000"),
+            ("POSTGRES_PASSWORD", "postgres"),
         ] {
             assert_eq!(shown(name, value, value), value);
         }
@@ -158,6 +190,8 @@ mod tests {
             "postgres://me:[$DB]@db/app [$DB]"
         );
         assert_eq!(shown("DB", "redis://:abc@db", "abc redis://:abc@db"), "abc redis://:[$DB]@db");
+        let plain = "postgres://postgres:postgres@db";
+        assert_eq!(shown("DB", plain, plain), "postgres://postgres:[$DB]@db");
     }
 
     #[test]

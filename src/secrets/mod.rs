@@ -5,6 +5,7 @@
 //! call's secret can reach another's sink, as a run's does its workflow's checkpoint.
 
 mod detect;
+mod lines;
 mod stream;
 
 use std::borrow::Cow;
@@ -14,6 +15,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use aho_corasick::AhoCorasick;
 
+pub use self::lines::RawLines;
 pub use self::stream::Stream;
 use crate::error::{Error, Kind};
 use crate::process::{Env, Locked};
@@ -21,11 +23,17 @@ use crate::process::{Env, Locked};
 /// A shorter piece of a secret that was cut is left as it is: ordinary text would match it.
 const SHORTEST_PIECE: usize = 4;
 
+/// This much of a secret's start, or half of a short one, is unlikely to be ordinary text.
+const TELLING_START: usize = 8;
+
 static KNOWN: LazyLock<Mutex<Arc<Secrets>>> = LazyLock::new(Mutex::default);
 
 /// Adds the secrets among `env` to those that are hidden from now on.
 pub fn learn(env: &Env) {
-    let found = Secrets::among(env).masks;
+    let mut found = Secrets::among(env).masks;
+    // A password that is the project's name would spoil the paths in the commands that we offer.
+    let cwd = std::env::current_dir().unwrap_or_default();
+    found.retain(|text, _| cwd.iter().all(|folder| folder != text.as_str()));
     let mut known = KNOWN.locked();
     if found.keys().any(|text| !known.masks.contains_key(text)) {
         *known = Arc::new(Secrets::new(known.masks.clone().into_iter().chain(found).collect()));
@@ -78,6 +86,13 @@ struct Searcher {
 /// Where a secret is in a text, and its mask.
 type Span<'a> = (Range<usize>, &'a str);
 
+/// The end of a text, which more text could make into a secret.
+struct Start<'a> {
+    span: Span<'a>,
+    /// Whether it is long enough to be masked where it can't wait for the rest.
+    is_telling: bool,
+}
+
 impl Secrets {
     fn new(masks: BTreeMap<String, Arc<str>>) -> Self {
         Self { masks, searcher: OnceLock::new() }
@@ -92,6 +107,34 @@ impl Secrets {
             [] => Cow::Borrowed(text),
             spans => Cow::Owned(masked(text, 0..text.len(), spans)),
         }
+    }
+
+    /// `text` with each secret replaced by what `mask` makes of its variable's name and itself.
+    pub fn replace(&self, text: &str, mask: impl Fn(&str, &str) -> String) -> String {
+        let (mut out, mut at) = (String::with_capacity(text.len()), 0);
+        for (span, shown) in self.find(text) {
+            let name = shown.trim_matches([':', '[', '$', ']', '@']);
+            out.extend([&text[at..span.start], &mask(name, &text[span.clone()])]);
+            at = span.end;
+        }
+        out + &text[at..]
+    }
+
+    /// Each part of each secret that has this `length`.
+    pub fn parts(&self, length: usize) -> impl Iterator<Item = &str> {
+        self.masks.keys().flat_map(move |secret| {
+            (length..=secret.len()).filter_map(move |end| secret.get(end - length..end))
+        })
+    }
+
+    /// Like [`Self::hide`], for JSON whose strings may end inside a secret, as a message so far does.
+    fn hide_in_json(&self, json: &str) -> String {
+        let json = self.hide(json);
+        let hidden = json.split('"').map(|text| match self.unfinished(text) {
+            Some(start) if start.is_telling => masked(text, 0..text.len(), &[start.span]).into(),
+            _ => Cow::Borrowed(text),
+        });
+        Vec::from_iter(hidden).join("\"")
     }
 
     /// Like [`Self::hide`], for the end of a longer text, which may begin inside a secret.
@@ -111,15 +154,22 @@ impl Secrets {
         merged(found.map(|found| (found.range(), &*masks[found.pattern().as_usize()])).collect())
     }
 
+    /// The same for a text that can't wait for the rest of a secret.
+    fn find_with_start(&self, text: &str) -> Vec<Span<'_>> {
+        let start = self.unfinished(text).filter(|start| start.is_telling);
+        merged(self.find(text).into_iter().chain(start.map(|start| start.span)).collect())
+    }
+
     /// The longest end of `text` that more text could make into a secret.
-    fn unfinished(&self, text: &str) -> Option<Span<'_>> {
+    fn unfinished(&self, text: &str) -> Option<Start<'_>> {
         let Searcher { is_first_byte, longest, .. } = self.searcher();
         let starts = text.len().saturating_sub(*longest)..text.len();
         starts.filter(|at| is_first_byte[usize::from(text.as_bytes()[*at])]).find_map(|at| {
             let end = text.get(at..)?;
             let after = (Bound::Excluded(end), Bound::Unbounded);
             let (secret, mask) = self.masks.range::<str, _>(after).next()?;
-            secret.starts_with(end).then_some((at..text.len(), &**mask))
+            let is_telling = end.len() >= (secret.len() / 2).clamp(SHORTEST_PIECE, TELLING_START);
+            secret.starts_with(end).then_some(Start { span: (at..text.len(), mask), is_telling })
         })
     }
 

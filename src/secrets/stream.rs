@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use super::detect::json_escaped;
-use super::{SHORTEST_PIECE, Secrets, masked, merged};
-
-/// The start of a secret is masked in a line that can't wait for the rest once it is this long.
-const SHORTEST_START: usize = 8;
+use super::{SHORTEST_PIECE, Secrets, masked};
 
 pub struct Stream {
     secrets: Arc<Secrets>,
@@ -21,12 +17,18 @@ impl Stream {
         Self { secrets, open: String::new(), passed: 0 }
     }
 
-    /// What can be shown now. An end that may begin a secret is held back for the next chunk.
+    /// Whether `chunk` ends in what may begin a secret.
+    pub fn is_open_after(&self, chunk: &str) -> bool {
+        self.secrets.unfinished(&[&self.open, chunk].concat()).is_some()
+    }
+
+    /// What can be shown now. An end that may begin a secret is held back for the next chunk,
+    /// unless it is so short that it more likely ends a word.
     pub fn push(&mut self, chunk: String) -> String {
         let text =
             if self.open.is_empty() { chunk } else { std::mem::take(&mut self.open) + &chunk };
         let spans = self.secrets.find(&text);
-        let open = self.secrets.unfinished(&text).map_or(text.len(), |(at, _)| at.start);
+        let open = self.secrets.unfinished(&text).map_or(text.len(), |start| start.span.0.start);
         // A secret that reaches into the open end stays whole, to be found again.
         let keep =
             spans.iter().find(|(at, _)| at.end > open).map_or(open, |(at, _)| at.start.min(open));
@@ -41,29 +43,11 @@ impl Stream {
         }
     }
 
-    /// What is held back. Should the rest of a secret follow after all, that is still hidden.
+    /// What is held back, which a stopped agent may have cut short inside a secret. Should the rest
+    /// follow after all, that is still hidden.
     pub fn flush(&mut self) -> String {
         let part = std::mem::replace(&mut self.passed, self.open.len())..self.open.len();
-        masked(&self.open, part, &self.secrets.find(&self.open))
-    }
-
-    /// Hides what `chunk` has of a split secret in `line`, the raw line that it was parsed from.
-    pub fn hide_in_line(&mut self, chunk: &str, line: &mut String) {
-        let start = self.open.len();
-        let text = std::mem::take(&mut self.open) + chunk;
-        let (mut spans, open) = (self.secrets.find(&text), self.secrets.unfinished(&text));
-        self.open = open.as_ref().map_or("", |(at, _)| &text[at.start..]).into();
-        spans.extend(open.filter(|(at, _)| at.len() >= SHORTEST_START));
-        if spans.is_empty() {
-            return;
-        }
-        let hidden = masked(&text, start..text.len(), &merged(spans));
-        let [from, to] = [chunk, &hidden].map(|text| format!("\"{}\"", json_escaped(text)));
-        if line.contains(&from) {
-            *line = line.replace(&from, &to);
-        } else if let Some(at) = line.rfind(chunk.trim_end()) {
-            line.replace_range(at..at + chunk.trim_end().len(), hidden.trim_end());
-        }
+        masked(&self.open, part, &self.secrets.find_with_start(&self.open))
     }
 }
 
@@ -88,15 +72,9 @@ mod tests {
     }
 
     #[test]
-    fn raw_lines_lose_their_parts_of_a_secret() {
+    fn most_of_a_secret_is_hidden_when_the_rest_never_comes() {
         let mut stream = stream();
-        let lines = ["is abcé-123", "4", "567!", "4"].map(|chunk| {
-            let mut line = format!(r#"{{"n":4,"delta":"{chunk}"}}"#);
-            stream.hide_in_line(chunk, &mut line);
-            line
-        });
-        let deltas = ["is [$KEY]", "[$KEY]", "[$KEY]!", "4"];
-        assert_eq!(lines, deltas.map(|delta| format!(r#"{{"n":4,"delta":"{delta}"}}"#)));
+        assert_eq!([stream.push("is abcé-12345".into()), stream.flush()], ["is ", "[$KEY]"]);
     }
 
     proptest! {

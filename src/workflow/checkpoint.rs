@@ -6,7 +6,7 @@ use chrono::{SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::hidden::Hidden;
+use super::hidden::Originals;
 use super::records::Records;
 use super::replies::{Answered, Decided};
 use super::usage::Usage;
@@ -30,8 +30,8 @@ pub struct Checkpoint {
     /// A task that is done and not here returned `undefined`.
     pub(super) values: BTreeMap<String, Raw>,
     pub(super) usage: Usage,
-    #[serde(default, skip_serializing_if = "Hidden::is_empty")]
-    pub(super) hidden: Hidden,
+    #[serde(skip)]
+    pub(super) originals: Originals,
 }
 
 /// A checkpoint on its way to a store.
@@ -143,7 +143,7 @@ impl Checkpoint {
             records: graph.keys.iter().map(record).collect::<Vec<_>>().into(),
             values: BTreeMap::new(),
             usage: Usage::default(),
-            hidden: Hidden::default(),
+            originals: Originals::new(),
         }
     }
 

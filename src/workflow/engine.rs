@@ -14,6 +14,7 @@ use super::{Action, Budget, Checkpoint, Code, Folder, Graph, Lease, Observer, Ra
 use crate::cancel::{self, Cancel, Limit};
 use crate::error::{Error, Result};
 use crate::prompt::dotenv;
+use crate::report::inert;
 use crate::run::Caller;
 use crate::secrets;
 
@@ -81,7 +82,13 @@ async fn open_and_run(
         // A run reports a bad `.env` itself.
         let dotenv = dotenv::load(&dir.join(".sandcastle/.env"), &caller.host).await;
         let dotenv = dotenv.inspect(secrets::learn).unwrap_or_default();
-        state.checkpoint.restore(&caller.host.env.clone().into_iter().chain(dotenv).collect());
+        let env = caller.host.env.clone().into_iter().chain(dotenv).collect();
+        for name in state.checkpoint.restore(&env).iter().map(|name| inert::line(name)) {
+            caller.console.err(format!(
+                "Sandcastle: {name} has changed or is unset, so tasks get [${name}] where the \
+                 checkpoint had its value. Set it as it was if they need that.\n"
+            ));
+        }
         run(caller, graph, settings, interrupt, state, Some(Arc::clone(&lease))).await
     };
     let (ending, released) = (ending.await, lease.release().await);

@@ -1,13 +1,12 @@
 //! Keeping secrets out of the values and state that a checkpoint stores.
 //!
-//! A later process puts a secret back from its own environment, but only if the result has the
-//! digest of the original. An agent that writes `[$NAME]` itself therefore gains nothing.
+//! Each is stored as `[$NAME:length:digest]`, by which a later process finds it among its own
+//! secrets. The digest is salted with the slot, so a task gains nothing by copying a mask.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Checkpoint, Raw};
@@ -16,7 +15,8 @@ use crate::repo::names;
 use crate::secrets;
 
 static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*""#));
-static MASK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[\$([^\[\]]+)\]"));
+static MASK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\[\$([^\[\]]+):([0-9]+):([0-9a-f]{16})\]"));
 
 #[expect(clippy::expect_used, reason = "the patterns are constants")]
 fn pattern(text: &str) -> Regex {
@@ -39,63 +39,63 @@ impl Slot {
     }
 }
 
-/// The slots in which something was hidden.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(super) struct Hidden {
-    digests: BTreeMap<String, String>,
-    #[serde(skip)]
-    originals: HashMap<String, Raw>,
-}
-
-impl Hidden {
-    pub fn is_empty(&self) -> bool {
-        self.digests.is_empty()
-    }
-}
+/// By slot, the JSON as its task gave it, where that is not what is stored.
+pub(super) type Originals = HashMap<String, Raw>;
 
 impl Checkpoint {
     /// Returns `json` as it is to be stored.
     pub(super) fn hide(&mut self, slot: Slot, key: &str, json: Raw) -> Raw {
-        let (name, hidden) = (slot.of(key), map_strings(&json, |text| secrets::hide(text).into()));
+        let (slot, known) = (slot.of(key), secrets::known());
+        let mask = |name: &str, secret: &str| {
+            format!("[${name}:{}:{}]", secret.len(), self.digest(&slot, secret))
+        };
+        let hidden = map_strings(&json, |text| known.replace(text, mask));
         if hidden.get() == json.get() {
-            self.hidden.digests.remove(&name);
-            self.hidden.originals.remove(&name);
+            self.originals.remove(&slot);
         } else {
-            self.hidden.digests.insert(name.clone(), self.digest(&json));
-            self.hidden.originals.insert(name, json);
+            self.originals.insert(slot, json);
         }
         hidden
     }
 
     /// What a task gave, with its secrets if they are known.
     pub(super) fn original(&self, slot: Slot, key: &str) -> Option<&Raw> {
-        self.hidden.originals.get(&slot.of(key)).or_else(|| match slot {
+        self.originals.get(&slot.of(key)).or_else(|| match slot {
             Slot::Value => self.values.get(key),
             Slot::State => self.record(key)?.interaction.as_ref()?.state.as_ref(),
         })
     }
 
-    /// Recovers the originals whose secrets `env` still has.
-    pub(super) fn restore(&mut self, env: &Env) {
-        let unmask = |mask: &Captures<'_>| env.get(&mask[1]).map_or(&mask[0], |it| it).to_owned();
+    /// Recovers the originals, and returns the names of the secrets that this process lacks.
+    pub(super) fn restore(&mut self, env: &Env) -> BTreeSet<String> {
+        let (known, mut lacking, mut originals) =
+            (secrets::known(), BTreeSet::new(), Originals::new());
         let slots = self.records.iter().flat_map(|it| [(Slot::Value, it), (Slot::State, it)]);
-        let restored = slots.filter_map(|(slot, record)| {
-            let (name, digest) = self.hidden.digests.get_key_value(&slot.of(&record.key))?;
-            let stored = self.original(slot, &record.key)?;
-            let json = map_strings(stored, |text| MASK.replace_all(text, unmask).into());
-            (self.digest(&json) == *digest).then(|| (name.clone(), json))
-        });
-        self.hidden.originals = restored.collect();
+        for (slot, record) in slots {
+            let stored = self.original(slot, &record.key).filter(|it| MASK.is_match(it.get()));
+            let (Some(stored), slot) = (stored, slot.of(&record.key)) else { continue };
+            let mut unmask = |mask: &Captures<'_>| {
+                // A script may hand a variable to its agent under another name.
+                let variables = env.values().map(String::as_str);
+                let mut candidates = known.parts(mask[2].parse().unwrap_or(0)).chain(variables);
+                let secret = candidates.find(|it| self.digest(&slot, it) == mask[3]);
+                lacking.extend(secret.is_none().then(|| mask[1].to_owned()));
+                secret.map_or_else(|| format!("[${}]", &mask[1]), str::to_owned)
+            };
+            let json = map_strings(stored, |text| MASK.replace_all(text, &mut unmask).into());
+            originals.insert(slot, json);
+        }
+        self.originals = originals;
+        lacking
     }
 
-    fn digest(&self, json: &RawValue) -> String {
-        names::digest([&self.execution_id, json.get()].concat())
+    fn digest(&self, slot: &str, secret: &str) -> String {
+        names::digest([&self.execution_id, slot, secret].join("\0"))[..16].into()
     }
 }
 
 /// `json` with `change` made to each string. All that it leaves alone keeps its exact text.
-fn map_strings(json: &RawValue, change: impl Fn(&str) -> String) -> Raw {
+fn map_strings(json: &RawValue, mut change: impl FnMut(&str) -> String) -> Raw {
     let changed = STRING.replace_all(json.get(), |found: &Captures<'_>| {
         let literal = &found[0];
         // Half a surrogate pair has no Rust string, so that literal is changed as it is spelled.
