@@ -1,21 +1,26 @@
 //! Finding a completion signal in an agent's streamed text.
 //!
 //! Agents also mention the signal, as in "I will print DONE when the tests pass", and taking that
-//! for the signal would end a run early. So it counts only as a sentence of its own, or at the end
-//! of a plain statement after which the agent uses no more tools.
+//! for the signal would end a run early, which is worse than one iteration too many. So it counts
+//! only as a sentence of its own, or after a statement that the work is done, as the agent's last act.
 
 /// How much of a long line is kept before a signal, to see the sentence that it is in.
 const CONTEXT_BYTES: usize = 1024;
 
-/// Words that make a sentence a plan, a condition or a denial, or about the signal itself.
-const MENTION_WORDS: &str = "will shall would should must going need when once if until unless \
-    before then soon later next eventually finally \
-    not no never cannot without yet say print output emit write reply respond end signal";
+/// A statement that the work is done has one of these words.
+const DONE_WORDS: &str = "done finished complete completed fixed implemented committed pass passed";
+
+/// It has none of these, which make it a plan, a condition or a denial.
+const DOUBT_WORDS: &str = "will would should must need when once after before if until unless then \
+    not no never";
 
 pub struct SignalSearch<'a> {
     signals: &'a [String],
     /// The end of the unfinished line.
     line: String,
+    /// Whether the line is in a code block, and whether the one before it ended in a colon.
+    is_in_code: bool,
+    is_introduced: bool,
     /// The first of the signals that a finished line had as its own sentence.
     stated: Option<usize>,
     /// The first that ended a longer sentence, since the last tool call.
@@ -30,7 +35,8 @@ enum Usage {
 
 impl<'a> SignalSearch<'a> {
     pub fn new(signals: &'a [String]) -> Self {
-        Self { signals, line: String::new(), stated: None, appended: None }
+        let (line, is_in_code, is_introduced, stated, appended) = Default::default();
+        Self { signals, line, is_in_code, is_introduced, stated, appended }
     }
 
     pub fn add(&mut self, text: &str) {
@@ -50,12 +56,17 @@ impl<'a> SignalSearch<'a> {
     pub fn end_line(&mut self) {
         self.stated = self.in_line(Usage::Stated).into_iter().chain(self.stated).min();
         self.appended = self.in_line(Usage::Appended).into_iter().chain(self.appended).min();
+        let line = self.line.trim();
+        self.is_in_code ^= line.starts_with("```") && line.matches("```").count() == 1;
+        if !line.is_empty() {
+            self.is_introduced = line.trim_end_matches('*').ends_with(':');
+        }
         self.line.clear();
     }
 
     pub fn note_tool_call(&mut self) {
         self.end_line();
-        self.appended = None;
+        (self.appended, self.is_in_code, self.is_introduced) = (None, false, false);
     }
 
     /// Whether a signal is beyond doubt, so that an agent that lingers may be stopped.
@@ -71,6 +82,14 @@ impl<'a> SignalSearch<'a> {
 
     fn in_line(&self, wanted: Usage) -> Option<usize> {
         let line = &self.line;
+        let usage = |before: &str, after: &str| match usage(before, after)? {
+            _ if self.is_in_code => None,
+            // "I will end with:" or "Status:". Only what the agent does next can tell.
+            Usage::Stated if self.is_introduced && before.trim().is_empty() => {
+                Some(Usage::Appended)
+            }
+            usage => Some(usage),
+        };
         self.signals.iter().map(|signal| signal.trim()).position(|signal| {
             let is_wanted =
                 |(at, _)| usage(&line[..at], &line[at + signal.len()..]) == Some(wanted);
@@ -86,19 +105,24 @@ fn usage(before: &str, after: &str) -> Option<Usage> {
     let after = after.trim_start_matches(['*', '.', '!', '。']);
     let ends_line = !after.contains(|c: char| c.is_alphanumeric() || "`'\"?".contains(c));
     let lead = before.trim_end();
-    if lead.is_empty() || lead.ends_with(FULL_STOPS) {
+    let is_list_number = lead.trim_matches([' ', '.']).parse::<u32>().is_ok();
+    let runs_on = is_list_number || ["..", "e.g.", "i.e."].iter().any(|it| lead.ends_with(it));
+    if lead.is_empty() || (lead.ends_with(FULL_STOPS) && !runs_on) {
         let starts_sentence =
             after.starts_with(' ') && after.trim().starts_with(char::is_uppercase);
         return (ends_line || starts_sentence).then_some(Usage::Stated);
     }
     let sentence = [". ", "! ", "? "].iter().filter_map(|stop| lead.rfind(stop)).max().unwrap_or(0);
-    let sentence = lead[sentence..].to_lowercase().replace('’', "'");
-    let is_mention = sentence.split(|c: char| !c.is_alphanumeric() && c != '\'').any(|word| {
-        word.ends_with("'ll")
-            || word.ends_with("n't")
-            || MENTION_WORDS.split(' ').any(|it| it == word)
-    });
-    (ends_line && before.ends_with(' ') && !is_mention).then_some(Usage::Appended)
+    (ends_line && before.ends_with(' ') && says_done(&lead[sentence..])).then_some(Usage::Appended)
+}
+
+fn says_done(sentence: &str) -> bool {
+    let sentence = sentence.to_lowercase().replace('’', "'");
+    let words = || sentence.split(|c: char| !c.is_alphanumeric() && c != '\'');
+    let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);
+    words().any(|word| is_in(DONE_WORDS, word))
+        && !words()
+            .any(|word| is_in(DOUBT_WORDS, word) || word.ends_with("'ll") || word.ends_with("n't"))
 }
 
 #[cfg(test)]
@@ -125,7 +149,11 @@ mod tests {
 
     #[test]
     fn the_end_of_a_statement_counts_unless_the_agent_works_on() {
-        for text in ["All tests pass: DONE", "It did not build. Now it does ✅ DONE.\nBye"] {
+        for text in [
+            "All tests pass: DONE",
+            "It did not build. Now fixed ✅ DONE.\nBye",
+            "My last line:\n\nDONE",
+        ] {
             assert_eq!(counts(text), [true, false], "{text}");
         }
     }
@@ -133,9 +161,15 @@ mod tests {
     #[test]
     fn a_mention_never_counts() {
         let plans = ["I’ll finish with DONE", "When it passes: DONE.", "Ok. DONE comes later"];
-        for text in
-            plans.into_iter().chain(["It is not DONE", "UNDONE", "Use `DONE`", "Is it DONE?"])
-        {
+        let quotes = ["Use `DONE`", "```\nDONE\n```", "1. Fix\n2. DONE", "A tag, e.g. DONE"];
+        let others = [
+            "It is not DONE",
+            "UNDONE",
+            "Is it DONE?",
+            "Am Ende schreibe ich DONE",
+            "The prompt asks for DONE",
+        ];
+        for text in [&plans[..], &quotes, &others].concat() {
             assert_eq!(counts(text), [false, false], "{text}");
         }
     }

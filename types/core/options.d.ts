@@ -30,8 +30,8 @@ export interface IterationOptions {
   /** How many times the agent may run. Using them all is not an error. Default 1. */
   readonly maxIterations?: number;
   /**
-   * Text from the agent that ends the loop: anywhere in its final result, or stated, and not just
-   * mentioned, in its earlier text. Default `<promise>COMPLETE</promise>`.
+   * Text from the agent that ends the loop: anywhere in its final result, or in its earlier text as
+   * a sentence of its own or after a statement that the work is done. Default `<promise>COMPLETE</promise>`.
    */
   readonly completionSignal?: string | string[];
   /** Fails the run once the agent has printed no line for this long. Default 600. */
