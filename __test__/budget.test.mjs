@@ -75,7 +75,11 @@ for (const [what, options] of Object.entries({
 
 test("no turn starts with nothing left, and a wrapped agent is told too", async (s) => {
   const [limits, own] = [pricedClaude(s), claudeCode("m")];
-  const agent = { ...own, buildPrintCommand: (options) => own.buildPrintCommand(options) };
+  const agent = {
+    ...own,
+    buildPrintCommand: (options) => own.buildPrintCommand(options),
+    parseStreamLine: (line) => own.parseStreamLine(line),
+  };
   const running = run(job("", { agent, budget: { usd: 0.2 }, maxIterations: 9 }));
   await fails(running, "BudgetExceededError", "all of its budget");
   assert.deepEqual(limits(), ["0.2", "0.1"]);

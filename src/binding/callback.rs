@@ -85,6 +85,13 @@ impl<B: Owner + ?Sized, R: Reply, A: ToNapiValue + 'static> Method<B, R, A> {
         B::behind(js)
             .map_or_else(|| Callback::read(js).map(Self::Js), |owner| Ok(Self::BuiltIn(owner)))
     }
+
+    pub fn built_in(&self) -> Option<&B> {
+        match self {
+            Self::BuiltIn(owner) => Some(owner),
+            Self::Js(_) => None,
+        }
+    }
 }
 
 impl Reply for () {

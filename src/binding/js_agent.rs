@@ -68,12 +68,10 @@ impl Driver for JsDriver {
         }
     }
 
-    /// The one that still reads the stream, or else still starts the CLI.
+    /// The one that any method still belongs to. A wrapper of the others runs the same CLI.
     fn speaker(&self) -> Option<&dyn Cli> {
-        match (&self.parse, &self.print) {
-            (Method::BuiltIn(cli), _) | (_, Method::BuiltIn(cli)) => Some(&**cli),
-            (Method::Js(_), Method::Js(_)) => None,
-        }
+        let interactive = self.interactive.as_ref().and_then(Method::built_in);
+        self.parse.built_in().or(self.print.built_in()).or(interactive)
     }
 
     async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>> {

@@ -10,7 +10,7 @@ use super::options::Looping;
 use super::station::Station;
 use crate::agent::session::{SessionStore, Transfer};
 use crate::agent::{Agent, ContextWindow, Usage};
-use crate::cancel::{Cancel, Limit, unless_cancelled, with_grace};
+use crate::cancel::{Cancel, Elapsed, Limit, timeout, unless_cancelled, with_grace};
 use crate::error::{Error, Kind, Result};
 use crate::process::{Env, Host};
 use crate::report::{Reporter, Tone};
@@ -41,6 +41,20 @@ pub async fn check_resumable(
     looping: &Looping,
 ) -> Result<()> {
     let Some(id) = &looping.resume else { return Ok(()) };
+    let limit = limit(looping.idle);
+    let found = timeout(limit.duration(), find(caller, agent, tag, dir, id)).await;
+    found.unwrap_or_else(|Elapsed| {
+        Err(Error::plain(format!(
+            "Looking for the session \"{id}\" timed out after {limit}. Check the agent's sessionStorage."
+        )))
+    })
+}
+
+fn limit(idle: Limit) -> Limit {
+    Limit { ms: idle.ms.max(SHORTEST_LIMIT.ms) }
+}
+
+async fn find(caller: &Caller, agent: &Agent, tag: Tag, dir: &Path, id: &str) -> Result<()> {
     let Some(store) = &agent.sessions else {
         return Err(Error::plain(format!("{} does not support resumeSession", agent.name)));
     };
@@ -92,7 +106,7 @@ pub struct Courier<'a> {
 impl Courier<'_> {
     pub async fn bring(&self, id: &str, fork: bool) -> Result<()> {
         let Some(store) = &self.agent.sessions else { return Ok(()) };
-        let (host, limit) = (&self.caller.host, self.limit());
+        let (host, limit) = (&self.caller.host, limit(self.idle));
         let bring = |cancel| async move {
             let transfer = Transfer { fork, ..self.transfer(id, &cancel) };
             if self.tag == Tag::None {
@@ -109,7 +123,7 @@ impl Courier<'_> {
                 store.resume(&transfer).await
             }
         };
-        let brought = Box::pin(limit.run(&self.caller.cancel, bring)).await.and_then(|brought| {
+        let brought = limit.run(&self.caller.cancel, bring).await.and_then(|brought| {
             brought.ok_or_else(|| {
                 Error::plain(format!("timed out after {limit}. Raise idleTimeoutSeconds."))
             })
@@ -124,11 +138,11 @@ impl Courier<'_> {
         let (Some(store), Some(id)) = (&self.agent.sessions, iteration.session_id.clone()) else {
             return Ok(None);
         };
-        let (id, limit, filled) = (&id, self.limit(), &mut *iteration);
+        let (id, limit, filled) = (&id, limit(self.idle), &mut *iteration);
         let grace = if self.tag == Tag::Isolated { REMOTE_GRACE } else { LOCAL_GRACE };
         let fetch = |cancel| async move { self.fetch(&**store, id, filled, &cancel).await };
         let fetched = with_grace(&self.caller.cancel, grace, |cancel| async move {
-            Box::pin(limit.run(&cancel, fetch)).await
+            limit.run(&cancel, fetch).await
         })
         .await;
         if self.caller.cancel.is_cancelled() {
@@ -192,10 +206,6 @@ impl Courier<'_> {
             iteration.context_window = context_window.or(iteration.context_window);
         }
         Ok(session)
-    }
-
-    fn limit(&self) -> Limit {
-        Limit { ms: self.idle.ms.max(SHORTEST_LIMIT.ms) }
     }
 
     fn transfer<'a>(&'a self, id: &'a str, cancel: &'a Cancel) -> Transfer<'a> {
