@@ -1,5 +1,6 @@
 // A check sees exactly the commit, plus ignored files, and nothing lands without one.
 import assert from "node:assert/strict";
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
@@ -60,6 +61,35 @@ test("names that are not UTF-8 are set aside, undone and put back", async (s) =>
   ]);
 });
 
+test("a mode that core.fileMode hides is hidden from the check, and comes back", async (s) => {
+  s.git("config", "core.fileMode", "false");
+  const done = await run(job(`${commit("tool")}; chmod +x tool`, verified("test ! -x tool")));
+  assert.ok(statSync(join(done.preservedWorktreePath, "tool")).mode & 0o100);
+});
+
+test("the check sees copies, but not what the agent changed or added among them", async (s) => {
+  for (const name of ["data/copied", "edited"]) s.write(name, "copied\n");
+  const script = `${commit("mine")}; echo new >data/forgotten; echo new >edited`;
+  const check = "test -f data/copied -a ! -e data/forgotten && ! grep -s new edited";
+  const done = await run(job(script, { ...verified(check), copyToWorktree: ["data", "edited"] }));
+  for (const name of ["data/forgotten", "edited"]) {
+    assert.equal(s.read(done.preservedWorktreePath, name), "new\n");
+  }
+});
+
+test("files of set-up and ignored ones give way to those that the target has gained", async (s) => {
+  s.commit(".gitignore", "out/\n");
+  const hooks = { host: { onWorktreeReady: [{ command: "echo set-up >lock" }] } };
+  const logging = { type: "file", path: s.file("log") };
+  const script = `${commit("mine")}; mkdir out; echo built | tee out/a >out/b`;
+  const gain = () => ["lock", "out/a"].map((name) => s.commit(name, "theirs\n"));
+  const check = "grep theirs lock && grep theirs out/a && grep built out/b";
+  await runWhile(s, script, gain, { ...verified(check), hooks, logging });
+
+  const [, saved] = s.read(logging.path).match(/commit (\w+) holds: lock/);
+  assert.deepEqual([s.git("show", `${saved}:out/a`), s.leftovers()], ["built", TIDY]);
+});
+
 function addSubmodule(s) {
   const lib = s.init(join(s.root, "lib"));
   s.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", lib, "lib");
@@ -91,6 +121,21 @@ test("a submodule that the target has moved on is checked at its new commit", as
   };
   await runWhile(s, commit("mine"), bump, { ...verified("test -f lib/newer"), submodules: true });
   assert.deepEqual(s.leftovers(), TIDY);
+});
+
+test("a submodule that the agent emptied is filled in for the check", async (s) => {
+  addSubmodule(s);
+  const options = { ...verified("test -f lib/README.md"), submodules: true };
+  await run(job(`${commit("mine")}; rm -r lib`, options));
+  assert.equal(s.log().at(-1), "mine");
+});
+
+test("a file that is copied into a submodule is there for the check", async (s) => {
+  addSubmodule(s);
+  s.write("lib/local", "");
+  const options = { submodules: true, copyToWorktree: ["lib/local"] };
+  await run(job(commit("mine"), { ...verified("test -f lib/local"), ...options }));
+  assert.equal(s.log().at(-1), "mine");
 });
 
 test("files in a submodule that is not filled in are hidden from the check", async (s) => {

@@ -94,6 +94,18 @@ impl Git {
         }
     }
 
+    /// Deletes the untracked and ignored `paths`, and returns a commit that holds them.
+    pub(super) async fn discard(&self, paths: &[PathBuf]) -> Result<String> {
+        let command = |args: &'static [&str]| -> Vec<&OsStr> {
+            let args = ["--literal-pathspecs"].iter().chain(args).map(OsStr::new);
+            args.chain(paths.iter().map(|path| path.as_os_str())).collect()
+        };
+        let (_index, staged) = self.with_index_of("HEAD").await?;
+        staged.bytes(&command(&["add", "--force", "--"])).await?;
+        let commit = self.snapshot(&staged.run(&["write-tree"]).await?, &["HEAD"]).await?;
+        self.bytes(&command(&["clean", "--force", "-dx", "--"])).await.map(|_| commit)
+    }
+
     /// The index's tree, with those of `files` that have a filter as they are on disk.
     async fn unfiltered_tree(&self, files: &[PathBuf]) -> Result<String> {
         let files: HashSet<_> = files.iter().collect();

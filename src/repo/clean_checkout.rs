@@ -10,12 +10,13 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 
 use super::aside::{Loose, Spared};
+use super::backup::is_direct;
 use super::git::records;
 use super::hidden::Hidden;
 use super::strays::Strays;
 use super::{Checkout, Git, Head, Worktree, names};
 use crate::error::{Error, Result};
-use crate::process::{Entry, shell};
+use crate::process::{Entry, os, shell};
 use crate::report::{Reporter, Tone, some_of};
 
 /// More than this many paths are counted, not named.
@@ -64,6 +65,9 @@ impl<'a> CleanCheckout<'a> {
     /// However this ends, [`Self::restore`] must follow.
     pub async fn check_out(&mut self, from: &str, to: &str, spared: Spared) -> Result<bool> {
         self.set_aside(self.worktree.checkout.clone(), spared).await?;
+        if from != to {
+            self.make_way(from, to).await?;
+        }
         if !self.worktree.move_branch(from, to).await? {
             return Ok(false);
         }
@@ -128,12 +132,15 @@ impl<'a> CleanCheckout<'a> {
 
     async fn git(&self, checkout: &Checkout) -> Result<Git> {
         let repo = &self.worktree.repo;
-        let git = repo.git_in(checkout).await?.with_settings(&THOROUGH);
-        Ok(if self.is_sparse() {
-            git
-        } else {
-            git.with_settings(&[("core.sparsecheckout", "false")])
-        })
+        let git = repo.git_in(checkout).await?;
+        let mut settings = THOROUGH.to_vec();
+        if !self.is_sparse() {
+            settings.push(("core.sparsecheckout", "false"));
+        }
+        if git.config.flag("core.filemode") == Some(false) && os::stores_modes(&checkout.root) {
+            settings.push(("core.filemode", "true"));
+        }
+        Ok(git.with_settings(&settings))
     }
 
     /// Only the user can choose that a check sees part of the commit.
@@ -174,6 +181,24 @@ impl<'a> CleanCheckout<'a> {
         git.take_out(&shelved.insert((loose, branch)).0, spared).await
     }
 
+    /// Removes the ignored files and those of set-up that `to` has its own version of, such as a
+    /// lock file that another run has committed.
+    async fn make_way(&self, from: &str, to: &str) -> Result<()> {
+        let git = self.git(&self.worktree.checkout).await?;
+        let mut incoming = git.differences(&["--diff-filter=A", from, to]).await?;
+        incoming.retain(|difference| !difference.is_submodule());
+        if incoming.is_empty() {
+            return Ok(());
+        }
+        let paths = git.in_the_way(&incoming, &git.status().await?);
+        if !paths.is_empty() {
+            let (commit, paths) = (git.discard(&paths).await?, listed(&paths));
+            let status = format!("Replacing untracked files, which commit {commit} holds: {paths}");
+            self.report.status(Tone::Info, &status);
+        }
+        Ok(())
+    }
+
     /// Sees to the untracked folders and the submodules of level `at`, which has moved from `from`
     /// to `to`. `users` is its counterpart in the user's checkout.
     async fn clean_folders(&mut self, at: usize, from: &str, to: &str, users: &Path) -> Result<()> {
@@ -185,6 +210,13 @@ impl<'a> CleanCheckout<'a> {
         }
         for path in hidden.submodules.clone() {
             let folder = root.join(&path);
+            // The agent may have deleted it, which the status does not show.
+            if !folder.exists()
+                && is_direct(&folder)
+                && git.submodule_commit(to, &path).await?.is_some()
+            {
+                fs::create_dir_all(&folder).ok();
+            }
             if !fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some()) {
                 continue;
             }

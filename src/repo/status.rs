@@ -1,6 +1,7 @@
 //! Which paths differ: between two commits, or between a checkout's files and its commit.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
@@ -36,6 +37,10 @@ impl Change {
 
     pub fn is_staged(&self) -> bool {
         self.is_tracked() && self.code[0] != b' '
+    }
+
+    pub fn is_unmerged(&self) -> bool {
+        matches!(&self.code, [b'U', _] | [_, b'U'] | b"AA" | b"DD")
     }
 
     pub fn is_gone(&self) -> bool {
@@ -75,6 +80,25 @@ impl Git {
         let status = ["--no-optional-locks", "status", "--porcelain", "--ignored=matching"];
         let listing = self.bytes(&[status, options].concat()).await?;
         Ok(records(&listing).filter_map(Change::parse).collect())
+    }
+
+    /// The untracked and ignored files and folders that are where `incoming` is to be written.
+    pub(super) fn in_the_way(&self, incoming: &[Difference], status: &[Change]) -> Vec<PathBuf> {
+        let root = &self.checkout.root;
+        let untracked: HashSet<_> =
+            status.iter().filter(|it| !it.is_tracked()).map(|it| it.path.as_path()).collect();
+        let is_folder = |path: &Path| Some(root.join(path).symlink_metadata().ok()?.is_dir());
+        let obstacle = |path: &Path| -> Option<PathBuf> {
+            // The first file where it needs a folder, or else whatever is at the path itself.
+            let file = path.ancestors().filter(|it| is_folder(it) == Some(false)).last();
+            let found = file.or(is_folder(path).and(Some(path)))?;
+            let is_untracked = found.ancestors().any(|it| untracked.contains(it))
+                || (file.is_none() && untracked.iter().any(|it| it.starts_with(path)));
+            is_untracked.then(|| found.into())
+        };
+        let mut paths: Vec<_> = incoming.iter().filter_map(|it| obstacle(&it.path)).collect();
+        paths.dedup();
+        paths
     }
 
     /// `commits` are the arguments of `git diff-tree`.

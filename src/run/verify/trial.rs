@@ -2,7 +2,7 @@
 //! forgot to commit can't make it pass.
 
 use std::collections::HashSet;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::{Gate, check};
 use crate::error::{Error, Kind, Result};
@@ -33,8 +33,8 @@ impl Gate<'_> {
         let (site, worktree) = (&self.venue.site, self.workspace.worktree()?);
         let check_out = async {
             let is_there = files.check_out(tip, commit, self.spared().await?).await?;
-            // The target may have added one.
-            if is_there && site.fills_submodules && tip != commit {
+            // The target may have added one, or the agent emptied one.
+            if is_there && site.fills_submodules {
                 worktree.fill_submodules(self.cancel).await?;
             }
             Ok(is_there)
@@ -72,13 +72,17 @@ impl Gate<'_> {
         })
     }
 
-    /// What set-up brought, which the check may need, from the top of the worktree.
+    /// What set-up brought and nobody has changed, which the check may need, from the top of the worktree.
     async fn spared(&self) -> Result<HashSet<PathBuf>> {
         let from_top = |path: &String| {
             let path = self.venue.site.repo.prefix.join(path.trim_matches('/'));
             path.components().filter(|part| *part != Component::CurDir).collect()
         };
         let copied = self.workspace.copied.iter().chain(&self.round.station.copied).map(from_top);
+        // The record of set-up's files does not look into submodules or other repositories.
+        let root = &self.venue.site.repo.checkout.root;
+        let is_repository = |it: &Path| it != Path::new("") && root.join(it).join(".git").exists();
+        let copied = copied.filter(|path: &PathBuf| path.ancestors().any(is_repository));
         Ok(copied.chain(self.workspace.worktree()?.set_up_files().await?).collect())
     }
 }
