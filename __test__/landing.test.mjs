@@ -12,6 +12,7 @@ import { folderSandbox } from "./support/isolated.mjs";
 import { job, merging, verified } from "./support/jobs.mjs";
 import { isRunning } from "./support/proc.mjs";
 import { TIDY } from "./support/scratch.mjs";
+import { startScript } from "./support/script.mjs";
 import { stagedAgent } from "./support/staged-agent.mjs";
 
 const drop = (s) => s.git("reset", "-q", "--hard", "HEAD~");
@@ -162,6 +163,17 @@ test("a handle lands neither a dropped commit of its own nor a replayed one agai
   assert.deepEqual([s.log(), s.leftovers()], [["initial", "b", "c"], TIDY]);
 });
 
+test("the target's own merge options overrule merge.ff", async (s) => {
+  s.git("config", "branch.main.mergeOptions", "--log --ff-only");
+  await runWhile(s, commit("a"), () => s.commit("host"));
+  assert.deepEqual([s.log(), merges(s)], [["initial", "host", "a"], ""]);
+
+  s.git("config", "merge.ff", "only");
+  s.git("config", "branch.main.mergeOptions", "--no-ff");
+  await run(job(commit("b"), merging));
+  assert.equal(merges(s), s.git("rev-parse", "main"));
+});
+
 test("a replay keeps the author, the date and the message", async (s) => {
   s.git("config", "merge.ff", "only");
   const made = `git commit -q --allow-empty --author='Zoë <z@example.com>' --date='2001-02-03T04:05:06+0530' -m one -m '# two'`;
@@ -241,6 +253,17 @@ test("a landing that can't write a file leaves the checkout as it was", async (s
   assert.deepEqual(state(), before);
 });
 
+test("a file comes back where git had only made the folders that replace it", async (s) => {
+  s.commit(".gitattributes", "*.bin filter=odd\n");
+  s.commit("lib");
+  const script = `git rm -q lib; mkdir -p lib/deep; ${commit("lib/deep/a.bin")}`;
+  await fails(
+    runWhile(s, script, () => filterWith(s, "exit 1")),
+    "SyncError",
+  );
+  assert.deepEqual([s.status(), s.read("lib")], [[], "lib\n"]);
+});
+
 test("an unchanged file that git was told to overlook is no obstacle", async (s) => {
   // An old file, so that git trusts its times.
   utimesSync("README.md", 1, 1);
@@ -276,6 +299,20 @@ test("a landing that hangs is killed by an abort and undone, but for the user's 
   controller.abort("enough");
   assert.deepEqual([await rejection(running), processes.aliveOnHost()], ["enough", []]);
   assert.deepEqual([state().slice(0, 3), s.exists(".git/index.lock")], [expected, false]);
+});
+
+test("a landing that Ctrl-C interrupts is undone before the process ends", async (s) => {
+  const { script, state } = prepareCheckout(s);
+  const [before, processes, gate] = [state(), stuck(s), s.gate()];
+  const main = ({ run, job, merging }, script) => run(job(script, merging));
+  const { child, ended } = startScript(s, main, `${script}; ${gate.hold}`);
+  await gate.reached();
+  filterWith(s, `exec >/dev/null\n${processes.hang}`);
+  gate.open();
+  await processes.started();
+  child.kill("SIGINT");
+  await ended;
+  assert.deepEqual([state(), s.exists(".git/index.lock")], [before, false]);
 });
 
 for (const [way, options] of Object.entries(ways).slice(0, 2)) {

@@ -3,10 +3,14 @@ import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { join } from "node:path";
+import { createWorktree } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { runWhile } from "./support/calls.mjs";
 import { fails, lines } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
+import { job, merging } from "./support/jobs.mjs";
+import { TIDY } from "./support/scratch.mjs";
+import { runScript } from "./support/script.mjs";
 
 const commandsOf = (error) => lines(error.message).filter((line) => line.startsWith("  git "));
 
@@ -94,4 +98,62 @@ test("pasted in the middle of a merge, they change nothing", async (s) => {
   spawnSync("sh", ["-c", commandsOf(await fails(running, "SyncError")).join("\n")]);
   assert.deepEqual([s.read("clash"), s.exists(".git/MERGE_HEAD")], ["resolved\n", true]);
   assert.equal(s.branches("sandcastle").length, 1);
+});
+
+for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
+  test(`an edit under ${flag} that is in the way goes to the stash`, async (s) => {
+    const edit = () => [s.git("update-index", flag, "README.md"), s.write("README.md", "mine\n")];
+    await follow(runWhile(s, commit("README.md", "agent"), edit));
+    assert.deepEqual([s.read("README.md"), s.git("show", "stash:README.md")], ["agent\n", "mine"]);
+  });
+}
+
+test("they work once the conflict of a stash is resolved, and leave the resolution", async (s) => {
+  const running = runWhile(s, commit("a"), () => {
+    s.write("README.md", "stashed\n");
+    s.git("stash");
+    s.commit("README.md", "committed\n");
+    assert.throws(() => s.git("stash", "pop"));
+  });
+  await follow(running, () => [s.write("README.md", "both\n"), s.git("reset", "-q")]);
+  assert.deepEqual([s.read("README.md"), s.exists("a")], ["both\n", true]);
+});
+
+test("they work in a checkout whose git folder is somewhere else", async (s) => {
+  s.git("init", "-q", "--separate-git-dir", join(s.root, "git folder"));
+  await follow(runWhile(s, commit("a"), () => s.write("a", "mine\n")));
+  assert.deepEqual([s.read("a"), s.git("show", "stash^3:a")], ["a\n", "mine"]);
+});
+
+test("what the agent changed in a merge commit lands too, in a line", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const side = `git switch -q --detach; ${commit("side")}; git switch -q -`;
+  const script = `${side}; ${commit("a")}; git merge --no-ff --no-commit HEAD@{2}; ${commit("in-merge")}`;
+  await follow(runWhile(s, script, () => [s.commit("host"), s.write("a", "mine\n")]));
+  assert.deepEqual(lines(s.git("ls-files")), ["README.md", "a", "host", "in-merge", "side"]);
+  assert.equal(s.git("rev-list", "--merges", "main"), "");
+});
+
+test("a handle lands again after its conflict was resolved as offered", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const [worktree, gate] = [await createWorktree(merging), s.gate()];
+  const running = worktree.run(job(`${commit("same", "mine")}; ${gate.hold}`));
+  await gate.reached(running);
+  s.commit("same", "theirs\n");
+  gate.open();
+  await assert.rejects(follow(running), /could not apply/);
+  s.git("add", s.write("same", "both\n"));
+  s.git("-c", "core.editor=true", "cherry-pick", "--continue");
+
+  await worktree.run(job(commit("later")));
+  await worktree.close();
+  assert.deepEqual([s.read("same"), s.log().at(-1), s.leftovers()], ["both\n", "later", TIDY]);
+});
+
+test("the notice of a kept branch merges into the target, not the branch switched to", async (s) => {
+  const script = `${commit("a")}; git -C ${s.repo} switch -qc other; exit 1`;
+  const main = ({ run, job, merging }, script) => run(job(script, merging)).catch(() => {});
+  const { stderr } = await runScript(s, main, script);
+  execFileSync("sh", ["-c", stderr.match(/To merge: (.*)/)[1]], { stdio: "pipe" });
+  assert.deepEqual([s.log("main"), s.log("other")], [["initial", "a"], ["initial"]]);
 });

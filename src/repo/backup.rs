@@ -43,9 +43,7 @@ pub(super) struct Backup {
 
 impl Backup {
     pub async fn take(repo: &Repo, git: &Git, from: &str, to: &str) -> Result<Self> {
-        let (checkout, mut differences) =
-            (git.checkout.clone(), git.differences(&[from, to]).await?);
-        differences.retain(|difference| !difference.is_submodule());
+        let (checkout, differences) = (git.checkout.clone(), git.differences(&[from, to]).await?);
         // No sandbox sees this folder, and the next removal of a worktree takes what a crash left.
         let folder = trash_in(&dunce::canonicalize(repo.own_folder("worktrees")?)?);
         let mut backup = Self {
@@ -157,11 +155,21 @@ fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Git makes a file's folders before it finds that it can't write the file.
+fn remove_empty_folders(path: &Path) {
+    if !path.is_symlink() {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        entries.for_each(|entry| remove_empty_folders(&entry.path()));
+        fs::remove_dir(path).ok();
+    }
+}
+
 fn move_back(copy: &Path, path: &Path) -> io::Result<()> {
     if !is_direct(path) {
         return Err(ErrorKind::NotADirectory.into());
     }
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    remove_empty_folders(path);
     match os::rename(copy, path) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => copy_file(copy, path),
         moved => moved,

@@ -22,17 +22,22 @@ impl Conflict {
 }
 
 impl Git {
-    /// Makes a commit as the user, signed if `commit.gpgSign` says so.
+    pub(super) fn signs_commits(&self) -> bool {
+        self.config.flag("commit.gpgsign") == Some(true)
+    }
+
+    /// Makes a commit as the user.
     pub(super) async fn commit_tree(
         &self,
         tree: &str,
         parents: &[&str],
         message: &str,
+        is_signed: bool,
     ) -> Result<String> {
         let mut args = vec!["commit-tree", tree];
         args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
         let git = self.with_settings(&[("i18n.commitencoding", "UTF-8")]);
-        if self.config.flag("commit.gpgsign") == Some(true) {
+        if is_signed {
             git.run_attended(&[&args[..], &["-S"]].concat(), Some(message.into())).await
         } else {
             checked(git.raw(&args, Some(message.into())).await?.text())
@@ -49,7 +54,7 @@ pub(super) async fn commit(
     message: &str,
 ) -> Result<String> {
     let tree = tree(repo, git, ours, theirs).await?;
-    git.commit_tree(&tree, &[ours, theirs], &format!("{message}\n")).await
+    git.commit_tree(&tree, &[ours, theirs], &format!("{message}\n"), git.signs_commits()).await
 }
 
 /// The tree `onto`, with the changes from `base` to its descendant `commit`, as in a cherry-pick.

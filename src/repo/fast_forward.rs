@@ -52,6 +52,8 @@ impl Git {
         from: &Head,
         to: &str,
     ) -> Result<()> {
+        // On Ctrl-C too, the files go back before the process ends.
+        let _exit = repo.host.ledger.delay_exit();
         let backup = Backup::take(repo, self, &from.commit, to).await?;
         let Err(mut error) = self.run(command).await else { return Ok(()) };
         if error.message.contains(OTHER_BRANCH) {

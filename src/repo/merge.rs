@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::replay::Copies;
-use super::target::Pending;
+use super::target::{FastForward, Pending};
 use super::{Conflict, Git, Head, Target, Worktree, combine};
 use crate::cancel::{Cancel, Limit, unless_cancelled};
 use crate::error::{Error, Kind, Result};
@@ -154,7 +154,9 @@ impl Merge<'_> {
             })?;
             return Ok(merged(commit, Some(copies)));
         }
-        if git.config.flag("merge.ff") != Some(false) && git.contains(&self.tip, onto).await? {
+        if FastForward::of(git, self.target.name()) != FastForward::Never
+            && git.contains(&self.tip, onto).await?
+        {
             return Ok(merged(self.tip.clone(), None));
         }
         let branch = self.target.origin.branch.iter();

@@ -3,10 +3,11 @@
 //! They must work as printed and lose nothing, so they depend on the state of the user's checkout.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::status::Change;
-use super::target::Pending;
+use super::target::{FastForward, Pending};
 use super::{Git, Merge, Repo, Target};
 use crate::cancel::{Cancel, Limit};
 use crate::error::Result;
@@ -17,29 +18,61 @@ const LIMIT: Limit = Limit::seconds(3.0);
 
 impl Pending {
     /// The arguments of the git command that lands the branch `source`, and whether it is a merge.
-    async fn command(&self, git: &Git, source: &str) -> Result<(String, bool)> {
+    /// With `lands_again`, a later landing must be able to tell which commits the user has picked.
+    async fn command(
+        &self,
+        repo: &Repo,
+        git: &Git,
+        source: &str,
+        lands_again: bool,
+    ) -> Result<(String, bool)> {
         // Git would prefer a tag of the same name.
         let has_tag = git.resolve(&format!("refs/tags/{source}")).await?.is_some();
         let source = shell::word(&format!("{}{source}", if has_tag { "refs/heads/" } else { "" }));
         let Some(replay) = self.replay(git).await? else {
             return Ok((format!("merge {source}"), true));
         };
+        let pick =
+            format!("cherry-pick {}--keep-redundant-commits", if lands_again { "-x " } else { "" });
+        let replay = replay.unsigned();
+        // A cherry-pick can't take what a merge commit changed, so it gets copies that include that.
+        if replay.has_merges() {
+            let copy = async |cancel| replay.run(repo, &git.until(&cancel)).await;
+            if let Ok(Some((tip, _))) = Box::pin(LIMIT.run(&Cancel::new(), copy)).await
+                && tip != self.onto
+            {
+                return Ok((format!("{pick} {}..{tip}", self.onto), false));
+            }
+        }
         let known: Vec<_> = ["HEAD"].into_iter().chain(replay.boundary()).collect();
-        let options = "--no-merges --keep-redundant-commits";
-        Ok((format!("cherry-pick {options} {source} --not {}", known.join(" ")), false))
+        Ok((format!("{pick} --no-merges {source} --not {}", known.join(" ")), false))
     }
 }
 
 impl Target {
-    /// The command that lands the branch `source`, for a user who has the target checked out.
+    /// The command that lands the branch `source`, from the user's checkout as it is now.
     pub async fn merge_command(&self, repo: &Repo, source: &str) -> String {
         let command = async {
-            let git = repo.reader(&repo.checkout).ok()?;
+            let git = repo.git().await.ok()?;
             let (tip, onto) = (git.tip(source).await.ok()??, self.tip(repo).await.ok()??);
             let pending = self.pending(repo, None, &tip, &onto).await.ok()?;
-            Some(pending.command(&git, source).await.ok()?.0)
+            let (command, _) = pending.command(repo, &git, source, false).await.ok()?;
+            let current = git.current_branch().await.ok()?;
+            let left = self.origin.branch.as_deref().filter(|_| current != self.origin.branch);
+            Some(on_branch(&program(self.elsewhere(&git).await.ok()?.as_deref()), left, &command))
         };
-        format!("git {}", command.await.unwrap_or_else(|| format!("merge {}", shell::word(source))))
+        Box::pin(command).await.unwrap_or_else(|| format!("git merge {}", shell::word(source)))
+    }
+
+    /// The other worktree that has it checked out, if any.
+    async fn elsewhere(&self, git: &Git) -> Result<Option<PathBuf>> {
+        match &self.origin.branch {
+            // Paths can't tell: git lists a submodule's own checkout under that of its git folder.
+            Some(branch) if git.current_branch().await?.as_ref() != Some(branch) => {
+                git.checked_out_at(branch).await
+            }
+            _ => Ok(None),
+        }
     }
 }
 
@@ -60,21 +93,15 @@ impl Merge<'_> {
         let (repo, source) = (&self.worktree.repo, &self.worktree.branch);
         let git = repo.git().await?;
         let tip = self.target.tip(repo).await?;
-        let branch = self.target.origin.branch.as_ref().filter(|_| tip.is_some());
+        let branch = self.target.origin.branch.as_deref().filter(|_| tip.is_some());
         let onto = match tip {
             Some(tip) => tip,
             None => git.head().await?.commit,
         };
-        let elsewhere = match branch {
-            Some(branch) => git.checked_out_at(branch).await?.filter(|it| *it != git.checkout.root),
-            None => None,
-        };
-        let (command, is_merge) = self.pending(&onto).await?.command(&git, source).await?;
-        let program =
-            elsewhere.as_ref().map_or("git".into(), |path| format!("git -C {}", word(path)));
-        // On one line, so that the work goes nowhere if the switch is refused.
-        let switch = branch.map(|branch| format!("{program} switch {} && ", shell::word(branch)));
-        let mut steps = vec![format!("{}{program} {command}", switch.unwrap_or_default())];
+        let (elsewhere, pending) = (self.target.elsewhere(&git).await?, self.pending(&onto).await?);
+        let (command, is_merge) = pending.command(repo, &git, source, self.is_shared).await?;
+        let program = program(elsewhere.as_deref());
+        let mut steps = vec![on_branch(&program, branch, &command)];
 
         let look = |cancel| async move {
             let git = git.until(&cancel);
@@ -104,16 +131,16 @@ impl Merge<'_> {
     /// The commands that put away the user's files that git would refuse to touch or, if they are
     /// ignored, would overwrite.
     async fn stashes(&self, git: &Git, onto: &str, is_merge: bool) -> Result<Vec<String>> {
+        let changes = git.status().await?;
         // Stashing would wipe out a merge or the like that is half done.
-        if git.unfinished_operation().await?.is_some() {
+        if git.unfinished_operation().await?.is_some() || changes.iter().any(Change::is_unmerged) {
             return Ok(Vec::new());
         }
         let touched = git.differences(&["--merge-base", onto, &self.tip]).await?;
         let touched_paths: HashSet<_> = touched.iter().map(|it| it.path.as_path()).collect();
-        let changes = git.status().await?;
         let tracked: Vec<&Change> = changes.iter().filter(|it| it.is_tracked()).collect();
         let is_fast_forward = is_merge
-            && git.config.flag("merge.ff") != Some(false)
+            && FastForward::of(git, self.target.name()) != FastForward::Never
             && git.contains(&self.tip, onto).await?;
         let has_left = git.current_branch().await? != self.target.origin.branch;
         let blocks = |change: &&Change| {
@@ -121,28 +148,48 @@ impl Merge<'_> {
                 || touched_paths.contains(&*change.path)
                 || (change.is_staged() && !is_fast_forward)
         };
-        let mut commands =
-            Vec::from_iter(tracked.iter().any(blocks).then(|| "git stash".to_owned()));
-
-        let root = &git.checkout.root;
-        let untracked: HashSet<_> =
-            changes.iter().filter(|it| !it.is_tracked()).map(|it| it.path.as_path()).collect();
-        let in_the_way = |path: &Path| -> Option<PathBuf> {
-            // The path itself, or a file where it needs a folder.
-            let found = path.ancestors().find(|it| root.join(it).symlink_metadata().is_ok())?;
-            let is_untracked = found.ancestors().any(|it| untracked.contains(it))
-                || (found == path && untracked.iter().any(|it| it.starts_with(path)));
-            (is_untracked && (found == path || !root.join(found).is_dir())).then(|| found.into())
-        };
-        let mut paths: Vec<_> = touched.iter().filter_map(|it| in_the_way(&it.path)).collect();
-        paths.dedup();
+        let mut commands = reveal_edits(git, &touched_paths).await?;
+        if !commands.is_empty() || tracked.iter().any(blocks) {
+            commands.push("git stash".into());
+        }
+        let paths: Vec<_> = git.in_the_way(&touched, &changes).iter().map(|it| word(it)).collect();
         if !paths.is_empty() {
-            let paths: Vec<_> = paths.iter().map(|path| word(path)).collect();
-            let git = format!("git -C {} --literal-pathspecs", word(root));
-            commands.push(format!("{git} stash push --all -- {}", paths.join(" ")));
+            let git = program(Some(&git.checkout.root));
+            commands
+                .push(format!("{git} --literal-pathspecs stash push --all -- {}", paths.join(" ")));
         }
         Ok(commands)
     }
+}
+
+/// The commands after which `git stash` sees the edits to `paths` that git was told to overlook.
+async fn reveal_edits(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String>> {
+    let (root, mut commands) = (&git.checkout.root, Vec::new());
+    for entry in git.index_entries(&[]).await? {
+        if !entry.is_flagged() || !paths.contains(&*entry.path) || !root.join(&entry.path).is_file()
+        {
+            continue;
+        }
+        let hash = [OsStr::new("hash-object"), "--".as_ref(), entry.path.as_ref()];
+        if git.bytes(&hash).await?.trim_ascii() == entry.object.as_bytes() {
+            continue;
+        }
+        let (git, path) = (program(Some(root)), word(&entry.path));
+        let clear = |flag| format!("{git} update-index --no-{flag} -- {path}");
+        commands.extend(entry.is_assumed_unchanged().then(|| clear("assume-unchanged")));
+        commands.extend(entry.skips_worktree().then(|| clear("skip-worktree")));
+    }
+    Ok(commands)
+}
+
+fn program(folder: Option<&Path>) -> String {
+    folder.map_or("git".into(), |path| format!("git -C {}", word(path)))
+}
+
+/// One line, so that the work goes nowhere if the switch is refused.
+fn on_branch(program: &str, branch: Option<&str>, command: &str) -> String {
+    let switch = branch.map(|branch| format!("{program} switch {} && ", shell::word(branch)));
+    format!("{}{program} {command}", switch.unwrap_or_default())
 }
 
 fn word(path: &Path) -> String {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::combine::{self, Conflict};
 use super::git::records;
-use super::target::Pending;
+use super::target::{FastForward, Pending};
 use super::{Git, Repo};
 use crate::error::{Error, Result};
 
@@ -43,17 +43,6 @@ impl Commit {
         let commits = records(&listing).map(|it| Self::parse(&String::from_utf8_lossy(it)));
         commits.collect::<Option<_>>().ok_or_else(|| Error::plain("a commit could not be read"))
     }
-
-    /// A commit by the same author, with other contents.
-    async fn copy(&self, git: &Git, tree: &str, parent: &str, message: &str) -> Result<String> {
-        let variables = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"];
-        let [name, address, date] = &self.author;
-        let git = variables
-            .into_iter()
-            .zip([name, address, &format!("@{date}")])
-            .fold(git.clone(), |git, (variable, value)| git.with_variable(variable, value));
-        git.commit_tree(tree, &[parent], message).await
-    }
 }
 
 pub(super) struct Replay<'a> {
@@ -61,6 +50,7 @@ pub(super) struct Replay<'a> {
     /// Ancestors of the commits whose changes are not to come along.
     left_out: &'a HashSet<String>,
     onto: &'a str,
+    is_signed: bool,
 }
 
 /// A commit, and the copy that stands for it.
@@ -69,8 +59,9 @@ pub type Copies = Vec<(String, String)>;
 impl Pending {
     /// How to land these, if a merge would bring back dropped commits or break `merge.ff=only`.
     pub async fn replay(&self, git: &Git) -> Result<Option<Replay<'_>>> {
-        let Self { tip, onto, own, left_out } = self;
-        if own.is_empty() || (left_out.is_empty() && git.config.get("merge.ff") != Some("only")) {
+        let Self { tip, onto, own, left_out, target } = self;
+        let is_linear = FastForward::of(git, target) == FastForward::Only;
+        if own.is_empty() || (left_out.is_empty() && !is_linear) {
             return Ok(None);
         }
         let commits = Commit::read(git, own).await?;
@@ -80,11 +71,20 @@ impl Pending {
             && commits
                 .iter()
                 .all(|it| it.parents.iter().skip(1).all(|parent| own.contains(parent)));
-        Ok((!can_fast_forward).then_some(Replay { commits, left_out, onto }))
+        let is_signed = git.signs_commits();
+        Ok((!can_fast_forward).then_some(Replay { commits, left_out, onto, is_signed }))
     }
 }
 
 impl Replay<'_> {
+    pub fn unsigned(self) -> Self {
+        Self { is_signed: false, ..self }
+    }
+
+    pub fn has_merges(&self) -> bool {
+        self.commits.iter().any(|commit| commit.parents.len() > 1)
+    }
+
     /// The newest of the commits that are left out.
     pub fn boundary(&self) -> BTreeSet<&str> {
         let parents = self.commits.iter().flat_map(|commit| &commit.parents);
@@ -104,11 +104,16 @@ impl Replay<'_> {
                 (tip, tree) = (commit.id.clone(), commit.tree.clone());
             } else {
                 let picked = match combine::pick(repo, git, &tree, parent, &commit.id).await {
-                    Err(error) if Conflict::behind(&error).is_some() => break,
+                    Err(error) if Conflict::behind(&error).is_some() => {
+                        if !self.was_picked(git, commit).await? {
+                            break;
+                        }
+                        tree.clone()
+                    }
                     picked => picked?,
                 };
                 if picked != tree || git.tree_of(parent).await? == commit.tree {
-                    tip = commit.copy(git, &picked, &tip, &commit.message).await?;
+                    tip = self.copy(git, commit, &picked, &tip, &commit.message).await?;
                     copies.push((commit.id.clone(), tip.clone()));
                     tree = picked;
                 }
@@ -125,10 +130,34 @@ impl Replay<'_> {
         let whole = self.merged_tree(repo, git, &last.id).await?;
         if whole != tree {
             let messages: Vec<_> = rest.iter().map(|commit| commit.message.trim_end()).collect();
-            tip = first.copy(git, &whole, &tip, &(messages.join("\n\n") + "\n")).await?;
+            tip = self.copy(git, first, &whole, &tip, &(messages.join("\n\n") + "\n")).await?;
             copies.extend(rest.iter().map(|commit| (commit.id.clone(), tip.clone())));
         }
         Ok((tip, copies))
+    }
+
+    /// A commit by the author of `commit`, with other contents.
+    async fn copy(
+        &self,
+        git: &Git,
+        commit: &Commit,
+        tree: &str,
+        parent: &str,
+        message: &str,
+    ) -> Result<String> {
+        let variables = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"];
+        let [name, address, date] = &commit.author;
+        let git = variables
+            .into_iter()
+            .zip([name, address, &format!("@{date}")])
+            .fold(git.clone(), |git, (variable, value)| git.with_variable(variable, value));
+        git.commit_tree(tree, &[parent], message, self.is_signed).await
+    }
+
+    /// Whether the user has landed it with `git cherry-pick -x`, and so resolved its conflict.
+    async fn was_picked(&self, git: &Git, Commit { id, .. }: &Commit) -> Result<bool> {
+        let note = format!("--grep=cherry picked from commit {id}");
+        Ok(!git.run(&["rev-list", "-1", &note, self.onto, "--not", id, "--"]).await?.is_empty())
     }
 
     /// The merge of `tip` with the target, less the changes of what is left out.

@@ -34,6 +34,34 @@ pub(super) struct Pending {
     pub own: Vec<String>,
     /// Those that were dropped from the target, or have landed as copies.
     pub left_out: HashSet<String>,
+    /// The target's name.
+    pub target: String,
+}
+
+/// The user's choice among git's `--ff`, `--ff-only` and `--no-ff`.
+#[derive(PartialEq)]
+pub(super) enum FastForward {
+    IfPossible,
+    Only,
+    Never,
+}
+
+impl FastForward {
+    /// For a merge into `branch`, whose own options overrule `merge.ff`.
+    pub fn of(git: &Git, branch: &str) -> Self {
+        let options = git.config.get(&format!("branch.{branch}.mergeoptions")).unwrap_or("");
+        let chosen = options.split_whitespace().rev().find_map(|option| match option {
+            "--ff" => Some(Self::IfPossible),
+            "--ff-only" => Some(Self::Only),
+            "--no-ff" => Some(Self::Never),
+            _ => None,
+        });
+        chosen.unwrap_or(match git.config.flag("merge.ff") {
+            Some(false) => Self::Never,
+            _ if git.config.get("merge.ff") == Some("only") => Self::Only,
+            _ => Self::IfPossible,
+        })
+    }
 }
 
 impl Target {
@@ -103,7 +131,13 @@ impl Target {
         }
         let mut left_out: HashSet<_> = all.into_iter().collect();
         own.iter().for_each(|commit| _ = left_out.remove(commit));
-        Ok(Pending { tip: tip.into(), onto: onto.into(), own, left_out })
+        Ok(Pending {
+            tip: tip.into(),
+            onto: onto.into(),
+            own,
+            left_out,
+            target: self.name().into(),
+        })
     }
 
     /// Takes the target back off commits of `worktree` that the agent itself pointed it at, as with

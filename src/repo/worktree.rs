@@ -218,11 +218,8 @@ pub(super) fn lease_name(root: &Path) -> String {
 }
 
 pub(super) fn owner(checkout: &Checkout) -> Option<String> {
-    // A full disk leaves the file empty.
     // A full disk leaves it empty.
-    read_note(&checkout.git_dir.join(OWNER_FILE))
-        .filter(|branch| !branch.is_empty())
-        .filter(|branch| !branch.is_empty())
+    read_note(&checkout.git_dir.join(OWNER_FILE)).filter(|branch| !branch.is_empty())
 }
 
 /// Registers an empty worktree.
