@@ -332,6 +332,17 @@ for (const [way, options] of Object.entries(ways).slice(0, 2)) {
   });
 }
 
+test("a filter that hangs on what was set aside for a check is killed at the limit", async (s) => {
+  const processes = stuck(s);
+  s.commit(".gitattributes", "*.bin filter=odd\n");
+  const limited = { ...verified("true"), timeouts: { worktreeCreateMs: 2000 } };
+  const hang = () => filterWith(s, processes.hang);
+  await runWhile(s, `${commit("a")}; echo draft >loose.bin`, hang, limited);
+  const [saved] = s.branches("sandcastle/rescued-*");
+  assert.deepEqual([s.git("show", `${saved}:loose.bin`), processes.aliveOnHost()], ["draft", []]);
+  assert.equal(s.log().at(-1), "a");
+});
+
 test("an abort reaches a git command that hangs outside any time limit", async (s) => {
   const [processes, controller] = [stuck(s), new AbortController()];
   s.program("git", processes.hang);

@@ -128,6 +128,13 @@ test("but not under an agent that is at work on it", async (s) => {
   assert.deepEqual([(await running).commits, s.log("work")], [[], ["initial"]]);
 });
 
+test("a branch follows a remote whose path is relative", async (s) => {
+  addRemote(s)();
+  s.git("remote", "set-url", "origin", "../remote");
+  await openWorktree(s);
+  assert.deepEqual([s.log("work"), s.exists(".git/FETCH_HEAD")], [["initial", "theirs"], false]);
+});
+
 test("a temporary branch is named in the time zone of the call's environment", async (s) => {
   const hours = () => (new Date().getUTCHours() + 14) % 24;
   const before = hours();

@@ -46,12 +46,14 @@ impl Worktree {
             "fetch",
             "--quiet",
             "--no-tags",
+            "--no-write-fetch-head",
             "--upload-pack=git-upload-pack",
             "--",
             remote,
             &refspec,
         ];
-        let fetch = async |cancel: Cancel| git.run_until(&args, &cancel).await;
+        // In the user's checkout, which is where a remote's relative path starts.
+        let fetch = async |cancel: Cancel| self.repo.git().await?.run_until(&args, &cancel).await;
         let is_fetched = matches!(FETCH_LIMIT.run(cancel, fetch).await, Ok(Some(_)));
 
         // Even after a failed fetch: an earlier one may have brought news.

@@ -101,7 +101,7 @@ impl Workspace {
                 match report.task(&title, Box::pin(merge.land(cancel))).await {
                     Ok(replayed) if replayed.copies.is_some() => {
                         self.catch_up(&mut caught_up, base, &tip, &replayed).await?;
-                        self.follow_replay(&tip, &replayed, report).await;
+                        Box::pin(self.follow_replay(&tip, &replayed, report, cancel)).await;
                         (tip, target) = (replayed.commit, replayed.onto);
                     }
                     landed => merged = landed.map(drop),
@@ -129,11 +129,18 @@ impl Workspace {
     }
 
     /// Moves the branch on to the copies of its commits, so that a later iteration starts from them.
-    async fn follow_replay(&self, tip: &str, replayed: &Merged, report: &Reporter) {
+    async fn follow_replay(
+        &self,
+        tip: &str,
+        replayed: &Merged,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) {
         report.status(Tone::Info, &self.replay_note());
         // A handle's files stay as they are, as after a merge. The target remembers what has landed.
         if let Some(worktree) = self.worktree.as_ref().filter(|_| !self.is_shared) {
-            Box::pin(worktree.move_branch(tip, &replayed.commit)).await.ok();
+            let follow = |_| worktree.move_branch(tip, &replayed.commit);
+            self.site.timeouts.worktree_create.run(cancel, follow).await.ok();
         }
     }
 

@@ -4,6 +4,8 @@
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
+use futures_util::FutureExt;
+
 use super::{Gate, check};
 use crate::error::{Error, Kind, Result};
 use crate::repo::CleanCheckout;
@@ -15,7 +17,8 @@ impl Gate<'_> {
         let mut files = CleanCheckout::new(worktree, self.report, self.round.started);
         let checked = Box::pin(self.check(&mut files, tip, commit)).await;
         let set_aside = files.paths();
-        Box::pin(files.restore()).await;
+        // What is not back by the limit stays on its branch, which a notice names.
+        self.within_limit(Box::pin(files.restore()).map(Ok)).await.ok();
         let mut failure = checked?;
         station.hand_over(self.workspace, None, self.cancel).await?;
         if let Some((failure, paths)) = failure.as_mut().zip(set_aside) {
