@@ -168,9 +168,13 @@ test("on pipes, each stream is passed on whole", withBwrap, async (s) => {
   assertIncludes(ended.stderr, "complaint");
 });
 
-test("with no input at all, a session is refused before it starts", withBwrap, async (s) => {
-  const prefix = ["sh", "-c", 'exec "$@" </dev/null', "sh"];
-  const { value } = await startScript(s, session, data(s, commit("a")), { prefix }).succeeded;
-  assert.equal(value.outcome, "NativeInteractiveNotSupportedError");
-  assert.deepEqual([s.log(), s.leftovers()], [["initial"], TIDY]);
-});
+test(
+  "with no input at all, a session runs, and reads the end of its input",
+  withBwrap,
+  async (s) => {
+    const prefix = ["sh", "-c", 'exec "$@" </dev/null', "sh"];
+    const script = `cat && ${commit("a")}; exit 3`;
+    const { value } = await startScript(s, session, data(s, script), { prefix }).succeeded;
+    assert.deepEqual([value.outcome, s.log(), s.leftovers()], [3, ["initial", "a"], TIDY]);
+  },
+);

@@ -73,9 +73,6 @@ pub enum Kind {
         source_branch: String,
         target_branch: String,
     },
-    NativeInteractiveNotSupported {
-        provider: String,
-    },
     NativeSandboxUnavailable {
         fix_command: Option<String>,
     },

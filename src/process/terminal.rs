@@ -53,11 +53,6 @@ impl Terminal {
         self.streams.has_keyboard()
     }
 
-    /// Whether input is the null device, so that none can ever come.
-    pub fn has_null_input(&self) -> bool {
-        self.streams.has_null_input()
-    }
-
     /// Whether input and output are both a terminal.
     pub fn is_whole(&self) -> bool {
         self.has_keyboard() && self.streams.has_screen()

@@ -38,7 +38,6 @@ pub async fn converse(
     terminal: &Terminal,
     manner: Manner,
 ) -> Result<Conversation> {
-    venue.plan.provider.launcher.check_terminal(terminal)?;
     venue.plan.interactive = true;
     let presence = venue.announce(briefing, &caller.cancel);
     venue.claim(briefing.label(), &caller.cancel).await?;

@@ -105,11 +105,6 @@ pub struct Request {
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
-    /// Refuses an interactive session on these streams, before anything is started for it.
-    fn check_terminal(&self, _terminal: &Terminal) -> Result<()> {
-        Ok(())
-    }
-
     fn start_limit(&self) -> Limit {
         Limit::seconds(120.0)
     }

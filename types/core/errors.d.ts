@@ -197,7 +197,7 @@ export declare class SyncOutPathError extends SandcastleError {
   readonly path: string;
 }
 
-/** A native sandbox was asked for a session with `/dev/null` as stdin. `name` is the bare tag. */
+/** Never thrown: it is exported for scripts that import it. `name` is the bare tag. */
 export declare class NativeInteractiveNotSupportedError extends SandcastleError {
   constructor(fields: ErrorFields & { provider: string });
   readonly _tag: "NativeInteractiveNotSupportedError";

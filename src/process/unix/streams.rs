@@ -1,9 +1,8 @@
 //! The descriptors behind a [`Terminal`](crate::process::Terminal), and their modes.
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
 };
 
-use super::os::NULL_DEVICE;
 use crate::error::{Error, Result};
 use crate::process::Size;
 use crate::process::terminal::{CTRL_C, TICK};
@@ -47,12 +45,6 @@ impl Streams {
 
     pub fn has_keyboard(&self) -> bool {
         self.input.is_terminal()
-    }
-
-    pub fn has_null_input(&self) -> bool {
-        let device = |meta: Metadata| meta.file_type().is_char_device().then(|| meta.rdev());
-        let input = self.input.metadata().ok().and_then(device);
-        input.is_some() && input == fs::metadata(NULL_DEVICE).ok().and_then(device)
     }
 
     pub fn has_screen(&self) -> bool {

@@ -66,11 +66,6 @@ impl Streams {
         mode(&self.input).is_ok()
     }
 
-    /// Only native sandboxes ask, and Windows has none.
-    pub fn has_null_input(&self) -> bool {
-        false
-    }
-
     pub fn has_screen(&self) -> bool {
         mode(&self.output.file).is_ok()
     }

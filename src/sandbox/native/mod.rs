@@ -28,8 +28,8 @@ use self::policy::Policy;
 use super::mounts::Mount;
 use super::{Info, Launcher, Request, Sandbox};
 use crate::cancel::{self, Cancel, blocking};
-use crate::error::{Error, Kind, Result};
-use crate::process::{Host, Terminal, os};
+use crate::error::{Error, Result};
+use crate::process::{Host, os};
 
 /// Longer than a command may take to stop when asked.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -151,20 +151,6 @@ impl Native {
 
 #[async_trait]
 impl Launcher for Native {
-    fn check_terminal(&self, terminal: &Terminal) -> Result<()> {
-        if !terminal.has_null_input() {
-            return Ok(());
-        }
-        let provider = self.mechanism.name();
-        Err(Error::new(
-            Kind::NativeInteractiveNotSupported { provider: provider.into() },
-            format!(
-                "interactive() is not supported on native providers when stdin is /dev/null. \
-                 Start the script on a terminal or a pipe, or use run() with {provider}()."
-            ),
-        ))
-    }
-
     async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
         let native = self.clone();
