@@ -62,6 +62,7 @@ case $head in
   [ ! -e $state/lazy ] || end COMPLETE
   case $head in *stray) echo >stray-$id; save stray; end BLOCKED ;; esac
   $(echo "$prompt" | grep '^ *git merge') >&2
+  case $head in *overtaken) git update-ref refs/heads/main $(git commit-tree -p main -m mine main^{tree}) ;; esac
   end COMPLETE ;;
 *) note repair; [ ! -e MENDABLE ] || { rm BROKEN MENDABLE; save mend; }; echo "I tried." ;;
 esac`;
@@ -201,6 +202,18 @@ test("an empty branch starts afresh, and only a merge of it may land", options, 
   s.git("switch", "-q", "main");
   await start(1);
   assert.deepEqual(landed(s), ["review-1", "work-1"]);
+});
+
+test("under merge.ff=only, branches that have diverged land", options, async (s) => {
+  const start = await project(s, { template: "parallel-planner" }, ["fine", "fine", "overtaken"]);
+  s.git("config", "merge.ff", "only");
+  const { steps } = await start(0);
+  assert.deepEqual(
+    steps.slice(-6),
+    [1, 2, 3].flatMap((id) => [`merge ${id}`, `close ${id}`]),
+  );
+  assert.deepEqual([landed(s), s.branches()], [["work-1", "work-2", "work-3"], ["main"]]);
+  assert.deepEqual(s.log().slice(-2), ["mine", "work 3"]);
 });
 
 for (const template of ["simple-loop", "sequential-reviewer"]) {
