@@ -2,7 +2,7 @@
 
 use super::ask::{self, Choice};
 use super::questions::{Found, Source, describe, heading};
-use super::text;
+use super::{Cli, text};
 use crate::error::{Error, Result};
 use crate::process::shell;
 use crate::run::Caller;
@@ -72,7 +72,8 @@ impl Answer {
 
 /// Refuses a mistyped flag of `answer`, which the parser would take for an answer such as `--force`.
 pub fn check_flags(argv: &[String]) -> Result<()> {
-    if argv.iter().find(|word| !word.starts_with('-')).is_none_or(|command| command != "answer") {
+    let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).no_binary_name(true);
+    if !lenient.try_get_matches_from(argv).is_ok_and(|it| it.subcommand_name() == Some("answer")) {
         return Ok(());
     }
     let mut words = argv.iter().take_while(|word| *word != "--");
