@@ -1,5 +1,6 @@
 // Clean-up on a machine that is in its way: permissions, a full disk, odd names, odd installs.
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
 import { noSandbox, run } from "@ai-hero/sandcastle";
@@ -7,6 +8,7 @@ import { defineInteractiveAgentTask } from "@ai-hero/sandcastle/workflow";
 import { needsBwrap } from "./support/bwrap.mjs";
 import { assertIncludes, until } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
+import { MAIN } from "./support/cli.mjs";
 import { program, test } from "./support/harness.mjs";
 import { job, merging } from "./support/jobs.mjs";
 import { succeeds } from "./support/operator.mjs";
@@ -43,6 +45,16 @@ for (const [what, script] of [
     assert.match(stderr, /Because: .*out.*Permission denied/);
   });
 }
+
+test("clean --save keeps a file that it can list but not reach", unprivileged, async (s) => {
+  await runUnprivileged(s, "mkdir out; echo work >out/draft; chmod 400 out");
+  const [out] = s.worktrees().map((worktree) => join(worktree, "out"));
+  const [file, ...args] = [...prefix, process.execPath, MAIN, "clean", "--save"];
+  const { status, stderr } = spawnSync(file, args, { encoding: "utf8" });
+  fs.chmodSync(out, 0o700);
+  assert.deepEqual([status, s.read(out, "draft")], [1, "work\n"]);
+  assert.match(stderr, /out\/draft: Permission denied/);
+});
 
 test("ignored folders go with their worktree, whatever their mode", unprivileged, async (s) => {
   s.commit(".gitignore", "cache/\n");

@@ -1,5 +1,7 @@
 // What `copyToWorktree` and hooks write is not work, until someone changes it.
 import assert from "node:assert/strict";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit } from "./support/agents.mjs";
@@ -64,6 +66,13 @@ test("a later set-up doesn't claim the work that it finds", async (s) => {
   assert.equal(s.read(done.preservedWorktreePath, "draft"), "work\nhook\n");
 });
 
+test("nor work that its hook moves", async (s) => {
+  await run(job("echo work >draft", onBranch("work")));
+  const hooks = { sandbox: { onSandboxReady: hook("mv draft draft.old") } };
+  const done = await run(job("true", { ...onBranch("work"), hooks }));
+  assert.equal(s.read(done.preservedWorktreePath, "draft.old"), "work\n");
+});
+
 test("nor what another run's agent writes meanwhile", async (s) => {
   const [before, after, inHook] = ["before", "after", "hook"].map((name) => s.gate(name));
   const running = run(job(`${before.hold}; echo work >draft; ${after.hold}`, onBranch("work")));
@@ -120,4 +129,18 @@ test("clean knows them too, ignored or not", async (s) => {
     output,
     /^Removed worktree .*\/untouched\n.*\/touched: it has ignored files: deps\//,
   );
+});
+
+test("an ignored copy that is made again is still set-up's, unless it was added to", async (s) => {
+  s.commit(".gitignore", "deps/\n");
+  s.write("deps/index.js", "");
+  const scripts = { untouched: "true", touched: "sleep 0.05; touch deps/mine" };
+  for (const [branch, script] of Object.entries(scripts)) {
+    const options = { ...onBranch(branch), copyToWorktree: ["deps"] };
+    await run(job(`${script}; touch draft`, options));
+    const { preservedWorktreePath } = await run(job("true", options));
+    rmSync(join(preservedWorktreePath, "draft"));
+  }
+  await succeeds(s, ["clean"]);
+  assert.deepEqual(s.worktrees(), [join(s.repo, ".sandcastle/worktrees/touched")]);
 });

@@ -4,7 +4,7 @@ import { watchChild } from "./children.mjs";
 import { PACKAGE } from "./package.mjs";
 import { startInTerminal } from "./terminal.mjs";
 
-const MAIN = join(PACKAGE, "dist/main.js");
+export const MAIN = join(PACKAGE, "dist/main.js");
 
 /** Starts `sandcastle` on pipes, with no stdin. `env` is added to the test's environment. */
 export function startCli(s, args, { cwd = s.repo, env = {} } = {}) {

@@ -47,8 +47,12 @@ impl Worktree {
         fs::remove_file(&copy).ok();
 
         staging.run(&["read-tree", &head]).await?;
-        let files: Vec<_> =
-            paths.iter().filter(|path| is_file_in(&self.checkout.root, path)).cloned().collect();
+        let mut files = Vec::new();
+        for path in paths {
+            if is_file_in(&self.checkout.root, path)? {
+                files.push(path.clone());
+            }
+        }
         for (action, paths) in [("--force-remove", paths), ("--add", &files)] {
             let args = ["update-index", action, "--replace", "-z", "--stdin"];
             staging.feed(&args, index::path_list(paths)).await?;
@@ -64,8 +68,17 @@ impl Worktree {
     }
 }
 
-/// A link counts as a file, and what lies behind one doesn't.
-fn is_file_in(root: &Path, path: &Path) -> bool {
-    !path.ancestors().skip(1).any(|folder| root.join(folder).is_symlink())
-        && root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
+/// A link counts as a file, and what lies behind one doesn't. A path that can't be read is an
+/// error, since it would be saved as deleted.
+fn is_file_in(root: &Path, path: &Path) -> Result<bool> {
+    if path.ancestors().skip(1).any(|folder| root.join(folder).is_symlink()) {
+        return Ok(false);
+    }
+    let path = root.join(path);
+    match path.symlink_metadata() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(false)
+        }
+        found => Ok(!found.at("read", &path)?.is_dir()),
+    }
 }

@@ -95,9 +95,9 @@ impl Worktree {
             return Ok(Baseline::default());
         }
         let changes = self.repo.changes(&self.checkout).await?.all;
-        let (ignored, rest): (Vec<_>, Vec<_>) =
-            changes.into_iter().partition(|change| change.state == State::Ignored);
-        Ok(Baseline { work: split(&self.checkout, rest).await?.1, ignored })
+        let (_, others) = split(&self.checkout, changes).await?;
+        let (ignored, work) = others.into_iter().partition(|change| change.state == State::Ignored);
+        Ok(Baseline { work, ignored })
     }
 
     /// Records as set-up's whatever has changed since `baseline`.
@@ -105,6 +105,11 @@ impl Worktree {
         let (checkout, now) = (self.checkout.clone(), SystemTime::now());
         let changes = self.repo.changes(&checkout).await?.all;
         blocking(move || {
+            let listed: HashSet<_> = changes.iter().map(|change| &change.path).collect();
+            // A hook may have moved that work, so that any new file could be it.
+            if baseline.work.iter().any(|change| !listed.contains(&change.path)) {
+                return Ok(());
+            }
             let earlier = baseline.work.iter().chain(&baseline.ignored);
             let earlier: HashSet<_> = earlier.map(|change| change.path.as_path()).collect();
             let mut record = Record { fingerprints: BTreeMap::new(), ..Record::read(&checkout) };
