@@ -1,13 +1,16 @@
 // A script that a git hook or alias starts inherits the variables that locate git's repository.
 import assert from "node:assert/strict";
+import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { commit } from "./support/agents.mjs";
 import { openSandbox } from "./support/calls.mjs";
 import { lines } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
-import { job, merging } from "./support/jobs.mjs";
+import { folderSandbox } from "./support/isolated.mjs";
+import { job, merging, onBranch } from "./support/jobs.mjs";
 import { succeeds } from "./support/operator.mjs";
+import { homeSandbox } from "./support/providers.mjs";
 
 const SETTINGS = {
   GIT_CONFIG_PARAMETERS: "'user.name=From dash c'",
@@ -56,6 +59,23 @@ test("no command inherits git's repository, and all keep the user's settings", a
   assert.equal(s.git("log", "-1", "--format=%s %an %ae"), "a From dash c counted@example.com");
   assert.equal(s.exists(s.file("elsewhere")), false);
 });
+
+for (const [kind, make] of Object.entries({ "bind-mount": homeSandbox, isolated: folderSandbox })) {
+  test(`nor does a custom ${kind} provider that passes on process.env`, async (s) => {
+    const env = { GIT_DIR: join(s.repo, ".git"), GIT_INDEX_FILE: join(s.repo, ".git/index") };
+    const exports = Object.entries(env).map(([name, value]) => `export ${name}=${value}; `);
+    const { provider } = make(({ exec }) => ({
+      exec: (command, options) => exec(exports.join("") + command, options),
+    }));
+    Object.assign(process.env, env);
+    try {
+      await run(job(commit("a"), { ...onBranch("idea"), sandbox: provider }));
+    } finally {
+      for (const name of Object.keys(env)) delete process.env[name];
+    }
+    assert.deepEqual([s.log("idea"), s.log(), s.status()], [["initial", "a"], ["initial"], []]);
+  });
+}
 
 test("nor does a session that the command starts", async (s) => {
   const { env, note, seen } = inherited(s);

@@ -26,7 +26,7 @@ pub fn path_only() -> Env {
 pub fn host(cwd: &Path, variables: &[(&str, &str)]) -> Arc<Host> {
     let mut env = path_only();
     env.extend(variables.iter().map(|(key, value)| ((*key).into(), (*value).into())));
-    Arc::new(Host { env, cwd: cwd.into(), ledger: Ledger::new(None) })
+    Arc::new(Host::new(env, cwd.into(), Ledger::new(None)))
 }
 
 /// The stdout of a script that must succeed.

@@ -40,6 +40,12 @@ impl EnvLoader {
         env: &Env,
         cancel: &Cancel,
     ) -> Result<EnvFile> {
+        // A provider that runs commands on the host may well give them all of `process.env`.
+        let unset: String =
+            self.host.dropped.iter().map(|name| format!("unset {name}; ")).collect();
+        if env.is_empty() {
+            return Ok(EnvFile { prelude: unset, _folder: None });
+        }
         let exports: String =
             env.iter().map(|(key, value)| format!("export {key}={}\n", quote(value))).collect();
         let folder = self.host.private_folder()?;
@@ -58,7 +64,7 @@ impl EnvLoader {
         let is_on_host = Path::new(&inside) == folder.path();
         let inside = quote(&inside);
         Ok(EnvFile {
-            prelude: format!(". {inside}/env; rm -f {inside}/env; rmdir {inside}; "),
+            prelude: format!("{unset}. {inside}/env; rm -f {inside}/env; rmdir {inside}; "),
             _folder: is_on_host.then_some(folder),
         })
     }

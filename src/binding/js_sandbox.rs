@@ -92,7 +92,7 @@ impl JsSandbox {
     }
 
     async fn env_file(&self, env: &Env, cancel: &Cancel) -> Result<EnvFile> {
-        match self.env_loader.as_ref().filter(|_| !env.is_empty()) {
+        match &self.env_loader {
             Some(loader) => loader.write(self, env, cancel).await,
             None => Ok(EnvFile::default()),
         }

@@ -41,12 +41,14 @@ pub struct Host {
     pub env: Env,
     pub cwd: PathBuf,
     pub ledger: Arc<Ledger>,
+    /// The variables of git's that `env` leaves out, though the caller's own children inherit them.
+    pub dropped: Vec<&'static str>,
 }
 
 impl Host {
     pub fn new(mut env: Env, cwd: PathBuf, ledger: Arc<Ledger>) -> Self {
-        env.retain(|name, _| !GIT_LOCAL_VARIABLES.contains(&name.as_str()));
-        Self { env, cwd, ledger }
+        let dropped = GIT_LOCAL_VARIABLES.into_iter().filter(|name| env.remove(*name).is_some());
+        Self { dropped: dropped.collect(), env, cwd, ledger }
     }
 
     /// A variable that is set and not empty.

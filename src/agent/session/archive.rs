@@ -57,7 +57,7 @@ impl Archive {
     ) -> Arc<Keeper> {
         let mut env = self.host.env.clone();
         env.extend(home.map(|home| (os::HOME_VARIABLE.into(), home)));
-        let host = Host { env, cwd: self.host.cwd.clone(), ledger: Arc::clone(&self.host.ledger) };
+        let host = Host::new(env, self.host.cwd.clone(), Arc::clone(&self.host.ledger));
         let is_captured = AtomicBool::new(false);
         Arc::new(Keeper { inner, host, folder: self.folder, is_in_place, is_captured })
     }
