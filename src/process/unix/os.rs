@@ -40,6 +40,10 @@ pub fn user_ids() -> (u32, u32) {
     (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
 }
 
+pub fn is_owned_by_root(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.uid() == 0)
+}
+
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

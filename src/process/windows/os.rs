@@ -52,6 +52,11 @@ pub fn user_ids() -> (u32, u32) {
     (1000, 1000)
 }
 
+/// Windows has no root.
+pub fn is_owned_by_root(_path: &Path) -> bool {
+    false
+}
+
 pub fn hostname() -> String {
     let mut name = [0; 256];
     let mut length = name.len() as u32;

@@ -1,6 +1,5 @@
 //! A connected engine, and its errors in the user's terms.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -115,7 +114,8 @@ impl Engine {
                 let info = info.map_err(|error| self.failure("describe itself", &error))?;
                 Ok(info["host"]["security"]["rootless"] == true)
             }
-            Address::Unix(socket) if is_roots(socket) => Ok(false),
+            // Docker on Windows has no rootless mode.
+            Address::Unix(socket) if cfg!(windows) || os::is_owned_by_root(socket) => Ok(false),
             // A proxy in front of the engine may forbid this request.
             _ => Ok(self.get("/info").await.is_ok_and(|info| {
                 let options = info["SecurityOptions"].as_array();
@@ -203,17 +203,6 @@ impl Engine {
             _ => Error::plain(format!("{name} could not {action}: {cause}")),
         }
     }
-}
-
-#[cfg(unix)]
-fn is_roots(socket: &Path) -> bool {
-    socket.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::uid(&found) == 0)
-}
-
-/// Docker on Windows has no rootless mode.
-#[cfg(windows)]
-fn is_roots(_pipe: &Path) -> bool {
-    true
 }
 
 pub fn status(error: &ApiError) -> Option<u16> {
