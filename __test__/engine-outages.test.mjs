@@ -15,7 +15,7 @@ import {
   podmanProcesses,
   podmanSandbox,
 } from "./support/podman.mjs";
-import { commandOf, ourPids } from "./support/proc.mjs";
+import { commandOf, hasSweeper, ourPids } from "./support/proc.mjs";
 import { needsEngineSocket, startRelay } from "./support/relay.mjs";
 import { startScript } from "./support/script.mjs";
 
@@ -79,7 +79,8 @@ test(
       [[name, "dead"]],
     );
     relay.fault = undefined;
-    await until("the container to be removed", () => containers(s).length === 0);
+    await until("the sweeper to finish", () => !hasSweeper(s));
+    assert.deepEqual(containers(s), []);
   },
 );
 

@@ -8,6 +8,7 @@ import { assertExcludes, assertIncludes, fails, lines, until } from "./support/c
 import { container, containers, dockerOptions, engine, withEngine } from "./support/engine.mjs";
 import { program, test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
+import { hasSweeper } from "./support/proc.mjs";
 import {
   downgradeClientCert,
   makeCerts,
@@ -160,7 +161,8 @@ test("clean-up after SIGKILL goes to the engine that the script chose", withRela
   await gate.reached(node.succeeded);
   assert.equal(containers(s).length, 1);
   node.child.kill("SIGKILL");
-  await until("the container to be removed", () => containers(s).length === 0);
+  await until("the sweeper to finish", () => !hasSweeper(s));
+  assert.deepEqual(containers(s), []);
 });
 
 test("proxies in config.json become variables, unless already given", withEngine, async (s) => {

@@ -24,6 +24,8 @@ export const isOurs = (s, pid) => procFile(pid, "environ").includes(`HOME=${s.ho
 
 export const ourPids = (s) => allPids().filter((pid) => isOurs(s, pid));
 
+export const hasSweeper = (s) => ourPids(s).some((pid) => commandOf(pid).endsWith("sweeper.js"));
+
 /** A process that has gone counts as endless, so that its death can't pass for tidiness. */
 export function countDescriptors(pid) {
   try {
