@@ -9,6 +9,8 @@ import { assertIncludes, fails, lines } from "./support/checks.mjs";
 import { test } from "./support/harness.mjs";
 import { job, verified } from "./support/jobs.mjs";
 import { TIDY } from "./support/scratch.mjs";
+import { runScript } from "./support/script.mjs";
+import { prefix, unprivileged } from "./support/unprivileged.mjs";
 
 for (const [flag, tag] of [
   ["--skip-worktree", "S"],
@@ -88,6 +90,13 @@ test("files of set-up and ignored ones give way to those that the target has gai
 
   const [, saved] = s.read(logging.path).match(/commit (\w+) holds: lock/);
   assert.deepEqual([s.git("show", `${saved}:out/a`), s.leftovers()], ["built", TIDY]);
+});
+
+test("a check that leaves read-only and unreadable files passes", unprivileged, async (s) => {
+  const check = "mkdir -p mod/a; touch mod/a/f closed; chmod 555 mod/a mod; chmod 0 closed";
+  const main = ({ run, job }, { script, options }) => run(job(script, options));
+  await runScript(s, main, { script: commit("mine"), options: verified(check) }, { prefix });
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "mine"], TIDY]);
 });
 
 function addSubmodule(s) {
@@ -180,8 +189,7 @@ test("an agent that only catches up with the target has nothing to check", async
   await gate.reached(running);
   s.commit("theirs");
   gate.open();
-  await running;
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual([(await running).commits, s.leftovers()], [[], TIDY]);
 });
 
 test("the log tells a check that failed from one that passed", async (s) => {

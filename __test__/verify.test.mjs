@@ -130,8 +130,8 @@ test("a target that moves during the check is checked again", async (s) => {
 });
 
 test("a commit that the check itself makes never lands", async (s) => {
-  await run(job(commit("mine"), verified(commit("unchecked"))));
-  assert.deepEqual(s.log(), ["initial", "mine"]);
+  const { commits } = await run(job(commit("mine"), verified(commit("unchecked"))));
+  assert.deepEqual([s.log(), s.subjects(commits)], [["initial", "mine"], ["mine"]]);
 });
 
 test("an agent that can't resume starts afresh, with its task and the output", async (s) => {

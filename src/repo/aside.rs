@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use bstr::{ByteSlice, ByteVec};
 
+use super::backup::is_direct;
 use super::git::{nul_terminated, records};
 use super::status::Change;
 use super::{Git, Repo, combine};
 use crate::error::{Error, Result};
+use crate::process::os;
 
 /// Files whose filter may drop something, such as a notebook's outputs. LFS drops nothing.
 const FILTERED: [&str; 4] = ["--", ".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
@@ -32,7 +34,7 @@ pub(super) struct Loose {
 }
 
 impl Git {
-    /// Records the changes and touches nothing. `status` is the checkout's.
+    /// Records the changes, and alters no file's contents. `status` is the checkout's.
     pub(super) async fn loose_changes(
         &self,
         status: &[Change],
@@ -42,6 +44,7 @@ impl Git {
         if changes.is_empty() {
             return Ok(None);
         }
+        changes.iter().for_each(|change| grant_access(&self.checkout.root, &change.path));
         let base = self.head().await?.commit;
         let (_index, staged) = self.with_index_of(&base).await?;
         let is_a_file = |change: &&&Change| {
@@ -133,6 +136,17 @@ impl Git {
         let (_index, staged) = self.with_index_of(from).await?;
         staged.output(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
         staged.move_files(from, to).await
+    }
+}
+
+/// Lets git read and remove the file at `path`, which a tool may have left in a read-only folder.
+fn grant_access(root: &Path, path: &Path) {
+    for path in path.ancestors().map(|it| root.join(it)) {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        let (mode, needed) = (os::mode(&found), if found.is_dir() { 0o700 } else { 0o400 });
+        if mode & needed != needed && !found.is_symlink() && is_direct(&path) {
+            os::set_mode(&path, mode | needed).ok();
+        }
     }
 }
 

@@ -13,6 +13,8 @@ pub struct CaughtUp {
     target: Option<String>,
     /// Our merge commits, and our copies of commits from before the round.
     commits: Vec<String>,
+    /// The commit that passed and landed. The check may have committed on top of it.
+    pub landed: Option<String>,
 }
 
 /// What becomes of a round's commits.
@@ -86,12 +88,13 @@ impl Workspace {
     ) -> Result<()> {
         self.gather(report).await?;
         let (site, git) = (&self.site, self.site.repo.reader(self.checkout())?);
-        let (mut tip, mut target) = (self.tip().await?, site.origin_tip().await?);
-        let is_in_target = git.contains(&target, &tip).await?;
         let mut caught_up = match fate {
             Fate::Verified(caught_up) => caught_up.clone(),
             Fate::Stay | Fate::Merge => CaughtUp::default(),
         };
+        let (tip, mut target) = (self.tip().await?, site.origin_tip().await?);
+        let mut tip = caught_up.landed.clone().unwrap_or(tip);
+        let is_in_target = git.contains(&target, &tip).await?;
 
         let mut merged = Ok(());
         if site.merges() && !is_in_target {
@@ -114,7 +117,12 @@ impl Workspace {
         // What the agent merged in from the user's branch is not its own, unless it is there
         // because the agent put it there.
         let earlier = caught_up.target.as_ref().unwrap_or(&site.origin.commit);
-        let users = if is_in_target { earlier } else { &target };
+        let has_only_caught_up = is_in_target
+            && site.merges()
+            && caught_up.target.is_none()
+            && tip != base
+            && !self.merge(&tip)?.may_be_agents().await?;
+        let users = if is_in_target && !has_only_caught_up { earlier } else { &target };
         let list = async {
             commits.extend(self.commits(&git, &tip, &[base, users]).await?);
             commits.retain(|commit| !caught_up.commits.contains(commit));

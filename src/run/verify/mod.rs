@@ -117,6 +117,7 @@ impl Gate<'_> {
             let landing = Box::pin(merge.land_exactly(&merged, self.cancel));
             let title = format!("Merging to {target}");
             if self.report.checked_task(&title, landing, |has_landed| *has_landed).await? {
+                caught_up.landed = Some(merged.commit);
                 return Ok(None);
             }
             self.report.status(Tone::Info, &format!("'{target}' moved during the check"));
