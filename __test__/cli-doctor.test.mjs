@@ -126,6 +126,16 @@ test("doctor starts the host's agent in a native sandbox", { needs: [needsBwrap]
   assertIncludes((await doctor(s, flags)).agent, "failed: `agent` is not on PATH in bwrap()");
 });
 
+test("doctor warns of a branch in the way of the temporary ones", async (s) => {
+  const flags = ["--sandbox", "no-sandbox"];
+  await init(s);
+  s.git("branch", "sandcastle");
+  const [, fix] = /^warning: .*Rename it: git (.*)$/.exec((await doctor(s, flags)).branch);
+  s.git(...fix.split(" "));
+  s.git("branch", "sandcastle/idea");
+  assert.equal((await doctor(s, flags)).branch, undefined);
+});
+
 test("doctor fails on what the scripts need and the project lacks", async (s) => {
   await init(s, { template: "parallel-planner", "issue-tracker": "beads" });
   rmSync(".sandcastle/plan-prompt.md");

@@ -135,13 +135,20 @@ impl Visit<'_> {
         let opened = async {
             let repo = project::open_repo(caller).await?;
             home = Project::find(&repo).await?.home;
-            let head = repo.reader(&repo.checkout)?.head().await?;
-            Ok((repo, head))
+            let git = repo.reader(&repo.checkout)?;
+            Ok((git.head().await?, git.tip("sandcastle").await?, repo))
         };
         match opened.await {
-            Ok((repo, head)) => {
+            Ok((head, clashing_branch, repo)) => {
                 let root = repo.checkout.root.display();
                 self.note(Check::ok("repository", format!("{root}, on {}", head.name())));
+                if clashing_branch.is_some() {
+                    self.note(Check::warning(
+                        "branch",
+                        "a branch is named 'sandcastle', so no run can make one under sandcastle/",
+                        "Rename it: git branch -m sandcastle sandcastle-old",
+                    ));
+                }
                 if repo.identity().settings().count() < 2 {
                     self.note(Check::warning(
                         "identity",
