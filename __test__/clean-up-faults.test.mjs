@@ -9,12 +9,13 @@ import { needsBwrap } from "./support/bwrap.mjs";
 import { assertIncludes, until } from "./support/checks.mjs";
 import { fakeClaude } from "./support/claude.mjs";
 import { MAIN } from "./support/cli.mjs";
-import { program, test } from "./support/harness.mjs";
+import { test } from "./support/harness.mjs";
 import { job, merging } from "./support/jobs.mjs";
 import { succeeds } from "./support/operator.mjs";
 import { family } from "./support/processes.mjs";
 import { TIDY } from "./support/scratch.mjs";
 import { runScript, startScript } from "./support/script.mjs";
+import { prefix, unprivileged } from "./support/unprivileged.mjs";
 import {
   answerTo,
   asking,
@@ -27,10 +28,6 @@ import {
   start,
 } from "./support/workflows.mjs";
 
-// Root has to give up its right to read and delete anything.
-const isRoot = process.getuid() === 0;
-const prefix = isRoot ? ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] : [];
-const unprivileged = { needs: isRoot ? [program("setpriv")] : [] };
 const runUnprivileged = (s, script) =>
   runScript(s, ({ run, job, merging }, script) => run(job(script, merging)), script, { prefix });
 
