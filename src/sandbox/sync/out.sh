@@ -30,7 +30,14 @@ git -c core.quotePath=false ls-files --others --exclude-standard | while IFS= re
 done
 is_whole=yes
 : >"$SANDCASTLE_UNFILTERED"
-git -c core.safecrlf=false -c core.sparseCheckout=false add --all --ignore-errors >&2 || is_whole=no
+complaints=$(LANGUAGE=en git -c core.safecrlf=false -c core.sparseCheckout=false \
+  add --all --ignore-errors 2>&1) || is_whole=no
+if [ -n "$complaints" ]; then
+  printf '%s\n' "$complaints" >&2
+  # Git succeeds without what is in a folder that it can't list or enter.
+  if printf '%s\n' "$complaints" | grep -v '^warning: unable to access' |
+    grep -q -e 'could not open directory' -e ': Permission denied$'; then is_whole=no; fi
+fi
 # Files that their filter could not clean go on a commit apart, which is the same each time.
 unfiltered=''
 if [ -s "$SANDCASTLE_UNFILTERED" ]; then
