@@ -17,7 +17,9 @@ function hangingClaude(s) {
     { type: "assistant", message: { content, usage: { input_tokens: 9 } } },
   );
   const folder = `~/.claude/projects/$(printf %s "$PWD" | tr -c 'A-Za-z0-9' -)`;
-  s.program("claude", `mkdir -p ${folder}; echo {} >${folder}/id.jsonl; ${events}; sleep 600`);
+  // The custom provider stops only its shell, and what outlives that would keep this file running.
+  const wait = "while kill -0 $PPID 2>/dev/null; do sleep 0.1; done";
+  s.program("claude", `mkdir -p ${folder}; echo {} >${folder}/id.jsonl; ${events}; ${wait}`);
   const path = s.file("log");
   return {
     logging: { type: "file", path },
