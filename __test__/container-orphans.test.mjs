@@ -26,12 +26,22 @@ for (const [name, needs, provider] of [
   });
 }
 
-test("an image's own entrypoint and command still run, once", withEngine, async (s) => {
+function buildImage(s, instructions) {
   const imageName = `sandcastle-entrypoint:${randomUUID()}`;
-  const entry = s.program("entry", `echo "$#: $*" >>${s.file("ran")}; exec "$@"`);
-  const input = `FROM ${engine().image}\nENTRYPOINT ["${entry}"]\nCMD ["sleep", "1000"]\n`;
+  const input = `FROM ${engine().image}\n${instructions}\nCMD ["sleep", "1000"]\n`;
   execFileSync("docker", ["build", "-qt", imageName, "-"], { input, env: outerEnv, stdio: "pipe" });
   s.defer(() => dockerCli("rmi", imageName));
+  return imageName;
+}
+
+test("an image's own entrypoint and command still run, once", withEngine, async (s) => {
+  const entry = s.program("entry", `echo "$#: $*" >>${s.file("ran")}; exec "$@"`);
+  const imageName = buildImage(s, `ENTRYPOINT ["${entry}"]`);
   await assertReaps(await openSandbox(s, container(s, { imageName })));
   assert.equal(s.read(s.file("ran")), "2: sleep 1000\n");
+});
+
+test("an image that drops its base's entrypoint runs its command", withEngine, async (s) => {
+  const imageName = buildImage(s, 'ENTRYPOINT [""]');
+  await assertReaps(await openSandbox(s, container(s, { imageName })));
 });

@@ -3,11 +3,15 @@
 /// Programs that reap, and that must be the first process to work.
 const INIT_PROGRAMS: [&str; 6] = ["init", "systemd", "s6-svscan", "tini", "dumb-init", "catatonit"];
 
-/// What to start in place of `command`, unless that is an init program or is missing.
+/// What to start in place of `command`, unless that is missing or names an init program, which an
+/// entrypoint script may go on to `exec`.
 pub fn around(command: &[String]) -> Option<Vec<String>> {
-    let program = command.first()?.rsplit('/').next()?;
+    // `ENTRYPOINT [""]` is how an image drops its base's.
+    let command = command.strip_prefix(&[String::new()]).unwrap_or(command);
+    let mut names = command.iter().filter_map(|word| word.rsplit('/').next());
+    let has_init = names.any(|name| INIT_PROGRAMS.contains(&name));
     let shell = ["sh", "-c", include_str!("init.sh"), "sh"].map(String::from);
-    (!INIT_PROGRAMS.contains(&program)).then(|| [&shell, command].concat())
+    (!has_init && !command.is_empty()).then(|| [&shell, command].concat())
 }
 
 #[cfg(test)]
@@ -19,6 +23,7 @@ mod tests {
         let is_wrapped = |program: &str| around(&[program.into(), "--".into()]).is_some();
         let programs = ["sleep", "/init.sh", "/init", "/usr/bin/tini"];
         assert_eq!(programs.map(is_wrapped), [true, true, false, false]);
+        assert_eq!(around(&["/entry.sh".into(), "/sbin/init".into()]), None);
         assert_eq!(around(&[]), None);
     }
 }
