@@ -44,8 +44,9 @@ test(
     const [{ relay }, gate] = [await relayed(s), s.gate()];
     const running = run(job(gate.hold, { sandbox: container(s), ...merging }));
     await gate.reached(running);
+    // More tries fail than an engine that answers may refuse.
     let dropped = 0;
-    relay.fault = () => (++dropped < 7 ? "drop" : undefined);
+    relay.fault = () => (++dropped < 16 ? "drop" : undefined);
     relay.drop();
     await rejection(running);
     assert.deepEqual([containers(s), s.worktrees()], [[], []]);

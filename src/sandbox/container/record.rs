@@ -22,6 +22,14 @@ const SWEEP_PATIENCE: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
+/// How the tries to remove a container have gone so far.
+#[derive(Clone, Default)]
+pub(super) struct Failures {
+    pub last: Option<String>,
+    /// How many failed although the engine answered.
+    pub refusals: usize,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ContainerRecord {
     container: String,
@@ -63,21 +71,26 @@ impl ContainerRecord {
 
     /// For when [`Self::sweep`] has failed. It returns only once the container is gone.
     pub async fn sweep_until_done(&self, host: &Arc<Host>) {
-        self.remove_until_done(host, drop).await;
+        self.remove_until_done(host, |_| {}).await;
         self.tidy();
     }
 
     /// Connects anew for each try, since what is down may be our own Podman service.
-    pub(super) async fn remove_until_done(&self, host: &Arc<Host>, on_failure: impl Fn(String)) {
-        let start = Instant::now();
-        let attempt = async || {
-            let engine = self.connect(host).await?;
-            let removed = engine.remove(&self.container).await;
-            engine.release().await;
-            removed
-        };
-        while let Err(error) = attempt().await {
-            on_failure(error.message);
+    pub(super) async fn remove_until_done(&self, host: &Arc<Host>, on_failure: impl Fn(&Failures)) {
+        let (start, mut failures) = (Instant::now(), Failures::default());
+        loop {
+            let error = match self.connect(host).await {
+                Ok(engine) => {
+                    let removed = engine.remove(&self.container).await;
+                    engine.release().await;
+                    let Err(error) = removed else { return };
+                    failures.refusals += 1;
+                    error
+                }
+                Err(error) => error,
+            };
+            failures.last = Some(error.message);
+            on_failure(&failures);
             tokio::time::sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
     }

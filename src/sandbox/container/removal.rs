@@ -5,17 +5,18 @@
 
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::create::Creation;
 use super::engine::Engine;
-use super::record::ContainerRecord;
+use super::record::{ContainerRecord, Failures};
 use crate::cancel;
 use crate::error::Result;
-use crate::process::{Host, Locked};
+use crate::process::Host;
 use crate::repo::{Lock, Repo};
 
 /// How long the owner waits for an engine that does not answer, and for one that does.
@@ -40,18 +41,14 @@ impl Removal {
     /// Returns what the user must be told, if the container is still there.
     pub async fn run(mut self) -> Option<String> {
         let (engine, name) = (self.engine.clone(), self.record.container().to_owned());
-        let failures = Arc::new(Mutex::new(Vec::new()));
-        let mut removing = self.start(Arc::clone(&failures));
-        let refused = async {
-            while failures.locked().len() < MAX_REFUSALS || !engine.answers().await {
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        };
+        let (report, mut failures) = watch::channel(Failures::default());
+        let mut removing = self.start(report);
+        let refused = async { failures.wait_for(|it| it.refusals >= MAX_REFUSALS).await.is_ok() };
         tokio::select! {
             _ = &mut removing => return None,
             () = engine.silent_for(OUTAGE_PATIENCE) => {}
             () = cancel::sleep(PATIENCE) => {}
-            () = refused => {}
+            true = refused => {}
         }
 
         let dismiss = self.host.ledger.leave_to_sweeper(&self.record);
@@ -67,22 +64,18 @@ impl Removal {
         Some(format!(
             "{command} rm failed: {}\nThe container may still be running, so Sandcastle keeps \
              trying. To remove it yourself: {command} rm -f {name}",
-            failures.locked().last().unwrap_or(&silent)
+            failures.borrow().last.as_ref().unwrap_or(&silent)
         ))
     }
 
     /// Tries until the container is gone.
-    fn start(&mut self, failures: Arc<Mutex<Vec<String>>>) -> JoinHandle<()> {
+    fn start(&mut self, report: watch::Sender<Failures>) -> JoinHandle<()> {
         let (host, engine, record) =
             (Arc::clone(&self.host), self.engine.clone(), self.record.clone());
         let (creation, lock) = (self.creation.clone(), self.mount_points_lock.take());
         tokio::spawn(async move {
             if creation.end().await && engine.remove(record.container()).await.is_err() {
-                let note = |why| {
-                    let mut failures = failures.locked();
-                    failures.truncate(MAX_REFUSALS);
-                    failures.push(why);
-                };
+                let note = |failures: &Failures| drop(report.send_replace(failures.clone()));
                 record.remove_until_done(&host, note).await;
             }
             drop(lock);
