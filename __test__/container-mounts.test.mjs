@@ -33,11 +33,12 @@ async function attempts({ run, job }, { from, name, calls }) {
   return errors;
 }
 
-for (const [name, needs, optionsOf, left] of [
-  ["docker", needsEngine, dockerOptions, containers],
-  ["podman", needsPodman, podmanOptions, podmanContainers],
+for (const [where, name, needs, optionsOf, left, podmanVariable] of [
+  ["docker", "docker", needsEngine, dockerOptions, containers],
+  ["podman", "podman", needsPodman, podmanOptions, podmanContainers, "CONTAINER_HOST"],
+  ["docker on Podman", "docker", needsPodman, podmanOptions, podmanContainers, "DOCKER_HOST"],
 ]) {
-  test(`${name}: a mount that the engine can't see is refused, and leaves nothing`, {
+  test(`${where}: a mount that the engine can't see is refused, and leaves nothing`, {
     needs: [needs, needsRoot],
   }, async (s) => {
     // The script finds `ours` at `path`, where the engine has an older copy of some of it.
@@ -67,8 +68,9 @@ for (const [name, needs, optionsOf, left] of [
       mounting("stale", true),
       mounting("stale/file"),
     ];
-    const remote =
-      name === "podman" ? [`CONTAINER_HOST=unix://${await startPodmanService(s)}`] : [];
+    const remote = podmanVariable
+      ? [`${podmanVariable}=unix://${await startPodmanService(s)}`]
+      : [];
     const prefix = [
       "unshare",
       "--mount",
@@ -80,9 +82,10 @@ for (const [name, needs, optionsOf, left] of [
       ...remote,
     ];
     const from = import.meta.resolve(`@ai-hero/sandcastle/sandboxes/${name}`);
-    const calls = cases.map(([, call]) => call);
+    const calls = [...cases.map(([, call]) => call), { options }];
     const { value } = await runScript(s, attempts, { from, name, calls }, { prefix });
 
+    assert.equal(value.at(-1), "it ran");
     for (const [at, [source]] of cases.entries()) {
       assertIncludes(value[at], `cannot see ${join(path, source)}`, "Share it");
     }

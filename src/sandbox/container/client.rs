@@ -1,5 +1,7 @@
 //! HTTP to the engine: each request gets its address, its API version and the user's headers.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -25,7 +27,10 @@ const LIBPOD_VERSION: &str = "4.0.0";
 type Answer = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
 
 #[derive(Clone)]
-pub struct Client(Arc<dyn Fn(BollardRequest) -> Answer + Send + Sync>);
+pub struct Client {
+    send: Arc<dyn Fn(BollardRequest) -> Answer + Send + Sync>,
+    has_libpod: Arc<AtomicBool>,
+}
 
 impl Client {
     /// Unless `endpoint` names a version, the first answer settles it.
@@ -33,9 +38,11 @@ impl Client {
         let http = legacy::Client::builder(TokioExecutor::new()).build(dialer);
         let version =
             Arc::new(endpoint.api_version.clone().map_or_else(OnceLock::new, OnceLock::from));
-        Self(Arc::new(move |mut request| {
+        let has_libpod = Arc::new(AtomicBool::new(false));
+        let seen = Arc::clone(&has_libpod);
+        let send = Arc::new(move |mut request| {
             let addressed = address(&mut request, &endpoint, version.get());
-            let (http, version) = (http.clone(), Arc::clone(&version));
+            let (http, version, seen) = (http.clone(), Arc::clone(&version), Arc::clone(&seen));
             async move {
                 addressed?;
                 let response = timeout(REQUEST_PATIENCE, http.request(request)).await;
@@ -45,14 +52,21 @@ impl Client {
                 {
                     version.get_or_init(|| agreed_version(theirs));
                 }
+                seen.fetch_or(response.headers().contains_key("libpod-api-version"), Relaxed);
                 Ok(response)
             }
             .boxed()
-        }))
+        });
+        Self { send, has_libpod }
+    }
+
+    /// Whether an answer came from Podman, which may be behind Docker's socket.
+    pub fn has_libpod(&self) -> bool {
+        self.has_libpod.load(Relaxed)
     }
 
     pub fn send(&self, request: BollardRequest) -> Answer {
-        (self.0)(request)
+        (self.send)(request)
     }
 
     pub fn for_bollard(&self) -> Result<Docker, ApiError> {

@@ -57,9 +57,10 @@ impl Container {
     /// The caller removes the plan's probes afterwards.
     pub(super) async fn bring_up(&self, plan: &Plan<'_>, creation: &Creation) -> Result<()> {
         plan.private.iter().try_for_each(Private::make)?;
-        let (probes, start) = (plan.probes.create(), Instant::now());
+        let start = Instant::now();
         let warnings = loop {
-            match self.create(plan, &probes, creation).await? {
+            // Made again for each try, since another agent's `git clean` may have removed one.
+            match self.create(plan, &plan.probes.create(), creation).await? {
                 Ok(warnings) => break warnings,
                 Err(error) => match plan.probes.explain(self.engine.name(), &error.to_string()) {
                     Some(_) if start.elapsed() < SHARING_DELAY => {
@@ -91,8 +92,18 @@ impl Container {
             return creation.request(create).await;
         }
 
-        let check = docker::mount_check(probes.iter().copied().chain(plan.probes.sources()));
-        if let Err(error) = engine.api.create_container(None, check).await
+        let sources = probes.iter().copied().chain(plan.probes.sources());
+        let checked = if engine.client.has_libpod() {
+            // Podman's imitation of Docker's API creates every missing source. Its own API refuses.
+            let (engine, check) = (engine.clone(), podman::mount_check(plan, sources));
+            let create = async move { engine.post("/libpod/containers/create", &check).await };
+            let created = creation.request(create).await?;
+            self.engine.remove(&self.name).await?;
+            created.map(drop)
+        } else {
+            engine.api.create_container(None, docker::mount_check(sources)).await.map(drop)
+        };
+        if let Err(error) = checked
             && plan.probes.explain(engine.name(), &error.to_string()).is_some()
         {
             return Ok(Err(error));

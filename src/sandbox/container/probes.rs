@@ -38,7 +38,7 @@ impl Probes {
     /// Creates the folders, and returns them. A source that can't be written gets none.
     pub fn create(&self) -> Vec<&Path> {
         let folders = self.0.iter().map(|probe| probe.folder.as_path());
-        folders.filter(|folder| fs::create_dir(folder).is_ok()).collect()
+        folders.filter(|folder| fs::create_dir(folder).is_ok() || folder.is_dir()).collect()
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Path> {

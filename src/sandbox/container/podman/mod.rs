@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 pub use self::monitors::end_monitors;
 pub use self::service::Service;
-pub use self::spec::spec;
+pub use self::spec::{mount_check, spec};
 use super::endpoint::{Address, Endpoint};
 use crate::cancel::{Cancel, Limit};
 use crate::error::{Error, Result};

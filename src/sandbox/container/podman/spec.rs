@@ -16,6 +16,27 @@ const CPU_PERIOD: f64 = 100_000.0;
 /// Not a group, but a request to keep the host user's.
 const KEEP_GROUPS: &str = "keep-groups";
 
+/// A container that is only to be created, which fails unless the engine has each of `sources`.
+pub fn mount_check<'a>(plan: &Plan<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
+    json!({
+        "name": plan.name,
+        "image": plan.image,
+        "labels": plan.labels(),
+        "mounts": probe_mounts(sources).collect::<Vec<_>>(),
+    })
+}
+
+fn probe_mounts<'a>(sources: impl Iterator<Item = &'a Path>) -> impl Iterator<Item = Value> {
+    sources.enumerate().map(|(at, source)| {
+        json!({
+            "type": "bind",
+            "source": os::linux_path(source),
+            "destination": format!("/dev/.sandcastle-probe-{at}"),
+            "options": ["bind", "ro"],
+        })
+    })
+}
+
 /// The creation fails unless the engine has each of the folders in `probes`.
 pub fn spec(plan: &Plan<'_>, probes: &[&Path]) -> Value {
     let options = plan.options;
@@ -28,15 +49,7 @@ pub fn spec(plan: &Plan<'_>, probes: &[&Path]) -> Value {
             "options": flags.into_iter().flatten().collect::<Vec<_>>(),
         })
     };
-    let probe = |(at, folder): (usize, &&Path)| {
-        json!({
-            "type": "bind",
-            "source": os::linux_path(folder),
-            "destination": format!("/dev/.sandcastle-probe-{at}"),
-            "options": ["bind", "ro"],
-        })
-    };
-    let mounts = plan.mounts().map(mount).chain(probes.iter().enumerate().map(probe));
+    let mounts = plan.mounts().map(mount).chain(probe_mounts(probes.iter().copied()));
     let device = |device: &Device| match device {
         Device::Path { host, target, permissions } => {
             json!({ "path": format!("{host}:{target}:{permissions}") })
