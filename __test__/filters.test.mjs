@@ -1,21 +1,21 @@
 // Git LFS and other clean filters: what the host would not store never reaches a branch.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { copyFileSync } from "node:fs";
+import { copyFileSync, readFileSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
-import { run } from "@ai-hero/sandcastle";
+import { createBindMountSandboxProvider, run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { commit } from "./support/agents.mjs";
 import { needsBwrap } from "./support/bwrap.mjs";
 import { assertExcludes, assertIncludes, fails, lines } from "./support/checks.mjs";
-import { container, needsEngine, withEngine } from "./support/engine.mjs";
+import { container, dockerCli, engine, needsEngine, withEngine } from "./support/engine.mjs";
 import { program, test } from "./support/harness.mjs";
 import { folderSandbox } from "./support/isolated.mjs";
 import { job, merging, onBranch } from "./support/jobs.mjs";
 import { needsPodman, podmanSandbox } from "./support/podman.mjs";
 import { homeSandbox } from "./support/providers.mjs";
-import { TIDY } from "./support/scratch.mjs";
+import { outerEnv, TIDY } from "./support/scratch.mjs";
 
 const needsLfs = program("git-lfs");
 const COMMIT_ALL = "git add -A && git commit -qm work";
@@ -81,6 +81,38 @@ for (const [where, needs, sandbox, strategy, branch = "main"] of [
     assertStoredInLfs(s, branch);
   });
 }
+
+for (const [where, needs, sandbox] of [
+  ["docker, which lacks git-lfs", needsEngine, container],
+  ["bwrap, which has it", needsBwrap, () => bwrap()],
+]) {
+  test(`LFS that is set in the repository's config works: ${where}`, {
+    needs: [needsLfs, needs],
+  }, async (s) => {
+    useLfs(s);
+    s.git("lfs", "install", "--local", "--skip-repo");
+    // It takes several of the filter protocol's packets.
+    const large = "head -c 200000 /dev/urandom | tee large.bin | sha256sum";
+    const restore = "rm large.bin && git checkout -q . && sha256sum <large.bin";
+    const script = `${LFS_WORK}; ${large}; ${COMMIT_ALL} && ${restore}`;
+    const done = await run(job(script, { sandbox: sandbox(s), ...merging }));
+    assertStoredInLfs(s, "main");
+    const content = readFileSync(join(s.repo, "large.bin"));
+    assert.equal(s.git("cat-file", "blob", "main:large.bin"), pointerTo(content));
+    const hash = createHash("sha256").update(content).digest("hex");
+    assert.deepEqual(done.stdout.match(/[0-9a-f]{64}/g), [hash, hash]);
+  });
+}
+
+test("text that is added to an LFS pointer does not replace the file", {
+  needs: [needsLfs],
+}, async (s) => {
+  useLfs(s);
+  const sandbox = { ...isolatedSandbox(), env: { GIT_CONFIG_NOSYSTEM: "1" } };
+  const running = run(job(`echo more >>edited.bin; ${COMMIT_ALL}`, { sandbox, ...merging }));
+  await fails(running, "AgentError", "edited.bin is an edited Git LFS pointer");
+  assert.equal(s.git("cat-file", "blob", "main:edited.bin"), pointerTo("edited.bin\n"));
+});
 
 test("a sandbox's own git-lfs may be set up by a hook", {
   needs: [needsLfs, needsEngine],
@@ -175,6 +207,41 @@ for (const [where, needs, sandbox, scope] of [
   });
 }
 
+test(
+  "files that the user has touched or edited are stored as the host would",
+  withEngine,
+  async (s) => {
+    const blob = useCipher(s, "--global");
+    for (const name of ["edited", "gone"]) s.commit(`${name}.secret`, "old\n");
+    utimesSync(join(s.repo, "a.secret"), 1, 1);
+    s.write("edited.secret", "new\n");
+    rmSync(join(s.repo, "gone.secret"));
+    await run(job(`git status && ${COMMIT_ALL}`, { sandbox: container(s) }));
+    assert.equal(s.git("rev-parse", "main:a.secret"), blob);
+    assert.deepEqual([s.git("cat-file", "blob", "main:edited.secret"), s.status()], ["arj", []]);
+  },
+);
+
+test("LFS files are committed as pointers where only the checkout is mounted", {
+  needs: [needsLfs, needsEngine],
+}, async (s) => {
+  useLfs(s);
+  const user = `${process.getuid()}:${process.getgid()}`;
+  const create = async ({ worktreePath }) => {
+    const flags = ["-u", user, "-e", "HOME=/tmp", "--network=none", "-v", `${worktreePath}:/w`];
+    const id = dockerCli("run", "-d", "-w", "/w", ...flags, engine().image);
+    const exec = async (command, { stdin } = {}) => {
+      const options = { input: stdin, env: outerEnv, encoding: "utf8" };
+      const done = spawnSync("docker", ["exec", "-i", id, "sh", "-c", command], options);
+      return { stdout: done.stdout, stderr: done.stderr, exitCode: done.status };
+    };
+    return { worktreePath: "/w", exec, close: async () => void dockerCli("rm", "-f", id) };
+  };
+  const sandbox = createBindMountSandboxProvider({ name: "own", create });
+  await run(job(`${LFS_WORK}; ${COMMIT_ALL}`, { sandbox }));
+  assertStoredInLfs(s, "main");
+});
+
 test("an isolated sandbox's unfiltered file is saved apart, and all else arrives", async (s) => {
   useCipher(s, "--global");
   const script = `${commit("a")}; echo plain >"b c.secret"; echo loose >loose`;
@@ -187,13 +254,19 @@ test("an isolated sandbox's unfiltered file is saved apart, and all else arrives
   assert.equal(s.branches("sandcastle/rescued-*").length, 1);
 });
 
-test("a filter that the sandbox can run is used, with its file's name", withEngine, async (s) => {
-  useCipher(s, "--global");
-  const command = `git config --global filter.cipher.clean "printf '%%s:' %f; tr a-z n-za-m"`;
-  const hooks = { sandbox: { onSandboxReady: [{ command }] } };
-  await run(job(commit("it's.secret", "plain"), { sandbox: container(s), hooks }));
-  assert.equal(s.git("cat-file", "blob", "main:it's.secret"), "it's.secret:cynva");
-});
+for (const scope of ["--global", "--local"]) {
+  test(
+    `a hook's filter stands in for a ${scope} one, with its file's name`,
+    withEngine,
+    async (s) => {
+      useCipher(s, scope);
+      const command = `git config --global filter.cipher.clean "printf '%%s:' %f; tr a-z n-za-m"`;
+      const hooks = { sandbox: { onSandboxReady: [{ command }] } };
+      await run(job(commit("it's.secret", "plain"), { sandbox: container(s), hooks }));
+      assert.equal(s.git("cat-file", "blob", "main:it's.secret"), "it's.secret:cynva");
+    },
+  );
+}
 
 test("git-crypt's files stay encrypted without git-crypt", {
   needs: [program("git-crypt"), needsEngine],

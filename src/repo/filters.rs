@@ -1,6 +1,6 @@
 //! What a sandbox must know of the host's git filters, and the LFS objects that it sends back.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
@@ -20,8 +20,10 @@ pub struct Filter {
     pub name: String,
     /// Whether it is Git LFS, with nothing set that changes a pointer or where its object goes.
     pub is_lfs: bool,
-    /// Otherwise, for each file that is as the index has it: the id of its bytes, and its blob.
-    pub unchanged: Vec<(String, String)>,
+    /// Whether `git lfs install --local` set its `process`, which a sandbox's git reads too.
+    pub has_local_process: bool,
+    /// Unless it `is_lfs`, for each tracked file: the id of its bytes on the host, and its blob.
+    pub known: Vec<(String, String)>,
 }
 
 /// The attributes that are not in the tree, each file's only if it names a filter.
@@ -65,10 +67,12 @@ impl Repo {
         let mut filters = Vec::new();
         for name in cleaning.map(|(_, name, _)| name).collect::<BTreeSet<_>>() {
             let is_lfs = name == "lfs" && !is_lfs_altered;
-            let list = async { self.git_in(checkout).await?.unchanged_under(name).await };
+            let list = async { self.git_in(checkout).await?.known_under(name).await };
             // Without the list, the sandbox refuses these files too.
-            let unchanged = if is_lfs { Vec::new() } else { list.await.unwrap_or_default() };
-            filters.push(Filter { name: name.into(), is_lfs, unchanged });
+            let known = if is_lfs { Vec::new() } else { list.await.unwrap_or_default() };
+            let has_local_process = name == "lfs"
+                && config.settings().any(|it| it.from_repo && it.key == "filter.lfs.process");
+            filters.push(Filter { name: name.into(), is_lfs, has_local_process, known });
         }
         filters
     }
@@ -86,28 +90,37 @@ impl Worktree {
 }
 
 impl Git {
-    async fn unchanged_under(&self, filter: &str) -> Result<Vec<(String, String)>> {
+    async fn known_under(&self, filter: &str) -> Result<Vec<(String, String)>> {
         let files = ["--", &format!(":(attr:filter={filter})")];
         let mut entries = self.index_entries(&files).await?;
+        entries.retain(|entry| entry.mode.starts_with("100") && !entry.is_flagged());
         if entries.is_empty() {
             return Ok(Vec::new());
         }
-        let diff = ["diff-files", "--name-only", "-z", "--ignore-submodules"];
-        let changed = self.bytes(&[&diff[..], &files].concat()).await?;
-        let changed: HashSet<_> = records(&changed).map(|path| path.to_path_lossy()).collect();
-        entries.retain(|entry| {
-            entry.mode.starts_with("100")
-                && !entry.is_flagged()
-                && !changed.contains(entry.path.as_path())
-        });
-        let mut unchanged = Vec::new();
-        for some in entries.chunks(PATHS_PER_COMMAND) {
-            let mut hash = ["hash-object", "--no-filters", "--"].map(OsStr::new).to_vec();
-            hash.extend(some.iter().map(|entry| entry.path.as_os_str()));
-            let ids = self.bytes(&hash).await?;
-            let ids = ids.lines().map(|id| id.to_str_lossy().into_owned());
-            unchanged.extend(ids.zip(some.iter().map(|entry| entry.object.clone())));
+        let diff = ["diff-files", "--name-status", "-z", "--ignore-submodules"];
+        let listing = self.bytes(&[&diff[..], &files].concat()).await?;
+        let listing: Vec<_> = records(&listing).collect();
+        let changes: HashMap<_, _> =
+            listing.chunks_exact(2).map(|pair| (pair[1].to_path_lossy(), pair[0])).collect();
+        let with_status = |status: Option<&[u8]>| -> Vec<_> {
+            entries.iter().filter(|it| changes.get(it.path.as_path()).copied() == status).collect()
+        };
+        // "Modified" includes files that were only touched.
+        let (same, modified) = (with_status(None), with_status(Some(b"M")));
+        let paths: Vec<_> = same.iter().chain(&modified).map(|it| it.path.as_os_str()).collect();
+        let ids = self.hash_objects("--no-filters", &paths).await?;
+        let filtered = self.hash_objects("-w", &paths[same.len()..]).await.unwrap_or_default();
+        let blobs = same.iter().map(|entry| entry.object.clone()).chain(filtered);
+        Ok(ids.into_iter().zip(blobs).collect())
+    }
+
+    async fn hash_objects(&self, flag: &str, paths: &[&OsStr]) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for some in paths.chunks(PATHS_PER_COMMAND) {
+            let command = ["hash-object", flag, "--"].map(OsStr::new);
+            let printed = self.bytes(&[&command[..], some].concat()).await?;
+            ids.extend(printed.lines().map(|id| id.to_str_lossy().into_owned()));
         }
-        Ok(unchanged)
+        Ok(ids)
     }
 }

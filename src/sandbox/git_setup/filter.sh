@@ -1,15 +1,28 @@
 # Runs inside a sandbox in place of one of the host's git filters, whose program may be missing
 # there. Git would then commit the file as it is: a large file for its pointer, a secret in clear.
-# Arguments: clean or smudge; the filter's name; `lfs` if that is Git LFS; the file's path.
-# The content comes on stdin. `stored_as`, which is defined above, knows the unchanged files.
+# Arguments: clean, smudge or process; the filter's name; `lfs` if that is Git LFS; the file's path.
+# The content comes on stdin. `stored_as`, which is defined above, knows the host's files.
 way=$1 name=$2 kind=$3 path=$4
+configured() { git config "$@" --get "filter.$name.$way" '!sandcastle-filter'; }
+
+if [ "$way" = process ]; then
+  command=$(configured)
+  command -v "${command%% *}" >/dev/null && exec sh -c "$command"
+fi
 content=$(mktemp) || exit
 trap 'rm -f "$content" "$content.out"' EXIT
+[ "$way" != process ] || serve
 cat >"$content" || exit
 
-# The filter's own command, if the sandbox has one and it works.
+# The filter's own command, if the sandbox has one and it works. The repository's may name a path on
+# the host, and a hook can set only the global one.
 run_configured() {
-  rest=$(git config --get "filter.$name.$way" '!sandcastle-filter') && [ "$rest" ] || return
+  first=$(configured) global=$(configured --global)
+  run_command "$first" || { [ "$global" != "$first" ] && run_command "$global"; }
+}
+
+run_command() {
+  rest=$1 && [ "$rest" ] || return
   quoted="'$(printf %s "$path" | sed "s/'/'\\\\''/g")'" command=''
   while [ "${rest#*%}" != "$rest" ]; do
     command=$command${rest%%\%*} rest=${rest#*%}
@@ -38,9 +51,12 @@ lfs_smudge() {
 }
 
 lfs_clean() {
-  if [ ! -s "$content" ] || read_pointer; then
-    cat "$content"
-    return
+  [ -s "$content" ] || return 0
+  if read_pointer; then
+    # Text that was added to a pointer would take the place of the file's content.
+    grep -qEv '^(version |oid |size |ext-|[[:space:]]*$)' "$content" || { cat "$content"; return; }
+    problem="is an edited Git LFS pointer: the file's content is not in this sandbox. Restore it, or replace it as a whole."
+    return 1
   fi
   oid=$(sha256sum <"$content" 2>/dev/null || shasum -a 256 <"$content") || return
   oid=${oid%% *}
@@ -54,7 +70,7 @@ lfs_clean() {
     "$oid" "$(($(wc -c <"$content")))"
 }
 
-# Content that is as git stores it, or as the host checked it out, needs no filter.
+# Content that is as git stores it, or as the host had it at the start, needs no filter.
 clean_unchanged() {
   id=$(git hash-object --no-filters -- "$content") || return
   if [ "$id" = "$(git rev-parse -q --verify ":0:$path")" ]; then
@@ -64,6 +80,9 @@ clean_unchanged() {
   fi
 }
 
+problem="must go through the git filter '$name', which does not work in this sandbox. Leave the \
+file uncommitted and commit it on the host, or install the filter's program in the sandbox and set \
+filter.$name.clean and filter.$name.smudge there with a hook (git config --global)."
 case $way-$kind in
   smudge-lfs) lfs_smudge || cat "$content"; exit ;;
   smudge-*) run_configured || cat "$content"; exit ;;
@@ -76,7 +95,5 @@ if [ "${SANDCASTLE_UNFILTERED-}" ]; then
   printf '%s\0' "$path" >>"$SANDCASTLE_UNFILTERED" && cat "$content"
   exit
 fi
-echo "Sandcastle: $path must go through the git filter '$name', which does not work in this" \
-  "sandbox. Leave the file uncommitted and commit it on the host, or install the filter's program" \
-  "in the sandbox and set filter.$name.clean and filter.$name.smudge there with a hook." >&2
+printf 'Sandcastle: %s %s\n' "$path" "$problem" >&2
 exit 1

@@ -7,9 +7,11 @@ use std::fmt::Write;
 
 use super::{config_value, store};
 use crate::error::Result;
+use crate::process::os;
 use crate::process::shell::quote;
 use crate::repo::{Checkout, Filter, FilterAttributes, Repo};
 use crate::sandbox::Tag;
+use crate::sandbox::mounts::join;
 
 /// The script's file name must hold this, by which it tells our commands from a filter's own.
 const SCRIPT_NAME: &str = "sandcastle-filter";
@@ -17,8 +19,12 @@ const SCRIPT_NAME: &str = "sandcastle-filter";
 #[derive(Debug, Clone)]
 pub enum Filters {
     None,
-    /// The path of a config file that the sandbox has mounted.
-    Mounted(String),
+    /// The path of a config file that the sandbox has mounted, and of one that serves a provider
+    /// that mounts only the checkout, from the checkout's top.
+    Mounted {
+        config: String,
+        relative: String,
+    },
     /// To be written into the sandbox's own repository.
     Isolated(Vec<Filter>, FilterAttributes),
 }
@@ -32,26 +38,36 @@ impl Filters {
         let attributes = repo.filter_attributes();
         if tag == Tag::Isolated {
             // It is sent the files as git stores them.
-            filters.iter_mut().for_each(|filter| filter.unchanged.clear());
+            filters.iter_mut().for_each(|filter| filter.known.clear());
             return Ok(Self::Isolated(filters, attributes));
         }
         let folder = repo.checkout.state_dir();
         let script = store(&folder, SCRIPT_NAME, &script(&filters))?;
         let global =
             attributes.global.map(|text| store(&folder, "attributes", &text)).transpose()?;
-        store(&folder, "gitconfig", &config(&filters, &script, global.as_deref()))
-            .map(Self::Mounted)
+        let store_config =
+            |script, global| store(&folder, "gitconfig", &config(&filters, script, global));
+        let top = format!("{}/", os::linux_path(&repo.checkout.root));
+        let from_top = |path: &str| path.strip_prefix(&top).unwrap_or(path).to_owned();
+        let (near_script, near_global) = (from_top(&script), global.as_deref().map(from_top));
+        Ok(Self::Mounted {
+            config: store_config(&script, global.as_deref())?,
+            relative: from_top(&store_config(&near_script, near_global.as_deref())?),
+        })
     }
 
     /// The commands that set them up inside. `is_home` tests whether `$HOME` is the user's own.
     pub fn commands(&self, workspace: &str, is_home: &str) -> Vec<String> {
         match self {
             Self::None => Vec::new(),
-            // For a provider that passes on no variables.
-            Self::Mounted(config) => vec![format!(
-                r#"{{ [ "${{GIT_CONFIG_PARAMETERS-}}" ] || {is_home} || git config --global --add include.path {}; }}"#,
-                quote(config)
-            )],
+            // For a provider that leaves out the mount, or passes on no variables.
+            Self::Mounted { config, relative } => {
+                let [config, relative] = [config, &join(workspace, relative)].map(|it| quote(it));
+                let include = "git config --global --add include.path";
+                vec![format!(
+                    r#"if {is_home}; then :; elif [ ! -r {config} ]; then {include} {relative}; elif [ -z "${{GIT_CONFIG_PARAMETERS-}}" ]; then {include} {config}; fi"#
+                )]
+            }
             Self::Isolated(filters, FilterAttributes { global, info }) => {
                 let [script_path, config_path, global_path, info_path] =
                     [SCRIPT_NAME, "sandcastle-config", "sandcastle-attributes", "info/attributes"]
@@ -74,24 +90,28 @@ impl Filters {
 
 fn script(filters: &[Filter]) -> String {
     let mut text = "stored_as() {\n  case $name:$1 in\n".to_owned();
-    for Filter { name, unchanged, .. } in filters {
-        for (content, blob) in unchanged {
+    for Filter { name, known, .. } in filters {
+        for (content, blob) in known {
             writeln!(text, "    {}:{content}) echo {blob} ;;", quote(name)).ok();
         }
     }
-    format!("{text}  esac\n}}\n{}", include_str!("filter.sh"))
+    [&text, "  esac\n}\n", include_str!("process.sh"), include_str!("filter.sh")].concat()
 }
 
 /// The settings that make git use the script, which is at `script_path` inside.
 fn config(filters: &[Filter], script_path: &str, attributes_path: Option<&str>) -> String {
-    let section = |Filter { name, is_lfs, .. }: &Filter| {
-        let [clean, smudge] = ["clean", "smudge"].map(|way| {
-            let kind = if *is_lfs { "lfs" } else { "other" };
-            let command = format!("sh {} {way} {} {kind}", quote(script_path), quote(name));
-            config_value(&format!("{} %f", command.replace('%', "%%")))
-        });
-        let name = config_value(name);
-        format!("[filter {name}]\nclean = {clean}\nsmudge = {smudge}\nrequired = true\n")
+    let section = |Filter { name, is_lfs, has_local_process, .. }: &Filter| {
+        let kind = if *is_lfs { "lfs" } else { "other" };
+        let command = |way| format!("sh {} {way} {} {kind}", quote(script_path), quote(name));
+        let mut text = format!("[filter {}]\nrequired = true\n", config_value(name));
+        for way in ["clean", "smudge"] {
+            let command = format!("{} %f", command(way).replace('%', "%%"));
+            writeln!(text, "{way} = {}", config_value(&command)).ok();
+        }
+        if *has_local_process {
+            writeln!(text, "process = {}", config_value(&command("process"))).ok();
+        }
+        text
     };
     let mut text: String = filters.iter().map(section).collect();
     text.extend(

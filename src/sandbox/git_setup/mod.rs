@@ -57,7 +57,7 @@ impl GitSetup {
     /// `env`, and what a sandbox that mounts the repository needs for its filters. Only a variable
     /// outranks the repository's own settings, which may name a program that is not there.
     pub fn env(&self, env: &Env) -> Env {
-        let Filters::Mounted(config) = &self.filters else { return env.clone() };
+        let Filters::Mounted { config, .. } = &self.filters else { return env.clone() };
         env.clone().into_iter().chain([including(config, env)]).collect()
     }
 
