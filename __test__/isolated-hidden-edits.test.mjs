@@ -4,10 +4,11 @@ import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { commit } from "./support/agents.mjs";
 import { assertIncludes, fails } from "./support/checks.mjs";
-import { program, test } from "./support/harness.mjs";
+import { test } from "./support/harness.mjs";
 import { isolated } from "./support/isolated.mjs";
 import { verified } from "./support/jobs.mjs";
 import { runScript } from "./support/script.mjs";
+import { prefix, unprivileged } from "./support/unprivileged.mjs";
 
 for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
   const hide = `git update-index ${flag} README.md 'é "b"' && echo hidden >README.md && rm 'é "b"'`;
@@ -37,21 +38,22 @@ test("what a sparse checkout in the sandbox omits is not deleted", async (s) => 
   assert.equal(s.read("far/file"), "far/file\n");
 });
 
-// Root can read anything, unless it gives that up.
-const isRoot = process.getuid() === 0;
-const prefix = isRoot ? ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] : [];
-const needs = isRoot ? [program("setpriv")] : [];
-
-test("a folder that can't be read fails the sync, and the rest comes home", {
-  needs,
-}, async (s) => {
-  s.commit("tracked/file");
-  const main = async ({ run, isolated }, script) =>
-    run(isolated(script)).catch((error) => [error.message, error.preservedWorktreePath]);
-  for (const [folder, mode] of Object.entries({ untracked: "000", tracked: "400" })) {
-    const script = `mkdir -p ${folder}; echo new | tee other >${folder}/file; chmod ${mode} ${folder}`;
-    const [message, kept] = (await runScript(s, main, script, { prefix })).value;
-    assertIncludes(message, "could not be read in the sandbox", `${folder}/`);
-    assert.equal(s.read(kept, "other"), "new\n");
-  }
-});
+test(
+  "a folder that can't be read fails the sync, and the rest comes home",
+  unprivileged,
+  async (s) => {
+    s.commit("tracked/file");
+    const main = async ({ run, isolated }, script) =>
+      run(isolated(script)).catch((error) => [error.message, error.preservedWorktreePath]);
+    for (const [folder, mode] of Object.entries({
+      untracked: "000",
+      tracked: "400",
+      listed: "400",
+    })) {
+      const script = `mkdir -p ${folder}; echo new | tee other >${folder}/file; chmod ${mode} ${folder}`;
+      const [message, kept] = (await runScript(s, main, script, { prefix })).value;
+      assertIncludes(message, "could not be read in the sandbox", `${folder}/`);
+      assert.equal(s.read(kept, "other"), "new\n");
+    }
+  },
+);

@@ -4,7 +4,7 @@ import { emit } from "./support/agents.mjs";
 import { test } from "./support/harness.mjs";
 import { job } from "./support/jobs.mjs";
 
-test("a spread agent is metered while its stream is the built-in one", async (s) => {
+test("a spread agent is metered while it keeps a built-in method", async (s) => {
   const usage = { input: 1, cacheWrite: 2, cacheRead: 3, output: 4, cost: { total: 0.5 } };
   const command = emit({ type: "message_end", message: { role: "assistant", usage } });
   s.program("pi", command);
@@ -15,7 +15,9 @@ test("a spread agent is metered while its stream is the built-in one", async (s)
   const reading = { parseStreamLine: () => [] };
   assert.equal(await costWith(starting), 0.5);
   assert.equal(await costWith(reading), 0.5);
-  assert.equal(await costWith({ ...starting, ...reading }), undefined);
+  assert.equal(await costWith({ ...starting, ...reading }), 0.5);
+  const other = { ...starting, ...reading, buildInteractiveArgs: undefined };
+  assert.equal(await costWith(other), undefined);
 });
 
 test("budget.usd is refused for an agent that never reports a cost", async () => {

@@ -31,7 +31,12 @@ done
 is_whole=yes
 : >"$SANDCASTLE_UNFILTERED"
 complaints=$(LANGUAGE=en git -c core.safecrlf=false -c core.sparseCheckout=false \
-  add --all --ignore-errors 2>&1) || is_whole=no
+  add --all --ignore-errors 2>&1) || {
+  # Git dies, adding nothing, at a new folder that it can list but not enter.
+  [ $? = 1 ] || git ls-files -z --modified --others --exclude-standard |
+    xargs -0 -n 1 git -c core.safecrlf=false update-index --add --remove --replace -- 2>/dev/null || true
+  is_whole=no
+}
 if [ -n "$complaints" ]; then
   printf '%s\n' "$complaints" >&2
   # Git succeeds without what is in a folder that it can't list or enter.
