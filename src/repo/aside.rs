@@ -8,7 +8,7 @@ use bstr::{ByteSlice, ByteVec};
 
 use super::backup::is_direct;
 use super::git::{nul_terminated, records};
-use super::status::Change;
+use super::status::StatusEntry;
 use super::{Git, Repo, combine};
 use crate::error::{Error, Result};
 use crate::process::os;
@@ -37,7 +37,7 @@ impl Git {
     /// Records the changes, and alters no file's contents. `status` is the checkout's.
     pub(super) async fn loose_changes(
         &self,
-        status: &[Change],
+        status: &[StatusEntry],
         spared: &Spared,
     ) -> Result<Option<Loose>> {
         let changes: Vec<_> = status.iter().filter(|change| is_loose(change, spared)).collect();
@@ -47,7 +47,7 @@ impl Git {
         changes.iter().for_each(|change| grant_access(&self.checkout.root, &change.path));
         let base = self.head().await?.commit;
         let (_index, staged) = self.with_index_of(&base).await?;
-        let is_a_file = |change: &&&Change| {
+        let is_a_file = |change: &&&StatusEntry| {
             let on_disk = self.checkout.root.join(&change.path).symlink_metadata();
             !change.is_gone() && on_disk.is_ok_and(|found| !found.is_dir())
         };
@@ -69,7 +69,7 @@ impl Git {
         self.swap_files(&loose.seen, "HEAD").await?;
         self.run(&["reset", "--quiet", "--", "."]).await?;
         match self.status().await?.iter().find(|change| is_loose(change, spared)) {
-            Some(Change { path, .. }) => Err(Error::worktree(format!(
+            Some(StatusEntry { path, .. }) => Err(Error::worktree(format!(
                 "Cannot set aside the uncommitted change to {}. Commit it, or have git ignore it.",
                 path.display()
             ))),
@@ -155,7 +155,7 @@ pub(super) fn is_spared(path: &Path, spared: &Spared) -> bool {
 }
 
 /// Git can't record a nested repository, which it lists as a folder.
-fn is_loose(change: &Change, spared: &Spared) -> bool {
+fn is_loose(change: &StatusEntry, spared: &Spared) -> bool {
     change.is_tracked()
         || !(change.is_ignored() || change.is_folder || is_spared(&change.path, spared))
 }

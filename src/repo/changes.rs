@@ -6,9 +6,8 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
-
 use super::git::records;
+use super::status::StatusEntry;
 use super::{Checkout, Git, Repo};
 use crate::error::{Error, Result};
 
@@ -93,7 +92,10 @@ impl Git {
         let output = self.raw(&args, None).await?;
         match output.stderr.lines().find(|line| line.contains("could not open directory")) {
             Some(line) => Err(Error::worktree(line.replacen("warning:", "git", 1))),
-            None => Ok(parse(&output.checked()?)),
+            None => Ok(records(&output.checked()?)
+                .filter_map(StatusEntry::parse)
+                .map(Into::into)
+                .collect()),
         }
     }
 }
@@ -103,35 +105,15 @@ fn has_content(folder: &Path) -> bool {
     folder.is_dir() && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-fn parse(listing: &[u8]) -> Vec<Change> {
-    let change = |entry: &[u8]| {
-        let (code, path) = entry.split_at_checked(3)?;
-        let state = match code {
-            b"?? " => State::Untracked,
-            b"!! " => State::Ignored,
-            b" M " | b" T " | b" D " => State::Edited,
-            _ => State::Staged,
+impl From<StatusEntry> for Change {
+    fn from(entry: StatusEntry) -> Self {
+        let state = match (entry.is_tracked(), entry.is_ignored()) {
+            (false, true) => State::Ignored,
+            (false, false) => State::Untracked,
+            _ if entry.is_staged() || entry.is_intent_to_add() => State::Staged,
+            _ => State::Edited,
         };
-        Some(Change { path: path.to_path_lossy().into(), state })
-    };
-    records(listing).filter_map(change).collect()
-}
-
-#[cfg(all(test, unix))]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::seeded;
-
-    proptest! {
-        #![proptest_config(seeded(128))]
-
-        #[test]
-        fn any_name_is_read_back(name in prop::collection::vec(1..=255u8, 1..12)) {
-            let listing = [b"AM ", &name[..], b"\0?? ", &name, b"\0"].concat();
-            let change = |state| Change { path: name.to_path().unwrap().into(), state };
-            prop_assert_eq!(parse(&listing), [change(State::Staged), change(State::Untracked)]);
-        }
+        // A folder is shown with its slash.
+        Self { path: if entry.is_folder { entry.path.join("") } else { entry.path }, state }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::status::Change;
+use super::status::StatusEntry;
 use super::target::{FastForward, Pending};
 use super::{Git, Merge, Repo, Target};
 use crate::cancel::{Cancel, Limit};
@@ -133,17 +133,19 @@ impl Merge<'_> {
     async fn stashes(&self, git: &Git, onto: &str, is_merge: bool) -> Result<Vec<String>> {
         let changes = git.status().await?;
         // Stashing would wipe out a merge or the like that is half done.
-        if git.unfinished_operation().await?.is_some() || changes.iter().any(Change::is_unmerged) {
+        if git.unfinished_operation().await?.is_some()
+            || changes.iter().any(StatusEntry::is_unmerged)
+        {
             return Ok(Vec::new());
         }
         let touched = git.differences(&["--merge-base", onto, &self.tip]).await?;
         let touched_paths: HashSet<_> = touched.iter().map(|it| it.path.as_path()).collect();
-        let tracked: Vec<&Change> = changes.iter().filter(|it| it.is_tracked()).collect();
+        let tracked: Vec<&StatusEntry> = changes.iter().filter(|it| it.is_tracked()).collect();
         let is_fast_forward = is_merge
             && FastForward::of(git, self.target.name()) != FastForward::Never
             && git.contains(&self.tip, onto).await?;
         let has_left = git.current_branch().await? != self.target.origin.branch;
-        let blocks = |change: &&Change| {
+        let blocks = |change: &&StatusEntry| {
             has_left
                 || touched_paths.contains(&*change.path)
                 || (change.is_staged() && !is_fast_forward)

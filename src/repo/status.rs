@@ -11,7 +11,7 @@ use crate::error::Result;
 
 /// A line of `git status`.
 #[derive(Debug, PartialEq)]
-pub(super) struct Change {
+pub(super) struct StatusEntry {
     /// For the index, then for the file.
     code: [u8; 2],
     pub path: PathBuf,
@@ -19,8 +19,8 @@ pub(super) struct Change {
     pub is_folder: bool,
 }
 
-impl Change {
-    fn parse(record: &[u8]) -> Option<Self> {
+impl StatusEntry {
+    pub fn parse(record: &[u8]) -> Option<Self> {
         let [index, file, b' ', path @ ..] = record else { return None };
         let is_folder = path.ends_with(b"/");
         let path = path.strip_suffix(b"/").unwrap_or(path).to_path_lossy().into();
@@ -41,6 +41,11 @@ impl Change {
 
     pub fn is_unmerged(&self) -> bool {
         matches!(&self.code, [b'U', _] | [_, b'U'] | b"AA" | b"DD")
+    }
+
+    /// After `git add -N`.
+    pub fn is_intent_to_add(&self) -> bool {
+        self.code == *b" A"
     }
 
     pub fn is_gone(&self) -> bool {
@@ -75,15 +80,19 @@ impl Difference {
 impl Git {
     /// With ignored files. Git would enter a submodule with that one's own configuration, so they
     /// are left out.
-    pub(super) async fn status(&self) -> Result<Vec<Change>> {
+    pub(super) async fn status(&self) -> Result<Vec<StatusEntry>> {
         let options = ["-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"];
         let status = ["--no-optional-locks", "status", "--porcelain", "--ignored=matching"];
         let listing = self.bytes(&[status, options].concat()).await?;
-        Ok(records(&listing).filter_map(Change::parse).collect())
+        Ok(records(&listing).filter_map(StatusEntry::parse).collect())
     }
 
     /// The untracked and ignored files and folders that are where `incoming` is to be written.
-    pub(super) fn in_the_way(&self, incoming: &[Difference], status: &[Change]) -> Vec<PathBuf> {
+    pub(super) fn in_the_way(
+        &self,
+        incoming: &[Difference],
+        status: &[StatusEntry],
+    ) -> Vec<PathBuf> {
         let root = &self.checkout.root;
         let untracked: HashSet<_> =
             status.iter().filter(|it| !it.is_tracked()).map(|it| it.path.as_path()).collect();
@@ -122,7 +131,7 @@ mod tests {
 
         #[test]
         fn any_name_is_read_back(name in proptest::collection::vec(0x30..=0xff_u8, 1..20)) {
-            let change = Change::parse(&[b"AD ", &name[..]].concat()).unwrap();
+            let change = StatusEntry::parse(&[b"AD ", &name[..]].concat()).unwrap();
             prop_assert!(change.is_staged() && change.is_gone() && !change.is_folder);
             let difference = Difference::parse(b":100644 120000 a b T", &name).unwrap();
             prop_assert!(difference.is_symlink() && difference.object == "b");
