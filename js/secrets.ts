@@ -1,6 +1,8 @@
 // Hiding secrets in the JavaScript values that our own errors carry as their `cause`.
-import { inspect } from "node:util";
+import { require } from "./addon.js";
 import { binding } from "./binding.js";
+
+const { inspect }: typeof import("node:util") = require("node:util");
 
 /** `value` itself if it holds no known secret, or else a copy in which they are hidden. */
 export function withoutSecrets(value: unknown): unknown {
