@@ -352,6 +352,21 @@ test("an abort reaches a git command that hangs outside any time limit", async (
   assert.deepEqual([await rejection(running), processes.aliveOnHost()], ["enough", []]);
 });
 
+test("an abort reaches the search for work in a worktree, which is then kept", async (s) => {
+  const [processes, controller] = [stuck(s), new AbortController()];
+  s.commit(".gitattributes", "README.md filter=odd\n");
+  const hang = () =>
+    s.git("config", "--global", "filter.odd.clean", s.program("f", processes.hang));
+  const running = runWhile(s, "echo edited >README.md", hang, { signal: controller.signal });
+  await processes.started(running);
+  controller.abort("enough");
+  await Promise.allSettled([running]);
+  assert.deepEqual(
+    [s.read(s.worktrees()[0], "README.md"), processes.aliveOnHost()],
+    ["edited\n", []],
+  );
+});
+
 /** Has the user run `command` once, as the landing's fast-forward begins. */
 function race(s, command) {
   const git = execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim();

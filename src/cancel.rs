@@ -109,11 +109,13 @@ pub fn scope<F: Future>(cancel: &Cancel, step: F) -> impl Future<Output = F::Out
 /// earliest. For short commands that clean-up needs too, which only need stopping if they hang.
 pub async fn overdue() {
     const GRACE: Duration = Duration::from_secs(5);
-    match CURRENT.try_with(Cancel::clone) {
-        Ok(cancel) => cancel.cancelled().await,
-        Err(_) => std::future::pending().await,
-    }
+    current().cancelled().await;
     sleep(GRACE).await;
+}
+
+/// The token of the innermost [`scope`]. Outside any, one that is never cancelled.
+pub fn current() -> Cancel {
+    CURRENT.try_with(Cancel::clone).unwrap_or_default()
 }
 
 pub fn check(cancel: &Cancel) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::trash::{delete, trash_in};
 use super::worktree::lease_name;
 use super::{Checkout, Obstacle, Worktree};
-use crate::cancel::{Cancel, Limit};
+use crate::cancel::{self, Cancel, Limit};
 use crate::error::{AtPath, Result};
 use crate::process::os;
 use crate::report::Reporter;
@@ -32,7 +32,7 @@ impl Worktree {
         let outcome = async {
             if last.checkout.root.exists() {
                 let examined =
-                    limit.run(&Cancel::new(), |_| Box::pin(last.examine(report))).await?;
+                    limit.run(&cancel::current(), |_| Box::pin(last.examine(report))).await?;
                 let timed_out = || {
                     Some(Obstacle::Other(format!("looking for work in it timed out after {limit}")))
                 };
