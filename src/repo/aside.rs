@@ -9,12 +9,9 @@ use bstr::{ByteSlice, ByteVec};
 use super::backup::is_direct;
 use super::git::{nul_terminated, records};
 use super::status::StatusEntry;
-use super::{Git, Repo, combine};
+use super::{Git, Repo, combine, index};
 use crate::error::{Error, Result};
 use crate::process::os;
-
-/// Files whose filter may drop something, such as a notebook's outputs. LFS drops nothing.
-const FILTERED: [&str; 4] = ["--", ".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
 
 /// Untracked files at or below these paths are left alone.
 pub type Spared = HashSet<PathBuf>;
@@ -112,7 +109,7 @@ impl Git {
     /// The index's tree, with those of `files` that have a filter as they are on disk.
     async fn unfiltered_tree(&self, files: &[PathBuf]) -> Result<String> {
         let files: HashSet<_> = files.iter().collect();
-        for entry in self.index_entries(&FILTERED).await? {
+        for entry in self.index_entries(&index::FILTERED).await? {
             if entry.mode.starts_with("100") && files.contains(&entry.path) {
                 let path = entry.path.as_os_str();
                 let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);

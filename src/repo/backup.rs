@@ -8,8 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use bstr::ByteSlice;
-
+use super::staging::PATHS_PER_COMMAND;
 use super::status::Difference;
 use super::trash::trash_in;
 use super::worktree::lease_name;
@@ -18,9 +17,6 @@ use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 use crate::report::some_of;
-
-/// Keeps a command line well within every system's limit.
-const PATHS_PER_COMMAND: usize = 100;
 
 /// When a file was modified, and its length. `None` if there is no file.
 type Stamp = Option<(Option<SystemTime>, u64)>;
@@ -102,12 +98,11 @@ impl Backup {
         let (mut written, regular): (Vec<_>, Vec<_>) =
             files.iter().partition(|it| on_disk(it).is_symlink());
         written.retain(|file: &&File| file.difference.is_symlink());
-        let mut hash: Vec<OsString> = vec!["hash-object".into(), "--".into()];
-        hash.extend(regular.iter().map(|file: &&File| file.difference.path.clone().into()));
-        let hashes = git.bytes(&hash).await.unwrap_or_default();
-        let mut hashes = hashes.lines();
+        let paths: Vec<_> =
+            regular.iter().map(|it: &&File| it.difference.path.as_os_str()).collect();
+        let mut hashes = git.hash_objects(&[], &paths).await.unwrap_or_default().into_iter();
         for file in regular {
-            let is_whole = hashes.next() == Some(file.difference.object.as_bytes());
+            let is_whole = hashes.next().as_ref() == Some(&file.difference.object);
             if is_whole || is_start(git, &file.difference).await == Some(true) {
                 written.push(file);
             }

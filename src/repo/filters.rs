@@ -1,7 +1,6 @@
 //! What a sandbox must know of the host's git filters, and the LFS objects that it sends back.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
@@ -10,9 +9,6 @@ use super::config::parts;
 use super::git::records;
 use super::{Checkout, Git, Repo, Worktree};
 use crate::error::Result;
-
-/// Keeps a command line well within every system's limit.
-const PATHS_PER_COMMAND: usize = 100;
 
 /// A filter that changes what git stores.
 #[derive(Debug, Clone)]
@@ -108,19 +104,9 @@ impl Git {
         // "Modified" includes files that were only touched.
         let (same, modified) = (with_status(None), with_status(Some(b"M")));
         let paths: Vec<_> = same.iter().chain(&modified).map(|it| it.path.as_os_str()).collect();
-        let ids = self.hash_objects("--no-filters", &paths).await?;
-        let filtered = self.hash_objects("-w", &paths[same.len()..]).await.unwrap_or_default();
+        let ids = self.hash_objects(&["--no-filters"], &paths).await?;
+        let filtered = self.hash_objects(&["-w"], &paths[same.len()..]).await.unwrap_or_default();
         let blobs = same.iter().map(|entry| entry.object.clone()).chain(filtered);
         Ok(ids.into_iter().zip(blobs).collect())
-    }
-
-    async fn hash_objects(&self, flag: &str, paths: &[&OsStr]) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        for some in paths.chunks(PATHS_PER_COMMAND) {
-            let command = ["hash-object", flag, "--"].map(OsStr::new);
-            let printed = self.bytes(&[&command[..], some].concat()).await?;
-            ids.extend(printed.lines().map(|id| id.to_str_lossy().into_owned()));
-        }
-        Ok(ids)
     }
 }

@@ -11,6 +11,10 @@ use crate::error::Result;
 /// The arguments whose output [`Entry::all`] reads.
 pub(super) const LIST: [&str; 4] = ["ls-files", "--stage", "-v", "-z"];
 
+/// Files whose filter may drop something, such as a notebook's outputs. LFS drops nothing.
+pub(super) const FILTERED: [&str; 4] =
+    ["--", ".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
+
 impl Git {
     pub(super) async fn index_entries(&self, pathspec: &[&str]) -> Result<Vec<Entry>> {
         Ok(Entry::all(&self.bytes(&[&LIST[..], pathspec].concat()).await?))
@@ -80,8 +84,8 @@ impl Entry {
 }
 
 /// `paths` as `-z --stdin` reads them.
-pub(super) fn path_list(paths: &[PathBuf]) -> Vec<u8> {
-    nul_terminated(paths.iter().map(|path| path.as_os_str().as_encoded_bytes()))
+pub(super) fn path_list(paths: &[impl AsRef<Path>]) -> Vec<u8> {
+    nul_terminated(paths.iter().map(|path| path.as_ref().as_os_str().as_encoded_bytes()))
 }
 
 #[cfg(test)]

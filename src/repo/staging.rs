@@ -1,16 +1,19 @@
 //! Recording a checkout's files as git objects, with its own index left alone.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
-use bstr::ByteVec;
+use bstr::ByteSlice;
 use tempfile::TempDir;
 
-use super::Git;
-use super::git::nul_terminated;
+use super::{Git, index};
 use crate::error::{AtPath, Result};
 
 /// The sandbox has the whole tree, so its work may lie outside a sparse checkout.
 const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
+
+/// Keeps a command line well within every system's limit.
+pub(super) const PATHS_PER_COMMAND: usize = 100;
 
 impl Git {
     /// A commit of uncommitted work, which needs no identity of the user's.
@@ -49,8 +52,25 @@ impl Git {
         if paths.is_empty() {
             return Ok(());
         }
-        let paths = nul_terminated(paths.iter().map(|path| Vec::from_path_lossy(path.as_ref())));
-        self.feed(&["update-index", action, "-z", "--stdin"], paths).await.map(drop)
+        self.feed(&["update-index", action, "-z", "--stdin"], index::path_list(paths))
+            .await
+            .map(drop)
+    }
+
+    /// The id of each file's blob.
+    pub(super) async fn hash_objects(
+        &self,
+        flags: &[&str],
+        paths: &[&OsStr],
+    ) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for some in paths.chunks(PATHS_PER_COMMAND) {
+            let command = ["hash-object"].iter().chain(flags).chain(&["--"]).map(OsStr::new);
+            let command: Vec<_> = command.collect();
+            let printed = self.bytes(&[&command[..], some].concat()).await?;
+            ids.extend(printed.lines().map(|id| id.to_str_lossy().into_owned()));
+        }
+        Ok(ids)
     }
 
     /// Changes the files that differ between two trees. Git refuses if one has changed from `from`.

@@ -44,8 +44,7 @@ impl Git {
         if self.lossy_filters().next().is_none() {
             return Ok(Vec::new());
         }
-        let filtered = ["--", ".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
-        let entries = self.index_entries(&filtered).await?;
+        let entries = self.index_entries(&index::FILTERED).await?;
         let (folder, git) = self.with_only(&entries).await?;
         let mut paths = git.without_lossy_filters().modified().await?;
         paths.retain(|path| self.checkout.root.join(path).is_file());
