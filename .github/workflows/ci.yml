@@ -68,7 +68,7 @@ jobs:
             # So that users need no Visual C++ runtime.
             rustflags: -C target-feature=+crt-static
     env:
-      TEST: node --test __test__/portable.test.mjs
+      TEST: node --test __test__/package/portable.test.mjs
     steps:
       - uses: actions/checkout@v5
 

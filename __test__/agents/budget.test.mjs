@@ -1,34 +1,94 @@
 import assert from "node:assert/strict";
-import { commit } from "../support/agents.mjs";
-import { pick } from "../support/checks.mjs";
-import { talk } from "../support/conversation.mjs";
+import { claudeCode, Output, run } from "@ai-hero/sandcastle";
+import { commit, emit } from "../support/agents.mjs";
+import { assertIncludes, fails, pick } from "../support/checks.mjs";
 import { test } from "../support/harness.mjs";
-import { host } from "../support/isolation.mjs";
+import { job, merging } from "../support/jobs.mjs";
+import { stagedAgent } from "../support/staged-agent.mjs";
 
-const options = { needs: host.needs, timeout: 120_000 };
-const CALL_USD = 0.00293;
+const usage = (times) => ({
+  inputTokens: 10 * times,
+  cacheCreationInputTokens: 20 * times,
+  cacheReadInputTokens: 30 * times,
+  outputTokens: 40 * times,
+});
+const modelCall = emit({ type: "usage", usage: usage(1) });
 
-async function attempt(s, script, settings) {
-  const steps = [["run", "task-a"]];
-  const [error] = (await talk(s, host, "claudeCode", { script, steps, settings })).results;
-  return { ...pick(error, "_tag", "unit", "branch"), calls: Math.round(error.spent / CALL_USD) };
-}
-
-test("a budget in dollars stops Claude Code mid-task, and its work is kept", options, async (s) => {
-  const endless = { "task-a": { command: commit("a"), afterwards: { command: "true" } } };
-  const { branch, ...error } = await attempt(s, endless, { budget: { usd: 2.5 * CALL_USD } });
-  assert.deepEqual(error, { _tag: "BudgetExceededError", unit: "usd", calls: 3 });
-  assert.deepEqual([s.log(branch), s.log()], [["initial", "a"], ["initial"]]);
+test("totalUsage adds up every model call, over iterations and repairs", async () => {
+  const { agent } = stagedAgent([
+    `${modelCall}; ${modelCall}; ${commit("mine")}`,
+    `${modelCall}; ${commit("fix")}`,
+    modelCall,
+  ]);
+  const verify = { command: "test -f fix", maxRepairs: 1 };
+  const options = { agent, ...merging, verify, maxIterations: 2, budget: { tokens: 400 } };
+  const result = await run(job("", options));
+  assert.deepEqual([result.totalUsage, result.costUsd], [usage(4), undefined]);
 });
 
-test("a repair in the same session gets only what is left", options, async (s) => {
-  const script = {
-    "task-a": commit("a"),
-    "not accepted yet": { command: "true", afterwards: { command: "true" } },
-  };
-  const settings = { budget: { usd: 3.5 * CALL_USD }, verify: { command: "false", maxRepairs: 1 } };
-  assert.deepEqual(pick(await attempt(s, script, settings), "_tag", "calls"), {
-    _tag: "BudgetExceededError",
-    calls: 4,
+test("a crossed budget stops the agent at once, and keeps its work unmerged", async (s) => {
+  const work = `echo $$ >${s.file("pid")}; ${commit("mine")}; echo half >loose`;
+  const { agent } = stagedAgent([modelCall, `${work}; ${modelCall}; sleep 600`]);
+  const running = run(job("", { agent, ...merging, maxIterations: 9, budget: { tokens: 150 } }));
+  const error = await fails(running, "BudgetExceededError", "200 tokens", "budget.tokens");
+
+  assert.deepEqual(pick(error, "unit", "limit", "spent", "totalUsage", "sessionId"), {
+    unit: "tokens",
+    limit: 150,
+    spent: 200,
+    totalUsage: usage(2),
+    sessionId: "s2",
   });
+  assert.throws(() => process.kill(Number(s.read(s.file("pid"))), 0), { code: "ESRCH" });
+  assert.deepEqual([s.log(), s.log(error.branch)], [["initial"], ["initial", "mine"]]);
+  assert.equal(s.read(error.preservedWorktreePath, "loose"), "half\n");
+});
+
+test("a budget that the agent turns out to give no figures for is warned about, once", async (s) => {
+  const result = await run(job(modelCall, { maxIterations: 2, budget: { tokens: 900, usd: 1 } }));
+  const warnings = s.read(result.logFilePath).match(/.*has no effect.*/g);
+  assert.equal(warnings.length, 1);
+  assertIncludes(warnings[0], "budget.usd has no effect");
+});
+
+/** A `claude` that costs 0.1 a turn. Returns the limit that each turn was given. */
+function pricedClaude(s, script = "", result = {}) {
+  const init = { type: "system", subtype: "init", session_id: "id" };
+  const end = { type: "result", result: "ok", total_cost_usd: 0.1, usage: { input_tokens: 1 } };
+  const events = emit(init, { ...end, ...result });
+  s.program("claude", `cat >/dev/null; echo "$*" >>${s.file("args")}\n${script}\n${events}`);
+  return () => s.read(s.file("args")).match(/(?<=--max-budget-usd )\S+(?= -p -$)/gm);
+}
+
+for (const [what, options] of Object.entries({
+  iterations: { maxIterations: 9 },
+  repairs: { ...merging, verify: { command: "false", maxRepairs: 9 } },
+  corrections: { prompt: "<a>", output: Output.string({ tag: "a", maxRetries: 9 }) },
+})) {
+  test(`Claude Code is told what is left of the budget, over ${what}`, async (s) => {
+    const limits = pricedClaude(s, "git commit -q --allow-empty -m work");
+    const running = run(job("", { agent: claudeCode("m"), budget: { usd: 0.25 }, ...options }));
+    await fails(running, "BudgetExceededError", "0.3 usd");
+    assert.deepEqual(limits(), ["0.25", "0.15", "0.05"]);
+  });
+}
+
+test("no turn starts with nothing left, and a wrapped agent is told too", async (s) => {
+  const [limits, own] = [pricedClaude(s), claudeCode("m")];
+  const agent = {
+    ...own,
+    buildPrintCommand: (options) => own.buildPrintCommand(options),
+    parseStreamLine: (line) => own.parseStreamLine(line),
+  };
+  const running = run(job("", { agent, budget: { usd: 0.2 }, maxIterations: 9 }));
+  await fails(running, "BudgetExceededError", "all of its budget");
+  assert.deepEqual(limits(), ["0.2", "0.1"]);
+});
+
+test("a lower limit in extraArgs stands, and reaching it is the agent's failure", async (s) => {
+  const stopped = { subtype: "error_max_budget_usd", is_error: true, result: "Reached maximum" };
+  const limits = pricedClaude(s, "", stopped);
+  const agent = claudeCode("m", { extraArgs: ["--max-budget-usd=0.1"] });
+  await fails(run(job("", { agent, budget: { usd: 5 } })), "AgentError", "Reached maximum");
+  assert.deepEqual(limits(), ["0.1"]);
 });

@@ -1,4 +1,0 @@
-import { testSessions } from "../support/conversation.mjs";
-import { docker } from "../support/isolation.mjs";
-
-testSessions(docker);

@@ -1,4 +1,0 @@
-import { testSessions } from "../support/conversation.mjs";
-import { host } from "../support/isolation.mjs";
-
-testSessions(host);

@@ -1,0 +1,112 @@
+import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { run } from "@ai-hero/sandcastle";
+import { commit, emit } from "../support/agents.mjs";
+import { openSandbox } from "../support/calls.mjs";
+import { assertIncludes, fails, pick, rejection, until } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { folderSandbox } from "../support/isolated.mjs";
+import { job, merging, onBranch, turn } from "../support/jobs.mjs";
+import { ps } from "../support/operator.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { stagedAgent } from "../support/staged-agent.mjs";
+
+const failing = (message) => `${emit({ type: "error", message })}; echo noise >&2; exit 1`;
+const OVERLOADED = 'API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}';
+const limitUntil = (seconds) => `Claude AI usage limit reached|${seconds}`;
+const inSeconds = (seconds) => Math.ceil(Date.now() / 1000) + seconds;
+const acts = emit({ type: "tool_call", name: "Bash", args: "work" });
+const quickly = (attempts) => ({ retry: { attempts, maxWaitSeconds: 0.02 } });
+
+test("an agent's failure says why, with its own words whatever is on stderr", async () => {
+  const reset = inSeconds(3600);
+  for (const [message, expected] of [
+    [OVERLOADED, { reason: "overloaded", resetsAt: undefined }],
+    [limitUntil(reset), { reason: "usage-limit", resetsAt: new Date(reset * 1000) }],
+    ["Invalid API key · Please run /login", { reason: "auth", resetsAt: undefined }],
+    ["The disk is full", { reason: "other", resetsAt: undefined }],
+  ]) {
+    const error = await fails(run(job(failing(message))), "AgentError", message, "noise");
+    assert.deepEqual(pick(error, "reason", "resetsAt"), expected);
+  }
+  const inResult = `${emit({ type: "result", result: "no quota" })}; echo noise >&2; exit 1`;
+  await fails(run(job(inResult)), "AgentError", "no quota", "noise");
+});
+
+test("a retry resumes the same session in the same worktree", async (s) => {
+  const { agent, asks } = stagedAgent([
+    failing(OVERLOADED),
+    `${acts}; ${commit("first")}; echo half >second; ${failing(OVERLOADED)}`,
+    failing(OVERLOADED),
+    "git add second && git commit -qm second",
+  ]);
+  const result = await run(job("", { agent, prompt: "the task", ...merging, ...quickly(4) }));
+
+  assert.deepEqual(
+    asks.map((ask) => ask.resumeSession),
+    [undefined, "s1", "s1", "s1"],
+  );
+  assert.deepEqual(
+    asks.map((ask) => ask.prompt === "the task"),
+    [true, true, false, false],
+  );
+  assert.deepEqual(
+    [s.subjects(result.commits), result.iterations.length],
+    [["first", "second"], 1],
+  );
+  assertIncludes(s.read(result.logFilePath), "overloaded_error", "The API is overloaded. Waiting");
+  assert.deepEqual(s.leftovers(), TIDY);
+});
+
+test("an agent that can't resume gets its task again, on a handle too", async (s) => {
+  const { agent, asks } = stagedAgent([`${acts}; ${failing(OVERLOADED)}`, ":"], {
+    canResume: false,
+  });
+  const sandbox = await openSandbox(s);
+  await sandbox.run(turn("", { agent, ...quickly(2) }));
+  assert.deepEqual(asks[1], asks[0]);
+});
+
+test("only limits and overloads are retried, and only so often", async () => {
+  for (const [message, starts, phrase] of [
+    [OVERLOADED, 3, "Gave up after 3 attempt(s)"],
+    [limitUntil(inSeconds(3600)), 1, "further off than retry.maxWaitSeconds"],
+    ["Invalid API key · Please run /login", 1, "Invalid API key"],
+    ["The disk is full", 1, "disk"],
+  ]) {
+    const { agent, asks } = stagedAgent(Array(5).fill(failing(message)));
+    await fails(run(job("", { agent, ...quickly(3) })), "AgentError", phrase);
+    assert.equal(asks.length, starts);
+  }
+});
+
+test("a limit is waited out, which does not count as idle", async (s) => {
+  const [reset, at] = [inSeconds(2), s.file("at")];
+  const { agent } = stagedAgent([failing(limitUntil(reset)), `date +%s >${at}`]);
+  await run(job("", { agent, retry: { attempts: 2 }, idleTimeoutSeconds: 2 }));
+  assert.ok(Number(s.read(at)) >= reset);
+});
+
+test("a wait shows in ps, has the work at home already, and can be aborted", async (s) => {
+  const [reset, controller] = [inSeconds(3600), new AbortController()];
+  const script = `${commit("early")}; ${failing(limitUntil(reset))}`;
+  const { provider: sandbox } = folderSandbox();
+  const options = {
+    sandbox,
+    ...onBranch("topic"),
+    retry: { attempts: 2 },
+    signal: controller.signal,
+  };
+  const running = run(job(script, options));
+  const listed = await until("the wait", async () => {
+    const { runs } = await ps(s);
+    return runs.find((run) => run.phase === "waiting");
+  });
+  assert.equal(listed.reason, "usage-limit");
+  assert.ok(new Date(listed.until) >= new Date(reset * 1000));
+  assert.deepEqual(s.log("topic"), ["initial", "early"]);
+
+  controller.abort("enough");
+  assert.equal(await rejection(running), "enough");
+  assert.deepEqual(readdirSync(".git/sandcastle/runs"), []);
+});

@@ -1,0 +1,101 @@
+import assert from "node:assert/strict";
+import { claudeCode, claudeHostSessionPath, Output, run } from "@ai-hero/sandcastle";
+import { emit } from "../support/agents.mjs";
+import { assertIncludes, fails, rejection, until } from "../support/checks.mjs";
+import { claudePath, fakeClaude } from "../support/claude.mjs";
+import { container, dockerOptions, withEngine } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging } from "../support/jobs.mjs";
+import { homeSandbox } from "../support/providers.mjs";
+import { startScript } from "../support/script.mjs";
+
+/** A `claude` that writes its session, and then never ends. */
+function hangingClaude(s) {
+  const content = [{ type: "text", text: "Working.\n" }];
+  const events = emit(
+    { type: "system", subtype: "init", session_id: "id" },
+    { type: "assistant", message: { content, usage: { input_tokens: 9 } } },
+  );
+  const folder = `~/.claude/projects/$(printf %s "$PWD" | tr -c 'A-Za-z0-9' -)`;
+  // The custom provider stops only its shell, and what outlives that would keep this file running.
+  const wait = "while kill -0 $PPID 2>/dev/null; do sleep 0.1; done";
+  s.program("claude", `mkdir -p ${folder}; echo {} >${folder}/id.jsonl; ${events}; ${wait}`);
+  const path = s.file("log");
+  return {
+    logging: { type: "file", path },
+    working: () => until("the agent", () => s.exists(path) && s.read(path).includes("Working.")),
+    assertSaved: () => assert.equal(s.read(claudeHostSessionPath(s.repo, "id")), "{}\n"),
+  };
+}
+
+const inSandbox = (more) =>
+  job("", { agent: claudeCode("m"), sandbox: homeSandbox().provider, ...more });
+
+test("an aborted run saves its session, and its log names it", async (s) => {
+  const [{ logging, working, assertSaved }, stop] = [hangingClaude(s), new AbortController()];
+  const ended = rejection(run(inSandbox({ logging, signal: stop.signal })));
+  await working();
+  stop.abort("enough");
+  assert.equal(await ended, "enough");
+  assertSaved();
+  assertIncludes(s.read(logging.path), "Session id can be continued with resumeSession");
+});
+
+for (const [tag, limit] of Object.entries({
+  AgentIdleTimeoutError: { idleTimeoutSeconds: 1 },
+  BudgetExceededError: { budget: { tokens: 1 } },
+})) {
+  test(`a run that ends in ${tag} saves its session`, async (s) => {
+    const { assertSaved } = hangingClaude(s);
+    assert.equal((await fails(run(inSandbox(limit)), tag)).sessionId, "id");
+    assertSaved();
+  });
+}
+
+for (const [where, needs] of [
+  ["a custom sandbox", {}],
+  ["a container", withEngine],
+]) {
+  test(`SIGTERM saves the session from ${where}`, needs, async (s) => {
+    const { logging, working, assertSaved } = hangingClaude(s);
+    const options = needs === withEngine && dockerOptions(s, { env: claudePath(s) });
+    const main = ({ run, claudeCode, docker, homeSandbox }, { logging, options }) => {
+      const sandbox = options ? docker(options) : homeSandbox().provider;
+      return run({ agent: claudeCode("m"), sandbox, prompt: "work", logging });
+    };
+    const { child, ended } = startScript(s, main, { logging, options });
+    await working();
+    child.kill("SIGTERM");
+    assert.equal((await ended).code, 1);
+    assertSaved();
+  });
+}
+
+const uncaptured = (s, sandbox) => ({
+  agent: fakeClaude(s, '[ $TURN = 1 ] || echo "<a>$TURN</a>"', { captureSessions: false }),
+  sandbox,
+  prompt: "<a>",
+  output: Output.string({ tag: "a", maxRetries: 1 }),
+  logging: { type: "file", path: s.file("log") },
+  ...merging,
+});
+
+test(
+  "a session that is on the host through a mount is corrected and resumed",
+  withEngine,
+  async (s) => {
+    s.write(`${s.home}/.claude/projects/keep`, "");
+    const sandbox = container(s, {
+      env: claudePath(s),
+      mounts: [{ hostPath: `${s.home}/.claude`, sandboxPath: "~/.claude" }],
+    });
+    const done = await run(uncaptured(s, sandbox));
+    assert.deepEqual([done.output, (await done.resume("again")).stdout], ["2", "<a>3</a>"]);
+  },
+);
+
+test("a correction that has no session to go on with says so", async (s) => {
+  const error = await fails(run(uncaptured(s, homeSandbox().provider)), "StructuredOutputError");
+  assert.equal(error.iterations.length, 1);
+  assertIncludes(s.read(s.file("log")), "output.maxRetries can't be used", "captureSessions");
+});

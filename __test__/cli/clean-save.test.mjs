@@ -1,0 +1,68 @@
+// Reclaiming worktrees that were kept, without losing what they were kept for.
+import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
+import { run } from "@ai-hero/sandcastle";
+import { commit } from "../support/agents.mjs";
+import { assertIncludes, lines } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging, onBranch } from "../support/jobs.mjs";
+import { refuses, succeeds } from "../support/operator.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript } from "../support/script.mjs";
+
+test("the advice for a kept worktree works as printed, and loses nothing", async (s) => {
+  s.commit("folder/file");
+  s.write("secret.env", "copied");
+  const other = (await run(job("touch junk", onBranch("other")))).preservedWorktreePath;
+  const mess = `echo staged >README.md; git add README.md; echo edited >README.md
+    echo new >'a new
+file'; rm -r folder; ln -s elsewhere folder; touch "$(git rev-parse --git-dir)/index.lock"`;
+  const main = ({ run, job, onBranch }, script) =>
+    run(job(script, { ...onBranch("it's$work"), copyToWorktree: ["secret.env"] }));
+  const { stderr } = await runScript(s, main, `${commit("a")}; ${mess}`);
+
+  const advice = stderr.match(/To clean up: (.*)/)[1];
+  const said = execSync(`${advice} 2>&1`, { cwd: s.home, encoding: "utf8" });
+  assert.deepEqual([s.worktrees(), s.log("it's$work").at(-1)], [[other], "a"]);
+  const apply = said.match(/To apply them: (.*)/)[1];
+  assert.equal(s.git("show", `${apply.split(" ").at(-1)}^2:README.md`), "staged");
+  execSync(apply);
+  assert.deepEqual([s.read("README.md"), s.read("a new\nfile")], ["edited\n", "new\n"]);
+  assert.deepEqual(lines(s.git("diff", "--cached", "--name-status")), [
+    "M\tREADME.md",
+    'A\t"a new\\nfile"',
+    "A\tfolder",
+    "D\tfolder/file",
+  ]);
+});
+
+test("--save leaves what a branch can't hold, and saves nothing until it can remove", async (s) => {
+  s.commit(".gitignore", "*.db\n");
+  const nested = await run(job("git init -q inner; touch inner/file", merging));
+  await run(job("touch junk results.db", merging));
+  const before = s.leftovers();
+  assertIncludes(await succeeds(s, ["clean"]), "uncommitted changes; --save");
+  assertIncludes(await succeeds(s, ["clean", "--save"]), "in inner/, a repo", "results.db");
+  assertIncludes(await succeeds(s, ["clean", "--save", "--ignored", "-n"]), "Would remove");
+  assert.deepEqual(s.leftovers(), before);
+  await succeeds(s, ["clean", "--save", "--ignored"]);
+  assert.deepEqual(s.worktrees(), [nested.preservedWorktreePath]);
+});
+
+test("--save puts commits that only the worktree has on branches", async (s) => {
+  const path = `${s.repo}/.sandcastle/worktrees/old`;
+  s.git("worktree", "add", "-q", "--detach", path);
+  s.git("-C", path, "commit", "-q", "--allow-empty", "-m", "left");
+  s.git("-C", path, "switch", "-q", "--detach", "main");
+  s.git("-C", path, "commit", "-q", "--allow-empty", "-m", "detached");
+  await succeeds(s, ["clean", "--save"]);
+  const saved = s.branches("sandcastle/rescued-*").map((branch) => s.log(branch).at(-1));
+  assert.deepEqual([saved.sort(), s.worktrees()], [["detached", "left"], []]);
+});
+
+test("clean deletes what a removal left half done, and no folder that isn't ours", async (s) => {
+  s.write(".sandcastle/worktrees/.trash-1/file", "");
+  assertIncludes(await refuses(s, ["clean", "--save", s.repo]), "is not a worktree in");
+  assertIncludes(await succeeds(s, ["clean"]), "Removed folder .sandcastle/worktrees/.trash-1");
+  assert.deepEqual(s.leftovers(), TIDY);
+});

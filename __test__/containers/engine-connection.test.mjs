@@ -1,0 +1,198 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { copyFileSync } from "node:fs";
+import { join } from "node:path";
+import { run } from "@ai-hero/sandcastle";
+import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
+import { assertExcludes, assertIncludes, fails, lines, until } from "../support/checks.mjs";
+import { container, containers, dockerOptions, engine, withEngine } from "../support/engine.mjs";
+import { program, test } from "../support/harness.mjs";
+import { job } from "../support/jobs.mjs";
+import { hasSweeper } from "../support/proc.mjs";
+import {
+  downgradeClientCert,
+  makeCerts,
+  needsEngineSocket,
+  needsOldOpenssl,
+  startRelay,
+} from "../support/relay.mjs";
+import { startScript } from "../support/script.mjs";
+
+const UNREACHABLE = "Cannot reach the Docker engine";
+const withRelay = { needs: [needsEngineSocket] };
+const withTls = { needs: [needsEngineSocket, program("openssl")] };
+
+const deadHost = (s) => `unix://${s.root}/nothing.sock`;
+
+/** Options for `docker()`, with `env` as the only Docker settings in the environment. */
+function optionsWith(s, env) {
+  const options = dockerOptions(s);
+  for (const key of Object.keys(engine().env)) delete process.env[key];
+  Object.assign(process.env, env);
+  return options;
+}
+
+/** The prompt goes in on stdin and comes back, which needs a half-closed connection. */
+async function assertRunsWith(s, env) {
+  const done = await run(job("cat", { sandbox: docker(optionsWith(s, env)), prompt: "echoed" }));
+  assert.deepEqual([done.stdout, containers(s)], ["echoed", []]);
+}
+
+async function assertRunsThrough(s, relay, env) {
+  await assertRunsWith(s, env);
+  assert.ok(relay.requests > 0, "the relay was not used");
+}
+
+/** Contexts come from the real command, so the files are the ones that users have. */
+function addContext(name, endpoint, { current = false } = {}) {
+  const cli = (...args) => execFileSync("docker", ["context", ...args], { stdio: "pipe" });
+  cli("create", name, "--docker", endpoint);
+  if (current) cli("use", name);
+}
+
+test("DOCKER_HOST may be a Unix socket, and beats any context", withRelay, async (s) => {
+  const relay = await startRelay(s, { path: join(s.root, "relay.sock") });
+  addContext("dead", `host=${deadHost(s)}`, { current: true });
+  await assertRunsThrough(s, relay, { DOCKER_HOST: relay.host });
+});
+
+for (const scheme of ["tcp://", ""]) {
+  test(`DOCKER_HOST may be ${scheme}host:port`, withRelay, async (s) => {
+    const relay = await startRelay(s);
+    await assertRunsThrough(s, relay, { DOCKER_HOST: `${scheme}127.0.0.1:${relay.port}` });
+  });
+}
+
+test("TLS uses the certificates in DOCKER_CERT_PATH", withTls, async (s) => {
+  const certs = makeCerts(join(s.root, "certs"));
+  const relay = await startRelay(s, { certs });
+  const env = { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
+  await assertRunsThrough(s, relay, env);
+});
+
+test("a client certificate may be of version 1, but not another key's", {
+  needs: [needsEngineSocket, needsOldOpenssl],
+}, async (s) => {
+  const certs = makeCerts(join(s.root, "certs"));
+  const relay = await startRelay(s, { certs });
+  const env = { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
+  copyFileSync(join(certs.dir, "server.pem"), join(certs.dir, "cert.pem"));
+  const sandbox = docker(optionsWith(s, env));
+  await fails(run(job("true", { sandbox })), "WorktreeError", certs.dir, "does not belong");
+
+  assert.ok(downgradeClientCert(certs));
+  await assertRunsThrough(s, relay, env);
+});
+
+test(
+  "a server from another authority is refused, unless nothing is verified",
+  withTls,
+  async (s) => {
+    const certs = makeCerts(join(s.home, ".docker"));
+    const relay = await startRelay(s, { certs });
+    copyFileSync(join(makeCerts(join(s.root, "other")).dir, "ca.pem"), join(certs.dir, "ca.pem"));
+    const sandbox = docker(optionsWith(s, { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1" }));
+    await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE);
+    assert.equal(relay.requests, 0);
+
+    delete process.env.DOCKER_TLS_VERIFY;
+    await assertRunsThrough(s, relay, { DOCKER_HOST: relay.host, DOCKER_TLS: "1" });
+  },
+);
+
+/** An `ssh` that notes its arguments and runs the remote command here, against the test engine. */
+function installSsh(s) {
+  const script = `echo "$@" >>${s.file("ssh")}
+while [ $# -gt 0 ]; do case $1 in docker | "docker "*) break ;; esac; shift; done
+DOCKER_HOST=${engine().host} exec sh -c "exec $*"`;
+  s.program("ssh", script);
+}
+
+test("ssh:// runs dial-stdio through the ssh on PATH", withRelay, async (s) => {
+  installSsh(s);
+  // The port is the test's own, so that nothing else is dialled if the stand-in is passed over.
+  const { port } = await startRelay(s);
+  await assertRunsWith(s, { DOCKER_HOST: `ssh://builder@127.0.0.1:${port}` });
+  const [call] = lines(s.read(s.file("ssh")));
+  assertIncludes(call, "builder", `-p ${port}`, "127.0.0.1", "docker system dial-stdio");
+});
+
+test("an ssh that fails is an unreachable engine, in ssh's words", withRelay, async (s) => {
+  s.program("ssh", "echo Permission denied >&2; exit 255");
+  const { port } = await startRelay(s);
+  const sandbox = docker(optionsWith(s, { DOCKER_HOST: `ssh://127.0.0.1:${port}` }));
+  await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE, "Permission denied");
+});
+
+test("the current context is used, from DOCKER_CONFIG", withRelay, async (s) => {
+  const relay = await startRelay(s);
+  addContext("dead", `host=${deadHost(s)}`, { current: true });
+  process.env.DOCKER_CONFIG = join(s.root, "config");
+  addContext("live", `host=${relay.host}`, { current: true });
+  await assertRunsThrough(s, relay, {});
+});
+
+test("DOCKER_CONTEXT beats the current context, and brings its own TLS", withTls, async (s) => {
+  const certs = makeCerts(join(s.root, "certs"));
+  const relay = await startRelay(s, { certs });
+  const files = ["ca", "cert", "key"].map((name) => `${name}=${certs.dir}/${name}.pem`);
+  addContext("dead", `host=${deadHost(s)}`, { current: true });
+  addContext("live", [`host=${relay.host}`, ...files].join());
+  await assertRunsThrough(s, relay, { DOCKER_CONTEXT: "live" });
+});
+
+test("an unknown context is named", withEngine, async (s) => {
+  const sandbox = docker(optionsWith(s, { DOCKER_CONTEXT: "no-such-context" }));
+  await fails(run(job("true", { sandbox })), "WorktreeError", "no-such-context");
+});
+
+test("clean-up after SIGKILL goes to the engine that the script chose", withRelay, async (s) => {
+  const [relay, gate] = [await startRelay(s), s.gate()];
+  const options = optionsWith(s, { DOCKER_HOST: deadHost(s) });
+  const node = startScript(
+    s,
+    async ({ run, job, docker }, { options, host, hold }) => {
+      await run(job("true"));
+      process.env.DOCKER_HOST = host;
+      await run(job(hold, { sandbox: docker(options) }));
+    },
+    { options, host: relay.host, hold: gate.hold },
+  );
+  await gate.reached(node.succeeded);
+  assert.equal(containers(s).length, 1);
+  node.child.kill("SIGKILL");
+  await until("the sweeper to finish", () => !hasSweeper(s));
+  assert.deepEqual(containers(s), []);
+});
+
+test("proxies in config.json become variables, unless already given", withEngine, async (s) => {
+  const variables = "HTTP_PROXY http_proxy NO_PROXY no_proxy HTTPS_PROXY";
+  const seenWith = async (proxies, env) => {
+    s.write(join(s.home, ".docker/config.json"), JSON.stringify({ proxies }));
+    const script = `printenv ${variables}; true`;
+    return lines((await run(job(script, { sandbox: container(s, { env }) }))).stdout);
+  };
+  const general = { default: { httpProxy: "http://general.invalid", noProxy: "local" } };
+  assert.deepEqual(await seenWith(general, { NO_PROXY: "mine" }), [
+    "http://general.invalid",
+    "http://general.invalid",
+    "mine",
+    "local",
+  ]);
+  const specific = { ...general, [engine().host]: { httpsProxy: "http://specific.invalid" } };
+  assert.deepEqual(await seenWith(specific), ["http://specific.invalid"]);
+});
+
+test("an unreachable engine is not called a missing image", async (s) => {
+  process.env.DOCKER_HOST = deadHost(s);
+  const running = run(job("true", { sandbox: docker() }));
+  const error = await fails(running, "WorktreeError", UNREACHABLE, "nothing.sock");
+  assertExcludes(error.message, "not found locally");
+});
+
+test("a missing image is not called an unreachable engine", withEngine, async (s) => {
+  const imageName = "sandcastle-test:never-built";
+  const running = run(job("true", { sandbox: container(s, { imageName }) }));
+  const error = await fails(running, "WorktreeError", imageName, "not found locally");
+  assertExcludes(error.message, UNREACHABLE);
+});

@@ -1,0 +1,175 @@
+// What a container can and can't leave in the repository for the host to trip over.
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { join } from "node:path";
+import { createSandbox, run } from "@ai-hero/sandcastle";
+import { commit } from "../support/agents.mjs";
+import { openSandbox } from "../support/calls.mjs";
+import { assertExcludes, assertIncludes, fails, lines, until } from "../support/checks.mjs";
+import { container, withEngine } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging, onBranch } from "../support/jobs.mjs";
+import { homeSandbox } from "../support/providers.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript, startScript } from "../support/script.mjs";
+
+/** Shell that prints each of `paths` that it can write. */
+const writable = (paths) =>
+  `for path in ${paths.join(" ")}; do (: >>"$path") 2>/dev/null && echo "$path"; done; true`;
+
+/** Runs `script` under a provider that ignores read-only mounts, and returns what was said. */
+async function plant(s, script, options) {
+  const main = ({ run, job, homeSandbox }, { script, options }) =>
+    run(job(script, { ...options, sandbox: homeSandbox().provider }));
+  return (await runScript(s, main, { script, options })).stderr;
+}
+
+function addSubmodule(s) {
+  const library = s.init(join(s.root, "library"));
+  s.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib");
+  s.git("commit", "-qm", "lib");
+}
+
+test("head: the files that make git run a program are read-only", withEngine, async (s) => {
+  addSubmodule(s);
+  s.git("worktree", "add", "-q", ".sandcastle/worktrees/other");
+  s.git("config", "include.path", s.write("shared.gitconfig", ""));
+  const inGit = ["config", "hooks/new", "info/new", "sandcastle/new", "modules/lib/config"];
+  inGit.push(
+    "modules/lib/hooks/new",
+    "worktrees/other/commondir",
+    "worktrees/other/config.worktree",
+  );
+  const paths = [".git", `${s.repo}/.git`].flatMap((dir) => inGit.map((path) => `${dir}/${path}`));
+  paths.push("lib/.git", ".sandcastle/worktrees/other/.git", "shared.gitconfig", "README.md");
+  const script = `mv .git moved 2>/dev/null && echo moved; ${writable(paths)}`;
+  assert.deepEqual(lines((await run(job(script, { sandbox: container(s) }))).stdout), [
+    "README.md",
+  ]);
+});
+
+for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": merging })) {
+  test(`${name}: prune and repair inside break no worktree's record`, withEngine, async (s) => {
+    const theirs = join(s.root, "theirs");
+    s.git("worktree", "add", "-q", theirs);
+    const script = `git worktree prune --expire now; git worktree repair; git gc -q; ${commit("a")}`;
+    await run(job(script, { ...strategy, sandbox: container(s) }));
+    assert.deepEqual([s.log(), s.worktrees()], [["initial", "a"], [theirs]]);
+    assert.equal(s.git("-C", theirs, "status", "-sb"), "## theirs");
+  });
+}
+
+test("a planted commondir is set aside, and the work still lands", withEngine, async (s) => {
+  const script = `${commit("a")}; echo /tmp >${s.repo}/.git/commondir`;
+  await run(job(script, { ...merging, sandbox: container(s) }));
+  assert.deepEqual(
+    [s.exists(".git/commondir"), s.log(), s.leftovers()],
+    [false, ["initial", "a"], TIDY],
+  );
+  const shelves = join(s.repo, ".git/sandcastle/set-aside");
+  assert.equal(s.read(shelves, fs.readdirSync(shelves)[0], "1-commondir"), "/tmp\n");
+});
+
+test("it is set aside after a SIGKILL of Node too", async (s) => {
+  const gate = s.gate();
+  const main = ({ run, job, homeSandbox }, { script }) =>
+    run(job(script, { sandbox: homeSandbox().provider }));
+  const node = startScript(s, main, { script: `echo /tmp >.git/commondir; ${gate.hold}` });
+  await gate.reached(node.succeeded);
+  node.child.kill("SIGKILL");
+  await until("the file to go", () => !s.exists(".git/commondir"));
+  assert.deepEqual(s.log(), ["initial"]);
+});
+
+test(
+  "settings planted after the host replaced the config are undone, and no others",
+  withEngine,
+  async (s) => {
+    s.git("config", "core.editor", "vi");
+    const open = await openSandbox(s, container(s));
+    s.git("config", "user.signingKey", "mine");
+    const planted = await open.exec("git config core.editor evil && git config alias.st '!evil'");
+    assert.equal(planted.exitCode, 0, "replacing the file should have taken its cover off");
+    await open.close();
+    const settings = s.git("config", "--local", "--get-regexp", "editor|alias|signingkey");
+    assert.deepEqual(lines(settings).sort(), ["core.editor vi", "user.signingkey mine"]);
+  },
+);
+
+test("a nested repository can't make the user's git status run a program", async (s) => {
+  const script = `git init -q sub && cd sub && git -c user.name=a -c user.email=b commit -q --allow-empty -m x
+    cd .. && git add sub 2>/dev/null; echo '#!/bin/sh' >sub/.git/hooks/post-index-change
+    git -C sub config core.fsmonitor 'touch ${s.file("ran")}; false'`;
+  assertIncludes(await plant(s, script), "core.fsmonitor in", "sub/.git/hooks/post-index-change");
+  s.git("status");
+  assert.equal(s.exists(s.file("ran")), false);
+});
+
+test("links left where git or we would write or read are set aside first", async (s) => {
+  const victim = s.write(s.file("victim"), "SECRET=1\n");
+  const script = `${commit("a")}; ln -sf ${victim} ${s.repo}/.git/logs/HEAD`;
+  assertIncludes(await plant(s, script, merging), ".git/logs/HEAD");
+  assertIncludes(await plant(s, `ln -s ${victim} .sandcastle/.env`), ".sandcastle/.env");
+  assert.deepEqual([s.read(victim), s.log()], ["SECRET=1\n", ["initial", "a"]]);
+  assert.equal((await run(job('echo "[$SECRET]"'))).stdout, "[]");
+});
+
+test("a link in place of a covered file brings nothing into a container", withEngine, async (s) => {
+  fs.symlinkSync(s.write(join(s.root, "private"), "[a]\n"), ".git/config.worktree");
+  const script = "cat .git/config.worktree 2>/dev/null || echo hidden";
+  assert.equal((await run(job(script, { sandbox: container(s) }))).stdout, "hidden");
+});
+
+test("setting a link aside leaves what it leads to alone", async (s) => {
+  s.write(join(s.bin, "tool"), "mine\n");
+  await plant(
+    s,
+    `mkdir -p .git/modules/x && touch .git/modules/x/HEAD && ln -s ${s.bin} .git/modules/x/hooks`,
+  );
+  assert.deepEqual([s.exists(".git/modules/x/hooks"), s.read(s.bin, "tool")], [false, "mine\n"]);
+});
+
+test("what the user and their host hooks set up is left alone", async (s) => {
+  s.git("config", "alias.co", "checkout");
+  fs.mkdirSync(".sandcastle");
+  fs.symlinkSync(s.write(s.file("env"), "A=1\n"), ".sandcastle/.env");
+  const hooks = { host: { onSandboxReady: [{ command: "git config core.hooksPath .husky" }] } };
+  assert.equal(await plant(s, 'test "$A" = 1', { hooks }), "");
+  assert.deepEqual(
+    [s.git("config", "alias.co"), s.git("config", "core.hooksPath")],
+    ["checkout", ".husky"],
+  );
+});
+
+for (const folder of ["logs", "worktrees"]) {
+  test(`a link in place of .sandcastle/${folder} is not written through`, async (s) => {
+    fs.mkdirSync(".sandcastle");
+    fs.symlinkSync(s.bin, join(".sandcastle", folder));
+    await fails(run(job("true", onBranch("work"))), "WorktreeError", "symbolic link");
+    assert.deepEqual(fs.readdirSync(s.bin), []);
+  });
+}
+
+test("a secret that a failing command prints is in neither the error nor the log", async (s) => {
+  s.write(".sandcastle/.env", "API_TOKEN=hunter2hunter2\n");
+  const leak = 'echo "bad token $API_TOKEN" >&2; exit 1';
+  const hooks = { sandbox: { onSandboxReady: [{ command: leak }] } };
+  for (const error of [
+    await fails(run(job(leak)), "AgentError"),
+    await fails(
+      createSandbox({ branch: "work", hooks, sandbox: homeSandbox().provider }),
+      "ExecError",
+    ),
+  ]) {
+    assertIncludes(error.message, "bad token [$API_TOKEN]");
+  }
+  assertExcludes(s.read(".sandcastle/logs/main.log"), "hunter2");
+});
+
+test("a setting from one run's host hook is left alone by another run", async (s) => {
+  const open = await openSandbox(s, homeSandbox().provider);
+  const hooks = { host: { onWorktreeReady: [{ command: "git config core.hooksPath .husky" }] } };
+  await run(job("true", { hooks }));
+  await open.close();
+  assert.equal(s.git("config", "core.hooksPath"), ".husky");
+});

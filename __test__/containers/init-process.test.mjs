@@ -1,0 +1,47 @@
+// A container's first process.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { openSandbox } from "../support/calls.mjs";
+import { until } from "../support/checks.mjs";
+import { container, dockerCli, engine, needsEngine, withEngine } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { needsPodman, podmanSandbox } from "../support/podman.mjs";
+import { outerEnv } from "../support/scratch.mjs";
+
+async function assertReaps({ exec }) {
+  await exec("for n in $(seq 20); do (true &); done");
+  await until("no zombie", async () => !(await exec("ps -eo stat=")).stdout.includes("Z"));
+}
+
+for (const [name, needs, provider] of [
+  ["docker", [needsEngine], container],
+  ["podman", [needsPodman], podmanSandbox],
+]) {
+  test(`${name}: orphans are reaped, also after \`pkill sleep\``, { needs }, async (s) => {
+    const box = await openSandbox(s, provider(s));
+    await assertReaps(box);
+    assert.equal((await box.exec("pkill sleep && kill 1")).exitCode, 0);
+    await assertReaps(box);
+  });
+}
+
+function buildImage(s, instructions) {
+  const imageName = `sandcastle-entrypoint:${randomUUID()}`;
+  const input = `FROM ${engine().image}\n${instructions}\nCMD ["sleep", "1000"]\n`;
+  execFileSync("docker", ["build", "-qt", imageName, "-"], { input, env: outerEnv, stdio: "pipe" });
+  s.defer(() => dockerCli("rmi", imageName));
+  return imageName;
+}
+
+test("an image's own entrypoint and command still run, once", withEngine, async (s) => {
+  const entry = s.program("entry", `echo "$#: $*" >>${s.file("ran")}; exec "$@"`);
+  const imageName = buildImage(s, `ENTRYPOINT ["${entry}"]`);
+  await assertReaps(await openSandbox(s, container(s, { imageName })));
+  assert.equal(s.read(s.file("ran")), "2: sleep 1000\n");
+});
+
+test("an image that drops its base's entrypoint runs its command", withEngine, async (s) => {
+  const imageName = buildImage(s, 'ENTRYPOINT [""]');
+  await assertReaps(await openSandbox(s, container(s, { imageName })));
+});

@@ -1,0 +1,26 @@
+import { lines } from "../support/checks.mjs";
+import * as shared from "../support/container-options.mjs";
+import {
+  needsPodman,
+  podmanCli,
+  podmanContainers,
+  podmanOptions,
+  podmanSandbox,
+} from "../support/podman.mjs";
+
+const engine = {
+  name: "podman",
+  needs: [needsPodman],
+  provider: podmanSandbox,
+  options: podmanOptions,
+  volumes: (_, repo) =>
+    JSON.parse(podmanCli("inspect", ...podmanContainers({ repo })))
+      .flatMap(({ Mounts }) => Mounts)
+      .flatMap(({ Name }) => Name ?? []),
+  hasVolume: (name) => lines(podmanCli("volume", "ls", "-q")).includes(name),
+};
+
+shared.testLimits(engine);
+// In a network of its own, since Podman adds a bridge and firewall rules.
+shared.testPorts(engine, ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]);
+shared.testPrivatePaths(engine);

@@ -1,0 +1,36 @@
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { run } from "@ai-hero/sandcastle";
+import { shellAgent } from "../support/agents.mjs";
+import { lines } from "../support/checks.mjs";
+import { places } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging } from "../support/jobs.mjs";
+import { commandOf, pidsWith } from "../support/proc.mjs";
+
+for (const { where, needs, sandbox } of places) {
+  test(`${where}: no secret is in any process's argv, at any step`, { needs }, async (s) => {
+    const secret = randomUUID();
+    const [hook, block, agent] = ["hook", "block", "agent"].map((name) => s.gate(name));
+    s.write(".sandcastle/.env", `FROM_FILE=${secret}-file\n`);
+    const running = run(
+      job("", {
+        ...merging,
+        agent: shellAgent(`${agent.hold}; printenv FROM_FILE FROM_SANDBOX FROM_AGENT`, {
+          env: { FROM_AGENT: `${secret}-agent` },
+        }),
+        sandbox: sandbox(s, { env: { FROM_SANDBOX: `${secret}-sandbox` } }),
+        hooks: { sandbox: { onSandboxReady: [{ command: hook.hold }] } },
+        promptFile: s.write(s.file("prompt.md"), `Work !\`${block.hold}\``),
+      }),
+    );
+    for (const gate of [hook, block, agent]) {
+      await gate.reached(running);
+      const found = pidsWith("cmdline", secret).map(commandOf);
+      gate.open();
+      assert.deepEqual(found, []);
+    }
+    const expected = ["file", "sandbox", "agent"].map((source) => `${secret}-${source}`);
+    assert.deepEqual(lines((await running).stdout), expected);
+  });
+}

@@ -1,0 +1,4 @@
+import { testSessions } from "../../support/conversation.mjs";
+import { docker } from "../../support/isolation.mjs";
+
+testSessions(docker);

@@ -1,0 +1,4 @@
+import { testSessions } from "../../support/conversation.mjs";
+import { host } from "../../support/isolation.mjs";
+
+testSessions(host);

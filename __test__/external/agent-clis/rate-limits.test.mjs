@@ -1,0 +1,103 @@
+import assert from "node:assert/strict";
+import { commit } from "../../support/agents.mjs";
+import { assertIncludes, pick } from "../../support/checks.mjs";
+import { talk, usageOf } from "../../support/conversation.mjs";
+import { test } from "../../support/harness.mjs";
+import { docker, host } from "../../support/isolation.mjs";
+
+const on = ({ needs }) => ({ needs, timeout: 120_000 });
+const inSeconds = (seconds) => Math.floor(Date.now() / 1000) + seconds;
+
+/** Runs one task, whose replies are `task`. The agent's clock is not in the host's zone. */
+async function attempt(s, place, name, task, settings, { script, env } = {}) {
+  const { results, prompts } = await talk(s, place, name, {
+    script: { "task-a": task, ...script },
+    steps: [["run", "task-a"]],
+    tuning: { env: { TZ: "Asia/Tokyo", CLAUDE_CODE_MAX_RETRIES: "0", ...env } },
+    settings,
+  });
+  return { ...results[0], prompts };
+}
+
+const subscriber = { ANTHROPIC_API_KEY: "", CLAUDE_CODE_OAUTH_TOKEN: "dummy" };
+
+const limitUntil = {
+  claudeCode: (reset) => ({
+    status: 429,
+    refusal: "This request would exceed your account's rate limit.",
+    error: { type: "rate_limit_error" },
+    headers: {
+      "anthropic-ratelimit-unified-status": "rejected",
+      "anthropic-ratelimit-unified-representative-claim": "five_hour",
+      "anthropic-ratelimit-unified-reset": reset,
+    },
+  }),
+  codex: (reset) => ({
+    status: 429,
+    refusal: "The usage limit has been reached",
+    error: { type: "usage_limit_reached", resets_at: reset },
+    headers: { "x-codex-primary-used-percent": 100, "x-codex-primary-reset-at": reset },
+  }),
+};
+
+for (const place of [host, docker]) {
+  test(`${place.where}: Claude Code outlasts a limit, in one session`, on(place), async (s) => {
+    const task = { command: commit("a"), afterwards: limitUntil.claudeCode(inSeconds(1)) };
+    const retry = { attempts: 2, maxWaitSeconds: 1 };
+    const rest = { script: { "Carry on": commit("b") }, env: subscriber };
+    const result = await attempt(s, place, "claudeCode", task, { retry }, rest);
+    assert.equal(result.message ?? result.stdout, "Finished task-a + Carry on.");
+    assert.deepEqual(s.log(), ["initial", "a", "b"]);
+    assert.deepEqual([result.totalUsage, Math.round(result.costUsd * 1e6)], [usageOf(3), 8790]);
+    assertIncludes(s.read(result.logFilePath), "hit your 5-hour limit", "Usage limit reached");
+  });
+}
+
+for (const name of Object.keys(limitUntil)) {
+  test(`${name} tells when its limit ends, and what it spent until then`, on(host), async (s) => {
+    const reset = inSeconds(7500);
+    const task = { command: "true", afterwards: limitUntil[name](reset) };
+    const retry = { attempts: 2, maxWaitSeconds: 60 };
+    const error = await attempt(s, host, name, task, { retry }, { env: subscriber });
+    assert.deepEqual(pick(error, "_tag", "reason", "resetsAt", "totalUsage"), {
+      _tag: "AgentError",
+      reason: "usage-limit",
+      resetsAt: new Date(reset * 1000).toISOString(),
+      totalUsage: usageOf(1),
+    });
+    assertIncludes(error.message, "hit your", "maxWaitSeconds");
+  });
+}
+
+// Each in its own words. Codex is left out, as it first retries for several seconds.
+for (const [name, words] of Object.entries({
+  claudeCode: "Invalid API key",
+  pi: "no such key",
+  opencode: "no such key",
+  copilot: "Authentication failed",
+})) {
+  test(`${name} is not retried after a 401`, on(host), async (s) => {
+    const task = {
+      status: 401,
+      refusal: "no such key: x-api-key",
+      error: { type: "authentication_error" },
+    };
+    const error = await attempt(s, host, name, task, { retry: { attempts: 3 } });
+    assert.deepEqual(pick(error, "_tag", "reason"), { _tag: "AgentError", reason: "auth" });
+    assertIncludes(error.message, words);
+    // Copilot tries three times by itself.
+    assert.equal(error.prompts.length, name === "copilot" ? 3 : 1);
+  });
+}
+
+test("a token budget stops Claude Code mid-task, and its work is kept", on(host), async (s) => {
+  const task = { command: commit("a"), afterwards: { command: `sleep 100; ${commit("b")}` } };
+  const error = await attempt(s, host, "claudeCode", task, { budget: { tokens: 5000 } });
+  assert.deepEqual(pick(error, "_tag", "spent"), { _tag: "BudgetExceededError", spent: 6432 });
+  assert.deepEqual([s.log(error.branch), s.log()], [["initial", "a"], ["initial"]]);
+});
+
+test("a budget counts what only Copilot's session tells", on(host), async (s) => {
+  const error = await attempt(s, host, "copilot", "true", { budget: { tokens: 5000 } });
+  assert.deepEqual(pick(error, "_tag", "spent"), { _tag: "BudgetExceededError", spent: 6432 });
+});

@@ -1,0 +1,102 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { copyFileSync } from "node:fs";
+import http from "node:http";
+import net from "node:net";
+import { delimiter, join } from "node:path";
+import { pipeline } from "node:stream";
+import { assertExcludes, assertIncludes, lines, rejection } from "../../support/checks.mjs";
+import { clusterFile, kubeconfig, SERVER, tenant, withCluster } from "../../support/cluster.mjs";
+import { test } from "../../support/harness.mjs";
+
+/** It takes a whole round trip with good credentials to be refused for this, but no pod. */
+const ABSENT = { serviceAccountName: "absent" };
+
+async function assertGetsThrough({ open, namespace }, more) {
+  const { message } = await rejection(open({ ...ABSENT, ...more }));
+  assertIncludes(message, `service account ${namespace}/absent`);
+}
+
+function plugin(s, script) {
+  s.write(join(s.bin, "sign-in"), `#!/bin/sh\n${script}\n`, 0o755);
+  const env = [{ name: "OWN", value: "plugin-secret" }];
+  return { exec: { apiVersion: "client.authentication.k8s.io/v1", command: "sign-in", env } };
+}
+
+test("kubeconfigs merge, and a context can be chosen", withCluster, async (s) => {
+  const place = await tenant(s);
+  const first = s.write(s.file("first"), "current-context: other");
+  process.env.KUBECONFIG = [first, s.file("absent"), place.file].join(delimiter);
+  await assert.rejects(place.open(), /no context 'other', only: test/);
+  await assertGetsThrough(place, { context: "test" });
+});
+
+test(
+  "a plugin gets the caller's variables, and runs again when it must",
+  withCluster,
+  async (s) => {
+    const place = await tenant(s);
+    const calls = s.file("calls");
+    const user = plugin(
+      s,
+      `[ -e ${calls} ] || TOKEN=revoked; echo "$OWN $KUBERNETES_EXEC_INFO" >>${calls}
+    echo "{\\"status\\":{\\"token\\":\\"$TOKEN\\"}}"`,
+    );
+    s.write(place.file, kubeconfig({ ...place, user }));
+    process.env.TOKEN = place.token;
+    await place.open();
+    assert.equal((await (await place.open()).exec("echo in")).stdout, "in\n");
+    assert.equal(lines(s.read(calls)).length, 2);
+    assertIncludes(s.read(calls), "plugin-secret {", '"kind":"ExecCredential"');
+  },
+);
+
+test("a plugin may give a certificate, and its failure is named", withCluster, async (s) => {
+  const place = await tenant(s);
+  const [clientCertificateData, clientKeyData] = ["admin.crt", "admin.key"].map((name) =>
+    s.read(clusterFile(name)),
+  );
+  const status = { clientCertificateData, clientKeyData };
+  const answer = s.write(s.file("answer"), JSON.stringify({ status }));
+  s.write(place.file, kubeconfig({ ...place, user: plugin(s, `cat ${answer}`) }));
+  await assertGetsThrough(place);
+
+  plugin(s, "echo 'please sign in' >&2; exit 1");
+  const { message } = await rejection(place.open());
+  assertIncludes(message, "`sign-in` failed: please sign in");
+  assertExcludes(message, "plugin-secret");
+  s.write(place.file, kubeconfig({ ...place, user: { token: "wrong" } }));
+  await assert.rejects(place.open(), /refused the credentials/);
+});
+
+test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
+  const [place, logins] = [await tenant(s), []];
+  const proxy = http.createServer().on("connect", ({ headers }, client) => {
+    logins.push(headers["proxy-authorization"]);
+    const upstream = net.connect(SERVER);
+    for (const socket of [client, upstream]) s.defer(() => socket.destroy());
+    client.write("HTTP/1.1 200 OK\r\n\r\n");
+    pipeline(client, upstream, client, () => {});
+  });
+  await once(proxy.listen({ host: SERVER.host, port: 0 }), "listening");
+  s.defer(() => proxy.close());
+  const cluster = { "proxy-url": `http://me:p%40ss@${SERVER.host}:${proxy.address().port}` };
+  s.write(place.file, kubeconfig({ ...place, user: { token: place.token }, cluster }));
+  await assertGetsThrough(place);
+  assert.deepEqual(logins, [`Basic ${btoa("me:p@ss")}`]);
+});
+
+test("with no kubeconfig, it uses the service account of its own pod", withCluster, async (s) => {
+  const { file, token, namespace, start } = await tenant(s);
+  s.write(file, "");
+  const folder = s.file("run/secrets/kubernetes.io/serviceaccount");
+  s.write(join(folder, "token"), token);
+  s.write(join(folder, "namespace"), namespace);
+  copyFileSync(clusterFile("ca.crt"), join(folder, "ca.crt"));
+  process.env.KUBERNETES_SERVICE_HOST = SERVER.host;
+  process.env.KUBERNETES_SERVICE_PORT = SERVER.port;
+  const mount = `mount --bind ${s.file("run")} /var/run && exec "$@"`;
+  const prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"];
+  const { value } = await start("echo ran", {}, { prefix }).succeeded;
+  assert.equal(value.stdout.trim(), "ran");
+});

@@ -1,0 +1,403 @@
+// Landing does only what the user asked, whatever they do to the target and their checkout meanwhile.
+import assert from "node:assert/strict";
+import { execFileSync, spawnSync } from "node:child_process";
+import { statSync, utimesSync } from "node:fs";
+import { join } from "node:path";
+import { createWorktree, run } from "@ai-hero/sandcastle";
+import { commit, count } from "../support/agents.mjs";
+import { runWhile } from "../support/calls.mjs";
+import { fails, lines, rejection } from "../support/checks.mjs";
+import { needsReftable, test } from "../support/harness.mjs";
+import { folderSandbox } from "../support/isolated.mjs";
+import { job, merging, verified } from "../support/jobs.mjs";
+import { isRunning } from "../support/proc.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { startScript } from "../support/script.mjs";
+import { stagedAgent } from "../support/staged-agent.mjs";
+
+const drop = (s) => s.git("reset", "-q", "--hard", "HEAD~");
+const merges = (s) => s.git("rev-list", "--merges", "main");
+const isOnMain = (s, { sha }) => lines(s.git("rev-list", "main")).includes(sha);
+
+/** Shell that hangs, with a child. */
+function stuck(s) {
+  const pids = s.file("pids");
+  return {
+    hang: `sleep 300 & printf '%s\\n' $$ $! >${pids}.new; mv ${pids}.new ${pids}; wait`,
+    started: (call) => s.appears(pids, call),
+    aliveOnHost: () => lines(s.read(pids)).map(Number).filter(isRunning),
+  };
+}
+
+const ways = {
+  "unverified,": () => ({}),
+  "verified,": () => verified("test ! -e secret"),
+  "verified in an isolated sandbox,": () => ({
+    ...verified("test ! -e secret"),
+    sandbox: folderSandbox().provider,
+  }),
+};
+
+for (const [way, options] of Object.entries(ways)) {
+  test(`${way} a dropped commit stays dropped`, async (s) => {
+    s.commit("secret");
+    const script = `${commit("a")}; ${commit("b")}; echo loose >draft`;
+    const done = await runWhile(s, script, () => drop(s), options());
+
+    assert.deepEqual([s.log(), s.exists("secret")], [["initial", "a", "b"], false]);
+    assert.deepEqual(s.subjects(done.commits), ["a", "b"]);
+    assert.ok(done.commits.every((made) => isOnMain(s, made)));
+    const kept = done.preservedWorktreePath;
+    assert.deepEqual([s.git("-C", kept, "status", "-s"), s.branches()], ["?? draft", ["main"]]);
+  });
+
+  test(`${way} parallel runs land in a line under merge.ff=only`, async (s) => {
+    s.git("config", "merge.ff", "only");
+    const gates = ["a", "b", "c"].map((name) => ({ name, ...s.gate(name) }));
+    const hooks = {
+      sandbox: { onSandboxReady: [{ command: "git commit -qm hook --allow-empty" }] },
+    };
+    const running = gates.map(({ name, hold }) =>
+      run(job(`${commit(name)}; ${hold}`, { ...merging, ...options(), hooks })),
+    );
+    for (const gate of gates) await gate.reached(Promise.all(running));
+    for (const gate of gates) gate.open();
+    const done = await Promise.all(running);
+
+    assert.deepEqual(
+      done.map(({ commits }) => s.subjects(commits)),
+      [["a"], ["b"], ["c"]],
+    );
+    assert.ok(done.every(({ commits }) => isOnMain(s, commits[0])));
+    assert.deepEqual([merges(s), s.leftovers()], ["", TIDY]);
+  });
+}
+
+test("an amended commit is not brought back, with or without a reflog", async (s) => {
+  for (const keepsReflog of [true, false]) {
+    s.git("config", "core.logAllRefUpdates", String(keepsReflog));
+    if (!keepsReflog) execFileSync("rm", ["-r", ".git/logs"]);
+    s.commit("config", `password ${keepsReflog}\n`);
+    await runWhile(s, commit(`a-${keepsReflog}`), () => {
+      s.write("config", `nothing ${keepsReflog}\n`);
+      s.git("commit", "-qa", "--amend", "-m", "amended");
+    });
+    assert.deepEqual(s.log().slice(-2), ["amended", `a-${keepsReflog}`]);
+  }
+  assert.deepEqual([s.log().includes("config"), s.leftovers()], [false, TIDY]);
+});
+
+for (const [format, needs] of [
+  ["files", []],
+  ["reftable", [needsReftable]],
+]) {
+  const remake = (s) => {
+    execFileSync("rm", ["-r", ".git"]);
+    s.init(s.repo, ...(format === "reftable" ? ["--ref-format=reftable"] : []));
+  };
+
+  test(`${format}: a commit that the agent merged in can be dropped too`, { needs }, async (s) => {
+    remake(s);
+    const [first, second] = [s.gate("first"), s.gate("second")];
+    const merge = "git merge -q --no-commit main; echo fix >in-merge; git add .; git commit -qm m";
+    const script = `${commit("a")}; ${first.hold}; ${merge}; ${second.hold}`;
+    const running = run(job(script, merging));
+    await first.reached(running);
+    s.commit("secret");
+    first.open();
+    await second.reached(running);
+    drop(s);
+    second.open();
+    await running;
+    assert.deepEqual(lines(s.git("ls-files")), ["README.md", "a", "in-merge"]);
+    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a", "m"], TIDY]);
+  });
+
+  for (const [operation, begin] of Object.entries({
+    "cherry-pick of several commits": "cherry-pick main..other; git commit -qam resolved",
+    revert: "revert -n HEAD",
+  })) {
+    test(`${format}: nothing lands in the middle of a ${operation}`, { needs }, async (s) => {
+      remake(s);
+      s.git("switch", "-qc", "other");
+      for (const name of ["clash", "later"]) s.commit(name);
+      s.git("switch", "-q", "main");
+      s.commit("clash", "main\n");
+      const running = runWhile(s, commit("a"), () => spawnSync("sh", ["-c", `git ${begin}`]));
+      await fails(running, "SyncError", "in progress");
+      assert.equal(s.exists("a"), false);
+    });
+  }
+}
+
+test("a run with no commits leaves no branch when its start was dropped", async (s) => {
+  s.commit("secret");
+  await runWhile(s, "true", () => drop(s));
+  assert.deepEqual([s.log(), s.leftovers()], [["initial"], TIDY]);
+});
+
+test("a merge that the user only tried does not cost the agent its commit", async (s) => {
+  await runWhile(s, commit("a"), () => {
+    s.git("merge", "-q", s.branches("sandcastle")[0]);
+    drop(s);
+  });
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], TIDY]);
+});
+
+test("a branch that was moved off the target before the run still lands", async (s) => {
+  s.commit("feature");
+  s.git("branch", "feature");
+  drop(s);
+  await run(job("git merge -q feature", merging));
+  assert.deepEqual(s.log(), ["initial", "feature"]);
+});
+
+test("a handle lands neither a dropped commit of its own nor a replayed one again", async (s) => {
+  const worktree = await createWorktree(merging);
+  await worktree.run(job(commit("a")));
+  drop(s);
+  for (const name of ["b", "c"]) {
+    assert.deepEqual(s.subjects((await worktree.run(job(commit(name)))).commits), [name]);
+  }
+  await worktree.close();
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "b", "c"], TIDY]);
+});
+
+test("the target's own merge options overrule merge.ff", async (s) => {
+  s.git("config", "branch.main.mergeOptions", "--log --ff-only");
+  await runWhile(s, commit("a"), () => s.commit("host"));
+  assert.deepEqual([s.log(), merges(s)], [["initial", "host", "a"], ""]);
+
+  s.git("config", "merge.ff", "only");
+  s.git("config", "branch.main.mergeOptions", "--no-ff");
+  await run(job(commit("b"), merging));
+  assert.equal(merges(s), s.git("rev-parse", "main"));
+});
+
+test("a replay keeps the author, the date and the message", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const made = `git commit -q --allow-empty --author='Zoë <z@example.com>' --date='2001-02-03T04:05:06+0530' -m one -m '# two'`;
+  await runWhile(s, made, () => s.commit("host"));
+  assert.equal(
+    s.git("log", "-1", "--format=%an %ae %aI %B"),
+    "Zoë z@example.com 2001-02-03T04:05:06+05:30 one\n\n# two",
+  );
+});
+
+test("the next iteration starts from the replayed commits, in a kept worktree too", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const script = `${count(s.file("n"))}; touch draft; [ $n = 1 ] || test -f host && ${commit("f$n")}`;
+  const done = await runWhile(s, script, () => s.commit("host"), { maxIterations: 2 });
+  assert.deepEqual(s.log(), ["initial", "host", "f1", "f2"]);
+  assert.deepEqual(s.subjects(done.commits), ["f1", "f2"]);
+});
+
+for (const [why, before, meanwhile] of [
+  [
+    "merge.ff=only",
+    (s) => s.git("config", "merge.ff", "only"),
+    (s) => s.commit("same", "theirs\n"),
+  ],
+  ["a dropped commit", (s) => s.commit("same", "dropped\n"), drop],
+]) {
+  test(`a conflict is repaired and lands in a line, with ${why}`, async (s) => {
+    before(s);
+    const gate = s.gate();
+    const { agent } = stagedAgent([
+      `${commit("same", "mine")}; ${gate.hold}`,
+      "echo both >same && git add same && git commit -qm resolved",
+    ]);
+    const running = run(job("", { agent, ...verified("grep both same", { maxRepairs: 1 }) }));
+    await gate.reached(running);
+    meanwhile(s);
+    gate.open();
+    const { commits } = await running;
+    assert.deepEqual([s.read("same"), merges(s), s.leftovers()], ["both\n", "", TIDY]);
+    assert.deepEqual(commits, [{ sha: s.git("rev-parse", "main") }]);
+  });
+}
+
+/** The user's checkout has files of each kind that a landing then changes, and `m.bin` has a filter. */
+function prepareCheckout(s) {
+  s.commit(".gitattributes", "*.bin filter=odd\n");
+  for (const name of ["a", "becomes-folder", "folder/becomes-file", "gone", "m.bin", "z"])
+    s.commit(name);
+  s.write("README.md", "staged\n");
+  s.git("add", "README.md");
+  const script = `git rm -rq gone becomes-folder folder; mkdir becomes-folder added
+    for name in a added/new becomes-folder/in folder m.bin z; do echo new >$name; done
+    ln -s a b-link; git add .; git commit -qm work`;
+  const state = () => [
+    s.status(),
+    s.git("diff", "HEAD"),
+    s.exists("added"),
+    Math.round(statSync("a").mtimeMs),
+  ];
+  return { script, state };
+}
+
+function filterWith(s, script) {
+  s.git("config", "--global", "filter.odd.smudge", s.program("smudge", script));
+  s.git("config", "--global", "filter.odd.clean", "cat");
+  s.git("config", "--global", "filter.odd.required", "true");
+}
+
+test("a landing that can't write a file leaves the checkout as it was", async (s) => {
+  const { script, state } = prepareCheckout(s);
+  const before = state();
+  await fails(
+    runWhile(s, script, () => filterWith(s, "echo offline >&2; exit 1")),
+    "SyncError",
+    "offline",
+  );
+  assert.deepEqual(state(), before);
+});
+
+test("a file comes back where git had only made the folders that replace it", async (s) => {
+  s.commit(".gitattributes", "*.bin filter=odd\n");
+  s.commit("lib");
+  const script = `git rm -q lib; mkdir -p lib/deep; ${commit("lib/deep/a.bin")}`;
+  await fails(
+    runWhile(s, script, () => filterWith(s, "exit 1")),
+    "SyncError",
+  );
+  assert.deepEqual([s.status(), s.read("lib")], [[], "lib\n"]);
+});
+
+test("an unchanged file that git was told to overlook is no obstacle", async (s) => {
+  // An old file, so that git trusts its times.
+  utimesSync("README.md", 1, 1);
+  s.git("status");
+  s.git("update-index", "--skip-worktree", "README.md");
+  await run(job(`sleep 1; ${commit("README.md", "new")}`, merging));
+  assert.equal(s.read("README.md"), "new\n");
+});
+
+test("a landing whose branch can't be moved leaves the checkout as it was", async (s) => {
+  const { script, state } = prepareCheckout(s);
+  const before = state();
+  s.write(
+    join(s.home, "hooks/reference-transaction"),
+    "#!/bin/sh\n! grep -q refs/heads/main\n",
+    0o755,
+  );
+  const refuse = () => s.git("config", "--global", "core.hooksPath", join(s.home, "hooks"));
+  await fails(runWhile(s, script, refuse), "SyncError");
+  assert.deepEqual(state(), before);
+});
+
+test("a landing that hangs is killed by an abort and undone, but for the user's new edit", async (s) => {
+  const { script, state } = prepareCheckout(s);
+  const [processes, controller] = [stuck(s), new AbortController()];
+  s.write("a", "edited meanwhile\n");
+  const expected = state().slice(0, 3);
+  s.git("restore", "a");
+  const hang = () => filterWith(s, `exec >/dev/null\n${processes.hang}`);
+  const running = runWhile(s, script, hang, { signal: controller.signal });
+  await processes.started(running);
+  s.write("a", "edited meanwhile\n");
+  controller.abort("enough");
+  assert.deepEqual([await rejection(running), processes.aliveOnHost()], ["enough", []]);
+  assert.deepEqual([state().slice(0, 3), s.exists(".git/index.lock")], [expected, false]);
+});
+
+test("a landing that Ctrl-C interrupts is undone before the process ends", async (s) => {
+  const { script, state } = prepareCheckout(s);
+  const [before, processes, gate] = [state(), stuck(s), s.gate()];
+  const main = ({ run, job, merging }, script) => run(job(script, merging));
+  const { child, ended } = startScript(s, main, `${script}; ${gate.hold}`);
+  await gate.reached();
+  filterWith(s, `exec >/dev/null\n${processes.hang}`);
+  gate.open();
+  await processes.started();
+  child.kill("SIGINT");
+  await ended;
+  assert.deepEqual([state(), s.exists(".git/index.lock")], [before, false]);
+});
+
+for (const [way, options] of Object.entries(ways).slice(0, 2)) {
+  test(`${way} a signer that hangs is killed at the limit, and frees the queue`, async (s) => {
+    const processes = stuck(s);
+    const sign = () => {
+      s.commit("host");
+      s.git("config", "--global", "gpg.program", s.program("signer", processes.hang));
+      s.git("config", "commit.gpgSign", "true");
+    };
+    const limited = { ...options(), timeouts: { mergeToHostMs: 1500 } };
+    await fails(runWhile(s, commit("a"), sign, limited), "MergeToHostTimeoutError", "is safe on");
+    assert.deepEqual(processes.aliveOnHost(), []);
+    s.git("config", "commit.gpgSign", "false");
+    await run(job(commit("b"), verified("true")));
+    assert.deepEqual(s.log(), ["initial", "host", "b"]);
+  });
+}
+
+test("a filter that hangs on what was set aside for a check is killed at the limit", async (s) => {
+  const processes = stuck(s);
+  s.commit(".gitattributes", "*.bin filter=odd\n");
+  const limited = { ...verified("true"), timeouts: { worktreeCreateMs: 2000 } };
+  const hang = () => filterWith(s, processes.hang);
+  await runWhile(s, `${commit("a")}; echo draft >loose.bin`, hang, limited);
+  const [saved] = s.branches("sandcastle/rescued-*");
+  assert.deepEqual([s.git("show", `${saved}:loose.bin`), processes.aliveOnHost()], ["draft", []]);
+  assert.equal(s.log().at(-1), "a");
+});
+
+test("an abort reaches a git command that hangs outside any time limit", async (s) => {
+  const [processes, controller] = [stuck(s), new AbortController()];
+  s.program("git", processes.hang);
+  const running = run(job("true", { ...merging, signal: controller.signal }));
+  await processes.started(running);
+  controller.abort("enough");
+  assert.deepEqual([await rejection(running), processes.aliveOnHost()], ["enough", []]);
+});
+
+test("an abort reaches the search for work in a worktree, which is then kept", async (s) => {
+  const [processes, controller] = [stuck(s), new AbortController()];
+  s.commit(".gitattributes", "README.md filter=odd\n");
+  const hang = () =>
+    s.git("config", "--global", "filter.odd.clean", s.program("f", processes.hang));
+  const running = runWhile(s, "echo edited >README.md", hang, { signal: controller.signal });
+  await processes.started(running);
+  controller.abort("enough");
+  await Promise.allSettled([running]);
+  assert.deepEqual(
+    [s.read(s.worktrees()[0], "README.md"), processes.aliveOnHost()],
+    ["edited\n", []],
+  );
+});
+
+/** Has the user run `command` once, as the landing's fast-forward begins. */
+function race(s, command) {
+  const git = execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim();
+  const once = `mkdir ${s.file("raced")} 2>/dev/null && env -i ${git} ${command}`;
+  s.program("git", `case " $* " in *" --ff-only "*) ${once} ;; esac; exec ${git} "$@"`);
+}
+
+test("a branch that is switched to at the last instant is never touched", async (s) => {
+  s.git("branch", "release");
+  race(s, "switch -q release");
+  await run(job(commit("a"), merging));
+  assert.deepEqual([s.log("main"), s.status()], [["initial", "a"], []]);
+  assert.equal(lines(s.git("reflog", "release")).length, 1);
+});
+
+test("a commit that is dropped at the last instant stays dropped", async (s) => {
+  s.commit("secret");
+  race(s, "reset -q --hard HEAD~");
+  await run(job(commit("a"), merging));
+  assert.deepEqual([s.log(), s.exists("secret"), s.leftovers()], [["initial", "a"], false, TIDY]);
+});
+
+test("a branch that is made while git writes the files gets none of the work", async (s) => {
+  s.commit(".gitattributes", "*.bin filter=odd\n");
+  const branch = () => filterWith(s, "git branch new && git symbolic-ref HEAD refs/heads/new; cat");
+  await runWhile(s, commit("a.bin"), branch);
+  assert.deepEqual([s.log("main").at(-1), s.log().at(-1)], ["a.bin", ".gitattributes"]);
+  assert.deepEqual(s.status(), []);
+});
+
+test("work lands while the user is on a branch that has no commit yet", async (s) => {
+  await runWhile(s, commit("a"), () => s.git("switch", "-q", "--orphan", "pages"));
+  assert.deepEqual(s.log("main"), ["initial", "a"]);
+});

@@ -1,0 +1,159 @@
+// The commands that a failed landing offers work as printed, and lose nothing.
+import assert from "node:assert/strict";
+import { execFileSync, spawnSync } from "node:child_process";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import { createWorktree } from "@ai-hero/sandcastle";
+import { commit } from "../support/agents.mjs";
+import { runWhile } from "../support/calls.mjs";
+import { fails, lines } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging } from "../support/jobs.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript } from "../support/script.mjs";
+
+const commandsOf = (error) => lines(error.message).filter((line) => line.startsWith("  git "));
+
+/** Runs each command that the error of `running` offers, once `first` has removed the cause. */
+async function follow(running, first = () => {}) {
+  const commands = commandsOf(await fails(running, "SyncError"));
+  first();
+  for (const command of commands) execFileSync("sh", ["-c", command], { stdio: "pipe" });
+}
+
+const lock = (s) => s.write(".git/index.lock", "");
+const unlock = () => rmSync(".git/index.lock");
+
+for (const [kind, name, stashed] of [
+  ["an edit", "README.md", "stash:"],
+  ["an untracked file", "it's [new]*", "stash^3:"],
+  ["an ignored file", "local.env", "stash^3:"],
+]) {
+  test(`${kind} that is in the way goes to the stash, and nothing else does`, async (s) => {
+    s.write(".git/info/exclude", "*.env\n");
+    const script = `echo agent >"${name}"; git add -f .; git commit -qm work`;
+    const edit = () => [name, "other.env", "unrelated"].map((file) => s.write(file, "mine\n"));
+    await follow(runWhile(s, script, edit));
+    assert.deepEqual([s.read(name), s.git("show", stashed + name)], ["agent\n", "mine"]);
+    assert.deepEqual([s.read("other.env"), s.status()], ["mine\n", ["?? unrelated"]]);
+  });
+}
+
+test("a staged file does not stop the merge", async (s) => {
+  const running = runWhile(s, commit("a"), () => {
+    s.commit("host");
+    s.git("add", s.write("staged", "mine\n"));
+    lock(s);
+  });
+  await follow(running, unlock);
+  assert.deepEqual([s.exists("a"), s.git("show", "stash:staged")], [true, "mine"]);
+});
+
+test("a branch is not offered for deletion while its worktree is kept", async (s) => {
+  await follow(
+    runWhile(s, `${commit("a")}; touch draft`, () => lock(s)),
+    unlock,
+  );
+  assert.deepEqual([s.log(), s.exists(s.worktrees()[0], "draft")], [["initial", "a"], true]);
+});
+
+test("the history stays linear under merge.ff=only", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const meanwhile = () => [s.commit("host"), lock(s)];
+  await follow(runWhile(s, `${commit("a")}; ${commit("b")}`, meanwhile), unlock);
+  assert.equal(s.git("log", "--format=%s"), "b\na\nhost\ninitial");
+});
+
+test("a dropped commit stays dropped", async (s) => {
+  s.commit("secret");
+  const meanwhile = () => [s.git("reset", "-q", "--hard", "HEAD~"), lock(s)];
+  await follow(runWhile(s, commit("a"), meanwhile), unlock);
+  assert.deepEqual(s.log(), ["initial", "a"]);
+});
+
+test("a target that is checked out elsewhere is merged there", async (s) => {
+  const other = join(s.root, "other place");
+  const running = runWhile(s, commit("a"), () => {
+    s.git("switch", "-qc", "feature");
+    s.git("worktree", "add", "-q", other, "main");
+  });
+  await follow(running);
+  assert.deepEqual([s.read(other, "a"), s.log()], ["a\n", ["initial"]]);
+});
+
+test("a target that was renamed is not switched to", async (s) => {
+  await follow(runWhile(s, commit("a"), () => s.git("branch", "-m", "trunk")));
+  assert.deepEqual([s.log(), s.branches()], [["initial", "a"], ["trunk"]]);
+});
+
+test("pasted in the middle of a merge, they change nothing", async (s) => {
+  s.git("switch", "-qc", "other");
+  s.commit("clash", "other\n");
+  s.git("switch", "-q", "main");
+  s.commit("clash", "main\n");
+  const running = runWhile(s, commit("a"), () => {
+    assert.throws(() => s.git("merge", "other"));
+    s.git("add", s.write("clash", "resolved\n"));
+  });
+  spawnSync("sh", ["-c", commandsOf(await fails(running, "SyncError")).join("\n")]);
+  assert.deepEqual([s.read("clash"), s.exists(".git/MERGE_HEAD")], ["resolved\n", true]);
+  assert.equal(s.branches("sandcastle").length, 1);
+});
+
+for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
+  test(`an edit under ${flag} that is in the way goes to the stash`, async (s) => {
+    const edit = () => [s.git("update-index", flag, "README.md"), s.write("README.md", "mine\n")];
+    await follow(runWhile(s, commit("README.md", "agent"), edit));
+    assert.deepEqual([s.read("README.md"), s.git("show", "stash:README.md")], ["agent\n", "mine"]);
+  });
+}
+
+test("they work once the conflict of a stash is resolved, and leave the resolution", async (s) => {
+  const running = runWhile(s, commit("a"), () => {
+    s.write("README.md", "stashed\n");
+    s.git("stash");
+    s.commit("README.md", "committed\n");
+    assert.throws(() => s.git("stash", "pop"));
+  });
+  await follow(running, () => [s.write("README.md", "both\n"), s.git("reset", "-q")]);
+  assert.deepEqual([s.read("README.md"), s.exists("a")], ["both\n", true]);
+});
+
+test("they work in a checkout whose git folder is somewhere else", async (s) => {
+  s.git("init", "-q", "--separate-git-dir", join(s.root, "git folder"));
+  await follow(runWhile(s, commit("a"), () => s.write("a", "mine\n")));
+  assert.deepEqual([s.read("a"), s.git("show", "stash^3:a")], ["a\n", "mine"]);
+});
+
+test("what the agent changed in a merge commit lands too, in a line", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const side = `git switch -q --detach; ${commit("side")}; git switch -q -`;
+  const script = `${side}; ${commit("a")}; git merge --no-ff --no-commit HEAD@{2}; ${commit("in-merge")}`;
+  await follow(runWhile(s, script, () => [s.commit("host"), s.write("a", "mine\n")]));
+  assert.deepEqual(lines(s.git("ls-files")), ["README.md", "a", "host", "in-merge", "side"]);
+  assert.equal(s.git("rev-list", "--merges", "main"), "");
+});
+
+test("a handle lands again after its conflict was resolved as offered", async (s) => {
+  s.git("config", "merge.ff", "only");
+  const [worktree, gate] = [await createWorktree(merging), s.gate()];
+  const running = worktree.run(job(`${commit("same", "mine")}; ${gate.hold}`));
+  await gate.reached(running);
+  s.commit("same", "theirs\n");
+  gate.open();
+  await assert.rejects(follow(running), /could not apply/);
+  s.git("add", s.write("same", "both\n"));
+  s.git("-c", "core.editor=true", "cherry-pick", "--continue");
+
+  await worktree.run(job(commit("later")));
+  await worktree.close();
+  assert.deepEqual([s.read("same"), s.log().at(-1), s.leftovers()], ["both\n", "later", TIDY]);
+});
+
+test("the notice of a kept branch merges into the target, not the branch switched to", async (s) => {
+  const script = `${commit("a")}; git -C ${s.repo} switch -qc other; exit 1`;
+  const main = ({ run, job, merging }, script) => run(job(script, merging)).catch(() => {});
+  const { stderr } = await runScript(s, main, script);
+  execFileSync("sh", ["-c", stderr.match(/To merge: (.*)/)[1]], { stdio: "pipe" });
+  assert.deepEqual([s.log("main"), s.log("other")], [["initial", "a"], ["initial"]]);
+});

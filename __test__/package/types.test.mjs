@@ -1,0 +1,7 @@
+import { join } from "node:path";
+import { test } from "node:test";
+import { assertTypeChecks, PACKAGE } from "../support/package.mjs";
+
+test("the types accept valid uses and refuse misuses", () => {
+  assertTypeChecks(join(PACKAGE, "__test__/package/types"));
+});

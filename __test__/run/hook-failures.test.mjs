@@ -1,0 +1,67 @@
+import assert from "node:assert/strict";
+import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
+import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
+import { commit } from "../support/agents.mjs";
+import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging, onBranch } from "../support/jobs.mjs";
+import { homeSandbox } from "../support/providers.mjs";
+
+const logged = (s) => ({ logging: { type: "file", path: s.file("log") } });
+
+for (const [side, when] of [
+  ["host", "onWorktreeReady"],
+  ["host", "onSandboxReady"],
+  ["sandbox", "onSandboxReady"],
+]) {
+  test(`a failed ${side}.${when} hook shows its stderr and the end of its stdout`, async (s) => {
+    const hooks = { [side]: { [when]: [{ command: "seq 5000; echo e$((1+1)) >&2; exit 3" }] } };
+    const error = await fails(run(job("", { hooks, ...logged(s) })), "ExecError", "(exit 3)");
+    assert.deepEqual(lines(error.message).slice(1, 3), ["e2", "4901"]);
+    assertIncludes(s.read(s.file("log")), "4999\n5000\n");
+  });
+}
+
+test("a hook that times out shows what it had printed", async () => {
+  const onSandboxReady = [{ command: "echo step $((1+1)); sleep 600", timeoutMs: 1000 }];
+  await fails(
+    run(job("", { hooks: { sandbox: { onSandboxReady } } })),
+    "HookTimeoutError",
+    "step 2",
+  );
+});
+
+test("a failed git set-up shows its stdout", async () => {
+  const exec = async () => ({ stdout: "no git here", stderr: "", exitCode: 127 });
+  const sandbox = homeSandbox(() => ({ exec })).provider;
+  await fails(run(job("", { sandbox })), "ExecError", "no git here");
+});
+
+test("a sandbox that fails to start is logged as that", async (s) => {
+  const sandbox = homeSandbox(() => Promise.reject(new Error("no room"))).provider;
+  await fails(run(job("", { sandbox, ...logged(s) })), "WorktreeError", "no room");
+  const log = s.read(s.file("log"));
+  assertIncludes(log, "Setting up sandbox failed (", "Sandbox start failed: Provider 'fresh-home'");
+  assertExcludes(log, "Git worktree", " done (");
+});
+
+test("a run that is refused its arguments or its branch says why in its log", async (s) => {
+  await s.open(createSandbox({ branch: "held", sandbox: noSandbox() }));
+  for (const options of [
+    { promptArgs: { A: "1" } },
+    { promptFile: s.write(s.file("prompt.md"), "work"), promptArgs: { SOURCE_BRANCH: "a" } },
+    onBranch("a..b"),
+    onBranch("held"),
+  ]) {
+    const { message } = await rejection(run(job("", { ...options, ...logged(s) })));
+    assert.ok(s.read(s.file("log")).endsWith(`: ${message}\n`), message);
+  }
+});
+
+test("a worktree's calls name the branch that has their commits", async (s) => {
+  const worktree = await s.open(createWorktree(merging));
+  const failed = await rejection(worktree.run(job(`${commit("a")}; false`)));
+  const landed = await worktree.run(job(commit("b")));
+  assert.deepEqual([failed.branch, landed.branch], [worktree.branch, "main"]);
+  assert.deepEqual(s.log(), ["initial", "a", "b"]);
+});

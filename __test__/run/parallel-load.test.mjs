@@ -1,0 +1,57 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { closeSync, openSync, writeSync } from "node:fs";
+import { commit } from "../support/agents.mjs";
+import { until } from "../support/checks.mjs";
+import { containers, places } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript } from "../support/script.mjs";
+
+const RUNS = 16;
+const timeout = 180_000;
+
+function runAll({ run, job, merging, place }, { scripts, options }) {
+  const settings = { ...merging, sandbox: place(options) };
+  return Promise.all(scripts.map((script) => run(job(script, settings))));
+}
+
+for (const { where, needs, options } of places) {
+  for (const [who, processes] of [
+    ["16 runs at once", 1],
+    ["4 processes of 4 runs", 4],
+  ]) {
+    test(`${where}: ${who} all land, each with its own commit`, { needs, timeout }, async (s) => {
+      const names = Array.from({ length: RUNS }, (_, at) => `task${at + 10}`);
+      // A read from the FIFO holds an agent without polling, which sixteen would make costly.
+      const fifo = s.file("fifo");
+      const gate = openFifo(s, fifo);
+      const scripts = names.map((name) => `${commit(name)}; : >${s.file(name)}; read go <${fifo}`);
+      const each = RUNS / processes;
+      const all = Promise.all(
+        Array.from({ length: processes }, (_, at) => scripts.slice(at * each, (at + 1) * each)).map(
+          (share) => runScript(s, runAll, { scripts: share, options: options(s) }),
+        ),
+      );
+      const committed = () => names.every((name) => s.exists(s.file(name)));
+      await Promise.race([all, until("every agent to commit", committed, timeout)]);
+      writeSync(gate, "\n".repeat(RUNS));
+      const results = (await all).flatMap(({ value }) => value);
+
+      assert.deepEqual(
+        results.map(({ commits }) => s.subjects(commits)),
+        names.map((name) => [name]),
+      );
+      assert.deepEqual(s.log().sort(), ["initial", ...names]);
+      assert.deepEqual([s.leftovers(), s.exists(".git/MERGE_HEAD")], [TIDY, false]);
+      if (where === "docker") assert.deepEqual(containers(s), []);
+    });
+  }
+}
+
+function openFifo(s, path) {
+  execFileSync("mkfifo", [path]);
+  const descriptor = openSync(path, "r+");
+  s.defer(() => closeSync(descriptor));
+  return descriptor;
+}

@@ -1,0 +1,101 @@
+import assert from "node:assert/strict";
+import { run } from "@ai-hero/sandcastle";
+import { commit } from "../support/agents.mjs";
+import { fails, lines, rejection, until } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging } from "../support/jobs.mjs";
+import { TIDY } from "../support/scratch.mjs";
+
+const tasks = (length) => Array.from({ length }, (_, index) => `task${index}`);
+
+test("one run's conflict does not disturb the others", async (s) => {
+  const gates = tasks(3).map((name) => s.gate(name));
+  const scripts = [commit("same", "left"), commit("same", "right"), commit("apart")];
+  const runs = scripts.map((script, index) => run(job(`${script}; ${gates[index].hold}`, merging)));
+  await Promise.all(gates.map((gate, index) => gate.reached(runs[index])));
+  for (const gate of gates) gate.open();
+  const outcomes = (await Promise.allSettled(runs)).map(({ reason }) => reason?._tag ?? "landed");
+
+  assert.deepEqual(outcomes.sort(), ["SyncError", "landed", "landed"]);
+  assert.deepEqual([s.log().sort(), s.status()], [["apart", "initial", "same"], []]);
+  assert.equal(s.branches("sandcastle").length, 1);
+});
+
+test("maxParallel caps the runs at work, and merges to head by default", async (s) => {
+  const [names, gate, trace] = [tasks(6), s.gate(), s.write(s.file("trace"), "")];
+  const script = (name) => `echo 1 >>${trace}; ${gate.hold}; ${commit(name)}; echo -1 >>${trace}`;
+  const all = Promise.all(names.map((name) => run(job(script(name), { maxParallel: 2 }))));
+  await gate.reached(all);
+  await until("two agents", () => lines(s.read(trace)).length >= 2);
+  assert.equal(s.worktrees().length, 2);
+  gate.open();
+  await all;
+
+  let [working, most] = [0, 0];
+  for (const step of lines(s.read(trace))) {
+    working += Number(step);
+    most = Math.max(most, working);
+  }
+  assert.equal(most, 2);
+  assert.deepEqual([s.log().sort(), s.leftovers()], [["initial", ...names], TIDY]);
+});
+
+test("a queued run can be aborted, and the queue moves on", async (s) => {
+  const [gate, controller, options] = [s.gate(), new AbortController(), { maxParallel: 1 }];
+  const first = run(job(`${gate.hold}; ${commit("first")}`, options));
+  await gate.reached(first);
+  const queued = run(job(commit("never"), { ...options, signal: controller.signal }));
+  const last = run(job(commit("last"), options));
+  // A whole run goes by, which shows that one without maxParallel does not queue.
+  await run(job("true"));
+  controller.abort("changed my mind");
+
+  assert.equal(await rejection(queued), "changed my mind");
+  gate.open();
+  await Promise.all([first, last]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "first", "last"], TIDY]);
+});
+
+test("a failed run frees its place", async (s) => {
+  const [failing, next] = ["exit 1", commit("a")].map((text) => run(job(text, { maxParallel: 1 })));
+  await fails(failing, "AgentError");
+  assert.deepEqual(s.subjects((await next).commits), ["a"]);
+});
+
+test("each repository has its own queue", async (s) => {
+  const gate = s.gate();
+  const here = run(job(gate.hold, { maxParallel: 1 }));
+  await gate.reached(here);
+  const there = await run(job("echo ran", { maxParallel: 1, cwd: s.init(`${s.root}/other`) }));
+  gate.open();
+  await here;
+  assert.equal(there.stdout, "ran");
+});
+
+test("with maxParallel the shared file is expanded, and the task's text follows as it is", async (s) => {
+  const promptFile = s.write(s.file("prompt.md"), "Rules for {{WHO}}: !`echo be brief`\n");
+  const options = { promptFile, promptArgs: { WHO: "you" }, prompt: "Task: {{WHO}} !`echo no`" };
+  const done = await run(job("cat", { ...options, maxParallel: 2 }));
+  assert.deepEqual(lines(done.stdout), ["Rules for you: be brief", "Task: {{WHO}} !`echo no`"]);
+  await fails(run(job("cat", options)), "PromptError", "Cannot provide both");
+});
+
+test("calls in one loop each get the options and environment of their own moment", async () => {
+  const names = tasks(4);
+  const options = job('echo "$(cat) $SHARED $ADDED"');
+  const runs = names.map((name, index) => {
+    options.prompt = name;
+    // A new name, no change, another new name, one gone, and after the loop a new value.
+    if (index === 0) process.env.SHARED = "first";
+    if (index === 2) process.env.ADDED = "added";
+    if (index === 3) delete process.env.SHARED;
+    return run(options);
+  });
+  process.env.ADDED = "changed";
+  runs.push(run(options));
+
+  assert.deepEqual(
+    (await Promise.all(runs)).map(({ stdout }) => stdout.trim()),
+    ["task0 first", "task1 first", "task2 first added", "task3  added", "task3  changed"],
+  );
+});

@@ -1,0 +1,155 @@
+import assert from "node:assert/strict";
+import { run } from "@ai-hero/sandcastle";
+import { COMPLETE, commit, count, emit } from "../support/agents.mjs";
+import { assertExcludes, fails, lines, pick } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging, onBranch } from "../support/jobs.mjs";
+import { TIDY } from "../support/scratch.mjs";
+
+const text = (value) => ({ type: "text", text: value });
+const result = (value) => ({ type: "result", result: value });
+
+test("a run reports its output, commits and what the stream said", async (s) => {
+  const usage = {
+    inputTokens: 1,
+    cacheCreationInputTokens: 2,
+    cacheReadInputTokens: 3,
+    outputTokens: 4,
+  };
+  const contextWindow = { tokens: 6, limit: 200_000 };
+  const stream = emit(
+    { type: "session_id", sessionId: "abc" },
+    { type: "usage", usage },
+    { type: "context_window", contextWindow },
+    result("draft"),
+    result("final"),
+  );
+  const { resume, fork, logFilePath, ...data } = await run(job(`${commit("a")}; ${stream}`));
+
+  assert.deepEqual(data, {
+    iterations: [{ sessionId: "abc", sessionFilePath: undefined, usage, contextWindow }],
+    completionSignal: undefined,
+    stdout: "final",
+    totalUsage: usage,
+    costUsd: undefined,
+    commits: [{ sha: s.git("rev-parse", "HEAD") }],
+    branch: "main",
+    preservedWorktreePath: undefined,
+  });
+  assert.deepEqual([typeof resume, typeof fork], ["function", "function"]);
+  assert.equal(logFilePath, `${s.repo}/.sandcastle/logs/main.log`);
+  assert.deepEqual(s.leftovers(), TIDY);
+});
+
+test("iterations go on until a signal, each with its own hooks and merge", async (s) => {
+  const script = `${count(s.file("n"))}; ${commit("f$n")}; [ $n -lt 3 ] || echo '${COMPLETE}'`;
+  const hooks = { sandbox: { onSandboxReady: [{ command: `echo ran >>${s.file("hook")}` }] } };
+  const done = await run(job(script, { ...merging, hooks, maxIterations: 5 }));
+
+  assert.deepEqual([done.iterations.length, done.completionSignal], [3, COMPLETE]);
+  assert.deepEqual(s.subjects(done.commits), ["f1", "f2", "f3"]);
+  assert.deepEqual(lines(s.read(s.file("hook"))), ["ran", "ran", "ran"]);
+  assert.deepEqual(s.leftovers(), TIDY);
+});
+
+const signalCases = [
+  ["inside the result", [result(`Done. ${COMPLETE} Bye.`)], COMPLETE],
+  ["alone on a line of earlier text", [text(`Done.\n${COMPLETE}\n`), result("Bye.")], COMPLETE],
+  [
+    "split over text events",
+    [text("<promise>COM"), text("PLETE</promise>\n"), result("x")],
+    COMPLETE,
+  ],
+  ["after a sentence of earlier text", [text(`Done. ${COMPLETE}`), result("Bye.")], COMPLETE],
+  ["at the end of a statement", [text(`Tests pass: ${COMPLETE}\n`), result("Bye.")], COMPLETE],
+  ["at the end of a plan", [text(`I will end with ${COMPLETE}\n`), result("No.")], undefined],
+  ["mentioned in earlier text", [text(`I'll say ${COMPLETE} later.\n`), result("No.")], undefined],
+];
+for (const [where, events, expected] of signalCases) {
+  test(`a signal ${where} ${expected ? "ends" : "does not end"} the loop`, async () => {
+    const done = await run(job(emit(...events), { maxIterations: 2 }));
+    assert.deepEqual([done.completionSignal, done.iterations.length], [expected, expected ? 1 : 2]);
+  });
+}
+
+test("mentioning the signal does not start the grace timer", async (s) => {
+  const script = `echo 'Soon: ${COMPLETE}'; sleep 0.6; ${commit("late")}; ${emit(result("ok"))}`;
+  const done = await run(job(script, { completionTimeoutSeconds: 0.1 }));
+  assert.deepEqual([done.completionSignal, s.subjects(done.commits)], [undefined, ["late"]]);
+});
+
+test("the first listed signal that matches is reported, and an empty list never does", async () => {
+  const signalOf = async (completionSignal) =>
+    (await run(job(`echo 'two one ${COMPLETE}'`, { completionSignal }))).completionSignal;
+  assert.deepEqual(
+    [await signalOf(["none", "one", "two"]), await signalOf([])],
+    ["one", undefined],
+  );
+});
+
+test("a failed run's error is a real class that carries the work so far", async (s) => {
+  const script = `${count(s.file("n"))}; ${emit({ type: "session_id", sessionId: "id" })}
+    if [ $n = 1 ]; then ${commit("first")}; else touch draft; echo broke >&2; exit 3; fi`;
+  const running = run(job(script, { ...onBranch("work"), maxIterations: 3 }));
+  const error = await fails(running, "AgentError", "exited with code 3", "broke");
+
+  assert.ok(error instanceof Error);
+  assert.deepEqual(pick(error, "_tag", "name", "branch", "sessionId", "preservedWorktreePath"), {
+    _tag: "AgentError",
+    name: "(FiberFailure) AgentError",
+    branch: "work",
+    sessionId: "id",
+    preservedWorktreePath: `${s.repo}/.sandcastle/worktrees/work`,
+  });
+  assert.deepEqual(s.subjects(error.commits), ["first"]);
+  assert.equal(error.iterations[0].sessionId, "id");
+  assert.ok(s.exists(error.preservedWorktreePath, "draft"));
+});
+
+test("a failed agent's commits are kept on a branch and not merged", async (s) => {
+  const error = await fails(run(job(`${commit("half")}; exit 1`, merging)), "AgentError");
+  assert.deepEqual(s.log(), ["initial"]);
+  assert.deepEqual(
+    s.branches("sandcastle").map((branch) => s.log(branch)),
+    [["initial", "half"]],
+  );
+  assert.deepEqual(s.subjects(error.commits), ["half"]);
+});
+
+test("a failure is explained by stderr, the error event, the result or the last lines", async () => {
+  const failed = (script, ...phrases) => fails(run(job(script)), "AgentError", ...phrases);
+  const event = emit({ type: "error", message: "from event" });
+  await failed(`${event}; echo from stderr >&2; exit 1`, "from stderr");
+  await failed(`${event}; exit 1`, "from event");
+  await failed(`${emit(result("from result"))}; exit 1`, "from result");
+  await failed(event, "reported an error", "from event");
+  const { message } = await failed("seq -f 'line %02g' 30; exit 1", "line 11", "line 30");
+  assertExcludes(message, "line 10");
+});
+
+test("an agent killed by a signal has failed", async () => {
+  await fails(run(job("kill -KILL $$")), "AgentError", "exited with code 137");
+});
+
+test("an agent may exit without reading a large prompt", async () => {
+  const done = await run(job("echo bye", { prompt: "x".repeat(4_000_000) }));
+  assert.equal(done.stdout, "bye");
+});
+
+test("lines on stdout keep the idle timer away, and stderr does not", async () => {
+  const chatter = (times) => `for i in $(seq ${times}); do echo $i; sleep 0.1; done`;
+  const options = { idleTimeoutSeconds: 1 };
+  assert.equal(lines((await run(job(chatter(15), options))).stdout).length, 15);
+  const silent = run(job(`${chatter(100)} >&2`, options));
+  const error = await fails(silent, "AgentIdleTimeoutError", "Agent idle for 1 second");
+  assert.equal(error.timeoutMs, 1000);
+});
+
+test("Infinity is a valid timeout", async () => {
+  const options = {
+    idleTimeoutSeconds: Infinity,
+    completionTimeoutSeconds: Infinity,
+    timeouts: { gitSetupMs: Infinity, mergeToHostMs: Infinity },
+  };
+  assert.equal((await run(job("sleep 0.1; echo ok", { ...options, ...merging }))).stdout, "ok");
+});

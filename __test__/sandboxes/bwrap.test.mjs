@@ -1,0 +1,221 @@
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { join } from "node:path";
+import { run } from "@ai-hero/sandcastle";
+import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
+import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
+import { commit, quote } from "../support/agents.mjs";
+import { needsBwrap } from "../support/bwrap.mjs";
+import { openSandbox } from "../support/calls.mjs";
+import { assertIncludes, lines, rejection, until } from "../support/checks.mjs";
+import { fakeClaude } from "../support/claude.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging, turn } from "../support/jobs.mjs";
+import { pidsWith } from "../support/proc.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript, startScript } from "../support/script.mjs";
+
+const withBwrap = { needs: [needsBwrap] };
+const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
+
+const mount = (path, readonly) => ({ hostPath: path, sandboxPath: path, readonly });
+const sharing = (s, options) => bwrap({ mounts: [mount(s.shared)], ...options });
+const create = (s, provider, env = {}) => s.open(provider.create({ worktreePath: s.repo, env }));
+const privateFolders = (s) => fs.readdirSync(s.tmp).filter((name) => name.includes("-bwrap-"));
+
+/** Shell that prints each of `commands` that succeeds. */
+const whichWork = (commands) =>
+  `${commands.map((command) => `(${command}) >/dev/null 2>&1 && echo ${quote(command)}`).join("\n")}\ntrue`;
+
+test("commits land as the user, unless a hook names another", withBwrap, async (s) => {
+  s.git("config", "--remove-section", "user");
+  s.git("config", "--global", "user.name", "O'Host $USER");
+  s.git("config", "--global", "user.email", "host@example.com");
+  await run(job(`test ! -e ~/.gitconfig && ${commit("a")}`, { ...merging, sandbox: bwrap() }));
+  const onSandboxReady = [{ command: "git config --global user.name Hook" }];
+  await run(job(commit("b"), { sandbox: bwrap(), hooks: { sandbox: { onSandboxReady } } }));
+  assert.deepEqual(lines(s.git("log", "-2", "--format=%s %an")), ["b Hook", "a O'Host $USER"]);
+  assert.deepEqual([s.leftovers(), privateFolders(s)], [TIDY, []]);
+});
+
+test("an agent from the host's PATH resumes its session", withBwrap, async (s) => {
+  const agent = fakeClaude(s, "echo answer");
+  const first = await run({ agent, sandbox: sharing(s), prompt: "first question" });
+  const second = await first.resume("second question");
+  assertIncludes(s.read(second.iterations[0].sessionFilePath), "first question", "second question");
+});
+
+test("a command sees its mounts and private folders, and no more", withBwrap, async (s) => {
+  process.env.UNLISTED = "leaked";
+  const [secret, kept] = [s.write(join(s.home, "secret"), ""), s.write(s.file("ro/kept"), "")];
+  fs.symlinkSync("shared", join(s.root, "alias"));
+  const mounts = [mount(s.file("ro"), true), mount(join(s.root, "alias"))];
+  const box = await openSandbox(
+    s,
+    bwrap({ mounts, env: { HOME: "/x", TMPDIR: "/x", PATH: "/x" } }),
+  );
+  const allowed = [`touch ${s.root}/alias/new`, `cat ${kept}`, "touch ~/a /tmp/b"];
+  const refused = [`cat ${secret}`, `cat ${s.repo}/README.md`, `rm ${kept}`, "test -w /usr"];
+  assert.deepEqual(lines((await box.exec(whichWork([...allowed, ...refused]))).stdout), allowed);
+  assert.ok(s.exists(s.file("new")));
+
+  const { stdout } = await box.exec('ls ~/a $TMPDIR/b; echo "[$UNLISTED]"; pwd');
+  assert.deepEqual(lines(stdout), ["/home/agent/a", "/tmp/b", "[]", box.worktreePath]);
+  const lost = await box.exec("true", { cwd: "absent" });
+  assert.equal(lost.exitCode, 1);
+  assertIncludes(lost.stderr, "absent");
+});
+
+test("PATH brings its tools, but no home folder or checkout", withBwrap, async (s) => {
+  const tool = (path, link) => {
+    fs.symlinkSync(s.write(join(s.home, path), "#!/bin/sh\n", 0o755), link);
+    return join(s.home, path);
+  };
+  const data = s.write(join(s.home, "lib/node_modules/pkg/data"), "");
+  s.write(join(s.home, "lib/node_modules/pkg/package.json"), "{}");
+  tool("lib/node_modules/pkg/bin/cli", join(s.bin, "packaged"));
+  tool("plain/cli", join(s.bin, "plain"));
+  s.write(join(s.home, "checkout/.git"), "");
+  const repoBin = join(s.repo, "node_modules/.bin");
+  fs.mkdirSync(repoBin, { recursive: true });
+  const hidden = [
+    tool("cli", join(s.bin, "at-home")),
+    tool("checkout/cli", join(s.bin, "in-checkout")),
+    tool("private/cli", join(repoBin, "left-by-an-agent")),
+  ];
+  process.env.PATH = `${s.home}:${s.root}:relative:${s.file("absent")}:${repoBin}:${s.bin}:/usr/bin:/bin`;
+
+  const box = await create(s, bwrap());
+  const allowed = ["packaged", "plain", `cat ${data}`, `touch ${repoBin}/new`];
+  const refused = [...hidden, `rm ${data}`, `touch ${s.bin}/new`];
+  assert.deepEqual(lines((await box.exec(whichWork([...allowed, ...refused]))).stdout), allowed);
+  assert.equal((await box.exec("echo $PATH")).stdout, `${repoBin}:${s.bin}:/usr/bin:/bin\n`);
+});
+
+for (const [where, strategy] of [
+  ["checkout", {}],
+  ["worktree", merging],
+]) {
+  test(`git's control files stay put in a ${where}, despite mounts`, withBwrap, async (s) => {
+    const git = join(s.repo, ".git");
+    s.write(".git/hooks/inner/file", "");
+    fs.symlinkSync(git, s.file("alias"));
+    const mounts = [s.root, `${git}/config`, `${git}/hooks/inner`, s.file("alias")];
+    const refused = [
+      "git config core.editor vi",
+      `touch ${git}/hooks/inner/new`,
+      `touch ${s.file("alias")}/info/new`,
+      `umount ${git}/config`,
+      ...[`${git}/config`, `${git}/hooks`, git, s.repo, "$PWD", "$(git rev-parse --git-dir)"].map(
+        (path) => `mv ${path} ${path}.moved`,
+      ),
+      "echo >>.git",
+      `mv ${s.tmp}/*-bwrap-*/home ${s.tmp}/moved`,
+    ];
+    const sandbox = bwrap({ mounts: mounts.map((path) => mount(path)) });
+    const script = `${whichWork([...refused, "true"])}; ${commit("a")}`;
+    const { stdout } = await run(job(script, { ...strategy, sandbox }));
+    assert.deepEqual([lines(stdout), s.log()], [["true"], ["initial", "a"]]);
+  });
+}
+
+test("a link left as a git file or a mount shows nothing new", withBwrap, async (s) => {
+  const secret = s.write(join(s.home, "secret"), "[a]\n");
+  fs.symlinkSync(secret, join(s.repo, ".git/config.worktree"));
+  const box = await openSandbox(s, sharing(s));
+  assert.equal((await box.exec(`test -e ${secret}`)).exitCode, 1);
+  fs.renameSync(s.shared, `${s.shared}.moved`);
+  fs.symlinkSync(s.home, s.shared);
+  await assert.rejects(box.exec("true"), /shared has been removed, or replaced by a link/);
+});
+
+test("values are in no argv, and don't configure Bubblewrap", withBwrap, async (s) => {
+  const [token, gate] = [`token-of-${s.root}`, s.gate()];
+  const box = await create(s, sharing(s), { TOKEN: token, LD_LIBRARY_PATH: s.shared });
+  const running = box.exec(`${gate.hold}; echo "$TOKEN $LD_LIBRARY_PATH"`);
+  await gate.reached(running);
+  assert.deepEqual(pidsWith("cmdline", token), []);
+  const bubblewraps = pidsWith("cmdline", `--bind\0${s.shared}\0`);
+  const configured = pidsWith("environ", `\0LD_LIBRARY_PATH=${s.shared}`);
+  assert.ok(bubblewraps.length > 0 && bubblewraps.every((pid) => !configured.includes(pid)));
+  gate.open();
+  assert.equal((await running).stdout, `${token} ${s.shared}\n`);
+});
+
+test("copies follow no link, and reach only what the sandbox can", withBwrap, async (s) => {
+  const [secret, sent] = [s.write(join(s.home, "secret"), "mine"), s.write(s.file("sent"), "new")];
+  const box = await create(s, bwrap({ mounts: [mount(s.shared, true)] }));
+  await box.exec(`for at in ~ .; do ln -s ${secret} $at/file; ln -s ${s.home} $at/dir; done
+    mkfifo /tmp/fifo`);
+  const traps = ["/home/agent/file", "/home/agent/dir/secret", "file", "dir/a/b", "/tmp/fifo"];
+  for (const path of traps) {
+    await assert.rejects(box.copyFileIn(sent, path), /not a regular file/);
+    await assert.rejects(box.copyFileOut(path, s.file("got")), /not a regular file/);
+  }
+  await assert.rejects(box.copyFileOut("/home/agent/../../var/x", s.file("got")), /not in the/);
+  await assert.rejects(box.copyFileIn(sent, s.file("got")), /read-only/);
+  assert.deepEqual([s.read(secret), fs.readdirSync(s.home)], ["mine", ["secret"]]);
+  assert.equal(s.exists(s.file("got")), false);
+});
+
+test("an aborted agent has time to tidy up", withBwrap, async (s) => {
+  const [controller, gate] = [new AbortController(), s.gate()];
+  const box = await openSandbox(s, sharing(s));
+  const child = `trap 'sleep 0.2; : >${s.file("tidied")}; exit' TERM; ${gate.hold}`;
+  const running = box.run(turn(`sh -c ${quote(child)} & wait`, { signal: controller.signal }));
+  await gate.reached(running);
+  controller.abort();
+  assert.equal(await rejection(running), controller.signal.reason);
+  assert.ok(s.exists(s.file("tidied")));
+});
+
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"]) {
+  test(`${signal} leaves no process and no private folder`, withBwrap, async (s) => {
+    const gate = s.gate();
+    const script = `mkdir -p ~/a/b; chmod 500 ~/a; setsid sleep 60 & ${gate.hold}`;
+    const main = async ({ run, job }, { entry, script, options }) =>
+      run(job(script, { sandbox: (await import(entry)).bwrap(options) }));
+    const options = { mounts: [mount(s.shared)], env: { MARK: s.root } };
+    const node = startScript(s, main, { entry, script, options });
+    const left = () => [pidsWith("environ", `MARK=${s.root}`), privateFolders(s)];
+    await gate.reached(node.succeeded);
+    assert.ok(left().every((found) => found.length > 0));
+    node.child.kill(signal);
+    await node.ended;
+    if (signal === "SIGKILL") await until("the sweeper", () => left().flat().length === 0);
+    assert.deepEqual(left(), [[], []]);
+  });
+}
+
+test("sudo and a moved mount are refused", withBwrap, async (s) => {
+  const box = await openSandbox(s, bwrap());
+  await assert.rejects(box.exec("true", { sudo: true }), /has no root/);
+  for (const factory of [bwrap, seatbelt]) {
+    const mounts = [{ hostPath: s.shared, sandboxPath: "/elsewhere" }];
+    assert.throws(() => factory({ mounts }), /sandboxPath must equal hostPath/);
+  }
+});
+
+test("a host that can't run Bubblewrap is told why, after one check", async (s) => {
+  async function callTwice({ NativeSandboxUnavailableError }, { entry, PATH }) {
+    const { bwrap } = await import(entry);
+    process.env.PATH = PATH;
+    return [1, 2].map(() => {
+      try {
+        return bwrap();
+      } catch (error) {
+        if (!(error instanceof NativeSandboxUnavailableError)) throw error;
+        return { message: error.message, fixCommand: error.fixCommand };
+      }
+    });
+  }
+  const check = async () => (await runScript(s, callTwice, { entry, PATH: s.bin })).value;
+  assertIncludes((await check())[0].message, "`bwrap` isn't on PATH");
+
+  const complaint = "bwrap: setting up uid map: Permission denied";
+  const fake = s.program("bwrap", `echo >>${s.file("calls")}; echo '${complaint}' >&2; exit 1`);
+  const [first, second] = await check();
+  assertIncludes(first.fixCommand, "apparmor_parser", fake);
+  assertIncludes(first.message, complaint, first.fixCommand);
+  assert.deepEqual([second, s.read(s.file("calls"))], [first, "\n"]);
+});

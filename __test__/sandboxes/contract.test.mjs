@@ -1,0 +1,30 @@
+import assert from "node:assert/strict";
+import { noSandbox } from "@ai-hero/sandcastle";
+import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
+import { needsBwrap } from "../support/bwrap.mjs";
+import { openSandbox } from "../support/calls.mjs";
+import { fakeCloud, needsCloud } from "../support/clouds.mjs";
+import { sandboxContract } from "../support/contract.mjs";
+import { container, needsEngine, places } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { needsPodman, podmanSandbox } from "../support/podman.mjs";
+
+sandboxContract({ name: "no-sandbox", provider: () => noSandbox() });
+sandboxContract({ name: "docker", needs: [needsEngine], provider: container });
+sandboxContract({ name: "podman", needs: [needsPodman], provider: podmanSandbox });
+sandboxContract({ name: "bwrap", needs: [needsBwrap], provider: () => bwrap() });
+for (const name of ["vercel", "daytona"]) {
+  const provider = async (s) => (await fakeCloud(s, name)).provider();
+  sandboxContract({ name, needs: [needsCloud], provider });
+}
+
+for (const { where, needs, sandbox } of places) {
+  test(`${where}: createSandbox's exec keeps the provider's tail`, { needs }, async (s) => {
+    const provider = sandbox(s, { maxOutputTailChars: 9 });
+    const box = await openSandbox(s, provider);
+    const options = { stdin: "one\ntwo\nfour\nlast", onLine() {} };
+    assert.equal((await box.exec("cat", options)).stdout, "four\nlast");
+    await box.close();
+    await assert.rejects(box.exec("true"), /closed/);
+  });
+}

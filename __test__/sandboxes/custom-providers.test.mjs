@@ -1,0 +1,243 @@
+import assert from "node:assert/strict";
+import { createBindMountSandboxProvider, run } from "@ai-hero/sandcastle";
+import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
+import { commit, shellAgent } from "../support/agents.mjs";
+import { openSandbox } from "../support/calls.mjs";
+import { assertIncludes, fails, pick, rejection, until } from "../support/checks.mjs";
+import { containers, places } from "../support/engine.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging, onBranch } from "../support/jobs.mjs";
+import { family } from "../support/processes.mjs";
+import { homeSandbox } from "../support/providers.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript } from "../support/script.mjs";
+
+const raise = (error) => () => {
+  throw error;
+};
+
+test("an agent may be a class instance, with private state and env", async (s) => {
+  class Agent {
+    name = "instance";
+    env = { WORD: "hello" };
+    captureSessions = false;
+    #suffix = "!";
+    buildPrintCommand({ prompt }) {
+      return { command: `echo "$WORD ${prompt}${this.#suffix}"` };
+    }
+    parseStreamLine(line) {
+      return [{ type: "result", result: line + this.#suffix }];
+    }
+  }
+  const options = { agent: new Agent(), prompt: "you" };
+  assert.equal((await run({ ...options, sandbox: noSandbox() })).stdout, "hello you!!");
+  const open = await openSandbox(s, homeSandbox().provider);
+  assert.equal((await open.run(options)).stdout, "hello you!!");
+});
+
+test("buildPrintCommand is called for each iteration, and always skips permissions", async () => {
+  const calls = [];
+  const buildPrintCommand = (options) => {
+    calls.push(pick(options, "prompt", "dangerouslySkipPermissions", "resumeSession"));
+    return { command: "cat" };
+  };
+  await run(job("", { agent: shellAgent("", { buildPrintCommand }), maxIterations: 2 }));
+  const expected = { prompt: "work", dangerouslySkipPermissions: true, resumeSession: undefined };
+  assert.deepEqual(calls, [expected, expected]);
+});
+
+test("a throwing buildPrintCommand rejects with the error as its cause", async (s) => {
+  const thrown = new TypeError("mine");
+  const agent = shellAgent("", { buildPrintCommand: raise(thrown) });
+  const error = await rejection(run(job("", { agent, ...merging })));
+  assertIncludes(error.message, "mine");
+  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, TIDY]);
+});
+
+test("a throwing parseStreamLine kills the agent and rejects", async (s) => {
+  const [processes, thrown] = [family(s), new Error("mine")];
+  const agent = shellAgent(`${processes.start}; echo now; exec sleep 300`, {
+    parseStreamLine: (line) => (line === "now" ? raise(thrown)() : []),
+  });
+  const error = await rejection(run(job("", { agent })));
+  assert.equal(error.cause, thrown);
+  assert.deepEqual(processes.aliveOnHost(), []);
+});
+
+test("a method that returns the wrong thing is named", async () => {
+  const using = (overrides) => run(job("", { agent: shellAgent("echo line", overrides) }));
+  await assert.rejects(using({ buildPrintCommand: () => "echo old" }), /buildPrintCommand/);
+  await assert.rejects(using({ parseStreamLine: () => 42 }), /parseStreamLine/);
+});
+
+for (const [name, sandbox] of [
+  ["built-in", noSandbox],
+  ["custom", () => homeSandbox().provider],
+]) {
+  test(`a burst of lines from a ${name} sandbox is parsed whole and in order`, async () => {
+    const seen = [];
+    const parseStreamLine = (line) => {
+      seen.push(Number(line));
+      return [{ type: "result", result: line }];
+    };
+    const agent = shellAgent("seq 5000", { parseStreamLine });
+    assert.equal((await run(job("", { agent, sandbox: sandbox() }))).stdout, "5000");
+    assert.deepEqual(
+      seen,
+      Array.from({ length: 5000 }, (_, index) => index + 1),
+    );
+  });
+}
+
+test("create gets the worktree, the mounts and only the declared env", async (s) => {
+  s.write(".sandcastle/.env", "FILE=1\n");
+  const { provider, calls } = homeSandbox();
+  const agent = shellAgent(commit("a"), { env: { AGENT: "3" } });
+  const sandbox = { ...provider, env: { SANDBOX: "2" } };
+  await run(job("", { agent, sandbox, ...onBranch("work") }));
+
+  const [{ mounts, ...rest }] = calls.create;
+  const worktreePath = `${s.repo}/.sandcastle/worktrees/work`;
+  assert.deepEqual(pick(rest, "worktreePath", "hostRepoPath", "env"), {
+    worktreePath,
+    hostRepoPath: s.repo,
+    env: { FILE: "1", SANDBOX: "2", AGENT: "3" },
+  });
+  assert.deepEqual(
+    mounts.filter(({ readonly }) => !readonly).map((mount) => [mount.hostPath, mount.sandboxPath]),
+    [
+      [worktreePath, "/home/agent/workspace"],
+      [`${s.repo}/.git`, `${s.repo}/.git`],
+      [`${s.repo}/.git/worktrees/work`, `${s.repo}/.git/worktrees/work`],
+    ],
+  );
+  const guarded = mounts.filter(({ readonly }) => readonly).map(({ hostPath }) => hostPath);
+  assertIncludes(guarded, `${s.repo}/.git/config`, `${s.repo}/.git/hooks`, `${worktreePath}/.git`);
+  assert.deepEqual(s.log("work"), ["initial", "a"]);
+});
+
+test("each iteration gets a fresh sandbox, closed even on failure", async () => {
+  const { provider: sandbox, calls } = homeSandbox();
+  const done = await run(job("ls ~ | wc -l; touch ~/mark", { sandbox, maxIterations: 3 }));
+  assert.equal(done.stdout.replaceAll("\n", ""), "000");
+  await fails(run(job("exit 1", { sandbox })), "AgentError");
+  assert.deepEqual([calls.create.length, calls.closed], [4, 4]);
+});
+
+test("exec's signal is aborted when the run is", async (s) => {
+  const [{ provider: sandbox, calls }, gate] = [homeSandbox(), s.gate()];
+  const controller = new AbortController();
+  const running = run(job(gate.hold, { sandbox, signal: controller.signal }));
+  await gate.reached(running);
+  const { signal } = calls.exec.find(({ command }) => command === gate.hold);
+  assert.equal(signal.aborted, false);
+  controller.abort();
+  assert.equal(await rejection(running), controller.signal.reason);
+  assert.deepEqual([signal.aborted, calls.closed], [true, 1]);
+});
+
+test("an exec that ignores its signal can't hold up a timeout", async () => {
+  const { provider: sandbox, calls } = homeSandbox(({ exec }) => ({
+    exec: (command, options) =>
+      command === "hang" ? new Promise(() => {}) : exec(command, options),
+  }));
+  await fails(run(job("hang", { sandbox, idleTimeoutSeconds: 0.1 })), "AgentIdleTimeoutError");
+  assert.equal(calls.closed, 1);
+});
+
+test("a sandbox that arrives after an abort is closed", async () => {
+  const controller = new AbortController();
+  let arrive;
+  const { provider: sandbox, calls } = homeSandbox(() => {
+    controller.abort();
+    return new Promise((resolve) => {
+      arrive = resolve;
+    });
+  });
+  const running = run(job("true", { sandbox, signal: controller.signal }));
+  assert.equal(await rejection(running), controller.signal.reason);
+  arrive({});
+  await until("the late sandbox to be closed", () => calls.closed === 1);
+});
+
+test("a rejected create is a WorktreeError with the cause, and leaves nothing", async (s) => {
+  const thrown = new Error("no quota");
+  const sandbox = createBindMountSandboxProvider({ name: "mine", create: raise(thrown) });
+  const running = run(job("true", { sandbox, ...merging }));
+  const error = await fails(running, "WorktreeError", "Provider 'mine' create failed", "no quota");
+  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, TIDY]);
+});
+
+test("a rejected exec is an ExecError in a run, and itself from sandbox.exec", async (s) => {
+  const thrown = new Error("link down");
+  const { provider: sandbox } = homeSandbox(({ exec }) => ({
+    exec: (command, options) => (command === "x" ? Promise.reject(thrown) : exec(command, options)),
+  }));
+  assert.equal((await fails(run(job("x", { sandbox })), "ExecError", "link down")).cause, thrown);
+  const open = await openSandbox(s, sandbox);
+  assert.equal(await rejection(open.exec("x")), thrown);
+});
+
+test("a rejected close is only a warning", async (s) => {
+  const { value, stderr } = await runScript(s, ({ run, job, commit, merging, homeSandbox }) => {
+    const { provider } = homeSandbox(() => ({ close: () => Promise.reject(new Error("stuck")) }));
+    return run(job(commit("a"), { sandbox: provider, ...merging }));
+  });
+  assertIncludes(stderr, "stuck");
+  assert.deepEqual([s.subjects(value.commits), s.leftovers()], [["a"], TIDY]);
+});
+
+for (const { where, needs, sandbox } of places) {
+  test(`${where}: a built-in provider can be spread and its handle wrapped`, {
+    needs,
+  }, async (s) => {
+    const [base, commands] = [sandbox(s), []];
+    const wrapped = {
+      ...base,
+      async create(options) {
+        const handle = await base.create({ ...options, env: { ...options.env, ADDED: "added" } });
+        const exec = (command, execOptions) => {
+          commands.push(command);
+          return handle.exec(command, execOptions);
+        };
+        return { ...handle, exec };
+      },
+    };
+    const script = `echo $ADDED; ${commit("a")}`;
+    const done = await run(job(script, { sandbox: wrapped, ...merging }));
+    assert.deepEqual(
+      [done.stdout, s.log(), commands.includes(script)],
+      ["added", ["initial", "a"], true],
+    );
+    assert.equal(s.exists(s.home, ".gitconfig"), false);
+    if (where === "docker") assert.deepEqual(containers(s), []);
+  });
+
+  test(`${where}: a spread provider's new env is used`, { needs }, async (s) => {
+    const spread = { ...sandbox(s, { env: { A: "old" } }), env: { B: "new" } };
+    assert.equal((await run(job('echo "[$A][$B]"', { sandbox: spread }))).stdout, "[][new]");
+  });
+}
+
+test("a wrapped noSandbox() still kills on abort", async (s) => {
+  const [processes, controller] = [family(s), new AbortController()];
+  const sandbox = { ...noSandbox(), create: async (o) => ({ ...(await noSandbox().create(o)) }) };
+  const running = run(job(processes.hang, { sandbox, signal: controller.signal }));
+  await processes.started(running);
+  controller.abort();
+  assert.equal(await rejection(running), controller.signal.reason);
+  assert.deepEqual(processes.aliveOnHost(), []);
+});
+
+test("git set-up is retried on exit 126, and bounded by gitSetupMs", async () => {
+  const answering = (...replies) =>
+    homeSandbox(({ exec }) => ({
+      exec: (command, options) => replies.shift() ?? exec(command, options),
+    })).provider;
+  const busy = Promise.resolve({ stdout: "", stderr: "not ready", exitCode: 126 });
+  assert.equal((await run(job("printf ok", { sandbox: answering(busy, busy) }))).stdout, "ok");
+  await fails(run(job("true", { sandbox: answering(busy, busy, busy) })), "ExecError", "not ready");
+
+  const options = { sandbox: answering(new Promise(() => {})), timeouts: { gitSetupMs: 50 } };
+  assert.equal((await fails(run(job("true", options)), "GitSetupTimeoutError")).timeoutMs, 50);
+});

@@ -1,0 +1,90 @@
+import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
+import fs from "node:fs";
+import { join } from "node:path";
+import { run } from "@ai-hero/sandcastle";
+import { commit } from "../support/agents.mjs";
+import { openSandbox } from "../support/calls.mjs";
+import { fails } from "../support/checks.mjs";
+import { test } from "../support/harness.mjs";
+import { folderSandbox, isolated } from "../support/isolated.mjs";
+import { job, turn } from "../support/jobs.mjs";
+import { TIDY } from "../support/scratch.mjs";
+
+const COMMIT_ALL = "git add -A && git commit -qm all";
+
+for (const [what, script, path] of [
+  ["an absolute link", `ln -s /etc link; ${COMMIT_ALL}`, "link"],
+  ["an uncommitted link to the parent", "mkdir d; ln -s ../../x d/link", "d/link"],
+  ["a link into .git", "ln -s .git/hooks link", "link"],
+  ["a link that escapes through another", "ln -s . here; ln -s here/.. link", "link"],
+  [
+    "a link that a later commit removes",
+    `ln -s /etc link; ${COMMIT_ALL}; rm link; ${COMMIT_ALL}`,
+    "link",
+  ],
+  [
+    "a path that Windows reads as .git",
+    "git config core.protectNTFS false; mkdir '.GIT.'; touch '.GIT./config'",
+    ".GIT./config",
+  ],
+]) {
+  test(`${what} is refused, and the commits are saved`, async (s) => {
+    const error = await fails(run(isolated(`${commit("a")}; ${script}`)), "SyncOutPathError");
+    assert.equal(error.path, path);
+    const saved = /saved on branch '([^']+)'/.exec(error.message)[1];
+    assert.deepEqual(
+      [s.log(), s.log(saved).slice(0, 2), s.worktrees()],
+      [["initial"], ["initial", "a"], []],
+    );
+  });
+}
+
+test("a link out of the worktree that the repository already has is no refusal", async (s) => {
+  fs.symlinkSync("/etc", join(s.repo, "theirs"));
+  s.git("add", "theirs");
+  s.git("commit", "-qm", "link");
+  await run(isolated(commit("a")));
+  assert.deepEqual(s.log(), ["initial", "link", "a"]);
+});
+
+test("nothing is written through a link in the host's worktree", async (s) => {
+  const open = await openSandbox(s, folderSandbox().provider);
+  fs.symlinkSync(s.bin, join(open.worktreePath, "out"));
+  await fails(open.run(turn("mkdir out; touch out/file")), "SyncOutPathError", "out/file");
+  assert.deepEqual(fs.readdirSync(s.bin), []);
+});
+
+test("a clash with the user's edit fails, keeps both, and gives commands that work", async (s) => {
+  const open = await openSandbox(s, folderSandbox().provider);
+  s.commit("unrelated");
+  s.write(join(open.worktreePath, "README.md"), "the user's\n");
+  const script = `${commit("README.md", "theirs")}; ${commit("gone")}; rm gone; echo x >.hidden`;
+  const error = await fails(open.run(turn(script)), "SyncError");
+  assert.equal(s.read(open.worktreePath, "README.md"), "the user's\n");
+
+  execSync(error.message.match(/^ {2}git .*$/gm).join(" && "), { cwd: "/", stdio: "pipe" });
+  const recovered = s.worktrees().find((path) => path.includes("rescued"));
+  assert.equal(s.read(recovered, "README.md"), "theirs\n");
+  assert.equal(s.git("-C", recovered, "status", "-s"), " D gone\n?? .hidden");
+});
+
+test("a bundle that is a link, or damaged, fails the run and leaves the repository sound", async (s) => {
+  const runWith = (methods) => run(job(commit("a"), { sandbox: folderSandbox(methods).provider }));
+  const linked = () => ({ copyFileOut: (from, to) => fs.promises.symlink(from, to) });
+  await fails(runWith(linked), "SyncOutPathError", "not a regular file");
+  const cut = () => ({
+    copyFileOut: (from, to) => fs.promises.writeFile(to, fs.readFileSync(from).subarray(0, -30)),
+  });
+  await fails(runWith(cut), "SyncError");
+  s.git("fsck", "--no-dangling");
+  assert.deepEqual(s.leftovers(), TIDY);
+});
+
+test("a sandbox that can't be filled is closed", async (s) => {
+  const { provider, calls } = folderSandbox(() => ({
+    copyIn: () => Promise.reject(new Error("full")),
+  }));
+  await fails(run(job("true", { sandbox: provider })), "SyncError", "full");
+  assert.deepEqual([calls.closed, s.leftovers()], [1, TIDY]);
+});

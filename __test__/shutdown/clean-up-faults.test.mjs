@@ -1,0 +1,140 @@
+// Clean-up on a machine that is in its way: permissions, a full disk, odd names, odd installs.
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import fs from "node:fs";
+import { join } from "node:path";
+import { noSandbox, run } from "@ai-hero/sandcastle";
+import { defineInteractiveAgentTask } from "@ai-hero/sandcastle/workflow";
+import { needsBwrap } from "../support/bwrap.mjs";
+import { assertIncludes, until } from "../support/checks.mjs";
+import { fakeClaude } from "../support/claude.mjs";
+import { MAIN } from "../support/cli.mjs";
+import { test } from "../support/harness.mjs";
+import { job, merging } from "../support/jobs.mjs";
+import { succeeds } from "../support/operator.mjs";
+import { family } from "../support/processes.mjs";
+import { TIDY } from "../support/scratch.mjs";
+import { runScript, startScript } from "../support/script.mjs";
+import { prefix, unprivileged } from "../support/unprivileged.mjs";
+import {
+  answerTo,
+  asking,
+  asks,
+  byTurn,
+  checkpoint,
+  checkpointFile,
+  colour,
+  completes,
+  start,
+} from "../support/workflows.mjs";
+
+const runUnprivileged = (s, script) =>
+  runScript(s, ({ run, job, merging }, script) => run(job(script, merging)), script, { prefix });
+
+for (const [what, script] of [
+  ["a new folder", "mkdir out; touch out/draft; chmod 0 out"],
+  ["a tracked folder", "echo edit >out/file; chmod 400 out"],
+]) {
+  test(`work in ${what} that can't be read keeps the worktree`, unprivileged, async (s) => {
+    if (what === "a tracked folder") s.commit("out/file");
+    const { stderr } = await runUnprivileged(s, script);
+    fs.chmodSync(join(s.worktrees()[0], "out"), 0o700);
+    assert.match(stderr, /Because: .*out.*Permission denied/);
+  });
+}
+
+test("clean --save keeps a file that it can list but not reach", unprivileged, async (s) => {
+  await runUnprivileged(s, "mkdir out; echo work >out/draft; chmod 400 out");
+  const [out] = s.worktrees().map((worktree) => join(worktree, "out"));
+  const [file, ...args] = [...prefix, process.execPath, MAIN, "clean", "--save"];
+  const { status, stderr } = spawnSync(file, args, { encoding: "utf8" });
+  fs.chmodSync(out, 0o700);
+  assert.deepEqual([status, s.read(out, "draft")], [1, "work\n"]);
+  assert.match(stderr, /out\/draft: Permission denied/);
+});
+
+test("ignored folders go with their worktree, whatever their mode", unprivileged, async (s) => {
+  s.commit(".gitignore", "cache/\n");
+  await runUnprivileged(
+    s,
+    "mkdir -p cache/a/b; touch cache/a/b/f; chmod 0 cache/a/b cache/a cache",
+  );
+  assert.deepEqual(fs.readdirSync(".sandcastle/worktrees"), [".gitignore"]);
+});
+
+test("a .gitignore of ours that was cut short is repaired, and the user's is left", async (s) => {
+  s.write(".sandcastle/logs/.gitignore", "\0\0");
+  s.write(".sandcastle/worktrees/.gitignore", "");
+  await run(job("touch draft", merging));
+  assert.deepEqual(s.status(), []);
+  s.write(".sandcastle/logs/.gitignore", "*.log\n");
+  await run(job("true"));
+  assert.equal(s.read(".sandcastle/logs/.gitignore"), "*.log\n");
+});
+
+test("a name that isn't UTF-8 stops no clean-up after a SIGKILL", {
+  needs: [needsBwrap],
+}, async (s) => {
+  const odd = Buffer.concat([Buffer.from(join(s.repo, ".git/link")), Buffer.from([0xe9])]);
+  fs.symlinkSync("mine", odd);
+  const [processes, planted] = [family(s), join(s.repo, ".git/planted")];
+  const main = async ({ run, job, merging }, { url, hook, script }) => {
+    const hooks = { host: { onWorktreeReady: [{ command: hook }] } };
+    await run(job(script, { ...merging, hooks, sandbox: (await import(url)).bwrap() }));
+  };
+  const url = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
+  const script = `ln -s /etc ${planted}; sleep 300`;
+  const node = startScript(s, main, { url, hook: processes.start, script });
+  await s.appears(planted, node.succeeded);
+  node.child.kill("SIGKILL");
+  await until("the sweep", () => !s.exists(planted) && processes.aliveOnHost().length === 0);
+  assert.equal(fs.readlinkSync(odd), "mine");
+});
+
+test("under Plug'n'Play the sweeper gets Yarn's loader, and no other preload", async (s) => {
+  const note = (name) =>
+    `require("fs").appendFileSync("${s.file(name)}", process.argv[1] + "\\n");`;
+  const runtime = s.write(
+    s.file(".pnp.cjs"),
+    `${note("yarn")} process.versions.pnp = "3";
+    const modules = require("module"), resolve = modules._resolveFilename;
+    modules._resolveFilename = (name, ...rest) => (name === "pnpapi" ? __filename : resolve(name, ...rest));`,
+  );
+  process.env.NODE_OPTIONS = `-r ${runtime} -r ${s.write(s.file("other.cjs"), note("other"))}`;
+  const processes = family(s);
+  const node = startScript(s, ({ run, job }, { hang }) => run(job(hang)), processes);
+  await processes.started(node.succeeded);
+  node.child.kill("SIGKILL");
+  await until("the sweep", () => processes.aliveOnHost().length === 0);
+  const loaded = ["yarn", "other"].map((name) => s.read(s.file(name)).includes("sweeper.js"));
+  assert.deepEqual(loaded, [true, false]);
+});
+
+const dialogue = (s) =>
+  defineInteractiveAgentTask({
+    key: "talk",
+    repository: ".",
+    agent: fakeClaude(s, byTurn(asks("Sure?"), completes(1))),
+    brief: "Build it",
+    actors: ["ada"],
+    sandboxProvider: noSandbox(),
+  });
+
+test("a dialogue's worktree and branch stay until its workflow is over", async (s) => {
+  const talk = dialogue(s);
+  const tasks = [talk, asking("later", [colour], { after: [talk] })];
+  const first = await start(tasks, { checkpoint });
+  assertIncludes(await succeeds(s, ["clean", "--save"]), "may be waiting for an answer");
+  const second = await start(tasks, { checkpoint, answers: [answerTo(first, "yes")] });
+  assertIncludes(await succeeds(s, ["clean"]), "has tasks left");
+  await start(tasks, { checkpoint, answers: [answerTo(second, "red")] });
+  await succeeds(s, ["clean"]);
+  assert.deepEqual([s.leftovers(), fs.readdirSync(".git/sandcastle/dialogues")], [TIDY, []]);
+});
+
+test("or until its checkpoint is deleted", async (s) => {
+  await start([dialogue(s)], { checkpoint });
+  fs.rmSync(checkpointFile(s.repo));
+  await succeeds(s, ["clean"]);
+  assert.deepEqual(s.leftovers(), TIDY);
+});

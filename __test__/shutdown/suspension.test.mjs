@@ -1,0 +1,47 @@
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { COMPLETE, commit } from "../support/agents.mjs";
+import { test } from "../support/harness.mjs";
+import { startScript } from "../support/script.mjs";
+
+const LIMIT_MS = 3000;
+
+test("time in which Node is suspended counts against no limit", async (s) => {
+  const gates = ["idle", "completion", "hook", "check"].map((name) => s.gate(name));
+  const [idle, completion, hook, check] = gates.map((gate) => gate.hold);
+  const [seconds, timeoutMs] = [LIMIT_MS / 1000, LIMIT_MS];
+  // Each starts its timer only once all are ready, however slow the machine.
+  const ready = `touch ${s.file("ready")}.$$; until [ $(ls ${s.file("ready")}.* | wc -l) = 4 ]; do echo; sleep 0.05; done`;
+  const jobs = [
+    [`${ready}; ${idle}; echo ok`, { idleTimeoutSeconds: seconds }],
+    [`${ready}; echo '${COMPLETE}'; ${completion}; echo ok`, { completionTimeoutSeconds: seconds }],
+    [
+      "echo ok",
+      {
+        hooks: {
+          host: {
+            onWorktreeReady: [{ command: ready }],
+            onSandboxReady: [{ command: hook, timeoutMs }],
+          },
+        },
+      },
+    ],
+    [`${commit("a")}; ${ready}; echo ok`, { verify: { command: check, timeoutMs } }],
+  ];
+  const main = ({ run, job, merging }, jobs) =>
+    Promise.all(
+      jobs.map(async ([script, options]) => {
+        const { stdout } = await run(job(script, { ...merging, ...options }));
+        return stdout.split("\n").at(-1);
+      }),
+    );
+  const { child, succeeded } = startScript(s, main, jobs);
+  for (const gate of gates) await gate.reached(succeeded);
+
+  child.kill("SIGSTOP");
+  await sleep(LIMIT_MS + 200);
+  child.kill("SIGCONT");
+  await sleep(200);
+  for (const gate of gates) gate.open();
+  assert.deepEqual((await succeeded).value, ["ok", "ok", "ok", "ok"]);
+});

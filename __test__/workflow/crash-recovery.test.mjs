@@ -1,0 +1,128 @@
+import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { count } from "../support/agents.mjs";
+import { lines } from "../support/checks.mjs";
+import { fakeClaude } from "../support/claude.mjs";
+import { test } from "../support/harness.mjs";
+import { family } from "../support/processes.mjs";
+import { startScript } from "../support/script.mjs";
+import { asks, byTurn, completes, promptsIn, workflows } from "../support/workflows.mjs";
+
+/** Takes a workflow to its end, as its people would, and dies at the `killAt`th edge of a write. */
+async function drive({ claudeCode, noSandbox }, { urls, repository, script, killAt }) {
+  const { appendFileSync } = await import("node:fs");
+  const [flow, { answerTo, decisionOn, retrying, task }] = await Promise.all(
+    urls.map((url) => import(url)),
+  );
+  const note = (text) => appendFileSync(`${repository}.notes`, `${text}\n`);
+  const plan = task("plan", () => note("ran plan") ?? "a plan");
+  const talk = flow.defineInteractiveAgentTask({
+    key: "talk",
+    after: [plan],
+    repository,
+    agent: claudeCode("test-model", { env: { CLAUDE_SCRIPT: script } }),
+    brief: "Build it",
+    actors: ["ada"],
+    sandboxProvider: noSandbox(),
+    conversationHome: `${repository}.home`,
+  });
+  const ship = flow.defineApprovalTask({
+    key: "ship",
+    after: [talk],
+    prompt: "Ship?",
+    actors: ["ada"],
+  });
+
+  const directory = `${repository}/.sandcastle/workflows`;
+  const files = flow.createWorkflowCheckpointStore({ transporter: { directory } });
+  let edges = 0;
+  const edge = () => ++edges === killAt && process.kill(process.pid, "SIGKILL");
+  const acquire = async (runId) => {
+    const lease = await files.acquire(runId);
+    const write = async (checkpoint) => {
+      edge();
+      await lease.write(checkpoint);
+      const [planning, talking] = checkpoint.records;
+      if (planning.status === "done") note("stored plan");
+      if (talking.interaction?.answer) note(`stored ${talking.interaction.request.question}`);
+      edge();
+    };
+    return { ...lease, write };
+  };
+
+  const checkpoint = { ...retrying, store: killAt && { acquire } };
+  const start = (replies) =>
+    flow.defineWorkflow("flow", [plan, talk, ship]).start({ checkpoint, ...replies });
+  let result = await start();
+  while (result.status === "waiting-input") {
+    const [{ question }] = result.inputRequests;
+    note(`ran ${question}`);
+    result = await start({ answers: [answerTo(result, `re ${question}`)] });
+  }
+  if (result.status === "paused")
+    result = await start({ decisions: [decisionOn(result, "approve")] });
+  result.unwrap();
+  return { ...result.value(talk), plan: result.value(plan), ship: result.value(ship).action };
+}
+
+const urls = [import.meta.resolve("@ai-hero/sandcastle/workflow"), workflows];
+
+/** Carries on in this process, with the default store, and checks all that a kill could spoil. */
+async function finish(s, data, when) {
+  const value = await drive(await import("@ai-hero/sandcastle"), data);
+  const { conversation, branch, directory, ...rest } = value;
+  assert.deepEqual(rest, { output: "built", turns: 3, plan: "a plan", ship: "approve" }, when);
+  assert.equal(s.git("-C", directory, "branch", "--show-current"), branch, when);
+
+  const file = readdirSync(s.home, { recursive: true }).find((name) =>
+    name.endsWith(`${conversation}.jsonl`),
+  );
+  assert.deepEqual(promptsIn(s.read(s.home, file)), ["Build it", '"re One?"', '"re Two?"'], when);
+  const notes = lines(s.read(`${data.repository}.notes`));
+  for (const step of ["plan", "One?", "Two?"].filter((step) => notes.includes(`stored ${step}`))) {
+    assert.ok(
+      notes.lastIndexOf(`ran ${step}`) < notes.indexOf(`stored ${step}`),
+      `${when}: ${notes}`,
+    );
+  }
+}
+
+test("a SIGKILL before or after any checkpoint write changes nothing in the end", {
+  timeout: 600_000,
+}, async (s) => {
+  const script = byTurn(asks("One?"), asks("Two?"), completes("built"));
+  fakeClaude(s, script);
+  let killAt = 1;
+  for (; ; killAt++) {
+    const data = { urls, script, repository: s.init(join(s.root, `repo-${killAt}`)) };
+    const { code, signal, stderr } = await startScript(s, drive, { ...data, killAt }).ended;
+    if (code === 0) break;
+    assert.equal(signal, "SIGKILL", stderr);
+    await finish(s, data, `killed at edge ${killAt}`);
+  }
+  // The opening, two writes for the plan, three for each turn, and one for each reply and the gate.
+  assert.equal((killAt - 1) / 2, 15);
+});
+
+test("an agent that outlives its killed process is stopped before its turn is replayed", async (s) => {
+  const agent = family(s);
+  const [tries, pids, alive] = ["tries", "family.pids", "alive"].map((name) => s.file(name));
+  const lock = ': >"$(git rev-parse --git-dir)/index.lock"';
+  const look = `for pid in $(cat ${pids}); do grep -sE '^State:\\s+[^ZX\t]' /proc/$pid/status; done >${alive}`;
+  const second = `${count(tries)}; if [ $n = 1 ]; then ${lock}; ${agent.hang}\nfi; ${look}; git add . && ${asks("Two?")}`;
+  const script = byTurn(asks("One?"), second, completes("built"));
+  fakeClaude(s, script);
+  const data = { urls, script, repository: s.repo };
+  const first = startScript(s, drive, data);
+  await agent.started(first.succeeded);
+  await assert.rejects(finish(s, data), {
+    code: "conflict",
+    message: new RegExp(`pid ${first.child.pid}`),
+  });
+
+  first.child.kill("SIGKILL");
+  await first.ended;
+  await finish(s, data, "killed in a turn");
+  assert.equal(s.read(alive), "");
+});
