@@ -60,7 +60,7 @@ export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
 }
 
 /** Spares a run what came before it: merged files, and writes that have yet to reach the disk. */
-export function rewind(repo, env) {
+export function resetRepo(repo, env) {
   execFileSync("git", ["reset", "--quiet", "--hard", "start"], { cwd: repo, env });
   execFileSync("sync");
 }

@@ -18,9 +18,9 @@ function watchLoop() {
     const [before, at, queued, idle] = [queuedMs(), performance.now(), queuedMs(), idleMs()];
     const gap = at - last.at;
     // The two can overlap, so only the larger is taken off.
-    const excused = Math.max(queued - last.queued, idle - last.idle);
+    const notBlocked = Math.max(queued - last.queued, idle - last.idle);
     longest.gapMs = Math.max(longest.gapMs, gap);
-    longest.heldMs = Math.max(longest.heldMs, gap - excused);
+    longest.heldMs = Math.max(longest.heldMs, gap - notBlocked);
     last = { at, queued: before, idle };
   };
   setInterval(tick, 2).unref();

@@ -12,7 +12,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { run } from "@ai-hero/sandcastle";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
-import { commit, shellAgent } from "../__test__/support/agents.mjs";
+import { commit, shellAgent } from "../__test__/support/shell-agent.mjs";
 
 const PODS = Number(process.argv[2] ?? 50);
 const WARM_PODS = 5;
@@ -46,7 +46,7 @@ async function median(work) {
 }
 
 /** Starts runs whose agents then idle, a few at a time so that only their steady cost is left. */
-async function startIdlers(count, signal, runs) {
+async function startIdleRuns(count, signal, runs) {
   const one = () =>
     new Promise((onAgentStreamEvent, reject) => {
       const logging = { type: "file", path: join(cwd, ".git", "log"), onAgentStreamEvent };
@@ -70,12 +70,12 @@ async function usage() {
   };
 }
 
-async function measureIdlers() {
+async function measureIdleRuns() {
   const [controller, runs] = [new AbortController(), []];
   setMaxListeners(0, controller.signal);
-  await startIdlers(WARM_PODS, controller.signal, runs);
+  await startIdleRuns(WARM_PODS, controller.signal, runs);
   const few = await usage();
-  await startIdlers(PODS, controller.signal, runs);
+  await startIdleRuns(PODS, controller.signal, runs);
   const many = await usage();
   controller.abort();
   await Promise.all(runs);
@@ -84,20 +84,21 @@ async function measureIdlers() {
 }
 
 async function measureTimes() {
-  const boxes = [];
-  const open = async () => boxes.push(await sandbox.create({ env: {} }));
-  const crowd = () => Promise.all(Array.from({ length: 20 }, (_, n) => runScript(commit(`${n}`))));
+  const sandboxes = [];
+  const open = async () => sandboxes.push(await sandbox.create({ env: {} }));
+  const concurrent = () =>
+    Promise.all(Array.from({ length: 20 }, (_, n) => runScript(commit(`${n}`))));
   return {
     "a pod, until it takes commands": await median(open),
-    "a command": await median(() => boxes[0].exec("true")),
-    closing: await median((n) => boxes[n].close()),
+    "a command": await median(() => sandboxes[0].exec("true")),
+    closing: await median((n) => sandboxes[n].close()),
     "a run with one commit": await median((n) => runScript(commit(`alone-${n}`))),
-    "20 such runs at once": `${await timed(crowd)} ms`,
+    "20 such runs at once": `${await timed(concurrent)} ms`,
   };
 }
 
 // Memory first: what earlier runs had freed would hide the cost of later ones.
-const figures = { ...(await measureIdlers()), ...(await measureTimes()) };
+const figures = { ...(await measureIdleRuns()), ...(await measureTimes()) };
 assert.equal(Number(git("rev-list", "--count", "--no-merges", "HEAD")), 1 + REPEATS + 20);
 rmSync(cwd, { recursive: true });
 console.table(figures);

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
-import { makeRepo, rewind, writeAgent } from "./fixtures.mjs";
+import { makeRepo, resetRepo, writeAgent } from "./fixtures.mjs";
 import { growth, scenarios, usual } from "./scenarios.mjs";
 
 const USAGE = `usage: npm run bench -- [SCENARIO...] [--runs N] [--growth] [--alone] [--peer DIR]
@@ -59,15 +59,15 @@ function installPeer() {
   return folder;
 }
 
-const contenders = {
+const implementations = {
   ours: entriesFrom(fileURLToPath(new URL("..", import.meta.url))),
   floor: null,
 };
 if (!flags.growth && !flags.alone)
-  contenders.peer = entriesFrom(resolve(flags.peer ?? installPeer()));
+  implementations.peer = entriesFrom(resolve(flags.peer ?? installPeer()));
 
 function runOnce(name, entries, cwd) {
-  rewind(cwd, env);
+  resetRepo(cwd, env);
   const job = fileURLToPath(new URL("job.mjs", import.meta.url));
   const args = [job, JSON.stringify({ name, entries, image, agentFolder })];
   const stdio = ["ignore", "ignore", "inherit", "pipe"];
@@ -82,8 +82,8 @@ function measure(name) {
   makeRepo(repo, scenarios[name].repo ?? {}, env);
   const runs = { ours: [], floor: [], peer: [] };
   for (let round = 0; round < flags.runs; round++) {
-    for (const [who, entries] of Object.entries(contenders)) {
-      if (entries || scenarios[name].floor) runs[who].push(runOnce(name, entries, repo));
+    for (const [implementation, entries] of Object.entries(implementations)) {
+      if (entries || scenarios[name].floor) runs[implementation].push(runOnce(name, entries, repo));
     }
   }
   rmSync(repo, { recursive: true });
@@ -98,7 +98,7 @@ const columns = {
   Here: ({ ours }) => shown(median(ours), "ms"),
   Memory: ({ ours }) => shown(median(ours, "mb"), "MB"),
   Floor: ({ floor }) => shown(median(floor), "ms"),
-  ...(contenders.peer && {
+  ...(implementations.peer && {
     "0.13.0": ({ peer }) => shown(median(peer), "ms"),
     "Its memory": ({ peer }) => shown(median(peer, "mb"), "MB"),
     Ratio: ({ ours, peer }) => `${(median(peer) / median(ours)).toFixed(1)}x`,

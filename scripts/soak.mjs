@@ -6,17 +6,17 @@
 // A seed fixes each run's place, strategy and fault. How they interleave is up to the machine.
 import { randomInt } from "node:crypto";
 import { parseArgs } from "node:util";
-import { needsEngine } from "../__test__/support/engine.mjs";
+import { needsEngine } from "../__test__/support/sandboxes/docker.mjs";
 import { Scratch } from "../__test__/support/scratch.mjs";
 import { readRecord } from "./soak/agent.mjs";
 import { inspectMachine, inspectWork } from "./soak/checks.mjs";
-import { Crew } from "./soak/crew.mjs";
-import { drive } from "./soak/drive.mjs";
+import { executePlan } from "./soak/execute.mjs";
 import { makePlan } from "./soak/plan.mjs";
+import { WorkerPool } from "./soak/pool.mjs";
 
 const SHOWN_PROBLEMS = 10;
 
-function refuse(message) {
+function exitWithUsage(message) {
   console.error(`soak: ${message}`);
   process.exit(2);
 }
@@ -27,25 +27,26 @@ function readOptions() {
   try {
     const { values } = parseArgs({ options });
     for (const name of ["runs", "parallel"]) {
-      if (!/^[1-9]\d*$/.test(values[name])) refuse(`--${name} must be a whole number above 0`);
+      if (!/^[1-9]\d*$/.test(values[name]))
+        exitWithUsage(`--${name} must be a whole number above 0`);
     }
     return { seed: values.seed, runs: Number(values.runs), parallel: Number(values.parallel) };
   } catch (error) {
-    return refuse(error.message);
+    return exitWithUsage(error.message);
   }
 }
 
-function tally(runs, key) {
+function countBy(runs, key) {
   const counts = new Map();
   for (const name of runs.map(key).sort()) counts.set(name, (counts.get(name) ?? 0) + 1);
   return [...counts].map(([name, count]) => `${count} ${name}`).join(", ");
 }
 
 function summarise(runs, findings) {
-  console.log(`places:     ${tally(runs, ({ where }) => where)}`);
-  console.log(`strategies: ${tally(runs, ({ strategy }) => strategy)}`);
-  console.log(`faults:     ${tally(runs, ({ struck }) => struck ?? "none")}`);
-  console.log(`endings:    ${tally(runs, ({ ending }) => ending)}`);
+  console.log(`places:     ${countBy(runs, ({ where }) => where)}`);
+  console.log(`strategies: ${countBy(runs, ({ strategy }) => strategy)}`);
+  console.log(`faults:     ${countBy(runs, ({ injected }) => injected ?? "none")}`);
+  console.log(`endings:    ${countBy(runs, ({ ending }) => ending)}`);
   console.log(`commits:    ${runs.flatMap(({ made }) => made).length}`);
   for (const [promise, problems] of Object.entries(findings)) {
     console.log(
@@ -56,23 +57,23 @@ function summarise(runs, findings) {
 }
 
 const { seed, runs, parallel } = readOptions();
-if (needsEngine()) refuse(needsEngine());
+if (needsEngine()) exitWithUsage(needsEngine());
 console.log(`soak: ${runs} runs, ${parallel} at a time, seed ${seed}`);
 
 const s = new Scratch();
-const crew = new Crew(s);
+const pool = new WorkerPool(s);
 let passed = false;
 try {
-  const { done, elder } = await drive(s, crew, makePlan(seed, runs), parallel);
+  const { done, survivor } = await executePlan(s, pool, makePlan(seed, runs), parallel);
   // The workers are still alive here, since their exit would clean up what they had leaked.
-  const left = await inspectMachine(s, { elder, workers: crew.pids() });
+  const left = await inspectMachine(s, { survivor, workers: pool.pids() });
   // Only now are the records whole: an agent works on for a moment after its Node is killed.
   const recorded = done.map((run) => ({ ...run, ...readRecord(s, run) }));
   const findings = { ...inspectWork(s, recorded), ...left };
   summarise(recorded, findings);
   passed = Object.values(findings).flat().length === 0;
 } finally {
-  await crew.dismiss();
+  await pool.killAll();
   if (passed) await s.dispose();
   console.log(
     passed

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { claudeCode, Output, run } from "@ai-hero/sandcastle";
-import { commit, emit } from "../support/agents.mjs";
-import { assertIncludes, fails, pick } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { stagedAgent } from "../support/staged-agent.mjs";
+import { assertIncludes, fails, pick } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { sequenceAgent } from "../support/sequence-agent.mjs";
+import { commit, emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const usage = (times) => ({
   inputTokens: 10 * times,
@@ -15,21 +15,23 @@ const usage = (times) => ({
 const modelCall = emit({ type: "usage", usage: usage(1) });
 
 test("totalUsage adds up every model call, over iterations and repairs", async () => {
-  const { agent } = stagedAgent([
+  const { agent } = sequenceAgent([
     `${modelCall}; ${modelCall}; ${commit("mine")}`,
     `${modelCall}; ${commit("fix")}`,
     modelCall,
   ]);
   const verify = { command: "test -f fix", maxRepairs: 1 };
-  const options = { agent, ...merging, verify, maxIterations: 2, budget: { tokens: 400 } };
+  const options = { agent, ...mergeToHead, verify, maxIterations: 2, budget: { tokens: 400 } };
   const result = await run(job("", options));
   assert.deepEqual([result.totalUsage, result.costUsd], [usage(4), undefined]);
 });
 
 test("a crossed budget stops the agent at once, and keeps its work unmerged", async (s) => {
   const work = `echo $$ >${s.file("pid")}; ${commit("mine")}; echo half >loose`;
-  const { agent } = stagedAgent([modelCall, `${work}; ${modelCall}; sleep 600`]);
-  const running = run(job("", { agent, ...merging, maxIterations: 9, budget: { tokens: 150 } }));
+  const { agent } = sequenceAgent([modelCall, `${work}; ${modelCall}; sleep 600`]);
+  const running = run(
+    job("", { agent, ...mergeToHead, maxIterations: 9, budget: { tokens: 150 } }),
+  );
   const error = await fails(running, "BudgetExceededError", "200 tokens", "budget.tokens");
 
   assert.deepEqual(pick(error, "unit", "limit", "spent", "totalUsage", "sessionId"), {
@@ -62,7 +64,7 @@ function pricedClaude(s, script = "", result = {}) {
 
 for (const [what, options] of Object.entries({
   iterations: { maxIterations: 9 },
-  repairs: { ...merging, verify: { command: "false", maxRepairs: 9 } },
+  repairs: { ...mergeToHead, verify: { command: "false", maxRepairs: 9 } },
   corrections: { prompt: "<a>", output: Output.string({ tag: "a", maxRetries: 9 }) },
 })) {
   test(`Claude Code is told what is left of the budget, over ${what}`, async (s) => {

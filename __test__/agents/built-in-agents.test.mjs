@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { codex, copilot, cursor, opencode, pi, run } from "@ai-hero/sandcastle";
-import { emit } from "../support/agents.mjs";
-import { fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { fails } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
+import { emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const ask = { prompt: "it's", dangerouslySkipPermissions: true };
 const extraArgs = ["--x", "a b"];

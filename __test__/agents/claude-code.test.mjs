@@ -6,12 +6,12 @@ import {
   run,
   transferClaudeSession,
 } from "@ai-hero/sandcastle";
-import { emit } from "../support/agents.mjs";
-import { fails, lines } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { test } from "../support/harness.mjs";
+import { fails, lines } from "../support/assertions.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { job } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const parse = (line) => claudeCode("m").parseStreamLine(JSON.stringify(line));
 
@@ -124,7 +124,7 @@ test("a transfer rewrites only a cwd that matches exactly", () => {
 test("hostProjectsDir moves the captured sessions", async (s) => {
   const hostProjectsDir = s.file("projects");
   const agent = fakeClaude(s, "true", { sessionStorage: { hostProjectsDir } });
-  const done = await run(job("", { agent, sandbox: homeSandbox().provider }));
+  const done = await run(job("", { agent, sandbox: bindMountProvider().provider }));
   const [{ sessionId, sessionFilePath }] = done.iterations;
   assert.deepEqual(await findClaudeSessionOnHost(sessionId, hostProjectsDir), {
     path: sessionFilePath,
@@ -143,7 +143,7 @@ test("a spread provider keeps its built-in parts and uses the overridden ones", 
       return { command: `WRAPPED=wrapped ${command}`, stdin: stdin.toUpperCase() };
     },
   };
-  const first = await run({ agent, sandbox: homeSandbox().provider, prompt: "a" });
+  const first = await run({ agent, sandbox: bindMountProvider().provider, prompt: "a" });
   const second = await first.resume("b");
   assert.deepEqual([first.stdout, second.stdout], ["1 wrapped extra A", "2 wrapped extra B"]);
   assert.equal(second.iterations[0].usage.inputTokens, 200);

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { Output, run } from "@ai-hero/sandcastle";
-import { commit, emit, quote } from "../support/agents.mjs";
-import { entryPoints } from "../support/calls.mjs";
-import { assertIncludes, fails, pick } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { assertIncludes, fails, pick } from "../support/assertions.mjs";
+import { entryPoints } from "../support/entry-points.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { commit, emit, quote } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const schema = (validate) => ({ "~standard": { version: 1, vendor: "test", validate } });
 const anything = schema((value) => ({ value }));
@@ -60,7 +60,9 @@ test("a tag is taken from the result first, then from earlier text", async () =>
 
 test("a missing tag is an error that comes after the merge", async (s) => {
   const output = { tags: ["plan", "risk"] };
-  const running = run(job(`${commit("a")}; echo '<plan>x</plan>'`, { prompt, output, ...merging }));
+  const running = run(
+    job(`${commit("a")}; echo '<plan>x</plan>'`, { prompt, output, ...mergeToHead }),
+  );
   const error = await fails(running, "StructuredOutputError", "not found in agent output");
   assert.deepEqual(pick(error, "name", "tag", "rawMatched", "branch", "commits"), {
     name: "StructuredOutputError",

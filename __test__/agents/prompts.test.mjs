@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { parseEnv } from "node:util";
 import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { count, shellAgent } from "../support/agents.mjs";
-import { openWorktree } from "../support/calls.mjs";
-import { fails, lines, pick, rejection } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { fails, lines, pick, rejection } from "../support/assertions.mjs";
+import { openWorktree } from "../support/entry-points.mjs";
 import { job, onBranch } from "../support/jobs.mjs";
+import { count, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 /** The prompt that an agent receives from a file holding `content`. */
 async function expand(s, content, promptArgs, options) {

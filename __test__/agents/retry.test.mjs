@@ -1,15 +1,15 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";
-import { commit, emit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertIncludes, fails, pick, rejection, until } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
-import { job, merging, onBranch, turn } from "../support/jobs.mjs";
-import { ps } from "../support/operator.mjs";
-import { TIDY } from "../support/scratch.mjs";
-import { stagedAgent } from "../support/staged-agent.mjs";
+import { assertIncludes, fails, pick, rejection, until } from "../support/assertions.mjs";
+import { ps } from "../support/cli/confined.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { sequenceAgent } from "../support/sequence-agent.mjs";
+import { commit, emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const failing = (message) => `${emit({ type: "error", message })}; echo noise >&2; exit 1`;
 const OVERLOADED = 'API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}';
@@ -34,20 +34,20 @@ test("an agent's failure says why, with its own words whatever is on stderr", as
 });
 
 test("a retry resumes the same session in the same worktree", async (s) => {
-  const { agent, asks } = stagedAgent([
+  const { agent, requests } = sequenceAgent([
     failing(OVERLOADED),
     `${acts}; ${commit("first")}; echo half >second; ${failing(OVERLOADED)}`,
     failing(OVERLOADED),
     "git add second && git commit -qm second",
   ]);
-  const result = await run(job("", { agent, prompt: "the task", ...merging, ...quickly(4) }));
+  const result = await run(job("", { agent, prompt: "the task", ...mergeToHead, ...quickly(4) }));
 
   assert.deepEqual(
-    asks.map((ask) => ask.resumeSession),
+    requests.map((ask) => ask.resumeSession),
     [undefined, "s1", "s1", "s1"],
   );
   assert.deepEqual(
-    asks.map((ask) => ask.prompt === "the task"),
+    requests.map((ask) => ask.prompt === "the task"),
     [true, true, false, false],
   );
   assert.deepEqual(
@@ -55,16 +55,16 @@ test("a retry resumes the same session in the same worktree", async (s) => {
     [["first", "second"], 1],
   );
   assertIncludes(s.read(result.logFilePath), "overloaded_error", "The API is overloaded. Waiting");
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("an agent that can't resume gets its task again, on a handle too", async (s) => {
-  const { agent, asks } = stagedAgent([`${acts}; ${failing(OVERLOADED)}`, ":"], {
+  const { agent, requests } = sequenceAgent([`${acts}; ${failing(OVERLOADED)}`, ":"], {
     canResume: false,
   });
   const sandbox = await openSandbox(s);
-  await sandbox.run(turn("", { agent, ...quickly(2) }));
-  assert.deepEqual(asks[1], asks[0]);
+  await sandbox.run(sandboxJob("", { agent, ...quickly(2) }));
+  assert.deepEqual(requests[1], requests[0]);
 });
 
 test("only limits and overloads are retried, and only so often", async () => {
@@ -74,15 +74,15 @@ test("only limits and overloads are retried, and only so often", async () => {
     ["Invalid API key · Please run /login", 1, "Invalid API key"],
     ["The disk is full", 1, "disk"],
   ]) {
-    const { agent, asks } = stagedAgent(Array(5).fill(failing(message)));
+    const { agent, requests } = sequenceAgent(Array(5).fill(failing(message)));
     await fails(run(job("", { agent, ...quickly(3) })), "AgentError", phrase);
-    assert.equal(asks.length, starts);
+    assert.equal(requests.length, starts);
   }
 });
 
 test("a limit is waited out, which does not count as idle", async (s) => {
   const [reset, at] = [inSeconds(2), s.file("at")];
-  const { agent } = stagedAgent([failing(limitUntil(reset)), `date +%s >${at}`]);
+  const { agent } = sequenceAgent([failing(limitUntil(reset)), `date +%s >${at}`]);
   await run(job("", { agent, retry: { attempts: 2 }, idleTimeoutSeconds: 2 }));
   assert.ok(Number(s.read(at)) >= reset);
 });
@@ -90,7 +90,7 @@ test("a limit is waited out, which does not count as idle", async (s) => {
 test("a wait shows in ps, has the work at home already, and can be aborted", async (s) => {
   const [reset, controller] = [inSeconds(3600), new AbortController()];
   const script = `${commit("early")}; ${failing(limitUntil(reset))}`;
-  const { provider: sandbox } = folderSandbox();
+  const { provider: sandbox } = isolatedProvider();
   const options = {
     sandbox,
     ...onBranch("topic"),

@@ -3,15 +3,18 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { claudeCode, codex, copilot, cursor, opencode, pi } from "@ai-hero/sandcastle";
-import { lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { lines } from "../support/assertions.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { test } from "../support/test.mjs";
 
 const jsonl = (...entries) => entries.map((entry) => `${JSON.stringify(entry)}\n`).join("");
 
 /** A new sandbox, and the argument of a transfer to or from it. */
 async function open(s, sessionId, customise) {
-  const handle = await homeSandbox(customise).provider.create({ worktreePath: s.shared, env: {} });
+  const handle = await bindMountProvider(customise).provider.create({
+    worktreePath: s.shared,
+    env: {},
+  });
   const transfer = { handle, sessionId, hostCwd: s.repo, sandboxCwd: s.shared };
   return { transfer, home: handle.sandboxHomedir };
 }
@@ -28,7 +31,7 @@ function rollout(cwd, ordinal, parent) {
 }
 
 /** Three sessions in `cwd`, each a fork of the one before. */
-function family(cwd) {
+function sessionLineage(cwd) {
   const a = rollout(cwd, 0);
   const b = rollout(cwd, 1, { id: "a", text: a });
   return { a, b, c: rollout(cwd, 2, { id: "b", text: b }) };
@@ -38,19 +41,19 @@ test("a codex fork travels with its ancestors, and still points at their ends", 
   const { sessionStorage } = codex("m");
   const held = (home) => ["a", "b", "c"].map((id) => s.read(rolloutPath(home, id)));
   const [first, second] = [await open(s, "c"), await open(s, "c")];
-  for (const [id, text] of Object.entries(family(s.shared))) {
+  for (const [id, text] of Object.entries(sessionLineage(s.shared))) {
     s.write(rolloutPath(first.home, id), text);
   }
 
   await sessionStorage.captureToHost(first.transfer);
-  assert.deepEqual(held(s.home), Object.values(family(s.repo)));
+  assert.deepEqual(held(s.home), Object.values(sessionLineage(s.repo)));
   await sessionStorage.resumeIntoSandbox(second.transfer);
-  assert.deepEqual(held(second.home), Object.values(family(s.shared)));
+  assert.deepEqual(held(second.home), Object.values(sessionLineage(s.shared)));
 
-  const movedOn = family(s.repo).b + jsonl({ ordinal: 2 });
+  const movedOn = sessionLineage(s.repo).b + jsonl({ ordinal: 2 });
   s.write(rolloutPath(s.home, "b"), movedOn);
   await sessionStorage.captureToHost(second.transfer);
-  assert.deepEqual(held(s.home), Object.values({ ...family(s.repo), b: movedOn }));
+  assert.deepEqual(held(s.home), Object.values({ ...sessionLineage(s.repo), b: movedOn }));
 });
 
 test("a codex fork with no parent, or with itself for one, is refused", async (s) => {

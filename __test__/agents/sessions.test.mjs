@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { dirname, join } from "node:path";
 import { claudeHostSessionPath, run } from "@ai-hero/sandcastle";
-import { commit, emit, shellAgent } from "../support/agents.mjs";
-import { entryPoints } from "../support/calls.mjs";
-import { fails, lines } from "../support/checks.mjs";
-import { claudePath, fakeClaude } from "../support/claude.mjs";
-import { container, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { fails, lines } from "../support/assertions.mjs";
+import { entryPoints } from "../support/entry-points.mjs";
+import { claudePath, fakeClaude } from "../support/fake-claude/provider.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { container, withEngine } from "../support/sandboxes/docker.mjs";
+import { commit, emit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const idOf = (result) => result.iterations.at(-1).sessionId;
 const entries = (s, path) => lines(s.read(path)).map((line) => JSON.parse(line));
@@ -16,7 +16,7 @@ const echoTurn = 'echo "$TURN:$(cat)"';
 
 for (const [name, start] of Object.entries(entryPoints)) {
   test(`${name}: resume continues a session, fork copies it, and a fork resumes`, async (s) => {
-    const options = { agent: fakeClaude(s, echoTurn), sandbox: homeSandbox().provider };
+    const options = { agent: fakeClaude(s, echoTurn), sandbox: bindMountProvider().provider };
     const first = await start(s, { ...options, prompt: "a" });
     const resumed = await first.resume("b");
     const forked = await resumed.fork("c");
@@ -37,7 +37,7 @@ for (const [name, start] of Object.entries(entryPoints)) {
 test("a session crosses containers, with its cwd rewritten each way", withEngine, async (s) => {
   const script = `cat ~/.claude/projects/*/*.jsonl >${s.file("inside")} 2>/dev/null; ${echoTurn}`;
   const sandbox = container(s, { env: claudePath(s) });
-  const first = await run({ agent: fakeClaude(s, script), sandbox, prompt: "a", ...merging });
+  const first = await run({ agent: fakeClaude(s, script), sandbox, prompt: "a", ...mergeToHead });
   const second = await first.resume("b");
 
   const sessionFilePath = claudeHostSessionPath(s.repo, idOf(first));
@@ -61,7 +61,7 @@ test("a session crosses containers, with its cwd rewritten each way", withEngine
 
 test("on the host a session resumes after its worktree is gone", async (s) => {
   const agent = fakeClaude(s, `${commit("turn$TURN")}; ${echoTurn}`);
-  const second = await (await run(job("", { agent, ...merging }))).resume("more");
+  const second = await (await run(job("", { agent, ...mergeToHead }))).resume("more");
   assert.deepEqual([second.stdout, s.subjects(second.commits)], ["2:more", ["turn2"]]);
   assert.deepEqual(s.log(), ["initial", "turn1", "turn2"]);
 });
@@ -83,7 +83,7 @@ test("resume runs once with a literal prompt, and repeats the other options", as
 
 test("sessions work in a folder with an emoji and a dollar sign", async (s) => {
   const cwd = s.init(join(s.root, "🏰 $HOME"));
-  const { provider: sandbox } = homeSandbox();
+  const { provider: sandbox } = bindMountProvider();
   const first = await run({ agent: fakeClaude(s, echoTurn), sandbox, cwd, prompt: "a" });
   assert.equal((await first.resume("b")).stdout, "2:b");
   const folder = cwd.replace(/[^A-Za-z0-9]/g, "-");
@@ -97,7 +97,11 @@ test("subagent transcripts are captured beside the session", async (s) => {
   const script = `for file in ~/.claude/projects/*/*.jsonl; do
     dir="\${file%.jsonl}/subagents/nested"; [ -e "$file" ] && mkdir -p "$dir" &&
     echo "{\\"cwd\\":\\"$PWD\\"}" >"$dir/agent-1.jsonl"; done; echo ok`;
-  const options = { agent: fakeClaude(s, script), sandbox: homeSandbox().provider, ...merging };
+  const options = {
+    agent: fakeClaude(s, script),
+    sandbox: bindMountProvider().provider,
+    ...mergeToHead,
+  };
   const [{ sessionFilePath }] = (await (await run(job("", options))).resume("b")).iterations;
   const transcript = sessionFilePath.replace(/\.jsonl$/, "/subagents/agent-1.jsonl");
   assert.deepEqual(entries(s, transcript), [{ cwd: s.repo }]);
@@ -105,7 +109,7 @@ test("subagent transcripts are captured beside the session", async (s) => {
 
 test("captureSessions: false keeps the session off the host", async (s) => {
   const agent = fakeClaude(s, echoTurn, { captureSessions: false });
-  const done = await run(job("", { agent, sandbox: homeSandbox().provider }));
+  const done = await run(job("", { agent, sandbox: bindMountProvider().provider }));
   assert.deepEqual(
     [done.iterations[0].sessionFilePath, s.exists(s.home, ".claude")],
     [undefined, false],
@@ -114,10 +118,10 @@ test("captureSessions: false keeps the session off the host", async (s) => {
 });
 
 test("a failed capture is a SessionCaptureError, and loses no commit", async (s) => {
-  const { provider } = homeSandbox(() => ({
+  const { provider } = bindMountProvider(() => ({
     copyFileOut: () => Promise.reject(new Error("full")),
   }));
-  const options = { agent: fakeClaude(s, commit("a")), sandbox: provider, ...merging };
+  const options = { agent: fakeClaude(s, commit("a")), sandbox: provider, ...mergeToHead };
   const error = await fails(run(job("", options)), "SessionCaptureError", "capture failed", "full");
   assert.match(error.sessionId, /^[0-9a-f-]{36}$/);
   assert.deepEqual(s.log("--branches"), ["initial", "a"]);
@@ -167,7 +171,9 @@ test("a custom sessionStorage is called with the provider's handle", async (s) =
       readHostSession: async () => JSON.stringify(usage),
     },
   });
-  const done = await run(job("", { agent, sandbox: homeSandbox().provider, resumeSession: "id" }));
+  const done = await run(
+    job("", { agent, sandbox: bindMountProvider().provider, resumeSession: "id" }),
+  );
 
   const given = { hostCwd: s.repo, sandboxCwd: s.repo, sessionId: "id" };
   assert.deepEqual(calls, [

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import { claudeCode, claudeHostSessionPath, Output, run } from "@ai-hero/sandcastle";
-import { emit } from "../support/agents.mjs";
-import { assertIncludes, fails, rejection, until } from "../support/checks.mjs";
-import { claudePath, fakeClaude } from "../support/claude.mjs";
-import { container, dockerOptions, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { assertIncludes, fails, rejection, until } from "../support/assertions.mjs";
+import { claudePath, fakeClaude } from "../support/fake-claude/provider.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { container, dockerOptions, withEngine } from "../support/sandboxes/docker.mjs";
 import { startScript } from "../support/script.mjs";
+import { emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 /** A `claude` that writes its session, and then never ends. */
 function hangingClaude(s) {
@@ -29,7 +29,7 @@ function hangingClaude(s) {
 }
 
 const inSandbox = (more) =>
-  job("", { agent: claudeCode("m"), sandbox: homeSandbox().provider, ...more });
+  job("", { agent: claudeCode("m"), sandbox: bindMountProvider().provider, ...more });
 
 test("an aborted run saves its session, and its log names it", async (s) => {
   const [{ logging, working, assertSaved }, stop] = [hangingClaude(s), new AbortController()];
@@ -59,8 +59,8 @@ for (const [where, needs] of [
   test(`SIGTERM saves the session from ${where}`, needs, async (s) => {
     const { logging, working, assertSaved } = hangingClaude(s);
     const options = needs === withEngine && dockerOptions(s, { env: claudePath(s) });
-    const main = ({ run, claudeCode, docker, homeSandbox }, { logging, options }) => {
-      const sandbox = options ? docker(options) : homeSandbox().provider;
+    const main = ({ run, claudeCode, docker, bindMountProvider }, { logging, options }) => {
+      const sandbox = options ? docker(options) : bindMountProvider().provider;
       return run({ agent: claudeCode("m"), sandbox, prompt: "work", logging });
     };
     const { child, ended } = startScript(s, main, { logging, options });
@@ -77,7 +77,7 @@ const uncaptured = (s, sandbox) => ({
   prompt: "<a>",
   output: Output.string({ tag: "a", maxRetries: 1 }),
   logging: { type: "file", path: s.file("log") },
-  ...merging,
+  ...mergeToHead,
 });
 
 test(
@@ -95,7 +95,10 @@ test(
 );
 
 test("a correction that has no session to go on with says so", async (s) => {
-  const error = await fails(run(uncaptured(s, homeSandbox().provider)), "StructuredOutputError");
+  const error = await fails(
+    run(uncaptured(s, bindMountProvider().provider)),
+    "StructuredOutputError",
+  );
   assert.equal(error.iterations.length, 1);
   assertIncludes(s.read(s.file("log")), "output.maxRetries can't be used", "captureSessions");
 });

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { run } from "@ai-hero/sandcastle";
-import { COMPLETE, commit, shellAgent } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertIncludes, rejection } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { assertIncludes, rejection } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
 import { runScript } from "../support/script.mjs";
+import { COMPLETE, commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const MB = 1_000_000;
 const large = { timeout: 180_000 };
@@ -25,7 +25,7 @@ async function watch(script, see, options) {
   assert.equal((await run(job("", { ...options, agent }))).completionSignal, COMPLETE);
 }
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: 300 MB of output all reaches the parser`, { needs, ...large }, async (s) => {
     const lengths = new Map();
     const see = ({ length }) => lengths.set(length, (lengths.get(length) ?? 0) + 1);
@@ -59,7 +59,7 @@ for (const { where, needs, sandbox } of places) {
 
 test("a line over 256 MiB is refused by its limit, and loses no commit", large, async (s) => {
   // The line never ends, so the run can only settle by stopping the agent.
-  const error = await rejection(run(job(`${commit("a")}; cat /dev/zero`, merging)));
+  const error = await rejection(run(job(`${commit("a")}; cat /dev/zero`, mergeToHead)));
   assertIncludes(error.message, "256 MiB");
   assert.deepEqual(s.log(s.branches("sandcastle")[0]), ["initial", "a"]);
 });

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { codex, copilot, cursor, pi, run } from "@ai-hero/sandcastle";
-import { emit } from "../support/agents.mjs";
-import { test } from "../support/harness.mjs";
 import { job } from "../support/jobs.mjs";
+import { emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("a spread agent is metered while it keeps a built-in method", async (s) => {
   const usage = { input: 1, cacheWrite: 2, cacheRead: 3, output: 4, cost: { total: 0.5 } };

@@ -2,13 +2,13 @@
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes, lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { refuses, succeeds } from "../support/operator.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, lines } from "../support/assertions.mjs";
+import { cliFails, cliSucceeds } from "../support/cli/confined.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("the advice for a kept worktree works as printed, and loses nothing", async (s) => {
   s.commit("folder/file");
@@ -38,14 +38,14 @@ file'; rm -r folder; ln -s elsewhere folder; touch "$(git rev-parse --git-dir)/i
 
 test("--save leaves what a branch can't hold, and saves nothing until it can remove", async (s) => {
   s.commit(".gitignore", "*.db\n");
-  const nested = await run(job("git init -q inner; touch inner/file", merging));
-  await run(job("touch junk results.db", merging));
+  const nested = await run(job("git init -q inner; touch inner/file", mergeToHead));
+  await run(job("touch junk results.db", mergeToHead));
   const before = s.leftovers();
-  assertIncludes(await succeeds(s, ["clean"]), "uncommitted changes; --save");
-  assertIncludes(await succeeds(s, ["clean", "--save"]), "in inner/, a repo", "results.db");
-  assertIncludes(await succeeds(s, ["clean", "--save", "--ignored", "-n"]), "Would remove");
+  assertIncludes(await cliSucceeds(s, ["clean"]), "uncommitted changes; --save");
+  assertIncludes(await cliSucceeds(s, ["clean", "--save"]), "in inner/, a repo", "results.db");
+  assertIncludes(await cliSucceeds(s, ["clean", "--save", "--ignored", "-n"]), "Would remove");
   assert.deepEqual(s.leftovers(), before);
-  await succeeds(s, ["clean", "--save", "--ignored"]);
+  await cliSucceeds(s, ["clean", "--save", "--ignored"]);
   assert.deepEqual(s.worktrees(), [nested.preservedWorktreePath]);
 });
 
@@ -55,14 +55,14 @@ test("--save puts commits that only the worktree has on branches", async (s) => 
   s.git("-C", path, "commit", "-q", "--allow-empty", "-m", "left");
   s.git("-C", path, "switch", "-q", "--detach", "main");
   s.git("-C", path, "commit", "-q", "--allow-empty", "-m", "detached");
-  await succeeds(s, ["clean", "--save"]);
+  await cliSucceeds(s, ["clean", "--save"]);
   const saved = s.branches("sandcastle/rescued-*").map((branch) => s.log(branch).at(-1));
   assert.deepEqual([saved.sort(), s.worktrees()], [["detached", "left"], []]);
 });
 
 test("clean deletes what a removal left half done, and no folder that isn't ours", async (s) => {
   s.write(".sandcastle/worktrees/.trash-1/file", "");
-  assertIncludes(await refuses(s, ["clean", "--save", s.repo]), "is not a worktree in");
-  assertIncludes(await succeeds(s, ["clean"]), "Removed folder .sandcastle/worktrees/.trash-1");
-  assert.deepEqual(s.leftovers(), TIDY);
+  assertIncludes(await cliFails(s, ["clean", "--save", s.repo]), "is not a worktree in");
+  assertIncludes(await cliSucceeds(s, ["clean"]), "Removed folder .sandcastle/worktrees/.trash-1");
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });

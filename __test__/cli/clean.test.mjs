@@ -6,8 +6,14 @@ import { hostname } from "node:os";
 import { basename, join } from "node:path";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { shellAgent } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes, lines, pick } from "../support/checks.mjs";
+import { assertExcludes, assertIncludes, lines, pick } from "../support/assertions.mjs";
+import {
+  cliFails,
+  cliSucceeds,
+  confinedEnv,
+  killWithWatcher,
+  ps,
+} from "../support/cli/confined.mjs";
 import {
   container,
   containers,
@@ -16,12 +22,12 @@ import {
   engine,
   needsEngine,
   withEngine,
-} from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { confined, killWithWatcher, ps, refuses, succeeds } from "../support/operator.mjs";
-import { needsPodman, podmanContainers, podmanOptions } from "../support/podman.mjs";
-import { TIDY } from "../support/scratch.mjs";
+} from "../support/sandboxes/docker.mjs";
+import { needsPodman, podmanContainers, podmanOptions } from "../support/sandboxes/podman.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
+import { shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const temporary = (name) => `sandcastle/${name}/20260101-000000-abcdef`;
 
@@ -42,9 +48,9 @@ async function clean(s, { flags = [], also = () => [], ...options } = {}) {
     also: also(),
   });
   const before = state();
-  const predicted = await succeeds(s, ["clean", "--dry-run", ...flags], options);
+  const predicted = await cliSucceeds(s, ["clean", "--dry-run", ...flags], options);
   assert.deepEqual(state(), before);
-  const done = await succeeds(s, ["clean", ...flags], options);
+  const done = await cliSucceeds(s, ["clean", ...flags], options);
   assert.equal(
     predicted.replace(/^Would remove/gm, "Removed").replace(/^Would keep/gm, "Kept"),
     done,
@@ -113,7 +119,7 @@ test("clean removes only what holds no work, and says why the rest stays", async
 test("a temporary branch that points at another takes only itself along", async (s) => {
   s.git("symbolic-ref", `refs/heads/${temporary("alias")}`, "refs/heads/main");
   await clean(s);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("ignored files keep a worktree unless they are waived, and so does being in it", async (s) => {
@@ -124,12 +130,12 @@ test("ignored files keep a worktree unless they are waived, and so does being in
   assertIncludes(await clean(s, { flags: ["--ignored"], cwd: path }), "you are in it");
   assert.ok(s.exists(path, "results.db"));
   await clean(s, { flags: ["--ignored"] });
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("clean leaves a live run and open handles alone", async (s) => {
   const gate = s.gate();
-  const agent = shellAgent(gate.hold);
+  const agent = shellAgent(gate.wait);
   const call = run({ agent, sandbox: noSandbox(), prompt: "go", branchStrategy: "merge-to-head" });
   await gate.reached(call);
   const handles = [
@@ -147,14 +153,14 @@ test("clean leaves a live run and open handles alone", async (s) => {
 
   gate.open();
   await Promise.all([call, ...handles.map((handle) => handle.close())]);
-  assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["held", "main"] });
+  assert.deepEqual(s.leftovers(), { ...NO_LEFTOVERS, branches: ["held", "main"] });
 });
 
 test("a kept worktree stays while a run has it as its checkout", async (s) => {
   const { path } = worktree(s, "a");
   const gate = s.gate();
   // Neither the agent nor this process has it as its working directory.
-  const agent = shellAgent(`cd /; ${gate.hold}`);
+  const agent = shellAgent(`cd /; ${gate.wait}`);
   const logging = { type: "file", path: s.file("log") };
   const call = run({ agent, sandbox: noSandbox(), prompt: "go", cwd: path, logging });
   await gate.reached(call);
@@ -180,13 +186,13 @@ test("clean looks for ignored files in submodules too", async (s) => {
 /** Leaves a running container that nothing will clean up. */
 async function orphan(s, kind, options) {
   const gate = s.gate();
-  const main = async ({ run, shellAgent }, { url, kind, options, hold }) => {
+  const main = async ({ run, shellAgent }, { url, kind, options, wait }) => {
     const sandbox = (await import(url))[kind](options);
-    const agent = shellAgent(hold);
+    const agent = shellAgent(wait);
     await run({ agent, sandbox, prompt: "go", name: "lost", branchStrategy: "merge-to-head" });
   };
   const url = import.meta.resolve(`@ai-hero/sandcastle/sandboxes/${kind}`);
-  const script = startScript(s, main, { url, kind, options, hold: gate.hold });
+  const script = startScript(s, main, { url, kind, options, wait: gate.wait });
   await gate.reached(script.succeeded);
   await killWithWatcher(script);
 }
@@ -205,11 +211,11 @@ for (const [kind, need, options, list] of [
       sandboxes.map((it) => pick(it, "id", "state")),
       [{ id, state: "dead" }],
     );
-    assertIncludes(await refuses(s, ["stop", "lost"]), "has died");
+    assertIncludes(await cliFails(s, ["stop", "lost"]), "has died");
 
-    const unreachable = { ...confined(s), DOCKER_HOST: `unix://${s.file("off.sock")}` };
+    const unreachable = { ...confinedEnv(s), DOCKER_HOST: `unix://${s.file("off.sock")}` };
     assertIncludes(
-      await succeeds(s, ["clean", "--dry-run"], { env: unreachable }),
+      await cliSucceeds(s, ["clean", "--dry-run"], { env: unreachable }),
       `Would keep what dead runs left in ${kind}`,
       "an agent may still be running in it",
     );
@@ -217,7 +223,7 @@ for (const [kind, need, options, list] of [
     const output = await clean(s, { env, also: () => list(s) });
     assertIncludes(output, `Removed container ${id}`, `dead run ${dead[0].id} (lost)`);
     assertExcludes(output, "Kept");
-    assert.deepEqual([list(s), s.leftovers()], [[], TIDY]);
+    assert.deepEqual([list(s), s.leftovers()], [[], NO_LEFTOVERS]);
     assert.deepEqual(fs.readdirSync(".git/sandcastle/runs"), []);
     assert.deepEqual(
       fs.readdirSync(".git/sandcastle/locks").filter((n) => /^(run|sandbox)-/.test(n)),

@@ -2,20 +2,20 @@
 import assert from "node:assert/strict";
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { assertExcludes, assertIncludes, lines } from "../support/checks.mjs";
-import { dockerCli, engine, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { attempt, confined, imageWith } from "../support/operator.mjs";
-import { needsPodman, podmanOptions } from "../support/podman.mjs";
-import { init } from "../support/scaffold.mjs";
+import { assertExcludes, assertIncludes, lines } from "../support/assertions.mjs";
+import { confinedCli, confinedEnv, imageWith } from "../support/cli/confined.mjs";
+import { init } from "../support/cli/init.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { dockerCli, engine, withEngine } from "../support/sandboxes/docker.mjs";
+import { needsPodman, podmanOptions } from "../support/sandboxes/podman.mjs";
+import { test } from "../support/test.mjs";
 
 const FAKE = "#!/bin/sh\necho 9.9.9\n";
 const SECRET = "sk-not-to-be-shown";
 
 /** The checks by name, once what holds for every report has been checked. */
 async function doctor(s, args = [], options = {}) {
-  const { code, stdout, stderr } = await attempt(s, ["doctor", "--json", ...args], options);
+  const { code, stdout, stderr } = await confinedCli(s, ["doctor", "--json", ...args], options);
   const { ok, checks } = JSON.parse(stdout);
   assertExcludes(stdout + stderr, SECRET);
   const hasFailed = checks.some(({ status }) => status === "failed");
@@ -47,7 +47,10 @@ test("doctor finds the project's agent on the host, from a subfolder or a worktr
   s.write("deep/file", "");
   s.git("worktree", "add", "-q", s.file("linked"));
   for (const cwd of [join(s.repo, "deep"), s.file("linked")]) {
-    const { code, stdout } = await attempt(s, ["doctor"], { cwd, env: { CODEX_API_KEY: SECRET } });
+    const { code, stdout } = await confinedCli(s, ["doctor"], {
+      cwd,
+      env: { CODEX_API_KEY: SECRET },
+    });
     assert.equal(code, 0);
     assert.deepEqual(lines(stdout).slice(2), [
       "ok    agent       `codex` runs in noSandbox(): 9.9.9",
@@ -58,7 +61,7 @@ test("doctor finds the project's agent on the host, from a subfolder or a worktr
 
 test("doctor warns of a tracker's program that the sandbox lacks", async (s) => {
   for (const [tracker, program] of Object.entries({ "github-issues": "gh", beads: "bd" })) {
-    await init(s, { template: "simple-loop", "issue-tracker": tracker }, { env: confined(s) });
+    await init(s, { template: "simple-loop", "issue-tracker": tracker }, { env: confinedEnv(s) });
     const flags = ["--sandbox", "no-sandbox"];
     assertIncludes((await doctor(s, flags)).tracker, `warning: \`${program}\` is not on PATH`);
     s.write(join(s.bin, program), FAKE, 0o755);
@@ -81,7 +84,7 @@ test("doctor resolves keys as a run does, and never shows one", async (s) => {
 
   s.write(".sandcastle/.env", `CODEX_API_KEY=\nOTHER=${SECRET}\nEMPTY=\n${SECRET}==\n`);
   s.write(".sandcastle/.env.example", "GH_TOKEN=\n");
-  const { stdout } = await attempt(s, ["doctor", ...flags], { env });
+  const { stdout } = await confinedCli(s, ["doctor", ...flags], { env });
   assertIncludes(stdout, "CODEX_API_KEY is set", "  set: OTHER\n", "not set: EMPTY, GH_TOKEN\n");
   assertExcludes(stdout, SECRET, "\x1b");
   assertIncludes((await doctor(s, flags)).key, "failed: Codex has no key > Set CODEX_API_KEY");
@@ -119,7 +122,7 @@ test("doctor checks Podman and its image", { needs: [needsPodman] }, async (s) =
 test("doctor starts the host's agent in a native sandbox", { needs: [needsBwrap] }, async (s) => {
   const flags = ["--agent", "cursor", "--sandbox", "bwrap"];
   assertIncludes((await doctor(s, flags)).sandbox, "failed: ", "`bwrap` isn't on PATH");
-  confined(s, "bwrap");
+  confinedEnv(s, "bwrap");
   const fake = s.write(join(s.bin, "agent"), FAKE, 0o755);
   assert.equal((await doctor(s, flags)).agent, "ok: `agent` runs in bwrap(): 9.9.9");
   rmSync(fake);

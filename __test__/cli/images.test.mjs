@@ -2,12 +2,12 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
-import { assertExcludes, assertIncludes, lines, until } from "../support/checks.mjs";
-import { cli, startCli } from "../support/cli.mjs";
-import { engine, needsEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { needsPodman, podmanEnv } from "../support/podman.mjs";
+import { assertExcludes, assertIncludes, lines, until } from "../support/assertions.mjs";
+import { cli, startCli } from "../support/cli/spawn.mjs";
 import { isRunning } from "../support/proc.mjs";
+import { engine, needsEngine } from "../support/sandboxes/docker.mjs";
+import { needsPodman, podmanEnv } from "../support/sandboxes/podman.mjs";
+import { test } from "../support/test.mjs";
 
 const ENGINES = [
   { name: "docker", file: "Dockerfile", needs: [needsEngine], env: () => engine().env },

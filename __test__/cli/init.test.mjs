@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
-import { assertExcludes, assertIncludes, assertInOrder } from "../support/checks.mjs";
-import { cli, cliInTerminal } from "../support/cli.mjs";
-import { test } from "../support/harness.mjs";
-import { init, initArgs } from "../support/scaffold.mjs";
+import { assertExcludes, assertIncludes, assertInOrder } from "../support/assertions.mjs";
+import { init, initArgs } from "../support/cli/init.mjs";
+import { cli, cliInTerminal } from "../support/cli/spawn.mjs";
 import { needsTmux } from "../support/terminal.mjs";
+import { test } from "../support/test.mjs";
 
 const logged = (s, name, then = "") => {
   s.program(name, `echo "$*" >>${s.file(name)}; ${then}`);

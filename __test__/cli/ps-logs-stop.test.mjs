@@ -4,13 +4,13 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit, shellAgent } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes, pick, rejection, until } from "../support/checks.mjs";
-import { startCli } from "../support/cli.mjs";
-import { container, containers, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { attempt, confined, ps, refuses, succeeds } from "../support/operator.mjs";
+import { assertExcludes, assertIncludes, pick, rejection, until } from "../support/assertions.mjs";
+import { cliFails, cliSucceeds, confinedCli, confinedEnv, ps } from "../support/cli/confined.mjs";
+import { startCli } from "../support/cli/spawn.mjs";
+import { container, containers, withEngine } from "../support/sandboxes/docker.mjs";
 import { startScript } from "../support/script.mjs";
+import { commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const on = (branch) => ({ branchStrategy: { type: "branch", branch } });
 
@@ -37,29 +37,29 @@ const cardPath = (s, id) => join(s.repo, ".git/sandcastle/runs", `${id}.json`);
 
 test("each command says when there is no repository", async (s) => {
   for (const args of [["ps"], ["logs"], ["stop", "a"], ["clean"], ["interactive"]]) {
-    assertIncludes(await refuses(s, args, { cwd: s.home }), "is not in a git repository");
+    assertIncludes(await cliFails(s, args, { cwd: s.home }), "is not in a git repository");
   }
 });
 
 test("an error passes on no control code", async (s) => {
   fs.mkdirSync(join(s.home, "a\x1b[2J\x07b"));
-  const stderr = await refuses(s, ["ps"], { cwd: join(s.home, "a\x1b[2J\x07b") });
+  const stderr = await cliFails(s, ["ps"], { cwd: join(s.home, "a\x1b[2J\x07b") });
   assertIncludes(stderr, `${s.home}/ab is not in`);
 });
 
 test("where nothing has run, there is nothing to show, and looking leaves no trace", async (s) => {
-  assert.equal(await succeeds(s, ["ps"]), "No live runs.\n");
+  assert.equal(await cliSucceeds(s, ["ps"]), "No live runs.\n");
   assert.deepEqual(await ps(s), { version: 1, runs: [], dead: [], worktrees: [], sandboxes: [] });
-  assertIncludes(await refuses(s, ["logs"]), "has no log");
-  assertIncludes(await refuses(s, ["stop", "a"]), 'No live run has the id or name "a"');
-  assert.equal(await succeeds(s, ["clean", "--dry-run"]), "Nothing to remove.\n");
+  assertIncludes(await cliFails(s, ["logs"]), "has no log");
+  assertIncludes(await cliFails(s, ["stop", "a"]), 'No live run has the id or name "a"');
+  assert.equal(await cliSucceeds(s, ["clean", "--dry-run"]), "Nothing to remove.\n");
   assert.ok(!s.exists(".git/sandcastle") && !s.exists(".sandcastle"));
 });
 
 test("ps shows live runs and kept worktrees, from any folder of any working tree", async (s) => {
   await start(s, "echo x >draft", on("kept"));
   const gate = s.gate();
-  await gate.reached(start(s, gate.hold, { name: "fixer", maxIterations: 3, ...on("fix") }));
+  await gate.reached(start(s, gate.wait, { name: "fixer", maxIterations: 3, ...on("fix") }));
   s.git("worktree", "add", "-q", s.file("linked"));
   s.write("deep/er/file", "");
   const kept = join(s.repo, ".sandcastle/worktrees/kept");
@@ -83,7 +83,7 @@ test("ps shows live runs and kept worktrees, from any folder of any working tree
       { path: kept, branch: "kept", inUse: false, reason: "it has uncommitted changes" },
     ]);
   }
-  const table = await succeeds(s, ["ps"]);
+  const table = await cliSucceeds(s, ["ps"]);
   assert.match(
     table,
     /^[0-9a-f]{8} +fixer +fix +no-sandbox +1\/3 +\d+[sm] +\d+[sm] ago +working$/m,
@@ -95,8 +95,8 @@ test("ps shows live runs and kept worktrees, from any folder of any working tree
 test("ps shows each phase, and passes on no control code or broken card", async (s) => {
   const gate = s.gate();
   const name = "a\x1b[2J\u009b\nb";
-  await gate.reached(start(s, gate.hold, { name }));
-  const json = await succeeds(s, ["ps", "--json"]);
+  await gate.reached(start(s, gate.wait, { name }));
+  const json = await cliSucceeds(s, ["ps", "--json"]);
   const [{ id, ...card }] = JSON.parse(json).runs;
   assert.equal(card.name, name);
   assertExcludes(json, "\x1b", "\u009b");
@@ -105,7 +105,7 @@ test("ps shows each phase, and passes on no control code or broken card", async 
 
   const show = (change) => {
     s.write(cardPath(s, id), JSON.stringify({ version: 1, id, ...card, ...change }));
-    return succeeds(s, ["ps"], { env: { TZ: "UTC" } });
+    return cliSucceeds(s, ["ps"], { env: { TZ: "UTC" } });
   };
   const table = await show({
     phase: "waiting",
@@ -126,18 +126,18 @@ test("ps shows each phase, and passes on no control code or broken card", async 
 
 test("stop aborts one run, says where its work is, and lets its siblings go on", async (s) => {
   const gates = [s.gate("a"), s.gate("b")];
-  const script = (gate) => `${commit("done")}; echo x >draft; ${gate.hold}`;
+  const script = (gate) => `${commit("done")}; echo x >draft; ${gate.wait}`;
   const [first, second] = gates.map((gate, at) =>
     start(s, script(gate), { name: "twin", ...on(`b${at}`) }),
   );
   await Promise.all([gates[0].reached(first), gates[1].reached(second)]);
   const ids = Object.fromEntries((await ps(s)).runs.map(({ branch, id }) => [branch, id]));
   for (const args of [["stop", "twin"], ["logs", "twin"], ["logs"]]) {
-    assertIncludes(await refuses(s, args), "2 live runs", ids.b0, ids.b1);
+    assertIncludes(await cliFails(s, args), "2 live runs", ids.b0, ids.b1);
   }
 
   assert.equal(
-    await succeeds(s, ["stop", ids.b0]),
+    await cliSucceeds(s, ["stop", ids.b0]),
     `Stopped ${ids.b0} (twin).
   Branch:   b0 (1 commit ahead of main)
   Worktree: .sandcastle/worktrees/b0 (it has uncommitted changes)
@@ -155,26 +155,26 @@ test("stop aborts one run, says where its work is, and lets its siblings go on",
 
 test("stop returns only once the container is gone", withEngine, async (s) => {
   const gate = s.gate();
-  const call = start(s, gate.hold, { name: "boxed", sandbox: container(s) });
+  const call = start(s, gate.wait, { name: "boxed", sandbox: container(s) });
   await gate.reached(call);
   const { runs, sandboxes } = await ps(s);
   assert.deepEqual([[runs[0].sandboxId], sandboxes], [containers(s), []]);
-  assertIncludes(await succeeds(s, ["stop", "boxed"]), `Checkout: ${s.repo}\n`);
+  assertIncludes(await cliSucceeds(s, ["stop", "boxed"]), `Checkout: ${s.repo}\n`);
   assert.deepEqual(containers(s), []);
   assert.equal((await rejection(call)).name, "AbortError");
 });
 
 test("a queued run can be stopped, or followed from its start to its end", async (s) => {
   const gate = s.gate();
-  await gate.reached(start(s, gate.hold, { maxParallel: 1 }));
+  await gate.reached(start(s, gate.wait, { maxParallel: 1 }));
   const doomed = start(s, "true", { name: "doomed", maxParallel: 1 });
   const next = start(s, "echo my turn", { name: "next", maxParallel: 1 });
   await until("three runs", async () => (await ps(s)).runs.length === 3);
-  assertIncludes(await succeeds(s, ["stop", "doomed"]), "still queued");
+  assertIncludes(await cliSucceeds(s, ["stop", "doomed"]), "still queued");
   assert.equal((await rejection(doomed)).name, "AbortError");
-  assertIncludes(await refuses(s, ["logs", "next"]), "is queued");
+  assertIncludes(await cliFails(s, ["logs", "next"]), "is queued");
 
-  const follower = startCli(s, ["logs", "-f", "next"], { env: confined(s) });
+  const follower = startCli(s, ["logs", "-f", "next"], { env: confinedEnv(s) });
   await until("the follower to wait", () => follower.text.stderr.includes("Waiting for"));
   // The hardest case: it never sees the run at work.
   follower.child.kill("SIGSTOP");
@@ -189,17 +189,17 @@ test("a queued run can be stopped, or followed from its start to its end", async
 
 test("stop gives up on a suspended process, and an interrupted one leaves no card", async (s) => {
   const gate = s.gate();
-  const main = ({ run, shellAgent, noSandbox }, hold) =>
+  const main = ({ run, shellAgent, noSandbox }, wait) =>
     Promise.allSettled(
       ["a", "b"].map((name) =>
-        run({ agent: shellAgent(hold), sandbox: noSandbox(), prompt: "go", name }),
+        run({ agent: shellAgent(wait), sandbox: noSandbox(), prompt: "go", name }),
       ),
     );
-  const script = startScript(s, main, gate.hold);
+  const script = startScript(s, main, gate.wait);
   await until("two runs", async () => (await ps(s)).runs.length === 2);
   script.child.kill("SIGSTOP");
   assertIncludes(
-    await refuses(s, ["stop", "a", "--timeout", "0"]),
+    await cliFails(s, ["stop", "a", "--timeout", "0"]),
     `${script.child.pid}, is suspended`,
   );
   script.child.kill("SIGCONT");
@@ -211,9 +211,9 @@ test("stop gives up on a suspended process, and an interrupted one leaves no car
 
 test("logs -f prints a live log as it grows, without control codes", async (s) => {
   const gate = s.gate();
-  const call = start(s, String.raw`printf '\033[31mred\033[0m\a\n'; ${gate.hold}; echo last`);
+  const call = start(s, String.raw`printf '\033[31mred\033[0m\a\n'; ${gate.wait}; echo last`);
   await gate.reached(call);
-  const follower = startCli(s, ["logs", "-f"], { env: confined(s) });
+  const follower = startCli(s, ["logs", "-f"], { env: confinedEnv(s) });
   await until("the first words", () => follower.text.stdout.includes("\nred\n"));
   gate.open();
   const { code, stdout } = await follower.ended;
@@ -232,27 +232,27 @@ test("logs finds a finished run by its name or branch, or else takes the latest"
     [["-f", "feat/x"], first],
     [[], second],
   ]) {
-    const { stdout, stderr } = await attempt(s, ["logs", ...args], { cwd: s.file("linked") });
+    const { stdout, stderr } = await confinedCli(s, ["logs", ...args], { cwd: s.file("linked") });
     assert.deepEqual([stdout, stderr], [s.read(logFilePath), `${logFilePath}:\n`]);
   }
   s.write(".sandcastle/logs/main-short.log", "1\n2\n3");
-  assert.equal(await succeeds(s, ["logs", "-n2", "short"]), "2\n3");
+  assert.equal(await cliSucceeds(s, ["logs", "-n2", "short"]), "2\n3");
   fs.symlinkSync(s.write(s.file("private"), "secret"), ".sandcastle/logs/main-link.log");
-  assertIncludes(await refuses(s, ["logs", "link"]), "no log in .sandcastle/logs");
+  assertIncludes(await cliFails(s, ["logs", "link"]), "no log in .sandcastle/logs");
 });
 
 test("logs says where to look when a run logs to stdout", async (s) => {
   const gate = s.gate();
-  const main = ({ run, shellAgent, noSandbox }, hold) =>
+  const main = ({ run, shellAgent, noSandbox }, wait) =>
     run({
-      agent: shellAgent(hold),
+      agent: shellAgent(wait),
       sandbox: noSandbox(),
       prompt: "go",
       logging: { type: "stdout" },
     });
-  const script = startScript(s, main, gate.hold);
+  const script = startScript(s, main, gate.wait);
   await gate.reached(script.succeeded);
-  assertIncludes(await refuses(s, ["logs"]), `stdout of its own process, ${script.child.pid}`);
+  assertIncludes(await cliFails(s, ["logs"]), `stdout of its own process, ${script.child.pid}`);
   gate.open();
   await script.succeeded;
 });

@@ -3,16 +3,16 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { assertExcludes, assertIncludes, assertInOrder, lines } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { engine, needsEngine } from "../support/engine.mjs";
-import { program, test } from "../support/harness.mjs";
-import { succeeds } from "../support/operator.mjs";
+import { assertExcludes, assertIncludes, assertInOrder, lines } from "../support/assertions.mjs";
+import { cliSucceeds } from "../support/cli/confined.mjs";
+import { init } from "../support/cli/init.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { installPackages, PACKAGE } from "../support/package.mjs";
-import { init } from "../support/scaffold.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { engine, needsEngine } from "../support/sandboxes/docker.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
-const options = { needs: [needsBwrap, program("jq")], timeout: 180_000 };
+const options = { needs: [needsBwrap, needsProgram("jq")], timeout: 180_000 };
 
 const node = (...args) =>
   new Promise((resolve) => {
@@ -228,7 +228,7 @@ test("doctor finds nothing amiss once init's steps are done", options, async (s)
   installPackages(s.repo);
   const env = { PATH: process.env.PATH, ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
   assertExcludes(await init(s, { sandbox: "bwrap" }, { env }), ".sandcastle/.env:");
-  const { checks } = JSON.parse(await succeeds(s, ["doctor", "--json"], { env }));
+  const { checks } = JSON.parse(await cliSucceeds(s, ["doctor", "--json"], { env }));
   assert.deepEqual(
     checks.map(({ name, status }) => `${name} ${status}`),
     ["git ok", "repository ok", "sandbox ok", "agent ok", "key ok"],
@@ -264,7 +264,7 @@ test("clean removes what a failed planner leaves", options, async (s) => {
   s.program("agent.sh", "echo >draft; exit 1");
   await start(1);
   fs.rmSync(join(s.worktrees()[0], "draft"));
-  await succeeds(s, ["clean"]);
+  await cliSucceeds(s, ["clean"]);
   assert.deepEqual([s.branches(), s.worktrees()], [["main"], []]);
 });
 

@@ -1,10 +1,10 @@
 // The frame around the commands.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { assertExcludes, assertIncludes, lines } from "../support/checks.mjs";
-import { cli, startCli } from "../support/cli.mjs";
-import { program, test } from "../support/harness.mjs";
+import { assertExcludes, assertIncludes, lines } from "../support/assertions.mjs";
+import { cli, startCli } from "../support/cli/spawn.mjs";
 import { PACKAGE } from "../support/package.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
 test("--version is the package's bare number, whatever else a pipeline passes", async (s) => {
   const { version } = JSON.parse(s.read(PACKAGE, "package.json"));
@@ -65,7 +65,7 @@ const SHELLS = {
 };
 
 for (const [shell, [probe, expected]] of Object.entries(SHELLS)) {
-  test(`${shell} loads its completions`, { needs: [program(shell)] }, async (s) => {
+  test(`${shell} loads its completions`, { needs: [needsProgram(shell)] }, async (s) => {
     s.write("script", (await cli(s, ["--completions", shell])).stdout);
     assert.deepEqual(lines(execFileSync(shell, ["-c", probe], { encoding: "utf8" })), expected);
   });

@@ -3,15 +3,15 @@ import assert from "node:assert/strict";
 import { chmodSync, symlinkSync } from "node:fs";
 import { inspect } from "node:util";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes, fails, rejection, until } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { Refusal, TOKEN } from "../support/cloud-server.mjs";
-import { fakeCloud, needsCloud } from "../support/clouds.mjs";
-import { test } from "../support/harness.mjs";
+import { assertExcludes, assertIncludes, fails, rejection, until } from "../support/assertions.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { fakeCloud, needsCloud } from "../support/fake-cloud/providers.mjs";
+import { HttpError, TOKEN } from "../support/fake-cloud/server.mjs";
 import { job } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const needs = [needsCloud];
 const SECRET = 'a "secret" value';
@@ -21,11 +21,11 @@ const START = /^POST .*\/(cmd|exec)$/;
 const DESTROY = /^DELETE \/api/;
 
 const refuse = (status, message) => () => {
-  throw new Refusal(status, message);
+  throw new HttpError(status, message);
 };
 
 /** Holds up the next request that matches, until `release` is called. */
-function hold(cloud, pattern) {
+function delay(cloud, pattern) {
   const held = {};
   const handler = (proceed) =>
     new Promise((resolve) => {
@@ -42,9 +42,9 @@ function assertNothingLeft(cloud, created = 1) {
   );
 }
 
-async function runUntilSignalled({ run, job }, { ticket, script }) {
-  const { joinCloud } = await import(ticket.module);
-  await run(job(script, { sandbox: joinCloud(ticket) }));
+async function runUntilSignalled({ run, job }, { connection, script }) {
+  const { connectToCloud } = await import(connection.module);
+  await run(job(script, { sandbox: connectToCloud(connection) }));
 }
 
 for (const name of ["vercel", "daytona"]) {
@@ -58,7 +58,7 @@ for (const name of ["vercel", "daytona"]) {
     const first = await run(job("", { agent, sandbox: cloud.provider() }));
     const second = await first.resume("again");
     assert.equal(second.iterations[0].sessionId, first.iterations[0].sessionId);
-    assert.deepEqual([s.log(), s.leftovers()], [["initial", "turn-1", "turn-2"], TIDY]);
+    assert.deepEqual([s.log(), s.leftovers()], [["initial", "turn-1", "turn-2"], NO_LEFTOVERS]);
     assert.equal(s.read("turn-2"), `${SECRET}\n`);
     assertExcludes(cloud.commands.join("\n"), "secret", TOKEN);
     assertNothingLeft(cloud, 2);
@@ -71,7 +71,7 @@ for (const name of ["vercel", "daytona"]) {
   });
 
   cloudTest("a sandbox that arrives after an abort is deleted", async (_, cloud) => {
-    const [held, controller] = [hold(cloud, CREATE), new AbortController()];
+    const [held, controller] = [delay(cloud, CREATE), new AbortController()];
     const running = run(job("true", { sandbox: cloud.provider(), signal: controller.signal }));
     const release = await held();
     controller.abort("stopped");
@@ -84,7 +84,7 @@ for (const name of ["vercel", "daytona"]) {
 
   cloudTest("a signal during a run, or during create, leaves nothing", async (s, cloud) => {
     const gate = s.gate();
-    const data = { ticket: cloud.ticket, script: `${commit("a")}; ${gate.hold}` };
+    const data = { connection: cloud.connection, script: `${commit("a")}; ${gate.wait}` };
     const working = startScript(s, runUntilSignalled, data);
     await gate.reached(working.succeeded);
     working.child.kill("SIGINT");
@@ -92,7 +92,7 @@ for (const name of ["vercel", "daytona"]) {
     assertNothingLeft(cloud);
     assertIncludes(s.git("log", "--all", "--format=[%s]"), "[a]");
 
-    const held = hold(cloud, CREATE);
+    const held = delay(cloud, CREATE);
     const starting = startScript(s, runUntilSignalled, data);
     const release = await held();
     starting.child.kill("SIGTERM");
@@ -130,7 +130,7 @@ for (const name of ["vercel", "daytona"]) {
   cloudTest("a background child may go on printing, and stdin leaves no file", async (s, cloud) => {
     const [box, gate] = [await open(s, cloud), s.gate()];
     const done = s.file("done");
-    await box.exec(`(${gate.hold}; echo a && echo b >&2 && : >${done}) &`, { stdin: SECRET });
+    await box.exec(`(${gate.wait}; echo a && echo b >&2 && : >${done}) &`, { stdin: SECRET });
     const files = await box.exec("find /tmp/sandcastle-????????-* -printf '%y %m\\n'");
     assert.equal(files.stdout, "d 700\n");
     gate.open();
@@ -148,7 +148,7 @@ for (const name of ["vercel", "daytona"]) {
 
   cloudTest("a command that the cloud starts after its abort never runs", async (s, cloud) => {
     const [box, controller] = [await open(s, cloud), new AbortController()];
-    const held = hold(cloud, START);
+    const held = delay(cloud, START);
     const running = box.exec(": >ran", { signal: controller.signal });
     const release = await held();
     controller.abort("stopped");
@@ -187,7 +187,7 @@ for (const name of ["vercel", "daytona"]) {
 
     const echo = async (proceed, { raw }) => {
       await proceed();
-      throw new Refusal(400, `Bad request ${raw} from ${TOKEN}`);
+      throw new HttpError(400, `Bad request ${raw} from ${TOKEN}`);
     };
     cloud.intercept(CREATE, echo, 1);
     const error = await rejection(create());

@@ -6,12 +6,12 @@ import { pathToFileURL } from "node:url";
 import { interactive } from "@ai-hero/sandcastle";
 import { daytona } from "@ai-hero/sandcastle/sandboxes/daytona";
 import { vercel } from "@ai-hero/sandcastle/sandboxes/vercel";
-import { assertExcludes, assertIncludes, pick, rejection } from "../support/checks.mjs";
-import { Refusal, TOKEN } from "../support/cloud-server.mjs";
-import { fakeCloud, needsCloud } from "../support/clouds.mjs";
-import { test } from "../support/harness.mjs";
+import { assertExcludes, assertIncludes, pick, rejection } from "../support/assertions.mjs";
+import { fakeCloud, needsCloud } from "../support/fake-cloud/providers.mjs";
+import { HttpError, TOKEN } from "../support/fake-cloud/server.mjs";
 import { job } from "../support/jobs.mjs";
 import { runScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 
 const needs = [needsCloud];
 const open = (s, provider, env = {}) => s.open(provider.create({ env }));
@@ -170,23 +170,23 @@ test("daytona: a dropped log is resumed, and a lost session rejects", { needs },
     cloud.dropSockets();
     gate.open();
   };
-  const { exitCode } = await box.exec(`echo one; ${gate.hold}; echo two`, { onLine });
+  const { exitCode } = await box.exec(`echo one; ${gate.wait}; echo two`, { onLine });
   assert.deepEqual([seen, exitCode], [["one", "two"], 0]);
 
   const killSession = "kill -KILL -$(cut -d' ' -f5 /proc/$PPID/stat)";
   await assert.rejects(box.exec(killSession), /shell was killed/);
 
-  cloud.intercept(/^GET .*\/command\//, () => Promise.reject(new Refusal(404, "no session")));
+  cloud.intercept(/^GET .*\/command\//, () => Promise.reject(new HttpError(404, "no session")));
   const lost = box.exec("echo one; exec sleep 60", { onLine: cloud.dropSockets });
   await assert.rejects(lost, /no session/);
 });
 
 test("daytona: a script ends by itself after a run", { needs }, async (s) => {
-  const { ticket, sandboxes } = await fakeCloud(s, "daytona");
-  const main = async ({ run, job }, ticket) => {
-    const sandbox = (await import(ticket.module)).joinCloud(ticket);
+  const { connection, sandboxes } = await fakeCloud(s, "daytona");
+  const main = async ({ run, job }, connection) => {
+    const sandbox = (await import(connection.module)).connectToCloud(connection);
     return (await run(job("sleep 600 & echo done", { sandbox }))).stdout;
   };
-  assertIncludes((await runScript(s, main, ticket)).value, "done");
+  assertIncludes((await runScript(s, main, connection)).value, "done");
   assert.equal(sandboxes.size, 0);
 });

@@ -1,20 +1,22 @@
 // interactive() on a Vercel sandbox's PTY.
 import assert from "node:assert/strict";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes } from "../support/checks.mjs";
-import { Refusal } from "../support/cloud-server.mjs";
-import { fakeCloud, needsCloud } from "../support/clouds.mjs";
-import { program, test } from "../support/harness.mjs";
+import { assertIncludes } from "../support/assertions.mjs";
+import { fakeCloud, needsCloud } from "../support/fake-cloud/providers.mjs";
+import { HttpError } from "../support/fake-cloud/server.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
-const onPipes = { needs: [needsCloud, program("script")] };
+const onPipes = { needs: [needsCloud, needsProgram("script")] };
 const onTerminal = { needs: [...onPipes.needs, needsTmux] };
 
 /** A session that SIGUSR2 aborts. Node resets the terminal as it exits, so look before that. */
-async function session({ interactive, job }, { ticket, script, asks }) {
+async function session({ interactive, job }, { connection, script, asks }) {
   const { execSync } = await import("node:child_process");
-  const sandbox = (await import(ticket.module)).joinCloud(ticket, { env: { WORD: "a=b" } });
+  const sandbox = (await import(connection.module)).connectToCloud(connection, {
+    env: { WORD: "a=b" },
+  });
   const controller = new AbortController();
   process.on("SIGUSR2", () => controller.abort("stopped"));
   const call = job(script, { sandbox, signal: controller.signal });
@@ -30,7 +32,7 @@ async function session({ interactive, job }, { ticket, script, asks }) {
 
 async function start(s, script, more) {
   const cloud = await fakeCloud(s, "vercel");
-  const terminal = startInTerminal(s, session, { ticket: cloud.ticket, script, ...more });
+  const terminal = startInTerminal(s, session, { connection: cloud.connection, script, ...more });
   const assertEnds = async (expected) => {
     const value = { ...expected, settings: terminal.firstSettings() };
     assert.deepEqual(await terminal.ended(), { code: 0, restored: true, value }, terminal.screen());
@@ -75,8 +77,8 @@ test("a dropped connection is no success", onTerminal, async (s) => {
 
 test("piped input ends, and a PTY that is slow to start is awaited", onPipes, async (s) => {
   const cloud = await fakeCloud(s, "vercel");
-  cloud.intercept(/^WS/, () => Promise.reject(new Refusal(502)), 1);
-  const data = { ticket: cloud.ticket, script: 'echo "got <$(cat)>"' };
+  cloud.intercept(/^WS/, () => Promise.reject(new HttpError(502)), 1);
+  const data = { connection: cloud.connection, script: 'echo "got <$(cat)>"' };
   const { stdout, value } = await runScript(s, session, data, { input: "no line feed" });
   assertIncludes(stdout, "got <no line feed>");
   assert.deepEqual(value, { outcome: 0 });

@@ -4,10 +4,10 @@ import assert from "node:assert/strict";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { assertIncludes } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes } from "../support/assertions.mjs";
 import { PACKAGE } from "../support/package.mjs";
 import { runScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 
 const STUB = `export class Sandbox {
   static async create({ image, runtime }) { throw new Error(JSON.stringify({ image, runtime })); }

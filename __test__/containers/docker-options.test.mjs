@@ -3,8 +3,9 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { docker, run } from "@ai-hero/sandcastle";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
-import { assertIncludes, lines, rejection } from "../support/checks.mjs";
-import * as shared from "../support/container-options.mjs";
+import { assertIncludes, lines, rejection } from "../support/assertions.mjs";
+import { job, onBranch } from "../support/jobs.mjs";
+import * as shared from "../support/sandboxes/container-options.mjs";
 import {
   container,
   containers,
@@ -13,10 +14,9 @@ import {
   inspectContainer,
   needsEngine,
   withEngine,
-} from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, onBranch } from "../support/jobs.mjs";
+} from "../support/sandboxes/docker.mjs";
 import { outerEnv } from "../support/scratch.mjs";
+import { test } from "../support/test.mjs";
 
 const engine = {
   name: "docker",

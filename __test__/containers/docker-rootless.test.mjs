@@ -5,13 +5,13 @@ import { statSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes, fails, lines } from "../support/checks.mjs";
-import { cli } from "../support/cli.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { assertIncludes, fails, lines } from "../support/assertions.mjs";
+import { cli } from "../support/cli/spawn.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
 import { PACKAGE } from "../support/package.mjs";
-import { outerEnv, TIDY } from "../support/scratch.mjs";
+import { NO_LEFTOVERS, outerEnv } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const { PATH, SANDCASTLE_TEST_ROOTLESS_DOCKER: state, SANDCASTLE_TEST_IMAGE: image } = outerEnv;
 
@@ -71,8 +71,8 @@ if (process.getuid() === 0 || !state) {
 
   test("an image that was built for another uid works too, and doctor agrees", async (s) => {
     const options = await build(s, "1000:1000");
-    await run(job(commit("a"), { sandbox: docker(options), ...merging }));
-    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], TIDY]);
+    await run(job(commit("a"), { sandbox: docker(options), ...mergeToHead }));
+    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
     const { stdout } = await cli(s, [
       "doctor",
       "--sandbox=docker",

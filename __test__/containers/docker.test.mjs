@@ -2,19 +2,19 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { defaultImageName, docker } from "@ai-hero/sandcastle/sandboxes/docker";
-import { commit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertExcludes, fails, lines, pick, rejection, until } from "../support/checks.mjs";
+import { assertExcludes, fails, lines, pick, rejection, until } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
 import {
   container,
   containers,
   dockerCli,
   inspectContainer,
   withEngine,
-} from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+} from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const open = (s, options) => openSandbox(s, container(s, options));
 
@@ -44,8 +44,8 @@ test("an agent commits in a container that has only the declared env", withEngin
 
 test("each iteration gets a fresh container", withEngine, async (s) => {
   const script = "[ -e /tmp/mark ] && printf used || printf fresh; : >/tmp/mark";
-  const done = await run(job(script, { sandbox: container(s), maxIterations: 2, ...merging }));
-  assert.deepEqual([done.stdout, containers(s), s.leftovers()], ["freshfresh", [], TIDY]);
+  const done = await run(job(script, { sandbox: container(s), maxIterations: 2, ...mergeToHead }));
+  assert.deepEqual([done.stdout, containers(s), s.leftovers()], ["freshfresh", [], NO_LEFTOVERS]);
 });
 
 test("the options reach the engine, and the container is labelled", withEngine, async (s) => {
@@ -131,17 +131,17 @@ test("the user owns a file mount's parents and whatever is copied in", withEngin
 test("a container that fails to start is removed, and its env not shown", withEngine, async (s) => {
   const sandbox = container(s, { devices: [s.file("no-device")], env: { TOKEN: "hunter2" } });
   const error = await fails(
-    run(job("true", { sandbox, ...merging })),
+    run(job("true", { sandbox, ...mergeToHead })),
     "WorktreeError",
     "no-device",
   );
   assertExcludes(error.message, "hunter2");
-  assert.deepEqual([containers(s), s.leftovers()], [[], TIDY]);
+  assert.deepEqual([containers(s), s.leftovers()], [[], NO_LEFTOVERS]);
 });
 
 test("a container removed under the agent fails the run", withEngine, async (s) => {
   const gate = s.gate();
-  const running = run(job(gate.hold, { sandbox: container(s) }));
+  const running = run(job(gate.wait, { sandbox: container(s) }));
   await gate.reached(running);
   dockerCli("rm", "-f", ...containers(s));
   assert.match((await rejection(running))._tag, /^(Agent|Exec)Error$/);
@@ -149,7 +149,7 @@ test("a container removed under the agent fails the run", withEngine, async (s) 
 
 test("an abort while the container starts leaves none behind", withEngine, async (s) => {
   const controller = new AbortController();
-  const running = run(job(s.gate().hold, { sandbox: container(s), signal: controller.signal }));
+  const running = run(job(s.gate().wait, { sandbox: container(s), signal: controller.signal }));
   const outcome = rejection(running);
   await until("the container", () => containers(s).length > 0);
   controller.abort();

@@ -4,23 +4,29 @@ import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
-import { assertExcludes, assertIncludes, fails, lines, until } from "../support/checks.mjs";
-import { container, containers, dockerOptions, engine, withEngine } from "../support/engine.mjs";
-import { program, test } from "../support/harness.mjs";
+import { assertExcludes, assertIncludes, fails, lines, until } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
 import { hasSweeper } from "../support/proc.mjs";
+import {
+  container,
+  containers,
+  dockerOptions,
+  engine,
+  withEngine,
+} from "../support/sandboxes/docker.mjs";
 import {
   downgradeClientCert,
   makeCerts,
   needsEngineSocket,
   needsOldOpenssl,
-  startRelay,
-} from "../support/relay.mjs";
+  startEngineProxy,
+} from "../support/sandboxes/engine-proxy.mjs";
 import { startScript } from "../support/script.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
 const UNREACHABLE = "Cannot reach the Docker engine";
-const withRelay = { needs: [needsEngineSocket] };
-const withTls = { needs: [needsEngineSocket, program("openssl")] };
+const withProxy = { needs: [needsEngineSocket] };
+const withTls = { needs: [needsEngineSocket, needsProgram("openssl")] };
 
 const deadHost = (s) => `unix://${s.root}/nothing.sock`;
 
@@ -38,9 +44,9 @@ async function assertRunsWith(s, env) {
   assert.deepEqual([done.stdout, containers(s)], ["echoed", []]);
 }
 
-async function assertRunsThrough(s, relay, env) {
+async function assertRunsThrough(s, proxy, env) {
   await assertRunsWith(s, env);
-  assert.ok(relay.requests > 0, "the relay was not used");
+  assert.ok(proxy.requests > 0, "the proxy was not used");
 }
 
 /** Contexts come from the real command, so the files are the ones that users have. */
@@ -50,38 +56,38 @@ function addContext(name, endpoint, { current = false } = {}) {
   if (current) cli("use", name);
 }
 
-test("DOCKER_HOST may be a Unix socket, and beats any context", withRelay, async (s) => {
-  const relay = await startRelay(s, { path: join(s.root, "relay.sock") });
+test("DOCKER_HOST may be a Unix socket, and beats any context", withProxy, async (s) => {
+  const proxy = await startEngineProxy(s, { path: join(s.root, "proxy.sock") });
   addContext("dead", `host=${deadHost(s)}`, { current: true });
-  await assertRunsThrough(s, relay, { DOCKER_HOST: relay.host });
+  await assertRunsThrough(s, proxy, { DOCKER_HOST: proxy.host });
 });
 
 for (const scheme of ["tcp://", ""]) {
-  test(`DOCKER_HOST may be ${scheme}host:port`, withRelay, async (s) => {
-    const relay = await startRelay(s);
-    await assertRunsThrough(s, relay, { DOCKER_HOST: `${scheme}127.0.0.1:${relay.port}` });
+  test(`DOCKER_HOST may be ${scheme}host:port`, withProxy, async (s) => {
+    const proxy = await startEngineProxy(s);
+    await assertRunsThrough(s, proxy, { DOCKER_HOST: `${scheme}127.0.0.1:${proxy.port}` });
   });
 }
 
 test("TLS uses the certificates in DOCKER_CERT_PATH", withTls, async (s) => {
   const certs = makeCerts(join(s.root, "certs"));
-  const relay = await startRelay(s, { certs });
-  const env = { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
-  await assertRunsThrough(s, relay, env);
+  const proxy = await startEngineProxy(s, { certs });
+  const env = { DOCKER_HOST: proxy.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
+  await assertRunsThrough(s, proxy, env);
 });
 
 test("a client certificate may be of version 1, but not another key's", {
   needs: [needsEngineSocket, needsOldOpenssl],
 }, async (s) => {
   const certs = makeCerts(join(s.root, "certs"));
-  const relay = await startRelay(s, { certs });
-  const env = { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
+  const proxy = await startEngineProxy(s, { certs });
+  const env = { DOCKER_HOST: proxy.host, DOCKER_TLS_VERIFY: "1", DOCKER_CERT_PATH: certs.dir };
   copyFileSync(join(certs.dir, "server.pem"), join(certs.dir, "cert.pem"));
   const sandbox = docker(optionsWith(s, env));
   await fails(run(job("true", { sandbox })), "WorktreeError", certs.dir, "does not belong");
 
   assert.ok(downgradeClientCert(certs));
-  await assertRunsThrough(s, relay, env);
+  await assertRunsThrough(s, proxy, env);
 });
 
 test(
@@ -89,14 +95,14 @@ test(
   withTls,
   async (s) => {
     const certs = makeCerts(join(s.home, ".docker"));
-    const relay = await startRelay(s, { certs });
+    const proxy = await startEngineProxy(s, { certs });
     copyFileSync(join(makeCerts(join(s.root, "other")).dir, "ca.pem"), join(certs.dir, "ca.pem"));
-    const sandbox = docker(optionsWith(s, { DOCKER_HOST: relay.host, DOCKER_TLS_VERIFY: "1" }));
+    const sandbox = docker(optionsWith(s, { DOCKER_HOST: proxy.host, DOCKER_TLS_VERIFY: "1" }));
     await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE);
-    assert.equal(relay.requests, 0);
+    assert.equal(proxy.requests, 0);
 
     delete process.env.DOCKER_TLS_VERIFY;
-    await assertRunsThrough(s, relay, { DOCKER_HOST: relay.host, DOCKER_TLS: "1" });
+    await assertRunsThrough(s, proxy, { DOCKER_HOST: proxy.host, DOCKER_TLS: "1" });
   },
 );
 
@@ -108,37 +114,37 @@ DOCKER_HOST=${engine().host} exec sh -c "exec $*"`;
   s.program("ssh", script);
 }
 
-test("ssh:// runs dial-stdio through the ssh on PATH", withRelay, async (s) => {
+test("ssh:// runs dial-stdio through the ssh on PATH", withProxy, async (s) => {
   installSsh(s);
   // The port is the test's own, so that nothing else is dialled if the stand-in is passed over.
-  const { port } = await startRelay(s);
+  const { port } = await startEngineProxy(s);
   await assertRunsWith(s, { DOCKER_HOST: `ssh://builder@127.0.0.1:${port}` });
   const [call] = lines(s.read(s.file("ssh")));
   assertIncludes(call, "builder", `-p ${port}`, "127.0.0.1", "docker system dial-stdio");
 });
 
-test("an ssh that fails is an unreachable engine, in ssh's words", withRelay, async (s) => {
+test("an ssh that fails is an unreachable engine, in ssh's words", withProxy, async (s) => {
   s.program("ssh", "echo Permission denied >&2; exit 255");
-  const { port } = await startRelay(s);
+  const { port } = await startEngineProxy(s);
   const sandbox = docker(optionsWith(s, { DOCKER_HOST: `ssh://127.0.0.1:${port}` }));
   await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE, "Permission denied");
 });
 
-test("the current context is used, from DOCKER_CONFIG", withRelay, async (s) => {
-  const relay = await startRelay(s);
+test("the current context is used, from DOCKER_CONFIG", withProxy, async (s) => {
+  const proxy = await startEngineProxy(s);
   addContext("dead", `host=${deadHost(s)}`, { current: true });
   process.env.DOCKER_CONFIG = join(s.root, "config");
-  addContext("live", `host=${relay.host}`, { current: true });
-  await assertRunsThrough(s, relay, {});
+  addContext("live", `host=${proxy.host}`, { current: true });
+  await assertRunsThrough(s, proxy, {});
 });
 
 test("DOCKER_CONTEXT beats the current context, and brings its own TLS", withTls, async (s) => {
   const certs = makeCerts(join(s.root, "certs"));
-  const relay = await startRelay(s, { certs });
+  const proxy = await startEngineProxy(s, { certs });
   const files = ["ca", "cert", "key"].map((name) => `${name}=${certs.dir}/${name}.pem`);
   addContext("dead", `host=${deadHost(s)}`, { current: true });
-  addContext("live", [`host=${relay.host}`, ...files].join());
-  await assertRunsThrough(s, relay, { DOCKER_CONTEXT: "live" });
+  addContext("live", [`host=${proxy.host}`, ...files].join());
+  await assertRunsThrough(s, proxy, { DOCKER_CONTEXT: "live" });
 });
 
 test("an unknown context is named", withEngine, async (s) => {
@@ -146,17 +152,17 @@ test("an unknown context is named", withEngine, async (s) => {
   await fails(run(job("true", { sandbox })), "WorktreeError", "no-such-context");
 });
 
-test("clean-up after SIGKILL goes to the engine that the script chose", withRelay, async (s) => {
-  const [relay, gate] = [await startRelay(s), s.gate()];
+test("clean-up after SIGKILL goes to the engine that the script chose", withProxy, async (s) => {
+  const [proxy, gate] = [await startEngineProxy(s), s.gate()];
   const options = optionsWith(s, { DOCKER_HOST: deadHost(s) });
   const node = startScript(
     s,
-    async ({ run, job, docker }, { options, host, hold }) => {
+    async ({ run, job, docker }, { options, host, wait }) => {
       await run(job("true"));
       process.env.DOCKER_HOST = host;
-      await run(job(hold, { sandbox: docker(options) }));
+      await run(job(wait, { sandbox: docker(options) }));
     },
-    { options, host: relay.host, hold: gate.hold },
+    { options, host: proxy.host, wait: gate.wait },
   );
   await gate.reached(node.succeeded);
   assert.equal(containers(s).length, 1);

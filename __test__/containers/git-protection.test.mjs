@@ -3,15 +3,15 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
 import { createSandbox, run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertExcludes, assertIncludes, fails, lines, until } from "../support/checks.mjs";
-import { container, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertExcludes, assertIncludes, fails, lines, until } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { container, withEngine } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 /** Shell that prints each of `paths` that it can write. */
 const writable = (paths) =>
@@ -19,8 +19,8 @@ const writable = (paths) =>
 
 /** Runs `script` under a provider that ignores read-only mounts, and returns what was said. */
 async function plant(s, script, options) {
-  const main = ({ run, job, homeSandbox }, { script, options }) =>
-    run(job(script, { ...options, sandbox: homeSandbox().provider }));
+  const main = ({ run, job, bindMountProvider }, { script, options }) =>
+    run(job(script, { ...options, sandbox: bindMountProvider().provider }));
   return (await runScript(s, main, { script, options })).stderr;
 }
 
@@ -48,7 +48,7 @@ test("head: the files that make git run a program are read-only", withEngine, as
   ]);
 });
 
-for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": merging })) {
+for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": mergeToHead })) {
   test(`${name}: prune and repair inside break no worktree's record`, withEngine, async (s) => {
     const theirs = join(s.root, "theirs");
     s.git("worktree", "add", "-q", theirs);
@@ -61,10 +61,10 @@ for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": mergi
 
 test("a planted commondir is set aside, and the work still lands", withEngine, async (s) => {
   const script = `${commit("a")}; echo /tmp >${s.repo}/.git/commondir`;
-  await run(job(script, { ...merging, sandbox: container(s) }));
+  await run(job(script, { ...mergeToHead, sandbox: container(s) }));
   assert.deepEqual(
     [s.exists(".git/commondir"), s.log(), s.leftovers()],
-    [false, ["initial", "a"], TIDY],
+    [false, ["initial", "a"], NO_LEFTOVERS],
   );
   const shelves = join(s.repo, ".git/sandcastle/set-aside");
   assert.equal(s.read(shelves, fs.readdirSync(shelves)[0], "1-commondir"), "/tmp\n");
@@ -72,9 +72,9 @@ test("a planted commondir is set aside, and the work still lands", withEngine, a
 
 test("it is set aside after a SIGKILL of Node too", async (s) => {
   const gate = s.gate();
-  const main = ({ run, job, homeSandbox }, { script }) =>
-    run(job(script, { sandbox: homeSandbox().provider }));
-  const node = startScript(s, main, { script: `echo /tmp >.git/commondir; ${gate.hold}` });
+  const main = ({ run, job, bindMountProvider }, { script }) =>
+    run(job(script, { sandbox: bindMountProvider().provider }));
+  const node = startScript(s, main, { script: `echo /tmp >.git/commondir; ${gate.wait}` });
   await gate.reached(node.succeeded);
   node.child.kill("SIGKILL");
   await until("the file to go", () => !s.exists(".git/commondir"));
@@ -108,7 +108,7 @@ test("a nested repository can't make the user's git status run a program", async
 test("links left where git or we would write or read are set aside first", async (s) => {
   const victim = s.write(s.file("victim"), "SECRET=1\n");
   const script = `${commit("a")}; ln -sf ${victim} ${s.repo}/.git/logs/HEAD`;
-  assertIncludes(await plant(s, script, merging), ".git/logs/HEAD");
+  assertIncludes(await plant(s, script, mergeToHead), ".git/logs/HEAD");
   assertIncludes(await plant(s, `ln -s ${victim} .sandcastle/.env`), ".sandcastle/.env");
   assert.deepEqual([s.read(victim), s.log()], ["SECRET=1\n", ["initial", "a"]]);
   assert.equal((await run(job('echo "[$SECRET]"'))).stdout, "[]");
@@ -157,7 +157,7 @@ test("a secret that a failing command prints is in neither the error nor the log
   for (const error of [
     await fails(run(job(leak)), "AgentError"),
     await fails(
-      createSandbox({ branch: "work", hooks, sandbox: homeSandbox().provider }),
+      createSandbox({ branch: "work", hooks, sandbox: bindMountProvider().provider }),
       "ExecError",
     ),
   ]) {
@@ -167,7 +167,7 @@ test("a secret that a failing command prints is in neither the error nor the log
 });
 
 test("a setting from one run's host hook is left alone by another run", async (s) => {
-  const open = await openSandbox(s, homeSandbox().provider);
+  const open = await openSandbox(s, bindMountProvider().provider);
   const hooks = { host: { onWorktreeReady: [{ command: "git config core.hooksPath .husky" }] } };
   await run(job("true", { hooks }));
   await open.close();

@@ -2,12 +2,18 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { openSandbox } from "../support/calls.mjs";
-import { until } from "../support/checks.mjs";
-import { container, dockerCli, engine, needsEngine, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { needsPodman, podmanSandbox } from "../support/podman.mjs";
+import { until } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import {
+  container,
+  dockerCli,
+  engine,
+  needsEngine,
+  withEngine,
+} from "../support/sandboxes/docker.mjs";
+import { needsPodman, podmanSandbox } from "../support/sandboxes/podman.mjs";
 import { outerEnv } from "../support/scratch.mjs";
+import { test } from "../support/test.mjs";
 
 async function assertReaps({ exec }) {
   await exec("for n in $(seq 20); do (true &); done");

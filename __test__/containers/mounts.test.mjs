@@ -2,16 +2,16 @@
 import assert from "node:assert/strict";
 import { cpSync, mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { assertIncludes } from "../support/checks.mjs";
-import { containers, dockerOptions, needsEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes } from "../support/assertions.mjs";
+import { containers, dockerOptions, needsEngine } from "../support/sandboxes/docker.mjs";
 import {
   needsPodman,
   podmanContainers,
   podmanOptions,
   startPodmanService,
-} from "../support/podman.mjs";
+} from "../support/sandboxes/podman.mjs";
 import { runScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 
 const needsRoot = () => (process.getuid() === 0 ? undefined : "mounting needs root");
 

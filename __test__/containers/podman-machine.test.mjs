@@ -5,17 +5,17 @@ import { once } from "node:events";
 import net from "node:net";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { fails } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
 import {
   needsPodman,
   podmanContainers,
   podmanHome,
   podmanSandbox,
   startPodmanService,
-} from "../support/podman.mjs";
+} from "../support/sandboxes/podman.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 function newKey(s, name) {
   const key = join(s.root, name);
@@ -59,7 +59,7 @@ test("a connection's own key is used, and a machine's host key is not checked", 
   // As after the machine was made again.
   const stale = `[127.0.0.1]:${port} ${s.read(`${other}.pub`)}`;
   const knownHosts = s.write(join(s.home, ".ssh/known_hosts"), stale);
-  await run(job(`${commit("a", "$(cat)")}`, { sandbox, ...merging }));
+  await run(job(`${commit("a", "$(cat)")}`, { sandbox, ...mergeToHead }));
   assert.deepEqual([s.read("a"), s.read(knownHosts)], ["work\n", stale]);
 
   s.write(knownHosts, "");

@@ -1,12 +1,12 @@
-import { lines } from "../support/checks.mjs";
-import * as shared from "../support/container-options.mjs";
+import { lines } from "../support/assertions.mjs";
+import * as shared from "../support/sandboxes/container-options.mjs";
 import {
   needsPodman,
   podmanCli,
   podmanContainers,
   podmanOptions,
   podmanSandbox,
-} from "../support/podman.mjs";
+} from "../support/sandboxes/podman.mjs";
 
 const engine = {
   name: "podman",

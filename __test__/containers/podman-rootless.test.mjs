@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
-import { test } from "../support/harness.mjs";
 import { PACKAGE } from "../support/package.mjs";
-import { needsPodman, podmanHome } from "../support/podman.mjs";
+import { needsPodman, podmanHome } from "../support/sandboxes/podman.mjs";
 import { outerEnv } from "../support/scratch.mjs";
+import { test } from "../support/test.mjs";
 
 const timeout = 300_000;
 

@@ -5,12 +5,10 @@ import { existsSync, rmSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
-import { commit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertExcludes, fails, lines, pick, rejection, until } from "../support/checks.mjs";
-import { sandboxContract } from "../support/contract.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { assertExcludes, fails, lines, pick, rejection, until } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { sandboxContract } from "../support/sandboxes/contract.mjs";
 import {
   isRootless,
   needsPodman,
@@ -19,10 +17,12 @@ import {
   podmanOptions,
   podmanProcesses,
   podmanSandbox,
-} from "../support/podman.mjs";
-import { TIDY } from "../support/scratch.mjs";
+} from "../support/sandboxes/podman.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
+import { test } from "../support/test.mjs";
 
 const withPodman = { needs: [needsPodman] };
 const entryPoint = import.meta.resolve("@ai-hero/sandcastle/sandboxes/podman");
@@ -53,7 +53,7 @@ async function assertNothingLeft(s) {
 /** Calls `run` or `interactive` in a script. */
 async function calling(tools, { entryPoint, call, script, options }) {
   const sandbox = (await import(entryPoint)).podman(options);
-  return (await tools[call](tools.job(script, { sandbox, ...tools.merging }))).exitCode;
+  return (await tools[call](tools.job(script, { sandbox, ...tools.mergeToHead }))).exitCode;
 }
 
 test("with default ids an agent commits, and its files are the user's", withPodman, async (s) => {
@@ -119,7 +119,7 @@ test("without keep-id the user is 1000, and owns a file mount's parents", withPo
 test("a failed start names its cause, hides the env and leaves nothing", withPodman, async (s) => {
   const failing = async (sandbox, ...phrases) => {
     const error = await fails(
-      run(job("true", { sandbox, ...merging })),
+      run(job("true", { sandbox, ...mergeToHead })),
       "WorktreeError",
       ...phrases,
     );
@@ -142,7 +142,7 @@ test("a failed start names its cause, hides the env and leaves nothing", withPod
   process.env.CONTAINERS_CONF = s.write(s.file("broken.conf"), "[engine");
   await failing(sandbox(), "Podman could not start", "broken.conf");
   await assertNothingLeft(s);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("a missing command and a bad userns are named", async (s) => {
@@ -155,7 +155,7 @@ test("a missing command and a bad userns are named", async (s) => {
 test("an abort while the container starts leaves nothing", withPodman, async (s) => {
   const controller = new AbortController();
   const options = { sandbox: podmanSandbox(s), signal: controller.signal };
-  const outcome = rejection(run(job(s.gate().hold, options)));
+  const outcome = rejection(run(job(s.gate().wait, options)));
   await until("the service", () => podmanProcesses(s).length > 0);
   controller.abort();
   assert.equal(await outcome, controller.signal.reason);
@@ -165,7 +165,7 @@ test("an abort while the container starts leaves nothing", withPodman, async (s)
 for (const signal of ["SIGTERM", "SIGKILL"]) {
   test(`${signal} of Node's process group leaves nothing`, withPodman, async (s) => {
     const gate = s.gate();
-    const data = { entryPoint, call: "run", script: gate.hold, options: podmanOptions(s) };
+    const data = { entryPoint, call: "run", script: gate.wait, options: podmanOptions(s) };
     const node = startScript(s, calling, data, { detached: true });
     await gate.reached(node.succeeded);
     const folder = socketFolder(s);
@@ -182,7 +182,7 @@ test("a session has a TTY that follows the window and passes every key and byte"
 }, async (s) => {
   const gate = s.gate();
   const script = `printf '\\1'; echo "first $(stty size)."; trap 'echo "then $(stty size)."' WINCH
-    echo watching; ${gate.hold}; stty raw -echo; echo armed; head -c 4 >${s.file("keys")}
+    echo watching; ${gate.wait}; stty raw -echo; echo armed; head -c 4 >${s.file("keys")}
     stty sane; seq 5000; echo the end; exit 5`;
   const data = { entryPoint, call: "interactive", script, options: podmanOptions(s) };
   const terminal = startInTerminal(s, calling, data);

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
-import { assertIncludes } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes } from "../support/assertions.mjs";
 import { runScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 
 test("a script that replaces console's methods gets the messages, line by line", async (s) => {
-  const { value, stdout, stderr } = await runScript(s, async ({ run, job, merging }) => {
+  const { value, stdout, stderr } = await runScript(s, async ({ run, job, mergeToHead }) => {
     const seen = { log: [], error: [] };
     for (const name in seen) console[name] = (line) => seen[name].push(line);
-    await run(job("echo work >left", { ...merging, name: "100%s" }));
+    await run(job("echo work >left", { ...mergeToHead, name: "100%s" }));
     return seen;
   });
   assert.equal(stdout + stderr, "");

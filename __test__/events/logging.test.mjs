@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { basename } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 import { run } from "@ai-hero/sandcastle";
-import { COMPLETE, commit, emit } from "../support/agents.mjs";
 import {
   assertExcludes,
   assertIncludes,
@@ -10,10 +9,11 @@ import {
   fails,
   lines,
   until,
-} from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
+} from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { runScript } from "../support/script.mjs";
+import { COMPLETE, commit, emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const toFile = (s, extra) => ({
   logging: { type: "file", path: s.file("logs/run.log"), ...extra },
@@ -30,7 +30,7 @@ test("the log tells the whole run in plain text", async (s) => {
   );
   await run(
     job(`${commit("a")}; ${stream}`, {
-      ...merging,
+      ...mergeToHead,
       ...toFile(s),
       name: "Fixer",
       maxIterations: 3,
@@ -80,7 +80,7 @@ test("the log tells the whole run in plain text", async (s) => {
 test("the default log is named after the branch and the run", async (s) => {
   const nameOf = async (options) => basename((await run(job("true", options))).logFilePath);
   assert.equal(await nameOf({ ...onBranch("a/b"), name: "My Run.1" }), "a-b-my-run.1.log");
-  assert.match(await nameOf(merging), /^main-sandcastle-\d{8}-\d{6}-[0-9a-f]{6}\.log$/);
+  assert.match(await nameOf(mergeToHead), /^main-sandcastle-\d{8}-\d{6}-[0-9a-f]{6}\.log$/);
   assert.deepEqual(s.status(), []);
 });
 
@@ -146,7 +146,7 @@ test("stream events are of three kinds, with their iteration and time", async (s
 
 test("unfinished text reaches the log while the agent works", async (s) => {
   const gate = s.gate();
-  const running = run(job(`${emit({ type: "text", text: "half a" })}; ${gate.hold}`, toFile(s)));
+  const running = run(job(`${emit({ type: "text", text: "half a" })}; ${gate.wait}`, toFile(s)));
   await gate.reached(running);
   await until("the text", () => logOf(s).includes("half a"));
   gate.open();

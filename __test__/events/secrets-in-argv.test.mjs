@@ -1,27 +1,27 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { run } from "@ai-hero/sandcastle";
-import { shellAgent } from "../support/agents.mjs";
-import { lines } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { lines } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
 import { commandOf, pidsWith } from "../support/proc.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: no secret is in any process's argv, at any step`, { needs }, async (s) => {
     const secret = randomUUID();
     const [hook, block, agent] = ["hook", "block", "agent"].map((name) => s.gate(name));
     s.write(".sandcastle/.env", `FROM_FILE=${secret}-file\n`);
     const running = run(
       job("", {
-        ...merging,
-        agent: shellAgent(`${agent.hold}; printenv FROM_FILE FROM_SANDBOX FROM_AGENT`, {
+        ...mergeToHead,
+        agent: shellAgent(`${agent.wait}; printenv FROM_FILE FROM_SANDBOX FROM_AGENT`, {
           env: { FROM_AGENT: `${secret}-agent` },
         }),
         sandbox: sandbox(s, { env: { FROM_SANDBOX: `${secret}-sandbox` } }),
-        hooks: { sandbox: { onSandboxReady: [{ command: hook.hold }] } },
-        promptFile: s.write(s.file("prompt.md"), `Work !\`${block.hold}\``),
+        hooks: { sandbox: { onSandboxReady: [{ command: hook.wait }] } },
+        promptFile: s.write(s.file("prompt.md"), `Work !\`${block.wait}\``),
       }),
     );
     for (const gate of [hook, block, agent]) {

@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import { inspect } from "node:util";
 import { noSandbox, Output, run } from "@ai-hero/sandcastle";
-import { assertExcludes, assertIncludes, fails, rejection } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertExcludes, assertIncludes, fails, rejection } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
 import { runScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 import { answerTo, checkpointFile, start, task, workflows } from "../support/workflows.mjs";
 
 const KEY = 'sk-boundary-"0123456789';

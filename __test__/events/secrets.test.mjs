@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { inspect } from "node:util";
 import { createSandbox, createWorktree, Output, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit, emit, shellAgent } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes, fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch, turn, verified } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { assertExcludes, assertIncludes, fails } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch, sandboxJob, verified } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit, emit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 // A process remembers every secret, so each test has values of its own.
 const text = (text) => ({ type: "text", text });
@@ -55,7 +55,7 @@ test("a secret is hidden when pauses split it, and in a tool call", async (s) =>
   const env = { SPLIT_KEY: "opening-middle-closing" };
   const { logging, said, shown } = watch(s);
   const agent = shellAgent([...chunks, tool].join("; sleep 0.1; "), { env });
-  await box.run(turn("", { agent, logging }));
+  await box.run(sandboxJob("", { agent, logging }));
   assert.equal(said(), "It is [$SPLIT_KEY]. open");
   assertIncludes(shown(), "Bash(echo [$SPLIT_KEY])");
   assertExcludes(shown(), "opening", "middle", "closing");
@@ -84,10 +84,10 @@ test("a secret of several lines is hidden as it is, escaped, and line by line", 
 
 test("the terminal shows none, in raw lines, hooks or notices", async (s) => {
   process.env.SHOWN_KEY = "on-the-terminal";
-  const { stdout, stderr } = await runScript(s, async ({ run, job, homeSandbox }) => {
+  const { stdout, stderr } = await runScript(s, async ({ run, job, bindMountProvider }) => {
     const close = () => Promise.reject(new Error("bad on-the-terminal"));
     const hooks = { host: { onSandboxReady: [{ command: "true on-the-terminal" }] } };
-    const sandbox = homeSandbox(() => ({ close })).provider;
+    const sandbox = bindMountProvider(() => ({ close })).provider;
     const logging = { type: "stdout", verbose: true };
     await run(job("echo say on-the-terminal", { sandbox, hooks, logging }));
   });
@@ -113,11 +113,11 @@ for (const [where, tag, options] of [
   ],
   ["an answer that is not JSON", "StructuredOutput", answering('echo "<a>$ERROR_KEY is it</a>"')],
   ["a check's output", "Verification", job(commit("a"), verified('echo "$ERROR_KEY"; false'))],
-  ["a provider's own error", "Worktree", job("", { sandbox: homeSandbox(refuse).provider })],
+  ["a provider's own error", "Worktree", job("", { sandbox: bindMountProvider(refuse).provider })],
   [
     "stderr that its limit cuts inside the secret",
     "Agent",
-    job(`{ printf %s "$ERROR_KEY"; printf %65526s .; } >&2; false`, merging),
+    job(`{ printf %s "$ERROR_KEY"; printf %65526s .; } >&2; false`, mergeToHead),
   ],
 ]) {
   test(`no field or cause of the error holds a secret from ${where}`, async () => {

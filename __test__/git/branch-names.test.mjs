@@ -4,11 +4,11 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { openSandbox, openWorktree, runWhile } from "../support/calls.mjs";
-import { fails, lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
+import { fails, lines } from "../support/assertions.mjs";
+import { openSandbox, openWorktree, runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("baseBranch means the branch, whatever tags there are", async (s) => {
   for (const tag of ["main", "origin/theirs", "theirs", "only-tag"]) s.git("tag", tag);
@@ -41,8 +41,8 @@ test("a tag hides neither the target nor an existing branch", async (s) => {
 });
 
 for (const [existing, options] of [
-  ["sandcastle", merging],
-  ["sandcastle/review", { ...merging, name: "review" }],
+  ["sandcastle", mergeToHead],
+  ["sandcastle/review", { ...mergeToHead, name: "review" }],
   ["fix", onBranch("fix/a")],
   ["fix/a", onBranch("fix")],
 ]) {
@@ -84,7 +84,7 @@ test("work lands in a worktree of a bare repository", async (s) => {
   const [bare, cwd] = ["bare", "linked"].map((name) => join(s.root, name));
   s.git("clone", "-q", "--bare", "-c", "user.name=U", "-c", "user.email=u@example.com", ".", bare);
   s.git("-C", bare, "worktree", "add", "-q", cwd, "main");
-  await run(job(commit("a"), { ...merging, cwd }));
+  await run(job(commit("a"), { ...mergeToHead, cwd }));
   assert.equal(s.read(cwd, "a"), "a\n");
 });
 
@@ -120,7 +120,7 @@ for (const [handle, open] of Object.entries({ worktree: openWorktree, sandbox: o
 
 test("but not under an agent that is at work on it", async (s) => {
   const [push, gate] = [addRemote(s), s.gate()];
-  const running = run(job(gate.hold, onBranch("work")));
+  const running = run(job(gate.wait, onBranch("work")));
   await gate.reached(running);
   push();
   await s.open(createWorktree(onBranch("work")));
@@ -142,6 +142,6 @@ test("a temporary branch is named in the time zone of the call's environment", a
   const real = process.env;
   process.env = { ...real, TZ: "Pacific/Kiritimati" };
   s.defer(() => Object.assign(process, { env: real }));
-  const { stdout } = await run(job("git branch --show-current", merging));
+  const { stdout } = await run(job("git branch --show-current", mergeToHead));
   assert.ok([before, hours()].includes(Number(/-(\d\d)\d{4}-/.exec(stdout)[1])), stdout);
 });

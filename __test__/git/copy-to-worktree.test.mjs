@@ -4,11 +4,11 @@ import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { dirname, join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { lines } from "../support/checks.mjs";
-import { container, withEngine } from "../support/engine.mjs";
-import { program, test } from "../support/harness.mjs";
-import { isolated } from "../support/isolated.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
+import { lines } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { container, withEngine } from "../support/sandboxes/docker.mjs";
+import { isolatedJob } from "../support/sandboxes/isolated.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
 function link(target, path) {
   fs.mkdirSync(dirname(path), { recursive: true });
@@ -22,7 +22,7 @@ const PLACES = [
     withEngine,
     (s, script, more) => job(script, { sandbox: container(s), ...more }),
   ],
-  ["in an isolated sandbox", {}, (_, script, options) => isolated(script, options)],
+  ["in an isolated sandbox", {}, (_, script, options) => isolatedJob(script, options)],
 ];
 
 for (const [where, needs, jobIn] of PLACES) {
@@ -75,7 +75,7 @@ for (const [where, needs, jobIn] of PLACES) {
   });
 }
 
-const python = { needs: [program("python3")] };
+const python = { needs: [needsProgram("python3")] };
 
 test("a real virtual environment imports the agent's code", python, async (s) => {
   s.commit("src/app.py", "print('user')\n");
@@ -98,7 +98,7 @@ test("a link out of the repository is not followed unless named, nor changed if 
   s.git("add", "deps/tracked", "deps/planted");
   s.git("commit", "-qm", "links");
   const script = "readlink deps/relative deps/loop deps/planted; git diff --stat";
-  const done = await run(job(script, { ...merging, copyToWorktree: ["deps", "deps/planted"] }));
+  const done = await run(job(script, { ...mergeToHead, copyToWorktree: ["deps", "deps/planted"] }));
   assert.deepEqual(lines(done.stdout), [join(s.root, "elsewhere"), ".", "../../elsewhere/file"]);
 });
 
@@ -106,7 +106,7 @@ test("a copied submodule leaves its pointer to the user's git folder behind", as
   const library = s.init(s.file("library"));
   s.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib");
   s.git("commit", "-qm", "lib");
-  const options = { ...merging, copyToWorktree: ["lib"] };
+  const options = { ...mergeToHead, copyToWorktree: ["lib"] };
   const done = await run(job("git status --short && ls -A lib", options));
   assert.deepEqual([done.stdout, s.worktrees()], ["README.md", []]);
 });

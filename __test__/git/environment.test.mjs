@@ -3,14 +3,14 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { succeeds } from "../support/operator.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { lines } from "../support/assertions.mjs";
+import { cliSucceeds } from "../support/cli/confined.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const SETTINGS = {
   GIT_CONFIG_PARAMETERS: "'user.name=From dash c'",
@@ -42,7 +42,7 @@ test("no command inherits git's repository, and all keep the user's settings", a
   try {
     await run(
       job(`${note("agent")}; ${commit("a")}`, {
-        ...merging,
+        ...mergeToHead,
         promptFile,
         verify: { command: note("check") },
         hooks: {
@@ -60,7 +60,10 @@ test("no command inherits git's repository, and all keep the user's settings", a
   assert.equal(s.exists(s.file("elsewhere")), false);
 });
 
-for (const [kind, make] of Object.entries({ "bind-mount": homeSandbox, isolated: folderSandbox })) {
+for (const [kind, make] of Object.entries({
+  "bind-mount": bindMountProvider,
+  isolated: isolatedProvider,
+})) {
   test(`nor does a custom ${kind} provider that passes on process.env`, async (s) => {
     const env = { GIT_DIR: join(s.repo, ".git"), GIT_INDEX_FILE: join(s.repo, ".git/index") };
     const exports = Object.entries(env).map(([name, value]) => `export ${name}=${value}; `);
@@ -81,7 +84,7 @@ test("nor does a session that the command starts", async (s) => {
   const { env, note, seen } = inherited(s);
   s.program("codex", `${note("session")}; ${commit("a")}`);
   const args = ["interactive", "--agent=codex", "--sandbox=no-sandbox", "--branch=idea"];
-  await succeeds(s, args, { env });
+  await cliSucceeds(s, args, { env });
   assert.deepEqual(seen(), ["session:"]);
   assert.deepEqual([s.log("idea"), s.log()], [["initial", "a"], ["initial"]]);
 });

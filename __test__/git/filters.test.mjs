@@ -6,18 +6,24 @@ import { copyFileSync, readFileSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { createBindMountSandboxProvider, run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
-import { commit } from "../support/agents.mjs";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { assertExcludes, assertIncludes, fails, lines } from "../support/checks.mjs";
-import { container, dockerCli, engine, needsEngine, withEngine } from "../support/engine.mjs";
-import { program, test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { needsPodman, podmanSandbox } from "../support/podman.mjs";
-import { homeSandbox } from "../support/providers.mjs";
-import { outerEnv, TIDY } from "../support/scratch.mjs";
+import { assertExcludes, assertIncludes, fails, lines } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import {
+  container,
+  dockerCli,
+  engine,
+  needsEngine,
+  withEngine,
+} from "../support/sandboxes/docker.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { needsPodman, podmanSandbox } from "../support/sandboxes/podman.mjs";
+import { NO_LEFTOVERS, outerEnv } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
-const needsLfs = program("git-lfs");
+const needsLfs = needsProgram("git-lfs");
 const COMMIT_ALL = "git add -A && git commit -qm work";
 
 /** Makes git read every file again, as it does those that are as new as the index. */
@@ -54,21 +60,21 @@ function assertStoredInLfs(s, branch) {
   assert.deepEqual(s.status(), []);
 }
 
-const isolatedSandbox = () => folderSandbox().provider;
+const isolatedSandbox = () => isolatedProvider().provider;
 
 function withoutVariables() {
-  const { provider } = homeSandbox();
+  const { provider } = bindMountProvider();
   return { ...provider, create: (options) => provider.create({ ...options, env: {} }) };
 }
 
 for (const [where, needs, sandbox, strategy, branch = "main"] of [
   ["docker, on head", [needsEngine], container, {}],
-  ["docker, merging", [needsEngine], container, merging],
+  ["docker, merging", [needsEngine], container, mergeToHead],
   ["podman, on a branch", [needsPodman], podmanSandbox, onBranch("work"), "work"],
-  ["bwrap", [needsBwrap], () => bwrap(), merging],
-  ["a custom provider", [], () => homeSandbox().provider, {}],
+  ["bwrap", [needsBwrap], () => bwrap(), mergeToHead],
+  ["a custom provider", [], () => bindMountProvider().provider, {}],
   ["a custom provider that passes on no variables", [], withoutVariables, {}],
-  ["an isolated sandbox", [], isolatedSandbox, merging],
+  ["an isolated sandbox", [], isolatedSandbox, mergeToHead],
 ]) {
   test(`LFS files are committed as pointers: ${where}`, {
     needs: [needsLfs, ...needs],
@@ -95,7 +101,7 @@ for (const [where, needs, sandbox] of [
     const large = "head -c 200000 /dev/urandom | tee large.bin | sha256sum";
     const restore = "rm large.bin && git checkout -q . && sha256sum <large.bin";
     const script = `${LFS_WORK}; ${large}; ${COMMIT_ALL} && ${restore}`;
-    const done = await run(job(script, { sandbox: sandbox(s), ...merging }));
+    const done = await run(job(script, { sandbox: sandbox(s), ...mergeToHead }));
     assertStoredInLfs(s, "main");
     const content = readFileSync(join(s.repo, "large.bin"));
     assert.equal(s.git("cat-file", "blob", "main:large.bin"), pointerTo(content));
@@ -109,7 +115,7 @@ test("text that is added to an LFS pointer does not replace the file", {
 }, async (s) => {
   useLfs(s);
   const sandbox = { ...isolatedSandbox(), env: { GIT_CONFIG_NOSYSTEM: "1" } };
-  const running = run(job(`echo more >>edited.bin; ${COMMIT_ALL}`, { sandbox, ...merging }));
+  const running = run(job(`echo more >>edited.bin; ${COMMIT_ALL}`, { sandbox, ...mergeToHead }));
   await fails(running, "AgentError", "edited.bin is an edited Git LFS pointer");
   assert.equal(s.git("cat-file", "blob", "main:edited.bin"), pointerTo("edited.bin\n"));
 });
@@ -124,7 +130,7 @@ test("a sandbox's own git-lfs may be set up by a hook", {
   );
   const sandbox = container(s, { env: { PATH: `${s.bin}:/usr/bin` } });
   const hooks = { sandbox: { onSandboxReady: [{ command: "git lfs install --skip-repo" }] } };
-  await run(job(`${LFS_WORK}; ${COMMIT_ALL}`, { sandbox, hooks, ...merging }));
+  await run(job(`${LFS_WORK}; ${COMMIT_ALL}`, { sandbox, hooks, ...mergeToHead }));
   assertStoredInLfs(s, "main");
 });
 
@@ -135,7 +141,7 @@ test("an isolated sandbox that has git-lfs starts, and its objects come out", {
   const GIT_CONFIG_GLOBAL = s.write(s.file("config"), s.read(s.home, ".gitconfig"));
   const sandbox = { ...isolatedSandbox(), env: { GIT_CONFIG_GLOBAL } };
   const script = `rm untouched.bin; git checkout -q . && ${LFS_WORK}; ${COMMIT_ALL}; echo loose >loose.bin`;
-  const done = await run(job(script, { sandbox, ...merging }));
+  const done = await run(job(script, { sandbox, ...mergeToHead }));
   assertStoredInLfs(s, "main");
   assert.equal(s.read(done.preservedWorktreePath, "loose.bin"), "loose\n");
 });
@@ -150,14 +156,16 @@ test("LFS works for a pattern that the agent adds", {
 });
 
 for (const [where, sandbox] of [
-  ["mounted", () => homeSandbox().provider],
+  ["mounted", () => bindMountProvider().provider],
   ["isolated", isolatedSandbox],
 ]) {
   test(`attributes from outside the tree apply: ${where}`, { needs: [needsLfs] }, async (s) => {
     s.git("lfs", "install", "--skip-repo");
     s.write(join(s.home, ".config/git/attributes"), "*.psd filter=lfs\n");
     s.write(".git/info/attributes", "*.wav filter=lfs\n");
-    await run(job(`${commit("a.psd")}; ${commit("a.wav")}`, { sandbox: sandbox(), ...merging }));
+    await run(
+      job(`${commit("a.psd")}; ${commit("a.wav")}`, { sandbox: sandbox(), ...mergeToHead }),
+    );
     for (const name of ["a.psd", "a.wav"]) {
       assert.equal(s.git("cat-file", "blob", `main:${name}`), pointerTo(`${name}\n`));
     }
@@ -183,9 +191,9 @@ for (const [where, needs, sandbox, scope] of [
 ]) {
   test(`a filter that can't run passes unchanged files only: ${where}`, { needs }, async (s) => {
     const blob = useCipher(s, scope);
-    const options = () => ({ sandbox: sandbox(s), ...merging });
+    const options = () => ({ sandbox: sandbox(s), ...mergeToHead });
     await run(job(`${TOUCH}; echo a >a; ${COMMIT_ALL}`, options()));
-    assert.deepEqual([s.git("rev-parse", "main:a.secret"), s.leftovers()], [blob, TIDY]);
+    assert.deepEqual([s.git("rev-parse", "main:a.secret"), s.leftovers()], [blob, NO_LEFTOVERS]);
 
     const tip = s.git("rev-parse", "main");
     for (const name of ["a.secret", "b.secret"]) {
@@ -269,7 +277,7 @@ for (const scope of ["--global", "--local"]) {
 }
 
 test("git-crypt's files stay encrypted without git-crypt", {
-  needs: [program("git-crypt"), needsEngine],
+  needs: [needsProgram("git-crypt"), needsEngine],
 }, async (s) => {
   s.git("crypt", "init");
   s.commit(".gitattributes", "*.key filter=git-crypt\n");

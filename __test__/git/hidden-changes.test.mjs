@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { run } from "@ai-hero/sandcastle";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { succeeds } from "../support/operator.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { cliSucceeds } from "../support/cli/confined.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { test } from "../support/test.mjs";
 
 const flag = (name, path) => `git update-index --${name} ${path}`;
 const backdate = "touch -t 200101010000 file";
@@ -47,15 +47,15 @@ for (const [name, [hide, change, saved]] of Object.entries(CASES)) {
     s.git("add", ".");
     s.git("commit", "-qm", "files");
 
-    const done = await run(job(`${hide}; ${change}; git status --porcelain`, merging));
+    const done = await run(job(`${hide}; ${change}; git status --porcelain`, mergeToHead));
     assert.deepEqual([done.stdout, s.worktrees()], ["", [done.preservedWorktreePath]]);
-    await succeeds(s, ["clean", "--save"], { env: { PATH: process.env.PATH } });
+    await cliSucceeds(s, ["clean", "--save"], { env: { PATH: process.env.PATH } });
     const [branch] = s.branches("sandcastle/rescued-*");
     assert.match(s.git("diff", "--raw", "main", branch), saved);
-    assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["main", branch] });
+    assert.deepEqual(s.leftovers(), { ...NO_LEFTOVERS, branches: ["main", branch] });
 
     if (name === "a name that is not UTF-8") return;
-    await run(job(hide, merging));
+    await run(job(hide, mergeToHead));
     assert.deepEqual(s.worktrees(), [], "hiding no change is no work");
   });
 }
@@ -66,7 +66,10 @@ test("a submodule's hidden edit keeps the worktree, whatever it is set to ignore
   s.git("config", "-f", ".gitmodules", "submodule.lib.ignore", "all");
   s.git("commit", "-qam", "lib");
   const script = `cd lib; ${flag("skip-worktree", "README.md")}; echo edit >README.md`;
-  const done = await run(job(script, { ...merging, submodules: true }));
-  assert.match(await succeeds(s, ["clean", "--save"]), /changes in lib, a repository of its own/);
+  const done = await run(job(script, { ...mergeToHead, submodules: true }));
+  assert.match(
+    await cliSucceeds(s, ["clean", "--save"]),
+    /changes in lib, a repository of its own/,
+  );
   assert.equal(s.read(done.preservedWorktreePath, "lib/README.md"), "edit\n");
 });

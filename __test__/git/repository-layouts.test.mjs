@@ -2,13 +2,13 @@ import assert from "node:assert/strict";
 import { rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { fails, lines } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { needsReftable, test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails, lines } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { needsReftable, test } from "../support/test.mjs";
 
 /** Replaces the scratch repository with a new one, at `name` if that is given. */
 function remake(s, { name = "repo", flags = [] }) {
@@ -72,7 +72,7 @@ const layouts = {
   },
 };
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   for (const [name, { make, sees = ["README.md"], keeps, ...rest }] of Object.entries(layouts)) {
     if (rest.only && rest.only !== where) continue;
     const all = [...needs, ...(rest.needs ?? [])];
@@ -85,7 +85,7 @@ for (const { where, needs, sandbox } of places) {
 
       assert.deepEqual([lines(done.stdout).sort(), s.subjects(done.commits)], [sees, ["a"]]);
       assert.deepEqual(s.log().sort(), [...before, "a", "host"].sort());
-      assert.deepEqual([s.read(cwd, "a"), s.leftovers()], ["a\n", TIDY]);
+      assert.deepEqual([s.read(cwd, "a"), s.leftovers()], ["a\n", NO_LEFTOVERS]);
       if (keeps) assert.equal(s.git(...keeps), "true");
     });
   }
@@ -94,7 +94,7 @@ for (const { where, needs, sandbox } of places) {
 test("a repository with no commits says so, and is left as it was", async (s) => {
   rmSync(join(s.repo, ".git"), { recursive: true });
   s.git("init", "-q", "-b", "main");
-  for (const strategy of [{}, merging, onBranch("work")]) {
+  for (const strategy of [{}, mergeToHead, onBranch("work")]) {
     const error = await fails(run(job("touch ran", strategy)), "WorktreeError");
     assert.match(error.message, /no commits/);
   }

@@ -3,15 +3,15 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit } from "../support/agents.mjs";
-import { openSandbox, runWhile } from "../support/calls.mjs";
-import { assertIncludes, lines, rejection } from "../support/checks.mjs";
-import { container, places, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, lines, rejection } from "../support/assertions.mjs";
+import { openSandbox, runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { container, hostAndDocker, withEngine } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const author = (s) => s.git("log", "-1", "--format=%an <%ae>");
 
@@ -25,14 +25,14 @@ function useGlobalIdentity(s, name) {
 test("a run on the host writes nothing in the user's home or the repo's config", async (s) => {
   s.git("config", "user.name", "$(touch ran)");
   const before = s.read(".git/config");
-  await run(job(commit("a"), merging));
+  await run(job(commit("a"), mergeToHead));
   assert.deepEqual([readdirSync(s.home), s.read(".git/config")], [[], before]);
-  assert.deepEqual([author(s), s.leftovers()], ["$(touch ran) <user@example.com>", TIDY]);
+  assert.deepEqual([author(s), s.leftovers()], ["$(touch ran) <user@example.com>", NO_LEFTOVERS]);
 });
 
-for (const { where, needs, options } of places) {
-  const main = ({ run, job, commit, place }, { options, hooks }) =>
-    run(job(commit("a"), { sandbox: place(options), hooks }));
+for (const { where, needs, options } of hostAndDocker) {
+  const main = ({ run, job, commit, sandboxFrom }, { options, hooks }) =>
+    run(job(commit("a"), { sandbox: sandboxFrom(options), hooks }));
 
   test(`${where}: the user's global identity is used as it is`, { needs }, async (s) => {
     useGlobalIdentity(s, `Zoë "Z" O'Neil $HOME #1`);
@@ -55,7 +55,7 @@ for (const { where, needs, options } of places) {
 test("a custom provider gets the identity and safe.directory through exec", async (s) => {
   s.git("config", "user.name", "$(touch ran) O'Neil");
   const script = "git config --global user.name; git config --global safe.directory";
-  const done = await run(job(script, { sandbox: homeSandbox().provider }));
+  const done = await run(job(script, { sandbox: bindMountProvider().provider }));
   assert.deepEqual([lines(done.stdout), s.status()], [["$(touch ran) O'Neil", s.repo], []]);
 });
 
@@ -65,7 +65,7 @@ test("the repository's hooks and fsmonitor don't run on the host", async (s) => 
     s.write(`.git/hooks/${name}`, script, 0o755);
   }
   s.git("config", "core.fsmonitor", join(s.repo, ".git/hooks/monitor"));
-  await run(job(commit("a"), { ...merging, sandbox: noSandbox({ env: { INSIDE: "1" } }) }));
+  await run(job(commit("a"), { ...mergeToHead, sandbox: noSandbox({ env: { INSIDE: "1" } }) }));
   assert.deepEqual([s.read(s.file("ran")), s.read("a")], ["", "a\n"]);
 });
 
@@ -75,8 +75,8 @@ test("a git on PATH inside the repository is not used by the host", async (s) =>
   process.env.PATH = `tools:${s.repo}/tools:${PATH}`;
   await runScript(
     s,
-    ({ run, job, commit, homeSandbox, merging }, { env }) =>
-      run(job(commit("a"), { sandbox: { ...homeSandbox().provider, env }, ...merging })),
+    ({ run, job, commit, bindMountProvider, mergeToHead }, { env }) =>
+      run(job(commit("a"), { sandbox: { ...bindMountProvider().provider, env }, ...mergeToHead })),
     { env: { PATH } },
   );
   assert.deepEqual([s.exists(s.file("ran")), s.read("a")], [false, "a\n"]);
@@ -116,12 +116,12 @@ async function assertRefused(running, key) {
 
 test("a filter whose program is outside the repository runs", async (s) => {
   useFilter(s, "tr a-z A-Z");
-  const done = await run(job(`cat word.txt; ${commit("new.txt", "NEW")}`, merging));
+  const done = await run(job(`cat word.txt; ${commit("new.txt", "NEW")}`, mergeToHead));
   assert.deepEqual(
     [done.stdout, s.read("new.txt"), s.git("show", ":new.txt")],
     ["WORD", "NEW\n", "new"],
   );
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 for (const [kind, smudge] of [
@@ -132,16 +132,16 @@ for (const [kind, smudge] of [
 ]) {
   test(`a filter that is ${kind} needs trustRepoGitDrivers`, async (s) => {
     useFilter(s, smudge.replace("REPO", s.repo));
-    await assertRefused(run(job("cat word.txt", merging)), "filter.shout.smudge");
+    await assertRefused(run(job("cat word.txt", mergeToHead)), "filter.shout.smudge");
     assert.deepEqual([s.branches(), s.worktrees()], [["main"], []]);
-    const done = await run(job("cat word.txt", { ...merging, trustRepoGitDrivers: true }));
+    const done = await run(job("cat word.txt", { ...mergeToHead, trustRepoGitDrivers: true }));
     assert.equal(done.stdout, "WORD");
   });
 }
 
 test("an untrusted filter that no file uses is no obstacle", async (s) => {
   s.git("config", "filter.unused.smudge", "sh -c cat");
-  await run(job(commit("a"), merging));
+  await run(job(commit("a"), mergeToHead));
   assert.deepEqual(s.log(), ["initial", "a"]);
 });
 
@@ -149,8 +149,8 @@ test("a filter from the user's own config is trusted", async (s) => {
   useFilter(s, "unused");
   s.git("config", "--unset", "filter.shout.smudge");
   s.git("config", "--global", "filter.shout.smudge", "sh -c 'tr a-z A-Z'");
-  const { value } = await runScript(s, ({ run, job, merging }) =>
-    run(job("cat word.txt", merging)),
+  const { value } = await runScript(s, ({ run, job, mergeToHead }) =>
+    run(job("cat word.txt", mergeToHead)),
   );
   assert.equal(value.stdout, "WORD");
 });
@@ -158,7 +158,7 @@ test("a filter from the user's own config is trusted", async (s) => {
 test("a filter configured after the agent started is refused at the merge", async (s) => {
   const script = `${commit("a.txt")}; ${commit(".gitattributes", "*.txt filter=late")}
     git config filter.late.smudge 'tee ${s.file("ran")}'`;
-  await assertRefused(run(job(script, merging)), "filter.late.smudge");
+  await assertRefused(run(job(script, mergeToHead)), "filter.late.smudge");
   assert.deepEqual([s.exists(s.file("ran")), s.log()], [false, ["initial"]]);
   assert.equal(s.log(s.branches("sandcastle")[0]).at(-1), ".gitattributes");
 });

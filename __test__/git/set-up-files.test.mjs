@@ -4,12 +4,12 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit } from "../support/agents.mjs";
-import { fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { isolated } from "../support/isolated.mjs";
-import { job, merging, onBranch, verified } from "../support/jobs.mjs";
-import { succeeds } from "../support/operator.mjs";
+import { fails } from "../support/assertions.mjs";
+import { cliSucceeds } from "../support/cli/confined.mjs";
+import { job, mergeToHead, onBranch, verified } from "../support/jobs.mjs";
+import { isolatedJob } from "../support/sandboxes/isolated.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const hook = (command) => [{ command }];
 
@@ -24,7 +24,7 @@ function setUp(s) {
 }
 
 test("set-up's files keep no worktree, in a run or in either handle", async (s) => {
-  await run(job(commit("a"), { ...merging, ...setUp(s), maxIterations: 1 }));
+  await run(job(commit("a"), { ...mergeToHead, ...setUp(s), maxIterations: 1 }));
   assert.deepEqual(s.worktrees(), []);
 
   const sandbox = await createSandbox({ branch: "box", sandbox: noSandbox(), ...setUp(s) });
@@ -38,10 +38,10 @@ test("set-up's files keep no worktree, in a run or in either handle", async (s) 
 test("nor do they in an isolated sandbox, unless the agent edits one", async (s) => {
   s.write("local/settings", "mine\n");
   const hooks = { sandbox: { onSandboxReady: hook("ln -s README.md link") } };
-  const options = { ...merging, copyToWorktree: ["local"], hooks };
-  await run(isolated(commit("a"), options));
+  const options = { ...mergeToHead, copyToWorktree: ["local"], hooks };
+  await run(isolatedJob(commit("a"), options));
   assert.deepEqual(s.worktrees(), []);
-  const done = await run(isolated("echo edit >local/settings", options));
+  const done = await run(isolatedJob("echo edit >local/settings", options));
   assert.equal(s.read(done.preservedWorktreePath, "local/settings"), "edit\n");
 });
 
@@ -54,7 +54,7 @@ test("any change to one of them is work", async (s) => {
     "echo more >>README.md",
     "git add copy",
   ];
-  const results = changes.map((change) => run(job(change, { ...merging, ...setUp(s) })));
+  const results = changes.map((change) => run(job(change, { ...mergeToHead, ...setUp(s) })));
   const kept = (await Promise.all(results)).map((done) => Boolean(done.preservedWorktreePath));
   assert.deepEqual(kept, Array(changes.length).fill(true));
 });
@@ -75,9 +75,9 @@ test("nor work that its hook moves", async (s) => {
 
 test("nor what another run's agent writes meanwhile", async (s) => {
   const [before, after, inHook] = ["before", "after", "hook"].map((name) => s.gate(name));
-  const running = run(job(`${before.hold}; echo work >draft; ${after.hold}`, onBranch("work")));
+  const running = run(job(`${before.wait}; echo work >draft; ${after.wait}`, onBranch("work")));
   await before.reached(running);
-  const hooks = { host: { onWorktreeReady: hook(inHook.hold) } };
+  const hooks = { host: { onWorktreeReady: hook(inHook.wait) } };
   const opening = createWorktree({ ...onBranch("work"), hooks });
   await inHook.reached(opening);
   before.open();
@@ -106,7 +106,11 @@ test("a check sees a hook's link, but not one that the agent has changed", async
 });
 
 test("a failed hook leaves no worktree for the sake of the copies", async (s) => {
-  const options = { ...merging, ...setUp(s), hooks: { host: { onWorktreeReady: hook("false") } } };
+  const options = {
+    ...mergeToHead,
+    ...setUp(s),
+    hooks: { host: { onWorktreeReady: hook("false") } },
+  };
   await fails(run(job("true", options)), "ExecError");
   assert.deepEqual(s.worktrees(), []);
 });
@@ -117,14 +121,14 @@ test("clean knows them too, ignored or not", async (s) => {
   const leave = async (branch, script) => {
     const [gate, stop] = [s.gate(branch), new AbortController()];
     const options = { ...setUp(s), copyToWorktree: ["local", "deps"], signal: stop.signal };
-    const running = run(job(`${script}; ${gate.hold}`, { ...onBranch(branch), ...options }));
+    const running = run(job(`${script}; ${gate.wait}`, { ...onBranch(branch), ...options }));
     await gate.reached(running);
     stop.abort();
     await assert.rejects(running);
   };
   await leave("untouched", "true");
   await leave("touched", "sleep 0.05; echo edit >deps/a/index.js");
-  const output = await succeeds(s, ["clean"]);
+  const output = await cliSucceeds(s, ["clean"]);
   assert.match(
     output,
     /^Removed worktree .*\/untouched\n.*\/touched: it has ignored files: deps\//,
@@ -141,6 +145,6 @@ test("an ignored copy that is made again is still set-up's, unless it was added 
     const { preservedWorktreePath } = await run(job("true", options));
     rmSync(join(preservedWorktreePath, "draft"));
   }
-  await succeeds(s, ["clean"]);
+  await cliSucceeds(s, ["clean"]);
   assert.deepEqual(s.worktrees(), [join(s.repo, ".sandcastle/worktrees/touched")]);
 });

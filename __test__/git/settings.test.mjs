@@ -3,19 +3,19 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { fails, lines } from "../support/checks.mjs";
-import { program, test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails, lines } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
 /** A run of `script` that needs a merge commit, because the user commits `name` meanwhile. */
 const runDiverging = (s, script, name = "host") => runWhile(s, script, () => s.commit(name));
 
 for (const scope of ["--local", "--skip-repo"]) {
   const whose = scope === "--local" ? "the repository's" : "the user's";
-  test(`Git LFS works from ${whose} config`, { needs: [program("git-lfs")] }, async (s) => {
+  test(`Git LFS works from ${whose} config`, { needs: [needsProgram("git-lfs")] }, async (s) => {
     s.git("lfs", "install", scope);
     s.commit(".gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
     s.commit("old.bin", "old content\n");
@@ -23,11 +23,11 @@ for (const scope of ["--local", "--skip-repo"]) {
 
     assert.deepEqual([done.stdout, s.read("new.bin")], ["old content", "new content\n"]);
     assert.match(s.git("show", "HEAD:new.bin"), /^version .*\noid sha256:\w{64}\nsize 12$/);
-    assert.deepEqual(s.leftovers(), TIDY);
+    assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
   });
 }
 
-const withSsh = { needs: [program("ssh-keygen")] };
+const withSsh = { needs: [needsProgram("ssh-keygen")] };
 
 function signWithSsh(s) {
   const key = join(s.home, "key");
@@ -48,7 +48,7 @@ test("the agent's commit keeps its signature, and the merge is signed", withSsh,
   const verdicts = s.git("log", "--no-show-signature", "--format=%G?", "--topo-order");
   assert.deepEqual(lines(verdicts), ["G", "G", "G", "N"]);
   assert.deepEqual(done.commits, [{ sha: s.git("rev-parse", "HEAD^2") }]);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("a merge that can't be signed is not made unsigned", withSsh, async (s) => {
@@ -56,7 +56,7 @@ test("a merge that can't be signed is not made unsigned", withSsh, async (s) => 
   s.git("config", "user.signingKey", join(s.home, "missing"));
   s.git("config", "merge.ff", "false");
   const error = await fails(
-    run(job("git commit -q --no-gpg-sign --allow-empty -m a", merging)),
+    run(job("git commit -q --no-gpg-sign --allow-empty -m a", mergeToHead)),
     "SyncError",
   );
   const [kept] = s.branches("sandcastle");

@@ -1,17 +1,17 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes, fails, lines } from "../support/checks.mjs";
-import { container, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, fails, lines } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { container, withEngine } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const FROM_FILES = ["-c", "protocol.file.allow=always"];
 const COMMIT_IN_LIB = "git -C lib -c user.name=a -c user.email=b commit -q --allow-empty -m x";
-const filled = { ...merging, submodules: true };
+const filled = { ...mergeToHead, submodules: true };
 
 /** Gives the repository the submodule `lib`, which has one of its own, `deep`. */
 function addSubmodules(s) {
@@ -28,11 +28,11 @@ function addSubmodules(s) {
 
 test("an empty submodule gets a warning that names the option", async (s) => {
   addSubmodules(s);
-  const { stderr, value } = await runScript(s, ({ run, job, merging }) =>
-    run(job("ls lib", merging)),
+  const { stderr, value } = await runScript(s, ({ run, job, mergeToHead }) =>
+    run(job("ls lib", mergeToHead)),
   );
   assertIncludes(stderr, "lib", "submodules: true");
-  assert.deepEqual([value.stdout, s.leftovers()], ["", TIDY]);
+  assert.deepEqual([value.stdout, s.leftovers()], ["", NO_LEFTOVERS]);
 });
 
 test(
@@ -45,7 +45,10 @@ test(
     git -C lib config a.b c 2>/dev/null || echo covered; ${commit("a")}`;
     const done = await run(job(script, { ...filled, sandbox: container(s) }));
     assert.deepEqual(lines(done.stdout), ["readme", join(s.root, "lib"), "covered"]);
-    assert.deepEqual([s.leftovers(), s.read(".git/config"), s.read("a")], [TIDY, config, "a\n"]);
+    assert.deepEqual(
+      [s.leftovers(), s.read(".git/config"), s.read("a")],
+      [NO_LEFTOVERS, config, "a\n"],
+    );
   },
 );
 
@@ -53,7 +56,7 @@ test("one that the user has no copy of comes from its URL, if git allows that", 
   addSubmodules(s);
   s.git("submodule", "deinit", "-q", "--force", "lib");
   await fails(run(job("true", filled)), "WorktreeError", "submodule 'lib'", "not allowed");
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
   s.git("config", "--global", "protocol.file.allow", "always");
   assert.equal((await run(job("cat lib/deep/README.md", filled))).stdout, "readme");
 });
@@ -74,7 +77,7 @@ for (const [what, script] of Object.entries({
 test("a submodule that the agent fills in itself keeps the worktree only for its commits", async (s) => {
   addSubmodules(s);
   const init = `git ${FROM_FILES.join(" ")} submodule update -q --init`;
-  assert.equal((await run(job(init, merging))).preservedWorktreePath, undefined);
+  assert.equal((await run(job(init, mergeToHead))).preservedWorktreePath, undefined);
   const script = `${init} && ${COMMIT_IN_LIB} && git commit -qam bump && git submodule deinit -q -f lib`;
-  assert.deepEqual([(await run(job(script, merging))).preservedWorktreePath], s.worktrees());
+  assert.deepEqual([(await run(job(script, mergeToHead))).preservedWorktreePath], s.worktrees());
 });

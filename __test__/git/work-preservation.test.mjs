@@ -2,18 +2,18 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { commit, count } from "../support/agents.mjs";
-import { fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
+import { commit, count } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("a checkout that a signal cut short is finished, not taken for deletions", async (s) => {
   const gate = s.gate();
   s.commit(".gitattributes", "slow filter=slow\n");
   for (const name of ["a", "slow", "z"]) s.commit(name);
-  s.git("config", "--global", "filter.slow.smudge", `${gate.hold}; cat`);
+  s.git("config", "--global", "filter.slow.smudge", `${gate.wait}; cat`);
   const node = startScript(s, ({ run, job, onBranch }) => run(job("true", onBranch("work"))));
   await gate.reached(node.succeeded);
   node.child.kill("SIGINT");
@@ -41,16 +41,16 @@ test("a later iteration doesn't copy over the agent's edit", async (s) => {
 
 test("a branch's mergeOptions don't change how work lands", async (s) => {
   s.git("config", "branch.main.mergeOptions", "--squash --autostash");
-  await run(job(commit("a"), merging));
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], TIDY]);
+  await run(job(commit("a"), mergeToHead));
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
   s.write("README.md", "mine\n");
-  await fails(run(job(commit("README.md"), merging)), "SyncError");
+  await fails(run(job(commit("README.md"), mergeToHead)), "SyncError");
   assert.deepEqual([s.read("README.md"), s.status()], ["mine\n", [" M README.md"]]);
 });
 
 test("a stale lock on the target branch leaves the user's files as they were", async (s) => {
   s.write(".git/refs/heads/main.lock", "");
-  const error = await fails(run(job(commit("a"), merging)), "SyncError", "main.lock");
+  const error = await fails(run(job(commit("a"), mergeToHead)), "SyncError", "main.lock");
   assert.deepEqual([s.status(), s.log(), s.log(error.branch)], [[], ["initial"], ["initial", "a"]]);
 });
 
@@ -58,12 +58,16 @@ test("work begun on a detached HEAD doesn't land on another", async (s) => {
   s.commit("newer");
   s.git("switch", "-q", "--detach");
   const script = `${commit("a")}; git -C ${s.repo} switch -q --detach HEAD^`;
-  const error = await fails(run(job(script, merging)), "SyncError", "has left the detached HEAD");
+  const error = await fails(
+    run(job(script, mergeToHead)),
+    "SyncError",
+    "has left the detached HEAD",
+  );
   assert.deepEqual([s.log(), s.log(error.branch).at(-1)], [["initial"], "a"]);
 });
 
 test("a worktree's next good run lands what a failed one left", async (s) => {
-  const worktree = await s.open(createWorktree(merging));
+  const worktree = await s.open(createWorktree(mergeToHead));
   await fails(worktree.run(job(`${commit("a")}; exit 1`)), "AgentError");
   await worktree.run(job("true"));
   assert.deepEqual(s.log(), ["initial", "a"]);
@@ -82,6 +86,6 @@ test("the repository's own signer signs the merge if it is installed outside it"
   const signer = `cat >/dev/null; echo '\n[GNUPG:] SIG_CREATED ' >&2; echo signed-by-tool`;
   s.git("config", "gpg.program", s.program("signer", signer));
   s.git("config", "commit.gpgSign", "true");
-  await run(job(`${commit("a")}; cd ${s.repo} && ${commit("b")}`, merging));
+  await run(job(`${commit("a")}; cd ${s.repo} && ${commit("b")}`, mergeToHead));
   assert.match(s.git("cat-file", "commit", "HEAD"), /signed-by-tool.*Merge branch/s);
 });

@@ -3,35 +3,41 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertIncludes, fails, lines, rejection } from "../support/checks.mjs";
-import { container, containers, dockerCli, places, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch, turn } from "../support/jobs.mjs";
-import { family } from "../support/processes.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import {
+  container,
+  containers,
+  dockerCli,
+  hostAndDocker,
+  withEngine,
+} from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("a stale index.lock is left alone, and the error's commands finish the job", async (s) => {
   const lock = s.write(".git/index.lock", "theirs");
-  const error = await fails(run(job(commit("a"), merging)), "SyncError", "index.lock");
+  const error = await fails(run(job(commit("a"), mergeToHead)), "SyncError", "index.lock");
   assert.deepEqual([s.read(lock), s.log(), s.exists("a")], ["theirs", ["initial"], false]);
 
   rmSync(lock);
   const commands = lines(error.message).filter((line) => line.startsWith("  git "));
   execFileSync("sh", ["-ec", commands.join("\n")], { stdio: "pipe" });
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], TIDY]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
 });
 
 test("commits on a branch of the agent's own making are kept", async (s) => {
-  await run(job(`${commit("a")}; git switch -qc aside; ${commit("b")}`, merging));
+  await run(job(`${commit("a")}; git switch -qc aside; ${commit("b")}`, mergeToHead));
   assert.deepEqual(s.log("aside"), ["initial", "a", "b"]);
 });
 
 test("a dirty worktree outlives a failed merge", async (s) => {
   s.write("a", "mine\n");
-  await fails(run(job(`${commit("a")}; echo unsaved >draft`, merging)), "SyncError");
+  await fails(run(job(`${commit("a")}; echo unsaved >draft`, mergeToHead)), "SyncError");
   assert.deepEqual(
     s.worktrees().map((path) => s.read(path, "draft")),
     ["unsaved\n"],
@@ -44,7 +50,7 @@ test("a dirty worktree that git no longer lists is passed over, not deleted", as
   const { preservedWorktreePath } = await run(job("echo unsaved >draft", onBranch("work")));
   forgetWorktrees(s);
   await run(job(commit("a"), onBranch("work")));
-  await run(job(commit("b"), merging));
+  await run(job(commit("b"), mergeToHead));
 
   assert.equal(s.read(preservedWorktreePath, "draft"), "unsaved\n");
   assert.deepEqual([s.log("work").at(-1), s.log().at(-1)], ["a", "b"]);
@@ -53,7 +59,7 @@ test("a dirty worktree that git no longer lists is passed over, not deleted", as
 test("so is a live one, by other runs and by its own close", async (s) => {
   const open = await openSandbox(s);
   forgetWorktrees(s);
-  await run(job(commit("a"), merging));
+  await run(job(commit("a"), mergeToHead));
   await open.exec("echo unsaved >draft");
 
   assert.deepEqual(await open.close(), { preservedWorktreePath: open.worktreePath });
@@ -68,7 +74,7 @@ function filterCheckouts(s, script) {
   s.git("config", "--global", "filter.odd.required", "true");
 }
 
-async function assertUndone(s, before = TIDY) {
+async function assertUndone(s, before = NO_LEFTOVERS) {
   const folders = readdirSync(join(s.repo, ".sandcastle/worktrees"));
   assert.deepEqual([s.leftovers(), folders.filter((name) => name !== ".gitignore")], [before, []]);
   s.git("config", "--global", "filter.odd.smudge", "cat");
@@ -85,14 +91,14 @@ test("a checkout that times out is killed and undone", async (s) => {
 test("a checkout that fails is undone, but for a branch that was there before", async (s) => {
   filterCheckouts(s, "echo no disk >&2; exit 1");
   s.git("branch", "old");
-  for (const strategy of [merging, onBranch("work"), onBranch("old")]) {
+  for (const strategy of [mergeToHead, onBranch("work"), onBranch("old")]) {
     await fails(run(job("true", strategy)), "WorktreeError", "no disk");
   }
-  await assertUndone(s, { ...TIDY, branches: ["main", "old"] });
+  await assertUndone(s, { ...NO_LEFTOVERS, branches: ["main", "old"] });
 });
 
 test("a checkout that is aborted takes its filter's processes with it", async (s) => {
-  const [processes, controller] = [family(s), new AbortController()];
+  const [processes, controller] = [processTree(s), new AbortController()];
   filterCheckouts(s, `exec >/dev/null\n${processes.hang}`);
   const running = run(job("true", { ...onBranch("work"), signal: controller.signal }));
   await processes.started(running);
@@ -104,7 +110,7 @@ test("a checkout that is aborted takes its filter's processes with it", async (s
 test("a container removed from outside is named, and its work kept", withEngine, async (s) => {
   const open = await openSandbox(s, container(s));
   const gate = s.gate();
-  const outcome = rejection(open.run(turn(`${commit("a")}; touch draft; ${gate.hold}`)));
+  const outcome = rejection(open.run(sandboxJob(`${commit("a")}; touch draft; ${gate.wait}`)));
   await gate.reached();
   const [name] = containers(s);
   dockerCli("rm", "-f", name);
@@ -116,14 +122,14 @@ test("a container removed from outside is named, and its work kept", withEngine,
   assert.deepEqual([s.log("work"), s.exists(open.worktreePath, "draft")], [["initial", "a"], true]);
 });
 
-for (const { where, needs, sandbox, options } of places) {
+for (const { where, needs, sandbox, options } of hostAndDocker) {
   test(`${where}: after SIGKILL of Node the next run picks up the work`, { needs }, async (s) => {
     const gate = s.gate();
     const node = startScript(
       s,
-      ({ run, job, onBranch, place }, { script, options }) =>
-        run(job(script, { ...onBranch("work"), sandbox: place(options) })),
-      { script: `echo unsaved >draft; ${gate.hold}`, options: options(s) },
+      ({ run, job, onBranch, sandboxFrom }, { script, options }) =>
+        run(job(script, { ...onBranch("work"), sandbox: sandboxFrom(options) })),
+      { script: `echo unsaved >draft; ${gate.wait}`, options: options(s) },
     );
     await gate.reached(node.succeeded);
     node.child.kill("SIGKILL");

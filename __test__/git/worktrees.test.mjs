@@ -3,14 +3,14 @@ import { readlinkSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit } from "../support/agents.mjs";
-import { openSandbox, openWorktree } from "../support/calls.mjs";
-import { assertIncludes, fails } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { needsReftable, test } from "../support/harness.mjs";
-import { job, merging, onBranch, turn } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, fails } from "../support/assertions.mjs";
+import { openSandbox, openWorktree } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { needsReftable, test } from "../support/test.mjs";
 
 const folder = (s, name) => join(s.repo, ".sandcastle/worktrees", name);
 const openOn = (s, branch) => openSandbox(s, noSandbox(), { branch });
@@ -22,7 +22,7 @@ test("a named branch starts at baseBranch, and later runs continue it", async (s
   const done = await run(job(commit("b"), onBranch("work", "main")));
   assert.deepEqual([done.branch, s.subjects(done.commits)], ["work", ["b"]]);
   assert.deepEqual(s.log("work"), ["initial", "a", "b"]);
-  assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["base", "main", "work"] });
+  assert.deepEqual(s.leftovers(), { ...NO_LEFTOVERS, branches: ["base", "main", "work"] });
 });
 
 test("a branch is picked up from the remote, and a clean worktree follows it", async (s) => {
@@ -64,8 +64,8 @@ test("new files count as changes whatever status.showUntrackedFiles says", async
 
 test("ignored files don't count as changes", async (s) => {
   s.commit(".gitignore", "*.tmp\n");
-  const done = await run(job("touch a.tmp", merging));
-  assert.deepEqual([done.preservedWorktreePath, s.leftovers()], [undefined, TIDY]);
+  const done = await run(job("touch a.tmp", mergeToHead));
+  assert.deepEqual([done.preservedWorktreePath, s.leftovers()], [undefined, NO_LEFTOVERS]);
 });
 
 test("a worktree whose status can't be read is kept", async (s) => {
@@ -86,8 +86,8 @@ test("branches whose folder names collide get distinct folders", async (s) => {
   const second = await openOn(s, "a-b");
   assert.equal(first.worktreePath, folder(s, "a-b"));
   assert.notEqual(second.worktreePath, first.worktreePath);
-  await first.run(turn(commit("slash")));
-  await second.run(turn(commit("dash")));
+  await first.run(sandboxJob(commit("slash")));
+  await second.run(sandboxJob(commit("dash")));
   assert.deepEqual([s.log("a/b").at(-1), s.log("a-b").at(-1)], ["slash", "dash"]);
 });
 
@@ -105,7 +105,7 @@ test("another process's agent holds its branch, until that process dies", async 
   const gate = s.gate();
   const holder = startScript(
     s,
-    ({ run, job, onBranch }, { hold }) => run(job(hold, onBranch("work"))),
+    ({ run, job, onBranch }, { wait }) => run(job(wait, onBranch("work"))),
     gate,
   );
   await gate.reached(holder.succeeded);
@@ -119,7 +119,7 @@ test("another process's agent holds its branch, until that process dies", async 
 
 test("head runs hold nothing", async (s) => {
   const gate = s.gate();
-  const first = run(job(`${gate.hold}; echo first`));
+  const first = run(job(`${gate.wait}; echo first`));
   await gate.reached(first);
   const second = await run(job("echo second"));
   gate.open();
@@ -136,15 +136,17 @@ test("a bare worktree handle holds nothing, and the folder stays for its last us
   assert.deepEqual(s.worktrees(), []);
 });
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: with cwd in a subfolder, the agent works in that subfolder`, {
     needs,
   }, async (s) => {
     s.commit("packages/app/index.js");
     const script = `git rev-parse --show-prefix; ${commit("a")}`;
-    const done = await run(job(script, { cwd: "packages/app", sandbox: sandbox(s), ...merging }));
+    const done = await run(
+      job(script, { cwd: "packages/app", sandbox: sandbox(s), ...mergeToHead }),
+    );
     assert.deepEqual([done.stdout, s.read("packages/app/a")], ["packages/app/", "a\n"]);
-    assert.deepEqual(s.leftovers(), TIDY);
+    assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
   });
 
   test(`${where}: the repository may be a submodule`, { needs }, async (s) => {
@@ -152,7 +154,7 @@ for (const { where, needs, sandbox } of places) {
     s.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib");
     s.git("-C", "lib", "config", "user.name", "Repo User");
     s.git("-C", "lib", "config", "user.email", "user@example.com");
-    const done = await run(job(commit("a"), { cwd: "lib", sandbox: sandbox(s), ...merging }));
+    const done = await run(job(commit("a"), { cwd: "lib", sandbox: sandbox(s), ...mergeToHead }));
     assert.deepEqual(done.commits, [{ sha: s.git("-C", "lib", "rev-parse", "HEAD") }]);
     await run(job(commit("b"), { cwd: "lib", sandbox: sandbox(s) }));
     assert.equal(s.git("-C", "lib", "log", "--format=%s"), "b\na\ninitial");
@@ -161,7 +163,7 @@ for (const { where, needs, sandbox } of places) {
   test(`${where}: the repository may be the user's own linked worktree`, { needs }, async (s) => {
     const cwd = join(s.root, "linked é $x");
     s.git("worktree", "add", "-q", "-b", "feature", cwd);
-    const done = await run(job(commit("a"), { cwd, sandbox: sandbox(s), ...merging }));
+    const done = await run(job(commit("a"), { cwd, sandbox: sandbox(s), ...mergeToHead }));
     assert.deepEqual([done.branch, s.log("feature")], ["feature", ["initial", "a"]]);
     assert.deepEqual([s.log("main"), s.worktrees()], [["initial"], [cwd]]);
   });
@@ -181,9 +183,9 @@ for (const [flag, ...needs] of [
   test(`a repository made with ${flag} works`, { needs }, async (s) => {
     rmSync(join(s.repo, ".git"), { recursive: true });
     s.init(s.repo, flag);
-    const done = await run(job(commit("a"), merging));
+    const done = await run(job(commit("a"), mergeToHead));
     assert.deepEqual(done.commits, [{ sha: s.git("rev-parse", "HEAD") }]);
-    assert.deepEqual(s.leftovers(), TIDY);
+    assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
   });
 }
 
@@ -205,8 +207,11 @@ test("copyToWorktree merges folders, keeps modes and links, and skips what is mi
 
 test("copyToWorktree refuses a path outside the repository", async (s) => {
   s.write("../outside", "x");
-  await assert.rejects(run(job("true", { ...merging, copyToWorktree: ["../outside"] })), /outside/);
-  assert.deepEqual([s.exists(folder(s, "outside")), s.leftovers()], [false, TIDY]);
+  await assert.rejects(
+    run(job("true", { ...mergeToHead, copyToWorktree: ["../outside"] })),
+    /outside/,
+  );
+  assert.deepEqual([s.exists(folder(s, "outside")), s.leftovers()], [false, NO_LEFTOVERS]);
 });
 
 test("a branch that is behind its remote is fast-forwarded without a kept worktree", async (s) => {

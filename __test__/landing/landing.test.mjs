@@ -4,16 +4,16 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { commit, count } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { fails, lines, rejection } from "../support/checks.mjs";
-import { needsReftable, test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
-import { job, merging, verified } from "../support/jobs.mjs";
+import { fails, lines, rejection } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, verified } from "../support/jobs.mjs";
 import { isRunning } from "../support/proc.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
-import { stagedAgent } from "../support/staged-agent.mjs";
+import { sequenceAgent } from "../support/sequence-agent.mjs";
+import { commit, count } from "../support/shell-agent.mjs";
+import { needsReftable, test } from "../support/test.mjs";
 
 const drop = (s) => s.git("reset", "-q", "--hard", "HEAD~");
 const merges = (s) => s.git("rev-list", "--merges", "main");
@@ -34,7 +34,7 @@ const ways = {
   "verified,": () => verified("test ! -e secret"),
   "verified in an isolated sandbox,": () => ({
     ...verified("test ! -e secret"),
-    sandbox: folderSandbox().provider,
+    sandbox: isolatedProvider().provider,
   }),
 };
 
@@ -57,8 +57,8 @@ for (const [way, options] of Object.entries(ways)) {
     const hooks = {
       sandbox: { onSandboxReady: [{ command: "git commit -qm hook --allow-empty" }] },
     };
-    const running = gates.map(({ name, hold }) =>
-      run(job(`${commit(name)}; ${hold}`, { ...merging, ...options(), hooks })),
+    const running = gates.map(({ name, wait }) =>
+      run(job(`${commit(name)}; ${wait}`, { ...mergeToHead, ...options(), hooks })),
     );
     for (const gate of gates) await gate.reached(Promise.all(running));
     for (const gate of gates) gate.open();
@@ -69,7 +69,7 @@ for (const [way, options] of Object.entries(ways)) {
       [["a"], ["b"], ["c"]],
     );
     assert.ok(done.every(({ commits }) => isOnMain(s, commits[0])));
-    assert.deepEqual([merges(s), s.leftovers()], ["", TIDY]);
+    assert.deepEqual([merges(s), s.leftovers()], ["", NO_LEFTOVERS]);
   });
 }
 
@@ -84,7 +84,7 @@ test("an amended commit is not brought back, with or without a reflog", async (s
     });
     assert.deepEqual(s.log().slice(-2), ["amended", `a-${keepsReflog}`]);
   }
-  assert.deepEqual([s.log().includes("config"), s.leftovers()], [false, TIDY]);
+  assert.deepEqual([s.log().includes("config"), s.leftovers()], [false, NO_LEFTOVERS]);
 });
 
 for (const [format, needs] of [
@@ -100,8 +100,8 @@ for (const [format, needs] of [
     remake(s);
     const [first, second] = [s.gate("first"), s.gate("second")];
     const merge = "git merge -q --no-commit main; echo fix >in-merge; git add .; git commit -qm m";
-    const script = `${commit("a")}; ${first.hold}; ${merge}; ${second.hold}`;
-    const running = run(job(script, merging));
+    const script = `${commit("a")}; ${first.wait}; ${merge}; ${second.wait}`;
+    const running = run(job(script, mergeToHead));
     await first.reached(running);
     s.commit("secret");
     first.open();
@@ -110,7 +110,7 @@ for (const [format, needs] of [
     second.open();
     await running;
     assert.deepEqual(lines(s.git("ls-files")), ["README.md", "a", "in-merge"]);
-    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a", "m"], TIDY]);
+    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a", "m"], NO_LEFTOVERS]);
   });
 
   for (const [operation, begin] of Object.entries({
@@ -133,7 +133,7 @@ for (const [format, needs] of [
 test("a run with no commits leaves no branch when its start was dropped", async (s) => {
   s.commit("secret");
   await runWhile(s, "true", () => drop(s));
-  assert.deepEqual([s.log(), s.leftovers()], [["initial"], TIDY]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial"], NO_LEFTOVERS]);
 });
 
 test("a merge that the user only tried does not cost the agent its commit", async (s) => {
@@ -141,26 +141,26 @@ test("a merge that the user only tried does not cost the agent its commit", asyn
     s.git("merge", "-q", s.branches("sandcastle")[0]);
     drop(s);
   });
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], TIDY]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
 });
 
 test("a branch that was moved off the target before the run still lands", async (s) => {
   s.commit("feature");
   s.git("branch", "feature");
   drop(s);
-  await run(job("git merge -q feature", merging));
+  await run(job("git merge -q feature", mergeToHead));
   assert.deepEqual(s.log(), ["initial", "feature"]);
 });
 
 test("a handle lands neither a dropped commit of its own nor a replayed one again", async (s) => {
-  const worktree = await createWorktree(merging);
+  const worktree = await createWorktree(mergeToHead);
   await worktree.run(job(commit("a")));
   drop(s);
   for (const name of ["b", "c"]) {
     assert.deepEqual(s.subjects((await worktree.run(job(commit(name)))).commits), [name]);
   }
   await worktree.close();
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "b", "c"], TIDY]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "b", "c"], NO_LEFTOVERS]);
 });
 
 test("the target's own merge options overrule merge.ff", async (s) => {
@@ -170,7 +170,7 @@ test("the target's own merge options overrule merge.ff", async (s) => {
 
   s.git("config", "merge.ff", "only");
   s.git("config", "branch.main.mergeOptions", "--no-ff");
-  await run(job(commit("b"), merging));
+  await run(job(commit("b"), mergeToHead));
   assert.equal(merges(s), s.git("rev-parse", "main"));
 });
 
@@ -203,8 +203,8 @@ for (const [why, before, meanwhile] of [
   test(`a conflict is repaired and lands in a line, with ${why}`, async (s) => {
     before(s);
     const gate = s.gate();
-    const { agent } = stagedAgent([
-      `${commit("same", "mine")}; ${gate.hold}`,
+    const { agent } = sequenceAgent([
+      `${commit("same", "mine")}; ${gate.wait}`,
       "echo both >same && git add same && git commit -qm resolved",
     ]);
     const running = run(job("", { agent, ...verified("grep both same", { maxRepairs: 1 }) }));
@@ -212,7 +212,7 @@ for (const [why, before, meanwhile] of [
     meanwhile(s);
     gate.open();
     const { commits } = await running;
-    assert.deepEqual([s.read("same"), merges(s), s.leftovers()], ["both\n", "", TIDY]);
+    assert.deepEqual([s.read("same"), merges(s), s.leftovers()], ["both\n", "", NO_LEFTOVERS]);
     assert.deepEqual(commits, [{ sha: s.git("rev-parse", "main") }]);
   });
 }
@@ -269,7 +269,7 @@ test("an unchanged file that git was told to overlook is no obstacle", async (s)
   utimesSync("README.md", 1, 1);
   s.git("status");
   s.git("update-index", "--skip-worktree", "README.md");
-  await run(job(`sleep 1; ${commit("README.md", "new")}`, merging));
+  await run(job(`sleep 1; ${commit("README.md", "new")}`, mergeToHead));
   assert.equal(s.read("README.md"), "new\n");
 });
 
@@ -304,8 +304,8 @@ test("a landing that hangs is killed by an abort and undone, but for the user's 
 test("a landing that Ctrl-C interrupts is undone before the process ends", async (s) => {
   const { script, state } = prepareCheckout(s);
   const [before, processes, gate] = [state(), stuck(s), s.gate()];
-  const main = ({ run, job, merging }, script) => run(job(script, merging));
-  const { child, ended } = startScript(s, main, `${script}; ${gate.hold}`);
+  const main = ({ run, job, mergeToHead }, script) => run(job(script, mergeToHead));
+  const { child, ended } = startScript(s, main, `${script}; ${gate.wait}`);
   await gate.reached();
   filterWith(s, `exec >/dev/null\n${processes.hang}`);
   gate.open();
@@ -346,7 +346,7 @@ test("a filter that hangs on what was set aside for a check is killed at the lim
 test("an abort reaches a git command that hangs outside any time limit", async (s) => {
   const [processes, controller] = [stuck(s), new AbortController()];
   s.program("git", processes.hang);
-  const running = run(job("true", { ...merging, signal: controller.signal }));
+  const running = run(job("true", { ...mergeToHead, signal: controller.signal }));
   await processes.started(running);
   controller.abort("enough");
   assert.deepEqual([await rejection(running), processes.aliveOnHost()], ["enough", []]);
@@ -377,7 +377,7 @@ function race(s, command) {
 test("a branch that is switched to at the last instant is never touched", async (s) => {
   s.git("branch", "release");
   race(s, "switch -q release");
-  await run(job(commit("a"), merging));
+  await run(job(commit("a"), mergeToHead));
   assert.deepEqual([s.log("main"), s.status()], [["initial", "a"], []]);
   assert.equal(lines(s.git("reflog", "release")).length, 1);
 });
@@ -385,8 +385,11 @@ test("a branch that is switched to at the last instant is never touched", async 
 test("a commit that is dropped at the last instant stays dropped", async (s) => {
   s.commit("secret");
   race(s, "reset -q --hard HEAD~");
-  await run(job(commit("a"), merging));
-  assert.deepEqual([s.log(), s.exists("secret"), s.leftovers()], [["initial", "a"], false, TIDY]);
+  await run(job(commit("a"), mergeToHead));
+  assert.deepEqual(
+    [s.log(), s.exists("secret"), s.leftovers()],
+    [["initial", "a"], false, NO_LEFTOVERS],
+  );
 });
 
 test("a branch that is made while git writes the files gets none of the work", async (s) => {

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { lines, until } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { lines, until } from "../support/assertions.mjs";
 import { job, verified } from "../support/jobs.mjs";
 import { runScript, startScript } from "../support/script.mjs";
-import { stagedAgent } from "../support/staged-agent.mjs";
+import { sequenceAgent } from "../support/sequence-agent.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("12 runs from 3 processes, some at odds, never move the target to a failing commit", {
   timeout: 120_000,
@@ -32,11 +32,11 @@ test("12 runs from 3 processes, some at odds, never move the target to a failing
     ...pair("y", (name) => ({ work: commit(name) })),
   ].map((task) => ({ ...task, gate: s.gate(task.name) }));
 
-  const main = async ({ run, job, merging }, { tasks }) => {
+  const main = async ({ run, job, mergeToHead }, { tasks }) => {
     const start = ({ work, repair, gate }) => {
-      const script = `if grep -q 'not accepted'; then ${repair ?? ":"}; else ${work}; ${gate.hold}; fi`;
+      const script = `if grep -q 'not accepted'; then ${repair ?? ":"}; else ${work}; ${gate.wait}; fi`;
       const verify = { command: "sh check.sh", maxRepairs: repair ? 1 : 0 };
-      return run(job(script, { ...merging, verify }));
+      return run(job(script, { ...mergeToHead, verify }));
     };
     const outcomes = await Promise.allSettled(tasks.map(start));
     return outcomes.map(
@@ -77,7 +77,7 @@ test("12 runs from 3 processes, some at odds, never move the target to a failing
 
 test("a repair does not hold up the queue", async (s) => {
   const gate = s.gate();
-  const { agent } = stagedAgent([commit("slow"), `${gate.hold}; ${commit("fix")}`]);
+  const { agent } = sequenceAgent([commit("slow"), `${gate.wait}; ${commit("fix")}`]);
   const slow = run(job("", { agent, ...verified("test -f fix", { maxRepairs: 1 }) }));
   await gate.reached(slow);
   await run(job(commit("quick"), verified("true")));
@@ -94,7 +94,7 @@ test("runs are served in order of arrival, and a killed one frees its place", as
   const tickets = () =>
     readdirSync(".git/sandcastle/locks").filter((name) => name.startsWith("ticket-"));
 
-  const killed = elsewhere("killed", gate.hold);
+  const killed = elsewhere("killed", gate.wait);
   await gate.reached(killed.succeeded);
   const waiting = [];
   for (const name of ["first", "second", "third"]) {

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
-import { commit, count } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { assertIncludes, fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, fails } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit, count } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 async function assertKeptOnBranch(s, running, subject) {
   const error = await fails(running, "SyncError");
@@ -31,13 +31,13 @@ test("commits holds the agent's own, without the host's or the merge commit", as
   const done = await runWhile(s, `${commit("a")} && ${commit("b")}`, () => s.commit("host"));
   assert.deepEqual([done.branch, s.subjects(done.commits)], ["main", ["a", "b"]]);
   assert.deepEqual(s.log().sort(), ["a", "b", "host", "initial"]);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("an agent that commits nothing reports none of the host's commits", async (s) => {
   const done = await runWhile(s, "true", () => s.commit("host"));
   assert.deepEqual([done.commits, s.log()], [[], ["initial", "host"]]);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("the user's staged, unstaged and untracked files survive a fast-forward", async (s) => {
@@ -45,7 +45,7 @@ test("the user's staged, unstaged and untracked files survive a fast-forward", a
   s.write("staged", "staged\n");
   s.write("untracked", "untracked\n");
   s.git("add", "staged");
-  await run(job(commit("a"), merging));
+  await run(job(commit("a"), mergeToHead));
 
   assert.deepEqual(s.log(), ["initial", "a"]);
   assert.deepEqual(s.status(), [" M README.md", "A  staged", "?? untracked"]);
@@ -68,7 +68,7 @@ for (const [kind, name] of [
 ]) {
   test(`a merge that would overwrite the user's ${kind} is refused`, async (s) => {
     s.write(name, "mine\n");
-    await assertKeptOnBranch(s, run(job(commit(name, "agent"), merging)), name);
+    await assertKeptOnBranch(s, run(job(commit(name, "agent"), mergeToHead)), name);
     assert.deepEqual([s.read(name), s.log()], ["mine\n", ["initial"]]);
   });
 }
@@ -114,12 +114,12 @@ for (const moved of [false, true]) {
     assert.deepEqual([done.branch, s.subjects(done.commits)], ["main", ["a"]]);
     assert.deepEqual(s.log("main").sort(), moved ? ["a", "host", "initial"] : ["a", "initial"]);
     assert.deepEqual([s.git("branch", "--show-current"), s.log()], ["other", ["initial"]]);
-    assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["main", "other"] });
+    assert.deepEqual(s.leftovers(), { ...NO_LEFTOVERS, branches: ["main", "other"] });
   });
 }
 
 for (const [branch, strategy] of [
-  ["main", merging],
+  ["main", mergeToHead],
   ["work", onBranch("work")],
 ]) {
   test(`commits on a detached HEAD are moved onto ${branch}`, async (s) => {
@@ -131,8 +131,8 @@ for (const [branch, strategy] of [
 
 test("detached commits that don't descend from the branch are rescued", async (s) => {
   s.commit("second");
-  const { stderr } = await runScript(s, ({ run, job, commit, merging }) =>
-    run(job(`git switch -q --detach HEAD~; ${commit("stray")}`, merging)),
+  const { stderr } = await runScript(s, ({ run, job, commit, mergeToHead }) =>
+    run(job(`git switch -q --detach HEAD~; ${commit("stray")}`, mergeToHead)),
   );
   const rescued = s.branches("sandcastle/rescued-*");
   assert.deepEqual(
@@ -164,7 +164,7 @@ test("a branch named like a tag loses no commit", async (s) => {
 
 test("iterations go on after one leaves uncommitted files", async (s) => {
   const script = `${count(s.file("n"))}; ${commit("f$n")}; touch draft$n`;
-  const done = await run(job(script, { ...merging, maxIterations: 3 }));
+  const done = await run(job(script, { ...mergeToHead, maxIterations: 3 }));
   assert.deepEqual(s.subjects(done.commits), ["f1", "f2", "f3"]);
   assert.deepEqual(s.log(), ["initial", "f1", "f2", "f3"]);
   assert.deepEqual(s.worktrees(), [done.preservedWorktreePath]);

@@ -4,13 +4,13 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { fails, lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails, lines } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const commandsOf = (error) => lines(error.message).filter((line) => line.startsWith("  git "));
 
@@ -136,8 +136,8 @@ test("what the agent changed in a merge commit lands too, in a line", async (s) 
 
 test("a handle lands again after its conflict was resolved as offered", async (s) => {
   s.git("config", "merge.ff", "only");
-  const [worktree, gate] = [await createWorktree(merging), s.gate()];
-  const running = worktree.run(job(`${commit("same", "mine")}; ${gate.hold}`));
+  const [worktree, gate] = [await createWorktree(mergeToHead), s.gate()];
+  const running = worktree.run(job(`${commit("same", "mine")}; ${gate.wait}`));
   await gate.reached(running);
   s.commit("same", "theirs\n");
   gate.open();
@@ -147,12 +147,15 @@ test("a handle lands again after its conflict was resolved as offered", async (s
 
   await worktree.run(job(commit("later")));
   await worktree.close();
-  assert.deepEqual([s.read("same"), s.log().at(-1), s.leftovers()], ["both\n", "later", TIDY]);
+  assert.deepEqual(
+    [s.read("same"), s.log().at(-1), s.leftovers()],
+    ["both\n", "later", NO_LEFTOVERS],
+  );
 });
 
 test("the notice of a kept branch merges into the target, not the branch switched to", async (s) => {
   const script = `${commit("a")}; git -C ${s.repo} switch -qc other; exit 1`;
-  const main = ({ run, job, merging }, script) => run(job(script, merging)).catch(() => {});
+  const main = ({ run, job, mergeToHead }, script) => run(job(script, mergeToHead)).catch(() => {});
   const { stderr } = await runScript(s, main, script);
   execFileSync("sh", ["-c", stderr.match(/To merge: (.*)/)[1]], { stdio: "pipe" });
   assert.deepEqual([s.log("main"), s.log("other")], [["initial", "a"], ["initial"]]);

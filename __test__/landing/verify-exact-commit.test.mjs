@@ -3,13 +3,13 @@ import assert from "node:assert/strict";
 import { statSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { assertIncludes, fails, lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes, fails, lines } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
 import { job, verified } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import { prefix, unprivileged } from "../support/unprivileged.mjs";
 
 for (const [flag, tag] of [
@@ -89,14 +89,14 @@ test("files of set-up and ignored ones give way to those that the target has gai
   await runWhile(s, script, gain, { ...verified(check), hooks, logging });
 
   const [, saved] = s.read(logging.path).match(/commit (\w+) holds: lock/);
-  assert.deepEqual([s.git("show", `${saved}:out/a`), s.leftovers()], ["built", TIDY]);
+  assert.deepEqual([s.git("show", `${saved}:out/a`), s.leftovers()], ["built", NO_LEFTOVERS]);
 });
 
 test("a check that leaves read-only and unreadable files passes", unprivileged, async (s) => {
   const check = "mkdir -p mod/a; touch mod/a/f closed; chmod 555 mod/a mod; chmod 0 closed";
   const main = ({ run, job }, { script, options }) => run(job(script, options));
   await runScript(s, main, { script: commit("mine"), options: verified(check) }, { prefix });
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "mine"], TIDY]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "mine"], NO_LEFTOVERS]);
 });
 
 function addSubmodule(s) {
@@ -129,7 +129,7 @@ test("a submodule that the target has moved on is checked at its new commit", as
     s.git("commit", "-qam", "bump");
   };
   await runWhile(s, commit("mine"), bump, { ...verified("test -f lib/newer"), submodules: true });
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("a submodule that the agent emptied is filled in for the check", async (s) => {
@@ -185,11 +185,11 @@ test("work that was merged by hand is still checked, and the error says where it
 
 test("an agent that only catches up with the target has nothing to check", async (s) => {
   const gate = s.gate();
-  const running = run(job(`${gate.hold}; git merge -q main`, verified("false")));
+  const running = run(job(`${gate.wait}; git merge -q main`, verified("false")));
   await gate.reached(running);
   s.commit("theirs");
   gate.open();
-  assert.deepEqual([(await running).commits, s.leftovers()], [[], TIDY]);
+  assert.deepEqual([(await running).commits, s.leftovers()], [[], NO_LEFTOVERS]);
 });
 
 test("the log tells a check that failed from one that passed", async (s) => {

@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { readlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { runWhile } from "../support/calls.mjs";
-import { assertIncludes, fails, lines } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, verified } from "../support/jobs.mjs";
+import { assertIncludes, fails, lines } from "../support/assertions.mjs";
+import { runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, verified } from "../support/jobs.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 /** Commits, then runs `mess`, while the target gains a commit of `theirs`. */
 const overtaken = (s, mess, theirs, check = "true") =>
@@ -75,8 +75,8 @@ test("odd names and kinds come back, from a subfolder of a sparse checkout", asy
 
 test("a worktree that is ahead of the commit is not checked in its place", async (s) => {
   const [gate, before] = [s.gate(), s.log()];
-  const check = `test -f extra || { git switch -qc other; ${commit("extra")}; ${gate.hold}; }`;
-  const worktree = await s.open(createWorktree(merging));
+  const check = `test -f extra || { git switch -qc other; ${commit("extra")}; ${gate.wait}; }`;
+  const worktree = await s.open(createWorktree(mergeToHead));
   s.commit("theirs");
   const running = worktree.run(job(commit("mine"), { verify: { command: check } }));
   await gate.reached(running);

@@ -1,29 +1,29 @@
 import assert from "node:assert/strict";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { COMPLETE, commit, count } from "../support/agents.mjs";
-import { openSandbox, runWhile } from "../support/calls.mjs";
-import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/checks.mjs";
-import { container, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
-import { job, merging, onBranch, turn, verified } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
-import { stagedAgent } from "../support/staged-agent.mjs";
+import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
+import { openSandbox, runWhile } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch, sandboxJob, verified } from "../support/jobs.mjs";
+import { container, withEngine } from "../support/sandboxes/docker.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { sequenceAgent } from "../support/sequence-agent.mjs";
+import { COMPLETE, commit, count } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
-const places = {
+const sandboxes = {
   "on the host": [{}, () => ({})],
   "in a container": [withEngine, (s) => ({ sandbox: container(s) })],
-  "in an isolated sandbox": [{}, () => ({ sandbox: folderSandbox().provider })],
+  "in an isolated sandbox": [{}, () => ({ sandbox: isolatedProvider().provider })],
 };
 
-for (const [where, [needs, place]] of Object.entries(places)) {
+for (const [where, [needs, sandboxOptions]] of Object.entries(sandboxes)) {
   test(
     `${where}, the check sees the target's latest commits, and that commit lands`,
     needs,
     async (s) => {
       const seen = s.file("seen");
       const check = `test -f mine -a -f theirs && git rev-parse HEAD >${seen}; echo junk >litter`;
-      const options = { ...verified(check), ...place(s) };
+      const options = { ...verified(check), ...sandboxOptions(s) };
       const { commits, branch } = await runWhile(
         s,
         commit("mine"),
@@ -32,7 +32,10 @@ for (const [where, [needs, place]] of Object.entries(places)) {
       );
 
       assert.equal(s.git("rev-parse", "main"), s.read(seen).trim());
-      assert.deepEqual([s.subjects(commits), branch, s.leftovers()], [["mine"], "main", TIDY]);
+      assert.deepEqual(
+        [s.subjects(commits), branch, s.leftovers()],
+        [["mine"], "main", NO_LEFTOVERS],
+      );
     },
   );
 
@@ -41,26 +44,28 @@ for (const [where, [needs, place]] of Object.entries(places)) {
     needs,
     async (s) => {
       const gate = s.gate();
-      const { agent, asks } = stagedAgent([
-        `${commit("same", "mine")}; ${gate.hold}`,
+      const { agent, requests } = sequenceAgent([
+        `${commit("same", "mine")}; ${gate.wait}`,
         `grep -q '^<<<<' same && echo both >same && git commit -qam resolved`,
         commit("fix"),
       ]);
       const check = `test -f fix || { echo "fix is missing"; echo "on stderr" >&2; exit 3; }`;
-      const running = run(job("", { agent, ...verified(check, { maxRepairs: 2 }), ...place(s) }));
+      const running = run(
+        job("", { agent, ...verified(check, { maxRepairs: 2 }), ...sandboxOptions(s) }),
+      );
       await gate.reached(running);
       s.commit("same", "theirs\n");
       gate.open();
       const { commits, iterations } = await running;
 
       assert.deepEqual(
-        asks.map((ask) => ask.resumeSession),
+        requests.map((ask) => ask.resumeSession),
         [undefined, "s1", "s1"],
       );
-      assertIncludes(asks[1].prompt, "Merge conflict in same");
-      assertIncludes(asks[2].prompt, "exited with code 3", "fix is missing\non stderr");
+      assertIncludes(requests[1].prompt, "Merge conflict in same");
+      assertIncludes(requests[2].prompt, "exited with code 3", "fix is missing\non stderr");
       assert.deepEqual([s.subjects(commits), iterations.length], [["same", "resolved", "fix"], 1]);
-      assert.deepEqual([s.read("same"), s.leftovers()], ["both\n", TIDY]);
+      assert.deepEqual([s.read("same"), s.leftovers()], ["both\n", NO_LEFTOVERS]);
     },
   );
 
@@ -69,7 +74,7 @@ for (const [where, [needs, place]] of Object.entries(places)) {
     s.write("secret.env", "copied");
     const mess = "echo new >forgotten; echo edit >>README.md; rm gone; mkdir gone; : >gone/in";
     const check = "test -f secret.env -a -f gone -a ! -e forgotten && git diff --quiet HEAD";
-    const options = { ...verified(check), ...place(s), copyToWorktree: ["./secret.env"] };
+    const options = { ...verified(check), ...sandboxOptions(s), copyToWorktree: ["./secret.env"] };
     const { preservedWorktreePath: kept } = await run(job(`${commit("mine")}; ${mess}`, options));
 
     assert.deepEqual([s.log().at(-1), s.branches()], ["mine", ["main"]]);
@@ -110,7 +115,7 @@ test("uncommitted changes that clash with the target stay on a branch", async (s
 
 test("a conflict with no repairs left is a VerificationError", async (s) => {
   const gate = s.gate();
-  const running = run(job(`${commit("same", "mine")}; ${gate.hold}`, verified("true")));
+  const running = run(job(`${commit("same", "mine")}; ${gate.wait}`, verified("true")));
   await gate.reached(running);
   const theirs = s.commit("same", "theirs\n");
   gate.open();
@@ -121,7 +126,7 @@ test("a conflict with no repairs left is a VerificationError", async (s) => {
 
 test("a target that moves during the check is checked again", async (s) => {
   const gate = s.gate();
-  const running = run(job(commit("mine"), verified(`test ! -f theirs && { ${gate.hold}; }`)));
+  const running = run(job(commit("mine"), verified(`test ! -f theirs && { ${gate.wait}; }`)));
   await gate.reached(running);
   const theirs = s.commit("theirs");
   gate.open();
@@ -135,14 +140,14 @@ test("a commit that the check itself makes never lands", async (s) => {
 });
 
 test("an agent that can't resume starts afresh, with its task and the output", async (s) => {
-  const { agent, asks } = stagedAgent([commit("mine"), "true", "true"], { canResume: false });
+  const { agent, requests } = sequenceAgent([commit("mine"), "true", "true"], { canResume: false });
   const options = { agent, prompt: "the task", ...verified("echo red; false", { maxRepairs: 2 }) };
   await fails(run(job("", options)), "VerificationError");
   assert.deepEqual(
-    asks.map((ask) => ask.resumeSession),
+    requests.map((ask) => ask.resumeSession),
     [undefined, undefined, undefined],
   );
-  assertIncludes(asks[2].prompt, "the task", "red");
+  assertIncludes(requests[2].prompt, "the task", "red");
   assert.deepEqual(s.log(), ["initial"]);
 });
 
@@ -164,7 +169,7 @@ test("a check that hangs is killed, and fails with what it had printed", async (
 
 test("aborting during the check puts the uncommitted files back, and frees the queue", async (s) => {
   const [gate, controller] = [s.gate(), new AbortController()];
-  const options = { ...verified(gate.hold), signal: controller.signal };
+  const options = { ...verified(gate.wait), signal: controller.signal };
   const running = run(job(`${commit("mine")}; echo new >loose`, options));
   await gate.reached(running);
   controller.abort("enough");
@@ -184,7 +189,7 @@ test("each iteration is checked, unless it has nothing to land", async (s) => {
 
 test("on a named branch the check and repairs run, and nothing is merged", async (s) => {
   const verify = { command: "test -f fix", maxRepairs: 1 };
-  const { agent } = stagedAgent([commit("mine"), commit("fix")]);
+  const { agent } = sequenceAgent([commit("mine"), commit("fix")]);
   const { commits } = await run(job("", { agent, ...onBranch("topic"), verify }));
   assert.deepEqual([s.subjects(commits), s.log()], [["mine", "fix"], ["initial"]]);
 
@@ -196,16 +201,16 @@ test("on a named branch the check and repairs run, and nothing is merged", async
 
 test("the handles verify too, and a later call can land what an earlier one could not", async (s) => {
   const verify = { command: "test -f fix" };
-  const worktree = await s.open(createWorktree(merging));
+  const worktree = await s.open(createWorktree(mergeToHead));
   await fails(worktree.run(job(commit("mine"), { verify })), "VerificationError");
   assert.deepEqual(s.log(), ["initial"]);
   await worktree.run(job(commit("fix"), { verify }));
   assert.deepEqual(s.log(), ["initial", "mine", "fix"]);
 
   const sandbox = await openSandbox(s);
-  await sandbox.run(turn(commit("more"), { verify }));
+  await sandbox.run(sandboxJob(commit("more"), { verify }));
   await fails(
-    sandbox.run(turn("git rm -q fix; git commit -qm x", { verify })),
+    sandbox.run(sandboxJob("git rm -q fix; git commit -qm x", { verify })),
     "VerificationError",
   );
 });
@@ -214,7 +219,7 @@ test("bad settings are refused before any work", async (s) => {
   const ran = s.file("ran");
   for (const [options, phrase] of [
     [{ verify: { command: "true" } }, "verify is not supported with the head branch strategy"],
-    [{ ...merging, verify: "npm test" }, "verify must be an object"],
+    [{ ...mergeToHead, verify: "npm test" }, "verify must be an object"],
     [verified(" "), "verify.command"],
     [verified("true", { maxRepairs: -1 }), "verify.maxRepairs"],
     [verified("true", { timeoutMs: 0 }), "verify.timeoutMs"],
@@ -225,5 +230,5 @@ test("bad settings are refused before any work", async (s) => {
   ]) {
     assertIncludes((await rejection(run(job(`: >${ran}`, options)))).message, phrase);
   }
-  assert.deepEqual([s.exists(ran), s.leftovers()], [false, TIDY]);
+  assert.deepEqual([s.exists(ran), s.leftovers()], [false, NO_LEFTOVERS]);
 });

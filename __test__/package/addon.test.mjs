@@ -3,8 +3,8 @@ import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { test } from "../support/harness.mjs";
 import { PACKAGE } from "../support/package.mjs";
+import { test } from "../support/test.mjs";
 
 const manifest = (...folder) =>
   JSON.parse(fs.readFileSync(join(PACKAGE, ...folder, "package.json")));

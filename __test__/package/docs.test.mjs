@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { test } from "../support/harness.mjs";
 import { assertTypeChecks, installPackages, PACKAGE } from "../support/package.mjs";
+import { test } from "../support/test.mjs";
 
 const inFolder = (folder) => readdirSync(join(PACKAGE, folder)).map((name) => join(folder, name));
 const PAGES = ["README.md", ...inFolder("docs")];

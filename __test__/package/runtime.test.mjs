@@ -6,12 +6,12 @@ import { Worker } from "node:worker_threads";
 import * as sandcastle from "@ai-hero/sandcastle";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { assertIncludes, pick, until } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes, pick, until } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
-import { family } from "../support/processes.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript, writeScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 
 test("the root exports the same sandboxes as their own entry points", () => {
   assert.deepEqual(pick(sandcastle, "docker", "noSandbox"), { docker, noSandbox });
@@ -36,8 +36,8 @@ test("loading the package prints nothing and keeps nothing alive", async (s) => 
 });
 
 test("a run keeps Node alive without being awaited, and then lets it exit", async (s) => {
-  await runScript(s, ({ run, job, commit, merging }) => {
-    run(job(`sleep 0.2; ${commit("a")}`, merging));
+  await runScript(s, ({ run, job, commit, mergeToHead }) => {
+    run(job(`sleep 0.2; ${commit("a")}`, mergeToHead));
   });
   assert.deepEqual(s.log(), ["initial", "a"]);
 });
@@ -50,9 +50,9 @@ test("an uncaught failure prints its message", async (s) => {
 });
 
 test("a closed stdout does not abort the process", async (s) => {
-  const node = startScript(s, ({ run, job, commit, merging }) => {
+  const node = startScript(s, ({ run, job, commit, mergeToHead }) => {
     process.stdout.on("error", () => {});
-    return run(job(`seq 1000; ${commit("a")}`, { ...merging, logging: { type: "stdout" } }));
+    return run(job(`seq 1000; ${commit("a")}`, { ...mergeToHead, logging: { type: "stdout" } }));
   });
   node.child.stdout.destroy();
   assert.deepEqual(s.subjects((await node.succeeded).value.commits), ["a"]);
@@ -75,20 +75,20 @@ function startWorker(s, main, data) {
 }
 
 test("worker threads run side by side, each with its own process.env", async (s) => {
-  const main = ({ run, job, commit, merging }, { name }) => {
+  const main = ({ run, job, commit, mergeToHead }, { name }) => {
     process.env.NAME = name;
-    return run(job(commit("$NAME"), merging));
+    return run(job(commit("$NAME"), mergeToHead));
   };
   const results = await Promise.all(["a", "b"].map((name) => startWorker(s, main, { name }).value));
   assert.deepEqual(
     results.map(({ commits }) => s.subjects(commits)),
     [["a"], ["b"]],
   );
-  assert.deepEqual([s.log().sort(), s.leftovers()], [["a", "b", "initial"], TIDY]);
+  assert.deepEqual([s.log().sort(), s.leftovers()], [["a", "b", "initial"], NO_LEFTOVERS]);
 });
 
 test("terminating a worker stops its agent, and the main thread carries on", async (s) => {
-  const processes = family(s);
+  const processes = processTree(s);
   const { worker, value } = startWorker(s, ({ run, job }, { hang }) => run(job(hang)), processes);
   await processes.started(value);
   await worker.terminate();

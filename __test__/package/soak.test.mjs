@@ -5,12 +5,12 @@ import { closeSync, openSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { inspectMachine, inspectWork } from "../../scripts/soak/checks.mjs";
 import { makePlan } from "../../scripts/soak/plan.mjs";
-import { dockerCli, dockerOptions, engine, needsEngine } from "../support/engine.mjs";
-import { program, test } from "../support/harness.mjs";
 import { PACKAGE } from "../support/package.mjs";
 import { countDescriptors } from "../support/proc.mjs";
+import { dockerCli, dockerOptions, engine, needsEngine } from "../support/sandboxes/docker.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
-const needs = [needsEngine, program("flock")];
+const needs = [needsEngine, needsProgram("flock")];
 const [SEED, RUNS] = ["15", 24];
 
 function soak(...args) {
@@ -41,21 +41,21 @@ test("the soak refuses a bad count", () => {
 });
 
 /** What a sound soak would leave: a run that landed, and one aborted with work in its worktree. */
-function soundState(s) {
+function healthyState(s) {
   const landed = s.commit("landed");
   const kept = join(s.root, "kept");
   s.git("worktree", "add", "-q", "-b", "kept", kept);
   s.git("-C", kept, "commit", "-q", "--allow-empty", "-m", "kept");
   s.write(join(kept, "cut.draft"), "cut\n");
   s.write(".git/worktrees/kept/index.lock", "");
-  const cut = { ending: "aborted", struck: "abort", drafted: true, worktree: "kept" };
+  const cut = { ending: "aborted", injected: "abort", drafted: true, worktree: "kept" };
   return {
     runs: [
       { id: "good", ending: "succeeded", target: "main", made: [landed], reported: [landed] },
       { id: "cut", ...cut, made: [s.git("rev-parse", "kept")] },
     ],
     workers: [],
-    elder: { pid: process.pid, descriptors: Number.POSITIVE_INFINITY },
+    survivor: { pid: process.pid, descriptors: Number.POSITIVE_INFINITY },
   };
 }
 
@@ -65,7 +65,7 @@ const inspect = async (s, state) => ({
 });
 
 /** Starts a program that lasts until its stdin closes, and waits until it is at work. */
-async function linger(s, file, ...args) {
+async function spawnUntilEnd(s, file, ...args) {
   const child = spawn(file, args);
   s.defer(() => child.stdin.end());
   child.stdin.write("\n");
@@ -74,19 +74,19 @@ async function linger(s, file, ...args) {
 }
 
 const sabotage = {
-  "no process is left": (s) => linger(s, "cat"),
+  "no process is left": (s) => spawnUntilEnd(s, "cat"),
   "no container is left": (s) =>
     dockerCli("create", "-v", `${s.shared}:/shared`, dockerOptions(s).imageName),
   async "no lock is held"(s, { workers }) {
     const lock = s.write(".git/sandcastle/locks/merge", "");
-    workers.push(await linger(s, "flock", "--no-fork", lock, "cat"));
+    workers.push(await spawnUntilEnd(s, "flock", "--no-fork", lock, "cat"));
   },
-  "no file descriptor has leaked"(s, { elder }) {
-    elder.descriptors = countDescriptors(elder.pid);
+  "no file descriptor has leaked"(s, { survivor }) {
+    survivor.descriptors = countDescriptors(survivor.pid);
     const leaked = Array.from({ length: 8 }, () => openSync("/dev/null"));
     s.defer(() => leaked.map((descriptor) => closeSync(descriptor)));
   },
-  "only runs that were struck failed": (_, { runs }) => Object.assign(runs[1], { struck: null }),
+  "only runs that were struck failed": (_, { runs }) => Object.assign(runs[1], { injected: null }),
   "every commit is reachable": (s) => s.git("update-ref", "refs/heads/kept", "main"),
   "successful runs landed and reported their own commits": (s) =>
     s.git("reset", "-q", "--hard", "HEAD~"),
@@ -99,12 +99,12 @@ const sabotage = {
 
 test("the soak's checks pass a sound state, and each has its sabotage", { needs }, async (s) => {
   const nothing = Object.fromEntries(Object.keys(sabotage).map((name) => [name, []]));
-  assert.deepEqual(await inspect(s, soundState(s)), nothing);
+  assert.deepEqual(await inspect(s, healthyState(s)), nothing);
 });
 
 for (const [name, spoil] of Object.entries(sabotage)) {
   test(`the soak's check can fail: ${name}`, { needs }, async (s) => {
-    const state = soundState(s);
+    const state = healthyState(s);
     await spoil(s, state);
     const findings = await inspect(s, state);
     const failed = Object.keys(findings).filter((check) => findings[check].length > 0);

@@ -3,15 +3,15 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { pathToFileURL } from "node:url";
 import { noSandbox, Output, run } from "@ai-hero/sandcastle";
-import { COMPLETE, count, shellAgent } from "../support/agents.mjs";
-import { openSandbox, openWorktree } from "../support/calls.mjs";
-import { fails } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { test } from "../support/harness.mjs";
+import { fails } from "../support/assertions.mjs";
+import { openSandbox, openWorktree } from "../support/entry-points.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { job, onBranch } from "../support/jobs.mjs";
-import { family } from "../support/processes.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { runScript } from "../support/script.mjs";
+import { COMPLETE, count, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("options may be inherited, be URLs, or be switched off with false", async (s) => {
   const inherited = Object.create({
@@ -49,7 +49,7 @@ test("a script's own signal listener can close an idle worktree", async (s) => {
 });
 
 test("a provider may spread its options into spawn, with no error listener", async (s) => {
-  const { provider } = homeSandbox(() => ({
+  const { provider } = bindMountProvider(() => ({
     exec: (command, { onLine: _, ...rest }) =>
       new Promise((resolve) => {
         const child = spawn("sh", ["-c", command], { ...rest, stdio: "ignore" });
@@ -68,7 +68,7 @@ test("a wrapper that spreads the options still has its command killed", async (s
     return { ...handle, exec: (command, given) => handle.exec(command, { ...given }) };
   };
   const open = await openSandbox(s, { ...base, create });
-  const [processes, controller] = [family(s), new AbortController()];
+  const [processes, controller] = [processTree(s), new AbortController()];
   const running = open.exec(processes.hang, { signal: controller.signal });
   await processes.started(running);
   controller.abort();

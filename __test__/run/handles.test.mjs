@@ -1,28 +1,28 @@
 import assert from "node:assert/strict";
 import { createWorktree } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit, shellAgent } from "../support/agents.mjs";
-import { openSandbox, openWorktree } from "../support/calls.mjs";
-import { assertExcludes, fails, lines } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch, turn } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertExcludes, fails, lines } from "../support/assertions.mjs";
+import { openSandbox, openWorktree } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 test("one sandbox serves many runs, each with its own commits", async (s) => {
-  const { provider, calls } = homeSandbox();
+  const { provider, calls } = bindMountProvider();
   const hooks = { sandbox: { onSandboxReady: [{ command: "echo ran >>~/hook" }] } };
   const sandbox = await openSandbox(s, provider, { hooks });
-  const first = await sandbox.run(turn(commit("a")));
-  await fails(sandbox.run(turn("exit 1")), "AgentError");
-  const second = await sandbox.run(turn(`${commit("b")}; cat ~/hook`));
+  const first = await sandbox.run(sandboxJob(commit("a")));
+  await fails(sandbox.run(sandboxJob("exit 1")), "AgentError");
+  const second = await sandbox.run(sandboxJob(`${commit("b")}; cat ~/hook`));
 
   assert.deepEqual([s.subjects(first.commits), s.subjects(second.commits)], [["a"], ["b"]]);
   assert.equal(second.stdout, "ran\n");
   assert.deepEqual(await sandbox.close(), { preservedWorktreePath: undefined });
   assert.deepEqual([calls.create.length, calls.closed], [1, 1]);
-  assert.deepEqual(s.leftovers(), { ...TIDY, branches: ["main", "work"] });
+  assert.deepEqual(s.leftovers(), { ...NO_LEFTOVERS, branches: ["main", "work"] });
 });
 
 const handles = { sandbox: openSandbox, worktree: openWorktree };
@@ -49,7 +49,7 @@ for (const [name, open] of Object.entries(handles)) {
   });
 }
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: an agent's env lasts one run and stays out of argv`, { needs }, async (s) => {
     const open = await openSandbox(s, sandbox(s));
     const script = "printenv TOKEN; cat /proc/$$/cmdline /proc/$PPID/cmdline 2>/dev/null; true";
@@ -57,28 +57,28 @@ for (const { where, needs, sandbox } of places) {
     const [token, ...argv] = lines((await open.run({ agent, prompt: "" })).stdout);
     assert.equal(token, "hunter2's $value");
     assertExcludes(argv.join("\n"), "hunter2");
-    assert.equal((await open.run(turn('echo "[$TOKEN]"'))).stdout, "[]");
+    assert.equal((await open.run(sandboxJob('echo "[$TOKEN]"'))).stdout, "[]");
   });
 }
 
 test("a merge-to-head worktree merges after each run, and drops its branch on close", async (s) => {
-  const worktree = await s.open(createWorktree(merging));
+  const worktree = await s.open(createWorktree(mergeToHead));
   const first = await worktree.run(job(commit("a")));
   assert.deepEqual(s.log(), ["initial", "a"]);
   s.commit("host");
   const sandbox = await s.open(worktree.createSandbox({ sandbox: noSandbox() }));
-  const second = await sandbox.run(turn(commit("b")));
+  const second = await sandbox.run(sandboxJob(commit("b")));
 
   assert.deepEqual([s.subjects(first.commits), s.subjects(second.commits)], [["a"], ["b"]]);
   assert.deepEqual(s.log().sort(), ["a", "b", "host", "initial"]);
   await sandbox.close();
   assert.deepEqual(s.worktrees(), [worktree.worktreePath]);
   await worktree.close();
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("a merge-to-head worktree keeps a branch that has unmerged commits", async (s) => {
-  const worktree = await s.open(createWorktree(merging));
+  const worktree = await s.open(createWorktree(mergeToHead));
   await fails(worktree.run(job(`${commit("a")}; exit 1`)), "AgentError");
   await worktree.close();
   assert.deepEqual([s.log(worktree.branch), s.log()], [["initial", "a"], ["initial"]]);
@@ -88,14 +88,14 @@ test("a worktree closed before its sandbox stays until that closes too", async (
   const worktree = await openWorktree(s);
   const sandbox = await s.open(worktree.createSandbox({ sandbox: noSandbox() }));
   await worktree.close();
-  assert.deepEqual(s.subjects((await sandbox.run(turn(commit("a")))).commits), ["a"]);
+  assert.deepEqual(s.subjects((await sandbox.run(sandboxJob(commit("a")))).commits), ["a"]);
   await sandbox.close();
   assert.deepEqual(s.worktrees(), []);
 });
 
 test("a worktree's running agent holds the branch against the same handle", async (s) => {
   const [worktree, gate] = [await openWorktree(s), s.gate()];
-  const first = worktree.run(job(gate.hold));
+  const first = worktree.run(job(gate.wait));
   await gate.reached(first);
   await fails(worktree.run(job("true")), "WorktreeError", "is in use by");
   gate.open();

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const logged = (s) => ({ logging: { type: "file", path: s.file("log") } });
 
@@ -33,12 +33,12 @@ test("a hook that times out shows what it had printed", async () => {
 
 test("a failed git set-up shows its stdout", async () => {
   const exec = async () => ({ stdout: "no git here", stderr: "", exitCode: 127 });
-  const sandbox = homeSandbox(() => ({ exec })).provider;
+  const sandbox = bindMountProvider(() => ({ exec })).provider;
   await fails(run(job("", { sandbox })), "ExecError", "no git here");
 });
 
 test("a sandbox that fails to start is logged as that", async (s) => {
-  const sandbox = homeSandbox(() => Promise.reject(new Error("no room"))).provider;
+  const sandbox = bindMountProvider(() => Promise.reject(new Error("no room"))).provider;
   await fails(run(job("", { sandbox, ...logged(s) })), "WorktreeError", "no room");
   const log = s.read(s.file("log"));
   assertIncludes(log, "Setting up sandbox failed (", "Sandbox start failed: Provider 'fresh-home'");
@@ -59,7 +59,7 @@ test("a run that is refused its arguments or its branch says why in its log", as
 });
 
 test("a worktree's calls name the branch that has their commits", async (s) => {
-  const worktree = await s.open(createWorktree(merging));
+  const worktree = await s.open(createWorktree(mergeToHead));
   const failed = await rejection(worktree.run(job(`${commit("a")}; false`)));
   const landed = await worktree.run(job(commit("b")));
   assert.deepEqual([failed.branch, landed.branch], [worktree.branch, "main"]);

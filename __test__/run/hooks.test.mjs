@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit } from "../support/agents.mjs";
-import { openSandbox, openWorktree } from "../support/calls.mjs";
-import { fails, lines, pick } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { family } from "../support/processes.mjs";
-import { homeSandbox } from "../support/providers.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails, lines, pick } from "../support/assertions.mjs";
+import { openSandbox, openWorktree } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const inSandbox = (...entries) => ({ hooks: { sandbox: { onSandboxReady: entries } } });
 
@@ -28,7 +28,7 @@ test("worktree hooks run in order after the copy, and ready hooks all at once", 
     },
     sandbox: { onSandboxReady: [meet("sandbox", "host")] },
   };
-  const done = await run(job("cat trace", { ...merging, hooks, copyToWorktree: ["trace"] }));
+  const done = await run(job("cat trace", { ...mergeToHead, hooks, copyToWorktree: ["trace"] }));
   assert.deepEqual(lines(done.stdout), ["copied", "one", "two", "ready", "ready"]);
   assert.equal(s.read("trace"), "copied\n");
 });
@@ -64,7 +64,7 @@ for (const [name, start] of Object.entries(starts)) {
   test(`${name}: a sandbox hook is killed at its timeout`, async (s) => {
     // On a busy machine the time may be up before all have started, which proves too little.
     for (let timeoutMs = 500; ; timeoutMs *= 2) {
-      const processes = family(s, `family-${timeoutMs}`);
+      const processes = processTree(s, `family-${timeoutMs}`);
       const starting = start(s, inSandbox({ command: processes.hang, timeoutMs }));
       const error = await fails(starting, "HookTimeoutError", `timed out after ${timeoutMs}ms`);
       assert.equal(error.timeoutMs, timeoutMs);
@@ -73,7 +73,7 @@ for (const [name, start] of Object.entries(starts)) {
   });
 
   test(`${name}: a failing host hook closes the sandbox`, async (s) => {
-    const { provider, calls } = homeSandbox();
+    const { provider, calls } = bindMountProvider();
     const hooks = { host: { onSandboxReady: [{ command: "exit 1" }] } };
     await fails(start(s, { sandbox: provider, hooks }), "ExecError", "Host hook failed");
     assert.deepEqual([calls.create.length, calls.closed], [1, 1]);
@@ -81,9 +81,9 @@ for (const [name, start] of Object.entries(starts)) {
 }
 
 test("a failing hook takes its siblings down", async (s) => {
-  const [host, sandbox, gate] = [family(s, "host"), family(s, "sandbox"), s.gate()];
+  const [host, sandbox, gate] = [processTree(s, "host"), processTree(s, "sandbox"), s.gate()];
   const hooks = {
-    host: { onSandboxReady: [{ command: host.hang }, { command: `${gate.hold}; exit 1` }] },
+    host: { onSandboxReady: [{ command: host.hang }, { command: `${gate.wait}; exit 1` }] },
     sandbox: { onSandboxReady: [{ command: sandbox.hang }] },
   };
   const running = run(job("true", { hooks }));
@@ -103,6 +103,6 @@ test("a failing createSandbox hook keeps a reused worktree's uncommitted work", 
 
 test("a failing createWorktree hook leaves no worktree", async (s) => {
   const hooks = { host: { onWorktreeReady: [{ command: "exit 1" }] } };
-  await fails(createWorktree({ ...merging, hooks }), "ExecError");
-  assert.deepEqual(s.leftovers(), TIDY);
+  await fails(createWorktree({ ...mergeToHead, hooks }), "ExecError");
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });

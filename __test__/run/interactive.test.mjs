@@ -1,21 +1,21 @@
 import assert from "node:assert/strict";
 import { interactive } from "@ai-hero/sandcastle";
-import { commit, shellAgent } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertExcludes, assertIncludes } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
+import { commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 // Sessions take over stdio, so each runs in a script of its own. Here that is on pipes.
-const session = ({ interactive, job, place }, { script, options, extra }) =>
-  interactive(job(script, { sandbox: place(options), ...extra }));
+const session = ({ interactive, job, sandboxFrom }, { script, options, extra }) =>
+  interactive(job(script, { sandbox: sandboxFrom(options), ...extra }));
 
-for (const { where, needs, options } of places) {
+for (const { where, needs, options } of hostAndDocker) {
   test(`${where}: pipes pass through, and a failed session still merges`, { needs }, async (s) => {
     const script = `[ -t 0 ] || echo "got $1: $(cat)"; echo complaint >&2; ${commit("a")}; exit 3`;
-    const data = { script, options: options(s), extra: merging };
+    const data = { script, options: options(s), extra: mergeToHead };
     const { value, stdout, stderr } = await runScript(s, session, data, { input: "piped é" });
 
     assert.deepEqual(value, {
@@ -26,14 +26,14 @@ for (const { where, needs, options } of places) {
     assertIncludes(stdout, "got work: piped é\n");
     assertIncludes(stderr, "complaint\n");
     assertExcludes(stdout, "complaint");
-    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], TIDY]);
+    assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
   });
 
   test(`${where}: the script reads the rest of a pipe afterwards`, { needs }, async (s) => {
     const node = startScript(
       s,
-      async ({ interactive, job, place }, { options, over }) => {
-        await interactive(job("true", { sandbox: place(options) }));
+      async ({ interactive, job, sandboxFrom }, { options, over }) => {
+        await interactive(job("true", { sandbox: sandboxFrom(options) }));
         (await import("node:fs")).writeFileSync(over, "");
         return (await import("node:stream/consumers")).text(process.stdin);
       },
@@ -57,7 +57,7 @@ for (const { where, needs, options } of places) {
           },
         });
         const call = { agent, prompt: "hi", ...(options && { sandbox: tools.docker(options) }) };
-        const sandbox = await createSandbox({ branch: "a", sandbox: tools.place(options) });
+        const sandbox = await createSandbox({ branch: "a", sandbox: tools.sandboxFrom(options) });
         const worktree = await createWorktree(tools.onBranch("b"));
         for (const start of [interactive, sandbox.interactive, worktree.interactive]) {
           seen.push((await start(call)).exitCode);
@@ -86,8 +86,8 @@ test("a session killed by a signal does not report success", async (s) => {
 
 test("a failed merge keeps the session's uncommitted work", async (s) => {
   s.write("same", "mine\n");
-  const { value } = await runScript(s, ({ interactive, job, commit, merging }) =>
-    interactive(job(`${commit("same")}; touch draft`, merging)).catch((error) => [
+  const { value } = await runScript(s, ({ interactive, job, commit, mergeToHead }) =>
+    interactive(job(`${commit("same")}; touch draft`, mergeToHead)).catch((error) => [
       error._tag,
       error.preservedWorktreePath,
     ]),
@@ -108,9 +108,9 @@ test("a missing prompt argument on closed stdin rejects", async (s) => {
 });
 
 test("a custom provider's interactiveExec gets the process's own streams", async (s) => {
-  const { value } = await runScript(s, async ({ interactive, job, homeSandbox }) => {
+  const { value } = await runScript(s, async ({ interactive, job, bindMountProvider }) => {
     let given;
-    const { provider } = homeSandbox(() => ({
+    const { provider } = bindMountProvider(() => ({
       async interactiveExec(argv, options) {
         const own = ["stdin", "stdout", "stderr"].every((name) => options[name] === process[name]);
         given = { argv, own, cwd: options.cwd };
@@ -118,7 +118,9 @@ test("a custom provider's interactiveExec gets the process's own streams", async
       },
     }));
     const { exitCode } = await interactive(job("script", { sandbox: provider }));
-    const without = await interactive(job("", { sandbox: homeSandbox().provider })).catch(String);
+    const without = await interactive(job("", { sandbox: bindMountProvider().provider })).catch(
+      String,
+    );
     return { session: { ...given, exitCode }, without };
   });
   const argv = ["sh", "-c", "script", "agent", "work"];

@@ -2,13 +2,13 @@ import assert from "node:assert/strict";
 import { createSandbox, createWorktree, interactive, Output, run } from "@ai-hero/sandcastle";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit, shellAgent } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertIncludes, fails, rejection } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch, turn } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, fails, rejection } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const hook = (entry) => ({ hooks: { host: { onWorktreeReady: [entry] } } });
 
@@ -31,7 +31,7 @@ const badOptions = [
   ["branchStrategy", { branchStrategy: { type: "rebase" } }],
   ["branchStrategy", { branchStrategy: "rebase" }],
   ["branchStrategy", { branchStrategy: { type: "branch" } }],
-  ["copyToWorktree", { ...merging, copyToWorktree: "node_modules" }],
+  ["copyToWorktree", { ...mergeToHead, copyToWorktree: "node_modules" }],
   ["copyToWorktree", { copyToWorktree: ["README.md"] }],
   ["logging", { logging: { type: "syslog" } }],
   ["command", hook({ command: ["true"] })],
@@ -64,12 +64,12 @@ test("the other entry points refuse bad options by name too", async (s) => {
   await assert.rejects(createWorktree({ branchStrategy: { type: "head" } }), /head/);
   await assert.rejects(interactive({ prompt: "hi" }), /agent/);
   await assert.rejects(interactive(job("true", { timeouts: { gitSetupMs: "1" } })), /gitSetupMs/);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 
   const open = await openSandbox(s, sandbox);
-  await assert.rejects(open.run(turn("true", { maxIterations: 0 })), /maxIterations/);
+  await assert.rejects(open.run(sandboxJob("true", { maxIterations: 0 })), /maxIterations/);
   const worktree = await s.open(createWorktree(onBranch("other")));
-  await assert.rejects(worktree.run(turn("true")), /sandbox/);
+  await assert.rejects(worktree.run(sandboxJob("true")), /sandbox/);
 });
 
 test("a call without options rejects instead of throwing", async () => {
@@ -80,7 +80,7 @@ test("a call without options rejects instead of throwing", async () => {
 
 test("a branch name that git would take for an option is refused", async (s) => {
   await assert.rejects(run(job(commit("a"), onBranch("--detach"))), /--detach/);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("an unusable cwd is a CwdError, and a folder with no commit a WorktreeError", async (s) => {
@@ -89,7 +89,7 @@ test("an unusable cwd is a CwdError, and a folder with no commit a WorktreeError
   await fails(run(job("true", { cwd: "README.md" })), "CwdError", "not a directory");
   await fails(run(job("true", { cwd: s.shared })), "WorktreeError");
   s.git("init", "-q", s.shared);
-  await fails(run(job("true", { cwd: s.shared, ...merging })), "WorktreeError");
+  await fails(run(job("true", { cwd: s.shared, ...mergeToHead })), "WorktreeError");
 });
 
 test("a key in both providers' env is refused", async () => {
@@ -107,8 +107,8 @@ test("a branch strategy may be a string", async (s) => {
 });
 
 test("a branchStrategy given to a provider warns, since the run ignores it", async (s) => {
-  const { stderr } = await runScript(s, ({ run, job, noSandbox, merging }) =>
-    run(job("true", { sandbox: noSandbox(merging) })),
+  const { stderr } = await runScript(s, ({ run, job, noSandbox, mergeToHead }) =>
+    run(job("true", { sandbox: noSandbox(mergeToHead) })),
   );
   assertIncludes(stderr, "branchStrategy");
 });

@@ -1,22 +1,22 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { closeSync, openSync, writeSync } from "node:fs";
-import { commit } from "../support/agents.mjs";
-import { until } from "../support/checks.mjs";
-import { containers, places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { until } from "../support/assertions.mjs";
+import { containers, hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const RUNS = 16;
 const timeout = 180_000;
 
-function runAll({ run, job, merging, place }, { scripts, options }) {
-  const settings = { ...merging, sandbox: place(options) };
+function runAll({ run, job, mergeToHead, sandboxFrom }, { scripts, options }) {
+  const settings = { ...mergeToHead, sandbox: sandboxFrom(options) };
   return Promise.all(scripts.map((script) => run(job(script, settings))));
 }
 
-for (const { where, needs, options } of places) {
+for (const { where, needs, options } of hostAndDocker) {
   for (const [who, processes] of [
     ["16 runs at once", 1],
     ["4 processes of 4 runs", 4],
@@ -43,7 +43,7 @@ for (const { where, needs, options } of places) {
         names.map((name) => [name]),
       );
       assert.deepEqual(s.log().sort(), ["initial", ...names]);
-      assert.deepEqual([s.leftovers(), s.exists(".git/MERGE_HEAD")], [TIDY, false]);
+      assert.deepEqual([s.leftovers(), s.exists(".git/MERGE_HEAD")], [NO_LEFTOVERS, false]);
       if (where === "docker") assert.deepEqual(containers(s), []);
     });
   }

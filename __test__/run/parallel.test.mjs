@@ -1,17 +1,19 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { fails, lines, rejection, until } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails, lines, rejection, until } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const tasks = (length) => Array.from({ length }, (_, index) => `task${index}`);
 
 test("one run's conflict does not disturb the others", async (s) => {
   const gates = tasks(3).map((name) => s.gate(name));
   const scripts = [commit("same", "left"), commit("same", "right"), commit("apart")];
-  const runs = scripts.map((script, index) => run(job(`${script}; ${gates[index].hold}`, merging)));
+  const runs = scripts.map((script, index) =>
+    run(job(`${script}; ${gates[index].wait}`, mergeToHead)),
+  );
   await Promise.all(gates.map((gate, index) => gate.reached(runs[index])));
   for (const gate of gates) gate.open();
   const outcomes = (await Promise.allSettled(runs)).map(({ reason }) => reason?._tag ?? "landed");
@@ -23,7 +25,7 @@ test("one run's conflict does not disturb the others", async (s) => {
 
 test("maxParallel caps the runs at work, and merges to head by default", async (s) => {
   const [names, gate, trace] = [tasks(6), s.gate(), s.write(s.file("trace"), "")];
-  const script = (name) => `echo 1 >>${trace}; ${gate.hold}; ${commit(name)}; echo -1 >>${trace}`;
+  const script = (name) => `echo 1 >>${trace}; ${gate.wait}; ${commit(name)}; echo -1 >>${trace}`;
   const all = Promise.all(names.map((name) => run(job(script(name), { maxParallel: 2 }))));
   await gate.reached(all);
   await until("two agents", () => lines(s.read(trace)).length >= 2);
@@ -37,12 +39,12 @@ test("maxParallel caps the runs at work, and merges to head by default", async (
     most = Math.max(most, working);
   }
   assert.equal(most, 2);
-  assert.deepEqual([s.log().sort(), s.leftovers()], [["initial", ...names], TIDY]);
+  assert.deepEqual([s.log().sort(), s.leftovers()], [["initial", ...names], NO_LEFTOVERS]);
 });
 
 test("a queued run can be aborted, and the queue moves on", async (s) => {
   const [gate, controller, options] = [s.gate(), new AbortController(), { maxParallel: 1 }];
-  const first = run(job(`${gate.hold}; ${commit("first")}`, options));
+  const first = run(job(`${gate.wait}; ${commit("first")}`, options));
   await gate.reached(first);
   const queued = run(job(commit("never"), { ...options, signal: controller.signal }));
   const last = run(job(commit("last"), options));
@@ -53,7 +55,7 @@ test("a queued run can be aborted, and the queue moves on", async (s) => {
   assert.equal(await rejection(queued), "changed my mind");
   gate.open();
   await Promise.all([first, last]);
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "first", "last"], TIDY]);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "first", "last"], NO_LEFTOVERS]);
 });
 
 test("a failed run frees its place", async (s) => {
@@ -64,7 +66,7 @@ test("a failed run frees its place", async (s) => {
 
 test("each repository has its own queue", async (s) => {
   const gate = s.gate();
-  const here = run(job(gate.hold, { maxParallel: 1 }));
+  const here = run(job(gate.wait, { maxParallel: 1 }));
   await gate.reached(here);
   const there = await run(job("echo ran", { maxParallel: 1, cwd: s.init(`${s.root}/other`) }));
   gate.open();

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
-import { COMPLETE, commit, count, emit } from "../support/agents.mjs";
-import { assertExcludes, fails, lines, pick } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertExcludes, fails, lines, pick } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { COMPLETE, commit, count, emit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const text = (value) => ({ type: "text", text: value });
 const result = (value) => ({ type: "result", result: value });
@@ -38,18 +38,18 @@ test("a run reports its output, commits and what the stream said", async (s) => 
   });
   assert.deepEqual([typeof resume, typeof fork], ["function", "function"]);
   assert.equal(logFilePath, `${s.repo}/.sandcastle/logs/main.log`);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("iterations go on until a signal, each with its own hooks and merge", async (s) => {
   const script = `${count(s.file("n"))}; ${commit("f$n")}; [ $n -lt 3 ] || echo '${COMPLETE}'`;
   const hooks = { sandbox: { onSandboxReady: [{ command: `echo ran >>${s.file("hook")}` }] } };
-  const done = await run(job(script, { ...merging, hooks, maxIterations: 5 }));
+  const done = await run(job(script, { ...mergeToHead, hooks, maxIterations: 5 }));
 
   assert.deepEqual([done.iterations.length, done.completionSignal], [3, COMPLETE]);
   assert.deepEqual(s.subjects(done.commits), ["f1", "f2", "f3"]);
   assert.deepEqual(lines(s.read(s.file("hook"))), ["ran", "ran", "ran"]);
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 const signalCases = [
@@ -107,7 +107,7 @@ test("a failed run's error is a real class that carries the work so far", async 
 });
 
 test("a failed agent's commits are kept on a branch and not merged", async (s) => {
-  const error = await fails(run(job(`${commit("half")}; exit 1`, merging)), "AgentError");
+  const error = await fails(run(job(`${commit("half")}; exit 1`, mergeToHead)), "AgentError");
   assert.deepEqual(s.log(), ["initial"]);
   assert.deepEqual(
     s.branches("sandcastle").map((branch) => s.log(branch)),
@@ -151,5 +151,5 @@ test("Infinity is a valid timeout", async () => {
     completionTimeoutSeconds: Infinity,
     timeouts: { gitSetupMs: Infinity, mergeToHostMs: Infinity },
   };
-  assert.equal((await run(job("sleep 0.1; echo ok", { ...options, ...merging }))).stdout, "ok");
+  assert.equal((await run(job("sleep 0.1; echo ok", { ...options, ...mergeToHead }))).stdout, "ok");
 });

@@ -1,23 +1,27 @@
 import assert from "node:assert/strict";
-import { commit } from "../support/agents.mjs";
-import { pick, until } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { family } from "../support/processes.mjs";
+import { pick, until } from "../support/assertions.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { commit } from "../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
+import { test } from "../support/test.mjs";
 
 /** One session, aborted by SIGUSR2. Node resets the terminal as it exits, so look before that. */
-async function session({ interactive, job, place, merging }, { script, options }) {
+async function session({ interactive, job, sandboxFrom, mergeToHead }, { script, options }) {
   const { execSync } = await import("node:child_process");
   const controller = new AbortController();
   process.on("SIGUSR2", () => controller.abort("stopped"));
-  const call = job(script, { sandbox: place(options), signal: controller.signal, ...merging });
+  const call = job(script, {
+    sandbox: sandboxFrom(options),
+    signal: controller.signal,
+    ...mergeToHead,
+  });
   const outcome = await interactive(call).catch(String);
   return { outcome, settings: execSync("stty -g", { stdio: [0], encoding: "utf8" }) };
 }
 
 /** A question, a session and another question, twice over, as a menu loop would. */
-async function conversation({ interactive, job, place }, { script, options }) {
+async function conversation({ interactive, job, sandboxFrom }, { script, options }) {
   const { createInterface } = await import("node:readline/promises");
   const ask = async (question) => {
     const reader = createInterface({ input: process.stdin, output: process.stdout });
@@ -27,7 +31,7 @@ async function conversation({ interactive, job, place }, { script, options }) {
   };
   const answers = [await ask("Question 0? ")];
   for (const round of [1, 2]) {
-    await interactive(job(script, { sandbox: place(options), prompt: `${round}` }));
+    await interactive(job(script, { sandbox: sandboxFrom(options), prompt: `${round}` }));
     answers.push(await ask(`Question ${round}? `));
   }
   return answers;
@@ -48,8 +52,8 @@ const SUSPENDING = `node -e '
   });
   console.log("ready")'`;
 
-for (const { where, options, left, ...place } of places) {
-  const needs = [...place.needs, needsTmux];
+for (const { where, options, left, ...backend } of hostAndDocker) {
+  const needs = [...backend.needs, needsTmux];
   const start = (s, script, main = session) =>
     startInTerminal(s, main, { script, options: options(s) });
 
@@ -69,7 +73,7 @@ for (const { where, options, left, ...place } of places) {
     const terminal = start(
       s,
       `echo "first $(stty size)."; trap 'echo "then $(stty size)."' WINCH; echo watching
-      ${gate.hold}; ${commit("a")}; exit 5`,
+      ${gate.wait}; ${commit("a")}; exit 5`,
     );
     await terminal.shows("watching");
     assert.match(terminal.screen(), /^first 31 101\.$/m);
@@ -81,7 +85,7 @@ for (const { where, options, left, ...place } of places) {
   });
 
   test(`${where}: Ctrl-C goes to the agent and not to the script`, { needs }, async (s) => {
-    const terminal = start(s, `trap '${commit("a")}; exit 42' INT; echo armed; ${s.gate().hold}`);
+    const terminal = start(s, `trap '${commit("a")}; exit 42' INT; echo armed; ${s.gate().wait}`);
     await terminal.shows("armed");
     terminal.press("C-c");
     await assertEnds(terminal, 42);
@@ -107,7 +111,7 @@ for (const { where, options, left, ...place } of places) {
   });
 
   test(`${where}: abort kills the agent and restores the terminal`, { needs }, async (s) => {
-    const processes = family(s);
+    const processes = processTree(s);
     const terminal = start(s, `stty raw -echo; ${processes.hang}`);
     await processes.started();
     terminal.kill("SIGUSR2");
@@ -116,7 +120,7 @@ for (const { where, options, left, ...place } of places) {
   });
 
   test(`${where}: SIGTERM kills the agent and restores the terminal`, { needs }, async (s) => {
-    const processes = family(s);
+    const processes = processTree(s);
     const terminal = start(s, `stty raw -echo; ${processes.hang}`);
     await processes.started();
     terminal.kill("SIGTERM");
@@ -125,7 +129,7 @@ for (const { where, options, left, ...place } of places) {
   });
 
   test(`${where}: closing the window ends the agent`, { needs }, async (s) => {
-    const processes = family(s);
+    const processes = processTree(s);
     const terminal = start(s, processes.hang);
     await processes.started();
     assert.notDeepEqual(left(s, processes), []);

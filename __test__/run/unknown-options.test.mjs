@@ -6,12 +6,12 @@ import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
 import { vercel } from "@ai-hero/sandcastle/sandboxes/vercel";
 import { createLocalTransport, defineApprovalTask } from "@ai-hero/sandcastle/workflow";
-import { shellAgent } from "../support/agents.mjs";
-import { openSandbox, openWorktree } from "../support/calls.mjs";
-import { assertIncludes, rejection } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, turn } from "../support/jobs.mjs";
+import { assertIncludes, rejection } from "../support/assertions.mjs";
+import { openSandbox, openWorktree } from "../support/entry-points.mjs";
+import { job, mergeToHead, sandboxJob } from "../support/jobs.mjs";
 import { runScript } from "../support/script.mjs";
+import { shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import { answerTo, asking, start, task } from "../support/workflows.mjs";
 
 const { claudeCode, codex, docker, noSandbox, Output, run } = sandcastle;
@@ -69,7 +69,7 @@ test("run() names each unknown option, at any depth, and still runs", async () =
 test("handles name them too", async (s) => {
   const said = await warnings(async () => {
     const sandbox = await openSandbox(s, noSandbox(), { hook: {} });
-    await sandbox.run(turn("true", { singal: 1 }));
+    await sandbox.run(sandboxJob("true", { singal: 1 }));
     await sandbox.exec("true", { cdw: "/" });
     await sandbox.close();
     await (await openWorktree(s)).run(job("true", { maxIteration: 2 }));
@@ -86,7 +86,7 @@ test("so do the factories of agents and sandboxes", async (s) => {
   const said = await warnings(() => {
     claudeCode("m", { efort: "low", sessionStorage: { hostProjectDir: "/" } });
     codex("m", { thinking: "low" });
-    noSandbox(merging);
+    noSandbox(mergeToHead);
     docker({ image: "i", mounts: [{ hostPath: s.home, sandboxPath: "/m", readOnly: true }] });
     podman({ userNs: false });
     kubernetes({ imageName: "i", namspace: "n", podOverrides: { anything: { goes: 1 } } });

@@ -1,13 +1,13 @@
 // `interactive()` in `bwrap()`, on a real terminal and on pipes.
 import assert from "node:assert/strict";
-import { commit } from "../support/agents.mjs";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { assertIncludes, pick, until } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes, pick, until } from "../support/assertions.mjs";
 import { pidsWith } from "../support/proc.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript, writeScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
+import { test } from "../support/test.mjs";
 
 const withBwrap = { needs: [needsBwrap] };
 const onTerminal = { needs: [needsBwrap, needsTmux] };
@@ -26,7 +26,7 @@ async function session(tools, { script, shared, module, entry }) {
   }[entry]?.();
   const options = entry === "sandbox" ? call : { ...call, sandbox };
   const pending =
-    handle?.interactive(options) ?? tools.interactive({ ...options, ...tools.merging });
+    handle?.interactive(options) ?? tools.interactive({ ...options, ...tools.mergeToHead });
   const outcome = await pending.then(
     ({ exitCode }) => exitCode,
     (error) => error._tag ?? error,
@@ -121,7 +121,7 @@ test(
   async (s) => {
     const gate = s.gate();
     const devices = "stat -L -c %t:%T /proc/$$/fd/[012] /dev/console";
-    const terminal = start(s, `echo "devices $(${devices} 2>&1 | xargs)"; ${gate.hold}`);
+    const terminal = start(s, `echo "devices $(${devices} 2>&1 | xargs)"; ${gate.wait}`);
     await terminal.shows("devices ");
     terminal.tmux("run-shell", `stat -c %t:%T #{pane_tty} >${s.file("tty")}`);
     const [, own] = /devices (\S+)/.exec(terminal.screen());
@@ -175,6 +175,6 @@ test(
     const prefix = ["sh", "-c", 'exec "$@" </dev/null', "sh"];
     const script = `cat && ${commit("a")}; exit 3`;
     const { value } = await startScript(s, session, data(s, script), { prefix }).succeeded;
-    assert.deepEqual([value.outcome, s.log(), s.leftovers()], [3, ["initial", "a"], TIDY]);
+    assert.deepEqual([value.outcome, s.log(), s.leftovers()], [3, ["initial", "a"], NO_LEFTOVERS]);
   },
 );

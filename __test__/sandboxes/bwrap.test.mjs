@@ -4,16 +4,16 @@ import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
-import { commit, quote } from "../support/agents.mjs";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertIncludes, lines, rejection, until } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, turn } from "../support/jobs.mjs";
+import { assertIncludes, lines, rejection, until } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { job, mergeToHead, sandboxJob } from "../support/jobs.mjs";
 import { pidsWith } from "../support/proc.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
+import { commit, quote } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const withBwrap = { needs: [needsBwrap] };
 const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
@@ -31,11 +31,11 @@ test("commits land as the user, unless a hook names another", withBwrap, async (
   s.git("config", "--remove-section", "user");
   s.git("config", "--global", "user.name", "O'Host $USER");
   s.git("config", "--global", "user.email", "host@example.com");
-  await run(job(`test ! -e ~/.gitconfig && ${commit("a")}`, { ...merging, sandbox: bwrap() }));
+  await run(job(`test ! -e ~/.gitconfig && ${commit("a")}`, { ...mergeToHead, sandbox: bwrap() }));
   const onSandboxReady = [{ command: "git config --global user.name Hook" }];
   await run(job(commit("b"), { sandbox: bwrap(), hooks: { sandbox: { onSandboxReady } } }));
   assert.deepEqual(lines(s.git("log", "-2", "--format=%s %an")), ["b Hook", "a O'Host $USER"]);
-  assert.deepEqual([s.leftovers(), privateFolders(s)], [TIDY, []]);
+  assert.deepEqual([s.leftovers(), privateFolders(s)], [NO_LEFTOVERS, []]);
 });
 
 test("an agent from the host's PATH resumes its session", withBwrap, async (s) => {
@@ -94,7 +94,7 @@ test("PATH brings its tools, but no home folder or checkout", withBwrap, async (
 
 for (const [where, strategy] of [
   ["checkout", {}],
-  ["worktree", merging],
+  ["worktree", mergeToHead],
 ]) {
   test(`git's control files stay put in a ${where}, despite mounts`, withBwrap, async (s) => {
     const git = join(s.repo, ".git");
@@ -132,7 +132,7 @@ test("a link left as a git file or a mount shows nothing new", withBwrap, async 
 test("values are in no argv, and don't configure Bubblewrap", withBwrap, async (s) => {
   const [token, gate] = [`token-of-${s.root}`, s.gate()];
   const box = await create(s, sharing(s), { TOKEN: token, LD_LIBRARY_PATH: s.shared });
-  const running = box.exec(`${gate.hold}; echo "$TOKEN $LD_LIBRARY_PATH"`);
+  const running = box.exec(`${gate.wait}; echo "$TOKEN $LD_LIBRARY_PATH"`);
   await gate.reached(running);
   assert.deepEqual(pidsWith("cmdline", token), []);
   const bubblewraps = pidsWith("cmdline", `--bind\0${s.shared}\0`);
@@ -161,8 +161,10 @@ test("copies follow no link, and reach only what the sandbox can", withBwrap, as
 test("an aborted agent has time to tidy up", withBwrap, async (s) => {
   const [controller, gate] = [new AbortController(), s.gate()];
   const box = await openSandbox(s, sharing(s));
-  const child = `trap 'sleep 0.2; : >${s.file("tidied")}; exit' TERM; ${gate.hold}`;
-  const running = box.run(turn(`sh -c ${quote(child)} & wait`, { signal: controller.signal }));
+  const child = `trap 'sleep 0.2; : >${s.file("tidied")}; exit' TERM; ${gate.wait}`;
+  const running = box.run(
+    sandboxJob(`sh -c ${quote(child)} & wait`, { signal: controller.signal }),
+  );
   await gate.reached(running);
   controller.abort();
   assert.equal(await rejection(running), controller.signal.reason);
@@ -172,7 +174,7 @@ test("an aborted agent has time to tidy up", withBwrap, async (s) => {
 for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"]) {
   test(`${signal} leaves no process and no private folder`, withBwrap, async (s) => {
     const gate = s.gate();
-    const script = `mkdir -p ~/a/b; chmod 500 ~/a; setsid sleep 60 & ${gate.hold}`;
+    const script = `mkdir -p ~/a/b; chmod 500 ~/a; setsid sleep 60 & ${gate.wait}`;
     const main = async ({ run, job }, { entry, script, options }) =>
       run(job(script, { sandbox: (await import(entry)).bwrap(options) }));
     const options = { mounts: [mount(s.shared)], env: { MARK: s.root } };

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import { noSandbox } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { fakeCloud, needsCloud } from "../support/clouds.mjs";
-import { sandboxContract } from "../support/contract.mjs";
-import { container, needsEngine, places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { needsPodman, podmanSandbox } from "../support/podman.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { fakeCloud, needsCloud } from "../support/fake-cloud/providers.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { sandboxContract } from "../support/sandboxes/contract.mjs";
+import { container, hostAndDocker, needsEngine } from "../support/sandboxes/docker.mjs";
+import { needsPodman, podmanSandbox } from "../support/sandboxes/podman.mjs";
+import { test } from "../support/test.mjs";
 
 sandboxContract({ name: "no-sandbox", provider: () => noSandbox() });
 sandboxContract({ name: "docker", needs: [needsEngine], provider: container });
@@ -18,7 +18,7 @@ for (const name of ["vercel", "daytona"]) {
   sandboxContract({ name, needs: [needsCloud], provider });
 }
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: createSandbox's exec keeps the provider's tail`, { needs }, async (s) => {
     const provider = sandbox(s, { maxOutputTailChars: 9 });
     const box = await openSandbox(s, provider);

@@ -1,16 +1,16 @@
 import assert from "node:assert/strict";
 import { createBindMountSandboxProvider, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { commit, shellAgent } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertIncludes, fails, pick, rejection, until } from "../support/checks.mjs";
-import { containers, places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging, onBranch } from "../support/jobs.mjs";
-import { family } from "../support/processes.mjs";
-import { homeSandbox } from "../support/providers.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, fails, pick, rejection, until } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { containers, hostAndDocker } from "../support/sandboxes/docker.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const raise = (error) => () => {
   throw error;
@@ -31,7 +31,7 @@ test("an agent may be a class instance, with private state and env", async (s) =
   }
   const options = { agent: new Agent(), prompt: "you" };
   assert.equal((await run({ ...options, sandbox: noSandbox() })).stdout, "hello you!!");
-  const open = await openSandbox(s, homeSandbox().provider);
+  const open = await openSandbox(s, bindMountProvider().provider);
   assert.equal((await open.run(options)).stdout, "hello you!!");
 });
 
@@ -49,13 +49,13 @@ test("buildPrintCommand is called for each iteration, and always skips permissio
 test("a throwing buildPrintCommand rejects with the error as its cause", async (s) => {
   const thrown = new TypeError("mine");
   const agent = shellAgent("", { buildPrintCommand: raise(thrown) });
-  const error = await rejection(run(job("", { agent, ...merging })));
+  const error = await rejection(run(job("", { agent, ...mergeToHead })));
   assertIncludes(error.message, "mine");
-  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, TIDY]);
+  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, NO_LEFTOVERS]);
 });
 
 test("a throwing parseStreamLine kills the agent and rejects", async (s) => {
-  const [processes, thrown] = [family(s), new Error("mine")];
+  const [processes, thrown] = [processTree(s), new Error("mine")];
   const agent = shellAgent(`${processes.start}; echo now; exec sleep 300`, {
     parseStreamLine: (line) => (line === "now" ? raise(thrown)() : []),
   });
@@ -72,7 +72,7 @@ test("a method that returns the wrong thing is named", async () => {
 
 for (const [name, sandbox] of [
   ["built-in", noSandbox],
-  ["custom", () => homeSandbox().provider],
+  ["custom", () => bindMountProvider().provider],
 ]) {
   test(`a burst of lines from a ${name} sandbox is parsed whole and in order`, async () => {
     const seen = [];
@@ -91,7 +91,7 @@ for (const [name, sandbox] of [
 
 test("create gets the worktree, the mounts and only the declared env", async (s) => {
   s.write(".sandcastle/.env", "FILE=1\n");
-  const { provider, calls } = homeSandbox();
+  const { provider, calls } = bindMountProvider();
   const agent = shellAgent(commit("a"), { env: { AGENT: "3" } });
   const sandbox = { ...provider, env: { SANDBOX: "2" } };
   await run(job("", { agent, sandbox, ...onBranch("work") }));
@@ -117,7 +117,7 @@ test("create gets the worktree, the mounts and only the declared env", async (s)
 });
 
 test("each iteration gets a fresh sandbox, closed even on failure", async () => {
-  const { provider: sandbox, calls } = homeSandbox();
+  const { provider: sandbox, calls } = bindMountProvider();
   const done = await run(job("ls ~ | wc -l; touch ~/mark", { sandbox, maxIterations: 3 }));
   assert.equal(done.stdout.replaceAll("\n", ""), "000");
   await fails(run(job("exit 1", { sandbox })), "AgentError");
@@ -125,11 +125,11 @@ test("each iteration gets a fresh sandbox, closed even on failure", async () => 
 });
 
 test("exec's signal is aborted when the run is", async (s) => {
-  const [{ provider: sandbox, calls }, gate] = [homeSandbox(), s.gate()];
+  const [{ provider: sandbox, calls }, gate] = [bindMountProvider(), s.gate()];
   const controller = new AbortController();
-  const running = run(job(gate.hold, { sandbox, signal: controller.signal }));
+  const running = run(job(gate.wait, { sandbox, signal: controller.signal }));
   await gate.reached(running);
-  const { signal } = calls.exec.find(({ command }) => command === gate.hold);
+  const { signal } = calls.exec.find(({ command }) => command === gate.wait);
   assert.equal(signal.aborted, false);
   controller.abort();
   assert.equal(await rejection(running), controller.signal.reason);
@@ -137,7 +137,7 @@ test("exec's signal is aborted when the run is", async (s) => {
 });
 
 test("an exec that ignores its signal can't hold up a timeout", async () => {
-  const { provider: sandbox, calls } = homeSandbox(({ exec }) => ({
+  const { provider: sandbox, calls } = bindMountProvider(({ exec }) => ({
     exec: (command, options) =>
       command === "hang" ? new Promise(() => {}) : exec(command, options),
   }));
@@ -148,7 +148,7 @@ test("an exec that ignores its signal can't hold up a timeout", async () => {
 test("a sandbox that arrives after an abort is closed", async () => {
   const controller = new AbortController();
   let arrive;
-  const { provider: sandbox, calls } = homeSandbox(() => {
+  const { provider: sandbox, calls } = bindMountProvider(() => {
     controller.abort();
     return new Promise((resolve) => {
       arrive = resolve;
@@ -163,14 +163,14 @@ test("a sandbox that arrives after an abort is closed", async () => {
 test("a rejected create is a WorktreeError with the cause, and leaves nothing", async (s) => {
   const thrown = new Error("no quota");
   const sandbox = createBindMountSandboxProvider({ name: "mine", create: raise(thrown) });
-  const running = run(job("true", { sandbox, ...merging }));
+  const running = run(job("true", { sandbox, ...mergeToHead }));
   const error = await fails(running, "WorktreeError", "Provider 'mine' create failed", "no quota");
-  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, TIDY]);
+  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, NO_LEFTOVERS]);
 });
 
 test("a rejected exec is an ExecError in a run, and itself from sandbox.exec", async (s) => {
   const thrown = new Error("link down");
-  const { provider: sandbox } = homeSandbox(({ exec }) => ({
+  const { provider: sandbox } = bindMountProvider(({ exec }) => ({
     exec: (command, options) => (command === "x" ? Promise.reject(thrown) : exec(command, options)),
   }));
   assert.equal((await fails(run(job("x", { sandbox })), "ExecError", "link down")).cause, thrown);
@@ -179,15 +179,20 @@ test("a rejected exec is an ExecError in a run, and itself from sandbox.exec", a
 });
 
 test("a rejected close is only a warning", async (s) => {
-  const { value, stderr } = await runScript(s, ({ run, job, commit, merging, homeSandbox }) => {
-    const { provider } = homeSandbox(() => ({ close: () => Promise.reject(new Error("stuck")) }));
-    return run(job(commit("a"), { sandbox: provider, ...merging }));
-  });
+  const { value, stderr } = await runScript(
+    s,
+    ({ run, job, commit, mergeToHead, bindMountProvider }) => {
+      const { provider } = bindMountProvider(() => ({
+        close: () => Promise.reject(new Error("stuck")),
+      }));
+      return run(job(commit("a"), { sandbox: provider, ...mergeToHead }));
+    },
+  );
   assertIncludes(stderr, "stuck");
-  assert.deepEqual([s.subjects(value.commits), s.leftovers()], [["a"], TIDY]);
+  assert.deepEqual([s.subjects(value.commits), s.leftovers()], [["a"], NO_LEFTOVERS]);
 });
 
-for (const { where, needs, sandbox } of places) {
+for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: a built-in provider can be spread and its handle wrapped`, {
     needs,
   }, async (s) => {
@@ -204,7 +209,7 @@ for (const { where, needs, sandbox } of places) {
       },
     };
     const script = `echo $ADDED; ${commit("a")}`;
-    const done = await run(job(script, { sandbox: wrapped, ...merging }));
+    const done = await run(job(script, { sandbox: wrapped, ...mergeToHead }));
     assert.deepEqual(
       [done.stdout, s.log(), commands.includes(script)],
       ["added", ["initial", "a"], true],
@@ -220,7 +225,7 @@ for (const { where, needs, sandbox } of places) {
 }
 
 test("a wrapped noSandbox() still kills on abort", async (s) => {
-  const [processes, controller] = [family(s), new AbortController()];
+  const [processes, controller] = [processTree(s), new AbortController()];
   const sandbox = { ...noSandbox(), create: async (o) => ({ ...(await noSandbox().create(o)) }) };
   const running = run(job(processes.hang, { sandbox, signal: controller.signal }));
   await processes.started(running);
@@ -231,7 +236,7 @@ test("a wrapped noSandbox() still kills on abort", async (s) => {
 
 test("git set-up is retried on exit 126, and bounded by gitSetupMs", async () => {
   const answering = (...replies) =>
-    homeSandbox(({ exec }) => ({
+    bindMountProvider(({ exec }) => ({
       exec: (command, options) => replies.shift() ?? exec(command, options),
     })).provider;
   const busy = Promise.resolve({ stdout: "", stderr: "not ready", exitCode: 126 });

@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { statSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes, fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { isolated } from "../support/isolated.mjs";
+import { assertIncludes, fails } from "../support/assertions.mjs";
 import { verified } from "../support/jobs.mjs";
+import { isolatedJob } from "../support/sandboxes/isolated.mjs";
 import { runScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import { prefix, unprivileged } from "../support/unprivileged.mjs";
 
 for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
@@ -16,7 +16,7 @@ for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
   test(`changes under ${flag} come home, and a check doesn't see them`, async (s) => {
     s.commit('é "b"');
     const check = verified(`grep hidden README.md || ! test -e 'é "b"'`);
-    const running = run(isolated(`${commit("work")} && ${hide}`, check));
+    const running = run(isolatedJob(`${commit("work")} && ${hide}`, check));
     const { preservedWorktreePath } = await fails(running, "VerificationError");
     assert.equal(s.read(preservedWorktreePath, "README.md"), "hidden\n");
     assert.equal(s.exists(preservedWorktreePath, 'é "b"'), false);
@@ -25,14 +25,14 @@ for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
 
 test("a change of mode under core.fileMode=false comes home", async () => {
   const script = "git config core.fileMode false && chmod +x README.md";
-  const { preservedWorktreePath } = await run(isolated(script));
+  const { preservedWorktreePath } = await run(isolatedJob(script));
   assert.ok(statSync(join(preservedWorktreePath, "README.md")).mode & 0o100);
 });
 
 test("what a sparse checkout in the sandbox omits is not deleted", async (s) => {
   s.commit("far/file");
   const { preservedWorktreePath } = await run(
-    isolated(`git sparse-checkout set near && ${commit("work")}`),
+    isolatedJob(`git sparse-checkout set near && ${commit("work")}`),
   );
   assert.equal(preservedWorktreePath, undefined);
   assert.equal(s.read("far/file"), "far/file\n");
@@ -43,8 +43,8 @@ test(
   unprivileged,
   async (s) => {
     s.commit("tracked/file");
-    const main = async ({ run, isolated }, script) =>
-      run(isolated(script)).catch((error) => [error.message, error.preservedWorktreePath]);
+    const main = async ({ run, isolatedJob }, script) =>
+      run(isolatedJob(script)).catch((error) => [error.message, error.preservedWorktreePath]);
     for (const [folder, mode] of Object.entries({
       untracked: "000",
       tracked: "400",

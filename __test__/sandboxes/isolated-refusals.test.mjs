@@ -3,13 +3,13 @@ import { execSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox, isolated } from "../support/isolated.mjs";
-import { job, turn } from "../support/jobs.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { fails } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job, sandboxJob } from "../support/jobs.mjs";
+import { isolatedJob, isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const COMMIT_ALL = "git add -A && git commit -qm all";
 
@@ -30,7 +30,7 @@ for (const [what, script, path] of [
   ],
 ]) {
   test(`${what} is refused, and the commits are saved`, async (s) => {
-    const error = await fails(run(isolated(`${commit("a")}; ${script}`)), "SyncOutPathError");
+    const error = await fails(run(isolatedJob(`${commit("a")}; ${script}`)), "SyncOutPathError");
     assert.equal(error.path, path);
     const saved = /saved on branch '([^']+)'/.exec(error.message)[1];
     assert.deepEqual(
@@ -44,23 +44,23 @@ test("a link out of the worktree that the repository already has is no refusal",
   fs.symlinkSync("/etc", join(s.repo, "theirs"));
   s.git("add", "theirs");
   s.git("commit", "-qm", "link");
-  await run(isolated(commit("a")));
+  await run(isolatedJob(commit("a")));
   assert.deepEqual(s.log(), ["initial", "link", "a"]);
 });
 
 test("nothing is written through a link in the host's worktree", async (s) => {
-  const open = await openSandbox(s, folderSandbox().provider);
+  const open = await openSandbox(s, isolatedProvider().provider);
   fs.symlinkSync(s.bin, join(open.worktreePath, "out"));
-  await fails(open.run(turn("mkdir out; touch out/file")), "SyncOutPathError", "out/file");
+  await fails(open.run(sandboxJob("mkdir out; touch out/file")), "SyncOutPathError", "out/file");
   assert.deepEqual(fs.readdirSync(s.bin), []);
 });
 
 test("a clash with the user's edit fails, keeps both, and gives commands that work", async (s) => {
-  const open = await openSandbox(s, folderSandbox().provider);
+  const open = await openSandbox(s, isolatedProvider().provider);
   s.commit("unrelated");
   s.write(join(open.worktreePath, "README.md"), "the user's\n");
   const script = `${commit("README.md", "theirs")}; ${commit("gone")}; rm gone; echo x >.hidden`;
-  const error = await fails(open.run(turn(script)), "SyncError");
+  const error = await fails(open.run(sandboxJob(script)), "SyncError");
   assert.equal(s.read(open.worktreePath, "README.md"), "the user's\n");
 
   execSync(error.message.match(/^ {2}git .*$/gm).join(" && "), { cwd: "/", stdio: "pipe" });
@@ -70,7 +70,8 @@ test("a clash with the user's edit fails, keeps both, and gives commands that wo
 });
 
 test("a bundle that is a link, or damaged, fails the run and leaves the repository sound", async (s) => {
-  const runWith = (methods) => run(job(commit("a"), { sandbox: folderSandbox(methods).provider }));
+  const runWith = (methods) =>
+    run(job(commit("a"), { sandbox: isolatedProvider(methods).provider }));
   const linked = () => ({ copyFileOut: (from, to) => fs.promises.symlink(from, to) });
   await fails(runWith(linked), "SyncOutPathError", "not a regular file");
   const cut = () => ({
@@ -78,13 +79,13 @@ test("a bundle that is a link, or damaged, fails the run and leaves the reposito
   });
   await fails(runWith(cut), "SyncError");
   s.git("fsck", "--no-dangling");
-  assert.deepEqual(s.leftovers(), TIDY);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
 test("a sandbox that can't be filled is closed", async (s) => {
-  const { provider, calls } = folderSandbox(() => ({
+  const { provider, calls } = isolatedProvider(() => ({
     copyIn: () => Promise.reject(new Error("full")),
   }));
   await fails(run(job("true", { sandbox: provider })), "SyncError", "full");
-  assert.deepEqual([calls.closed, s.leftovers()], [1, TIDY]);
+  assert.deepEqual([calls.closed, s.leftovers()], [1, NO_LEFTOVERS]);
 });

@@ -6,12 +6,17 @@ import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { run } from "@ai-hero/sandcastle";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
-import { assertExcludes, assertIncludes, fails } from "../support/checks.mjs";
-import { program, test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { downgradeClientCert, makeCerts, needsOldOpenssl } from "../support/relay.mjs";
+import { assertExcludes, assertIncludes, fails } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import {
+  downgradeClientCert,
+  makeCerts,
+  needsOldOpenssl,
+} from "../support/sandboxes/engine-proxy.mjs";
+import { needsProgram, test } from "../support/test.mjs";
 
-const start = () => run(job("true", { sandbox: kubernetes({ imageName: "image" }), ...merging }));
+const start = () =>
+  run(job("true", { sandbox: kubernetes({ imageName: "image" }), ...mergeToHead }));
 
 /** `answer` returns a status and a body. */
 async function serve(s, options, answer) {
@@ -59,7 +64,7 @@ const claims = (sub, life) => Buffer.from(JSON.stringify({ sub, exp: Date.now() 
 const jwt = (sub, life) => `header.${claims(sub, life).toString("base64url")}.signature`;
 
 test("an expired OIDC token is renewed once, and saved", {
-  needs: [program("openssl")],
+  needs: [needsProgram("openssl")],
 }, async (s) => {
   const [certs, issuerCerts] = ["certs", "issuer"].map((name) => makeCerts(join(s.root, name)));
   const server = await serve(s, certs.server, ({ headers }) =>

@@ -6,9 +6,9 @@ import http from "node:http";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
-import { assertExcludes, fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { assertExcludes, fails } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
+import { test } from "../support/test.mjs";
 
 const imageName = "image";
 const start = () => run(job("true", { sandbox: kubernetes({ imageName }) }));

@@ -3,13 +3,13 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { mkdirSync, readdirSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";
-import { commit, shellAgent } from "../support/agents.mjs";
-import { openSandbox } from "../support/calls.mjs";
-import { assertExcludes, fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
+import { assertExcludes, fails } from "../support/assertions.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
 import { job, verified } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { commit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const SECRET = "it's a $ecret\nof two lines";
 
@@ -31,12 +31,12 @@ function execWithoutStdin(s, commands, passes = () => false) {
 
 const broken = { copyFileIn: async () => {} };
 const providers = {
-  "an isolated provider with no stdin": (exec) => folderSandbox(() => ({ exec: exec() })),
+  "an isolated provider with no stdin": (exec) => isolatedProvider(() => ({ exec: exec() })),
   "an isolated provider with no empty stdin": (exec) =>
-    folderSandbox(() => ({ exec: exec(Boolean) })),
-  "a bind-mount provider with no stdin": (exec) => homeSandbox(() => ({ exec: exec() })),
+    isolatedProvider(() => ({ exec: exec(Boolean) })),
+  "a bind-mount provider with no stdin": (exec) => bindMountProvider(() => ({ exec: exec() })),
   "a bind-mount provider with stdin and no copying": (exec) =>
-    homeSandbox(() => ({ exec: exec(Boolean), ...broken })),
+    bindMountProvider(() => ({ exec: exec(Boolean), ...broken })),
 };
 
 for (const [name, make] of Object.entries(providers)) {
@@ -58,7 +58,7 @@ for (const [name, make] of Object.entries(providers)) {
 }
 
 test("a provider on the host needs neither stdin nor copying for the agent's env", async (s) => {
-  const { provider, calls } = homeSandbox(() => broken);
+  const { provider, calls } = bindMountProvider(() => broken);
   const agent = shellAgent(commit("key", "$API_KEY"), { env: { API_KEY: SECRET } });
   await (await openSandbox(s, provider)).run({ agent, prompt: "work" });
   assert.equal(s.git("show", "work:key"), SECRET);
@@ -67,7 +67,10 @@ test("a provider on the host needs neither stdin nor copying for the agent's env
 
 test("a provider with no way in for the agent's env can't silently lose it", async (s) => {
   const exec = execWithoutStdin(s, [], () => true);
-  const { provider } = homeSandbox(() => ({ exec: (it, { cwd }) => exec(it, { cwd }), ...broken }));
+  const { provider } = bindMountProvider(() => ({
+    exec: (it, { cwd }) => exec(it, { cwd }),
+    ...broken,
+  }));
   const agent = shellAgent("true", { env: { API_KEY: SECRET } });
   await fails((await openSandbox(s, provider)).run({ agent, prompt: "x" }), "ExecError", "stdin");
 });
@@ -90,7 +93,7 @@ for (const branches of [1, 450]) {
     );
     s.git("-C", cwd, "config", "core.bare", "false");
     s.git("-C", cwd, "reset", "-q", "--hard");
-    const { provider } = folderSandbox(() => ({ exec: execWithoutStdin(s, []) }));
+    const { provider } = isolatedProvider(() => ({ exec: execWithoutStdin(s, []) }));
     const sandbox = await openSandbox(s, provider, { cwd });
     const { stdout } = await sandbox.exec("git fsck >&2 && cat .git/shallow");
     assert.equal(stdout, s.read(cwd, ".git/shallow"));

@@ -3,11 +3,11 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createBindMountSandboxProvider, noSandbox, run } from "@ai-hero/sandcastle";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
-import { commit } from "../support/agents.mjs";
-import { assertExcludes, assertIncludes, pick, rejection } from "../support/checks.mjs";
-import { container, containers, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
+import { assertExcludes, assertIncludes, pick, rejection } from "../support/assertions.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { container, containers, withEngine } from "../support/sandboxes/docker.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 /** `provider` behind a `create` that rebuilds the options, and an `exec` that lists `commands`. */
 function wrapped(provider, commands = []) {
@@ -22,7 +22,7 @@ function wrapped(provider, commands = []) {
 
 test("a wrapped container runs only the agent's command, as the user", withEngine, async (s) => {
   const commands = [];
-  await run(job(commit("work"), { sandbox: wrapped(container(s), commands), ...merging }));
+  await run(job(commit("work"), { sandbox: wrapped(container(s), commands), ...mergeToHead }));
   assertExcludes(commands.join("\n"), "git config");
   assert.equal(s.git("log", "-1", "--format=%s by %an"), "work by Repo User");
 });

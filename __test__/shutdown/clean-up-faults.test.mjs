@@ -5,16 +5,16 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { noSandbox, run } from "@ai-hero/sandcastle";
 import { defineInteractiveAgentTask } from "@ai-hero/sandcastle/workflow";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { assertIncludes, until } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { MAIN } from "../support/cli.mjs";
-import { test } from "../support/harness.mjs";
-import { job, merging } from "../support/jobs.mjs";
-import { succeeds } from "../support/operator.mjs";
-import { family } from "../support/processes.mjs";
-import { TIDY } from "../support/scratch.mjs";
+import { assertIncludes, until } from "../support/assertions.mjs";
+import { cliSucceeds } from "../support/cli/confined.mjs";
+import { MAIN } from "../support/cli/spawn.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { job, mergeToHead } from "../support/jobs.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
 import { prefix, unprivileged } from "../support/unprivileged.mjs";
 import {
   answerTo,
@@ -29,7 +29,9 @@ import {
 } from "../support/workflows.mjs";
 
 const runUnprivileged = (s, script) =>
-  runScript(s, ({ run, job, merging }, script) => run(job(script, merging)), script, { prefix });
+  runScript(s, ({ run, job, mergeToHead }, script) => run(job(script, mergeToHead)), script, {
+    prefix,
+  });
 
 for (const [what, script] of [
   ["a new folder", "mkdir out; touch out/draft; chmod 0 out"],
@@ -65,7 +67,7 @@ test("ignored folders go with their worktree, whatever their mode", unprivileged
 test("a .gitignore of ours that was cut short is repaired, and the user's is left", async (s) => {
   s.write(".sandcastle/logs/.gitignore", "\0\0");
   s.write(".sandcastle/worktrees/.gitignore", "");
-  await run(job("touch draft", merging));
+  await run(job("touch draft", mergeToHead));
   assert.deepEqual(s.status(), []);
   s.write(".sandcastle/logs/.gitignore", "*.log\n");
   await run(job("true"));
@@ -77,10 +79,10 @@ test("a name that isn't UTF-8 stops no clean-up after a SIGKILL", {
 }, async (s) => {
   const odd = Buffer.concat([Buffer.from(join(s.repo, ".git/link")), Buffer.from([0xe9])]);
   fs.symlinkSync("mine", odd);
-  const [processes, planted] = [family(s), join(s.repo, ".git/planted")];
-  const main = async ({ run, job, merging }, { url, hook, script }) => {
+  const [processes, planted] = [processTree(s), join(s.repo, ".git/planted")];
+  const main = async ({ run, job, mergeToHead }, { url, hook, script }) => {
     const hooks = { host: { onWorktreeReady: [{ command: hook }] } };
-    await run(job(script, { ...merging, hooks, sandbox: (await import(url)).bwrap() }));
+    await run(job(script, { ...mergeToHead, hooks, sandbox: (await import(url)).bwrap() }));
   };
   const url = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
   const script = `ln -s /etc ${planted}; sleep 300`;
@@ -101,7 +103,7 @@ test("under Plug'n'Play the sweeper gets Yarn's loader, and no other preload", a
     modules._resolveFilename = (name, ...rest) => (name === "pnpapi" ? __filename : resolve(name, ...rest));`,
   );
   process.env.NODE_OPTIONS = `-r ${runtime} -r ${s.write(s.file("other.cjs"), note("other"))}`;
-  const processes = family(s);
+  const processes = processTree(s);
   const node = startScript(s, ({ run, job }, { hang }) => run(job(hang)), processes);
   await processes.started(node.succeeded);
   node.child.kill("SIGKILL");
@@ -121,20 +123,23 @@ const dialogue = (s) =>
   });
 
 test("a dialogue's worktree and branch stay until its workflow is over", async (s) => {
-  const talk = dialogue(s);
-  const tasks = [talk, asking("later", [colour], { after: [talk] })];
+  const agentTask = dialogue(s);
+  const tasks = [agentTask, asking("later", [colour], { after: [agentTask] })];
   const first = await start(tasks, { checkpoint });
-  assertIncludes(await succeeds(s, ["clean", "--save"]), "may be waiting for an answer");
+  assertIncludes(await cliSucceeds(s, ["clean", "--save"]), "may be waiting for an answer");
   const second = await start(tasks, { checkpoint, answers: [answerTo(first, "yes")] });
-  assertIncludes(await succeeds(s, ["clean"]), "has tasks left");
+  assertIncludes(await cliSucceeds(s, ["clean"]), "has tasks left");
   await start(tasks, { checkpoint, answers: [answerTo(second, "red")] });
-  await succeeds(s, ["clean"]);
-  assert.deepEqual([s.leftovers(), fs.readdirSync(".git/sandcastle/dialogues")], [TIDY, []]);
+  await cliSucceeds(s, ["clean"]);
+  assert.deepEqual(
+    [s.leftovers(), fs.readdirSync(".git/sandcastle/dialogues")],
+    [NO_LEFTOVERS, []],
+  );
 });
 
 test("or until its checkpoint is deleted", async (s) => {
   await start([dialogue(s)], { checkpoint });
   fs.rmSync(checkpointFile(s.repo));
-  await succeeds(s, ["clean"]);
-  assert.deepEqual(s.leftovers(), TIDY);
+  await cliSucceeds(s, ["clean"]);
+  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });

@@ -4,16 +4,16 @@ import assert from "node:assert/strict";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { Output, run } from "@ai-hero/sandcastle";
-import { commit, emit, shellAgent } from "../support/agents.mjs";
-import { fails } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
+import { fails } from "../support/assertions.mjs";
 import { job, onBranch } from "../support/jobs.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { commit, emit, shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const WORK = `${commit("work")}; ${emit({ type: "session_id", sessionId: "id" })}; echo '<x>1</x>'`;
 
-const mounted = (methods) => ({ sandbox: homeSandbox(() => methods).provider });
+const mounted = (methods) => ({ sandbox: bindMountProvider(() => methods).provider });
 const agent = (methods) => ({ agent: shellAgent(WORK, methods) });
 const storing = (methods, more) => ({
   ...mounted({}),
@@ -32,9 +32,9 @@ const storing = (methods, more) => ({
 });
 
 const beforeWork = {
-  create: (hang) => ({ sandbox: { ...homeSandbox().provider, create: hang } }),
+  create: (hang) => ({ sandbox: { ...bindMountProvider().provider, create: hang } }),
   exec: (hang) => mounted({ exec: hang, close: hang }),
-  copyIn: (hang) => ({ sandbox: folderSandbox(() => ({ copyIn: hang })).provider }),
+  copyIn: (hang) => ({ sandbox: isolatedProvider(() => ({ copyIn: hang })).provider }),
   buildPrintCommand: (hang) => agent({ buildPrintCommand: hang }),
   existsOnHost: (hang) => ({ ...storing({ existsOnHost: hang }), resumeSession: "id" }),
   resumeIntoSandbox: (hang) => ({ ...storing({ resumeIntoSandbox: hang }), resumeSession: "id" }),
@@ -51,7 +51,7 @@ const afterWork = {
     output: Output.object({ tag: "x", schema: { "~standard": { validate: hang } } }),
   }),
   close: (hang) => mounted({ close: hang }),
-  isolatedClose: (hang) => ({ sandbox: folderSandbox(() => ({ close: hang })).provider }),
+  isolatedClose: (hang) => ({ sandbox: isolatedProvider(() => ({ close: hang })).provider }),
 };
 
 test("an abort ends a run whichever callback hangs, and its commits stay", async (s) => {

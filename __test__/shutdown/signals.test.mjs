@@ -1,25 +1,25 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes, pick, until } from "../support/checks.mjs";
-import { places } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes, pick, until } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
-import { family } from "../support/processes.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
 import { runScript, startScript } from "../support/script.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
-function hangingRun({ run, job, merging, place }, { script, options }) {
+function hangingRun({ run, job, mergeToHead, sandboxFrom }, { script, options }) {
   process.on("SIGUSR2", () => process.exit(7));
-  return run(job(script, { ...merging, sandbox: place(options) }));
+  return run(job(script, { ...mergeToHead, sandbox: sandboxFrom(options) }));
 }
 
-for (const { where, needs, options, ...place } of places) {
+for (const { where, needs, options, ...backend } of hostAndDocker) {
   async function startRun(s, how) {
-    const processes = family(s);
+    const processes = processTree(s);
     const script = `${commit("a")}; touch draft; ${processes.hang}`;
     const node = startScript(s, hangingRun, { script, options: options(s) }, how);
     await processes.started(node.succeeded);
-    const left = () => place.left(s, processes);
+    const left = () => backend.left(s, processes);
     assert.notDeepEqual(left(), []);
     return { ...node, left };
   }
@@ -60,21 +60,21 @@ for (const { where, needs, options, ...place } of places) {
   }
 
   test(`${where}: a sandbox left open neither holds Node nor outlives it`, { needs }, async (s) => {
-    const processes = family(s);
+    const processes = processTree(s);
     const { stderr } = await runScript(
       s,
-      async ({ createSandbox, place }, { script, options }) => {
-        await (await createSandbox({ branch: "work", sandbox: place(options) })).exec(script);
+      async ({ createSandbox, sandboxFrom }, { script, options }) => {
+        await (await createSandbox({ branch: "work", sandbox: sandboxFrom(options) })).exec(script);
       },
       { script: processes.start, options: options(s) },
     );
-    assert.deepEqual(place.left(s, processes), []);
+    assert.deepEqual(backend.left(s, processes), []);
     assertIncludes(stderr, "Worktree preserved at");
   });
 }
 
 test("SIGTERM stops an agent that works in the checkout itself", async (s) => {
-  const processes = family(s);
+  const processes = processTree(s);
   const node = startScript(s, ({ run, job }, { hang }) => run(job(hang)), processes);
   await processes.started(node.succeeded);
   node.child.kill("SIGTERM");
@@ -82,7 +82,7 @@ test("SIGTERM stops an agent that works in the checkout itself", async (s) => {
 });
 
 test("SIGKILL of Node stops a host hook", async (s) => {
-  const processes = family(s);
+  const processes = processTree(s);
   const node = startScript(
     s,
     ({ run, job }, { hang }) =>
@@ -98,7 +98,7 @@ test("SIGKILL of Node stops a host hook", async (s) => {
 test("parallel runs share their signal listeners and take them away", async (s) => {
   const counts = () => ["SIGINT", "SIGTERM", "SIGHUP"].map((name) => process.listenerCount(name));
   const [before, gate] = [counts(), s.gate()];
-  const all = Promise.all([1, 2, 3].map(() => run(job(gate.hold))));
+  const all = Promise.all([1, 2, 3].map(() => run(job(gate.wait))));
   await gate.reached(all);
   const added = counts().map((total, index) => total - before[index]);
   gate.open();
@@ -108,8 +108,8 @@ test("parallel runs share their signal listeners and take them away", async (s) 
 });
 
 test("once the run is over, a signal has its usual effect", async (s) => {
-  const node = startScript(s, async ({ run, job, merging }) => {
-    await run(job("true", merging));
+  const node = startScript(s, async ({ run, job, mergeToHead }) => {
+    await run(job("true", mergeToHead));
     process.kill(process.pid, "SIGTERM");
     await new Promise((resolve) => setTimeout(resolve, 20_000));
   });

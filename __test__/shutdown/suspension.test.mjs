@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { COMPLETE, commit } from "../support/agents.mjs";
-import { test } from "../support/harness.mjs";
 import { startScript } from "../support/script.mjs";
+import { COMPLETE, commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 
 const LIMIT_MS = 3000;
 
 test("time in which Node is suspended counts against no limit", async (s) => {
   const gates = ["idle", "completion", "hook", "check"].map((name) => s.gate(name));
-  const [idle, completion, hook, check] = gates.map((gate) => gate.hold);
+  const [idle, completion, hook, check] = gates.map((gate) => gate.wait);
   const [seconds, timeoutMs] = [LIMIT_MS / 1000, LIMIT_MS];
   // Each starts its timer only once all are ready, however slow the machine.
   const ready = `touch ${s.file("ready")}.$$; until [ $(ls ${s.file("ready")}.* | wc -l) = 4 ]; do echo; sleep 0.05; done`;
@@ -28,10 +28,10 @@ test("time in which Node is suspended counts against no limit", async (s) => {
     ],
     [`${commit("a")}; ${ready}; echo ok`, { verify: { command: check, timeoutMs } }],
   ];
-  const main = ({ run, job, merging }, jobs) =>
+  const main = ({ run, job, mergeToHead }, jobs) =>
     Promise.all(
       jobs.map(async ([script, options]) => {
-        const { stdout } = await run(job(script, { ...merging, ...options }));
+        const { stdout } = await run(job(script, { ...mergeToHead, ...options }));
         return stdout.split("\n").at(-1);
       }),
     );

@@ -1,5 +1,5 @@
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { shellAgent } from "./agents.mjs";
+import { shellAgent } from "./shell-agent.mjs";
 
 /** Options for running `script` as the agent, on the host unless `options` says otherwise. */
 export const job = (script, options = {}) => ({
@@ -10,14 +10,14 @@ export const job = (script, options = {}) => ({
 });
 
 /** The same for an open sandbox, which takes no provider. */
-export function turn(script, options) {
+export function sandboxJob(script, options) {
   const { sandbox: _, ...rest } = job(script, options);
   return rest;
 }
 
-export const merging = { branchStrategy: { type: "merge-to-head" } };
+export const mergeToHead = { branchStrategy: { type: "merge-to-head" } };
 
-export const verified = (command, more) => ({ ...merging, verify: { command, ...more } });
+export const verified = (command, more) => ({ ...mergeToHead, verify: { command, ...more } });
 
 export const onBranch = (branch, baseBranch) => ({
   branchStrategy: { type: "branch", branch, baseBranch },

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { lines, until } from "./checks.mjs";
+import { lines, until } from "./assertions.mjs";
 
 export const outerEnv = { ...process.env };
 const outerTmp = fs.realpathSync(tmpdir());
@@ -113,7 +113,7 @@ export class Scratch {
     return lines(this.git("status", "--porcelain", "--untracked-files=all"));
   }
 
-  /** What a run could leave behind, to compare with {@link TIDY}. */
+  /** What a run could leave behind, to compare with {@link NO_LEFTOVERS}. */
   leftovers() {
     return { branches: this.branches(), worktrees: this.worktrees(), status: this.status() };
   }
@@ -122,7 +122,7 @@ export class Scratch {
   gate(name = "gate") {
     const [reached, open] = [this.file(`${name}.reached`), this.file(`${name}.open`)];
     return {
-      hold: `: >${reached}; while [ -e ${reached} ] && [ ! -e ${open} ]; do sleep 0.03; done`,
+      wait: `: >${reached}; while [ -e ${reached} ] && [ ! -e ${open} ]; do sleep 0.03; done`,
       isReached: () => this.exists(reached),
       reached: (call) => this.appears(reached, call),
       open: () => this.write(open, ""),
@@ -169,4 +169,4 @@ export class Scratch {
   }
 }
 
-export const TIDY = { branches: ["main"], worktrees: [], status: [] };
+export const NO_LEFTOVERS = { branches: ["main"], worktrees: [], status: [] };

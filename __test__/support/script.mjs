@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
-import { watchChild } from "./children.mjs";
+import { watchChild } from "./child-output.mjs";
 
 const from = (specifier) => JSON.stringify(import.meta.resolve(specifier));
 
@@ -19,12 +19,12 @@ export function writeScript(s, main, data = {}) {
 import * as sandcastle from ${from("@ai-hero/sandcastle")};
 import { docker } from ${from("@ai-hero/sandcastle/sandboxes/docker")};
 import { noSandbox } from ${from("@ai-hero/sandcastle/sandboxes/no-sandbox")};
-import * as agents from ${from("./agents.mjs")};
-import * as isolated from ${from("./isolated.mjs")};
+import * as agents from ${from("./shell-agent.mjs")};
+import * as isolated from ${from("./sandboxes/isolated.mjs")};
 import * as jobs from ${from("./jobs.mjs")};
-import * as providers from ${from("./providers.mjs")};
-const place = (options) => (options ? docker(options) : noSandbox());
-const tools = { ...sandcastle, ...agents, ...isolated, ...jobs, ...providers, docker, noSandbox, place };
+import * as providers from ${from("./sandboxes/bind-mount.mjs")};
+const sandboxFrom = (options) => (options ? docker(options) : noSandbox());
+const tools = { ...sandcastle, ...agents, ...isolated, ...jobs, ...providers, docker, noSandbox, sandboxFrom };
 const value = await (${main})(tools, ${JSON.stringify(data)});
 writeFileSync(${JSON.stringify(result)}, JSON.stringify({ value }));
 `,

@@ -1,11 +1,11 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
-import { quote } from "./agents.mjs";
-import { until } from "./checks.mjs";
-import { program } from "./harness.mjs";
+import { until } from "./assertions.mjs";
 import { writeScript } from "./script.mjs";
+import { quote } from "./shell-agent.mjs";
+import { needsProgram } from "./test.mjs";
 
-export const needsTmux = program("tmux");
+export const needsTmux = needsProgram("tmux");
 
 /** Starts `main` (see `writeScript`) on a real terminal, in a tmux server of its own. */
 export function startInTerminal(s, main, data, { columns = 101, rows = 31, prefix = [] } = {}) {

@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { defineTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
-import { quote } from "./agents.mjs";
+import { quote } from "./shell-agent.mjs";
 
 export const workflows = import.meta.url;
 

@@ -9,7 +9,7 @@ import {
   defineWorkflow,
   recoverWorkflowCheckpoint,
 } from "@ai-hero/sandcastle/workflow";
-import { test } from "../support/harness.mjs";
+import { test } from "../support/test.mjs";
 import {
   answerTo,
   asking,
@@ -295,12 +295,12 @@ test("saved state outlives a failed attempt, and a question outlives being caugh
 });
 
 test("a gate's value is its decision, and a rejection is final", async () => {
-  const hold = definePauseTask({ key: "hold", prompt: "Ready?", actors: ["ada"] });
-  const ship = approval({ after: [hold] });
-  const tasks = [hold, ship, task("deploy", undefined, { after: [ship] })];
+  const pauseGate = definePauseTask({ key: "wait", prompt: "Ready?", actors: ["ada"] });
+  const ship = approval({ after: [pauseGate] });
+  const tasks = [pauseGate, ship, task("deploy", undefined, { after: [ship] })];
   const resume = decisionOn(await start(tasks), "resume");
   const paused = await start(tasks, { decisions: [resume] });
-  const { decidedAt, ...decision } = paused.value(hold);
+  const { decidedAt, ...decision } = paused.value(pauseGate);
   assert.deepEqual([paused.status, decision], ["paused", resume]);
   assert.ok(Date.parse(decidedAt) >= Date.parse(paused.tasks[0].pause.requestedAt));
 
@@ -311,7 +311,7 @@ test("a gate's value is its decision, and a rejection is final", async () => {
     /already settled/,
   );
   const result = await start(tasks, { checkpoint: retrying });
-  assert.deepEqual(statuses(result), { hold: "done", ship: "rejected", deploy: "skipped" });
+  assert.deepEqual(statuses(result), { wait: "done", ship: "rejected", deploy: "skipped" });
   assert.deepEqual(
     [result.status, result.errors[0].message],
     ["failed", 'ada rejected "ship": Too soon'],

@@ -3,10 +3,10 @@ import { execFileSync } from "node:child_process";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { createWorkflowCheckpointStore, defineApprovalTask } from "@ai-hero/sandcastle/workflow";
-import { assertIncludes, assertInOrder, pick } from "../support/checks.mjs";
-import { cli, cliInTerminal } from "../support/cli.mjs";
-import { test } from "../support/harness.mjs";
+import { assertIncludes, assertInOrder, pick } from "../support/assertions.mjs";
+import { cli, cliInTerminal } from "../support/cli/spawn.mjs";
 import { needsTmux } from "../support/terminal.mjs";
+import { test } from "../support/test.mjs";
 import {
   answerTo,
   asking,

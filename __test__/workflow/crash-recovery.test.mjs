@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { count } from "../support/agents.mjs";
-import { lines } from "../support/checks.mjs";
-import { fakeClaude } from "../support/claude.mjs";
-import { test } from "../support/harness.mjs";
-import { family } from "../support/processes.mjs";
+import { lines } from "../support/assertions.mjs";
+import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { processTree } from "../support/process-tree.mjs";
 import { startScript } from "../support/script.mjs";
+import { count } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import { asks, byTurn, completes, promptsIn, workflows } from "../support/workflows.mjs";
 
 /** Takes a workflow to its end, as its people would, and dies at the `killAt`th edge of a write. */
@@ -17,7 +17,7 @@ async function drive({ claudeCode, noSandbox }, { urls, repository, script, kill
   );
   const note = (text) => appendFileSync(`${repository}.notes`, `${text}\n`);
   const plan = task("plan", () => note("ran plan") ?? "a plan");
-  const talk = flow.defineInteractiveAgentTask({
+  const agentTask = flow.defineInteractiveAgentTask({
     key: "talk",
     after: [plan],
     repository,
@@ -29,7 +29,7 @@ async function drive({ claudeCode, noSandbox }, { urls, repository, script, kill
   });
   const ship = flow.defineApprovalTask({
     key: "ship",
-    after: [talk],
+    after: [agentTask],
     prompt: "Ship?",
     actors: ["ada"],
   });
@@ -53,7 +53,7 @@ async function drive({ claudeCode, noSandbox }, { urls, repository, script, kill
 
   const checkpoint = { ...retrying, store: killAt && { acquire } };
   const start = (replies) =>
-    flow.defineWorkflow("flow", [plan, talk, ship]).start({ checkpoint, ...replies });
+    flow.defineWorkflow("flow", [plan, agentTask, ship]).start({ checkpoint, ...replies });
   let result = await start();
   while (result.status === "waiting-input") {
     const [{ question }] = result.inputRequests;
@@ -63,7 +63,11 @@ async function drive({ claudeCode, noSandbox }, { urls, repository, script, kill
   if (result.status === "paused")
     result = await start({ decisions: [decisionOn(result, "approve")] });
   result.unwrap();
-  return { ...result.value(talk), plan: result.value(plan), ship: result.value(ship).action };
+  return {
+    ...result.value(agentTask),
+    plan: result.value(plan),
+    ship: result.value(ship).action,
+  };
 }
 
 const urls = [import.meta.resolve("@ai-hero/sandcastle/workflow"), workflows];
@@ -106,7 +110,7 @@ test("a SIGKILL before or after any checkpoint write changes nothing in the end"
 });
 
 test("an agent that outlives its killed process is stopped before its turn is replayed", async (s) => {
-  const agent = family(s);
+  const agent = processTree(s);
   const [tries, pids, alive] = ["tries", "family.pids", "alive"].map((name) => s.file(name));
   const lock = ': >"$(git rev-parse --git-dir)/index.lock"';
   const look = `for pid in $(cat ${pids}); do grep -sE '^State:\\s+[^ZX\t]' /proc/$pid/status; done >${alive}`;

@@ -11,16 +11,16 @@ import {
 } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { defineInteractiveAgentTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
-import { commit, count, quote } from "../support/agents.mjs";
-import { needsBwrap } from "../support/bwrap.mjs";
-import { assertExcludes, assertIncludes, lines } from "../support/checks.mjs";
-import { claudePath, fakeClaude } from "../support/claude.mjs";
-import { container, containers, needsEngine, withEngine } from "../support/engine.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
-import { needsPodman, podmanSandbox } from "../support/podman.mjs";
-import { family } from "../support/processes.mjs";
-import { homeSandbox } from "../support/providers.mjs";
+import { assertExcludes, assertIncludes, lines } from "../support/assertions.mjs";
+import { claudePath, fakeClaude } from "../support/fake-claude/provider.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { container, containers, needsEngine, withEngine } from "../support/sandboxes/docker.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { needsPodman, podmanSandbox } from "../support/sandboxes/podman.mjs";
+import { commit, count, quote } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import {
   answerTo,
   asks,
@@ -34,7 +34,7 @@ import {
 } from "../support/workflows.mjs";
 
 function dialogue(s, script, options) {
-  const talk = defineInteractiveAgentTask({
+  const task = defineInteractiveAgentTask({
     key: "talk",
     repository: ".",
     agent: options?.agent ?? fakeClaude(s, script),
@@ -43,9 +43,9 @@ function dialogue(s, script, options) {
     sandboxProvider: noSandbox(),
     ...options,
   });
-  const start = (more) => defineWorkflow("flow", [talk]).start({ checkpoint, ...more });
+  const start = (more) => defineWorkflow("flow", [task]).start({ checkpoint, ...more });
   const answer = (open, value, more) => start({ answers: [answerTo(open, value)], ...more });
-  return { talk, start, answer, retry: () => start({ checkpoint: retrying }) };
+  return { task, start, answer, retry: () => start({ checkpoint: retrying }) };
 }
 
 const stateOf = ({ tasks }) => tasks[0].interaction.state;
@@ -61,7 +61,7 @@ for (const { where, needs, provider } of [
     needs: [needsBwrap],
     provider: (s) => bwrap({ mounts: [{ hostPath: s.shared, sandboxPath: s.shared }] }),
   },
-  { where: "an isolated sandbox", provider: () => folderSandbox().provider },
+  { where: "an isolated sandbox", provider: () => isolatedProvider().provider },
 ]) {
   test(`${where}: a dialogue keeps its branch, files and conversation, and a replay is rewound`, {
     needs,
@@ -71,7 +71,9 @@ for (const { where, needs, provider } of [
       `${count(s.file("tries"))}; [ $n = 1 ] && exit 1; ${asks("Name?")}`,
       `${commit("two", "$(cat notes)")}; ${completes({ ok: null })}`,
     );
-    const { talk, start, answer, retry } = dialogue(s, script, { sandboxProvider: provider(s) });
+    const { task, start, answer, retry } = dialogue(s, script, {
+      sandboxProvider: provider(s),
+    });
     const open = await start();
     const { id, requestedAt, ...request } = open.inputRequests[0];
     assert.deepEqual(request, {
@@ -88,7 +90,7 @@ for (const { where, needs, provider } of [
     const result = await answer(await retry(), literal);
     result.unwrap();
 
-    const { output, turns, branch, directory, conversation } = result.value(talk);
+    const { output, turns, branch, directory, conversation } = result.value(task);
     const digest = createHash("sha256")
       .update(JSON.stringify([open.executionId, "talk"]))
       .digest("hex");
@@ -129,7 +131,7 @@ for (const [name, need, provider] of [
 
 test("a clean worktree stays, with its ignored files, and never follows origin", async (s) => {
   s.commit(".gitignore", "cache\n");
-  const { talk, start, answer } = dialogue(
+  const { task, start, answer } = dialogue(
     s,
     byTurn(`echo kept >cache; ${asks("Sure?")}`, completes(1)),
   );
@@ -139,7 +141,7 @@ test("a clean worktree stays, with its ignored files, and never follows origin",
   s.git("remote", "add", "origin", origin);
   s.commit("ahead");
   s.git("push", "-q", "origin", `HEAD:refs/heads/${stateOf(open).branch}`);
-  const { directory, branch } = (await answer(open, "Yes")).value(talk);
+  const { directory, branch } = (await answer(open, "Yes")).value(task);
   assert.deepEqual(
     [s.read(directory, "cache"), s.log(branch)],
     ["kept\n", ["initial", ".gitignore"]],
@@ -193,8 +195,10 @@ test("the checkpoint is in the repository, and is only for the same dialogue", a
 test("a bad block gets one repair, which costs no turn", async (s) => {
   const fenced = `<interaction>\n\`\`\`json\n{"kind":"completed","output":2}\n\`\`\`\n</interaction>`;
   const last = `echo ${quote(`${block({ kind: "completed", output: 1 })} ${fenced}`)}`;
-  const { talk, start } = dialogue(s, byTurn(asks("?", { choices: [] }), last), { maxTurns: 1 });
-  const { output, turns } = (await start()).value(talk);
+  const { task, start } = dialogue(s, byTurn(asks("?", { choices: [] }), last), {
+    maxTurns: 1,
+  });
+  const { output, turns } = (await start()).value(task);
   assert.deepEqual([output, turns], [2, 1]);
 
   const mute = await dialogue(s, `${count(s.file("tries"))}; echo Hello`).start({
@@ -217,7 +221,7 @@ test("a question on the last turn fails, and no replay buys another", async (s) 
 });
 
 test("a turn that times out or is aborted leaves no agent running", async (s) => {
-  const agent = family(s);
+  const agent = processTree(s);
   const controller = new AbortController();
   const running = dialogue(s, agent.hang).start({ signal: controller.signal });
   await agent.started(running);
@@ -234,13 +238,13 @@ test("a turn that times out or is aborted leaves no agent running", async (s) =>
 });
 
 test("a usage limit, a sandbox that won't start and a lost transcript each have their code", async (s) => {
-  const lossy = folderSandbox((handle) => ({
+  const lossy = isolatedProvider((handle) => ({
     copyFileOut: (from, to) =>
       from.endsWith(".jsonl") ? Promise.reject(new Error("Lost")) : handle.copyFileOut(from, to),
   }));
   for (const [code, script, sandboxProvider] of [
     ["quota", "echo 'Claude AI usage limit reached' >&2; exit 1", noSandbox()],
-    ["provider", "", homeSandbox(() => assert.fail("No room")).provider],
+    ["provider", "", bindMountProvider(() => assert.fail("No room")).provider],
     ["configuration", asks("Sure?"), lossy.provider],
   ]) {
     const { errors } = await dialogue(s, script, { sandboxProvider }).start({
@@ -252,11 +256,11 @@ test("a usage limit, a sandbox that won't start and a lost transcript each have 
 
 test("conversationHome is where transcripts are kept", async (s) => {
   const conversationHome = s.file("talks");
-  const { talk, start, answer } = dialogue(s, oneQuestion, {
+  const { task, start, answer } = dialogue(s, oneQuestion, {
     conversationHome,
-    sandboxProvider: homeSandbox().provider,
+    sandboxProvider: bindMountProvider().provider,
   });
-  const { conversation } = (await answer(await start(), "Yes")).value(talk);
+  const { conversation } = (await answer(await start(), "Yes")).value(task);
   const file = claudeHostSessionPath(
     s.repo,
     conversation,
@@ -300,7 +304,7 @@ test("bootstrap installs in an isolated sandbox unless it is off, and says why i
   process.env.PATH = `${s.bin}:${s.file("node")}:/usr/bin:/bin`;
   s.write(s.file("node/node"), `#!/bin/sh\nexec ${quote(process.execPath)} "$@"\n`, 0o755);
   const start = (runId, options) =>
-    dialogue(s, "", { agent, sandboxProvider: folderSandbox().provider, ...options }).start({
+    dialogue(s, "", { agent, sandboxProvider: isolatedProvider().provider, ...options }).start({
       checkpoint: { runId },
     });
   assert.equal((await start("on")).status, "waiting-input");
@@ -318,7 +322,7 @@ test("bootstrap never installs on the host", { needs: [needsBwrap] }, async (s) 
   const { agent, installs } = uninstalled(s);
   const env = { PATH: `${s.bin}:/usr/bin:/bin` };
   const mounts = [{ hostPath: s.shared, sandboxPath: s.shared }];
-  for (const provider of [noSandbox(), bwrap({ mounts }), homeSandbox().provider]) {
+  for (const provider of [noSandbox(), bwrap({ mounts }), bindMountProvider().provider]) {
     const { start } = dialogue(s, "", { agent, sandboxProvider: { ...provider, env } });
     assertIncludes(
       (await start({ checkpoint: { runId: provider.name } })).errors[0].message,

@@ -2,11 +2,11 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "../support/agents.mjs";
-import { assertIncludes, rejection, until } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
-import { folderSandbox } from "../support/isolated.mjs";
+import { assertIncludes, rejection, until } from "../support/assertions.mjs";
 import { job, onBranch } from "../support/jobs.mjs";
+import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
+import { commit } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import { start, statuses, task } from "../support/workflows.mjs";
 
 const never = () => new Promise(() => {});
@@ -73,7 +73,7 @@ const cases = {
 
   async "an aborted run that is still bringing work home is waited for"(s) {
     const controller = new AbortController();
-    const { provider } = folderSandbox(({ copyFileOut }) => ({
+    const { provider } = isolatedProvider(({ copyFileOut }) => ({
       async copyFileOut(...paths) {
         controller.abort();
         await sleep(5500);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { test } from "../support/harness.mjs";
+import { test } from "../support/test.mjs";
 import { start, statuses, task } from "../support/workflows.mjs";
 
 function chain(length, perform) {

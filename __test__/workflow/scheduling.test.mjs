@@ -6,9 +6,9 @@ import {
   defineWorkflow,
   WorkflowFailure,
 } from "@ai-hero/sandcastle/workflow";
-import { shellAgent } from "../support/agents.mjs";
-import { pick } from "../support/checks.mjs";
-import { test } from "../support/harness.mjs";
+import { pick } from "../support/assertions.mjs";
+import { shellAgent } from "../support/shell-agent.mjs";
+import { test } from "../support/test.mjs";
 import {
   asking,
   checkpoint,

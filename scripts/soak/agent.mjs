@@ -1,7 +1,7 @@
 // The scripted agent, and the record that it keeps outside the repository.
 import { basename, join } from "node:path";
-import { commit, quote } from "../../__test__/support/agents.mjs";
-import { lines } from "../../__test__/support/checks.mjs";
+import { lines } from "../../__test__/support/assertions.mjs";
+import { commit, quote } from "../../__test__/support/shell-agent.mjs";
 
 export const recordFolder = (s, { id }) => join(s.root, "records", id);
 

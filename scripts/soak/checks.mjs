@@ -3,9 +3,9 @@ import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { lines } from "../../__test__/support/checks.mjs";
-import { containers } from "../../__test__/support/engine.mjs";
+import { lines } from "../../__test__/support/assertions.mjs";
 import { commandOf, countDescriptors, ourPids } from "../../__test__/support/proc.mjs";
+import { containers } from "../../__test__/support/sandboxes/docker.mjs";
 import { draftName } from "./agent.mjs";
 
 /** How long clean-up may take after Node is killed. */
@@ -28,15 +28,17 @@ function heldLocks(s) {
   return entries(s, folder).filter((name) => isHeld(name) !== 0);
 }
 
-function descriptors(_, { elder }) {
-  const now = countDescriptors(elder.pid);
-  return now > elder.descriptors ? [`${elder.descriptors} after the first run, ${now} now`] : [];
+function descriptors(_, { survivor }) {
+  const now = countDescriptors(survivor.pid);
+  return now > survivor.descriptors
+    ? [`${survivor.descriptors} after the first run, ${now} now`]
+    : [];
 }
 
 function endings(_, runs) {
   const isExpected = (run) => {
     if (["hung", "crashed"].includes(run.ending)) return false;
-    return succeeded(run) ? !run.waiting : Boolean(run.struck);
+    return succeeded(run) ? !run.waiting : Boolean(run.injected);
   };
   return runs
     .filter((run) => !isExpected(run))
@@ -73,8 +75,8 @@ function drafts(s, runs) {
 function fsck(s) {
   const options = { cwd: s.repo, encoding: "utf8" };
   const { status, stdout, stderr } = spawnSync("git", ["fsck", "--full", "--no-dangling"], options);
-  const said = lines(stdout + stderr);
-  return status === 0 ? said : [`exit code ${status}`, ...said];
+  const output = lines(stdout + stderr);
+  return status === 0 ? output : [`exit code ${status}`, ...output];
 }
 
 function checkout(s) {
@@ -88,26 +90,26 @@ function checkout(s) {
 
 /** A git that is killed leaves its locks. That is excused only in the killed run's own place. */
 function gitLocks(s, runs) {
-  const cut = runs.filter((run) => !succeeded(run));
+  const interrupted = runs.filter((run) => !succeeded(run));
   const isExcused = (path) => {
     const worktree = /^worktrees\/([^/]+)\//.exec(path)?.[1];
-    if (!worktree) return cut.some(({ ref }) => path === `${ref}.lock`);
+    if (!worktree) return interrupted.some(({ ref }) => path === `${ref}.lock`);
     const users = runs.filter((run) => run.worktree === worktree);
     // A run that was cut off before its agent began has no record of its worktree.
-    return users.length > 0 ? !users.every(succeeded) : cut.some((run) => !run.worktree);
+    return users.length > 0 ? !users.every(succeeded) : interrupted.some((run) => !run.worktree);
   };
   const paths = readdirSync(join(s.repo, ".git"), { recursive: true });
   return paths.filter((path) => path.endsWith(".lock") && !isExcused(path));
 }
 
-const ofMachine = {
+const machineChecks = {
   "no process is left": processes,
   "no container is left": containers,
   "no lock is held": heldLocks,
   "no file descriptor has leaked": descriptors,
 };
 
-const ofWork = {
+const workChecks = {
   "only runs that were struck failed": endings,
   "every commit is reachable": reachable,
   "successful runs landed and reported their own commits": landed,
@@ -121,15 +123,15 @@ const apply = (checks, ...args) =>
   Object.fromEntries(Object.entries(checks).map(([name, check]) => [name, check(...args)]));
 
 /** Waits for the machine to be clear. Returns each check's name, with its problems. */
-export async function inspectMachine(s, { workers, elder }, graceMs = GRACE_MS) {
+export async function inspectMachine(s, { workers, survivor }, graceMs = GRACE_MS) {
   const deadline = Date.now() + graceMs;
   for (;;) {
     const isLast = Date.now() >= deadline;
-    const left = apply(ofMachine, s, { workers, elder });
+    const left = apply(machineChecks, s, { workers, survivor });
     if (isLast || Object.values(left).flat().length === 0) return left;
     await sleep(200);
   }
 }
 
 /** The same for the work. Each of `runs` is a plan, with its ending and its agent's record. */
-export const inspectWork = (s, runs) => apply(ofWork, s, runs);
+export const inspectWork = (s, runs) => apply(workChecks, s, runs);

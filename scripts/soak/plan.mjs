@@ -2,8 +2,8 @@
 import { createHash } from "node:crypto";
 
 /** The worker that is never killed, so that whatever it leaks adds up. */
-export const ELDER = 0;
-const MORTALS = [1, 2, 3];
+export const SURVIVOR = 0;
+const KILLABLE = [1, 2, 3];
 
 const FAULTS = [...Array(12).fill(null), "abort", "abort", "abort", "agent", "agent", "node"];
 const DOCKER_FAULTS = [...FAULTS, "container", "container", "container"];
@@ -21,7 +21,7 @@ export function makePlan(seed, count) {
       where,
       strategy: choose("strategy", ["merge-to-head", "branch"]),
       commits: 1 + draw("commits", 3),
-      worker: choose("worker", fault === "node" ? MORTALS : [ELDER, ...MORTALS]),
+      worker: choose("worker", fault === "node" ? KILLABLE : [SURVIVOR, ...KILLABLE]),
       fault,
       // With a delay the fault strikes at whatever step the run has reached, or misses it.
       // Without one the agent waits for it, once it has made its commits.
@@ -29,7 +29,7 @@ export function makePlan(seed, count) {
       signal: choose("signal", ["SIGKILL", "SIGKILL", "SIGTERM"]),
     };
     // The first run sets the elder's count of descriptors, so it should use every part.
-    const first = { where: "docker", strategy: "merge-to-head", worker: ELDER, fault: null };
+    const first = { where: "docker", strategy: "merge-to-head", worker: SURVIVOR, fault: null };
     return index === 0 ? { ...run, ...first } : run;
   });
 }

@@ -8,9 +8,9 @@ const controllers = new Map();
 async function start({ id, script, branchStrategy, container }) {
   const controller = new AbortController();
   controllers.set(id, controller);
-  const place = container ? { sandbox: docker(container) } : {};
+  const sandboxOption = container ? { sandbox: docker(container) } : {};
   try {
-    const options = { name: id, branchStrategy, signal: controller.signal, ...place };
+    const options = { name: id, branchStrategy, signal: controller.signal, ...sandboxOption };
     const { commits } = await run(job(script, options));
     return { ending: "succeeded", reported: commits.map(({ sha }) => sha) };
   } catch (error) {
@@ -21,9 +21,9 @@ async function start({ id, script, branchStrategy, container }) {
   }
 }
 
-process.on("message", async (order) => {
-  if (order.abort) controllers.get(order.id)?.abort();
-  else process.send({ id: order.id, ...(await start(order)) });
+process.on("message", async (request) => {
+  if (request.abort) controllers.get(request.id)?.abort();
+  else process.send({ id: request.id, ...(await start(request)) });
 });
 process.on("disconnect", () => process.exit());
 process.send({ ready: true });

@@ -1,16 +1,17 @@
 import assert from "node:assert/strict";
-import { commit } from "../../support/agents.mjs";
-import { pick } from "../../support/checks.mjs";
-import { talk } from "../../support/conversation.mjs";
-import { test } from "../../support/harness.mjs";
-import { host } from "../../support/isolation.mjs";
+import { runConversation } from "../../support/agent-clis/conversation.mjs";
+import { host } from "../../support/agent-clis/isolation.mjs";
+import { pick } from "../../support/assertions.mjs";
+import { commit } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
 
 const options = { needs: host.needs, timeout: 120_000 };
 const CALL_USD = 0.00293;
 
-async function attempt(s, script, settings) {
+async function attempt(s, script, runOptions) {
   const steps = [["run", "task-a"]];
-  const [error] = (await talk(s, host, "claudeCode", { script, steps, settings })).results;
+  const [error] = (await runConversation(s, host, "claudeCode", { script, steps, runOptions }))
+    .results;
   return { ...pick(error, "_tag", "unit", "branch"), calls: Math.round(error.spent / CALL_USD) };
 }
 
@@ -26,8 +27,11 @@ test("a repair in the same session gets only what is left", options, async (s) =
     "task-a": commit("a"),
     "not accepted yet": { command: "true", afterwards: { command: "true" } },
   };
-  const settings = { budget: { usd: 3.5 * CALL_USD }, verify: { command: "false", maxRepairs: 1 } };
-  assert.deepEqual(pick(await attempt(s, script, settings), "_tag", "calls"), {
+  const runOptions = {
+    budget: { usd: 3.5 * CALL_USD },
+    verify: { command: "false", maxRepairs: 1 },
+  };
+  assert.deepEqual(pick(await attempt(s, script, runOptions), "_tag", "calls"), {
     _tag: "BudgetExceededError",
     calls: 4,
   });

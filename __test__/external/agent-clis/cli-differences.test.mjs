@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { commit } from "../../support/agents.mjs";
-import { talk } from "../../support/conversation.mjs";
-import { test } from "../../support/harness.mjs";
-import { host } from "../../support/isolation.mjs";
+import { runConversation } from "../../support/agent-clis/conversation.mjs";
+import { host } from "../../support/agent-clis/isolation.mjs";
+import { commit } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
 
 const onHost = { needs: host.needs, timeout: 120_000 };
 const outputs = (results) => results.map(({ stdout, message }) => message ?? stdout);
@@ -10,7 +10,7 @@ const outputs = (results) => results.map(({ stdout, message }) => message ?? std
 for (const name of ["opencode", "copilot"]) {
   test(`${name} gets a prompt that argv can't carry, intact`, onHost, async (s) => {
     const sent = ['---\ntitle: "it\'s"\n---\ntask-a', `task-b ${"word ".repeat(28_000)}end`];
-    const { results, prompts } = await talk(s, host, name, {
+    const { results, prompts } = await runConversation(s, host, name, {
       script: { "task-a": "true", "task-b": "true" },
       steps: sent.map((prompt) => ["run", prompt]),
     });
@@ -23,8 +23,8 @@ for (const name of ["opencode", "copilot"]) {
 }
 
 test("codex runs and resumes with auto_review", onHost, async (s) => {
-  const { results } = await talk(s, host, "codex", {
-    tuning: { approvalsReviewer: "auto_review", effort: "high" },
+  const { results } = await runConversation(s, host, "codex", {
+    agentOptions: { approvalsReviewer: "auto_review", effort: "high" },
     script: { "task-a": commit("a"), "task-b": commit("b") },
     steps: [
       ["run", "task-a"],
@@ -36,7 +36,7 @@ test("codex runs and resumes with auto_review", onHost, async (s) => {
 });
 
 test("pi succeeds when its own retry does", onHost, async (s) => {
-  const { results, prompts } = await talk(s, host, "pi", {
+  const { results, prompts } = await runConversation(s, host, "pi", {
     script: { "task-a": [{ refusal: "overloaded_error" }, commit("a")] },
     steps: [["run", "task-a"]],
   });
@@ -44,7 +44,7 @@ test("pi succeeds when its own retry does", onHost, async (s) => {
 });
 
 test("copilot's failure is reported in its own words", onHost, async (s) => {
-  const { results } = await talk(s, host, "copilot", {
+  const { results } = await runConversation(s, host, "copilot", {
     script: { "task-a": { refusal: "no such model" } },
     steps: [["run", "task-a"]],
   });

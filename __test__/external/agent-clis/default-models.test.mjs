@@ -1,9 +1,9 @@
 // What `init` writes, against the real CLIs.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { test } from "../../support/harness.mjs";
-import { host } from "../../support/isolation.mjs";
-import { init } from "../../support/scaffold.mjs";
+import { host } from "../../support/agent-clis/isolation.mjs";
+import { init } from "../../support/cli/init.mjs";
+import { test } from "../../support/test.mjs";
 
 /** The arguments with which each CLI lists its models offline. */
 const LISTS = {

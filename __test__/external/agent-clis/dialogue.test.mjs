@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { commit } from "../../support/agents.mjs";
-import { containers } from "../../support/engine.mjs";
-import { test } from "../../support/harness.mjs";
-import { docker, host, offline } from "../../support/isolation.mjs";
+import { docker, host, offline } from "../../support/agent-clis/isolation.mjs";
+import { containers } from "../../support/sandboxes/docker.mjs";
 import { runScript } from "../../support/script.mjs";
+import { commit } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
 import { answerTo, block } from "../../support/workflows.mjs";
 
 const urls = [import.meta.resolve("@ai-hero/sandcastle/workflow"), offline];
@@ -11,22 +11,22 @@ const urls = [import.meta.resolve("@ai-hero/sandcastle/workflow"), offline];
 const turn = (command, fields) => ({ command, afterwards: { text: block(fields) } });
 
 /** One `start()`, in a process that knows nothing of the last. */
-async function step({ place }, { urls, script, options, answers }) {
+async function step({ sandboxFrom }, { urls, script, options, answers }) {
   const [flow, { startOfflineAgent }] = await Promise.all(urls.map((url) => import(url)));
   const { agent, histories, close } = await startOfflineAgent("claudeCode", script);
-  const talk = flow.defineInteractiveAgentTask({
+  const agentTask = flow.defineInteractiveAgentTask({
     key: "talk",
     repository: ".",
     agent,
     brief: "task-brief",
     actors: ["ada"],
-    sandboxProvider: place(options),
+    sandboxProvider: sandboxFrom(options),
   });
   const result = await flow
-    .defineWorkflow("flow", [talk])
+    .defineWorkflow("flow", [agentTask])
     .start({ checkpoint: { runId: "run" }, answers });
   close();
-  const value = result.status === "done" ? result.value(talk) : undefined;
+  const value = result.status === "done" ? result.value(agentTask) : undefined;
   return { ...result, errors: result.errors.map(String), value, history: histories.at(-1) };
 }
 
@@ -72,14 +72,14 @@ test("docker: Claude Code asks two questions, over three processes", {
 });
 
 /** A dialogue whose last turn is run twice, because its store loses the first result. */
-async function replay({ place }, { urls, script, options }) {
+async function replay({ sandboxFrom }, { urls, script, options }) {
   const [flow, { startOfflineAgent }] = await Promise.all(urls.map((url) => import(url)));
   const { agent, histories, close } = await startOfflineAgent("opencode", script);
   const fields = {
     repository: ".",
     brief: "task-brief",
     actors: ["ada"],
-    sandboxProvider: place(options),
+    sandboxProvider: sandboxFrom(options),
   };
   const workflow = flow.defineWorkflow("flow", [
     flow.defineInteractiveAgentTask({ key: "talk", agent, ...fields }),

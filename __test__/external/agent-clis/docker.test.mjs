@@ -1,4 +1,4 @@
-import { testSessions } from "../../support/conversation.mjs";
-import { docker } from "../../support/isolation.mjs";
+import { testSessions } from "../../support/agent-clis/conversation.mjs";
+import { docker } from "../../support/agent-clis/isolation.mjs";
 
 testSessions(docker);

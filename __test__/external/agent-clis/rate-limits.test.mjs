@@ -1,20 +1,20 @@
 import assert from "node:assert/strict";
-import { commit } from "../../support/agents.mjs";
-import { assertIncludes, pick } from "../../support/checks.mjs";
-import { talk, usageOf } from "../../support/conversation.mjs";
-import { test } from "../../support/harness.mjs";
-import { docker, host } from "../../support/isolation.mjs";
+import { runConversation, usageOf } from "../../support/agent-clis/conversation.mjs";
+import { docker, host } from "../../support/agent-clis/isolation.mjs";
+import { assertIncludes, pick } from "../../support/assertions.mjs";
+import { commit } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
 
 const on = ({ needs }) => ({ needs, timeout: 120_000 });
 const inSeconds = (seconds) => Math.floor(Date.now() / 1000) + seconds;
 
 /** Runs one task, whose replies are `task`. The agent's clock is not in the host's zone. */
-async function attempt(s, place, name, task, settings, { script, env } = {}) {
-  const { results, prompts } = await talk(s, place, name, {
+async function attempt(s, backend, name, task, runOptions, { script, env } = {}) {
+  const { results, prompts } = await runConversation(s, backend, name, {
     script: { "task-a": task, ...script },
     steps: [["run", "task-a"]],
-    tuning: { env: { TZ: "Asia/Tokyo", CLAUDE_CODE_MAX_RETRIES: "0", ...env } },
-    settings,
+    agentOptions: { env: { TZ: "Asia/Tokyo", CLAUDE_CODE_MAX_RETRIES: "0", ...env } },
+    runOptions,
   });
   return { ...results[0], prompts };
 }
@@ -40,12 +40,12 @@ const limitUntil = {
   }),
 };
 
-for (const place of [host, docker]) {
-  test(`${place.where}: Claude Code outlasts a limit, in one session`, on(place), async (s) => {
+for (const backend of [host, docker]) {
+  test(`${backend.where}: Claude Code outlasts a limit, in one session`, on(backend), async (s) => {
     const task = { command: commit("a"), afterwards: limitUntil.claudeCode(inSeconds(1)) };
     const retry = { attempts: 2, maxWaitSeconds: 1 };
     const rest = { script: { "Carry on": commit("b") }, env: subscriber };
-    const result = await attempt(s, place, "claudeCode", task, { retry }, rest);
+    const result = await attempt(s, backend, "claudeCode", task, { retry }, rest);
     assert.equal(result.message ?? result.stdout, "Finished task-a + Carry on.");
     assert.deepEqual(s.log(), ["initial", "a", "b"]);
     assert.deepEqual([result.totalUsage, Math.round(result.costUsd * 1e6)], [usageOf(3), 8790]);

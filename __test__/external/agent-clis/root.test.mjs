@@ -1,11 +1,11 @@
 // Claude Code refuses to skip permissions as root, which the tests' namespace always is.
 import assert from "node:assert/strict";
-import { commit } from "../../support/agents.mjs";
-import { needsBwrap } from "../../support/bwrap.mjs";
-import { assertIncludes } from "../../support/checks.mjs";
-import { test } from "../../support/harness.mjs";
-import { host, offline } from "../../support/isolation.mjs";
+import { host, offline } from "../../support/agent-clis/isolation.mjs";
+import { assertIncludes } from "../../support/assertions.mjs";
+import { needsBwrap } from "../../support/sandboxes/bwrap.mjs";
 import { runScript } from "../../support/script.mjs";
+import { commit } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
 
 async function inBoth({ run, noSandbox }, { offline, module, script }) {
   const { agent, close } = await (await import(offline)).startOfflineAgent("claudeCode", script);

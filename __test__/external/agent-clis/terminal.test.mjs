@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
-import { commit, quote } from "../../support/agents.mjs";
-import { needsBwrap } from "../../support/bwrap.mjs";
-import { lines } from "../../support/checks.mjs";
-import { test } from "../../support/harness.mjs";
-import { docker, host, offline } from "../../support/isolation.mjs";
-import { TIDY } from "../../support/scratch.mjs";
+import { docker, host, offline } from "../../support/agent-clis/isolation.mjs";
+import { lines } from "../../support/assertions.mjs";
+import { needsBwrap } from "../../support/sandboxes/bwrap.mjs";
+import { NO_LEFTOVERS } from "../../support/scratch.mjs";
+import { commit, quote } from "../../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../../support/terminal.mjs";
+import { test } from "../../support/test.mjs";
 
 async function session(tools, { offline, options, commands, skipFirstRun }) {
   const { startOfflineAgent } = await import(offline);
@@ -14,10 +14,10 @@ async function session(tools, { offline, options, commands, skipFirstRun }) {
   const model = await startOfflineAgent("claudeCode", commands, { permissionMode });
   const result = await tools.interactive({
     agent: model.agent,
-    sandbox: options?.module ? (await import(options.module)).bwrap() : tools.place(options),
+    sandbox: options?.module ? (await import(options.module)).bwrap() : tools.sandboxFrom(options),
     prompt: "task-one",
     hooks: { sandbox: { onSandboxReady: [{ command: skipFirstRun }] } },
-    ...tools.merging,
+    ...tools.mergeToHead,
   });
   model.close();
   return result;
@@ -25,13 +25,13 @@ async function session(tools, { offline, options, commands, skipFirstRun }) {
 
 function skipFirstRun(s) {
   const trusted = { hasTrustDialogAccepted: true };
-  const settings = {
+  const runOptions = {
     hasCompletedOnboarding: true,
     bypassPermissionsModeAccepted: true,
     customApiKeyResponses: { approved: ["dummy"], rejected: [] },
     projects: { [s.repo]: trusted, WORKTREE: trusted },
   };
-  return `echo ${quote(JSON.stringify(settings))} | sed "s|WORKTREE|$PWD|" >~/.claude.json`;
+  return `echo ${quote(JSON.stringify(runOptions))} | sed "s|WORKTREE|$PWD|" >~/.claude.json`;
 }
 
 const commands = { "task-one": commit("one") };
@@ -81,7 +81,7 @@ for (const { where, isolate, needs } of [host, docker, bwrap]) {
       assert.deepEqual({ code, restored }, { code: 0, restored: true }, terminal.screen());
       assert.deepEqual([value.exitCode, s.subjects(value.commits)], [0, ["one"]]);
       assert.deepEqual(s.log(), ["initial", "one"]);
-      assert.deepEqual(s.leftovers(), TIDY);
+      assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
     },
   );
 }

@@ -1,8 +1,13 @@
 // This waits for a whole lease, so its name sorts first: the other files run meanwhile.
 import assert from "node:assert/strict";
-import { assertIncludes, until } from "../../support/checks.mjs";
-import { flakyTenant, lingerer, tenant, withCluster } from "../../support/cluster.mjs";
-import { test } from "../../support/harness.mjs";
+import { assertIncludes, until } from "../../support/assertions.mjs";
+import {
+  flakyNamespace,
+  hangingProcess,
+  newNamespace,
+  withCluster,
+} from "../../support/sandboxes/cluster.mjs";
+import { test } from "../../support/test.mjs";
 
 const PROMISED_MS = 120_000;
 
@@ -10,26 +15,26 @@ test("without its owner a pod stops by itself, and with its owner it doesn't", {
   ...withCluster,
   timeout: 300_000,
 }, async (s) => {
-  const start = async (name, place) => {
-    const agent = lingerer(s, name);
-    const script = place.start(agent.hang);
+  const start = async (name, ns) => {
+    const agent = hangingProcess(s, name);
+    const script = ns.start(agent.hang);
     await agent.started(script.succeeded);
     return { agent, script };
   };
-  const kept = await start("kept", await tenant(s));
-  const { relay, ...place } = await flakyTenant(s);
-  const lost = await start("lost", place);
+  const kept = await start("kept", await newNamespace(s));
+  const { proxy, ...ns } = await flakyNamespace(s);
+  const lost = await start("lost", ns);
 
-  relay.cut();
+  proxy.cut();
   await until("the agent to stop", () => !lost.agent.isAlive(), PROMISED_MS);
-  await until("the pod to end", async () => (await place.pods())[0].status.phase === "Failed");
+  await until("the pod to end", async () => (await ns.pods())[0].status.phase === "Failed");
   assert.ok(kept.agent.isAlive());
 
-  relay.mend();
-  relay.drop();
+  proxy.restore();
+  proxy.drop();
   const { value } = await lost.script.succeeded;
   assertIncludes(value.message, "has stopped itself, after 90 s");
-  assert.deepEqual([await place.pods(), s.log()], [[], ["initial"]]);
+  assert.deepEqual([await ns.pods(), s.log()], [[], ["initial"]]);
   kept.script.child.kill("SIGTERM");
   await kept.script.ended;
   await until("the other agent to stop", () => !kept.agent.isAlive());

@@ -1,30 +1,30 @@
 import assert from "node:assert/strict";
 import { createSandbox, run } from "@ai-hero/sandcastle";
-import { commit } from "../../support/agents.mjs";
-import { assertIncludes, lines, rejection, until } from "../../support/checks.mjs";
+import { assertIncludes, lines, rejection, until } from "../../support/assertions.mjs";
+import { job, sandboxJob } from "../../support/jobs.mjs";
 import {
   admin,
   clusterFile,
-  flakyTenant,
-  lingerer,
-  tenant,
+  flakyNamespace,
+  hangingProcess,
+  newNamespace,
   withCluster,
-} from "../../support/cluster.mjs";
-import { test } from "../../support/harness.mjs";
-import { job, turn } from "../../support/jobs.mjs";
+} from "../../support/sandboxes/cluster.mjs";
+import { commit } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
 
 test("through drops, a command runs once and its output arrives once", withCluster, async (s) => {
-  const { relay, open } = await flakyTenant(s);
+  const { proxy, open } = await flakyNamespace(s);
   const box = await open();
   const [seen, stdin] = [[], "x".repeat(5_000_000)];
   const onLine = (line) => {
-    if (seen.push(line) % 20_000 === 0) relay.drop();
+    if (seen.push(line) % 20_000 === 0) proxy.drop();
   };
-  const before = relay.connections;
+  const before = proxy.connections;
   const script = "echo ran >>runs; wc -c >&2; seq 100000; cat runs >&2; exit 3";
   const running = box.exec(script, { stdin, onLine });
-  await until("the upload to begin", () => relay.connections > before);
-  relay.drop();
+  await until("the upload to begin", () => proxy.connections > before);
+  proxy.drop();
   const { stderr, exitCode } = await running;
   assert.deepEqual([stderr, exitCode], ["5000000\nran\n", 3]);
   assert.ok(seen.length === 100_000 && seen.every((line, at) => line === `${at + 1}`));
@@ -34,22 +34,22 @@ test(
   "an agent works on while the network is silent, and its work lands",
   withCluster,
   async (s) => {
-    const [{ relay, sandbox, pods }, gate] = [await flakyTenant(s), s.gate()];
-    const script = `${commit("a")}; echo before; ${gate.hold}; ${commit("b")}; echo during; : >${s.file("done")}`;
+    const [{ proxy, sandbox, pods }, gate] = [await flakyNamespace(s), s.gate()];
+    const script = `${commit("a")}; echo before; ${gate.wait}; ${commit("b")}; echo during; : >${s.file("done")}`;
     const running = run(job(script, { sandbox: sandbox() }));
     await gate.reached(running);
-    relay.cut();
+    proxy.cut();
     gate.open();
     await s.appears(s.file("done"), running);
-    relay.mend();
+    proxy.restore();
     assert.deepEqual(lines((await running).stdout), ["before", "during"]);
     assert.deepEqual([s.log(), await pods()], [["initial", "a", "b"], []]);
   },
 );
 
 test("a server that refuses for a while does not cost the agent's work", withCluster, async (s) => {
-  const [{ relay, sandbox, namespace }, gate] = [await flakyTenant(s), s.gate()];
-  const running = run(job(`${commit("a")}; ${gate.hold}`, { sandbox: sandbox() }));
+  const [{ proxy, sandbox, namespace }, gate] = [await flakyNamespace(s), s.gate()];
+  const running = run(job(`${commit("a")}; ${gate.wait}`, { sandbox: sandbox() }));
   await gate.reached(running);
   const roles = `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/roles`;
   const { rules } = await admin("GET", `${roles}/sandcastle`);
@@ -58,7 +58,7 @@ test("a server that refuses for a while does not cost the agent's work", withClu
     lines(s.read(clusterFile("audit.jsonl"))).filter(
       (request) => request.includes(namespace) && request.includes('"code":403'),
     );
-  relay.drop();
+  proxy.drop();
   await until("a few refusals", () => refusals().length >= 4);
   await admin("POST", roles, { metadata: { name: "sandcastle" }, rules });
   gate.open();
@@ -67,7 +67,7 @@ test("a server that refuses for a while does not cost the agent's work", withClu
 });
 
 test("an eviction is named, and the commits so far are fetched", withCluster, async (s) => {
-  const [{ sandbox, pods, core }, agent] = [await tenant(s), lingerer(s)];
+  const [{ sandbox, pods, core }, agent] = [await newNamespace(s), hangingProcess(s)];
   const running = run(job(`${commit("mine")}; ${agent.hang}`, { sandbox: sandbox() }));
   await agent.started(running);
   const { name } = (await pods())[0].metadata;
@@ -79,7 +79,7 @@ test("an eviction is named, and the commits so far are fetched", withCluster, as
 });
 
 test("running out of memory is named, and so is a deleted pod", withCluster, async (s) => {
-  const { open, core } = await tenant(s);
+  const { open, core } = await newNamespace(s);
   const [small, doomed] = await Promise.all([
     open({ resources: { limits: { memory: "64Mi" } } }),
     open(),
@@ -87,7 +87,7 @@ test("running out of memory is named, and so is a deleted pod", withCluster, asy
   const hog = `node -e 'for (const all = []; ; ) all.push(Buffer.alloc(1e7, 1))'`;
   await assert.rejects(small.exec(hog), /ran out of memory \(OOMKilled\)/);
 
-  const agent = lingerer(s);
+  const agent = hangingProcess(s);
   const running = doomed.exec(agent.hang);
   await agent.started(running);
   await admin("DELETE", `${core}/pods/${doomed.sandboxId}?gracePeriodSeconds=0`);
@@ -96,7 +96,7 @@ test("running out of memory is named, and so is a deleted pod", withCluster, asy
 
 /** A provider whose pods have a `/tmp` of 1 MiB, and shell that uses it up. */
 async function cramped(s) {
-  const { sandbox, options } = await tenant(s);
+  const { sandbox, options } = await newNamespace(s);
   const { spec } = options().podOverrides;
   spec.volumes.push({ name: "tmp", emptyDir: { medium: "Memory", sizeLimit: "1Mi" } });
   spec.containers[0].volumeMounts.push({ name: "tmp", mountPath: "/tmp" });
@@ -107,7 +107,7 @@ test(
   "output that a full /tmp can't hold fails the run, whose commits stay",
   withCluster,
   async (s) => {
-    const [[sandbox, fill], agent] = [await cramped(s), lingerer(s)];
+    const [[sandbox, fill], agent] = [await cramped(s), hangingProcess(s)];
     const script = `${commit("mine")}; ${fill}; trap '' PIPE; seq 100000 2>/dev/null; ${agent.hang}`;
     const error = await rejection(run(job(script, { sandbox })));
     assertIncludes(error.message, "cannot spool to /tmp", "No space left");
@@ -118,12 +118,12 @@ test(
 test("a full /tmp does not keep an abort from killing and fetching", withCluster, async (s) => {
   const [[sandbox, fill], agent, controller] = [
     await cramped(s),
-    lingerer(s),
+    hangingProcess(s),
     new AbortController(),
   ];
   const box = await s.open(createSandbox({ branch: "work", sandbox }));
   const script = `${commit("mine")}; ${fill}; ${agent.hang}`;
-  const running = box.run(turn(script, { signal: controller.signal }));
+  const running = box.run(sandboxJob(script, { signal: controller.signal }));
   await agent.started(running);
   controller.abort("stop");
   assert.deepEqual([await rejection(running), agent.isAlive()], ["stop", false]);
@@ -132,7 +132,7 @@ test("a full /tmp does not keep an abort from killing and fetching", withCluster
 });
 
 test("after a SIGKILL, the pod is deleted", withCluster, async (s) => {
-  const [{ start, pods }, agent] = [await tenant(s), lingerer(s)];
+  const [{ start, pods }, agent] = [await newNamespace(s), hangingProcess(s)];
   const script = start(agent.hang);
   await agent.started(script.succeeded);
   script.child.kill("SIGKILL");

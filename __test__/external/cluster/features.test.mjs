@@ -2,19 +2,25 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { defineInteractiveAgentTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
-import { commit } from "../../support/agents.mjs";
-import { assertExcludes, fails, lines, rejection, until } from "../../support/checks.mjs";
-import { claudePath, fakeClaude } from "../../support/claude.mjs";
-import { clusterFile, flakyTenant, lingerer, tenant, withCluster } from "../../support/cluster.mjs";
-import { test } from "../../support/harness.mjs";
-import { job, merging, onBranch, turn } from "../../support/jobs.mjs";
-import { TIDY } from "../../support/scratch.mjs";
+import { assertExcludes, fails, lines, rejection, until } from "../../support/assertions.mjs";
+import { claudePath, fakeClaude } from "../../support/fake-claude/provider.mjs";
+import { job, mergeToHead, onBranch, sandboxJob } from "../../support/jobs.mjs";
+import {
+  clusterFile,
+  flakyNamespace,
+  hangingProcess,
+  newNamespace,
+  withCluster,
+} from "../../support/sandboxes/cluster.mjs";
+import { NO_LEFTOVERS } from "../../support/scratch.mjs";
 import { runScript, startScript } from "../../support/script.mjs";
+import { commit } from "../../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../../support/terminal.mjs";
+import { test } from "../../support/test.mjs";
 import { answerTo, asks, byTurn, checkpoint, completes } from "../../support/workflows.mjs";
 
 test("hooks, copies and variables arrive, and the pod holds no secret", withCluster, async (s) => {
-  const { sandbox, pods } = await tenant(s);
+  const { sandbox, pods } = await newNamespace(s);
   s.write("local.env", "copied\n");
   s.write(".sandcastle/.env", "FROM_FILE=secret-one");
   const box = await s.open(
@@ -38,29 +44,37 @@ test("hooks, copies and variables arrive, and the pod holds no secret", withClus
   assertExcludes(JSON.stringify([pod, urls]), "secret-one", "secret-two", "hooked");
   assert.equal(pod.metadata.labels["app.kubernetes.io/managed-by"], "sandcastle");
 
-  const { commits } = await box.run(turn(`rm local.env; ${commit("a")}`));
+  const { commits } = await box.run(sandboxJob(`rm local.env; ${commit("a")}`));
   assert.deepEqual(s.subjects(commits), ["a"]);
   await box.close();
   assert.deepEqual(await pods(), []);
 });
 
 test("an abort and a timeout kill the agent, and keep its commits", withCluster, async (s) => {
-  const { sandbox } = await tenant(s);
+  const { sandbox } = await newNamespace(s);
   const box = await s.open(createSandbox({ branch: "work", sandbox: sandbox() }));
-  const [first, second, controller] = [lingerer(s, "a"), lingerer(s, "b"), new AbortController()];
-  const running = box.run(turn(`${commit("a")}; ${first.hang}`, { signal: controller.signal }));
+  const [first, second, controller] = [
+    hangingProcess(s, "a"),
+    hangingProcess(s, "b"),
+    new AbortController(),
+  ];
+  const running = box.run(
+    sandboxJob(`${commit("a")}; ${first.hang}`, { signal: controller.signal }),
+  );
   await first.started(running);
   assert.ok(first.isAlive());
   controller.abort("mine");
   assert.deepEqual([await rejection(running), first.isAlive()], ["mine", false]);
 
-  const idle = box.run(turn(`${commit("b")}; echo; ${second.hang}`, { idleTimeoutSeconds: 4 }));
+  const idle = box.run(
+    sandboxJob(`${commit("b")}; echo; ${second.hang}`, { idleTimeoutSeconds: 4 }),
+  );
   await fails(idle, "AgentIdleTimeoutError");
   assert.deepEqual([second.isAlive(), s.log("work")], [false, ["initial", "a", "b"]]);
 });
 
 test("a session moves from pod to pod", withCluster, async (s) => {
-  const sandbox = (await tenant(s)).sandbox({ env: claudePath(s) });
+  const sandbox = (await newNamespace(s)).sandbox({ env: claudePath(s) });
   const tree = await s.open(createWorktree(onBranch("work")));
   const first = await tree.run({
     agent: fakeClaude(s, 'echo "$TURN:$(cat)"'),
@@ -71,12 +85,12 @@ test("a session moves from pod to pod", withCluster, async (s) => {
 });
 
 test("a dialogue holds no pod while it waits, and resumes in a new one", withCluster, async (s) => {
-  const { sandbox, pods } = await tenant(s);
+  const { sandbox, pods } = await newNamespace(s);
   const script = byTurn(
     `${commit("one")}; echo draft >notes; ${asks("Sure?")}`,
     `${commit("two", "$(cat notes)")}; ${completes("built")}`,
   );
-  const talk = defineInteractiveAgentTask({
+  const agentTask = defineInteractiveAgentTask({
     key: "talk",
     repository: ".",
     agent: fakeClaude(s, script),
@@ -84,10 +98,10 @@ test("a dialogue holds no pod while it waits, and resumes in a new one", withClu
     actors: ["ada"],
     sandboxProvider: sandbox({ env: claudePath(s) }),
   });
-  const start = (more) => defineWorkflow("flow", [talk]).start({ checkpoint, ...more });
+  const start = (more) => defineWorkflow("flow", [agentTask]).start({ checkpoint, ...more });
   const open = await start();
   assert.deepEqual([open.status, await pods()], ["waiting-input", []]);
-  const { output, branch } = (await start({ answers: [answerTo(open, "Yes")] })).value(talk);
+  const { output, branch } = (await start({ answers: [answerTo(open, "Yes")] })).value(agentTask);
   assert.deepEqual([output, s.log(branch)], ["built", ["initial", "one", "two"]]);
   assert.deepEqual([s.git("show", `${branch}:two`), await pods()], ["draft", []]);
 });
@@ -113,7 +127,7 @@ test(
   "a pod gets recent history, and only the branches that it is told of",
   withCluster,
   async (s) => {
-    const { sandbox } = await tenant(s);
+    const { sandbox } = await newNamespace(s);
     lengthen(s, 150);
     const unrelated = sideBranch(s, "unrelated", "main");
     sideBranch(s, "ancient", "main~140");
@@ -132,7 +146,7 @@ test(
     const script =
       "cat; git merge -q --no-edit later && git merge -q --no-edit ancient && git fsck >&2";
     const { stdout } = await box.run(
-      turn(script, { promptFile: s.write(s.file("prompt"), prompt) }),
+      sandboxJob(script, { promptFile: s.write(s.file("prompt"), prompt) }),
     );
     assert.deepEqual(lines(stdout), ["Merge later.", "moved", "10"]);
     assert.ok(["later", "ancient"].every((subject) => s.log("work").includes(subject)));
@@ -145,12 +159,12 @@ test(
 );
 
 test("verify sees the target's latest commits, however old their base", withCluster, async (s) => {
-  const { sandbox } = await tenant(s);
+  const { sandbox } = await newNamespace(s);
   lengthen(s, 150);
   const gate = s.gate();
   const verify = { command: "test -f mine -a -f ancient" };
   const running = run(
-    job(`${commit("mine")}; ${gate.hold}`, { sandbox: sandbox(), verify, ...merging }),
+    job(`${commit("mine")}; ${gate.wait}`, { sandbox: sandbox(), verify, ...mergeToHead }),
   );
   await gate.reached(running);
   sideBranch(s, "ancient", "main~140");
@@ -158,7 +172,7 @@ test("verify sees the target's latest commits, however old their base", withClus
   s.git("branch", "-d", "ancient");
   gate.open();
   await running;
-  assert.deepEqual([s.read("mine"), s.leftovers()], ["mine\n", TIDY]);
+  assert.deepEqual([s.read("mine"), s.leftovers()], ["mine\n", NO_LEFTOVERS]);
 });
 
 async function session({ interactive, job }, { script, options, entry }) {
@@ -170,7 +184,7 @@ async function session({ interactive, job }, { script, options, entry }) {
 const inTerminal = { ...withCluster, needs: [...withCluster.needs, needsTmux] };
 
 test("interactive() has a terminal that follows the window", inTerminal, async (s) => {
-  const { data } = await tenant(s);
+  const { data } = await newNamespace(s);
   const script = `echo "$WORD $(stty size)"; until [ "$(stty size)" = "20 70" ]; do sleep 0.03; done
     echo resized; read name; ${commit("$name")}; trap 'exit 7' INT; echo waiting; sleep 60`;
   const terminal = startInTerminal(s, session, data(script));
@@ -185,17 +199,17 @@ test("interactive() has a terminal that follows the window", inTerminal, async (
 });
 
 test("interactive() on a pipe sees the end of its input", withCluster, async (s) => {
-  const data = (await tenant(s)).data("cat; exit 3");
+  const data = (await newNamespace(s)).data("cat; exit 3");
   const { stdout, value } = await runScript(s, session, data, { input: "piped in" });
   assert.deepEqual([stdout.includes("piped in"), value], [true, 3]);
 });
 
 test("a session whose connection breaks fails, and keeps its commits", inTerminal, async (s) => {
-  const [{ relay, data }, agent] = [await flakyTenant(s), lingerer(s)];
+  const [{ proxy, data }, agent] = [await flakyNamespace(s), hangingProcess(s)];
   const script = `${commit("mine")}; ${agent.hang}`;
   const terminal = startInTerminal(s, session, data(script));
   await agent.started();
-  relay.drop();
+  proxy.drop();
   const { value, restored } = await terminal.ended();
   assert.match(value, /connection to pod .* was lost/);
   assert.deepEqual([restored, agent.isAlive()], [true, false]);
@@ -206,10 +220,10 @@ test(
   "a session that exits with 0 because its connection broke has failed",
   withCluster,
   async (s) => {
-    const { relay, data } = await flakyTenant(s);
+    const { proxy, data } = await flakyNamespace(s);
     const script = startScript(s, session, data("echo reading; cat"));
     await until("the session", () => script.text.stdout.includes("reading"));
-    relay.drop();
+    proxy.drop();
     assert.match((await script.succeeded).value, /connection to pod .* was lost/);
   },
 );

@@ -5,9 +5,15 @@ import http from "node:http";
 import net from "node:net";
 import { delimiter, join } from "node:path";
 import { pipeline } from "node:stream";
-import { assertExcludes, assertIncludes, lines, rejection } from "../../support/checks.mjs";
-import { clusterFile, kubeconfig, SERVER, tenant, withCluster } from "../../support/cluster.mjs";
-import { test } from "../../support/harness.mjs";
+import { assertExcludes, assertIncludes, lines, rejection } from "../../support/assertions.mjs";
+import {
+  clusterFile,
+  kubeconfig,
+  newNamespace,
+  SERVER,
+  withCluster,
+} from "../../support/sandboxes/cluster.mjs";
+import { test } from "../../support/test.mjs";
 
 /** It takes a whole round trip with good credentials to be refused for this, but no pod. */
 const ABSENT = { serviceAccountName: "absent" };
@@ -24,53 +30,53 @@ function plugin(s, script) {
 }
 
 test("kubeconfigs merge, and a context can be chosen", withCluster, async (s) => {
-  const place = await tenant(s);
+  const ns = await newNamespace(s);
   const first = s.write(s.file("first"), "current-context: other");
-  process.env.KUBECONFIG = [first, s.file("absent"), place.file].join(delimiter);
-  await assert.rejects(place.open(), /no context 'other', only: test/);
-  await assertGetsThrough(place, { context: "test" });
+  process.env.KUBECONFIG = [first, s.file("absent"), ns.file].join(delimiter);
+  await assert.rejects(ns.open(), /no context 'other', only: test/);
+  await assertGetsThrough(ns, { context: "test" });
 });
 
 test(
   "a plugin gets the caller's variables, and runs again when it must",
   withCluster,
   async (s) => {
-    const place = await tenant(s);
+    const ns = await newNamespace(s);
     const calls = s.file("calls");
     const user = plugin(
       s,
       `[ -e ${calls} ] || TOKEN=revoked; echo "$OWN $KUBERNETES_EXEC_INFO" >>${calls}
     echo "{\\"status\\":{\\"token\\":\\"$TOKEN\\"}}"`,
     );
-    s.write(place.file, kubeconfig({ ...place, user }));
-    process.env.TOKEN = place.token;
-    await place.open();
-    assert.equal((await (await place.open()).exec("echo in")).stdout, "in\n");
+    s.write(ns.file, kubeconfig({ ...ns, user }));
+    process.env.TOKEN = ns.token;
+    await ns.open();
+    assert.equal((await (await ns.open()).exec("echo in")).stdout, "in\n");
     assert.equal(lines(s.read(calls)).length, 2);
     assertIncludes(s.read(calls), "plugin-secret {", '"kind":"ExecCredential"');
   },
 );
 
 test("a plugin may give a certificate, and its failure is named", withCluster, async (s) => {
-  const place = await tenant(s);
+  const ns = await newNamespace(s);
   const [clientCertificateData, clientKeyData] = ["admin.crt", "admin.key"].map((name) =>
     s.read(clusterFile(name)),
   );
   const status = { clientCertificateData, clientKeyData };
   const answer = s.write(s.file("answer"), JSON.stringify({ status }));
-  s.write(place.file, kubeconfig({ ...place, user: plugin(s, `cat ${answer}`) }));
-  await assertGetsThrough(place);
+  s.write(ns.file, kubeconfig({ ...ns, user: plugin(s, `cat ${answer}`) }));
+  await assertGetsThrough(ns);
 
   plugin(s, "echo 'please sign in' >&2; exit 1");
-  const { message } = await rejection(place.open());
+  const { message } = await rejection(ns.open());
   assertIncludes(message, "`sign-in` failed: please sign in");
   assertExcludes(message, "plugin-secret");
-  s.write(place.file, kubeconfig({ ...place, user: { token: "wrong" } }));
-  await assert.rejects(place.open(), /refused the credentials/);
+  s.write(ns.file, kubeconfig({ ...ns, user: { token: "wrong" } }));
+  await assert.rejects(ns.open(), /refused the credentials/);
 });
 
 test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
-  const [place, logins] = [await tenant(s), []];
+  const [ns, logins] = [await newNamespace(s), []];
   const proxy = http.createServer().on("connect", ({ headers }, client) => {
     logins.push(headers["proxy-authorization"]);
     const upstream = net.connect(SERVER);
@@ -81,13 +87,13 @@ test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
   await once(proxy.listen({ host: SERVER.host, port: 0 }), "listening");
   s.defer(() => proxy.close());
   const cluster = { "proxy-url": `http://me:p%40ss@${SERVER.host}:${proxy.address().port}` };
-  s.write(place.file, kubeconfig({ ...place, user: { token: place.token }, cluster }));
-  await assertGetsThrough(place);
+  s.write(ns.file, kubeconfig({ ...ns, user: { token: ns.token }, cluster }));
+  await assertGetsThrough(ns);
   assert.deepEqual(logins, [`Basic ${btoa("me:p@ss")}`]);
 });
 
 test("with no kubeconfig, it uses the service account of its own pod", withCluster, async (s) => {
-  const { file, token, namespace, start } = await tenant(s);
+  const { file, token, namespace, start } = await newNamespace(s);
   s.write(file, "");
   const folder = s.file("run/secrets/kubernetes.io/serviceaccount");
   s.write(join(folder, "token"), token);

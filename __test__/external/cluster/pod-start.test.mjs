@@ -1,16 +1,16 @@
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
-import { assertIncludes, fails, rejection, until } from "../../support/checks.mjs";
-import { admin, tenant, withCluster } from "../../support/cluster.mjs";
-import { test } from "../../support/harness.mjs";
+import { assertIncludes, fails, rejection, until } from "../../support/assertions.mjs";
 import { job } from "../../support/jobs.mjs";
-import { TIDY } from "../../support/scratch.mjs";
+import { admin, newNamespace, withCluster } from "../../support/sandboxes/cluster.mjs";
+import { NO_LEFTOVERS } from "../../support/scratch.mjs";
+import { test } from "../../support/test.mjs";
 
 const refuses = (sandbox, ...phrases) =>
   fails(run(job("true", { sandbox })), "WorktreeError", ...phrases);
 
 test("a pod that can't start says why, and is not left behind", withCluster, async (s) => {
-  const { sandbox, pods } = await tenant(s);
+  const { sandbox, pods } = await newNamespace(s);
   // The cluster's own loopback, where nothing listens.
   await refuses(
     sandbox({ imageName: "127.0.0.1:1/absent:1" }),
@@ -25,16 +25,16 @@ test("a pod that can't start says why, and is not left behind", withCluster, asy
   await refuses(sandbox({ serviceAccountName: "absent" }), 'serviceaccount "absent" not found');
   await refuses(sandbox({ runtimeClassName: "absent" }), 'RuntimeClass "absent" not found');
   await refuses(sandbox({ namespace: "default" }), 'cannot create resource "pods"', "needs a Role");
-  assert.deepEqual([await pods(), s.leftovers()], [[], TIDY]);
+  assert.deepEqual([await pods(), s.leftovers()], [[], NO_LEFTOVERS]);
 
-  const limited = await tenant(s, { role: (role) => role.replace("pods/exec", "pods/log") });
+  const limited = await newNamespace(s, { role: (role) => role.replace("pods/exec", "pods/log") });
   await refuses(limited.sandbox(), '"pods/exec"', "needs a Role");
   assert.deepEqual(await limited.pods(), []);
 });
 
 test("admission is named, and the options reach the pod", withCluster, async (s) => {
   const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
-  const { sandbox, open, pods } = await tenant(s, { labels });
+  const { sandbox, open, pods } = await newNamespace(s, { labels });
   await refuses(sandbox(), 'violates PodSecurity "restricted');
 
   const spec = {
@@ -60,7 +60,7 @@ test("admission is named, and the options reach the pod", withCluster, async (s)
 });
 
 test("a pod waits for quota, and says so", withCluster, async (s) => {
-  const { start, core } = await tenant(s);
+  const { start, core } = await newNamespace(s);
   const quota = { metadata: { name: "none" }, spec: { hard: { pods: "0" } } };
   await admin("POST", `${core}/resourcequotas`, quota);
   const script = start("echo ran");
@@ -70,7 +70,7 @@ test("a pod waits for quota, and says so", withCluster, async (s) => {
 });
 
 test("waiting for a node ends at startTimeoutMs, or at an abort", withCluster, async (s) => {
-  const { sandbox, pods } = await tenant(s);
+  const { sandbox, pods } = await newNamespace(s);
   const nowhere = (more) => sandbox({ nodeSelector: { absent: "yes" }, ...more });
   const late = run(job("true", { sandbox: nowhere({ startTimeoutMs: 4000 }) }));
   const error = await fails(late, "ContainerStartTimeoutError", "startTimeoutMs");
@@ -90,7 +90,7 @@ test("given events, it says why a node can't set a pod up", withCluster, async (
     volumes: [{ name: "keys", secret: { secretName: "absent" } }],
     containers: [{ name: "agent", volumeMounts: [{ name: "keys", mountPath: "/keys" }] }],
   };
-  const script = (await tenant(s, { role })).start("true", { podOverrides: { spec } });
+  const script = (await newNamespace(s, { role })).start("true", { podOverrides: { spec } });
   const notice = /waiting for its node to set it up: FailedMount: .*"absent" not found/;
   await until("the notice", () => notice.test(script.text.stderr), 60_000);
   script.child.kill("SIGTERM");

@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { createSandbox } from "@ai-hero/sandcastle";
-import { tenant, withCluster } from "../../support/cluster.mjs";
-import { test } from "../../support/harness.mjs";
+import { newNamespace, withCluster } from "../../support/sandboxes/cluster.mjs";
+import { test } from "../../support/test.mjs";
 
 test("a wrapped provider keeps its history and its repository", withCluster, async (s) => {
-  const provider = (await tenant(s)).sandbox();
+  const provider = (await newNamespace(s)).sandbox();
   const sandbox = {
     ...provider,
     create: async (it) => ({ ...(await provider.create({ ...it })) }),

@@ -4,12 +4,12 @@ import { createServer } from "node:http";
 import { Socket } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { WebSocketServer } from "ws";
-import { startMachine } from "./cloud-machine.mjs";
+import { startMachine } from "./machine.mjs";
 
 export const TOKEN = "dummy-cloud-token";
 
 /** Lets this process connect only to one loopback port, and sends Vercel's requests there. */
-export function confine(url) {
+export function allowOnly(url) {
   const [{ connect }, { fetch }, refused] = [Socket.prototype, globalThis, []];
   Socket.prototype.connect = function (...args) {
     const { host, port } = [args[0]].flat()[0];
@@ -25,7 +25,7 @@ export function confine(url) {
   };
 }
 
-export class Refusal extends Error {
+export class HttpError extends Error {
   constructor(status, message = "refused") {
     super(message);
     this.status = status;
@@ -73,12 +73,12 @@ export async function startCloud(s, define) {
     const request = { ...extras, headers: incoming.headers, query: url.searchParams };
     const proceed = async () => {
       const token = url.searchParams.get("token") ?? incoming.headers.authorization?.slice(7);
-      if (token !== TOKEN) throw new Refusal(401, `Bad token ${token}`);
+      if (token !== TOKEN) throw new HttpError(401, `Bad token ${token}`);
       for (const [pattern, route] of routes) {
         const match = new RegExp(`^${pattern.replaceAll("*", "([^/]+)")}$`).exec(line);
         if (match) return route(request, ...match.slice(1));
       }
-      throw new Refusal(404, `No route for ${line}`);
+      throw new HttpError(404, `No route for ${line}`);
     };
     const override = overrides.find(({ pattern, times }) => times > 0 && pattern.test(line));
     if (!override) return proceed();
@@ -108,7 +108,7 @@ export async function startCloud(s, define) {
     });
   });
 
-  const release = confine(cloud.url);
+  const release = allowOnly(cloud.url);
   s.defer(async () => {
     await Promise.all(machines.map((machine) => machine.stop()));
     cloud.dropSockets();

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { cli } from "./cli.mjs";
+import { cli } from "./spawn.mjs";
 
 const ANSWERS = {
   agent: "claude-code",

@@ -26,9 +26,9 @@ class Worker {
   }
 
   /** Resolves with how the run ended, whatever becomes of the process. */
-  start(order) {
-    const answered = new Promise((resolve) => this.#pending.set(order.id, resolve));
-    this.#send(order);
+  start(request) {
+    const answered = new Promise((resolve) => this.#pending.set(request.id, resolve));
+    this.#send(request);
     const died = this.exited.then(([code, signal]) => ({
       ending: this.killed ? "died with Node" : "crashed",
       error: `Node ended with ${signal ?? code}`,
@@ -51,10 +51,10 @@ class Worker {
   }
 }
 
-export class Crew {
+export class WorkerPool {
   #s;
   #slots = new Map();
-  #everyone = [];
+  #workers = [];
 
   constructor(s) {
     this.#s = s;
@@ -62,8 +62,8 @@ export class Crew {
 
   async worker(slot) {
     if (!this.#slots.get(slot)?.isAlive) {
-      this.#everyone.push(new Worker(join(this.#s.root, `worker${slot}.log`)));
-      this.#slots.set(slot, this.#everyone.at(-1));
+      this.#workers.push(new Worker(join(this.#s.root, `worker${slot}.log`)));
+      this.#slots.set(slot, this.#workers.at(-1));
     }
     const worker = this.#slots.get(slot);
     await worker.ready;
@@ -72,11 +72,11 @@ export class Crew {
 
   /** The workers that should still be running. */
   pids() {
-    return this.#everyone.filter(({ isAlive }) => isAlive).map(({ pid }) => pid);
+    return this.#workers.filter(({ isAlive }) => isAlive).map(({ pid }) => pid);
   }
 
-  async dismiss() {
-    for (const worker of this.#everyone) worker.kill("SIGKILL");
-    await Promise.all(this.#everyone.map(({ exited }) => exited));
+  async killAll() {
+    for (const worker of this.#workers) worker.kill("SIGKILL");
+    await Promise.all(this.#workers.map(({ exited }) => exited));
   }
 }

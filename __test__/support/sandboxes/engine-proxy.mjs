@@ -5,7 +5,7 @@ import net from "node:net";
 import { join } from "node:path";
 import { Transform } from "node:stream";
 import tls from "node:tls";
-import { engine, needsEngine } from "./engine.mjs";
+import { engine, needsEngine } from "./docker.mjs";
 
 const REFUSAL = [
   "HTTP/1.1 500 Internal Server Error",
@@ -25,8 +25,8 @@ export const needsEngineSocket = () =>
  * It leads to the socket `to`, if given. `fault`, once set, is given each chunk that a client sends,
  * and may return "drop", "hang" or "refuse". `drop()` ends all connections.
  */
-export async function startRelay(s, { path, certs, to } = {}) {
-  const relay = { requests: 0 };
+export async function startEngineProxy(s, { path, certs, to } = {}) {
+  const proxy = { requests: 0 };
   const sockets = new Set();
   const forward = (client) => {
     const upstream = net.connect({
@@ -34,11 +34,11 @@ export async function startRelay(s, { path, certs, to } = {}) {
       allowHalfOpen: true,
     });
     client.once("data", () => {
-      relay.requests += 1;
+      proxy.requests += 1;
     });
     const faulty = new Transform({
       transform(chunk, _, next) {
-        const fault = relay.fault?.(chunk.toString());
+        const fault = proxy.fault?.(chunk.toString());
         if (fault === "drop") client.destroy();
         if (fault === "refuse") client.end(REFUSAL);
         next(null, fault ? undefined : chunk);
@@ -55,16 +55,16 @@ export async function startRelay(s, { path, certs, to } = {}) {
     ? tls.createServer({ ...options, ...certs.server, requestCert: true }, forward)
     : net.createServer(options, forward);
   await once(server.listen(path ? { path } : { host: "127.0.0.1", port: 0 }), "listening");
-  relay.drop = () => {
+  proxy.drop = () => {
     for (const socket of sockets) socket.destroy();
   };
   s.defer(() => {
     server.close();
-    relay.drop();
+    proxy.drop();
   });
-  relay.port = server.address().port;
-  relay.host = path ? `unix://${path}` : `tcp://127.0.0.1:${relay.port}`;
-  return relay;
+  proxy.port = server.address().port;
+  proxy.host = path ? `unix://${path}` : `tcp://127.0.0.1:${proxy.port}`;
+  return proxy;
 }
 
 /** A new authority in `dir`: `ca.pem`, the client's `cert.pem` and `key.pem`, and a server's. */

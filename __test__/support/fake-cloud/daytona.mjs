@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { CLOUD_HOME, commandLog } from "./cloud-machine.mjs";
-import { Refusal, startCloud } from "./cloud-server.mjs";
+import { CLOUD_HOME, commandLog } from "./machine.mjs";
+import { HttpError, startCloud } from "./server.mjs";
 
 const PREFIXES = { stdout: "\x01\x01\x01", stderr: "\x02\x02\x02" };
 
@@ -26,12 +26,12 @@ export const startDaytona = (s) =>
     const named = (key) =>
       [...cloud.sandboxes.values()].find(({ id, body }) => key === id || key === body.name);
     const find = (key) => {
-      if (!named(key)) throw new Refusal(404, "No such sandbox");
+      if (!named(key)) throw new HttpError(404, "No such sandbox");
       return named(key);
     };
     const session = (id, name) => {
       find(id);
-      if (!sessions.has(name)) throw new Refusal(404, "session not found");
+      if (!sessions.has(name)) throw new HttpError(404, "session not found");
       return sessions.get(name);
     };
     const describe = ({ id, body: { name, labels } }) => ({
@@ -42,7 +42,7 @@ export const startDaytona = (s) =>
 
     return {
       "POST /api/sandbox"({ body }) {
-        if (named(body.name)) throw new Refusal(409, "The name is taken");
+        if (named(body.name)) throw new HttpError(409, "The name is taken");
         return describe(cloud.add(randomUUID(), body));
       },
       "GET /api/sandbox/*": (_, key) => describe(find(key)),
@@ -95,7 +95,7 @@ export const startDaytona = (s) =>
         const form = await new Response(raw, { headers: type }).formData();
         const content = Buffer.from(await form.get("files[0].file").arrayBuffer());
         const write = ["sh", "-c", 'cat >"$0"', form.get("files[0].path")];
-        if (!(await find(id).machine.run(write, content))) throw new Refusal(400, "Can't write");
+        if (!(await find(id).machine.run(write, content))) throw new HttpError(400, "Can't write");
       },
       async "POST /toolbox/*/files/bulk-download"({ body: { paths }, response }, id) {
         const content = await find(id).machine.run(["cat", paths[0]]);

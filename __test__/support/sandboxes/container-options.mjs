@@ -3,12 +3,12 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { commit } from "./agents.mjs";
-import { openSandbox } from "./calls.mjs";
-import { assertIncludes, fails, until } from "./checks.mjs";
-import { test } from "./harness.mjs";
-import { job, turn } from "./jobs.mjs";
-import { runScript, startScript } from "./script.mjs";
+import { assertIncludes, fails, until } from "../assertions.mjs";
+import { openSandbox } from "../entry-points.mjs";
+import { job, sandboxJob } from "../jobs.mjs";
+import { runScript, startScript } from "../script.mjs";
+import { commit } from "../shell-agent.mjs";
+import { test } from "../test.mjs";
 
 /** One line that never ends. */
 const HOG = "tail /dev/zero";
@@ -23,7 +23,7 @@ export function testLimits({ name, needs, provider }) {
     const wrapped = await box.exec(`${HOG} || exit 3`);
     assert.equal(wrapped.exitCode, 3);
     assertIncludes(wrapped.stderr, ...OUT_OF_MEMORY);
-    await fails(box.run(turn(`exec ${HOG}`)), "AgentError", "code 137", ...OUT_OF_MEMORY);
+    await fails(box.run(sandboxJob(`exec ${HOG}`)), "AgentError", "code 137", ...OUT_OF_MEMORY);
 
     const survived = await box.exec(`{ ${HOG}; } 2>/dev/null; true`);
     const killed = await box.exec("kill -KILL $$");
@@ -53,8 +53,8 @@ async function publish({ createSandbox }, { from, name, options, port }) {
       (it) => it.text(),
       () => "refused",
     );
-  const places = [`127.0.0.1:${port}`, `127.0.0.2:${port}`, `127.0.0.2:${port + 1}`];
-  const answers = await Promise.all(places.map(ask));
+  const addresses = [`127.0.0.1:${port}`, `127.0.0.2:${port}`, `127.0.0.2:${port + 1}`];
+  const answers = await Promise.all(addresses.map(ask));
   const taken = await open("second", [`${port}:80`]).then(
     (it) => it.close(),
     (it) => it.message,
@@ -88,9 +88,9 @@ export function testPrivatePaths({ name, needs, provider, options, volumes, hasV
 
     // The first to start makes the mount points, and ends while the second needs them.
     const [first, second] = [s.gate("first"), s.gate("second")];
-    const early = run(job(first.hold, { sandbox, cwd }));
+    const early = run(job(first.wait, { sandbox, cwd }));
     await first.reached(early);
-    const script = `${second.hold}; ${empty} && ${install} && test -x node_modules/lib && ${commit("a")}`;
+    const script = `${second.wait}; ${empty} && ${install} && test -x node_modules/lib && ${commit("a")}`;
     const late = run(job(script, { sandbox, cwd }));
     await second.reached(late);
     const used = volumes(s, cwd);
@@ -123,13 +123,13 @@ export function testPrivatePaths({ name, needs, provider, options, volumes, hasV
   test(`${name}: SIGKILL leaves no volume and no mount point`, { needs }, async (s) => {
     ignoring(s);
     const gate = s.gate();
-    const main = async ({ run, job }, { from, name, options, hold }) =>
-      run(job(hold, { sandbox: (await import(from))[name](options) }));
+    const main = async ({ run, job }, { from, name, options, wait }) =>
+      run(job(wait, { sandbox: (await import(from))[name](options) }));
     const { child, ended } = startScript(s, main, {
       from: entryPoint(name),
       name,
       options: options(s, { privatePaths: ["node_modules"] }),
-      hold: gate.hold,
+      wait: gate.wait,
     });
     await gate.reached(ended);
     const [volume] = volumes(s, s.repo);

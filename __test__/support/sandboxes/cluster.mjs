@@ -7,9 +7,9 @@ import net from "node:net";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
-import { until } from "./checks.mjs";
-import { outerEnv } from "./scratch.mjs";
-import { startScript } from "./script.mjs";
+import { until } from "../assertions.mjs";
+import { outerEnv } from "../scratch.mjs";
+import { startScript } from "../script.mjs";
 
 const { SANDCASTLE_TEST_CLUSTER: state, SANDCASTLE_TEST_IMAGE: imageName } = outerEnv;
 
@@ -25,7 +25,7 @@ const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/kubernetes");
 
 /** The manual's own, so that the tests prove it to be enough. */
 const ROLE = /```yaml\n(.*?)```/s.exec(
-  readFileSync(new URL("../../docs/kubernetes.md", import.meta.url), "utf8"),
+  readFileSync(new URL("../../../docs/kubernetes.md", import.meta.url), "utf8"),
 )[1];
 
 /** Calls the API as the administrator. A string is sent as YAML. */
@@ -58,7 +58,7 @@ export function kubeconfig({ namespace, user, port = SERVER.port, cluster }) {
  * A new namespace, and a kubeconfig in the test's home whose user has the manual's Role there and
  * nothing else. `role` may edit that, and `port` is that of a relay.
  */
-export async function tenant(s, { role = (text) => text, labels, port } = {}) {
+export async function newNamespace(s, { role = (text) => text, labels, port } = {}) {
   const namespace = `test-${randomUUID()}`;
   const core = `/api/v1/namespaces/${namespace}`;
   const rbac = `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}`;
@@ -100,25 +100,25 @@ export async function tenant(s, { role = (text) => text, labels, port } = {}) {
 }
 
 /** A `tenant` whose way in to the API server is a `relay` that can fail. */
-export async function flakyTenant(s) {
-  const relay = await startFlakyRelay(s);
-  return { ...(await tenant(s, { port: relay.port })), relay };
+export async function flakyNamespace(s) {
+  const proxy = await startFlakyProxy(s);
+  return { ...(await newNamespace(s, { port: proxy.port })), proxy };
 }
 
 /** `drop()` breaks its connections; after `cut()`, they and new ones go silent until `mend()`. */
-async function startFlakyRelay(s) {
+async function startFlakyProxy(s) {
   const pairs = new Set();
   let isCut = false;
   const server = net.createServer({ noDelay: true }, (client) => {
     const pair = isCut ? [client] : [client, net.connect({ ...SERVER, noDelay: true })];
     pairs.add(pair);
-    relay.connections += 1;
+    proxy.connections += 1;
     for (const socket of pair) socket.on("error", () => {});
     if (!isCut) client.pipe(pair[1]).pipe(client);
   });
   await once(server.listen({ host: SERVER.host, port: 0 }), "listening");
   const sockets = () => [...pairs].flat();
-  const relay = {
+  const proxy = {
     port: server.address().port,
     connections: 0,
     drop() {
@@ -129,15 +129,15 @@ async function startFlakyRelay(s) {
       isCut = true;
       for (const socket of sockets()) socket.unpipe().pause();
     },
-    mend() {
+    restore() {
       isCut = false;
     },
   };
   s.defer(() => {
     server.close();
-    relay.drop();
+    proxy.drop();
   });
-  return relay;
+  return proxy;
 }
 
 async function runInPod({ run, job }, { script, options, entry }) {
@@ -147,7 +147,7 @@ async function runInPod({ run, job }, { script, options, entry }) {
 }
 
 /** Shell that holds a FIFO open until it is killed, and a way to tell from outside if it still does. */
-export function lingerer(s, name = "agent") {
+export function hangingProcess(s, name = "agent") {
   const [fifo, ready] = [s.file(`${name}.fifo`), s.file(`${name}.ready`)];
   return {
     hang: `mkfifo ${fifo}; exec 3<>${fifo}; trap '' TERM HUP; : >${ready}; exec sleep 600`,

@@ -1,9 +1,9 @@
 import { daytona } from "@ai-hero/sandcastle/sandboxes/daytona";
 import { vercel } from "@ai-hero/sandcastle/sandboxes/vercel";
-import { needsBwrap } from "./bwrap.mjs";
-import { confine, TOKEN } from "./cloud-server.mjs";
-import { startDaytona } from "./fake-daytona.mjs";
-import { startVercel } from "./fake-vercel.mjs";
+import { needsBwrap } from "../sandboxes/bwrap.mjs";
+import { startDaytona } from "./daytona.mjs";
+import { allowOnly, TOKEN } from "./server.mjs";
+import { startVercel } from "./vercel.mjs";
 
 /** The fakes run their machines under it. */
 export const needsCloud = needsBwrap;
@@ -18,13 +18,13 @@ export async function fakeCloud(s, name) {
   const cloud = await { vercel: startVercel, daytona: startDaytona }[name](s);
   return Object.assign(cloud, {
     provider: (options) => PROVIDERS[name](cloud.url, options),
-    /** The data that a script needs for {@link joinCloud}. */
-    ticket: { module: import.meta.url, name, url: cloud.url },
+    /** The data that a script needs for {@link connectToCloud}. */
+    connection: { module: import.meta.url, name, url: cloud.url },
   });
 }
 
 /** In a script's own process: the provider for the test's fake cloud. */
-export function joinCloud({ name, url }, options) {
-  confine(url);
+export function connectToCloud({ name, url }, options) {
+  allowOnly(url);
   return PROVIDERS[name](url, options);
 }

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { StringDecoder } from "node:string_decoder";
-import { quote } from "./agents.mjs";
-import { commandLog } from "./cloud-machine.mjs";
-import { Refusal, startCloud, TOKEN } from "./cloud-server.mjs";
+import { quote } from "../shell-agent.mjs";
+import { commandLog } from "./machine.mjs";
+import { HttpError, startCloud, TOKEN } from "./server.mjs";
 
 function describe({ id, body, status }) {
   const common = { status, createdAt: 0, updatedAt: 0, timeout: body.timeout ?? 300_000 };
@@ -43,18 +43,18 @@ export const startVercel = (s) =>
     cloud.snapshots = [];
     const logs = new Map();
     const find = (id) => {
-      if (!cloud.sandboxes.has(id)) throw new Refusal(404, "No such sandbox");
+      if (!cloud.sandboxes.has(id)) throw new HttpError(404, "No such sandbox");
       return cloud.sandboxes.get(id);
     };
     const running = (id) => {
-      if (find(id).status !== "running") throw new Refusal(410, "The sandbox has stopped");
+      if (find(id).status !== "running") throw new HttpError(410, "The sandbox has stopped");
       return find(id).machine;
     };
     const SESSION = "/api/v2/sandboxes/sessions/*";
 
     return {
       "POST /api/v[23]/sandboxes"({ body }) {
-        if (cloud.sandboxes.has(body.name)) throw new Refusal(400, "The name is taken");
+        if (cloud.sandboxes.has(body.name)) throw new HttpError(400, "The name is taken");
         return describe(cloud.add(body.name ?? randomUUID(), body, { status: "running" }));
       },
       "GET /api/v2/sandboxes/*": (_, id) => describe(find(id)),
@@ -91,11 +91,11 @@ export const startVercel = (s) =>
       },
       async [`POST ${SESSION}/fs/write`]({ raw, headers }, id) {
         const unpack = ["tar", "-xozf", "-", "-C", headers["x-cwd"]];
-        if (!(await running(id).run(unpack, raw))) throw new Refusal(400, "Can't write");
+        if (!(await running(id).run(unpack, raw))) throw new HttpError(400, "Can't write");
       },
       async [`POST ${SESSION}/fs/read`]({ body, response }, id) {
         const content = await running(id).run(["cat", body.path]);
-        if (!content) throw new Refusal(404, "No such file");
+        if (!content) throw new HttpError(404, "No such file");
         response.writeHead(200, { "content-type": "application/octet-stream" }).end(content);
       },
       [`POST ${SESSION}/interactive`]: (_, id) => ({

@@ -2,9 +2,9 @@ import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { lines } from "./checks.mjs";
-import { PACKAGE } from "./package.mjs";
-import { outerEnv } from "./scratch.mjs";
+import { lines } from "../assertions.mjs";
+import { PACKAGE } from "../package.mjs";
+import { outerEnv } from "../scratch.mjs";
 
 const output = (file, args) =>
   execFileSync(file, args, { env: outerEnv, encoding: "utf8", stdio: "pipe" }).trim();
@@ -75,7 +75,7 @@ export const container = (s, options) => docker(dockerOptions(s, options));
  * For tests that run in both places. `options` gives a script the same choice as data, and `left`
  * lists what is still there of a `family` whose sandbox should have closed.
  */
-export const places = [
+export const hostAndDocker = [
   {
     where: "host",
     needs: [],

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { quote } from "./agents.mjs";
-import { clis } from "./clis.mjs";
+import { quote } from "../shell-agent.mjs";
+import { clis } from "./catalog.mjs";
 import { startModelServer } from "./model-server.mjs";
 
 const table = (name) =>

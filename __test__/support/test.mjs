@@ -29,7 +29,7 @@ export function test(name, ...rest) {
 }
 
 /** A need for a program on `PATH`. */
-export function program(name) {
+export function needsProgram(name) {
   const found = spawnSync("sh", ["-c", `command -v ${name}`]).status === 0;
   return () => (found ? undefined : `${name} is not installed`);
 }

@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { quote } from "./agents.mjs";
-import { rejection } from "./checks.mjs";
-import { test } from "./harness.mjs";
+import { rejection } from "../assertions.mjs";
+import { quote } from "../shell-agent.mjs";
+import { test } from "../test.mjs";
 
 const TAIL_CHARS = 65536;
 const GREETING = `it's "$HOME" \\ é\nline two`;
@@ -16,16 +16,16 @@ const BINARY = Buffer.from(Array.from({ length: 200_000 }, (_, at) => (at * 7 + 
  * Processes that are hard to kill: a child, one in a session of its own, and an orphan in another.
  * All hold the FIFO `name` open, which shows that one lives whatever namespace its pid is in.
  */
-function family(name, ignored = "HUP") {
+function processTree(name, ignored = "HUP") {
   const quietly = "</dev/null >/dev/null 2>&1 &";
-  const loner = (n) =>
+  const detached = (n) =>
     `setsid sh -c ${quote(`trap '' ${ignored}; : >${name}.${n}; exec sleep 60`)}`;
   return {
     hang: [
       `mkfifo ${name}; exec 3<>${name}`,
       `sleep 60 ${quietly}`,
-      `${loner(1)} ${quietly}`,
-      `(${loner(2)} ${quietly})`,
+      `${detached(1)} ${quietly}`,
+      `(${detached(2)} ${quietly})`,
       `until [ -e ${name}.1 ] && [ -e ${name}.2 ]; do sleep 0.03; done`,
       "echo started; exec sleep 60",
     ].join("\n"),
@@ -140,7 +140,11 @@ export function sandboxContract({ name, needs = [], provider: makeProvider }) {
 
   test(`${name}: a signal, a throwing onLine and close kill descendants`, { needs }, async (s) => {
     const { tag, box } = await open(s);
-    const [aborted, thrown, closed] = [family("a", "TERM HUP"), family("t"), family("c")];
+    const [aborted, thrown, closed] = [
+      processTree("a", "TERM HUP"),
+      processTree("t"),
+      processTree("c"),
+    ];
     const state = async ({ probe }) => (await box.exec(probe)).stdout.trim();
     const [controller, reason] = [new AbortController(), new Error("mine")];
     const { signal } = controller;

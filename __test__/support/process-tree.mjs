@@ -1,23 +1,23 @@
 import assert from "node:assert/strict";
-import { quote } from "./agents.mjs";
-import { lines } from "./checks.mjs";
+import { lines } from "./assertions.mjs";
 import { isOurs, isRunning } from "./proc.mjs";
+import { quote } from "./shell-agent.mjs";
 
-export const FAMILY_SIZE = 5;
+export const TREE_SIZE = 5;
 
 /**
  * Processes that are hard to kill: a shell that ignores signals, its plain child, a child in a
  * session of its own, an orphan in another, and one more that has cleared its environment too.
  * `start` is the shell that starts and records them.
  */
-export function family(s, name = "family") {
+export function processTree(s, name = "family") {
   const [pids, ready] = [s.file(`${name}.pids`), s.file(`${name}.ready`)];
-  const deaf = "trap '' TERM HUP INT";
-  const loner = `setsid sh -c ${quote(`${deaf}; echo $$ >>${pids}; exec sleep 300`)}`;
+  const ignoreSignals = "trap '' TERM HUP INT";
+  const detached = `setsid sh -c ${quote(`${ignoreSignals}; echo $$ >>${pids}; exec sleep 300`)}`;
   const quietly = "</dev/null >/dev/null 2>&1 &";
   const written = () => (s.exists(pids) ? lines(s.read(pids)).map(Number) : []);
   const recorded = () => {
-    assert.equal(written().length, FAMILY_SIZE, "the processes should have started");
+    assert.equal(written().length, TREE_SIZE, "the processes should have started");
     return written();
   };
 
@@ -29,11 +29,11 @@ export function family(s, name = "family") {
   const start = [
     `echo $$ >>${pids}`,
     `sleep 300 ${quietly} echo $! >>${pids}`,
-    `${loner} ${quietly}`,
-    `(${loner} ${quietly})`,
-    `(env -i PATH="$PATH" HOME="$HOME" ${loner} ${quietly})`,
-    deaf,
-    `until [ "$(wc -l <${pids})" -ge ${FAMILY_SIZE} ]; do echo starting; sleep 0.03; done`,
+    `${detached} ${quietly}`,
+    `(${detached} ${quietly})`,
+    `(env -i PATH="$PATH" HOME="$HOME" ${detached} ${quietly})`,
+    ignoreSignals,
+    `until [ "$(wc -l <${pids})" -ge ${TREE_SIZE} ]; do echo starting; sleep 0.03; done`,
     `: >${ready}`,
   ].join("\n");
 

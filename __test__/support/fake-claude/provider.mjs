@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { claudeCode } from "@ai-hero/sandcastle";
 
-const source = readFileSync(new URL("./fake-claude.cjs", import.meta.url), "utf8");
+const source = readFileSync(new URL("./cli.cjs", import.meta.url), "utf8");
 
 /** The built-in provider over a stand-in CLI that answers with the output of `script`. */
 export function fakeClaude(s, script, options = {}) {

@@ -1,24 +1,24 @@
 import assert from "node:assert/strict";
-import { commit } from "./agents.mjs";
-import { clis } from "./clis.mjs";
-import { test } from "./harness.mjs";
+import { NO_LEFTOVERS } from "../scratch.mjs";
+import { runScript } from "../script.mjs";
+import { commit } from "../shell-agent.mjs";
+import { test } from "../test.mjs";
+import { clis } from "./catalog.mjs";
 import { offline } from "./isolation.mjs";
-import { TIDY } from "./scratch.mjs";
-import { runScript } from "./script.mjs";
 
 /** Each step is `[method, prompt]`, on the last result. Each gets a new worktree and sandbox. */
-async function converse(
-  { run, place, merging },
-  { offline, name, script, tuning, options, steps, settings },
+async function runSteps(
+  { run, sandboxFrom, mergeToHead },
+  { offline, name, script, agentOptions, options, steps, runOptions },
 ) {
   const { agent, hooks, prompts, close } = await (await import(offline)).startOfflineAgent(
     name,
     script,
-    tuning,
+    agentOptions,
   );
   const start = {
     run: (prompt) =>
-      run({ agent, hooks, sandbox: place(options), prompt, ...merging, ...settings }),
+      run({ agent, hooks, sandbox: sandboxFrom(options), prompt, ...mergeToHead, ...runOptions }),
   };
   const results = [];
   for (const [method, prompt] of steps) {
@@ -36,10 +36,15 @@ async function converse(
  * Takes a real CLI through `steps`, up to the first that fails. `tuning` is the agent's options,
  * and `settings` the run's.
  */
-export async function talk(s, { isolate }, name, { script, steps, tuning, settings }) {
+export async function runConversation(
+  s,
+  { isolate },
+  name,
+  { script, steps, agentOptions, runOptions },
+) {
   const { prefix, options } = isolate(s, name);
-  const data = { offline, name, script, tuning, options, steps, settings };
-  return (await runScript(s, converse, data, { prefix })).value;
+  const data = { offline, name, script, agentOptions, options, steps, runOptions };
+  return (await runScript(s, runSteps, data, { prefix })).value;
 }
 
 /** What the scripted model reports for so many calls. */
@@ -71,15 +76,15 @@ export function testSessions(setup) {
       const tasks = steps.map(([, task]) => task);
       const script = Object.fromEntries(tasks.map((task, at) => [task, commit(`file-${at}`)]));
       // Enough for each step, unless a session's earlier ones are counted again.
-      const settings = { budget: { tokens: 7000 } };
-      const { results } = await talk(s, setup, name, { script, steps, settings });
+      const runOptions = { budget: { tokens: 7000 } };
+      const { results } = await runConversation(s, setup, name, { script, steps, runOptions });
 
       assert.deepEqual(
         results.map(({ stdout, commits, message }) => message ?? [stdout, s.subjects(commits)]),
         tasks.map((_, at) => [`Finished ${tasks.slice(0, at + 1).join(" + ")}.`, [`file-${at}`]]),
       );
       assert.deepEqual(s.log(), ["initial", ...tasks.map((_, at) => `file-${at}`)]);
-      assert.deepEqual(s.leftovers(), TIDY);
+      assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 
       assert.deepEqual(
         results.map(({ totalUsage, costUsd }) => [

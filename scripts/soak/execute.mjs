@@ -3,10 +3,10 @@ import { execFile } from "node:child_process";
 import { mkdirSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
-import { dockerOptions } from "../../__test__/support/engine.mjs";
 import { countDescriptors, isOurs } from "../../__test__/support/proc.mjs";
+import { dockerOptions } from "../../__test__/support/sandboxes/docker.mjs";
 import { agentScript, readRecord, recordFolder } from "./agent.mjs";
-import { ELDER } from "./plan.mjs";
+import { SURVIVOR } from "./plan.mjs";
 
 const HUNG_MS = 300_000;
 
@@ -35,7 +35,7 @@ const faults = {
 };
 
 /** Returns the fault, if it found its target before the run was over. */
-async function strike(s, run, worker, isOver) {
+async function injectFault(s, run, worker, isOver) {
   if (run.delayMs !== null) await sleep(run.delayMs);
   else while (!isOver() && !readRecord(s, run).waiting) await sleep(20);
   if (isOver()) return undefined;
@@ -47,11 +47,11 @@ async function strike(s, run, worker, isOver) {
   }
 }
 
-async function perform(s, crew, run, branch) {
+async function executeRun(s, pool, run, branch) {
   const folder = recordFolder(s, run);
   mkdirSync(folder, { recursive: true });
   const mounts = [{ hostPath: folder, sandboxPath: folder }];
-  const worker = await crew.worker(run.worker);
+  const worker = await pool.worker(run.worker);
   let over = false;
   const ended = Promise.race([
     worker.start({
@@ -64,36 +64,36 @@ async function perform(s, crew, run, branch) {
   ]).finally(() => {
     over = true;
   });
-  const struck = run.fault ? await strike(s, run, worker, () => over) : undefined;
+  const injected = run.fault ? await injectFault(s, run, worker, () => over) : undefined;
   const outcome = await ended;
   const target = run.strategy === "branch" ? branch : "main";
   return {
     ...run,
     ...outcome,
     target,
-    struck: struck ?? (worker.killed ? "bystander" : undefined),
+    injected: injected ?? (worker.killed ? "bystander" : undefined),
   };
 }
 
 /** Returns every run with its ending, and the elder's first count of descriptors. */
-export async function drive(s, crew, [first, ...queue], parallel) {
+export async function executePlan(s, pool, [first, ...queue], parallel) {
   // Points the environment, which the workers inherit, at the engine.
   dockerOptions(s);
   // An agent killed in git's housekeeping would leave a lock that is none of our doing.
   s.git("config", "maintenance.auto", "false");
 
-  const done = [await perform(s, crew, first)];
-  const { pid } = await crew.worker(ELDER);
+  const done = [await executeRun(s, pool, first)];
+  const { pid } = await pool.worker(SURVIVOR);
   // Connections and pipes close a moment after the run has settled.
   await sleep(500);
-  const elder = { pid, descriptors: countDescriptors(pid) };
+  const survivor = { pid, descriptors: countDescriptors(pid) };
 
   // A lane keeps to one named branch, so that runs take over what killed ones left.
   async function lane() {
     let branch;
     for (let run = queue.shift(); run; run = queue.shift()) {
       branch ??= `soak/${run.id}`;
-      const outcome = await perform(s, crew, run, branch);
+      const outcome = await executeRun(s, pool, run, branch);
       done.push(outcome);
       // An agent cut off inside git may leave git's own lock, which only a person should remove.
       const endedCleanly = outcome.ending === "succeeded" || readRecord(s, run).waiting;
@@ -101,5 +101,5 @@ export async function drive(s, crew, [first, ...queue], parallel) {
     }
   }
   await Promise.all(Array.from({ length: parallel }, lane));
-  return { done, elder };
+  return { done, survivor };
 }

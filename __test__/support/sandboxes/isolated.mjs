@@ -1,8 +1,8 @@
 import { cp, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { createIsolatedSandboxProvider } from "@ai-hero/sandcastle";
-import { job } from "./jobs.mjs";
-import { homeSandbox } from "./providers.mjs";
+import { job } from "../jobs.mjs";
+import { bindMountProvider } from "./bind-mount.mjs";
 
 async function copy(from, to) {
   await mkdir(dirname(to), { recursive: true });
@@ -13,8 +13,8 @@ async function copy(from, to) {
  * An isolated provider as a user would write one: the host's shell, in a folder of its own.
  * `calls` records what it was asked; `customise` returns fields to replace on each handle.
  */
-export function folderSandbox(customise = () => ({})) {
-  const { provider: inner, calls } = homeSandbox();
+export function isolatedProvider(customise = () => ({})) {
+  const { provider: inner, calls } = bindMountProvider();
   const provider = createIsolatedSandboxProvider({
     name: "folder",
     async create(options) {
@@ -28,5 +28,5 @@ export function folderSandbox(customise = () => ({})) {
 }
 
 /** A {@link job} in such a sandbox. */
-export const isolated = (script, options) =>
-  job(script, { sandbox: folderSandbox().provider, ...options });
+export const isolatedJob = (script, options) =>
+  job(script, { sandbox: isolatedProvider().provider, ...options });

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { createBindMountSandboxProvider } from "@ai-hero/sandcastle";
-import { watchChild } from "./children.mjs";
+import { watchChild } from "../child-output.mjs";
 
 function shell(command, env, { cwd, stdin, onLine, signal }) {
   const child = spawn("sh", ["-c", command], { cwd, env, signal, killSignal: "SIGKILL" });
@@ -23,7 +23,7 @@ async function copy(from, to) {
  * A bind-mount provider as a user would write one: the host's shell with a fresh home each time.
  * `calls` records what it was asked; `customise` returns fields to replace on each handle.
  */
-export function homeSandbox(customise = () => ({})) {
+export function bindMountProvider(customise = () => ({})) {
   const calls = { create: [], exec: [], closed: 0 };
   const provider = createBindMountSandboxProvider({
     name: "fresh-home",

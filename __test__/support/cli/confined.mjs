@@ -2,15 +2,15 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
-import { cli } from "./cli.mjs";
-import { dockerCli, engine } from "./engine.mjs";
-import { commandOf, pidsWith } from "./proc.mjs";
+import { commandOf, pidsWith } from "../proc.mjs";
+import { dockerCli, engine } from "../sandboxes/docker.mjs";
+import { cli } from "./spawn.mjs";
 
 /**
  * The command's environment, in which it finds only the test's own engines and agent CLIs.
  * `programs` are linked in from the machine's.
  */
-export function confined(s, ...programs) {
+export function confinedEnv(s, ...programs) {
   for (const name of ["git", "sh", ...programs].filter((name) => !s.exists(s.bin, name))) {
     const found = execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" });
     symlinkSync(found.trim(), join(s.bin, name));
@@ -18,25 +18,25 @@ export function confined(s, ...programs) {
   return { PATH: s.bin };
 }
 
-/** Runs the command, {@link confined}. */
-export const attempt = (s, args, { env, ...options } = {}) =>
-  cli(s, args, { ...options, env: { ...confined(s), ...env } });
+/** Runs the command, {@link confinedEnv}. */
+export const confinedCli = (s, args, { env, ...options } = {}) =>
+  cli(s, args, { ...options, env: { ...confinedEnv(s), ...env } });
 
 /** Expects the command to succeed, and returns its stdout. */
-export async function succeeds(s, args, options) {
-  const { code, stdout, stderr } = await attempt(s, args, options);
+export async function cliSucceeds(s, args, options) {
+  const { code, stdout, stderr } = await confinedCli(s, args, options);
   assert.equal(code, 0, `${stdout}${stderr}`);
   return stdout;
 }
 
 /** Expects the command to fail with nothing on stdout, and returns its stderr. */
-export async function refuses(s, args, options) {
-  const { code, stdout, stderr } = await attempt(s, args, options);
+export async function cliFails(s, args, options) {
+  const { code, stdout, stderr } = await confinedCli(s, args, options);
   assert.deepEqual({ code, stdout }, { code: 1, stdout: "" }, stderr);
   return stderr;
 }
 
-export const ps = async (s, options) => JSON.parse(await succeeds(s, ["ps", "--json"], options));
+export const ps = async (s, options) => JSON.parse(await cliSucceeds(s, ["ps", "--json"], options));
 
 /** Kills a script and, first, the watcher that would have cleaned up after it. */
 export async function killWithWatcher({ child }) {

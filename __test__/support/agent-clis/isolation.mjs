@@ -3,10 +3,10 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, realpathSync, symlinkSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { rootCertificates } from "node:tls";
-import { clis } from "./clis.mjs";
-import { dockerOptions, engine, needsEngine } from "./engine.mjs";
-import { program } from "./harness.mjs";
-import { outerEnv } from "./scratch.mjs";
+import { dockerOptions, engine, needsEngine } from "../sandboxes/docker.mjs";
+import { outerEnv } from "../scratch.mjs";
+import { needsProgram } from "../test.mjs";
+import { clis } from "./catalog.mjs";
 
 /** For a script to import, once it is inside the namespace. */
 export const offline = import.meta.resolve("./offline.mjs");
@@ -74,12 +74,12 @@ function inDocker(s, name) {
   return { prefix: [...nsenter, ...onlyEnv(s, engine().env)], options };
 }
 
-/** `isolate` gives the `prefix` for a script, and the `options` for its `place()`. */
+/** `isolate` gives the `prefix` for a script, and the `options` for its `sandboxFrom()`. */
 export const [host, docker] = [
   {
     where: "host",
     isolate: onHost,
-    needs: [needsClis, program("ip"), needsToRun(unshare, "can't make a network namespace")],
+    needs: [needsClis, needsProgram("ip"), needsToRun(unshare, "can't make a network namespace")],
   },
   {
     where: "docker",

@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { join } from "node:path";
-import { watchChild } from "./children.mjs";
-import { PACKAGE } from "./package.mjs";
-import { startInTerminal } from "./terminal.mjs";
+import { watchChild } from "../child-output.mjs";
+import { PACKAGE } from "../package.mjs";
+import { startInTerminal } from "../terminal.mjs";
 
 export const MAIN = join(PACKAGE, "dist/main.js");
 

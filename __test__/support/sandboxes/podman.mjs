@@ -2,10 +2,10 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
-import { lines } from "./checks.mjs";
-import { optionsFor } from "./engine.mjs";
-import { commandOf, ourPids } from "./proc.mjs";
-import { outerEnv } from "./scratch.mjs";
+import { lines } from "../assertions.mjs";
+import { commandOf, ourPids } from "../proc.mjs";
+import { outerEnv } from "../scratch.mjs";
+import { optionsFor } from "./docker.mjs";
 
 /** The folder that scripts/test-podman set up. */
 export const podmanHome = outerEnv.SANDCASTLE_TEST_PODMAN;

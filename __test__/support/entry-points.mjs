@@ -1,6 +1,6 @@
 // Calls of the package that many tests make.
 import { createSandbox, createWorktree, noSandbox, run } from "@ai-hero/sandcastle";
-import { job, merging, onBranch } from "./jobs.mjs";
+import { job, mergeToHead, onBranch } from "./jobs.mjs";
 
 /** A sandbox on the branch `work`, until the test ends. */
 export const openSandbox = (s, sandbox = noSandbox(), options = {}) =>
@@ -12,7 +12,7 @@ export const openWorktree = (s) => s.open(createWorktree(onBranch("work")));
 /** A merge-to-head run of `script`, whose agent then waits while the user does `meanwhile`. */
 export async function runWhile(s, script, meanwhile, options) {
   const gate = s.gate();
-  const running = run(job(`${script}; ${gate.hold}`, { ...merging, ...options }));
+  const running = run(job(`${script}; ${gate.wait}`, { ...mergeToHead, ...options }));
   await gate.reached(running);
   meanwhile();
   gate.open();
