@@ -1,38 +1,23 @@
-//! The native half of `@ai-hero/sandcastle`.
-//!
-//! Each module uses only those declared after it; `docs/architecture.md` is the map.
+//! The only code that knows of Node: options in, results and errors out, and providers whose
+//! methods are in JavaScript. `js/binding.ts` describes these exports from the other side.
 
-#![deny(clippy::undocumented_unsafe_blocks)]
-// Large futures, nested, overflow the stack of a debug build.
-#![warn(clippy::large_futures)]
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
-
-// The only public module, so that the compiler sees what the others leave unused.
-pub mod binding;
-
-mod cli;
-
-mod workflow;
-
-mod run;
-
-mod agent;
-
-mod prompt;
-
-mod sandbox;
-
-mod repo;
-
-mod report;
-
-mod secrets;
-
-mod process;
-
-mod cancel;
-
-mod error;
-
-#[cfg(test)]
-mod testing;
+pub mod agents;
+pub mod call;
+mod callback;
+pub mod cli;
+pub mod containers;
+pub mod entry;
+mod js;
+mod js_agent;
+mod js_env;
+pub mod js_launcher;
+pub mod js_sandbox;
+mod js_sessions;
+pub mod kubernetes;
+pub mod link;
+pub mod native;
+mod options;
+pub mod outcome;
+pub mod sandboxes;
+pub mod unread;
+pub mod workflow;

@@ -1,181 +1,192 @@
-//! One go at a job, as its performer sees it.
+//! A task whose functions are in JavaScript, and what they can do with their attempt.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
-use serde::Serialize;
+use async_trait::async_trait;
+use napi::bindgen_prelude::{PromiseRaw, Unknown};
+use napi::{Env, ValueType};
+use napi_derive::napi;
 use serde_json::json;
+use serde_json::value::RawValue;
 
-use super::execution::Execution;
-use super::hidden::Slot;
-use super::replies::Answered;
-use super::{Code, Job, Question, Raw, Tokens};
-use crate::cancel::{self, Cancel, Limit};
-use crate::error::{Error, Result};
-use crate::process::Locked;
-use crate::repo::names;
-use crate::run::Caller;
+use super::{failure, misconfigured, whole};
+use crate::call::Call;
+use crate::callback::{Callback, Reply};
+use crate::js::Js;
+use crate::outcome::{Json, Outcome, Pending, later, now};
+use crate::unread::configure;
+use sandcastle_core::cancel::{self, Limit};
+use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::workflow::{Attempt, Performer, Question, Raw, Tokens};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Facts {
-    pub key: String,
-    /// From 1, over all calls. A condition gets 0.
-    pub attempt: u64,
-    pub execution_id: String,
-    pub idempotency_key: String,
-    /// The stored values of its dependencies.
-    values: BTreeMap<String, Raw>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub state: Option<Raw>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub answer: Option<Answered>,
+/// Marks the failure of a function that did its work, but whose value can't be stored.
+const HAS_RETURNED: &str = "hasReturned";
+
+/// Marks the failure of an attempt that was given up on, which another must not overlap.
+const MAY_BE_RUNNING: &str = "mayBeRunning";
+
+/// How long a function gets to act on its `signal` after an abort or a timeout.
+const STOP_LIMIT: Limit = Limit::seconds(5.0);
+
+/// What a function of the user's gave, as JSON. What it threw stays in the facade, under a ticket.
+struct Returned(Result<Option<Raw>>);
+
+impl Reply for Returned {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        let Some(ticket) = js.optional("ticket", Js::count)? else {
+            return Ok(Self(js.optional("json", Js::string)?.map(raw).transpose()));
+        };
+        let error = Error::new(Kind::Thrown, js.get("message")?.string()?);
+        let fields = json!({ "ticket": ticket, HAS_RETURNED: js.flag(HAS_RETURNED)? });
+        Ok(Self(Err(error.with_fields(fields))))
+    }
 }
 
-pub struct Attempt {
-    pub facts: Facts,
-    /// With a token for this attempt alone.
-    pub caller: Caller,
-    /// An abort or a timeout. Unlike another task's failure, these limit the wait for it to stop.
-    pub interrupt: Cancel,
-    execution: Arc<Execution>,
-    actors: Vec<String>,
-    ended: Cancel,
-    progress: Mutex<Progress>,
+impl Returned {
+    fn into_bool(self) -> Result<bool> {
+        Ok(self.0?.is_some_and(|json| json.get() == "true"))
+    }
 }
 
-#[derive(Default)]
-struct Progress {
-    exceeded: Option<Limit>,
-    question: Option<(Question, Raw)>,
+fn raw(json: String) -> Result<Raw> {
+    RawValue::from_string(json).map_err(|error| Error::plain(error.to_string()))
 }
 
-impl Attempt {
-    pub(super) fn new(
-        execution: &Arc<Execution>,
-        key: &str,
-        after: &[String],
-        job: &Job,
-    ) -> Arc<Self> {
-        let checkpoint = &execution.state().checkpoint;
-        let record = checkpoint.record(key).cloned().unwrap_or_default();
-        let state = checkpoint.original(Slot::State, key).cloned();
-        let answer = record.interaction.and_then(|exchange| exchange.answer);
-        let value =
-            |key: &String| Some((key.clone(), checkpoint.original(Slot::Value, key)?.clone()));
-        Arc::new(Self {
-            facts: Facts {
-                key: key.into(),
-                attempt: record.attempts,
-                execution_id: checkpoint.execution_id.clone(),
-                idempotency_key: names::digest(json!([checkpoint.execution_id, key]).to_string()),
-                values: after.iter().filter_map(value).collect(),
-                state,
-                answer,
-            },
-            caller: Caller { cancel: execution.stop.child_token(), ..execution.caller.clone() },
-            interrupt: execution.interrupt.child_token(),
-            execution: Arc::clone(execution),
-            actors: job.actors().unwrap_or_default().into(),
-            ended: Cancel::new(),
-            progress: Mutex::default(),
+/// The facade's functions, which call those of any task by its key. Each callback is a handle that
+/// Node's event loop polls, so one for each task would slow every step of a large workflow.
+#[derive(Clone)]
+pub struct Dispatcher {
+    attempt: Callback<Returned, (Json, TaskAttempt)>,
+    accepts: Callback<Returned, (Json, Outcome<()>)>,
+    /// Waits for the aborted calls that are still bringing work home, and says if there were any.
+    await_aborted: Callback<bool>,
+}
+
+impl Dispatcher {
+    pub(super) fn read(js: &Js<'_>) -> Result<Self> {
+        Ok(Self {
+            attempt: Callback::read(&js.get("attempt")?)?,
+            accepts: Callback::read(&js.get("accepts")?)?,
+            await_aborted: Callback::read(&js.get("awaitAborted")?)?,
+        })
+    }
+}
+
+pub struct JsPerformer {
+    dispatcher: Dispatcher,
+    key: String,
+    has_condition: bool,
+    has_accepts: bool,
+}
+
+impl JsPerformer {
+    pub(super) fn read(js: &Js<'_>, key: &str, dispatcher: &Dispatcher) -> Result<Self> {
+        let function = |js: &Js<'_>| js.expect(ValueType::Function, "a function").map(drop);
+        function(&js.get("perform")?)?;
+        Ok(Self {
+            dispatcher: dispatcher.clone(),
+            key: key.into(),
+            has_condition: js.optional("condition", function)?.is_some(),
+            has_accepts: js.get("retry")?.optional("accepts", function)?.is_some(),
         })
     }
 
-    pub(super) fn checkpoint_file(&self) -> Option<PathBuf> {
-        self.execution.lease.as_ref()?.file()
-    }
-
-    /// Waits for `work`, even after cancelling it at the limit: two attempts must never overlap.
-    pub(super) async fn watch<T>(
-        &self,
-        limit: Option<Limit>,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let (mut work, limit) =
-            (std::pin::pin!(work), limit.unwrap_or(Limit { ms: f64::INFINITY }));
-        let result = match cancel::timeout(limit.duration(), &mut work).await {
-            Ok(result) => result,
-            Err(_) if self.caller.cancel.is_cancelled() => {
-                self.interrupt.cancel();
-                work.await
-            }
-            Err(_) => {
-                self.progress().exceeded = Some(limit);
-                self.caller.cancel.cancel();
-                self.interrupt.cancel();
-                work.await.map_err(|error| {
-                    let achieved = error.is_aborted().then_some(error.fields);
-                    self.why_cancelled().with_fields(achieved)
-                })
+    /// Calls the task's function `name`, and gives up on one that ignores an abort or a timeout.
+    async fn call(&self, name: &str, attempt: &Arc<Attempt>) -> Result<Returned> {
+        let Self { dispatcher, key, .. } = self;
+        let args = (Json::of((key, name)), TaskAttempt { inner: Arc::clone(attempt) });
+        let is_stuck = async {
+            attempt.interrupt.cancelled().await;
+            cancel::sleep(STOP_LIMIT.duration()).await;
+            while dispatcher.await_aborted.call(Json::of([(); 0])).await.unwrap_or(false) {
+                cancel::sleep(STOP_LIMIT.duration()).await;
             }
         };
-        self.ended.cancel();
-        result
-    }
-
-    /// Fails with the reason if the attempt is cancelled, and returns if it ends first.
-    pub async fn until_ended(&self) -> Result<()> {
         tokio::select! {
-            biased;
-            () = self.ended.cancelled() => Ok(()),
-            () = self.caller.cancel.cancelled() => Err(self.why_cancelled()),
+            returned = dispatcher.attempt.call(args) => return returned,
+            () = is_stuck => {}
         }
+        attempt.caller.console.err(format!(
+            "Sandcastle: task {key:?} did not stop within {STOP_LIMIT} of its signal, and may still \
+             be running. Pass its `signal` on to whatever it waits for.\n"
+        ));
+        Err(Error::aborted().with_fields(json!({ MAY_BE_RUNNING: true })))
+    }
+}
+
+#[async_trait]
+impl Performer for JsPerformer {
+    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<Raw>> {
+        self.call("perform", attempt).await?.0
     }
 
-    fn why_cancelled(&self) -> Error {
-        self.progress().exceeded.map_or_else(Error::aborted, |limit| {
-            Code::Timeout.error(format!(
-                "Task {:?} timed out after {limit}. Its timeoutMs is the limit for each attempt.",
-                self.facts.key
-            ))
+    async fn is_wanted(&self, attempt: &Arc<Attempt>) -> Result<bool> {
+        Ok(!self.has_condition || self.call("condition", attempt).await?.into_bool()?)
+    }
+
+    async fn may_retry(&self, error: &Error, attempt: u64) -> Result<bool> {
+        let is_marked = |mark| error.fields.get(mark) == Some(&json!(true));
+        if is_marked(HAS_RETURNED) || is_marked(MAY_BE_RUNNING) {
+            return Ok(false);
+        }
+        if !self.has_accepts {
+            return Ok(true);
+        }
+        let copy = Error::new((*error.kind).clone(), &error.message).with_fields(&error.fields);
+        let args = (Json::of((&self.key, attempt)), failure(copy));
+        self.dispatcher.accepts.call(args).await?.into_bool()
+    }
+}
+
+#[napi]
+pub struct TaskAttempt {
+    inner: Arc<Attempt>,
+}
+
+#[napi]
+impl TaskAttempt {
+    /// As JSON.
+    #[napi(getter)]
+    pub fn facts(&self) -> String {
+        serde_json::to_string(&self.inner.facts).unwrap_or_default()
+    }
+
+    #[napi]
+    pub fn until_ended<'env>(&self, env: &'env Env) -> napi::Result<PromiseRaw<'env, Outcome<()>>> {
+        let attempt = Arc::clone(&self.inner);
+        env.spawn_future(async move {
+            let ended = attempt.until_ended().await;
+            Ok(now(|| ended))
         })
     }
 
-    pub fn report_usage(&self, tokens: Tokens, cost_usd: Option<f64>) -> Result<()> {
-        self.check_open()?;
-        let mut state = self.execution.state();
-        state.checkpoint.usage.add(tokens, cost_usd);
-        state.is_unsaved = true;
-        state.announce("usage", Some(&self.facts.key)).usage = Some(tokens);
-        Ok(())
+    #[napi]
+    pub fn report_usage(&self, usage: Unknown<'_>) -> Outcome<()> {
+        configure("reportUsage()", usage, |usage| {
+            let usage = usage.named("usage");
+            let tokens = Tokens::read(|name| Ok(usage.optional(name, whole)?.unwrap_or(0)));
+            self.inner.report_usage(tokens.map_err(misconfigured)?, None)
+        })
     }
 
-    /// Stores `state` for a later attempt, should this one not get to its end.
-    pub async fn save(&self, state: Raw) -> Result<()> {
-        self.check_open()?;
-        let state = self.execution.state().checkpoint.hide(Slot::State, &self.facts.key, state);
-        self.execution.state().edit(&self.facts.key, |record| {
-            let exchange = record.interaction.get_or_insert_default();
-            (exchange.actors, exchange.state) = (self.actors.clone(), Some(state));
-        });
-        self.execution.commit().await
+    #[napi]
+    pub fn save<'env>(&self, env: &'env Env, call: &Call, state: String) -> Pending<'env, ()> {
+        let attempt = Arc::clone(&self.inner);
+        later(env, call, |_| Ok(async move { attempt.save(raw(state)?).await }))
     }
 
-    /// Has the task wait for an answer once this attempt ends, however it ends.
-    pub fn suspend(&self, question: Question, state: Raw) -> Result<()> {
-        self.check_open()?;
-        if let Some(flaw) = question.flaw() {
-            return Err(Code::Configuration.error(flaw));
-        }
-        self.progress().question.get_or_insert((question, state));
-        Ok(())
-    }
-
-    pub(super) fn take_question(&self) -> Option<(Question, Raw)> {
-        self.progress().question.take()
-    }
-
-    fn check_open(&self) -> Result<()> {
-        if !self.ended.is_cancelled() {
-            return Ok(());
-        }
-        let key = &self.facts.key;
-        Err(Code::Configuration.error(format!("This attempt of task {key:?} has already ended")))
-    }
-
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.locked()
+    #[napi]
+    pub fn suspend(&self, asked: Unknown<'_>, state: String) -> Outcome<()> {
+        let question = |js: Js<'_>| {
+            Ok(Question {
+                question: js.get("question")?.string()?,
+                choices: js.optional("choices", |list| list.list(Js::string))?,
+                allow_free_text: js.optional("allowFreeText", Js::boolean)?,
+            })
+        };
+        configure("suspend()", asked, |asked| {
+            let question = question(asked.named("question")).map_err(misconfigured)?;
+            self.inner.suspend(question, raw(state)?)
+        })
     }
 }

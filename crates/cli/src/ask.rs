@@ -1,0 +1,61 @@
+//! Questions for whoever is at the terminal.
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use sandcastle_core::cancel::{blocking, unless_cancelled};
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::Terminal;
+use sandcastle_core::run::Caller;
+
+/// Prompts are drawn on stderr.
+pub fn is_possible() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+pub struct Choice<T> {
+    pub value: T,
+    pub label: String,
+    pub hint: String,
+}
+
+/// The first choice is preselected.
+pub async fn select<T>(caller: &Caller, question: &str, mut choices: Vec<Choice<T>>) -> Result<T> {
+    let question = question.to_owned();
+    let items: Vec<_> =
+        choices.iter().enumerate().map(|(at, c)| (at, c.label.clone(), c.hint.clone())).collect();
+    let at = prompt(caller, move || cliclack::select(question).items(&items).interact()).await?;
+    Ok(choices.swap_remove(at).value)
+}
+
+pub async fn confirm(caller: &Caller, question: &str) -> Result<bool> {
+    let question = question.to_owned();
+    prompt(caller, move || cliclack::confirm(question).initial_value(true).interact()).await
+}
+
+/// Without a `default`, an answer is required.
+pub async fn text(caller: &Caller, question: &str, default: Option<&str>) -> Result<String> {
+    let (question, default) = (question.to_owned(), default.map(str::to_owned));
+    prompt(caller, move || match default {
+        Some(default) => cliclack::input(question).default_input(&default).interact(),
+        None => cliclack::input(question).interact(),
+    })
+    .await
+}
+
+async fn prompt<T: Send + 'static>(
+    caller: &Caller,
+    interact: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    caller.console.flush().await;
+    console::set_colors_enabled_stderr(caller.console.has_colour());
+    console::set_colors_enabled(caller.console.has_colour());
+    // A signal ends the process while the prompt has the cursor hidden and the keyboard raw.
+    let terminal = Terminal::open([0, 2, 2], Vec::new(), Arc::clone(&caller.host.ledger))?;
+    let asking = unless_cancelled(&caller.cancel, blocking(move || Ok(interact())));
+    let answer = terminal.restoring(asking).await??;
+    answer.map_err(|error| match error.kind() {
+        io::ErrorKind::Interrupted => Error::plain("Cancelled."),
+        _ => error.into(),
+    })
+}

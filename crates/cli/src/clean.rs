@@ -1,0 +1,296 @@
+//! `sandcastle clean`
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::sandboxes::{Census, KINDS, Kind, Owner};
+use super::{project, runs, text, wait};
+use sandcastle_core::cancel;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::occupant_of;
+use sandcastle_core::git::{Reason, Remnant, Repo, SandboxLease, Waived, maker_of};
+use sandcastle_core::events::{Reporter, Style};
+use sandcastle_core::run::Caller;
+use sandcastle_core::run::roster::Listed;
+
+/// Remove what dead runs have left, but never any work
+///
+/// Removes the containers of runs whose process has died, and the worktrees and
+/// temporary branches that hold nothing uncommitted or unmerged. Lists what it
+/// leaves, and why. It is safe to run beside live runs.
+#[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
+pub struct Clean {
+    /// Only say what would be removed
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Also remove worktrees that have nothing but ignored files, such as node_modules
+    #[arg(long)]
+    ignored: bool,
+    /// Also remove worktrees that hold work, after saving it on a branch
+    #[arg(long)]
+    save: bool,
+    /// Clean only this worktree, even if it is a dialogue's
+    worktree: Option<PathBuf>,
+}
+
+impl Clean {
+    pub async fn run(mut self, caller: &Caller) -> Result<i32> {
+        let repo = match &mut self.worktree {
+            Some(path) => open_repo_of(caller, path).await?,
+            None => project::open_repo(caller).await?,
+        };
+        let mut sweep =
+            Sweep { caller, repo, options: self, removed: 0, failed: 0, kept: Vec::new() };
+        // Sandboxes go first, so that nothing writes to a worktree once it has been judged.
+        let mut spared = sweep.sandboxes().await?;
+        // A run in the head strategy holds no lease on its checkout, which may be one of ours.
+        spared.extend(runs::live(&sweep.repo).filter_map(|run| run.card.worktree));
+        let mut remnants = sweep.repo.remnants().await?;
+        if let Some(path) = &sweep.options.worktree {
+            remnants.retain(|remnant| remnant.path == *path);
+            if remnants.is_empty() {
+                return Err(not_ours(path));
+            }
+        }
+        let gone = sweep.worktrees(&remnants, &spared).await?;
+        sweep.branches(&remnants, &gone).await?;
+        if sweep.options.worktree.is_none() {
+            sweep.trash(&remnants).await?;
+            sweep.cards();
+        }
+        Ok(sweep.finish())
+    }
+
+    fn waived(&self) -> Waived {
+        Waived { ignored: self.ignored, unsaved: self.save, dialogue: self.worktree.is_some() }
+    }
+}
+
+/// The repository of the worktree at `path`, wherever the user is. It makes `path` canonical.
+async fn open_repo_of(caller: &Caller, path: &mut PathBuf) -> Result<Arc<Repo>> {
+    *path = dunce::canonicalize(caller.host.resolve(&path)).map_err(|_| not_ours(path))?;
+    let maker = maker_of(path).ok_or_else(|| not_ours(path))?;
+    Repo::open(Arc::clone(&caller.host), maker.into(), false).await
+}
+
+fn not_ours(path: &Path) -> Error {
+    Error::plain(format!(
+        "{} is not a worktree in .sandcastle/worktrees. `sandcastle ps` lists those.",
+        path.display()
+    ))
+}
+
+struct Sweep<'a> {
+    caller: &'a Caller,
+    repo: Arc<Repo>,
+    options: Clean,
+    removed: usize,
+    failed: usize,
+    /// Each thing, and why.
+    kept: Vec<(String, String)>,
+}
+
+impl Sweep<'_> {
+    /// Returns the worktrees that a sandbox may still be using.
+    async fn sandboxes(&mut self) -> Result<Vec<PathBuf>> {
+        let mut leases = self.repo.sandbox_leases();
+        let mut spared = Vec::new();
+        for kind in KINDS {
+            let is_its = |lease: &mut SandboxLease| lease.provider() == Some(kind.name());
+            let its: Vec<_> = leases.extract_if(.., is_its).collect();
+            if self.sandboxes_of(*kind, &its).await? {
+                leases.extend(its);
+            } else {
+                spared.extend(its);
+            }
+        }
+        for lease in leases {
+            if !lease.is_abandoned() {
+                spared.push(lease);
+            } else if !self.options.dry_run {
+                lease.forget(&self.repo);
+            }
+        }
+        Ok(spared.iter().filter_map(|lease| lease.worktree().map(Into::into)).collect())
+    }
+
+    /// Says whether those of dead runs are all gone.
+    async fn sandboxes_of(&mut self, kind: &dyn Kind, leases: &[SandboxLease]) -> Result<bool> {
+        let Census { yard, sandboxes } = match Census::take(self.caller, &self.repo, kind).await {
+            Ok(Some(census)) => census,
+            Ok(None) => return Ok(true),
+            Err(error) if error.is_aborted() => return Err(error),
+            Err(error) => {
+                // An engine that no dead run has used need not be there.
+                if leases.iter().any(SandboxLease::is_abandoned) {
+                    self.keep(format!("what dead runs left in {}", kind.name()), error);
+                }
+                return Ok(false);
+            }
+        };
+        let failed_before = self.failed;
+        for (sandbox, owner) in sandboxes {
+            let (what, who) = (format!("{} {}", yard.noun(), sandbox.id), &sandbox.owner);
+            match owner {
+                Owner::Alive => self.keep(what, format!("its owner, {who}, is alive")),
+                Owner::Unknown => self.keep(
+                    what,
+                    format!(
+                        "whether its owner, {who}, is alive can't be told from here; if not: {}",
+                        yard.removal(&sandbox.id)
+                    ),
+                ),
+                Owner::Dead => self.remove(&what, yard.remove(&sandbox.id)).await,
+            }
+        }
+        yard.close().await;
+        Ok(self.failed == failed_before)
+    }
+
+    /// Returns those that are removed.
+    async fn worktrees(
+        &mut self,
+        remnants: &[Remnant],
+        spared: &[PathBuf],
+    ) -> Result<Vec<PathBuf>> {
+        let (caller, mut gone) = (self.caller, Vec::new());
+        let report = Reporter::silent(Arc::clone(&caller.console));
+        for remnant in remnants {
+            cancel::check(&caller.cancel)?;
+            let what = format!("worktree {}", text::path(caller, &remnant.path));
+            let settle = async {
+                match self.reason_to_keep(remnant, spared).await {
+                    None if !self.options.dry_run => {
+                        remnant.remove(&self.repo, self.options.waived(), &report).await
+                    }
+                    reason => Ok(reason),
+                }
+            };
+            match wait::aloud(caller, &format!("Going through {what}"), settle).await {
+                Ok(None) => {
+                    self.note_removed(&what);
+                    gone.push(remnant.path.clone());
+                }
+                Ok(Some(reason @ Reason::Ignored(_))) => {
+                    self.keep(what, format!("{reason}; --ignored removes it"));
+                }
+                Ok(Some(reason @ Reason::Unsaved(_))) => {
+                    self.keep(
+                        what,
+                        format!("{reason}; --save puts that on a branch and removes it"),
+                    );
+                }
+                Ok(Some(reason)) => self.keep(what, reason),
+                Err(error) => self.note_failed(&what, &error.message),
+            }
+        }
+        Ok(gone)
+    }
+
+    async fn reason_to_keep(&self, remnant: &Remnant, spared: &[PathBuf]) -> Option<Reason> {
+        let ignored = match remnant.reason_despite(&self.repo, self.options.waived()).await {
+            ignored @ (None | Some(Reason::Ignored(_))) => ignored,
+            reason => return reason,
+        };
+        let is_inside = |path: &Path| {
+            dunce::canonicalize(path).is_ok_and(|path| path.starts_with(&remnant.path))
+        };
+        let why = if is_inside(&self.caller.host.cwd) {
+            "you are in it".into()
+        } else if spared.iter().any(|path| is_inside(path)) {
+            "an agent may still be running in it".into()
+        } else if let Some(pid) = occupant_of(&remnant.path) {
+            // Such as an agent on the host that has outlived its run.
+            format!("process {pid} is at work in it")
+        } else {
+            return ignored;
+        };
+        Some(Reason::Other(why))
+    }
+
+    async fn branches(&mut self, remnants: &[Remnant], gone: &[PathBuf]) -> Result<()> {
+        let repo = Arc::clone(&self.repo);
+        let branches = repo.temporary_branches(gone);
+        for branch in wait::aloud(self.caller, "Going through branches", branches).await? {
+            cancel::check(&self.caller.cancel)?;
+            let is_its = |remnant: &Remnant| remnant.branch.as_ref() == Some(&branch.name);
+            if self.options.worktree.is_some() && !remnants.iter().any(is_its) {
+                continue;
+            }
+            let what = format!("branch {}", branch.name);
+            match &branch.reason_to_keep {
+                Some(reason) => self.keep(what, reason),
+                None => self.remove(&what, branch.remove(&repo)).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// What is left of worktrees whose removal was cut short.
+    async fn trash(&mut self, remnants: &[Remnant]) -> Result<()> {
+        let repo = Arc::clone(&self.repo);
+        let home = project::Project::find(&repo).await?.home;
+        let mut folders = BTreeSet::from([home.join(".sandcastle/worktrees")]);
+        folders.extend(remnants.iter().filter_map(|it| Some(it.path.parent()?.to_owned())));
+        for path in folders.iter().flat_map(|folder| repo.trash(folder)) {
+            let what = format!("folder {}", text::path(self.caller, &path));
+            self.remove(&what, repo.empty_trash(&path)).await;
+        }
+        Ok(())
+    }
+
+    fn cards(&mut self) {
+        for run in Listed::all(&self.repo).iter().filter(|run| !run.is_alive) {
+            if !self.options.dry_run {
+                run.forget(&self.repo);
+            }
+            self.note_removed(&format!("the record of dead run {}", runs::title(run)));
+        }
+    }
+
+    /// On a dry run, `removal` is never started.
+    async fn remove(&mut self, what: &str, removal: impl Future<Output = Result<()>>) {
+        let removed = match self.options.dry_run {
+            true => Ok(()),
+            false => wait::aloud(self.caller, &format!("Removing {what}"), removal).await,
+        };
+        match removed {
+            Ok(()) => self.note_removed(what),
+            Err(error) => self.note_failed(what, &error.message),
+        }
+    }
+
+    fn note_removed(&mut self, what: &str) {
+        self.removed += 1;
+        self.say(Style::Green, ["Removed", "Would remove"], &text::line(what));
+    }
+
+    fn note_failed(&mut self, what: &str, why: &str) {
+        self.failed += 1;
+        let (what, why) = (text::line(what), text::lines(why));
+        self.caller.console.err(format!("Could not remove {what}: {why}\n"));
+    }
+
+    fn keep(&mut self, what: String, why: impl ToString) {
+        self.kept.push((what, why.to_string()));
+    }
+
+    fn finish(self) -> i32 {
+        if self.removed + self.failed == 0 {
+            self.caller.console.out("Nothing to remove.\n".into());
+        }
+        for (what, why) in &self.kept {
+            let (what, why) = (text::line(what), text::line(&why.replace('\n', " ")));
+            self.say(Style::Yellow, ["Kept", "Would keep"], &format!("{what}: {why}"));
+        }
+        i32::from(self.failed > 0)
+    }
+
+    fn say(&self, style: Style, [done, predicted]: [&str; 2], rest: &str) {
+        let (console, verb) =
+            (&self.caller.console, if self.options.dry_run { predicted } else { done });
+        console.out(format!("{} {rest}\n", style.paint(verb, console.has_colour())));
+    }
+}

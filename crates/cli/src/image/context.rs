@@ -1,0 +1,176 @@
+//! A build context with no secrets in it.
+//!
+//! No flag makes every builder leave a file out: Docker's classic one reads only the context's own
+//! `.dockerignore`, which is the user's. So the engine gets a twin of the folder, made of hard
+//! links, that lacks them. It still applies the user's ignore rules to that.
+
+use std::fs;
+use std::io::{
+    self,
+    ErrorKind::{NotFound, PermissionDenied},
+};
+use std::path::{Path, PathBuf};
+
+use sandcastle_core::cancel::{self, Cancel};
+use crate::project::OWN_FOLDERS;
+use sandcastle_core::error::{AtPath, Result};
+use sandcastle_core::process::{Entry, os};
+use sandcastle_core::run::Caller;
+
+const TWIN_PREFIX: &str = ".build-";
+
+pub struct Context {
+    pub path: PathBuf,
+    removal: Entry,
+}
+
+impl Context {
+    /// Makes the twin of `root`, for building `file`. `own` is `.sandcastle/`.
+    pub async fn stage(
+        caller: &Caller,
+        root: PathBuf,
+        own: PathBuf,
+        file: PathBuf,
+    ) -> Result<Self> {
+        // Hard links need the same file system, which the temporary folder is often not on.
+        let beside = tempfile::Builder::new().prefix(TWIN_PREFIX).tempdir_in(&own);
+        let folder = beside.or_else(|_| caller.host.private_folder())?;
+        let (path, ignore) = (folder.path().join("context"), folder.path().join(".gitignore"));
+        fs::write(&ignore, "*\n").at("write", &ignore)?;
+
+        let (filling, filled) = tokio::sync::oneshot::channel::<()>();
+        let removal = caller.host.ledger.enter(async move {
+            filled.await.ok();
+            cancel::blocking(move || Ok(folder.close()?)).await.ok().and(None)
+        });
+        let (context, cancel) = (Self { path: path.clone(), removal }, caller.cancel.clone());
+        let filled = cancel::blocking(move || {
+            let _filling = filling;
+            let twin = Twin::new(&root, &own, &file, cancel)?;
+            twin.fill(&twin.root, &path).at("make a build context of", &root)?;
+            cancel::check(&twin.cancel)
+        });
+        if let Err(error) = filled.await {
+            context.remove().await;
+            return Err(error);
+        }
+        Ok(context)
+    }
+
+    pub async fn remove(self) {
+        self.removal.settle().await;
+    }
+}
+
+struct Twin {
+    root: PathBuf,
+    own: PathBuf,
+    /// The files behind `.env`, should that be a link.
+    secrets: Vec<PathBuf>,
+    rules: String,
+    cancel: Cancel,
+}
+
+impl Twin {
+    fn new(root: &Path, own: &Path, file: &Path, cancel: Cancel) -> Result<Self> {
+        let real = |path: &Path| dunce::canonicalize(path).at("open", path);
+        let secrets = [root, own].iter().filter_map(|dir| real(&dir.join(".env")).ok()).collect();
+        // Builders differ on which of several ignore files they read.
+        let beside = |suffix| PathBuf::from(format!("{}.{suffix}", file.display()));
+        let rivals =
+            [root.join(".containerignore"), beside("dockerignore"), beside("containerignore")];
+        let rules = fs::read_to_string(root.join(".dockerignore")).ok();
+        let rules =
+            rules.filter(|_| !rivals.iter().any(|rival| rival.exists())).unwrap_or_default();
+        Ok(Self { root: real(root)?, own: real(own)?, secrets, rules, cancel })
+    }
+
+    fn fill(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let entries = fs::read_dir(from)?;
+        fs::create_dir(to)?;
+        // Writable, or it could be neither filled nor removed.
+        os::set_mode(to, os::mode(&fs::metadata(from)?) | 0o700)?;
+        for entry in entries.take_while(|_| !self.cancel.is_cancelled()) {
+            let entry = entry?;
+            match self.add(&entry, &to.join(entry.file_name())) {
+                // Such as a database's folder, which a rule that only the engine reads may ignore.
+                Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {}
+                added => added?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&self, entry: &fs::DirEntry, target: &Path) -> io::Result<()> {
+        let (source, kind) = (entry.path(), entry.file_type()?);
+        let relative = source.strip_prefix(&self.root).unwrap_or(&source);
+        if self.is_private(&source, kind) {
+            Ok(())
+        } else if kind.is_dir() && !is_surely_ignored(&self.rules, relative) {
+            self.fill(&source, target)
+        } else if kind.is_symlink() {
+            os::copy_link(&source, target)
+        } else if kind.is_file() {
+            fs::hard_link(&source, target).or_else(|_| fs::copy(&source, target).map(drop))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn is_private(&self, path: &Path, kind: fs::FileType) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_own = OWN_FOLDERS.contains(&&*name)
+            || name.starts_with(TWIN_PREFIX)
+            || (name.starts_with(".env.") && name != ".env.example");
+        (name == ".env" && !kind.is_dir())
+            || (is_own && path.parent() == Some(&self.own))
+            || self.secrets.iter().any(|secret| secret == path && !kind.is_dir())
+    }
+}
+
+/// Whether `rules` name this folder outright, and bring nothing in it back. That spares a walk
+/// through `node_modules`; all subtler rules are left to the engine.
+fn is_surely_ignored(rules: &str, folder: &Path) -> bool {
+    fn path(rule: &str) -> &Path {
+        Path::new(rule.trim().trim_start_matches("./").trim_start_matches('/'))
+    }
+    let rules = || rules.lines().map(str::trim).filter(|rule| !rule.starts_with('#'));
+    let is_named = rules().any(|rule| match rule.strip_prefix("**/") {
+        Some(name) => !name.is_empty() && folder.ends_with(name),
+        None => path(rule) == folder,
+    });
+    let may_return = |rule: &str| {
+        let literal = |step: &str| !step.contains(['*', '?', '[', '\\']) && !step.ends_with('.');
+        // A wildcard may match anything, so only a literal step can rule it out.
+        let steps = path(rule).iter().zip(folder);
+        let mut known = steps.take_while(|(step, _)| literal(&step.to_string_lossy()));
+        rule.contains("..") || known.all(|(step, name)| step == name)
+    };
+    is_named && !rules().filter_map(|rule| rule.strip_prefix('!')).any(may_return)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_skipped_only_if_nothing_in_it_can_be_wanted() {
+        let cases = [
+            ("node_modules", "node_modules", true),
+            ("/target/\r\n", "target", true),
+            ("**/node_modules", "web/node_modules", true),
+            ("dist\n!README.md", "dist", true),
+            ("node_modules", "web/node_modules", false),
+            ("# dist", "dist", false),
+            ("dist\n!dist/keep", "dist", false),
+            ("dist\n! /dist", "dist", false),
+            ("dist\n!**/*.md", "dist", false),
+            ("dist\n!a/../dist/keep", "dist", false),
+            ("a/b\n!a", "a/b", false),
+            ("", "dist", false),
+        ];
+        for (rules, folder, expected) in cases {
+            assert_eq!(is_surely_ignored(rules, Path::new(folder)), expected, "{rules:?} {folder}");
+        }
+    }
+}

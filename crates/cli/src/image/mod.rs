@@ -1,0 +1,105 @@
+//! `sandcastle docker` and `sandcastle podman`
+
+mod context;
+mod engine;
+
+use std::path::PathBuf;
+
+pub use self::engine::Engine;
+use sandcastle_core::error::Result;
+use sandcastle_core::run::Caller;
+use sandcastle_core::sandbox::container::default_image_name;
+
+/// Build or remove the image for docker()
+#[derive(clap::Args)]
+pub struct Docker {
+    #[command(subcommand)]
+    action: Option<Action<Dockerfile>>,
+}
+
+/// Build or remove the image for podman()
+#[derive(clap::Args)]
+pub struct Podman {
+    #[command(subcommand)]
+    action: Option<Action<Containerfile>>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action<File: clap::Args> {
+    /// Build the image from .sandcastle/
+    BuildImage {
+        #[command(flatten)]
+        image: Image,
+        #[command(flatten)]
+        file: File,
+    },
+    /// Remove the image, unless a container uses it
+    RemoveImage {
+        #[command(flatten)]
+        image: Image,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Image {
+    /// The image's name [default: sandcastle:<this folder's name>]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub image_name: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Dockerfile {
+    /// Build this file instead, with the current folder as its context
+    #[arg(long, value_name = "PATH")]
+    dockerfile: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Containerfile {
+    /// Build this file instead, with the current folder as its context
+    #[arg(long, value_name = "PATH")]
+    containerfile: Option<PathBuf>,
+}
+
+impl Docker {
+    pub async fn run(self, caller: &Caller) -> Result<i32> {
+        act(Engine::Docker, caller, self.action, |file| file.dockerfile).await
+    }
+}
+
+impl Podman {
+    pub async fn run(self, caller: &Caller) -> Result<i32> {
+        act(Engine::Podman, caller, self.action, |file| file.containerfile).await
+    }
+}
+
+impl Image {
+    pub fn name(&self, caller: &Caller) -> String {
+        let default = || default_image_name(&caller.host.cwd.to_string_lossy());
+        self.image_name.clone().unwrap_or_else(default)
+    }
+}
+
+async fn act<File: clap::Args>(
+    engine: Engine,
+    caller: &Caller,
+    action: Option<Action<File>>,
+    path: fn(File) -> Option<PathBuf>,
+) -> Result<i32> {
+    let (console, command) = (&caller.console, engine.command());
+    match action {
+        None => console.out(format!(
+            "Use `sandcastle {command} build-image` or `sandcastle {command} remove-image`. \
+             --help lists their flags.\n"
+        )),
+        Some(Action::BuildImage { image, file }) => {
+            engine.build(caller, &image.name(caller), path(file)).await?;
+            console.out("Build complete!\n".into());
+        }
+        Some(Action::RemoveImage { image }) => {
+            engine.remove(caller, &image.name(caller)).await?;
+            console.out("Image removed.\n".into());
+        }
+    }
+    Ok(0)
+}

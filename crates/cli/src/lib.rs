@@ -1,0 +1,153 @@
+//! The `sandcastle` command.
+
+mod answer;
+mod ask;
+mod check;
+mod clean;
+mod completions;
+mod doctor;
+mod image;
+mod init;
+mod interactive;
+mod logs;
+mod offer;
+mod project;
+mod ps;
+mod questions;
+mod runs;
+mod sandboxes;
+mod scripts;
+mod stop;
+mod text;
+mod tool;
+mod wait;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::completions::Shell;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::run::Caller;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// As a shell reports a program that SIGPIPE ended.
+const NOBODY_IS_READING: i32 = 141;
+
+/// Runs AI coding agents in sandboxes on git worktrees, and brings their commits home.
+#[derive(Parser)]
+#[command(name = "sandcastle")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print the version
+    #[arg(long, global = true, display_order = 1000)]
+    version: bool,
+    /// Print a script that completes commands and flags in this shell
+    #[arg(long, value_name = "SHELL")]
+    completions: Option<Shell>,
+    /// Accepted for scripts that pass it. There is no log for it to act on
+    #[arg(long, global = true, hide = true, value_name = "LEVEL")]
+    log_level: Option<String>,
+    /// Accepted before a command, which asks for what it lacks in any case
+    #[arg(long, global = true, hide = true)]
+    wizard: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Init),
+    Interactive(interactive::Interactive),
+    Doctor(doctor::Doctor),
+    Ps(ps::Ps),
+    Logs(logs::Logs),
+    Stop(stop::Stop),
+    Clean(clean::Clean),
+    Questions(questions::Questions),
+    Answer(answer::Answer),
+    /// Manage the Docker image: `docker build-image`, `docker remove-image`
+    Docker(image::Docker),
+    /// Manage the Podman image: `podman build-image`, `podman remove-image`
+    Podman(image::Podman),
+}
+
+/// Returns the exit code.
+pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
+    let console = &caller.console;
+    let code = parse_and_run(caller, argv).await.unwrap_or_else(|error| {
+        // Or a signal came, and then the exit code is not ours to choose.
+        if error.is_aborted() && caller.cancel.is_cancelled() {
+            return NOBODY_IS_READING;
+        }
+        // It may quote a sandbox.
+        console.err(text::lines(&error.message) + "\n");
+        1
+    });
+    console.flush().await;
+    code
+}
+
+async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
+    answer::check_flags(&argv)?;
+    match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
+        Ok(cli) => cli.run(caller).await,
+        Err(misuse) if misuse.use_stderr() => Err(Error::plain(misuse.to_string().trim_end())),
+        Err(help) => {
+            let (help, console) = (help.render(), &caller.console);
+            console.out(if console.has_colour() {
+                help.ansi().to_string()
+            } else {
+                help.to_string()
+            });
+            Ok(0)
+        }
+    }
+}
+
+impl Cli {
+    async fn run(self, caller: &Caller) -> Result<i32> {
+        let text = match (self.completions, self.command) {
+            _ if self.version => format!("{VERSION}\n"),
+            (Some(shell), _) => shell.script(Self::command()),
+            (None, Some(command)) => return Box::pin(command.run(caller)).await,
+            (None, None) if self.wizard => {
+                return Err(Error::plain(
+                    "There is no wizard. `sandcastle init` and `sandcastle interactive` ask for \
+                     what they need, and `sandcastle --help` lists the other commands.",
+                ));
+            }
+            (None, None) => format!(
+                "Sandcastle v{VERSION}\nStart with `sandcastle init`, or see `sandcastle --help`.\n"
+            ),
+        };
+        caller.console.out(text);
+        Ok(0)
+    }
+}
+
+impl Command {
+    async fn run(self, caller: &Caller) -> Result<i32> {
+        match self {
+            Self::Init(command) => command.run(caller).await,
+            Self::Interactive(command) => command.run(caller).await,
+            Self::Doctor(command) => command.run(caller).await,
+            Self::Ps(command) => command.run(caller).await,
+            Self::Logs(command) => command.run(caller).await,
+            Self::Stop(command) => command.run(caller).await,
+            Self::Clean(command) => command.run(caller).await,
+            Self::Questions(command) => command.run(caller).await,
+            Self::Answer(command) => command.run(caller).await,
+            Self::Docker(command) => command.run(caller).await,
+            Self::Podman(command) => command.run(caller).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_clash() {
+        Cli::command().debug_assert();
+    }
+}

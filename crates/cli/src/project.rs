@@ -1,0 +1,49 @@
+//! Finding the repository and its `.sandcastle/`, from any folder of any of its working trees.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::git::{Repo, maker_of};
+use sandcastle_core::run::Caller;
+
+/// What Sandcastle itself makes in `.sandcastle/`.
+pub const OWN_FOLDERS: [&str; 4] = ["logs", "worktrees", "patches", "workflows"];
+
+pub async fn open_repo(caller: &Caller) -> Result<Arc<Repo>> {
+    let cwd = &caller.host.cwd;
+    Repo::open(Arc::clone(&caller.host), cwd.clone(), false).await.map_err(|error| {
+        if !error.message.contains("not a git repository") {
+            return error;
+        }
+        Error::plain(format!(
+            "{} is not in a git repository. Run this in your project, or start one with `git init`.",
+            cwd.display()
+        ))
+    })
+}
+
+pub struct Project {
+    /// Where a script would be run, in the working tree that the user is in.
+    pub dir: PathBuf,
+    /// The folder whose `.sandcastle/` applies. It differs where this working tree has no real one.
+    pub home: PathBuf,
+}
+
+impl Project {
+    pub async fn find(repo: &Repo) -> Result<Self> {
+        let root = &repo.checkout.root;
+        let nearest = |root: &Path| {
+            let mut prefixes = repo.prefix.ancestors();
+            let prefix = prefixes.find(|prefix| root.join(prefix).join(".sandcastle").is_dir())?;
+            Some(root.components().chain(prefix.components()).collect::<PathBuf>())
+        };
+        let own = nearest(root);
+        let home = match maker_of(root).or(own.as_deref()) {
+            Some(home) => Some(home.to_owned()),
+            None => repo.checkout_roots().await?.first().and_then(|main| nearest(main)),
+        };
+        let dir = own.unwrap_or_else(|| root.clone());
+        Ok(Self { home: home.unwrap_or_else(|| dir.clone()), dir })
+    }
+}

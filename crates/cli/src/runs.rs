@@ -1,0 +1,38 @@
+//! Telling which run the user means.
+
+use super::text;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::git::Repo;
+use sandcastle_core::run::roster::Listed;
+
+pub fn live(repo: &Repo) -> impl Iterator<Item = Listed> {
+    Listed::all(repo).into_iter().filter(|run| run.is_alive)
+}
+
+/// The run whose id or name is `wanted`. A live one is preferred to those that have died.
+pub fn find(repo: &Repo, wanted: &str) -> Result<Option<Listed>> {
+    let mut runs = Listed::all(repo);
+    if let Some(at) = runs.iter().position(|run| run.card.id == wanted) {
+        return Ok(Some(runs.swap_remove(at)));
+    }
+    runs.retain(|run| run.card.name.as_deref() == Some(wanted));
+    let (live, mut dead): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.is_alive);
+    let named = format!(" named \"{}\"", text::line(wanted));
+    Ok(at_most_one(live, &named)?.or(dead.pop()))
+}
+
+/// `which` describes the runs, for the error.
+pub fn at_most_one(mut runs: Vec<Listed>, which: &str) -> Result<Option<Listed>> {
+    if runs.len() < 2 {
+        return Ok(runs.pop());
+    }
+    let row = |run: &Listed| format!("\n  {} on {}", title(run), text::line(&run.card.branch));
+    let rows: String = runs.iter().map(row).collect();
+    Err(Error::plain(format!("There are {} live runs{which}. Give one's id:{rows}", runs.len())))
+}
+
+/// `<id> (<name>)`
+pub fn title(run: &Listed) -> String {
+    let name = run.card.name.iter().map(|name| format!(" ({name})")).collect::<String>();
+    text::line(&format!("{}{name}", run.card.id))
+}

@@ -1,0 +1,152 @@
+//! Docker and Podman.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Kind, Settings, Yard};
+use crate::check::Check;
+use crate::image::Engine;
+use sandcastle_core::error::Result;
+use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host, shell};
+use sandcastle_core::git::Repo;
+use sandcastle_core::sandbox::container::{
+    ContainerOptions, Inventory, Limits, Product, can_run_as, default_ids,
+};
+use sandcastle_core::sandbox::labels::Labelled;
+use sandcastle_core::sandbox::{Provider, Tag};
+
+#[async_trait]
+impl Kind for Engine {
+    fn name(&self) -> &'static str {
+        self.command()
+    }
+
+    fn session_hint(&self) -> Option<&'static str> {
+        Some("in a container of the project's image")
+    }
+
+    fn provider(&self, _: &Host, settings: &Settings) -> Result<Provider> {
+        let launcher = Arc::new(ContainerOptions {
+            product: self.product(),
+            image_name: Some(settings.image.clone()),
+            uid: settings.uid,
+            gid: None,
+            selinux_label: Some("z"),
+            mounts: Vec::new(),
+            networks: Vec::new(),
+            groups: Vec::new(),
+            cap_drop: Vec::new(),
+            devices: Vec::new(),
+            cpus: None,
+            limits: Limits::default(),
+            ports: Vec::new(),
+            private_paths: Vec::new(),
+            tail_chars: DEFAULT_TAIL_CHARS,
+        });
+        Ok(Provider { name: self.command().into(), tag: Tag::BindMount, env: Env::new(), launcher })
+    }
+
+    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+        let command = self.command();
+        let failed = |error| {
+            vec![Check::from_error("engine", &error, format!("Check that `{command} info` works."))]
+        };
+        let engine = match Inventory::open(host, self.product()).await {
+            Ok(engine) => engine,
+            Err(error) => return failed(error),
+        };
+        let (version, uid) = tokio::join!(engine.version(), engine.uid_of(&settings.image));
+        let is_rootless = self == &Self::Docker && engine.is_rootless().await.unwrap_or(false);
+        engine.close().await;
+        let engine = match version {
+            Ok(version) => Check::ok("engine", format!("{command} {version}")),
+            Err(error) => return failed(error),
+        };
+        let build = self.build_command(Some(&settings.image));
+        match uid {
+            Ok(uid) => {
+                vec![
+                    engine,
+                    Check::ok("image", &settings.image),
+                    self.check_uid(uid, is_rootless, settings, &build),
+                ]
+            }
+            Err(error) => {
+                let check = Check::from_error("image", &error, "");
+                vec![engine, Check { fix: Some(format!("Build it: {build}")), ..check }]
+            }
+        }
+    }
+
+    fn how_to_install(&self, command: &str) -> String {
+        let build = self.build_command(None);
+        format!(
+            "Install it in the image, on PATH: {command}\nThen rebuild with `{build}`, and its --image-name if it has one."
+        )
+    }
+
+    async fn yard(&self, host: &Arc<Host>, _: &Repo) -> Result<Option<Box<dyn Yard>>> {
+        let engine = Inventory::open(host, self.product()).await?;
+        Ok(Some(Box::new(Containers { command: self.name(), engine })))
+    }
+}
+
+impl Engine {
+    fn product(self) -> Product {
+        match self {
+            Self::Docker => Product::Docker,
+            Self::Podman => Product::Podman { keep_id: true },
+        }
+    }
+
+    fn check_uid(
+        self,
+        built_for: Option<u32>,
+        is_rootless: bool,
+        settings: &Settings,
+        build: &str,
+    ) -> Check {
+        let runs_as = settings.uid.unwrap_or(default_ids(is_rootless).0);
+        match built_for {
+            None => Check::ok("uid", "the image names no uid"),
+            // Podman maps the user to it.
+            Some(uid) if can_run_as(runs_as, uid, is_rootless) || self == Self::Podman => {
+                Check::ok("uid", format!("the image is built for uid {uid}"))
+            }
+            Some(uid) => Check::failed(
+                "uid",
+                format!("the image is built for uid {uid}, but would run as {runs_as}"),
+                format!("Rebuild it with `{build}`, or pass containerUid: {uid} to docker()."),
+            ),
+        }
+    }
+}
+
+struct Containers {
+    command: &'static str,
+    engine: Inventory,
+}
+
+#[async_trait]
+impl Yard for Containers {
+    fn noun(&self) -> &'static str {
+        "container"
+    }
+
+    async fn list(&self) -> Result<Vec<Labelled>> {
+        self.engine.containers().await
+    }
+
+    async fn remove(&self, id: &str) -> Result<()> {
+        self.engine.remove(id).await
+    }
+
+    fn removal(&self, id: &str) -> String {
+        format!("{} rm -f {}", self.command, shell::word(id))
+    }
+
+    async fn close(self: Box<Self>) {
+        self.engine.close().await;
+    }
+}

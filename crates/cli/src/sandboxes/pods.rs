@@ -1,0 +1,145 @@
+//! Kubernetes. Its pods are listed from the repository's records, so only removing one, and
+//! `doctor`, reach for a cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Kind, Owner, Settings, Yard};
+use crate::check::Check;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::{Env, Host, os, shell};
+use sandcastle_core::git::Repo;
+use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, PodRecord, ROLE, survey};
+use sandcastle_core::sandbox::labels::Labelled;
+use sandcastle_core::sandbox::{Provider, Tag};
+
+const NO_IMAGE: &str = "no script names an image that the cluster can pull";
+
+pub struct Pods;
+
+#[async_trait]
+impl Kind for Pods {
+    fn name(&self) -> &'static str {
+        "kubernetes"
+    }
+
+    fn session_hint(&self) -> Option<&'static str> {
+        Some("in a pod of the scripts' image")
+    }
+
+    fn provider(&self, _: &Host, settings: &Settings) -> Result<Provider> {
+        if settings.is_default_image {
+            return Err(Error::plain(format!(
+                "Cannot start a pod: {NO_IMAGE}. Pass --image-name."
+            )));
+        }
+        let launcher = Arc::new(KubernetesOptions {
+            context: settings.context.clone(),
+            namespace: settings.namespace.clone(),
+            ..KubernetesOptions::new(settings.image.clone())
+        });
+        Ok(Provider { name: self.name().into(), tag: Tag::Isolated, env: Env::new(), launcher })
+    }
+
+    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+        let surveyed =
+            survey(host, settings.context.as_deref(), settings.namespace.as_deref()).await;
+        let (place, lacking) = match surveyed {
+            Ok(surveyed) => surveyed,
+            Err(error) => {
+                return vec![Check::from_error(
+                    "cluster",
+                    &error,
+                    "Check that `kubectl version` works.",
+                )];
+            }
+        };
+        let within = format!("in namespace '{}'", place.namespace);
+        let mut checks = vec![
+            Check::ok("cluster", format!("context '{}', at {}", place.context, place.server)),
+            match lacking.join(", ").as_str() {
+                "" => Check::ok("role", format!("may run pods {within}")),
+                lacking => Check::failed("role", format!("may not {lacking} {within}"), ROLE),
+            },
+        ];
+        checks.extend(
+            settings
+                .is_default_image
+                .then(|| Check::warning("image", NO_IMAGE, "Pass --image-name.")),
+        );
+        checks
+    }
+
+    fn how_to_install(&self, command: &str) -> String {
+        format!("Have the image run `{command}` and put it on PATH, then push it.")
+    }
+
+    fn keeps_records(&self) -> bool {
+        true
+    }
+
+    async fn yard(&self, host: &Arc<Host>, repo: &Repo) -> Result<Option<Box<dyn Yard>>> {
+        let (host, repo_dir) = (Arc::clone(host), repo.dir.clone());
+        Ok(Some(Box::new(Records { host, repo_dir, pods: PodRecord::all(repo)? })))
+    }
+}
+
+struct Records {
+    host: Arc<Host>,
+    repo_dir: PathBuf,
+    /// Each with whether its owner still has it.
+    pods: Vec<(PodRecord, bool)>,
+}
+
+impl Records {
+    fn find(&self, id: &str) -> Option<&(PodRecord, bool)> {
+        self.pods.iter().find(|(record, _)| record.pod == id)
+    }
+}
+
+#[async_trait]
+impl Yard for Records {
+    fn noun(&self) -> &'static str {
+        "pod"
+    }
+
+    async fn list(&self) -> Result<Vec<Labelled>> {
+        let labelled = |(record, _): &(PodRecord, bool)| Labelled {
+            id: record.pod.clone(),
+            owner: format!("{}:{}", record.host, record.pid),
+            process: None,
+            repo_dir: self.repo_dir.clone(),
+        };
+        Ok(self.pods.iter().map(labelled).collect())
+    }
+
+    fn owner(&self, id: &str) -> Option<Owner> {
+        self.find(id).map(|(record, is_owned)| match is_owned {
+            true => Owner::Alive,
+            false if record.host == os::hostname() => Owner::Dead,
+            // Another machine's locks may not be felt here.
+            false => Owner::Unknown,
+        })
+    }
+
+    async fn remove(&self, id: &str) -> Result<()> {
+        let Some((record, _)) = self.find(id) else { return Ok(()) };
+        record.remove(&self.host).await
+    }
+
+    fn removal(&self, id: &str) -> String {
+        let place = self.find(id).map(|(record, _)| &record.place);
+        let flags = place.map(|place| {
+            format!(
+                " --context {} -n {}",
+                shell::word(&place.context),
+                shell::word(&place.namespace)
+            )
+        });
+        format!("kubectl delete pod {}{}", shell::word(id), flags.unwrap_or_default())
+    }
+
+    async fn close(self: Box<Self>) {}
+}

@@ -1,0 +1,160 @@
+//! What a project's scripts say that it uses. They are read, never run, so only literals count.
+
+use std::fs;
+use std::path::Path;
+
+use super::sandboxes::{self, Kind, Settings};
+use sandcastle_core::agent::catalog::{AGENTS, Listing};
+use sandcastle_core::sandbox::container::default_image_name;
+
+/// The code in `.sandcastle/`, less its comments.
+pub struct Scripts(String);
+
+impl Scripts {
+    pub fn of(home: &Path) -> Self {
+        let is_script = |path: &Path| {
+            let extension = path.extension().and_then(|extension| extension.to_str());
+            matches!(extension, Some("ts" | "mts" | "cts" | "js" | "mjs" | "cjs")) && path.is_file()
+        };
+        let entries = fs::read_dir(home.join(".sandcastle")).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|e| e.path()).filter(|path| is_script(path)).collect();
+        paths.sort();
+        let texts = paths.iter().filter_map(|path| fs::read_to_string(path).ok());
+        Self(texts.map(|text| without_comments(&text) + "\n").collect())
+    }
+
+    pub fn agents(&self) -> Vec<&'static Listing> {
+        AGENTS.iter().filter(|agent| self.after(agent.factory, '(').next().is_some()).collect()
+    }
+
+    pub fn sandboxes(&self) -> Vec<&'static dyn Kind> {
+        let is_used = |kind: &&dyn Kind| self.after(kind.factory(), '(').next().is_some();
+        sandboxes::KINDS.iter().copied().filter(is_used).collect()
+    }
+
+    pub fn model(&self, agent: &Listing) -> Option<String> {
+        self.after(agent.factory, '(').find_map(|argument| self.string(argument))
+    }
+
+    /// Those of the scripts at `home`. `image` overrides theirs.
+    pub fn settings(&self, home: &Path, image: Option<String>) -> Settings {
+        let option = |key| self.values(key).next();
+        let image = image.or_else(|| option("imageName"));
+        Settings {
+            is_default_image: image.is_none(),
+            context: option("context"),
+            namespace: option("namespace"),
+            image: image.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
+            uid: self.after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
+        }
+    }
+
+    /// Each string that is given to the option `key`.
+    pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = String> {
+        self.after(key, ':').filter_map(|at| self.string(at))
+    }
+
+    pub fn imports(&self, package: &str) -> bool {
+        let is_package = |name: &str| {
+            name.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.0
+            .split("from")
+            .skip(1)
+            .filter_map(|code| literal(code.trim_start()))
+            .any(|name| is_package(&name))
+    }
+
+    pub fn mention(&self, word: &str) -> bool {
+        self.0.contains(word)
+    }
+
+    /// The code after each `word` that `mark` follows.
+    fn after<'a>(&'a self, word: &'a str, mark: char) -> impl Iterator<Item = &'a str> {
+        let uses = self.0.match_indices(word).filter(|(at, _)| !self.0[..*at].ends_with(is_word));
+        uses.filter_map(move |(at, _)| {
+            Some(self.0[at + word.len()..].trim_start().strip_prefix(mark)?.trim_start())
+        })
+    }
+
+    /// The string that `code` starts with, written out or as a constant's name.
+    fn string(&self, code: &str) -> Option<String> {
+        let constant = Some(first_word(code)).filter(|name| !name.is_empty());
+        literal(code).or_else(|| self.after(constant?, '=').find_map(literal))
+    }
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '$')
+}
+
+fn first_word(code: &str) -> &str {
+    code.split(|c| !is_word(c)).next().unwrap_or_default()
+}
+
+const QUOTES: [char; 3] = ['"', '\'', '`'];
+
+fn literal(code: &str) -> Option<String> {
+    let quote = code.chars().next().filter(|c| QUOTES.contains(c))?;
+    let (text, _) = code[1..].split_once(quote)?;
+    (!text.is_empty() && !text.contains(['\\', '\n']) && !text.contains("${")).then(|| text.into())
+}
+
+fn without_comments(mut source: &str) -> String {
+    let (mut code, mut quote) = (String::new(), None);
+    while let Some(c) = source.chars().next() {
+        let mut length = c.len_utf8();
+        let comment = [("//", "\n"), ("/*", "*/")].into_iter().find_map(|(start, end)| {
+            Some(source.strip_prefix(start)?.split_once(end).unwrap_or_default().1)
+        });
+        match (quote, comment) {
+            (None, Some(rest)) => {
+                code.push('\n');
+                source = rest;
+                continue;
+            }
+            _ if c == '\\' => length += source[1..].chars().next().map_or(0, char::len_utf8),
+            (None, _) => quote = Some(c).filter(|c| QUOTES.contains(c)),
+            // A quote in a regular expression misleads only to the end of its line.
+            (Some(open), _) if c == open || (c == '\n' && open != '`') => quote = None,
+            (Some(_), _) => {}
+        }
+        code.push_str(&source[..length]);
+        source = &source[length..];
+    }
+    code
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use sandcastle_core::testing::seeded;
+
+    #[test]
+    fn calls_count_and_comments_do_not() {
+        let scripts = Scripts(without_comments(
+            r#"const MODEL = 'gpt-9'; // or cursor("x")
+            /* podman() */ api(); fetch("http://a\"", sandcastle.codex(MODEL));
+            claudeCode(`${model}`); docker ({ imageName: "mine:1", containerUid: 7 });"#,
+        ));
+        let agents: Vec<_> = scripts.agents().iter().map(|a| (a.name, scripts.model(a))).collect();
+        assert_eq!(agents, [("claude-code", None), ("codex", Some("gpt-9".into()))]);
+        assert_eq!(scripts.sandboxes().iter().map(|k| k.name()).collect::<Vec<_>>(), ["docker"]);
+        let Settings { image, uid, .. } = scripts.settings(Path::new("/a"), None);
+        assert_eq!((&*image, uid), ("mine:1", Some(7)));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn a_call_is_found_whatever_follows_it(rest in "([\"'`/*\\\\é\n (=]|pi|imageName:){0,30}") {
+            let scripts = Scripts(without_comments(&format!("codex('m');{rest}")));
+            let models: Vec<_> = scripts.agents().iter().map(|agent| scripts.model(agent)).collect();
+            prop_assert!(models.contains(&Some("m".into())));
+            prop_assert!(!scripts.settings(Path::new("/a"), None).image.is_empty());
+        }
+    }
+}

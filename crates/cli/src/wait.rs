@@ -1,0 +1,29 @@
+//! Waiting, without leaving the user to wonder.
+
+use std::time::Duration;
+
+use super::text;
+use sandcastle_core::cancel::{timeout, unless_cancelled};
+use sandcastle_core::error::Result;
+use sandcastle_core::run::Caller;
+
+/// Says on stderr what `work` is, if it takes over a second.
+pub async fn aloud<T>(caller: &Caller, what: &str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(value) = timeout(Duration::from_secs(1), &mut work).await {
+        return value;
+    }
+    caller.console.err(format!("{}...\n", text::line(what)));
+    work.await
+}
+
+/// Like [`aloud`], for work that is safe to drop. `None` if it outlasts `patience`.
+pub async fn at_most<T>(
+    caller: &Caller,
+    what: &str,
+    patience: Duration,
+    work: impl Future<Output = T>,
+) -> Result<Option<T>> {
+    let work = unless_cancelled(&caller.cancel, timeout(patience, work));
+    Ok(aloud(caller, what, work).await?.ok())
+}

@@ -1,0 +1,108 @@
+//! The built-in agents, as someone who sets one up needs to know them.
+
+pub struct Listing {
+    /// As `--agent` takes it, and as the provider is named.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// The exported function.
+    pub factory: &'static str,
+    pub default_model: &'static str,
+    /// The variables that can hold its credentials, the usual one first.
+    pub keys: &'static [&'static str],
+    pub program: &'static str,
+    pub source: Source,
+    /// The npm package and version that `bootstrap` installs, which is the one that we test.
+    pub pinned: Option<&'static str>,
+}
+
+/// Where its CLI comes from.
+pub enum Source {
+    Npm {
+        package: &'static str,
+    },
+    /// The vendor's own installer, which puts it in `~/.local/bin`.
+    Script {
+        url: &'static str,
+    },
+}
+
+pub const AGENTS: [Listing; 6] = [
+    Listing {
+        name: "claude-code",
+        title: "Claude Code",
+        factory: "claudeCode",
+        default_model: "claude-opus-4-8",
+        keys: &["CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
+        program: "claude",
+        source: Source::Script { url: "https://claude.ai/install.sh" },
+        pinned: Some("@anthropic-ai/claude-code@2.1.358"),
+    },
+    Listing {
+        name: "pi",
+        title: "Pi",
+        factory: "pi",
+        default_model: "claude-sonnet-4-6",
+        keys: &["ANTHROPIC_API_KEY"],
+        program: "pi",
+        source: Source::Npm { package: "@earendil-works/pi-coding-agent" },
+        pinned: Some("@earendil-works/pi-coding-agent@1.11.0"),
+    },
+    Listing {
+        name: "codex",
+        title: "Codex",
+        factory: "codex",
+        default_model: "gpt-6.2-sol",
+        keys: &["CODEX_API_KEY"],
+        program: "codex",
+        source: Source::Npm { package: "@openai/codex" },
+        pinned: Some("@openai/codex@0.177.3"),
+    },
+    Listing {
+        name: "cursor",
+        title: "Cursor",
+        factory: "cursor",
+        default_model: "composer-2",
+        keys: &["CURSOR_API_KEY"],
+        program: "agent",
+        source: Source::Script { url: "https://cursor.com/install" },
+        pinned: None,
+    },
+    Listing {
+        name: "opencode",
+        title: "OpenCode",
+        factory: "opencode",
+        default_model: "opencode/big-pickle",
+        keys: &["OPENCODE_API_KEY"],
+        program: "opencode",
+        source: Source::Npm { package: "opencode-ai" },
+        pinned: Some("opencode-ai@1.19.5"),
+    },
+    Listing {
+        name: "copilot",
+        title: "GitHub Copilot CLI",
+        factory: "copilot",
+        default_model: "claude-sonnet-5.5",
+        keys: &["COPILOT_GITHUB_TOKEN"],
+        program: "copilot",
+        source: Source::Npm { package: "@github/copilot" },
+        pinned: Some("@github/copilot@1.0.102"),
+    },
+];
+
+pub fn find(name: &str) -> Option<&'static Listing> {
+    AGENTS.iter().find(|agent| agent.name == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pinned_versions_are_the_tested_ones() {
+        let tested: Vec<_> =
+            include_str!("../../../../scripts/test-agents").lines().map(str::trim).collect();
+        for pinned in AGENTS.iter().filter_map(|agent| agent.pinned) {
+            assert!(tested.contains(&pinned), "{pinned}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Where a working tree's git data lives, and proof that nobody has redirected it.
+//!
+//! `.git` and `commondir` decide which configuration and hooks git loads, so a sandbox that
+//! rewrote them could run code on the host.
+
+use std::fs::{self};
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+
+/// All three paths are canonical.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Checkout {
+    pub root: PathBuf,
+    pub git_dir: PathBuf,
+    pub common_dir: PathBuf,
+}
+
+impl Checkout {
+    /// The linked worktree at `root`, which must belong to the repository at `common_dir`.
+    pub fn linked(root: &Path, common_dir: &Path) -> Result<Self> {
+        let checkout = Self::at(root, Some(common_dir))?;
+        let backlink = follow(&checkout.git_dir.join("gitdir"), "");
+        if checkout.git_dir == common_dir || backlink != Some(checkout.root.join(".git")) {
+            return Err(refusal(root, "it is not a worktree of this repository"));
+        }
+        Ok(checkout)
+    }
+
+    /// A submodule, or any other repository inside a working tree.
+    pub fn nested(root: &Path) -> Result<Self> {
+        Self::at(root, None)
+    }
+
+    fn at(root: &Path, common_dir: Option<&Path>) -> Result<Self> {
+        let root = dunce::canonicalize(root).map_err(|error| refusal(root, error))?;
+        let git_dir = git_dir_of(&root)?;
+        let checkout =
+            Self { common_dir: common_dir.unwrap_or(&git_dir).to_owned(), root, git_dir };
+        checkout.verify().map(|()| checkout)
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        if git_dir_of(&self.root)? != self.git_dir {
+            return Err(refusal(&self.root, "its .git no longer leads to its git folder"));
+        }
+        let commondir = self.git_dir.join("commondir");
+        let sound = if self.is_linked() {
+            self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
+                && follow(&commondir, "").as_ref() == Some(&self.common_dir)
+        } else {
+            fs::symlink_metadata(&commondir).is_err()
+        };
+        let why = format!("{} leads to another repository", commondir.display());
+        if sound { Ok(()) } else { Err(refusal(&self.root, why)) }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.git_dir != self.common_dir
+    }
+
+    /// Whether `.git` is a pointer that only resolves from the checkout's own location.
+    pub fn has_relative_pointer(&self) -> bool {
+        read_note(&self.root.join(".git"))
+            .is_some_and(|text| Path::new(text.trim_start_matches("gitdir: ")).is_relative())
+    }
+
+    /// Our locks and other records. Sandboxes see it read-only.
+    pub fn state_dir(&self) -> PathBuf {
+        self.common_dir.join("sandcastle")
+    }
+
+    /// A worktree of the same repository that lies inside this one.
+    pub(super) fn inner_worktree(&self) -> Option<PathBuf> {
+        let pointers = children(&self.common_dir.join("worktrees"))
+            .filter_map(|record| follow(&record.join("gitdir"), ""));
+        let mut roots = pointers.filter_map(|pointer| Some(pointer.parent()?.to_owned()));
+        roots.find(|root| *root != self.root && root.starts_with(&self.root))
+    }
+
+    /// The name of the git operation that has been begun here but not finished.
+    pub fn unfinished_operation(&self) -> Option<&'static str> {
+        [
+            ("rebase-merge", "rebase"),
+            ("rebase-apply/applying", "git am"),
+            ("rebase-apply", "rebase"),
+            ("MERGE_HEAD", "merge"),
+            ("CHERRY_PICK_HEAD", "cherry-pick"),
+            ("REVERT_HEAD", "revert"),
+            // Between two of several commits, neither of those is there.
+            ("sequencer", "cherry-pick or revert"),
+            ("BISECT_START", "bisect"),
+        ]
+        .into_iter()
+        .find_map(|(marker, name)| self.git_dir.join(marker).exists().then_some(name))
+    }
+}
+
+/// Nothing, if `folder` is a link: what is behind one is not the repository's.
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).ok().filter(|_| !folder.is_symlink());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The git folders of the submodules that `git_dir` keeps, checked out or not.
+pub(super) fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
+    let (mut found, mut folders) = (Vec::new(), vec![git_dir.join("modules")]);
+    while let Some(folder) = folders.pop() {
+        for path in children(&folder).filter(|path| !path.is_symlink()) {
+            // A submodule's name may hold slashes.
+            let is_module = path.join("HEAD").exists();
+            folders.push(if is_module { path.join("modules") } else { path.clone() });
+            found.extend(is_module.then_some(path));
+        }
+    }
+    found
+}
+
+pub(super) use crate::state::{read_note, read_text};
+
+
+
+
+
+
+
+
+
+
+
+
+/// The path that the file at `pointer` names after `prefix`.
+fn follow(pointer: &Path, prefix: &str) -> Option<PathBuf> {
+    dunce::canonicalize(pointer.parent()?.join(read_note(pointer)?.strip_prefix(prefix)?)).ok()
+}
+
+pub(super) fn git_dir_of(root: &Path) -> Result<PathBuf> {
+    let dot_git = root.join(".git");
+    match fs::symlink_metadata(&dot_git) {
+        Ok(meta) if meta.is_dir() => Ok(dot_git),
+        Ok(meta) if meta.is_symlink() => Err(refusal(root, "its .git is a symbolic link")),
+        _ => follow(&dot_git, "gitdir: ").ok_or_else(|| refusal(root, "its .git leads nowhere")),
+    }
+}
+
+fn refusal(root: &Path, why: impl std::fmt::Display) -> Error {
+    Error::worktree(format!(
+        "Refusing to run git on the host in {}: {why}. A sandbox may have changed it; \
+         check it by hand before you run git there.",
+        root.display()
+    ))
+}

@@ -1,0 +1,222 @@
+//! The user's repository: worktrees, locks and merging, behind a single gate to git.
+
+mod aside;
+mod backup;
+mod changes;
+mod checkout;
+mod clean_checkout;
+mod combine;
+mod config;
+mod copied;
+mod copy;
+mod copy_plan;
+mod copy_scan;
+mod dialogue;
+mod drivers;
+mod embedded_paths;
+mod fast_forward;
+mod filters;
+mod fingerprint;
+mod git;
+mod gitlink;
+mod graph;
+mod hidden;
+mod index;
+mod layout;
+mod listing;
+mod locate;
+mod lookout;
+mod merge;
+pub mod names;
+mod obstacle;
+mod overrides;
+mod program;
+mod queue;
+mod recovery;
+mod reflog;
+mod release;
+mod remnants;
+mod replay;
+mod rescue;
+mod sandbox_lease;
+mod save;
+mod set_up;
+mod staging;
+mod status;
+mod strays;
+mod submodules;
+mod survey;
+mod target;
+mod temporary;
+mod transfer;
+mod trash;
+mod unborn;
+mod unlisted;
+mod upstream;
+mod worktree;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use checkout::Checkout;
+pub use clean_checkout::CleanCheckout;
+pub use combine::Conflict;
+pub use copied::Copies;
+pub use copy::{check_copy_path, copy_failed};
+pub use copy_plan::{CopyPlan, CopySource};
+pub use dialogue::DialogueRecord;
+pub use filters::{Filter, FilterAttributes};
+pub use git::Git;
+pub use graph::Head;
+pub use lookout::Lookout;
+pub use merge::{Merge, Merged};
+pub use obstacle::Obstacle;
+pub use program::git_version;
+pub use release::Released;
+pub use remnants::{Reason, Remnant, Waived, maker_of};
+pub use sandbox_lease::{SandboxLease, process_tag};
+pub use target::Target;
+pub use transfer::{Delivery, Refs, State};
+pub use worktree::{Wanted, Worktree};
+
+use self::config::Config;
+use self::program::Program;
+use crate::error::{AtPath, Error, Result};
+use crate::process::{Host, durable, os};
+use crate::state::{Lock, Locks};
+
+pub struct Repo {
+    pub host: Arc<Host>,
+    /// The caller's `cwd`, links and all. It holds `.sandcastle/`, and may be a subfolder.
+    pub dir: PathBuf,
+    /// The path of `dir` within the checkout.
+    pub prefix: PathBuf,
+    /// The user's own checkout.
+    pub checkout: Checkout,
+    pub locks: Locks,
+    program: Program,
+    /// The configuration from before any agent ran.
+    initial_config: Config,
+    trust_drivers: bool,
+}
+
+/// How commits made in a sandbox come to look like the user's own.
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub name: Option<String>,
+    pub email: Option<String>,
+    /// `core.autocrlf`, on a host that checks files out with other line ends than a sandbox would.
+    pub autocrlf: Option<String>,
+}
+
+impl Identity {
+    /// The git settings that have a value, by their names in the `user` section.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [("name", &self.name), ("email", &self.email)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+    }
+}
+
+impl Repo {
+    pub async fn open(host: Arc<Host>, dir: PathBuf, trust_drivers: bool) -> Result<Arc<Self>> {
+        let real_dir = dunce::canonicalize(&dir).at("open", &dir)?;
+        let program = Program::find(&host, &real_dir)?;
+        let checkout = program.discover(&real_dir).await?;
+        checkout.verify()?;
+        Ok(Arc::new(Self {
+            prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
+            locks: Locks::new(checkout.state_dir().join("locks")),
+            initial_config: program.config(&checkout).await?,
+            host,
+            dir,
+            checkout,
+            program,
+            trust_drivers,
+        }))
+    }
+
+    /// Git, in the user's checkout.
+    pub async fn git(&self) -> Result<Git> {
+        self.git_in(&self.checkout).await
+    }
+
+    /// Git in `checkout`, as it is now.
+    pub async fn git_in(&self, checkout: &Checkout) -> Result<Git> {
+        checkout.verify()?;
+        Ok(self.gate(checkout, self.program.config(checkout).await?))
+    }
+
+    /// Git for reading refs and commits, which runs nothing that the configuration names.
+    pub fn reader(&self, checkout: &Checkout) -> Result<Git> {
+        checkout.verify()?;
+        Ok(self.gate(checkout, self.initial_config.clone()))
+    }
+
+    fn gate(&self, checkout: &Checkout, config: Config) -> Git {
+        let roots = [self.checkout.root.as_path(), &checkout.root, &checkout.common_dir];
+        let overrides = config.overrides(|setting| {
+            self.trust_drivers
+                || (self.initial_config.contains(setting)
+                    && drivers::is_self_contained(
+                        &setting.value,
+                        &roots,
+                        self.program.search_path(),
+                    ))
+        });
+        Git::new(&self.program, checkout, config, overrides)
+    }
+
+    pub fn identity(&self) -> Identity {
+        let get = |key| self.initial_config.get(key).filter(|v| !v.is_empty()).map(str::to_owned);
+        let autocrlf = get("core.autocrlf").filter(|_| os::USES_CRLF);
+        Identity { name: get("user.name"), email: get("user.email"), autocrlf }
+    }
+
+    /// The files that the repository's configuration includes.
+    pub fn included_configs(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.initial_config.includes().map(|path| self.checkout.common_dir.join(path));
+        paths.filter_map(|path| dunce::canonicalize(path).ok())
+    }
+
+    /// Makes `.sandcastle/<name>`, hidden from the user's `git status`.
+    pub fn own_folder(&self, name: &str) -> Result<PathBuf> {
+        own_folder(&self.dir, name)
+    }
+
+    /// Claims `branch` until the lock is dropped. `holder` is shown to whoever is then refused.
+    pub fn hold_branch(&self, branch: &str, holder: &str) -> Result<Lock> {
+        let name = branch_lock_name(branch);
+        let Some(lock) = self.locks.try_exclusive(&name)? else {
+            return Err(Error::worktree(format!(
+                "Branch '{branch}' is in use by {}. Wait for it to finish, close its sandbox, \
+                 or use another branch.",
+                self.locks.holder(&name)
+            )));
+        };
+        lock.sign(&format!("{holder} (pid {})", std::process::id()));
+        Ok(lock)
+    }
+
+    fn is_branch_held(&self, branch: &str) -> bool {
+        self.locks.is_held_exclusively(&branch_lock_name(branch))
+    }
+}
+
+fn branch_lock_name(branch: &str) -> String {
+    format!("branch-{}", names::digest(branch))
+}
+
+/// Like [`Repo::own_folder`], in a folder that need not be in a repository.
+pub fn own_folder(dir: &Path, name: &str) -> Result<PathBuf> {
+    let folder = dir.join(".sandcastle").join(name);
+    if folder.is_symlink() {
+        return Err(Error::worktree(format!(
+            "Refusing to write through {}: it is a symbolic link, which an agent may have left. Remove it.",
+            folder.display()
+        )));
+    }
+    fs::create_dir_all(&folder).at("create", &folder)?;
+    durable::ignore_all(&folder).map(|()| folder)
+}

@@ -1,0 +1,32 @@
+//! Runs AI coding agents in sandboxes on git worktrees. Start reading at `run/pipeline.rs`.
+//!
+//! Each module uses only those declared after it; `docs/architecture.md` is the map.
+
+pub mod workflow;
+
+pub mod run;
+
+pub mod agent;
+
+pub mod prompt;
+
+pub mod workspace;
+
+pub mod sandbox;
+
+pub mod git;
+
+pub mod events;
+
+pub mod secrets;
+
+pub mod state;
+
+pub mod process;
+
+pub mod cancel;
+
+pub mod error;
+
+#[cfg(feature = "testing")]
+pub mod testing;

@@ -1,0 +1,178 @@
+//! A sandbox that lasts across calls.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::RwLock;
+
+use super::{Facts, SANDBOX_HOLDER, close, closed, give_up};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::process::{Env, Output, Terminal};
+use crate::state::{Lock};
+use crate::events::Reporter;
+use crate::run::Caller;
+use crate::run::brief::{Briefing, provider_env};
+use crate::run::converse::{self, Conversation, Manner};
+use crate::run::iterate::{RunResult, iterate};
+use crate::run::options::{Brief, Looping, Placement, Setup};
+use crate::run::site::Site;
+use crate::run::station::{HostHooks, Plan, Station};
+use crate::run::venue::Venue;
+use crate::run::workspace::Workspace;
+use crate::sandbox::{Exec, Provider};
+
+pub struct OpenSandbox {
+    pub facts: Facts,
+    provider: Provider,
+    sandbox_env: Env,
+    /// Calls read it, so closing waits for them to stop.
+    open: RwLock<Option<Open>>,
+    closing: Cancel,
+    /// Whether `exec` may have made work that only closing fetches.
+    has_executed: AtomicBool,
+}
+
+struct Open {
+    workspace: Workspace,
+    station: Arc<Station>,
+    _hold: Option<Lock>,
+}
+
+impl OpenSandbox {
+    pub async fn create(caller: &Caller, place: Placement, provider: Provider) -> Result<Self> {
+        let report = caller.silent_reporter();
+        let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        let hold = site.hold(SANDBOX_HOLDER)?;
+        let mut workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
+        workspace.mention_at_exit();
+        Self::start(caller, workspace, hold, provider, place.setup, &report).await
+    }
+
+    pub(in crate::run) async fn start(
+        caller: &Caller,
+        mut workspace: Workspace,
+        hold: Option<Lock>,
+        provider: Provider,
+        setup: Setup,
+        report: &Reporter,
+    ) -> Result<Self> {
+        let mut plan = Plan::new(provider, Env::new(), setup);
+        let started = async {
+            plan.env = provider_env(&caller.host, &workspace.site.repo.dir, &plan.provider).await?;
+            let hooks = &plan.setup.hooks;
+            workspace
+                .furnish(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
+                .await?;
+            let station = Station::start(&workspace, &plan, report, &caller.cancel).await?;
+            let prepared =
+                station.prepare(&workspace, &plan, HostHooks::InOrder, report, &caller.cancel);
+            if let Err(error) = prepared.await {
+                station.stop(report).await;
+                return Err(error);
+            }
+            Ok(Arc::new(station))
+        };
+        match started.await {
+            Ok(station) => Ok(Self {
+                facts: Facts::of(&workspace, station.sandbox.info().id.clone()),
+                provider: plan.provider,
+                sandbox_env: plan.env,
+                open: RwLock::new(Some(Open { workspace, station, _hold: hold })),
+                closing: Cancel::new(),
+                has_executed: AtomicBool::new(false),
+            }),
+            Err(error) => {
+                let error = crate::secrets::hide_in(error);
+                Err(give_up(workspace, error, report).await)
+            }
+        }
+    }
+
+    pub async fn run(&self, caller: &Caller, brief: Brief, looping: Looping) -> Result<RunResult> {
+        let open = self.open.read().await;
+        let open = open.as_ref().ok_or_else(|| closed("sandbox"))?;
+        let briefing = Briefing::for_loop(
+            caller,
+            brief,
+            &looping,
+            self.provider.tag,
+            &open.workspace.site.repo.dir,
+        )
+        .await?;
+        let venue = self.venue(open, &briefing).await?;
+        self.until_closed(caller, Box::pin(iterate(caller, venue, &briefing, &looping))).await
+    }
+
+    pub async fn interactive(
+        &self,
+        caller: &Caller,
+        brief: Brief,
+        terminal: &Terminal,
+    ) -> Result<Conversation> {
+        let open = self.open.read().await;
+        let briefing = Briefing::for_session(caller, brief).await?;
+        let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
+        self.until_closed(
+            caller,
+            Box::pin(converse::converse(caller, venue, &briefing, terminal, Manner::Bare)),
+        )
+        .await
+    }
+
+    pub async fn exec(&self, caller: &Caller, mut exec: Exec) -> Result<Output> {
+        let open = self.open.read().await;
+        let station = &open.as_ref().ok_or_else(|| closed("sandbox"))?.station;
+        self.has_executed.store(true, Ordering::SeqCst);
+        exec.cwd.get_or_insert_with(|| station.cwd.clone());
+        self.until_closed(caller, station.sandbox.exec(exec, &caller.cancel)).await
+    }
+
+    /// Stops calls in progress. Returns the path, if the worktree is kept for the work in it.
+    pub async fn close(&self, caller: &Caller) -> Result<Option<PathBuf>> {
+        self.closing.cancel();
+        let mut open = self.open.write().await;
+        let Some(Open { workspace, station, _hold }) = open.take() else { return Ok(None) };
+        let report = caller.silent_reporter();
+        let handed_back = station.hand_back(&workspace, &report, &caller.cancel).await;
+        station.stop(&report).await;
+        let kept = close(workspace, &report).await;
+        match handed_back {
+            Err(error) if self.has_executed.load(Ordering::SeqCst) => return Err(error),
+            // A run's work is back already, or that run has failed for it.
+            Err(error) => report.notice(&error.message),
+            Ok(()) => {}
+        }
+        Ok(kept)
+    }
+
+    pub(in crate::run) async fn station(&self) -> Result<Arc<Station>> {
+        Ok(Arc::clone(&self.open.read().await.as_ref().ok_or_else(|| closed("sandbox"))?.station))
+    }
+
+    async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {
+        let env = briefing.command_env(&self.provider)?;
+        let plan = Plan::new(self.provider.clone(), self.sandbox_env.clone(), Setup::default());
+        Venue::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan, env).await
+    }
+
+    async fn until_closed<T>(
+        &self,
+        caller: &Caller,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut call = std::pin::pin!(call);
+        if let Some(result) = self.closing.run_until_cancelled(&mut call).await {
+            return result;
+        }
+        caller.cancel.cancel();
+        call.await.map_err(|error| {
+            if error.is_aborted() {
+                Error { fields: error.fields, ..closed("sandbox") }
+            } else {
+                error
+            }
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Passing what an agent says on to the log and the observer, in readable pieces.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::options::Logging;
+use crate::agent;
+use crate::events::{Event, Reporter};
+use crate::secrets::{self, RawLines, Stream};
+
+/// Text is held back until it makes a readable piece, or has rested this long.
+const TEXT_REST: Duration = Duration::from_millis(50);
+const TEXT_PIECE_UNITS: usize = 80;
+
+/// The same for text whose last letters may begin a secret, which the next piece will tell.
+const OPEN_TEXT_REST: Duration = Duration::from_secs(1);
+const OPEN_TEXT_BYTES: usize = 4096;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum StreamEvent {
+    Raw { line: String },
+    Text { message: String },
+    ToolCall { name: String, formatted_args: String },
+}
+
+/// `onAgentStreamEvent`.
+#[async_trait]
+pub trait Observer: Send + Sync {
+    async fn observe(&self, iteration: usize, events: Vec<StreamEvent>);
+}
+
+pub struct Relay<'a> {
+    report: &'a Reporter,
+    logging: &'a Logging,
+    iteration: usize,
+    held_text: String,
+    /// Since when the held text has not grown. Set on delivery, to read the clock once a batch.
+    rested_since: Option<Instant>,
+    outbox: Vec<StreamEvent>,
+    shown: Stream,
+    raw_lines: RawLines,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(report: &'a Reporter, logging: &'a Logging, iteration: usize) -> Self {
+        let (held_text, rested_since, outbox) = Default::default();
+        let (shown, raw_lines) = (Stream::new(secrets::known()), RawLines::new(secrets::known()));
+        Self { report, logging, iteration, held_text, rested_since, outbox, shown, raw_lines }
+    }
+
+    pub fn raw(&mut self, line: String, events: &[agent::Event]) {
+        if self.logging.verbose || self.logging.observer.is_some() {
+            let chunks = events.iter().filter_map(|event| match event {
+                agent::Event::Text { text } => Some(text.as_str()),
+                _ => None,
+            });
+            let lines = self.raw_lines.push(line, chunks);
+            self.send_raw(lines);
+        }
+    }
+
+    pub fn text(&mut self, text: String) {
+        self.rested_since = None;
+        let held = &mut self.held_text;
+        if held.is_empty() {
+            *held = text;
+        } else {
+            held.push_str(&text);
+        }
+        let is_readable = held.contains('\n')
+            || [". ", "! ", "? "].iter().any(|end| held.ends_with(end))
+            || held.encode_utf16().nth(TEXT_PIECE_UNITS - 1).is_some();
+        if is_readable && (held.len() > OPEN_TEXT_BYTES || !self.shown.is_open_after(held)) {
+            self.release_text();
+        }
+    }
+
+    pub fn tool_call(&mut self, name: String, formatted_args: String) {
+        self.end_text();
+        let formatted_args = secrets::hide(&formatted_args).into_owned();
+        self.outbox.push(StreamEvent::ToolCall { name, formatted_args });
+    }
+
+    /// Waits for the log and the observer, which slows the agent down if they fall behind.
+    pub async fn deliver(&mut self) {
+        let events = std::mem::take(&mut self.outbox);
+        if !events.is_empty() {
+            self.report.emit_all(events.iter().filter_map(|event| match event {
+                StreamEvent::Raw { line } => self.logging.verbose.then_some(Event::Raw(line)),
+                StreamEvent::Text { message } => Some(Event::Text(message)),
+                StreamEvent::ToolCall { name, formatted_args } => {
+                    Some(Event::ToolCall { name, args: formatted_args })
+                }
+            }));
+            self.report.keep_pace().await;
+            if let Some(observer) = &self.logging.observer {
+                observer.observe(self.iteration, events).await;
+            }
+        }
+        self.rested_since.get_or_insert_with(Instant::now);
+    }
+
+    /// Returns once text is held that has rested long enough to be [flushed](Self::flush).
+    pub async fn rested(&self) {
+        let is_holding = !self.held_text.is_empty() || !self.raw_lines.is_empty();
+        match self.rested_since.filter(|_| is_holding) {
+            Some(since) => {
+                let is_open = self.shown.is_open_after(&self.held_text);
+                let rest = if is_open { OPEN_TEXT_REST } else { TEXT_REST };
+                tokio::time::sleep_until(since + rest).await;
+            }
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Delivers the held text too, but for an end that may begin a secret.
+    pub async fn flush(&mut self) {
+        self.release_text();
+        self.deliver().await;
+    }
+
+    /// Delivers all that is left.
+    pub async fn finish(&mut self) {
+        self.end_text();
+        self.deliver().await;
+    }
+
+    fn release_text(&mut self) {
+        let message = self.shown.push(std::mem::take(&mut self.held_text));
+        self.send_text(message);
+    }
+
+    fn end_text(&mut self) {
+        let message = self.shown.push(std::mem::take(&mut self.held_text)) + &self.shown.flush();
+        self.send_text(message);
+    }
+
+    fn send_raw(&mut self, lines: Vec<String>) {
+        self.outbox.extend(lines.into_iter().map(|line| StreamEvent::Raw { line }));
+    }
+
+    /// After the raw lines that it came from.
+    fn send_text(&mut self, message: String) {
+        let lines = self.raw_lines.flush();
+        self.send_raw(lines);
+        if !message.is_empty() {
+            self.outbox.push(StreamEvent::Text { message });
+        }
+    }
+}

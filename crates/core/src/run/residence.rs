@@ -1,0 +1,111 @@
+//! A worktree that an agent returns to, perhaps days later, and that only `clean` removes.
+
+use std::path::{Path, PathBuf};
+
+use super::Caller;
+use super::options::{Placement, Setup, Strategy};
+use super::site::Site;
+use super::sweep::{for_journal, sweep};
+use super::workspace::Workspace;
+use crate::error::{AtPath, Error, Result};
+use crate::process::{Journal, shell};
+use crate::git::{Checkout, DialogueRecord, names}; use crate::state::{Lock};
+
+/// Dropping it leaves the worktree exactly as it is.
+pub struct Residence {
+    pub(super) workspace: Workspace,
+    /// Goes before the hold does, so that whoever finds one knows that its writer died.
+    _journal: Journal,
+    _hold: Option<Lock>,
+}
+
+/// Why a residence can't be entered.
+pub enum Refusal {
+    Gone(Error),
+    Taken(Error),
+    Unfit(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Unfit(error)
+    }
+}
+
+impl Residence {
+    /// With `known`, the worktree must still be there, and is never made anew.
+    pub async fn enter(
+        caller: &Caller,
+        repository: &Path,
+        branch: &str,
+        known: Option<&Path>,
+        trust_drivers: bool,
+    ) -> Result<Self, Refusal> {
+        let place = Placement {
+            cwd: Some(repository.into()),
+            strategy: Strategy::Branch { branch: branch.into(), base: None },
+            trust_drivers,
+            submodules: false,
+            max_parallel: None,
+            setup: Setup::default(),
+        };
+        let mut site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        site.follows_remote = false;
+        let hold = site.hold("a dialogue").map_err(Refusal::Taken)?;
+
+        // The sweeper of a process that was killed may not have got to its agent yet.
+        let name = format!("{}.v1", names::digest(branch));
+        let file = site.repo.checkout.state_dir().join("journals").join(name);
+        let left_running = std::fs::read_to_string(&file).ok();
+        if let Some(list) = &left_running {
+            sweep(&caller.host, list).await;
+        }
+        if let Some(path) = known {
+            let checkout = check_known(&site, path).await?;
+            if left_running.is_some() {
+                // A git that was killed with it would block every commit from now on.
+                std::fs::remove_file(checkout.git_dir.join("index.lock")).ok();
+            }
+        }
+        let journal = caller.host.ledger.journal(file, for_journal)?;
+        let report = caller.silent_reporter();
+        let workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
+        Ok(Self { workspace, _journal: journal, _hold: hold })
+    }
+
+    /// Tells `clean` that the dialogue has begun a turn, and where its `checkpoint` is.
+    pub fn record(&self, checkpoint: Option<PathBuf>) -> DialogueRecord {
+        let site = &self.workspace.site;
+        site.repo.record_dialogue(&site.branch, checkpoint)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.workspace.root()
+    }
+}
+
+async fn check_known(site: &Site, path: &Path) -> Result<Checkout, Refusal> {
+    let (branch, word) = (&site.branch, shell::word(&path.to_string_lossy()));
+    if !path.try_exists().at("open", path)? {
+        return Err(Refusal::Gone(Error::worktree(format!(
+            "The worktree of '{branch}' is gone from {word}. Put it back, or carry on without its \
+             uncommitted files: git -C {} worktree add --force {word} {branch}",
+            shell::word(&site.repo.dir.to_string_lossy())
+        ))));
+    }
+    let checkout = Checkout::linked(path, &site.repo.checkout.common_dir)?;
+    let head = site.repo.reader(&checkout)?.head().await?;
+    let is_rebasing = head.branch.is_none() && checkout.unfinished_operation().is_some();
+    if head.branch.as_ref() == Some(branch) || is_rebasing {
+        return Ok(checkout);
+    }
+    if site.origin.branch.as_ref() == Some(branch) {
+        return Err(Refusal::Taken(Error::worktree(format!(
+            "Branch '{branch}' is checked out in {}. Leave it there, then: git -C {word} switch {branch}",
+            site.repo.dir.display()
+        ))));
+    }
+    Err(Refusal::Unfit(Error::worktree(format!(
+        "The worktree at {word} is no longer on '{branch}'. To carry on: git -C {word} switch {branch}"
+    ))))
+}

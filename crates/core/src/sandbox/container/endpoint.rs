@@ -1,0 +1,270 @@
+//! Finding the engine as the `docker` command does: `DOCKER_HOST`, else a context, else the
+//! default socket.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::options::Product;
+use super::podman::Podman;
+use super::tls::Tls;
+use crate::error::{AtPath, Error, Result};
+use crate::process::{Env, Host, os};
+use crate::git::names;
+
+const LOCAL_SCHEME: &str = os::DOCKER_SOCKET.0;
+const DEFAULT_SOCKET: &str = os::DOCKER_SOCKET.1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: Address,
+    pub headers: BTreeMap<String, String>,
+    /// From `DOCKER_API_VERSION`; otherwise it is negotiated.
+    pub api_version: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Address {
+    /// A socket, or on Windows a named pipe.
+    Unix(PathBuf),
+    Tcp {
+        host: String,
+        port: u16,
+        base_path: String,
+        tls: Option<Tls>,
+    },
+    Ssh {
+        user: Option<String>,
+        host: String,
+        port: Option<u16>,
+        socket: Option<String>,
+    },
+    /// Wherever this command leads.
+    Podman(Podman),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CliConfig {
+    current_context: Option<String>,
+    #[serde(rename = "HttpHeaders")]
+    http_headers: Option<BTreeMap<String, String>>,
+    proxies: Option<BTreeMap<String, BTreeMap<String, String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ContextMeta {
+    endpoints: BTreeMap<String, ContextEndpoint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContextEndpoint {
+    #[serde(rename = "Host")]
+    host: String,
+    #[serde(rename = "SkipTLSVerify")]
+    skip_tls_verify: bool,
+}
+
+impl Endpoint {
+    /// The endpoint, and the proxy variables that the user's containers on it get.
+    pub fn of(product: Product, host: &Host) -> Result<(Self, Env)> {
+        match product {
+            Product::Docker => Self::find(host),
+            // Podman passes on the proxy variables itself.
+            Product::Podman { .. } => Ok((Podman::find(host)?, Env::new())),
+        }
+    }
+
+    fn find(host: &Host) -> Result<(Self, Env)> {
+        let dir = host
+            .var("DOCKER_CONFIG")
+            .map_or_else(|| host.home().join(".docker"), |dir| host.resolve(dir));
+        // The command, too, carries on when it can't read this.
+        let config: CliConfig = read_json(&dir.join("config.json")).unwrap_or_default();
+        let context = host.var("DOCKER_CONTEXT").or(config.current_context.as_deref());
+        let (url, tls) =
+            match (host.var("DOCKER_HOST"), context.filter(|name| !["", "default"].contains(name)))
+            {
+                (None, Some(context)) => from_context(&dir, context)?,
+                (url, _) => {
+                    (url.map_or_else(default_host, str::to_owned), tls_from_env(host, &dir))
+                }
+            };
+
+        let mut headers = config.http_headers.unwrap_or_default();
+        let custom = host.var("DOCKER_CUSTOM_HEADERS").into_iter().flat_map(|list| list.split(','));
+        headers.extend(
+            custom
+                .filter_map(|pair| pair.split_once('='))
+                .map(|(k, v)| (k.trim().into(), v.into())),
+        );
+        let api_version =
+            host.var("DOCKER_API_VERSION").map(|v| v.trim_start_matches('v').to_owned());
+
+        let proxies = config.proxies.unwrap_or_default();
+        let proxies = proxies.get(&url).or(proxies.get("default")).into_iter().flatten();
+        let variables =
+            proxies.filter(|(_, value)| !value.is_empty()).filter_map(|(key, value)| {
+                let name = format!("{}_proxy", key.strip_suffix("Proxy")?);
+                Some([(name.to_uppercase(), value.clone()), (name, value.clone())])
+            });
+        Ok((
+            Self { address: Address::parse(&url, tls)?, headers, api_version },
+            variables.flatten().collect(),
+        ))
+    }
+
+    /// Less its headers and Podman's environment.
+    pub(super) fn without_secrets(mut self) -> Self {
+        self.headers.clear();
+        if let Address::Podman(podman) = &mut self.address {
+            podman.env.clear();
+        }
+        self
+    }
+
+    /// Undoes that, if `host` is set up for the same engine.
+    pub(super) fn with_secrets_of(self, host: &Host) -> Self {
+        let own = [Self::find(host).map(|(endpoint, _)| endpoint), Podman::find(host)];
+        own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)
+    }
+}
+
+fn default_host() -> String {
+    format!("{LOCAL_SCHEME}://{DEFAULT_SOCKET}")
+}
+
+fn tls_from_env(host: &Host, config_dir: &Path) -> Option<Tls> {
+    let verify = host.var("DOCKER_TLS_VERIFY").is_some();
+    let dir =
+        host.var("DOCKER_CERT_PATH").map_or_else(|| config_dir.into(), |dir| host.resolve(dir));
+    (verify || host.var("DOCKER_TLS").is_some()).then_some(Tls { dir, verify })
+}
+
+fn from_context(config_dir: &Path, name: &str) -> Result<(String, Option<Tls>)> {
+    let (contexts, id) = (config_dir.join("contexts"), names::digest(name));
+    let meta = read_json::<ContextMeta>(&contexts.join("meta").join(&id).join("meta.json"));
+    let mut meta = meta.map_err(|error| {
+        Error::plain(format!(
+            "Docker context \"{name}\" was not found; see `docker context ls`. {error}"
+        ))
+    })?;
+    let ContextEndpoint { host, skip_tls_verify } =
+        meta.endpoints.remove("docker").unwrap_or_default();
+    let dir = contexts.join("tls").join(id).join("docker");
+    Ok((host, (skip_tls_verify || dir.is_dir()).then_some(Tls { dir, verify: !skip_tls_verify })))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = std::fs::read(path).at("read", path)?;
+    serde_json::from_slice(&bytes).map_err(std::io::Error::from).at("read", path)
+}
+
+impl Address {
+    fn parse(text: &str, tls: Option<Tls>) -> Result<Self> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("tcp", text.trim()));
+        // The address is not echoed, in case it holds a password.
+        let unusable = || {
+            Error::plain(format!(
+                "Cannot use this {scheme}:// Docker host. Set DOCKER_HOST or a context to \
+                 {LOCAL_SCHEME}:///path, tcp://host:port or ssh://user@host."
+            ))
+        };
+        if scheme == LOCAL_SCHEME {
+            return Ok(Self::Unix(if rest.is_empty() { DEFAULT_SOCKET } else { rest }.into()));
+        }
+        let default_host = if rest.starts_with(':') { "localhost" } else { "" };
+        let url =
+            Url::parse(&format!("{scheme}://{default_host}{rest}")).map_err(|_| unusable())?;
+        let host = url.host_str().unwrap_or("localhost").trim_matches(['[', ']']).to_owned();
+        let path = url.path().trim_end_matches('/');
+        let some = |text: &str| {
+            Some(percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned())
+        };
+        match scheme {
+            "tcp" => {
+                let port = url.port().unwrap_or(if tls.is_some() { 2376 } else { 2375 });
+                Ok(Self::Tcp { host, port, base_path: path.into(), tls })
+            }
+            "ssh" if url.password().is_none() => Ok(Self::Ssh {
+                user: some(url.username()).filter(|user| !user.is_empty()),
+                socket: some(path).filter(|path| !path.is_empty()),
+                port: url.port(),
+                host,
+            }),
+            _ => Err(unusable()),
+        }
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unix(path) => write!(f, "{LOCAL_SCHEME}://{}", path.display()),
+            Self::Tcp { host, port, .. } => write!(f, "tcp://{host}:{port}"),
+            Self::Ssh { host, .. } => write!(f, "ssh://{host}"),
+            Self::Podman(_) => write!(f, "podman"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{host, seeded};
+
+    #[test]
+    fn the_variable_beats_the_named_context_which_beats_the_current_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let find = |variables: &[(&str, &str)]| {
+            let host = host(dir.path(), &[variables, &[("DOCKER_CONFIG", ".")]].concat());
+            Endpoint::find(&host).map(|(endpoint, _)| endpoint.address.to_string())
+        };
+        assert_eq!(find(&[]).unwrap(), "unix:///var/run/docker.sock");
+        std::fs::write(dir.path().join("config.json"), r#"{"currentContext":"a"}"#).unwrap();
+        for name in ["a", "b"] {
+            let folder = dir.path().join("contexts/meta").join(names::digest(name));
+            std::fs::create_dir_all(&folder).unwrap();
+            let meta = format!(r#"{{"Endpoints":{{"docker":{{"Host":"unix:///{name}"}}}}}}"#);
+            std::fs::write(folder.join("meta.json"), meta).unwrap();
+        }
+        assert_eq!(find(&[]).unwrap(), "unix:///a");
+        assert_eq!(find(&[("DOCKER_CONTEXT", "b")]).unwrap(), "unix:///b");
+        assert_eq!(find(&[("DOCKER_CONTEXT", "default")]).unwrap(), default_host());
+        assert_eq!(find(&[("DOCKER_CONTEXT", "b"), ("DOCKER_HOST", "h")]).unwrap(), "tcp://h:2375");
+        assert_eq!(
+            find(&[("DOCKER_HOST", "h"), ("DOCKER_TLS_VERIFY", "0")]).unwrap(),
+            "tcp://h:2376"
+        );
+        assert!(
+            find(&[("DOCKER_CONTEXT", "c")]).unwrap_err().message.contains("\"c\" was not found")
+        );
+    }
+
+    #[test]
+    fn ssh_hosts_keep_their_user_port_and_socket_and_refuse_a_password() {
+        let (user, socket) = (Some("me@corp".into()), Some("/run/d.sock".into()));
+        let expected = Address::Ssh { user, host: "::1".into(), port: Some(22), socket };
+        assert_eq!(Address::parse("ssh://me%40corp@[::1]:22/run/d.sock", None).unwrap(), expected);
+        assert!(
+            !Address::parse("ssh://me:hunter2@h", None).unwrap_err().message.contains("hunter2")
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn tcp_hosts_come_back_whole(host in "[a-z][a-z0-9.-]{0,12}", port: u16, scheme in "(tcp://)?") {
+            let parsed = Address::parse(&format!("{scheme}{host}:{port}"), None).unwrap();
+            prop_assert_eq!(parsed, Address::Tcp { host, port, base_path: String::new(), tls: None });
+        }
+    }
+}

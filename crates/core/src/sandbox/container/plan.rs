@@ -1,0 +1,118 @@
+//! One container: the options, with what only the run and the engine can tell.
+
+use std::collections::HashMap;
+
+use super::docker;
+use super::engine::Engine;
+use super::options::{ContainerOptions, Product, default_image_name};
+use super::podman::AGENT_IDS;
+use super::private::Private;
+use super::probes::Probes;
+use crate::error::{Error, Result};
+use crate::process::{Env, os};
+use crate::state::{Lock};
+use crate::sandbox::mounts::Mount;
+use crate::sandbox::{HOME, Request, WORKSPACE, git_setup, labels};
+
+pub struct Plan<'a> {
+    pub options: &'a ContainerOptions,
+    pub request: Request,
+    pub name: String,
+    pub image: String,
+    pub image_command: Vec<String>,
+    pub probes: Probes,
+    pub workspace: String,
+    /// uid and gid
+    pub ids: (u32, u32),
+    /// Whether the host's user appears inside as `ids`.
+    pub keep_id: bool,
+    /// The variables for root's commands, if git's set-up is in place.
+    pub root_env: Option<Env>,
+    pub private: Option<Private>,
+    /// Where the private folders are, inside.
+    pub volumes: Vec<String>,
+}
+
+impl<'a> Plan<'a> {
+    /// The lock keeps the mount points of its private folders in place.
+    pub async fn make(
+        options: &'a ContainerOptions,
+        engine: &Engine,
+        mut request: Request,
+    ) -> Result<(Self, Option<Lock>)> {
+        let image = options.image_name.clone();
+        let image =
+            image.unwrap_or_else(|| default_image_name(&request.host_repo_path.to_string_lossy()));
+        let (inspected, is_rootless) =
+            tokio::try_join!(engine.image(&image), engine.is_rootless())?;
+        let (keep_id, (uid, gid)) = match options.product {
+            Product::Podman { keep_id: false } => (false, AGENT_IDS),
+            Product::Podman { .. } if is_rootless => (true, AGENT_IDS),
+            // Root's engine maps no ids, so only the host user's own can write the worktree.
+            Product::Podman { .. } => (false, os::user_ids()),
+            Product::Docker => (false, docker::default_ids(is_rootless)),
+        };
+        let (uid, gid) = (options.uid.unwrap_or(uid), options.gid.unwrap_or(gid));
+        if options.product == Product::Docker
+            && let Some(built_for) = inspected.uid
+            && !docker::can_run_as(uid, built_for, is_rootless)
+        {
+            return Err(Error::plain(format!(
+                "UID mismatch: image '{image}' was built for uid {built_for}, but the container would \
+                 run as {uid}. Rebuild the image, or pass containerUid: {built_for}."
+            )));
+        }
+        let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
+        let workspace = worktree.map_or(WORKSPACE, |mount| &mount.sandbox_path).to_owned();
+        let private = Private::find(&options.private_paths, &request).await?;
+        let mounts = request.mounts.iter().chain(&options.mounts);
+        let (volumes, hold) = match &private {
+            Some(private) => (private.targets(&workspace, mounts)?, Some(private.hold().await?)),
+            None => (Vec::new(), None),
+        };
+        // Claude Code refuses to skip permissions as root without it.
+        if uid == 0 && !inspected.env.iter().any(|entry| entry.starts_with("IS_SANDBOX=")) {
+            request.env.entry("IS_SANDBOX".into()).or_insert("1".into());
+        }
+        let git_config = request.set_up_git(&inspected.env, &workspace)?;
+        let plan = Self {
+            name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
+            root_env: git_config.map(|file| root_env(&file, &request.env)),
+            probes: Probes::of(request.mounts.iter().chain(&options.mounts)),
+            image_command: inspected.command,
+            ids: (uid, gid),
+            options,
+            request,
+            image,
+            workspace,
+            keep_id,
+            private,
+            volumes,
+        };
+        Ok((plan, hold))
+    }
+
+    pub fn user(&self) -> String {
+        format!("{}:{}", self.ids.0, self.ids.1)
+    }
+
+    pub fn env(&self) -> Env {
+        self.request.env.clone().into_iter().chain([("HOME".into(), HOME.into())]).collect()
+    }
+
+    pub fn labels(&self) -> HashMap<String, String> {
+        labels::own(&self.request.host_repo_path).into()
+    }
+
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.request.mounts.iter().chain(&self.options.mounts)
+    }
+}
+
+/// Root may want to write git's real system file, so it gets ours, `git_config`, another way.
+fn root_env(git_config: &str, env: &Env) -> Env {
+    Env::from([
+        ("GIT_CONFIG_SYSTEM".into(), "/etc/gitconfig".into()),
+        git_setup::including(git_config, env),
+    ])
+}

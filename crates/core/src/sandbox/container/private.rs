@@ -1,0 +1,188 @@
+//! `privatePaths`: folders of the worktree of which a container has its own.
+//!
+//! Each is an anonymous volume, which goes with the container. It needs a folder on the host to
+//! be mounted over, which the engine would create as root and leave there. So we create it, and the
+//! last container on the checkout removes it: doing so sooner would unmount the others' volumes.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{AtPath, Error, Result};
+use crate::process::durable;
+use crate::git::{Checkout, Repo, names}; use crate::state::{Lock, Locks};
+use crate::sandbox::Request;
+use crate::sandbox::mounts::{Mount, join};
+
+/// A relative path below the working directory, with `/` between its parts.
+pub fn parse(text: &str) -> Option<String> {
+    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let is_reserved = |part: &&str| *part == ".." || part.eq_ignore_ascii_case(".git");
+    let is_plain = !text.starts_with(['/', '~']) && !text.contains(['\\', ':', '*', '\0']);
+    (is_plain && !parts.is_empty() && !parts.iter().any(is_reserved)).then(|| parts.join("/"))
+}
+
+/// The private folders of one container, checked but not yet there.
+pub struct Private {
+    pub mount_points: MountPoints,
+    /// From the checkout's root.
+    folders: Vec<String>,
+}
+
+/// All that is needed to remove the folders that were made in a checkout.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MountPoints {
+    root: PathBuf,
+    state_dir: PathBuf,
+}
+
+impl Private {
+    pub async fn find(paths: &[String], request: &Request) -> Result<Option<Self>> {
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        let Request { host, host_repo_path, worktree_path: worktree, .. } = request;
+        let repo = match &request.repo {
+            Some(repo) => Arc::clone(repo),
+            None => Repo::open(Arc::clone(host), host_repo_path.clone(), false).await?,
+        };
+        let root = dunce::canonicalize(worktree).at("open", worktree)?;
+        let git = repo.reader(&if root == repo.checkout.root {
+            repo.checkout.clone()
+        } else {
+            Checkout::linked(&root, &repo.checkout.common_dir)?
+        })?;
+        let prefix: String =
+            repo.prefix.iter().map(|part| format!("{}/", part.to_string_lossy())).collect();
+
+        let mut folders = Vec::new();
+        for path in paths {
+            let folder = format!("{prefix}{path}");
+            let is_covered = |other: &String| other != path && Path::new(path).starts_with(other);
+            if paths.iter().any(is_covered) || folders.contains(&folder) {
+                continue;
+            }
+            let problem = if steps(&root, &folder).any(|step| is_in_the_way(&step)) {
+                "is, or is below, a file or a symbolic link. Name a real folder"
+            } else if git.tracks(&folder).await? {
+                "holds tracked files, which the agent would see as deleted. Name an ignored folder"
+            } else if !git.ignores_folder(&folder).await? {
+                "is not ignored by git, so work there would be lost. Add it to a committed .gitignore"
+            } else {
+                folders.push(folder);
+                continue;
+            };
+            return Err(Error::plain(format!("privatePaths: \"{path}\" {problem}.")));
+        }
+        let mount_points = MountPoints { root, state_dir: repo.checkout.state_dir() };
+        Ok(Some(Self { mount_points, folders }))
+    }
+
+    /// Where they are inside.
+    pub fn targets<'a>(
+        &self,
+        workspace: &str,
+        mut mounts: impl Iterator<Item = &'a Mount>,
+    ) -> Result<Vec<String>> {
+        let targets: Vec<_> = self.folders.iter().map(|folder| join(workspace, folder)).collect();
+        match mounts.find(|mount| targets.contains(&mount.sandbox_path)) {
+            None => Ok(targets),
+            Some(Mount { sandbox_path, .. }) => Err(Error::plain(format!(
+                "privatePaths: {sandbox_path} is also a mount. Remove one of the two."
+            ))),
+        }
+    }
+
+    /// Nobody removes the folders while the lock is held.
+    pub async fn hold(&self) -> Result<Lock> {
+        loop {
+            match self.mount_points.locks().try_shared(&self.mount_points.name())? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(Duration::from_millis(5)).await,
+            }
+        }
+    }
+
+    /// Creates the folders that are missing, noting each first.
+    pub fn make(&self) -> Result<()> {
+        let (root, notes) = (&self.mount_points.root, self.mount_points.notes());
+        for step in self.folders.iter().flat_map(|folder| steps(root, folder)) {
+            if !step.exists() {
+                let below = step.strip_prefix(root).unwrap_or(&step).to_string_lossy();
+                let note = notes.join(names::digest(&*below));
+                fs::create_dir_all(&notes)
+                    .and_then(|()| durable::swap_in(&note, |it| it.write_all(below.as_bytes())))
+                    .at("write", &notes)?;
+                fs::create_dir_all(&step).at("create", &step)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl MountPoints {
+    /// Removes those that are still empty, unless a container holds them.
+    pub fn tidy(&self) {
+        let Ok(Some(_lock)) = self.locks().try_exclusive(&self.name()) else { return };
+        let notes = fs::read_dir(self.notes()).into_iter().flatten().flatten();
+        let mut made: Vec<_> = notes.flat_map(|note| fs::read_to_string(note.path())).collect();
+        made.sort_unstable();
+        for folder in made.iter().rev().filter(|below| !below.is_empty()) {
+            // The sandbox may have put a link on the way.
+            let folder = self.root.join(folder);
+            if dunce::canonicalize(&folder).is_ok_and(|real| real == folder) {
+                fs::remove_dir(folder).ok();
+            }
+        }
+        fs::remove_dir_all(self.notes()).ok();
+    }
+
+    fn name(&self) -> String {
+        format!("private-{}", &names::digest(&*self.root.to_string_lossy())[..16])
+    }
+
+    fn locks(&self) -> Locks {
+        Locks::new(self.state_dir.join("locks"))
+    }
+
+    /// Holds a file for each folder that was made, with its path.
+    fn notes(&self) -> PathBuf {
+        self.state_dir.join(format!("{}.v1", self.name()))
+    }
+}
+
+/// Each folder on the way from `root` to `folder`, which is the last.
+fn steps(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
+    folder.split('/').scan(root.to_owned(), |path, part| {
+        path.push(part);
+        Some(path.clone())
+    })
+}
+
+fn is_in_the_way(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| !found.is_dir())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn a_path_stays_below_its_base_and_out_of_git(text in r"(/|\.|\.\.|a|\.git|\\){0,6}") {
+            if let Some(path) = parse(&text) {
+                prop_assert_eq!(join("/base", &text), format!("/base/{path}"));
+                prop_assert!(path.split('/').all(|part| part != ".git"));
+            }
+        }
+    }
+}

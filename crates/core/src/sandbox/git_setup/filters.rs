@@ -1,0 +1,122 @@
+//! The host's git filters, inside a sandbox: [a script](filter.sh) stands in for each, so that a
+//! file is either committed as the host would store it, or refused.
+//!
+//! The host's commands are not passed on, since they may hold a password.
+
+use std::fmt::Write;
+
+use super::{config_value, store};
+use crate::error::Result;
+use crate::process::os;
+use crate::process::shell::quote;
+use crate::git::{Checkout, Filter, FilterAttributes, Repo};
+use crate::sandbox::Tag;
+use crate::sandbox::mounts::join;
+
+/// The script's file name must hold this, by which it tells our commands from a filter's own.
+const SCRIPT_NAME: &str = "sandcastle-filter";
+
+#[derive(Debug, Clone)]
+pub enum Filters {
+    None,
+    /// The path of a config file that the sandbox has mounted, and of one that serves a provider
+    /// that mounts only the checkout, from the checkout's top.
+    Mounted {
+        config: String,
+        relative: String,
+    },
+    /// To be written into the sandbox's own repository.
+    Isolated(Vec<Filter>, FilterAttributes),
+}
+
+impl Filters {
+    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Result<Self> {
+        let mut filters = if tag == Tag::None { Vec::new() } else { repo.filters(checkout).await };
+        if filters.is_empty() {
+            return Ok(Self::None);
+        }
+        let attributes = repo.filter_attributes();
+        if tag == Tag::Isolated {
+            // It is sent the files as git stores them.
+            filters.iter_mut().for_each(|filter| filter.known.clear());
+            return Ok(Self::Isolated(filters, attributes));
+        }
+        let folder = repo.checkout.state_dir();
+        let script = store(&folder, SCRIPT_NAME, &script(&filters))?;
+        let global =
+            attributes.global.map(|text| store(&folder, "attributes", &text)).transpose()?;
+        let store_config =
+            |script, global| store(&folder, "gitconfig", &config(&filters, script, global));
+        let top = format!("{}/", os::linux_path(&repo.checkout.root));
+        let from_top = |path: &str| path.strip_prefix(&top).unwrap_or(path).to_owned();
+        let (near_script, near_global) = (from_top(&script), global.as_deref().map(from_top));
+        Ok(Self::Mounted {
+            config: store_config(&script, global.as_deref())?,
+            relative: from_top(&store_config(&near_script, near_global.as_deref())?),
+        })
+    }
+
+    /// The commands that set them up inside. `is_home` tests whether `$HOME` is the user's own.
+    pub fn commands(&self, workspace: &str, is_home: &str) -> Vec<String> {
+        match self {
+            Self::None => Vec::new(),
+            // For a provider that leaves out the mount, or passes on no variables.
+            Self::Mounted { config, relative } => {
+                let [config, relative] = [config, &join(workspace, relative)].map(|it| quote(it));
+                let include = "git config --global --add include.path";
+                vec![format!(
+                    r#"if {is_home}; then :; elif [ ! -r {config} ]; then {include} {relative}; elif [ -z "${{GIT_CONFIG_PARAMETERS-}}" ]; then {include} {config}; fi"#
+                )]
+            }
+            Self::Isolated(filters, FilterAttributes { global, info }) => {
+                let [script_path, config_path, global_path, info_path] =
+                    [SCRIPT_NAME, "sandcastle-config", "sandcastle-attributes", "info/attributes"]
+                        .map(|name| format!("{workspace}/.git/{name}"));
+                let config = config(filters, &script_path, global.as_ref().map(|_| &*global_path));
+                let files = [
+                    (&script_path, Some(script(filters))),
+                    (&config_path, Some(config)),
+                    (&global_path, global.clone()),
+                    (&info_path, info.clone()),
+                ];
+                let writes = files.into_iter().filter_map(|(path, text)| {
+                    Some(format!("printf %s {} >{}", quote(&text?), quote(path)))
+                });
+                writes.chain([format!("git config include.path {}", quote(&config_path))]).collect()
+            }
+        }
+    }
+}
+
+fn script(filters: &[Filter]) -> String {
+    let mut text = "stored_as() {\n  case $name:$1 in\n".to_owned();
+    for Filter { name, known, .. } in filters {
+        for (content, blob) in known {
+            writeln!(text, "    {}:{content}) echo {blob} ;;", quote(name)).ok();
+        }
+    }
+    [&text, "  esac\n}\n", include_str!("process.sh"), include_str!("filter.sh")].concat()
+}
+
+/// The settings that make git use the script, which is at `script_path` inside.
+fn config(filters: &[Filter], script_path: &str, attributes_path: Option<&str>) -> String {
+    let section = |Filter { name, is_lfs, has_local_process, .. }: &Filter| {
+        let kind = if *is_lfs { "lfs" } else { "other" };
+        let command = |way| format!("sh {} {way} {} {kind}", quote(script_path), quote(name));
+        let mut text = format!("[filter {}]\nrequired = true\n", config_value(name));
+        for way in ["clean", "smudge"] {
+            let command = format!("{} %f", command(way).replace('%', "%%"));
+            writeln!(text, "{way} = {}", config_value(&command)).ok();
+        }
+        if *has_local_process {
+            writeln!(text, "process = {}", config_value(&command("process"))).ok();
+        }
+        text
+    };
+    let mut text: String = filters.iter().map(section).collect();
+    text.extend(
+        attributes_path.map(|path| format!("[core]\nattributesFile = {}\n", config_value(path))),
+    );
+    // Git prefers git-lfs's `process`, where that is set. It can fetch nothing without a login.
+    text + "[lfs]\nskipdownloaderrors = true\n"
+}

@@ -1,0 +1,149 @@
+//! Letting git commit inside a sandbox: the user's identity and filters, and trust in a folder that
+//! another user owns. The user's own configuration is never written.
+
+mod filters;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use self::filters::Filters;
+use super::{Request, Tag};
+use crate::error::{AtPath, Result};
+use crate::process::shell::quote;
+use crate::process::{Env, os};
+use crate::git::{Checkout, Identity, Repo, names};
+
+#[derive(Debug, Clone)]
+pub struct GitSetup {
+    identity: Identity,
+    /// A folder that the sandbox has mounted in place.
+    state_dir: PathBuf,
+    filters: Filters,
+}
+
+impl Request {
+    /// Points git at a file of ours and returns its path in the sandbox, unless the user or the
+    /// image, whose variables are `preset`, has other plans for `GIT_CONFIG_SYSTEM`.
+    pub(super) fn set_up_git(
+        &mut self,
+        preset: &[String],
+        workspace: &str,
+    ) -> Result<Option<String>> {
+        let names = preset.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
+        let mut names = names.chain(self.env.keys().map(String::as_str));
+        let is_taken =
+            names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM"));
+        let Some(git) = self.git.as_ref().filter(|_| !is_taken) else { return Ok(None) };
+        let file = git.write_file(workspace)?;
+        self.env.insert("GIT_CONFIG_SYSTEM".into(), file.clone());
+        Ok(Some(file))
+    }
+}
+
+/// The variable that puts the settings in `file` above all but those that `env` already has there.
+pub(super) fn including(file: &str, env: &Env) -> (String, String) {
+    const NAME: &str = "GIT_CONFIG_PARAMETERS";
+    let ours = quote(&format!("include.path={file}"));
+    let theirs = env.get(NAME).map_or("", String::as_str);
+    (NAME.into(), format!("{ours} {theirs}").trim_end().into())
+}
+
+impl GitSetup {
+    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Result<Self> {
+        let filters = Box::pin(Filters::new(repo, checkout, tag)).await?;
+        Ok(Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters })
+    }
+
+    /// `env`, and what a sandbox that mounts the repository needs for its filters. Only a variable
+    /// outranks the repository's own settings, which may name a program that is not there.
+    pub fn env(&self, env: &Env) -> Env {
+        let Filters::Mounted { config, .. } = &self.filters else { return env.clone() };
+        env.clone().into_iter().chain([including(config, env)]).collect()
+    }
+
+    /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
+    /// scope, it yields to any hook.
+    fn write_file(&self, workspace: &str) -> Result<String> {
+        let mut text =
+            "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
+        // It would need to lock other worktrees' records, which are read-only.
+        text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
+        // Without it, every mounted text file would look changed.
+        if let Some(autocrlf) = &self.identity.autocrlf {
+            text += &format!("[core]\nautocrlf = {}\n", config_value(autocrlf));
+        }
+        text += &format!("[safe]\ndirectory = {}\n[user]\n", config_value(workspace));
+        text.extend(
+            self.identity
+                .settings()
+                .map(|(key, value)| format!("{key} = {}\n", config_value(value))),
+        );
+        store(&self.state_dir, "gitconfig", &text)
+    }
+
+    /// The same as a script. Where `$HOME` may be the user's own, it writes only what git
+    /// lacks, so that the user's own file is left alone.
+    pub fn script(&self, workspace: &str, host_home: &Path) -> String {
+        let is_home = format!(r#"[ "$HOME" = {} ]"#, quote(&host_home.to_string_lossy()));
+        let step = |is_set: &str, set: String| {
+            format!("{{ {is_home} && {is_set} || git config --global {set}; }}")
+        };
+        let trust = step(
+            "git rev-parse --git-dir >/dev/null 2>&1",
+            format!("--add safe.directory {}", quote(workspace)),
+        );
+        let identity = self.identity.settings().map(|(key, value)| {
+            let value = quote(value);
+            step(
+                &format!(r#"[ "$(git config user.{key})" = {value} ]"#),
+                format!("-- user.{key} {value}"),
+            )
+        });
+        let steps =
+            [trust].into_iter().chain(identity).chain(self.filters.commands(workspace, &is_home));
+        steps.collect::<Vec<_>>().join(" && ")
+    }
+}
+
+/// Writes `text` to a file that is named after it, and returns its path in the sandbox.
+fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
+    let path = folder.join(format!("{prefix}-{}", &names::digest(text)[..16]));
+    if fs::read_to_string(&path).ok().as_deref() != Some(text) {
+        // Renamed into place, since other sandboxes may be reading it.
+        let draft = folder.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::write(&draft, text))
+            .and_then(|()| os::rename(&draft, &path))
+            .at("write", &path)?;
+    }
+    Ok(os::linux_path(&path))
+}
+
+fn config_value(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::sh;
+
+    #[test]
+    fn an_awkward_name_arrives_as_text_both_ways() {
+        let home = tempfile::tempdir().unwrap();
+        let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
+        let identity =
+            Identity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
+        let setup = GitSetup { identity, state_dir: home.path().into(), filters: Filters::None };
+        let file = setup.write_file("/w").unwrap();
+        let read = "git config user.name; git config safe.directory";
+        let expected = format!("{name}\n/w\n");
+        assert_eq!(sh(&format!("export GIT_CONFIG_SYSTEM={file}; {read}")), expected);
+        assert_eq!(sh(&format!("git config --file {file} core.autocrlf")), "true\n");
+        let script = setup.script("/w", Path::new("/other"));
+        assert_eq!(
+            sh(&format!("export HOME={}; {script} && {read}", home.path().display())),
+            expected
+        );
+    }
+}

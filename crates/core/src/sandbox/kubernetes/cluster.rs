@@ -1,0 +1,243 @@
+//! The calls that we make to the API server. Pods stay JSON, which spares the addon their types.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use kube::Client;
+use kube::api::{AttachParams, WatchEvent};
+use kube::client::Connection;
+use serde_json::{Value, json};
+
+use super::kubeconfig::{Found, Place};
+use super::{oidc, plugin, transport};
+use crate::cancel::timeout;
+use crate::error::Error;
+use crate::process::{Host, Locked};
+use crate::git::names;
+use crate::sandbox::root_cause;
+
+/// Admission webhooks may take this long over a new pod.
+const CREATE_PATIENCE: Duration = Duration::from_secs(35);
+pub const PATIENCE: Duration = Duration::from_secs(15);
+
+/// A credential is renewed this long before it expires.
+pub const MARGIN: TimeDelta = TimeDelta::seconds(10);
+
+pub type Answer<T> = Result<T, Fault>;
+
+#[derive(Debug)]
+pub struct Fault {
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+    pub message: String,
+    /// False if it is certain that the server did not act on the request.
+    pub may_have_acted: bool,
+}
+
+impl Fault {
+    /// Whether the same call may well work later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.code, None | Some(429 | 502..=504))
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::plain(fault.message)
+    }
+}
+
+pub struct Cluster {
+    host: Arc<Host>,
+    found: Found,
+    /// Locked while a credential plugin runs, so that it runs once for all who wait.
+    client: tokio::sync::Mutex<Option<(Client, Option<DateTime<Utc>>)>>,
+}
+
+impl Cluster {
+    /// Pods that were configured alike share their connections and their credential.
+    pub fn open(host: &Arc<Host>, found: Found) -> Arc<Self> {
+        static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
+        let key = names::digest(json!([found.place, found.source, host.env]).to_string());
+        let mut open = OPEN.locked();
+        open.retain(|_, cluster| cluster.strong_count() > 0);
+        let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            Arc::new(Self { host: Arc::clone(host), found, client: Default::default() })
+        });
+        open.insert(key, Arc::downgrade(&cluster));
+        cluster
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.found.place
+    }
+
+    /// Fails if there is no credential to be had, which no waiting would mend.
+    pub async fn client(&self) -> crate::error::Result<Client> {
+        let mut held = self.client.lock().await;
+        if let Some((client, expiry)) = &*held
+            && expiry.is_none_or(|expiry| Utc::now() + MARGIN < expiry)
+        {
+            return Ok(client.clone());
+        }
+        let mut config = self.found.config.clone();
+        let (user, files) = (&mut config.auth_info, &self.place().kubeconfigs);
+        let expiry = oidc::sign_in(&self.host, files, &self.found.user, user).await?;
+        let expiry = plugin::sign_in(&self.host, user).await?.or(expiry);
+        let proxy = self.found.proxy.clone();
+        let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
+        let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
+            Error::plain(format!("Cannot use context '{}': {error}", self.place().context))
+        })?;
+        Ok(held.insert((client, expiry)).0.clone())
+    }
+
+    pub async fn create(&self, pod: &Value) -> Answer<Value> {
+        // Strictly, so that a misspelt override is refused rather than dropped.
+        let path = self.path("pods?fieldValidation=Strict");
+        self.send("POST", &path, Some(pod), CREATE_PATIENCE).await
+    }
+
+    /// `None` if there is no such pod.
+    pub async fn get(&self, name: &str) -> Answer<Option<Value>> {
+        unless_missing(self.send("GET", &self.path(&format!("pods/{name}")), None, PATIENCE).await)
+    }
+
+    /// Deletes it at once, and says whether it was there.
+    pub async fn delete(&self, name: &str) -> Answer<bool> {
+        let path = self.path(&format!("pods/{name}?gracePeriodSeconds=0"));
+        Ok(unless_missing(self.send("DELETE", &path, None, PATIENCE).await)?.is_some())
+    }
+
+    pub async fn warnings(&self, name: &str) -> Answer<Value> {
+        let query = format!("events?fieldSelector=type%3DWarning,involvedObject.name%3D{name}");
+        self.send("GET", &self.path(&query), None, PATIENCE).await
+    }
+
+    /// Whether RBAC lets us `verb` pods, or their `subresource`. Everyone may ask.
+    pub async fn allows(&self, verb: &str, subresource: &str) -> Answer<bool> {
+        let review = json!({ "spec": { "resourceAttributes": {
+            "namespace": self.place().namespace,
+            "resource": "pods",
+            "subresource": subresource,
+            "verb": verb,
+        } } });
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        Ok(self.send("POST", path, Some(&review), PATIENCE).await?["status"]["allowed"] == true)
+    }
+
+    /// The pod as it is, if it is, and then after each change. It may end at any time.
+    pub async fn watch(&self, name: &str) -> Answer<BoxStream<'static, Value>> {
+        let path = self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
+        let watch = |client: Client| {
+            let request = request("GET", &path, None);
+            async move { client.request_events::<Value>(request?).await }
+        };
+        let pods = self.call(PATIENCE, watch).await?.scan((), |(), event| {
+            std::future::ready(match event {
+                Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(pod),
+                _ => None,
+            })
+        });
+        Ok(pods.boxed())
+    }
+
+    pub async fn exec(&self, name: &str, argv: &[&str], how: &AttachParams) -> Answer<Connection> {
+        let pods = kube::core::Request::new(self.path("pods"));
+        let connect = |client: Client| {
+            let request = pods.exec(name, argv.to_vec(), how).map_err(kube::Error::BuildRequest);
+            async move { client.connect(request?).await }
+        };
+        self.call(PATIENCE, connect).await
+    }
+
+    fn path(&self, rest: &str) -> String {
+        format!("/api/v1/namespaces/{}/{rest}", self.place().namespace)
+    }
+
+    async fn send(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+        patience: Duration,
+    ) -> Answer<Value> {
+        let send = |client: Client| {
+            let request = request(method, path, body);
+            async move { client.request(request?).await }
+        };
+        self.call(patience, send).await
+    }
+
+    async fn call<T, F>(&self, patience: Duration, call: impl Fn(Client) -> F) -> Answer<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let Place { server, context, .. } = self.place();
+        let unreachable = |why: &dyn std::fmt::Display, may_have_acted| Fault {
+            code: None,
+            may_have_acted,
+            message: format!("cannot reach the cluster of context '{context}' at {server}: {why}"),
+        };
+        let mut may_renew = true;
+        loop {
+            let client = self.client().await.map_err(|error| unreachable(&error, false))?;
+            let status = match timeout(patience, call(client)).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(kube::Error::Api(status))) => status,
+                Ok(Err(error)) => return Err(unreachable(&root_cause(&error), was_sent(&error))),
+                Err(_) => return Err(unreachable(&"it does not answer", true)),
+            };
+            let message = match status.code {
+                401 if std::mem::take(&mut may_renew) => {
+                    self.client.lock().await.take();
+                    continue;
+                }
+                401 => format!("the cluster refused the credentials of context '{context}'"),
+                403 if status.message.contains(" cannot ") => {
+                    format!("{}. {}", status.message, super::ROLE)
+                }
+                // Not the server's word that a pod is gone, but a gateway's that has lost its route.
+                404 if status.reason != "NotFound" => {
+                    return Err(unreachable(&"something else answers there, with a 404", false));
+                }
+                _ => status.message,
+            };
+            return Err(Fault {
+                code: Some(status.code),
+                message,
+                may_have_acted: status.code >= 500,
+            });
+        }
+    }
+}
+
+fn request(
+    method: &str,
+    path: &str,
+    body: Option<&Value>,
+) -> kube::Result<hyper::Request<Vec<u8>>> {
+    let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+    let request = hyper::Request::builder().method(method).uri(path);
+    request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
+}
+
+fn unless_missing(answer: Answer<Value>) -> Answer<Option<Value>> {
+    match answer {
+        Err(Fault { code: Some(404), .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn was_sent(error: &kube::Error) -> bool {
+    let kube::Error::Service(error) = error else { return true };
+    error.downcast_ref::<hyper_util::client::legacy::Error>().is_none_or(|it| !it.is_connect())
+}

@@ -1,0 +1,212 @@
+//! `kubernetes()`: one pod per sandbox, driven through the API server alone.
+//!
+//! The pod's first process, the keeper, ends it unless a [tether] keeps renewing its lease. Commands
+//! are [jobs](job), which outlive a dropped connection.
+
+mod cluster;
+mod copy;
+mod job;
+mod kubeconfig;
+mod link;
+mod manifest;
+mod oidc;
+mod plugin;
+mod pod;
+mod record;
+mod role;
+mod session;
+mod spool;
+mod start;
+mod status;
+mod tether;
+mod transport;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio_util::task::TaskTracker;
+
+pub use record::PodRecord;
+pub use role::{ROLE, survey};
+
+use self::cluster::Cluster;
+use self::pod::Pod;
+use self::start::Start;
+use self::tether::Tether;
+use super::{HOME, History, Info, Launcher, Request, Sandbox, WORKSPACE};
+use crate::cancel::{Cancel, Limit, unless_cancelled};
+use crate::error::{Error, Kind, Result};
+use crate::process::DEFAULT_TAIL_CHARS;
+use crate::git::Repo;
+
+/// Enough for a new node to join, and pull the image.
+pub const START_LIMIT: Limit = Limit::seconds(600.0);
+
+/// How long a pod lives without a word from its owner.
+const LEASE: Duration = Duration::from_secs(90);
+
+/// How long closing keeps trying to reach the cluster.
+const DELETE_PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct KubernetesOptions {
+    pub image: String,
+    pub namespace: Option<String>,
+    pub context: Option<String>,
+    pub service_account: Option<String>,
+    pub runtime_class: Option<String>,
+    pub pull_secrets: Vec<String>,
+    /// These four are as the Pod API has them, or null.
+    pub resources: Value,
+    pub node_selector: Value,
+    pub tolerations: Value,
+    pub pod_overrides: Value,
+    pub history: History,
+    pub start_limit: Limit,
+    pub tail_chars: usize,
+    pub has_answered: AtomicBool,
+}
+
+#[async_trait]
+impl Launcher for KubernetesOptions {
+    /// It keeps its own, to say what the pod was waiting for.
+    fn start_limit(&self) -> Limit {
+        Limit { ms: f64::INFINITY }
+    }
+
+    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+        let Request { host, repo, mut env, notices, .. } = request;
+        let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
+        let found = kubeconfig::find(&host, kubeconfig::files(&host), context, namespace).await?;
+        let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
+        let tether = Arc::new(Tether::new(Cluster::open(&host, found), name.clone()));
+        // A script that calls `create` itself names no repository.
+        let repo = match repo {
+            None => Repo::open(Arc::clone(&host), host.cwd.clone(), false).await.ok(),
+            told => told,
+        };
+
+        let (record, lock) = PodRecord::enter(repo.as_deref(), &name, tether.cluster.place());
+        let (may_exist, holding) = (Arc::new(Mutex::new(false)), TaskTracker::new());
+        let removal = host.ledger.enter_watched(&record.clone(), {
+            let (tether, may_exist) = (Arc::clone(&tether), Arc::clone(&may_exist));
+            let holding = holding.clone();
+            async move {
+                let _lock = lock;
+                tether.closed.cancel();
+                holding.close();
+                let may_exist = *may_exist.lock().await;
+                let deleted = async { if may_exist { delete(&tether).await } else { Ok(()) } };
+                let (deleted, ()) = tokio::join!(deleted, holding.wait());
+                deleted.map(|()| record.erase()).err().map(|error| error.message)
+            }
+        });
+
+        let (cluster, has_answered) = (&*tether.cluster, &self.has_answered);
+        let mut start =
+            Start { cluster, name: &name, notices: &notices, has_answered, waiting: None };
+        let started = self.start_limit.run(cancel, |cancel| {
+            let (start, tether, may_exist) = (&mut start, &tether, &may_exist);
+            async move {
+                start.create(&self.manifest(&tether.pod), may_exist, &cancel).await?;
+                unless_cancelled(&cancel, start.until_running()).await??;
+                unless_cancelled(&cancel, tether.tie()).await?
+            }
+        });
+        let link = match started.await.and_then(|link| link.ok_or_else(|| self.too_late(&start))) {
+            Ok(link) => link,
+            Err(error) => {
+                if let Some(left) = removal.settle().await {
+                    notices.send(left).ok();
+                }
+                return Err(error);
+            }
+        };
+        holding.spawn({
+            let tether = Arc::clone(&tether);
+            async move { Box::pin(tether.hold(link)).await }
+        });
+
+        // As in a container.
+        env.remove("HOME");
+        // The image's user may be root, as whom Claude Code refuses to skip permissions without it.
+        env.entry("IS_SANDBOX".into()).or_insert("1".into());
+        let (workspace, home) = (WORKSPACE.into(), Some(HOME.into()));
+        let info =
+            Info { workspace, home, id: Some(name), history: self.history, ..Info::default() };
+        let (folder, oom_kills) = Default::default();
+        let tail_chars = self.tail_chars;
+        Ok(Arc::new(Pod { tether, info, env, tail_chars, removal, folder, oom_kills }))
+    }
+}
+
+impl KubernetesOptions {
+    pub fn new(image: String) -> Self {
+        Self {
+            image,
+            namespace: None,
+            context: None,
+            service_account: None,
+            runtime_class: None,
+            pull_secrets: Vec::new(),
+            resources: Value::Null,
+            node_selector: Value::Null,
+            tolerations: Value::Null,
+            pod_overrides: Value::Null,
+            history: History::Recent,
+            start_limit: START_LIMIT,
+            tail_chars: DEFAULT_TAIL_CHARS,
+            has_answered: AtomicBool::new(false),
+        }
+    }
+
+    fn too_late(&self, start: &Start<'_>) -> Error {
+        let (name, limit) = (start.name, self.start_limit);
+        let waiting = start.waiting.as_ref();
+        let waiting = waiting.map(|(what, why)| format!(" It was waiting for {what}: {why}"));
+        let message = format!(
+            "Starting pod {name} timed out after {limit} (startTimeoutMs).{}",
+            waiting.unwrap_or_default()
+        );
+        Error::new(Kind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
+    }
+}
+
+async fn delete(Tether { cluster, pod, .. }: &Tether) -> Result<()> {
+    let (mut pauses, mut trouble) = (Pauses::default(), "the cluster does not answer".to_owned());
+    let attempts = async {
+        while let Err(fault) = cluster.delete(pod).await {
+            let is_passing = fault.is_passing();
+            trouble = fault.message;
+            if !is_passing {
+                return false;
+            }
+            pauses.wait().await;
+        }
+        true
+    };
+    if tokio::time::timeout(DELETE_PATIENCE, attempts).await.unwrap_or(false) {
+        return Ok(());
+    }
+    Err(Error::plain(format!(
+        "Pod {pod} could not be deleted: {trouble}\nIt stops by itself within {} s, and \
+         `sandcastle clean` removes it.",
+        LEASE.as_secs()
+    )))
+}
+
+/// Growing pauses between tries, spread so that many pods don't all try at once.
+#[derive(Default)]
+struct Pauses(u32);
+
+impl Pauses {
+    async fn wait(&mut self) {
+        let longest = Duration::from_millis(100 << self.0.min(5));
+        let spread = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;
+        self.0 += 1;
+        tokio::time::sleep(longest.mul_f64(1.0 - spread)).await;
+    }
+}

@@ -1,0 +1,104 @@
+//! What another process needs to remove a pod whose owner has died.
+//!
+//! The ledger has a record, and so does `<git folder>/sandcastle/pods/`, where each is locked for
+//! as long as its owner has the pod.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::cluster::Cluster;
+use super::kubeconfig::{self, Place};
+use crate::error::{Error, Result};
+use crate::process::{Host, durable, os};
+use crate::git::{Repo}; use crate::state::{Lock};
+use crate::sandbox::remove_orphan;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PodRecord {
+    version: u32,
+    pub pod: String,
+    pub place: Place,
+    /// The owner's machine and process.
+    pub host: String,
+    pub pid: u32,
+    /// Where the repository keeps this.
+    file: Option<PathBuf>,
+}
+
+fn folder(repo: &Repo) -> PathBuf {
+    repo.checkout.state_dir().join("pods")
+}
+
+impl PodRecord {
+    /// The record and its lock. It only helps `clean`, so failing to write it stops no run.
+    pub(super) fn enter(repo: Option<&Repo>, pod: &str, place: &Place) -> (Self, Option<Lock>) {
+        let lock = repo.and_then(|repo| repo.locks.try_exclusive(pod).ok().flatten());
+        let folder = repo.filter(|_| lock.is_some()).map(folder);
+        let file = folder.as_ref().map(|folder| folder.join(format!("{pod}.json")));
+        let (pod, place, pid) = (pod.into(), place.clone(), std::process::id());
+        let record = Self { version: VERSION, pod, place, host: os::hostname(), pid, file };
+        if let Some((folder, file)) = folder.zip(record.file.as_ref()) {
+            let text = serde_json::to_vec(&record).unwrap_or_default();
+            fs::create_dir_all(folder)
+                .and_then(|()| durable::swap_in(file, |draft| draft.write_all(&text)))
+                .ok();
+        }
+        (record, lock)
+    }
+
+    /// The repository's pods, each with whether its owner still has it. It asks no cluster.
+    pub fn all(repo: &Repo) -> Result<Vec<(Self, bool)>> {
+        let mut pods = Vec::new();
+        for file in fs::read_dir(folder(repo)).into_iter().flatten().flatten().map(|e| e.path()) {
+            let Some(record) = Self::read(&file) else { continue };
+            let is_owned = repo.locks.is_held_exclusively(&record.pod);
+            // An owner that has just finished erased its record before it let go.
+            if is_owned || file.exists() {
+                pods.push((Self { file: Some(file), ..record }, is_owned));
+            }
+        }
+        pods.sort_by(|(a, _), (b, _)| a.pod.cmp(&b.pod));
+        Ok(pods)
+    }
+
+    fn read(file: &Path) -> Option<Self> {
+        let record: Self = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+        let is_ours = record.pod.starts_with("sandcastle-") && *file.file_stem()? == *record.pod;
+        (record.version == VERSION && is_ours).then_some(record)
+    }
+
+    pub(super) fn erase(&self) {
+        self.file.iter().for_each(|file| drop(fs::remove_file(file)));
+    }
+
+    async fn cluster(&self, host: &Arc<Host>) -> Result<Arc<Cluster>> {
+        let Place { kubeconfigs, context, server, namespace } = &self.place;
+        // The owner's files may have been temporary.
+        let files = kubeconfigs.iter().filter(|file| file.exists()).cloned();
+        let files = files.chain(kubeconfig::files(host)).collect();
+        let found = kubeconfig::find(host, files, Some(context), Some(namespace)).await?;
+        if found.place.server != *server {
+            return Err(Error::plain(format!("context '{context}' no longer leads to {server}")));
+        }
+        Ok(Cluster::open(host, found))
+    }
+
+    pub async fn remove(&self, host: &Arc<Host>) -> Result<()> {
+        self.cluster(host).await?.delete(&self.pod).await?;
+        self.erase();
+        Ok(())
+    }
+
+    pub async fn sweep(self, host: &Arc<Host>) -> Result<()> {
+        let cluster = self.cluster(host).await?;
+        remove_orphan(|| async { Ok(cluster.delete(&self.pod).await?) }).await?;
+        self.erase();
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! The labels that say whose a sandbox is, for those that can outlive their owner.
+
+use std::path::{Path, PathBuf};
+
+use crate::process::os;
+use crate::git::process_tag;
+
+pub const OWNER: &str = "sandcastle.owner";
+const PROCESS: &str = "sandcastle.process";
+const REPO: &str = "sandcastle.repo";
+
+/// This process as an [`OWNER`], for people to read.
+pub fn owner() -> String {
+    format!("{}:{}", os::hostname(), std::process::id())
+}
+
+/// For a sandbox that this process starts for the project at `repo_dir`.
+pub fn own(repo_dir: &Path) -> [(String, String); 3] {
+    [
+        (OWNER.into(), owner()),
+        (PROCESS.into(), process_tag().into()),
+        (REPO.into(), repo_dir.to_string_lossy().into()),
+    ]
+}
+
+/// Some process's sandbox.
+#[derive(Debug, Clone)]
+pub struct Labelled {
+    /// As [`Info::id`](super::Info::id) gives it.
+    pub id: String,
+    pub owner: String,
+    /// Its owner's [`process_tag`].
+    pub process: Option<String>,
+    pub repo_dir: PathBuf,
+}
+
+impl Labelled {
+    pub fn read(id: &str, label: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let (owner, repo_dir) = (label(OWNER)?, label(REPO)?.into());
+        Some(Self { id: id.into(), owner, process: label(PROCESS), repo_dir })
+    }
+}

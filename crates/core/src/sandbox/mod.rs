@@ -1,0 +1,203 @@
+//! Where commands run: the [`Sandbox`] trait, and the providers that are built in.
+
+pub mod container;
+mod copy;
+pub mod git_setup;
+pub mod host;
+pub mod kubernetes;
+pub mod labels;
+pub mod mounts;
+pub mod native;
+mod sink;
+mod tls;
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+use self::git_setup::GitSetup;
+use self::mounts::Mount;
+use crate::cancel::{Cancel, Limit};
+use crate::error::{Error, Result};
+use crate::process::{Entry, Env, Host, LineSender, Output, Terminal};
+use crate::git::Repo;
+
+pub const HOME: &str = "/home/agent";
+pub const WORKSPACE: &str = "/home/agent/workspace";
+
+/// Run inside a container or a pod, these are given a [tree](crate::process::Tree)'s mark and limit.
+const KILL_SCRIPT: &str = include_str!("kill.sh");
+const CONTINUE_SCRIPT: &str =
+    r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
+
+/// For telling the user what a launch is waiting for.
+pub type Notices = mpsc::UnboundedSender<String>;
+
+/// Awaits `launch`, and has `say` tell its notices as they come.
+pub async fn telling<T>(
+    mut noticed: mpsc::UnboundedReceiver<String>,
+    say: impl Fn(&str),
+    launch: impl Future<Output = T>,
+) -> T {
+    let mut launch = std::pin::pin!(launch);
+    loop {
+        tokio::select! {
+            Some(notice) = noticed.recv() => say(&notice),
+            launched = &mut launch => {
+                std::iter::from_fn(|| noticed.try_recv().ok()).for_each(|notice| say(&notice));
+                return launched;
+            }
+        }
+    }
+}
+
+/// How a sandbox sees the repository.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Tag {
+    /// It is the host.
+    None,
+    /// It has its own file system, with the worktree mounted.
+    BindMount,
+    /// It shares nothing, so work is [synced](sync) in and out.
+    Isolated,
+}
+
+/// What goes to an isolated sandbox beside its own branch.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum History {
+    /// Everything, as a clone has it: other branches are only `origin/*`.
+    #[default]
+    Cloned,
+    /// Everything, and the branches that it needs under their own names too.
+    Whole,
+    /// Only the branches that it needs, and only their latest commits.
+    Recent,
+}
+
+#[derive(Clone)]
+pub struct Provider {
+    pub name: String,
+    pub tag: Tag,
+    pub env: Env,
+    pub launcher: Arc<dyn Launcher>,
+}
+
+pub struct Request {
+    pub host: Arc<Host>,
+    pub repo: Option<Arc<Repo>>,
+    pub notices: Notices,
+    pub worktree_path: PathBuf,
+    pub host_repo_path: PathBuf,
+    pub mounts: Vec<Mount>,
+    pub env: Env,
+    /// What git needs inside. A sandbox that puts it in place itself saves an `exec`.
+    pub git: Option<GitSetup>,
+    /// Whether it is for an interactive session.
+    pub interactive: bool,
+}
+
+#[async_trait]
+pub trait Launcher: Send + Sync {
+    fn start_limit(&self) -> Limit {
+        Limit::seconds(120.0)
+    }
+
+    /// Leaves nothing behind if it fails or is cancelled.
+    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>>;
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Info {
+    /// Where the worktree is, inside.
+    pub workspace: String,
+    pub id: Option<String>,
+    pub home: Option<String>,
+    pub tmp: Option<String>,
+    /// Whether [`Request::git`] is already in place.
+    pub git_is_set_up: bool,
+    pub history: History,
+}
+
+/// A command for `sh -c`.
+#[derive(Default)]
+pub struct Exec {
+    pub command: String,
+    /// The workspace by default.
+    pub cwd: Option<String>,
+    pub stdin: Option<Bytes>,
+    pub sudo: bool,
+    /// Variables for this command alone. They never travel in argv.
+    pub env: Env,
+    /// With this, stdout arrives live, and the result holds only tails.
+    pub lines: Option<LineSender>,
+}
+
+impl Exec {
+    pub fn new(command: impl Into<String>) -> Self {
+        Self { command: command.into(), ..Self::default() }
+    }
+}
+
+/// A program on the user's own streams.
+pub struct Session<'a> {
+    pub argv: Vec<String>,
+    pub cwd: Option<String>,
+    pub env: Env,
+    pub terminal: &'a Terminal,
+}
+
+/// A running sandbox. A cancelled method kills what it started before it returns, and dropping
+/// the sandbox closes it.
+#[async_trait]
+pub trait Sandbox: Any + Send + Sync {
+    fn info(&self) -> &Info;
+
+    /// A non-zero exit is a result, not an error.
+    async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output>;
+
+    /// Returns the exit code. The caller [restores](Terminal::restoring) the terminal.
+    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32>;
+
+    /// An isolated sandbox also takes a folder.
+    async fn copy_file_in(&self, _from: &Path, _to: &str, _cancel: &Cancel) -> Result<()> {
+        Err(Error::plain("this sandbox does not support copyFileIn"))
+    }
+
+    async fn copy_file_out(&self, _from: &str, _to: &Path, _cancel: &Cancel) -> Result<()> {
+        Err(Error::plain("this sandbox does not support copyFileOut"))
+    }
+
+    /// Ends everything that still runs in it. Closing twice is harmless.
+    async fn close(&self) -> Result<()>;
+}
+
+fn closed() -> Error {
+    Error::plain("the sandbox is closed")
+}
+
+/// Closes a sandbox whose `removal` is in the ledger.
+async fn remove(removal: &Entry) -> Result<()> {
+    removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+}
+
+/// Removes a dead owner's sandbox. `remove` says whether it was there. If it wasn't, it may yet
+/// appear: its owner may have died while it was being created.
+async fn remove_orphan<F: Future<Output = Result<bool>>>(remove: impl Fn() -> F) -> Result<()> {
+    for _ in 0..5 {
+        if remove().await? {
+            break;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+/// What an HTTP client's error comes down to, such as a refused connection.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,177 @@
+//! Locks across processes. They are OS file locks, so a dead holder frees them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{Seek, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
+
+use super::read_note;
+use crate::cancel::{Cancel, unless_cancelled};
+use crate::error::{AtPath, Result};
+use crate::process::{Locked, os};
+
+/// Other processes are polled, since a blocking wait could not be cancelled.
+pub(crate) const POLL: Duration = Duration::from_millis(10);
+
+pub struct Locks {
+    pub(crate) dir: PathBuf,
+}
+
+pub struct Lock {
+    file: File,
+    path: PathBuf,
+    exclusive: bool,
+    _turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl Locks {
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
+    pub async fn exclusive(&self, name: &str, cancel: &Cancel) -> Result<Lock> {
+        let (mut lock, turn) = self.wait_for_any(name, &[name.to_owned()], cancel).await?;
+        lock._turn = Some(turn);
+        Ok(lock)
+    }
+
+    /// One of `count` interchangeable slots.
+    pub async fn slot(&self, count: u32, cancel: &Cancel) -> Result<Lock> {
+        // More than this can't be running, and each slot in use is a file to try.
+        let names: Vec<_> = (0..count.min(4096)).map(|slot| format!("slot-{slot}")).collect();
+        Ok(self.wait_for_any(&format!("slots-{count}"), &names, cancel).await?.0)
+    }
+
+    /// Within a process, waiters are served in order, and only the first polls.
+    async fn wait_for_any(
+        &self,
+        queue: &str,
+        names: &[String],
+        cancel: &Cancel,
+    ) -> Result<(Lock, OwnedMutexGuard<()>)> {
+        let wait = async {
+            let turn = queue_for(self.dir.join(queue)).lock_owned().await;
+            loop {
+                for name in names {
+                    if let Some(lock) = self.try_once(name, true)? {
+                        return Ok((lock, turn));
+                    }
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        unless_cancelled(cancel, wait).await?
+    }
+
+    pub fn try_exclusive(&self, name: &str) -> Result<Option<Lock>> {
+        self.try_lock(name, true)
+    }
+
+    pub fn try_shared(&self, name: &str) -> Result<Option<Lock>> {
+        self.try_lock(name, false)
+    }
+
+    /// A probe holds the lock for a moment, so only a refusal with probes paused counts.
+    fn try_lock(&self, name: &str, exclusive: bool) -> Result<Option<Lock>> {
+        match self.try_once(name, exclusive)? {
+            None => self.without_probes(|| self.try_once(name, exclusive)),
+            taken => Ok(taken),
+        }
+    }
+
+    fn try_once(&self, name: &str, exclusive: bool) -> Result<Option<Lock>> {
+        fs::create_dir_all(&self.dir).at("create", &self.dir)?;
+        let path = self.dir.join(name);
+        loop {
+            let file = os::open_regular(File::options().write(true).read(true).create(true), &path);
+            let file = file.at("open", &path)?;
+            match os::try_lock(&file, exclusive) {
+                // The last holder deleted this file after we opened it.
+                Ok(()) if !os::is_at(&file, &path) => {}
+                Ok(()) => return Ok(Some(Lock { file, path, exclusive, _turn: None })),
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
+            }
+        }
+    }
+
+    /// What the holder of `name` [signed](Lock::sign).
+    pub fn holder(&self, name: &str) -> String {
+        let signature = read_note(&self.dir.join(name)).filter(|text| !text.is_empty());
+        signature.unwrap_or_else(|| "another run".into())
+    }
+}
+
+impl Lock {
+    /// Only improves an error message, so failing to write is no failure.
+    pub fn sign(&self, holder: &str) {
+        let mut file = &self.file;
+        file.set_len(0).and(file.rewind()).and_then(|()| file.write_all(holder.as_bytes())).ok();
+    }
+
+    /// Once its file has been deleted, it keeps nobody out.
+    pub fn is_in_place(&self) -> bool {
+        os::is_at(&self.file, &self.path)
+    }
+
+    /// Lets others in beside this holder.
+    pub fn share(&mut self) -> Result<()> {
+        self.exclusive = false;
+        os::share_lock(&self.file).at("lock", &self.path)
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if self.exclusive && self.is_in_place() {
+            fs::remove_file(&self.path).ok();
+        }
+        // Closing is not enough: a child between fork and exec shares the descriptor.
+        os::unlock(&self.file).ok();
+    }
+}
+
+fn queue_for(key: PathBuf) -> Arc<Queue<()>> {
+    static QUEUES: Mutex<BTreeMap<PathBuf, Weak<Queue<()>>>> = Mutex::new(BTreeMap::new());
+    let mut queues = QUEUES.locked();
+    queues.retain(|_, queue| queue.strong_count() > 0);
+    let queue = queues.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+    queues.insert(key, Arc::downgrade(&queue));
+    queue
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn slots_run_out_and_come_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let (locks, cancel) = (Locks::new(dir.path().into()), Cancel::new());
+        let first = locks.slot(2, &cancel).await.unwrap();
+        let _second = locks.slot(2, &cancel).await.unwrap();
+        let mut third = std::pin::pin!(locks.slot(2, &cancel));
+        assert!(futures_util::poll!(&mut third).is_pending());
+        drop(first);
+        assert!(third.await.unwrap().path.ends_with("slot-0"));
+    }
+
+    #[test]
+    fn sharers_keep_out_an_exclusive_holder_until_the_last_has_left() {
+        let dir = tempfile::tempdir().unwrap();
+        let locks = Locks::new(dir.path().into());
+        let mut first = locks.try_exclusive("a").unwrap().unwrap();
+        assert!(locks.try_shared("a").unwrap().is_none());
+        first.share().unwrap();
+        let second = locks.try_shared("a").unwrap().unwrap();
+        drop(first);
+        assert!(locks.try_exclusive("a").unwrap().is_none());
+        drop(second);
+        drop(locks.try_exclusive("a").unwrap().unwrap());
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+    }
+}

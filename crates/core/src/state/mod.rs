@@ -1,0 +1,9 @@
+//! What is kept on disk between processes: locks, and files that a crash leaves whole.
+
+mod lock;
+mod probe;
+mod read;
+
+pub(crate) use lock::POLL;
+pub use lock::{Lock, Locks};
+pub use read::{read_note, read_text};

@@ -1,0 +1,214 @@
+//! A workflow as it is defined: its tasks, and the order that they allow.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Attempt, Raw};
+use crate::cancel::Limit;
+use crate::error::{Error, Result};
+use crate::git::names;
+
+pub struct Task {
+    pub key: String,
+    pub after: Vec<String>,
+    pub work: Work,
+}
+
+pub enum Work {
+    Job(Job),
+    Gate(Gate),
+}
+
+#[derive(Clone)]
+pub struct Job {
+    pub performer: Arc<dyn Performer>,
+    pub retry: Retry,
+    /// For each attempt.
+    pub limit: Option<Limit>,
+    pub interaction: Option<Interaction>,
+    pub repository: Option<PathBuf>,
+}
+
+/// What a job does: the user's functions, or a dialogue.
+#[async_trait]
+pub trait Performer: Send + Sync {
+    /// Returns the value, if there is one to store.
+    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<Raw>>;
+
+    async fn is_wanted(&self, _attempt: &Arc<Attempt>) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn may_retry(&self, _error: &Error, _attempt: u64) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Retry {
+    /// The first one included.
+    pub attempts: u64,
+    pub delay: Limit,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { attempts: 1, delay: Limit { ms: 0.0 } }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Interaction {
+    /// Changes whenever saved state would no longer make sense.
+    pub identity: String,
+    pub actors: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Gate {
+    pub kind: GateKind,
+    pub prompt: String,
+    pub actors: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GateKind {
+    Approval,
+    Pause,
+}
+
+impl Job {
+    /// Who may answer it, if it may ask.
+    pub(super) fn actors(&self) -> Option<&[String]> {
+        self.interaction.as_ref().map(|interaction| &*interaction.actors)
+    }
+}
+
+impl Task {
+    /// Who may reply to it, if it can stop for a person.
+    pub(super) fn actors(&self) -> Option<&[String]> {
+        match &self.work {
+            Work::Job(job) => job.actors(),
+            Work::Gate(gate) => Some(&gate.actors),
+        }
+    }
+
+    /// Part of the stored format: a change here orphans every checkpoint.
+    fn identity(&self) -> Value {
+        let actors = self.actors().map(BTreeSet::from_iter);
+        let work = match &self.work {
+            Work::Gate(gate) => json!([gate.kind, gate.prompt]),
+            Work::Job(Job { retry, limit, interaction, .. }) => json!([
+                limit.map(|limit| limit.ms.to_string()),
+                retry.attempts,
+                retry.delay.ms.to_string(),
+                interaction.as_ref().map(|interaction| &interaction.identity),
+            ]),
+        };
+        json!([BTreeSet::from_iter(&self.after), actors, work])
+    }
+}
+
+pub struct Graph {
+    pub(super) name: String,
+    /// Each after all that it depends on, and otherwise as listed.
+    pub(super) tasks: Vec<Task>,
+    /// The keys as listed.
+    pub(super) keys: Vec<String>,
+}
+
+impl Graph {
+    pub fn new(name: String, tasks: Vec<Task>) -> Result<Self> {
+        let keys: Vec<_> = tasks.iter().map(|task| task.key.clone()).collect();
+        let mut known = BTreeSet::new();
+        if let Some(key) = keys.iter().find(|key| !known.insert(*key)) {
+            return Err(Error::plain(format!("Duplicate task key \"{key}\": each needs its own")));
+        }
+        let dependants = dependants(&tasks);
+        let mut unmet: Vec<_> = tasks.iter().map(|task| task.after.len()).collect();
+        let mut free: BTreeSet<_> = (0..tasks.len()).filter(|&at| unmet[at] == 0).collect();
+        let (mut left, mut tasks): (Vec<_>, _) =
+            (tasks.into_iter().map(Some).collect(), Vec::new());
+        while let Some(at) = free.pop_first() {
+            tasks.extend(left[at].take());
+            for &next in &dependants[at] {
+                unmet[next] -= 1;
+                free.extend((unmet[next] == 0).then_some(next));
+            }
+        }
+        let stuck: Vec<_> = left.iter().flatten().map(|task| &task.key).collect();
+        if !stuck.is_empty() {
+            return Err(Error::plain(format!("A dependency cycle holds up the tasks {stuck:?}")));
+        }
+        Ok(Self { name, tasks, keys })
+    }
+
+    /// What a checkpoint must have been made by. The order of the tasks is no part of it.
+    pub(super) fn identity(&self, version: &str) -> String {
+        let tasks: BTreeMap<_, _> = self.tasks.iter().map(|t| (&t.key, t.identity())).collect();
+        names::digest(json!([self.name, version, tasks]).to_string())
+    }
+
+    /// Of several, the first in sorted order, so that reordering tasks moves no checkpoint.
+    pub(super) fn repository(&self) -> Option<&Path> {
+        let repositories = self.tasks.iter().filter_map(|task| match &task.work {
+            Work::Job(job) => job.repository.as_deref(),
+            Work::Gate(_) => None,
+        });
+        repositories.min()
+    }
+}
+
+/// For each task, the positions of those that come directly after it.
+pub(super) fn dependants(tasks: &[Task]) -> Vec<Vec<usize>> {
+    let positions: HashMap<_, _> = tasks.iter().enumerate().map(|(at, t)| (&t.key, at)).collect();
+    let mut dependants = vec![Vec::new(); tasks.len()];
+    for (at, task) in tasks.iter().enumerate() {
+        for &earlier in task.after.iter().filter_map(|key| positions.get(key)) {
+            dependants[earlier].push(at);
+        }
+    }
+    dependants
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn graph(tasks: &[(&str, &[&str])]) -> Result<Graph> {
+        let gate = Gate { kind: GateKind::Pause, prompt: "Go?".into(), actors: vec!["me".into()] };
+        let tasks = tasks.iter().map(|(key, after)| Task {
+            key: (*key).into(),
+            after: after.iter().map(|key| (*key).into()).collect(),
+            work: Work::Gate(gate.clone()),
+        });
+        Graph::new("flow".into(), tasks.collect())
+    }
+
+    #[test]
+    fn tasks_follow_their_dependencies_and_then_the_list() {
+        let graph = graph(&[("c", &["b"]), ("b", &[]), ("a", &[])]).unwrap();
+        assert_eq!(graph.tasks.iter().map(|task| &task.key).collect::<Vec<_>>(), ["b", "c", "a"]);
+    }
+
+    #[test]
+    fn a_cycle_is_refused() {
+        let error = graph(&[("a", &["b"]), ("b", &["a"]), ("c", &[])]).err().unwrap();
+        assert_eq!(error.message, r#"A dependency cycle holds up the tasks ["a", "b"]"#);
+    }
+
+    #[test]
+    fn identity_follows_edges_and_version_but_not_order() {
+        let identity = |tasks, version| graph(tasks).unwrap().identity(version);
+        let first = identity(&[("a", &[]), ("b", &["a"])], "1");
+        assert_eq!(identity(&[("b", &["a"]), ("a", &[])], "1"), first);
+        assert_ne!(identity(&[("a", &[]), ("b", &[])], "1"), first);
+        assert_ne!(identity(&[("a", &[]), ("b", &["a"])], "2"), first);
+    }
+}

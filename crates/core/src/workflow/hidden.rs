@@ -1,0 +1,128 @@
+//! Keeping secrets out of the values and state that a checkpoint stores.
+//!
+//! Each is stored as `[$NAME:length:digest]`, by which a later process finds it among its own
+//! secrets. The digest is salted with the slot, so a task gains nothing by copying a mask.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::value::RawValue;
+
+use super::{Checkpoint, Raw};
+use crate::process::Env;
+use crate::git::names;
+use crate::secrets;
+
+static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*""#));
+static MASK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\[\$([^\[\]]+):([0-9]+):([0-9a-f]{16})\]"));
+
+#[expect(clippy::expect_used, reason = "the patterns are constants")]
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
+
+/// Which of a task's two pieces of JSON.
+#[derive(Clone, Copy)]
+pub(super) enum Slot {
+    Value,
+    State,
+}
+
+impl Slot {
+    fn of(self, key: &str) -> String {
+        match self {
+            Self::Value => format!("{key}/value"),
+            Self::State => format!("{key}/state"),
+        }
+    }
+}
+
+/// By slot, the JSON as its task gave it, where that is not what is stored.
+pub(super) type Originals = HashMap<String, Raw>;
+
+impl Checkpoint {
+    /// Returns `json` as it is to be stored.
+    pub(super) fn hide(&mut self, slot: Slot, key: &str, json: Raw) -> Raw {
+        let (slot, known) = (slot.of(key), secrets::known());
+        let mask = |name: &str, secret: &str| {
+            format!("[${name}:{}:{}]", secret.len(), self.digest(&slot, secret))
+        };
+        let hidden = map_strings(&json, |text| known.replace(text, mask));
+        if hidden.get() == json.get() {
+            self.originals.remove(&slot);
+        } else {
+            self.originals.insert(slot, json);
+        }
+        hidden
+    }
+
+    /// What a task gave, with its secrets if they are known.
+    pub(super) fn original(&self, slot: Slot, key: &str) -> Option<&Raw> {
+        self.originals.get(&slot.of(key)).or_else(|| match slot {
+            Slot::Value => self.values.get(key),
+            Slot::State => self.record(key)?.interaction.as_ref()?.state.as_ref(),
+        })
+    }
+
+    /// Recovers the originals, and returns the names of the secrets that this process lacks.
+    pub(super) fn restore(&mut self, env: &Env) -> BTreeSet<String> {
+        let (known, mut lacking, mut originals) =
+            (secrets::known(), BTreeSet::new(), Originals::new());
+        let slots = self.records.iter().flat_map(|it| [(Slot::Value, it), (Slot::State, it)]);
+        for (slot, record) in slots {
+            let stored = self.original(slot, &record.key).filter(|it| MASK.is_match(it.get()));
+            let (Some(stored), slot) = (stored, slot.of(&record.key)) else { continue };
+            let mut unmask = |mask: &Captures<'_>| {
+                // A script may hand a variable to its agent under another name.
+                let variables = env.values().map(String::as_str);
+                let mut candidates = known.parts(mask[2].parse().unwrap_or(0)).chain(variables);
+                let secret = candidates.find(|it| self.digest(&slot, it) == mask[3]);
+                lacking.extend(secret.is_none().then(|| mask[1].to_owned()));
+                secret.map_or_else(|| format!("[${}]", &mask[1]), str::to_owned)
+            };
+            let json = map_strings(stored, |text| MASK.replace_all(text, &mut unmask).into());
+            originals.insert(slot, json);
+        }
+        self.originals = originals;
+        lacking
+    }
+
+    fn digest(&self, slot: &str, secret: &str) -> String {
+        names::digest([&self.execution_id, slot, secret].join("\0"))[..16].into()
+    }
+}
+
+/// `json` with `change` made to each string. All that it leaves alone keeps its exact text.
+fn map_strings(json: &RawValue, mut change: impl FnMut(&str) -> String) -> Raw {
+    let changed = STRING.replace_all(json.get(), |found: &Captures<'_>| {
+        let literal = &found[0];
+        // Half a surrogate pair has no Rust string, so that literal is changed as it is spelled.
+        let Ok(text) = serde_json::from_str::<String>(literal) else { return change(literal) };
+        match change(&text) {
+            same if same == text => literal.into(),
+            other => serde_json::Value::from(other).to_string(),
+        }
+    });
+    RawValue::from_string(changed.into()).unwrap_or_else(|_| json.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn only_strings_change(text in r#"["\\a1é\n]{0,8}"#) {
+            let json = |text: &str| format!(r#"{{{0}:[1e+21,{0},"\ud83c"]}}"#, serde_json::Value::from(text));
+            let changed = map_strings(&RawValue::from_string(json(&text)).unwrap(), |it| it.replace('1', "\"é"));
+            prop_assert_eq!(changed.get(), json(&text.replace('1', "\"é")));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The mounts that give a sandbox a checkout: the tree, its git data, and read-only covers over
+//! whatever makes git run a program or belongs to another worktree.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::WORKSPACE;
+use crate::sandbox::mounts::{Mount, join};
+use crate::process::os;
+use crate::git::{Checkout, Repo, names};
+
+/// In a git folder: the [stand-ins](stand_ins) for its checkout's pointers.
+const STAND_INS: &str = "sandcastle-pointers";
+
+/// What a host path is called inside.
+type Spelling = fn(&Path) -> String;
+
+/// Outermost first. `shown_path` is the checkout's root as the user spells it.
+pub fn mounts(
+    repo: &Repo,
+    checkout: &Checkout,
+    nested: &[Checkout],
+    shown_path: &Path,
+) -> Vec<Mount> {
+    spelled(repo, checkout, nested, shown_path, os::linux_path)
+}
+
+fn spelled(
+    repo: &Repo,
+    checkout: &Checkout,
+    nested: &[Checkout],
+    shown_path: &Path,
+    text: Spelling,
+) -> Vec<Mount> {
+    let Checkout { root, common_dir, .. } = checkout;
+    let stand_ins = stand_ins(checkout, nested, text);
+    // A `.git` pointer names the git folder by its host path, or relative to the tree's.
+    let leaves_tree = |checkout: &Checkout| {
+        checkout.has_relative_pointer() && !checkout.git_dir.starts_with(root)
+    };
+    let workspace = if nested.iter().chain([checkout]).any(leaves_tree) {
+        text(root)
+    } else {
+        WORKSPACE.into()
+    };
+    let views = [(root, workspace.clone()), (common_dir, text(common_dir))];
+
+    let mut mounts = vec![
+        Mount { host_path: shown_path.into(), sandbox_path: workspace, readonly: false },
+        Mount { host_path: common_dir.clone(), sandbox_path: text(common_dir), readonly: false },
+    ];
+    let mut add = |host_path: &Path, sandbox_path, readonly| {
+        let host_path = stand_ins.get(host_path).map_or(host_path, PathBuf::as_path);
+        if !mounts.iter().any(|mount| mount.sandbox_path == sandbox_path) {
+            mounts.push(Mount { host_path: host_path.into(), sandbox_path, readonly });
+        }
+    };
+    for (path, readonly) in layers(repo, checkout, nested) {
+        for (outside, inside) in &views {
+            if let Ok(rest) = path.strip_prefix(outside) {
+                add(&path, join(inside, &text(rest)), readonly);
+            }
+        }
+    }
+    // Where git's record says that the worktree is. Without it, git inside would prune the record.
+    if checkout.is_linked() {
+        add(&root.join(".git"), text(&root.join(".git")), true);
+    }
+    mounts
+}
+
+/// For each pointer that names a path which is called something else inside, as all are on Windows,
+/// a file to mount in its place.
+fn stand_ins(top: &Checkout, nested: &[Checkout], text: Spelling) -> BTreeMap<PathBuf, PathBuf> {
+    if Path::new(&text(&top.git_dir)) == top.git_dir {
+        return BTreeMap::new();
+    }
+    let absolute = nested.iter().chain([top]).filter(|checkout| !checkout.has_relative_pointer());
+    let pointers = absolute
+        .map(|checkout| {
+            (checkout.root.join(".git"), format!("gitdir: {}", text(&checkout.git_dir)))
+        })
+        .filter(|(pointer, _)| pointer.is_file());
+    let backlink =
+        top.is_linked().then(|| (top.git_dir.join("gitdir"), text(&top.root.join(".git"))));
+    let folder = top.git_dir.join(STAND_INS);
+    if folder.is_symlink() {
+        os::remove_file(&folder).ok();
+    }
+    // If it can't be written, the sandbox is refused for a mount that is missing.
+    fs::create_dir_all(&folder).ok();
+    let write = |(pointer, line): (PathBuf, String)| {
+        let file = folder.join(&names::digest(&line)[..16]);
+        // Another sandbox may have it mounted. A full disk may have left it empty.
+        if fs::read_to_string(&file).ok() != Some(format!("{line}\n")) {
+            os::remove_file(&file).ok();
+            fs::File::create_new(&file).and_then(|mut file| writeln!(file, "{line}")).ok();
+        }
+        (pointer, file)
+    };
+    pointers.chain(backlink).map(write).collect()
+}
+
+/// Host paths to mount over the writable tree, and whether each is read-only.
+fn layers(repo: &Repo, checkout: &Checkout, nested: &[Checkout]) -> BTreeMap<PathBuf, bool> {
+    let Checkout { root, git_dir, common_dir } = checkout;
+    let mut covers =
+        vec![checkout.state_dir(), common_dir.join("worktrees"), git_dir.join(STAND_INS)];
+    if *checkout == repo.checkout {
+        covers.push(root.join(&repo.prefix).join(".sandcastle/worktrees"));
+    }
+    if checkout.is_linked() {
+        // The submodules there are those of the main checkout.
+        covers.extend([common_dir.join("modules"), common_dir.join("config.worktree")]);
+        covers.extend(["commondir", "gitdir"].map(|name| git_dir.join(name)));
+    }
+    covers.extend(repo.included_configs());
+    for Checkout { root, git_dir, common_dir } in nested.iter().chain([checkout]) {
+        covers.extend(["config", "hooks", "info"].map(|name| common_dir.join(name)));
+        covers.push(git_dir.join("config.worktree"));
+        covers.extend(Some(root.join(".git")).filter(|pointer| pointer.is_file()));
+    }
+    // A folder that is absent could be created inside, with anything in it.
+    for name in ["hooks", "info", "sandcastle", "worktrees"] {
+        fs::create_dir_all(common_dir.join(name)).ok();
+    }
+    // A mount point can't be renamed, to have another git folder put in its place.
+    let pins = [git_dir.clone(), common_dir.clone()].map(|path| (path, false));
+    // By real path, so that a link can't bring in a file from outside the tree.
+    covers
+        .into_iter()
+        .filter_map(|path| dunce::canonicalize(path).ok())
+        .map(|path| (path, true))
+        .chain(pins)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Scratch;
+
+    #[tokio::test]
+    async fn a_worktree_can_write_its_own_record_and_no_other() {
+        let scratch = Scratch::new("");
+        scratch.sh("git worktree add -q mine");
+        let repo = scratch.open().await;
+        let checkout = Checkout::linked(&scratch.path("mine"), &repo.checkout.common_dir).unwrap();
+        let top = repo.checkout.root.to_string_lossy();
+        let shown = mounts(&repo, &checkout, &[], &checkout.root).into_iter().map(|mount| {
+            format!(
+                "{} {}",
+                if mount.readonly { "ro" } else { "rw" },
+                mount.sandbox_path.replace(&*top, "")
+            )
+        });
+        let expected = [
+            "rw /home/agent/workspace",
+            "rw /.git",
+            "ro /.git/config",
+            "ro /.git/hooks",
+            "ro /.git/info",
+            "ro /.git/sandcastle",
+            "ro /.git/worktrees",
+            "rw /.git/worktrees/mine",
+            "ro /.git/worktrees/mine/commondir",
+            "ro /.git/worktrees/mine/gitdir",
+            "ro /home/agent/workspace/.git",
+            "ro /mine/.git",
+        ];
+        assert_eq!(shown.collect::<Vec<_>>(), expected);
+    }
+
+    #[tokio::test]
+    async fn where_paths_are_spelled_otherwise_the_pointers_inside_are_too() {
+        let scratch = Scratch::new("");
+        scratch.sh("git worktree add -q mine");
+        let repo = scratch.open().await;
+        let checkout = Checkout::linked(&scratch.path("mine"), &repo.checkout.common_dir).unwrap();
+        let text: Spelling =
+            |path| path.to_string_lossy().replacen('/', "/mnt/c/", path.has_root().into());
+        let mounts = spelled(&repo, &checkout, &[], &checkout.root, text);
+        let at = |inside: &str| mounts.iter().find(|mount| mount.sandbox_path == inside).unwrap();
+        let read = |inside: &str| fs::read_to_string(&at(inside).host_path).unwrap();
+
+        let (record, pointer) = (text(&checkout.git_dir), text(&checkout.root.join(".git")));
+        assert_eq!(at(&record).host_path, checkout.git_dir);
+        assert_eq!(read("/home/agent/workspace/.git"), format!("gitdir: {record}\n"));
+        assert_eq!(read(&pointer), format!("gitdir: {record}\n"));
+        assert_eq!(read(&format!("{record}/gitdir")), format!("{pointer}\n"));
+        assert!(at(&format!("{record}/{STAND_INS}")).readonly);
+        checkout.verify().unwrap();
+    }
+}

@@ -1,0 +1,117 @@
+//! The functions that make the built-in agents, and their helpers for sessions.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::BuiltInAgent;
+use sandcastle_core::agent::session::{Roots, SessionStore, rewrite};
+use sandcastle_core::agent::{Basics, Cli, claude, codex, copilot, cursor, opencode, pi};
+use crate::js::Js;
+use crate::outcome::Outcome;
+use crate::unread::configure;
+use sandcastle_core::error::Result;
+
+/// The usual keys of the `sessionStorage` option.
+const SESSIONS_DIRS: [&str; 2] = ["hostSessionsDir", "sandboxSessionsDir"];
+
+/// Reads the options that all agents share, and leaves the rest to `cli`.
+fn built_in<C: Cli + 'static>(
+    (callee, model, given): (&str, Unknown<'_>, Unknown<'_>),
+    sessions: fn(Roots) -> Arc<dyn SessionStore>,
+    [host_key, sandbox_key]: [&str; 2],
+    cli: impl FnOnce(Basics, &Js<'_>) -> Result<C>,
+) -> Outcome<BuiltInAgent> {
+    configure(callee, given, |given| {
+        given.env()?;
+        given.flag("captureSessions")?;
+        let storage = given.get("sessionStorage")?;
+        let roots = Roots {
+            host: storage.optional(host_key, Js::string)?.map(PathBuf::from),
+            sandbox: storage.optional(sandbox_key, Js::string)?,
+        };
+        let basics = Basics {
+            model: Js::new(model, "model").string()?,
+            extra_args: given.each("extraArgs", Js::string)?,
+        };
+        let model = basics.model.clone();
+        Ok(BuiltInAgent { model, inner: Arc::new(cli(basics, given)?), sessions: sessions(roots) })
+    })
+}
+
+/// An option that the CLI judges. An empty one is not set.
+fn word(given: &Js<'_>, key: &str) -> Result<Option<String>> {
+    Ok(given.optional(key, Js::string)?.filter(|word| !word.is_empty()))
+}
+
+#[napi]
+pub fn claude_code(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    let dirs = ["hostProjectsDir", "sandboxProjectsDir"];
+    built_in(("claudeCode()", model, given), claude::sessions, dirs, |basics, given| {
+        let (effort, permission_mode) = (word(given, "effort")?, word(given, "permissionMode")?);
+        Ok(claude::ClaudeCode { basics, effort, permission_mode })
+    })
+}
+
+#[napi]
+pub fn codex(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    built_in(("codex()", model, given), codex::sessions, SESSIONS_DIRS, |basics, given| {
+        // Checked, since a misspelling would turn the reviews off without a word.
+        let auto_review = match word(given, "approvalsReviewer")?.as_deref() {
+            None | Some("user") => false,
+            Some("auto_review") => true,
+            Some(_) => {
+                return Err(given.get("approvalsReviewer")?.refuse(r#""user" or "auto_review""#));
+            }
+        };
+        Ok(codex::Codex { basics, effort: word(given, "effort")?, auto_review })
+    })
+}
+
+#[napi]
+pub fn pi(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    built_in(("pi()", model, given), pi::sessions, SESSIONS_DIRS, |basics, given| {
+        Ok(pi::Pi { basics, thinking: word(given, "thinking")? })
+    })
+}
+
+#[napi]
+pub fn cursor(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    let dirs = ["hostChatsDir", "sandboxChatsDir"];
+    built_in(("cursor()", model, given), cursor::sessions, dirs, |basics, _| {
+        Ok(cursor::Cursor { basics })
+    })
+}
+
+#[napi]
+pub fn opencode(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    let dirs = ["hostSessionsDir", "sandboxExportDir"];
+    built_in(("opencode()", model, given), opencode::sessions, dirs, |basics, given| {
+        let (variant, agent) = (word(given, "variant")?, word(given, "agent")?);
+        Ok(opencode::OpenCode { basics, variant, agent })
+    })
+}
+
+#[napi]
+pub fn copilot(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    built_in(("copilot()", model, given), copilot::sessions, SESSIONS_DIRS, |basics, given| {
+        Ok(copilot::Copilot { basics, effort: word(given, "effort")? })
+    })
+}
+
+#[napi]
+pub fn encode_project_path(cwd: String) -> String {
+    claude::encode_project_path(&cwd)
+}
+
+#[napi]
+pub fn claude_sandbox_session_path(cwd: String, id: String, projects_dir: String) -> String {
+    claude::sandbox_session_path(&cwd, &id, &projects_dir)
+}
+
+#[napi(catch_unwind)]
+pub fn rewrite_session_cwd(jsonl: String, from: String, to: String) -> String {
+    rewrite::replace(&jsonl, rewrite::CWD, from, to)
+}

@@ -1,0 +1,192 @@
+//! A built-in agent's methods, as JavaScript calls them.
+
+pub mod factories;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use napi::Env;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::call::Call;
+use super::callback::{Owner, Reply};
+use super::js::Js;
+use super::js_sandbox::JsSandbox;
+use super::outcome::{Json, Outcome, Pending, later, now};
+use sandcastle_core::agent::session::{SessionStore, Transfer};
+use sandcastle_core::agent::{Ask, Cli};
+use sandcastle_core::error::Result;
+use sandcastle_core::sandbox::Sandbox;
+
+#[napi]
+pub struct BuiltInAgent {
+    pub(super) model: String,
+    inner: Arc<dyn Cli>,
+    sessions: Arc<dyn SessionStore>,
+}
+
+impl Owner for dyn Cli {
+    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+        js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.inner))
+    }
+}
+
+impl Owner for dyn SessionStore {
+    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+        js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.sessions))
+    }
+}
+
+fn ask(given: Unknown<'_>) -> Result<Ask> {
+    let given = Js::options(given)?;
+    Ok(Ask {
+        prompt: given.optional("prompt", Js::string)?.unwrap_or_default(),
+        dangerously_skip_permissions: given.flag("dangerouslySkipPermissions")?,
+        resume_session: given.optional("resumeSession", Js::string)?,
+        fork_session: given.flag("forkSession")?,
+        max_budget_usd: given
+            .optional("maxBudgetUsd", |js| js.number("a positive number", |n| n > 0.0))?,
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    ToHost,
+    IntoSandbox,
+}
+
+#[napi]
+impl BuiltInAgent {
+    #[napi(getter)]
+    pub fn name(&self) -> &'static str {
+        self.inner.name()
+    }
+
+    #[napi]
+    pub fn build_print_command(&self, given: Unknown<'_>) -> Outcome<Json> {
+        now(|| self.inner.print_command(&ask(given)?).map(Json::of))
+    }
+
+    #[napi]
+    pub fn build_interactive_args(&self, given: Unknown<'_>) -> Outcome<Vec<String>> {
+        now(|| Ok(self.inner.interactive_args(&ask(given)?)))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn parse_stream_line(&self, line: String) -> Json {
+        Json::of(self.inner.parse_line(&line))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn parse_session_usage(&self, session: String) -> Json {
+        Json::of(self.inner.session_usage(&session))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn parse_session_context_window(&self, session: String) -> Json {
+        Json::of(self.inner.session_context_window(&session))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn host_session_file_path(&self, call: &Call, cwd: String, id: String) -> Json {
+        Json::of(self.sessions.known_path(&call.caller.host, Path::new(&cwd), &id))
+    }
+
+    #[napi]
+    pub fn exists_on_host<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        cwd: String,
+        id: String,
+    ) -> Pending<'env, bool> {
+        let store = Arc::clone(&self.sessions);
+        later(env, call, |caller| {
+            Ok(async move { store.exists(&caller.host, Path::new(&cwd), &id).await })
+        })
+    }
+
+    #[napi]
+    pub fn read_host_session<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        cwd: String,
+        id: String,
+    ) -> Pending<'env, Json> {
+        let store = Arc::clone(&self.sessions);
+        later(env, call, |caller| {
+            Ok(async move { store.read(&caller.host, Path::new(&cwd), &id).await.map(Json::of) })
+        })
+    }
+
+    #[napi]
+    pub fn find_by_id_on_host<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        id: String,
+    ) -> Pending<'env, Json> {
+        let store = Arc::clone(&self.sessions);
+        later(env, call, |caller| {
+            Ok(async move { store.find(&caller.host, &id).await.map(Json::of) })
+        })
+    }
+
+    #[napi]
+    pub fn capture_to_host<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, ()> {
+        self.transfer(env, call, given, Direction::ToHost)
+    }
+
+    #[napi]
+    pub fn resume_into_sandbox<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, ()> {
+        self.transfer(env, call, given, Direction::IntoSandbox)
+    }
+}
+
+impl BuiltInAgent {
+    fn transfer<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        direction: Direction,
+    ) -> Pending<'env, ()> {
+        later(env, call, |caller| {
+            let (store, given) = (Arc::clone(&self.sessions), Js::options(given)?);
+            let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&given.get("handle")?)?);
+            let text = |key| given.get(key)?.string();
+            let (host_cwd, sandbox_cwd, id) =
+                (text("hostCwd")?, text("sandboxCwd")?, text("sessionId")?);
+            let fork = given.flag("forkSession")?;
+            Ok(async move {
+                let transfer = Transfer {
+                    host: &caller.host,
+                    console: &*caller.console,
+                    sandbox: &sandbox,
+                    host_cwd: Path::new(&host_cwd),
+                    sandbox_cwd: &sandbox_cwd,
+                    env: &sandcastle_core::process::Env::new(),
+                    id: &id,
+                    fork,
+                    cancel: &caller.cancel,
+                };
+                match direction {
+                    Direction::ToHost => store.capture(&transfer).await,
+                    Direction::IntoSandbox => store.resume(&transfer).await,
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! The container providers' options.
+
+use std::sync::Arc;
+
+use napi::ValueType;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::call::Call;
+use super::js::Js;
+use super::outcome::Outcome;
+use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
+use super::unread::configure;
+use sandcastle_core::error::Result;
+use sandcastle_core::sandbox::container::{self, ContainerOptions, Device, Limits, Memory, Port, Product};
+
+#[napi]
+pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    configure("docker()", given, |given| provider(call, given, Product::Docker))
+}
+
+#[napi]
+pub fn podman(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    configure("podman()", given, |given| {
+        let keep_id = given.optional("userns", keeps_id)?.unwrap_or(true);
+        provider(call, given, Product::Podman { keep_id })
+    })
+}
+
+fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProvider> {
+    let group = |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
+    let device = |js: &Js<'_>| {
+        Device::parse(&js.string()?)
+            .ok_or_else(|| js.refuse("/host/path[:/path][:rwm] or a CDI name"))
+    };
+    let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
+    networks.retain(|network| !network.is_empty());
+    let options = ContainerOptions {
+        tail_chars: common_options(given)?,
+        image_name: given.optional("imageName", Js::filled_string)?,
+        uid: given.optional("containerUid", Js::count)?,
+        gid: given.optional("containerGid", Js::count)?,
+        selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
+        mounts: user_mounts(call, given)?,
+        groups: given.each("groups", group)?,
+        cap_drop: given.each("capDrop", Js::filled_string)?,
+        devices: given.each("devices", device)?,
+        cpus: given.optional("cpus", |js| {
+            js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
+        })?,
+        limits: Limits {
+            memory: given.optional("memory", memory)?,
+            pids: given.optional("pidsLimit", pids_limit)?,
+        },
+        ports: given.each("ports", port)?,
+        private_paths: given.each("privatePaths", private_path)?,
+        networks,
+        product,
+    };
+    Ok(BuiltInProvider { inner: Arc::new(options.checked()?) })
+}
+
+#[napi]
+pub fn default_image_name(repo_dir: String) -> String {
+    container::default_image_name(&repo_dir)
+}
+
+/// Reads a number as it would the same digits in a string.
+fn parsed<T>(js: &Js<'_>, parse: fn(&str) -> Option<T>, wanted: &str) -> Result<T> {
+    let text = matches!(js.kind(), ValueType::Number | ValueType::String).then(|| js.text());
+    text.transpose()?.and_then(|text| parse(&text)).ok_or_else(|| js.refuse(wanted))
+}
+
+fn memory(js: &Js<'_>) -> Result<Memory> {
+    parsed(js, Memory::parse, r#"bytes, or a size such as "512m" or "2g", of at least "6m""#)
+}
+
+fn pids_limit(js: &Js<'_>) -> Result<u32> {
+    // The most that Linux takes.
+    let is_valid = |n: f64| (1.0..=4_194_304.0).contains(&n) && n.fract() == 0.0;
+    Ok(js.number("a positive integer, at most 4194304", is_valid)? as u32)
+}
+
+fn port(js: &Js<'_>) -> Result<Port> {
+    parsed(js, Port::parse, r#"a port, or "[address:]hostPort:containerPort[/udp]""#)
+}
+
+fn private_path(js: &Js<'_>) -> Result<String> {
+    let wanted = r#"a folder below cwd, such as "node_modules", with no wildcard, ".." or ".git""#;
+    container::private_path(&js.string()?).ok_or_else(|| js.refuse(wanted))
+}
+
+fn keeps_id(js: &Js<'_>) -> Result<bool> {
+    match (js.kind(), js.text().as_deref()) {
+        (ValueType::String, Ok("keep-id")) => Ok(true),
+        (ValueType::Boolean, Ok("false")) => Ok(false),
+        _ => Err(js.refuse(r#""keep-id" or false"#)),
+    }
+}
+
+fn selinux_label(js: &Js<'_>) -> Result<Option<&'static str>> {
+    match (js.kind(), js.text().as_deref()) {
+        (ValueType::String, Ok("z")) => Ok(Some("z")),
+        (ValueType::String, Ok("Z")) => Ok(Some("Z")),
+        (ValueType::Boolean, Ok("false")) => Ok(None),
+        _ => Err(js.refuse(r#""z", "Z" or false"#)),
+    }
+}

@@ -1,0 +1,231 @@
+//! `run`, `interactive`, `createSandbox` and `createWorktree`, and the handles' methods.
+
+use std::sync::Arc;
+
+use napi::Env;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::call::{Call, Terminal};
+use super::js::Js;
+use super::outcome::{Json, Pending, later};
+use super::sandboxes::ExecCall;
+use super::unread::later_with;
+use super::{js_launcher, options};
+use sandcastle_core::error::Result;
+use sandcastle_core::run::options::{Brief, Strategy};
+use sandcastle_core::run::{self as pipeline, OpenSandbox, OpenWorktree};
+use sandcastle_core::sandbox::{Provider, host};
+
+fn provider(options: &Js<'_>) -> Result<Provider> {
+    js_launcher::provider(&options.get("sandbox")?)
+}
+
+fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
+    Ok(options.optional("sandbox", js_launcher::provider)?.unwrap_or_else(host::default_provider))
+}
+
+#[napi]
+pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
+    later_with(env, call, "run()", given, |caller, given| {
+        let (looping, provider) = (options::looping(given)?, provider(given)?);
+        let place = options::placement(given, provider.tag)?;
+        let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(given)? };
+        Ok(async move {
+            Box::pin(pipeline::run(&caller, place, provider, brief, looping)).await.map(Json::of)
+        })
+    })
+}
+
+#[napi]
+pub fn interactive<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+    terminal: &Terminal,
+) -> Pending<'env, Json> {
+    later_with(env, call, "interactive()", given, |caller, given| {
+        let (provider, terminal) = (provider_or_host(given)?, Arc::clone(&terminal.inner));
+        let (place, brief) = (options::placement(given, provider.tag)?, options::brief(given)?);
+        Ok(async move {
+            pipeline::interactive(&caller, place, provider, brief, &terminal).await.map(Json::of)
+        })
+    })
+}
+
+#[napi]
+pub fn create_sandbox<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+) -> Pending<'env, SandboxHandle> {
+    later_with(env, call, "createSandbox()", given, |caller, given| {
+        let (place, provider) =
+            (options::placement_on(given, options::named_branch(given)?)?, provider(given)?);
+        Ok(
+            async move { OpenSandbox::create(&caller, place, provider).await.map(SandboxHandle::from) },
+        )
+    })
+}
+
+#[napi]
+pub fn create_worktree<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+) -> Pending<'env, WorktreeHandle> {
+    later_with(env, call, "createWorktree()", given, |caller, given| {
+        let strategy = given.get("branchStrategy")?;
+        let place = match strategy.maybe(options::strategy)? {
+            None | Some(Strategy::Head) => {
+                return Err(strategy.refuse(
+                    r#""merge-to-head" or { type: "branch", branch }, as "head" has no worktree"#,
+                ));
+            }
+            Some(strategy) => options::placement_on(given, strategy)?,
+        };
+        Ok(async move {
+            Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, place).await?) })
+        })
+    })
+}
+
+#[napi]
+pub struct SandboxHandle {
+    inner: Arc<OpenSandbox>,
+}
+
+impl From<OpenSandbox> for SandboxHandle {
+    fn from(sandbox: OpenSandbox) -> Self {
+        Self { inner: Arc::new(sandbox) }
+    }
+}
+
+#[napi]
+impl SandboxHandle {
+    #[napi(getter)]
+    pub fn facts(&self) -> Json {
+        Json::of(&self.inner.facts)
+    }
+
+    #[napi]
+    pub fn run<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later_with(env, call, "sandbox.run()", given, |caller, given| {
+            let sandbox = Arc::clone(&self.inner);
+            let (looping, brief) = (options::looping(given)?, options::brief(given)?);
+            Ok(async move { sandbox.run(&caller, brief, looping).await.map(Json::of) })
+        })
+    }
+
+    #[napi]
+    pub fn interactive<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, Json> {
+        later_with(env, call, "sandbox.interactive()", given, |caller, given| {
+            let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+            let brief = options::brief(given)?;
+            Ok(async move { sandbox.interactive(&caller, brief, &terminal).await.map(Json::of) })
+        })
+    }
+
+    #[napi]
+    pub fn exec<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        command: Unknown<'_>,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later_with(env, call, "sandbox.exec()", given, |caller, given| {
+            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
+            Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+        let sandbox = Arc::clone(&self.inner);
+        later(env, call, |caller| Ok(async move { sandbox.close(&caller).await.map(Json::of) }))
+    }
+}
+
+#[napi]
+pub struct WorktreeHandle {
+    inner: Arc<OpenWorktree>,
+}
+
+#[napi]
+impl WorktreeHandle {
+    #[napi(getter)]
+    pub fn facts(&self) -> Json {
+        Json::of(&self.inner.facts)
+    }
+
+    #[napi]
+    pub fn run<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later_with(env, call, "worktree.run()", given, |caller, given| {
+            let worktree = Arc::clone(&self.inner);
+            let (looping, brief) = (options::looping(given)?, options::brief(given)?);
+            let (provider, hooks) = (provider(given)?, options::hooks(given)?);
+            Ok(
+                async move {
+                    worktree.run(&caller, provider, hooks, brief, looping).await.map(Json::of)
+                },
+            )
+        })
+    }
+
+    #[napi]
+    pub fn interactive<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, Json> {
+        later_with(env, call, "worktree.interactive()", given, |caller, given| {
+            let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+            let (brief, provider, hooks) =
+                (options::brief(given)?, provider_or_host(given)?, options::hooks(given)?);
+            Ok(async move {
+                worktree.interactive(&caller, provider, hooks, brief, &terminal).await.map(Json::of)
+            })
+        })
+    }
+
+    #[napi]
+    pub fn create_sandbox<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, SandboxHandle> {
+        later_with(env, call, "worktree.createSandbox()", given, |caller, given| {
+            let worktree = Arc::clone(&self.inner);
+            let (setup, provider) = (options::setup(given, worktree.timeouts)?, provider(given)?);
+            Ok(async move {
+                worktree.create_sandbox(&caller, provider, setup).await.map(SandboxHandle::from)
+            })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+        let worktree = Arc::clone(&self.inner);
+        later(env, call, |caller| Ok(async move { Ok(Json::of(worktree.close(&caller).await)) }))
+    }
+}

@@ -1,0 +1,184 @@
+//! Agent providers as users pass them: each method is either still built in, or in JavaScript.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use napi::ValueType;
+
+use super::callback::{Method, Reply};
+use super::js::Js;
+use super::js_sessions::JsSessions;
+use super::outcome::Json;
+use sandcastle_core::agent::meter::Meter;
+use sandcastle_core::agent::{Agent, Ask, Cli, ContextWindow, Driver, Event, PrintCommand, Usage};
+use sandcastle_core::error::{Error, Kind, Result};
+
+pub fn read(js: &Js<'_>) -> Result<Agent> {
+    js.expect(ValueType::Object, "an agent provider, such as claudeCode(model)")?;
+    let driver = JsDriver {
+        print: Method::read(&js.get("buildPrintCommand")?)?,
+        parse: Method::read(&js.get("parseStreamLine")?)?,
+        interactive: js.optional("buildInteractiveArgs", Method::read)?,
+        usage: js.optional("parseSessionUsage", Method::read)?,
+        context_window: js.optional("parseSessionContextWindow", Method::read)?,
+    };
+    let storage = js.get("sessionStorage")?;
+    Ok(Agent {
+        name: js.optional("name", Js::string)?.unwrap_or_else(|| "agent".into()),
+        env: js.env()?,
+        capture_sessions: js.flag("captureSessions")?,
+        can_fork: storage.optional("canFork", Js::boolean)?.unwrap_or(true),
+        is_interactive: driver.interactive.is_some(),
+        sessions: storage.maybe(JsSessions::read)?.map(|sessions| Arc::new(sessions) as _),
+        driver: Arc::new(driver),
+    })
+}
+
+struct JsDriver {
+    print: Method<dyn Cli, PrintCommand>,
+    /// In JavaScript, takes a batch of lines.
+    parse: Method<dyn Cli, Vec<LineEvents>>,
+    interactive: Option<Method<dyn Cli, Vec<String>>>,
+    usage: Option<Method<dyn Cli, Option<Usage>>>,
+    context_window: Option<Method<dyn Cli, Option<ContextWindow>>>,
+}
+
+/// Lets a run's error carry its commits, which the value that the method threw could not.
+fn wrapped(mut error: Error) -> Error {
+    if *error.kind == Kind::Thrown {
+        *error.kind = Kind::Provider;
+    }
+    error
+}
+
+#[async_trait]
+impl Driver for JsDriver {
+    async fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
+        match &self.print {
+            Method::BuiltIn(cli) => cli.print_command(ask),
+            Method::Js(callback) => callback.call(Json::of([ask])).await.map_err(wrapped),
+        }
+    }
+
+    async fn interactive_args(&self, ask: &Ask) -> Result<Vec<String>> {
+        match &self.interactive {
+            Some(Method::BuiltIn(cli)) => Ok(cli.interactive_args(ask)),
+            Some(Method::Js(callback)) => callback.call(Json::of([ask])).await.map_err(wrapped),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The one that any method still belongs to. A wrapper of the others runs the same CLI.
+    fn speaker(&self) -> Option<&dyn Cli> {
+        let interactive = self.interactive.as_ref().and_then(Method::built_in);
+        self.parse.built_in().or(self.print.built_in()).or(interactive)
+    }
+
+    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>> {
+        match &self.parse {
+            Method::BuiltIn(cli) => Ok(cli.read_lines(lines, meter)),
+            Method::Js(callback) => {
+                let parsed = callback.call(Json::of(lines)).await.map_err(wrapped)?;
+                if let Some(cli) = self.speaker() {
+                    lines.iter().for_each(|line| meter.read(&cli.decode(line)));
+                }
+                Ok(parsed.into_iter().map(|events| events.0).collect())
+            }
+        }
+    }
+
+    fn reads_sessions(&self) -> bool {
+        self.usage.is_some() || self.context_window.is_some()
+    }
+
+    async fn session_figures(
+        &self,
+        session: &str,
+    ) -> Result<(Option<Usage>, Option<ContextWindow>)> {
+        let usage = match &self.usage {
+            Some(Method::BuiltIn(cli)) => cli.session_usage(session),
+            Some(Method::Js(callback)) => callback.call(Json::of([session])).await?,
+            None => None,
+        };
+        let context_window = match &self.context_window {
+            Some(Method::BuiltIn(cli)) => cli.session_context_window(session),
+            Some(Method::Js(callback)) => callback.call(Json::of([session])).await?,
+            None => None,
+        };
+        Ok((usage, context_window))
+    }
+}
+
+impl Reply for PrintCommand {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        if js.kind() != ValueType::Object {
+            // Not echoed: a command may hold a secret.
+            return Err(Error::plain("it must return { command, stdin? }"));
+        }
+        Ok(Self { command: js.get("command")?.string()?, stdin: js.optional("stdin", Js::string)? })
+    }
+}
+
+/// A list of events, or the string of a lone text event.
+struct LineEvents(Vec<Event>);
+
+impl Reply for LineEvents {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        if js.kind() == ValueType::String {
+            return Ok(Self(vec![Event::Text { text: js.text()? }]));
+        }
+        Ok(Self(js.list(Known::read)?.into_iter().filter_map(|known| known.0).collect()))
+    }
+}
+
+/// An event of a type that we don't know is `None`.
+struct Known(Option<Event>);
+
+impl Reply for Known {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        // A parser usually passes on whatever its agent printed, so a missing field is not fatal.
+        let text = |key| js.optional(key, Js::text);
+        Ok(Self(match text("type")?.as_deref() {
+            Some("text") => text("text")?.map(|text| Event::Text { text }),
+            Some("result") => {
+                let recovered = js.flag("recovered").unwrap_or(false);
+                text("result")?.map(|result| Event::Result { result, recovered })
+            }
+            Some("session_id") => {
+                text("sessionId")?.map(|session_id| Event::SessionId { session_id })
+            }
+            Some("error") => Some(Event::Error { message: text("message")?.unwrap_or_default() }),
+            Some("tool_call") => Some(Event::ToolCall {
+                name: text("name")?.unwrap_or_default(),
+                args: text("args")?.unwrap_or_default(),
+            }),
+            Some("usage") => js.optional("usage", Usage::read)?.map(|usage| Event::Usage { usage }),
+            Some("context_window") => js
+                .optional("contextWindow", ContextWindow::read)?
+                .map(|context_window| Event::ContextWindow { context_window }),
+            _ => None,
+        }))
+    }
+}
+
+fn figure(js: &Js<'_>, key: &str) -> Result<Option<f64>> {
+    Ok(js.get(key)?.number("a number", f64::is_finite).ok())
+}
+
+impl Reply for Usage {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        let count = |key| figure(js, key).map(Option::unwrap_or_default);
+        Ok(Self {
+            input_tokens: count("inputTokens")?,
+            cache_creation_input_tokens: count("cacheCreationInputTokens")?,
+            cache_read_input_tokens: count("cacheReadInputTokens")?,
+            output_tokens: count("outputTokens")?,
+        })
+    }
+}
+
+impl Reply for ContextWindow {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        Ok(Self { tokens: figure(js, "tokens")?.unwrap_or_default(), limit: figure(js, "limit")? })
+    }
+}

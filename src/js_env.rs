@@ -1,0 +1,106 @@
+//! Variables for one command of a JavaScript `exec`, which takes none. They may be secrets, so
+//! they go in a private file that the command loads and deletes, never in the command itself.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tempfile::TempDir;
+
+use sandcastle_core::cancel::{self, Cancel, Limit};
+use sandcastle_core::error::{AtPath, Error, Result};
+use sandcastle_core::process::shell::quote;
+use sandcastle_core::process::{Env, Host, Output, os};
+use sandcastle_core::sandbox::{Exec, Sandbox};
+
+const LIMIT: Limit = Limit::seconds(30.0);
+
+#[derive(Default)]
+pub struct EnvFile {
+    /// Shell to put before the command.
+    pub prelude: String,
+    /// Set if the sandbox reads the file from the host.
+    _folder: Option<TempDir>,
+}
+
+pub struct EnvLoader {
+    host: Arc<Host>,
+    /// Whether a copy has been seen to arrive, so that later ones need no check.
+    can_copy: AtomicBool,
+}
+
+impl EnvLoader {
+    pub fn new(host: &Arc<Host>) -> Self {
+        Self { host: Arc::clone(host), can_copy: AtomicBool::new(false) }
+    }
+
+    pub async fn write(
+        &self,
+        sandbox: &dyn Sandbox,
+        env: &Env,
+        cancel: &Cancel,
+    ) -> Result<EnvFile> {
+        // A provider that runs commands on the host may well give them all of `process.env`.
+        let unset: String =
+            self.host.dropped.iter().map(|name| format!("unset {name}; ")).collect();
+        if env.is_empty() {
+            return Ok(EnvFile { prelude: unset, _folder: None });
+        }
+        let exports: String =
+            env.iter().map(|(key, value)| format!("export {key}={}\n", quote(value))).collect();
+        let folder = self.host.private_folder()?;
+        let file = folder.path().join("env");
+        tokio::fs::write(&file, &exports).await.at("write", &file)?;
+        // Some providers keep the owner, and both folders hide it from other users.
+        os::set_mode(&file, 0o644).at("write", &file)?;
+
+        let deliver = |cancel| async move { self.deliver(sandbox, &file, exports, &cancel).await };
+        let inside = LIMIT.run(cancel, deliver).await?.flatten().ok_or_else(|| {
+            Error::plain(
+                "cannot pass the agent's env. The sandbox needs mktemp, and the provider a working \
+                 copy into it or `stdin`. Or set the variables in the provider's env",
+            )
+        })?;
+        let is_on_host = Path::new(&inside) == folder.path();
+        let inside = quote(&inside);
+        Ok(EnvFile {
+            prelude: format!("{unset}. {inside}/env; rm -f {inside}/env; rmdir {inside}; "),
+            _folder: is_on_host.then_some(folder),
+        })
+    }
+
+    /// Returns the folder in which the sandbox finds `env`. Stdin is tried last, since a provider
+    /// that doesn't pass it on leaves the reader waiting.
+    async fn deliver(
+        &self,
+        sandbox: &dyn Sandbox,
+        file: &Path,
+        exports: String,
+        cancel: &Cancel,
+    ) -> Result<Option<String>> {
+        let run = |command: String, stdin| {
+            let cwd = Some(sandbox.info().workspace.clone());
+            sandbox.exec(Exec { cwd, stdin, ..Exec::new(command) }, cancel)
+        };
+        let on_host = file.parent().unwrap_or(file).to_string_lossy();
+        let find = format!("[ -r {0}/env ] && echo {0} || mktemp -d", quote(&on_host));
+        let Output { exit_code: 0, stdout, .. } = run(find, None).await? else { return Ok(None) };
+        let Some(folder) = stdout.trim().lines().last() else { return Ok(None) };
+        if folder == on_host {
+            return Ok(Some(folder.into()));
+        }
+
+        let inside = format!("{folder}/env");
+        let check = format!("[ -s {0} ] && [ -r {0} ]", quote(&inside));
+        if sandbox.copy_file_in(file, &inside, cancel).await.is_ok()
+            && (self.can_copy.load(Ordering::SeqCst)
+                || run(check.clone(), None).await?.exit_code == 0)
+        {
+            self.can_copy.store(true, Ordering::SeqCst);
+            return Ok(Some(folder.into()));
+        }
+        cancel::check(cancel)?;
+        let write = format!("rm -f {0} && cat >{0} && {check}", quote(&inside));
+        Ok((run(write, Some(exports.into())).await?.exit_code == 0).then(|| folder.into()))
+    }
+}

@@ -1,0 +1,206 @@
+//! Sandbox handles whose methods are in JavaScript, or some of them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use napi::ValueType;
+use serde_json::json;
+
+use super::callback::{Callback, Method, Reply};
+use super::js::Js;
+use super::js_env::{EnvFile, EnvLoader};
+use super::link::{Linked, call_linked};
+use super::outcome::Json;
+use sandcastle_core::cancel::{self, Cancel, Limit, unless_cancelled};
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::{Env, Host, Output};
+use sandcastle_core::sandbox::{Exec, Info, Sandbox, Session};
+
+/// For a provider's `close`, which a cloud may need several tries for.
+const CLOSE_LIMIT: Limit = Limit::seconds(60.0);
+
+/// What an aborted call still waits for it.
+const ABORTED_CLOSE_LIMIT: Limit = Limit::seconds(5.0);
+
+pub struct JsSandbox {
+    /// The facade's name for the user's handle.
+    pub key: Option<u32>,
+    info: Info,
+    exec: Method<dyn Sandbox, Output, Linked>,
+    interactive: Option<Method<dyn Sandbox, Exit, Linked>>,
+    copy_in: Option<Method<dyn Sandbox, ()>>,
+    copy_out: Option<Method<dyn Sandbox, ()>>,
+    /// Absent for a handle that is only lent to us.
+    close: Option<Callback<()>>,
+    is_closed: AtomicBool,
+    /// Absent for a lent handle, whose commands get no variables.
+    env_loader: Option<EnvLoader>,
+    /// Of the call that made it.
+    cancel: Cancel,
+}
+
+impl Reply for JsSandbox {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        js.expect(ValueType::Object, "a sandbox handle")?;
+        // First, so that a handle that is refused for anything else is still closed.
+        let close = js.optional("close", Callback::read)?;
+        let read = || {
+            Ok(Self {
+                key: js.optional("key", Js::count)?,
+                info: Info {
+                    workspace: js.get("worktreePath")?.string()?,
+                    id: js.optional("sandboxId", Js::text)?,
+                    home: js.optional("sandboxHomedir", Js::string)?,
+                    tmp: js.optional("sandboxTmpdir", Js::string)?,
+                    ..Info::default()
+                },
+                exec: Method::read(&js.get("exec")?)?,
+                interactive: js.optional("interactiveExec", Method::read)?,
+                copy_in: js.optional("copyFileIn", Method::read)?,
+                copy_out: js.optional("copyFileOut", Method::read)?,
+                close: close.clone(),
+                is_closed: AtomicBool::new(false),
+                env_loader: None,
+                cancel: Cancel::new(),
+            })
+        };
+        read().inspect_err(|_| close.iter().for_each(|close| close.send(Json::of([(); 0]))))
+    }
+}
+
+impl JsSandbox {
+    /// Takes the handle into use. `inner` describes the built-in sandbox that it wraps, if any.
+    pub(super) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&Info>, cancel: &Cancel) {
+        (self.env_loader, self.cancel) = (Some(EnvLoader::new(host)), cancel.clone());
+        if let Some(inner) = inner.filter(|inner| inner.workspace == self.info.workspace) {
+            let Info { workspace, id, home, tmp, .. } = std::mem::take(&mut self.info);
+            let inner = inner.clone();
+            let (id, home, tmp) = (id.or(inner.id), home.or(inner.home), tmp.or(inner.tmp));
+            self.info = Info { workspace, id, home, tmp, ..inner };
+        }
+    }
+
+    /// Sessions are kept under the home, which an isolated handle doesn't have to declare.
+    pub(super) async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
+        if self.info.home.is_none() {
+            let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
+            self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));
+        }
+        Ok(())
+    }
+
+    async fn env_file(&self, env: &Env, cancel: &Cancel) -> Result<EnvFile> {
+        match &self.env_loader {
+            Some(loader) => loader.write(self, env, cancel).await,
+            None => Ok(EnvFile::default()),
+        }
+    }
+}
+
+#[async_trait]
+impl Sandbox for JsSandbox {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
+        let callback = match &self.exec {
+            Method::BuiltIn(sandbox) => return sandbox.exec(exec, cancel).await,
+            Method::Js(callback) => callback,
+        };
+        let env_file = self.env_file(&exec.env, cancel).await?;
+        let command = [&*env_file.prelude, &exec.command].concat();
+        let stdin = exec.stdin.as_deref().map(String::from_utf8_lossy);
+        let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
+        call_linked(callback, (Json::of(command), Json::of(options)), exec.lines, cancel).await
+    }
+
+    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+        let callback = match &self.interactive {
+            Some(Method::BuiltIn(sandbox)) => return sandbox.interactive(session, cancel).await,
+            Some(Method::Js(callback)) => callback,
+            None => {
+                return Err(Error::plain("the sandbox provider does not support interactiveExec"));
+            }
+        };
+        let env_file = self.env_file(&session.env, cancel).await?;
+        let prelude = &env_file.prelude;
+        let loader = ["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
+        let argv: Vec<String> =
+            loader.into_iter().filter(|_| !prelude.is_empty()).chain(session.argv).collect();
+        let args = (Json::of(argv), Json::of(json!({ "cwd": session.cwd })));
+        Ok(call_linked(callback, args, None, cancel).await?.0)
+    }
+
+    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        match self.copy_in.as_ref().ok_or_else(|| lacks("copyFileIn"))? {
+            Method::BuiltIn(sandbox) => sandbox.copy_file_in(from, to, cancel).await,
+            Method::Js(callback) => {
+                unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
+            }
+        }
+    }
+
+    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        match self.copy_out.as_ref().ok_or_else(|| lacks("copyFileOut"))? {
+            Method::BuiltIn(sandbox) => sandbox.copy_file_out(from, to, cancel).await,
+            Method::Js(callback) => {
+                unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
+            }
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        let close = self.close.as_ref().filter(|_| !self.is_closed.swap(true, Ordering::SeqCst));
+        let Some(close) = close else { return Ok(()) };
+        let aborted = async {
+            self.cancel.cancelled().await;
+            cancel::sleep(ABORTED_CLOSE_LIMIT.duration()).await;
+        };
+        let limit = tokio::select! {
+            closed = close.call(Json::of([(); 0])) => return closed,
+            () = aborted => ABORTED_CLOSE_LIMIT,
+            () = cancel::sleep(CLOSE_LIMIT.duration()) => CLOSE_LIMIT,
+        };
+        Err(Error::plain(format!(
+            "the provider's close() has not returned after {limit}, so it may still be running"
+        )))
+    }
+}
+
+fn lacks(method: &str) -> Error {
+    Error::plain(format!("the sandbox handle has no {method}"))
+}
+
+impl Drop for JsSandbox {
+    fn drop(&mut self) {
+        if let Some(close) = self.close.as_ref().filter(|_| !self.is_closed.load(Ordering::SeqCst))
+        {
+            close.send(Json::of([(); 0]));
+        }
+    }
+}
+
+struct Exit(i32);
+
+impl Reply for Exit {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        js.expect(ValueType::Object, "an object with an exitCode")?;
+        // Node reports `null` for a process that a signal killed, which is no success.
+        let code = js.get("exitCode")?;
+        Ok(Self(if code.kind() == ValueType::Null {
+            1
+        } else {
+            code.number("a number", f64::is_finite)? as i32
+        }))
+    }
+}
+
+impl Reply for Output {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        let text = |key| js.optional(key, Js::text).map(Option::unwrap_or_default);
+        Ok(Self { exit_code: Exit::read(js)?.0, stdout: text("stdout")?, stderr: text("stderr")? })
+    }
+}

@@ -1,0 +1,153 @@
+//! An agent's `sessionStorage`: each method is either still built in, or in JavaScript.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::callback::{Callback, Method, Reply};
+use super::js::Js;
+use super::outcome::Json;
+use super::sandboxes::RunningSandbox;
+use sandcastle_core::agent::session::{Lookup, SessionStore, Transfer};
+use sandcastle_core::cancel::unless_cancelled;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::Host;
+
+/// A method that is missing fails only when it is needed.
+type Storage<R, A = Json> = Option<Method<dyn SessionStore, R, A>>;
+
+pub struct JsSessions {
+    capture: Storage<(), (Json, RunningSandbox)>,
+    resume: Storage<(), (Json, RunningSandbox)>,
+    read: Storage<Option<String>>,
+    exists: Storage<bool>,
+    path: Storage<Option<String>>,
+    find: Storage<Lookup>,
+}
+
+impl JsSessions {
+    pub fn read(js: &Js<'_>) -> Result<Self> {
+        Ok(Self {
+            capture: js.optional("captureToHost", Method::read)?,
+            resume: js.optional("resumeIntoSandbox", Method::read)?,
+            read: js.optional("readHostSession", Method::read)?,
+            exists: js.optional("existsOnHost", Method::read)?,
+            path: js.optional("hostSessionFilePath", Method::read)?,
+            find: js.optional("findByIdOnHost", Method::read)?,
+        })
+    }
+
+    /// The built-in store, unless the user's own code says where sessions are on the host.
+    fn in_place(&self) -> Option<&dyn SessionStore> {
+        match &self.find {
+            Some(Method::BuiltIn(store)) => Some(&**store),
+            Some(Method::Js(_)) | None => None,
+        }
+    }
+}
+
+fn needed<'a, M>(method: &'a Option<M>, name: &str) -> Result<&'a M> {
+    method
+        .as_ref()
+        .ok_or_else(|| Error::plain(format!("agent.sessionStorage.{name} must be a function")))
+}
+
+async fn hand_over(
+    callback: &Callback<(), (Json, RunningSandbox)>,
+    transfer: &Transfer<'_>,
+) -> Result<()> {
+    let mut fields = json!({
+        "hostCwd": transfer.host_cwd,
+        "sandboxCwd": transfer.sandbox_cwd,
+        "sessionId": transfer.id,
+    });
+    if transfer.fork {
+        fields["forkSession"] = true.into();
+    }
+    let sandbox = RunningSandbox { inner: Arc::clone(transfer.sandbox) };
+    unless_cancelled(transfer.cancel, callback.call((Json::of(fields), sandbox))).await?
+}
+
+#[async_trait]
+impl SessionStore for JsSessions {
+    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
+        match needed(&self.capture, "captureToHost")? {
+            Method::BuiltIn(store) => store.capture(transfer).await,
+            Method::Js(callback) => hand_over(callback, transfer).await,
+        }
+    }
+
+    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
+        match needed(&self.resume, "resumeIntoSandbox")? {
+            Method::BuiltIn(store) => store.resume(transfer).await,
+            Method::Js(callback) => hand_over(callback, transfer).await,
+        }
+    }
+
+    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
+        match self.in_place() {
+            Some(store) => store.relocate(transfer).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
+        match self.in_place() {
+            Some(store) => store.export(transfer).await,
+            None => Ok(self.find(transfer.host, transfer.id).await?.path),
+        }
+    }
+
+    async fn forget(&self, transfer: &Transfer<'_>) -> Result<()> {
+        match self.in_place() {
+            Some(store) => store.forget(transfer).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn read_in_place(&self, host: &Host, id: &str) -> Result<Option<String>> {
+        match self.in_place() {
+            Some(store) => store.read_in_place(host, id).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn path(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
+        match needed(&self.path, "hostSessionFilePath")? {
+            Method::BuiltIn(store) => store.path(host, cwd, id).await,
+            Method::Js(callback) => {
+                Ok(callback.call(Json::of((cwd, id))).await?.map(PathBuf::from))
+            }
+        }
+    }
+
+    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+        match needed(&self.find, "findByIdOnHost")? {
+            Method::BuiltIn(store) => store.find(host, id).await,
+            Method::Js(callback) => callback.call(Json::of([id])).await,
+        }
+    }
+
+    async fn exists(&self, host: &Host, cwd: &Path, id: &str) -> Result<bool> {
+        match needed(&self.exists, "existsOnHost")? {
+            Method::BuiltIn(store) => store.exists(host, cwd, id).await,
+            Method::Js(callback) => callback.call(Json::of((cwd, id))).await,
+        }
+    }
+
+    async fn read(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<String>> {
+        match needed(&self.read, "readHostSession")? {
+            Method::BuiltIn(store) => store.read(host, cwd, id).await,
+            Method::Js(callback) => callback.call(Json::of((cwd, id))).await,
+        }
+    }
+}
+
+impl Reply for Lookup {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        let path = |key| Ok::<_, Error>(js.optional(key, Js::string)?.map(PathBuf::from));
+        Ok(Self { path: path("path")?, searched_root: path("searchedRoot")?.unwrap_or_default() })
+    }
+}

@@ -1,0 +1,94 @@
+//! Ties a JavaScript `exec` to its caller: lines one way, cancellation the other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use napi::bindgen_prelude::PromiseRaw;
+use napi_derive::napi;
+use tokio::sync::mpsc;
+
+use super::callback::{Callback, Reply};
+use super::outcome::Json;
+use sandcastle_core::cancel::{self, Cancel, unless_cancelled};
+use sandcastle_core::error::Result;
+use sandcastle_core::process::{BATCH_LINES, LineSender};
+
+/// How long a provider that took the `signal` gets to act on it.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A command, its options, and its link.
+pub(super) type Linked = (Json, Json, Link);
+
+#[napi]
+pub struct Link {
+    lines: Option<mpsc::UnboundedSender<String>>,
+    cancel: Cancel,
+    is_over: Cancel,
+    is_watched: Arc<AtomicBool>,
+}
+
+#[napi]
+impl Link {
+    #[napi(getter)]
+    pub fn wants_lines(&self) -> bool {
+        self.lines.is_some()
+    }
+
+    #[napi]
+    pub fn line(&self, line: String) {
+        self.lines.iter().for_each(|lines| drop(lines.send(line.clone())));
+    }
+
+    /// Resolves to true on cancellation, or to false once the command is over.
+    #[napi]
+    pub fn watch<'env>(&self, env: &'env napi::Env) -> napi::Result<PromiseRaw<'env, bool>> {
+        self.is_watched.store(true, Ordering::SeqCst);
+        let (cancel, is_over) = (self.cancel.clone(), self.is_over.clone());
+        env.spawn_future(async move {
+            cancel.run_until_cancelled(is_over.cancelled()).await;
+            Ok(cancel.is_cancelled())
+        })
+    }
+}
+
+pub(super) async fn call_linked<R: Reply>(
+    callback: &Callback<R, Linked>,
+    args: (Json, Json),
+    lines: Option<LineSender>,
+    cancel: &Cancel,
+) -> Result<R> {
+    cancel::check(cancel)?;
+    // Unbounded, since `onLine` gives a provider no way to be told to wait.
+    let (sender, mut queue) = mpsc::unbounded_channel();
+    let (is_over, is_watched) = (Cancel::new(), Arc::new(AtomicBool::new(false)));
+    let link = Link {
+        lines: lines.is_some().then_some(sender),
+        cancel: cancel.clone(),
+        is_over: is_over.clone(),
+        is_watched: Arc::clone(&is_watched),
+    };
+    let call = async {
+        let _over = is_over.drop_guard_ref();
+        let mut call = std::pin::pin!(callback.call((args.0, args.1, link)));
+        let result = unless_cancelled(cancel, &mut call).await;
+        // A provider that never looked at the signal won't stop, so there is nothing to wait for.
+        if result.is_err() && is_watched.load(Ordering::SeqCst) {
+            cancel::timeout(STOP_PATIENCE, call).await.ok();
+        }
+        result.flatten()
+    };
+    let forward = async {
+        let Some(lines) = lines else { return };
+        loop {
+            let mut batch = Vec::new();
+            tokio::select! {
+                biased;
+                1.. = queue.recv_many(&mut batch, BATCH_LINES) => drop(lines.send(batch).await),
+                () = is_over.cancelled() => return,
+            }
+        }
+    };
+    let result = tokio::join!(call, cancel.run_until_cancelled(forward)).0;
+    cancel::check(cancel).and(result)
+}

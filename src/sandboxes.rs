@@ -1,0 +1,258 @@
+//! The built-in sandbox providers, and their handles as JavaScript sees them.
+
+use std::sync::Arc;
+
+use napi::Env;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+use serde_json::json;
+
+use super::call::{Call, Terminal};
+use super::callback::{Callback, Owner};
+use super::js::Js;
+use super::js_launcher::Launch;
+use super::js_sandbox::JsSandbox;
+use super::outcome::{Json, Outcome, Pending, later};
+use super::unread::{configure, later_with};
+use sandcastle_core::cancel::Cancel;
+use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel};
+use sandcastle_core::sandbox::host::NoSandbox;
+use sandcastle_core::sandbox::mounts::Mount;
+use sandcastle_core::sandbox::{Exec, Launcher, Request, Sandbox, Session, telling};
+
+#[napi]
+pub fn no_sandbox(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    configure("noSandbox()", given, |given| {
+        let tail_chars = common_options(given)?;
+        Ok(BuiltInProvider { inner: Arc::new(NoSandbox { tail_chars }) })
+    })
+}
+
+/// Checks the options that every provider has, and returns `maxOutputTailChars`.
+pub(super) fn common_options(given: &Js<'_>) -> Result<usize> {
+    given.env()?;
+    let chars = given
+        .optional("maxOutputTailChars", |js| js.number("a non-negative number", |n| n >= 0.0))?;
+    Ok(chars.map_or(DEFAULT_TAIL_CHARS, |chars| chars as usize))
+}
+
+pub(super) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
+    given.each("mounts", |js| {
+        let path = |key| js.get(key)?.filled_string();
+        Mount::resolve(
+            &call.caller.host,
+            &path("hostPath")?,
+            &path("sandboxPath")?,
+            js.flag("readonly")?,
+        )
+    })
+}
+
+#[napi]
+pub struct BuiltInProvider {
+    pub(super) inner: Arc<dyn Launcher>,
+}
+
+impl Owner for dyn Launcher {
+    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+        js.instance::<BuiltInProvider>().map(|provider| Arc::clone(&provider.inner))
+    }
+}
+
+#[napi]
+impl BuiltInProvider {
+    #[napi]
+    pub fn create<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        launch: Option<&Launch>,
+    ) -> Pending<'env, RunningSandbox> {
+        later(env, call, |caller| {
+            let (launcher, given) = (Arc::clone(&self.inner), Js::options(given)?);
+            let mount = |js: &Js<'_>| {
+                let host_path = caller.host.resolve(js.get("hostPath")?.string()?);
+                Ok(Mount {
+                    host_path,
+                    sandbox_path: js.get("sandboxPath")?.string()?,
+                    readonly: js.flag("readonly")?,
+                })
+            };
+            let worktree_path = caller.host.resolve(given.get("worktreePath")?.string()?);
+            let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
+            let request = Request {
+                repo: None,
+                notices,
+                host_repo_path: given
+                    .optional("hostRepoPath", Js::string)?
+                    .map_or_else(|| worktree_path.clone(), Into::into),
+                host: Arc::clone(&caller.host),
+                mounts: given.each("mounts", mount)?,
+                env: given.env()?,
+                git: None,
+                interactive: false,
+                worktree_path,
+            };
+            let outer = launch.and_then(|launch| launch.context_for(&request));
+            Ok(async move {
+                if let Some(outer) = outer {
+                    return Ok(RunningSandbox { inner: outer.launch(&*launcher, request).await? });
+                }
+                let say = |notice: &str| caller.console.err(format!("{notice}\n"));
+                let launched =
+                    telling(noticed, say, launcher.launch(request, &caller.cancel)).await;
+                Ok(RunningSandbox { inner: launched? })
+            })
+        })
+    }
+}
+
+#[napi]
+pub struct RunningSandbox {
+    pub(super) inner: Arc<dyn Sandbox>,
+}
+
+impl Owner for dyn Sandbox {
+    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+        js.instance::<RunningSandbox>().map(|sandbox| Arc::clone(&sandbox.inner))
+    }
+}
+
+#[napi]
+impl RunningSandbox {
+    #[napi(getter)]
+    pub fn facts(&self) -> Json {
+        let info = self.inner.info();
+        Json::of(json!({
+            "worktreePath": info.workspace,
+            "sandboxId": info.id,
+            "sandboxHomedir": info.home,
+            "sandboxTmpdir": info.tmp,
+        }))
+    }
+
+    /// Which of the user's own handles this stands for, if any.
+    #[napi(getter)]
+    pub fn handle_key(&self) -> Option<u32> {
+        (&*self.inner as &dyn std::any::Any).downcast_ref::<JsSandbox>()?.key
+    }
+
+    #[napi]
+    pub fn exec<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        command: Unknown<'_>,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        later_with(env, call, "exec()", given, |caller, given| {
+            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
+            Ok(
+                async move { exec.run(&caller.cancel, |exec| sandbox.exec(exec, &caller.cancel)).await },
+            )
+        })
+    }
+
+    #[napi]
+    pub fn interactive_exec<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        args: Unknown<'_>,
+        cwd: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, i32> {
+        later(env, call, |caller| {
+            let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+            let (argv, cwd) =
+                (Js::new(args, "args").list(Js::string)?, Js::new(cwd, "cwd").maybe(Js::string)?);
+            Ok(async move {
+                let session = Session { argv, cwd, env: process::Env::new(), terminal: &terminal };
+                terminal.restoring(sandbox.interactive(session, &caller.cancel)).await
+            })
+        })
+    }
+
+    #[napi]
+    pub fn copy_file_in<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        from: String,
+        to: String,
+    ) -> Pending<'env, ()> {
+        let sandbox = Arc::clone(&self.inner);
+        later(env, call, |caller| {
+            Ok(async move {
+                sandbox.copy_file_in(&caller.host.resolve(from), &to, &caller.cancel).await
+            })
+        })
+    }
+
+    #[napi]
+    pub fn copy_file_out<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        from: String,
+        to: String,
+    ) -> Pending<'env, ()> {
+        let sandbox = Arc::clone(&self.inner);
+        later(env, call, |caller| {
+            Ok(async move {
+                sandbox.copy_file_out(&from, &caller.host.resolve(to), &caller.cancel).await
+            })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, ()> {
+        let sandbox = Arc::clone(&self.inner);
+        later(env, call, |_| Ok(async move { sandbox.close().await }))
+    }
+}
+
+/// An `exec` that the user makes.
+pub struct ExecCall {
+    exec: Exec,
+    on_lines: Option<Callback<()>>,
+}
+
+impl ExecCall {
+    pub(super) fn read(command: Unknown<'_>, given: &Js<'_>) -> Result<Self> {
+        given.allow("signal");
+        let exec = Exec {
+            cwd: given.optional("cwd", Js::string)?,
+            stdin: given.optional("stdin", Js::string)?.map(Into::into),
+            sudo: given.flag("sudo")?,
+            ..Exec::new(Js::new(command, "command").string()?)
+        };
+        Ok(Self { exec, on_lines: given.optional("onLine", Callback::read)? })
+    }
+
+    /// If `onLine` throws, the command is cancelled and the call fails with what it threw.
+    pub(super) async fn run<F: Future<Output = Result<Output>>>(
+        self,
+        cancel: &Cancel,
+        exec: impl FnOnce(Exec) -> F,
+    ) -> Result<Json> {
+        let (sender, mut lines) = line_channel();
+        let running = exec(Exec { lines: self.on_lines.is_some().then_some(sender), ..self.exec });
+        let forward = async move {
+            while let Some(on_lines) = &self.on_lines
+                && let Some(batch) = lines.recv().await
+            {
+                on_lines.call(Json::of(batch)).await.inspect_err(|_| cancel.cancel())?;
+            }
+            Ok::<_, Error>(())
+        };
+        let (output, forwarded) = tokio::join!(running, forward);
+        forwarded?;
+        output.map(Json::of).map_err(|error| match *error.kind {
+            Kind::Plain => error.during(Kind::Plain, "exec failed"),
+            _ => error,
+        })
+    }
+}
