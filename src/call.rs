@@ -11,20 +11,20 @@ use napi_derive::napi;
 
 use super::callback::Callback;
 use super::js::Js;
-use super::outcome::{Json, Outcome, Pending, later, now};
+use super::outcome::{Json, Outcome, Pending, async_export, sync_export};
 use sandcastle_core::error::Error;
-use sandcastle_core::process::{self, Ledger, Sweeper, os};
 use sandcastle_core::events::Console;
+use sandcastle_core::process::{self, CleanupRegistry, Sweeper, os};
 use sandcastle_core::run::{self, Caller};
 use sandcastle_core::secrets;
 
 /// How long an exiting process waits for clean-up. What is left then falls to the watcher.
-const EXIT_PATIENCE: Duration = Duration::from_secs(8);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// One JavaScript environment: the main thread or a worker.
 #[napi]
 pub struct Realm {
-    ledger: Arc<Ledger>,
+    ledger: Arc<CleanupRegistry>,
     write: Callback<()>,
 }
 
@@ -38,9 +38,9 @@ impl Realm {
         write: Unknown<'_>,
     ) -> napi::Result<Self> {
         let argv = sweeper.into_iter().map(Into::into).collect();
-        let ledger = Ledger::new(Some(Sweeper { argv, env: environment(&variables) }));
+        let ledger = CleanupRegistry::new(Some(Sweeper { argv, env: decode_env(&variables) }));
         // A worker that is terminated gets no `exit` event.
-        env.add_env_cleanup_hook(Arc::clone(&ledger), |ledger| drop(settle(&ledger)))?;
+        env.add_env_cleanup_hook(Arc::clone(&ledger), |ledger| drop(clean_up(&ledger)))?;
         let write = Callback::read(&Js::new(write, "write"))
             .map_err(|error| napi::Error::from_reason(error.message))?;
         Ok(Self { ledger, write })
@@ -50,19 +50,19 @@ impl Realm {
     /// exiting process runs no more promises.
     #[napi(catch_unwind)]
     pub fn shut_down(&self) -> Vec<String> {
-        settle(&self.ledger)
+        clean_up(&self.ledger)
     }
 }
 
 /// Reads what `encode()` in `js/host.ts` writes.
-fn environment(text: &str) -> process::Env {
+fn decode_env(text: &str) -> process::Env {
     let mut fields = text.split_terminator('\0').map(str::to_owned);
     os::environment(std::iter::from_fn(|| fields.next().zip(fields.next())))
 }
 
-fn settle(ledger: &Ledger) -> Vec<String> {
+fn clean_up(ledger: &CleanupRegistry) -> Vec<String> {
     block_on(async {
-        tokio::time::timeout(EXIT_PATIENCE, ledger.settle_all()).await.unwrap_or_default()
+        tokio::time::timeout(EXIT_TIMEOUT, ledger.run_all()).await.unwrap_or_default()
     })
 }
 
@@ -76,8 +76,8 @@ pub struct Host {
 impl Host {
     #[napi(constructor, catch_unwind)]
     pub fn new(realm: &Realm, cwd: String, variables: String) -> Self {
-        let (env, ledger) = (environment(&variables), Arc::clone(&realm.ledger));
-        secrets::learn(&env);
+        let (env, ledger) = (decode_env(&variables), Arc::clone(&realm.ledger));
+        secrets::register(&env);
         let inner = Arc::new(process::Host::new(env, cwd.into(), ledger));
         Self { inner, write: realm.write.clone() }
     }
@@ -92,9 +92,12 @@ pub struct Call {
 impl Call {
     #[napi(constructor, catch_unwind)]
     pub fn new(host: &Host, has_colour: bool) -> Self {
-        let console =
-            JsConsole { write: host.write.clone(), has_colour, is_behind: AtomicBool::new(false) };
-        let cancel = host.inner.ledger.exiting.child_token();
+        let console = JsConsole {
+            write: host.write.clone(),
+            has_colour,
+            needs_flush: AtomicBool::new(false),
+        };
+        let cancel = host.inner.cleanup.exiting.child_token();
         let host = Arc::clone(&host.inner);
         Self { caller: Caller { host, console: Arc::new(console), cancel } }
     }
@@ -108,13 +111,13 @@ impl Call {
 struct JsConsole {
     write: Callback<()>,
     has_colour: bool,
-    is_behind: AtomicBool,
+    needs_flush: AtomicBool,
 }
 
 impl JsConsole {
     fn send(&self, stream: &str, text: &str) {
-        self.write.send(Json::of([stream, &secrets::hide(text)]));
-        self.is_behind.store(true, Ordering::SeqCst);
+        self.write.send(Json::of([stream, &secrets::redact(text)]));
+        self.needs_flush.store(true, Ordering::SeqCst);
     }
 }
 
@@ -137,7 +140,7 @@ impl Console for JsConsole {
     }
 
     async fn flush(&self) {
-        if self.is_behind.swap(false, Ordering::SeqCst) {
+        if self.needs_flush.swap(false, Ordering::SeqCst) {
             self.write.call(Json::of(["stdout", ""])).await.ok();
         }
     }
@@ -159,7 +162,7 @@ impl Terminal {
 
 #[napi]
 pub fn open_terminal(call: &Call, streams: Unknown<'_>, typed_ahead: Buffer) -> Outcome<Terminal> {
-    now(|| {
+    sync_export(|| {
         let streams = Js::options(streams)?;
         let fd = |name| {
             let fd =
@@ -170,7 +173,7 @@ pub fn open_terminal(call: &Call, streams: Unknown<'_>, typed_ahead: Buffer) -> 
                 ))
             })
         };
-        let ledger = Arc::clone(&call.caller.host.ledger);
+        let ledger = Arc::clone(&call.caller.host.cleanup);
         let terminal = process::Terminal::open(
             [fd("stdin")?, fd("stdout")?, fd("stderr")?],
             typed_ahead.to_vec(),
@@ -182,7 +185,7 @@ pub fn open_terminal(call: &Call, streams: Unknown<'_>, typed_ahead: Buffer) -> 
 
 #[napi]
 pub fn sweep<'env>(env: &'env Env, call: &Call, lists: String) -> Pending<'env, ()> {
-    later(env, call, |caller| {
+    async_export(env, call, |caller| {
         Ok(async move {
             run::sweep_until_done(&caller.host, &lists).await;
             Ok(())

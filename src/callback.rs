@@ -1,6 +1,7 @@
 //! Calling JavaScript from Rust.
 
-use crate::js::napi_error; use std::sync::Arc;
+use crate::js::napi_error;
+use std::sync::Arc;
 
 use napi::bindgen_prelude::{FromNapiValue, Promise, ToNapiValue, Unknown};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
@@ -8,20 +9,20 @@ use napi::{Status, ValueType, sys};
 
 use super::js::Js;
 use super::outcome::Json;
-use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::error::{Error, ErrorKind, Result};
 
 /// napi's error for a promise that was garbage-collected, since nothing could settle it.
-const COLLECTED: &str = "oneshot canceled";
+const PROMISE_COLLECTED: &str = "oneshot canceled";
 
 /// What a callback may return.
-pub trait Reply: Sized + Send + 'static {
+pub trait FromJs: Sized + Send + 'static {
     fn read(js: &Js<'_>) -> Result<Self>;
 }
 
 /// A reply as read on Node's thread. A wrong one is an error for the caller, not for Node.
-struct Read<R>(Result<R>);
+struct Converted<R>(Result<R>);
 
-impl<R: Reply> FromNapiValue for Read<R> {
+impl<R: FromJs> FromNapiValue for Converted<R> {
     unsafe fn from_napi_value(env: sys::napi_env, value: sys::napi_value) -> napi::Result<Self> {
         // SAFETY: our caller vouches for both, and the value is not kept beyond this call.
         let value = unsafe { Unknown::from_napi_value(env, value) }?;
@@ -30,36 +31,40 @@ impl<R: Reply> FromNapiValue for Read<R> {
 }
 
 /// Weak, so that holding one keeps no event loop alive.
-type Function<A, R> = ThreadsafeFunction<A, Promise<Read<R>>, A, Status, false, true>;
+type WeakFunction<A, R> = ThreadsafeFunction<A, Promise<Converted<R>>, A, Status, false, true>;
 
 /// A function of the facade's that takes its arguments as one list and returns a promise, so it
 /// never throws, whatever the user's function inside it does.
-pub struct Callback<R: Reply, A: ToNapiValue + 'static = Json> {
-    function: Arc<Function<A, R>>,
+pub struct Callback<R: FromJs, A: ToNapiValue + 'static = Json> {
+    function: Arc<WeakFunction<A, R>>,
     name: String,
 }
 
-impl<R: Reply, A: ToNapiValue + 'static> Clone for Callback<R, A> {
+impl<R: FromJs, A: ToNapiValue + 'static> Clone for Callback<R, A> {
     fn clone(&self) -> Self {
         Self { function: Arc::clone(&self.function), name: self.name.clone() }
     }
 }
 
-impl<R: Reply, A: ToNapiValue + 'static> Callback<R, A> {
+impl<R: FromJs, A: ToNapiValue + 'static> Callback<R, A> {
     pub fn read(js: &Js<'_>) -> Result<Self> {
-        let function = Function::from_unknown(js.expect(ValueType::Function, "a function")?.value).map_err(napi_error)?;
+        let function =
+            WeakFunction::from_unknown(js.expect(ValueType::Function, "a function")?.value)
+                .map_err(napi_error)?;
         Ok(Self { function: Arc::new(function), name: js.name().into() })
     }
 
     pub async fn call(&self, args: A) -> Result<R> {
         let promise = self.function.call_async_catch(args).await.map_err(napi_error)?;
         match promise.await {
-            Ok(Read(reply)) => reply.map_err(|error| {
-                error.during(Kind::Plain, format!("{} returned a bad value", self.name))
+            Ok(Converted(reply)) => reply.map_err(|error| {
+                error.context(ErrorKind::Plain, format!("{} returned a bad value", self.name))
             }),
             // Left to an abort or a timeout, so that the outcome doesn't depend on when Node collects.
-            Err(error) if error.reason == COLLECTED => std::future::pending().await,
-            Err(thrown) => Err(Error::new(Kind::Thrown, thrown.reason.clone()).caused_by(thrown)),
+            Err(error) if error.reason == PROMISE_COLLECTED => std::future::pending().await,
+            Err(thrown) => {
+                Err(Error::new(ErrorKind::Thrown, thrown.reason.clone()).caused_by(thrown))
+            }
         }
     }
 
@@ -70,19 +75,19 @@ impl<R: Reply, A: ToNapiValue + 'static> Callback<R, A> {
 }
 
 /// A provider's method: still the built-in one, which runs here, or the user's.
-pub enum Method<B: ?Sized, R: Reply, A: ToNapiValue + 'static = Json> {
+pub enum Method<B: ?Sized, R: FromJs, A: ToNapiValue + 'static = Json> {
     BuiltIn(Arc<B>),
     Js(Callback<R, A>),
 }
 
 /// Something that built-in methods belong to. The facade passes it in their place.
-pub trait Owner {
-    fn behind(js: &Js<'_>) -> Option<Arc<Self>>;
+pub trait BuiltIn {
+    fn from_instance(js: &Js<'_>) -> Option<Arc<Self>>;
 }
 
-impl<B: Owner + ?Sized, R: Reply, A: ToNapiValue + 'static> Method<B, R, A> {
+impl<B: BuiltIn + ?Sized, R: FromJs, A: ToNapiValue + 'static> Method<B, R, A> {
     pub fn read(js: &Js<'_>) -> Result<Self> {
-        B::behind(js)
+        B::from_instance(js)
             .map_or_else(|| Callback::read(js).map(Self::Js), |owner| Ok(Self::BuiltIn(owner)))
     }
 
@@ -94,31 +99,31 @@ impl<B: Owner + ?Sized, R: Reply, A: ToNapiValue + 'static> Method<B, R, A> {
     }
 }
 
-impl Reply for () {
+impl FromJs for () {
     fn read(_: &Js<'_>) -> Result<Self> {
         Ok(())
     }
 }
 
-impl Reply for bool {
+impl FromJs for bool {
     fn read(js: &Js<'_>) -> Result<Self> {
         Ok(napi::JsValue::coerce_to_bool(&js.value).map_err(napi_error)?)
     }
 }
 
-impl Reply for String {
+impl FromJs for String {
     fn read(js: &Js<'_>) -> Result<Self> {
         js.string()
     }
 }
 
-impl<R: Reply> Reply for Option<R> {
+impl<R: FromJs> FromJs for Option<R> {
     fn read(js: &Js<'_>) -> Result<Self> {
-        js.maybe(R::read)
+        js.if_present(R::read)
     }
 }
 
-impl<R: Reply> Reply for Vec<R> {
+impl<R: FromJs> FromJs for Vec<R> {
     fn read(js: &Js<'_>) -> Result<Self> {
         js.list(R::read)
     }

@@ -10,52 +10,55 @@ use super::call::Call;
 use super::js::Js;
 use super::outcome::Outcome;
 use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
-use super::unread::configure;
+use super::unread::sync_with_options;
 use sandcastle_core::error::Result;
-use sandcastle_core::sandbox::container::{self, ContainerOptions, Device, Limits, Memory, Port, Product};
+use sandcastle_core::sandbox::container::{
+    self, ContainerOptions, Device, EngineKind, Memory, Port, ResourceLimits,
+};
 
 #[napi]
 pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    configure("docker()", given, |given| provider(call, given, Product::Docker))
+    sync_with_options("docker()", given, |given| provider(call, given, EngineKind::Docker))
 }
 
 #[napi]
 pub fn podman(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    configure("podman()", given, |given| {
+    sync_with_options("podman()", given, |given| {
         let keep_id = given.optional("userns", keeps_id)?.unwrap_or(true);
-        provider(call, given, Product::Podman { keep_id })
+        provider(call, given, EngineKind::Podman { keep_id })
     })
 }
 
-fn provider(call: &Call, given: &Js<'_>, product: Product) -> Result<BuiltInProvider> {
-    let group = |js: &Js<'_>| js.filled_string().or_else(|_| js.count().map(|gid| gid.to_string()));
+fn provider(call: &Call, given: &Js<'_>, product: EngineKind) -> Result<BuiltInProvider> {
+    let group =
+        |js: &Js<'_>| js.non_empty_string().or_else(|_| js.count().map(|gid| gid.to_string()));
     let device = |js: &Js<'_>| {
         Device::parse(&js.string()?)
-            .ok_or_else(|| js.refuse("/host/path[:/path][:rwm] or a CDI name"))
+            .ok_or_else(|| js.invalid("/host/path[:/path][:rwm] or a CDI name"))
     };
     let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
     networks.retain(|network| !network.is_empty());
     let options = ContainerOptions {
         tail_chars: common_options(given)?,
-        image_name: given.optional("imageName", Js::filled_string)?,
+        image_name: given.optional("imageName", Js::non_empty_string)?,
         uid: given.optional("containerUid", Js::count)?,
         gid: given.optional("containerGid", Js::count)?,
         selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
         mounts: user_mounts(call, given)?,
-        groups: given.each("groups", group)?,
-        cap_drop: given.each("capDrop", Js::filled_string)?,
-        devices: given.each("devices", device)?,
+        groups: given.optional_list("groups", group)?,
+        cap_drop: given.optional_list("capDrop", Js::non_empty_string)?,
+        devices: given.optional_list("devices", device)?,
         cpus: given.optional("cpus", |js| {
             js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
         })?,
-        limits: Limits {
+        limits: ResourceLimits {
             memory: given.optional("memory", memory)?,
             pids: given.optional("pidsLimit", pids_limit)?,
         },
-        ports: given.each("ports", port)?,
-        private_paths: given.each("privatePaths", private_path)?,
+        ports: given.optional_list("ports", port)?,
+        private_paths: given.optional_list("privatePaths", private_path)?,
         networks,
-        product,
+        engine_kind: product,
     };
     Ok(BuiltInProvider { inner: Arc::new(options.checked()?) })
 }
@@ -68,7 +71,7 @@ pub fn default_image_name(repo_dir: String) -> String {
 /// Reads a number as it would the same digits in a string.
 fn parsed<T>(js: &Js<'_>, parse: fn(&str) -> Option<T>, wanted: &str) -> Result<T> {
     let text = matches!(js.kind(), ValueType::Number | ValueType::String).then(|| js.text());
-    text.transpose()?.and_then(|text| parse(&text)).ok_or_else(|| js.refuse(wanted))
+    text.transpose()?.and_then(|text| parse(&text)).ok_or_else(|| js.invalid(wanted))
 }
 
 fn memory(js: &Js<'_>) -> Result<Memory> {
@@ -87,14 +90,14 @@ fn port(js: &Js<'_>) -> Result<Port> {
 
 fn private_path(js: &Js<'_>) -> Result<String> {
     let wanted = r#"a folder below cwd, such as "node_modules", with no wildcard, ".." or ".git""#;
-    container::private_path(&js.string()?).ok_or_else(|| js.refuse(wanted))
+    container::private_path(&js.string()?).ok_or_else(|| js.invalid(wanted))
 }
 
 fn keeps_id(js: &Js<'_>) -> Result<bool> {
     match (js.kind(), js.text().as_deref()) {
         (ValueType::String, Ok("keep-id")) => Ok(true),
         (ValueType::Boolean, Ok("false")) => Ok(false),
-        _ => Err(js.refuse(r#""keep-id" or false"#)),
+        _ => Err(js.invalid(r#""keep-id" or false"#)),
     }
 }
 
@@ -103,6 +106,6 @@ fn selinux_label(js: &Js<'_>) -> Result<Option<&'static str>> {
         (ValueType::String, Ok("z")) => Ok(Some("z")),
         (ValueType::String, Ok("Z")) => Ok(Some("Z")),
         (ValueType::Boolean, Ok("false")) => Ok(None),
-        _ => Err(js.refuse(r#""z", "Z" or false"#)),
+        _ => Err(js.invalid(r#""z", "Z" or false"#)),
     }
 }

@@ -8,12 +8,12 @@ use napi_derive::napi;
 
 use super::call::{Call, Terminal};
 use super::js::Js;
-use super::outcome::{Json, Pending, later};
+use super::outcome::{Json, Pending, async_export};
 use super::sandboxes::ExecCall;
-use super::unread::later_with;
+use super::unread::async_with_options;
 use super::{js_launcher, options};
 use sandcastle_core::error::Result;
-use sandcastle_core::run::options::{Brief, Strategy};
+use sandcastle_core::run::options::{BranchStrategy, PromptOptions};
 use sandcastle_core::run::{self as pipeline, OpenSandbox, OpenWorktree};
 use sandcastle_core::sandbox::{Provider, host};
 
@@ -27,10 +27,13 @@ fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
 
 #[napi]
 pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
-    later_with(env, call, "run()", given, |caller, given| {
-        let (looping, provider) = (options::looping(given)?, provider(given)?);
-        let place = options::placement(given, provider.tag)?;
-        let brief = Brief { may_combine: place.max_parallel.is_some(), ..options::brief(given)? };
+    async_with_options(env, call, "run()", given, |caller, given| {
+        let (looping, provider) = (options::agent_loop(given)?, provider(given)?);
+        let place = options::workspace(given, provider.files)?;
+        let brief = PromptOptions {
+            allows_prompt_and_file: place.max_parallel.is_some(),
+            ..options::prompt(given)?
+        };
         Ok(async move {
             Box::pin(pipeline::run(&caller, place, provider, brief, looping)).await.map(Json::of)
         })
@@ -44,9 +47,9 @@ pub fn interactive<'env>(
     given: Unknown<'_>,
     terminal: &Terminal,
 ) -> Pending<'env, Json> {
-    later_with(env, call, "interactive()", given, |caller, given| {
+    async_with_options(env, call, "interactive()", given, |caller, given| {
         let (provider, terminal) = (provider_or_host(given)?, Arc::clone(&terminal.inner));
-        let (place, brief) = (options::placement(given, provider.tag)?, options::brief(given)?);
+        let (place, brief) = (options::workspace(given, provider.files)?, options::prompt(given)?);
         Ok(async move {
             pipeline::interactive(&caller, place, provider, brief, &terminal).await.map(Json::of)
         })
@@ -59,9 +62,9 @@ pub fn create_sandbox<'env>(
     call: &Call,
     given: Unknown<'_>,
 ) -> Pending<'env, SandboxHandle> {
-    later_with(env, call, "createSandbox()", given, |caller, given| {
+    async_with_options(env, call, "createSandbox()", given, |caller, given| {
         let (place, provider) =
-            (options::placement_on(given, options::named_branch(given)?)?, provider(given)?);
+            (options::workspace_with(given, options::named_branch(given)?)?, provider(given)?);
         Ok(
             async move { OpenSandbox::create(&caller, place, provider).await.map(SandboxHandle::from) },
         )
@@ -74,15 +77,15 @@ pub fn create_worktree<'env>(
     call: &Call,
     given: Unknown<'_>,
 ) -> Pending<'env, WorktreeHandle> {
-    later_with(env, call, "createWorktree()", given, |caller, given| {
+    async_with_options(env, call, "createWorktree()", given, |caller, given| {
         let strategy = given.get("branchStrategy")?;
-        let place = match strategy.maybe(options::strategy)? {
-            None | Some(Strategy::Head) => {
-                return Err(strategy.refuse(
+        let place = match strategy.if_present(options::strategy)? {
+            None | Some(BranchStrategy::Head) => {
+                return Err(strategy.invalid(
                     r#""merge-to-head" or { type: "branch", branch }, as "head" has no worktree"#,
                 ));
             }
-            Some(strategy) => options::placement_on(given, strategy)?,
+            Some(strategy) => options::workspace_with(given, strategy)?,
         };
         Ok(async move {
             Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, place).await?) })
@@ -105,7 +108,7 @@ impl From<OpenSandbox> for SandboxHandle {
 impl SandboxHandle {
     #[napi(getter)]
     pub fn facts(&self) -> Json {
-        Json::of(&self.inner.facts)
+        Json::of(&self.inner.info)
     }
 
     #[napi]
@@ -115,9 +118,9 @@ impl SandboxHandle {
         call: &Call,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later_with(env, call, "sandbox.run()", given, |caller, given| {
+        async_with_options(env, call, "sandbox.run()", given, |caller, given| {
             let sandbox = Arc::clone(&self.inner);
-            let (looping, brief) = (options::looping(given)?, options::brief(given)?);
+            let (looping, brief) = (options::agent_loop(given)?, options::prompt(given)?);
             Ok(async move { sandbox.run(&caller, brief, looping).await.map(Json::of) })
         })
     }
@@ -130,9 +133,9 @@ impl SandboxHandle {
         given: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, Json> {
-        later_with(env, call, "sandbox.interactive()", given, |caller, given| {
+        async_with_options(env, call, "sandbox.interactive()", given, |caller, given| {
             let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-            let brief = options::brief(given)?;
+            let brief = options::prompt(given)?;
             Ok(async move { sandbox.interactive(&caller, brief, &terminal).await.map(Json::of) })
         })
     }
@@ -145,7 +148,7 @@ impl SandboxHandle {
         command: Unknown<'_>,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later_with(env, call, "sandbox.exec()", given, |caller, given| {
+        async_with_options(env, call, "sandbox.exec()", given, |caller, given| {
             let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
             Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
         })
@@ -154,7 +157,9 @@ impl SandboxHandle {
     #[napi]
     pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
         let sandbox = Arc::clone(&self.inner);
-        later(env, call, |caller| Ok(async move { sandbox.close(&caller).await.map(Json::of) }))
+        async_export(env, call, |caller| {
+            Ok(async move { sandbox.close(&caller).await.map(Json::of) })
+        })
     }
 }
 
@@ -167,7 +172,7 @@ pub struct WorktreeHandle {
 impl WorktreeHandle {
     #[napi(getter)]
     pub fn facts(&self) -> Json {
-        Json::of(&self.inner.facts)
+        Json::of(&self.inner.info)
     }
 
     #[napi]
@@ -177,9 +182,9 @@ impl WorktreeHandle {
         call: &Call,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later_with(env, call, "worktree.run()", given, |caller, given| {
+        async_with_options(env, call, "worktree.run()", given, |caller, given| {
             let worktree = Arc::clone(&self.inner);
-            let (looping, brief) = (options::looping(given)?, options::brief(given)?);
+            let (looping, brief) = (options::agent_loop(given)?, options::prompt(given)?);
             let (provider, hooks) = (provider(given)?, options::hooks(given)?);
             Ok(
                 async move {
@@ -197,10 +202,10 @@ impl WorktreeHandle {
         given: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, Json> {
-        later_with(env, call, "worktree.interactive()", given, |caller, given| {
+        async_with_options(env, call, "worktree.interactive()", given, |caller, given| {
             let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
             let (brief, provider, hooks) =
-                (options::brief(given)?, provider_or_host(given)?, options::hooks(given)?);
+                (options::prompt(given)?, provider_or_host(given)?, options::hooks(given)?);
             Ok(async move {
                 worktree.interactive(&caller, provider, hooks, brief, &terminal).await.map(Json::of)
             })
@@ -214,7 +219,7 @@ impl WorktreeHandle {
         call: &Call,
         given: Unknown<'_>,
     ) -> Pending<'env, SandboxHandle> {
-        later_with(env, call, "worktree.createSandbox()", given, |caller, given| {
+        async_with_options(env, call, "worktree.createSandbox()", given, |caller, given| {
             let worktree = Arc::clone(&self.inner);
             let (setup, provider) = (options::setup(given, worktree.timeouts)?, provider(given)?);
             Ok(async move {
@@ -226,6 +231,8 @@ impl WorktreeHandle {
     #[napi]
     pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
         let worktree = Arc::clone(&self.inner);
-        later(env, call, |caller| Ok(async move { Ok(Json::of(worktree.close(&caller).await)) }))
+        async_export(env, call, |caller| {
+            Ok(async move { Ok(Json::of(worktree.close(&caller).await)) })
+        })
     }
 }

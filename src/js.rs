@@ -7,8 +7,8 @@ use napi::bindgen_prelude::{
 };
 use napi::{JsValue, ValueType};
 
-use super::unread::Reads;
-use sandcastle_core::cancel::Limit;
+use super::unread::OptionTracker;
+use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Env;
 use sandcastle_core::secrets;
@@ -19,7 +19,7 @@ pub struct Js<'env> {
     name: String,
     kind: ValueType,
     /// Set for options, and inherited by their members.
-    reads: Option<Rc<Reads>>,
+    tracker: Option<Rc<OptionTracker>>,
 }
 
 pub fn member_path(object: &str, key: &str) -> String {
@@ -31,20 +31,19 @@ pub fn napi_error(error: napi::Error) -> Error {
     Error::plain(error.reason.clone())
 }
 
-
 impl<'env> Js<'env> {
     pub fn new(value: Unknown<'env>, name: impl Into<String>) -> Self {
         let kind = value.get_type().unwrap_or(ValueType::Unknown);
-        Self { value, name: name.into(), kind, reads: None }
+        Self { value, name: name.into(), kind, tracker: None }
     }
 
-    pub(super) fn tracked(self, reads: &Rc<Reads>) -> Self {
-        Self { reads: Some(Rc::clone(reads)), ..self }
+    pub(super) fn tracked(self, tracker: &Rc<OptionTracker>) -> Self {
+        Self { tracker: Some(Rc::clone(tracker)), ..self }
     }
 
     /// The same value, free to have members that nothing reads, as a provider is.
-    pub fn extensible(&self) -> Self {
-        Self { name: self.name.clone(), reads: None, ..*self }
+    pub fn untracked(&self) -> Self {
+        Self { name: self.name.clone(), tracker: None, ..*self }
     }
 
     pub fn named(&self, name: &str) -> Self {
@@ -52,7 +51,7 @@ impl<'env> Js<'env> {
     }
 
     fn child(&self, value: Unknown<'env>, name: String) -> Self {
-        Self { reads: self.reads.clone(), ..Self::new(value, name) }
+        Self { tracker: self.tracker.clone(), ..Self::new(value, name) }
     }
 
     /// An options object, whose members go by their own names.
@@ -80,15 +79,15 @@ impl<'env> Js<'env> {
         self.kind == ValueType::Object && self.value.is_array().unwrap_or(false)
     }
 
-    pub fn refuse(&self, wanted: &str) -> Error {
-        if let Some(reads) = self.reads.as_ref().filter(|_| self.is_absent()) {
-            reads.note_missing(&self.name);
+    pub fn invalid(&self, expected: &str) -> Error {
+        if let Some(tracker) = self.tracker.as_ref().filter(|_| self.is_absent()) {
+            tracker.record_missing(&self.name);
         }
         let received = match self.kind() {
             ValueType::String => self
                 .text()
                 .map(|text| {
-                    format!("{:?}", secrets::hide(&text).chars().take(60).collect::<String>())
+                    format!("{:?}", secrets::redact(&text).chars().take(60).collect::<String>())
                 })
                 .ok(),
             ValueType::Number | ValueType::Boolean | ValueType::Undefined | ValueType::Null => {
@@ -96,32 +95,38 @@ impl<'env> Js<'env> {
             }
             _ => None,
         };
-        self.refuse_as(wanted, received)
+        self.invalid_as(expected, received)
     }
 
     /// Without `received` only the type is given, as it must be for a possible secret.
-    fn refuse_as(&self, wanted: &str, received: Option<String>) -> Error {
+    fn invalid_as(&self, expected: &str, received: Option<String>) -> Error {
         let received = received.unwrap_or_else(|| match self.kind() {
             ValueType::Object if self.is_list() => "a list".into(),
             ValueType::Object => "an object".into(),
             kind => format!("a {}", kind.to_string().to_lowercase()),
         });
-        Error::plain(format!("{} must be {wanted}. Received: {received}", self.name))
+        Error::plain(format!("{} must be {expected}. Received: {received}", self.name))
     }
 
-    pub fn expect(&self, kind: ValueType, wanted: &str) -> Result<&Self> {
-        if self.kind() == kind && !self.is_list() { Ok(self) } else { Err(self.refuse(wanted)) }
+    pub fn expect(&self, kind: ValueType, expected: &str) -> Result<&Self> {
+        if self.kind() == kind && !self.is_list() { Ok(self) } else { Err(self.invalid(expected)) }
     }
 
     /// A member. Those of an absent value are absent in the same way.
     pub fn get(&self, key: &str) -> Result<Self> {
-        self.allow(key);
+        self.mark_read(key);
         let name = member_path(&self.name, key);
         if self.is_absent() {
             return Ok(self.child(self.value, name));
         }
         self.expect(ValueType::Object, "an object")?;
-        Ok(self.child(Object::from_unknown(self.value).map_err(napi_error)?.get_named_property_unchecked(key).map_err(napi_error)?, name))
+        Ok(self.child(
+            Object::from_unknown(self.value)
+                .map_err(napi_error)?
+                .get_named_property_unchecked(key)
+                .map_err(napi_error)?,
+            name,
+        ))
     }
 
     pub fn optional<T>(
@@ -129,15 +134,15 @@ impl<'env> Js<'env> {
         key: &str,
         read: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.get(key)?.maybe(read)
+        self.get(key)?.if_present(read)
     }
 
-    pub fn maybe<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
+    pub fn if_present<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
         (!self.is_absent()).then(|| read(self)).transpose()
     }
 
     /// A list that may be absent.
-    pub fn each<T>(&self, key: &str, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn optional_list<T>(&self, key: &str, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
         Ok(self.optional(key, |list| list.list(read))?.unwrap_or_default())
     }
 
@@ -147,11 +152,15 @@ impl<'env> Js<'env> {
 
     pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
         if !self.is_list() {
-            return Err(self.refuse("a list"));
+            return Err(self.invalid("a list"));
         }
         let array = Array::from_unknown(self.value).map_err(napi_error)?;
         let items = (0..array.len()).filter_map(|at| Some((at, array.get(at).transpose()?)));
-        items.map(|(at, value)| read(&self.child(value.map_err(napi_error)?, format!("{}[{at}]", self.name)))).collect()
+        items
+            .map(|(at, value)| {
+                read(&self.child(value.map_err(napi_error)?, format!("{}[{at}]", self.name)))
+            })
+            .collect()
     }
 
     /// A string, or a list of them.
@@ -159,7 +168,7 @@ impl<'env> Js<'env> {
         match self.kind() {
             ValueType::String => Ok(vec![self.text()?]),
             _ if self.is_list() => self.list(Self::string),
-            _ => Err(self.refuse("a string or a list of strings")),
+            _ => Err(self.invalid("a string or a list of strings")),
         }
     }
 
@@ -167,30 +176,35 @@ impl<'env> Js<'env> {
         self.expect(ValueType::String, "a string")?.text()
     }
 
-    pub fn filled_string(&self) -> Result<String> {
+    pub fn non_empty_string(&self) -> Result<String> {
         self.string()
             .ok()
             .filter(|text| !text.is_empty())
-            .ok_or_else(|| self.refuse("a non-empty string"))
+            .ok_or_else(|| self.invalid("a non-empty string"))
     }
 
     /// `String(value)`
     pub fn text(&self) -> Result<String> {
         match self.kind() {
             ValueType::String => Ok(String::from_unknown(self.value).map_err(napi_error)?),
-            ValueType::Symbol => Err(self.refuse("text")),
-            _ => Ok(String::from_unknown(self.value.coerce_to_string().map_err(napi_error)?.to_unknown()).map_err(napi_error)?),
+            ValueType::Symbol => Err(self.invalid("text")),
+            _ => Ok(String::from_unknown(
+                self.value.coerce_to_string().map_err(napi_error)?.to_unknown(),
+            )
+            .map_err(napi_error)?),
         }
     }
 
     pub fn boolean(&self) -> Result<bool> {
-        Ok(bool::from_unknown(self.expect(ValueType::Boolean, "true or false")?.value).map_err(napi_error)?)
+        Ok(bool::from_unknown(self.expect(ValueType::Boolean, "true or false")?.value)
+            .map_err(napi_error)?)
     }
 
     /// A number that passes `test`, which NaN must not.
-    pub fn number(&self, wanted: &str, test: impl FnOnce(f64) -> bool) -> Result<f64> {
-        let number = f64::from_unknown(self.expect(ValueType::Number, wanted)?.value).map_err(napi_error)?;
-        if test(number) { Ok(number) } else { Err(self.refuse(wanted)) }
+    pub fn number(&self, expected: &str, test: impl FnOnce(f64) -> bool) -> Result<f64> {
+        let number = f64::from_unknown(self.expect(ValueType::Number, expected)?.value)
+            .map_err(napi_error)?;
+        if test(number) { Ok(number) } else { Err(self.invalid(expected)) }
     }
 
     pub fn count(&self) -> Result<u32> {
@@ -198,17 +212,19 @@ impl<'env> Js<'env> {
     }
 
     /// A whole number from 1, or infinity.
-    pub fn at_least_one(&self) -> Result<f64> {
+    pub fn positive_integer(&self) -> Result<f64> {
         self.number("a positive integer", |n| n >= 1.0 && n.floor() == n)
     }
 
     /// A time limit in `unit`s of so many milliseconds. Only `undefined` means the default.
-    pub fn limit(&self, key: &str, (unit, ms): (&str, f64), default: Limit) -> Result<Limit> {
-        let given = self.get(key)?;
-        if self.is_absent() || given.kind() == ValueType::Undefined {
+    pub fn timeout(&self, key: &str, (unit, ms): (&str, f64), default: Timeout) -> Result<Timeout> {
+        let member = self.get(key)?;
+        if self.is_absent() || member.kind() == ValueType::Undefined {
             return Ok(default);
         }
-        Ok(Limit { ms: given.number(&format!("a positive number of {unit}"), |n| n > 0.0)? * ms })
+        Ok(Timeout {
+            ms: member.number(&format!("a positive number of {unit}"), |n| n > 0.0)? * ms,
+        })
     }
 
     pub fn entries(&self) -> Result<Vec<(String, Self)>> {
@@ -216,22 +232,23 @@ impl<'env> Js<'env> {
             return Ok(Vec::new());
         }
         if self.kind() != ValueType::Object || self.is_list() {
-            return Err(self.refuse_as("an object of names and values", None));
+            return Err(self.invalid_as("an object of names and values", None));
         }
-        let keys = Object::keys(&Object::from_unknown(self.value).map_err(napi_error)?).map_err(napi_error)?;
-        let object = self.extensible();
+        let keys = Object::keys(&Object::from_unknown(self.value).map_err(napi_error)?)
+            .map_err(napi_error)?;
+        let object = self.untracked();
         keys.into_iter().map(|key| object.get(&key).map(|value| (key, value))).collect()
     }
 
-    fn given_keys(&self) -> Vec<String> {
+    fn present_keys(&self) -> Vec<String> {
         let entries = self.entries().unwrap_or_default().into_iter();
         entries.filter(|(_, value)| !value.is_absent()).map(|(key, _)| key).collect()
     }
 
     /// Counts `key` as read, since the facade does that.
-    pub fn allow(&self, key: &str) {
-        if let Some(reads) = &self.reads {
-            reads.note(&self.name, key, || self.given_keys());
+    pub fn mark_read(&self, key: &str) {
+        if let Some(tracker) = &self.tracker {
+            tracker.record_read(&self.name, key, || self.present_keys());
         }
     }
 
@@ -251,10 +268,13 @@ impl<'env> Js<'env> {
                 matches!(value.kind(), ValueType::String | ValueType::Number | ValueType::Boolean);
             let text =
                 is_scalar.then(|| value.text()).transpose()?.filter(|text| !text.contains('\0'));
-            Ok((key, text.ok_or_else(|| value.refuse_as("a string without NUL characters", None))?))
+            Ok((
+                key,
+                text.ok_or_else(|| value.invalid_as("a string without NUL characters", None))?,
+            ))
         })
         .collect::<Result<Env>>()
-        .inspect(secrets::learn)
+        .inspect(secrets::register)
     }
 
     /// The value as one of the addon's own classes, if it is one.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use napi::ValueType;
 
-use super::callback::{Method, Reply};
+use super::callback::{FromJs, Method};
 use super::js::Js;
-use super::js_sessions::JsSessions;
+use super::js_sessions::JsSessionStore;
 use super::outcome::Json;
 use sandcastle_core::agent::meter::Meter;
-use sandcastle_core::agent::{Agent, Ask, Cli, ContextWindow, Driver, Event, PrintCommand, Usage};
-use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::agent::{
+    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, PrintCommand, Usage,
+};
+use sandcastle_core::error::{Error, ErrorKind, Result};
 
 pub fn read(js: &Js<'_>) -> Result<Agent> {
     js.expect(ValueType::Object, "an agent provider, such as claudeCode(model)")?;
@@ -28,58 +30,64 @@ pub fn read(js: &Js<'_>) -> Result<Agent> {
         env: js.env()?,
         capture_sessions: js.flag("captureSessions")?,
         can_fork: storage.optional("canFork", Js::boolean)?.unwrap_or(true),
-        is_interactive: driver.interactive.is_some(),
-        sessions: storage.maybe(JsSessions::read)?.map(|sessions| Arc::new(sessions) as _),
+        supports_interactive: driver.interactive.is_some(),
+        sessions: storage.if_present(JsSessionStore::read)?.map(|sessions| Arc::new(sessions) as _),
         driver: Arc::new(driver),
     })
 }
 
 struct JsDriver {
-    print: Method<dyn Cli, PrintCommand>,
+    print: Method<dyn AgentCli, PrintCommand>,
     /// In JavaScript, takes a batch of lines.
-    parse: Method<dyn Cli, Vec<LineEvents>>,
-    interactive: Option<Method<dyn Cli, Vec<String>>>,
-    usage: Option<Method<dyn Cli, Option<Usage>>>,
-    context_window: Option<Method<dyn Cli, Option<ContextWindow>>>,
+    parse: Method<dyn AgentCli, Vec<LineEvents>>,
+    interactive: Option<Method<dyn AgentCli, Vec<String>>>,
+    usage: Option<Method<dyn AgentCli, Option<Usage>>>,
+    context_window: Option<Method<dyn AgentCli, Option<ContextWindow>>>,
 }
 
 /// Lets a run's error carry its commits, which the value that the method threw could not.
-fn wrapped(mut error: Error) -> Error {
-    if *error.kind == Kind::Thrown {
-        *error.kind = Kind::Provider;
+fn as_provider_error(mut error: Error) -> Error {
+    if *error.kind == ErrorKind::Thrown {
+        *error.kind = ErrorKind::Provider;
     }
     error
 }
 
 #[async_trait]
-impl Driver for JsDriver {
-    async fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
+impl AgentDriver for JsDriver {
+    async fn print_command(&self, ask: &AgentRequest) -> Result<PrintCommand> {
         match &self.print {
             Method::BuiltIn(cli) => cli.print_command(ask),
-            Method::Js(callback) => callback.call(Json::of([ask])).await.map_err(wrapped),
+            Method::Js(callback) => callback.call(Json::of([ask])).await.map_err(as_provider_error),
         }
     }
 
-    async fn interactive_args(&self, ask: &Ask) -> Result<Vec<String>> {
+    async fn interactive_args(&self, ask: &AgentRequest) -> Result<Vec<String>> {
         match &self.interactive {
             Some(Method::BuiltIn(cli)) => Ok(cli.interactive_args(ask)),
-            Some(Method::Js(callback)) => callback.call(Json::of([ask])).await.map_err(wrapped),
+            Some(Method::Js(callback)) => {
+                callback.call(Json::of([ask])).await.map_err(as_provider_error)
+            }
             None => Ok(Vec::new()),
         }
     }
 
     /// The one that any method still belongs to. A wrapper of the others runs the same CLI.
-    fn speaker(&self) -> Option<&dyn Cli> {
+    fn builtin_cli(&self) -> Option<&dyn AgentCli> {
         let interactive = self.interactive.as_ref().and_then(Method::built_in);
         self.parse.built_in().or(self.print.built_in()).or(interactive)
     }
 
-    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>> {
+    async fn read_lines(
+        &self,
+        lines: &[String],
+        meter: &mut dyn Meter,
+    ) -> Result<Vec<Vec<AgentEvent>>> {
         match &self.parse {
             Method::BuiltIn(cli) => Ok(cli.read_lines(lines, meter)),
             Method::Js(callback) => {
-                let parsed = callback.call(Json::of(lines)).await.map_err(wrapped)?;
-                if let Some(cli) = self.speaker() {
+                let parsed = callback.call(Json::of(lines)).await.map_err(as_provider_error)?;
+                if let Some(cli) = self.builtin_cli() {
                     lines.iter().for_each(|line| meter.read(&cli.decode(line)));
                 }
                 Ok(parsed.into_iter().map(|events| events.0).collect())
@@ -87,14 +95,11 @@ impl Driver for JsDriver {
         }
     }
 
-    fn reads_sessions(&self) -> bool {
+    fn has_session_stats(&self) -> bool {
         self.usage.is_some() || self.context_window.is_some()
     }
 
-    async fn session_figures(
-        &self,
-        session: &str,
-    ) -> Result<(Option<Usage>, Option<ContextWindow>)> {
+    async fn session_stats(&self, session: &str) -> Result<(Option<Usage>, Option<ContextWindow>)> {
         let usage = match &self.usage {
             Some(Method::BuiltIn(cli)) => cli.session_usage(session),
             Some(Method::Js(callback)) => callback.call(Json::of([session])).await?,
@@ -109,7 +114,7 @@ impl Driver for JsDriver {
     }
 }
 
-impl Reply for PrintCommand {
+impl FromJs for PrintCommand {
     fn read(js: &Js<'_>) -> Result<Self> {
         if js.kind() != ValueType::Object {
             // Not echoed: a command may hold a secret.
@@ -120,54 +125,58 @@ impl Reply for PrintCommand {
 }
 
 /// A list of events, or the string of a lone text event.
-struct LineEvents(Vec<Event>);
+struct LineEvents(Vec<AgentEvent>);
 
-impl Reply for LineEvents {
+impl FromJs for LineEvents {
     fn read(js: &Js<'_>) -> Result<Self> {
         if js.kind() == ValueType::String {
-            return Ok(Self(vec![Event::Text { text: js.text()? }]));
+            return Ok(Self(vec![AgentEvent::Text { text: js.text()? }]));
         }
-        Ok(Self(js.list(Known::read)?.into_iter().filter_map(|known| known.0).collect()))
+        Ok(Self(js.list(KnownEvent::read)?.into_iter().filter_map(|known| known.0).collect()))
     }
 }
 
 /// An event of a type that we don't know is `None`.
-struct Known(Option<Event>);
+struct KnownEvent(Option<AgentEvent>);
 
-impl Reply for Known {
+impl FromJs for KnownEvent {
     fn read(js: &Js<'_>) -> Result<Self> {
         // A parser usually passes on whatever its agent printed, so a missing field is not fatal.
         let text = |key| js.optional(key, Js::text);
         Ok(Self(match text("type")?.as_deref() {
-            Some("text") => text("text")?.map(|text| Event::Text { text }),
+            Some("text") => text("text")?.map(|text| AgentEvent::Text { text }),
             Some("result") => {
                 let recovered = js.flag("recovered").unwrap_or(false);
-                text("result")?.map(|result| Event::Result { result, recovered })
+                text("result")?.map(|result| AgentEvent::Result { result, recovered })
             }
             Some("session_id") => {
-                text("sessionId")?.map(|session_id| Event::SessionId { session_id })
+                text("sessionId")?.map(|session_id| AgentEvent::SessionId { session_id })
             }
-            Some("error") => Some(Event::Error { message: text("message")?.unwrap_or_default() }),
-            Some("tool_call") => Some(Event::ToolCall {
+            Some("error") => {
+                Some(AgentEvent::Error { message: text("message")?.unwrap_or_default() })
+            }
+            Some("tool_call") => Some(AgentEvent::ToolCall {
                 name: text("name")?.unwrap_or_default(),
                 args: text("args")?.unwrap_or_default(),
             }),
-            Some("usage") => js.optional("usage", Usage::read)?.map(|usage| Event::Usage { usage }),
+            Some("usage") => {
+                js.optional("usage", Usage::read)?.map(|usage| AgentEvent::Usage { usage })
+            }
             Some("context_window") => js
                 .optional("contextWindow", ContextWindow::read)?
-                .map(|context_window| Event::ContextWindow { context_window }),
+                .map(|context_window| AgentEvent::ContextWindow { context_window }),
             _ => None,
         }))
     }
 }
 
-fn figure(js: &Js<'_>, key: &str) -> Result<Option<f64>> {
+fn finite_number(js: &Js<'_>, key: &str) -> Result<Option<f64>> {
     Ok(js.get(key)?.number("a number", f64::is_finite).ok())
 }
 
-impl Reply for Usage {
+impl FromJs for Usage {
     fn read(js: &Js<'_>) -> Result<Self> {
-        let count = |key| figure(js, key).map(Option::unwrap_or_default);
+        let count = |key| finite_number(js, key).map(Option::unwrap_or_default);
         Ok(Self {
             input_tokens: count("inputTokens")?,
             cache_creation_input_tokens: count("cacheCreationInputTokens")?,
@@ -177,8 +186,11 @@ impl Reply for Usage {
     }
 }
 
-impl Reply for ContextWindow {
+impl FromJs for ContextWindow {
     fn read(js: &Js<'_>) -> Result<Self> {
-        Ok(Self { tokens: figure(js, "tokens")?.unwrap_or_default(), limit: figure(js, "limit")? })
+        Ok(Self {
+            tokens: finite_number(js, "tokens")?.unwrap_or_default(),
+            limit: finite_number(js, "limit")?,
+        })
     }
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tempfile::TempDir;
 
-use sandcastle_core::cancel::{self, Cancel, Limit};
+use sandcastle_core::cancel::{self, Cancel, Timeout};
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::process::shell::quote;
 use sandcastle_core::process::{Env, Host, Output, os};
 use sandcastle_core::sandbox::{Exec, Sandbox};
 
-const LIMIT: Limit = Limit::seconds(30.0);
+const DELIVERY_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
 #[derive(Default)]
 pub struct EnvFile {
@@ -42,20 +42,20 @@ impl EnvLoader {
     ) -> Result<EnvFile> {
         // A provider that runs commands on the host may well give them all of `process.env`.
         let unset: String =
-            self.host.dropped.iter().map(|name| format!("unset {name}; ")).collect();
+            self.host.dropped_git_variables.iter().map(|name| format!("unset {name}; ")).collect();
         if env.is_empty() {
             return Ok(EnvFile { prelude: unset, _folder: None });
         }
         let exports: String =
             env.iter().map(|(key, value)| format!("export {key}={}\n", quote(value))).collect();
-        let folder = self.host.private_folder()?;
+        let folder = self.host.private_temp_dir()?;
         let file = folder.path().join("env");
         tokio::fs::write(&file, &exports).await.at("write", &file)?;
         // Some providers keep the owner, and both folders hide it from other users.
         os::set_mode(&file, 0o644).at("write", &file)?;
 
         let deliver = |cancel| async move { self.deliver(sandbox, &file, exports, &cancel).await };
-        let inside = LIMIT.run(cancel, deliver).await?.flatten().ok_or_else(|| {
+        let inside = DELIVERY_TIMEOUT.run(cancel, deliver).await?.flatten().ok_or_else(|| {
             Error::plain(
                 "cannot pass the agent's env. The sandbox needs mktemp, and the provider a working \
                  copy into it or `stdin`. Or set the variables in the provider's env",

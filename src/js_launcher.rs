@@ -12,23 +12,23 @@ use super::callback::{Callback, Method};
 use super::js::Js;
 use super::js_sandbox::JsSandbox;
 use super::outcome::Json;
-use sandcastle_core::cancel::{self, Cancel, Limit, unless_cancelled};
-use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
+use sandcastle_core::error::{Error, ErrorKind, Result};
 use sandcastle_core::process::Locked;
-use sandcastle_core::sandbox::{Launcher, Provider, Request, Sandbox, Tag};
+use sandcastle_core::sandbox::{FileSharing, LaunchRequest, Launcher, Provider, Sandbox};
 
-const START_LIMIT: Limit = Limit::seconds(120.0);
+const START_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
 pub fn provider(js: &Js<'_>) -> Result<Provider> {
-    let js = js.extensible();
+    let js = js.untracked();
     js.expect(ValueType::Object, "a sandbox provider, such as docker() or noSandbox()")?;
     let given_tag = js.get("tag")?;
     let tag = match given_tag.string().as_deref() {
-        Ok("none") => Tag::None,
-        Ok("bind-mount") => Tag::BindMount,
-        Ok("isolated") => Tag::Isolated,
+        Ok("none") => FileSharing::Host,
+        Ok("bind-mount") => FileSharing::Mounted,
+        Ok("isolated") => FileSharing::Synced,
         _ => {
-            return Err(given_tag.refuse(
+            return Err(given_tag.invalid(
                 r#""bind-mount", "isolated" or "none", as the provider factories set it"#,
             ));
         }
@@ -39,25 +39,25 @@ pub fn provider(js: &Js<'_>) -> Result<Provider> {
         Method::BuiltIn(launcher) => launcher,
         Method::Js(create) => Arc::new(JsLauncher { create, tag, name: name.clone() }),
     };
-    Ok(Provider { name, tag, env: js.env()?, launcher })
+    Ok(Provider { name, files: tag, env: js.env()?, launcher })
 }
 
 struct JsLauncher {
     create: Callback<JsSandbox, (Json, Launch)>,
-    tag: Tag,
+    tag: FileSharing,
     name: String,
 }
 
 #[async_trait]
 impl Launcher for JsLauncher {
     /// It keeps its own, which waits for a wrapped provider that has a longer one.
-    fn start_limit(&self) -> Limit {
-        Limit { ms: f64::INFINITY }
+    fn start_timeout(&self) -> Timeout {
+        Timeout { ms: f64::INFINITY }
     }
 
-    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+    async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
-        let context = Arc::new(Context::new(request, self.tag, cancel.child_token()));
+        let context = Arc::new(WrappedLaunch::new(request, self.tag, cancel.child_token()));
         let mut start = std::pin::pin!(self.start(&context));
         tokio::select! {
             started = &mut start => return started,
@@ -69,22 +69,22 @@ impl Launcher for JsLauncher {
             }
             let name = &self.name;
             let message = format!(
-                "Sandbox container start timed out after {START_LIMIT} (provider '{name}')"
+                "Sandbox container start timed out after {START_TIMEOUT} (provider '{name}')"
             );
-            Error::new(Kind::ContainerStartTimeout { timeout_ms: START_LIMIT.ms }, message)
+            Error::new(ErrorKind::ContainerStartTimeout { timeout_ms: START_TIMEOUT.ms }, message)
         })
     }
 }
 
 impl JsLauncher {
-    async fn start(&self, context: &Arc<Context>) -> Result<Arc<dyn Sandbox>> {
-        let Context { request, cancel, .. } = &**context;
+    async fn start(&self, context: &Arc<WrappedLaunch>) -> Result<Arc<dyn Sandbox>> {
+        let WrappedLaunch { request, cancel, .. } = &**context;
         let args = (Json::of(self.options(request)), Launch { context: Arc::downgrade(context) });
         // It can't be interrupted. A sandbox that arrives too late is dropped, which closes it.
         let create = self.create.clone();
         let creating = tokio::spawn(async move { create.call(args).await });
         let mut sandbox = match unless_cancelled(cancel, creating).await {
-            Ok(created) => created?.map_err(|error| context.original(error))?,
+            Ok(created) => created?.map_err(|error| context.original_error(error))?,
             Err(aborted) => {
                 context.close_all().await;
                 return Err(aborted);
@@ -92,7 +92,7 @@ impl JsLauncher {
         };
         let inner = context.started.locked().pop();
         sandbox.adopt(&request.host, inner.as_ref().map(|inner| inner.info()), cancel);
-        if self.tag == Tag::Isolated
+        if self.tag == FileSharing::Synced
             && let Err(error) = sandbox.find_home(cancel).await
         {
             sandbox.close().await.ok();
@@ -101,18 +101,20 @@ impl JsLauncher {
         Ok(Arc::new(sandbox))
     }
 
-    fn options(&self, request: &Request) -> Value {
-        let Request { worktree_path, host_repo_path, mounts, env, .. } = request;
+    fn options(&self, request: &LaunchRequest) -> Value {
+        let LaunchRequest { worktree_path, host_repo_path, mounts, env, .. } = request;
         match self.tag {
-            Tag::None => json!({ "worktreePath": worktree_path, "env": env }),
-            Tag::BindMount => json!({
+            FileSharing::Host => json!({ "worktreePath": worktree_path, "env": env }),
+            FileSharing::Mounted => json!({
                 "worktreePath": worktree_path,
                 "hostRepoPath": host_repo_path,
                 "mounts": mounts,
                 "env": env,
             }),
-            Tag::Isolated if request.interactive => json!({ "env": env, "interactive": true }),
-            Tag::Isolated => json!({ "env": env }),
+            FileSharing::Synced if request.interactive => {
+                json!({ "env": env, "interactive": true })
+            }
+            FileSharing::Synced => json!({ "env": env }),
         }
     }
 }
@@ -120,32 +122,33 @@ impl JsLauncher {
 /// A launch in progress. The facade hands it to any built-in `create` that the user's own calls.
 #[napi]
 pub struct Launch {
-    context: Weak<Context>,
+    context: Weak<WrappedLaunch>,
 }
 
 impl Launch {
     /// `None` if the launch is over, or `request` is for another worktree.
-    pub(super) fn context_for(&self, request: &Request) -> Option<Arc<Context>> {
+    pub(super) fn context_for(&self, request: &LaunchRequest) -> Option<Arc<WrappedLaunch>> {
         self.context.upgrade().filter(|context| {
-            context.tag == Tag::Isolated || context.request.worktree_path == request.worktree_path
+            context.tag == FileSharing::Synced
+                || context.request.worktree_path == request.worktree_path
         })
     }
 }
 
 /// What a wrapped provider would have been given, and has given back, that JavaScript never sees.
-pub(super) struct Context {
-    request: Request,
-    tag: Tag,
+pub(super) struct WrappedLaunch {
+    request: LaunchRequest,
+    tag: FileSharing,
     cancel: Cancel,
     launching: TaskTracker,
-    /// Those launches that have a limit beyond [`START_LIMIT`].
+    /// Those launches that have a limit beyond [`START_TIMEOUT`].
     slow: TaskTracker,
     started: Mutex<Vec<Arc<dyn Sandbox>>>,
     failure: Mutex<Option<Error>>,
 }
 
-impl Context {
-    fn new(request: Request, tag: Tag, cancel: Cancel) -> Self {
+impl WrappedLaunch {
+    fn new(request: LaunchRequest, tag: FileSharing, cancel: Cancel) -> Self {
         let (launching, slow, started, failure) = Default::default();
         let context = Self { request, tag, cancel, launching, slow, started, failure };
         // Only a closed tracker's `wait` returns. It still tracks.
@@ -158,13 +161,13 @@ impl Context {
     pub async fn launch(
         &self,
         launcher: &dyn Launcher,
-        given: Request,
+        given: LaunchRequest,
     ) -> Result<Arc<dyn Sandbox>> {
         let _launching = self.launching.token();
-        let _slow = (launcher.start_limit().ms > START_LIMIT.ms).then(|| self.slow.token());
+        let _slow = (launcher.start_timeout().ms > START_TIMEOUT.ms).then(|| self.slow.token());
         cancel::check(&self.cancel)?;
         let outer = &self.request;
-        let request = Request {
+        let request = LaunchRequest {
             repo: outer.repo.clone(),
             notices: outer.notices.clone(),
             interactive: outer.interactive,
@@ -187,15 +190,15 @@ impl Context {
     }
 
     async fn timed_out(&self) {
-        cancel::sleep(START_LIMIT.duration()).await;
+        cancel::sleep(START_TIMEOUT.duration()).await;
         while !self.slow.is_empty() {
             self.slow.wait().await;
-            cancel::sleep(START_LIMIT.duration()).await;
+            cancel::sleep(START_TIMEOUT.duration()).await;
         }
     }
 
     /// The built-in provider's own error, if the wrapper only let that through.
-    fn original(&self, thrown: Error) -> Error {
+    fn original_error(&self, thrown: Error) -> Error {
         let failure = self.failure.locked().take();
         failure.filter(|failure| thrown.message.ends_with(&failure.message)).unwrap_or(thrown)
     }

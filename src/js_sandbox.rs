@@ -8,28 +8,28 @@ use async_trait::async_trait;
 use napi::ValueType;
 use serde_json::json;
 
-use super::callback::{Callback, Method, Reply};
+use super::callback::{Callback, FromJs, Method};
 use super::js::Js;
 use super::js_env::{EnvFile, EnvLoader};
-use super::link::{Linked, call_linked};
+use super::link::{ExecArgs, call_exec};
 use super::outcome::Json;
-use sandcastle_core::cancel::{self, Cancel, Limit, unless_cancelled};
+use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Host, Output};
-use sandcastle_core::sandbox::{Exec, Info, Sandbox, Session};
+use sandcastle_core::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo};
 
 /// For a provider's `close`, which a cloud may need several tries for.
-const CLOSE_LIMIT: Limit = Limit::seconds(60.0);
+const CLOSE_TIMEOUT: Timeout = Timeout::seconds(60.0);
 
 /// What an aborted call still waits for it.
-const ABORTED_CLOSE_LIMIT: Limit = Limit::seconds(5.0);
+const ABORTED_CLOSE_TIMEOUT: Timeout = Timeout::seconds(5.0);
 
 pub struct JsSandbox {
     /// The facade's name for the user's handle.
     pub key: Option<u32>,
-    info: Info,
-    exec: Method<dyn Sandbox, Output, Linked>,
-    interactive: Option<Method<dyn Sandbox, Exit, Linked>>,
+    info: SandboxInfo,
+    exec: Method<dyn Sandbox, Output, ExecArgs>,
+    interactive: Option<Method<dyn Sandbox, ExitCode, ExecArgs>>,
     copy_in: Option<Method<dyn Sandbox, ()>>,
     copy_out: Option<Method<dyn Sandbox, ()>>,
     /// Absent for a handle that is only lent to us.
@@ -41,7 +41,7 @@ pub struct JsSandbox {
     cancel: Cancel,
 }
 
-impl Reply for JsSandbox {
+impl FromJs for JsSandbox {
     fn read(js: &Js<'_>) -> Result<Self> {
         js.expect(ValueType::Object, "a sandbox handle")?;
         // First, so that a handle that is refused for anything else is still closed.
@@ -49,12 +49,12 @@ impl Reply for JsSandbox {
         let read = || {
             Ok(Self {
                 key: js.optional("key", Js::count)?,
-                info: Info {
+                info: SandboxInfo {
                     workspace: js.get("worktreePath")?.string()?,
                     id: js.optional("sandboxId", Js::text)?,
                     home: js.optional("sandboxHomedir", Js::string)?,
                     tmp: js.optional("sandboxTmpdir", Js::string)?,
-                    ..Info::default()
+                    ..SandboxInfo::default()
                 },
                 exec: Method::read(&js.get("exec")?)?,
                 interactive: js.optional("interactiveExec", Method::read)?,
@@ -72,13 +72,13 @@ impl Reply for JsSandbox {
 
 impl JsSandbox {
     /// Takes the handle into use. `inner` describes the built-in sandbox that it wraps, if any.
-    pub(super) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&Info>, cancel: &Cancel) {
+    pub(super) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&SandboxInfo>, cancel: &Cancel) {
         (self.env_loader, self.cancel) = (Some(EnvLoader::new(host)), cancel.clone());
         if let Some(inner) = inner.filter(|inner| inner.workspace == self.info.workspace) {
-            let Info { workspace, id, home, tmp, .. } = std::mem::take(&mut self.info);
+            let SandboxInfo { workspace, id, home, tmp, .. } = std::mem::take(&mut self.info);
             let inner = inner.clone();
             let (id, home, tmp) = (id.or(inner.id), home.or(inner.home), tmp.or(inner.tmp));
-            self.info = Info { workspace, id, home, tmp, ..inner };
+            self.info = SandboxInfo { workspace, id, home, tmp, ..inner };
         }
     }
 
@@ -101,7 +101,7 @@ impl JsSandbox {
 
 #[async_trait]
 impl Sandbox for JsSandbox {
-    fn info(&self) -> &Info {
+    fn info(&self) -> &SandboxInfo {
         &self.info
     }
 
@@ -114,10 +114,10 @@ impl Sandbox for JsSandbox {
         let command = [&*env_file.prelude, &exec.command].concat();
         let stdin = exec.stdin.as_deref().map(String::from_utf8_lossy);
         let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
-        call_linked(callback, (Json::of(command), Json::of(options)), exec.lines, cancel).await
+        call_exec(callback, (Json::of(command), Json::of(options)), exec.lines, cancel).await
     }
 
-    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         let callback = match &self.interactive {
             Some(Method::BuiltIn(sandbox)) => return sandbox.interactive(session, cancel).await,
             Some(Method::Js(callback)) => callback,
@@ -131,11 +131,11 @@ impl Sandbox for JsSandbox {
         let argv: Vec<String> =
             loader.into_iter().filter(|_| !prelude.is_empty()).chain(session.argv).collect();
         let args = (Json::of(argv), Json::of(json!({ "cwd": session.cwd })));
-        Ok(call_linked(callback, args, None, cancel).await?.0)
+        Ok(call_exec(callback, args, None, cancel).await?.0)
     }
 
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
-        match self.copy_in.as_ref().ok_or_else(|| lacks("copyFileIn"))? {
+        match self.copy_in.as_ref().ok_or_else(|| missing_method("copyFileIn"))? {
             Method::BuiltIn(sandbox) => sandbox.copy_file_in(from, to, cancel).await,
             Method::Js(callback) => {
                 unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
@@ -144,7 +144,7 @@ impl Sandbox for JsSandbox {
     }
 
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
-        match self.copy_out.as_ref().ok_or_else(|| lacks("copyFileOut"))? {
+        match self.copy_out.as_ref().ok_or_else(|| missing_method("copyFileOut"))? {
             Method::BuiltIn(sandbox) => sandbox.copy_file_out(from, to, cancel).await,
             Method::Js(callback) => {
                 unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
@@ -157,12 +157,12 @@ impl Sandbox for JsSandbox {
         let Some(close) = close else { return Ok(()) };
         let aborted = async {
             self.cancel.cancelled().await;
-            cancel::sleep(ABORTED_CLOSE_LIMIT.duration()).await;
+            cancel::sleep(ABORTED_CLOSE_TIMEOUT.duration()).await;
         };
         let limit = tokio::select! {
             closed = close.call(Json::of([(); 0])) => return closed,
-            () = aborted => ABORTED_CLOSE_LIMIT,
-            () = cancel::sleep(CLOSE_LIMIT.duration()) => CLOSE_LIMIT,
+            () = aborted => ABORTED_CLOSE_TIMEOUT,
+            () = cancel::sleep(CLOSE_TIMEOUT.duration()) => CLOSE_TIMEOUT,
         };
         Err(Error::plain(format!(
             "the provider's close() has not returned after {limit}, so it may still be running"
@@ -170,7 +170,7 @@ impl Sandbox for JsSandbox {
     }
 }
 
-fn lacks(method: &str) -> Error {
+fn missing_method(method: &str) -> Error {
     Error::plain(format!("the sandbox handle has no {method}"))
 }
 
@@ -183,9 +183,9 @@ impl Drop for JsSandbox {
     }
 }
 
-struct Exit(i32);
+struct ExitCode(i32);
 
-impl Reply for Exit {
+impl FromJs for ExitCode {
     fn read(js: &Js<'_>) -> Result<Self> {
         js.expect(ValueType::Object, "an object with an exitCode")?;
         // Node reports `null` for a process that a signal killed, which is no success.
@@ -198,9 +198,13 @@ impl Reply for Exit {
     }
 }
 
-impl Reply for Output {
+impl FromJs for Output {
     fn read(js: &Js<'_>) -> Result<Self> {
         let text = |key| js.optional(key, Js::text).map(Option::unwrap_or_default);
-        Ok(Self { exit_code: Exit::read(js)?.0, stdout: text("stdout")?, stderr: text("stderr")? })
+        Ok(Self {
+            exit_code: ExitCode::read(js)?.0,
+            stdout: text("stdout")?,
+            stderr: text("stderr")?,
+        })
     }
 }

@@ -6,28 +6,28 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::callback::{Callback, Method, Reply};
+use super::callback::{Callback, FromJs, Method};
 use super::js::Js;
 use super::outcome::Json;
 use super::sandboxes::RunningSandbox;
-use sandcastle_core::agent::session::{Lookup, SessionStore, Transfer};
+use sandcastle_core::agent::session::{SessionLookup, SessionStore, SessionTransfer};
 use sandcastle_core::cancel::unless_cancelled;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Host;
 
 /// A method that is missing fails only when it is needed.
-type Storage<R, A = Json> = Option<Method<dyn SessionStore, R, A>>;
+type OptionalMethod<R, A = Json> = Option<Method<dyn SessionStore, R, A>>;
 
-pub struct JsSessions {
-    capture: Storage<(), (Json, RunningSandbox)>,
-    resume: Storage<(), (Json, RunningSandbox)>,
-    read: Storage<Option<String>>,
-    exists: Storage<bool>,
-    path: Storage<Option<String>>,
-    find: Storage<Lookup>,
+pub struct JsSessionStore {
+    capture: OptionalMethod<(), (Json, RunningSandbox)>,
+    resume: OptionalMethod<(), (Json, RunningSandbox)>,
+    read: OptionalMethod<Option<String>>,
+    exists: OptionalMethod<bool>,
+    path: OptionalMethod<Option<String>>,
+    find: OptionalMethod<SessionLookup>,
 }
 
-impl JsSessions {
+impl JsSessionStore {
     pub fn read(js: &Js<'_>) -> Result<Self> {
         Ok(Self {
             capture: js.optional("captureToHost", Method::read)?,
@@ -40,7 +40,7 @@ impl JsSessions {
     }
 
     /// The built-in store, unless the user's own code says where sessions are on the host.
-    fn in_place(&self) -> Option<&dyn SessionStore> {
+    fn built_in_store(&self) -> Option<&dyn SessionStore> {
         match &self.find {
             Some(Method::BuiltIn(store)) => Some(&**store),
             Some(Method::Js(_)) | None => None,
@@ -48,15 +48,15 @@ impl JsSessions {
     }
 }
 
-fn needed<'a, M>(method: &'a Option<M>, name: &str) -> Result<&'a M> {
+fn required<'a, M>(method: &'a Option<M>, name: &str) -> Result<&'a M> {
     method
         .as_ref()
         .ok_or_else(|| Error::plain(format!("agent.sessionStorage.{name} must be a function")))
 }
 
-async fn hand_over(
+async fn call_transfer(
     callback: &Callback<(), (Json, RunningSandbox)>,
-    transfer: &Transfer<'_>,
+    transfer: &SessionTransfer<'_>,
 ) -> Result<()> {
     let mut fields = json!({
         "hostCwd": transfer.host_cwd,
@@ -71,51 +71,51 @@ async fn hand_over(
 }
 
 #[async_trait]
-impl SessionStore for JsSessions {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
-        match needed(&self.capture, "captureToHost")? {
+impl SessionStore for JsSessionStore {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        match required(&self.capture, "captureToHost")? {
             Method::BuiltIn(store) => store.capture(transfer).await,
-            Method::Js(callback) => hand_over(callback, transfer).await,
+            Method::Js(callback) => call_transfer(callback, transfer).await,
         }
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
-        match needed(&self.resume, "resumeIntoSandbox")? {
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        match required(&self.resume, "resumeIntoSandbox")? {
             Method::BuiltIn(store) => store.resume(transfer).await,
-            Method::Js(callback) => hand_over(callback, transfer).await,
+            Method::Js(callback) => call_transfer(callback, transfer).await,
         }
     }
 
-    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
-        match self.in_place() {
+    async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        match self.built_in_store() {
             Some(store) => store.relocate(transfer).await,
             None => Ok(()),
         }
     }
 
-    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
-        match self.in_place() {
+    async fn export(&self, transfer: &SessionTransfer<'_>) -> Result<Option<PathBuf>> {
+        match self.built_in_store() {
             Some(store) => store.export(transfer).await,
             None => Ok(self.find(transfer.host, transfer.id).await?.path),
         }
     }
 
-    async fn forget(&self, transfer: &Transfer<'_>) -> Result<()> {
-        match self.in_place() {
-            Some(store) => store.forget(transfer).await,
+    async fn delete_imported(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        match self.built_in_store() {
+            Some(store) => store.delete_imported(transfer).await,
             None => Ok(()),
         }
     }
 
     async fn read_in_place(&self, host: &Host, id: &str) -> Result<Option<String>> {
-        match self.in_place() {
+        match self.built_in_store() {
             Some(store) => store.read_in_place(host, id).await,
             None => Ok(None),
         }
     }
 
     async fn path(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
-        match needed(&self.path, "hostSessionFilePath")? {
+        match required(&self.path, "hostSessionFilePath")? {
             Method::BuiltIn(store) => store.path(host, cwd, id).await,
             Method::Js(callback) => {
                 Ok(callback.call(Json::of((cwd, id))).await?.map(PathBuf::from))
@@ -123,29 +123,29 @@ impl SessionStore for JsSessions {
         }
     }
 
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
-        match needed(&self.find, "findByIdOnHost")? {
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
+        match required(&self.find, "findByIdOnHost")? {
             Method::BuiltIn(store) => store.find(host, id).await,
             Method::Js(callback) => callback.call(Json::of([id])).await,
         }
     }
 
     async fn exists(&self, host: &Host, cwd: &Path, id: &str) -> Result<bool> {
-        match needed(&self.exists, "existsOnHost")? {
+        match required(&self.exists, "existsOnHost")? {
             Method::BuiltIn(store) => store.exists(host, cwd, id).await,
             Method::Js(callback) => callback.call(Json::of((cwd, id))).await,
         }
     }
 
     async fn read(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<String>> {
-        match needed(&self.read, "readHostSession")? {
+        match required(&self.read, "readHostSession")? {
             Method::BuiltIn(store) => store.read(host, cwd, id).await,
             Method::Js(callback) => callback.call(Json::of((cwd, id))).await,
         }
     }
 }
 
-impl Reply for Lookup {
+impl FromJs for SessionLookup {
     fn read(js: &Js<'_>) -> Result<Self> {
         let path = |key| Ok::<_, Error>(js.optional(key, Js::string)?.map(PathBuf::from));
         Ok(Self { path: path("path")?, searched_root: path("searchedRoot")?.unwrap_or_default() })

@@ -10,37 +10,37 @@ use serde_json::{Value, json};
 use super::js::{Js, MILLISECONDS};
 use super::outcome::Outcome;
 use super::sandboxes::{BuiltInProvider, common_options};
-use super::unread::configure;
+use super::unread::sync_with_options;
 use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::History;
-use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_LIMIT};
+use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_TIMEOUT};
 
 /// Deeper than anything in a pod.
 const MAX_DEPTH: usize = 32;
 
 #[napi]
 pub fn kubernetes(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    configure("kubernetes()", given, |given| {
-        let name = |key| given.optional(key, Js::filled_string);
+    sync_with_options("kubernetes()", given, |given| {
+        let name = |key| given.optional(key, Js::non_empty_string);
         let part = |key| given.optional(key, object).map(Option::unwrap_or_default);
         let secret = |js: &Js<'_>| match js.kind() {
-            ValueType::Object => js.get("name")?.filled_string(),
-            _ => js.filled_string(),
+            ValueType::Object => js.get("name")?.non_empty_string(),
+            _ => js.non_empty_string(),
         };
         let options = KubernetesOptions {
             tail_chars: common_options(given)?,
-            image: given.get("imageName")?.filled_string()?,
+            image: given.get("imageName")?.non_empty_string()?,
             namespace: given.optional("namespace", namespace)?,
             context: name("context")?,
             service_account: name("serviceAccountName")?,
             runtime_class: name("runtimeClassName")?,
-            pull_secrets: given.each("imagePullSecrets", secret)?,
+            pull_secrets: given.optional_list("imagePullSecrets", secret)?,
             resources: part("resources")?,
             node_selector: part("nodeSelector")?,
-            tolerations: given.each("tolerations", object)?.into(),
+            tolerations: given.optional_list("tolerations", object)?.into(),
             pod_overrides: part("podOverrides")?,
             history: if given.flag("fullHistory")? { History::Whole } else { History::Recent },
-            start_limit: given.limit("startTimeoutMs", MILLISECONDS, START_LIMIT)?,
+            start_timeout: given.timeout("startTimeoutMs", MILLISECONDS, START_TIMEOUT)?,
             has_answered: false.into(),
         };
         Ok(BuiltInProvider { inner: Arc::new(options.checked()?) })
@@ -48,9 +48,9 @@ pub fn kubernetes(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
 }
 
 fn namespace(js: &Js<'_>) -> Result<String> {
-    let name = js.filled_string()?;
+    let name = js.non_empty_string()?;
     let is_label = name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if is_label { Ok(name) } else { Err(js.refuse("lower-case letters, digits and hyphens")) }
+    if is_label { Ok(name) } else { Err(js.invalid("lower-case letters, digits and hyphens")) }
 }
 
 /// Its fields are left for the API server to check.
@@ -74,6 +74,6 @@ fn data(js: &Js<'_>, depth: usize) -> Result<Value> {
             let set = js.entries()?.into_iter().filter(|(_, it)| it.kind() != ValueType::Undefined);
             set.map(|(key, value)| Ok((key, data(&value, depth - 1)?))).collect::<Result<_>>()?
         }
-        _ => return Err(js.refuse("JSON data, without cycles")),
+        _ => return Err(js.invalid("JSON data, without cycles")),
     })
 }

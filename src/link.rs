@@ -8,17 +8,17 @@ use napi::bindgen_prelude::PromiseRaw;
 use napi_derive::napi;
 use tokio::sync::mpsc;
 
-use super::callback::{Callback, Reply};
+use super::callback::{Callback, FromJs};
 use super::outcome::Json;
 use sandcastle_core::cancel::{self, Cancel, unless_cancelled};
 use sandcastle_core::error::Result;
 use sandcastle_core::process::{BATCH_LINES, LineSender};
 
 /// How long a provider that took the `signal` gets to act on it.
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A command, its options, and its link.
-pub(super) type Linked = (Json, Json, Link);
+pub(super) type ExecArgs = (Json, Json, Link);
 
 #[napi]
 pub struct Link {
@@ -44,16 +44,16 @@ impl Link {
     #[napi]
     pub fn watch<'env>(&self, env: &'env napi::Env) -> napi::Result<PromiseRaw<'env, bool>> {
         self.is_watched.store(true, Ordering::SeqCst);
-        let (cancel, is_over) = (self.cancel.clone(), self.is_over.clone());
+        let (cancel, finished) = (self.cancel.clone(), self.is_over.clone());
         env.spawn_future(async move {
-            cancel.run_until_cancelled(is_over.cancelled()).await;
+            cancel.run_until_cancelled(finished.cancelled()).await;
             Ok(cancel.is_cancelled())
         })
     }
 }
 
-pub(super) async fn call_linked<R: Reply>(
-    callback: &Callback<R, Linked>,
+pub(super) async fn call_exec<R: FromJs>(
+    callback: &Callback<R, ExecArgs>,
     args: (Json, Json),
     lines: Option<LineSender>,
     cancel: &Cancel,
@@ -61,20 +61,20 @@ pub(super) async fn call_linked<R: Reply>(
     cancel::check(cancel)?;
     // Unbounded, since `onLine` gives a provider no way to be told to wait.
     let (sender, mut queue) = mpsc::unbounded_channel();
-    let (is_over, is_watched) = (Cancel::new(), Arc::new(AtomicBool::new(false)));
+    let (finished, is_watched) = (Cancel::new(), Arc::new(AtomicBool::new(false)));
     let link = Link {
         lines: lines.is_some().then_some(sender),
         cancel: cancel.clone(),
-        is_over: is_over.clone(),
+        is_over: finished.clone(),
         is_watched: Arc::clone(&is_watched),
     };
     let call = async {
-        let _over = is_over.drop_guard_ref();
+        let _over = finished.drop_guard_ref();
         let mut call = std::pin::pin!(callback.call((args.0, args.1, link)));
         let result = unless_cancelled(cancel, &mut call).await;
         // A provider that never looked at the signal won't stop, so there is nothing to wait for.
         if result.is_err() && is_watched.load(Ordering::SeqCst) {
-            cancel::timeout(STOP_PATIENCE, call).await.ok();
+            cancel::timeout(STOP_TIMEOUT, call).await.ok();
         }
         result.flatten()
     };
@@ -85,7 +85,7 @@ pub(super) async fn call_linked<R: Reply>(
             tokio::select! {
                 biased;
                 1.. = queue.recv_many(&mut batch, BATCH_LINES) => drop(lines.send(batch).await),
-                () = is_over.cancelled() => return,
+                () = finished.cancelled() => return,
             }
         }
     };

@@ -9,23 +9,23 @@ use super::call::Call;
 use super::js::Js;
 use super::outcome::Outcome;
 use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
-use super::unread::configure;
+use super::unread::sync_with_options;
 use sandcastle_core::error::Result;
-use sandcastle_core::sandbox::native::{Mechanism, Native};
+use sandcastle_core::sandbox::native::{Mechanism, NativeLauncher};
 
 #[napi]
 pub fn bwrap(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    configure("bwrap()", given, |given| provider(Mechanism::Bwrap, call, given))
+    sync_with_options("bwrap()", given, |given| provider(Mechanism::Bwrap, call, given))
 }
 
 #[napi]
 pub fn seatbelt(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    configure("seatbelt()", given, |given| provider(Mechanism::Seatbelt, call, given))
+    sync_with_options("seatbelt()", given, |given| provider(Mechanism::Seatbelt, call, given))
 }
 
 fn provider(mechanism: Mechanism, call: &Call, given: &Js<'_>) -> Result<BuiltInProvider> {
     let host = &call.caller.host;
     let tail_chars = common_options(given)?;
-    let native = Native::new(mechanism, host, user_mounts(call, given)?, tail_chars)?;
+    let native = NativeLauncher::new(mechanism, host, user_mounts(call, given)?, tail_chars)?;
     Ok(BuiltInProvider { inner: Arc::new(native) })
 }

@@ -61,7 +61,7 @@ impl<T> Outcome<T> {
     }
 
     /// For a synchronous export, whose script may end before a queued write is made.
-    pub fn warning(self, warnings: Vec<String>) -> Self {
+    pub fn with_warnings(self, warnings: Vec<String>) -> Self {
         Self { warnings, ..self }
     }
 }
@@ -75,7 +75,7 @@ impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
         match outcome.result {
             Ok(value) => object.set("value", value)?,
             Err(error) => {
-                let error = secrets::hide_in(error);
+                let error = secrets::redact_error(error);
                 let (kind, message) =
                     (error.kind.clone(), serde_json::json!({ "message": error.message }));
                 let Error { fields, cause, .. } = error.with_fields(kind).with_fields(message);
@@ -93,11 +93,11 @@ impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
 
 #[napi(catch_unwind)]
 pub fn hide_secrets(text: String) -> String {
-    secrets::hide(&text).into_owned()
+    secrets::redact(&text).into_owned()
 }
 
 /// Runs a synchronous export. A panic becomes an error.
-pub fn now<T>(work: impl FnOnce() -> Result<T>) -> Outcome<T> {
+pub fn sync_export<T>(work: impl FnOnce() -> Result<T>) -> Outcome<T> {
     let panicked = |_| Err(Error::plain("Internal error in Sandcastle, please report it: a panic"));
     Outcome::new(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked))
 }
@@ -106,7 +106,7 @@ pub type Pending<'env, T> = napi::Result<PromiseRaw<'env, Outcome<T>>>;
 
 /// Runs an asynchronous export. `start` reads the arguments on Node's thread, and returns the work
 /// to do off it.
-pub fn later<'env, T, F>(
+pub fn async_export<'env, T, F>(
     env: &'env Env,
     call: &Call,
     start: impl FnOnce(Caller) -> Result<F>,
@@ -118,7 +118,7 @@ where
     let console = std::sync::Arc::clone(&call.caller.console);
     let cancel = call.caller.cancel.clone();
     // Boxed at once: each move of a run's future copies it, on what is left of JavaScript's stack.
-    let work = now(|| start(call.caller.clone()).map(Box::pin)).result;
+    let work = sync_export(|| start(call.caller.clone()).map(Box::pin)).result;
     env.spawn_future(async move {
         // A task of its own, so that a panic becomes an error.
         let result = async { tokio::spawn(cancel::scope(&cancel, work?)).await? }.await;

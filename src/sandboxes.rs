@@ -8,22 +8,24 @@ use napi_derive::napi;
 use serde_json::json;
 
 use super::call::{Call, Terminal};
-use super::callback::{Callback, Owner};
+use super::callback::{BuiltIn, Callback};
 use super::js::Js;
 use super::js_launcher::Launch;
 use super::js_sandbox::JsSandbox;
-use super::outcome::{Json, Outcome, Pending, later};
-use super::unread::{configure, later_with};
+use super::outcome::{Json, Outcome, Pending, async_export};
+use super::unread::{async_with_options, sync_with_options};
 use sandcastle_core::cancel::Cancel;
-use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::error::{Error, ErrorKind, Result};
 use sandcastle_core::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel};
 use sandcastle_core::sandbox::host::NoSandbox;
 use sandcastle_core::sandbox::mounts::Mount;
-use sandcastle_core::sandbox::{Exec, Launcher, Request, Sandbox, Session, telling};
+use sandcastle_core::sandbox::{
+    Exec, InteractiveExec, LaunchRequest, Launcher, Sandbox, forward_notices,
+};
 
 #[napi]
 pub fn no_sandbox(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    configure("noSandbox()", given, |given| {
+    sync_with_options("noSandbox()", given, |given| {
         let tail_chars = common_options(given)?;
         Ok(BuiltInProvider { inner: Arc::new(NoSandbox { tail_chars }) })
     })
@@ -38,8 +40,8 @@ pub(super) fn common_options(given: &Js<'_>) -> Result<usize> {
 }
 
 pub(super) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
-    given.each("mounts", |js| {
-        let path = |key| js.get(key)?.filled_string();
+    given.optional_list("mounts", |js| {
+        let path = |key| js.get(key)?.non_empty_string();
         Mount::resolve(
             &call.caller.host,
             &path("hostPath")?,
@@ -54,8 +56,8 @@ pub struct BuiltInProvider {
     pub(super) inner: Arc<dyn Launcher>,
 }
 
-impl Owner for dyn Launcher {
-    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+impl BuiltIn for dyn Launcher {
+    fn from_instance(js: &Js<'_>) -> Option<Arc<Self>> {
         js.instance::<BuiltInProvider>().map(|provider| Arc::clone(&provider.inner))
     }
 }
@@ -70,7 +72,7 @@ impl BuiltInProvider {
         given: Unknown<'_>,
         launch: Option<&Launch>,
     ) -> Pending<'env, RunningSandbox> {
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             let (launcher, given) = (Arc::clone(&self.inner), Js::options(given)?);
             let mount = |js: &Js<'_>| {
                 let host_path = caller.host.resolve(js.get("hostPath")?.string()?);
@@ -82,14 +84,14 @@ impl BuiltInProvider {
             };
             let worktree_path = caller.host.resolve(given.get("worktreePath")?.string()?);
             let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
-            let request = Request {
+            let request = LaunchRequest {
                 repo: None,
                 notices,
                 host_repo_path: given
                     .optional("hostRepoPath", Js::string)?
                     .map_or_else(|| worktree_path.clone(), Into::into),
                 host: Arc::clone(&caller.host),
-                mounts: given.each("mounts", mount)?,
+                mounts: given.optional_list("mounts", mount)?,
                 env: given.env()?,
                 git: None,
                 interactive: false,
@@ -102,7 +104,7 @@ impl BuiltInProvider {
                 }
                 let say = |notice: &str| caller.console.err(format!("{notice}\n"));
                 let launched =
-                    telling(noticed, say, launcher.launch(request, &caller.cancel)).await;
+                    forward_notices(noticed, say, launcher.launch(request, &caller.cancel)).await;
                 Ok(RunningSandbox { inner: launched? })
             })
         })
@@ -114,8 +116,8 @@ pub struct RunningSandbox {
     pub(super) inner: Arc<dyn Sandbox>,
 }
 
-impl Owner for dyn Sandbox {
-    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+impl BuiltIn for dyn Sandbox {
+    fn from_instance(js: &Js<'_>) -> Option<Arc<Self>> {
         js.instance::<RunningSandbox>().map(|sandbox| Arc::clone(&sandbox.inner))
     }
 }
@@ -147,7 +149,7 @@ impl RunningSandbox {
         command: Unknown<'_>,
         given: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        later_with(env, call, "exec()", given, |caller, given| {
+        async_with_options(env, call, "exec()", given, |caller, given| {
             let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
             Ok(
                 async move { exec.run(&caller.cancel, |exec| sandbox.exec(exec, &caller.cancel)).await },
@@ -164,12 +166,15 @@ impl RunningSandbox {
         cwd: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, i32> {
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-            let (argv, cwd) =
-                (Js::new(args, "args").list(Js::string)?, Js::new(cwd, "cwd").maybe(Js::string)?);
+            let (argv, cwd) = (
+                Js::new(args, "args").list(Js::string)?,
+                Js::new(cwd, "cwd").if_present(Js::string)?,
+            );
             Ok(async move {
-                let session = Session { argv, cwd, env: process::Env::new(), terminal: &terminal };
+                let session =
+                    InteractiveExec { argv, cwd, env: process::Env::new(), terminal: &terminal };
                 terminal.restoring(sandbox.interactive(session, &caller.cancel)).await
             })
         })
@@ -184,7 +189,7 @@ impl RunningSandbox {
         to: String,
     ) -> Pending<'env, ()> {
         let sandbox = Arc::clone(&self.inner);
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             Ok(async move {
                 sandbox.copy_file_in(&caller.host.resolve(from), &to, &caller.cancel).await
             })
@@ -200,7 +205,7 @@ impl RunningSandbox {
         to: String,
     ) -> Pending<'env, ()> {
         let sandbox = Arc::clone(&self.inner);
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             Ok(async move {
                 sandbox.copy_file_out(&from, &caller.host.resolve(to), &caller.cancel).await
             })
@@ -210,7 +215,7 @@ impl RunningSandbox {
     #[napi]
     pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, ()> {
         let sandbox = Arc::clone(&self.inner);
-        later(env, call, |_| Ok(async move { sandbox.close().await }))
+        async_export(env, call, |_| Ok(async move { sandbox.close().await }))
     }
 }
 
@@ -222,7 +227,7 @@ pub struct ExecCall {
 
 impl ExecCall {
     pub(super) fn read(command: Unknown<'_>, given: &Js<'_>) -> Result<Self> {
-        given.allow("signal");
+        given.mark_read("signal");
         let exec = Exec {
             cwd: given.optional("cwd", Js::string)?,
             stdin: given.optional("stdin", Js::string)?.map(Into::into),
@@ -251,7 +256,7 @@ impl ExecCall {
         let (output, forwarded) = tokio::join!(running, forward);
         forwarded?;
         output.map(Json::of).map_err(|error| match *error.kind {
-            Kind::Plain => error.during(Kind::Plain, "exec failed"),
+            ErrorKind::Plain => error.context(ErrorKind::Plain, "exec failed"),
             _ => error,
         })
     }

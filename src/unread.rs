@@ -12,25 +12,26 @@ use napi_derive::napi;
 
 use super::call::Call;
 use super::js::{Js, member_path};
-use super::outcome::{Outcome, Pending, later, now};
+use super::outcome::{Outcome, Pending, async_export, sync_export};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 
 /// The least Jaro-Winkler similarity at which one name is offered for another.
-const LEAST_SIMILARITY: f64 = 0.8;
+const MIN_SIMILARITY: f64 = 0.8;
 
 /// Runs a synchronous export on its options. `callee` is the user's name for it, such as `docker()`.
-pub fn configure<T>(
+pub fn sync_with_options<T>(
     callee: &str,
     given: Unknown<'_>,
     read: impl FnOnce(&Js<'_>) -> Result<T>,
 ) -> Outcome<T> {
     let mut warnings = Vec::new();
-    now(|| read_options(callee, given, |warning| warnings.push(warning), read)).warning(warnings)
+    sync_export(|| read_options(callee, given, |warning| warnings.push(warning), read))
+        .with_warnings(warnings)
 }
 
 /// Runs an asynchronous export on its options, as [`later`] does.
-pub fn later_with<'env, T, F>(
+pub fn async_with_options<'env, T, F>(
     env: &'env Env,
     call: &Call,
     callee: &str,
@@ -41,7 +42,7 @@ where
     T: ToNapiValue + Send + 'static,
     F: Future<Output = Result<T>> + Send + 'static,
 {
-    later(env, call, |caller| {
+    async_export(env, call, |caller| {
         let warn = |warning| call.caller.console.err(warning + "\n");
         read_options(callee, given, warn, |given| start(caller, given))
     })
@@ -50,7 +51,9 @@ where
 /// For options that the facade reads.
 #[napi]
 pub fn check_option_names(callee: String, given: Unknown<'_>, known: Vec<String>) -> Outcome<()> {
-    configure(&callee, given, |given| known.iter().try_for_each(|key| given.get(key).map(drop)))
+    sync_with_options(&callee, given, |given| {
+        known.iter().try_for_each(|key| given.get(key).map(drop))
+    })
 }
 
 fn read_options<T>(
@@ -59,11 +62,11 @@ fn read_options<T>(
     mut warn: impl FnMut(String),
     read: impl FnOnce(&Js<'_>) -> Result<T>,
 ) -> Result<T> {
-    let reads = Rc::new(Reads::default());
-    let result = read(&Js::options(given)?.tracked(&reads));
+    let tracker = Rc::new(OptionTracker::default());
+    let result = read(&Js::options(given)?.tracked(&tracker));
     // After a refusal the rest went unread, so only a misspelling of what was missing is named.
-    let missing = reads.missing.take();
-    for (option, nearest) in reads.unread() {
+    let missing = tracker.missing.take();
+    for (option, nearest) in tracker.unread() {
         if result.is_ok() || missing.as_ref().is_some_and(|missing| nearest.contains(missing)) {
             let advice = match nearest.join("` or `") {
                 names if names.is_empty() => names,
@@ -79,27 +82,27 @@ fn read_options<T>(
 
 /// What was read of one call's options.
 #[derive(Default)]
-pub struct Reads {
+pub struct OptionTracker {
     /// By each object's path.
-    objects: RefCell<BTreeMap<String, Keys>>,
+    objects: RefCell<BTreeMap<String, ObjectKeys>>,
     /// The path of a required option that was not given.
     missing: RefCell<Option<String>>,
 }
 
-struct Keys {
+struct ObjectKeys {
     given: Vec<String>,
     asked: Vec<String>,
 }
 
-impl Reads {
+impl OptionTracker {
     /// Notes that `object` was asked for `key`. `given` lists the keys that it has.
-    pub fn note(&self, object: &str, key: &str, given: impl FnOnce() -> Vec<String>) {
+    pub fn record_read(&self, object: &str, key: &str, given: impl FnOnce() -> Vec<String>) {
         let mut objects = self.objects.borrow_mut();
-        let new = || Keys { given: given(), asked: Vec::new() };
+        let new = || ObjectKeys { given: given(), asked: Vec::new() };
         objects.entry(object.into()).or_insert_with(new).asked.push(key.into());
     }
 
-    pub fn note_missing(&self, path: &str) {
+    pub fn record_missing(&self, path: &str) {
         self.missing.replace(Some(path.into()));
     }
 
@@ -107,20 +110,20 @@ impl Reads {
     fn unread(&self) -> Vec<(String, Vec<String>)> {
         let objects = self.objects.borrow();
         let mut unread = Vec::new();
-        for (object, Keys { given, asked }) in objects.iter() {
+        for (object, ObjectKeys { given, asked }) in objects.iter() {
             for key in given.iter().filter(|key| !asked.contains(key)) {
                 // The right name at the wrong depth, as in `hooks.onSandboxReady`.
                 let below = member_path(object, "");
-                let mut offers: Vec<_> = objects
+                let mut suggestions: Vec<_> = objects
                     .iter()
                     .filter(|(path, keys)| path.starts_with(&below) && keys.asked.contains(key))
                     .filter(|(path, _)| !path.contains('['))
                     .map(|(path, _)| member_path(path, key))
                     .collect();
-                if offers.is_empty() {
-                    offers.extend(nearest(key, asked).map(|known| member_path(object, known)));
+                if suggestions.is_empty() {
+                    suggestions.extend(nearest(key, asked).map(|known| member_path(object, known)));
                 }
-                unread.push((member_path(object, key), offers));
+                unread.push((member_path(object, key), suggestions));
             }
         }
         unread
@@ -134,7 +137,7 @@ fn nearest<'a>(key: &str, known: &'a [String]) -> Option<&'a str> {
         let distance = strsim::osa_distance(&key, &lower);
         let is_near = distance <= 1
             || (key.len() > 3 && lower.contains(&key))
-            || strsim::jaro_winkler(&key, &lower) >= LEAST_SIMILARITY;
+            || strsim::jaro_winkler(&key, &lower) >= MIN_SIMILARITY;
         is_near.then_some((distance, name.as_str()))
     });
     ranked.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)

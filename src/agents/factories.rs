@@ -7,97 +7,100 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
 use super::BuiltInAgent;
-use sandcastle_core::agent::session::{Roots, SessionStore, rewrite};
-use sandcastle_core::agent::{Basics, Cli, claude, codex, copilot, cursor, opencode, pi};
 use crate::js::Js;
 use crate::outcome::Outcome;
-use crate::unread::configure;
+use crate::unread::sync_with_options;
+use sandcastle_core::agent::session::{SessionDirs, SessionStore, rewrite};
+use sandcastle_core::agent::{
+    AgentCli, CommonOptions, claude, codex, copilot, cursor, opencode, pi,
+};
 use sandcastle_core::error::Result;
 
 /// The usual keys of the `sessionStorage` option.
 const SESSIONS_DIRS: [&str; 2] = ["hostSessionsDir", "sandboxSessionsDir"];
 
 /// Reads the options that all agents share, and leaves the rest to `cli`.
-fn built_in<C: Cli + 'static>(
+fn built_in<C: AgentCli + 'static>(
     (callee, model, given): (&str, Unknown<'_>, Unknown<'_>),
-    sessions: fn(Roots) -> Arc<dyn SessionStore>,
+    sessions: fn(SessionDirs) -> Arc<dyn SessionStore>,
     [host_key, sandbox_key]: [&str; 2],
-    cli: impl FnOnce(Basics, &Js<'_>) -> Result<C>,
+    cli: impl FnOnce(CommonOptions, &Js<'_>) -> Result<C>,
 ) -> Outcome<BuiltInAgent> {
-    configure(callee, given, |given| {
+    sync_with_options(callee, given, |given| {
         given.env()?;
         given.flag("captureSessions")?;
         let storage = given.get("sessionStorage")?;
-        let roots = Roots {
+        let roots = SessionDirs {
             host: storage.optional(host_key, Js::string)?.map(PathBuf::from),
             sandbox: storage.optional(sandbox_key, Js::string)?,
         };
-        let basics = Basics {
+        let common = CommonOptions {
             model: Js::new(model, "model").string()?,
-            extra_args: given.each("extraArgs", Js::string)?,
+            extra_args: given.optional_list("extraArgs", Js::string)?,
         };
-        let model = basics.model.clone();
-        Ok(BuiltInAgent { model, inner: Arc::new(cli(basics, given)?), sessions: sessions(roots) })
+        let model = common.model.clone();
+        Ok(BuiltInAgent { model, inner: Arc::new(cli(common, given)?), sessions: sessions(roots) })
     })
 }
 
 /// An option that the CLI judges. An empty one is not set.
-fn word(given: &Js<'_>, key: &str) -> Result<Option<String>> {
-    Ok(given.optional(key, Js::string)?.filter(|word| !word.is_empty()))
+fn cli_option(given: &Js<'_>, key: &str) -> Result<Option<String>> {
+    Ok(given.optional(key, Js::string)?.filter(|cli_option| !cli_option.is_empty()))
 }
 
 #[napi]
 pub fn claude_code(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
     let dirs = ["hostProjectsDir", "sandboxProjectsDir"];
-    built_in(("claudeCode()", model, given), claude::sessions, dirs, |basics, given| {
-        let (effort, permission_mode) = (word(given, "effort")?, word(given, "permissionMode")?);
-        Ok(claude::ClaudeCode { basics, effort, permission_mode })
+    built_in(("claudeCode()", model, given), claude::sessions, dirs, |common, given| {
+        let (effort, permission_mode) =
+            (cli_option(given, "effort")?, cli_option(given, "permissionMode")?);
+        Ok(claude::ClaudeCode { common, effort, permission_mode })
     })
 }
 
 #[napi]
 pub fn codex(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in(("codex()", model, given), codex::sessions, SESSIONS_DIRS, |basics, given| {
+    built_in(("codex()", model, given), codex::sessions, SESSIONS_DIRS, |common, given| {
         // Checked, since a misspelling would turn the reviews off without a word.
-        let auto_review = match word(given, "approvalsReviewer")?.as_deref() {
+        let auto_review = match cli_option(given, "approvalsReviewer")?.as_deref() {
             None | Some("user") => false,
             Some("auto_review") => true,
             Some(_) => {
-                return Err(given.get("approvalsReviewer")?.refuse(r#""user" or "auto_review""#));
+                return Err(given.get("approvalsReviewer")?.invalid(r#""user" or "auto_review""#));
             }
         };
-        Ok(codex::Codex { basics, effort: word(given, "effort")?, auto_review })
+        Ok(codex::Codex { common, effort: cli_option(given, "effort")?, auto_review })
     })
 }
 
 #[napi]
 pub fn pi(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in(("pi()", model, given), pi::sessions, SESSIONS_DIRS, |basics, given| {
-        Ok(pi::Pi { basics, thinking: word(given, "thinking")? })
+    built_in(("pi()", model, given), pi::sessions, SESSIONS_DIRS, |common, given| {
+        Ok(pi::Pi { common, thinking: cli_option(given, "thinking")? })
     })
 }
 
 #[napi]
 pub fn cursor(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
     let dirs = ["hostChatsDir", "sandboxChatsDir"];
-    built_in(("cursor()", model, given), cursor::sessions, dirs, |basics, _| {
-        Ok(cursor::Cursor { basics })
+    built_in(("cursor()", model, given), cursor::sessions, dirs, |common, _| {
+        Ok(cursor::Cursor { common })
     })
 }
 
 #[napi]
 pub fn opencode(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
     let dirs = ["hostSessionsDir", "sandboxExportDir"];
-    built_in(("opencode()", model, given), opencode::sessions, dirs, |basics, given| {
-        let (variant, agent) = (word(given, "variant")?, word(given, "agent")?);
-        Ok(opencode::OpenCode { basics, variant, agent })
+    built_in(("opencode()", model, given), opencode::sessions, dirs, |common, given| {
+        let (variant, agent) = (cli_option(given, "variant")?, cli_option(given, "agent")?);
+        Ok(opencode::OpenCode { common, variant, agent })
     })
 }
 
 #[napi]
 pub fn copilot(model: Unknown<'_>, given: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in(("copilot()", model, given), copilot::sessions, SESSIONS_DIRS, |basics, given| {
-        Ok(copilot::Copilot { basics, effort: word(given, "effort")? })
+    built_in(("copilot()", model, given), copilot::sessions, SESSIONS_DIRS, |common, given| {
+        Ok(copilot::Copilot { common, effort: cli_option(given, "effort")? })
     })
 }
 

@@ -10,37 +10,37 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
 use super::call::Call;
-use super::callback::{Owner, Reply};
+use super::callback::{BuiltIn, FromJs};
 use super::js::Js;
 use super::js_sandbox::JsSandbox;
-use super::outcome::{Json, Outcome, Pending, later, now};
-use sandcastle_core::agent::session::{SessionStore, Transfer};
-use sandcastle_core::agent::{Ask, Cli};
+use super::outcome::{Json, Outcome, Pending, async_export, sync_export};
+use sandcastle_core::agent::session::{SessionStore, SessionTransfer};
+use sandcastle_core::agent::{AgentCli, AgentRequest};
 use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::Sandbox;
 
 #[napi]
 pub struct BuiltInAgent {
     pub(super) model: String,
-    inner: Arc<dyn Cli>,
+    inner: Arc<dyn AgentCli>,
     sessions: Arc<dyn SessionStore>,
 }
 
-impl Owner for dyn Cli {
-    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+impl BuiltIn for dyn AgentCli {
+    fn from_instance(js: &Js<'_>) -> Option<Arc<Self>> {
         js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.inner))
     }
 }
 
-impl Owner for dyn SessionStore {
-    fn behind(js: &Js<'_>) -> Option<Arc<Self>> {
+impl BuiltIn for dyn SessionStore {
+    fn from_instance(js: &Js<'_>) -> Option<Arc<Self>> {
         js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.sessions))
     }
 }
 
-fn ask(given: Unknown<'_>) -> Result<Ask> {
+fn ask(given: Unknown<'_>) -> Result<AgentRequest> {
     let given = Js::options(given)?;
-    Ok(Ask {
+    Ok(AgentRequest {
         prompt: given.optional("prompt", Js::string)?.unwrap_or_default(),
         dangerously_skip_permissions: given.flag("dangerouslySkipPermissions")?,
         resume_session: given.optional("resumeSession", Js::string)?,
@@ -65,12 +65,12 @@ impl BuiltInAgent {
 
     #[napi]
     pub fn build_print_command(&self, given: Unknown<'_>) -> Outcome<Json> {
-        now(|| self.inner.print_command(&ask(given)?).map(Json::of))
+        sync_export(|| self.inner.print_command(&ask(given)?).map(Json::of))
     }
 
     #[napi]
     pub fn build_interactive_args(&self, given: Unknown<'_>) -> Outcome<Vec<String>> {
-        now(|| Ok(self.inner.interactive_args(&ask(given)?)))
+        sync_export(|| Ok(self.inner.interactive_args(&ask(given)?)))
     }
 
     #[napi(catch_unwind)]
@@ -102,7 +102,7 @@ impl BuiltInAgent {
         id: String,
     ) -> Pending<'env, bool> {
         let store = Arc::clone(&self.sessions);
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             Ok(async move { store.exists(&caller.host, Path::new(&cwd), &id).await })
         })
     }
@@ -116,7 +116,7 @@ impl BuiltInAgent {
         id: String,
     ) -> Pending<'env, Json> {
         let store = Arc::clone(&self.sessions);
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             Ok(async move { store.read(&caller.host, Path::new(&cwd), &id).await.map(Json::of) })
         })
     }
@@ -129,7 +129,7 @@ impl BuiltInAgent {
         id: String,
     ) -> Pending<'env, Json> {
         let store = Arc::clone(&self.sessions);
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             Ok(async move { store.find(&caller.host, &id).await.map(Json::of) })
         })
     }
@@ -163,7 +163,7 @@ impl BuiltInAgent {
         given: Unknown<'_>,
         direction: Direction,
     ) -> Pending<'env, ()> {
-        later(env, call, |caller| {
+        async_export(env, call, |caller| {
             let (store, given) = (Arc::clone(&self.sessions), Js::options(given)?);
             let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&given.get("handle")?)?);
             let text = |key| given.get(key)?.string();
@@ -171,7 +171,7 @@ impl BuiltInAgent {
                 (text("hostCwd")?, text("sandboxCwd")?, text("sessionId")?);
             let fork = given.flag("forkSession")?;
             Ok(async move {
-                let transfer = Transfer {
+                let transfer = SessionTransfer {
                     host: &caller.host,
                     console: &*caller.console,
                     sandbox: &sandbox,

@@ -5,30 +5,35 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use napi::ValueType;
 
-use crate::callback::{Callback, Reply};
+use crate::callback::{Callback, FromJs};
 use crate::js::{Js, MILLISECONDS, SECONDS};
 use crate::outcome::Json;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::prompt::output::{OutputSpec, Schema, Shape, Verdict};
+use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use sandcastle_core::run::budget::Budget;
 use sandcastle_core::run::options::{
-    DEFAULT_GRACE, DEFAULT_IDLE, DEFAULT_SIGNAL, LogTarget, Logging, Looping,
+    DEFAULT_COMPLETION_SIGNAL, DEFAULT_COMPLETION_TIMEOUT, DEFAULT_IDLE_TIMEOUT, LogTarget,
+    Logging, LoopOptions,
 };
-use sandcastle_core::run::retry::{DEFAULT_MAX_WAIT, Retry};
-use sandcastle_core::run::verify::{self, Verify};
-use sandcastle_core::run::{Observer, StreamEvent};
+use sandcastle_core::run::retry::{DEFAULT_MAX_WAIT, RetryPolicy};
+use sandcastle_core::run::verify::{self, VerifyOptions};
+use sandcastle_core::run::{StreamEvent, StreamObserver};
 
-pub fn looping(options: &Js<'_>) -> Result<Looping> {
-    Ok(Looping {
-        idle: options.limit("idleTimeoutSeconds", SECONDS, DEFAULT_IDLE)?,
-        grace: options.limit("completionTimeoutSeconds", SECONDS, DEFAULT_GRACE)?,
-        max_iterations: options.optional("maxIterations", Js::at_least_one)?.unwrap_or(1.0),
-        signals: options
+pub fn agent_loop(options: &Js<'_>) -> Result<LoopOptions> {
+    Ok(LoopOptions {
+        idle_timeout: options.timeout("idleTimeoutSeconds", SECONDS, DEFAULT_IDLE_TIMEOUT)?,
+        completion_timeout: options.timeout(
+            "completionTimeoutSeconds",
+            SECONDS,
+            DEFAULT_COMPLETION_TIMEOUT,
+        )?,
+        max_iterations: options.optional("maxIterations", Js::positive_integer)?.unwrap_or(1.0),
+        completion_signals: options
             .optional("completionSignal", Js::strings)?
-            .unwrap_or_else(|| vec![DEFAULT_SIGNAL.into()]),
+            .unwrap_or_else(|| vec![DEFAULT_COMPLETION_SIGNAL.into()]),
         logging: options.optional("logging", logging)?.unwrap_or_default(),
-        resume: options.optional("resumeSession", Js::string)?.filter(|id| !id.is_empty()),
-        fork: options.flag("forkSession")?,
+        resume_session: options.optional("resumeSession", Js::string)?.filter(|id| !id.is_empty()),
+        fork_session: options.flag("forkSession")?,
         output: options.optional("output", output)?,
         verify: options.optional("verify", verify)?,
         retry: options.optional("retry", retry)?,
@@ -36,24 +41,24 @@ pub fn looping(options: &Js<'_>) -> Result<Looping> {
     })
 }
 
-fn verify(js: &Js<'_>) -> Result<Verify> {
+fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
     js.expect(ValueType::Object, "an object such as { command: \"npm test\" }")?;
     let command = js.get("command")?;
-    Ok(Verify {
+    Ok(VerifyOptions {
         // A blank one would pass everything.
-        command: Some(command.filled_string()?)
+        command: Some(command.non_empty_string()?)
             .filter(|text| !text.trim().is_empty())
-            .ok_or_else(|| command.refuse("a non-empty string"))?,
-        limit: js.limit("timeoutMs", MILLISECONDS, verify::DEFAULT_LIMIT)?,
+            .ok_or_else(|| command.invalid("a non-empty string"))?,
+        timeout: js.timeout("timeoutMs", MILLISECONDS, verify::DEFAULT_TIMEOUT)?,
         max_repairs: js.optional("maxRepairs", Js::count)?.unwrap_or(0),
     })
 }
 
-fn retry(js: &Js<'_>) -> Result<Retry> {
+fn retry(js: &Js<'_>) -> Result<RetryPolicy> {
     js.expect(ValueType::Object, "an object such as { attempts: 5 }")?;
-    Ok(Retry {
-        attempts: js.get("attempts")?.at_least_one()?,
-        max_wait: js.limit("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)?,
+    Ok(RetryPolicy {
+        attempts: js.get("attempts")?.positive_integer()?,
+        max_wait: js.timeout("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)?,
     })
 }
 
@@ -71,49 +76,49 @@ fn logging(js: &Js<'_>) -> Result<Logging> {
     match kind.string().as_deref() {
         Ok("stdout") => Ok(Logging { target: LogTarget::Terminal, verbose, observer: None }),
         Ok("file") => Ok(Logging {
-            target: LogTarget::File(js.get("path")?.filled_string()?.into()),
+            target: LogTarget::File(js.get("path")?.non_empty_string()?.into()),
             observer: js
                 .optional("onAgentStreamEvent", Callback::<()>::read)?
                 .map(|observer| Arc::new(observer) as _),
             verbose,
         }),
-        _ => Err(kind.refuse(r#""file" or "stdout""#)),
+        _ => Err(kind.invalid(r#""file" or "stdout""#)),
     }
 }
 
 fn output(js: &Js<'_>) -> Result<OutputSpec> {
-    let tag = || js.get("tag")?.filled_string();
+    let tag = || js.get("tag")?.non_empty_string();
     let shape = match js.optional("_tag", Js::string)?.as_deref() {
-        Some("string") => Shape::Text { tag: tag()? },
+        Some("string") => OutputShape::Text { tag: tag()? },
         Some("object") => {
             let given = js.get("schema")?;
-            let schema = Callback::<Verdict>::read(&given)
-                .map_err(|_| given.refuse("a Standard Schema, such as zod's"))?;
-            Shape::Object { tag: tag()?, schema: Arc::new(schema) }
+            let schema = Callback::<Validation>::read(&given)
+                .map_err(|_| given.invalid("a Standard Schema, such as zod's"))?;
+            OutputShape::Object { tag: tag()?, schema: Arc::new(schema) }
         }
         _ if js.get("tags")?.is_absent() => {
-            return Err(js.refuse("Output.object(...), Output.string(...) or { tags }"));
+            return Err(js.invalid("Output.object(...), Output.string(...) or { tags }"));
         }
-        _ => Shape::Tags(js.each("tags", Js::filled_string)?),
+        _ => OutputShape::Tags(js.optional_list("tags", Js::non_empty_string)?),
     };
     Ok(OutputSpec { shape, max_retries: js.optional("maxRetries", Js::count)?.unwrap_or(0) })
 }
 
 #[async_trait]
-impl Observer for Callback<()> {
+impl StreamObserver for Callback<()> {
     async fn observe(&self, iteration: usize, events: Vec<StreamEvent>) {
         self.call(Json::of((iteration, events))).await.ok();
     }
 }
 
 #[async_trait]
-impl Schema for Callback<Verdict> {
-    async fn check(&self, json: &str) -> Result<Verdict> {
+impl OutputSchema for Callback<Validation> {
+    async fn check(&self, json: &str) -> Result<Validation> {
         self.call(Json::of([json])).await
     }
 }
 
-impl Reply for Verdict {
+impl FromJs for Validation {
     fn read(js: &Js<'_>) -> Result<Self> {
         let not_json = js.optional("syntaxError", Js::string)?.map(Self::NotJson);
         Ok(not_json

@@ -9,15 +9,15 @@ use napi_derive::napi;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{failure, misconfigured, whole};
+use super::{failure, misconfigured, non_negative_integer};
 use crate::call::Call;
-use crate::callback::{Callback, Reply};
+use crate::callback::{Callback, FromJs};
 use crate::js::Js;
-use crate::outcome::{Json, Outcome, Pending, later, now};
-use crate::unread::configure;
-use sandcastle_core::cancel::{self, Limit};
-use sandcastle_core::error::{Error, Kind, Result};
-use sandcastle_core::workflow::{Attempt, Performer, Question, Raw, Tokens};
+use crate::outcome::{Json, Outcome, Pending, async_export, sync_export};
+use crate::unread::sync_with_options;
+use sandcastle_core::cancel::{self, Timeout};
+use sandcastle_core::error::{Error, ErrorKind, Result};
+use sandcastle_core::workflow::{Attempt, Question, RawJson, TaskExecutor, TokenCounts};
 
 /// Marks the failure of a function that did its work, but whose value can't be stored.
 const HAS_RETURNED: &str = "hasReturned";
@@ -26,29 +26,29 @@ const HAS_RETURNED: &str = "hasReturned";
 const MAY_BE_RUNNING: &str = "mayBeRunning";
 
 /// How long a function gets to act on its `signal` after an abort or a timeout.
-const STOP_LIMIT: Limit = Limit::seconds(5.0);
+const STOP_TIMEOUT: Timeout = Timeout::seconds(5.0);
 
 /// What a function of the user's gave, as JSON. What it threw stays in the facade, under a ticket.
-struct Returned(Result<Option<Raw>>);
+struct TaskReturn(Result<Option<RawJson>>);
 
-impl Reply for Returned {
+impl FromJs for TaskReturn {
     fn read(js: &Js<'_>) -> Result<Self> {
         let Some(ticket) = js.optional("ticket", Js::count)? else {
             return Ok(Self(js.optional("json", Js::string)?.map(raw).transpose()));
         };
-        let error = Error::new(Kind::Thrown, js.get("message")?.string()?);
+        let error = Error::new(ErrorKind::Thrown, js.get("message")?.string()?);
         let fields = json!({ "ticket": ticket, HAS_RETURNED: js.flag(HAS_RETURNED)? });
         Ok(Self(Err(error.with_fields(fields))))
     }
 }
 
-impl Returned {
+impl TaskReturn {
     fn into_bool(self) -> Result<bool> {
         Ok(self.0?.is_some_and(|json| json.get() == "true"))
     }
 }
 
-fn raw(json: String) -> Result<Raw> {
+fn raw(json: String) -> Result<RawJson> {
     RawValue::from_string(json).map_err(|error| Error::plain(error.to_string()))
 }
 
@@ -56,8 +56,8 @@ fn raw(json: String) -> Result<Raw> {
 /// Node's event loop polls, so one for each task would slow every step of a large workflow.
 #[derive(Clone)]
 pub struct Dispatcher {
-    attempt: Callback<Returned, (Json, TaskAttempt)>,
-    accepts: Callback<Returned, (Json, Outcome<()>)>,
+    attempt: Callback<TaskReturn, (Json, TaskAttempt)>,
+    accepts: Callback<TaskReturn, (Json, Outcome<()>)>,
     /// Waits for the aborted calls that are still bringing work home, and says if there were any.
     await_aborted: Callback<bool>,
 }
@@ -72,14 +72,14 @@ impl Dispatcher {
     }
 }
 
-pub struct JsPerformer {
+pub struct JsTaskExecutor {
     dispatcher: Dispatcher,
     key: String,
     has_condition: bool,
     has_accepts: bool,
 }
 
-impl JsPerformer {
+impl JsTaskExecutor {
     pub(super) fn read(js: &Js<'_>, key: &str, dispatcher: &Dispatcher) -> Result<Self> {
         let function = |js: &Js<'_>| js.expect(ValueType::Function, "a function").map(drop);
         function(&js.get("perform")?)?;
@@ -92,14 +92,14 @@ impl JsPerformer {
     }
 
     /// Calls the task's function `name`, and gives up on one that ignores an abort or a timeout.
-    async fn call(&self, name: &str, attempt: &Arc<Attempt>) -> Result<Returned> {
+    async fn call(&self, name: &str, attempt: &Arc<Attempt>) -> Result<TaskReturn> {
         let Self { dispatcher, key, .. } = self;
         let args = (Json::of((key, name)), TaskAttempt { inner: Arc::clone(attempt) });
         let is_stuck = async {
             attempt.interrupt.cancelled().await;
-            cancel::sleep(STOP_LIMIT.duration()).await;
+            cancel::sleep(STOP_TIMEOUT.duration()).await;
             while dispatcher.await_aborted.call(Json::of([(); 0])).await.unwrap_or(false) {
-                cancel::sleep(STOP_LIMIT.duration()).await;
+                cancel::sleep(STOP_TIMEOUT.duration()).await;
             }
         };
         tokio::select! {
@@ -107,7 +107,7 @@ impl JsPerformer {
             () = is_stuck => {}
         }
         attempt.caller.console.err(format!(
-            "Sandcastle: task {key:?} did not stop within {STOP_LIMIT} of its signal, and may still \
+            "Sandcastle: task {key:?} did not stop within {STOP_TIMEOUT} of its signal, and may still \
              be running. Pass its `signal` on to whatever it waits for.\n"
         ));
         Err(Error::aborted().with_fields(json!({ MAY_BE_RUNNING: true })))
@@ -115,12 +115,12 @@ impl JsPerformer {
 }
 
 #[async_trait]
-impl Performer for JsPerformer {
-    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<Raw>> {
+impl TaskExecutor for JsTaskExecutor {
+    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<RawJson>> {
         self.call("perform", attempt).await?.0
     }
 
-    async fn is_wanted(&self, attempt: &Arc<Attempt>) -> Result<bool> {
+    async fn should_run(&self, attempt: &Arc<Attempt>) -> Result<bool> {
         Ok(!self.has_condition || self.call("condition", attempt).await?.into_bool()?)
     }
 
@@ -148,7 +148,7 @@ impl TaskAttempt {
     /// As JSON.
     #[napi(getter)]
     pub fn facts(&self) -> String {
-        serde_json::to_string(&self.inner.facts).unwrap_or_default()
+        serde_json::to_string(&self.inner.context).unwrap_or_default()
     }
 
     #[napi]
@@ -156,15 +156,17 @@ impl TaskAttempt {
         let attempt = Arc::clone(&self.inner);
         env.spawn_future(async move {
             let ended = attempt.until_ended().await;
-            Ok(now(|| ended))
+            Ok(sync_export(|| ended))
         })
     }
 
     #[napi]
     pub fn report_usage(&self, usage: Unknown<'_>) -> Outcome<()> {
-        configure("reportUsage()", usage, |usage| {
+        sync_with_options("reportUsage()", usage, |usage| {
             let usage = usage.named("usage");
-            let tokens = Tokens::read(|name| Ok(usage.optional(name, whole)?.unwrap_or(0)));
+            let tokens = TokenCounts::read(|name| {
+                Ok(usage.optional(name, non_negative_integer)?.unwrap_or(0))
+            });
             self.inner.report_usage(tokens.map_err(misconfigured)?, None)
         })
     }
@@ -172,7 +174,7 @@ impl TaskAttempt {
     #[napi]
     pub fn save<'env>(&self, env: &'env Env, call: &Call, state: String) -> Pending<'env, ()> {
         let attempt = Arc::clone(&self.inner);
-        later(env, call, |_| Ok(async move { attempt.save(raw(state)?).await }))
+        async_export(env, call, |_| Ok(async move { attempt.save(raw(state)?).await }))
     }
 
     #[napi]
@@ -184,7 +186,7 @@ impl TaskAttempt {
                 allow_free_text: js.optional("allowFreeText", Js::boolean)?,
             })
         };
-        configure("suspend()", asked, |asked| {
+        sync_with_options("suspend()", asked, |asked| {
             let question = question(asked.named("question")).map_err(misconfigured)?;
             self.inner.suspend(question, raw(state)?)
         })

@@ -15,15 +15,20 @@ use self::attempt::Dispatcher;
 use super::call::Call;
 use super::callback::Callback;
 use super::js::{Js, MILLISECONDS};
-use super::outcome::{Json, Outcome, Pending, now};
-use super::unread::{configure, later_with};
-use sandcastle_core::cancel::Limit;
+use super::outcome::{Json, Outcome, Pending, sync_export};
+use super::unread::{async_with_options, sync_with_options};
+use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::workflow::{self, Action, Address, Answer, Budget, Code, Decision, Ending, Event};
-use sandcastle_core::workflow::{Observer, Reply, Saving, Settings, Tokens};
+use sandcastle_core::workflow::{
+    self, Decision, ErrorCode, GateAction, ReplyAddress, WorkflowAnswer, WorkflowBudget,
+    WorkflowEvent, WorkflowOutcome,
+};
+use sandcastle_core::workflow::{
+    CheckpointOptions, TokenCounts, WorkflowObserver, WorkflowOptions, WorkflowReply,
+};
 
 fn misconfigured(error: Error) -> Error {
-    Code::Configuration.on(error)
+    ErrorCode::Configuration.attach(error)
 }
 
 /// Returns the task's paths, made absolute.
@@ -34,7 +39,7 @@ pub fn check_task(
     task: Unknown<'_>,
     dispatcher: Unknown<'_>,
 ) -> Outcome<Json> {
-    configure(&callee, task, |task| {
+    sync_with_options(&callee, task, |task| {
         let (host, dispatcher) = (&call.caller.host, Dispatcher::read(&Js::options(dispatcher)?)?);
         let checked = tasks::task(host, task, &dispatcher);
         checked.and_then(|_| tasks::paths(host, task)).map_err(misconfigured)
@@ -43,7 +48,7 @@ pub fn check_task(
 
 #[napi]
 pub fn check_workflow(call: &Call, workflow: Unknown<'_>) -> Outcome<()> {
-    now(|| {
+    sync_export(|| {
         tasks::graph(&call.caller.host, &Js::options(workflow)?).map(drop).map_err(misconfigured)
     })
 }
@@ -55,11 +60,12 @@ pub fn start_workflow<'env>(
     workflow: Unknown<'_>,
     given: Unknown<'_>,
 ) -> Pending<'env, (String, Vec<Outcome<()>>)> {
-    later_with(env, call, "start()", given, |caller, given| {
+    async_with_options(env, call, "start()", given, |caller, given| {
         let graph = tasks::graph(&caller.host, &Js::options(workflow)?).map_err(misconfigured)?;
-        let settings = settings(given).map_err(misconfigured)?;
+        let workflow_options = workflow_options(given).map_err(misconfigured)?;
         Ok(async move {
-            let Ending { report, errors } = workflow::start(&caller, graph, settings).await?;
+            let WorkflowOutcome { report, errors } =
+                workflow::start(&caller, graph, workflow_options).await?;
             Ok((report, errors.into_iter().map(failure).collect()))
         })
     })
@@ -67,62 +73,64 @@ pub fn start_workflow<'env>(
 
 /// An error as a value, for the facade to make a JavaScript one of.
 fn failure(error: Error) -> Outcome<()> {
-    now(|| Err(error))
+    sync_export(|| Err(error))
 }
 
-fn settings(given: &Js<'_>) -> Result<Settings> {
-    given.allow("signal");
+fn workflow_options(given: &Js<'_>) -> Result<WorkflowOptions> {
+    given.mark_read("signal");
     let budget = given.get("budget")?;
-    Ok(Settings {
-        saving: given.optional("checkpoint", saving)?,
-        replies: replies(given).map_err(|error| Code::Reply.on(error))?,
-        limit: given.limit("timeoutMs", MILLISECONDS, Limit { ms: f64::INFINITY })?,
-        concurrency: given.optional("concurrency", Js::at_least_one)?.unwrap_or(1.0) as usize,
+    Ok(WorkflowOptions {
+        checkpoint_options: given.optional("checkpoint", checkpoint_options)?,
+        replies: replies(given).map_err(|error| ErrorCode::Reply.attach(error))?,
+        timeout: given.timeout("timeoutMs", MILLISECONDS, Timeout { ms: f64::INFINITY })?,
+        concurrency: given.optional("concurrency", Js::positive_integer)?.unwrap_or(1.0) as usize,
         stops_on_error: given.optional("stopOnError", Js::boolean)?.unwrap_or(true),
-        budget: Budget {
-            attempts: budget.optional("attempts", whole)?,
-            tokens: Tokens::read(|name| budget.get("usage")?.optional(name, whole))?,
+        budget: WorkflowBudget {
+            attempts: budget.optional("attempts", non_negative_integer)?,
+            tokens: TokenCounts::read(|name| {
+                budget.get("usage")?.optional(name, non_negative_integer)
+            })?,
         },
         observer: given.optional("observe", Callback::<()>::read)?.map(|call| Arc::new(call) as _),
     })
 }
 
-fn saving(js: &Js<'_>) -> Result<Saving> {
+fn checkpoint_options(js: &Js<'_>) -> Result<CheckpointOptions> {
     let resume = |js: &Js<'_>| match js.string().as_deref() {
         Ok("retry-incomplete") => Ok(()),
-        _ => Err(js.refuse(r#""retry-incomplete""#)),
+        _ => Err(js.invalid(r#""retry-incomplete""#)),
     };
-    Ok(Saving {
-        run_id: words(&js.get("runId")?)?,
-        version: js.optional("version", words)?.unwrap_or_default(),
+    Ok(CheckpointOptions {
+        run_id: non_blank(&js.get("runId")?)?,
+        version: js.optional("version", non_blank)?.unwrap_or_default(),
         retries_incomplete: js.optional("resume", resume)?.is_some(),
         store: js.optional("store", store::read)?,
     })
 }
 
 /// A reply may be a request or a stored record, spread out, so it may have more members.
-fn replies(given: &Js<'_>) -> Result<Vec<Reply>> {
-    given.allow("answers");
-    given.allow("decisions");
-    let given = given.extensible();
-    let mut replies = given.each("answers", |js| {
-        Ok(Answer { address: address(js)?, value: js.get("value")?.string()? }.into())
+fn replies(given: &Js<'_>) -> Result<Vec<WorkflowReply>> {
+    given.mark_read("answers");
+    given.mark_read("decisions");
+    let given = given.untracked();
+    let mut replies = given.optional_list("answers", |js| {
+        Ok(WorkflowAnswer { address: address(js)?, value: js.get("value")?.string()? }.into())
     })?;
     if replies.is_empty() && !given.get("answers")?.is_absent() {
         return Err(Error::plain("answers must not be empty. Leave it out if there are none."));
     }
-    replies.extend(given.each("decisions", |js| {
+    replies.extend(given.optional_list("decisions", |js| {
         let (action, reason) = (js.get("action")?, js.get("reason")?.string()?);
-        let known = action.string().ok().and_then(|name| Action::named(&name));
-        let action = known.ok_or_else(|| action.refuse(r#""approve", "resume" or "reject""#))?;
-        Ok(Reply::from(Decision { address: address(js)?, action, reason }))
+        let known = action.string().ok().and_then(|name| GateAction::from_name(&name));
+        let action = known.ok_or_else(|| action.invalid(r#""approve", "resume" or "reject""#))?;
+        Ok(WorkflowReply::from(Decision { address: address(js)?, action, reason }))
     })?);
     Ok(replies)
 }
 
-fn address(js: &Js<'_>) -> Result<Address> {
+fn address(js: &Js<'_>) -> Result<ReplyAddress> {
     let text = |key| js.get(key)?.string();
-    Ok(Address {
+    Ok(ReplyAddress {
         execution_id: text("executionId")?,
         key: text("key")?,
         request_id: text("requestId")?,
@@ -130,18 +138,18 @@ fn address(js: &Js<'_>) -> Result<Address> {
     })
 }
 
-fn words(js: &Js<'_>) -> Result<String> {
+fn non_blank(js: &Js<'_>) -> Result<String> {
     let text = js.string().ok().filter(|text| !text.trim().is_empty());
-    text.ok_or_else(|| js.refuse("a string that is not blank"))
+    text.ok_or_else(|| js.invalid("a string that is not blank"))
 }
 
-fn whole(js: &Js<'_>) -> Result<u64> {
+fn non_negative_integer(js: &Js<'_>) -> Result<u64> {
     Ok(js.number("a non-negative integer", |n| n >= 0.0 && n.floor() == n)? as u64)
 }
 
 #[async_trait]
-impl Observer for Callback<()> {
-    async fn observe(&self, events: Vec<Event>) {
+impl WorkflowObserver for Callback<()> {
+    async fn observe(&self, events: Vec<WorkflowEvent>) {
         self.call(Json::of(events)).await.ok();
     }
 }

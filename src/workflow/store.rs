@@ -7,16 +7,18 @@ use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
-use super::{misconfigured, words};
+use super::{misconfigured, non_blank};
 use crate::call::Call;
-use crate::callback::{Callback, Reply};
+use crate::callback::{Callback, FromJs};
 use crate::js::Js;
-use crate::outcome::{Json, Outcome, Pending, later, now};
+use crate::outcome::{Json, Outcome, Pending, async_export, sync_export};
 use sandcastle_core::error::Result;
-use sandcastle_core::workflow::{Checkpoint, Encoded, Folder, Lease, Store};
+use sandcastle_core::workflow::{
+    Checkpoint, CheckpointStore, EncodedCheckpoint, FileStore, RunLease,
+};
 
-pub(super) fn read(js: &Js<'_>) -> Result<Arc<dyn Store>> {
-    let acquire = js.extensible().get("acquire")?;
+pub(super) fn read(js: &Js<'_>) -> Result<Arc<dyn CheckpointStore>> {
+    let acquire = js.untracked().get("acquire")?;
     Ok(match acquire.instance::<CheckpointFolder>() {
         Some(built_in) => Arc::new(built_in.inner.clone()),
         None => Arc::new(Callback::<JsLease>::read(&acquire)?),
@@ -30,7 +32,7 @@ struct JsLease {
     release: Callback<()>,
 }
 
-impl Reply for JsLease {
+impl FromJs for JsLease {
     fn read(js: &Js<'_>) -> Result<Self> {
         Ok(Self {
             read: Callback::read(&js.get("read")?)?,
@@ -41,20 +43,20 @@ impl Reply for JsLease {
 }
 
 #[async_trait]
-impl Store for Callback<JsLease> {
-    async fn acquire(&self, run_id: &str) -> Result<Box<dyn Lease>> {
+impl CheckpointStore for Callback<JsLease> {
+    async fn acquire(&self, run_id: &str) -> Result<Box<dyn RunLease>> {
         Ok(Box::new(self.call(Json::of([run_id])).await?))
     }
 }
 
 #[async_trait]
-impl Lease for JsLease {
+impl RunLease for JsLease {
     async fn read(&self) -> Result<Option<Checkpoint>> {
         let json = self.read.call(Json::of([(); 0])).await?;
         json.map(|json| Checkpoint::parse(json.as_bytes(), "in checkpoint.store")).transpose()
     }
 
-    async fn write(&self, checkpoint: Encoded) -> Result<()> {
+    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
         self.write.call(Json::of([checkpoint.json])).await
     }
 
@@ -65,15 +67,16 @@ impl Lease for JsLease {
 
 #[napi]
 pub struct CheckpointFolder {
-    inner: Folder,
+    inner: FileStore,
 }
 
 #[napi]
 pub fn checkpoint_folder(call: &Call, transport: Unknown<'_>) -> Outcome<CheckpointFolder> {
-    now(|| {
-        let directory = Js::options(transport).and_then(|given| words(&given.get("directory")?));
+    sync_export(|| {
+        let directory =
+            Js::options(transport).and_then(|given| non_blank(&given.get("directory")?));
         let path = call.caller.host.resolve(directory.map_err(misconfigured)?);
-        Ok(CheckpointFolder { inner: Folder { path } })
+        Ok(CheckpointFolder { inner: FileStore { path } })
     })
 }
 
@@ -91,8 +94,8 @@ impl CheckpointFolder {
         call: &Call,
         run_id: Unknown<'_>,
     ) -> Pending<'env, CheckpointLease> {
-        later(env, call, |_| {
-            let (folder, run_id) = (self.inner.clone(), words(&Js::new(run_id, "runId"))?);
+        async_export(env, call, |_| {
+            let (folder, run_id) = (self.inner.clone(), non_blank(&Js::new(run_id, "runId"))?);
             Ok(async move { Ok(CheckpointLease { inner: folder.acquire(&run_id).await?.into() }) })
         })
     }
@@ -100,7 +103,7 @@ impl CheckpointFolder {
 
 #[napi]
 pub struct CheckpointLease {
-    inner: Arc<dyn Lease>,
+    inner: Arc<dyn RunLease>,
 }
 
 #[napi]
@@ -108,7 +111,7 @@ impl CheckpointLease {
     #[napi]
     pub fn read<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Option<String>> {
         let lease = Arc::clone(&self.inner);
-        later(env, call, |_| {
+        async_export(env, call, |_| {
             Ok(async move { lease.read().await?.map(|read| Ok(read.encode()?.json)).transpose() })
         })
     }
@@ -116,7 +119,7 @@ impl CheckpointLease {
     #[napi]
     pub fn write<'env>(&self, env: &'env Env, call: &Call, json: String) -> Pending<'env, ()> {
         let lease = Arc::clone(&self.inner);
-        later(env, call, |_| {
+        async_export(env, call, |_| {
             Ok(async move {
                 lease.write(Checkpoint::parse(json.as_bytes(), "to write")?.encode()?).await
             })
@@ -126,6 +129,6 @@ impl CheckpointLease {
     #[napi]
     pub fn release<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, ()> {
         let lease = Arc::clone(&self.inner);
-        later(env, call, |_| Ok(async move { lease.release().await }))
+        async_export(env, call, |_| Ok(async move { lease.release().await }))
     }
 }

@@ -7,19 +7,21 @@ use std::sync::Arc;
 use napi::ValueType;
 use serde_json::json;
 
-use super::attempt::{Dispatcher, JsPerformer};
-use super::words;
+use super::attempt::{Dispatcher, JsTaskExecutor};
+use super::non_blank;
 use crate::agents::BuiltInAgent;
 use crate::js::Js;
 use crate::outcome::Json;
 use crate::{js_agent, js_launcher, options};
-use sandcastle_core::cancel::Limit;
+use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Host;
 use sandcastle_core::workflow::dialogue::{DEFAULT_MAX_TURNS, Dialogue};
-use sandcastle_core::workflow::{Gate, GateKind, Graph, Interaction, Job, Retry, Task, Work};
+use sandcastle_core::workflow::{
+    Gate, GateKind, Interaction, Job, Task, TaskGraph, TaskRetry, Work,
+};
 
-pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<Graph> {
+pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<TaskGraph> {
     let dispatcher = Dispatcher::read(&workflow.get("dispatcher")?)?;
     let tasks = workflow.get("tasks")?.list(|js| {
         js.expect(ValueType::Object, "a task, such as defineTask() returns")?;
@@ -32,22 +34,22 @@ pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<Graph> {
             ))),
         }
     })?;
-    Graph::new(words(&workflow.get("name")?)?, tasks)
+    TaskGraph::new(non_blank(&workflow.get("name")?)?, tasks)
 }
 
 pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
     let key = key(&js.get("key")?)?;
-    let after = js.each("after", |other| self::key(&other.extensible().get("key")?))?;
+    let after = js.optional_list("after", |other| self::key(&other.untracked().get("key")?))?;
     let work = match js.optional("kind", Js::string)?.as_deref() {
         Some("approval") => Work::Gate(gate(GateKind::Approval, js)?),
         Some("pause") => Work::Gate(gate(GateKind::Pause, js)?),
         Some("dialogue") => Work::Job(dialogue(host, js)?.into_job(actors(js)?, limit(js)?)?),
         _ => Work::Job(Job {
-            performer: Arc::new(JsPerformer::read(js, &key, dispatcher)?),
+            executor: Arc::new(JsTaskExecutor::read(js, &key, dispatcher)?),
             retry: js.optional("retry", retry)?.unwrap_or_default(),
-            limit: limit(js)?,
+            timeout: limit(js)?,
             interaction: js.optional("interaction", |js| {
-                Ok(Interaction { identity: words(&js.get("identity")?)?, actors: actors(js)? })
+                Ok(Interaction { identity: non_blank(&js.get("identity")?)?, actors: actors(js)? })
             })?,
             repository: None,
         }),
@@ -56,7 +58,7 @@ pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
 }
 
 pub fn paths(host: &Host, js: &Js<'_>) -> Result<Json> {
-    let js = js.extensible();
+    let js = js.untracked();
     let path = |key| js.optional(key, |js| path(host, js));
     Ok(Json::of(
         json!({ "repository": path("repository")?, "conversationHome": path("conversationHome")? }),
@@ -64,7 +66,7 @@ pub fn paths(host: &Host, js: &Js<'_>) -> Result<Json> {
 }
 
 fn path(host: &Host, js: &Js<'_>) -> Result<PathBuf> {
-    words(js).map(|path| host.resolve(path))
+    non_blank(js).map(|path| host.resolve(path))
 }
 
 fn key(js: &Js<'_>) -> Result<String> {
@@ -73,31 +75,31 @@ fn key(js: &Js<'_>) -> Result<String> {
             && key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
     let wanted = "a letter or digit, followed by letters, digits, dots, dashes or underscores";
-    js.string().ok().filter(is_key).ok_or_else(|| js.refuse(wanted))
+    js.string().ok().filter(is_key).ok_or_else(|| js.invalid(wanted))
 }
 
 fn actors(js: &Js<'_>) -> Result<Vec<String>> {
     let given = js.get("actors")?;
-    let actors = given.list(words)?;
+    let actors = given.list(non_blank)?;
     if actors.is_empty() || BTreeSet::from_iter(&actors).len() < actors.len() {
         return Err(Error::plain(format!("{} must be one or more distinct names", given.name())));
     }
     Ok(actors)
 }
 
-fn positive(js: &Js<'_>) -> Result<u64> {
+fn positive_integer(js: &Js<'_>) -> Result<u64> {
     Ok(js.number("a positive integer", |n| n >= 1.0 && n.fract() == 0.0)? as u64)
 }
 
-fn limit(js: &Js<'_>) -> Result<Option<Limit>> {
-    Ok(js.optional("timeoutMs", positive)?.map(|ms| Limit { ms: ms as f64 }))
+fn limit(js: &Js<'_>) -> Result<Option<Timeout>> {
+    Ok(js.optional("timeoutMs", positive_integer)?.map(|ms| Timeout { ms: ms as f64 }))
 }
 
-fn retry(js: &Js<'_>) -> Result<Retry> {
+fn retry(js: &Js<'_>) -> Result<TaskRetry> {
     let delay = |js: &Js<'_>| js.number("a number of milliseconds", |n| n >= 0.0 && n.is_finite());
-    Ok(Retry {
-        attempts: positive(&js.get("attempts")?)?,
-        delay: Limit { ms: js.optional("delayMs", delay)?.unwrap_or(0.0) },
+    Ok(TaskRetry {
+        attempts: positive_integer(&js.get("attempts")?)?,
+        delay: Timeout { ms: js.optional("delayMs", delay)?.unwrap_or(0.0) },
     })
 }
 
@@ -108,21 +110,21 @@ fn gate(kind: GateKind, js: &Js<'_>) -> Result<Gate> {
              Remove it, and check who is deciding before you call start().",
         ));
     }
-    Ok(Gate { kind, prompt: words(&js.get("prompt")?)?, actors: actors(js)? })
+    Ok(Gate { kind, prompt: non_blank(&js.get("prompt")?)?, actors: actors(js)? })
 }
 
 fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
-    let agent = js.get("agent")?.extensible();
+    let agent = js.get("agent")?.untracked();
     let model = |method| Some(agent.get(method).ok()?.instance::<BuiltInAgent>()?.model.clone());
     Ok(Dialogue {
         repository: path(host, &js.get("repository")?)?,
         agent: js_agent::read(&agent)?,
         model: model("buildPrintCommand").or_else(|| model("parseStreamLine")),
-        brief: words(&js.get("brief")?)?,
+        brief: non_blank(&js.get("brief")?)?,
         provider: js_launcher::provider(&js.get("sandboxProvider")?)?,
         bootstrap: js.optional("bootstrap", Js::boolean)?.unwrap_or(true),
         home: js.optional("conversationHome", |js| path(host, js))?,
-        max_turns: js.optional("maxTurns", positive)?.unwrap_or(DEFAULT_MAX_TURNS),
+        max_turns: js.optional("maxTurns", positive_integer)?.unwrap_or(DEFAULT_MAX_TURNS),
         hooks: options::hooks(js)?,
         trust_drivers: js.flag("trustRepoGitDrivers")?,
     })

@@ -1,21 +1,21 @@
 //! `sandcastle answer`
 
-use super::ask::{self, Choice};
-use super::questions::{Found, Source, describe, heading};
+use super::ask::{self, MenuItem};
+use super::questions::{CheckpointArgs, StoredRequests, describe, heading};
 use super::{Cli, text};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::shell;
 use sandcastle_core::run::Caller;
-use sandcastle_core::workflow::{Accepted, Request};
+use sandcastle_core::workflow::{Accepted, RequestSummary};
 
 const DEFAULT_REASON: &str = "Decided with `sandcastle answer`";
 
 /// The shortest start of an id that is taken for one.
-const LEAST_ID: usize = 4;
+const MIN_ID_PREFIX: usize = 4;
 
 /// Records an answer or an approval, for the workflow's next start() to pick up
 #[derive(clap::Args)]
-pub struct Answer {
+pub struct AnswerCommand {
     /// The id that `sandcastle questions` shows, or the task's key
     question: Option<String>,
     /// Literal text; for a gate, approve, resume or reject. Asked for if left out
@@ -30,10 +30,10 @@ pub struct Answer {
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
-    source: Source,
+    source: CheckpointArgs,
 }
 
-impl Answer {
+impl AnswerCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let mut words = self.question.into_iter().chain(self.answer).chain(self.after_dashes);
         let (question, answer) = (words.next(), words.next());
@@ -41,9 +41,9 @@ impl Answer {
             return Err(Error::plain("Put the answer in quotes, and any flags before `--`."));
         }
 
-        let Found { folder, requests, .. } = self.source.read(caller).await?;
+        let StoredRequests { folder, requests, .. } = self.source.read(caller).await?;
         let folder = folder.ok_or_else(|| none_waiting(None))?;
-        let request = choose(caller, requests, question.as_deref()).await?;
+        let request = choose_request(caller, requests, question.as_deref()).await?;
         let is_asked = answer.is_none();
         let value = match answer {
             Some(value) => value,
@@ -61,9 +61,10 @@ impl Answer {
             None => DEFAULT_REASON.into(),
         };
         let outcome =
-            match folder.post(&request.run_id, request.reply(actor, value, reason)?).await? {
-                Accepted::Now => "Recorded. The workflow's next start() will pick it up.",
-                Accepted::Before => "That was already recorded.",
+            match folder.submit_reply(&request.run_id, request.reply(actor, value, reason)?).await?
+            {
+                Accepted::New => "Recorded. The workflow's next start() will pick it up.",
+                Accepted::Duplicate => "That was already recorded.",
             };
         caller.console.out(format!("{}\n{outcome}\n", heading(&request)));
         Ok(0)
@@ -81,7 +82,7 @@ pub fn check_flags(argv: &[String]) -> Result<()> {
         Some((typo, flag)) => Err(Error::plain(format!(
             "Unknown flag {typo:?}. Did you mean --{flag}? If that is your answer, put `--` \
              before it: sandcastle answer <id> -- {}",
-            shell::word(typo)
+            shell::quote_if_needed(typo)
         ))),
         None => Ok(()),
     }
@@ -90,25 +91,26 @@ pub fn check_flags(argv: &[String]) -> Result<()> {
 /// The flag of this command that `word` is a slip or two of the finger away from.
 fn mistyped_flag(word: &str) -> Option<String> {
     let name = word.strip_prefix('-')?.trim_start_matches('-').split('=').next()?;
-    let command = <Answer as clap::Args>::augment_args(clap::Command::new("answer"));
+    let command = <AnswerCommand as clap::Args>::augment_args(clap::Command::new("answer"));
     let mut flags =
         command.get_arguments().filter_map(clap::Arg::get_long).chain(["help", "version"]);
     let is_near = |flag: &&str| {
-        let slips = if flag.len() > 4 { 2 } else { 1 };
-        strsim::damerau_levenshtein(&name.to_lowercase(), flag) <= slips
+        let max_distance = if flag.len() > 4 { 2 } else { 1 };
+        strsim::damerau_levenshtein(&name.to_lowercase(), flag) <= max_distance
     };
     let is_exact = |flag: &&str| word.split('=').next() == Some(&format!("--{flag}"));
     flags.find(is_near).filter(|flag| !is_exact(flag)).map(str::to_owned)
 }
 
-async fn choose(
+async fn choose_request(
     caller: &Caller,
-    mut requests: Vec<Request>,
+    mut requests: Vec<RequestSummary>,
     name: Option<&str>,
-) -> Result<Request> {
+) -> Result<RequestSummary> {
     if let Some(name) = name {
-        requests
-            .retain(|one| one.key == name || (name.len() >= LEAST_ID && one.id.starts_with(name)));
+        requests.retain(|one| {
+            one.key == name || (name.len() >= MIN_ID_PREFIX && one.id.starts_with(name))
+        });
     }
     // A settled request is meant only if it is named, and no open one is.
     if name.is_none() || requests.len() > 1 {
@@ -117,12 +119,12 @@ async fn choose(
     if requests.len() < 2 {
         return requests.pop().ok_or_else(|| none_waiting(name));
     }
-    if !ask::is_possible() {
+    if !ask::has_terminal() {
         let headings: Vec<_> = requests.iter().map(heading).collect();
         let headings = headings.join("\n");
         return Err(Error::plain(format!("Several are waiting. Name one by its id:\n{headings}")));
     }
-    let choices = requests.into_iter().map(|request| Choice {
+    let choices = requests.into_iter().map(|request| MenuItem {
         label: heading(&request),
         hint: text::line(&format!("{:.60}", request.question.question)),
         value: request,
@@ -137,11 +139,11 @@ fn none_waiting(name: Option<&str>) -> Error {
     })
 }
 
-async fn ask_value(caller: &Caller, request: &Request) -> Result<String> {
+async fn ask_value(caller: &Caller, request: &RequestSummary) -> Result<String> {
     if !request.is_open {
         return Err(Error::plain(format!("{}\nThat one is already settled.", heading(request))));
     }
-    if !ask::is_possible() {
+    if !ask::has_terminal() {
         return Err(Error::plain(format!(
             "There is no terminal to ask on. Give the answer: sandcastle answer {} <answer>",
             request.id
@@ -161,10 +163,10 @@ async fn ask_value(caller: &Caller, request: &Request) -> Result<String> {
     ask::text(caller, "Type your answer", None).await
 }
 
-async fn ask_actor(caller: &Caller, request: &Request) -> Result<String> {
+async fn ask_actor(caller: &Caller, request: &RequestSummary) -> Result<String> {
     match &request.actors[..] {
         [only] => Ok(only.clone()),
-        actors @ [_, ..] if ask::is_possible() => {
+        actors @ [_, ..] if ask::has_terminal() => {
             let offered = actors.iter().map(|actor| choice(actor.clone(), actor)).collect();
             ask::select(caller, "Who is answering?", offered).await
         }
@@ -174,8 +176,8 @@ async fn ask_actor(caller: &Caller, request: &Request) -> Result<String> {
     }
 }
 
-fn choice<T>(value: T, label: &str) -> Choice<T> {
-    Choice { value, label: text::line(label), hint: String::new() }
+fn choice<T>(value: T, label: &str) -> MenuItem<T> {
+    MenuItem { value, label: text::line(label), hint: String::new() }
 }
 
 #[cfg(test)]

@@ -9,18 +9,22 @@ use sandcastle_core::process::Terminal;
 use sandcastle_core::run::Caller;
 
 /// Prompts are drawn on stderr.
-pub fn is_possible() -> bool {
+pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-pub struct Choice<T> {
+pub struct MenuItem<T> {
     pub value: T,
     pub label: String,
     pub hint: String,
 }
 
 /// The first choice is preselected.
-pub async fn select<T>(caller: &Caller, question: &str, mut choices: Vec<Choice<T>>) -> Result<T> {
+pub async fn select<T>(
+    caller: &Caller,
+    question: &str,
+    mut choices: Vec<MenuItem<T>>,
+) -> Result<T> {
     let question = question.to_owned();
     let items: Vec<_> =
         choices.iter().enumerate().map(|(at, c)| (at, c.label.clone(), c.hint.clone())).collect();
@@ -51,7 +55,7 @@ async fn prompt<T: Send + 'static>(
     console::set_colors_enabled_stderr(caller.console.has_colour());
     console::set_colors_enabled(caller.console.has_colour());
     // A signal ends the process while the prompt has the cursor hidden and the keyboard raw.
-    let terminal = Terminal::open([0, 2, 2], Vec::new(), Arc::clone(&caller.host.ledger))?;
+    let terminal = Terminal::open([0, 2, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
     let asking = unless_cancelled(&caller.cancel, blocking(move || Ok(interact())));
     let answer = terminal.restoring(asking).await??;
     answer.map_err(|error| match error.kind() {

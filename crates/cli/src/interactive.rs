@@ -7,21 +7,21 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::ask::{self, Choice};
-use super::offer::{self, Agent, by_name};
+use super::ask::{self, MenuItem};
+use super::offer::{self, BuiltinAgent, by_name};
 use super::project::{self, Project};
-use super::sandboxes::{self, KINDS, Kind, Unconfined};
+use super::sandboxes::{self, BUILTIN_SANDBOXES, BuiltinSandbox, NoSandbox};
 use super::scripts::Scripts;
 use super::text;
 use sandcastle_core::agent::plain;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::process::{Env, Terminal};
-use sandcastle_core::prompt::{Args, dotenv};
-use sandcastle_core::git::{Repo, Target, names};
 use sandcastle_core::events::{Style, plural};
-use sandcastle_core::run::options::{Brief, Placement, Setup, Strategy};
+use sandcastle_core::git::{Repo, TargetBranch, names};
+use sandcastle_core::process::{Env, Terminal};
+use sandcastle_core::prompt::{PromptArgs, dotenv};
+use sandcastle_core::run::options::{BranchStrategy, PromptOptions, SetupOptions, WorktreeOptions};
 use sandcastle_core::run::{self, Caller};
-use sandcastle_core::sandbox::Tag;
+use sandcastle_core::sandbox::FileSharing;
 
 /// Work with an agent in its own interface, with no script to write
 ///
@@ -31,18 +31,18 @@ use sandcastle_core::sandbox::Tag;
 /// code.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
-pub struct Interactive {
+pub struct InteractiveCommand {
     /// What to tell the agent first
     prompt: Option<String>,
     /// The agent
-    #[arg(long, value_parser = by_name::<Agent>())]
-    agent: Option<Agent>,
+    #[arg(long, value_parser = by_name::<BuiltinAgent>())]
+    agent: Option<BuiltinAgent>,
     /// The agent's model
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Where the agent runs
     #[arg(long, value_parser = sandboxes::parser(|_| true))]
-    sandbox: Option<&'static dyn Kind>,
+    sandbox: Option<&'static dyn BuiltinSandbox>,
     /// Work on this branch, in a worktree [default: work in your checkout]
     #[arg(long)]
     branch: Option<String>,
@@ -54,7 +54,7 @@ pub struct Interactive {
 /// What both a session's result and its error carry.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Ending {
+struct SessionSummary {
     commits: Vec<Commit>,
     branch: String,
     preserved_worktree_path: Option<PathBuf>,
@@ -66,12 +66,12 @@ struct Commit {
     sha: String,
 }
 
-impl Interactive {
+impl InteractiveCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         self.branch.as_deref().map(names::check_branch).transpose()?;
         let repo = project::open_repo(caller).await?;
         let Project { dir, home } = Project::find(&repo).await?;
-        let scripts = Scripts::of(&home);
+        let scripts = Scripts::read(&home);
         let (agent, model, kind) = self.choose(caller, &scripts).await?;
 
         let mut provider =
@@ -80,28 +80,28 @@ impl Interactive {
             provider.env = dotenv::load(&home.join(".sandcastle/.env"), &caller.host).await?;
         }
         let strategy = match self.branch {
-            Some(branch) => Strategy::Branch { branch, base: None },
-            None if provider.tag == Tag::Isolated => Strategy::MergeToHead,
-            None => Strategy::Head,
+            Some(branch) => BranchStrategy::Branch { branch, base: None },
+            None if provider.files == FileSharing::Synced => BranchStrategy::MergeToHead,
+            None => BranchStrategy::Head,
         };
-        let place = Placement {
+        let place = WorktreeOptions {
             cwd: Some(dir),
             strategy,
             trust_drivers: false,
             submodules: false,
             max_parallel: None,
-            setup: Setup::default(),
+            setup: SetupOptions::default(),
         };
-        let brief = Brief {
+        let brief = PromptOptions {
             agent: plain::agent(agent.name, model)?,
             name: None,
             prompt: self.prompt,
             prompt_file: None,
-            prompt_args: Args::new(),
-            may_combine: false,
+            prompt_args: PromptArgs::new(),
+            allows_prompt_and_file: false,
             env: Env::new(),
         };
-        let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.ledger))?;
+        let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
         // `sandcastle stop` ends the session, not the command, which has yet to sum it up.
         let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };
         let outcome = run::interactive(&session, place, provider, brief, &terminal).await;
@@ -110,10 +110,10 @@ impl Interactive {
             Ok(conversation) => serde_json::to_value(conversation).unwrap_or_default(),
             Err(error) => Value::Object((*error.fields).clone()),
         };
-        let ending = Ending::deserialize(ending).ok();
+        let ending = SessionSummary::deserialize(ending).ok();
         if let Some(ending) = ending.as_ref().filter(|it| outcome.is_ok() || !it.commits.is_empty())
         {
-            caller.console.out(ending.draw(caller, &repo).await?);
+            caller.console.out(ending.render(caller, &repo).await?);
         }
         outcome.map(|_| ending.and_then(|ending| ending.exit_code).unwrap_or(1))
     }
@@ -123,21 +123,21 @@ impl Interactive {
         &self,
         caller: &Caller,
         scripts: &Scripts,
-    ) -> Result<(Agent, String, &'static dyn Kind)> {
+    ) -> Result<(BuiltinAgent, String, &'static dyn BuiltinSandbox)> {
         let kinds = scripts.sandboxes();
         let (agent, kind) = (self.agent.or(only(scripts.agents())), self.sandbox.or(only(kinds)));
         let flags = [("--agent", agent.is_none()), ("--sandbox", kind.is_none())];
         let missing: Vec<_> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
-        if !missing.is_empty() && !ask::is_possible() {
+        if !missing.is_empty() && !ask::has_terminal() {
             return Err(Error::plain(format!(
                 "There is no terminal to ask on, so pass {}. --help lists the choices.",
                 missing.join(" and ")
             )));
         }
-        let agent = offer::choose(caller, agent).await?;
+        let agent = offer::flag_or_prompt(caller, agent).await?;
         let model = match self.model.clone().or_else(|| scripts.model(agent)) {
             Some(model) => model,
-            None if !ask::is_possible() => agent.default_model.into(),
+            None if !ask::has_terminal() => agent.default_model.into(),
             None => ask::text(caller, "Which model?", Some(agent.default_model)).await?,
         };
         let kind = match kind {
@@ -153,15 +153,15 @@ fn only<T>(items: Vec<T>) -> Option<T> {
 }
 
 /// Those that the scripts use come first, so that one of them is preselected.
-async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn Kind> {
+async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn BuiltinSandbox> {
     let used = scripts.sandboxes();
-    let mut kinds = KINDS.to_vec();
+    let mut kinds = BUILTIN_SANDBOXES.to_vec();
     kinds.retain(|kind| kind.session_hint().is_some());
     // Enter alone never runs an agent unconfined.
     kinds.sort_by_key(|kind| {
-        (kind.name() == Unconfined.name(), !used.iter().any(|it| it.name() == kind.name()))
+        (kind.name() == NoSandbox.name(), !used.iter().any(|it| it.name() == kind.name()))
     });
-    let choice = |kind: &'static dyn Kind| Choice {
+    let choice = |kind: &'static dyn BuiltinSandbox| MenuItem {
         value: kind,
         label: kind.name().into(),
         hint: kind.session_hint().unwrap_or_default().into(),
@@ -169,8 +169,8 @@ async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn 
     ask::select(caller, "Where should it run?", kinds.into_iter().map(choice).collect()).await
 }
 
-impl Ending {
-    async fn draw(&self, caller: &Caller, repo: &Repo) -> Result<String> {
+impl SessionSummary {
+    async fn render(&self, caller: &Caller, repo: &Repo) -> Result<String> {
         let (git, colour) = (repo.reader(&repo.checkout)?, caller.console.has_colour());
         let branch = text::line(&self.branch);
         let mut out = match self.commits.len() {
@@ -183,7 +183,8 @@ impl Ending {
         }
         let head = git.head().await?;
         if !self.commits.is_empty() && head.name() != self.branch {
-            let command = Target::new(repo, head).await?.merge_command(repo, &self.branch).await;
+            let command =
+                TargetBranch::new(repo, head).await?.merge_command(repo, &self.branch).await;
             out += &format!("To merge: {}\n", text::line(&command));
         }
         if let Some(path) = &self.preserved_worktree_path {

@@ -31,7 +31,7 @@ use sandcastle_core::run::Caller;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// As a shell reports a program that SIGPIPE ended.
-const NOBODY_IS_READING: i32 = 141;
+const EXIT_BROKEN_PIPE: i32 = 141;
 
 /// Runs AI coding agents in sandboxes on git worktrees, and brings their commits home.
 #[derive(Parser)]
@@ -55,15 +55,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Init(init::Init),
-    Interactive(interactive::Interactive),
-    Doctor(doctor::Doctor),
-    Ps(ps::Ps),
-    Logs(logs::Logs),
-    Stop(stop::Stop),
-    Clean(clean::Clean),
-    Questions(questions::Questions),
-    Answer(answer::Answer),
+    Init(init::InitCommand),
+    Interactive(interactive::InteractiveCommand),
+    Doctor(doctor::DoctorCommand),
+    Ps(ps::PsCommand),
+    Logs(logs::LogsCommand),
+    Stop(stop::StopCommand),
+    Clean(clean::CleanCommand),
+    Questions(questions::QuestionsCommand),
+    Answer(answer::AnswerCommand),
     /// Manage the Docker image: `docker build-image`, `docker remove-image`
     Docker(image::Docker),
     /// Manage the Podman image: `podman build-image`, `podman remove-image`
@@ -76,7 +76,7 @@ pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
     let code = parse_and_run(caller, argv).await.unwrap_or_else(|error| {
         // Or a signal came, and then the exit code is not ours to choose.
         if error.is_aborted() && caller.cancel.is_cancelled() {
-            return NOBODY_IS_READING;
+            return EXIT_BROKEN_PIPE;
         }
         // It may quote a sandbox.
         console.err(text::lines(&error.message) + "\n");
@@ -90,7 +90,9 @@ async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
     answer::check_flags(&argv)?;
     match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
         Ok(cli) => cli.run(caller).await,
-        Err(misuse) if misuse.use_stderr() => Err(Error::plain(misuse.to_string().trim_end())),
+        Err(usage_error) if usage_error.use_stderr() => {
+            Err(Error::plain(usage_error.to_string().trim_end()))
+        }
         Err(help) => {
             let (help, console) = (help.render(), &caller.console);
             console.out(if console.has_colour() {

@@ -5,12 +5,12 @@ use std::marker::PhantomData;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 
-use super::ask::{self, Choice};
-use sandcastle_core::agent::catalog::{AGENTS, Listing};
+use super::ask::{self, MenuItem};
+use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 
-pub trait Offer: Copy + Send + Sync + 'static {
+pub trait Selectable: Copy + Send + Sync + 'static {
     /// As in "Unknown issue tracker".
     const KIND: &str;
     const QUESTION: &str;
@@ -25,8 +25,8 @@ pub trait Offer: Copy + Send + Sync + 'static {
 }
 
 /// The flag's value, or else the user's choice.
-pub async fn choose<T: Offer>(caller: &Caller, flag: Option<T>) -> Result<T> {
-    let choice = |(value, name, about): (T, &str, &str)| Choice {
+pub async fn flag_or_prompt<T: Selectable>(caller: &Caller, flag: Option<T>) -> Result<T> {
+    let choice = |(value, name, about): (T, &str, &str)| MenuItem {
         value,
         label: name.into(),
         hint: about.into(),
@@ -41,13 +41,13 @@ pub async fn choose<T: Offer>(caller: &Caller, flag: Option<T>) -> Result<T> {
 
 /// Reads a flag's value.
 #[derive(Clone)]
-pub struct ByName<T>(PhantomData<T>);
+pub struct NameParser<T>(PhantomData<T>);
 
-pub fn by_name<T>() -> ByName<T> {
-    ByName(PhantomData)
+pub fn by_name<T>() -> NameParser<T> {
+    NameParser(PhantomData)
 }
 
-impl<T: Offer> TypedValueParser for ByName<T> {
+impl<T: Selectable> TypedValueParser for NameParser<T> {
     type Value = T;
 
     fn parse_ref(
@@ -69,9 +69,9 @@ impl<T: Offer> TypedValueParser for ByName<T> {
     }
 }
 
-pub type Agent = &'static Listing;
+pub type BuiltinAgent = &'static CatalogEntry;
 
-impl Offer for Agent {
+impl Selectable for BuiltinAgent {
     const KIND: &str = "agent";
     const QUESTION: &str = "Which agent?";
 

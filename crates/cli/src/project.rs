@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::git::{Repo, maker_of};
+use sandcastle_core::git::{Repo, project_dir_of};
 use sandcastle_core::run::Caller;
 
 /// What Sandcastle itself makes in `.sandcastle/`.
-pub const OWN_FOLDERS: [&str; 4] = ["logs", "worktrees", "patches", "workflows"];
+pub const GENERATED_FOLDERS: [&str; 4] = ["logs", "worktrees", "patches", "workflows"];
 
 pub async fn open_repo(caller: &Caller) -> Result<Arc<Repo>> {
     let cwd = &caller.host.cwd;
@@ -39,7 +39,7 @@ impl Project {
             Some(root.components().chain(prefix.components()).collect::<PathBuf>())
         };
         let own = nearest(root);
-        let home = match maker_of(root).or(own.as_deref()) {
+        let home = match project_dir_of(root).or(own.as_deref()) {
             Some(home) => Some(home.to_owned()),
             None => repo.checkout_roots().await?.first().and_then(|main| nearest(main)),
         };

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::sandboxes::{Census, KINDS, Owner};
+use super::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing};
 use super::{project, text, wait};
 use sandcastle_core::error::Result;
-use sandcastle_core::process::{Host, local_time};
-use sandcastle_core::git::{Reason, Repo};
 use sandcastle_core::events::{Style, plural};
+use sandcastle_core::git::{Repo, SkipReason};
+use sandcastle_core::process::{Host, local_time};
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::roster::{Card, Listed, Phase};
+use sandcastle_core::run::roster::{Phase, RegisteredRun, RunStatus};
 
 /// List this repository's live runs and kept worktrees
 ///
@@ -20,25 +20,25 @@ use sandcastle_core::run::roster::{Card, Listed, Phase};
 /// them come the worktrees and sandboxes that no live run accounts for.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
-pub struct Ps {
+pub struct PsCommand {
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 #[derive(Serialize)]
-struct Overview {
+struct PsOutput {
     version: u32,
-    runs: Vec<Card>,
+    runs: Vec<RunStatus>,
     /// Those whose process was killed.
-    dead: Vec<Card>,
-    worktrees: Vec<Worktree>,
-    sandboxes: Vec<Sandbox>,
+    dead: Vec<RunStatus>,
+    worktrees: Vec<WorktreeRow>,
+    sandboxes: Vec<SandboxRow>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Worktree {
+struct WorktreeRow {
     path: PathBuf,
     branch: Option<String>,
     in_use: bool,
@@ -47,38 +47,39 @@ struct Worktree {
 }
 
 #[derive(Serialize)]
-struct Sandbox {
+struct SandboxRow {
     id: String,
     sandbox: &'static str,
     owner: String,
-    state: Owner,
+    state: OwnerState,
 }
 
-impl Ps {
+impl PsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let (live, dead) = Listed::all(&repo).into_iter().partition(|run| run.is_alive);
-        let [runs, dead] =
-            [live, dead].map(|all: Vec<_>| all.into_iter().map(|run| run.card).collect::<Vec<_>>());
-        let worktrees = wait::aloud(caller, "Looking into worktrees", worktrees(&repo, &runs));
+        let (live, dead) = RegisteredRun::all(&repo).into_iter().partition(|run| run.is_alive);
+        let [runs, dead] = [live, dead]
+            .map(|all: Vec<_>| all.into_iter().map(|run| run.status).collect::<Vec<_>>());
+        let worktrees =
+            wait::with_progress(caller, "Looking into worktrees", worktrees(&repo, &runs));
         let (worktrees, sandboxes) = tokio::join!(worktrees, sandboxes(caller, &repo, &runs));
-        let overview = Overview { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
-        caller.console.out(if self.json { text::json(&overview)? } else { overview.draw(caller) });
+        let output = PsOutput { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
+        caller.console.out(if self.json { text::json(&output)? } else { output.render(caller) });
         Ok(0)
     }
 }
 
-async fn worktrees(repo: &Repo, runs: &[Card]) -> Result<Vec<Worktree>> {
+async fn worktrees(repo: &Repo, runs: &[RunStatus]) -> Result<Vec<WorktreeRow>> {
     let mut worktrees = Vec::new();
-    for remnant in repo.remnants().await? {
-        if runs.iter().any(|run| remnant.branch.as_ref() == Some(&run.branch)) {
+    for leftover in repo.leftover_worktrees().await? {
+        if runs.iter().any(|run| leftover.branch.as_ref() == Some(&run.branch)) {
             continue;
         }
-        let reason = remnant.reason_to_keep(repo).await;
-        worktrees.push(Worktree {
-            path: remnant.path,
-            branch: remnant.branch,
-            in_use: reason == Some(Reason::InUse),
+        let reason = leftover.reason_to_keep(repo).await;
+        worktrees.push(WorktreeRow {
+            path: leftover.path,
+            branch: leftover.branch,
+            in_use: reason == Some(SkipReason::InUse),
             reason: reason.map(|reason| reason.to_string()),
         });
     }
@@ -86,18 +87,18 @@ async fn worktrees(repo: &Repo, runs: &[Card]) -> Result<Vec<Worktree>> {
 }
 
 /// Only the kinds that some process has leased are asked, so that an idle repository waits for none.
-async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[Card]) -> Vec<Sandbox> {
+async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<SandboxRow> {
     let (leases, mut found) = (repo.sandbox_leases(), Vec::new());
-    for kind in KINDS {
-        if !kind.keeps_records()
+    for kind in BUILTIN_SANDBOXES {
+        if !kind.is_listed_offline()
             && !leases.iter().any(|lease| lease.provider() == Some(kind.name()))
         {
             continue;
         }
-        match Census::take(caller, repo, *kind).await {
-            Ok(Some(Census { yard, sandboxes })) => {
+        match SandboxListing::fetch(caller, repo, *kind).await {
+            Ok(Some(SandboxListing { inventory: yard, sandboxes })) => {
                 yard.close().await;
-                found.extend(sandboxes.into_iter().map(|(it, state)| Sandbox {
+                found.extend(sandboxes.into_iter().map(|(it, state)| SandboxRow {
                     id: it.id,
                     sandbox: kind.name(),
                     owner: it.owner,
@@ -115,8 +116,8 @@ async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[Card]) -> Vec<Sandbox> 
     found
 }
 
-impl Overview {
-    fn draw(&self, caller: &Caller) -> String {
+impl PsOutput {
+    fn render(&self, caller: &Caller) -> String {
         let (colour, now) = (caller.console.has_colour(), Utc::now());
         let mut parts = Vec::new();
         if self.runs.is_empty() {
@@ -132,7 +133,7 @@ impl Overview {
         }
         if !self.worktrees.is_empty() {
             // A temporary branch's name and its folder's don't fit side by side.
-            let entry = |it: &Worktree| {
+            let entry = |it: &WorktreeRow| {
                 let branch = it.branch.as_deref().unwrap_or("no branch");
                 let reason = it.reason.as_deref().unwrap_or("it holds no work");
                 let state = text::line(&format!("on {branch}: {reason}"));
@@ -142,11 +143,11 @@ impl Overview {
             parts.push(format!("{}\n{entries}", Style::Bold.paint("KEPT WORKTREES", colour)));
         }
         if !self.sandboxes.is_empty() {
-            let row = |it: &Sandbox| {
+            let row = |it: &SandboxRow| {
                 let state = match it.state {
-                    Owner::Alive => "open",
-                    Owner::Dead => "its owner has died",
-                    Owner::Unknown => "its owner is unknown here",
+                    OwnerState::Alive => "open",
+                    OwnerState::Dead => "its owner has died",
+                    OwnerState::Unknown => "its owner is unknown here",
                 };
                 [it.id.clone(), it.sandbox.into(), it.owner.clone(), state.into()]
             };
@@ -161,7 +162,7 @@ impl Overview {
     }
 }
 
-fn run_row(run: &Card, now: DateTime<Utc>) -> [String; 8] {
+fn run_row(run: &RunStatus, now: DateTime<Utc>) -> [String; 8] {
     let iteration = match (run.iteration, run.max_iterations) {
         (0, _) => "-".into(),
         (number, Some(limit)) => format!("{number}/{limit}"),
@@ -178,29 +179,29 @@ fn run_row(run: &Card, now: DateTime<Utc>) -> [String; 8] {
     };
     [
         run.id.clone(),
-        clipped(run.name.as_deref().unwrap_or("-"), 32),
+        truncated(run.name.as_deref().unwrap_or("-"), 32),
         run.branch.clone(),
         run.sandbox.clone(),
         iteration,
-        text::span(now - run.started_at),
-        format!("{} ago", text::span(now - run.active_at)),
+        text::duration(now - run.started_at),
+        format!("{} ago", text::duration(now - run.active_at)),
         state.into(),
     ]
 }
 
 /// A line for each run that waits: a reason is too long for a column.
-fn waits(host: &Host, runs: &[Card], now: DateTime<Utc>) -> String {
-    let wait = |run: &Card| {
+fn waits(host: &Host, runs: &[RunStatus], now: DateTime<Utc>) -> String {
+    let wait = |run: &RunStatus| {
         let Phase::Waiting { reason, until } = &run.phase else { return None };
         let left = *until - now;
         let format = if left.num_hours() < 12 { "%H:%M" } else { "%Y-%m-%d %H:%M" };
-        let (until, left) = (local_time(host, *until).format(format), text::span(left));
-        let reason = clipped(reason, 200);
+        let (until, left) = (local_time(host, *until).format(format), text::duration(left));
+        let reason = truncated(reason, 200);
         Some(text::line(&format!("{} waits until {until} ({left} more): {reason}", run.id)) + "\n")
     };
     runs.iter().filter_map(wait).collect()
 }
 
-fn clipped(text: &str, chars: usize) -> String {
+fn truncated(text: &str, chars: usize) -> String {
     text.char_indices().nth(chars).map_or(text.into(), |(at, _)| format!("{}…", &text[..at]))
 }

@@ -6,61 +6,62 @@ use super::text;
 use sandcastle_core::error::Result;
 use sandcastle_core::events::Style;
 use sandcastle_core::run::Caller;
-use sandcastle_core::workflow::{Folder, Request};
+use sandcastle_core::workflow::{FileStore, RequestSummary};
 
 /// Enough of a request's id to type.
-const SHORT_ID: usize = 8;
+const SHORT_ID_LENGTH: usize = 8;
 
 /// Lists the questions and approvals that workflows are waiting on
 #[derive(clap::Args)]
-pub struct Questions {
+pub struct QuestionsCommand {
     /// Print them as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    source: Source,
+    source: CheckpointArgs,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Source {
+pub(super) struct CheckpointArgs {
     /// The folder of checkpoints [default: the nearest .sandcastle/workflows]
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
 }
 
 #[derive(Default)]
-pub(super) struct Found {
-    pub folder: Option<Folder>,
+pub(super) struct StoredRequests {
+    pub folder: Option<FileStore>,
     /// Oldest first, settled ones included.
-    pub requests: Vec<Request>,
+    pub requests: Vec<RequestSummary>,
     has_unreadable: bool,
 }
 
-impl Source {
+impl CheckpointArgs {
     /// One checkpoint that can't be read is reported, and hides no other.
-    pub async fn read(&self, caller: &Caller) -> Result<Found> {
-        let given = self.dir.as_ref().map(|dir| Folder { path: caller.host.resolve(dir) });
-        let Some(folder) = given.or_else(|| Folder::nearest(&caller.host.cwd)) else {
-            return Ok(Found::default());
+    pub async fn read(&self, caller: &Caller) -> Result<StoredRequests> {
+        let given = self.dir.as_ref().map(|dir| FileStore { path: caller.host.resolve(dir) });
+        let Some(folder) = given.or_else(|| FileStore::nearest(&caller.host.cwd)) else {
+            return Ok(StoredRequests::default());
         };
-        let mut found = Found { folder: Some(folder.clone()), ..Found::default() };
+        let mut stored =
+            StoredRequests { folder: Some(folder.clone()), ..StoredRequests::default() };
         for checkpoint in folder.checkpoints().await? {
             match checkpoint {
-                Ok(checkpoint) => found.requests.extend(checkpoint.requests()),
+                Ok(checkpoint) => stored.requests.extend(checkpoint.requests()),
                 Err(error) => {
-                    found.has_unreadable = true;
+                    stored.has_unreadable = true;
                     caller.console.err(format!("{}\n", text::line(&error.message)));
                 }
             }
         }
-        found.requests.sort_by(|a, b| a.requested_at.cmp(&b.requested_at));
-        Ok(found)
+        stored.requests.sort_by(|a, b| a.requested_at.cmp(&b.requested_at));
+        Ok(stored)
     }
 }
 
-impl Questions {
+impl QuestionsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        let Found { mut requests, has_unreadable, .. } = self.source.read(caller).await?;
+        let StoredRequests { mut requests, has_unreadable, .. } = self.source.read(caller).await?;
         requests.retain(|request| request.is_open);
         caller.console.out(if self.json {
             text::json(&requests)?
@@ -75,13 +76,13 @@ impl Questions {
     }
 }
 
-pub(super) fn heading(request: &Request) -> String {
-    let Request { id, workflow, run_id, key, .. } = request;
-    text::line(&format!("{id:.SHORT_ID$}  {key} in {workflow}, run {run_id}"))
+pub(super) fn heading(request: &RequestSummary) -> String {
+    let RequestSummary { id, workflow, run_id, key, .. } = request;
+    text::line(&format!("{id:.SHORT_ID_LENGTH$}  {key} in {workflow}, run {run_id}"))
 }
 
 /// The agent's lines are set off, so that none can pass for a request of its own.
-pub(super) fn describe(request: &Request, colour: bool) -> String {
+pub(super) fn describe(request: &RequestSummary, colour: bool) -> String {
     let mut shown = Style::Bold.paint(&heading(request), colour) + "\n";
     shown.extend(
         text::lines(&request.question.question).lines().map(|line| format!("  | {line}\n")),

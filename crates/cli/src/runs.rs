@@ -3,36 +3,37 @@
 use super::text;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::git::Repo;
-use sandcastle_core::run::roster::Listed;
+use sandcastle_core::run::roster::RegisteredRun;
 
-pub fn live(repo: &Repo) -> impl Iterator<Item = Listed> {
-    Listed::all(repo).into_iter().filter(|run| run.is_alive)
+pub fn live(repo: &Repo) -> impl Iterator<Item = RegisteredRun> {
+    RegisteredRun::all(repo).into_iter().filter(|run| run.is_alive)
 }
 
 /// The run whose id or name is `wanted`. A live one is preferred to those that have died.
-pub fn find(repo: &Repo, wanted: &str) -> Result<Option<Listed>> {
-    let mut runs = Listed::all(repo);
-    if let Some(at) = runs.iter().position(|run| run.card.id == wanted) {
+pub fn find(repo: &Repo, wanted: &str) -> Result<Option<RegisteredRun>> {
+    let mut runs = RegisteredRun::all(repo);
+    if let Some(at) = runs.iter().position(|run| run.status.id == wanted) {
         return Ok(Some(runs.swap_remove(at)));
     }
-    runs.retain(|run| run.card.name.as_deref() == Some(wanted));
+    runs.retain(|run| run.status.name.as_deref() == Some(wanted));
     let (live, mut dead): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.is_alive);
     let named = format!(" named \"{}\"", text::line(wanted));
     Ok(at_most_one(live, &named)?.or(dead.pop()))
 }
 
 /// `which` describes the runs, for the error.
-pub fn at_most_one(mut runs: Vec<Listed>, which: &str) -> Result<Option<Listed>> {
+pub fn at_most_one(mut runs: Vec<RegisteredRun>, which: &str) -> Result<Option<RegisteredRun>> {
     if runs.len() < 2 {
         return Ok(runs.pop());
     }
-    let row = |run: &Listed| format!("\n  {} on {}", title(run), text::line(&run.card.branch));
+    let row =
+        |run: &RegisteredRun| format!("\n  {} on {}", title(run), text::line(&run.status.branch));
     let rows: String = runs.iter().map(row).collect();
     Err(Error::plain(format!("There are {} live runs{which}. Give one's id:{rows}", runs.len())))
 }
 
 /// `<id> (<name>)`
-pub fn title(run: &Listed) -> String {
-    let name = run.card.name.iter().map(|name| format!(" ({name})")).collect::<String>();
-    text::line(&format!("{}{name}", run.card.id))
+pub fn title(run: &RegisteredRun) -> String {
+    let name = run.status.name.iter().map(|name| format!(" ({name})")).collect::<String>();
+    text::line(&format!("{}{name}", run.status.id))
 }

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use super::sandboxes::{self, Kind, Settings};
-use sandcastle_core::agent::catalog::{AGENTS, Listing};
+use super::sandboxes::{self, BuiltinSandbox, SandboxSettings};
+use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::sandbox::container::default_image_name;
 
 /// The code in `.sandcastle/`, less its comments.
 pub struct Scripts(String);
 
 impl Scripts {
-    pub fn of(home: &Path) -> Self {
+    pub fn read(home: &Path) -> Self {
         let is_script = |path: &Path| {
             let extension = path.extension().and_then(|extension| extension.to_str());
             matches!(extension, Some("ts" | "mts" | "cts" | "js" | "mjs" | "cjs")) && path.is_file()
@@ -23,35 +23,36 @@ impl Scripts {
         Self(texts.map(|text| without_comments(&text) + "\n").collect())
     }
 
-    pub fn agents(&self) -> Vec<&'static Listing> {
-        AGENTS.iter().filter(|agent| self.after(agent.factory, '(').next().is_some()).collect()
+    pub fn agents(&self) -> Vec<&'static CatalogEntry> {
+        AGENTS.iter().filter(|agent| self.code_after(agent.factory, '(').next().is_some()).collect()
     }
 
-    pub fn sandboxes(&self) -> Vec<&'static dyn Kind> {
-        let is_used = |kind: &&dyn Kind| self.after(kind.factory(), '(').next().is_some();
-        sandboxes::KINDS.iter().copied().filter(is_used).collect()
+    pub fn sandboxes(&self) -> Vec<&'static dyn BuiltinSandbox> {
+        let is_used =
+            |kind: &&dyn BuiltinSandbox| self.code_after(kind.factory(), '(').next().is_some();
+        sandboxes::BUILTIN_SANDBOXES.iter().copied().filter(is_used).collect()
     }
 
-    pub fn model(&self, agent: &Listing) -> Option<String> {
-        self.after(agent.factory, '(').find_map(|argument| self.string(argument))
+    pub fn model(&self, agent: &CatalogEntry) -> Option<String> {
+        self.code_after(agent.factory, '(').find_map(|argument| self.string(argument))
     }
 
     /// Those of the scripts at `home`. `image` overrides theirs.
-    pub fn settings(&self, home: &Path, image: Option<String>) -> Settings {
+    pub fn settings(&self, home: &Path, image: Option<String>) -> SandboxSettings {
         let option = |key| self.values(key).next();
         let image = image.or_else(|| option("imageName"));
-        Settings {
+        SandboxSettings {
             is_default_image: image.is_none(),
             context: option("context"),
             namespace: option("namespace"),
             image: image.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
-            uid: self.after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
+            uid: self.code_after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
         }
     }
 
     /// Each string that is given to the option `key`.
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = String> {
-        self.after(key, ':').filter_map(|at| self.string(at))
+        self.code_after(key, ':').filter_map(|at| self.string(at))
     }
 
     pub fn imports(&self, package: &str) -> bool {
@@ -65,12 +66,12 @@ impl Scripts {
             .any(|name| is_package(&name))
     }
 
-    pub fn mention(&self, word: &str) -> bool {
+    pub fn contains(&self, word: &str) -> bool {
         self.0.contains(word)
     }
 
     /// The code after each `word` that `mark` follows.
-    fn after<'a>(&'a self, word: &'a str, mark: char) -> impl Iterator<Item = &'a str> {
+    fn code_after<'a>(&'a self, word: &'a str, mark: char) -> impl Iterator<Item = &'a str> {
         let uses = self.0.match_indices(word).filter(|(at, _)| !self.0[..*at].ends_with(is_word));
         uses.filter_map(move |(at, _)| {
             Some(self.0[at + word.len()..].trim_start().strip_prefix(mark)?.trim_start())
@@ -80,7 +81,7 @@ impl Scripts {
     /// The string that `code` starts with, written out or as a constant's name.
     fn string(&self, code: &str) -> Option<String> {
         let constant = Some(first_word(code)).filter(|name| !name.is_empty());
-        literal(code).or_else(|| self.after(constant?, '=').find_map(literal))
+        literal(code).or_else(|| self.code_after(constant?, '=').find_map(literal))
     }
 }
 
@@ -142,7 +143,7 @@ mod tests {
         let agents: Vec<_> = scripts.agents().iter().map(|a| (a.name, scripts.model(a))).collect();
         assert_eq!(agents, [("claude-code", None), ("codex", Some("gpt-9".into()))]);
         assert_eq!(scripts.sandboxes().iter().map(|k| k.name()).collect::<Vec<_>>(), ["docker"]);
-        let Settings { image, uid, .. } = scripts.settings(Path::new("/a"), None);
+        let SandboxSettings { image, uid, .. } = scripts.settings(Path::new("/a"), None);
         assert_eq!((&*image, uid), ("mine:1", Some(7)));
     }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{project, runs, text, wait};
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::git::Repo;
 use sandcastle_core::events::plural;
+use sandcastle_core::git::Repo;
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::roster::{Card, Listed, Phase};
+use sandcastle_core::run::roster::{Phase, RegisteredRun, RunStatus};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// script, the call rejects with an AbortError. The script's other runs go on.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
-pub struct Stop {
+pub struct StopCommand {
     /// The run's id or name, as `sandcastle ps` shows it
     run: String,
     /// How long to wait for it
@@ -25,7 +25,7 @@ pub struct Stop {
     timeout: u32,
 }
 
-impl Stop {
+impl StopCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
         let Some(mut run) = runs::find(&repo, &self.run)? else {
@@ -35,14 +35,17 @@ impl Stop {
             )));
         };
         let title = runs::title(&run);
-        run.ask_to_stop()?;
-        let limit = Duration::from_secs(self.timeout.into());
+        run.request_stop()?;
+        let timeout = Duration::from_secs(self.timeout.into());
         let what = format!("Waiting for {title} to stop");
-        if wait::at_most(caller, &what, limit, end(&repo, &mut run)).await?.is_none() {
+        if wait::with_timeout(caller, &what, timeout, wait_until_ended(&repo, &mut run))
+            .await?
+            .is_none()
+        {
             return Err(Error::plain(format!(
                 "Run {title} has not stopped after {}s. The request stands; \
                  check whether its process, {}, is suspended.",
-                self.timeout, run.card.pid
+                self.timeout, run.status.pid
             )));
         }
         if run.has_died() {
@@ -51,27 +54,27 @@ impl Stop {
             )));
         }
         // It may have ended by itself just before the request was written.
-        run.forget(&repo);
+        run.unregister(&repo);
         caller.console.out(format!("Stopped {title}.\n"));
-        caller.console.out(whereabouts(caller, &repo, &run.card).await?);
+        caller.console.out(describe_leftovers(caller, &repo, &run.status).await?);
         Ok(0)
     }
 }
 
-async fn end(repo: &Repo, run: &mut Listed) {
+async fn wait_until_ended(repo: &Repo, run: &mut RegisteredRun) {
     while run.is_alive {
         tokio::time::sleep(POLL).await;
         run.refresh(repo);
     }
 }
 
-async fn whereabouts(caller: &Caller, repo: &Repo, card: &Card) -> Result<String> {
-    if card.phase == Phase::Queued {
+async fn describe_leftovers(caller: &Caller, repo: &Repo, status: &RunStatus) -> Result<String> {
+    if status.phase == Phase::Queued {
         return Ok("  It was still queued, and had done nothing.\n".into());
     }
     let mut rows = Vec::new();
-    let (git, branch) = (repo.reader(&repo.checkout)?, text::line(&card.branch));
-    if let Some(tip) = git.tip(&card.branch).await? {
+    let (git, branch) = (repo.reader(&repo.checkout)?, text::line(&status.branch));
+    if let Some(tip) = git.tip(&status.branch).await? {
         let head = git.head().await?;
         rows.push(match git.commits(&tip, &[&head.commit]).await?.len() {
             0 => format!("Branch:   {branch}"),
@@ -81,17 +84,17 @@ async fn whereabouts(caller: &Caller, repo: &Repo, card: &Card) -> Result<String
             }
         });
     }
-    let remnants = repo.remnants().await?;
-    if let Some(kept) = remnants.iter().find(|it| it.branch.as_ref() == Some(&card.branch)) {
+    let leftovers = repo.leftover_worktrees().await?;
+    if let Some(kept) = leftovers.iter().find(|it| it.branch.as_ref() == Some(&status.branch)) {
         let reason = kept.reason_to_keep(repo).await;
         let reason = reason.map_or("it holds no work".into(), |why| text::line(&why.to_string()));
         rows.push(format!("Worktree: {} ({reason})", text::path(caller, &kept.path)));
-    } else if let Some(checkout) = card.worktree.as_ref().filter(|path| path.exists()) {
+    } else if let Some(checkout) = status.worktree.as_ref().filter(|path| path.exists()) {
         rows.push(format!("Checkout: {}", text::path(caller, checkout)));
     }
     if rows.is_empty() {
         rows.push("It left no branch or worktree: nothing of its was unmerged.".into());
     }
-    rows.extend(card.log.iter().map(|log| format!("Log:      {}", text::path(caller, log))));
+    rows.extend(status.log.iter().map(|log| format!("Log:      {}", text::path(caller, log))));
     Ok(rows.iter().map(|row| format!("  {row}\n")).collect())
 }

@@ -20,8 +20,8 @@ pub fn path(caller: &Caller, path: &Path) -> String {
 }
 
 /// In its largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
-pub fn span(span: TimeDelta) -> String {
-    match span.num_seconds().max(0) {
+pub fn duration(duration: TimeDelta) -> String {
+    match duration.num_seconds().max(0) {
         s @ ..60 => format!("{s}s"),
         s @ ..3600 => format!("{}m", s / 60),
         s @ ..86400 => format!("{}h{:02}m", s / 3600, s / 60 % 60),
@@ -35,14 +35,14 @@ pub fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]], colour: 
     let widths: [_; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
     });
-    let draw = |(number, row): (usize, &[String; N])| {
+    let render = |(number, row): (usize, &[String; N])| {
         let pad = |(cell, width): (&String, usize)| {
             format!("{cell}{}", " ".repeat(width - measure_text_width(cell) + 2))
         };
         let text: String = row.iter().zip(widths).map(pad).collect();
         Style::Bold.paint(text.trim_end(), colour && number == 0) + "\n"
     };
-    rows.iter().enumerate().map(draw).collect()
+    rows.iter().enumerate().map(render).collect()
 }
 
 /// `names` in order, three to a line.
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn spans_use_their_largest_units() {
-        let spans = [-5, 59, 60, 3900, 187_200].map(|s| span(TimeDelta::seconds(s)));
+        let spans = [-5, 59, 60, 3900, 187_200].map(|s| duration(TimeDelta::seconds(s)));
         assert_eq!(spans, ["0s", "59s", "1m", "1h05m", "2d04h"]);
     }
 

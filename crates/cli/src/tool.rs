@@ -4,20 +4,20 @@ use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
 use super::{text, wait};
-use sandcastle_core::cancel::{Cancel, Limit};
+use sandcastle_core::cancel::{Cancel, Timeout};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{
-    Apart, Capture, DEFAULT_TAIL_CHARS, Locked, Output, Scope, Spawn, line_channel,
+    Capture, DEFAULT_TAIL_CHARS, Detach, Locked, Output, ProcessScope, Spawn, line_channel,
 };
 use sandcastle_core::run::Caller;
 
-pub struct Tool<'a> {
+pub struct ExternalCommand<'a> {
     caller: &'a Caller,
     name: &'a str,
     spawn: Spawn,
 }
 
-impl<'a> Tool<'a> {
+impl<'a> ExternalCommand<'a> {
     pub fn find(caller: &'a Caller, name: &'a str) -> Result<Self> {
         let host = &caller.host;
         let program =
@@ -31,17 +31,19 @@ impl<'a> Tool<'a> {
     }
 
     /// Runs it out of sight.
-    pub async fn output(self, limit: Limit) -> Result<Output> {
+    pub async fn output(self, limit: Timeout) -> Result<Output> {
         let (caller, what) = (self.caller, format!("Waiting for {}", self.name));
         let run = |cancel| async move { self.run(Capture::default(), &cancel).await };
-        let late = || Error::plain(format!("no answer in {} s", limit.duration().as_secs()));
-        wait::aloud(caller, &what, limit.run(&caller.cancel, run)).await?.ok_or_else(late)
+        let timed_out = || Error::plain(format!("no answer in {} s", limit.duration().as_secs()));
+        wait::with_progress(caller, &what, limit.run(&caller.cancel, run))
+            .await?
+            .ok_or_else(timed_out)
     }
 
     /// Runs it with its output shown as it comes. The result holds only the tails.
-    pub async fn show(mut self) -> Result<Output> {
+    pub async fn run_visibly(mut self) -> Result<Output> {
         // It may have to ask for a passphrase, for a registry or a remote engine.
-        self.spawn.apart = Apart::No;
+        self.spawn.detach = Detach::No;
         let Caller { console, cancel, .. } = self.caller;
         let (sender, mut batches) = line_channel();
         let unfinished = Arc::new(Mutex::new(Vec::new()));
@@ -52,7 +54,7 @@ impl<'a> Tool<'a> {
                 pending.extend_from_slice(bytes);
                 let whole_lines = memchr::memrchr(b'\n', &pending).map_or(0, |at| at + 1);
                 let end = if is_last { pending.len() } else { whole_lines };
-                console.err(plain(String::from_utf8_lossy(&pending[..end]).lines()));
+                console.err(sanitize_lines(String::from_utf8_lossy(&pending[..end]).lines()));
                 pending.drain(..end);
             }
         };
@@ -61,7 +63,7 @@ impl<'a> Tool<'a> {
             .tapping_stderr(move |bytes| tap(bytes, false));
         let (output, ()) = tokio::join!(self.run(capture, cancel), async {
             while let Some(lines) = batches.recv().await {
-                console.out(plain(lines.iter().map(String::as_str)));
+                console.out(sanitize_lines(lines.iter().map(String::as_str)));
                 console.flush().await;
             }
         });
@@ -70,7 +72,7 @@ impl<'a> Tool<'a> {
     }
 
     async fn run(mut self, capture: Capture, cancel: &Cancel) -> Result<Output> {
-        let scope = Scope::new(&self.caller.host);
+        let scope = ProcessScope::new(&self.caller.host);
         scope.add_to(&mut self.spawn.env);
         let output = self.spawn.run(capture, cancel).await?;
         // What it left running, such as rootless Podman's pause process, is meant to stay.
@@ -80,7 +82,7 @@ impl<'a> Tool<'a> {
 }
 
 /// Docker's classic builder colours its output even in a pipe.
-fn plain<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+fn sanitize_lines<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     // After a carriage return, a progress bar draws itself again.
     lines.map(|line| text::lines(&line.trim_end_matches('\r').replace('\r', "\n")) + "\n").collect()
 }

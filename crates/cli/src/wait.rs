@@ -8,7 +8,7 @@ use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 
 /// Says on stderr what `work` is, if it takes over a second.
-pub async fn aloud<T>(caller: &Caller, what: &str, work: impl Future<Output = T>) -> T {
+pub async fn with_progress<T>(caller: &Caller, what: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     if let Ok(value) = timeout(Duration::from_secs(1), &mut work).await {
         return value;
@@ -18,12 +18,12 @@ pub async fn aloud<T>(caller: &Caller, what: &str, work: impl Future<Output = T>
 }
 
 /// Like [`aloud`], for work that is safe to drop. `None` if it outlasts `patience`.
-pub async fn at_most<T>(
+pub async fn with_timeout<T>(
     caller: &Caller,
     what: &str,
-    patience: Duration,
+    duration: Duration,
     work: impl Future<Output = T>,
 ) -> Result<Option<T>> {
-    let work = unless_cancelled(&caller.cancel, timeout(patience, work));
-    Ok(aloud(caller, what, work).await?.ok())
+    let work = unless_cancelled(&caller.cancel, timeout(duration, work));
+    Ok(with_progress(caller, what, work).await?.ok())
 }

@@ -20,11 +20,11 @@ use crate::error::{Error, Result};
 
 /// A time limit, as the user gave it: positive, and possibly infinite.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Limit {
+pub struct Timeout {
     pub ms: f64,
 }
 
-impl Limit {
+impl Timeout {
     pub const fn seconds(seconds: f64) -> Self {
         Self { ms: seconds * 1000.0 }
     }
@@ -57,7 +57,7 @@ impl Limit {
     }
 }
 
-impl fmt::Display for Limit {
+impl fmt::Display for Timeout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}ms", self.ms)
     }
@@ -107,7 +107,7 @@ pub fn scope<F: Future>(cancel: &Cancel, step: F) -> impl Future<Output = F::Out
 
 /// Resolves a grace period after the innermost [`scope`] is cancelled, counted from now at the
 /// earliest. For short commands that clean-up needs too, which only need stopping if they hang.
-pub async fn overdue() {
+pub async fn cancelled_after_grace() {
     const GRACE: Duration = Duration::from_secs(5);
     current().cancelled().await;
     sleep(GRACE).await;
@@ -147,7 +147,7 @@ pub async fn with_grace<F: Future>(
 
 /// Runs `steps` side by side. The first failure cancels `siblings`, the token that they watch,
 /// and is returned once all have stopped.
-pub async fn all_or_none<T>(
+pub async fn try_join_cancelling<T>(
     siblings: &Cancel,
     steps: impl IntoIterator<Item = impl Future<Output = Result<T>>>,
 ) -> Result<Vec<T>> {
@@ -187,9 +187,9 @@ mod tests {
     #[tokio::test]
     async fn a_limit_tells_a_timeout_from_an_abort() {
         let cancel = Cancel::new();
-        assert_eq!(Limit { ms: 1.0 }.run(&cancel, until_cancelled).await.unwrap(), None);
+        assert_eq!(Timeout { ms: 1.0 }.run(&cancel, until_cancelled).await.unwrap(), None);
         cancel.cancel();
-        let forever = Limit { ms: f64::INFINITY };
+        let forever = Timeout { ms: f64::INFINITY };
         assert!(forever.run(&cancel, until_cancelled).await.unwrap_err().is_aborted());
     }
 
@@ -213,6 +213,6 @@ mod tests {
                     if fails { Err(Error::plain("first")) } else { until_cancelled(cancel).await }
                 }
             });
-        assert_eq!(all_or_none(&siblings, steps).await.unwrap_err().message, "first");
+        assert_eq!(try_join_cancelling(&siblings, steps).await.unwrap_err().message, "first");
     }
 }

@@ -10,7 +10,7 @@ pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    pub kind: Box<Kind>,
+    pub kind: Box<ErrorKind>,
     pub message: String,
     #[source]
     pub cause: Option<Cause>,
@@ -21,7 +21,7 @@ pub struct Error {
 /// From `Agent` on, each variant is a class in the facade, named `<variant>Error`, with these fields.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all_fields = "camelCase")]
-pub enum Kind {
+pub enum ErrorKind {
     /// A plain `Error`: a bad option, or a failure that its caller has yet to classify.
     Plain,
     /// The step was cancelled. The facade throws the signal's reason instead.
@@ -113,28 +113,28 @@ pub enum Kind {
 }
 
 impl Error {
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind: Box::new(kind), message: message.into(), cause: None, fields: Box::default() }
     }
 
     pub fn plain(message: impl Into<String>) -> Self {
-        Self::new(Kind::Plain, message)
+        Self::new(ErrorKind::Plain, message)
     }
 
     pub fn worktree(message: impl Into<String>) -> Self {
-        Self::new(Kind::Worktree, message)
+        Self::new(ErrorKind::Worktree, message)
     }
 
     pub fn prompt(message: impl Into<String>) -> Self {
-        Self::new(Kind::Prompt { exit_code: None }, message)
+        Self::new(ErrorKind::Prompt { exit_code: None }, message)
     }
 
     pub fn aborted() -> Self {
-        Self::new(Kind::Aborted, "The operation was aborted")
+        Self::new(ErrorKind::Aborted, "The operation was aborted")
     }
 
     pub fn is_aborted(&self) -> bool {
-        *self.kind == Kind::Aborted
+        *self.kind == ErrorKind::Aborted
     }
 
     #[must_use]
@@ -145,7 +145,7 @@ impl Error {
 
     /// Reclassifies a failure and says what was being done. An abort stays an abort.
     #[must_use]
-    pub fn during(mut self, kind: Kind, what: impl std::fmt::Display) -> Self {
+    pub fn context(mut self, kind: ErrorKind, what: impl std::fmt::Display) -> Self {
         if !self.is_aborted() {
             *self.kind = kind;
             self.message = format!("{what}: {}", self.message);

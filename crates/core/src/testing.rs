@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::process::{Env, Host, Ledger};
 use crate::git::Repo;
+use crate::process::{CleanupRegistry, Env, Host};
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
@@ -27,7 +27,7 @@ pub fn path_only() -> Env {
 pub fn host(cwd: &Path, variables: &[(&str, &str)]) -> Arc<Host> {
     let mut env = path_only();
     env.extend(variables.iter().map(|(key, value)| ((*key).into(), (*value).into())));
-    Arc::new(Host::new(env, cwd.into(), Ledger::new(None)))
+    Arc::new(Host::new(env, cwd.into(), CleanupRegistry::new(None)))
 }
 
 /// The stdout of a script that must succeed.

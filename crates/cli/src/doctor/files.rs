@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use crate::check::Check;
+use crate::check::Diagnostic;
 use crate::scripts::Scripts;
 use sandcastle_core::process::Host;
 
@@ -14,25 +14,25 @@ const PACKAGES: [&str; 2] = ["@ai-hero/sandcastle", "zod"];
 /// What `init --issue-tracker custom` leaves in place of a command.
 const NO_TRACKER: &str = "echo 'No issue tracker configured.";
 
-pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Check> {
+pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
     let mut checks = Vec::new();
     for package in PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, home))
     {
         // Only a warning: Bun, `NODE_PATH` or a tsconfig may find it elsewhere.
-        checks.push(Check::warning(
+        checks.push(Diagnostic::warning(
             "packages",
             format!("the scripts import {package}, which is not installed"),
             "Add it to package.json, and install the project's packages.",
         ));
     }
 
-    let mut lacks_tracker = scripts.mention(NO_TRACKER);
+    let mut lacks_tracker = scripts.contains(NO_TRACKER);
     // Any other path may be relative to wherever the script is started.
     let is_own = |path: &String| path.trim_start_matches("./").starts_with(".sandcastle/");
     for path in scripts.values("promptFile").filter(is_own).collect::<BTreeSet<_>>() {
         match fs::read(home.join(&path)) {
             Ok(prompt) => lacks_tracker |= String::from_utf8_lossy(&prompt).contains(NO_TRACKER),
-            Err(error) => checks.push(Check::failed(
+            Err(error) => checks.push(Diagnostic::failed(
                 "prompt",
                 format!("{path} can't be read: {error}"),
                 "Create it, or correct `promptFile`.",
@@ -40,7 +40,7 @@ pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Check> {
         }
     }
     if lacks_tracker {
-        checks.push(Check::failed(
+        checks.push(Diagnostic::failed(
             "tracker",
             "no issue tracker is connected, so every run fails",
             "Follow .sandcastle/SETUP_ISSUE_TRACKER.md.",
@@ -52,7 +52,7 @@ pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Check> {
         if path != "~" && !full.exists() {
             let fix =
                 if path == ".beads" { "Run `bd init`." } else { "Create it, or remove the mount." };
-            checks.push(Check::failed("mount", format!("{path} does not exist"), fix));
+            checks.push(Diagnostic::failed("mount", format!("{path} does not exist"), fix));
         }
     }
     checks

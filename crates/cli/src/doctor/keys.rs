@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use sandcastle_core::agent::catalog::Listing;
-use crate::check::Check;
+use crate::check::Diagnostic;
 use crate::scripts::Scripts;
+use sandcastle_core::agent::catalog::CatalogEntry;
 use sandcastle_core::error::Result;
 use sandcastle_core::process::Host;
 use sandcastle_core::prompt::dotenv;
 
-const FILE: &str = ".sandcastle/.env";
+const ENV_FILE: &str = ".sandcastle/.env";
 
 pub struct Keys<'a> {
     host: &'a Host,
@@ -28,7 +28,7 @@ impl<'a> Keys<'a> {
                 && name.starts_with(|c: char| c.is_ascii_uppercase())
                 && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
         };
-        let file = home.join(FILE);
+        let file = home.join(ENV_FILE);
         let set = dotenv::load(&file, host).await?.into_keys().filter(is_name).collect();
         let mut named = dotenv::read(&file).await?;
         named.extend(dotenv::read(&file.with_extension("example")).await.unwrap_or_default());
@@ -40,50 +40,64 @@ impl<'a> Keys<'a> {
     }
 
     /// An agent that `is_on_host` also gets the host's variables, and has the user's own login.
-    pub fn check_agent(&self, agent: &Listing, is_on_host: bool, scripts: &Scripts) -> Check {
+    pub fn check_agent(
+        &self,
+        agent: &CatalogEntry,
+        is_on_host: bool,
+        scripts: &Scripts,
+    ) -> Diagnostic {
         let (title, mut keys) = (agent.title, agent.keys.iter().copied());
         if let Some(key) = keys.clone().find(|key| self.set.contains(*key)) {
-            return Check::ok("key", format!("{key} is set for {title}, through {FILE}"));
+            return Diagnostic::ok("key", format!("{key} is set for {title}, through {ENV_FILE}"));
         }
         let exported = keys.clone().find(|key| self.host.var(key).is_some());
         let (detail, fix) = match exported {
             Some(key) if is_on_host => {
-                return Check::ok("key", format!("{key} is set for {title}, in the environment"));
+                return Diagnostic::ok(
+                    "key",
+                    format!("{key} is set for {title}, in the environment"),
+                );
             }
             Some(key) => (
-                format!("{key} is in the environment, but a sandbox gets only what {FILE} names"),
-                format!("Add the line `{key}=` to {FILE}."),
+                format!(
+                    "{key} is in the environment, but a sandbox gets only what {ENV_FILE} names"
+                ),
+                format!("Add the line `{key}=` to {ENV_FILE}."),
             ),
             None => (
                 format!("{title} has no key"),
-                format!("Set {} in {FILE}.", agent.keys.join(" or ")),
+                format!("Set {} in {ENV_FILE}.", agent.keys.join(" or ")),
             ),
         };
-        let excuse = if is_on_host {
+        let exception = if is_on_host {
             "if the agent is logged in"
-        } else if keys.any(|key| scripts.mention(key)) {
+        } else if keys.any(|key| scripts.contains(key)) {
             "if your script passes it"
         } else if self.set.iter().any(|key| key.ends_with("_API_KEY")) {
             "if the model takes one of your other keys"
         } else {
-            return Check::failed("key", detail, fix);
+            return Diagnostic::failed("key", detail, fix);
         };
-        Check::warning("key", detail, format!("{fix} It is not needed {excuse}."))
+        Diagnostic::warning("key", detail, format!("{fix} It is not needed {exception}."))
     }
 
     /// The rest, which no agent of the project's accounts for.
-    pub fn check_others(&self, agents: &[&Listing]) -> Vec<Check> {
+    pub fn check_others(&self, agents: &[&CatalogEntry]) -> Vec<Diagnostic> {
         let is_agents = |key: &&str| agents.iter().any(|agent| agent.keys.contains(key));
         let others = self.named.iter().map(String::as_str).filter(|key| !is_agents(key));
         let (set, unset): (Vec<_>, Vec<_>) = others.partition(|key| self.set.contains(*key));
         let mut checks = Vec::new();
         if !set.is_empty() {
-            checks.push(Check::ok("variables", format!("set: {}", set.join(", "))));
+            checks.push(Diagnostic::ok("variables", format!("set: {}", set.join(", "))));
         }
         if !unset.is_empty() {
             let fix =
-                format!("Give each a value in {FILE}, or leave it empty there and export it.");
-            checks.push(Check::warning("variables", format!("not set: {}", unset.join(", ")), fix));
+                format!("Give each a value in {ENV_FILE}, or leave it empty there and export it.");
+            checks.push(Diagnostic::warning(
+                "variables",
+                format!("not set: {}", unset.join(", ")),
+                fix,
+            ));
         }
         checks
     }

@@ -11,23 +11,23 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use self::keys::Keys;
-use self::program::Program;
-use super::check::{Check, Status};
-use super::offer::{Agent, by_name};
+use self::program::RequiredProgram;
+use super::check::{Diagnostic, Severity};
+use super::offer::{BuiltinAgent, by_name};
 use super::project::{self, Project};
-use super::sandboxes::{self, Kind, Settings};
+use super::sandboxes::{self, BuiltinSandbox, SandboxSettings};
 use super::scripts::Scripts;
 use super::{text, wait};
 use sandcastle_core::error::Result;
-use sandcastle_core::git;
 use sandcastle_core::events::plural;
+use sandcastle_core::git;
 use sandcastle_core::run::Caller;
-use sandcastle_core::sandbox::Tag;
+use sandcastle_core::sandbox::FileSharing;
 
-const OLDEST_GIT: (u32, u32) = (2, 31);
+const MIN_GIT_VERSION: (u32, u32) = (2, 31);
 
 /// For an engine to describe itself and an image.
-const PATIENCE: Duration = Duration::from_secs(60);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Check that agents can run here, and say how to fix what is wrong
 ///
@@ -37,13 +37,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// fails.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
-pub struct Doctor {
+pub struct DoctorCommand {
     /// Check this agent
-    #[arg(long, value_parser = by_name::<Agent>())]
-    agent: Option<Agent>,
+    #[arg(long, value_parser = by_name::<BuiltinAgent>())]
+    agent: Option<BuiltinAgent>,
     /// Check this sandbox
     #[arg(long, value_parser = sandboxes::parser(|_| true))]
-    sandbox: Option<&'static dyn Kind>,
+    sandbox: Option<&'static dyn BuiltinSandbox>,
     /// Check this image
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     image_name: Option<String>,
@@ -52,17 +52,17 @@ pub struct Doctor {
     json: bool,
 }
 
-impl Doctor {
+impl DoctorCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        let mut visit =
-            Visit { caller, is_quiet: self.json, allows_root: false, checks: Vec::new() };
-        let home = visit.repository().await;
-        let scripts = Scripts::of(&home);
+        let mut diagnosis =
+            Diagnosis { caller, is_quiet: self.json, allows_root: false, checks: Vec::new() };
+        let home = diagnosis.repository().await;
+        let scripts = Scripts::read(&home);
         let agents = self.agent.map_or_else(|| scripts.agents(), |agent| vec![agent]);
         let kinds = self.sandbox.map_or_else(|| scripts.sandboxes(), |kind| vec![kind]);
         for (what, is_unknown) in [("sandbox", kinds.is_empty()), ("agent", agents.is_empty())] {
             if is_unknown {
-                visit.note(Check::warning(
+                diagnosis.add(Diagnostic::warning(
                     what,
                     format!("not checked: no script in .sandcastle/ uses a built-in {what}"),
                     format!("Pass --{what}, or set the project up with `sandcastle init`."),
@@ -70,29 +70,34 @@ impl Doctor {
             }
         }
         let settings = scripts.settings(&home, self.image_name);
-        let programs = agents.iter().copied().map(Program::Agent);
-        let programs: Vec<_> = programs.chain(Program::trackers(&scripts)).collect();
-        files::check(&caller.host, &home, &scripts).into_iter().for_each(|check| visit.note(check));
+        let programs = agents.iter().copied().map(RequiredProgram::Agent);
+        let programs: Vec<_> = programs.chain(RequiredProgram::trackers(&scripts)).collect();
+        files::check(&caller.host, &home, &scripts)
+            .into_iter()
+            .for_each(|check| diagnosis.add(check));
         let keys = Keys::read(&caller.host, &home).await;
-        visit.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
-            || scripts.mention("IS_SANDBOX")
-            || (scripts.mention("permissionMode") && !scripts.mention("bypassPermissions"));
+        diagnosis.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
+            || scripts.contains("IS_SANDBOX")
+            || (scripts.contains("permissionMode") && !scripts.contains("bypassPermissions"));
         let mut is_on_host = !kinds.is_empty();
         for kind in kinds {
-            is_on_host &=
-                visit.sandbox(kind, &settings, &programs, &home).await? == Some(Tag::None);
+            is_on_host &= diagnosis.sandbox(kind, &settings, &programs, &home).await?
+                == Some(FileSharing::Host);
         }
         match keys {
             Ok(keys) => {
                 let own = agents.iter().map(|agent| keys.check_agent(agent, is_on_host, &scripts));
-                own.chain(keys.check_others(&agents)).for_each(|check| visit.note(check));
+                own.chain(keys.check_others(&agents)).for_each(|check| diagnosis.add(check));
             }
-            Err(error) => visit.note(Check::from_error("key", &error, "Make it a readable file.")),
+            Err(error) => {
+                diagnosis.add(Diagnostic::from_error("key", &error, "Make it a readable file."))
+            }
         }
 
-        let failures = visit.checks.iter().filter(|check| check.status == Status::Failed).count();
+        let failures =
+            diagnosis.checks.iter().filter(|check| check.status == Severity::Failed).count();
         if self.json {
-            let report = json!({ "version": 1, "ok": failures == 0, "checks": visit.checks });
+            let report = json!({ "version": 1, "ok": failures == 0, "checks": diagnosis.checks });
             caller.console.out(text::json(&report)?);
         }
         if failures > 0 {
@@ -102,18 +107,18 @@ impl Doctor {
     }
 }
 
-struct Visit<'a> {
+struct Diagnosis<'a> {
     caller: &'a Caller,
     is_quiet: bool,
     /// Whether the project has made Claude Code run as root.
     allows_root: bool,
-    checks: Vec<Check>,
+    checks: Vec<Diagnostic>,
 }
 
-impl Visit<'_> {
-    fn note(&mut self, check: Check) {
+impl Diagnosis<'_> {
+    fn add(&mut self, check: Diagnostic) {
         if !self.is_quiet {
-            self.caller.console.out(check.draw(self.caller.console.has_colour()));
+            self.caller.console.out(check.render(self.caller.console.has_colour()));
         }
         self.checks.push(check);
     }
@@ -121,14 +126,14 @@ impl Visit<'_> {
     /// Returns the folder that holds `.sandcastle/`, as far as that can be told.
     async fn repository(&mut self) -> PathBuf {
         let (caller, mut home) = (self.caller, self.caller.host.cwd.clone());
-        let upgrade = format!("Install git {}.{} or later.", OLDEST_GIT.0, OLDEST_GIT.1);
+        let upgrade = format!("Install git {}.{} or later.", MIN_GIT_VERSION.0, MIN_GIT_VERSION.1);
         match git::git_version(&caller.host).await {
-            Ok(version) if is_recent(&version) => self.note(Check::ok("git", version)),
+            Ok(version) if is_recent(&version) => self.add(Diagnostic::ok("git", version)),
             Ok(version) => {
-                self.note(Check::failed("git", format!("{version} is too old"), upgrade))
+                self.add(Diagnostic::failed("git", format!("{version} is too old"), upgrade))
             }
             Err(error) => {
-                self.note(Check::from_error("git", &error, upgrade));
+                self.add(Diagnostic::from_error("git", &error, upgrade));
                 return home;
             }
         }
@@ -141,16 +146,16 @@ impl Visit<'_> {
         match opened.await {
             Ok((head, clashing_branch, repo)) => {
                 let root = repo.checkout.root.display();
-                self.note(Check::ok("repository", format!("{root}, on {}", head.name())));
+                self.add(Diagnostic::ok("repository", format!("{root}, on {}", head.name())));
                 if clashing_branch.is_some() {
-                    self.note(Check::warning(
+                    self.add(Diagnostic::warning(
                         "branch",
                         "a branch is named 'sandcastle', so no run can make one under sandcastle/",
                         "Rename it: git branch -m sandcastle sandcastle-old",
                     ));
                 }
                 if repo.identity().settings().count() < 2 {
-                    self.note(Check::warning(
+                    self.add(Diagnostic::warning(
                         "identity",
                         "git has no name or no email to give a sandbox, so commits there may fail",
                         "Set them with `git config --global user.name ...` and `user.email ...`.",
@@ -158,7 +163,7 @@ impl Visit<'_> {
                 }
             }
             Err(error) => {
-                self.note(Check::from_error(
+                self.add(Diagnostic::from_error(
                     "repository",
                     &error,
                     "Check that `git status` works.",
@@ -171,38 +176,39 @@ impl Visit<'_> {
     /// Returns how it sees the repository, if it can start.
     async fn sandbox(
         &mut self,
-        kind: &dyn Kind,
-        settings: &Settings,
-        programs: &[Program],
+        kind: &dyn BuiltinSandbox,
+        settings: &SandboxSettings,
+        programs: &[RequiredProgram],
         home: &Path,
-    ) -> Result<Option<Tag>> {
+    ) -> Result<Option<FileSharing>> {
         let (caller, name) = (self.caller, kind.name());
-        let examine = kind.examine(&caller.host, settings);
-        let checks = wait::at_most(caller, &format!("Asking {name}"), PATIENCE, examine).await?;
+        let examine = kind.diagnose(&caller.host, settings);
+        let checks =
+            wait::with_timeout(caller, &format!("Asking {name}"), ENGINE_TIMEOUT, examine).await?;
         let checks = checks.unwrap_or_else(|| {
-            vec![Check::failed("engine", format!("{name} did not answer"), "Restart it.")]
+            vec![Diagnostic::failed("engine", format!("{name} did not answer"), "Restart it.")]
         });
-        let can_start = checks.iter().all(|check| check.status != Status::Failed);
-        checks.into_iter().for_each(|check| self.note(check));
+        let can_start = checks.iter().all(|check| check.status != Severity::Failed);
+        checks.into_iter().for_each(|check| self.add(check));
         let provider = kind.provider(&caller.host, settings).ok().filter(|_| can_start);
         for program in programs {
             let check = if let Some(provider) = &provider {
                 let check = program.check(caller, kind, provider, home, self.allows_root);
-                wait::aloud(caller, &format!("Starting {}", program.title()), check).await
+                wait::with_progress(caller, &format!("Starting {}", program.title()), check).await
             } else {
                 let (check, program) = program.names();
                 let detail = format!("`{program}` is not checked, since {name} can't start");
-                Check::warning(check, detail, "Fix that, then run `sandcastle doctor` again.")
+                Diagnostic::warning(check, detail, "Fix that, then run `sandcastle doctor` again.")
             };
-            self.note(check);
+            self.add(check);
         }
-        Ok(provider.map(|provider| provider.tag))
+        Ok(provider.map(|provider| provider.files))
     }
 }
 
 fn is_recent(version: &str) -> bool {
     let mut numbers = version.split(['.', ' ']).map(|number| number.parse().ok());
-    numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|it| it >= OLDEST_GIT)
+    numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|it| it >= MIN_GIT_VERSION)
 }
 
 #[cfg(test)]

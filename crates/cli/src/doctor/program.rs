@@ -3,38 +3,38 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use sandcastle_core::agent::catalog::{Listing, Source};
-use sandcastle_core::agent::trouble::ROOT_ADVICE;
-use sandcastle_core::cancel::{Cancel, Limit};
-use crate::check::{Check, Status};
-use crate::sandboxes::Kind;
+use crate::check::{Diagnostic, Severity};
+use crate::sandboxes::BuiltinSandbox;
 use crate::scripts::Scripts;
+use sandcastle_core::agent::catalog::{CatalogEntry, InstallSource};
+use sandcastle_core::agent::trouble::ROOT_ADVICE;
+use sandcastle_core::cancel::{Cancel, Timeout};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Output, os};
 use sandcastle_core::run::Caller;
-use sandcastle_core::sandbox::{Exec, Provider, Request, Tag};
+use sandcastle_core::sandbox::{Exec, FileSharing, LaunchRequest, Provider};
 
-const PATIENCE: Limit = Limit::seconds(120.0);
+const PROBE_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
 /// What a shell exits with.
-const NOT_FOUND: i32 = 127;
+const EXIT_NOT_FOUND: i32 = 127;
 
 /// What the check exits with, before it starts the program.
-const NO_GIT: i32 = 111;
-const IS_ROOT: i32 = 112;
+const EXIT_NO_GIT: i32 = 111;
+const EXIT_IS_ROOT: i32 = 112;
 
 /// Each tracker's program, and the command that gives it away in a script.
 const TRACKERS: [(&str, &str); 2] = [("gh", "gh issue "), ("bd", "bd ready")];
 
 #[derive(Clone, Copy)]
-pub enum Program {
-    Agent(&'static Listing),
+pub enum RequiredProgram {
+    Agent(&'static CatalogEntry),
     Tracker(&'static str),
 }
 
-impl Program {
+impl RequiredProgram {
     pub fn trackers(scripts: &Scripts) -> impl Iterator<Item = Self> {
-        let used = TRACKERS.into_iter().filter(|(_, command)| scripts.mention(command));
+        let used = TRACKERS.into_iter().filter(|(_, command)| scripts.contains(command));
         used.map(|(program, _)| Self::Tracker(program))
     }
 
@@ -56,28 +56,29 @@ impl Program {
     pub async fn check(
         self,
         caller: &Caller,
-        kind: &dyn Kind,
+        kind: &dyn BuiltinSandbox,
         provider: &Provider,
         home: &Path,
         allows_root: bool,
-    ) -> Check {
+    ) -> Diagnostic {
         let ((name, program), place) = (self.names(), format!("{}()", kind.factory()));
         let is_agent = matches!(self, Self::Agent(_));
-        let mut command = format!("command -v {program} >/dev/null || exit {NOT_FOUND}; ");
-        if is_agent && provider.tag != Tag::None {
-            command += &format!("command -v git >/dev/null || exit {NO_GIT}; ");
+        let mut command = format!("command -v {program} >/dev/null || exit {EXIT_NOT_FOUND}; ");
+        if is_agent && provider.files != FileSharing::Host {
+            command += &format!("command -v git >/dev/null || exit {EXIT_NO_GIT}; ");
         }
         if program == "claude" && !allows_root {
-            let uid = if provider.tag == Tag::None {
+            let uid = if provider.files == FileSharing::Host {
                 os::user_ids().0.to_string()
             } else {
                 "$(id -u)".into()
             };
-            command += &format!(r#"[ "{uid}" != 0 ] || [ "$IS_SANDBOX" = 1 ] || exit {IS_ROOT}; "#);
+            command +=
+                &format!(r#"[ "{uid}" != 0 ] || [ "$IS_SANDBOX" = 1 ] || exit {EXIT_IS_ROOT}; "#);
         }
         command += &format!("{program} --version");
         let ask = |cancel| run_in_sandbox(caller, command, provider, home, cancel);
-        let answer = PATIENCE.run(&caller.cancel, ask).await.and_then(|output| {
+        let answer = PROBE_TIMEOUT.run(&caller.cancel, ask).await.and_then(|output| {
             output.ok_or_else(|| {
                 Error::plain(format!("`{program} --version` did not end in {place}"))
             })
@@ -85,22 +86,24 @@ impl Program {
         let first_line = |text: &str| text.trim().lines().next().unwrap_or_default().to_owned();
         let check = match answer {
             Ok(Output { exit_code: 0, stdout, .. }) => {
-                return Check::ok(
+                return Diagnostic::ok(
                     name,
                     format!("`{program}` runs in {place}: {}", first_line(&stdout)),
                 );
             }
-            Ok(Output { exit_code: NOT_FOUND, stderr, .. }) if stderr.is_empty() => Check::failed(
-                name,
-                format!("`{program}` is not on PATH in {place}"),
-                self.fix(kind),
-            ),
-            Ok(Output { exit_code: NO_GIT, .. }) => Check::failed(
+            Ok(Output { exit_code: EXIT_NOT_FOUND, stderr, .. }) if stderr.is_empty() => {
+                Diagnostic::failed(
+                    name,
+                    format!("`{program}` is not on PATH in {place}"),
+                    self.fix(kind),
+                )
+            }
+            Ok(Output { exit_code: EXIT_NO_GIT, .. }) => Diagnostic::failed(
                 name,
                 format!("`git` is not on PATH in {place}, so the agent can't commit"),
                 kind.how_to_install("apt-get install -y git"),
             ),
-            Ok(Output { exit_code: IS_ROOT, .. }) => Check::failed(
+            Ok(Output { exit_code: EXIT_IS_ROOT, .. }) => Diagnostic::failed(
                 name,
                 format!(
                     "`{program}` would run as root in {place}, where it refuses to work unattended"
@@ -111,28 +114,28 @@ impl Program {
                 let why = first_line(&stderr);
                 let detail =
                     format!("`{program} --version` exits with {exit_code} in {place}: {why}");
-                Check::failed(name, detail, self.fix(kind))
+                Diagnostic::failed(name, detail, self.fix(kind))
             }
             Err(error) => {
                 let fix = format!(
                     "Check that {place} starts, and stays up: an image needs a lasting entrypoint."
                 );
-                Check::from_error(name, &error, fix)
+                Diagnostic::from_error(name, &error, fix)
             }
         };
         // A script may run a tracker's program on the host instead.
-        if is_agent { check } else { Check { status: Status::Warning, ..check } }
+        if is_agent { check } else { Diagnostic { status: Severity::Warning, ..check } }
     }
 
-    fn fix(self, kind: &dyn Kind) -> String {
+    fn fix(self, kind: &dyn BuiltinSandbox) -> String {
         let Self::Agent(agent) = self else {
             return "Install it there: the templates list and close issues from a sandbox.".into();
         };
         kind.how_to_install(&match agent.source {
-            Source::Npm { package } => {
+            InstallSource::Npm { package } => {
                 format!("npm install -g {package} --allow-scripts={package}")
             }
-            Source::Script { url } => format!("curl -fsSL {url} | bash"),
+            InstallSource::Script { url } => format!("curl -fsSL {url} | bash"),
         })
     }
 }
@@ -145,8 +148,8 @@ async fn run_in_sandbox(
     home: &Path,
     cancel: Cancel,
 ) -> Result<Output> {
-    let folder = caller.host.private_folder()?;
-    let request = Request {
+    let folder = caller.host.private_temp_dir()?;
+    let request = LaunchRequest {
         repo: None,
         notices: tokio::sync::mpsc::unbounded_channel().0,
         host: Arc::clone(&caller.host),

@@ -11,44 +11,44 @@ use std::io::{
 };
 use std::path::{Path, PathBuf};
 
+use crate::project::GENERATED_FOLDERS;
 use sandcastle_core::cancel::{self, Cancel};
-use crate::project::OWN_FOLDERS;
 use sandcastle_core::error::{AtPath, Result};
-use sandcastle_core::process::{Entry, os};
+use sandcastle_core::process::{CleanupGuard, os};
 use sandcastle_core::run::Caller;
 
-const TWIN_PREFIX: &str = ".build-";
+const CONTEXT_PREFIX: &str = ".build-";
 
-pub struct Context {
+pub struct BuildContext {
     pub path: PathBuf,
-    removal: Entry,
+    removal: CleanupGuard,
 }
 
-impl Context {
+impl BuildContext {
     /// Makes the twin of `root`, for building `file`. `own` is `.sandcastle/`.
     pub async fn stage(
         caller: &Caller,
         root: PathBuf,
-        own: PathBuf,
+        config_dir: PathBuf,
         file: PathBuf,
     ) -> Result<Self> {
         // Hard links need the same file system, which the temporary folder is often not on.
-        let beside = tempfile::Builder::new().prefix(TWIN_PREFIX).tempdir_in(&own);
-        let folder = beside.or_else(|_| caller.host.private_folder())?;
+        let beside = tempfile::Builder::new().prefix(CONTEXT_PREFIX).tempdir_in(&config_dir);
+        let folder = beside.or_else(|_| caller.host.private_temp_dir())?;
         let (path, ignore) = (folder.path().join("context"), folder.path().join(".gitignore"));
         fs::write(&ignore, "*\n").at("write", &ignore)?;
 
         let (filling, filled) = tokio::sync::oneshot::channel::<()>();
-        let removal = caller.host.ledger.enter(async move {
+        let removal = caller.host.cleanup.register(async move {
             filled.await.ok();
             cancel::blocking(move || Ok(folder.close()?)).await.ok().and(None)
         });
         let (context, cancel) = (Self { path: path.clone(), removal }, caller.cancel.clone());
         let filled = cancel::blocking(move || {
             let _filling = filling;
-            let twin = Twin::new(&root, &own, &file, cancel)?;
-            twin.fill(&twin.root, &path).at("make a build context of", &root)?;
-            cancel::check(&twin.cancel)
+            let copier = ContextCopier::new(&root, &config_dir, &file, cancel)?;
+            copier.copy_dir(&copier.root, &path).at("make a build context of", &root)?;
+            cancel::check(&copier.cancel)
         });
         if let Err(error) = filled.await {
             context.remove().await;
@@ -58,41 +58,43 @@ impl Context {
     }
 
     pub async fn remove(self) {
-        self.removal.settle().await;
+        self.removal.run().await;
     }
 }
 
-struct Twin {
+struct ContextCopier {
     root: PathBuf,
-    own: PathBuf,
+    config_dir: PathBuf,
     /// The files behind `.env`, should that be a link.
     secrets: Vec<PathBuf>,
     rules: String,
     cancel: Cancel,
 }
 
-impl Twin {
-    fn new(root: &Path, own: &Path, file: &Path, cancel: Cancel) -> Result<Self> {
+impl ContextCopier {
+    fn new(root: &Path, config_dir: &Path, file: &Path, cancel: Cancel) -> Result<Self> {
         let real = |path: &Path| dunce::canonicalize(path).at("open", path);
-        let secrets = [root, own].iter().filter_map(|dir| real(&dir.join(".env")).ok()).collect();
+        let secrets =
+            [root, config_dir].iter().filter_map(|dir| real(&dir.join(".env")).ok()).collect();
         // Builders differ on which of several ignore files they read.
         let beside = |suffix| PathBuf::from(format!("{}.{suffix}", file.display()));
-        let rivals =
+        let other_ignore_files =
             [root.join(".containerignore"), beside("dockerignore"), beside("containerignore")];
         let rules = fs::read_to_string(root.join(".dockerignore")).ok();
-        let rules =
-            rules.filter(|_| !rivals.iter().any(|rival| rival.exists())).unwrap_or_default();
-        Ok(Self { root: real(root)?, own: real(own)?, secrets, rules, cancel })
+        let rules = rules
+            .filter(|_| !other_ignore_files.iter().any(|rival| rival.exists()))
+            .unwrap_or_default();
+        Ok(Self { root: real(root)?, config_dir: real(config_dir)?, secrets, rules, cancel })
     }
 
-    fn fill(&self, from: &Path, to: &Path) -> io::Result<()> {
+    fn copy_dir(&self, from: &Path, to: &Path) -> io::Result<()> {
         let entries = fs::read_dir(from)?;
         fs::create_dir(to)?;
         // Writable, or it could be neither filled nor removed.
         os::set_mode(to, os::mode(&fs::metadata(from)?) | 0o700)?;
         for entry in entries.take_while(|_| !self.cancel.is_cancelled()) {
             let entry = entry?;
-            match self.add(&entry, &to.join(entry.file_name())) {
+            match self.copy_entry(&entry, &to.join(entry.file_name())) {
                 // Such as a database's folder, which a rule that only the engine reads may ignore.
                 Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {}
                 added => added?,
@@ -101,13 +103,13 @@ impl Twin {
         Ok(())
     }
 
-    fn add(&self, entry: &fs::DirEntry, target: &Path) -> io::Result<()> {
+    fn copy_entry(&self, entry: &fs::DirEntry, target: &Path) -> io::Result<()> {
         let (source, kind) = (entry.path(), entry.file_type()?);
         let relative = source.strip_prefix(&self.root).unwrap_or(&source);
         if self.is_private(&source, kind) {
             Ok(())
         } else if kind.is_dir() && !is_surely_ignored(&self.rules, relative) {
-            self.fill(&source, target)
+            self.copy_dir(&source, target)
         } else if kind.is_symlink() {
             os::copy_link(&source, target)
         } else if kind.is_file() {
@@ -119,11 +121,11 @@ impl Twin {
 
     fn is_private(&self, path: &Path, kind: fs::FileType) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_own = OWN_FOLDERS.contains(&&*name)
-            || name.starts_with(TWIN_PREFIX)
+        let is_own = GENERATED_FOLDERS.contains(&&*name)
+            || name.starts_with(CONTEXT_PREFIX)
             || (name.starts_with(".env.") && name != ".env.example");
         (name == ".env" && !kind.is_dir())
-            || (is_own && path.parent() == Some(&self.own))
+            || (is_own && path.parent() == Some(&self.config_dir))
             || self.secrets.iter().any(|secret| secret == path && !kind.is_dir())
     }
 }
@@ -139,14 +141,14 @@ fn is_surely_ignored(rules: &str, folder: &Path) -> bool {
         Some(name) => !name.is_empty() && folder.ends_with(name),
         None => path(rule) == folder,
     });
-    let may_return = |rule: &str| {
+    let may_reinclude = |rule: &str| {
         let literal = |step: &str| !step.contains(['*', '?', '[', '\\']) && !step.ends_with('.');
         // A wildcard may match anything, so only a literal step can rule it out.
         let steps = path(rule).iter().zip(folder);
         let mut known = steps.take_while(|(step, _)| literal(&step.to_string_lossy()));
         rule.contains("..") || known.all(|(step, name)| step == name)
     };
-    is_named && !rules().filter_map(|rule| rule.strip_prefix('!')).any(may_return)
+    is_named && !rules().filter_map(|rule| rule.strip_prefix('!')).any(may_reinclude)
 }
 
 #[cfg(test)]

@@ -4,25 +4,25 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::context::Context;
-use sandcastle_core::cancel::Limit;
-use crate::tool::Tool;
+use super::context::BuildContext;
+use crate::tool::ExternalCommand;
 use crate::wait;
-use sandcastle_core::error::{Error, Kind, Result};
+use sandcastle_core::cancel::Timeout;
+use sandcastle_core::error::{Error, ErrorKind, Result};
 use sandcastle_core::process::shell;
 use sandcastle_core::run::Caller;
-use sandcastle_core::sandbox::container::{Inventory, Product, default_ids};
+use sandcastle_core::sandbox::container::{EngineKind, Inventory, default_ids};
 
-const ASK_PATIENCE: Duration = Duration::from_secs(20);
-const REMOVAL_LIMIT: Limit = Limit::seconds(300.0);
+const INFO_TIMEOUT: Duration = Duration::from_secs(20);
+const REMOVE_TIMEOUT: Timeout = Timeout::seconds(300.0);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Engine {
+pub enum EngineCli {
     Docker,
     Podman,
 }
 
-impl Engine {
+impl EngineCli {
     pub fn command(self) -> &'static str {
         match self {
             Self::Docker => "docker",
@@ -39,14 +39,14 @@ impl Engine {
 
     /// What the user types to build the image, which has the default name unless one is given.
     pub fn build_command(self, image: Option<&str>) -> String {
-        let flag = image.map(|name| format!(" --image-name {}", shell::word(name)));
+        let flag = image.map(|name| format!(" --image-name {}", shell::quote_if_needed(name)));
         format!("npx sandcastle {} build-image{}", self.command(), flag.unwrap_or_default())
     }
 
     pub async fn build(self, caller: &Caller, image: &str, file: Option<PathBuf>) -> Result<()> {
         let host = &caller.host;
-        let own = host.cwd.join(".sandcastle");
-        if !own.is_dir() {
+        let config_dir = host.cwd.join(".sandcastle");
+        if !config_dir.is_dir() {
             return Err(Error::plain(format!(
                 "No .sandcastle/ found in {}. Run `sandcastle init` first.",
                 host.cwd.display()
@@ -56,22 +56,26 @@ impl Engine {
             Some(file) => (host.cwd.clone(), host.resolve(file)),
             None => {
                 // Either engine reads the other's file.
-                let files = [self, Self::Docker, Self::Podman].map(|e| own.join(e.file_name()));
-                (own.clone(), files.iter().find(|file| file.is_file()).unwrap_or(&files[0]).clone())
+                let files =
+                    [self, Self::Docker, Self::Podman].map(|e| config_dir.join(e.file_name()));
+                (
+                    config_dir.clone(),
+                    files.iter().find(|file| file.is_file()).unwrap_or(&files[0]).clone(),
+                )
             }
         };
         let build = async {
             if !file.is_file() {
                 return Err(Error::plain(format!("{} does not exist", file.display())));
             }
-            let tool = Tool::find(caller, self.command())?;
+            let tool = ExternalCommand::find(caller, self.command())?;
             caller.console.out(format!("Building {image} from {}\n", file.display()));
             let build_args = self.build_args(caller).await?;
-            let context = Context::stage(caller, root, own, file.clone());
-            let context = wait::aloud(caller, "Gathering the context", context).await?;
+            let context = BuildContext::stage(caller, root, config_dir, file.clone());
+            let context = wait::with_progress(caller, "Gathering the context", context).await?;
             let tool = tool.args(["build", &format!("--tag={image}")]).args(build_args);
             let paths = [OsString::from("--file"), file.into(), context.path.clone().into()];
-            let built = tool.args(paths).show().await;
+            let built = tool.args(paths).run_visibly().await;
             context.remove().await;
             match built?.exit_code {
                 0 => Ok(()),
@@ -89,8 +93,9 @@ impl Engine {
             return Ok(Vec::new());
         }
         let ask =
-            async { Inventory::open(&caller.host, Product::Docker).await?.is_rootless().await };
-        let answer = wait::at_most(caller, "Asking docker", ASK_PATIENCE, Box::pin(ask)).await?;
+            async { Inventory::open(&caller.host, EngineKind::Docker).await?.is_rootless().await };
+        let answer =
+            wait::with_timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(ask)).await?;
         // If the engine can't be reached, the build says so.
         let (uid, gid) = default_ids(matches!(answer, Some(Ok(true))));
         Ok(vec![format!("--build-arg=AGENT_UID={uid}"), format!("--build-arg=AGENT_GID={gid}")])
@@ -98,8 +103,8 @@ impl Engine {
 
     pub async fn remove(self, caller: &Caller, image: &str) -> Result<()> {
         let remove = async {
-            let tool = Tool::find(caller, self.command())?.args(["rmi", "--", image]);
-            let output = tool.output(REMOVAL_LIMIT).await?;
+            let tool = ExternalCommand::find(caller, self.command())?.args(["rmi", "--", image]);
+            let output = tool.output(REMOVE_TIMEOUT).await?;
             let is_missing =
                 ["No such image", "image not known"].iter().any(|s| output.stderr.contains(s));
             if output.exit_code != 0 && is_missing {
@@ -111,6 +116,6 @@ impl Engine {
     }
 
     fn failed(self, error: Error) -> Error {
-        error.during(Kind::Plain, format!("{self:?} operation failed"))
+        error.context(ErrorKind::Plain, format!("{self:?} operation failed"))
     }
 }

@@ -5,7 +5,7 @@ mod engine;
 
 use std::path::PathBuf;
 
-pub use self::engine::Engine;
+pub use self::engine::EngineCli;
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::container::default_image_name;
@@ -14,34 +14,34 @@ use sandcastle_core::sandbox::container::default_image_name;
 #[derive(clap::Args)]
 pub struct Docker {
     #[command(subcommand)]
-    action: Option<Action<Dockerfile>>,
+    action: Option<ImageAction<Dockerfile>>,
 }
 
 /// Build or remove the image for podman()
 #[derive(clap::Args)]
 pub struct Podman {
     #[command(subcommand)]
-    action: Option<Action<Containerfile>>,
+    action: Option<ImageAction<Containerfile>>,
 }
 
 #[derive(clap::Subcommand)]
-enum Action<File: clap::Args> {
+enum ImageAction<File: clap::Args> {
     /// Build the image from .sandcastle/
     BuildImage {
         #[command(flatten)]
-        image: Image,
+        image: ImageArgs,
         #[command(flatten)]
         file: File,
     },
     /// Remove the image, unless a container uses it
     RemoveImage {
         #[command(flatten)]
-        image: Image,
+        image: ImageArgs,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Image {
+pub struct ImageArgs {
     /// The image's name [default: sandcastle:<this folder's name>]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub image_name: Option<String>,
@@ -63,27 +63,27 @@ struct Containerfile {
 
 impl Docker {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        act(Engine::Docker, caller, self.action, |file| file.dockerfile).await
+        run_action(EngineCli::Docker, caller, self.action, |file| file.dockerfile).await
     }
 }
 
 impl Podman {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        act(Engine::Podman, caller, self.action, |file| file.containerfile).await
+        run_action(EngineCli::Podman, caller, self.action, |file| file.containerfile).await
     }
 }
 
-impl Image {
+impl ImageArgs {
     pub fn name(&self, caller: &Caller) -> String {
         let default = || default_image_name(&caller.host.cwd.to_string_lossy());
         self.image_name.clone().unwrap_or_else(default)
     }
 }
 
-async fn act<File: clap::Args>(
-    engine: Engine,
+async fn run_action<File: clap::Args>(
+    engine: EngineCli,
     caller: &Caller,
-    action: Option<Action<File>>,
+    action: Option<ImageAction<File>>,
     path: fn(File) -> Option<PathBuf>,
 ) -> Result<i32> {
     let (console, command) = (&caller.console, engine.command());
@@ -92,11 +92,11 @@ async fn act<File: clap::Args>(
             "Use `sandcastle {command} build-image` or `sandcastle {command} remove-image`. \
              --help lists their flags.\n"
         )),
-        Some(Action::BuildImage { image, file }) => {
+        Some(ImageAction::BuildImage { image, file }) => {
             engine.build(caller, &image.name(caller), path(file)).await?;
             console.out("Build complete!\n".into());
         }
-        Some(Action::RemoveImage { image }) => {
+        Some(ImageAction::RemoveImage { image }) => {
             engine.remove(caller, &image.name(caller)).await?;
             console.out("Image removed.\n".into());
         }

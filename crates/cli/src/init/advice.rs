@@ -2,11 +2,11 @@
 
 use super::offers::{Template, Tracker};
 use super::package::Package;
-use super::{Plan, is_unborn};
-use sandcastle_core::process::Host;
+use super::{InitPlan, is_unborn};
 use sandcastle_core::git::Git;
+use sandcastle_core::process::Host;
 
-pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
+pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
     // Read again, for what the chores have changed.
     let package = Package::read(&host.cwd);
     let (manager, is_blank) = (package.manager, plan.template == Template::Blank);
@@ -97,7 +97,7 @@ pub async fn next_steps(plan: &Plan, host: &Host, git: Option<&Git>, is_built: b
 }
 
 /// Asks for the keys that the user's shell doesn't have.
-fn keys(plan: &Plan, host: &Host) -> Option<String> {
+fn keys(plan: &InitPlan, host: &Host) -> Option<String> {
     let mut wanted = Vec::new();
     let key = plan.key(host);
     if host.var(key).is_none() {

@@ -9,17 +9,17 @@ mod scaffold;
 
 use std::sync::Arc;
 
-use self::offers::{Sandbox, Template, Tracker};
+use self::offers::{SandboxChoice, Template, Tracker};
 use self::package::Package;
-use super::image::Image;
-use super::offer::{Agent, by_name, choose};
+use super::image::ImageArgs;
+use super::offer::{BuiltinAgent, by_name, flag_or_prompt};
 use super::project::open_repo;
 use super::{ask, text};
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::process::Host;
+use sandcastle_core::events::{Event, Level, Reporter};
 use sandcastle_core::git::Git;
-use sandcastle_core::events::{Event, Reporter, Tone};
+use sandcastle_core::process::Host;
 use sandcastle_core::run::Caller;
 
 /// Set up .sandcastle/: a script, its prompts and a sandbox
@@ -27,16 +27,16 @@ use sandcastle_core::run::Caller;
 /// On a terminal it asks for what the flags leave open. Without one, every flag that answers a
 /// question is required.
 #[derive(clap::Args)]
-pub struct Init {
+pub struct InitCommand {
     /// The coding agent
-    #[arg(long, value_parser = by_name::<Agent>())]
-    agent: Option<Agent>,
+    #[arg(long, value_parser = by_name::<BuiltinAgent>())]
+    agent: Option<BuiltinAgent>,
     /// Its model [default: the agent's usual one]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Where the agent works
-    #[arg(long, value_parser = by_name::<Sandbox>())]
-    sandbox: Option<Sandbox>,
+    #[arg(long, value_parser = by_name::<SandboxChoice>())]
+    sandbox: Option<SandboxChoice>,
     /// Where its tasks come from
     #[arg(long, value_name = "TRACKER", value_parser = by_name::<Tracker>())]
     issue_tracker: Option<Tracker>,
@@ -53,19 +53,19 @@ pub struct Init {
     #[arg(long, value_name = "BOOL")]
     build_image: Option<bool>,
     #[command(flatten)]
-    image: Image,
+    image: ImageArgs,
     /// Make an empty commit if the repository has none [default: false without a terminal]
     #[arg(long, value_name = "BOOL")]
     first_commit: Option<bool>,
 }
 
 /// Every answer.
-struct Plan {
+struct InitPlan {
     package: Package,
-    agent: Agent,
+    agent: BuiltinAgent,
     model: String,
-    sandbox: Sandbox,
-    image: Image,
+    sandbox: SandboxChoice,
+    image: ImageArgs,
     tracker: Tracker,
     template: Template,
     has_label: bool,
@@ -75,21 +75,21 @@ struct Plan {
 }
 
 /// A yes-or-no question, and its flag.
-struct Question {
+struct YesNoQuestion {
     flag: &'static str,
     text: &'static str,
     applies: bool,
     given: Option<bool>,
 }
 
-impl Init {
+impl InitCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let host = &caller.host;
         let folder = host.cwd.join(".sandcastle");
-        scaffold::check_vacant(&folder)?;
+        scaffold::check_not_initialized(&folder)?;
         let package = Package::read(&host.cwd);
         let missing = self.missing_flags(&package);
-        if !missing.is_empty() && !ask::is_possible() {
+        if !missing.is_empty() && !ask::has_terminal() {
             return Err(Error::plain(format!(
                 "{} {} required in non-interactive mode. `sandcastle init --help` lists the values.",
                 missing.join(", "),
@@ -101,21 +101,21 @@ impl Init {
         report.emit(Event::Title("sandcastle init\n"));
         let git = open_git(caller).await;
         let is_unborn = is_unborn(git.as_ref()).await;
-        let plan = self.settle(caller, package, is_unborn, !missing.is_empty()).await?;
+        let plan = self.complete_plan(caller, package, is_unborn, !missing.is_empty()).await?;
 
         let files = scaffold::files(&plan, host)?;
         let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
         let wrote = format!("Wrote .sandcastle/\n{}", text::columns(&names));
         // A process that is told to exit waits for this, and so leaves all of it or none.
         let (writing, written) = tokio::sync::oneshot::channel::<()>();
-        let _patience = host.ledger.enter(async { written.await.ok().and(None) });
+        let _patience = host.cleanup.register(async { written.await.ok().and(None) });
         cancel::check(&caller.cancel).and_then(|()| scaffold::write(&folder, &files))?;
         drop(writing);
-        report.status(Tone::Success, &wrote);
+        report.status(Level::Success, &wrote);
 
-        let built = chores::see_to_all(caller, &report, &plan, git.as_ref()).await?;
+        let built = chores::run_all(caller, &report, &plan, git.as_ref()).await?;
         if built.is_ok() {
-            report.status(Tone::Success, "Init complete!");
+            report.status(Level::Success, "Init complete!");
         }
         let is_built = plan.builds && built.is_ok();
         caller.console.out(advice::next_steps(&plan, host, git.as_ref(), is_built).await);
@@ -134,24 +134,24 @@ impl Init {
     }
 
     /// Those that follow from the choices made so far.
-    fn questions(&self, package: &Package) -> [Question; 3] {
+    fn questions(&self, package: &Package) -> [YesNoQuestion; 3] {
         [
-            Question {
+            YesNoQuestion {
                 flag: "--create-label",
                 text: "Create the label \"Sandcastle\", and work only on issues that have it?",
                 applies: self.issue_tracker == Some(Tracker::GitHub),
                 given: self.create_label,
             },
-            Question {
+            YesNoQuestion {
                 flag: "--install-template-deps",
                 text: "The planner needs zod. Add it to package.json?",
                 applies: self.template.is_some_and(Template::plans) && !package.depends_on("zod"),
                 given: self.install_template_deps,
             },
-            Question {
+            YesNoQuestion {
                 flag: "--build-image",
                 text: "Build the image now?",
-                applies: self.sandbox.and_then(Sandbox::engine).is_some()
+                applies: self.sandbox.and_then(SandboxChoice::engine).is_some()
                     && self.issue_tracker != Some(Tracker::Custom),
                 given: self.build_image,
             },
@@ -159,25 +159,25 @@ impl Init {
     }
 
     /// `is_asking` is false for a command line that answers all that it must, which never waits.
-    async fn settle(
+    async fn complete_plan(
         mut self,
         caller: &Caller,
         package: Package,
         is_unborn: bool,
         is_asking: bool,
-    ) -> Result<Plan> {
-        let agent = choose(caller, self.agent).await?;
-        let sandbox = *self.sandbox.insert(choose(caller, self.sandbox).await?);
-        let tracker = *self.issue_tracker.insert(choose(caller, self.issue_tracker).await?);
-        let template = *self.template.insert(choose(caller, self.template).await?);
+    ) -> Result<InitPlan> {
+        let agent = flag_or_prompt(caller, self.agent).await?;
+        let sandbox = *self.sandbox.insert(flag_or_prompt(caller, self.sandbox).await?);
+        let tracker = *self.issue_tracker.insert(flag_or_prompt(caller, self.issue_tracker).await?);
+        let template = *self.template.insert(flag_or_prompt(caller, self.template).await?);
         let [label, zod, build] = self.questions(&package);
-        let commit = Question {
+        let commit = YesNoQuestion {
             flag: "--first-commit",
             text: "Agents need a commit to start from. Make an empty one?",
             applies: is_unborn,
             given: self.first_commit.or((!is_asking).then_some(false)),
         };
-        Ok(Plan {
+        Ok(InitPlan {
             model: self.model.unwrap_or_else(|| agent.default_model.into()),
             image: self.image,
             has_label: label.answer(caller).await?,
@@ -193,7 +193,7 @@ impl Init {
     }
 }
 
-impl Question {
+impl YesNoQuestion {
     async fn answer(self, caller: &Caller) -> Result<bool> {
         match self.given {
             _ if !self.applies => Ok(false),
@@ -203,7 +203,7 @@ impl Question {
     }
 }
 
-impl Plan {
+impl InitPlan {
     /// Node takes `.ts` for an ES module only in a package that says so.
     fn script_name(&self, stem: &str) -> String {
         format!("{stem}.{}", if self.package.is_module() { "ts" } else { "mts" })

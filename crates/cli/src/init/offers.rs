@@ -2,17 +2,17 @@
 
 use std::env::consts::OS;
 
-use crate::image::Engine;
-use crate::offer::Offer;
+use crate::image::EngineCli;
+use crate::offer::Selectable;
 use sandcastle_core::sandbox::native::Mechanism;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Sandbox {
-    Image(Engine),
+pub enum SandboxChoice {
+    Image(EngineCli),
     Native(Mechanism),
 }
 
-impl Sandbox {
+impl SandboxChoice {
     /// Also that of its factory, and of its module.
     pub fn name(self) -> &'static str {
         match self {
@@ -21,7 +21,7 @@ impl Sandbox {
         }
     }
 
-    pub fn engine(self) -> Option<Engine> {
+    pub fn engine(self) -> Option<EngineCli> {
         match self {
             Self::Image(engine) => Some(engine),
             Self::Native(_) => None,
@@ -29,15 +29,15 @@ impl Sandbox {
     }
 }
 
-impl Offer for Sandbox {
+impl Selectable for SandboxChoice {
     const KIND: &str = "sandbox provider";
     const QUESTION: &str = "Which sandbox should it work in?";
 
     fn all() -> Vec<(Self, &'static str, &'static str)> {
         const NATIVE: &str = "recommended: your own tools, with no image to build";
         let offers = [
-            (Self::Image(Engine::Docker), "a container, from an image that you can edit"),
-            (Self::Image(Engine::Podman), "a container, with no daemon"),
+            (Self::Image(EngineCli::Docker), "a container, from an image that you can edit"),
+            (Self::Image(EngineCli::Podman), "a container, with no daemon"),
             (Self::Native(Mechanism::Bwrap), NATIVE),
             (Self::Native(Mechanism::Seatbelt), NATIVE),
         ];
@@ -62,7 +62,7 @@ pub enum Tracker {
     Custom,
 }
 
-impl Offer for Tracker {
+impl Selectable for Tracker {
     const KIND: &str = "issue tracker";
     const QUESTION: &str = "Where are your issues?";
 
@@ -96,7 +96,7 @@ impl Template {
     }
 }
 
-impl Offer for Template {
+impl Selectable for Template {
     const KIND: &str = "template";
     const QUESTION: &str = "Which template?";
 

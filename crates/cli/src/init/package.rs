@@ -19,7 +19,7 @@ const DEPENDENCY_MAPS: [&str; 4] =
 const BOM: char = '\u{feff}';
 
 #[derive(Debug, PartialEq)]
-pub struct Manager {
+pub struct PackageManager {
     pub name: &'static str,
     lock_files: &'static [&'static str],
     /// Installs in a worktree, and changes no tracked file.
@@ -27,7 +27,7 @@ pub struct Manager {
     pub add_zod: [&'static str; 3],
 }
 
-static NPM: Manager = Manager {
+static NPM: PackageManager = PackageManager {
     name: "npm",
     lock_files: &["package-lock.json"],
     install: "npm install --no-save --no-audit --no-fund",
@@ -35,21 +35,21 @@ static NPM: Manager = Manager {
 };
 
 /// In the order in which their lock files count.
-static MANAGERS: [&Manager; 4] = [
-    &Manager {
+static MANAGERS: [&PackageManager; 4] = [
+    &PackageManager {
         name: "bun",
         lock_files: &["bun.lockb", "bun.lock"],
         install: "bun install --frozen-lockfile",
         add_zod: ["add", "zod", "--dev"],
     },
-    &Manager {
+    &PackageManager {
         name: "pnpm",
         lock_files: &["pnpm-lock.yaml"],
         // The worktree is a file system of its own, so pnpm would keep its store in it.
         install: "pnpm config set store-dir ~/.pnpm-store && CI=true pnpm install",
         add_zod: ["add", "zod", "--save-dev"],
     },
-    &Manager {
+    &PackageManager {
         name: "yarn",
         lock_files: &["yarn.lock"],
         install: "yarn install --frozen-lockfile",
@@ -62,7 +62,7 @@ pub struct Package {
     path: PathBuf,
     /// Null if there is none that can be read.
     manifest: Value,
-    pub manager: &'static Manager,
+    pub manager: &'static PackageManager,
 }
 
 impl Package {
@@ -72,7 +72,8 @@ impl Package {
         let manifest: Value =
             serde_json::from_str(text.trim_start_matches(BOM)).unwrap_or_default();
         let declared = manifest["packageManager"].as_str().and_then(|spec| spec.split('@').next());
-        let is_locked = |m: &&Manager| m.lock_files.iter().any(|file| dir.join(file).exists());
+        let is_locked =
+            |m: &&PackageManager| m.lock_files.iter().any(|file| dir.join(file).exists());
         let manager = (MANAGERS.into_iter().find(|manager| Some(manager.name) == declared))
             .or_else(|| MANAGERS.into_iter().find(is_locked))
             .unwrap_or(&NPM);

@@ -6,18 +6,18 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Plan;
+use super::InitPlan;
 use super::offers::{Template, Tracker};
 use super::render::Facts;
-use sandcastle_core::agent::catalog::Source;
-use crate::project::OWN_FOLDERS;
+use crate::project::GENERATED_FOLDERS;
+use sandcastle_core::agent::catalog::InstallSource;
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::process::{Host, os};
 
 pub const BEADS_VERSION: &str = "1.3.2";
 
 /// A file's name in `.sandcastle/`, and its text.
-pub type File = (String, String);
+pub type ScaffoldFile = (String, String);
 
 macro_rules! template {
     ($name:literal) => {
@@ -25,7 +25,7 @@ macro_rules! template {
     };
 }
 
-pub fn files(plan: &Plan, host: &Host) -> Result<Vec<File>> {
+pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
     let (main, backlog) = (plan.script_name("main"), plan.script_name("backlog"));
     let mut chosen = vec![(".gitignore", template!("gitignore"))];
     chosen.extend(match plan.template {
@@ -80,12 +80,12 @@ pub fn files(plan: &Plan, host: &Host) -> Result<Vec<File>> {
     Ok(files)
 }
 
-fn facts(plan: &Plan) -> Facts {
-    let Plan { agent, package, template, tracker, .. } = plan;
+fn facts(plan: &InitPlan) -> Facts {
+    let InitPlan { agent, package, template, tracker, .. } = plan;
     let (engine, manager) = (plan.sandbox.engine(), package.manager);
     let (is_npm, source) = match agent.source {
-        Source::Npm { package } => (true, package),
-        Source::Script { url } => (false, url),
+        InstallSource::Npm { package } => (true, package),
+        InstallSource::Script { url } => (false, url),
     };
     let image_name = plan.image.image_name.as_deref().filter(|_| engine.is_some());
     let check = package.check();
@@ -132,9 +132,9 @@ fn facts(plan: &Plan) -> Facts {
 }
 
 /// Refuses a `.sandcastle/` that is more than what a run leaves behind.
-pub fn check_vacant(folder: &Path) -> Result<()> {
+pub fn check_not_initialized(folder: &Path) -> Result<()> {
     let is_own = |entry: io::Result<fs::DirEntry>| {
-        entry.is_ok_and(|entry| OWN_FOLDERS.iter().any(|name| entry.file_name() == *name))
+        entry.is_ok_and(|entry| GENERATED_FOLDERS.iter().any(|name| entry.file_name() == *name))
     };
     let is_leftover = || {
         fs::read_dir(folder)
@@ -150,7 +150,7 @@ pub fn check_vacant(folder: &Path) -> Result<()> {
 }
 
 /// Writes all of `files` or none, and never over one that is there.
-pub fn write(folder: &Path, files: &[File]) -> Result<()> {
+pub fn write(folder: &Path, files: &[ScaffoldFile]) -> Result<()> {
     let is_new = !folder.exists();
     fs::create_dir_all(folder).at("create", folder)?;
     let mut created = Vec::new();

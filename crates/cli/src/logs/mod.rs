@@ -7,13 +7,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use self::tail::Tail;
+use self::tail::LogReader;
 use super::{project, runs, text, wait};
 use sandcastle_core::cancel::{self, unless_cancelled};
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::git::Repo;
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::roster::{Listed, Phase};
+use sandcastle_core::run::roster::{Phase, RegisteredRun};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// Control codes are left out.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
-pub struct Logs {
+pub struct LogsCommand {
     /// The run's id or name [default: the one live run, or else the latest log]
     run: Option<String>,
     /// Keep printing until the run ends
@@ -34,7 +34,7 @@ pub struct Logs {
     lines: Option<usize>,
 }
 
-impl Logs {
+impl LogsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
         let mut run = match &self.run {
@@ -43,20 +43,20 @@ impl Logs {
         };
         // If it is dead, a run of the same name may have come since.
         let stored = match &run {
-            Some(run) if run.is_alive || self.run.as_ref() == Some(&run.card.id) => None,
+            Some(run) if run.is_alive || self.run.as_ref() == Some(&run.status.id) => None,
             _ => stored::latest(&repo, self.run.as_deref()).await?,
         };
         let path = match (stored, &mut run) {
             (Some(path), _) => {
                 caller.console.err(format!("{}:\n", text::path(caller, &path)));
-                run = runs::live(&repo).find(|run| run.card.log.as_ref() == Some(&path));
+                run = runs::live(&repo).find(|run| run.status.log.as_ref() == Some(&path));
                 path
             }
             (None, Some(run)) => self.log_of(caller, &repo, run).await?,
             (None, None) => return Err(self.not_found()),
         };
 
-        let mut log = Tail::open(&path, self.lines).at("read", &path)?;
+        let mut log = LogReader::open(&path, self.lines).at("read", &path)?;
         let mut followed = run.filter(|run| self.follow && run.is_alive);
         loop {
             // Asked first, so that a run's last words are read after it has ended.
@@ -75,28 +75,33 @@ impl Logs {
     }
 
     /// A queued run has yet to open its log.
-    async fn log_of(&self, caller: &Caller, repo: &Repo, run: &mut Listed) -> Result<PathBuf> {
+    async fn log_of(
+        &self,
+        caller: &Caller,
+        repo: &Repo,
+        run: &mut RegisteredRun,
+    ) -> Result<PathBuf> {
         let title = runs::title(run);
         let start = async {
-            while self.follow && run.is_alive && run.card.phase == Phase::Queued {
+            while self.follow && run.is_alive && run.status.phase == Phase::Queued {
                 tokio::time::sleep(POLL).await;
                 run.refresh(repo);
             }
         };
         let start = unless_cancelled(&caller.cancel, start);
-        wait::aloud(caller, &format!("Waiting for {title} to start"), start).await?;
+        wait::with_progress(caller, &format!("Waiting for {title} to start"), start).await?;
         // A short run can start and end between two looks at its card.
-        if !run.is_alive && run.card.phase == Phase::Queued {
-            let wanted = run.card.name.as_deref().unwrap_or(&run.card.branch);
+        if !run.is_alive && run.status.phase == Phase::Queued {
+            let wanted = run.status.name.as_deref().unwrap_or(&run.status.branch);
             let is_new = |path: &PathBuf| {
                 let written = fs::metadata(path).and_then(|meta| meta.modified());
-                written.is_ok_and(|at| at >= run.card.started_at.into())
+                written.is_ok_and(|at| at >= run.status.started_at.into())
             };
             if let Some(path) = stored::latest(repo, Some(wanted)).await?.filter(is_new) {
                 return Ok(path);
             }
         }
-        let why = match (&run.card.log, &run.card.phase) {
+        let why = match (&run.status.log, &run.status.phase) {
             (Some(path), _) => return Ok(path.clone()),
             (_, Phase::Queued) if run.is_alive => "is queued, and has no log yet. -f waits for it",
             (_, Phase::Queued) => "ended while it was queued",
@@ -104,7 +109,7 @@ impl Logs {
             _ => &format!(
                 "logs to the stdout of its own process, {}. Look there, or remove \
                  `logging: {{ type: \"stdout\" }}` from the script to have it write a file",
-                run.card.pid
+                run.status.pid
             ),
         };
         Err(Error::plain(format!("Run {title} {why}.")))

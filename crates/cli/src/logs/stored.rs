@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 
 use crate::project::Project;
 use sandcastle_core::error::Result;
-use sandcastle_core::git::{Repo, maker_of, names};
+use sandcastle_core::git::{Repo, names, project_dir_of};
 
 /// Among those of this project in any of the user's working trees.
 pub async fn latest(repo: &Repo, wanted: Option<&str>) -> Result<Option<PathBuf>> {
     let (project, roots) = (Project::find(repo).await?, repo.checkout_roots().await?);
     let prefix = project.dir.strip_prefix(&repo.checkout.root).unwrap_or(Path::new(""));
-    let dirs = roots.iter().filter(|root| maker_of(root).is_none()).map(|root| root.join(prefix));
+    let dirs =
+        roots.iter().filter(|root| project_dir_of(root).is_none()).map(|root| root.join(prefix));
     let folders =
         dirs.chain([project.home.clone()]).map(|dir| dir.join(".sandcastle").join("logs"));
     let entries = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
     let logs = entries.filter_map(|entry| {
         let name = entry.file_name().into_string().ok().filter(|name| name.ends_with(".log"))?;
-        let fit = wanted.map_or(Some(0), |wanted| fit(&name, wanted))?;
+        let fit = wanted.map_or(Some(0), |wanted| match_score(&name, wanted))?;
         let meta = entry.metadata().ok().filter(fs::Metadata::is_file)?;
         Some((fit, meta.modified().ok(), entry.path()))
     });
@@ -25,7 +26,7 @@ pub async fn latest(repo: &Repo, wanted: Option<&str>) -> Result<Option<PathBuf>
 }
 
 /// How well `file` suits a run whose name or branch is `wanted`: the higher the better.
-fn fit(file: &str, wanted: &str) -> Option<u8> {
+fn match_score(file: &str, wanted: &str) -> Option<u8> {
     let (as_branch, as_name) =
         (names::log_file(None, wanted, None), names::log_file(None, "", Some(wanted)));
     if file == wanted || file == as_branch || (!wanted.is_empty() && file.ends_with(&as_name)) {
@@ -44,9 +45,13 @@ mod tests {
     #[test]
     fn a_log_goes_by_its_runs_name_before_its_branch() {
         let file = names::log_file(None, "feat/x", Some("My Task"));
-        let fits = ["My Task", &file, "feat/x", "ask", ""].map(|wanted| fit(&file, wanted));
+        let fits = ["My Task", &file, "feat/x", "ask", ""].map(|wanted| match_score(&file, wanted));
         assert_eq!(fits, [Some(1), Some(1), Some(0), None, None]);
-        let branch = names::temporary_branch(&sandcastle_core::testing::host("/".as_ref(), &[]), Some("a"));
-        assert_eq!(fit(&names::log_file(Some("main"), &branch, Some("a")), &branch), Some(0));
+        let branch =
+            names::temporary_branch(&sandcastle_core::testing::host("/".as_ref(), &[]), Some("a"));
+        assert_eq!(
+            match_score(&names::log_file(Some("main"), &branch, Some("a")), &branch),
+            Some(0)
+        );
     }
 }

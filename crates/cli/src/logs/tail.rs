@@ -8,13 +8,13 @@ use sandcastle_core::process::os;
 
 const CHUNK_BYTES: u64 = 256 * 1024;
 
-pub struct Tail {
+pub struct LogReader {
     file: File,
     /// The start of a character whose end has not been read.
     pending: Vec<u8>,
 }
 
-impl Tail {
+impl LogReader {
     pub fn open(path: &Path, last_lines: Option<usize>) -> io::Result<Self> {
         // An agent could have left a link to one of the user's secrets in its place.
         let mut file = os::open_regular(OpenOptions::new().read(true), path)?;
@@ -57,7 +57,7 @@ mod tests {
         #[test]
         fn text_is_whole_wherever_a_write_ends(text in "[a\né🏰]{1,12}", cut: prop::sample::Index) {
             let mut file = tempfile::NamedTempFile::new().unwrap();
-            let (mut log, mut read) = (Tail::open(file.path(), None).unwrap(), String::new());
+            let (mut log, mut read) = (LogReader::open(file.path(), None).unwrap(), String::new());
             let (first, second) = text.as_bytes().split_at(cut.index(text.len()));
             for (part, is_last) in [(first, false), (second, true)] {
                 file.write_all(part).unwrap();

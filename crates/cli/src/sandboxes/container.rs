@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Kind, Settings, Yard};
-use crate::check::Check;
-use crate::image::Engine;
+use super::{BuiltinSandbox, SandboxInventory, SandboxSettings};
+use crate::check::Diagnostic;
+use crate::image::EngineCli;
 use sandcastle_core::error::Result;
-use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host, shell};
 use sandcastle_core::git::Repo;
+use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host, shell};
 use sandcastle_core::sandbox::container::{
-    ContainerOptions, Inventory, Limits, Product, can_run_as, default_ids,
+    ContainerOptions, EngineKind, Inventory, ResourceLimits, can_run_as, default_ids,
 };
-use sandcastle_core::sandbox::labels::Labelled;
-use sandcastle_core::sandbox::{Provider, Tag};
+use sandcastle_core::sandbox::labels::LabelledSandbox;
+use sandcastle_core::sandbox::{FileSharing, Provider};
 
 #[async_trait]
-impl Kind for Engine {
+impl BuiltinSandbox for EngineCli {
     fn name(&self) -> &'static str {
         self.command()
     }
@@ -26,9 +26,9 @@ impl Kind for Engine {
         Some("in a container of the project's image")
     }
 
-    fn provider(&self, _: &Host, settings: &Settings) -> Result<Provider> {
+    fn provider(&self, _: &Host, settings: &SandboxSettings) -> Result<Provider> {
         let launcher = Arc::new(ContainerOptions {
-            product: self.product(),
+            engine_kind: self.product(),
             image_name: Some(settings.image.clone()),
             uid: settings.uid,
             gid: None,
@@ -39,18 +39,27 @@ impl Kind for Engine {
             cap_drop: Vec::new(),
             devices: Vec::new(),
             cpus: None,
-            limits: Limits::default(),
+            limits: ResourceLimits::default(),
             ports: Vec::new(),
             private_paths: Vec::new(),
             tail_chars: DEFAULT_TAIL_CHARS,
         });
-        Ok(Provider { name: self.command().into(), tag: Tag::BindMount, env: Env::new(), launcher })
+        Ok(Provider {
+            name: self.command().into(),
+            files: FileSharing::Mounted,
+            env: Env::new(),
+            launcher,
+        })
     }
 
-    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+    async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
         let command = self.command();
         let failed = |error| {
-            vec![Check::from_error("engine", &error, format!("Check that `{command} info` works."))]
+            vec![Diagnostic::from_error(
+                "engine",
+                &error,
+                format!("Check that `{command} info` works."),
+            )]
         };
         let engine = match Inventory::open(host, self.product()).await {
             Ok(engine) => engine,
@@ -60,7 +69,7 @@ impl Kind for Engine {
         let is_rootless = self == &Self::Docker && engine.is_rootless().await.unwrap_or(false);
         engine.close().await;
         let engine = match version {
-            Ok(version) => Check::ok("engine", format!("{command} {version}")),
+            Ok(version) => Diagnostic::ok("engine", format!("{command} {version}")),
             Err(error) => return failed(error),
         };
         let build = self.build_command(Some(&settings.image));
@@ -68,13 +77,13 @@ impl Kind for Engine {
             Ok(uid) => {
                 vec![
                     engine,
-                    Check::ok("image", &settings.image),
+                    Diagnostic::ok("image", &settings.image),
                     self.check_uid(uid, is_rootless, settings, &build),
                 ]
             }
             Err(error) => {
-                let check = Check::from_error("image", &error, "");
-                vec![engine, Check { fix: Some(format!("Build it: {build}")), ..check }]
+                let check = Diagnostic::from_error("image", &error, "");
+                vec![engine, Diagnostic { fix: Some(format!("Build it: {build}")), ..check }]
             }
         }
     }
@@ -86,17 +95,21 @@ impl Kind for Engine {
         )
     }
 
-    async fn yard(&self, host: &Arc<Host>, _: &Repo) -> Result<Option<Box<dyn Yard>>> {
+    async fn inventory(
+        &self,
+        host: &Arc<Host>,
+        _: &Repo,
+    ) -> Result<Option<Box<dyn SandboxInventory>>> {
         let engine = Inventory::open(host, self.product()).await?;
-        Ok(Some(Box::new(Containers { command: self.name(), engine })))
+        Ok(Some(Box::new(ContainerInventory { command: self.name(), engine })))
     }
 }
 
-impl Engine {
-    fn product(self) -> Product {
+impl EngineCli {
+    fn product(self) -> EngineKind {
         match self {
-            Self::Docker => Product::Docker,
-            Self::Podman => Product::Podman { keep_id: true },
+            Self::Docker => EngineKind::Docker,
+            Self::Podman => EngineKind::Podman { keep_id: true },
         }
     }
 
@@ -104,17 +117,17 @@ impl Engine {
         self,
         built_for: Option<u32>,
         is_rootless: bool,
-        settings: &Settings,
+        settings: &SandboxSettings,
         build: &str,
-    ) -> Check {
+    ) -> Diagnostic {
         let runs_as = settings.uid.unwrap_or(default_ids(is_rootless).0);
         match built_for {
-            None => Check::ok("uid", "the image names no uid"),
+            None => Diagnostic::ok("uid", "the image names no uid"),
             // Podman maps the user to it.
             Some(uid) if can_run_as(runs_as, uid, is_rootless) || self == Self::Podman => {
-                Check::ok("uid", format!("the image is built for uid {uid}"))
+                Diagnostic::ok("uid", format!("the image is built for uid {uid}"))
             }
-            Some(uid) => Check::failed(
+            Some(uid) => Diagnostic::failed(
                 "uid",
                 format!("the image is built for uid {uid}, but would run as {runs_as}"),
                 format!("Rebuild it with `{build}`, or pass containerUid: {uid} to docker()."),
@@ -123,18 +136,18 @@ impl Engine {
     }
 }
 
-struct Containers {
+struct ContainerInventory {
     command: &'static str,
     engine: Inventory,
 }
 
 #[async_trait]
-impl Yard for Containers {
+impl SandboxInventory for ContainerInventory {
     fn noun(&self) -> &'static str {
         "container"
     }
 
-    async fn list(&self) -> Result<Vec<Labelled>> {
+    async fn list(&self) -> Result<Vec<LabelledSandbox>> {
         self.engine.containers().await
     }
 
@@ -142,8 +155,8 @@ impl Yard for Containers {
         self.engine.remove(id).await
     }
 
-    fn removal(&self, id: &str) -> String {
-        format!("{} rm -f {}", self.command, shell::word(id))
+    fn remove_command(&self, id: &str) -> String {
+        format!("{} rm -f {}", self.command, shell::quote_if_needed(id))
     }
 
     async fn close(self: Box<Self>) {

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Kind, Settings};
-use crate::check::Check;
+use super::{BuiltinSandbox, SandboxSettings};
+use crate::check::Diagnostic;
 use sandcastle_core::error::Result;
 use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host};
-use sandcastle_core::sandbox::native::{Mechanism, Native};
-use sandcastle_core::sandbox::{Provider, Tag, host};
+use sandcastle_core::sandbox::native::{Mechanism, NativeLauncher};
+use sandcastle_core::sandbox::{FileSharing, Provider, host};
 
 #[async_trait]
-impl Kind for Mechanism {
+impl BuiltinSandbox for Mechanism {
     fn name(&self) -> &'static str {
         Self::name(*self)
     }
@@ -22,23 +22,28 @@ impl Kind for Mechanism {
         (OS == self.os()).then_some("with your own tools, confined to the project")
     }
 
-    fn provider(&self, host: &Host, _: &Settings) -> Result<Provider> {
-        let launcher = Arc::new(Native::new(*self, host, Vec::new(), DEFAULT_TAIL_CHARS)?);
-        Ok(Provider { name: self.name().into(), tag: Tag::BindMount, env: Env::new(), launcher })
+    fn provider(&self, host: &Host, _: &SandboxSettings) -> Result<Provider> {
+        let launcher = Arc::new(NativeLauncher::new(*self, host, Vec::new(), DEFAULT_TAIL_CHARS)?);
+        Ok(Provider {
+            name: self.name().into(),
+            files: FileSharing::Mounted,
+            env: Env::new(),
+            launcher,
+        })
     }
 
-    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+    async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
         vec![match self.provider(host, settings) {
-            Ok(_) => Check::ok("sandbox", format!("{}() can start here", self.name())),
-            Err(error) => Check::from_error("sandbox", &error, "Choose another sandbox."),
+            Ok(_) => Diagnostic::ok("sandbox", format!("{}() can start here", self.name())),
+            Err(error) => Diagnostic::from_error("sandbox", &error, "Choose another sandbox."),
         }]
     }
 }
 
-pub struct Unconfined;
+pub struct NoSandbox;
 
 #[async_trait]
-impl Kind for Unconfined {
+impl BuiltinSandbox for NoSandbox {
     fn name(&self) -> &'static str {
         "no-sandbox"
     }
@@ -51,11 +56,11 @@ impl Kind for Unconfined {
         Some("on this machine, as you, with no guard but the agent's own")
     }
 
-    fn provider(&self, _: &Host, _: &Settings) -> Result<Provider> {
+    fn provider(&self, _: &Host, _: &SandboxSettings) -> Result<Provider> {
         Ok(host::default_provider())
     }
 
-    async fn examine(&self, _: &Arc<Host>, _: &Settings) -> Vec<Check> {
+    async fn diagnose(&self, _: &Arc<Host>, _: &SandboxSettings) -> Vec<Diagnostic> {
         Vec::new()
     }
 }

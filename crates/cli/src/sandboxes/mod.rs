@@ -1,6 +1,6 @@
 //! Each kind of sandbox, as `interactive`, `doctor`, `ps` and `clean` need to know it.
 //!
-//! Another kind is a file beside this one, and an entry in [`KINDS`].
+//! Another kind is a file beside this one, and an entry in [`BUILTIN_SANDBOXES`].
 
 mod census;
 mod container;
@@ -13,28 +13,28 @@ use async_trait::async_trait;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 
-pub use self::census::Census;
-pub use self::local::Unconfined;
-use super::check::Check;
-use super::image::Engine;
+pub use self::census::SandboxListing;
+pub use self::local::NoSandbox;
+use super::check::Diagnostic;
+use super::image::EngineCli;
 use sandcastle_core::error::Result;
-use sandcastle_core::process::Host;
 use sandcastle_core::git::Repo;
+use sandcastle_core::process::Host;
 use sandcastle_core::sandbox::Provider;
-use sandcastle_core::sandbox::labels::Labelled;
+use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::sandbox::native::Mechanism;
 
-pub const KINDS: &[&dyn Kind] = &[
-    &Engine::Docker,
-    &Engine::Podman,
-    &pods::Pods,
+pub const BUILTIN_SANDBOXES: &[&dyn BuiltinSandbox] = &[
+    &EngineCli::Docker,
+    &EngineCli::Podman,
+    &pods::Kubernetes,
     &Mechanism::Bwrap,
     &Mechanism::Seatbelt,
-    &Unconfined,
+    &NoSandbox,
 ];
 
 /// What the project says of its sandboxes, for the kinds that have a use for it.
-pub struct Settings {
+pub struct SandboxSettings {
     pub image: String,
     /// Whether nothing named the image.
     pub is_default_image: bool,
@@ -45,7 +45,7 @@ pub struct Settings {
 }
 
 #[async_trait]
-pub trait Kind: Sync {
+pub trait BuiltinSandbox: Sync {
     /// As `--sandbox` takes it, and as the provider is named.
     fn name(&self) -> &'static str;
 
@@ -58,10 +58,10 @@ pub trait Kind: Sync {
     fn session_hint(&self) -> Option<&'static str>;
 
     /// The provider, with its defaults.
-    fn provider(&self, host: &Host, settings: &Settings) -> Result<Provider>;
+    fn provider(&self, host: &Host, settings: &SandboxSettings) -> Result<Provider>;
 
     /// Whether what it needs is in place. The agent is checked apart, through the provider.
-    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check>;
+    async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic>;
 
     /// How to get an agent's CLI into it, given the command that installs that.
     fn how_to_install(&self, command: &str) -> String {
@@ -69,36 +69,40 @@ pub trait Kind: Sync {
     }
 
     /// Whether its yard can be listed without waiting for anything.
-    fn keeps_records(&self) -> bool {
+    fn is_listed_offline(&self) -> bool {
         false
     }
 
     /// Where its sandboxes are, if they can outlive their owner.
-    async fn yard(&self, _host: &Arc<Host>, _repo: &Repo) -> Result<Option<Box<dyn Yard>>> {
+    async fn inventory(
+        &self,
+        _host: &Arc<Host>,
+        _repo: &Repo,
+    ) -> Result<Option<Box<dyn SandboxInventory>>> {
         Ok(None)
     }
 }
 
 /// A connection to whatever keeps sandboxes, such as an engine.
 #[async_trait]
-pub trait Yard: Send + Sync {
+pub trait SandboxInventory: Send + Sync {
     /// What one is called.
     fn noun(&self) -> &'static str;
     /// Those of every repository.
-    async fn list(&self) -> Result<Vec<Labelled>>;
+    async fn list(&self) -> Result<Vec<LabelledSandbox>>;
     /// If it knows better than the leases do.
-    fn owner(&self, _id: &str) -> Option<Owner> {
+    fn owner(&self, _id: &str) -> Option<OwnerState> {
         None
     }
     async fn remove(&self, id: &str) -> Result<()>;
     /// The command with which the user would remove it.
-    fn removal(&self, id: &str) -> String;
+    fn remove_command(&self, id: &str) -> String;
     async fn close(self: Box<Self>);
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Owner {
+pub enum OwnerState {
     Alive,
     Dead,
     /// On another machine, or it took no lease in this repository.
@@ -107,9 +111,10 @@ pub enum Owner {
 
 /// For `--sandbox`.
 pub fn parser(
-    is_allowed: fn(&dyn Kind) -> bool,
-) -> impl TypedValueParser<Value = &'static dyn Kind> {
-    let names = KINDS.iter().filter(|kind| is_allowed(**kind)).map(|kind| kind.name());
-    PossibleValuesParser::new(names)
-        .try_map(|name| KINDS.iter().copied().find(|kind| kind.name() == name).ok_or("unknown"))
+    is_allowed: fn(&dyn BuiltinSandbox) -> bool,
+) -> impl TypedValueParser<Value = &'static dyn BuiltinSandbox> {
+    let names = BUILTIN_SANDBOXES.iter().filter(|kind| is_allowed(**kind)).map(|kind| kind.name());
+    PossibleValuesParser::new(names).try_map(|name| {
+        BUILTIN_SANDBOXES.iter().copied().find(|kind| kind.name() == name).ok_or("unknown")
+    })
 }

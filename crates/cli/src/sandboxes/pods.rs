@@ -6,21 +6,23 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Kind, Owner, Settings, Yard};
-use crate::check::Check;
+use super::{BuiltinSandbox, OwnerState, SandboxInventory, SandboxSettings};
+use crate::check::Diagnostic;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::process::{Env, Host, os, shell};
 use sandcastle_core::git::Repo;
-use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, PodRecord, ROLE, survey};
-use sandcastle_core::sandbox::labels::Labelled;
-use sandcastle_core::sandbox::{Provider, Tag};
+use sandcastle_core::process::{Env, Host, os, shell};
+use sandcastle_core::sandbox::kubernetes::{
+    KubernetesOptions, PodRecord, ROLE_HINT, missing_permissions,
+};
+use sandcastle_core::sandbox::labels::LabelledSandbox;
+use sandcastle_core::sandbox::{FileSharing, Provider};
 
 const NO_IMAGE: &str = "no script names an image that the cluster can pull";
 
-pub struct Pods;
+pub struct Kubernetes;
 
 #[async_trait]
-impl Kind for Pods {
+impl BuiltinSandbox for Kubernetes {
     fn name(&self) -> &'static str {
         "kubernetes"
     }
@@ -29,7 +31,7 @@ impl Kind for Pods {
         Some("in a pod of the scripts' image")
     }
 
-    fn provider(&self, _: &Host, settings: &Settings) -> Result<Provider> {
+    fn provider(&self, _: &Host, settings: &SandboxSettings) -> Result<Provider> {
         if settings.is_default_image {
             return Err(Error::plain(format!(
                 "Cannot start a pod: {NO_IMAGE}. Pass --image-name."
@@ -40,16 +42,22 @@ impl Kind for Pods {
             namespace: settings.namespace.clone(),
             ..KubernetesOptions::new(settings.image.clone())
         });
-        Ok(Provider { name: self.name().into(), tag: Tag::Isolated, env: Env::new(), launcher })
+        Ok(Provider {
+            name: self.name().into(),
+            files: FileSharing::Synced,
+            env: Env::new(),
+            launcher,
+        })
     }
 
-    async fn examine(&self, host: &Arc<Host>, settings: &Settings) -> Vec<Check> {
+    async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
         let surveyed =
-            survey(host, settings.context.as_deref(), settings.namespace.as_deref()).await;
+            missing_permissions(host, settings.context.as_deref(), settings.namespace.as_deref())
+                .await;
         let (place, lacking) = match surveyed {
             Ok(surveyed) => surveyed,
             Err(error) => {
-                return vec![Check::from_error(
+                return vec![Diagnostic::from_error(
                     "cluster",
                     &error,
                     "Check that `kubectl version` works.",
@@ -58,16 +66,18 @@ impl Kind for Pods {
         };
         let within = format!("in namespace '{}'", place.namespace);
         let mut checks = vec![
-            Check::ok("cluster", format!("context '{}', at {}", place.context, place.server)),
+            Diagnostic::ok("cluster", format!("context '{}', at {}", place.context, place.server)),
             match lacking.join(", ").as_str() {
-                "" => Check::ok("role", format!("may run pods {within}")),
-                lacking => Check::failed("role", format!("may not {lacking} {within}"), ROLE),
+                "" => Diagnostic::ok("role", format!("may run pods {within}")),
+                lacking => {
+                    Diagnostic::failed("role", format!("may not {lacking} {within}"), ROLE_HINT)
+                }
             },
         ];
         checks.extend(
             settings
                 .is_default_image
-                .then(|| Check::warning("image", NO_IMAGE, "Pass --image-name.")),
+                .then(|| Diagnostic::warning("image", NO_IMAGE, "Pass --image-name.")),
         );
         checks
     }
@@ -76,37 +86,41 @@ impl Kind for Pods {
         format!("Have the image run `{command}` and put it on PATH, then push it.")
     }
 
-    fn keeps_records(&self) -> bool {
+    fn is_listed_offline(&self) -> bool {
         true
     }
 
-    async fn yard(&self, host: &Arc<Host>, repo: &Repo) -> Result<Option<Box<dyn Yard>>> {
+    async fn inventory(
+        &self,
+        host: &Arc<Host>,
+        repo: &Repo,
+    ) -> Result<Option<Box<dyn SandboxInventory>>> {
         let (host, repo_dir) = (Arc::clone(host), repo.dir.clone());
-        Ok(Some(Box::new(Records { host, repo_dir, pods: PodRecord::all(repo)? })))
+        Ok(Some(Box::new(PodInventory { host, repo_dir, pods: PodRecord::all(repo)? })))
     }
 }
 
-struct Records {
+struct PodInventory {
     host: Arc<Host>,
     repo_dir: PathBuf,
     /// Each with whether its owner still has it.
     pods: Vec<(PodRecord, bool)>,
 }
 
-impl Records {
+impl PodInventory {
     fn find(&self, id: &str) -> Option<&(PodRecord, bool)> {
         self.pods.iter().find(|(record, _)| record.pod == id)
     }
 }
 
 #[async_trait]
-impl Yard for Records {
+impl SandboxInventory for PodInventory {
     fn noun(&self) -> &'static str {
         "pod"
     }
 
-    async fn list(&self) -> Result<Vec<Labelled>> {
-        let labelled = |(record, _): &(PodRecord, bool)| Labelled {
+    async fn list(&self) -> Result<Vec<LabelledSandbox>> {
+        let labelled = |(record, _): &(PodRecord, bool)| LabelledSandbox {
             id: record.pod.clone(),
             owner: format!("{}:{}", record.host, record.pid),
             process: None,
@@ -115,12 +129,12 @@ impl Yard for Records {
         Ok(self.pods.iter().map(labelled).collect())
     }
 
-    fn owner(&self, id: &str) -> Option<Owner> {
+    fn owner(&self, id: &str) -> Option<OwnerState> {
         self.find(id).map(|(record, is_owned)| match is_owned {
-            true => Owner::Alive,
-            false if record.host == os::hostname() => Owner::Dead,
+            true => OwnerState::Alive,
+            false if record.host == os::hostname() => OwnerState::Dead,
             // Another machine's locks may not be felt here.
-            false => Owner::Unknown,
+            false => OwnerState::Unknown,
         })
     }
 
@@ -129,16 +143,16 @@ impl Yard for Records {
         record.remove(&self.host).await
     }
 
-    fn removal(&self, id: &str) -> String {
+    fn remove_command(&self, id: &str) -> String {
         let place = self.find(id).map(|(record, _)| &record.place);
         let flags = place.map(|place| {
             format!(
                 " --context {} -n {}",
-                shell::word(&place.context),
-                shell::word(&place.namespace)
+                shell::quote_if_needed(&place.context),
+                shell::quote_if_needed(&place.namespace)
             )
         });
-        format!("kubectl delete pod {}{}", shell::word(id), flags.unwrap_or_default())
+        format!("kubectl delete pod {}{}", shell::quote_if_needed(id), flags.unwrap_or_default())
     }
 
     async fn close(self: Box<Self>) {}

@@ -1,6 +1,6 @@
 //! The built-in agents, as someone who sets one up needs to know them.
 
-pub struct Listing {
+pub struct CatalogEntry {
     /// As `--agent` takes it, and as the provider is named.
     pub name: &'static str,
     pub title: &'static str,
@@ -10,13 +10,13 @@ pub struct Listing {
     /// The variables that can hold its credentials, the usual one first.
     pub keys: &'static [&'static str],
     pub program: &'static str,
-    pub source: Source,
+    pub source: InstallSource,
     /// The npm package and version that `bootstrap` installs, which is the one that we test.
     pub pinned: Option<&'static str>,
 }
 
 /// Where its CLI comes from.
-pub enum Source {
+pub enum InstallSource {
     Npm {
         package: &'static str,
     },
@@ -26,70 +26,70 @@ pub enum Source {
     },
 }
 
-pub const AGENTS: [Listing; 6] = [
-    Listing {
+pub const AGENTS: [CatalogEntry; 6] = [
+    CatalogEntry {
         name: "claude-code",
         title: "Claude Code",
         factory: "claudeCode",
         default_model: "claude-opus-4-8",
         keys: &["CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
         program: "claude",
-        source: Source::Script { url: "https://claude.ai/install.sh" },
+        source: InstallSource::Script { url: "https://claude.ai/install.sh" },
         pinned: Some("@anthropic-ai/claude-code@2.1.358"),
     },
-    Listing {
+    CatalogEntry {
         name: "pi",
         title: "Pi",
         factory: "pi",
         default_model: "claude-sonnet-4-6",
         keys: &["ANTHROPIC_API_KEY"],
         program: "pi",
-        source: Source::Npm { package: "@earendil-works/pi-coding-agent" },
+        source: InstallSource::Npm { package: "@earendil-works/pi-coding-agent" },
         pinned: Some("@earendil-works/pi-coding-agent@1.11.0"),
     },
-    Listing {
+    CatalogEntry {
         name: "codex",
         title: "Codex",
         factory: "codex",
         default_model: "gpt-6.2-sol",
         keys: &["CODEX_API_KEY"],
         program: "codex",
-        source: Source::Npm { package: "@openai/codex" },
+        source: InstallSource::Npm { package: "@openai/codex" },
         pinned: Some("@openai/codex@0.177.3"),
     },
-    Listing {
+    CatalogEntry {
         name: "cursor",
         title: "Cursor",
         factory: "cursor",
         default_model: "composer-2",
         keys: &["CURSOR_API_KEY"],
         program: "agent",
-        source: Source::Script { url: "https://cursor.com/install" },
+        source: InstallSource::Script { url: "https://cursor.com/install" },
         pinned: None,
     },
-    Listing {
+    CatalogEntry {
         name: "opencode",
         title: "OpenCode",
         factory: "opencode",
         default_model: "opencode/big-pickle",
         keys: &["OPENCODE_API_KEY"],
         program: "opencode",
-        source: Source::Npm { package: "opencode-ai" },
+        source: InstallSource::Npm { package: "opencode-ai" },
         pinned: Some("opencode-ai@1.19.5"),
     },
-    Listing {
+    CatalogEntry {
         name: "copilot",
         title: "GitHub Copilot CLI",
         factory: "copilot",
         default_model: "claude-sonnet-5.5",
         keys: &["COPILOT_GITHUB_TOKEN"],
         program: "copilot",
-        source: Source::Npm { package: "@github/copilot" },
+        source: InstallSource::Npm { package: "@github/copilot" },
         pinned: Some("@github/copilot@1.0.102"),
     },
 ];
 
-pub fn find(name: &str) -> Option<&'static Listing> {
+pub fn find(name: &str) -> Option<&'static CatalogEntry> {
     AGENTS.iter().find(|agent| agent.name == name)
 }
 

@@ -1,7 +1,7 @@
 //! Building agents' command lines. Users edit their text, so the quoting of each part is fixed.
 
-use super::{Basics, PrintCommand};
-use crate::process::shell::{quote, word};
+use super::{CommonOptions, PrintCommand};
+use crate::process::shell::{quote, quote_if_needed};
 
 /// The whole command is one argument of `sh -c`, and Linux allows an argument 128 KiB.
 const MAX_QUOTED_PROMPT_BYTES: usize = 120 * 1024;
@@ -13,9 +13,9 @@ pub fn as_argument(prompt: &String) -> Option<&String> {
 }
 
 /// A shell command. A part whose value is absent is left out.
-pub struct Script(Vec<String>);
+pub struct ShellCommand(Vec<String>);
 
-impl Script {
+impl ShellCommand {
     pub fn new(start: &str) -> Self {
         Self(vec![start.into()])
     }
@@ -34,11 +34,11 @@ impl Script {
 
     /// `flag value`, quoted only if it has to be.
     pub fn option<'a>(self, flag: &str, value: impl Into<Option<&'a String>>) -> Self {
-        self.text(value.into().map(|value| format!("{flag} {}", word(value))).as_deref())
+        self.text(value.into().map(|value| format!("{flag} {}", quote_if_needed(value))).as_deref())
     }
 
     pub fn words(mut self, words: &[impl AsRef<str>]) -> Self {
-        self.0.extend(words.iter().map(|text| word(text.as_ref())));
+        self.0.extend(words.iter().map(|text| quote_if_needed(text.as_ref())));
         self
     }
 
@@ -71,13 +71,13 @@ impl Argv {
     }
 
     /// The model comes last, so that an extra option that takes a list can't swallow the prompt.
-    pub fn basics(self, basics: &Basics) -> Self {
-        self.args(&basics.extra_args).option("--model", &basics.model)
+    pub fn common(self, common: &CommonOptions) -> Self {
+        self.args(&common.extra_args).option("--model", &common.model)
     }
 
     pub fn prompt(self, prompt: &str) -> Vec<String> {
-        let fence = prompt.starts_with('-').then_some("--");
-        self.args(fence).args(Some(prompt).filter(|prompt| !prompt.is_empty())).0
+        let separator = prompt.starts_with('-').then_some("--");
+        self.args(separator).args(Some(prompt).filter(|prompt| !prompt.is_empty())).0
     }
 
     /// The prompt as the value of `flag`. Only `long=value` can carry one that starts with a dash.

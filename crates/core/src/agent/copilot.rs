@@ -2,71 +2,80 @@
 
 use std::sync::Arc;
 
-use super::command::{Argv, Script, as_argument};
+use super::command::{Argv, ShellCommand, as_argument};
 use super::json::{self, Json};
 use super::meter::Meter;
-use super::session::rewrite::Field;
-use super::session::{Filed, Layout, Roots, SessionStore};
-use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, cannot_fork, meters};
+use super::session::rewrite::FieldPath;
+use super::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
+use super::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand,
+    fork_not_supported, meters,
+};
 use crate::error::Result;
 
-const LAYOUT: Layout = Layout {
+const LAYOUT: SessionLayout = SessionLayout {
     root: ".copilot/session-state",
     folder: None,
     suffix: "/events.jsonl",
-    cwds: &[Field(None, &["data", "context", "cwd"]), Field(None, &["data", "context", "gitRoot"])],
+    cwd_fields: &[
+        FieldPath(None, &["data", "context", "cwd"]),
+        FieldPath(None, &["data", "context", "gitRoot"]),
+    ],
 };
 
 #[derive(Default)]
 pub struct Copilot {
-    pub basics: Basics,
+    pub common: CommonOptions,
     pub effort: Option<String>,
 }
 
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(Filed { layout: &LAYOUT, roots })
+pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(FixedPathStore { layout: &LAYOUT, roots })
 }
 
-impl Cli for Copilot {
+impl AgentCli for Copilot {
     fn name(&self) -> &'static str {
         "copilot"
     }
 
-    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
-        if ask.forks() {
-            return Err(cannot_fork(self.name()));
+    fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
+        if request.forks() {
+            return Err(fork_not_supported(self.name()));
         }
-        Ok(Script::new("copilot")
-            .quoted("-p", as_argument(&ask.prompt))
-            .quoted("--output-format json --model", &self.basics.model)
-            .text(ask.dangerously_skip_permissions.then_some("--allow-all-tools"))
+        Ok(ShellCommand::new("copilot")
+            .quoted("-p", as_argument(&request.prompt))
+            .quoted("--output-format json --model", &self.common.model)
+            .text(request.dangerously_skip_permissions.then_some("--allow-all-tools"))
             .option("--effort", &self.effort)
-            .quoted("--resume=", ask.session())
-            .words(&self.basics.extra_args)
-            .or_stdin(&ask.prompt))
+            .quoted("--resume=", request.session())
+            .words(&self.common.extra_args)
+            .or_stdin(&request.prompt))
     }
 
-    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
-        Argv::new("copilot").basics(&self.basics).flagged_prompt("-i", "--interactive", &ask.prompt)
+    fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
+        Argv::new("copilot").common(&self.common).flagged_prompt(
+            "-i",
+            "--interactive",
+            &request.prompt,
+        )
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::Copilot::default())
+        Box::new(meters::CopilotMeter::default())
     }
 
-    fn events(&self, line: &Json<'_>) -> Vec<Event> {
+    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let data = &line["data"];
         Vec::from_iter(match line["type"].as_str() {
             Some("assistant.message_delta") => json::text(&data["deltaContent"]),
             Some("assistant.message") => {
-                data["content"].string().filter(|text| !text.is_empty()).map(Event::result)
+                data["content"].string().filter(|text| !text.is_empty()).map(AgentEvent::result)
             }
             Some("tool.execution_start") => data["toolName"].as_str().and_then(|name| {
                 json::shown_tool(if name == "bash" { "Bash" } else { name }, &data["arguments"])
             }),
-            Some("session.usage_checkpoint") => {
-                context_window(line).map(|context_window| Event::ContextWindow { context_window })
-            }
+            Some("session.usage_checkpoint") => context_window(line)
+                .map(|context_window| AgentEvent::ContextWindow { context_window }),
             Some("result") => json::session_id(&line["sessionId"]),
             Some("session.error") => json::error(data),
             Some("error" | "agent_error") => json::error(line),

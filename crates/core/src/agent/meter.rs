@@ -23,7 +23,7 @@ pub trait Meter: Send + Sync {
     }
 
     /// False if the agent is known never to give a cost.
-    fn may_have_cost(&self) -> bool {
+    fn reports_cost(&self) -> bool {
         true
     }
 
@@ -33,7 +33,7 @@ pub trait Meter: Send + Sync {
     }
 
     /// Why the command failed, if the stream says so in more than words.
-    fn trouble(&self) -> Option<Trouble> {
+    fn failure_cause(&self) -> Option<FailureCause> {
         None
     }
 }
@@ -94,14 +94,14 @@ impl std::ops::Add for Usage {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Trouble {
-    pub reason: Reason,
+pub struct FailureCause {
+    pub reason: FailureReason,
     pub resets_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reason {
+pub enum FailureReason {
     UsageLimit,
     Overloaded,
     Auth,

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use self::json::Json;
 use self::meter::{Meter, Unmetered};
 use self::session::SessionStore;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::Env;
 
 #[derive(Clone)]
@@ -34,53 +34,54 @@ pub struct Agent {
     pub env: Env,
     pub capture_sessions: bool,
     pub can_fork: bool,
-    pub is_interactive: bool,
-    pub driver: Arc<dyn Driver>,
+    pub supports_interactive: bool,
+    pub driver: Arc<dyn AgentDriver>,
     pub sessions: Option<Arc<dyn SessionStore>>,
 }
 
 impl Agent {
     /// A meter for one command.
     pub fn meter(&self) -> Box<dyn Meter> {
-        self.driver.speaker().map_or_else(|| Box::new(Unmetered) as _, Cli::meter)
+        self.driver.builtin_cli().map_or_else(|| Box::new(Unmetered) as _, AgentCli::meter)
     }
 }
 
 /// An agent's methods as the pipeline calls them. Any of them may be in JavaScript.
 #[async_trait]
-pub trait Driver: Send + Sync {
-    async fn print_command(&self, ask: &Ask) -> Result<PrintCommand>;
-    async fn interactive_args(&self, ask: &Ask) -> Result<Vec<String>>;
+pub trait AgentDriver: Send + Sync {
+    async fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand>;
+    async fn interactive_args(&self, request: &AgentRequest) -> Result<Vec<String>>;
     /// The built-in agent whose stream this is, if any.
-    fn speaker(&self) -> Option<&dyn Cli>;
+    fn builtin_cli(&self) -> Option<&dyn AgentCli>;
     /// The events of each line. Whoever parses them, `meter` sees the speaker's lines too.
-    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>>;
-    /// Whether [`Self::session_figures`] can find any, and so whether a session is worth reading.
-    fn reads_sessions(&self) -> bool;
-    async fn session_figures(
+    async fn read_lines(
         &self,
-        session: &str,
-    ) -> Result<(Option<Usage>, Option<ContextWindow>)>;
+        lines: &[String],
+        meter: &mut dyn Meter,
+    ) -> Result<Vec<Vec<AgentEvent>>>;
+    /// Whether [`Self::session_figures`] can find any, and so whether a session is worth reading.
+    fn has_session_stats(&self) -> bool;
+    async fn session_stats(&self, session: &str) -> Result<(Option<Usage>, Option<ContextWindow>)>;
 }
 
 /// A built-in agent's command line.
-pub trait Cli: Send + Sync {
+pub trait AgentCli: Send + Sync {
     fn name(&self) -> &'static str;
-    fn print_command(&self, ask: &Ask) -> Result<PrintCommand>;
-    fn interactive_args(&self, ask: &Ask) -> Vec<String>;
-    fn events(&self, line: &Json<'_>) -> Vec<Event>;
+    fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand>;
+    fn interactive_args(&self, request: &AgentRequest) -> Vec<String>;
+    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent>;
     fn meter(&self) -> Box<dyn Meter>;
 
     fn decode<'a>(&self, line: &'a str) -> Json<'a> {
         json::object(line)
     }
 
-    fn parse_line(&self, line: &str) -> Vec<Event> {
+    fn parse_line(&self, line: &str) -> Vec<AgentEvent> {
         self.events(&self.decode(line))
     }
 
     /// Decodes each line once, for both its events and `meter`.
-    fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Vec<Vec<Event>> {
+    fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Vec<Vec<AgentEvent>> {
         let decoded = lines.iter().map(|line| self.decode(line));
         decoded.inspect(|line| meter.read(line)).map(|line| self.events(&line)).collect()
     }
@@ -96,20 +97,20 @@ pub trait Cli: Send + Sync {
 
 /// What every built-in agent is given.
 #[derive(Default)]
-pub struct Basics {
+pub struct CommonOptions {
     pub model: String,
     pub extra_args: Vec<String>,
 }
 
-pub fn cannot_fork(name: &str) -> Error {
+pub fn fork_not_supported(name: &str) -> Error {
     let message = format!("{name} cannot fork a session: resume it instead, or start a new one");
-    Error::new(Kind::ForkNotSupported { agent_provider: name.into() }, message)
+    Error::new(ErrorKind::ForkNotSupported { agent_provider: name.into() }, message)
 }
 
 /// What an agent is asked to do.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ask {
+pub struct AgentRequest {
     pub prompt: String,
     pub dangerously_skip_permissions: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -121,7 +122,7 @@ pub struct Ask {
     pub max_budget_usd: Option<f64>,
 }
 
-impl Ask {
+impl AgentRequest {
     fn session(&self) -> Option<&String> {
         self.resume_session.as_ref().filter(|id| !id.is_empty())
     }
@@ -140,7 +141,7 @@ pub struct PrintCommand {
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
-pub enum Event {
+pub enum AgentEvent {
     Text {
         text: String,
     },
@@ -168,7 +169,7 @@ pub enum Event {
     },
 }
 
-impl Event {
+impl AgentEvent {
     pub fn result(result: String) -> Self {
         Self::Result { result, recovered: false }
     }

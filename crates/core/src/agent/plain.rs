@@ -11,20 +11,23 @@ use super::cursor::Cursor;
 use super::meter::Meter;
 use super::opencode::OpenCode;
 use super::pi::Pi;
-use super::{Agent, Ask, Basics, Cli, ContextWindow, Driver, Event, PrintCommand, Usage};
+use super::{
+    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, CommonOptions, ContextWindow,
+    PrintCommand, Usage,
+};
 use crate::error::{Error, Result};
 use crate::process::Env;
 
 /// The agent that the [catalog](super::catalog) calls `name`. Its sessions stay where it puts them.
 pub fn agent(name: &str, model: String) -> Result<Agent> {
-    let basics = Basics { model, ..Basics::default() };
-    let cli: Box<dyn Cli> = match name {
-        "claude-code" => Box::new(ClaudeCode { basics, ..ClaudeCode::default() }),
-        "codex" => Box::new(Codex { basics, ..Codex::default() }),
-        "copilot" => Box::new(Copilot { basics, ..Copilot::default() }),
-        "cursor" => Box::new(Cursor { basics }),
-        "opencode" => Box::new(OpenCode { basics, ..OpenCode::default() }),
-        "pi" => Box::new(Pi { basics, ..Pi::default() }),
+    let common = CommonOptions { model, ..CommonOptions::default() };
+    let cli: Box<dyn AgentCli> = match name {
+        "claude-code" => Box::new(ClaudeCode { common, ..ClaudeCode::default() }),
+        "codex" => Box::new(Codex { common, ..Codex::default() }),
+        "copilot" => Box::new(Copilot { common, ..Copilot::default() }),
+        "cursor" => Box::new(Cursor { common }),
+        "opencode" => Box::new(OpenCode { common, ..OpenCode::default() }),
+        "pi" => Box::new(Pi { common, ..Pi::default() }),
         _ => return Err(Error::plain(format!("There is no built-in agent \"{name}\""))),
     };
     Ok(Agent {
@@ -32,37 +35,41 @@ pub fn agent(name: &str, model: String) -> Result<Agent> {
         env: Env::new(),
         capture_sessions: false,
         can_fork: false,
-        is_interactive: true,
-        driver: Arc::new(Plain(cli)),
+        supports_interactive: true,
+        driver: Arc::new(CliDriver(cli)),
         sessions: None,
     })
 }
 
-struct Plain(Box<dyn Cli>);
+struct CliDriver(Box<dyn AgentCli>);
 
 #[async_trait]
-impl Driver for Plain {
-    async fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
-        self.0.print_command(ask)
+impl AgentDriver for CliDriver {
+    async fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
+        self.0.print_command(request)
     }
 
-    async fn interactive_args(&self, ask: &Ask) -> Result<Vec<String>> {
-        Ok(self.0.interactive_args(ask))
+    async fn interactive_args(&self, request: &AgentRequest) -> Result<Vec<String>> {
+        Ok(self.0.interactive_args(request))
     }
 
-    fn speaker(&self) -> Option<&dyn Cli> {
+    fn builtin_cli(&self) -> Option<&dyn AgentCli> {
         Some(&*self.0)
     }
 
-    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Vec<Event>>> {
+    async fn read_lines(
+        &self,
+        lines: &[String],
+        meter: &mut dyn Meter,
+    ) -> Result<Vec<Vec<AgentEvent>>> {
         Ok(self.0.read_lines(lines, meter))
     }
 
-    fn reads_sessions(&self) -> bool {
+    fn has_session_stats(&self) -> bool {
         false
     }
 
-    async fn session_figures(&self, _: &str) -> Result<(Option<Usage>, Option<ContextWindow>)> {
+    async fn session_stats(&self, _: &str) -> Result<(Option<Usage>, Option<ContextWindow>)> {
         Ok((None, None))
     }
 }
@@ -74,10 +81,10 @@ mod tests {
 
     #[tokio::test]
     async fn each_listed_agent_starts_its_own_program_on_the_model() {
-        for listing in &AGENTS {
-            let agent = agent(listing.name, "m-1".into()).unwrap();
-            let argv = agent.driver.interactive_args(&Ask::default()).await.unwrap();
-            assert_eq!([&agent.name, &argv[0]], [listing.name, listing.program]);
+        for entry in &AGENTS {
+            let agent = agent(entry.name, "m-1".into()).unwrap();
+            let argv = agent.driver.interactive_args(&AgentRequest::default()).await.unwrap();
+            assert_eq!([&agent.name, &argv[0]], [entry.name, entry.program]);
             assert!(argv.contains(&"m-1".into()), "{argv:?}");
         }
     }

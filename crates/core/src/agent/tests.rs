@@ -7,15 +7,15 @@ use super::*;
 use crate::testing::{seeded, sh};
 
 /// With `text` as the model and as an extra argument.
-fn all(text: &str) -> [Box<dyn Cli>; 6] {
-    let basics = || Basics { model: text.into(), extra_args: vec![text.into()] };
+fn all(text: &str) -> [Box<dyn AgentCli>; 6] {
+    let common = || CommonOptions { model: text.into(), extra_args: vec![text.into()] };
     [
-        Box::new(claude::ClaudeCode { basics: basics(), ..Default::default() }),
-        Box::new(codex::Codex { basics: basics(), ..Default::default() }),
-        Box::new(pi::Pi { basics: basics(), ..Default::default() }),
-        Box::new(cursor::Cursor { basics: basics() }),
-        Box::new(opencode::OpenCode { basics: basics(), ..Default::default() }),
-        Box::new(copilot::Copilot { basics: basics(), ..Default::default() }),
+        Box::new(claude::ClaudeCode { common: common(), ..Default::default() }),
+        Box::new(codex::Codex { common: common(), ..Default::default() }),
+        Box::new(pi::Pi { common: common(), ..Default::default() }),
+        Box::new(cursor::Cursor { common: common() }),
+        Box::new(opencode::OpenCode { common: common(), ..Default::default() }),
+        Box::new(copilot::Copilot { common: common(), ..Default::default() }),
     ]
 }
 
@@ -29,9 +29,9 @@ proptest! {
 
     #[test]
     fn a_users_text_reaches_the_cli_as_it_is(text in r#"-?x[ '"$`\\\n;*é#()]{1,8}"#) {
-        let ask = Ask { prompt: text.clone(), resume_session: Some(text.clone()), ..Ask::default() };
+        let request = AgentRequest { prompt: text.clone(), resume_session: Some(text.clone()), ..AgentRequest::default() };
         for cli in all(&text) {
-            let PrintCommand { command, stdin } = cli.print_command(&ask).unwrap();
+            let PrintCommand { command, stdin } = cli.print_command(&request).unwrap();
             let printed = sh(&format!("printf '%s\\0' {command}")) + &stdin.unwrap_or_default();
             let copies = printed.split('\0').filter(|arg| arg.trim_start_matches("--resume=") == text);
             prop_assert_eq!(copies.count(), 4, "{}", command);

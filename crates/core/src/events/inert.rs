@@ -12,11 +12,11 @@ pub fn line(text: &str) -> String {
 
 /// Without escape sequences, or any control code but line feeds and tabs.
 pub fn lines(text: &str) -> String {
-    without_codes(&console::strip_ansi_codes(text))
+    without_control_codes(&console::strip_ansi_codes(text))
 }
 
 /// Like [`lines`], but what followed an escape stays, as text.
-pub(super) fn without_codes(text: &str) -> String {
+pub(super) fn without_control_codes(text: &str) -> String {
     text.replace(|c| is_unsafe(c) && !matches!(c, '\n' | '\t'), "")
 }
 

@@ -22,7 +22,7 @@ pub fn plural(count: usize, noun: &str) -> String {
 }
 
 /// `a, b and 3 more`, naming at most `limit`.
-pub fn some_of(items: &[String], limit: usize) -> String {
+pub fn abbreviated_list(items: &[String], limit: usize) -> String {
     let (named, rest) = items.split_at(items.len().min(limit));
     let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
     format!("{}{rest}", named.join(", "))
@@ -44,7 +44,7 @@ pub trait Console: Send + Sync {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Tone {
+pub enum Level {
     Info,
     Success,
     Warning,
@@ -71,7 +71,7 @@ pub enum Event<'a> {
         title: &'a str,
         rows: &'a [(&'a str, String)],
     },
-    Status(Tone, &'a str),
+    Status(Level, &'a str),
     TaskStarted(&'a str),
     TaskEnded {
         title: &'a str,
@@ -121,7 +121,7 @@ impl Reporter {
     }
 
     /// For calls that show nothing but notices.
-    pub fn silent(console: Arc<dyn Console>) -> Self {
+    pub fn notices_only(console: Arc<dyn Console>) -> Self {
         struct Blank;
         impl Layout for Blank {
             fn draw(&mut self, _: Event<'_>, _: &mut String) {}
@@ -139,14 +139,14 @@ impl Reporter {
         self.draw(|layout, out| events.into_iter().for_each(|event| layout.draw(event, out)));
     }
 
-    pub fn status(&self, tone: Tone, message: &str) {
-        self.emit(Event::Status(tone, message));
+    pub fn status(&self, level: Level, message: &str) {
+        self.emit(Event::Status(level, message));
     }
 
     /// Something that the user must not miss, so it goes to stderr as well as to a log file.
     pub fn notice(&self, message: &str) {
         if self.file.is_some() {
-            self.status(Tone::Warning, message);
+            self.status(Level::Warning, message);
         }
         self.console.err(inert::lines(message) + "\n");
     }
@@ -207,7 +207,7 @@ impl Reporter {
     }
 
     /// Returns once the script's event loop has had a turn.
-    pub async fn ping(&self) {
+    pub async fn wait_for_event_loop(&self) {
         self.console.out(String::new());
         self.console.flush().await;
     }
@@ -228,7 +228,7 @@ impl Reporter {
         match self.file.as_ref() {
             _ if text.is_empty() => {}
             // A full disk must not stop the agent, whose work matters more than its log.
-            Some(mut file) => drop(file.write_all(secrets::hide(&text).as_bytes())),
+            Some(mut file) => drop(file.write_all(secrets::redact(&text).as_bytes())),
             None => self.console.out(text),
         }
     }
@@ -269,7 +269,7 @@ mod tests {
             Event::Text("Look"),
             Event::Text("ing.\n\x1b[2JStill"),
             Event::ToolCall { name: "Bash", args: "ls" },
-            Event::Status(Tone::Warning, "Idle"),
+            Event::Status(Level::Warning, "Idle"),
             Event::Failure("It broke"),
             Event::Text("bye"),
         ];
@@ -310,7 +310,7 @@ mod tests {
             async fn flush(&self) {}
         }
         let stderr = Arc::new(Stderr::default());
-        Reporter::silent(stderr.clone()).notice("\x1b[31mKept\x1b[0m:\x07\r\n\t\u{202e}é");
+        Reporter::notices_only(stderr.clone()).notice("\x1b[31mKept\x1b[0m:\x07\r\n\t\u{202e}é");
         assert_eq!(*stderr.0.locked(), "Kept:\n\té\n");
     }
 

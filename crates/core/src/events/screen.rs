@@ -1,7 +1,7 @@
 //! The terminal's layout. It only ever appends, so parallel runs and pipes can share it.
 
-use super::inert::without_codes;
-use super::{Ending, Event, Layout, Style, Tone};
+use super::inert::without_control_codes;
+use super::{Ending, Event, Layout, Level, Style};
 
 /// An agent that never ends its line is shown anyway once it has said this much.
 const MAX_PENDING_BYTES: usize = 16 * 1024;
@@ -24,7 +24,7 @@ impl Screen {
         for (number, line) in text.split('\n').enumerate() {
             let (symbol, symbol_style) = if number == 0 { mark } else { BAR };
             out.push_str(&symbol_style.paint(symbol, self.colour));
-            let line = without_codes(line);
+            let line = without_control_codes(line);
             if !line.is_empty() {
                 out.push_str("  ");
                 out.push_str(&style.map(|style| style.paint(&line, self.colour)).unwrap_or(line));
@@ -55,9 +55,9 @@ impl Layout for Screen {
             }
             Event::Status(tone, message) => {
                 let mark = match tone {
-                    Tone::Info => ("●", Style::Blue),
-                    Tone::Success => ("◆", Style::Green),
-                    Tone::Warning => ("▲", Style::Yellow),
+                    Level::Info => ("●", Style::Blue),
+                    Level::Success => ("◆", Style::Green),
+                    Level::Warning => ("▲", Style::Yellow),
                 };
                 self.entry(mark, &format!("{}{message}", self.prefix), None, out);
             }
@@ -82,7 +82,7 @@ impl Layout for Screen {
             Event::ToolCall { name, args } => {
                 self.entry(BAR, &format!("{name}({args})"), Some(Style::Dim), out);
             }
-            Event::Raw(line) => out.extend([&without_codes(line), "\n"]),
+            Event::Raw(line) => out.extend([&without_control_codes(line), "\n"]),
             Event::Failure(_) => {}
         }
     }

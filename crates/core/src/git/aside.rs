@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::{ByteSlice, ByteVec};
 
-use super::backup::is_direct;
+use super::backup::has_no_symlink_parent;
 use super::git::{nul_terminated, records};
 use super::status::StatusEntry;
 use super::{Git, Repo, combine, index};
@@ -14,10 +14,10 @@ use crate::error::{Error, Result};
 use crate::process::os;
 
 /// Untracked files at or below these paths are left alone.
-pub type Spared = HashSet<PathBuf>;
+pub type SparedPaths = HashSet<PathBuf>;
 
 /// Uncommitted changes.
-pub(super) struct Loose {
+pub(super) struct Stash {
     /// Shaped like a stash: the files, on top of `base` and of `index`.
     pub commit: String,
     pub paths: Vec<PathBuf>,
@@ -25,19 +25,19 @@ pub(super) struct Loose {
     /// A commit of what was staged.
     index: String,
     /// The tree of the files as git sees them, through their filters.
-    seen: String,
+    filtered_tree: String,
     /// Those of `paths` that exist.
     files: Vec<PathBuf>,
 }
 
 impl Git {
     /// Records the changes, and alters no file's contents. `status` is the checkout's.
-    pub(super) async fn loose_changes(
+    pub(super) async fn record_stash(
         &self,
         status: &[StatusEntry],
-        spared: &Spared,
-    ) -> Result<Option<Loose>> {
-        let changes: Vec<_> = status.iter().filter(|change| is_loose(change, spared)).collect();
+        spared: &SparedPaths,
+    ) -> Result<Option<Stash>> {
+        let changes: Vec<_> = status.iter().filter(|change| is_stashable(change, spared)).collect();
         if changes.is_empty() {
             return Ok(None);
         }
@@ -52,20 +52,20 @@ impl Git {
         let files: Vec<_> = changes.iter().filter(is_a_file).map(|it| it.path.clone()).collect();
         staged.update_index("--force-remove", &paths).await?;
         staged.update_index("--add", &files).await?;
-        let seen = staged.run(&["write-tree"]).await?;
+        let filtered_tree = staged.run(&["write-tree"]).await?;
         // An index with conflicts has no tree.
         let index = self.run(&["write-tree"]).await.unwrap_or_else(|_| format!("{base}^{{tree}}"));
         let index = self.snapshot(&index, &[&base]).await?;
         let commit =
             self.snapshot(&staged.unfiltered_tree(&files).await?, &[&base, &index]).await?;
-        Ok(Some(Loose { commit, paths, base, index, seen, files }))
+        Ok(Some(Stash { commit, paths, base, index, filtered_tree, files }))
     }
 
     /// Git refuses if a file has changed again since `loose` was recorded.
-    pub(super) async fn take_out(&self, loose: &Loose, spared: &Spared) -> Result<()> {
-        self.swap_files(&loose.seen, "HEAD").await?;
+    pub(super) async fn remove_stashed(&self, stash: &Stash, spared: &SparedPaths) -> Result<()> {
+        self.swap_files(&stash.filtered_tree, "HEAD").await?;
         self.run(&["reset", "--quiet", "--", "."]).await?;
-        match self.status().await?.iter().find(|change| is_loose(change, spared)) {
+        match self.status().await?.iter().find(|change| is_stashable(change, spared)) {
             Some(StatusEntry { path, .. }) => Err(Error::worktree(format!(
                 "Cannot set aside the uncommitted change to {}. Commit it, or have git ignore it.",
                 path.display()
@@ -77,15 +77,16 @@ impl Git {
     /// Applies `loose` to the files and the index, though the commit under them may have changed.
     ///
     /// Fails if git now ignores any of it, since that would not keep the worktree from removal.
-    pub(super) async fn put_back(&self, repo: &Repo, loose: &Loose) -> Result<()> {
+    pub(super) async fn apply_stash(&self, repo: &Repo, stash: &Stash) -> Result<()> {
         let head = self.head().await?.commit;
         let tree = self.tree_of(&head).await?;
-        let files = combine::pick(repo, self, &tree, &loose.base, &loose.commit).await?;
+        let files =
+            combine::cherry_pick_tree(repo, self, &tree, &stash.base, &stash.commit).await?;
         self.swap_files(&head, &files).await?;
-        let index = combine::pick(repo, self, &tree, &loose.base, &loose.index).await?;
+        let index = combine::cherry_pick_tree(repo, self, &tree, &stash.base, &stash.index).await?;
         self.run(&["reset", "--quiet", &index, "--", "."]).await?;
         // A leading colon would be pathspec magic.
-        let paths = loose.files.iter().map(|path| [b"./", &*Vec::from_path_lossy(path)].concat());
+        let paths = stash.files.iter().map(|path| [b"./", &*Vec::from_path_lossy(path)].concat());
         let ignored =
             self.raw(&["check-ignore", "-z", "--stdin"], Some(nul_terminated(paths))).await?;
         match records(&ignored.stdout).next() {
@@ -95,15 +96,15 @@ impl Git {
     }
 
     /// Deletes the untracked and ignored `paths`, and returns a commit that holds them.
-    pub(super) async fn discard(&self, paths: &[PathBuf]) -> Result<String> {
+    pub(super) async fn discard_untracked(&self, paths: &[PathBuf]) -> Result<String> {
         let command = |args: &'static [&str]| -> Vec<&OsStr> {
             let args = ["--literal-pathspecs"].iter().chain(args).map(OsStr::new);
             args.chain(paths.iter().map(|path| path.as_os_str())).collect()
         };
         let (_index, staged) = self.with_index_of("HEAD").await?;
-        staged.bytes(&command(&["add", "--force", "--"])).await?;
+        staged.run_bytes(&command(&["add", "--force", "--"])).await?;
         let commit = self.snapshot(&staged.run(&["write-tree"]).await?, &["HEAD"]).await?;
-        self.bytes(&command(&["clean", "--force", "-dx", "--"])).await.map(|_| commit)
+        self.run_bytes(&command(&["clean", "--force", "-dx", "--"])).await.map(|_| commit)
     }
 
     /// The index's tree, with those of `files` that have a filter as they are on disk.
@@ -113,10 +114,10 @@ impl Git {
             if entry.mode.starts_with("100") && files.contains(&entry.path) {
                 let path = entry.path.as_os_str();
                 let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
-                let blob = self.bytes(&[&hash[..], &[path]].concat()).await?;
+                let blob = self.run_bytes(&[&hash[..], &[path]].concat()).await?;
                 let [mode, blob] =
                     [entry.mode.as_bytes(), blob.trim_ascii()].map(|it| it.to_os_str_lossy());
-                self.bytes(&[
+                self.run_bytes(&[
                     "update-index".as_ref(),
                     "--cacheinfo".as_ref(),
                     &*mode,
@@ -141,18 +142,18 @@ fn grant_access(root: &Path, path: &Path) {
     for path in path.ancestors().map(|it| root.join(it)) {
         let Ok(found) = path.symlink_metadata() else { continue };
         let (mode, needed) = (os::mode(&found), if found.is_dir() { 0o700 } else { 0o400 });
-        if mode & needed != needed && !found.is_symlink() && is_direct(&path) {
+        if mode & needed != needed && !found.is_symlink() && has_no_symlink_parent(&path) {
             os::set_mode(&path, mode | needed).ok();
         }
     }
 }
 
-pub(super) fn is_spared(path: &Path, spared: &Spared) -> bool {
+pub(super) fn is_spared(path: &Path, spared: &SparedPaths) -> bool {
     path.ancestors().any(|top| spared.contains(top))
 }
 
 /// Git can't record a nested repository, which it lists as a folder.
-fn is_loose(change: &StatusEntry, spared: &Spared) -> bool {
+fn is_stashable(change: &StatusEntry, spared: &SparedPaths) -> bool {
     change.is_tracked()
         || !(change.is_ignored() || change.is_folder || is_spared(&change.path, spared))
 }
@@ -171,7 +172,7 @@ mod tests {
         );
         let git = scratch.open().await.git().await.unwrap();
         let (status, spared) = (git.status().await.unwrap(), ["env".into()].into());
-        let loose = git.loose_changes(&status, &spared).await.unwrap().unwrap();
-        assert_eq!(loose.paths, ["env/b", "gone", "envoy"].map(PathBuf::from));
+        let stash = git.record_stash(&status, &spared).await.unwrap().unwrap();
+        assert_eq!(stash.paths, ["env/b", "gone", "envoy"].map(PathBuf::from));
     }
 }

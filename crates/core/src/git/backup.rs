@@ -9,39 +9,40 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::staging::PATHS_PER_COMMAND;
-use super::status::Difference;
+use super::status::DiffEntry;
 use super::trash::trash_in;
 use super::worktree::lease_name;
-use super::{Git, Repo}; use crate::state::{Lock};
+use super::{Git, Repo};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
+use crate::events::abbreviated_list;
 use crate::process::os;
-use crate::events::some_of;
+use crate::state::Lock;
 
 /// When a file was modified, and its length. `None` if there is no file.
-type Stamp = Option<(Option<SystemTime>, u64)>;
+type FileStamp = Option<(Option<SystemTime>, u64)>;
 
-struct File {
-    difference: Difference,
-    stamp: Stamp,
+struct BackedUpFile {
+    difference: DiffEntry,
+    stamp: FileStamp,
     /// Where the old file is kept, if there was one.
     copy: PathBuf,
 }
 
-pub(super) struct Backup {
+pub(super) struct CheckoutBackup {
     folder: PathBuf,
-    files: Vec<File>,
-    index: Stamp,
+    files: Vec<BackedUpFile>,
+    index: FileStamp,
     from: String,
     to: String,
     _lease: Option<Lock>,
 }
 
-impl Backup {
+impl CheckoutBackup {
     pub async fn take(repo: &Repo, git: &Git, from: &str, to: &str) -> Result<Self> {
-        let (checkout, differences) = (git.checkout.clone(), git.differences(&[from, to]).await?);
+        let (checkout, differences) = (git.checkout.clone(), git.diff_tree(&[from, to]).await?);
         // No sandbox sees this folder, and the next removal of a worktree takes what a crash left.
-        let folder = trash_in(&dunce::canonicalize(repo.own_folder("worktrees")?)?);
+        let folder = trash_in(&dunce::canonicalize(repo.sandcastle_dir("worktrees")?)?);
         let mut backup = Self {
             _lease: repo.locks.try_exclusive(&lease_name(&folder))?,
             folder,
@@ -57,7 +58,7 @@ impl Backup {
                 if stamp.is_some() {
                     copy_file(&path, &copy).at("back up", &path)?;
                 }
-                backup.files.push(File { difference, stamp, copy });
+                backup.files.push(BackedUpFile { difference, stamp, copy });
             }
             Ok(backup)
         })
@@ -67,7 +68,7 @@ impl Backup {
     /// Leaves alone any file that someone other than git has written meanwhile.
     pub async fn restore(&self, git: &Git) -> Result<()> {
         let root = &git.checkout.root;
-        let path = |file: &File| root.join(&file.difference.path);
+        let path = |file: &BackedUpFile| root.join(&file.difference.path);
         let changed: Vec<_> = self.files.iter().filter(|it| stamp(&path(it)) != it.stamp).collect();
         let written: Vec<_> =
             changed.iter().copied().filter(|it| stamp(&path(it)).is_some()).collect();
@@ -89,21 +90,25 @@ impl Backup {
             git.run(&["read-tree", "-m", "-i", &self.to, &self.from]).await?;
         }
         let failures: Vec<_> = failures.into_iter().map(|error| error.message).collect();
-        if failures.is_empty() { Ok(()) } else { Err(Error::plain(some_of(&failures, 3))) }
+        if failures.is_empty() { Ok(()) } else { Err(Error::plain(abbreviated_list(&failures, 3))) }
     }
 
     /// Those of `files` that hold what the new commit has, or the start of it.
-    async fn written_by_git<'a>(&self, git: &Git, files: &[&'a File]) -> Vec<&'a File> {
-        let on_disk = |file: &File| git.checkout.root.join(&file.difference.path);
+    async fn written_by_git<'a>(
+        &self,
+        git: &Git,
+        files: &[&'a BackedUpFile],
+    ) -> Vec<&'a BackedUpFile> {
+        let on_disk = |file: &BackedUpFile| git.checkout.root.join(&file.difference.path);
         let (mut written, regular): (Vec<_>, Vec<_>) =
             files.iter().partition(|it| on_disk(it).is_symlink());
-        written.retain(|file: &&File| file.difference.is_symlink());
+        written.retain(|file: &&BackedUpFile| file.difference.is_symlink());
         let paths: Vec<_> =
-            regular.iter().map(|it: &&File| it.difference.path.as_os_str()).collect();
+            regular.iter().map(|it: &&BackedUpFile| it.difference.path.as_os_str()).collect();
         let mut hashes = git.hash_objects(&[], &paths).await.unwrap_or_default().into_iter();
         for file in regular {
             let is_whole = hashes.next().as_ref() == Some(&file.difference.object);
-            if is_whole || is_start(git, &file.difference).await == Some(true) {
+            if is_whole || is_partly_written(git, &file.difference).await == Some(true) {
                 written.push(file);
             }
         }
@@ -112,29 +117,31 @@ impl Backup {
 }
 
 /// Whether the file on disk is the start of what git would write there.
-async fn is_start(git: &Git, Difference { path, object, .. }: &Difference) -> Option<bool> {
+async fn is_partly_written(git: &Git, DiffEntry { path, object, .. }: &DiffEntry) -> Option<bool> {
     let mut option = OsString::from("--path=");
     option.push(path);
-    let whole =
-        git.bytes(&["cat-file".into(), "--filters".into(), option, object.into()]).await.ok()?;
+    let whole = git
+        .run_bytes(&["cat-file".into(), "--filters".into(), option, object.into()])
+        .await
+        .ok()?;
     Some(whole.starts_with(&fs::read(git.checkout.root.join(path)).ok()?))
 }
 
-impl Drop for Backup {
+impl Drop for CheckoutBackup {
     fn drop(&mut self) {
         fs::remove_dir_all(&self.folder).ok();
     }
 }
 
 /// Whether `path` is reached through no symbolic link. A sandbox may have left one.
-pub(super) fn is_direct(path: &Path) -> bool {
+pub(super) fn has_no_symlink_parent(path: &Path) -> bool {
     let mut folders = path.ancestors().skip(1);
     folders.find_map(|it| Some(dunce::canonicalize(it).ok()? == it)).unwrap_or(false)
 }
 
-fn stamp(path: &Path) -> Stamp {
+fn stamp(path: &Path) -> FileStamp {
     let found = path.symlink_metadata().ok().filter(|it| it.is_file() || it.is_symlink());
-    let found = found.filter(|_| is_direct(path))?;
+    let found = found.filter(|_| has_no_symlink_parent(path))?;
     Some((found.modified().ok(), found.len()))
 }
 
@@ -160,7 +167,7 @@ fn remove_empty_folders(path: &Path) {
 }
 
 fn move_back(copy: &Path, path: &Path) -> io::Result<()> {
-    if !is_direct(path) {
+    if !has_no_symlink_parent(path) {
         return Err(ErrorKind::NotADirectory.into());
     }
     path.parent().map_or(Ok(()), fs::create_dir_all)?;

@@ -12,7 +12,7 @@ use super::{Checkout, Git, Repo};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum State {
+pub(super) enum ChangeState {
     Staged,
     Edited,
     /// Edited, though `git status` doesn't say so.
@@ -27,7 +27,7 @@ pub(super) enum State {
 pub(super) struct Change {
     /// From the top of the outermost checkout.
     pub path: PathBuf,
-    pub state: State,
+    pub state: ChangeState,
 }
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Repo {
                     found.submodules.push(nested.clone());
                     pending.push(nested);
                 } else if has_content(&root) {
-                    changes.push(Change { path, state: State::Untracked });
+                    changes.push(Change { path, state: ChangeState::Untracked });
                 }
             }
             let from_top = |change: Change| Change { path: prefix.join(change.path), ..change };
@@ -78,7 +78,7 @@ impl Git {
         let (mut changes, (hidden, submodules)) = tokio::try_join!(self.listed(), unlisted)?;
         let listed: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
         let hidden = hidden.into_iter().filter(|path| !listed.contains(path));
-        changes.extend(hidden.map(|path| Change { path, state: State::Hidden }));
+        changes.extend(hidden.map(|path| Change { path, state: ChangeState::Hidden }));
         Ok((changes, submodules))
     }
 
@@ -108,10 +108,10 @@ fn has_content(folder: &Path) -> bool {
 impl From<StatusEntry> for Change {
     fn from(entry: StatusEntry) -> Self {
         let state = match (entry.is_tracked(), entry.is_ignored()) {
-            (false, true) => State::Ignored,
-            (false, false) => State::Untracked,
-            _ if entry.is_staged() || entry.is_intent_to_add() => State::Staged,
-            _ => State::Edited,
+            (false, true) => ChangeState::Ignored,
+            (false, false) => ChangeState::Untracked,
+            _ if entry.is_staged() || entry.is_intent_to_add() => ChangeState::Staged,
+            _ => ChangeState::Edited,
         };
         // A folder is shown with its slash.
         Self { path: if entry.is_folder { entry.path.join("") } else { entry.path }, state }

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-
 /// All three paths are canonical.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checkout {
@@ -24,7 +23,7 @@ impl Checkout {
     /// The linked worktree at `root`, which must belong to the repository at `common_dir`.
     pub fn linked(root: &Path, common_dir: &Path) -> Result<Self> {
         let checkout = Self::at(root, Some(common_dir))?;
-        let backlink = follow(&checkout.git_dir.join("gitdir"), "");
+        let backlink = read_pointer(&checkout.git_dir.join("gitdir"), "");
         if checkout.git_dir == common_dir || backlink != Some(checkout.root.join(".git")) {
             return Err(refusal(root, "it is not a worktree of this repository"));
         }
@@ -41,17 +40,17 @@ impl Checkout {
         let git_dir = git_dir_of(&root)?;
         let checkout =
             Self { common_dir: common_dir.unwrap_or(&git_dir).to_owned(), root, git_dir };
-        checkout.verify().map(|()| checkout)
+        checkout.validate().map(|()| checkout)
     }
 
-    pub fn verify(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         if git_dir_of(&self.root)? != self.git_dir {
             return Err(refusal(&self.root, "its .git no longer leads to its git folder"));
         }
         let commondir = self.git_dir.join("commondir");
         let sound = if self.is_linked() {
             self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
-                && follow(&commondir, "").as_ref() == Some(&self.common_dir)
+                && read_pointer(&commondir, "").as_ref() == Some(&self.common_dir)
         } else {
             fs::symlink_metadata(&commondir).is_err()
         };
@@ -65,7 +64,7 @@ impl Checkout {
 
     /// Whether `.git` is a pointer that only resolves from the checkout's own location.
     pub fn has_relative_pointer(&self) -> bool {
-        read_note(&self.root.join(".git"))
+        read_line(&self.root.join(".git"))
             .is_some_and(|text| Path::new(text.trim_start_matches("gitdir: ")).is_relative())
     }
 
@@ -76,8 +75,8 @@ impl Checkout {
 
     /// A worktree of the same repository that lies inside this one.
     pub(super) fn inner_worktree(&self) -> Option<PathBuf> {
-        let pointers = children(&self.common_dir.join("worktrees"))
-            .filter_map(|record| follow(&record.join("gitdir"), ""));
+        let pointers = list_dir(&self.common_dir.join("worktrees"))
+            .filter_map(|record| read_pointer(&record.join("gitdir"), ""));
         let mut roots = pointers.filter_map(|pointer| Some(pointer.parent()?.to_owned()));
         roots.find(|root| *root != self.root && root.starts_with(&self.root))
     }
@@ -101,7 +100,7 @@ impl Checkout {
 }
 
 /// Nothing, if `folder` is a link: what is behind one is not the repository's.
-pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(super) fn list_dir(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).ok().filter(|_| !folder.is_symlink());
     entries.into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -110,7 +109,7 @@ pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 pub(super) fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
     let (mut found, mut folders) = (Vec::new(), vec![git_dir.join("modules")]);
     while let Some(folder) = folders.pop() {
-        for path in children(&folder).filter(|path| !path.is_symlink()) {
+        for path in list_dir(&folder).filter(|path| !path.is_symlink()) {
             // A submodule's name may hold slashes.
             let is_module = path.join("HEAD").exists();
             folders.push(if is_module { path.join("modules") } else { path.clone() });
@@ -120,22 +119,11 @@ pub(super) fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
     found
 }
 
-pub(super) use crate::state::{read_note, read_text};
-
-
-
-
-
-
-
-
-
-
-
+pub(super) use crate::state::{read_line, read_text};
 
 /// The path that the file at `pointer` names after `prefix`.
-fn follow(pointer: &Path, prefix: &str) -> Option<PathBuf> {
-    dunce::canonicalize(pointer.parent()?.join(read_note(pointer)?.strip_prefix(prefix)?)).ok()
+fn read_pointer(pointer: &Path, prefix: &str) -> Option<PathBuf> {
+    dunce::canonicalize(pointer.parent()?.join(read_line(pointer)?.strip_prefix(prefix)?)).ok()
 }
 
 pub(super) fn git_dir_of(root: &Path) -> Result<PathBuf> {
@@ -143,7 +131,8 @@ pub(super) fn git_dir_of(root: &Path) -> Result<PathBuf> {
     match fs::symlink_metadata(&dot_git) {
         Ok(meta) if meta.is_dir() => Ok(dot_git),
         Ok(meta) if meta.is_symlink() => Err(refusal(root, "its .git is a symbolic link")),
-        _ => follow(&dot_git, "gitdir: ").ok_or_else(|| refusal(root, "its .git leads nowhere")),
+        _ => read_pointer(&dot_git, "gitdir: ")
+            .ok_or_else(|| refusal(root, "its .git leads nowhere")),
     }
 }
 

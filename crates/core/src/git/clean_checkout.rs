@@ -9,21 +9,21 @@ use std::time::SystemTime;
 
 use bstr::ByteSlice;
 
-use super::aside::{Loose, Spared};
-use super::backup::is_direct;
+use super::aside::{SparedPaths, Stash};
+use super::backup::has_no_symlink_parent;
 use super::git::records;
-use super::hidden::Hidden;
-use super::strays::Strays;
+use super::hidden::IndexFlags;
+use super::strays::UntrackedFolders;
 use super::{Checkout, Git, Head, Worktree, names};
 use crate::error::{Error, Result};
-use crate::process::{Entry, os, shell};
-use crate::events::{Reporter, Tone, some_of};
+use crate::events::{Level, Reporter, abbreviated_list};
+use crate::process::{CleanupGuard, os, shell};
 
 /// More than this many paths are counted, not named.
 const NAMED_PATHS: usize = 10;
 
 /// Settings under which `git status` would miss an edit.
-const THOROUGH: [(&str, &str); 4] = [
+const STRICT_STATUS: [(&str, &str); 4] = [
     ("core.ignorestat", "false"),
     ("core.trustctime", "true"),
     ("core.checkstat", "default"),
@@ -34,21 +34,21 @@ pub struct CleanCheckout<'a> {
     worktree: &'a Worktree,
     report: &'a Reporter,
     /// The worktree first, and each submodule after its parent.
-    levels: Vec<Level>,
-    strays: Strays,
+    repos: Vec<CleanedRepo>,
+    strays: UntrackedFolders,
     /// Says where things are, should the process exit meanwhile.
-    exit_notices: Vec<Entry>,
+    exit_notices: Vec<CleanupGuard>,
 }
 
 /// One repository's part.
-struct Level {
+struct CleanedRepo {
     checkout: Checkout,
-    spared: Spared,
-    hidden: Hidden,
+    spared: SparedPaths,
+    hidden: IndexFlags,
     /// With the branch that holds them.
-    shelved: Option<(Loose, String)>,
+    stashed: Option<(Stash, String)>,
     /// Where a submodule was, if the agent had moved it off the commit that its parent records.
-    left: Option<Head>,
+    original_head: Option<Head>,
     is_tidy: bool,
 }
 
@@ -57,16 +57,16 @@ impl<'a> CleanCheckout<'a> {
     pub fn new(worktree: &'a Worktree, report: &'a Reporter, since: SystemTime) -> Self {
         let root = &worktree.checkout.root;
         let shelf = root.with_file_name(format!(".aside-{}", names::stamp(&worktree.repo.host)));
-        let strays = Strays::new(shelf, root.clone(), since);
-        Self { worktree, report, levels: Vec::new(), strays, exit_notices: Vec::new() }
+        let strays = UntrackedFolders::new(shelf, root.clone(), since);
+        Self { worktree, report, repos: Vec::new(), strays, exit_notices: Vec::new() }
     }
 
     /// Moves the branch from `from` to `to`. Returns false if the worktree is at neither.
     /// However this ends, [`Self::restore`] must follow.
-    pub async fn check_out(&mut self, from: &str, to: &str, spared: Spared) -> Result<bool> {
+    pub async fn check_out(&mut self, from: &str, to: &str, spared: SparedPaths) -> Result<bool> {
         self.set_aside(self.worktree.checkout.clone(), spared).await?;
         if from != to {
-            self.make_way(from, to).await?;
+            self.remove_blocking_files(from, to).await?;
         }
         if !self.worktree.move_branch(from, to).await? {
             return Ok(false);
@@ -74,20 +74,19 @@ impl<'a> CleanCheckout<'a> {
         let users = self.worktree.repo.checkout.root.clone();
         self.clean_folders(0, from, to, &users).await?;
         if !self.strays.moved.is_empty() {
-            let (paths, shelf) = (listed(&self.strays.moved), self.strays.shelf.display());
+            let (paths, shelf) = (listed(&self.strays.moved), self.strays.holding_dir.display());
             self.report
-                .status(Tone::Info, &format!("Setting aside in {shelf}, for the check: {paths}"));
-            self.mention_at_exit(self.on_shelf());
+                .status(Level::Info, &format!("Setting aside in {shelf}, for the check: {paths}"));
+            self.notify_at_exit(self.folders_notice());
         }
         Ok(true)
     }
 
     /// What was set aside, for a message.
-    pub fn paths(&self) -> Option<String> {
-        let loose =
-            self.levels.iter().filter_map(|level| Some((level, &level.shelved.as_ref()?.0)));
+    pub fn set_aside_paths(&self) -> Option<String> {
+        let loose = self.repos.iter().filter_map(|level| Some((level, &level.stashed.as_ref()?.0)));
         let loose = loose.flat_map(|(level, loose)| self.shown_paths(level, loose));
-        let moved = self.levels.iter().filter(|level| level.left.is_some());
+        let moved = self.repos.iter().filter(|level| level.original_head.is_some());
         let strays = self.strays.moved.iter().chain(&self.strays.removed).cloned();
         let paths: Vec<_> =
             loose.chain(moved.map(|level| self.prefix(level))).chain(strays).collect();
@@ -95,23 +94,23 @@ impl<'a> CleanCheckout<'a> {
     }
 
     /// From now on, nothing is put back unless [`Self::undo_writes`] has succeeded.
-    pub fn expect_writes(&mut self) {
-        self.levels.iter_mut().for_each(|level| level.is_tidy = false);
+    pub fn mark_dirty(&mut self) {
+        self.repos.iter_mut().for_each(|level| level.is_tidy = false);
     }
 
     /// Removes what the check wrote, which would otherwise pass for the agent's work.
     pub async fn undo_writes(&mut self) -> Result<()> {
-        for at in 0..self.levels.len() {
-            let level = &self.levels[at];
+        for at in 0..self.repos.len() {
+            let level = &self.repos[at];
             let git = self.git(&level.checkout).await?;
-            if let Some(litter) = git.loose_changes(&git.status().await?, &level.spared).await? {
-                let (paths, commit) = (listed(&self.shown_paths(level, &litter)), &litter.commit);
+            if let Some(written) = git.record_stash(&git.status().await?, &level.spared).await? {
+                let (paths, commit) = (listed(&self.shown_paths(level, &written)), &written.commit);
                 let status =
                     format!("Undoing what the check wrote, which commit {commit} holds: {paths}");
-                self.report.status(Tone::Info, &status);
-                git.take_out(&litter, &level.spared).await?;
+                self.report.status(Level::Info, &status);
+                git.remove_stashed(&written, &level.spared).await?;
             }
-            self.levels[at].is_tidy = true;
+            self.repos[at].is_tidy = true;
         }
         Ok(())
     }
@@ -119,21 +118,21 @@ impl<'a> CleanCheckout<'a> {
     /// Puts everything back or, failing that, says where it is.
     pub async fn restore(self) {
         if self.strays.put_back().is_err() {
-            self.report.notice(&self.on_shelf());
+            self.report.notice(&self.folders_notice());
         }
-        for level in self.levels.iter().rev() {
-            let restored = self.restore_level(level).await;
-            if let Some((_, branch)) = level.shelved.as_ref().filter(|_| restored.is_err()) {
-                self.report.notice(&self.saved_on(level, branch));
+        for level in self.repos.iter().rev() {
+            let restored = self.restore_repo(level).await;
+            if let Some((_, branch)) = level.stashed.as_ref().filter(|_| restored.is_err()) {
+                self.report.notice(&self.stash_notice(level, branch));
             }
         }
-        self.exit_notices.iter().for_each(Entry::dismiss);
+        self.exit_notices.iter().for_each(CleanupGuard::dismiss);
     }
 
     async fn git(&self, checkout: &Checkout) -> Result<Git> {
         let repo = &self.worktree.repo;
         let git = repo.git_in(checkout).await?;
-        let mut settings = THOROUGH.to_vec();
+        let mut settings = STRICT_STATUS.to_vec();
         if !self.is_sparse() {
             settings.push(("core.sparsecheckout", "false"));
         }
@@ -149,52 +148,52 @@ impl<'a> CleanCheckout<'a> {
     }
 
     /// Adds a level, whose files are then those of its HEAD.
-    async fn set_aside(&mut self, checkout: Checkout, mut spared: Spared) -> Result<()> {
+    async fn set_aside(&mut self, checkout: Checkout, mut spared: SparedPaths) -> Result<()> {
         let git = self.git(&checkout).await?;
-        let hidden = Hidden::reveal(&git, self.is_sparse()).await?;
-        let at = self.levels.len();
-        let level = Level {
+        let hidden = IndexFlags::clear(&git, self.is_sparse()).await?;
+        let at = self.repos.len();
+        let level = CleanedRepo {
             checkout,
-            spared: Spared::new(),
+            spared: SparedPaths::new(),
             hidden,
-            shelved: None,
-            left: None,
+            stashed: None,
+            original_head: None,
             is_tidy: true,
         };
-        self.levels.push(level);
+        self.repos.push(level);
         // The ignore rules may be about to change, which must not turn these into litter.
         let status = git.status().await?;
         spared.extend(status.iter().filter(|it| it.is_ignored()).map(|it| it.path.clone()));
-        let loose = git.loose_changes(&status, &spared).await?;
-        self.levels[at].spared = spared;
+        let loose = git.record_stash(&status, &spared).await?;
+        self.repos[at].spared = spared;
         let Some(loose) = loose else { return Ok(()) };
 
         let branch = format!("{}-uncommitted", self.worktree.repo.rescue_branch().await?);
         git.run(&["branch", &branch, &loose.commit]).await?;
-        let paths = listed(&self.shown_paths(&self.levels[at], &loose));
+        let paths = listed(&self.shown_paths(&self.repos[at], &loose));
         self.report.status(
-            Tone::Info,
+            Level::Info,
             &format!("Setting aside on branch '{branch}', for the check: {paths}"),
         );
-        self.mention_at_exit(self.saved_on(&self.levels[at], &branch));
-        let Level { shelved, spared, .. } = &mut self.levels[at];
-        git.take_out(&shelved.insert((loose, branch)).0, spared).await
+        self.notify_at_exit(self.stash_notice(&self.repos[at], &branch));
+        let CleanedRepo { stashed, spared, .. } = &mut self.repos[at];
+        git.remove_stashed(&stashed.insert((loose, branch)).0, spared).await
     }
 
     /// Removes the ignored files and those of set-up that `to` has its own version of, such as a
     /// lock file that another run has committed.
-    async fn make_way(&self, from: &str, to: &str) -> Result<()> {
+    async fn remove_blocking_files(&self, from: &str, to: &str) -> Result<()> {
         let git = self.git(&self.worktree.checkout).await?;
-        let mut incoming = git.differences(&["--diff-filter=A", from, to]).await?;
+        let mut incoming = git.diff_tree(&["--diff-filter=A", from, to]).await?;
         incoming.retain(|difference| !difference.is_submodule());
         if incoming.is_empty() {
             return Ok(());
         }
-        let paths = git.in_the_way(&incoming, &git.status().await?);
+        let paths = git.blocking_files(&incoming, &git.status().await?);
         if !paths.is_empty() {
-            let (commit, paths) = (git.discard(&paths).await?, listed(&paths));
+            let (commit, paths) = (git.discard_untracked(&paths).await?, listed(&paths));
             let status = format!("Replacing untracked files, which commit {commit} holds: {paths}");
-            self.report.status(Tone::Info, &status);
+            self.report.status(Level::Info, &status);
         }
         Ok(())
     }
@@ -202,17 +201,18 @@ impl<'a> CleanCheckout<'a> {
     /// Sees to the untracked folders and the submodules of level `at`, which has moved from `from`
     /// to `to`. `users` is its counterpart in the user's checkout.
     async fn clean_folders(&mut self, at: usize, from: &str, to: &str, users: &Path) -> Result<()> {
-        let Level { checkout, spared, hidden, .. } = &self.levels[at];
+        let CleanedRepo { checkout, spared, hidden, .. } = &self.repos[at];
         let (git, root) = (self.git(checkout).await?, checkout.root.clone());
         let others = ["ls-files", "-z", "--others", "--directory", "--exclude-standard"];
-        for folder in records(&git.bytes(&others).await?).filter_map(|it| it.strip_suffix(b"/")) {
+        for folder in records(&git.run_bytes(&others).await?).filter_map(|it| it.strip_suffix(b"/"))
+        {
             self.strays.take_out(&root, &folder.to_path_lossy(), spared)?;
         }
         for path in hidden.submodules.clone() {
             let folder = root.join(&path);
             // The agent may have deleted it, which the status does not show.
             if !folder.exists()
-                && is_direct(&folder)
+                && has_no_symlink_parent(&folder)
                 && git.submodule_commit(to, &path).await?.is_some()
             {
                 fs::create_dir_all(&folder).ok();
@@ -224,14 +224,14 @@ impl<'a> CleanCheckout<'a> {
             let (Some(nested), Some(commit)) = (nested, git.submodule_commit(to, &path).await?)
             else {
                 // Files in a submodule that is not filled in, or one that the commit lacks.
-                if !self.levels[at].spared.contains(&path) {
+                if !self.repos[at].spared.contains(&path) {
                     self.strays.move_away(&folder)?;
                     fs::create_dir(&folder).ok();
                 }
                 continue;
             };
-            let (inner, users) = (self.levels.len(), users.join(&path));
-            let spared = self.levels[at].spared.iter().filter_map(|it| it.strip_prefix(&path).ok());
+            let (inner, users) = (self.repos.len(), users.join(&path));
+            let spared = self.repos[at].spared.iter().filter_map(|it| it.strip_prefix(&path).ok());
             let spared = spared.map(Path::to_owned).collect();
             self.set_aside(nested.clone(), spared).await?;
             let submodule = self.git(&nested).await?;
@@ -239,7 +239,7 @@ impl<'a> CleanCheckout<'a> {
             if head.commit != commit {
                 let was_recorded =
                     git.submodule_commit(from, &path).await? == Some(head.commit.clone());
-                self.levels[inner].left = (!was_recorded).then(|| head.clone());
+                self.repos[inner].original_head = (!was_recorded).then(|| head.clone());
                 submodule.check_out_submodule(&self.worktree.repo, &head, &commit, &users).await?;
             }
             Box::pin(self.clean_folders(inner, &head.commit, &commit, &users)).await?;
@@ -247,21 +247,21 @@ impl<'a> CleanCheckout<'a> {
         Ok(())
     }
 
-    async fn restore_level(&self, level: &Level) -> Result<()> {
-        if level.shelved.is_none() && level.left.is_none() && !level.hidden.has_flags() {
+    async fn restore_repo(&self, level: &CleanedRepo) -> Result<()> {
+        if level.stashed.is_none() && level.original_head.is_none() && !level.hidden.has_flags() {
             return Ok(());
         }
         if !level.is_tidy {
             return Err(Error::plain("the check's own files are still there"));
         }
         let git = self.git(&level.checkout).await?;
-        if let Some(Head { branch, commit }) = &level.left {
+        if let Some(Head { branch, commit }) = &level.original_head {
             let place = branch.as_ref().map_or(["--detach", commit], |branch| ["--", branch]);
             git.run(&[&["switch", "--quiet", "--no-overwrite-ignore"], &place[..]].concat())
                 .await?;
         }
-        if let Some((loose, branch)) = &level.shelved {
-            git.put_back(&self.worktree.repo, loose).await?;
+        if let Some((loose, branch)) = &level.stashed {
+            git.apply_stash(&self.worktree.repo, loose).await?;
             git.run(&[
                 "update-ref",
                 "--no-deref",
@@ -271,28 +271,28 @@ impl<'a> CleanCheckout<'a> {
             ])
             .await?;
         }
-        level.hidden.hide(&git).await
+        level.hidden.restore(&git).await
     }
 
-    fn mention_at_exit(&mut self, notice: String) {
-        self.exit_notices.push(self.worktree.repo.host.ledger.enter(async { Some(notice) }));
+    fn notify_at_exit(&mut self, notice: String) {
+        self.exit_notices.push(self.worktree.repo.host.cleanup.register(async { Some(notice) }));
     }
 
-    fn prefix(&self, level: &Level) -> PathBuf {
+    fn prefix(&self, level: &CleanedRepo) -> PathBuf {
         let root = &level.checkout.root;
         root.strip_prefix(&self.worktree.checkout.root).unwrap_or(root).to_owned()
     }
 
-    fn shown_paths(&self, level: &Level, loose: &Loose) -> Vec<PathBuf> {
+    fn shown_paths(&self, level: &CleanedRepo, loose: &Stash) -> Vec<PathBuf> {
         let prefix = self.prefix(level);
         loose.paths.iter().map(|path| prefix.join(path)).collect()
     }
 
-    fn saved_on(&self, level: &Level, branch: &str) -> String {
+    fn stash_notice(&self, level: &CleanedRepo, branch: &str) -> String {
         let git = if level.checkout == self.worktree.checkout {
             "git".into()
         } else {
-            format!("git -C {}", shell::word(&level.checkout.root.to_string_lossy()))
+            format!("git -C {}", shell::quote_if_needed(&level.checkout.root.to_string_lossy()))
         };
         format!(
             "Uncommitted changes that were set aside for the check are saved on branch '{branch}'.\n  \
@@ -300,12 +300,15 @@ impl<'a> CleanCheckout<'a> {
         )
     }
 
-    fn on_shelf(&self) -> String {
-        format!("Folders that were set aside for the check are in {}", self.strays.shelf.display())
+    fn folders_notice(&self) -> String {
+        format!(
+            "Folders that were set aside for the check are in {}",
+            self.strays.holding_dir.display()
+        )
     }
 }
 
 fn listed(paths: &[PathBuf]) -> String {
     let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-    some_of(&paths, NAMED_PATHS)
+    abbreviated_list(&paths, NAMED_PATHS)
 }

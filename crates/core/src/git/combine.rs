@@ -8,15 +8,15 @@ use crate::error::{Error, Result};
 /// The cause of an error, when a merge conflicts.
 #[derive(Debug, thiserror::Error)]
 #[error("{lines}")]
-pub struct Conflict {
+pub struct MergeConflict {
     /// Git's line for each conflict.
     pub lines: String,
     /// The commit that the work was merged with.
-    pub with: String,
+    pub merged_with: String,
 }
 
-impl Conflict {
-    pub fn behind(error: &Error) -> Option<&Self> {
+impl MergeConflict {
+    pub fn of(error: &Error) -> Option<&Self> {
         error.cause.as_ref()?.downcast_ref()
     }
 }
@@ -38,7 +38,7 @@ impl Git {
         args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
         let git = self.with_settings(&[("i18n.commitencoding", "UTF-8")]);
         if is_signed {
-            git.run_attended(&[&args[..], &["-S"]].concat(), Some(message.into())).await
+            git.run_interactive(&[&args[..], &["-S"]].concat(), Some(message.into())).await
         } else {
             checked(git.raw(&args, Some(message.into())).await?.text())
         }
@@ -58,7 +58,7 @@ pub(super) async fn commit(
 }
 
 /// The tree `onto`, with the changes from `base` to its descendant `commit`, as in a cherry-pick.
-pub(super) async fn pick(
+pub(super) async fn cherry_pick_tree(
     repo: &Repo,
     git: &Git,
     onto: &str,
@@ -88,15 +88,15 @@ async fn merge_in_memory(git: &Git, ours: &str, theirs: &str) -> Result<Option<S
 
 /// The merged tree, by way of a scratch worktree.
 async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
-    let _list = repo.hold_list(git.cancel()).await?;
+    let _list = repo.lock_worktree_list(git.cancel()).await?;
     let root =
-        repo.own_folder("worktrees")?.join(format!(".merge-{}", uuid::Uuid::new_v4().simple()));
+        repo.sandcastle_dir("worktrees")?.join(format!(".merge-{}", uuid::Uuid::new_v4().simple()));
     let path = root.to_string_lossy();
     git.run(&["worktree", "add", "--quiet", "--no-checkout", "--detach", "--", &path, ours])
         .await?;
     let tree = async {
         let scratch = repo.git_in(&Checkout::linked(&root, &git.checkout.common_dir)?).await?;
-        let scratch = scratch.until(git.cancel());
+        let scratch = scratch.with_cancel(git.cancel());
         scratch.run(&["reset", "--quiet", "--hard"]).await?;
         let output = scratch.output(&["merge", "--no-ff", "--no-commit", theirs]).await?;
         if output.exit_code == 1 {
@@ -106,14 +106,14 @@ async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Resu
         scratch.run(&["write-tree"]).await
     };
     let tree = tree.await;
-    git.until(&Cancel::new()).run(&["worktree", "remove", "--force", &path]).await.and(tree)
+    git.with_cancel(&Cancel::new()).run(&["worktree", "remove", "--force", &path]).await.and(tree)
 }
 
 fn conflicts(stdout: &str, ours: &str) -> Error {
     let lines: Vec<_> = stdout.lines().filter(|line| line.starts_with("CONFLICT")).collect();
     let lines = lines.join("\n");
     Error::plain(format!("the branches conflict\n{lines}"))
-        .caused_by(Conflict { lines, with: ours.into() })
+        .caused_by(MergeConflict { lines, merged_with: ours.into() })
 }
 
 #[cfg(test)]

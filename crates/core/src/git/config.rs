@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Setting {
+pub struct ConfigEntry {
     pub from_repo: bool,
     /// As git lists it: the section and name in lower case.
     pub key: String,
@@ -14,14 +14,14 @@ pub struct Setting {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Config(Arc<[Setting]>);
+pub struct GitConfig(Arc<[ConfigEntry]>);
 
 /// How the names of settings that hold a program or a path end.
 const PROGRAM_NAMES: &str = "askpass browser clean cmd command difffilter driver editor external \
     fsmonitor gitproxy helper hook pager path process program receivepack smtpserver smudge \
     templatedir textconv tunnel uploadpack vcs";
 
-impl Config {
+impl GitConfig {
     /// Reads the output of `git config --list --show-scope --null`.
     pub fn parse(listing: &str) -> Self {
         let mut fields = listing.split('\0');
@@ -30,7 +30,7 @@ impl Config {
             let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
             // Apple's git lists the defaults that it ships with as "unknown".
             let from_repo = !matches!(scope, "system" | "global" | "command" | "unknown");
-            Some(Setting { from_repo, key: key.into(), value: value.into() })
+            Some(ConfigEntry { from_repo, key: key.into(), value: value.into() })
         });
         Self(settings.collect())
     }
@@ -44,21 +44,21 @@ impl Config {
     }
 
     pub fn remotes(&self) -> BTreeSet<&str> {
-        let keys = self.0.iter().map(|setting| parts(&setting.key));
+        let keys = self.0.iter().map(|setting| split_key(&setting.key));
         keys.filter(|key| matches!(key, ("remote", _, "url"))).map(|(_, name, _)| name).collect()
     }
 
     /// The paths that the repository's own settings include, as they are written.
     pub fn includes(&self) -> impl Iterator<Item = &str> {
-        let is_include = |s: &&Setting| {
-            s.from_repo && matches!(parts(&s.key), ("include" | "includeif", _, "path"))
+        let is_include = |s: &&ConfigEntry| {
+            s.from_repo && matches!(split_key(&s.key), ("include" | "includeif", _, "path"))
         };
         self.0.iter().filter(is_include).map(|setting| setting.value.as_str())
     }
 
     /// The settings that any git command, not only ours, may run or load more settings from.
-    pub fn naming_programs(&self) -> impl Iterator<Item = &Setting> {
-        self.0.iter().filter(|setting| match parts(&setting.key) {
+    pub fn program_entries(&self) -> impl Iterator<Item = &ConfigEntry> {
+        self.0.iter().filter(|setting| match split_key(&setting.key) {
             ("alias" | "pager" | "protocol", ..) => true,
             ("core", "", "quotepath") => false,
             ("submodule", _, "update") => setting.value.starts_with('!'),
@@ -66,17 +66,17 @@ impl Config {
         })
     }
 
-    pub fn settings(&self) -> impl DoubleEndedIterator<Item = &Setting> {
+    pub fn settings(&self) -> impl DoubleEndedIterator<Item = &ConfigEntry> {
         self.0.iter()
     }
 
-    pub fn contains(&self, setting: &Setting) -> bool {
+    pub fn contains(&self, setting: &ConfigEntry) -> bool {
         self.0.contains(setting)
     }
 }
 
 /// A key's section, subsection (which may hold dots, or be empty) and name.
-pub(super) fn parts(key: &str) -> (&str, &str, &str) {
+pub(super) fn split_key(key: &str) -> (&str, &str, &str) {
     let (section, rest) = key.split_once('.').unwrap_or((key, ""));
     let (subsection, name) = rest.rsplit_once('.').unwrap_or(("", rest));
     (section, subsection, name)
@@ -94,7 +94,7 @@ mod tests {
 
         #[test]
         fn a_value_cannot_pass_for_another_setting(value in "(global|\n|=|a\\.b| ){0,8}") {
-            let parsed = Config::parse(&format!("local\0user.name\n{value}\0global\0x.y\nz\0"));
+            let parsed = GitConfig::parse(&format!("local\0user.name\n{value}\0global\0x.y\nz\0"));
             prop_assert_eq!(parsed.get("user.name"), Some(value.as_str()));
             prop_assert_eq!(parsed.settings().filter(|setting| !setting.from_repo).count(), 1);
         }

@@ -13,7 +13,7 @@ use crate::error::{AtPath, Result};
 use crate::process::{Locked, durable, os};
 
 /// The files that a plan has put in a folder.
-pub struct Copies {
+pub struct CopiedFiles {
     plan: CopyPlan,
     folder: PathBuf,
     /// What its scripts call `folder` at present.
@@ -27,7 +27,7 @@ impl CopyPlan {
         folder: &Path,
         seen_at: &str,
         cancel: &Cancel,
-    ) -> Result<Arc<Copies>> {
+    ) -> Result<Arc<CopiedFiles>> {
         let folder = dunce::canonicalize(folder).at("open", folder)?;
         let (seen_at, cancel) = (seen_at.to_owned(), cancel.clone());
         blocking(move || {
@@ -46,13 +46,13 @@ impl CopyPlan {
                 let path = folder.join(script);
                 rewrite(&path, &moves).at("write", &path).map_err(|error| failed(script, error))?;
             }
-            Ok(Arc::new(Copies { plan: self, folder, seen_at: Mutex::new(seen_at) }))
+            Ok(Arc::new(CopiedFiles { plan: self, folder, seen_at: Mutex::new(seen_at) }))
         })
         .await
     }
 }
 
-impl Copies {
+impl CopiedFiles {
     pub fn sources(&self) -> &[CopySource] {
         &self.plan.sources
     }
@@ -63,12 +63,12 @@ impl Copies {
     }
 
     /// Whether the scripts suit a sandbox that has the folder at `path`.
-    pub fn suit(&self, path: &str) -> bool {
+    pub fn are_valid_at(&self, path: &str) -> bool {
         self.plan.scripts.is_empty() || *self.seen_at.locked() == path
     }
 
     /// Makes the scripts suit a sandbox that has the folder at `path`.
-    pub async fn adapt_to(self: Arc<Self>, path: String) -> Result<()> {
+    pub async fn relocate_to(self: Arc<Self>, path: String) -> Result<()> {
         blocking(move || {
             let mut seen_at = self.seen_at.locked();
             let moves = [(std::mem::replace(&mut *seen_at, path.clone()), path)];

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::checkout::git_dir_of;
 use crate::cancel::{self, Cancel};
-use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::{fan_out, os};
+use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::process::{os, parallel_walk};
 
 pub fn check_copy_path(path: &str) -> Result<()> {
     if Path::new(path).components().any(|part| part == Component::ParentDir) {
@@ -24,9 +24,12 @@ pub fn check_copy_path(path: &str) -> Result<()> {
 }
 
 pub fn copy_failed(path: &str, error: Error) -> Error {
-    let kind =
-        Kind::CopyToWorktree { path: path.into(), stderr: error.message.clone(), exit_code: 1 };
-    error.during(kind, format!("Failed to copy {path} to worktree"))
+    let kind = ErrorKind::CopyToWorktree {
+        path: path.into(),
+        stderr: error.message.clone(),
+        exit_code: 1,
+    };
+    error.context(kind, format!("Failed to copy {path} to worktree"))
 }
 
 /// An entry of `copyToWorktree` without its `.` and its leading or trailing slash.
@@ -40,12 +43,12 @@ pub(super) struct Copier {
     may_reflink: AtomicBool,
 }
 
-struct Item {
+struct CopyJob {
     source: PathBuf,
     target: PathBuf,
     kind: fs::FileType,
     /// Whether its folder is new, so that nothing can be in its way.
-    is_free: bool,
+    is_in_new_folder: bool,
 }
 
 impl Copier {
@@ -69,9 +72,9 @@ impl Copier {
         }
         target.extend(relative.file_name());
         let kind = fs::symlink_metadata(source).at("read", source)?.file_type();
-        let item = Item { source: source.into(), target, kind, is_free: false };
+        let item = CopyJob { source: source.into(), target, kind, is_in_new_folder: false };
         if kind.is_dir() {
-            fan_out(item, |folder| self.copy_folder(&folder))
+            parallel_walk(item, |folder| self.copy_folder(&folder))
         } else {
             self.copy_file(&item)
         }
@@ -88,15 +91,15 @@ impl Copier {
     }
 
     /// Copies the files, and returns the subfolders.
-    fn copy_folder(&self, Item { source, target, .. }: &Item) -> Result<Vec<Item>> {
-        let is_free = make_folder(target).at("create", target)?;
+    fn copy_folder(&self, CopyJob { source, target, .. }: &CopyJob) -> Result<Vec<CopyJob>> {
+        let is_in_new_folder = make_folder(target).at("create", target)?;
         let mut subfolders = Vec::new();
         for entry in fs::read_dir(source).at("read", source)? {
             cancel::check(&self.cancel)?;
             let entry = entry.at("read", source)?;
             let (kind, target) =
                 (entry.file_type().at("read", source)?, target.join(entry.file_name()));
-            match (Item { source: entry.path(), target, kind, is_free }) {
+            match (CopyJob { source: entry.path(), target, kind, is_in_new_folder }) {
                 item if self.is_skipped(&item.source) => {}
                 item if kind.is_dir() => subfolders.push(item),
                 item => self.copy_file(&item)?,
@@ -105,12 +108,15 @@ impl Copier {
         Ok(subfolders)
     }
 
-    fn copy_file(&self, Item { source, target, kind, is_free }: &Item) -> Result<()> {
+    fn copy_file(
+        &self,
+        CopyJob { source, target, kind, is_in_new_folder }: &CopyJob,
+    ) -> Result<()> {
         // Sockets and FIFOs mean nothing without the process that made them.
         if !kind.is_file() && !kind.is_symlink() {
             return Ok(());
         }
-        if !is_free
+        if !is_in_new_folder
             && let Err(error) = os::remove_file(target)
             && error.kind() != io::ErrorKind::NotFound
         {

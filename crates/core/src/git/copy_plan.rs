@@ -70,7 +70,7 @@ impl CopyPlan {
     }
 }
 
-struct Planner<'a> {
+struct CopyPlanner<'a> {
     worktree: &'a Worktree,
     cancel: &'a Cancel,
     plan: CopyPlan,
@@ -91,7 +91,7 @@ impl Worktree {
         let skipped = vec![root.join(".git"), self.checkout.common_dir.clone(), own];
         let plan = CopyPlan { skipped, ..CopyPlan::default() };
         let mut planner =
-            Planner { worktree: self, cancel, plan, git: None, ignored: HashMap::new() };
+            CopyPlanner { worktree: self, cancel, plan, git: None, ignored: HashMap::new() };
         paths.iter().for_each(|path| planner.add_named(path, follows_links));
         let (mut next, mut candidates) = (0, Vec::new());
         // Planning a link may add a source.
@@ -104,7 +104,7 @@ impl Worktree {
     }
 }
 
-impl Planner<'_> {
+impl CopyPlanner<'_> {
     fn root(&self) -> &Path {
         &self.worktree.repo.checkout.root
     }
@@ -195,13 +195,13 @@ impl Planner<'_> {
     /// Where the worktree has, or would have, what is at `path` on the host.
     fn counterpart(&self, path: &Path) -> Option<PathBuf> {
         let copied = self.plan.sources.iter().map(|source| (&*source.from, &*source.to));
-        let tops = [self.root(), self.spelled_root()].map(|top| (top, Path::new("")));
+        let tops = [self.root(), self.root_as_given()].map(|top| (top, Path::new("")));
         let mut places = copied.chain(tops).filter(|_| !self.is_skipped(path));
         places.find_map(|(from, to)| Some(to.iter().chain(path.strip_prefix(from).ok()?).collect()))
     }
 
     /// The top of the checkout as the caller reached it, links and all.
-    fn spelled_root(&self) -> &Path {
+    fn root_as_given(&self) -> &Path {
         let repo = &self.worktree.repo;
         let top = repo.dir.ancestors().nth(repo.prefix.iter().count());
         top.filter(|top| dunce::canonicalize(top).is_ok_and(|real| real == self.root()))
@@ -254,7 +254,7 @@ impl Planner<'_> {
             |it: &&CopySource| it.from != self.root().join(&it.to) && it.from.is_dir();
         let displaced = self.plan.sources.iter().filter(is_displaced);
         let mut moves: Vec<_> = displaced.map(|it| (it.from.clone(), it.to.clone())).collect();
-        moves.extend([self.root(), self.spelled_root()].map(|top| (top.into(), PathBuf::new())));
+        moves.extend([self.root(), self.root_as_given()].map(|top| (top.into(), PathBuf::new())));
         let mut plan = CopyPlan { moves, ..self.plan };
         blocking(move || {
             let moves = plan.moves_to("");

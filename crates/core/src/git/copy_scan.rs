@@ -8,7 +8,7 @@ use super::CopySource;
 use super::embedded_paths::may_hold_path;
 use crate::cancel::{self, Cancel};
 use crate::error::{AtPath, Result};
-use crate::process::{Locked, fan_out};
+use crate::process::{Locked, parallel_walk};
 
 /// The links in `top`, and the files that may hold a path. It reads only folders.
 pub(super) fn scan(
@@ -42,7 +42,7 @@ pub(super) fn scan(
         Ok(subfolders)
     };
     if top.from.is_dir() {
-        fan_out(top, list)?;
+        parallel_walk(top, list)?;
     }
     let (mut links, scripts) = std::mem::take(&mut *found.locked());
     links.sort_by(|one, other| one.to.cmp(&other.to));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, Repo, names};
+use super::{Repo, SkipReason, names};
 use crate::process::durable;
 
 const UNFINISHED: &str = "it belongs to a dialogue, which may be waiting for an answer";
@@ -71,11 +71,11 @@ impl Repo {
         record
     }
 
-    pub(super) fn dialogue_needs(&self, branch: &str) -> Option<Reason> {
+    pub(super) fn dialogue_needs(&self, branch: &str) -> Option<SkipReason> {
         let id = branch.strip_prefix(names::DIALOGUE_PREFIX)?;
         let stored = fs::read(self.dialogue_file(branch)).unwrap_or_default();
         let record = serde_json::from_slice::<DialogueRecord>(&stored);
-        Reason::some(record.map_or(Some(UNFINISHED), |record| record.reason_to_keep(id))?)
+        SkipReason::some(record.map_or(Some(UNFINISHED), |record| record.reason_to_keep(id))?)
     }
 
     pub(super) fn forget_dialogue(&self, branch: &str) {

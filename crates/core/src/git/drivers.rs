@@ -7,10 +7,10 @@
 use std::path::{Path, PathBuf, is_separator};
 
 use crate::error::Error;
-use crate::process::{os, shell};
 use crate::events::inert;
+use crate::process::{os, shell};
 
-const TRIPPED: &str = "sandcastle-untrusted-driver:";
+const REFUSAL_MARKER: &str = "sandcastle-untrusted-driver:";
 
 /// Programs that run other code, which they may find in the working tree. Versions are ignored.
 const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh powershell cmd nu \
@@ -22,14 +22,14 @@ const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh 
     bundle rake composer make just task mise asdf direnv nix nix-shell mvn gradle docker podman";
 
 /// A command that fails, and says which setting it stands in for.
-pub fn tripwire(key: &str) -> String {
+pub fn refusing_command(key: &str) -> String {
     let key = inert::line(key).replace('%', "?");
-    format!("echo {} >&2; exit 1 #", shell::quote(&format!("{TRIPPED}{key}")))
+    format!("echo {} >&2; exit 1 #", shell::quote(&format!("{REFUSAL_MARKER}{key}")))
 }
 
 /// The refusal, if git's `stderr` shows that it ran a tripwire.
-pub fn tripped(stderr: &str) -> Option<Error> {
-    let key = stderr.lines().find_map(|line| line.strip_prefix(TRIPPED))?;
+pub fn refusal_in(stderr: &str) -> Option<Error> {
+    let key = stderr.lines().find_map(|line| line.strip_prefix(REFUSAL_MARKER))?;
     Some(Error::worktree(format!(
         "Git needs to run this repository's `{key}` on the host, and an agent could change what \
          that does. If you trust it, pass `trustRepoGitDrivers: true`."

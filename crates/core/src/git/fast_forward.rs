@@ -1,6 +1,6 @@
 //! Moving a checkout to another commit, completely or not at all.
 
-use super::backup::Backup;
+use super::backup::CheckoutBackup;
 use super::{Git, Head, Repo, Worktree};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ impl Git {
         guarded.move_checkout(repo, &merge, from, to).await?;
 
         // Git moves whatever HEAD names once the files are written, from wherever it found it.
-        let git = self.until(&Cancel::new());
+        let git = self.with_cancel(&Cancel::new());
         let (head, previous) = (git.head().await?, git.resolve("ORIG_HEAD").await?);
         let Some(previous) = previous.filter(|_| head.commit == to) else { return Ok(()) };
         let is_right_branch = head.branch == from.branch
@@ -53,8 +53,8 @@ impl Git {
         to: &str,
     ) -> Result<()> {
         // On Ctrl-C too, the files go back before the process ends.
-        let _exit = repo.host.ledger.delay_exit();
-        let backup = Backup::take(repo, self, &from.commit, to).await?;
+        let _exit = repo.host.cleanup.delay_exit();
+        let backup = CheckoutBackup::take(repo, self, &from.commit, to).await?;
         let Err(mut error) = self.run(command).await else { return Ok(()) };
         if error.message.contains(OTHER_BRANCH) {
             return Err(changed_meanwhile());
@@ -62,7 +62,7 @@ impl Git {
         if REFUSALS.iter().any(|refusal| error.message.contains(refusal)) {
             return Err(error);
         }
-        let git = self.until(&Cancel::new());
+        let git = self.with_cancel(&Cancel::new());
         let head = git.head().await?;
         if head.commit == to {
             // It was killed after its last step.

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
-use super::config::parts;
+use super::config::split_key;
 use super::git::records;
 use super::{Checkout, Git, Repo, Worktree};
 use crate::error::Result;
 
 /// A filter that changes what git stores.
 #[derive(Debug, Clone)]
-pub struct Filter {
+pub struct GitFilter {
     pub name: String,
     /// Whether it is Git LFS, with nothing set that changes a pointer or where its object goes.
     pub is_lfs: bool,
@@ -50,11 +50,11 @@ impl Repo {
     }
 
     /// Runs git only if there is a filter other than LFS.
-    pub async fn filters(&self, checkout: &Checkout) -> Vec<Filter> {
+    pub async fn filters(&self, checkout: &Checkout) -> Vec<GitFilter> {
         let config = &self.initial_config;
         let keys = || {
             let is_set = |key: &&str| config.get(key).is_some_and(|value| !value.is_empty());
-            config.settings().map(|setting| setting.key.as_str()).filter(is_set).map(parts)
+            config.settings().map(|setting| setting.key.as_str()).filter(is_set).map(split_key)
         };
         let cleaning = keys().filter(|key| matches!(key, ("filter", _, "clean" | "process")));
         let is_lfs_altered = keys().any(|(section, subsection, name)| {
@@ -63,12 +63,12 @@ impl Repo {
         let mut filters = Vec::new();
         for name in cleaning.map(|(_, name, _)| name).collect::<BTreeSet<_>>() {
             let is_lfs = name == "lfs" && !is_lfs_altered;
-            let list = async { self.git_in(checkout).await?.known_under(name).await };
+            let list = async { self.git_in(checkout).await?.known_blobs(name).await };
             // Without the list, the sandbox refuses these files too.
             let known = if is_lfs { Vec::new() } else { list.await.unwrap_or_default() };
             let has_local_process = name == "lfs"
                 && config.settings().any(|it| it.from_repo && it.key == "filter.lfs.process");
-            filters.push(Filter { name: name.into(), is_lfs, has_local_process, known });
+            filters.push(GitFilter { name: name.into(), is_lfs, has_local_process, known });
         }
         filters
     }
@@ -86,7 +86,7 @@ impl Worktree {
 }
 
 impl Git {
-    async fn known_under(&self, filter: &str) -> Result<Vec<(String, String)>> {
+    async fn known_blobs(&self, filter: &str) -> Result<Vec<(String, String)>> {
         let files = ["--", &format!(":(attr:filter={filter})")];
         let mut entries = self.index_entries(&files).await?;
         entries.retain(|entry| entry.mode.starts_with("100") && !entry.is_flagged());
@@ -94,7 +94,7 @@ impl Git {
             return Ok(Vec::new());
         }
         let diff = ["diff-files", "--name-status", "-z", "--ignore-submodules"];
-        let listing = self.bytes(&[&diff[..], &files].concat()).await?;
+        let listing = self.run_bytes(&[&diff[..], &files].concat()).await?;
         let listing: Vec<_> = records(&listing).collect();
         let changes: HashMap<_, _> =
             listing.chunks_exact(2).map(|pair| (pair[1].to_path_lossy(), pair[0])).collect();

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-use super::checkout::children;
+use super::checkout::list_dir;
 use crate::process::os;
 
 /// A digest of what is at `path`, which may be nothing. It follows no link.
@@ -51,7 +51,7 @@ pub(super) fn is_older_than(path: &Path, time: SystemTime) -> bool {
             return false;
         }
         if found.is_dir() {
-            pending.extend(children(&path));
+            pending.extend(list_dir(&path));
         }
     }
     true

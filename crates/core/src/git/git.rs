@@ -6,48 +6,48 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::config::Config;
-use super::graph::Library;
-use super::program::{Program, RawOutput, checked};
+use super::config::GitConfig;
+use super::graph::Git2Cache;
+use super::program::{GitProgram, RawOutput, checked};
 use super::{Checkout, drivers};
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::process::{Apart, Output};
+use crate::process::{Detach, Output};
 
 /// Good for one step. Ask the [`Repo`](super::Repo) again after anything untrusted has run.
 #[derive(Clone)]
 pub struct Git {
-    program: Program,
+    program: GitProgram,
     pub(super) checkout: Checkout,
-    pub(super) config: Config,
-    pub(super) library: Arc<Library>,
+    pub(super) config: GitConfig,
+    pub(super) libgit2: Arc<Git2Cache>,
     cancel: Cancel,
 }
 
 impl Git {
     pub(super) fn new(
-        program: &Program,
+        program: &GitProgram,
         checkout: &Checkout,
-        config: Config,
+        config: GitConfig,
         overrides: Vec<(String, String)>,
     ) -> Self {
         let program = program.pinned(checkout).overriding(overrides);
         let (checkout, cancel) = (checkout.clone(), Cancel::new());
-        Self { program, checkout, config, library: Arc::default(), cancel }
+        Self { program, checkout, config, libgit2: Arc::default(), cancel }
     }
 
-    fn adjusted(&self, adjust: impl FnOnce(Program) -> Program) -> Self {
+    fn adjusted(&self, adjust: impl FnOnce(GitProgram) -> GitProgram) -> Self {
         let git = self.clone();
         Self { program: adjust(git.program), ..git }
     }
 
     pub(super) fn as_submodule(&self) -> Self {
-        self.adjusted(Program::distrusting_urls)
+        self.adjusted(GitProgram::distrusting_urls)
     }
 
     /// For a command that makes a repository of its own.
-    pub(super) fn outside(&self) -> Self {
-        self.adjusted(Program::unpinned)
+    pub(super) fn unpinned(&self) -> Self {
+        self.adjusted(GitProgram::unpinned)
     }
 
     pub(super) fn with_file(&self, variable: &str, file: &Path) -> Self {
@@ -65,7 +65,7 @@ impl Git {
     }
 
     /// Git whose commands `cancel` kills at once.
-    pub(super) fn until(&self, cancel: &Cancel) -> Self {
+    pub(super) fn with_cancel(&self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self.clone() }
     }
 
@@ -79,7 +79,7 @@ impl Git {
     }
 
     /// Like [`Self::run`], where exit code 1 means "no such thing".
-    pub(super) async fn find(&self, args: &[&str]) -> Result<Option<String>> {
+    pub(super) async fn run_optional(&self, args: &[&str]) -> Result<Option<String>> {
         let output = self.output(args).await?;
         if output.exit_code == 1 { Ok(None) } else { checked(output).map(Some) }
     }
@@ -89,12 +89,12 @@ impl Git {
     }
 
     /// Stdout as it is, for a command that takes or prints file names.
-    pub(super) async fn bytes(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
+    pub(super) async fn run_bytes(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
         self.raw(args, None).await?.checked()
     }
 
     /// Like [`Self::bytes`], with `stdin`.
-    pub(super) async fn feed(&self, args: &[&str], stdin: Vec<u8>) -> Result<Vec<u8>> {
+    pub(super) async fn run_with_stdin(&self, args: &[&str], stdin: Vec<u8>) -> Result<Vec<u8>> {
         self.raw(args, Some(stdin)).await?.checked()
     }
 
@@ -103,32 +103,32 @@ impl Git {
         args: &[impl AsRef<OsStr>],
         stdin: Option<Vec<u8>>,
     ) -> Result<RawOutput> {
-        self.execute(args, stdin, Apart::Group).await
+        self.execute(args, stdin, Detach::Group).await
     }
 
     /// For slow commands that are safe to kill, and must not prompt.
-    pub(super) async fn run_until(&self, args: &[&str], cancel: &Cancel) -> Result<String> {
-        checked(self.until(cancel).execute(args, None, Apart::Session).await?.text())
+    pub(super) async fn run_detached(&self, args: &[&str], cancel: &Cancel) -> Result<String> {
+        checked(self.with_cancel(cancel).execute(args, None, Detach::Session).await?.text())
     }
 
     /// For commands that may ask the user for a passphrase.
-    pub(super) async fn run_attended(
+    pub(super) async fn run_interactive(
         &self,
         args: &[&str],
         stdin: Option<Vec<u8>>,
     ) -> Result<String> {
-        checked(self.execute(args, stdin, Apart::No).await?.text())
+        checked(self.execute(args, stdin, Detach::No).await?.text())
     }
 
     async fn execute(
         &self,
         args: &[impl AsRef<OsStr>],
         stdin: Option<Vec<u8>>,
-        apart: Apart,
+        apart: Detach,
     ) -> Result<RawOutput> {
         let output =
             self.program.run(&self.checkout.root, args, stdin, apart, &self.cancel).await?;
-        drivers::tripped(&output.stderr).map_or(Ok(output), Err)
+        drivers::refusal_in(&output.stderr).map_or(Ok(output), Err)
     }
 }
 

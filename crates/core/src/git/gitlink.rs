@@ -16,7 +16,7 @@ impl Git {
         path: &Path,
     ) -> Result<Option<String>> {
         let list = ["--literal-pathspecs", "ls-tree", commit, "--"].map(OsStr::new);
-        let entry = self.bytes(&[&list[..], &[path.as_os_str()]].concat()).await?;
+        let entry = self.run_bytes(&[&list[..], &[path.as_os_str()]].concat()).await?;
         let id = entry.strip_prefix(b"160000 commit ").and_then(|rest| rest.split_str("\t").next());
         Ok(id.map(|id| id.to_str_lossy().into()))
     }
@@ -37,13 +37,13 @@ impl Git {
             .ok()
             .map(|it| (self.clone(), it.git_dir.to_string_lossy().into_owned()));
         for (git, source) in copy.into_iter().chain([(self.as_submodule(), "origin".into())]) {
-            if self.verify(&object).await?.is_none() {
-                git.run_until(&[&fetch[..], &[&source, &refspec]].concat(), self.cancel())
+            if self.rev_parse(&object).await?.is_none() {
+                git.run_detached(&[&fetch[..], &[&source, &refspec]].concat(), self.cancel())
                     .await
                     .ok();
             }
         }
-        if self.verify(&object).await?.is_none() {
+        if self.rev_parse(&object).await?.is_none() {
             return Err(Error::worktree(format!(
                 "The check needs commit {commit} of the submodule at {}, which neither your copy nor its remote has.",
                 users.display()

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::process::Locked;
 
 /// libgit2's handle, opened for the first question. It remembers the commits that it has read.
-pub(super) type Library = Mutex<Option<Repository>>;
+pub(super) type Git2Cache = Mutex<Option<Repository>>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Head {
@@ -31,7 +31,7 @@ impl Head {
 impl Git {
     /// The branch that HEAD names, even if that has no commit yet.
     pub(super) async fn current_branch(&self) -> Result<Option<String>> {
-        let quick = self.library(|repo| {
+        let quick = self.with_libgit2(|repo| {
             let reference = repo.find_reference("HEAD")?;
             Ok(reference
                 .symbolic_target_bytes()
@@ -39,7 +39,7 @@ impl Git {
         });
         let reference = match quick.await {
             Some(reference) => reference,
-            None => self.find(&["symbolic-ref", "--quiet", "HEAD"]).await?,
+            None => self.run_optional(&["symbolic-ref", "--quiet", "HEAD"]).await?,
         };
         Ok(reference.and_then(|name| name.strip_prefix("refs/heads/").map(str::to_owned)))
     }
@@ -67,19 +67,19 @@ impl Git {
 
     pub(super) async fn resolve(&self, full_name: &str) -> Result<Option<String>> {
         let name = full_name.to_owned();
-        let quick = self.library(move |repo| match repo.refname_to_id(&name) {
+        let quick = self.with_libgit2(move |repo| match repo.refname_to_id(&name) {
             Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
             found => Ok(Some(found?.to_string())),
         });
         match quick.await {
             Some(commit) => Ok(commit),
-            None => self.verify(full_name).await,
+            None => self.rev_parse(full_name).await,
         }
     }
 
     /// The object that any `revision` names. This always asks git.
-    pub(super) async fn verify(&self, revision: &str) -> Result<Option<String>> {
-        self.find(&["rev-parse", "--quiet", "--verify", "--end-of-options", revision]).await
+    pub(super) async fn rev_parse(&self, revision: &str) -> Result<Option<String>> {
+        self.run_optional(&["rev-parse", "--quiet", "--verify", "--end-of-options", revision]).await
     }
 
     pub(super) async fn tree_of(&self, commit: &str) -> Result<String> {
@@ -94,7 +94,7 @@ impl Git {
     /// Commits that `tip` reaches and none of `known` does, oldest first.
     pub async fn commits(&self, tip: &str, known: &[&str]) -> Result<Vec<String>> {
         let ids: Vec<_> = [tip].iter().chain(known).map(|id| Oid::from_str(id)).collect();
-        let quick = self.library(move |repo| {
+        let quick = self.with_libgit2(move |repo| {
             let mut walk = repo.revwalk()?;
             walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME | Sort::REVERSE)?;
             for (at, id) in ids.into_iter().enumerate() {
@@ -117,9 +117,12 @@ impl Git {
             return Ok(true);
         }
         let ids = (Oid::from_str(tip), Oid::from_str(commit));
-        match self.library(move |repo| repo.graph_descendant_of(ids.0?, ids.1?)).await {
+        match self.with_libgit2(move |repo| repo.graph_descendant_of(ids.0?, ids.1?)).await {
             Some(answer) => Ok(answer),
-            None => Ok(self.find(&["merge-base", "--is-ancestor", commit, tip]).await?.is_some()),
+            None => Ok(self
+                .run_optional(&["merge-base", "--is-ancestor", commit, tip])
+                .await?
+                .is_some()),
         }
     }
 
@@ -136,7 +139,7 @@ impl Git {
 
     pub(super) async fn text_of(&self, blob: &str) -> Result<String> {
         let id = Oid::from_str(blob);
-        let quick = self.library(move |repo| {
+        let quick = self.with_libgit2(move |repo| {
             Ok(String::from_utf8_lossy(repo.find_blob(id?)?.content()).into_owned())
         });
         match quick.await {
@@ -145,7 +148,7 @@ impl Git {
         }
     }
 
-    pub(super) async fn library<T: Send + 'static>(
+    pub(super) async fn with_libgit2<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,
     ) -> Option<T> {
@@ -155,11 +158,11 @@ impl Git {
         {
             return None;
         }
-        let (git_dir, library) = (self.checkout.git_dir.clone(), Arc::clone(&self.library));
+        let (git_dir, with_libgit2) = (self.checkout.git_dir.clone(), Arc::clone(&self.libgit2));
         let flags = RepositoryOpenFlags::NO_SEARCH
             | RepositoryOpenFlags::NO_DOTGIT
             | RepositoryOpenFlags::BARE;
-        let ask = move || match &mut *library.locked() {
+        let ask = move || match &mut *with_libgit2.locked() {
             Some(repo) => query(repo),
             unopened => query(unopened.insert(Repository::open_ext(git_dir, flags, None::<&str>)?)),
         };

@@ -8,15 +8,15 @@ use crate::error::Result;
 
 /// What `git status` did not look at.
 #[derive(Default)]
-pub(super) struct Hidden {
+pub(super) struct IndexFlags {
     assumed: Vec<PathBuf>,
     skipped: Vec<PathBuf>,
     pub submodules: Vec<PathBuf>,
 }
 
-impl Hidden {
+impl IndexFlags {
     /// Clears the flags. In a sparse checkout, a file that is absent keeps its own.
-    pub async fn reveal(git: &Git, is_sparse: bool) -> Result<Self> {
+    pub async fn clear(git: &Git, is_sparse: bool) -> Result<Self> {
         let mut hidden = Self::default();
         for entry in git.index_entries(&[]).await? {
             let exists = || git.checkout.root.join(&entry.path).symlink_metadata().is_ok();
@@ -38,7 +38,7 @@ impl Hidden {
     }
 
     /// Sets the flags again, on the files that are still tracked.
-    pub async fn hide(&self, git: &Git) -> Result<()> {
+    pub async fn restore(&self, git: &Git) -> Result<()> {
         if !self.has_flags() {
             return Ok(());
         }

@@ -16,8 +16,8 @@ pub(super) const FILTERED: [&str; 4] =
     ["--", ".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
 
 impl Git {
-    pub(super) async fn index_entries(&self, pathspec: &[&str]) -> Result<Vec<Entry>> {
-        Ok(Entry::all(&self.bytes(&[&LIST[..], pathspec].concat()).await?))
+    pub(super) async fn index_entries(&self, pathspec: &[&str]) -> Result<Vec<IndexEntry>> {
+        Ok(IndexEntry::all(&self.run_bytes(&[&LIST[..], pathspec].concat()).await?))
     }
 
     /// Whether the index has anything at or below `path`.
@@ -26,25 +26,28 @@ impl Git {
     }
 
     pub async fn ignores(&self, path: &Path) -> Result<bool> {
-        Ok(self.find(&["check-ignore", "--quiet", "--", &path.to_string_lossy()]).await?.is_some())
+        Ok(self
+            .run_optional(&["check-ignore", "--quiet", "--", &path.to_string_lossy()])
+            .await?
+            .is_some())
     }
 
     /// Whether a folder at `path` would be ignored. It need not exist.
     pub async fn ignores_folder(&self, path: &str) -> Result<bool> {
         let args = ["check-ignore", "--quiet", "--no-index", "--", &format!("./{path}/")];
-        Ok(self.find(&args).await?.is_some())
+        Ok(self.run_optional(&args).await?.is_some())
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct IndexEntry {
     flag: String,
     pub mode: String,
     pub object: String,
     pub path: PathBuf,
 }
 
-impl Entry {
+impl IndexEntry {
     pub fn all(listing: &[u8]) -> Vec<Self> {
         let entry = |record: &[u8]| {
             let (fields, path) = record.split_once_str("\t")?;
@@ -101,7 +104,7 @@ mod tests {
         #[test]
         fn any_name_is_read_back(path in "[a \t\né]{1,8}") {
             let listing = format!("h 100644 abc 0\t{path}\0");
-            let read: Vec<_> = Entry::all(listing.as_bytes()).iter().map(Entry::as_index_info).collect();
+            let read: Vec<_> = IndexEntry::all(listing.as_bytes()).iter().map(IndexEntry::as_index_info).collect();
             prop_assert_eq!(read, [format!("100644 abc\t{path}").into_bytes()]);
         }
     }

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::Git;
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::process::shell;
 
 /// Rewords git's refusal to find a working tree at `dir`.
 pub(super) fn explain(dir: &Path, error: Error) -> Error {
     let said = |phrase| error.message.contains(phrase);
-    let (shown, word) = (dir.display(), shell::word(&dir.to_string_lossy()));
+    let (shown, word) = (dir.display(), shell::quote_if_needed(&dir.to_string_lossy()));
     let message = if said("not a git repository (or any") {
         format!(
             "{shown} is not a git repository, nor inside one. Set cwd to your checkout, or make \
@@ -31,7 +31,7 @@ pub(super) fn explain(dir: &Path, error: Error) -> Error {
             "The repository at {root} belongs to another user, so git won't work in it (\"dubious \
              ownership\"). Run as its owner or, if you trust it: \
              git config --global --add safe.directory {}",
-            shell::word(root)
+            shell::quote_if_needed(root)
         )
     } else if said("repository extension") || said("Expected git repo version") {
         format!(
@@ -39,7 +39,7 @@ pub(super) fn explain(dir: &Path, error: Error) -> Error {
              git.\n{error}"
         )
     } else {
-        return error.during(Kind::Worktree, format!("Cannot open a repository at {shown}"));
+        return error.context(ErrorKind::Worktree, format!("Cannot open a repository at {shown}"));
     };
     Error::worktree(message)
 }
@@ -63,7 +63,8 @@ pub(super) async fn name_clash(git: &Git, branch: &str) -> Option<Error> {
     let listing = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", &top]).await.ok()?;
     let is_under = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
     let other = listing.lines().find(|it| is_under(it, branch) || is_under(branch, it))?;
-    let [old, new] = [other, &format!("{}-old", other.replace('/', "-"))].map(shell::word);
+    let [old, new] =
+        [other, &format!("{}-old", other.replace('/', "-"))].map(shell::quote_if_needed);
     Some(Error::worktree(format!(
         "Cannot make the branch '{branch}' while a branch '{other}' exists: in git, one branch's \
          name can't be a folder of another's. Rename it:\n  git branch -m {old} {new}"

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use super::checkout::read_text;
-use super::{Git, Repo}; use crate::state::{Lock};
+use super::{Git, Repo};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
+use crate::state::Lock;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Listed {
+pub(super) struct WorktreeRecord {
     pub path: PathBuf,
     pub branch: Option<String>,
     pub head: String,
@@ -18,25 +19,25 @@ pub(super) struct Listed {
 
 impl Repo {
     /// To be held while the list is read or changed: git itself trips over half-made worktrees.
-    pub(super) async fn hold_list(&self, cancel: &Cancel) -> Result<Lock> {
+    pub(super) async fn lock_worktree_list(&self, cancel: &Cancel) -> Result<Lock> {
         tokio::select! {
             lock = self.locks.exclusive("worktrees", cancel) => lock,
             // Clean-up waits for it even after an abort, but its holder's git may hang.
-            () = cancel::overdue() => Err(Error::aborted()),
+            () = cancel::cancelled_after_grace() => Err(Error::aborted()),
         }
     }
 
     /// The same for a reader, who leaves no trace where nothing has ever run.
-    pub(super) async fn hold_list_to_read(&self) -> Result<Option<Lock>> {
+    pub(super) async fn lock_worktree_list_to_read(&self) -> Result<Option<Lock>> {
         if !self.checkout.state_dir().exists() {
             return Ok(None);
         }
-        self.hold_list(&Cancel::new()).await.map(Some)
+        self.lock_worktree_list(&Cancel::new()).await.map(Some)
     }
 
     /// The top folder of each working tree, the main one first.
     pub async fn checkout_roots(&self) -> Result<Vec<PathBuf>> {
-        let _list = self.hold_list_to_read().await?;
+        let _list = self.lock_worktree_list_to_read().await?;
         let listed = self.reader(&self.checkout)?.worktrees().await?;
         let real = |path: PathBuf| dunce::canonicalize(&path).unwrap_or(path);
         Ok(listed.into_iter().map(|listed| real(listed.path)).collect())
@@ -44,12 +45,12 @@ impl Repo {
 }
 
 impl Git {
-    pub(super) async fn worktrees(&self) -> Result<Vec<Listed>> {
+    pub(super) async fn worktrees(&self) -> Result<Vec<WorktreeRecord>> {
         Ok(parse(&self.run(&["worktree", "list", "--porcelain"]).await?))
     }
 
     /// Whether any worktree has left `branch` for a rebase or bisect, and will come back to it or move it.
-    pub(super) fn is_set_aside(&self, branch: &str) -> bool {
+    pub(super) fn is_rebasing_or_bisecting(&self, branch: &str) -> bool {
         let common = &self.checkout.common_dir;
         let linked = std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
         linked.map(|entry| entry.path()).chain([common.clone()]).any(|git_dir| {
@@ -66,12 +67,14 @@ impl Git {
     }
 }
 
-fn parse(listing: &str) -> Vec<Listed> {
-    let mut worktrees: Vec<Listed> = Vec::new();
+fn parse(listing: &str) -> Vec<WorktreeRecord> {
+    let mut worktrees: Vec<WorktreeRecord> = Vec::new();
     for line in listing.lines() {
         let (label, value) = line.split_once(' ').unwrap_or((line, ""));
         match (label, worktrees.last_mut()) {
-            ("worktree", _) => worktrees.push(Listed { path: value.into(), ..Listed::default() }),
+            ("worktree", _) => {
+                worktrees.push(WorktreeRecord { path: value.into(), ..WorktreeRecord::default() })
+            }
             ("HEAD", Some(last)) => last.head = value.into(),
             ("branch", Some(last)) => {
                 last.branch = value.strip_prefix("refs/heads/").map(str::to_owned)
@@ -99,8 +102,8 @@ mod tests {
                 "worktree /a\nHEAD 1\ndetached\n\n\
                  worktree {path}\nHEAD 2\nbranch refs/heads/{branch}\nprunable gone\n"
             );
-            let first = Listed { path: "/a".into(), head: "1".into(), ..Listed::default() };
-            let second = Listed { path: path.into(), branch: Some(branch), head: "2".into(), is_stale: true };
+            let first = WorktreeRecord { path: "/a".into(), head: "1".into(), ..WorktreeRecord::default() };
+            let second = WorktreeRecord { path: path.into(), branch: Some(branch), head: "2".into(), is_stale: true };
             prop_assert_eq!(parse(&listing), [first, second]);
         }
     }

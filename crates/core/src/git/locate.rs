@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::listing::Listed;
+use super::listing::WorktreeRecord;
 use super::worktree::owner;
 use super::{Checkout, Git, names};
 use crate::error::{Error, Result};
 
 /// The folder for `branch`, and whether its worktree is already there.
 pub(super) async fn locate(git: &Git, folder: &Path, branch: &str) -> Result<(PathBuf, bool)> {
-    let is_on_branch = |listed: &Listed| listed.branch.as_deref() == Some(branch);
+    let is_on_branch = |listed: &WorktreeRecord| listed.branch.as_deref() == Some(branch);
     let mut worktrees = Vec::new();
     for listed in git.worktrees().await? {
         // A stale record with a detached HEAD may be all that keeps some commits.
@@ -21,7 +21,8 @@ pub(super) async fn locate(git: &Git, folder: &Path, branch: &str) -> Result<(Pa
             worktrees.push(listed);
         }
     }
-    if let Some(Listed { path, .. }) = worktrees.iter().find(|listed| is_on_branch(listed)) {
+    if let Some(WorktreeRecord { path, .. }) = worktrees.iter().find(|listed| is_on_branch(listed))
+    {
         if !path.starts_with(folder) {
             return Err(Error::worktree(format!(
                 "Branch '{branch}' is already checked out in worktree at '{}'. \

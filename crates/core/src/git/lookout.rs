@@ -1,7 +1,7 @@
 //! Finding what a sandbox planted where no read-only mount could stop it.
 //!
 //! A mount can't cover a file that doesn't exist yet, and it comes off whenever the host replaces
-//! the file under it, as `git config` does. So a [`Survey`] is taken beforehand, and compared with
+//! the file under it, as `git config` does. So a [`GitDirSnapshot`] is taken beforehand, and compared with
 //! one taken afterwards.
 
 use std::collections::BTreeSet;
@@ -10,43 +10,43 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkout::{children, git_dir_of};
-use super::config::{Config, Setting};
-use super::index::Entry;
-use super::program::Program;
-use super::survey::Survey;
+use super::checkout::{git_dir_of, list_dir};
+use super::config::{ConfigEntry, GitConfig};
+use super::index::IndexEntry;
+use super::program::GitProgram;
+use super::survey::GitDirSnapshot;
 use super::{Checkout, Repo, names};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Host, os};
 use crate::events::inert;
+use crate::process::{Host, os};
 
 /// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Lookout {
+pub struct TamperGuard {
     checkout: Checkout,
     /// The user's own checkout, in which no program on `PATH` is trusted.
     repo_root: PathBuf,
     /// `.sandcastle`, if the sandbox can see it.
     own_folder: Option<PathBuf>,
-    before: Survey,
+    before: GitDirSnapshot,
 }
 
-impl Lookout {
+impl TamperGuard {
     /// Notes how things stand before a sandbox gets `checkout`.
-    pub async fn post(repo: &Repo, checkout: &Checkout) -> Result<Self> {
+    pub async fn new(repo: &Repo, checkout: &Checkout) -> Result<Self> {
         let own_folder = checkout.root.join(&repo.prefix).join(".sandcastle");
         let own_folder = (*checkout == repo.checkout).then_some(own_folder);
-        let mut lookout = Self {
+        let mut guard = Self {
             checkout: checkout.clone(),
             repo_root: repo.checkout.root.clone(),
             own_folder,
-            before: Survey::default(),
+            before: GitDirSnapshot::default(),
         };
-        lookout.before = lookout.survey(&repo.program).await?;
-        Ok(lookout)
+        guard.before = guard.snapshot(&repo.program).await?;
+        Ok(guard)
     }
 
     /// The submodules, and any other repositories that git would enter.
@@ -55,12 +55,12 @@ impl Lookout {
     }
 
     /// Sets aside whatever is new, and returns what the user should be told.
-    pub async fn inspect(&self, host: &Host) -> Option<String> {
-        let shelf = self.checkout.state_dir().join("set-aside").join(names::stamp(host));
+    pub async fn check(&self, host: &Host) -> Option<String> {
+        let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(host));
         let mut found = Vec::new();
         let inspected = async {
-            let program = Program::find(host, &self.repo_root)?;
-            let now = self.survey(&program).await?;
+            let program = GitProgram::find(host, &self.repo_root)?;
+            let now = self.snapshot(&program).await?;
             // The repository's own hooks stay covered, so a change to those is the user's, unless
             // the folder was a link, which can be replaced.
             let hooks = self.checkout.common_dir.join("hooks");
@@ -68,7 +68,7 @@ impl Lookout {
             let is_users = |path: &Path| !was_link && path.parent() == Some(&hooks);
             let new = now.files.difference(&self.before.files).map(|(path, _)| Path::new(path));
             for path in new.filter(|path| !is_users(path)) {
-                let place = place_on(&shelf, path)?;
+                let place = quarantine_path(&quarantine, path)?;
                 // Another run's lookout may have been quicker.
                 if os::rename(path, &place).is_ok() || os::remove_file(path).is_ok() {
                     found.push(path.display().to_string());
@@ -78,7 +78,9 @@ impl Lookout {
                 let before = self.before.configs.iter().find(|(other, _)| other == path);
                 let (path, before) = (Path::new(path), before.map_or("", |(_, text)| text));
                 if text != before {
-                    let keys = self.disarm(host, &program, path, [before, text], &shelf).await?;
+                    let keys = self
+                        .revert_config(host, &program, path, [before, text], &quarantine)
+                        .await?;
                     found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));
                 }
             }
@@ -89,7 +91,7 @@ impl Lookout {
             format!(
                 "These appeared while a sandbox had the repository, and could make git run code or \
                  write elsewhere on the host. They were set aside in {}:\n  {}",
-                shelf.display(),
+                quarantine.display(),
                 found.iter().map(|line| inert::line(line)).collect::<Vec<_>>().join("\n  ")
             )
         });
@@ -100,54 +102,54 @@ impl Lookout {
     }
 
     /// Puts settings that name programs back as they were `before`, and returns their keys.
-    async fn disarm(
+    async fn revert_config(
         &self,
         host: &Host,
-        program: &Program,
+        program: &GitProgram,
         path: &Path,
         [before, now]: [&str; 2],
-        shelf: &Path,
+        quarantine: &Path,
     ) -> Result<BTreeSet<String>> {
         // On a copy, which the sandbox can neither lock nor swap.
-        let folder = host.private_folder()?;
+        let folder = host.private_temp_dir()?;
         let copy = folder.path().join("config");
         let parse = async |text: &str| {
             fs::write(&copy, text).at("write", &copy)?;
             program
                 .edit_config(&copy, &["--list", "--null", "--show-scope"])
                 .await
-                .map(|listing| Config::parse(&listing))
+                .map(|listing| GitConfig::parse(&listing))
         };
         let (before, settings) = (parse(before).await?, parse(now).await?);
         let keys: BTreeSet<_> = settings
-            .naming_programs()
+            .program_entries()
             .filter(|new| !before.contains(new) && !approval(&self.checkout, new).exists())
             .map(|new| new.key.clone())
             .collect();
         for key in &keys {
             program.edit_config(&copy, &["--unset-all", "--", key]).await?;
-            for old in before.naming_programs().filter(|old| old.key == *key) {
+            for old in before.program_entries().filter(|old| old.key == *key) {
                 program.edit_config(&copy, &["--add", "--", key, &old.value]).await?;
             }
         }
         if !keys.is_empty() {
-            let (place, draft) = (place_on(shelf, path)?, shelf.join("draft"));
+            let (place, draft) = (quarantine_path(quarantine, path)?, quarantine.join("draft"));
             fs::write(&place, now).at("write", &place)?;
             fs::copy(&copy, &draft).and_then(|_| os::rename(&draft, path)).at("repair", path)?;
         }
         Ok(keys)
     }
 
-    async fn survey(&self, program: &Program) -> Result<Survey> {
+    async fn snapshot(&self, program: &GitProgram) -> Result<GitDirSnapshot> {
         let mut checkouts = vec![self.checkout.clone()];
         let mut next = 0;
         while let Some(parent) = checkouts.get(next).filter(|_| next < MAX_NESTED).cloned() {
             next += 1;
             // Git won't enter the submodules of an index that it can't read either.
             let index = program.index(&parent).await.unwrap_or_default();
-            let roots = Entry::all(&index)
+            let roots = IndexEntry::all(&index)
                 .into_iter()
-                .filter(Entry::is_submodule)
+                .filter(IndexEntry::is_submodule)
                 .map(|entry| parent.root.join(entry.path));
             for nested in roots.filter_map(|root| self.reachable(&root)) {
                 if !checkouts.contains(&nested) {
@@ -156,7 +158,7 @@ impl Lookout {
             }
         }
         let own_folder = self.own_folder.clone();
-        blocking(move || Ok(Survey::of(checkouts, own_folder))).await
+        blocking(move || Ok(GitDirSnapshot::of(checkouts, own_folder))).await
     }
 
     /// The repository at `root`, if its git folder is one that the sandbox could write.
@@ -169,10 +171,10 @@ impl Lookout {
     }
 }
 
-fn place_on(shelf: &Path, path: &Path) -> Result<PathBuf> {
-    fs::create_dir_all(shelf).at("create", shelf)?;
+fn quarantine_path(quarantine: &Path, path: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(quarantine).at("create", quarantine)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    Ok(shelf.join(format!("{}-{name}", children(shelf).count() + 1)))
+    Ok(quarantine.join(format!("{}-{name}", list_dir(quarantine).count() + 1)))
 }
 
 impl Repo {
@@ -181,7 +183,7 @@ impl Repo {
     pub async fn approve_settings(&self) -> Result<()> {
         let config = self.program.config(&self.checkout).await?;
         for setting in
-            config.naming_programs().filter(|setting| !self.initial_config.contains(setting))
+            config.program_entries().filter(|setting| !self.initial_config.contains(setting))
         {
             let record = approval(&self.checkout, setting);
             fs::create_dir_all(self.checkout.state_dir())
@@ -192,6 +194,6 @@ impl Repo {
     }
 }
 
-fn approval(checkout: &Checkout, Setting { key, value, .. }: &Setting) -> PathBuf {
+fn approval(checkout: &Checkout, ConfigEntry { key, value, .. }: &ConfigEntry) -> PathBuf {
     checkout.state_dir().join(format!("approved-{}", names::digest(format!("{key}\n{value}"))))
 }

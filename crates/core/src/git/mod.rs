@@ -61,27 +61,27 @@ use std::sync::Arc;
 
 pub use checkout::Checkout;
 pub use clean_checkout::CleanCheckout;
-pub use combine::Conflict;
-pub use copied::Copies;
+pub use combine::MergeConflict;
+pub use copied::CopiedFiles;
 pub use copy::{check_copy_path, copy_failed};
 pub use copy_plan::{CopyPlan, CopySource};
 pub use dialogue::DialogueRecord;
-pub use filters::{Filter, FilterAttributes};
+pub use filters::{FilterAttributes, GitFilter};
 pub use git::Git;
 pub use graph::Head;
-pub use lookout::Lookout;
-pub use merge::{Merge, Merged};
-pub use obstacle::Obstacle;
+pub use lookout::TamperGuard;
+pub use merge::{Merge, MergeResult};
+pub use obstacle::KeepReason;
 pub use program::git_version;
-pub use release::Released;
-pub use remnants::{Reason, Remnant, Waived, maker_of};
+pub use release::ReleaseOutcome;
+pub use remnants::{LeftoverWorktree, RemovalOptions, SkipReason, project_dir_of};
 pub use sandbox_lease::{SandboxLease, process_tag};
-pub use target::Target;
-pub use transfer::{Delivery, Refs, State};
-pub use worktree::{Wanted, Worktree};
+pub use target::TargetBranch;
+pub use transfer::{RefMap, SyncManifest, WorktreeState};
+pub use worktree::{Worktree, WorktreeRequest};
 
-use self::config::Config;
-use self::program::Program;
+use self::config::GitConfig;
+use self::program::GitProgram;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Host, durable, os};
 use crate::state::{Lock, Locks};
@@ -95,22 +95,22 @@ pub struct Repo {
     /// The user's own checkout.
     pub checkout: Checkout,
     pub locks: Locks,
-    program: Program,
+    program: GitProgram,
     /// The configuration from before any agent ran.
-    initial_config: Config,
+    initial_config: GitConfig,
     trust_drivers: bool,
 }
 
 /// How commits made in a sandbox come to look like the user's own.
 #[derive(Debug, Clone, Default)]
-pub struct Identity {
+pub struct GitIdentity {
     pub name: Option<String>,
     pub email: Option<String>,
     /// `core.autocrlf`, on a host that checks files out with other line ends than a sandbox would.
     pub autocrlf: Option<String>,
 }
 
-impl Identity {
+impl GitIdentity {
     /// The git settings that have a value, by their names in the `user` section.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [("name", &self.name), ("email", &self.email)]
@@ -122,9 +122,9 @@ impl Identity {
 impl Repo {
     pub async fn open(host: Arc<Host>, dir: PathBuf, trust_drivers: bool) -> Result<Arc<Self>> {
         let real_dir = dunce::canonicalize(&dir).at("open", &dir)?;
-        let program = Program::find(&host, &real_dir)?;
+        let program = GitProgram::find(&host, &real_dir)?;
         let checkout = program.discover(&real_dir).await?;
-        checkout.verify()?;
+        checkout.validate()?;
         Ok(Arc::new(Self {
             prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
             locks: Locks::new(checkout.state_dir().join("locks")),
@@ -144,17 +144,17 @@ impl Repo {
 
     /// Git in `checkout`, as it is now.
     pub async fn git_in(&self, checkout: &Checkout) -> Result<Git> {
-        checkout.verify()?;
-        Ok(self.gate(checkout, self.program.config(checkout).await?))
+        checkout.validate()?;
+        Ok(self.git_with(checkout, self.program.config(checkout).await?))
     }
 
     /// Git for reading refs and commits, which runs nothing that the configuration names.
     pub fn reader(&self, checkout: &Checkout) -> Result<Git> {
-        checkout.verify()?;
-        Ok(self.gate(checkout, self.initial_config.clone()))
+        checkout.validate()?;
+        Ok(self.git_with(checkout, self.initial_config.clone()))
     }
 
-    fn gate(&self, checkout: &Checkout, config: Config) -> Git {
+    fn git_with(&self, checkout: &Checkout, config: GitConfig) -> Git {
         let roots = [self.checkout.root.as_path(), &checkout.root, &checkout.common_dir];
         let overrides = config.overrides(|setting| {
             self.trust_drivers
@@ -168,10 +168,10 @@ impl Repo {
         Git::new(&self.program, checkout, config, overrides)
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> GitIdentity {
         let get = |key| self.initial_config.get(key).filter(|v| !v.is_empty()).map(str::to_owned);
         let autocrlf = get("core.autocrlf").filter(|_| os::USES_CRLF);
-        Identity { name: get("user.name"), email: get("user.email"), autocrlf }
+        GitIdentity { name: get("user.name"), email: get("user.email"), autocrlf }
     }
 
     /// The files that the repository's configuration includes.
@@ -181,12 +181,12 @@ impl Repo {
     }
 
     /// Makes `.sandcastle/<name>`, hidden from the user's `git status`.
-    pub fn own_folder(&self, name: &str) -> Result<PathBuf> {
-        own_folder(&self.dir, name)
+    pub fn sandcastle_dir(&self, name: &str) -> Result<PathBuf> {
+        sandcastle_dir(&self.dir, name)
     }
 
     /// Claims `branch` until the lock is dropped. `holder` is shown to whoever is then refused.
-    pub fn hold_branch(&self, branch: &str, holder: &str) -> Result<Lock> {
+    pub fn lock_branch(&self, branch: &str, holder: &str) -> Result<Lock> {
         let name = branch_lock_name(branch);
         let Some(lock) = self.locks.try_exclusive(&name)? else {
             return Err(Error::worktree(format!(
@@ -195,11 +195,11 @@ impl Repo {
                 self.locks.holder(&name)
             )));
         };
-        lock.sign(&format!("{holder} (pid {})", std::process::id()));
+        lock.set_holder(&format!("{holder} (pid {})", std::process::id()));
         Ok(lock)
     }
 
-    fn is_branch_held(&self, branch: &str) -> bool {
+    fn is_branch_locked(&self, branch: &str) -> bool {
         self.locks.is_held_exclusively(&branch_lock_name(branch))
     }
 }
@@ -209,7 +209,7 @@ fn branch_lock_name(branch: &str) -> String {
 }
 
 /// Like [`Repo::own_folder`], in a folder that need not be in a repository.
-pub fn own_folder(dir: &Path, name: &str) -> Result<PathBuf> {
+pub fn sandcastle_dir(dir: &Path, name: &str) -> Result<PathBuf> {
     let folder = dir.join(".sandcastle").join(name);
     if folder.is_symlink() {
         return Err(Error::worktree(format!(
@@ -218,5 +218,5 @@ pub fn own_folder(dir: &Path, name: &str) -> Result<PathBuf> {
         )));
     }
     fs::create_dir_all(&folder).at("create", &folder)?;
-    durable::ignore_all(&folder).map(|()| folder)
+    durable::git_ignore_all(&folder).map(|()| folder)
 }

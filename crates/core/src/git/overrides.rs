@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::config::{Config, Setting, parts};
+use super::config::{ConfigEntry, GitConfig, split_key};
 use super::drivers;
 use crate::process::os;
 
@@ -31,8 +31,8 @@ const FIXED: &[(&str, &str)] = &[
     ("core.packedrefstimeout", "10000"),
 ];
 
-impl Config {
-    fn trusted(&self) -> impl DoubleEndedIterator<Item = &Setting> {
+impl GitConfig {
+    fn trusted(&self) -> impl DoubleEndedIterator<Item = &ConfigEntry> {
         self.settings().filter(|setting| !setting.from_repo)
     }
 
@@ -41,7 +41,7 @@ impl Config {
     }
 
     /// Settings to put above all others. `may_run` judges the repository's drivers and signers.
-    pub fn overrides(&self, may_run: impl Fn(&Setting) -> bool) -> Vec<(String, String)> {
+    pub fn overrides(&self, may_run: impl Fn(&ConfigEntry) -> bool) -> Vec<(String, String)> {
         let mut overrides = Vec::new();
         let mut set = |key: &str, value: &str| overrides.push((key.to_owned(), value.to_owned()));
         let trusted_or = |key: &str, neutral| self.trusted_value(&[key]).unwrap_or(neutral);
@@ -61,26 +61,26 @@ impl Config {
         // The empty value clears the list.
         set("credential.helper", "");
         for helper in
-            self.trusted().filter(|s| matches!(parts(&s.key), ("credential", _, "helper")))
+            self.trusted().filter(|s| matches!(split_key(&s.key), ("credential", _, "helper")))
         {
             set(&helper.key, &helper.value);
         }
 
         // `--squash` or `--autostash` would turn a fast-forward into something else.
         for setting in
-            self.settings().filter(|s| matches!(parts(&s.key), ("branch", _, "mergeoptions")))
+            self.settings().filter(|s| matches!(split_key(&s.key), ("branch", _, "mergeoptions")))
         {
             set(&setting.key, "");
         }
 
-        let is_refused = |setting: &Setting| {
+        let is_refused = |setting: &ConfigEntry| {
             let in_effect = self.get(&setting.key) == Some(&setting.value);
             let is_users_own = self.trusted_value(&[&setting.key]) == Some(&setting.value);
             in_effect && !is_users_own && !setting.value.is_empty() && !may_run(setting)
         };
         for setting in self.settings().filter(|setting| setting.from_repo) {
             let key = setting.key.as_str();
-            match parts(key) {
+            match split_key(key) {
                 ("gpg", _, "program" | "defaultkeycommand") if may_run(setting) => {
                     set(key, &setting.value)
                 }
@@ -90,9 +90,11 @@ impl Config {
                 | ("gpg", "ssh", "defaultkeycommand")
                 | ("diff", _, "command" | "textconv") => set(key, trusted_or(key, "")),
                 ("hook", name, "command") => set(&format!("hook.{name}.enabled"), "false"),
-                ("merge", _, "driver") if is_refused(setting) => set(key, &drivers::tripwire(key)),
+                ("merge", _, "driver") if is_refused(setting) => {
+                    set(key, &drivers::refusing_command(key))
+                }
                 ("filter", name, "clean" | "smudge" | "process") if is_refused(setting) => {
-                    set(key, &drivers::tripwire(key));
+                    set(key, &drivers::refusing_command(key));
                     set(&format!("filter.{name}.required"), "true");
                     // Git would now insist on a direction that the filter never had.
                     let keys = ["clean", "smudge"].map(|way| format!("filter.{name}.{way}"));
@@ -113,10 +115,10 @@ mod tests {
 
     use super::*;
 
-    fn config(settings: &[(&str, &str, &str)]) -> Config {
+    fn config(settings: &[(&str, &str, &str)]) -> GitConfig {
         let entries =
             settings.iter().map(|(scope, key, value)| format!("{scope}\0{key}\n{value}\0"));
-        Config::parse(&entries.collect::<String>())
+        GitConfig::parse(&entries.collect::<String>())
     }
 
     #[test]
@@ -141,7 +143,10 @@ mod tests {
         assert_eq!(get("gpg.program"), Some("gpg2"));
         assert_eq!(get("diff.a.b.textconv"), Some(""));
         assert_eq!(get("filter.ok.clean"), None);
-        assert_eq!(get("filter.bad.smudge"), Some(&*drivers::tripwire("filter.bad.smudge")));
+        assert_eq!(
+            get("filter.bad.smudge"),
+            Some(&*drivers::refusing_command("filter.bad.smudge"))
+        );
         assert_eq!(get("filter.bad.required"), Some("true"));
     }
 }

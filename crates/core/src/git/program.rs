@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::config::Config;
+use super::config::GitConfig;
 use super::{Checkout, index, layout};
 use crate::cancel::{self, Cancel};
-use crate::error::{Error, Kind, Result};
-use crate::process::{Apart, Capture, Env, Host, Output, Spawn, lossy_text, os};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::{Capture, Detach, Env, Host, Output, Spawn, lossy_text, os};
 
 /// What ties a command to one checkout.
 const LOCATION_VARIABLES: [&str; 4] =
@@ -18,8 +18,8 @@ const PROTOCOLS: &str = "file:git:http:https:ssh";
 
 /// Cheap to copy and adjust, since most copies never run.
 #[derive(Clone)]
-pub(super) struct Program {
-    found: Arc<Found>,
+pub(super) struct GitProgram {
+    found: Arc<Executable>,
     /// Applied in order to the environment. `None` unsets.
     changes: Vec<(String, Option<String>)>,
     /// How many settings the environment holds.
@@ -45,13 +45,13 @@ impl RawOutput {
     }
 }
 
-struct Found {
+struct Executable {
     path: PathBuf,
     env: Env,
     search_path: Vec<PathBuf>,
 }
 
-impl Program {
+impl GitProgram {
     pub fn find(host: &Host, dir: &Path) -> Result<Self> {
         let root = dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(dir);
         let mut search_path = host.search_path();
@@ -71,7 +71,7 @@ impl Program {
         }
         env.entry("GIT_ALLOW_PROTOCOL".into()).or_insert(PROTOCOLS.into());
         let inherited = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok());
-        let found = Arc::new(Found { path, env, search_path });
+        let found = Arc::new(Executable { path, env, search_path });
         Ok(Self { found, changes: Vec::new(), settings: inherited.unwrap_or(0).into() })
     }
 
@@ -131,9 +131,9 @@ impl Program {
         }
     }
 
-    pub async fn config(&self, checkout: &Checkout) -> Result<Config> {
+    pub async fn config(&self, checkout: &Checkout) -> Result<GitConfig> {
         let args = ["config", "--list", "--show-scope", "--null"];
-        Ok(Config::parse(&self.pinned(checkout).read(&checkout.root, &args).await?))
+        Ok(GitConfig::parse(&self.pinned(checkout).read(&checkout.root, &args).await?))
     }
 
     /// The index of a checkout that may have been tampered with.
@@ -141,7 +141,7 @@ impl Program {
         // In a partial clone, reading a sparse index could start a fetch.
         let offline = self.pinned(checkout).with("GIT_ALLOW_PROTOCOL", "");
         let args = [&["-c", "core.fsmonitor=false"], &index::LIST[..]].concat();
-        offline.run(&checkout.root, &args, None, Apart::Group, &Cancel::new()).await?.checked()
+        offline.run(&checkout.root, &args, None, Detach::Group, &Cancel::new()).await?.checked()
     }
 
     /// `git config` on one file, outside any repository.
@@ -151,7 +151,7 @@ impl Program {
     }
 
     async fn read(&self, dir: &Path, args: &[&str]) -> Result<String> {
-        checked(self.run(dir, args, None, Apart::Group, &Cancel::new()).await?.text())
+        checked(self.run(dir, args, None, Detach::Group, &Cancel::new()).await?.text())
     }
 
     /// `cancel` kills git at once. The call's abort or a time limit kills it once it is
@@ -161,7 +161,7 @@ impl Program {
         dir: &Path,
         args: &[impl AsRef<OsStr>],
         stdin: Option<Vec<u8>>,
-        apart: Apart,
+        apart: Detach,
         cancel: &Cancel,
     ) -> Result<RawOutput> {
         let mut env = self.found.env.clone();
@@ -172,19 +172,19 @@ impl Program {
             };
         }
         let spawn = Spawn::new(&self.found.path, dir, env).args(args);
-        let spawn = Spawn { apart, stdin: stdin.map(Into::into), ..spawn };
+        let spawn = Spawn { detach: apart, stdin: stdin.map(Into::into), ..spawn };
         let (mut capture, kill) = (Capture::default(), cancel.child_token());
         let ran = {
             let mut ran = Box::pin(spawn.run_into(&mut capture, &kill));
             tokio::select! {
                 ran = &mut ran => ran,
-                () = cancel::overdue() => {
+                () = cancel::cancelled_after_grace() => {
                     kill.cancel();
                     ran.await
                 }
             }
         };
-        let exit_code = ran.map_err(|error| error.during(Kind::Worktree, "git"))?;
+        let exit_code = ran.map_err(|error| error.context(ErrorKind::Worktree, "git"))?;
         let stdout = capture.take_stdout();
         Ok(RawOutput { stdout, stderr: capture.finish(exit_code).await.stderr, exit_code })
     }
@@ -192,7 +192,7 @@ impl Program {
 
 /// The version of the git that would be used, such as `2.47.3`.
 pub async fn git_version(host: &Host) -> Result<String> {
-    let said = Program::find(host, &host.cwd)?.read(&host.cwd, &["--version"]).await?;
+    let said = GitProgram::find(host, &host.cwd)?.read(&host.cwd, &["--version"]).await?;
     Ok(said.trim_start_matches("git version ").trim().to_owned())
 }
 

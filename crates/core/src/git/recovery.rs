@@ -7,16 +7,16 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::status::StatusEntry;
-use super::target::{FastForward, Pending};
-use super::{Git, Merge, Repo, Target};
-use crate::cancel::{Cancel, Limit};
+use super::target::{FastForward, PendingCommits};
+use super::{Git, Merge, Repo, TargetBranch};
+use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::process::shell;
 
 /// What stopped the merge may stop these questions too.
-const LIMIT: Limit = Limit::seconds(3.0);
+const QUERY_TIMEOUT: Timeout = Timeout::seconds(3.0);
 
-impl Pending {
+impl PendingCommits {
     /// The arguments of the git command that lands the branch `source`, and whether it is a merge.
     /// With `lands_again`, a later landing must be able to tell which commits the user has picked.
     async fn command(
@@ -28,7 +28,10 @@ impl Pending {
     ) -> Result<(String, bool)> {
         // Git would prefer a tag of the same name.
         let has_tag = git.resolve(&format!("refs/tags/{source}")).await?.is_some();
-        let source = shell::word(&format!("{}{source}", if has_tag { "refs/heads/" } else { "" }));
+        let source = shell::quote_if_needed(&format!(
+            "{}{source}",
+            if has_tag { "refs/heads/" } else { "" }
+        ));
         let Some(replay) = self.replay(git).await? else {
             return Ok((format!("merge {source}"), true));
         };
@@ -37,8 +40,8 @@ impl Pending {
         let replay = replay.unsigned();
         // A cherry-pick can't take what a merge commit changed, so it gets copies that include that.
         if replay.has_merges() {
-            let copy = async |cancel| replay.run(repo, &git.until(&cancel)).await;
-            if let Ok(Some((tip, _))) = Box::pin(LIMIT.run(&Cancel::new(), copy)).await
+            let copy = async |cancel| replay.run(repo, &git.with_cancel(&cancel)).await;
+            if let Ok(Some((tip, _))) = Box::pin(QUERY_TIMEOUT.run(&Cancel::new(), copy)).await
                 && tip != self.onto
             {
                 return Ok((format!("{pick} {}..{tip}", self.onto), false));
@@ -49,7 +52,7 @@ impl Pending {
     }
 }
 
-impl Target {
+impl TargetBranch {
     /// The command that lands the branch `source`, from the user's checkout as it is now.
     pub async fn merge_command(&self, repo: &Repo, source: &str) -> String {
         let command = async {
@@ -58,15 +61,17 @@ impl Target {
             let pending = self.pending(repo, None, &tip, &onto).await.ok()?;
             let (command, _) = pending.command(repo, &git, source, false).await.ok()?;
             let current = git.current_branch().await.ok()?;
-            let left = self.origin.branch.as_deref().filter(|_| current != self.origin.branch);
+            let left = self.start.branch.as_deref().filter(|_| current != self.start.branch);
             Some(on_branch(&program(self.elsewhere(&git).await.ok()?.as_deref()), left, &command))
         };
-        Box::pin(command).await.unwrap_or_else(|| format!("git merge {}", shell::word(source)))
+        Box::pin(command)
+            .await
+            .unwrap_or_else(|| format!("git merge {}", shell::quote_if_needed(source)))
     }
 
     /// The other worktree that has it checked out, if any.
     async fn elsewhere(&self, git: &Git) -> Result<Option<PathBuf>> {
-        match &self.origin.branch {
+        match &self.start.branch {
             // Paths can't tell: git lists a submodule's own checkout under that of its git folder.
             Some(branch) if git.current_branch().await?.as_ref() != Some(branch) => {
                 git.checked_out_at(branch).await
@@ -93,7 +98,7 @@ impl Merge<'_> {
         let (repo, source) = (&self.worktree.repo, &self.worktree.branch);
         let git = repo.git().await?;
         let tip = self.target.tip(repo).await?;
-        let branch = self.target.origin.branch.as_deref().filter(|_| tip.is_some());
+        let branch = self.target.start.branch.as_deref().filter(|_| tip.is_some());
         let onto = match tip {
             Some(tip) => tip,
             None => git.head().await?.commit,
@@ -104,7 +109,7 @@ impl Merge<'_> {
         let mut steps = vec![on_branch(&program, branch, &command)];
 
         let look = |cancel| async move {
-            let git = git.until(&cancel);
+            let git = git.with_cancel(&cancel);
             let stashes = if elsewhere.is_some() {
                 Vec::new()
             } else {
@@ -113,11 +118,12 @@ impl Merge<'_> {
             // Git refuses to delete a branch that a kept worktree is on.
             Ok((
                 stashes,
-                self.is_shared || !matches!(repo.obstacle(&self.worktree.checkout).await, Ok(None)),
+                self.is_shared
+                    || !matches!(repo.keep_reason(&self.worktree.checkout).await, Ok(None)),
             ))
         };
         let (stashes, is_kept) =
-            LIMIT.run(cancel, look).await.ok().flatten().unwrap_or((Vec::new(), true));
+            QUERY_TIMEOUT.run(cancel, look).await.ok().flatten().unwrap_or((Vec::new(), true));
         steps.extend((is_merge && !is_kept).then(|| format!("{program} branch -d {source}")));
         if !stashes.is_empty() {
             steps.splice(..0, stashes);
@@ -138,13 +144,13 @@ impl Merge<'_> {
         {
             return Ok(Vec::new());
         }
-        let touched = git.differences(&["--merge-base", onto, &self.tip]).await?;
+        let touched = git.diff_tree(&["--merge-base", onto, &self.tip]).await?;
         let touched_paths: HashSet<_> = touched.iter().map(|it| it.path.as_path()).collect();
         let tracked: Vec<&StatusEntry> = changes.iter().filter(|it| it.is_tracked()).collect();
         let is_fast_forward = is_merge
             && FastForward::of(git, self.target.name()) != FastForward::Never
             && git.contains(&self.tip, onto).await?;
-        let has_left = git.current_branch().await? != self.target.origin.branch;
+        let has_left = git.current_branch().await? != self.target.start.branch;
         let blocks = |change: &&StatusEntry| {
             has_left
                 || touched_paths.contains(&*change.path)
@@ -154,7 +160,8 @@ impl Merge<'_> {
         if !commands.is_empty() || tracked.iter().any(blocks) {
             commands.push("git stash".into());
         }
-        let paths: Vec<_> = git.in_the_way(&touched, &changes).iter().map(|it| word(it)).collect();
+        let paths: Vec<_> =
+            git.blocking_files(&touched, &changes).iter().map(|it| word(it)).collect();
         if !paths.is_empty() {
             let git = program(Some(&git.checkout.root));
             commands
@@ -173,7 +180,7 @@ async fn reveal_edits(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String>> 
             continue;
         }
         let hash = [OsStr::new("hash-object"), "--".as_ref(), entry.path.as_ref()];
-        if git.bytes(&hash).await?.trim_ascii() == entry.object.as_bytes() {
+        if git.run_bytes(&hash).await?.trim_ascii() == entry.object.as_bytes() {
             continue;
         }
         let (git, path) = (program(Some(root)), word(&entry.path));
@@ -190,10 +197,11 @@ fn program(folder: Option<&Path>) -> String {
 
 /// One line, so that the work goes nowhere if the switch is refused.
 fn on_branch(program: &str, branch: Option<&str>, command: &str) -> String {
-    let switch = branch.map(|branch| format!("{program} switch {} && ", shell::word(branch)));
+    let switch =
+        branch.map(|branch| format!("{program} switch {} && ", shell::quote_if_needed(branch)));
     format!("{}{program} {command}", switch.unwrap_or_default())
 }
 
 fn word(path: &Path) -> String {
-    shell::word(&path.to_string_lossy())
+    shell::quote_if_needed(&path.to_string_lossy())
 }

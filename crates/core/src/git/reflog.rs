@@ -4,7 +4,7 @@ use super::{Git, Worktree};
 use crate::error::Result;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct ReflogEntry {
     /// What the ref was set to.
     pub commit: String,
     /// In seconds since 1970.
@@ -12,7 +12,7 @@ pub(super) struct Entry {
     pub message: String,
 }
 
-impl Entry {
+impl ReflogEntry {
     /// Reads `<commit> <ref>@{<time>} <message>`.
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.splitn(3, ' ');
@@ -32,10 +32,10 @@ impl Entry {
 
 impl Git {
     /// Newest first.
-    pub(super) async fn reflog(&self, reference: &str) -> Result<Vec<Entry>> {
+    pub(super) async fn reflog(&self, reference: &str) -> Result<Vec<ReflogEntry>> {
         let name = reference.to_owned();
-        let quick = self.library(move |repo| {
-            let entry = |it: git2::ReflogEntry<'_>| Entry {
+        let quick = self.with_libgit2(move |repo| {
+            let entry = |it: git2::ReflogEntry<'_>| ReflogEntry {
                 commit: it.id_new().to_string(),
                 time: it.committer().when().seconds(),
                 message: String::from_utf8_lossy(it.message_bytes().unwrap_or(b"")).into(),
@@ -51,7 +51,7 @@ impl Git {
         }
         let format = ["--no-show-signature", "--date=unix", "--format=%H %gd %gs"];
         let log = [&["log", "--walk-reflogs"], &format[..], &[reference, "--"]].concat();
-        Ok(self.run(&log).await?.lines().filter_map(Entry::parse).collect())
+        Ok(self.run(&log).await?.lines().filter_map(ReflogEntry::parse).collect())
     }
 }
 
@@ -75,8 +75,9 @@ mod tests {
 
     #[test]
     fn making_a_commit_is_told_from_going_to_one() {
-        let is_jump =
-            |message: &str| Entry::parse(&format!("a HEAD@{{1}} {message}")).unwrap().is_jump();
+        let is_jump = |message: &str| {
+            ReflogEntry::parse(&format!("a HEAD@{{1}} {message}")).unwrap().is_jump()
+        };
         for message in [
             "",
             "reset: moving to main",
@@ -100,8 +101,8 @@ mod tests {
 
         #[test]
         fn any_message_is_read_back(message in "[a @{}1:]{0,12}", time in 0..i64::MAX) {
-            let parsed = Entry::parse(&format!("abc a@b@{{{time}}} {message}"));
-            prop_assert_eq!(parsed, Some(Entry { commit: "abc".into(), time, message }));
+            let parsed = ReflogEntry::parse(&format!("abc a@b@{{{time}}} {message}"));
+            prop_assert_eq!(parsed, Some(ReflogEntry { commit: "abc".into(), time, message }));
         }
     }
 }

@@ -2,54 +2,58 @@
 
 use super::trash::{delete, trash_in};
 use super::worktree::lease_name;
-use super::{Checkout, Obstacle, Worktree};
-use crate::cancel::{self, Cancel, Limit};
+use super::{Checkout, KeepReason, Worktree};
+use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{AtPath, Result};
-use crate::process::os;
 use crate::events::Reporter;
+use crate::process::os;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Released {
+pub enum ReleaseOutcome {
     Removed,
     /// Someone else is still using it, and will release it in turn.
     InUse,
-    Kept(Obstacle),
+    Kept(KeepReason),
 }
 
 impl Worktree {
     /// Removes the worktree if this was its last user and it holds no work.
-    pub async fn release(self, limit: Limit, report: &Reporter) -> Released {
+    pub async fn release(self, timeout: Timeout, report: &Reporter) -> ReleaseOutcome {
         if self.repo.has_unremoved_sandbox(&self.path) {
             let why = "its sandbox could not be removed, and may still be running";
-            return Released::Kept(Obstacle::Other(why.into()));
+            return ReleaseOutcome::Kept(KeepReason::Other(why.into()));
         }
         let repo = std::sync::Arc::clone(&self.repo);
         let Self { path, branch, checkout, lease, .. } = self;
         drop(lease);
         let name = lease_name(&checkout.root);
-        let Ok(Some(lease)) = repo.locks.try_exclusive(&name) else { return Released::InUse };
+        let Ok(Some(lease)) = repo.locks.try_exclusive(&name) else { return ReleaseOutcome::InUse };
         let last = Self { repo, path, branch, checkout, lease, is_new: false };
         let outcome = async {
             if last.checkout.root.exists() {
                 let examined =
-                    limit.run(&cancel::current(), |_| Box::pin(last.examine(report))).await?;
+                    timeout.run(&cancel::current(), |_| Box::pin(last.examine(report))).await?;
                 let timed_out = || {
-                    Some(Obstacle::Other(format!("looking for work in it timed out after {limit}")))
+                    Some(KeepReason::Other(format!(
+                        "looking for work in it timed out after {timeout}"
+                    )))
                 };
                 if let Some(obstacle) = examined.unwrap_or_else(timed_out) {
-                    return Ok(Released::Kept(obstacle));
+                    return Ok(ReleaseOutcome::Kept(obstacle));
                 }
             }
-            last.remove(report).await.map(|()| Released::Removed)
+            last.remove(report).await.map(|()| ReleaseOutcome::Removed)
         };
-        outcome.await.unwrap_or_else(|error| Released::Kept(Obstacle::Other(error.message)))
+        outcome.await.unwrap_or_else(|error| ReleaseOutcome::Kept(KeepReason::Other(error.message)))
     }
 
     /// Puts stray commits on branches, and says what else stands in the way of removal.
-    async fn examine(&self, report: &Reporter) -> Result<Option<Obstacle>> {
-        self.gather(report).await?;
-        let (rescued, obstacle) =
-            tokio::join!(self.rescue_left_behind(report), self.repo.obstacle(&self.checkout));
+    async fn examine(&self, report: &Reporter) -> Result<Option<KeepReason>> {
+        self.reattach_head(report).await?;
+        let (rescued, obstacle) = tokio::join!(
+            self.rescue_abandoned_commits(report),
+            self.repo.keep_reason(&self.checkout)
+        );
         rescued.and(obstacle)
     }
 
@@ -74,7 +78,7 @@ impl Worktree {
         let Checkout { root, git_dir, .. } = self.checkout.clone();
         let folder = root.parent().unwrap_or(&root).to_owned();
         let trash = trash_in(&folder);
-        let list = self.repo.hold_list(&Cancel::new()).await?;
+        let list = self.repo.lock_worktree_list(&Cancel::new()).await?;
         let claim = self.repo.locks.try_exclusive(&lease_name(&trash))?;
         if root.exists() {
             os::rename(&root, &trash).at("remove", &root)?;

@@ -3,21 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::changes::{Changes, State};
-use super::listing::Listed;
+use super::changes::{ChangeState, Changes};
+use super::listing::WorktreeRecord;
 use super::trash::is_trash;
 use super::worktree::{lease_name, owner};
-use super::{Checkout, Obstacle, Repo, Worktree, obstacle, set_up};
+use super::{Checkout, KeepReason, Repo, Worktree, obstacle, set_up};
 use crate::error::Result;
+use crate::events::{Reporter, abbreviated_list};
 use crate::process::shell;
-use crate::events::{Reporter, some_of};
 
 const IN_USE: &str = "it is in use by a run or an open handle";
 pub(super) const UNMERGED: &str = "it has unmerged commits";
 
 /// Why something has to stay.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Reason {
+pub enum SkipReason {
     InUse,
     /// It holds nothing else, but git can't bring these back.
     Ignored(Vec<String>),
@@ -28,71 +28,73 @@ pub enum Reason {
 
 /// The reasons to keep a worktree that the user has set aside.
 #[derive(Clone, Copy, Default)]
-pub struct Waived {
-    pub ignored: bool,
+pub struct RemovalOptions {
+    pub discard_ignored: bool,
     /// Its work is saved on branches first.
-    pub unsaved: bool,
-    pub dialogue: bool,
+    pub save_work: bool,
+    pub ignore_reservation: bool,
 }
 
-impl Reason {
+impl SkipReason {
     pub(super) fn some(text: impl Into<String>) -> Option<Self> {
         Some(Self::Other(text.into()))
     }
 }
 
-impl std::fmt::Display for Reason {
+impl std::fmt::Display for SkipReason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const SHOWN: usize = 3;
         match self {
             Self::InUse => f.write_str(IN_USE),
             Self::Unsaved(text) | Self::Other(text) => f.write_str(text),
-            Self::Ignored(paths) => write!(f, "it has ignored files: {}", some_of(paths, SHOWN)),
+            Self::Ignored(paths) => {
+                write!(f, "it has ignored files: {}", abbreviated_list(paths, SHOWN))
+            }
         }
     }
 }
 
 /// A worktree in some `.sandcastle/worktrees`.
-pub struct Remnant {
+pub struct LeftoverWorktree {
     pub path: PathBuf,
     /// The branch that it was made for, or else the one that it is on.
     pub branch: Option<String>,
-    listed: Listed,
+    listed: WorktreeRecord,
 }
 
 /// The folder whose `.sandcastle/worktrees` holds the worktree at `root`.
-pub fn maker_of(root: &Path) -> Option<&Path> {
+pub fn project_dir_of(root: &Path) -> Option<&Path> {
     root.parent().filter(|folder| folder.ends_with(".sandcastle/worktrees"))?.parent()?.parent()
 }
 
-impl Remnant {
+impl LeftoverWorktree {
     pub(super) fn is_for(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         self.branch.iter().chain(&self.listed.branch).any(|branch| is_wanted(branch))
     }
 
     /// Changes nothing, and gets in no run's way.
-    pub async fn reason_to_keep(&self, repo: &Repo) -> Option<Reason> {
-        self.reason_despite(repo, Waived::default()).await
+    pub async fn reason_to_keep(&self, repo: &Repo) -> Option<SkipReason> {
+        self.reason_despite(repo, RemovalOptions::default()).await
     }
 
-    pub async fn reason_despite(&self, repo: &Repo, waived: Waived) -> Option<Reason> {
+    pub async fn reason_despite(&self, repo: &Repo, options: RemovalOptions) -> Option<SkipReason> {
         if repo.locks.is_held(&lease_name(&self.path)) {
-            return Some(Reason::InUse);
+            return Some(SkipReason::InUse);
         }
-        self.examine(repo, waived).await.unwrap_or_else(|error| Reason::some(error.message))
+        self.examine(repo, options).await.unwrap_or_else(|error| SkipReason::some(error.message))
     }
 
     /// Removes it, unless by now there is a reason not to.
     pub async fn remove(
         &self,
         repo: &Arc<Repo>,
-        waived: Waived,
+        options: RemovalOptions,
         report: &Reporter,
-    ) -> Result<Option<Reason>> {
+    ) -> Result<Option<SkipReason>> {
         let Some(lease) = repo.locks.try_exclusive(&lease_name(&self.path))? else {
-            return Ok(Some(Reason::InUse));
+            return Ok(Some(SkipReason::InUse));
         };
-        if let Some(reason) = self.examine(repo, waived).await? {
+        if let Some(reason) = self.examine(repo, options).await? {
             return Ok(Some(reason));
         }
         let worktree = Worktree {
@@ -103,32 +105,32 @@ impl Remnant {
             lease,
             is_new: false,
         };
-        if waived.unsaved {
+        if options.save_work {
             worktree.save_work(report).await?;
         }
         worktree.remove(report).await.map(|()| None)
     }
 
-    async fn examine(&self, repo: &Repo, waived: Waived) -> Result<Option<Reason>> {
+    async fn examine(&self, repo: &Repo, options: RemovalOptions) -> Result<Option<SkipReason>> {
         // Between two iterations, a run holds only its branch.
-        if self.is_for(|branch| repo.is_branch_held(branch)) {
-            return Ok(Some(Reason::InUse));
+        if self.is_for(|branch| repo.is_branch_locked(branch)) {
+            return Ok(Some(SkipReason::InUse));
         }
         let mut branches = self.branch.iter().chain(&self.listed.branch);
-        if !waived.dialogue
+        if !options.ignore_reservation
             && let Some(reason) = branches.find_map(|branch| repo.dialogue_needs(branch))
         {
             return Ok(Some(reason));
         }
         if !self.path.exists() {
-            return self.explain_absence(repo).await.map(Reason::some);
+            return self.explain_absence(repo).await.map(SkipReason::some);
         }
         let checkout = Checkout::linked(&self.path, &repo.checkout.common_dir)?;
         let changes = repo.changes(&checkout).await?;
-        let unsaved = match repo.obstacle_among(&checkout, &changes).await? {
-            Some(Obstacle::Other(reason)) => return Ok(Reason::some(reason)),
-            Some(Obstacle::Hidden(reason)) => Some(reason),
-            Some(Obstacle::Uncommitted) => Some("it has uncommitted changes".into()),
+        let unsaved = match repo.keep_reason_given(&checkout, &changes).await? {
+            Some(KeepReason::Other(reason)) => return Ok(SkipReason::some(reason)),
+            Some(KeepReason::Hidden(reason)) => Some(reason),
+            Some(KeepReason::Uncommitted) => Some("it has uncommitted changes".into()),
             None => unmerged(repo, &checkout).await?,
         };
         if let Some(unsaved) = unsaved {
@@ -137,26 +139,26 @@ impl Remnant {
                     "it has uncommitted changes in {}, a repository of its own",
                     inner.display()
                 );
-                return Ok(Reason::some(why));
+                return Ok(SkipReason::some(why));
             }
-            if !waived.unsaved {
-                return Ok(Some(Reason::Unsaved(unsaved)));
+            if !options.save_work {
+                return Ok(Some(SkipReason::Unsaved(unsaved)));
             }
         }
-        if waived.ignored {
+        if options.discard_ignored {
             return Ok(None);
         }
         let ignored = ignored_in(&checkout, changes).await?;
-        Ok((!ignored.is_empty()).then_some(Reason::Ignored(ignored)))
+        Ok((!ignored.is_empty()).then_some(SkipReason::Ignored(ignored)))
     }
 
     /// Not `git worktree prune`, which would take the records of other worktrees along.
     async fn explain_absence(&self, repo: &Repo) -> Result<String> {
-        let Listed { path, head, branch, .. } = &self.listed;
+        let WorktreeRecord { path, head, branch, .. } = &self.listed;
         if branch.is_none() && !repo.reader(&repo.checkout)?.is_on_a_ref(head).await? {
             return Ok(format!("its folder is gone, and only its record has the commit {head}"));
         }
-        let word = shell::word(&path.to_string_lossy());
+        let word = shell::quote_if_needed(&path.to_string_lossy());
         Ok(format!("its folder is gone; to drop the record: git worktree remove {word}"))
     }
 }
@@ -164,10 +166,10 @@ impl Remnant {
 async fn unmerged(repo: &Repo, checkout: &Checkout) -> Result<Option<String>> {
     let git = repo.reader(checkout)?;
     let head = git.head().await?;
-    if !git.has_lasting_home(&head.commit, head.branch.as_deref()).await? {
+    if !git.is_on_user_branch(&head.commit, head.branch.as_deref()).await? {
         return Ok(Some(UNMERGED.into()));
     }
-    let left_behind = git.left_behind().await?;
+    let left_behind = git.abandoned_commits().await?;
     Ok(left_behind.first().map(|commit| format!("only its reflog has the commit {commit}")))
 }
 
@@ -177,7 +179,7 @@ async fn inner_work(checkout: &Checkout, changes: &Changes) -> Result<Option<Pat
     Ok(work.into_iter().find_map(|change| {
         let path = checkout.root.join(&change.path);
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
-        if is_folder && (change.state == State::Untracked || path.join(".git").exists()) {
+        if is_folder && (change.state == ChangeState::Untracked || path.join(".git").exists()) {
             return Some(change.path);
         }
         let submodule = changes.submodules.iter().find(|it| path.starts_with(&it.root))?;
@@ -187,27 +189,29 @@ async fn inner_work(checkout: &Checkout, changes: &Changes) -> Result<Option<Pat
 
 /// Less those that are as set-up left them.
 async fn ignored_in(checkout: &Checkout, changes: Changes) -> Result<Vec<String>> {
-    let ignored = changes.all.into_iter().filter(|change| change.state == State::Ignored);
+    let ignored = changes.all.into_iter().filter(|change| change.state == ChangeState::Ignored);
     let (_, others) = set_up::split(checkout, Vec::from_iter(ignored)).await?;
     Ok(others.iter().map(|change| change.path.display().to_string()).collect())
 }
 
 impl Repo {
     /// In order of path, so one that holds another comes first.
-    pub async fn remnants(&self) -> Result<Vec<Remnant>> {
-        let _list = self.hold_list_to_read().await?;
+    pub async fn leftover_worktrees(&self) -> Result<Vec<LeftoverWorktree>> {
+        let _list = self.lock_worktree_list_to_read().await?;
         let mut all = self.all_worktrees().await?;
-        all.retain(|Remnant { path, .. }| maker_of(path).is_some() && !is_trash(path));
+        all.retain(|LeftoverWorktree { path, .. }| {
+            project_dir_of(path).is_some() && !is_trash(path)
+        });
         all.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(all)
     }
 
-    pub(super) async fn all_worktrees(&self) -> Result<Vec<Remnant>> {
-        let describe = |listed: Listed| {
+    pub(super) async fn all_worktrees(&self) -> Result<Vec<LeftoverWorktree>> {
+        let describe = |listed: WorktreeRecord| {
             let path = dunce::canonicalize(&listed.path).unwrap_or(listed.path.clone());
             let checkout = Checkout::linked(&path, &self.checkout.common_dir).ok();
             let branch = checkout.as_ref().and_then(owner).or(listed.branch.clone());
-            Remnant { path, branch, listed }
+            LeftoverWorktree { path, branch, listed }
         };
         Ok(self.reader(&self.checkout)?.worktrees().await?.into_iter().map(describe).collect())
     }

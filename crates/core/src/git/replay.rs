@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::combine::{self, Conflict};
+use super::combine::{self, MergeConflict};
 use super::git::records;
-use super::target::{FastForward, Pending};
+use super::target::{FastForward, PendingCommits};
 use super::{Git, Repo};
 use crate::error::{Error, Result};
 
 /// What a copy keeps of a commit.
 #[derive(Debug, PartialEq)]
-struct Commit {
+struct SourceCommit {
     id: String,
     parents: Vec<String>,
     tree: String,
@@ -19,10 +19,10 @@ struct Commit {
     message: String,
 }
 
-/// `git log` prints this for each commit, and [`Commit::parse`] reads it.
+/// `git log` prints this for each commit, and [`SourceCommit::parse`] reads it.
 const FORMAT: &str = "--format=%H%n%P%n%T%n%an%n%ae%n%ad%n%B";
 
-impl Commit {
+impl SourceCommit {
     fn parse(record: &str) -> Option<Self> {
         let mut fields = record.splitn(7, '\n').map(str::to_owned);
         Some(Self {
@@ -39,14 +39,14 @@ impl Commit {
         let options =
             ["--no-walk=unsorted", "--no-show-signature", "--encoding=UTF-8", "--date=raw"];
         let log = [&["log", "-z", "--stdin", FORMAT], &options[..]].concat();
-        let listing = git.feed(&log, ids.join("\n").into()).await?;
+        let listing = git.run_with_stdin(&log, ids.join("\n").into()).await?;
         let commits = records(&listing).map(|it| Self::parse(&String::from_utf8_lossy(it)));
         commits.collect::<Option<_>>().ok_or_else(|| Error::plain("a commit could not be read"))
     }
 }
 
 pub(super) struct Replay<'a> {
-    commits: Vec<Commit>,
+    commits: Vec<SourceCommit>,
     /// Ancestors of the commits whose changes are not to come along.
     left_out: &'a HashSet<String>,
     onto: &'a str,
@@ -54,9 +54,9 @@ pub(super) struct Replay<'a> {
 }
 
 /// A commit, and the copy that stands for it.
-pub type Copies = Vec<(String, String)>;
+pub type ReplayedCommits = Vec<(String, String)>;
 
-impl Pending {
+impl PendingCommits {
     /// How to land these, if a merge would bring back dropped commits or break `merge.ff=only`.
     pub async fn replay(&self, git: &Git) -> Result<Option<Replay<'_>>> {
         let Self { tip, onto, own, left_out, target } = self;
@@ -64,7 +64,7 @@ impl Pending {
         if own.is_empty() || (left_out.is_empty() && !is_linear) {
             return Ok(None);
         }
-        let commits = Commit::read(git, own).await?;
+        let commits = SourceCommit::read(git, own).await?;
         // A merge of another branch is the agent's work, and stays. One of the target only caught up.
         let can_fast_forward = left_out.is_empty()
             && git.contains(tip, onto).await?
@@ -92,8 +92,8 @@ impl Replay<'_> {
     }
 
     /// Returns the new tip. Merges are not copied, nor is a commit whose change `onto` has already.
-    pub async fn run(&self, repo: &Repo, git: &Git) -> Result<(String, Copies)> {
-        let (mut tip, mut copies) = (self.onto.to_owned(), Copies::new());
+    pub async fn run(&self, repo: &Repo, git: &Git) -> Result<(String, ReplayedCommits)> {
+        let (mut tip, mut copies) = (self.onto.to_owned(), ReplayedCommits::new());
         let mut tree = git.tree_of(&tip).await?;
         let (plain, merges): (Vec<_>, Vec<_>) =
             self.commits.iter().partition(|commit| commit.parents.len() == 1);
@@ -103,15 +103,16 @@ impl Replay<'_> {
             if *parent == tip {
                 (tip, tree) = (commit.id.clone(), commit.tree.clone());
             } else {
-                let picked = match combine::pick(repo, git, &tree, parent, &commit.id).await {
-                    Err(error) if Conflict::behind(&error).is_some() => {
-                        if !self.was_picked(git, commit).await? {
-                            break;
+                let picked =
+                    match combine::cherry_pick_tree(repo, git, &tree, parent, &commit.id).await {
+                        Err(error) if MergeConflict::of(&error).is_some() => {
+                            if !self.was_picked(git, commit).await? {
+                                break;
+                            }
+                            tree.clone()
                         }
-                        tree.clone()
-                    }
-                    picked => picked?,
-                };
+                        picked => picked?,
+                    };
                 if picked != tree || git.tree_of(parent).await? == commit.tree {
                     tip = self.copy(git, commit, &picked, &tip, &commit.message).await?;
                     copies.push((commit.id.clone(), tip.clone()));
@@ -140,7 +141,7 @@ impl Replay<'_> {
     async fn copy(
         &self,
         git: &Git,
-        commit: &Commit,
+        commit: &SourceCommit,
         tree: &str,
         parent: &str,
         message: &str,
@@ -155,7 +156,7 @@ impl Replay<'_> {
     }
 
     /// Whether the user has landed it with `git cherry-pick -x`, and so resolved its conflict.
-    async fn was_picked(&self, git: &Git, Commit { id, .. }: &Commit) -> Result<bool> {
+    async fn was_picked(&self, git: &Git, SourceCommit { id, .. }: &SourceCommit) -> Result<bool> {
         let note = format!("--grep=cherry picked from commit {id}");
         Ok(!git.run(&["rev-list", "-1", &note, self.onto, "--not", id, "--"]).await?.is_empty())
     }
@@ -184,7 +185,7 @@ mod tests {
 
         #[test]
         fn any_message_is_read_back(message in "[aé \n]{0,12}", name in "[aé ]{0,5}") {
-            let commit = Commit::parse(&format!("c\np q\nt\n{name}\n\n1 +0000\n{message}")).unwrap();
+            let commit = SourceCommit::parse(&format!("c\np q\nt\n{name}\n\n1 +0000\n{message}")).unwrap();
             prop_assert_eq!(commit.parents, ["p", "q"]);
             prop_assert_eq!((commit.author, commit.message), ([name, "".into(), "1 +0000".into()], message));
         }

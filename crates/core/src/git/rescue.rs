@@ -6,7 +6,7 @@ use crate::events::Reporter;
 
 impl Worktree {
     /// Puts commits made on a detached HEAD onto a branch, and returns the HEAD as it then is.
-    pub async fn gather(&self, report: &Reporter) -> Result<Head> {
+    pub async fn reattach_head(&self, report: &Reporter) -> Result<Head> {
         let git = self.repo.reader(&self.checkout)?;
         let head = git.head().await?;
         if head.branch.is_some()
@@ -27,8 +27,8 @@ impl Worktree {
         self.repo.rescue(&head.commit, "a detached HEAD", report).await.map(|()| head)
     }
 
-    pub(super) async fn rescue_left_behind(&self, report: &Reporter) -> Result<()> {
-        for commit in self.repo.reader(&self.checkout)?.left_behind().await? {
+    pub(super) async fn rescue_abandoned_commits(&self, report: &Reporter) -> Result<()> {
+        for commit in self.repo.reader(&self.checkout)?.abandoned_commits().await? {
             let git = self.repo.git_in(&self.checkout).await?;
             // Saving one may have saved another.
             if !git.is_on_a_ref(&commit).await? {
@@ -48,7 +48,7 @@ impl Git {
     }
 
     /// Detached commits that the agent switched away from. Only this checkout's reflog has them.
-    pub(super) async fn left_behind(&self) -> Result<Vec<String>> {
+    pub(super) async fn abandoned_commits(&self) -> Result<Vec<String>> {
         let log = ["log", "--walk-reflogs", "--no-show-signature", "--format=%gs", "HEAD", "--"];
         let mut commits = Vec::new();
         for line in self.run(&log).await?.lines() {

@@ -10,10 +10,11 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Repo}; use crate::state::{Lock};
+use super::Repo;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::process::os;
+use crate::state::Lock;
 
 const PREFIX: &str = "sandbox-";
 const VERSION: u32 = 1;
@@ -25,7 +26,7 @@ pub fn process_tag() -> &'static str {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct LeaseRecord {
     version: u32,
     host: String,
     provider: String,
@@ -39,11 +40,11 @@ struct Note {
 pub struct SandboxLease {
     name: String,
     is_held: bool,
-    note: Option<Note>,
+    record: Option<LeaseRecord>,
 }
 
 impl SandboxLease {
-    pub fn is_of(&self, process_tag: &str) -> bool {
+    pub fn belongs_to(&self, process_tag: &str) -> bool {
         self.name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()) == Some(process_tag)
     }
 
@@ -53,15 +54,15 @@ impl SandboxLease {
 
     /// Whether its holder is known to have died. Another machine's locks may not be felt here.
     pub fn is_abandoned(&self) -> bool {
-        !self.is_held && self.note.as_ref().is_some_and(|note| note.host == os::hostname())
+        !self.is_held && self.record.as_ref().is_some_and(|record| record.host == os::hostname())
     }
 
     pub fn provider(&self) -> Option<&str> {
-        Some(&self.note.as_ref()?.provider)
+        Some(&self.record.as_ref()?.provider)
     }
 
     pub fn worktree(&self) -> Option<&Path> {
-        Some(&self.note.as_ref()?.worktree)
+        Some(&self.record.as_ref()?.worktree)
     }
 
     /// For an abandoned one, once its sandbox is gone.
@@ -88,8 +89,10 @@ impl Repo {
     }
 
     pub(super) fn has_unremoved_sandbox(&self, worktree: &Path) -> bool {
-        let names_it = |note: &Note| note.is_unremoved && note.worktree == worktree;
-        self.sandbox_leases().iter().any(|it| it.is_held && it.note.as_ref().is_some_and(names_it))
+        let names_it = |record: &LeaseRecord| record.is_unremoved && record.worktree == worktree;
+        self.sandbox_leases()
+            .iter()
+            .any(|it| it.is_held && it.record.as_ref().is_some_and(names_it))
     }
 
     async fn take_sandbox_lease(
@@ -102,22 +105,27 @@ impl Repo {
         let name = format!("{PREFIX}{}-{:08x}", process_tag(), Uuid::new_v4().as_fields().0);
         let lock = self.locks.exclusive(&name, cancel).await?;
         let (provider, worktree) = (provider.into(), worktree.into());
-        let note =
-            Note { version: VERSION, host: os::hostname(), provider, worktree, is_unremoved };
-        lock.sign(&serde_json::to_string(&note).unwrap_or_default());
+        let record = LeaseRecord {
+            version: VERSION,
+            host: os::hostname(),
+            provider,
+            worktree,
+            is_unremoved,
+        };
+        lock.set_holder(&serde_json::to_string(&record).unwrap_or_default());
         Ok(lock)
     }
 
     pub fn sandbox_leases(&self) -> Vec<SandboxLease> {
-        let note = |name: &str| {
-            let note = serde_json::from_str::<Note>(&self.locks.holder(name)).ok();
-            note.filter(|note| note.version == VERSION)
+        let record = |name: &str| {
+            let record = serde_json::from_str::<LeaseRecord>(&self.locks.holder(name)).ok();
+            record.filter(|record| record.version == VERSION)
         };
         let read = |name: String| {
             // One that is being taken, or given up, is free too. It has no note before, or after.
-            let before = note(&name);
+            let before = record(&name);
             let is_held = self.locks.is_held_exclusively(&name);
-            SandboxLease { is_held, note: before.and(note(&name)), name }
+            SandboxLease { is_held, record: before.and(record(&name)), name }
         };
         self.locks.names().filter(|name| name.starts_with(PREFIX)).map(read).collect()
     }

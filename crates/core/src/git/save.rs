@@ -16,7 +16,7 @@ impl Worktree {
         if !git.is_on_a_ref(&head).await? {
             self.repo.rescue(&head, "a detached HEAD", report).await?;
         }
-        self.rescue_left_behind(report).await?;
+        self.rescue_abandoned_commits(report).await?;
         let changes = self.repo.changes(&self.checkout).await?;
         let work = obstacle::uncommitted(&self.checkout, &changes).await?;
         if work.is_empty() {
@@ -55,7 +55,7 @@ impl Worktree {
         }
         for (action, paths) in [("--force-remove", paths), ("--add", &files)] {
             let args = ["update-index", action, "--replace", "-z", "--stdin"];
-            staging.feed(&args, index::path_list(paths)).await?;
+            staging.run_with_stdin(&args, index::path_list(paths)).await?;
         }
         let commit = git.snapshot(&staging.run(&["write-tree"]).await?, &[&head, &staged]).await?;
         let branch = format!("{}-uncommitted", self.repo.rescue_branch().await?);

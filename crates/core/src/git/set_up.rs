@@ -10,26 +10,26 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::changes::{Change, State};
+use super::changes::{Change, ChangeState};
 use super::checkout::read_text;
 use super::copy::normalized;
 use super::{Checkout, Worktree, fingerprint, names};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::durable;
 use crate::events::Reporter;
+use crate::process::durable;
 
 const FILE: &str = "sandcastle-set-up.v1";
 
 /// Both maps are keyed by a digest of the path, which need not be UTF-8.
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+struct SetupRecord {
     fingerprints: BTreeMap<String, String>,
     /// When each was made. `node_modules` is too large to read.
     ignored: BTreeMap<String, SystemTime>,
 }
 
-impl Record {
+impl SetupRecord {
     /// One that is missing or damaged is empty, so that everything counts as work.
     fn read(checkout: &Checkout) -> Self {
         let text = read_text(&checkout.git_dir.join(FILE));
@@ -39,11 +39,11 @@ impl Record {
     fn has(&self, root: &Path, Change { path, state }: &Change) -> bool {
         let (key, path) = (key(path), root.join(path));
         match state {
-            State::Staged => false,
-            State::Ignored => {
+            ChangeState::Staged => false,
+            ChangeState::Ignored => {
                 self.ignored.get(&key).is_some_and(|made| fingerprint::is_older_than(&path, *made))
             }
-            State::Edited | State::Hidden | State::Untracked => self
+            ChangeState::Edited | ChangeState::Hidden | ChangeState::Untracked => self
                 .fingerprints
                 .get(&key)
                 .is_some_and(|made| fingerprint::of(&path).is_ok_and(|now| now == *made)),
@@ -65,7 +65,7 @@ pub(super) async fn split(
         return Ok(Default::default());
     }
     blocking(move || {
-        let record = Record::read(&checkout);
+        let record = SetupRecord::read(&checkout);
         Ok(changes.into_iter().partition(|change| record.has(&checkout.root, change)))
     })
     .await
@@ -73,35 +73,36 @@ pub(super) async fn split(
 
 /// What a worktree held before a step of set-up, none of which that step can claim.
 #[derive(Default)]
-pub struct Baseline {
+pub struct SetupBaseline {
     work: Vec<Change>,
     ignored: Vec<Change>,
 }
 
 impl Worktree {
     /// The untracked files that set-up made and nobody has changed since.
-    pub async fn set_up_files(&self) -> Result<HashSet<PathBuf>> {
+    pub async fn unchanged_setup_files(&self) -> Result<HashSet<PathBuf>> {
         if !self.checkout.git_dir.join(FILE).exists() {
             return Ok(HashSet::new());
         }
         let changes = self.repo.changes(&self.checkout).await?.all;
-        let untracked = changes.into_iter().filter(|change| change.state == State::Untracked);
+        let untracked = changes.into_iter().filter(|change| change.state == ChangeState::Untracked);
         let (made, _) = split(&self.checkout, untracked).await?;
         Ok(made.into_iter().map(|change| change.path).collect())
     }
 
-    pub async fn baseline(&self) -> Result<Baseline> {
+    pub async fn baseline(&self) -> Result<SetupBaseline> {
         if self.is_new {
-            return Ok(Baseline::default());
+            return Ok(SetupBaseline::default());
         }
         let changes = self.repo.changes(&self.checkout).await?.all;
         let (_, others) = split(&self.checkout, changes).await?;
-        let (ignored, work) = others.into_iter().partition(|change| change.state == State::Ignored);
-        Ok(Baseline { work, ignored })
+        let (ignored, work) =
+            others.into_iter().partition(|change| change.state == ChangeState::Ignored);
+        Ok(SetupBaseline { work, ignored })
     }
 
     /// Records as set-up's whatever has changed since `baseline`.
-    pub async fn record_set_up(&self, baseline: Baseline) -> Result<()> {
+    pub async fn record_setup(&self, baseline: SetupBaseline) -> Result<()> {
         let (checkout, now) = (self.checkout.clone(), SystemTime::now());
         let changes = self.repo.changes(&checkout).await?.all;
         blocking(move || {
@@ -112,12 +113,14 @@ impl Worktree {
             }
             let earlier = baseline.work.iter().chain(&baseline.ignored);
             let earlier: HashSet<_> = earlier.map(|change| change.path.as_path()).collect();
-            let mut record = Record { fingerprints: BTreeMap::new(), ..Record::read(&checkout) };
+            let mut record =
+                SetupRecord { fingerprints: BTreeMap::new(), ..SetupRecord::read(&checkout) };
             for Change { path, state } in changes {
-                if state == State::Staged || path.ancestors().any(|top| earlier.contains(top)) {
+                if state == ChangeState::Staged || path.ancestors().any(|top| earlier.contains(top))
+                {
                     continue;
                 }
-                if state == State::Ignored {
+                if state == ChangeState::Ignored {
                     record.ignored.insert(key(&path), now);
                 } else if let Ok(made) = fingerprint::of(&checkout.root.join(&path)) {
                     record.fingerprints.insert(key(&path), made);
@@ -133,7 +136,7 @@ impl Worktree {
     /// Saves on a branch the work in `baseline` that copying `paths` would overwrite.
     pub async fn save_overwritten(
         &self,
-        baseline: &mut Baseline,
+        baseline: &mut SetupBaseline,
         paths: &[String],
         report: &Reporter,
     ) -> Result<()> {
@@ -160,7 +163,7 @@ impl Worktree {
     }
 
     /// Whether an agent or an open sandbox has the branch, in any process.
-    pub fn is_branch_held(&self) -> bool {
-        self.repo.is_branch_held(&self.branch)
+    pub fn is_branch_locked(&self) -> bool {
+        self.repo.is_branch_locked(&self.branch)
     }
 }

@@ -52,7 +52,7 @@ impl Git {
         if paths.is_empty() {
             return Ok(());
         }
-        self.feed(&["update-index", action, "-z", "--stdin"], index::path_list(paths))
+        self.run_with_stdin(&["update-index", action, "-z", "--stdin"], index::path_list(paths))
             .await
             .map(drop)
     }
@@ -67,7 +67,7 @@ impl Git {
         for some in paths.chunks(PATHS_PER_COMMAND) {
             let command = ["hash-object"].iter().chain(flags).chain(&["--"]).map(OsStr::new);
             let command: Vec<_> = command.collect();
-            let printed = self.bytes(&[&command[..], some].concat()).await?;
+            let printed = self.run_bytes(&[&command[..], some].concat()).await?;
             ids.extend(printed.lines().map(|id| id.to_str_lossy().into_owned()));
         }
         Ok(ids)

@@ -55,13 +55,13 @@ impl StatusEntry {
 
 /// A path that differs between two commits, as the second has it.
 #[derive(Debug, PartialEq)]
-pub(super) struct Difference {
+pub(super) struct DiffEntry {
     pub path: PathBuf,
     mode: String,
     pub object: String,
 }
 
-impl Difference {
+impl DiffEntry {
     fn parse(header: &[u8], path: &[u8]) -> Option<Self> {
         let fields: Vec<_> = header.to_str().ok()?.split(' ').collect();
         let [_, mode, _, object, _] = fields[..] else { return None };
@@ -83,14 +83,14 @@ impl Git {
     pub(super) async fn status(&self) -> Result<Vec<StatusEntry>> {
         let options = ["-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"];
         let status = ["--no-optional-locks", "status", "--porcelain", "--ignored=matching"];
-        let listing = self.bytes(&[status, options].concat()).await?;
+        let listing = self.run_bytes(&[status, options].concat()).await?;
         Ok(records(&listing).filter_map(StatusEntry::parse).collect())
     }
 
     /// The untracked and ignored files and folders that are where `incoming` is to be written.
-    pub(super) fn in_the_way(
+    pub(super) fn blocking_files(
         &self,
-        incoming: &[Difference],
+        incoming: &[DiffEntry],
         status: &[StatusEntry],
     ) -> Vec<PathBuf> {
         let root = &self.checkout.root;
@@ -111,11 +111,11 @@ impl Git {
     }
 
     /// `commits` are the arguments of `git diff-tree`.
-    pub(super) async fn differences(&self, commits: &[&str]) -> Result<Vec<Difference>> {
+    pub(super) async fn diff_tree(&self, commits: &[&str]) -> Result<Vec<DiffEntry>> {
         let diff = ["diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev"];
-        let listing = self.bytes(&[&diff[..], commits, &["--"]].concat()).await?;
+        let listing = self.run_bytes(&[&diff[..], commits, &["--"]].concat()).await?;
         let mut fields = records(&listing);
-        Ok(std::iter::from_fn(|| Difference::parse(fields.next()?, fields.next()?)).collect())
+        Ok(std::iter::from_fn(|| DiffEntry::parse(fields.next()?, fields.next()?)).collect())
     }
 }
 
@@ -133,7 +133,7 @@ mod tests {
         fn any_name_is_read_back(name in proptest::collection::vec(0x30..=0xff_u8, 1..20)) {
             let change = StatusEntry::parse(&[b"AD ", &name[..]].concat()).unwrap();
             prop_assert!(change.is_staged() && change.is_gone() && !change.is_folder);
-            let difference = Difference::parse(b":100644 120000 a b T", &name).unwrap();
+            let difference = DiffEntry::parse(b":100644 120000 a b T", &name).unwrap();
             prop_assert!(difference.is_symlink() && difference.object == "b");
             for path in [change.path, difference.path] {
                 prop_assert_eq!(path.as_os_str().as_encoded_bytes(), &name[..]);

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::aside::{Spared, is_spared};
-use super::backup::is_direct;
+use super::aside::{SparedPaths, is_spared};
+use super::backup::has_no_symlink_parent;
 use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 
-pub(super) struct Strays {
+pub(super) struct UntrackedFolders {
     /// Where repositories wait, each at its path in the worktree.
-    pub shelf: PathBuf,
+    pub holding_dir: PathBuf,
     worktree: PathBuf,
     /// Older empty folders stay: they are the set-up's, and may be mount points.
     since: SystemTime,
@@ -19,13 +19,13 @@ pub(super) struct Strays {
     pub removed: Vec<PathBuf>,
 }
 
-impl Strays {
-    pub fn new(shelf: PathBuf, worktree: PathBuf, since: SystemTime) -> Self {
-        Self { shelf, worktree, since, moved: Vec::new(), removed: Vec::new() }
+impl UntrackedFolders {
+    pub fn new(holding_dir: PathBuf, worktree: PathBuf, since: SystemTime) -> Self {
+        Self { holding_dir, worktree, since, moved: Vec::new(), removed: Vec::new() }
     }
 
     /// Takes out what is below the untracked `folder` of the checkout at `root`.
-    pub fn take_out(&mut self, root: &Path, folder: &Path, spared: &Spared) -> Result<()> {
+    pub fn take_out(&mut self, root: &Path, folder: &Path, spared: &SparedPaths) -> Result<()> {
         let path = root.join(folder);
         let Ok(found) = path.symlink_metadata() else { return Ok(()) };
         if !found.is_dir() || is_spared(folder, spared) {
@@ -45,7 +45,7 @@ impl Strays {
 
     pub fn move_away(&mut self, path: &Path) -> Result<()> {
         let relative = self.relative(path);
-        rename(path, &self.shelf.join(&relative))?;
+        rename(path, &self.holding_dir.join(&relative))?;
         self.moved.push(relative);
         Ok(())
     }
@@ -53,12 +53,15 @@ impl Strays {
     /// What can't go back stays on the shelf.
     pub fn put_back(&self) -> Result<()> {
         let folders = self.removed.iter().map(|folder| self.worktree.join(folder));
-        folders.filter(|path| is_direct(path)).for_each(|path| _ = fs::create_dir_all(path));
+        folders
+            .filter(|path| has_no_symlink_parent(path))
+            .for_each(|path| _ = fs::create_dir_all(path));
         let moves = self.moved.iter().map(|relative| {
-            let (from, to) = (self.shelf.join(relative), self.worktree.join(relative));
+            let (from, to) = (self.holding_dir.join(relative), self.worktree.join(relative));
             fs::remove_dir(&to).ok();
             rename(&from, &to)?;
-            let emptied = from.ancestors().skip(1).take_while(|it| it.starts_with(&self.shelf));
+            let emptied =
+                from.ancestors().skip(1).take_while(|it| it.starts_with(&self.holding_dir));
             emptied.map(fs::remove_dir).find(Result::is_err);
             Ok(())
         });
@@ -71,7 +74,7 @@ impl Strays {
 }
 
 fn rename(from: &Path, to: &Path) -> Result<()> {
-    if !is_direct(from) || !is_direct(to) {
+    if !has_no_symlink_parent(from) || !has_no_symlink_parent(to) {
         return Err(Error::worktree(format!(
             "Refusing to move {} through a symbolic link",
             from.display()

@@ -6,12 +6,12 @@
 
 use std::path::Path;
 
-use super::index::Entry;
+use super::index::IndexEntry;
 use super::trash::trash_in;
 use super::worktree::lease_name;
 use super::{Checkout, Git, Repo, Worktree};
 use crate::cancel::Cancel;
-use crate::error::{AtPath, Error, Kind, Result};
+use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::process::os;
 
 impl Worktree {
@@ -32,13 +32,13 @@ impl Worktree {
 
 /// The path and commit of each.
 async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
-    let is_empty = |entry: &Entry| {
+    let is_empty = |entry: &IndexEntry| {
         let path = git.checkout.root.join(&entry.path);
         dunce::canonicalize(&path).is_ok_and(|real| real == path)
             && std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
     };
     let empty =
-        git.index_entries(&[]).await?.into_iter().filter(Entry::is_submodule).filter(is_empty);
+        git.index_entries(&[]).await?.into_iter().filter(IndexEntry::is_submodule).filter(is_empty);
     Ok(empty.map(|entry| (entry.path.to_string_lossy().into(), entry.object)).collect())
 }
 
@@ -56,14 +56,14 @@ async fn fill(
         let filled = async {
             let url = url_of(&repo.git_in(users.unwrap_or(checkout)).await?, &path).await?;
             // Made aside and moved in whole, so that an interruption leaves no half of one.
-            let draft = trash_in(&dunce::canonicalize(repo.own_folder("worktrees")?)?);
+            let draft = trash_in(&dunce::canonicalize(repo.sandcastle_dir("worktrees")?)?);
             let _lease = repo.locks.try_exclusive(&lease_name(&draft))?;
             clone(repo, &git, &draft, copy.as_ref(), url.as_deref(), &commit, cancel).await?;
             os::rename(&draft, &root).at("fill", &root)?;
             Box::pin(fill(repo, &Checkout::nested(&root)?, copy.as_ref(), cancel)).await
         };
         let what = format!("Could not fill in submodule '{path}'");
-        filled.await.map_err(|error: Error| error.during(Kind::Worktree, what))?;
+        filled.await.map_err(|error: Error| error.context(ErrorKind::Worktree, what))?;
     }
     Ok(())
 }
@@ -82,21 +82,23 @@ async fn clone(
         .as_deref()
         .or(url)
         .ok_or_else(|| Error::plain("your checkout's .gitmodules gives no URL for it"))?;
-    let cloner = if copy.is_some() { parent.outside() } else { parent.outside().as_submodule() };
+    let cloner = if copy.is_some() { parent.unpinned() } else { parent.unpinned().as_submodule() };
     let to = root.to_string_lossy();
     let args = ["clone", "--quiet", "--no-checkout", "--origin=origin", "--", source, &to];
-    cloner.run_until(&args, cancel).await?;
+    cloner.run_detached(&args, cancel).await?;
     let git = repo.git_in(&Checkout::nested(root)?).await?;
     if let Some(url) = url {
         git.run(&["config", "--", "remote.origin.url", url]).await?;
     }
-    if git.verify(&format!("{commit}^{{commit}}")).await?.is_none() {
-        git.as_submodule().run_until(&["fetch", "--quiet", "origin", commit], cancel).await?;
+    if git.rev_parse(&format!("{commit}^{{commit}}")).await?.is_none() {
+        git.as_submodule().run_detached(&["fetch", "--quiet", "origin", commit], cancel).await?;
     }
     // Marks these as commits that exist elsewhere, so that they are no reason to keep the worktree.
     git.output(&["update-ref", "refs/remotes/sandcastle/cloned", "HEAD"]).await?;
     git.run(&["update-ref", "refs/remotes/sandcastle/start", commit]).await?;
-    git.run_until(&["checkout", "--quiet", "--force", "--detach", commit], cancel).await.map(drop)
+    git.run_detached(&["checkout", "--quiet", "--force", "--detach", commit], cancel)
+        .await
+        .map(drop)
 }
 
 async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
@@ -109,7 +111,7 @@ async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
         "--get-regexp",
         r"^submodule\.",
     ];
-    let listing = git.find(&list).await?.unwrap_or_default();
+    let listing = git.run_optional(&list).await?.unwrap_or_default();
     let settings = || listing.split('\0').filter_map(|entry| entry.split_once('\n'));
     let Some(name) =
         settings().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path))

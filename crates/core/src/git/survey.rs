@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkout::{children, module_dirs, read_text};
+use super::checkout::{list_dir, module_dirs, read_text};
 use super::{Checkout, names};
 
 /// Paths are `OsString`s, which reach the sweeper as JSON even if they are not UTF-8.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Survey {
+pub(super) struct GitDirSnapshot {
     /// Hooks, links and `commondir` files, each with a digest of what it holds.
     pub files: BTreeSet<(OsString, String)>,
     pub configs: BTreeSet<(OsString, String)>,
@@ -20,9 +20,9 @@ pub(super) struct Survey {
     pub nested: Vec<Checkout>,
 }
 
-impl Survey {
+impl GitDirSnapshot {
     pub fn of(mut checkouts: Vec<Checkout>, own_folder: Option<PathBuf>) -> Self {
-        let mut survey = Self::default();
+        let mut snapshot = Self::default();
         let mut common_dirs: BTreeSet<_> =
             checkouts.iter().map(|checkout| checkout.common_dir.clone()).collect();
         let top = checkouts.remove(0);
@@ -30,23 +30,23 @@ impl Survey {
             common_dirs.extend(module_dirs(git_dir));
         }
         for git_dir in common_dirs.iter().chain([&top.git_dir]) {
-            survey.add_links(git_dir);
+            snapshot.add_links(git_dir);
             for config in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
-                survey.configs.extend(read_text(&config).map(|text| (config.into(), text)));
+                snapshot.configs.extend(read_text(&config).map(|text| (config.into(), text)));
             }
         }
         for git_dir in &common_dirs {
-            survey.add(git_dir.join("commondir"));
-            let hooks = children(&git_dir.join("hooks"));
+            snapshot.add(git_dir.join("commondir"));
+            let hooks = list_dir(&git_dir.join("hooks"));
             hooks
                 .filter(|hook| hook.extension().is_none_or(|end| end != "sample"))
-                .for_each(|hook| survey.add(hook));
+                .for_each(|hook| snapshot.add(hook));
         }
         if let Some(folder) = own_folder {
-            let paths = children(&folder).chain([folder.clone()]);
-            paths.filter(|path| path.is_symlink()).for_each(|link| survey.add(link));
+            let paths = list_dir(&folder).chain([folder.clone()]);
+            paths.filter(|path| path.is_symlink()).for_each(|link| snapshot.add(link));
         }
-        Self { nested: checkouts, ..survey }
+        Self { nested: checkouts, ..snapshot }
     }
 
     fn add(&mut self, path: PathBuf) {

@@ -15,19 +15,19 @@ const CHECKOUT_COMMANDS: [&str; 8] =
     ["commit", "merge", "pull", "rebase", "reset", "cherry-pick", "revert", "am"];
 
 #[derive(Debug)]
-pub struct Target {
+pub struct TargetBranch {
     /// The user's checkout when the call began.
-    pub origin: Head,
+    pub start: Head,
     /// The newest entry of its reflog at that time.
-    first_entry: Option<reflog::Entry>,
+    first_entry: Option<reflog::ReflogEntry>,
     /// The tips that it has been seen at, for a repository that keeps no reflog.
     seen: Mutex<BTreeSet<String>>,
     /// Commits that must not land again: they have landed, as they are or as copies.
-    settled: Mutex<BTreeSet<String>>,
+    handled: Mutex<BTreeSet<String>>,
 }
 
 /// The commits of a branch that the target lacks, oldest first.
-pub(super) struct Pending {
+pub(super) struct PendingCommits {
     pub tip: String,
     /// The target's commit.
     pub onto: String,
@@ -64,26 +64,26 @@ impl FastForward {
     }
 }
 
-impl Target {
-    pub async fn new(repo: &Repo, origin: Head) -> Result<Self> {
-        let settled = Mutex::new([origin.commit.clone()].into());
-        let target = Self { origin, first_entry: None, seen: Mutex::default(), settled };
+impl TargetBranch {
+    pub async fn new(repo: &Repo, start: Head) -> Result<Self> {
+        let handled = Mutex::new([start.commit.clone()].into());
+        let target = Self { start, first_entry: None, seen: Mutex::default(), handled };
         let (entries, _) = target.reflog(&repo.reader(&repo.checkout)?).await?;
         Ok(Self { first_entry: entries.into_iter().next(), ..target })
     }
 
     pub fn name(&self) -> &str {
-        self.origin.name()
+        self.start.name()
     }
 
     pub(super) fn reference(&self) -> String {
-        self.origin.branch.as_ref().map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"))
+        self.start.branch.as_ref().map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"))
     }
 
     /// Where it is now. `None` if the branch has gone, or the checkout is no longer detached.
     pub async fn tip(&self, repo: &Repo) -> Result<Option<String>> {
         let git = repo.reader(&repo.checkout)?;
-        if self.origin.branch.is_none() && git.current_branch().await?.is_some() {
+        if self.start.branch.is_none() && git.current_branch().await?.is_some() {
             return Ok(None);
         }
         let tip = git.resolve(&self.reference()).await?;
@@ -91,12 +91,12 @@ impl Target {
         Ok(tip)
     }
 
-    pub(super) fn settle(&self, commit: &str) {
-        self.settled.locked().insert(commit.into());
+    pub(super) fn mark_handled(&self, commit: &str) {
+        self.handled.locked().insert(commit.into());
     }
 
-    pub fn is_settled(&self, commit: &str) -> bool {
-        self.settled.locked().contains(commit)
+    pub fn is_handled(&self, commit: &str) -> bool {
+        self.handled.locked().contains(commit)
     }
 
     /// Sorts out what `tip`, which was made in `worktree`, has beyond the target's commit `onto`.
@@ -106,18 +106,18 @@ impl Target {
         worktree: Option<&Worktree>,
         tip: &str,
         onto: &str,
-    ) -> Result<Pending> {
+    ) -> Result<PendingCommits> {
         let git = repo.reader(&repo.checkout)?;
         let all = git.commits(tip, &[onto]).await?;
-        let mut settled = self.settled.locked().clone();
-        settled.insert(onto.into());
+        let mut handled = self.handled.locked().clone();
+        handled.insert(onto.into());
         let mut former = self.seen.locked().clone();
         let (entries, recent) = self.reflog(&git).await?;
         former.extend(entries.into_iter().take(recent).map(|entry| entry.commit));
-        let mut own = beyond(&git, tip, &settled | &former).await?;
+        let mut own = beyond(&git, tip, &handled | &former).await?;
         if let Some(worktree) = worktree.filter(|_| own.len() < all.len()) {
             // The agent's commits stay its own if the user only tried a merge of them, and undid it.
-            let unsettled = beyond(&git, tip, settled.clone()).await?;
+            let unsettled = beyond(&git, tip, handled.clone()).await?;
             let mut made = worktree.commits_made().await?.unwrap_or_default();
             made.retain(|commit| unsettled.contains(commit) && !own.contains(commit));
             for old_tip in former.clone() {
@@ -127,11 +127,11 @@ impl Target {
                     }
                 }
             }
-            own = beyond(&git, tip, &settled | &former).await?;
+            own = beyond(&git, tip, &handled | &former).await?;
         }
         let mut left_out: HashSet<_> = all.into_iter().collect();
         own.iter().for_each(|commit| _ = left_out.remove(commit));
-        Ok(Pending {
+        Ok(PendingCommits {
             tip: tip.into(),
             onto: onto.into(),
             own,
@@ -142,10 +142,10 @@ impl Target {
 
     /// Takes the target back off commits of `worktree` that the agent itself pointed it at, as with
     /// `git update-ref`. Returns whether it did.
-    pub async fn take_back(&self, worktree: &Worktree) -> Result<bool> {
+    pub async fn undo_agent_move(&self, worktree: &Worktree) -> Result<bool> {
         let repo = &worktree.repo;
         let (entries, recent) = self.reflog(&repo.reader(&repo.checkout)?).await?;
-        let moved_files = |entry: &reflog::Entry| {
+        let moved_files = |entry: &reflog::ReflogEntry| {
             CHECKOUT_COMMANDS.iter().any(|command| entry.message.starts_with(command))
         };
         if entries[..recent].first().is_none_or(moved_files) {
@@ -153,7 +153,7 @@ impl Target {
         }
         let made = worktree.commits_made().await?.unwrap_or_default();
         let is_agents =
-            |entry: &&reflog::Entry| !moved_files(entry) && made.contains(&entry.commit);
+            |entry: &&reflog::ReflogEntry| !moved_files(entry) && made.contains(&entry.commit);
         let count = entries[..recent].iter().take_while(is_agents).count();
         let Some(before) = entries.get(count).filter(|_| count > 0) else { return Ok(false) };
         let (reference, reason) = (self.reference(), "reset: undo the agent's move");
@@ -162,9 +162,9 @@ impl Target {
     }
 
     /// Its reflog, and how many of the entries are from after the call began.
-    async fn reflog(&self, git: &Git) -> Result<(Vec<reflog::Entry>, usize)> {
+    async fn reflog(&self, git: &Git) -> Result<(Vec<reflog::ReflogEntry>, usize)> {
         // A detached HEAD's reflog also has every branch that the user has looked at.
-        if self.origin.branch.is_none() {
+        if self.start.branch.is_none() {
             return Ok((Vec::new(), 0));
         }
         let entries = git.reflog(&self.reference()).await?;

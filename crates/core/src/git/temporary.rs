@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use super::remnants::UNMERGED;
-use super::{Checkout, Git, Reason, Repo, names};
+use super::{Checkout, Git, Repo, SkipReason, names};
 use crate::error::Result;
 
 pub struct TemporaryBranch {
     pub name: String,
-    pub reason_to_keep: Option<Reason>,
+    pub reason_to_keep: Option<SkipReason>,
     tip: String,
 }
 
@@ -28,7 +28,7 @@ impl Repo {
         let list = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads/sandcastle"];
         // A branch is made together with its worktree, under this lock.
         let (listing, mut worktrees) = {
-            let _list = self.hold_list_to_read().await?;
+            let _list = self.lock_worktree_list_to_read().await?;
             (git.run(&list).await?, self.all_worktrees().await?)
         };
         worktrees.retain(|worktree| !gone.contains(&worktree.path));
@@ -38,12 +38,14 @@ impl Repo {
                 needed
             } else if !names::is_temporary(name) && !name.starts_with(names::DIALOGUE_PREFIX) {
                 continue;
-            } else if self.is_branch_held(name) {
-                Some(Reason::InUse)
-            } else if !git.has_lasting_home(tip, None).await? {
-                Reason::some(UNMERGED)
-            } else if git.is_set_aside(name) || worktrees.iter().any(|w| w.is_for(|b| b == name)) {
-                Reason::some("a worktree is using it")
+            } else if self.is_branch_locked(name) {
+                Some(SkipReason::InUse)
+            } else if !git.is_on_user_branch(tip, None).await? {
+                SkipReason::some(UNMERGED)
+            } else if git.is_rebasing_or_bisecting(name)
+                || worktrees.iter().any(|w| w.is_for(|b| b == name))
+            {
+                SkipReason::some("a worktree is using it")
             } else {
                 None
             };
@@ -64,7 +66,7 @@ impl Repo {
     ) -> Result<bool> {
         let git = self.reader(&self.checkout)?;
         let Some(tip) = git.tip(branch).await? else { return Ok(true) };
-        if !git.contains(target, &tip).await? && !git.has_lasting_home(&tip, None).await? {
+        if !git.contains(target, &tip).await? && !git.is_on_user_branch(&tip, None).await? {
             return Ok(false);
         }
         if let Some(checkout) = kept {
@@ -89,7 +91,7 @@ impl Repo {
 impl Git {
     /// Whether a local branch other than `own` has `commit`. One of ours is no safe home: it may be
     /// going the same way.
-    pub(super) async fn has_lasting_home(&self, commit: &str, own: Option<&str>) -> Result<bool> {
+    pub(super) async fn is_on_user_branch(&self, commit: &str, own: Option<&str>) -> Result<bool> {
         let homes = self.refs_containing(commit, &["refs/heads"]).await?;
         let mut homes = homes.iter().filter_map(|name| name.strip_prefix("refs/heads/"));
         Ok(homes.any(|name| !name.starts_with("sandcastle/") && Some(name) != own))

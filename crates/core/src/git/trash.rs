@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Repo;
-use super::checkout::children;
+use super::checkout::list_dir;
 use super::worktree::lease_name;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
@@ -25,7 +25,7 @@ impl Repo {
     /// What is waiting to be deleted in `folder`, less what another run is deleting now.
     pub fn trash(&self, folder: &Path) -> Vec<PathBuf> {
         let is_free = |path: &PathBuf| is_trash(path) && !self.locks.is_held(&lease_name(path));
-        children(folder).filter(is_free).collect()
+        list_dir(folder).filter(is_free).collect()
     }
 
     pub async fn empty_trash(&self, path: &Path) -> Result<()> {

@@ -10,16 +10,16 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
-use super::config::parts;
+use super::config::split_key;
 use super::git::{nul_terminated, records};
-use super::index::{self, Entry};
+use super::index::{self, IndexEntry};
 use super::{Git, fingerprint};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::process::os;
 
 impl Git {
-    pub(super) async fn hidden_edits(&self, entries: Vec<Entry>) -> Result<Vec<PathBuf>> {
+    pub(super) async fn hidden_edits(&self, entries: Vec<IndexEntry>) -> Result<Vec<PathBuf>> {
         let (root, checks_modes) = (self.checkout.root.clone(), self.can_check_modes());
         let is_sparse = self.config.flag("core.sparsecheckout") == Some(true);
         let suspects = blocking(move || {
@@ -54,7 +54,8 @@ impl Git {
         // These differ from their blobs, which may be only the smudge filter's doing.
         let fresh = folder.path().join("files");
         let prefix = format!("--prefix={}/", fresh.display());
-        git.feed(&["checkout-index", &prefix, "-z", "--stdin"], index::path_list(&paths)).await?;
+        git.run_with_stdin(&["checkout-index", &prefix, "-z", "--stdin"], index::path_list(&paths))
+            .await?;
         let root = self.checkout.root.clone();
         blocking(move || {
             paths.retain(|path| !fingerprint::is_same(&root.join(path), &fresh.join(path)));
@@ -65,7 +66,7 @@ impl Git {
 
     /// The names of the configured filters that may drop something. LFS drops nothing.
     fn lossy_filters(&self) -> impl Iterator<Item = &str> {
-        self.config.settings().filter_map(|setting| match parts(&setting.key) {
+        self.config.settings().filter_map(|setting| match split_key(&setting.key) {
             ("filter", name, "clean" | "process") if name != "lfs" => Some(name),
             _ => None,
         })
@@ -95,15 +96,15 @@ impl Git {
         Ok((folder, git.with_settings(&settings)))
     }
 
-    async fn with_only(&self, entries: &[Entry]) -> Result<(TempDir, Self)> {
+    async fn with_only(&self, entries: &[IndexEntry]) -> Result<(TempDir, Self)> {
         let (folder, git) = self.with_plain_index()?;
-        let input = nul_terminated(entries.iter().map(Entry::as_index_info));
-        git.feed(&["update-index", "-z", "--index-info"], input).await?;
+        let input = nul_terminated(entries.iter().map(IndexEntry::as_index_info));
+        git.run_with_stdin(&["update-index", "-z", "--index-info"], input).await?;
         Ok((folder, git))
     }
 
     async fn modified(&self) -> Result<Vec<PathBuf>> {
-        let listing = self.bytes(&["ls-files", "-z", "--modified"]).await?;
+        let listing = self.run_bytes(&["ls-files", "-z", "--modified"]).await?;
         Ok(records(&listing).map(|name| name.to_path_lossy().into()).collect())
     }
 
@@ -115,7 +116,12 @@ impl Git {
 }
 
 /// Whether `git status` could take the file for unchanged though it isn't.
-fn is_suspect(root: &Path, entry: &Entry, checks_modes: bool, is_sparse: bool) -> Result<bool> {
+fn is_suspect(
+    root: &Path,
+    entry: &IndexEntry,
+    checks_modes: bool,
+    is_sparse: bool,
+) -> Result<bool> {
     let path = root.join(&entry.path);
     let found = match fs::symlink_metadata(&path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {

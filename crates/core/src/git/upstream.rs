@@ -1,11 +1,11 @@
 //! Keeping a named branch level with its remote.
 
 use super::{Git, Head, Worktree};
-use crate::cancel::{Cancel, Limit};
+use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::events::Reporter;
 
-const FETCH_LIMIT: Limit = Limit::seconds(30.0);
+const FETCH_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
 impl Worktree {
     /// Fast-forwards to the branch's namesake on its remote, if that is safe.
@@ -53,8 +53,9 @@ impl Worktree {
             &refspec,
         ];
         // In the user's checkout, which is where a remote's relative path starts.
-        let fetch = async |cancel: Cancel| self.repo.git().await?.run_until(&args, &cancel).await;
-        let is_fetched = matches!(FETCH_LIMIT.run(cancel, fetch).await, Ok(Some(_)));
+        let fetch =
+            async |cancel: Cancel| self.repo.git().await?.run_detached(&args, &cancel).await;
+        let is_fetched = matches!(FETCH_TIMEOUT.run(cancel, fetch).await, Ok(Some(_)));
 
         // Even after a failed fetch: an earlier one may have brought news.
         let (ours, theirs) =
@@ -62,7 +63,7 @@ impl Worktree {
         match theirs {
             Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
                 let head = Head { branch: Some(self.branch.clone()), commit: ours };
-                Some(match git.until(cancel).fast_forward(&self.repo, &head, &theirs).await {
+                Some(match git.with_cancel(cancel).fast_forward(&self.repo, &head, &theirs).await {
                     Ok(()) => format!("fast-forwarded to {remote}"),
                     Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
                         format!("used as it is, since it could not follow {remote}: {error}")
@@ -77,7 +78,7 @@ impl Worktree {
 }
 
 /// The remote-tracking branch called `branch`: origin's, or else the only one.
-pub(super) async fn namesake(git: &Git, branch: &str) -> Result<Option<String>> {
+pub(super) async fn remote_branch(git: &Git, branch: &str) -> Result<Option<String>> {
     let mut found = Vec::new();
     for remote in git.config.remotes() {
         let name = format!("refs/remotes/{remote}/{branch}");

@@ -7,13 +7,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::checkout::read_note;
+use super::checkout::read_line;
 use super::locate::locate;
-use crate::state::POLL;
-use super::{Checkout, Git, Repo, layout, names, upstream}; use crate::state::{Lock};
+use super::{Checkout, Git, Repo, layout, names, upstream};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::events::Reporter;
+use crate::state::LOCK_POLL_INTERVAL;
+use crate::state::Lock;
 
 /// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
 const OWNER_FILE: &str = "sandcastle-branch.v1";
@@ -26,7 +27,7 @@ const UNFILLED_FILE: &str = "sandcastle-unfilled";
 const PARALLEL_CHECKOUT: [(&str, &str); 2] =
     [("checkout.workers", "0"), ("checkout.thresholdforparallelism", "1000")];
 
-pub struct Wanted<'a> {
+pub struct WorktreeRequest<'a> {
     pub branch: &'a str,
     /// Where the branch starts if it doesn't exist.
     pub base: &'a str,
@@ -34,7 +35,7 @@ pub struct Wanted<'a> {
     pub temporary: bool,
     pub follows_remote: bool,
     /// Whether the caller holds the branch, so that no agent is at work in its worktree.
-    pub is_held: bool,
+    pub has_branch_lock: bool,
 }
 
 pub struct Worktree {
@@ -48,7 +49,7 @@ pub struct Worktree {
     pub(super) is_new: bool,
 }
 
-enum Found {
+enum WorktreeStatus {
     New {
         /// Where its branch starts, if that had to be made too.
         branched_at: Option<String>,
@@ -62,30 +63,36 @@ enum Found {
 impl Worktree {
     pub async fn open(
         repo: &Arc<Repo>,
-        wanted: &Wanted<'_>,
+        request: &WorktreeRequest<'_>,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Self> {
-        names::check_branch(wanted.branch)?;
+        names::check_branch(request.branch)?;
         let (mut worktree, found) = loop {
-            if let Some(claimed) = Self::claim(repo, wanted, cancel).await? {
+            if let Some(claimed) = Self::claim(repo, request, cancel).await? {
                 break claimed;
             }
-            unless_cancelled(cancel, tokio::time::sleep(POLL)).await?;
+            unless_cancelled(cancel, tokio::time::sleep(LOCK_POLL_INTERVAL)).await?;
         };
         match found {
-            Found::InUse if !wanted.is_held => worktree.join(wanted, report, cancel).await?,
-            Found::InUse | Found::Idle => worktree.reuse(wanted, report, cancel).await?,
-            Found::New { branched_at, is_brand_new } => match worktree.check_out(cancel).await {
-                Ok(git) if wanted.follows_remote && !is_brand_new => {
-                    worktree.follow_remote(&git, false, report, cancel).await
+            WorktreeStatus::InUse if !request.has_branch_lock => {
+                worktree.join(request, report, cancel).await?
+            }
+            WorktreeStatus::InUse | WorktreeStatus::Idle => {
+                worktree.reuse(request, report, cancel).await?
+            }
+            WorktreeStatus::New { branched_at, is_brand_new } => {
+                match worktree.check_out(cancel).await {
+                    Ok(git) if request.follows_remote && !is_brand_new => {
+                        worktree.follow_remote(&git, false, report, cancel).await
+                    }
+                    Ok(_) => {}
+                    Err(error) => {
+                        worktree.undo(branched_at.as_deref(), report).await;
+                        return Err(error);
+                    }
                 }
-                Ok(_) => {}
-                Err(error) => {
-                    worktree.undo(branched_at.as_deref(), report).await;
-                    return Err(error);
-                }
-            },
+            }
         }
         worktree.lease.share()?;
         Ok(worktree)
@@ -107,19 +114,19 @@ impl Worktree {
     /// `None` if someone else is preparing or removing it right now.
     async fn claim(
         repo: &Arc<Repo>,
-        wanted: &Wanted<'_>,
+        request: &WorktreeRequest<'_>,
         cancel: &Cancel,
-    ) -> Result<Option<(Self, Found)>> {
-        let (branch, git) = (wanted.branch, repo.git().await?);
-        let _list = repo.hold_list(cancel).await?;
-        let folder = repo.own_folder("worktrees")?;
+    ) -> Result<Option<(Self, WorktreeStatus)>> {
+        let (branch, git) = (request.branch, repo.git().await?);
+        let _list = repo.lock_worktree_list(cancel).await?;
+        let folder = repo.sandcastle_dir("worktrees")?;
         let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
         let (root, exists) = locate(&git, &real_folder, branch).await?;
 
         let name = lease_name(&root);
         let (lease, found) = match repo.locks.try_exclusive(&name)? {
-            Some(lease) if exists => (lease, Found::Idle),
-            Some(lease) => (lease, add(&git, &root, wanted).await?),
+            Some(lease) if exists => (lease, WorktreeStatus::Idle),
+            Some(lease) => (lease, add(&git, &root, request).await?),
             None if !exists => {
                 return Err(Error::worktree(format!(
                     "The worktree at {} was deleted while in use. Close its handle, then try again.",
@@ -127,14 +134,14 @@ impl Worktree {
                 )));
             }
             None => match repo.locks.try_shared(&name)? {
-                Some(lease) => (lease, Found::InUse),
+                Some(lease) => (lease, WorktreeStatus::InUse),
                 None => return Ok(None),
             },
         };
         let checkout = Checkout::linked(&root, &repo.checkout.common_dir)?;
         match (owner(&checkout), &found) {
             (Some(owner), _) if owner == branch => {}
-            (Some(owner), Found::InUse) => {
+            (Some(owner), WorktreeStatus::InUse) => {
                 return Err(Error::worktree(format!(
                     "Branch '{branch}' is in use by the worktree of '{owner}' at {}",
                     root.display()
@@ -147,7 +154,7 @@ impl Worktree {
             }
         }
         let path = folder.join(root.strip_prefix(&real_folder).unwrap_or(&root));
-        let is_new = matches!(found, Found::New { .. });
+        let is_new = matches!(found, WorktreeStatus::New { .. });
         Ok(Some((
             Self { repo: Arc::clone(repo), path, branch: branch.into(), checkout, lease, is_new },
             found,
@@ -162,23 +169,33 @@ impl Worktree {
         let [workers, threshold] = PARALLEL_CHECKOUT
             .map(|(key, default)| format!("{key}={}", git.config.get(key).unwrap_or(default)));
         let args = ["-c", &workers, "-c", &threshold, "checkout", "--force", "--quiet"];
-        git.run_until(&args, cancel).await?;
+        git.run_detached(&args, cancel).await?;
         fs::remove_file(&marker).at("remove", &marker).map(|()| git)
     }
 
     /// Like [`Self::reuse`], while another handle has it open: its HEAD stays where it is.
-    async fn join(&self, wanted: &Wanted<'_>, report: &Reporter, cancel: &Cancel) -> Result<()> {
+    async fn join(
+        &self,
+        request: &WorktreeRequest<'_>,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
-        if wanted.follows_remote
+        if request.follows_remote
             && git.head().await?.branch.as_ref() == Some(&self.branch)
-            && matches!(self.repo.work_in(&self.checkout).await, Ok(None))
+            && matches!(self.repo.find_work(&self.checkout).await, Ok(None))
         {
             self.follow_remote(&git, true, report, cancel).await;
         }
         Ok(())
     }
 
-    async fn reuse(&self, wanted: &Wanted<'_>, report: &Reporter, cancel: &Cancel) -> Result<()> {
+    async fn reuse(
+        &self,
+        request: &WorktreeRequest<'_>,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<()> {
         let (path, branch) = (self.path.display(), &self.branch);
         // If its maker died before filling it, it looks as if files were deleted.
         let git_dir = &self.checkout.git_dir;
@@ -188,23 +205,23 @@ impl Worktree {
             self.check_out(cancel).await?;
         }
         let git = self.repo.git_in(&self.checkout).await?;
-        let is_dirty = !matches!(self.repo.work_in(&self.checkout).await, Ok(None));
+        let is_dirty = !matches!(self.repo.find_work(&self.checkout).await, Ok(None));
         if is_dirty {
             report.notice(&format!(
                 "Reusing {path} for '{branch}': the worktree has uncommitted changes"
             ));
         }
-        if self.gather(report).await?.branch.as_ref() != Some(branch) {
+        if self.reattach_head(report).await?.branch.as_ref() != Some(branch) {
             if self.checkout.unfinished_operation().is_some() {
                 return Ok(());
             }
             // Git refuses if that would overwrite anything.
             git.run(&["switch", "--quiet", "--no-overwrite-ignore", "--", branch]).await?;
         }
-        if wanted.temporary {
+        if request.temporary {
             // If it can't follow, the next merge brings the two together.
-            git.fast_forward(&self.repo, &git.head().await?, wanted.base).await.ok();
-        } else if wanted.follows_remote && !is_dirty {
+            git.fast_forward(&self.repo, &git.head().await?, request.base).await.ok();
+        } else if request.follows_remote && !is_dirty {
             self.follow_remote(&git, true, report, cancel).await;
         }
         Ok(())
@@ -219,22 +236,22 @@ pub(super) fn lease_name(root: &Path) -> String {
 
 pub(super) fn owner(checkout: &Checkout) -> Option<String> {
     // A full disk leaves it empty.
-    read_note(&checkout.git_dir.join(OWNER_FILE)).filter(|branch| !branch.is_empty())
+    read_line(&checkout.git_dir.join(OWNER_FILE)).filter(|branch| !branch.is_empty())
 }
 
 /// Registers an empty worktree.
-async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
-    let (branch, root) = (wanted.branch, root.to_string_lossy());
+async fn add(git: &Git, root: &Path, request: &WorktreeRequest<'_>) -> Result<WorktreeStatus> {
+    let (branch, root) = (request.branch, root.to_string_lossy());
     let add = ["worktree", "add", "--quiet", "--no-checkout"];
     if git.tip(branch).await?.is_some() {
         git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
-        return Ok(Found::New { branched_at: None, is_brand_new: false });
+        return Ok(WorktreeStatus::New { branched_at: None, is_brand_new: false });
     }
-    let (remote, commit) = if wanted.temporary {
-        (None, wanted.base.to_owned())
+    let (remote, commit) = if request.temporary {
+        (None, request.base.to_owned())
     } else {
-        let remote = upstream::namesake(git, branch).await?;
-        let commit = starting_commit(git, remote.as_deref().unwrap_or(wanted.base)).await?;
+        let remote = upstream::remote_branch(git, branch).await?;
+        let commit = starting_commit(git, remote.as_deref().unwrap_or(request.base)).await?;
         (remote, commit)
     };
     let added =
@@ -246,7 +263,7 @@ async fn add(git: &Git, root: &Path, wanted: &Wanted<'_>) -> Result<Found> {
         // Refused in a single-branch clone, where the branch is still good to work on.
         git.output(&["branch", "--quiet", &format!("--set-upstream-to={remote}"), branch]).await?;
     }
-    Ok(Found::New { is_brand_new: remote.is_none(), branched_at: Some(commit) })
+    Ok(WorktreeStatus::New { is_brand_new: remote.is_none(), branched_at: Some(commit) })
 }
 
 async fn starting_commit(git: &Git, base: &str) -> Result<String> {
@@ -261,7 +278,7 @@ async fn starting_commit(git: &Git, base: &str) -> Result<String> {
             }
         }
     }
-    git.verify(&format!("{revision}^{{commit}}")).await?.ok_or_else(|| {
+    git.rev_parse(&format!("{revision}^{{commit}}")).await?.ok_or_else(|| {
         Error::worktree(format!(
             "invalid reference: {base}. baseBranch must name a branch, tag or commit; fetch it first if it is new."
         ))

@@ -48,13 +48,13 @@ pub struct Capture {
     /// All of stdout, or when streaming, its unfinished line.
     stdout: Vec<u8>,
     stderr: Vec<u8>,
-    stream: Option<Stream>,
+    stream: Option<LineStream>,
     tap: Option<Tap>,
 }
 
 type Tap = Box<dyn FnMut(&[u8]) + Send + Sync>;
 
-struct Stream {
+struct LineStream {
     sender: LineSender,
     tail: Tail,
     after_cr: bool,
@@ -64,7 +64,7 @@ impl Capture {
     pub fn new(lines: Option<LineSender>, tail_chars: usize) -> Self {
         let tail = Tail { limit: tail_chars, ..Tail::default() };
         Self {
-            stream: lines.map(|sender| Stream { sender, tail, after_cr: false }),
+            stream: lines.map(|sender| LineStream { sender, tail, after_cr: false }),
             ..Self::default()
         }
     }
@@ -126,7 +126,7 @@ impl Capture {
     }
 }
 
-impl Stream {
+impl LineStream {
     async fn send(&mut self, batch: Vec<String>) {
         if !batch.is_empty() {
             batch.iter().for_each(|line| self.tail.push(line));

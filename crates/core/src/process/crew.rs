@@ -8,12 +8,12 @@ use rayon::{Scope, ThreadBuilder, ThreadPoolBuilder};
 use crate::error::{Error, Result};
 
 /// Past this, threads mostly wait for the file system's own locks.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// Does the job `first`, the jobs that it returns, and theirs, until one fails. It blocks.
-pub fn fan_out<T: Send>(first: T, work: impl Fn(T) -> Result<Vec<T>> + Sync) -> Result<()> {
+pub fn parallel_walk<T: Send>(first: T, work: impl Fn(T) -> Result<Vec<T>> + Sync) -> Result<()> {
     let crew = Crew { work, failure: OnceLock::new() };
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     // Scoped, since a thread that outlived the call could outlive the addon's code.
     ThreadPoolBuilder::new()
         .num_threads(threads)

@@ -42,7 +42,7 @@ pub fn swap_in(
 }
 
 /// Hides `folder` from git, unless it has a `.gitignore` that says something.
-pub fn ignore_all(folder: &Path) -> Result<()> {
+pub fn git_ignore_all(folder: &Path) -> Result<()> {
     const EVERYTHING: &[u8] = b"*\n";
     let file = folder.join(".gitignore");
     // A full disk leaves it empty, and a power cut may leave it filled with zeros.

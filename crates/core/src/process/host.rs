@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{Ledger, os};
+use super::{CleanupRegistry, os};
 use crate::error::{AtPath, Result};
 
 pub type Env = BTreeMap<String, String>;
@@ -40,15 +40,16 @@ const GIT_LOCAL_VARIABLES: [&str; 15] = [
 pub struct Host {
     pub env: Env,
     pub cwd: PathBuf,
-    pub ledger: Arc<Ledger>,
+    pub cleanup: Arc<CleanupRegistry>,
     /// The variables of git's that `env` leaves out, though the caller's own children inherit them.
-    pub dropped: Vec<&'static str>,
+    pub dropped_git_variables: Vec<&'static str>,
 }
 
 impl Host {
-    pub fn new(mut env: Env, cwd: PathBuf, ledger: Arc<Ledger>) -> Self {
-        let dropped = GIT_LOCAL_VARIABLES.into_iter().filter(|name| env.remove(*name).is_some());
-        Self { dropped: dropped.collect(), env, cwd, ledger }
+    pub fn new(mut env: Env, cwd: PathBuf, cleanup: Arc<CleanupRegistry>) -> Self {
+        let dropped_git_variables =
+            GIT_LOCAL_VARIABLES.into_iter().filter(|name| env.remove(*name).is_some());
+        Self { dropped_git_variables: dropped_git_variables.collect(), env, cwd, cleanup }
     }
 
     /// A variable that is set and not empty.
@@ -83,9 +84,9 @@ impl Host {
     }
 
     /// A temporary folder that only this user can enter.
-    pub fn private_folder(&self) -> Result<TempDir> {
-        let parent = self.resolve(os::temp_folder(&self.env));
-        private_folder_in(&parent, "sandcastle-").at("write in", &parent)
+    pub fn private_temp_dir(&self) -> Result<TempDir> {
+        let parent = self.resolve(os::temp_dir(&self.env));
+        private_temp_dir_in(&parent, "sandcastle-").at("write in", &parent)
     }
 
     pub fn which(&self, program: &str) -> Option<PathBuf> {
@@ -94,7 +95,7 @@ impl Host {
 }
 
 /// Like [`Host::private_folder`], for one whose place or name matters.
-pub fn private_folder_in(parent: impl AsRef<Path>, prefix: &str) -> io::Result<TempDir> {
+pub fn private_temp_dir_in(parent: impl AsRef<Path>, prefix: &str) -> io::Result<TempDir> {
     let folder = tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?;
     os::set_mode(folder.path(), 0o700).map(|()| folder)
 }

@@ -20,16 +20,16 @@ use super::{Locked, durable};
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
 
-/// The longest that [`Ledger::delay_exit`] can hold up clean-up.
+/// The longest that [`CleanupRegistry::delay_exit`] can hold up clean-up.
 const EXIT_DELAY: Duration = Duration::from_secs(3);
 
 /// Resolves to what the user should be told, if anything.
-type Undo = Shared<BoxFuture<'static, Option<String>>>;
+type Cleanup = Shared<BoxFuture<'static, Option<String>>>;
 
 /// What a journal keeps of a record, if anything.
 type Excerpt = fn(&Value) -> Option<Value>;
 
-pub struct Ledger {
+pub struct CleanupRegistry {
     /// The parent of every call's token. Cancelled when the process is exiting.
     pub exiting: Cancel,
     finishing: TaskTracker,
@@ -39,13 +39,13 @@ pub struct Ledger {
 #[derive(Default)]
 struct State {
     next_id: u64,
-    undos: BTreeMap<u64, Undo>,
+    cleanups: BTreeMap<u64, Cleanup>,
     records: BTreeMap<u64, Value>,
     watcher: Option<Watcher>,
     journals: BTreeMap<PathBuf, Excerpt>,
 }
 
-impl Ledger {
+impl CleanupRegistry {
     /// Without a `sweeper`, nothing is cleaned up after a SIGKILL.
     pub fn new(sweeper: Option<Sweeper>) -> Arc<Self> {
         let watcher = sweeper.map(Watcher::new);
@@ -58,31 +58,31 @@ impl Ledger {
     }
 
     /// Adds an entry that only this process can undo.
-    pub fn enter(
+    pub fn register(
         self: &Arc<Self>,
-        undo: impl Future<Output = Option<String>> + Send + 'static,
-    ) -> Entry {
-        let undo = undo.boxed().shared();
+        cleanup: impl Future<Output = Option<String>> + Send + 'static,
+    ) -> CleanupGuard {
+        let cleanup = cleanup.boxed().shared();
         let mut state = self.state();
         state.next_id += 1;
         let id = state.next_id;
-        state.undos.insert(id, undo.clone());
-        Entry { ledger: Arc::clone(self), id, undo, runtime: Handle::current() }
+        state.cleanups.insert(id, cleanup.clone());
+        CleanupGuard { registry: Arc::clone(self), id, cleanup, runtime: Handle::current() }
     }
 
     /// Adds an entry that the sweeper undoes, given `record`, if this process can't.
-    pub fn enter_watched(
+    pub fn register_with_sweeper(
         self: &Arc<Self>,
         record: &impl Serialize,
-        undo: impl Future<Output = Option<String>> + Send + 'static,
-    ) -> Entry {
-        let entry = self.enter(undo);
+        cleanup: impl Future<Output = Option<String>> + Send + 'static,
+    ) -> CleanupGuard {
+        let guard = self.register(cleanup);
         if let Ok(record) = serde_json::to_value(record) {
             let mut state = self.state();
-            state.records.insert(entry.id, record);
+            state.records.insert(guard.id, record);
             state.publish();
         }
-        entry
+        guard
     }
 
     /// Lists `record` for the sweeper alone, through this process's exit too, until the function
@@ -90,10 +90,10 @@ impl Ledger {
     pub fn leave_to_sweeper<R: Serialize>(self: &Arc<Self>, record: &R) -> impl FnOnce() + use<R> {
         let mut state = self.state();
         state.next_id += 1;
-        let (ledger, id) = (Arc::clone(self), state.next_id);
+        let (registry, id) = (Arc::clone(self), state.next_id);
         state.records.insert(id, serde_json::to_value(record).unwrap_or_default());
         state.publish();
-        move || ledger.strike(id)
+        move || registry.remove(id)
     }
 
     /// Keeps the sweeper's list in `file` too, for a successor that can't wait for the sweeper.
@@ -103,7 +103,7 @@ impl Ledger {
         let mut state = self.state();
         durable::replace(&file, &state.list(excerpt), false).at("write", &file)?;
         state.journals.insert(file.clone(), excerpt);
-        Ok(Journal { ledger: Arc::clone(self), file })
+        Ok(Journal { registry: Arc::clone(self), file })
     }
 
     /// While the guard lives, an exiting process waits briefly before it undoes any entry.
@@ -112,42 +112,42 @@ impl Ledger {
     }
 
     /// Cancels every call and undoes every entry.
-    pub async fn settle_all(&self) -> Vec<String> {
+    pub async fn run_all(&self) -> Vec<String> {
         let mut notices = Vec::new();
         // Repeats, since a call may add an entry before it sees that it is cancelled.
         loop {
-            let undos = self.state().undos.clone();
+            let cleanups = self.state().cleanups.clone();
             self.exiting.cancel();
             if self.finishing.close() {
                 tokio::time::timeout(EXIT_DELAY, self.finishing.wait()).await.ok();
             }
-            if undos.is_empty() {
+            if cleanups.is_empty() {
                 return notices;
             }
-            let settled = undos.into_iter().map(|(id, undo)| self.settle(id, undo));
+            let settled = cleanups.into_iter().map(|(id, cleanup)| self.run(id, cleanup));
             notices.extend(join_all(settled).await.into_iter().flatten());
         }
     }
 
-    async fn settle(&self, id: u64, undo: Undo) -> Option<String> {
-        let notice = undo.await;
-        self.strike(id);
+    async fn run(&self, id: u64, cleanup: Cleanup) -> Option<String> {
+        let notice = cleanup.await;
+        self.remove(id);
         notice
     }
 
-    fn strike(&self, id: u64) {
+    fn remove(&self, id: u64) {
         let mut state = self.state();
-        let undo = state.undos.remove(&id);
+        let cleanup = state.cleanups.remove(&id);
         if state.records.remove(&id).is_some() {
             state.publish();
         }
         // What the undo captured may hold entries of its own.
         drop(state);
-        drop(undo);
+        drop(cleanup);
     }
 
     /// The `sandcastle` command, spelled so that it works from any folder.
-    pub fn cli(&self) -> String {
+    pub fn cli_command(&self) -> String {
         self.state().watcher.as_ref().and_then(Watcher::cli).unwrap_or_else(|| "sandcastle".into())
     }
 
@@ -159,7 +159,7 @@ impl Ledger {
 impl State {
     fn publish(&mut self) {
         if let Some(watcher) = &mut self.watcher {
-            watcher.tell(&self.records.values().collect::<Vec<_>>());
+            watcher.send(&self.records.values().collect::<Vec<_>>());
         }
         for (file, excerpt) in &self.journals {
             // The sweeper still knows.
@@ -175,42 +175,43 @@ impl State {
 
 /// A guard: dropping it removes the file, so only a process that dies leaves one.
 pub struct Journal {
-    ledger: Arc<Ledger>,
+    registry: Arc<CleanupRegistry>,
     file: PathBuf,
 }
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        self.ledger.state().journals.remove(&self.file);
+        self.registry.state().journals.remove(&self.file);
         std::fs::remove_file(&self.file).ok();
     }
 }
 
 /// A guard: dropping it undoes the entry in the background.
-pub struct Entry {
-    ledger: Arc<Ledger>,
+pub struct CleanupGuard {
+    registry: Arc<CleanupRegistry>,
     id: u64,
-    undo: Undo,
+    cleanup: Cleanup,
     runtime: Handle,
 }
 
-impl Entry {
+impl CleanupGuard {
     /// Undoes the entry, or waits for whoever is already undoing it.
-    pub async fn settle(&self) -> Option<String> {
-        self.ledger.settle(self.id, self.undo.clone()).await
+    pub async fn run(&self) -> Option<String> {
+        self.registry.run(self.id, self.cleanup.clone()).await
     }
 
     /// Forgets the entry without undoing it.
     pub fn dismiss(&self) {
-        self.ledger.strike(self.id);
+        self.registry.remove(self.id);
     }
 }
 
-impl Drop for Entry {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
-        if self.ledger.state().undos.contains_key(&self.id) {
-            let (ledger, id, undo) = (Arc::clone(&self.ledger), self.id, self.undo.clone());
-            self.runtime.spawn(async move { ledger.settle(id, undo).await });
+        if self.registry.state().cleanups.contains_key(&self.id) {
+            let (registry, id, cleanup) =
+                (Arc::clone(&self.registry), self.id, self.cleanup.clone());
+            self.runtime.spawn(async move { registry.run(id, cleanup).await });
         }
     }
 }
@@ -223,19 +224,19 @@ mod tests {
 
     #[tokio::test]
     async fn exiting_undoes_only_what_is_still_open() {
-        let ledger = Ledger::new(None);
+        let registry = CleanupRegistry::new(None);
         let [settled, dismissed, _open] = ["settled", "dismissed", "open"]
-            .map(|name| ledger.enter(async move { Some(name.into()) }));
-        settled.settle().await;
+            .map(|name| registry.register(async move { Some(name.into()) }));
+        settled.run().await;
         dismissed.dismiss();
-        assert_eq!(ledger.settle_all().await, ["open"]);
-        assert!(ledger.exiting.is_cancelled());
+        assert_eq!(registry.run_all().await, ["open"]);
+        assert!(registry.exiting.is_cancelled());
     }
 
     #[tokio::test]
     async fn dropping_an_entry_undoes_it() {
         let (undone, seen) = oneshot::channel();
-        drop(Ledger::new(None).enter(async move { undone.send(7).ok().and(None) }));
+        drop(CleanupRegistry::new(None).register(async move { undone.send(7).ok().and(None) }));
         assert_eq!(seen.await, Ok(7));
     }
 }

@@ -29,12 +29,12 @@ pub use capture::{
     BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel, lossy_text,
 };
 pub use clock::local_time;
-pub use crew::fan_out;
-pub use host::{Env, Host, private_folder_in};
-pub use ledger::{Entry, Journal, Ledger};
+pub use crew::parallel_walk;
+pub use host::{Env, Host, private_temp_dir_in};
+pub use ledger::{CleanupGuard, CleanupRegistry, Journal};
 pub use mutex::Locked;
-pub use spawn::{Apart, Spawn, Tunnel};
-pub use sys::{PipeReader, TunnelStream, kill_by_argv, occupant_of, os, remove_tree};
-pub use terminal::{Size, Terminal};
-pub use tree::{Scope, Tree};
+pub use spawn::{Detach, Spawn, Tunnel};
+pub use sys::{PipeReader, TunnelStream, kill_by_argv, os, process_working_in, remove_tree};
+pub use terminal::{Terminal, TerminalSize};
+pub use tree::{ProcessScope, ProcessTree};
 pub use watcher::Sweeper;

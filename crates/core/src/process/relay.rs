@@ -8,7 +8,7 @@ use std::process::Stdio;
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::spawn::Running;
+use super::spawn::RunningProcess;
 use super::{PipeReader, Spawn, Terminal, sys};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ impl Spawn {
     pub async fn run_relayed(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
         let tree = self.mark();
-        if terminal.has_keyboard() {
+        if terminal.stdin_is_tty() {
             let exited = sys::run_on_pty(self, tree, terminal, cancel).await;
             // The program may have typed these itself, so the script must not get them.
             terminal.take_unread();
@@ -28,7 +28,7 @@ impl Spawn {
         }
 
         let (mut child, process) = self.start(Some(&tree), [(); 3].map(|()| Stdio::piped()))?;
-        let running = Running::new(tree.clone(), process);
+        let running = RunningProcess::new(tree.clone(), process);
         let relay = async {
             let (Some(stdin), Some(stdout), Some(stderr)) =
                 (child.stdin.take(), child.stdout.take(), child.stderr.take())

@@ -1,6 +1,6 @@
 //! Putting text into POSIX shell commands so that it stays text.
 
-use super::os::PLAIN_SIGNS;
+use super::os::SHELL_SAFE_PUNCTUATION;
 
 /// `text` as one single-quoted word.
 pub fn quote(text: &str) -> String {
@@ -9,11 +9,12 @@ pub fn quote(text: &str) -> String {
 
 /// Whether `text` means the same in every shell context, quoted or not.
 pub fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || PLAIN_SIGNS.contains(c))
+    !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || SHELL_SAFE_PUNCTUATION.contains(c))
 }
 
 /// `text` as one word, quoted only if it has to be.
-pub fn word(text: &str) -> String {
+pub fn quote_if_needed(text: &str) -> String {
     if is_plain(text) { text.to_owned() } else { quote(text) }
 }
 
@@ -34,7 +35,7 @@ mod tests {
 
         #[test]
         fn a_shell_reads_back_what_was_quoted(text in r#"[a-c '"$`\\\n;*é#(){}-]{0,12}"#) {
-            let printed = sh(&format!("printf '[%s]' {} {}", quote(&text), word(&text)));
+            let printed = sh(&format!("printf '[%s]' {} {}", quote(&text), quote_if_needed(&text)));
             prop_assert_eq!(printed, format!("[{text}][{text}]"));
         }
     }

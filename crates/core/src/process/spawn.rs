@@ -16,19 +16,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
 
 use super::sys::{self, Process};
-use super::{Capture, Env, Output, PipeReader, Terminal, Tree, TunnelStream};
+use super::{Capture, Env, Output, PipeReader, ProcessTree, Terminal, TunnelStream};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 
 /// How long output is awaited after a command exits, when a background child holds its pipes.
-const DRAIN: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A pipe's usual capacity, so that one read empties it.
 const READ_BYTES: usize = 64 * 1024;
 
 /// How far a child is kept from the user's terminal.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Apart {
+pub enum Detach {
     /// It can prompt for a passphrase, and Ctrl-C reaches it.
     No,
     /// Ctrl-C does not reach it. Quicker to start than a session.
@@ -44,7 +44,7 @@ pub struct Spawn {
     /// The whole environment: nothing is inherited.
     pub env: Env,
     pub stdin: Option<Bytes>,
-    pub apart: Apart,
+    pub detach: Detach,
     /// Whether a pseudo-terminal is made its controlling terminal. If not, a descendant can take it.
     #[cfg_attr(windows, allow(dead_code))]
     pub controlling_terminal: bool,
@@ -59,7 +59,7 @@ impl Spawn {
             cwd,
             env,
             stdin: None,
-            apart: Apart::Session,
+            detach: Detach::Session,
             controlling_terminal: true,
         }
     }
@@ -88,7 +88,7 @@ impl Spawn {
         let stdin = if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() };
         let (mut child, process) =
             self.start(Some(&tree), [stdin, Stdio::piped(), Stdio::piped()])?;
-        let running = Running::new(tree, process);
+        let running = RunningProcess::new(tree, process);
         let feed = async {
             if let (Some(pipe), Some(bytes)) = (child.stdin.take(), &self.stdin) {
                 // A program may exit without reading its input.
@@ -109,16 +109,16 @@ impl Spawn {
 
     /// Runs on the user's own streams: through a pseudo-terminal if they are a terminal. The
     /// caller [restores](Terminal::restoring) it.
-    pub async fn run_on(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+    pub async fn run_on_terminal(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
         let tree = self.mark();
-        if terminal.is_whole() {
+        if terminal.is_tty() {
             return sys::run_on_pty(self, tree, terminal, cancel).await;
         }
-        let (streams, _lent) = terminal.streams().lend()?;
-        self.apart = sys::apart_on_streams(self.apart);
+        let (streams, _lent) = terminal.streams().inherit()?;
+        self.detach = sys::apart_on_streams(self.detach);
         let (_, process) = self.start(Some(&tree), streams)?;
-        let running = Running::new(tree, process);
+        let running = RunningProcess::new(tree, process);
         running.supervise(running.exit(), cancel).await
     }
 
@@ -126,22 +126,22 @@ impl Spawn {
     pub fn tunnel(self) -> Result<Tunnel> {
         let (stream, mut child) = sys::tunnel(|stdin, stdout| {
             let (child, process) = self.start(None, [stdin, stdout, Stdio::piped()])?;
-            drop(exit_of(process));
+            drop(reap(process));
             Ok(child)
         })?;
         let stderr = child.stderr.take().ok_or_else(|| Error::plain("no stderr pipe"))?;
         Ok(Tunnel { stream, stderr: sys::reader(stderr)? })
     }
 
-    pub(super) fn mark(&mut self) -> Tree {
-        let tree = Tree::unique();
+    pub(super) fn mark(&mut self) -> ProcessTree {
+        let tree = ProcessTree::unique();
         tree.add_to(&mut self.env);
         tree
     }
 
     pub(super) fn start(
         &self,
-        tree: Option<&Tree>,
+        tree: Option<&ProcessTree>,
         streams: [Stdio; 3],
     ) -> Result<(Child, Process)> {
         sys::start(self, tree, streams).map_err(|error| self.cannot_start(&error))
@@ -169,15 +169,15 @@ pub struct Tunnel {
 }
 
 /// A started program.
-pub(super) struct Running {
-    tree: Tree,
+pub(super) struct RunningProcess {
+    tree: ProcessTree,
     process: Process,
     exit: Shared<BoxFuture<'static, Option<i32>>>,
 }
 
-impl Running {
-    pub fn new(tree: Tree, process: Process) -> Self {
-        let exit = exit_of(process.clone()).map(Result::ok).boxed().shared();
+impl RunningProcess {
+    pub fn new(tree: ProcessTree, process: Process) -> Self {
+        let exit = reap(process.clone()).map(Result::ok).boxed().shared();
         Self { tree, process, exit }
     }
 
@@ -203,7 +203,7 @@ impl Running {
 }
 
 /// Reaps `process`, whether or not anyone listens.
-pub(super) fn exit_of(process: Process) -> oneshot::Receiver<i32> {
+pub(super) fn reap(process: Process) -> oneshot::Receiver<i32> {
     let (sender, receiver) = oneshot::channel();
     let wait = move || sender.send(process.wait()?).ok();
     // Without a thread the sender is dropped, which the receiver reports.
@@ -214,12 +214,12 @@ pub(super) fn exit_of(process: Process) -> oneshot::Receiver<i32> {
 async fn collect(
     mut out: Pipe,
     mut err: Pipe,
-    running: &Running,
+    running: &RunningProcess,
     capture: &mut Capture,
 ) -> Result<i32> {
     let mut drained = std::pin::pin!(async {
         running.exit().await.ok();
-        tokio::time::sleep(DRAIN).await;
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
     });
     while out.is_open() || err.is_open() {
         tokio::select! {

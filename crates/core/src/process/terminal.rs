@@ -10,12 +10,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::sys::Streams;
-use super::{Entry, Ledger, Locked};
+use super::{CleanupGuard, CleanupRegistry, Locked};
 use crate::cancel::blocking;
 use crate::error::Result;
 
 /// How often the window size is checked. SIGWINCH belongs to Node, and never reaches a worker.
-pub(super) const TICK: Duration = Duration::from_millis(40);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
 pub(super) const CTRL_C: u8 = 3;
 
@@ -25,13 +25,13 @@ const RESET_MODES: &[u8] =
     b"\x1b[0m\x1b[?1047l\x1b[?25h\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[>4m";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Size {
+pub struct TerminalSize {
     pub rows: u16,
     pub columns: u16,
 }
 
-impl From<Size> for portable_pty::PtySize {
-    fn from(size: Size) -> Self {
+impl From<TerminalSize> for portable_pty::PtySize {
+    fn from(size: TerminalSize) -> Self {
         Self { rows: size.rows, cols: size.columns, ..Self::default() }
     }
 }
@@ -40,32 +40,32 @@ pub struct Terminal {
     streams: Arc<Streams>,
     /// Keys that were taken from the terminal but that no program has used yet.
     unread: Mutex<Vec<u8>>,
-    ledger: Arc<Ledger>,
+    cleanup: Arc<CleanupRegistry>,
 }
 
 impl Terminal {
     /// Duplicates the descriptors of stdin, stdout and stderr, in that order.
-    pub fn open(fds: [i32; 3], unread: Vec<u8>, ledger: Arc<Ledger>) -> Result<Self> {
-        Ok(Self { streams: Arc::new(Streams::open(fds)?), unread: Mutex::new(unread), ledger })
+    pub fn open(fds: [i32; 3], unread: Vec<u8>, cleanup: Arc<CleanupRegistry>) -> Result<Self> {
+        Ok(Self { streams: Arc::new(Streams::open(fds)?), unread: Mutex::new(unread), cleanup })
     }
 
-    pub fn has_keyboard(&self) -> bool {
-        self.streams.has_keyboard()
+    pub fn stdin_is_tty(&self) -> bool {
+        self.streams.stdin_is_tty()
     }
 
     /// Whether input and output are both a terminal.
-    pub fn is_whole(&self) -> bool {
-        self.has_keyboard() && self.streams.has_screen()
+    pub fn is_tty(&self) -> bool {
+        self.stdin_is_tty() && self.streams.stdout_is_tty()
     }
 
-    pub fn size(&self) -> Size {
-        self.streams.size().unwrap_or(Size { rows: 24, columns: 80 })
+    pub fn size(&self) -> TerminalSize {
+        self.streams.size().unwrap_or(TerminalSize { rows: 24, columns: 80 })
     }
 
     /// Waits until the size is no longer `known`.
-    pub async fn resized(&self, known: Size) -> Size {
+    pub async fn resized(&self, known: TerminalSize) -> TerminalSize {
         while self.size() == known {
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         self.size()
     }
@@ -82,7 +82,7 @@ impl Terminal {
             }
             let streams = Arc::clone(&self.streams);
             // Checked again here, where nothing can come between the check and the read.
-            if blocking(move || Ok(streams.has_input(TICK))).await?
+            if blocking(move || Ok(streams.has_input(POLL_INTERVAL))).await?
                 && self.streams.has_input(Duration::ZERO)
             {
                 match self.streams.read(limit) {
@@ -95,7 +95,7 @@ impl Terminal {
 
     /// Shows `question`, and returns one line of answer: `None` on Ctrl-C or at the end of input.
     pub async fn ask(&self, question: impl Future<Output = ()>) -> Result<Option<String>> {
-        let restore = self.restore_entry();
+        let restore = self.restore_guard();
         if let Ok(settings) = self.streams.settings() {
             self.streams.apply(&settings.with_ctrl_c_ending_lines())?;
         }
@@ -110,7 +110,7 @@ impl Terminal {
                 Some(&byte) => line.push(byte),
             }
         };
-        restore.settle().await;
+        restore.run().await;
         Ok(is_answered.then(|| String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned()))
     }
 
@@ -135,24 +135,24 @@ impl Terminal {
     /// Runs `session`, and restores the terminal however it or the process ends. If it fails, its
     /// program was killed, so the screen modes that it may have set are undone too.
     pub async fn restoring<T>(&self, session: impl Future<Output = Result<T>>) -> Result<T> {
-        let restore = self.restore_entry();
+        let restore = self.restore_guard();
         let streams = Arc::clone(&self.streams);
-        let reset = self.ledger.enter(async move {
-            streams.has_screen().then(|| streams.write(RESET_MODES)).and(None)
+        let reset = self.cleanup.register(async move {
+            streams.stdout_is_tty().then(|| streams.write(RESET_MODES)).and(None)
         });
         let result = session.await;
         if result.is_ok() {
             reset.dismiss();
         } else {
-            reset.settle().await;
+            reset.run().await;
         }
-        restore.settle().await;
+        restore.run().await;
         result
     }
 
-    fn restore_entry(&self) -> Entry {
+    fn restore_guard(&self) -> CleanupGuard {
         let (streams, saved) = (Arc::clone(&self.streams), self.streams.settings());
-        self.ledger.enter(async move { streams.apply(&saved.ok()?).ok().and(None) })
+        self.cleanup.register(async move { streams.apply(&saved.ok()?).ok().and(None) })
     }
 
     /// Waits for a program that was sent `keys` to get ready to be suspended, if they ask for that.
@@ -172,7 +172,11 @@ impl Terminal {
     }
 
     /// Tells `resize` of each new size, without end.
-    pub(super) async fn follow_size<T>(&self, mut size: Size, mut resize: impl FnMut(Size)) -> T {
+    pub(super) async fn follow_size<T>(
+        &self,
+        mut size: TerminalSize,
+        mut resize: impl FnMut(TerminalSize),
+    ) -> T {
         loop {
             size = self.resized(size).await;
             resize(size);

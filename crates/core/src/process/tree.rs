@@ -8,20 +8,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Env, Host, sys};
+use super::{CleanupGuard, Env, Host, sys};
 
 const TAGS: u64 = 1_000_000_000;
 const SCOPE_TAG: &str = "SANDCASTLE_SCOPE";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Tree {
+pub struct ProcessTree {
     pub(super) mark: String,
     /// Nine digits, as they appear in the limit.
     pub(super) tag: u32,
     pub(super) not_before: u64,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn unique() -> Self {
         static OWN_START: std::sync::LazyLock<u64> = std::sync::LazyLock::new(sys::own_start);
         let id = uuid::Uuid::new_v4();
@@ -45,7 +45,7 @@ impl Tree {
     }
 
     /// The limit for a command of this tree: its scope's tag, if `env` names one, then its own.
-    pub fn limit(&self, env: &Env) -> u64 {
+    pub fn rlimit(&self, env: &Env) -> u64 {
         Self::scope_tag(env).unwrap_or(self.tag.into()) * TAGS + u64::from(self.tag)
     }
 
@@ -54,8 +54,8 @@ impl Tree {
     }
 
     #[cfg(any(target_os = "linux", target_os = "macos"))]
-    pub(super) fn is_in_limit(&self, limit: u64) -> bool {
-        limit >= TAGS && [limit / TAGS, limit % TAGS].contains(&self.tag.into())
+    pub(super) fn matches_rlimit(&self, rlimit: u64) -> bool {
+        rlimit >= TAGS && [rlimit / TAGS, rlimit % TAGS].contains(&self.tag.into())
     }
 
     /// Returns once the tree is gone. `leader` is its first process, if that is not yet reaped.
@@ -66,23 +66,23 @@ impl Tree {
 }
 
 /// A tree that ends when it is closed or dropped, or when this process dies.
-pub struct Scope {
-    tree: Tree,
-    entry: Entry,
+pub struct ProcessScope {
+    tree: ProcessTree,
+    cleanup: CleanupGuard,
     tether: sys::Tether,
 }
 
-impl Scope {
+impl ProcessScope {
     pub fn new(host: &Host) -> Self {
-        let tree = Tree::unique();
+        let tree = ProcessTree::unique();
         let tether = sys::Tether::new(&tree);
         let doomed = (tree.clone(), tether.clone());
-        let entry = host.ledger.enter_watched(&tree, async move {
+        let cleanup = host.cleanup.register_with_sweeper(&tree, async move {
             let (tree, _tether) = doomed;
             tree.kill(None).await;
             None
         });
-        Self { tree, entry, tether }
+        Self { tree, cleanup, tether }
     }
 
     pub fn add_to(&self, env: &mut Env) {
@@ -90,12 +90,12 @@ impl Scope {
     }
 
     pub async fn close(&self) {
-        self.entry.settle().await;
+        self.cleanup.run().await;
     }
 
     /// Lets whatever is still running live on.
     pub fn disown(&self) {
         self.tether.cut();
-        self.entry.dismiss();
+        self.cleanup.dismiss();
     }
 }

@@ -34,12 +34,13 @@ impl Watcher {
     pub fn cli(&self) -> Option<String> {
         let (sweeper, node) = self.sweeper.argv.split_last()?;
         let main = sweeper.with_file_name("main.js");
-        let words = node.iter().chain([&main]).map(|word| shell::word(&word.to_string_lossy()));
+        let words =
+            node.iter().chain([&main]).map(|word| shell::quote_if_needed(&word.to_string_lossy()));
         Some(words.collect::<Vec<_>>().join(" "))
     }
 
     /// Replaces the watcher's list. The process exists only while that is not empty.
-    pub fn tell(&mut self, records: &[&Value]) {
+    pub fn send(&mut self, records: &[&Value]) {
         let line = format!("{}\n", serde_json::to_string(records).unwrap_or_default());
         let send = |mut pipe: ChildStdin| pipe.write_all(line.as_bytes()).ok().map(|()| pipe);
         let told = self.pipe.take().and_then(send);
@@ -52,7 +53,7 @@ impl Watcher {
     fn start(&self) -> Option<ChildStdin> {
         let streams = [Stdio::piped(), Stdio::null(), Stdio::null()];
         let (mut child, process) = sys::watcher(&self.sweeper)?.start(None, streams).ok()?;
-        drop(spawn::exit_of(process));
+        drop(spawn::reap(process));
         child.stdin.take()
     }
 }

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::process::shell;
 
 #[derive(Debug, Clone, PartialEq)]
-enum Context {
+enum ShellContext {
     /// Inside `( )` or `$( )`.
     Group,
     Single,
@@ -28,41 +28,41 @@ struct Heredoc {
 }
 
 #[derive(Default)]
-struct Writer {
+struct ScriptWriter {
     assignments: Vec<String>,
     out: String,
-    contexts: Vec<Context>,
+    contexts: Vec<ShellContext>,
     /// Heredocs whose bodies begin on the next line.
-    announced: Vec<Heredoc>,
+    pending_heredocs: Vec<Heredoc>,
 }
 
 pub(super) fn script(pieces: &[Piece<'_>]) -> Result<String> {
     match pieces {
         [Piece::Text(command)] => return Ok((*command).to_owned()),
-        [Piece::Text(before), Piece::Slot(command), Piece::Text(after)]
+        [Piece::Text(before), Piece::Placeholder(command), Piece::Text(after)]
             if before.trim().is_empty() && after.trim().is_empty() =>
         {
             return Ok((*command).to_owned());
         }
         _ => {}
     }
-    let mut writer = Writer::default();
+    let mut writer = ScriptWriter::default();
     for (at, piece) in pieces.iter().enumerate() {
         match piece {
             Piece::Text(text) => writer.text(text, at + 1 == pieces.len()),
-            Piece::Slot(value) => writer.value(value)?,
+            Piece::Placeholder(value) => writer.value(value)?,
         }
     }
     Ok(writer.assignments.concat() + &writer.out)
 }
 
-impl Writer {
+impl ScriptWriter {
     fn value(&mut self, value: &str) -> Result<()> {
         let written = match self.contexts.last() {
-            Some(Context::Heredoc(_)) => self.variable(value),
-            Some(Context::Comment) => String::new(),
+            Some(ShellContext::Heredoc(_)) => self.variable(value),
+            Some(ShellContext::Comment) => String::new(),
             // Some shells evaluate what a variable holds here.
-            _ if self.contexts.contains(&Context::Arithmetic) => {
+            _ if self.contexts.contains(&ShellContext::Arithmetic) => {
                 match value.trim().parse::<i64>() {
                     Ok(number) => number.to_string(),
                     Err(_) => {
@@ -73,8 +73,8 @@ impl Writer {
                 }
             }
             _ if shell::is_plain(value) => value.to_owned(),
-            Some(Context::Double) => self.variable(value),
-            Some(Context::Single) => format!("'\"{}\"'", self.variable(value)),
+            Some(ShellContext::Double) => self.variable(value),
+            Some(ShellContext::Single) => format!("'\"{}\"'", self.variable(value)),
             _ => {
                 let words = value.split([' ', '\t', '\n']);
                 let words = words.map(|word| {
@@ -106,19 +106,19 @@ impl Writer {
 
     /// Copies the token that `text` starts with, and returns its length.
     fn step(&mut self, text: &str, c: char, is_last: bool) -> usize {
-        use Context::{Arithmetic, Comment, Double, Group, Single};
+        use ShellContext::{Arithmetic, Comment, Double, Group, Single};
         let mut length = c.len_utf8();
         match (self.contexts.last().cloned(), c) {
-            (Some(Context::Heredoc(heredoc)), _)
+            (Some(ShellContext::Heredoc(heredoc)), _)
                 if self.out.ends_with('\n') && heredoc.ends_at(text, is_last) =>
             {
                 self.contexts.pop();
                 length = text.find('\n').map_or(text.len(), |end| end + 1);
             }
-            (Some(Context::Heredoc(Heredoc { literal: true, .. })), '$' | '\\') => {
+            (Some(ShellContext::Heredoc(Heredoc { literal: true, .. })), '$' | '\\') => {
                 self.out.push('\\')
             }
-            (Some(Context::Heredoc(Heredoc { literal: true, .. })), _) => {}
+            (Some(ShellContext::Heredoc(Heredoc { literal: true, .. })), _) => {}
             (Some(Single), '\'') | (Some(Double), '"') | (Some(Group), ')') => {
                 drop(self.contexts.pop())
             }
@@ -130,7 +130,7 @@ impl Writer {
             (_, '\\') => length += text[1..].chars().next().map_or(0, char::len_utf8),
             (_, '$') if text.starts_with("$((") => length = self.enter(Arithmetic, 3),
             (_, '$') if text.starts_with("$(") => length = self.enter(Group, 2),
-            (Some(Double | Context::Heredoc(_)), _) => {}
+            (Some(Double | ShellContext::Heredoc(_)), _) => {}
             (Some(Arithmetic), ')') => {
                 self.contexts.pop();
                 length += usize::from(text.starts_with("))"));
@@ -141,12 +141,14 @@ impl Writer {
             (_, '#') if self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']) => {
                 length = self.enter(Comment, 1)
             }
-            (_, '\n') => self.contexts.extend(self.announced.drain(..).rev().map(Context::Heredoc)),
+            (_, '\n') => self
+                .contexts
+                .extend(self.pending_heredocs.drain(..).rev().map(ShellContext::Heredoc)),
             (_, '<') if text.starts_with("<<<") => length = 3,
             (_, '<') if !self.contexts.contains(&Arithmetic) => {
-                if let Some((operator, heredoc, length)) = Heredoc::announced_by(text) {
+                if let Some((operator, heredoc, length)) = Heredoc::parse_operator(text) {
                     self.out.extend([operator, " ", &heredoc.delimiter]);
-                    self.announced.push(heredoc);
+                    self.pending_heredocs.push(heredoc);
                     return length;
                 }
             }
@@ -156,7 +158,7 @@ impl Writer {
         length
     }
 
-    fn enter(&mut self, context: Context, length: usize) -> usize {
+    fn enter(&mut self, context: ShellContext, length: usize) -> usize {
         self.contexts.push(context);
         length
     }
@@ -164,7 +166,7 @@ impl Writer {
 
 impl Heredoc {
     /// Reads `<<EOF`, `<<- 'EOF'` and the like: the operator, the heredoc, and the length read.
-    fn announced_by(text: &str) -> Option<(&str, Self, usize)> {
+    fn parse_operator(text: &str) -> Option<(&str, Self, usize)> {
         let operator = ["<<-", "<<"].into_iter().find(|operator| text.starts_with(operator))?;
         let rest = text[operator.len()..].trim_start_matches([' ', '\t']);
         let word = &rest[..rest.find(|c: char| c.is_whitespace() || ";&|<>()".contains(c))?];
@@ -192,7 +194,8 @@ mod tests {
 
     /// Runs `command` with `value` at each `@`.
     fn run(command: &str, value: &str) -> Result<String> {
-        let pieces = command.split('@').flat_map(|text| [Piece::Slot(value), Piece::Text(text)]);
+        let pieces =
+            command.split('@').flat_map(|text| [Piece::Placeholder(value), Piece::Text(text)]);
         script(&pieces.skip(1).collect::<Vec<_>>()).map(|script| sh(&script))
     }
 

@@ -3,13 +3,13 @@
 //! The same two characters open a block and end a code span such as `` `panic!` ``. A Markdown
 //! parser can't decide that: blocks also run in fenced code, in spans and after a stray backtick.
 
-pub struct ShellBlock<'a> {
+pub struct BlockSpan<'a> {
     pub start: usize,
     pub end: usize,
     pub command: &'a str,
 }
 
-pub fn shell_blocks(text: &str) -> Vec<ShellBlock<'_>> {
+pub fn shell_blocks(text: &str) -> Vec<BlockSpan<'_>> {
     let (mut blocks, mut at) = (Vec::new(), 0);
     while let Some(offset) = text[at..].find(['<', '!', '`', '\\']) {
         at += offset;
@@ -31,7 +31,7 @@ pub fn shell_blocks(text: &str) -> Vec<ShellBlock<'_>> {
 }
 
 /// The block that starts at `start`. It takes more to be one if it could also end a code span.
-fn block_at(text: &str, start: usize, ends_a_span: bool) -> Option<ShellBlock<'_>> {
+fn block_at(text: &str, start: usize, ends_a_span: bool) -> Option<BlockSpan<'_>> {
     let (command, after) = text[start..].strip_prefix("!`")?.split_once('`')?;
     let before = text[..start].chars().next_back().unwrap_or('\n');
     let ends_a_word = before.is_ascii_alphanumeric() || before == '_';
@@ -42,7 +42,7 @@ fn block_at(text: &str, start: usize, ends_a_span: bool) -> Option<ShellBlock<'_
         (false, false) => true,
     };
     let end = text.len() - after.len();
-    (is_block && !command.is_empty()).then_some(ShellBlock { start, end, command })
+    (is_block && !command.is_empty()).then_some(BlockSpan { start, end, command })
 }
 
 /// The prose between two code spans starts or ends with a space or with punctuation instead.

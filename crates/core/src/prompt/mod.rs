@@ -9,27 +9,27 @@ mod template;
 
 use std::time::Instant;
 
-pub use template::{Arg, Args, Template};
+pub use template::{PromptArg, PromptArgs, PromptTemplate};
 
-use crate::cancel::{Cancel, Limit, all_or_none};
-use crate::error::{Error, Kind, Result};
+use crate::cancel::{Cancel, Timeout, try_join_cancelling};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
 use crate::sandbox::{Exec, Sandbox};
 
-const BLOCK_LIMIT: Limit = Limit::seconds(30.0);
+const BLOCK_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
 /// A prompt with its arguments filled in. Its shell blocks run afresh for each iteration.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Prompt(Vec<Part>);
+pub struct Prompt(Vec<PromptPart>);
 
 #[derive(Debug, Clone, PartialEq)]
-enum Part {
+enum PromptPart {
     Text(String),
-    Block(Block),
+    ShellBlock(ShellBlock),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-struct Block {
+struct ShellBlock {
     /// As the user would recognise it.
     shown: String,
     script: String,
@@ -37,18 +37,19 @@ struct Block {
 
 impl Prompt {
     pub fn literal(text: String) -> Self {
-        Self(vec![Part::Text(text)])
+        Self(vec![PromptPart::Text(text)])
     }
 
     pub fn push_literal(&mut self, text: String) {
-        self.0.push(Part::Text(text));
+        self.0.push(PromptPart::Text(text));
     }
 
     /// Whether `name` stands in the text or in a command, other than as part of a longer name.
     pub fn mentions(&self, name: &str) -> bool {
         let is_inner = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
         self.0.iter().any(|part| {
-            let (Part::Text(text) | Part::Block(Block { shown: text, .. })) = part;
+            let (PromptPart::Text(text) | PromptPart::ShellBlock(ShellBlock { shown: text, .. })) =
+                part;
             text.match_indices(name).any(|(at, _)| {
                 !text[..at].ends_with(is_inner) && !text[at + name.len()..].starts_with(is_inner)
             })
@@ -62,7 +63,7 @@ impl Prompt {
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<String> {
-        let blocks: Vec<_> = self.0.iter().filter_map(Part::as_block).collect();
+        let blocks: Vec<_> = self.0.iter().filter_map(PromptPart::as_block).collect();
         let mut outputs = Vec::new();
         if !blocks.is_empty() {
             let siblings = cancel.child_token();
@@ -77,40 +78,44 @@ impl Prompt {
                     .collect()
             };
             outputs = report
-                .detailed_task("Expanding shell expressions", all_or_none(&siblings, runs), sizes)
+                .detailed_task(
+                    "Expanding shell expressions",
+                    try_join_cancelling(&siblings, runs),
+                    sizes,
+                )
                 .await?;
         }
         let mut outputs = outputs.iter();
         let pieces = self.0.iter().filter_map(|part| match part {
-            Part::Text(text) => Some(text.as_str()),
-            Part::Block(_) => outputs.next().map(String::as_str),
+            PromptPart::Text(text) => Some(text.as_str()),
+            PromptPart::ShellBlock(_) => outputs.next().map(String::as_str),
         });
         Ok(pieces.collect())
     }
 }
 
-impl Part {
-    fn as_block(&self) -> Option<&Block> {
+impl PromptPart {
+    fn as_block(&self) -> Option<&ShellBlock> {
         match self {
-            Self::Block(block) => Some(block),
+            Self::ShellBlock(block) => Some(block),
             Self::Text(_) => None,
         }
     }
 }
 
-impl Block {
+impl ShellBlock {
     async fn run(&self, sandbox: &dyn Sandbox, cwd: &str, cancel: &Cancel) -> Result<String> {
         let (start, what) = (Instant::now(), format!("Shell expression `{}`", self.shown));
         let exec = Exec { cwd: Some(cwd.into()), ..Exec::new(&self.script) };
-        let ran = BLOCK_LIMIT
+        let ran = BLOCK_TIMEOUT
             .run(cancel, |cancel| async move { sandbox.exec(exec, &cancel).await })
             .await;
         match ran.map_err(|error| {
-            error.during(Kind::Prompt { exit_code: None }, format!("{what} could not run"))
+            error.context(ErrorKind::Prompt { exit_code: None }, format!("{what} could not run"))
         })? {
             Some(output) if output.exit_code == 0 => Ok(without_marker(output.stdout.trim_end())),
             Some(output) => Err(Error::new(
-                Kind::Prompt { exit_code: Some(output.exit_code) },
+                ErrorKind::Prompt { exit_code: Some(output.exit_code) },
                 format!(
                     "Command `{}` exited with code {}: {}",
                     self.shown,
@@ -119,12 +124,12 @@ impl Block {
                 ),
             )),
             None => Err(Error::new(
-                Kind::PromptExpansionTimeout {
-                    timeout_ms: BLOCK_LIMIT.ms,
+                ErrorKind::PromptExpansionTimeout {
+                    timeout_ms: BLOCK_TIMEOUT.ms,
                     expression: self.shown.clone(),
                     elapsed_ms: (start.elapsed().as_secs_f64() * 1000.0).round(),
                 },
-                format!("{what} timed out after {BLOCK_LIMIT}. Move slow work to a hook."),
+                format!("{what} timed out after {BLOCK_TIMEOUT}. Move slow work to a hook."),
             )),
         }
     }

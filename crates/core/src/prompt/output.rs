@@ -6,27 +6,27 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::secrets;
 
 pub struct OutputSpec {
-    pub shape: Shape,
+    pub shape: OutputShape,
     pub max_retries: u32,
 }
 
-pub enum Shape {
+pub enum OutputShape {
     Text { tag: String },
-    Object { tag: String, schema: Arc<dyn Schema> },
+    Object { tag: String, schema: Arc<dyn OutputSchema> },
     Tags(Vec<String>),
 }
 
 /// The user's schema. It keeps the value that it makes, which need not be JSON.
 #[async_trait]
-pub trait Schema: Send + Sync {
-    async fn check(&self, json: &str) -> Result<Verdict>;
+pub trait OutputSchema: Send + Sync {
+    async fn check(&self, json: &str) -> Result<Validation>;
 }
 
-pub enum Verdict {
+pub enum Validation {
     Valid,
     NotJson(String),
     Invalid(String),
@@ -34,12 +34,12 @@ pub enum Verdict {
 
 /// What one iteration said.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct AgentAnswer {
     pub result: String,
     pub earlier_text: String,
 }
 
-impl Shape {
+impl OutputShape {
     /// The tag of `Output.string` or `Output.object`.
     pub fn single_tag(&self) -> Option<&str> {
         match self {
@@ -56,7 +56,7 @@ impl Shape {
     }
 
     /// Adds this answer's tags to `found`, over those of earlier iterations.
-    pub fn collect(&self, answer: &Answer, found: &mut BTreeMap<String, String>) {
+    pub fn collect(&self, answer: &AgentAnswer, found: &mut BTreeMap<String, String>) {
         for tag in self.tags() {
             // Earlier text often mentions a tag before using it, so there the nearest opening counts.
             let earlier =
@@ -75,7 +75,7 @@ impl Shape {
         let mut texts = BTreeMap::new();
         for tag in self.tags() {
             let refuse = |problem: String| {
-                let kind = Kind::StructuredOutput {
+                let kind = ErrorKind::StructuredOutput {
                     tag: tag.clone(),
                     raw_matched: found.get(tag).cloned(),
                 };
@@ -85,12 +85,12 @@ impl Shape {
                 found.get(tag).ok_or_else(|| refuse("not found in agent output".into()))?.trim();
             if let Self::Object { schema, .. } = self {
                 match schema.check(unfenced(text)).await? {
-                    Verdict::Valid => {}
-                    Verdict::NotJson(why) => {
+                    Validation::Valid => {}
+                    Validation::NotJson(why) => {
                         let why = without_secrets(why, unfenced(text), &**schema).await?;
                         return Err(refuse(format!("contains invalid JSON: {why}")));
                     }
-                    Verdict::Invalid(why) => {
+                    Validation::Invalid(why) => {
                         return Err(refuse(format!("failed schema validation: {why}")));
                     }
                 }
@@ -102,7 +102,7 @@ impl Shape {
 
     /// Asks the agent to put `error` right, or `None` if that is no fault of its answer.
     pub fn correction(&self, error: &Error, retries_left: u32) -> Option<String> {
-        let Kind::StructuredOutput { raw_matched, .. } = &*error.kind else { return None };
+        let ErrorKind::StructuredOutput { raw_matched, .. } = &*error.kind else { return None };
         let sent = raw_matched
             .as_ref()
             .map(|raw| format!("\nThis is what you sent:\n{raw}\n"))
@@ -119,11 +119,11 @@ impl Shape {
 
 /// A syntax error quotes a few characters of the text, too few to be recognised as a secret's.
 /// So it is made again, from the text with its secrets hidden.
-async fn without_secrets(why: String, text: &str, schema: &dyn Schema) -> Result<String> {
-    let Cow::Owned(hidden) = secrets::hide(text) else { return Ok(why) };
+async fn without_secrets(why: String, text: &str, schema: &dyn OutputSchema) -> Result<String> {
+    let Cow::Owned(hidden) = secrets::redact(text) else { return Ok(why) };
     Ok(match schema.check(&hidden).await? {
-        Verdict::NotJson(why) => why,
-        Verdict::Valid | Verdict::Invalid(_) => "a secret in it is not escaped".into(),
+        Validation::NotJson(why) => why,
+        Validation::Valid | Validation::Invalid(_) => "a secret in it is not escaped".into(),
     })
 }
 
@@ -157,12 +157,12 @@ mod tests {
 
     #[test]
     fn the_result_is_preferred_to_earlier_text() {
-        let answer = Answer {
+        let answer = AgentAnswer {
             result: "<a>final</a>".into(),
             earlier_text: "<a>draft</a> I will use <b> tags. <b> early </b>".into(),
         };
         let mut found = BTreeMap::new();
-        Shape::Tags(vec!["a".into(), "b".into(), "c".into()]).collect(&answer, &mut found);
+        OutputShape::Tags(vec!["a".into(), "b".into(), "c".into()]).collect(&answer, &mut found);
         assert_eq!(
             found,
             BTreeMap::from([("a".into(), "final".into()), ("b".into(), " early ".into())])

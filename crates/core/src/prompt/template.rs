@@ -5,35 +5,35 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Block, Part, Prompt, block, decode, markdown, without_marker};
+use super::{Prompt, PromptPart, ShellBlock, block, decode, markdown, without_marker};
 use crate::error::{Error, Result};
 use crate::process::shell;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Arg {
+pub enum PromptArg {
     Text(String),
     /// `null` or `undefined`, as JavaScript spells it.
     Nullish(&'static str),
 }
 
-pub type Args = BTreeMap<String, Arg>;
+pub type PromptArgs = BTreeMap<String, PromptArg>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Piece<'a> {
     Text(&'a str),
     /// A key when parsed, and its value once filled in.
-    Slot(&'a str),
+    Placeholder(&'a str),
 }
 
 #[derive(Debug, Default)]
-pub struct Template(String);
+pub struct PromptTemplate(String);
 
-struct Section<'a> {
+struct TemplateSection<'a> {
     is_block: bool,
     pieces: Vec<Piece<'a>>,
 }
 
-impl Template {
+impl PromptTemplate {
     pub async fn read(path: &Path) -> Result<Self> {
         match tokio::fs::read(path).await {
             Ok(bytes) => Ok(Self(without_marker(&decode::text(&bytes)))),
@@ -53,55 +53,58 @@ impl Template {
         let mut keys = Vec::new();
         for piece in self.sections().into_iter().flat_map(|section| section.pieces) {
             match piece {
-                Piece::Slot(key) if !keys.contains(&key) => keys.push(key),
+                Piece::Placeholder(key) if !keys.contains(&key) => keys.push(key),
                 _ => {}
             }
         }
         keys
     }
 
-    pub fn fill(&self, args: &Args) -> Result<Prompt> {
+    pub fn fill(&self, args: &PromptArgs) -> Result<Prompt> {
         let mut values = BTreeMap::new();
         for key in self.keys() {
             let problem = match args.get(key) {
-                Some(Arg::Text(value)) => {
+                Some(PromptArg::Text(value)) => {
                     values.insert(key, without_marker(value));
                     continue;
                 }
-                Some(Arg::Nullish(value)) => format!("has value {value}"),
+                Some(PromptArg::Nullish(value)) => format!("has value {value}"),
                 None => "has no matching value".into(),
             };
             return Err(Error::prompt(format!(
                 "Prompt argument \"{{{{{key}}}}}\" {problem} in promptArgs"
             )));
         }
-        let parts = self.sections().into_iter().map(|Section { is_block, mut pieces }| {
+        let parts = self.sections().into_iter().map(|TemplateSection { is_block, mut pieces }| {
             for piece in &mut pieces {
-                if let Piece::Slot(key) = piece {
+                if let Piece::Placeholder(key) = piece {
                     *key = values.get(key).map_or("", String::as_str);
                 }
             }
             let shown =
-                pieces.iter().map(|(Piece::Text(text) | Piece::Slot(text))| *text).collect();
+                pieces.iter().map(|(Piece::Text(text) | Piece::Placeholder(text))| *text).collect();
             Ok(if is_block {
-                Part::Block(Block { shown, script: block::script(&pieces)? })
+                PromptPart::ShellBlock(ShellBlock { shown, script: block::script(&pieces)? })
             } else {
-                Part::Text(shown)
+                PromptPart::Text(shown)
             })
         });
         parts.collect::<Result<_>>().map(Prompt)
     }
 
-    fn sections(&self) -> Vec<Section<'_>> {
+    fn sections(&self) -> Vec<TemplateSection<'_>> {
         let text = self.0.as_str();
         let mut sections = Vec::new();
         let mut start = 0;
         for block in markdown::shell_blocks(text) {
-            sections.push(Section { is_block: false, pieces: pieces(&text[start..block.start]) });
-            sections.push(Section { is_block: true, pieces: pieces(block.command) });
+            sections.push(TemplateSection {
+                is_block: false,
+                pieces: pieces(&text[start..block.start]),
+            });
+            sections.push(TemplateSection { is_block: true, pieces: pieces(block.command) });
             start = block.end;
         }
-        sections.push(Section { is_block: false, pieces: pieces(&text[start..]) });
+        sections.push(TemplateSection { is_block: false, pieces: pieces(&text[start..]) });
         sections
     }
 }
@@ -116,7 +119,7 @@ fn pieces(text: &str) -> Vec<Piece<'_>> {
             .split_at(inner.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(0));
         match after.trim_start().strip_prefix("}}").filter(|_| shell::is_identifier(key)) {
             Some(after) => {
-                pieces.extend([Piece::Text(&text[start..at]), Piece::Slot(key)]);
+                pieces.extend([Piece::Text(&text[start..at]), Piece::Placeholder(key)]);
                 at = text.len() - after.len();
                 start = at;
             }
@@ -136,11 +139,13 @@ mod tests {
 
     /// The filled prompt, with each block in square brackets.
     fn filled(text: &str, value: &str) -> Result<String> {
-        let args =
-            Args::from([("K".into(), Arg::Text(value.into())), ("N".into(), Arg::Nullish("null"))]);
-        let parts = Template(text.into()).fill(&args)?.0.into_iter().map(|part| match part {
-            Part::Text(text) => text,
-            Part::Block(block) => format!("[{}]", block.shown),
+        let args = PromptArgs::from([
+            ("K".into(), PromptArg::Text(value.into())),
+            ("N".into(), PromptArg::Nullish("null")),
+        ]);
+        let parts = PromptTemplate(text.into()).fill(&args)?.0.into_iter().map(|part| match part {
+            PromptPart::Text(text) => text,
+            PromptPart::ShellBlock(block) => format!("[{}]", block.shown),
         });
         Ok(parts.collect())
     }

@@ -2,38 +2,38 @@
 
 use std::path::Path;
 
-use super::options::{Brief, Looping};
+use super::options::{LoopOptions, PromptOptions};
 use super::{Caller, sessions};
 use crate::agent::Agent;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
+use crate::events::{Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
-use crate::prompt::{Arg, Args, Prompt, Template, dotenv};
-use crate::events::{Reporter, Style, Tone};
-use crate::sandbox::{Provider, Tag};
+use crate::prompt::{Prompt, PromptArg, PromptArgs, PromptTemplate, dotenv};
+use crate::sandbox::{FileSharing, Provider};
 use crate::secrets;
 
 const SOURCE_BRANCH: &str = "SOURCE_BRANCH";
 const TARGET_BRANCH: &str = "TARGET_BRANCH";
 const BUILT_IN: [&str; 2] = [SOURCE_BRANCH, TARGET_BRANCH];
 
-/// A [`Brief`] whose prompt file has been read.
-pub struct Briefing {
+/// A [`PromptOptions`] whose prompt file has been read.
+pub struct LoadedPrompt {
     pub agent: Agent,
     pub name: Option<String>,
-    template: Option<Template>,
+    template: Option<PromptTemplate>,
     literal: Option<String>,
-    args: Args,
+    args: PromptArgs,
     env: Env,
 }
 
-impl Briefing {
+impl LoadedPrompt {
     /// For an unattended run in the repository at `dir`.
     pub async fn for_loop(
         caller: &Caller,
-        brief: Brief,
-        looping: &Looping,
-        tag: Tag,
+        brief: PromptOptions,
+        looping: &LoopOptions,
+        tag: FileSharing,
         dir: &Path,
     ) -> Result<Self> {
         looping.check(&brief.agent)?;
@@ -47,8 +47,8 @@ impl Briefing {
     }
 
     /// For an interactive session, where a prompt is optional.
-    pub async fn for_session(caller: &Caller, brief: Brief) -> Result<Self> {
-        if !brief.agent.is_interactive {
+    pub async fn for_session(caller: &Caller, brief: PromptOptions) -> Result<Self> {
+        if !brief.agent.supports_interactive {
             return Err(Error::plain(format!(
                 "Agent provider \"{}\" does not support buildInteractiveArgs, required for interactive sessions. It can only be run().",
                 brief.agent.name
@@ -58,17 +58,17 @@ impl Briefing {
         briefing.check_args().map(|()| briefing)
     }
 
-    async fn read(host: &Host, brief: Brief) -> Result<Self> {
+    async fn read(host: &Host, brief: PromptOptions) -> Result<Self> {
         let template = match (&brief.prompt, &brief.prompt_file) {
-            (Some(_), Some(_)) if !brief.may_combine => {
+            (Some(_), Some(_)) if !brief.allows_prompt_and_file => {
                 return Err(Error::prompt(
                     "Cannot provide both prompt and promptFile, except with maxParallel",
                 ));
             }
-            (_, Some(file)) => Some(Template::read(&host.resolve(file)).await?),
+            (_, Some(file)) => Some(PromptTemplate::read(&host.resolve(file)).await?),
             (_, None) => None,
         };
-        let Brief { agent, name, prompt: literal, prompt_args: args, env, .. } = brief;
+        let PromptOptions { agent, name, prompt: literal, prompt_args: args, env, .. } = brief;
         Ok(Self { agent, name, template, literal, args, env })
     }
 
@@ -92,11 +92,12 @@ impl Briefing {
     }
 
     /// An agent can't be expected to use a tag that it was never told of.
-    fn check_tag(&self, looping: &Looping) -> Result<()> {
+    fn check_tag(&self, looping: &LoopOptions) -> Result<()> {
         let Some(tag) = looping.output.as_ref().and_then(|output| output.shape.single_tag()) else {
             return Ok(());
         };
-        let mut texts = self.template.iter().map(Template::text).chain(self.literal.as_deref());
+        let mut texts =
+            self.template.iter().map(PromptTemplate::text).chain(self.literal.as_deref());
         if texts.any(|text| text.contains(&format!("<{tag}>"))) {
             return Ok(());
         }
@@ -134,17 +135,20 @@ impl Briefing {
                 shared.join(", ")
             )));
         }
-        secrets::learn(&self.agent.env);
-        secrets::learn(&self.env);
+        secrets::register(&self.agent.env);
+        secrets::register(&self.env);
         Ok(self.agent.env.clone().into_iter().chain(self.env.clone()).collect())
     }
 
     /// Asks the user for each placeholder that has no value.
     pub async fn ask_for_missing(&mut self, caller: &Caller, terminal: &Terminal) -> Result<()> {
-        for key in
-            self.template.iter().flat_map(Template::keys).filter(|key| !BUILT_IN.contains(key))
+        for key in self
+            .template
+            .iter()
+            .flat_map(PromptTemplate::keys)
+            .filter(|key| !BUILT_IN.contains(key))
         {
-            while !matches!(self.args.get(key), Some(Arg::Text(_))) {
+            while !matches!(self.args.get(key), Some(PromptArg::Text(_))) {
                 let mark = Style::Blue.paint("◆", caller.console.has_colour());
                 let question = async {
                     caller.console.out(format!("{mark}  Enter value for {{{{{key}}}}}: "))
@@ -158,7 +162,7 @@ impl Briefing {
                     )));
                 };
                 if !answer.trim().is_empty() {
-                    self.args.insert(key.into(), Arg::Text(answer));
+                    self.args.insert(key.into(), PromptArg::Text(answer));
                 }
             }
         }
@@ -177,14 +181,14 @@ impl Briefing {
             return Ok(Prompt::literal(self.literal.clone().unwrap_or_default()));
         };
         let mut args = self.args.clone();
-        args.insert(SOURCE_BRANCH.into(), Arg::Text(source_branch.into()));
-        args.insert(TARGET_BRANCH.into(), Arg::Text(target_branch.into()));
+        args.insert(SOURCE_BRANCH.into(), PromptArg::Text(source_branch.into()));
+        args.insert(TARGET_BRANCH.into(), PromptArg::Text(target_branch.into()));
         let mut prompt = template.fill(&args)?;
         let used = template.keys();
         for key in self.args.keys().filter(|key| !used.contains(&key.as_str())) {
             let warning =
                 format!("Prompt argument \"{key}\" was provided but not referenced in the prompt");
-            report.status(Tone::Warning, &warning);
+            report.status(Level::Warning, &warning);
         }
         if let Some(task) = &self.literal {
             let gap = if template.text().ends_with('\n') { "\n" } else { "\n\n" };
@@ -197,12 +201,12 @@ impl Briefing {
 /// `.sandcastle/.env`, under the provider's own variables.
 pub async fn provider_env(host: &Host, dir: &Path, provider: &Provider) -> Result<Env> {
     let mut env = read_dotenv(host, dir).await?;
-    secrets::learn(&provider.env);
+    secrets::register(&provider.env);
     env.extend(provider.env.clone());
     Ok(env)
 }
 
 pub async fn read_dotenv(host: &Host, dir: &Path) -> Result<Env> {
-    secrets::learn(&host.env);
-    dotenv::load(&dir.join(".sandcastle/.env"), host).await.inspect(secrets::learn)
+    secrets::register(&host.env);
+    dotenv::load(&dir.join(".sandcastle/.env"), host).await.inspect(secrets::register)
 }

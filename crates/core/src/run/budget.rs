@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Budget {
@@ -19,7 +19,7 @@ impl Budget {
 
     /// Refuses a limit that `agent` is known to give no figure for.
     pub(super) fn check_reported(&self, agent: &Agent) -> Result<()> {
-        if self.usd.is_none() || agent.meter().may_have_cost() {
+        if self.usd.is_none() || agent.meter().reports_cost() {
             return Ok(());
         }
         Err(Error::plain(format!(
@@ -79,5 +79,5 @@ fn exceeded(unit: &str, limit: f64, spent: f64) -> Error {
         rounded(spent)
     );
     let fields = json!({ "unit": unit, "limit": limit, "spent": spent });
-    Error::new(Kind::BudgetExceeded, message).with_fields(fields)
+    Error::new(ErrorKind::BudgetExceeded, message).with_fields(fields)
 }

@@ -28,7 +28,7 @@ pub struct SignalSearch<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Usage {
+enum SignalUse {
     Stated,
     Appended,
 }
@@ -54,8 +54,8 @@ impl<'a> SignalSearch<'a> {
     }
 
     pub fn end_line(&mut self) {
-        self.stated = self.in_line(Usage::Stated).into_iter().chain(self.stated).min();
-        self.appended = self.in_line(Usage::Appended).into_iter().chain(self.appended).min();
+        self.stated = self.in_line(SignalUse::Stated).into_iter().chain(self.stated).min();
+        self.appended = self.in_line(SignalUse::Appended).into_iter().chain(self.appended).min();
         let line = self.line.trim();
         self.is_in_code ^= line.starts_with("```") && line.matches("```").count() == 1;
         if !line.is_empty() {
@@ -71,22 +71,22 @@ impl<'a> SignalSearch<'a> {
 
     /// Whether a signal is beyond doubt, so that an agent that lingers may be stopped.
     pub fn is_certain(&self) -> bool {
-        self.stated.is_some() || self.in_line(Usage::Stated).is_some()
+        self.stated.is_some() || self.in_line(SignalUse::Stated).is_some()
     }
 
     /// The index of the first signal that counts so far.
     pub fn found(&self) -> Option<usize> {
-        let in_line = [Usage::Stated, Usage::Appended].map(|usage| self.in_line(usage));
+        let in_line = [SignalUse::Stated, SignalUse::Appended].map(|usage| self.in_line(usage));
         in_line.into_iter().chain([self.stated, self.appended]).flatten().min()
     }
 
-    fn in_line(&self, wanted: Usage) -> Option<usize> {
+    fn in_line(&self, wanted: SignalUse) -> Option<usize> {
         let line = &self.line;
         let usage = |before: &str, after: &str| match usage(before, after)? {
             _ if self.is_in_code => None,
             // "I will end with:" or "Status:". Only what the agent does next can tell.
-            Usage::Stated if self.is_introduced && before.trim().is_empty() => {
-                Some(Usage::Appended)
+            SignalUse::Stated if self.is_introduced && before.trim().is_empty() => {
+                Some(SignalUse::Appended)
             }
             usage => Some(usage),
         };
@@ -99,7 +99,7 @@ impl<'a> SignalSearch<'a> {
 }
 
 /// How a signal is used, given the rest of its line. `None` is a mention.
-fn usage(before: &str, after: &str) -> Option<Usage> {
+fn usage(before: &str, after: &str) -> Option<SignalUse> {
     const FULL_STOPS: [char; 6] = ['.', '!', '?', '。', '！', '？'];
     let before = before.trim_end_matches('*');
     let after = after.trim_start_matches(['*', '.', '!', '。']);
@@ -110,10 +110,11 @@ fn usage(before: &str, after: &str) -> Option<Usage> {
     if lead.is_empty() || (lead.ends_with(FULL_STOPS) && !runs_on) {
         let starts_sentence =
             after.starts_with(' ') && after.trim().starts_with(char::is_uppercase);
-        return (ends_line || starts_sentence).then_some(Usage::Stated);
+        return (ends_line || starts_sentence).then_some(SignalUse::Stated);
     }
     let sentence = [". ", "! ", "? "].iter().filter_map(|stop| lead.rfind(stop)).max().unwrap_or(0);
-    (ends_line && before.ends_with(' ') && says_done(&lead[sentence..])).then_some(Usage::Appended)
+    (ends_line && before.ends_with(' ') && says_done(&lead[sentence..]))
+        .then_some(SignalUse::Appended)
 }
 
 fn says_done(sentence: &str) -> bool {

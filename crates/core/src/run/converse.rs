@@ -5,22 +5,22 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Caller;
-use super::brief::Briefing;
+use super::brief::LoadedPrompt;
 use super::hooks::exec_failed;
 use super::roster::{Phase, Presence};
-use super::venue::{Harvest, Venue};
-use crate::agent::Ask;
+use super::venue::{GitOutcome, RunScope};
+use crate::agent::AgentRequest;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
-use crate::process::Terminal;
 use crate::events::{Event, Reporter};
-use crate::sandbox::{Session, Tag};
+use crate::process::Terminal;
+use crate::sandbox::{FileSharing, InteractiveExec};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Conversation {
+pub struct InteractiveResult {
     #[serde(flatten)]
-    harvest: Harvest,
+    git: GitOutcome,
     exit_code: i32,
 }
 
@@ -33,11 +33,11 @@ pub enum Manner {
 
 pub async fn converse(
     caller: &Caller,
-    mut venue: Venue,
-    briefing: &Briefing,
+    mut venue: RunScope,
+    briefing: &LoadedPrompt,
     terminal: &Terminal,
     manner: Manner,
-) -> Result<Conversation> {
+) -> Result<InteractiveResult> {
     venue.plan.interactive = true;
     let presence = venue.announce(briefing, &caller.cancel);
     venue.claim(briefing.label(), &caller.cancel).await?;
@@ -56,7 +56,7 @@ pub async fn converse(
     summarise("Interactive Session", &rows);
 
     let outcome = round(caller, &mut venue, briefing, terminal, &report, &presence).await;
-    let outcome = outcome.map_err(|error| presence.explain(crate::secrets::hide_in(error)));
+    let outcome = outcome.map_err(|error| presence.explain(crate::secrets::redact_error(error)));
     let harvest = venue.finish(outcome.as_ref().err(), &report).await;
     if let Ok(exit_code) = outcome {
         let rows = [
@@ -68,15 +68,15 @@ pub async fn converse(
     }
     report.finish().await;
     match outcome {
-        Ok(exit_code) => Ok(Conversation { harvest, exit_code }),
+        Ok(exit_code) => Ok(InteractiveResult { git: harvest, exit_code }),
         Err(error) => Err(error.with_fields(harvest)),
     }
 }
 
 async fn round(
     caller: &Caller,
-    venue: &mut Venue,
-    briefing: &Briefing,
+    venue: &mut RunScope,
+    briefing: &LoadedPrompt,
     terminal: &Terminal,
     report: &Reporter,
     presence: &Presence,
@@ -86,19 +86,19 @@ async fn round(
     let round = venue.begin(report, presence, cancel).await?;
     presence.enter(Phase::Interactive);
     let session = async {
-        let station = &round.station;
-        let ask = Ask {
+        let station = &round.sandbox;
+        let ask = AgentRequest {
             prompt: venue.expand(&round, &prompt, report, cancel).await?,
             // On the host, the agent's own questions are all that guards the user's files.
-            dangerously_skip_permissions: venue.plan.provider.tag != Tag::None,
-            ..Ask::default()
+            dangerously_skip_permissions: venue.plan.provider.files != FileSharing::Host,
+            ..AgentRequest::default()
         };
         let argv = unless_cancelled(cancel, briefing.agent.driver.interactive_args(&ask)).await??;
         let program = argv
             .first()
             .cloned()
             .ok_or_else(|| Error::plain("buildInteractiveArgs returned no program"))?;
-        let session = Session {
+        let session = InteractiveExec {
             argv,
             cwd: Some(station.cwd.clone()),
             env: round.agent_env.clone(),
@@ -106,7 +106,7 @@ async fn round(
         };
         // Our own lines must be on the screen before the agent takes it over.
         report.finish().await;
-        let exited = terminal.restoring(station.sandbox.interactive(session, cancel)).await;
+        let exited = terminal.restoring(station.inner.interactive(session, cancel)).await;
         exited.map_err(|error| exec_failed(error, &program))
     };
     let exited = session.await;

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::options::Hook;
 use crate::cancel::Cancel;
-use crate::error::{Error, Kind, Result};
-use crate::process::{
-    Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, Scope, Spawn, line_channel,
-};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
+use crate::process::{
+    Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, ProcessScope, Spawn, line_channel,
+};
 use crate::sandbox::{Exec, Sandbox};
 
 impl Hook {
@@ -17,7 +17,7 @@ impl Hook {
         &self,
         host: &Host,
         dir: &Path,
-        scope: &Scope,
+        scope: &ProcessScope,
         cancel: &Cancel,
     ) -> Result<()> {
         let mut env = host.env.clone();
@@ -51,23 +51,29 @@ impl Hook {
         start: impl FnOnce(LineSender, Cancel) -> F,
         cancel: &Cancel,
     ) -> Result<()> {
-        let (command, limit) = (self.command.clone(), self.limit);
+        let (command, limit) = (self.command.clone(), self.timeout);
         let (lines, batches) = line_channel();
         // Read as it comes, since a command that times out gives no result.
         let ran = limit.run(cancel, |cancel| start(lines, cancel));
-        let (ran, streamed) = tokio::join!(ran, tail::of_stream(batches));
+        let (ran, streamed) = tokio::join!(ran, tail::read_last_lines(batches));
         let (kind, headline, mut output) = match ran
             .map_err(|error| exec_failed(error, &command))?
         {
             Some(Output { exit_code: 0, .. }) => return Ok(()),
-            Some(output @ Output { exit_code, .. }) => {
-                (Kind::Exec { command, exit_code: Some(exit_code) }, headline(exit_code), output)
-            }
+            Some(output @ Output { exit_code, .. }) => (
+                ErrorKind::Exec { command, exit_code: Some(exit_code) },
+                headline(exit_code),
+                output,
+            ),
             None => {
                 let headline = format!(
                     "{noun} '{command}' timed out after {limit}. Raise its timeoutMs if it needs longer."
                 );
-                (Kind::HookTimeout { timeout_ms: limit.ms, command }, headline, Output::default())
+                (
+                    ErrorKind::HookTimeout { timeout_ms: limit.ms, command },
+                    headline,
+                    Output::default(),
+                )
             }
         };
         if output.stdout.is_empty() {
@@ -79,5 +85,5 @@ impl Hook {
 
 /// For a command that could not be run at all.
 pub fn exec_failed(error: Error, command: &str) -> Error {
-    error.during(Kind::Exec { command: command.into(), exit_code: None }, "exec failed")
+    error.context(ErrorKind::Exec { command: command.into(), exit_code: None }, "exec failed")
 }

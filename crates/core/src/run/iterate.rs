@@ -6,32 +6,32 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 
-use super::brief::Briefing;
-use super::landing::CaughtUp;
-use super::options::Looping;
+use super::brief::LoadedPrompt;
+use super::landing::TargetMerges;
+use super::options::LoopOptions;
 use super::roster::Phase;
-use super::sessions::Iteration;
-use super::venue::{Harvest, Round, Venue};
-use super::verify::{Gate, Verify};
-use super::worker::{Tally, Worker};
+use super::sessions::IterationResult;
+use super::venue::{GitOutcome, Iteration, RunScope};
+use super::verify::{Verifier, VerifyOptions};
+use super::worker::{AgentRunner, RunTotals};
 use super::{Caller, logging, sessions};
-use crate::agent::Ask;
+use crate::agent::AgentRequest;
 use crate::agent::meter::Spend;
 use crate::cancel::unless_cancelled;
 use crate::error::Result;
+use crate::events::{Event, Level, Reporter};
 use crate::prompt::Prompt;
 use crate::prompt::output::OutputSpec;
-use crate::events::{Event, Reporter, Tone};
-use crate::sandbox::Tag;
+use crate::sandbox::FileSharing;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunResult {
     #[serde(flatten)]
-    pub harvest: Harvest,
+    pub git: GitOutcome,
     #[serde(flatten)]
     pub spent: Spend,
-    pub iterations: Vec<Iteration>,
+    pub iterations: Vec<IterationResult>,
     completion_signal: Option<String>,
     stdout: String,
     log_file_path: Option<PathBuf>,
@@ -40,12 +40,12 @@ pub struct RunResult {
 }
 
 struct Run<'a> {
-    briefing: &'a Briefing,
-    looping: &'a Looping,
+    briefing: &'a LoadedPrompt,
+    looping: &'a LoopOptions,
     report: &'a Reporter,
-    worker: Worker<'a>,
-    venue: Venue,
-    iterations: Vec<Iteration>,
+    worker: AgentRunner<'a>,
+    venue: RunScope,
+    iterations: Vec<IterationResult>,
     completion_signal: Option<String>,
     stdout: String,
     raw_tags: BTreeMap<String, String>,
@@ -53,9 +53,9 @@ struct Run<'a> {
 
 pub async fn iterate(
     caller: &Caller,
-    mut venue: Venue,
-    briefing: &Briefing,
-    looping: &Looping,
+    mut venue: RunScope,
+    briefing: &LoadedPrompt,
+    looping: &LoopOptions,
 ) -> Result<RunResult> {
     let presence = venue.announce(briefing, &caller.cancel);
     if let Err(error) = venue.claim(briefing.label(), &caller.cancel).await {
@@ -73,13 +73,13 @@ pub async fn iterate(
         briefing,
         looping,
         report: &report,
-        worker: Worker {
+        worker: AgentRunner {
             caller,
             agent: &briefing.agent,
             looping,
             report: &report,
             presence: &presence,
-            tally: Tally::default(),
+            totals: RunTotals::default(),
         },
         venue,
         iterations: Vec::new(),
@@ -88,27 +88,29 @@ pub async fn iterate(
         raw_tags: BTreeMap::new(),
     };
     run.introduce();
-    let outcome =
-        run.all_rounds().await.map_err(|error| presence.explain(crate::secrets::hide_in(error)));
+    let outcome = run
+        .all_rounds()
+        .await
+        .map_err(|error| presence.explain(crate::secrets::redact_error(error)));
     let harvest = run.venue.finish(outcome.as_ref().err(), &report).await;
 
     let Run { iterations, worker, completion_signal, stdout, .. } = run;
-    let Tally { session, spent, .. } = worker.tally;
+    let RunTotals { session, spent, .. } = worker.totals;
     if outcome.is_ok() {
         let count = iterations.len();
         match completion_signal {
             Some(_) => report.status(
-                Tone::Success,
+                Level::Success,
                 &format!("Run complete: agent finished after {count} iteration(s)."),
             ),
             None => report.status(
-                Tone::Warning,
+                Level::Warning,
                 &format!("Run complete: reached {count} iteration(s) without completion signal."),
             ),
         }
     }
     for window in iterations.iter().filter_map(|iteration| iteration.context_window) {
-        report.status(Tone::Info, &format!("Context window: {window}"));
+        report.status(Level::Info, &format!("Context window: {window}"));
     }
     if let Err(error) = &outcome {
         report.emit(Event::Failure(&logging::describe(error)));
@@ -116,7 +118,7 @@ pub async fn iterate(
     report.finish().await;
     match outcome {
         Ok(tags) => Ok(RunResult {
-            harvest,
+            git: harvest,
             spent,
             iterations,
             completion_signal,
@@ -147,11 +149,12 @@ impl Run<'_> {
     }
 
     async fn all_rounds(&mut self) -> Result<BTreeMap<String, String>> {
-        let (site, Looping { max_iterations, resume, fork, .. }) = (&self.venue.site, self.looping);
+        let (site, LoopOptions { max_iterations, resume_session: resume, fork_session: fork, .. }) =
+            (&self.venue.site, self.looping);
         let prompt = self.briefing.prompt(&site.branch, site.origin.name(), self.report)?;
         while self.completion_signal.is_none() && (self.iterations.len() as f64) < *max_iterations {
             self.report.status(
-                Tone::Info,
+                Level::Info,
                 &format!("Iteration {}/{max_iterations}", self.iterations.len() + 1),
             );
             self.round(&prompt, resume.as_deref(), *fork).await?;
@@ -159,12 +162,12 @@ impl Run<'_> {
         let count = self.iterations.len();
         match self.completion_signal {
             Some(_) => self.report.status(
-                Tone::Success,
+                Level::Success,
                 &format!("Agent signaled completion after {count} iteration(s)."),
             ),
             None => self
                 .report
-                .status(Tone::Info, &format!("Reached max iterations ({max_iterations}).")),
+                .status(Level::Info, &format!("Reached max iterations ({max_iterations}).")),
         }
         match &self.looping.output {
             Some(output) => self.settle_output(output).await,
@@ -190,7 +193,8 @@ impl Run<'_> {
                     return Err(error);
                 }
             };
-            self.report.status(Tone::Warning, &format!("{error}. Asking the agent to correct it."));
+            self.report
+                .status(Level::Warning, &format!("{error}. Asking the agent to correct it."));
             if let Some(tag) = output.shape.single_tag() {
                 self.raw_tags.remove(tag);
             }
@@ -202,9 +206,9 @@ impl Run<'_> {
     async fn resumable_session(&self) -> Result<String, &'static str> {
         let (agent, site) = (&self.briefing.agent, &self.venue.site);
         let id =
-            self.worker.tally.session.session_id.clone().ok_or("the agent named no session.")?;
+            self.worker.totals.session.session_id.clone().ok_or("the agent named no session.")?;
         let was_left_inside = self.venue.is_fresh()
-            && self.venue.plan.provider.tag != Tag::None
+            && self.venue.plan.provider.files != FileSharing::Host
             && !agent.capture_sessions;
         if was_left_inside && !sessions::is_on_host(&site.host, agent, &site.repo.dir, &id).await {
             return Err("the session is not on the host. Set captureSessions to true.");
@@ -213,12 +217,12 @@ impl Run<'_> {
     }
 
     async fn round(&mut self, prompt: &Prompt, resume: Option<&str>, fork: bool) -> Result<()> {
-        let Worker { report, presence, caller, .. } = self.worker;
+        let AgentRunner { report, presence, caller, .. } = self.worker;
         let number = self.iterations.len() + 1;
-        self.worker.tally.iteration = number;
+        self.worker.totals.iteration = number;
         presence.update(|card| card.iteration = number);
         let round = self.venue.begin(report, presence, &caller.cancel).await?;
-        let mut verified = self.looping.verify.as_ref().map(|_| CaughtUp::default());
+        let mut verified = self.looping.verify.as_ref().map(|_| TargetMerges::default());
         let worked = self.work(&round, prompt, resume, fork, verified.as_mut()).await;
         presence.enter(Phase::Landing);
         self.venue.end(round, worked, verified, report, &caller.cancel).await
@@ -226,25 +230,25 @@ impl Run<'_> {
 
     async fn work(
         &mut self,
-        round: &Round,
+        round: &Iteration,
         prompt: &Prompt,
         resume: Option<&str>,
         fork: bool,
-        verified: Option<&mut CaughtUp>,
+        verified: Option<&mut TargetMerges>,
     ) -> Result<()> {
         let cancel = &self.worker.caller.cancel;
         // A sandbox that lasts still has the session of this run's earlier rounds.
         if let Some(id) = resume.filter(|_| self.iterations.is_empty() || self.venue.is_fresh()) {
-            self.worker.courier(&self.venue, round).bring(id, fork).await?;
+            self.worker.session_sync(&self.venue, round).resume(id, fork).await?;
         }
-        let ask = Ask {
+        let ask = AgentRequest {
             prompt: self.venue.expand(round, prompt, self.report, cancel).await?,
             dangerously_skip_permissions: true,
             resume_session: resume.map(str::to_owned),
             fork_session: fork,
             max_budget_usd: None,
         };
-        let done = self.worker.work(&self.venue, round, ask.clone()).await?;
+        let done = self.worker.run(&self.venue, round, ask.clone()).await?;
         self.iterations.push(done.iteration);
         self.completion_signal = done.signal.or(self.completion_signal.take());
         self.stdout += &done.answer.result;
@@ -262,16 +266,23 @@ impl Run<'_> {
     /// Has the agent repair its work until that passes, or the repairs are spent.
     async fn settle_work(
         &mut self,
-        verify: &Verify,
-        round: &Round,
-        first: &Ask,
+        verify: &VerifyOptions,
+        round: &Iteration,
+        first: &AgentRequest,
         mut session: Option<String>,
-        caught_up: &mut CaughtUp,
+        caught_up: &mut TargetMerges,
     ) -> Result<()> {
-        let Worker { report, presence, caller, .. } = self.worker;
+        let AgentRunner { report, presence, caller, .. } = self.worker;
         let (venue, cancel) = (&self.venue, &caller.cancel);
-        let gate =
-            Gate { verify, venue, workspace: venue.workspace()?, round, report, presence, cancel };
+        let gate = Verifier {
+            verify,
+            venue,
+            workspace: venue.workspace()?,
+            round,
+            report,
+            presence,
+            cancel,
+        };
         let mut repairs = 0;
         while let Some(problem) = gate.pass(caught_up).await? {
             let (why, output) = gate.describe(&problem);
@@ -280,7 +291,7 @@ impl Run<'_> {
             }
             repairs += 1;
             let news = format!("Repair {repairs}/{}: {why}\n{output}", verify.max_repairs);
-            report.status(Tone::Warning, news.trim_end());
+            report.status(Level::Warning, news.trim_end());
             presence.enter(Phase::Working);
             let mut prompt = gate.instructions(&problem).await?;
             if session.is_none() {
@@ -289,8 +300,9 @@ impl Run<'_> {
                     "You have worked on this task already:\n\n<task>\n{task}\n</task>\n\n{prompt}"
                 );
             }
-            let ask = Ask { prompt, resume_session: session, fork_session: false, ..*first };
-            let done = self.worker.work(venue, round, ask).await?;
+            let ask =
+                AgentRequest { prompt, resume_session: session, fork_session: false, ..*first };
+            let done = self.worker.run(venue, round, ask).await?;
             session = done.resumable;
             // A repair is part of its iteration, which goes on in the latest session.
             if let Some(last) = self.iterations.last_mut().filter(|_| session.is_some()) {

@@ -1,14 +1,14 @@
-//! Where the commits in a [`Workspace`] go at the end of a round.
+//! Where the commits in a [`WorkingTree`] go at the end of a round.
 
-use super::workspace::Workspace;
+use super::workspace::WorkingTree;
 use crate::cancel::{self, Cancel};
-use crate::error::{Error, Kind, Result};
-use crate::git::{Git, Merge, Merged};
-use crate::events::{Reporter, Tone};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::{Level, Reporter};
+use crate::git::{Git, Merge, MergeResult};
 
 /// What the branch gained in catching up with the target, and so is not the agent's.
 #[derive(Default, Clone)]
-pub struct CaughtUp {
+pub struct TargetMerges {
     /// The target's latest commit.
     target: Option<String>,
     /// Our merge commits, and our copies of commits from before the round.
@@ -18,15 +18,15 @@ pub struct CaughtUp {
 }
 
 /// What becomes of a round's commits.
-pub enum Fate {
+pub enum MergeAction {
     /// The agent failed.
     Stay,
     Merge,
     /// Landing them was up to `verify`.
-    Verified(CaughtUp),
+    Verified(TargetMerges),
 }
 
-impl Workspace {
+impl WorkingTree {
     /// The commit that the working branch is at.
     pub async fn tip(&self) -> Result<String> {
         let git = self.site.repo.reader(self.checkout())?;
@@ -45,7 +45,7 @@ impl Workspace {
             worktree: self.worktree()?,
             tip: tip.into(),
             target: &self.site.target,
-            limit: self.site.timeouts.merge,
+            timeout: self.site.timeouts.merge,
             is_shared: self.is_shared,
         })
     }
@@ -53,13 +53,13 @@ impl Workspace {
     /// Notes what `merged` has that is not among the agent's commits, from `base` to `tip`.
     pub async fn catch_up(
         &self,
-        caught_up: &mut CaughtUp,
+        caught_up: &mut TargetMerges,
         base: &str,
         tip: &str,
-        merged: &Merged,
+        merged: &MergeResult,
     ) -> Result<()> {
         caught_up.target = Some(merged.onto.clone());
-        let Some(copies) = &merged.copies else {
+        let Some(copies) = &merged.replayed else {
             caught_up.commits.extend((merged.commit != tip).then(|| merged.commit.clone()));
             return Ok(());
         };
@@ -81,7 +81,7 @@ impl Workspace {
     pub async fn land(
         &self,
         base: &str,
-        fate: &Fate,
+        fate: &MergeAction,
         commits: &mut Vec<String>,
         report: &Reporter,
         cancel: &Cancel,
@@ -89,8 +89,8 @@ impl Workspace {
         self.gather(report).await?;
         let (site, git) = (&self.site, self.site.repo.reader(self.checkout())?);
         let mut caught_up = match fate {
-            Fate::Verified(caught_up) => caught_up.clone(),
-            Fate::Stay | Fate::Merge => CaughtUp::default(),
+            MergeAction::Verified(caught_up) => caught_up.clone(),
+            MergeAction::Stay | MergeAction::Merge => TargetMerges::default(),
         };
         let (tip, mut target) = (self.tip().await?, site.origin_tip().await?);
         let mut tip = caught_up.landed.clone().unwrap_or(tip);
@@ -99,10 +99,10 @@ impl Workspace {
         let mut merged = Ok(());
         if site.merges() && !is_in_target {
             let merge = self.merge(&tip)?;
-            if matches!(fate, Fate::Merge) && self.has_work(base, &tip) {
+            if matches!(fate, MergeAction::Merge) && self.has_work(base, &tip) {
                 let title = format!("Merging to {}", site.origin.name());
                 match report.task(&title, Box::pin(merge.land(cancel))).await {
-                    Ok(replayed) if replayed.copies.is_some() => {
+                    Ok(replayed) if replayed.replayed.is_some() => {
                         self.catch_up(&mut caught_up, base, &tip, &replayed).await?;
                         Box::pin(self.follow_replay(&tip, &replayed, report, cancel)).await;
                         (tip, target) = (replayed.commit, replayed.onto);
@@ -110,7 +110,7 @@ impl Workspace {
                     landed => merged = landed.map(drop),
                 }
             } else {
-                merge.settle_if_empty(&target).await?;
+                merge.skip_if_empty(&target).await?;
             }
         }
 
@@ -121,14 +121,14 @@ impl Workspace {
             && site.merges()
             && caught_up.target.is_none()
             && tip != base
-            && !self.merge(&tip)?.may_be_agents().await?;
+            && !self.merge(&tip)?.tip_may_be_agents().await?;
         let users = if is_in_target && !has_only_caught_up { earlier } else { &target };
         let list = async {
             commits.extend(self.commits(&git, &tip, &[base, users]).await?);
             commits.retain(|commit| !caught_up.commits.contains(commit));
             Ok(())
         };
-        let listed = if !matches!(fate, Fate::Stay) && merged.is_ok() {
+        let listed = if !matches!(fate, MergeAction::Stay) && merged.is_ok() {
             report.task("Collecting commits", list).await
         } else {
             list.await
@@ -140,11 +140,11 @@ impl Workspace {
     async fn follow_replay(
         &self,
         tip: &str,
-        replayed: &Merged,
+        replayed: &MergeResult,
         report: &Reporter,
         cancel: &Cancel,
     ) {
-        report.status(Tone::Info, &self.replay_note());
+        report.status(Level::Info, &self.replay_note());
         // A handle's files stay as they are, as after a merge. The target remembers what has landed.
         if let Some(worktree) = self.worktree.as_ref().filter(|_| !self.is_shared) {
             let follow = |_| worktree.move_branch(tip, &replayed.commit);
@@ -161,7 +161,8 @@ impl Workspace {
 
     async fn gather(&self, report: &Reporter) -> Result<()> {
         let (Some(worktree), branch) = (&self.worktree, &self.site.branch) else { return Ok(()) };
-        if let Some(other) = worktree.gather(report).await?.branch.filter(|it| it != branch) {
+        if let Some(other) = worktree.reattach_head(report).await?.branch.filter(|it| it != branch)
+        {
             report.notice(&format!(
                 "The agent left '{branch}' for branch '{other}'. What it committed there stays there."
             ));
@@ -175,7 +176,7 @@ impl Workspace {
             let message = format!(
                 "Commit collection timed out after {limit}. Raise timeouts.commitCollectionMs."
             );
-            Error::new(Kind::CommitCollectionTimeout { timeout_ms: limit.ms }, message)
+            Error::new(ErrorKind::CommitCollectionTimeout { timeout_ms: limit.ms }, message)
         })?
     }
 }

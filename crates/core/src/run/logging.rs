@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use super::Caller;
 use super::options::LogTarget;
-use super::venue::Venue;
-use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::{os, shell};
-use crate::git::names;
+use super::venue::RunScope;
+use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::{Event, Reporter, Style};
+use crate::git::names;
+use crate::process::{os, shell};
 
 /// The reporter, and its file as the result gives it.
 pub fn open(
     caller: &Caller,
-    venue: &Venue,
+    venue: &RunScope,
     name: Option<&str>,
     target: &LogTarget,
 ) -> Result<(Reporter, Option<PathBuf>)> {
@@ -26,7 +26,7 @@ pub fn open(
         LogTarget::DefaultFile => {
             let target = (site.merges() && venue.is_fresh()).then(|| site.origin.name());
             let path =
-                site.repo.own_folder("logs")?.join(names::log_file(target, &site.branch, name));
+                site.repo.sandcastle_dir("logs")?.join(names::log_file(target, &site.branch, name));
             // Under the head strategy, an earlier agent could have left a link here.
             let file = os::open_regular(OpenOptions::new().append(true).create(true), &path);
             let file = file.at("open the log file", &path)?;
@@ -41,8 +41,8 @@ pub fn open(
         .ok()
         .filter(|_| site.repo.dir == caller.host.cwd)
         .unwrap_or(&path);
-    let hint =
-        Style::Dim.paint(&format!("  tail -f {}", shell::word(&shown.to_string_lossy())), colour);
+    let hint = Style::Dim
+        .paint(&format!("  tail -f {}", shell::quote_if_needed(&shown.to_string_lossy())), colour);
     console.log(format!("{label} Started on branch {}", site.branch));
     console.log(hint);
     Ok((Reporter::to_file(console, file), Some(path)))
@@ -67,12 +67,12 @@ pub fn record_refusal(caller: &Caller, target: &LogTarget, error: &Error) {
 
 pub fn describe(error: &Error) -> String {
     let step = match &*error.kind {
-        Kind::Agent => "Agent invocation failed".into(),
-        Kind::Exec { command, .. } => format!("Command failed in sandbox ({command})"),
-        Kind::Worktree => "Git worktree operation failed".into(),
-        Kind::SandboxStart => "Sandbox start failed".into(),
-        Kind::Sync => "Git sync failed".into(),
-        Kind::Prompt { .. } => "Failed to resolve prompt".into(),
+        ErrorKind::Agent => "Agent invocation failed".into(),
+        ErrorKind::Exec { command, .. } => format!("Command failed in sandbox ({command})"),
+        ErrorKind::Worktree => "Git worktree operation failed".into(),
+        ErrorKind::SandboxStart => "Sandbox start failed".into(),
+        ErrorKind::Sync => "Git sync failed".into(),
+        ErrorKind::Prompt { .. } => "Failed to resolve prompt".into(),
         _ => return error.message.clone(),
     };
     format!("{step}: {error}")

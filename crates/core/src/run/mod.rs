@@ -1,6 +1,6 @@
 //! The one pipeline: worktree, sandbox, hooks, agent, landing, clean-up.
 //!
-//! A [`Venue`](venue::Venue) says where an agent works and what outlives an iteration. The loop in
+//! A [`RunScope`](venue::Venue) says where an agent works and what outlives an iteration. The loop in
 //! [`iterate`] and the session in [`converse`] run on any venue, and each entry point only picks
 //! one.
 
@@ -36,25 +36,25 @@ mod workspace;
 
 use std::sync::Arc;
 
-pub use converse::Conversation;
+pub use converse::InteractiveResult;
 pub use handles::{OpenSandbox, OpenWorktree};
 pub use iterate::RunResult;
-pub use relay::{Observer, StreamEvent};
-pub use residence::{Refusal, Residence};
+pub use relay::{StreamEvent, StreamObserver};
+pub use residence::{DialogueOpenError, DialogueWorktree};
 pub use sweep::sweep_until_done;
-pub use visit::Visit;
+pub use visit::DialogueTurn;
 
-use self::brief::Briefing;
+use self::brief::LoadedPrompt;
 use self::converse::Manner;
-use self::options::{Brief, Looping, Placement, Strategy};
-use self::site::Site;
-use self::station::Plan;
-use self::venue::Venue;
+use self::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
+use self::site::BranchPlan;
+use self::station::SandboxSpec;
+use self::venue::RunScope;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::process::{Host, Terminal};
 use crate::events::{Console, Reporter};
-use crate::sandbox::{Provider, Tag};
+use crate::process::{Host, Terminal};
+use crate::sandbox::{FileSharing, Provider};
 
 /// Who is calling, and how they can call it off.
 #[derive(Clone)]
@@ -67,62 +67,63 @@ pub struct Caller {
 impl Caller {
     /// For steps outside a run, which have no log: only their notices are shown.
     fn silent_reporter(&self) -> Reporter {
-        Reporter::silent(Arc::clone(&self.console))
+        Reporter::notices_only(Arc::clone(&self.console))
     }
 }
 
 /// `run()`: a new worktree and sandbox for each iteration.
 pub async fn run(
     caller: &Caller,
-    place: Placement,
+    place: WorktreeOptions,
     provider: Provider,
-    brief: Brief,
-    looping: Looping,
+    brief: PromptOptions,
+    looping: LoopOptions,
 ) -> Result<RunResult> {
     check_head(&place, &provider)?;
-    if place.strategy == Strategy::Head && looping.verify.is_some() {
+    if place.strategy == BranchStrategy::Head && looping.verify.is_some() {
         return Err(Error::plain(
             "verify is not supported with the head branch strategy: the agent commits straight to \
              your branch, so nothing can be held back. Set branchStrategy to \"merge-to-head\".",
         ));
     }
     let dir = place.dir(&caller.host)?;
-    let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, &dir).await?;
+    let briefing = LoadedPrompt::for_loop(caller, brief, &looping, provider.files, &dir).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
-    let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await;
+    let site = BranchPlan::open(caller, dir, &place, briefing.name.as_deref()).await;
     let site =
         site.inspect_err(|it| logging::record_refusal(caller, &looping.logging.target, it))?;
-    let venue = Venue::fresh(site, Plan::new(provider, env, place.setup), place.max_parallel);
+    let venue =
+        RunScope::fresh(site, SandboxSpec::new(provider, env, place.setup), place.max_parallel);
     iterate::iterate(caller, venue, &briefing, &looping).await
 }
 
 /// `interactive()`: the agent's own interface on the user's terminal.
 pub async fn interactive(
     caller: &Caller,
-    place: Placement,
+    place: WorktreeOptions,
     provider: Provider,
-    brief: Brief,
+    brief: PromptOptions,
     terminal: &Terminal,
-) -> Result<Conversation> {
+) -> Result<InteractiveResult> {
     check_head(&place, &provider)?;
     let dir = place.dir(&caller.host)?;
-    let mut briefing = Briefing::for_session(caller, brief).await?;
+    let mut briefing = LoadedPrompt::for_session(caller, brief).await?;
     let env = briefing.sandbox_env(&caller.host, &dir, &provider).await?;
-    let site = Site::open(caller, dir, &place, briefing.name.as_deref()).await?;
+    let site = BranchPlan::open(caller, dir, &place, briefing.name.as_deref()).await?;
     briefing.ask_for_missing(caller, terminal).await?;
-    let venue = Venue::fresh(site, Plan::new(provider, env, place.setup), None);
+    let venue = RunScope::fresh(site, SandboxSpec::new(provider, env, place.setup), None);
     converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
 }
 
 /// Refuses what can't work in the user's own checkout.
-fn check_head(place: &Placement, provider: &Provider) -> Result<()> {
-    if place.strategy == Strategy::Head && provider.tag == Tag::Isolated {
+fn check_head(place: &WorktreeOptions, provider: &Provider) -> Result<()> {
+    if place.strategy == BranchStrategy::Head && provider.files == FileSharing::Synced {
         return Err(Error::plain(
             "The head branch strategy is not supported with isolated providers. \
              Use merge-to-head, which is their default, or a named branch.",
         ));
     }
-    if place.strategy == Strategy::Head && !place.setup.copy.is_empty() {
+    if place.strategy == BranchStrategy::Head && !place.setup.copy.is_empty() {
         return Err(Error::plain(
             "copyToWorktree is not supported with head branch strategy: the agent already works in \
              your checkout. Remove it, or set branchStrategy.",

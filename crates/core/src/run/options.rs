@@ -3,41 +3,41 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Observer;
+use super::StreamObserver;
 use super::budget::Budget;
-use super::retry::Retry;
-use super::verify::Verify;
+use super::retry::RetryPolicy;
+use super::verify::VerifyOptions;
 use crate::agent::Agent;
-use crate::cancel::Limit;
-use crate::error::{Error, Kind, Result};
+use crate::cancel::Timeout;
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Env, Host};
-use crate::prompt::Args;
+use crate::prompt::PromptArgs;
 use crate::prompt::output::OutputSpec;
 
-pub const DEFAULT_SIGNAL: &str = "<promise>COMPLETE</promise>";
-pub const DEFAULT_IDLE: Limit = Limit::seconds(600.0);
-pub const DEFAULT_GRACE: Limit = Limit::seconds(60.0);
-pub const DEFAULT_HOOK_LIMIT: Limit = Limit::seconds(60.0);
+pub const DEFAULT_COMPLETION_SIGNAL: &str = "<promise>COMPLETE</promise>";
+pub const DEFAULT_IDLE_TIMEOUT: Timeout = Timeout::seconds(600.0);
+pub const DEFAULT_COMPLETION_TIMEOUT: Timeout = Timeout::seconds(60.0);
+pub const DEFAULT_HOOK_TIMEOUT: Timeout = Timeout::seconds(60.0);
 
 /// Which repository, on which branch, prepared how.
-pub struct Placement {
+pub struct WorktreeOptions {
     pub cwd: Option<PathBuf>,
-    pub strategy: Strategy,
+    pub strategy: BranchStrategy,
     pub trust_drivers: bool,
     pub submodules: bool,
     pub max_parallel: Option<u32>,
-    pub setup: Setup,
+    pub setup: SetupOptions,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Strategy {
+pub enum BranchStrategy {
     Head,
     MergeToHead,
     Branch { branch: String, base: Option<String> },
 }
 
 #[derive(Clone, Default)]
-pub struct Setup {
+pub struct SetupOptions {
     pub hooks: Hooks,
     pub copy: Vec<String>,
     pub timeouts: Timeouts,
@@ -53,69 +53,69 @@ pub struct Hooks {
 #[derive(Clone)]
 pub struct Hook {
     pub command: String,
-    pub limit: Limit,
+    pub timeout: Timeout,
     pub sudo: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Timeouts {
-    pub worktree_create: Limit,
-    pub copy: Limit,
-    pub git_setup: Limit,
-    pub commit_collection: Limit,
-    pub merge: Limit,
+    pub worktree_create: Timeout,
+    pub copy: Timeout,
+    pub git_setup: Timeout,
+    pub commit_collection: Timeout,
+    pub merge: Timeout,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
-            worktree_create: Limit::seconds(300.0),
-            copy: Limit::seconds(60.0),
-            git_setup: Limit::seconds(10.0),
-            commit_collection: Limit::seconds(30.0),
-            merge: Limit::seconds(30.0),
+            worktree_create: Timeout::seconds(300.0),
+            copy: Timeout::seconds(60.0),
+            git_setup: Timeout::seconds(10.0),
+            commit_collection: Timeout::seconds(30.0),
+            merge: Timeout::seconds(30.0),
         }
     }
 }
 
 /// Which agent, told what.
-pub struct Brief {
+pub struct PromptOptions {
     pub agent: Agent,
     pub name: Option<String>,
     pub prompt: Option<String>,
     pub prompt_file: Option<PathBuf>,
-    pub prompt_args: Args,
+    pub prompt_args: PromptArgs,
     /// Whether `prompt` may follow `prompt_file`, as one task of many.
-    pub may_combine: bool,
+    pub allows_prompt_and_file: bool,
     pub env: Env,
 }
 
 /// How an unattended agent is run and watched.
-pub struct Looping {
+pub struct LoopOptions {
     /// A whole number, or infinity.
     pub max_iterations: f64,
-    pub signals: Vec<String>,
-    pub idle: Limit,
-    pub grace: Limit,
+    pub completion_signals: Vec<String>,
+    pub idle_timeout: Timeout,
+    pub completion_timeout: Timeout,
     pub logging: Logging,
-    pub resume: Option<String>,
-    pub fork: bool,
+    pub resume_session: Option<String>,
+    pub fork_session: bool,
     pub output: Option<OutputSpec>,
-    pub verify: Option<Verify>,
-    pub retry: Option<Retry>,
+    pub verify: Option<VerifyOptions>,
+    pub retry: Option<RetryPolicy>,
     pub budget: Budget,
 }
 
-impl Default for Looping {
+impl Default for LoopOptions {
     fn default() -> Self {
         Self {
             max_iterations: 1.0,
-            signals: vec![DEFAULT_SIGNAL.into()],
-            idle: DEFAULT_IDLE,
-            grace: DEFAULT_GRACE,
+            completion_signals: vec![DEFAULT_COMPLETION_SIGNAL.into()],
+            idle_timeout: DEFAULT_IDLE_TIMEOUT,
+            completion_timeout: DEFAULT_COMPLETION_TIMEOUT,
             logging: Logging::default(),
-            resume: None,
-            fork: false,
+            resume_session: None,
+            fork_session: false,
             output: None,
             verify: None,
             retry: None,
@@ -128,7 +128,7 @@ impl Default for Looping {
 pub struct Logging {
     pub target: LogTarget,
     pub verbose: bool,
-    pub observer: Option<Arc<dyn Observer>>,
+    pub observer: Option<Arc<dyn StreamObserver>>,
 }
 
 #[derive(Default)]
@@ -139,7 +139,7 @@ pub enum LogTarget {
     Terminal,
 }
 
-impl Placement {
+impl WorktreeOptions {
     /// `cwd`, resolved.
     pub(super) fn dir(&self, host: &Host) -> Result<PathBuf> {
         let dir = host.resolve(self.cwd.clone().unwrap_or_default());
@@ -149,20 +149,20 @@ impl Placement {
             Err(_) => "does not exist",
         };
         let cwd = dir.to_string_lossy().into_owned();
-        Err(Error::new(Kind::Cwd { cwd: cwd.clone() }, format!("cwd {problem}: {cwd}")))
+        Err(Error::new(ErrorKind::Cwd { cwd: cwd.clone() }, format!("cwd {problem}: {cwd}")))
     }
 }
 
-impl Looping {
+impl LoopOptions {
     /// Refuses options that contradict each other or the agent.
     pub(super) fn check(&self, agent: &Agent) -> Result<()> {
         let (name, output) = (&agent.name, self.output.as_ref());
-        let problem = if self.resume.is_some() && self.max_iterations > 1.0 {
+        let problem = if self.resume_session.is_some() && self.max_iterations > 1.0 {
             "resumeSession cannot be combined with maxIterations > 1: only one iteration can continue a session".into()
-        } else if self.fork && self.resume.is_none() {
+        } else if self.fork_session && self.resume_session.is_none() {
             "forkSession requires resumeSession, to name the session to fork".into()
-        } else if self.fork && !agent.can_fork {
-            return Err(crate::agent::cannot_fork(name));
+        } else if self.fork_session && !agent.can_fork {
+            return Err(crate::agent::fork_not_supported(name));
         } else if output.is_some_and(|output| output.shape.single_tag().is_some())
             && self.max_iterations != 1.0
         {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::options::Logging;
 use crate::agent;
 use crate::events::{Event, Reporter};
-use crate::secrets::{self, RawLines, Stream};
+use crate::secrets::{self, LineRedactor, TextRedactor};
 
 /// Text is held back until it makes a readable piece, or has rested this long.
 const TEXT_REST: Duration = Duration::from_millis(50);
@@ -29,11 +29,11 @@ pub enum StreamEvent {
 
 /// `onAgentStreamEvent`.
 #[async_trait]
-pub trait Observer: Send + Sync {
+pub trait StreamObserver: Send + Sync {
     async fn observe(&self, iteration: usize, events: Vec<StreamEvent>);
 }
 
-pub struct Relay<'a> {
+pub struct EventBuffer<'a> {
     report: &'a Reporter,
     logging: &'a Logging,
     iteration: usize,
@@ -41,21 +41,22 @@ pub struct Relay<'a> {
     /// Since when the held text has not grown. Set on delivery, to read the clock once a batch.
     rested_since: Option<Instant>,
     outbox: Vec<StreamEvent>,
-    shown: Stream,
-    raw_lines: RawLines,
+    shown: TextRedactor,
+    raw_lines: LineRedactor,
 }
 
-impl<'a> Relay<'a> {
+impl<'a> EventBuffer<'a> {
     pub fn new(report: &'a Reporter, logging: &'a Logging, iteration: usize) -> Self {
         let (held_text, rested_since, outbox) = Default::default();
-        let (shown, raw_lines) = (Stream::new(secrets::known()), RawLines::new(secrets::known()));
+        let (shown, raw_lines) =
+            (TextRedactor::new(secrets::redactor()), LineRedactor::new(secrets::redactor()));
         Self { report, logging, iteration, held_text, rested_since, outbox, shown, raw_lines }
     }
 
-    pub fn raw(&mut self, line: String, events: &[agent::Event]) {
+    pub fn raw(&mut self, line: String, events: &[agent::AgentEvent]) {
         if self.logging.verbose || self.logging.observer.is_some() {
             let chunks = events.iter().filter_map(|event| match event {
-                agent::Event::Text { text } => Some(text.as_str()),
+                agent::AgentEvent::Text { text } => Some(text.as_str()),
                 _ => None,
             });
             let lines = self.raw_lines.push(line, chunks);
@@ -74,14 +75,15 @@ impl<'a> Relay<'a> {
         let is_readable = held.contains('\n')
             || [". ", "! ", "? "].iter().any(|end| held.ends_with(end))
             || held.encode_utf16().nth(TEXT_PIECE_UNITS - 1).is_some();
-        if is_readable && (held.len() > OPEN_TEXT_BYTES || !self.shown.is_open_after(held)) {
+        if is_readable && (held.len() > OPEN_TEXT_BYTES || !self.shown.ends_in_partial_match(held))
+        {
             self.release_text();
         }
     }
 
     pub fn tool_call(&mut self, name: String, formatted_args: String) {
         self.end_text();
-        let formatted_args = secrets::hide(&formatted_args).into_owned();
+        let formatted_args = secrets::redact(&formatted_args).into_owned();
         self.outbox.push(StreamEvent::ToolCall { name, formatted_args });
     }
 
@@ -105,11 +107,11 @@ impl<'a> Relay<'a> {
     }
 
     /// Returns once text is held that has rested long enough to be [flushed](Self::flush).
-    pub async fn rested(&self) {
+    pub async fn flush_due(&self) {
         let is_holding = !self.held_text.is_empty() || !self.raw_lines.is_empty();
         match self.rested_since.filter(|_| is_holding) {
             Some(since) => {
-                let is_open = self.shown.is_open_after(&self.held_text);
+                let is_open = self.shown.ends_in_partial_match(&self.held_text);
                 let rest = if is_open { OPEN_TEXT_REST } else { TEXT_REST };
                 tokio::time::sleep_until(since + rest).await;
             }

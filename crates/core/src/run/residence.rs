@@ -3,55 +3,56 @@
 use std::path::{Path, PathBuf};
 
 use super::Caller;
-use super::options::{Placement, Setup, Strategy};
-use super::site::Site;
+use super::options::{BranchStrategy, SetupOptions, WorktreeOptions};
+use super::site::BranchPlan;
 use super::sweep::{for_journal, sweep};
-use super::workspace::Workspace;
+use super::workspace::WorkingTree;
 use crate::error::{AtPath, Error, Result};
+use crate::git::{Checkout, DialogueRecord, names};
 use crate::process::{Journal, shell};
-use crate::git::{Checkout, DialogueRecord, names}; use crate::state::{Lock};
+use crate::state::Lock;
 
 /// Dropping it leaves the worktree exactly as it is.
-pub struct Residence {
-    pub(super) workspace: Workspace,
+pub struct DialogueWorktree {
+    pub(super) workspace: WorkingTree,
     /// Goes before the hold does, so that whoever finds one knows that its writer died.
     _journal: Journal,
     _hold: Option<Lock>,
 }
 
 /// Why a residence can't be entered.
-pub enum Refusal {
-    Gone(Error),
-    Taken(Error),
-    Unfit(Error),
+pub enum DialogueOpenError {
+    Missing(Error),
+    InUse(Error),
+    Invalid(Error),
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for DialogueOpenError {
     fn from(error: Error) -> Self {
-        Self::Unfit(error)
+        Self::Invalid(error)
     }
 }
 
-impl Residence {
+impl DialogueWorktree {
     /// With `known`, the worktree must still be there, and is never made anew.
-    pub async fn enter(
+    pub async fn open(
         caller: &Caller,
         repository: &Path,
         branch: &str,
         known: Option<&Path>,
         trust_drivers: bool,
-    ) -> Result<Self, Refusal> {
-        let place = Placement {
+    ) -> Result<Self, DialogueOpenError> {
+        let place = WorktreeOptions {
             cwd: Some(repository.into()),
-            strategy: Strategy::Branch { branch: branch.into(), base: None },
+            strategy: BranchStrategy::Branch { branch: branch.into(), base: None },
             trust_drivers,
             submodules: false,
             max_parallel: None,
-            setup: Setup::default(),
+            setup: SetupOptions::default(),
         };
-        let mut site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        let mut site = BranchPlan::open(caller, place.dir(&caller.host)?, &place, None).await?;
         site.follows_remote = false;
-        let hold = site.hold("a dialogue").map_err(Refusal::Taken)?;
+        let hold = site.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
 
         // The sweeper of a process that was killed may not have got to its agent yet.
         let name = format!("{}.v1", names::digest(branch));
@@ -67,9 +68,9 @@ impl Residence {
                 std::fs::remove_file(checkout.git_dir.join("index.lock")).ok();
             }
         }
-        let journal = caller.host.ledger.journal(file, for_journal)?;
+        let journal = caller.host.cleanup.journal(file, for_journal)?;
         let report = caller.silent_reporter();
-        let workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
+        let workspace = WorkingTree::open(&site, true, &report, &caller.cancel).await?;
         Ok(Self { workspace, _journal: journal, _hold: hold })
     }
 
@@ -84,13 +85,13 @@ impl Residence {
     }
 }
 
-async fn check_known(site: &Site, path: &Path) -> Result<Checkout, Refusal> {
-    let (branch, word) = (&site.branch, shell::word(&path.to_string_lossy()));
+async fn check_known(site: &BranchPlan, path: &Path) -> Result<Checkout, DialogueOpenError> {
+    let (branch, word) = (&site.branch, shell::quote_if_needed(&path.to_string_lossy()));
     if !path.try_exists().at("open", path)? {
-        return Err(Refusal::Gone(Error::worktree(format!(
+        return Err(DialogueOpenError::Missing(Error::worktree(format!(
             "The worktree of '{branch}' is gone from {word}. Put it back, or carry on without its \
              uncommitted files: git -C {} worktree add --force {word} {branch}",
-            shell::word(&site.repo.dir.to_string_lossy())
+            shell::quote_if_needed(&site.repo.dir.to_string_lossy())
         ))));
     }
     let checkout = Checkout::linked(path, &site.repo.checkout.common_dir)?;
@@ -100,12 +101,12 @@ async fn check_known(site: &Site, path: &Path) -> Result<Checkout, Refusal> {
         return Ok(checkout);
     }
     if site.origin.branch.as_ref() == Some(branch) {
-        return Err(Refusal::Taken(Error::worktree(format!(
+        return Err(DialogueOpenError::InUse(Error::worktree(format!(
             "Branch '{branch}' is checked out in {}. Leave it there, then: git -C {word} switch {branch}",
             site.repo.dir.display()
         ))));
     }
-    Err(Refusal::Unfit(Error::worktree(format!(
+    Err(DialogueOpenError::Invalid(Error::worktree(format!(
         "The worktree at {word} is no longer on '{branch}'. To carry on: git -C {word} switch {branch}"
     ))))
 }

@@ -16,9 +16,10 @@ use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cancel::Cancel;
-use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::{Entry, Locked, os};
-use crate::git::{Repo}; use crate::state::{Lock};
+use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::git::Repo;
+use crate::process::{CleanupGuard, Locked, os};
+use crate::state::Lock;
 
 const VERSION: u32 = 1;
 const STOP_POLL: Duration = Duration::from_millis(200);
@@ -28,7 +29,7 @@ const ACTIVITY_GRAIN: TimeDelta = TimeDelta::seconds(1);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Card {
+pub struct RunStatus {
     pub id: String,
     pub name: Option<String>,
     pub agent: String,
@@ -71,7 +72,7 @@ pub enum Phase {
 struct Stored {
     version: u32,
     #[serde(flatten)]
-    card: Card,
+    status: RunStatus,
 }
 
 fn folder(repo: &Repo) -> PathBuf {
@@ -84,7 +85,7 @@ fn lock_name(id: &str) -> String {
 
 /// A card and its lock. Dropping it takes the run off the list.
 struct Posted {
-    card: Card,
+    status: RunStatus,
     path: PathBuf,
     _lock: Option<Lock>,
 }
@@ -103,12 +104,12 @@ pub struct Presence {
     was_stopped: Arc<AtomicBool>,
     _listener: AbortOnDropHandle<()>,
     /// A process that exits mid-run drops nothing.
-    at_exit: Entry,
+    at_exit: CleanupGuard,
 }
 
 impl Presence {
     /// Fills in the id, pid and times. A request to stop cancels `cancel`.
-    pub fn announce(repo: &Repo, card: Card, cancel: &Cancel) -> Self {
+    pub fn announce(repo: &Repo, status: RunStatus, cancel: &Cancel) -> Self {
         let id = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
         let path = folder(repo).join(format!("{id}.json"));
         let was_stopped = Arc::new(AtomicBool::new(false));
@@ -116,11 +117,11 @@ impl Presence {
         fs::create_dir_all(folder(repo)).ok();
         let posted = Arc::new(Mutex::new(Some(Posted {
             _lock: repo.locks.try_exclusive(&lock_name(&id)).ok().flatten(),
-            card: Card { id, pid: std::process::id(), started_at: Utc::now(), ..card },
+            status: RunStatus { id, pid: std::process::id(), started_at: Utc::now(), ..status },
             path,
         })));
         let slot = Arc::clone(&posted);
-        let at_exit = repo.host.ledger.enter(async move {
+        let at_exit = repo.host.cleanup.register(async move {
             slot.locked().take();
             None
         });
@@ -130,11 +131,12 @@ impl Presence {
         presence
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut Card)) {
-        let Some(Posted { card, path, .. }) = &mut *self.posted.locked() else { return };
-        change(card);
-        card.active_at = Utc::now();
-        let Ok(text) = serde_json::to_vec(&Stored { version: VERSION, card: card.clone() }) else {
+    pub fn update(&self, change: impl FnOnce(&mut RunStatus)) {
+        let Some(Posted { status, path, .. }) = &mut *self.posted.locked() else { return };
+        change(status);
+        status.active_at = Utc::now();
+        let Ok(text) = serde_json::to_vec(&Stored { version: VERSION, status: status.clone() })
+        else {
             return;
         };
         let draft = path.with_extension("draft");
@@ -144,12 +146,12 @@ impl Presence {
     }
 
     pub fn enter(&self, phase: Phase) {
-        self.update(|card| card.phase = phase);
+        self.update(|status| status.phase = phase);
     }
 
     /// Notes that the agent has said something.
     pub fn touch(&self) {
-        let active_at = self.posted.locked().as_ref().map(|posted| posted.card.active_at);
+        let active_at = self.posted.locked().as_ref().map(|posted| posted.status.active_at);
         if active_at.is_some_and(|at| (Utc::now() - at).abs() >= ACTIVITY_GRAIN) {
             self.update(|_| {});
         }
@@ -160,7 +162,7 @@ impl Presence {
         if !(error.is_aborted() && self.was_stopped.load(Ordering::SeqCst)) {
             return error;
         }
-        Error::new(Kind::Aborted, "The run was stopped by `sandcastle stop`")
+        Error::new(ErrorKind::Aborted, "The run was stopped by `sandcastle stop`")
             .with_fields(error.fields)
             .with_fields(json!({ "name": "AbortError" }))
     }
@@ -181,40 +183,40 @@ async fn listen(request: PathBuf, was_stopped: Arc<AtomicBool>, cancel: Cancel) 
     cancel.cancel();
 }
 
-fn erase(card: &Path) {
+fn erase(status: &Path) {
     for extension in ["json", "draft", "stop"] {
-        fs::remove_file(card.with_extension(extension)).ok();
+        fs::remove_file(status.with_extension(extension)).ok();
     }
 }
 
 /// A run of some process's, which may have died without a word.
-pub struct Listed {
-    pub card: Card,
+pub struct RegisteredRun {
+    pub status: RunStatus,
     pub is_alive: bool,
     path: PathBuf,
 }
 
-impl Listed {
+impl RegisteredRun {
     /// Oldest first. Cards that can't be read, such as those of a later version, are left out.
     pub fn all(repo: &Repo) -> Vec<Self> {
         let entries = fs::read_dir(folder(repo)).into_iter().flatten().flatten();
         let mut runs: Vec<_> = entries.filter_map(|entry| Self::at(repo, entry.path())).collect();
-        runs.sort_by_key(|run| run.card.started_at);
+        runs.sort_by_key(|run| run.status.started_at);
         runs
     }
 
     fn at(repo: &Repo, path: PathBuf) -> Option<Self> {
-        let card = read(&path)?;
-        let is_alive = repo.locks.is_held_exclusively(&lock_name(&card.id));
+        let status = read(&path)?;
+        let is_alive = repo.locks.is_held_exclusively(&lock_name(&status.id));
         // A run that has just ended erased its card before it let go.
-        Some(Self { card, is_alive, path }).filter(|run| run.is_alive || run.has_died())
+        Some(Self { status, is_alive, path }).filter(|run| run.is_alive || run.has_died())
     }
 
     /// Looks again. A run that has ended keeps its last card.
     pub fn refresh(&mut self, repo: &Repo) {
-        self.is_alive = repo.locks.is_held_exclusively(&lock_name(&self.card.id));
-        if let Some(card) = read(&self.path) {
-            self.card = card;
+        self.is_alive = repo.locks.is_held_exclusively(&lock_name(&self.status.id));
+        if let Some(status) = read(&self.path) {
+            self.status = status;
         }
     }
 
@@ -223,21 +225,21 @@ impl Listed {
         !self.is_alive && self.path.exists()
     }
 
-    pub fn ask_to_stop(&self) -> Result<()> {
+    pub fn request_stop(&self) -> Result<()> {
         let request = self.path.with_extension("stop");
         fs::write(&request, "").at("write", &request)
     }
 
     /// Removes what is left of a run that is no longer alive.
-    pub fn forget(&self, repo: &Repo) {
+    pub fn unregister(&self, repo: &Repo) {
         erase(&self.path);
         // Letting go of a lock deletes its file.
-        drop(repo.locks.try_exclusive(&lock_name(&self.card.id)));
+        drop(repo.locks.try_exclusive(&lock_name(&self.status.id)));
     }
 }
 
-fn read(path: &Path) -> Option<Card> {
+fn read(path: &Path) -> Option<RunStatus> {
     let file = os::open_regular(OpenOptions::new().read(true), path).ok()?;
-    let Stored { version, card } = serde_json::from_reader(BufReader::new(file)).ok()?;
-    (version == VERSION && path.file_name()? == &*format!("{}.json", card.id)).then_some(card)
+    let Stored { version, status } = serde_json::from_reader(BufReader::new(file)).ok()?;
+    (version == VERSION && path.file_name()? == &*format!("{}.json", status.id)).then_some(status)
 }

@@ -6,26 +6,26 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Caller;
-use super::options::Looping;
-use super::station::Station;
-use crate::agent::session::{SessionStore, Transfer};
+use super::options::LoopOptions;
+use super::station::ActiveSandbox;
+use crate::agent::session::{SessionStore, SessionTransfer};
 use crate::agent::{Agent, ContextWindow, Usage};
-use crate::cancel::{Cancel, Elapsed, Limit, timeout, unless_cancelled, with_grace};
-use crate::error::{Error, Kind, Result};
+use crate::cancel::{Cancel, Elapsed, Timeout, timeout, unless_cancelled, with_grace};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::{Level, Reporter};
 use crate::process::{Env, Host};
-use crate::events::{Reporter, Tone};
-use crate::sandbox::Tag;
+use crate::sandbox::FileSharing;
 
 /// How long a call that was stopped still waits for its session: from this machine, and from afar.
 const LOCAL_GRACE: Duration = Duration::from_secs(3);
 const REMOTE_GRACE: Duration = Duration::from_secs(10);
 
 /// Moving a session may take as long as the agent may be idle, and at least this long.
-const SHORTEST_LIMIT: Limit = Limit::seconds(10.0);
+const MIN_TIMEOUT: Timeout = Timeout::seconds(10.0);
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Iteration {
+pub struct IterationResult {
     pub session_id: Option<String>,
     pub session_file_path: Option<PathBuf>,
     pub usage: Option<Usage>,
@@ -36,12 +36,12 @@ pub struct Iteration {
 pub async fn check_resumable(
     caller: &Caller,
     agent: &Agent,
-    tag: Tag,
+    tag: FileSharing,
     dir: &Path,
-    looping: &Looping,
+    looping: &LoopOptions,
 ) -> Result<()> {
-    let Some(id) = &looping.resume else { return Ok(()) };
-    let limit = limit(looping.idle);
+    let Some(id) = &looping.resume_session else { return Ok(()) };
+    let limit = limit(looping.idle_timeout);
     let found = timeout(limit.duration(), find(caller, agent, tag, dir, id)).await;
     found.unwrap_or_else(|Elapsed| {
         Err(Error::plain(format!(
@@ -50,17 +50,23 @@ pub async fn check_resumable(
     })
 }
 
-fn limit(idle: Limit) -> Limit {
-    Limit { ms: idle.ms.max(SHORTEST_LIMIT.ms) }
+fn limit(idle: Timeout) -> Timeout {
+    Timeout { ms: idle.ms.max(MIN_TIMEOUT.ms) }
 }
 
-async fn find(caller: &Caller, agent: &Agent, tag: Tag, dir: &Path, id: &str) -> Result<()> {
+async fn find(
+    caller: &Caller,
+    agent: &Agent,
+    tag: FileSharing,
+    dir: &Path,
+    id: &str,
+) -> Result<()> {
     let Some(store) = &agent.sessions else {
         return Err(Error::plain(format!("{} does not support resumeSession", agent.name)));
     };
     let host = &caller.host;
     // On the host, the agent filed the session under whichever worktree it was in.
-    let detail = if tag == Tag::None {
+    let detail = if tag == FileSharing::Host {
         let lookup = store.find(host, id).await?;
         lookup.path.is_none().then(|| format!(" under {}", lookup.searched_root.display()))
     } else if store.exists(host, dir, id).await? || is_mounted(host, agent, id).await {
@@ -92,27 +98,27 @@ async fn is_mounted(host: &Host, agent: &Agent, id: &str) -> bool {
 }
 
 /// Carries sessions for one round. On the host there is nothing to copy.
-pub struct Courier<'a> {
+pub struct SessionSync<'a> {
     pub caller: &'a Caller,
     pub agent: &'a Agent,
-    pub tag: Tag,
+    pub tag: FileSharing,
     pub dir: &'a Path,
-    pub station: &'a Station,
+    pub station: &'a ActiveSandbox,
     pub env: &'a Env,
     pub report: &'a Reporter,
-    pub idle: Limit,
+    pub idle: Timeout,
 }
 
-impl Courier<'_> {
-    pub async fn bring(&self, id: &str, fork: bool) -> Result<()> {
+impl SessionSync<'_> {
+    pub async fn resume(&self, id: &str, fork: bool) -> Result<()> {
         let Some(store) = &self.agent.sessions else { return Ok(()) };
         let (host, limit) = (&self.caller.host, limit(self.idle));
         let bring = |cancel| async move {
-            let transfer = Transfer { fork, ..self.transfer(id, &cancel) };
-            if self.tag == Tag::None {
+            let transfer = SessionTransfer { fork, ..self.transfer(id, &cancel) };
+            if self.tag == FileSharing::Host {
                 return store.relocate(&transfer).await;
             }
-            self.report.status(Tone::Info, "Resuming session");
+            self.report.status(Level::Info, "Resuming session");
             let has_it = async {
                 is_mounted(host, self.agent, id).await
                     && !store.exists(host, self.dir, id).await.unwrap_or(true)
@@ -128,18 +134,18 @@ impl Courier<'_> {
                 Error::plain(format!("timed out after {limit}. Raise idleTimeoutSeconds."))
             })
         });
-        let kind = Kind::SessionCapture { session_id: id.into() };
-        brought.map_err(|error| error.during(kind, "Session resume failed"))
+        let kind = ErrorKind::SessionCapture { session_id: id.into() };
+        brought.map_err(|error| error.context(kind, "Session resume failed"))
     }
 
     /// Stores the iteration's session on the host, and prefers its figures to the stream's.
     /// Returns its text, if the agent keeps figures there. An abort leaves it a moment to finish.
-    pub async fn capture(&self, iteration: &mut Iteration) -> Result<Option<String>> {
+    pub async fn capture(&self, iteration: &mut IterationResult) -> Result<Option<String>> {
         let (Some(store), Some(id)) = (&self.agent.sessions, iteration.session_id.clone()) else {
             return Ok(None);
         };
         let (id, limit, filled) = (&id, limit(self.idle), &mut *iteration);
-        let grace = if self.tag == Tag::Isolated { REMOTE_GRACE } else { LOCAL_GRACE };
+        let grace = if self.tag == FileSharing::Synced { REMOTE_GRACE } else { LOCAL_GRACE };
         let fetch = |cancel| async move { self.fetch(&**store, id, filled, &cancel).await };
         let fetched = with_grace(&self.caller.cancel, grace, |cancel| async move {
             limit.run(&cancel, fetch).await
@@ -147,12 +153,12 @@ impl Courier<'_> {
         .await;
         if self.caller.cancel.is_cancelled() {
             // An abort rejects with the signal's own reason, so only the log can name the session.
-            let news = if self.tag == Tag::None || iteration.session_file_path.is_some() {
+            let news = if self.tag == FileSharing::Host || iteration.session_file_path.is_some() {
                 "can be continued with resumeSession"
             } else {
                 "was not captured"
             };
-            self.report.status(Tone::Info, &format!("Session {id} {news}"));
+            self.report.status(Level::Info, &format!("Session {id} {news}"));
             return Err(Error::aborted());
         }
         Ok(fetched?.unwrap_or_else(|| {
@@ -166,23 +172,23 @@ impl Courier<'_> {
         &self,
         store: &dyn SessionStore,
         id: &str,
-        iteration: &mut Iteration,
+        iteration: &mut IterationResult,
         cancel: &Cancel,
     ) -> Result<Option<String>> {
         let (host, driver) = (&self.caller.host, &self.agent.driver);
-        let session = if self.tag == Tag::None {
+        let session = if self.tag == FileSharing::Host {
             store.read_in_place(host, id)
         } else if self.agent.capture_sessions {
-            self.report.status(Tone::Info, "Capturing session");
+            self.report.status(Level::Info, "Capturing session");
             let captured = async {
                 store.capture(&self.transfer(id, cancel)).await?;
                 unless_cancelled(cancel, store.path(host, self.dir, id)).await?
             };
-            let kind = Kind::SessionCapture { session_id: id.into() };
-            match captured.await.map_err(|error| error.during(kind, "Session capture failed")) {
+            let kind = ErrorKind::SessionCapture { session_id: id.into() };
+            match captured.await.map_err(|error| error.context(kind, "Session capture failed")) {
                 Ok(path) => iteration.session_file_path = path,
                 // Scripts for 0.13.0, which didn't try there, must not start to fail.
-                Err(error) if self.tag == Tag::Isolated && !error.is_aborted() => {
+                Err(error) if self.tag == FileSharing::Synced && !error.is_aborted() => {
                     self.report.notice(&format!("{error}. It can't be resumed."));
                     return Ok(None);
                 }
@@ -193,14 +199,14 @@ impl Courier<'_> {
             return Ok(None);
         };
         // The figures are a nicety, and not worth failing a finished iteration for.
-        let session = if driver.reads_sessions() {
+        let session = if driver.has_session_stats() {
             unless_cancelled(cancel, session).await.flatten().ok().flatten()
         } else {
             None
         };
         if let Some(session) = &session
             && let Ok((usage, context_window)) =
-                unless_cancelled(cancel, driver.session_figures(session)).await.flatten()
+                unless_cancelled(cancel, driver.session_stats(session)).await.flatten()
         {
             iteration.usage = usage.or(iteration.usage);
             iteration.context_window = context_window.or(iteration.context_window);
@@ -208,11 +214,11 @@ impl Courier<'_> {
         Ok(session)
     }
 
-    fn transfer<'a>(&'a self, id: &'a str, cancel: &'a Cancel) -> Transfer<'a> {
-        Transfer {
+    fn transfer<'a>(&'a self, id: &'a str, cancel: &'a Cancel) -> SessionTransfer<'a> {
+        SessionTransfer {
             host: &self.caller.host,
             console: &*self.caller.console,
-            sandbox: &self.station.sandbox,
+            sandbox: &self.station.inner,
             host_cwd: self.dir,
             sandbox_cwd: &self.station.cwd,
             env: self.env,

@@ -1,15 +1,15 @@
 //! The steps of set-up that write files, and the record that tells those from an agent's work.
 
-use super::station::{HostHooks, Plan, Station};
-use super::workspace::{Workspace, copy_timed_out};
+use super::station::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use super::workspace::{WorkingTree, copy_timed_out};
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::process::{os, shell};
-use crate::git::{CopySource, copy_failed};
 use crate::events::Reporter;
-use crate::sandbox::{Exec, Tag, mounts};
+use crate::git::{CopySource, copy_failed};
+use crate::process::{os, shell};
+use crate::sandbox::{Exec, FileSharing, mounts};
 
-impl Workspace {
+impl WorkingTree {
     /// Runs `step`, which copies `copies`, and records what it wrote as set-up's.
     ///
     /// Whatever goes unrecorded counts as work, so failing to record fails nothing.
@@ -22,7 +22,7 @@ impl Workspace {
     ) -> Result<()> {
         let Some(worktree) = &self.worktree else { return step.await };
         // Someone else's agent may be writing at the same time.
-        let is_alone = || self.holds_branch || !worktree.is_branch_held();
+        let is_alone = || self.holds_branch || !worktree.is_branch_locked();
         let (was_alone, limit) = (is_alone(), self.site.timeouts.worktree_create);
         let Ok(Some(mut baseline)) = limit.run(cancel, |_| worktree.baseline()).await else {
             return step.await;
@@ -30,7 +30,7 @@ impl Workspace {
         worktree.save_overwritten(&mut baseline, copies, report).await?;
         let outcome = step.await;
         if was_alone && is_alone() {
-            limit.run(cancel, |_| worktree.record_set_up(baseline)).await.ok();
+            limit.run(cancel, |_| worktree.record_setup(baseline)).await.ok();
         }
         outcome
     }
@@ -53,26 +53,26 @@ impl Workspace {
     }
 }
 
-impl Station {
+impl ActiveSandbox {
     /// Makes the copies work in this sandbox, and runs the `onSandboxReady` hooks.
     pub async fn prepare(
         &self,
-        workspace: &Workspace,
-        plan: &Plan,
-        order: HostHooks,
+        workspace: &WorkingTree,
+        plan: &SandboxSpec,
+        order: HostHookOrder,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<()> {
-        let (hooks, seen_at) = (&plan.setup.hooks, &self.sandbox.info().workspace);
-        let is_isolated = plan.provider.tag == Tag::Isolated;
+        let (hooks, seen_at) = (&plan.setup.hooks, &self.inner.info().workspace);
+        let is_isolated = plan.provider.files == FileSharing::Synced;
         let sent = if is_isolated { &plan.setup.copy[..] } else { &[] };
-        let unreachable = match plan.provider.tag {
-            Tag::BindMount => self.unreachable_links(workspace, report, cancel).await?,
-            Tag::None | Tag::Isolated => Vec::new(),
+        let unreachable = match plan.provider.files {
+            FileSharing::Mounted => self.unreachable_links(workspace, report, cancel).await?,
+            FileSharing::Host | FileSharing::Synced => Vec::new(),
         };
         let unsuited = || {
             let copies = workspace.copies().into_iter();
-            copies.filter(|copies| !is_isolated && !copies.suit(seen_at))
+            copies.filter(|copies| !is_isolated && !copies.are_valid_at(seen_at))
         };
         let writes_inside = !hooks.sandbox_ready.is_empty() || !sent.is_empty();
         let writes_copies = !unreachable.is_empty() || unsuited().next().is_some();
@@ -84,12 +84,12 @@ impl Station {
                 workspace.copy_in(&unreachable, true, cancel).await?;
             }
             for copies in Vec::from_iter(unsuited()) {
-                copies.adapt_to(seen_at.clone()).await?;
+                copies.relocate_to(seen_at.clone()).await?;
             }
             self.run_hooks(hooks, order, cancel).await?;
             if is_isolated && writes_inside {
                 // Later, these files would arrive along with the agent's.
-                self.hand_back(workspace, report, cancel).await?;
+                self.sync_out(workspace, report, cancel).await?;
             }
             Ok(())
         };
@@ -99,7 +99,7 @@ impl Station {
     /// The entries of `copyToWorktree` that are links to something that the sandbox can't see.
     async fn unreachable_links(
         &self,
-        workspace: &Workspace,
+        workspace: &WorkingTree,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Vec<String>> {
@@ -114,7 +114,7 @@ impl Station {
                 format!("[ -L {path} ] && [ ! -e {path} ] && echo broken || echo fine\n")
             };
             let script = Exec::new(links.iter().map(test).collect::<String>());
-            let verdicts = self.sandbox.exec(script, cancel).await?.stdout;
+            let verdicts = self.inner.exec(script, cancel).await?.stdout;
             for (link, _) in links.iter().zip(verdicts.lines()).filter(|(_, it)| *it == "broken") {
                 if copies.sources().iter().any(|source| source.to == link.to) {
                     names.push(link.name.clone());
@@ -133,7 +133,7 @@ impl Station {
     /// Sends `paths` from the user's checkout to an isolated sandbox.
     pub(super) async fn send_copies(
         &self,
-        workspace: &Workspace,
+        workspace: &WorkingTree,
         paths: &[String],
         cancel: &Cancel,
     ) -> Result<()> {
@@ -141,18 +141,18 @@ impl Station {
         let mut sources = plan.outermost();
         let mut staging = None;
         if !plan.is_verbatim() {
-            let folder = staging.insert(workspace.site.host.private_folder()?).path();
-            plan.copy_into(folder, &self.sandbox.info().workspace, cancel).await?;
+            let folder = staging.insert(workspace.site.host.private_temp_dir()?).path();
+            plan.copy_into(folder, &self.inner.info().workspace, cancel).await?;
             sources.iter_mut().for_each(|source| source.from = folder.join(&source.to));
         }
         for source in &sources {
-            let sent = self.sandbox.copy_file_in(&source.from, &self.path_of(source), cancel).await;
+            let sent = self.inner.copy_file_in(&source.from, &self.path_of(source), cancel).await;
             sent.map_err(|error| copy_failed(&source.name, error))?;
         }
         Ok(())
     }
 
     fn path_of(&self, copy: &CopySource) -> String {
-        mounts::join(&self.sandbox.info().workspace, &os::linux_path(&copy.to))
+        mounts::join(&self.inner.info().workspace, &os::linux_path(&copy.to))
     }
 }

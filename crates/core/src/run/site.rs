@@ -3,55 +3,56 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::options::{Placement, Strategy, Timeouts};
+use super::options::{BranchStrategy, Timeouts, WorktreeOptions};
 use super::{Caller, roster};
 use crate::error::Result;
-use crate::process::Host;
-use crate::git::{Checkout, Head, Repo, Target, names}; use crate::state::{Lock};
 use crate::events::Reporter;
+use crate::git::{Checkout, Head, Repo, TargetBranch, names};
+use crate::process::Host;
+use crate::state::Lock;
 
 /// A repository, and a branch strategy applied to it.
 #[derive(Clone)]
-pub struct Site {
+pub struct BranchPlan {
     pub repo: Arc<Repo>,
     /// The current call's, which on a handle is later than the repository's.
     pub host: Arc<Host>,
     /// The user's checkout when the call began.
     pub origin: Head,
     /// Where merge-to-head lands.
-    pub target: Arc<Target>,
+    pub target: Arc<TargetBranch>,
     /// The branch that the agent works on.
     pub branch: String,
-    pub strategy: Strategy,
+    pub strategy: BranchStrategy,
     pub timeouts: Timeouts,
     pub follows_remote: bool,
     pub fills_submodules: bool,
 }
 
-impl Site {
+impl BranchPlan {
     pub async fn open(
         caller: &Caller,
         dir: PathBuf,
-        place: &Placement,
+        place: &WorktreeOptions,
         name: Option<&str>,
     ) -> Result<Self> {
         let repo = Repo::open(Arc::clone(&caller.host), dir, place.trust_drivers).await?;
         let origin = repo.reader(&repo.checkout)?.head().await?;
         let branch = match &place.strategy {
-            Strategy::Head => origin.name().to_owned(),
-            Strategy::MergeToHead => names::temporary_branch(&caller.host, name),
-            Strategy::Branch { branch, .. } => {
+            BranchStrategy::Head => origin.name().to_owned(),
+            BranchStrategy::MergeToHead => names::temporary_branch(&caller.host, name),
+            BranchStrategy::Branch { branch, .. } => {
                 names::check_branch(branch).map(|()| branch.clone())?
             }
         };
         // Files must not change under an agent that is at work on the branch.
         let is_busy = || {
-            let runs = roster::Listed::all(&repo);
-            runs.iter().any(|run| run.is_alive && run.card.branch == branch)
+            let runs = roster::RegisteredRun::all(&repo);
+            runs.iter().any(|run| run.is_alive && run.status.branch == branch)
         };
-        let follows_remote = matches!(place.strategy, Strategy::Branch { .. })
+        let follows_remote = matches!(place.strategy, BranchStrategy::Branch { .. })
             && (place.max_parallel.is_some() || !is_busy());
-        let target = Arc::new(Target::new(&repo, origin.clone()).await?);
+        let target = Arc::new(TargetBranch::new(&repo, origin.clone()).await?);
         Ok(Self {
             repo,
             host: Arc::clone(&caller.host),
@@ -75,13 +76,13 @@ impl Site {
     }
 
     pub fn merges(&self) -> bool {
-        self.strategy == Strategy::MergeToHead
+        self.strategy == BranchStrategy::MergeToHead
     }
 
     /// Claims the branch. The user's own checkout is never claimed.
-    pub fn hold(&self, holder: &str) -> Result<Option<Lock>> {
-        (self.strategy != Strategy::Head)
-            .then(|| self.repo.hold_branch(&self.branch, holder))
+    pub fn lock_branch(&self, holder: &str) -> Result<Option<Lock>> {
+        (self.strategy != BranchStrategy::Head)
+            .then(|| self.repo.lock_branch(&self.branch, holder))
             .transpose()
     }
 
@@ -103,7 +104,7 @@ impl Site {
         let branch = &self.branch;
         let dropped = async {
             let tip = self.repo.reader(&self.repo.checkout)?.tip(branch).await?;
-            let home = match tip.filter(|tip| self.target.is_settled(tip)) {
+            let home = match tip.filter(|tip| self.target.is_handled(tip)) {
                 Some(tip) => tip,
                 None => self.origin_tip().await?,
             };

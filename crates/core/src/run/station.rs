@@ -8,81 +8,83 @@ use futures_util::FutureExt;
 
 use super::hooks::exec_failed;
 use super::isolation;
-use super::options::{Hooks, Setup};
-use super::site::Site;
+use super::options::{Hooks, SetupOptions};
+use super::site::BranchPlan;
 use super::watch::Watch;
-use super::workspace::Workspace;
-use crate::cancel::{Cancel, Limit, all_or_none};
-use crate::error::{Error, Kind, Result};
-use crate::process::{Env, Scope};
-use crate::prompt::Prompt;
-use crate::git::{Lookout}; use crate::state::{Lock};
+use super::workspace::WorkingTree;
+use crate::cancel::{Cancel, Timeout, try_join_cancelling};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
+use crate::git::TamperGuard;
+use crate::process::{Env, ProcessScope};
+use crate::prompt::Prompt;
 use crate::sandbox::git_setup::GitSetup;
-use crate::workspace::sync::Mirror;
-use crate::sandbox::{Exec, Provider, Request, Sandbox, Tag, telling}; use crate::workspace::covers;
+use crate::sandbox::{Exec, FileSharing, LaunchRequest, Provider, Sandbox, forward_notices};
+use crate::state::Lock;
+use crate::workspace::covers;
+use crate::workspace::sync::SyncedWorkspace;
 
 /// What a container's first commands can exit with while it is still coming up.
 const NOT_READY_CODES: [i32; 2] = [126, 137];
 
 /// How host hooks relate to each other.
 #[derive(Clone, Copy, PartialEq)]
-pub enum HostHooks {
-    Together,
-    InOrder,
+pub enum HostHookOrder {
+    Concurrent,
+    Sequential,
 }
 
 /// How to start and prepare a sandbox.
-pub struct Plan {
+pub struct SandboxSpec {
     pub provider: Provider,
     pub env: Env,
-    pub setup: Setup,
+    pub setup: SetupOptions,
     pub interactive: bool,
 }
 
-impl Plan {
-    pub fn new(provider: Provider, env: Env, setup: Setup) -> Self {
+impl SandboxSpec {
+    pub fn new(provider: Provider, env: Env, setup: SetupOptions) -> Self {
         Self { provider, env, setup, interactive: false }
     }
 
     /// The paths for the worktree. An isolated sandbox is sent them directly instead.
     pub fn worktree_copies(&self) -> &[String] {
-        if self.provider.tag == Tag::Isolated { &[] } else { &self.setup.copy }
+        if self.provider.files == FileSharing::Synced { &[] } else { &self.setup.copy }
     }
 }
 
-pub struct Station {
-    pub sandbox: Arc<dyn Sandbox>,
+pub struct ActiveSandbox {
+    pub inner: Arc<dyn Sandbox>,
     /// Where commands run, inside.
     pub cwd: String,
     /// Its `copyToWorktree`, which may have bypassed the worktree.
     pub copied: Vec<String>,
-    site: Site,
+    site: BranchPlan,
     host_dir: PathBuf,
     /// What host hooks left running.
-    scope: OnceLock<Scope>,
-    mirror: Option<Mirror>,
+    scope: OnceLock<ProcessScope>,
+    mirror: Option<SyncedWorkspace>,
     watch: Option<Watch>,
     /// Tells `sandcastle clean` that the sandbox has an owner.
     _lease: Option<Lock>,
 }
 
-impl Station {
+impl ActiveSandbox {
     pub async fn start(
-        workspace: &Workspace,
-        plan: &Plan,
+        workspace: &WorkingTree,
+        plan: &SandboxSpec,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Self> {
         let (repo, provider) = (&workspace.site.repo, &plan.provider);
-        let git = GitSetup::new(repo, workspace.checkout(), provider.tag).await?;
+        let git = GitSetup::new(repo, workspace.checkout(), provider.files).await?;
         let (mut mounts, mut lookout) = (Vec::new(), None);
-        if provider.tag == Tag::BindMount {
-            let posted = lookout.insert(Lookout::post(repo, workspace.checkout()).await?);
+        if provider.files == FileSharing::Mounted {
+            let posted = lookout.insert(TamperGuard::new(repo, workspace.checkout()).await?);
             mounts = covers::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
         }
         let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
-        let request = Request {
+        let request = LaunchRequest {
             repo: Some(Arc::clone(repo)),
             notices,
             host: Arc::clone(&workspace.site.host),
@@ -93,33 +95,36 @@ impl Station {
             git: Some(git.clone()),
             interactive: plan.interactive,
         };
-        let lease = match provider.tag {
-            Tag::None => None,
+        let lease = match provider.files {
+            FileSharing::Host => None,
             _ => Some(repo.lease_sandbox(&provider.name, workspace.root(), cancel).await?),
         };
         let launch = |cancel| async move { provider.launcher.launch(request, &cancel).await };
-        let what = match provider.tag {
-            Tag::Isolated => format!("Isolated provider '{}' setup failed", provider.name),
-            Tag::None | Tag::BindMount => format!("Provider '{}' create failed", provider.name),
+        let what = match provider.files {
+            FileSharing::Synced => format!("Isolated provider '{}' setup failed", provider.name),
+            FileSharing::Host | FileSharing::Mounted => {
+                format!("Provider '{}' create failed", provider.name)
+            }
         };
-        let limit = provider.launcher.start_limit();
-        let launched = telling(noticed, |it| report.notice(it), limit.run(cancel, launch)).await;
+        let limit = provider.launcher.start_timeout();
+        let launched =
+            forward_notices(noticed, |it| report.notice(it), limit.run(cancel, launch)).await;
         let launched = launched.map_err(|error| match *error.kind {
-            Kind::ContainerStartTimeout { .. } => error,
-            _ => error.during(Kind::SandboxStart, what),
+            ErrorKind::ContainerStartTimeout { .. } => error,
+            _ => error.context(ErrorKind::SandboxStart, what),
         })?;
         let sandbox = launched.ok_or_else(|| {
             let message = format!(
                 "Sandbox container start timed out after {limit} (provider '{}')",
                 provider.name
             );
-            Error::new(Kind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
+            Error::new(ErrorKind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
         })?;
 
         let mut cwd = sandbox.info().workspace.clone();
         cwd.extend(repo.prefix.iter().map(|folder| format!("/{}", folder.to_string_lossy())));
         let mut station = Self {
-            sandbox,
+            inner: sandbox,
             cwd,
             copied: plan.setup.copy.clone(),
             site: workspace.site.clone(),
@@ -130,7 +135,7 @@ impl Station {
             watch: lookout.map(|lookout| Watch::keep(&repo.host, lookout)),
         };
         let ready = async {
-            if provider.tag == Tag::Isolated {
+            if provider.files == FileSharing::Synced {
                 station.mirror =
                     Some(isolation::fill(&station, workspace, &plan.setup, report, cancel).await?);
             }
@@ -145,9 +150,9 @@ impl Station {
 
     /// Makes the worktree fit for the host's git: brings an isolated sandbox's work into it, or
     /// takes out what a sandbox that has it mounted has planted.
-    pub async fn hand_back(
+    pub async fn sync_out(
         &self,
-        workspace: &Workspace,
+        workspace: &WorkingTree,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<()> {
@@ -161,34 +166,34 @@ impl Station {
     }
 
     /// Gives an isolated sandbox what the host has changed since, and the commit `also`.
-    pub async fn hand_over(
+    pub async fn sync_in(
         &self,
-        workspace: &Workspace,
+        workspace: &WorkingTree,
         also: Option<&str>,
         cancel: &Cancel,
     ) -> Result<()> {
         let Some(mirror) = &self.mirror else { return Ok(()) };
         let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
-        let sent = mirror.sync_on(host, worktree, also, &*self.sandbox, cancel).await;
-        sent.map_err(|error| error.during(Kind::Sync, "Could not update the sandbox's files"))
+        let sent = mirror.sync_on(host, worktree, also, &*self.inner, cancel).await;
+        sent.map_err(|error| error.context(ErrorKind::Sync, "Could not update the sandbox's files"))
     }
 
     /// Gives an isolated sandbox the branches and tags that `prompt` names, if it may lack them.
-    pub async fn share(
+    pub async fn sync_refs(
         &self,
-        workspace: &Workspace,
+        workspace: &WorkingTree,
         prompt: &Prompt,
         cancel: &Cancel,
     ) -> Result<()> {
         let Some(mirror) = &self.mirror else { return Ok(()) };
         let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
         let is_named = |name: &str| prompt.mentions(name);
-        let sent = mirror.share(host, worktree, is_named, &*self.sandbox, cancel).await;
-        sent.map_err(|error| error.during(Kind::Sync, "Could not send the prompt's branches"))
+        let sent = mirror.share(host, worktree, is_named, &*self.inner, cancel).await;
+        sent.map_err(|error| error.context(ErrorKind::Sync, "Could not send the prompt's branches"))
     }
 
-    async fn set_up_git(&self, git: &GitSetup, limit: Limit, cancel: &Cancel) -> Result<()> {
-        let info = self.sandbox.info();
+    async fn set_up_git(&self, git: &GitSetup, limit: Timeout, cancel: &Cancel) -> Result<()> {
+        let info = self.inner.info();
         if info.git_is_set_up {
             return Ok(());
         }
@@ -197,7 +202,7 @@ impl Station {
         loop {
             let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(&command) };
             let ran = limit
-                .run(cancel, |cancel| async move { self.sandbox.exec(exec, &cancel).await })
+                .run(cancel, |cancel| async move { self.inner.exec(exec, &cancel).await })
                 .await;
             let Some(output) = ran.map_err(|error| exec_failed(error, &command))? else {
                 let message = format!(
@@ -205,7 +210,7 @@ impl Station {
                      Raise timeouts.gitSetupMs."
                 );
                 return Err(Error::new(
-                    Kind::GitSetupTimeout { timeout_ms: limit.ms, command },
+                    ErrorKind::GitSetupTimeout { timeout_ms: limit.ms, command },
                     message,
                 ));
             };
@@ -215,7 +220,7 @@ impl Station {
                 code => {
                     let headline =
                         format!("Command failed (exit {code}): setting up git in the sandbox");
-                    let kind = Kind::Exec { command, exit_code: Some(code) };
+                    let kind = ErrorKind::Exec { command, exit_code: Some(code) };
                     return Err(Error::new(kind, tail::with_output(&headline, &output)));
                 }
             }
@@ -224,12 +229,17 @@ impl Station {
     }
 
     /// Runs the `onSandboxReady` hooks of both sides, side by side.
-    pub async fn run_hooks(&self, hooks: &Hooks, order: HostHooks, cancel: &Cancel) -> Result<()> {
+    pub async fn run_hooks(
+        &self,
+        hooks: &Hooks,
+        order: HostHookOrder,
+        cancel: &Cancel,
+    ) -> Result<()> {
         let siblings = &cancel.child_token();
-        let lane_length = if order == HostHooks::InOrder { usize::MAX } else { 1 };
+        let lane_length = if order == HostHookOrder::Sequential { usize::MAX } else { 1 };
         let mut lanes = Vec::new();
         for lane in hooks.host_ready.chunks(lane_length) {
-            let scope = self.scope.get_or_init(|| Scope::new(&self.site.host));
+            let scope = self.scope.get_or_init(|| ProcessScope::new(&self.site.host));
             let in_turn = async move {
                 for hook in lane {
                     hook.run_on_host(&self.site.host, &self.host_dir, scope, siblings).await?;
@@ -239,9 +249,9 @@ impl Station {
             lanes.push(in_turn.boxed());
         }
         for hook in &hooks.sandbox_ready {
-            lanes.push(hook.run_in(&*self.sandbox, &self.cwd, siblings).boxed());
+            lanes.push(hook.run_in(&*self.inner, &self.cwd, siblings).boxed());
         }
-        let ran = all_or_none(siblings, lanes).await;
+        let ran = try_join_cancelling(siblings, lanes).await;
         if !hooks.host_ready.is_empty() {
             self.site.repo.approve_settings().await?;
         }
@@ -255,7 +265,7 @@ impl Station {
                 scope.close().await;
             }
         };
-        if let (Err(error), ()) = tokio::join!(self.sandbox.close(), host_side) {
+        if let (Err(error), ()) = tokio::join!(self.inner.close(), host_side) {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }
         if let Some(watch) = &self.watch {

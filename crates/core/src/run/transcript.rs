@@ -1,7 +1,7 @@
 //! What an agent has said in one turn, and whether that amounts to being done.
 
 use super::completion::SignalSearch;
-use crate::agent::{ContextWindow, Event, Usage};
+use crate::agent::{AgentEvent, ContextWindow, Usage};
 use crate::process::Output;
 use crate::secrets;
 
@@ -19,7 +19,7 @@ pub struct Transcript<'a> {
     /// The latest report, and the sum of all.
     pub usage: Option<Usage>,
     pub total_usage: Option<Usage>,
-    pub has_acted: bool,
+    pub has_called_tool: bool,
     pub context_window: Option<ContextWindow>,
 }
 
@@ -35,30 +35,32 @@ impl<'a> Transcript<'a> {
             session_id: None,
             usage: None,
             total_usage: None,
-            has_acted: false,
+            has_called_tool: false,
             context_window: None,
         }
     }
 
-    pub fn record(&mut self, event: &Event) {
+    pub fn record(&mut self, event: &AgentEvent) {
         match event {
-            Event::Text { text } => return self.add_text(text),
-            Event::ToolCall { .. } => {
-                self.has_acted = true;
+            AgentEvent::Text { text } => return self.add_text(text),
+            AgentEvent::ToolCall { .. } => {
+                self.has_called_tool = true;
                 self.in_text.note_tool_call();
             }
-            Event::Result { result, recovered } => {
+            AgentEvent::Result { result, recovered } => {
                 self.error.take_if(|_| *recovered);
                 self.in_result = self.signals.iter().any(|signal| result.contains(signal));
                 self.result.clone_from(result);
             }
-            Event::SessionId { session_id } => self.session_id = Some(session_id.clone()),
-            Event::Usage { usage } => {
+            AgentEvent::SessionId { session_id } => self.session_id = Some(session_id.clone()),
+            AgentEvent::Usage { usage } => {
                 self.usage = Some(*usage);
                 self.total_usage = Some(self.total_usage.map_or(*usage, |total| total + *usage));
             }
-            Event::ContextWindow { context_window } => self.context_window = Some(*context_window),
-            Event::Error { message } => self.error = Some(message.clone()),
+            AgentEvent::ContextWindow { context_window } => {
+                self.context_window = Some(*context_window)
+            }
+            AgentEvent::Error { message } => self.error = Some(message.clone()),
         }
         // Text that follows anything else is a new message.
         self.end_line();
@@ -90,7 +92,7 @@ impl<'a> Transcript<'a> {
     }
 
     /// Why an agent that failed did so, in its own words.
-    pub fn complaint(&self) -> &str {
+    pub fn error_message(&self) -> &str {
         self.error
             .as_deref()
             .map(str::trim)
@@ -101,9 +103,9 @@ impl<'a> Transcript<'a> {
     /// Its complaint and its stderr, or with neither, the last that it printed.
     pub fn failure_detail(&self, output: &Output) -> String {
         let [stdout, stderr] =
-            [&output.stdout, &output.stderr].map(|it| secrets::known().hide_in_tail(it));
+            [&output.stdout, &output.stderr].map(|it| secrets::redactor().redact_tail(it));
         let lines: Vec<_> = stdout.lines().filter(|line| !line.trim().is_empty()).collect();
-        match (stderr.trim(), &*secrets::hide(self.complaint())) {
+        match (stderr.trim(), &*secrets::redact(self.error_message())) {
             ("", "") => lines[lines.len().saturating_sub(20)..].join("\n"),
             (stderr, complaint) if stderr.contains(complaint) => stderr.into(),
             (stderr, complaint) => format!("{stderr}\n{complaint}").trim().into(),
@@ -118,11 +120,11 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    fn text(text: &str) -> Event {
-        Event::Text { text: text.into() }
+    fn text(text: &str) -> AgentEvent {
+        AgentEvent::Text { text: text.into() }
     }
 
-    fn signalled(events: &[Event]) -> bool {
+    fn signalled(events: &[AgentEvent]) -> bool {
         let signals = ["DONE".to_owned()];
         let mut transcript = Transcript::new(&signals);
         events.iter().for_each(|event| transcript.record(event));
@@ -133,7 +135,7 @@ mod tests {
 
     #[test]
     fn in_text_a_signal_counts_unless_it_is_only_mentioned() {
-        let tool = Event::ToolCall { name: "Bash".into(), args: String::new() };
+        let tool = AgentEvent::ToolCall { name: "Bash".into(), args: String::new() };
         assert!(signalled(&[text("Testing."), tool.clone(), text("DONE"), tool, text("Bye")]));
         assert!(!signalled(&[text("I will say DONE\n")]));
         assert!(!signalled(&[text("DONE"), text(" is what I will say")]));
@@ -141,7 +143,7 @@ mod tests {
 
     #[test]
     fn in_a_result_it_counts_anywhere_until_a_later_result() {
-        let result = |result: &str| Event::result(result.into());
+        let result = |result: &str| AgentEvent::result(result.into());
         assert!(signalled(&[result("all DONE")]));
         assert!(!signalled(&[result("all DONE"), result("one more thing")]));
     }
@@ -149,7 +151,7 @@ mod tests {
     #[test]
     fn noise_on_stderr_does_not_hide_the_agents_error() {
         let mut transcript = Transcript::new(&[]);
-        transcript.record(&Event::Error { message: "quota".into() });
+        transcript.record(&AgentEvent::Error { message: "quota".into() });
         let detail = |stderr: &str| {
             transcript.failure_detail(&Output { stderr: stderr.into(), ..Output::default() })
         };

@@ -8,54 +8,54 @@ use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
 use super::hooks::exec_failed;
-use super::options::Looping;
-use super::relay::Relay;
+use super::options::LoopOptions;
+use super::relay::EventBuffer;
 use super::roster::Presence;
 use super::transcript::Transcript;
-use super::venue::Round;
-use super::worker::Worker;
-use crate::agent::meter::{Meter, Spend, Trouble};
-use crate::agent::{Agent, Ask, Event, PrintCommand, trouble};
-use crate::cancel::{Cancel, Limit, sleep, unless_cancelled};
-use crate::error::{Error, Kind, Result};
+use super::venue::Iteration;
+use super::worker::AgentRunner;
+use crate::agent::meter::{FailureCause, Meter, Spend};
+use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, trouble};
+use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::{Level, Reporter, plural};
 use crate::process::{Output, line_channel};
-use crate::events::{Reporter, Tone, plural};
 use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct Turn<'a> {
     agent: &'a Agent,
-    looping: &'a Looping,
+    looping: &'a LoopOptions,
     report: &'a Reporter,
     presence: &'a Presence,
-    relay: Relay<'a>,
+    relay: EventBuffer<'a>,
     pub transcript: Transcript<'a>,
     /// What the agent's own words say, if it failed.
-    worded: Option<Trouble>,
+    worded: Option<FailureCause>,
     meter: Box<dyn Meter>,
     spent_before: Spend,
 }
 
-enum Heard {
-    Everything,
+enum StreamOutcome {
+    Ended,
     /// It said that it was done, and then neither spoke nor exited.
     Hanging,
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(worker: &Worker<'a>) -> Self {
-        let Worker { agent, looping, report, presence, .. } = *worker;
+    pub fn new(worker: &AgentRunner<'a>) -> Self {
+        let AgentRunner { agent, looping, report, presence, .. } = *worker;
         Self {
             agent,
             looping,
             report,
             presence,
-            relay: Relay::new(report, &looping.logging, worker.tally.iteration),
-            transcript: Transcript::new(&looping.signals),
+            relay: EventBuffer::new(report, &looping.logging, worker.totals.iteration),
+            transcript: Transcript::new(&looping.completion_signals),
             worded: None,
             meter: agent.meter(),
-            spent_before: worker.tally.spent,
+            spent_before: worker.totals.spent,
         }
     }
 
@@ -67,28 +67,36 @@ impl<'a> Turn<'a> {
     }
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
-    pub async fn take(&mut self, round: &Round, ask: &Ask, cancel: &Cancel) -> Result<String> {
-        let built =
-            within_idle(self.looping.idle, self.report, self.agent.driver.print_command(ask));
+    pub async fn run(
+        &mut self,
+        round: &Iteration,
+        request: &AgentRequest,
+        cancel: &Cancel,
+    ) -> Result<String> {
+        let built = within_idle(
+            self.looping.idle_timeout,
+            self.report,
+            self.agent.driver.print_command(request),
+        );
         let PrintCommand { command, stdin } = unless_cancelled(cancel, built).await??;
         let (sender, lines) = line_channel();
         let exec = Exec {
-            cwd: Some(round.station.cwd.clone()),
+            cwd: Some(round.sandbox.cwd.clone()),
             stdin: stdin.map(Into::into),
             env: round.agent_env.clone(),
             lines: Some(sender),
             ..Exec::new(&command)
         };
         let stop = cancel.child_token();
-        self.report.status(Tone::Success, "Agent started");
+        self.report.status(Level::Success, "Agent started");
         let listen = async {
-            let heard = unless_cancelled(cancel, self.listen(lines)).await.flatten();
-            if !matches!(heard, Ok(Heard::Everything)) {
+            let outcome = unless_cancelled(cancel, self.listen(lines)).await.flatten();
+            if !matches!(outcome, Ok(StreamOutcome::Ended)) {
                 stop.cancel();
             }
-            heard
+            outcome
         };
-        let (exited, heard) = tokio::join!(round.station.sandbox.exec(exec, &stop), listen);
+        let (exited, outcome) = tokio::join!(round.sandbox.inner.exec(exec, &stop), listen);
         // The log gets the last words even after an abort, which doesn't wait for the observer.
         tokio::select! {
             biased;
@@ -96,24 +104,24 @@ impl<'a> Turn<'a> {
             () = cancel.cancelled() => {}
         }
 
-        let fallback = match heard? {
-            Heard::Hanging => {
+        let fallback = match outcome? {
+            StreamOutcome::Hanging => {
                 let warning = "The completion signal was seen but the agent process is hanging, \
                                so it was stopped";
-                self.report.status(Tone::Warning, warning);
+                self.report.status(Level::Warning, warning);
                 self.transcript.text.clone()
             }
-            Heard::Everything => {
-                self.judge(exited.map_err(|error| exec_failed(error, &command))?)?
+            StreamOutcome::Ended => {
+                self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
             }
         };
-        self.report.status(Tone::Info, "Agent stopped");
+        self.report.status(Level::Info, "Agent stopped");
         let result = &self.transcript.result;
         Ok(if result.is_empty() { fallback } else { result.clone() })
     }
 
     /// Stdout, unless the agent failed.
-    fn judge(&mut self, output: Output) -> Result<String> {
+    fn check_exit(&mut self, output: Output) -> Result<String> {
         let (name, said) = (&self.agent.name, &self.transcript);
         let detail = said.failure_detail(&output);
         let mut message = match (output.exit_code, &said.error) {
@@ -124,13 +132,13 @@ impl<'a> Turn<'a> {
         if let Some(advice) = trouble::advice(&message) {
             message = format!("{}\n{advice}", message.trim_end());
         }
-        let rest = if said.complaint().is_empty() { &detail } else { &output.stderr };
-        self.worded = Some(trouble::diagnose(said.complaint(), rest, Utc::now()));
-        Err(Error::new(Kind::Agent, message))
+        let rest = if said.error_message().is_empty() { &detail } else { &output.stderr };
+        self.worded = Some(trouble::classify(said.error_message(), rest, Utc::now()));
+        Err(Error::new(ErrorKind::Agent, message))
     }
 
     /// Takes in what the agent's session adds to its stream, and gives the turn's final outcome.
-    pub fn settle(&mut self, output: Result<String>, session: Option<&str>) -> Result<String> {
+    pub fn finish(&mut self, output: Result<String>, session: Option<&str>) -> Result<String> {
         if let Some(session) = session {
             self.meter.read_session(session);
         }
@@ -146,18 +154,19 @@ impl<'a> Turn<'a> {
     }
 
     /// Why the agent itself failed, if it did.
-    pub fn trouble(&self) -> Option<Trouble> {
+    pub fn trouble(&self) -> Option<FailureCause> {
         let worded = self.worded?;
-        Some(match self.meter.trouble() {
+        Some(match self.meter.failure_cause() {
             Some(told) if told.reason == worded.reason => {
-                Trouble { resets_at: told.resets_at.or(worded.resets_at), ..told }
+                FailureCause { resets_at: told.resets_at.or(worded.resets_at), ..told }
             }
             told => told.unwrap_or(worded),
         })
     }
 
-    async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<Heard> {
-        let Looping { idle, grace, budget, .. } = *self.looping;
+    async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<StreamOutcome> {
+        let LoopOptions { idle_timeout: idle, completion_timeout: grace, budget, .. } =
+            *self.looping;
         let (mut silence, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
         let mut silent_minutes = 0;
         loop {
@@ -165,7 +174,7 @@ impl<'a> Turn<'a> {
             tokio::select! {
                 biased;
                 batch = lines.recv() => {
-                    let Some(batch) = batch else { return Ok(Heard::Everything) };
+                    let Some(batch) = batch else { return Ok(StreamOutcome::Ended) };
                     self.read(batch).await?;
                     // A CLI that is stopping by itself is left to finish writing its session.
                     if budget.is_set() && self.meter.is_live() && !self.meter.has_hit_budget() {
@@ -177,15 +186,15 @@ impl<'a> Turn<'a> {
                     minute.set(sleep(MINUTE));
                     silent_minutes = 0;
                 }
-                () = self.relay.rested() => self.relay.flush().await,
+                () = self.relay.flush_due() => self.relay.flush().await,
                 () = &mut silence => {
-                    return if is_done { Ok(Heard::Hanging) } else { Err(idle_timeout(idle)) };
+                    return if is_done { Ok(StreamOutcome::Hanging) } else { Err(idle_timeout(idle)) };
                 }
                 () = &mut minute, if !is_done => {
                     minute.set(sleep(MINUTE));
                     silent_minutes += 1;
                     let silence = plural(silent_minutes, "minute");
-                    self.report.status(Tone::Warning, &format!("Agent idle for {silence}"));
+                    self.report.status(Level::Warning, &format!("Agent idle for {silence}"));
                 }
             }
         }
@@ -194,16 +203,16 @@ impl<'a> Turn<'a> {
     async fn read(&mut self, lines: Vec<String>) -> Result<()> {
         self.presence.touch();
         let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter);
-        let parsed = within_idle(self.looping.idle, self.report, parsed).await?;
+        let parsed = within_idle(self.looping.idle_timeout, self.report, parsed).await?;
         for (line, events) in lines.into_iter().zip(parsed) {
             // A parser that passes each line on as text has only dropped its line feed.
-            let is_whole_line = matches!(&events[..], [Event::Text { text }] if *text == line);
+            let is_whole_line = matches!(&events[..], [AgentEvent::Text { text }] if *text == line);
             self.relay.raw(line, &events);
             for event in events {
                 self.transcript.record(&event);
                 match event {
-                    Event::Text { text } => self.relay.text(text),
-                    Event::ToolCall { name, args } => self.relay.tool_call(name, args),
+                    AgentEvent::Text { text } => self.relay.text(text),
+                    AgentEvent::ToolCall { name, args } => self.relay.tool_call(name, args),
                     _ => {}
                 }
             }
@@ -218,14 +227,14 @@ impl<'a> Turn<'a> {
 
 /// Waits for a method of the agent's, which in JavaScript may never settle.
 async fn within_idle<T>(
-    idle: Limit,
+    idle: Timeout,
     report: &Reporter,
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let expired = async {
         sleep(idle.duration()).await;
         // A script that only kept its event loop busy gets to answer first.
-        report.ping().await;
+        report.wait_for_event_loop().await;
         sleep(Duration::from_millis(250)).await;
     };
     tokio::select! {
@@ -235,11 +244,11 @@ async fn within_idle<T>(
     }
 }
 
-fn idle_timeout(limit: Limit) -> Error {
+fn idle_timeout(limit: Timeout) -> Error {
     let message = format!(
         "Agent idle for {} seconds — no output received. \
          Raise idleTimeoutSeconds if it needs longer.",
         limit.ms / 1000.0
     );
-    Error::new(Kind::AgentIdleTimeout { timeout_ms: limit.ms }, message)
+    Error::new(ErrorKind::AgentIdleTimeout { timeout_ms: limit.ms }, message)
 }

@@ -12,45 +12,45 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::brief::Briefing;
-use super::landing::{CaughtUp, Fate};
-use super::options::Strategy;
-use super::roster::{Card, Phase, Presence};
-use super::site::Site;
-use super::station::{HostHooks, Plan, Station};
-use super::workspace::{Kept, PRESERVED, Workspace};
+use super::brief::LoadedPrompt;
+use super::landing::{MergeAction, TargetMerges};
+use super::options::BranchStrategy;
+use super::roster::{Phase, Presence, RunStatus};
+use super::site::BranchPlan;
+use super::station::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use super::workspace::{KeptWorktree, PRESERVED, WorkingTree};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
+use crate::events::Reporter;
 use crate::process::Env;
 use crate::prompt::Prompt;
-use crate::state::{Lock};
-use crate::events::Reporter;
 use crate::secrets;
+use crate::state::Lock;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Tenure {
+enum Reuse {
     Fresh,
     InWorktree,
     InSandbox,
 }
 
-pub struct Venue {
-    pub site: Site,
-    pub plan: Plan,
-    tenure: Tenure,
+pub struct RunScope {
+    pub site: BranchPlan,
+    pub plan: SandboxSpec,
+    tenure: Reuse,
     /// The agent's own variables, if the sandbox was started without them.
     agent_env: Env,
     max_parallel: Option<u32>,
     locks: Vec<Lock>,
-    workspace: Option<Workspace>,
-    station: Option<Arc<Station>>,
+    workspace: Option<WorkingTree>,
+    station: Option<Arc<ActiveSandbox>>,
     commits: Vec<String>,
-    kept: Option<Kept>,
+    kept: Option<KeptWorktree>,
 }
 
-/// One use of the agent, between [`Venue::begin`] and [`Venue::end`].
-pub struct Round {
-    pub station: Arc<Station>,
+/// One use of the agent, between [`RunScope::begin`] and [`RunScope::end`].
+pub struct Iteration {
+    pub sandbox: Arc<ActiveSandbox>,
     pub agent_env: Env,
     /// Read after the hooks, so that their commits are not the agent's.
     pub base: String,
@@ -65,18 +65,18 @@ pub struct Commit {
 /// What a call leaves behind, whether or not it succeeded.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Harvest {
+pub struct GitOutcome {
     pub commits: Vec<Commit>,
     pub branch: String,
     pub preserved_worktree_path: Option<PathBuf>,
 }
 
-impl Venue {
-    pub fn fresh(site: Site, plan: Plan, max_parallel: Option<u32>) -> Self {
+impl RunScope {
+    pub fn fresh(site: BranchPlan, plan: SandboxSpec, max_parallel: Option<u32>) -> Self {
         Self {
             site,
             plan,
-            tenure: Tenure::Fresh,
+            tenure: Reuse::Fresh,
             agent_env: Env::new(),
             max_parallel,
             locks: Vec::new(),
@@ -87,35 +87,35 @@ impl Venue {
         }
     }
 
-    pub async fn in_worktree(mut workspace: Workspace, plan: Plan) -> Result<Self> {
+    pub async fn in_worktree(mut workspace: WorkingTree, plan: SandboxSpec) -> Result<Self> {
         workspace.site = workspace.site.revisit().await?;
         let fresh = Self::fresh(workspace.site.clone(), plan, None);
-        Ok(Self { tenure: Tenure::InWorktree, workspace: Some(workspace), ..fresh })
+        Ok(Self { tenure: Reuse::InWorktree, workspace: Some(workspace), ..fresh })
     }
 
     pub async fn in_sandbox(
-        workspace: Workspace,
-        station: Arc<Station>,
-        plan: Plan,
+        workspace: WorkingTree,
+        station: Arc<ActiveSandbox>,
+        plan: SandboxSpec,
         agent_env: Env,
     ) -> Result<Self> {
         let venue = Self::in_worktree(workspace, plan).await?;
-        Ok(Self { tenure: Tenure::InSandbox, station: Some(station), agent_env, ..venue })
+        Ok(Self { tenure: Reuse::InSandbox, station: Some(station), agent_env, ..venue })
     }
 
     /// Whether each round has a new sandbox.
     pub fn is_fresh(&self) -> bool {
-        self.tenure == Tenure::Fresh
+        self.tenure == Reuse::Fresh
     }
 
     /// Lists the call among the repository's live runs.
-    pub fn announce(&self, briefing: &Briefing, cancel: &Cancel) -> Presence {
-        let card = Card {
-            name: briefing.name.as_deref().map(|name| secrets::hide(name).into_owned()),
+    pub fn announce(&self, briefing: &LoadedPrompt, cancel: &Cancel) -> Presence {
+        let card = RunStatus {
+            name: briefing.name.as_deref().map(|name| secrets::redact(name).into_owned()),
             agent: briefing.agent.name.clone(),
             branch: self.site.branch.clone(),
             sandbox: self.plan.provider.name.clone(),
-            ..Card::default()
+            ..RunStatus::default()
         };
         Presence::announce(&self.site.repo, card, cancel)
     }
@@ -126,8 +126,8 @@ impl Venue {
             self.locks.push(self.site.repo.locks.slot(count, cancel).await?);
         }
         // An open sandbox already holds it.
-        if self.tenure != Tenure::InSandbox {
-            self.locks.extend(self.site.hold(&format!("the agent '{holder}'"))?);
+        if self.tenure != Reuse::InSandbox {
+            self.locks.extend(self.site.lock_branch(&format!("the agent '{holder}'"))?);
         }
         Ok(())
     }
@@ -137,21 +137,21 @@ impl Venue {
         report: &Reporter,
         presence: &Presence,
         cancel: &Cancel,
-    ) -> Result<Round> {
+    ) -> Result<Iteration> {
         cancel::check(cancel)?;
         presence.enter(Phase::Starting);
         let workspace = match &mut self.workspace {
             Some(workspace) => workspace,
             empty => {
                 let workspace =
-                    empty.insert(Workspace::open(&self.site, true, report, cancel).await?);
+                    empty.insert(WorkingTree::open(&self.site, true, report, cancel).await?);
                 // One trip to the remote is enough for a run.
                 self.site.follows_remote = false;
                 workspace.mention_at_exit();
                 let hooks = &self.plan.setup.hooks.worktree_ready;
                 // A worktree kept from the last round has its copies, perhaps edited.
                 let copies = if self.kept.is_some() { &[] } else { self.plan.worktree_copies() };
-                workspace.furnish(copies, hooks, report, cancel).await?;
+                workspace.prepare(copies, hooks, report, cancel).await?;
                 workspace
             }
         };
@@ -159,10 +159,13 @@ impl Venue {
         let set_up = async {
             let station = match &mut self.station {
                 Some(station) => station,
-                empty => empty
-                    .insert(Arc::new(Station::start(workspace, &self.plan, report, cancel).await?)),
+                empty => empty.insert(Arc::new(
+                    ActiveSandbox::start(workspace, &self.plan, report, cancel).await?,
+                )),
             };
-            station.prepare(workspace, &self.plan, HostHooks::Together, report, cancel).await?;
+            station
+                .prepare(workspace, &self.plan, HostHookOrder::Concurrent, report, cancel)
+                .await?;
             Ok(Arc::clone(station))
         };
         let commands = |_: &_| {
@@ -173,46 +176,51 @@ impl Venue {
         presence.update(|card| {
             card.phase = Phase::Working;
             card.worktree = Some(workspace.root().into());
-            card.sandbox_id.clone_from(&station.sandbox.info().id);
+            card.sandbox_id.clone_from(&station.inner.info().id);
         });
         let (base, started) = (workspace.tip().await?, SystemTime::now());
-        Ok(Round { station, agent_env: self.agent_env.clone(), base, started })
+        Ok(Iteration { sandbox: station, agent_env: self.agent_env.clone(), base, started })
     }
 
     /// The files of the round in progress.
-    pub fn workspace(&self) -> Result<&Workspace> {
+    pub fn workspace(&self) -> Result<&WorkingTree> {
         self.workspace.as_ref().ok_or_else(|| Error::plain("no round is in progress"))
     }
 
-    pub async fn hand_back(&self, round: &Round, report: &Reporter, cancel: &Cancel) -> Result<()> {
-        round.station.hand_back(self.workspace()?, report, cancel).await
+    pub async fn sync_out(
+        &self,
+        round: &Iteration,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        round.sandbox.sync_out(self.workspace()?, report, cancel).await
     }
 
     /// Runs the prompt's commands, once the sandbox has the branches that it names.
     pub async fn expand(
         &self,
-        round: &Round,
+        round: &Iteration,
         prompt: &Prompt,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<String> {
-        let station = &round.station;
+        let station = &round.sandbox;
         if let Some(workspace) = &self.workspace {
-            Box::pin(station.share(workspace, prompt, cancel)).await?;
+            Box::pin(station.sync_refs(workspace, prompt, cancel)).await?;
         }
-        prompt.expand(&*station.sandbox, &station.cwd, report, cancel).await
+        prompt.expand(&*station.inner, &station.cwd, report, cancel).await
     }
 
     /// Lists the round's commits and, if it `worked` and was not `verified`, lands them.
     pub async fn end<T>(
         &mut self,
-        round: Round,
+        round: Iteration,
         worked: Result<T>,
-        verified: Option<CaughtUp>,
+        verified: Option<TargetMerges>,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<T> {
-        let worked = match (worked, self.hand_back(&round, report, cancel).await) {
+        let worked = match (worked, self.sync_out(&round, report, cancel).await) {
             (Err(first), Err(second)) => {
                 report.notice(&second.message);
                 Err(first)
@@ -221,9 +229,9 @@ impl Venue {
         };
         let finished = if self.is_fresh() { self.station.take() } else { None };
         let fate = match verified {
-            Some(caught_up) => Fate::Verified(caught_up),
-            None if worked.is_ok() => Fate::Merge,
-            None => Fate::Stay,
+            Some(caught_up) => MergeAction::Verified(caught_up),
+            None if worked.is_ok() => MergeAction::Merge,
+            None => MergeAction::Stay,
         };
         let land = async {
             let Some(workspace) = &self.workspace else { return Ok(()) };
@@ -241,8 +249,8 @@ impl Venue {
     }
 
     /// Cleans up after the last round, however it went.
-    pub async fn finish(mut self, failure: Option<&Error>, report: &Reporter) -> Harvest {
-        if self.tenure != Tenure::InSandbox {
+    pub async fn finish(mut self, failure: Option<&Error>, report: &Reporter) -> GitOutcome {
+        if self.tenure != Reuse::InSandbox {
             stop(self.station.take(), report).await;
         }
         let is_fresh = self.is_fresh();
@@ -253,7 +261,7 @@ impl Venue {
                 workspace.close(report).await
             };
             if is_fresh {
-                if kept.is_none() && self.site.strategy != Strategy::Head {
+                if kept.is_none() && self.site.strategy != BranchStrategy::Head {
                     report.notice("Worktree removed (no uncommitted changes)");
                 }
                 self.kept = kept;
@@ -273,7 +281,7 @@ impl Venue {
         let has_landed =
             self.site.merges() && (failure.is_none() || (is_fresh && !self.has_branch().await));
         let branch = if has_landed { self.site.origin.name() } else { &self.site.branch };
-        Harvest {
+        GitOutcome {
             branch: branch.to_owned(),
             commits: self.commits.into_iter().map(|sha| Commit { sha }).collect(),
             preserved_worktree_path: self.kept.map(|kept| kept.path),
@@ -287,7 +295,7 @@ impl Venue {
     }
 }
 
-async fn stop(station: Option<Arc<Station>>, report: &Reporter) {
+async fn stop(station: Option<Arc<ActiveSandbox>>, report: &Reporter) {
     if let Some(station) = station {
         station.stop(report).await;
     }

@@ -1,22 +1,22 @@
-//! One turn of a lasting conversation: a new sandbox on a [`Residence`], and one run in it.
+//! One turn of a lasting conversation: a new sandbox on a [`DialogueWorktree`], and one run in it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::options::{Brief, Hooks, Looping, Setup};
-use super::{Caller, OpenSandbox, Residence, bootstrap};
+use super::options::{Hooks, LoopOptions, PromptOptions, SetupOptions};
+use super::{Caller, DialogueWorktree, OpenSandbox, bootstrap};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
-use crate::agent::session::{Archive, Snapshot, Transfer};
+use crate::agent::session::{SessionArchive, SessionSnapshot, SessionTransfer};
 use crate::cancel::{Cancel, unless_cancelled, with_grace};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
-use crate::sandbox::{Provider, Tag};
+use crate::sandbox::{FileSharing, Provider};
 
-pub struct Visit {
+pub struct DialogueTurn {
     pub name: String,
     pub agent: Agent,
     pub provider: Provider,
@@ -24,22 +24,26 @@ pub struct Visit {
     pub bootstrap: bool,
     pub prompt: String,
     pub output: OutputSpec,
-    pub archive: Archive,
+    pub archive: SessionArchive,
     /// The conversation as the last turn left it.
-    pub earlier: Option<Snapshot>,
+    pub earlier: Option<SessionSnapshot>,
     /// From 1.
     pub turn: u64,
     /// Whether this turn was begun before.
     pub is_replay: bool,
 }
 
-impl Residence {
+impl DialogueWorktree {
     /// Returns what the run spent, however it went, and the conversation if one was captured.
-    pub async fn receive(self, caller: &Caller, visit: Visit) -> (Spend, Result<Option<Snapshot>>) {
+    pub async fn run_turn(
+        self,
+        caller: &Caller,
+        visit: DialogueTurn,
+    ) -> (Spend, Result<Option<SessionSnapshot>>) {
         let mut spent = Spend::default();
         let received = async {
             let report = caller.silent_reporter();
-            let setup = Setup { hooks: visit.hooks.clone(), ..Setup::default() };
+            let setup = SetupOptions { hooks: visit.hooks.clone(), ..SetupOptions::default() };
             let (shared, provider) = (self.workspace.share()?, visit.provider.clone());
             let sandbox =
                 OpenSandbox::start(caller, shared, None, provider, setup, &report).await?;
@@ -55,11 +59,11 @@ impl Residence {
         &self,
         caller: &Caller,
         sandbox: &OpenSandbox,
-        visit: Visit,
+        visit: DialogueTurn,
         spent: &mut Spend,
-    ) -> Result<Option<Snapshot>> {
-        let Visit { mut agent, provider, archive, earlier, turn, .. } = visit;
-        crate::secrets::learn(&agent.env);
+    ) -> Result<Option<SessionSnapshot>> {
+        let DialogueTurn { mut agent, provider, archive, earlier, turn, .. } = visit;
+        crate::secrets::register(&agent.env);
         let station = sandbox.station().await?;
         let mut installed = Ok(Env::new());
         if visit.bootstrap {
@@ -72,15 +76,15 @@ impl Residence {
         let own_home =
             [&agent.env, &provider.env].iter().find_map(|env| env.get(os::HOME_VARIABLE)).cloned();
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
-        let keeper = match provider.tag {
-            Tag::None => archive.in_place(sessions, own_home),
-            Tag::BindMount | Tag::Isolated => archive.around(sessions),
+        let keeper = match provider.files {
+            FileSharing::Host => archive.wrap_for_host(sessions, own_home),
+            FileSharing::Mounted | FileSharing::Synced => archive.wrap_for_sandbox(sessions),
         };
         agent.sessions = Some(Arc::clone(&keeper) as _);
-        let transfer = Transfer {
+        let transfer = SessionTransfer {
             host: &caller.host,
             console: &*caller.console,
-            sandbox: &station.sandbox,
+            sandbox: &station.inner,
             host_cwd: &self.workspace.site.repo.dir,
             sandbox_cwd: &station.cwd,
             env: &command_env,
@@ -89,8 +93,8 @@ impl Residence {
             cancel: &caller.cancel,
         };
         let failed = |id: &str, what, error: Error| {
-            crate::secrets::hide_in(
-                error.during(Kind::SessionCapture { session_id: id.into() }, what),
+            crate::secrets::redact_error(
+                error.context(ErrorKind::SessionCapture { session_id: id.into() }, what),
             )
         };
         if let Some(snapshot) = &earlier {
@@ -100,26 +104,29 @@ impl Residence {
                 .map_err(|error| failed(&snapshot.conversation, "Session resume failed", error))?;
         }
 
-        let brief = Brief {
+        let brief = PromptOptions {
             agent,
             name: Some(visit.name),
             prompt: Some(visit.prompt),
             prompt_file: None,
             prompt_args: Default::default(),
-            may_combine: false,
+            allows_prompt_and_file: false,
             env,
         };
-        let looping = Looping {
-            resume: earlier.map(|snapshot| snapshot.conversation),
+        let looping = LoopOptions {
+            resume_session: earlier.map(|snapshot| snapshot.conversation),
             output: Some(visit.output),
-            ..Looping::default()
+            ..LoopOptions::default()
         };
         let result = sandbox.run(caller, brief, looping).await.map_err(|mut error| {
             *spent = Spend::deserialize(&*error.fields).unwrap_or_default();
             // A failed install matters only now: the agent's command may not have needed it.
-            if let Some(cause) = installed.err().filter(|_| *error.kind == Kind::Agent) {
-                error.message =
-                    format!("{}\n{}", error.message.trim_end(), crate::secrets::hide_in(cause));
+            if let Some(cause) = installed.err().filter(|_| *error.kind == ErrorKind::Agent) {
+                error.message = format!(
+                    "{}\n{}",
+                    error.message.trim_end(),
+                    crate::secrets::redact_error(cause)
+                );
             }
             error
         })?;
@@ -128,8 +135,11 @@ impl Residence {
         else {
             return Ok(None);
         };
-        let kept =
-            drop_if_stuck(&caller.cancel, keeper.keep(Transfer { id, ..transfer }, turn)).await;
+        let kept = drop_if_stuck(
+            &caller.cancel,
+            keeper.snapshot(SessionTransfer { id, ..transfer }, turn),
+        )
+        .await;
         kept.map_err(|error| failed(id, "Session capture failed", error))
     }
 }

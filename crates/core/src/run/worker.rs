@@ -3,149 +3,169 @@
 use chrono::Utc;
 
 use super::Caller;
-use super::options::Looping;
-use super::retry::{self, Verdict};
+use super::options::LoopOptions;
+use super::retry::{self, RetryDecision};
 use super::roster::Presence;
-use super::sessions::{Courier, Iteration};
+use super::sessions::{IterationResult, SessionSync};
 use super::turn::Turn;
-use super::venue::{Round, Venue};
-use crate::agent::meter::{Spend, Trouble};
-use crate::agent::{Agent, Ask};
+use super::venue::{Iteration, RunScope};
+use crate::agent::meter::{FailureCause, Spend};
+use crate::agent::{Agent, AgentRequest};
 use crate::cancel::{self, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::prompt::output::Answer;
-use crate::events::{Reporter, Tone};
-use crate::sandbox::Tag;
+use crate::events::{Level, Reporter};
+use crate::prompt::output::AgentAnswer;
+use crate::sandbox::FileSharing;
 
-const CARRY_ON: &str = "An error of the model's API interrupted you, and has now passed. \
+const CONTINUE_PROMPT: &str = "An error of the model's API interrupted you, and has now passed. \
     Carry on with the task from where you were, and finish it as first instructed.";
 
-pub struct Worker<'a> {
+pub struct AgentRunner<'a> {
     pub caller: &'a Caller,
     pub agent: &'a Agent,
-    pub looping: &'a Looping,
+    pub looping: &'a LoopOptions,
     pub report: &'a Reporter,
     pub presence: &'a Presence,
-    pub tally: Tally,
+    pub totals: RunTotals,
 }
 
 /// What outlasts a turn, even one that failed.
 #[derive(Default)]
-pub struct Tally {
+pub struct RunTotals {
     /// Counted from 1.
     pub iteration: usize,
     /// The latest one seen.
-    pub session: Iteration,
+    pub session: IterationResult,
     pub spent: Spend,
     has_warned: bool,
 }
 
-pub struct Done {
-    pub iteration: Iteration,
-    pub answer: Answer,
+pub struct AgentOutcome {
+    pub iteration: IterationResult,
+    pub answer: AgentAnswer,
     pub signal: Option<String>,
     /// The session, if the agent can go on with it in this round's sandbox.
     pub resumable: Option<String>,
 }
 
-struct Failed {
+struct TurnFailure {
     error: Error,
-    trouble: Option<Trouble>,
+    trouble: Option<FailureCause>,
     resumable: Option<String>,
-    has_acted: bool,
+    has_called_tool: bool,
 }
 
-impl Worker<'_> {
+impl AgentRunner<'_> {
     /// Waits out limits and overloads, as far as `retry` allows.
-    pub async fn work(&mut self, venue: &Venue, round: &Round, mut ask: Ask) -> Result<Done> {
+    pub async fn run(
+        &mut self,
+        venue: &RunScope,
+        round: &Iteration,
+        mut request: AgentRequest,
+    ) -> Result<AgentOutcome> {
         let (report, cancel) = (self.report, &self.caller.cancel);
         let mut tries = 0;
         loop {
             tries += 1;
-            ask.max_budget_usd = self.looping.budget.usd_left(&self.tally.spent)?;
-            let Failed { mut error, trouble, resumable, has_acted } =
-                match self.turn(venue, round, &ask).await {
+            request.max_budget_usd = self.looping.budget.usd_left(&self.totals.spent)?;
+            let TurnFailure { mut error, trouble, resumable, has_called_tool } =
+                match self.turn(venue, round, &request).await {
                     Ok(done) => return Ok(done),
                     Err(failed) => *failed,
                 };
             let Some((retry, trouble)) = self.looping.retry.zip(trouble) else { return Err(error) };
-            self.looping.budget.check(&self.tally.spent)?;
-            let wait = match retry.judge(trouble, tries, Utc::now(), retry::jitter()) {
-                Verdict::Wait(wait) => wait,
-                Verdict::TooLate(at) => {
+            self.looping.budget.check(&self.totals.spent)?;
+            let wait = match retry.decide(trouble, tries, Utc::now(), retry::jitter()) {
+                RetryDecision::Wait(wait) => wait,
+                RetryDecision::TooLate(at) => {
                     error.message += &format!("\n{}", retry.too_late(&self.caller.host, at));
                     return Err(error);
                 }
-                Verdict::GiveUp(why) => {
+                RetryDecision::GiveUp(why) => {
                     error.message.extend(why.map(|why| format!("\n{why}")));
                     return Err(error);
                 }
             };
-            report.status(Tone::Warning, &error.message);
+            report.status(Level::Warning, &error.message);
             // A remote sandbox may not outlast the wait.
-            venue.hand_back(round, report, cancel).await?;
+            venue.sync_out(round, report, cancel).await?;
             retry::wait(trouble.reason, wait, report, self.presence, self.caller).await?;
             if resumable.is_some() {
                 // A session that failed at once may not have kept its prompt.
-                let prompt = if has_acted { CARRY_ON.into() } else { ask.prompt };
-                ask = Ask { prompt, resume_session: resumable, fork_session: false, ..ask };
+                let prompt = if has_called_tool { CONTINUE_PROMPT.into() } else { request.prompt };
+                request = AgentRequest {
+                    prompt,
+                    resume_session: resumable,
+                    fork_session: false,
+                    ..request
+                };
             }
         }
     }
 
-    async fn turn(&mut self, venue: &Venue, round: &Round, ask: &Ask) -> Result<Done, Box<Failed>> {
+    async fn turn(
+        &mut self,
+        venue: &RunScope,
+        round: &Iteration,
+        request: &AgentRequest,
+    ) -> Result<AgentOutcome, Box<TurnFailure>> {
         let cancel = &self.caller.cancel;
         // On a signal, the sandbox has to stay until the session is out of it.
         let exit_delay = (self.agent.capture_sessions && self.agent.sessions.is_some())
-            .then(|| self.caller.host.ledger.delay_exit());
+            .then(|| self.caller.host.cleanup.delay_exit());
         let mut turn = Turn::new(self);
-        let output = turn.take(round, ask, cancel).await;
+        let output = turn.run(round, request, cancel).await;
         let said = &turn.transcript;
-        let mut iteration = Iteration {
+        let mut iteration = IterationResult {
             session_id: said.session_id.clone(),
             session_file_path: None,
             usage: said.usage,
             context_window: said.context_window,
         };
         // A failed or stopped agent's session is worth keeping too: the user can resume it.
-        let captured = Box::pin(self.courier(venue, round).capture(&mut iteration)).await;
+        let captured = Box::pin(self.session_sync(venue, round).capture(&mut iteration)).await;
         drop(exit_delay);
         let output = output.and_then(|output| cancel::check(cancel).map(|()| output));
-        let output = turn.settle(output, captured.as_ref().ok().and_then(Option::as_deref));
+        let output = turn.finish(output, captured.as_ref().ok().and_then(Option::as_deref));
         let (spent, trouble, said) = (turn.spent(), turn.trouble(), turn.transcript);
         let can_resume = captured.is_ok() && self.agent.sessions.is_some();
         let resumable = said.session_id.clone().filter(|_| can_resume);
         if iteration.session_id.is_some() {
-            self.tally.session = iteration.clone();
+            self.totals.session = iteration.clone();
         }
-        self.tally.spent = spent;
+        self.totals.spent = spent;
         match output.and_then(|output| captured.map(|_| output)) {
             Ok(result) => {
                 self.warn_if_unmeasured();
                 let signal = said.signal(&result).cloned();
-                let answer = Answer { result, earlier_text: said.text };
-                Ok(Done { iteration, answer, signal, resumable })
+                let answer = AgentAnswer { result, earlier_text: said.text };
+                Ok(AgentOutcome { iteration, answer, signal, resumable })
             }
             Err(error) => {
                 let is_lost = trouble.is_some() && self.is_lost(venue, resumable.as_deref()).await;
                 let resumable = resumable.filter(|_| !is_lost);
-                Err(Box::new(Failed { error, trouble, resumable, has_acted: said.has_acted }))
+                Err(Box::new(TurnFailure {
+                    error,
+                    trouble,
+                    resumable,
+                    has_called_tool: said.has_called_tool,
+                }))
             }
         }
     }
 
     /// On the host nothing is captured, which elsewhere shows whether a session was ever written.
-    async fn is_lost(&self, venue: &Venue, session: Option<&str>) -> bool {
+    async fn is_lost(&self, venue: &RunScope, session: Option<&str>) -> bool {
         let Some((store, id)) = self.agent.sessions.as_ref().zip(session) else { return false };
         let found = unless_cancelled(&self.caller.cancel, store.find(&self.caller.host, id));
         self.looping.retry.is_some()
-            && venue.plan.provider.tag == Tag::None
+            && venue.plan.provider.files == FileSharing::Host
             && found.await.flatten().is_ok_and(|found| found.path.is_none())
     }
 
     fn warn_if_unmeasured(&mut self) {
-        let unmeasured = self.looping.budget.unmeasured(&self.tally.spent);
-        if !unmeasured.is_empty() && !std::mem::replace(&mut self.tally.has_warned, true) {
+        let unmeasured = self.looping.budget.unmeasured(&self.totals.spent);
+        if !unmeasured.is_empty() && !std::mem::replace(&mut self.totals.has_warned, true) {
             self.report.notice(&format!(
                 "budget.{} has no effect so far: {} has reported no such figure.",
                 unmeasured.join(" and budget."),
@@ -154,16 +174,20 @@ impl Worker<'_> {
         }
     }
 
-    pub fn courier<'a>(&'a self, venue: &'a Venue, round: &'a Round) -> Courier<'a> {
-        Courier {
+    pub fn session_sync<'a>(
+        &'a self,
+        venue: &'a RunScope,
+        round: &'a Iteration,
+    ) -> SessionSync<'a> {
+        SessionSync {
             caller: self.caller,
             agent: self.agent,
             report: self.report,
-            station: &round.station,
+            station: &round.sandbox,
             env: &round.agent_env,
-            tag: venue.plan.provider.tag,
+            tag: venue.plan.provider.files,
             dir: &venue.site.repo.dir,
-            idle: self.looping.idle,
+            idle: self.looping.idle_timeout,
         }
     }
 }

@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::options::{Hook, Strategy};
-use super::site::Site;
-use crate::cancel::{Cancel, Limit};
-use crate::error::{AtPath, Error, Kind, Result};
-use crate::process::{Entry, Locked, Scope, shell};
-use crate::git::{Checkout, Copies, Obstacle, Released, Wanted, Worktree};
+use super::options::{BranchStrategy, Hook};
+use super::site::BranchPlan;
+use crate::cancel::{Cancel, Timeout};
+use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::Reporter;
+use crate::git::{Checkout, CopiedFiles, KeepReason, ReleaseOutcome, Worktree, WorktreeRequest};
+use crate::process::{CleanupGuard, Locked, ProcessScope, shell};
 
 /// A worktree that outlives its call.
 #[derive(Clone)]
-pub struct Kept {
+pub struct KeptWorktree {
     pub path: PathBuf,
     pub checkout: Checkout,
     /// Given if it is anything but uncommitted changes.
@@ -22,12 +22,12 @@ pub struct Kept {
     cli: String,
 }
 
-impl Kept {
+impl KeptWorktree {
     pub fn notice(&self, headline: &str) -> String {
         let path = self.path.to_string_lossy();
         let reason =
             self.reason.as_ref().map(|reason| format!("\n  Because: {reason}")).unwrap_or_default();
-        let (word, cli) = (shell::word(&path), &self.cli);
+        let (word, cli) = (shell::quote_if_needed(&path), &self.cli);
         format!(
             "{headline} {path}{reason}\n  To review: cd {word}\n  To clean up: {cli} clean --save {word}"
         )
@@ -37,41 +37,41 @@ impl Kept {
 pub const PRESERVED: &str = "Worktree preserved at";
 
 /// A worktree, or under the head strategy, the user's own checkout.
-pub struct Workspace {
-    pub site: Site,
+pub struct WorkingTree {
+    pub site: BranchPlan,
     /// What `copyToWorktree` has put in it.
     pub copied: Vec<String>,
     pub worktree: Option<Worktree>,
     /// What `onWorktreeReady` hooks left running.
-    scope: Option<Scope>,
-    exit_notice: Option<Entry>,
+    scope: Option<ProcessScope>,
+    exit_notice: Option<CleanupGuard>,
     /// Whether it is a handle's, and so may hold what an earlier call left.
     pub is_shared: bool,
     /// Whether the caller holds the branch, so that no other agent is at work in it.
     pub(super) holds_branch: bool,
     /// One list for all the users of a handle's worktree.
-    copies: Arc<Mutex<Vec<Arc<Copies>>>>,
+    copies: Arc<Mutex<Vec<Arc<CopiedFiles>>>>,
 }
 
-impl Workspace {
+impl WorkingTree {
     /// `is_held` says whether the caller [holds](Site::hold) the branch.
     pub async fn open(
-        site: &Site,
+        site: &BranchPlan,
         is_held: bool,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Self> {
         let base = match &site.strategy {
-            Strategy::Head => return Ok(Self::around(site, None)),
-            Strategy::MergeToHead => site.origin_tip().await?,
-            Strategy::Branch { base, .. } => base.clone().unwrap_or_else(|| "HEAD".into()),
+            BranchStrategy::Head => return Ok(Self::around(site, None)),
+            BranchStrategy::MergeToHead => site.origin_tip().await?,
+            BranchStrategy::Branch { base, .. } => base.clone().unwrap_or_else(|| "HEAD".into()),
         };
-        let wanted = &Wanted {
+        let wanted = &WorktreeRequest {
             branch: &site.branch,
             base: &base,
             temporary: site.merges(),
             follows_remote: site.follows_remote,
-            is_held,
+            has_branch_lock: is_held,
         };
         let limit = site.timeouts.worktree_create;
         let open =
@@ -81,12 +81,12 @@ impl Workspace {
                 Ok(Self { holds_branch: is_held, ..Self::around(site, Some(worktree)) })
             }
             Ok(None) => Err(checkout_timed_out(site)),
-            Err(error) if *error.kind == Kind::Plain => Err(Error::worktree(error.message)),
+            Err(error) if *error.kind == ErrorKind::Plain => Err(Error::worktree(error.message)),
             Err(error) => Err(error),
         }
     }
 
-    fn around(site: &Site, worktree: Option<Worktree>) -> Self {
+    fn around(site: &BranchPlan, worktree: Option<Worktree>) -> Self {
         Self {
             site: site.clone(),
             copied: Vec::new(),
@@ -113,7 +113,7 @@ impl Workspace {
     /// Has the user told where the worktree is, should the process exit while it is open.
     pub fn mention_at_exit(&mut self) {
         let notice = self.as_kept().map(|kept| kept.notice(PRESERVED));
-        self.exit_notice = Some(self.site.repo.host.ledger.enter(async { notice }));
+        self.exit_notice = Some(self.site.repo.host.cleanup.register(async { notice }));
     }
 
     pub fn worktree(&self) -> Result<&Worktree> {
@@ -140,7 +140,7 @@ impl Workspace {
     }
 
     /// Copies files in, then runs the `onWorktreeReady` hooks.
-    pub async fn furnish(
+    pub async fn prepare(
         &mut self,
         copies: &[String],
         hooks: &[Hook],
@@ -156,7 +156,7 @@ impl Workspace {
             return Ok(());
         }
         if !hooks.is_empty() {
-            self.scope.get_or_insert_with(|| Scope::new(&repo.host));
+            self.scope.get_or_insert_with(|| ProcessScope::new(&repo.host));
         }
         let step = async {
             if !copies.is_empty() {
@@ -173,11 +173,11 @@ impl Workspace {
         Box::pin(self.recording(copies, report, cancel, step)).await
     }
 
-    pub(super) fn copies(&self) -> Vec<Arc<Copies>> {
+    pub(super) fn copies(&self) -> Vec<Arc<CopiedFiles>> {
         self.copies.locked().clone()
     }
 
-    pub(super) fn add_copies(&self, copies: Arc<Copies>) {
+    pub(super) fn add_copies(&self, copies: Arc<CopiedFiles>) {
         self.copies.locked().push(copies);
     }
 
@@ -202,48 +202,48 @@ impl Workspace {
     }
 
     /// Leaves the worktree exactly as it is.
-    pub async fn abandon(mut self) -> Option<Kept> {
+    pub async fn abandon(mut self) -> Option<KeptWorktree> {
         self.wind_down().await;
         self.as_kept()
     }
 
     /// Removes the worktree, and its temporary branch, unless they hold work or have other users.
-    pub async fn close(mut self, report: &Reporter) -> Option<Kept> {
+    pub async fn close(mut self, report: &Reporter) -> Option<KeptWorktree> {
         self.wind_down().await;
         let kept = self.as_kept()?;
         match self.worktree.take()?.release(self.site.timeouts.worktree_create, report).await {
-            Released::InUse => None,
-            Released::Removed => {
+            ReleaseOutcome::InUse => None,
+            ReleaseOutcome::Removed => {
                 self.site.drop_temporary_branch(None, report).await;
                 None
             }
-            Released::Kept(Obstacle::Uncommitted) => Some(kept),
-            Released::Kept(Obstacle::Hidden(reason) | Obstacle::Other(reason)) => {
-                Some(Kept { reason: Some(reason), ..kept })
+            ReleaseOutcome::Kept(KeepReason::Uncommitted) => Some(kept),
+            ReleaseOutcome::Kept(KeepReason::Hidden(reason) | KeepReason::Other(reason)) => {
+                Some(KeptWorktree { reason: Some(reason), ..kept })
             }
         }
     }
 
     async fn wind_down(&mut self) {
-        self.exit_notice.iter().for_each(Entry::dismiss);
+        self.exit_notice.iter().for_each(CleanupGuard::dismiss);
         if let Some(scope) = self.scope.take() {
             scope.close().await;
         }
     }
 
-    fn as_kept(&self) -> Option<Kept> {
+    fn as_kept(&self) -> Option<KeptWorktree> {
         let worktree = self.worktree.as_ref()?;
-        Some(Kept {
+        Some(KeptWorktree {
             path: worktree.path.clone(),
             checkout: worktree.checkout.clone(),
             reason: None,
-            cli: self.site.host.ledger.cli(),
+            cli: self.site.host.cleanup.cli_command(),
         })
     }
 }
 
-pub fn copy_timed_out(limit: Limit, paths: &[String]) -> Error {
-    let kind = Kind::CopyToWorktreeTimeout { timeout_ms: limit.ms, paths: paths.to_vec() };
+pub fn copy_timed_out(limit: Timeout, paths: &[String]) -> Error {
+    let kind = ErrorKind::CopyToWorktreeTimeout { timeout_ms: limit.ms, paths: paths.to_vec() };
     Error::new(
         kind,
         format!(
@@ -252,9 +252,9 @@ pub fn copy_timed_out(limit: Limit, paths: &[String]) -> Error {
     )
 }
 
-fn checkout_timed_out(site: &Site) -> Error {
+fn checkout_timed_out(site: &BranchPlan) -> Error {
     let (limit, path) = (site.timeouts.worktree_create, site.repo.dir.to_string_lossy().into());
-    let kind = Kind::WorktreeTimeout { timeout_ms: limit.ms, path, operation: "create" };
+    let kind = ErrorKind::WorktreeTimeout { timeout_ms: limit.ms, path, operation: "create" };
     Error::new(
         kind,
         format!("Worktree creation timed out after {limit}. Raise timeouts.worktreeCreateMs."),

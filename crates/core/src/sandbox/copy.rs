@@ -8,12 +8,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 
-use super::sink::{Sink, Stream};
+use super::sink::{OutputSink, OutputStream};
 use crate::error::{AtPath, Result};
 use crate::process::{Capture, os};
 
 /// Shell that writes its stdin to `$to`: a folder that was [packed](pack), or else a file's bytes.
-pub fn receiver(source: &Metadata) -> String {
+pub fn receive_script(source: &Metadata) -> String {
     if source.is_dir() {
         r#"mkdir -p "$to" && tar -xof - -C "$to""#.into()
     } else {
@@ -48,23 +48,24 @@ pub fn pack<W: Write>(folder: &Path, into: W) -> io::Result<W> {
 
 /// Stdout, on its way to a file that is only replaced once all has arrived.
 pub struct Download {
-    pub draft: NamedTempFile,
-    pub errors: Capture,
+    pub temp_file: NamedTempFile,
+    pub stderr: Capture,
 }
 
 impl Download {
     pub fn beside(target: &Path) -> Result<Self> {
-        let draft = NamedTempFile::new_in(target.parent().unwrap_or(target)).at("write", target)?;
-        Ok(Self { draft, errors: Capture::default() })
+        let temp_file =
+            NamedTempFile::new_in(target.parent().unwrap_or(target)).at("write", target)?;
+        Ok(Self { temp_file, stderr: Capture::default() })
     }
 }
 
 #[async_trait]
-impl Sink for Download {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
+impl OutputSink for Download {
+    async fn take(&mut self, stream: OutputStream, bytes: Bytes) -> Result<()> {
         match stream {
-            Stream::Out => Ok(self.draft.write_all(&bytes)?),
-            Stream::Err => self.errors.stderr(&bytes),
+            OutputStream::Stdout => Ok(self.temp_file.write_all(&bytes)?),
+            OutputStream::Stderr => self.stderr.stderr(&bytes),
         }
     }
 }

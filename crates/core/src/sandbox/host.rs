@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 
-use super::{Exec, Info, Launcher, Provider, Request, Sandbox, Session, Tag};
+use super::{
+    Exec, FileSharing, InteractiveExec, LaunchRequest, Launcher, Provider, Sandbox, SandboxInfo,
+};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::process::{Capture, DEFAULT_TAIL_CHARS, Env, Host, Output, Scope, Spawn, os};
+use crate::process::{Capture, DEFAULT_TAIL_CHARS, Env, Host, Output, ProcessScope, Spawn, os};
 
 pub struct NoSandbox {
     pub tail_chars: usize,
@@ -18,12 +20,12 @@ pub struct NoSandbox {
 /// `noSandbox()` with no options.
 pub fn default_provider() -> Provider {
     let launcher = Arc::new(NoSandbox { tail_chars: DEFAULT_TAIL_CHARS });
-    Provider { name: "no-sandbox".into(), tag: Tag::None, env: Env::new(), launcher }
+    Provider { name: "no-sandbox".into(), files: FileSharing::Host, env: Env::new(), launcher }
 }
 
 #[async_trait]
 impl Launcher for NoSandbox {
-    async fn launch(&self, request: Request, _: &Cancel) -> Result<Arc<dyn Sandbox>> {
+    async fn launch(&self, request: LaunchRequest, _: &Cancel) -> Result<Arc<dyn Sandbox>> {
         // Git here reads the user's own configuration, unless it is pointed at another.
         let redirects = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
         let git_is_set_up = !redirects.iter().any(|key| request.env.contains_key(*key));
@@ -31,8 +33,8 @@ impl Launcher for NoSandbox {
         let mut env = request.host.env.clone();
         env.extend(request.env);
         Ok(Arc::new(HostSandbox {
-            info: Info { workspace, git_is_set_up, ..Info::default() },
-            scope: Scope::new(&request.host),
+            info: SandboxInfo { workspace, git_is_set_up, ..SandboxInfo::default() },
+            scope: ProcessScope::new(&request.host),
             host: request.host,
             env,
             tail_chars: self.tail_chars,
@@ -42,19 +44,24 @@ impl Launcher for NoSandbox {
 }
 
 struct HostSandbox {
-    info: Info,
+    info: SandboxInfo,
     host: Arc<Host>,
     env: Env,
     tail_chars: usize,
-    scope: Scope,
+    scope: ProcessScope,
     is_closed: AtomicBool,
 }
 
 impl HostSandbox {
     /// The folder and environment for a command.
-    fn place(&self, cwd: Option<&str>, extra: Env, scope: &Scope) -> Result<(PathBuf, Env)> {
+    fn cwd_and_env(
+        &self,
+        cwd: Option<&str>,
+        extra: Env,
+        scope: &ProcessScope,
+    ) -> Result<(PathBuf, Env)> {
         if self.is_closed.load(Ordering::SeqCst) {
-            return Err(super::closed());
+            return Err(super::closed_error());
         }
         let mut env = self.env.clone();
         env.extend(extra);
@@ -65,19 +72,19 @@ impl HostSandbox {
 
 #[async_trait]
 impl Sandbox for HostSandbox {
-    fn info(&self) -> &Info {
+    fn info(&self) -> &SandboxInfo {
         &self.info
     }
 
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let (cwd, env) = self.place(exec.cwd.as_deref(), exec.env, &self.scope)?;
+        let (cwd, env) = self.cwd_and_env(exec.cwd.as_deref(), exec.env, &self.scope)?;
         let spawn = Spawn { stdin: exec.stdin, ..Spawn::shell(&exec.command, cwd, env) };
         spawn.run(Capture::new(exec.lines, self.tail_chars), cancel).await
     }
 
-    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
-        let scope = Scope::new(&self.host);
-        let (cwd, env) = self.place(session.cwd.as_deref(), session.env, &scope)?;
+    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+        let scope = ProcessScope::new(&self.host);
+        let (cwd, env) = self.cwd_and_env(session.cwd.as_deref(), session.env, &scope)?;
         let (name, args) =
             session.argv.split_first().ok_or_else(|| Error::plain("no program to run"))?;
         let program = os::find_command(name, &cwd, &env).ok_or_else(|| {
@@ -85,8 +92,10 @@ impl Sandbox for HostSandbox {
                 "`{name}` was not found (ENOENT). Install it, or add its folder to PATH."
             ))
         })?;
-        let code =
-            Spawn::new(program, cwd, env).args(args).run_on(session.terminal, cancel).await?;
+        let code = Spawn::new(program, cwd, env)
+            .args(args)
+            .run_on_terminal(session.terminal, cancel)
+            .await?;
         // An editor or browser that the user opened from the session is theirs to close.
         scope.disown();
         Ok(code)

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::process::os;
 use crate::git::process_tag;
+use crate::process::os;
 
 pub const OWNER: &str = "sandcastle.owner";
 const PROCESS: &str = "sandcastle.process";
@@ -15,7 +15,7 @@ pub fn owner() -> String {
 }
 
 /// For a sandbox that this process starts for the project at `repo_dir`.
-pub fn own(repo_dir: &Path) -> [(String, String); 3] {
+pub fn for_new_sandbox(repo_dir: &Path) -> [(String, String); 3] {
     [
         (OWNER.into(), owner()),
         (PROCESS.into(), process_tag().into()),
@@ -25,8 +25,8 @@ pub fn own(repo_dir: &Path) -> [(String, String); 3] {
 
 /// Some process's sandbox.
 #[derive(Debug, Clone)]
-pub struct Labelled {
-    /// As [`Info::id`](super::Info::id) gives it.
+pub struct LabelledSandbox {
+    /// As [`SandboxInfo::id`](super::Info::id) gives it.
     pub id: String,
     pub owner: String,
     /// Its owner's [`process_tag`].
@@ -34,7 +34,7 @@ pub struct Labelled {
     pub repo_dir: PathBuf,
 }
 
-impl Labelled {
+impl LabelledSandbox {
     pub fn read(id: &str, label: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let (owner, repo_dir) = (label(OWNER)?, label(REPO)?.into());
         Some(Self { id: id.into(), owner, process: label(PROCESS), repo_dir })

@@ -22,10 +22,10 @@ use tokio::sync::mpsc;
 
 use self::git_setup::GitSetup;
 use self::mounts::Mount;
-use crate::cancel::{Cancel, Limit};
+use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
-use crate::process::{Entry, Env, Host, LineSender, Output, Terminal};
 use crate::git::Repo;
+use crate::process::{CleanupGuard, Env, Host, LineSender, Output, Terminal};
 
 pub const HOME: &str = "/home/agent";
 pub const WORKSPACE: &str = "/home/agent/workspace";
@@ -36,20 +36,20 @@ const CONTINUE_SCRIPT: &str =
     r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
 
 /// For telling the user what a launch is waiting for.
-pub type Notices = mpsc::UnboundedSender<String>;
+pub type NoticeSender = mpsc::UnboundedSender<String>;
 
 /// Awaits `launch`, and has `say` tell its notices as they come.
-pub async fn telling<T>(
-    mut noticed: mpsc::UnboundedReceiver<String>,
-    say: impl Fn(&str),
+pub async fn forward_notices<T>(
+    mut notices: mpsc::UnboundedReceiver<String>,
+    show: impl Fn(&str),
     launch: impl Future<Output = T>,
 ) -> T {
     let mut launch = std::pin::pin!(launch);
     loop {
         tokio::select! {
-            Some(notice) = noticed.recv() => say(&notice),
+            Some(notice) = notices.recv() => show(&notice),
             launched = &mut launch => {
-                std::iter::from_fn(|| noticed.try_recv().ok()).for_each(|notice| say(&notice));
+                std::iter::from_fn(|| notices.try_recv().ok()).for_each(|notice| show(&notice));
                 return launched;
             }
         }
@@ -58,13 +58,13 @@ pub async fn telling<T>(
 
 /// How a sandbox sees the repository.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Tag {
+pub enum FileSharing {
     /// It is the host.
-    None,
+    Host,
     /// It has its own file system, with the worktree mounted.
-    BindMount,
+    Mounted,
     /// It shares nothing, so work is [synced](sync) in and out.
-    Isolated,
+    Synced,
 }
 
 /// What goes to an isolated sandbox beside its own branch.
@@ -82,15 +82,15 @@ pub enum History {
 #[derive(Clone)]
 pub struct Provider {
     pub name: String,
-    pub tag: Tag,
+    pub files: FileSharing,
     pub env: Env,
     pub launcher: Arc<dyn Launcher>,
 }
 
-pub struct Request {
+pub struct LaunchRequest {
     pub host: Arc<Host>,
     pub repo: Option<Arc<Repo>>,
-    pub notices: Notices,
+    pub notices: NoticeSender,
     pub worktree_path: PathBuf,
     pub host_repo_path: PathBuf,
     pub mounts: Vec<Mount>,
@@ -103,16 +103,16 @@ pub struct Request {
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
-    fn start_limit(&self) -> Limit {
-        Limit::seconds(120.0)
+    fn start_timeout(&self) -> Timeout {
+        Timeout::seconds(120.0)
     }
 
     /// Leaves nothing behind if it fails or is cancelled.
-    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>>;
+    async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>>;
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Info {
+pub struct SandboxInfo {
     /// Where the worktree is, inside.
     pub workspace: String,
     pub id: Option<String>,
@@ -144,7 +144,7 @@ impl Exec {
 }
 
 /// A program on the user's own streams.
-pub struct Session<'a> {
+pub struct InteractiveExec<'a> {
     pub argv: Vec<String>,
     pub cwd: Option<String>,
     pub env: Env,
@@ -155,13 +155,13 @@ pub struct Session<'a> {
 /// the sandbox closes it.
 #[async_trait]
 pub trait Sandbox: Any + Send + Sync {
-    fn info(&self) -> &Info;
+    fn info(&self) -> &SandboxInfo;
 
     /// A non-zero exit is a result, not an error.
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output>;
 
     /// Returns the exit code. The caller [restores](Terminal::restoring) the terminal.
-    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32>;
+    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32>;
 
     /// An isolated sandbox also takes a folder.
     async fn copy_file_in(&self, _from: &Path, _to: &str, _cancel: &Cancel) -> Result<()> {
@@ -176,13 +176,13 @@ pub trait Sandbox: Any + Send + Sync {
     async fn close(&self) -> Result<()>;
 }
 
-fn closed() -> Error {
+fn closed_error() -> Error {
     Error::plain("the sandbox is closed")
 }
 
 /// Closes a sandbox whose `removal` is in the ledger.
-async fn remove(removal: &Entry) -> Result<()> {
-    removal.settle().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+async fn remove(removal: &CleanupGuard) -> Result<()> {
+    removal.run().await.map_or(Ok(()), |why| Err(Error::plain(why)))
 }
 
 /// Removes a dead owner's sandbox. `remove` says whether it was there. If it wasn't, it may yet

@@ -6,32 +6,32 @@ use bytes::Bytes;
 use crate::error::Result;
 use crate::process::{Capture, Terminal};
 
-pub enum Stream {
-    Out,
-    Err,
+pub enum OutputStream {
+    Stdout,
+    Stderr,
 }
 
 #[async_trait]
-pub trait Sink: Send {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()>;
+pub trait OutputSink: Send {
+    async fn take(&mut self, stream: OutputStream, bytes: Bytes) -> Result<()>;
 }
 
 #[async_trait]
-impl Sink for Capture {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
+impl OutputSink for Capture {
+    async fn take(&mut self, stream: OutputStream, bytes: Bytes) -> Result<()> {
         match stream {
-            Stream::Out => self.stdout(&bytes).await,
-            Stream::Err => self.stderr(&bytes),
+            OutputStream::Stdout => self.stdout(&bytes).await,
+            OutputStream::Stderr => self.stderr(&bytes),
         }
     }
 }
 
 #[async_trait]
-impl Sink for &Terminal {
-    async fn take(&mut self, stream: Stream, bytes: Bytes) -> Result<()> {
+impl OutputSink for &Terminal {
+    async fn take(&mut self, stream: OutputStream, bytes: Bytes) -> Result<()> {
         match stream {
-            Stream::Out => self.write(bytes).await,
-            Stream::Err => self.write_error(bytes).await,
+            OutputStream::Stdout => self.write(bytes).await,
+            OutputStream::Stderr => self.write_error(bytes).await,
         }
     }
 }

@@ -31,10 +31,10 @@ const KEY_PREFIXES: [&str; 11] = [
 ];
 
 /// Anything shorter would turn up in ordinary text.
-const SHORTEST: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
 /// This much of a generated key is recognised without the rest.
-const PIECE: usize = 12;
+const FRAGMENT_BYTES: usize = 12;
 
 /// Each text to hide for one variable, and what to show in its place.
 pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
@@ -44,7 +44,7 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
         // As in `postgres://postgres:postgres@db`, it may be a word that the URL shows anyway.
         let is_word = value.replace(&format!(":{password}@"), "").contains(password)
             && random_runs(password).next().is_none();
-        if password.len() < SHORTEST || is_word {
+        if password.len() < MIN_SECRET_BYTES || is_word {
             masks.push((format!(":{password}@"), format!(":{mask}@").into()));
         }
         if !is_word {
@@ -58,7 +58,7 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
         let parts = value.lines().chain(credentials.map(|(_, rest)| rest)).map(str::trim);
         secrets.extend(parts.chain([value]).map(Into::into));
     }
-    for secret in secrets.into_iter().filter(|secret| secret.len() >= SHORTEST) {
+    for secret in secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES) {
         // An agent's stream is JSON, and a tool's result in it may be JSON too.
         let once = json_escaped(&secret);
         masks.extend([json_escaped(&once), once, secret.into()].map(|it| (it, Arc::clone(&mask))));
@@ -67,11 +67,12 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
 }
 
 /// The pieces by which a generated key is known when it is wrapped or shortened.
-pub fn pieces(secret: &str) -> impl Iterator<Item = &str> {
+pub fn fragments(secret: &str) -> impl Iterator<Item = &str> {
     let words = secret.split(|c| !is_key_char(c)).filter(|word| random_runs(word).next().is_some());
-    let pieces = words.flat_map(|word| (PIECE..=word.len()).map(|end| &word[end - PIECE..end]));
+    let fragments = words
+        .flat_map(|word| (FRAGMENT_BYTES..=word.len()).map(|end| &word[end - FRAGMENT_BYTES..end]));
     // A key may begin with a project's name, which is no secret.
-    pieces.filter(|piece| piece.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase()))
+    fragments.filter(|piece| piece.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase()))
 }
 
 pub fn json_escaped(text: &str) -> String {
@@ -144,7 +145,7 @@ mod tests {
     const KEY: &str = "my-own-project-h8Fq2LxV0aTz7RkW4bNc9YdE";
 
     fn shown(name: &str, value: &str, text: &str) -> String {
-        secrets(&[(name, value)]).hide(text).into_owned()
+        secrets(&[(name, value)]).redact(text).into_owned()
     }
 
     #[test]

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::detect::json_escaped;
-use super::{Secrets, masked};
+use super::{Redactor, masked};
 
-pub struct RawLines {
-    secrets: Arc<Secrets>,
+pub struct LineRedactor {
+    secrets: Arc<Redactor>,
     /// The text of the held lines, after any start of a secret from the lines before them.
     text: String,
     /// Each line, and where in `text` each of its chunks ends.
@@ -15,8 +15,8 @@ pub struct RawLines {
     start: usize,
 }
 
-impl RawLines {
-    pub fn new(secrets: Arc<Secrets>) -> Self {
+impl LineRedactor {
+    pub fn new(secrets: Arc<Redactor>) -> Self {
         Self { secrets, text: String::new(), held: Vec::new(), start: 0 }
     }
 
@@ -29,7 +29,7 @@ impl RawLines {
         });
         let ends = ends.collect();
         self.held.push((line, ends));
-        if self.secrets.unfinished(&self.text).is_some() { Vec::new() } else { self.flush() }
+        if self.secrets.partial_match(&self.text).is_some() { Vec::new() } else { self.flush() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -39,16 +39,16 @@ impl RawLines {
     /// All the held lines. Should the rest of a secret follow after all, that is still hidden.
     pub fn flush(&mut self) -> Vec<String> {
         let (text, mut start) = (&self.text, self.start);
-        let spans = self.secrets.find_with_start(text);
+        let spans = self.secrets.find_with_partial(text);
         let lines = self.held.drain(..).map(|(mut line, ends)| {
             for end in ends.into_iter().filter(|_| !spans.is_empty()) {
                 replace_chunk(&mut line, &text[start..end], &masked(text, start..end, &spans));
                 start = end;
             }
-            self.secrets.hide_in_json(&line)
+            self.secrets.redact_json(&line)
         });
         let lines = lines.collect();
-        let open = self.secrets.unfinished(text).map_or(text.len(), |start| start.span.0.start);
+        let open = self.secrets.partial_match(text).map_or(text.len(), |start| start.span.0.start);
         self.text.drain(..open);
         self.start = self.text.len();
         lines
@@ -73,8 +73,8 @@ mod tests {
     use crate::secrets::tests::secrets;
     use crate::testing::seeded;
 
-    fn lines() -> RawLines {
-        RawLines::new(Arc::new(secrets(&[("KEY", "12é-34567890")])))
+    fn lines() -> LineRedactor {
+        LineRedactor::new(Arc::new(secrets(&[("KEY", "12é-34567890")])))
     }
 
     #[test]

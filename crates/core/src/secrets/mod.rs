@@ -15,60 +15,60 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use aho_corasick::AhoCorasick;
 
-pub use self::lines::RawLines;
-pub use self::stream::Stream;
-use crate::error::{Error, Kind};
+pub use self::lines::LineRedactor;
+pub use self::stream::TextRedactor;
+use crate::error::{Error, ErrorKind};
 use crate::process::{Env, Locked};
 
 /// A shorter piece of a secret that was cut is left as it is: ordinary text would match it.
-const SHORTEST_PIECE: usize = 4;
+const MIN_PARTIAL_BYTES: usize = 4;
 
 /// This much of a secret's start, or half of a short one, is unlikely to be ordinary text.
-const TELLING_START: usize = 8;
+const DISTINCTIVE_PREFIX_BYTES: usize = 8;
 
-static KNOWN: LazyLock<Mutex<Arc<Secrets>>> = LazyLock::new(Mutex::default);
+static REDACTOR: LazyLock<Mutex<Arc<Redactor>>> = LazyLock::new(Mutex::default);
 
 /// Adds the secrets among `env` to those that are hidden from now on.
-pub fn learn(env: &Env) {
-    let mut found = Secrets::among(env).masks;
+pub fn register(env: &Env) {
+    let mut found = Redactor::from_env(env).masks;
     // A password that is the project's name would spoil the paths in the commands that we offer.
     let cwd = std::env::current_dir().unwrap_or_default();
     found.retain(|text, _| cwd.iter().all(|folder| folder != text.as_str()));
-    let mut known = KNOWN.locked();
+    let mut known = REDACTOR.locked();
     if found.keys().any(|text| !known.masks.contains_key(text)) {
-        *known = Arc::new(Secrets::new(known.masks.clone().into_iter().chain(found).collect()));
+        *known = Arc::new(Redactor::new(known.masks.clone().into_iter().chain(found).collect()));
     }
 }
 
-pub fn known() -> Arc<Secrets> {
-    Arc::clone(&KNOWN.locked())
+pub fn redactor() -> Arc<Redactor> {
+    Arc::clone(&REDACTOR.locked())
 }
 
 /// `text` with `[$NAME]` in place of each known secret.
-pub fn hide(text: &str) -> Cow<'_, str> {
-    known().hide(text)
+pub fn redact(text: &str) -> Cow<'_, str> {
+    redactor().redact(text)
 }
 
 /// Hides them in all that `error` quotes. Its branch, paths and ids stay, for scripts to act on.
-pub fn hide_in(mut error: Error) -> Error {
+pub fn redact_error(mut error: Error) -> Error {
     let quoted = match &mut *error.kind {
-        Kind::Exec { command, .. }
-        | Kind::GitSetupTimeout { command, .. }
-        | Kind::HookTimeout { command, .. } => Some(command),
-        Kind::CopyToWorktree { stderr, .. } => Some(stderr),
-        Kind::PromptExpansionTimeout { expression, .. } => Some(expression),
-        Kind::StructuredOutput { raw_matched, .. } => raw_matched.as_mut(),
-        Kind::Verification { output } => Some(output),
+        ErrorKind::Exec { command, .. }
+        | ErrorKind::GitSetupTimeout { command, .. }
+        | ErrorKind::HookTimeout { command, .. } => Some(command),
+        ErrorKind::CopyToWorktree { stderr, .. } => Some(stderr),
+        ErrorKind::PromptExpansionTimeout { expression, .. } => Some(expression),
+        ErrorKind::StructuredOutput { raw_matched, .. } => raw_matched.as_mut(),
+        ErrorKind::Verification { output } => Some(output),
         _ => None,
     };
     for text in quoted.into_iter().chain([&mut error.message]) {
-        *text = hide(text).into_owned();
+        *text = redact(text).into_owned();
     }
     error
 }
 
 #[derive(Default)]
-pub struct Secrets {
+pub struct Redactor {
     /// Each spelling of each secret, and what is shown in its place.
     masks: BTreeMap<String, Arc<str>>,
     /// Built on first use, since a call learns several environments in a row.
@@ -84,25 +84,25 @@ struct Searcher {
 }
 
 /// Where a secret is in a text, and its mask.
-type Span<'a> = (Range<usize>, &'a str);
+type SecretSpan<'a> = (Range<usize>, &'a str);
 
 /// The end of a text, which more text could make into a secret.
-struct Start<'a> {
-    span: Span<'a>,
+struct PartialMatch<'a> {
+    span: SecretSpan<'a>,
     /// Whether it is long enough to be masked where it can't wait for the rest.
-    is_telling: bool,
+    is_distinctive: bool,
 }
 
-impl Secrets {
+impl Redactor {
     fn new(masks: BTreeMap<String, Arc<str>>) -> Self {
         Self { masks, searcher: OnceLock::new() }
     }
 
-    fn among(env: &Env) -> Self {
+    fn from_env(env: &Env) -> Self {
         Self::new(env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect())
     }
 
-    pub fn hide<'t>(&self, text: &'t str) -> Cow<'t, str> {
+    pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
         match &self.find(text)[..] {
             [] => Cow::Borrowed(text),
             spans => Cow::Owned(masked(text, 0..text.len(), spans)),
@@ -121,55 +121,61 @@ impl Secrets {
     }
 
     /// Each part of each secret that has this `length`.
-    pub fn parts(&self, length: usize) -> impl Iterator<Item = &str> {
+    pub fn substrings(&self, length: usize) -> impl Iterator<Item = &str> {
         self.masks.keys().flat_map(move |secret| {
             (length..=secret.len()).filter_map(move |end| secret.get(end - length..end))
         })
     }
 
     /// Like [`Self::hide`], for JSON whose strings may end inside a secret, as a message so far does.
-    fn hide_in_json(&self, json: &str) -> String {
-        let json = self.hide(json);
-        let hidden = json.split('"').map(|text| match self.unfinished(text) {
-            Some(start) if start.is_telling => masked(text, 0..text.len(), &[start.span]).into(),
+    fn redact_json(&self, json: &str) -> String {
+        let json = self.redact(json);
+        let hidden = json.split('"').map(|text| match self.partial_match(text) {
+            Some(start) if start.is_distinctive => {
+                masked(text, 0..text.len(), &[start.span]).into()
+            }
             _ => Cow::Borrowed(text),
         });
         Vec::from_iter(hidden).join("\"")
     }
 
     /// Like [`Self::hide`], for the end of a longer text, which may begin inside a secret.
-    pub fn hide_in_tail(&self, text: &str) -> String {
+    pub fn redact_tail(&self, text: &str) -> String {
         let cut = self.masks.iter().filter_map(|(secret, mask)| {
             let mut rests = secret.char_indices().map(|(at, _)| &secret[at..]);
-            let rest = rests.find(|rest| rest.len() >= SHORTEST_PIECE && text.starts_with(rest))?;
+            let rest =
+                rests.find(|rest| rest.len() >= MIN_PARTIAL_BYTES && text.starts_with(rest))?;
             Some((0..rest.len(), &**mask))
         });
         masked(text, 0..text.len(), &merged(cut.chain(self.find(text)).collect()))
     }
 
     /// In order, and apart.
-    fn find(&self, text: &str) -> Vec<Span<'_>> {
+    fn find(&self, text: &str) -> Vec<SecretSpan<'_>> {
         let Searcher { automaton, masks, .. } = self.searcher();
         let found = automaton.iter().flat_map(|automaton| automaton.find_overlapping_iter(text));
         merged(found.map(|found| (found.range(), &*masks[found.pattern().as_usize()])).collect())
     }
 
     /// The same for a text that can't wait for the rest of a secret.
-    fn find_with_start(&self, text: &str) -> Vec<Span<'_>> {
-        let start = self.unfinished(text).filter(|start| start.is_telling);
+    fn find_with_partial(&self, text: &str) -> Vec<SecretSpan<'_>> {
+        let start = self.partial_match(text).filter(|start| start.is_distinctive);
         merged(self.find(text).into_iter().chain(start.map(|start| start.span)).collect())
     }
 
     /// The longest end of `text` that more text could make into a secret.
-    fn unfinished(&self, text: &str) -> Option<Start<'_>> {
+    fn partial_match(&self, text: &str) -> Option<PartialMatch<'_>> {
         let Searcher { is_first_byte, longest, .. } = self.searcher();
         let starts = text.len().saturating_sub(*longest)..text.len();
         starts.filter(|at| is_first_byte[usize::from(text.as_bytes()[*at])]).find_map(|at| {
             let end = text.get(at..)?;
             let after = (Bound::Excluded(end), Bound::Unbounded);
             let (secret, mask) = self.masks.range::<str, _>(after).next()?;
-            let is_telling = end.len() >= (secret.len() / 2).clamp(SHORTEST_PIECE, TELLING_START);
-            secret.starts_with(end).then_some(Start { span: (at..text.len(), mask), is_telling })
+            let is_distinctive =
+                end.len() >= (secret.len() / 2).clamp(MIN_PARTIAL_BYTES, DISTINCTIVE_PREFIX_BYTES);
+            secret
+                .starts_with(end)
+                .then_some(PartialMatch { span: (at..text.len(), mask), is_distinctive })
         })
     }
 
@@ -179,7 +185,7 @@ impl Secrets {
             for (secret, mask) in &self.masks {
                 secret.bytes().take(1).for_each(|byte| is_first_byte[usize::from(byte)] = true);
                 patterns.push(secret.as_str());
-                patterns.extend(detect::pieces(secret));
+                patterns.extend(detect::fragments(secret));
                 masks.resize(patterns.len(), Arc::clone(mask));
             }
             let longest = self.masks.keys().map(String::len).max().unwrap_or(0);
@@ -191,7 +197,7 @@ impl Secrets {
 }
 
 /// Joins spans that overlap, under the mask of the first and longest.
-fn merged(mut spans: Vec<Span<'_>>) -> Vec<Span<'_>> {
+fn merged(mut spans: Vec<SecretSpan<'_>>) -> Vec<SecretSpan<'_>> {
     spans.sort_by_key(|(at, _)| (at.start, std::cmp::Reverse(at.end)));
     spans.dedup_by(|(next, _), (kept, _)| {
         let overlaps = next.start < kept.end;
@@ -204,7 +210,7 @@ fn merged(mut spans: Vec<Span<'_>>) -> Vec<Span<'_>> {
 }
 
 /// The `part` of `text`, with a mask for each of `spans` that reaches into it.
-fn masked(text: &str, part: Range<usize>, spans: &[Span<'_>]) -> String {
+fn masked(text: &str, part: Range<usize>, spans: &[SecretSpan<'_>]) -> String {
     let (mut out, mut at) = (String::with_capacity(part.len()), part.start);
     for (span, mask) in spans {
         if span.start.max(at) < span.end.min(part.end) {
@@ -219,20 +225,20 @@ fn masked(text: &str, part: Range<usize>, spans: &[Span<'_>]) -> String {
 mod tests {
     use super::*;
 
-    pub fn secrets(env: &[(&str, &str)]) -> Secrets {
-        Secrets::among(&env.iter().map(|&(name, value)| (name.into(), value.into())).collect())
+    pub fn secrets(env: &[(&str, &str)]) -> Redactor {
+        Redactor::from_env(&env.iter().map(|&(name, value)| (name.into(), value.into())).collect())
     }
 
     #[test]
     fn secrets_that_overlap_leave_nothing_of_either() {
         let secrets = secrets(&[("A_KEY", "one-two-three"), ("B_KEY", "three-four")]);
-        assert_eq!(secrets.hide("é one-two-three-four, three-four"), "é [$A_KEY], [$B_KEY]");
+        assert_eq!(secrets.redact("é one-two-three-four, three-four"), "é [$A_KEY], [$B_KEY]");
     }
 
     #[test]
     fn a_tail_may_begin_inside_a_secret() {
         let secrets = secrets(&[("PASSWORD", "correct-horse")]);
-        assert_eq!(secrets.hide_in_tail("t-horse correct-horse"), "[$PASSWORD] [$PASSWORD]");
-        assert_eq!(secrets.hide_in_tail("see t-horse"), "see t-horse");
+        assert_eq!(secrets.redact_tail("t-horse correct-horse"), "[$PASSWORD] [$PASSWORD]");
+        assert_eq!(secrets.redact_tail("see t-horse"), "see t-horse");
     }
 }

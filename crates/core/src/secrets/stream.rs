@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use super::{SHORTEST_PIECE, Secrets, masked};
+use super::{MIN_PARTIAL_BYTES, Redactor, masked};
 
-pub struct Stream {
-    secrets: Arc<Secrets>,
+pub struct TextRedactor {
+    secrets: Arc<Redactor>,
     /// The end of the text so far, if a secret may begin there.
     open: String,
     /// How much of `open` has been passed on.
     passed: usize,
 }
 
-impl Stream {
-    pub fn new(secrets: Arc<Secrets>) -> Self {
+impl TextRedactor {
+    pub fn new(secrets: Arc<Redactor>) -> Self {
         Self { secrets, open: String::new(), passed: 0 }
     }
 
     /// Whether `chunk` ends in what may begin a secret.
-    pub fn is_open_after(&self, chunk: &str) -> bool {
-        self.secrets.unfinished(&[&self.open, chunk].concat()).is_some()
+    pub fn ends_in_partial_match(&self, chunk: &str) -> bool {
+        self.secrets.partial_match(&[&self.open, chunk].concat()).is_some()
     }
 
     /// What can be shown now. An end that may begin a secret is held back for the next chunk,
@@ -28,12 +28,12 @@ impl Stream {
         let text =
             if self.open.is_empty() { chunk } else { std::mem::take(&mut self.open) + &chunk };
         let spans = self.secrets.find(&text);
-        let open = self.secrets.unfinished(&text).map_or(text.len(), |start| start.span.0.start);
+        let open = self.secrets.partial_match(&text).map_or(text.len(), |start| start.span.0.start);
         // A secret that reaches into the open end stays whole, to be found again.
         let keep =
             spans.iter().find(|(at, _)| at.end > open).map_or(open, |(at, _)| at.start.min(open));
         let end =
-            if text.len() - open < SHORTEST_PIECE { text.len() } else { keep.max(self.passed) };
+            if text.len() - open < MIN_PARTIAL_BYTES { text.len() } else { keep.max(self.passed) };
         let part = self.passed..end;
         (self.open, self.passed) = (text[keep..].into(), end - keep);
         if spans.is_empty() && part.len() == text.len() {
@@ -47,7 +47,7 @@ impl Stream {
     /// follow after all, that is still hidden.
     pub fn flush(&mut self) -> String {
         let part = std::mem::replace(&mut self.passed, self.open.len())..self.open.len();
-        masked(&self.open, part, &self.secrets.find_with_start(&self.open))
+        masked(&self.open, part, &self.secrets.find_with_partial(&self.open))
     }
 }
 
@@ -59,8 +59,8 @@ mod tests {
     use crate::secrets::tests::secrets;
     use crate::testing::seeded;
 
-    fn stream() -> Stream {
-        Stream::new(Arc::new(secrets(&[("KEY", "abcé-1234567"), ("PASS", "xyz\n890\n123")])))
+    fn stream() -> TextRedactor {
+        TextRedactor::new(Arc::new(secrets(&[("KEY", "abcé-1234567"), ("PASS", "xyz\n890\n123")])))
     }
 
     #[test]

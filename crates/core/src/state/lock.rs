@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
-use super::read_note;
+use super::read_line;
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Result};
 use crate::process::{Locked, os};
 
 /// Other processes are polled, since a blocking wait could not be cancelled.
-pub(crate) const POLL: Duration = Duration::from_millis(10);
+pub(crate) const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Locks {
     pub(crate) dir: PathBuf,
@@ -25,7 +25,7 @@ pub struct Lock {
     file: File,
     path: PathBuf,
     exclusive: bool,
-    _turn: Option<OwnedMutexGuard<()>>,
+    _queue_guard: Option<OwnedMutexGuard<()>>,
 }
 
 impl Locks {
@@ -34,8 +34,8 @@ impl Locks {
     }
 
     pub async fn exclusive(&self, name: &str, cancel: &Cancel) -> Result<Lock> {
-        let (mut lock, turn) = self.wait_for_any(name, &[name.to_owned()], cancel).await?;
-        lock._turn = Some(turn);
+        let (mut lock, queue_guard) = self.wait_for_any(name, &[name.to_owned()], cancel).await?;
+        lock._queue_guard = Some(queue_guard);
         Ok(lock)
     }
 
@@ -54,14 +54,14 @@ impl Locks {
         cancel: &Cancel,
     ) -> Result<(Lock, OwnedMutexGuard<()>)> {
         let wait = async {
-            let turn = queue_for(self.dir.join(queue)).lock_owned().await;
+            let queue_guard = queue_for(self.dir.join(queue)).lock_owned().await;
             loop {
                 for name in names {
                     if let Some(lock) = self.try_once(name, true)? {
-                        return Ok((lock, turn));
+                        return Ok((lock, queue_guard));
                     }
                 }
-                tokio::time::sleep(POLL).await;
+                tokio::time::sleep(LOCK_POLL_INTERVAL).await;
             }
         };
         unless_cancelled(cancel, wait).await?
@@ -92,7 +92,7 @@ impl Locks {
             match os::try_lock(&file, exclusive) {
                 // The last holder deleted this file after we opened it.
                 Ok(()) if !os::is_at(&file, &path) => {}
-                Ok(()) => return Ok(Some(Lock { file, path, exclusive, _turn: None })),
+                Ok(()) => return Ok(Some(Lock { file, path, exclusive, _queue_guard: None })),
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
             }
@@ -101,20 +101,20 @@ impl Locks {
 
     /// What the holder of `name` [signed](Lock::sign).
     pub fn holder(&self, name: &str) -> String {
-        let signature = read_note(&self.dir.join(name)).filter(|text| !text.is_empty());
+        let signature = read_line(&self.dir.join(name)).filter(|text| !text.is_empty());
         signature.unwrap_or_else(|| "another run".into())
     }
 }
 
 impl Lock {
     /// Only improves an error message, so failing to write is no failure.
-    pub fn sign(&self, holder: &str) {
+    pub fn set_holder(&self, holder: &str) {
         let mut file = &self.file;
         file.set_len(0).and(file.rewind()).and_then(|()| file.write_all(holder.as_bytes())).ok();
     }
 
     /// Once its file has been deleted, it keeps nobody out.
-    pub fn is_in_place(&self) -> bool {
+    pub fn file_exists(&self) -> bool {
         os::is_at(&self.file, &self.path)
     }
 
@@ -127,7 +127,7 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if self.exclusive && self.is_in_place() {
+        if self.exclusive && self.file_exists() {
             fs::remove_file(&self.path).ok();
         }
         // Closing is not enough: a child between fork and exec shares the descriptor.

@@ -4,6 +4,6 @@ mod lock;
 mod probe;
 mod read;
 
-pub(crate) use lock::POLL;
+pub(crate) use lock::LOCK_POLL_INTERVAL;
 pub use lock::{Lock, Locks};
-pub use read::{read_note, read_text};
+pub use read::{read_line, read_text};

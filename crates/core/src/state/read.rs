@@ -15,6 +15,6 @@ pub fn read_text(path: &Path) -> Option<String> {
 }
 
 /// The same, for a file of one line.
-pub fn read_note(path: &Path) -> Option<String> {
+pub fn read_line(path: &Path) -> Option<String> {
     Some(read_text(path)?.trim_end_matches(['\n', '\r']).to_owned())
 }

@@ -8,33 +8,33 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::execution::Execution;
-use super::hidden::Slot;
-use super::replies::Answered;
-use super::{Code, Job, Question, Raw, Tokens};
-use crate::cancel::{self, Cancel, Limit};
+use super::hidden::JsonSlot;
+use super::replies::AnswerRecord;
+use super::{ErrorCode, Job, Question, RawJson, TokenCounts};
+use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, Result};
-use crate::process::Locked;
 use crate::git::names;
+use crate::process::Locked;
 use crate::run::Caller;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Facts {
+pub struct AttemptContext {
     pub key: String,
     /// From 1, over all calls. A condition gets 0.
     pub attempt: u64,
     pub execution_id: String,
     pub idempotency_key: String,
     /// The stored values of its dependencies.
-    values: BTreeMap<String, Raw>,
+    values: BTreeMap<String, RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub state: Option<Raw>,
+    pub state: Option<RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub answer: Option<Answered>,
+    pub answer: Option<AnswerRecord>,
 }
 
 pub struct Attempt {
-    pub facts: Facts,
+    pub context: AttemptContext,
     /// With a token for this attempt alone.
     pub caller: Caller,
     /// An abort or a timeout. Unlike another task's failure, these limit the wait for it to stop.
@@ -42,13 +42,13 @@ pub struct Attempt {
     execution: Arc<Execution>,
     actors: Vec<String>,
     ended: Cancel,
-    progress: Mutex<Progress>,
+    progress: Mutex<AttemptProgress>,
 }
 
 #[derive(Default)]
-struct Progress {
-    exceeded: Option<Limit>,
-    question: Option<(Question, Raw)>,
+struct AttemptProgress {
+    timed_out: Option<Timeout>,
+    question: Option<(Question, RawJson)>,
 }
 
 impl Attempt {
@@ -60,12 +60,12 @@ impl Attempt {
     ) -> Arc<Self> {
         let checkpoint = &execution.state().checkpoint;
         let record = checkpoint.record(key).cloned().unwrap_or_default();
-        let state = checkpoint.original(Slot::State, key).cloned();
-        let answer = record.interaction.and_then(|exchange| exchange.answer);
+        let state = checkpoint.original(JsonSlot::State, key).cloned();
+        let answer = record.interaction.and_then(|interaction| interaction.answer);
         let value =
-            |key: &String| Some((key.clone(), checkpoint.original(Slot::Value, key)?.clone()));
+            |key: &String| Some((key.clone(), checkpoint.original(JsonSlot::Value, key)?.clone()));
         Arc::new(Self {
-            facts: Facts {
+            context: AttemptContext {
                 key: key.into(),
                 attempt: record.attempts,
                 execution_id: checkpoint.execution_id.clone(),
@@ -88,13 +88,13 @@ impl Attempt {
     }
 
     /// Waits for `work`, even after cancelling it at the limit: two attempts must never overlap.
-    pub(super) async fn watch<T>(
+    pub(super) async fn supervise<T>(
         &self,
-        limit: Option<Limit>,
+        limit: Option<Timeout>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let (mut work, limit) =
-            (std::pin::pin!(work), limit.unwrap_or(Limit { ms: f64::INFINITY }));
+            (std::pin::pin!(work), limit.unwrap_or(Timeout { ms: f64::INFINITY }));
         let result = match cancel::timeout(limit.duration(), &mut work).await {
             Ok(result) => result,
             Err(_) if self.caller.cancel.is_cancelled() => {
@@ -102,12 +102,12 @@ impl Attempt {
                 work.await
             }
             Err(_) => {
-                self.progress().exceeded = Some(limit);
+                self.progress().timed_out = Some(limit);
                 self.caller.cancel.cancel();
                 self.interrupt.cancel();
                 work.await.map_err(|error| {
                     let achieved = error.is_aborted().then_some(error.fields);
-                    self.why_cancelled().with_fields(achieved)
+                    self.cancel_reason().with_fields(achieved)
                 })
             }
         };
@@ -120,50 +120,51 @@ impl Attempt {
         tokio::select! {
             biased;
             () = self.ended.cancelled() => Ok(()),
-            () = self.caller.cancel.cancelled() => Err(self.why_cancelled()),
+            () = self.caller.cancel.cancelled() => Err(self.cancel_reason()),
         }
     }
 
-    fn why_cancelled(&self) -> Error {
-        self.progress().exceeded.map_or_else(Error::aborted, |limit| {
-            Code::Timeout.error(format!(
+    fn cancel_reason(&self) -> Error {
+        self.progress().timed_out.map_or_else(Error::aborted, |limit| {
+            ErrorCode::Timeout.error(format!(
                 "Task {:?} timed out after {limit}. Its timeoutMs is the limit for each attempt.",
-                self.facts.key
+                self.context.key
             ))
         })
     }
 
-    pub fn report_usage(&self, tokens: Tokens, cost_usd: Option<f64>) -> Result<()> {
+    pub fn report_usage(&self, tokens: TokenCounts, cost_usd: Option<f64>) -> Result<()> {
         self.check_open()?;
         let mut state = self.execution.state();
         state.checkpoint.usage.add(tokens, cost_usd);
         state.is_unsaved = true;
-        state.announce("usage", Some(&self.facts.key)).usage = Some(tokens);
+        state.emit("usage", Some(&self.context.key)).usage = Some(tokens);
         Ok(())
     }
 
     /// Stores `state` for a later attempt, should this one not get to its end.
-    pub async fn save(&self, state: Raw) -> Result<()> {
+    pub async fn save(&self, state: RawJson) -> Result<()> {
         self.check_open()?;
-        let state = self.execution.state().checkpoint.hide(Slot::State, &self.facts.key, state);
-        self.execution.state().edit(&self.facts.key, |record| {
-            let exchange = record.interaction.get_or_insert_default();
-            (exchange.actors, exchange.state) = (self.actors.clone(), Some(state));
+        let state =
+            self.execution.state().checkpoint.redact(JsonSlot::State, &self.context.key, state);
+        self.execution.state().edit(&self.context.key, |record| {
+            let interaction = record.interaction.get_or_insert_default();
+            (interaction.actors, interaction.state) = (self.actors.clone(), Some(state));
         });
         self.execution.commit().await
     }
 
     /// Has the task wait for an answer once this attempt ends, however it ends.
-    pub fn suspend(&self, question: Question, state: Raw) -> Result<()> {
+    pub fn suspend(&self, question: Question, state: RawJson) -> Result<()> {
         self.check_open()?;
-        if let Some(flaw) = question.flaw() {
-            return Err(Code::Configuration.error(flaw));
+        if let Some(flaw) = question.problem() {
+            return Err(ErrorCode::Configuration.error(flaw));
         }
         self.progress().question.get_or_insert((question, state));
         Ok(())
     }
 
-    pub(super) fn take_question(&self) -> Option<(Question, Raw)> {
+    pub(super) fn take_question(&self) -> Option<(Question, RawJson)> {
         self.progress().question.take()
     }
 
@@ -171,11 +172,12 @@ impl Attempt {
         if !self.ended.is_cancelled() {
             return Ok(());
         }
-        let key = &self.facts.key;
-        Err(Code::Configuration.error(format!("This attempt of task {key:?} has already ended")))
+        let key = &self.context.key;
+        Err(ErrorCode::Configuration
+            .error(format!("This attempt of task {key:?} has already ended")))
     }
 
-    fn progress(&self) -> MutexGuard<'_, Progress> {
+    fn progress(&self) -> MutexGuard<'_, AttemptProgress> {
         self.progress.locked()
     }
 }

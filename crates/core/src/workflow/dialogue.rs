@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::checkpoint::to_raw;
-use super::protocol::{self, Move, Reader};
-use super::{Attempt, Code, Interaction, Job, Performer, Raw, Retry, Tokens};
+use super::protocol::{self, BlockReader, TurnEnd};
+use super::{Attempt, ErrorCode, Interaction, Job, RawJson, TaskExecutor, TaskRetry, TokenCounts};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
-use crate::agent::session::{Archive, Snapshot};
-use crate::cancel::Limit;
-use crate::error::{Error, Kind, Result};
+use crate::agent::session::{SessionArchive, SessionSnapshot};
+use crate::cancel::Timeout;
+use crate::error::{Error, ErrorKind, Result};
 use crate::git::names::{self, DIALOGUE_PREFIX};
 use crate::run::options::Hooks;
-use crate::run::{Refusal, Residence, Visit};
+use crate::run::{DialogueOpenError, DialogueTurn, DialogueWorktree};
 use crate::sandbox::Provider;
 
 pub const DEFAULT_MAX_TURNS: u64 = 12;
@@ -39,21 +39,21 @@ pub struct Dialogue {
 /// What the checkpoint holds between turns.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Saved {
+struct DialogueState {
     /// Those that are finished.
     turns: u64,
     branch: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     directory: Option<PathBuf>,
     #[serde(flatten)]
-    snapshot: Option<Snapshot>,
+    snapshot: Option<SessionSnapshot>,
     /// The next turn has begun, so the agent may have seen the answer already.
     is_under_way: bool,
 }
 
 #[derive(Serialize)]
-struct Completed<'a> {
-    output: Raw,
+struct DialogueResult<'a> {
+    output: RawJson,
     conversation: Option<&'a str>,
     branch: &'a str,
     directory: &'a Option<PathBuf>,
@@ -61,20 +61,20 @@ struct Completed<'a> {
 }
 
 impl Dialogue {
-    pub fn into_job(self, actors: Vec<String>, limit: Option<Limit>) -> Result<Job> {
+    pub fn into_job(self, actors: Vec<String>, limit: Option<Timeout>) -> Result<Job> {
         if self.agent.sessions.is_none() || !self.agent.capture_sessions {
-            return Err(Code::Configuration.error(format!(
+            return Err(ErrorCode::Configuration.error(format!(
                 "The agent {:?} must capture and resume conversations to hold a dialogue. \
                  It needs sessionStorage, and captureSessions left on.",
                 self.agent.name
             )));
         }
         Ok(Job {
-            retry: Retry::default(),
-            limit,
+            retry: TaskRetry::default(),
+            timeout: limit,
             interaction: Some(Interaction { identity: self.identity(), actors }),
             repository: Some(self.repository.clone()),
-            performer: Arc::new(self),
+            executor: Arc::new(self),
         })
     }
 
@@ -87,40 +87,45 @@ impl Dialogue {
         names::digest(parts.to_string())
     }
 
-    async fn turn(&self, attempt: &Attempt, saved: &mut Saved) -> Result<Option<Raw>> {
+    async fn turn(&self, attempt: &Attempt, saved: &mut DialogueState) -> Result<Option<RawJson>> {
         let (caller, prompt) = (&attempt.caller, self.prompt(attempt, saved)?);
         let known = saved.directory.as_deref();
-        let entered =
-            Residence::enter(caller, &self.repository, &saved.branch, known, self.trust_drivers);
+        let entered = DialogueWorktree::open(
+            caller,
+            &self.repository,
+            &saved.branch,
+            known,
+            self.trust_drivers,
+        );
         let residence = entered.await.map_err(|refusal| match refusal {
-            Refusal::Gone(error) => Code::Workspace.on(error),
-            Refusal::Taken(error) => Code::Conflict.on(error),
-            Refusal::Unfit(error) => Code::Configuration.on(error),
+            DialogueOpenError::Missing(error) => ErrorCode::Workspace.attach(error),
+            DialogueOpenError::InUse(error) => ErrorCode::Conflict.attach(error),
+            DialogueOpenError::Invalid(error) => ErrorCode::Configuration.attach(error),
         })?;
         let record = residence.record(attempt.checkpoint_file());
         saved.directory = Some(residence.path().into());
         let is_replay = std::mem::replace(&mut saved.is_under_way, true);
         attempt.save(to_raw(saved)?).await?;
 
-        let reader = Arc::new(Reader::default());
+        let reader = Arc::new(BlockReader::default());
         let name = saved.branch.trim_start_matches(DIALOGUE_PREFIX);
-        let visit = Visit {
-            name: attempt.facts.key.clone(),
+        let visit = DialogueTurn {
+            name: attempt.context.key.clone(),
             agent: self.agent.clone(),
             provider: self.provider.clone(),
             hooks: self.hooks.clone(),
             bootstrap: self.bootstrap,
             prompt,
             output: reader.output(),
-            archive: Archive::new(&caller.host, self.home.clone(), name),
+            archive: SessionArchive::new(&caller.host, self.home.clone(), name),
             earlier: saved.snapshot.clone(),
             turn: saved.turns + 1,
             is_replay,
         };
-        let (spent, snapshot) = residence.receive(caller, visit).await;
+        let (spent, snapshot) = residence.run_turn(caller, visit).await;
         report_usage(attempt, spent)?;
         saved.snapshot = Some(snapshot.map_err(classify)?.ok_or_else(|| {
-            Code::Configuration.error(format!(
+            ErrorCode::Configuration.error(format!(
                 "No conversation was captured from {}, so it could not be resumed. \
                  The agent must report a session id, and leave a transcript for its sessionStorage.",
                 self.agent.name
@@ -128,20 +133,20 @@ impl Dialogue {
         })?);
         (saved.turns, saved.is_under_way) = (saved.turns + 1, false);
 
-        match reader.take().ok_or_else(|| Code::Response.error("The agent sent no block"))? {
-            Move::Complete(output) => {
+        match reader.take().ok_or_else(|| ErrorCode::Response.error("The agent sent no block"))? {
+            TurnEnd::Complete(output) => {
                 record.complete();
-                let Saved { turns, branch, directory, snapshot, .. } = &*saved;
+                let DialogueState { turns, branch, directory, snapshot, .. } = &*saved;
                 let conversation = snapshot.as_ref().map(|snapshot| &*snapshot.conversation);
-                to_raw(&Completed { output, conversation, branch, directory, turns: *turns })
+                to_raw(&DialogueResult { output, conversation, branch, directory, turns: *turns })
                     .map(Some)
             }
-            Move::Ask(question) if saved.turns < self.max_turns => {
+            TurnEnd::Ask(question) if saved.turns < self.max_turns => {
                 attempt.suspend(question, to_raw(saved)?).map(|()| None)
             }
-            Move::Ask(_) => {
+            TurnEnd::Ask(_) => {
                 attempt.save(to_raw(saved)?).await?;
-                Err(Code::Response.error(format!(
+                Err(ErrorCode::Response.error(format!(
                     "The agent asked a question on its last turn: maxTurns is {}",
                     self.max_turns
                 )))
@@ -149,18 +154,18 @@ impl Dialogue {
         }
     }
 
-    fn prompt(&self, attempt: &Attempt, saved: &Saved) -> Result<String> {
+    fn prompt(&self, attempt: &Attempt, saved: &DialogueState) -> Result<String> {
         let Some(questions_left) = self.max_turns.checked_sub(saved.turns.saturating_add(1)) else {
-            return Err(Code::Configuration.error(format!(
+            return Err(ErrorCode::Configuration.error(format!(
                 "The dialogue has used all its turns: maxTurns is {}. Its work is on {}. \
                  Start again under a new runId.",
                 self.max_turns, saved.branch
             )));
         };
-        match (&saved.snapshot, &attempt.facts.answer) {
-            (None, None) => Ok(protocol::opening(&self.brief, questions_left)),
+        match (&saved.snapshot, &attempt.context.answer) {
+            (None, None) => Ok(protocol::opening_prompt(&self.brief, questions_left)),
             (Some(_), Some(latest)) => {
-                Ok(protocol::continuation(&latest.answer.value, questions_left))
+                Ok(protocol::answer_prompt(&latest.answer.value, questions_left))
             }
             _ => Err(corrupt_state("its conversation and its answer don't go together")),
         }
@@ -168,11 +173,12 @@ impl Dialogue {
 }
 
 #[async_trait]
-impl Performer for Dialogue {
-    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<Raw>> {
-        let facts = &attempt.facts;
+impl TaskExecutor for Dialogue {
+    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<RawJson>> {
+        let facts = &attempt.context;
         let stored = facts.state.as_ref().map(|state| serde_json::from_str(state.get()));
-        let mut saved: Saved = stored.transpose().map_err(corrupt_state)?.unwrap_or_default();
+        let mut saved: DialogueState =
+            stored.transpose().map_err(corrupt_state)?.unwrap_or_default();
         saved.branch = format!("{DIALOGUE_PREFIX}{}", &facts.idempotency_key[..24]);
         self.turn(attempt, &mut saved).await.map_err(|error| {
             let conversation = saved.snapshot.map(|snapshot| snapshot.conversation);
@@ -189,14 +195,14 @@ impl Performer for Dialogue {
 }
 
 fn corrupt_state(why: impl std::fmt::Display) -> Error {
-    Code::Configuration.error(format!(
+    ErrorCode::Configuration.error(format!(
         "The dialogue's saved state is corrupt: {why}. Start again under a new runId."
     ))
 }
 
 fn report_usage(attempt: &Attempt, spent: Spend) -> Result<()> {
     let Some(usage) = spent.usage else { return Ok(()) };
-    let tokens = Tokens {
+    let tokens = TokenCounts {
         input: usage.input_tokens as u64,
         cached: usage.cache_read_input_tokens as u64,
         cache_created: usage.cache_creation_input_tokens as u64,
@@ -208,14 +214,16 @@ fn report_usage(attempt: &Attempt, spent: Spend) -> Result<()> {
 fn classify(error: Error) -> Error {
     let is_limited = error.fields.get("reason").is_some_and(|reason| reason == "usage-limit");
     let code = match *error.kind {
-        Kind::StructuredOutput { .. } => Code::Response,
-        Kind::SessionCapture { .. } => Code::Session,
-        _ if is_limited => Code::Quota,
-        Kind::Agent | Kind::AgentIdleTimeout { .. } | Kind::Provider => Code::Process,
-        Kind::Plain => Code::Configuration,
-        _ => Code::Provider,
+        ErrorKind::StructuredOutput { .. } => ErrorCode::Response,
+        ErrorKind::SessionCapture { .. } => ErrorCode::Session,
+        _ if is_limited => ErrorCode::Quota,
+        ErrorKind::Agent | ErrorKind::AgentIdleTimeout { .. } | ErrorKind::Provider => {
+            ErrorCode::Process
+        }
+        ErrorKind::Plain => ErrorCode::Configuration,
+        _ => ErrorCode::Provider,
     };
-    code.on(error)
+    code.attach(error)
 }
 
 #[cfg(test)]
@@ -225,7 +233,7 @@ mod tests {
     #[test]
     fn state_of_format_1_is_read_and_written_alike() {
         let stored = r#"{"turns":1,"branch":"b","directory":"/w","conversation":"id","transcript":"a/id.jsonl","isUnderWay":true}"#;
-        let saved: Saved = serde_json::from_str(stored).unwrap();
+        let saved: DialogueState = serde_json::from_str(stored).unwrap();
         assert_eq!(to_raw(&saved).unwrap().get(), stored);
     }
 }

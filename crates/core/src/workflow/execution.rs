@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use async_trait::async_trait;
 use serde::Serialize;
 
-use super::checkpoint::{Record, Status, now};
-use super::{Budget, Checkpoint, Code, Lease, Tokens};
+use super::checkpoint::{TaskRecord, TaskStatus, now};
+use super::{Checkpoint, ErrorCode, RunLease, TokenCounts, WorkflowBudget};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::Locked;
@@ -14,7 +14,7 @@ use crate::run::Caller;
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Event {
+pub struct WorkflowEvent {
     #[serde(rename = "type")]
     pub kind: &'static str,
     pub execution_id: String,
@@ -23,16 +23,16 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<Status>,
+    pub status: Option<TaskStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub usage: Option<Tokens>,
+    pub usage: Option<TokenCounts>,
 }
 
 #[async_trait]
-pub trait Observer: Send + Sync {
-    async fn observe(&self, events: Vec<Event>);
+pub trait WorkflowObserver: Send + Sync {
+    async fn observe(&self, events: Vec<WorkflowEvent>);
 }
 
 pub(super) struct Execution {
@@ -41,27 +41,27 @@ pub(super) struct Execution {
     pub interrupt: Cancel,
     /// Ends all work: `interrupt`, `stopOnError` or a failed write.
     pub stop: Cancel,
-    pub budget: Budget,
+    pub budget: WorkflowBudget,
     pub stops_on_error: bool,
-    pub lease: Option<Arc<dyn Lease>>,
-    pub observer: Option<Arc<dyn Observer>>,
-    pub state: Mutex<State>,
+    pub lease: Option<Arc<dyn RunLease>>,
+    pub observer: Option<Arc<dyn WorkflowObserver>>,
+    pub state: Mutex<ExecutionState>,
     /// Held from encoding the checkpoint until it is stored and announced.
     pub writing: tokio::sync::Mutex<()>,
 }
 
-pub(super) struct State {
+pub(super) struct ExecutionState {
     pub checkpoint: Checkpoint,
     pub is_unsaved: bool,
     pub errors: Vec<Error>,
     pub is_over_budget: bool,
     /// The first write that failed.
     pub write_error: Option<Error>,
-    events: Vec<Event>,
+    events: Vec<WorkflowEvent>,
 }
 
 impl Execution {
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, ExecutionState> {
         self.state.locked()
     }
 
@@ -72,7 +72,7 @@ impl Execution {
             let mut state = self.state();
             let lease = self.lease.as_ref().filter(|_| std::mem::take(&mut state.is_unsaved));
             if lease.is_some() {
-                state.announce("checkpoint", None);
+                state.emit("checkpoint", None);
             }
             (
                 lease.map(|lease| (lease, state.checkpoint.encode())),
@@ -83,10 +83,11 @@ impl Execution {
             && let Err(error) = async { lease.write(checkpoint?).await }.await
         {
             self.stop.cancel();
-            let echo = Code::Checkpoint.error(format!("The checkpoint was not saved: {error}"));
+            let echo =
+                ErrorCode::Checkpoint.error(format!("The checkpoint was not saved: {error}"));
             let mut state = self.state();
             state.is_unsaved = true;
-            state.write_error.get_or_insert(Code::Checkpoint.on(error));
+            state.write_error.get_or_insert(ErrorCode::Checkpoint.attach(error));
             return Err(echo);
         }
         if let Some(observer) = self.observer.as_ref().filter(|_| !events.is_empty()) {
@@ -96,7 +97,7 @@ impl Execution {
     }
 }
 
-impl State {
+impl ExecutionState {
     pub fn new(checkpoint: Checkpoint, is_unsaved: bool) -> Self {
         let (errors, events) = Default::default();
         let mut state = Self {
@@ -107,48 +108,48 @@ impl State {
             is_over_budget: false,
             write_error: None,
         };
-        state.announce("start", None);
+        state.emit("start", None);
         state
     }
 
     /// Queues an event, and returns it for any details.
-    pub fn announce(&mut self, kind: &'static str, key: Option<&str>) -> &mut Event {
+    pub fn emit(&mut self, kind: &'static str, key: Option<&str>) -> &mut WorkflowEvent {
         let at = self.events.len();
-        self.events.push(Event {
+        self.events.push(WorkflowEvent {
             kind,
             execution_id: self.checkpoint.execution_id.clone(),
             workflow: self.checkpoint.workflow.clone(),
             timestamp: now(),
             key: key.map(Into::into),
-            ..Event::default()
+            ..WorkflowEvent::default()
         });
         &mut self.events[at]
     }
 
-    pub fn status(&self, key: &str) -> Status {
+    pub fn status(&self, key: &str) -> TaskStatus {
         self.checkpoint.record(key).map(|record| record.status).unwrap_or_default()
     }
 
-    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Record)) {
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut TaskRecord)) {
         self.is_unsaved = true;
         if let Some(record) = self.checkpoint.record_mut(key) {
             change(record);
         }
     }
 
-    pub fn enter(&mut self, key: &str, status: Status) {
+    pub fn set_status(&mut self, key: &str, status: TaskStatus) {
         self.edit(key, |record| {
             record.status = status;
             match status {
-                Status::Waiting => {
+                TaskStatus::Waiting => {
                     (record.finished_at, record.error, record.blocked_by) = (None, None, None);
                 }
-                Status::Active | Status::Paused | Status::WaitingInput => {
+                TaskStatus::Active | TaskStatus::Paused | TaskStatus::WaitingInput => {
                     record.started_at.get_or_insert_with(now);
                 }
                 _ => record.finished_at = Some(now()),
             }
         });
-        self.announce("task", Some(key)).status = Some(status);
+        self.emit("task", Some(key)).status = Some(status);
     }
 }

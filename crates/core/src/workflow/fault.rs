@@ -7,7 +7,7 @@ use crate::error::Error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Code {
+pub enum ErrorCode {
     Budget,
     Checkpoint,
     Configuration,
@@ -23,13 +23,13 @@ pub enum Code {
     Workspace,
 }
 
-impl Code {
+impl ErrorCode {
     pub fn error(self, message: impl Into<String>) -> Error {
-        self.on(Error::plain(message))
+        self.attach(Error::plain(message))
     }
 
     /// Labels `error`, unless it is an abort or has a code already.
-    pub fn on(self, error: Error) -> Error {
+    pub fn attach(self, error: Error) -> Error {
         if error.is_aborted() || error.fields.contains_key("code") {
             return error;
         }

@@ -12,28 +12,33 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::to_raw;
-use super::{Accepted, Checkpoint, Code, Encoded, Lease, Reply, Store};
+use super::{
+    Accepted, Checkpoint, CheckpointStore, EncodedCheckpoint, ErrorCode, RunLease, WorkflowReply,
+};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
+use crate::git::{self, names};
 use crate::process::{Locked, durable, os};
-use crate::git::{self, names}; use crate::state::{Lock, Locks};
+use crate::state::{Lock, Locks};
 
-const NAME: &str = "workflows";
+const FOLDER_NAME: &str = "workflows";
 const INBOX_FORMAT: u64 = 1;
 
 /// All of it is written at every step.
 const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
-pub struct Folder {
+pub struct FileStore {
     pub path: PathBuf,
 }
 
-impl Folder {
+impl FileStore {
     /// The default one for `dir`.
-    pub(super) fn within(dir: &Path) -> Result<Self> {
+    pub(super) fn default_for(dir: &Path) -> Result<Self> {
         if !dir.is_dir() {
-            return Err(Code::Configuration.error(format!("{} is not a folder", dir.display())));
+            return Err(
+                ErrorCode::Configuration.error(format!("{} is not a folder", dir.display()))
+            );
         }
         Ok(Self { path: default_in(dir) })
     }
@@ -52,58 +57,60 @@ impl Folder {
                 let stem = entry.file_name().to_str()?.strip_suffix(".json")?.to_owned();
                 names::is_object_id(&stem).then_some(stem)
             });
-            let runs = stems.map(|stem| Run { dir: folder.path.clone(), stem });
+            let runs = stems.map(|stem| RunFiles { dir: folder.path.clone(), stem });
             Ok(runs.filter_map(|run| run.read().transpose()).collect())
         })
         .await
     }
 
     /// Leaves `reply` for the run's next owner. A present one is not disturbed.
-    pub async fn post(&self, run_id: &str, reply: Reply) -> Result<Accepted> {
+    pub async fn submit_reply(&self, run_id: &str, reply: WorkflowReply) -> Result<Accepted> {
         let run = self.run(run_id);
         run.edit(move |run| {
-            let gone = || Code::Reply.error(format!("{} is gone", run.file().display()));
+            let gone = || ErrorCode::Reply.error(format!("{} is gone", run.file().display()));
             let accepted = run.read()?.ok_or_else(gone)?.accept(&reply)?;
-            if accepted == Accepted::Now {
-                run.fill_inbox(run.inbox()?.into_iter().chain([reply]).collect())?;
+            if accepted == Accepted::New {
+                run.write_inbox(run.read_inbox()?.into_iter().chain([reply]).collect())?;
             }
             Ok(accepted)
         })
         .await
     }
 
-    fn run(&self, run_id: &str) -> Run {
-        Run { dir: self.path.clone(), stem: names::digest(run_id) }
+    fn run(&self, run_id: &str) -> RunFiles {
+        RunFiles { dir: self.path.clone(), stem: names::digest(run_id) }
     }
 }
 
 #[async_trait]
-impl Store for Folder {
-    async fn acquire(&self, run_id: &str) -> Result<Box<dyn Lease>> {
+impl CheckpointStore for FileStore {
+    async fn acquire(&self, run_id: &str) -> Result<Box<dyn RunLease>> {
         let run = self.run(run_id);
-        let lock = run.claim(run_id)?;
-        Ok(Box::new(Owned { run, lock: Mutex::new(Some(lock)) }))
+        let lock = run.lock_owner(run_id)?;
+        Ok(Box::new(FileLease { run, lock: Mutex::new(Some(lock)) }))
     }
 }
 
-struct Owned {
-    run: Run,
+struct FileLease {
+    run: RunFiles,
     lock: Mutex<Option<Lock>>,
 }
 
-impl Owned {
+impl FileLease {
     /// Claims the run again if its folder was cleared away, as by `git clean -x`.
-    fn keep_hold(&self, run_id: &str) -> Result<()> {
+    fn ensure_locked(&self, run_id: &str) -> Result<()> {
         let mut held = self.lock.locked();
         let Some(lock) = held.as_mut() else {
-            return Err(Code::Conflict.error("The run was released. Acquire it again to write."));
+            return Err(
+                ErrorCode::Conflict.error("The run was released. Acquire it again to write.")
+            );
         };
-        if lock.is_in_place() {
+        if lock.file_exists() {
             return Ok(());
         }
-        let again = self.run.claim(run_id)?;
+        let again = self.run.lock_owner(run_id)?;
         if self.run.file().exists() {
-            return Err(Code::Conflict.error(format!(
+            return Err(ErrorCode::Conflict.error(format!(
                 "The lock of run {run_id:?} was deleted, so another start() may have written {}. \
                  It was left as it is. Call start() again to carry on from it.",
                 self.run.file().display()
@@ -115,14 +122,14 @@ impl Owned {
 }
 
 #[async_trait]
-impl Lease for Owned {
+impl RunLease for FileLease {
     async fn read(&self) -> Result<Option<Checkpoint>> {
         let run = self.run.clone();
         blocking(move || run.read()).await
     }
 
-    async fn write(&self, checkpoint: Encoded) -> Result<()> {
-        self.keep_hold(&checkpoint.run_id)?;
+    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
+        self.ensure_locked(&checkpoint.run_id)?;
         self.run.edit(move |run| run.write(&checkpoint.json)).await
     }
 
@@ -138,7 +145,7 @@ impl Lease for Owned {
 
 /// One run's files.
 #[derive(Clone)]
-struct Run {
+struct RunFiles {
     dir: PathBuf,
     stem: String,
 }
@@ -146,10 +153,10 @@ struct Run {
 #[derive(Serialize, Deserialize)]
 struct Inbox {
     format: u64,
-    replies: Vec<Reply>,
+    replies: Vec<WorkflowReply>,
 }
 
-impl Run {
+impl RunFiles {
     fn file(&self) -> PathBuf {
         self.dir.join(format!("{}.json", self.stem))
     }
@@ -159,19 +166,19 @@ impl Run {
     }
 
     /// Makes the folder if need be, and hides a default one from git.
-    fn claim(&self, run_id: &str) -> Result<Lock> {
+    fn lock_owner(&self, run_id: &str) -> Result<Lock> {
         if let Some(project) = self.dir.ancestors().find(|dir| default_in(dir) == self.dir) {
-            git::own_folder(project, NAME)?;
+            git::sandcastle_dir(project, FOLDER_NAME)?;
         }
         durable::create_folder(&self.dir)?;
         let (locks, name) = (Locks::new(self.dir.clone()), format!("{}.owner", self.stem));
         let Some(lock) = locks.try_exclusive(&name)? else {
-            return Err(Code::Conflict.error(format!(
+            return Err(ErrorCode::Conflict.error(format!(
                 "The run {run_id:?} is already in use by {}. Wait for its start() to return.",
                 locks.holder(&name)
             )));
         };
-        lock.sign(&format!("pid {}", std::process::id()));
+        lock.set_holder(&format!("pid {}", std::process::id()));
         Ok(lock)
     }
 
@@ -187,8 +194,8 @@ impl Run {
 
     fn read(&self) -> Result<Option<Checkpoint>> {
         // The inbox first: a reply leaves it only once it is in the checkpoint.
-        let (replies, file) = (self.inbox()?, self.file());
-        let Some(json) = read_if_any(&file)? else { return Ok(None) };
+        let (replies, file) = (self.read_inbox()?, self.file());
+        let Some(json) = read_if_exists(&file)? else { return Ok(None) };
         let mut checkpoint = Checkpoint::parse(&json, &file.display().to_string())?;
         for reply in for_execution(replies, &checkpoint) {
             checkpoint.accept(&reply)?;
@@ -198,11 +205,11 @@ impl Run {
 
     fn write(&self, text: &str) -> Result<()> {
         if text.len() > MAX_BYTES {
-            return Err(Code::Checkpoint.error(
+            return Err(ErrorCode::Checkpoint.error(
                 "The checkpoint would exceed 16 MiB. Have tasks return paths, not contents.",
             ));
         }
-        let (replies, mut unseen) = (self.inbox()?, Vec::new());
+        let (replies, mut unseen) = (self.read_inbox()?, Vec::new());
         if replies.is_empty() {
             return durable::write(&self.file(), text.as_bytes());
         }
@@ -210,20 +217,20 @@ impl Run {
             (replies.len(), Checkpoint::parse(text.as_bytes(), "to write")?);
         for reply in for_execution(replies, &checkpoint) {
             // An error means that the owner was handed a rival reply just after it had read.
-            if checkpoint.accept(&reply)? == Accepted::Now {
+            if checkpoint.accept(&reply)? == Accepted::New {
                 unseen.push(reply);
             }
         }
         durable::write(&self.file(), text.as_bytes())?;
-        if unseen.len() == count { Ok(()) } else { self.fill_inbox(unseen) }
+        if unseen.len() == count { Ok(()) } else { self.write_inbox(unseen) }
     }
 
-    fn inbox(&self) -> Result<Vec<Reply>> {
+    fn read_inbox(&self) -> Result<Vec<WorkflowReply>> {
         let file = self.inbox_file();
-        match read_if_any(&file)?.map(|json| serde_json::from_slice(&json)) {
+        match read_if_exists(&file)?.map(|json| serde_json::from_slice(&json)) {
             None => Ok(Vec::new()),
             Some(Ok(Inbox { format: INBOX_FORMAT, replies })) => Ok(replies),
-            Some(_) => Err(Code::Checkpoint.error(format!(
+            Some(_) => Err(ErrorCode::Checkpoint.error(format!(
                 "The replies in {} are corrupt, or from a newer version of Sandcastle. They were \
                  left as they are. Upgrade, or remove that file and answer again.",
                 file.display()
@@ -231,7 +238,7 @@ impl Run {
         }
     }
 
-    fn fill_inbox(&self, replies: Vec<Reply>) -> Result<()> {
+    fn write_inbox(&self, replies: Vec<WorkflowReply>) -> Result<()> {
         let file = self.inbox_file();
         if replies.is_empty() {
             return fs::remove_file(&file).at("remove", &file);
@@ -241,16 +248,16 @@ impl Run {
 }
 
 fn default_in(dir: &Path) -> PathBuf {
-    dir.join(".sandcastle").join(NAME)
+    dir.join(".sandcastle").join(FOLDER_NAME)
 }
 
 /// Leaves out those for an earlier run of the same name, whose checkpoint was deleted.
-fn for_execution(mut replies: Vec<Reply>, checkpoint: &Checkpoint) -> Vec<Reply> {
+fn for_execution(mut replies: Vec<WorkflowReply>, checkpoint: &Checkpoint) -> Vec<WorkflowReply> {
     replies.retain(|reply| reply.address().execution_id == checkpoint.execution_id);
     replies
 }
 
-fn read_if_any(path: &Path) -> Result<Option<Vec<u8>>> {
+fn read_if_exists(path: &Path) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     let opened = os::open_regular(OpenOptions::new().read(true), path);
     match opened.and_then(|mut file| file.read_to_end(&mut bytes)) {
@@ -267,14 +274,14 @@ mod tests {
     #[tokio::test]
     async fn of_two_rival_replies_only_the_first_on_disk_counts() {
         let dir = tempfile::tempdir().unwrap();
-        let folder = Folder { path: dir.path().into() };
+        let folder = FileStore { path: dir.path().into() };
         let lease = folder.acquire("run").await.unwrap();
         let mut owners = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
         lease.write(owners.encode().unwrap()).await.unwrap();
         let request = owners.requests().find(|one| one.is_open && !one.is_gate()).unwrap();
         let reply = |value: &str| request.reply("ada".into(), value.into(), String::new()).unwrap();
 
-        assert_eq!(folder.post("run", reply("blue")).await.unwrap(), Accepted::Now);
+        assert_eq!(folder.submit_reply("run", reply("blue")).await.unwrap(), Accepted::New);
         lease.write(owners.encode().unwrap()).await.unwrap();
         owners.accept(&reply("red")).unwrap();
         assert!(
@@ -287,7 +294,7 @@ mod tests {
         );
 
         let mut read = lease.read().await.unwrap().unwrap();
-        assert_eq!(read.accept(&reply("blue")).unwrap(), Accepted::Before);
+        assert_eq!(read.accept(&reply("blue")).unwrap(), Accepted::Duplicate);
         lease.write(read.encode().unwrap()).await.unwrap();
         assert!(!folder.run("run").inbox_file().exists());
     }

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Attempt, Raw};
-use crate::cancel::Limit;
+use super::{Attempt, RawJson};
+use crate::cancel::Timeout;
 use crate::error::{Error, Result};
 use crate::git::names;
 
@@ -26,21 +26,21 @@ pub enum Work {
 
 #[derive(Clone)]
 pub struct Job {
-    pub performer: Arc<dyn Performer>,
-    pub retry: Retry,
+    pub executor: Arc<dyn TaskExecutor>,
+    pub retry: TaskRetry,
     /// For each attempt.
-    pub limit: Option<Limit>,
+    pub timeout: Option<Timeout>,
     pub interaction: Option<Interaction>,
     pub repository: Option<PathBuf>,
 }
 
 /// What a job does: the user's functions, or a dialogue.
 #[async_trait]
-pub trait Performer: Send + Sync {
+pub trait TaskExecutor: Send + Sync {
     /// Returns the value, if there is one to store.
-    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<Raw>>;
+    async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<RawJson>>;
 
-    async fn is_wanted(&self, _attempt: &Arc<Attempt>) -> Result<bool> {
+    async fn should_run(&self, _attempt: &Arc<Attempt>) -> Result<bool> {
         Ok(true)
     }
 
@@ -50,15 +50,15 @@ pub trait Performer: Send + Sync {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Retry {
+pub struct TaskRetry {
     /// The first one included.
     pub attempts: u64,
-    pub delay: Limit,
+    pub delay: Timeout,
 }
 
-impl Default for Retry {
+impl Default for TaskRetry {
     fn default() -> Self {
-        Self { attempts: 1, delay: Limit { ms: 0.0 } }
+        Self { attempts: 1, delay: Timeout { ms: 0.0 } }
     }
 }
 
@@ -104,8 +104,8 @@ impl Task {
         let actors = self.actors().map(BTreeSet::from_iter);
         let work = match &self.work {
             Work::Gate(gate) => json!([gate.kind, gate.prompt]),
-            Work::Job(Job { retry, limit, interaction, .. }) => json!([
-                limit.map(|limit| limit.ms.to_string()),
+            Work::Job(Job { retry, timeout, interaction, .. }) => json!([
+                timeout.map(|timeout| timeout.ms.to_string()),
                 retry.attempts,
                 retry.delay.ms.to_string(),
                 interaction.as_ref().map(|interaction| &interaction.identity),
@@ -115,7 +115,7 @@ impl Task {
     }
 }
 
-pub struct Graph {
+pub struct TaskGraph {
     pub(super) name: String,
     /// Each after all that it depends on, and otherwise as listed.
     pub(super) tasks: Vec<Task>,
@@ -123,7 +123,7 @@ pub struct Graph {
     pub(super) keys: Vec<String>,
 }
 
-impl Graph {
+impl TaskGraph {
     pub fn new(name: String, tasks: Vec<Task>) -> Result<Self> {
         let keys: Vec<_> = tasks.iter().map(|task| task.key.clone()).collect();
         let mut known = BTreeSet::new();
@@ -181,14 +181,14 @@ pub(super) fn dependants(tasks: &[Task]) -> Vec<Vec<usize>> {
 mod tests {
     use super::*;
 
-    fn graph(tasks: &[(&str, &[&str])]) -> Result<Graph> {
+    fn graph(tasks: &[(&str, &[&str])]) -> Result<TaskGraph> {
         let gate = Gate { kind: GateKind::Pause, prompt: "Go?".into(), actors: vec!["me".into()] };
         let tasks = tasks.iter().map(|(key, after)| Task {
             key: (*key).into(),
             after: after.iter().map(|key| (*key).into()).collect(),
             work: Work::Gate(gate.clone()),
         });
-        Graph::new("flow".into(), tasks.collect())
+        TaskGraph::new("flow".into(), tasks.collect())
     }
 
     #[test]

@@ -9,9 +9,9 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 
-use super::{Checkpoint, Raw};
-use crate::process::Env;
+use super::{Checkpoint, RawJson};
 use crate::git::names;
+use crate::process::Env;
 use crate::secrets;
 
 static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*""#));
@@ -25,12 +25,12 @@ fn pattern(text: &str) -> Regex {
 
 /// Which of a task's two pieces of JSON.
 #[derive(Clone, Copy)]
-pub(super) enum Slot {
+pub(super) enum JsonSlot {
     Value,
     State,
 }
 
-impl Slot {
+impl JsonSlot {
     fn of(self, key: &str) -> String {
         match self {
             Self::Value => format!("{key}/value"),
@@ -40,53 +40,55 @@ impl Slot {
 }
 
 /// By slot, the JSON as its task gave it, where that is not what is stored.
-pub(super) type Originals = HashMap<String, Raw>;
+pub(super) type Originals = HashMap<String, RawJson>;
 
 impl Checkpoint {
     /// Returns `json` as it is to be stored.
-    pub(super) fn hide(&mut self, slot: Slot, key: &str, json: Raw) -> Raw {
-        let (slot, known) = (slot.of(key), secrets::known());
+    pub(super) fn redact(&mut self, slot: JsonSlot, key: &str, json: RawJson) -> RawJson {
+        let (slot, known) = (slot.of(key), secrets::redactor());
         let mask = |name: &str, secret: &str| {
             format!("[${name}:{}:{}]", secret.len(), self.digest(&slot, secret))
         };
-        let hidden = map_strings(&json, |text| known.replace(text, mask));
-        if hidden.get() == json.get() {
+        let redacted = map_strings(&json, |text| known.replace(text, mask));
+        if redacted.get() == json.get() {
             self.originals.remove(&slot);
         } else {
             self.originals.insert(slot, json);
         }
-        hidden
+        redacted
     }
 
     /// What a task gave, with its secrets if they are known.
-    pub(super) fn original(&self, slot: Slot, key: &str) -> Option<&Raw> {
+    pub(super) fn original(&self, slot: JsonSlot, key: &str) -> Option<&RawJson> {
         self.originals.get(&slot.of(key)).or_else(|| match slot {
-            Slot::Value => self.values.get(key),
-            Slot::State => self.record(key)?.interaction.as_ref()?.state.as_ref(),
+            JsonSlot::Value => self.values.get(key),
+            JsonSlot::State => self.record(key)?.interaction.as_ref()?.state.as_ref(),
         })
     }
 
     /// Recovers the originals, and returns the names of the secrets that this process lacks.
-    pub(super) fn restore(&mut self, env: &Env) -> BTreeSet<String> {
-        let (known, mut lacking, mut originals) =
-            (secrets::known(), BTreeSet::new(), Originals::new());
-        let slots = self.records.iter().flat_map(|it| [(Slot::Value, it), (Slot::State, it)]);
+    pub(super) fn restore_secrets(&mut self, env: &Env) -> BTreeSet<String> {
+        let (known, mut missing, mut originals) =
+            (secrets::redactor(), BTreeSet::new(), Originals::new());
+        let slots =
+            self.records.iter().flat_map(|it| [(JsonSlot::Value, it), (JsonSlot::State, it)]);
         for (slot, record) in slots {
             let stored = self.original(slot, &record.key).filter(|it| MASK.is_match(it.get()));
             let (Some(stored), slot) = (stored, slot.of(&record.key)) else { continue };
             let mut unmask = |mask: &Captures<'_>| {
                 // A script may hand a variable to its agent under another name.
                 let variables = env.values().map(String::as_str);
-                let mut candidates = known.parts(mask[2].parse().unwrap_or(0)).chain(variables);
+                let mut candidates =
+                    known.substrings(mask[2].parse().unwrap_or(0)).chain(variables);
                 let secret = candidates.find(|it| self.digest(&slot, it) == mask[3]);
-                lacking.extend(secret.is_none().then(|| mask[1].to_owned()));
+                missing.extend(secret.is_none().then(|| mask[1].to_owned()));
                 secret.map_or_else(|| format!("[${}]", &mask[1]), str::to_owned)
             };
             let json = map_strings(stored, |text| MASK.replace_all(text, &mut unmask).into());
             originals.insert(slot, json);
         }
         self.originals = originals;
-        lacking
+        missing
     }
 
     fn digest(&self, slot: &str, secret: &str) -> String {
@@ -95,7 +97,7 @@ impl Checkpoint {
 }
 
 /// `json` with `change` made to each string. All that it leaves alone keeps its exact text.
-fn map_strings(json: &RawValue, mut change: impl FnMut(&str) -> String) -> Raw {
+fn map_strings(json: &RawValue, mut change: impl FnMut(&str) -> String) -> RawJson {
     let changed = STRING.replace_all(json.get(), |found: &Captures<'_>| {
         let literal = &found[0];
         // Half a surrogate pair has no Rust string, so that literal is changed as it is spelled.

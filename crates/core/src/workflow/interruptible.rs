@@ -8,23 +8,27 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::{Checkpoint, Code, Encoded, Lease, Store};
-use crate::cancel::{self, Cancel, Limit};
+use super::{Checkpoint, CheckpointStore, EncodedCheckpoint, ErrorCode, RunLease};
+use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, Result};
 use crate::process::Locked;
 
 /// What each call of the store still gets once the workflow is interrupted.
-const GRACE: Limit = Limit::seconds(5.0);
+const GRACE: Timeout = Timeout::seconds(5.0);
 
-pub(super) struct Interruptible {
-    lease: Arc<dyn Lease>,
+pub(super) struct InterruptibleLease {
+    lease: Arc<dyn RunLease>,
     interrupt: Cancel,
     /// Cancelled once the latest call has returned.
     latest: Mutex<Cancel>,
 }
 
-impl Interruptible {
-    pub async fn acquire(store: Arc<dyn Store>, run_id: &str, interrupt: &Cancel) -> Result<Self> {
+impl InterruptibleLease {
+    pub async fn acquire(
+        store: Arc<dyn CheckpointStore>,
+        run_id: &str,
+        interrupt: &Cancel,
+    ) -> Result<Self> {
         let run_id = run_id.to_owned();
         let mut acquiring = tokio::spawn(async move { store.acquire(&run_id).await });
         let Some(acquired) = within_grace(interrupt, &mut acquiring).await else {
@@ -57,13 +61,13 @@ impl Interruptible {
 }
 
 #[async_trait]
-impl Lease for Interruptible {
+impl RunLease for InterruptibleLease {
     async fn read(&self) -> Result<Option<Checkpoint>> {
         let lease = Arc::clone(&self.lease);
         self.call(async move { lease.read().await }).await.ok_or_else(|| unanswered("read"))?
     }
 
-    async fn write(&self, checkpoint: Encoded) -> Result<()> {
+    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
         let lease = Arc::clone(&self.lease);
         let written = self.call(async move { lease.write(checkpoint).await }).await;
         written.ok_or_else(|| unanswered("write"))?
@@ -92,7 +96,7 @@ async fn within_grace<T>(interrupt: &Cancel, call: impl Future<Output = T>) -> O
 }
 
 fn unanswered(method: &str) -> Error {
-    Code::Checkpoint.error(format!(
+    ErrorCode::Checkpoint.error(format!(
         "The workflow was aborted or timed out, and the checkpoint store's {method}() had still not \
          returned {GRACE} later. Check the store, then call start() again."
     ))

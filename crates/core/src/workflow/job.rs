@@ -2,54 +2,56 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{InputRequest, Status, new_id, now};
-use super::execution::{Execution, State};
-use super::hidden::Slot;
-use super::{Attempt, Job, Question, Raw};
+use super::checkpoint::{InputRequest, TaskStatus, new_id, now};
+use super::execution::{Execution, ExecutionState};
+use super::hidden::JsonSlot;
+use super::{Attempt, Job, Question, RawJson};
 use crate::cancel::{self, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::secrets;
 
-enum Outcome {
-    Done(Option<Raw>),
-    Asked(Question, Raw),
-    Unwanted,
+enum JobOutcome {
+    Done(Option<RawJson>),
+    Asked(Question, RawJson),
+    Skipped,
     OverBudget(Error),
 }
 
-pub(super) struct Assignment {
+pub(super) struct TaskRun {
     pub execution: Arc<Execution>,
     pub key: String,
     pub after: Vec<String>,
     pub job: Job,
 }
 
-impl Assignment {
+impl TaskRun {
     /// Leaves the task in a status other than `waiting` and `active`.
-    pub async fn carry_out(self) {
+    pub async fn run(self) {
         let outcome = self.attempts().await;
         let (key, execution) = (&*self.key, &self.execution);
         let mut state = execution.state();
         match outcome {
-            Ok(Outcome::Done(value)) => {
-                let value = value.map(|json| state.checkpoint.hide(Slot::Value, key, json));
+            Ok(JobOutcome::Done(value)) => {
+                let value = value.map(|json| state.checkpoint.redact(JsonSlot::Value, key, json));
                 state.checkpoint.values.extend(value.map(|value| (key.into(), value)));
-                state.enter(key, Status::Done);
+                state.set_status(key, TaskStatus::Done);
             }
-            Ok(Outcome::Asked(question, saved)) => self.ask(&mut state, question, saved),
-            Ok(Outcome::Unwanted) => state.enter(key, Status::Skipped),
-            Ok(Outcome::OverBudget(error)) => {
-                state.enter(key, Status::Cancelled);
+            Ok(JobOutcome::Asked(question, saved)) => self.ask(&mut state, question, saved),
+            Ok(JobOutcome::Skipped) => state.set_status(key, TaskStatus::Skipped),
+            Ok(JobOutcome::OverBudget(error)) => {
+                state.set_status(key, TaskStatus::Cancelled);
                 if !std::mem::replace(&mut state.is_over_budget, true) {
                     state.errors.push(error);
                 }
             }
             Err(error) => {
-                state.edit(key, |record| record.error = Some(secrets::hide(&error.message).into()));
+                state.edit(key, |record| {
+                    record.error = Some(secrets::redact(&error.message).into())
+                });
                 if execution.stop.is_cancelled() {
-                    return state.enter(key, Status::Cancelled);
+                    return state.set_status(key, TaskStatus::Cancelled);
                 }
-                state.enter(key, Status::Failed);
+                state.set_status(key, TaskStatus::Failed);
                 state.errors.push(error);
                 if execution.stops_on_error {
                     execution.stop.cancel();
@@ -58,30 +60,33 @@ impl Assignment {
         }
     }
 
-    async fn attempts(&self) -> Result<Outcome> {
-        let (Job { performer, retry, limit, .. }, execution) = (&self.job, &self.execution);
+    async fn attempts(&self) -> Result<JobOutcome> {
+        let (Job { executor: performer, retry, timeout: limit, .. }, execution) =
+            (&self.job, &self.execution);
         // A task that has begun is past its condition.
         let trial = self.attempt();
-        if trial.facts.attempt == 0 && !trial.watch(None, performer.is_wanted(&trial)).await? {
-            return Ok(Outcome::Unwanted);
+        if trial.context.attempt == 0
+            && !trial.supervise(None, performer.should_run(&trial)).await?
+        {
+            return Ok(JobOutcome::Skipped);
         }
         let mut left = retry.attempts;
         loop {
             cancel::check(&execution.stop)?;
-            if let Err(error) = self.admit() {
-                return Ok(Outcome::OverBudget(error));
+            if let Err(error) = self.begin_attempt() {
+                return Ok(JobOutcome::OverBudget(error));
             }
             execution.commit().await?;
             cancel::check(&execution.stop)?;
             let attempt = self.attempt();
-            let result = attempt.watch(*limit, performer.perform(&attempt)).await;
+            let result = attempt.supervise(*limit, performer.perform(&attempt)).await;
             let error = match (attempt.take_question(), result) {
-                (Some((question, state)), _) => return Ok(Outcome::Asked(question, state)),
-                (None, Ok(value)) => return Ok(Outcome::Done(value)),
+                (Some((question, state)), _) => return Ok(JobOutcome::Asked(question, state)),
+                (None, Ok(value)) => return Ok(JobOutcome::Done(value)),
                 (None, Err(error)) => error,
             };
             left -= 1;
-            let number = attempt.facts.attempt;
+            let number = attempt.context.attempt;
             if left == 0
                 || execution.stop.is_cancelled()
                 || !unless_cancelled(&execution.stop, performer.may_retry(&error, number))
@@ -90,7 +95,7 @@ impl Assignment {
             {
                 return Err(error);
             }
-            execution.state().announce("retry", Some(&self.key)).attempt = Some(number);
+            execution.state().emit("retry", Some(&self.key)).attempt = Some(number);
             execution.commit().await?;
             unless_cancelled(&execution.stop, tokio::time::sleep(retry.delay.duration())).await?;
         }
@@ -100,25 +105,25 @@ impl Assignment {
         Attempt::new(&self.execution, &self.key, &self.after, &self.job)
     }
 
-    fn admit(&self) -> Result<()> {
+    fn begin_attempt(&self) -> Result<()> {
         let (mut state, key, mut number) = (self.execution.state(), &*self.key, 0);
-        self.execution.budget.admit(&state.checkpoint.usage)?;
+        self.execution.budget.check(&state.checkpoint.usage)?;
         state.checkpoint.usage.attempts += 1;
-        if state.status(key) != Status::Active {
-            state.enter(key, Status::Active);
+        if state.status(key) != TaskStatus::Active {
+            state.set_status(key, TaskStatus::Active);
         }
         state.edit(key, |record| {
             record.attempts += 1;
             number = record.attempts;
         });
-        state.announce("attempt", Some(key)).attempt = Some(number);
+        state.emit("attempt", Some(key)).attempt = Some(number);
         Ok(())
     }
 
-    fn ask(&self, state: &mut State, mut question: Question, saved: Raw) {
-        let saved = state.checkpoint.hide(Slot::State, &self.key, saved);
+    fn ask(&self, state: &mut ExecutionState, mut question: Question, saved: RawJson) {
+        let saved = state.checkpoint.redact(JsonSlot::State, &self.key, saved);
         for text in question.choices.iter_mut().flatten().chain([&mut question.question]) {
-            *text = secrets::hide(text).into();
+            *text = secrets::redact(text).into();
         }
         let request = InputRequest {
             id: new_id(),
@@ -128,15 +133,15 @@ impl Assignment {
             question,
         };
         state.edit(&self.key, |record| {
-            let exchange = record.interaction.get_or_insert_default();
-            exchange.actors = self.job.actors().unwrap_or_default().into();
-            if let Some(earlier) = exchange.answer.take() {
+            let interaction = record.interaction.get_or_insert_default();
+            interaction.actors = self.job.actors().unwrap_or_default().into();
+            if let Some(earlier) = interaction.answer.take() {
                 let digest = earlier.answer.digest();
-                exchange.settled.insert(earlier.answer.address.request_id, digest);
+                interaction.settled.insert(earlier.answer.address.request_id, digest);
             }
-            (exchange.request, exchange.state) = (Some(request), Some(saved));
+            (interaction.request, interaction.state) = (Some(request), Some(saved));
         });
-        state.enter(&self.key, Status::WaitingInput);
-        state.announce("input-request", Some(&self.key));
+        state.set_status(&self.key, TaskStatus::WaitingInput);
+        state.emit("input-request", Some(&self.key));
     }
 }

@@ -1,7 +1,7 @@
 //! Workflows: graphs of tasks that can stop for a person, and carry on in another process.
 //!
 //! All that a run knows is in its [`Checkpoint`]. The [engine](start) moves that forward, and
-//! writes it to a [`Store`] before it acts on a change or tells anyone of one.
+//! writes it to a [`CheckpointStore`] before it acts on a change or tells anyone of one.
 
 mod attempt;
 mod checkpoint;
@@ -23,13 +23,15 @@ mod store;
 mod usage;
 
 pub use attempt::Attempt;
-pub use checkpoint::{Checkpoint, Encoded, Raw};
-pub use engine::{Ending, Saving, Settings, start};
-pub use execution::{Event, Observer};
-pub use fault::Code;
-pub use folder::Folder;
-pub use graph::{Gate, GateKind, Graph, Interaction, Job, Performer, Retry, Task, Work};
-pub use replies::{Accepted, Action, Address, Answer, Decision, Question, Reply};
-pub use requests::Request;
-pub use store::{Lease, Store};
-pub use usage::{Budget, Tokens};
+pub use checkpoint::{Checkpoint, EncodedCheckpoint, RawJson};
+pub use engine::{CheckpointOptions, WorkflowOptions, WorkflowOutcome, start};
+pub use execution::{WorkflowEvent, WorkflowObserver};
+pub use fault::ErrorCode;
+pub use folder::FileStore;
+pub use graph::{Gate, GateKind, Interaction, Job, Task, TaskExecutor, TaskGraph, TaskRetry, Work};
+pub use replies::{
+    Accepted, Decision, GateAction, Question, ReplyAddress, WorkflowAnswer, WorkflowReply,
+};
+pub use requests::RequestSummary;
+pub use store::{CheckpointStore, RunLease};
+pub use usage::{TokenCounts, WorkflowBudget};

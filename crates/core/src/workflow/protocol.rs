@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Question, Raw};
+use super::{Question, RawJson};
 use crate::error::Result;
 use crate::process::Locked;
-use crate::prompt::output::{OutputSpec, Schema, Shape, Verdict};
+use crate::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 
 const TAG: &str = "interaction";
 
@@ -28,17 +28,20 @@ When the work is finished:
 - Each turn has a new sandbox. Only this conversation and the repository's files carry over.
 - Stay on the current branch. Do not merge or push."#;
 
-pub(super) fn opening(brief: &str, questions_left: u64) -> String {
+pub(super) fn opening_prompt(brief: &str, questions_left: u64) -> String {
     format!("{brief}\n\n{INSTRUCTIONS}\n- {}", allowance(questions_left))
 }
 
 /// The answer goes as a JSON string, so that nothing in it reads as part of the instructions.
-pub(super) fn continuation(answer: &str, questions_left: u64) -> String {
-    opening(&format!("The person's answer, as a JSON string: {}", inert(answer)), questions_left)
+pub(super) fn answer_prompt(answer: &str, questions_left: u64) -> String {
+    opening_prompt(
+        &format!("The person's answer, as a JSON string: {}", quote_answer(answer)),
+        questions_left,
+    )
 }
 
 /// Claude Code attaches the file that `@path` names. Inside a word, as in an address, it doesn't.
-fn inert(answer: &str) -> String {
+fn quote_answer(answer: &str) -> String {
     let (mut json, mut is_in_word) = (String::new(), false);
     for next in Value::from(answer).to_string().chars() {
         match next {
@@ -59,58 +62,60 @@ fn allowance(questions_left: u64) -> String {
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-enum Block {
+enum InteractionBlock {
     Question(Question),
     Completed,
 }
 
 #[derive(Debug)]
-pub(super) enum Move {
+pub(super) enum TurnEnd {
     Ask(Question),
     /// With the output as the agent wrote it.
-    Complete(Raw),
+    Complete(RawJson),
 }
 
-fn parse(json: &str) -> Result<Move, Verdict> {
-    let mut members: BTreeMap<String, Raw> = serde_json::from_str(json).map_err(refusal)?;
+fn parse(json: &str) -> Result<TurnEnd, Validation> {
+    let mut members: BTreeMap<String, RawJson> = serde_json::from_str(json).map_err(refusal)?;
     // Taken out first, so that no depth or odd number in it is ours to judge.
     let output = members.remove("output");
     let rest = serde_json::to_string(&members).map_err(refusal)?;
-    let invalid = |why: &str| Verdict::Invalid(why.into());
+    let invalid = |why: &str| Validation::Invalid(why.into());
     match serde_json::from_str(&rest).map_err(refusal)? {
-        Block::Completed => output.map(Move::Complete).ok_or_else(|| invalid("output is missing")),
-        Block::Question(question) => {
-            question.flaw().map(invalid).map_or(Ok(Move::Ask(question)), Err)
+        InteractionBlock::Completed => {
+            output.map(TurnEnd::Complete).ok_or_else(|| invalid("output is missing"))
+        }
+        InteractionBlock::Question(question) => {
+            question.problem().map(invalid).map_or(Ok(TurnEnd::Ask(question)), Err)
         }
     }
 }
 
-fn refusal(error: serde_json::Error) -> Verdict {
+fn refusal(error: serde_json::Error) -> Validation {
     let why = error.to_string();
-    if error.is_data() { Verdict::Invalid(why) } else { Verdict::NotJson(why) }
+    if error.is_data() { Validation::Invalid(why) } else { Validation::NotJson(why) }
 }
 
 /// Judges a turn's block for the pipeline, and keeps the one that it accepts.
 #[derive(Default)]
-pub(super) struct Reader(Mutex<Option<Move>>);
+pub(super) struct BlockReader(Mutex<Option<TurnEnd>>);
 
-impl Reader {
+impl BlockReader {
     /// One repair is allowed.
     pub fn output(self: &Arc<Self>) -> OutputSpec {
         let schema = Arc::clone(self) as _;
-        OutputSpec { shape: Shape::Object { tag: TAG.into(), schema }, max_retries: 1 }
+        OutputSpec { shape: OutputShape::Object { tag: TAG.into(), schema }, max_retries: 1 }
     }
 
-    pub fn take(&self) -> Option<Move> {
+    pub fn take(&self) -> Option<TurnEnd> {
         self.0.locked().take()
     }
 }
 
 #[async_trait]
-impl Schema for Reader {
-    async fn check(&self, json: &str) -> Result<Verdict> {
+impl OutputSchema for BlockReader {
+    async fn check(&self, json: &str) -> Result<Validation> {
         let keep = |read| *self.0.locked() = Some(read);
-        Ok(parse(json).map(keep).err().unwrap_or(Verdict::Valid))
+        Ok(parse(json).map(keep).err().unwrap_or(Validation::Valid))
     }
 }
 
@@ -136,20 +141,23 @@ mod tests {
             r#"{"kind":"question","question":"?","allowFreeText":false}"#,
             r#"["completed"]"#,
         ] {
-            assert!(matches!(parse(json), Err(Verdict::Invalid(_))), "{json}");
+            assert!(matches!(parse(json), Err(Validation::Invalid(_))), "{json}");
         }
-        assert!(matches!(parse("{"), Err(Verdict::NotJson(_))));
+        assert!(matches!(parse("{"), Err(Validation::NotJson(_))));
     }
 
     #[test]
     fn null_is_an_output() {
         let read = parse(r#"{"kind":"completed","output":null,"note":1}"#);
-        assert!(matches!(read, Ok(Move::Complete(output)) if output.get() == "null"));
+        assert!(matches!(read, Ok(TurnEnd::Complete(output)) if output.get() == "null"));
     }
 
     #[test]
     fn an_answer_mentions_no_file() {
-        assert_eq!(inert("@a @@b ada@example.com"), r#""\u0040a \u0040\u0040b ada@example.com""#);
+        assert_eq!(
+            quote_answer("@a @@b ada@example.com"),
+            r#""\u0040a \u0040\u0040b ada@example.com""#
+        );
     }
 
     proptest! {
@@ -160,12 +168,12 @@ mod tests {
             let block = json!({ "kind": "question", "question": text, "choices": [text], "more": 1 });
             let choices = Some(vec![text.clone()]);
             let expected = Question { question: text, choices, allow_free_text: None };
-            prop_assert!(matches!(parse(&block.to_string()), Ok(Move::Ask(read)) if read == expected));
+            prop_assert!(matches!(parse(&block.to_string()), Ok(TurnEnd::Ask(read)) if read == expected));
         }
 
         #[test]
         fn any_answer_stays_on_its_own_line(answer in r"(?s:[@\\]|.){0,20}") {
-            let prompt = continuation(&answer, 1);
+            let prompt = answer_prompt(&answer, 1);
             let quoted = prompt.split('\n').next().unwrap().split_once(": ").unwrap().1;
             prop_assert_eq!(serde_json::from_str::<String>(quoted).unwrap(), answer);
         }

@@ -7,45 +7,45 @@ use std::sync::OnceLock;
 use serde::ser::{Error, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::checkpoint::{Raw, Record, to_raw};
+use super::checkpoint::{RawJson, TaskRecord, to_raw};
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(from = "Vec<Record>")]
-pub struct Records {
-    list: Vec<Record>,
+#[serde(from = "Vec<TaskRecord>")]
+pub struct TaskRecords {
+    list: Vec<TaskRecord>,
     positions: HashMap<String, usize>,
     /// Each record's JSON, until it changes.
-    encoded: Vec<OnceLock<Raw>>,
+    encoded: Vec<OnceLock<RawJson>>,
 }
 
-impl From<Vec<Record>> for Records {
-    fn from(list: Vec<Record>) -> Self {
+impl From<Vec<TaskRecord>> for TaskRecords {
+    fn from(list: Vec<TaskRecord>) -> Self {
         let positions = list.iter().enumerate().map(|(at, it)| (it.key.clone(), at)).collect();
         Self { positions, encoded: vec![OnceLock::new(); list.len()], list }
     }
 }
 
-impl Records {
-    pub fn find(&self, key: &str) -> Option<&Record> {
+impl TaskRecords {
+    pub fn find(&self, key: &str) -> Option<&TaskRecord> {
         self.positions.get(key).map(|&at| &self.list[at])
     }
 
-    pub fn find_mut(&mut self, key: &str) -> Option<&mut Record> {
+    pub fn find_mut(&mut self, key: &str) -> Option<&mut TaskRecord> {
         let at = *self.positions.get(key)?;
         self.encoded[at].take();
         Some(&mut self.list[at])
     }
 }
 
-impl Deref for Records {
-    type Target = [Record];
+impl Deref for TaskRecords {
+    type Target = [TaskRecord];
 
-    fn deref(&self) -> &[Record] {
+    fn deref(&self) -> &[TaskRecord] {
         &self.list
     }
 }
 
-impl Serialize for Records {
+impl Serialize for TaskRecords {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(Some(self.list.len()))?;
         for (record, encoded) in self.list.iter().zip(&self.encoded) {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::checkpoint::{Exchange, Record, now};
-use super::{Checkpoint, Code, GateKind};
+use super::checkpoint::{InteractionRecord, TaskRecord, now};
+use super::{Checkpoint, ErrorCode, GateKind};
 use crate::error::Result;
 use crate::git::names;
 
@@ -22,7 +22,7 @@ pub struct Question {
 
 impl Question {
     /// What is wrong with it, if anything.
-    pub fn flaw(&self) -> Option<&'static str> {
+    pub fn problem(&self) -> Option<&'static str> {
         let is_blank = |text: &String| text.trim().is_empty();
         match &self.choices {
             _ if is_blank(&self.question) => Some("question must not be blank"),
@@ -45,7 +45,7 @@ impl Question {
 /// Which request a reply is for, and who sends it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Address {
+pub struct ReplyAddress {
     pub execution_id: String,
     pub key: String,
     pub request_id: String,
@@ -53,30 +53,30 @@ pub struct Address {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct WorkflowAnswer {
     #[serde(flatten)]
-    pub address: Address,
+    pub address: ReplyAddress,
     pub value: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     #[serde(flatten)]
-    pub address: Address,
-    pub action: Action,
+    pub address: ReplyAddress,
+    pub action: GateAction,
     pub reason: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub enum GateAction {
     Approve,
     Resume,
     Reject,
 }
 
-impl Action {
-    pub fn named(name: &str) -> Option<Self> {
+impl GateAction {
+    pub fn from_name(name: &str) -> Option<Self> {
         [Self::Approve, Self::Resume, Self::Reject].into_iter().find(|one| one.name() == name)
     }
 
@@ -89,22 +89,22 @@ impl Action {
     }
 
     /// Those that a gate takes.
-    pub(super) fn at(gate: GateKind) -> [Self; 2] {
+    pub(super) fn for_gate(gate: GateKind) -> [Self; 2] {
         [if gate == GateKind::Approval { Self::Approve } else { Self::Resume }, Self::Reject]
     }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Answered {
+pub struct AnswerRecord {
     #[serde(flatten)]
-    pub answer: Answer,
+    pub answer: WorkflowAnswer,
     pub answered_at: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Decided {
+pub struct DecisionRecord {
     #[serde(flatten)]
     pub decision: Decision,
     pub decided_at: String,
@@ -113,25 +113,25 @@ pub struct Decided {
 /// A reply, and when it was given.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Reply {
-    Answer(Answered),
-    Decision(Decided),
+pub enum WorkflowReply {
+    Answer(AnswerRecord),
+    Decision(DecisionRecord),
 }
 
-impl From<Answer> for Reply {
-    fn from(answer: Answer) -> Self {
-        Self::Answer(Answered { answer, answered_at: now() })
+impl From<WorkflowAnswer> for WorkflowReply {
+    fn from(answer: WorkflowAnswer) -> Self {
+        Self::Answer(AnswerRecord { answer, answered_at: now() })
     }
 }
 
-impl From<Decision> for Reply {
+impl From<Decision> for WorkflowReply {
     fn from(decision: Decision) -> Self {
-        Self::Decision(Decided { decision, decided_at: now() })
+        Self::Decision(DecisionRecord { decision, decided_at: now() })
     }
 }
 
-impl Reply {
-    pub(super) fn address(&self) -> &Address {
+impl WorkflowReply {
+    pub(super) fn address(&self) -> &ReplyAddress {
         match self {
             Self::Answer(answered) => &answered.answer.address,
             Self::Decision(decided) => &decided.decision.address,
@@ -141,9 +141,9 @@ impl Reply {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Accepted {
-    Now,
+    New,
     /// The very same reply came earlier.
-    Before,
+    Duplicate,
 }
 
 const STALE: &str = "its requestId is stale: the task is not waiting on that request";
@@ -151,33 +151,35 @@ const SETTLED: &str = "that request is already settled, by a different reply";
 
 impl Checkpoint {
     /// Notes a reply beside its request. Moving the task on is left to the engine.
-    pub(super) fn accept(&mut self, reply: &Reply) -> Result<Accepted> {
-        let Address { execution_id, key, .. } = reply.address();
+    pub(super) fn accept(&mut self, reply: &WorkflowReply) -> Result<Accepted> {
+        let ReplyAddress { execution_id, key, .. } = reply.address();
         let is_ours = *execution_id == self.execution_id;
         let accepted = match (self.record_mut(key), reply) {
             _ if !is_ours => Err("its executionId is not this run's".into()),
             (None, _) => Err("the workflow has no such task".into()),
-            (Some(Record { interaction: Some(exchange), .. }), Reply::Answer(answered)) => {
-                exchange.accept(answered)
-            }
-            (Some(_), Reply::Answer(_)) => Err(STALE.into()),
-            (Some(record), Reply::Decision(decided)) => record.decide(decided),
+            (
+                Some(TaskRecord { interaction: Some(interaction), .. }),
+                WorkflowReply::Answer(answered),
+            ) => interaction.accept(answered),
+            (Some(_), WorkflowReply::Answer(_)) => Err(STALE.into()),
+            (Some(record), WorkflowReply::Decision(decided)) => record.decide(decided),
         };
-        let what = if matches!(reply, Reply::Answer(_)) { "answer" } else { "decision" };
-        accepted
-            .map_err(|why| Code::Reply.error(format!("The {what} for {key:?} is refused: {why}")))
+        let what = if matches!(reply, WorkflowReply::Answer(_)) { "answer" } else { "decision" };
+        accepted.map_err(|why| {
+            ErrorCode::Reply.error(format!("The {what} for {key:?} is refused: {why}"))
+        })
     }
 }
 
-impl Answer {
+impl WorkflowAnswer {
     pub(super) fn digest(&self) -> String {
         names::digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
     }
 }
 
-impl Exchange {
-    fn accept(&mut self, answered: &Answered) -> Result<Accepted, String> {
-        let answer @ Answer { address, value } = &answered.answer;
+impl InteractionRecord {
+    fn accept(&mut self, answered: &AnswerRecord) -> Result<Accepted, String> {
+        let answer @ WorkflowAnswer { address, value } = &answered.answer;
         check_actor(address, &self.actors)?;
         if let Some(digest) = self.settled.get(&address.request_id) {
             return repeat(*digest == answer.digest());
@@ -195,12 +197,12 @@ impl Exchange {
             return Err(format!("its value must be one of the choices {choices:?}"));
         }
         self.answer = Some(answered.clone());
-        Ok(Accepted::Now)
+        Ok(Accepted::New)
     }
 }
 
-impl Record {
-    fn decide(&mut self, decided: &Decided) -> Result<Accepted, String> {
+impl TaskRecord {
+    fn decide(&mut self, decided: &DecisionRecord) -> Result<Accepted, String> {
         let decision @ Decision { address, action, reason } = &decided.decision;
         let pause = self.pause.as_ref().filter(|pause| pause.id == address.request_id);
         let pause = pause.ok_or(STALE)?;
@@ -208,7 +210,7 @@ impl Record {
         if let Some(earlier) = &self.decision {
             return repeat(earlier.decision == *decision);
         }
-        let actions @ [go, stop] = Action::at(pause.kind);
+        let actions @ [go, stop] = GateAction::for_gate(pause.kind);
         if !actions.contains(action) {
             return Err(format!("its action must be {:?} or {:?}", go.name(), stop.name()));
         }
@@ -216,11 +218,11 @@ impl Record {
             return Err("its reason is blank".into());
         }
         self.decision = Some(decided.clone());
-        Ok(Accepted::Now)
+        Ok(Accepted::New)
     }
 }
 
-fn check_actor(Address { actor, .. }: &Address, actors: &[String]) -> Result<(), String> {
+fn check_actor(ReplyAddress { actor, .. }: &ReplyAddress, actors: &[String]) -> Result<(), String> {
     if actors.contains(actor) {
         return Ok(());
     }
@@ -228,5 +230,5 @@ fn check_actor(Address { actor, .. }: &Address, actors: &[String]) -> Result<(),
 }
 
 fn repeat(is_same: bool) -> Result<Accepted, String> {
-    if is_same { Ok(Accepted::Before) } else { Err(SETTLED.into()) }
+    if is_same { Ok(Accepted::Duplicate) } else { Err(SETTLED.into()) }
 }

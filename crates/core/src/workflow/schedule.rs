@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::checkpoint::{Pause, Status, new_id, now};
-use super::execution::{Execution, State};
+use super::checkpoint::{PauseRequest, TaskStatus, new_id, now};
+use super::execution::{Execution, ExecutionState};
 use super::graph::dependants;
-use super::job::Assignment;
-use super::{Gate, Graph, Job, Task, Work};
+use super::job::TaskRun;
+use super::{Gate, Job, Task, TaskGraph, Work};
 
 /// Returns once nothing is running and nothing can start.
-pub(super) async fn schedule(execution: &Arc<Execution>, graph: &Graph, concurrency: usize) {
-    let (mut running, mut queue) = (JoinSet::new(), Queue::new(&execution.state(), &graph.tasks));
+pub(super) async fn schedule(execution: &Arc<Execution>, graph: &TaskGraph, concurrency: usize) {
+    let (mut running, mut queue) =
+        (JoinSet::new(), TaskQueue::new(&execution.state(), &graph.tasks));
     loop {
         queue.advance(&mut execution.state(), execution.stop.is_cancelled());
         // A failure has stopped the workflow, and `conclude` reports it.
@@ -23,9 +24,9 @@ pub(super) async fn schedule(execution: &Arc<Execution>, graph: &Graph, concurre
         {
             let Task { key, after, .. } = &graph.tasks[at];
             let (key, after, job) = (key.clone(), after.clone(), job.clone());
-            let assignment = Assignment { execution: Arc::clone(execution), key, after, job };
+            let task_run = TaskRun { execution: Arc::clone(execution), key, after, job };
             running.spawn(async move {
-                assignment.carry_out().await;
+                task_run.run().await;
                 at
             });
         }
@@ -41,7 +42,7 @@ pub(super) async fn schedule(execution: &Arc<Execution>, graph: &Graph, concurre
 }
 
 /// The tasks that have not started, by position. A step looks only at those that it affects.
-struct Queue<'a> {
+struct TaskQueue<'a> {
     tasks: &'a [Task],
     dependants: Vec<Vec<usize>>,
     /// How many of each task's dependencies are not done.
@@ -51,9 +52,9 @@ struct Queue<'a> {
     ready: BTreeMap<usize, &'a Job>,
 }
 
-impl<'a> Queue<'a> {
-    fn new(state: &State, tasks: &'a [Task]) -> Self {
-        let is_unmet = |key: &&String| state.status(key) != Status::Done;
+impl<'a> TaskQueue<'a> {
+    fn new(state: &ExecutionState, tasks: &'a [Task]) -> Self {
+        let is_unmet = |key: &&String| state.status(key) != TaskStatus::Done;
         Self {
             tasks,
             dependants: dependants(tasks),
@@ -63,37 +64,37 @@ impl<'a> Queue<'a> {
         }
     }
 
-    fn finished(&mut self, state: &State, at: usize) {
+    fn finished(&mut self, state: &ExecutionState, at: usize) {
         let status = state.status(&self.tasks[at].key);
         for &next in &self.dependants[at] {
-            self.unmet[next] -= usize::from(status == Status::Done);
-            if self.unmet[next] == 0 || is_lost(status) {
+            self.unmet[next] -= usize::from(status == TaskStatus::Done);
+            if self.unmet[next] == 0 || blocks_dependants(status) {
                 self.affected.insert(next);
             }
         }
     }
 
     /// Settles each waiting task that needs no work, and notes the jobs that may start.
-    fn advance(&mut self, state: &mut State, is_stopping: bool) {
+    fn advance(&mut self, state: &mut ExecutionState, is_stopping: bool) {
         if is_stopping {
             self.affected.extend(std::mem::take(&mut self.ready).into_keys());
         }
         while let Some(at) = self.affected.pop_first() {
             let Task { key, after, work } = &self.tasks[at];
-            if state.status(key) != Status::Waiting {
+            if state.status(key) != TaskStatus::Waiting {
                 continue;
             }
-            if let Some(lost) = after.iter().find(|key| is_lost(state.status(key))) {
+            if let Some(lost) = after.iter().find(|key| blocks_dependants(state.status(key))) {
                 state.edit(key, |record| record.blocked_by = Some(lost.clone()));
-                state.enter(key, Status::Skipped);
+                state.set_status(key, TaskStatus::Skipped);
             } else if self.unmet[at] == 0 {
                 match work {
-                    _ if is_stopping => state.enter(key, Status::Cancelled),
+                    _ if is_stopping => state.set_status(key, TaskStatus::Cancelled),
                     Work::Gate(gate) => pause(state, key, gate),
                     Work::Job(job) => self.ready.extend([(at, job)]),
                 }
             }
-            if is_lost(state.status(key)) {
+            if blocks_dependants(state.status(key)) {
                 self.finished(state, at);
             }
         }
@@ -101,14 +102,17 @@ impl<'a> Queue<'a> {
 }
 
 /// Whether a task in this status will never be done.
-fn is_lost(status: Status) -> bool {
-    matches!(status, Status::Failed | Status::Skipped | Status::Cancelled | Status::Rejected)
+fn blocks_dependants(status: TaskStatus) -> bool {
+    matches!(
+        status,
+        TaskStatus::Failed | TaskStatus::Skipped | TaskStatus::Cancelled | TaskStatus::Rejected
+    )
 }
 
-fn pause(state: &mut State, key: &str, gate: &Gate) {
+fn pause(state: &mut ExecutionState, key: &str, gate: &Gate) {
     let Gate { kind, prompt, actors } = gate.clone();
-    let pause = Pause { id: new_id(), kind, prompt, actors, requested_at: now() };
+    let pause = PauseRequest { id: new_id(), kind, prompt, actors, requested_at: now() };
     state.edit(key, |record| record.pause = Some(pause));
-    state.enter(key, Status::Paused);
-    state.announce("gate", Some(key));
+    state.set_status(key, TaskStatus::Paused);
+    state.emit("gate", Some(key));
 }

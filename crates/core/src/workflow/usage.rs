@@ -2,19 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Code;
+use super::ErrorCode;
 use crate::error::Result;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tokens<N = u64> {
+pub struct TokenCounts<N = u64> {
     pub input: N,
     pub cached: N,
     pub cache_created: N,
     pub output: N,
 }
 
-impl<N> Tokens<N> {
+impl<N> TokenCounts<N> {
     /// Makes each count from its name.
     pub fn read(count: impl Fn(&str) -> Result<N>) -> Result<Self> {
         Ok(Self {
@@ -28,17 +28,17 @@ impl<N> Tokens<N> {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Usage {
+pub struct WorkflowUsage {
     pub attempts: u64,
-    pub tokens: Tokens,
+    pub tokens: TokenCounts,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
 }
 
-impl Usage {
-    pub fn add(&mut self, more: Tokens, cost_usd: Option<f64>) {
-        let Tokens { input, cached, cache_created, output } = self.tokens;
-        self.tokens = Tokens {
+impl WorkflowUsage {
+    pub fn add(&mut self, more: TokenCounts, cost_usd: Option<f64>) {
+        let TokenCounts { input, cached, cache_created, output } = self.tokens;
+        self.tokens = TokenCounts {
             input: input.saturating_add(more.input),
             cached: cached.saturating_add(more.cached),
             cache_created: cache_created.saturating_add(more.cache_created),
@@ -49,14 +49,14 @@ impl Usage {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Budget {
+pub struct WorkflowBudget {
     pub attempts: Option<u64>,
-    pub tokens: Tokens<Option<u64>>,
+    pub tokens: TokenCounts<Option<u64>>,
 }
 
-impl Budget {
+impl WorkflowBudget {
     /// Refuses another attempt once any limit is reached.
-    pub(super) fn admit(&self, used: &Usage) -> Result<()> {
+    pub(super) fn check(&self, used: &WorkflowUsage) -> Result<()> {
         let limits = [
             ("attempts", self.attempts, used.attempts),
             ("usage.input", self.tokens.input, used.tokens.input),
@@ -65,7 +65,7 @@ impl Budget {
             ("usage.output", self.tokens.output, used.tokens.output),
         ];
         limits.into_iter().try_for_each(|(name, limit, used)| match limit {
-            Some(limit) if used >= limit => Err(Code::Budget.error(format!(
+            Some(limit) if used >= limit => Err(ErrorCode::Budget.error(format!(
                 "The workflow's budget is spent: {used} used, and budget.{name} is {limit}. \
                  Raise it to carry on."
             ))),

@@ -6,10 +6,10 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::git::{Checkout, Repo, names};
+use crate::process::os;
 use crate::sandbox::WORKSPACE;
 use crate::sandbox::mounts::{Mount, join};
-use crate::process::os;
-use crate::git::{Checkout, Repo, names};
 
 /// In a git folder: the [stand-ins](stand_ins) for its checkout's pointers.
 const STAND_INS: &str = "sandcastle-pointers";
@@ -191,6 +191,6 @@ mod tests {
         assert_eq!(read(&pointer), format!("gitdir: {record}\n"));
         assert_eq!(read(&format!("{record}/gitdir")), format!("{pointer}\n"));
         assert!(at(&format!("{record}/{STAND_INS}")).readonly);
-        checkout.verify().unwrap();
+        checkout.validate().unwrap();
     }
 }

@@ -3,25 +3,25 @@
 mod sessions;
 
 pub use self::sessions::{encode_project_path, sandbox_session_path, sessions};
-use super::command::{Argv, Script};
+use super::command::{Argv, ShellCommand};
 use super::json::{self, Json};
 use super::meter::Meter;
-use super::{Ask, Basics, Cli, Event, PrintCommand, Usage, meters};
+use super::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage, meters};
 use crate::error::Result;
 
 const BUDGET_FLAG: &str = "--max-budget-usd";
 
 #[derive(Default)]
 pub struct ClaudeCode {
-    pub basics: Basics,
+    pub common: CommonOptions,
     pub effort: Option<String>,
     pub permission_mode: Option<String>,
 }
 
 impl ClaudeCode {
     /// The CLI obeys the last such flag, so ours must not raise a limit in `extraArgs`.
-    fn budget(&self, ask: &Ask) -> Option<String> {
-        let (left, args) = (ask.max_budget_usd?, &self.basics.extra_args);
+    fn budget(&self, request: &AgentRequest) -> Option<String> {
+        let (left, args) = (request.max_budget_usd?, &self.common.extra_args);
         let own = args.iter().enumerate().rev().find_map(|(at, arg)| {
             let rest = arg.strip_prefix(BUDGET_FLAG)?;
             rest.strip_prefix('=').or(args.get(at + 1).map(String::as_str))?.parse::<f64>().ok()
@@ -29,43 +29,43 @@ impl ClaudeCode {
         Some(own.map_or(left, |own| own.min(left)).to_string())
     }
 
-    fn permission_args(&self, ask: &Ask) -> Vec<&str> {
+    fn permission_args(&self, request: &AgentRequest) -> Vec<&str> {
         match &self.permission_mode {
             Some(mode) => vec!["--permission-mode", mode],
-            None if ask.dangerously_skip_permissions => vec!["--dangerously-skip-permissions"],
+            None if request.dangerously_skip_permissions => vec!["--dangerously-skip-permissions"],
             None => Vec::new(),
         }
     }
 }
 
-impl Cli for ClaudeCode {
+impl AgentCli for ClaudeCode {
     fn name(&self) -> &'static str {
         "claude-code"
     }
 
-    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
-        Ok(Script::new("claude --print --verbose")
-            .words(&self.permission_args(ask))
-            .quoted("--output-format stream-json --model", &self.basics.model)
+    fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
+        Ok(ShellCommand::new("claude --print --verbose")
+            .words(&self.permission_args(request))
+            .quoted("--output-format stream-json --model", &self.common.model)
             .option("--effort", &self.effort)
-            .quoted("--resume", ask.session())
-            .text(ask.forks().then_some("--fork-session"))
-            .words(&self.basics.extra_args)
-            .option(BUDGET_FLAG, &self.budget(ask))
+            .quoted("--resume", request.session())
+            .text(request.forks().then_some("--fork-session"))
+            .words(&self.common.extra_args)
+            .option(BUDGET_FLAG, &self.budget(request))
             .text("-p -")
-            .with_stdin(&ask.prompt))
+            .with_stdin(&request.prompt))
     }
 
-    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
+    fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
         Argv::new("claude")
-            .args(self.permission_args(ask))
-            .basics(&self.basics)
+            .args(self.permission_args(request))
+            .common(&self.common)
             .option("--effort", &self.effort)
-            .prompt(&ask.prompt)
+            .prompt(&request.prompt)
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::Claude::default())
+        Box::new(meters::ClaudeMeter::default())
     }
 
     /// Tools' results are most of a stream's bytes, and tell us nothing.
@@ -73,10 +73,10 @@ impl Cli for ClaudeCode {
         if line.starts_with(r#"{"type":"user","#) { Json::Null } else { json::object(line) }
     }
 
-    fn events(&self, line: &Json<'_>) -> Vec<Event> {
+    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let mut events = stream_events(line);
         // A subagent has a context window of its own.
-        if line["type"] == "assistant" && is_main_agents(line) {
+        if line["type"] == "assistant" && is_from_main_agent(line) {
             let usage = &line["message"]["usage"];
             let cached = [&usage["cache_creation_input_tokens"], &usage["cache_read_input_tokens"]];
             events.extend(json::context_window(&usage["input_tokens"], &cached));
@@ -98,12 +98,12 @@ impl Cli for ClaudeCode {
     }
 }
 
-pub(super) fn is_main_agents(line: &Json<'_>) -> bool {
+pub(super) fn is_from_main_agent(line: &Json<'_>) -> bool {
     line["parent_tool_use_id"].as_str().is_none_or(str::is_empty)
 }
 
 /// The part of the stream's format that Cursor shares.
-pub(super) fn stream_events(line: &Json<'_>) -> Vec<Event> {
+pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
     match line["type"].as_str() {
         Some("system") if line["subtype"] == "init" => {
             Vec::from_iter(json::session_id(&line["session_id"]))
@@ -114,12 +114,12 @@ pub(super) fn stream_events(line: &Json<'_>) -> Vec<Event> {
     }
 }
 
-fn content_events(content: &Json<'_>) -> Vec<Event> {
+fn content_events(content: &Json<'_>) -> Vec<AgentEvent> {
     let mut events = Vec::new();
     for block in content.items() {
         match (block["type"].as_str(), block["text"].as_str(), events.last_mut()) {
-            (Some("text"), Some(more), Some(Event::Text { text })) => text.push_str(more),
-            (Some("text"), Some(text), _) => events.push(Event::Text { text: text.into() }),
+            (Some("text"), Some(more), Some(AgentEvent::Text { text })) => text.push_str(more),
+            (Some("text"), Some(text), _) => events.push(AgentEvent::Text { text: text.into() }),
             (Some("tool_use"), ..) => {
                 events.extend(
                     block["name"].as_str().and_then(|name| json::shown_tool(name, &block["input"])),
@@ -131,16 +131,16 @@ fn content_events(content: &Json<'_>) -> Vec<Event> {
     events
 }
 
-fn result_event(line: &Json<'_>) -> Option<Event> {
+fn result_event(line: &Json<'_>) -> Option<AgentEvent> {
     let result = line["result"].string();
     if line["is_error"] != true {
-        return result.map(Event::result);
+        return result.map(AgentEvent::result);
     }
     // A failure at start-up, such as an unknown session, has no `result`.
     let errors: Vec<_> = line["errors"].items().iter().filter_map(Json::as_str).collect();
     result
         .or_else(|| (!errors.is_empty()).then(|| errors.join("\n")))
-        .map(|message| Event::Error { message })
+        .map(|message| AgentEvent::Error { message })
 }
 
 #[cfg(test)]
@@ -158,18 +158,18 @@ mod tests {
     #[test]
     fn the_command_text_is_stable_since_users_edit_it() {
         let claude = ClaudeCode {
-            basics: Basics { model: "it's".into(), ..Basics::default() },
+            common: CommonOptions { model: "it's".into(), ..CommonOptions::default() },
             effort: Some("max".into()),
             ..ClaudeCode::default()
         };
-        let ask = Ask {
+        let request = AgentRequest {
             dangerously_skip_permissions: true,
             resume_session: Some("s".into()),
             fork_session: true,
-            ..Ask::default()
+            ..AgentRequest::default()
         };
         assert_eq!(
-            claude.print_command(&ask).unwrap().command,
+            claude.print_command(&request).unwrap().command,
             "claude --print --verbose --dangerously-skip-permissions --output-format stream-json \
              --model 'it'\\''s' --effort max --resume 's' --fork-session -p -"
         );
@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn front_matter_is_not_taken_for_an_option() {
         let args = ClaudeCode::default()
-            .interactive_args(&Ask { prompt: "---\na".into(), ..Ask::default() });
+            .interactive_args(&AgentRequest { prompt: "---\na".into(), ..AgentRequest::default() });
         assert_eq!(args, ["claude", "--model", "", "--", "---\na"]);
     }
 

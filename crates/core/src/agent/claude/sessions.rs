@@ -6,16 +6,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::agent::session::rewrite::CWD;
-use crate::agent::session::{Filed, Layout, Lookup, Roots, SessionStore, Transfer, is_file_name};
+use crate::agent::session::{
+    FixedPathStore, SessionDirs, SessionLayout, SessionLookup, SessionStore, SessionTransfer,
+    is_file_name,
+};
 use crate::error::Result;
-use crate::process::{Host, shell};
 use crate::git::names;
+use crate::process::{Host, shell};
 
-const LAYOUT: Layout = Layout {
+const LAYOUT: SessionLayout = SessionLayout {
     root: ".claude/projects",
     folder: Some(encode_project_path),
     suffix: ".jsonl",
-    cwds: CWD,
+    cwd_fields: CWD,
 };
 
 const MAX_FOLDER_CHARS: usize = 200;
@@ -44,16 +47,16 @@ pub fn sandbox_session_path(cwd: &str, id: &str, projects_dir: &str) -> String {
 }
 
 /// A session's file, and those of its subagents.
-struct Sessions(Filed);
+struct ClaudeSessions(FixedPathStore);
 
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(Sessions(Filed { layout: &LAYOUT, roots }))
+pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(ClaudeSessions(FixedPathStore { layout: &LAYOUT, roots }))
 }
 
 #[async_trait]
-impl SessionStore for Sessions {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (outside, inside) = self.0.paths(transfer)?;
+impl SessionStore for ClaudeSessions {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, inside) = self.0.paths(transfer)?;
         let folder = format!("{}/subagents", inside.trim_end_matches(".jsonl"));
         let list =
             format!("find {} -type f -name 'agent-*.jsonl' 2>/dev/null", shell::quote(&folder));
@@ -63,8 +66,8 @@ impl SessionStore for Sessions {
             let Some(name) = file.rsplit('/').next().filter(|name| is_file_name(name)) else {
                 continue;
             };
-            let to = outside.with_extension("").join("subagents").join(name);
-            if let Err(error) = self.0.bring_home(transfer, file, to).await {
+            let to = on_host.with_extension("").join("subagents").join(name);
+            if let Err(error) = self.0.copy_to_host(transfer, file, to).await {
                 transfer
                     .console
                     .err(format!("Could not capture the subagent transcript {name:?}: {error}\n"));
@@ -73,7 +76,7 @@ impl SessionStore for Sessions {
         Ok(())
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         self.0.resume(transfer).await
     }
 
@@ -86,7 +89,7 @@ impl SessionStore for Sessions {
         Ok(None)
     }
 
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
         self.0.find(host, id).await
     }
 }

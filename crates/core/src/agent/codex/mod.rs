@@ -6,10 +6,12 @@ mod sessions;
 use serde_json::Value;
 
 pub use self::sessions::sessions;
-use super::command::{Argv, Script};
+use super::command::{Argv, ShellCommand};
 use super::json::{self, Json};
 use super::meter::Meter;
-use super::{Ask, Basics, Cli, ContextWindow, Event, PrintCommand, Usage, meters};
+use super::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage, meters,
+};
 use crate::error::Result;
 
 /// As settings, since `codex exec` has no flag for the first, nor `resume` and `fork` for the second.
@@ -19,39 +21,39 @@ const NO_REVIEW: &str = "--dangerously-bypass-approvals-and-sandbox";
 
 #[derive(Default)]
 pub struct Codex {
-    pub basics: Basics,
+    pub common: CommonOptions,
     pub effort: Option<String>,
     pub auto_review: bool,
 }
 
-impl Cli for Codex {
+impl AgentCli for Codex {
     fn name(&self) -> &'static str {
         "codex"
     }
 
-    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
+    fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
         // A JSON string is also a TOML one.
         let setting = |effort| format!("model_reasoning_effort={}", Value::from(effort));
-        Ok(Script::new("codex exec")
-            .quoted(if ask.forks() { "fork" } else { "resume" }, ask.session())
+        Ok(ShellCommand::new("codex exec")
+            .quoted(if request.forks() { "fork" } else { "resume" }, request.session())
             .text("--json")
             .text(if self.auto_review { AUTO_REVIEW } else { NO_REVIEW })
-            .words(&self.basics.extra_args)
-            .quoted("-m", &self.basics.model)
+            .words(&self.common.extra_args)
+            .quoted("-m", &self.common.model)
             .quoted("-c", &self.effort.as_deref().map(setting))
-            .text(ask.session().map(|_| "-"))
-            .with_stdin(&ask.prompt))
+            .text(request.session().map(|_| "-"))
+            .with_stdin(&request.prompt))
     }
 
-    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
-        Argv::new("codex").basics(&self.basics).prompt(&ask.prompt)
+    fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
+        Argv::new("codex").common(&self.common).prompt(&request.prompt)
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::Codex::default())
+        Box::new(meters::CodexMeter::default())
     }
 
-    fn events(&self, line: &Json<'_>) -> Vec<Event> {
+    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let item = &line["item"];
         Vec::from_iter(match line["type"].as_str() {
             Some("thread.started") => json::session_id(&line["thread_id"]),
@@ -62,11 +64,13 @@ impl Cli for Codex {
                 json::tool_call("Bash", &item["command"])
             }
             // Codex may yet get over this, as it does a dropped connection.
-            Some("error") => json::complaint(line).map(Event::result),
-            Some("turn.failed") => Some(Event::Error {
-                message: json::complaint(line).unwrap_or_else(|| "codex turn failed".into()),
+            Some("error") => json::error_message(line).map(AgentEvent::result),
+            Some("turn.failed") => Some(AgentEvent::Error {
+                message: json::error_message(line).unwrap_or_else(|| "codex turn failed".into()),
             }),
-            Some("turn.completed") => usage(&line["usage"]).map(|usage| Event::Usage { usage }),
+            Some("turn.completed") => {
+                usage(&line["usage"]).map(|usage| AgentEvent::Usage { usage })
+            }
             _ => None,
         })
     }

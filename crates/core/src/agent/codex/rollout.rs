@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::agent::json::{self, Json};
-use crate::agent::session::rewrite::{Field, replace};
+use crate::agent::session::rewrite::{FieldPath, replace};
 
-const PARENT_OFFSET: &[Field] =
-    &[Field(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
+const PARENT_OFFSET: &[FieldPath] =
+    &[FieldPath(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
 
 pub fn is_event(entry: &Json<'_>, kind: &str) -> bool {
     entry["type"] == "event_msg" && entry["payload"]["type"] == kind

@@ -8,29 +8,31 @@ use tokio::io::AsyncWriteExt;
 
 use super::rollout;
 use crate::agent::session::rewrite::CWD;
-use crate::agent::session::{Lookup, Roots, Searched, SessionStore, Transfer, read_text};
+use crate::agent::session::{
+    SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles, read_text,
+};
 use crate::error::{AtPath, Error, Result};
 use crate::process::Host;
 
 /// The sandbox says what each fork's parent is, and could go on saying so for ever.
 const MAX_ANCESTORS: usize = 256;
 
-struct Sessions(Searched);
+struct CodexSessions(TimestampedFiles);
 
 /// A session and those that it was forked from, the oldest last.
 #[derive(Default)]
-struct Lineage(Vec<Member>);
+struct ForkChain(Vec<Rollout>);
 
-struct Member {
+struct Rollout {
     id: String,
     /// Where it is, or will be, on the host.
     path: PathBuf,
     text: String,
 }
 
-impl Lineage {
+impl ForkChain {
     /// Returns the id of the member's parent.
-    fn push(&mut self, member: Member) -> Result<Option<String>> {
+    fn push(&mut self, member: Rollout) -> Result<Option<String>> {
         if self.0.len() > MAX_ANCESTORS || self.0.iter().any(|known| known.id == member.id) {
             return Err(Error::plain(format!(
                 "session {} is a fork of itself, or of more than {MAX_ANCESTORS} others: start a new session",
@@ -43,8 +45,8 @@ impl Lineage {
     }
 
     /// Oldest first, each pointing into the text before it. `base` is the parent of the oldest.
-    fn rebased(self, base: Option<&str>) -> Vec<Member> {
-        let mut done: Vec<Member> = Vec::new();
+    fn rebased(self, base: Option<&str>) -> Vec<Rollout> {
+        let mut done: Vec<Rollout> = Vec::new();
         for mut member in self.0.into_iter().rev() {
             if let Some(parent) = done.last().map(|parent| parent.text.as_str()).or(base) {
                 member.text = rollout::rebased(member.text, parent);
@@ -55,39 +57,39 @@ impl Lineage {
     }
 }
 
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(Sessions(Searched::new(roots, ".codex/sessions", "rollout-", '-')))
+pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(CodexSessions(TimestampedFiles::new(roots, ".codex/sessions", "rollout-", '-')))
 }
 
 #[async_trait]
-impl SessionStore for Sessions {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (mut lineage, mut next, mut base) =
-            (Lineage::default(), Some(transfer.id.to_owned()), None);
+impl SessionStore for CodexSessions {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (mut chain, mut next, mut base) =
+            (ForkChain::default(), Some(transfer.id.to_owned()), None);
         while let (Some(id), None) = (next, &base) {
-            let (below, text) = self.0.download(&Transfer { id: &id, ..*transfer }).await?;
+            let (below, text) = self.0.download(&SessionTransfer { id: &id, ..*transfer }).await?;
             let path = self.0.host_root(transfer.host).join(below);
-            next = lineage.push(Member { id, path, text: transfer.for_host(&text, CWD) })?;
+            next = chain.push(Rollout { id, path, text: transfer.for_host(&text, CWD) })?;
             // A parent that the host has is left alone: it may have moved on since.
             if let Some(parent) = &next {
                 base = self.read_in_place(transfer.host, parent).await?;
             }
         }
-        for Member { id, path, text } in lineage.rebased(base.as_deref()) {
-            self.0.keep(&id, path, text).await?;
+        for Rollout { id, path, text } in chain.rebased(base.as_deref()) {
+            self.0.save(&id, path, text).await?;
         }
         Ok(())
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (mut lineage, mut next) = (Lineage::default(), Some(transfer.id.to_owned()));
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (mut chain, mut next) = (ForkChain::default(), Some(transfer.id.to_owned()));
         while let Some(id) = next {
-            let path = self.0.on_host(&Transfer { id: &id, ..*transfer }).await?;
+            let path = self.0.host_file(&SessionTransfer { id: &id, ..*transfer }).await?;
             let text = transfer.for_sandbox(&read_text(&path).await?, CWD);
-            next = lineage.push(Member { id, path, text })?;
+            next = chain.push(Rollout { id, path, text })?;
         }
         let (host_root, root) = (self.0.host_root(transfer.host), self.0.sandbox_root(transfer));
-        for Member { id, path, mut text } in lineage.rebased(None) {
+        for Rollout { id, path, mut text } in chain.rebased(None) {
             if id == transfer.id && !transfer.fork {
                 text.extend(rollout::move_to(&text, transfer.sandbox_cwd));
             }
@@ -97,12 +99,12 @@ impl SessionStore for Sessions {
         Ok(())
     }
 
-    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
+    async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         // A fork starts wherever Codex does.
         if transfer.fork {
             return Ok(());
         }
-        let path = self.0.on_host(transfer).await?;
+        let path = self.0.host_file(transfer).await?;
         let Some(line) = rollout::move_to(&read_text(&path).await?, &transfer.real_cwd()?) else {
             return Ok(());
         };
@@ -115,14 +117,14 @@ impl SessionStore for Sessions {
     }
 
     fn known_path(&self, _host: &Host, _cwd: &Path, id: &str) -> Option<PathBuf> {
-        self.0.kept(id)
+        self.0.saved_path(id)
     }
 
-    async fn stored(&self, host: &Host, _cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
+    async fn existing_path(&self, host: &Host, _cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
         Ok(self.find(host, id).await?.path)
     }
 
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
         self.0.find(host, id).await
     }
 }

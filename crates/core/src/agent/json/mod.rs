@@ -5,7 +5,7 @@ mod tree;
 use serde::Deserialize;
 
 pub use self::tree::Json;
-use super::{ContextWindow, Event};
+use super::{AgentEvent, ContextWindow};
 
 /// The object on `line`, or `Null`, in which every lookup finds nothing.
 pub fn object(line: &str) -> Json<'_> {
@@ -14,8 +14,8 @@ pub fn object(line: &str) -> Json<'_> {
     }
     serde_json::from_str(line).unwrap_or_else(|_| {
         // Through a reader, so that it borrows nothing from the mended text.
-        let mended = without_lone_surrogates(line);
-        let mut reader = serde_json::Deserializer::from_reader(mended.as_bytes());
+        let repaired = without_lone_surrogates(line);
+        let mut reader = serde_json::Deserializer::from_reader(repaired.as_bytes());
         Json::deserialize(&mut reader).ok().filter(|_| reader.end().is_ok()).unwrap_or_default()
     })
 }
@@ -48,46 +48,47 @@ pub fn latest_first(jsonl: &str) -> impl Iterator<Item = Json<'_>> {
     jsonl.lines().rev().map(object)
 }
 
-pub fn session_id(id: &Json<'_>) -> Option<Event> {
-    id.string().map(|session_id| Event::SessionId { session_id })
+pub fn session_id(id: &Json<'_>) -> Option<AgentEvent> {
+    id.string().map(|session_id| AgentEvent::SessionId { session_id })
 }
 
-pub fn text(text: &Json<'_>) -> Option<Event> {
-    text.string().map(|text| Event::Text { text })
+pub fn text(text: &Json<'_>) -> Option<AgentEvent> {
+    text.string().map(|text| AgentEvent::Text { text })
 }
 
 /// A whole message, which is the result unless another follows.
-pub fn message(said: &Json<'_>) -> Vec<Event> {
-    text(said).into_iter().chain(said.string().map(Event::result)).collect()
+pub fn message(content: &Json<'_>) -> Vec<AgentEvent> {
+    text(content).into_iter().chain(content.string().map(AgentEvent::result)).collect()
 }
 
 /// What went wrong, from any of the places where CLIs put that.
-pub fn complaint(line: &Json<'_>) -> Option<String> {
+pub fn error_message(line: &Json<'_>) -> Option<String> {
     let error = &line["error"];
     let places = [error, &error["message"], &error["data"]["message"], &line["message"]];
     places.into_iter().find_map(Json::string).filter(|message| !message.is_empty())
 }
 
-pub fn error(line: &Json<'_>) -> Option<Event> {
-    complaint(line).map(|message| Event::Error { message })
+pub fn error(line: &Json<'_>) -> Option<AgentEvent> {
+    error_message(line).map(|message| AgentEvent::Error { message })
 }
 
-pub fn tool_call(name: &str, args: &Json<'_>) -> Option<Event> {
-    Some(Event::ToolCall { name: name.into(), args: args.string()? })
+pub fn tool_call(name: &str, args: &Json<'_>) -> Option<AgentEvent> {
+    Some(AgentEvent::ToolCall { name: name.into(), args: args.string()? })
 }
 
 /// The sum of a model call's input counts. The first must be there.
-pub fn context_window(first: &Json<'_>, others: &[&Json<'_>]) -> Option<Event> {
+pub fn context_window(first: &Json<'_>, others: &[&Json<'_>]) -> Option<AgentEvent> {
     let tokens = first.as_f64()? + others.iter().filter_map(|count| count.as_f64()).sum::<f64>();
-    (tokens > 0.0)
-        .then_some(Event::ContextWindow { context_window: ContextWindow { tokens, limit: None } })
+    (tokens > 0.0).then_some(AgentEvent::ContextWindow {
+        context_window: ContextWindow { tokens, limit: None },
+    })
 }
 
 /// The few tools that are worth showing, and the field that says what each was asked.
 pub const SHOWN_TOOLS: [(&str, &str); 4] =
     [("Bash", "command"), ("WebSearch", "query"), ("WebFetch", "url"), ("Agent", "description")];
 
-pub fn shown_tool(name: &str, input: &Json<'_>) -> Option<Event> {
+pub fn shown_tool(name: &str, input: &Json<'_>) -> Option<AgentEvent> {
     let (_, field) = SHOWN_TOOLS.into_iter().find(|(shown, _)| *shown == name)?;
     tool_call(name, &input[field])
 }

@@ -4,21 +4,21 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
 
-use super::{Tally, amount, epoch, usage};
+use super::{CallTotals, amount, epoch, usage};
 use crate::agent::json::Json;
-use crate::agent::meter::{Meter, Reason, Spend, Trouble};
+use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
 use crate::agent::{Usage, claude, trouble};
 
 #[derive(Default)]
-pub struct Claude {
+pub struct ClaudeMeter {
     /// Up to the last result.
-    settled: Tally,
+    finished: CallTotals,
     /// The calls since, by message id: a message is repeated for each of its blocks.
-    open: HashMap<String, Usage>,
+    in_flight: HashMap<String, Usage>,
     /// Why the main agent's last call failed.
-    refusal: Option<Reason>,
+    last_error: Option<FailureReason>,
     limited_until: Option<DateTime<Utc>>,
-    trouble: Option<Trouble>,
+    trouble: Option<FailureCause>,
     has_hit_budget: bool,
 }
 
@@ -28,50 +28,51 @@ fn api_usage(counts: &Json<'_>) -> Option<Usage> {
     usage(names.map(|name| &counts[name]))
 }
 
-impl Claude {
+impl ClaudeMeter {
     fn message(&mut self, line: &Json<'_>) {
         let message = &line["message"];
         if let Some(usage) = api_usage(&message["usage"]) {
-            let id = message["id"].as_str().map_or_else(|| self.open.len().to_string(), Into::into);
-            self.open.insert(id, usage);
+            let id =
+                message["id"].as_str().map_or_else(|| self.in_flight.len().to_string(), Into::into);
+            self.in_flight.insert(id, usage);
         }
-        if claude::is_main_agents(line) {
-            self.refusal = match line["error"].as_str() {
-                Some("rate_limit") => Some(Reason::UsageLimit),
-                Some("server_error" | "overloaded") => Some(Reason::Overloaded),
-                Some("authentication_failed") => Some(Reason::Auth),
-                Some("billing_error") => Some(Reason::Other),
+        if claude::is_from_main_agent(line) {
+            self.last_error = match line["error"].as_str() {
+                Some("rate_limit") => Some(FailureReason::UsageLimit),
+                Some("server_error" | "overloaded") => Some(FailureReason::Overloaded),
+                Some("authentication_failed") => Some(FailureReason::Auth),
+                Some("billing_error") => Some(FailureReason::Other),
                 _ => None,
             };
         }
     }
 
-    fn settle(&mut self, result: &Json<'_>) {
+    fn read_result(&mut self, result: &Json<'_>) {
         // The other totals include what a resumed session had spent before.
         let recent = result["model_usage_since_last_result"].members();
         let Some(models) = recent.or(result["modelUsage"].members()) else {
             if let Some(usage) = api_usage(&result["usage"]) {
-                self.settled = Tally::default();
-                self.settled.add(Some(usage), amount(&result["total_cost_usd"]));
-                self.open.clear();
+                self.finished = CallTotals::default();
+                self.finished.add(Some(usage), amount(&result["total_cost_usd"]));
+                self.in_flight.clear();
             }
             return;
         };
         if recent.is_none() {
-            self.settled = Tally::default();
+            self.finished = CallTotals::default();
         }
         let names =
             ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
         for (_, model) in models {
             // It prices a model that it doesn't know as if it were another.
             let usd = if model["costBasis"] == "unknown" { 0.0 } else { amount(&model["costUSD"]) };
-            self.settled.add(usage(names.map(|name| &model[name])), usd);
+            self.finished.add(usage(names.map(|name| &model[name])), usd);
         }
-        self.open.clear();
+        self.in_flight.clear();
     }
 }
 
-impl Meter for Claude {
+impl Meter for ClaudeMeter {
     fn read(&mut self, line: &Json<'_>) {
         match line["type"].as_str() {
             Some("assistant") => self.message(line),
@@ -81,12 +82,12 @@ impl Meter for Claude {
                     epoch(&limit["resetsAt"]).filter(|_| limit["status"] == "rejected");
             }
             Some("result") => {
-                self.settle(line);
+                self.read_result(line);
                 self.has_hit_budget |= line["subtype"] == "error_max_budget_usd";
-                self.trouble = self.refusal.filter(|_| line["is_error"] == true).map(|reason| {
-                    let until = self.limited_until.filter(|_| reason == Reason::UsageLimit);
-                    let words = line["result"].as_str().unwrap_or_default();
-                    trouble::weigh(reason, until, words, Utc::now())
+                self.trouble = self.last_error.filter(|_| line["is_error"] == true).map(|reason| {
+                    let until = self.limited_until.filter(|_| reason == FailureReason::UsageLimit);
+                    let text = line["result"].as_str().unwrap_or_default();
+                    trouble::refine(reason, until, text, Utc::now())
                 });
             }
             _ => {}
@@ -94,15 +95,15 @@ impl Meter for Claude {
     }
 
     fn spent(&self) -> Spend {
-        let open = self.open.values().copied().reduce(|sum, call| sum + call);
-        self.settled.spent() + Spend { usage: open, usd: None }
+        let in_flight = self.in_flight.values().copied().reduce(|sum, call| sum + call);
+        self.finished.spent() + Spend { usage: in_flight, usd: None }
     }
 
     fn has_hit_budget(&self) -> bool {
         self.has_hit_budget
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn failure_cause(&self) -> Option<FailureCause> {
         self.trouble
     }
 }

@@ -1,30 +1,30 @@
 //! Codex's stream counts only a turn that ends well, and adds a resumed session's earlier turns.
 //! Its session has each turn apart, and a limit's end in a form that needs no time zone.
 
-use super::{amount, epoch, less_cached, usage};
+use super::{amount, epoch, usage, without_cached_input};
 use crate::agent::Usage;
 use crate::agent::json::{self, Json};
-use crate::agent::meter::{Meter, Reason, Spend, Trouble};
+use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
 
 #[derive(Default)]
-pub struct Codex {
+pub struct CodexMeter {
     /// Until then, the session's last turn is an earlier command's.
     has_started: bool,
     usage: Option<Usage>,
-    trouble: Option<Trouble>,
+    trouble: Option<FailureCause>,
 }
 
-fn counted(counts: &Json<'_>) -> Option<Usage> {
+fn parse_usage(counts: &Json<'_>) -> Option<Usage> {
     let names =
         ["input_tokens", "cache_write_input_tokens", "cached_input_tokens", "output_tokens"];
-    usage(names.map(|name| &counts[name])).map(less_cached)
+    usage(names.map(|name| &counts[name])).map(without_cached_input)
 }
 
-impl Meter for Codex {
+impl Meter for CodexMeter {
     fn read(&mut self, line: &Json<'_>) {
         match line["type"].as_str() {
             Some("turn.started") => self.has_started = true,
-            Some("turn.completed") => self.usage = counted(&line["usage"]),
+            Some("turn.completed") => self.usage = parse_usage(&line["usage"]),
             _ => {}
         }
     }
@@ -34,7 +34,8 @@ impl Meter for Codex {
             .take_while(|entry| self.has_started && entry["payload"]["type"] != "task_started")
             .collect();
         let turn = || entries.iter().map(|entry| &entry["payload"]);
-        self.usage = turn().find_map(|entry| counted(&entry["turn_token_usage"])).or(self.usage);
+        self.usage =
+            turn().find_map(|entry| parse_usage(&entry["turn_token_usage"])).or(self.usage);
 
         let is_limited =
             turn().any(|entry| entry["error"]["codex_error_info"] == "usage_limit_exceeded");
@@ -45,7 +46,7 @@ impl Meter for Codex {
         let resets_at = full.filter_map(|window| epoch(&window["resets_at"])).max();
         // With no window full it may be money that ran out, which only the words tell.
         self.trouble = (is_limited && resets_at.is_some())
-            .then_some(Trouble { reason: Reason::UsageLimit, resets_at });
+            .then_some(FailureCause { reason: FailureReason::UsageLimit, resets_at });
     }
 
     fn spent(&self) -> Spend {
@@ -56,11 +57,11 @@ impl Meter for Codex {
         false
     }
 
-    fn may_have_cost(&self) -> bool {
+    fn reports_cost(&self) -> bool {
         false
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn failure_cause(&self) -> Option<FailureCause> {
         self.trouble
     }
 }

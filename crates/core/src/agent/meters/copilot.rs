@@ -2,31 +2,31 @@
 
 use chrono::Utc;
 
-use super::{less_cached, usage};
+use super::{usage, without_cached_input};
 use crate::agent::json::{self, Json};
-use crate::agent::meter::{Meter, Reason, Spend, Trouble};
+use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
 use crate::agent::{Usage, trouble};
 
 #[derive(Default)]
-pub struct Copilot {
+pub struct CopilotMeter {
     /// Until then, the session's last calls are an earlier command's.
     has_started: bool,
     usage: Option<Usage>,
-    trouble: Option<Trouble>,
+    trouble: Option<FailureCause>,
 }
 
-impl Meter for Copilot {
+impl Meter for CopilotMeter {
     fn read(&mut self, line: &Json<'_>) {
         self.has_started |= line["type"] == "user.message";
         if line["type"] == "session.error" {
             let error = &line["data"];
             let reason = match error["errorType"].as_str() {
-                Some("rate_limit") => Some(Reason::UsageLimit),
-                Some("authentication") => Some(Reason::Auth),
-                _ => error["statusCode"].as_u64().and_then(trouble::of_status),
+                Some("rate_limit") => Some(FailureReason::UsageLimit),
+                Some("authentication") => Some(FailureReason::Auth),
+                _ => error["statusCode"].as_u64().and_then(trouble::reason_for_status),
             };
-            let words = error["message"].as_str().unwrap_or_default();
-            self.trouble = reason.map(|reason| trouble::weigh(reason, None, words, Utc::now()));
+            let text = error["message"].as_str().unwrap_or_default();
+            self.trouble = reason.map(|reason| trouble::refine(reason, None, text, Utc::now()));
         }
     }
 
@@ -36,7 +36,7 @@ impl Meter for Copilot {
             .take_while(|entry| self.has_started && entry["type"] != "session.resume")
             .filter(|entry| entry["type"] == "session.usage_record")
             .filter_map(|entry| usage(names.map(|name| &entry["data"]["usage"][name])))
-            .map(less_cached)
+            .map(without_cached_input)
             .reduce(|sum, call| sum + call);
     }
 
@@ -48,11 +48,11 @@ impl Meter for Copilot {
         false
     }
 
-    fn may_have_cost(&self) -> bool {
+    fn reports_cost(&self) -> bool {
         false
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn failure_cause(&self) -> Option<FailureCause> {
         self.trouble
     }
 }

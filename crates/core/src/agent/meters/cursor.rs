@@ -5,9 +5,9 @@ use crate::agent::json::Json;
 use crate::agent::meter::{Meter, Spend};
 
 #[derive(Default)]
-pub struct Cursor(Spend);
+pub struct CursorMeter(Spend);
 
-impl Meter for Cursor {
+impl Meter for CursorMeter {
     fn read(&mut self, line: &Json<'_>) {
         if line["type"] == "result" {
             let names = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
@@ -19,7 +19,7 @@ impl Meter for Cursor {
         self.0
     }
 
-    fn may_have_cost(&self) -> bool {
+    fn reports_cost(&self) -> bool {
         false
     }
 }

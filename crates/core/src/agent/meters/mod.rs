@@ -11,12 +11,12 @@ mod tests;
 
 use chrono::{DateTime, Utc};
 
-pub use self::claude::Claude;
-pub use self::codex::Codex;
-pub use self::copilot::Copilot;
-pub use self::cursor::Cursor;
-pub use self::opencode::OpenCode;
-pub use self::pi::Pi;
+pub use self::claude::ClaudeMeter;
+pub use self::codex::CodexMeter;
+pub use self::copilot::CopilotMeter;
+pub use self::cursor::CursorMeter;
+pub use self::opencode::OpenCodeMeter;
+pub use self::pi::PiMeter;
 use super::Usage;
 use super::json::Json;
 use super::meter::Spend;
@@ -39,7 +39,7 @@ fn usage(counts: [&Json<'_>; 4]) -> Option<Usage> {
 }
 
 /// For counts whose input includes what the cache took and gave.
-fn less_cached(usage: Usage) -> Usage {
+fn without_cached_input(usage: Usage) -> Usage {
     let cached = usage.cache_creation_input_tokens + usage.cache_read_input_tokens;
     Usage { input_tokens: (usage.input_tokens - cached).max(0.0), ..usage }
 }
@@ -50,12 +50,12 @@ fn epoch(seconds: &Json<'_>) -> Option<DateTime<Utc>> {
 
 /// A sum of model calls.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct CallTotals {
     sum: Spend,
     has_unpriced: bool,
 }
 
-impl Tally {
+impl CallTotals {
     fn add(&mut self, usage: Option<Usage>, usd: f64) {
         let call = Spend { usage, usd: Some(usd) };
         if call.tokens().is_some_and(|tokens| tokens > 0.0) {

@@ -2,19 +2,19 @@
 
 use chrono::Utc;
 
-use super::{Tally, amount, usage};
+use super::{CallTotals, amount, usage};
 use crate::agent::Usage;
 use crate::agent::json::Json;
-use crate::agent::meter::{Meter, Reason, Spend, Trouble};
+use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
 use crate::agent::trouble::{self, reset};
 
 #[derive(Default)]
-pub struct OpenCode {
-    tally: Tally,
-    trouble: Option<Trouble>,
+pub struct OpenCodeMeter {
+    totals: CallTotals,
+    trouble: Option<FailureCause>,
 }
 
-fn counted(tokens: &Json<'_>) -> Option<Usage> {
+fn parse_usage(tokens: &Json<'_>) -> Option<Usage> {
     let cache = &tokens["cache"];
     let usage = usage([&tokens["input"], &cache["write"], &cache["read"], &tokens["output"]])?;
     // Whether `output` includes reasoning depends on the version and the provider. `total` tells.
@@ -23,33 +23,35 @@ fn counted(tokens: &Json<'_>) -> Option<Usage> {
     Some(Usage { output_tokens: usage.output_tokens + reasoning, ..usage })
 }
 
-fn refusal(error: &Json<'_>) -> Option<Trouble> {
+fn api_failure(error: &Json<'_>) -> Option<FailureCause> {
     let (data, now) = (&error["data"], Utc::now());
     let reason = match error["name"].as_str() {
-        Some("ProviderAuthError") => Reason::Auth,
-        _ => trouble::of_status(data["statusCode"].as_u64()?)?,
+        Some("ProviderAuthError") => FailureReason::Auth,
+        _ => trouble::reason_for_status(data["statusCode"].as_u64()?)?,
     };
     let header = |name| data["responseHeaders"][name].as_str()?.parse::<f64>().ok();
     let wait = header("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| header("retry-after"));
-    let words = ["message", "responseBody"].map(|name| data[name].as_str().unwrap_or_default());
-    Some(trouble::weigh(reason, wait.and_then(|it| reset::after(it, now)), &words.join("\n"), now))
+    let text = ["message", "responseBody"].map(|name| data[name].as_str().unwrap_or_default());
+    Some(trouble::refine(reason, wait.and_then(|it| reset::after(it, now)), &text.join("\n"), now))
 }
 
-impl Meter for OpenCode {
+impl Meter for OpenCodeMeter {
     fn read(&mut self, line: &Json<'_>) {
         let part = &line["part"];
         match line["type"].as_str() {
-            Some("step_finish") => self.tally.add(counted(&part["tokens"]), amount(&part["cost"])),
-            Some("error") => self.trouble = refusal(&line["error"]),
+            Some("step_finish") => {
+                self.totals.add(parse_usage(&part["tokens"]), amount(&part["cost"]))
+            }
+            Some("error") => self.trouble = api_failure(&line["error"]),
             _ => {}
         }
     }
 
     fn spent(&self) -> Spend {
-        self.tally.spent()
+        self.totals.spent()
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn failure_cause(&self) -> Option<FailureCause> {
         self.trouble
     }
 }

@@ -1,13 +1,13 @@
 //! pi gives each call's counts and cost as it ends, and repeats them in later lines.
 
-use super::{Tally, amount, usage};
+use super::{CallTotals, amount, usage};
 use crate::agent::json::Json;
 use crate::agent::meter::{Meter, Spend};
 
 #[derive(Default)]
-pub struct Pi(Tally);
+pub struct PiMeter(CallTotals);
 
-impl Meter for Pi {
+impl Meter for PiMeter {
     fn read(&mut self, line: &Json<'_>) {
         let counts = match line["type"].as_str() {
             Some("message_end") if line["message"]["role"] == "assistant" => {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::agent::json::object;
-use crate::agent::meter::{Meter, Reason, Trouble};
+use crate::agent::meter::{FailureCause, FailureReason, Meter};
 use crate::testing::seeded;
 
 const RESET: i64 = 1_798_215_707;
@@ -24,8 +24,11 @@ fn spend(counts: [u32; 4], usd: Option<f64>) -> Spend {
     Spend { usage: usage(counts.map(|count| Json::Number(count.into())).each_ref()), usd }
 }
 
-fn limited() -> Option<Trouble> {
-    Some(Trouble { reason: Reason::UsageLimit, resets_at: DateTime::from_timestamp(RESET, 0) })
+fn limited() -> Option<FailureCause> {
+    Some(FailureCause {
+        reason: FailureReason::UsageLimit,
+        resets_at: DateTime::from_timestamp(RESET, 0),
+    })
 }
 
 fn claude_block(id: &str) -> Value {
@@ -51,46 +54,49 @@ fn claude_counts_a_message_once_and_leaves_out_a_resumed_sessions_past() {
         result(json!({})),
         claude_block("2"),
     ];
-    assert_eq!(fed::<Claude>(&lines[..3]).spent(), spend([20, 40, 60, 2], None));
-    assert_eq!(fed::<Claude>(&lines[..5]).spent(), spend([30, 60, 90, 21], Some(0.75)));
-    assert_eq!(fed::<Claude>(&lines).spent(), spend([40, 80, 120, 22], Some(0.75)));
+    assert_eq!(fed::<ClaudeMeter>(&lines[..3]).spent(), spend([20, 40, 60, 2], None));
+    assert_eq!(fed::<ClaudeMeter>(&lines[..5]).spent(), spend([30, 60, 90, 21], Some(0.75)));
+    assert_eq!(fed::<ClaudeMeter>(&lines).spent(), spend([40, 80, 120, 22], Some(0.75)));
 }
 
 #[test]
 fn an_older_claudes_totals_replace_each_other() {
     let result =
         |calls| json!({ "type": "result", "modelUsage": { "a": claude_model(calls, "list") } });
-    assert_eq!(fed::<Claude>(&[result(1), result(2)]).spent(), spend([20, 40, 60, 14], Some(0.5)));
+    assert_eq!(
+        fed::<ClaudeMeter>(&[result(1), result(2)]).spent(),
+        spend([20, 40, 60, 14], Some(0.5))
+    );
 }
 
 #[test]
 fn a_model_without_a_price_has_no_cost() {
     let models = json!({ "mine": claude_model(1, "unknown"), "side": claude_model(1, "list") });
-    let claude: Claude = fed(&[json!({ "type": "result", "modelUsage": models })]);
+    let claude: ClaudeMeter = fed(&[json!({ "type": "result", "modelUsage": models })]);
     assert_eq!(claude.spent(), spend([20, 40, 60, 14], None));
 
     let end = |input, usd| json!({ "type": "message_end", "message": { "role": "assistant", "usage": { "input": input, "cost": { "total": usd } } } });
-    assert_eq!(fed::<Pi>(&[end(5, 0.0)]).spent(), spend([5, 0, 0, 0], None));
+    assert_eq!(fed::<PiMeter>(&[end(5, 0.0)]).spent(), spend([5, 0, 0, 0], None));
     // A refused call costs nothing.
-    assert_eq!(fed::<Pi>(&[end(0, 0.0), end(5, 0.5)]).spent(), spend([5, 0, 0, 0], Some(0.5)));
+    assert_eq!(fed::<PiMeter>(&[end(0, 0.0), end(5, 0.5)]).spent(), spend([5, 0, 0, 0], Some(0.5)));
 }
 
 #[test]
 fn claude_states_its_trouble_unless_it_got_over_it() {
     let trouble = |status, error, is_error| {
-        fed::<Claude>(&[
+        fed::<ClaudeMeter>(&[
             json!({ "type": "rate_limit_event", "rate_limit_info": { "status": status, "resetsAt": RESET } }),
             json!({ "type": "assistant", "error": error, "parent_tool_use_id": null }),
             json!({ "type": "assistant", "error": "server_error", "parent_tool_use_id": "t" }),
             json!({ "type": "result", "is_error": is_error, "result": "No." }),
         ])
-        .trouble()
+        .failure_cause()
     };
-    let only = |reason| Some(Trouble { reason, resets_at: None });
+    let only = |reason| Some(FailureCause { reason, resets_at: None });
     assert_eq!(trouble("rejected", "rate_limit", true), limited());
-    assert_eq!(trouble("allowed", "rate_limit", true), only(Reason::UsageLimit));
-    assert_eq!(trouble("rejected", "billing_error", true), only(Reason::Other));
-    assert_eq!(trouble("rejected", "authentication_failed", true), only(Reason::Auth));
+    assert_eq!(trouble("allowed", "rate_limit", true), only(FailureReason::UsageLimit));
+    assert_eq!(trouble("rejected", "billing_error", true), only(FailureReason::Other));
+    assert_eq!(trouble("rejected", "authentication_failed", true), only(FailureReason::Auth));
     assert_eq!(trouble("rejected", "rate_limit", false), None);
 }
 
@@ -105,9 +111,9 @@ fn codex_takes_its_own_turn_and_the_full_windows_end_from_the_session() {
         json!({ "payload": { "rate_limits": { "primary": window(100, RESET), "secondary": window(40, RESET + 9) } } }),
         json!({ "payload": { "error": { "codex_error_info": "usage_limit_exceeded" } } }),
     ]);
-    let mut codex: Codex = fed(&[]);
+    let mut codex: CodexMeter = fed(&[]);
     codex.read_session(&session);
-    assert_eq!((codex.spent(), codex.trouble()), (Spend::default(), None));
+    assert_eq!((codex.spent(), codex.failure_cause()), (Spend::default(), None));
 
     codex = fed(&[
         json!({ "type": "turn.started" }),
@@ -115,14 +121,14 @@ fn codex_takes_its_own_turn_and_the_full_windows_end_from_the_session() {
     ]);
     assert_eq!(codex.spent(), spend([90, 180, 270, 63], None));
     codex.read_session(&session);
-    assert_eq!((codex.spent(), codex.trouble()), (spend([10, 20, 30, 7], None), limited()));
+    assert_eq!((codex.spent(), codex.failure_cause()), (spend([10, 20, 30, 7], None), limited()));
 }
 
 #[test]
 fn copilot_counts_the_calls_since_it_resumed() {
     let usage = json!({ "inputTokens": 60, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7, "cost": 1 });
     let call = json!({ "type": "session.usage_record", "data": { "usage": usage } });
-    let mut copilot: Copilot = fed(&[json!({ "type": "user.message" })]);
+    let mut copilot: CopilotMeter = fed(&[json!({ "type": "user.message" })]);
     copilot.read_session(&jsonl(&[
         call.clone(),
         json!({ "type": "session.resume" }),
@@ -135,40 +141,43 @@ fn copilot_counts_the_calls_since_it_resumed() {
 #[test]
 fn opencode_counts_reasoning_once() {
     let step = |total| json!({ "type": "step_finish", "part": { "cost": 0.5, "tokens": { "total": total, "input": 10, "output": 7, "reasoning": 3, "cache": { "write": 20, "read": 30 } } } });
-    assert_eq!(fed::<OpenCode>(&[step(70), step(67)]).spent(), spend([20, 40, 60, 17], Some(1.0)));
+    assert_eq!(
+        fed::<OpenCodeMeter>(&[step(70), step(67)]).spent(),
+        spend([20, 40, 60, 17], Some(1.0))
+    );
 }
 
 #[test]
 fn a_status_gives_the_reason_where_the_words_do_not() {
     let opencode = |data| {
-        fed::<OpenCode>(&[
+        fed::<OpenCodeMeter>(&[
             json!({ "type": "error", "error": { "name": "APIError", "data": data } }),
         ])
-        .trouble()
+        .failure_cause()
         .unwrap()
     };
     let before = Utc::now() + chrono::TimeDelta::seconds(90);
     let trouble =
         opencode(json!({ "statusCode": 429, "responseHeaders": { "retry-after": "90" } }));
-    assert_eq!(trouble.reason, Reason::UsageLimit);
+    assert_eq!(trouble.reason, FailureReason::UsageLimit);
     assert!(
         (before..=Utc::now() + chrono::TimeDelta::seconds(90))
             .contains(&trouble.resets_at.unwrap())
     );
     let broke =
         opencode(json!({ "statusCode": 429, "responseBody": r#"{"code":"insufficient_quota"}"# }));
-    assert_eq!(broke.reason, Reason::Other);
+    assert_eq!(broke.reason, FailureReason::Other);
 
-    let copilot: Copilot = fed(&[
+    let copilot: CopilotMeter = fed(&[
         json!({ "type": "session.error", "data": { "errorType": "query", "statusCode": 529 } }),
     ]);
-    assert_eq!(copilot.trouble().unwrap().reason, Reason::Overloaded);
+    assert_eq!(copilot.failure_cause().unwrap().reason, FailureReason::Overloaded);
 }
 
 #[test]
 fn pi_counts_a_compaction_unless_it_was_aborted() {
     let usage = json!({ "input": 10, "cacheWrite": 20, "cacheRead": 30, "output": 7, "cost": { "total": 0.5 } });
-    let pi: Pi = fed(&[
+    let pi: PiMeter = fed(&[
         json!({ "type": "compaction_end", "result": { "usage": usage } }),
         json!({ "type": "compaction_end", "aborted": true }),
     ]);
@@ -178,7 +187,7 @@ fn pi_counts_a_compaction_unless_it_was_aborted() {
 #[test]
 fn cursor_counts_in_its_result() {
     let usage = json!({ "inputTokens": 10, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7 });
-    let cursor: Cursor = fed(&[json!({ "type": "result", "usage": usage })]);
+    let cursor: CursorMeter = fed(&[json!({ "type": "result", "usage": usage })]);
     assert_eq!(cursor.spent(), spend([10, 20, 30, 7], None));
 }
 
@@ -196,7 +205,7 @@ proptest! {
         let mut line: Value = (0..=depth).fold(serde_json::from_str(&odd).unwrap(), wrap);
         line["type"] = json!(kind);
         let lines = [line];
-        let meters: [&dyn Meter; 5] = [&fed::<Claude>(&lines), &fed::<Codex>(&lines), &fed::<Cursor>(&lines), &fed::<OpenCode>(&lines), &fed::<Pi>(&lines)];
+        let meters: [&dyn Meter; 5] = [&fed::<ClaudeMeter>(&lines), &fed::<CodexMeter>(&lines), &fed::<CursorMeter>(&lines), &fed::<OpenCodeMeter>(&lines), &fed::<PiMeter>(&lines)];
         for spent in meters.map(Meter::spent) {
             prop_assert_eq!((spent.tokens().unwrap_or(0.0), spent.usd), (0.0, None));
         }

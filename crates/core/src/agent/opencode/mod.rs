@@ -3,47 +3,47 @@
 mod sessions;
 
 pub use self::sessions::sessions;
-use super::command::{Argv, Script, as_argument};
+use super::command::{Argv, ShellCommand, as_argument};
 use super::json::{self, Json};
 use super::meter::Meter;
-use super::{Ask, Basics, Cli, Event, PrintCommand, meters};
+use super::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, meters};
 use crate::error::Result;
 
 #[derive(Default)]
 pub struct OpenCode {
-    pub basics: Basics,
+    pub common: CommonOptions,
     pub variant: Option<String>,
     pub agent: Option<String>,
 }
 
-impl Cli for OpenCode {
+impl AgentCli for OpenCode {
     fn name(&self) -> &'static str {
         "opencode"
     }
 
-    fn print_command(&self, ask: &Ask) -> Result<PrintCommand> {
-        Ok(Script::new("opencode run --format json")
-            .words(&self.basics.extra_args)
-            .quoted("--model", &self.basics.model)
+    fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
+        Ok(ShellCommand::new("opencode run --format json")
+            .words(&self.common.extra_args)
+            .quoted("--model", &self.common.model)
             .quoted("--variant", &self.variant)
             .quoted("--agent", &self.agent)
-            .text(ask.dangerously_skip_permissions.then_some("--dangerously-skip-permissions"))
-            .quoted("--session", ask.session())
-            .text(ask.forks().then_some("--fork"))
-            .quoted("", as_argument(&ask.prompt))
-            .or_stdin(&ask.prompt))
+            .text(request.dangerously_skip_permissions.then_some("--dangerously-skip-permissions"))
+            .quoted("--session", request.session())
+            .text(request.forks().then_some("--fork"))
+            .quoted("", as_argument(&request.prompt))
+            .or_stdin(&request.prompt))
     }
 
-    fn interactive_args(&self, ask: &Ask) -> Vec<String> {
-        let args = Argv::new("opencode").basics(&self.basics).option("--agent", &self.agent);
-        args.flagged_prompt("--prompt", "--prompt", &ask.prompt)
+    fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
+        let args = Argv::new("opencode").common(&self.common).option("--agent", &self.agent);
+        args.flagged_prompt("--prompt", "--prompt", &request.prompt)
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::OpenCode::default())
+        Box::new(meters::OpenCodeMeter::default())
     }
 
-    fn events(&self, line: &Json<'_>) -> Vec<Event> {
+    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let part = &line["part"];
         Vec::from_iter(match line["type"].as_str() {
             Some("step_start") => json::session_id(&line["sessionID"]),
@@ -63,7 +63,7 @@ impl Cli for OpenCode {
     }
 }
 
-fn tool_call(part: &Json<'_>) -> Option<Event> {
+fn tool_call(part: &Json<'_>) -> Option<AgentEvent> {
     let (name, input) = (part["tool"].as_str()?, &part["state"]["input"]);
     let field = match name {
         "bash" => &input["command"],
@@ -72,5 +72,5 @@ fn tool_call(part: &Json<'_>) -> Option<Event> {
         _ => &Json::Null,
     };
     let args = field.string().or_else(|| input.members().and(serde_json::to_string(input).ok()))?;
-    Some(Event::ToolCall { name: name.into(), args })
+    Some(AgentEvent::ToolCall { name: name.into(), args })
 }

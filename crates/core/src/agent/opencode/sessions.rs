@@ -5,78 +5,80 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::agent::session::{self, Filed, Layout, Lookup, Roots, SessionStore, Transfer};
+use crate::agent::session::{
+    self, FixedPathStore, SessionDirs, SessionLayout, SessionLookup, SessionStore, SessionTransfer,
+};
 use crate::error::Result;
 use crate::process::Host;
 use crate::process::shell::quote;
 
 const DATABASE: &str = ".local/share/opencode/opencode.db";
-const EXPORTS: Layout = Layout {
+const EXPORTS: SessionLayout = SessionLayout {
     root: ".local/share/opencode/sandcastle-sessions",
     folder: None,
     suffix: ".json",
-    cwds: &[],
+    cwd_fields: &[],
 };
 
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(Sessions(Filed { layout: &EXPORTS, roots }))
+pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(OpenCodeSessions(FixedPathStore { layout: &EXPORTS, roots }))
 }
 
-struct Sessions(Filed);
+struct OpenCodeSessions(FixedPathStore);
 
-impl Sessions {
+impl OpenCodeSessions {
     /// The export's file on the host, and in the sandbox.
-    fn paths(&self, transfer: &Transfer<'_>) -> Result<(PathBuf, String)> {
+    fn paths(&self, transfer: &SessionTransfer<'_>) -> Result<(PathBuf, String)> {
         let folder = self.0.roots.sandbox.as_ref().or(transfer.sandbox.info().tmp.as_ref());
         let inside = format!("{}/{}.json", folder.map_or("/tmp", String::as_str), transfer.id);
         Ok((self.0.paths(transfer)?.0, inside))
     }
 }
 
-async fn export(transfer: &Transfer<'_>, to: &str) -> Result<()> {
+async fn export(transfer: &SessionTransfer<'_>, to: &str) -> Result<()> {
     transfer.run(&format!("opencode export {} > {}", quote(transfer.id), quote(to))).await.map(drop)
 }
 
 /// Adds what the database lacks of the session, and files it under the current folder.
-async fn import(transfer: &Transfer<'_>, from: &str) -> Result<()> {
+async fn import(transfer: &SessionTransfer<'_>, from: &str) -> Result<()> {
     transfer.run(&format!("opencode import {}", quote(from))).await.map(drop)
 }
 
 #[async_trait]
-impl SessionStore for Sessions {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (outside, inside) = self.paths(transfer)?;
+impl SessionStore for OpenCodeSessions {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, inside) = self.paths(transfer)?;
         if let Some(folder) = &self.0.roots.sandbox {
             transfer.run(&format!("mkdir -p {}", quote(folder))).await?;
         }
         export(transfer, &inside).await?;
-        self.0.bring_home(transfer, &inside, outside).await
+        self.0.copy_to_host(transfer, &inside, on_host).await
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (outside, inside) = self.paths(transfer)?;
-        transfer.upload(session::read_bytes(&outside).await?, &inside).await?;
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, inside) = self.paths(transfer)?;
+        transfer.upload(session::read_bytes(&on_host).await?, &inside).await?;
         import(transfer, &inside).await
     }
 
-    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
+    async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         let (captured, _) = self.paths(transfer)?;
         if captured.is_file() {
             return import(transfer, &transfer.host.resolve(captured).to_string_lossy()).await;
         }
-        let (_folder, file) = transfer.staging()?;
+        let (_folder, file) = transfer.temp_file()?;
         export(transfer, &file.to_string_lossy()).await?;
         import(transfer, &file.to_string_lossy()).await
     }
 
-    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
-        let ((captured, _), (_folder, file)) = (self.paths(transfer)?, transfer.staging()?);
+    async fn export(&self, transfer: &SessionTransfer<'_>) -> Result<Option<PathBuf>> {
+        let ((captured, _), (_folder, file)) = (self.paths(transfer)?, transfer.temp_file()?);
         export(transfer, &file.to_string_lossy()).await?;
-        session::store(captured.clone(), session::read_bytes(&file).await?).await?;
+        session::write_file(captured.clone(), session::read_bytes(&file).await?).await?;
         Ok(Some(captured))
     }
 
-    async fn forget(&self, transfer: &Transfer<'_>) -> Result<()> {
+    async fn delete_imported(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         // Its exit code is no news: an earlier replay may have deleted the session already.
         transfer.exec(&format!("opencode session delete {}", quote(transfer.id))).await.map(drop)
     }
@@ -86,10 +88,10 @@ impl SessionStore for Sessions {
     }
 
     /// Only OpenCode can tell what its database holds, so any id may be there.
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
-        let Lookup { path, searched_root } = self.0.find(host, id).await?;
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
+        let SessionLookup { path, searched_root } = self.0.find(host, id).await?;
         let path = path.or_else(|| Some(host.home().join(DATABASE)).filter(|path| path.is_file()));
-        Ok(Lookup { path, searched_root })
+        Ok(SessionLookup { path, searched_root })
     }
 
     async fn read_in_place(&self, _host: &Host, _id: &str) -> Result<Option<String>> {

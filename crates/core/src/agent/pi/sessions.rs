@@ -6,18 +6,20 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::agent::json;
-use crate::agent::session::rewrite::{Field, replace};
-use crate::agent::session::{self, Lookup, Roots, Searched, SessionStore, Transfer};
+use crate::agent::session::rewrite::{FieldPath, replace};
+use crate::agent::session::{
+    self, SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles,
+};
 use crate::error::{AtPath, Result};
 use crate::process::Host;
 
-const CWD: &[Field] = &[Field(Some("session"), &["cwd"])];
+const CWD: &[FieldPath] = &[FieldPath(Some("session"), &["cwd"])];
 
-pub fn sessions(roots: Roots) -> Arc<dyn SessionStore> {
-    Arc::new(Sessions(Searched::new(roots, ".pi/agent/sessions", "", '_')))
+pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(PiSessions(TimestampedFiles::new(roots, ".pi/agent/sessions", "", '_')))
 }
 
-struct Sessions(Searched);
+struct PiSessions(TimestampedFiles);
 
 fn folder(cwd: &str) -> String {
     format!("--{}--", cwd.strip_prefix(['/', '\\']).unwrap_or(cwd).replace(['/', '\\', ':'], "-"))
@@ -25,55 +27,55 @@ fn folder(cwd: &str) -> String {
 
 /// The path below the root and the text of the session in `file`, had it begun in `cwd`.
 /// pi resumes no other without asking.
-fn begun_in(cwd: &str, file: &Path, text: &str) -> (String, String) {
+fn with_cwd(cwd: &str, file: &Path, text: &str) -> (String, String) {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let was_in = serde_json::json!(json::first(text)["cwd"]);
     (format!("{}/{name}", folder(cwd)), replace(text, CWD, was_in, cwd))
 }
 
 #[async_trait]
-impl SessionStore for Sessions {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
+impl SessionStore for PiSessions {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         let (file, text) = self.0.download(transfer).await?;
-        let (below, text) = begun_in(&transfer.host_cwd.to_string_lossy(), Path::new(&file), &text);
-        self.0.keep(transfer.id, self.0.host_root(transfer.host).join(below), text).await
+        let (below, text) = with_cwd(&transfer.host_cwd.to_string_lossy(), Path::new(&file), &text);
+        self.0.save(transfer.id, self.0.host_root(transfer.host).join(below), text).await
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let file = self.0.on_host(transfer).await?;
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let file = self.0.host_file(transfer).await?;
         let (below, text) =
-            begun_in(transfer.sandbox_cwd, &file, &session::read_text(&file).await?);
+            with_cwd(transfer.sandbox_cwd, &file, &session::read_text(&file).await?);
         transfer.upload(text, &format!("{}/{below}", self.0.sandbox_root(transfer))).await
     }
 
-    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
+    async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         // pi forks a session from any folder.
         if transfer.fork {
             return Ok(());
         }
-        let file = self.0.on_host(transfer).await?;
+        let file = self.0.host_file(transfer).await?;
         let (below, text) =
-            begun_in(&transfer.real_cwd()?, &file, &session::read_text(&file).await?);
+            with_cwd(&transfer.real_cwd()?, &file, &session::read_text(&file).await?);
         let moved = self.0.host_root(transfer.host).join(below);
         if moved == file {
             return Ok(());
         }
-        self.0.keep(transfer.id, moved, text).await?;
+        self.0.save(transfer.id, moved, text).await?;
         tokio::fs::remove_file(&file).await.at("remove", &file)
     }
 
     /// Before a capture, only the folder is known.
     fn known_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
         self.0
-            .kept(id)
+            .saved_path(id)
             .or_else(|| Some(self.0.host_root(host).join(folder(&cwd.to_string_lossy()))))
     }
 
-    async fn stored(&self, host: &Host, _cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
+    async fn existing_path(&self, host: &Host, _cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
         Ok(self.find(host, id).await?.path)
     }
 
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
         self.0.find(host, id).await
     }
 }

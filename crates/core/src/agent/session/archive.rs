@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Lookup, SessionStore, Transfer, read_bytes, store};
+use super::{SessionLookup, SessionStore, SessionTransfer, read_bytes, write_file};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::process::{Host, durable, os};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct SessionSnapshot {
     /// The session's id.
     pub conversation: String,
     /// Where its file belongs, below the folder in which the agent's sessions are kept.
@@ -24,14 +24,14 @@ pub struct Snapshot {
     transcript: Option<PathBuf>,
 }
 
-pub struct Archive {
+pub struct SessionArchive {
     host: Arc<Host>,
     /// What stands in for the user's home.
     home: Option<PathBuf>,
     folder: PathBuf,
 }
 
-impl Archive {
+impl SessionArchive {
     pub fn new(host: &Arc<Host>, home: Option<PathBuf>, name: &str) -> Self {
         let base = home.clone().unwrap_or_else(|| host.home());
         let folder = base.join(".sandcastle").join("conversations").join(name);
@@ -39,32 +39,36 @@ impl Archive {
     }
 
     /// For an agent in a sandbox, whose sessions are captured to the archive's home.
-    pub fn around(self, sessions: Arc<dyn SessionStore>) -> Arc<Keeper> {
+    pub fn wrap_for_sandbox(self, sessions: Arc<dyn SessionStore>) -> Arc<ArchivingStore> {
         let home = self.home.as_ref().map(|home| home.to_string_lossy().into());
-        self.keeper(sessions, home, false)
+        self.wrap(sessions, home, false)
     }
 
     /// For an agent on the host, which files its sessions itself: under `home`, if it has its own.
-    pub fn in_place(self, sessions: Arc<dyn SessionStore>, home: Option<String>) -> Arc<Keeper> {
-        self.keeper(sessions, home, true)
+    pub fn wrap_for_host(
+        self,
+        sessions: Arc<dyn SessionStore>,
+        home: Option<String>,
+    ) -> Arc<ArchivingStore> {
+        self.wrap(sessions, home, true)
     }
 
-    fn keeper(
+    fn wrap(
         self,
         inner: Arc<dyn SessionStore>,
         home: Option<String>,
         is_in_place: bool,
-    ) -> Arc<Keeper> {
+    ) -> Arc<ArchivingStore> {
         let mut env = self.host.env.clone();
         env.extend(home.map(|home| (os::HOME_VARIABLE.into(), home)));
-        let host = Host::new(env, self.host.cwd.clone(), Arc::clone(&self.host.ledger));
+        let host = Host::new(env, self.host.cwd.clone(), Arc::clone(&self.host.cleanup));
         let is_captured = AtomicBool::new(false);
-        Arc::new(Keeper { inner, host, folder: self.folder, is_in_place, is_captured })
+        Arc::new(ArchivingStore { inner, host, folder: self.folder, is_in_place, is_captured })
     }
 }
 
 /// An agent's own store, under another home.
-pub struct Keeper {
+pub struct ArchivingStore {
     inner: Arc<dyn SessionStore>,
     host: Host,
     folder: PathBuf,
@@ -73,10 +77,14 @@ pub struct Keeper {
     is_captured: AtomicBool,
 }
 
-impl Keeper {
+impl ArchivingStore {
     /// Copies the session as `turn` left it. `None` if there is none to resume.
-    pub async fn keep(&self, transfer: Transfer<'_>, turn: u64) -> Result<Option<Snapshot>> {
-        let (transfer, id) = (self.rehomed(&transfer), transfer.id);
+    pub async fn snapshot(
+        &self,
+        transfer: SessionTransfer<'_>,
+        turn: u64,
+    ) -> Result<Option<SessionSnapshot>> {
+        let (transfer, id) = (self.with_home(&transfer), transfer.id);
         let file = if self.is_in_place {
             self.inner.export(&transfer).await?
         } else if self.is_captured.load(Ordering::SeqCst) {
@@ -88,34 +96,36 @@ impl Keeper {
         else {
             // The user's own store need not use files, and then can't be rewound.
             let exists = self.inner.exists(&self.host, transfer.host_cwd, id).await?;
-            return Ok(exists.then(|| Snapshot { conversation: id.into(), transcript: None }));
+            return Ok(
+                exists.then(|| SessionSnapshot { conversation: id.into(), transcript: None })
+            );
         };
         let (content, folder) = (read_bytes(&file).await?, self.folder.clone());
         // The copy before this one is needed until the checkpoint has moved on.
-        let (copy, spent) = (self.copy(turn), turn.checked_sub(2).map(|turn| self.copy(turn)));
+        let (copy, obsolete) = (self.copy(turn), turn.checked_sub(2).map(|turn| self.copy(turn)));
         blocking(move || {
             durable::create_folder(&folder)?;
-            durable::ignore_all(&folder)?;
-            spent.map(std::fs::remove_file);
+            durable::git_ignore_all(&folder)?;
+            obsolete.map(std::fs::remove_file);
             durable::write(&copy, &content)
         })
         .await?;
         let root = self.root(id).await;
         let transcript = root.and_then(|root| Some(file.strip_prefix(root).ok()?.to_owned()));
-        Ok(Some(Snapshot { conversation: id.into(), transcript }))
+        Ok(Some(SessionSnapshot { conversation: id.into(), transcript }))
     }
 
     /// Puts back the copy of `turn` if the session's file is gone or cut short. Otherwise only
     /// to `rewind` it: someone may have added to the conversation by hand.
     pub async fn restore(
         &self,
-        transfer: Transfer<'_>,
-        snapshot: &Snapshot,
+        transfer: SessionTransfer<'_>,
+        snapshot: &SessionSnapshot,
         turn: u64,
         rewind: bool,
     ) -> Result<()> {
         let (id, copy) = (&*snapshot.conversation, self.copy(turn));
-        let transfer = Transfer { id, ..self.rehomed(&transfer) };
+        let transfer = SessionTransfer { id, ..self.with_home(&transfer) };
         transfer.check_id()?;
         let is_below =
             |path: &&PathBuf| path.components().all(|c| matches!(c, Component::Normal(_)));
@@ -135,9 +145,13 @@ impl Keeper {
         }
         let size = |path: &Path| path.metadata().ok().map(|meta| meta.len());
         if rewind || size(&file) < size(&copy) {
-            store(file, read_bytes(&copy).await?).await?;
+            write_file(file, read_bytes(&copy).await?).await?;
         }
-        if rewind && self.is_in_place { self.inner.forget(&transfer).await } else { Ok(()) }
+        if rewind && self.is_in_place {
+            self.inner.delete_imported(&transfer).await
+        } else {
+            Ok(())
+        }
     }
 
     fn copy(&self, turn: u64) -> PathBuf {
@@ -150,28 +164,28 @@ impl Keeper {
         (!root.as_os_str().is_empty()).then(|| self.host.resolve(root))
     }
 
-    fn rehomed<'a>(&'a self, transfer: &Transfer<'a>) -> Transfer<'a> {
-        Transfer { host: &self.host, ..*transfer }
+    fn with_home<'a>(&'a self, transfer: &SessionTransfer<'a>) -> SessionTransfer<'a> {
+        SessionTransfer { host: &self.host, ..*transfer }
     }
 }
 
 #[async_trait]
-impl SessionStore for Keeper {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let captured = self.inner.capture(&self.rehomed(transfer)).await;
+impl SessionStore for ArchivingStore {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let captured = self.inner.capture(&self.with_home(transfer)).await;
         self.is_captured.store(captured.is_ok(), Ordering::SeqCst);
         captured
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
-        self.inner.resume(&self.rehomed(transfer)).await
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        self.inner.resume(&self.with_home(transfer)).await
     }
 
-    async fn relocate(&self, transfer: &Transfer<'_>) -> Result<()> {
-        self.inner.relocate(&self.rehomed(transfer)).await
+    async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        self.inner.relocate(&self.with_home(transfer)).await
     }
 
-    async fn find(&self, _: &Host, id: &str) -> Result<Lookup> {
+    async fn find(&self, _: &Host, id: &str) -> Result<SessionLookup> {
         self.inner.find(&self.host, id).await
     }
 

@@ -4,24 +4,24 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::rewrite::Field;
-use super::{Lookup, Roots, SessionStore, Transfer};
-use super::{is_id, list, newest, read_bytes, read_text, store};
+use super::rewrite::FieldPath;
+use super::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
+use super::{is_id, list, newest, read_bytes, read_text, write_file};
 use crate::cancel::blocking;
 use crate::error::Result;
 use crate::process::Host;
 
 /// `~/<root>/[<folder>/]<id><suffix>`
-pub struct Layout {
+pub struct SessionLayout {
     pub root: &'static str,
     /// Names the folder of a working directory, if each has its own.
     pub folder: Option<fn(&str) -> String>,
     pub suffix: &'static str,
     /// Where the working directory is noted. With none, the file need not be text.
-    pub cwds: &'static [Field],
+    pub cwd_fields: &'static [FieldPath],
 }
 
-impl Layout {
+impl SessionLayout {
     /// The path below the root.
     pub fn file(&self, cwd: &str, id: &str) -> String {
         let folder = self.folder.map(|name| name(cwd) + "/").unwrap_or_default();
@@ -29,45 +29,53 @@ impl Layout {
     }
 }
 
-pub struct Filed {
-    pub layout: &'static Layout,
-    pub roots: Roots,
+pub struct FixedPathStore {
+    pub layout: &'static SessionLayout,
+    pub roots: SessionDirs,
 }
 
-impl Filed {
+impl FixedPathStore {
     fn host_path(&self, host: &Host, cwd: &Path, id: &str) -> PathBuf {
         let file = self.layout.file(&cwd.to_string_lossy(), id);
         self.roots.on_host(host, self.layout.root).join(file.trim_start_matches('/'))
     }
 
     /// The session's file on the host, and in the sandbox.
-    pub fn paths(&self, transfer: &Transfer<'_>) -> Result<(PathBuf, String)> {
+    pub fn paths(&self, transfer: &SessionTransfer<'_>) -> Result<(PathBuf, String)> {
         transfer.check_id()?;
         let root = self.roots.inside(transfer, self.layout.root);
         let inside = format!("{root}/{}", self.layout.file(transfer.sandbox_cwd, transfer.id));
         Ok((self.host_path(transfer.host, transfer.host_cwd, transfer.id), inside))
     }
 
-    pub async fn bring_home(&self, transfer: &Transfer<'_>, from: &str, to: PathBuf) -> Result<()> {
-        match self.layout.cwds {
-            [] => store(to, transfer.download(from).await?).await,
-            cwds => store(to, transfer.for_host(&transfer.download_text(from).await?, cwds)).await,
+    pub async fn copy_to_host(
+        &self,
+        transfer: &SessionTransfer<'_>,
+        from: &str,
+        to: PathBuf,
+    ) -> Result<()> {
+        match self.layout.cwd_fields {
+            [] => write_file(to, transfer.download(from).await?).await,
+            cwd_fields => {
+                write_file(to, transfer.for_host(&transfer.download_text(from).await?, cwd_fields))
+                    .await
+            }
         }
     }
 }
 
 #[async_trait]
-impl SessionStore for Filed {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (outside, inside) = self.paths(transfer)?;
-        self.bring_home(transfer, &inside, outside).await
+impl SessionStore for FixedPathStore {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, inside) = self.paths(transfer)?;
+        self.copy_to_host(transfer, &inside, on_host).await
     }
 
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (outside, inside) = self.paths(transfer)?;
-        let content = match self.layout.cwds {
-            [] => read_bytes(&outside).await?,
-            cwds => transfer.for_sandbox(&read_text(&outside).await?, cwds).into(),
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, inside) = self.paths(transfer)?;
+        let content = match self.layout.cwd_fields {
+            [] => read_bytes(&on_host).await?,
+            cwd_fields => transfer.for_sandbox(&read_text(&on_host).await?, cwd_fields).into(),
         };
         transfer.upload(content, &inside).await
     }
@@ -76,7 +84,7 @@ impl SessionStore for Filed {
         Some(self.host_path(host, cwd, id))
     }
 
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
         let (layout, searched_root) = (self.layout, self.roots.on_host(host, self.layout.root));
         let file = is_id(id).then(|| format!("{id}{}", layout.suffix));
         blocking(move || {
@@ -85,7 +93,7 @@ impl SessionStore for Filed {
                 None => vec![searched_root.clone()],
             };
             let path = file.and_then(|file| newest(folders.iter().map(|at| at.join(&file))));
-            Ok(Lookup { path, searched_root })
+            Ok(SessionLookup { path, searched_root })
         })
         .await
     }

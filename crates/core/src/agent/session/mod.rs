@@ -13,20 +13,20 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde::Serialize;
 
-pub use self::archive::{Archive, Snapshot};
-pub use self::filed::{Filed, Layout};
-pub use self::searched::Searched;
-pub use self::transfer::Transfer;
+pub use self::archive::{SessionArchive, SessionSnapshot};
+pub use self::filed::{FixedPathStore, SessionLayout};
+pub use self::searched::TimestampedFiles;
+pub use self::transfer::SessionTransfer;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::process::{Host, durable, lossy_text};
 
 #[async_trait]
 pub trait SessionStore: Send + Sync {
-    async fn capture(&self, transfer: &Transfer<'_>) -> Result<()>;
-    async fn resume(&self, transfer: &Transfer<'_>) -> Result<()>;
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()>;
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()>;
     /// Looks under every working directory.
-    async fn find(&self, host: &Host, id: &str) -> Result<Lookup>;
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup>;
 
     /// Where a captured session is kept, as far as that is known without looking.
     fn known_path(&self, _host: &Host, _cwd: &Path, _id: &str) -> Option<PathBuf> {
@@ -34,17 +34,17 @@ pub trait SessionStore: Send + Sync {
     }
 
     /// With no sandbox: makes a session that began in another folder continue in this one.
-    async fn relocate(&self, _transfer: &Transfer<'_>) -> Result<()> {
+    async fn relocate(&self, _transfer: &SessionTransfer<'_>) -> Result<()> {
         Ok(())
     }
 
     /// With no sandbox: a file that holds all of the session, and nothing else.
-    async fn export(&self, transfer: &Transfer<'_>) -> Result<Option<PathBuf>> {
+    async fn export(&self, transfer: &SessionTransfer<'_>) -> Result<Option<PathBuf>> {
         Ok(self.find(transfer.host, transfer.id).await?.path)
     }
 
     /// With no sandbox: drops what the agent keeps of the session apart from that file.
-    async fn forget(&self, _transfer: &Transfer<'_>) -> Result<()> {
+    async fn delete_imported(&self, _transfer: &SessionTransfer<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -53,16 +53,16 @@ pub trait SessionStore: Send + Sync {
     }
 
     /// The file that [`Self::resume`] would send.
-    async fn stored(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
+    async fn existing_path(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
         Ok(self.known_path(host, cwd, id).filter(|path| is_id(id) && path.is_file()))
     }
 
     async fn exists(&self, host: &Host, cwd: &Path, id: &str) -> Result<bool> {
-        Ok(self.stored(host, cwd, id).await?.is_some())
+        Ok(self.existing_path(host, cwd, id).await?.is_some())
     }
 
     async fn read(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<String>> {
-        read_if_any(self.stored(host, cwd, id).await?).await
+        read_if_any(self.existing_path(host, cwd, id).await?).await
     }
 
     /// With no sandbox: the session, from wherever the agent filed it.
@@ -73,24 +73,24 @@ pub trait SessionStore: Send + Sync {
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Lookup {
+pub struct SessionLookup {
     pub path: Option<PathBuf>,
     pub searched_root: PathBuf,
 }
 
 /// The folders that the user chose for an agent's sessions, in place of those under each home.
 #[derive(Default)]
-pub struct Roots {
+pub struct SessionDirs {
     pub host: Option<PathBuf>,
     pub sandbox: Option<String>,
 }
 
-impl Roots {
+impl SessionDirs {
     pub fn on_host(&self, host: &Host, default: &str) -> PathBuf {
         self.host.clone().unwrap_or_else(|| host.home().join(default))
     }
 
-    fn inside(&self, transfer: &Transfer<'_>, default: &str) -> String {
+    fn inside(&self, transfer: &SessionTransfer<'_>, default: &str) -> String {
         match &self.sandbox {
             Some(root) => root.trim_end_matches('/').into(),
             None => format!("{}/{default}", transfer.sandbox_home().trim_end_matches('/')),
@@ -144,7 +144,7 @@ async fn read_if_any(path: Option<PathBuf>) -> Result<Option<String>> {
 }
 
 /// Replaces `path` all at once, so that a crash can't cut an earlier session short.
-pub async fn store(path: PathBuf, content: impl Into<Vec<u8>>) -> Result<()> {
+pub async fn write_file(path: PathBuf, content: impl Into<Vec<u8>>) -> Result<()> {
     let content = content.into();
     blocking(move || {
         let folder = path.parent().unwrap_or(&path);

@@ -6,11 +6,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// The keys that lead to a value, on lines of this `type` or else on all.
-pub struct Field(pub Option<&'static str>, pub &'static [&'static str]);
+pub struct FieldPath(pub Option<&'static str>, pub &'static [&'static str]);
 
 /// Where Claude Code and Codex note their folder.
-pub const CWD: &[Field] =
-    &[Field(None, &["cwd"]), Field(Some("session_meta"), &["payload", "cwd"])];
+pub const CWD: &[FieldPath] =
+    &[FieldPath(None, &["cwd"]), FieldPath(Some("session_meta"), &["payload", "cwd"])];
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -22,7 +22,7 @@ fn is(json: &str, value: &Value) -> bool {
     serde_json::from_str::<Value>(json).is_ok_and(|read| read == *value)
 }
 
-impl Field {
+impl FieldPath {
     fn within<'a>(&self, line: &Members<'a>) -> Option<&'a str> {
         if let Some(kind) = self.0 {
             line.get("type").filter(|raw| is(raw.get(), &kind.into()))?;
@@ -36,7 +36,7 @@ impl Field {
 /// Changes each of `fields` that is exactly `from`.
 pub fn replace(
     jsonl: &str,
-    fields: &[Field],
+    fields: &[FieldPath],
     from: impl Into<Value>,
     to: impl Into<Value>,
 ) -> String {

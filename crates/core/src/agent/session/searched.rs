@@ -4,23 +4,30 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{Lookup, Roots, Transfer, is_file_name, is_id, list, newest, store};
+use super::{
+    SessionDirs, SessionLookup, SessionTransfer, is_file_name, is_id, list, newest, write_file,
+};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
 use crate::process::{Host, Locked};
 
 /// `~/<root>/**/<prefix>*<separator><id>.jsonl`
-pub struct Searched {
-    roots: Roots,
+pub struct TimestampedFiles {
+    roots: SessionDirs,
     root: &'static str,
     prefix: &'static str,
     separator: char,
     captured: Mutex<HashMap<String, PathBuf>>,
 }
 
-impl Searched {
-    pub fn new(roots: Roots, root: &'static str, prefix: &'static str, separator: char) -> Self {
+impl TimestampedFiles {
+    pub fn new(
+        roots: SessionDirs,
+        root: &'static str,
+        prefix: &'static str,
+        separator: char,
+    ) -> Self {
         Self { roots, root, prefix, separator, captured: Mutex::default() }
     }
 
@@ -28,7 +35,7 @@ impl Searched {
         self.roots.on_host(host, self.root)
     }
 
-    pub fn sandbox_root(&self, transfer: &Transfer<'_>) -> String {
+    pub fn sandbox_root(&self, transfer: &SessionTransfer<'_>) -> String {
         self.roots.inside(transfer, self.root)
     }
 
@@ -36,7 +43,7 @@ impl Searched {
         format!("{}{id}.jsonl", self.separator)
     }
 
-    pub async fn find(&self, host: &Host, id: &str) -> Result<Lookup> {
+    pub async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
         let (searched_root, prefix, suffix) = (self.host_root(host), self.prefix, self.suffix(id));
         let mut pending = Vec::from_iter(is_id(id).then(|| searched_root.clone()));
         blocking(move || {
@@ -46,20 +53,20 @@ impl Searched {
                 pending.extend(folders);
                 found.extend(files.into_iter().filter(|file| is_named(file, prefix, &suffix)));
             }
-            Ok(Lookup { path: newest(found), searched_root })
+            Ok(SessionLookup { path: newest(found), searched_root })
         })
         .await
     }
 
     /// The file of a session that must be on the host.
-    pub async fn on_host(&self, transfer: &Transfer<'_>) -> Result<PathBuf> {
+    pub async fn host_file(&self, transfer: &SessionTransfer<'_>) -> Result<PathBuf> {
         transfer.check_id()?;
-        let Lookup { path, searched_root } = self.find(transfer.host, transfer.id).await?;
+        let SessionLookup { path, searched_root } = self.find(transfer.host, transfer.id).await?;
         path.ok_or_else(|| not_found(transfer.id, searched_root.display()))
     }
 
     /// The session's path below the sandbox's root, and its text.
-    pub async fn download(&self, transfer: &Transfer<'_>) -> Result<(String, String)> {
+    pub async fn download(&self, transfer: &SessionTransfer<'_>) -> Result<(String, String)> {
         transfer.check_id()?;
         let (root, suffix) = (self.sandbox_root(transfer), self.suffix(transfer.id));
         let glob = format!("{}*{suffix}", self.prefix);
@@ -76,14 +83,14 @@ impl Searched {
         Ok((below.into(), transfer.download_text(file).await?))
     }
 
-    pub async fn keep(&self, id: &str, path: PathBuf, text: String) -> Result<()> {
-        store(path.clone(), text).await?;
+    pub async fn save(&self, id: &str, path: PathBuf, text: String) -> Result<()> {
+        write_file(path.clone(), text).await?;
         self.captured.locked().insert(id.into(), path);
         Ok(())
     }
 
     /// Where [`Self::keep`] last put the session.
-    pub fn kept(&self, id: &str) -> Option<PathBuf> {
+    pub fn saved_path(&self, id: &str) -> Option<PathBuf> {
         self.captured.locked().get(id).cloned()
     }
 }

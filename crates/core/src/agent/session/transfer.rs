@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::is_id;
-use super::rewrite::{Field, replace};
+use super::rewrite::{FieldPath, replace};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Env, Host, Output, lossy_text, os, shell};
 use crate::events::Console;
+use crate::process::{Env, Host, Output, lossy_text, os, shell};
 use crate::sandbox::{self, Exec, Sandbox, mounts};
 
 /// One session on its way into or out of a sandbox.
 #[derive(Clone, Copy)]
-pub struct Transfer<'a> {
+pub struct SessionTransfer<'a> {
     pub host: &'a Host,
     pub console: &'a dyn Console,
     pub sandbox: &'a Arc<dyn Sandbox>,
@@ -29,7 +29,7 @@ pub struct Transfer<'a> {
     pub cancel: &'a Cancel,
 }
 
-impl Transfer<'_> {
+impl SessionTransfer<'_> {
     /// The sandbox chose the id, and it is about to become part of a path on the host.
     pub fn check_id(&self) -> Result<()> {
         if is_id(self.id) {
@@ -50,11 +50,11 @@ impl Transfer<'_> {
     }
 
     /// `jsonl` with the sandbox's folder changed to the host's in `fields`.
-    pub fn for_host(&self, jsonl: &str, fields: &[Field]) -> String {
+    pub fn for_host(&self, jsonl: &str, fields: &[FieldPath]) -> String {
         replace(jsonl, fields, self.sandbox_cwd, self.host_cwd.to_string_lossy())
     }
 
-    pub fn for_sandbox(&self, jsonl: &str, fields: &[Field]) -> String {
+    pub fn for_sandbox(&self, jsonl: &str, fields: &[FieldPath]) -> String {
         replace(jsonl, fields, self.host_cwd.to_string_lossy(), self.sandbox_cwd)
     }
 
@@ -73,7 +73,7 @@ impl Transfer<'_> {
     }
 
     pub async fn download(&self, from: &str) -> Result<Vec<u8>> {
-        let (_folder, file) = self.staging()?;
+        let (_folder, file) = self.temp_file()?;
         self.sandbox.copy_file_out(from, &file, self.cancel).await?;
         blocking(move || {
             let mut bytes = Vec::new();
@@ -89,7 +89,7 @@ impl Transfer<'_> {
     }
 
     pub async fn upload(&self, content: impl Into<Vec<u8>>, to: &str) -> Result<()> {
-        let (_folder, file) = self.staging()?;
+        let (_folder, file) = self.temp_file()?;
         tokio::fs::write(&file, content.into()).await.at("write", &file)?;
         // Some providers keep the owner, and the folder already hides it from other users.
         os::set_mode(&file, 0o666).at("write", &file)?;
@@ -98,8 +98,8 @@ impl Transfer<'_> {
     }
 
     /// A private folder on the host, which goes when dropped, and a path in it.
-    pub fn staging(&self) -> Result<(tempfile::TempDir, PathBuf)> {
-        let staging = self.host.private_folder()?;
+    pub fn temp_file(&self) -> Result<(tempfile::TempDir, PathBuf)> {
+        let staging = self.host.private_temp_dir()?;
         let file = staging.path().join("session");
         Ok((staging, file))
     }

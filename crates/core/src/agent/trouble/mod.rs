@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use chrono::{DateTime, Utc};
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::meter::{Reason, Trouble};
+use super::meter::{FailureCause, FailureReason};
 
 /// How far from its end a text may say why the agent gave up.
 const LAST_LINES: usize = 60;
@@ -36,15 +36,15 @@ static STATUS: Pattern = Pattern::new(
 );
 
 /// Money has run out, so waiting won't help, though the status is often 429.
-static EXHAUSTED: Pattern = Pattern::new(
+static OUT_OF_CREDIT: Pattern = Pattern::new(
     r"credit balance is too low|insufficient[ _](quota|balance|credits|funds)
     |out of credits|spend cap|check your plan and billing|payment required|billing_error
     |usage_not_included|(extra usage|usage credits) (is |are )?required",
 );
 
-static PHRASES: [(Reason, Pattern); 3] = [
+static PHRASES: [(FailureReason, Pattern); 3] = [
     (
-        Reason::Auth,
+        FailureReason::Auth,
         Pattern::new(
             r"authentication[ _](error|failed|required)|authenticationerror|not logged in|run /login
         |(invalid|incorrect|missing|no) (x-)?api[ _-]key|api key (is )?(not valid|invalid|missing)
@@ -53,7 +53,7 @@ static PHRASES: [(Reason, Pattern); 3] = [
         ),
     ),
     (
-        Reason::UsageLimit,
+        FailureReason::UsageLimit,
         Pattern::new(
             r"(hit|reached|exceed(ed)?) your [^.]{0,40}\b(limit|quota)|out of extra usage
         |(usage|rate|hour|weekly|session)[ _]limit[ _](reached|exceeded|error|has been reached)
@@ -61,7 +61,7 @@ static PHRASES: [(Reason, Pattern); 3] = [
         ),
     ),
     (
-        Reason::Overloaded,
+        FailureReason::Overloaded,
         Pattern::new(
             r"overloaded_?error|(server|model|api|engine)s? (is |are )?(currently )?overloaded
         |^(error: )?overloaded\b|is at capacity
@@ -73,59 +73,60 @@ static PHRASES: [(Reason, Pattern); 3] = [
 ];
 
 /// `error` is what the agent reported as its error, and may be empty. Only then does `stderr` count.
-pub fn diagnose(error: &str, stderr: &str, now: DateTime<Utc>) -> Trouble {
-    let lines = own_lines(if error.trim().is_empty() { stderr } else { error });
+pub fn classify(error: &str, stderr: &str, now: DateTime<Utc>) -> FailureCause {
+    let lines = relevant_lines(if error.trim().is_empty() { stderr } else { error });
     let reason = lines.iter().rev().find_map(|line| {
-        let stated = STATUS.find(line).and_then(|found| of_status(found[1].parse().ok()?));
-        stated.or_else(|| PHRASES.iter().find(|(_, by)| by.is_in(line)).map(|(reason, _)| *reason))
+        let stated = STATUS.find(line).and_then(|found| reason_for_status(found[1].parse().ok()?));
+        stated
+            .or_else(|| PHRASES.iter().find(|(_, by)| by.is_match(line)).map(|(reason, _)| *reason))
     });
-    weigh(reason.unwrap_or_default(), None, &lines.join("\n"), now)
+    refine(reason.unwrap_or_default(), None, &lines.join("\n"), now)
 }
 
 /// The way out of a failure, where the agent's own `words` name none.
-pub fn advice(words: &str) -> Option<&'static str> {
-    words.contains("cannot be used with root/sudo privileges").then_some(ROOT_ADVICE)
+pub fn advice(message: &str) -> Option<&'static str> {
+    message.contains("cannot be used with root/sudo privileges").then_some(ROOT_ADVICE)
 }
 
 /// What a stream has stated as data, checked against the words that came with it.
-pub(super) fn weigh(
-    reason: Reason,
+pub(super) fn refine(
+    reason: FailureReason,
     resets_at: Option<DateTime<Utc>>,
-    words: &str,
+    message: &str,
     now: DateTime<Utc>,
-) -> Trouble {
-    if matches!(reason, Reason::Auth | Reason::Other) {
-        return Trouble { reason, resets_at: None };
+) -> FailureCause {
+    if matches!(reason, FailureReason::Auth | FailureReason::Other) {
+        return FailureCause { reason, resets_at: None };
     }
-    let resets_at = resets_at.or_else(|| reset::find(words, now));
+    let resets_at = resets_at.or_else(|| reset::find(message, now));
     // Some providers speak of billing for a limit by the minute, but then they name a time.
-    if resets_at.is_none() && EXHAUSTED.is_in(words) {
-        return Trouble::default();
+    if resets_at.is_none() && OUT_OF_CREDIT.is_match(message) {
+        return FailureCause::default();
     }
-    Trouble { reason, resets_at }
+    FailureCause { reason, resets_at }
 }
 
 /// `None` for an HTTP status that several kinds of failure share.
-pub(super) fn of_status(status: u64) -> Option<Reason> {
+pub(super) fn reason_for_status(status: u64) -> Option<FailureReason> {
     match status {
-        401 => Some(Reason::Auth),
-        402 => Some(Reason::Other),
-        429 => Some(Reason::UsageLimit),
-        500 | 502..=504 | 520..=524 | 529 => Some(Reason::Overloaded),
+        401 => Some(FailureReason::Auth),
+        402 => Some(FailureReason::Other),
+        429 => Some(FailureReason::UsageLimit),
+        500 | 502..=504 | 520..=524 | 529 => Some(FailureReason::Overloaded),
         _ => None,
     }
 }
 
 /// The last lines of `text` that may be the agent's own account of its failure.
-fn own_lines(text: &str) -> Vec<String> {
+fn relevant_lines(text: &str) -> Vec<String> {
     let plain = |line: &str| {
         let end = (0..=LINE_BYTES.min(line.len())).rfind(|at| line.is_char_boundary(*at));
         console::strip_ansi_codes(&line[..end.unwrap_or(0)]).trim().to_owned()
     };
     let last = text.lines().rev().take(LAST_LINES).map(plain);
     let mut lines: Vec<_> = last
-        .take_while(|line| !TEST_REPORT.is_in(line))
-        .filter(|line| !NOISE.is_in(line))
+        .take_while(|line| !TEST_REPORT.is_match(line))
+        .filter(|line| !NOISE.is_match(line))
         .collect();
     lines.reverse();
     lines
@@ -156,7 +157,7 @@ impl Pattern {
         self.regex()?.captures(text)
     }
 
-    fn is_in(&self, text: &str) -> bool {
+    fn is_match(&self, text: &str) -> bool {
         self.regex().is_some_and(|regex| regex.is_match(text))
     }
 }

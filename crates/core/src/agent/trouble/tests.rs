@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::Reason::{Auth, Other, Overloaded, UsageLimit};
+use super::FailureReason::{Auth, Other, Overloaded, UsageLimit};
 use super::*;
 use crate::testing::seeded;
 
@@ -10,7 +10,7 @@ fn now() -> DateTime<Utc> {
 
 /// What the CLIs printed when a scripted model refused them.
 #[rustfmt::skip]
-const RECORDED: &[(Reason, &str)] = &[
+const RECORDED: &[(FailureReason, &str)] = &[
     // Claude Code
     (UsageLimit, "API Error: Request rejected (429) · This request would exceed your organization's rate limit of 30,000 input tokens per minute."),
     (UsageLimit, "You've hit your 5-hour limit · resets 1:21am (Asia/Tokyo)"),
@@ -49,7 +49,7 @@ const RECORDED: &[(Reason, &str)] = &[
 
 /// From the CLIs' own text and their users' reports, and as API clients put it for custom agents.
 #[rustfmt::skip]
-const REPORTED: &[(Reason, &str)] = &[
+const REPORTED: &[(FailureReason, &str)] = &[
     (Other, "Your workspace is out of credits. Add credits to continue."),
     (Other, "You hit your spend cap set in your workspace. Increase your spend cap to continue."),
     (UsageLimit, "You have hit your ChatGPT usage limit (plus plan). Try again in ~125 min."),
@@ -65,17 +65,17 @@ const REPORTED: &[(Reason, &str)] = &[
 #[test]
 fn a_message_means_the_same_as_an_error_and_on_stderr() {
     for (reason, message) in RECORDED.iter().chain(REPORTED) {
-        let found = [diagnose(message, "", now()), diagnose("", message, now())];
+        let found = [classify(message, "", now()), classify("", message, now())];
         assert_eq!(found.map(|trouble| trouble.reason), [*reason; 2], "{message}");
     }
 }
 
 #[test]
 fn the_agents_error_outranks_stderr_where_the_last_word_counts() {
-    assert_eq!(diagnose("Prompt is too long", "Error: 429", now()).reason, Other);
-    assert_eq!(diagnose("Overloaded", "Error: 401", now()).reason, Overloaded);
-    assert_eq!(diagnose("", "Error: 529\nError: 401", now()).reason, Auth);
-    assert_eq!(diagnose("", "1 failed\nAPI Error: 529", now()).reason, Overloaded);
+    assert_eq!(classify("Prompt is too long", "Error: 429", now()).reason, Other);
+    assert_eq!(classify("Overloaded", "Error: 401", now()).reason, Overloaded);
+    assert_eq!(classify("", "Error: 529\nError: 401", now()).reason, Auth);
+    assert_eq!(classify("", "1 failed\nAPI Error: 529", now()).reason, Overloaded);
 }
 
 #[test]
@@ -96,8 +96,8 @@ fn a_mention_is_not_a_failure() {
         "fatal: Authentication failed for 'https://example.invalid/'",
     ] {
         assert_eq!(
-            [diagnose(text, "", now()), diagnose("", text, now())],
-            [Trouble::default(); 2],
+            [classify(text, "", now()), classify("", text, now())],
+            [FailureCause::default(); 2],
             "{text}"
         );
     }
@@ -130,8 +130,8 @@ fn a_reset_is_read_only_where_it_is_certain() {
         ("try again in 99999999999999999999 days", None),
     ] {
         let expected = expected.map(|time| time.parse().unwrap());
-        let trouble = diagnose(&format!("429 {words}"), "", now());
-        assert_eq!(trouble, Trouble { reason: UsageLimit, resets_at: expected }, "{words}");
+        let trouble = classify(&format!("429 {words}"), "", now());
+        assert_eq!(trouble, FailureCause { reason: UsageLimit, resets_at: expected }, "{words}");
     }
 }
 

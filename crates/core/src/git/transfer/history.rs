@@ -14,11 +14,11 @@ const DEPTH: usize = 100;
 const MAX_TAGS: usize = 200;
 
 /// Commits, by the full names of their refs.
-pub type Refs = BTreeMap<String, String>;
+pub type RefMap = BTreeMap<String, String>;
 
 impl Git {
     /// The branches, and the tags of commits, each with its commit.
-    pub(super) async fn commit_refs(&self) -> Result<Refs> {
+    pub(super) async fn commit_refs(&self) -> Result<RefMap> {
         // The starred fields are those of what an annotated tag points to.
         let format =
             "--format=%(refname) %(*objecttype) %(*objectname) %(objecttype) %(objectname)";
@@ -39,9 +39,9 @@ impl Git {
 
     /// The commits at which the recent history of HEAD and `other` stops, one per line.
     pub(super) async fn recent_boundary(&self, other: &str) -> Result<String> {
-        let base = self.find(&["merge-base", "HEAD", other]).await?;
+        let base = self.run_optional(&["merge-base", "HEAD", other]).await?;
         let floor = format!("{}~{DEPTH}", base.as_deref().unwrap_or("HEAD"));
-        let Some(floor) = self.verify(&floor).await? else {
+        let Some(floor) = self.rev_parse(&floor).await? else {
             return Ok(String::new());
         };
         let walk = ["rev-list", "--boundary", "HEAD", other, "--not", &floor, "--"];

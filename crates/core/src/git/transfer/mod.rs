@@ -11,49 +11,49 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-pub use self::history::Refs;
+pub use self::history::RefMap;
 use super::git::records;
 use super::{Git, Worktree, combine};
 use crate::cancel::{self, Cancel};
-use crate::error::{Error, Kind, Result};
-use crate::process::shell;
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::Reporter;
+use crate::process::shell;
 
 const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
 
 /// A working tree at one moment.
 #[derive(Debug, Clone, PartialEq)]
-pub struct State {
+pub struct WorktreeState {
     pub commit: String,
     /// The files, committed or not, but for ignored ones.
-    pub files: String,
+    pub tree: String,
 }
 
 /// What a sandbox needs, beside the bundle, to rebuild a worktree.
-pub struct Export {
-    pub state: State,
+pub struct BundleInfo {
+    pub state: WorktreeState,
     pub object_format: String,
     /// The commits at which the history stops, one per line.
     pub shallow: String,
     /// What is to have its own name there.
-    pub named: Refs,
+    pub refs: RefMap,
     /// The ignore rules that are not in the tree.
     pub excludes: String,
 }
 
 /// What a sandbox says that its bundle holds.
-pub struct Delivery {
-    pub state: State,
+pub struct SyncManifest {
+    pub state: WorktreeState,
     /// A commit of `state.files`, on top of `state.commit`.
     pub snapshot: String,
     pub is_on_branch: bool,
     /// Commits that it has outside its HEAD.
-    pub strays: Vec<String>,
+    pub other_commits: Vec<String>,
 }
 
-impl Delivery {
-    pub fn is_news(&self, base: &State) -> bool {
-        self.state != *base || !self.strays.is_empty()
+impl SyncManifest {
+    pub fn has_changes(&self, base: &WorktreeState) -> bool {
+        self.state != *base || !self.other_commits.is_empty()
     }
 }
 
@@ -66,9 +66,9 @@ impl Worktree {
         only_recent: bool,
         bundle: &Path,
         cancel: &Cancel,
-    ) -> Result<Export> {
+    ) -> Result<BundleInfo> {
         let git = self.repo.git_in(&self.checkout).await?;
-        let mut named = Refs::new();
+        let mut named = RefMap::new();
         if let Some(target) = target {
             named.extend(git.tip(target).await?.map(|tip| (format!("refs/heads/{target}"), tip)));
         }
@@ -85,22 +85,24 @@ impl Worktree {
             git.bundle(bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
         }
         let host = &self.repo.host;
-        let global =
-            git.find(&["config", "--type=path", "core.excludesFile"]).await?.map(PathBuf::from);
+        let global = git
+            .run_optional(&["config", "--type=path", "core.excludesFile"])
+            .await?
+            .map(PathBuf::from);
         let xdg =
             host.var("XDG_CONFIG_HOME").map_or_else(|| host.home().join(".config"), PathBuf::from);
         let excludes = [
             global.unwrap_or_else(|| xdg.join("git/ignore")),
             self.checkout.common_dir.join("info/exclude"),
         ];
-        Ok(Export {
+        Ok(BundleInfo {
             excludes: excludes
                 .map(|file| std::fs::read_to_string(file).unwrap_or_default())
                 .join("\n"),
             state,
             object_format: git.config.get("extensions.objectformat").unwrap_or("sha1").into(),
             shallow,
-            named,
+            refs: named,
         })
     }
 
@@ -108,12 +110,12 @@ impl Worktree {
     /// `base`, back to the commits in `shallow`. `None` if it lacks nothing.
     pub async fn export_since(
         &self,
-        base: &State,
+        base: &WorktreeState,
         shallow: &str,
         also: &[&str],
         bundle: &Path,
         cancel: &Cancel,
-    ) -> Result<Option<State>> {
+    ) -> Result<Option<WorktreeState>> {
         let git = self.repo.git_in(&self.checkout).await?;
         let state = git.state().await?;
         if state == *base && also.is_empty() {
@@ -128,7 +130,7 @@ impl Worktree {
     /// HEAD. Returns where the sandbox's history will then stop.
     pub async fn export_tips(
         &self,
-        base: &State,
+        base: &WorktreeState,
         shallow: &str,
         tips: &[&str],
         bundle: &Path,
@@ -142,7 +144,7 @@ impl Worktree {
     }
 
     /// The other branches, and the tags of commits, each with its commit.
-    pub async fn other_refs(&self) -> Result<Refs> {
+    pub async fn other_refs(&self) -> Result<RefMap> {
         let git = self.repo.git_in(&self.checkout).await?;
         let mut refs = git.commit_refs().await?;
         refs.remove(&format!("refs/heads/{}", self.branch));
@@ -150,14 +152,19 @@ impl Worktree {
     }
 
     /// Takes in the objects of `bundle`, and returns how many commits are new since `base`.
-    pub async fn receive(&self, bundle: &Path, base: &State, delivery: &Delivery) -> Result<usize> {
+    pub async fn receive(
+        &self,
+        bundle: &Path,
+        base: &WorktreeState,
+        manifest: &SyncManifest,
+    ) -> Result<usize> {
         let git = self.repo.git_in(&self.checkout).await?;
         // An abort must not cut this short: the bundle is the only copy of the work.
         let (never, bundle) = (Cancel::new(), bundle.to_string_lossy());
         cancel::scope(&never, git.run(&["bundle", "unbundle", &bundle])).await?;
         // The sandbox's word is not enough: a ref to a missing object would break the repository.
-        let State { commit, files } = &delivery.state;
-        let claimed = [&delivery.snapshot, commit].into_iter().chain(&delivery.strays);
+        let WorktreeState { commit, tree: files } = &manifest.state;
+        let claimed = [&manifest.snapshot, commit].into_iter().chain(&manifest.other_commits);
         let claimed: Vec<_> = claimed
             .map(|id| format!("{id}^{{commit}}"))
             .chain([format!("{files}^{{tree}}")])
@@ -176,26 +183,31 @@ impl Worktree {
     /// Moves the branch and the files from `base` to what was [received](Self::receive).
     ///
     /// If that is refused or fails, the work is put on branches that the error names.
-    pub async fn accept(&self, base: &State, delivery: &Delivery, report: &Reporter) -> Result<()> {
+    pub async fn accept(
+        &self,
+        base: &WorktreeState,
+        manifest: &SyncManifest,
+        report: &Reporter,
+    ) -> Result<()> {
         let git = self.repo.git_in(&self.checkout).await?;
-        for stray in &delivery.strays {
+        for stray in &manifest.other_commits {
             if !git.is_on_a_ref(stray).await? {
                 self.repo
                     .rescue(stray, "another of the sandbox's branches, tags or stashes", report)
                     .await?;
             }
         }
-        let Err(mut error) = self.apply(&git, base, delivery).await else { return Ok(()) };
-        if !matches!(*error.kind, Kind::SyncOutPath { .. }) {
-            error = error.during(Kind::Sync, "Could not sync the sandbox's work to the host");
+        let Err(mut error) = self.apply(&git, base, manifest).await else { return Ok(()) };
+        if !matches!(*error.kind, ErrorKind::SyncOutPath { .. }) {
+            error = error.context(ErrorKind::Sync, "Could not sync the sandbox's work to the host");
         }
         let commits = self.repo.rescue_branch().await?;
         let folder = self.path.with_file_name(commits.replace('/', "-"));
         let uncommitted = format!("{commits}-uncommitted");
-        git.run(&["branch", &commits, &delivery.state.commit]).await?;
-        git.run(&["branch", &uncommitted, &delivery.snapshot]).await?;
+        git.run(&["branch", &commits, &manifest.state.commit]).await?;
+        git.run(&["branch", &uncommitted, &manifest.snapshot]).await?;
         let [repo, folder] =
-            [&self.repo.dir, &folder].map(|path| shell::word(&path.to_string_lossy()));
+            [&self.repo.dir, &folder].map(|path| shell::quote_if_needed(&path.to_string_lossy()));
         error.message += &format!(
             "\n\nIts commits are saved on branch '{commits}', and its uncommitted work on '{uncommitted}'. \
              Review them, then to get both as the sandbox had them:\n  \
@@ -205,10 +217,10 @@ impl Worktree {
         Err(error)
     }
 
-    async fn apply(&self, git: &Git, base: &State, delivery: &Delivery) -> Result<()> {
-        let new = &delivery.state;
+    async fn apply(&self, git: &Git, base: &WorktreeState, manifest: &SyncManifest) -> Result<()> {
+        let new = &manifest.state;
         vetting::check(git, base, new).await?;
-        if !delivery.is_on_branch && !git.contains(&new.commit, &base.commit).await? {
+        if !manifest.is_on_branch && !git.contains(&new.commit, &base.commit).await? {
             return Err(Error::plain(format!(
                 "the agent left '{}' for unrelated commits",
                 self.branch
@@ -227,14 +239,15 @@ impl Worktree {
             combine::commit(&self.repo, git, &head.commit, &new.commit, &message).await?
         };
         // Changes only what the sandbox changed, and refuses if the host changed that too.
-        let (_index, staged) = git.stage_everything(&base.files).await?;
-        staged.move_files(&base.files, &new.files).await?;
+        let (_index, staged) = git.stage_everything(&base.tree).await?;
+        staged.move_files(&base.tree, &new.tree).await?;
         git.run(&["update-ref", "-m", "sync from sandbox", "HEAD", &tip, &head.commit]).await?;
         git.run(&["reset", "--quiet", "--", "."]).await?;
         // Outside the index, a file that was added by force would pass for no work at all.
         let added = ["diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", &tip];
         let ignored = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
-        let (added, ignored) = tokio::try_join!(staged.bytes(&added), staged.bytes(&ignored))?;
+        let (added, ignored) =
+            tokio::try_join!(staged.run_bytes(&added), staged.run_bytes(&ignored))?;
         let added: HashSet<_> = records(&added).collect();
         let forced = records(&ignored).filter(|path| added.contains(path));
         let forced: Vec<_> = forced.map(|path| path.to_path_lossy()).collect();
@@ -244,26 +257,26 @@ impl Worktree {
 
 impl Git {
     /// The checkout as it is now.
-    async fn state(&self) -> Result<State> {
+    async fn state(&self) -> Result<WorktreeState> {
         let commit = self.head().await?.commit;
         let (_index, staged) = self.stage_everything(&commit).await?;
-        Ok(State { files: staged.run(&["write-tree"]).await?, commit })
+        Ok(WorktreeState { tree: staged.run(&["write-tree"]).await?, commit })
     }
 
     /// Bundles `state`, the commits `also`, and `revisions`.
     async fn bundle(
         &self,
         file: &Path,
-        state: &State,
+        state: &WorktreeState,
         also: &[&str],
         revisions: &[&str],
         cancel: &Cancel,
     ) -> Result<()> {
         let snapshot =
-            self.snapshot(&state.files, &[&[state.commit.as_str()], also].concat()).await?;
+            self.snapshot(&state.tree, &[&[state.commit.as_str()], also].concat()).await?;
         self.run(&["update-ref", SNAPSHOT_REF, &snapshot]).await?;
         let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
-        let bundled = self.run_until(&[&create, revisions].concat(), cancel).await;
+        let bundled = self.run_detached(&[&create, revisions].concat(), cancel).await;
         self.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled).map(drop)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::State;
-use crate::error::{Error, Kind, Result};
+use super::WorktreeState;
+use crate::error::{Error, ErrorKind, Result};
 use crate::git::Git;
 
 const LINK_MODE: &str = "120000";
@@ -14,21 +14,21 @@ const MAX_HOPS: usize = 40;
 
 /// A path that is added or changed.
 #[derive(Debug, PartialEq)]
-struct Change<'a> {
+struct IncomingChange<'a> {
     path: &'a str,
     mode: &'a str,
     object: &'a str,
 }
 
 /// Checks each new commit, and the files as they will be written.
-pub(super) async fn check(git: &Git, base: &State, new: &State) -> Result<()> {
+pub(super) async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) -> Result<()> {
     let raw = ["--raw", "-r", "-z", "--no-renames", "--no-abbrev"];
     // What the host already has is the user's own, unless it is a refusal that was saved.
     let known =
         ["--not", &base.commit, "--exclude=sandcastle/rescued-*", "--branches", "--tags", "--"];
     let log = ["log", "--format=", "--root", "-c", "--no-show-signature", &new.commit];
     let log = [&log[..], &raw, &known].concat();
-    let diff = [&["diff-tree"], &raw[..], &[&base.files, &new.files]].concat();
+    let diff = [&["diff-tree"], &raw[..], &[&base.tree, &new.tree]].concat();
     let (in_commits, in_files) = tokio::try_join!(git.run(&log), git.run(&diff))?;
     let (in_commits, in_files) = (changes(&in_commits), changes(&in_files));
 
@@ -40,7 +40,7 @@ pub(super) async fn check(git: &Git, base: &State, new: &State) -> Result<()> {
         if change.mode == LINK_MODE {
             let links = match &mut links {
                 Some(links) => links,
-                empty => empty.insert(links_in(git, &new.files).await?),
+                empty => empty.insert(links_in(git, &new.tree).await?),
             };
             let target = git.text_of(change.object).await?;
             if let Some(reason) = link_problem(change.path, &target, links) {
@@ -60,8 +60,8 @@ pub(super) async fn check(git: &Git, base: &State, new: &State) -> Result<()> {
             .skip(1)
             .filter(|folder| root.join(folder).is_symlink())
         {
-            let spec = format!("{}:{}", base.files, folder.display());
-            if git.verify(&spec).await?.is_none() {
+            let spec = format!("{}:{}", base.tree, folder.display());
+            if git.rev_parse(&spec).await?.is_none() {
                 return Err(refusal(
                     change.path,
                     &format!("on the host, {} is a symlink", folder.display()),
@@ -74,11 +74,11 @@ pub(super) async fn check(git: &Git, base: &State, new: &State) -> Result<()> {
 
 fn refusal(path: &str, reason: &str) -> Error {
     let message = format!("Refusing to sync {path:?} out of the sandbox: {reason}");
-    Error::new(Kind::SyncOutPath { path: path.into() }, message)
+    Error::new(ErrorKind::SyncOutPath { path: path.into() }, message)
 }
 
 /// Reads `--raw -z` output. A merge has a colon, a mode and an object more for each parent.
-fn changes(raw: &str) -> Vec<Change<'_>> {
+fn changes(raw: &str) -> Vec<IncomingChange<'_>> {
     let mut fields = raw.split('\0');
     let entries = std::iter::from_fn(|| {
         Some((fields.find(|field| field.trim_start().starts_with(':'))?, fields.next()?))
@@ -86,7 +86,11 @@ fn changes(raw: &str) -> Vec<Change<'_>> {
     let changes = entries.filter_map(|(header, path)| {
         let parents = header.matches(':').count();
         let words: Vec<_> = header.split(' ').collect();
-        Some(Change { path, mode: words.get(parents)?, object: words.get(2 * parents + 1)? })
+        Some(IncomingChange {
+            path,
+            mode: words.get(parents)?,
+            object: words.get(2 * parents + 1)?,
+        })
     });
     changes.filter(|change| change.mode != "000000").collect()
 }
@@ -198,7 +202,7 @@ mod tests {
         #[test]
         fn any_name_is_read_back(path in "[a:é \n]{1,8}") {
             let raw = format!("\n:100644 000000 a 0 D\0{path}\0::100644 100644 120000 a b c MM\0{path}\0");
-            prop_assert_eq!(changes(&raw), [Change { path: &path, mode: LINK_MODE, object: "c" }]);
+            prop_assert_eq!(changes(&raw), [IncomingChange { path: &path, mode: LINK_MODE, object: "c" }]);
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 
 use super::{os, table};
 use crate::error::Result;
-use crate::process::{Apart, Env, Spawn, Sweeper, Tree};
+use crate::process::{Detach, Env, ProcessTree, Spawn, Sweeper};
 
 pub type PipeReader = pipe::Receiver;
 pub type TunnelStream = tokio::net::UnixStream;
@@ -56,27 +56,27 @@ pub fn watcher(Sweeper { argv, env }: &Sweeper) -> Option<Spawn> {
     Some(Spawn::shell(SCRIPT, "/", env).args(["sandcastle-watcher"]).args(argv))
 }
 
-pub fn apart_on_streams(apart: Apart) -> Apart {
-    apart
+pub fn apart_on_streams(detach: Detach) -> Detach {
+    detach
 }
 
 pub fn start(
     spawn: &Spawn,
-    tree: Option<&Tree>,
+    tree: Option<&ProcessTree>,
     [stdin, stdout, stderr]: [Stdio; 3],
 ) -> io::Result<(Child, Process)> {
     let mut command = Command::new(&spawn.program);
     command.args(&spawn.args).current_dir(&spawn.cwd).env_clear().envs(&spawn.env);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
-    match spawn.apart {
-        Apart::No => {}
-        Apart::Group => drop(command.process_group(0)),
+    match spawn.detach {
+        Detach::No => {}
+        Detach::Group => drop(command.process_group(0)),
         // Only a session already costs a hook, and only those run an agent's code.
-        Apart::Session => {
-            let limit = tree.map(|tree| tree.limit(&spawn.env));
+        Detach::Session => {
+            let limit = tree.map(|tree| tree.rlimit(&spawn.env));
             let hook = move || {
                 rustix::process::setsid()?;
-                limit.inspect(|limit| table::set_limit(None, *limit));
+                limit.inspect(|limit| table::set_rlimit(None, *limit));
                 Ok(())
             };
             // SAFETY: the hook makes only async-signal-safe system calls, and allocates nothing.
@@ -150,7 +150,7 @@ mod tests {
             pids
         });
         assert!(result.unwrap_err().is_aborted());
-        let live = table::list(&Tree::unique());
+        let live = table::list(&ProcessTree::unique());
         assert!(live.iter().all(|process| !pids.contains(&process.pid.to_string())));
     }
 }

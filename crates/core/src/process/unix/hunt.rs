@@ -1,12 +1,12 @@
-//! Killing a [`Tree`], whose members have to be looked for in the process table.
+//! Killing a [`ProcessTree`], whose members have to be looked for in the process table.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::table::{self, Process};
-use crate::process::Tree;
+use super::table::{self, ProcessInfo};
+use crate::process::ProcessTree;
 
 /// Time to act on SIGTERM: git drops its lock files, and agents flush their sessions.
 const GRACE: Duration = Duration::from_secs(2);
@@ -19,30 +19,30 @@ const KILL_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Tether;
 
 impl Tether {
-    pub fn new(_: &Tree) -> Self {
+    pub fn new(_: &ProcessTree) -> Self {
         Self
     }
 
     pub fn cut(&self) {}
 }
 
-pub fn kill(tree: Tree, leader: Option<u32>) {
+pub fn kill(tree: ProcessTree, leader: Option<u32>) {
     let leader = leader.and_then(|pid| pid.try_into().ok());
-    let mut hunt = Hunt { tree, leader, seen: HashSet::new() };
+    let mut killer = TreeKiller { tree, leader, seen: HashSet::new() };
     // A stopped process acts on SIGTERM only once it is continued.
-    if hunt.signal(&[Signal::TERM, Signal::CONT]) && !hunt.repeat(&[], GRACE) {
-        hunt.repeat(&[Signal::KILL], KILL_PATIENCE);
+    if killer.signal(&[Signal::TERM, Signal::CONT]) && !killer.repeat(&[], GRACE) {
+        killer.repeat(&[Signal::KILL], KILL_PATIENCE);
     }
 }
 
-struct Hunt {
-    tree: Tree,
+struct TreeKiller {
+    tree: ProcessTree,
     leader: Option<i32>,
     /// Remembered, because a member can lose its last tie to the tree when its parent dies.
     seen: HashSet<(i32, u64)>,
 }
 
-impl Hunt {
+impl TreeKiller {
     /// Sends `signals` to every member, and says whether there was one.
     fn signal(&mut self, signals: &[Signal]) -> bool {
         let members = self.members(table::list(&self.tree));
@@ -68,9 +68,9 @@ impl Hunt {
     }
 
     /// Oldest first: a shell that saw its child die before its own signal came would carry on.
-    fn members(&mut self, mut others: Vec<Process>) -> Vec<Process> {
+    fn members(&mut self, mut others: Vec<ProcessInfo>) -> Vec<ProcessInfo> {
         let own_session = table::session_of(0);
-        let mut members: Vec<Process> = Vec::new();
+        let mut members: Vec<ProcessInfo> = Vec::new();
         // The members' pids and sessions: a session's id is the pid of the process that began it.
         let mut ids: HashSet<i32> = self.leader.into_iter().collect();
         loop {
@@ -100,15 +100,17 @@ mod tests {
     #[test]
     fn members_are_found_by_mark_parent_and_session_and_then_remembered() {
         const BASE: i32 = 1 << 24;
-        let process = |pid, parent, session, marked| Process {
+        let process = |pid, parent, session, marked| ProcessInfo {
             pid: BASE + pid,
             parent: BASE + parent,
             session: BASE + session,
             started: 0,
             marked,
         };
-        let mut hunt = Hunt { tree: Tree::unique(), leader: None, seen: HashSet::new() };
-        let mut pids = |table| hunt.members(table).iter().map(|p| p.pid - BASE).collect::<Vec<_>>();
+        let mut killer =
+            TreeKiller { tree: ProcessTree::unique(), leader: None, seen: HashSet::new() };
+        let mut pids =
+            |table| killer.members(table).iter().map(|p| p.pid - BASE).collect::<Vec<_>>();
         let stranger = process(9, 1, 9, false);
         let table = vec![
             process(2, 1, 2, true),

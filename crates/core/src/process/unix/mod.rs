@@ -18,4 +18,4 @@ pub use hunt::{Tether, kill};
 pub use pty::run as run_on_pty;
 pub use remove::remove_tree;
 pub use streams::Streams;
-pub use table::{kill_by_argv, occupant_of, own_start};
+pub use table::{kill_by_argv, own_start, process_working_in};

@@ -20,14 +20,14 @@ pub const USES_CRLF: bool = false;
 pub const DOCKER_SOCKET: (&str, &str) = ("unix", "/var/run/docker.sock");
 
 /// What stays text in a command, besides letters and digits.
-pub const PLAIN_SIGNS: &str = "_-./:@%+,";
+pub const SHELL_SAFE_PUNCTUATION: &str = "_-./:@%+,";
 
 /// The caller's variables, under the names by which we look for them.
 pub fn environment(variables: impl IntoIterator<Item = (String, String)>) -> Env {
     variables.into_iter().collect()
 }
 
-pub fn temp_folder(env: &Env) -> PathBuf {
+pub fn temp_dir(env: &Env) -> PathBuf {
     env.get("TMPDIR").filter(|folder| !folder.is_empty()).map_or("/tmp", String::as_str).into()
 }
 

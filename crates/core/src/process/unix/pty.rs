@@ -13,17 +13,22 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::child::Process;
-use super::streams::{Settings, duplicate};
+use super::streams::{TerminalModes, duplicate};
 use super::table;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::process::spawn::Running;
-use crate::process::{Spawn, Terminal, Tree};
+use crate::process::spawn::RunningProcess;
+use crate::process::{ProcessTree, Spawn, Terminal};
 
 /// More than a pseudo-terminal buffers. It bounds the last reads if a child keeps writing.
 const BUFFER_BYTES: usize = 128 * 1024;
 
-pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+pub async fn run(
+    spawn: Spawn,
+    tree: ProcessTree,
+    terminal: &Terminal,
+    cancel: &Cancel,
+) -> Result<i32> {
     let unavailable = |why: String| Error::plain(format!("cannot open a pseudo-terminal: {why}"));
     let size = terminal.size();
     let pair = native_pty_system().openpty(size.into()).map_err(|e| unavailable(e.to_string()))?;
@@ -53,8 +58,8 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
     spawn.env.iter().for_each(|(key, value)| command.env(key, value));
     let child = pair.slave.spawn_command(command).map_err(|error| spawn.cannot_start(&error))?;
     let pid = child.process_id().ok_or_else(|| spawn.cannot_start(&"it has no process id"))?;
-    table::set_limit(Some(pid), tree.limit(&spawn.env));
-    let running = Running::new(tree, Process(pid));
+    table::set_rlimit(Some(pid), tree.rlimit(&spawn.env));
+    let running = RunningProcess::new(tree, Process(pid));
 
     let session = async {
         tokio::select! {
@@ -69,7 +74,11 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
 }
 
 /// Copies the program's output to the user until it has exited.
-async fn show(master: &AsyncFd<File>, running: &Running, terminal: &Terminal) -> Result<i32> {
+async fn show(
+    master: &AsyncFd<File>,
+    running: &RunningProcess,
+    terminal: &Terminal,
+) -> Result<i32> {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         tokio::select! {
@@ -86,7 +95,11 @@ async fn show(master: &AsyncFd<File>, running: &Running, terminal: &Terminal) ->
     }
 }
 
-async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal, usual: &Settings) -> Result<i32> {
+async fn type_keys(
+    master: &AsyncFd<File>,
+    terminal: &Terminal,
+    usual: &TerminalModes,
+) -> Result<i32> {
     loop {
         let keys = terminal.read(4096).await?;
         if keys.is_empty() {
@@ -107,7 +120,7 @@ async fn type_keys(master: &AsyncFd<File>, terminal: &Terminal, usual: &Settings
 }
 
 /// Does for Ctrl-Z what a shared terminal would: stops the program and the script until `fg`.
-async fn suspend(master: &File, terminal: &Terminal, usual: &Settings) -> io::Result<()> {
+async fn suspend(master: &File, terminal: &Terminal, usual: &TerminalModes) -> io::Result<()> {
     let Ok(group) = tcgetpgrp(master) else { return Ok(()) };
     // A program that has kept the terminal raw has its own use for the key, or is slow to react.
     if tcgetattr(master)?.local_modes.contains(LocalModes::ISIG) {

@@ -9,17 +9,17 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, unlinkat};
 
-use crate::process::{fan_out, os};
+use crate::process::{os, parallel_walk};
 
 /// Each level keeps a descriptor open, and takes a stack frame to drop.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// Like [`fs::remove_dir_all`], which also sees to whatever the quick way leaves, and says why.
 ///
 /// Each folder is opened from its parent, so no link is followed even if one appears meanwhile.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let top = Place { parent: None, name: CString::new(path.as_os_str().as_bytes())?, depth: 0 };
-    fan_out(top, |place| Ok(place.empty().unwrap_or_default())).ok();
+    let top = Subdir { parent: None, name: CString::new(path.as_os_str().as_bytes())?, depth: 0 };
+    parallel_walk(top, |subdir| Ok(subdir.empty().unwrap_or_default())).ok();
     fs::remove_dir_all(path).or_else(|error| {
         if error.kind() != io::ErrorKind::PermissionDenied {
             return Err(error);
@@ -40,25 +40,25 @@ fn make_writable(top: &Path) {
     }
 }
 
-struct Place {
-    parent: Option<Arc<Folder>>,
+struct Subdir {
+    parent: Option<Arc<OpenDir>>,
     name: CString,
     depth: usize,
 }
 
 /// Removed once the last of its subfolders has let go of it.
-struct Folder {
+struct OpenDir {
     fd: OwnedFd,
-    place: Place,
+    subdir: Subdir,
 }
 
-impl Place {
+impl Subdir {
     /// Deletes the files here, and returns the subfolders.
     fn empty(self) -> io::Result<Vec<Self>> {
         let parent = self.parent.as_ref().map_or(CWD, |parent| parent.fd.as_fd());
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let fd = openat(parent, &self.name, flags, Mode::empty())?;
-        let (depth, folder) = (self.depth + 1, Arc::new(Folder { fd, place: self }));
+        let (depth, folder) = (self.depth + 1, Arc::new(OpenDir { fd, subdir: self }));
         let mut entries: Vec<_> = Dir::read_from(&folder.fd)?.collect::<Result<_, _>>()?;
         // In this order, the disk's table of files is passed through once.
         entries.sort_unstable_by_key(|entry| entry.ino());
@@ -67,7 +67,7 @@ impl Place {
             let name = entry.file_name();
             if entry.file_type() != FileType::Directory {
                 unlinkat(&folder.fd, name, AtFlags::empty()).ok();
-            } else if depth < DEEPEST && name != c"." && name != c".." {
+            } else if depth < MAX_DEPTH && name != c"." && name != c".." {
                 subfolders.push(Self {
                     parent: Some(Arc::clone(&folder)),
                     name: name.into(),
@@ -79,10 +79,10 @@ impl Place {
     }
 }
 
-impl Drop for Folder {
+impl Drop for OpenDir {
     fn drop(&mut self) {
-        if let Some(parent) = &self.place.parent {
-            unlinkat(&parent.fd, &self.place.name, AtFlags::REMOVEDIR).ok();
+        if let Some(parent) = &self.subdir.parent {
+            unlinkat(&parent.fd, &self.subdir.name, AtFlags::REMOVEDIR).ok();
         }
     }
 }
@@ -108,7 +108,7 @@ mod tests {
         scratch.sh(&format!(
             "mkdir -p outside top/a/b top/{deep} && touch outside/file top/a/b/f top/{deep}f
             ln -s ../../outside top/a/link && ln -s outside link",
-            deep = "d/".repeat(2 * DEEPEST)
+            deep = "d/".repeat(2 * MAX_DEPTH)
         ));
         for doomed in ["top", "link"] {
             remove_tree(&scratch.path(doomed)).unwrap();

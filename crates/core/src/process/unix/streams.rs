@@ -13,12 +13,12 @@ use rustix::termios::{
 };
 
 use crate::error::{Error, Result};
-use crate::process::Size;
-use crate::process::terminal::{CTRL_C, TICK};
+use crate::process::TerminalSize;
+use crate::process::terminal::{CTRL_C, POLL_INTERVAL};
 
-pub struct Settings(pub(super) Termios);
+pub struct TerminalModes(pub(super) Termios);
 
-impl Settings {
+impl TerminalModes {
     pub fn raw(mut self) -> Self {
         self.0.make_raw();
         self
@@ -43,17 +43,17 @@ impl Streams {
         Ok(Self { input: input?, output: output?, error: error? })
     }
 
-    pub fn has_keyboard(&self) -> bool {
+    pub fn stdin_is_tty(&self) -> bool {
         self.input.is_terminal()
     }
 
-    pub fn has_screen(&self) -> bool {
+    pub fn stdout_is_tty(&self) -> bool {
         self.output.is_terminal()
     }
 
-    pub fn size(&self) -> Option<Size> {
+    pub fn size(&self) -> Option<TerminalSize> {
         let sizes = [&self.output, &self.input].into_iter().filter_map(|fd| tcgetwinsize(fd).ok());
-        let mut sizes = sizes.map(|size| Size { rows: size.ws_row, columns: size.ws_col });
+        let mut sizes = sizes.map(|size| TerminalSize { rows: size.ws_row, columns: size.ws_col });
         sizes.find(|size| size.rows > 0 && size.columns > 0)
     }
 
@@ -79,33 +79,33 @@ impl Streams {
         write_all(&self.error, bytes)
     }
 
-    pub fn settings(&self) -> io::Result<Settings> {
-        Ok(Settings(tcgetattr(&self.input)?))
+    pub fn settings(&self) -> io::Result<TerminalModes> {
+        Ok(TerminalModes(tcgetattr(&self.input)?))
     }
 
-    pub fn apply(&self, settings: &Settings) -> io::Result<()> {
+    pub fn apply(&self, settings: &TerminalModes) -> io::Result<()> {
         // Not `Flush`, which would discard keys that are waiting for the script.
         Ok(tcsetattr(&self.input, OptionalActions::Now, &settings.0)?)
     }
 
     /// The streams, for a child to inherit. Node makes them non-blocking, which other programs
     /// don't expect, so they block until the guard is dropped.
-    pub fn lend(&self) -> io::Result<([Stdio; 3], Lent<'_>)> {
+    pub fn inherit(&self) -> io::Result<([Stdio; 3], BlockingGuard<'_>)> {
         let files = [&self.input, &self.output, &self.error];
-        let mut lent = Lent(Vec::new());
+        let mut guard = BlockingGuard(Vec::new());
         for file in files {
             let flags = fcntl_getfl(file)?;
             fcntl_setfl(file, flags - OFlags::NONBLOCK)?;
-            lent.0.push((file, flags));
+            guard.0.push((file, flags));
         }
         let [input, output, error] = files.map(|file| file.try_clone().map(Stdio::from));
-        Ok(([input?, output?, error?], lent))
+        Ok(([input?, output?, error?], guard))
     }
 }
 
-pub struct Lent<'a>(Vec<(&'a File, OFlags)>);
+pub struct BlockingGuard<'a>(Vec<(&'a File, OFlags)>);
 
-impl Drop for Lent<'_> {
+impl Drop for BlockingGuard<'_> {
     fn drop(&mut self) {
         // In reverse, since two of the streams may share their flags.
         for (file, flags) in self.0.iter().rev() {
@@ -140,7 +140,7 @@ fn write_all(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match file.write(bytes) {
             Ok(count) => bytes = &bytes[count..],
-            Err(error) if is_transient(&error) => drop(ready(file, PollFlags::OUT, TICK)),
+            Err(error) if is_transient(&error) => drop(ready(file, PollFlags::OUT, POLL_INTERVAL)),
             Err(error) => return Err(error),
         }
     }

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::process::Tree;
+use crate::process::ProcessTree;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Process {
+pub struct ProcessInfo {
     pub pid: i32,
     pub parent: i32,
     pub session: i32,
@@ -31,15 +31,15 @@ fn pids() -> impl Iterator<Item = i32> {
 }
 
 /// A process whose working directory is in `folder`.
-pub fn occupant_of(folder: &Path) -> Option<i32> {
+pub fn process_working_in(folder: &Path) -> Option<i32> {
     let cwd = |pid: &i32| std::fs::read_link(format!("/proc/{pid}/cwd"));
     pids().find(|pid| cwd(pid).is_ok_and(|cwd| cwd.starts_with(folder)))
 }
 
 /// Kills each process whose arguments, joined by NULs, pass `is_doomed`.
-pub fn kill_by_argv(is_doomed: impl Fn(&str) -> bool) {
+pub fn kill_by_argv(matches: impl Fn(&str) -> bool) {
     let argv = |pid: &i32| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let doomed = pids().filter(|pid| is_doomed(&String::from_utf8_lossy(&argv(pid))));
+    let doomed = pids().filter(|pid| matches(&String::from_utf8_lossy(&argv(pid))));
     for pid in doomed.filter_map(Pid::from_raw) {
         // It may have exited since it was listed.
         kill_process(pid, Signal::KILL).ok();
@@ -48,7 +48,7 @@ pub fn kill_by_argv(is_doomed: impl Fn(&str) -> bool) {
 
 /// Every live process. Zombies are left out: they no longer run.
 #[cfg(target_os = "linux")]
-pub fn list(tree: &Tree) -> Vec<Process> {
+pub fn list(tree: &ProcessTree) -> Vec<ProcessInfo> {
     pids()
         .filter_map(|pid| {
             let mut process = parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)?;
@@ -60,19 +60,19 @@ pub fn list(tree: &Tree) -> Vec<Process> {
 }
 
 #[cfg(target_os = "linux")]
-fn bears_marks(pid: i32, tree: &Tree) -> bool {
+fn bears_marks(pid: i32, tree: &ProcessTree) -> bool {
     let read = |file| std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     let limits = String::from_utf8(read("limits")).unwrap_or_default();
     let limit = limits
         .split_once("Max file locks")
         .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-    limit.is_some_and(|limit| tree.is_in_limit(limit))
+    limit.is_some_and(|limit| tree.matches_rlimit(limit))
         || memchr::memmem::find(&read("environ"), tree.mark.as_bytes()).is_some()
 }
 
 /// Gives a process, or with `None` this one, a tree's [limit](Tree::limit). Async-signal-safe.
 #[cfg(target_os = "linux")]
-pub fn set_limit(pid: Option<u32>, limit: u64) {
+pub fn set_rlimit(pid: Option<u32>, limit: u64) {
     use rustix::process::{Resource, Rlimit, prlimit};
     let pid = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
     // Refused only where someone has set a real limit, and then the variable has to do.
@@ -90,7 +90,7 @@ pub fn set_limit(pid: Option<u32>, limit: u64) {
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 pub fn set_limit(_pid: Option<u32>, _limit: u64) {}
 
-/// This process's own start, in the unit of [`Process::started`].
+/// This process's own start, in the unit of [`ProcessInfo::started`].
 #[cfg(target_os = "linux")]
 pub fn own_start() -> u64 {
     std::fs::read("/proc/self/stat")
@@ -100,7 +100,7 @@ pub fn own_start() -> u64 {
 }
 
 #[cfg(target_os = "linux")]
-fn parse_stat(stat: &[u8]) -> Option<Process> {
+fn parse_stat(stat: &[u8]) -> Option<ProcessInfo> {
     let stat = String::from_utf8_lossy(stat);
     // The name between the brackets can hold anything, brackets included.
     let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
@@ -108,7 +108,7 @@ fn parse_stat(stat: &[u8]) -> Option<Process> {
     if matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1" {
         return None;
     }
-    Some(Process {
+    Some(ProcessInfo {
         pid: stat.split_once(' ')?.0.parse().ok()?,
         parent: fields.get(1)?.parse().ok()?,
         session: fields.get(3)?.parse().ok()?,
@@ -118,7 +118,7 @@ fn parse_stat(stat: &[u8]) -> Option<Process> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn list(tree: &Tree) -> Vec<Process> {
+pub fn list(tree: &ProcessTree) -> Vec<ProcessInfo> {
     let columns = ["-axwwE", "-o", "pid=,ppid=,stat=,command="];
     let listing = std::process::Command::new("/bin/ps").args(columns).output();
     let listing = listing.map(|output| output.stdout).unwrap_or_default();
@@ -131,7 +131,7 @@ pub fn list(tree: &Tree) -> Vec<Process> {
         #[cfg(target_os = "macos")]
         let marked =
             marked || super::descriptor_mark::of(pid).is_some_and(|it| tree.is_in_limit(it));
-        Some(Process { pid, parent, session, started: 0, marked })
+        Some(ProcessInfo { pid, parent, session, started: 0, marked })
     };
     String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()
 }
@@ -149,7 +149,7 @@ mod tests {
     fn a_name_cannot_forge_fields() {
         let stat =
             |state| format!("7 (a) Z 1 (b) {state} 3 4 5 0 0 0 0 0 0 0 0 0 0 0 20 0 1 0 99 0");
-        let process = Process { pid: 7, parent: 3, session: 5, started: 99, marked: false };
+        let process = ProcessInfo { pid: 7, parent: 3, session: 5, started: 99, marked: false };
         assert_eq!(parse_stat(stat("S").as_bytes()), Some(process));
         assert_eq!(parse_stat(stat("Z").as_bytes()), None);
     }

@@ -1,4 +1,4 @@
-//! A [`Tree`] as a job object, which a process and its descendants can't leave.
+//! A [`ProcessTree`] as a job object, which a process and its descendants can't leave.
 //!
 //! A job is named after its tree's tag, and can be found for as long as a handle to it is open.
 

@@ -9,7 +9,7 @@ pub use sandbox::OpenSandbox;
 use serde::Serialize;
 pub use worktree::OpenWorktree;
 
-use super::workspace::{PRESERVED, Workspace};
+use super::workspace::{PRESERVED, WorkingTree};
 use crate::error::Error;
 use crate::events::Reporter;
 
@@ -18,14 +18,14 @@ const SANDBOX_HOLDER: &str = "an open sandbox";
 /// A handle's own fields.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Facts {
+pub struct HandleInfo {
     branch: String,
     worktree_path: PathBuf,
     sandbox_id: Option<String>,
 }
 
-impl Facts {
-    fn of(workspace: &Workspace, sandbox_id: Option<String>) -> Self {
+impl HandleInfo {
+    fn of(workspace: &WorkingTree, sandbox_id: Option<String>) -> Self {
         Self {
             branch: workspace.site.branch.clone(),
             worktree_path: workspace.root().into(),
@@ -38,7 +38,7 @@ fn closed(handle: &str) -> Error {
     Error::plain(format!("The {handle} is closed. Create a new one to carry on."))
 }
 
-async fn close(workspace: Workspace, report: &Reporter) -> Option<PathBuf> {
+async fn close(workspace: WorkingTree, report: &Reporter) -> Option<PathBuf> {
     let kept = workspace.close(report).await;
     if let Some(kept) = kept.as_ref().filter(|kept| kept.reason.is_some()) {
         report.notice(&kept.notice(PRESERVED));
@@ -47,7 +47,7 @@ async fn close(workspace: Workspace, report: &Reporter) -> Option<PathBuf> {
 }
 
 /// Closes a workspace whose handle will never exist.
-async fn give_up(workspace: Workspace, error: Error, report: &Reporter) -> Error {
+async fn give_up(workspace: WorkingTree, error: Error, report: &Reporter) -> Error {
     let Some(kept) = workspace.close(report).await else { return error };
     report.notice(&kept.notice(PRESERVED));
     error.with_fields(serde_json::json!({ "preservedWorktreePath": kept.path }))

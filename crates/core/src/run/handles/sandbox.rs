@@ -6,25 +6,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::RwLock;
 
-use super::{Facts, SANDBOX_HOLDER, close, closed, give_up};
+use super::{HandleInfo, SANDBOX_HOLDER, close, closed, give_up};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::process::{Env, Output, Terminal};
-use crate::state::{Lock};
 use crate::events::Reporter;
+use crate::process::{Env, Output, Terminal};
 use crate::run::Caller;
-use crate::run::brief::{Briefing, provider_env};
-use crate::run::converse::{self, Conversation, Manner};
+use crate::run::brief::{LoadedPrompt, provider_env};
+use crate::run::converse::{self, InteractiveResult, Manner};
 use crate::run::iterate::{RunResult, iterate};
-use crate::run::options::{Brief, Looping, Placement, Setup};
-use crate::run::site::Site;
-use crate::run::station::{HostHooks, Plan, Station};
-use crate::run::venue::Venue;
-use crate::run::workspace::Workspace;
+use crate::run::options::{LoopOptions, PromptOptions, SetupOptions, WorktreeOptions};
+use crate::run::site::BranchPlan;
+use crate::run::station::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use crate::run::venue::RunScope;
+use crate::run::workspace::WorkingTree;
 use crate::sandbox::{Exec, Provider};
+use crate::state::Lock;
 
 pub struct OpenSandbox {
-    pub facts: Facts,
+    pub info: HandleInfo,
     provider: Provider,
     sandbox_env: Env,
     /// Calls read it, so closing waits for them to stop.
@@ -35,39 +35,48 @@ pub struct OpenSandbox {
 }
 
 struct Open {
-    workspace: Workspace,
-    station: Arc<Station>,
+    workspace: WorkingTree,
+    station: Arc<ActiveSandbox>,
     _hold: Option<Lock>,
 }
 
 impl OpenSandbox {
-    pub async fn create(caller: &Caller, place: Placement, provider: Provider) -> Result<Self> {
+    pub async fn create(
+        caller: &Caller,
+        place: WorktreeOptions,
+        provider: Provider,
+    ) -> Result<Self> {
         let report = caller.silent_reporter();
-        let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        let hold = site.hold(SANDBOX_HOLDER)?;
-        let mut workspace = Workspace::open(&site, true, &report, &caller.cancel).await?;
+        let site = BranchPlan::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        let hold = site.lock_branch(SANDBOX_HOLDER)?;
+        let mut workspace = WorkingTree::open(&site, true, &report, &caller.cancel).await?;
         workspace.mention_at_exit();
         Self::start(caller, workspace, hold, provider, place.setup, &report).await
     }
 
     pub(in crate::run) async fn start(
         caller: &Caller,
-        mut workspace: Workspace,
+        mut workspace: WorkingTree,
         hold: Option<Lock>,
         provider: Provider,
-        setup: Setup,
+        setup: SetupOptions,
         report: &Reporter,
     ) -> Result<Self> {
-        let mut plan = Plan::new(provider, Env::new(), setup);
+        let mut plan = SandboxSpec::new(provider, Env::new(), setup);
         let started = async {
             plan.env = provider_env(&caller.host, &workspace.site.repo.dir, &plan.provider).await?;
             let hooks = &plan.setup.hooks;
             workspace
-                .furnish(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
+                .prepare(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
                 .await?;
-            let station = Station::start(&workspace, &plan, report, &caller.cancel).await?;
-            let prepared =
-                station.prepare(&workspace, &plan, HostHooks::InOrder, report, &caller.cancel);
+            let station = ActiveSandbox::start(&workspace, &plan, report, &caller.cancel).await?;
+            let prepared = station.prepare(
+                &workspace,
+                &plan,
+                HostHookOrder::Sequential,
+                report,
+                &caller.cancel,
+            );
             if let Err(error) = prepared.await {
                 station.stop(report).await;
                 return Err(error);
@@ -76,7 +85,7 @@ impl OpenSandbox {
         };
         match started.await {
             Ok(station) => Ok(Self {
-                facts: Facts::of(&workspace, station.sandbox.info().id.clone()),
+                info: HandleInfo::of(&workspace, station.inner.info().id.clone()),
                 provider: plan.provider,
                 sandbox_env: plan.env,
                 open: RwLock::new(Some(Open { workspace, station, _hold: hold })),
@@ -84,20 +93,25 @@ impl OpenSandbox {
                 has_executed: AtomicBool::new(false),
             }),
             Err(error) => {
-                let error = crate::secrets::hide_in(error);
+                let error = crate::secrets::redact_error(error);
                 Err(give_up(workspace, error, report).await)
             }
         }
     }
 
-    pub async fn run(&self, caller: &Caller, brief: Brief, looping: Looping) -> Result<RunResult> {
+    pub async fn run(
+        &self,
+        caller: &Caller,
+        brief: PromptOptions,
+        looping: LoopOptions,
+    ) -> Result<RunResult> {
         let open = self.open.read().await;
         let open = open.as_ref().ok_or_else(|| closed("sandbox"))?;
-        let briefing = Briefing::for_loop(
+        let briefing = LoadedPrompt::for_loop(
             caller,
             brief,
             &looping,
-            self.provider.tag,
+            self.provider.files,
             &open.workspace.site.repo.dir,
         )
         .await?;
@@ -108,11 +122,11 @@ impl OpenSandbox {
     pub async fn interactive(
         &self,
         caller: &Caller,
-        brief: Brief,
+        brief: PromptOptions,
         terminal: &Terminal,
-    ) -> Result<Conversation> {
+    ) -> Result<InteractiveResult> {
         let open = self.open.read().await;
-        let briefing = Briefing::for_session(caller, brief).await?;
+        let briefing = LoadedPrompt::for_session(caller, brief).await?;
         let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
         self.until_closed(
             caller,
@@ -126,7 +140,7 @@ impl OpenSandbox {
         let station = &open.as_ref().ok_or_else(|| closed("sandbox"))?.station;
         self.has_executed.store(true, Ordering::SeqCst);
         exec.cwd.get_or_insert_with(|| station.cwd.clone());
-        self.until_closed(caller, station.sandbox.exec(exec, &caller.cancel)).await
+        self.until_closed(caller, station.inner.exec(exec, &caller.cancel)).await
     }
 
     /// Stops calls in progress. Returns the path, if the worktree is kept for the work in it.
@@ -135,7 +149,7 @@ impl OpenSandbox {
         let mut open = self.open.write().await;
         let Some(Open { workspace, station, _hold }) = open.take() else { return Ok(None) };
         let report = caller.silent_reporter();
-        let handed_back = station.hand_back(&workspace, &report, &caller.cancel).await;
+        let handed_back = station.sync_out(&workspace, &report, &caller.cancel).await;
         station.stop(&report).await;
         let kept = close(workspace, &report).await;
         match handed_back {
@@ -147,14 +161,18 @@ impl OpenSandbox {
         Ok(kept)
     }
 
-    pub(in crate::run) async fn station(&self) -> Result<Arc<Station>> {
+    pub(in crate::run) async fn station(&self) -> Result<Arc<ActiveSandbox>> {
         Ok(Arc::clone(&self.open.read().await.as_ref().ok_or_else(|| closed("sandbox"))?.station))
     }
 
-    async fn venue(&self, open: &Open, briefing: &Briefing) -> Result<Venue> {
+    async fn venue(&self, open: &Open, briefing: &LoadedPrompt) -> Result<RunScope> {
         let env = briefing.command_env(&self.provider)?;
-        let plan = Plan::new(self.provider.clone(), self.sandbox_env.clone(), Setup::default());
-        Venue::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan, env).await
+        let plan = SandboxSpec::new(
+            self.provider.clone(),
+            self.sandbox_env.clone(),
+            SetupOptions::default(),
+        );
+        RunScope::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan, env).await
     }
 
     async fn until_closed<T>(

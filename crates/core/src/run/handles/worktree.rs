@@ -5,45 +5,47 @@ use std::sync::Arc;
 
 use tokio::sync::RwLock;
 
-use super::{Facts, OpenSandbox, SANDBOX_HOLDER, close, closed, give_up};
+use super::{HandleInfo, OpenSandbox, SANDBOX_HOLDER, close, closed, give_up};
 use crate::error::Result;
 use crate::process::{Env, Terminal};
 use crate::run::Caller;
-use crate::run::brief::{Briefing, read_dotenv};
-use crate::run::converse::{self, Conversation, Manner};
+use crate::run::brief::{LoadedPrompt, read_dotenv};
+use crate::run::converse::{self, InteractiveResult, Manner};
 use crate::run::iterate::{RunResult, iterate};
-use crate::run::options::{Brief, Hooks, Looping, Placement, Setup, Timeouts};
-use crate::run::site::Site;
-use crate::run::station::Plan;
-use crate::run::venue::Venue;
-use crate::run::workspace::Workspace;
-use crate::sandbox::{Provider, Tag};
+use crate::run::options::{
+    Hooks, LoopOptions, PromptOptions, SetupOptions, Timeouts, WorktreeOptions,
+};
+use crate::run::site::BranchPlan;
+use crate::run::station::SandboxSpec;
+use crate::run::venue::RunScope;
+use crate::run::workspace::WorkingTree;
+use crate::sandbox::{FileSharing, Provider};
 
 pub struct OpenWorktree {
-    pub facts: Facts,
+    pub info: HandleInfo,
     /// The defaults for sandboxes made from it.
     pub timeouts: Timeouts,
     /// Its `copyToWorktree`, which each isolated sandbox needs a copy of too.
     copies: Vec<String>,
-    workspace: RwLock<Option<Workspace>>,
+    workspace: RwLock<Option<WorkingTree>>,
 }
 
 impl OpenWorktree {
-    pub async fn create(caller: &Caller, place: Placement) -> Result<Self> {
+    pub async fn create(caller: &Caller, place: WorktreeOptions) -> Result<Self> {
         let report = caller.silent_reporter();
-        let site = Site::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        let mut workspace = Workspace::open(&site, false, &report, &caller.cancel).await?;
-        let Setup { copy: copies, hooks, timeouts } = place.setup;
+        let site = BranchPlan::open(caller, place.dir(&caller.host)?, &place, None).await?;
+        let mut workspace = WorkingTree::open(&site, false, &report, &caller.cancel).await?;
+        let SetupOptions { copy: copies, hooks, timeouts } = place.setup;
         if let Err(error) =
-            workspace.furnish(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
+            workspace.prepare(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
         {
             // A host hook is not given `.env`, but may have read it.
             read_dotenv(&caller.host, &site.repo.dir).await.ok();
-            let error = crate::secrets::hide_in(error);
+            let error = crate::secrets::redact_error(error);
             return Err(give_up(workspace, error, &report).await);
         }
         Ok(Self {
-            facts: Facts::of(&workspace, None),
+            info: HandleInfo::of(&workspace, None),
             timeouts,
             copies,
             workspace: RwLock::new(Some(workspace)),
@@ -55,14 +57,14 @@ impl OpenWorktree {
         caller: &Caller,
         provider: Provider,
         hooks: Hooks,
-        brief: Brief,
-        looping: Looping,
+        brief: PromptOptions,
+        looping: LoopOptions,
     ) -> Result<RunResult> {
         let workspace = self.share(caller).await?;
         let dir = &workspace.site.repo.dir;
-        let briefing = Briefing::for_loop(caller, brief, &looping, provider.tag, dir).await?;
+        let briefing = LoadedPrompt::for_loop(caller, brief, &looping, provider.files, dir).await?;
         let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
-        let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
+        let venue = RunScope::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
         Box::pin(iterate(caller, venue, &briefing, &looping)).await
     }
 
@@ -71,13 +73,13 @@ impl OpenWorktree {
         caller: &Caller,
         provider: Provider,
         hooks: Hooks,
-        brief: Brief,
+        brief: PromptOptions,
         terminal: &Terminal,
-    ) -> Result<Conversation> {
+    ) -> Result<InteractiveResult> {
         let workspace = self.share(caller).await?;
-        let briefing = Briefing::for_session(caller, brief).await?;
+        let briefing = LoadedPrompt::for_session(caller, brief).await?;
         let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
-        let venue = Venue::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
+        let venue = RunScope::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
         converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
     }
 
@@ -85,13 +87,13 @@ impl OpenWorktree {
         &self,
         caller: &Caller,
         provider: Provider,
-        mut setup: Setup,
+        mut setup: SetupOptions,
     ) -> Result<OpenSandbox> {
         let report = caller.silent_reporter();
         let mut workspace = self.share(caller).await?;
-        let hold = workspace.site.hold(SANDBOX_HOLDER)?;
+        let hold = workspace.site.lock_branch(SANDBOX_HOLDER)?;
         workspace.site.timeouts = setup.timeouts;
-        if provider.tag == Tag::Isolated {
+        if provider.files == FileSharing::Synced {
             setup.copy.splice(..0, self.copies.clone());
         }
         setup.hooks.worktree_ready.clear();
@@ -104,15 +106,15 @@ impl OpenWorktree {
         close(workspace.take()?, &caller.silent_reporter()).await
     }
 
-    fn plan(&self, provider: Provider, env: Env, hooks: Hooks) -> Plan {
-        Plan::new(
+    fn plan(&self, provider: Provider, env: Env, hooks: Hooks) -> SandboxSpec {
+        SandboxSpec::new(
             provider,
             env,
-            Setup { hooks, copy: self.copies.clone(), timeouts: self.timeouts },
+            SetupOptions { hooks, copy: self.copies.clone(), timeouts: self.timeouts },
         )
     }
 
-    async fn share(&self, caller: &Caller) -> Result<Workspace> {
+    async fn share(&self, caller: &Caller) -> Result<WorkingTree> {
         let mut shared =
             self.workspace.read().await.as_ref().ok_or_else(|| closed("worktree"))?.share()?;
         shared.site.host = Arc::clone(&caller.host);

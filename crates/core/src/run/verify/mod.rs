@@ -6,113 +6,115 @@
 mod check;
 mod trial;
 
-use super::landing::CaughtUp;
+use super::landing::TargetMerges;
 use super::roster::{Phase, Presence};
-use super::venue::{Round, Venue};
-use super::workspace::Workspace;
-use crate::cancel::{Cancel, Limit};
-use crate::error::{Error, Kind, Result};
-use crate::git::Conflict;
-use crate::events::{Reporter, Tone};
+use super::venue::{Iteration, RunScope};
+use super::workspace::WorkingTree;
+use crate::cancel::{Cancel, Timeout};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::{Level, Reporter};
+use crate::git::MergeConflict;
 use crate::sandbox::Exec;
 
-pub const DEFAULT_LIMIT: Limit = Limit::seconds(600.0);
+pub const DEFAULT_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
 /// The user, and runs without `verify`, can move the target during a check.
-const MOST_CHECKS: u32 = 10;
+const MAX_CHECKS: u32 = 10;
 
 #[derive(Debug, Clone)]
-pub struct Verify {
+pub struct VerifyOptions {
     pub command: String,
-    pub limit: Limit,
+    pub timeout: Timeout,
     pub max_repairs: u32,
 }
 
 /// Why the work can't land as it is.
-pub enum Problem {
-    Failed(check::Failure),
+pub enum Rejection {
+    Failed(check::CheckFailure),
     /// With this commit of the target.
     Conflict {
         commit: String,
         output: String,
     },
     /// The worktree is not simply on its branch.
-    Astray(String),
+    OffBranch(String),
 }
 
-pub struct Gate<'a> {
-    pub verify: &'a Verify,
-    pub venue: &'a Venue,
-    pub workspace: &'a Workspace,
-    pub round: &'a Round,
+pub struct Verifier<'a> {
+    pub verify: &'a VerifyOptions,
+    pub venue: &'a RunScope,
+    pub workspace: &'a WorkingTree,
+    pub round: &'a Iteration,
     pub report: &'a Reporter,
     pub presence: &'a Presence,
     pub cancel: &'a Cancel,
 }
 
-impl Gate<'_> {
+impl Verifier<'_> {
     /// Checks the round's work and, under merge-to-head, lands it if it passes.
-    pub async fn pass(&self, caught_up: &mut CaughtUp) -> Result<Option<Problem>> {
+    pub async fn pass(&self, caught_up: &mut TargetMerges) -> Result<Option<Rejection>> {
         let (site, worktree) = (&self.venue.site, self.workspace.worktree()?);
-        self.round.station.hand_back(self.workspace, self.report, self.cancel).await?;
-        let (head, tip) = (worktree.gather(self.report).await?, self.workspace.tip().await?);
+        self.round.sandbox.sync_out(self.workspace, self.report, self.cancel).await?;
+        let (head, tip) = (worktree.reattach_head(self.report).await?, self.workspace.tip().await?);
         if site.merges() && !self.needs_check(&tip).await? {
             return Ok(None);
         }
         let git = site.repo.reader(&worktree.checkout)?;
         if let Some(operation) = git.unfinished_operation().await? {
-            return Ok(Some(Problem::Astray(format!("has an unfinished {operation}"))));
+            return Ok(Some(Rejection::OffBranch(format!("has an unfinished {operation}"))));
         }
         if head.commit != tip {
-            return Ok(Some(Problem::Astray(format!("is on '{}' instead", head.name()))));
+            return Ok(Some(Rejection::OffBranch(format!("is on '{}' instead", head.name()))));
         }
         self.presence.enter(Phase::Verifying);
         if site.merges() {
             self.land(caught_up).await
         } else {
-            Ok(self.try_out(&tip, &tip).await?.map(Problem::Failed))
+            Ok(self.try_out(&tip, &tip).await?.map(Rejection::Failed))
         }
     }
 
     /// Only a round that made no commits goes unchecked.
     async fn needs_check(&self, tip: &str) -> Result<bool> {
         let (site, base) = (&self.venue.site, &self.round.base);
-        if site.target.take_back(self.workspace.worktree()?).await? {
+        if site.target.undo_agent_move(self.workspace.worktree()?).await? {
             let target = site.origin.name();
             self.report
                 .notice(&format!("The agent moved '{target}' past the check. It was moved back."));
         }
         let merge = self.workspace.merge(tip)?;
         Ok(self.workspace.has_work(base, tip)
-            && (!merge.settle_if_empty(&site.origin_tip().await?).await?
-                || (tip != base && merge.may_be_agents().await?)))
+            && (!merge.skip_if_empty(&site.origin_tip().await?).await?
+                || (tip != base && merge.tip_may_be_agents().await?)))
     }
 
-    async fn land(&self, caught_up: &mut CaughtUp) -> Result<Option<Problem>> {
+    async fn land(&self, caught_up: &mut TargetMerges) -> Result<Option<Rejection>> {
         let (site, target) = (&self.venue.site, self.venue.site.origin.name());
         let join = site.repo.join_merge_queue(self.cancel);
         let _turn = self.report.task("Waiting in the merge queue", join).await?;
-        for _ in 0..MOST_CHECKS {
+        for _ in 0..MAX_CHECKS {
             let (tip, onto) = (self.workspace.tip().await?, site.origin_tip().await?);
             let merge = self.workspace.merge(&tip)?;
             let merged = match Box::pin(merge.preview(&onto, self.cancel)).await {
                 Ok(merged) => merged,
                 Err(error) => {
-                    let Some(Conflict { lines, with }) = Conflict::behind(&error) else {
+                    let Some(MergeConflict { lines, merged_with: with }) =
+                        MergeConflict::of(&error)
+                    else {
                         return Err(error);
                     };
-                    return Ok(Some(Problem::Conflict {
+                    return Ok(Some(Rejection::Conflict {
                         commit: with.clone(),
                         output: lines.clone(),
                     }));
                 }
             };
             self.workspace.catch_up(caught_up, &self.round.base, &tip, &merged).await?;
-            if merged.copies.is_some() {
-                self.report.status(Tone::Info, &self.workspace.replay_note());
+            if merged.replayed.is_some() {
+                self.report.status(Level::Info, &self.workspace.replay_note());
             }
             if let Some(failure) = self.try_out(&tip, &merged.commit).await? {
-                return Ok(Some(Problem::Failed(failure)));
+                return Ok(Some(Rejection::Failed(failure)));
             }
             let landing = Box::pin(merge.land_exactly(&merged, self.cancel));
             let title = format!("Merging to {target}");
@@ -120,34 +122,34 @@ impl Gate<'_> {
                 caught_up.landed = Some(merged.commit);
                 return Ok(None);
             }
-            self.report.status(Tone::Info, &format!("'{target}' moved during the check"));
+            self.report.status(Level::Info, &format!("'{target}' moved during the check"));
         }
-        let why = format!("'{target}' moved during each of {MOST_CHECKS} checks");
+        let why = format!("'{target}' moved during each of {MAX_CHECKS} checks");
         Err(self.refusal(&why, "").await)
     }
 
     /// Readies the sandbox for a repair, and returns what the agent is to be told.
-    pub async fn instructions(&self, problem: &Problem) -> Result<String> {
-        let (site, station) = (&self.venue.site, &self.round.station);
+    pub async fn instructions(&self, problem: &Rejection) -> Result<String> {
+        let (site, station) = (&self.venue.site, &self.round.sandbox);
         let task = match problem {
-            Problem::Failed(_) => format!(
+            Rejection::Failed(_) => format!(
                 "Fix the cause, without weakening the check, and commit the fix on '{}'. \
                  Only committed files are checked.",
                 site.branch
             ),
-            Problem::Conflict { commit, .. } => {
-                station.hand_over(self.workspace, Some(commit), self.cancel).await?;
+            Rejection::Conflict { commit, .. } => {
+                station.sync_in(self.workspace, Some(commit), self.cancel).await?;
                 let command = format!("git merge --no-commit --no-ff {commit}");
                 let exec = Exec { cwd: Some(station.cwd.clone()), ..Exec::new(&command) };
                 // It stops at the conflicts, or refuses to begin if changes are in its way.
-                station.sandbox.exec(exec, self.cancel).await?;
+                station.inner.exec(exec, self.cancel).await?;
                 format!(
                     "The merge should be in progress here; if `git status` shows none, commit your \
                      changes and run `git merge --no-ff {commit}`. Resolve the conflicts so that both \
                      sides' changes keep working, and commit the merge."
                 )
             }
-            Problem::Astray(_) => {
+            Rejection::OffBranch(_) => {
                 format!("Put that right, and leave your work committed on '{}'.", site.branch)
             }
         };
@@ -158,20 +160,20 @@ impl Gate<'_> {
     }
 
     /// What went wrong, as a clause, and what was printed about it.
-    pub fn describe<'p>(&self, problem: &'p Problem) -> (String, &'p str) {
+    pub fn describe<'p>(&self, problem: &'p Rejection) -> (String, &'p str) {
         let site = &self.venue.site;
         let (branch, target) = (&site.branch, site.origin.name());
         match problem {
-            Problem::Failed(check::Failure { how, output }) => {
+            Rejection::Failed(check::CheckFailure { how, output }) => {
                 let merged =
                     if site.merges() { &format!(" with the latest '{target}'") } else { "" };
                 let command = &self.verify.command;
                 (format!("on '{branch}'{merged}, the check `{command}` {how}"), output)
             }
-            Problem::Conflict { output, .. } => {
+            Rejection::Conflict { output, .. } => {
                 (format!("'{branch}' conflicts with the latest '{target}'"), output)
             }
-            Problem::Astray(how) => (format!("the worktree of '{branch}' {how}"), ""),
+            Rejection::OffBranch(how) => (format!("the worktree of '{branch}' {how}"), ""),
         }
     }
 
@@ -196,6 +198,6 @@ impl Gate<'_> {
         };
         let said = format!("Verification failed: {why}.\n{output}");
         let message = format!("{}\n\n{place}", said.trim_end());
-        Error::new(Kind::Verification { output: output.into() }, message)
+        Error::new(ErrorKind::Verification { output: output.into() }, message)
     }
 }

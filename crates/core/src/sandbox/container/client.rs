@@ -14,27 +14,27 @@ use hyper::header::{HeaderName, HeaderValue};
 use hyper_util::client::legacy;
 use hyper_util::rt::TokioExecutor;
 
-use super::endpoint::{Address, Endpoint};
-use super::transport::Dialer;
+use super::endpoint::{Endpoint, EngineAddress};
+use super::transport::EngineDialer;
 use crate::cancel::timeout;
 
 /// For the engine to begin its answer. A command's output may take as long as it likes.
-pub const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Podman's own API is versioned apart from its imitation of Docker's.
 const LIBPOD_VERSION: &str = "4.0.0";
 
-type Answer = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
+type ResponseFuture = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
 
 #[derive(Clone)]
-pub struct Client {
-    send: Arc<dyn Fn(BollardRequest) -> Answer + Send + Sync>,
+pub struct EngineClient {
+    send: Arc<dyn Fn(BollardRequest) -> ResponseFuture + Send + Sync>,
     has_libpod: Arc<AtomicBool>,
 }
 
-impl Client {
+impl EngineClient {
     /// Unless `endpoint` names a version, the first answer settles it.
-    pub fn new(dialer: Dialer, endpoint: Endpoint) -> Self {
+    pub fn new(dialer: EngineDialer, endpoint: Endpoint) -> Self {
         let http = legacy::Client::builder(TokioExecutor::new()).build(dialer);
         let version =
             Arc::new(endpoint.api_version.clone().map_or_else(OnceLock::new, OnceLock::from));
@@ -45,12 +45,12 @@ impl Client {
             let (http, version, seen) = (http.clone(), Arc::clone(&version), Arc::clone(&seen));
             async move {
                 addressed?;
-                let response = timeout(REQUEST_PATIENCE, http.request(request)).await;
+                let response = timeout(REQUEST_TIMEOUT, http.request(request)).await;
                 let response = response.map_err(|_| ApiError::RequestTimeoutError)??;
                 if let Some(theirs) =
                     response.headers().get("api-version").and_then(|v| v.to_str().ok())
                 {
-                    version.get_or_init(|| agreed_version(theirs));
+                    version.get_or_init(|| negotiate_version(theirs));
                 }
                 seen.fetch_or(response.headers().contains_key("libpod-api-version"), Relaxed);
                 Ok(response)
@@ -65,7 +65,7 @@ impl Client {
         self.has_libpod.load(Relaxed)
     }
 
-    pub fn send(&self, request: BollardRequest) -> Answer {
+    pub fn send(&self, request: BollardRequest) -> ResponseFuture {
         (self.send)(request)
     }
 
@@ -88,11 +88,13 @@ fn address(
     version: Option<&String>,
 ) -> Result<(), hyper::http::Error> {
     let base = match &endpoint.address {
-        Address::Tcp { host, port, base_path, .. } if host.contains(':') => {
+        EngineAddress::Tcp { host, port, base_path, .. } if host.contains(':') => {
             format!("[{host}]:{port}{base_path}")
         }
-        Address::Tcp { host, port, base_path, .. } => format!("{host}:{port}{base_path}"),
-        Address::Unix(_) | Address::Ssh { .. } | Address::Podman(_) => "docker".into(),
+        EngineAddress::Tcp { host, port, base_path, .. } => format!("{host}:{port}{base_path}"),
+        EngineAddress::Unix(_) | EngineAddress::Ssh { .. } | EngineAddress::Podman(_) => {
+            "docker".into()
+        }
     };
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
     let libpod = path.starts_with("/libpod/").then_some(LIBPOD_VERSION);
@@ -106,7 +108,7 @@ fn address(
 }
 
 /// The lower of the engine's version and the one that bollard's types describe.
-fn agreed_version(theirs: &str) -> String {
+fn negotiate_version(theirs: &str) -> String {
     let ours = (API_DEFAULT_VERSION.major_version, API_DEFAULT_VERSION.minor_version);
     let theirs = theirs
         .split_once('.')
@@ -121,7 +123,7 @@ mod tests {
 
     #[test]
     fn versions_compare_as_numbers() {
-        assert_eq!(agreed_version("1.9"), "1.9");
-        assert_eq!(agreed_version("1.100"), API_DEFAULT_VERSION.to_string());
+        assert_eq!(negotiate_version("1.9"), "1.9");
+        assert_eq!(negotiate_version("1.100"), API_DEFAULT_VERSION.to_string());
     }
 }

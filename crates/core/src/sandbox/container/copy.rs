@@ -14,7 +14,7 @@ use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, os};
-use crate::sandbox::copy::{Download, pack, receiver};
+use crate::sandbox::copy::{Download, pack, receive_script};
 use crate::sandbox::{Exec, Sandbox, mounts};
 
 /// How the command that reads a path says what it was, when it succeeds.
@@ -56,9 +56,10 @@ impl Container {
             let mut download = Download::beside(&to)?;
             let kind = self.run(Exec { sudo, ..Exec::new(&read) }, &mut download, cancel).await?;
             if matches!(kind, WAS_FILE | WAS_PROGRAM | WAS_FOLDER) {
-                return blocking(move || unpack(download.draft, kind, &to).at("write", &to)).await;
+                return blocking(move || unpack(download.temp_file, kind, &to).at("write", &to))
+                    .await;
             }
-            errors = download.errors;
+            errors = download.stderr;
         }
         errors.finish(1).await.checked().map(drop)
     }
@@ -68,7 +69,7 @@ impl Container {
 fn load(from: &Path) -> std::io::Result<(Bytes, String)> {
     let source = fs::metadata(from)?;
     let bytes = if source.is_file() { fs::read(from)? } else { pack(from, Vec::new())? };
-    Ok((bytes.into(), receiver(&source)))
+    Ok((bytes.into(), receive_script(&source)))
 }
 
 fn unpack(mut draft: tempfile::NamedTempFile, kind: i32, to: &Path) -> std::io::Result<()> {

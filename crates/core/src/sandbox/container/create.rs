@@ -9,8 +9,8 @@ use bollard::models::NetworkConnectRequest;
 use bollard::query_parameters::CreateContainerOptions;
 use tokio::sync::Mutex;
 
-use super::plan::Plan;
-use super::private::Private;
+use super::plan::ContainerSpec;
+use super::private::PrivatePaths;
 use super::{Container, docker, podman, ports};
 use crate::error::{Error, Result};
 
@@ -19,27 +19,27 @@ const SHARING_DELAY: Duration = Duration::from_secs(1);
 
 /// Orders a container's creation and its removal, which would miss one that is still being created.
 #[derive(Clone, Default)]
-pub struct Creation(Arc<Mutex<Stage>>);
+pub struct CreationLock(Arc<Mutex<CreationState>>);
 
 #[derive(Default, PartialEq)]
-enum Stage {
+enum CreationState {
     #[default]
     Allowed,
     Requested,
     Forbidden,
 }
 
-impl Creation {
+impl CreationLock {
     /// The request goes on if the caller stops waiting.
     async fn request<T: Send + 'static>(
         &self,
         request: impl Future<Output = T> + Send + 'static,
     ) -> Result<T> {
         let mut stage = Arc::clone(&self.0).lock_owned().await;
-        if *stage == Stage::Forbidden {
+        if *stage == CreationState::Forbidden {
             return Err(Error::aborted());
         }
-        *stage = Stage::Requested;
+        *stage = CreationState::Requested;
         let holding_the_lock = async move {
             let _stage = stage;
             request.await
@@ -49,14 +49,19 @@ impl Creation {
 
     /// Waits for a request that is out, allows no other, and says whether there was any.
     pub async fn end(&self) -> bool {
-        std::mem::replace(&mut *self.0.lock().await, Stage::Forbidden) == Stage::Requested
+        std::mem::replace(&mut *self.0.lock().await, CreationState::Forbidden)
+            == CreationState::Requested
     }
 }
 
 impl Container {
     /// The caller removes the plan's probes afterwards.
-    pub(super) async fn bring_up(&self, plan: &Plan<'_>, creation: &Creation) -> Result<()> {
-        plan.private.iter().try_for_each(Private::make)?;
+    pub(super) async fn create_and_start(
+        &self,
+        plan: &ContainerSpec<'_>,
+        creation: &CreationLock,
+    ) -> Result<()> {
+        plan.private.iter().try_for_each(PrivatePaths::create_mount_points)?;
         let start = Instant::now();
         let warnings = loop {
             // Made again for each try, since another agent's `git clean` may have removed one.
@@ -67,20 +72,20 @@ impl Container {
                         tokio::time::sleep(SHARING_DELAY / 4).await;
                     }
                     Some(unseen) => return Err(unseen),
-                    None => return Err(self.engine.failure("create a container", &error)),
+                    None => return Err(self.engine.explain("create a container", &error)),
                 },
             }
         };
-        plan.options.limits.check_kept(&warnings)?;
+        plan.options.limits.check_enforced(&warnings)?;
         self.start(plan).await
     }
 
     /// Returns the engine's answer: its warnings, or its refusal.
     async fn create(
         &self,
-        plan: &Plan<'_>,
+        plan: &ContainerSpec<'_>,
         probes: &[&Path],
-        creation: &Creation,
+        creation: &CreationLock,
     ) -> Result<Result<Vec<String>, ApiError>> {
         let engine = self.engine.clone();
         if engine.is_podman() {
@@ -117,7 +122,7 @@ impl Container {
         creation.request(create).await
     }
 
-    async fn start(&self, plan: &Plan<'_>) -> Result<()> {
+    async fn start(&self, plan: &ContainerSpec<'_>) -> Result<()> {
         let (engine, options) = (&self.engine, plan.options);
         // Docker before API 1.44 takes only one network at creation.
         for network in options.networks.iter().skip(1).filter(|_| !engine.is_podman()) {
@@ -125,10 +130,10 @@ impl Container {
                 NetworkConnectRequest { container: self.name.clone(), endpoint_config: None };
             let connected = engine.api.connect_network(network, request).await;
             connected
-                .map_err(|error| engine.failure(&format!("join network '{network}'"), &error))?;
+                .map_err(|error| engine.explain(&format!("join network '{network}'"), &error))?;
         }
         engine.api.start_container(&self.name, None).await.map_err(|error| {
-            let failure = engine.failure("start the container", &error);
+            let failure = engine.explain("start the container", &error);
             let unseen = plan.probes.explain(engine.name(), &failure.message);
             unseen.unwrap_or_else(|| ports::explain(&options.ports, failure))
         })

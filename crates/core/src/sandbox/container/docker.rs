@@ -6,7 +6,7 @@ use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, H
 
 use super::devices::Device;
 use super::init;
-use super::plan::Plan;
+use super::plan::ContainerSpec;
 use crate::process::os;
 use crate::sandbox::mounts::Mount;
 
@@ -36,7 +36,7 @@ pub fn mount_check<'a>(sources: impl Iterator<Item = &'a Path>) -> ContainerCrea
     }
 }
 
-pub fn spec(plan: &Plan<'_>) -> ContainerCreateBody {
+pub fn spec(plan: &ContainerSpec<'_>) -> ContainerCreateBody {
     let options = plan.options;
     let memory = options.limits.memory.map(|memory| memory.bytes);
     let mut host_config = HostConfig {
@@ -76,7 +76,7 @@ pub fn spec(plan: &Plan<'_>) -> ContainerCreateBody {
         exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
         image: Some(plan.image.clone()),
         // With an entrypoint of ours, the engine leaves out the image's `CMD`.
-        entrypoint: init::around(&plan.image_command),
+        entrypoint: init::wrap(&plan.image_command),
         user: Some(plan.user()),
         working_dir: Some(plan.workspace.clone()),
         env: Some(plan.env().iter().map(|(key, value)| format!("{key}={value}")).collect()),

@@ -8,26 +8,26 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::options::Product;
-use super::podman::Podman;
+use super::options::EngineKind;
+use super::podman::PodmanCli;
 use super::tls::Tls;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Env, Host, os};
 use crate::git::names;
+use crate::process::{Env, Host, os};
 
 const LOCAL_SCHEME: &str = os::DOCKER_SOCKET.0;
 const DEFAULT_SOCKET: &str = os::DOCKER_SOCKET.1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
-    pub address: Address,
+    pub address: EngineAddress,
     pub headers: BTreeMap<String, String>,
     /// From `DOCKER_API_VERSION`; otherwise it is negotiated.
     pub api_version: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Address {
+pub enum EngineAddress {
     /// A socket, or on Windows a named pipe.
     Unix(PathBuf),
     Tcp {
@@ -43,12 +43,12 @@ pub enum Address {
         socket: Option<String>,
     },
     /// Wherever this command leads.
-    Podman(Podman),
+    Podman(PodmanCli),
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct CliConfig {
+struct DockerConfig {
     current_context: Option<String>,
     #[serde(rename = "HttpHeaders")]
     http_headers: Option<BTreeMap<String, String>>,
@@ -72,11 +72,11 @@ struct ContextEndpoint {
 
 impl Endpoint {
     /// The endpoint, and the proxy variables that the user's containers on it get.
-    pub fn of(product: Product, host: &Host) -> Result<(Self, Env)> {
-        match product {
-            Product::Docker => Self::find(host),
+    pub fn of(engine_kind: EngineKind, host: &Host) -> Result<(Self, Env)> {
+        match engine_kind {
+            EngineKind::Docker => Self::find(host),
             // Podman passes on the proxy variables itself.
-            Product::Podman { .. } => Ok((Podman::find(host)?, Env::new())),
+            EngineKind::Podman { .. } => Ok((PodmanCli::find(host)?, Env::new())),
         }
     }
 
@@ -85,7 +85,7 @@ impl Endpoint {
             .var("DOCKER_CONFIG")
             .map_or_else(|| host.home().join(".docker"), |dir| host.resolve(dir));
         // The command, too, carries on when it can't read this.
-        let config: CliConfig = read_json(&dir.join("config.json")).unwrap_or_default();
+        let config: DockerConfig = read_json(&dir.join("config.json")).unwrap_or_default();
         let context = host.var("DOCKER_CONTEXT").or(config.current_context.as_deref());
         let (url, tls) =
             match (host.var("DOCKER_HOST"), context.filter(|name| !["", "default"].contains(name)))
@@ -114,7 +114,7 @@ impl Endpoint {
                 Some([(name.to_uppercase(), value.clone()), (name, value.clone())])
             });
         Ok((
-            Self { address: Address::parse(&url, tls)?, headers, api_version },
+            Self { address: EngineAddress::parse(&url, tls)?, headers, api_version },
             variables.flatten().collect(),
         ))
     }
@@ -122,7 +122,7 @@ impl Endpoint {
     /// Less its headers and Podman's environment.
     pub(super) fn without_secrets(mut self) -> Self {
         self.headers.clear();
-        if let Address::Podman(podman) = &mut self.address {
+        if let EngineAddress::Podman(podman) = &mut self.address {
             podman.env.clear();
         }
         self
@@ -130,7 +130,7 @@ impl Endpoint {
 
     /// Undoes that, if `host` is set up for the same engine.
     pub(super) fn with_secrets_of(self, host: &Host) -> Self {
-        let own = [Self::find(host).map(|(endpoint, _)| endpoint), Podman::find(host)];
+        let own = [Self::find(host).map(|(endpoint, _)| endpoint), PodmanCli::find(host)];
         own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)
     }
 }
@@ -165,7 +165,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&bytes).map_err(std::io::Error::from).at("read", path)
 }
 
-impl Address {
+impl EngineAddress {
     fn parse(text: &str, tls: Option<Tls>) -> Result<Self> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("tcp", text.trim()));
         // The address is not echoed, in case it holds a password.
@@ -202,7 +202,7 @@ impl Address {
     }
 }
 
-impl std::fmt::Display for Address {
+impl std::fmt::Display for EngineAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Unix(path) => write!(f, "{LOCAL_SCHEME}://{}", path.display()),
@@ -251,10 +251,16 @@ mod tests {
     #[test]
     fn ssh_hosts_keep_their_user_port_and_socket_and_refuse_a_password() {
         let (user, socket) = (Some("me@corp".into()), Some("/run/d.sock".into()));
-        let expected = Address::Ssh { user, host: "::1".into(), port: Some(22), socket };
-        assert_eq!(Address::parse("ssh://me%40corp@[::1]:22/run/d.sock", None).unwrap(), expected);
+        let expected = EngineAddress::Ssh { user, host: "::1".into(), port: Some(22), socket };
+        assert_eq!(
+            EngineAddress::parse("ssh://me%40corp@[::1]:22/run/d.sock", None).unwrap(),
+            expected
+        );
         assert!(
-            !Address::parse("ssh://me:hunter2@h", None).unwrap_err().message.contains("hunter2")
+            !EngineAddress::parse("ssh://me:hunter2@h", None)
+                .unwrap_err()
+                .message
+                .contains("hunter2")
         );
     }
 
@@ -263,8 +269,8 @@ mod tests {
 
         #[test]
         fn tcp_hosts_come_back_whole(host in "[a-z][a-z0-9.-]{0,12}", port: u16, scheme in "(tcp://)?") {
-            let parsed = Address::parse(&format!("{scheme}{host}:{port}"), None).unwrap();
-            prop_assert_eq!(parsed, Address::Tcp { host, port, base_path: String::new(), tls: None });
+            let parsed = EngineAddress::parse(&format!("{scheme}{host}:{port}"), None).unwrap();
+            prop_assert_eq!(parsed, EngineAddress::Tcp { host, port, base_path: String::new(), tls: None });
         }
     }
 }

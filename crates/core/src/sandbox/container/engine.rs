@@ -7,31 +7,31 @@ use bollard::errors::Error as ApiError;
 use bollard::query_parameters::RemoveContainerOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::client::Client;
-use super::endpoint::{Address, Endpoint};
-use super::podman::{self, Service};
-use super::transport::Dialer;
+use super::client::EngineClient;
+use super::endpoint::{Endpoint, EngineAddress};
+use super::podman::{self, PodmanService};
+use super::transport::EngineDialer;
 use crate::cancel::{Cancel, timeout};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 use crate::sandbox::root_cause;
 
 /// How long a ping may take, and how long a request runs before pings begin.
-const PING_PATIENCE: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Engine {
     pub api: bollard::Docker,
-    pub client: Client,
+    pub client: EngineClient,
     pub endpoint: Endpoint,
-    dialer: Dialer,
-    service: Option<Arc<Service>>,
-    pub released: Cancel,
+    dialer: EngineDialer,
+    service: Option<Arc<PodmanService>>,
+    pub disconnected: Cancel,
 }
 
 /// What matters of an image.
-pub struct Image {
+pub struct ImageConfig {
     pub env: Vec<String>,
     /// Its `USER`, if that is a number.
     pub uid: Option<u32>,
@@ -42,50 +42,55 @@ pub struct Image {
 impl Engine {
     pub async fn connect(host: &Arc<Host>, endpoint: Endpoint) -> Result<Self> {
         let service = match &endpoint.address {
-            Address::Podman(podman) => podman.serve().await?.map(Arc::new),
+            EngineAddress::Podman(podman) => podman.serve().await?.map(Arc::new),
             _ => None,
         };
         let address = match (&service, &endpoint.address) {
-            (Some(service), _) => Address::Unix(service.socket.clone()),
-            (None, Address::Podman(podman)) => Address::Podman(podman.for_dialing(host).await?),
+            (Some(service), _) => EngineAddress::Unix(service.socket.clone()),
+            (None, EngineAddress::Podman(podman)) => {
+                EngineAddress::Podman(podman.for_dialing(host).await?)
+            }
             (None, address) => address.clone(),
         };
-        let dialer = Dialer::new(Arc::clone(host), address);
-        let client = Client::new(dialer.clone(), endpoint.clone());
+        let dialer = EngineDialer::new(Arc::clone(host), address);
+        let client = EngineClient::new(dialer.clone(), endpoint.clone());
         let api = client.for_bollard().map_err(|error| Error::plain(error.to_string()))?;
-        let engine = Self { api, client, endpoint, dialer, service, released: Cancel::new() };
+        let engine = Self { api, client, endpoint, dialer, service, disconnected: Cancel::new() };
         if let Err(error) = engine.api.ping().await {
-            if matches!(engine.endpoint.address, Address::Ssh { .. } | Address::Podman(_)) {
+            if matches!(
+                engine.endpoint.address,
+                EngineAddress::Ssh { .. } | EngineAddress::Podman(_)
+            ) {
                 // Its last words travel on another pipe than the connection that it dropped.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
-            engine.release().await;
-            if let Address::Podman(podman) = &engine.endpoint.address {
+            engine.disconnect().await;
+            if let EngineAddress::Podman(podman) = &engine.endpoint.address {
                 podman.check_machine().await?;
             }
-            return Err(engine.failure("answer", &error));
+            return Err(engine.explain("answer", &error));
         }
         Ok(engine)
     }
 
     /// Stops what was started to reach the engine.
-    pub async fn release(&self) {
-        self.released.cancel();
+    pub async fn disconnect(&self) {
+        self.disconnected.cancel();
         if let Some(service) = &self.service {
             service.stop().await;
         }
     }
 
-    pub async fn answers(&self) -> bool {
-        matches!(timeout(PING_PATIENCE, self.api.ping()).await, Ok(Ok(_)))
+    pub async fn responds(&self) -> bool {
+        matches!(timeout(PING_TIMEOUT, self.api.ping()).await, Ok(Ok(_)))
     }
 
     /// Returns once the engine has answered no ping for `duration`. It tells an engine that is
     /// away from one that is busy, so it is raced against requests that may be slow.
-    pub async fn silent_for(&self, duration: Duration) {
+    pub async fn unresponsive_for(&self, duration: Duration) {
         let answer = async || loop {
             tokio::time::sleep(PING_INTERVAL).await;
-            if self.answers().await {
+            if self.responds().await {
                 break;
             }
         };
@@ -93,7 +98,7 @@ impl Engine {
     }
 
     pub fn is_podman(&self) -> bool {
-        matches!(self.endpoint.address, Address::Podman(_))
+        matches!(self.endpoint.address, EngineAddress::Podman(_))
     }
 
     /// The command with which the user would do the same.
@@ -108,14 +113,16 @@ impl Engine {
     /// Whether it runs as an ordinary user. Asking is slow, so that is the last resort.
     pub async fn is_rootless(&self) -> Result<bool> {
         match &self.endpoint.address {
-            Address::Podman(_) if self.service.is_some() => Ok(os::user_ids().0 != 0),
-            Address::Podman(_) => {
+            EngineAddress::Podman(_) if self.service.is_some() => Ok(os::user_ids().0 != 0),
+            EngineAddress::Podman(_) => {
                 let info = self.get("/libpod/info").await;
-                let info = info.map_err(|error| self.failure("describe itself", &error))?;
+                let info = info.map_err(|error| self.explain("describe itself", &error))?;
                 Ok(info["host"]["security"]["rootless"] == true)
             }
             // Docker on Windows has no rootless mode.
-            Address::Unix(socket) if cfg!(windows) || os::is_owned_by_root(socket) => Ok(false),
+            EngineAddress::Unix(socket) if cfg!(windows) || os::is_owned_by_root(socket) => {
+                Ok(false)
+            }
             // A proxy in front of the engine may forbid this request.
             _ => Ok(self.get("/info").await.is_ok_and(|info| {
                 let options = info["SecurityOptions"].as_array();
@@ -124,7 +131,7 @@ impl Engine {
         }
     }
 
-    pub async fn image(&self, image: &str) -> Result<Image> {
+    pub async fn image(&self, image: &str) -> Result<ImageConfig> {
         let config = if self.is_podman() {
             // Only its own API finds a short name as its command does.
             let name = utf8_percent_encode(image, NON_ALPHANUMERIC);
@@ -134,7 +141,7 @@ impl Engine {
             self.api.inspect_image(image).await.map(|image| image.config)
         };
         match config.map(Option::unwrap_or_default) {
-            Ok(config) => Ok(Image {
+            Ok(config) => Ok(ImageConfig {
                 uid: config.user.and_then(|user| user.split(':').next()?.parse().ok()),
                 env: config.env.unwrap_or_default(),
                 command: [config.entrypoint, config.cmd].into_iter().flatten().flatten().collect(),
@@ -146,7 +153,7 @@ impl Engine {
                      or `{command} build -t {image} .sandcastle`, or pass another imageName."
                 )))
             }
-            Err(error) => Err(self.failure(&format!("inspect image '{image}'"), &error)),
+            Err(error) => Err(self.explain(&format!("inspect image '{image}'"), &error)),
         }
     }
 
@@ -154,7 +161,7 @@ impl Engine {
     pub async fn remove(&self, container: &str) -> Result<bool> {
         let was_there = self.force_remove(container).await?;
         if self.is_podman() {
-            podman::end_monitors(container).await;
+            podman::kill_monitors(container).await;
         }
         Ok(was_there)
     }
@@ -171,13 +178,13 @@ impl Engine {
                 Err(error) if status(&error) == Some(409) && attempts < 100 => {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
-                Err(error) => return Err(self.failure("remove a container", &error)),
+                Err(error) => return Err(self.explain("remove a container", &error)),
             }
         }
     }
 
     /// Tells an engine that refused from one that can't be reached.
-    pub fn failure(&self, action: &str, error: &ApiError) -> Error {
+    pub fn explain(&self, action: &str, error: &ApiError) -> Error {
         let (name, cause) = (self.name(), root_cause(error));
         match error {
             ApiError::DockerResponseServerError { message, .. } => {
@@ -186,11 +193,11 @@ impl Engine {
             ApiError::HyperLegacyError { .. }
             | ApiError::HyperResponseError { .. }
             | ApiError::RequestTimeoutError => {
-                let complaint = self.service.as_ref().map(|service| &service.complaint);
-                let cause = complaint.unwrap_or(&self.dialer.complaint).last().unwrap_or(cause);
+                let complaint = self.service.as_ref().map(|service| &service.stderr_line);
+                let cause = complaint.unwrap_or(&self.dialer.stderr_line).last().unwrap_or(cause);
                 let cause = cause.trim_end_matches('.');
                 Error::plain(match &self.endpoint.address {
-                    Address::Podman(_) => format!(
+                    EngineAddress::Podman(_) => format!(
                         "Cannot reach Podman: {cause}. Check that `podman info` works, and \
                          CONTAINER_HOST or CONTAINER_CONNECTION if you set one."
                     ),

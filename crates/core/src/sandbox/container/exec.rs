@@ -14,8 +14,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::Container;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, Tree};
-use crate::sandbox::sink::{Sink, Stream};
+use crate::process::{Capture, Env, ProcessTree};
+use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::{Exec, KILL_SCRIPT, mounts};
 
 pub const ROOT: &str = "0:0";
@@ -24,22 +24,22 @@ pub const ROOT: &str = "0:0";
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 
 /// How long the engine may take to record an exit, once the command's output has ended.
-const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// After this, a command that will not die takes its container with it.
-const KILL_PATIENCE: Duration = Duration::from_secs(20);
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The same, when the engine does not answer at all.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(5);
+const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Input = Pin<Box<dyn AsyncWrite + Send>>;
-pub type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
+pub type StdinWriter = Pin<Box<dyn AsyncWrite + Send>>;
+pub type OutputFrames = BoxStream<'static, Result<LogOutput, ApiError>>;
 
 /// A command that the engine knows of, started or not.
-pub(super) struct Command<'a> {
+pub(super) struct ContainerExec<'a> {
     pub container: &'a Container,
     pub id: String,
-    tree: Tree,
+    tree: ProcessTree,
     user: Option<String>,
     tty: bool,
 }
@@ -48,7 +48,7 @@ impl Container {
     pub(super) async fn run(
         &self,
         exec: Exec,
-        sink: &mut impl Sink,
+        sink: &mut impl OutputSink,
         cancel: &Cancel,
     ) -> Result<i32> {
         let mut env = if exec.sudo { self.root_env.clone() } else { Env::new() };
@@ -60,7 +60,7 @@ impl Container {
             ..ExecConfig::default()
         };
         let command = unless_cancelled(cancel, self.command(config, exec.cwd, env)).await??;
-        let feed = async |mut input: Input| {
+        let feed = async |mut input: StdinWriter| {
             if let Some(bytes) = &exec.stdin {
                 // A command may exit without reading its input.
                 input.write_all(bytes).await.ok();
@@ -75,10 +75,10 @@ impl Container {
         config: ExecConfig,
         cwd: Option<String>,
         mut env: Env,
-    ) -> Result<Command<'_>> {
-        let tree = Tree::unique();
+    ) -> Result<ContainerExec<'_>> {
+        let tree = ProcessTree::unique();
         tree.add_to(&mut env);
-        let (limit, remark) = (tree.limit(&Env::new()).to_string(), &self.out_of_memory);
+        let (limit, remark) = (tree.rlimit(&Env::new()).to_string(), &self.oom_message);
         let parent =
             ["sh", "-c", include_str!("parent.sh"), "sh", &limit, remark].map(String::from);
         let config = ExecConfig {
@@ -92,13 +92,17 @@ impl Container {
         self.register(config, tree).await
     }
 
-    pub(super) async fn takes_commands(&self) -> bool {
-        let said = self.aside(&["echo up"], None).await;
+    pub(super) async fn accepts_commands(&self) -> bool {
+        let said = self.run_helper(&["echo up"], None).await;
         said.is_ok_and(|(_, said)| said == "up\n")
     }
 
     /// Runs a script of our own, and its arguments, until its output ends. Returns its stdout too.
-    async fn aside(&self, args: &[&str], user: Option<String>) -> Result<(Command<'_>, String)> {
+    async fn run_helper(
+        &self,
+        args: &[&str],
+        user: Option<String>,
+    ) -> Result<(ContainerExec<'_>, String)> {
         let config = ExecConfig {
             cmd: Some(["sh", "-c"].iter().chain(args).map(|&arg| arg.into()).collect()),
             working_dir: Some("/".into()),
@@ -106,27 +110,27 @@ impl Container {
             ..ExecConfig::default()
         };
         let (command, mut said) =
-            (self.register(config, Tree::unique()).await?, Capture::default());
+            (self.register(config, ProcessTree::unique()).await?, Capture::default());
         copy(command.start().await?.0, &mut said).await?;
         Ok((command, said.finish(0).await.stdout))
     }
 
-    async fn register(&self, config: ExecConfig, tree: Tree) -> Result<Command<'_>> {
+    async fn register(&self, config: ExecConfig, tree: ProcessTree) -> Result<ContainerExec<'_>> {
         let (user, tty) = (config.user.clone(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
         match self.engine.api.create_exec(&self.name, config).await {
-            Ok(created) => Ok(Command { container: self, id: created.id, tree, user, tty }),
-            Err(error) => Err(self.failure(error).await),
+            Ok(created) => Ok(ContainerExec { container: self, id: created.id, tree, user, tty }),
+            Err(error) => Err(self.explain(error).await),
         }
     }
 }
 
-impl Command<'_> {
+impl ContainerExec<'_> {
     /// Runs to the end while `feed` writes the input. On cancellation or an error, kills it.
     pub async fn run<F: Future<Output = ()>>(
         &self,
-        feed: impl FnOnce(Input) -> F,
-        sink: &mut impl Sink,
+        feed: impl FnOnce(StdinWriter) -> F,
+        sink: &mut impl OutputSink,
         cancel: &Cancel,
     ) -> Result<i32> {
         cancel::check(cancel)?;
@@ -144,19 +148,19 @@ impl Command<'_> {
         };
         let result = unless_cancelled(cancel, work).await.flatten();
         if result.is_err() && !self.try_to_kill().await {
-            self.container.removal.settle().await;
+            self.container.removal.run().await;
         }
         result
     }
 
     async fn try_to_kill(&self) -> bool {
         tokio::select! {
-            killed = cancel::timeout(KILL_PATIENCE, self.kill()) => matches!(killed, Ok(Ok(()))),
-            () = self.container.engine.silent_for(SILENCE_PATIENCE) => false,
+            killed = cancel::timeout(KILL_TIMEOUT, self.kill()) => matches!(killed, Ok(Ok(()))),
+            () = self.container.engine.unresponsive_for(UNRESPONSIVE_TIMEOUT) => false,
         }
     }
 
-    async fn start(&self) -> Result<(Frames, Input)> {
+    async fn start(&self) -> Result<(OutputFrames, StdinWriter)> {
         let engine = &self.container.engine;
         let started = if self.tty && engine.is_podman() {
             engine.start_unframed(&self.id).await
@@ -174,7 +178,7 @@ impl Command<'_> {
         };
         match started {
             Ok(streams) => Ok(streams),
-            Err(error) => Err(self.container.failure(error).await),
+            Err(error) => Err(self.container.explain(error).await),
         }
     }
 
@@ -183,7 +187,7 @@ impl Command<'_> {
         let engine = &self.container.engine;
         let inspected = match engine.get(&format!("/exec/{}/json", self.id)).await {
             Ok(inspected) => inspected,
-            Err(error) => return Err(self.container.failure(error).await),
+            Err(error) => return Err(self.container.explain(error).await),
         };
         // Podman gives the code 0 to a command that never began.
         let has_ended = !engine.is_podman() || inspected["CanRemove"] == true;
@@ -194,11 +198,11 @@ impl Command<'_> {
     /// Only the engine's record counts: the output also ends when the connection drops.
     async fn exit_code(&self) -> Result<i32> {
         let start = std::time::Instant::now();
-        while start.elapsed() < EXIT_PATIENCE {
+        while start.elapsed() < EXIT_TIMEOUT {
             match self.state().await? {
                 // What the engine reports when the container dies under a command, or before it.
                 (false, Some(126 | 137)) if self.container.has_died().await => {
-                    return Err(self.container.death().await);
+                    return Err(self.container.death_error().await);
                 }
                 (false, Some(code)) => return Ok(code),
                 _ => tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await,
@@ -213,17 +217,17 @@ impl Command<'_> {
     /// Runs a script that is given this command's marks. The API can't signal a command, so a
     /// second one does, as the same user: without `SYS_PTRACE`, not even root may read another
     /// user's environment.
-    pub async fn beside(&self, script: &str) -> Result<i32> {
-        let limit = self.tree.limit(&Env::new()).to_string();
+    pub async fn signal_with(&self, script: &str) -> Result<i32> {
+        let limit = self.tree.rlimit(&Env::new()).to_string();
         let args = [script, "sh", self.tree.mark(), &limit];
-        let (second, _) = self.container.aside(&args, self.user.clone()).await?;
+        let (second, _) = self.container.run_helper(&args, self.user.clone()).await?;
         second.exit_code().await
     }
 
     async fn kill(&self) -> Result<()> {
         // Repeats if the engine had yet to start the command.
         loop {
-            if self.beside(KILL_SCRIPT).await? != 0 {
+            if self.signal_with(KILL_SCRIPT).await? != 0 {
                 return Err(Error::plain("the command could not be killed"));
             }
             if !self.state().await?.0 {
@@ -233,11 +237,14 @@ impl Command<'_> {
     }
 }
 
-async fn copy(mut frames: Frames, sink: &mut impl Sink) -> Result<()> {
+async fn copy(mut frames: OutputFrames, sink: &mut impl OutputSink) -> Result<()> {
     // A broken connection ends the output like any other; the exit code tells them apart.
     while let Some(Ok(frame)) = frames.next().await {
-        let stream =
-            if matches!(frame, LogOutput::StdErr { .. }) { Stream::Err } else { Stream::Out };
+        let stream = if matches!(frame, LogOutput::StdErr { .. }) {
+            OutputStream::Stderr
+        } else {
+            OutputStream::Stdout
+        };
         sink.take(stream, frame.into_bytes()).await?;
     }
     Ok(())

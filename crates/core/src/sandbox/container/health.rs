@@ -8,25 +8,25 @@ use serde_json::Value;
 use super::Container;
 use super::engine::status;
 use crate::error::Error;
-use crate::sandbox::closed;
+use crate::sandbox::closed_error;
 
 /// How long the engine may take to notice that a container has died.
-const DEATH_PATIENCE: Duration = Duration::from_secs(5);
+const DEATH_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Container {
-    pub(super) async fn failure(&self, error: ApiError) -> Error {
+    pub(super) async fn explain(&self, error: ApiError) -> Error {
         match status(&error) {
-            Some(404 | 409) => self.gone(),
+            Some(404 | 409) => self.not_running_error(),
             // Podman has no status for a container that has stopped.
-            Some(500) if self.is_gone().await => self.gone(),
-            _ if self.engine.released.is_cancelled() => self.gone(),
-            _ => self.engine.failure("run a command", &error),
+            Some(500) if self.has_stopped().await => self.not_running_error(),
+            _ if self.engine.disconnected.is_cancelled() => self.not_running_error(),
+            _ => self.engine.explain("run a command", &error),
         }
     }
 
-    fn gone(&self) -> Error {
+    fn not_running_error(&self) -> Error {
         if self.closed.is_cancelled() {
-            return closed();
+            return closed_error();
         }
         Error::plain(format!(
             "container {} is not running. It was stopped or removed from outside, or the image's \
@@ -40,36 +40,36 @@ impl Container {
     }
 
     /// Why a container that was running a command has died.
-    pub(super) async fn death(&self) -> Error {
+    pub(super) async fn death_error(&self) -> Error {
         let inspected = self.inspect().await;
         if inspected.is_ok_and(|it| it["State"]["OOMKilled"] == true) && !self.closed.is_cancelled()
         {
             return Error::plain(format!(
                 "container {} is not running. {}",
-                self.name, self.out_of_memory
+                self.name, self.oom_message
             ));
         }
-        self.gone()
+        self.not_running_error()
     }
 
     /// The engine may report a command's death before its container's. So a container that is
     /// said to be running is believed only if it can start a command, or is still said to be later.
     pub(super) async fn has_died(&self) -> bool {
-        if self.takes_commands().await {
+        if self.accepts_commands().await {
             return false;
         }
         let noticed = async {
-            while !self.is_gone().await {
+            while !self.has_stopped().await {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(DEATH_PATIENCE, noticed).await.is_ok()
+        tokio::time::timeout(DEATH_TIMEOUT, noticed).await.is_ok()
     }
 
-    async fn is_gone(&self) -> bool {
+    async fn has_stopped(&self) -> bool {
         match self.inspect().await {
             Ok(inspected) => inspected["State"]["Running"] == false,
-            Err(error) => status(&error) == Some(404) || self.engine.released.is_cancelled(),
+            Err(error) => status(&error) == Some(404) || self.engine.disconnected.is_cancelled(),
         }
     }
 }

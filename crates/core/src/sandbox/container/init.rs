@@ -5,7 +5,7 @@ const INIT_PROGRAMS: [&str; 6] = ["init", "systemd", "s6-svscan", "tini", "dumb-
 
 /// What to start in place of `command`, unless that is missing or names an init program, which an
 /// entrypoint script may go on to `exec`.
-pub fn around(command: &[String]) -> Option<Vec<String>> {
+pub fn wrap(command: &[String]) -> Option<Vec<String>> {
     // `ENTRYPOINT [""]` is how an image drops its base's.
     let command = command.strip_prefix(&[String::new()]).unwrap_or(command);
     let mut names = command.iter().filter_map(|word| word.rsplit('/').next());
@@ -20,10 +20,10 @@ mod tests {
 
     #[test]
     fn an_images_own_init_stays_first() {
-        let is_wrapped = |program: &str| around(&[program.into(), "--".into()]).is_some();
+        let is_wrapped = |program: &str| wrap(&[program.into(), "--".into()]).is_some();
         let programs = ["sleep", "/init.sh", "/init", "/usr/bin/tini"];
         assert_eq!(programs.map(is_wrapped), [true, true, false, false]);
-        assert_eq!(around(&["/entry.sh".into(), "/sbin/init".into()]), None);
-        assert_eq!(around(&[]), None);
+        assert_eq!(wrap(&["/entry.sh".into(), "/sbin/init".into()]), None);
+        assert_eq!(wrap(&[]), None);
     }
 }

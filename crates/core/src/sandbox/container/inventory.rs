@@ -6,29 +6,29 @@ use std::sync::Arc;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::Product;
+use super::EngineKind;
 use super::endpoint::Endpoint;
 use super::engine::Engine;
 use crate::error::{Error, Result};
 use crate::process::Host;
-use crate::sandbox::labels::{self, Labelled};
+use crate::sandbox::labels::{self, LabelledSandbox};
 
 /// What was started to reach the engine ends when this is dropped.
 pub struct Inventory(Engine);
 
 impl Inventory {
-    pub async fn open(host: &Arc<Host>, product: Product) -> Result<Self> {
-        let (endpoint, _) = Endpoint::of(product, host)?;
+    pub async fn open(host: &Arc<Host>, engine_kind: EngineKind) -> Result<Self> {
+        let (endpoint, _) = Endpoint::of(engine_kind, host)?;
         Engine::connect(host, endpoint).await.map(Self)
     }
 
     pub async fn close(self) {
-        self.0.release().await;
+        self.0.disconnect().await;
     }
 
     pub async fn version(&self) -> Result<String> {
         let about = self.0.get("/version").await;
-        let about = about.map_err(|error| self.0.failure("give its version", &error))?;
+        let about = about.map_err(|error| self.0.explain("give its version", &error))?;
         Ok(about["Version"].as_str().unwrap_or_default().into())
     }
 
@@ -42,7 +42,7 @@ impl Inventory {
     }
 
     /// Every repository's, stopped ones included.
-    pub async fn containers(&self) -> Result<Vec<Labelled>> {
+    pub async fn containers(&self) -> Result<Vec<LabelledSandbox>> {
         // Not bollard's type, which refuses the states that only Podman has.
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
@@ -54,9 +54,11 @@ impl Inventory {
         let filters = utf8_percent_encode(&filters, NON_ALPHANUMERIC);
         let listed = self.0.get(&format!("/containers/json?all=true&filters={filters}")).await;
         let listed = listed.and_then(|list| Ok(serde_json::from_value::<Vec<Summary>>(list)?));
-        let listed = listed.map_err(|error| self.0.failure("list its containers", &error))?;
+        let listed = listed.map_err(|error| self.0.explain("list its containers", &error))?;
         let labelled = |Summary { names, labels }| {
-            Labelled::read(names.first()?.trim_start_matches('/'), |key| labels.get(key).cloned())
+            LabelledSandbox::read(names.first()?.trim_start_matches('/'), |key| {
+                labels.get(key).cloned()
+            })
         };
         Ok(listed.into_iter().filter_map(labelled).collect())
     }

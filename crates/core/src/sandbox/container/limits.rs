@@ -3,11 +3,11 @@
 use crate::error::{Error, Result};
 
 /// The least that Docker takes. A lower figure was probably meant as megabytes.
-const LEAST_MEMORY: f64 = 6.0 * 1024.0 * 1024.0;
+const MIN_MEMORY: f64 = 6.0 * 1024.0 * 1024.0;
 const UNITS: [&str; 5] = ["", "k", "m", "g", "t"];
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Limits {
+pub struct ResourceLimits {
     pub memory: Option<Memory>,
     pub pids: Option<u32>,
 }
@@ -19,7 +19,7 @@ pub struct Memory {
 
 impl Memory {
     fn of(bytes: f64) -> Option<Self> {
-        (LEAST_MEMORY..i64::MAX as f64).contains(&bytes).then_some(Self { bytes: bytes as i64 })
+        (MIN_MEMORY..i64::MAX as f64).contains(&bytes).then_some(Self { bytes: bytes as i64 })
     }
 
     /// Reads `512m` or `1.5GiB`. As for `docker run --memory`, each unit is 1024 of the last.
@@ -45,8 +45,8 @@ impl std::fmt::Display for Memory {
     }
 }
 
-impl Limits {
-    pub(super) fn out_of_memory(&self) -> String {
+impl ResourceLimits {
+    pub(super) fn oom_message(&self) -> String {
         match self.memory {
             Some(limit) => format!(
                 "Out of memory: a process in the container was killed. Its limit is memory: \
@@ -59,7 +59,7 @@ impl Limits {
     }
 
     /// An engine that can't keep a limit creates the container all the same, with a warning.
-    pub(super) fn check_kept(&self, warnings: &[String]) -> Result<()> {
+    pub(super) fn check_enforced(&self, warnings: &[String]) -> Result<()> {
         let asked = [
             ("memory", self.memory.is_some(), "memory limit"),
             ("pidsLimit", self.pids.is_some(), "pids limit"),
@@ -101,8 +101,8 @@ mod tests {
 
     #[test]
     fn only_a_dropped_limit_that_was_asked_for_is_an_error() {
-        let limits = Limits { memory: Memory::parse("1g"), pids: None };
-        let is_kept = |warning: &str| limits.check_kept(&[warning.into()]).is_ok();
+        let limits = ResourceLimits { memory: Memory::parse("1g"), pids: None };
+        let is_kept = |warning: &str| limits.check_enforced(&[warning.into()]).is_ok();
         assert!(!is_kept(
             "Your kernel does not support memory limit capabilities. Limitation discarded."
         ));

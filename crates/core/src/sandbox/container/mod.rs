@@ -33,43 +33,49 @@ use async_trait::async_trait;
 pub use devices::Device;
 pub use docker::{can_run_as, default_ids};
 pub use inventory::Inventory;
-pub use limits::{Limits, Memory};
-pub use options::{ContainerOptions, Product, default_image_name};
+pub use limits::{Memory, ResourceLimits};
+pub use options::{ContainerOptions, EngineKind, default_image_name};
 pub use ports::Port;
 pub use private::parse as private_path;
 pub use record::ContainerRecord;
 
-use self::create::Creation;
+use self::create::CreationLock;
 use self::endpoint::Endpoint;
 use self::engine::Engine;
-use self::plan::Plan;
-use self::removal::Removal;
-use super::{Exec, Info, Launcher, Request, Sandbox, Session};
+use self::plan::ContainerSpec;
+use self::removal::ContainerRemoval;
+use super::{Exec, InteractiveExec, LaunchRequest, Launcher, Sandbox, SandboxInfo};
 use crate::cancel::{Cancel, unless_cancelled};
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::process::shell::quote;
-use crate::process::{Capture, Entry, Env, Output};
+use crate::process::{Capture, CleanupGuard, Env, Output};
 
 #[async_trait]
 impl Launcher for ContainerOptions {
-    async fn launch(&self, mut request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+    async fn launch(
+        &self,
+        mut request: LaunchRequest,
+        cancel: &Cancel,
+    ) -> Result<Arc<dyn Sandbox>> {
         let host = Arc::clone(&request.host);
-        let (endpoint, proxies) = Endpoint::of(self.product, &host)?;
+        let (endpoint, proxies) = Endpoint::of(self.engine_kind, &host)?;
         request.env = proxies.into_iter().chain(request.env).collect();
         let engine = unless_cancelled(cancel, Engine::connect(&host, endpoint)).await??;
-        let planned = unless_cancelled(cancel, Plan::make(self, &engine, request)).await.flatten();
+        let planned = unless_cancelled(cancel, ContainerSpec::resolve(self, &engine, request))
+            .await
+            .flatten();
         let (plan, hold) = match planned {
             Ok(planned) => planned,
             Err(error) => {
-                engine.release().await;
+                engine.disconnect().await;
                 return Err(error);
             }
         };
 
         let name = plan.name.clone();
-        let creation = Creation::default();
+        let creation = CreationLock::default();
         let record = ContainerRecord::new(&engine, &plan);
-        let removal = Removal {
+        let removal = ContainerRemoval {
             host: Arc::clone(&host),
             engine: engine.clone(),
             record: record.clone(),
@@ -78,17 +84,17 @@ impl Launcher for ContainerOptions {
             worktree: plan.request.worktree_path.clone(),
             mount_points_lock: hold,
         };
-        let removal = host.ledger.enter_watched(&record, removal.run());
+        let removal = host.cleanup.register_with_sweeper(&record, removal.run());
         let container = Container {
-            info: Info {
+            info: SandboxInfo {
                 workspace: plan.workspace.clone(),
                 id: Some(name.clone()),
                 git_is_set_up: plan.root_env.is_some(),
-                ..Info::default()
+                ..SandboxInfo::default()
             },
             root_env: plan.root_env.clone().unwrap_or_default(),
             tail_chars: self.tail_chars,
-            out_of_memory: self.limits.out_of_memory(),
+            oom_message: self.limits.oom_message(),
             user: plan.user(),
             closed: Cancel::new(),
             engine,
@@ -96,18 +102,18 @@ impl Launcher for ContainerOptions {
             removal,
         };
         let started = async {
-            let bring_up = Box::pin(container.bring_up(&plan, &creation));
+            let bring_up = Box::pin(container.create_and_start(&plan, &creation));
             let running = unless_cancelled(cancel, bring_up).await;
             plan.probes.remove();
             running??;
             // Podman gives a new volume to the container's user itself.
             let volumes = if container.engine.is_podman() { &[][..] } else { &plan.volumes };
-            container.own(&self.folders_made_for_mounts(), volumes, cancel).await
+            container.chown_to_user(&self.folders_made_for_mounts(), volumes, cancel).await
         };
         match started.await {
             Ok(()) => Ok(Arc::new(container)),
             Err(error) => {
-                if let Some(left) = container.removal.settle().await {
+                if let Some(left) = container.removal.run().await {
                     plan.request.notices.send(left).ok();
                 }
                 Err(error)
@@ -119,20 +125,25 @@ impl Launcher for ContainerOptions {
 struct Container {
     engine: Engine,
     name: String,
-    info: Info,
+    info: SandboxInfo,
     /// `uid:gid`
     user: String,
     root_env: Env,
     tail_chars: usize,
     /// What to say if a process is killed for memory.
-    out_of_memory: String,
-    removal: Entry,
+    oom_message: String,
+    removal: CleanupGuard,
     closed: Cancel,
 }
 
 impl Container {
     /// Hands folders that the engine created, as root, to the container's user.
-    async fn own(&self, folders: &[String], volumes: &[String], cancel: &Cancel) -> Result<()> {
+    async fn chown_to_user(
+        &self,
+        folders: &[String],
+        volumes: &[String],
+        cancel: &Cancel,
+    ) -> Result<()> {
         let chown = |folder: &String| format!("chown -h {} {}", self.user, quote(folder));
         // Without CAP_CHOWN, root can still open what it owns to all.
         let share = |it: &String| format!("{{ {} || chmod 777 {}; }}", chown(it), quote(it));
@@ -143,13 +154,13 @@ impl Container {
         let hand_over = Exec { sudo: true, ..Exec::new(steps.join(" && ")) };
         let owned = self.exec(hand_over, cancel).await.and_then(Output::checked);
         let what = "cannot prepare the folders of file mounts and privatePaths";
-        owned.map(drop).map_err(|error| error.during(Kind::Plain, what))
+        owned.map(drop).map_err(|error| error.context(ErrorKind::Plain, what))
     }
 }
 
 #[async_trait]
 impl Sandbox for Container {
-    fn info(&self) -> &Info {
+    fn info(&self) -> &SandboxInfo {
         &self.info
     }
 
@@ -159,18 +170,18 @@ impl Sandbox for Container {
         unless_cancelled(cancel, capture.finish(code)).await
     }
 
-    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         self.attach(session, cancel).await
     }
 
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         let what = format!("{} cp (in) failed", self.engine.command());
-        self.copy_in(from, to, cancel).await.map_err(|error| error.during(Kind::Plain, what))
+        self.copy_in(from, to, cancel).await.map_err(|error| error.context(ErrorKind::Plain, what))
     }
 
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
         let what = format!("{} cp (out) failed", self.engine.command());
-        self.copy_out(from, to, cancel).await.map_err(|error| error.during(Kind::Plain, what))
+        self.copy_out(from, to, cancel).await.map_err(|error| error.context(ErrorKind::Plain, what))
     }
 
     /// Forced: the first process would ignore a request to stop for 10 s.

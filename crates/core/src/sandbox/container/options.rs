@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::devices::Device;
-use super::limits::Limits;
+use super::limits::ResourceLimits;
 use super::ports::{self, Port};
 use crate::error::{Error, Result};
 use crate::git::names;
@@ -12,13 +12,13 @@ use crate::sandbox::mounts::{self, Mount};
 use crate::sandbox::{HOME, WORKSPACE};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Product {
+pub enum EngineKind {
     Docker,
     Podman { keep_id: bool },
 }
 
 pub struct ContainerOptions {
-    pub product: Product,
+    pub engine_kind: EngineKind,
     pub image_name: Option<String>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
@@ -30,7 +30,7 @@ pub struct ContainerOptions {
     pub cap_drop: Vec<String>,
     pub devices: Vec<Device>,
     pub cpus: Option<f64>,
-    pub limits: Limits,
+    pub limits: ResourceLimits,
     pub ports: Vec<Port>,
     /// From the working directory.
     pub private_paths: Vec<String>,
@@ -61,7 +61,7 @@ impl ContainerOptions {
         let is_mode = |name: &String| {
             let mode = name.split(':').next().unwrap_or_default();
             matches!(mode, "host" | "none" | "container")
-                || (self.product != Product::Docker
+                || (self.engine_kind != EngineKind::Docker
                     && matches!(mode, "default" | "private" | "ns" | "slirp4netns" | "pasta"))
         };
         let distinct: BTreeSet<_> = self.networks.iter().collect();

@@ -4,23 +4,23 @@ use std::collections::HashMap;
 
 use super::docker;
 use super::engine::Engine;
-use super::options::{ContainerOptions, Product, default_image_name};
+use super::options::{ContainerOptions, EngineKind, default_image_name};
 use super::podman::AGENT_IDS;
-use super::private::Private;
-use super::probes::Probes;
+use super::private::PrivatePaths;
+use super::probes::MountProbes;
 use crate::error::{Error, Result};
 use crate::process::{Env, os};
-use crate::state::{Lock};
 use crate::sandbox::mounts::Mount;
-use crate::sandbox::{HOME, Request, WORKSPACE, git_setup, labels};
+use crate::sandbox::{HOME, LaunchRequest, WORKSPACE, git_setup, labels};
+use crate::state::Lock;
 
-pub struct Plan<'a> {
+pub struct ContainerSpec<'a> {
     pub options: &'a ContainerOptions,
-    pub request: Request,
+    pub request: LaunchRequest,
     pub name: String,
     pub image: String,
     pub image_command: Vec<String>,
-    pub probes: Probes,
+    pub probes: MountProbes,
     pub workspace: String,
     /// uid and gid
     pub ids: (u32, u32),
@@ -28,32 +28,32 @@ pub struct Plan<'a> {
     pub keep_id: bool,
     /// The variables for root's commands, if git's set-up is in place.
     pub root_env: Option<Env>,
-    pub private: Option<Private>,
+    pub private: Option<PrivatePaths>,
     /// Where the private folders are, inside.
     pub volumes: Vec<String>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ContainerSpec<'a> {
     /// The lock keeps the mount points of its private folders in place.
-    pub async fn make(
+    pub async fn resolve(
         options: &'a ContainerOptions,
         engine: &Engine,
-        mut request: Request,
+        mut request: LaunchRequest,
     ) -> Result<(Self, Option<Lock>)> {
         let image = options.image_name.clone();
         let image =
             image.unwrap_or_else(|| default_image_name(&request.host_repo_path.to_string_lossy()));
         let (inspected, is_rootless) =
             tokio::try_join!(engine.image(&image), engine.is_rootless())?;
-        let (keep_id, (uid, gid)) = match options.product {
-            Product::Podman { keep_id: false } => (false, AGENT_IDS),
-            Product::Podman { .. } if is_rootless => (true, AGENT_IDS),
+        let (keep_id, (uid, gid)) = match options.engine_kind {
+            EngineKind::Podman { keep_id: false } => (false, AGENT_IDS),
+            EngineKind::Podman { .. } if is_rootless => (true, AGENT_IDS),
             // Root's engine maps no ids, so only the host user's own can write the worktree.
-            Product::Podman { .. } => (false, os::user_ids()),
-            Product::Docker => (false, docker::default_ids(is_rootless)),
+            EngineKind::Podman { .. } => (false, os::user_ids()),
+            EngineKind::Docker => (false, docker::default_ids(is_rootless)),
         };
         let (uid, gid) = (options.uid.unwrap_or(uid), options.gid.unwrap_or(gid));
-        if options.product == Product::Docker
+        if options.engine_kind == EngineKind::Docker
             && let Some(built_for) = inspected.uid
             && !docker::can_run_as(uid, built_for, is_rootless)
         {
@@ -64,10 +64,10 @@ impl<'a> Plan<'a> {
         }
         let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
         let workspace = worktree.map_or(WORKSPACE, |mount| &mount.sandbox_path).to_owned();
-        let private = Private::find(&options.private_paths, &request).await?;
+        let private = PrivatePaths::find(&options.private_paths, &request).await?;
         let mounts = request.mounts.iter().chain(&options.mounts);
         let (volumes, hold) = match &private {
-            Some(private) => (private.targets(&workspace, mounts)?, Some(private.hold().await?)),
+            Some(private) => (private.targets(&workspace, mounts)?, Some(private.lock().await?)),
             None => (Vec::new(), None),
         };
         // Claude Code refuses to skip permissions as root without it.
@@ -78,7 +78,7 @@ impl<'a> Plan<'a> {
         let plan = Self {
             name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
             root_env: git_config.map(|file| root_env(&file, &request.env)),
-            probes: Probes::of(request.mounts.iter().chain(&options.mounts)),
+            probes: MountProbes::of(request.mounts.iter().chain(&options.mounts)),
             image_command: inspected.command,
             ids: (uid, gid),
             options,
@@ -101,7 +101,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn labels(&self) -> HashMap<String, String> {
-        labels::own(&self.request.host_repo_path).into()
+        labels::for_new_sandbox(&self.request.host_repo_path).into()
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
@@ -113,6 +113,6 @@ impl<'a> Plan<'a> {
 fn root_env(git_config: &str, env: &Env) -> Env {
     Env::from([
         ("GIT_CONFIG_SYSTEM".into(), "/etc/gitconfig".into()),
-        git_setup::including(git_config, env),
+        git_setup::include_config(git_config, env),
     ])
 }

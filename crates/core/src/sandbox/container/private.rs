@@ -13,10 +13,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{AtPath, Error, Result};
+use crate::git::{Checkout, Repo, names};
 use crate::process::durable;
-use crate::git::{Checkout, Repo, names}; use crate::state::{Lock, Locks};
-use crate::sandbox::Request;
+use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
+use crate::state::{Lock, Locks};
 
 /// A relative path below the working directory, with `/` between its parts.
 pub fn parse(text: &str) -> Option<String> {
@@ -27,7 +28,7 @@ pub fn parse(text: &str) -> Option<String> {
 }
 
 /// The private folders of one container, checked but not yet there.
-pub struct Private {
+pub struct PrivatePaths {
     pub mount_points: MountPoints,
     /// From the checkout's root.
     folders: Vec<String>,
@@ -40,12 +41,12 @@ pub struct MountPoints {
     state_dir: PathBuf,
 }
 
-impl Private {
-    pub async fn find(paths: &[String], request: &Request) -> Result<Option<Self>> {
+impl PrivatePaths {
+    pub async fn find(paths: &[String], request: &LaunchRequest) -> Result<Option<Self>> {
         if paths.is_empty() {
             return Ok(None);
         }
-        let Request { host, host_repo_path, worktree_path: worktree, .. } = request;
+        let LaunchRequest { host, host_repo_path, worktree_path: worktree, .. } = request;
         let repo = match &request.repo {
             Some(repo) => Arc::clone(repo),
             None => Repo::open(Arc::clone(host), host_repo_path.clone(), false).await?,
@@ -66,7 +67,7 @@ impl Private {
             if paths.iter().any(is_covered) || folders.contains(&folder) {
                 continue;
             }
-            let problem = if steps(&root, &folder).any(|step| is_in_the_way(&step)) {
+            let problem = if folders_down_to(&root, &folder).any(|step| is_in_the_way(&step)) {
                 "is, or is below, a file or a symbolic link. Name a real folder"
             } else if git.tracks(&folder).await? {
                 "holds tracked files, which the agent would see as deleted. Name an ignored folder"
@@ -98,7 +99,7 @@ impl Private {
     }
 
     /// Nobody removes the folders while the lock is held.
-    pub async fn hold(&self) -> Result<Lock> {
+    pub async fn lock(&self) -> Result<Lock> {
         loop {
             match self.mount_points.locks().try_shared(&self.mount_points.name())? {
                 Some(lock) => return Ok(lock),
@@ -108,15 +109,15 @@ impl Private {
     }
 
     /// Creates the folders that are missing, noting each first.
-    pub fn make(&self) -> Result<()> {
-        let (root, notes) = (&self.mount_points.root, self.mount_points.notes());
-        for step in self.folders.iter().flat_map(|folder| steps(root, folder)) {
+    pub fn create_mount_points(&self) -> Result<()> {
+        let (root, records_dir) = (&self.mount_points.root, self.mount_points.records_dir());
+        for step in self.folders.iter().flat_map(|folder| folders_down_to(root, folder)) {
             if !step.exists() {
                 let below = step.strip_prefix(root).unwrap_or(&step).to_string_lossy();
-                let note = notes.join(names::digest(&*below));
-                fs::create_dir_all(&notes)
+                let note = records_dir.join(names::digest(&*below));
+                fs::create_dir_all(&records_dir)
                     .and_then(|()| durable::swap_in(&note, |it| it.write_all(below.as_bytes())))
-                    .at("write", &notes)?;
+                    .at("write", &records_dir)?;
                 fs::create_dir_all(&step).at("create", &step)?;
             }
         }
@@ -126,10 +127,11 @@ impl Private {
 
 impl MountPoints {
     /// Removes those that are still empty, unless a container holds them.
-    pub fn tidy(&self) {
+    pub fn remove_unused(&self) {
         let Ok(Some(_lock)) = self.locks().try_exclusive(&self.name()) else { return };
-        let notes = fs::read_dir(self.notes()).into_iter().flatten().flatten();
-        let mut made: Vec<_> = notes.flat_map(|note| fs::read_to_string(note.path())).collect();
+        let records_dir = fs::read_dir(self.records_dir()).into_iter().flatten().flatten();
+        let mut made: Vec<_> =
+            records_dir.flat_map(|note| fs::read_to_string(note.path())).collect();
         made.sort_unstable();
         for folder in made.iter().rev().filter(|below| !below.is_empty()) {
             // The sandbox may have put a link on the way.
@@ -138,7 +140,7 @@ impl MountPoints {
                 fs::remove_dir(folder).ok();
             }
         }
-        fs::remove_dir_all(self.notes()).ok();
+        fs::remove_dir_all(self.records_dir()).ok();
     }
 
     fn name(&self) -> String {
@@ -150,13 +152,13 @@ impl MountPoints {
     }
 
     /// Holds a file for each folder that was made, with its path.
-    fn notes(&self) -> PathBuf {
+    fn records_dir(&self) -> PathBuf {
         self.state_dir.join(format!("{}.v1", self.name()))
     }
 }
 
 /// Each folder on the way from `root` to `folder`, which is the last.
-fn steps(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
+fn folders_down_to(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
     folder.split('/').scan(root.to_owned(), |path, part| {
         path.push(part);
         Some(path.clone())

@@ -13,15 +13,15 @@ use crate::error::Error;
 use crate::sandbox::mounts::Mount;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Probes(Vec<Probe>);
+pub struct MountProbes(Vec<MountProbe>);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Probe {
+struct MountProbe {
     source: PathBuf,
     folder: PathBuf,
 }
 
-impl Probes {
+impl MountProbes {
     /// One for each source that is not inside another. Nothing is created yet.
     pub fn of<'a>(mounts: impl Iterator<Item = &'a Mount>) -> Self {
         let mut sources: Vec<_> = mounts.map(|mount| mount.host_path.as_path()).collect();
@@ -30,7 +30,7 @@ impl Probes {
         let probe = |source: &Path| {
             let parent = source.parent().filter(|_| source.is_file()).unwrap_or(source);
             let name = format!(".sandcastle-probe-{}", uuid::Uuid::new_v4().simple());
-            Probe { source: source.into(), folder: parent.join(name) }
+            MountProbe { source: source.into(), folder: parent.join(name) }
         };
         Self(sources.into_iter().map(probe).collect())
     }
@@ -51,7 +51,7 @@ impl Probes {
 
     /// The error for the user, if the engine's `message` says that it lacks a probe or a source.
     pub fn explain(&self, engine: &str, message: &str) -> Option<Error> {
-        let names_folder = |probe: &&Probe| {
+        let names_folder = |probe: &&MountProbe| {
             probe.folder.file_name().is_some_and(|name| message.contains(&*name.to_string_lossy()))
         };
         // Docker's words, and Podman's.
@@ -60,7 +60,7 @@ impl Probes {
             .or_else(|| Some(message.split_once("statfs ")?.1.split_once(": no such file")?.0));
         let missing = missing.map(|path| Path::new(path.trim_end())).filter(|path| path.exists());
         let names_source =
-            |probe: &&Probe| missing.is_some_and(|path| path.starts_with(&probe.source));
+            |probe: &&MountProbe| missing.is_some_and(|path| path.starts_with(&probe.source));
         let probe =
             self.0.iter().find(names_folder).or_else(|| self.0.iter().find(names_source))?;
         Some(Error::plain(format!(

@@ -16,9 +16,9 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
-use super::client::REQUEST_PATIENCE;
+use super::client::REQUEST_TIMEOUT;
 use super::engine::Engine;
-use super::exec::{Frames, Input};
+use super::exec::{OutputFrames, StdinWriter};
 use crate::cancel::timeout;
 
 impl Engine {
@@ -32,7 +32,10 @@ impl Engine {
 
     /// Starts a command whose output comes without frames, as that of a TTY does from Podman.
     /// bollard would take a byte below 3 for the start of one.
-    pub async fn start_unframed(&self, exec: &str) -> Result<(Frames, Input), ApiError> {
+    pub async fn start_unframed(
+        &self,
+        exec: &str,
+    ) -> Result<(OutputFrames, StdinWriter), ApiError> {
         let request = Request::post(format!("/exec/{exec}/start"))
             .header(CONNECTION, "Upgrade")
             .header(UPGRADE, "tcp");
@@ -74,5 +77,5 @@ async fn read_json(response: Response<Incoming>) -> Result<Value, ApiError> {
         }
         Ok(serde_json::from_slice(&bytes)?)
     };
-    timeout(REQUEST_PATIENCE, read).await.map_err(|_| ApiError::RequestTimeoutError)?
+    timeout(REQUEST_TIMEOUT, read).await.map_err(|_| ApiError::RequestTimeoutError)?
 }

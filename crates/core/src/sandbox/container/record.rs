@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::Endpoint;
 use super::engine::Engine;
-use super::plan::Plan;
+use super::plan::ContainerSpec;
 use super::private::MountPoints;
-use super::probes::Probes;
+use super::probes::MountProbes;
 use crate::cancel::timeout;
 use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::remove_orphan;
 
 /// A dialogue waits for the sweep of its last owner.
-const SWEEP_PATIENCE: Duration = Duration::from_secs(20);
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The pauses between tries to remove it grow from one to the other.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 /// How the tries to remove a container have gone so far.
 #[derive(Clone, Default)]
-pub(super) struct Failures {
+pub(super) struct RemovalFailures {
     pub last: Option<String>,
     /// How many failed although the engine answered.
     pub refusals: usize,
@@ -36,11 +36,11 @@ pub struct ContainerRecord {
     endpoint: Endpoint,
     mount_points: Option<MountPoints>,
     #[serde(default)]
-    probes: Probes,
+    probes: MountProbes,
 }
 
 impl ContainerRecord {
-    pub(super) fn new(engine: &Engine, plan: &Plan<'_>) -> Self {
+    pub(super) fn new(engine: &Engine, plan: &ContainerSpec<'_>) -> Self {
         Self {
             container: plan.name.clone(),
             endpoint: engine.endpoint.clone(),
@@ -62,27 +62,33 @@ impl ContainerRecord {
         let remove = async {
             let engine = self.connect(host).await?;
             let removed = remove_orphan(|| engine.remove(&self.container)).await;
-            engine.release().await;
+            engine.disconnect().await;
             removed
         };
-        let removed = timeout(SWEEP_PATIENCE, remove).await;
-        removed.map_err(|_| Error::plain("the engine does not answer"))?.map(|()| self.tidy())
+        let removed = timeout(SWEEP_TIMEOUT, remove).await;
+        removed
+            .map_err(|_| Error::plain("the engine does not answer"))?
+            .map(|()| self.remove_host_folders())
     }
 
     /// For when [`Self::sweep`] has failed. It returns only once the container is gone.
     pub async fn sweep_until_done(&self, host: &Arc<Host>) {
         self.remove_until_done(host, |_| {}).await;
-        self.tidy();
+        self.remove_host_folders();
     }
 
     /// Connects anew for each try, since what is down may be our own Podman service.
-    pub(super) async fn remove_until_done(&self, host: &Arc<Host>, on_failure: impl Fn(&Failures)) {
-        let (start, mut failures) = (Instant::now(), Failures::default());
+    pub(super) async fn remove_until_done(
+        &self,
+        host: &Arc<Host>,
+        on_failure: impl Fn(&RemovalFailures),
+    ) {
+        let (start, mut failures) = (Instant::now(), RemovalFailures::default());
         loop {
             let error = match self.connect(host).await {
                 Ok(engine) => {
                     let removed = engine.remove(&self.container).await;
-                    engine.release().await;
+                    engine.disconnect().await;
                     let Err(error) = removed else { return };
                     failures.refusals += 1;
                     error
@@ -96,9 +102,9 @@ impl ContainerRecord {
     }
 
     /// Only once the container is gone: without its mount points it would write to the host.
-    pub(super) fn tidy(&self) {
+    pub(super) fn remove_host_folders(&self) {
         self.probes.remove();
-        self.mount_points.iter().for_each(MountPoints::tidy);
+        self.mount_points.iter().for_each(MountPoints::remove_unused);
     }
 
     async fn connect(&self, host: &Arc<Host>) -> Result<Engine> {

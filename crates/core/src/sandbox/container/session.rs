@@ -5,18 +5,22 @@ use bollard::models::ExecConfig;
 use tokio::io::AsyncWriteExt;
 
 use super::Container;
-use super::exec::{Command, Input};
+use super::exec::{ContainerExec, StdinWriter};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::Result;
-use crate::process::{Size, Terminal};
-use crate::sandbox::{CONTINUE_SCRIPT, Session};
+use crate::process::{Terminal, TerminalSize};
+use crate::sandbox::{CONTINUE_SCRIPT, InteractiveExec};
 
 impl Container {
-    pub(super) async fn attach(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+    pub(super) async fn attach(
+        &self,
+        session: InteractiveExec<'_>,
+        cancel: &Cancel,
+    ) -> Result<i32> {
         let mut terminal = session.terminal;
-        let size = terminal.has_keyboard().then(|| terminal.size());
+        let size = terminal.stdin_is_tty().then(|| terminal.size());
         // Before API 1.42 a size can only be sent once the program is already drawing.
-        let sized = size.iter().flat_map(|Size { rows, columns }| {
+        let sized = size.iter().flat_map(|TerminalSize { rows, columns }| {
             let script = format!(r#"stty rows {rows} cols {columns} 2>/dev/null; exec "$@""#);
             ["sh".into(), "-c".into(), script, "sh".into()]
         });
@@ -41,22 +45,22 @@ impl Container {
     }
 }
 
-impl Command<'_> {
-    async fn type_keys(&self, terminal: &Terminal, mut input: Input) {
+impl ContainerExec<'_> {
+    async fn type_keys(&self, terminal: &Terminal, mut input: StdinWriter) {
         while let Ok(keys) = terminal.read(32 * 1024).await
             && !keys.is_empty()
             && input.write_all(&keys).await.is_ok()
             && input.flush().await.is_ok()
         {
             // No shell in there could bring it back.
-            if terminal.has_keyboard() && Terminal::asks_to_suspend(&keys).await {
-                self.beside(CONTINUE_SCRIPT).await.ok();
+            if terminal.stdin_is_tty() && Terminal::asks_to_suspend(&keys).await {
+                self.signal_with(CONTINUE_SCRIPT).await.ok();
             }
         }
         input.shutdown().await.ok();
     }
 
-    async fn follow_size(&self, terminal: &Terminal, first: Option<Size>) {
+    async fn follow_size(&self, terminal: &Terminal, first: Option<TerminalSize>) {
         let Some(mut size) = first else { return };
         loop {
             let options = ResizeExecOptions { height: size.rows, width: size.columns };

@@ -17,14 +17,14 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
-use super::endpoint::Address;
-use crate::process::{Apart, Host, Locked, PipeReader, Spawn, Tunnel, os, shell};
+use super::endpoint::EngineAddress;
+use crate::process::{Detach, Host, Locked, PipeReader, Spawn, Tunnel, os, shell};
 
 /// The last thing that a program printed, which is why it hung up if it did.
 #[derive(Clone, Default)]
-pub struct Complaint(Arc<Mutex<String>>);
+pub struct LastStderrLine(Arc<Mutex<String>>);
 
-impl Complaint {
+impl LastStderrLine {
     pub fn listen(&self, stderr: PipeReader) -> JoinHandle<()> {
         let (mut lines, last) = (BufReader::new(stderr).lines(), Arc::clone(&self.0));
         tokio::spawn(async move {
@@ -41,21 +41,21 @@ impl Complaint {
 }
 
 #[derive(Clone)]
-pub struct Dialer {
+pub struct EngineDialer {
     host: Arc<Host>,
-    address: Address,
-    pub complaint: Complaint,
+    address: EngineAddress,
+    pub stderr_line: LastStderrLine,
 }
 
-impl Dialer {
-    pub fn new(host: Arc<Host>, address: Address) -> Self {
-        Self { host, address, complaint: Complaint::default() }
+impl EngineDialer {
+    pub fn new(host: Arc<Host>, address: EngineAddress) -> Self {
+        Self { host, address, stderr_line: LastStderrLine::default() }
     }
 
     async fn dial(self) -> io::Result<Box<dyn Duplex>> {
         match &self.address {
-            Address::Unix(path) => Ok(Box::new(os::connect_socket(path).await?)),
-            Address::Tcp { host, port, tls, .. } => {
+            EngineAddress::Unix(path) => Ok(Box::new(os::connect_socket(path).await?)),
+            EngineAddress::Tcp { host, port, tls, .. } => {
                 let stream = TcpStream::connect((host.as_str(), *port)).await?;
                 stream.set_nodelay(true)?;
                 let Some(tls) = tls else { return Ok(Box::new(stream)) };
@@ -63,35 +63,35 @@ impl Dialer {
                 let connector = TlsConnector::from(Arc::new(tls.config()?));
                 Ok(Box::new(connector.connect(name, stream).await?))
             }
-            Address::Ssh { user, host, port, socket } => {
+            EngineAddress::Ssh { user, host, port, socket } => {
                 let ssh =
                     self.host.which("ssh").ok_or_else(|| io::Error::other("ssh is not on PATH"))?;
                 let user = user.iter().flat_map(|user| ["-l".into(), user.clone()]);
                 let port = port.iter().flat_map(|port| ["-p".into(), port.to_string()]);
-                let socket = socket
-                    .iter()
-                    .flat_map(|path| ["--host".into(), shell::word(&format!("unix://{path}"))]);
+                let socket = socket.iter().flat_map(|path| {
+                    ["--host".into(), shell::quote_if_needed(&format!("unix://{path}"))]
+                });
                 let spawn = Spawn::new(ssh, "/", self.host.env.clone())
                     .args(user.chain(port))
                     .args(["-o", "ConnectTimeout=30", "-T", "--", host, "docker"])
                     .args(socket)
                     .args(["system", "dial-stdio"]);
-                self.through(Spawn { apart: Apart::No, ..spawn })
+                self.through(Spawn { detach: Detach::No, ..spawn })
             }
             // Away from Ctrl-C, which would cut the connection that removes the container.
-            Address::Podman(podman) => self.through(podman.dial()),
+            EngineAddress::Podman(podman) => self.through(podman.dial()),
         }
     }
 
     fn through(&self, program: Spawn) -> io::Result<Box<dyn Duplex>> {
         let Tunnel { stream, stderr } = program.tunnel().map_err(io::Error::other)?;
-        self.complaint.listen(stderr);
+        self.stderr_line.listen(stderr);
         Ok(Box::new(stream))
     }
 }
 
-impl tower::Service<hyper::Uri> for Dialer {
-    type Response = TokioIo<Link>;
+impl tower::Service<hyper::Uri> for EngineDialer {
+    type Response = TokioIo<EngineStream>;
     type Error = io::Error;
     type Future = BoxFuture<'static, io::Result<Self::Response>>;
 
@@ -101,7 +101,7 @@ impl tower::Service<hyper::Uri> for Dialer {
 
     fn call(&mut self, _: hyper::Uri) -> Self::Future {
         let dialing = self.clone().dial();
-        Box::pin(async { Ok(TokioIo::new(Link(dialing.await?))) })
+        Box::pin(async { Ok(TokioIo::new(EngineStream(dialing.await?))) })
     }
 }
 
@@ -109,15 +109,15 @@ trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-pub struct Link(Box<dyn Duplex>);
+pub struct EngineStream(Box<dyn Duplex>);
 
-impl Connection for Link {
+impl Connection for EngineStream {
     fn connected(&self) -> Connected {
         Connected::new()
     }
 }
 
-impl AsyncRead for Link {
+impl AsyncRead for EngineStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -127,7 +127,7 @@ impl AsyncRead for Link {
     }
 }
 
-impl AsyncWrite for Link {
+impl AsyncWrite for EngineStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -7,17 +7,17 @@ use std::fmt::Write;
 
 use super::{config_value, store};
 use crate::error::Result;
+use crate::git::{Checkout, FilterAttributes, GitFilter, Repo};
 use crate::process::os;
 use crate::process::shell::quote;
-use crate::git::{Checkout, Filter, FilterAttributes, Repo};
-use crate::sandbox::Tag;
+use crate::sandbox::FileSharing;
 use crate::sandbox::mounts::join;
 
 /// The script's file name must hold this, by which it tells our commands from a filter's own.
 const SCRIPT_NAME: &str = "sandcastle-filter";
 
 #[derive(Debug, Clone)]
-pub enum Filters {
+pub enum FilterSetup {
     None,
     /// The path of a config file that the sandbox has mounted, and of one that serves a provider
     /// that mounts only the checkout, from the checkout's top.
@@ -26,20 +26,21 @@ pub enum Filters {
         relative: String,
     },
     /// To be written into the sandbox's own repository.
-    Isolated(Vec<Filter>, FilterAttributes),
+    Synced(Vec<GitFilter>, FilterAttributes),
 }
 
-impl Filters {
-    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Result<Self> {
-        let mut filters = if tag == Tag::None { Vec::new() } else { repo.filters(checkout).await };
+impl FilterSetup {
+    pub async fn new(repo: &Repo, checkout: &Checkout, sharing: FileSharing) -> Result<Self> {
+        let mut filters =
+            if sharing == FileSharing::Host { Vec::new() } else { repo.filters(checkout).await };
         if filters.is_empty() {
             return Ok(Self::None);
         }
         let attributes = repo.filter_attributes();
-        if tag == Tag::Isolated {
+        if sharing == FileSharing::Synced {
             // It is sent the files as git stores them.
             filters.iter_mut().for_each(|filter| filter.known.clear());
-            return Ok(Self::Isolated(filters, attributes));
+            return Ok(Self::Synced(filters, attributes));
         }
         let folder = repo.checkout.state_dir();
         let script = store(&folder, SCRIPT_NAME, &script(&filters))?;
@@ -68,7 +69,7 @@ impl Filters {
                     r#"if {is_home}; then :; elif [ ! -r {config} ]; then {include} {relative}; elif [ -z "${{GIT_CONFIG_PARAMETERS-}}" ]; then {include} {config}; fi"#
                 )]
             }
-            Self::Isolated(filters, FilterAttributes { global, info }) => {
+            Self::Synced(filters, FilterAttributes { global, info }) => {
                 let [script_path, config_path, global_path, info_path] =
                     [SCRIPT_NAME, "sandcastle-config", "sandcastle-attributes", "info/attributes"]
                         .map(|name| format!("{workspace}/.git/{name}"));
@@ -88,9 +89,9 @@ impl Filters {
     }
 }
 
-fn script(filters: &[Filter]) -> String {
+fn script(filters: &[GitFilter]) -> String {
     let mut text = "stored_as() {\n  case $name:$1 in\n".to_owned();
-    for Filter { name, known, .. } in filters {
+    for GitFilter { name, known, .. } in filters {
         for (content, blob) in known {
             writeln!(text, "    {}:{content}) echo {blob} ;;", quote(name)).ok();
         }
@@ -99,8 +100,8 @@ fn script(filters: &[Filter]) -> String {
 }
 
 /// The settings that make git use the script, which is at `script_path` inside.
-fn config(filters: &[Filter], script_path: &str, attributes_path: Option<&str>) -> String {
-    let section = |Filter { name, is_lfs, has_local_process, .. }: &Filter| {
+fn config(filters: &[GitFilter], script_path: &str, attributes_path: Option<&str>) -> String {
+    let section = |GitFilter { name, is_lfs, has_local_process, .. }: &GitFilter| {
         let kind = if *is_lfs { "lfs" } else { "other" };
         let command = |way| format!("sh {} {way} {} {kind}", quote(script_path), quote(name));
         let mut text = format!("[filter {}]\nrequired = true\n", config_value(name));

@@ -6,22 +6,22 @@ mod filters;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::filters::Filters;
-use super::{Request, Tag};
+use self::filters::FilterSetup;
+use super::{FileSharing, LaunchRequest};
 use crate::error::{AtPath, Result};
+use crate::git::{Checkout, GitIdentity, Repo, names};
 use crate::process::shell::quote;
 use crate::process::{Env, os};
-use crate::git::{Checkout, Identity, Repo, names};
 
 #[derive(Debug, Clone)]
 pub struct GitSetup {
-    identity: Identity,
+    identity: GitIdentity,
     /// A folder that the sandbox has mounted in place.
     state_dir: PathBuf,
-    filters: Filters,
+    filters: FilterSetup,
 }
 
-impl Request {
+impl LaunchRequest {
     /// Points git at a file of ours and returns its path in the sandbox, unless the user or the
     /// image, whose variables are `preset`, has other plans for `GIT_CONFIG_SYSTEM`.
     pub(super) fn set_up_git(
@@ -41,7 +41,7 @@ impl Request {
 }
 
 /// The variable that puts the settings in `file` above all but those that `env` already has there.
-pub(super) fn including(file: &str, env: &Env) -> (String, String) {
+pub(super) fn include_config(file: &str, env: &Env) -> (String, String) {
     const NAME: &str = "GIT_CONFIG_PARAMETERS";
     let ours = quote(&format!("include.path={file}"));
     let theirs = env.get(NAME).map_or("", String::as_str);
@@ -49,16 +49,16 @@ pub(super) fn including(file: &str, env: &Env) -> (String, String) {
 }
 
 impl GitSetup {
-    pub async fn new(repo: &Repo, checkout: &Checkout, tag: Tag) -> Result<Self> {
-        let filters = Box::pin(Filters::new(repo, checkout, tag)).await?;
+    pub async fn new(repo: &Repo, checkout: &Checkout, sharing: FileSharing) -> Result<Self> {
+        let filters = Box::pin(FilterSetup::new(repo, checkout, sharing)).await?;
         Ok(Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters })
     }
 
     /// `env`, and what a sandbox that mounts the repository needs for its filters. Only a variable
     /// outranks the repository's own settings, which may name a program that is not there.
     pub fn env(&self, env: &Env) -> Env {
-        let Filters::Mounted { config, .. } = &self.filters else { return env.clone() };
-        env.clone().into_iter().chain([including(config, env)]).collect()
+        let FilterSetup::Mounted { config, .. } = &self.filters else { return env.clone() };
+        env.clone().into_iter().chain([include_config(config, env)]).collect()
     }
 
     /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
@@ -133,8 +133,9 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
         let identity =
-            Identity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
-        let setup = GitSetup { identity, state_dir: home.path().into(), filters: Filters::None };
+            GitIdentity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
+        let setup =
+            GitSetup { identity, state_dir: home.path().into(), filters: FilterSetup::None };
         let file = setup.write_file("/w").unwrap();
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");

@@ -12,25 +12,25 @@ use kube::api::{AttachParams, WatchEvent};
 use kube::client::Connection;
 use serde_json::{Value, json};
 
-use super::kubeconfig::{Found, Place};
+use super::kubeconfig::{ClusterConfig, ClusterLocation};
 use super::{oidc, plugin, transport};
 use crate::cancel::timeout;
 use crate::error::Error;
-use crate::process::{Host, Locked};
 use crate::git::names;
+use crate::process::{Host, Locked};
 use crate::sandbox::root_cause;
 
 /// Admission webhooks may take this long over a new pod.
-const CREATE_PATIENCE: Duration = Duration::from_secs(35);
-pub const PATIENCE: Duration = Duration::from_secs(15);
+const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A credential is renewed this long before it expires.
-pub const MARGIN: TimeDelta = TimeDelta::seconds(10);
+pub const EXPIRY_MARGIN: TimeDelta = TimeDelta::seconds(10);
 
-pub type Answer<T> = Result<T, Fault>;
+pub type ClusterResult<T> = Result<T, ClusterError>;
 
 #[derive(Debug)]
-pub struct Fault {
+pub struct ClusterError {
     /// The HTTP status, if the server answered.
     pub code: Option<u16>,
     pub message: String,
@@ -38,31 +38,31 @@ pub struct Fault {
     pub may_have_acted: bool,
 }
 
-impl Fault {
+impl ClusterError {
     /// Whether the same call may well work later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.code, None | Some(429 | 502..=504))
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
+impl From<ClusterError> for Error {
+    fn from(fault: ClusterError) -> Self {
         Self::plain(fault.message)
     }
 }
 
 pub struct Cluster {
     host: Arc<Host>,
-    found: Found,
+    found: ClusterConfig,
     /// Locked while a credential plugin runs, so that it runs once for all who wait.
     client: tokio::sync::Mutex<Option<(Client, Option<DateTime<Utc>>)>>,
 }
 
 impl Cluster {
     /// Pods that were configured alike share their connections and their credential.
-    pub fn open(host: &Arc<Host>, found: Found) -> Arc<Self> {
+    pub fn open(host: &Arc<Host>, found: ClusterConfig) -> Arc<Self> {
         static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
-        let key = names::digest(json!([found.place, found.source, host.env]).to_string());
+        let key = names::digest(json!([found.location, found.source, host.env]).to_string());
         let mut open = OPEN.locked();
         open.retain(|_, cluster| cluster.strong_count() > 0);
         let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -76,72 +76,75 @@ impl Cluster {
         &self.host
     }
 
-    pub fn place(&self) -> &Place {
-        &self.found.place
+    pub fn location(&self) -> &ClusterLocation {
+        &self.found.location
     }
 
     /// Fails if there is no credential to be had, which no waiting would mend.
     pub async fn client(&self) -> crate::error::Result<Client> {
         let mut held = self.client.lock().await;
         if let Some((client, expiry)) = &*held
-            && expiry.is_none_or(|expiry| Utc::now() + MARGIN < expiry)
+            && expiry.is_none_or(|expiry| Utc::now() + EXPIRY_MARGIN < expiry)
         {
             return Ok(client.clone());
         }
         let mut config = self.found.config.clone();
-        let (user, files) = (&mut config.auth_info, &self.place().kubeconfigs);
+        let (user, files) = (&mut config.auth_info, &self.location().kubeconfigs);
         let expiry = oidc::sign_in(&self.host, files, &self.found.user, user).await?;
         let expiry = plugin::sign_in(&self.host, user).await?.or(expiry);
         let proxy = self.found.proxy.clone();
         let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
         let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
-            Error::plain(format!("Cannot use context '{}': {error}", self.place().context))
+            Error::plain(format!("Cannot use context '{}': {error}", self.location().context))
         })?;
         Ok(held.insert((client, expiry)).0.clone())
     }
 
-    pub async fn create(&self, pod: &Value) -> Answer<Value> {
+    pub async fn create(&self, pod: &Value) -> ClusterResult<Value> {
         // Strictly, so that a misspelt override is refused rather than dropped.
         let path = self.path("pods?fieldValidation=Strict");
-        self.send("POST", &path, Some(pod), CREATE_PATIENCE).await
+        self.send("POST", &path, Some(pod), CREATE_TIMEOUT).await
     }
 
     /// `None` if there is no such pod.
-    pub async fn get(&self, name: &str) -> Answer<Option<Value>> {
-        unless_missing(self.send("GET", &self.path(&format!("pods/{name}")), None, PATIENCE).await)
+    pub async fn get(&self, name: &str) -> ClusterResult<Option<Value>> {
+        unless_missing(
+            self.send("GET", &self.path(&format!("pods/{name}")), None, REQUEST_TIMEOUT).await,
+        )
     }
 
     /// Deletes it at once, and says whether it was there.
-    pub async fn delete(&self, name: &str) -> Answer<bool> {
+    pub async fn delete(&self, name: &str) -> ClusterResult<bool> {
         let path = self.path(&format!("pods/{name}?gracePeriodSeconds=0"));
-        Ok(unless_missing(self.send("DELETE", &path, None, PATIENCE).await)?.is_some())
+        Ok(unless_missing(self.send("DELETE", &path, None, REQUEST_TIMEOUT).await)?.is_some())
     }
 
-    pub async fn warnings(&self, name: &str) -> Answer<Value> {
+    pub async fn warnings(&self, name: &str) -> ClusterResult<Value> {
         let query = format!("events?fieldSelector=type%3DWarning,involvedObject.name%3D{name}");
-        self.send("GET", &self.path(&query), None, PATIENCE).await
+        self.send("GET", &self.path(&query), None, REQUEST_TIMEOUT).await
     }
 
     /// Whether RBAC lets us `verb` pods, or their `subresource`. Everyone may ask.
-    pub async fn allows(&self, verb: &str, subresource: &str) -> Answer<bool> {
+    pub async fn allows(&self, verb: &str, subresource: &str) -> ClusterResult<bool> {
         let review = json!({ "spec": { "resourceAttributes": {
-            "namespace": self.place().namespace,
+            "namespace": self.location().namespace,
             "resource": "pods",
             "subresource": subresource,
             "verb": verb,
         } } });
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        Ok(self.send("POST", path, Some(&review), PATIENCE).await?["status"]["allowed"] == true)
+        Ok(self.send("POST", path, Some(&review), REQUEST_TIMEOUT).await?["status"]["allowed"]
+            == true)
     }
 
     /// The pod as it is, if it is, and then after each change. It may end at any time.
-    pub async fn watch(&self, name: &str) -> Answer<BoxStream<'static, Value>> {
+    pub async fn watch(&self, name: &str) -> ClusterResult<BoxStream<'static, Value>> {
         let path = self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
         let watch = |client: Client| {
             let request = request("GET", &path, None);
             async move { client.request_events::<Value>(request?).await }
         };
-        let pods = self.call(PATIENCE, watch).await?.scan((), |(), event| {
+        let pods = self.call(REQUEST_TIMEOUT, watch).await?.scan((), |(), event| {
             std::future::ready(match event {
                 Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(pod),
                 _ => None,
@@ -150,17 +153,22 @@ impl Cluster {
         Ok(pods.boxed())
     }
 
-    pub async fn exec(&self, name: &str, argv: &[&str], how: &AttachParams) -> Answer<Connection> {
+    pub async fn exec(
+        &self,
+        name: &str,
+        argv: &[&str],
+        how: &AttachParams,
+    ) -> ClusterResult<Connection> {
         let pods = kube::core::Request::new(self.path("pods"));
         let connect = |client: Client| {
             let request = pods.exec(name, argv.to_vec(), how).map_err(kube::Error::BuildRequest);
             async move { client.connect(request?).await }
         };
-        self.call(PATIENCE, connect).await
+        self.call(REQUEST_TIMEOUT, connect).await
     }
 
     fn path(&self, rest: &str) -> String {
-        format!("/api/v1/namespaces/{}/{rest}", self.place().namespace)
+        format!("/api/v1/namespaces/{}/{rest}", self.location().namespace)
     }
 
     async fn send(
@@ -168,21 +176,21 @@ impl Cluster {
         method: &str,
         path: &str,
         body: Option<&Value>,
-        patience: Duration,
-    ) -> Answer<Value> {
+        duration: Duration,
+    ) -> ClusterResult<Value> {
         let send = |client: Client| {
             let request = request(method, path, body);
             async move { client.request(request?).await }
         };
-        self.call(patience, send).await
+        self.call(duration, send).await
     }
 
-    async fn call<T, F>(&self, patience: Duration, call: impl Fn(Client) -> F) -> Answer<T>
+    async fn call<T, F>(&self, duration: Duration, call: impl Fn(Client) -> F) -> ClusterResult<T>
     where
         F: Future<Output = kube::Result<T>>,
     {
-        let Place { server, context, .. } = self.place();
-        let unreachable = |why: &dyn std::fmt::Display, may_have_acted| Fault {
+        let ClusterLocation { server, context, .. } = self.location();
+        let unreachable = |why: &dyn std::fmt::Display, may_have_acted| ClusterError {
             code: None,
             may_have_acted,
             message: format!("cannot reach the cluster of context '{context}' at {server}: {why}"),
@@ -190,7 +198,7 @@ impl Cluster {
         let mut may_renew = true;
         loop {
             let client = self.client().await.map_err(|error| unreachable(&error, false))?;
-            let status = match timeout(patience, call(client)).await {
+            let status = match timeout(duration, call(client)).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(kube::Error::Api(status))) => status,
                 Ok(Err(error)) => return Err(unreachable(&root_cause(&error), was_sent(&error))),
@@ -203,7 +211,7 @@ impl Cluster {
                 }
                 401 => format!("the cluster refused the credentials of context '{context}'"),
                 403 if status.message.contains(" cannot ") => {
-                    format!("{}. {}", status.message, super::ROLE)
+                    format!("{}. {}", status.message, super::ROLE_HINT)
                 }
                 // Not the server's word that a pod is gone, but a gateway's that has lost its route.
                 404 if status.reason != "NotFound" => {
@@ -211,7 +219,7 @@ impl Cluster {
                 }
                 _ => status.message,
             };
-            return Err(Fault {
+            return Err(ClusterError {
                 code: Some(status.code),
                 message,
                 may_have_acted: status.code >= 500,
@@ -230,9 +238,9 @@ fn request(
     request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
 }
 
-fn unless_missing(answer: Answer<Value>) -> Answer<Option<Value>> {
+fn unless_missing(answer: ClusterResult<Value>) -> ClusterResult<Option<Value>> {
     match answer {
-        Err(Fault { code: Some(404), .. }) => Ok(None),
+        Err(ClusterError { code: Some(404), .. }) => Ok(None),
         other => other.map(Some),
     }
 }

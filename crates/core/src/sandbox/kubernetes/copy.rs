@@ -4,32 +4,32 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::job::{Input, Job};
+use super::job::{JobInput, PodJob};
 use super::pod::Pod;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
-use crate::sandbox::copy::{Download, pack, receiver};
+use crate::sandbox::copy::{Download, pack, receive_script};
 
 impl Pod {
     /// A folder's files join those that are already at `to`.
     pub(super) async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
-        let (from, staging) = (from.to_owned(), self.tether.cluster.host().private_folder()?);
+        let (from, staging) = (from.to_owned(), self.heartbeat.cluster.host().private_temp_dir()?);
         let archive = staging.path().join("folder.tar");
         let (file, write) = blocking(move || open(&from, &archive).at("read", &from)).await?;
         let length = file.metadata()?.len();
         let command = format!("to={}; {write}", quote(to));
-        self.feed(&command, Input::File(file.into(), length), cancel).await
+        self.feed(&command, JobInput::File(file.into(), length), cancel).await
     }
 
     pub(super) async fn copy_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
         let folder = to.parent().unwrap_or(to);
         fs::create_dir_all(folder).at("create", folder)?;
         let mut download = Download::beside(to)?;
-        let job = Job::own(self, &format!("cat {}", quote(from)), Input::NONE);
+        let job = PodJob::helper(self, &format!("cat {}", quote(from)), JobInput::NONE);
         let code = self.run(job, &mut download, cancel).await?;
-        download.errors.finish(code).await.checked()?;
-        download.draft.persist(to).map(drop).map_err(|error| error.error).at("write", to)
+        download.stderr.finish(code).await.checked()?;
+        download.temp_file.persist(to).map(drop).map_err(|error| error.error).at("write", to)
     }
 }
 
@@ -44,5 +44,5 @@ fn open(from: &Path, archive: &Path) -> io::Result<(File, String)> {
         // A device or a FIFO has no length, so it arrives empty. Opening it could wait for ever.
         File::create_new(archive)?
     };
-    Ok((file, receiver(&source)))
+    Ok((file, receive_script(&source)))
 }

@@ -8,27 +8,27 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
-use super::link::{BEAT, CHUNK, Failure, Frame, Link, SILENCE};
-use super::manifest::KEEPER;
+use super::link::{CHUNK_BYTES, ExecFailure, ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
+use super::manifest::INIT_SCRIPT_VARIABLE;
 use super::pod::Pod;
-use super::spool::{Ending, Spool};
-use super::{LEASE, Pauses};
+use super::spool::{CommandEnd, MarkedOutput};
+use super::{Backoff, LEASE};
 use crate::error::{Error, Result};
 use crate::process::shell::{is_identifier, quote};
-use crate::process::{Env, Tree};
-use crate::sandbox::sink::{Sink, Stream};
+use crate::process::{Env, ProcessTree};
+use crate::sandbox::sink::{OutputSink, OutputStream};
 
 /// The most that is kept of what a job's launcher says.
-const MAX_COMPLAINT: usize = 4096;
+const MAX_LAUNCH_STDERR: usize = 4096;
 
 /// Where a pod's jobs spool. When one folder fails a job, the next jobs get the other, so that a
 /// full `/tmp` can't keep us from killing a command or fetching the work.
 #[derive(Default)]
-pub struct Folder {
+pub struct SpoolDir {
     is_spare: AtomicBool,
 }
 
-impl Folder {
+impl SpoolDir {
     const USUAL: &str = "/tmp/.sandcastle-jobs";
     const SPARE: &str = "/dev/shm/.sandcastle-jobs";
 
@@ -41,13 +41,13 @@ impl Folder {
     }
 }
 
-pub enum Input {
+pub enum JobInput {
     Bytes(Bytes),
     /// With its length.
     File(tokio::fs::File, u64),
 }
 
-impl Input {
+impl JobInput {
     pub const NONE: Self = Self::Bytes(Bytes::new());
 
     fn length(&self) -> u64 {
@@ -58,13 +58,13 @@ impl Input {
     }
 
     /// With a ping after each piece, so that a slow upload is not taken for a dead connection.
-    async fn send(&mut self, link: &Link) -> Result<()> {
+    async fn send(&mut self, link: &ExecSocket) -> Result<()> {
         let length = self.length();
         if let Self::File(file, _) = self {
             file.seek(SeekFrom::Start(0)).await?;
         }
-        for start in (0..length).step_by(CHUNK) {
-            let size = (length - start).min(CHUNK as u64) as usize;
+        for start in (0..length).step_by(CHUNK_BYTES) {
+            let size = (length - start).min(CHUNK_BYTES as u64) as usize;
             match self {
                 Self::Bytes(bytes) => link.send(&bytes[start as usize..][..size]).await,
                 Self::File(file, _) => {
@@ -80,11 +80,11 @@ impl Input {
 }
 
 /// Shell that readies a process of `tree`, up to the point where it can `exec` the command.
-pub fn prelude(tree: &Tree, cwd: &str, env: &Env) -> String {
-    let limit = tree.limit(&Env::new());
+pub fn prelude(tree: &ProcessTree, cwd: &str, env: &Env) -> String {
+    let limit = tree.rlimit(&Env::new());
     let mut script = format!("{{ ulimit -S -x {limit} || ulimit -S -w {limit}; }} 2>/dev/null\n");
     script += &format!("export {}=1\ncd {} || exit 126\n", tree.mark(), quote(cwd));
-    script += &format!("unset {KEEPER}\n");
+    script += &format!("unset {INIT_SCRIPT_VARIABLE}\n");
     // A shell can hand on no other names, and `command` survives one that is read-only.
     for (name, value) in env.iter().filter(|(name, _)| is_identifier(name)) {
         script += &format!("command export {name}={}\n", quote(value));
@@ -92,35 +92,35 @@ pub fn prelude(tree: &Tree, cwd: &str, env: &Env) -> String {
     script
 }
 
-pub struct Job<'a> {
+pub struct PodJob<'a> {
     pod: &'a Pod,
     folder: &'static str,
-    pub tree: Tree,
+    pub tree: ProcessTree,
     mark: String,
     /// Emptied once the job is known to have started.
     program: String,
-    input: Input,
-    out: Spool,
-    err: Spool,
+    input: JobInput,
+    out: MarkedOutput,
+    err: MarkedOutput,
 }
 
-impl<'a> Job<'a> {
+impl<'a> PodJob<'a> {
     /// A command of our own, which needs neither the workspace nor the sandbox's variables.
-    pub fn own(pod: &'a Pod, command: &str, input: Input) -> Self {
+    pub fn helper(pod: &'a Pod, command: &str, input: JobInput) -> Self {
         Self::new(pod, command, "/", &Env::new(), input)
     }
 
-    pub fn new(pod: &'a Pod, command: &str, cwd: &str, env: &Env, input: Input) -> Self {
-        let (tree, mark) = (Tree::unique(), uuid::Uuid::new_v4().simple().to_string());
+    pub fn new(pod: &'a Pod, command: &str, cwd: &str, env: &Env, input: JobInput) -> Self {
+        let (tree, mark) = (ProcessTree::unique(), uuid::Uuid::new_v4().simple().to_string());
         let (prelude, command) = (prelude(&tree, cwd, env), quote(command));
         // In braces, so that none of it runs unless all of it arrives.
         let program = format!("{{\n{prelude}exec /bin/sh -c {command} <&4 4<&-\n}}\n");
-        let (out, err) = (Spool::new(&mark), Spool::new(&mark));
-        Self { pod, folder: pod.folder.path(), out, err, tree, mark, program, input }
+        let (out, err) = (MarkedOutput::new(&mark), MarkedOutput::new(&mark));
+        Self { pod, folder: pod.spool_dir.path(), out, err, tree, mark, program, input }
     }
 
     /// Shell that keeps the job from starting late, and removes its files.
-    pub fn withdrawal(&self) -> String {
+    pub fn cancel_script(&self) -> String {
         let job = self.stem();
         format!("(set -C; echo 0 >{job}.pid) 2>/dev/null; rm -f {job}.out {job}.err {job}.in.*")
     }
@@ -130,26 +130,26 @@ impl<'a> Job<'a> {
     }
 
     /// Runs to the end, through any outage that the pod itself would survive.
-    pub async fn follow(&mut self, sink: &mut impl Sink) -> Result<Ending> {
-        let (cluster, pod) = (&self.pod.tether.cluster, &self.pod.tether.pod);
-        let (mut pauses, mut followed_at) = (Pauses::default(), Instant::now());
+    pub async fn follow(&mut self, sink: &mut impl OutputSink) -> Result<CommandEnd> {
+        let (cluster, pod) = (&self.pod.heartbeat.cluster, &self.pod.heartbeat.pod);
+        let (mut backoff, mut followed_at) = (Backoff::default(), Instant::now());
         loop {
-            let trouble = match Link::to_shell(cluster, pod).await {
+            let last_error = match ExecSocket::to_shell(cluster, pod).await {
                 // Even a refusal: a server that has just restarted may not know the Role yet.
                 Err(fault) => fault.message,
                 Ok(link) => match self.follow_on(&link, sink).await? {
-                    Stretch::Ended(ending) => {
+                    StreamEnd::Ended(ending) => {
                         tokio::spawn(async move { link.finish("done").await });
                         return Ok(ending);
                     }
-                    Stretch::Dropped => {
-                        (pauses, followed_at) = (Pauses::default(), Instant::now());
+                    StreamEnd::Dropped => {
+                        (backoff, followed_at) = (Backoff::default(), Instant::now());
                         String::new()
                     }
-                    Stretch::NeverBegan(why) => why,
-                    Stretch::CannotSpool(why) => {
+                    StreamEnd::NotStarted(why) => why,
+                    StreamEnd::CannotSpool(why) => {
                         let folder = self.folder;
-                        self.pod.folder.avoid(folder);
+                        self.pod.spool_dir.avoid(folder);
                         return Err(Error::plain(format!(
                             "the pod cannot spool to {folder}: {why}"
                         )));
@@ -158,13 +158,19 @@ impl<'a> Job<'a> {
             };
             // Later than the tether gives up, since that can say more.
             if followed_at.elapsed() > LEASE + Duration::from_secs(30) {
-                return Err(Error::plain(format!("cannot run a command in pod {pod}: {trouble}")));
+                return Err(Error::plain(format!(
+                    "cannot run a command in pod {pod}: {last_error}"
+                )));
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 
-    async fn follow_on(&mut self, link: &Link, sink: &mut impl Sink) -> Result<Stretch> {
+    async fn follow_on(
+        &mut self,
+        link: &ExecSocket,
+        sink: &mut impl OutputSink,
+    ) -> Result<StreamEnd> {
         let script = self.script();
         let Self { program, input, out, err, .. } = self;
         let is_new = !program.is_empty();
@@ -174,33 +180,33 @@ impl<'a> Job<'a> {
                 input.send(link).await?;
             }
             loop {
-                tokio::time::sleep(BEAT).await;
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
                 link.send(b"\n").await;
                 link.ping().await;
             }
         };
         let listen = async {
             // Stderr is the launcher's own until it sends a NUL.
-            let mut complaint = Some(Vec::new());
+            let mut launch_stderr = Some(Vec::new());
             loop {
-                let (stream, mut bytes) = match link.next(SILENCE).await {
+                let (stream, mut bytes) = match link.next(READ_TIMEOUT).await {
                     Frame::Data(stream, bytes) => (stream, bytes),
-                    Frame::End(failure) => return Ok(cut_short(complaint, failure)),
+                    Frame::End(failure) => return Ok(cut_short(launch_stderr, failure)),
                 };
-                if let (Stream::Err, Some(said)) = (&stream, &mut complaint) {
+                if let (OutputStream::Stderr, Some(said)) = (&stream, &mut launch_stderr) {
                     let Some(at) = memchr::memchr(0, &bytes) else {
-                        said.extend(bytes.iter().take(MAX_COMPLAINT - said.len()));
+                        said.extend(bytes.iter().take(MAX_LAUNCH_STDERR - said.len()));
                         continue;
                     };
-                    (complaint, *program, bytes) = (None, String::new(), bytes.slice(at + 1..));
+                    (launch_stderr, *program, bytes) = (None, String::new(), bytes.slice(at + 1..));
                 }
                 let output = match stream {
-                    Stream::Out => out.feed(&bytes),
-                    Stream::Err => err.feed(&bytes),
+                    OutputStream::Stdout => out.feed(&bytes),
+                    OutputStream::Stderr => err.feed(&bytes),
                 };
                 sink.take(stream, output).await?;
                 if let Some((a, b)) = out.ending.zip(err.ending) {
-                    return Ok(Stretch::Ended(if a == b { a } else { Ending::Lost }));
+                    return Ok(StreamEnd::Ended(if a == b { a } else { CommandEnd::Lost }));
                 }
             }
         };
@@ -229,20 +235,20 @@ impl<'a> Job<'a> {
 }
 
 /// How following a job on one connection ended.
-enum Stretch {
-    Ended(Ending),
+enum StreamEnd {
+    Ended(CommandEnd),
     Dropped,
-    NeverBegan(String),
+    NotStarted(String),
     CannotSpool(String),
 }
 
-fn cut_short(complaint: Option<Vec<u8>>, failure: Option<Failure>) -> Stretch {
-    let Some(complaint) = complaint else { return Stretch::Dropped };
+fn cut_short(launch_stderr: Option<Vec<u8>>, failure: Option<ExecFailure>) -> StreamEnd {
+    let Some(launch_stderr) = launch_stderr else { return StreamEnd::Dropped };
     match failure {
-        Some(Failure { code: Some(1..128), .. }) if !complaint.is_empty() => {
-            Stretch::CannotSpool(String::from_utf8_lossy(&complaint).trim().into())
+        Some(ExecFailure { code: Some(1..128), .. }) if !launch_stderr.is_empty() => {
+            StreamEnd::CannotSpool(String::from_utf8_lossy(&launch_stderr).trim().into())
         }
-        Some(failure) => Stretch::NeverBegan(failure.message),
-        None => Stretch::NeverBegan("the connection keeps dropping".into()),
+        Some(failure) => StreamEnd::NotStarted(failure.message),
+        None => StreamEnd::NotStarted("the connection keeps dropping".into()),
     }
 }

@@ -15,15 +15,15 @@ const IN_CLUSTER: &str = "in-cluster";
 
 /// Where pods are made, in enough detail for another process to get there. It holds no secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct ClusterLocation {
     pub kubeconfigs: Vec<PathBuf>,
     pub context: String,
     pub server: String,
     pub namespace: String,
 }
 
-pub struct Found {
-    pub place: Place,
+pub struct ClusterConfig {
+    pub location: ClusterLocation,
     pub config: Config,
     /// The name of the context's user.
     pub user: String,
@@ -47,7 +47,7 @@ pub async fn find(
     files: Vec<PathBuf>,
     context: Option<&str>,
     namespace: Option<&str>,
-) -> Result<Found> {
+) -> Result<ClusterConfig> {
     let mut merged = Kubeconfig::default();
     for file in &files {
         let read = Kubeconfig::read_from(file).and_then(|next| merged.merge(next));
@@ -88,13 +88,13 @@ pub async fn find(
         )));
     }
     let namespace = namespace.unwrap_or(&config.default_namespace);
-    let place = Place {
+    let location = ClusterLocation {
         kubeconfigs: files,
         context: wanted.into(),
         server: config.cluster_url.to_string().trim_end_matches('/').into(),
         namespace: if namespace.is_empty() { "default" } else { namespace }.into(),
     };
-    Ok(Found { place, config, user, proxy, source })
+    Ok(ClusterConfig { location, config, user, proxy, source })
 }
 
 /// The service account of the pod that this process runs in, as a kubeconfig.

@@ -15,18 +15,18 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::cluster::{Answer, Cluster};
+use super::cluster::{Cluster, ClusterResult};
 use super::manifest::CONTAINER;
-use crate::process::Size;
-use crate::sandbox::sink::Stream;
+use crate::process::TerminalSize;
+use crate::sandbox::sink::OutputStream;
 
 /// How often each connection is shown to be alive.
-pub const BEAT: Duration = Duration::from_secs(5);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A connection that has said nothing for this long is replaced.
-pub const SILENCE: Duration = Duration::from_secs(15);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub const CHUNK: usize = 32 * 1024;
+pub const CHUNK_BYTES: usize = 32 * 1024;
 
 /// Runs a script that comes as one line of stdin. A command's URL is logged by the API server, so
 /// nothing else is ever put there.
@@ -42,40 +42,45 @@ const CLOSE: u8 = 255;
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub enum Frame {
-    Data(Stream, Bytes),
+    Data(OutputStream, Bytes),
     /// The last one. Success is not passed on: the server also reports that if it loses the node.
-    End(Option<Failure>),
+    End(Option<ExecFailure>),
 }
 
-pub struct Failure {
+pub struct ExecFailure {
     /// `None` if the command could not be started.
     pub code: Option<i32>,
     pub message: String,
 }
 
 /// Sending never fails: what is wrong with the connection shows in [`Self::next`].
-pub struct Link {
+pub struct ExecSocket {
     writer: Mutex<SplitSink<Socket, Message>>,
     reader: Mutex<SplitStream<Socket>>,
     /// From Kubernetes 1.30.
-    can_end_input: bool,
+    can_close_stdin: bool,
 }
 
-impl Link {
-    pub async fn open(cluster: &Cluster, pod: &str, argv: &[&str], tty: bool) -> Answer<Self> {
+impl ExecSocket {
+    pub async fn open(
+        cluster: &Cluster,
+        pod: &str,
+        argv: &[&str],
+        tty: bool,
+    ) -> ClusterResult<Self> {
         let how = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
         let connection = cluster.exec(pod, argv, &how).await?;
-        let can_end_input = connection.supports_stream_close();
+        let can_close_stdin = connection.supports_stream_close();
         // The default buffer would be most of what a quiet pod costs us.
         let config = WebSocketConfig::default().read_buffer_size(8 * 1024);
         let unread = connection.into_stream().into_inner();
         let (writer, reader) =
             Socket::from_raw_socket(unread, Role::Client, Some(config)).await.split();
-        Ok(Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_end_input })
+        Ok(Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_close_stdin })
     }
 
     /// A shell that waits for [`Self::send_script`].
-    pub async fn to_shell(cluster: &Cluster, pod: &str) -> Answer<Self> {
+    pub async fn to_shell(cluster: &Cluster, pod: &str) -> ClusterResult<Self> {
         Self::open(cluster, pod, &["sh", "-c", BOOTSTRAP], false).await
     }
 
@@ -84,7 +89,7 @@ impl Link {
     }
 
     pub async fn send(&self, bytes: &[u8]) {
-        for chunk in bytes.chunks(CHUNK) {
+        for chunk in bytes.chunks(CHUNK_BYTES) {
             self.write(STDIN, chunk).await;
         }
     }
@@ -94,13 +99,13 @@ impl Link {
         self.writer.lock().await.send(Message::Ping(Bytes::new())).await.ok();
     }
 
-    pub async fn resize(&self, Size { rows, columns }: Size) {
+    pub async fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
         let size = json!({ "Width": columns, "Height": rows });
         self.write(RESIZE, size.to_string().as_bytes()).await;
     }
 
-    pub async fn end_input(&self) {
-        if self.can_end_input {
+    pub async fn close_stdin(&self) {
+        if self.can_close_stdin {
             self.write(CLOSE, &[STDIN]).await;
         }
     }
@@ -116,8 +121,8 @@ impl Link {
         while let Ok(Some(Ok(message))) = tokio::time::timeout(silence, reader.next()).await {
             let Message::Binary(bytes) = message else { continue };
             match &bytes[..] {
-                [STDOUT, _, ..] => return Frame::Data(Stream::Out, bytes.slice(1..)),
-                [STDERR, _, ..] => return Frame::Data(Stream::Err, bytes.slice(1..)),
+                [STDOUT, _, ..] => return Frame::Data(OutputStream::Stdout, bytes.slice(1..)),
+                [STDERR, _, ..] => return Frame::Data(OutputStream::Stderr, bytes.slice(1..)),
                 [STATUS, status @ ..] if !status.is_empty() => return Frame::End(failure(status)),
                 _ => {}
             }
@@ -129,17 +134,17 @@ impl Link {
     pub async fn finish(&self, word: &str) {
         let obeyed = async {
             self.send(format!("{word}\n").as_bytes()).await;
-            while let Frame::Data(..) = self.next(BEAT).await {}
+            while let Frame::Data(..) = self.next(HEARTBEAT_INTERVAL).await {}
         };
-        tokio::time::timeout(BEAT, obeyed).await.ok();
+        tokio::time::timeout(HEARTBEAT_INTERVAL, obeyed).await.ok();
     }
 }
 
-fn failure(status: &[u8]) -> Option<Failure> {
+fn failure(status: &[u8]) -> Option<ExecFailure> {
     let status = serde_json::from_slice::<Status>(status).ok().filter(Status::is_failure)?;
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     let code = causes.find(|cause| cause.reason == "ExitCode").and_then(|c| c.message.parse().ok());
-    Some(Failure { code, message: status.message })
+    Some(ExecFailure { code, message: status.message })
 }
 
 fn as_line(script: &str) -> String {

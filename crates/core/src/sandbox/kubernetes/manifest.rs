@@ -9,10 +9,10 @@ use crate::sandbox::{HOME, labels};
 pub const CONTAINER: &str = "agent";
 
 /// The keeper's exit code when its lease runs out.
-pub const ABANDONED: i32 = 75;
+pub const LEASE_EXPIRED: i32 = 75;
 
 /// The variable that holds its script.
-pub const KEEPER: &str = "SANDCASTLE_KEEPER";
+pub const INIT_SCRIPT_VARIABLE: &str = "SANDCASTLE_KEEPER";
 
 impl KubernetesOptions {
     /// Refuses overrides that would let a pod outlive its owner, or hide from it.
@@ -52,7 +52,8 @@ impl KubernetesOptions {
     fn standard(&self, name: &str) -> Value {
         let (lease, script) = (LEASE.as_secs(), include_str!("keeper.sh"));
         // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
-        let keeper = format!("lease={lease} abandoned={ABANDONED}\n{script}").replace('$', "$$");
+        let keeper =
+            format!("lease={lease} abandoned={LEASE_EXPIRED}\n{script}").replace('$', "$$");
         let secrets: Vec<_> = self.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
         json!({
             "apiVersion": "v1",
@@ -81,8 +82,8 @@ impl KubernetesOptions {
                     "name": CONTAINER,
                     "image": self.image,
                     // Not the script itself, whose words an agent's `pkill -f` might match.
-                    "command": ["sh", "-c", format!(r#"eval "${KEEPER}""#)],
-                    "env": [{ "name": KEEPER, "value": keeper }, { "name": "HOME", "value": HOME }],
+                    "command": ["sh", "-c", format!(r#"eval "${INIT_SCRIPT_VARIABLE}""#)],
+                    "env": [{ "name": INIT_SCRIPT_VARIABLE, "value": keeper }, { "name": "HOME", "value": HOME }],
                     "resources": self.resources,
                     "securityContext": { "allowPrivilegeEscalation": false },
                     "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -31,26 +31,26 @@ use tokio::sync::Mutex;
 use tokio_util::task::TaskTracker;
 
 pub use record::PodRecord;
-pub use role::{ROLE, survey};
+pub use role::{ROLE_HINT, missing_permissions};
 
 use self::cluster::Cluster;
 use self::pod::Pod;
-use self::start::Start;
-use self::tether::Tether;
-use super::{HOME, History, Info, Launcher, Request, Sandbox, WORKSPACE};
-use crate::cancel::{Cancel, Limit, unless_cancelled};
-use crate::error::{Error, Kind, Result};
-use crate::process::DEFAULT_TAIL_CHARS;
+use self::start::PodStart;
+use self::tether::Heartbeat;
+use super::{HOME, History, LaunchRequest, Launcher, Sandbox, SandboxInfo, WORKSPACE};
+use crate::cancel::{Cancel, Timeout, unless_cancelled};
+use crate::error::{Error, ErrorKind, Result};
 use crate::git::Repo;
+use crate::process::DEFAULT_TAIL_CHARS;
 
 /// Enough for a new node to join, and pull the image.
-pub const START_LIMIT: Limit = Limit::seconds(600.0);
+pub const START_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
 /// How long a pod lives without a word from its owner.
 const LEASE: Duration = Duration::from_secs(90);
 
 /// How long closing keeps trying to reach the cluster.
-const DELETE_PATIENCE: Duration = Duration::from_secs(15);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct KubernetesOptions {
     pub image: String,
@@ -65,7 +65,7 @@ pub struct KubernetesOptions {
     pub tolerations: Value,
     pub pod_overrides: Value,
     pub history: History,
-    pub start_limit: Limit,
+    pub start_timeout: Timeout,
     pub tail_chars: usize,
     pub has_answered: AtomicBool,
 }
@@ -73,25 +73,25 @@ pub struct KubernetesOptions {
 #[async_trait]
 impl Launcher for KubernetesOptions {
     /// It keeps its own, to say what the pod was waiting for.
-    fn start_limit(&self) -> Limit {
-        Limit { ms: f64::INFINITY }
+    fn start_timeout(&self) -> Timeout {
+        Timeout { ms: f64::INFINITY }
     }
 
-    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
-        let Request { host, repo, mut env, notices, .. } = request;
+    async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+        let LaunchRequest { host, repo, mut env, notices, .. } = request;
         let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
         let found = kubeconfig::find(&host, kubeconfig::files(&host), context, namespace).await?;
         let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
-        let tether = Arc::new(Tether::new(Cluster::open(&host, found), name.clone()));
+        let tether = Arc::new(Heartbeat::new(Cluster::open(&host, found), name.clone()));
         // A script that calls `create` itself names no repository.
         let repo = match repo {
             None => Repo::open(Arc::clone(&host), host.cwd.clone(), false).await.ok(),
             told => told,
         };
 
-        let (record, lock) = PodRecord::enter(repo.as_deref(), &name, tether.cluster.place());
+        let (record, lock) = PodRecord::create(repo.as_deref(), &name, tether.cluster.location());
         let (may_exist, holding) = (Arc::new(Mutex::new(false)), TaskTracker::new());
-        let removal = host.ledger.enter_watched(&record.clone(), {
+        let removal = host.cleanup.register_with_sweeper(&record.clone(), {
             let (tether, may_exist) = (Arc::clone(&tether), Arc::clone(&may_exist));
             let holding = holding.clone();
             async move {
@@ -107,27 +107,28 @@ impl Launcher for KubernetesOptions {
 
         let (cluster, has_answered) = (&*tether.cluster, &self.has_answered);
         let mut start =
-            Start { cluster, name: &name, notices: &notices, has_answered, waiting: None };
-        let started = self.start_limit.run(cancel, |cancel| {
+            PodStart { cluster, name: &name, notices: &notices, has_answered, waiting: None };
+        let started = self.start_timeout.run(cancel, |cancel| {
             let (start, tether, may_exist) = (&mut start, &tether, &may_exist);
             async move {
                 start.create(&self.manifest(&tether.pod), may_exist, &cancel).await?;
                 unless_cancelled(&cancel, start.until_running()).await??;
-                unless_cancelled(&cancel, tether.tie()).await?
+                unless_cancelled(&cancel, tether.start()).await?
             }
         });
-        let link = match started.await.and_then(|link| link.ok_or_else(|| self.too_late(&start))) {
-            Ok(link) => link,
-            Err(error) => {
-                if let Some(left) = removal.settle().await {
-                    notices.send(left).ok();
+        let link =
+            match started.await.and_then(|link| link.ok_or_else(|| self.timeout_error(&start))) {
+                Ok(link) => link,
+                Err(error) => {
+                    if let Some(left) = removal.run().await {
+                        notices.send(left).ok();
+                    }
+                    return Err(error);
                 }
-                return Err(error);
-            }
-        };
+            };
         holding.spawn({
             let tether = Arc::clone(&tether);
-            async move { Box::pin(tether.hold(link)).await }
+            async move { Box::pin(tether.keep_alive(link)).await }
         });
 
         // As in a container.
@@ -135,11 +136,24 @@ impl Launcher for KubernetesOptions {
         // The image's user may be root, as whom Claude Code refuses to skip permissions without it.
         env.entry("IS_SANDBOX".into()).or_insert("1".into());
         let (workspace, home) = (WORKSPACE.into(), Some(HOME.into()));
-        let info =
-            Info { workspace, home, id: Some(name), history: self.history, ..Info::default() };
+        let info = SandboxInfo {
+            workspace,
+            home,
+            id: Some(name),
+            history: self.history,
+            ..SandboxInfo::default()
+        };
         let (folder, oom_kills) = Default::default();
         let tail_chars = self.tail_chars;
-        Ok(Arc::new(Pod { tether, info, env, tail_chars, removal, folder, oom_kills }))
+        Ok(Arc::new(Pod {
+            heartbeat: tether,
+            info,
+            env,
+            tail_chars,
+            removal,
+            spool_dir: folder,
+            oom_kills,
+        }))
     }
 }
 
@@ -157,42 +171,43 @@ impl KubernetesOptions {
             tolerations: Value::Null,
             pod_overrides: Value::Null,
             history: History::Recent,
-            start_limit: START_LIMIT,
+            start_timeout: START_TIMEOUT,
             tail_chars: DEFAULT_TAIL_CHARS,
             has_answered: AtomicBool::new(false),
         }
     }
 
-    fn too_late(&self, start: &Start<'_>) -> Error {
-        let (name, limit) = (start.name, self.start_limit);
+    fn timeout_error(&self, start: &PodStart<'_>) -> Error {
+        let (name, limit) = (start.name, self.start_timeout);
         let waiting = start.waiting.as_ref();
         let waiting = waiting.map(|(what, why)| format!(" It was waiting for {what}: {why}"));
         let message = format!(
             "Starting pod {name} timed out after {limit} (startTimeoutMs).{}",
             waiting.unwrap_or_default()
         );
-        Error::new(Kind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
+        Error::new(ErrorKind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
     }
 }
 
-async fn delete(Tether { cluster, pod, .. }: &Tether) -> Result<()> {
-    let (mut pauses, mut trouble) = (Pauses::default(), "the cluster does not answer".to_owned());
+async fn delete(Heartbeat { cluster, pod, .. }: &Heartbeat) -> Result<()> {
+    let (mut backoff, mut last_error) =
+        (Backoff::default(), "the cluster does not answer".to_owned());
     let attempts = async {
         while let Err(fault) = cluster.delete(pod).await {
-            let is_passing = fault.is_passing();
-            trouble = fault.message;
-            if !is_passing {
+            let is_transient = fault.is_transient();
+            last_error = fault.message;
+            if !is_transient {
                 return false;
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
         true
     };
-    if tokio::time::timeout(DELETE_PATIENCE, attempts).await.unwrap_or(false) {
+    if tokio::time::timeout(DELETE_TIMEOUT, attempts).await.unwrap_or(false) {
         return Ok(());
     }
     Err(Error::plain(format!(
-        "Pod {pod} could not be deleted: {trouble}\nIt stops by itself within {} s, and \
+        "Pod {pod} could not be deleted: {last_error}\nIt stops by itself within {} s, and \
          `sandcastle clean` removes it.",
         LEASE.as_secs()
     )))
@@ -200,9 +215,9 @@ async fn delete(Tether { cluster, pod, .. }: &Tether) -> Result<()> {
 
 /// Growing pauses between tries, spread so that many pods don't all try at once.
 #[derive(Default)]
-struct Pauses(u32);
+struct Backoff(u32);
 
-impl Pauses {
+impl Backoff {
     async fn wait(&mut self) {
         let longest = Duration::from_millis(100 << self.0.min(5));
         let spread = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;

@@ -22,7 +22,7 @@ use tokio::sync::Mutex;
 use tower::BoxError;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
-use super::cluster::{MARGIN, PATIENCE};
+use super::cluster::{EXPIRY_MARGIN, REQUEST_TIMEOUT};
 use super::transport;
 use crate::cancel::timeout;
 use crate::error::{Error, Result};
@@ -33,11 +33,11 @@ const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
 
 /// An auth-provider's `config`.
-type Settings = HashMap<String, String>;
+type OidcConfig = HashMap<String, String>;
 
 /// For each refresh token that was used, the settings that came of it. They are kept since a
 /// kubeconfig may be read-only, and locked so that none is used twice.
-static RENEWED: Mutex<Vec<(String, Settings)>> = Mutex::const_new(Vec::new());
+static RENEWED: Mutex<Vec<(String, OidcConfig)>> = Mutex::const_new(Vec::new());
 
 /// Replaces the auth-provider of `user`, who is `name` in `files`, with a token that is still good.
 /// Returns when that expires.
@@ -59,7 +59,12 @@ pub async fn sign_in(
     Ok(expiry(&settings))
 }
 
-async fn current(host: &Host, files: &[PathBuf], name: &str, first: &Settings) -> Result<Settings> {
+async fn current(
+    host: &Host,
+    files: &[PathBuf],
+    name: &str,
+    first: &OidcConfig,
+) -> Result<OidcConfig> {
     let mut renewed = RENEWED.lock().await;
     // kubectl, or another script, may have renewed it since the files were read.
     let stored = files.iter().find_map(|file| Some((file, settings_in(file, name)?)));
@@ -68,9 +73,9 @@ async fn current(host: &Host, files: &[PathBuf], name: &str, first: &Settings) -
     let known = renewed.iter().find(|(token, _)| *token == saved_token);
     let mut settings = known.map_or(saved, |(_, settings)| settings).clone();
 
-    let is_good = expiry(&settings).is_some_and(|expiry| Utc::now() + MARGIN < expiry);
+    let is_good = expiry(&settings).is_some_and(|expiry| Utc::now() + EXPIRY_MARGIN < expiry);
     if !is_good && !saved_token.is_empty() {
-        let renewal = timeout(PATIENCE, renew(host, &mut settings)).await;
+        let renewal = timeout(REQUEST_TIMEOUT, renew(host, &mut settings)).await;
         renewal.unwrap_or_else(|_| Err("the issuer does not answer".into())).map_err(|error| {
             Error::plain(format!(
                 "The OIDC token of kubeconfig user '{name}' has expired and could not be renewed: \
@@ -87,19 +92,19 @@ async fn current(host: &Host, files: &[PathBuf], name: &str, first: &Settings) -
     Ok(settings)
 }
 
-fn settings_in(file: &Path, name: &str) -> Option<Settings> {
+fn settings_in(file: &Path, name: &str) -> Option<OidcConfig> {
     let mut users = Kubeconfig::read_from(file).ok()?.auth_infos.into_iter();
     Some(users.find(|user| user.name == name)?.auth_info?.auth_provider?.config)
 }
 
-fn expiry(settings: &Settings) -> Option<DateTime<Utc>> {
+fn expiry(settings: &OidcConfig) -> Option<DateTime<Utc>> {
     let claims = settings.get(ID_TOKEN)?.split('.').nth(1)?.trim_end_matches('=');
     let claims: Value =
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
     DateTime::from_timestamp(claims["exp"].as_f64()? as i64, 0)
 }
 
-async fn renew(host: &Host, settings: &mut Settings) -> Result<(), BoxError> {
+async fn renew(host: &Host, settings: &mut OidcConfig) -> Result<(), BoxError> {
     let get = |key: &str| settings.get(key).map_or("", String::as_str);
     let issuer = get("idp-issuer-url").trim_end_matches('/');
     let discovery = Request::get(format!("{issuer}/.well-known/openid-configuration"));
@@ -137,7 +142,7 @@ async fn renew(host: &Host, settings: &mut Settings) -> Result<(), BoxError> {
 
 async fn send(
     host: &Host,
-    settings: &Settings,
+    settings: &OidcConfig,
     mut request: Request<Vec<u8>>,
 ) -> Result<Value, BoxError> {
     let mut origin = request.uri().clone().into_parts();
@@ -162,7 +167,7 @@ async fn send(
 }
 
 /// Swaps the tokens in the file's text, so that its comments and layout stay.
-fn save(file: &Path, old: &Settings, new: &Settings) {
+fn save(file: &Path, old: &OidcConfig, new: &OidcConfig) {
     // kubectl's own lock.
     let mut lock = file.as_os_str().to_owned();
     lock.push(".lock");

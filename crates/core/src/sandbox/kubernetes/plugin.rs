@@ -8,15 +8,15 @@ use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::cancel::{Cancel, Limit};
-use crate::error::{Error, Kind, Result};
+use crate::cancel::{Cancel, Timeout};
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Capture, Host, Spawn};
 
 /// Long enough to sign in through a browser.
-const LIMIT: Limit = Limit::seconds(120.0);
+const PLUGIN_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
 #[derive(Deserialize)]
-struct Answer {
+struct ExecCredential {
     status: Credential,
 }
 
@@ -35,7 +35,10 @@ pub async fn sign_in(host: &Host, user: &mut AuthInfo) -> Result<Option<DateTime
     let Some(plugin) = user.exec.take().filter(|_| !has_token) else { return Ok(None) };
     let command = plugin.command.as_deref().unwrap_or_default();
     let credential = run(host, command, &plugin).await.map_err(|error| {
-        error.during(Kind::Plain, format!("The kubeconfig's credential plugin `{command}` failed"))
+        error.context(
+            ErrorKind::Plain,
+            format!("The kubeconfig's credential plugin `{command}` failed"),
+        )
     })?;
     user.token = credential.token.map(Into::into);
     if let Some((certificate, key)) =
@@ -77,11 +80,12 @@ async fn run(host: &Host, command: &str, plugin: &ExecConfig) -> Result<Credenti
     let cancel = Cancel::new();
     let _when_dropped = cancel.clone().drop_guard();
     let ran = tokio::spawn(async move {
-        LIMIT
+        PLUGIN_TIMEOUT
             .run(&cancel, |cancel| async move { spawn.run(Capture::default(), &cancel).await })
             .await
     });
-    let output = ran.await??.ok_or_else(|| Error::plain(format!("it took over {LIMIT}")))?;
-    let answer = serde_json::from_str::<Answer>(&output.checked()?);
+    let output =
+        ran.await??.ok_or_else(|| Error::plain(format!("it took over {PLUGIN_TIMEOUT}")))?;
+    let answer = serde_json::from_str::<ExecCredential>(&output.checked()?);
     answer.map(|answer| answer.status).map_err(|_| Error::plain("it printed no ExecCredential"))
 }

@@ -7,18 +7,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::job::{Folder, Input, Job};
-use super::spool::Ending;
-use super::tether::Tether;
-use super::{Pauses, status};
+use super::job::{JobInput, PodJob, SpoolDir};
+use super::spool::CommandEnd;
+use super::tether::Heartbeat;
+use super::{Backoff, status};
 use crate::cancel::{self, Cancel, unless_cancelled};
-use crate::error::{Error, Kind, Result};
-use crate::process::{Capture, Entry, Env, Output, Tree};
-use crate::sandbox::sink::Sink;
-use crate::sandbox::{Exec, Info, KILL_SCRIPT, Sandbox, Session, closed, mounts, remove};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::{Capture, CleanupGuard, Env, Output, ProcessTree};
+use crate::sandbox::sink::OutputSink;
+use crate::sandbox::{
+    Exec, InteractiveExec, KILL_SCRIPT, Sandbox, SandboxInfo, closed_error, mounts, remove,
+};
 
 /// How long the kubelet may take to report what it has done to a pod.
-const STATUS_PATIENCE: Duration = Duration::from_secs(5);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 const KILLED: i32 = 128 + 9;
 
@@ -27,12 +29,12 @@ const COUNT_OOM_KILLS: &str =
     "cd /sys/fs/cgroup; grep -h '^oom_kill ' memory.events memory/memory.oom_control";
 
 pub struct Pod {
-    pub tether: Arc<Tether>,
-    pub info: Info,
+    pub heartbeat: Arc<Heartbeat>,
+    pub info: SandboxInfo,
     pub env: Env,
     pub tail_chars: usize,
-    pub removal: Entry,
-    pub folder: Folder,
+    pub removal: CleanupGuard,
+    pub spool_dir: SpoolDir,
     /// How many of the kernel's kills have been reported.
     pub oom_kills: AtomicU64,
 }
@@ -47,92 +49,93 @@ impl Pod {
         // Each layer below would otherwise hold a copy of it.
         let work = Box::pin(work);
         async move {
-            let done = unless_cancelled(cancel, self.tether.gone.run_until_cancelled(work)).await?;
-            done.unwrap_or_else(|| Err(self.tether.fate().unwrap_or_else(closed)))
+            let done =
+                unless_cancelled(cancel, self.heartbeat.gone.run_until_cancelled(work)).await?;
+            done.unwrap_or_else(|| Err(self.heartbeat.end_reason().unwrap_or_else(closed_error)))
         }
     }
 
     /// Runs to the end. On cancellation or an error, kills it.
     pub(super) async fn run(
         &self,
-        mut job: Job<'_>,
-        sink: &mut impl Sink,
+        mut job: PodJob<'_>,
+        sink: &mut impl OutputSink,
         cancel: &Cancel,
     ) -> Result<i32> {
         cancel::check(cancel)?;
         let work = async {
             let ending = job.follow(sink).await?;
-            self.judge(ending).await
+            self.exit_code(ending).await
         };
         let result = self.while_alive(cancel, work).await;
         if result.is_err() {
-            self.kill(&job.tree, &job.withdrawal()).await;
+            self.kill(&job.tree, &job.cancel_script()).await;
         }
         result
     }
 
     /// The exit code, unless it was the cluster or the kernel that ended the command.
-    pub(super) async fn judge(&self, ending: Ending) -> Result<i32> {
-        if ending == Ending::Exit(KILLED) || ending == Ending::Lost {
-            let counted = self.aside(COUNT_OOM_KILLS).await?.stdout;
+    pub(super) async fn exit_code(&self, ending: CommandEnd) -> Result<i32> {
+        if ending == CommandEnd::Exit(KILLED) || ending == CommandEnd::Lost {
+            let counted = self.run_helper(COUNT_OOM_KILLS).await?.stdout;
             let kills = counted.split_whitespace().nth(1).and_then(|count| count.parse().ok());
             if kills.is_some_and(|kills| self.oom_kills.swap(kills, Ordering::Relaxed) < kills) {
-                let pod = &self.tether.pod;
+                let pod = &self.heartbeat.pod;
                 return Err(Error::plain(format!("pod {pod} {}", status::OUT_OF_MEMORY)));
             }
         }
-        if let Ending::Exit(code) = ending {
+        if let CommandEnd::Exit(code) = ending {
             return Ok(code);
         }
         let explained = async {
-            let mut pauses = Pauses::default();
+            let mut backoff = Backoff::default();
             loop {
-                self.tether.look().await;
-                match self.tether.fate() {
+                self.heartbeat.refresh_status().await;
+                match self.heartbeat.end_reason() {
                     Some(fate) => return fate,
-                    None => pauses.wait().await,
+                    None => backoff.wait().await,
                 }
             }
         };
-        Err(tokio::time::timeout(STATUS_PATIENCE, explained).await.unwrap_or_else(|_| {
+        Err(tokio::time::timeout(STATUS_TIMEOUT, explained).await.unwrap_or_else(|_| {
             Error::plain("the command's exit code was lost: something in the pod killed its parent")
         }))
     }
 
     /// A short command of our own, which is harmless to run twice.
-    pub(super) async fn aside(&self, command: &str) -> Result<Output> {
+    pub(super) async fn run_helper(&self, command: &str) -> Result<Output> {
         let attempt = async || {
             let mut said = Capture::default();
-            let ending = Job::own(self, command, Input::NONE).follow(&mut said).await?;
-            Ok(said.finish(if let Ending::Exit(code) = ending { code } else { KILLED }).await)
+            let ending = PodJob::helper(self, command, JobInput::NONE).follow(&mut said).await?;
+            Ok(said.finish(if let CommandEnd::Exit(code) = ending { code } else { KILLED }).await)
         };
-        let folder = self.folder.path();
+        let spool_dir = self.spool_dir.path();
         match attempt().await {
-            Err(_) if self.folder.path() != folder => attempt().await,
+            Err(_) if self.spool_dir.path() != spool_dir => attempt().await,
             ran => ran,
         }
     }
 
     /// Runs a command of our own that takes `input`, and must succeed.
-    pub(super) async fn feed(&self, command: &str, input: Input, cancel: &Cancel) -> Result<()> {
+    pub(super) async fn feed(&self, command: &str, input: JobInput, cancel: &Cancel) -> Result<()> {
         let mut said = Capture::default();
-        let code = self.run(Job::own(self, command, input), &mut said, cancel).await?;
+        let code = self.run(PodJob::helper(self, command, input), &mut said, cancel).await?;
         said.finish(code).await.checked().map(drop)
     }
 
     /// Waits out an outage, since the pod has the only copy of the work. A command that will not
     /// die takes the pod with it.
-    pub(super) async fn kill(&self, tree: &Tree, first: &str) {
-        let (mark, limit) = (tree.mark(), tree.limit(&Env::new()));
+    pub(super) async fn kill(&self, tree: &ProcessTree, first: &str) {
+        let (mark, limit) = (tree.mark(), tree.rlimit(&Env::new()));
         let script = format!("{first}\nset -- {mark} {limit}\n{KILL_SCRIPT}");
-        let killed = self.tether.gone.run_until_cancelled(self.aside(&script)).await;
+        let killed = self.heartbeat.gone.run_until_cancelled(self.run_helper(&script)).await;
         if killed.is_some_and(|killed| killed.and_then(Output::checked).is_err()) {
-            self.removal.settle().await;
+            self.removal.run().await;
         }
     }
 
     /// The folder and the variables for a user's command.
-    pub(super) fn setting(&self, cwd: Option<&str>, env: Env) -> (String, Env) {
+    pub(super) fn cwd_and_env(&self, cwd: Option<&str>, env: Env) -> (String, Env) {
         let cwd = mounts::join(&self.info.workspace, cwd.unwrap_or("."));
         (cwd, self.env.clone().into_iter().chain(env).collect())
     }
@@ -140,7 +143,7 @@ impl Pod {
 
 #[async_trait]
 impl Sandbox for Pod {
-    fn info(&self) -> &Info {
+    fn info(&self) -> &SandboxInfo {
         &self.info
     }
 
@@ -154,26 +157,31 @@ impl Sandbox for Pod {
         if exec.command.contains('\0') {
             return Err(Error::plain("a command can't hold a NUL character"));
         }
-        let (cwd, env) = self.setting(exec.cwd.as_deref(), exec.env);
-        let job =
-            Job::new(self, &exec.command, &cwd, &env, exec.stdin.map_or(Input::NONE, Input::Bytes));
+        let (cwd, env) = self.cwd_and_env(exec.cwd.as_deref(), exec.env);
+        let job = PodJob::new(
+            self,
+            &exec.command,
+            &cwd,
+            &env,
+            exec.stdin.map_or(JobInput::NONE, JobInput::Bytes),
+        );
         let mut capture = Capture::new(exec.lines, self.tail_chars);
         let code = self.run(job, &mut capture, cancel).await?;
         unless_cancelled(cancel, capture.finish(code)).await
     }
 
-    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
+    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         self.attach(session, cancel).await
     }
 
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         let copied = self.copy_in(from, &mounts::join(&self.info.workspace, to), cancel).await;
-        copied.map_err(|error| error.during(Kind::Plain, format!("Cannot copy to {to}")))
+        copied.map_err(|error| error.context(ErrorKind::Plain, format!("Cannot copy to {to}")))
     }
 
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
         let copied = self.copy_out(&mounts::join(&self.info.workspace, from), to, cancel).await;
-        copied.map_err(|error| error.during(Kind::Plain, format!("Cannot copy out {from}")))
+        copied.map_err(|error| error.context(ErrorKind::Plain, format!("Cannot copy out {from}")))
     }
 
     async fn close(&self) -> Result<()> {

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
-use super::kubeconfig::{self, Place};
+use super::kubeconfig::{self, ClusterLocation};
 use crate::error::{Error, Result};
+use crate::git::Repo;
 use crate::process::{Host, durable, os};
-use crate::git::{Repo}; use crate::state::{Lock};
 use crate::sandbox::remove_orphan;
+use crate::state::Lock;
 
 const VERSION: u32 = 1;
 
@@ -23,7 +24,7 @@ const VERSION: u32 = 1;
 pub struct PodRecord {
     version: u32,
     pub pod: String,
-    pub place: Place,
+    pub place: ClusterLocation,
     /// The owner's machine and process.
     pub host: String,
     pub pid: u32,
@@ -37,7 +38,11 @@ fn folder(repo: &Repo) -> PathBuf {
 
 impl PodRecord {
     /// The record and its lock. It only helps `clean`, so failing to write it stops no run.
-    pub(super) fn enter(repo: Option<&Repo>, pod: &str, place: &Place) -> (Self, Option<Lock>) {
+    pub(super) fn create(
+        repo: Option<&Repo>,
+        pod: &str,
+        place: &ClusterLocation,
+    ) -> (Self, Option<Lock>) {
         let lock = repo.and_then(|repo| repo.locks.try_exclusive(pod).ok().flatten());
         let folder = repo.filter(|_| lock.is_some()).map(folder);
         let file = folder.as_ref().map(|folder| folder.join(format!("{pod}.json")));
@@ -78,12 +83,12 @@ impl PodRecord {
     }
 
     async fn cluster(&self, host: &Arc<Host>) -> Result<Arc<Cluster>> {
-        let Place { kubeconfigs, context, server, namespace } = &self.place;
+        let ClusterLocation { kubeconfigs, context, server, namespace } = &self.place;
         // The owner's files may have been temporary.
         let files = kubeconfigs.iter().filter(|file| file.exists()).cloned();
         let files = files.chain(kubeconfig::files(host)).collect();
         let found = kubeconfig::find(host, files, Some(context), Some(namespace)).await?;
-        if found.place.server != *server {
+        if found.location.server != *server {
             return Err(Error::plain(format!("context '{context}' no longer leads to {server}")));
         }
         Ok(Cluster::open(host, found))

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::cluster::Cluster;
-use super::kubeconfig::{self, Place};
+use super::kubeconfig::{self, ClusterLocation};
 use crate::error::Result;
 use crate::process::Host;
 
 /// The verbs that we use on pods, and on which part of them. An `exec` over a WebSocket is a `get`,
 /// and from Kubernetes 1.35 a `create` as well.
-const NEEDS: [(&str, &str); 6] = [
+const PERMISSIONS: [(&str, &str); 6] = [
     ("create", ""),
     ("get", ""),
     ("watch", ""),
@@ -18,22 +18,22 @@ const NEEDS: [(&str, &str); 6] = [
     ("get", "exec"),
 ];
 
-pub const ROLE: &str = "Sandcastle needs a Role with create, get, watch and delete on pods, and \
+pub const ROLE_HINT: &str = "Sandcastle needs a Role with create, get, watch and delete on pods, and \
                         create and get on pods/exec.";
 
 /// Where pods would run, and what we need there but may not do.
-pub async fn survey(
+pub async fn missing_permissions(
     host: &Arc<Host>,
     context: Option<&str>,
     namespace: Option<&str>,
-) -> Result<(Place, Vec<String>)> {
+) -> Result<(ClusterLocation, Vec<String>)> {
     let found = kubeconfig::find(host, kubeconfig::files(host), context, namespace).await?;
     let (cluster, mut lacking) = (Cluster::open(host, found), Vec::new());
     cluster.client().await?;
-    for (verb, subresource) in NEEDS {
+    for (verb, subresource) in PERMISSIONS {
         if !cluster.allows(verb, subresource).await? {
             lacking.push(format!("{verb} pods/{subresource}").trim_end_matches('/').to_owned());
         }
     }
-    Ok((cluster.place().clone(), lacking))
+    Ok((cluster.location().clone(), lacking))
 }

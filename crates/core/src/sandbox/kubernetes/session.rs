@@ -1,30 +1,34 @@
 //! A program in a pod, on the user's own streams. Unlike a job, it ends with its connection.
 
 use super::LEASE;
-use super::job::{Input, prelude};
-use super::link::{BEAT, CHUNK, Frame, Link};
+use super::job::{JobInput, prelude};
+use super::link::{CHUNK_BYTES, ExecSocket, Frame, HEARTBEAT_INTERVAL};
 use super::pod::Pod;
-use super::spool::{Ending, Spool};
+use super::spool::{CommandEnd, MarkedOutput};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
-use crate::process::{Size, Terminal, Tree};
-use crate::sandbox::sink::{Sink, Stream};
-use crate::sandbox::{CONTINUE_SCRIPT, Session};
+use crate::process::{ProcessTree, Terminal, TerminalSize};
+use crate::sandbox::sink::{OutputSink, OutputStream};
+use crate::sandbox::{CONTINUE_SCRIPT, InteractiveExec};
 
 impl Pod {
-    pub(super) async fn attach(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
-        let (terminal, tree) = (session.terminal, Tree::unique());
-        let size = terminal.has_keyboard().then(|| terminal.size());
+    pub(super) async fn attach(
+        &self,
+        session: InteractiveExec<'_>,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        let (terminal, tree) = (session.terminal, ProcessTree::unique());
+        let size = terminal.stdin_is_tty().then(|| terminal.size());
         let mark = uuid::Uuid::new_v4().simple().to_string();
         // A terminal would echo the variables, so they go ahead, to a file that is only in memory.
         let file = format!("/dev/shm/.sandcastle-{mark}");
-        let script = Input::Bytes(self.script(session, &tree, &mark, size).into());
+        let script = JobInput::Bytes(self.script(session, &tree, &mark, size).into());
         self.feed(&format!("umask 077; cat >{file}"), script, cancel).await?;
 
         let work = async {
-            let (cluster, pod) = (&self.tether.cluster, &self.tether.pod);
-            let link = Link::open(cluster, pod, &["sh", &file], size.is_some()).await?;
+            let (cluster, pod) = (&self.heartbeat.cluster, &self.heartbeat.pod);
+            let link = ExecSocket::open(cluster, pod, &["sh", &file], size.is_some()).await?;
             if size.is_some() {
                 terminal.make_raw()?;
             }
@@ -37,11 +41,11 @@ impl Pod {
                 _ = feed => None,
             };
             if let Some(ending) = ending {
-                return self.judge(ending).await;
+                return self.exit_code(ending).await;
             }
-            self.tether.look().await;
+            self.heartbeat.refresh_status().await;
             let lost = || Error::plain(format!("the connection to pod {pod} was lost"));
-            Err(self.tether.fate().unwrap_or_else(lost))
+            Err(self.heartbeat.end_reason().unwrap_or_else(lost))
         };
         let result = self.while_alive(cancel, work).await;
         if result.is_err() {
@@ -52,8 +56,14 @@ impl Pod {
 
     /// Stays as the program's parent, outlives Ctrl-C, keeps its own remarks off the screen, and
     /// ends the output as a job's supervisor does.
-    fn script(&self, session: Session<'_>, tree: &Tree, mark: &str, size: Option<Size>) -> String {
-        let (cwd, env) = self.setting(session.cwd.as_deref(), session.env);
+    fn script(
+        &self,
+        session: InteractiveExec<'_>,
+        tree: &ProcessTree,
+        mark: &str,
+        size: Option<TerminalSize>,
+    ) -> String {
+        let (cwd, env) = self.cwd_and_env(session.cwd.as_deref(), session.env);
         let prelude = prelude(tree, &cwd, &env);
         let argv: Vec<_> = session.argv.iter().map(|arg| quote(arg)).collect();
         // The first resize may arrive once the program is already drawing.
@@ -68,30 +78,30 @@ impl Pod {
         .join("\n")
     }
 
-    async fn type_keys(&self, terminal: &Terminal, link: &Link, tree: &Tree) {
-        while let Ok(keys) = terminal.read(CHUNK).await
+    async fn type_keys(&self, terminal: &Terminal, link: &ExecSocket, tree: &ProcessTree) {
+        while let Ok(keys) = terminal.read(CHUNK_BYTES).await
             && !keys.is_empty()
         {
             link.send(&keys).await;
             // No shell in there could bring it back.
-            if terminal.has_keyboard() && Terminal::asks_to_suspend(&keys).await {
-                self.aside(&format!("set -- {}\n{CONTINUE_SCRIPT}", tree.mark())).await.ok();
+            if terminal.stdin_is_tty() && Terminal::asks_to_suspend(&keys).await {
+                self.run_helper(&format!("set -- {}\n{CONTINUE_SCRIPT}", tree.mark())).await.ok();
             }
         }
-        link.end_input().await;
+        link.close_stdin().await;
     }
 }
 
 /// Only the mark counts as an ending: a program may well exit with 0 when its connection drops.
 async fn show(
-    link: &Link,
+    link: &ExecSocket,
     mut terminal: &Terminal,
     mark: &str,
     is_tty: bool,
-) -> Result<Option<Ending>> {
-    let (mut out, mut err) = (Spool::new(mark), Spool::new(mark));
+) -> Result<Option<CommandEnd>> {
+    let (mut out, mut err) = (MarkedOutput::new(mark), MarkedOutput::new(mark));
     while let Frame::Data(stream, bytes) = link.next(LEASE).await {
-        let spool = if matches!(stream, Stream::Out) { &mut out } else { &mut err };
+        let spool = if matches!(stream, OutputStream::Stdout) { &mut out } else { &mut err };
         terminal.take(stream, spool.feed(&bytes)).await?;
         if out.ending.is_some() && (is_tty || err.ending.is_some()) {
             return Ok(out.ending);
@@ -100,7 +110,7 @@ async fn show(
     Ok(None)
 }
 
-async fn follow_size(terminal: &Terminal, link: &Link, first: Option<Size>) {
+async fn follow_size(terminal: &Terminal, link: &ExecSocket, first: Option<TerminalSize>) {
     let Some(mut size) = first else { return };
     loop {
         link.resize(size).await;
@@ -108,9 +118,9 @@ async fn follow_size(terminal: &Terminal, link: &Link, first: Option<Size>) {
     }
 }
 
-async fn keep_pinging(link: &Link) {
+async fn keep_pinging(link: &ExecSocket) {
     loop {
-        tokio::time::sleep(BEAT).await;
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
         link.ping().await;
     }
 }

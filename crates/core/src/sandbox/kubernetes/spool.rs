@@ -7,21 +7,21 @@ const SEPARATOR: u8 = 0o36;
 const CODE_LENGTH: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Ending {
+pub enum CommandEnd {
     Exit(i32),
     /// The job's supervisor was killed.
     Lost,
 }
 
-pub struct Spool {
+pub struct MarkedOutput {
     mark: Vec<u8>,
     /// What may turn out to be the mark.
     held: Vec<u8>,
     pub received: u64,
-    pub ending: Option<Ending>,
+    pub ending: Option<CommandEnd>,
 }
 
-impl Spool {
+impl MarkedOutput {
     pub fn new(mark: &str) -> Self {
         let mark = [&[SEPARATOR], mark.as_bytes()].concat();
         Self { mark, held: Vec::new(), received: 0, ending: None }
@@ -39,7 +39,7 @@ impl Spool {
         self.held = output.split_off(start.unwrap_or(output.len()));
         if let Some(code) = self.held.get(self.mark.len()..self.mark.len() + CODE_LENGTH) {
             let code = String::from_utf8_lossy(code).parse();
-            self.ending = Some(code.map_or(Ending::Lost, Ending::Exit));
+            self.ending = Some(code.map_or(CommandEnd::Lost, CommandEnd::Exit));
         }
         output.into()
     }
@@ -63,10 +63,10 @@ mod tests {
         ) {
             let digits = code.map_or("---".into(), |code| format!("{code:03}"));
             let whole = format!("{text}\x1eabc{digits}late\x1eabc---");
-            let mut spool = Spool::new("abc");
+            let mut spool = MarkedOutput::new("abc");
             let output: Vec<u8> = whole.as_bytes().chunks(size).flat_map(|c| spool.feed(c)).collect();
             prop_assert_eq!(output, text.as_bytes());
-            prop_assert_eq!(spool.ending, Some(code.map_or(Ending::Lost, Ending::Exit)));
+            prop_assert_eq!(spool.ending, Some(code.map_or(CommandEnd::Lost, CommandEnd::Exit)));
             prop_assert_eq!(spool.received, whole.len() as u64);
         }
     }

@@ -7,31 +7,31 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::Pauses;
-use super::cluster::{Cluster, Fault};
-use super::status::{self, Progress};
+use super::Backoff;
+use super::cluster::{Cluster, ClusterError};
+use super::status::{self, StartProgress};
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::sandbox::Notices;
+use crate::sandbox::NoticeSender;
 
 /// How long a pod may show no change before we look into it.
-const QUIET: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long an aborted start still waits for the cluster's answer. A pod that appears later runs no
 /// agent, and stops when its lease ends.
-const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+const ABORT_GRACE: Duration = Duration::from_secs(5);
 
-pub struct Start<'a> {
+pub struct PodStart<'a> {
     pub cluster: &'a Cluster,
     pub name: &'a str,
-    pub notices: &'a Notices,
+    pub notices: &'a NoticeSender,
     /// Whether this provider has ever reached the cluster. If so, an outage is waited out.
     pub has_answered: &'a AtomicBool,
     /// What the pod last waited for, and why.
     pub waiting: Option<(&'static str, String)>,
 }
 
-impl Start<'_> {
+impl PodStart<'_> {
     /// Says so once for each thing: the reasons hold counts, which keep changing.
     fn wait_for(&mut self, what: &'static str, why: String) {
         if self.waiting.as_ref().is_none_or(|(last, _)| *last != what) {
@@ -48,13 +48,13 @@ impl Start<'_> {
         cancel: &Cancel,
     ) -> Result<()> {
         unless_cancelled(cancel, self.cluster.client()).await??;
-        let mut pauses = Pauses::default();
+        let mut backoff = Backoff::default();
         loop {
             let mut may_exist = may_exist.lock().await;
             cancel::check(cancel)?;
             let given_up = async {
                 cancel.cancelled().await;
-                cancel::sleep(ABORT_PATIENCE).await;
+                cancel::sleep(ABORT_GRACE).await;
             };
             let created = tokio::select! {
                 created = self.cluster.create(pod) => created,
@@ -70,63 +70,63 @@ impl Start<'_> {
             match created {
                 Ok(_) => return Ok(()),
                 // An earlier try got through, though its answer did not.
-                Err(Fault { code: Some(409), message, .. })
+                Err(ClusterError { code: Some(409), message, .. })
                     if message.ends_with("already exists") =>
                 {
                     return Ok(());
                 }
                 // Too many were counted against one quota at once.
-                Err(Fault { code: Some(409), .. }) => {}
-                Err(Fault { code: Some(403), message, .. }) if is_about_quota(&message) => {
+                Err(ClusterError { code: Some(409), .. }) => {}
+                Err(ClusterError { code: Some(403), message, .. }) if is_about_quota(&message) => {
                     let why = message.split_once("forbidden: ").map_or(&*message, |(_, why)| why);
                     self.wait_for("quota", why.into());
                 }
-                Err(fault) if fault.is_passing() && (has_answered || code.is_some()) => {
+                Err(fault) if fault.is_transient() && (has_answered || code.is_some()) => {
                     self.wait_for("the cluster", fault.message);
                 }
                 Err(fault) => return Err(fault.into()),
             }
-            unless_cancelled(cancel, pauses.wait()).await?;
+            unless_cancelled(cancel, backoff.wait()).await?;
         }
     }
 
     pub async fn until_running(&mut self) -> Result<()> {
         self.waiting = None;
-        let (mut pauses, mut was_throttled) = (Pauses::default(), false);
+        let (mut backoff, mut was_throttled) = (Backoff::default(), false);
         loop {
             let mut changes = match self.cluster.watch(self.name).await {
                 Ok(changes) => changes,
-                Err(fault) if fault.is_passing() => {
+                Err(fault) if fault.is_transient() => {
                     self.wait_for("the cluster", fault.message);
-                    pauses.wait().await;
+                    backoff.wait().await;
                     continue;
                 }
                 Err(fault) => return Err(fault.into()),
             };
             let mut is_stuck = false;
-            while let Ok(Some(pod)) = tokio::time::timeout(QUIET, changes.next()).await {
+            while let Ok(Some(pod)) = tokio::time::timeout(STALL_TIMEOUT, changes.next()).await {
                 let progress = status::progress(&pod, was_throttled);
-                is_stuck = progress == Progress::Starting;
+                is_stuck = progress == StartProgress::Starting;
                 match progress {
-                    Progress::Running => return Ok(()),
-                    Progress::Failed(why) => return Err(self.failed(&why)),
-                    Progress::Unscheduled(why) => self.wait_for("a node", why),
-                    Progress::Throttled => {
+                    StartProgress::Running => return Ok(()),
+                    StartProgress::Failed(why) => return Err(self.failed(&why)),
+                    StartProgress::Unscheduled(why) => self.wait_for("a node", why),
+                    StartProgress::Throttled => {
                         was_throttled = true;
                         self.wait_for("its image", "the node is pulling too many at once".into());
                     }
-                    Progress::Starting => {}
+                    StartProgress::Starting => {}
                 }
             }
             // A new watch would say nothing of a pod that was deleted.
             match self.cluster.get(self.name).await {
                 Ok(None) => return Err(self.failed("was deleted before it started")),
                 Ok(Some(pod))
-                    if is_stuck && status::progress(&pod, false) == Progress::Starting =>
+                    if is_stuck && status::progress(&pod, false) == StartProgress::Starting =>
                 {
                     self.explain_delay().await;
                 }
-                _ => pauses.wait().await,
+                _ => backoff.wait().await,
             }
         }
     }
@@ -136,7 +136,7 @@ impl Start<'_> {
         let events = self.cluster.warnings(self.name).await.unwrap_or_default();
         let mut warnings = events["items"].as_array().into_iter().flatten();
         match warnings.rfind(|event| event["reason"] != "FailedScheduling") {
-            Some(warning) => self.wait_for("its node to set it up", status::explained(warning)),
+            Some(warning) => self.wait_for("its node to set it up", status::describe(warning)),
             None => self.wait_for(
                 "its container",
                 "the image is being pulled, or see `kubectl describe pod`".into(),

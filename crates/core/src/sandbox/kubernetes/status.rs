@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::LEASE;
-use super::manifest::{ABANDONED, CONTAINER};
+use super::manifest::{CONTAINER, LEASE_EXPIRED};
 
 /// Reasons for a container to wait that no waiting will mend.
-const HOPELESS: [&str; 7] = [
+const FATAL_WAIT_REASONS: [&str; 7] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -17,7 +17,7 @@ const HOPELESS: [&str; 7] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub enum Progress {
+pub enum StartProgress {
     Running,
     /// With the scheduler's reason.
     Unscheduled(String),
@@ -36,7 +36,7 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// The `reason` and `message` that a state, a condition or an event has.
-pub fn explained(value: &Value) -> String {
+pub fn describe(value: &Value) -> String {
     let parts = [text(&value["reason"]), text(&value["message"])];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
@@ -50,24 +50,24 @@ fn condition<'a>(pod: &'a Value, kind: &str, status: &str) -> Option<&'a Value> 
     items(&pod["status"]["conditions"]).find(|it| it["type"] == kind && it["status"] == status)
 }
 
-pub fn progress(pod: &Value, was_throttled: bool) -> Progress {
-    if let Some(fate) = fate(Some(pod)) {
-        return Progress::Failed(fate);
+pub fn progress(pod: &Value, was_throttled: bool) -> StartProgress {
+    if let Some(end_reason) = end_reason(Some(pod)) {
+        return StartProgress::Failed(end_reason);
     }
     if state(pod)["running"].is_object() {
-        return Progress::Running;
+        return StartProgress::Running;
     }
     let containers = ["initContainerStatuses", "containerStatuses"];
     let containers = containers.iter().flat_map(|list| items(&pod["status"][list]));
     let mut waits = containers.map(|container| &container["state"]["waiting"]);
-    if let Some(wait) = waits.find(|wait| HOPELESS.contains(&text(&wait["reason"]))) {
+    if let Some(wait) = waits.find(|wait| FATAL_WAIT_REASONS.contains(&text(&wait["reason"]))) {
         let is_throttled = text(&wait["message"]).contains("QPS exceeded")
             || (was_throttled && wait["reason"] == "ImagePullBackOff");
-        let why = format!("cannot start: {}", explained(wait));
-        return if is_throttled { Progress::Throttled } else { Progress::Failed(why) };
+        let why = format!("cannot start: {}", describe(wait));
+        return if is_throttled { StartProgress::Throttled } else { StartProgress::Failed(why) };
     }
     let unscheduled = condition(pod, "PodScheduled", "False");
-    unscheduled.map_or(Progress::Starting, |why| Progress::Unscheduled(explained(why)))
+    unscheduled.map_or(StartProgress::Starting, |why| StartProgress::Unscheduled(describe(why)))
 }
 
 pub fn has_ended(pod: &Value) -> bool {
@@ -76,7 +76,7 @@ pub fn has_ended(pod: &Value) -> bool {
 }
 
 /// What has become of a pod that is gone or going, as the rest of a sentence about it.
-pub fn fate(pod: Option<&Value>) -> Option<String> {
+pub fn end_reason(pod: Option<&Value>) -> Option<String> {
     let Some(pod) = pod else { return Some("was deleted".into()) };
     let (status, ended) = (&pod["status"], &state(pod)["terminated"]);
     let is_deleted = pod["metadata"]["deletionTimestamp"].is_string();
@@ -86,27 +86,27 @@ pub fn fate(pod: Option<&Value>) -> Option<String> {
     Some(if status["reason"] == "Evicted" {
         format!("was evicted: {}", text(&status["message"]))
     } else if let Some(disruption) = condition(pod, "DisruptionTarget", "True") {
-        format!("was evicted: {}", explained(disruption))
+        format!("was evicted: {}", describe(disruption))
     } else if is_deleted {
         "was deleted".into()
     } else if status["reason"].is_string() {
-        format!("failed: {}", explained(status))
-    } else if ended["exitCode"] == ABANDONED {
-        abandoned()
+        format!("failed: {}", describe(status))
+    } else if ended["exitCode"] == LEASE_EXPIRED {
+        lease_expired()
     } else if ended["reason"] == "OOMKilled" {
         OUT_OF_MEMORY.into()
     } else if ended.is_object() {
-        format!("exited with code {}: {}", ended["exitCode"], explained(ended))
+        format!("exited with code {}: {}", ended["exitCode"], describe(ended))
     } else {
         let inits = items(&status["initContainerStatuses"]).map(|it| &it["state"]["terminated"]);
         let failed = inits.filter(|ended| ended.is_object() && ended["exitCode"] != 0);
-        format!("failed in an init container: {}", failed.map(explained).collect::<String>())
+        format!("failed in an init container: {}", failed.map(describe).collect::<String>())
     })
 }
 
 pub const OUT_OF_MEMORY: &str = "ran out of memory (OOMKilled). Raise resources.limits.memory.";
 
-pub fn abandoned() -> String {
+pub fn lease_expired() -> String {
     format!("has stopped itself, after {} s without a connection to this process", LEASE.as_secs())
 }
 
@@ -127,10 +127,10 @@ mod tests {
         let backing_off = waiting("ImagePullBackOff", "later");
         assert_eq!(
             progress(&waiting("ErrImagePull", "pull QPS exceeded"), false),
-            Progress::Throttled
+            StartProgress::Throttled
         );
-        assert_eq!(progress(&backing_off, true), Progress::Throttled);
-        let failed = |why: &str| Progress::Failed(format!("cannot start: {why}"));
+        assert_eq!(progress(&backing_off, true), StartProgress::Throttled);
+        let failed = |why: &str| StartProgress::Failed(format!("cannot start: {why}"));
         assert_eq!(progress(&backing_off, false), failed("ImagePullBackOff: later"));
         assert_eq!(
             progress(&waiting("ErrImagePull", "denied"), true),
@@ -141,9 +141,9 @@ mod tests {
     #[test]
     fn an_eviction_outranks_how_the_container_died() {
         let mut pod = pod(json!({ "terminated": { "reason": "OOMKilled", "exitCode": 137 } }));
-        assert_eq!(fate(Some(&pod)).unwrap(), OUT_OF_MEMORY);
+        assert_eq!(end_reason(Some(&pod)).unwrap(), OUT_OF_MEMORY);
         pod["status"]["reason"] = "Evicted".into();
         pod["status"]["message"] = "The node was low on memory. ".into();
-        assert_eq!(fate(Some(&pod)).unwrap(), "was evicted: The node was low on memory.");
+        assert_eq!(end_reason(Some(&pod)).unwrap(), "was evicted: The node was low on memory.");
     }
 }

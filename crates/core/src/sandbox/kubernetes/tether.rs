@@ -4,47 +4,49 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::cluster::Cluster;
-use super::link::{BEAT, Frame, Link, SILENCE};
-use super::{LEASE, Pauses, status};
+use super::link::{ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
+use super::{Backoff, LEASE, status};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
-use crate::sandbox::sink::Stream;
-use crate::sandbox::{WORKSPACE, closed};
+use crate::sandbox::sink::OutputStream;
+use crate::sandbox::{WORKSPACE, closed_error};
 
 /// The keeper's signals.
 const RENEW: &[u8] = b"USR1\n";
 const QUIT: &str = "USR2";
 
-pub struct Tether {
+pub struct Heartbeat {
     pub cluster: Arc<Cluster>,
     pub pod: String,
     pub closed: Cancel,
     /// Cancelled once no command can run any more, closing included.
     pub gone: Cancel,
     /// What became of the pod. The first word counts: a deleted pod no longer says why it went.
-    fate: OnceLock<String>,
+    end_reason: OnceLock<String>,
 }
 
-impl Tether {
+impl Heartbeat {
     pub fn new(cluster: Arc<Cluster>, pod: String) -> Self {
         let closed = Cancel::new();
-        Self { cluster, pod, gone: closed.child_token(), closed, fate: OnceLock::new() }
+        Self { cluster, pod, gone: closed.child_token(), closed, end_reason: OnceLock::new() }
     }
 
     /// Why commands fail, if the pod has gone or is going.
-    pub fn fate(&self) -> Option<Error> {
+    pub fn end_reason(&self) -> Option<Error> {
         if self.closed.is_cancelled() {
-            return Some(closed());
+            return Some(closed_error());
         }
-        self.fate.get().map(|fate| Error::plain(format!("pod {} {fate}", self.pod)))
+        self.end_reason
+            .get()
+            .map(|end_reason| Error::plain(format!("pod {} {end_reason}", self.pod)))
     }
 
     /// Asks the cluster how the pod is doing.
-    pub async fn look(&self) {
+    pub async fn refresh_status(&self) {
         let Ok(pod) = self.cluster.get(&self.pod).await else { return };
-        if let Some(fate) = status::fate(pod.as_ref()) {
-            self.fate.set(fate).ok();
+        if let Some(end_reason) = status::end_reason(pod.as_ref()) {
+            self.end_reason.set(end_reason).ok();
         }
         if pod.is_none_or(|pod| status::has_ended(&pod)) {
             self.gone.cancel();
@@ -52,29 +54,29 @@ impl Tether {
     }
 
     /// The first connection. Once the pod runs, only a network's faults are worth another try.
-    pub async fn tie(&self) -> Result<Link> {
-        let (mut pauses, start) = (Pauses::default(), Instant::now());
+    pub async fn start(&self) -> Result<ExecSocket> {
+        let (mut backoff, start) = (Backoff::default(), Instant::now());
         loop {
-            let (error, is_passing) = match self.connect().await {
+            let (error, is_transient) = match self.connect().await {
                 Ok(link) => return Ok(link),
                 Err(failed) => failed,
             };
-            self.look().await;
-            if let Some(fate) = self.fate() {
-                return Err(fate);
+            self.refresh_status().await;
+            if let Some(end_reason) = self.end_reason() {
+                return Err(end_reason);
             }
-            if start.elapsed() > if is_passing { LEASE } else { Default::default() } {
+            if start.elapsed() > if is_transient { LEASE } else { Default::default() } {
                 return Err(error);
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 
     /// Renews the pod's lease until it is gone. If it is closed, ends all that runs in it.
-    pub async fn hold(&self, mut link: Link) {
+    pub async fn keep_alive(&self, mut link: ExecSocket) {
         let mut renewed_at = Instant::now();
         while self.gone.run_until_cancelled(renew(&link, &mut renewed_at)).await.is_some() {
-            let Some(Some(next)) = self.gone.run_until_cancelled(self.retie(renewed_at)).await
+            let Some(Some(next)) = self.gone.run_until_cancelled(self.reconnect(renewed_at)).await
             else {
                 return;
             };
@@ -83,42 +85,45 @@ impl Tether {
         link.finish(QUIT).await;
     }
 
-    async fn retie(&self, renewed_at: Instant) -> Option<Link> {
-        let mut pauses = Pauses::default();
-        let mut trouble = Error::plain("the cluster does not answer");
+    async fn reconnect(&self, renewed_at: Instant) -> Option<ExecSocket> {
+        let mut backoff = Backoff::default();
+        let mut last_error = Error::plain("the cluster does not answer");
         let attempts = async {
             loop {
-                match tokio::join!(self.connect(), self.look()).0 {
+                match tokio::join!(self.connect(), self.refresh_status()).0 {
                     Ok(link) => return link,
-                    Err((error, _)) => trouble = error,
+                    Err((error, _)) => last_error = error,
                 }
-                pauses.wait().await;
+                backoff.wait().await;
             }
         };
         // By then the keeper has ended the pod, even if the last renewal's answer was lost.
-        let link = tokio::time::timeout_at((renewed_at + LEASE + BEAT).into(), attempts).await.ok();
+        let link =
+            tokio::time::timeout_at((renewed_at + LEASE + HEARTBEAT_INTERVAL).into(), attempts)
+                .await
+                .ok();
         if link.is_none() {
-            self.fate.set(format!("{} ({trouble})", status::abandoned())).ok();
+            self.end_reason.set(format!("{} ({last_error})", status::lease_expired())).ok();
             self.gone.cancel();
         }
         link
     }
 
     /// A failure comes with whether it may pass.
-    async fn connect(&self) -> Result<Link, (Error, bool)> {
-        let link = Link::to_shell(&self.cluster, &self.pod).await.map_err(|fault| {
+    async fn connect(&self) -> Result<ExecSocket, (Error, bool)> {
+        let link = ExecSocket::to_shell(&self.cluster, &self.pod).await.map_err(|fault| {
             // A new node's kubelet may not be reachable yet.
-            let is_passing = fault.is_passing() || fault.code == Some(500);
-            (fault.into(), is_passing)
+            let is_transient = fault.is_transient() || fault.code == Some(500);
+            (fault.into(), is_transient)
         })?;
         let script = format!("workspace={}\n{}", quote(WORKSPACE), include_str!("tether.sh"));
         link.send_script(&script).await;
         link.send(RENEW).await;
         let mut said = String::new();
         loop {
-            match link.next(SILENCE).await {
-                Frame::Data(Stream::Out, _) => return Ok(link),
-                Frame::Data(Stream::Err, bytes) if said.len() < 4096 => {
+            match link.next(READ_TIMEOUT).await {
+                Frame::Data(OutputStream::Stdout, _) => return Ok(link),
+                Frame::Data(OutputStream::Stderr, bytes) if said.len() < 4096 => {
                     said += &String::from_utf8_lossy(&bytes);
                 }
                 Frame::Data(..) => {}
@@ -135,16 +140,18 @@ impl Tether {
 }
 
 /// Returns when the connection is lost.
-async fn renew(link: &Link, renewed_at: &mut Instant) {
+async fn renew(link: &ExecSocket, renewed_at: &mut Instant) {
     let ask = async {
         loop {
-            tokio::time::sleep(BEAT).await;
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
             link.send(RENEW).await;
         }
     };
     // Only the pod's own answer counts: the server's pings say nothing of the way to the node.
     let listen = async {
-        while let Ok(Frame::Data(..)) = tokio::time::timeout(SILENCE, link.next(SILENCE)).await {
+        while let Ok(Frame::Data(..)) =
+            tokio::time::timeout(READ_TIMEOUT, link.next(READ_TIMEOUT)).await
+        {
             *renewed_at = Instant::now();
         }
     };

@@ -23,16 +23,16 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use crate::process::Host;
 use crate::sandbox::tls::client_identity;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Short, since a connection that the network has lost looks just like an idle one.
-const IDLE_LIFE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
+type TcpConnector = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
 pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> {
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_idle_timeout(IDLE_LIFE)
+        .pool_idle_timeout(IDLE_TIMEOUT)
         .pool_max_idle_per_host(8)
         .build(with_tls(config, dialer(proxy)?)?);
     let service = ServiceBuilder::new()
@@ -45,7 +45,10 @@ pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> 
 }
 
 /// kube's own settings, but for the client certificate, of which it refuses an old version.
-fn with_tls(config: &Config, dialer: Dialer) -> Result<HttpsConnector<Dialer>, BoxError> {
+fn with_tls(
+    config: &Config,
+    dialer: TcpConnector,
+) -> Result<HttpsConnector<TcpConnector>, BoxError> {
     let mut anonymous = config.clone();
     anonymous.auth_info = AuthInfo::default();
     let mut tls = anonymous.rustls_client_config()?;
@@ -80,12 +83,12 @@ pub fn read(data: Option<&str>, file: &Option<String>) -> Result<Option<Vec<u8>>
     Ok(file.as_ref().filter(|file| !file.is_empty()).map(read).transpose()?)
 }
 
-fn dialer(proxy: Option<&str>) -> Result<Dialer, BoxError> {
+fn dialer(proxy: Option<&str>) -> Result<TcpConnector, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_PATIENCE));
-    let Some(proxy) = proxy else { return Ok(Dialer::new(tcp.map_err(BoxError::from))) };
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let Some(proxy) = proxy else { return Ok(TcpConnector::new(tcp.map_err(BoxError::from))) };
 
     let scheme = if proxy.contains("://") { "" } else { "http://" };
     let proxy = url::Url::parse(&format!("{scheme}{proxy}"));
@@ -101,12 +104,12 @@ fn dialer(proxy: Option<&str>) -> Result<Dialer, BoxError> {
                 let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
                 tunnel = tunnel.with_auth(format!("Basic {login}").parse()?);
             }
-            Ok(Dialer::new(tunnel.map_err(BoxError::from)))
+            Ok(TcpConnector::new(tunnel.map_err(BoxError::from)))
         }
         "socks5" | "socks5h" => {
             let socks = SocksV5::new(address, tcp);
             let socks = if user.is_empty() { socks } else { socks.with_auth(user, password) };
-            Ok(Dialer::new(socks.map_err(BoxError::from)))
+            Ok(TcpConnector::new(socks.map_err(BoxError::from)))
         }
         other => Err(format!("the proxy must be http or socks5, not {other}").into()),
     }

@@ -30,18 +30,18 @@ pub const KERNEL_FOLDERS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
 
 pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
     // A mount point can't be renamed.
-    let mut places = policy.pins();
-    places.extend(policy.places.clone());
-    let binds = places.iter().map(|(path, place)| {
-        let flag = match place.access {
+    let mut grants = policy.pinned_folders();
+    grants.extend(policy.grants.clone());
+    let binds = grants.iter().map(|(path, grant)| {
+        let flag = match grant.access {
             Access::Tool => "--ro-bind-try",
             Access::Read => "--ro-bind",
             Access::Write => "--bind",
         };
-        [OsStr::new(flag), place.source.as_ref(), path.as_ref()]
+        [OsStr::new(flag), grant.source.as_ref(), path.as_ref()]
     });
     let (root, binds): (Vec<_>, Vec<_>) = binds.partition(|[.., path]| *path == Path::new("/"));
-    let links = policy.links.iter().filter(|(link, _)| policy.place_of(link).is_none());
+    let links = policy.links.iter().filter(|(link, _)| policy.grant_for(link).is_none());
     let links = links.map(|(link, text)| [OsStr::new("--symlink"), text.as_ref(), link.as_ref()]);
 
     // Only the leader of the new session can take a terminal, and that is its first process.

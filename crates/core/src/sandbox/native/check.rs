@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{bwrap, seatbelt};
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::process::shell::quote;
 use crate::process::{Host, os};
 
@@ -15,34 +15,37 @@ const OLDEST_DARWIN: u32 = 23;
 
 /// The parts of this host that every sandbox sees, or doesn't.
 #[derive(Debug, Clone)]
-pub struct Facts {
+pub struct SystemPaths {
     pub system: Vec<PathBuf>,
     pub hidden: &'static [&'static str],
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Unavailable {
-    why: String,
+    reason: String,
     fix_command: Option<String>,
 }
 
 impl Unavailable {
-    fn because(why: impl Into<String>) -> Self {
-        Self { why: why.into(), fix_command: None }
+    fn because(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), fix_command: None }
     }
 }
 
 impl From<Unavailable> for Error {
-    fn from(Unavailable { why, fix_command }: Unavailable) -> Self {
-        let way_out = match &fix_command {
+    fn from(Unavailable { reason, fix_command }: Unavailable) -> Self {
+        let advice = match &fix_command {
             Some(command) => format!("To fix it, run:\n  {command}"),
             None => "docker() and podman() can sandbox the agent instead.".into(),
         };
-        Self::new(Kind::NativeSandboxUnavailable { fix_command }, format!("{why}\n{way_out}"))
+        Self::new(
+            ErrorKind::NativeSandboxUnavailable { fix_command },
+            format!("{reason}\n{advice}"),
+        )
     }
 }
 
-pub fn bwrap(host: &Host) -> Result<(PathBuf, Facts), Unavailable> {
+pub fn bwrap(host: &Host) -> Result<(PathBuf, SystemPaths), Unavailable> {
     if OS != "linux" {
         return Err(Unavailable::because("bwrap() needs Linux or WSL2. On macOS, use seatbelt()."));
     }
@@ -50,7 +53,7 @@ pub fn bwrap(host: &Host) -> Result<(PathBuf, Facts), Unavailable> {
         let release = fs::read_to_string("/etc/os-release")
             .or_else(|_| fs::read_to_string("/usr/lib/os-release"));
         Unavailable {
-            why: "bwrap() needs Bubblewrap, and `bwrap` isn't on PATH.".into(),
+            reason: "bwrap() needs Bubblewrap, and `bwrap` isn't on PATH.".into(),
             fix_command: install_command(&release.unwrap_or_default()).map(Into::into),
         }
     })?;
@@ -58,12 +61,15 @@ pub fn bwrap(host: &Host) -> Result<(PathBuf, Facts), Unavailable> {
     let args = [&bwrap::ISOLATION[..], &root, &bwrap::KERNEL_FOLDERS, &command].concat();
     probe(&program, &args).map_err(|stderr| Unavailable {
         fix_command: apparmor_command(&program, &stderr),
-        why: format!("bwrap() can't start a sandbox: {stderr}"),
+        reason: format!("bwrap() can't start a sandbox: {stderr}"),
     })?;
-    Ok((program, Facts { system: bwrap::SYSTEM.map(Into::into).into(), hidden: &bwrap::HIDDEN }))
+    Ok((
+        program,
+        SystemPaths { system: bwrap::SYSTEM.map(Into::into).into(), hidden: &bwrap::HIDDEN },
+    ))
 }
 
-pub fn seatbelt() -> Result<(PathBuf, Facts), Unavailable> {
+pub fn seatbelt() -> Result<(PathBuf, SystemPaths), Unavailable> {
     check_macos(OS, &os::kernel_release())?;
     let program = PathBuf::from(seatbelt::PROGRAM);
     probe(&program, &["-p", "(version 1) (allow default)", "/usr/bin/true"]).map_err(|stderr| {
@@ -78,7 +84,7 @@ pub fn seatbelt() -> Result<(PathBuf, Facts), Unavailable> {
         Some(app) => app.into(),
         None => PathBuf::from(folder),
     }));
-    Ok((program, Facts { system, hidden: &seatbelt::HIDDEN }))
+    Ok((program, SystemPaths { system, hidden: &seatbelt::HIDDEN }))
 }
 
 fn check_macos(os: &str, kernel: &str) -> Result<(), Unavailable> {

@@ -7,43 +7,43 @@ use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
 use super::policy::Policy;
-use super::supervisor::Command;
-use super::{Mechanism, Native, NativeRecord, copy, environment};
+use super::supervisor::SupervisedCommand;
+use super::{Mechanism, NativeLauncher, NativeRecord, copy, environment};
 use crate::cancel::{self, Cancel, blocking};
-use crate::error::{Error, Kind, Result};
-use crate::process::{Capture, Entry, Env, Host, Output, Spawn, Tree, shell};
-use crate::sandbox::{self, Exec, Info, Sandbox, Session, mounts};
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Spawn, shell};
+use crate::sandbox::{self, Exec, InteractiveExec, Sandbox, SandboxInfo, mounts};
 
-pub struct Confined {
-    pub native: Native,
+pub struct NativeSandbox {
+    pub launcher: NativeLauncher,
     pub host: Arc<Host>,
-    pub info: Info,
+    pub info: SandboxInfo,
     pub policy: Arc<Policy>,
     pub env: Env,
     /// Variables that describe the sandbox, and so beat all others.
-    pub forced: Env,
+    pub forced_env: Env,
     pub record: NativeRecord,
-    pub removal: Entry,
+    pub removal: CleanupGuard,
     pub closed: Cancel,
     pub commands: TaskTracker,
 }
 
-impl Confined {
+impl NativeSandbox {
     fn check_open(&self) -> Result<()> {
-        if self.closed.is_cancelled() { Err(sandbox::closed()) } else { Ok(()) }
+        if self.closed.is_cancelled() { Err(sandbox::closed_error()) } else { Ok(()) }
     }
 
     /// `inside` marks the command's processes, but not the confining program.
-    fn spawn(&self, exec: Exec, inside: &Tree, on_terminal: bool) -> Spawn {
-        let Native { mechanism, program, .. } = &self.native;
-        let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced.clone());
-        let command = Command {
+    fn spawn(&self, exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
+        let NativeLauncher { mechanism, program, .. } = &self.launcher;
+        let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced_env.clone());
+        let command = SupervisedCommand {
             script: exec.command,
             cwd: mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default()),
             env: env.collect(),
             on_terminal,
         };
-        let (argv, mut env) = command.supervised(*mechanism, inside.mark());
+        let (argv, mut env) = command.into_argv_and_env(*mechanism, inside.mark());
         self.record.processes.add_as_scope(&mut env);
         let confining = mechanism.args(&self.policy, on_terminal);
         Spawn {
@@ -67,15 +67,15 @@ impl Confined {
         cancel::check(cancel)?;
         self.policy.verify()?;
 
-        let (inside, force) = (Tree::unique(), Cancel::new());
+        let (inside, force) = (ProcessTree::unique(), Cancel::new());
         let mut running =
             std::pin::pin!(run(self.spawn(exec, &inside, on_terminal), force.clone()));
         let why = tokio::select! {
             () = cancel.cancelled() => Error::aborted(),
-            () = self.closed.cancelled() => sandbox::closed(),
+            () = self.closed.cancelled() => sandbox::closed_error(),
             output = &mut running => {
                 // Bubblewrap's PID namespace has already taken the rest with it.
-                if self.native.mechanism == Mechanism::Seatbelt {
+                if self.launcher.mechanism == Mechanism::Seatbelt {
                     inside.kill(None).await;
                 }
                 return output;
@@ -99,13 +99,13 @@ impl Confined {
         self.check_open()?;
         let policy = Arc::clone(&self.policy);
         let copied = blocking(move || work(&policy)).await;
-        copied.map_err(|error| error.during(Kind::Plain, format!("{method} failed")))
+        copied.map_err(|error| error.context(ErrorKind::Plain, format!("{method} failed")))
     }
 }
 
 #[async_trait]
-impl Sandbox for Confined {
-    fn info(&self) -> &Info {
+impl Sandbox for NativeSandbox {
+    fn info(&self) -> &SandboxInfo {
         &self.info
     }
 
@@ -114,23 +114,23 @@ impl Sandbox for Confined {
             return Err(Error::plain(format!(
                 "{}() has no root: it can't run a command with `sudo: true`. Install what that \
                  needs on the host, or use docker() or podman().",
-                self.native.mechanism.name()
+                self.launcher.mechanism.name()
             )));
         }
-        let capture = Capture::new(exec.lines.take(), self.native.tail_chars);
+        let capture = Capture::new(exec.lines.take(), self.launcher.tail_chars);
         let run = |spawn: Spawn, force| async move { spawn.run(capture, &force).await };
         self.supervise(exec, false, cancel, run).await
     }
 
-    async fn interactive(&self, session: Session<'_>, cancel: &Cancel) -> Result<i32> {
-        let Session { argv, cwd, env: own, terminal } = session;
+    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+        let InteractiveExec { argv, cwd, env: own, terminal } = session;
         let mut env = environment::of_terminal(&self.host);
         env.retain(|name, _| !self.env.contains_key(name));
         env.extend(own);
         let words: Vec<_> = argv.iter().map(|word| shell::quote(word)).collect();
         let exec = Exec { cwd, env, ..Exec::new(format!("exec {}", words.join(" "))) };
         let run = |spawn: Spawn, force| async move { spawn.run_relayed(terminal, &force).await };
-        self.supervise(exec, terminal.has_keyboard(), cancel, run).await
+        self.supervise(exec, terminal.stdin_is_tty(), cancel, run).await
     }
 
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {

@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::{fs, io};
 
-use super::policy::{Access, Place, Policy};
+use super::policy::{Access, Grant, Policy};
 use crate::error::{AtPath, Error, Result};
 use crate::process::{durable, os};
 
 pub fn file_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
-    let place = locate(policy, to)?;
-    if place.access != Access::Write {
+    let grant = locate(policy, to)?;
+    if grant.access != Access::Write {
         return Err(Error::plain(format!("{} is read-only in the sandbox", to.display())));
     }
     // Read first, since the two may be one file.
     let mode = os::mode(&fs::metadata(from).at("read", from)?);
     let bytes = fs::read(from).at("read", from)?;
-    let mut file = os::open_without_links(&place.source, Some(mode)).at("write", to)?;
+    let mut file = os::open_without_links(&grant.source, Some(mode)).at("write", to)?;
     io::Write::write_all(&mut file, &bytes).at("write", to)
 }
 
@@ -27,8 +27,8 @@ pub fn file_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     durable::swap_in(to, |draft| io::copy(&mut file, draft.as_file_mut()).map(drop)).at("write", to)
 }
 
-fn locate(policy: &Policy, path: &Path) -> Result<Place> {
-    policy.place_of(&policy.follow(path)).ok_or_else(|| {
+fn locate(policy: &Policy, path: &Path) -> Result<Grant> {
+    policy.grant_for(&policy.resolve(path)).ok_or_else(|| {
         Error::plain(format!(
             "{} is not in the sandbox. Use a path in its worktree, home, temp folder or mounts.",
             path.display()

@@ -1,7 +1,7 @@
 //! The variables that a native sandbox sets by itself.
 
 use crate::process::{Env, Host};
-use crate::sandbox::{HOME, Info};
+use crate::sandbox::{HOME, SandboxInfo};
 
 /// Those that the user's own `env` may replace.
 pub fn defaults(uid: u32) -> Env {
@@ -10,7 +10,7 @@ pub fn defaults(uid: u32) -> Env {
 }
 
 /// Those that describe the sandbox, and so beat all others.
-pub fn forced(info: &Info, search_path: String) -> Env {
+pub fn forced(info: &SandboxInfo, search_path: String) -> Env {
     let mut env = Env::from([
         ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
         ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
@@ -33,8 +33,8 @@ mod tests {
 
     #[test]
     fn claude_code_is_sent_to_a_temporary_folder_that_has_moved() {
-        let moved = Info { tmp: Some("/private/t".into()), ..Info::default() };
+        let moved = SandboxInfo { tmp: Some("/private/t".into()), ..SandboxInfo::default() };
         assert_eq!(forced(&moved, String::new())["CLAUDE_CODE_TMPDIR"], "/private/t");
-        assert!(!forced(&Info::default(), String::new()).contains_key("CLAUDE_CODE_TMPDIR"));
+        assert!(!forced(&SandboxInfo::default(), String::new()).contains_key("CLAUDE_CODE_TMPDIR"));
     }
 }

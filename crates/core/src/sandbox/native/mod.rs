@@ -22,17 +22,17 @@ use tokio_util::task::TaskTracker;
 
 pub use private::NativeRecord;
 
-use self::check::{Facts, Unavailable};
-use self::confined::Confined;
+use self::check::{SystemPaths, Unavailable};
+use self::confined::NativeSandbox;
 use self::policy::Policy;
 use super::mounts::Mount;
-use super::{Info, Launcher, Request, Sandbox};
+use super::{LaunchRequest, Launcher, Sandbox, SandboxInfo};
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 
 /// Longer than a command may take to stop when asked.
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mechanism {
@@ -66,15 +66,15 @@ impl Mechanism {
 }
 
 #[derive(Clone)]
-pub struct Native {
+pub struct NativeLauncher {
     mechanism: Mechanism,
     program: PathBuf,
-    facts: Facts,
+    paths: SystemPaths,
     mounts: Vec<Mount>,
     tail_chars: usize,
 }
 
-impl Native {
+impl NativeLauncher {
     /// Blocks the first time, to check the host: the factory has to throw, not reject.
     pub fn new(
         mechanism: Mechanism,
@@ -82,7 +82,7 @@ impl Native {
         mounts: Vec<Mount>,
         tail_chars: usize,
     ) -> Result<Self> {
-        type Checked = OnceLock<Result<(PathBuf, Facts), Unavailable>>;
+        type Checked = OnceLock<Result<(PathBuf, SystemPaths), Unavailable>>;
         static BWRAP: Checked = OnceLock::new();
         static SEATBELT: Checked = OnceLock::new();
 
@@ -99,28 +99,29 @@ impl Native {
             Mechanism::Bwrap => BWRAP.get_or_init(|| check::bwrap(host)),
             Mechanism::Seatbelt => SEATBELT.get_or_init(check::seatbelt),
         };
-        let (program, facts) = checked.clone()?;
-        Ok(Self { mechanism, program, facts, mounts, tail_chars })
+        let (program, paths) = checked.clone()?;
+        Ok(Self { mechanism, program, paths, mounts, tail_chars })
     }
 
-    fn start(self, mut request: Request) -> Result<Confined> {
+    fn start(self, mut request: LaunchRequest) -> Result<NativeSandbox> {
         let record = NativeRecord::create(self.mechanism.name(), &request.host)?;
         let (closed, commands) = (Cancel::new(), TaskTracker::new());
-        let removal = request.host.ledger.enter_watched(&record, {
+        let removal = request.host.cleanup.register_with_sweeper(&record, {
             let (record, closed, commands) = (record.clone(), closed.clone(), commands.clone());
             async move {
                 closed.cancel();
                 commands.close();
-                tokio::time::timeout(STOP_PATIENCE, commands.wait()).await.ok();
+                tokio::time::timeout(STOP_TIMEOUT, commands.wait()).await.ok();
                 record.sweep().await.err().map(|error| error.message)
             }
         });
 
-        let (home, tmp) = (record.make("home")?, record.make("tmp")?);
+        let (home, tmp) = (record.create_folder("home")?, record.create_folder("tmp")?);
         let mut policy = Policy::for_request(&request, &self.mounts)?;
-        let search_path = toolchain::grant(&mut policy, &self.facts, &request, &tmp);
+        let search_path = toolchain::grant(&mut policy, &self.paths, &request, &tmp);
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let mut info = Info { workspace: text(&request.worktree_path), ..Info::default() };
+        let mut info =
+            SandboxInfo { workspace: text(&request.worktree_path), ..SandboxInfo::default() };
         match self.mechanism {
             Mechanism::Bwrap => policy.mount_private(&home, &tmp)?,
             Mechanism::Seatbelt => {
@@ -134,13 +135,13 @@ impl Native {
         let mut env = environment::defaults(os::user_ids().0);
         env.extend(request.env);
         let (policy, host) = (Arc::new(policy), request.host);
-        Ok(Confined {
-            native: self,
+        Ok(NativeSandbox {
+            launcher: self,
             host,
             info,
             policy,
             env,
-            forced,
+            forced_env: forced,
             record,
             removal,
             closed,
@@ -150,8 +151,8 @@ impl Native {
 }
 
 #[async_trait]
-impl Launcher for Native {
-    async fn launch(&self, request: Request, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+impl Launcher for NativeLauncher {
+    async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
         let native = self.clone();
         Ok(Arc::new(blocking(move || native.start(request)).await?))

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::route::{Route, is_within};
+use super::route::{ResolvedPath, is_within};
 use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 use crate::sandbox::mounts::Mount;
-use crate::sandbox::{HOME, Request};
+use crate::sandbox::{HOME, LaunchRequest};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Access {
@@ -22,7 +22,7 @@ pub enum Access {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Place {
+pub struct Grant {
     /// Its real path on the host.
     pub source: PathBuf,
     pub access: Access,
@@ -31,7 +31,7 @@ pub struct Place {
 #[derive(Debug, Default)]
 pub struct Policy {
     /// By path inside. A folder sorts before what is in it, and the deeper entry wins.
-    pub places: BTreeMap<PathBuf, Place>,
+    pub grants: BTreeMap<PathBuf, Grant>,
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Real paths that hold no tools. Seatbelt denies them even within a mount.
     pub hidden: Vec<PathBuf>,
@@ -39,8 +39,8 @@ pub struct Policy {
 
 impl Policy {
     /// The worktree, the request's mounts at their host paths, and the user's own.
-    pub fn for_request(request: &Request, user_mounts: &[Mount]) -> Result<Self> {
-        let route = |path: &Path| Route::to(path).at("mount", path);
+    pub fn for_request(request: &LaunchRequest, user_mounts: &[Mount]) -> Result<Self> {
+        let route = |path: &Path| ResolvedPath::on_host(path).at("mount", path);
         let all = || request.mounts.iter().chain(user_mounts);
         let mut policy = Self::default();
         policy.grant(route(&request.worktree_path)?, Access::Write);
@@ -52,31 +52,31 @@ impl Policy {
         }
         let writable = policy.writable();
         for mount in request.mounts.iter().skip_while(|mount| !mount.readonly) {
-            let cover = route(&mount.host_path)?;
+            let protected = route(&mount.host_path)?;
             if !mount.readonly {
                 // The worktree's own record, within the cover over all of them.
-                policy.grant(cover, Access::Write);
-            } else if !cover.strays_from(&writable) {
-                policy.places.retain(|path, _| !path.starts_with(&cover.real));
-                policy.grant(cover, Access::Read);
+                policy.grant(protected, Access::Write);
+            } else if !protected.escapes(&writable) {
+                policy.grants.retain(|path, _| !path.starts_with(&protected.real));
+                policy.grant(protected, Access::Read);
             }
         }
         Ok(policy)
     }
 
-    pub fn grant(&mut self, Route { real, links }: Route, access: Access) {
+    pub fn grant(&mut self, ResolvedPath { real, links }: ResolvedPath, access: Access) {
         self.links.extend(links);
-        if access != Access::Tool || self.place_of(&real).is_none() {
-            self.places.insert(real.clone(), Place { source: real, access });
+        if access != Access::Tool || self.grant_for(&real).is_none() {
+            self.grants.insert(real.clone(), Grant { source: real, access });
         }
     }
 
     /// The private folders at their own paths. Copies may also call the home `/home/agent`.
     pub fn grant_private(&mut self, home: &Path, tmp: &Path) {
         for real in [home, tmp] {
-            self.grant(Route { real: real.into(), links: Vec::new() }, Access::Write);
+            self.grant(ResolvedPath { real: real.into(), links: Vec::new() }, Access::Write);
         }
-        self.links.insert(self.follow(Path::new(HOME)), home.into());
+        self.links.insert(self.resolve(Path::new(HOME)), home.into());
     }
 
     /// The private folders as `/home/agent` and `/tmp`, unless the user has mounted those. Host
@@ -84,19 +84,19 @@ impl Policy {
     pub fn mount_private(&mut self, home: &Path, tmp: &Path) -> Result<()> {
         let mut private = Vec::new();
         for (inside, source) in [(HOME, home), ("/tmp", tmp)] {
-            let place = Place { source: source.into(), access: Access::Write };
+            let grant = Grant { source: source.into(), access: Access::Write };
             // If a mount shows it too, it must not be swapped for a link there.
             if is_within(source, &self.writable()) {
-                self.places.insert(source.into(), place.clone());
+                self.grants.insert(source.into(), grant.clone());
             }
-            self.places.entry(self.follow(Path::new(inside))).or_insert(place);
+            self.grants.entry(self.resolve(Path::new(inside))).or_insert(grant);
             private.push(source.to_owned());
         }
-        for pin in self.pins().values().filter(|pin| is_within(&pin.source, &private)) {
+        for pin in self.pinned_folders().values().filter(|pin| is_within(&pin.source, &private)) {
             fs::create_dir_all(&pin.source).at("create", &pin.source)?;
         }
         for (link, text) in &self.links {
-            if let Some(Place { source, .. }) = self.place_of(link)
+            if let Some(Grant { source, .. }) = self.grant_for(link)
                 && is_within(&source, &private)
                 && let Some(folder) = source.parent()
             {
@@ -108,44 +108,45 @@ impl Policy {
     }
 
     pub fn writable(&self) -> Vec<PathBuf> {
-        let writable = self.places.values().filter(|place| place.access == Access::Write);
-        writable.map(|place| place.source.clone()).collect()
+        let writable = self.grants.values().filter(|grant| grant.access == Access::Write);
+        writable.map(|grant| grant.source.clone()).collect()
     }
 
     /// Resolves a path with the links that the host had at launch, and none made since.
-    pub fn follow(&self, path: &Path) -> PathBuf {
-        Route::through(path, |place| self.links.get(place).cloned()).real
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        ResolvedPath::with_links(path, |grant| self.links.get(grant).cloned()).real
     }
 
     /// What a resolved path inside is on the host, if anything.
-    pub fn place_of(&self, path: &Path) -> Option<Place> {
+    pub fn grant_for(&self, path: &Path) -> Option<Grant> {
         path.ancestors().find_map(|folder| {
-            let Place { source, access } = self.places.get(folder)?;
+            let Grant { source, access } = self.grants.get(folder)?;
             let rest = path.strip_prefix(folder).ok()?;
-            Some(Place { source: source.iter().chain(rest).collect(), access: *access })
+            Some(Grant { source: source.iter().chain(rest).collect(), access: *access })
         })
     }
 
     /// Writable folders on the way to a deeper place. Renaming one would carry that place off, and
     /// free its path for something else.
-    pub fn pins(&self) -> BTreeMap<PathBuf, Place> {
-        let between = self.places.keys().flat_map(|path| {
-            path.ancestors().skip(1).take_while(|folder| !self.places.contains_key(*folder))
+    pub fn pinned_folders(&self) -> BTreeMap<PathBuf, Grant> {
+        let between = self.grants.keys().flat_map(|path| {
+            path.ancestors().skip(1).take_while(|folder| !self.grants.contains_key(*folder))
         });
-        let places = between.filter_map(|folder| Some((folder.to_owned(), self.place_of(folder)?)));
-        places.filter(|(_, place)| place.access == Access::Write).collect()
+        let grants =
+            between.filter_map(|folder| Some((folder.to_owned(), self.grant_for(folder)?)));
+        grants.filter(|(_, grant)| grant.access == Access::Write).collect()
     }
 
     /// Each command is granted its paths anew, and another sandbox may have changed them since.
     pub fn verify(&self) -> Result<()> {
-        let mut mounted = self.places.values().filter(|place| place.access != Access::Tool);
+        let mut mounted = self.grants.values().filter(|grant| grant.access != Access::Tool);
         let moved = mounted
-            .find(|place| !fs::canonicalize(&place.source).is_ok_and(|real| real == place.source));
-        moved.map_or(Ok(()), |place| {
+            .find(|grant| !fs::canonicalize(&grant.source).is_ok_and(|real| real == grant.source));
+        moved.map_or(Ok(()), |grant| {
             Err(Error::plain(format!(
                 "{} has been removed, or replaced by a link, since the sandbox started. \
                  Put it back, or start a new sandbox.",
-                place.source.display()
+                grant.source.display()
             )))
         })
     }
@@ -164,7 +165,7 @@ impl Policy {
             ("/r/.git/worktrees/w/commondir", Access::Read),
             ("/r/w \")", Access::Write),
         ] {
-            policy.grant(Route { real: path.into(), links: Vec::new() }, access);
+            policy.grant(ResolvedPath { real: path.into(), links: Vec::new() }, access);
         }
         policy.links.extend([("/repo".into(), "r".into()), ("/usr/bin/sh".into(), "dash".into())]);
         policy

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::{Host, Tree, private_folder_in, remove_tree};
+use crate::process::{Host, ProcessTree, private_temp_dir_in, remove_tree};
 
 /// All that is needed to clean up after a sandbox.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NativeRecord {
-    pub(super) processes: Tree,
+    pub(super) processes: ProcessTree,
     folder: PathBuf,
 }
 
@@ -21,12 +21,12 @@ impl NativeRecord {
         let base = ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| host.var(name));
         let base = host.resolve(base.unwrap_or("/tmp"));
         let prefix = format!("sandcastle-{provider}-");
-        let made = fs::canonicalize(&base).and_then(|base| private_folder_in(base, &prefix));
+        let made = fs::canonicalize(&base).and_then(|base| private_temp_dir_in(base, &prefix));
         let folder = made.at("create the sandbox's private folder in TMPDIR,", &base)?.keep();
-        Ok(Self { processes: Tree::unique(), folder })
+        Ok(Self { processes: ProcessTree::unique(), folder })
     }
 
-    pub(super) fn make(&self, name: &str) -> Result<PathBuf> {
+    pub(super) fn create_folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.folder.join(name);
         fs::create_dir(&path).at("create", &path).map(|()| path)
     }

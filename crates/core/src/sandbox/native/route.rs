@@ -6,43 +6,44 @@ use std::{fs, io};
 /// Linux gives up after as many.
 const MAX_LINKS: usize = 40;
 
-pub struct Route {
+pub struct ResolvedPath {
     pub real: PathBuf,
     /// Each link's own real place, and its text.
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 
-impl Route {
-    pub fn to(path: &Path) -> io::Result<Self> {
+impl ResolvedPath {
+    pub fn on_host(path: &Path) -> io::Result<Self> {
         let real = fs::canonicalize(path)?;
-        let links = Self::through(path, |place| fs::read_link(place).ok()).links;
+        let links = Self::with_links(path, |place| fs::read_link(place).ok()).links;
         Ok(Self { real, links })
     }
 
     /// Resolves `path` with only the links that `link_at` knows of.
-    pub fn through(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
-        let (mut route, mut rest) =
+    pub fn with_links(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
+        let (mut resolved, mut rest) =
             (Self { real: PathBuf::new(), links: Vec::new() }, path.to_owned());
         loop {
             let mut components = rest.components();
             match components.next() {
-                None => return route,
+                None => return resolved,
                 Some(Component::CurDir) => {}
-                Some(Component::ParentDir) => drop(route.real.pop()),
-                Some(other) => route.real.push(other),
+                Some(Component::ParentDir) => drop(resolved.real.pop()),
+                Some(other) => resolved.real.push(other),
             }
             rest = components.as_path().to_owned();
-            if let Some(text) = link_at(&route.real).filter(|_| route.links.len() < MAX_LINKS) {
+            if let Some(text) = link_at(&resolved.real).filter(|_| resolved.links.len() < MAX_LINKS)
+            {
                 rest = text.join(rest);
-                route.links.push((route.real.clone(), text));
-                route.real.pop();
+                resolved.links.push((resolved.real.clone(), text));
+                resolved.real.pop();
             }
         }
     }
 
     /// Whether a link within `areas` leads out of them. If a sandbox can write there, following
     /// the link would let it choose what the next one sees.
-    pub fn strays_from(&self, areas: &[PathBuf]) -> bool {
+    pub fn escapes(&self, areas: &[PathBuf]) -> bool {
         !is_within(&self.real, areas) && self.links.iter().any(|(link, _)| is_within(link, areas))
     }
 }
@@ -61,10 +62,10 @@ mod tests {
         let link_at = |place: &Path| {
             links.iter().find(|(link, _)| place == Path::new(link)).map(|(_, text)| text.into())
         };
-        let route = Route::through(Path::new("/a/b/file"), link_at);
-        assert_eq!((route.real.as_path(), route.links.len()), (Path::new("/d/file"), 3));
-        assert!(route.strays_from(&["/x".into()]));
-        assert!(!route.strays_from(&["/x".into(), "/d".into()]));
-        assert_eq!(Route::through(Path::new("/loop"), link_at).links.len(), MAX_LINKS);
+        let resolved = ResolvedPath::with_links(Path::new("/a/b/file"), link_at);
+        assert_eq!((resolved.real.as_path(), resolved.links.len()), (Path::new("/d/file"), 3));
+        assert!(resolved.escapes(&["/x".into()]));
+        assert!(!resolved.escapes(&["/x".into(), "/d".into()]));
+        assert_eq!(ResolvedPath::with_links(Path::new("/loop"), link_at).links.len(), MAX_LINKS);
     }
 }

@@ -42,15 +42,15 @@ pub fn args(policy: &Policy) -> Vec<OsString> {
 
     const READ: &str = "(allow file-read* file-map-executable (subpath @))";
     const SOCKETS: &str = "(allow network-bind network-inbound network-outbound (subpath @))";
-    for (path, place) in &policy.places {
-        match place.access {
+    for (path, grant) in &policy.grants {
+        match grant.access {
             Access::Tool => add(path, &[READ]),
             Access::Read => add(path, &[READ, "(deny file-write* (subpath @))"]),
             Access::Write => add(path, &[READ, "(allow file-write* (subpath @))", SOCKETS]),
         }
     }
     // Rules go by path, so a renamed folder would take its covers out of their reach.
-    for path in policy.writable().iter().chain(policy.pins().keys()) {
+    for path in policy.writable().iter().chain(policy.pinned_folders().keys()) {
         add(path, &["(deny file-write-unlink (literal @))"]);
     }
     for path in &policy.hidden {
@@ -114,7 +114,7 @@ mod tests {
     fn copies_find_the_private_home_by_either_name() {
         let mut policy = Policy::example();
         policy.grant_private(Path::new("/p/home"), Path::new("/p/tmp"));
-        let source = |path| policy.place_of(&policy.follow(Path::new(path))).map(|p| p.source);
+        let source = |path| policy.grant_for(&policy.resolve(Path::new(path))).map(|p| p.source);
         assert_eq!(
             ["/home/agent/a", "/p/home/a", "/p/a"].map(source),
             [Some("/p/home/a".into()), Some("/p/home/a".into()), None]

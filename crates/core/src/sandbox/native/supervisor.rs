@@ -7,12 +7,12 @@ use super::Mechanism;
 use crate::process::shell::is_identifier;
 use crate::process::{Env, os};
 
-const HELD: &str = "SANDCASTLE_HELD_";
+const ENV_PREFIX: &str = "SANDCASTLE_HELD_";
 
 /// Bash dies rather than assign these.
 const READ_ONLY: [&str; 6] = ["BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"];
 
-pub struct Command {
+pub struct SupervisedCommand {
     pub script: String,
     pub cwd: String,
     pub env: Env,
@@ -20,15 +20,16 @@ pub struct Command {
     pub on_terminal: bool,
 }
 
-impl Command {
+impl SupervisedCommand {
     /// Returns the argv to confine, and the environment for the confining program.
-    pub fn supervised(self, mechanism: Mechanism, mark: &str) -> ([String; 6], Env) {
+    pub fn into_argv_and_env(self, mechanism: Mechanism, mark: &str) -> ([String; 6], Env) {
         let mut exports = format!("export {mark}=1\n");
         let mut outer = Env::new();
         for (name, value) in self.env {
             if is_identifier(&name) && !READ_ONLY.contains(&name.as_str()) {
-                exports += &format!("export {name}=\"${HELD}{name}\"; unset {HELD}{name}\n");
-                outer.insert(format!("{HELD}{name}"), value);
+                exports +=
+                    &format!("export {name}=\"${ENV_PREFIX}{name}\"; unset {ENV_PREFIX}{name}\n");
+                outer.insert(format!("{ENV_PREFIX}{name}"), value);
             } else {
                 outer.insert(name, value);
             }
@@ -74,11 +75,15 @@ mod tests {
         let secret = "s3cret '\"$(exit)\n";
         let env = Env::from([("TOKEN".into(), secret.into()), ("code".into(), "7".into())]);
         let command = r#"pwd; printf %s "$TOKEN$code$MARK$SANDCASTLE_HELD_TOKEN"; kill -KILL $$"#;
-        let command =
-            Command { script: command.into(), cwd: "/usr".into(), env, on_terminal: false };
-        let ([shell, args @ ..], outer) = command.supervised(Mechanism::Seatbelt, "MARK");
+        let command = SupervisedCommand {
+            script: command.into(),
+            cwd: "/usr".into(),
+            env,
+            on_terminal: false,
+        };
+        let ([shell, args @ ..], outer) = command.into_argv_and_env(Mechanism::Seatbelt, "MARK");
         assert!(!args.concat().contains("s3cret"));
-        assert!(outer.keys().all(|name| name.starts_with(HELD)));
+        assert!(outer.keys().all(|name| name.starts_with(ENV_PREFIX)));
         let spawn = Spawn::new(shell, "/", outer).args(args);
         assert_eq!(
             spawn.run(Capture::default(), &Cancel::new()).await.unwrap(),

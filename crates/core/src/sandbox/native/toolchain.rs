@@ -4,41 +4,47 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::check::Facts;
+use super::check::SystemPaths;
 use super::policy::{Access, Policy};
-use super::route::{Route, is_within};
+use super::route::{ResolvedPath, is_within};
 use crate::process::os;
-use crate::sandbox::{HOME, Request};
+use crate::sandbox::{HOME, LaunchRequest};
 
 /// Grants them read-only, and returns the `PATH` for inside. `private` is a private folder.
-pub fn grant(policy: &mut Policy, facts: &Facts, request: &Request, private: &Path) -> String {
+pub fn grant(
+    policy: &mut Policy,
+    paths: &SystemPaths,
+    request: &LaunchRequest,
+    private: &Path,
+) -> String {
     let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let home = real(&request.host.home());
-    policy.hidden = facts.hidden.iter().map(|path| real(&home.join(path))).collect();
-    let mut tainted = policy.writable();
-    tainted.push(real(&request.host_repo_path));
-    let (hidden, shut) = (policy.hidden.clone(), [&home, private, HOME.as_ref(), "/tmp".as_ref()]);
-    let is_allowed = |route: &Route| {
-        !route.strays_from(&tainted)
-            && !is_within(&route.real, &hidden)
-            && !shut.iter().any(|folder: &&Path| folder.starts_with(&route.real))
+    policy.hidden = paths.hidden.iter().map(|path| real(&home.join(path))).collect();
+    let mut writable = policy.writable();
+    writable.push(real(&request.host_repo_path));
+    let (hidden, private_folders) =
+        (policy.hidden.clone(), [&home, private, HOME.as_ref(), "/tmp".as_ref()]);
+    let is_allowed = |resolved: &ResolvedPath| {
+        !resolved.escapes(&writable)
+            && !is_within(&resolved.real, &hidden)
+            && !private_folders.iter().any(|folder: &&Path| folder.starts_with(&resolved.real))
     };
 
-    for route in facts.system.iter().filter_map(|path| Route::to(path).ok()) {
-        policy.grant(route, Access::Tool);
+    for resolved in paths.system.iter().filter_map(|path| ResolvedPath::on_host(path).ok()) {
+        policy.grant(resolved, Access::Tool);
     }
     let mut accepted: Vec<String> = Vec::new();
     for entry in request.host.search_path() {
         let text = entry.to_string_lossy().into_owned();
-        let Ok(route) = Route::to(&entry) else { continue };
-        if accepted.contains(&text) || !route.real.is_dir() || !is_allowed(&route) {
+        let Ok(resolved) = ResolvedPath::on_host(&entry) else { continue };
+        if accepted.contains(&text) || !resolved.real.is_dir() || !is_allowed(&resolved) {
             continue;
         }
         accepted.push(text);
-        let programs = linked_programs(&route.real);
-        policy.grant(route, Access::Tool);
-        for program in programs.filter(|program| !program.strays_from(&tainted)) {
-            let root = Route { real: install_root(&program.real), ..program };
+        let programs = linked_programs(&resolved.real);
+        policy.grant(resolved, Access::Tool);
+        for program in programs.filter(|program| !program.escapes(&writable)) {
+            let root = ResolvedPath { real: install_root(&program.real), ..program };
             if is_allowed(&root) && fs::symlink_metadata(root.real.join(".git")).is_err() {
                 policy.grant(root, Access::Tool);
             }
@@ -48,12 +54,12 @@ pub fn grant(policy: &mut Policy, facts: &Facts, request: &Request, private: &Pa
     if accepted.is_empty() { os::DEFAULT_PATH.into() } else { accepted.join(":") }
 }
 
-fn linked_programs(folder: &Path) -> impl Iterator<Item = Route> + use<> {
+fn linked_programs(folder: &Path) -> impl Iterator<Item = ResolvedPath> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     links
         .filter(|link| os::is_program(&link.path()))
-        .filter_map(|link| Route::to(&link.path()).ok())
+        .filter_map(|link| ResolvedPath::on_host(&link.path()).ok())
 }
 
 /// The npm package that holds `program`, or else its folder.

@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use super::out::check_regular;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
-use crate::process::os;
 use crate::git::Worktree;
+use crate::process::os;
 use crate::sandbox::Sandbox;
 
 /// How the lines of `out.sh` that list them begin.

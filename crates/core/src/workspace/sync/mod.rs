@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use crate::sandbox::{Exec, History, Sandbox};
-use crate::cancel::{Cancel, Limit, with_grace};
+use crate::cancel::{Cancel, Timeout, with_grace};
 use crate::error::{AtPath, Error, Result};
+use crate::git::{RefMap, Worktree, WorktreeState};
 use crate::process::Host;
 use crate::process::shell::quote;
-use crate::git::{Refs, State, Worktree};
+use crate::sandbox::{Exec, History, Sandbox};
 
 const SYNC_ON: &str = concat!(include_str!("unhide.sh"), include_str!("on.sh"));
 
-const MOVE_LIMIT: Limit = Limit::seconds(120.0);
+const MOVE_LIMIT: Timeout = Timeout::seconds(120.0);
 
 /// What an aborted call still waits for the workspace to finish moving.
 const ABORTED_MOVE_LIMIT: Duration = Duration::from_secs(5);
@@ -25,18 +25,18 @@ const ABORTED_MOVE_LIMIT: Duration = Duration::from_secs(5);
 /// Well within Linux's 128 KiB for one argument, which a provider passes the whole script as.
 const MAX_INLINE_BYTES: usize = 16 << 10;
 
-pub struct Mirror(Mutex<Synced>);
+pub struct SyncedWorkspace(Mutex<SyncState>);
 
-struct Synced {
+struct SyncState {
     /// What both sides last had.
-    state: State,
+    state: WorktreeState,
     /// The commits at which the sandbox's history stops.
     shallow: String,
     /// The host's refs that have their own names there.
-    named: Refs,
+    named: RefMap,
 }
 
-impl Mirror {
+impl SyncedWorkspace {
     /// Replaces the sandbox's workspace with a copy of `worktree`, its uncommitted work included.
     pub async fn sync_in(
         host: &Host,
@@ -45,7 +45,7 @@ impl Mirror {
         sandbox: &dyn Sandbox,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let staging = host.private_folder()?;
+        let staging = host.private_temp_dir()?;
         let outside = staging.path().join("repo.bundle");
         let make_folder = async { sandbox.exec(Exec::new("mktemp -d"), cancel).await?.checked() };
         let history = sandbox.info().history;
@@ -70,7 +70,7 @@ impl Mirror {
             sandbox.copy_file_in(&file, &format!("{inside}.shallow"), cancel).await?;
         }
 
-        let State { commit, files } = &export.state;
+        let WorktreeState { commit, tree: files } = &export.state;
         let args = [
             &sandbox.info().workspace,
             &inside,
@@ -81,10 +81,10 @@ impl Mirror {
             &export.excludes,
             &shallow,
         ];
-        let steps = format!("{}{}", include_str!("in.sh"), naming(&export.named));
+        let steps = format!("{}{}", include_str!("in.sh"), naming(&export.refs));
         check_head(&sandbox.exec(script(&steps, &args), cancel).await?.checked()?, commit)?;
-        let (state, shallow, named) = (export.state, export.shallow, export.named);
-        Ok(Self(Mutex::new(Synced { state, shallow, named })))
+        let (state, shallow, named) = (export.state, export.shallow, export.refs);
+        Ok(Self(Mutex::new(SyncState { state, shallow, named })))
     }
 
     /// Sends the branches and tags that `is_wanted` by their short names, as they are now.
@@ -99,7 +99,7 @@ impl Mirror {
         if sandbox.info().history == History::Cloned {
             return Ok(());
         }
-        let Synced { state, shallow, named } = &mut *self.0.lock().await;
+        let SyncState { state, shallow, named } = &mut *self.0.lock().await;
         let mut refs = worktree.other_refs().await?;
         refs.retain(|name, id| {
             named.get(name) != Some(id) && name.splitn(3, '/').last().is_some_and(&is_wanted)
@@ -107,7 +107,7 @@ impl Mirror {
         if refs.is_empty() {
             return Ok(());
         }
-        let staging = host.private_folder()?;
+        let staging = host.private_temp_dir()?;
         let outside = staging.path().join("repo.bundle");
         let tips: Vec<_> = refs.values().map(String::as_str).collect();
         let boundary = worktree.export_tips(state, shallow, &tips, &outside, cancel).await?;
@@ -132,13 +132,13 @@ impl Mirror {
         sandbox: &dyn Sandbox,
         cancel: &Cancel,
     ) -> Result<()> {
-        let Synced { state: synced, shallow, .. } = &mut *self.0.lock().await;
-        let staging = host.private_folder()?;
+        let SyncState { state: synced, shallow, .. } = &mut *self.0.lock().await;
+        let staging = host.private_temp_dir()?;
         let outside = staging.path().join("repo.bundle");
         let exported = worktree.export_since(synced, shallow, also.as_slice(), &outside, cancel);
         let Some(state) = exported.await? else { return Ok(()) };
         let inside = send_news(sandbox, &outside, cancel).await?;
-        let args = [&inside, &synced.commit, &synced.files, &state.commit, &state.files];
+        let args = [&inside, &synced.commit, &synced.tree, &state.commit, &state.tree];
         let exec = in_workspace(sandbox, script(SYNC_ON, &args));
         // Given time to finish: a workspace left half moved would read as the agent's own changes.
         let moved = with_grace(cancel, ABORTED_MOVE_LIMIT, |cancel| async move {
@@ -166,7 +166,7 @@ fn check_head(printed: &str, commit: &str) -> Result<()> {
     Err(Error::plain(format!("HEAD mismatch after sync-in: the sandbox is not at {commit}")))
 }
 
-fn naming(refs: &Refs) -> String {
+fn naming(refs: &RefMap) -> String {
     if refs.is_empty() {
         return String::new();
     }

@@ -3,17 +3,17 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Mirror, in_workspace, lfs, script};
+use super::{SyncedWorkspace, in_workspace, lfs, script};
 use crate::cancel::{Cancel, unless_cancelled};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::{Level, Reporter, plural};
+use crate::git::{SyncManifest, Worktree, WorktreeState, names};
 use crate::process::Host;
-use crate::git::{Delivery, State, Worktree, names};
-use crate::events::{Reporter, Tone, plural};
 use crate::sandbox::Sandbox;
 
 const SYNC_OUT: &str = concat!(include_str!("unhide.sh"), include_str!("out.sh"));
 
-impl Mirror {
+impl SyncedWorkspace {
     /// Brings the sandbox's new commits and uncommitted work into `worktree`.
     pub async fn sync_out(
         &self,
@@ -29,25 +29,29 @@ impl Mirror {
         let (delivery, count, left_behind) = loop {
             match fetch(host, worktree, sandbox, synced, cancel).await {
                 Ok(fetched) => break fetched,
-                Err(error) if matches!(*error.kind, Kind::SyncOutPath { .. }) => return Err(error),
+                Err(error) if matches!(*error.kind, ErrorKind::SyncOutPath { .. }) => {
+                    return Err(error);
+                }
                 Err(error) => match pauses.next() {
                     Some(pause) => unless_cancelled(cancel, tokio::time::sleep(pause)).await?,
                     None => {
-                        return Err(error.during(Kind::Sync, "Could not fetch the sandbox's work"));
+                        return Err(
+                            error.context(ErrorKind::Sync, "Could not fetch the sandbox's work")
+                        );
                     }
                 },
             }
         };
 
         let accept = async {
-            if delivery.is_news(synced) {
+            if delivery.has_changes(synced) {
                 worktree.accept(synced, &delivery, report).await
             } else {
                 Ok(())
             }
         };
         if count == 0 {
-            report.status(Tone::Info, "No commits to sync out");
+            report.status(Level::Info, "No commits to sync out");
             accept.await?;
         } else {
             let commits = plural(count, "commit");
@@ -60,7 +64,7 @@ impl Mirror {
                 "Some uncommitted files could not be read in the sandbox. \
                  All else is in {path}.\n{why}"
             );
-            Err(Error::new(Kind::Sync, message.trim_end()))
+            Err(Error::new(ErrorKind::Sync, message.trim_end()))
         })
     }
 }
@@ -70,11 +74,11 @@ async fn fetch(
     host: &Host,
     worktree: &Worktree,
     sandbox: &dyn Sandbox,
-    synced: &State,
+    synced: &WorktreeState,
     cancel: &Cancel,
-) -> Result<(Delivery, usize, Option<String>)> {
+) -> Result<(SyncManifest, usize, Option<String>)> {
     let inside = format!("{}/.git/sandcastle.bundle", sandbox.info().workspace);
-    let args = [&worktree.branch, &synced.commit, &synced.files, &inside];
+    let args = [&worktree.branch, &synced.commit, &synced.tree, &inside];
     let exec = in_workspace(sandbox, script(SYNC_OUT, &args));
     let output = sandbox.exec(exec, cancel).await?;
     let complaints = output.stderr.clone();
@@ -82,8 +86,8 @@ async fn fetch(
     let (delivery, is_whole) =
         parse(&printed).ok_or_else(|| Error::plain("its answer made no sense"))?;
     let mut count = 0;
-    if delivery.is_news(synced) {
-        let staging = host.private_folder()?;
+    if delivery.has_changes(synced) {
+        let staging = host.private_temp_dir()?;
         let outside = staging.path().join("repo.bundle");
         sandbox.copy_file_out(&inside, &outside, cancel).await?;
         check_regular(&outside, &inside)?;
@@ -99,11 +103,11 @@ pub(super) fn check_regular(file: &Path, name: &str) -> Result<()> {
         return Ok(());
     }
     let message = format!("Refusing to sync {name:?} out of the sandbox: it is not a regular file");
-    Err(Error::new(Kind::SyncOutPath { path: name.into() }, message))
+    Err(Error::new(ErrorKind::SyncOutPath { path: name.into() }, message))
 }
 
 /// The last line of `out.sh`, and whether every file could be read. Some providers mix in stderr.
-fn parse(printed: &str) -> Option<(Delivery, bool)> {
+fn parse(printed: &str) -> Option<(SyncManifest, bool)> {
     let line = printed.lines().rfind(|line| line.starts_with("yes ") || line.starts_with("no "))?;
     let words: Vec<_> = line.split_whitespace().collect();
     let [is_whole, is_on_branch, ids @ ..] = &words[..] else { return None };
@@ -112,11 +116,11 @@ fn parse(printed: &str) -> Option<(Delivery, bool)> {
     else {
         return None;
     };
-    let delivery = Delivery {
-        state: State { commit: (*commit).into(), files: (*files).into() },
+    let delivery = SyncManifest {
+        state: WorktreeState { commit: (*commit).into(), tree: (*files).into() },
         snapshot: (*snapshot).into(),
         is_on_branch: *is_on_branch == "yes",
-        strays: strays.iter().map(|id| (*id).into()).collect(),
+        other_commits: strays.iter().map(|id| (*id).into()).collect(),
     };
     Some((delivery, *is_whole == "yes"))
 }
@@ -134,7 +138,7 @@ mod tests {
         #[test]
         fn only_object_ids_get_through_to_git(id in "[0-9a-f]{40}", odd in "(--all|HEAD|[0-9a-f]{1,39}|\\^[0-9a-f]{39})") {
             let line = |last: &str| format!("warning: noise\nyes no {id} {id} {id} {last}\n");
-            prop_assert_eq!(parse(&line(&id)).unwrap().0.strays, std::slice::from_ref(&id));
+            prop_assert_eq!(parse(&line(&id)).unwrap().0.other_commits, std::slice::from_ref(&id));
             prop_assert!(parse(&line(&odd)).is_none());
         }
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::Podman;
+use super::PodmanCli;
 use crate::error::Result;
 use crate::process::Host;
 
 /// An entry of `podman system connection list`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Connection {
+struct SystemConnection {
     name: String,
     #[serde(rename = "URI")]
     uri: String,
@@ -21,7 +21,7 @@ struct Connection {
     is_machine: bool,
 }
 
-impl Podman {
+impl PodmanCli {
     /// The command, set up so that [`Self::dial`] logs in as its other subcommands do.
     pub async fn for_dialing(&self, host: &Host) -> Result<Self> {
         let mut podman = self.clone();
@@ -30,7 +30,7 @@ impl Podman {
         if connection.is_machine {
             // Podman checks no host key of a machine, which gets a new one when it is made again.
             // Without the user's home, it neither reads nor adds to their `known_hosts`.
-            let home = host.private_folder()?;
+            let home = host.private_temp_dir()?;
             let path = home.path().to_string_lossy();
             podman.env.extend(["HOME", "USERPROFILE"].map(|name| (name.into(), path.to_string())));
             podman.env.remove("CONTAINER_CONNECTION");
@@ -41,14 +41,14 @@ impl Podman {
     }
 
     /// The one in use, if it has a key. If the list can't be read, dialing says what is wrong.
-    async fn connection(&self) -> Option<Connection> {
+    async fn connection(&self) -> Option<SystemConnection> {
         let variable = |name| self.env.get(name).filter(|value| !value.is_empty());
         if variable("CONTAINER_HOST").is_some() {
             return None;
         }
-        let list = self.ask(["system", "connection", "list", "--format", "json"]).await.ok()?;
+        let list = self.output(["system", "connection", "list", "--format", "json"]).await.ok()?;
         let named = variable("CONTAINER_CONNECTION");
-        let mut list = serde_json::from_str::<Vec<Connection>>(&list).ok()?.into_iter();
+        let mut list = serde_json::from_str::<Vec<SystemConnection>>(&list).ok()?.into_iter();
         let chosen = list.find(|it| named.map_or(it.default, |name| *name == it.name));
         chosen.filter(|it| !it.identity.is_empty())
     }

@@ -12,22 +12,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use self::monitors::end_monitors;
-pub use self::service::Service;
+pub use self::monitors::kill_monitors;
+pub use self::service::PodmanService;
 pub use self::spec::{mount_check, spec};
-use super::endpoint::{Address, Endpoint};
-use crate::cancel::{Cancel, Limit};
+use super::endpoint::{Endpoint, EngineAddress};
+use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
 use crate::process::{Capture, Env, Host, Spawn};
 
 /// The user that the images of `sandcastle init` are made for.
 pub const AGENT_IDS: (u32, u32) = (1000, 1000);
 
-const ASK_LIMIT: Limit = Limit::seconds(30.0);
+const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
 /// The `podman` command. Its environment says where its storage is, so the sweeper needs that too.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Podman {
+pub struct PodmanCli {
     program: PathBuf,
     pub(super) env: Env,
     /// The folder that `env` names as the home, if that is a temporary one.
@@ -35,13 +35,13 @@ pub struct Podman {
     _home: Option<Arc<TempDir>>,
 }
 
-impl PartialEq for Podman {
+impl PartialEq for PodmanCli {
     fn eq(&self, other: &Self) -> bool {
         self.program == other.program && self.env == other.env
     }
 }
 
-impl Podman {
+impl PodmanCli {
     pub fn find(host: &Host) -> Result<Endpoint> {
         let program = host.which("podman").ok_or_else(|| {
             Error::plain("podman is not on PATH. Install Podman 4.3 or later, or use docker().")
@@ -49,16 +49,16 @@ impl Podman {
         let mut env = host.env.clone();
         // What systemd meant for this process, Podman would take as meant for itself.
         env.retain(|name, _| !name.starts_with("LISTEN_") && name != "NOTIFY_SOCKET");
-        let address = Address::Podman(Self { program, env, _home: None });
+        let address = EngineAddress::Podman(Self { program, env, _home: None });
         Ok(Endpoint { address, headers: Default::default(), api_version: None })
     }
 
     /// A service of our own, unless the command is the client of one elsewhere.
-    pub async fn serve(&self) -> Result<Option<Service>> {
+    pub async fn serve(&self) -> Result<Option<PodmanService>> {
         if self.has_connection() || !cfg!(target_os = "linux") {
             return Ok(None);
         }
-        match Service::start(self).await {
+        match PodmanService::start(self).await {
             Err(_) if self.is_only_a_client().await => Ok(None),
             started => started.map(Some),
         }
@@ -74,7 +74,10 @@ impl Podman {
         if self.has_connection() || cfg!(target_os = "linux") {
             return Ok(());
         }
-        if self.ask(["machine", "list", "--format", "json"]).await.is_ok_and(|it| none_running(&it))
+        if self
+            .output(["machine", "list", "--format", "json"])
+            .await
+            .is_ok_and(|it| none_running(&it))
         {
             return Err(Error::plain(
                 "Podman Machine is not running. Start it with `podman machine start`, after \
@@ -86,7 +89,7 @@ impl Podman {
 
     /// By `remote = true` in containers.conf, or by its build. It then hides the command to serve.
     async fn is_only_a_client(&self) -> bool {
-        let help = self.ask(["system", "--help"]).await;
+        let help = self.output(["system", "--help"]).await;
         help.is_ok_and(|help| !help.lines().any(|line| line.trim_start().starts_with("service ")))
     }
 
@@ -95,13 +98,13 @@ impl Podman {
     }
 
     /// Returns the command's stdout.
-    async fn ask<const N: usize>(&self, args: [&str; N]) -> Result<String> {
+    async fn output<const N: usize>(&self, args: [&str; N]) -> Result<String> {
         // In a task of its own, so that the command is killed even if this future is dropped.
         let (command, cancel) = (self.command(args), Cancel::new());
         let _when_dropped = cancel.clone().drop_guard();
         let run = |cancel| async move { command.run(Capture::default(), &cancel).await };
-        let output = tokio::spawn(async move { ASK_LIMIT.run(&cancel, run).await }).await??;
-        output.ok_or_else(|| Error::plain(format!("podman took over {ASK_LIMIT}")))?.checked()
+        let output = tokio::spawn(async move { COMMAND_TIMEOUT.run(&cancel, run).await }).await??;
+        output.ok_or_else(|| Error::plain(format!("podman took over {COMMAND_TIMEOUT}")))?.checked()
     }
 
     fn command<const N: usize>(&self, args: [&str; N]) -> Spawn {

@@ -4,7 +4,7 @@
 use crate::process::kill_by_argv;
 
 /// Ends those of a container that has been removed.
-pub async fn end_monitors(container: &str) {
+pub async fn kill_monitors(container: &str) {
     let container = container.to_owned();
     let ending = move || kill_by_argv(|argv| is_monitor(argv, &container));
     tokio::task::spawn_blocking(ending).await.ok();

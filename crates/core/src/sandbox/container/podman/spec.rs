@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use crate::process::os;
-use crate::sandbox::container::plan::Plan;
+use crate::sandbox::container::plan::ContainerSpec;
 use crate::sandbox::container::{Device, Port, init};
 use crate::sandbox::mounts::Mount;
 
@@ -17,7 +17,7 @@ const CPU_PERIOD: f64 = 100_000.0;
 const KEEP_GROUPS: &str = "keep-groups";
 
 /// A container that is only to be created, which fails unless the engine has each of `sources`.
-pub fn mount_check<'a>(plan: &Plan<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
+pub fn mount_check<'a>(plan: &ContainerSpec<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
     json!({
         "name": plan.name,
         "image": plan.image,
@@ -38,7 +38,7 @@ fn probe_mounts<'a>(sources: impl Iterator<Item = &'a Path>) -> impl Iterator<It
 }
 
 /// The creation fails unless the engine has each of the folders in `probes`.
-pub fn spec(plan: &Plan<'_>, probes: &[&Path]) -> Value {
+pub fn spec(plan: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
     let options = plan.options;
     let mount = |mount: &Mount| {
         let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
@@ -70,7 +70,7 @@ pub fn spec(plan: &Plan<'_>, probes: &[&Path]) -> Value {
     let mut spec = json!({
         "name": plan.name,
         "image": plan.image,
-        "entrypoint": init::around(&["sleep".into()]),
+        "entrypoint": init::wrap(&["sleep".into()]),
         "command": ["infinity"],
         // The first process ignores a request to stop, and even a forced removal would wait for it.
         "stop_timeout": 0,
