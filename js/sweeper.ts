@@ -1,16 +1,21 @@
-// Undoes what a process left running when it died. Each line of stdin is its whole list of such
-// things. On Windows this is the watcher itself, and reads for as long as the list is not empty.
+// Cleans up what a killed process left running. Each line of stdin is a change to its clean-up
+// records, as process/watcher.rs writes them. On Windows this is the watcher too.
+import { createInterface } from "node:readline";
 
-let lists = "";
-for await (const text of process.stdin.setEncoding("utf8")) {
-  // The last whole line, and whatever the kill has cut short.
-  lists = `${lists}${text}`.split("\n").slice(-2).join("\n");
+const records = new Map<number, unknown>();
+for await (const line of createInterface({ input: process.stdin })) {
+  try {
+    const [id, record]: [number?, unknown?] = JSON.parse(line);
+    if (id === undefined) records.clear();
+    else if (record === null) records.delete(id);
+    else records.set(id, record);
+  } catch {
+    // The kill cut this line short.
+  }
 }
 
-if (lists !== "[]\n") {
+if (records.size > 0) {
   const { binding } = await import("./binding.js");
   const { newCall } = await import("./call.js");
-  await binding.sweep(newCall(), lists);
+  await binding.sweep(newCall(), JSON.stringify([...records.values()]));
 }
-
-export {};

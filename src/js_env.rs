@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use sandcastle_core::cancel::{self, Cancel, Timeout};
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::process::shell::quote;
-use sandcastle_core::process::{Env, Host, Output, os};
+use sandcastle_core::process::{Env, Host, Output, Stdin, os};
 use sandcastle_core::sandbox::{Exec, Sandbox};
 
 const DELIVERY_TIMEOUT: Timeout = Timeout::seconds(30.0);
@@ -84,7 +84,9 @@ impl EnvLoader {
         };
         let on_host = file.parent().unwrap_or(file).to_string_lossy();
         let find = format!("[ -r {0}/env ] && echo {0} || mktemp -d", quote(&on_host));
-        let Output { exit_code: 0, stdout, .. } = run(find, None).await? else { return Ok(None) };
+        let Output { exit_code: 0, stdout, .. } = run(find, Stdin::Closed).await? else {
+            return Ok(None);
+        };
         let Some(folder) = stdout.trim().lines().last() else { return Ok(None) };
         if folder == on_host {
             return Ok(Some(folder.into()));
@@ -94,13 +96,13 @@ impl EnvLoader {
         let check = format!("[ -s {0} ] && [ -r {0} ]", quote(&inside));
         if sandbox.copy_file_in(file, &inside, cancel).await.is_ok()
             && (self.can_copy.load(Ordering::SeqCst)
-                || run(check.clone(), None).await?.exit_code == 0)
+                || run(check.clone(), Stdin::Closed).await?.exit_code == 0)
         {
             self.can_copy.store(true, Ordering::SeqCst);
             return Ok(Some(folder.into()));
         }
         cancel::check(cancel)?;
         let write = format!("rm -f {0} && cat >{0} && {check}", quote(&inside));
-        Ok((run(write, Some(exports.into())).await?.exit_code == 0).then(|| folder.into()))
+        Ok((run(write, Stdin::bytes(exports)).await?.exit_code == 0).then(|| folder.into()))
     }
 }

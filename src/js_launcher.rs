@@ -1,10 +1,11 @@
 //! Sandbox providers whose `create` is in JavaScript, where it may wrap a built-in one.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use napi::ValueType;
 use napi_derive::napi;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
@@ -14,7 +15,6 @@ use super::js_sandbox::JsSandbox;
 use super::outcome::Json;
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, ErrorKind, Result};
-use sandcastle_core::process::Locked;
 use sandcastle_core::sandbox::{FileSharing, LaunchRequest, Launcher, Provider, Sandbox};
 
 const START_TIMEOUT: Timeout = Timeout::seconds(120.0);
@@ -90,7 +90,7 @@ impl JsLauncher {
                 return Err(aborted);
             }
         };
-        let inner = context.started.locked().pop();
+        let inner = context.started.lock().pop();
         sandbox.adopt(&request.host, inner.as_ref().map(|inner| inner.info()), cancel);
         if self.tag == FileSharing::Synced
             && let Err(error) = sandbox.find_home(cancel).await
@@ -180,10 +180,10 @@ impl WrappedLaunch {
         };
         let launched = launcher.launch(request, &self.cancel).await;
         match &launched {
-            Ok(sandbox) => self.started.locked().push(Arc::clone(sandbox)),
+            Ok(sandbox) => self.started.lock().push(Arc::clone(sandbox)),
             Err(error) => {
                 let copy = Error::new((*error.kind).clone(), &error.message);
-                *self.failure.locked() = Some(copy.with_fields(&error.fields));
+                *self.failure.lock() = Some(copy.with_fields(&error.fields));
             }
         }
         launched
@@ -199,14 +199,14 @@ impl WrappedLaunch {
 
     /// The built-in provider's own error, if the wrapper only let that through.
     fn original_error(&self, thrown: Error) -> Error {
-        let failure = self.failure.locked().take();
+        let failure = self.failure.lock().take();
         failure.filter(|failure| thrown.message.ends_with(&failure.message)).unwrap_or(thrown)
     }
 
     /// Closes what a wrapper that was given up on has started, since it may never return it.
     async fn close_all(&self) {
         self.launching.wait().await;
-        let started = std::mem::take(&mut *self.started.locked());
+        let started = std::mem::take(&mut *self.started.lock());
         for sandbox in started {
             sandbox.close().await.ok();
         }

@@ -15,7 +15,7 @@ use super::link::{ExecArgs, call_exec};
 use super::outcome::Json;
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::process::{Env, Host, Output};
+use sandcastle_core::process::{Env, Host, Output, Stdin, Stdout};
 use sandcastle_core::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo};
 
 /// For a provider's `close`, which a cloud may need several tries for.
@@ -112,9 +112,21 @@ impl Sandbox for JsSandbox {
         };
         let env_file = self.env_file(&exec.env, cancel).await?;
         let command = [&*env_file.prelude, &exec.command].concat();
-        let stdin = exec.stdin.as_deref().map(String::from_utf8_lossy);
+        let (stdin, lines) = match (&exec.stdin, exec.stdout) {
+            (Stdin::Stream(_), _) | (_, Stdout::Bytes(_)) => {
+                return Err(Error::plain("this sandbox can't keep stdin open"));
+            }
+            (stdin, stdout) => (
+                if let Stdin::Bytes(bytes) = stdin {
+                    Some(String::from_utf8_lossy(bytes))
+                } else {
+                    None
+                },
+                if let Stdout::Lines(lines) = stdout { Some(lines) } else { None },
+            ),
+        };
         let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
-        call_exec(callback, (Json::of(command), Json::of(options)), exec.lines, cancel).await
+        call_exec(callback, (Json::of(command), Json::of(options)), lines, cancel).await
     }
 
     async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {

@@ -16,7 +16,7 @@ use super::outcome::{Json, Outcome, Pending, async_export};
 use super::unread::{async_with_options, sync_with_options};
 use sandcastle_core::cancel::Cancel;
 use sandcastle_core::error::{Error, ErrorKind, Result};
-use sandcastle_core::process::{self, DEFAULT_TAIL_CHARS, Output, line_channel};
+use sandcastle_core::process::{self, DEFAULT_TAIL_CHARS, Output, Stdin, Stdout, line_channel};
 use sandcastle_core::sandbox::host::NoSandbox;
 use sandcastle_core::sandbox::mounts::Mount;
 use sandcastle_core::sandbox::{
@@ -230,7 +230,7 @@ impl ExecCall {
         given.mark_read("signal");
         let exec = Exec {
             cwd: given.optional("cwd", Js::string)?,
-            stdin: given.optional("stdin", Js::string)?.map(Into::into),
+            stdin: given.optional("stdin", Js::string)?.map_or(Stdin::Closed, Stdin::bytes),
             sudo: given.flag("sudo")?,
             ..Exec::new(Js::new(command, "command").string()?)
         };
@@ -244,7 +244,15 @@ impl ExecCall {
         exec: impl FnOnce(Exec) -> F,
     ) -> Result<Json> {
         let (sender, mut lines) = line_channel();
-        let running = exec(Exec { lines: self.on_lines.is_some().then_some(sender), ..self.exec });
+        let running = exec(Exec {
+            stdout: if self.on_lines.is_some() {
+                Stdout::Lines(sender)
+            } else {
+                drop(sender);
+                Stdout::Collect
+            },
+            ..self.exec
+        });
         let forward = async move {
             while let Some(on_lines) = &self.on_lines
                 && let Some(batch) = lines.recv().await

@@ -1,13 +1,14 @@
 //! Running the user's own programs: an engine's command, `gh`, a package manager.
 
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::{text, wait};
+use parking_lot::Mutex;
 use sandcastle_core::cancel::{Cancel, Timeout};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{
-    Capture, DEFAULT_TAIL_CHARS, Detach, Locked, Output, ProcessScope, Spawn, line_channel,
+    Capture, DEFAULT_TAIL_CHARS, Detach, Output, ProcessScope, Spawn, Stdout, line_channel,
 };
 use sandcastle_core::run::Caller;
 
@@ -50,7 +51,7 @@ impl<'a> ExternalCommand<'a> {
         let show_stderr = {
             let console = Arc::clone(console);
             move |bytes: &[u8], is_last: bool| {
-                let mut pending = unfinished.locked();
+                let mut pending = unfinished.lock();
                 pending.extend_from_slice(bytes);
                 let whole_lines = memchr::memrchr(b'\n', &pending).map_or(0, |at| at + 1);
                 let end = if is_last { pending.len() } else { whole_lines };
@@ -59,7 +60,7 @@ impl<'a> ExternalCommand<'a> {
             }
         };
         let tap = show_stderr.clone();
-        let capture = Capture::new(Some(sender), DEFAULT_TAIL_CHARS)
+        let capture = Capture::new(Stdout::Lines(sender), DEFAULT_TAIL_CHARS)
             .tapping_stderr(move |bytes| tap(bytes, false));
         let (output, ()) = tokio::join!(self.run(capture, cancel), async {
             while let Some(lines) = batches.recv().await {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use sandcastle_core::state::atomic;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use sandcastle_core::error::{AtPath, Error, Result};
-use sandcastle_core::process::durable;
 
 /// A project that depends on nothing else has a `package.json` only to run Sandcastle.
 const TOOLING: [&str; 5] = ["@ai-hero/sandcastle", "tsx", "zod", "typescript", "@types/node"];
@@ -132,9 +132,9 @@ impl Package {
         let edited = with_script(&text, command)
             .ok_or_else(|| Error::plain("its \"scripts\" is not an object"))?;
         let path = dunce::canonicalize(&self.path).at("open", &self.path)?;
-        let written = durable::swap_in(&path, |draft| {
-            fs::write(draft.path(), edited)?;
-            fs::set_permissions(draft.path(), fs::metadata(&path)?.permissions())
+        let written = atomic::write_with(&path, |draft| {
+            std::io::Write::write_all(draft, edited.as_bytes())?;
+            draft.set_permissions(fs::metadata(&path)?.permissions())
         });
         written.at("write", &path)
     }

@@ -7,13 +7,13 @@ pub mod tail;
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::process::Locked;
 use crate::secrets;
 
 /// `1 commit`, `2 commits`.
@@ -218,7 +218,7 @@ impl Reporter {
     }
 
     fn draw(&self, draw: impl FnOnce(&mut dyn Layout, &mut String)) {
-        let mut layout = self.layout.locked();
+        let mut layout = self.layout.lock();
         let mut out = String::new();
         draw(layout.as_mut(), &mut out);
         self.write(out);
@@ -302,7 +302,7 @@ mod tests {
         impl Console for Stderr {
             fn out(&self, _: String) {}
             fn err(&self, text: String) {
-                self.0.locked().push_str(&text);
+                self.0.lock().push_str(&text);
             }
             fn has_colour(&self) -> bool {
                 false
@@ -311,7 +311,7 @@ mod tests {
         }
         let stderr = Arc::new(Stderr::default());
         Reporter::notices_only(stderr.clone()).notice("\x1b[31mKept\x1b[0m:\x07\r\n\t\u{202e}é");
-        assert_eq!(*stderr.0.locked(), "Kept:\n\té\n");
+        assert_eq!(*stderr.0.lock(), "Kept:\n\té\n");
     }
 
     #[test]

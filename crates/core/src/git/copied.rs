@@ -3,14 +3,17 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::copy::{Copier, copy_failed};
 use super::embedded_paths::{read_script, relocated};
 use super::{CopyPlan, CopySource};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
-use crate::process::{Locked, durable, os};
+use crate::process::os;
+use crate::state::atomic;
 
 /// The files that a plan has put in a folder.
 pub struct CopiedFiles {
@@ -64,13 +67,13 @@ impl CopiedFiles {
 
     /// Whether the scripts suit a sandbox that has the folder at `path`.
     pub fn are_valid_at(&self, path: &str) -> bool {
-        self.plan.scripts.is_empty() || *self.seen_at.locked() == path
+        self.plan.scripts.is_empty() || *self.seen_at.lock() == path
     }
 
     /// Makes the scripts suit a sandbox that has the folder at `path`.
     pub async fn relocate_to(self: Arc<Self>, path: String) -> Result<()> {
         blocking(move || {
-            let mut seen_at = self.seen_at.locked();
+            let mut seen_at = self.seen_at.lock();
             let moves = [(std::mem::replace(&mut *seen_at, path.clone()), path)];
             for script in self.plan.scripts.iter().map(|script| self.folder.join(script)) {
                 // An agent may have deleted it since, or put a link in its way.
@@ -88,8 +91,8 @@ fn rewrite(script: &Path, moves: &[(String, String)]) -> io::Result<()> {
     let file = os::open_regular(File::options().read(true), script)?;
     let permissions = file.metadata()?.permissions();
     let Some(text) = read_script(file)? else { return Ok(()) };
-    durable::swap_in(script, |draft| {
+    atomic::write_with(script, |draft| {
         draft.write_all(&relocated(&text, moves))?;
-        draft.as_file().set_permissions(permissions)
+        draft.set_permissions(permissions)
     })
 }

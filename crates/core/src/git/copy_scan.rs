@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::CopySource;
 use super::embedded_paths::may_hold_path;
 use crate::cancel::{self, Cancel};
 use crate::error::{AtPath, Result};
-use crate::process::{Locked, parallel_walk};
+use crate::process::parallel_walk;
 
 /// The links in `top`, and the files that may hold a path. It reads only folders.
 pub(super) fn scan(
@@ -32,9 +33,9 @@ pub(super) fn scan(
                 to: folder.to.join(&name),
             };
             if kind.is_file() && may_hold_path(&folder.from, &name.to_string_lossy()) {
-                found.locked().1.push(source());
+                found.lock().1.push(source());
             } else if kind.is_symlink() {
-                found.locked().0.push(source());
+                found.lock().0.push(source());
             } else if kind.is_dir() && !skipped.contains(&entry.path()) {
                 subfolders.push(source());
             }
@@ -44,7 +45,7 @@ pub(super) fn scan(
     if top.from.is_dir() {
         parallel_walk(top, list)?;
     }
-    let (mut links, scripts) = std::mem::take(&mut *found.locked());
+    let (mut links, scripts) = std::mem::take(&mut *found.lock());
     links.sort_by(|one, other| one.to.cmp(&other.to));
     Ok((links, scripts))
 }

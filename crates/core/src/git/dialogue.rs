@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Repo, SkipReason, names};
-use crate::process::durable;
+use crate::state::atomic;
+use crate::state::digest;
 
 const UNFINISHED: &str = "it belongs to a dialogue, which may be waiting for an answer";
 const STILL_NEEDED: &str = "it belongs to a dialogue whose workflow has tasks left";
@@ -41,7 +42,7 @@ impl DialogueRecord {
 
     fn write(&self) {
         self.file.parent().map(fs::create_dir_all);
-        durable::swap_in(&self.file, |draft| draft.write_all(&serde_json::to_vec(self)?)).ok();
+        atomic::write_with(&self.file, |it| it.write_all(&serde_json::to_vec(self)?)).ok();
     }
 
     /// `id` is the end of its branch's name, which its checkpoint holds.
@@ -83,6 +84,6 @@ impl Repo {
     }
 
     fn dialogue_file(&self, branch: &str) -> PathBuf {
-        self.checkout.state_dir().join("dialogues").join(format!("{}.v1", names::digest(branch)))
+        self.checkout.state_dir().join("dialogues").join(format!("{}.v1", digest(branch)))
     }
 }

@@ -3,13 +3,13 @@
 //! libgit2 answers without starting a process. Whenever it can't, as with reftable or SHA-256,
 //! git itself is asked.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags, Sort};
+use parking_lot::Mutex;
 
 use super::Git;
 use crate::error::{Error, Result};
-use crate::process::Locked;
 
 /// libgit2's handle, opened for the first question. It remembers the commits that it has read.
 pub(super) type Git2Cache = Mutex<Option<Repository>>;
@@ -162,7 +162,7 @@ impl Git {
         let flags = RepositoryOpenFlags::NO_SEARCH
             | RepositoryOpenFlags::NO_DOTGIT
             | RepositoryOpenFlags::BARE;
-        let ask = move || match &mut *with_libgit2.locked() {
+        let ask = move || match &mut *with_libgit2.lock() {
             Some(repo) => query(repo),
             unopened => query(unopened.insert(Repository::open_ext(git_dir, flags, None::<&str>)?)),
         };

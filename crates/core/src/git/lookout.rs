@@ -20,6 +20,7 @@ use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::events::inert;
 use crate::process::{Host, os};
+use crate::state::digest;
 
 /// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
@@ -195,5 +196,5 @@ impl Repo {
 }
 
 fn approval(checkout: &Checkout, ConfigEntry { key, value, .. }: &ConfigEntry) -> PathBuf {
-    checkout.state_dir().join(format!("approved-{}", names::digest(format!("{key}\n{value}"))))
+    checkout.state_dir().join(format!("approved-{}", digest(format!("{key}\n{value}"))))
 }

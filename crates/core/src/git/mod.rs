@@ -83,7 +83,9 @@ pub use worktree::{Worktree, WorktreeRequest};
 use self::config::GitConfig;
 use self::program::GitProgram;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Host, durable, os};
+use crate::process::{Host, os};
+use crate::state::atomic;
+use crate::state::digest;
 use crate::state::{Lock, Locks};
 
 pub struct Repo {
@@ -205,7 +207,7 @@ impl Repo {
 }
 
 fn branch_lock_name(branch: &str) -> String {
-    format!("branch-{}", names::digest(branch))
+    format!("branch-{}", digest(branch))
 }
 
 /// Like [`Repo::own_folder`], in a folder that need not be in a repository.
@@ -218,5 +220,5 @@ pub fn sandcastle_dir(dir: &Path, name: &str) -> Result<PathBuf> {
         )));
     }
     fs::create_dir_all(&folder).at("create", &folder)?;
-    durable::git_ignore_all(&folder).map(|()| folder)
+    atomic::git_ignore_all(&folder).map(|()| folder)
 }

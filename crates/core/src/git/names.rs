@@ -1,19 +1,14 @@
 //! The names of branches, folders and log files.
 
-use sha2::{Digest, Sha256};
-
 use crate::error::{Error, Result};
 use crate::process::{Host, local_time};
+use crate::state::digest;
 
 /// Begins the branch of a dialogue, which may wait for its answer for days.
 pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
 
 /// Leaves room for a suffix within the 255 bytes that file systems allow.
 const MAX_STEM_BYTES: usize = 200;
-
-pub fn digest(text: impl AsRef<[u8]>) -> String {
-    format!("{:x}", Sha256::digest(text))
-}
 
 /// Lower-cases `text`, and turns each UTF-16 unit that is not a letter, a digit or in `kept`
 /// into a dash.

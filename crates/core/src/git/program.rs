@@ -8,7 +8,7 @@ use super::config::GitConfig;
 use super::{Checkout, index, layout};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Capture, Detach, Env, Host, Output, Spawn, lossy_text, os};
+use crate::process::{Capture, Detach, Env, Host, Output, Spawn, Stdin, lossy_text, os};
 
 /// What ties a command to one checkout.
 const LOCATION_VARIABLES: [&str; 4] =
@@ -172,7 +172,8 @@ impl GitProgram {
             };
         }
         let spawn = Spawn::new(&self.found.path, dir, env).args(args);
-        let spawn = Spawn { detach: apart, stdin: stdin.map(Into::into), ..spawn };
+        let spawn =
+            Spawn { detach: apart, stdin: stdin.map_or(Stdin::Closed, Stdin::bytes), ..spawn };
         let (mut capture, kill) = (Capture::default(), cancel.child_token());
         let ran = {
             let mut ran = Box::pin(spawn.run_into(&mut capture, &kill));

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::changes::{Change, ChangeState};
 use super::checkout::read_text;
 use super::copy::normalized;
-use super::{Checkout, Worktree, fingerprint, names};
+use super::{Checkout, Worktree, fingerprint};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::events::Reporter;
-use crate::process::durable;
+use crate::state::atomic;
+use crate::state::digest;
 
 const FILE: &str = "sandcastle-set-up.v1";
 
@@ -52,7 +53,7 @@ impl SetupRecord {
 }
 
 fn key(path: &Path) -> String {
-    names::digest(path.as_os_str().as_encoded_bytes())[..32].to_owned()
+    digest(path.as_os_str().as_encoded_bytes())[..32].to_owned()
 }
 
 /// Splits `changes` into those that set-up made and nobody has changed since, and the rest.
@@ -127,7 +128,7 @@ impl Worktree {
                 }
             }
             let file = checkout.git_dir.join(FILE);
-            durable::swap_in(&file, |draft| draft.write_all(&serde_json::to_vec(&record)?))
+            atomic::write_with(&file, |it| it.write_all(&serde_json::to_vec(&record)?))
                 .at("write", &file)
         })
         .await

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Checkout;
 use super::checkout::{list_dir, module_dirs, read_text};
-use super::{Checkout, names};
+use crate::state::digest;
 
 /// Paths are `OsString`s, which reach the sweeper as JSON even if they are not UTF-8.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -53,7 +54,7 @@ impl GitDirSnapshot {
         if fs::symlink_metadata(&path).is_ok() {
             let target =
                 fs::read_link(&path).ok().map(|target| target.to_string_lossy().into_owned());
-            let content = names::digest(target.or_else(|| read_text(&path)).unwrap_or_default());
+            let content = digest(target.or_else(|| read_text(&path)).unwrap_or_default());
             self.files.insert((path.into(), content));
         }
     }

@@ -4,11 +4,11 @@
 //! meanwhile, a plain merge would bring it back.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::{Git, Head, Repo, Worktree, reflog};
 use crate::error::Result;
-use crate::process::Locked;
 
 /// How the reflog begins for the commands that move a branch together with its files.
 const CHECKOUT_COMMANDS: [&str; 8] =
@@ -87,16 +87,16 @@ impl TargetBranch {
             return Ok(None);
         }
         let tip = git.resolve(&self.reference()).await?;
-        self.seen.locked().extend(tip.clone());
+        self.seen.lock().extend(tip.clone());
         Ok(tip)
     }
 
     pub(super) fn mark_handled(&self, commit: &str) {
-        self.handled.locked().insert(commit.into());
+        self.handled.lock().insert(commit.into());
     }
 
     pub fn is_handled(&self, commit: &str) -> bool {
-        self.handled.locked().contains(commit)
+        self.handled.lock().contains(commit)
     }
 
     /// Sorts out what `tip`, which was made in `worktree`, has beyond the target's commit `onto`.
@@ -109,9 +109,9 @@ impl TargetBranch {
     ) -> Result<PendingCommits> {
         let git = repo.reader(&repo.checkout)?;
         let all = git.commits(tip, &[onto]).await?;
-        let mut handled = self.handled.locked().clone();
+        let mut handled = self.handled.lock().clone();
         handled.insert(onto.into());
-        let mut former = self.seen.locked().clone();
+        let mut former = self.seen.lock().clone();
         let (entries, recent) = self.reflog(&git).await?;
         former.extend(entries.into_iter().take(recent).map(|entry| entry.commit));
         let mut own = beyond(&git, tip, &handled | &former).await?;

@@ -15,6 +15,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::events::Reporter;
 use crate::state::LOCK_POLL_INTERVAL;
 use crate::state::Lock;
+use crate::state::digest;
 
 /// In a worktree's git folder: the branch that it was made for, wherever its HEAD has gone since.
 const OWNER_FILE: &str = "sandcastle-branch.v1";
@@ -231,7 +232,7 @@ impl Worktree {
 pub(super) fn lease_name(root: &Path) -> String {
     // On Windows, git and the system write one path with different slashes.
     let root: PathBuf = root.components().collect();
-    format!("worktree-{}", names::digest(root.as_os_str().as_encoded_bytes()))
+    format!("worktree-{}", digest(root.as_os_str().as_encoded_bytes()))
 }
 
 pub(super) fn owner(checkout: &Checkout) -> Option<String> {

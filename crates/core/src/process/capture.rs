@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use bytes::Bytes;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
@@ -42,6 +43,18 @@ impl Output {
     }
 }
 
+/// Where a command's stdout goes.
+#[derive(Default)]
+pub enum Stdout {
+    /// Into [`Output::stdout`], whole.
+    #[default]
+    Collect,
+    /// To the channel as lines. [`Output`] keeps only the tails.
+    Lines(LineSender),
+    /// To the channel as it was written. [`Output`] keeps only the tail of stderr.
+    Bytes(mpsc::Sender<Bytes>),
+}
+
 /// Collects one command's output: whole, or streamed as lines with only the tails kept.
 #[derive(Default)]
 pub struct Capture {
@@ -49,6 +62,9 @@ pub struct Capture {
     stdout: Vec<u8>,
     stderr: Vec<u8>,
     stream: Option<LineStream>,
+    raw: Option<mpsc::Sender<Bytes>>,
+    /// How many UTF-16 units of stderr are kept, when stdout is streamed.
+    stderr_limit: Option<usize>,
     tap: Option<Tap>,
 }
 
@@ -61,11 +77,15 @@ struct LineStream {
 }
 
 impl Capture {
-    pub fn new(lines: Option<LineSender>, tail_chars: usize) -> Self {
-        let tail = Tail { limit: tail_chars, ..Tail::default() };
-        Self {
-            stream: lines.map(|sender| LineStream { sender, tail, after_cr: false }),
-            ..Self::default()
+    pub fn new(stdout: Stdout, tail_chars: usize) -> Self {
+        let streamed = Self { stderr_limit: Some(tail_chars), ..Self::default() };
+        match stdout {
+            Stdout::Collect => Self::default(),
+            Stdout::Bytes(sender) => Self { raw: Some(sender), ..streamed },
+            Stdout::Lines(sender) => {
+                let tail = Tail { limit: tail_chars, ..Tail::default() };
+                Self { stream: Some(LineStream { sender, tail, after_cr: false }), ..streamed }
+            }
         }
     }
 
@@ -76,6 +96,10 @@ impl Capture {
     }
 
     pub async fn stdout(&mut self, mut bytes: &[u8]) -> Result<()> {
+        if let Some(sender) = self.raw.as_ref().filter(|_| !bytes.is_empty()) {
+            sender.send(Bytes::copy_from_slice(bytes)).await.ok();
+            return Ok(());
+        }
         if let Some(stream) = &mut self.stream {
             let mut batch = Vec::new();
             while !bytes.is_empty() {
@@ -100,9 +124,9 @@ impl Capture {
         if let Some(tap) = &mut self.tap {
             tap(bytes);
         }
-        if let Some(stream) = &self.stream {
+        if let Some(limit) = self.stderr_limit {
             // A UTF-16 unit is at most three bytes. Trimming late keeps the copying linear.
-            let keep = stream.tail.limit.saturating_mul(3);
+            let keep = limit.saturating_mul(3);
             if self.stderr.len() / 2 > keep {
                 self.stderr.drain(..self.stderr.len() - keep);
             }
@@ -116,12 +140,14 @@ impl Capture {
     }
 
     pub async fn finish(self, exit_code: i32) -> Output {
-        let (stdout, stderr) = (lossy_text(self.stdout), lossy_text(self.stderr));
+        let (stdout, mut stderr) = (lossy_text(self.stdout), lossy_text(self.stderr));
+        if let Some(limit) = self.stderr_limit {
+            stderr = last_units(&stderr, limit).to_owned();
+        }
         let Some(mut stream) = self.stream else { return Output { stdout, stderr, exit_code } };
         if !stdout.is_empty() {
             stream.send(vec![stdout]).await;
         }
-        let stderr = last_units(&stderr, stream.tail.limit).to_owned();
         Output { stdout: Vec::from(stream.tail.lines).join("\n"), stderr, exit_code }
     }
 }
@@ -200,7 +226,7 @@ mod tests {
 
     fn stream<'a>(chunks: impl Iterator<Item = &'a [u8]>, limit: usize) -> (Vec<String>, Output) {
         let (sender, mut receiver) = mpsc::channel(1000);
-        let mut capture = Capture::new(Some(sender), limit);
+        let mut capture = Capture::new(Stdout::Lines(sender), limit);
         for chunk in chunks {
             capture.stdout(chunk).now_or_never().unwrap().unwrap();
             capture.stderr(chunk).unwrap();

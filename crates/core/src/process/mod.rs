@@ -3,16 +3,15 @@
 //! `unix/` and `windows/` export the same names, and the rest is written against those.
 
 mod capture;
-mod clock;
-mod crew;
-pub mod durable;
+mod cleanup;
 mod host;
-mod ledger;
-mod mutex;
+mod parallel_walk;
 mod relay;
 pub mod shell;
 mod spawn;
+mod stdin;
 mod terminal;
+mod time_zone;
 mod tree;
 mod watcher;
 
@@ -26,15 +25,15 @@ mod sys;
 mod portable;
 
 pub use capture::{
-    BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, line_channel, lossy_text,
+    BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, Stdout, line_channel, lossy_text,
 };
-pub use clock::local_time;
-pub use crew::parallel_walk;
+pub use cleanup::{CleanupGuard, CleanupRegistry, Subscription};
 pub use host::{Env, Host, private_temp_dir_in};
-pub use ledger::{CleanupGuard, CleanupRegistry, Journal};
-pub use mutex::Locked;
+pub use parallel_walk::parallel_walk;
 pub use spawn::{Detach, Spawn, Tunnel};
+pub use stdin::Stdin;
 pub use sys::{PipeReader, TunnelStream, kill_by_argv, os, process_working_in, remove_tree};
 pub use terminal::{Terminal, TerminalSize};
+pub use time_zone::{local_time, time_zone};
 pub use tree::{ProcessScope, ProcessTree};
 pub use watcher::Sweeper;

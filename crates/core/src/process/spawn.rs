@@ -9,14 +9,13 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 
 use super::sys::{self, Process};
-use super::{Capture, Env, Output, PipeReader, ProcessTree, Terminal, TunnelStream};
+use super::{Capture, Env, Output, PipeReader, ProcessTree, Stdin, Terminal, TunnelStream};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 
@@ -43,7 +42,7 @@ pub struct Spawn {
     pub cwd: PathBuf,
     /// The whole environment: nothing is inherited.
     pub env: Env,
-    pub stdin: Option<Bytes>,
+    pub stdin: Stdin,
     pub detach: Detach,
     /// Whether a pseudo-terminal is made its controlling terminal. If not, a descendant can take it.
     #[cfg_attr(windows, allow(dead_code))]
@@ -58,7 +57,7 @@ impl Spawn {
             args: Vec::new(),
             cwd,
             env,
-            stdin: None,
+            stdin: Stdin::Closed,
             detach: Detach::Session,
             controlling_terminal: true,
         }
@@ -85,14 +84,13 @@ impl Spawn {
     pub async fn run_into(mut self, capture: &mut Capture, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
         let tree = self.mark();
-        let stdin = if self.stdin.is_some() { Stdio::piped() } else { Stdio::null() };
+        let stdin = if self.stdin.is_closed() { Stdio::null() } else { Stdio::piped() };
         let (mut child, process) =
             self.start(Some(&tree), [stdin, Stdio::piped(), Stdio::piped()])?;
         let running = RunningProcess::new(tree, process);
         let feed = async {
-            if let (Some(pipe), Some(bytes)) = (child.stdin.take(), &self.stdin) {
-                // A program may exit without reading its input.
-                sys::writer(pipe)?.write_all(bytes).await.ok();
+            if let Some(pipe) = child.stdin.take() {
+                self.stdin.copy_to(sys::writer(pipe)?).await;
             }
             std::future::pending().await
         };

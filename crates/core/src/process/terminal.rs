@@ -4,13 +4,14 @@
 //! where it would swallow the first key meant for the script.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::sys::Streams;
-use super::{CleanupGuard, CleanupRegistry, Locked};
+use super::{CleanupGuard, CleanupRegistry};
 use crate::cancel::blocking;
 use crate::error::Result;
 
@@ -188,6 +189,6 @@ impl Terminal {
     }
 
     fn unread(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.unread.locked()
+        self.unread.lock()
     }
 }

@@ -1,17 +1,19 @@
-//! A small process that cleans up after this one is killed.
+//! The watcher: a small process that starts the sweeper if this one is killed.
 //!
-//! It reads a pipe on which each line is the whole current list of records. The pipe closes when
-//! this process dies, however that happens; if the last list was not empty, the sweeper undoes it.
+//! It reads a pipe on which each line is one change: `[id, record]` adds a record, `[id, null]`
+//! removes it, and `[]` says that none is left. The pipe closes however this process dies, and the
+//! sweeper then cleans up the records that remain.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{ChildStdin, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Env, shell, spawn, sys};
 
-/// The program that undoes records. It gets the last lists on stdin, one per line.
+/// The program that cleans up records. It gets the watcher's lines on stdin.
 pub struct Sweeper {
     pub argv: Vec<PathBuf>,
     pub env: Env,
@@ -24,30 +26,32 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub fn new(mut sweeper: Sweeper) -> Self {
-        // A preloaded module or a debugger could keep the sweeper from starting. What it does
-        // need, under Yarn Plug'n'Play, is in `argv`.
+        // A preloaded module or a debugger could keep the sweeper from starting. The flags that it
+        // needs under Yarn Plug'n'Play are in `argv`.
         sweeper.env.remove("NODE_OPTIONS");
         Self { sweeper, pipe: None }
     }
 
-    /// The `sandcastle` command, which lies beside the sweeper and is started like it.
-    pub fn cli(&self) -> Option<String> {
+    /// The `sandcastle` command, which is installed beside the sweeper and is started like it.
+    pub fn cli_command(&self) -> Option<String> {
         let (sweeper, node) = self.sweeper.argv.split_last()?;
         let main = sweeper.with_file_name("main.js");
-        let words =
-            node.iter().chain([&main]).map(|word| shell::quote_if_needed(&word.to_string_lossy()));
-        Some(words.collect::<Vec<_>>().join(" "))
+        let words = node.iter().chain([&main]).map(|word| word.to_string_lossy());
+        Some(Vec::from_iter(words.map(|word| shell::quote_if_needed(&word))).join(" "))
     }
 
-    /// Replaces the watcher's list. The process exists only while that is not empty.
-    pub fn send(&mut self, records: &[&Value]) {
-        let line = format!("{}\n", serde_json::to_string(records).unwrap_or_default());
-        let send = |mut pipe: ChildStdin| pipe.write_all(line.as_bytes()).ok().map(|()| pipe);
-        let told = self.pipe.take().and_then(send);
-        if !records.is_empty() {
-            // If none can start, the next change to the list tries again.
-            self.pipe = told.or_else(|| self.start().and_then(send));
+    /// Sends the change to one record. That is a short line, so the write does not wait for the
+    /// reader. The watcher runs only while there are records.
+    pub fn update(&mut self, records: &BTreeMap<u64, Value>, changed: u64) {
+        let line = |id: &u64| format!("{}\n", json!([id, records.get(id)]));
+        if records.is_empty() {
+            self.pipe.take().and_then(|pipe| send(pipe, "[]\n"));
+            return;
         }
+        // A new watcher gets every record. If none can start, the next change tries again.
+        let running = self.pipe.take().and_then(|pipe| send(pipe, &line(&changed)));
+        self.pipe =
+            running.or_else(|| send(self.start()?, &String::from_iter(records.keys().map(line))));
     }
 
     fn start(&self) -> Option<ChildStdin> {
@@ -56,4 +60,9 @@ impl Watcher {
         drop(spawn::reap(process));
         child.stdin.take()
     }
+}
+
+/// Returns the pipe if it is still open.
+fn send(mut pipe: ChildStdin, lines: &str) -> Option<ChildStdin> {
+    pipe.write_all(lines.as_bytes()).ok().map(|()| pipe)
 }

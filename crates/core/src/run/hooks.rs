@@ -7,7 +7,8 @@ use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
 use crate::process::{
-    Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, ProcessScope, Spawn, line_channel,
+    Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, ProcessScope, Spawn, Stdout,
+    line_channel,
 };
 use crate::sandbox::{Exec, Sandbox};
 
@@ -23,7 +24,7 @@ impl Hook {
         let mut env = host.env.clone();
         scope.add_to(&mut env);
         let run = |lines, cancel| async move {
-            let capture = Capture::new(Some(lines), DEFAULT_TAIL_CHARS);
+            let capture = Capture::new(Stdout::Lines(lines), DEFAULT_TAIL_CHARS);
             Spawn::shell(&self.command, dir, env).run(capture, &cancel).await
         };
         let headline = |code| format!("Host hook failed: {} (exit {code})", self.command);
@@ -38,7 +39,7 @@ impl Hook {
     ) -> Result<()> {
         let exec = Exec { cwd: Some(cwd.into()), sudo: self.sudo, ..Exec::new(&self.command) };
         let run = |lines, cancel| async move {
-            sandbox.exec(Exec { lines: Some(lines), ..exec }, &cancel).await
+            sandbox.exec(Exec { stdout: Stdout::Lines(lines), ..exec }, &cancel).await
         };
         let headline = |code| format!("Command failed (exit {code}): {}", self.command);
         self.run("Hook", headline, run, cancel).await

@@ -8,9 +8,11 @@ use super::site::BranchPlan;
 use super::sweep::{for_journal, sweep};
 use super::workspace::WorkingTree;
 use crate::error::{AtPath, Error, Result};
-use crate::git::{Checkout, DialogueRecord, names};
-use crate::process::{Journal, shell};
+use crate::git::{Checkout, DialogueRecord};
+use crate::process::shell;
+use crate::state::Journal;
 use crate::state::Lock;
+use crate::state::digest;
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct DialogueWorktree {
@@ -55,7 +57,7 @@ impl DialogueWorktree {
         let hold = site.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
 
         // The sweeper of a process that was killed may not have got to its agent yet.
-        let name = format!("{}.v1", names::digest(branch));
+        let name = format!("{}.v1", digest(branch));
         let file = site.repo.checkout.state_dir().join("journals").join(name);
         let left_running = std::fs::read_to_string(&file).ok();
         if let Some(list) = &left_running {
@@ -68,7 +70,7 @@ impl DialogueWorktree {
                 std::fs::remove_file(checkout.git_dir.join("index.lock")).ok();
             }
         }
-        let journal = caller.host.cleanup.journal(file, for_journal)?;
+        let journal = Journal::open(&caller.host.cleanup, file, for_journal)?;
         let report = caller.silent_reporter();
         let workspace = WorkingTree::open(&site, true, &report, &caller.cancel).await?;
         Ok(Self { workspace, _journal: journal, _hold: hold })

@@ -6,11 +6,12 @@
 use std::fs::{self, OpenOptions};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::git::Repo;
-use crate::process::{CleanupGuard, Locked, os};
+use crate::process::{CleanupGuard, os};
 use crate::state::Lock;
 
 const VERSION: u32 = 1;
@@ -122,7 +123,7 @@ impl Presence {
         })));
         let slot = Arc::clone(&posted);
         let at_exit = repo.host.cleanup.register(async move {
-            slot.locked().take();
+            slot.lock().take();
             None
         });
         let listener = AbortOnDropHandle::new(tokio::spawn(listen));
@@ -132,7 +133,7 @@ impl Presence {
     }
 
     pub fn update(&self, change: impl FnOnce(&mut RunStatus)) {
-        let Some(Posted { status, path, .. }) = &mut *self.posted.locked() else { return };
+        let Some(Posted { status, path, .. }) = &mut *self.posted.lock() else { return };
         change(status);
         status.active_at = Utc::now();
         let Ok(text) = serde_json::to_vec(&Stored { version: VERSION, status: status.clone() })
@@ -151,7 +152,7 @@ impl Presence {
 
     /// Notes that the agent has said something.
     pub fn touch(&self) {
-        let active_at = self.posted.locked().as_ref().map(|posted| posted.status.active_at);
+        let active_at = self.posted.lock().as_ref().map(|posted| posted.status.active_at);
         if active_at.is_some_and(|at| (Utc::now() - at).abs() >= ACTIVITY_GRAIN) {
             self.update(|_| {});
         }
@@ -170,7 +171,7 @@ impl Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.posted.locked().take();
+        self.posted.lock().take();
         self.at_exit.dismiss();
     }
 }

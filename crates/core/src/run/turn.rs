@@ -19,7 +19,7 @@ use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, trouble};
 use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
-use crate::process::{Output, line_channel};
+use crate::process::{Output, Stdin, Stdout, line_channel};
 use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -82,9 +82,9 @@ impl<'a> Turn<'a> {
         let (sender, lines) = line_channel();
         let exec = Exec {
             cwd: Some(round.sandbox.cwd.clone()),
-            stdin: stdin.map(Into::into),
+            stdin: stdin.map_or(Stdin::Closed, Stdin::bytes),
             env: round.agent_env.clone(),
-            lines: Some(sender),
+            stdout: Stdout::Lines(sender),
             ..Exec::new(&command)
         };
         let stop = cancel.child_token();

@@ -1,7 +1,9 @@
 //! The files that an agent works on.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::options::{BranchStrategy, Hook};
 use super::site::BranchPlan;
@@ -9,7 +11,7 @@ use crate::cancel::{Cancel, Timeout};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::Reporter;
 use crate::git::{Checkout, CopiedFiles, KeepReason, ReleaseOutcome, Worktree, WorktreeRequest};
-use crate::process::{CleanupGuard, Locked, ProcessScope, shell};
+use crate::process::{CleanupGuard, ProcessScope, shell};
 
 /// A worktree that outlives its call.
 #[derive(Clone)]
@@ -174,11 +176,11 @@ impl WorkingTree {
     }
 
     pub(super) fn copies(&self) -> Vec<Arc<CopiedFiles>> {
-        self.copies.locked().clone()
+        self.copies.lock().clone()
     }
 
     pub(super) fn add_copies(&self, copies: Arc<CopiedFiles>) {
-        self.copies.locked().push(copies);
+        self.copies.lock().push(copies);
     }
 
     async fn see_to_submodules(&self, report: &Reporter, cancel: &Cancel) -> Result<()> {

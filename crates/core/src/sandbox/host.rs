@@ -79,7 +79,7 @@ impl Sandbox for HostSandbox {
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
         let (cwd, env) = self.cwd_and_env(exec.cwd.as_deref(), exec.env, &self.scope)?;
         let spawn = Spawn { stdin: exec.stdin, ..Spawn::shell(&exec.command, cwd, env) };
-        spawn.run(Capture::new(exec.lines, self.tail_chars), cancel).await
+        spawn.run(Capture::new(exec.stdout, self.tail_chars), cancel).await
     }
 
     async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {

@@ -17,7 +17,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use self::git_setup::GitSetup;
@@ -25,7 +24,7 @@ use self::mounts::Mount;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::process::{CleanupGuard, Env, Host, LineSender, Output, Terminal};
+use crate::process::{CleanupGuard, Env, Host, Output, Stdin, Stdout, Terminal};
 
 pub const HOME: &str = "/home/agent";
 pub const WORKSPACE: &str = "/home/agent/workspace";
@@ -129,12 +128,11 @@ pub struct Exec {
     pub command: String,
     /// The workspace by default.
     pub cwd: Option<String>,
-    pub stdin: Option<Bytes>,
+    pub stdin: Stdin,
     pub sudo: bool,
     /// Variables for this command alone. They never travel in argv.
     pub env: Env,
-    /// With this, stdout arrives live, and the result holds only tails.
-    pub lines: Option<LineSender>,
+    pub stdout: Stdout,
 }
 
 impl Exec {

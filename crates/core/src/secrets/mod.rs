@@ -11,14 +11,15 @@ mod stream;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use aho_corasick::AhoCorasick;
+use parking_lot::Mutex;
 
 pub use self::lines::LineRedactor;
 pub use self::stream::TextRedactor;
 use crate::error::{Error, ErrorKind};
-use crate::process::{Env, Locked};
+use crate::process::Env;
 
 /// A shorter piece of a secret that was cut is left as it is: ordinary text would match it.
 const MIN_PARTIAL_BYTES: usize = 4;
@@ -34,14 +35,14 @@ pub fn register(env: &Env) {
     // A password that is the project's name would spoil the paths in the commands that we offer.
     let cwd = std::env::current_dir().unwrap_or_default();
     found.retain(|text, _| cwd.iter().all(|folder| folder != text.as_str()));
-    let mut known = REDACTOR.locked();
+    let mut known = REDACTOR.lock();
     if found.keys().any(|text| !known.masks.contains_key(text)) {
         *known = Arc::new(Redactor::new(known.masks.clone().into_iter().chain(found).collect()));
     }
 }
 
 pub fn redactor() -> Arc<Redactor> {
-    Arc::clone(&REDACTOR.locked())
+    Arc::clone(&REDACTOR.lock())
 }
 
 /// `text` with `[$NAME]` in place of each known secret.

@@ -1,22 +1,30 @@
 //! Locks across processes. They are OS file locks, so a dead holder frees them.
+//!
+//! The only way to ask whether a lock is held is to take it for a moment. Such a probe runs under a
+//! lock on the folder, so that a caller who is refused can tell a probe from a real holder.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{Seek, Write};
+use std::io::{ErrorKind, Seek, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
 use super::read_line;
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{AtPath, Result};
-use crate::process::{Locked, os};
+use crate::process::os;
 
 /// Other processes are polled, since a blocking wait could not be cancelled.
-pub(crate) const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
+pub const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// A probe takes microseconds, unless its process has been suspended.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A folder of named locks.
 pub struct Locks {
     pub(crate) dir: PathBuf,
 }
@@ -41,7 +49,7 @@ impl Locks {
 
     /// One of `count` interchangeable slots.
     pub async fn slot(&self, count: u32, cancel: &Cancel) -> Result<Lock> {
-        // More than this can't be running, and each slot in use is a file to try.
+        // Capped, since each slot in use is a file to try.
         let names: Vec<_> = (0..count.min(4096)).map(|slot| format!("slot-{slot}")).collect();
         Ok(self.wait_for_any(&format!("slots-{count}"), &names, cancel).await?.0)
     }
@@ -99,26 +107,70 @@ impl Locks {
         }
     }
 
-    /// What the holder of `name` [signed](Lock::sign).
+    /// Who holds `name`, as given to [`Lock::set_holder`].
     pub fn holder(&self, name: &str) -> String {
-        let signature = read_line(&self.dir.join(name)).filter(|text| !text.is_empty());
-        signature.unwrap_or_else(|| "another run".into())
+        let holder = read_line(&self.dir.join(name)).filter(|text| !text.is_empty());
+        holder.unwrap_or_else(|| "another run".into())
+    }
+
+    /// Whether anyone holds `name`. In doubt, the answer is yes.
+    pub fn is_held(&self, name: &str) -> bool {
+        self.is_refused(name, true)
+    }
+
+    /// Like [`Self::is_held`], but shared holders don't count.
+    pub fn is_held_exclusively(&self, name: &str) -> bool {
+        self.is_refused(name, false)
+    }
+
+    fn is_refused(&self, name: &str, exclusive: bool) -> bool {
+        match os::open_regular(File::options().read(true), &self.dir.join(name)) {
+            Ok(file) => self.without_probes(|| {
+                os::try_lock(&file, exclusive).map(|()| os::unlock(&file)).is_err()
+            }),
+            Err(error) => error.kind() != ErrorKind::NotFound,
+        }
+    }
+
+    /// Runs `step` while no other probe is under way, where the file system can lock a folder.
+    fn without_probes<T>(&self, step: impl FnOnce() -> T) -> T {
+        let folder = if cfg!(windows) {
+            File::options().append(true).read(true).create(true).open(self.dir.join("probes"))
+        } else {
+            File::open(&self.dir)
+        };
+        let Ok(folder) = folder else { return step() };
+        let began = Instant::now();
+        while matches!(os::try_lock(&folder, true), Err(TryLockError::WouldBlock))
+            && began.elapsed() < PROBE_TIMEOUT
+        {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        let outcome = step();
+        os::unlock(&folder).ok();
+        outcome
+    }
+
+    /// The lock files: held ones, and those left by holders that died.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
     }
 }
 
 impl Lock {
-    /// Only improves an error message, so failing to write is no failure.
+    /// Names the holder for error messages, so a failed write is ignored.
     pub fn set_holder(&self, holder: &str) {
         let mut file = &self.file;
         file.set_len(0).and(file.rewind()).and_then(|()| file.write_all(holder.as_bytes())).ok();
     }
 
-    /// Once its file has been deleted, it keeps nobody out.
+    /// A lock whose file has been deleted excludes nobody.
     pub fn file_exists(&self) -> bool {
         os::is_at(&self.file, &self.path)
     }
 
-    /// Lets others in beside this holder.
+    /// Downgrades to a shared lock.
     pub fn share(&mut self) -> Result<()> {
         self.exclusive = false;
         os::share_lock(&self.file).at("lock", &self.path)
@@ -137,7 +189,7 @@ impl Drop for Lock {
 
 fn queue_for(key: PathBuf) -> Arc<Queue<()>> {
     static QUEUES: Mutex<BTreeMap<PathBuf, Weak<Queue<()>>>> = Mutex::new(BTreeMap::new());
-    let mut queues = QUEUES.locked();
+    let mut queues = QUEUES.lock();
     queues.retain(|_, queue| queue.strong_count() > 0);
     let queue = queues.get(&key).and_then(Weak::upgrade).unwrap_or_default();
     queues.insert(key, Arc::downgrade(&queue));
@@ -173,5 +225,25 @@ mod tests {
         drop(second);
         drop(locks.try_exclusive("a").unwrap().unwrap());
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn probes_never_make_a_free_lock_look_taken() {
+        let dir = tempfile::tempdir().unwrap();
+        let locks = Locks::new(dir.path().into());
+        std::thread::scope(|scope| {
+            let taker = scope.spawn(|| {
+                for _ in 0..2000 {
+                    // Sharing it leaves the file there for the probes to find.
+                    drop(locks.try_shared("a").unwrap().expect("a share was refused"));
+                    locks.try_exclusive("a").unwrap().expect("it was refused").share().unwrap();
+                }
+            });
+            while !taker.is_finished() {
+                locks.is_held("a");
+                locks.is_held_exclusively("a");
+                std::thread::yield_now();
+            }
+        });
     }
 }

@@ -1,9 +1,16 @@
-//! What is kept on disk between processes: locks, and files that a crash leaves whole.
+//! What processes share on disk: locks, journals, and files that a crash leaves whole.
 
+pub mod atomic;
+mod journal;
 mod lock;
-mod probe;
 mod read;
 
-pub(crate) use lock::LOCK_POLL_INTERVAL;
-pub use lock::{Lock, Locks};
+pub use journal::Journal;
+pub use lock::{LOCK_POLL_INTERVAL, Lock, Locks};
 pub use read::{read_line, read_text};
+use sha2::{Digest, Sha256};
+
+/// SHA-256 in hex, which makes a file name of any text.
+pub fn digest(text: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(text))
+}

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde_json::json;
 
@@ -13,9 +14,8 @@ use super::replies::AnswerRecord;
 use super::{ErrorCode, Job, Question, RawJson, TokenCounts};
 use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, Result};
-use crate::git::names;
-use crate::process::Locked;
 use crate::run::Caller;
+use crate::state::digest;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +69,7 @@ impl Attempt {
                 key: key.into(),
                 attempt: record.attempts,
                 execution_id: checkpoint.execution_id.clone(),
-                idempotency_key: names::digest(json!([checkpoint.execution_id, key]).to_string()),
+                idempotency_key: digest(json!([checkpoint.execution_id, key]).to_string()),
                 values: after.iter().filter_map(value).collect(),
                 state,
                 answer,
@@ -178,6 +178,6 @@ impl Attempt {
     }
 
     fn progress(&self) -> MutexGuard<'_, AttemptProgress> {
-        self.progress.locked()
+        self.progress.lock()
     }
 }

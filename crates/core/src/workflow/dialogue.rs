@@ -15,10 +15,11 @@ use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot};
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::git::names::{self, DIALOGUE_PREFIX};
+use crate::git::names::DIALOGUE_PREFIX;
 use crate::run::options::Hooks;
 use crate::run::{DialogueOpenError, DialogueTurn, DialogueWorktree};
 use crate::sandbox::Provider;
+use crate::state::digest;
 
 pub const DEFAULT_MAX_TURNS: u64 = 12;
 
@@ -84,7 +85,7 @@ impl Dialogue {
         let (repository, home) =
             (repository.to_string_lossy(), home.as_ref().map(|h| h.to_string_lossy()));
         let parts = json!([repository, agent.name, model, brief, max_turns, home, provider.name]);
-        names::digest(parts.to_string())
+        digest(parts.to_string())
     }
 
     async fn turn(&self, attempt: &Attempt, saved: &mut DialogueState) -> Result<Option<RawJson>> {

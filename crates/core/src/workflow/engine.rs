@@ -1,8 +1,9 @@
 //! `start()`: open the checkpoint, take in replies, and run all that can run.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::checkpoint::{TaskRecord, TaskStatus, corrupt, to_raw};

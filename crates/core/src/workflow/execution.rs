@@ -1,15 +1,15 @@
 //! What the tasks of one `start()` share: the checkpoint, and the way to store and announce it.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 use super::checkpoint::{TaskRecord, TaskStatus, now};
 use super::{Checkpoint, ErrorCode, RunLease, TokenCounts, WorkflowBudget};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::process::Locked;
 use crate::run::Caller;
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -62,7 +62,7 @@ pub(super) struct ExecutionState {
 
 impl Execution {
     pub fn state(&self) -> MutexGuard<'_, ExecutionState> {
-        self.state.locked()
+        self.state.lock()
     }
 
     /// Stores what has changed, and only then tells the observer. A failure stops the workflow.

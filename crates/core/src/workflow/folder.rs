@@ -6,9 +6,9 @@
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::to_raw;
@@ -18,7 +18,9 @@ use super::{
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::git::{self, names};
-use crate::process::{Locked, durable, os};
+use crate::process::os;
+use crate::state::atomic;
+use crate::state::digest;
 use crate::state::{Lock, Locks};
 
 const FOLDER_NAME: &str = "workflows";
@@ -78,7 +80,7 @@ impl FileStore {
     }
 
     fn run(&self, run_id: &str) -> RunFiles {
-        RunFiles { dir: self.path.clone(), stem: names::digest(run_id) }
+        RunFiles { dir: self.path.clone(), stem: digest(run_id) }
     }
 }
 
@@ -99,7 +101,7 @@ struct FileLease {
 impl FileLease {
     /// Claims the run again if its folder was cleared away, as by `git clean -x`.
     fn ensure_locked(&self, run_id: &str) -> Result<()> {
-        let mut held = self.lock.locked();
+        let mut held = self.lock.lock();
         let Some(lock) = held.as_mut() else {
             return Err(
                 ErrorCode::Conflict.error("The run was released. Acquire it again to write.")
@@ -138,7 +140,7 @@ impl RunLease for FileLease {
     }
 
     async fn release(&self) -> Result<()> {
-        self.lock.locked().take();
+        self.lock.lock().take();
         Ok(())
     }
 }
@@ -170,7 +172,7 @@ impl RunFiles {
         if let Some(project) = self.dir.ancestors().find(|dir| default_in(dir) == self.dir) {
             git::sandcastle_dir(project, FOLDER_NAME)?;
         }
-        durable::create_folder(&self.dir)?;
+        atomic::create_dir_synced(&self.dir)?;
         let (locks, name) = (Locks::new(self.dir.clone()), format!("{}.owner", self.stem));
         let Some(lock) = locks.try_exclusive(&name)? else {
             return Err(ErrorCode::Conflict.error(format!(
@@ -211,7 +213,7 @@ impl RunFiles {
         }
         let (replies, mut unseen) = (self.read_inbox()?, Vec::new());
         if replies.is_empty() {
-            return durable::write(&self.file(), text.as_bytes());
+            return atomic::write_synced(&self.file(), text.as_bytes());
         }
         let (count, mut checkpoint) =
             (replies.len(), Checkpoint::parse(text.as_bytes(), "to write")?);
@@ -221,7 +223,7 @@ impl RunFiles {
                 unseen.push(reply);
             }
         }
-        durable::write(&self.file(), text.as_bytes())?;
+        atomic::write_synced(&self.file(), text.as_bytes())?;
         if unseen.len() == count { Ok(()) } else { self.write_inbox(unseen) }
     }
 
@@ -243,7 +245,10 @@ impl RunFiles {
         if replies.is_empty() {
             return fs::remove_file(&file).at("remove", &file);
         }
-        durable::write(&file, to_raw(&Inbox { format: INBOX_FORMAT, replies })?.get().as_bytes())
+        atomic::write_synced(
+            &file,
+            to_raw(&Inbox { format: INBOX_FORMAT, replies })?.get().as_bytes(),
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Attempt, RawJson};
 use crate::cancel::Timeout;
 use crate::error::{Error, Result};
-use crate::git::names;
+use crate::state::digest;
 
 pub struct Task {
     pub key: String,
@@ -152,7 +152,7 @@ impl TaskGraph {
     /// What a checkpoint must have been made by. The order of the tasks is no part of it.
     pub(super) fn identity(&self, version: &str) -> String {
         let tasks: BTreeMap<_, _> = self.tasks.iter().map(|t| (&t.key, t.identity())).collect();
-        names::digest(json!([self.name, version, tasks]).to_string())
+        digest(json!([self.name, version, tasks]).to_string())
     }
 
     /// Of several, the first in sorted order, so that reordering tasks moves no checkpoint.

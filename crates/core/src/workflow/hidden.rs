@@ -10,9 +10,9 @@ use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 
 use super::{Checkpoint, RawJson};
-use crate::git::names;
 use crate::process::Env;
 use crate::secrets;
+use crate::state::digest;
 
 static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*""#));
 static MASK: LazyLock<Regex> =
@@ -92,7 +92,7 @@ impl Checkpoint {
     }
 
     fn digest(&self, slot: &str, secret: &str) -> String {
-        names::digest([&self.execution_id, slot, secret].join("\0"))[..16].into()
+        digest([&self.execution_id, slot, secret].join("\0"))[..16].into()
     }
 }
 

@@ -4,14 +4,14 @@
 //! still gets the latest checkpoint, and is released only after its last write.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use super::{Checkpoint, CheckpointStore, EncodedCheckpoint, ErrorCode, RunLease};
 use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, Result};
-use crate::process::Locked;
 
 /// What each call of the store still gets once the workflow is interrupted.
 const GRACE: Timeout = Timeout::seconds(5.0);
@@ -46,7 +46,7 @@ impl InterruptibleLease {
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Option<Result<T>> {
         let returned = Cancel::new();
-        let earlier = std::mem::replace(&mut *self.latest.locked(), returned.clone());
+        let earlier = std::mem::replace(&mut *self.latest.lock(), returned.clone());
         let is_behind = !earlier.is_cancelled();
         let calling = tokio::spawn(async move {
             let _returned = returned.drop_guard();

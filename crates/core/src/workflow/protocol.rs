@@ -1,15 +1,15 @@
 //! What an agent in a dialogue is told, and the block with which it ends each turn.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Question, RawJson};
 use crate::error::Result;
-use crate::process::Locked;
 use crate::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 
 const TAG: &str = "interaction";
@@ -107,14 +107,14 @@ impl BlockReader {
     }
 
     pub fn take(&self) -> Option<TurnEnd> {
-        self.0.locked().take()
+        self.0.lock().take()
     }
 }
 
 #[async_trait]
 impl OutputSchema for BlockReader {
     async fn check(&self, json: &str) -> Result<Validation> {
-        let keep = |read| *self.0.locked() = Some(read);
+        let keep = |read| *self.0.lock() = Some(read);
         Ok(parse(json).map(keep).err().unwrap_or(Validation::Valid))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::checkpoint::{InteractionRecord, TaskRecord, now};
 use super::{Checkpoint, ErrorCode, GateKind};
 use crate::error::Result;
-use crate::git::names;
+use crate::state::digest;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -173,7 +173,7 @@ impl Checkpoint {
 
 impl WorkflowAnswer {
     pub(super) fn digest(&self) -> String {
-        names::digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
+        digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
     }
 }
 

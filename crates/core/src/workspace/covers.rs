@@ -6,10 +6,11 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::git::{Checkout, Repo, names};
+use crate::git::{Checkout, Repo};
 use crate::process::os;
 use crate::sandbox::WORKSPACE;
 use crate::sandbox::mounts::{Mount, join};
+use crate::state::digest;
 
 /// In a git folder: the [stand-ins](stand_ins) for its checkout's pointers.
 const STAND_INS: &str = "sandcastle-pointers";
@@ -92,7 +93,7 @@ fn stand_ins(top: &Checkout, nested: &[Checkout], text: Spelling) -> BTreeMap<Pa
     // If it can't be written, the sandbox is refused for a mount that is missing.
     fs::create_dir_all(&folder).ok();
     let write = |(pointer, line): (PathBuf, String)| {
-        let file = folder.join(&names::digest(&line)[..16]);
+        let file = folder.join(&digest(&line)[..16]);
         // Another sandbox may have it mounted. A full disk may have left it empty.
         if fs::read_to_string(&file).ok() != Some(format!("{line}\n")) {
             os::remove_file(&file).ok();

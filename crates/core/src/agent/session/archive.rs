@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{SessionLookup, SessionStore, SessionTransfer, read_bytes, write_file};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
-use crate::process::{Host, durable, os};
+use crate::process::{Host, os};
+use crate::state::atomic;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SessionSnapshot {
@@ -104,10 +105,10 @@ impl ArchivingStore {
         // The copy before this one is needed until the checkpoint has moved on.
         let (copy, obsolete) = (self.copy(turn), turn.checked_sub(2).map(|turn| self.copy(turn)));
         blocking(move || {
-            durable::create_folder(&folder)?;
-            durable::git_ignore_all(&folder)?;
+            atomic::create_dir_synced(&folder)?;
+            atomic::git_ignore_all(&folder)?;
             obsolete.map(std::fs::remove_file);
-            durable::write(&copy, &content)
+            atomic::write_synced(&copy, &content)
         })
         .await?;
         let root = self.root(id).await;

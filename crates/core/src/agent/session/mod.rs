@@ -7,7 +7,6 @@ mod searched;
 mod transfer;
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -19,7 +18,8 @@ pub use self::searched::TimestampedFiles;
 pub use self::transfer::SessionTransfer;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::{Host, durable, lossy_text};
+use crate::process::{Host, lossy_text};
+use crate::state::atomic;
 
 #[async_trait]
 pub trait SessionStore: Send + Sync {
@@ -149,7 +149,7 @@ pub async fn write_file(path: PathBuf, content: impl Into<Vec<u8>>) -> Result<()
     blocking(move || {
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder).at("create", folder)?;
-        durable::swap_in(&path, |draft| draft.write_all(&content)).at("write", &path)
+        atomic::write(&path, &content).at("write", &path)
     })
     .await
 }

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::{
     SessionDirs, SessionLookup, SessionTransfer, is_file_name, is_id, list, newest, write_file,
 };
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
+use crate::process::Host;
 use crate::process::shell::quote;
-use crate::process::{Host, Locked};
 
 /// `~/<root>/**/<prefix>*<separator><id>.jsonl`
 pub struct TimestampedFiles {
@@ -85,13 +86,13 @@ impl TimestampedFiles {
 
     pub async fn save(&self, id: &str, path: PathBuf, text: String) -> Result<()> {
         write_file(path.clone(), text).await?;
-        self.captured.locked().insert(id.into(), path);
+        self.captured.lock().insert(id.into(), path);
         Ok(())
     }
 
     /// Where [`Self::keep`] last put the session.
     pub fn saved_path(&self, id: &str) -> Option<PathBuf> {
-        self.captured.locked().get(id).cloned()
+        self.captured.lock().get(id).cloned()
     }
 }
 

@@ -47,9 +47,8 @@ pub fn shell(script: &str, cwd: PathBuf, env: Env) -> Spawn {
 
 /// A shell, which costs next to nothing, starts the sweeper only if there is something to undo.
 pub fn watcher(Sweeper { argv, env }: &Sweeper) -> Option<Spawn> {
-    // Two lines are kept because the kill may have cut the last one short.
-    const SCRIPT: &str = "lists=$(tail -n 2)
-        case $lists in '' | '[]' | *'\n[]') ;; *) printf %s \"$lists\" | \"$@\" ;; esac";
+    const SCRIPT: &str = "changes=$(cat)
+        case $changes in '' | *'\n[]') ;; *) printf %s \"$changes\" | \"$@\" ;; esac";
     let mut env = env.clone();
     let path = env.entry("PATH".into()).or_default();
     *path = format!("{}:{path}", os::DEFAULT_PATH);
@@ -107,26 +106,24 @@ pub fn tunnel(start: impl FnOnce(Stdio, Stdio) -> Result<Child>) -> Result<(Tunn
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-
     use super::*;
     use crate::cancel::Cancel;
-    use crate::process::{Capture, Output};
+    use crate::process::{Capture, Output, Stdin, Stdout};
     use crate::testing::path_only;
 
-    async fn run(script: &str, stdin: Option<Bytes>) -> Output {
+    async fn run(script: &str, stdin: Stdin) -> Output {
         let spawn = Spawn { stdin, ..Spawn::shell(script, "/", path_only()) };
         spawn.run(Capture::default(), &Cancel::new()).await.unwrap()
     }
 
     #[tokio::test]
     async fn death_by_signal_is_a_failure() {
-        assert_eq!(run("kill -9 $$", None).await.exit_code, 137);
+        assert_eq!(run("kill -9 $$", Stdin::Closed).await.exit_code, 137);
     }
 
     #[tokio::test]
     async fn input_may_go_unread() {
-        let output = run("echo out; echo err >&2; exit 3", Some(vec![0; 1 << 22].into())).await;
+        let output = run("echo out; echo err >&2; exit 3", Stdin::bytes(vec![0; 1 << 22])).await;
         assert_eq!(output, Output { stdout: "out\n".into(), stderr: "err\n".into(), exit_code: 3 });
     }
 
@@ -139,8 +136,8 @@ mod tests {
             sleep 60"#;
         let (sender, mut lines) = crate::process::line_channel();
         let cancel = Cancel::new();
-        let running =
-            Spawn::shell(script, "/", path_only()).run(Capture::new(Some(sender), 9), &cancel);
+        let running = Spawn::shell(script, "/", path_only())
+            .run(Capture::new(Stdout::Lines(sender), 9), &cancel);
         let (result, pids) = tokio::join!(running, async {
             let mut pids = Vec::new();
             while pids.len() < 2 {

@@ -3,7 +3,7 @@
 mod child;
 #[cfg(any(target_os = "macos", test))]
 mod descriptor_mark;
-mod hunt;
+mod kill;
 pub mod os;
 mod pty;
 mod remove;
@@ -14,7 +14,7 @@ pub use child::{
     MAX_ARG_BYTES, PipeReader, Process, TunnelStream, apart_on_streams, reader, shell, start,
     tunnel, watcher, writer,
 };
-pub use hunt::{Tether, kill};
+pub use kill::{Tether, kill};
 pub use pty::run as run_on_pty;
 pub use remove::remove_tree;
 pub use streams::Streams;

@@ -1,9 +1,9 @@
 //! Running a program on a pseudo-console that mirrors the user's.
 
 use std::os::windows::io::BorrowedHandle;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use portable_pty::{CommandBuilder, PtyPair, native_pty_system};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 

@@ -7,9 +7,9 @@ use std::io::{self, Read, Write};
 use std::os::windows::io::{AsHandle, AsRawHandle};
 use std::process::Stdio;
 use std::ptr::{null, null_mut};
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use windows_sys::Win32::Foundation::WAIT_OBJECT_0;
 use windows_sys::Win32::System::Console::{
     CONSOLE_SCREEN_BUFFER_INFO, DISABLE_NEWLINE_AUTO_RETURN, ENABLE_ECHO_INPUT, ENABLE_LINE_INPUT,
@@ -22,8 +22,8 @@ use windows_sys::Win32::System::Threading::WaitForSingleObject;
 
 use super::checked;
 use crate::error::{Error, Result};
+use crate::process::Size;
 use crate::process::portable::console::{Decoder, Keyboard};
-use crate::process::{Locked, Size};
 
 pub struct Settings {
     input: u32,
@@ -110,7 +110,7 @@ impl Streams {
             return Some(bytes[..count].to_vec());
         };
         let Ok(units) = self.typed() else { return Some(Vec::new()) };
-        let mut keyboard = self.keyboard.locked();
+        let mut keyboard = self.keyboard.lock();
         let mut text = keyboard.text(&units);
         if mode & ENABLE_LINE_INPUT != 0 {
             let echo;
@@ -177,7 +177,7 @@ impl Outlet {
         if mode(&self.file).is_err() {
             return (&self.file).write_all(bytes);
         }
-        let mut decoder = self.decoder.locked();
+        let mut decoder = self.decoder.lock();
         let units: Vec<_> = decoder.text(bytes).encode_utf16().collect();
         let (handle, mut rest) = (self.file.as_raw_handle(), units.as_slice());
         while !rest.is_empty() {

@@ -4,7 +4,7 @@ use super::VerifyOptions;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::events::tail;
-use crate::process::line_channel;
+use crate::process::{Stdout, line_channel};
 use crate::run::hooks::exec_failed;
 use crate::run::venue::Iteration;
 use crate::sandbox::Exec;
@@ -25,7 +25,7 @@ pub async fn run(
     let exec = Exec {
         cwd: Some(round.sandbox.cwd.clone()),
         env: round.agent_env.clone(),
-        lines: Some(sender),
+        stdout: Stdout::Lines(sender),
         ..Exec::new(&verify.command)
     };
     let ran = verify

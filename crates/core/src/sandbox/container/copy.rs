@@ -13,7 +13,7 @@ use super::Container;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::shell::quote;
-use crate::process::{Capture, os};
+use crate::process::{Capture, Stdin, os};
 use crate::sandbox::copy::{Download, pack, receive_script};
 use crate::sandbox::{Exec, Sandbox, mounts};
 
@@ -30,12 +30,12 @@ impl Container {
         let from = from.to_owned();
         let (bytes, write) = blocking(move || load(&from).at("read", &from)).await?;
         let write = format!("{target}; {write}");
-        let as_user = Exec { stdin: Some(bytes.clone()), ..Exec::new(&write) };
+        let as_user = Exec { stdin: Stdin::Bytes(bytes.clone()), ..Exec::new(&write) };
         if self.exec(as_user, cancel).await?.exit_code == 0 {
             return Ok(());
         }
         let write = format!(r#"{write} && chown -R {} "$to""#, self.user);
-        let as_root = Exec { stdin: Some(bytes), sudo: true, ..Exec::new(write) };
+        let as_root = Exec { stdin: Stdin::Bytes(bytes), sudo: true, ..Exec::new(write) };
         self.exec(as_root, cancel).await?.checked().map(drop)
     }
 

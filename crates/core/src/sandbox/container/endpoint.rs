@@ -12,8 +12,8 @@ use super::options::EngineKind;
 use super::podman::PodmanCli;
 use super::tls::Tls;
 use crate::error::{AtPath, Error, Result};
-use crate::git::names;
 use crate::process::{Env, Host, os};
+use crate::state::digest;
 
 const LOCAL_SCHEME: &str = os::DOCKER_SOCKET.0;
 const DEFAULT_SOCKET: &str = os::DOCKER_SOCKET.1;
@@ -147,7 +147,7 @@ fn tls_from_env(host: &Host, config_dir: &Path) -> Option<Tls> {
 }
 
 fn from_context(config_dir: &Path, name: &str) -> Result<(String, Option<Tls>)> {
-    let (contexts, id) = (config_dir.join("contexts"), names::digest(name));
+    let (contexts, id) = (config_dir.join("contexts"), digest(name));
     let meta = read_json::<ContextMeta>(&contexts.join("meta").join(&id).join("meta.json"));
     let mut meta = meta.map_err(|error| {
         Error::plain(format!(
@@ -230,7 +230,7 @@ mod tests {
         assert_eq!(find(&[]).unwrap(), "unix:///var/run/docker.sock");
         std::fs::write(dir.path().join("config.json"), r#"{"currentContext":"a"}"#).unwrap();
         for name in ["a", "b"] {
-            let folder = dir.path().join("contexts/meta").join(names::digest(name));
+            let folder = dir.path().join("contexts/meta").join(digest(name));
             std::fs::create_dir_all(&folder).unwrap();
             let meta = format!(r#"{{"Endpoints":{{"docker":{{"Host":"unix:///{name}"}}}}}}"#);
             std::fs::write(folder.join("meta.json"), meta).unwrap();

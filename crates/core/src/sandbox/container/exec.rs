@@ -9,7 +9,7 @@ use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWrite;
 
 use super::Container;
 use crate::cancel::{self, Cancel, unless_cancelled};
@@ -56,15 +56,13 @@ impl Container {
         let config = ExecConfig {
             cmd: Some(vec!["sh".into(), "-c".into(), exec.command]),
             user: exec.sudo.then(|| ROOT.into()),
-            attach_stdin: Some(exec.stdin.is_some()),
+            attach_stdin: Some(!exec.stdin.is_closed()),
             ..ExecConfig::default()
         };
         let command = unless_cancelled(cancel, self.command(config, exec.cwd, env)).await??;
-        let feed = async |mut input: StdinWriter| {
-            if let Some(bytes) = &exec.stdin {
-                // A command may exit without reading its input.
-                input.write_all(bytes).await.ok();
-                input.shutdown().await.ok();
+        let feed = |input: StdinWriter| async {
+            if !exec.stdin.is_closed() {
+                exec.stdin.copy_to(input).await;
             }
         };
         command.run(feed, sink, cancel).await

@@ -165,7 +165,7 @@ impl Sandbox for Container {
     }
 
     async fn exec(&self, mut exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let mut capture = Capture::new(exec.lines.take(), self.tail_chars);
+        let mut capture = Capture::new(std::mem::take(&mut exec.stdout), self.tail_chars);
         let code = self.run(exec, &mut capture, cancel).await?;
         unless_cancelled(cancel, capture.finish(code)).await
     }

@@ -5,7 +5,6 @@
 //! last container on the checkout removes it: doing so sooner would unmount the others' volumes.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +12,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{AtPath, Error, Result};
-use crate::git::{Checkout, Repo, names};
-use crate::process::durable;
+use crate::git::{Checkout, Repo};
 use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
+use crate::state::atomic;
+use crate::state::digest;
 use crate::state::{Lock, Locks};
 
 /// A relative path below the working directory, with `/` between its parts.
@@ -114,9 +114,9 @@ impl PrivatePaths {
         for step in self.folders.iter().flat_map(|folder| folders_down_to(root, folder)) {
             if !step.exists() {
                 let below = step.strip_prefix(root).unwrap_or(&step).to_string_lossy();
-                let note = records_dir.join(names::digest(&*below));
+                let note = records_dir.join(digest(&*below));
                 fs::create_dir_all(&records_dir)
-                    .and_then(|()| durable::swap_in(&note, |it| it.write_all(below.as_bytes())))
+                    .and_then(|()| atomic::write(&note, below.as_bytes()))
                     .at("write", &records_dir)?;
                 fs::create_dir_all(&step).at("create", &step)?;
             }
@@ -144,7 +144,7 @@ impl MountPoints {
     }
 
     fn name(&self) -> String {
-        format!("private-{}", &names::digest(&*self.root.to_string_lossy())[..16])
+        format!("private-{}", &digest(&*self.root.to_string_lossy())[..16])
     }
 
     fn locks(&self) -> Locks {

@@ -5,12 +5,13 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
@@ -18,7 +19,7 @@ use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
 use super::endpoint::EngineAddress;
-use crate::process::{Detach, Host, Locked, PipeReader, Spawn, Tunnel, os, shell};
+use crate::process::{Detach, Host, PipeReader, Spawn, Tunnel, os, shell};
 
 /// The last thing that a program printed, which is why it hung up if it did.
 #[derive(Clone, Default)]
@@ -29,13 +30,13 @@ impl LastStderrLine {
         let (mut lines, last) = (BufReader::new(stderr).lines(), Arc::clone(&self.0));
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
-                *last.locked() = line;
+                *last.lock() = line;
             }
         })
     }
 
     pub fn last(&self) -> Option<String> {
-        let last = self.0.locked();
+        let last = self.0.lock();
         (!last.is_empty()).then(|| last.trim_start_matches("Error: ").into())
     }
 }

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use self::filters::FilterSetup;
 use super::{FileSharing, LaunchRequest};
 use crate::error::{AtPath, Result};
-use crate::git::{Checkout, GitIdentity, Repo, names};
+use crate::git::{Checkout, GitIdentity, Repo};
 use crate::process::shell::quote;
 use crate::process::{Env, os};
+use crate::state::digest;
 
 #[derive(Debug, Clone)]
 pub struct GitSetup {
@@ -107,7 +108,7 @@ impl GitSetup {
 
 /// Writes `text` to a file that is named after it, and returns its path in the sandbox.
 fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
-    let path = folder.join(format!("{prefix}-{}", &names::digest(text)[..16]));
+    let path = folder.join(format!("{prefix}-{}", &digest(text)[..16]));
     if fs::read_to_string(&path).ok().as_deref() != Some(text) {
         // Renamed into place, since other sandboxes may be reading it.
         let draft = folder.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));

@@ -1,7 +1,7 @@
 //! The calls that we make to the API server. Pods stay JSON, which spares the addon their types.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -10,15 +10,16 @@ use futures_util::stream::BoxStream;
 use kube::Client;
 use kube::api::{AttachParams, WatchEvent};
 use kube::client::Connection;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::kubeconfig::{ClusterConfig, ClusterLocation};
 use super::{oidc, plugin, transport};
 use crate::cancel::timeout;
 use crate::error::Error;
-use crate::git::names;
-use crate::process::{Host, Locked};
+use crate::process::Host;
 use crate::sandbox::root_cause;
+use crate::state::digest;
 
 /// Admission webhooks may take this long over a new pod.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
@@ -62,8 +63,8 @@ impl Cluster {
     /// Pods that were configured alike share their connections and their credential.
     pub fn open(host: &Arc<Host>, found: ClusterConfig) -> Arc<Self> {
         static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
-        let key = names::digest(json!([found.location, found.source, host.env]).to_string());
-        let mut open = OPEN.locked();
+        let key = digest(json!([found.location, found.source, host.env]).to_string());
+        let mut open = OPEN.lock();
         open.retain(|_, cluster| cluster.strong_count() > 0);
         let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             Arc::new(Self { host: Arc::clone(host), found, client: Default::default() })

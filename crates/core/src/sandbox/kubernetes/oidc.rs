@@ -26,8 +26,9 @@ use super::cluster::{EXPIRY_MARGIN, REQUEST_TIMEOUT};
 use super::transport;
 use crate::cancel::timeout;
 use crate::error::{Error, Result};
-use crate::process::{Host, durable};
+use crate::process::Host;
 use crate::sandbox::root_cause;
+use crate::state::atomic;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
@@ -185,8 +186,11 @@ fn save(file: &Path, old: &OidcConfig, new: &OidcConfig) {
     };
     // If this fails, the tokens in memory still serve this process.
     if let (Ok(text), Ok(real)) = (fs::read_to_string(file), dunce::canonicalize(file)) {
-        durable::write(&real, [ID_TOKEN, REFRESH_TOKEN].into_iter().fold(text, swap).as_bytes())
-            .ok();
+        atomic::write_synced(
+            &real,
+            [ID_TOKEN, REFRESH_TOKEN].into_iter().fold(text, swap).as_bytes(),
+        )
+        .ok();
     }
     fs::remove_file(lock).ok();
 }

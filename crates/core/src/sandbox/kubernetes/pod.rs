@@ -13,7 +13,7 @@ use super::tether::Heartbeat;
 use super::{Backoff, status};
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Capture, CleanupGuard, Env, Output, ProcessTree};
+use crate::process::{Capture, CleanupGuard, Env, Output, ProcessTree, Stdin};
 use crate::sandbox::sink::OutputSink;
 use crate::sandbox::{
     Exec, InteractiveExec, KILL_SCRIPT, Sandbox, SandboxInfo, closed_error, mounts, remove,
@@ -163,9 +163,13 @@ impl Sandbox for Pod {
             &exec.command,
             &cwd,
             &env,
-            exec.stdin.map_or(JobInput::NONE, JobInput::Bytes),
+            match exec.stdin {
+                Stdin::Closed => JobInput::NONE,
+                Stdin::Bytes(bytes) => JobInput::Bytes(bytes),
+                Stdin::Stream(_) => return Err(Error::plain("kubernetes() can't keep stdin open")),
+            },
         );
-        let mut capture = Capture::new(exec.lines, self.tail_chars);
+        let mut capture = Capture::new(exec.stdout, self.tail_chars);
         let code = self.run(job, &mut capture, cancel).await?;
         unless_cancelled(cancel, capture.finish(code)).await
     }

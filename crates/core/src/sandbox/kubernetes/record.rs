@@ -4,7 +4,6 @@
 //! as long as its owner has the pod.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,9 +13,10 @@ use super::cluster::Cluster;
 use super::kubeconfig::{self, ClusterLocation};
 use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::process::{Host, durable, os};
+use crate::process::{Host, os};
 use crate::sandbox::remove_orphan;
 use crate::state::Lock;
+use crate::state::atomic;
 
 const VERSION: u32 = 1;
 
@@ -50,9 +50,7 @@ impl PodRecord {
         let record = Self { version: VERSION, pod, place, host: os::hostname(), pid, file };
         if let Some((folder, file)) = folder.zip(record.file.as_ref()) {
             let text = serde_json::to_vec(&record).unwrap_or_default();
-            fs::create_dir_all(folder)
-                .and_then(|()| durable::swap_in(file, |draft| draft.write_all(&text)))
-                .ok();
+            fs::create_dir_all(folder).and_then(|()| atomic::write(file, &text)).ok();
         }
         (record, lock)
     }

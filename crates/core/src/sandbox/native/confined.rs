@@ -117,7 +117,7 @@ impl Sandbox for NativeSandbox {
                 self.launcher.mechanism.name()
             )));
         }
-        let capture = Capture::new(exec.lines.take(), self.launcher.tail_chars);
+        let capture = Capture::new(std::mem::take(&mut exec.stdout), self.launcher.tail_chars);
         let run = |spawn: Spawn, force| async move { spawn.run(capture, &force).await };
         self.supervise(exec, false, cancel, run).await
     }

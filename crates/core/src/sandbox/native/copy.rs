@@ -5,7 +5,8 @@ use std::{fs, io};
 
 use super::policy::{Access, Grant, Policy};
 use crate::error::{AtPath, Error, Result};
-use crate::process::{durable, os};
+use crate::process::os;
+use crate::state::atomic;
 
 pub fn file_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let grant = locate(policy, to)?;
@@ -24,7 +25,7 @@ pub fn file_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
     let folder = to.parent().unwrap_or(to);
     fs::create_dir_all(folder).at("write", to)?;
-    durable::swap_in(to, |draft| io::copy(&mut file, draft.as_file_mut()).map(drop)).at("write", to)
+    atomic::write_with(to, |draft| io::copy(&mut file, draft).map(drop)).at("write", to)
 }
 
 fn locate(policy: &Policy, path: &Path) -> Result<Grant> {

@@ -1,4 +1,4 @@
-//! The caller's time zone. `chrono::Local` would read `TZ` from the process's environment.
+//! The caller's time zone. `TimeZone::system` would read `TZ` from the process's environment.
 
 use chrono::{DateTime, FixedOffset, Utc};
 use jiff::Timestamp;
@@ -7,15 +7,18 @@ use jiff::tz::TimeZone;
 use super::Host;
 
 pub fn local_time(host: &Host, time: DateTime<Utc>) -> DateTime<FixedOffset> {
-    // Windows has no zone file, and there chrono asks the system instead of the environment.
-    if cfg!(windows) && host.var("TZ").is_none() {
-        return time.with_timezone(&chrono::Local).fixed_offset();
-    }
-    let offset = zone(host).and_then(|zone| {
-        let offset = zone.to_offset(Timestamp::from_second(time.timestamp()).ok()?);
-        FixedOffset::east_opt(offset.seconds())
-    });
+    let offset = Timestamp::from_second(time.timestamp()).ok();
+    let offset =
+        offset.and_then(|it| FixedOffset::east_opt(time_zone(host).to_offset(it).seconds()));
     offset.map_or(time.fixed_offset(), |offset| time.with_timezone(&offset))
+}
+
+pub fn time_zone(host: &Host) -> TimeZone {
+    // Windows has no zone file, and its environment is safe to read from any thread.
+    if cfg!(windows) && host.var("TZ").is_none() {
+        return TimeZone::system();
+    }
+    zone(host).unwrap_or(TimeZone::UTC)
 }
 
 /// As tzset(3) reads `TZ`: a file, a zone's name, or a POSIX rule.
