@@ -1,24 +1,25 @@
-//! Cancellation and time limits.
+//! Cancellation and timeouts.
 //!
 //! A step that is cancelled kills what it started and only then returns, so callers cancel and
 //! keep waiting rather than drop the future.
 //!
-//! Time limits use [`timeout`] and [`sleep`], not tokio's, which all fire at once when a suspended
+//! Timeouts use [`timeout`] and [`sleep`], not tokio's, which all fire at once when a suspended
 //! process resumes.
 //!
 //! The wrappers here box the future that they are given. Each would otherwise hold it twice or
 //! more, and they nest.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::time::Instant;
 pub use tokio_util::sync::CancellationToken as Cancel;
 
 use crate::error::{Error, Result};
 
-/// A time limit, as the user gave it: positive, and possibly infinite.
+/// A timeout, as the user gave it: positive, and possibly infinite.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Timeout {
     pub ms: f64,
@@ -35,7 +36,7 @@ impl Timeout {
         Duration::try_from_secs_f64(self.ms / 1000.0).map_or(FOREVER, |d| d.min(FOREVER))
     }
 
-    /// Runs `step` with a token that is also cancelled at the limit. `None` means it timed out.
+    /// Runs `step` with a token that is also cancelled at the timeout. `None` means it timed out.
     pub async fn run<T, F>(
         self,
         cancel: &Cancel,
@@ -100,7 +101,7 @@ tokio::task_local! {
     static CURRENT: Cancel;
 }
 
-/// Runs `step` with `cancel` as the token that [`overdue`] watches.
+/// Runs `step` with `cancel` as the token that [`cancelled_after_grace`] watches.
 pub fn scope<F: Future>(cancel: &Cancel, step: F) -> impl Future<Output = F::Output> + use<F> {
     CURRENT.scope(cancel.clone(), step)
 }
@@ -130,7 +131,7 @@ pub fn unless_cancelled<T>(
     cancel.run_until_cancelled(Box::pin(future)).map(|done| done.ok_or_else(Error::aborted))
 }
 
-/// Runs `step`, which saves work, with a token that is cancelled only `grace` after `cancel` is.
+/// Runs `step` with a token that is cancelled `grace` after `cancel` is, so that it can save work.
 pub async fn with_grace<F: Future>(
     cancel: &Cancel,
     grace: Duration,
@@ -185,7 +186,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_limit_tells_a_timeout_from_an_abort() {
+    async fn a_timeout_is_told_from_an_abort() {
         let cancel = Cancel::new();
         assert_eq!(Timeout { ms: 1.0 }.run(&cancel, until_cancelled).await.unwrap(), None);
         cancel.cancel();
@@ -201,6 +202,14 @@ mod tests {
         tokio::time::sleep(Duration::from_millis(1)).await;
         assert!(futures_util::poll!(&mut sleeping).is_pending());
         sleeping.await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_step_is_cancelled_only_after_its_grace_period() {
+        let (cancel, start, grace) = (Cancel::new(), Instant::now(), Duration::from_secs(30));
+        cancel.cancel();
+        assert!(with_grace(&cancel, grace, until_cancelled).await.unwrap_err().is_aborted());
+        assert_eq!(start.elapsed(), grace);
     }
 
     #[tokio::test]
