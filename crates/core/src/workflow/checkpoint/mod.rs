@@ -228,7 +228,8 @@ pub(super) mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    pub const STORED: &str = include_str!("../../../../__test__/fixtures/checkpoint-format-1.json");
+    pub const STORED: &str =
+        include_str!("../../../../../__test__/fixtures/checkpoint-format-1.json");
 
     #[test]
     fn values_and_state_come_back_exactly() {
