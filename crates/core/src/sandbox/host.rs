@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 
 use super::{
-    Exec, FileSharing, InteractiveExec, LaunchRequest, Launcher, Provider, Sandbox, SandboxInfo,
+    Capabilities, Exec, InteractiveExec, LaunchRequest, Launcher, Provider, Sandbox, SandboxInfo,
 };
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ pub struct NoSandbox {
 /// `noSandbox()` with no options.
 pub fn default_provider() -> Provider {
     let launcher = Arc::new(NoSandbox { tail_chars: DEFAULT_TAIL_CHARS });
-    Provider { name: "no-sandbox".into(), files: FileSharing::Host, env: Env::new(), launcher }
+    Provider::new("no-sandbox", Capabilities::HOST, launcher)
 }
 
 #[async_trait]
@@ -33,7 +33,12 @@ impl Launcher for NoSandbox {
         let mut env = request.host.env.clone();
         env.extend(request.env);
         Ok(Arc::new(HostSandbox {
-            info: SandboxInfo { workspace, git_is_set_up, ..SandboxInfo::default() },
+            info: SandboxInfo {
+                workspace,
+                git_is_set_up,
+                streams_stdin: true,
+                ..SandboxInfo::default()
+            },
             scope: ProcessScope::new(&request.host),
             host: request.host,
             env,

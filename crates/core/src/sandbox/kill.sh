@@ -1,18 +1,28 @@
-# Ends the processes whose environment holds $1 or whose limits hold $2, with their descendants
-# and sessions.
-# It runs inside a container, so it needs nothing but a POSIX shell, grep and sleep.
+# shellcheck shell=sh
+# Kills a process tree: the processes whose environment contains the marker $1 or whose file-lock
+# limit contains $2, with their descendants and sessions. Fails if any survive.
+# It runs inside a sandbox, so it needs only a POSIX shell, grep and sleep.
+# shellcheck disable=SC2013,SC2086 # Lists of pids and /proc paths are split on purpose.
 exec 2>/dev/null
-mark=$1 limit=$2
-# The members' pids and sessions. Kept, since a child can lose its last tie when its parent dies.
+marker=$1 rlimit=$2
+# The tree's pids and session ids. They accumulate, since a child is reparented when its parent dies.
 ids=' '
 
+# Some sandboxes run every command in one session, which must survive.
+read -r stat </proc/$$/stat
+set -- ${stat##*) }
+own_session=$4
+
 add() {
-  case $ids in *" $1 "*) ;; *) [ "$1" -gt 1 ] && ids="$ids$1 " && grown=1 ;; esac
+  case $ids in
+    *" $1 "*) ;;
+    *) [ "$1" -gt 1 ] && [ "$1" != "$own_session" ] && ids="$ids$1 " && grown=1 ;;
+  esac
 }
 
-# Sets $live, and fails if there is nobody left.
+# Sets $live to the tree's pids. Fails if there are none.
 scan() {
-  for file in $(grep -l -e "$mark" -e "locks  *$limit" /proc/[0-9]*/environ /proc/[0-9]*/limits); do
+  for file in $(grep -l -e "$marker" -e "locks  *$rlimit" /proc/[0-9]*/environ /proc/[0-9]*/limits); do
     file=${file%/*}
     add "${file##*/}"
   done
@@ -21,14 +31,13 @@ scan() {
     grown='' live=''
     for file in /proc/[0-9]*/stat; do
       read -r stat <"$file" || continue
-      pid=${stat%% *}
-      # State, parent, group, session.
       set -- ${stat##*) }
-      [ "$1" = Z ] && continue
-      case $ids in *" $pid "* | *" $2 "* | *" $4 "*)
+      pid=${stat%% *} state=$1 parent=$2 session=$4
+      [ "$state" = Z ] && continue
+      case $ids in *" $pid "* | *" $parent "* | *" $session "*)
         live="$live $pid"
         add "$pid"
-        add "$4"
+        add "$session"
         ;;
       esac
     done

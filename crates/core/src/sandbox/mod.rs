@@ -1,5 +1,6 @@
 //! Where commands run: the [`Sandbox`] trait, and the providers that are built in.
 
+mod capabilities;
 pub mod container;
 mod copy;
 pub mod git_setup;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
+pub use self::capabilities::{Capabilities, FileSharing};
 use self::git_setup::GitSetup;
 use self::mounts::Mount;
 use crate::cancel::{Cancel, Timeout};
@@ -55,17 +57,6 @@ pub async fn forward_notices<T>(
     }
 }
 
-/// How a sandbox sees the repository.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum FileSharing {
-    /// It is the host.
-    Host,
-    /// It has its own file system, with the worktree mounted.
-    Mounted,
-    /// It shares nothing, so work is [synced](sync) in and out.
-    Synced,
-}
-
 /// What goes to an isolated sandbox beside its own branch.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum History {
@@ -84,6 +75,20 @@ pub struct Provider {
     pub files: FileSharing,
     pub env: Env,
     pub launcher: Arc<dyn Launcher>,
+}
+
+impl Provider {
+    pub fn new(name: &str, capabilities: Capabilities, launcher: Arc<dyn Launcher>) -> Self {
+        Self { name: name.into(), files: capabilities.files, env: Env::new(), launcher }
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        match self.files {
+            FileSharing::Host => Capabilities::HOST,
+            FileSharing::Mounted => Capabilities::BIND_MOUNT,
+            FileSharing::Synced => Capabilities::ISOLATED,
+        }
+    }
 }
 
 pub struct LaunchRequest {
@@ -120,6 +125,12 @@ pub struct SandboxInfo {
     /// Whether [`Request::git`] is already in place.
     pub git_is_set_up: bool,
     pub history: History,
+    /// Its programs are not the host's, so a missing agent CLI may be installed.
+    pub has_own_programs: bool,
+    /// The workspace is on a disposable machine, so sync in may delete what the image put there.
+    pub owns_workspace: bool,
+    /// An [`Exec`] may have a [`Stdin::Stream`]. A sandbox that says no refuses one.
+    pub streams_stdin: bool,
 }
 
 /// A command for `sh -c`.
@@ -159,7 +170,9 @@ pub trait Sandbox: Any + Send + Sync {
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output>;
 
     /// Returns the exit code. The caller [restores](Terminal::restoring) the terminal.
-    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32>;
+    async fn interactive(&self, _exec: InteractiveExec<'_>, _cancel: &Cancel) -> Result<i32> {
+        Err(Error::plain("this sandbox does not support interactiveExec"))
+    }
 
     /// An isolated sandbox also takes a folder.
     async fn copy_file_in(&self, _from: &Path, _to: &str, _cancel: &Cancel) -> Result<()> {

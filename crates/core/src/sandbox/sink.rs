@@ -6,6 +6,7 @@ use bytes::Bytes;
 use crate::error::Result;
 use crate::process::{Capture, Terminal};
 
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum OutputStream {
     Stdout,
     Stderr,

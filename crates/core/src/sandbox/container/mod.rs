@@ -90,6 +90,8 @@ impl Launcher for ContainerOptions {
                 workspace: plan.workspace.clone(),
                 id: Some(name.clone()),
                 git_is_set_up: plan.root_env.is_some(),
+                has_own_programs: true,
+                streams_stdin: true,
                 ..SandboxInfo::default()
             },
             root_env: plan.root_env.clone().unwrap_or_default(),

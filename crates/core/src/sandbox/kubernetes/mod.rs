@@ -141,6 +141,8 @@ impl Launcher for KubernetesOptions {
             home,
             id: Some(name),
             history: self.history,
+            has_own_programs: true,
+            owns_workspace: true,
             ..SandboxInfo::default()
         };
         let (folder, oom_kills) = Default::default();

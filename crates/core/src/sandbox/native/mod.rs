@@ -120,8 +120,11 @@ impl NativeLauncher {
         let mut policy = Policy::for_request(&request, &self.mounts)?;
         let search_path = toolchain::grant(&mut policy, &self.paths, &request, &tmp);
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let mut info =
-            SandboxInfo { workspace: text(&request.worktree_path), ..SandboxInfo::default() };
+        let mut info = SandboxInfo {
+            workspace: text(&request.worktree_path),
+            streams_stdin: true,
+            ..SandboxInfo::default()
+        };
         match self.mechanism {
             Mechanism::Bwrap => policy.mount_private(&home, &tmp)?,
             Mechanism::Seatbelt => {
