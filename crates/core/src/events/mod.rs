@@ -1,9 +1,9 @@
 //! What the user sees: one stream of events, drawn in a log file or on the terminal.
 
 pub mod inert;
-mod plain;
-mod screen;
+mod log;
 pub mod tail;
+mod terminal;
 
 use std::fs::File;
 use std::io::Write;
@@ -107,7 +107,7 @@ pub struct Reporter {
 impl Reporter {
     /// Appends to `file`, starting with a header.
     pub fn to_file(console: Arc<dyn Console>, file: File) -> Self {
-        let layout = Mutex::new(Box::new(plain::Plain::default()) as _);
+        let layout = Mutex::new(Box::new(log::Plain::default()) as _);
         let reporter = Self { console, file: Some(file), layout };
         let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
         reporter.write(format!("\n--- Run started: {now} ---\n"));
@@ -116,7 +116,7 @@ impl Reporter {
 
     /// Statuses are prefixed with `name`, to tell parallel runs apart.
     pub fn to_terminal(console: Arc<dyn Console>, name: Option<&str>) -> Self {
-        let layout = Mutex::new(Box::new(screen::Screen::new(name, console.has_colour())) as _);
+        let layout = Mutex::new(Box::new(terminal::Screen::new(name, console.has_colour())) as _);
         Self { console, file: None, layout }
     }
 
@@ -283,7 +283,7 @@ mod tests {
     fn the_log_file_keeps_text_raw_and_starts_entries_on_a_fresh_line() {
         let expected = "Run\n  Agent: fixer\nSetting up\n  npm ci\nSetting up done (0.1s)\n\
                         Looking.\n\x1b[2JStill\nBash(ls)\nIdle\nIt broke\nbye\n";
-        assert_eq!(drawn(plain::Plain::default()), expected);
+        assert_eq!(drawn(log::Plain::default()), expected);
     }
 
     #[test]
@@ -291,7 +291,7 @@ mod tests {
         let expected = "┌  fixer\n│\n◇  Run\n│    Agent: fixer\n│\n◌  Setting up\n│    npm ci\n\
                         ◇  Setting up done (0.1s)\n│  Looking.\n│  [2JStill\n│  Bash(ls)\n\
                         ▲  [fixer] Idle\n│  bye\n";
-        assert_eq!(drawn(screen::Screen::new(Some("fixer"), false)), expected);
+        assert_eq!(drawn(terminal::Screen::new(Some("fixer"), false)), expected);
     }
 
     #[test]
@@ -316,7 +316,7 @@ mod tests {
 
     #[test]
     fn raw_lines_and_words_lose_the_same_codes() {
-        let (mut screen, mut out) = (screen::Screen::new(None, false), String::new());
+        let (mut screen, mut out) = (terminal::Screen::new(None, false), String::new());
         screen.draw(Event::Raw("a\u{9b}\x07\r\u{202e}\tb"), &mut out);
         screen.draw(Event::Text("a\u{9b}\x07\r\u{202e}\tb\n"), &mut out);
         assert_eq!(out, "a\tb\n│  a\tb\n");
