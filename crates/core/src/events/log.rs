@@ -1,48 +1,133 @@
-//! The log file's layout.
+//! A run's log file: its plain-text layout, and writing it off the async threads.
 
-use super::{Event, Layout};
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::render::{Layout, LogEntry};
+use crate::process::{CleanupGuard, CleanupRegistry};
+
+/// With more than this unwritten, the agent's stream waits for the disk.
+const MAX_BUFFERED_BYTES: usize = 256 * 1024;
 
 #[derive(Default)]
-pub struct Plain {
-    mid_line: bool,
+pub struct LogLayout {
+    is_mid_line: bool,
 }
 
-impl Plain {
-    fn line(&mut self, text: &str, out: &mut String) {
-        self.finish(out);
-        out.extend([text, "\n"]);
-    }
-}
-
-impl Layout for Plain {
-    fn draw(&mut self, event: Event<'_>, out: &mut String) {
-        match event {
-            Event::Title(_) | Event::Text("") => {}
-            Event::Text(text) => {
+impl Layout for LogLayout {
+    fn write(&mut self, entry: LogEntry<'_>, out: &mut String) {
+        let mut line = |parts: &[&str]| {
+            self.end_line(out);
+            out.extend(parts.iter().copied().chain(["\n"]));
+        };
+        match entry {
+            LogEntry::Title { .. } | LogEntry::Text("") => {}
+            LogEntry::Text(text) => {
                 out.push_str(text);
-                self.mid_line = !text.ends_with('\n');
+                self.is_mid_line = !text.ends_with('\n');
             }
-            Event::Status(_, text)
-            | Event::TaskStarted(text)
-            | Event::Raw(text)
-            | Event::Failure(text) => {
-                self.line(text, out);
+            LogEntry::Message(_, text)
+            | LogEntry::Notice(text)
+            | LogEntry::StepStarted(text)
+            | LogEntry::Raw(text)
+            | LogEntry::Failure(text) => line(&[text]),
+            LogEntry::Summary { title, rows } => {
+                line(&[title]);
+                rows.iter().for_each(|(key, value)| line(&["  ", key, ": ", value]));
             }
-            Event::Summary { title, rows } => {
-                self.line(title, out);
-                rows.iter().for_each(|(key, value)| self.line(&format!("  {key}: {value}"), out));
+            LogEntry::StepEnded { line: result, details, .. } => {
+                details.iter().for_each(|detail| line(&["  ", detail]));
+                line(&[result]);
             }
-            Event::TaskEnded { title, ending, details, took } => {
-                details.iter().for_each(|detail| self.line(&format!("  {detail}"), out));
-                self.line(&ending.line(title, took), out);
-            }
-            Event::ToolCall { name, args } => self.line(&format!("{name}({args})"), out),
+            LogEntry::ToolCall { name, args } => line(&[name, "(", args, ")"]),
         }
     }
 
-    fn finish(&mut self, out: &mut String) {
-        if std::mem::take(&mut self.mid_line) {
+    fn end_line(&mut self, out: &mut String) {
+        if std::mem::take(&mut self.is_mid_line) {
             out.push('\n');
         }
+    }
+}
+
+/// Appends in the background. Dropping it, or exiting the process, writes what is left.
+pub struct LogWriter {
+    shared: Arc<BufferedFile>,
+    at_exit: CleanupGuard,
+}
+
+struct BufferedFile {
+    file: Mutex<File>,
+    buffer: Mutex<Buffer>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    text: String,
+    /// Once the process is exiting, a background write may never get to run.
+    is_exiting: bool,
+}
+
+impl LogWriter {
+    /// Starts with a header, which separates the runs that share a file.
+    pub fn new(file: File, cleanup: &Arc<CleanupRegistry>) -> Self {
+        let shared = Arc::new(BufferedFile { file: Mutex::new(file), buffer: Mutex::default() });
+        let log = Arc::clone(&shared);
+        let at_exit = cleanup.register(async move {
+            log.buffer.lock().is_exiting = true;
+            log.write_buffer();
+            None
+        });
+        let writer = Self { shared, at_exit };
+        writer.append(&format!("\n--- Run started: {:.3} ---\n", Timestamp::now()));
+        writer
+    }
+
+    pub fn append(&self, text: &str) {
+        let mut buffer = self.shared.buffer.lock();
+        let (is_scheduled, is_exiting) = (!buffer.text.is_empty(), buffer.is_exiting);
+        buffer.text.push_str(text);
+        drop(buffer);
+        if is_exiting {
+            self.shared.write_buffer();
+        } else if !is_scheduled {
+            self.spawn_write();
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.shared.buffer.lock().text.len() > MAX_BUFFERED_BYTES
+    }
+
+    /// Returns once all that was appended has been written.
+    pub async fn flush(&self) {
+        self.spawn_write().await.ok();
+    }
+
+    fn spawn_write(&self) -> tokio::task::JoinHandle<()> {
+        let shared = Arc::clone(&self.shared);
+        spawn_blocking(move || shared.write_buffer())
+    }
+}
+
+impl Drop for LogWriter {
+    fn drop(&mut self) {
+        self.shared.write_buffer();
+        self.at_exit.dismiss();
+    }
+}
+
+impl BufferedFile {
+    fn write_buffer(&self) {
+        // The file is locked first, so that text is written in the order in which it was taken.
+        let mut file = self.file.lock();
+        let text = std::mem::take(&mut self.buffer.lock().text);
+        // A full disk must not stop the agent, whose work matters more than its log.
+        file.write_all(text.as_bytes()).ok();
     }
 }

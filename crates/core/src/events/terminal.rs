@@ -1,28 +1,41 @@
-//! The terminal's layout. It only ever appends, so parallel runs and pipes can share it.
+//! The terminal's layout. It only appends, so parallel runs and pipes can share it.
 
+use super::console::Style;
+use super::event::Level;
 use super::inert::without_control_codes;
-use super::{Ending, Event, Layout, Level, Style};
+use super::render::{Layout, LogEntry};
 
-/// An agent that never ends its line is shown anyway once it has said this much.
+/// An unfinished line of the agent's is shown anyway once it is this long.
 const MAX_PENDING_BYTES: usize = 16 * 1024;
 
-pub struct Screen {
-    prefix: String,
+/// A symbol in the left margin.
+type Marker = (&'static str, Style);
+
+const BAR: Marker = ("│", Style::Dim);
+const DONE: Marker = ("◇", Style::Green);
+const FAILED: Marker = ("■", Style::Red);
+
+pub struct TerminalLayout {
     colour: bool,
+    /// The run's name, before each message, to tell parallel runs apart.
+    prefix: String,
     /// The agent's unfinished line.
     pending: String,
 }
 
-impl Screen {
-    pub fn new(name: Option<&str>, colour: bool) -> Self {
-        let prefix = name.map(|name| format!("[{name}] ")).unwrap_or_default();
-        Self { prefix, colour, pending: String::new() }
+impl TerminalLayout {
+    pub fn new(colour: bool) -> Self {
+        Self { colour, prefix: String::new(), pending: String::new() }
     }
 
-    /// `text` beside the gutter, whose first line shows `mark`.
-    fn entry(&self, mark: (&str, Style), text: &str, style: Option<Style>, out: &mut String) {
-        for (number, line) in text.split('\n').enumerate() {
-            let (symbol, symbol_style) = if number == 0 { mark } else { BAR };
+    pub fn title(&self, title: &str, out: &mut String) {
+        self.lines(("┌", Style::Dim), title, Some(Style::Bold), out);
+    }
+
+    /// Writes `text` with `marker` beside its first line, and a bar beside the others.
+    fn lines(&self, marker: Marker, text: &str, style: Option<Style>, out: &mut String) {
+        for (index, line) in text.split('\n').enumerate() {
+            let (symbol, symbol_style) = if index == 0 { marker } else { BAR };
             out.push_str(&symbol_style.paint(symbol, self.colour));
             let line = without_control_codes(line);
             if !line.is_empty() {
@@ -34,63 +47,62 @@ impl Screen {
     }
 }
 
-const BAR: (&str, Style) = ("│", Style::Dim);
-const DONE: (&str, Style) = ("◇", Style::Green);
-const FAILED: (&str, Style) = ("■", Style::Red);
-
-impl Layout for Screen {
-    fn draw(&mut self, event: Event<'_>, out: &mut String) {
-        if !matches!(event, Event::Text(_) | Event::Raw(_)) {
-            self.finish(out);
+impl Layout for TerminalLayout {
+    fn write(&mut self, entry: LogEntry<'_>, out: &mut String) {
+        if !matches!(entry, LogEntry::Text(_) | LogEntry::Raw(_) | LogEntry::Notice(_)) {
+            self.end_line(out);
         }
-        match event {
-            Event::Title(title) => self.entry(("┌", Style::Dim), title, Some(Style::Bold), out),
-            Event::Summary { title, rows } => {
-                self.entry(BAR, "", None, out);
-                self.entry(DONE, title, Some(Style::Bold), out);
-                for (key, value) in rows {
-                    self.entry(BAR, &format!("  {key}: {value}"), None, out);
-                }
-                self.entry(BAR, "", None, out);
+        match entry {
+            LogEntry::Title { run_name } => {
+                self.prefix = run_name.map(|name| format!("[{name}] ")).unwrap_or_default();
+                self.title(run_name.unwrap_or("sandcastle"), out);
             }
-            Event::Status(tone, message) => {
-                let mark = match tone {
+            LogEntry::Summary { title, rows } => {
+                self.lines(BAR, "", None, out);
+                self.lines(DONE, title, Some(Style::Bold), out);
+                for (key, value) in rows {
+                    self.lines(BAR, &format!("  {key}: {value}"), None, out);
+                }
+                self.lines(BAR, "", None, out);
+            }
+            LogEntry::Message(level, message) => {
+                let marker = match level {
                     Level::Info => ("●", Style::Blue),
                     Level::Success => ("◆", Style::Green),
                     Level::Warning => ("▲", Style::Yellow),
                 };
-                self.entry(mark, &format!("{}{message}", self.prefix), None, out);
+                self.lines(marker, &format!("{}{message}", self.prefix), None, out);
             }
-            Event::TaskStarted(title) => self.entry(("◌", Style::Dim), title, None, out),
-            Event::TaskEnded { title, ending, details, took } => {
+            LogEntry::StepStarted(title) => self.lines(("◌", Style::Dim), title, None, out),
+            LogEntry::StepEnded { line, succeeded, details } => {
                 for detail in details {
-                    self.entry(BAR, &format!("  {detail}"), Some(Style::Dim), out);
+                    self.lines(BAR, &format!("  {detail}"), Some(Style::Dim), out);
                 }
-                let mark = if ending == Ending::Done { DONE } else { FAILED };
-                self.entry(mark, &ending.line(title, took), None, out);
+                self.lines(if succeeded { DONE } else { FAILED }, line, None, out);
             }
-            Event::Text(text) => {
+            LogEntry::Text(text) => {
                 self.pending.push_str(text);
                 if let Some(end) = self.pending.rfind('\n') {
-                    self.entry(BAR, &self.pending[..end], None, out);
+                    self.lines(BAR, &self.pending[..end], None, out);
                     self.pending.drain(..=end);
                 }
                 if self.pending.len() > MAX_PENDING_BYTES {
-                    self.finish(out);
+                    self.end_line(out);
                 }
             }
-            Event::ToolCall { name, args } => {
-                self.entry(BAR, &format!("{name}({args})"), Some(Style::Dim), out);
+            LogEntry::ToolCall { name, args } => {
+                self.lines(BAR, &format!("{name}({args})"), Some(Style::Dim), out);
             }
-            Event::Raw(line) => out.extend([&without_control_codes(line), "\n"]),
-            Event::Failure(_) => {}
+            LogEntry::Raw(line) => out.extend([&without_control_codes(line), "\n"]),
+            // A notice is on stderr already, and a failure is for whoever catches the error.
+            LogEntry::Notice(_) | LogEntry::Failure(_) => {}
         }
     }
 
-    fn finish(&mut self, out: &mut String) {
+    fn end_line(&mut self, out: &mut String) {
         let line = std::mem::take(&mut self.pending);
         if !line.is_empty() {
-            self.entry(BAR, &line, None, out);
+            self.lines(BAR, &line, None, out);
         }
     }
 }

@@ -17,6 +17,7 @@ mod landing;
 mod logging;
 pub mod options;
 mod relay;
+pub mod reporting;
 mod residence;
 pub mod retry;
 pub mod roster;

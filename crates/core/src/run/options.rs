@@ -1,10 +1,9 @@
 //! The options of the entry points, in the groups that they share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::StreamObserver;
 use super::budget::Budget;
+pub use super::reporting::{LogTarget, Logging};
 use super::retry::RetryPolicy;
 use super::verify::VerifyOptions;
 use crate::agent::Agent;
@@ -122,21 +121,6 @@ impl Default for LoopOptions {
             budget: Budget::default(),
         }
     }
-}
-
-#[derive(Default)]
-pub struct Logging {
-    pub target: LogTarget,
-    pub verbose: bool,
-    pub observer: Option<Arc<dyn StreamObserver>>,
-}
-
-#[derive(Default)]
-pub enum LogTarget {
-    #[default]
-    DefaultFile,
-    File(PathBuf),
-    Terminal,
 }
 
 impl WorktreeOptions {

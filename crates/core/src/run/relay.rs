@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
-use serde::Serialize;
 use tokio::time::Instant;
 
 use super::options::Logging;
 use crate::agent;
 use crate::events::{Event, Reporter};
+pub use crate::events::{StreamEvent, StreamObserver};
 use crate::secrets::{self, LineRedactor, TextRedactor};
 
 /// Text is held back until it makes a readable piece, or has rested this long.
@@ -18,20 +17,6 @@ const TEXT_PIECE_UNITS: usize = 80;
 /// The same for text whose last letters may begin a secret, which the next piece will tell.
 const OPEN_TEXT_REST: Duration = Duration::from_secs(1);
 const OPEN_TEXT_BYTES: usize = 4096;
-
-#[derive(Debug, Serialize)]
-#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum StreamEvent {
-    Raw { line: String },
-    Text { message: String },
-    ToolCall { name: String, formatted_args: String },
-}
-
-/// `onAgentStreamEvent`.
-#[async_trait]
-pub trait StreamObserver: Send + Sync {
-    async fn observe(&self, iteration: usize, events: Vec<StreamEvent>);
-}
 
 pub struct EventBuffer<'a> {
     report: &'a Reporter,
@@ -91,14 +76,14 @@ impl<'a> EventBuffer<'a> {
     pub async fn deliver(&mut self) {
         let events = std::mem::take(&mut self.outbox);
         if !events.is_empty() {
-            self.report.emit_all(events.iter().filter_map(|event| match event {
+            self.report.draw_all(events.iter().filter_map(|event| match event {
                 StreamEvent::Raw { line } => self.logging.verbose.then_some(Event::Raw(line)),
                 StreamEvent::Text { message } => Some(Event::Text(message)),
                 StreamEvent::ToolCall { name, formatted_args } => {
                     Some(Event::ToolCall { name, args: formatted_args })
                 }
             }));
-            self.report.keep_pace().await;
+            self.report.console.flush().await;
             if let Some(observer) = &self.logging.observer {
                 observer.observe(self.iteration, events).await;
             }

@@ -1,0 +1,34 @@
+//! The process's stdout and stderr, and colours for them.
+
+use async_trait::async_trait;
+
+/// Node owns both streams, so that our lines keep their order among the script's own.
+#[async_trait]
+pub trait Console: Send + Sync {
+    fn out(&self, text: String);
+    fn err(&self, text: String);
+    /// Prints a line through the script's `console.log`, which the script may have replaced.
+    fn log(&self, line: String) {
+        self.out(line + "\n");
+    }
+    fn has_colour(&self) -> bool;
+    /// Returns once all that was sent has been written.
+    async fn flush(&self);
+}
+
+/// Each value is its ANSI code.
+#[derive(Debug, Clone, Copy)]
+pub enum Style {
+    Bold = 1,
+    Dim = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Blue = 34,
+}
+
+impl Style {
+    pub fn paint(self, text: &str, colour: bool) -> String {
+        if colour { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_owned() }
+    }
+}
