@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::Caller;
+use super::agent::sessions;
 use super::options::{LoopOptions, PromptOptions};
-use super::{Caller, sessions};
 use crate::agent::Agent;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};

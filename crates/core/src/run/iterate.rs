@@ -6,15 +6,14 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 
+use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
 use super::brief::LoadedPrompt;
 use super::landing::TargetMerges;
 use super::options::LoopOptions;
 use super::roster::Phase;
-use super::sessions::IterationResult;
 use super::venue::{GitOutcome, Iteration, RunScope};
 use super::verify::{Verifier, VerifyOptions};
-use super::worker::{AgentRunner, RunTotals};
-use super::{Caller, logging, sessions};
+use super::{Caller, logging};
 use crate::agent::AgentRequest;
 use crate::agent::meter::Spend;
 use crate::cancel::unless_cancelled;

@@ -4,10 +4,8 @@
 //! [`iterate`] and the session in [`converse`] run on any venue, and each entry point only picks
 //! one.
 
-mod bootstrap;
+pub mod agent;
 mod brief;
-pub mod budget;
-mod completion;
 mod converse;
 mod handles;
 mod hooks;
@@ -19,24 +17,20 @@ pub mod options;
 mod relay;
 pub mod reporting;
 mod residence;
-pub mod retry;
 pub mod roster;
-mod sessions;
 mod set_up;
 mod site;
 mod station;
 mod sweep;
-mod transcript;
-mod turn;
 mod venue;
 pub mod verify;
 mod visit;
 mod watch;
-mod worker;
 mod workspace;
 
 use std::sync::Arc;
 
+pub use agent::{budget, retry};
 pub use converse::InteractiveResult;
 pub use handles::{OpenSandbox, OpenWorktree};
 pub use iterate::RunResult;

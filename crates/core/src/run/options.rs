@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::budget::Budget;
+use super::agent::{Budget, RetryPolicy};
 pub use super::reporting::{LogTarget, Logging};
-use super::retry::RetryPolicy;
 use super::verify::VerifyOptions;
 use crate::agent::Agent;
 use crate::cancel::Timeout;

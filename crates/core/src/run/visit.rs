@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::agent::bootstrap;
 use super::options::{Hooks, LoopOptions, PromptOptions, SetupOptions};
-use super::{Caller, DialogueWorktree, OpenSandbox, bootstrap};
+use super::{Caller, DialogueWorktree, OpenSandbox};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot, SessionTransfer};

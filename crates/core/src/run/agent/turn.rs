@@ -7,19 +7,19 @@ use chrono::Utc;
 use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
-use super::hooks::exec_failed;
-use super::options::LoopOptions;
-use super::relay::EventBuffer;
-use super::roster::Presence;
+use super::runner::AgentRunner;
 use super::transcript::Transcript;
-use super::venue::Iteration;
-use super::worker::AgentRunner;
 use crate::agent::meter::{FailureCause, Meter, Spend};
 use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, trouble};
 use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
 use crate::process::{Output, Stdin, Stdout, line_channel};
+use crate::run::hooks::exec_failed;
+use crate::run::options::LoopOptions;
+use crate::run::relay::EventBuffer;
+use crate::run::roster::Presence;
+use crate::run::venue::Iteration;
 use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::Caller;
-use super::roster::{Phase, Presence};
 use crate::agent::meter::{FailureCause, FailureReason};
 use crate::cancel::{Timeout, unless_cancelled};
 use crate::error::Result;
 use crate::events::{Level, Reporter};
 use crate::process::{Host, local_time};
+use crate::run::Caller;
+use crate::run::roster::{Phase, Presence};
 
 /// Outlasts the five-hour windows of subscriptions, and not their weekly ones.
 pub const DEFAULT_MAX_WAIT: Timeout = Timeout::seconds(6.0 * 3600.0);

@@ -2,19 +2,19 @@
 
 use chrono::Utc;
 
-use super::Caller;
-use super::options::LoopOptions;
 use super::retry::{self, RetryDecision};
-use super::roster::Presence;
 use super::sessions::{IterationResult, SessionSync};
 use super::turn::Turn;
-use super::venue::{Iteration, RunScope};
 use crate::agent::meter::{FailureCause, Spend};
 use crate::agent::{Agent, AgentRequest};
 use crate::cancel::{self, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::events::{Level, Reporter};
 use crate::prompt::output::AgentAnswer;
+use crate::run::Caller;
+use crate::run::options::LoopOptions;
+use crate::run::roster::Presence;
+use crate::run::venue::{Iteration, RunScope};
 use crate::sandbox::FileSharing;
 
 const CONTINUE_PROMPT: &str = "An error of the model's API interrupted you, and has now passed. \

@@ -13,12 +13,12 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub(super) fn is_set(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         self.tokens.or(self.usd).is_some()
     }
 
     /// Refuses a limit that `agent` is known to give no figure for.
-    pub(super) fn check_reported(&self, agent: &Agent) -> Result<()> {
+    pub fn check_reported(&self, agent: &Agent) -> Result<()> {
         if self.usd.is_none() || agent.meter().reports_cost() {
             return Ok(());
         }
@@ -29,12 +29,12 @@ impl Budget {
     }
 
     /// The limits that `spent` says nothing about.
-    pub(super) fn unmeasured(&self, spent: &Spend) -> Vec<&'static str> {
+    pub fn unmeasured(&self, spent: &Spend) -> Vec<&'static str> {
         let limits = self.against(spent).into_iter();
         limits.filter(|(_, limit, spent)| limit.is_some() && spent.is_none()).map(|l| l.0).collect()
     }
 
-    pub(super) fn check(&self, spent: &Spend) -> Result<()> {
+    pub fn check(&self, spent: &Spend) -> Result<()> {
         for (unit, limit, spent) in self.against(spent) {
             if let Some((limit, spent)) = limit.zip(spent).filter(|(limit, spent)| spent > limit) {
                 return Err(exceeded(unit, limit, spent));
@@ -44,7 +44,7 @@ impl Budget {
     }
 
     /// What the next turn may spend. With nothing left, there is to be no next turn.
-    pub(super) fn usd_left(&self, spent: &Spend) -> Result<Option<f64>> {
+    pub fn usd_left(&self, spent: &Spend) -> Result<Option<f64>> {
         let Some(limit) = self.usd.filter(|limit| limit.is_finite()) else { return Ok(None) };
         let Some(spent) = spent.usd else { return Ok(Some(limit)) };
         match rounded(limit - spent) {
@@ -55,7 +55,7 @@ impl Budget {
 
     /// For a CLI that stopped itself at a limit, which may have been a lower one of the user's.
     /// It prices even a model that it doesn't know, for which `turn` has no cost.
-    pub(super) fn check_stopped(&self, before: &Spend, turn: &Spend) -> Result<()> {
+    pub fn check_stopped(&self, before: &Spend, turn: &Spend) -> Result<()> {
         match (self.usd, turn.usd) {
             (Some(limit), None) => Err(exceeded("usd", limit, limit)),
             _ => self.usd_left(&(*before + *turn)).map(drop),

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Caller;
-use super::options::LoopOptions;
-use super::station::ActiveSandbox;
 use crate::agent::session::{SessionStore, SessionTransfer};
 use crate::agent::{Agent, ContextWindow, Usage};
 use crate::cancel::{Cancel, Elapsed, Timeout, timeout, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter};
 use crate::process::{Env, Host};
+use crate::run::Caller;
+use crate::run::options::LoopOptions;
+use crate::run::station::ActiveSandbox;
 use crate::sandbox::FileSharing;
 
 /// How long a call that was stopped still waits for its session: from this machine, and from afar.

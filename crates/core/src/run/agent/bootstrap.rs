@@ -1,6 +1,5 @@
 //! Installing an agent's CLI in a sandbox that lacks it.
 
-use super::station::ActiveSandbox;
 use crate::agent::Agent;
 use crate::agent::catalog::{self, InstallSource};
 use crate::cancel::{Cancel, Timeout};
@@ -8,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::events::tail;
 use crate::process::Env;
 use crate::process::shell::quote;
+use crate::run::station::ActiveSandbox;
 use crate::sandbox::{Exec, FileSharing, Provider};
 
 const INSTALL_TIMEOUT: Timeout = Timeout::seconds(600.0);
