@@ -1,6 +1,6 @@
 //! The one error type. It crosses to JavaScript as tagged data, and the facade throws it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -30,11 +30,20 @@ pub enum ErrorKind {
     Thrown,
     /// An agent provider's method threw. The facade wraps the cause.
     Provider,
-    Agent,
+    /// The agent's command failed, or reported an error.
+    Agent {
+        reason: FailureReason,
+        /// When the usage limit ends, if the agent said.
+        resets_at: Option<jiff::Timestamp>,
+    },
     AgentIdleTimeout {
         timeout_ms: f64,
     },
-    BudgetExceeded,
+    BudgetExceeded {
+        unit: BudgetUnit,
+        limit: f64,
+        spent: f64,
+    },
     CommitCollectionTimeout {
         timeout_ms: f64,
     },
@@ -110,6 +119,25 @@ pub enum ErrorKind {
         path: String,
         operation: &'static str,
     },
+}
+
+/// Why an agent failed, which decides whether a retry can help.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureReason {
+    UsageLimit,
+    Overloaded,
+    Auth,
+    #[default]
+    Other,
+}
+
+/// A key of the `budget` option.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BudgetUnit {
+    Tokens,
+    Usd,
 }
 
 impl Error {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Usage;
 use super::json::Json;
+pub(crate) use crate::error::FailureReason;
 
 /// Follows one command's stdout.
 pub trait Meter: Send + Sync {
@@ -97,14 +98,4 @@ impl std::ops::Add for Usage {
 pub struct FailureCause {
     pub reason: FailureReason,
     pub resets_at: Option<DateTime<Utc>>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FailureReason {
-    UsageLimit,
-    Overloaded,
-    Auth,
-    #[default]
-    Other,
 }

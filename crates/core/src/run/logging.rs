@@ -67,7 +67,7 @@ pub fn record_refusal(caller: &Caller, target: &LogTarget, error: &Error) {
 
 pub fn describe(error: &Error) -> String {
     let step = match &*error.kind {
-        ErrorKind::Agent => "Agent invocation failed".into(),
+        ErrorKind::Agent { .. } => "Agent invocation failed".into(),
         ErrorKind::Exec { command, .. } => format!("Command failed in sandbox ({command})"),
         ErrorKind::Worktree => "Git worktree operation failed".into(),
         ErrorKind::SandboxStart => "Sandbox start failed".into(),

@@ -122,7 +122,9 @@ impl DialogueWorktree {
         let result = sandbox.run(caller, brief, looping).await.map_err(|mut error| {
             *spent = Spend::deserialize(&*error.fields).unwrap_or_default();
             // A failed install matters only now: the agent's command may not have needed it.
-            if let Some(cause) = installed.err().filter(|_| *error.kind == ErrorKind::Agent) {
+            if let Some(cause) =
+                installed.err().filter(|_| matches!(*error.kind, ErrorKind::Agent { .. }))
+            {
                 error.message = format!(
                     "{}\n{}",
                     error.message.trim_end(),

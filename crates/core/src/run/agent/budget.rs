@@ -1,10 +1,8 @@
 //! Limits on what a run may spend.
 
-use serde_json::json;
-
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{BudgetUnit, Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Budget {
@@ -78,6 +76,6 @@ fn exceeded(unit: &str, limit: f64, spent: f64) -> Error {
          Its work is kept. Raise budget.{unit} if it needs more.",
         rounded(spent)
     );
-    let fields = json!({ "unit": unit, "limit": limit, "spent": spent });
-    Error::new(ErrorKind::BudgetExceeded, message).with_fields(fields)
+    let unit = if unit == "usd" { BudgetUnit::Usd } else { BudgetUnit::Tokens };
+    Error::new(ErrorKind::BudgetExceeded { unit, limit, spent }, message)
 }

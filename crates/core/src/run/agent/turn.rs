@@ -4,7 +4,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use chrono::Utc;
-use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
 use super::runner::AgentRunner;
@@ -134,7 +133,7 @@ impl<'a> Turn<'a> {
         }
         let rest = if said.error_message().is_empty() { &detail } else { &output.stderr };
         self.worded = Some(trouble::classify(said.error_message(), rest, Utc::now()));
-        Err(Error::new(ErrorKind::Agent, message))
+        Err(Error::new(ErrorKind::Agent { reason: Default::default(), resets_at: None }, message))
     }
 
     /// Takes in what the agent's session adds to its stream, and gives the turn's final outcome.
@@ -146,7 +145,11 @@ impl<'a> Turn<'a> {
             self.looping.budget.check_stopped(&self.spent_before, &self.meter.spent())?;
         }
         let output = output.map_err(|error| match self.trouble() {
-            Some(it) => error.with_fields(json!({ "reason": it.reason, "resetsAt": it.resets_at })),
+            Some(FailureCause { reason, resets_at }) => {
+                let resets_at =
+                    resets_at.and_then(|at| std::time::SystemTime::from(at).try_into().ok());
+                Error::new(ErrorKind::Agent { reason, resets_at }, error.message)
+            }
             None => error,
         })?;
         self.looping.budget.check(&self.spent())?;

@@ -213,12 +213,13 @@ fn report_usage(attempt: &Attempt, spent: Spend) -> Result<()> {
 }
 
 fn classify(error: Error) -> Error {
-    let is_limited = error.fields.get("reason").is_some_and(|reason| reason == "usage-limit");
     let code = match *error.kind {
         ErrorKind::StructuredOutput { .. } => ErrorCode::Response,
         ErrorKind::SessionCapture { .. } => ErrorCode::Session,
-        _ if is_limited => ErrorCode::Quota,
-        ErrorKind::Agent | ErrorKind::AgentIdleTimeout { .. } | ErrorKind::Provider => {
+        ErrorKind::Agent { reason: crate::error::FailureReason::UsageLimit, .. } => {
+            ErrorCode::Quota
+        }
+        ErrorKind::Agent { .. } | ErrorKind::AgentIdleTimeout { .. } | ErrorKind::Provider => {
             ErrorCode::Process
         }
         ErrorKind::Plain => ErrorCode::Configuration,
