@@ -50,10 +50,15 @@ impl Meter for Unmetered {
     }
 }
 
+/// What an agent has spent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "Spending", optional_fields))]
 pub struct Spend {
+    /// Tokens over all model calls, as far as the agent reports them.
     #[serde(rename = "totalUsage")]
     pub usage: Option<Usage>,
+    /// The CLI's own estimate in US dollars. Absent if it reports no cost, or has no price for a
+    /// model that it used.
     #[serde(rename = "costUsd")]
     pub usd: Option<f64>,
 }

@@ -175,18 +175,27 @@ impl AgentEvent {
     }
 }
 
+/// Token counts.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "IterationUsage", optional_fields))]
 pub struct Usage {
+    /// Input tokens that were neither read from the prompt cache nor written to it.
     pub input_tokens: f64,
+    /// Input tokens written to the prompt cache.
     pub cache_creation_input_tokens: f64,
+    /// Input tokens read from the prompt cache.
     pub cache_read_input_tokens: f64,
     pub output_tokens: f64,
 }
 
+/// How full the agent's context window is.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct ContextWindow {
+    /// The size of the agent's last request to its model.
     pub tokens: f64,
+    /// The model's maximum, if the agent reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<f64>,
 }

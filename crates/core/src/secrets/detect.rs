@@ -1,5 +1,6 @@
 //! Which variables hold secrets, and how those may be spelled in a command's output.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ const FRAGMENT_BYTES: usize = 12;
 /// Each text to hide for one variable, and what to show in its place.
 pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
     let mask: Arc<str> = format!("[${name}]").into();
-    let (mut secrets, mut masks) = (Vec::new(), Vec::new());
+    let (mut secrets, mut masks) = (Vec::<Cow<str>>::new(), Vec::new());
     for password in url_passwords(value) {
         // As in `postgres://postgres:postgres@db`, it may be a word that the URL shows anyway.
         let is_word = value.replace(&format!(":{password}@"), "").contains(password)
@@ -58,12 +59,19 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
         let parts = value.lines().chain(credentials.map(|(_, rest)| rest)).map(str::trim);
         secrets.extend(parts.chain([value]).map(Into::into));
     }
-    for secret in secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES) {
-        // An agent's stream is JSON, and a tool's result in it may be JSON too.
-        let once = json_escaped(&secret);
-        masks.extend([json_escaped(&once), once, secret.into()].map(|it| (it, Arc::clone(&mask))));
-    }
+    let spellings = secrets.iter().flat_map(|secret| spellings(secret));
+    masks.extend(spellings.map(|text| (text, Arc::clone(&mask))));
     masks
+}
+
+/// The forms in which output may hold `secret`, or none if it is too short to redact.
+pub fn spellings(secret: &str) -> Vec<String> {
+    if secret.len() < MIN_SECRET_BYTES {
+        return Vec::new();
+    }
+    // An agent's stream is JSON, and a tool's result in it may be JSON too.
+    let once = json_escaped(secret);
+    vec![json_escaped(&once), once, secret.into()]
 }
 
 /// The pieces by which a generated key is known when it is wrapped or shortened.

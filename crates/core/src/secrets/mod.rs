@@ -99,6 +99,12 @@ impl Redactor {
         Self { masks, searcher: OnceLock::new() }
     }
 
+    /// Replaces each of `values` with `mask`, whatever its name or form.
+    pub fn masking(values: impl IntoIterator<Item = String>, mask: &str) -> Self {
+        let spellings = values.into_iter().flat_map(|value| detect::spellings(value.trim()));
+        Self::new(spellings.map(|text| (text, mask.into())).collect())
+    }
+
     fn from_env(env: &Env) -> Self {
         Self::new(env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect())
     }

@@ -23,10 +23,14 @@ const REMOTE_GRACE: Duration = Duration::from_secs(10);
 /// Moving a session may take as long as the agent may be idle, and at least this long.
 const MIN_TIMEOUT: Timeout = Timeout::seconds(10.0);
 
+/// An iteration's session and token counts.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct IterationResult {
+    /// For `resumeSession`.
     pub session_id: Option<String>,
+    /// The session's file on the host, if it was captured from a sandbox.
     pub session_file_path: Option<PathBuf>,
     pub usage: Option<Usage>,
     pub context_window: Option<ContextWindow>,
