@@ -1,32 +1,22 @@
 //! The `sandcastle` command.
 
-mod answer;
-mod ask;
-mod check;
-mod clean;
-mod completions;
-mod doctor;
+mod commands;
+mod diagnostic;
+mod external;
 mod image;
-mod init;
-mod interactive;
-mod logs;
-mod offer;
 mod project;
-mod ps;
-mod questions;
 mod runs;
 mod sandboxes;
 mod scripts;
-mod stop;
-mod text;
-mod tool;
-mod wait;
+mod ui;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use self::completions::Shell;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::run::Caller;
+
+use self::commands::completions::Shell;
+use self::commands::{answer, clean, doctor, init, interactive, logs, ps, questions, stop};
+use self::ui::text;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -65,9 +55,9 @@ enum Command {
     Questions(questions::QuestionsCommand),
     Answer(answer::AnswerCommand),
     /// Manage the Docker image: `docker build-image`, `docker remove-image`
-    Docker(image::Docker),
+    Docker(commands::image::Docker),
     /// Manage the Podman image: `podman build-image`, `podman remove-image`
-    Podman(image::Podman),
+    Podman(commands::image::Podman),
 }
 
 /// Returns the exit code.

@@ -1,9 +1,10 @@
 //! Telling which run the user means.
 
-use super::text;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::git::Repo;
 use sandcastle_core::run::roster::RegisteredRun;
+
+use crate::ui::text;
 
 pub fn live(repo: &Repo) -> impl Iterator<Item = RegisteredRun> {
     RegisteredRun::all(repo).into_iter().filter(|run| run.is_alive)

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use super::sandboxes::{self, BuiltinSandbox, SandboxSettings};
 use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::sandbox::container::default_image_name;
+
+use crate::sandboxes::{self, BuiltinSandbox, SandboxSettings};
 
 /// The code in `.sandcastle/`, less its comments.
 pub struct Scripts(String);
@@ -129,9 +130,9 @@ fn without_comments(mut source: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use sandcastle_core::testing::seeded;
 
     use super::*;
-    use sandcastle_core::testing::seeded;
 
     #[test]
     fn calls_count_and_comments_do_not() {

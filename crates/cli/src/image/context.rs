@@ -11,11 +11,12 @@ use std::io::{
 };
 use std::path::{Path, PathBuf};
 
-use crate::project::GENERATED_FOLDERS;
 use sandcastle_core::cancel::{self, Cancel};
 use sandcastle_core::error::{AtPath, Result};
 use sandcastle_core::process::{CleanupGuard, os};
 use sandcastle_core::run::Caller;
+
+use crate::project::GENERATED_FOLDERS;
 
 const CONTEXT_PREFIX: &str = ".build-";
 

@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::context::BuildContext;
-use crate::tool::ExternalCommand;
-use crate::wait;
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, ErrorKind, Result};
 use sandcastle_core::process::shell;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::container::{EngineKind, Inventory, default_ids};
+
+use super::context::BuildContext;
+use crate::external::ExternalCommand;
+use crate::ui::progress;
 
 const INFO_TIMEOUT: Duration = Duration::from_secs(20);
 const REMOVE_TIMEOUT: Timeout = Timeout::seconds(300.0);
@@ -72,7 +73,7 @@ impl EngineCli {
             caller.console.out(format!("Building {image} from {}\n", file.display()));
             let build_args = self.build_args(caller).await?;
             let context = BuildContext::stage(caller, root, config_dir, file.clone());
-            let context = wait::with_progress(caller, "Gathering the context", context).await?;
+            let context = progress::with_progress(caller, "Gathering the context", context).await?;
             let tool = tool.args(["build", &format!("--tag={image}")]).args(build_args);
             let paths = [OsString::from("--file"), file.into(), context.path.clone().into()];
             let built = tool.args(paths).run_visibly().await;
@@ -95,7 +96,7 @@ impl EngineCli {
         let ask =
             async { Inventory::open(&caller.host, EngineKind::Docker).await?.is_rootless().await };
         let answer =
-            wait::with_timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(ask)).await?;
+            progress::with_timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(ask)).await?;
         // If the engine can't be reached, the build says so.
         let (uid, gid) = default_ids(matches!(answer, Some(Ok(true))));
         Ok(vec![format!("--build-arg=AGENT_UID={uid}"), format!("--build-arg=AGENT_GID={gid}")])

@@ -3,10 +3,6 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-
-use super::{BuiltinSandbox, SandboxInventory, SandboxSettings};
-use crate::check::Diagnostic;
-use crate::image::EngineCli;
 use sandcastle_core::error::Result;
 use sandcastle_core::git::Repo;
 use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host, shell};
@@ -15,6 +11,10 @@ use sandcastle_core::sandbox::container::{
 };
 use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::sandbox::{FileSharing, Provider};
+
+use super::{BuiltinSandbox, SandboxInventory, SandboxSettings};
+use crate::diagnostic::Diagnostic;
+use crate::image::EngineCli;
 
 #[async_trait]
 impl BuiltinSandbox for EngineCli {

@@ -2,32 +2,32 @@
 //!
 //! Another kind is a file beside this one, and an entry in [`BUILTIN_SANDBOXES`].
 
-mod census;
 mod container;
-mod local;
-mod pods;
+mod kubernetes;
+mod listing;
+mod native;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde::Serialize;
-
-pub use self::census::SandboxListing;
-pub use self::local::NoSandbox;
-use super::check::Diagnostic;
-use super::image::EngineCli;
 use sandcastle_core::error::Result;
 use sandcastle_core::git::Repo;
 use sandcastle_core::process::Host;
 use sandcastle_core::sandbox::Provider;
 use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::sandbox::native::Mechanism;
+use serde::Serialize;
+
+pub use self::listing::SandboxListing;
+pub use self::native::NoSandbox;
+use crate::diagnostic::Diagnostic;
+use crate::image::EngineCli;
 
 pub const BUILTIN_SANDBOXES: &[&dyn BuiltinSandbox] = &[
     &EngineCli::Docker,
     &EngineCli::Podman,
-    &pods::Kubernetes,
+    &kubernetes::Kubernetes,
     &Mechanism::Bwrap,
     &Mechanism::Seatbelt,
     &NoSandbox,

@@ -1,0 +1,216 @@
+//! `sandcastle answer`
+
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::shell;
+use sandcastle_core::run::Caller;
+use sandcastle_core::workflow::{Accepted, RequestSummary};
+
+use super::questions::{CheckpointArgs, StoredRequests, describe, heading};
+use crate::Cli;
+use crate::ui::prompt::{self, MenuItem};
+use crate::ui::text;
+
+const DEFAULT_REASON: &str = "Decided with `sandcastle answer`";
+
+/// The shortest start of an id that is taken for one.
+const MIN_ID_PREFIX: usize = 4;
+
+/// Records an answer or an approval, for the workflow's next start() to pick up
+#[derive(clap::Args)]
+pub struct AnswerCommand {
+    /// The id that `sandcastle questions` shows, or the task's key
+    question: Option<String>,
+    /// Literal text; for a gate, approve, resume or reject. Asked for if left out
+    #[arg(allow_hyphen_values = true)]
+    answer: Option<String>,
+    #[arg(last = true, hide = true)]
+    after_dashes: Vec<String>,
+    /// Who is answering. Needed if the task lists several actors
+    #[arg(long, value_name = "NAME")]
+    actor: Option<String>,
+    /// Why, for a gate
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    #[command(flatten)]
+    source: CheckpointArgs,
+}
+
+impl AnswerCommand {
+    pub async fn run(self, caller: &Caller) -> Result<i32> {
+        let mut words = self.question.into_iter().chain(self.answer).chain(self.after_dashes);
+        let (question, answer) = (words.next(), words.next());
+        if words.next().is_some() {
+            return Err(Error::plain("Put the answer in quotes, and any flags before `--`."));
+        }
+
+        let StoredRequests { folder, requests, .. } = self.source.read(caller).await?;
+        let folder = folder.ok_or_else(|| none_waiting(None))?;
+        let request = choose_request(caller, requests, question.as_deref()).await?;
+        let is_asked = answer.is_none();
+        let value = match answer {
+            Some(value) => value,
+            None => ask_value(caller, &request).await?,
+        };
+        let actor = match self.actor {
+            Some(actor) => actor,
+            None => ask_actor(caller, &request).await?,
+        };
+        let reason = match self.reason {
+            Some(reason) => reason,
+            None if is_asked && request.is_gate() => {
+                prompt::text(caller, "Why?", Some(DEFAULT_REASON)).await?
+            }
+            None => DEFAULT_REASON.into(),
+        };
+        let outcome =
+            match folder.submit_reply(&request.run_id, request.reply(actor, value, reason)?).await?
+            {
+                Accepted::New => "Recorded. The workflow's next start() will pick it up.",
+                Accepted::Duplicate => "That was already recorded.",
+            };
+        caller.console.out(format!("{}\n{outcome}\n", heading(&request)));
+        Ok(0)
+    }
+}
+
+/// Refuses a mistyped flag of `answer`, which the parser would take for an answer such as `--force`.
+pub fn check_flags(argv: &[String]) -> Result<()> {
+    let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).no_binary_name(true);
+    if !lenient.try_get_matches_from(argv).is_ok_and(|it| it.subcommand_name() == Some("answer")) {
+        return Ok(());
+    }
+    let mut words = argv.iter().take_while(|word| *word != "--");
+    match words.find_map(|word| Some((word, mistyped_flag(word)?))) {
+        Some((typo, flag)) => Err(Error::plain(format!(
+            "Unknown flag {typo:?}. Did you mean --{flag}? If that is your answer, put `--` \
+             before it: sandcastle answer <id> -- {}",
+            shell::quote_if_needed(typo)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The flag of this command that `word` is a slip or two of the finger away from.
+fn mistyped_flag(word: &str) -> Option<String> {
+    let name = word.strip_prefix('-')?.trim_start_matches('-').split('=').next()?;
+    let command = <AnswerCommand as clap::Args>::augment_args(clap::Command::new("answer"));
+    let mut flags =
+        command.get_arguments().filter_map(clap::Arg::get_long).chain(["help", "version"]);
+    let is_near = |flag: &&str| {
+        let max_distance = if flag.len() > 4 { 2 } else { 1 };
+        strsim::damerau_levenshtein(&name.to_lowercase(), flag) <= max_distance
+    };
+    let is_exact = |flag: &&str| word.split('=').next() == Some(&format!("--{flag}"));
+    flags.find(is_near).filter(|flag| !is_exact(flag)).map(str::to_owned)
+}
+
+async fn choose_request(
+    caller: &Caller,
+    mut requests: Vec<RequestSummary>,
+    name: Option<&str>,
+) -> Result<RequestSummary> {
+    if let Some(name) = name {
+        requests.retain(|one| {
+            one.key == name || (name.len() >= MIN_ID_PREFIX && one.id.starts_with(name))
+        });
+    }
+    // A settled request is meant only if it is named, and no open one is.
+    if name.is_none() || requests.len() > 1 {
+        requests.retain(|request| request.is_open);
+    }
+    if requests.len() < 2 {
+        return requests.pop().ok_or_else(|| none_waiting(name));
+    }
+    if !prompt::has_terminal() {
+        let headings: Vec<_> = requests.iter().map(heading).collect();
+        let headings = headings.join("\n");
+        return Err(Error::plain(format!("Several are waiting. Name one by its id:\n{headings}")));
+    }
+    let choices = requests.into_iter().map(|request| MenuItem {
+        label: heading(&request),
+        hint: text::line(&format!("{:.60}", request.question.question)),
+        value: request,
+    });
+    prompt::select(caller, "Which one?", choices.collect()).await
+}
+
+fn none_waiting(name: Option<&str>) -> Error {
+    Error::plain(match name {
+        Some(name) => format!("No waiting question is named {name:?}. See `sandcastle questions`."),
+        None => "No questions are waiting.".into(),
+    })
+}
+
+async fn ask_value(caller: &Caller, request: &RequestSummary) -> Result<String> {
+    if !request.is_open {
+        return Err(Error::plain(format!("{}\nThat one is already settled.", heading(request))));
+    }
+    if !prompt::has_terminal() {
+        return Err(Error::plain(format!(
+            "There is no terminal to ask on. Give the answer: sandcastle answer {} <answer>",
+            request.id
+        )));
+    }
+    caller.console.err(describe(request, caller.console.has_colour()));
+    if let Some(choices) = &request.question.choices {
+        let mut offered: Vec<_> =
+            choices.iter().map(|one| choice(Some(one.clone()), one)).collect();
+        if request.question.takes_free_text() {
+            offered.push(choice(None, "Something else"));
+        }
+        if let Some(chosen) = prompt::select(caller, "Your answer", offered).await? {
+            return Ok(chosen);
+        }
+    }
+    prompt::text(caller, "Type your answer", None).await
+}
+
+async fn ask_actor(caller: &Caller, request: &RequestSummary) -> Result<String> {
+    match &request.actors[..] {
+        [only] => Ok(only.clone()),
+        actors @ [_, ..] if prompt::has_terminal() => {
+            let offered = actors.iter().map(|actor| choice(actor.clone(), actor)).collect();
+            prompt::select(caller, "Who is answering?", offered).await
+        }
+        actors => {
+            Err(Error::plain(format!("Say who is answering with --actor: one of {actors:?}")))
+        }
+    }
+}
+
+fn choice<T>(value: T, label: &str) -> MenuItem<T> {
+    MenuItem { value, label: text::line(label), hint: String::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_near_miss_passes_for_a_flag() {
+        for (typo, flag) in [
+            ("--acter", "actor"),
+            ("-actor", "actor"),
+            ("--raeson=a b", "reason"),
+            ("--Acter", "actor"),
+            ("--resn", "reason"),
+            ("--hlep", "help"),
+        ] {
+            assert_eq!(mistyped_flag(typo).as_deref(), Some(flag));
+        }
+        for text in [
+            "",
+            "-",
+            "---",
+            "-5",
+            "-y",
+            "- item",
+            "--force",
+            "--actor is me",
+            "--actor=me",
+            "actor",
+        ] {
+            assert_eq!(mistyped_flag(text), None, "{text}");
+        }
+    }
+}

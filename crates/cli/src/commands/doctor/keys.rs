@@ -1,0 +1,105 @@
+//! Which keys a run would get. Only their names leave this file.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use sandcastle_core::agent::catalog::CatalogEntry;
+use sandcastle_core::error::Result;
+use sandcastle_core::process::Host;
+use sandcastle_core::prompt::dotenv;
+
+use crate::diagnostic::Diagnostic;
+use crate::scripts::Scripts;
+
+const ENV_FILE: &str = ".sandcastle/.env";
+
+pub struct Keys<'a> {
+    host: &'a Host,
+    /// Those that the file gives a value, its own or the host's.
+    set: BTreeSet<String>,
+    /// Those that it or its example names.
+    named: BTreeSet<String>,
+}
+
+impl<'a> Keys<'a> {
+    pub async fn read(host: &'a Host, home: &Path) -> Result<Self> {
+        // A stray line of a pasted secret can pass for a name, so only the usual form is shown.
+        let is_name = |name: &String| {
+            name.len() <= 64
+                && name.starts_with(|c: char| c.is_ascii_uppercase())
+                && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
+        };
+        let file = home.join(ENV_FILE);
+        let set = dotenv::load(&file, host).await?.into_keys().filter(is_name).collect();
+        let mut named = dotenv::read(&file).await?;
+        named.extend(dotenv::read(&file.with_extension("example")).await.unwrap_or_default());
+        Ok(Self { host, set, named: named.into_keys().filter(is_name).collect() })
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.set.contains(name)
+    }
+
+    /// An agent that `is_on_host` also gets the host's variables, and has the user's own login.
+    pub fn check_agent(
+        &self,
+        agent: &CatalogEntry,
+        is_on_host: bool,
+        scripts: &Scripts,
+    ) -> Diagnostic {
+        let (title, mut keys) = (agent.title, agent.keys.iter().copied());
+        if let Some(key) = keys.clone().find(|key| self.set.contains(*key)) {
+            return Diagnostic::ok("key", format!("{key} is set for {title}, through {ENV_FILE}"));
+        }
+        let exported = keys.clone().find(|key| self.host.var(key).is_some());
+        let (detail, fix) = match exported {
+            Some(key) if is_on_host => {
+                return Diagnostic::ok(
+                    "key",
+                    format!("{key} is set for {title}, in the environment"),
+                );
+            }
+            Some(key) => (
+                format!(
+                    "{key} is in the environment, but a sandbox gets only what {ENV_FILE} names"
+                ),
+                format!("Add the line `{key}=` to {ENV_FILE}."),
+            ),
+            None => (
+                format!("{title} has no key"),
+                format!("Set {} in {ENV_FILE}.", agent.keys.join(" or ")),
+            ),
+        };
+        let exception = if is_on_host {
+            "if the agent is logged in"
+        } else if keys.any(|key| scripts.contains(key)) {
+            "if your script passes it"
+        } else if self.set.iter().any(|key| key.ends_with("_API_KEY")) {
+            "if the model takes one of your other keys"
+        } else {
+            return Diagnostic::failed("key", detail, fix);
+        };
+        Diagnostic::warning("key", detail, format!("{fix} It is not needed {exception}."))
+    }
+
+    /// The rest, which no agent of the project's accounts for.
+    pub fn check_others(&self, agents: &[&CatalogEntry]) -> Vec<Diagnostic> {
+        let is_agents = |key: &&str| agents.iter().any(|agent| agent.keys.contains(key));
+        let others = self.named.iter().map(String::as_str).filter(|key| !is_agents(key));
+        let (set, unset): (Vec<_>, Vec<_>) = others.partition(|key| self.set.contains(*key));
+        let mut checks = Vec::new();
+        if !set.is_empty() {
+            checks.push(Diagnostic::ok("variables", format!("set: {}", set.join(", "))));
+        }
+        if !unset.is_empty() {
+            let fix =
+                format!("Give each a value in {ENV_FILE}, or leave it empty there and export it.");
+            checks.push(Diagnostic::warning(
+                "variables",
+                format!("not set: {}", unset.join(", ")),
+                fix,
+            ));
+        }
+        checks
+    }
+}

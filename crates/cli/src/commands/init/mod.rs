@@ -1,0 +1,239 @@
+//! `init`: settle every question, write `.sandcastle/`, then see to what is around it.
+
+mod choices;
+mod next_steps;
+mod package;
+mod post_init;
+mod render;
+mod scaffold;
+
+use std::sync::Arc;
+
+use sandcastle_core::cancel;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::events::{Event, Level, Reporter};
+use sandcastle_core::git::Git;
+use sandcastle_core::process::Host;
+use sandcastle_core::run::Caller;
+
+use self::choices::{SandboxChoice, Template, Tracker};
+use self::package::Package;
+use super::image::ImageArgs;
+use crate::project::open_repo;
+use crate::ui::selectable::{BuiltinAgent, by_name, flag_or_prompt};
+use crate::ui::{prompt, text};
+
+/// Set up .sandcastle/: a script, its prompts and a sandbox
+///
+/// On a terminal it asks for what the flags leave open. Without one, every flag that answers a
+/// question is required.
+#[derive(clap::Args)]
+pub struct InitCommand {
+    /// The coding agent
+    #[arg(long, value_parser = by_name::<BuiltinAgent>())]
+    agent: Option<BuiltinAgent>,
+    /// Its model [default: the agent's usual one]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    model: Option<String>,
+    /// Where the agent works
+    #[arg(long, value_parser = by_name::<SandboxChoice>())]
+    sandbox: Option<SandboxChoice>,
+    /// Where its tasks come from
+    #[arg(long, value_name = "TRACKER", value_parser = by_name::<Tracker>())]
+    issue_tracker: Option<Tracker>,
+    /// The script to start from
+    #[arg(long, value_parser = by_name::<Template>())]
+    template: Option<Template>,
+    /// Create the GitHub label "Sandcastle", and work only on issues that have it
+    #[arg(long, value_name = "BOOL")]
+    create_label: Option<bool>,
+    /// Add zod, which the planner templates import
+    #[arg(long, value_name = "BOOL")]
+    install_template_deps: Option<bool>,
+    /// Build the image now
+    #[arg(long, value_name = "BOOL")]
+    build_image: Option<bool>,
+    #[command(flatten)]
+    image: ImageArgs,
+    /// Make an empty commit if the repository has none [default: false without a terminal]
+    #[arg(long, value_name = "BOOL")]
+    first_commit: Option<bool>,
+}
+
+/// Every answer.
+struct InitPlan {
+    package: Package,
+    agent: BuiltinAgent,
+    model: String,
+    sandbox: SandboxChoice,
+    image: ImageArgs,
+    tracker: Tracker,
+    template: Template,
+    has_label: bool,
+    adds_zod: bool,
+    builds: bool,
+    commits: bool,
+}
+
+/// A yes-or-no question, and its flag.
+struct YesNoQuestion {
+    flag: &'static str,
+    text: &'static str,
+    applies: bool,
+    given: Option<bool>,
+}
+
+impl InitCommand {
+    pub async fn run(self, caller: &Caller) -> Result<i32> {
+        let host = &caller.host;
+        let folder = host.cwd.join(".sandcastle");
+        scaffold::check_not_initialized(&folder)?;
+        let package = Package::read(&host.cwd);
+        let missing = self.missing_flags(&package);
+        if !missing.is_empty() && !prompt::has_terminal() {
+            return Err(Error::plain(format!(
+                "{} {} required in non-interactive mode. `sandcastle init --help` lists the values.",
+                missing.join(", "),
+                if missing.len() == 1 { "is" } else { "are" }
+            )));
+        }
+
+        let report = Reporter::to_terminal(Arc::clone(&caller.console), None);
+        report.emit(Event::Title("sandcastle init\n"));
+        let git = open_git(caller).await;
+        let is_unborn = is_unborn(git.as_ref()).await;
+        let plan = self.complete_plan(caller, package, is_unborn, !missing.is_empty()).await?;
+
+        let files = scaffold::files(&plan, host)?;
+        let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
+        let wrote = format!("Wrote .sandcastle/\n{}", text::columns(&names));
+        // A process that is told to exit waits for this, and so leaves all of it or none.
+        let (writing, written) = tokio::sync::oneshot::channel::<()>();
+        let _patience = host.cleanup.register(async { written.await.ok().and(None) });
+        cancel::check(&caller.cancel).and_then(|()| scaffold::write(&folder, &files))?;
+        drop(writing);
+        report.status(Level::Success, &wrote);
+
+        let built = post_init::run_all(caller, &report, &plan, git.as_ref()).await?;
+        if built.is_ok() {
+            report.status(Level::Success, "Init complete!");
+        }
+        let is_built = plan.builds && built.is_ok();
+        caller.console.out(next_steps::next_steps(&plan, host, git.as_ref(), is_built).await);
+        built.map(|()| 0)
+    }
+
+    fn missing_flags(&self, package: &Package) -> Vec<&'static str> {
+        let choices = [
+            ("--agent", self.agent.is_none()),
+            ("--sandbox", self.sandbox.is_none()),
+            ("--issue-tracker", self.issue_tracker.is_none()),
+            ("--template", self.template.is_none()),
+        ];
+        let questions = self.questions(package).map(|q| (q.flag, q.applies && q.given.is_none()));
+        choices.into_iter().chain(questions).filter(|flag| flag.1).map(|flag| flag.0).collect()
+    }
+
+    /// Those that follow from the choices made so far.
+    fn questions(&self, package: &Package) -> [YesNoQuestion; 3] {
+        [
+            YesNoQuestion {
+                flag: "--create-label",
+                text: "Create the label \"Sandcastle\", and work only on issues that have it?",
+                applies: self.issue_tracker == Some(Tracker::GitHub),
+                given: self.create_label,
+            },
+            YesNoQuestion {
+                flag: "--install-template-deps",
+                text: "The planner needs zod. Add it to package.json?",
+                applies: self.template.is_some_and(Template::plans) && !package.depends_on("zod"),
+                given: self.install_template_deps,
+            },
+            YesNoQuestion {
+                flag: "--build-image",
+                text: "Build the image now?",
+                applies: self.sandbox.and_then(SandboxChoice::engine).is_some()
+                    && self.issue_tracker != Some(Tracker::Custom),
+                given: self.build_image,
+            },
+        ]
+    }
+
+    /// `is_asking` is false for a command line that answers all that it must, which never waits.
+    async fn complete_plan(
+        mut self,
+        caller: &Caller,
+        package: Package,
+        is_unborn: bool,
+        is_asking: bool,
+    ) -> Result<InitPlan> {
+        let agent = flag_or_prompt(caller, self.agent).await?;
+        let sandbox = *self.sandbox.insert(flag_or_prompt(caller, self.sandbox).await?);
+        let tracker = *self.issue_tracker.insert(flag_or_prompt(caller, self.issue_tracker).await?);
+        let template = *self.template.insert(flag_or_prompt(caller, self.template).await?);
+        let [label, zod, build] = self.questions(&package);
+        let commit = YesNoQuestion {
+            flag: "--first-commit",
+            text: "Agents need a commit to start from. Make an empty one?",
+            applies: is_unborn,
+            given: self.first_commit.or((!is_asking).then_some(false)),
+        };
+        Ok(InitPlan {
+            model: self.model.unwrap_or_else(|| agent.default_model.into()),
+            image: self.image,
+            has_label: label.answer(caller).await?,
+            adds_zod: zod.answer(caller).await?,
+            builds: build.answer(caller).await?,
+            commits: commit.answer(caller).await?,
+            package,
+            agent,
+            sandbox,
+            tracker,
+            template,
+        })
+    }
+}
+
+impl YesNoQuestion {
+    async fn answer(self, caller: &Caller) -> Result<bool> {
+        match self.given {
+            _ if !self.applies => Ok(false),
+            Some(answer) => Ok(answer),
+            None => prompt::confirm(caller, self.text).await,
+        }
+    }
+}
+
+impl InitPlan {
+    /// Node takes `.ts` for an ES module only in a package that says so.
+    fn script_name(&self, stem: &str) -> String {
+        format!("{stem}.{}", if self.package.is_module() { "ts" } else { "mts" })
+    }
+
+    /// The agent's variable that the user's shell sets, or else its usual one.
+    fn key(&self, host: &Host) -> &'static str {
+        let keys = self.agent.keys;
+        keys.iter().find(|key| host.var(key).is_some()).unwrap_or(&keys[0])
+    }
+
+    fn start_command(&self) -> String {
+        let fetch = if self.package.depends_on("tsx") { "" } else { "--yes " };
+        format!("npx {fetch}tsx .sandcastle/{}", self.script_name("main"))
+    }
+
+    fn build_command(&self) -> Option<String> {
+        Some(self.sandbox.engine()?.build_command(self.image.image_name.as_deref()))
+    }
+}
+
+/// `init` needs no repository, but says so if there is none.
+async fn open_git(caller: &Caller) -> Option<Git> {
+    open_repo(caller).await.ok()?.git().await.ok()
+}
+
+async fn is_unborn(git: Option<&Git>) -> bool {
+    match git {
+        Some(git) => git.is_unborn().await.unwrap_or(false),
+        None => false,
+    }
+}

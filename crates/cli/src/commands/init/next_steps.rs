@@ -1,0 +1,116 @@
+//! The next steps: only those that this project still needs.
+
+use sandcastle_core::git::Git;
+use sandcastle_core::process::Host;
+
+use super::choices::{Template, Tracker};
+use super::package::Package;
+use super::{InitPlan, is_unborn};
+
+pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
+    // Read again, for what the chores have changed.
+    let package = Package::read(&host.cwd);
+    let (manager, is_blank) = (package.manager, plan.template == Template::Blank);
+    let mut steps = Vec::new();
+
+    let first_commit = "git commit --allow-empty -m \"Initial commit\"";
+    if git.is_none() {
+        steps.push(format!("Agents work in a git repository. Make one:\ngit init\n{first_commit}"));
+    } else if is_unborn(git).await {
+        steps.push(format!("Agents need a commit to start from:\n{first_commit}"));
+    }
+    let packages = host.cwd.join("node_modules");
+    if let Some(git) = git.filter(|_| packages.exists())
+        && !git.ignores(&packages).await.unwrap_or(true)
+    {
+        steps.push("Add node_modules to .gitignore, or an agent may commit it.".into());
+    }
+    if !host.cwd.ancestors().any(|dir| dir.join("node_modules/@ai-hero/sandcastle").exists())
+        && !package.depends_on("@ai-hero/sandcastle")
+    {
+        steps.push("Install this package in the project, for the script to import.".into());
+    }
+    if plan.template.plans() && !package.depends_on("zod") {
+        steps.push(format!("Add zod:\n{} {}", manager.name, manager.add_zod.join(" ")));
+    }
+    let outside = package.outside_packages();
+    if !is_blank && package.is_node() && !outside.is_empty() {
+        steps.push(format!(
+            "An install in a sandbox sees only the repository. Commit a tarball of each\n\
+             of these, and depend on that: {}",
+            outside.join(", ")
+        ));
+    }
+    steps.extend(keys(plan, host));
+    if plan.tracker == Tracker::Beads && !host.cwd.join(".beads").is_dir() {
+        steps.push("Start the issue database:\nbd init".into());
+    }
+    if plan.tracker == Tracker::Custom {
+        let flag = match plan.agent.name {
+            "opencode" => " --prompt",
+            "copilot" => " -i",
+            _ => "",
+        };
+        steps.push(format!(
+            "Have your agent connect your issue tracker. Runs fail until it has:\n\
+             {}{flag} \"Follow .sandcastle/SETUP_ISSUE_TRACKER.md\"",
+            plan.agent.program
+        ));
+    } else if let Some(command) = plan.build_command().filter(|_| !is_built) {
+        steps.push(format!("Build the image:\n{command}"));
+    }
+    if !is_blank {
+        let main = plan.script_name("main");
+        let hook =
+            if package.is_node() { "" } else { "\nAdd a hook there if they need an install." };
+        steps.push(match package.check() {
+            Some(check) => {
+                format!("Commit: agents see only commits. Theirs land if this passes:\n{check}")
+            }
+            None => format!(
+                "Set `verify` in .sandcastle/{main} to your tests, or work lands unchecked.{hook}"
+            ),
+        });
+    }
+    if plan.template.reviews() {
+        steps.push("Tell the reviewer what matters, in .sandcastle/CODING_STANDARDS.md.".into());
+    }
+
+    let start = match package.script("sandcastle") {
+        Some(script) if script == plan.start_command() => {
+            format!("{} run sandcastle", manager.name)
+        }
+        _ => plan.start_command(),
+    };
+    steps.push(match plan.template {
+        Template::Blank => {
+            format!("Give it a task, here or in .sandcastle/prompt.md:\n{start} \"Add a README\"")
+        }
+        _ if plan.has_label => format!("Label an issue \"Sandcastle\", and start:\n{start}"),
+        _ => format!("Start on your open issues:\n{start}"),
+    });
+
+    let numbered = steps
+        .iter()
+        .zip(1..)
+        .map(|(step, n)| format!("  {n}. {}\n", step.replace('\n', "\n       ")));
+    format!("\nNext steps:\n{}", numbered.collect::<String>())
+}
+
+/// Asks for the keys that the user's shell doesn't have.
+fn keys(plan: &InitPlan, host: &Host) -> Option<String> {
+    let mut wanted = Vec::new();
+    let key = plan.key(host);
+    if host.var(key).is_none() {
+        let source =
+            if plan.agent.name == "claude-code" { ", from `claude setup-token`" } else { "" };
+        wanted.push(format!("{key}{source}"));
+    }
+    if plan.tracker == Tracker::GitHub
+        && plan.template != Template::Blank
+        && host.var("GH_TOKEN").is_none()
+    {
+        wanted.push("GH_TOKEN, since a sandbox can't see your `gh` login".into());
+    }
+    (!wanted.is_empty()).then(|| format!("Fill in .sandcastle/.env:\n{}", wanted.join("\n")))
+}

@@ -1,0 +1,214 @@
+//! What `package.json` and the lock files say of the project.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sandcastle_core::error::{AtPath, Error, Result};
+use sandcastle_core::state::atomic;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// A project that depends on nothing else has a `package.json` only to run Sandcastle.
+const TOOLING: [&str; 5] = ["@ai-hero/sandcastle", "tsx", "zod", "typescript", "@types/node"];
+
+const DEPENDENCY_MAPS: [&str; 4] =
+    ["dependencies", "devDependencies", "peerDependencies", "optionalDependencies"];
+
+const BOM: char = '\u{feff}';
+
+#[derive(Debug, PartialEq)]
+pub struct PackageManager {
+    pub name: &'static str,
+    lock_files: &'static [&'static str],
+    /// Installs in a worktree, and changes no tracked file.
+    pub install: &'static str,
+    pub add_zod: [&'static str; 3],
+}
+
+static NPM: PackageManager = PackageManager {
+    name: "npm",
+    lock_files: &["package-lock.json"],
+    install: "npm install --no-save --no-audit --no-fund",
+    add_zod: ["install", "zod", "--save-dev"],
+};
+
+/// In the order in which their lock files count.
+static MANAGERS: [&PackageManager; 4] = [
+    &PackageManager {
+        name: "bun",
+        lock_files: &["bun.lockb", "bun.lock"],
+        install: "bun install --frozen-lockfile",
+        add_zod: ["add", "zod", "--dev"],
+    },
+    &PackageManager {
+        name: "pnpm",
+        lock_files: &["pnpm-lock.yaml"],
+        // The worktree is a file system of its own, so pnpm would keep its store in it.
+        install: "pnpm config set store-dir ~/.pnpm-store && CI=true pnpm install",
+        add_zod: ["add", "zod", "--save-dev"],
+    },
+    &PackageManager {
+        name: "yarn",
+        lock_files: &["yarn.lock"],
+        install: "yarn install --frozen-lockfile",
+        add_zod: ["add", "zod", "--dev"],
+    },
+    &NPM,
+];
+
+pub struct Package {
+    path: PathBuf,
+    /// Null if there is none that can be read.
+    manifest: Value,
+    pub manager: &'static PackageManager,
+}
+
+impl Package {
+    pub fn read(dir: &Path) -> Self {
+        let path = dir.join("package.json");
+        let text = fs::read_to_string(&path).unwrap_or_default();
+        let manifest: Value =
+            serde_json::from_str(text.trim_start_matches(BOM)).unwrap_or_default();
+        let declared = manifest["packageManager"].as_str().and_then(|spec| spec.split('@').next());
+        let is_locked =
+            |m: &&PackageManager| m.lock_files.iter().any(|file| dir.join(file).exists());
+        let manager = (MANAGERS.into_iter().find(|manager| Some(manager.name) == declared))
+            .or_else(|| MANAGERS.into_iter().find(is_locked))
+            .unwrap_or(&NPM);
+        Self { path, manifest, manager }
+    }
+
+    pub fn has_manifest(&self) -> bool {
+        self.manifest.is_object()
+    }
+
+    pub fn is_module(&self) -> bool {
+        self.manifest["type"] == "module"
+    }
+
+    pub fn depends_on(&self, package: &str) -> bool {
+        self.dependencies().any(|(name, _)| name == package)
+    }
+
+    /// Whether an agent needs packages installed to work on it.
+    pub fn is_node(&self) -> bool {
+        self.dependencies().any(|(name, _)| !TOOLING.contains(&name))
+            || self.check().is_some()
+            || !self.manifest["workspaces"].is_null()
+            || self.path.with_file_name("pnpm-workspace.yaml").exists()
+    }
+
+    /// The packages that it takes from elsewhere on this machine, where a sandbox can't see.
+    pub fn outside_packages(&self) -> Vec<&str> {
+        let is_outside = |spec: &str| {
+            let path = ["file:", "git+file:"].iter().find_map(|scheme| spec.strip_prefix(scheme));
+            let path = Path::new(path.unwrap_or(spec));
+            path.has_root() || path.starts_with("..")
+        };
+        let outside = self.dependencies().filter(|(_, spec)| is_outside(spec));
+        outside.map(|(name, _)| name).collect()
+    }
+
+    /// The command that runs its type check and tests.
+    pub fn check(&self) -> Option<String> {
+        // `npm init` writes a test script that only fails.
+        let is_real =
+            |name: &&str| self.script(name).is_some_and(|s| !s.contains("no test specified"));
+        let scripts = ["typecheck", "test"].into_iter().filter(is_real);
+        let commands: Vec<_> =
+            scripts.map(|name| format!("{} run {name}", self.manager.name)).collect();
+        (!commands.is_empty()).then(|| commands.join(" && "))
+    }
+
+    pub fn script(&self, name: &str) -> Option<&str> {
+        self.manifest["scripts"][name].as_str()
+    }
+
+    /// Adds the `sandcastle` script, and leaves every other byte as it is.
+    pub fn add_script(&self, command: &str) -> Result<()> {
+        let text = fs::read_to_string(&self.path).at("read", &self.path)?;
+        let edited = with_script(&text, command)
+            .ok_or_else(|| Error::plain("its \"scripts\" is not an object"))?;
+        let path = dunce::canonicalize(&self.path).at("open", &self.path)?;
+        let written = atomic::write_with(&path, |draft| {
+            std::io::Write::write_all(draft, edited.as_bytes())?;
+            draft.set_permissions(fs::metadata(&path)?.permissions())
+        });
+        written.at("write", &path)
+    }
+
+    /// Each with where it comes from.
+    fn dependencies(&self) -> impl Iterator<Item = (&str, &str)> {
+        let maps = DEPENDENCY_MAPS.iter().filter_map(|map| self.manifest[map].as_object());
+        maps.flatten().map(|(name, spec)| (name.as_str(), spec.as_str().unwrap_or_default()))
+    }
+}
+
+fn with_script(text: &str, command: &str) -> Option<String> {
+    let whole = text.trim_start_matches(BOM).trim();
+    let members: HashMap<String, &RawValue> = serde_json::from_str(whole).ok()?;
+    let script = format!("\"sandcastle\": {}", Value::from(command));
+    // What comes before the first key: a line break and one level of indentation, or nothing.
+    let lead = |object: &str| object[1..object.len() - object[1..].trim_start().len()].to_owned();
+    let deeper = lead(whole) + lead(whole).trim_start_matches(['\r', '\n']);
+    let (object, member) = match members.get("scripts") {
+        Some(scripts) => (scripts.get(), script),
+        None => (whole, format!("\"scripts\": {{{deeper}{script}{}}}", lead(whole))),
+    };
+    let body = object.strip_prefix('{')?.strip_suffix('}')?.trim_end();
+    let start = object.as_ptr().addr() - text.as_ptr().addr() + 1;
+    let (before, after) = text.split_at(start + body.len());
+    Some(match body {
+        "" => format!("{before}{deeper}{member}{}{}", lead(whole), after.trim_start()),
+        _ => format!("{before},{}{member}{after}", lead(object)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use sandcastle_core::testing::seeded;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_script_is_added_in_the_files_own_style() {
+        let cases = [
+            (
+                "\u{feff}{\r\n\t\"files\": [\"a\"]\r\n}\r\n",
+                "\u{feff}{\r\n\t\"files\": [\"a\"],\r\n\t\"scripts\": {\r\n\t\t\"sandcastle\": \"go\"\r\n\t}\r\n}\r\n",
+            ),
+            (
+                "{\n  \"scripts\": {\n    \"a\": \"}\"\n  }\n}",
+                "{\n  \"scripts\": {\n    \"a\": \"}\",\n    \"sandcastle\": \"go\"\n  }\n}",
+            ),
+            ("{\n  \"scripts\": {}\n}", "{\n  \"scripts\": {\n    \"sandcastle\": \"go\"\n  }\n}"),
+            ("{}", "{\"scripts\": {\"sandcastle\": \"go\"}}"),
+        ];
+        for (before, after) in cases {
+            assert_eq!(with_script(before, "go").as_deref(), Some(after));
+        }
+        assert_eq!(with_script(r#"{"scripts": []}"#, "go"), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn adding_the_script_changes_nothing_else(
+            scripts in prop::option::of(prop::collection::btree_map("[a{}\"é]{0,3}", ".{0,4}", 0..3)),
+            is_pretty: bool,
+        ) {
+            let mut manifest = json!({ "nested": { "scripts": {} } });
+            if let Some(scripts) = scripts {
+                manifest["scripts"] = json!(scripts);
+            }
+            let text = if is_pretty { format!("{manifest:#}\n") } else { manifest.to_string() };
+            manifest["scripts"]["sandcastle"] = "a \"b\"".into();
+            let edited = with_script(&text, "a \"b\"").unwrap();
+            prop_assert_eq!(serde_json::from_str::<Value>(&edited).unwrap(), manifest);
+        }
+    }
+}

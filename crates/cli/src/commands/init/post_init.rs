@@ -1,0 +1,127 @@
+//! What `init` does around the files. The scaffold stands whatever becomes of these.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use sandcastle_core::cancel::{self, Timeout};
+use sandcastle_core::error::{Error, ErrorKind, Result};
+use sandcastle_core::events::{Level, Reporter};
+use sandcastle_core::git::Git;
+use sandcastle_core::process::DEFAULT_TAIL_CHARS;
+use sandcastle_core::run::Caller;
+use sandcastle_core::sandbox::native::NativeLauncher;
+
+use super::InitPlan;
+use super::choices::{SandboxChoice, Template, Tracker};
+use super::scaffold::BEADS_VERSION;
+use crate::external::ExternalCommand;
+
+const GH_TIMEOUT: Timeout = Timeout::seconds(30.0);
+const BD_TIMEOUT: Timeout = Timeout::seconds(15.0);
+
+/// Fails only if cancelled. The inner result is the build's: all other failures are warnings.
+pub async fn run_all(
+    caller: &Caller,
+    report: &Reporter,
+    plan: &InitPlan,
+    git: Option<&Git>,
+) -> Result<Result<()>> {
+    let report_step = |outcome: Result<()>, success: &str, failure: &str| {
+        cancel::check(&caller.cancel)?;
+        match outcome {
+            Ok(()) if success.is_empty() => {}
+            Ok(()) => report.status(Level::Success, success),
+            Err(error) => report.status(Level::Warning, &format!("{failure}: {error}")),
+        }
+        Ok::<_, Error>(())
+    };
+    let package = &plan.package;
+    if package.has_manifest() && package.script("sandcastle").is_none() {
+        let added = package.add_script(&plan.start_command());
+        report_step(
+            added,
+            "Added the script \"sandcastle\" to package.json",
+            "No script was added to package.json",
+        )?;
+    }
+    if let Some(git) = git.filter(|_| plan.commits) {
+        let made = git.commit_empty("Initial commit").await;
+        report_step(made, "Made an empty first commit", "No first commit was made")?;
+    }
+    if plan.has_label {
+        let failure = "Could not create the label \"Sandcastle\"; create it on GitHub";
+        report_step(create_label(caller).await, "The label \"Sandcastle\" is ready", failure)?;
+    }
+    if let SandboxChoice::Native(mechanism) = plan.sandbox {
+        let host = Arc::clone(&caller.host);
+        let tried =
+            move || NativeLauncher::new(mechanism, &host, Vec::new(), DEFAULT_TAIL_CHARS).map(drop);
+        report_step(cancel::blocking(tried).await, "", "The sandbox can't run here yet")?;
+        let failure =
+            format!("{}() runs your own programs, so install this one", plan.sandbox.name());
+        let tracker = match plan.tracker {
+            _ if plan.template == Template::Blank => None,
+            Tracker::GitHub => Some("gh"),
+            Tracker::Beads => Some("bd"),
+            Tracker::Custom => None,
+        };
+        for program in [plan.agent.program].into_iter().chain(tracker) {
+            report_step(ExternalCommand::find(caller, program).map(drop), "", &failure)?;
+        }
+    } else if plan.tracker == Tracker::Beads {
+        let failure = format!("The image's bd {BEADS_VERSION} will share your database");
+        report_step(check_beads(caller).await, "", &failure)?;
+    }
+    if plan.adds_zod {
+        report.status(Level::Info, "Adding zod");
+        report_step(add_zod(caller, plan).await, "Added zod", "Could not add zod")?;
+    }
+    let Some(engine) = plan.sandbox.engine().filter(|_| plan.builds) else { return Ok(Ok(())) };
+    let built = engine.build(caller, &plan.image.name(caller), None).await;
+    cancel::check(&caller.cancel)?;
+    Ok(built
+        .map_err(|e| e.context(ErrorKind::Plain, ".sandcastle/ is complete, but has no image yet")))
+}
+
+async fn create_label(caller: &Caller) -> Result<()> {
+    let about = "An agent may work on this";
+    let args = ["label", "create", "Sandcastle", "--description", about, "--color", "F9A825"];
+    let output = ExternalCommand::find(caller, "gh")?.args(args).output(GH_TIMEOUT).await?;
+    if output.stderr.contains("already exists") { Ok(()) } else { output.checked().map(drop) }
+}
+
+async fn add_zod(caller: &Caller, plan: &InitPlan) -> Result<()> {
+    let manager = plan.package.manager;
+    // pnpm refuses to add to a workspace's root unless it is told to.
+    let is_root = manager.name == "pnpm" && caller.host.cwd.join("pnpm-workspace.yaml").exists();
+    let tool = ExternalCommand::find(caller, manager.name)?.args(manager.add_zod);
+    match tool.args(is_root.then_some("--workspace-root")).run_visibly().await?.exit_code {
+        0 => Ok(()),
+        code => Err(Error::plain(format!("{} exited with code {code}", manager.name))),
+    }
+}
+
+/// A newer `bd` migrates the database, after which an older one can't write to it.
+async fn check_beads(caller: &Caller) -> Result<()> {
+    let stdout = ExternalCommand::find(caller, "bd")?
+        .args(["version"])
+        .output(BD_TIMEOUT)
+        .await?
+        .checked()?;
+    let found = stdout.split_whitespace().find_map(|word| Some((word, version(word)?)));
+    let (name, yours) = found.ok_or_else(|| Error::plain("`bd version` printed no version"))?;
+    match Some(yours).cmp(&version(BEADS_VERSION)) {
+        Ordering::Equal => Ok(()),
+        Ordering::Less => Err(Error::plain(format!(
+            "your bd {name} is older, and may not be able to write to it afterwards. Upgrade yours first."
+        ))),
+        Ordering::Greater => Err(Error::plain(format!(
+            "your bd {name} is newer. Set BEADS_VERSION to that in the image's file, and build it."
+        ))),
+    }
+}
+
+fn version(word: &str) -> Option<[u32; 3]> {
+    let parts = word.trim_start_matches('v').split(['.', '-', '+']).take(3);
+    parts.map(|part| part.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+}

@@ -1,0 +1,195 @@
+//! `sandcastle interactive`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::builder::NonEmptyStringValueParser;
+use sandcastle_core::agent::plain;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::events::{Style, plural};
+use sandcastle_core::git::{Repo, TargetBranch, names};
+use sandcastle_core::process::{Env, Terminal};
+use sandcastle_core::prompt::{PromptArgs, dotenv};
+use sandcastle_core::run::options::{BranchStrategy, PromptOptions, SetupOptions, WorktreeOptions};
+use sandcastle_core::run::{self, Caller};
+use sandcastle_core::sandbox::FileSharing;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::project::{self, Project};
+use crate::sandboxes::{self, BUILTIN_SANDBOXES, BuiltinSandbox, NoSandbox};
+use crate::scripts::Scripts;
+use crate::ui::prompt::{self, MenuItem};
+use crate::ui::selectable::{self, BuiltinAgent, by_name};
+use crate::ui::text;
+
+/// Work with an agent in its own interface, with no script to write
+///
+/// The agent, model, sandbox and image are those that the scripts in .sandcastle/
+/// use, and the keys are those in .sandcastle/.env. What is still missing is asked
+/// for. The session ends with a list of its commits, and with the agent's exit
+/// code.
+#[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
+pub struct InteractiveCommand {
+    /// What to tell the agent first
+    prompt: Option<String>,
+    /// The agent
+    #[arg(long, value_parser = by_name::<BuiltinAgent>())]
+    agent: Option<BuiltinAgent>,
+    /// The agent's model
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    model: Option<String>,
+    /// Where the agent runs
+    #[arg(long, value_parser = sandboxes::parser(|_| true))]
+    sandbox: Option<&'static dyn BuiltinSandbox>,
+    /// Work on this branch, in a worktree [default: work in your checkout]
+    #[arg(long)]
+    branch: Option<String>,
+    /// The sandbox's image
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    image_name: Option<String>,
+}
+
+/// What both a session's result and its error carry.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SessionSummary {
+    commits: Vec<Commit>,
+    branch: String,
+    preserved_worktree_path: Option<PathBuf>,
+    exit_code: Option<i32>,
+}
+
+#[derive(Deserialize)]
+struct Commit {
+    sha: String,
+}
+
+impl InteractiveCommand {
+    pub async fn run(self, caller: &Caller) -> Result<i32> {
+        self.branch.as_deref().map(names::check_branch).transpose()?;
+        let repo = project::open_repo(caller).await?;
+        let Project { dir, home } = Project::find(&repo).await?;
+        let scripts = Scripts::read(&home);
+        let (agent, model, kind) = self.choose(caller, &scripts).await?;
+
+        let mut provider =
+            kind.provider(&caller.host, &scripts.settings(&home, self.image_name))?;
+        if home != dir {
+            provider.env = dotenv::load(&home.join(".sandcastle/.env"), &caller.host).await?;
+        }
+        let strategy = match self.branch {
+            Some(branch) => BranchStrategy::Branch { branch, base: None },
+            None if provider.files == FileSharing::Synced => BranchStrategy::MergeToHead,
+            None => BranchStrategy::Head,
+        };
+        let place = WorktreeOptions {
+            cwd: Some(dir),
+            strategy,
+            trust_drivers: false,
+            submodules: false,
+            max_parallel: None,
+            setup: SetupOptions::default(),
+        };
+        let brief = PromptOptions {
+            agent: plain::agent(agent.name, model)?,
+            name: None,
+            prompt: self.prompt,
+            prompt_file: None,
+            prompt_args: PromptArgs::new(),
+            allows_prompt_and_file: false,
+            env: Env::new(),
+        };
+        let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
+        // `sandcastle stop` ends the session, not the command, which has yet to sum it up.
+        let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };
+        let outcome = run::interactive(&session, place, provider, brief, &terminal).await;
+
+        let ending = match &outcome {
+            Ok(conversation) => serde_json::to_value(conversation).unwrap_or_default(),
+            Err(error) => Value::Object((*error.fields).clone()),
+        };
+        let ending = SessionSummary::deserialize(ending).ok();
+        if let Some(ending) = ending.as_ref().filter(|it| outcome.is_ok() || !it.commits.is_empty())
+        {
+            caller.console.out(ending.render(caller, &repo).await?);
+        }
+        outcome.map(|_| ending.and_then(|ending| ending.exit_code).unwrap_or(1))
+    }
+
+    /// A flag comes first, then the project's only choice, then the user's answer.
+    async fn choose(
+        &self,
+        caller: &Caller,
+        scripts: &Scripts,
+    ) -> Result<(BuiltinAgent, String, &'static dyn BuiltinSandbox)> {
+        let kinds = scripts.sandboxes();
+        let (agent, kind) = (self.agent.or(only(scripts.agents())), self.sandbox.or(only(kinds)));
+        let flags = [("--agent", agent.is_none()), ("--sandbox", kind.is_none())];
+        let missing: Vec<_> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
+        if !missing.is_empty() && !prompt::has_terminal() {
+            return Err(Error::plain(format!(
+                "There is no terminal to ask on, so pass {}. --help lists the choices.",
+                missing.join(" and ")
+            )));
+        }
+        let agent = selectable::flag_or_prompt(caller, agent).await?;
+        let model = match self.model.clone().or_else(|| scripts.model(agent)) {
+            Some(model) => model,
+            None if !prompt::has_terminal() => agent.default_model.into(),
+            None => prompt::text(caller, "Which model?", Some(agent.default_model)).await?,
+        };
+        let kind = match kind {
+            Some(kind) => kind,
+            None => ask_sandbox(caller, scripts).await?,
+        };
+        Ok((agent, model, kind))
+    }
+}
+
+fn only<T>(items: Vec<T>) -> Option<T> {
+    <[T; 1]>::try_from(items).ok().map(|[item]| item)
+}
+
+/// Those that the scripts use come first, so that one of them is preselected.
+async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn BuiltinSandbox> {
+    let used = scripts.sandboxes();
+    let mut kinds = BUILTIN_SANDBOXES.to_vec();
+    kinds.retain(|kind| kind.session_hint().is_some());
+    // Enter alone never runs an agent unconfined.
+    kinds.sort_by_key(|kind| {
+        (kind.name() == NoSandbox.name(), !used.iter().any(|it| it.name() == kind.name()))
+    });
+    let choice = |kind: &'static dyn BuiltinSandbox| MenuItem {
+        value: kind,
+        label: kind.name().into(),
+        hint: kind.session_hint().unwrap_or_default().into(),
+    };
+    prompt::select(caller, "Where should it run?", kinds.into_iter().map(choice).collect()).await
+}
+
+impl SessionSummary {
+    async fn render(&self, caller: &Caller, repo: &Repo) -> Result<String> {
+        let (git, colour) = (repo.reader(&repo.checkout)?, caller.console.has_colour());
+        let branch = text::line(&self.branch);
+        let mut out = match self.commits.len() {
+            0 => format!("No new commits on {branch}.\n"),
+            count => format!("{} on {branch}:\n", plural(count, "commit")),
+        };
+        for Commit { sha } in &self.commits {
+            let short = Style::Yellow.paint(sha.get(..7).unwrap_or(sha), colour);
+            out += &format!("  {short} {}\n", text::line(&git.subject(sha).await?));
+        }
+        let head = git.head().await?;
+        if !self.commits.is_empty() && head.name() != self.branch {
+            let command =
+                TargetBranch::new(repo, head).await?.merge_command(repo, &self.branch).await;
+            out += &format!("To merge: {}\n", text::line(&command));
+        }
+        if let Some(path) = &self.preserved_worktree_path {
+            out += &format!("The worktree is kept at {}\n", text::path(caller, path));
+        }
+        Ok(out)
+    }
+}

@@ -1,0 +1,208 @@
+//! `sandcastle ps`
+
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+use sandcastle_core::error::Result;
+use sandcastle_core::events::{Style, plural};
+use sandcastle_core::git::{Repo, SkipReason};
+use sandcastle_core::process::{Host, local_time};
+use sandcastle_core::run::Caller;
+use sandcastle_core::run::roster::{Phase, RegisteredRun, RunStatus};
+use serde::Serialize;
+
+use crate::project;
+use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing};
+use crate::ui::{progress, text};
+
+/// List this repository's live runs and kept worktrees
+///
+/// Runs of every process are listed, with the id that `logs` and `stop` take. Below
+/// them come the worktrees and sandboxes that no live run accounts for.
+#[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
+pub struct PsCommand {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct PsOutput {
+    version: u32,
+    runs: Vec<RunStatus>,
+    /// Those whose process was killed.
+    dead: Vec<RunStatus>,
+    worktrees: Vec<WorktreeRow>,
+    sandboxes: Vec<SandboxRow>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WorktreeRow {
+    path: PathBuf,
+    branch: Option<String>,
+    in_use: bool,
+    /// Why `clean` would leave it.
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct SandboxRow {
+    id: String,
+    sandbox: &'static str,
+    owner: String,
+    state: OwnerState,
+}
+
+impl PsCommand {
+    pub async fn run(self, caller: &Caller) -> Result<i32> {
+        let repo = project::open_repo(caller).await?;
+        let (live, dead) = RegisteredRun::all(&repo).into_iter().partition(|run| run.is_alive);
+        let [runs, dead] = [live, dead]
+            .map(|all: Vec<_>| all.into_iter().map(|run| run.status).collect::<Vec<_>>());
+        let worktrees =
+            progress::with_progress(caller, "Looking into worktrees", worktrees(&repo, &runs));
+        let (worktrees, sandboxes) = tokio::join!(worktrees, sandboxes(caller, &repo, &runs));
+        let output = PsOutput { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
+        caller.console.out(if self.json { text::json(&output)? } else { output.render(caller) });
+        Ok(0)
+    }
+}
+
+async fn worktrees(repo: &Repo, runs: &[RunStatus]) -> Result<Vec<WorktreeRow>> {
+    let mut worktrees = Vec::new();
+    for leftover in repo.leftover_worktrees().await? {
+        if runs.iter().any(|run| leftover.branch.as_ref() == Some(&run.branch)) {
+            continue;
+        }
+        let reason = leftover.reason_to_keep(repo).await;
+        worktrees.push(WorktreeRow {
+            path: leftover.path,
+            branch: leftover.branch,
+            in_use: reason == Some(SkipReason::InUse),
+            reason: reason.map(|reason| reason.to_string()),
+        });
+    }
+    Ok(worktrees)
+}
+
+/// Only the kinds that some process has leased are asked, so that an idle repository waits for none.
+async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<SandboxRow> {
+    let (leases, mut found) = (repo.sandbox_leases(), Vec::new());
+    for kind in BUILTIN_SANDBOXES {
+        if !kind.is_listed_offline()
+            && !leases.iter().any(|lease| lease.provider() == Some(kind.name()))
+        {
+            continue;
+        }
+        match SandboxListing::fetch(caller, repo, *kind).await {
+            Ok(Some(SandboxListing { inventory: yard, sandboxes })) => {
+                yard.close().await;
+                found.extend(sandboxes.into_iter().map(|(it, state)| SandboxRow {
+                    id: it.id,
+                    sandbox: kind.name(),
+                    owner: it.owner,
+                    state,
+                }));
+            }
+            Ok(None) => {}
+            Err(error) => caller.console.err(format!(
+                "Some sandboxes may be missing from the list. {}\n",
+                text::line(&error.message)
+            )),
+        }
+    }
+    found.retain(|it| !runs.iter().any(|run| run.sandbox_id.as_ref() == Some(&it.id)));
+    found
+}
+
+impl PsOutput {
+    fn render(&self, caller: &Caller) -> String {
+        let (colour, now) = (caller.console.has_colour(), Utc::now());
+        let mut parts = Vec::new();
+        if self.runs.is_empty() {
+            parts.push("No live runs.\n".into());
+        } else {
+            let headings =
+                ["ID", "NAME", "BRANCH", "SANDBOX", "ITERATION", "AGE", "ACTIVE", "STATE"];
+            let rows: Vec<_> = self.runs.iter().map(|run| run_row(run, now)).collect();
+            parts.push(text::table(headings, &rows, colour));
+            parts.extend(
+                Some(waits(&caller.host, &self.runs, now)).filter(|waits| !waits.is_empty()),
+            );
+        }
+        if !self.worktrees.is_empty() {
+            // A temporary branch's name and its folder's don't fit side by side.
+            let entry = |it: &WorktreeRow| {
+                let branch = it.branch.as_deref().unwrap_or("no branch");
+                let reason = it.reason.as_deref().unwrap_or("it holds no work");
+                let state = text::line(&format!("on {branch}: {reason}"));
+                format!("{}\n  {state}\n", text::path(caller, &it.path))
+            };
+            let entries: String = self.worktrees.iter().map(entry).collect();
+            parts.push(format!("{}\n{entries}", Style::Bold.paint("KEPT WORKTREES", colour)));
+        }
+        if !self.sandboxes.is_empty() {
+            let row = |it: &SandboxRow| {
+                let state = match it.state {
+                    OwnerState::Alive => "open",
+                    OwnerState::Dead => "its owner has died",
+                    OwnerState::Unknown => "its owner is unknown here",
+                };
+                [it.id.clone(), it.sandbox.into(), it.owner.clone(), state.into()]
+            };
+            let rows: Vec<_> = self.sandboxes.iter().map(row).collect();
+            parts.push(text::table(["OTHER SANDBOX", "KIND", "OWNER", "STATE"], &rows, colour));
+        }
+        if !self.dead.is_empty() {
+            let dead = plural(self.dead.len(), "run");
+            parts.push(format!("{dead} died without cleaning up. Run `sandcastle clean`.\n"));
+        }
+        parts.join("\n")
+    }
+}
+
+fn run_row(run: &RunStatus, now: DateTime<Utc>) -> [String; 8] {
+    let iteration = match (run.iteration, run.max_iterations) {
+        (0, _) => "-".into(),
+        (number, Some(limit)) => format!("{number}/{limit}"),
+        (number, None) => number.to_string(),
+    };
+    let state = match run.phase {
+        Phase::Queued => "queued",
+        Phase::Starting => "starting",
+        Phase::Working => "working",
+        Phase::Interactive => "interactive",
+        Phase::Waiting { .. } => "waiting",
+        Phase::Verifying => "verifying",
+        Phase::Landing => "landing",
+    };
+    [
+        run.id.clone(),
+        truncated(run.name.as_deref().unwrap_or("-"), 32),
+        run.branch.clone(),
+        run.sandbox.clone(),
+        iteration,
+        text::duration(now - run.started_at),
+        format!("{} ago", text::duration(now - run.active_at)),
+        state.into(),
+    ]
+}
+
+/// A line for each run that waits: a reason is too long for a column.
+fn waits(host: &Host, runs: &[RunStatus], now: DateTime<Utc>) -> String {
+    let wait = |run: &RunStatus| {
+        let Phase::Waiting { reason, until } = &run.phase else { return None };
+        let left = *until - now;
+        let format = if left.num_hours() < 12 { "%H:%M" } else { "%Y-%m-%d %H:%M" };
+        let (until, left) = (local_time(host, *until).format(format), text::duration(left));
+        let reason = truncated(reason, 200);
+        Some(text::line(&format!("{} waits until {until} ({left} more): {reason}", run.id)) + "\n")
+    };
+    runs.iter().filter_map(wait).collect()
+}
+
+fn truncated(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or(text.into(), |(at, _)| format!("{}…", &text[..at]))
+}
