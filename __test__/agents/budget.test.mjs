@@ -46,7 +46,7 @@ test("a crossed budget stops the agent at once, and keeps its work unmerged", as
   assert.equal(s.read(error.preservedWorktreePath, "loose"), "half\n");
 });
 
-test("a budget that the agent turns out to give no figures for is warned about, once", async (s) => {
+test("a budget warns once if the agent reports no usage", async (s) => {
   const result = await run(job(modelCall, { maxIterations: 2, budget: { tokens: 900, usd: 1 } }));
   const warnings = s.read(result.logFilePath).match(/.*has no effect.*/g);
   assert.equal(warnings.length, 1);
@@ -75,7 +75,7 @@ for (const [what, options] of Object.entries({
   });
 }
 
-test("no turn starts with nothing left, and a wrapped agent is told too", async (s) => {
+test("no turn starts once the budget is spent, and a wrapped agent gets the remainder too", async (s) => {
   const [limits, own] = [pricedClaude(s), claudeCode("m")];
   const agent = {
     ...own,

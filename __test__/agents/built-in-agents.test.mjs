@@ -5,13 +5,13 @@ import { job } from "../support/jobs.mjs";
 import { emit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-const ask = { prompt: "it's", dangerouslySkipPermissions: true };
+const request = { prompt: "it's", dangerouslySkipPermissions: true };
 const extraArgs = ["--x", "a b"];
 const parse = (agent, line) => agent.parseStreamLine(JSON.stringify(line));
 
 test("the text of each command is stable, since users edit it", () => {
   const text = (agent, forkSession) =>
-    agent.buildPrintCommand({ ...ask, resumeSession: "s", forkSession }).command;
+    agent.buildPrintCommand({ ...request, resumeSession: "s", forkSession }).command;
   assert.deepEqual(
     [
       text(codex("m", { effort: "new", extraArgs })),
@@ -34,7 +34,7 @@ test("the text of each command is stable, since users edit it", () => {
 
 test("only a prompt that argv can't carry moves to stdin", () => {
   for (const agent of [cursor("m"), opencode("m"), copilot("m")]) {
-    const build = (prompt) => agent.buildPrintCommand({ ...ask, prompt });
+    const build = (prompt) => agent.buildPrintCommand({ ...request, prompt });
     assert.equal(build("x".repeat(100_000)).stdin, undefined);
     // Quoting makes each apostrophe four bytes.
     for (const prompt of ["---\na", "é".repeat(70_000), "'".repeat(40_000), "a\0b"]) {
@@ -47,7 +47,7 @@ test("only a prompt that argv can't carry moves to stdin", () => {
 test("an interactive prompt is never taken for an option", () => {
   assert.deepEqual(
     [codex, pi, cursor, opencode, copilot].map((make) =>
-      make("m", { extraArgs: ["--x"] }).buildInteractiveArgs({ ...ask, prompt: "-a" }),
+      make("m", { extraArgs: ["--x"] }).buildInteractiveArgs({ ...request, prompt: "-a" }),
     ),
     [
       ["codex", "--x", "--model", "m", "--", "-a"],
@@ -66,7 +66,7 @@ test("a bad option, or a fork that the CLI lacks, is refused by name", () => {
   for (const agent of [cursor("m"), copilot("m")]) {
     assert.equal(agent.sessionStorage.canFork, false);
     assert.throws(
-      () => agent.buildPrintCommand({ ...ask, resumeSession: "s", forkSession: true }),
+      () => agent.buildPrintCommand({ ...request, resumeSession: "s", forkSession: true }),
       {
         _tag: "ForkNotSupportedError",
         agentProvider: agent.name,
@@ -75,7 +75,7 @@ test("a bad option, or a fork that the CLI lacks, is refused by name", () => {
   }
 });
 
-test("tools without a field of their own show their whole input", () => {
+test("a tool call with no known main argument shows its whole input", () => {
   const called = (name, args) => [{ type: "tool_call", name, args }];
   const started = (name, args) =>
     parse(cursor("m"), {

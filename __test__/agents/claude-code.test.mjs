@@ -15,7 +15,7 @@ import { test } from "../support/test.mjs";
 
 const parse = (line) => claudeCode("m").parseStreamLine(JSON.stringify(line));
 
-test("the print command", () => {
+test("buildPrintCommand gives the flags for each option, and the prompt on stdin", () => {
   const build = (options, call) =>
     claudeCode("it's", options).buildPrintCommand({
       prompt: "hi",
@@ -34,7 +34,7 @@ test("the print command", () => {
   );
 });
 
-test("the interactive arguments", () => {
+test("buildInteractiveArgs adds the prompt and skips permissions only when asked", () => {
   const build = (prompt, dangerouslySkipPermissions) =>
     claudeCode("m").buildInteractiveArgs({ prompt, dangerouslySkipPermissions });
   assert.deepEqual(build("", false), ["claude", "--model", "m"]);

@@ -46,7 +46,7 @@ test("placeholders are filled in one pass, built-ins included", async (s) => {
   );
 });
 
-test("a placeholder needs a value of its own", async (s) => {
+test("a placeholder refuses an inherited or null value, and a built-in can't be set", async (s) => {
   await fails(expand(s, "{{toString}}", {}), "PromptError", "toString", "no matching value");
   await fails(expand(s, "{{A}}", { A: null }), "PromptError", "has value null");
   await fails(expand(s, "x", { TARGET_BRANCH: "x" }), "PromptError", "cannot be overridden");
@@ -122,7 +122,7 @@ for (const [name, encode] of Object.entries(encodings)) {
   });
 }
 
-test(".env syntax", async (s) => {
+test(".env supports comments, export, quotes, escapes and multi-line values", async (s) => {
   process.env.FROM_HOST = "host";
   const content = String.raw`
     # A=comment

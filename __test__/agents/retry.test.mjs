@@ -18,7 +18,7 @@ const inSeconds = (seconds) => Math.ceil(Date.now() / 1000) + seconds;
 const acts = emit({ type: "tool_call", name: "Bash", args: "work" });
 const quickly = (attempts) => ({ retry: { attempts, maxWaitSeconds: 0.02 } });
 
-test("an agent's failure says why, with its own words whatever is on stderr", async () => {
+test("an AgentError has a reason and the agent's own error, whatever is on stderr", async () => {
   const reset = inSeconds(3600);
   for (const [message, expected] of [
     [OVERLOADED, { reason: "overloaded", resetsAt: undefined }],
@@ -67,7 +67,7 @@ test("an agent that can't resume gets its task again, on a handle too", async (s
   assert.deepEqual(requests[1], requests[0]);
 });
 
-test("only limits and overloads are retried, and only so often", async () => {
+test("only usage limits and overloads are retried, up to retry.attempts", async () => {
   for (const [message, starts, phrase] of [
     [OVERLOADED, 3, "Gave up after 3 attempt(s)"],
     [limitUntil(inSeconds(3600)), 1, "further off than retry.maxWaitSeconds"],
@@ -80,14 +80,14 @@ test("only limits and overloads are retried, and only so often", async () => {
   }
 });
 
-test("a limit is waited out, which does not count as idle", async (s) => {
+test("waiting for a usage limit to reset does not count as idle", async (s) => {
   const [reset, at] = [inSeconds(2), s.file("at")];
   const { agent } = sequenceAgent([failing(limitUntil(reset)), `date +%s >${at}`]);
   await run(job("", { agent, retry: { attempts: 2 }, idleTimeoutSeconds: 2 }));
   assert.ok(Number(s.read(at)) >= reset);
 });
 
-test("a wait shows in ps, has the work at home already, and can be aborted", async (s) => {
+test("a retry's wait shows in ps, comes after sync out, and can be aborted", async (s) => {
   const [reset, controller] = [inSeconds(3600), new AbortController()];
   const script = `${commit("early")}; ${failing(limitUntil(reset))}`;
   const { provider: sandbox } = isolatedProvider();

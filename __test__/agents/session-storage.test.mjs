@@ -37,7 +37,7 @@ function sessionLineage(cwd) {
   return { a, b, c: rollout(cwd, 2, { id: "b", text: b }) };
 }
 
-test("a codex fork travels with its ancestors, and still points at their ends", async (s) => {
+test("a codex fork is transferred with its ancestors, and its offsets into them are corrected", async (s) => {
   const { sessionStorage } = codex("m");
   const held = (home) => ["a", "b", "c"].map((id) => s.read(rolloutPath(home, id)));
   const [first, second] = [await open(s, "c"), await open(s, "c")];
@@ -56,7 +56,7 @@ test("a codex fork travels with its ancestors, and still points at their ends", 
   assert.deepEqual(held(s.home), Object.values({ ...sessionLineage(s.repo), b: movedOn }));
 });
 
-test("a codex fork with no parent, or with itself for one, is refused", async (s) => {
+test("a codex fork whose parent is missing or is itself is refused", async (s) => {
   const { transfer } = await open(s, "a");
   for (const [id, error] of [
     ["gone", /session gone not found in/],
@@ -129,7 +129,7 @@ test("a pi session from another folder is filed under the sandbox's", async (s) 
   ]);
 });
 
-test("a failed opencode export gives the command and its complaint", async (s) => {
+test("a failed opencode export gives the command and its stderr", async (s) => {
   s.program("opencode", "echo no such session >&2; exit 3");
   const { transfer } = await open(s, "a", () => ({ sandboxTmpdir: s.tmp }));
   await assert.rejects(

@@ -34,30 +34,34 @@ for (const [name, start] of Object.entries(entryPoints)) {
   });
 }
 
-test("a session crosses containers, with its cwd rewritten each way", withEngine, async (s) => {
-  const script = `cat ~/.claude/projects/*/*.jsonl >${s.file("inside")} 2>/dev/null; ${echoTurn}`;
-  const sandbox = container(s, { env: claudePath(s) });
-  const first = await run({ agent: fakeClaude(s, script), sandbox, prompt: "a", ...mergeToHead });
-  const second = await first.resume("b");
+test(
+  "a session moves between containers, with its cwd rewritten each way",
+  withEngine,
+  async (s) => {
+    const script = `cat ~/.claude/projects/*/*.jsonl >${s.file("inside")} 2>/dev/null; ${echoTurn}`;
+    const sandbox = container(s, { env: claudePath(s) });
+    const first = await run({ agent: fakeClaude(s, script), sandbox, prompt: "a", ...mergeToHead });
+    const second = await first.resume("b");
 
-  const sessionFilePath = claudeHostSessionPath(s.repo, idOf(first));
-  assert.deepEqual(second.iterations, [
-    {
-      sessionId: idOf(first),
-      sessionFilePath,
-      usage: {
-        inputTokens: 200,
-        cacheCreationInputTokens: 20,
-        cacheReadInputTokens: 3000,
-        outputTokens: 4,
+    const sessionFilePath = claudeHostSessionPath(s.repo, idOf(first));
+    assert.deepEqual(second.iterations, [
+      {
+        sessionId: idOf(first),
+        sessionFilePath,
+        usage: {
+          inputTokens: 200,
+          cacheCreationInputTokens: 20,
+          cacheReadInputTokens: 3000,
+          outputTokens: 4,
+        },
+        contextWindow: { tokens: 3220 },
       },
-      contextWindow: { tokens: 3220 },
-    },
-  ]);
-  const cwds = (path) => entries(s, path).map(({ cwd }) => cwd);
-  assert.deepEqual(cwds(sessionFilePath), Array(4).fill(s.repo));
-  assert.deepEqual(cwds(s.file("inside")), Array(2).fill("/home/agent/workspace"));
-});
+    ]);
+    const cwds = (path) => entries(s, path).map(({ cwd }) => cwd);
+    assert.deepEqual(cwds(sessionFilePath), Array(4).fill(s.repo));
+    assert.deepEqual(cwds(s.file("inside")), Array(2).fill("/home/agent/workspace"));
+  },
+);
 
 test("on the host a session resumes after its worktree is gone", async (s) => {
   const agent = fakeClaude(s, `${commit("turn$TURN")}; ${echoTurn}`);
@@ -133,7 +137,7 @@ test("a failed run's session can be resumed from its error", async (s) => {
   assert.equal((await run(job("", { agent, resumeSession: sessionId }))).stdout, "2:work");
 });
 
-test("what can't be resumed or forked is refused", async (s) => {
+test("resume and fork are refused for an agent or session that can't support them", async (s) => {
   const done = await run(job("true"));
   await assert.rejects(done.resume("b"), /no sessionId was captured/);
   await assert.rejects(done.fork("b"), /no sessionId was captured/);

@@ -17,7 +17,7 @@ function hangingClaude(s) {
     { type: "assistant", message: { content, usage: { input_tokens: 9 } } },
   );
   const folder = `~/.claude/projects/$(printf %s "$PWD" | tr -c 'A-Za-z0-9' -)`;
-  // The custom provider stops only its shell, and what outlives that would keep this file running.
+  // The custom provider kills only its shell, and a surviving child would keep this file running.
   const wait = "while kill -0 $PPID 2>/dev/null; do sleep 0.1; done";
   s.program("claude", `mkdir -p ${folder}; echo {} >${folder}/id.jsonl; ${events}; ${wait}`);
   const path = s.file("log");
@@ -81,7 +81,7 @@ const uncaptured = (s, sandbox) => ({
 });
 
 test(
-  "a session that is on the host through a mount is corrected and resumed",
+  "an output retry resumes an uncaptured session that a mount shares with the host",
   withEngine,
   async (s) => {
     s.write(`${s.home}/.claude/projects/keep`, "");
@@ -94,7 +94,7 @@ test(
   },
 );
 
-test("a correction that has no session to go on with says so", async (s) => {
+test("an output retry with no session to resume says so", async (s) => {
   const error = await fails(
     run(uncaptured(s, bindMountProvider().provider)),
     "StructuredOutputError",

@@ -14,7 +14,7 @@ const large = { timeout: 180_000 };
 
 const letters = (bytes) => `head -c ${bytes} /dev/zero | tr '\\0' x`;
 
-/** Runs `script`, shows each of its lines to `see`, and expects the run to reach its signal. */
+/** Runs `script`, passes each line to `see`, and expects the completion signal. */
 async function watch(script, see, options) {
   const parseStreamLine = (line) => {
     if (line === COMPLETE) return [{ type: "result", result: line }];
@@ -51,36 +51,40 @@ for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: a 5 MB prompt arrives whole, or may go unread`, { needs }, async (s) => {
     const prompt = "é🏰 $x\n".repeat(MB / 2);
     const open = await openSandbox(s, sandbox(s));
-    const said = async (script) => (await open.run({ agent: shellAgent(script), prompt })).stdout;
+    const output = async (script) => (await open.run({ agent: shellAgent(script), prompt })).stdout;
     const digest = createHash("sha256").update(prompt).digest("hex");
-    assert.deepEqual([await said("sha256sum"), await said("echo no")], [`${digest}  -`, "no"]);
+    assert.deepEqual([await output("sha256sum"), await output("echo no")], [`${digest}  -`, "no"]);
   });
 }
 
-test("a line over 256 MiB is refused by its limit, and loses no commit", large, async (s) => {
+test("a line over 256 MiB fails the run, and loses no commit", large, async (s) => {
   // The line never ends, so the run can only settle by stopping the agent.
   const error = await rejection(run(job(`${commit("a")}; cat /dev/zero`, mergeToHead)));
   assertIncludes(error.message, "256 MiB");
   assert.deepEqual(s.log(s.branches("sandcastle")[0]), ["initial", "a"]);
 });
 
-test("so is an exec's unstreamed output, and the sandbox stays usable", large, async (s) => {
-  const open = await openSandbox(s);
-  assertIncludes((await rejection(open.exec("cat /dev/zero"))).message, "256 MiB");
-  assert.equal((await open.exec("echo fine")).stdout, "fine\n");
-});
+test(
+  "unstreamed output over 256 MiB fails an exec, and the sandbox stays usable",
+  large,
+  async (s) => {
+    const open = await openSandbox(s);
+    assertIncludes((await rejection(open.exec("cat /dev/zero"))).message, "256 MiB");
+    assert.equal((await open.exec("echo fine")).stdout, "fine\n");
+  },
+);
 
 // These run as scripts, where an unhandled rejection would end the process.
 
 test("a stream callback that rejects, or never settles, does no harm", async (s) => {
   const { value } = await runScript(s, async ({ run, job }) => {
     const callbacks = [() => Promise.reject(new Error("mine")), () => new Promise(() => {})];
-    const said = [];
+    const output = [];
     for (const onAgentStreamEvent of callbacks) {
       const logging = { type: "file", path: `${process.env.TMPDIR}/log`, onAgentStreamEvent };
-      said.push((await run(job("echo one; echo two", { logging }))).stdout);
+      output.push((await run(job("echo one; echo two", { logging }))).stdout);
     }
-    return said;
+    return output;
   });
   assert.deepEqual(value, ["one\ntwo", "one\ntwo"]);
 });

@@ -4,7 +4,7 @@ import { job } from "../support/jobs.mjs";
 import { emit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-test("a spread agent is metered while it keeps a built-in method", async (s) => {
+test("a spread agent reports usage while it keeps a built-in method", async (s) => {
   const usage = { input: 1, cacheWrite: 2, cacheRead: 3, output: 4, cost: { total: 0.5 } };
   const command = emit({ type: "message_end", message: { role: "assistant", usage } });
   s.program("pi", command);

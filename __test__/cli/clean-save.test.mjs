@@ -1,4 +1,4 @@
-// Reclaiming worktrees that were kept, without losing what they were kept for.
+// `sandcastle clean --save`: removing kept worktrees without losing their work.
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import { run } from "@ai-hero/sandcastle";
@@ -22,9 +22,9 @@ file'; rm -r folder; ln -s elsewhere folder; touch "$(git rev-parse --git-dir)/i
   const { stderr } = await runScript(s, main, `${commit("a")}; ${mess}`);
 
   const advice = stderr.match(/To clean up: (.*)/)[1];
-  const said = execSync(`${advice} 2>&1`, { cwd: s.home, encoding: "utf8" });
+  const output = execSync(`${advice} 2>&1`, { cwd: s.home, encoding: "utf8" });
   assert.deepEqual([s.worktrees(), s.log("it's$work").at(-1)], [[other], "a"]);
-  const apply = said.match(/To apply them: (.*)/)[1];
+  const apply = output.match(/To apply them: (.*)/)[1];
   assert.equal(s.git("show", `${apply.split(" ").at(-1)}^2:README.md`), "staged");
   execSync(apply);
   assert.deepEqual([s.read("README.md"), s.read("a new\nfile")], ["edited\n", "new\n"]);
@@ -36,7 +36,7 @@ file'; rm -r folder; ln -s elsewhere folder; touch "$(git rev-parse --git-dir)/i
   ]);
 });
 
-test("--save leaves what a branch can't hold, and saves nothing until it can remove", async (s) => {
+test("--save keeps a nested repository, and saves nothing from a worktree that it can't remove", async (s) => {
   s.commit(".gitignore", "*.db\n");
   const nested = await run(job("git init -q inner; touch inner/file", mergeToHead));
   await run(job("touch junk results.db", mergeToHead));
@@ -60,7 +60,7 @@ test("--save puts commits that only the worktree has on branches", async (s) => 
   assert.deepEqual([saved.sort(), s.worktrees()], [["detached", "left"], []]);
 });
 
-test("clean deletes what a removal left half done, and no folder that isn't ours", async (s) => {
+test("clean finishes an interrupted removal, and deletes no folder that isn't Sandcastle's", async (s) => {
   s.write(".sandcastle/worktrees/.trash-1/file", "");
   assertIncludes(await cliFails(s, ["clean", "--save", s.repo]), "is not a worktree in");
   assertIncludes(await cliSucceeds(s, ["clean"]), "Removed folder .sandcastle/worktrees/.trash-1");

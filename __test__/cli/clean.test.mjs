@@ -31,7 +31,7 @@ import { test } from "../support/test.mjs";
 
 const temporary = (name) => `sandcastle/${name}/20260101-000000-abcdef`;
 
-/** A worktree such as a run leaves, and git in it. */
+/** Creates a worktree like one that a run leaves, with a function to run git in it. */
 function worktree(s, name, branch = temporary(name)) {
   const path = join(s.repo, ".sandcastle/worktrees", name);
   s.write(".sandcastle/worktrees/.gitignore", "*\n");
@@ -83,8 +83,8 @@ test("clean removes only what holds no work, and says why the rest stays", async
   reflog.git("switch", "-q", "--detach");
   reflog.commit();
   reflog.git("switch", "-q", "reflog");
-  const sitter = spawn("sleep", ["300"], { cwd: worktree(s, "busy", "busy").path });
-  s.defer(() => sitter.kill("SIGKILL"));
+  const occupant = spawn("sleep", ["300"], { cwd: worktree(s, "busy", "busy").path });
+  s.defer(() => occupant.kill("SIGKILL"));
   const before = s.leftovers();
 
   const output = await clean(s);
@@ -105,7 +105,7 @@ test("clean removes only what holds no work, and says why the rest stays", async
     "/locked: it is locked",
     "/deleted: its folder is gone",
     "/redirected: Refusing to run git",
-    `/busy: process ${sitter.pid} is at work in it`,
+    `/busy: process ${occupant.pid} is at work in it`,
     `${temporary("twin")}: it has unmerged commits`,
     `${temporary("users")}: a worktree is using it`,
   );
@@ -116,13 +116,13 @@ test("clean removes only what holds no work, and says why the rest stays", async
   });
 });
 
-test("a temporary branch that points at another takes only itself along", async (s) => {
+test("clean deletes a symbolic temporary branch, and not the branch that it points at", async (s) => {
   s.git("symbolic-ref", `refs/heads/${temporary("alias")}`, "refs/heads/main");
   await clean(s);
   assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
-test("ignored files keep a worktree unless they are waived, and so does being in it", async (s) => {
+test("ignored files keep a worktree without --ignored, and so does running clean inside it", async (s) => {
   s.commit(".gitignore", "*.db\nnode_modules\n");
   const { path } = worktree(s, "a");
   for (const file of ["results.db", "node_modules/x/y"]) s.write(join(path, file), "x");
@@ -232,7 +232,7 @@ for (const [kind, need, options, list] of [
   });
 }
 
-test("a container stays if its owner is alive, or may be", withEngine, async (s) => {
+test("clean keeps a container whose owner is alive or unknown", withEngine, async (s) => {
   const open = await s.open(createSandbox({ branch: "open", sandbox: container(s) }));
   const plant = (name, owner, repo) => {
     const labels = [`owner=${owner}`, `repo=${repo}`, "process=0123"];
@@ -241,7 +241,7 @@ test("a container stays if its owner is alive, or may be", withEngine, async (s)
     dockerCli("create", "--name", id, ...flags, engine().image);
     return id;
   };
-  // No process has this pid here, which says nothing of another namespace.
+  // No process has this pid here, but one in another pid namespace might.
   const doubtful = plant("doubtful", `${hostname()}:99999999`, s.repo);
   const foreign = plant("foreign", `${hostname()}:99999999`, s.init(join(s.repo, "inner")));
 
@@ -252,14 +252,22 @@ test("a container stays if its owner is alive, or may be", withEngine, async (s)
   assert.equal((await open.exec("echo fine")).stdout, "fine\n");
 });
 
-test("a free lease from another machine proves no death", withEngine, async (s) => {
-  await orphan(s, "docker", dockerOptions(s));
-  const locks = ".git/sandcastle/locks";
-  const lease = join(
-    locks,
-    fs.readdirSync(locks).find((name) => name.startsWith("sandbox-")),
-  );
-  s.write(lease, JSON.stringify({ ...JSON.parse(s.read(lease)), host: "elsewhere" }));
-  assertIncludes(await clean(s), "can't be told from here", "an agent may still be running in it");
-  assert.deepEqual([containers(s).length, s.worktrees().length], [1, 1]);
-});
+test(
+  "an unlocked lease from another machine is not taken for a dead owner",
+  withEngine,
+  async (s) => {
+    await orphan(s, "docker", dockerOptions(s));
+    const locks = ".git/sandcastle/locks";
+    const lease = join(
+      locks,
+      fs.readdirSync(locks).find((name) => name.startsWith("sandbox-")),
+    );
+    s.write(lease, JSON.stringify({ ...JSON.parse(s.read(lease)), host: "elsewhere" }));
+    assertIncludes(
+      await clean(s),
+      "can't be told from here",
+      "an agent may still be running in it",
+    );
+    assert.deepEqual([containers(s).length, s.worktrees().length], [1, 1]);
+  },
+);

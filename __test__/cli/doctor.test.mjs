@@ -13,7 +13,7 @@ import { test } from "../support/test.mjs";
 const FAKE = "#!/bin/sh\necho 9.9.9\n";
 const SECRET = "sk-not-to-be-shown";
 
-/** The checks by name, once what holds for every report has been checked. */
+/** Runs `doctor`, checks what every report must satisfy, and returns the checks by name. */
 async function doctor(s, args = [], options = {}) {
   const { code, stdout, stderr } = await confinedCli(s, ["doctor", "--json", ...args], options);
   const { ok, checks } = JSON.parse(stdout);
@@ -129,7 +129,7 @@ test("doctor starts the host's agent in a native sandbox", { needs: [needsBwrap]
   assertIncludes((await doctor(s, flags)).agent, "failed: `agent` is not on PATH in bwrap()");
 });
 
-test("doctor warns of a branch in the way of the temporary ones", async (s) => {
+test("doctor warns of a branch named sandcastle, which blocks temporary branches", async (s) => {
   const flags = ["--sandbox", "no-sandbox"];
   await init(s);
   s.git("branch", "sandcastle");
@@ -139,7 +139,7 @@ test("doctor warns of a branch in the way of the temporary ones", async (s) => {
   assert.equal((await doctor(s, flags)).branch, undefined);
 });
 
-test("doctor fails on what the scripts need and the project lacks", async (s) => {
+test("doctor fails when something that the scripts use is missing", async (s) => {
   await init(s, { template: "parallel-planner", "issue-tracker": "beads" });
   rmSync(".sandcastle/plan-prompt.md");
   const flags = ["--sandbox", "no-sandbox"];

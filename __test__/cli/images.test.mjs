@@ -15,7 +15,9 @@ const ENGINES = [
 ];
 
 for (const { name, file, needs, env } of ENGINES) {
-  test(`${name}: no context holds .env, logs or worktrees`, { needs }, async (s) => {
+  test(`${name}: the build context never includes .env, logs or worktrees`, {
+    needs,
+  }, async (s) => {
     Object.assign(process.env, env());
     // The name keeps the step from being cached.
     const image = `sandcastle-context:${randomUUID()}`;

@@ -41,7 +41,7 @@ test("without a terminal, one error names every missing flag, before any write",
   assert.equal(s.exists(".sandcastle"), false);
 });
 
-test("what a run left doesn't block init, but a scaffold does, before any label", async (s) => {
+test("init ignores a run's leftovers, and refuses an existing scaffold before creating a label", async (s) => {
   const calls = logged(s, "gh");
   s.write(".sandcastle/logs/main.log", "kept");
   assertExcludes(await init(s), "\x1b");
@@ -63,7 +63,7 @@ test(".env is private and ignored, and names the key that the shell has", async 
   s.git("check-ignore", ".sandcastle/patches/x");
 });
 
-test("the label is created, one that exists will do, and a failure is reported", async (s) => {
+test("init creates the label, accepts an existing one, and reports a failure", async (s) => {
   const outcomes = [
     ["", "is ready"],
     ["echo 'label with name \"Sandcastle\" already exists' >&2; exit 1", "is ready"],
@@ -110,7 +110,7 @@ test("the project's own package manager adds zod, installs and checks", async (s
   }
 });
 
-test("a package.json that only holds Sandcastle gets no hook, and keeps its script", async (s) => {
+test("a package.json with only Sandcastle gets no install hook, and keeps its script", async (s) => {
   const manifest = JSON.stringify({
     scripts: { test: 'echo "Error: no test specified" && exit 1', sandcastle: "mine" },
     devDependencies: { "@ai-hero/sandcastle": "*", tsx: "*" },
@@ -129,7 +129,7 @@ test("packages that a sandbox could not install are named", async (s) => {
   assertIncludes(await init(s, { template: "simple-loop" }), "depend on that: a, b\n");
 });
 
-test("a bd that differs from the image's is warned of", async (s) => {
+test("init warns when the host's bd differs from the image's", async (s) => {
   for (const [version, warning] of [["1.3.2"], ["0.99.0", "older"], ["1.10.0", "newer"]]) {
     s.program("bd", `echo "bd version ${version} (dev)"`);
     const stdout = await init(s, { "issue-tracker": "beads" });
@@ -138,7 +138,7 @@ test("a bd that differs from the image's is warned of", async (s) => {
   }
 });
 
-test("a native sandbox that can't run here is warned of, and gets no image", async (s) => {
+test("init warns of a native sandbox that can't run here, and writes no image file", async (s) => {
   const sandbox = process.platform === "darwin" ? "bwrap" : "seatbelt";
   const stdout = await init(s, {
     sandbox,
@@ -206,13 +206,13 @@ test("on a terminal, init asks each question in turn", { needs: [needsTmux] }, a
   assertExcludes(terminal.tmux("capture-pane", "-pe", "-S", "-200"), "\x1b");
 });
 
-const WAYS_OUT = {
+const EXIT_KEYS = {
   "Ctrl-C": (terminal) => terminal.press("C-c"),
   Escape: (terminal) => terminal.press("Escape"),
   SIGTERM: (terminal) => terminal.kill("SIGTERM"),
 };
 
-for (const [way, leave] of Object.entries(WAYS_OUT)) {
+for (const [way, leave] of Object.entries(EXIT_KEYS)) {
   test(`${way} at a prompt writes nothing, and restores the terminal`, {
     needs: [needsTmux],
   }, async (s) => {

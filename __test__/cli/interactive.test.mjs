@@ -105,7 +105,7 @@ test("after init, a session runs in the native sandbox that init picked", {
   assert.deepEqual(s.log(), ["initial", "typed"]);
 });
 
-test("of the scripts' several sandboxes, one that confines is preselected", {
+test("when the scripts use several sandboxes, a confining one is preselected", {
   needs: [needsTmux],
 }, async (s) => {
   s.write(".sandcastle/main.ts", 'codex("m-3"); noSandbox(); podman();');

@@ -33,7 +33,7 @@ function start(s, script, options) {
   return call;
 }
 
-const cardPath = (s, id) => join(s.repo, ".git/sandcastle/runs", `${id}.json`);
+const statusPath = (s, id) => join(s.repo, ".git/sandcastle/runs", `${id}.json`);
 
 test("each command says when there is no repository", async (s) => {
   for (const args of [["ps"], ["logs"], ["stop", "a"], ["clean"], ["interactive"]]) {
@@ -41,13 +41,13 @@ test("each command says when there is no repository", async (s) => {
   }
 });
 
-test("an error passes on no control code", async (s) => {
+test("error messages have no control codes", async (s) => {
   fs.mkdirSync(join(s.home, "a\x1b[2J\x07b"));
   const stderr = await cliFails(s, ["ps"], { cwd: join(s.home, "a\x1b[2J\x07b") });
   assertIncludes(stderr, `${s.home}/ab is not in`);
 });
 
-test("where nothing has run, there is nothing to show, and looking leaves no trace", async (s) => {
+test("in a repository with no runs, the commands show nothing and write nothing", async (s) => {
   assert.equal(await cliSucceeds(s, ["ps"]), "No live runs.\n");
   assert.deepEqual(await ps(s), { version: 1, runs: [], dead: [], worktrees: [], sandboxes: [] });
   assertIncludes(await cliFails(s, ["logs"]), "has no log");
@@ -92,7 +92,7 @@ test("ps shows live runs and kept worktrees, from any folder of any working tree
   assertExcludes(table, "\x1b");
 });
 
-test("ps shows each phase, and passes on no control code or broken card", async (s) => {
+test("ps shows each phase, strips control codes and skips a corrupt status file", async (s) => {
   const gate = s.gate();
   const name = "a\x1b[2J\u009b\nb";
   await gate.reached(start(s, gate.wait, { name }));
@@ -100,11 +100,11 @@ test("ps shows each phase, and passes on no control code or broken card", async 
   const [{ id, ...card }] = JSON.parse(json).runs;
   assert.equal(card.name, name);
   assertExcludes(json, "\x1b", "\u009b");
-  s.write(cardPath(s, "junk"), "{\0");
-  s.write(cardPath(s, "later"), JSON.stringify({ ...card, id: "later", version: 2 }));
+  s.write(statusPath(s, "junk"), "{\0");
+  s.write(statusPath(s, "later"), JSON.stringify({ ...card, id: "later", version: 2 }));
 
   const show = (change) => {
-    s.write(cardPath(s, id), JSON.stringify({ version: 1, id, ...card, ...change }));
+    s.write(statusPath(s, id), JSON.stringify({ version: 1, id, ...card, ...change }));
     return cliSucceeds(s, ["ps"], { env: { TZ: "UTC" } });
   };
   const table = await show({
@@ -167,16 +167,16 @@ test("stop returns only once the container is gone", withEngine, async (s) => {
 test("a queued run can be stopped, or followed from its start to its end", async (s) => {
   const gate = s.gate();
   await gate.reached(start(s, gate.wait, { maxParallel: 1 }));
-  const doomed = start(s, "true", { name: "doomed", maxParallel: 1 });
+  const toStop = start(s, "true", { name: "doomed", maxParallel: 1 });
   const next = start(s, "echo my turn", { name: "next", maxParallel: 1 });
   await until("three runs", async () => (await ps(s)).runs.length === 3);
   assertIncludes(await cliSucceeds(s, ["stop", "doomed"]), "still queued");
-  assert.equal((await rejection(doomed)).name, "AbortError");
+  assert.equal((await rejection(toStop)).name, "AbortError");
   assertIncludes(await cliFails(s, ["logs", "next"]), "is queued");
 
   const follower = startCli(s, ["logs", "-f", "next"], { env: confinedEnv(s) });
   await until("the follower to wait", () => follower.text.stderr.includes("Waiting for"));
-  // The hardest case: it never sees the run at work.
+  // The hardest case: `logs -f` never sees the run in its working phase.
   follower.child.kill("SIGSTOP");
   gate.open();
   const { logFilePath } = await next;
@@ -187,7 +187,7 @@ test("a queued run can be stopped, or followed from its start to its end", async
   });
 });
 
-test("stop gives up on a suspended process, and an interrupted one leaves no card", async (s) => {
+test("stop times out on a suspended process, and an interrupted run leaves no status file", async (s) => {
   const gate = s.gate();
   const main = ({ run, shellAgent, noSandbox }, wait) =>
     Promise.allSettled(

@@ -1,4 +1,4 @@
-// What `init` writes, run as it is, with stand-ins for the agent, the tracker and npm.
+// The scripts that `init` writes, run unedited, with fakes for the agent, the tracker and npm.
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import fs from "node:fs";
@@ -22,7 +22,7 @@ const node = (...args) =>
   });
 const tsx = (...args) => node("--import", import.meta.resolve("tsx"), ...args);
 
-// The stand-ins keep their state in the git folder, which every sandbox can write.
+// The fakes keep their state in the git folder, which every sandbox can write.
 const STATE =
   'state=$(git rev-parse --path-format=absolute --git-common-dir)/state; note() { echo "$*" >>$state/log; }';
 
@@ -102,7 +102,7 @@ async function project(s, flags, titles = []) {
     const issue = { number: at + 1, id: at + 1, title, body: "!`exit 1` {{X}}", labels };
     s.write(`.git/state/open-${at + 1}`, `${JSON.stringify(issue)}\n`);
   });
-  /** Runs the script, and returns what the stand-ins did meanwhile. */
+  /** Runs the script, and returns what the fakes recorded. */
   return async (expectedCode, ...args) => {
     const { code, output } = await tsx(".sandcastle/main.mts", ...args);
     assert.equal(code, expectedCode, output);
@@ -223,7 +223,7 @@ for (const template of ["simple-loop", "sequential-reviewer"]) {
   });
 }
 
-test("doctor finds nothing amiss once init's steps are done", options, async (s) => {
+test("doctor passes once init's steps are done", options, async (s) => {
   s.program("claude", "echo 9.9.9");
   installPackages(s.repo);
   const env = { PATH: process.env.PATH, ANTHROPIC_API_KEY: "key", GH_TOKEN: "" };
@@ -283,7 +283,7 @@ test("parallel-planner-with-review runs on beads, in a named image", {
     },
     ["fine"],
   );
-  // The stand-ins can be found only through the mount, and run only with the variable.
+  // The fakes are visible only through the mount, and run only with the variable.
   fs.cpSync(s.bin, ".beads/bin", { recursive: true });
   s.write(
     ".beads/bin/bd",

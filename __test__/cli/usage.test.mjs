@@ -1,4 +1,4 @@
-// The frame around the commands.
+// What all commands share: help, version, usage errors and completions.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { assertExcludes, assertIncludes, lines } from "../support/assertions.mjs";
@@ -30,7 +30,7 @@ test("a bare command gives a hint, and help has no escape codes in a pipe", asyn
   }
 });
 
-test("a misuse goes to stderr alone, with exit code 1", async (s) => {
+test("a usage error goes to stderr only, with exit code 1", async (s) => {
   const expected = [
     [["inti"], "init"],
     [["init", "--build-image"], "a value is required"],
@@ -44,7 +44,7 @@ test("a misuse goes to stderr alone, with exit code 1", async (s) => {
   }
 });
 
-test("a closed pipe is no error to report", async (s) => {
+test("a closed stdout prints no error", async (s) => {
   const { child, ended } = startCli(s, ["--help"]);
   child.stdout.destroy();
   assert.deepEqual(await ended, { code: 0, signal: null, stdout: "", stderr: "" });

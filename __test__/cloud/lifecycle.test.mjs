@@ -1,4 +1,4 @@
-// What vercel() and daytona() share, beyond the contract that every sandbox has.
+// Starting, stopping and deleting a cloud sandbox, for both vercel() and daytona().
 import assert from "node:assert/strict";
 import { chmodSync, symlinkSync } from "node:fs";
 import { inspect } from "node:util";
@@ -24,7 +24,7 @@ const refuse = (status, message) => () => {
   throw new HttpError(status, message);
 };
 
-/** Holds up the next request that matches, until `release` is called. */
+/** Delays the next matching request until `release` is called. */
 function delay(cloud, pattern) {
   const held = {};
   const handler = (proceed) =>
@@ -137,7 +137,7 @@ for (const name of ["vercel", "daytona"]) {
     await s.appears(done);
   });
 
-  cloudTest("sudo is used, and a missing exit code is no success", async (s, cloud) => {
+  cloudTest("sudo is used, and a missing exit code is a failure", async (s, cloud) => {
     const box = await open(s, cloud);
     s.program("sudo", 'AS=root exec "$@"');
     assert.equal((await box.exec('echo "$AS"', { sudo: true })).stdout, "root\n");
@@ -158,7 +158,7 @@ for (const name of ["vercel", "daytona"]) {
     assert.equal((await box.exec("sleep 0.2; ls")).stdout, "");
   });
 
-  cloudTest("copies keep modes, links and empty things, or fail aloud", async (s, cloud) => {
+  cloudTest("copies keep modes, links and empty things, or reject", async (s, cloud) => {
     const box = await open(s, cloud);
     chmodSync(s.write(s.file("tree/run"), ""), 0o750);
     symlinkSync("run", s.file("tree/link"));

@@ -1,4 +1,4 @@
-// What vercel() and daytona() each take, send and refuse.
+// The options of vercel() and daytona(), and what each sends to its API.
 import assert from "node:assert/strict";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
@@ -16,7 +16,7 @@ import { test } from "../support/test.mjs";
 const needs = [needsCloud];
 const open = (s, provider, env = {}) => s.open(provider.create({ env }));
 
-test("bad options are refused by name, and their text is not shown", () => {
+test("bad options are refused by name, without showing their values", () => {
   const cases = [
     [vercel, { token: 5 }, "token must be a string. Received: 5"],
     [vercel, { timeout: -1 }, "timeout must be a positive number"],
@@ -40,7 +40,7 @@ test("bad options are refused by name, and their text is not shown", () => {
   }
 });
 
-test("a missing SDK is named, but only once a sandbox is wanted", async (s) => {
+test("a missing SDK is reported when the first sandbox is created, not on import", async (s) => {
   const copy = join(s.root, "installed");
   cpSync(new URL("../../dist", import.meta.url), join(copy, "dist"), { recursive: true });
   s.write(join(copy, "package.json"), '{ "type": "module" }');
@@ -148,7 +148,9 @@ test("daytona: options and the environment reach the API", { needs }, async (s) 
   assert.equal(cloud.created[1].target, "us");
 });
 
-test("daytona: a failed start is deleted, but never a namesake", { needs }, async (s) => {
+test("daytona: a failed start is deleted, but never an existing sandbox of the same name", {
+  needs,
+}, async (s) => {
   const cloud = await fakeCloud(s, "daytona");
   const provider = cloud.provider({ create: { name: "mine" } });
   const broken = async (proceed) => ({ ...(await proceed()), state: "error" });

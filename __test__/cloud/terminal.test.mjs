@@ -11,7 +11,7 @@ import { needsProgram, test } from "../support/test.mjs";
 const onPipes = { needs: [needsCloud, needsProgram("script")] };
 const onTerminal = { needs: [...onPipes.needs, needsTmux] };
 
-/** A session that SIGUSR2 aborts. Node resets the terminal as it exits, so look before that. */
+/** A session that SIGUSR2 aborts. Reads the terminal's settings before Node's exit resets them. */
 async function session({ interactive, job }, { connection, script, asks }) {
   const { execSync } = await import("node:child_process");
   const sandbox = (await import(connection.module)).connectToCloud(connection, {
@@ -41,7 +41,7 @@ async function start(s, script, more) {
   return { cloud, terminal, assertEnds };
 }
 
-test("keys, sizes, the exit code and commits all travel", onTerminal, async (s) => {
+test("keys, window sizes, the exit code and commits all get through", onTerminal, async (s) => {
   const script = `trap 'echo interrupted' INT
     echo "size $(stty size) $WORD"
     until [ "$(stty size)" = "20 70" ]; do sleep 0.05; done; echo resized
@@ -66,7 +66,7 @@ test("an abort ends the session and restores the terminal", onTerminal, async (s
   await assertEnds({ outcome: "stopped" });
 });
 
-test("a dropped connection is no success", onTerminal, async (s) => {
+test("a dropped connection fails the session", onTerminal, async (s) => {
   const { cloud, terminal } = await start(s, "echo ready; exec sleep 60");
   await terminal.shows("ready");
   cloud.dropSockets();

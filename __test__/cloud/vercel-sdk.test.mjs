@@ -1,5 +1,5 @@
-// Versions of @vercel/sandbox differ in how the machine's system is chosen. A stub stands for each,
-// since version 5 needs a newer Node, and has its own `fetch`, which no fake cloud can redirect.
+// How each version of @vercel/sandbox is given an image or runtime. Each version is a stub, since
+// version 5 needs a newer Node and has its own `fetch`, which no fake cloud can redirect.
 import assert from "node:assert/strict";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
@@ -51,12 +51,12 @@ test("version 5 gets an image in place of a runtime, or is refused", async (s) =
   assertIncludes(both, "not both");
 });
 
-test("versions 2.3 to 3 get either", async (s) => {
+test("versions 2.3 to 3 get an image or a runtime", async (s) => {
   const sent = await outcomes(s, "2.3.0", [{ image: "mine" }, { runtime: "python3.13" }]);
   assert.deepEqual(sent, ['{"image":"mine"}', '{"runtime":"python3.13"}']);
 });
 
-test("an older version is refused an image, which it would drop", async (s) => {
+test("an image is refused for an older version, which would ignore it", async (s) => {
   const [image, runtime] = await outcomes(s, "2.2.1", [{ image: "mine" }, { runtime: "node22" }]);
   assertIncludes(image, "takes no image", "npm install");
   assert.equal(runtime, '{"runtime":"node22"}');

@@ -35,7 +35,7 @@ shared.testLimits(engine);
 shared.testPorts(engine, netns ? ["nsenter", `--net=${netns}`] : []);
 shared.testPrivatePaths(engine);
 
-// These end before any container is made, so one engine stands for both.
+// These fail before any container is created, so testing one engine is enough.
 test("a private path that would hide or lose work is refused", withEngine, async (s) => {
   s.commit(".gitignore", "vendor\nlink\ncache\n");
   s.git("add", "-f", s.write("vendor/kept", ""));

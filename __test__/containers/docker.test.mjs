@@ -172,21 +172,25 @@ test("the default image name is a valid tag for any folder", () => {
   }
 });
 
-test("a handle copies folders, and into folders, but brings no link out", withEngine, async (s) => {
-  const options = { worktreePath: s.repo, hostRepoPath: s.repo, mounts: [], env: {} };
-  const handle = await s.open(container(s, { containerUid: 1000 }).create(options));
-  const tool = s.write(`${s.root}/from/deep/tool`, "true\n", 0o755);
-  await handle.copyFileIn(`${s.root}/from`, "/tmp/copy");
-  await handle.copyFileIn(tool, "/tmp/");
-  const used = await handle.exec("cd /tmp && ./tool && copy/deep/tool && ln -s /etc copy/link", {
-    cwd: "/",
-  });
-  assert.equal(used.exitCode, 0, used.stderr);
-  await handle.copyFileOut("/tmp/copy", `${s.root}/to`);
-  await handle.copyFileOut("/tmp/tool", s.bin);
-  assert.deepEqual(
-    [s.read(s.root, "to/deep/tool"), s.exists(s.root, "to/link")],
-    ["true\n", false],
-  );
-  assert.equal((await run(job("tool && echo ran"))).stdout, "ran");
-});
+test(
+  "a handle copies folders and into folders, but never copies a symlink out",
+  withEngine,
+  async (s) => {
+    const options = { worktreePath: s.repo, hostRepoPath: s.repo, mounts: [], env: {} };
+    const handle = await s.open(container(s, { containerUid: 1000 }).create(options));
+    const tool = s.write(`${s.root}/from/deep/tool`, "true\n", 0o755);
+    await handle.copyFileIn(`${s.root}/from`, "/tmp/copy");
+    await handle.copyFileIn(tool, "/tmp/");
+    const used = await handle.exec("cd /tmp && ./tool && copy/deep/tool && ln -s /etc copy/link", {
+      cwd: "/",
+    });
+    assert.equal(used.exitCode, 0, used.stderr);
+    await handle.copyFileOut("/tmp/copy", `${s.root}/to`);
+    await handle.copyFileOut("/tmp/tool", s.bin);
+    assert.deepEqual(
+      [s.read(s.root, "to/deep/tool"), s.exists(s.root, "to/link")],
+      ["true\n", false],
+    );
+    assert.equal((await run(job("tool && echo ran"))).stdout, "ran");
+  },
+);

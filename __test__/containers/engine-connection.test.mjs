@@ -49,7 +49,7 @@ async function assertRunsThrough(s, proxy, env) {
   assert.ok(proxy.requests > 0, "the proxy was not used");
 }
 
-/** Contexts come from the real command, so the files are the ones that users have. */
+/** Creates a context with the real `docker` command, so that its files are the real format. */
 function addContext(name, endpoint, { current = false } = {}) {
   const cli = (...args) => execFileSync("docker", ["context", ...args], { stdio: "pipe" });
   cli("create", name, "--docker", endpoint);
@@ -76,7 +76,7 @@ test("TLS uses the certificates in DOCKER_CERT_PATH", withTls, async (s) => {
   await assertRunsThrough(s, proxy, env);
 });
 
-test("a client certificate may be of version 1, but not another key's", {
+test("a client certificate may be X.509 version 1, but must match its key", {
   needs: [needsEngineSocket, needsOldOpenssl],
 }, async (s) => {
   const certs = makeCerts(join(s.root, "certs"));
@@ -106,7 +106,7 @@ test(
   },
 );
 
-/** An `ssh` that notes its arguments and runs the remote command here, against the test engine. */
+/** A fake `ssh` that records its arguments and runs the remote command against the test engine. */
 function installSsh(s) {
   const script = `echo "$@" >>${s.file("ssh")}
 while [ $# -gt 0 ]; do case $1 in docker | "docker "*) break ;; esac; shift; done
@@ -116,19 +116,23 @@ DOCKER_HOST=${engine().host} exec sh -c "exec $*"`;
 
 test("ssh:// runs dial-stdio through the ssh on PATH", withProxy, async (s) => {
   installSsh(s);
-  // The port is the test's own, so that nothing else is dialled if the stand-in is passed over.
+  // The port is the test's own, so nothing else is contacted if the fake is bypassed.
   const { port } = await startEngineProxy(s);
   await assertRunsWith(s, { DOCKER_HOST: `ssh://builder@127.0.0.1:${port}` });
   const [call] = lines(s.read(s.file("ssh")));
   assertIncludes(call, "builder", `-p ${port}`, "127.0.0.1", "docker system dial-stdio");
 });
 
-test("an ssh that fails is an unreachable engine, in ssh's words", withProxy, async (s) => {
-  s.program("ssh", "echo Permission denied >&2; exit 255");
-  const { port } = await startEngineProxy(s);
-  const sandbox = docker(optionsWith(s, { DOCKER_HOST: `ssh://127.0.0.1:${port}` }));
-  await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE, "Permission denied");
-});
+test(
+  "a failing ssh is reported as an unreachable engine, with ssh's stderr",
+  withProxy,
+  async (s) => {
+    s.program("ssh", "echo Permission denied >&2; exit 255");
+    const { port } = await startEngineProxy(s);
+    const sandbox = docker(optionsWith(s, { DOCKER_HOST: `ssh://127.0.0.1:${port}` }));
+    await fails(run(job("true", { sandbox })), "WorktreeError", UNREACHABLE, "Permission denied");
+  },
+);
 
 test("the current context is used, from DOCKER_CONFIG", withProxy, async (s) => {
   const proxy = await startEngineProxy(s);

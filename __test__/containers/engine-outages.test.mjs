@@ -31,20 +31,20 @@ async function proxied(s) {
 const hasLease = (s) =>
   readdirSync(join(s.repo, ".git/sandcastle/locks")).some((name) => name.startsWith("sandbox-"));
 
-/** Waits for this process's tries in the background to succeed. */
+/** Waits until this process's background retries have succeeded. */
 async function removed(s) {
   await until("the lease to be given up", () => !hasLease(s));
   assert.deepEqual(containers(s), []);
 }
 
 test(
-  "a short outage is waited out, and the container goes before its worktree",
+  "after a short outage the container is removed, and then its worktree",
   withProxy,
   async (s) => {
     const [{ proxy }, gate] = [await proxied(s), s.gate()];
     const running = run(job(gate.wait, { sandbox: container(s), ...mergeToHead }));
     await gate.reached(running);
-    // More tries fail than an engine that answers may refuse.
+    // Drop more attempts than would be retried if the engine had refused them.
     let dropped = 0;
     proxy.fault = () => (++dropped < 16 ? "drop" : undefined);
     proxy.drop();
@@ -54,7 +54,7 @@ test(
 );
 
 test(
-  "after a long outage the worktree is there, and the sweeper ends the agent",
+  "after a long outage the worktree is kept, and the sweeper kills the agent",
   withProxy,
   async (s) => {
     const [{ proxy, options }, gate] = [await proxied(s), s.gate()];
@@ -71,7 +71,7 @@ test(
     assertIncludes(stderr, `docker rm -f ${name}`, "may still be running");
     assert.equal(s.read(value, "a"), "a\n");
 
-    // The sweeper is the only one left to ask.
+    // Node has exited, so any further request is the sweeper's.
     const before = proxy.requests;
     await until("the sweeper", () => proxy.requests > before + 1);
     proxy.fault = (request) => (request.startsWith("DELETE") ? "drop" : undefined);

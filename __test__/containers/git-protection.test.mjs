@@ -1,4 +1,4 @@
-// What a container can and can't leave in the repository for the host to trip over.
+// A container must not leave anything in the repository that makes the host's git run a program.
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
@@ -17,7 +17,7 @@ import { test } from "../support/test.mjs";
 const writable = (paths) =>
   `for path in ${paths.join(" ")}; do (: >>"$path") 2>/dev/null && echo "$path"; done; true`;
 
-/** Runs `script` under a provider that ignores read-only mounts, and returns what was said. */
+/** Runs `script` under a provider that ignores read-only mounts, and returns the warnings. */
 async function plant(s, script, options) {
   const main = ({ run, job, bindMountProvider }, { script, options }) =>
     run(job(script, { ...options, sandbox: bindMountProvider().provider }));
@@ -70,7 +70,7 @@ test("a planted commondir is set aside, and the work still lands", withEngine, a
   assert.equal(s.read(shelves, fs.readdirSync(shelves)[0], "1-commondir"), "/tmp\n");
 });
 
-test("it is set aside after a SIGKILL of Node too", async (s) => {
+test("a planted commondir is set aside after a SIGKILL of Node too", async (s) => {
   const gate = s.gate();
   const main = ({ run, job, bindMountProvider }, { script }) =>
     run(job(script, { sandbox: bindMountProvider().provider }));
@@ -105,7 +105,7 @@ test("a nested repository can't make the user's git status run a program", async
   assert.equal(s.exists(s.file("ran")), false);
 });
 
-test("links left where git or we would write or read are set aside first", async (s) => {
+test("symlinks planted where git or Sandcastle would read or write are set aside first", async (s) => {
   const victim = s.write(s.file("victim"), "SECRET=1\n");
   const script = `${commit("a")}; ln -sf ${victim} ${s.repo}/.git/logs/HEAD`;
   assertIncludes(await plant(s, script, mergeToHead), ".git/logs/HEAD");
@@ -114,13 +114,17 @@ test("links left where git or we would write or read are set aside first", async
   assert.equal((await run(job('echo "[$SECRET]"'))).stdout, "[]");
 });
 
-test("a link in place of a covered file brings nothing into a container", withEngine, async (s) => {
-  fs.symlinkSync(s.write(join(s.root, "private"), "[a]\n"), ".git/config.worktree");
-  const script = "cat .git/config.worktree 2>/dev/null || echo hidden";
-  assert.equal((await run(job(script, { sandbox: container(s) }))).stdout, "hidden");
-});
+test(
+  "a symlink in place of a read-only file exposes nothing to a container",
+  withEngine,
+  async (s) => {
+    fs.symlinkSync(s.write(join(s.root, "private"), "[a]\n"), ".git/config.worktree");
+    const script = "cat .git/config.worktree 2>/dev/null || echo hidden";
+    assert.equal((await run(job(script, { sandbox: container(s) }))).stdout, "hidden");
+  },
+);
 
-test("setting a link aside leaves what it leads to alone", async (s) => {
+test("setting a symlink aside leaves its target alone", async (s) => {
   s.write(join(s.bin, "tool"), "mine\n");
   await plant(
     s,

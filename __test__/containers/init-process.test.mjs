@@ -1,4 +1,4 @@
-// A container's first process.
+// A container's PID 1: reaping orphans, and running the image's entrypoint.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";

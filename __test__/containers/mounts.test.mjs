@@ -1,4 +1,4 @@
-// An engine that has other files than ours at a mount's path, as a remote one or a VM's may.
+// An engine that sees different files at a mount's path than the host does, as a remote one may.
 import assert from "node:assert/strict";
 import { cpSync, mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";

@@ -23,7 +23,7 @@ function newKey(s, name) {
   return key;
 }
 
-/** Lets `key` in as root, on a loopback port. Its accounts exist only in its own mount namespace. */
+/** Starts an sshd on loopback that accepts `key` for root, with accounts in a private mount namespace. */
 async function startSshd(s, key) {
   const passwd = s.write(s.file("passwd"), "root:*:0:0::/:/bin/false\nsshd:*:1:1::/:/bin/false\n");
   const shadow = s.write(s.file("shadow"), "root:*:::::::\n");
@@ -56,7 +56,7 @@ test("a connection's own key is used, and a machine's host key is not checked", 
     `[engine]\nremote = true\nactive_service = "machine"\n${connection("machine", key, "is_machine = true")}${connection("server", key)}${connection("locked", other)}`,
   );
 
-  // As after the machine was made again.
+  // A stale host key, as after the machine is recreated.
   const stale = `[127.0.0.1]:${port} ${s.read(`${other}.pub`)}`;
   const knownHosts = s.write(join(s.home, ".ssh/known_hosts"), stale);
   await run(job(`${commit("a", "$(cat)")}`, { sandbox, ...mergeToHead }));

@@ -27,7 +27,7 @@ import { test } from "../support/test.mjs";
 const withPodman = { needs: [needsPodman] };
 const entryPoint = import.meta.resolve("@ai-hero/sandcastle/sandboxes/podman");
 
-// contract.test.mjs has the rootful one.
+// sandboxes/contract.test.mjs covers rootful Podman.
 if (isRootless)
   sandboxContract({ name: "rootless podman", ...withPodman, provider: podmanSandbox });
 

@@ -17,7 +17,7 @@ test("a script that replaces console's methods gets the messages, line by line",
   assertIncludes(value.error.join("\n"), ".sandcastle/worktrees");
 });
 
-test("the terminal's display bypasses console.log, and one that throws harms no run", async (s) => {
+test("the terminal display bypasses console.log, and a console.log that throws harms no run", async (s) => {
   const { stdout } = await runScript(s, async ({ run, job }) => {
     console.log = () => {
       throw new Error("broken");

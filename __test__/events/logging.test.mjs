@@ -21,7 +21,7 @@ const toFile = (s, extra) => ({
 const logOf = (s) => s.read(s.file("logs/run.log"));
 const toolCall = { type: "tool_call", name: "Bash", args: "npm test" };
 
-test("the log tells the whole run in plain text", async (s) => {
+test("the log records the whole run in plain text", async (s) => {
   const stream = emit(
     { type: "text", text: "Thinking" },
     toolCall,

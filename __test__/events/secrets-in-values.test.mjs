@@ -9,7 +9,7 @@ import { test } from "../support/test.mjs";
 import { answerTo, checkpointFile, start, task, workflows } from "../support/workflows.mjs";
 
 const KEY = 'sk-boundary-"0123456789';
-const TELLTALE = "0123456789";
+const SECRET_PART = "0123456789";
 
 function leaking(key) {
   const source = task("source", () => ({ said: `key ${key}` }));
@@ -31,14 +31,14 @@ test("a checkpoint holds no secret, and its tasks still get their exact values",
   const asked = await start(tasks);
   assert.deepEqual(asked.value(tasks[0]), { said: `key ${KEY}` });
   assert.equal(asked.inputRequests[0].question, "Use [$MY_API_KEY]?");
-  assertExcludes(s.read(checkpointFile(s.repo)), TELLTALE);
+  assertExcludes(s.read(checkpointFile(s.repo)), SECRET_PART);
 
   const done = await start(tasks, { answers: [answerTo(asked, "no")] });
   assert.deepEqual(done.value(tasks[2]), [KEY, `key ${KEY}`, "[$MY_API_KEY]"]);
-  assertExcludes(s.read(checkpointFile(s.repo)), TELLTALE);
+  assertExcludes(s.read(checkpointFile(s.repo)), SECRET_PART);
 });
 
-test("a secret that has changed since is not put in the old one's place", async (s) => {
+test("a checkpoint does not restore a secret whose value has changed since", async (s) => {
   const script = async (_, workflows) => {
     const { start, task } = await import(workflows);
     const source = task("source", () => `key ${process.env.MY_API_KEY}`);
@@ -80,11 +80,11 @@ test("a task's error is stored without its secret, and passed on as it is", asyn
   assert.equal(result.tasks[0].error, "bad [$MY_API_KEY]");
   const failure = await rejection((async () => result.unwrap())());
   assert.equal(failure.result, result);
-  assertExcludes(inspect(failure, { depth: 9 }), TELLTALE);
-  assertExcludes(s.read(checkpointFile(s.repo)), TELLTALE);
+  assertExcludes(inspect(failure, { depth: 9 }), SECRET_PART);
+  assertExcludes(s.read(checkpointFile(s.repo)), SECRET_PART);
 });
 
-test("a cause is copied to hide a secret, and otherwise kept", async () => {
+test("an error's cause is copied if it holds a secret, and otherwise passed on unchanged", async () => {
   const failWith = (thrown) => {
     const sandbox = {
       ...noSandbox({ env: { MY_API_KEY: KEY } }),
@@ -95,7 +95,7 @@ test("a cause is copied to hide a secret, and otherwise kept", async () => {
   const leaky = new RangeError(`bad ${KEY}`, { cause: new Error(KEY) });
   Object.assign(leaky, { args: [KEY], stderr: Buffer.from(KEY), code: 7, self: leaky });
   const error = await failWith(leaky);
-  assertExcludes(inspect(error, { depth: 9 }) + error.cause.stderr, TELLTALE);
+  assertExcludes(inspect(error, { depth: 9 }) + error.cause.stderr, SECRET_PART);
   assert.ok(error.cause instanceof RangeError);
   assert.deepEqual([error.cause.code, error.cause.args], [7, ["[$MY_API_KEY]"]]);
   const harmless = new Error("harmless");
@@ -107,7 +107,7 @@ test("a schema's issues and a refused option show no secret", async () => {
   const validate = () => ({ issues: [{ message: `not ${KEY}`, received: KEY }] });
   const output = Output.object({ tag: "x", schema: { "~standard": { validate } } });
   const invalid = await rejection(run(job("echo '<x>1</x>'", { prompt: "<x>", output })));
-  assertExcludes(inspect(invalid, { depth: 9 }), TELLTALE);
+  assertExcludes(inspect(invalid, { depth: 9 }), SECRET_PART);
   assert.equal(invalid.cause[0].received, "[$MY_API_KEY]");
   const refused = await rejection(run(job("true", { maxIterations: `${"x".repeat(40)}${KEY}` })));
   assertIncludes(refused.message, "[$MY_API_KEY]");

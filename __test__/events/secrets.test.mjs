@@ -13,7 +13,7 @@ import { test } from "../support/test.mjs";
 const text = (text) => ({ type: "text", text });
 const everything = (error) => inspect(error, { depth: 9, maxStringLength: null });
 
-/** Verbose logging, and all that it has shown. */
+/** Options for verbose logging, and a function that returns everything logged. */
 function watch(s) {
   const [events, path] = [[], s.file("log")];
   const onAgentStreamEvent = (event) => events.push(event);
@@ -31,7 +31,7 @@ test("secrets from every source are hidden, and the result keeps them", async (s
     "FILE_KEY=from-the-file\nDB=pg://me:from-a-url@db\nMODE=production\n",
   );
   const script = 'echo "$HOST_TOKEN $FILE_KEY $AGENT_KEY $BOX_KEY $CALL_KEY $DB $MODE"';
-  const { logging, said, shown } = watch(s);
+  const { logging, output, shown } = watch(s);
   const worktree = await s.open(createWorktree(onBranch("work")));
   const { stdout } = await worktree.run({
     agent: shellAgent(script, { env: { AGENT_KEY: "from-the-agent" } }),
@@ -41,7 +41,7 @@ test("secrets from every source are hidden, and the result keeps them", async (s
     logging,
   });
   assert.equal(
-    said(),
+    output(),
     "[$HOST_TOKEN] [$FILE_KEY] [$AGENT_KEY] [$BOX_KEY] [$CALL_KEY] pg://me:[$DB]@db production\n",
   );
   assertExcludes(shown(), "from-");
@@ -53,23 +53,23 @@ test("a secret is hidden when pauses split it, and in a tool call", async (s) =>
   const chunks = ["It is opening-", "middle-", "closing. open"].map((it) => emit(text(it)));
   const tool = emit({ type: "tool_call", name: "Bash", args: "echo opening-middle-closing" });
   const env = { SPLIT_KEY: "opening-middle-closing" };
-  const { logging, said, shown } = watch(s);
+  const { logging, output, shown } = watch(s);
   const agent = shellAgent([...chunks, tool].join("; sleep 0.1; "), { env });
   await box.run(sandboxJob("", { agent, logging }));
-  assert.equal(said(), "It is [$SPLIT_KEY]. open");
+  assert.equal(output(), "It is [$SPLIT_KEY]. open");
   assertIncludes(shown(), "Bash(echo [$SPLIT_KEY])");
   assertExcludes(shown(), "opening", "middle", "closing");
 });
 
-test("no split shows a secret's first letters, in text or in a raw message so far", async (s) => {
+test("a secret split across chunks never shows its first characters, in text or raw events", async (s) => {
   const env = { LETTERS_KEY: "QZXJ-vwxyz-KKQQ" };
   const pieces = ["One.\nQ", "ZX", "J-vwxyz-K", "KQQ, Quite."];
   const lines = pieces.map((it, at) =>
     emit({ ...text(it), soFar: pieces.slice(0, at + 1).join("") }),
   );
-  const { logging, said, shown } = watch(s);
+  const { logging, output, shown } = watch(s);
   await run(job("", { agent: shellAgent(lines.join("; sleep 0.1; "), { env }), logging }));
-  assert.equal(said(), "One.\n[$LETTERS_KEY], Quite.");
+  assert.equal(output(), "One.\n[$LETTERS_KEY], Quite.");
   assertExcludes(shown(), "QZXJ", "vwxyz", "KQQ", '"text":"ZX"');
 });
 
@@ -82,7 +82,7 @@ test("a secret of several lines is hidden as it is, escaped, and line by line", 
   assertExcludes(shown(), "alpha", "charlie", "delta");
 });
 
-test("the terminal shows none, in raw lines, hooks or notices", async (s) => {
+test("the terminal shows no secret in raw lines, hook output or notices", async (s) => {
   process.env.SHOWN_KEY = "on-the-terminal";
   const { stdout, stderr } = await runScript(s, async ({ run, job, bindMountProvider }) => {
     const close = () => Promise.reject(new Error("bad on-the-terminal"));

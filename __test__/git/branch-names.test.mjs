@@ -1,4 +1,4 @@
-// Branch names and repository layouts that git alone would misread, or refuse in its own words.
+// Branch names that clash with tags or other branches, and the names of temporary branches.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { mkdirSync, renameSync } from "node:fs";
@@ -60,7 +60,7 @@ test("a branch named sandcastle does not stop work from being rescued", async (s
   assert.deepEqual(s.log(s.branches("sandcastle-rescued-*")[0]), ["initial", "stray"]);
 });
 
-test("a folder that can't be worked in is explained", async (s) => {
+test("a cwd that has no usable working tree is explained", async (s) => {
   const at = (name) => join(s.root, name);
   const refused = (cwd, phrase) => fails(run(job("true", { cwd })), "WorktreeError", phrase);
   mkdirSync(at("plain"));
@@ -118,7 +118,7 @@ for (const [handle, open] of Object.entries({ worktree: openWorktree, sandbox: o
   });
 }
 
-test("but not under an agent that is at work on it", async (s) => {
+test("a branch does not follow its remote while an agent is working on it", async (s) => {
   const [push, gate] = [addRemote(s), s.gate()];
   const running = run(job(gate.wait, onBranch("work")));
   await gate.reached(running);

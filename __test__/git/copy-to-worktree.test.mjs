@@ -1,4 +1,4 @@
-// Copied files point at the worktree, wherever the sandbox has it.
+// `copyToWorktree`, whose copies must point at the worktree wherever the sandbox has it.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
@@ -15,7 +15,7 @@ function link(target, path) {
   fs.symlinkSync(target, path);
 }
 
-const PLACES = [
+const SANDBOXES = [
   ["on the host", {}, (_, script, options) => job(script, options)],
   [
     "in a container",
@@ -25,7 +25,7 @@ const PLACES = [
   ["in an isolated sandbox", {}, (_, script, options) => isolatedJob(script, options)],
 ];
 
-for (const [where, needs, jobIn] of PLACES) {
+for (const [where, needs, jobIn] of SANDBOXES) {
   test(`${where}, copied links lead to the agent's files or to copies`, needs, async (s) => {
     s.commit(".gitignore", "modules\nbuilt/\n*.local\n");
     s.commit("packages/app/index", "user's\n");
@@ -49,7 +49,7 @@ for (const [where, needs, jobIn] of PLACES) {
     assert.equal(s.read("built/lib/index"), "built\n");
   });
 
-  test(`${where}, installers' scripts name the worktree`, needs, async (s) => {
+  test(`${where}, copied installers' scripts point at the worktree`, needs, async (s) => {
     s.commit(".gitignore", "env\nnode_modules\n");
     const packages = "env/lib/python3/site-packages";
     const texts = {
@@ -102,7 +102,7 @@ test("a link out of the repository is not followed unless named, nor changed if 
   assert.deepEqual(lines(done.stdout), [join(s.root, "elsewhere"), ".", "../../elsewhere/file"]);
 });
 
-test("a copied submodule leaves its pointer to the user's git folder behind", async (s) => {
+test("a copied submodule does not keep its pointer to the user's git folder", async (s) => {
   const library = s.init(s.file("library"));
   s.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib");
   s.git("commit", "-qm", "lib");

@@ -19,7 +19,7 @@ const SETTINGS = {
   GIT_CONFIG_VALUE_0: "counted@example.com",
 };
 
-/** Every variable that the installed git calls local, each naming a place that must stay unmade. */
+/** Every variable that git lists as repository-local, each set to a path that must not be created. */
 function inherited(s) {
   const names = [...lines(s.git("rev-parse", "--local-env-vars")), "GIT_QUARANTINE_PATH"];
   const locating = names.filter((name) => !(name in SETTINGS));
@@ -32,7 +32,7 @@ function inherited(s) {
   };
 }
 
-test("no command inherits git's repository, and all keep the user's settings", async (s) => {
+test("no command inherits git's repository variables, and all keep the user's settings", async (s) => {
   const { env, note, seen } = inherited(s);
   const hook = (who) => [{ command: note(who) }];
   const promptFile = s.write(s.file("prompt.md"), `!\`${note("block")}\``);
@@ -64,7 +64,7 @@ for (const [kind, make] of Object.entries({
   "bind-mount": bindMountProvider,
   isolated: isolatedProvider,
 })) {
-  test(`nor does a custom ${kind} provider that passes on process.env`, async (s) => {
+  test(`a custom ${kind} provider that passes on process.env gets no repository variables`, async (s) => {
     const env = { GIT_DIR: join(s.repo, ".git"), GIT_INDEX_FILE: join(s.repo, ".git/index") };
     const exports = Object.entries(env).map(([name, value]) => `export ${name}=${value}; `);
     const { provider } = make(({ exec }) => ({
@@ -80,7 +80,7 @@ for (const [kind, make] of Object.entries({
   });
 }
 
-test("nor does a session that the command starts", async (s) => {
+test("a session that `sandcastle interactive` starts gets no repository variables", async (s) => {
   const { env, note, seen } = inherited(s);
   s.program("codex", `${note("session")}; ${commit("a")}`);
   const args = ["interactive", "--agent=codex", "--sandbox=no-sandbox", "--branch=idea"];

@@ -38,13 +38,13 @@ const pointerTo = (content) =>
 
 function useLfs(s) {
   s.git("lfs", "install", "--skip-repo");
-  // Or git-lfs would add hooks that fail where it is missing.
+  // Otherwise git-lfs adds hooks that fail where it is not installed.
   s.git("config", "core.hooksPath", "/dev/null");
   s.commit(".gitattributes", "*.bin filter=lfs diff=lfs merge=lfs -text\n");
   for (const name of ["untouched.bin", "edited.bin"]) s.commit(name, `${name}\n`);
 }
 
-const LFS_WORK = `${TOUCH}; echo edit >edited.bin; echo new >"it's 100% new.bin"; : >empty.bin`;
+const LFS_SCRIPT = `${TOUCH}; echo edit >edited.bin; echo new >"it's 100% new.bin"; : >empty.bin`;
 const LFS_FILES = {
   "untouched.bin": "untouched.bin\n",
   "edited.bin": "edit\n",
@@ -81,7 +81,7 @@ for (const [where, needs, sandbox, strategy, branch = "main"] of [
   }, async (s) => {
     useLfs(s);
     const restore = "rm edited.bin && git checkout -q . && cat edited.bin";
-    const script = `${LFS_WORK}; ${COMMIT_ALL} && ${restore}`;
+    const script = `${LFS_SCRIPT}; ${COMMIT_ALL} && ${restore}`;
     const done = await run(job(script, { sandbox: sandbox(s), ...strategy }));
     assert.deepEqual([done.stdout.trim(), done.preservedWorktreePath], ["edit", undefined]);
     assertStoredInLfs(s, branch);
@@ -97,10 +97,10 @@ for (const [where, needs, sandbox] of [
   }, async (s) => {
     useLfs(s);
     s.git("lfs", "install", "--local", "--skip-repo");
-    // It takes several of the filter protocol's packets.
+    // Large enough to need several packets of the filter protocol.
     const large = "head -c 200000 /dev/urandom | tee large.bin | sha256sum";
     const restore = "rm large.bin && git checkout -q . && sha256sum <large.bin";
-    const script = `${LFS_WORK}; ${large}; ${COMMIT_ALL} && ${restore}`;
+    const script = `${LFS_SCRIPT}; ${large}; ${COMMIT_ALL} && ${restore}`;
     const done = await run(job(script, { sandbox: sandbox(s), ...mergeToHead }));
     assertStoredInLfs(s, "main");
     const content = readFileSync(join(s.repo, "large.bin"));
@@ -130,7 +130,7 @@ test("a sandbox's own git-lfs may be set up by a hook", {
   );
   const sandbox = container(s, { env: { PATH: `${s.bin}:/usr/bin` } });
   const hooks = { sandbox: { onSandboxReady: [{ command: "git lfs install --skip-repo" }] } };
-  await run(job(`${LFS_WORK}; ${COMMIT_ALL}`, { sandbox, hooks, ...mergeToHead }));
+  await run(job(`${LFS_SCRIPT}; ${COMMIT_ALL}`, { sandbox, hooks, ...mergeToHead }));
   assertStoredInLfs(s, "main");
 });
 
@@ -140,7 +140,7 @@ test("an isolated sandbox that has git-lfs starts, and its objects come out", {
   useLfs(s);
   const GIT_CONFIG_GLOBAL = s.write(s.file("config"), s.read(s.home, ".gitconfig"));
   const sandbox = { ...isolatedSandbox(), env: { GIT_CONFIG_GLOBAL } };
-  const script = `rm untouched.bin; git checkout -q . && ${LFS_WORK}; ${COMMIT_ALL}; echo loose >loose.bin`;
+  const script = `rm untouched.bin; git checkout -q . && ${LFS_SCRIPT}; ${COMMIT_ALL}; echo loose >loose.bin`;
   const done = await run(job(script, { sandbox, ...mergeToHead }));
   assertStoredInLfs(s, "main");
   assert.equal(s.read(done.preservedWorktreePath, "loose.bin"), "loose\n");
@@ -246,11 +246,11 @@ test("LFS files are committed as pointers where only the checkout is mounted", {
     return { worktreePath: "/w", exec, close: async () => void dockerCli("rm", "-f", id) };
   };
   const sandbox = createBindMountSandboxProvider({ name: "own", create });
-  await run(job(`${LFS_WORK}; ${COMMIT_ALL}`, { sandbox }));
+  await run(job(`${LFS_SCRIPT}; ${COMMIT_ALL}`, { sandbox }));
   assertStoredInLfs(s, "main");
 });
 
-test("an isolated sandbox's unfiltered file is saved apart, and all else arrives", async (s) => {
+test("an isolated sandbox's unfiltered file goes to a rescue branch, and the rest syncs out", async (s) => {
   useCipher(s, "--global");
   const script = `${commit("a")}; echo plain >"b c.secret"; echo loose >loose`;
   const running = run(job(script, { sandbox: isolatedSandbox(), ...onBranch("work") }));
@@ -264,7 +264,7 @@ test("an isolated sandbox's unfiltered file is saved apart, and all else arrives
 
 for (const scope of ["--global", "--local"]) {
   test(
-    `a hook's filter stands in for a ${scope} one, with its file's name`,
+    `a hook's filter replaces a ${scope} one, and is given the file's name`,
     withEngine,
     async (s) => {
       useCipher(s, scope);

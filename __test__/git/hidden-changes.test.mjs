@@ -1,4 +1,4 @@
-// Changes that `git status` doesn't show are work all the same.
+// Changes that `git status` doesn't show still count as work.
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { run } from "@ai-hero/sandcastle";

@@ -17,7 +17,7 @@ function remake(s, { name = "repo", flags = [] }) {
   s.init(s.repo, ...flags);
 }
 
-/** Replaces it with a clone of a repository that has some history and two folders. */
+/** Replaces the scratch repository with a clone of one that has some history and two folders. */
 function clone(s, ...flags) {
   for (const name of ["in/file", "out/file"]) s.commit(name);
   s.git("config", "uploadpack.allowFilter", "true");

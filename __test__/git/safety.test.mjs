@@ -82,7 +82,7 @@ test("a git on PATH inside the repository is not used by the host", async (s) =>
   assert.deepEqual([s.exists(s.file("ran")), s.read("a")], [false, "a\n"]);
 });
 
-test("a worktree whose .git was pointed elsewhere is not trusted, nor removed", async (s) => {
+test("a worktree whose .git was redirected is neither trusted nor removed", async (s) => {
   const other = s.init(join(s.root, "other"));
   const script = `touch draft; echo "gitdir: ${other}/.git" >.git`;
   for (const each of [script, "true"]) {
@@ -91,7 +91,7 @@ test("a worktree whose .git was pointed elsewhere is not trusted, nor removed", 
   assert.ok(s.exists(".sandcastle/worktrees/work/draft"));
 });
 
-test("a container can't write the files that steer the host's git", withEngine, async (s) => {
+test("a container can't write the files that configure the host's git", withEngine, async (s) => {
   const { exec } = await openSandbox(s, container(s));
   const common = ["config", "hooks/new", "info/new", "worktrees/work/commondir", "sandcastle/new"];
   const paths = [".git", "README.md", ...common.map((path) => `${s.repo}/.git/${path}`)];
@@ -181,7 +181,7 @@ test("a merge driver that is a shell is refused", async (s) => {
   assert.deepEqual([s.git("show", ":list"), s.exists(".git/MERGE_HEAD")], ["host", false]);
 });
 
-test("trustRepoGitDrivers lets that merge driver run", async (s) => {
+test("trustRepoGitDrivers lets a merge driver that is a shell run", async (s) => {
   await mergeWith(s, "sh -c 'cp %B %A'", { trustRepoGitDrivers: true });
   assert.equal(s.read("list"), "agent\n");
 });

@@ -23,7 +23,7 @@ function setUp(s) {
   return { copyToWorktree: ["local"], hooks };
 }
 
-test("set-up's files keep no worktree, in a run or in either handle", async (s) => {
+test("files from copyToWorktree and hooks keep no worktree, in a run or in either handle", async (s) => {
   await run(job(commit("a"), { ...mergeToHead, ...setUp(s), maxIterations: 1 }));
   assert.deepEqual(s.worktrees(), []);
 
@@ -35,7 +35,7 @@ test("set-up's files keep no worktree, in a run or in either handle", async (s) 
   assert.deepEqual([s.worktrees(), s.exists(s.shared, "bin")], [[], true]);
 });
 
-test("nor do they in an isolated sandbox, unless the agent edits one", async (s) => {
+test("set-up files keep no worktree with an isolated sandbox, unless the agent edits one", async (s) => {
   s.write("local/settings", "mine\n");
   const hooks = { sandbox: { onSandboxReady: hook("ln -s README.md link") } };
   const options = { ...mergeToHead, copyToWorktree: ["local"], hooks };
@@ -45,7 +45,7 @@ test("nor do they in an isolated sandbox, unless the agent edits one", async (s)
   assert.equal(s.read(done.preservedWorktreePath, "local/settings"), "edit\n");
 });
 
-test("any change to one of them is work", async (s) => {
+test("any change to a set-up file counts as work", async (s) => {
   const changes = [
     "echo MINE >local/settings",
     "chmod +x copy",
@@ -59,21 +59,21 @@ test("any change to one of them is work", async (s) => {
   assert.deepEqual(kept, Array(changes.length).fill(true));
 });
 
-test("a later set-up doesn't claim the work that it finds", async (s) => {
+test("a later set-up does not mark existing work as set-up files", async (s) => {
   await run(job("echo work >draft", onBranch("work")));
   const hooks = { host: { onWorktreeReady: hook("echo hook >>draft") } };
   const done = await run(job("true", { ...onBranch("work"), hooks }));
   assert.equal(s.read(done.preservedWorktreePath, "draft"), "work\nhook\n");
 });
 
-test("nor work that its hook moves", async (s) => {
+test("work that a hook moves is not marked as set-up files", async (s) => {
   await run(job("echo work >draft", onBranch("work")));
   const hooks = { sandbox: { onSandboxReady: hook("mv draft draft.old") } };
   const done = await run(job("true", { ...onBranch("work"), hooks }));
   assert.equal(s.read(done.preservedWorktreePath, "draft.old"), "work\n");
 });
 
-test("nor what another run's agent writes meanwhile", async (s) => {
+test("files that another run's agent writes during set-up are not marked as set-up files", async (s) => {
   const [before, after, inHook] = ["before", "after", "hook"].map((name) => s.gate(name));
   const running = run(job(`${before.wait}; echo work >draft; ${after.wait}`, onBranch("work")));
   await before.reached(running);
@@ -105,7 +105,7 @@ test("a check sees a hook's link, but not one that the agent has changed", async
   await fails(run(job(`${commit("b")}; ln -sfn other link`, options)), "VerificationError");
 });
 
-test("a failed hook leaves no worktree for the sake of the copies", async (s) => {
+test("copied files alone keep no worktree after a failed hook", async (s) => {
   const options = {
     ...mergeToHead,
     ...setUp(s),
@@ -115,7 +115,7 @@ test("a failed hook leaves no worktree for the sake of the copies", async (s) =>
   assert.deepEqual(s.worktrees(), []);
 });
 
-test("clean knows them too, ignored or not", async (s) => {
+test("clean does not count set-up files as work, ignored or not", async (s) => {
   s.commit(".gitignore", "deps/\n");
   s.write("deps/a/index.js", "");
   const leave = async (branch, script) => {
@@ -135,7 +135,7 @@ test("clean knows them too, ignored or not", async (s) => {
   );
 });
 
-test("an ignored copy that is made again is still set-up's, unless it was added to", async (s) => {
+test("an ignored copy that is made again is still a set-up file, unless it was added to", async (s) => {
   s.commit(".gitignore", "deps/\n");
   s.write("deps/index.js", "");
   const scripts = { untouched: "true", touched: "sleep 0.05; touch deps/mine" };

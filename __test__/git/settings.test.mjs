@@ -66,7 +66,7 @@ test("a merge that can't be signed is not made unsigned", withSsh, async (s) => 
 
 const GERMAN = { LANG: "C.UTF-8", LANGUAGE: "de" };
 
-/** A git that was built from source often has no translations, so this looks past the first. */
+/** Finds a git with translations. The first on PATH often has none, if it was built from source. */
 const germanGit = process.env.PATH.split(":")
   .map((folder) => join(folder, "git"))
   .find((git) =>
@@ -77,14 +77,14 @@ const germanGit = process.env.PATH.split(":")
 
 const needsGerman = () => (germanGit ? undefined : "no git on PATH has a German translation");
 
-test("git may speak another language", { needs: [needsGerman] }, async (s) => {
+test("landing works when git's messages are translated", { needs: [needsGerman] }, async (s) => {
   symlinkSync(germanGit, join(s.bin, "git"));
   Object.assign(process.env, GERMAN);
   const done = await run(job(`git status | head -n 1; ${commit("é")}`, onBranch("work")));
   assert.deepEqual([done.stdout, s.subjects(done.commits)], ["Auf Branch work", ["é"]]);
   await fails(run(job("true", onBranch("main"))), "WorktreeError", "already checked out");
 
-  // The conflicting file is picked out of git's own words.
+  // The conflicting file's name is parsed from git's output.
   await fails(runDiverging(s, commit("clash", "agent"), "clash"), "SyncError", "conflict in clash");
   assert.deepEqual([s.log(), s.status()], [["initial", "clash"], []]);
 });

@@ -36,7 +36,7 @@ test("an empty submodule gets a warning that names the option", async (s) => {
 });
 
 test(
-  "submodules are filled in from the user's own, and git works on them in a container",
+  "submodules are cloned from the user's copies, and git works on them in a container",
   withEngine,
   async (s) => {
     addSubmodules(s);
@@ -52,7 +52,7 @@ test(
   },
 );
 
-test("one that the user has no copy of comes from its URL, if git allows that", async (s) => {
+test("a submodule that the user has no copy of is cloned from its URL, if git allows that", async (s) => {
   addSubmodules(s);
   s.git("submodule", "deinit", "-q", "--force", "lib");
   await fails(run(job("true", filled)), "WorktreeError", "submodule 'lib'", "not allowed");

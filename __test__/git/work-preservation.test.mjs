@@ -9,7 +9,7 @@ import { startScript } from "../support/script.mjs";
 import { commit, count } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-test("a checkout that a signal cut short is finished, not taken for deletions", async (s) => {
+test("a checkout that a signal interrupted is finished, not mistaken for deletions", async (s) => {
   const gate = s.gate();
   s.commit(".gitattributes", "slow filter=slow\n");
   for (const name of ["a", "slow", "z"]) s.commit(name);
@@ -23,7 +23,7 @@ test("a checkout that a signal cut short is finished, not taken for deletions", 
   assert.equal(done.stdout, "README.md\na\nslow\nz");
 });
 
-test("a worktree that holds another is kept", async (s) => {
+test("a worktree that contains another worktree is kept", async (s) => {
   const outer = await s.open(createWorktree(onBranch("outer")));
   const inner = await run(job("echo x >draft", { cwd: outer.worktreePath, ...onBranch("inner") }));
   assert.equal((await outer.close()).preservedWorktreePath, outer.worktreePath);
@@ -54,7 +54,7 @@ test("a stale lock on the target branch leaves the user's files as they were", a
   assert.deepEqual([s.status(), s.log(), s.log(error.branch)], [[], ["initial"], ["initial", "a"]]);
 });
 
-test("work begun on a detached HEAD doesn't land on another", async (s) => {
+test("work begun on a detached HEAD doesn't land on a different detached HEAD", async (s) => {
   s.commit("newer");
   s.git("switch", "-q", "--detach");
   const script = `${commit("a")}; git -C ${s.repo} switch -q --detach HEAD^`;

@@ -30,7 +30,7 @@ test("a stale index.lock is left alone, and the error's commands finish the job"
   assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
 });
 
-test("commits on a branch of the agent's own making are kept", async (s) => {
+test("commits on a branch that the agent created are kept", async (s) => {
   await run(job(`${commit("a")}; git switch -qc aside; ${commit("b")}`, mergeToHead));
   assert.deepEqual(s.log("aside"), ["initial", "a", "b"]);
 });
@@ -46,7 +46,7 @@ test("a dirty worktree outlives a failed merge", async (s) => {
 
 const forgetWorktrees = (s) => rmSync(join(s.repo, ".git/worktrees"), { recursive: true });
 
-test("a dirty worktree that git no longer lists is passed over, not deleted", async (s) => {
+test("a dirty worktree that git no longer lists is skipped, not deleted", async (s) => {
   const { preservedWorktreePath } = await run(job("echo unsaved >draft", onBranch("work")));
   forgetWorktrees(s);
   await run(job(commit("a"), onBranch("work")));
@@ -56,7 +56,7 @@ test("a dirty worktree that git no longer lists is passed over, not deleted", as
   assert.deepEqual([s.log("work").at(-1), s.log().at(-1)], ["a", "b"]);
 });
 
-test("so is a live one, by other runs and by its own close", async (s) => {
+test("a live worktree that git no longer lists is not deleted by other runs or its own close", async (s) => {
   const open = await openSandbox(s);
   forgetWorktrees(s);
   await run(job(commit("a"), mergeToHead));
@@ -88,7 +88,7 @@ test("a checkout that times out is killed and undone", async (s) => {
   await assertUndone(s);
 });
 
-test("a checkout that fails is undone, but for a branch that was there before", async (s) => {
+test("a failed checkout is undone, but a branch that already existed stays", async (s) => {
   filterCheckouts(s, "echo no disk >&2; exit 1");
   s.git("branch", "old");
   for (const strategy of [mergeToHead, onBranch("work"), onBranch("old")]) {
@@ -97,7 +97,7 @@ test("a checkout that fails is undone, but for a branch that was there before", 
   await assertUndone(s, { ...NO_LEFTOVERS, branches: ["main", "old"] });
 });
 
-test("a checkout that is aborted takes its filter's processes with it", async (s) => {
+test("aborting a checkout kills its filter's processes", async (s) => {
   const [processes, controller] = [processTree(s), new AbortController()];
   filterCheckouts(s, `exec >/dev/null\n${processes.hang}`);
   const running = run(job("true", { ...onBranch("work"), signal: controller.signal }));

@@ -91,7 +91,7 @@ test("branches whose folder names collide get distinct folders", async (s) => {
   assert.deepEqual([s.log("a/b").at(-1), s.log("a-b").at(-1)], ["slash", "dash"]);
 });
 
-test("an open sandbox holds its branch until it closes", async (s) => {
+test("an open sandbox locks its branch until it closes", async (s) => {
   const holder = await openOn(s, "work");
   await fails(run(job(commit("no"), onBranch("work"))), "WorktreeError", "is in use by");
   await fails(openOn(s, "work"), "WorktreeError", "is in use by");
@@ -101,7 +101,7 @@ test("an open sandbox holds its branch until it closes", async (s) => {
   assert.deepEqual(s.log("work"), ["initial", "yes"]);
 });
 
-test("another process's agent holds its branch, until that process dies", async (s) => {
+test("another process's agent locks its branch, until that process dies", async (s) => {
   const gate = s.gate();
   const holder = startScript(
     s,
@@ -117,7 +117,7 @@ test("another process's agent holds its branch, until that process dies", async 
   assert.equal((await second()).stdout, "mine");
 });
 
-test("head runs hold nothing", async (s) => {
+test("runs under the head strategy lock no branch", async (s) => {
   const gate = s.gate();
   const first = run(job(`${gate.wait}; echo first`));
   await gate.reached(first);
@@ -126,7 +126,7 @@ test("head runs hold nothing", async (s) => {
   assert.deepEqual([(await first).stdout, second.stdout], ["first", "second"]);
 });
 
-test("a bare worktree handle holds nothing, and the folder stays for its last user", async (s) => {
+test("an idle worktree handle locks no branch, and the folder stays until its last user closes", async (s) => {
   const first = await openWorktree(s);
   const second = await openWorktree(s);
   await run(job(commit("a"), onBranch("work")));
@@ -236,7 +236,7 @@ test("detached commits that the agent switched away from are saved", async (s) =
   );
 });
 
-test("an edit that git status is told to overlook keeps the worktree", async (s) => {
+test("an edit that is hidden from git status keeps the worktree", async (s) => {
   const script = "git update-index --assume-unchanged README.md";
   assert.equal((await run(job(script, onBranch("work")))).preservedWorktreePath, undefined);
   const done = await run(job(`${script}; echo edited >README.md`, onBranch("work")));

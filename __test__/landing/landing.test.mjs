@@ -20,7 +20,7 @@ const merges = (s) => s.git("rev-list", "--merges", "main");
 const isOnMain = (s, { sha }) => lines(s.git("rev-list", "main")).includes(sha);
 
 /** Shell that hangs, with a child. */
-function stuck(s) {
+function hangingShell(s) {
   const pids = s.file("pids");
   return {
     hang: `sleep 300 & printf '%s\\n' $$ $! >${pids}.new; mv ${pids}.new ${pids}; wait`,
@@ -29,7 +29,7 @@ function stuck(s) {
   };
 }
 
-const ways = {
+const modes = {
   "unverified,": () => ({}),
   "verified,": () => verified("test ! -e secret"),
   "verified in an isolated sandbox,": () => ({
@@ -38,8 +38,8 @@ const ways = {
   }),
 };
 
-for (const [way, options] of Object.entries(ways)) {
-  test(`${way} a dropped commit stays dropped`, async (s) => {
+for (const [mode, options] of Object.entries(modes)) {
+  test(`${mode} a dropped commit stays dropped`, async (s) => {
     s.commit("secret");
     const script = `${commit("a")}; ${commit("b")}; echo loose >draft`;
     const done = await runWhile(s, script, () => drop(s), options());
@@ -51,7 +51,7 @@ for (const [way, options] of Object.entries(ways)) {
     assert.deepEqual([s.git("-C", kept, "status", "-s"), s.branches()], ["?? draft", ["main"]]);
   });
 
-  test(`${way} parallel runs land in a line under merge.ff=only`, async (s) => {
+  test(`${mode} parallel runs land with linear history under merge.ff=only`, async (s) => {
     s.git("config", "merge.ff", "only");
     const gates = ["a", "b", "c"].map((name) => ({ name, ...s.gate(name) }));
     const hooks = {
@@ -136,7 +136,7 @@ test("a run with no commits leaves no branch when its start was dropped", async 
   assert.deepEqual([s.log(), s.leftovers()], [["initial"], NO_LEFTOVERS]);
 });
 
-test("a merge that the user only tried does not cost the agent its commit", async (s) => {
+test("a merge that the user made and undid does not drop the agent's commit", async (s) => {
   await runWhile(s, commit("a"), () => {
     s.git("merge", "-q", s.branches("sandcastle")[0]);
     drop(s);
@@ -152,7 +152,7 @@ test("a branch that was moved off the target before the run still lands", async 
   assert.deepEqual(s.log(), ["initial", "feature"]);
 });
 
-test("a handle lands neither a dropped commit of its own nor a replayed one again", async (s) => {
+test("a handle does not land its own dropped or replayed commit again", async (s) => {
   const worktree = await createWorktree(mergeToHead);
   await worktree.run(job(commit("a")));
   drop(s);
@@ -200,7 +200,7 @@ for (const [why, before, meanwhile] of [
   ],
   ["a dropped commit", (s) => s.commit("same", "dropped\n"), drop],
 ]) {
-  test(`a conflict is repaired and lands in a line, with ${why}`, async (s) => {
+  test(`a conflict is repaired and lands with linear history, with ${why}`, async (s) => {
     before(s);
     const gate = s.gate();
     const { agent } = sequenceAgent([
@@ -253,7 +253,7 @@ test("a landing that can't write a file leaves the checkout as it was", async (s
   assert.deepEqual(state(), before);
 });
 
-test("a file comes back where git had only made the folders that replace it", async (s) => {
+test("an undone landing restores a file that git had replaced with empty folders", async (s) => {
   s.commit(".gitattributes", "*.bin filter=odd\n");
   s.commit("lib");
   const script = `git rm -q lib; mkdir -p lib/deep; ${commit("lib/deep/a.bin")}`;
@@ -264,8 +264,8 @@ test("a file comes back where git had only made the folders that replace it", as
   assert.deepEqual([s.status(), s.read("lib")], [[], "lib\n"]);
 });
 
-test("an unchanged file that git was told to overlook is no obstacle", async (s) => {
-  // An old file, so that git trusts its times.
+test("an unchanged file that is hidden from git status does not block a landing", async (s) => {
+  // Backdated, so that git trusts its timestamps.
   utimesSync("README.md", 1, 1);
   s.git("status");
   s.git("update-index", "--skip-worktree", "README.md");
@@ -286,9 +286,9 @@ test("a landing whose branch can't be moved leaves the checkout as it was", asyn
   assert.deepEqual(state(), before);
 });
 
-test("a landing that hangs is killed by an abort and undone, but for the user's new edit", async (s) => {
+test("aborting a hung landing kills and undoes it, and keeps the user's new edit", async (s) => {
   const { script, state } = prepareCheckout(s);
-  const [processes, controller] = [stuck(s), new AbortController()];
+  const [processes, controller] = [hangingShell(s), new AbortController()];
   s.write("a", "edited meanwhile\n");
   const expected = state().slice(0, 3);
   s.git("restore", "a");
@@ -303,7 +303,7 @@ test("a landing that hangs is killed by an abort and undone, but for the user's 
 
 test("a landing that Ctrl-C interrupts is undone before the process ends", async (s) => {
   const { script, state } = prepareCheckout(s);
-  const [before, processes, gate] = [state(), stuck(s), s.gate()];
+  const [before, processes, gate] = [state(), hangingShell(s), s.gate()];
   const main = ({ run, job, mergeToHead }, script) => run(job(script, mergeToHead));
   const { child, ended } = startScript(s, main, `${script}; ${gate.wait}`);
   await gate.reached();
@@ -315,9 +315,9 @@ test("a landing that Ctrl-C interrupts is undone before the process ends", async
   assert.deepEqual([state(), s.exists(".git/index.lock")], [before, false]);
 });
 
-for (const [way, options] of Object.entries(ways).slice(0, 2)) {
-  test(`${way} a signer that hangs is killed at the limit, and frees the queue`, async (s) => {
-    const processes = stuck(s);
+for (const [mode, options] of Object.entries(modes).slice(0, 2)) {
+  test(`${mode} a signer that hangs is killed at the timeout, and frees the queue`, async (s) => {
+    const processes = hangingShell(s);
     const sign = () => {
       s.commit("host");
       s.git("config", "--global", "gpg.program", s.program("signer", processes.hang));
@@ -332,8 +332,8 @@ for (const [way, options] of Object.entries(ways).slice(0, 2)) {
   });
 }
 
-test("a filter that hangs on what was set aside for a check is killed at the limit", async (s) => {
-  const processes = stuck(s);
+test("a filter that hangs while changes are stashed for a check is killed at the timeout", async (s) => {
+  const processes = hangingShell(s);
   s.commit(".gitattributes", "*.bin filter=odd\n");
   const limited = { ...verified("true"), timeouts: { worktreeCreateMs: 2000 } };
   const hang = () => filterWith(s, processes.hang);
@@ -343,8 +343,8 @@ test("a filter that hangs on what was set aside for a check is killed at the lim
   assert.equal(s.log().at(-1), "a");
 });
 
-test("an abort reaches a git command that hangs outside any time limit", async (s) => {
-  const [processes, controller] = [stuck(s), new AbortController()];
+test("an abort kills a hung git command that has no timeout", async (s) => {
+  const [processes, controller] = [hangingShell(s), new AbortController()];
   s.program("git", processes.hang);
   const running = run(job("true", { ...mergeToHead, signal: controller.signal }));
   await processes.started(running);
@@ -352,8 +352,8 @@ test("an abort reaches a git command that hangs outside any time limit", async (
   assert.deepEqual([await rejection(running), processes.aliveOnHost()], ["enough", []]);
 });
 
-test("an abort reaches the search for work in a worktree, which is then kept", async (s) => {
-  const [processes, controller] = [stuck(s), new AbortController()];
+test("an abort kills a hung search for work in a worktree, which is then kept", async (s) => {
+  const [processes, controller] = [hangingShell(s), new AbortController()];
   s.commit(".gitattributes", "README.md filter=odd\n");
   const hang = () =>
     s.git("config", "--global", "filter.odd.clean", s.program("f", processes.hang));
@@ -367,7 +367,7 @@ test("an abort reaches the search for work in a worktree, which is then kept", a
   );
 });
 
-/** Has the user run `command` once, as the landing's fast-forward begins. */
+/** Runs `command` once, as the user, just as the landing's fast-forward begins. */
 function race(s, command) {
   const git = execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim();
   const once = `mkdir ${s.file("raced")} 2>/dev/null && env -i ${git} ${command}`;

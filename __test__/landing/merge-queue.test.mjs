@@ -8,7 +8,7 @@ import { sequenceAgent } from "../support/sequence-agent.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-test("12 runs from 3 processes, some at odds, never move the target to a failing commit", {
+test("12 runs from 3 processes, some incompatible, never move the target to a failing commit", {
   timeout: 120_000,
 }, async (s) => {
   // Two files that claim one port break the check without conflicting.
@@ -75,7 +75,7 @@ test("12 runs from 3 processes, some at odds, never move the target to a failing
   assert.ok(!s.branches("sandcastle").every(passes), "the check can fail");
 });
 
-test("a repair does not hold up the queue", async (s) => {
+test("a repair does not block the queue", async (s) => {
   const gate = s.gate();
   const { agent } = sequenceAgent([commit("slow"), `${gate.wait}; ${commit("fix")}`]);
   const slow = run(job("", { agent, ...verified("test -f fix", { maxRepairs: 1 }) }));
@@ -86,7 +86,7 @@ test("a repair does not hold up the queue", async (s) => {
   assert.deepEqual(s.subjects((await slow).commits), ["slow", "fix"]);
 });
 
-test("runs are served in order of arrival, and a killed one frees its place", async (s) => {
+test("runs are served in order of arrival, and a killed run leaves the queue", async (s) => {
   const [gate, order] = [s.gate(), s.file("order")];
   const main = ({ run, job }, { script, options }) => run(job(script, options));
   const elsewhere = (name, check) =>

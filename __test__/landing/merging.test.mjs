@@ -27,7 +27,7 @@ function diverge(s) {
   s.commit("clash", "main\n");
 }
 
-test("commits holds the agent's own, without the host's or the merge commit", async (s) => {
+test("the result's commits are the agent's own, without the user's or the merge commit", async (s) => {
   const done = await runWhile(s, `${commit("a")} && ${commit("b")}`, () => s.commit("host"));
   assert.deepEqual([done.branch, s.subjects(done.commits)], ["main", ["a", "b"]]);
   assert.deepEqual(s.log().sort(), ["a", "b", "host", "initial"]);

@@ -15,7 +15,7 @@ import { test } from "../support/test.mjs";
 const commandsOf = (error) => lines(error.message).filter((line) => line.startsWith("  git "));
 
 /** Runs each command that the error of `running` offers, once `first` has removed the cause. */
-async function follow(running, first = () => {}) {
+async function runOfferedCommands(running, first = () => {}) {
   const commands = commandsOf(await fails(running, "SyncError"));
   first();
   for (const command of commands) execFileSync("sh", ["-c", command], { stdio: "pipe" });
@@ -29,11 +29,11 @@ for (const [kind, name, stashed] of [
   ["an untracked file", "it's [new]*", "stash^3:"],
   ["an ignored file", "local.env", "stash^3:"],
 ]) {
-  test(`${kind} that is in the way goes to the stash, and nothing else does`, async (s) => {
+  test(`${kind} that blocks the merge is stashed, and nothing else is`, async (s) => {
     s.write(".git/info/exclude", "*.env\n");
     const script = `echo agent >"${name}"; git add -f .; git commit -qm work`;
     const edit = () => [name, "other.env", "unrelated"].map((file) => s.write(file, "mine\n"));
-    await follow(runWhile(s, script, edit));
+    await runOfferedCommands(runWhile(s, script, edit));
     assert.deepEqual([s.read(name), s.git("show", stashed + name)], ["agent\n", "mine"]);
     assert.deepEqual([s.read("other.env"), s.status()], ["mine\n", ["?? unrelated"]]);
   });
@@ -45,12 +45,12 @@ test("a staged file does not stop the merge", async (s) => {
     s.git("add", s.write("staged", "mine\n"));
     lock(s);
   });
-  await follow(running, unlock);
+  await runOfferedCommands(running, unlock);
   assert.deepEqual([s.exists("a"), s.git("show", "stash:staged")], [true, "mine"]);
 });
 
 test("a branch is not offered for deletion while its worktree is kept", async (s) => {
-  await follow(
+  await runOfferedCommands(
     runWhile(s, `${commit("a")}; touch draft`, () => lock(s)),
     unlock,
   );
@@ -60,14 +60,14 @@ test("a branch is not offered for deletion while its worktree is kept", async (s
 test("the history stays linear under merge.ff=only", async (s) => {
   s.git("config", "merge.ff", "only");
   const meanwhile = () => [s.commit("host"), lock(s)];
-  await follow(runWhile(s, `${commit("a")}; ${commit("b")}`, meanwhile), unlock);
+  await runOfferedCommands(runWhile(s, `${commit("a")}; ${commit("b")}`, meanwhile), unlock);
   assert.equal(s.git("log", "--format=%s"), "b\na\nhost\ninitial");
 });
 
 test("a dropped commit stays dropped", async (s) => {
   s.commit("secret");
   const meanwhile = () => [s.git("reset", "-q", "--hard", "HEAD~"), lock(s)];
-  await follow(runWhile(s, commit("a"), meanwhile), unlock);
+  await runOfferedCommands(runWhile(s, commit("a"), meanwhile), unlock);
   assert.deepEqual(s.log(), ["initial", "a"]);
 });
 
@@ -77,16 +77,16 @@ test("a target that is checked out elsewhere is merged there", async (s) => {
     s.git("switch", "-qc", "feature");
     s.git("worktree", "add", "-q", other, "main");
   });
-  await follow(running);
+  await runOfferedCommands(running);
   assert.deepEqual([s.read(other, "a"), s.log()], ["a\n", ["initial"]]);
 });
 
 test("a target that was renamed is not switched to", async (s) => {
-  await follow(runWhile(s, commit("a"), () => s.git("branch", "-m", "trunk")));
+  await runOfferedCommands(runWhile(s, commit("a"), () => s.git("branch", "-m", "trunk")));
   assert.deepEqual([s.log(), s.branches()], [["initial", "a"], ["trunk"]]);
 });
 
-test("pasted in the middle of a merge, they change nothing", async (s) => {
+test("the offered commands change nothing when pasted in the middle of a merge", async (s) => {
   s.git("switch", "-qc", "other");
   s.commit("clash", "other\n");
   s.git("switch", "-q", "main");
@@ -103,33 +103,33 @@ test("pasted in the middle of a merge, they change nothing", async (s) => {
 for (const flag of ["--skip-worktree", "--assume-unchanged"]) {
   test(`an edit under ${flag} that is in the way goes to the stash`, async (s) => {
     const edit = () => [s.git("update-index", flag, "README.md"), s.write("README.md", "mine\n")];
-    await follow(runWhile(s, commit("README.md", "agent"), edit));
+    await runOfferedCommands(runWhile(s, commit("README.md", "agent"), edit));
     assert.deepEqual([s.read("README.md"), s.git("show", "stash:README.md")], ["agent\n", "mine"]);
   });
 }
 
-test("they work once the conflict of a stash is resolved, and leave the resolution", async (s) => {
+test("the offered commands work after a stash conflict is resolved, and keep the resolution", async (s) => {
   const running = runWhile(s, commit("a"), () => {
     s.write("README.md", "stashed\n");
     s.git("stash");
     s.commit("README.md", "committed\n");
     assert.throws(() => s.git("stash", "pop"));
   });
-  await follow(running, () => [s.write("README.md", "both\n"), s.git("reset", "-q")]);
+  await runOfferedCommands(running, () => [s.write("README.md", "both\n"), s.git("reset", "-q")]);
   assert.deepEqual([s.read("README.md"), s.exists("a")], ["both\n", true]);
 });
 
-test("they work in a checkout whose git folder is somewhere else", async (s) => {
+test("the offered commands work in a checkout with a separate git folder", async (s) => {
   s.git("init", "-q", "--separate-git-dir", join(s.root, "git folder"));
-  await follow(runWhile(s, commit("a"), () => s.write("a", "mine\n")));
+  await runOfferedCommands(runWhile(s, commit("a"), () => s.write("a", "mine\n")));
   assert.deepEqual([s.read("a"), s.git("show", "stash^3:a")], ["a\n", "mine"]);
 });
 
-test("what the agent changed in a merge commit lands too, in a line", async (s) => {
+test("what the agent changed in a merge commit lands too, with linear history", async (s) => {
   s.git("config", "merge.ff", "only");
   const side = `git switch -q --detach; ${commit("side")}; git switch -q -`;
   const script = `${side}; ${commit("a")}; git merge --no-ff --no-commit HEAD@{2}; ${commit("in-merge")}`;
-  await follow(runWhile(s, script, () => [s.commit("host"), s.write("a", "mine\n")]));
+  await runOfferedCommands(runWhile(s, script, () => [s.commit("host"), s.write("a", "mine\n")]));
   assert.deepEqual(lines(s.git("ls-files")), ["README.md", "a", "host", "in-merge", "side"]);
   assert.equal(s.git("rev-list", "--merges", "main"), "");
 });
@@ -141,7 +141,7 @@ test("a handle lands again after its conflict was resolved as offered", async (s
   await gate.reached(running);
   s.commit("same", "theirs\n");
   gate.open();
-  await assert.rejects(follow(running), /could not apply/);
+  await assert.rejects(runOfferedCommands(running), /could not apply/);
   s.git("add", s.write("same", "both\n"));
   s.git("-c", "core.editor=true", "cherry-pick", "--continue");
 

@@ -1,4 +1,4 @@
-// A check sees exactly the commit, plus ignored files, and nothing lands without one.
+// A check sees exactly the commit plus ignored files, and nothing lands unchecked.
 import assert from "node:assert/strict";
 import { statSync } from "node:fs";
 import { join } from "node:path";
@@ -50,7 +50,7 @@ test("a nested repository and an empty folder are hidden from the check, and com
   assert.deepEqual([s.read(kept, "lib/nested/x"), s.exists(kept, "out/deep")], ["x\n", true]);
 });
 
-test("names that are not UTF-8 are set aside, undone and put back", async (s) => {
+test("files whose names are not UTF-8 are stashed, cleaned up and restored", async (s) => {
   const [old, loose, litter] = ["old", "loose", "litter"].map(
     (name) => `"$(printf '${name}\\351')"`,
   );
@@ -79,7 +79,7 @@ test("the check sees copies, but not what the agent changed or added among them"
   }
 });
 
-test("files of set-up and ignored ones give way to those that the target has gained", async (s) => {
+test("set-up files and ignored files are replaced by those that the target has committed since", async (s) => {
   s.commit(".gitignore", "out/\n");
   const hooks = { host: { onWorktreeReady: [{ command: "echo set-up >lock" }] } };
   const logging = { type: "file", path: s.file("log") };
@@ -192,7 +192,7 @@ test("an agent that only catches up with the target has nothing to check", async
   assert.deepEqual([(await running).commits, s.leftovers()], [[], NO_LEFTOVERS]);
 });
 
-test("the log tells a check that failed from one that passed", async (s) => {
+test("the log distinguishes a failed check from a passed one", async (s) => {
   const logging = { type: "file", path: s.file("log") };
   await fails(run(job(commit("a"), { ...verified("false"), logging })), "VerificationError");
   await run(job(commit("a"), { ...verified("true"), logging }));

@@ -8,15 +8,15 @@ import { job, mergeToHead, verified } from "../support/jobs.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-/** Commits, then runs `mess`, while the target gains a commit of `theirs`. */
-const overtaken = (s, mess, theirs, check = "true") =>
+/** Commits and then runs `mess`, while the user commits `theirs` to the target. */
+const runWhileTargetMoves = (s, mess, theirs, check = "true") =>
   runWhile(s, `${commit("mine")}; ${mess}`, () => s.commit(...theirs), verified(check));
 
 test("what was staged is staged again, even if ignored or since changed", async (s) => {
   s.commit(".gitignore", "*.log\n");
   const mess = `echo f >forced.log; echo only >deleted; echo one >README.md
     git add -f forced.log deleted README.md; rm deleted; echo two >README.md`;
-  const result = await overtaken(s, mess, ["theirs"], "test ! -e forced.log");
+  const result = await runWhileTargetMoves(s, mess, ["theirs"], "test ! -e forced.log");
 
   const git = (...args) => s.git("-C", result.preservedWorktreePath, ...args);
   assert.deepEqual(lines(git("status", "-s")), ["MM README.md", "AD deleted", "A  forced.log"]);
@@ -24,20 +24,26 @@ test("what was staged is staged again, even if ignored or since changed", async 
 });
 
 test("a file that the target now ignores stays on a branch, which applies as told", async (s) => {
-  const { logFilePath } = await overtaken(s, "echo work >notes", [".gitignore", "notes\n"]);
+  const { logFilePath } = await runWhileTargetMoves(s, "echo work >notes", [
+    ".gitignore",
+    "notes\n",
+  ]);
   const [saved] = s.branches("sandcastle");
   assertIncludes(s.read(logFilePath), `git cherry-pick --no-commit -m 1 ${saved}`);
   s.git("cherry-pick", "--no-commit", "-m", "1", saved);
   assert.equal(s.read("notes"), "work\n");
 });
 
-test("a file that the target no longer ignores is not taken for the check's", async (s) => {
+test("a file that the target no longer ignores is not mistaken for the check's output", async (s) => {
   s.commit(".gitignore", "data/\n");
-  const result = await overtaken(s, "mkdir data; echo work >data/x", [".gitignore", "\n"]);
+  const result = await runWhileTargetMoves(s, "mkdir data; echo work >data/x", [
+    ".gitignore",
+    "\n",
+  ]);
   assert.equal(s.read(result.preservedWorktreePath, "data/x"), "work\n");
 });
 
-test("an uncommitted .gitignore neither stops the check nor costs what it ignores", async (s) => {
+test("an uncommitted .gitignore neither stops the check nor loses the files that it ignores", async (s) => {
   const mess = "echo deps >.gitignore; mkdir deps; echo lib >deps/x";
   const result = await run(job(`${commit("mine")}; ${mess}`, verified("test -f deps/x")));
   const files = [".gitignore", "deps/x"].map((name) => s.read(result.preservedWorktreePath, name));
@@ -49,14 +55,19 @@ test("what a filter leaves out of a commit is still in the file afterwards", asy
   s.commit(".gitattributes", "*.nb filter=strip\n");
   s.commit("old.nb", "cell\n");
   const mess = "printf 'code\\noutput\\n' | tee new.nb >old.nb";
-  const result = await overtaken(s, mess, ["theirs"], "test ! -e new.nb && grep cell old.nb");
+  const result = await runWhileTargetMoves(
+    s,
+    mess,
+    ["theirs"],
+    "test ! -e new.nb && grep cell old.nb",
+  );
   for (const name of ["old.nb", "new.nb"]) {
     assert.equal(s.read(result.preservedWorktreePath, name), "code\noutput\n");
   }
   assert.deepEqual(s.branches(), ["main"]);
 });
 
-test("odd names and kinds come back, from a subfolder of a sparse checkout", async (s) => {
+test("unusual file names and types are restored, from a subfolder of a sparse checkout", async (s) => {
   s.commit("app/a");
   s.commit("far/b");
   s.git("sparse-checkout", "set", "--sparse-index", "app");
@@ -73,7 +84,7 @@ test("odd names and kinds come back, from a subfolder of a sparse checkout", asy
   assert.deepEqual([s.exists(kept, "far"), s.branches()], [false, ["main"]]);
 });
 
-test("a worktree that is ahead of the commit is not checked in its place", async (s) => {
+test("a worktree that is ahead of the commit is not checked instead of the commit", async (s) => {
   const [gate, before] = [s.gate(), s.log()];
   const check = `test -f extra || { git switch -qc other; ${commit("extra")}; ${gate.wait}; }`;
   const worktree = await s.open(createWorktree(mergeToHead));

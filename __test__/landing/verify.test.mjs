@@ -59,7 +59,7 @@ for (const [where, [needs, sandboxOptions]] of Object.entries(sandboxes)) {
       const { commits, iterations } = await running;
 
       assert.deepEqual(
-        requests.map((ask) => ask.resumeSession),
+        requests.map((request) => request.resumeSession),
         [undefined, "s1", "s1"],
       );
       assertIncludes(requests[1].prompt, "Merge conflict in same");
@@ -144,7 +144,7 @@ test("an agent that can't resume starts afresh, with its task and the output", a
   const options = { agent, prompt: "the task", ...verified("echo red; false", { maxRepairs: 2 }) };
   await fails(run(job("", options)), "VerificationError");
   assert.deepEqual(
-    requests.map((ask) => ask.resumeSession),
+    requests.map((request) => request.resumeSession),
     [undefined, undefined, undefined],
   );
   assertIncludes(requests[2].prompt, "the task", "red");

@@ -71,7 +71,7 @@ test("an addon that does not load is reported with the system's reason", (s) => 
   assert.match(message, new RegExp(`does not load.*${addon}.*Delete node_modules`, "s"));
 });
 
-test("prepare builds a git dependency, and not after an install in the checkout", (s) => {
+test("prepare builds for a git dependency, but not after an install in the checkout", (s) => {
   const npm_execpath = s.write(s.file("npm.cjs"), "console.log(process.argv.slice(2).join())");
   const prepare = (npm_config_local_prefix) => {
     const env = { npm_command: "install", npm_execpath, npm_config_local_prefix };

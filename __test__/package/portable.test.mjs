@@ -1,4 +1,4 @@
-// What must work on every platform. It needs only Node and git, so it does without the harness.
+// What must work on every platform. It needs only Node and git, so it uses nothing from support/.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -64,7 +64,7 @@ const agent = (command) => ({
 });
 
 /** A command that waits for a detached child, which holds a connection until it is killed. */
-async function lingering(t) {
+async function hangingCommand(t) {
   const server = createServer().listen(0, "127.0.0.1");
   t.after(() => server.close());
   await once(server, "listening");
@@ -109,7 +109,9 @@ test("hooks, copies and prompt arguments arrive, and text stays text", { timeout
   assert.deepEqual(contents, [AWKWARD, AWKWARD, "1", "2", "copied"]);
 });
 
-test("a branch has one holder, and a worktree stays for its last user", { timeout }, async () => {
+test("a branch is locked by one sandbox, and a worktree stays until its last user closes", {
+  timeout,
+}, async () => {
   const { cwd } = repository();
   const options = { cwd, branch: "held", sandbox: noSandbox() };
   const sandbox = await createSandbox(options);
@@ -125,7 +127,7 @@ test("a branch has one holder, and a worktree stays for its last user", { timeou
 });
 
 test("an abort kills what the agent started", { timeout }, async (t) => {
-  const { command, started } = await lingering(t);
+  const { command, started } = await hangingCommand(t);
   const stop = new AbortController();
   const options = { ...repository().options, prompt: "go", signal: stop.signal };
   const running = run({ ...options, agent: agent(command) });
@@ -136,7 +138,7 @@ test("an abort kills what the agent started", { timeout }, async (t) => {
 });
 
 test("killing Node kills what its sandbox started", { timeout }, async (t) => {
-  const { command, started } = await lingering(t);
+  const { command, started } = await hangingCommand(t);
   const script = `
     import { createSandbox } from "@ai-hero/sandcastle";
     import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";

@@ -24,7 +24,7 @@ test("a short soak loses nothing and leaves nothing", { needs, timeout: 600_000 
   assert.equal(status, 0, stdout + stderr);
 });
 
-test("its seed gives it every fault, and another seed another plan", () => {
+test("the short soak's seed covers every fault, and another seed gives another plan", () => {
   const plan = makePlan(SEED, RUNS);
   const certain = plan.filter(({ fault, delayMs }) => fault && delayMs === null);
   assert.deepEqual(
@@ -40,7 +40,7 @@ test("the soak refuses a bad count", () => {
   assert.deepEqual([status, stderr], [2, "soak: --runs must be a whole number above 0\n"]);
 });
 
-/** What a sound soak would leave: a run that landed, and one aborted with work in its worktree. */
+/** What a passing soak leaves: a run that landed, and one aborted with work in its worktree. */
 function healthyState(s) {
   const landed = s.commit("landed");
   const kept = join(s.root, "kept");
@@ -48,11 +48,11 @@ function healthyState(s) {
   s.git("-C", kept, "commit", "-q", "--allow-empty", "-m", "kept");
   s.write(join(kept, "cut.draft"), "cut\n");
   s.write(".git/worktrees/kept/index.lock", "");
-  const cut = { ending: "aborted", injected: "abort", drafted: true, worktree: "kept" };
+  const aborted = { ending: "aborted", injected: "abort", drafted: true, worktree: "kept" };
   return {
     runs: [
       { id: "good", ending: "succeeded", target: "main", made: [landed], reported: [landed] },
-      { id: "cut", ...cut, made: [s.git("rev-parse", "kept")] },
+      { id: "cut", ...aborted, made: [s.git("rev-parse", "kept")] },
     ],
     workers: [],
     survivor: { pid: process.pid, descriptors: Number.POSITIVE_INFINITY },
@@ -64,7 +64,7 @@ const inspect = async (s, state) => ({
   ...inspectWork(s, state.runs),
 });
 
-/** Starts a program that lasts until its stdin closes, and waits until it is at work. */
+/** Starts a program that runs until its stdin closes, and waits for its first output. */
 async function spawnUntilEnd(s, file, ...args) {
   const child = spawn(file, args);
   s.defer(() => child.stdin.end());
@@ -73,7 +73,7 @@ async function spawnUntilEnd(s, file, ...args) {
   return child.pid;
 }
 
-const sabotage = {
+const waysToFail = {
   "no process is left": (s) => spawnUntilEnd(s, "cat"),
   "no container is left": (s) =>
     dockerCli("create", "-v", `${s.shared}:/shared`, dockerOptions(s).imageName),
@@ -97,15 +97,17 @@ const sabotage = {
   "no stale git lock is left": (s) => s.write(".git/refs/heads/main.lock", ""),
 };
 
-test("the soak's checks pass a sound state, and each has its sabotage", { needs }, async (s) => {
-  const nothing = Object.fromEntries(Object.keys(sabotage).map((name) => [name, []]));
+test("the soak's checks pass a healthy state, and each has a way to make it fail", {
+  needs,
+}, async (s) => {
+  const nothing = Object.fromEntries(Object.keys(waysToFail).map((name) => [name, []]));
   assert.deepEqual(await inspect(s, healthyState(s)), nothing);
 });
 
-for (const [name, spoil] of Object.entries(sabotage)) {
+for (const [name, breakCheck] of Object.entries(waysToFail)) {
   test(`the soak's check can fail: ${name}`, { needs }, async (s) => {
     const state = healthyState(s);
-    await spoil(s, state);
+    await breakCheck(s, state);
     const findings = await inspect(s, state);
     const failed = Object.keys(findings).filter((check) => findings[check].length > 0);
     assert.deepEqual(failed, [name]);

@@ -1,4 +1,4 @@
-// Things that scripts written for 0.13.0 get away with.
+// Unusual usage that 0.13.0 accepts, and that must keep working.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { pathToFileURL } from "node:url";
@@ -25,7 +25,7 @@ test("options may be inherited, be URLs, or be switched off with false", async (
   assert.deepEqual([done.branch, done.stdout], ["work", "from a URL"]);
 });
 
-test("a handle's call sees process.env as it is then, whatever it holds", async (s) => {
+test("a handle's call sees the current process.env, whatever its values", async (s) => {
   const worktree = await openWorktree(s);
   const real = process.env;
   s.defer(() => Object.assign(process, { env: real }));
@@ -83,7 +83,7 @@ test("a parser that drops line feeds still has its signal seen", async () => {
   assert.equal(done.completionSignal, COMPLETE);
 });
 
-test("a retry that gives no tag is reported as such", async (s) => {
+test("an output retry that returns no tag is reported as a missing tag", async (s) => {
   const agent = fakeClaude(s, `${count(s.file("n"))}; [ $n = 1 ] && echo '<a>{</a>' || echo sorry`);
   const schema = { "~standard": { validate: (value) => ({ value }) } };
   const output = Output.object({ tag: "a", schema, maxRetries: 1 });

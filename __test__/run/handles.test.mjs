@@ -93,7 +93,7 @@ test("a worktree closed before its sandbox stays until that closes too", async (
   assert.deepEqual(s.worktrees(), []);
 });
 
-test("a worktree's running agent holds the branch against the same handle", async (s) => {
+test("a worktree's running agent locks the branch against the same handle", async (s) => {
   const [worktree, gate] = [await openWorktree(s), s.gate()];
   const first = worktree.run(job(gate.wait));
   await gate.reached(first);

@@ -37,7 +37,7 @@ test("a failed git set-up shows its stdout", async () => {
   await fails(run(job("", { sandbox })), "ExecError", "no git here");
 });
 
-test("a sandbox that fails to start is logged as that", async (s) => {
+test("a sandbox that fails to start is logged as a sandbox failure", async (s) => {
   const sandbox = bindMountProvider(() => Promise.reject(new Error("no room"))).provider;
   await fails(run(job("", { sandbox, ...logged(s) })), "WorktreeError", "no room");
   const log = s.read(s.file("log"));
@@ -45,7 +45,7 @@ test("a sandbox that fails to start is logged as that", async (s) => {
   assertExcludes(log, "Git worktree", " done (");
 });
 
-test("a run that is refused its arguments or its branch says why in its log", async (s) => {
+test("a run whose prompt arguments or branch are refused logs why", async (s) => {
   await s.open(createSandbox({ branch: "held", sandbox: noSandbox() }));
   for (const options of [
     { promptArgs: { A: "1" } },

@@ -80,7 +80,7 @@ for (const [name, start] of Object.entries(starts)) {
   });
 }
 
-test("a failing hook takes its siblings down", async (s) => {
+test("a failing hook kills the hooks that run beside it", async (s) => {
   const [host, sandbox, gate] = [processTree(s, "host"), processTree(s, "sandbox"), s.gate()];
   const hooks = {
     host: { onSandboxReady: [{ command: host.hang }, { command: `${gate.wait}; exit 1` }] },

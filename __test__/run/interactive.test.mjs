@@ -8,7 +8,7 @@ import { runScript, startScript } from "../support/script.mjs";
 import { commit, shellAgent } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-// Sessions take over stdio, so each runs in a script of its own. Here that is on pipes.
+// Sessions take over stdio, so each runs in a script of its own.
 const session = ({ interactive, job, sandboxFrom }, { script, options, extra }) =>
   interactive(job(script, { sandbox: sandboxFrom(options), ...extra }));
 

@@ -23,7 +23,7 @@ for (const { where, needs, options } of hostAndDocker) {
   ]) {
     test(`${where}: ${who} all land, each with its own commit`, { needs, timeout }, async (s) => {
       const names = Array.from({ length: RUNS }, (_, at) => `task${at + 10}`);
-      // A read from the FIFO holds an agent without polling, which sixteen would make costly.
+      // Agents block on a FIFO, since sixteen of them polling would load the machine.
       const fifo = s.file("fifo");
       const gate = openFifo(s, fifo);
       const scripts = names.map((name) => `${commit(name)}; : >${s.file(name)}; read go <${fifo}`);

@@ -23,7 +23,7 @@ test("one run's conflict does not disturb the others", async (s) => {
   assert.equal(s.branches("sandcastle").length, 1);
 });
 
-test("maxParallel caps the runs at work, and merges to head by default", async (s) => {
+test("maxParallel caps the active runs, and merges to head by default", async (s) => {
   const [names, gate, trace] = [tasks(6), s.gate(), s.write(s.file("trace"), "")];
   const script = (name) => `echo 1 >>${trace}; ${gate.wait}; ${commit(name)}; echo -1 >>${trace}`;
   const all = Promise.all(names.map((name) => run(job(script(name), { maxParallel: 2 }))));
@@ -58,7 +58,7 @@ test("a queued run can be aborted, and the queue moves on", async (s) => {
   assert.deepEqual([s.log(), s.leftovers()], [["initial", "first", "last"], NO_LEFTOVERS]);
 });
 
-test("a failed run frees its place", async (s) => {
+test("a failed run frees its maxParallel slot", async (s) => {
   const [failing, next] = ["exit 1", commit("a")].map((text) => run(job(text, { maxParallel: 1 })));
   await fails(failing, "AgentError");
   assert.deepEqual(s.subjects((await next).commits), ["a"]);
@@ -82,12 +82,12 @@ test("with maxParallel the shared file is expanded, and the task's text follows 
   await fails(run(job("cat", options)), "PromptError", "Cannot provide both");
 });
 
-test("calls in one loop each get the options and environment of their own moment", async () => {
+test("each call takes a snapshot of its options and environment", async () => {
   const names = tasks(4);
   const options = job('echo "$(cat) $SHARED $ADDED"');
   const runs = names.map((name, index) => {
     options.prompt = name;
-    // A new name, no change, another new name, one gone, and after the loop a new value.
+    // In turn: add a variable, change nothing, add another, remove one. Later, change a value.
     if (index === 0) process.env.SHARED = "first";
     if (index === 2) process.env.ADDED = "added";
     if (index === 3) delete process.env.SHARED;

@@ -72,7 +72,7 @@ for (const [where, events, expected] of signalCases) {
   });
 }
 
-test("mentioning the signal does not start the grace timer", async (s) => {
+test("mentioning the signal does not start the completion timeout", async (s) => {
   const script = `echo 'Soon: ${COMPLETE}'; sleep 0.6; ${commit("late")}; ${emit(result("ok"))}`;
   const done = await run(job(script, { completionTimeoutSeconds: 0.1 }));
   assert.deepEqual([done.completionSignal, s.subjects(done.commits)], [undefined, ["late"]]);
@@ -137,10 +137,10 @@ test("an agent may exit without reading a large prompt", async () => {
 });
 
 test("lines on stdout keep the idle timer away, and stderr does not", async () => {
-  const chatter = (times) => `for i in $(seq ${times}); do echo $i; sleep 0.1; done`;
+  const printLines = (times) => `for i in $(seq ${times}); do echo $i; sleep 0.1; done`;
   const options = { idleTimeoutSeconds: 1 };
-  assert.equal(lines((await run(job(chatter(15), options))).stdout).length, 15);
-  const silent = run(job(`${chatter(100)} >&2`, options));
+  assert.equal(lines((await run(job(printLines(15), options))).stdout).length, 15);
+  const silent = run(job(`${printLines(100)} >&2`, options));
   const error = await fails(silent, "AgentIdleTimeoutError", "Agent idle for 1 second");
   assert.equal(error.timeoutMs, 1000);
 });

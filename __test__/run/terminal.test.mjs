@@ -6,7 +6,7 @@ import { commit } from "../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
 import { test } from "../support/test.mjs";
 
-/** One session, aborted by SIGUSR2. Node resets the terminal as it exits, so look before that. */
+/** A session that SIGUSR2 aborts. Reads the terminal's settings before Node's exit resets them. */
 async function session({ interactive, job, sandboxFrom, mergeToHead }, { script, options }) {
   const { execSync } = await import("node:child_process");
   const controller = new AbortController();
@@ -57,7 +57,7 @@ for (const { where, options, left, ...backend } of hostAndDocker) {
   const start = (s, script, main = session) =>
     startInTerminal(s, main, { script, options: options(s) });
 
-  test(`${where}: Ctrl-Z doesn't strand an agent that waits to be continued`, {
+  test(`${where}: Ctrl-Z doesn't leave the agent suspended for good`, {
     needs,
   }, async (s) => {
     const terminal = start(s, SUSPENDING);
@@ -92,7 +92,7 @@ for (const { where, options, left, ...backend } of hostAndDocker) {
     assert.deepEqual(s.log(), ["initial", "a"]);
   });
 
-  test(`${where}: a raw agent gets every key, and its settings don't last`, {
+  test(`${where}: an agent in raw mode gets every key, and the terminal is restored`, {
     needs,
   }, async (s) => {
     const terminal = start(s, `stty raw -echo; echo armed; head -c 11 >${s.file("keys")}`);
@@ -183,10 +183,14 @@ test("missing prompt arguments are asked for, once each", onTerminal, async (s) 
   assert.equal(s.read(s.file("received")), "first second first");
 });
 
-test("Ctrl-C at that question ends the call before the agent starts", onTerminal, async (s) => {
-  const terminal = startAsking(s);
-  await terminal.shows("Enter value for {{A}}");
-  terminal.press("C-c");
-  assert.deepEqual(await terminal.ended(), { code: 0, restored: true, value: "rejected" });
-  assert.equal(s.exists(s.file("received")), false);
-});
+test(
+  "Ctrl-C at the question for a prompt argument ends the call before the agent starts",
+  onTerminal,
+  async (s) => {
+    const terminal = startAsking(s);
+    await terminal.shows("Enter value for {{A}}");
+    terminal.press("C-c");
+    assert.deepEqual(await terminal.ended(), { code: 0, restored: true, value: "rejected" });
+    assert.equal(s.exists(s.file("received")), false);
+  },
+);

@@ -48,10 +48,10 @@ test("run() names each unknown option, at any depth, and still runs", async () =
     output: Output.string({ tag: "x", maxRetrys: 1 }),
     hooks: { onSandboxReady: [], host: { onWorktreeReady: [{ command: "true", timeout: 1 }] } },
   };
-  const said = await warnings(async () => {
+  const output = await warnings(async () => {
     assert.equal((await run(job("echo '<x>ok</x>'", options))).output, "ok");
   });
-  assert.deepEqual(said, [
+  assert.deepEqual(output, [
     "run() verfy verify",
     "run() colour",
     "run() timeoutSeconds idleTimeoutSeconds",
@@ -66,15 +66,15 @@ test("run() names each unknown option, at any depth, and still runs", async () =
   ]);
 });
 
-test("handles name them too", async (s) => {
-  const said = await warnings(async () => {
+test("handles warn of unknown options", async (s) => {
+  const output = await warnings(async () => {
     const sandbox = await openSandbox(s, noSandbox(), { hook: {} });
     await sandbox.run(sandboxJob("true", { singal: 1 }));
     await sandbox.exec("true", { cdw: "/" });
     await sandbox.close();
     await (await openWorktree(s)).run(job("true", { maxIteration: 2 }));
   });
-  assert.deepEqual(said, [
+  assert.deepEqual(output, [
     "createSandbox() hook hooks",
     "sandbox.run() singal signal",
     "sandbox.exec() cdw cwd",
@@ -82,8 +82,8 @@ test("handles name them too", async (s) => {
   ]);
 });
 
-test("so do the factories of agents and sandboxes", async (s) => {
-  const said = await warnings(() => {
+test("agent and sandbox factories warn of unknown options", async (s) => {
+  const output = await warnings(() => {
     claudeCode("m", { efort: "low", sessionStorage: { hostProjectDir: "/" } });
     codex("m", { thinking: "low" });
     noSandbox(mergeToHead);
@@ -93,7 +93,7 @@ test("so do the factories of agents and sandboxes", async (s) => {
     vercel({ timout: 1, env: { A: "1" }, source: { type: "git", url: "u" } });
     daytona({ apikey: "k", create: { anything: 1 } });
   });
-  assert.deepEqual(said, [
+  assert.deepEqual(output, [
     "claudeCode() efort effort",
     "claudeCode() sessionStorage.hostProjectDir sessionStorage.hostProjectsDir",
     "codex() thinking",
@@ -107,8 +107,8 @@ test("so do the factories of agents and sandboxes", async (s) => {
   ]);
 });
 
-test("so do workflows, once for each definition", async () => {
-  const said = await warnings(async () => {
+test("workflows warn of unknown options, once for each definition", async () => {
+  const output = await warnings(async () => {
     const first = task("a", ({ reportUsage }) => reportUsage({ inputs: 1 }), {
       retry: { attempts: 1, delay: 1 },
     });
@@ -116,7 +116,7 @@ test("so do workflows, once for each definition", async () => {
     createLocalTransport({ directory: ".", dir: "." });
     await start([first], { concurency: 2, checkpoint: { runId: "r", verson: "1" } });
   });
-  assert.deepEqual(said, [
+  assert.deepEqual(output, [
     "defineTask() retry.delay retry.delayMs",
     "defineApprovalTask() afer after",
     "createLocalTransport() dir directory",
@@ -126,14 +126,14 @@ test("so do workflows, once for each definition", async () => {
   ]);
 });
 
-test("a refusal names only the misspelling of what it lacks", async () => {
+test("an error for a missing option names only that option's misspelling", async () => {
   const options = { verify: { comand: "true", maxRepairs: 1 } };
-  const said = await warnings(() => rejection(run(job("true", options))));
-  assert.deepEqual(said, ["run() verify.comand verify.command"]);
+  const output = await warnings(() => rejection(run(job("true", options))));
+  assert.deepEqual(output, ["run() verify.comand verify.command"]);
 });
 
 test("providers, agents, variables and replies may have any members", async (s) => {
-  const said = await warnings(async () => {
+  const output = await warnings(async () => {
     await run({
       agent: shellAgent("true", { mine: 1 }),
       sandbox: { ...noSandbox(), mine: 1 },
@@ -148,7 +148,7 @@ test("providers, agents, variables and replies may have any members", async (s) 
     const asked = await start(tasks);
     await start(tasks, { answers: [{ ...asked.inputRequests[0], ...answerTo(asked, "yes") }] });
   });
-  assert.deepEqual(said, []);
+  assert.deepEqual(output, []);
 });
 
 test("a script that ends at once still gets its warning", async (s) => {

@@ -63,7 +63,7 @@ for (const [entry, branch] of [
   });
 }
 
-test("the agent follows the window's size, and Ctrl-C is its own", onTerminal, async (s) => {
+test("the agent follows the window's size, and gets Ctrl-C", onTerminal, async (s) => {
   const terminal = start(
     s,
     `trap 'echo "then $(stty size)."' WINCH; trap 'sleep 0.1; ${commit("a")}; exit 42' INT
@@ -116,7 +116,7 @@ test("Ctrl-Z suspends the script, and fg brings the session back", onTerminal, a
 });
 
 test(
-  "the agent never holds the user's terminal, and leaves no keys for the script",
+  "the agent never gets the user's terminal, and leaves no keys for the script",
   onTerminal,
   async (s) => {
     const gate = s.gate();
@@ -136,10 +136,10 @@ test(
   },
 );
 
-const STUBBORN = "stty raw -echo; setsid sleep 300 & echo ready; exec sleep 300";
+const IGNORES_SIGNALS = "stty raw -echo; setsid sleep 300 & echo ready; exec sleep 300";
 
 test("abort kills the agent and restores the terminal", onTerminal, async (s) => {
-  const terminal = start(s, STUBBORN);
+  const terminal = start(s, IGNORES_SIGNALS);
   await terminal.shows("ready");
   terminal.kill("SIGUSR2");
   await assertEnds(terminal, "stopped");
@@ -151,7 +151,7 @@ for (const [what, end] of [
   ["SIGKILL", (terminal) => terminal.kill("SIGKILL")],
 ]) {
   test(`${what} ends the agent`, onTerminal, async (s) => {
-    const terminal = start(s, STUBBORN);
+    const terminal = start(s, IGNORES_SIGNALS);
     await terminal.shows("ready");
     assert.notDeepEqual(alive(s), []);
     end(terminal);

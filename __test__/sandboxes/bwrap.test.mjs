@@ -24,7 +24,7 @@ const create = (s, provider, env = {}) => s.open(provider.create({ worktreePath:
 const privateFolders = (s) => fs.readdirSync(s.tmp).filter((name) => name.includes("-bwrap-"));
 
 /** Shell that prints each of `commands` that succeeds. */
-const whichWork = (commands) =>
+const printSuccessful = (commands) =>
   `${commands.map((command) => `(${command}) >/dev/null 2>&1 && echo ${quote(command)}`).join("\n")}\ntrue`;
 
 test("commits land as the user, unless a hook names another", withBwrap, async (s) => {
@@ -56,7 +56,10 @@ test("a command sees its mounts and private folders, and no more", withBwrap, as
   );
   const allowed = [`touch ${s.root}/alias/new`, `cat ${kept}`, "touch ~/a /tmp/b"];
   const refused = [`cat ${secret}`, `cat ${s.repo}/README.md`, `rm ${kept}`, "test -w /usr"];
-  assert.deepEqual(lines((await box.exec(whichWork([...allowed, ...refused]))).stdout), allowed);
+  assert.deepEqual(
+    lines((await box.exec(printSuccessful([...allowed, ...refused]))).stdout),
+    allowed,
+  );
   assert.ok(s.exists(s.file("new")));
 
   const { stdout } = await box.exec('ls ~/a $TMPDIR/b; echo "[$UNLISTED]"; pwd');
@@ -66,7 +69,7 @@ test("a command sees its mounts and private folders, and no more", withBwrap, as
   assertIncludes(lost.stderr, "absent");
 });
 
-test("PATH brings its tools, but no home folder or checkout", withBwrap, async (s) => {
+test("tools on PATH are visible, but not the home folder or a checkout", withBwrap, async (s) => {
   const tool = (path, link) => {
     fs.symlinkSync(s.write(join(s.home, path), "#!/bin/sh\n", 0o755), link);
     return join(s.home, path);
@@ -88,7 +91,10 @@ test("PATH brings its tools, but no home folder or checkout", withBwrap, async (
   const box = await create(s, bwrap());
   const allowed = ["packaged", "plain", `cat ${data}`, `touch ${repoBin}/new`];
   const refused = [...hidden, `rm ${data}`, `touch ${s.bin}/new`];
-  assert.deepEqual(lines((await box.exec(whichWork([...allowed, ...refused]))).stdout), allowed);
+  assert.deepEqual(
+    lines((await box.exec(printSuccessful([...allowed, ...refused]))).stdout),
+    allowed,
+  );
   assert.equal((await box.exec("echo $PATH")).stdout, `${repoBin}:${s.bin}:/usr/bin:/bin\n`);
 });
 
@@ -96,30 +102,34 @@ for (const [where, strategy] of [
   ["checkout", {}],
   ["worktree", mergeToHead],
 ]) {
-  test(`git's control files stay put in a ${where}, despite mounts`, withBwrap, async (s) => {
-    const git = join(s.repo, ".git");
-    s.write(".git/hooks/inner/file", "");
-    fs.symlinkSync(git, s.file("alias"));
-    const mounts = [s.root, `${git}/config`, `${git}/hooks/inner`, s.file("alias")];
-    const refused = [
-      "git config core.editor vi",
-      `touch ${git}/hooks/inner/new`,
-      `touch ${s.file("alias")}/info/new`,
-      `umount ${git}/config`,
-      ...[`${git}/config`, `${git}/hooks`, git, s.repo, "$PWD", "$(git rev-parse --git-dir)"].map(
-        (path) => `mv ${path} ${path}.moved`,
-      ),
-      "echo >>.git",
-      `mv ${s.tmp}/*-bwrap-*/home ${s.tmp}/moved`,
-    ];
-    const sandbox = bwrap({ mounts: mounts.map((path) => mount(path)) });
-    const script = `${whichWork([...refused, "true"])}; ${commit("a")}`;
-    const { stdout } = await run(job(script, { ...strategy, sandbox }));
-    assert.deepEqual([lines(stdout), s.log()], [["true"], ["initial", "a"]]);
-  });
+  test(
+    `git's control files are read-only in a ${where}, whatever mounts says`,
+    withBwrap,
+    async (s) => {
+      const git = join(s.repo, ".git");
+      s.write(".git/hooks/inner/file", "");
+      fs.symlinkSync(git, s.file("alias"));
+      const mounts = [s.root, `${git}/config`, `${git}/hooks/inner`, s.file("alias")];
+      const refused = [
+        "git config core.editor vi",
+        `touch ${git}/hooks/inner/new`,
+        `touch ${s.file("alias")}/info/new`,
+        `umount ${git}/config`,
+        ...[`${git}/config`, `${git}/hooks`, git, s.repo, "$PWD", "$(git rev-parse --git-dir)"].map(
+          (path) => `mv ${path} ${path}.moved`,
+        ),
+        "echo >>.git",
+        `mv ${s.tmp}/*-bwrap-*/home ${s.tmp}/moved`,
+      ];
+      const sandbox = bwrap({ mounts: mounts.map((path) => mount(path)) });
+      const script = `${printSuccessful([...refused, "true"])}; ${commit("a")}`;
+      const { stdout } = await run(job(script, { ...strategy, sandbox }));
+      assert.deepEqual([lines(stdout), s.log()], [["true"], ["initial", "a"]]);
+    },
+  );
 }
 
-test("a link left as a git file or a mount shows nothing new", withBwrap, async (s) => {
+test("a symlink planted as a git file or a mount exposes nothing new", withBwrap, async (s) => {
   const secret = s.write(join(s.home, "secret"), "[a]\n");
   fs.symlinkSync(secret, join(s.repo, ".git/config.worktree"));
   const box = await openSandbox(s, sharing(s));
@@ -129,7 +139,7 @@ test("a link left as a git file or a mount shows nothing new", withBwrap, async 
   await assert.rejects(box.exec("true"), /shared has been removed, or replaced by a link/);
 });
 
-test("values are in no argv, and don't configure Bubblewrap", withBwrap, async (s) => {
+test("variables are in no argv, and don't configure Bubblewrap", withBwrap, async (s) => {
   const [token, gate] = [`token-of-${s.root}`, s.gate()];
   const box = await create(s, sharing(s), { TOKEN: token, LD_LIBRARY_PATH: s.shared });
   const running = box.exec(`${gate.wait}; echo "$TOKEN $LD_LIBRARY_PATH"`);
@@ -158,7 +168,7 @@ test("copies follow no link, and reach only what the sandbox can", withBwrap, as
   assert.equal(s.exists(s.file("got")), false);
 });
 
-test("an aborted agent has time to tidy up", withBwrap, async (s) => {
+test("an aborted agent has time to handle SIGTERM", withBwrap, async (s) => {
   const [controller, gate] = [new AbortController(), s.gate()];
   const box = await openSandbox(s, sharing(s));
   const child = `trap 'sleep 0.2; : >${s.file("tidied")}; exit' TERM; ${gate.wait}`;
@@ -214,10 +224,10 @@ test("a host that can't run Bubblewrap is told why, after one check", async (s) 
   const check = async () => (await runScript(s, callTwice, { entry, PATH: s.bin })).value;
   assertIncludes((await check())[0].message, "`bwrap` isn't on PATH");
 
-  const complaint = "bwrap: setting up uid map: Permission denied";
-  const fake = s.program("bwrap", `echo >>${s.file("calls")}; echo '${complaint}' >&2; exit 1`);
+  const failure = "bwrap: setting up uid map: Permission denied";
+  const fake = s.program("bwrap", `echo >>${s.file("calls")}; echo '${failure}' >&2; exit 1`);
   const [first, second] = await check();
   assertIncludes(first.fixCommand, "apparmor_parser", fake);
-  assertIncludes(first.message, complaint, first.fixCommand);
+  assertIncludes(first.message, failure, first.fixCommand);
   assert.deepEqual([second, s.read(s.file("calls"))], [first, "\n"]);
 });

@@ -136,7 +136,7 @@ test("exec's signal is aborted when the run is", async (s) => {
   assert.deepEqual([signal.aborted, calls.closed], [true, 1]);
 });
 
-test("an exec that ignores its signal can't hold up a timeout", async () => {
+test("an exec that ignores its signal can't delay a timeout", async () => {
   const { provider: sandbox, calls } = bindMountProvider(({ exec }) => ({
     exec: (command, options) =>
       command === "hang" ? new Promise(() => {}) : exec(command, options),

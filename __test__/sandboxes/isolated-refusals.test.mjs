@@ -40,7 +40,7 @@ for (const [what, script, path] of [
   });
 }
 
-test("a link out of the worktree that the repository already has is no refusal", async (s) => {
+test("an existing symlink out of the worktree is not refused", async (s) => {
   fs.symlinkSync("/etc", join(s.repo, "theirs"));
   s.git("add", "theirs");
   s.git("commit", "-qm", "link");
@@ -82,7 +82,7 @@ test("a bundle that is a link, or damaged, fails the run and leaves the reposito
   assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
 
-test("a sandbox that can't be filled is closed", async (s) => {
+test("a sandbox whose sync in fails is closed", async (s) => {
   const { provider, calls } = isolatedProvider(() => ({
     copyIn: () => Promise.reject(new Error("full")),
   }));

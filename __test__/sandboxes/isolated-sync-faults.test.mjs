@@ -1,4 +1,4 @@
-// Work in an isolated sandbox that is harder to bring back.
+// Syncing out when downloads fail, or the sandbox's repository is in an unusual state.
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { fails } from "../support/assertions.mjs";

@@ -40,7 +40,7 @@ for (const [kind, flags] of Object.entries({
   "SHA-1": [],
   "SHA-256": ["--object-format=sha256"],
 })) {
-  test(`commits come back with their own SHAs, merges and empty ones too (${kind})`, async (s) => {
+  test(`commits sync out with their own SHAs, merges and empty ones too (${kind})`, async (s) => {
     const cwd = s.init(join(s.root, "other"), ...flags);
     const script = `set -e; base=$(git rev-parse HEAD); set -- kept; ${AWKWARD_FILES}
       git add .; git commit -qm '[WIP] files'; git commit -q --allow-empty -m empty
@@ -57,7 +57,7 @@ for (const [kind, flags] of Object.entries({
   });
 }
 
-test("uncommitted work comes back unstaged, and goes out again with the next run", async (s) => {
+test("uncommitted work syncs out unstaged, and syncs in again with the next run", async (s) => {
   s.commit("doomed");
   const script = `set -- new; ${AWKWARD_FILES}; rm doomed; echo edited >README.md; git add README.md
     git init -q nested; echo inner >nested/.file; touch .git/index.lock`;
@@ -126,7 +126,7 @@ test("commits on the sandbox's other branches are saved too", async (s) => {
   assert.deepEqual([s.log(), saved], [["initial", "a"], [["initial", "idea"]]]);
 });
 
-test("an open sandbox syncs the same files again and again, and once more at close", async (s) => {
+test("an open sandbox can sync the same files repeatedly, and syncs once more at close", async (s) => {
   const open = await openSandbox(s, isolatedProvider().provider);
   await open.run(sandboxJob("echo one >draft"));
   s.write(join(open.worktreePath, "mine"), "the user's\n");

@@ -1,4 +1,4 @@
-// Signing in to a cluster. The API server is a stand-in that refuses every pod by its caller's name.
+// Signing in to a cluster. A fake API server refuses every pod, naming the caller in its error.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import https from "node:https";
@@ -70,7 +70,7 @@ test("an expired OIDC token is renewed once, and saved", {
   const server = await serve(s, certs.server, ({ headers }) =>
     refusal(JSON.parse(Buffer.from(headers.authorization.split(".")[1], "base64url")).sub),
   );
-  // It takes each refresh token once, from a client that has no secret.
+  // The issuer accepts each refresh token once, from a client that has no secret.
   let renewals = 0;
   const issuer = await serve(s, issuerCerts.server, ({ url }, form) => {
     if (url === "/realm/.well-known/openid-configuration") {

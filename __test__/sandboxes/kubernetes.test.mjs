@@ -1,4 +1,4 @@
-// What needs no cluster. The rest is in external/cluster/.
+// The tests of kubernetes() that need no cluster. The rest are in external/cluster/.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";

@@ -65,7 +65,7 @@ test("a provider on the host needs neither stdin nor copying for the agent's env
   assertExcludes(JSON.stringify(calls.exec), "ecret");
 });
 
-test("a provider with no way in for the agent's env can't silently lose it", async (s) => {
+test("a provider that has no way to receive the agent's env fails instead of dropping it", async (s) => {
   const exec = execWithoutStdin(s, [], () => true);
   const { provider } = bindMountProvider(() => ({
     exec: (it, { cwd }) => exec(it, { cwd }),

@@ -126,7 +126,7 @@ test("an agent's background processes end with its run", async (s) => {
   assert.deepEqual(processes.aliveOnHost(), []);
 });
 
-test("in an open sandbox they last until it closes", async (s) => {
+test("in an open sandbox, background processes last until it closes", async (s) => {
   const processes = processTree(s);
   const open = await openSandbox(s);
   await open.run(sandboxJob(processes.start));

@@ -1,4 +1,4 @@
-// Clean-up on a machine that is in its way: permissions, a full disk, odd names, odd installs.
+// Clean-up despite unreadable files, a truncated file, non-UTF-8 names and Plug'n'Play installs.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
@@ -64,7 +64,7 @@ test("ignored folders go with their worktree, whatever their mode", unprivileged
   assert.deepEqual(fs.readdirSync(".sandcastle/worktrees"), [".gitignore"]);
 });
 
-test("a .gitignore of ours that was cut short is repaired, and the user's is left", async (s) => {
+test("a truncated .gitignore of Sandcastle's is repaired, and the user's is left alone", async (s) => {
   s.write(".sandcastle/logs/.gitignore", "\0\0");
   s.write(".sandcastle/worktrees/.gitignore", "");
   await run(job("touch draft", mergeToHead));
@@ -122,7 +122,7 @@ const dialogue = (s) =>
     sandboxProvider: noSandbox(),
   });
 
-test("a dialogue's worktree and branch stay until its workflow is over", async (s) => {
+test("clean keeps a dialogue's worktree and branch until its workflow is over", async (s) => {
   const agentTask = dialogue(s);
   const tasks = [agentTask, asking("later", [colour], { after: [agentTask] })];
   const first = await start(tasks, { checkpoint });
@@ -137,7 +137,7 @@ test("a dialogue's worktree and branch stay until its workflow is over", async (
   );
 });
 
-test("or until its checkpoint is deleted", async (s) => {
+test("clean removes a dialogue's worktree once its checkpoint is deleted", async (s) => {
   await start([dialogue(s)], { checkpoint });
   fs.rmSync(checkpointFile(s.repo));
   await cliSucceeds(s, ["clean"]);

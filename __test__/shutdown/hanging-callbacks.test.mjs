@@ -1,5 +1,5 @@
-// Each case hangs one function of the user's, and aborts once that is called. They run side by
-// side, since most wait out a grace period.
+// Each case hangs one user callback, and aborts once it is called. The cases run concurrently,
+// since most wait for a grace period.
 import assert from "node:assert/strict";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
@@ -71,7 +71,7 @@ test("an abort ends a run whichever callback hangs, and its commits stay", async
 });
 
 test("the idle timeout ends a run whose agent provider hangs", async (s) => {
-  // Nothing can reach these promises, and collecting them must not change the outcome.
+  // These promises are unreachable, and their garbage collection must not change the outcome.
   setFlagsFromString("--expose-gc");
   const collecting = setInterval(runInNewContext("gc"), 100);
   s.defer(() => clearInterval(collecting));

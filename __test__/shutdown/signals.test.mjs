@@ -59,7 +59,9 @@ for (const { where, needs, options, ...backend } of hostAndDocker) {
     });
   }
 
-  test(`${where}: a sandbox left open neither holds Node nor outlives it`, { needs }, async (s) => {
+  test(`${where}: a sandbox left open neither keeps Node alive nor outlives it`, {
+    needs,
+  }, async (s) => {
     const processes = processTree(s);
     const { stderr } = await runScript(
       s,
@@ -95,7 +97,7 @@ test("SIGKILL of Node stops a host hook", async (s) => {
   assert.equal((await node.ended).signal, "SIGKILL");
 });
 
-test("parallel runs share their signal listeners and take them away", async (s) => {
+test("parallel runs share their signal listeners, and remove them afterwards", async (s) => {
   const counts = () => ["SIGINT", "SIGTERM", "SIGHUP"].map((name) => process.listenerCount(name));
   const [before, gate] = [counts(), s.gate()];
   const all = Promise.all([1, 2, 3].map(() => run(job(gate.wait))));

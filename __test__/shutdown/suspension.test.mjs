@@ -4,12 +4,12 @@ import { startScript } from "../support/script.mjs";
 import { COMPLETE, commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-const LIMIT_MS = 3000;
+const TIMEOUT_MS = 3000;
 
-test("time in which Node is suspended counts against no limit", async (s) => {
+test("time in which Node is suspended counts against no timeout", async (s) => {
   const gates = ["idle", "completion", "hook", "check"].map((name) => s.gate(name));
   const [idle, completion, hook, check] = gates.map((gate) => gate.wait);
-  const [seconds, timeoutMs] = [LIMIT_MS / 1000, LIMIT_MS];
+  const [seconds, timeoutMs] = [TIMEOUT_MS / 1000, TIMEOUT_MS];
   // Each starts its timer only once all are ready, however slow the machine.
   const ready = `touch ${s.file("ready")}.$$; until [ $(ls ${s.file("ready")}.* | wc -l) = 4 ]; do echo; sleep 0.05; done`;
   const jobs = [
@@ -39,7 +39,7 @@ test("time in which Node is suspended counts against no limit", async (s) => {
   for (const gate of gates) await gate.reached(succeeded);
 
   child.kill("SIGSTOP");
-  await sleep(LIMIT_MS + 200);
+  await sleep(TIMEOUT_MS + 200);
   child.kill("SIGCONT");
   await sleep(200);
   for (const gate of gates) gate.open();

@@ -26,7 +26,7 @@ import {
 const approval = (options) =>
   defineApprovalTask({ key: "ship", prompt: "Ship it?", actors: ["ada"], ...options });
 
-test("a failed run carries on only when told to, and redoes nothing that finished", async (s) => {
+test("a failed run resumes only with retry-incomplete, and repeats no finished task", async (s) => {
   const ran = [];
   const value = { list: [0.1 + 0.2, 1e21, null, "\ud83c"], ["__proto__"]: 1 };
   const first = task("first", () => ran.push("first") && value);
@@ -144,7 +144,7 @@ test("a run has one owner at a time", async (s) => {
   assert.deepEqual([transporter.directory, s.exists(".sandcastle")], [join(s.repo, "kept"), false]);
 });
 
-test("a run whose folder is cleaned away takes it back, unless another has since", async (s) => {
+test("a run whose folder was deleted takes its lock again, unless another run has it", async (s) => {
   const clean = task("clean", () => void s.git("clean", "-fdxq"));
   const rival = task("rival", () => assert.rejects(start([clean]), { code: "conflict" }));
   (await start([clean, rival])).unwrap();
@@ -152,15 +152,15 @@ test("a run whose folder is cleaned away takes it back, unless another has since
 
   s.git("clean", "-fdxq");
   let theirs;
-  const ousted = task("ousted", async () => {
+  const displaced = task("ousted", async () => {
     s.git("clean", "-fdxq");
     theirs = await start([task("other")]);
   });
-  await assert.rejects(start([ousted]), { code: "conflict", message: /was deleted/ });
+  await assert.rejects(start([displaced]), { code: "conflict", message: /was deleted/ });
   assert.equal(JSON.parse(s.read(checkpointFile(s.repo))).executionId, theirs.executionId);
 });
 
-test("a finished task outlives one failed write, and a row of text is not quoted", async () => {
+test("a finished task survives one failed write, and a store's unparsed text is not quoted in errors", async () => {
   let [row, outages] = [undefined, 1];
   const write = async (next) => {
     if (next.records[0].status === "done" && outages-- > 0) throw new Error("Down");
@@ -175,7 +175,7 @@ test("a finished task outlives one failed write, and a row of text is not quoted
   await assert.rejects(start([once], options), /is corrupt: it is not a JSON object\./);
 });
 
-test("the user's own store is used, released, and obeyed when it fails", async (s) => {
+test("a custom store is used and released, and its failures reject start()", async (s) => {
   const db = { held: 0, failsOn: undefined };
   const outage = new Error("The database is down");
   const lease = {
@@ -272,7 +272,7 @@ test("the same answer again is harmless, even later, and a different one is refu
   assert.deepEqual((await start([ask], { answers: [one, two] })).value(ask), ["1", "2"]);
 });
 
-test("saved state outlives a failed attempt, and a question outlives being caught", async () => {
+test("saved state survives a failed attempt, and a question survives a catch of suspend()", async () => {
   let leaked;
   const perform = async ({ interaction }) => {
     leaked = interaction;

@@ -26,7 +26,7 @@ async function says(s, args, code, ...phrases) {
   return ended;
 }
 
-test("questions lists what waits, from any subfolder, past a checkpoint that it can't read", async (s) => {
+test("questions lists open requests from any subfolder, and skips an unreadable checkpoint", async (s) => {
   assert.deepEqual(pick(await cli(s, ["questions", "--json"]), "code", "stdout"), {
     code: 0,
     stdout: "[]\n",
@@ -105,7 +105,7 @@ test("an answer is literal, and is safe while the run's other tasks are running"
   ]);
 });
 
-test("a mistyped flag is no answer, unless it comes after --", async (s) => {
+test("a mistyped flag is not taken for an answer, unless it comes after --", async (s) => {
   const tasks = ["a", "b", "c"].map((key) => asking(key, [{ question: "What?" }]));
   await start(tasks);
   await says(s, ["answer", "a", "--acter=bob"], 1, "Did you mean --actor?", "<id> -- ");
@@ -117,7 +117,7 @@ test("a mistyped flag is no answer, unless it comes after --", async (s) => {
   assert.deepEqual(tasks.flatMap(value), ["--acter=bob", "--help", "--force"]);
 });
 
-test("no control code of an agent's reaches the terminal", async (s) => {
+test("control codes in an agent's question never reach the terminal", async (s) => {
   const odd = "a\x1b[2J\x07\x9b\r\u202eb";
   await start([asking("ask", [{ question: odd, choices: [odd], allowFreeText: false }])]);
   const ended = await Promise.all(
@@ -144,7 +144,7 @@ test("answer asks on the terminal for what it wasn't given", { needs: [needsTmux
   assert.deepEqual((await start([ask, ship])).value(ask), ["teal"]);
 });
 
-test("the example runs", () => {
+test("examples/workflow.ts runs", () => {
   const example = fileURLToPath(new URL("../../examples/workflow.ts", import.meta.url));
   const args = ["--import", import.meta.resolve("tsx"), example];
   const stdout = execFileSync(process.execPath, args, { encoding: "utf8" });

@@ -9,8 +9,8 @@ import { count } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 import { asks, byTurn, completes, promptsIn, workflows } from "../support/workflows.mjs";
 
-/** Takes a workflow to its end, as its people would, and dies at the `killAt`th edge of a write. */
-async function drive({ claudeCode, noSandbox }, { urls, repository, script, killAt }) {
+/** Runs a workflow to its end, replying as asked. Dies at the `killAt`th start or end of a write. */
+async function runToEnd({ claudeCode, noSandbox }, { urls, repository, script, killAt }) {
   const { appendFileSync } = await import("node:fs");
   const [flow, { answerTo, decisionOn, retrying, task }] = await Promise.all(
     urls.map((url) => import(url)),
@@ -43,9 +43,10 @@ async function drive({ claudeCode, noSandbox }, { urls, repository, script, kill
     const write = async (checkpoint) => {
       edge();
       await lease.write(checkpoint);
-      const [planning, talking] = checkpoint.records;
+      const [planning, dialogueWrites] = checkpoint.records;
       if (planning.status === "done") note("stored plan");
-      if (talking.interaction?.answer) note(`stored ${talking.interaction.request.question}`);
+      if (dialogueWrites.interaction?.answer)
+        note(`stored ${dialogueWrites.interaction.request.question}`);
       edge();
     };
     return { ...lease, write };
@@ -72,9 +73,9 @@ async function drive({ claudeCode, noSandbox }, { urls, repository, script, kill
 
 const urls = [import.meta.resolve("@ai-hero/sandcastle/workflow"), workflows];
 
-/** Carries on in this process, with the default store, and checks all that a kill could spoil. */
+/** Resumes in this process, with the default store, and checks everything that a kill could break. */
 async function finish(s, data, when) {
-  const value = await drive(await import("@ai-hero/sandcastle"), data);
+  const value = await runToEnd(await import("@ai-hero/sandcastle"), data);
   const { conversation, branch, directory, ...rest } = value;
   assert.deepEqual(rest, { output: "built", turns: 3, plan: "a plan", ship: "approve" }, when);
   assert.equal(s.git("-C", directory, "branch", "--show-current"), branch, when);
@@ -100,7 +101,7 @@ test("a SIGKILL before or after any checkpoint write changes nothing in the end"
   let killAt = 1;
   for (; ; killAt++) {
     const data = { urls, script, repository: s.init(join(s.root, `repo-${killAt}`)) };
-    const { code, signal, stderr } = await startScript(s, drive, { ...data, killAt }).ended;
+    const { code, signal, stderr } = await startScript(s, runToEnd, { ...data, killAt }).ended;
     if (code === 0) break;
     assert.equal(signal, "SIGKILL", stderr);
     await finish(s, data, `killed at edge ${killAt}`);
@@ -118,7 +119,7 @@ test("an agent that outlives its killed process is stopped before its turn is re
   const script = byTurn(asks("One?"), second, completes("built"));
   fakeClaude(s, script);
   const data = { urls, script, repository: s.repo };
-  const first = startScript(s, drive, data);
+  const first = startScript(s, runToEnd, data);
   await agent.started(first.succeeded);
   await assert.rejects(finish(s, data), {
     code: "conflict",

@@ -148,7 +148,7 @@ test("a clean worktree stays, with its ignored files, and never follows origin",
   );
 });
 
-test("a worktree that is gone, on another branch or in use is refused until it is put right", async (s) => {
+test("a worktree that is missing, on another branch or in use is refused until that is fixed", async (s) => {
   const { start, answer, retry } = dialogue(s, oneQuestion);
   const open = await start();
   const { directory, branch } = stateOf(open);
@@ -192,7 +192,7 @@ test("the checkpoint is in the repository, and is only for the same dialogue", a
   });
 });
 
-test("a bad block gets one repair, which costs no turn", async (s) => {
+test("an invalid block gets one repair, which does not count as a turn", async (s) => {
   const fenced = `<interaction>\n\`\`\`json\n{"kind":"completed","output":2}\n\`\`\`\n</interaction>`;
   const last = `echo ${quote(`${block({ kind: "completed", output: 1 })} ${fenced}`)}`;
   const { task, start } = dialogue(s, byTurn(asks("?", { choices: [] }), last), {
@@ -207,7 +207,7 @@ test("a bad block gets one repair, which costs no turn", async (s) => {
   assert.deepEqual([mute.errors[0].code, s.read(s.file("tries"))], ["response", "\n\n"]);
 });
 
-test("a question on the last turn fails, and no replay buys another", async (s) => {
+test("a question on the last turn fails, and a replay gets no extra turn", async (s) => {
   const { start, answer, retry } = dialogue(s, `${count(s.file("turns"))}; ${asks("More?")}`, {
     maxTurns: 2,
   });
@@ -269,7 +269,7 @@ test("conversationHome is where transcripts are kept", async (s) => {
   assert.deepEqual([promptsIn(s.read(file)), readdirSync(s.home)], [["Build it", '"Yes"'], []]);
 });
 
-test("a transcript that the agent's CLI has cleared away is put back", async (s) => {
+test("a transcript that the agent's CLI has deleted is restored", async (s) => {
   const conversationHome = s.file("talks");
   const { start, answer, retry } = dialogue(s, oneQuestion, { conversationHome });
   const open = await start();
@@ -280,7 +280,7 @@ test("a transcript that the agent's CLI has cleared away is put back", async (s)
   assert.equal((await retry()).status, "done");
 });
 
-/** An agent whose CLI is on no PATH, and an `npm` that notes how it is run, then installs it. */
+/** An agent whose CLI is not on PATH, and a fake `npm` that records its arguments and installs it. */
 function uninstalled(s) {
   const agent = fakeClaude(s, oneQuestion);
   renameSync(join(s.bin, "claude"), s.file("cli"));

@@ -1,4 +1,4 @@
-// Functions and stores that never settle. Cases run side by side, since each waits out a grace period.
+// Callbacks and stores that never settle. Cases run concurrently, since each has a grace period.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { run } from "@ai-hero/sandcastle";
@@ -60,7 +60,7 @@ const cases = {
     assert.deepEqual([tasks[0].status, tasks[0].attempts], ["failed", 1]);
   },
 
-  async "another task's failure sets no limit"() {
+  async "another task's failure starts no grace period"() {
     let hasEnded = false;
     const slow = task("slow", async () => {
       await sleep(5500);
@@ -71,7 +71,7 @@ const cases = {
     assert.ok(hasEnded);
   },
 
-  async "an aborted run that is still bringing work home is waited for"(s) {
+  async "an aborted run that is still syncing out is waited for"(s) {
     const controller = new AbortController();
     const { provider } = isolatedProvider(({ copyFileOut }) => ({
       async copyFileOut(...paths) {
@@ -103,7 +103,7 @@ const cases = {
     await Promise.all(["acquire", "read", "write"].map(each));
   },
 
-  async "a release that hangs doesn't cost the result"() {
+  async "a release that hangs doesn't lose the result"() {
     const { signal, hang } = aborting();
     const { checkpoint } = storeWith("release", hang);
     assert.equal((await start([task("a")], { checkpoint, signal })).status, "done");
@@ -141,7 +141,7 @@ const cases = {
   },
 };
 
-test("nothing of the user's outlasts a workflow's abort or timeout", async (s) => {
+test("no hanging callback or store outlasts a workflow's abort or timeout", async (s) => {
   const names = Object.keys(cases);
   const results = await Promise.allSettled(names.map((name) => cases[name](s)));
   const failures = results.flatMap(({ reason }, at) => (reason ? [[names[at], reason]] : []));

@@ -17,7 +17,7 @@ test("a long chain runs in order, though listed backwards", async () => {
   assert.equal(result.value(tasks.at(-1)), 1500);
 });
 
-test("a failure skips all of a long chain, each for the one before it", async () => {
+test("a failure skips the rest of a long chain, and each task names the one before it", async () => {
   const tasks = chain(1500, () => assert.fail("broken"));
   const result = await start(tasks, { stopOnError: false });
   assert.deepEqual(

@@ -39,8 +39,8 @@ test("values of any kind flow along dependencies, whatever the order of the list
   );
   assert.equal(s.exists(".sandcastle"), false);
 
-  const nosy = await start([first, task("nosy", ({ value }) => value(first))]);
-  assert.match(nosy.errors[0].message, /"first" is not a dependency of task "nosy"/);
+  const undeclaredReader = await start([first, task("nosy", ({ value }) => value(first))]);
+  assert.match(undeclaredReader.errors[0].message, /"first" is not a dependency of task "nosy"/);
 });
 
 test("bad definitions are refused at once, by name", () => {
@@ -116,7 +116,7 @@ test("a false condition skips its task and the dependants, for good", async () =
   });
 });
 
-test("a failure is the very value thrown, and stops the rest unless told not to", async () => {
+test("errors holds the thrown value itself, and a failure cancels the rest under stopOnError", async () => {
   const thrown = { not: "an Error" };
   const bad = task("bad", throwing(thrown));
   const tasks = [bad, task("dependant", undefined, { after: [bad] }), task("other")];
@@ -159,7 +159,7 @@ test("retries go on while they are accepted, under one idempotency key", async (
   ]);
 });
 
-test("concurrency is reached and never passed", async () => {
+test("concurrency is reached and never exceeded", async () => {
   const waiting = [];
   let [running, most] = [0, 0];
   const pairUp = async () => {
@@ -194,7 +194,7 @@ test("an abort cancels, and what a task returns after it doesn't count", async (
   assert.deepEqual([late.status, late.usage.attempts], ["cancelled", 0]);
 });
 
-test("time limits fail an attempt or the workflow, with the code timeout", async () => {
+test("timeouts fail an attempt or the workflow, with the code timeout", async () => {
   const hang = ({ signal }) => untilAborted(signal);
   const codes = [];
   const retry = { attempts: 2, accepts: ({ code }) => codes.push(code) };
@@ -210,7 +210,7 @@ test("time limits fail an attempt or the workflow, with the code timeout", async
   );
 });
 
-test("usage adds up over calls, and a budget admits no more once it is spent", async () => {
+test("usage adds up over calls, and no attempt starts once the budget is spent", async () => {
   const spend = ({ reportUsage }) => reportUsage({ input: 10, output: 1 });
   const tasks = ["a", "b", "c"].map((key) => task(key, spend));
   const first = await start(tasks, { checkpoint, budget: { usage: { input: 10 } } });
@@ -226,7 +226,7 @@ test("usage adds up over calls, and a budget admits no more once it is spent", a
   });
 });
 
-test("an observer hears everything in order, and its failures harm nothing", async () => {
+test("an observer gets every event in order, and its errors harm nothing", async () => {
   const heard = [];
   const flaky = task("flaky", ({ attempt }) => assert.equal(attempt, 2), {
     retry: { attempts: 2 },

@@ -1,4 +1,4 @@
-// What `init` writes, against the real CLIs.
+// The default models that `init` writes exist in the real CLIs.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { host } from "../../support/agent-clis/isolation.mjs";

@@ -10,7 +10,7 @@ const urls = [import.meta.resolve("@ai-hero/sandcastle/workflow"), offline];
 
 const turn = (command, fields) => ({ command, afterwards: { text: block(fields) } });
 
-/** One `start()`, in a process that knows nothing of the last. */
+/** One `start()`, in a new process. */
 async function step({ sandboxFrom }, { urls, script, options, answers }) {
   const [flow, { startOfflineAgent }] = await Promise.all(urls.map((url) => import(url)));
   const { agent, histories, close } = await startOfflineAgent("claudeCode", script);
@@ -106,7 +106,7 @@ async function replay({ sandboxFrom }, { urls, script, options }) {
   return { errors: results.flatMap(({ errors }) => errors.map(String)), histories };
 }
 
-// On the host it keeps sessions in a database, so no file alone can rewind it.
+// On the host OpenCode keeps sessions in a database, so restoring a file can't rewind one.
 test("host: a replayed turn shows OpenCode its answer once", {
   needs: host.needs,
   timeout: 240_000,

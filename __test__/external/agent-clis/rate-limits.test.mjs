@@ -41,35 +41,43 @@ const limitUntil = {
 };
 
 for (const backend of [host, docker]) {
-  test(`${backend.where}: Claude Code outlasts a limit, in one session`, on(backend), async (s) => {
-    const task = { command: commit("a"), afterwards: limitUntil.claudeCode(inSeconds(1)) };
-    const retry = { attempts: 2, maxWaitSeconds: 1 };
-    const rest = { script: { "Carry on": commit("b") }, env: subscriber };
-    const result = await attempt(s, backend, "claudeCode", task, { retry }, rest);
-    assert.equal(result.message ?? result.stdout, "Finished task-a + Carry on.");
-    assert.deepEqual(s.log(), ["initial", "a", "b"]);
-    assert.deepEqual([result.totalUsage, Math.round(result.costUsd * 1e6)], [usageOf(3), 8790]);
-    assertIncludes(s.read(result.logFilePath), "hit your 5-hour limit", "Usage limit reached");
-  });
+  test(
+    `${backend.where}: Claude Code waits for a usage limit to reset, in one session`,
+    on(backend),
+    async (s) => {
+      const task = { command: commit("a"), afterwards: limitUntil.claudeCode(inSeconds(1)) };
+      const retry = { attempts: 2, maxWaitSeconds: 1 };
+      const rest = { script: { "Carry on": commit("b") }, env: subscriber };
+      const result = await attempt(s, backend, "claudeCode", task, { retry }, rest);
+      assert.equal(result.message ?? result.stdout, "Finished task-a + Carry on.");
+      assert.deepEqual(s.log(), ["initial", "a", "b"]);
+      assert.deepEqual([result.totalUsage, Math.round(result.costUsd * 1e6)], [usageOf(3), 8790]);
+      assertIncludes(s.read(result.logFilePath), "hit your 5-hour limit", "Usage limit reached");
+    },
+  );
 }
 
 for (const name of Object.keys(limitUntil)) {
-  test(`${name} tells when its limit ends, and what it spent until then`, on(host), async (s) => {
-    const reset = inSeconds(7500);
-    const task = { command: "true", afterwards: limitUntil[name](reset) };
-    const retry = { attempts: 2, maxWaitSeconds: 60 };
-    const error = await attempt(s, host, name, task, { retry }, { env: subscriber });
-    assert.deepEqual(pick(error, "_tag", "reason", "resetsAt", "totalUsage"), {
-      _tag: "AgentError",
-      reason: "usage-limit",
-      resetsAt: new Date(reset * 1000).toISOString(),
-      totalUsage: usageOf(1),
-    });
-    assertIncludes(error.message, "hit your", "maxWaitSeconds");
-  });
+  test(
+    `${name} reports when its usage limit resets, and what it had spent`,
+    on(host),
+    async (s) => {
+      const reset = inSeconds(7500);
+      const task = { command: "true", afterwards: limitUntil[name](reset) };
+      const retry = { attempts: 2, maxWaitSeconds: 60 };
+      const error = await attempt(s, host, name, task, { retry }, { env: subscriber });
+      assert.deepEqual(pick(error, "_tag", "reason", "resetsAt", "totalUsage"), {
+        _tag: "AgentError",
+        reason: "usage-limit",
+        resetsAt: new Date(reset * 1000).toISOString(),
+        totalUsage: usageOf(1),
+      });
+      assertIncludes(error.message, "hit your", "maxWaitSeconds");
+    },
+  );
 }
 
-// Each in its own words. Codex is left out, as it first retries for several seconds.
+// Each CLI words this differently. Codex is left out, since it retries for several seconds first.
 for (const [name, words] of Object.entries({
   claudeCode: "Invalid API key",
   pi: "no such key",
@@ -97,7 +105,7 @@ test("a token budget stops Claude Code mid-task, and its work is kept", on(host)
   assert.deepEqual([s.log(error.branch), s.log()], [["initial", "a"], ["initial"]]);
 });
 
-test("a budget counts what only Copilot's session tells", on(host), async (s) => {
+test("a budget counts the tokens that Copilot reports only in its session", on(host), async (s) => {
   const error = await attempt(s, host, "copilot", "true", { budget: { tokens: 5000 } });
   assert.deepEqual(pick(error, "_tag", "spent"), { _tag: "BudgetExceededError", spent: 6432 });
 });

@@ -9,7 +9,7 @@ import { test } from "../../support/test.mjs";
 
 async function session(tools, { offline, options, commands, skipFirstRun }) {
   const { startOfflineAgent } = await import(offline);
-  // The CLI's own default mode asks the model's server for a check that ours lacks.
+  // The CLI's default permission mode calls an endpoint that the scripted model lacks.
   const permissionMode = options ? undefined : "default";
   const model = await startOfflineAgent("claudeCode", commands, { permissionMode });
   const result = await tools.interactive({

@@ -1,4 +1,4 @@
-// This waits for a whole lease, so its name sorts first: the other files run meanwhile.
+// Pods whose script has gone. This takes 90 s, so its name sorts first and other files run meanwhile.
 import assert from "node:assert/strict";
 import { assertIncludes, until } from "../../support/assertions.mjs";
 import {
@@ -11,7 +11,7 @@ import { test } from "../../support/test.mjs";
 
 const PROMISED_MS = 120_000;
 
-test("without its owner a pod stops by itself, and with its owner it doesn't", {
+test("a pod stops by itself without its owner's heartbeat, and keeps running with it", {
   ...withCluster,
   timeout: 300_000,
 }, async (s) => {

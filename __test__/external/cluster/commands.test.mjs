@@ -20,7 +20,7 @@ test("ps and clean find a dead script's pod, and spare a live one's", withCluste
   const mine = await newNamespace(s);
   const box = await s.open(createSandbox({ branch: "work", sandbox: mine.sandbox() }));
 
-  // Its sweeper finds no way through.
+  // Its sweeper can't reach the cluster.
   proxy.cut();
   const before = proxy.connections;
   script.child.kill("SIGKILL");

@@ -9,7 +9,7 @@ import { NO_LEFTOVERS } from "../../support/scratch.mjs";
 import { commit } from "../../support/shell-agent.mjs";
 import { test } from "../../support/test.mjs";
 
-/** As the scaffolded image's `USER` has it. */
+/** Runs pods as the scaffolded image's `USER`. */
 const asAgent = {
   podOverrides: { spec: { securityContext: { runAsUser: 1000, runAsGroup: 1000 } } },
 };
@@ -20,22 +20,26 @@ sandboxContract({
   provider: async (s) => (await newNamespace(s)).sandbox(asAgent),
 });
 
-test("a command is as in a container, whatever it does to its streams", withCluster, async (s) => {
-  const box = await s.open(
-    (await newNamespace(s)).sandbox(asAgent).create({ env: { "a.b": "c" } }),
-  );
-  const reopening = "echo 1; echo 2 >/dev/stdout; echo 3 >/dev/stderr; cat /dev/stdin";
-  assert.deepEqual(await box.exec(reopening, { stdin: "4" }), {
-    stdout: "1\n2\n4",
-    stderr: "3\n",
-    exitCode: 0,
-  });
-  assert.equal((await box.exec("kill -INT $$")).exitCode, 130);
-  assert.equal((await box.exec("echo last; kill 0")).stdout, "last\n");
-  assert.equal((await box.exec("pkill sleep; pkill -x tail; echo ~")).stdout, "/home/agent\n");
-  assert.equal((await box.exec("true", { cwd: "/absent" })).exitCode, 126);
-  await assert.rejects(box.exec("true", { sudo: true }), /has no root.*sudo: true/);
-});
+test(
+  "a command behaves as in a container, whatever it does to its streams",
+  withCluster,
+  async (s) => {
+    const box = await s.open(
+      (await newNamespace(s)).sandbox(asAgent).create({ env: { "a.b": "c" } }),
+    );
+    const reopening = "echo 1; echo 2 >/dev/stdout; echo 3 >/dev/stderr; cat /dev/stdin";
+    assert.deepEqual(await box.exec(reopening, { stdin: "4" }), {
+      stdout: "1\n2\n4",
+      stderr: "3\n",
+      exitCode: 0,
+    });
+    assert.equal((await box.exec("kill -INT $$")).exitCode, 130);
+    assert.equal((await box.exec("echo last; kill 0")).stdout, "last\n");
+    assert.equal((await box.exec("pkill sleep; pkill -x tail; echo ~")).stdout, "/home/agent\n");
+    assert.equal((await box.exec("true", { cwd: "/absent" })).exitCode, 126);
+    await assert.rejects(box.exec("true", { sudo: true }), /has no root.*sudo: true/);
+  },
+);
 
 test("orphans are reaped", withCluster, async (s) => {
   const box = await (await newNamespace(s)).open();

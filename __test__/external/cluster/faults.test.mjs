@@ -13,25 +13,29 @@ import {
 import { commit } from "../../support/shell-agent.mjs";
 import { test } from "../../support/test.mjs";
 
-test("through drops, a command runs once and its output arrives once", withCluster, async (s) => {
-  const { proxy, open } = await flakyNamespace(s);
-  const box = await open();
-  const [seen, stdin] = [[], "x".repeat(5_000_000)];
-  const onLine = (line) => {
-    if (seen.push(line) % 20_000 === 0) proxy.drop();
-  };
-  const before = proxy.connections;
-  const script = "echo ran >>runs; wc -c >&2; seq 100000; cat runs >&2; exit 3";
-  const running = box.exec(script, { stdin, onLine });
-  await until("the upload to begin", () => proxy.connections > before);
-  proxy.drop();
-  const { stderr, exitCode } = await running;
-  assert.deepEqual([stderr, exitCode], ["5000000\nran\n", 3]);
-  assert.ok(seen.length === 100_000 && seen.every((line, at) => line === `${at + 1}`));
-});
+test(
+  "despite dropped connections, a command runs once and its output arrives once",
+  withCluster,
+  async (s) => {
+    const { proxy, open } = await flakyNamespace(s);
+    const box = await open();
+    const [seen, stdin] = [[], "x".repeat(5_000_000)];
+    const onLine = (line) => {
+      if (seen.push(line) % 20_000 === 0) proxy.drop();
+    };
+    const before = proxy.connections;
+    const script = "echo ran >>runs; wc -c >&2; seq 100000; cat runs >&2; exit 3";
+    const running = box.exec(script, { stdin, onLine });
+    await until("the upload to begin", () => proxy.connections > before);
+    proxy.drop();
+    const { stderr, exitCode } = await running;
+    assert.deepEqual([stderr, exitCode], ["5000000\nran\n", 3]);
+    assert.ok(seen.length === 100_000 && seen.every((line, at) => line === `${at + 1}`));
+  },
+);
 
 test(
-  "an agent works on while the network is silent, and its work lands",
+  "an agent keeps working during a network outage, and its work lands",
   withCluster,
   async (s) => {
     const [{ proxy, sandbox, pods }, gate] = [await flakyNamespace(s), s.gate()];
@@ -47,7 +51,7 @@ test(
   },
 );
 
-test("a server that refuses for a while does not cost the agent's work", withCluster, async (s) => {
+test("a temporary refusal by the API server loses no work", withCluster, async (s) => {
   const [{ proxy, sandbox, namespace }, gate] = [await flakyNamespace(s), s.gate()];
   const running = run(job(`${commit("a")}; ${gate.wait}`, { sandbox: sandbox() }));
   await gate.reached(running);
@@ -95,7 +99,7 @@ test("running out of memory is named, and so is a deleted pod", withCluster, asy
 });
 
 /** A provider whose pods have a `/tmp` of 1 MiB, and shell that uses it up. */
-async function cramped(s) {
+async function withSmallTmp(s) {
   const { sandbox, options } = await newNamespace(s);
   const { spec } = options().podOverrides;
   spec.volumes.push({ name: "tmp", emptyDir: { medium: "Memory", sizeLimit: "1Mi" } });
@@ -107,7 +111,7 @@ test(
   "output that a full /tmp can't hold fails the run, whose commits stay",
   withCluster,
   async (s) => {
-    const [[sandbox, fill], agent] = [await cramped(s), hangingProcess(s)];
+    const [[sandbox, fill], agent] = [await withSmallTmp(s), hangingProcess(s)];
     const script = `${commit("mine")}; ${fill}; trap '' PIPE; seq 100000 2>/dev/null; ${agent.hang}`;
     const error = await rejection(run(job(script, { sandbox })));
     assertIncludes(error.message, "cannot spool to /tmp", "No space left");
@@ -117,7 +121,7 @@ test(
 
 test("a full /tmp does not keep an abort from killing and fetching", withCluster, async (s) => {
   const [[sandbox, fill], agent, controller] = [
-    await cramped(s),
+    await withSmallTmp(s),
     hangingProcess(s),
     new AbortController(),
   ];

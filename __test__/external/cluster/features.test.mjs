@@ -107,7 +107,7 @@ test("a dialogue holds no pod while it waits, and resumes in a new one", withClu
 });
 
 /** Adds `count` commits to main, each of which replaces the file `n`. */
-function lengthen(s, count) {
+function addCommits(s, count) {
   const one = (n) => `commit refs/heads/main
 committer A <a@example.com> ${1_700_000_000 + n} +0000
 data <<END\n${n}\nEND\n${n === 1 ? "from refs/heads/main^0\n" : ""}M 644 inline n\ndata <<END\n${n}\nEND\n`;
@@ -124,11 +124,11 @@ function sideBranch(s, name, from) {
 }
 
 test(
-  "a pod gets recent history, and only the branches that it is told of",
+  "a pod gets recent history, and only the branches that the prompt names",
   withCluster,
   async (s) => {
     const { sandbox } = await newNamespace(s);
-    lengthen(s, 150);
+    addCommits(s, 150);
     const unrelated = sideBranch(s, "unrelated", "main");
     sideBranch(s, "ancient", "main~140");
     s.git("tag", "-am", "v1", "v1", "main~2");
@@ -160,7 +160,7 @@ test(
 
 test("verify sees the target's latest commits, however old their base", withCluster, async (s) => {
   const { sandbox } = await newNamespace(s);
-  lengthen(s, 150);
+  addCommits(s, 150);
   const gate = s.gate();
   const verify = { command: "test -f mine -a -f ancient" };
   const running = run(

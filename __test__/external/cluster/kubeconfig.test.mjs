@@ -15,7 +15,7 @@ import {
 } from "../../support/sandboxes/cluster.mjs";
 import { test } from "../../support/test.mjs";
 
-/** It takes a whole round trip with good credentials to be refused for this, but no pod. */
+/** The error for a missing service account proves that the credentials worked, and makes no pod. */
 const ABSENT = { serviceAccountName: "absent" };
 
 async function assertGetsThrough({ open, namespace }, more) {
@@ -38,7 +38,7 @@ test("kubeconfigs merge, and a context can be chosen", withCluster, async (s) =>
 });
 
 test(
-  "a plugin gets the caller's variables, and runs again when it must",
+  "a credential plugin gets the caller's variables, and runs again when its token is refused",
   withCluster,
   async (s) => {
     const ns = await newNamespace(s);
@@ -75,7 +75,7 @@ test("a plugin may give a certificate, and its failure is named", withCluster, a
   await assert.rejects(ns.open(), /refused the credentials/);
 });
 
-test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
+test("connections go through the kubeconfig's proxy", withCluster, async (s) => {
   const [ns, logins] = [await newNamespace(s), []];
   const proxy = http.createServer().on("connect", ({ headers }, client) => {
     logins.push(headers["proxy-authorization"]);
@@ -92,17 +92,21 @@ test("it goes through the kubeconfig's proxy", withCluster, async (s) => {
   assert.deepEqual(logins, [`Basic ${btoa("me:p@ss")}`]);
 });
 
-test("with no kubeconfig, it uses the service account of its own pod", withCluster, async (s) => {
-  const { file, token, namespace, start } = await newNamespace(s);
-  s.write(file, "");
-  const folder = s.file("run/secrets/kubernetes.io/serviceaccount");
-  s.write(join(folder, "token"), token);
-  s.write(join(folder, "namespace"), namespace);
-  copyFileSync(clusterFile("ca.crt"), join(folder, "ca.crt"));
-  process.env.KUBERNETES_SERVICE_HOST = SERVER.host;
-  process.env.KUBERNETES_SERVICE_PORT = SERVER.port;
-  const mount = `mount --bind ${s.file("run")} /var/run && exec "$@"`;
-  const prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"];
-  const { value } = await start("echo ran", {}, { prefix }).succeeded;
-  assert.equal(value.stdout.trim(), "ran");
-});
+test(
+  "with no kubeconfig, the script's own pod's service account is used",
+  withCluster,
+  async (s) => {
+    const { file, token, namespace, start } = await newNamespace(s);
+    s.write(file, "");
+    const folder = s.file("run/secrets/kubernetes.io/serviceaccount");
+    s.write(join(folder, "token"), token);
+    s.write(join(folder, "namespace"), namespace);
+    copyFileSync(clusterFile("ca.crt"), join(folder, "ca.crt"));
+    process.env.KUBERNETES_SERVICE_HOST = SERVER.host;
+    process.env.KUBERNETES_SERVICE_PORT = SERVER.port;
+    const mount = `mount --bind ${s.file("run")} /var/run && exec "$@"`;
+    const prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"];
+    const { value } = await start("echo ran", {}, { prefix }).succeeded;
+    assert.equal(value.stdout.trim(), "ran");
+  },
+);

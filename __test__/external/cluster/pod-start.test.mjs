@@ -32,7 +32,7 @@ test("a pod that can't start says why, and is not left behind", withCluster, asy
   assert.deepEqual(await limited.pods(), []);
 });
 
-test("admission is named, and the options reach the pod", withCluster, async (s) => {
+test("an admission refusal is reported, and the options reach the pod", withCluster, async (s) => {
   const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
   const { sandbox, open, pods } = await newNamespace(s, { labels });
   await refuses(sandbox(), 'violates PodSecurity "restricted');
@@ -84,7 +84,7 @@ test("waiting for a node ends at startTimeoutMs, or at an abort", withCluster, a
   assert.deepEqual([await waiting, await pods()], ["mine", []]);
 });
 
-test("given events, it says why a node can't set a pod up", withCluster, async (s) => {
+test("with access to events, a pod that its node can't set up says why", withCluster, async (s) => {
   const role = (text) => `${text}  - { apiGroups: [""], resources: [events], verbs: [list] }\n`;
   const spec = {
     volumes: [{ name: "keys", secret: { secretName: "absent" } }],
