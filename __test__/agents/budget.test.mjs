@@ -1,3 +1,4 @@
+// `budget`, `totalUsage` and `costUsd`.
 import assert from "node:assert/strict";
 import { claudeCode, Output, run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, pick } from "../support/assertions.mjs";

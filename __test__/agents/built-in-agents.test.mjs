@@ -1,3 +1,4 @@
+// The commands and stream parsers of the built-in agents other than Claude Code.
 import assert from "node:assert/strict";
 import { codex, copilot, cursor, opencode, pi, run } from "@ai-hero/sandcastle";
 import { fails } from "../support/assertions.mjs";

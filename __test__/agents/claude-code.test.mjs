@@ -1,3 +1,4 @@
+// `claudeCode()`: its command, stream and session helpers, and overriding its methods.
 import assert from "node:assert/strict";
 import {
   claudeCode,

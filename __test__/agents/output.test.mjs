@@ -1,3 +1,4 @@
+// Structured output: tags, schemas and output retries.
 import assert from "node:assert/strict";
 import { Output, run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, pick } from "../support/assertions.mjs";

@@ -1,3 +1,4 @@
+// Prompt files, their arguments and shell blocks, and `.sandcastle/.env`.
 import assert from "node:assert/strict";
 import { parseEnv } from "node:util";
 import { run } from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// Why an agent failed, and `retry` after usage limits and overloads.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// Each built-in agent's `sessionStorage`, called directly.
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";

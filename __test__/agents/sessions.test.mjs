@@ -1,3 +1,4 @@
+// Capturing, resuming and forking sessions.
 import assert from "node:assert/strict";
 import { dirname, join } from "node:path";
 import { claudeHostSessionPath, run } from "@ai-hero/sandcastle";

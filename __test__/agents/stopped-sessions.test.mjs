@@ -1,3 +1,4 @@
+// The sessions of runs that are stopped, and sessions that were never captured.
 import assert from "node:assert/strict";
 import { claudeCode, claudeHostSessionPath, Output, run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, rejection, until } from "../support/assertions.mjs";

@@ -1,3 +1,4 @@
+// Huge or malformed agent output, and stream callbacks that fail.
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { run } from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// Which agents report usage and cost.
 import assert from "node:assert/strict";
 import { codex, copilot, cursor, pi, run } from "@ai-hero/sandcastle";
 import { job } from "../support/jobs.mjs";

@@ -1,3 +1,4 @@
+// Docker's limits, ports and private paths.
 import assert from "node:assert/strict";
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";

@@ -1,3 +1,4 @@
+// Rootless Docker. As root, this file runs itself again as the engine's user.
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";

@@ -1,10 +1,19 @@
+// `docker()`: a container's options, mounts, user and lifetime.
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
 import { defaultImageName, docker } from "@ai-hero/sandcastle/sandboxes/docker";
-import { assertExcludes, fails, lines, pick, rejection, until } from "../support/assertions.mjs";
+import {
+  assertExcludes,
+  assertIncludes,
+  fails,
+  lines,
+  pick,
+  rejection,
+  until,
+} from "../support/assertions.mjs";
 import { openSandbox } from "../support/entry-points.mjs";
-import { job, mergeToHead } from "../support/jobs.mjs";
+import { job, mergeToHead, sandboxJob } from "../support/jobs.mjs";
 import {
   container,
   containers,
@@ -194,3 +203,18 @@ test(
     assert.equal((await run(job("tool && echo ran"))).stdout, "ran");
   },
 );
+
+test("a container removed from outside is named, and its work kept", withEngine, async (s) => {
+  const open = await openSandbox(s, container(s));
+  const gate = s.gate();
+  const outcome = rejection(open.run(sandboxJob(`${commit("a")}; touch draft; ${gate.wait}`)));
+  await gate.reached();
+  const [name] = containers(s);
+  dockerCli("rm", "-f", name);
+
+  for (const error of [await outcome, await rejection(open.exec("true"))]) {
+    assertIncludes(error.message, name, "removed from outside");
+  }
+  assert.deepEqual(await open.close(), { preservedWorktreePath: open.worktreePath });
+  assert.deepEqual([s.log("work"), s.exists(open.worktreePath, "draft")], [["initial", "a"], true]);
+});

@@ -1,3 +1,4 @@
+// Finding and reaching the Docker engine: sockets, TLS, ssh and contexts.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { copyFileSync } from "node:fs";

@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
-import { createSandbox, run } from "@ai-hero/sandcastle";
-import { assertExcludes, assertIncludes, fails, lines, until } from "../support/assertions.mjs";
+import { run } from "@ai-hero/sandcastle";
+import { assertIncludes, fails, lines, until } from "../support/assertions.mjs";
 import { openSandbox } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
@@ -153,22 +153,6 @@ for (const folder of ["logs", "worktrees"]) {
     assert.deepEqual(fs.readdirSync(s.bin), []);
   });
 }
-
-test("a secret that a failing command prints is in neither the error nor the log", async (s) => {
-  s.write(".sandcastle/.env", "API_TOKEN=hunter2hunter2\n");
-  const leak = 'echo "bad token $API_TOKEN" >&2; exit 1';
-  const hooks = { sandbox: { onSandboxReady: [{ command: leak }] } };
-  for (const error of [
-    await fails(run(job(leak)), "AgentError"),
-    await fails(
-      createSandbox({ branch: "work", hooks, sandbox: bindMountProvider().provider }),
-      "ExecError",
-    ),
-  ]) {
-    assertIncludes(error.message, "bad token [$API_TOKEN]");
-  }
-  assertExcludes(s.read(".sandcastle/logs/main.log"), "hunter2");
-});
 
 test("a setting from one run's host hook is left alone by another run", async (s) => {
   const open = await openSandbox(s, bindMountProvider().provider);

@@ -1,3 +1,4 @@
+// Podman's limits, ports and private paths.
 import { lines } from "../support/assertions.mjs";
 import * as shared from "../support/sandboxes/container-options.mjs";
 import {

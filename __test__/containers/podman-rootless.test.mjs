@@ -1,3 +1,4 @@
+// Runs podman.test.mjs again as an ordinary user.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";

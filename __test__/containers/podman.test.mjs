@@ -1,3 +1,4 @@
+// `podman()`: a container's options, user and lifetime, and finding the service.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";

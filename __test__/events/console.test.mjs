@@ -1,3 +1,4 @@
+// Which messages go through the script's `console`.
 import assert from "node:assert/strict";
 import { assertIncludes } from "../support/assertions.mjs";
 import { runScript } from "../support/script.mjs";

@@ -1,3 +1,4 @@
+// The log file, stdout logging and `onAgentStreamEvent`.
 import assert from "node:assert/strict";
 import { basename } from "node:path";
 import { stripVTControlCharacters } from "node:util";

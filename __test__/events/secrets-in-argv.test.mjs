@@ -1,3 +1,4 @@
+// Secrets stay out of every process's arguments.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { run } from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// Masking secrets in logs, stream events, the terminal and errors.
 import assert from "node:assert/strict";
 import { inspect } from "node:util";
 import { createSandbox, createWorktree, Output, run } from "@ai-hero/sandcastle";
@@ -132,4 +133,20 @@ test("a worktree's hook can't print a secret from .env into the error", async (s
   const file = s.write(".sandcastle/.env", "READ_KEY=read-by-a-hook\n");
   const hooks = { host: { onWorktreeReady: [{ command: `cat ${file}; false` }] } };
   await fails(createWorktree({ ...onBranch("work"), hooks }), "ExecError", "READ_KEY=[$READ_KEY]");
+});
+
+test("a secret that a failing command prints is in neither the error nor the log", async (s) => {
+  s.write(".sandcastle/.env", "API_TOKEN=hunter2hunter2\n");
+  const leak = 'echo "bad token $API_TOKEN" >&2; exit 1';
+  const hooks = { sandbox: { onSandboxReady: [{ command: leak }] } };
+  for (const error of [
+    await fails(run(job(leak)), "AgentError"),
+    await fails(
+      createSandbox({ branch: "work", hooks, sandbox: bindMountProvider().provider }),
+      "ExecError",
+    ),
+  ]) {
+    assertIncludes(error.message, "bad token [$API_TOKEN]");
+  }
+  assertExcludes(s.read(".sandcastle/logs/main.log"), "hunter2");
 });

@@ -1,13 +1,15 @@
 // `copyToWorktree`, whose copies must point at the worktree wherever the sandbox has it.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import fs from "node:fs";
+import fs, { readlinkSync, statSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { lines } from "../support/assertions.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { isolatedJob } from "../support/sandboxes/isolated.mjs";
+import { NO_LEFTOVERS } from "../support/scratch.mjs";
+import { count } from "../support/shell-agent.mjs";
 import { needsProgram, test } from "../support/test.mjs";
 
 function link(target, path) {
@@ -109,4 +111,38 @@ test("a copied submodule does not keep its pointer to the user's git folder", as
   const options = { ...mergeToHead, copyToWorktree: ["lib"] };
   const done = await run(job("git status --short && ls -A lib", options));
   assert.deepEqual([done.stdout, s.worktrees()], ["README.md", []]);
+});
+
+test("copyToWorktree merges folders, keeps modes and links, and skips what is missing", async (s) => {
+  s.commit("deps/tracked");
+  s.write("deps/bin/tool", "tool\n", 0o755);
+  symlinkSync("bin/tool", join(s.repo, "deps/link"));
+  s.write("config/local/.env", "secret\n");
+  const copyToWorktree = ["deps", "missing", "config/local/.env"];
+  const { worktreePath } = await s.open(createWorktree({ ...onBranch("work"), copyToWorktree }));
+
+  assert.deepEqual(
+    s.git("-C", worktreePath, "ls-files", "--cached", "--others").split("\n").sort(),
+    ["README.md", "config/local/.env", "deps/bin/tool", "deps/link", "deps/tracked"],
+  );
+  assert.equal(statSync(join(worktreePath, "deps/bin/tool")).mode & 0o100, 0o100);
+  assert.equal(readlinkSync(join(worktreePath, "deps/link")), "bin/tool");
+});
+
+test("copyToWorktree refuses a path outside the repository", async (s) => {
+  s.write("../outside", "x");
+  await assert.rejects(
+    run(job("true", { ...mergeToHead, copyToWorktree: ["../outside"] })),
+    /outside/,
+  );
+  assert.deepEqual([s.exists(s.worktreeFolder("outside")), s.leftovers()], [false, NO_LEFTOVERS]);
+});
+
+test("a later iteration doesn't copy over the agent's edit", async (s) => {
+  s.write("notes", "mine\n");
+  const script = `${count(s.file("n"))}; echo "round $n" >>notes`;
+  const done = await run(
+    job(script, { ...onBranch("work"), copyToWorktree: ["notes"], maxIterations: 2 }),
+  );
+  assert.equal(s.read(done.preservedWorktreePath, "notes"), "mine\nround 1\nround 2\n");
 });

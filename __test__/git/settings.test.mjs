@@ -1,3 +1,4 @@
+// The user's git settings: LFS, signing and translated messages.
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
@@ -87,4 +88,12 @@ test("landing works when git's messages are translated", { needs: [needsGerman] 
   // The conflicting file's name is parsed from git's output.
   await fails(runDiverging(s, commit("clash", "agent"), "clash"), "SyncError", "conflict in clash");
   assert.deepEqual([s.log(), s.status()], [["initial", "clash"], []]);
+});
+
+test("the repository's own signer signs the merge if it is installed outside it", async (s) => {
+  const signer = `cat >/dev/null; echo '\n[GNUPG:] SIG_CREATED ' >&2; echo signed-by-tool`;
+  s.git("config", "gpg.program", s.program("signer", signer));
+  s.git("config", "commit.gpgSign", "true");
+  await run(job(`${commit("a")}; cd ${s.repo} && ${commit("b")}`, mergeToHead));
+  assert.match(s.git("cat-file", "commit", "HEAD"), /signed-by-tool.*Merge branch/s);
 });

@@ -1,3 +1,4 @@
+// The `submodules` option, and work that exists only in a submodule.
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";

@@ -1,70 +1,15 @@
+// Checkouts that fail, hang or are interrupted, and runs that are killed.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { readdirSync, rmSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "@ai-hero/sandcastle";
-import { assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
-import { openSandbox } from "../support/entry-points.mjs";
-import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
+import { fails, rejection } from "../support/assertions.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { processTree } from "../support/process-tree.mjs";
-import {
-  container,
-  containers,
-  dockerCli,
-  hostAndDocker,
-  withEngine,
-} from "../support/sandboxes/docker.mjs";
+import { hostAndDocker } from "../support/sandboxes/docker.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
-import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
-
-test("a stale index.lock is left alone, and the error's commands finish the job", async (s) => {
-  const lock = s.write(".git/index.lock", "theirs");
-  const error = await fails(run(job(commit("a"), mergeToHead)), "SyncError", "index.lock");
-  assert.deepEqual([s.read(lock), s.log(), s.exists("a")], ["theirs", ["initial"], false]);
-
-  rmSync(lock);
-  const commands = lines(error.message).filter((line) => line.startsWith("  git "));
-  execFileSync("sh", ["-ec", commands.join("\n")], { stdio: "pipe" });
-  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
-});
-
-test("commits on a branch that the agent created are kept", async (s) => {
-  await run(job(`${commit("a")}; git switch -qc aside; ${commit("b")}`, mergeToHead));
-  assert.deepEqual(s.log("aside"), ["initial", "a", "b"]);
-});
-
-test("a dirty worktree outlives a failed merge", async (s) => {
-  s.write("a", "mine\n");
-  await fails(run(job(`${commit("a")}; echo unsaved >draft`, mergeToHead)), "SyncError");
-  assert.deepEqual(
-    s.worktrees().map((path) => s.read(path, "draft")),
-    ["unsaved\n"],
-  );
-});
-
-const forgetWorktrees = (s) => rmSync(join(s.repo, ".git/worktrees"), { recursive: true });
-
-test("a dirty worktree that git no longer lists is skipped, not deleted", async (s) => {
-  const { preservedWorktreePath } = await run(job("echo unsaved >draft", onBranch("work")));
-  forgetWorktrees(s);
-  await run(job(commit("a"), onBranch("work")));
-  await run(job(commit("b"), mergeToHead));
-
-  assert.equal(s.read(preservedWorktreePath, "draft"), "unsaved\n");
-  assert.deepEqual([s.log("work").at(-1), s.log().at(-1)], ["a", "b"]);
-});
-
-test("a live worktree that git no longer lists is not deleted by other runs or its own close", async (s) => {
-  const open = await openSandbox(s);
-  forgetWorktrees(s);
-  await run(job(commit("a"), mergeToHead));
-  await open.exec("echo unsaved >draft");
-
-  assert.deepEqual(await open.close(), { preservedWorktreePath: open.worktreePath });
-  assert.deepEqual([s.read(open.worktreePath, "draft"), s.log().at(-1)], ["unsaved\n", "a"]);
-});
 
 /** Makes every checkout run `script`, as a filter from the user's own config. */
 function filterCheckouts(s, script) {
@@ -107,21 +52,6 @@ test("aborting a checkout kills its filter's processes", async (s) => {
   await assertUndone(s);
 });
 
-test("a container removed from outside is named, and its work kept", withEngine, async (s) => {
-  const open = await openSandbox(s, container(s));
-  const gate = s.gate();
-  const outcome = rejection(open.run(sandboxJob(`${commit("a")}; touch draft; ${gate.wait}`)));
-  await gate.reached();
-  const [name] = containers(s);
-  dockerCli("rm", "-f", name);
-
-  for (const error of [await outcome, await rejection(open.exec("true"))]) {
-    assertIncludes(error.message, name, "removed from outside");
-  }
-  assert.deepEqual(await open.close(), { preservedWorktreePath: open.worktreePath });
-  assert.deepEqual([s.log("work"), s.exists(open.worktreePath, "draft")], [["initial", "a"], true]);
-});
-
 for (const { where, needs, sandbox, options } of hostAndDocker) {
   test(`${where}: after SIGKILL of Node the next run picks up the work`, { needs }, async (s) => {
     const gate = s.gate();
@@ -140,3 +70,17 @@ for (const { where, needs, sandbox, options } of hostAndDocker) {
     assert.deepEqual([s.git("show", "work:draft"), s.worktrees()], ["unsaved", []]);
   });
 }
+
+test("a checkout that a signal interrupted is finished, not mistaken for deletions", async (s) => {
+  const gate = s.gate();
+  s.commit(".gitattributes", "slow filter=slow\n");
+  for (const name of ["a", "slow", "z"]) s.commit(name);
+  s.git("config", "--global", "filter.slow.smudge", `${gate.wait}; cat`);
+  const node = startScript(s, ({ run, job, onBranch }) => run(job("true", onBranch("work"))));
+  await gate.reached(node.succeeded);
+  node.child.kill("SIGINT");
+  await node.ended;
+  gate.open();
+  const done = await run(job("git status --short; ls", onBranch("work")));
+  assert.equal(done.stdout, "README.md\na\nslow\nz");
+});

@@ -1,3 +1,4 @@
+// The queue in which verified runs land.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { run } from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// Merging a run's commits into the target without disturbing the user's checkout.
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails } from "../support/assertions.mjs";
@@ -169,4 +170,38 @@ test("iterations go on after one leaves uncommitted files", async (s) => {
   assert.deepEqual(s.log(), ["initial", "f1", "f2", "f3"]);
   assert.deepEqual(s.worktrees(), [done.preservedWorktreePath]);
   assert.ok(["draft1", "draft3"].every((name) => s.exists(done.preservedWorktreePath, name)));
+});
+
+test("commits merged in from the user's branch are not listed as the run's", async (s) => {
+  s.git("branch", "work");
+  s.commit("theirs");
+  const done = await run(job(`git merge -q main; ${commit("ours")}`, onBranch("work")));
+  assert.deepEqual(s.subjects(done.commits), ["ours"]);
+});
+
+test("a branch's mergeOptions don't change how work lands", async (s) => {
+  s.git("config", "branch.main.mergeOptions", "--squash --autostash");
+  await run(job(commit("a"), mergeToHead));
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
+  s.write("README.md", "mine\n");
+  await fails(run(job(commit("README.md"), mergeToHead)), "SyncError");
+  assert.deepEqual([s.read("README.md"), s.status()], ["mine\n", [" M README.md"]]);
+});
+
+test("a stale lock on the target branch leaves the user's files as they were", async (s) => {
+  s.write(".git/refs/heads/main.lock", "");
+  const error = await fails(run(job(commit("a"), mergeToHead)), "SyncError", "main.lock");
+  assert.deepEqual([s.status(), s.log(), s.log(error.branch)], [[], ["initial"], ["initial", "a"]]);
+});
+
+test("work begun on a detached HEAD doesn't land on a different detached HEAD", async (s) => {
+  s.commit("newer");
+  s.git("switch", "-q", "--detach");
+  const script = `${commit("a")}; git -C ${s.repo} switch -q --detach HEAD^`;
+  const error = await fails(
+    run(job(script, mergeToHead)),
+    "SyncError",
+    "has left the detached HEAD",
+  );
+  assert.deepEqual([s.log(), s.log(error.branch).at(-1)], [["initial"], "a"]);
 });

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { createWorktree } from "@ai-hero/sandcastle";
+import { createWorktree, run } from "@ai-hero/sandcastle";
 import { fails, lines } from "../support/assertions.mjs";
 import { runWhile } from "../support/entry-points.mjs";
 import { job, mergeToHead } from "../support/jobs.mjs";
@@ -159,4 +159,15 @@ test("the notice of a kept branch merges into the target, not the branch switche
   const { stderr } = await runScript(s, main, script);
   execFileSync("sh", ["-c", stderr.match(/To merge: (.*)/)[1]], { stdio: "pipe" });
   assert.deepEqual([s.log("main"), s.log("other")], [["initial", "a"], ["initial"]]);
+});
+
+test("a stale index.lock is left alone, and the error's commands finish the job", async (s) => {
+  const lock = s.write(".git/index.lock", "theirs");
+  const error = await fails(run(job(commit("a"), mergeToHead)), "SyncError", "index.lock");
+  assert.deepEqual([s.read(lock), s.log(), s.exists("a")], ["theirs", ["initial"], false]);
+
+  rmSync(lock);
+  const commands = lines(error.message).filter((line) => line.startsWith("  git "));
+  execFileSync("sh", ["-ec", commands.join("\n")], { stdio: "pipe" });
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
 });

@@ -1,3 +1,4 @@
+// Uncommitted work is stashed for a check, and restored afterwards.
 import assert from "node:assert/strict";
 import { readlinkSync } from "node:fs";
 import { join } from "node:path";

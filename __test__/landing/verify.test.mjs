@@ -1,3 +1,4 @@
+// `verify`: checks, repairs, and what lands.
 import assert from "node:assert/strict";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";

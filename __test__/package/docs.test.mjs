@@ -1,3 +1,4 @@
+// The manual's code type-checks, and its links resolve.
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";

@@ -1,3 +1,4 @@
+// The package inside a Node process: imports, exit, `process.env` and worker threads.
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { once } from "node:events";

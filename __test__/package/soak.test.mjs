@@ -1,3 +1,4 @@
+// A short soak test, and proof that each of its checks can fail.
 import assert from "node:assert/strict";
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";

@@ -1,3 +1,4 @@
+// The public types, against the uses and misuses in types/.
 import { join } from "node:path";
 import { test } from "node:test";
 import { assertTypeChecks, PACKAGE } from "../support/package.mjs";

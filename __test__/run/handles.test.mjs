@@ -1,7 +1,8 @@
+// The handles of `createSandbox()` and `createWorktree()`.
 import assert from "node:assert/strict";
 import { createWorktree } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { assertExcludes, fails, lines } from "../support/assertions.mjs";
+import { assertExcludes, fails, lines, rejection } from "../support/assertions.mjs";
 import { openSandbox, openWorktree } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch, sandboxJob } from "../support/jobs.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
@@ -109,4 +110,19 @@ test("worktrees made at the same moment don't prune each other", async (s) => {
     made.map(({ worktreePath }) => s.git("-C", worktreePath, "branch", "--show-current")),
     names,
   );
+});
+
+test("a worktree's next good run lands what a failed one left", async (s) => {
+  const worktree = await s.open(createWorktree(mergeToHead));
+  await fails(worktree.run(job(`${commit("a")}; exit 1`)), "AgentError");
+  await worktree.run(job("true"));
+  assert.deepEqual(s.log(), ["initial", "a"]);
+});
+
+test("a worktree's calls name the branch that has their commits", async (s) => {
+  const worktree = await s.open(createWorktree(mergeToHead));
+  const failed = await rejection(worktree.run(job(`${commit("a")}; false`)));
+  const landed = await worktree.run(job(commit("b")));
+  assert.deepEqual([failed.branch, landed.branch], [worktree.branch, "main"]);
+  assert.deepEqual(s.log(), ["initial", "a", "b"]);
 });

@@ -1,3 +1,4 @@
+// Hooks: their order, environment, failures and timeouts.
 import assert from "node:assert/strict";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";

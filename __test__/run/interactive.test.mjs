@@ -1,3 +1,4 @@
+// `interactive()` on pipes.
 import assert from "node:assert/strict";
 import { interactive } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes } from "../support/assertions.mjs";

@@ -1,3 +1,4 @@
+// Bad options are refused by name, before any work.
 import assert from "node:assert/strict";
 import { createSandbox, createWorktree, interactive, Output, run } from "@ai-hero/sandcastle";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";

@@ -1,3 +1,4 @@
+// Sixteen runs at once, in one process or several.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { closeSync, openSync, writeSync } from "node:fs";

@@ -1,3 +1,4 @@
+// Parallel runs, and `maxParallel`.
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { fails, lines, rejection, until } from "../support/assertions.mjs";

@@ -1,3 +1,4 @@
+// `interactive()` on a real terminal.
 import assert from "node:assert/strict";
 import { pick, until } from "../support/assertions.mjs";
 import { processTree } from "../support/process-tree.mjs";

@@ -1,3 +1,4 @@
+// Warnings for unknown options.
 import assert from "node:assert/strict";
 import { mock } from "node:test";
 import * as sandcastle from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// `bwrap()`: what a command can see and change, and what is left afterwards.
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";

@@ -1,3 +1,4 @@
+// The contract that every sandbox must pass, run on each provider that needs no cluster.
 import assert from "node:assert/strict";
 import { noSandbox } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";

@@ -1,12 +1,11 @@
+// Sandbox providers that users write, including ones that hang or reject.
 import assert from "node:assert/strict";
 import { createBindMountSandboxProvider, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { assertIncludes, fails, pick, rejection, until } from "../support/assertions.mjs";
 import { openSandbox } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
-import { processTree } from "../support/process-tree.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
-import { containers, hostAndDocker } from "../support/sandboxes/docker.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
 import { commit, shellAgent } from "../support/shell-agent.mjs";
@@ -15,60 +14,6 @@ import { test } from "../support/test.mjs";
 const raise = (error) => () => {
   throw error;
 };
-
-test("an agent may be a class instance, with private state and env", async (s) => {
-  class Agent {
-    name = "instance";
-    env = { WORD: "hello" };
-    captureSessions = false;
-    #suffix = "!";
-    buildPrintCommand({ prompt }) {
-      return { command: `echo "$WORD ${prompt}${this.#suffix}"` };
-    }
-    parseStreamLine(line) {
-      return [{ type: "result", result: line + this.#suffix }];
-    }
-  }
-  const options = { agent: new Agent(), prompt: "you" };
-  assert.equal((await run({ ...options, sandbox: noSandbox() })).stdout, "hello you!!");
-  const open = await openSandbox(s, bindMountProvider().provider);
-  assert.equal((await open.run(options)).stdout, "hello you!!");
-});
-
-test("buildPrintCommand is called for each iteration, and always skips permissions", async () => {
-  const calls = [];
-  const buildPrintCommand = (options) => {
-    calls.push(pick(options, "prompt", "dangerouslySkipPermissions", "resumeSession"));
-    return { command: "cat" };
-  };
-  await run(job("", { agent: shellAgent("", { buildPrintCommand }), maxIterations: 2 }));
-  const expected = { prompt: "work", dangerouslySkipPermissions: true, resumeSession: undefined };
-  assert.deepEqual(calls, [expected, expected]);
-});
-
-test("a throwing buildPrintCommand rejects with the error as its cause", async (s) => {
-  const thrown = new TypeError("mine");
-  const agent = shellAgent("", { buildPrintCommand: raise(thrown) });
-  const error = await rejection(run(job("", { agent, ...mergeToHead })));
-  assertIncludes(error.message, "mine");
-  assert.deepEqual([error.cause === thrown, s.leftovers()], [true, NO_LEFTOVERS]);
-});
-
-test("a throwing parseStreamLine kills the agent and rejects", async (s) => {
-  const [processes, thrown] = [processTree(s), new Error("mine")];
-  const agent = shellAgent(`${processes.start}; echo now; exec sleep 300`, {
-    parseStreamLine: (line) => (line === "now" ? raise(thrown)() : []),
-  });
-  const error = await rejection(run(job("", { agent })));
-  assert.equal(error.cause, thrown);
-  assert.deepEqual(processes.aliveOnHost(), []);
-});
-
-test("a method that returns the wrong thing is named", async () => {
-  const using = (overrides) => run(job("", { agent: shellAgent("echo line", overrides) }));
-  await assert.rejects(using({ buildPrintCommand: () => "echo old" }), /buildPrintCommand/);
-  await assert.rejects(using({ parseStreamLine: () => 42 }), /parseStreamLine/);
-});
 
 for (const [name, sandbox] of [
   ["built-in", noSandbox],
@@ -190,48 +135,6 @@ test("a rejected close is only a warning", async (s) => {
   );
   assertIncludes(stderr, "stuck");
   assert.deepEqual([s.subjects(value.commits), s.leftovers()], [["a"], NO_LEFTOVERS]);
-});
-
-for (const { where, needs, sandbox } of hostAndDocker) {
-  test(`${where}: a built-in provider can be spread and its handle wrapped`, {
-    needs,
-  }, async (s) => {
-    const [base, commands] = [sandbox(s), []];
-    const wrapped = {
-      ...base,
-      async create(options) {
-        const handle = await base.create({ ...options, env: { ...options.env, ADDED: "added" } });
-        const exec = (command, execOptions) => {
-          commands.push(command);
-          return handle.exec(command, execOptions);
-        };
-        return { ...handle, exec };
-      },
-    };
-    const script = `echo $ADDED; ${commit("a")}`;
-    const done = await run(job(script, { sandbox: wrapped, ...mergeToHead }));
-    assert.deepEqual(
-      [done.stdout, s.log(), commands.includes(script)],
-      ["added", ["initial", "a"], true],
-    );
-    assert.equal(s.exists(s.home, ".gitconfig"), false);
-    if (where === "docker") assert.deepEqual(containers(s), []);
-  });
-
-  test(`${where}: a spread provider's new env is used`, { needs }, async (s) => {
-    const spread = { ...sandbox(s, { env: { A: "old" } }), env: { B: "new" } };
-    assert.equal((await run(job('echo "[$A][$B]"', { sandbox: spread }))).stdout, "[][new]");
-  });
-}
-
-test("a wrapped noSandbox() still kills on abort", async (s) => {
-  const [processes, controller] = [processTree(s), new AbortController()];
-  const sandbox = { ...noSandbox(), create: async (o) => ({ ...(await noSandbox().create(o)) }) };
-  const running = run(job(processes.hang, { sandbox, signal: controller.signal }));
-  await processes.started(running);
-  controller.abort();
-  assert.equal(await rejection(running), controller.signal.reason);
-  assert.deepEqual(processes.aliveOnHost(), []);
 });
 
 test("git set-up is retried on exit 126, and bounded by gitSetupMs", async () => {

@@ -1,3 +1,4 @@
+// Syncing out changes that `git status` doesn't show.
 import assert from "node:assert/strict";
 import { statSync } from "node:fs";
 import { join } from "node:path";

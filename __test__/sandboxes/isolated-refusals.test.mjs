@@ -1,3 +1,4 @@
+// What a sync out refuses, and how the work is saved anyway.
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import fs from "node:fs";

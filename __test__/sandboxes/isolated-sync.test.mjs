@@ -1,3 +1,4 @@
+// Syncing commits, uncommitted work and sessions in and out of an isolated sandbox.
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";

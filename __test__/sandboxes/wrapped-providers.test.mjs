@@ -5,7 +5,8 @@ import { createBindMountSandboxProvider, noSandbox, run } from "@ai-hero/sandcas
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
 import { assertExcludes, assertIncludes, pick, rejection } from "../support/assertions.mjs";
 import { job, mergeToHead } from "../support/jobs.mjs";
-import { container, containers, withEngine } from "../support/sandboxes/docker.mjs";
+import { processTree } from "../support/process-tree.mjs";
+import { container, containers, hostAndDocker, withEngine } from "../support/sandboxes/docker.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
@@ -58,4 +59,46 @@ test("a provider of another kind that uses a built-in one still sets up git", as
   const { create } = wrapped(noSandbox(), commands);
   await run(job("true", { sandbox: createBindMountSandboxProvider({ name: "own", create }) }));
   assertIncludes(commands.join("\n"), "safe.directory");
+});
+
+for (const { where, needs, sandbox } of hostAndDocker) {
+  test(`${where}: a built-in provider can be spread and its handle wrapped`, {
+    needs,
+  }, async (s) => {
+    const [base, commands] = [sandbox(s), []];
+    const wrapped = {
+      ...base,
+      async create(options) {
+        const handle = await base.create({ ...options, env: { ...options.env, ADDED: "added" } });
+        const exec = (command, execOptions) => {
+          commands.push(command);
+          return handle.exec(command, execOptions);
+        };
+        return { ...handle, exec };
+      },
+    };
+    const script = `echo $ADDED; ${commit("a")}`;
+    const done = await run(job(script, { sandbox: wrapped, ...mergeToHead }));
+    assert.deepEqual(
+      [done.stdout, s.log(), commands.includes(script)],
+      ["added", ["initial", "a"], true],
+    );
+    assert.equal(s.exists(s.home, ".gitconfig"), false);
+    if (where === "docker") assert.deepEqual(containers(s), []);
+  });
+
+  test(`${where}: a spread provider's new env is used`, { needs }, async (s) => {
+    const spread = { ...sandbox(s, { env: { A: "old" } }), env: { B: "new" } };
+    assert.equal((await run(job('echo "[$A][$B]"', { sandbox: spread }))).stdout, "[][new]");
+  });
+}
+
+test("a wrapped noSandbox() still kills on abort", async (s) => {
+  const [processes, controller] = [processTree(s), new AbortController()];
+  const sandbox = { ...noSandbox(), create: async (o) => ({ ...(await noSandbox().create(o)) }) };
+  const running = run(job(processes.hang, { sandbox, signal: controller.signal }));
+  await processes.started(running);
+  controller.abort();
+  assert.equal(await rejection(running), controller.signal.reason);
+  assert.deepEqual(processes.aliveOnHost(), []);
 });

@@ -1,3 +1,4 @@
+// Aborts and timeouts kill the whole process tree, and keep the work.
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { interactive, run } from "@ai-hero/sandcastle";

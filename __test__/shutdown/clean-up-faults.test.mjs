@@ -3,30 +3,15 @@ import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { noSandbox, run } from "@ai-hero/sandcastle";
-import { defineInteractiveAgentTask } from "@ai-hero/sandcastle/workflow";
-import { assertIncludes, until } from "../support/assertions.mjs";
-import { cliSucceeds } from "../support/cli/confined.mjs";
+import { run } from "@ai-hero/sandcastle";
+import { until } from "../support/assertions.mjs";
 import { MAIN } from "../support/cli/spawn.mjs";
-import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { job, mergeToHead } from "../support/jobs.mjs";
 import { processTree } from "../support/process-tree.mjs";
 import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
-import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
 import { test } from "../support/test.mjs";
 import { prefix, unprivileged } from "../support/unprivileged.mjs";
-import {
-  answerTo,
-  asking,
-  asks,
-  byTurn,
-  checkpoint,
-  checkpointFile,
-  colour,
-  completes,
-  start,
-} from "../support/workflows.mjs";
 
 const runUnprivileged = (s, script) =>
   runScript(s, ({ run, job, mergeToHead }, script) => run(job(script, mergeToHead)), script, {
@@ -110,36 +95,4 @@ test("under Plug'n'Play the sweeper gets Yarn's loader, and no other preload", a
   await until("the sweep", () => processes.aliveOnHost().length === 0);
   const loaded = ["yarn", "other"].map((name) => s.read(s.file(name)).includes("sweeper.js"));
   assert.deepEqual(loaded, [true, false]);
-});
-
-const dialogue = (s) =>
-  defineInteractiveAgentTask({
-    key: "talk",
-    repository: ".",
-    agent: fakeClaude(s, byTurn(asks("Sure?"), completes(1))),
-    brief: "Build it",
-    actors: ["ada"],
-    sandboxProvider: noSandbox(),
-  });
-
-test("clean keeps a dialogue's worktree and branch until its workflow is over", async (s) => {
-  const agentTask = dialogue(s);
-  const tasks = [agentTask, asking("later", [colour], { after: [agentTask] })];
-  const first = await start(tasks, { checkpoint });
-  assertIncludes(await cliSucceeds(s, ["clean", "--save"]), "may be waiting for an answer");
-  const second = await start(tasks, { checkpoint, answers: [answerTo(first, "yes")] });
-  assertIncludes(await cliSucceeds(s, ["clean"]), "has tasks left");
-  await start(tasks, { checkpoint, answers: [answerTo(second, "red")] });
-  await cliSucceeds(s, ["clean"]);
-  assert.deepEqual(
-    [s.leftovers(), fs.readdirSync(".git/sandcastle/dialogues")],
-    [NO_LEFTOVERS, []],
-  );
-});
-
-test("clean removes a dialogue's worktree once its checkpoint is deleted", async (s) => {
-  await start([dialogue(s)], { checkpoint });
-  fs.rmSync(checkpointFile(s.repo));
-  await cliSucceeds(s, ["clean"]);
-  assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });

@@ -1,3 +1,4 @@
+// Clean-up when Node gets a signal, exits or is killed.
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { assertIncludes, pick, until } from "../support/assertions.mjs";

@@ -1,3 +1,4 @@
+// Timeouts while Node is suspended.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startScript } from "../support/script.mjs";

@@ -1,3 +1,4 @@
+// Assertions, polling, and helpers for comparing values.
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";

@@ -1,3 +1,5 @@
+// Collecting a child process's output.
+
 /** Collects a child's output in `text`. `ended` gives that, with its `code` and `signal`. */
 export function watchChild(child) {
   const text = { stdout: "", stderr: "" };

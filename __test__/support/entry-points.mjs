@@ -1,4 +1,4 @@
-// Calls of the package that many tests make.
+// Calls of the package's entry points that many tests share.
 import { createSandbox, createWorktree, noSandbox, run } from "@ai-hero/sandcastle";
 import { job, mergeToHead, onBranch } from "./jobs.mjs";
 
@@ -6,7 +6,7 @@ import { job, mergeToHead, onBranch } from "./jobs.mjs";
 export const openSandbox = (s, sandbox = noSandbox(), options = {}) =>
   s.open(createSandbox({ branch: "work", sandbox, ...options }));
 
-/** The same for a worktree. */
+/** A worktree on the branch `work`, until the test ends. */
 export const openWorktree = (s) => s.open(createWorktree(onBranch("work")));
 
 /** A merge-to-head run of `script`, whose agent then waits while the user does `meanwhile`. */

@@ -1,3 +1,4 @@
+// Options for `run()` whose agent is a shell script.
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { shellAgent } from "./shell-agent.mjs";
 
@@ -9,7 +10,7 @@ export const job = (script, options = {}) => ({
   ...options,
 });
 
-/** The same for an open sandbox, which takes no provider. */
+/** A {@link job} for an open sandbox's `run`, which takes no provider. */
 export function sandboxJob(script, options) {
   const { sandbox: _, ...rest } = job(script, options);
   return rest;

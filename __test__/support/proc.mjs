@@ -1,4 +1,4 @@
-// What /proc says. A process may end at any moment, and then reads as empty.
+// Reading /proc. A process may end at any moment, and then reads as empty.
 import { readdirSync, readFileSync } from "node:fs";
 
 export function procFile(pid, name) {
@@ -19,14 +19,14 @@ export const commandOf = (pid) => procFile(pid, "cmdline").replaceAll("\0", " ")
 
 export const isRunning = (pid) => /^State:\s+[^ZX\s]/m.test(procFile(pid, "status"));
 
-/** Whatever a test started has its scratch home, and nothing else on the machine does. */
+/** Only the processes that a test started have its scratch home in their environment. */
 export const isOurs = (s, pid) => procFile(pid, "environ").includes(`HOME=${s.home}\0`);
 
 export const ourPids = (s) => allPids().filter((pid) => isOurs(s, pid));
 
 export const hasSweeper = (s) => ourPids(s).some((pid) => commandOf(pid).endsWith("sweeper.js"));
 
-/** A process that has gone counts as endless, so that its death can't pass for tidiness. */
+/** A dead process counts as infinity, so that its death can't pass for having no leak. */
 export function countDescriptors(pid) {
   try {
     return readdirSync(`/proc/${pid}/fd`).length;

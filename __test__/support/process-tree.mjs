@@ -1,3 +1,4 @@
+// A process tree that is hard to kill, for tests of stopping.
 import assert from "node:assert/strict";
 import { lines } from "./assertions.mjs";
 import { isOurs, isRunning } from "./proc.mjs";
@@ -8,9 +9,9 @@ export const TREE_SIZE = 5;
 /**
  * Processes that are hard to kill: a shell that ignores signals, its plain child, a child in a
  * session of its own, an orphan in another, and one more that has cleared its environment too.
- * `start` is the shell that starts and records them.
+ * `start` is a shell snippet that starts them and records their pids.
  */
-export function processTree(s, name = "family") {
+export function processTree(s, name = "tree") {
   const [pids, ready] = [s.file(`${name}.pids`), s.file(`${name}.ready`)];
   const ignoreSignals = "trap '' TERM HUP INT";
   const detached = `setsid sh -c ${quote(`${ignoreSignals}; echo $$ >>${pids}; exec sleep 300`)}`;
@@ -21,13 +22,13 @@ export function processTree(s, name = "family") {
     return written();
   };
 
-  // A pid recorded in a container names some other process here, so check whose it is.
+  // A pid recorded in a container may be an unrelated process on the host, so check it first.
   s.defer(() => {
     for (const pid of written()) if (isOurs(s, pid) && isRunning(pid)) process.kill(pid, "SIGKILL");
   });
 
   const start = [
-    `echo $$ >>${pids}`,
+    `echo $$ >${pids}`,
     `sleep 300 ${quietly} echo $! >>${pids}`,
     `${detached} ${quietly}`,
     `(${detached} ${quietly})`,

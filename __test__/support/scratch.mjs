@@ -1,3 +1,4 @@
+// Each test's own repository, home folder and environment.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { tmpdir } from "node:os";
@@ -109,6 +110,11 @@ export class Scratch {
     return [...listing.matchAll(/^worktree (.*)$/gm)].slice(1).map((match) => match[1]);
   }
 
+  /** Where Sandcastle keeps the worktree of that folder name. */
+  worktreeFolder(name) {
+    return join(this.repo, ".sandcastle/worktrees", name);
+  }
+
   status() {
     return lines(this.git("status", "--porcelain", "--untracked-files=all"));
   }
@@ -118,7 +124,7 @@ export class Scratch {
     return { branches: this.branches(), worktrees: this.worktrees(), status: this.status() };
   }
 
-  /** A point in a shell script (`hold`) where it waits until the test opens the gate. */
+  /** Pauses a shell script: the snippet `wait` blocks until the test calls `open()`. */
   gate(name = "gate") {
     const [reached, open] = [this.file(`${name}.reached`), this.file(`${name}.open`)];
     return {

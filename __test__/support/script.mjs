@@ -1,3 +1,4 @@
+// Running a function as a user's script, in a Node process of its own.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -7,8 +8,8 @@ import { watchChild } from "./child-output.mjs";
 const from = (specifier) => JSON.stringify(import.meta.resolve(specifier));
 
 /**
- * Writes `main` out as a user's script. Only its text travels, so it can use nothing but its
- * arguments: the package with the helpers below, and `data`. What it returns is `value()`.
+ * Writes `main` out as a user's script. Only its source text is copied, so it can use nothing but
+ * its arguments: the package with the helpers below, and `data`. `value()` gives what it returned.
  */
 export function writeScript(s, main, data = {}) {
   const path = join(s.root, `script-${randomUUID()}.mjs`);

@@ -1,8 +1,9 @@
+// An agent that does something different on each turn.
 import { emit, shellAgent } from "./shell-agent.mjs";
 
 /**
  * An agent that runs the next of `scripts` each time it is started, in a session `s<n>` that it
- * keeps when resumed. `asks` records what it was asked.
+ * keeps when resumed. `requests` records the arguments of each `buildPrintCommand`.
  */
 export function sequenceAgent(scripts, { canResume = true } = {}) {
   const requests = [];

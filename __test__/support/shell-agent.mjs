@@ -1,3 +1,5 @@
+// An agent that is a shell script, and shell snippets for it.
+
 export const COMPLETE = "<promise>COMPLETE</promise>";
 
 export const quote = (text) => `'${text.replaceAll("'", `'\\''`)}'`;

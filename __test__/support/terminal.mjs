@@ -1,3 +1,4 @@
+// Running a script on a real terminal, through tmux.
 import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { until } from "./assertions.mjs";
@@ -10,24 +11,24 @@ export const needsTmux = needsProgram("tmux");
 /** Starts `main` (see `writeScript`) on a real terminal, in a tmux server of its own. */
 export function startInTerminal(s, main, data, { columns = 101, rows = 31, prefix = [] } = {}) {
   const script = writeScript(s, main, data);
-  const note = (name) => join(s.root, `terminal.${name}`);
-  const server = ["-u", "-f", "/dev/null", "-S", note("socket")];
+  const file = (name) => join(s.root, `terminal.${name}`);
+  const server = ["-u", "-f", "/dev/null", "-S", file("socket")];
   const tmux = (...args) => execFileSync("tmux", [...server, ...args], { encoding: "utf8" });
   const node = [...prefix, process.execPath, script.path].map(quote).join(" ");
 
-  // The shell outlives the script, to report what a user's prompt would be left with.
+  // The shell outlives the script, to record its exit code and the terminal's settings.
   s.write(
-    note("sh"),
+    file("sh"),
     `trap : INT
-stty -g >${note("before")}
-sh -c ${quote(`echo $$ >${note("pid")}; exec ${node}`)}
-echo $? >${note("code")}
-stty -g >${note("after")}
-: >${note("done")}
+stty -g >${file("before")}
+sh -c ${quote(`echo $$ >${file("pid")}; exec ${node}`)}
+echo $? >${file("code")}
+stty -g >${file("after")}
+: >${file("done")}
 exec sleep 300
 `,
   );
-  tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "-c", s.repo, "sh", note("sh"));
+  tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "-c", s.repo, "sh", file("sh"));
   s.defer(() => spawnSync("tmux", [...server, "kill-server"]));
 
   const screen = () => tmux("capture-pane", "-p", "-J", "-S", "-200");
@@ -40,14 +41,14 @@ exec sleep 300
     type: (text) => tmux("send-keys", "-l", text),
     press: (...keys) => tmux("send-keys", ...keys),
     resize: (x, y) => tmux("resize-window", "-x", `${x}`, "-y", `${y}`),
-    kill: (signal) => process.kill(Number(s.read(note("pid"))), signal),
+    kill: (signal) => process.kill(Number(s.read(file("pid"))), signal),
     closeWindow: () => tmux("kill-server"),
-    firstSettings: () => s.read(note("before")),
+    firstSettings: () => s.read(file("before")),
     async ended() {
-      await waitFor("the script to end", () => s.exists(note("done")));
+      await waitFor("the script to end", () => s.exists(file("done")));
       return {
-        code: Number(s.read(note("code"))),
-        restored: s.read(note("after")) === s.read(note("before")),
+        code: Number(s.read(file("code"))),
+        restored: s.read(file("after")) === s.read(file("before")),
         value: script.value(),
       };
     },

@@ -1,3 +1,4 @@
+// The `test` function that all tests use, and the prerequisites that a test can declare.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { test as nodeTest } from "node:test";
@@ -28,7 +29,7 @@ export function test(name, ...rest) {
   }
 }
 
-/** A need for a program on `PATH`. */
+/** An entry of `needs`, for a program on `PATH`. */
 export function needsProgram(name) {
   const found = spawnSync("sh", ["-c", `command -v ${name}`]).status === 0;
   return () => (found ? undefined : `${name} is not installed`);

@@ -1,4 +1,4 @@
-// Running a script that file modes apply to. Root has to give up its right to read and delete anything.
+// Running a script so that file modes apply to it: root drops the capabilities that override them.
 import { needsProgram } from "./test.mjs";
 
 const isRoot = process.getuid() === 0;

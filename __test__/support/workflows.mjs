@@ -1,4 +1,4 @@
-// What the tests of workflows share. A script of its own can import it too.
+// Helpers for the workflow tests. A script in another process can import `workflows` to get them.
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { defineTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";

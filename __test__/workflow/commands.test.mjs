@@ -1,3 +1,4 @@
+// `sandcastle questions` and `sandcastle answer`.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { dirname, join } from "node:path";

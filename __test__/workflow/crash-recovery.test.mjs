@@ -1,3 +1,4 @@
+// Resuming a workflow after a SIGKILL.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
@@ -43,10 +44,10 @@ async function runToEnd({ claudeCode, noSandbox }, { urls, repository, script, k
     const write = async (checkpoint) => {
       edge();
       await lease.write(checkpoint);
-      const [planning, dialogueWrites] = checkpoint.records;
-      if (planning.status === "done") note("stored plan");
-      if (dialogueWrites.interaction?.answer)
-        note(`stored ${dialogueWrites.interaction.request.question}`);
+      const [planRecord, dialogueRecord] = checkpoint.records;
+      if (planRecord.status === "done") note("stored plan");
+      if (dialogueRecord.interaction?.answer)
+        note(`stored ${dialogueRecord.interaction.request.question}`);
       edge();
     };
     return { ...lease, write };
@@ -112,7 +113,7 @@ test("a SIGKILL before or after any checkpoint write changes nothing in the end"
 
 test("an agent that outlives its killed process is stopped before its turn is replayed", async (s) => {
   const agent = processTree(s);
-  const [tries, pids, alive] = ["tries", "family.pids", "alive"].map((name) => s.file(name));
+  const [tries, pids, alive] = ["tries", "tree.pids", "alive"].map((name) => s.file(name));
   const lock = ': >"$(git rev-parse --git-dir)/index.lock"';
   const look = `for pid in $(cat ${pids}); do grep -sE '^State:\\s+[^ZX\t]' /proc/$pid/status; done >${alive}`;
   const second = `${count(tries)}; if [ $n = 1 ]; then ${lock}; ${agent.hang}\nfi; ${look}; git add . && ${asks("Two?")}`;

@@ -1,3 +1,4 @@
+// Dialogues: their worktree, transcript, errors and `bootstrap`.
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { readdirSync, renameSync, rmSync } from "node:fs";

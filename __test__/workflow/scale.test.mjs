@@ -1,3 +1,4 @@
+// Workflows with very long chains or very wide graphs.
 import assert from "node:assert/strict";
 import { test } from "../support/test.mjs";
 import { start, statuses, task } from "../support/workflows.mjs";

@@ -1,3 +1,4 @@
+// Defining and running tasks: dependencies, conditions, retries, concurrency and budgets.
 import assert from "node:assert/strict";
 import { claudeCode } from "@ai-hero/sandcastle";
 import {

@@ -1,3 +1,4 @@
+// `budget.usd` with the real Claude Code.
 import assert from "node:assert/strict";
 import { runConversation } from "../../support/agent-clis/conversation.mjs";
 import { host } from "../../support/agent-clis/isolation.mjs";

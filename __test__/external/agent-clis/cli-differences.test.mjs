@@ -1,3 +1,4 @@
+// Behaviour that is particular to one real CLI.
 import assert from "node:assert/strict";
 import { runConversation } from "../../support/agent-clis/conversation.mjs";
 import { host } from "../../support/agent-clis/isolation.mjs";

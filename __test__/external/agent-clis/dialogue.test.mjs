@@ -1,3 +1,4 @@
+// Dialogues with the real CLIs.
 import assert from "node:assert/strict";
 import { docker, host, offline } from "../../support/agent-clis/isolation.mjs";
 import { containers } from "../../support/sandboxes/docker.mjs";

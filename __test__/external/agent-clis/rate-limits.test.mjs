@@ -1,3 +1,4 @@
+// How the real CLIs report usage limits, bad keys and tokens.
 import assert from "node:assert/strict";
 import { runConversation, usageOf } from "../../support/agent-clis/conversation.mjs";
 import { docker, host } from "../../support/agent-clis/isolation.mjs";

@@ -1,3 +1,4 @@
+// The real Claude Code's interface, on a terminal.
 import assert from "node:assert/strict";
 import { docker, host, offline } from "../../support/agent-clis/isolation.mjs";
 import { lines } from "../../support/assertions.mjs";

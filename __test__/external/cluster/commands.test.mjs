@@ -1,3 +1,4 @@
+// `ps`, `clean` and `doctor` with pods.
 import assert from "node:assert/strict";
 import { createSandbox } from "@ai-hero/sandcastle";
 import { assertIncludes, until } from "../../support/assertions.mjs";

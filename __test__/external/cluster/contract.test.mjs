@@ -1,3 +1,4 @@
+// The sandbox contract in a pod, and many pods at once.
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import { run } from "@ai-hero/sandcastle";

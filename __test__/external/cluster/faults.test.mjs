@@ -1,3 +1,4 @@
+// Network outages, evictions, and pods that run out of memory or disk.
 import assert from "node:assert/strict";
 import { createSandbox, run } from "@ai-hero/sandcastle";
 import { assertIncludes, lines, rejection, until } from "../../support/assertions.mjs";

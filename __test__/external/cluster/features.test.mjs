@@ -1,3 +1,4 @@
+// Hooks, sessions, dialogues, history, `verify` and `interactive()` in a pod.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";

@@ -1,3 +1,4 @@
+// Finding a cluster and signing in to it.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { copyFileSync } from "node:fs";

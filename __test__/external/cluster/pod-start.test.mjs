@@ -1,3 +1,4 @@
+// Pods that are refused, or must wait to start.
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, rejection, until } from "../../support/assertions.mjs";

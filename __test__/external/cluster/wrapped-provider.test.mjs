@@ -1,3 +1,4 @@
+// `kubernetes()` with its `create` wrapped.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";

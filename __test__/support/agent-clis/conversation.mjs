@@ -1,3 +1,4 @@
+// Taking a real CLI through a run, its resumes and its forks.
 import assert from "node:assert/strict";
 import { NO_LEFTOVERS } from "../scratch.mjs";
 import { runScript } from "../script.mjs";
@@ -32,10 +33,7 @@ async function runSteps(
   return { results, prompts };
 }
 
-/**
- * Takes a real CLI through `steps`, up to the first that fails. `tuning` is the agent's options,
- * and `settings` the run's.
- */
+/** Takes a real CLI through `steps`, up to the first that fails. */
 export async function runConversation(
   s,
   { isolate },

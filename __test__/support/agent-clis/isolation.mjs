@@ -45,7 +45,7 @@ function onHost(s, name) {
   return { prefix: [...unshare, ...onlyEnv(s), ...withLoopback], options: null };
 }
 
-/** Those that the CLIs link, and the image may lack. */
+/** The shared libraries that the CLIs need and the image may lack. */
 function libraries() {
   const programs = [clis.claudeCode, clis.copilot].map(({ program }) => join(modules, program));
   const [libc] = execFileSync("ldd", programs, { encoding: "utf8" }).match(/\/\S+\/libc\.so\.6/);
@@ -63,7 +63,7 @@ function inDocker(s, name) {
     env: {
       PATH: `/opt/node_modules/${dirname(clis[name].program)}:/usr/local/bin:/usr/bin:/bin`,
       LD_LIBRARY_PATH: "/home/agent/lib",
-      // Copilot wants some even for plain HTTP.
+      // Copilot needs root certificates even for plain HTTP.
       SSL_CERT_FILE: s.write(s.file("roots.pem"), rootCertificates.join("\n")),
     },
     mounts: [

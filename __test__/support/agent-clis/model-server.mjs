@@ -1,3 +1,4 @@
+// A scripted model for the real CLIs to call.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
@@ -31,7 +32,7 @@ const sendJson = (response, status, value, headers) =>
  * to a list of these, one for each attempt. `prompts` collects each prompt as the model got it.
  *
  * A refusal may have a `status`, `headers`, and more fields for its `error`. A command given as
- * `{ command, afterwards }` is followed by that reply, and not by the closing words.
+ * `{ command, afterwards }` is followed by that reply, and not by the usual closing message.
  * `histories` collects the prompts that the conversation held at the end of each turn.
  */
 export async function startModelServer(script) {

@@ -1,3 +1,4 @@
+// Starts a real CLI's provider against the scripted model, only where there is no network.
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { quote } from "../shell-agent.mjs";

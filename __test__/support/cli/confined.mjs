@@ -1,3 +1,4 @@
+// Running `sandcastle` where it finds only the test's own engines and agent CLIs.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
@@ -6,10 +7,7 @@ import { commandOf, pidsWith } from "../proc.mjs";
 import { dockerCli, engine } from "../sandboxes/docker.mjs";
 import { cli } from "./spawn.mjs";
 
-/**
- * The command's environment, in which it finds only the test's own engines and agent CLIs.
- * `programs` are linked in from the machine's.
- */
+/** An environment whose `PATH` has only the test's own programs, git, sh and `programs`. */
 export function confinedEnv(s, ...programs) {
   for (const name of ["git", "sh", ...programs].filter((name) => !s.exists(s.bin, name))) {
     const found = execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" });
@@ -18,7 +16,7 @@ export function confinedEnv(s, ...programs) {
   return { PATH: s.bin };
 }
 
-/** Runs the command, {@link confinedEnv}. */
+/** Runs the command in {@link confinedEnv}. */
 export const confinedCli = (s, args, { env, ...options } = {}) =>
   cli(s, args, { ...options, env: { ...confinedEnv(s), ...env } });
 
@@ -50,7 +48,7 @@ export async function killWithWatcher({ child }) {
   await exited;
 }
 
-/** The test image, plus `programs` by name and any further `steps`. It goes when the test ends. */
+/** The test image, plus `programs` by name and any further `steps`. Removed when the test ends. */
 export function imageWith(s, programs, ...steps) {
   const [context, tag] = [join(s.root, "image"), `sandcastle-test:${basename(s.root)}`];
   for (const [name, text] of Object.entries(programs))

@@ -1,3 +1,4 @@
+// Running `sandcastle init` with every question answered.
 import assert from "node:assert/strict";
 import { cli } from "./spawn.mjs";
 

@@ -1,3 +1,4 @@
+// Running `sandcastle` on pipes or on a terminal.
 import { spawn } from "node:child_process";
 import { join } from "node:path";
 import { watchChild } from "../child-output.mjs";

@@ -1,10 +1,11 @@
+// A fake of Daytona's API.
 import { randomUUID } from "node:crypto";
 import { CLOUD_HOME, commandLog } from "./machine.mjs";
 import { HttpError, startCloud } from "./server.mjs";
 
 const PREFIXES = { stdout: "\x01\x01\x01", stderr: "\x02\x02\x02" };
 
-/** As Daytona's daemon, whose shell reads the output: whole lines only, and never a NUL. */
+/** Like Daytona's daemon, which reads output with a shell: whole lines only, and no NUL. */
 function labeller(log) {
   const pending = { stdout: "", stderr: "" };
   const write = (stream, data) => {
@@ -74,7 +75,7 @@ export const startDaytona = (s) =>
         // Its stdin stays open, as an asynchronous command's does.
         const script = `echo $$ >/tmp/.${name}; ${body.command}`;
         current.ended = current.machine.start(["sh", "-c", script], write).exited.then((code) => {
-          // It is the shell that records the end, so a killed one never does.
+          // The shell records the exit code, so a killed shell records none.
           if (code === 137) return new Promise(() => {});
           flush();
           current.exitCode = code;

@@ -1,3 +1,4 @@
+// The machines on which the fake clouds run commands.
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
@@ -7,7 +8,7 @@ const OWN_FOLDERS = ["home", "tmp", "vercel"];
 
 export const CLOUD_HOME = "/home/cloud";
 
-/** Runs inside, where only its text travels, and starts the programs that it is sent. */
+/** Spawns the programs that it is sent. It runs inside the machine, from its source text alone. */
 async function guest() {
   const { spawn } = await import("node:child_process");
   const children = new Map();
@@ -50,7 +51,7 @@ export function startMachine(s, variables) {
   const stopped = new Promise((resolve) => box.on("close", resolve));
   const ready = new Promise((resolve) => box.once("message", resolve));
 
-  /** `exited` waits for all who hold the output, and is undefined if the machine stops first. */
+  /** `exited` resolves once the output closes, with no code if the machine stops first. */
   function start(argv, onOutput, env) {
     const id = randomUUID();
     const send = (message) => box.send({ id, ...message }, () => {});
@@ -76,7 +77,7 @@ export function startMachine(s, variables) {
       return (await program.exited) === 0 ? Buffer.concat(chunks) : undefined;
     },
     async stop() {
-      // Killed any sooner, Bubblewrap may not yet have tied its child's life to its own.
+      // If killed sooner, Bubblewrap may not yet have set up --die-with-parent.
       await Promise.race([ready, stopped]);
       box.kill("SIGKILL");
       return stopped;

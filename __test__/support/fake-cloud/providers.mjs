@@ -1,3 +1,4 @@
+// `vercel()` and `daytona()` with their real SDKs, pointed at a fake cloud.
 import { daytona } from "@ai-hero/sandcastle/sandboxes/daytona";
 import { vercel } from "@ai-hero/sandcastle/sandboxes/vercel";
 import { needsBwrap } from "../sandboxes/bwrap.mjs";
@@ -5,7 +6,7 @@ import { startDaytona } from "./daytona.mjs";
 import { allowOnly, TOKEN } from "./server.mjs";
 import { startVercel } from "./vercel.mjs";
 
-/** The fakes run their machines under it. */
+/** The fake clouds' machines run under Bubblewrap. */
 export const needsCloud = needsBwrap;
 
 const PROVIDERS = {
@@ -13,7 +14,7 @@ const PROVIDERS = {
   daytona: (url, options) => daytona({ apiKey: TOKEN, apiUrl: `${url}/api`, ...options }),
 };
 
-/** Starts a fake cloud, at most one a test. Its `provider(options)` uses the real SDK on it. */
+/** Starts a fake cloud, at most one for each test. Its `provider(options)` uses the real SDK on it. */
 export async function fakeCloud(s, name) {
   const cloud = await { vercel: startVercel, daytona: startDaytona }[name](s);
   return Object.assign(cloud, {

@@ -1,3 +1,4 @@
+// The HTTP and WebSocket server behind both fake clouds.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -17,7 +18,7 @@ export function allowOnly(url) {
     refused.push(`${host}:${port}`);
     throw new Error(`A test may connect only to ${url}`);
   };
-  // That SDK has no option for its address.
+  // Vercel's SDK has no option for its address.
   globalThis.fetch = (to, init) => fetch(String(to).replace(/^https:\/\/vercel\.com/, url), init);
   return () => {
     [Socket.prototype.connect, globalThis.fetch] = [connect, fetch];
@@ -33,7 +34,7 @@ export class HttpError extends Error {
 }
 
 /**
- * What the fake clouds share. `define(cloud)` returns the routes, each keyed by a pattern for
+ * Starts a fake cloud. `define(cloud)` returns the routes, each keyed by a pattern for
  * `<method> <path>`, where a WebSocket's method is `WS`. A route returns JSON, or uses `response`.
  */
 export async function startCloud(s, define) {
@@ -46,7 +47,7 @@ export async function startCloud(s, define) {
     sandboxes: new Map(),
     /** The body of each request that made a sandbox. */
     created: [],
-    /** All that was sent to be run. */
+    /** Every command that was sent. */
     commands: [],
     requests: [],
     add(id, body, fields) {
@@ -56,7 +57,7 @@ export async function startCloud(s, define) {
       cloud.sandboxes.set(id, sandbox);
       return sandbox;
     },
-    /** Puts `handler(proceed, request)` in the way of the next `times` requests that match. */
+    /** Sends the next `times` matching requests to `handler(proceed, request)`. */
     intercept(pattern, handler, times = Number.POSITIVE_INFINITY) {
       overrides.push({ pattern, handler, times });
     },

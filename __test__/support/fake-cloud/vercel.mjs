@@ -1,3 +1,4 @@
+// A fake of Vercel's sandbox API.
 import { randomUUID } from "node:crypto";
 import { StringDecoder } from "node:string_decoder";
 import { quote } from "../shell-agent.mjs";

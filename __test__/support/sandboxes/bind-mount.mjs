@@ -1,3 +1,4 @@
+// A custom bind-mount provider.
 import { spawn } from "node:child_process";
 import { copyFile, mkdir, mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";

@@ -1,3 +1,4 @@
+// Whether Bubblewrap can run here.
 import { spawnSync } from "node:child_process";
 
 const probe = spawnSync("bwrap", ["--unshare-all", "--ro-bind", "/", "/", "true"]);

@@ -1,3 +1,4 @@
+// The tests' Kubernetes cluster, with a namespace for each test.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -23,7 +24,7 @@ export const clusterFile = (name) => join(state, name);
 
 const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/kubernetes");
 
-/** The manual's own, so that the tests prove it to be enough. */
+/** Read from the manual, so that the tests prove that Role to be enough. */
 const ROLE = /```yaml\n(.*?)```/s.exec(
   readFileSync(new URL("../../../docs/kubernetes.md", import.meta.url), "utf8"),
 )[1];
@@ -56,7 +57,7 @@ export function kubeconfig({ namespace, user, port = SERVER.port, cluster }) {
 
 /**
  * A new namespace, and a kubeconfig in the test's home whose user has the manual's Role there and
- * nothing else. `role` may edit that, and `port` is that of a relay.
+ * nothing else. `role` may edit that, and `port` is that of a proxy.
  */
 export async function newNamespace(s, { role = (text) => text, labels, port } = {}) {
   const namespace = `test-${randomUUID()}`;
@@ -99,13 +100,13 @@ export async function newNamespace(s, { role = (text) => text, labels, port } = 
   return { namespace, core, token, file, pods, options, sandbox, open, data, start };
 }
 
-/** A `tenant` whose way in to the API server is a `relay` that can fail. */
+/** A {@link newNamespace} that reaches the API server through a `proxy` that can fail. */
 export async function flakyNamespace(s) {
   const proxy = await startFlakyProxy(s);
   return { ...(await newNamespace(s, { port: proxy.port })), proxy };
 }
 
-/** `drop()` breaks its connections; after `cut()`, they and new ones go silent until `mend()`. */
+/** `drop()` breaks its connections; after `cut()`, they and new ones go silent until `restore()`. */
 async function startFlakyProxy(s) {
   const pairs = new Set();
   let isCut = false;

@@ -10,7 +10,7 @@ import { runScript, startScript } from "../script.mjs";
 import { commit } from "../shell-agent.mjs";
 import { test } from "../test.mjs";
 
-/** One line that never ends. */
+/** Uses up memory, by buffering a line that never ends. */
 const HOG = "tail /dev/zero";
 const OUT_OF_MEMORY = ["Out of memory", 'memory: "32m"', "Raise"];
 
@@ -29,8 +29,8 @@ export function testLimits({ name, needs, provider }) {
     const killed = await box.exec("kill -KILL $$");
     assert.deepEqual([survived.stderr, killed.stderr, killed.exitCode], ["", "", 137]);
 
-    const crowd = await box.exec("for n in $(seq 50); do sleep 60 >/dev/null 2>&1 & done");
-    assert.match(crowd.stderr, /fork/i);
+    const forking = await box.exec("for n in $(seq 50); do sleep 60 >/dev/null 2>&1 & done");
+    assert.match(forking.stderr, /fork/i);
   });
 
   test(`${name}: a hook that runs out of memory says so`, { needs }, async (s) => {

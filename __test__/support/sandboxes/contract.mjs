@@ -1,3 +1,4 @@
+// The tests that every sandbox provider must pass.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
@@ -14,7 +15,7 @@ const BINARY = Buffer.from(Array.from({ length: 200_000 }, (_, at) => (at * 7 + 
 
 /**
  * Processes that are hard to kill: a child, one in a session of its own, and an orphan in another.
- * All hold the FIFO `name` open, which shows that one lives whatever namespace its pid is in.
+ * All hold the FIFO `name` open, so a survivor shows in any pid namespace.
  */
 function processTree(name, ignored = "HUP") {
   const quietly = "</dev/null >/dev/null 2>&1 &";
@@ -64,7 +65,7 @@ async function runsCommands(box) {
   assert.ok((await box.exec("cat", { stdin: large })).stdout === large, "the echo differs");
   assert.equal((await box.exec("exit 5", { stdin: large })).exitCode, 5);
 
-  // A background child that holds stdout must not hold up the result.
+  // A background child that holds stdout must not delay the result.
   const held = await box.exec(": >held; (while [ -e held ]; do sleep 0.03; done) & echo started");
   await box.exec("rm held");
   assert.deepEqual(held, { stdout: "started\n", stderr: "", exitCode: 0 });
@@ -114,7 +115,7 @@ async function copiesFolders(box, s) {
 }
 
 /**
- * Declares the tests that every sandbox provider must pass. `provider(s)` may be async.
+ * Declares the contract's tests for one provider. `provider(s)` may be async.
  * They look inside only through `exec`, since an isolated sandbox shares no files with the host.
  */
 export function sandboxContract({ name, needs = [], provider: makeProvider }) {

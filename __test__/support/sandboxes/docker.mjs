@@ -1,3 +1,4 @@
+// The tests' Docker engine and image.
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
@@ -72,8 +73,8 @@ export const dockerOptions = optionsFor({
 export const container = (s, options) => docker(dockerOptions(s, options));
 
 /**
- * For tests that run in both places. `options` gives a script the same choice as data, and `left`
- * lists what is still there of a `family` whose sandbox should have closed.
+ * For tests that run on the host and in Docker. `options` is the data for a script's `sandboxFrom`,
+ * and `left` lists what remains of a `processTree` whose sandbox should have closed.
  */
 export const hostAndDocker = [
   {

@@ -1,3 +1,4 @@
+// A proxy to the tests' engine that can add TLS or inject faults, and its certificates.
 import { execFileSync, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, readFileSync } from "node:fs";
@@ -20,9 +21,9 @@ export const needsEngineSocket = () =>
   (engine().host.startsWith("unix://") ? undefined : "the engine is not on a Unix socket");
 
 /**
- * Another way in to the test engine: a Unix socket at `path`, or else a loopback port, behind TLS
- * with client certificates if `certs` is given. `requests` counts the connections that spoke.
- * It leads to the socket `to`, if given. `fault`, once set, is given each chunk that a client sends,
+ * Starts a proxy to the test engine: a Unix socket at `path`, or else a loopback port, behind TLS
+ * with client certificates if `certs` is given. `requests` counts connections that sent data.
+ * It forwards to the socket `to`, if given. `fault`, once set, is given each chunk that a client sends,
  * and may return "drop", "hang" or "refuse". `drop()` ends all connections.
  */
 export async function startEngineProxy(s, { path, certs, to } = {}) {
@@ -67,7 +68,7 @@ export async function startEngineProxy(s, { path, certs, to } = {}) {
   return proxy;
 }
 
-/** A new authority in `dir`: `ca.pem`, the client's `cert.pem` and `key.pem`, and a server's. */
+/** A new certificate authority in `dir`: `ca.pem`, the client's `cert.pem` and `key.pem`, and a server's. */
 export function makeCerts(dir) {
   mkdirSync(dir, { recursive: true });
   const issue = (name, cert, key, ...args) => {
@@ -98,7 +99,7 @@ export function downgradeClientCert({ dir }) {
   return /Version: 1 /.test(openssl("x509 -in cert.pem -noout -text"));
 }
 
-/** OpenSSL 3.2 and later make only version 3 that way. */
+/** From 3.2 on, OpenSSL can't make a version 1 certificate that way. */
 export function needsOldOpenssl() {
   const { stdout } = spawnSync("openssl", ["version"], { encoding: "utf8" });
   return /^OpenSSL (1\.|3\.[01]\.)/.test(stdout) ? undefined : "no OpenSSL older than 3.2";

@@ -1,3 +1,4 @@
+// A custom isolated provider.
 import { cp, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { createIsolatedSandboxProvider } from "@ai-hero/sandcastle";

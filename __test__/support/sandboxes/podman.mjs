@@ -1,3 +1,4 @@
+// The tests' Podman storage and service.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";

@@ -1,10 +1,10 @@
+// What the error and the log say when a step before the agent fails.
 import assert from "node:assert/strict";
-import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
+import { createSandbox, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
-import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { job, onBranch } from "../support/jobs.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
-import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
 const logged = (s) => ({ logging: { type: "file", path: s.file("log") } });
@@ -56,12 +56,4 @@ test("a run whose prompt arguments or branch are refused logs why", async (s) =>
     const { message } = await rejection(run(job("", { ...options, ...logged(s) })));
     assert.ok(s.read(s.file("log")).endsWith(`: ${message}\n`), message);
   }
-});
-
-test("a worktree's calls name the branch that has their commits", async (s) => {
-  const worktree = await s.open(createWorktree(mergeToHead));
-  const failed = await rejection(worktree.run(job(`${commit("a")}; false`)));
-  const landed = await worktree.run(job(commit("b")));
-  assert.deepEqual([failed.branch, landed.branch], [worktree.branch, "main"]);
-  assert.deepEqual(s.log(), ["initial", "a", "b"]);
 });
