@@ -20,7 +20,7 @@ function watch(s) {
   const onAgentStreamEvent = (event) => events.push(event);
   return {
     logging: { type: "file", path, verbose: true, onAgentStreamEvent },
-    said: () => events.map((event) => event.message ?? "").join(""),
+    output: () => events.map((event) => event.message ?? "").join(""),
     shown: () => s.read(path) + JSON.stringify(events),
   };
 }

@@ -19,7 +19,7 @@ async function session(tools, { script, shared, module, entry }) {
   const sandbox = bwrap({ mounts, env: { MARK: shared } });
   const controller = new AbortController();
   process.on("SIGUSR2", () => controller.abort("stopped"));
-  const call = tools.turn(script, { signal: controller.signal });
+  const call = tools.sandboxJob(script, { signal: controller.signal });
   const handle = await {
     sandbox: () => tools.createSandbox({ branch: "idea", sandbox }),
     worktree: () => tools.createWorktree(tools.onBranch("idea")),
