@@ -1,7 +1,14 @@
 // `verify`: checks, repairs, and what lands.
 import assert from "node:assert/strict";
 import { createWorktree, run } from "@ai-hero/sandcastle";
-import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
+import {
+  assertExcludes,
+  assertIncludes,
+  fails,
+  lines,
+  rejection,
+  withEnoughTime,
+} from "../support/assertions.mjs";
 import { openSandbox, runWhile } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch, sandboxJob, verified } from "../support/jobs.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
@@ -161,11 +168,16 @@ test("a worktree left mid-merge or on another branch is not checked as if it wer
 });
 
 test("a check that hangs is killed, and fails with what it had printed", async (s) => {
-  const check = `echo $$ >${s.file("pid")}; echo started; sleep 600`;
-  const running = run(job(commit("mine"), verified(check, { timeoutMs: 1500 })));
-  const error = await fails(running, "VerificationError", "timed out after 1500ms");
+  const [pid, ready] = [s.file("pid"), s.file("ready")];
+  const check = `echo $$ >${pid}; echo started; : >${ready}; sleep 600`;
+  let error;
+  await withEnoughTime(async (timeoutMs) => {
+    const running = run(job(commit("mine"), verified(check, { timeoutMs })));
+    error = await fails(running, "VerificationError", `timed out after ${timeoutMs}ms`);
+    return s.exists(ready);
+  });
   assert.equal(error.output, "started");
-  assert.throws(() => process.kill(Number(s.read(s.file("pid"))), 0), { code: "ESRCH" });
+  assert.throws(() => process.kill(Number(s.read(pid)), 0), { code: "ESRCH" });
 });
 
 test("aborting during the check puts the uncommitted files back, and frees the queue", async (s) => {

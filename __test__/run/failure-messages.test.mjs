@@ -2,7 +2,14 @@
 import assert from "node:assert/strict";
 import { createSandbox, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { assertExcludes, assertIncludes, fails, lines, rejection } from "../support/assertions.mjs";
+import {
+  assertExcludes,
+  assertIncludes,
+  fails,
+  lines,
+  rejection,
+  withEnoughTime,
+} from "../support/assertions.mjs";
 import { job, onBranch } from "../support/jobs.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { test } from "../support/test.mjs";
@@ -22,13 +29,15 @@ for (const [side, when] of [
   });
 }
 
-test("a hook that times out shows what it had printed", async () => {
-  const onSandboxReady = [{ command: "echo step $((1+1)); sleep 600", timeoutMs: 1000 }];
-  await fails(
-    run(job("", { hooks: { sandbox: { onSandboxReady } } })),
-    "HookTimeoutError",
-    "step 2",
-  );
+test("a hook that times out shows what it had printed", async (s) => {
+  const command = `echo step $((1+1)); : >${s.file("ready")}; sleep 600`;
+  let error;
+  await withEnoughTime(async (timeoutMs) => {
+    const hooks = { sandbox: { onSandboxReady: [{ command, timeoutMs }] } };
+    error = await fails(run(job("", { hooks })), "HookTimeoutError");
+    return s.exists(s.file("ready"));
+  });
+  assertIncludes(error.message, "step 2");
 });
 
 test("a failed git set-up shows its stdout", async () => {

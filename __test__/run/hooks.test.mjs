@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { createWorktree, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
-import { fails, lines, pick } from "../support/assertions.mjs";
+import { fails, lines, pick, withEnoughTime } from "../support/assertions.mjs";
 import { openSandbox, openWorktree } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { processTree } from "../support/process-tree.mjs";
@@ -63,14 +63,14 @@ for (const [name, start] of Object.entries(starts)) {
   });
 
   test(`${name}: a sandbox hook is killed at its timeout`, async (s) => {
-    // On a busy machine the time may be up before all have started, which proves too little.
-    for (let timeoutMs = 500; ; timeoutMs *= 2) {
-      const processes = processTree(s, `family-${timeoutMs}`);
+    const processes = processTree(s);
+    await withEnoughTime(async (timeoutMs) => {
       const starting = start(s, inSandbox({ command: processes.hang, timeoutMs }));
       const error = await fails(starting, "HookTimeoutError", `timed out after ${timeoutMs}ms`);
       assert.equal(error.timeoutMs, timeoutMs);
-      if (processes.hasStarted()) return assert.deepEqual(processes.aliveOnHost(), []);
-    }
+      return processes.hasStarted();
+    });
+    assert.deepEqual(processes.aliveOnHost(), []);
   });
 
   test(`${name}: a failing host hook closes the sandbox`, async (s) => {

@@ -1,7 +1,7 @@
 // A run's result, its errors and its idle timeout.
 import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
-import { assertExcludes, fails, lines, pick } from "../support/assertions.mjs";
+import { assertExcludes, fails, lines, pick, withEnoughTime } from "../support/assertions.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { commit, count, emit } from "../support/shell-agent.mjs";
@@ -90,12 +90,23 @@ test("an agent may exit without reading a large prompt", async () => {
   assert.equal(done.stdout, "bye");
 });
 
-test("lines on stdout keep the idle timer away, and stderr does not", async () => {
-  const printLines = (times) => `for i in $(seq ${times}); do echo $i; sleep 0.1; done`;
-  const options = { idleTimeoutSeconds: 1 };
-  assert.equal(lines((await run(job(printLines(15), options))).stdout).length, 15);
-  const silent = run(job(`${printLines(100)} >&2`, options));
-  const error = await fails(silent, "AgentIdleTimeoutError", "Agent idle for 1 second");
+test("lines on stdout restart the idle timeout", () =>
+  withEnoughTime(async (timeoutMs) => {
+    // Fifteen lines, which together take one and a half timeouts.
+    const script = `for i in $(seq 15); do echo $i; sleep ${timeoutMs / 10_000}; done`;
+    try {
+      const { stdout } = await run(job(script, { idleTimeoutSeconds: timeoutMs / 1000 }));
+      assert.equal(lines(stdout).length, 15);
+      return true;
+    } catch (error) {
+      if (error._tag === "AgentIdleTimeoutError") return false;
+      throw error;
+    }
+  }));
+
+test("lines on stderr do not restart the idle timeout", async () => {
+  const running = run(job("while :; do echo busy >&2; sleep 0.1; done", { idleTimeoutSeconds: 1 }));
+  const error = await fails(running, "AgentIdleTimeoutError", "Agent idle for 1 second");
   assert.equal(error.timeoutMs, 1000);
 });
 

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { interactive, run } from "@ai-hero/sandcastle";
-import { fails, rejection } from "../support/assertions.mjs";
+import { fails, rejection, withEnoughTime } from "../support/assertions.mjs";
 import { openSandbox, openWorktree } from "../support/entry-points.mjs";
 import { job, mergeToHead, sandboxJob } from "../support/jobs.mjs";
 import { processTree, TREE_SIZE } from "../support/process-tree.mjs";
@@ -24,8 +24,12 @@ const endings = {
   abort: (processes, start) =>
     abortOnceStarted(processes, (signal) => start(processes.hang, { signal })),
   "the idle timeout": (processes, start) =>
-    fails(start(processes.hang, { idleTimeoutSeconds: 1.5 }), "AgentIdleTimeoutError"),
-  async "the grace timer"(processes, start) {
+    withEnoughTime(async (timeoutMs) => {
+      const idle = start(processes.hang, { idleTimeoutSeconds: timeoutMs / 1000 });
+      await fails(idle, "AgentIdleTimeoutError");
+      return processes.hasStarted();
+    }),
+  async "the completion timeout"(processes, start) {
     const script = `${commit("a")}; ${processes.start}; echo '${COMPLETE}'; exec sleep 300`;
     const done = await start(script, { completionTimeoutSeconds: 0.2 });
     assert.deepEqual([done.completionSignal, done.commits.length], [COMPLETE, 1]);

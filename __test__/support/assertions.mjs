@@ -5,8 +5,8 @@ import { inspect } from "node:util";
 import * as sandcastle from "@ai-hero/sandcastle";
 
 /** Polls until `probe` returns something truthy. `what` may be a function, read on failure. */
-export async function until(what, probe, limitMs = 30_000) {
-  const deadline = Date.now() + limitMs;
+export async function until(what, probe, timeoutMs = 30_000) {
+  const deadline = Date.now() + timeoutMs;
   for (;;) {
     const value = await probe();
     if (value) return value;
@@ -15,6 +15,19 @@ export async function until(what, probe, limitMs = 30_000) {
     }
     await sleep(20);
   }
+}
+
+/**
+ * Calls `attempt(timeoutMs)` with longer and longer timeouts, until it returns true.
+ *
+ * For tests that need a command to get somewhere before its timeout. The timer starts when the
+ * command is spawned, so no gate can hold it back, and any fixed timeout fails on a busy machine.
+ */
+export async function withEnoughTime(attempt) {
+  for (let timeoutMs = 500; timeoutMs <= 16_000; timeoutMs *= 2) {
+    if (await attempt(timeoutMs)) return;
+  }
+  assert.fail("No timeout was long enough");
 }
 
 /** The reason that `promise` rejects with. */
