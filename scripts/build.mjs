@@ -9,6 +9,14 @@ process.chdir(fileURLToPath(new URL("..", import.meta.url)));
 // A release build may be packed, so nothing from an earlier build can stay.
 if (release) rmSync("dist", { recursive: true, force: true });
 
-const addon = ["build", "--platform", "--binary-only", "--output-dir", "dist"];
+const addon = [
+  "build",
+  "--package",
+  "sandcastle",
+  "--platform",
+  "--binary-only",
+  "--output-dir",
+  "dist",
+];
 runNode("node_modules/@napi-rs/cli/dist/cli.js", ...addon, ...(release ? ["--release"] : []));
 runNode("node_modules/typescript/bin/tsc");

@@ -1,4 +1,5 @@
-# What the scripts that start a service for the tests share. Each sets `state`, its data folder.
+# Functions shared by the scripts that start a service for the tests.
+# shellcheck disable=SC2154 # Each script sets `state`, its data folder.
 
 fail() {
   echo "$0: $1" >&2
