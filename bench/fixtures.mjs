@@ -59,7 +59,7 @@ export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
   }
 }
 
-/** Spares a run what came before it: merged files, and writes that have yet to reach the disk. */
+/** Undoes the last run's merge and flushes its writes, so that neither slows the next run. */
 export function resetRepo(repo, env) {
   execFileSync("git", ["reset", "--quiet", "--hard", "start"], { cwd: repo, env });
   execFileSync("sync");

@@ -64,7 +64,7 @@ async function engine(method, path, body) {
       .on("error", reject)
       .end(JSON.stringify(body));
   });
-  const answer = await buffer(response);
-  if (response.statusCode >= 400) throw new Error(`${method} ${path}: ${answer}`);
-  return answer;
+  const reply = await buffer(response);
+  if (response.statusCode >= 400) throw new Error(`${method} ${path}: ${reply}`);
+  return reply;
 }

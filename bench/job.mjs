@@ -5,26 +5,26 @@ import { scenarios } from "./scenarios.mjs";
 const { name, entries, image, agentFolder } = JSON.parse(process.argv[2]);
 
 /**
- * From now on: the longest gap between two ticks of a timer, and the longest that the event loop was
- * held in one. It is not held while it sits idle, nor while other processes have the cores.
+ * Tracks the longest gap between two ticks of a timer, and the longest time that the event loop was
+ * blocked. Time spent idle, or waiting for a core, does not count as blocked.
  */
 function watchLoop() {
   const queuedMs = () => readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[1] / 1e6;
   const idleMs = () => performance.nodeTiming.idleTime;
-  const longest = { heldMs: 0, gapMs: 0 };
+  const longest = { blockedMs: 0, gapMs: 0 };
   let last = { at: performance.now(), queued: queuedMs(), idle: idleMs() };
   const tick = () => {
-    // A wait between the two readings would be booked to the wrong tick.
+    // A wait between the two readings would be charged to the wrong tick.
     const [before, at, queued, idle] = [queuedMs(), performance.now(), queuedMs(), idleMs()];
     const gap = at - last.at;
     // The two can overlap, so only the larger is taken off.
     const notBlocked = Math.max(queued - last.queued, idle - last.idle);
     longest.gapMs = Math.max(longest.gapMs, gap);
-    longest.heldMs = Math.max(longest.heldMs, gap - notBlocked);
+    longest.blockedMs = Math.max(longest.blockedMs, gap - notBlocked);
     last = { at, queued: before, idle };
   };
   setInterval(tick, 2).unref();
-  // No timer follows the last stretch, in which the results come back.
+  // No tick follows the final work, which returns the results.
   process.on("exit", tick);
   return longest;
 }

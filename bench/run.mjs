@@ -76,7 +76,7 @@ function runOnce(name, entries, cwd) {
   return JSON.parse(output[3]);
 }
 
-/** The contenders take turns, so that a slow minute is slow for all. */
+/** The implementations alternate, so that a slow minute is slow for all. */
 function measure(name) {
   const repo = join(scratch, name);
   makeRepo(repo, scenarios[name].repo ?? {}, env);
@@ -104,12 +104,12 @@ const columns = {
     Ratio: ({ ours, peer }) => `${(median(peer) / median(ours)).toFixed(1)}x`,
   }),
   ...(flags.growth && {
-    "Loop held": ({ ours }) => shown(sorted(ours, "heldMs").at(-1), "ms"),
+    "Loop blocked": ({ ours }) => shown(sorted(ours, "blockedMs").at(-1), "ms"),
     "Longest gap": ({ ours }) => shown(sorted(ours, "gapMs").at(-1), "ms"),
   }),
 };
 const row = ([first, ...rest]) =>
-  console.log(`| ${[first.padEnd(21), ...rest.map((cell) => cell.padStart(11))].join(" | ")} |`);
+  console.log(`| ${[first.padEnd(21), ...rest.map((cell) => cell.padStart(12))].join(" | ")} |`);
 
 row(["Scenario", ...Object.keys(columns)]);
 row(["---", ...Object.keys(columns).map(() => "---:")]);

@@ -15,7 +15,7 @@ const scripted = (script: string): AgentProvider => ({
   name: "scripted",
   env: {},
   captureSessions: false,
-  // A script can't read, so it acts on the prompt's last word.
+  // A shell script can't understand a prompt, so it acts on the prompt's last word.
   buildPrintCommand: ({ prompt }) => ({
     stdin: prompt,
     command: `set -e; word=$(awk '{ last = $NF } END { print last }'); ${script}`,
@@ -35,7 +35,7 @@ const merger = scripted("git merge --no-edit $word");
 
 const common = { cwd: repo, sandbox: noSandbox(), maxParallel: 2 };
 
-async function deliver(task: string): Promise<void> {
+async function implementAndLand(task: string): Promise<void> {
   const branch = `task/${task}`;
   const onBranch = { ...common, branchStrategy: { type: "branch", branch } as const };
   await run({ ...onBranch, name: "implementer", agent: implementer, prompt: `Implement ${task}` });
@@ -77,8 +77,8 @@ try {
   const tasks: string[] = JSON.parse(plan.structured.plan);
   console.log(`Planned: ${tasks.join(", ")}`);
 
-  // One task's failure leaves its branch, and doesn't stop the others.
-  for (const outcome of await Promise.allSettled(tasks.map(deliver))) {
+  // A failed task keeps its branch, and doesn't stop the others.
+  for (const outcome of await Promise.allSettled(tasks.map(implementAndLand))) {
     if (outcome.status === "fulfilled") continue;
     console.error(outcome.reason);
     process.exitCode = 1;

@@ -15,7 +15,7 @@ import {
 } from "@ai-hero/sandcastle/workflow";
 
 /** This is all that a real script needs. It would leave out `sandboxProvider`, to use Docker. */
-async function carryOn(repository: string): Promise<void> {
+async function startWorkflow(repository: string): Promise<void> {
   const write = defineInteractiveAgentTask({
     key: "write",
     repository,
@@ -45,7 +45,7 @@ async function carryOn(repository: string): Promise<void> {
 const git = (cwd: string, ...args: string[]) =>
   execFileSync("git", args, { cwd, encoding: "utf8" });
 
-/** Stands in for the Claude Code CLI: it asks at first, and commits once it is resumed. */
+/** Stands in for the Claude Code CLI: it asks a question, then commits when resumed. */
 const SCRIPTED_CLAUDE = String.raw`#!/bin/sh
 set -e
 mkdir -p ~/.claude/projects/demo
@@ -92,7 +92,7 @@ function demonstrate(root: string): void {
 }
 
 if (process.argv[2]) {
-  await carryOn(process.argv[2]);
+  await startWorkflow(process.argv[2]);
 } else {
   const root = mkdtempSync(join(tmpdir(), "sandcastle-demo-"));
   try {

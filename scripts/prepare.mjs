@@ -7,8 +7,8 @@ import { runNode } from "./run-node.mjs";
 // pnpm names no prefix, but it leaves a git dependency to npm.
 const { npm_command, npm_config_local_prefix = ".", npm_execpath } = process.env;
 
-const isAskedHere =
+const isOwnCheckout =
   ["ci", "install", "pack", "publish"].includes(npm_command) &&
   realpathSync(npm_config_local_prefix) === realpathSync(".");
 
-if (!isAskedHere) runNode(npm_execpath, "run", "build");
+if (!isOwnCheckout) runNode(npm_execpath, "run", "build");

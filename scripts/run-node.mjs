@@ -1,3 +1,4 @@
+// Running Node programs from the build scripts.
 import { spawnSync } from "node:child_process";
 
 /** Runs a Node program or exits. Its output goes to stderr, since `npm pack` reports on stdout. */

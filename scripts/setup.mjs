@@ -5,7 +5,7 @@ import { runNode } from "./run-node.mjs";
 
 const npm = process.env.npm_execpath;
 // Spelled out, because an npm that is installing us as a dependency passes its own settings down.
-const here = ["--include=dev", "--global=false", "--dry-run=false"];
+const flags = ["--include=dev", "--global=false", "--dry-run=false"];
 
-const listed = spawnSync(process.execPath, [npm, "ls", ...here], { stdio: "ignore" });
-if (listed.status !== 0) runNode(npm, "ci", ...here);
+const listed = spawnSync(process.execPath, [npm, "ls", ...flags], { stdio: "ignore" });
+if (listed.status !== 0) runNode(npm, "ci", ...flags);

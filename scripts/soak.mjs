@@ -3,7 +3,7 @@
 //
 //   node scripts/soak.mjs [--seed TEXT] [--runs 300] [--parallel 8]
 //
-// A seed fixes each run's place, strategy and fault. How they interleave is up to the machine.
+// A seed fixes each run's sandbox, strategy and fault. How they interleave is up to the machine.
 import { randomInt } from "node:crypto";
 import { parseArgs } from "node:util";
 import { needsEngine } from "../__test__/support/sandboxes/docker.mjs";
@@ -43,15 +43,13 @@ function countBy(runs, key) {
 }
 
 function summarise(runs, findings) {
-  console.log(`places:     ${countBy(runs, ({ where }) => where)}`);
+  console.log(`sandboxes:  ${countBy(runs, ({ where }) => where)}`);
   console.log(`strategies: ${countBy(runs, ({ strategy }) => strategy)}`);
   console.log(`faults:     ${countBy(runs, ({ injected }) => injected ?? "none")}`);
   console.log(`endings:    ${countBy(runs, ({ ending }) => ending)}`);
   console.log(`commits:    ${runs.flatMap(({ made }) => made).length}`);
-  for (const [promise, problems] of Object.entries(findings)) {
-    console.log(
-      problems.length === 0 ? `ok    ${promise}` : `FAIL  ${promise}: ${problems.length}`,
-    );
+  for (const [check, problems] of Object.entries(findings)) {
+    console.log(problems.length === 0 ? `ok    ${check}` : `FAIL  ${check}: ${problems.length}`);
     for (const problem of problems.slice(0, SHOWN_PROBLEMS)) console.log(`        ${problem}`);
   }
 }
@@ -67,7 +65,7 @@ try {
   const { done, survivor } = await executePlan(s, pool, makePlan(seed, runs), parallel);
   // The workers are still alive here, since their exit would clean up what they had leaked.
   const left = await inspectMachine(s, { survivor, workers: pool.pids() });
-  // Only now are the records whole: an agent works on for a moment after its Node is killed.
+  // Read the records last: an agent keeps working for a moment after its Node is killed.
   const recorded = done.map((run) => ({ ...run, ...readRecord(s, run) }));
   const findings = { ...inspectWork(s, recorded), ...left };
   summarise(recorded, findings);

@@ -26,7 +26,7 @@ jobs:
     container:
       image: rust:1-bookworm
       options: --privileged --init
-      # Their storage is an overlay, which can't be laid on the container's own.
+      # The engines' storage uses overlayfs, which can't be stacked on the container's own.
       volumes: [/var/tmp]
     steps:
       - uses: actions/checkout@v5

@@ -87,7 +87,8 @@ const waysToFail = {
     const leaked = Array.from({ length: 8 }, () => openSync("/dev/null"));
     s.defer(() => leaked.map((descriptor) => closeSync(descriptor)));
   },
-  "only runs that were struck failed": (_, { runs }) => Object.assign(runs[1], { injected: null }),
+  "only runs with an injected fault failed": (_, { runs }) =>
+    Object.assign(runs[1], { injected: null }),
   "every commit is reachable": (s) => s.git("update-ref", "refs/heads/kept", "main"),
   "successful runs landed and reported their own commits": (s) =>
     s.git("reset", "-q", "--hard", "HEAD~"),

@@ -7,29 +7,29 @@ export const recordFolder = (s, { id }) => join(s.root, "records", id);
 
 export const draftName = ({ id }) => `${id}.draft`;
 
-/** Each note is written after the deed, so that a kill between the two claims nothing false. */
+/** Each step is recorded after it is done, so a kill in between records nothing false. */
 export function agentScript(s, run) {
-  const note = (name) => quote(join(recordFolder(s, run), name));
+  const record = (name) => quote(join(recordFolder(s, run), name));
   const commits = Array.from({ length: run.commits }, (_, at) => [
     `${commit(`${run.id}-${at}`)} || exit`,
-    `git rev-parse HEAD >>${note("commits")}`,
+    `git rev-parse HEAD >>${record("commits")}`,
   ]);
   const waits = run.fault && run.delayMs === null;
   return [
     "set -e",
-    `echo $$ >${note("pid")}`,
-    `git rev-parse --absolute-git-dir --symbolic-full-name HEAD >${note("place")}`,
+    `echo $$ >${record("pid")}`,
+    `git rev-parse --absolute-git-dir --symbolic-full-name HEAD >${record("git-paths")}`,
     `setsid sh -c "trap '' TERM HUP; exec sleep 900" </dev/null >/dev/null 2>&1 &`,
-    `echo ${run.id} >${draftName(run)}; : >${note("drafted")}`,
+    `echo ${run.id} >${draftName(run)}; : >${record("drafted")}`,
     ...commits.flat(),
-    waits ? `: >${note("waiting")}; exec sleep 900` : `rm ${note("drafted")} ${draftName(run)}`,
+    waits ? `: >${record("waiting")}; exec sleep 900` : `rm ${record("drafted")} ${draftName(run)}`,
   ].join("\n");
 }
 
 export function readRecord(s, run) {
   const folder = recordFolder(s, run);
   const read = (name) => (s.exists(folder, name) ? lines(s.read(folder, name)) : []);
-  const [gitDir, ref] = read("place");
+  const [gitDir, ref] = read("git-paths");
   return {
     pid: read("pid")[0],
     worktree: gitDir && basename(gitDir),

@@ -88,18 +88,18 @@ function checkout(s) {
   ];
 }
 
-/** A git that is killed leaves its locks. That is excused only in the killed run's own place. */
+/** A killed git leaves its locks. That is allowed only in the killed run's worktree or branch. */
 function gitLocks(s, runs) {
   const interrupted = runs.filter((run) => !succeeded(run));
-  const isExcused = (path) => {
+  const isAllowed = (path) => {
     const worktree = /^worktrees\/([^/]+)\//.exec(path)?.[1];
     if (!worktree) return interrupted.some(({ ref }) => path === `${ref}.lock`);
     const users = runs.filter((run) => run.worktree === worktree);
-    // A run that was cut off before its agent began has no record of its worktree.
+    // A run that was killed before its agent began has no record of its worktree.
     return users.length > 0 ? !users.every(succeeded) : interrupted.some((run) => !run.worktree);
   };
   const paths = readdirSync(join(s.repo, ".git"), { recursive: true });
-  return paths.filter((path) => path.endsWith(".lock") && !isExcused(path));
+  return paths.filter((path) => path.endsWith(".lock") && !isAllowed(path));
 }
 
 const machineChecks = {
@@ -110,7 +110,7 @@ const machineChecks = {
 };
 
 const workChecks = {
-  "only runs that were struck failed": endings,
+  "only runs with an injected fault failed": endings,
   "every commit is reachable": reachable,
   "successful runs landed and reported their own commits": landed,
   "uncommitted work is still there": drafts,
@@ -122,7 +122,7 @@ const workChecks = {
 const apply = (checks, ...args) =>
   Object.fromEntries(Object.entries(checks).map(([name, check]) => [name, check(...args)]));
 
-/** Waits for the machine to be clear. Returns each check's name, with its problems. */
+/** Waits until nothing is left running. Returns each check's name, with its problems. */
 export async function inspectMachine(s, { workers, survivor }, graceMs = GRACE_MS) {
   const deadline = Date.now() + graceMs;
   for (;;) {
@@ -133,5 +133,5 @@ export async function inspectMachine(s, { workers, survivor }, graceMs = GRACE_M
   }
 }
 
-/** The same for the work. Each of `runs` is a plan, with its ending and its agent's record. */
+/** Checks the repository. Each of `runs` is a plan, with its ending and its agent's record. */
 export const inspectWork = (s, runs) => apply(workChecks, s, runs);

@@ -1,4 +1,4 @@
-// Carries out a plan: hands runs to workers, and strikes them with their faults.
+// Executes a plan: hands runs to workers, and injects their faults.
 import { execFile } from "node:child_process";
 import { mkdirSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -10,7 +10,7 @@ import { SURVIVOR } from "./plan.mjs";
 
 const HUNG_MS = 300_000;
 
-/** Not the tests' blocking call, which would hold up every other run's fault. */
+/** Async, unlike the tests' `dockerCli`, which would delay every other run's fault. */
 const docker = async (...args) => (await promisify(execFile)("docker", args)).stdout.trim();
 
 /** Only this run's container mounts its record. */
@@ -20,7 +20,7 @@ async function containerOf(s, run) {
   return id;
 }
 
-/** Each throws if its target is not there to be struck. */
+/** Each throws if its target does not exist at that moment. */
 const faults = {
   abort: (_, run, worker) => worker.abort(run.id),
   node: (_, run, worker) => worker.kill(run.signal),
@@ -75,11 +75,11 @@ async function executeRun(s, pool, run, branch) {
   };
 }
 
-/** Returns every run with its ending, and the elder's first count of descriptors. */
+/** Returns every run with its ending, and the survivor's first count of descriptors. */
 export async function executePlan(s, pool, [first, ...queue], parallel) {
   // Points the environment, which the workers inherit, at the engine.
   dockerOptions(s);
-  // An agent killed in git's housekeeping would leave a lock that is none of our doing.
+  // An agent killed in git's housekeeping would leave a lock that is not Sandcastle's.
   s.git("config", "maintenance.auto", "false");
 
   const done = [await executeRun(s, pool, first)];
@@ -95,7 +95,7 @@ export async function executePlan(s, pool, [first, ...queue], parallel) {
       branch ??= `soak/${run.id}`;
       const outcome = await executeRun(s, pool, run, branch);
       done.push(outcome);
-      // An agent cut off inside git may leave git's own lock, which only a person should remove.
+      // An agent killed inside git may leave git's own lock, which only a person should remove.
       const endedCleanly = outcome.ending === "succeeded" || readRecord(s, run).waiting;
       if (run.strategy === "branch" && !endedCleanly) branch = undefined;
     }

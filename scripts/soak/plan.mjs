@@ -23,12 +23,12 @@ export function makePlan(seed, count) {
       commits: 1 + draw("commits", 3),
       worker: choose("worker", fault === "node" ? KILLABLE : [SURVIVOR, ...KILLABLE]),
       fault,
-      // With a delay the fault strikes at whatever step the run has reached, or misses it.
+      // With a delay the fault hits whatever step the run has reached, or misses it.
       // Without one the agent waits for it, once it has made its commits.
       delayMs: choose("timed", [true, false]) ? draw("delay", 2000) : null,
       signal: choose("signal", ["SIGKILL", "SIGKILL", "SIGTERM"]),
     };
-    // The first run sets the elder's count of descriptors, so it should use every part.
+    // The first run sets the survivor's baseline of descriptors, so it uses every feature.
     const first = { where: "docker", strategy: "merge-to-head", worker: SURVIVOR, fault: null };
     return index === 0 ? { ...run, ...first } : run;
   });

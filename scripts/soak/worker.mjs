@@ -1,4 +1,4 @@
-// A user's Node process: it starts and aborts runs as it is told, and says how each ended.
+// A user's Node process: it starts and aborts runs on request, and reports how each ended.
 import { run } from "@ai-hero/sandcastle";
 import { docker } from "@ai-hero/sandcastle/sandboxes/docker";
 import { job } from "../../__test__/support/jobs.mjs";
