@@ -1,23 +1,20 @@
-//! The only code that knows of Node: options in, results and errors out, and providers whose
-//! methods are in JavaScript. `js/binding.ts` describes these exports from the other side.
+//! The Node binding, and the only crate that knows napi. `js/binding.ts` declares its exports.
+//!
+//! Each module uses only those declared after it.
 
-pub mod agents;
-pub mod call;
-mod callback;
-pub mod cli;
-pub mod containers;
-pub mod entry;
-mod js;
-mod js_agent;
-mod js_env;
-pub mod js_launcher;
-pub mod js_sandbox;
-mod js_sessions;
-pub mod kubernetes;
-pub mod link;
-pub mod native;
-mod options;
-pub mod outcome;
-pub mod sandboxes;
-pub mod unread;
 pub mod workflow;
+
+pub mod api;
+
+pub mod builtin;
+
+mod options;
+
+pub mod custom;
+
+pub mod js;
+
+// The workflow binding's paths.
+use self::builtin::agent as agents;
+use self::custom::{agent as js_agent, launcher as js_launcher};
+use self::js::{self as call, self as callback, self as outcome, self as unread};

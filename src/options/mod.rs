@@ -1,14 +1,14 @@
 //! The entry points' options, from JavaScript.
 
-mod looping;
+mod agent_loop;
 
 use std::path::PathBuf;
 
 use napi::ValueType;
 
-pub use self::looping::agent_loop;
-use super::js::{Js, MILLISECONDS};
-use super::js_agent;
+pub use self::agent_loop::agent_loop;
+use crate::custom;
+use crate::js::{Js, MILLISECONDS};
 use sandcastle_core::error::Result;
 use sandcastle_core::git::check_copy_path;
 use sandcastle_core::prompt::{PromptArg, PromptArgs};
@@ -104,7 +104,7 @@ pub fn prompt(options: &Js<'_>) -> Result<PromptOptions> {
             _ => Ok((key, PromptArg::Text(value.text()?))),
         });
     Ok(PromptOptions {
-        agent: js_agent::read(&options.get("agent")?.untracked())?,
+        agent: custom::agent::read(&options.get("agent")?.untracked())?,
         name: options.optional("name", Js::string)?.filter(|name| !name.is_empty()),
         prompt: options.optional("prompt", Js::string)?,
         prompt_file: options.optional("promptFile", Js::string)?.map(PathBuf::from),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use napi::ValueType;
 
-use super::callback::{FromJs, Method};
-use super::js::Js;
-use super::js_sessions::JsSessionStore;
-use super::outcome::Json;
+use super::sessions::JsSessionStore;
+use crate::js::Js;
+use crate::js::Json;
+use crate::js::{FromJs, Method};
 use sandcastle_core::agent::meter::Meter;
 use sandcastle_core::agent::{
     Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, PrintCommand, Usage,

@@ -1,7 +1,5 @@
 //! A built-in agent's methods, as JavaScript calls them.
 
-pub mod factories;
-
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,11 +7,11 @@ use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
-use super::call::Call;
-use super::callback::{BuiltIn, FromJs};
-use super::js::Js;
-use super::js_sandbox::JsSandbox;
-use super::outcome::{Json, Outcome, Pending, async_export, sync_export};
+use crate::custom::sandbox::JsSandbox;
+use crate::js::Call;
+use crate::js::Js;
+use crate::js::{BuiltIn, FromJs};
+use crate::js::{Json, Outcome, Pending, async_export, sync_export};
 use sandcastle_core::agent::session::{SessionStore, SessionTransfer};
 use sandcastle_core::agent::{AgentCli, AgentRequest};
 use sandcastle_core::error::Result;
@@ -21,7 +19,7 @@ use sandcastle_core::sandbox::Sandbox;
 
 #[napi]
 pub struct BuiltInAgent {
-    pub(super) model: String,
+    pub(crate) model: String,
     inner: Arc<dyn AgentCli>,
     sessions: Arc<dyn SessionStore>,
 }

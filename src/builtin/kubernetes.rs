@@ -7,10 +7,10 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use serde_json::{Value, json};
 
-use super::js::{Js, MILLISECONDS};
-use super::outcome::Outcome;
-use super::sandboxes::{BuiltInProvider, common_options};
-use super::unread::sync_with_options;
+use crate::builtin::provider::{BuiltInProvider, common_options};
+use crate::js::Outcome;
+use crate::js::sync_with_options;
+use crate::js::{Js, MILLISECONDS};
 use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::History;
 use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_TIMEOUT};

@@ -7,7 +7,7 @@ use napi::bindgen_prelude::{
 };
 use napi::{JsValue, ValueType};
 
-use super::unread::OptionTracker;
+use super::unknown_options::OptionTracker;
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Env;
@@ -37,7 +37,7 @@ impl<'env> Js<'env> {
         Self { value, name: name.into(), kind, tracker: None }
     }
 
-    pub(super) fn tracked(self, tracker: &Rc<OptionTracker>) -> Self {
+    pub(crate) fn tracked(self, tracker: &Rc<OptionTracker>) -> Self {
         Self { tracker: Some(Rc::clone(tracker)), ..self }
     }
 

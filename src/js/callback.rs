@@ -1,14 +1,14 @@
 //! Calling JavaScript from Rust.
 
-use crate::js::napi_error;
+use super::value::napi_error;
 use std::sync::Arc;
 
 use napi::bindgen_prelude::{FromNapiValue, Promise, ToNapiValue, Unknown};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Status, ValueType, sys};
 
-use super::js::Js;
 use super::outcome::Json;
+use super::value::Js;
 use sandcastle_core::error::{Error, ErrorKind, Result};
 
 /// napi's error for a promise that was garbage-collected, since nothing could settle it.

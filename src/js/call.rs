@@ -10,8 +10,8 @@ use napi::bindgen_prelude::{Buffer, Unknown, block_on};
 use napi_derive::napi;
 
 use super::callback::Callback;
-use super::js::Js;
 use super::outcome::{Json, Outcome, Pending, async_export, sync_export};
+use super::value::Js;
 use sandcastle_core::error::Error;
 use sandcastle_core::events::Console;
 use sandcastle_core::process::{self, CleanupRegistry, Sweeper, os};
@@ -85,7 +85,7 @@ impl Host {
 
 #[napi]
 pub struct Call {
-    pub(super) caller: Caller,
+    pub(crate) caller: Caller,
 }
 
 #[napi]
@@ -148,7 +148,7 @@ impl Console for JsConsole {
 
 #[napi]
 pub struct Terminal {
-    pub(super) inner: Arc<process::Terminal>,
+    pub(crate) inner: Arc<process::Terminal>,
 }
 
 #[napi]

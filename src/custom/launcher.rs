@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
-use super::callback::{Callback, Method};
-use super::js::Js;
-use super::js_sandbox::JsSandbox;
-use super::outcome::Json;
+use crate::custom::sandbox::JsSandbox;
+use crate::js::Js;
+use crate::js::Json;
+use crate::js::{Callback, Method};
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, ErrorKind, Result};
 use sandcastle_core::sandbox::{FileSharing, LaunchRequest, Launcher, Provider, Sandbox};
@@ -127,7 +127,7 @@ pub struct Launch {
 
 impl Launch {
     /// `None` if the launch is over, or `request` is for another worktree.
-    pub(super) fn context_for(&self, request: &LaunchRequest) -> Option<Arc<WrappedLaunch>> {
+    pub(crate) fn context_for(&self, request: &LaunchRequest) -> Option<Arc<WrappedLaunch>> {
         self.context.upgrade().filter(|context| {
             context.tag == FileSharing::Synced
                 || context.request.worktree_path == request.worktree_path
@@ -136,7 +136,7 @@ impl Launch {
 }
 
 /// What a wrapped provider would have been given, and has given back, that JavaScript never sees.
-pub(super) struct WrappedLaunch {
+pub(crate) struct WrappedLaunch {
     request: LaunchRequest,
     tag: FileSharing,
     cancel: Cancel,

@@ -11,8 +11,8 @@ use napi::bindgen_prelude::{ToNapiValue, Unknown};
 use napi_derive::napi;
 
 use super::call::Call;
-use super::js::{Js, member_path};
 use super::outcome::{Outcome, Pending, async_export, sync_export};
+use super::value::{Js, member_path};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 

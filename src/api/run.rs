@@ -6,23 +6,25 @@ use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
-use super::call::{Call, Terminal};
-use super::js::Js;
-use super::outcome::{Json, Pending, async_export};
-use super::sandboxes::ExecCall;
-use super::unread::async_with_options;
-use super::{js_launcher, options};
+use crate::builtin::provider::ExecCall;
+use crate::js::Js;
+use crate::js::async_with_options;
+use crate::js::{Call, Terminal};
+use crate::js::{Json, Pending, async_export};
+use crate::{custom, options};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::options::{BranchStrategy, PromptOptions};
 use sandcastle_core::run::{self as pipeline, OpenSandbox, OpenWorktree};
 use sandcastle_core::sandbox::{Provider, host};
 
 fn provider(options: &Js<'_>) -> Result<Provider> {
-    js_launcher::provider(&options.get("sandbox")?)
+    custom::launcher::provider(&options.get("sandbox")?)
 }
 
 fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
-    Ok(options.optional("sandbox", js_launcher::provider)?.unwrap_or_else(host::default_provider))
+    Ok(options
+        .optional("sandbox", custom::launcher::provider)?
+        .unwrap_or_else(host::default_provider))
 }
 
 #[napi]

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::callback::{Callback, FromJs, Method};
-use super::js::Js;
-use super::outcome::Json;
-use super::sandboxes::RunningSandbox;
+use crate::builtin::provider::RunningSandbox;
+use crate::js::Js;
+use crate::js::Json;
+use crate::js::{Callback, FromJs, Method};
 use sandcastle_core::agent::session::{SessionLookup, SessionStore, SessionTransfer};
 use sandcastle_core::cancel::unless_cancelled;
 use sandcastle_core::error::{Error, Result};

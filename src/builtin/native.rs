@@ -5,11 +5,11 @@ use std::sync::Arc;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
-use super::call::Call;
-use super::js::Js;
-use super::outcome::Outcome;
-use super::sandboxes::{BuiltInProvider, common_options, user_mounts};
-use super::unread::sync_with_options;
+use crate::builtin::provider::{BuiltInProvider, common_options, user_mounts};
+use crate::js::Call;
+use crate::js::Js;
+use crate::js::Outcome;
+use crate::js::sync_with_options;
 use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::native::{Mechanism, NativeLauncher};
 

@@ -3,8 +3,8 @@
 use napi::Env;
 use napi_derive::napi;
 
-use super::call::Call;
-use super::outcome::{Pending, async_export};
+use crate::js::Call;
+use crate::js::{Pending, async_export};
 
 #[napi]
 pub fn cli<'env>(env: &'env Env, call: &Call, argv: Vec<String>) -> Pending<'env, i32> {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use napi::ValueType;
 
-use crate::callback::{Callback, FromJs};
+use crate::js::Json;
+use crate::js::{Callback, FromJs};
 use crate::js::{Js, MILLISECONDS, SECONDS};
-use crate::outcome::Json;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use sandcastle_core::run::budget::Budget;

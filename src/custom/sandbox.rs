@@ -8,11 +8,11 @@ use async_trait::async_trait;
 use napi::ValueType;
 use serde_json::json;
 
-use super::callback::{Callback, FromJs, Method};
-use super::js::Js;
-use super::js_env::{EnvFile, EnvLoader};
-use super::link::{ExecArgs, call_exec};
-use super::outcome::Json;
+use super::env_file::{EnvFile, EnvLoader};
+use super::exec_channel::{ExecArgs, call_exec};
+use crate::js::Js;
+use crate::js::Json;
+use crate::js::{Callback, FromJs, Method};
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Host, Output, Stdin, Stdout};
@@ -72,7 +72,7 @@ impl FromJs for JsSandbox {
 
 impl JsSandbox {
     /// Takes the handle into use. `inner` describes the built-in sandbox that it wraps, if any.
-    pub(super) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&SandboxInfo>, cancel: &Cancel) {
+    pub(crate) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&SandboxInfo>, cancel: &Cancel) {
         (self.env_loader, self.cancel) = (Some(EnvLoader::new(host)), cancel.clone());
         if let Some(inner) = inner.filter(|inner| inner.workspace == self.info.workspace) {
             let SandboxInfo { workspace, id, home, tmp, .. } = std::mem::take(&mut self.info);
@@ -83,7 +83,7 @@ impl JsSandbox {
     }
 
     /// Sessions are kept under the home, which an isolated handle doesn't have to declare.
-    pub(super) async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
+    pub(crate) async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
         if self.info.home.is_none() {
             let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
             self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));

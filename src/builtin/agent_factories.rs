@@ -6,10 +6,10 @@ use std::sync::Arc;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
-use super::BuiltInAgent;
+use super::agent::BuiltInAgent;
 use crate::js::Js;
-use crate::outcome::Outcome;
-use crate::unread::sync_with_options;
+use crate::js::Outcome;
+use crate::js::sync_with_options;
 use sandcastle_core::agent::session::{SessionDirs, SessionStore, rewrite};
 use sandcastle_core::agent::{
     AgentCli, CommonOptions, claude, codex, copilot, cursor, opencode, pi,

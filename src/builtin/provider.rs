@@ -7,13 +7,13 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use serde_json::json;
 
-use super::call::{Call, Terminal};
-use super::callback::{BuiltIn, Callback};
-use super::js::Js;
-use super::js_launcher::Launch;
-use super::js_sandbox::JsSandbox;
-use super::outcome::{Json, Outcome, Pending, async_export};
-use super::unread::{async_with_options, sync_with_options};
+use crate::custom::launcher::Launch;
+use crate::custom::sandbox::JsSandbox;
+use crate::js::Js;
+use crate::js::{BuiltIn, Callback};
+use crate::js::{Call, Terminal};
+use crate::js::{Json, Outcome, Pending, async_export};
+use crate::js::{async_with_options, sync_with_options};
 use sandcastle_core::cancel::Cancel;
 use sandcastle_core::error::{Error, ErrorKind, Result};
 use sandcastle_core::process::{self, DEFAULT_TAIL_CHARS, Output, Stdin, Stdout, line_channel};
@@ -32,14 +32,14 @@ pub fn no_sandbox(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
 }
 
 /// Checks the options that every provider has, and returns `maxOutputTailChars`.
-pub(super) fn common_options(given: &Js<'_>) -> Result<usize> {
+pub(crate) fn common_options(given: &Js<'_>) -> Result<usize> {
     given.env()?;
     let chars = given
         .optional("maxOutputTailChars", |js| js.number("a non-negative number", |n| n >= 0.0))?;
     Ok(chars.map_or(DEFAULT_TAIL_CHARS, |chars| chars as usize))
 }
 
-pub(super) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
+pub(crate) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
     given.optional_list("mounts", |js| {
         let path = |key| js.get(key)?.non_empty_string();
         Mount::resolve(
@@ -53,7 +53,7 @@ pub(super) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
 
 #[napi]
 pub struct BuiltInProvider {
-    pub(super) inner: Arc<dyn Launcher>,
+    pub(crate) inner: Arc<dyn Launcher>,
 }
 
 impl BuiltIn for dyn Launcher {
@@ -113,7 +113,7 @@ impl BuiltInProvider {
 
 #[napi]
 pub struct RunningSandbox {
-    pub(super) inner: Arc<dyn Sandbox>,
+    pub(crate) inner: Arc<dyn Sandbox>,
 }
 
 impl BuiltIn for dyn Sandbox {
@@ -226,7 +226,7 @@ pub struct ExecCall {
 }
 
 impl ExecCall {
-    pub(super) fn read(command: Unknown<'_>, given: &Js<'_>) -> Result<Self> {
+    pub(crate) fn read(command: Unknown<'_>, given: &Js<'_>) -> Result<Self> {
         given.mark_read("signal");
         let exec = Exec {
             cwd: given.optional("cwd", Js::string)?,
@@ -238,7 +238,7 @@ impl ExecCall {
     }
 
     /// If `onLine` throws, the command is cancelled and the call fails with what it threw.
-    pub(super) async fn run<F: Future<Output = Result<Output>>>(
+    pub(crate) async fn run<F: Future<Output = Result<Output>>>(
         self,
         cancel: &Cancel,
         exec: impl FnOnce(Exec) -> F,

@@ -8,8 +8,8 @@ use napi::bindgen_prelude::PromiseRaw;
 use napi_derive::napi;
 use tokio::sync::mpsc;
 
-use super::callback::{Callback, FromJs};
-use super::outcome::Json;
+use crate::js::Json;
+use crate::js::{Callback, FromJs};
 use sandcastle_core::cancel::{self, Cancel, unless_cancelled};
 use sandcastle_core::error::Result;
 use sandcastle_core::process::{BATCH_LINES, LineSender};
@@ -18,7 +18,7 @@ use sandcastle_core::process::{BATCH_LINES, LineSender};
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A command, its options, and its link.
-pub(super) type ExecArgs = (Json, Json, Link);
+pub(crate) type ExecArgs = (Json, Json, Link);
 
 #[napi]
 pub struct Link {
@@ -52,7 +52,7 @@ impl Link {
     }
 }
 
-pub(super) async fn call_exec<R: FromJs>(
+pub(crate) async fn call_exec<R: FromJs>(
     callback: &Callback<R, ExecArgs>,
     args: (Json, Json),
     lines: Option<LineSender>,

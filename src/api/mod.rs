@@ -1,0 +1,4 @@
+//! The entry points of the package and of the command.
+
+pub mod cli;
+pub mod run;

@@ -1,0 +1,9 @@
+//! Agents and sandbox providers as users pass them: plain objects, each of whose methods is either
+//! still built in or written in JavaScript.
+
+pub mod agent;
+mod env_file;
+pub mod exec_channel;
+pub mod launcher;
+pub mod sandbox;
+mod sessions;
