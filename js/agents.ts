@@ -4,12 +4,12 @@ import { type BuiltInAgent, binding, type Outcome } from "./binding.js";
 import { invoke, newCall } from "./call.js";
 import { implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
-import { lendHandle } from "./sandbox-handle.js";
+import { toBorrowedHandle } from "./sandbox-handle.js";
 
 function sessionStorage(agent: BuiltInAgent): Api.AgentSessionStorage {
   const lent = (transfer: Api.SessionTransfer): unknown => ({
     ...transfer,
-    handle: lendHandle(transfer.handle),
+    handle: toBorrowedHandle(transfer.handle),
   });
   return implementedBy<Api.AgentSessionStorage>(agent, {
     captureToHost: (transfer) => invoke((call) => agent.captureToHost(call, lent(transfer))),

@@ -14,7 +14,7 @@ export type Pending<T> = Promise<Outcome<T>>;
 /** A function for Rust to call. It takes its arguments as one list, and never throws. */
 export type Callback<Args> = (args: Args) => Promise<unknown>;
 
-export interface Realm {
+export interface NodeThread {
   shutDown(): string[];
 }
 
@@ -29,7 +29,7 @@ export interface Terminal {
   takeUnread(): Buffer;
 }
 
-export interface Link {
+export interface ExecChannel {
   readonly wantsLines: boolean;
   line(line: string): void;
   watch(): Promise<boolean>;
@@ -54,7 +54,7 @@ export interface Conversation extends Harvest {
 }
 
 export interface Handle {
-  readonly facts: { branch: string; worktreePath: string; sandboxId: string | undefined };
+  readonly info: { branch: string; worktreePath: string; sandboxId: string | undefined };
   run(call: Call, options: unknown): Pending<RunResult>;
   interactive(call: Call, options: unknown, terminal: Terminal): Pending<Conversation>;
   close(call: Call): Pending<string | undefined>;
@@ -78,7 +78,7 @@ export interface BuiltInProvider {
 }
 
 export interface RunningSandbox extends Executor {
-  readonly facts: Pick<
+  readonly info: Pick<
     Api.BindMountSandboxHandle,
     "worktreePath" | "sandboxId" | "sandboxHomedir" | "sandboxTmpdir"
   >;
@@ -107,8 +107,8 @@ export interface BuiltInAgent {
 type Write = Callback<["stdout" | "stderr" | "log", string]>;
 
 interface Binding {
-  Realm: new (sweeper: string[], variables: string, write: Write) => Realm;
-  Host: new (realm: Realm, cwd: string, variables: string) => Host;
+  NodeThread: new (sweeper: string[], variables: string, write: Write) => NodeThread;
+  Host: new (thread: NodeThread, cwd: string, variables: string) => Host;
   Call: new (host: Host, hasColour: boolean) => Call;
   openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
   sweep(call: Call, lists: string): Pending<void>;

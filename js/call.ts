@@ -2,7 +2,7 @@
 import { binding, type Call, type Outcome } from "./binding.js";
 import { currentHost, hasColour } from "./host.js";
 import { unwrap } from "./outcome.js";
-import { release, retain, unlessExiting } from "./shutdown.js";
+import { hangIfExiting, release, retain } from "./shutdown.js";
 
 export const newCall = (): Call => new binding.Call(currentHost(), hasColour());
 
@@ -48,11 +48,11 @@ export async function invoke<T>(
 }
 
 /** Like {@link invoke}, for a script's own calls: a signal aborts them, and they never settle. */
-export async function enter<T>(
+export async function invokeTopLevel<T>(
   start: (call: Call) => Promise<Outcome<T>>,
   signal?: AbortSignal | null,
 ): Promise<T> {
-  const exiting = unlessExiting();
+  const exiting = hangIfExiting();
   if (exiting) await exiting;
   const stoppable = (call: Call): Promise<Outcome<T>> => {
     const pending = start(call);
@@ -62,7 +62,7 @@ export async function enter<T>(
     });
     return pending;
   };
-  return invoke(stoppable, signal).finally(unlessExiting);
+  return invoke(stoppable, signal).finally(hangIfExiting);
 }
 
 const aborts = new WeakMap<AbortSignal, Set<() => void>>();
@@ -81,3 +81,5 @@ export function onAbort(signal: AbortSignal, abort: () => void): () => void {
     if (waiting.size === 0) signal.removeEventListener("abort", abortAll);
   };
 }
+
+export { invokeTopLevel as enter };

@@ -1,8 +1,8 @@
 // createSandbox() and createWorktree().
 import type * as Api from "../index.js";
 import { binding, type Handle, type SandboxHandle } from "./binding.js";
-import { enter, invoke } from "./call.js";
-import { bridge } from "./options.js";
+import { invoke, invokeTopLevel } from "./call.js";
+import { toNativeOptions } from "./options.js";
 import { interactiveOn, runOn } from "./run.js";
 import { exec } from "./sandbox-handle.js";
 import { release, retain } from "./shutdown.js";
@@ -25,24 +25,28 @@ function closable(handle: Handle, kind: "sandbox" | "worktree"): Closable {
 
 function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
   return {
-    ...handle.facts,
+    ...handle.info,
     run: ((options: Api.SandboxRunOptions): unknown =>
       runOn(handle, "sandbox", options)) as Api.Sandbox["run"],
     async interactive(options) {
       const { commits, exitCode } = await interactiveOn(handle, options);
       return { commits, exitCode };
     },
-    exec: (command, options) => exec(enter, handle, command, options),
+    exec: (command, options) => exec(invokeTopLevel, handle, command, options),
     ...closable(handle, "sandbox"),
   };
 }
 
 export const createSandbox: typeof Api.createSandbox = async (options) =>
-  sandboxHandle(await enter((call) => binding.createSandbox(call, bridge(options))));
+  sandboxHandle(
+    await invokeTopLevel((call) => binding.createSandbox(call, toNativeOptions(options))),
+  );
 
 export const createWorktree: typeof Api.createWorktree = async (options) => {
-  const handle = await enter((call) => binding.createWorktree(call, bridge(options)));
-  const { branch, worktreePath } = handle.facts;
+  const handle = await invokeTopLevel((call) =>
+    binding.createWorktree(call, toNativeOptions(options)),
+  );
+  const { branch, worktreePath } = handle.info;
   return {
     branch,
     worktreePath,
@@ -50,7 +54,9 @@ export const createWorktree: typeof Api.createWorktree = async (options) => {
       runOn(handle, "worktree", options)) as Api.Worktree["run"],
     interactive: (options) => interactiveOn(handle, options),
     createSandbox: async (options) =>
-      sandboxHandle(await enter((call) => handle.createSandbox(call, bridge(options)))),
+      sandboxHandle(
+        await invokeTopLevel((call) => handle.createSandbox(call, toNativeOptions(options))),
+      ),
     ...closable(handle, "worktree"),
   };
 };

@@ -1,12 +1,12 @@
 // This process, as the addon is shown it.
 import { fileURLToPath } from "node:url";
-import { binding, type Host, type Realm } from "./binding.js";
+import { binding, type Host, type NodeThread } from "./binding.js";
 import { loaderFlags } from "./pnp.js";
 import { stopAtExit } from "./shutdown.js";
 
-let realm: Realm | undefined;
+let thread: NodeThread | undefined;
 let last: { cwd: string; names: string[]; values: unknown[]; host: Host } | undefined;
-stopAtExit(() => realm?.shutDown() ?? []);
+stopAtExit(() => thread?.shutDown() ?? []);
 
 /** Calls share a snapshot for as long as nothing in it changes. */
 export function currentHost(): Host {
@@ -18,8 +18,12 @@ export function currentHost(): Host {
   if (last?.cwd !== cwd || !isSame(last.names, names) || !isSame(last.values, values)) {
     const variables = Object.entries(env).map(encode).join("");
     const sweeper = fileURLToPath(new URL("sweeper.js", import.meta.url));
-    realm ??= new binding.Realm([process.execPath, ...loaderFlags(), sweeper], variables, write);
-    last = { cwd, names, values, host: new binding.Host(realm, cwd, variables) };
+    thread ??= new binding.NodeThread(
+      [process.execPath, ...loaderFlags(), sweeper],
+      variables,
+      write,
+    );
+    last = { cwd, names, values, host: new binding.Host(thread, cwd, variables) };
   }
   return last.host;
 }

@@ -6,7 +6,7 @@ import type { Launch } from "./binding.js";
 let storage: AsyncLocalStorage<{ tag: unknown; launch: Launch }> | undefined;
 let pending = 0;
 
-export async function duringLaunch(
+export async function withLaunch(
   tag: unknown,
   launch: Launch,
   create: () => unknown,

@@ -2,7 +2,7 @@
 // The `sandcastle` command.
 import "./addon-or-exit.js";
 import { binding } from "./binding.js";
-import { enter } from "./call.js";
+import { invokeTopLevel } from "./call.js";
 
 // With nobody reading, as after `| head`, the command stops and cleans up, and says nothing.
 const unread = new AbortController();
@@ -12,4 +12,7 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
 });
 process.stderr.on("error", () => {});
 
-process.exitCode = await enter((call) => binding.cli(call, process.argv.slice(2)), unread.signal);
+process.exitCode = await invokeTopLevel(
+  (call) => binding.cli(call, process.argv.slice(2)),
+  unread.signal,
+);

@@ -4,12 +4,12 @@ import type { Callback } from "./binding.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: stands for a user's function of any shape
 export type UserFunction = (...args: any[]) => unknown;
-export type Members = Record<string, unknown>;
+export type PlainObject = Record<string, unknown>;
 
 /** For each built-in method: the native object that implements it, and under which name. */
 const builtIn = new WeakMap<object, { owner: object; name: string }>();
 
-export function isObject(value: unknown): value is Members {
+export function isObject(value: unknown): value is PlainObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
@@ -21,7 +21,7 @@ export function implementedBy<T extends object>(owner: object, methods: T): T {
 
 /** `object[name]` as Rust wants it: its native owner, or a callback made by `adapt`. */
 export function method<Args = unknown[]>(
-  object: Members,
+  object: PlainObject,
   name: string,
   adapt: (call: UserFunction, args: Args) => unknown = (call, args) => call(...(args as [])),
 ): unknown {
@@ -38,3 +38,4 @@ export function notify(listener: UserFunction, value: unknown): void {
   const result = listener(value);
   if (result instanceof Promise) result.catch(() => {});
 }
+export type Members = PlainObject;

@@ -1,15 +1,15 @@
 // Prepares options for Rust: the same values, with each function made callable from there.
 import { fileURLToPath } from "node:url";
 import type { Launch, RunningSandbox } from "./binding.js";
-import { duringLaunch } from "./launch.js";
-import { isObject, type Members, method, notify, type UserFunction } from "./methods.js";
-import { adoptHandle, userHandle } from "./sandbox-handle.js";
+import { withLaunch } from "./launch.js";
+import { isObject, method, notify, type PlainObject, type UserFunction } from "./methods.js";
+import { toOwnedHandle, userHandle } from "./sandbox-handle.js";
 
-export function bridge(options: unknown, replacements?: Members): unknown {
+export function toNativeOptions(options: unknown, replacements?: PlainObject): unknown {
   if (!isObject(options)) return options;
-  const each = (value: unknown, convert: (object: Members) => Members): unknown =>
+  const each = (value: unknown, convert: (object: PlainObject) => PlainObject): unknown =>
     isObject(value) ? convert(value) : value;
-  const bridged: Members = {
+  const native: PlainObject = {
     // So that Rust can list them, and name any that it doesn't know.
     ...options,
     cwd: pathOf(options.cwd),
@@ -18,7 +18,7 @@ export function bridge(options: unknown, replacements?: Members): unknown {
       name: agent.name,
       env: agent.env,
       captureSessions: agent.captureSessions,
-      sessionStorage: each(agent.sessionStorage, bridgeSessions),
+      sessionStorage: each(agent.sessionStorage, toNativeSessionStorage),
       buildPrintCommand: method(agent, "buildPrintCommand"),
       buildInteractiveArgs: method(agent, "buildInteractiveArgs"),
       parseStreamLine: method<string[]>(agent, "parseStreamLine", parseAll),
@@ -29,8 +29,8 @@ export function bridge(options: unknown, replacements?: Members): unknown {
       tag: sandbox.tag,
       name: sandbox.name,
       env: sandbox.env,
-      create: method<[Members, Launch]>(sandbox, "create", (create, [request, launch]) =>
-        adoptHandle(duringLaunch(sandbox.tag, launch, () => create(request))),
+      create: method<[PlainObject, Launch]>(sandbox, "create", (create, [request, launch]) =>
+        toOwnedHandle(withLaunch(sandbox.tag, launch, () => create(request))),
       ),
     })),
     logging: each(options.logging, (logging) => ({
@@ -40,21 +40,23 @@ export function bridge(options: unknown, replacements?: Members): unknown {
     ...replacements,
   };
   // The spread misses inherited members. `condition && value` switches one off.
-  return new Proxy(bridged, {
+  return new Proxy(native, {
     get(_, key: string): unknown {
-      const value = key in bridged ? bridged[key] : options[key];
-      return value === false && SWITCHABLE.has(key) ? undefined : value;
+      const value = key in native ? native[key] : options[key];
+      return value === false && OFF_WHEN_FALSE.has(key) ? undefined : value;
     },
   });
 }
 
-const SWITCHABLE = new Set(["hooks", "copyToWorktree", "output", "verify", "retry", "budget"]);
+const OFF_WHEN_FALSE = new Set(["hooks", "copyToWorktree", "output", "verify", "retry", "budget"]);
 
 const pathOf = (path: unknown): unknown => (path instanceof URL ? fileURLToPath(path) : path);
 
-function bridgeSessions(storage: Members): Members {
-  const transfer = (call: UserFunction, [fields, sandbox]: [Members, RunningSandbox]): unknown =>
-    call({ ...fields, handle: userHandle(sandbox) });
+function toNativeSessionStorage(storage: PlainObject): PlainObject {
+  const transfer = (
+    call: UserFunction,
+    [fields, sandbox]: [PlainObject, RunningSandbox],
+  ): unknown => call({ ...fields, handle: userHandle(sandbox) });
   return {
     canFork: storage.canFork,
     captureToHost: method(storage, "captureToHost", transfer),
@@ -81,7 +83,7 @@ function compact(events: unknown): unknown {
   return isText ? first.text : events;
 }
 
-function observe(listener: UserFunction, [iteration, events]: [number, Members[]]): void {
+function observe(listener: UserFunction, [iteration, events]: [number, PlainObject[]]): void {
   for (const event of events) {
     try {
       notify(listener, { ...event, iteration, timestamp: new Date() });
@@ -90,3 +92,5 @@ function observe(listener: UserFunction, [iteration, events]: [number, Members[]
     }
   }
 }
+
+export { toNativeOptions as bridge };

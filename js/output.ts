@@ -1,7 +1,7 @@
 // Structured output. Rust finds the tags; the schema, and the value that it makes, stay here.
 import type * as Api from "../index.js";
 import { StructuredOutputError } from "./errors.js";
-import { isObject, type Members } from "./methods.js";
+import { isObject, type PlainObject } from "./methods.js";
 import { withoutSecrets } from "./secrets.js";
 
 export const Output: typeof Api.Output = {
@@ -27,7 +27,7 @@ export class OutputReader {
   }
 
   /** The option as Rust wants it. */
-  bridged(): unknown {
+  toNative(): unknown {
     const definition = this.#definition;
     if (!isObject(definition)) return definition;
     const standard = (definition.schema as Partial<Api.StandardSchemaV1> | undefined)?.[
@@ -40,7 +40,7 @@ export class OutputReader {
   }
 
   /** The fields that the result gains. */
-  fields(tags: Record<string, string>): Members {
+  fields(tags: Record<string, string>): PlainObject {
     const definition = this.#definition;
     if (!isObject(definition)) return {};
     if (definition._tag === "object") return { output: this.#value };
@@ -55,7 +55,7 @@ export class OutputReader {
       : error;
   }
 
-  async #check(standard: Api.StandardSchemaV1["~standard"], json: string): Promise<Members> {
+  async #check(standard: Api.StandardSchemaV1["~standard"], json: string): Promise<PlainObject> {
     let parsed: unknown;
     try {
       parsed = JSON.parse(json);

@@ -5,7 +5,7 @@ import { invoke, newCall } from "./call.js";
 import { currentLaunch } from "./launch.js";
 import { implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
-import { plainHandle } from "./sandbox-handle.js";
+import { builtInHandle } from "./sandbox-handle.js";
 import { retain } from "./shutdown.js";
 
 export function creator(
@@ -21,7 +21,7 @@ export function creator(
       const request = isIsolated ? { worktreePath: ".", ...(options as object) } : options;
       const sandbox = await invoke((call) => provider.create(call, request, currentLaunch(tag)));
       retain(sandbox, "provider handle");
-      const handle = plainHandle(sandbox);
+      const handle = builtInHandle(sandbox);
       return (isIsolated ? { ...handle, copyIn: handle.copyFileIn } : handle) as Handle;
     },
   });

@@ -1,9 +1,9 @@
 // run() and interactive(), on the addon itself or on a handle.
 import type * as Api from "../index.js";
 import { binding, type Conversation, type Handle } from "./binding.js";
-import { enter } from "./call.js";
-import type { Members } from "./methods.js";
-import { bridge } from "./options.js";
+import { invokeTopLevel } from "./call.js";
+import type { PlainObject } from "./methods.js";
+import { toNativeOptions } from "./options.js";
 import { OutputReader } from "./output.js";
 import { withTerminal } from "./terminal.js";
 
@@ -16,10 +16,10 @@ export async function runOn(
   target: Pick<Handle, "run">,
   level: Level,
   options: Options | undefined,
-): Promise<Members> {
+): Promise<PlainObject> {
   const reader = new OutputReader(options?.output);
-  const { tags, branch, preservedWorktreePath, ...result } = await enter(
-    (call) => target.run(call, bridge(options, { output: reader.bridged() })),
+  const { tags, branch, preservedWorktreePath, ...result } = await invokeTopLevel(
+    (call) => target.run(call, toNativeOptions(options, { output: reader.toNative() })),
     options?.signal,
   ).catch((error: unknown) => {
     throw reader.explain(error);
@@ -46,8 +46,8 @@ export function interactiveOn(
   target: Pick<Handle, "interactive">,
   options: Partial<Api.AgentCallOptions> | undefined,
 ): Promise<Conversation> {
-  return enter(
-    (call) => withTerminal(call, (tty) => target.interactive(call, bridge(options), tty)),
+  return invokeTopLevel(
+    (call) => withTerminal(call, (tty) => target.interactive(call, toNativeOptions(options), tty)),
     options?.signal,
   );
 }

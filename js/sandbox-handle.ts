@@ -1,8 +1,8 @@
 // A provider's handle, in both directions: a built-in one for the user, and the user's for Rust.
 import type * as Api from "../index.js";
-import { binding, type Executor, type Link, type RunningSandbox } from "./binding.js";
+import { binding, type ExecChannel, type Executor, type RunningSandbox } from "./binding.js";
 import { invoke } from "./call.js";
-import { implementedBy, isObject, type Members, method, notify } from "./methods.js";
+import { implementedBy, isObject, method, notify, type PlainObject } from "./methods.js";
 import { release, retain, warn } from "./shutdown.js";
 import { withTerminal } from "./terminal.js";
 
@@ -12,21 +12,21 @@ export function exec(
   command: string,
   options?: Api.ExecOptions,
 ): Promise<Api.ExecResult> {
-  const bridged = isObject(options) && {
+  const native = isObject(options) && {
     ...options,
     onLine: method<string[]>(options, "onLine", (onLine, lines) => {
       for (const line of lines) notify(onLine, line);
     }),
   };
-  return through((call) => executor.exec(call, command, bridged || options), signalOf(options));
+  return through((call) => executor.exec(call, command, native || options), signalOf(options));
 }
 
-export function plainHandle(
+export function builtInHandle(
   sandbox: RunningSandbox,
 ): Required<Api.SandboxHandle> & Api.BindMountSandboxHandle {
-  const facts = Object.entries(sandbox.facts).filter(([, value]) => value !== undefined);
+  const info = Object.entries(sandbox.info).filter(([, value]) => value !== undefined);
   return {
-    ...(Object.fromEntries(facts) as RunningSandbox["facts"]),
+    ...(Object.fromEntries(info) as RunningSandbox["info"]),
     ...implementedBy(sandbox, {
       exec: (command: string, options?: Api.ExecOptions) => exec(invoke, sandbox, command, options),
       interactiveExec: async (args: string[], options: Api.InteractiveExecOptions) => ({
@@ -50,32 +50,38 @@ export function plainHandle(
 }
 
 /** The handles that users' providers returned, until they are closed. */
-const originals = new Map<number, Members>();
+const originals = new Map<number, PlainObject>();
 let lastKey = 0;
 
 /** The user's own object if `sandbox` stands for one, since their code may expect its extras. */
 export function userHandle(sandbox: RunningSandbox): unknown {
   const original = originals.get(sandbox.handleKey ?? 0);
   // Session stores are written for bind-mount handles, which an isolated one is made to resemble.
-  return original?.copyFileIn ? original : plainHandle(sandbox);
+  return original?.copyFileIn ? original : builtInHandle(sandbox);
 }
 
 /** A handle that Rust may use but not close. */
-export function lendHandle(handle: unknown): unknown {
+export function toBorrowedHandle(handle: unknown): unknown {
   if (!isObject(handle)) return handle;
   const { worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir } = handle;
   return {
     ...{ worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir },
-    exec: method<[string, Members, Link]>(handle, "exec", (call, [command, options, link]) => {
-      const onLine = link.wantsLines ? (line: unknown) => link.line(String(line)) : undefined;
-      return call(command, withSignal({ ...options, onLine }, link));
-    }),
-    interactiveExec: method<[string[], Members, Link]>(
+    exec: method<[string, PlainObject, ExecChannel]>(
+      handle,
+      "exec",
+      (call, [command, options, channel]) => {
+        const onLine = channel.wantsLines
+          ? (line: unknown) => channel.line(String(line))
+          : undefined;
+        return call(command, withSignal({ ...options, onLine }, channel));
+      },
+    ),
+    interactiveExec: method<[string[], PlainObject, ExecChannel]>(
       handle,
       "interactiveExec",
-      (call, [args, options, link]) => {
+      (call, [args, options, channel]) => {
         const { stdin, stdout, stderr } = process;
-        return call(args, withSignal({ ...options, stdin, stdout, stderr }, link));
+        return call(args, withSignal({ ...options, stdin, stdout, stderr }, channel));
       },
     ),
     copyFileIn: method(handle, "copyIn") ?? method(handle, "copyFileIn"),
@@ -84,7 +90,7 @@ export function lendHandle(handle: unknown): unknown {
 }
 
 /** The handle that a user's `create` gives, for Rust to own. */
-export async function adoptHandle(creating: Promise<unknown>): Promise<unknown> {
+export async function toOwnedHandle(creating: Promise<unknown>): Promise<unknown> {
   const key = ++lastKey;
   let closing: Promise<unknown> | undefined;
   const close = (): Promise<unknown> => {
@@ -114,19 +120,19 @@ export async function adoptHandle(creating: Promise<unknown>): Promise<unknown> 
     return handle;
   }
   originals.set(key, handle);
-  return { ...(lendHandle(handle) as Members), key, close };
+  return { ...(toBorrowedHandle(handle) as PlainObject), key, close };
 }
 
 /**
  * The signal is made on first use, which tells Rust that stopping is worth waiting for.
  * It is not enumerable: spread into `spawn()`, it would raise an error that nobody listens for.
  */
-function withSignal(options: Members, link: Link): Members {
+function withSignal(options: PlainObject, channel: ExecChannel): PlainObject {
   let controller: AbortController | undefined;
   const get = (): AbortSignal => {
     if (!controller) {
       controller = new AbortController();
-      void link.watch().then((cancelled) => cancelled && controller?.abort());
+      void channel.watch().then((cancelled) => cancelled && controller?.abort());
     }
     return controller.signal;
   };

@@ -10,24 +10,24 @@ const SIGNALS = [
 ] as const;
 
 /** How long a signal waits for sandboxes in JavaScript to start, hand back their work and close. */
-const WIND_DOWN_MS = 150_000;
+const SHUTDOWN_TIMEOUT_MS = 150_000;
 
 /** After this long, the user is told what the wait is for. */
-const QUIET_MS = 2000;
+const NOTICE_DELAY_MS = 2000;
 
 /** A launcher such as `npx` relays a signal that the terminal has already sent. */
-const ECHO_MS = 1000;
+const DUPLICATE_SIGNAL_MS = 1000;
 
 /** In the order in which they are stopped. */
 const KINDS = ["call", "sandbox", "provider handle"] as const;
 
-interface Live {
+interface Resource {
   kind: (typeof KINDS)[number] | "worktree";
   stop?: () => Promise<unknown>;
 }
 
 /** Holding these also keeps them from being collected. */
-const live = new Map<object, Live>();
+const live = new Map<object, Resource>();
 
 let signalledAt: number | undefined;
 let stopNative = (): string[] => [];
@@ -37,7 +37,7 @@ export function stopAtExit(stop: () => string[]): void {
   stopNative = stop;
 }
 
-export function retain(thing: object, kind: Live["kind"], stop?: Live["stop"]): void {
+export function retain(thing: object, kind: Resource["kind"], stop?: Resource["stop"]): void {
   live.set(thing, { kind, stop });
   listen();
 }
@@ -48,7 +48,7 @@ export function release(thing: object): void {
 }
 
 /** Never settles once a signal has come, so that a script can't carry on during the wind-down. */
-export function unlessExiting(): Promise<void> | undefined {
+export function hangIfExiting(): Promise<void> | undefined {
   return signalledAt === undefined ? undefined : new Promise(() => {});
 }
 
@@ -74,18 +74,22 @@ function listen(): void {
 function onSignal(): void {
   const exit = (): never => process.exit(1);
   if (signalledAt !== undefined) {
-    if (Date.now() - signalledAt > ECHO_MS) exit();
+    if (Date.now() - signalledAt > DUPLICATE_SIGNAL_MS) exit();
     return;
   }
   signalledAt = Date.now();
   // Only a provider in JavaScript, a cloud's for one, needs the event loop to clean up.
   const needsLoop = [...live.values()].some(({ kind, stop }) => stop && kind === "provider handle");
   // Either way after the script's own listeners for the signal have had their turn.
-  void Promise.race(needsLoop ? [windDown(), sleep(WIND_DOWN_MS)] : [undefined]).then(exit);
+  void Promise.race(needsLoop ? [stopAll(), sleep(SHUTDOWN_TIMEOUT_MS)] : [undefined]).then(exit);
 }
 
-async function windDown(): Promise<void> {
-  setTimeout(warn, QUIET_MS, "Waiting for sandboxes to close. Interrupt again to leave them.");
+async function stopAll(): Promise<void> {
+  setTimeout(
+    warn,
+    NOTICE_DELAY_MS,
+    "Waiting for sandboxes to close. Interrupt again to leave them.",
+  );
   for (const kind of KINDS) {
     const stopping = [...live.values()].filter((thing) => thing.kind === kind);
     await Promise.allSettled(stopping.map((thing) => thing.stop?.()));

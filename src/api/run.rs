@@ -28,13 +28,13 @@ fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
 }
 
 #[napi]
-pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
-    async_with_options(env, call, "run()", given, |caller, given| {
-        let (looping, provider) = (options::agent_loop(given)?, provider(given)?);
-        let place = options::workspace(given, provider.files)?;
+pub fn run<'env>(env: &'env Env, call: &Call, options: Unknown<'_>) -> Pending<'env, Json> {
+    async_with_options(env, call, "run()", options, |caller, options| {
+        let (looping, provider) = (options::agent_loop(options)?, provider(options)?);
+        let place = options::workspace(options, provider.files)?;
         let brief = PromptOptions {
             allows_prompt_and_file: place.max_parallel.is_some(),
-            ..options::prompt(given)?
+            ..options::prompt(options)?
         };
         Ok(async move {
             Box::pin(pipeline::run(&caller, place, provider, brief, looping)).await.map(Json::of)
@@ -46,12 +46,13 @@ pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'en
 pub fn interactive<'env>(
     env: &'env Env,
     call: &Call,
-    given: Unknown<'_>,
+    options: Unknown<'_>,
     terminal: &Terminal,
 ) -> Pending<'env, Json> {
-    async_with_options(env, call, "interactive()", given, |caller, given| {
-        let (provider, terminal) = (provider_or_host(given)?, Arc::clone(&terminal.inner));
-        let (place, brief) = (options::workspace(given, provider.files)?, options::prompt(given)?);
+    async_with_options(env, call, "interactive()", options, |caller, options| {
+        let (provider, terminal) = (provider_or_host(options)?, Arc::clone(&terminal.inner));
+        let (place, brief) =
+            (options::workspace(options, provider.files)?, options::prompt(options)?);
         Ok(async move {
             pipeline::interactive(&caller, place, provider, brief, &terminal).await.map(Json::of)
         })
@@ -62,11 +63,13 @@ pub fn interactive<'env>(
 pub fn create_sandbox<'env>(
     env: &'env Env,
     call: &Call,
-    given: Unknown<'_>,
+    options: Unknown<'_>,
 ) -> Pending<'env, SandboxHandle> {
-    async_with_options(env, call, "createSandbox()", given, |caller, given| {
-        let (place, provider) =
-            (options::workspace_with(given, options::named_branch(given)?)?, provider(given)?);
+    async_with_options(env, call, "createSandbox()", options, |caller, options| {
+        let (place, provider) = (
+            options::workspace_with(options, options::named_branch(options)?)?,
+            provider(options)?,
+        );
         Ok(
             async move { OpenSandbox::create(&caller, place, provider).await.map(SandboxHandle::from) },
         )
@@ -77,17 +80,17 @@ pub fn create_sandbox<'env>(
 pub fn create_worktree<'env>(
     env: &'env Env,
     call: &Call,
-    given: Unknown<'_>,
+    options: Unknown<'_>,
 ) -> Pending<'env, WorktreeHandle> {
-    async_with_options(env, call, "createWorktree()", given, |caller, given| {
-        let strategy = given.get("branchStrategy")?;
+    async_with_options(env, call, "createWorktree()", options, |caller, options| {
+        let strategy = options.get("branchStrategy")?;
         let place = match strategy.if_present(options::strategy)? {
             None | Some(BranchStrategy::Head) => {
                 return Err(strategy.invalid(
                     r#""merge-to-head" or { type: "branch", branch }, as "head" has no worktree"#,
                 ));
             }
-            Some(strategy) => options::workspace_with(given, strategy)?,
+            Some(strategy) => options::workspace_with(options, strategy)?,
         };
         Ok(async move {
             Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, place).await?) })
@@ -109,7 +112,7 @@ impl From<OpenSandbox> for SandboxHandle {
 #[napi]
 impl SandboxHandle {
     #[napi(getter)]
-    pub fn facts(&self) -> Json {
+    pub fn info(&self) -> Json {
         Json::of(&self.inner.info)
     }
 
@@ -118,11 +121,11 @@ impl SandboxHandle {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        async_with_options(env, call, "sandbox.run()", given, |caller, given| {
+        async_with_options(env, call, "sandbox.run()", options, |caller, options| {
             let sandbox = Arc::clone(&self.inner);
-            let (looping, brief) = (options::agent_loop(given)?, options::prompt(given)?);
+            let (looping, brief) = (options::agent_loop(options)?, options::prompt(options)?);
             Ok(async move { sandbox.run(&caller, brief, looping).await.map(Json::of) })
         })
     }
@@ -132,12 +135,12 @@ impl SandboxHandle {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, Json> {
-        async_with_options(env, call, "sandbox.interactive()", given, |caller, given| {
+        async_with_options(env, call, "sandbox.interactive()", options, |caller, options| {
             let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-            let brief = options::prompt(given)?;
+            let brief = options::prompt(options)?;
             Ok(async move { sandbox.interactive(&caller, brief, &terminal).await.map(Json::of) })
         })
     }
@@ -148,10 +151,10 @@ impl SandboxHandle {
         env: &'env Env,
         call: &Call,
         command: Unknown<'_>,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        async_with_options(env, call, "sandbox.exec()", given, |caller, given| {
-            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
+        async_with_options(env, call, "sandbox.exec()", options, |caller, options| {
+            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, options)?);
             Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
         })
     }
@@ -173,7 +176,7 @@ pub struct WorktreeHandle {
 #[napi]
 impl WorktreeHandle {
     #[napi(getter)]
-    pub fn facts(&self) -> Json {
+    pub fn info(&self) -> Json {
         Json::of(&self.inner.info)
     }
 
@@ -182,12 +185,12 @@ impl WorktreeHandle {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        async_with_options(env, call, "worktree.run()", given, |caller, given| {
+        async_with_options(env, call, "worktree.run()", options, |caller, options| {
             let worktree = Arc::clone(&self.inner);
-            let (looping, brief) = (options::agent_loop(given)?, options::prompt(given)?);
-            let (provider, hooks) = (provider(given)?, options::hooks(given)?);
+            let (looping, brief) = (options::agent_loop(options)?, options::prompt(options)?);
+            let (provider, hooks) = (provider(options)?, options::hooks(options)?);
             Ok(
                 async move {
                     worktree.run(&caller, provider, hooks, brief, looping).await.map(Json::of)
@@ -201,13 +204,13 @@ impl WorktreeHandle {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
         terminal: &Terminal,
     ) -> Pending<'env, Json> {
-        async_with_options(env, call, "worktree.interactive()", given, |caller, given| {
+        async_with_options(env, call, "worktree.interactive()", options, |caller, options| {
             let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
             let (brief, provider, hooks) =
-                (options::prompt(given)?, provider_or_host(given)?, options::hooks(given)?);
+                (options::prompt(options)?, provider_or_host(options)?, options::hooks(options)?);
             Ok(async move {
                 worktree.interactive(&caller, provider, hooks, brief, &terminal).await.map(Json::of)
             })
@@ -219,11 +222,12 @@ impl WorktreeHandle {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, SandboxHandle> {
-        async_with_options(env, call, "worktree.createSandbox()", given, |caller, given| {
+        async_with_options(env, call, "worktree.createSandbox()", options, |caller, options| {
             let worktree = Arc::clone(&self.inner);
-            let (setup, provider) = (options::setup(given, worktree.timeouts)?, provider(given)?);
+            let (setup, provider) =
+                (options::setup(options, worktree.timeouts)?, provider(options)?);
             Ok(async move {
                 worktree.create_sandbox(&caller, provider, setup).await.map(SandboxHandle::from)
             })

@@ -36,14 +36,14 @@ impl BuiltIn for dyn SessionStore {
     }
 }
 
-fn ask(given: Unknown<'_>) -> Result<AgentRequest> {
-    let given = Js::options(given)?;
+fn request(options: Unknown<'_>) -> Result<AgentRequest> {
+    let options = Js::options(options)?;
     Ok(AgentRequest {
-        prompt: given.optional("prompt", Js::string)?.unwrap_or_default(),
-        dangerously_skip_permissions: given.flag("dangerouslySkipPermissions")?,
-        resume_session: given.optional("resumeSession", Js::string)?,
-        fork_session: given.flag("forkSession")?,
-        max_budget_usd: given
+        prompt: options.optional("prompt", Js::string)?.unwrap_or_default(),
+        dangerously_skip_permissions: options.flag("dangerouslySkipPermissions")?,
+        resume_session: options.optional("resumeSession", Js::string)?,
+        fork_session: options.flag("forkSession")?,
+        max_budget_usd: options
             .optional("maxBudgetUsd", |js| js.number("a positive number", |n| n > 0.0))?,
     })
 }
@@ -62,13 +62,13 @@ impl BuiltInAgent {
     }
 
     #[napi]
-    pub fn build_print_command(&self, given: Unknown<'_>) -> Outcome<Json> {
-        sync_export(|| self.inner.print_command(&ask(given)?).map(Json::of))
+    pub fn build_print_command(&self, options: Unknown<'_>) -> Outcome<Json> {
+        sync_export(|| self.inner.print_command(&request(options)?).map(Json::of))
     }
 
     #[napi]
-    pub fn build_interactive_args(&self, given: Unknown<'_>) -> Outcome<Vec<String>> {
-        sync_export(|| Ok(self.inner.interactive_args(&ask(given)?)))
+    pub fn build_interactive_args(&self, options: Unknown<'_>) -> Outcome<Vec<String>> {
+        sync_export(|| Ok(self.inner.interactive_args(&request(options)?)))
     }
 
     #[napi(catch_unwind)]
@@ -137,9 +137,9 @@ impl BuiltInAgent {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, ()> {
-        self.transfer(env, call, given, Direction::ToHost)
+        self.transfer(env, call, options, Direction::ToHost)
     }
 
     #[napi]
@@ -147,9 +147,9 @@ impl BuiltInAgent {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, ()> {
-        self.transfer(env, call, given, Direction::IntoSandbox)
+        self.transfer(env, call, options, Direction::IntoSandbox)
     }
 }
 
@@ -158,16 +158,16 @@ impl BuiltInAgent {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
         direction: Direction,
     ) -> Pending<'env, ()> {
         async_export(env, call, |caller| {
-            let (store, given) = (Arc::clone(&self.sessions), Js::options(given)?);
-            let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&given.get("handle")?)?);
-            let text = |key| given.get(key)?.string();
+            let (store, options) = (Arc::clone(&self.sessions), Js::options(options)?);
+            let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&options.get("handle")?)?);
+            let text = |key| options.get(key)?.string();
             let (host_cwd, sandbox_cwd, id) =
                 (text("hostCwd")?, text("sandboxCwd")?, text("sessionId")?);
-            let fork = given.flag("forkSession")?;
+            let fork = options.flag("forkSession")?;
             Ok(async move {
                 let transfer = SessionTransfer {
                     host: &caller.host,

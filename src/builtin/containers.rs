@@ -17,46 +17,46 @@ use sandcastle_core::sandbox::container::{
 };
 
 #[napi]
-pub fn docker(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    sync_with_options("docker()", given, |given| provider(call, given, EngineKind::Docker))
+pub fn docker(call: &Call, options: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options("docker()", options, |options| provider(call, options, EngineKind::Docker))
 }
 
 #[napi]
-pub fn podman(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    sync_with_options("podman()", given, |given| {
-        let keep_id = given.optional("userns", keeps_id)?.unwrap_or(true);
-        provider(call, given, EngineKind::Podman { keep_id })
+pub fn podman(call: &Call, options: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options("podman()", options, |options| {
+        let keep_id = options.optional("userns", keeps_id)?.unwrap_or(true);
+        provider(call, options, EngineKind::Podman { keep_id })
     })
 }
 
-fn provider(call: &Call, given: &Js<'_>, product: EngineKind) -> Result<BuiltInProvider> {
+fn provider(call: &Call, options: &Js<'_>, product: EngineKind) -> Result<BuiltInProvider> {
     let group =
         |js: &Js<'_>| js.non_empty_string().or_else(|_| js.count().map(|gid| gid.to_string()));
     let device = |js: &Js<'_>| {
         Device::parse(&js.string()?)
             .ok_or_else(|| js.invalid("/host/path[:/path][:rwm] or a CDI name"))
     };
-    let mut networks = given.optional("network", Js::strings)?.unwrap_or_default();
+    let mut networks = options.optional("network", Js::strings)?.unwrap_or_default();
     networks.retain(|network| !network.is_empty());
     let options = ContainerOptions {
-        tail_chars: common_options(given)?,
-        image_name: given.optional("imageName", Js::non_empty_string)?,
-        uid: given.optional("containerUid", Js::count)?,
-        gid: given.optional("containerGid", Js::count)?,
-        selinux_label: given.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
-        mounts: user_mounts(call, given)?,
-        groups: given.optional_list("groups", group)?,
-        cap_drop: given.optional_list("capDrop", Js::non_empty_string)?,
-        devices: given.optional_list("devices", device)?,
-        cpus: given.optional("cpus", |js| {
+        tail_chars: common_options(options)?,
+        image_name: options.optional("imageName", Js::non_empty_string)?,
+        uid: options.optional("containerUid", Js::count)?,
+        gid: options.optional("containerGid", Js::count)?,
+        selinux_label: options.optional("selinuxLabel", selinux_label)?.unwrap_or(Some("z")),
+        mounts: user_mounts(call, options)?,
+        groups: options.optional_list("groups", group)?,
+        cap_drop: options.optional_list("capDrop", Js::non_empty_string)?,
+        devices: options.optional_list("devices", device)?,
+        cpus: options.optional("cpus", |js| {
             js.number("a non-negative number", |n| n >= 0.0 && n.is_finite())
         })?,
         limits: ResourceLimits {
-            memory: given.optional("memory", memory)?,
-            pids: given.optional("pidsLimit", pids_limit)?,
+            memory: options.optional("memory", memory)?,
+            pids: options.optional("pidsLimit", pids_limit)?,
         },
-        ports: given.optional_list("ports", port)?,
-        private_paths: given.optional_list("privatePaths", private_path)?,
+        ports: options.optional_list("ports", port)?,
+        private_paths: options.optional_list("privatePaths", private_path)?,
         networks,
         engine_kind: product,
     };
@@ -69,9 +69,9 @@ pub fn default_image_name(repo_dir: String) -> String {
 }
 
 /// Reads a number as it would the same digits in a string.
-fn parsed<T>(js: &Js<'_>, parse: fn(&str) -> Option<T>, wanted: &str) -> Result<T> {
+fn parsed<T>(js: &Js<'_>, parse: fn(&str) -> Option<T>, expected: &str) -> Result<T> {
     let text = matches!(js.kind(), ValueType::Number | ValueType::String).then(|| js.text());
-    text.transpose()?.and_then(|text| parse(&text)).ok_or_else(|| js.invalid(wanted))
+    text.transpose()?.and_then(|text| parse(&text)).ok_or_else(|| js.invalid(expected))
 }
 
 fn memory(js: &Js<'_>) -> Result<Memory> {
@@ -89,8 +89,9 @@ fn port(js: &Js<'_>) -> Result<Port> {
 }
 
 fn private_path(js: &Js<'_>) -> Result<String> {
-    let wanted = r#"a folder below cwd, such as "node_modules", with no wildcard, ".." or ".git""#;
-    container::private_path(&js.string()?).ok_or_else(|| js.invalid(wanted))
+    let expected =
+        r#"a folder below cwd, such as "node_modules", with no wildcard, ".." or ".git""#;
+    container::private_path(&js.string()?).ok_or_else(|| js.invalid(expected))
 }
 
 fn keeps_id(js: &Js<'_>) -> Result<bool> {

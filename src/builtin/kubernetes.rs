@@ -19,28 +19,28 @@ use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_TIMEOUT};
 const MAX_DEPTH: usize = 32;
 
 #[napi]
-pub fn kubernetes(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    sync_with_options("kubernetes()", given, |given| {
-        let name = |key| given.optional(key, Js::non_empty_string);
-        let part = |key| given.optional(key, object).map(Option::unwrap_or_default);
+pub fn kubernetes(options: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options("kubernetes()", options, |options| {
+        let name = |key| options.optional(key, Js::non_empty_string);
+        let part = |key| options.optional(key, object).map(Option::unwrap_or_default);
         let secret = |js: &Js<'_>| match js.kind() {
             ValueType::Object => js.get("name")?.non_empty_string(),
             _ => js.non_empty_string(),
         };
         let options = KubernetesOptions {
-            tail_chars: common_options(given)?,
-            image: given.get("imageName")?.non_empty_string()?,
-            namespace: given.optional("namespace", namespace)?,
+            tail_chars: common_options(options)?,
+            image: options.get("imageName")?.non_empty_string()?,
+            namespace: options.optional("namespace", namespace)?,
             context: name("context")?,
             service_account: name("serviceAccountName")?,
             runtime_class: name("runtimeClassName")?,
-            pull_secrets: given.optional_list("imagePullSecrets", secret)?,
+            pull_secrets: options.optional_list("imagePullSecrets", secret)?,
             resources: part("resources")?,
             node_selector: part("nodeSelector")?,
-            tolerations: given.optional_list("tolerations", object)?.into(),
+            tolerations: options.optional_list("tolerations", object)?.into(),
             pod_overrides: part("podOverrides")?,
-            history: if given.flag("fullHistory")? { History::Whole } else { History::Recent },
-            start_timeout: given.timeout("startTimeoutMs", MILLISECONDS, START_TIMEOUT)?,
+            history: if options.flag("fullHistory")? { History::Whole } else { History::Recent },
+            start_timeout: options.timeout("startTimeoutMs", MILLISECONDS, START_TIMEOUT)?,
             has_answered: false.into(),
         };
         Ok(BuiltInProvider { inner: Arc::new(options.checked()?) })

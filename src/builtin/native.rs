@@ -14,18 +14,18 @@ use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::native::{Mechanism, NativeLauncher};
 
 #[napi]
-pub fn bwrap(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    sync_with_options("bwrap()", given, |given| provider(Mechanism::Bwrap, call, given))
+pub fn bwrap(call: &Call, options: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options("bwrap()", options, |options| provider(Mechanism::Bwrap, call, options))
 }
 
 #[napi]
-pub fn seatbelt(call: &Call, given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    sync_with_options("seatbelt()", given, |given| provider(Mechanism::Seatbelt, call, given))
+pub fn seatbelt(call: &Call, options: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options("seatbelt()", options, |options| provider(Mechanism::Seatbelt, call, options))
 }
 
-fn provider(mechanism: Mechanism, call: &Call, given: &Js<'_>) -> Result<BuiltInProvider> {
+fn provider(mechanism: Mechanism, call: &Call, options: &Js<'_>) -> Result<BuiltInProvider> {
     let host = &call.caller.host;
-    let tail_chars = common_options(given)?;
-    let native = NativeLauncher::new(mechanism, host, user_mounts(call, given)?, tail_chars)?;
+    let tail_chars = common_options(options)?;
+    let native = NativeLauncher::new(mechanism, host, user_mounts(call, options)?, tail_chars)?;
     Ok(BuiltInProvider { inner: Arc::new(native) })
 }

@@ -24,23 +24,23 @@ use sandcastle_core::sandbox::{
 };
 
 #[napi]
-pub fn no_sandbox(given: Unknown<'_>) -> Outcome<BuiltInProvider> {
-    sync_with_options("noSandbox()", given, |given| {
-        let tail_chars = common_options(given)?;
+pub fn no_sandbox(options: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options("noSandbox()", options, |options| {
+        let tail_chars = common_options(options)?;
         Ok(BuiltInProvider { inner: Arc::new(NoSandbox { tail_chars }) })
     })
 }
 
 /// Checks the options that every provider has, and returns `maxOutputTailChars`.
-pub(crate) fn common_options(given: &Js<'_>) -> Result<usize> {
-    given.env()?;
-    let chars = given
+pub(crate) fn common_options(options: &Js<'_>) -> Result<usize> {
+    options.env()?;
+    let chars = options
         .optional("maxOutputTailChars", |js| js.number("a non-negative number", |n| n >= 0.0))?;
     Ok(chars.map_or(DEFAULT_TAIL_CHARS, |chars| chars as usize))
 }
 
-pub(crate) fn user_mounts(call: &Call, given: &Js<'_>) -> Result<Vec<Mount>> {
-    given.optional_list("mounts", |js| {
+pub(crate) fn user_mounts(call: &Call, options: &Js<'_>) -> Result<Vec<Mount>> {
+    options.optional_list("mounts", |js| {
         let path = |key| js.get(key)?.non_empty_string();
         Mount::resolve(
             &call.caller.host,
@@ -69,11 +69,11 @@ impl BuiltInProvider {
         &self,
         env: &'env Env,
         call: &Call,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
         launch: Option<&Launch>,
     ) -> Pending<'env, RunningSandbox> {
         async_export(env, call, |caller| {
-            let (launcher, given) = (Arc::clone(&self.inner), Js::options(given)?);
+            let (launcher, options) = (Arc::clone(&self.inner), Js::options(options)?);
             let mount = |js: &Js<'_>| {
                 let host_path = caller.host.resolve(js.get("hostPath")?.string()?);
                 Ok(Mount {
@@ -82,17 +82,17 @@ impl BuiltInProvider {
                     readonly: js.flag("readonly")?,
                 })
             };
-            let worktree_path = caller.host.resolve(given.get("worktreePath")?.string()?);
+            let worktree_path = caller.host.resolve(options.get("worktreePath")?.string()?);
             let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
             let request = LaunchRequest {
                 repo: None,
                 notices,
-                host_repo_path: given
+                host_repo_path: options
                     .optional("hostRepoPath", Js::string)?
                     .map_or_else(|| worktree_path.clone(), Into::into),
                 host: Arc::clone(&caller.host),
-                mounts: given.optional_list("mounts", mount)?,
-                env: given.env()?,
+                mounts: options.optional_list("mounts", mount)?,
+                env: options.env()?,
                 git: None,
                 interactive: false,
                 worktree_path,
@@ -125,7 +125,7 @@ impl BuiltIn for dyn Sandbox {
 #[napi]
 impl RunningSandbox {
     #[napi(getter)]
-    pub fn facts(&self) -> Json {
+    pub fn info(&self) -> Json {
         let info = self.inner.info();
         Json::of(json!({
             "worktreePath": info.workspace,
@@ -147,10 +147,10 @@ impl RunningSandbox {
         env: &'env Env,
         call: &Call,
         command: Unknown<'_>,
-        given: Unknown<'_>,
+        options: Unknown<'_>,
     ) -> Pending<'env, Json> {
-        async_with_options(env, call, "exec()", given, |caller, given| {
-            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, given)?);
+        async_with_options(env, call, "exec()", options, |caller, options| {
+            let (sandbox, exec) = (Arc::clone(&self.inner), ExecCall::read(command, options)?);
             Ok(
                 async move { exec.run(&caller.cancel, |exec| sandbox.exec(exec, &caller.cancel)).await },
             )
@@ -226,15 +226,15 @@ pub struct ExecCall {
 }
 
 impl ExecCall {
-    pub(crate) fn read(command: Unknown<'_>, given: &Js<'_>) -> Result<Self> {
-        given.mark_read("signal");
+    pub(crate) fn read(command: Unknown<'_>, options: &Js<'_>) -> Result<Self> {
+        options.mark_read("signal");
         let exec = Exec {
-            cwd: given.optional("cwd", Js::string)?,
-            stdin: given.optional("stdin", Js::string)?.map_or(Stdin::Closed, Stdin::bytes),
-            sudo: given.flag("sudo")?,
+            cwd: options.optional("cwd", Js::string)?,
+            stdin: options.optional("stdin", Js::string)?.map_or(Stdin::Closed, Stdin::bytes),
+            sudo: options.flag("sudo")?,
             ..Exec::new(Js::new(command, "command").string()?)
         };
-        Ok(Self { exec, on_lines: given.optional("onLine", Callback::read)? })
+        Ok(Self { exec, on_lines: options.optional("onLine", Callback::read)? })
     }
 
     /// If `onLine` throws, the command is cancelled and the call fails with what it threw.

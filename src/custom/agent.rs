@@ -55,18 +55,20 @@ fn as_provider_error(mut error: Error) -> Error {
 
 #[async_trait]
 impl AgentDriver for JsDriver {
-    async fn print_command(&self, ask: &AgentRequest) -> Result<PrintCommand> {
+    async fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
         match &self.print {
-            Method::BuiltIn(cli) => cli.print_command(ask),
-            Method::Js(callback) => callback.call(Json::of([ask])).await.map_err(as_provider_error),
+            Method::BuiltIn(cli) => cli.print_command(request),
+            Method::Js(callback) => {
+                callback.call(Json::of([request])).await.map_err(as_provider_error)
+            }
         }
     }
 
-    async fn interactive_args(&self, ask: &AgentRequest) -> Result<Vec<String>> {
+    async fn interactive_args(&self, request: &AgentRequest) -> Result<Vec<String>> {
         match &self.interactive {
-            Some(Method::BuiltIn(cli)) => Ok(cli.interactive_args(ask)),
+            Some(Method::BuiltIn(cli)) => Ok(cli.interactive_args(request)),
             Some(Method::Js(callback)) => {
-                callback.call(Json::of([ask])).await.map_err(as_provider_error)
+                callback.call(Json::of([request])).await.map_err(as_provider_error)
             }
             None => Ok(Vec::new()),
         }

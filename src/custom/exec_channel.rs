@@ -17,19 +17,19 @@ use sandcastle_core::process::{BATCH_LINES, LineSender};
 /// How long a provider that took the `signal` gets to act on it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A command, its options, and its link.
-pub(crate) type ExecArgs = (Json, Json, Link);
+/// A command, its options, and its channel.
+pub(crate) type ExecArgs = (Json, Json, ExecChannel);
 
 #[napi]
-pub struct Link {
+pub struct ExecChannel {
     lines: Option<mpsc::UnboundedSender<String>>,
     cancel: Cancel,
-    is_over: Cancel,
+    finished: Cancel,
     is_watched: Arc<AtomicBool>,
 }
 
 #[napi]
-impl Link {
+impl ExecChannel {
     #[napi(getter)]
     pub fn wants_lines(&self) -> bool {
         self.lines.is_some()
@@ -44,7 +44,7 @@ impl Link {
     #[napi]
     pub fn watch<'env>(&self, env: &'env napi::Env) -> napi::Result<PromiseRaw<'env, bool>> {
         self.is_watched.store(true, Ordering::SeqCst);
-        let (cancel, finished) = (self.cancel.clone(), self.is_over.clone());
+        let (cancel, finished) = (self.cancel.clone(), self.finished.clone());
         env.spawn_future(async move {
             cancel.run_until_cancelled(finished.cancelled()).await;
             Ok(cancel.is_cancelled())
@@ -62,15 +62,15 @@ pub(crate) async fn call_exec<R: FromJs>(
     // Unbounded, since `onLine` gives a provider no way to be told to wait.
     let (sender, mut queue) = mpsc::unbounded_channel();
     let (finished, is_watched) = (Cancel::new(), Arc::new(AtomicBool::new(false)));
-    let link = Link {
+    let channel = ExecChannel {
         lines: lines.is_some().then_some(sender),
         cancel: cancel.clone(),
-        is_over: finished.clone(),
+        finished: finished.clone(),
         is_watched: Arc::clone(&is_watched),
     };
     let call = async {
-        let _over = finished.drop_guard_ref();
-        let mut call = std::pin::pin!(callback.call((args.0, args.1, link)));
+        let _finished = finished.drop_guard_ref();
+        let mut call = std::pin::pin!(callback.call((args.0, args.1, channel)));
         let result = unless_cancelled(cancel, &mut call).await;
         // A provider that never looked at the signal won't stop, so there is nothing to wait for.
         if result.is_err() && is_watched.load(Ordering::SeqCst) {

@@ -23,13 +23,13 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// One JavaScript environment: the main thread or a worker.
 #[napi]
-pub struct Realm {
-    ledger: Arc<CleanupRegistry>,
+pub struct NodeThread {
+    registry: Arc<CleanupRegistry>,
     write: Callback<()>,
 }
 
 #[napi]
-impl Realm {
+impl NodeThread {
     #[napi(constructor, catch_unwind)]
     pub fn new(
         env: &Env,
@@ -38,19 +38,19 @@ impl Realm {
         write: Unknown<'_>,
     ) -> napi::Result<Self> {
         let argv = sweeper.into_iter().map(Into::into).collect();
-        let ledger = CleanupRegistry::new(Some(Sweeper { argv, env: decode_env(&variables) }));
+        let registry = CleanupRegistry::new(Some(Sweeper { argv, env: decode_env(&variables) }));
         // A worker that is terminated gets no `exit` event.
-        env.add_env_cleanup_hook(Arc::clone(&ledger), |ledger| drop(clean_up(&ledger)))?;
+        env.add_env_cleanup_hook(Arc::clone(&registry), |registry| drop(clean_up(&registry)))?;
         let write = Callback::read(&Js::new(write, "write"))
             .map_err(|error| napi::Error::from_reason(error.message))?;
-        Ok(Self { ledger, write })
+        Ok(Self { registry, write })
     }
 
     /// Stops everything, and returns what the user should be told. The one call that blocks: an
     /// exiting process runs no more promises.
     #[napi(catch_unwind)]
     pub fn shut_down(&self) -> Vec<String> {
-        clean_up(&self.ledger)
+        clean_up(&self.registry)
     }
 }
 
@@ -60,9 +60,9 @@ fn decode_env(text: &str) -> process::Env {
     os::environment(std::iter::from_fn(|| fields.next().zip(fields.next())))
 }
 
-fn clean_up(ledger: &CleanupRegistry) -> Vec<String> {
+fn clean_up(registry: &CleanupRegistry) -> Vec<String> {
     block_on(async {
-        tokio::time::timeout(EXIT_TIMEOUT, ledger.run_all()).await.unwrap_or_default()
+        tokio::time::timeout(EXIT_TIMEOUT, registry.run_all()).await.unwrap_or_default()
     })
 }
 
@@ -75,11 +75,11 @@ pub struct Host {
 #[napi]
 impl Host {
     #[napi(constructor, catch_unwind)]
-    pub fn new(realm: &Realm, cwd: String, variables: String) -> Self {
-        let (env, ledger) = (decode_env(&variables), Arc::clone(&realm.ledger));
+    pub fn new(thread: &NodeThread, cwd: String, variables: String) -> Self {
+        let (env, registry) = (decode_env(&variables), Arc::clone(&thread.registry));
         secrets::register(&env);
-        let inner = Arc::new(process::Host::new(env, cwd.into(), ledger));
-        Self { inner, write: realm.write.clone() }
+        let inner = Arc::new(process::Host::new(env, cwd.into(), registry));
+        Self { inner, write: thread.write.clone() }
     }
 }
 
@@ -173,11 +173,11 @@ pub fn open_terminal(call: &Call, streams: Unknown<'_>, typed_ahead: Buffer) -> 
                 ))
             })
         };
-        let ledger = Arc::clone(&call.caller.host.cleanup);
+        let registry = Arc::clone(&call.caller.host.cleanup);
         let terminal = process::Terminal::open(
             [fd("stdin")?, fd("stdout")?, fd("stderr")?],
             typed_ahead.to_vec(),
-            ledger,
+            registry,
         )?;
         Ok(Terminal { inner: Arc::new(terminal) })
     })
