@@ -1,4 +1,4 @@
-// For the command, which imports this first: with no addon, it says why and shows no stack.
+// The command's first import: if the addon can't load, prints the reason without a stack trace.
 import { AddonError, loadAddon } from "./addon.js";
 import { warn } from "./shutdown.js";
 

@@ -2,7 +2,7 @@
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 
-/** The folders of `npm/`. Trying each C library is quicker than finding out which this is. */
+/** The folders of `npm/`. Trying both glibc and musl is quicker than detecting the C library. */
 const TARGETS: Record<string, string[]> = {
   "linux-x64": ["linux-x64-gnu", "linux-x64-musl"],
   "linux-arm64": ["linux-arm64-gnu", "linux-arm64-musl"],
@@ -11,11 +11,11 @@ const TARGETS: Record<string, string[]> = {
   "win32-x64": ["win32-x64-msvc"],
 };
 
-const BUILD = "install Rust and a C compiler, then install the package from its git URL";
+const BUILD_ADVICE = "install Rust and a C compiler, then install the package from its git URL";
 
 export class AddonError extends Error {}
 
-/** Also for Node's larger modules: `import` would load all their lazy parts, a millisecond each. */
+/** Use it for Node's larger modules too: `import` loads all their lazy parts, at 1 ms each. */
 export const require = createRequire(import.meta.url);
 export const fs: typeof import("node:fs") = require("node:fs");
 
@@ -33,7 +33,7 @@ function locate(target: string): string[] {
 export function loadAddon<Addon>(): Addon {
   const platform = `${process.platform}-${process.arch}`;
   const shipped = TARGETS[platform];
-  // As a build from source names it, where there is no package.
+  // A platform with no package can still have an addon that was built from source.
   const targets = shipped ?? ["", "-gnu", "-musl", "-msvc"].map((abi) => platform + abi);
   const failures: Error[] = [];
   for (const file of targets.flatMap(locate)) {
@@ -48,16 +48,16 @@ export function loadAddon<Addon>(): Addon {
       `The native addon of @ai-hero/sandcastle does not load on this ${platform} machine:\n` +
         failures.map(({ message }) => `  ${message.trim()}\n`).join("") +
         "It may be damaged, or built for another system. Delete node_modules and install again " +
-        `on this machine. If that does not help, ${BUILD}.`,
+        `on this machine. If that does not help, ${BUILD_ADVICE}.`,
       { cause: new AggregateError(failures) },
     );
   }
   const missing = `@ai-hero/sandcastle has no native addon for ${platform}.`;
-  if (!shipped) throw new AddonError(`${missing} To build one, ${BUILD}.`);
+  if (!shipped) throw new AddonError(`${missing} To build one, ${BUILD_ADVICE}.`);
   throw new AddonError(
     `${missing} It comes in the optional dependency ${shipped.map(packageOf).join(" or ")}, ` +
       "and a packed tarball has only that of the machine that packed it.\n" +
       "Delete node_modules and the lock file, and install again on this machine without " +
-      `--omit=optional. Or ${BUILD}.`,
+      `--omit=optional. Or ${BUILD_ADVICE}.`,
   );
 }

@@ -7,14 +7,14 @@ import { unwrap } from "./outcome.js";
 import { toBorrowedHandle } from "./sandbox-handle.js";
 
 function sessionStorage(agent: BuiltInAgent): Api.AgentSessionStorage {
-  const lent = (transfer: Api.SessionTransfer): unknown => ({
+  const toNative = (transfer: Api.SessionTransfer): unknown => ({
     ...transfer,
     handle: toBorrowedHandle(transfer.handle),
   });
   return implementedBy<Api.AgentSessionStorage>(agent, {
-    captureToHost: (transfer) => invoke((call) => agent.captureToHost(call, lent(transfer))),
+    captureToHost: (transfer) => invoke((call) => agent.captureToHost(call, toNative(transfer))),
     resumeIntoSandbox: (transfer) =>
-      invoke((call) => agent.resumeIntoSandbox(call, lent(transfer))),
+      invoke((call) => agent.resumeIntoSandbox(call, toNative(transfer))),
     readHostSession: (cwd, id) => invoke((call) => agent.readHostSession(call, cwd, id)),
     existsOnHost: (cwd, id) => invoke((call) => agent.existsOnHost(call, cwd, id)),
     hostSessionFilePath: (cwd, id) => agent.hostSessionFilePath(newCall(), cwd, id),
@@ -22,48 +22,37 @@ function sessionStorage(agent: BuiltInAgent): Api.AgentSessionStorage {
   });
 }
 
-interface Traits {
-  /** The figures that its session files hold. */
-  reads?: ("parseSessionUsage" | "parseSessionContextWindow")[];
-  canFork?: false;
-}
-
-function factory(
+/** Turns one of the addon's agent factories into a public one. */
+function agentFactory(
   make: (model: unknown, options: unknown) => Outcome<BuiltInAgent>,
-  { reads = [], ...storageTraits }: Traits = {},
 ): (model: string, options?: Api.AgentOptions) => Api.ResumableAgent {
   return (model, options) => {
     const agent = unwrap(make(model, options));
-    const readers = reads.map((name) => [name, (session: string) => agent[name](session)] as const);
+    const { name, captureSessions, canFork, sessionParsers } = agent.info;
+    const parsers = sessionParsers.map(
+      (key) => [key, (session: string) => agent[key](session)] as const,
+    );
     return {
-      name: agent.name,
+      name,
       env: options?.env ?? {},
-      captureSessions: options?.captureSessions ?? true,
-      sessionStorage: { ...sessionStorage(agent), ...storageTraits },
+      captureSessions,
+      sessionStorage: { ...sessionStorage(agent), ...(!canFork && { canFork }) },
       ...implementedBy(agent, {
-        buildPrintCommand: (ask: Api.AgentCommandOptions) => unwrap(agent.buildPrintCommand(ask)),
-        buildInteractiveArgs: (ask: Api.AgentCommandOptions) =>
-          unwrap(agent.buildInteractiveArgs(ask)),
+        buildPrintCommand: (request: unknown) => unwrap(agent.buildPrintCommand(request)),
+        buildInteractiveArgs: (request: unknown) => unwrap(agent.buildInteractiveArgs(request)),
         parseStreamLine: (line: string) => agent.parseStreamLine(line),
-        ...Object.fromEntries(readers),
+        ...Object.fromEntries(parsers),
       }),
     };
   };
 }
 
-export const claudeCode: typeof Api.claudeCode = factory(binding.claudeCode, {
-  reads: ["parseSessionUsage"],
-});
-export const codex: typeof Api.codex = factory(binding.codex, {
-  reads: ["parseSessionUsage", "parseSessionContextWindow"],
-});
-export const pi: typeof Api.pi = factory(binding.pi);
-export const cursor: typeof Api.cursor = factory(binding.cursor, { canFork: false });
-export const opencode: typeof Api.opencode = factory(binding.opencode);
-export const copilot: typeof Api.copilot = factory(binding.copilot, {
-  reads: ["parseSessionContextWindow"],
-  canFork: false,
-});
+export const claudeCode: typeof Api.claudeCode = agentFactory(binding.claudeCode);
+export const codex: typeof Api.codex = agentFactory(binding.codex);
+export const pi: typeof Api.pi = agentFactory(binding.pi);
+export const cursor: typeof Api.cursor = agentFactory(binding.cursor);
+export const opencode: typeof Api.opencode = agentFactory(binding.opencode);
+export const copilot: typeof Api.copilot = agentFactory(binding.copilot);
 
 const claudeSessions = (hostProjectsDir: string | undefined): Api.AgentSessionStorage =>
   claudeCode("", { sessionStorage: { hostProjectsDir } }).sessionStorage;

@@ -1,12 +1,12 @@
-// Loads the addon, and describes its exports. `src/binding/` is the other side.
+// Loads the addon, and describes its exports. `src/` is the other side.
 import type * as Api from "../index.js";
 import { loadAddon } from "./addon.js";
 
-/** How every fallible export answers. */
+/** What every export that can fail returns. The addon throws nothing. */
 export type Outcome<T> = ({ value: T } | Failure) & { warnings?: string[] };
 export interface Failure {
   error: { kind: string; message: string; resetsAt?: string };
-  /** What a callback of the user's threw. */
+  /** The value that a user's callback threw. */
   cause?: unknown;
 }
 export type Pending<T> = Promise<Outcome<T>>;
@@ -19,7 +19,7 @@ export interface NodeThread {
 }
 
 /** A snapshot of the working directory and the environment. */
-export type Host = object;
+export type HostSnapshot = object;
 
 export interface Call {
   abort(): void;
@@ -70,10 +70,11 @@ export interface WorktreeHandle extends Handle {
   createSandbox(call: Call, options: unknown): Pending<SandboxHandle>;
 }
 
-/** A run's start of a provider whose `create` is the user's. */
+/** A run's pending call of a user's `create`. */
 export type Launch = object;
 
 export interface BuiltInProvider {
+  readonly info: { tag: Api.StartableProvider["tag"]; name: string; sandboxHomedir?: string };
   create(call: Call, options: unknown, launch: Launch | undefined): Pending<RunningSandbox>;
 }
 
@@ -82,7 +83,6 @@ export interface RunningSandbox extends Executor {
     Api.BindMountSandboxHandle,
     "worktreePath" | "sandboxId" | "sandboxHomedir" | "sandboxTmpdir"
   >;
-  readonly handleKey: number | null;
   interactiveExec(call: Call, args: string[], cwd: unknown, terminal: Terminal): Pending<number>;
   copyFileIn(call: Call, from: string, to: string): Pending<void>;
   copyFileOut(call: Call, from: string, to: string): Pending<void>;
@@ -90,7 +90,12 @@ export interface RunningSandbox extends Executor {
 }
 
 export interface BuiltInAgent {
-  readonly name: string;
+  readonly info: {
+    name: string;
+    captureSessions: boolean;
+    canFork: boolean;
+    sessionParsers: ("parseSessionUsage" | "parseSessionContextWindow")[];
+  };
   buildPrintCommand(options: unknown): Outcome<Api.PrintCommand>;
   buildInteractiveArgs(options: unknown): Outcome<string[]>;
   parseStreamLine(line: string): Api.ParsedStreamEvent[];
@@ -108,10 +113,10 @@ type Write = Callback<["stdout" | "stderr" | "log", string]>;
 
 interface Binding {
   NodeThread: new (sweeper: string[], variables: string, write: Write) => NodeThread;
-  Host: new (thread: NodeThread, cwd: string, variables: string) => Host;
-  Call: new (host: Host, hasColour: boolean) => Call;
+  HostSnapshot: new (thread: NodeThread, cwd: string, variables: string) => HostSnapshot;
+  Call: new (host: HostSnapshot, hasColour: boolean) => Call;
   openTerminal(call: Call, streams: unknown, typedAhead: Buffer): Outcome<Terminal>;
-  sweep(call: Call, lists: string): Pending<void>;
+  sweep(call: Call, records: string): Pending<void>;
   checkOptionNames(callee: string, options: unknown, known: string[]): Outcome<void>;
   hideSecrets(text: string): string;
   cli(call: Call, argv: string[]): Pending<number>;

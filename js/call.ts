@@ -1,4 +1,4 @@
-// Making a call into the addon.
+// Asynchronous calls into the addon, with abort signals and shutdown.
 import { binding, type Call, type Outcome } from "./binding.js";
 import { currentHost, hasColour } from "./host.js";
 import { unwrap } from "./outcome.js";
@@ -6,14 +6,14 @@ import { hangIfExiting, release, retain } from "./shutdown.js";
 
 export const newCall = (): Call => new binding.Call(currentHost(), hasColour());
 
-/** The calls that are winding down after an abort, each with a promise of its end. */
+/** The aborted calls that are still cleaning up, each with a promise that resolves when it ends. */
 const aborted = new Map<Call, Promise<void>>();
 
-/** Waits for those calls, which may be bringing work home. Resolves to whether there were any. */
+/** Waits for aborted calls, which may still be saving work. Resolves to whether there were any. */
 export const awaitAborted = async (): Promise<boolean> =>
   (await Promise.all(aborted.values())).length > 0;
 
-/** Once `signal` is aborted, the call stops its work, and any failure becomes the reason. */
+/** Makes a call. After `signal` aborts, the call stops, and a failure throws `signal.reason`. */
 export async function invoke<T>(
   start: (call: Call) => Promise<Outcome<T>>,
   signal?: AbortSignal | null,
@@ -26,28 +26,29 @@ export async function invoke<T>(
   let ended = (): void => {};
   const abort = (): void => {
     call.abort();
-    aborted.set(
-      call,
-      new Promise((resolve) => {
-        ended = resolve;
-      }),
-    );
+    const end = new Promise<void>((resolve) => {
+      ended = resolve;
+    });
+    aborted.set(call, end);
   };
-  const forget = signal ? onAbort(signal, abort) : undefined;
+  const unsubscribe = signal ? onAbort(signal, abort) : undefined;
   retain(call, "call");
   try {
     return unwrap(await start(call));
   } catch (error) {
     throw signal?.aborted ? signal.reason : error;
   } finally {
-    forget?.();
+    unsubscribe?.();
     aborted.delete(call);
     ended();
     release(call);
   }
 }
 
-/** Like {@link invoke}, for a script's own calls: a signal aborts them, and they never settle. */
+/**
+ * Like {@link invoke}, for the calls that a script makes directly. A process signal such as SIGINT
+ * aborts the call, which then never settles.
+ */
 export async function invokeTopLevel<T>(
   start: (call: Call) => Promise<Outcome<T>>,
   signal?: AbortSignal | null,
@@ -71,7 +72,10 @@ function abortAll(this: AbortSignal): void {
   for (const abort of aborts.get(this) ?? []) abort();
 }
 
-/** One listener per signal, since Node warns of a leak when many runs share one. */
+/**
+ * Calls `abort` when `signal` aborts, and returns a function that unsubscribes. It adds one listener
+ * per signal, since Node warns of a leak when many runs share a signal.
+ */
 export function onAbort(signal: AbortSignal, abort: () => void): () => void {
   const waiting = aborts.get(signal) ?? new Set();
   aborts.set(signal, waiting.add(abort));

@@ -7,7 +7,7 @@ import { interactiveOn, runOn } from "./run.js";
 import { exec } from "./sandbox-handle.js";
 import { release, retain } from "./shutdown.js";
 
-// Node 20 before 20.5 lacks the symbol; this is the one that later versions and compilers use.
+// Node 20 before 20.5 lacks the symbol; the fallback is the one that compilers use.
 const asyncDispose: typeof Symbol.asyncDispose =
   Symbol.asyncDispose ?? Symbol.for("Symbol.asyncDispose");
 

@@ -1,29 +1,25 @@
-// This process, as the addon is shown it.
-import { fileURLToPath } from "node:url";
-import { binding, type Host, type NodeThread } from "./binding.js";
-import { loaderFlags } from "./pnp.js";
+// What the addon knows of this process: its working directory, environment and console.
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { fs, require } from "./addon.js";
+import { binding, type HostSnapshot, type NodeThread } from "./binding.js";
 import { stopAtExit } from "./shutdown.js";
 
 let thread: NodeThread | undefined;
-let last: { cwd: string; names: string[]; values: unknown[]; host: Host } | undefined;
+let last: { cwd: string; names: string[]; values: unknown[]; host: HostSnapshot } | undefined;
 stopAtExit(() => thread?.shutDown() ?? []);
 
-/** Calls share a snapshot for as long as nothing in it changes. */
-export function currentHost(): Host {
+/** A snapshot of the working directory and environment, reused until either changes. */
+export function currentHost(): HostSnapshot {
   const { env } = process;
   const cwd = process.cwd();
-  // `Object.keys` would look each one up a second time, to leave out the hidden ones.
+  // `Object.keys` is slower: it looks each name up again, to see whether it is enumerable.
   const names = Object.getOwnPropertyNames(env);
   const values = names.map((name) => env[name]);
   if (last?.cwd !== cwd || !isSame(last.names, names) || !isSame(last.values, values)) {
     const variables = Object.entries(env).map(encode).join("");
     const sweeper = fileURLToPath(new URL("sweeper.js", import.meta.url));
-    thread ??= new binding.NodeThread(
-      [process.execPath, ...loaderFlags(), sweeper],
-      variables,
-      write,
-    );
-    last = { cwd, names, values, host: new binding.Host(thread, cwd, variables) };
+    thread ??= new binding.NodeThread([process.execPath, ...pnpFlags(), sweeper], variables, write);
+    last = { cwd, names, values, host: new binding.HostSnapshot(thread, cwd, variables) };
   }
   return last.host;
 }
@@ -34,8 +30,17 @@ const isSame = (one: unknown[], other: unknown[]): boolean =>
 /** The name and the value, each ended by a NUL: one string crosses far quicker than an object. */
 function encode([name, value]: [string, unknown]): string {
   // A script that replaces `process.env` may put anything in it.
-  const isFit = value !== undefined && !`${name}${String(value)}`.includes("\0");
-  return isFit ? `${name}\0${String(value)}\0` : "";
+  const isValid = value !== undefined && !`${name}${String(value)}`.includes("\0");
+  return isValid ? `${name}\0${String(value)}\0` : "";
+}
+
+/** Under Yarn Plug'n'Play this package is in a zip file, which the sweeper needs flags to load. */
+function pnpFlags(): string[] {
+  if (!process.versions.pnp) return [];
+  const runtime = require.resolve("pnpapi");
+  const loader = runtime.replace(/\.c?js$/, ".loader.mjs");
+  const esm = fs.existsSync(loader) ? ["--experimental-loader", pathToFileURL(loader).href] : [];
+  return ["--require", runtime, ...esm];
 }
 
 export function hasColour(): boolean {
@@ -51,6 +56,6 @@ async function write([stream, text]: ["stdout" | "stderr" | "log", string]): Pro
     else if (stream === "stderr" && text.endsWith("\n")) console.error(text.slice(0, -1));
     else if (text) process[stream].write(text);
   } catch {
-    // Nobody is reading, which is no reason to stop an agent.
+    // A closed stdout or stderr must not stop an agent.
   }
 }

@@ -1,3 +1,4 @@
+// The main entry point of the package.
 import type * as Api from "../index.js";
 import type * as Facade from "./index.js";
 

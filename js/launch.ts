@@ -1,29 +1,22 @@
-// Links a user's `create` to a built-in one that it calls, however it passes the options on.
+// Tells a built-in provider's `create` which run's launch it is part of, when a user's `create`
+// wraps it. The link is async context, since a wrapper may pass on different options.
 import type { AsyncLocalStorage } from "node:async_hooks";
 import { require } from "./addon.js";
 import type { Launch } from "./binding.js";
 
-let storage: AsyncLocalStorage<{ tag: unknown; launch: Launch }> | undefined;
+let storage: AsyncLocalStorage<Launch> | undefined;
 let pending = 0;
 
-export async function withLaunch(
-  tag: unknown,
-  launch: Launch,
-  create: () => unknown,
-): Promise<unknown> {
+export async function withLaunch(launch: Launch, create: () => unknown): Promise<unknown> {
   const hooks: typeof import("node:async_hooks") = require("node:async_hooks");
   storage ??= new hooks.AsyncLocalStorage();
   pending += 1;
   try {
-    return await storage.run({ tag, launch }, create);
+    return await storage.run(launch, create);
   } finally {
-    // While it is enabled, older versions of Node slow down every promise.
+    // While the storage is enabled, older versions of Node slow down every promise.
     if (--pending === 0) storage.disable();
   }
 }
 
-/** A provider of another kind is not a wrapper: it only makes some use of the built-in one. */
-export function currentLaunch(tag: string): Launch | undefined {
-  const current = storage?.getStore();
-  return current?.tag === tag ? current.launch : undefined;
-}
+export const currentLaunch = (): Launch | undefined => storage?.getStore();

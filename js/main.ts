@@ -4,15 +4,15 @@ import "./addon-or-exit.js";
 import { binding } from "./binding.js";
 import { invokeTopLevel } from "./call.js";
 
-// With nobody reading, as after `| head`, the command stops and cleans up, and says nothing.
-const unread = new AbortController();
+// When stdout is closed, as by `| head`, the command stops and cleans up silently.
+const closed = new AbortController();
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {
   if (error.code !== "EPIPE" && error.code !== "EIO") throw error;
-  unread.abort();
+  closed.abort();
 });
 process.stderr.on("error", () => {});
 
 process.exitCode = await invokeTopLevel(
   (call) => binding.cli(call, process.argv.slice(2)),
-  unread.signal,
+  closed.signal,
 );

@@ -1,12 +1,12 @@
-// Providers are plain objects that users spread and override, so each method is judged alone.
-// Bad values pass through untouched, for Rust to refuse by name.
+// Passes a provider's methods to Rust. Users spread and override providers, so each method is
+// checked separately: a built-in one runs in Rust, and any other becomes a callback.
 import type { Callback } from "./binding.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: stands for a user's function of any shape
 export type UserFunction = (...args: any[]) => unknown;
 export type PlainObject = Record<string, unknown>;
 
-/** For each built-in method: the native object that implements it, and under which name. */
+/** For each built-in method: the native object that implements it, and the method's name. */
 const builtIn = new WeakMap<object, { owner: object; name: string }>();
 
 export function isObject(value: unknown): value is PlainObject {
@@ -19,7 +19,10 @@ export function implementedBy<T extends object>(owner: object, methods: T): T {
   return methods;
 }
 
-/** `object[name]` as Rust wants it: its native owner, or a callback made by `adapt`. */
+/**
+ * `object[name]` for Rust: the native object if the method is built in, or else a callback made by
+ * `adapt`. A value that is no function passes through, for Rust to refuse by name.
+ */
 export function method<Args = unknown[]>(
   object: PlainObject,
   name: string,
@@ -33,7 +36,7 @@ export function method<Args = unknown[]>(
   return (async (args) => adapt(call, args)) satisfies Callback<Args>;
 }
 
-/** Calls a listener without awaiting it. If it is async and fails, that harms nothing. */
+/** Calls a listener without awaiting it. An async listener's rejection is ignored. */
 export function notify(listener: UserFunction, value: unknown): void {
   const result = listener(value);
   if (result instanceof Promise) result.catch(() => {});

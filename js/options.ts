@@ -1,4 +1,4 @@
-// Prepares options for Rust: the same values, with each function made callable from there.
+// Prepares options for Rust: the same values, with each function wrapped as a callback.
 import { fileURLToPath } from "node:url";
 import type { Launch, RunningSandbox } from "./binding.js";
 import { withLaunch } from "./launch.js";
@@ -7,39 +7,39 @@ import { toOwnedHandle, userHandle } from "./sandbox-handle.js";
 
 export function toNativeOptions(options: unknown, replacements?: PlainObject): unknown {
   if (!isObject(options)) return options;
-  const each = (value: unknown, convert: (object: PlainObject) => PlainObject): unknown =>
+  const mapObject = (value: unknown, convert: (object: PlainObject) => PlainObject): unknown =>
     isObject(value) ? convert(value) : value;
   const native: PlainObject = {
-    // So that Rust can list them, and name any that it doesn't know.
+    // Spread, so that Rust can list the keys and warn of unknown ones.
     ...options,
     cwd: pathOf(options.cwd),
     promptFile: pathOf(options.promptFile),
-    agent: each(options.agent, (agent) => ({
+    agent: mapObject(options.agent, (agent) => ({
       name: agent.name,
       env: agent.env,
       captureSessions: agent.captureSessions,
-      sessionStorage: each(agent.sessionStorage, toNativeSessionStorage),
+      sessionStorage: mapObject(agent.sessionStorage, toNativeSessionStorage),
       buildPrintCommand: method(agent, "buildPrintCommand"),
       buildInteractiveArgs: method(agent, "buildInteractiveArgs"),
       parseStreamLine: method<string[]>(agent, "parseStreamLine", parseAll),
       parseSessionUsage: method(agent, "parseSessionUsage"),
       parseSessionContextWindow: method(agent, "parseSessionContextWindow"),
     })),
-    sandbox: each(options.sandbox, (sandbox) => ({
+    sandbox: mapObject(options.sandbox, (sandbox) => ({
       tag: sandbox.tag,
       name: sandbox.name,
       env: sandbox.env,
       create: method<[PlainObject, Launch]>(sandbox, "create", (create, [request, launch]) =>
-        toOwnedHandle(withLaunch(sandbox.tag, launch, () => create(request))),
+        toOwnedHandle(withLaunch(launch, () => create(request))),
       ),
     })),
-    logging: each(options.logging, (logging) => ({
+    logging: mapObject(options.logging, (logging) => ({
       ...logging,
       onAgentStreamEvent: method(logging, "onAgentStreamEvent", observe),
     })),
     ...replacements,
   };
-  // The spread misses inherited members. `condition && value` switches one off.
+  // The spread misses inherited members, so reads fall back to `options`.
   return new Proxy(native, {
     get(_, key: string): unknown {
       const value = key in native ? native[key] : options[key];
@@ -48,15 +48,15 @@ export function toNativeOptions(options: unknown, replacements?: PlainObject): u
   });
 }
 
+/** These may be written as `condition && value`. */
 const OFF_WHEN_FALSE = new Set(["hooks", "copyToWorktree", "output", "verify", "retry", "budget"]);
 
 const pathOf = (path: unknown): unknown => (path instanceof URL ? fileURLToPath(path) : path);
 
 function toNativeSessionStorage(storage: PlainObject): PlainObject {
-  const transfer = (
-    call: UserFunction,
-    [fields, sandbox]: [PlainObject, RunningSandbox],
-  ): unknown => call({ ...fields, handle: userHandle(sandbox) });
+  type Args = [fields: PlainObject, sandbox: RunningSandbox, handleKey: number | null];
+  const transfer = (call: UserFunction, [fields, sandbox, key]: Args): unknown =>
+    call({ ...fields, handle: userHandle(sandbox, key) });
   return {
     canFork: storage.canFork,
     captureToHost: method(storage, "captureToHost", transfer),
@@ -68,15 +68,16 @@ function toNativeSessionStorage(storage: PlainObject): PlainObject {
   };
 }
 
-/** A parser should not be async, but if it is, its rejection must not go unhandled. */
+/** Parses a batch of lines. An async parser is awaited, so that no rejection goes unhandled. */
 function parseAll(parse: UserFunction, lines: string[]): unknown {
   const parsed = lines.map((line) => parse(line));
   const isAsync = parsed.some((events) => events instanceof Promise);
   return isAsync ? Promise.all(parsed).then((all) => all.map(compact)) : parsed.map(compact);
 }
 
-/** A lone text event, the usual case, crosses as its string, which is far quicker to read. */
+/** Sends a single text event, the usual case, as a string, which Rust reads far more quickly. */
 function compact(events: unknown): unknown {
+  // A string from the parser itself is a bad value, and must not pass for a text event.
   if (!Array.isArray(events)) return typeof events === "string" ? {} : events;
   const [first] = events;
   const isText = events.length === 1 && first?.type === "text" && typeof first.text === "string";
@@ -88,7 +89,7 @@ function observe(listener: UserFunction, [iteration, events]: [number, PlainObje
     try {
       notify(listener, { ...event, iteration, timestamp: new Date() });
     } catch {
-      // An observer's failure is not the run's.
+      // A listener that throws must not fail the run.
     }
   }
 }

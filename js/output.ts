@@ -1,11 +1,12 @@
-// Structured output. Rust finds the tags; the schema, and the value that it makes, stay here.
+// Structured output. Rust finds the tags; the schema and the validated value stay in JavaScript.
 import type * as Api from "../index.js";
+import { binding } from "./binding.js";
 import { StructuredOutputError } from "./errors.js";
 import { isObject, type PlainObject } from "./methods.js";
 import { withoutSecrets } from "./secrets.js";
 
 export const Output: typeof Api.Output = {
-  // The rest is kept, for the run to name.
+  // Unknown options are kept, so that the run can warn of them.
   object: ({ tag, schema, maxRetries, ...rest }) => ({
     ...rest,
     _tag: "object",
@@ -20,13 +21,13 @@ export const Output: typeof Api.Output = {
 export class OutputReader {
   readonly #definition: unknown;
   #value: unknown;
-  #problem: unknown;
+  #cause: unknown;
 
   constructor(definition: unknown) {
     this.#definition = definition;
   }
 
-  /** The option as Rust wants it. */
+  /** The option for Rust, with its schema replaced by a callback. */
   toNative(): unknown {
     const definition = this.#definition;
     if (!isObject(definition)) return definition;
@@ -34,7 +35,7 @@ export class OutputReader {
       "~standard"
     ];
     const check = standard && (([json]: [string]) => this.#check(standard, json));
-    // Anything but our own callback must not look like one.
+    // A function that is no Standard Schema must not pass for the callback.
     const other = typeof definition.schema === "function" ? {} : definition.schema;
     return { ...definition, schema: check ?? other };
   }
@@ -48,10 +49,10 @@ export class OutputReader {
     return { structured: tags };
   }
 
-  /** Gives a failure the parser's or the schema's own account of it. */
-  explain(error: unknown): unknown {
+  /** Sets the `cause` of a `StructuredOutputError` to the `SyntaxError` or the schema's issues. */
+  addCause(error: unknown): unknown {
     return error instanceof StructuredOutputError && error.rawMatched !== undefined
-      ? Object.assign(error, { cause: withoutSecrets(this.#problem) })
+      ? Object.assign(error, { cause: withoutSecrets(this.#cause) })
       : error;
   }
 
@@ -60,22 +61,25 @@ export class OutputReader {
     try {
       parsed = JSON.parse(json);
     } catch {
-      const error = syntaxErrorIn(json);
-      this.#problem = error;
+      const error = redactedSyntaxError(json);
+      this.#cause = error;
       return { syntaxError: error.message };
     }
     const result = await standard.validate(parsed);
-    this.#problem = result.issues;
+    this.#cause = result.issues;
     if (result.issues) return { issues: result.issues.map(describe).join("; ") };
     this.#value = result.value;
     return {};
   }
 }
 
-/** The parser quotes a few characters, too few to be known as a secret, so it reads them hidden. */
-function syntaxErrorIn(json: string): Error {
+/**
+ * A `SyntaxError` quotes a few characters of the text, too few to be recognised as part of a secret.
+ * So the error is made from the redacted text.
+ */
+function redactedSyntaxError(json: string): Error {
   try {
-    JSON.parse(withoutSecrets(json) as string);
+    JSON.parse(binding.hideSecrets(json));
   } catch (error) {
     return error as Error;
   }

@@ -1,6 +1,6 @@
 // The sandbox providers, as plain objects.
 import type * as Api from "../index.js";
-import { type BuiltInProvider, binding } from "./binding.js";
+import { type BuiltInProvider, binding, type Outcome } from "./binding.js";
 import { invoke, newCall } from "./call.js";
 import { currentLaunch } from "./launch.js";
 import { implementedBy } from "./methods.js";
@@ -8,45 +8,30 @@ import { unwrap } from "./outcome.js";
 import { builtInHandle } from "./sandbox-handle.js";
 import { retain } from "./shutdown.js";
 
-export function creator(
-  provider: BuiltInProvider,
-  tag: Api.StartableProvider["tag"],
-): {
-  create<Handle>(options: unknown): Promise<Handle>;
-} {
-  const isIsolated = tag === "isolated";
-  return implementedBy(provider, {
-    async create<Handle>(options: unknown): Promise<Handle> {
-      // An isolated provider is given no worktree, and has another name for copying in.
-      const request = isIsolated ? { worktreePath: ".", ...(options as object) } : options;
-      const sandbox = await invoke((call) => provider.create(call, request, currentLaunch(tag)));
+type Provider = Api.BuiltProvider<Api.IsolatedCreateOptions, Api.SandboxHandle>;
+
+/** Turns one of the addon's provider factories into a public one. */
+export function providerFactory(
+  make: (options: unknown) => Outcome<BuiltInProvider>,
+): (options?: Pick<Api.NoSandboxOptions, "env">) => Provider {
+  return (options) => {
+    const provider = unwrap(make(options));
+    async function create<Handle>(request: unknown): Promise<Handle> {
+      const sandbox = await invoke((call) => provider.create(call, request, currentLaunch()));
       retain(sandbox, "provider handle");
       const handle = builtInHandle(sandbox);
+      const isIsolated = provider.info.tag === "isolated";
       return (isIsolated ? { ...handle, copyIn: handle.copyFileIn } : handle) as Handle;
-    },
-  });
+    }
+    return { ...provider.info, env: options?.env ?? {}, ...implementedBy(provider, { create }) };
+  };
 }
 
-/** A built-in provider that mounts the worktree. */
-export const mounting = (
-  name: "docker" | "podman" | "bwrap" | "seatbelt",
-  options?: Api.NoSandboxOptions,
-) => ({
-  tag: "bind-mount" as const,
-  name,
-  env: options?.env ?? {},
-  sandboxHomedir: "/home/agent",
-  ...creator(unwrap(binding[name](newCall(), options)), "bind-mount"),
-});
+export const docker: typeof Api.docker = providerFactory((options) =>
+  binding.docker(newCall(), options),
+);
 
-export const docker: typeof Api.docker = (options) => mounting("docker", options);
-
-export const noSandbox: typeof Api.noSandbox = (options) => ({
-  tag: "none",
-  name: "no-sandbox",
-  env: options?.env ?? {},
-  ...creator(unwrap(binding.noSandbox(options)), "none"),
-});
+export const noSandbox: typeof Api.noSandbox = providerFactory(binding.noSandbox);
 
 export const createBindMountSandboxProvider: typeof Api.createBindMountSandboxProvider = (
   config,

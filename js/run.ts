@@ -22,15 +22,15 @@ export async function runOn(
     (call) => target.run(call, toNativeOptions(options, { output: reader.toNative() })),
     options?.signal,
   ).catch((error: unknown) => {
-    throw reader.explain(error);
+    throw reader.addCause(error);
   });
 
   const resumeSession = result.iterations.at(-1)?.sessionId;
-  const { promptFile: _file, promptArgs: _args, output: _output, ...lasting } = options ?? {};
+  const { promptFile: _file, promptArgs: _args, output: _output, ...inherited } = options ?? {};
   const continuation = (verb: "resume" | "fork") => async (prompt: string, overrides?: Options) => {
     if (!resumeSession) throw new Error(`Cannot ${verb}: no sessionId was captured by this run`);
     const fixed = { prompt, resumeSession, forkSession: verb === "fork", maxIterations: 1 };
-    return runOn(target, level, { ...lasting, ...overrides, ...fixed });
+    return runOn(target, level, { ...inherited, ...overrides, ...fixed });
   };
   const canContinue = level === "top" || (resumeSession && options?.agent?.sessionStorage);
   return {

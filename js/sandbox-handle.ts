@@ -1,4 +1,4 @@
-// A provider's handle, in both directions: a built-in one for the user, and the user's for Rust.
+// Converts sandbox handles: built-in ones for the user, and the user's own for Rust.
 import type * as Api from "../index.js";
 import { binding, type ExecChannel, type Executor, type RunningSandbox } from "./binding.js";
 import { invoke } from "./call.js";
@@ -7,7 +7,7 @@ import { release, retain, warn } from "./shutdown.js";
 import { withTerminal } from "./terminal.js";
 
 export function exec(
-  through: typeof invoke,
+  invoker: typeof invoke,
   executor: Executor,
   command: string,
   options?: Api.ExecOptions,
@@ -18,7 +18,7 @@ export function exec(
       for (const line of lines) notify(onLine, line);
     }),
   };
-  return through((call) => executor.exec(call, command, native || options), signalOf(options));
+  return invoker((call) => executor.exec(call, command, native || options), signalOf(options));
 }
 
 export function builtInHandle(
@@ -53,10 +53,10 @@ export function builtInHandle(
 const originals = new Map<number, PlainObject>();
 let lastKey = 0;
 
-/** The user's own object if `sandbox` stands for one, since their code may expect its extras. */
-export function userHandle(sandbox: RunningSandbox): unknown {
-  const original = originals.get(sandbox.handleKey ?? 0);
-  // Session stores are written for bind-mount handles, which an isolated one is made to resemble.
+/** The user's own handle if `sandbox` wraps one, since their code may use its extra members. */
+export function userHandle(sandbox: RunningSandbox, key: number | null): unknown {
+  const original = originals.get(key ?? 0);
+  // Session stores call `copyFileIn`, so an isolated handle, which has `copyIn`, is wrapped.
   return original?.copyFileIn ? original : builtInHandle(sandbox);
 }
 
@@ -89,7 +89,7 @@ export function toBorrowedHandle(handle: unknown): unknown {
   };
 }
 
-/** The handle that a user's `create` gives, for Rust to own. */
+/** The handle that a user's `create` returns, which Rust is to close. */
 export async function toOwnedHandle(creating: Promise<unknown>): Promise<unknown> {
   const key = ++lastKey;
   let closing: Promise<unknown> | undefined;
@@ -99,10 +99,10 @@ export async function toOwnedHandle(creating: Promise<unknown>): Promise<unknown
         (handle) => (handle as Partial<Api.SandboxHandle> | undefined)?.close?.(),
         () => {},
       )
-      // Said here, since Rust doesn't await a sandbox that it closes after giving up on it.
+      // Reported here, since Rust doesn't await the `close` of a sandbox that started too late.
       .catch((error: unknown) => {
-        const why = error instanceof Error ? error.message : error;
-        warn(binding.hideSecrets(`The sandbox could not be closed: ${why}`));
+        const reason = error instanceof Error ? error.message : error;
+        warn(binding.hideSecrets(`The sandbox could not be closed: ${reason}`));
       })
       .finally(() => {
         originals.delete(key);
@@ -124,8 +124,9 @@ export async function toOwnedHandle(creating: Promise<unknown>): Promise<unknown
 }
 
 /**
- * The signal is made on first use, which tells Rust that stopping is worth waiting for.
- * It is not enumerable: spread into `spawn()`, it would raise an error that nobody listens for.
+ * Adds `signal`, which is created on first use: Rust waits for a cancelled command only if its
+ * provider read the signal. It is not enumerable, since a provider that spreads the options into
+ * `spawn()` would get an `error` event that it doesn't handle.
  */
 function withSignal(options: PlainObject, channel: ExecChannel): PlainObject {
   let controller: AbortController | undefined;
@@ -140,9 +141,10 @@ function withSignal(options: PlainObject, channel: ExecChannel): PlainObject {
   return Object.defineProperty({ ...Object.fromEntries(given), [SIGNAL]: get }, "signal", { get });
 }
 
+/** An enumerable key for the signal's getter, which survives a spread. */
 const SIGNAL = Symbol("signal");
 
-/** An exec's signal, even if a wrapper has spread the options on their way here. */
+/** An exec's signal, even if a wrapping provider has spread the options. */
 export function signalOf(options?: { signal?: AbortSignal }): AbortSignal | undefined {
   return options?.signal ?? (options as { [SIGNAL]?: () => AbortSignal } | undefined)?.[SIGNAL]?.();
 }

@@ -1,22 +1,22 @@
-// Hiding secrets in the JavaScript values that our own errors carry as their `cause`.
+// Redacts secrets in the JavaScript values that errors carry as their `cause`.
 import { require } from "./addon.js";
 import { binding } from "./binding.js";
 
 const { inspect }: typeof import("node:util") = require("node:util");
 
-/** `value` itself if it holds no known secret, or else a copy in which they are hidden. */
+/** `value` itself if it holds no known secret, or else a redacted copy. */
 export function withoutSecrets(value: unknown): unknown {
-  return holdsSecret(value, new Set()) ? hidden(value, new Map()) : value;
+  return holdsSecret(value, new Set()) ? redacted(value, new Map()) : value;
 }
 
-/** Other objects, such as an SDK's headers, can't be copied. Their printed form stands in. */
-function isData(value: unknown): value is object {
+/** Whether `value` can be copied. Others, such as an SDK's headers, are redacted as printed text. */
+function isCopyable(value: unknown): value is object {
   if (typeof value !== "object" || value === null) return false;
   const isPlain = [Object.prototype, null].includes(Object.getPrototypeOf(value));
   return isPlain || Array.isArray(value) || value instanceof Error;
 }
 
-/** What Node would print of it. No getter is run but those for an error's own text. */
+/** The properties that Node would print. Runs no getter but an error's name, message and stack. */
 function members(object: object): [string, unknown][] {
   const own = Object.entries(Object.getOwnPropertyDescriptors(object));
   const values = own.map(([key, { value }]): [string, unknown] => [key, value]);
@@ -26,20 +26,20 @@ function members(object: object): [string, unknown][] {
 }
 
 function holdsSecret(value: unknown, seen: Set<object>): boolean {
-  if (!isData(value)) return !Object.is(hidden(value, new Map()), value);
+  if (!isCopyable(value)) return !Object.is(redacted(value, new Map()), value);
   if (seen.has(value)) return false;
   seen.add(value);
   return members(value).some(([, member]) => holdsSecret(member, seen));
 }
 
-function hidden(value: unknown, copies: Map<object, object>): unknown {
+function redacted(value: unknown, copies: Map<object, object>): unknown {
   if (typeof value === "string") return binding.hideSecrets(value);
   if (Buffer.isBuffer(value)) {
     const text = binding.hideSecrets(value.toString());
     return text === value.toString() ? value : Buffer.from(text);
   }
   if (typeof value !== "object" || value === null) return value;
-  if (!isData(value)) {
+  if (!isCopyable(value)) {
     const printed = inspect(value, { depth: 4 });
     const text = binding.hideSecrets(printed);
     return text === printed ? value : text;
@@ -50,7 +50,11 @@ function hidden(value: unknown, copies: Map<object, object>): unknown {
   copies.set(value, copy);
   for (const [key, member] of members(value)) {
     const enumerable = Object.prototype.propertyIsEnumerable.call(value, key);
-    Object.defineProperty(copy, key, { value: hidden(member, copies), writable: true, enumerable });
+    Object.defineProperty(copy, key, {
+      value: redacted(member, copies),
+      writable: true,
+      enumerable,
+    });
   }
   return copy;
 }

@@ -1,4 +1,4 @@
-// Stopping everything when the process ends.
+// Stops calls and sandboxes when the process exits or gets a signal.
 import { setTimeout as sleep } from "node:timers/promises";
 import { fs } from "./addon.js";
 
@@ -9,7 +9,7 @@ const SIGNALS = [
   "SIGHUP",
 ] as const;
 
-/** How long a signal waits for sandboxes in JavaScript to start, hand back their work and close. */
+/** How long a signal waits for JavaScript providers to finish starting, sync out and close. */
 const SHUTDOWN_TIMEOUT_MS = 150_000;
 
 /** After this long, the user is told what the wait is for. */
@@ -18,7 +18,7 @@ const NOTICE_DELAY_MS = 2000;
 /** A launcher such as `npx` relays a signal that the terminal has already sent. */
 const DUPLICATE_SIGNAL_MS = 1000;
 
-/** In the order in which they are stopped. */
+/** The kinds of resource that are running, in the order in which they are stopped. */
 const KINDS = ["call", "sandbox", "provider handle"] as const;
 
 interface Resource {
@@ -26,41 +26,41 @@ interface Resource {
   stop?: () => Promise<unknown>;
 }
 
-/** Holding these also keeps them from being collected. */
+/** The open resources. The map also keeps them from being garbage-collected. */
 const live = new Map<object, Resource>();
 
 let signalledAt: number | undefined;
 let stopNative = (): string[] => [];
 
-/** `stop` ends what Rust owns, synchronously, and returns what the user should be told. */
+/** `stop` ends what Rust owns, synchronously, and returns notices for the user. */
 export function stopAtExit(stop: () => string[]): void {
   stopNative = stop;
 }
 
-export function retain(thing: object, kind: Resource["kind"], stop?: Resource["stop"]): void {
-  live.set(thing, { kind, stop });
-  listen();
+export function retain(key: object, kind: Resource["kind"], stop?: Resource["stop"]): void {
+  live.set(key, { kind, stop });
+  updateListeners();
 }
 
-export function release(thing: object): void {
-  live.delete(thing);
-  listen();
+export function release(key: object): void {
+  live.delete(key);
+  updateListeners();
 }
 
-/** Never settles once a signal has come, so that a script can't carry on during the wind-down. */
+/** After a signal, a promise that never settles, so that the script can't go on during shutdown. */
 export function hangIfExiting(): Promise<void> | undefined {
   return signalledAt === undefined ? undefined : new Promise(() => {});
 }
 
 let listening = { exit: false, signals: false };
 
-/** An idle worktree has nothing running, so with only those, signals stay the script's business. */
+/** An open worktree runs nothing, so it needs no signal handlers. */
 function isAnyRunning(): boolean {
   for (const { kind } of live.values()) if (kind !== "worktree") return true;
   return false;
 }
 
-function listen(): void {
+function updateListeners(): void {
   if (signalledAt !== undefined) return;
   const exit = live.size > 0;
   const signals = isAnyRunning();
@@ -78,9 +78,9 @@ function onSignal(): void {
     return;
   }
   signalledAt = Date.now();
-  // Only a provider in JavaScript, a cloud's for one, needs the event loop to clean up.
+  // Only a provider written in JavaScript needs the event loop to clean up.
   const needsLoop = [...live.values()].some(({ kind, stop }) => stop && kind === "provider handle");
-  // Either way after the script's own listeners for the signal have had their turn.
+  // Always exits asynchronously, so that the script's own listeners for the signal run first.
   void Promise.race(needsLoop ? [stopAll(), sleep(SHUTDOWN_TIMEOUT_MS)] : [undefined]).then(exit);
 }
 
@@ -91,8 +91,8 @@ async function stopAll(): Promise<void> {
     "Waiting for sandboxes to close. Interrupt again to leave them.",
   );
   for (const kind of KINDS) {
-    const stopping = [...live.values()].filter((thing) => thing.kind === kind);
-    await Promise.allSettled(stopping.map((thing) => thing.stop?.()));
+    const stopping = [...live.values()].filter((resource) => resource.kind === kind);
+    await Promise.allSettled(stopping.map((resource) => resource.stop?.()));
   }
 }
 
@@ -100,7 +100,7 @@ function onExit(): void {
   for (const notice of stopNative()) warn(notice);
 }
 
-/** Synchronous, since the process may be about to end. */
+/** Writes to stderr synchronously, since the process may be about to exit. */
 export function warn(notice: string): void {
   try {
     fs.writeSync(2, `${notice}\n`);

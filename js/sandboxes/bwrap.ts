@@ -1,4 +1,9 @@
+// The Bubblewrap sandbox provider.
 import type * as Api from "../../types/sandboxes/bwrap.js";
-import { mounting } from "../providers.js";
+import { binding } from "../binding.js";
+import { newCall } from "../call.js";
+import { providerFactory } from "../providers.js";
 
-export const bwrap: typeof Api.bwrap = (options) => mounting("bwrap", options);
+export const bwrap: typeof Api.bwrap = providerFactory((options) =>
+  binding.bwrap(newCall(), options),
+);

@@ -1,3 +1,4 @@
+// The Docker sandbox provider.
 import type * as Api from "../../types/sandboxes/docker.js";
 import { binding } from "../binding.js";
 

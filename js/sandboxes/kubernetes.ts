@@ -1,11 +1,6 @@
+// The Kubernetes sandbox provider.
 import type * as Api from "../../types/sandboxes/kubernetes.js";
 import { binding } from "../binding.js";
-import { unwrap } from "../outcome.js";
-import { creator } from "../providers.js";
+import { providerFactory } from "../providers.js";
 
-export const kubernetes: typeof Api.kubernetes = (options) => ({
-  tag: "isolated",
-  name: "kubernetes",
-  env: options?.env ?? {},
-  ...creator(unwrap(binding.kubernetes(options)), "isolated"),
-});
+export const kubernetes: typeof Api.kubernetes = providerFactory(binding.kubernetes);

@@ -1,6 +1,11 @@
+// The Podman sandbox provider.
 import type * as Api from "../../types/sandboxes/podman.js";
-import { mounting } from "../providers.js";
+import { binding } from "../binding.js";
+import { newCall } from "../call.js";
+import { providerFactory } from "../providers.js";
 
 export { defaultImageName } from "./docker.js";
 
-export const podman: typeof Api.podman = (options) => mounting("podman", options);
+export const podman: typeof Api.podman = providerFactory((options) =>
+  binding.podman(newCall(), options),
+);

@@ -1,4 +1,9 @@
+// The Seatbelt sandbox provider.
 import type * as Api from "../../types/sandboxes/seatbelt.js";
-import { mounting } from "../providers.js";
+import { binding } from "../binding.js";
+import { newCall } from "../call.js";
+import { providerFactory } from "../providers.js";
 
-export const seatbelt: typeof Api.seatbelt = (options) => mounting("seatbelt", options);
+export const seatbelt: typeof Api.seatbelt = providerFactory((options) =>
+  binding.seatbelt(newCall(), options),
+);

@@ -1,4 +1,4 @@
-//! A built-in agent's methods, as JavaScript calls them.
+//! A built-in agent's methods, for JavaScript to call.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,27 +6,26 @@ use std::sync::Arc;
 use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
-
-use crate::custom::sandbox::JsSandbox;
-use crate::js::Call;
-use crate::js::Js;
-use crate::js::{BuiltIn, FromJs};
-use crate::js::{Json, Outcome, Pending, async_export, sync_export};
 use sandcastle_core::agent::session::{SessionStore, SessionTransfer};
 use sandcastle_core::agent::{AgentCli, AgentRequest};
 use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::Sandbox;
 
+use crate::custom::sandbox::JsSandbox;
+use crate::js::{BuiltIn, Call, FromJs, Js, Json, Outcome, Pending, async_export, sync_export};
+
 #[napi]
 pub struct BuiltInAgent {
     pub(crate) model: String,
-    inner: Arc<dyn AgentCli>,
-    sessions: Arc<dyn SessionStore>,
+    /// What the facade needs to build the provider object.
+    pub(super) info: serde_json::Value,
+    pub(super) cli: Arc<dyn AgentCli>,
+    pub(super) sessions: Arc<dyn SessionStore>,
 }
 
 impl BuiltIn for dyn AgentCli {
     fn from_instance(js: &Js<'_>) -> Option<Arc<Self>> {
-        js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.inner))
+        js.instance::<BuiltInAgent>().map(|agent| Arc::clone(&agent.cli))
     }
 }
 
@@ -43,8 +42,7 @@ fn request(options: Unknown<'_>) -> Result<AgentRequest> {
         dangerously_skip_permissions: options.flag("dangerouslySkipPermissions")?,
         resume_session: options.optional("resumeSession", Js::string)?,
         fork_session: options.flag("forkSession")?,
-        max_budget_usd: options
-            .optional("maxBudgetUsd", |js| js.number("a positive number", |n| n > 0.0))?,
+        max_budget_usd: options.optional("maxBudgetUsd", Js::positive_number)?,
     })
 }
 
@@ -57,33 +55,33 @@ enum Direction {
 #[napi]
 impl BuiltInAgent {
     #[napi(getter)]
-    pub fn name(&self) -> &'static str {
-        self.inner.name()
+    pub fn info(&self) -> Json {
+        Json::of(&self.info)
     }
 
     #[napi]
     pub fn build_print_command(&self, options: Unknown<'_>) -> Outcome<Json> {
-        sync_export(|| self.inner.print_command(&request(options)?).map(Json::of))
+        sync_export(|| Ok(Json::of(self.cli.print_command(&request(options)?)?)))
     }
 
     #[napi]
     pub fn build_interactive_args(&self, options: Unknown<'_>) -> Outcome<Vec<String>> {
-        sync_export(|| Ok(self.inner.interactive_args(&request(options)?)))
+        sync_export(|| Ok(self.cli.interactive_args(&request(options)?)))
     }
 
     #[napi(catch_unwind)]
     pub fn parse_stream_line(&self, line: String) -> Json {
-        Json::of(self.inner.parse_line(&line))
+        Json::of(self.cli.parse_line(&line))
     }
 
     #[napi(catch_unwind)]
     pub fn parse_session_usage(&self, session: String) -> Json {
-        Json::of(self.inner.session_usage(&session))
+        Json::of(self.cli.session_usage(&session))
     }
 
     #[napi(catch_unwind)]
     pub fn parse_session_context_window(&self, session: String) -> Json {
-        Json::of(self.inner.session_context_window(&session))
+        Json::of(self.cli.session_context_window(&session))
     }
 
     #[napi(catch_unwind)]
@@ -101,7 +99,7 @@ impl BuiltInAgent {
     ) -> Pending<'env, bool> {
         let store = Arc::clone(&self.sessions);
         async_export(env, call, |caller| {
-            Ok(async move { store.exists(&caller.host, Path::new(&cwd), &id).await })
+            Ok(async move { Ok(store.exists(&caller.host, cwd.as_ref(), &id).await?) })
         })
     }
 
@@ -115,7 +113,7 @@ impl BuiltInAgent {
     ) -> Pending<'env, Json> {
         let store = Arc::clone(&self.sessions);
         async_export(env, call, |caller| {
-            Ok(async move { store.read(&caller.host, Path::new(&cwd), &id).await.map(Json::of) })
+            Ok(async move { Ok(Json::of(store.read(&caller.host, cwd.as_ref(), &id).await?)) })
         })
     }
 
@@ -128,7 +126,7 @@ impl BuiltInAgent {
     ) -> Pending<'env, Json> {
         let store = Arc::clone(&self.sessions);
         async_export(env, call, |caller| {
-            Ok(async move { store.find(&caller.host, &id).await.map(Json::of) })
+            Ok(async move { Ok(Json::of(store.find(&caller.host, &id).await?)) })
         })
     }
 
@@ -181,8 +179,8 @@ impl BuiltInAgent {
                     cancel: &caller.cancel,
                 };
                 match direction {
-                    Direction::ToHost => store.capture(&transfer).await,
-                    Direction::IntoSandbox => store.resume(&transfer).await,
+                    Direction::ToHost => Ok(store.capture(&transfer).await?),
+                    Direction::IntoSandbox => Ok(store.resume(&transfer).await?),
                 }
             })
         })

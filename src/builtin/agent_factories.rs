@@ -1,112 +1,125 @@
-//! The functions that make the built-in agents, and their helpers for sessions.
+//! The factories of the built-in agents, and the public helpers for their sessions.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
-
-use super::agent::BuiltInAgent;
-use crate::js::Js;
-use crate::js::Outcome;
-use crate::js::sync_with_options;
 use sandcastle_core::agent::session::{SessionDirs, SessionStore, rewrite};
 use sandcastle_core::agent::{
     AgentCli, CommonOptions, claude, codex, copilot, cursor, opencode, pi,
 };
 use sandcastle_core::error::Result;
+use serde_json::json;
 
-/// The usual keys of the `sessionStorage` option.
-const SESSIONS_DIRS: [&str; 2] = ["hostSessionsDir", "sandboxSessionsDir"];
+use super::agent::BuiltInAgent;
+use crate::js::{Js, Outcome, sync_with_options};
 
-/// Reads the options that all agents share, and leaves the rest to `cli`.
-fn built_in<C: AgentCli + 'static>(
-    (callee, model, options): (&str, Unknown<'_>, Unknown<'_>),
+const USAGE: &str = "parseSessionUsage";
+const CONTEXT_WINDOW: &str = "parseSessionContextWindow";
+
+/// How one agent's factory, and the provider object that it returns, differ from the others.
+struct Factory {
+    callee: &'static str,
     sessions: fn(SessionDirs) -> Arc<dyn SessionStore>,
-    [host_key, sandbox_key]: [&str; 2],
-    cli: impl FnOnce(CommonOptions, &Js<'_>) -> Result<C>,
-) -> Outcome<BuiltInAgent> {
-    sync_with_options(callee, options, |options| {
-        options.env()?;
-        options.flag("captureSessions")?;
-        let storage = options.get("sessionStorage")?;
-        let roots = SessionDirs {
-            host: storage.optional(host_key, Js::string)?.map(PathBuf::from),
-            sandbox: storage.optional(sandbox_key, Js::string)?,
-        };
-        let common = CommonOptions {
-            model: Js::new(model, "model").string()?,
-            extra_args: options.optional_list("extraArgs", Js::string)?,
-        };
-        let model = common.model.clone();
-        Ok(BuiltInAgent {
-            model,
-            inner: Arc::new(cli(common, options)?),
-            sessions: sessions(roots),
-        })
-    })
+    /// The keys of the `sessionStorage` option: the host's folder, and the sandbox's.
+    dir_keys: [&'static str; 2],
+    /// The optional methods that the provider has, for the figures that its sessions hold.
+    session_parsers: &'static [&'static str],
+    can_fork: bool,
 }
 
-/// An option that the CLI judges. An empty one is not set.
-fn cli_option(options: &Js<'_>, key: &str) -> Result<Option<String>> {
-    Ok(options.optional(key, Js::string)?.filter(|cli_option| !cli_option.is_empty()))
+impl Factory {
+    fn new(callee: &'static str, sessions: fn(SessionDirs) -> Arc<dyn SessionStore>) -> Self {
+        let dir_keys = ["hostSessionsDir", "sandboxSessionsDir"];
+        Self { callee, sessions, dir_keys, session_parsers: &[], can_fork: true }
+    }
+
+    /// Reads the options that all agents share, and leaves the rest to `read`.
+    fn call<C: AgentCli + 'static>(
+        self,
+        model: Unknown<'_>,
+        options: Unknown<'_>,
+        read: impl FnOnce(CommonOptions, &Js<'_>) -> Result<C>,
+    ) -> Outcome<BuiltInAgent> {
+        sync_with_options(self.callee, options, |options| {
+            options.env()?;
+            let captures = options.optional("captureSessions", Js::boolean)?.unwrap_or(true);
+            let storage = options.get("sessionStorage")?;
+            let [host, sandbox] = self.dir_keys.map(|key| storage.optional(key, Js::string));
+            let dirs = SessionDirs { host: host?.map(PathBuf::from), sandbox: sandbox? };
+            let model = Js::new(model, "model").string()?;
+            let extra_args = options.optional_list("extraArgs", Js::string)?;
+            let cli = Arc::new(read(CommonOptions { model: model.clone(), extra_args }, options)?);
+            let info = json!({
+                "name": cli.name(),
+                "captureSessions": captures,
+                "canFork": self.can_fork,
+                "sessionParsers": self.session_parsers,
+            });
+            Ok(BuiltInAgent { model, info, cli, sessions: (self.sessions)(dirs) })
+        })
+    }
 }
 
 #[napi]
 pub fn claude_code(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let dirs = ["hostProjectsDir", "sandboxProjectsDir"];
-    built_in(("claudeCode()", model, options), claude::sessions, dirs, |common, options| {
-        let (effort, permission_mode) =
-            (cli_option(options, "effort")?, cli_option(options, "permissionMode")?);
+    let factory = Factory::new("claudeCode()", claude::sessions);
+    let (dir_keys, session_parsers) = (["hostProjectsDir", "sandboxProjectsDir"], &[USAGE]);
+    Factory { dir_keys, session_parsers, ..factory }.call(model, options, |common, options| {
+        let effort = options.string_if_set("effort")?;
+        let permission_mode = options.string_if_set("permissionMode")?;
         Ok(claude::ClaudeCode { common, effort, permission_mode })
     })
 }
 
 #[napi]
 pub fn codex(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in(("codex()", model, options), codex::sessions, SESSIONS_DIRS, |common, options| {
-        // Checked, since a misspelling would turn the reviews off without a word.
-        let auto_review = match cli_option(options, "approvalsReviewer")?.as_deref() {
+    let factory = Factory::new("codex()", codex::sessions);
+    let session_parsers = &[USAGE, CONTEXT_WINDOW];
+    Factory { session_parsers, ..factory }.call(model, options, |common, options| {
+        // Checked here, since a misspelling would silently turn the reviews off.
+        let key = "approvalsReviewer";
+        let auto_review = match options.string_if_set(key)?.as_deref() {
             None | Some("user") => false,
             Some("auto_review") => true,
-            Some(_) => {
-                return Err(options
-                    .get("approvalsReviewer")?
-                    .invalid(r#""user" or "auto_review""#));
-            }
+            Some(_) => return Err(options.get(key)?.invalid(r#""user" or "auto_review""#)),
         };
-        Ok(codex::Codex { common, effort: cli_option(options, "effort")?, auto_review })
+        Ok(codex::Codex { common, effort: options.string_if_set("effort")?, auto_review })
     })
 }
 
 #[napi]
 pub fn pi(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in(("pi()", model, options), pi::sessions, SESSIONS_DIRS, |common, options| {
-        Ok(pi::Pi { common, thinking: cli_option(options, "thinking")? })
+    Factory::new("pi()", pi::sessions).call(model, options, |common, options| {
+        Ok(pi::Pi { common, thinking: options.string_if_set("thinking")? })
     })
 }
 
 #[napi]
 pub fn cursor(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let dirs = ["hostChatsDir", "sandboxChatsDir"];
-    built_in(("cursor()", model, options), cursor::sessions, dirs, |common, _| {
-        Ok(cursor::Cursor { common })
-    })
+    let factory = Factory::new("cursor()", cursor::sessions);
+    let factory =
+        Factory { dir_keys: ["hostChatsDir", "sandboxChatsDir"], can_fork: false, ..factory };
+    factory.call(model, options, |common, _| Ok(cursor::Cursor { common }))
 }
 
 #[napi]
 pub fn opencode(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let dirs = ["hostSessionsDir", "sandboxExportDir"];
-    built_in(("opencode()", model, options), opencode::sessions, dirs, |common, options| {
-        let (variant, agent) = (cli_option(options, "variant")?, cli_option(options, "agent")?);
+    let factory = Factory::new("opencode()", opencode::sessions);
+    let dir_keys = ["hostSessionsDir", "sandboxExportDir"];
+    Factory { dir_keys, ..factory }.call(model, options, |common, options| {
+        let (variant, agent) = (options.string_if_set("variant")?, options.string_if_set("agent")?);
         Ok(opencode::OpenCode { common, variant, agent })
     })
 }
 
 #[napi]
 pub fn copilot(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    built_in(("copilot()", model, options), copilot::sessions, SESSIONS_DIRS, |common, options| {
-        Ok(copilot::Copilot { common, effort: cli_option(options, "effort")? })
+    let factory = Factory::new("copilot()", copilot::sessions);
+    let factory = Factory { session_parsers: &[CONTEXT_WINDOW], can_fork: false, ..factory };
+    factory.call(model, options, |common, options| {
+        Ok(copilot::Copilot { common, effort: options.string_if_set("effort")? })
     })
 }
 

@@ -1,21 +1,17 @@
-//! The options of `kubernetes()`.
-
-use std::sync::Arc;
+//! `kubernetes()`.
 
 use napi::ValueType;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
+use sandcastle_core::error::Result;
+use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_TIMEOUT};
+use sandcastle_core::sandbox::{FileSharing, History};
 use serde_json::{Value, json};
 
-use crate::builtin::provider::{BuiltInProvider, common_options};
-use crate::js::Outcome;
-use crate::js::sync_with_options;
-use crate::js::{Js, MILLISECONDS};
-use sandcastle_core::error::Result;
-use sandcastle_core::sandbox::History;
-use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_TIMEOUT};
+use super::provider::{BuiltInProvider, common_options};
+use crate::js::{Js, MILLISECONDS, Outcome, sync_with_options};
 
-/// Deeper than anything in a pod.
+/// Stops a cycle in an option. No Pod nests this deeply.
 const MAX_DEPTH: usize = 32;
 
 #[napi]
@@ -27,7 +23,7 @@ pub fn kubernetes(options: Unknown<'_>) -> Outcome<BuiltInProvider> {
             ValueType::Object => js.get("name")?.non_empty_string(),
             _ => js.non_empty_string(),
         };
-        let options = KubernetesOptions {
+        let launcher = KubernetesOptions {
             tail_chars: common_options(options)?,
             image: options.get("imageName")?.non_empty_string()?,
             namespace: options.optional("namespace", namespace)?,
@@ -43,7 +39,7 @@ pub fn kubernetes(options: Unknown<'_>) -> Outcome<BuiltInProvider> {
             start_timeout: options.timeout("startTimeoutMs", MILLISECONDS, START_TIMEOUT)?,
             has_answered: false.into(),
         };
-        Ok(BuiltInProvider { inner: Arc::new(options.checked()?) })
+        Ok(BuiltInProvider::new("kubernetes", FileSharing::Synced, launcher.checked()?))
     })
 }
 
@@ -53,12 +49,12 @@ fn namespace(js: &Js<'_>) -> Result<String> {
     if is_label { Ok(name) } else { Err(js.invalid("lower-case letters, digits and hyphens")) }
 }
 
-/// Its fields are left for the API server to check.
+/// Part of a Pod, whose fields the API server checks.
 fn object(js: &Js<'_>) -> Result<Value> {
-    data(js.expect(ValueType::Object, "an object")?, MAX_DEPTH)
+    json_value(js.object("an object")?, MAX_DEPTH)
 }
 
-fn data(js: &Js<'_>, depth: usize) -> Result<Value> {
+fn json_value(js: &Js<'_>, depth: usize) -> Result<Value> {
     Ok(match js.kind() {
         ValueType::Null => Value::Null,
         ValueType::String => js.string()?.into(),
@@ -68,11 +64,12 @@ fn data(js: &Js<'_>, depth: usize) -> Result<Value> {
             number => json!(number),
         },
         ValueType::Object if depth > 0 && js.is_list() => {
-            js.list(|item| data(item, depth - 1))?.into()
+            js.list(|item| json_value(item, depth - 1))?.into()
         }
         ValueType::Object if depth > 0 => {
             let set = js.entries()?.into_iter().filter(|(_, it)| it.kind() != ValueType::Undefined);
-            set.map(|(key, value)| Ok((key, data(&value, depth - 1)?))).collect::<Result<_>>()?
+            set.map(|(key, value)| Ok((key, json_value(&value, depth - 1)?)))
+                .collect::<Result<_>>()?
         }
         _ => return Err(js.invalid("JSON data, without cycles")),
     })

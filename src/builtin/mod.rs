@@ -1,8 +1,8 @@
-//! The built-in agents and sandbox providers: their options, and their methods for JavaScript.
+//! The built-in agents and sandbox providers: their factories, and their methods for JavaScript.
 
 pub mod agent;
 pub mod agent_factories;
 pub mod containers;
+pub mod host;
 pub mod kubernetes;
-pub mod native;
 pub mod provider;

@@ -1,22 +1,20 @@
-//! Agent providers as users pass them: each method is either still built in, or in JavaScript.
+//! Reads an agent provider, and calls those of its methods that are written in JavaScript.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use napi::ValueType;
-
-use super::sessions::JsSessionStore;
-use crate::js::Js;
-use crate::js::Json;
-use crate::js::{FromJs, Method};
 use sandcastle_core::agent::meter::Meter;
 use sandcastle_core::agent::{
     Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, PrintCommand, Usage,
 };
 use sandcastle_core::error::{Error, ErrorKind, Result};
 
+use super::sessions::JsSessionStore;
+use crate::js::{FromJs, Js, Json, Method};
+
 pub fn read(js: &Js<'_>) -> Result<Agent> {
-    js.expect(ValueType::Object, "an agent provider, such as claudeCode(model)")?;
+    js.object("an agent provider, such as claudeCode(model)")?;
     let driver = JsDriver {
         print: Method::read(&js.get("buildPrintCommand")?)?,
         parse: Method::read(&js.get("parseStreamLine")?)?,
@@ -38,14 +36,14 @@ pub fn read(js: &Js<'_>) -> Result<Agent> {
 
 struct JsDriver {
     print: Method<dyn AgentCli, PrintCommand>,
-    /// In JavaScript, takes a batch of lines.
+    /// The facade wraps `parseStreamLine` to take a batch of lines.
     parse: Method<dyn AgentCli, Vec<LineEvents>>,
     interactive: Option<Method<dyn AgentCli, Vec<String>>>,
     usage: Option<Method<dyn AgentCli, Option<Usage>>>,
     context_window: Option<Method<dyn AgentCli, Option<ContextWindow>>>,
 }
 
-/// Lets a run's error carry its commits, which the value that the method threw could not.
+/// Has the facade wrap what a method threw, so that the error can carry the run's partial result.
 fn as_provider_error(mut error: Error) -> Error {
     if *error.kind == ErrorKind::Thrown {
         *error.kind = ErrorKind::Provider;
@@ -74,7 +72,7 @@ impl AgentDriver for JsDriver {
         }
     }
 
-    /// The one that any method still belongs to. A wrapper of the others runs the same CLI.
+    /// If any method is still built in, the others are taken to wrap the same CLI.
     fn builtin_cli(&self) -> Option<&dyn AgentCli> {
         let interactive = self.interactive.as_ref().and_then(Method::built_in);
         self.parse.built_in().or(self.print.built_in()).or(interactive)
@@ -119,14 +117,14 @@ impl AgentDriver for JsDriver {
 impl FromJs for PrintCommand {
     fn read(js: &Js<'_>) -> Result<Self> {
         if js.kind() != ValueType::Object {
-            // Not echoed: a command may hold a secret.
+            // The value is not shown, since a command may hold a secret.
             return Err(Error::plain("it must return { command, stdin? }"));
         }
         Ok(Self { command: js.get("command")?.string()?, stdin: js.optional("stdin", Js::string)? })
     }
 }
 
-/// A list of events, or the string of a lone text event.
+/// One line's events. The facade sends a single text event as a string.
 struct LineEvents(Vec<AgentEvent>);
 
 impl FromJs for LineEvents {
@@ -134,42 +132,35 @@ impl FromJs for LineEvents {
         if js.kind() == ValueType::String {
             return Ok(Self(vec![AgentEvent::Text { text: js.text()? }]));
         }
-        Ok(Self(js.list(KnownEvent::read)?.into_iter().filter_map(|known| known.0).collect()))
+        Ok(Self(js.list(read_event)?.into_iter().flatten().collect()))
     }
 }
 
-/// An event of a type that we don't know is `None`.
-struct KnownEvent(Option<AgentEvent>);
-
-impl FromJs for KnownEvent {
-    fn read(js: &Js<'_>) -> Result<Self> {
-        // A parser usually passes on whatever its agent printed, so a missing field is not fatal.
-        let text = |key| js.optional(key, Js::text);
-        Ok(Self(match text("type")?.as_deref() {
-            Some("text") => text("text")?.map(|text| AgentEvent::Text { text }),
-            Some("result") => {
-                let recovered = js.flag("recovered").unwrap_or(false);
-                text("result")?.map(|result| AgentEvent::Result { result, recovered })
-            }
-            Some("session_id") => {
-                text("sessionId")?.map(|session_id| AgentEvent::SessionId { session_id })
-            }
-            Some("error") => {
-                Some(AgentEvent::Error { message: text("message")?.unwrap_or_default() })
-            }
-            Some("tool_call") => Some(AgentEvent::ToolCall {
-                name: text("name")?.unwrap_or_default(),
-                args: text("args")?.unwrap_or_default(),
-            }),
-            Some("usage") => {
-                js.optional("usage", Usage::read)?.map(|usage| AgentEvent::Usage { usage })
-            }
-            Some("context_window") => js
-                .optional("contextWindow", ContextWindow::read)?
-                .map(|context_window| AgentEvent::ContextWindow { context_window }),
-            _ => None,
-        }))
-    }
+/// A parser usually passes on whatever its agent printed, so an event of an unknown type, or with
+/// a missing field, is skipped.
+fn read_event(js: &Js<'_>) -> Result<Option<AgentEvent>> {
+    let text = |key| js.optional(key, Js::text);
+    let text_or_empty = |key| text(key).map(Option::unwrap_or_default);
+    Ok(match text("type")?.as_deref() {
+        Some("text") => text("text")?.map(|text| AgentEvent::Text { text }),
+        Some("result") => {
+            let recovered = js.flag("recovered").unwrap_or(false);
+            text("result")?.map(|result| AgentEvent::Result { result, recovered })
+        }
+        Some("session_id") => text("sessionId")?.map(|id| AgentEvent::SessionId { session_id: id }),
+        Some("error") => Some(AgentEvent::Error { message: text_or_empty("message")? }),
+        Some("tool_call") => {
+            let (name, args) = (text_or_empty("name")?, text_or_empty("args")?);
+            Some(AgentEvent::ToolCall { name, args })
+        }
+        Some("usage") => {
+            js.optional("usage", Usage::read)?.map(|usage| AgentEvent::Usage { usage })
+        }
+        Some("context_window") => js
+            .optional("contextWindow", ContextWindow::read)?
+            .map(|context_window| AgentEvent::ContextWindow { context_window }),
+        _ => None,
+    })
 }
 
 fn finite_number(js: &Js<'_>, key: &str) -> Result<Option<f64>> {

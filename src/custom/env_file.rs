@@ -1,5 +1,6 @@
-//! Variables for one command of a JavaScript `exec`, which takes none. They may be secrets, so
-//! they go in a private file that the command loads and deletes, never in the command itself.
+//! Passes environment variables to a sandbox whose `exec` takes none.
+//!
+//! They may be secrets, so they go in a private file that the command loads and deletes.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,15 +18,15 @@ const DELIVERY_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
 #[derive(Default)]
 pub struct EnvFile {
-    /// Shell to put before the command.
+    /// Shell code to put before the command.
     pub prelude: String,
-    /// Set if the sandbox reads the file from the host.
+    /// Keeps the host's copy until the command ends, if the sandbox reads that copy.
     _folder: Option<TempDir>,
 }
 
 pub struct EnvLoader {
     host: Arc<Host>,
-    /// Whether a copy has been seen to arrive, so that later ones need no check.
+    /// Whether copying into the sandbox has worked, so that later copies need no check.
     can_copy: AtomicBool,
 }
 
@@ -40,7 +41,7 @@ impl EnvLoader {
         env: &Env,
         cancel: &Cancel,
     ) -> Result<EnvFile> {
-        // A provider that runs commands on the host may well give them all of `process.env`.
+        // A provider that runs commands on the host may pass on all of `process.env`.
         let unset: String =
             self.host.dropped_git_variables.iter().map(|name| format!("unset {name}; ")).collect();
         if env.is_empty() {
@@ -51,7 +52,7 @@ impl EnvLoader {
         let folder = self.host.private_temp_dir()?;
         let file = folder.path().join("env");
         tokio::fs::write(&file, &exports).await.at("write", &file)?;
-        // Some providers keep the owner, and both folders hide it from other users.
+        // World-readable, since some providers keep the owner in a copy. Its folder is private.
         os::set_mode(&file, 0o644).at("write", &file)?;
 
         let deliver = |cancel| async move { self.deliver(sandbox, &file, exports, &cancel).await };
@@ -69,8 +70,8 @@ impl EnvLoader {
         })
     }
 
-    /// Returns the folder in which the sandbox finds `env`. Stdin is tried last, since a provider
-    /// that doesn't pass it on leaves the reader waiting.
+    /// Makes `file` readable in the sandbox, and returns its folder there. Tries the host's path, a
+    /// copy, and then stdin. Stdin is last, since `cat` hangs if the provider doesn't pass it on.
     async fn deliver(
         &self,
         sandbox: &dyn Sandbox,

@@ -1,4 +1,4 @@
-//! Ties a JavaScript `exec` to its caller: lines one way, cancellation the other.
+//! Connects a JavaScript `exec` to its caller: lines of stdout one way, cancellation the other.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use napi::bindgen_prelude::PromiseRaw;
 use napi_derive::napi;
-use tokio::sync::mpsc;
-
-use crate::js::Json;
-use crate::js::{Callback, FromJs};
 use sandcastle_core::cancel::{self, Cancel, unless_cancelled};
 use sandcastle_core::error::Result;
 use sandcastle_core::process::{BATCH_LINES, LineSender};
+use tokio::sync::mpsc;
 
-/// How long a provider that took the `signal` gets to act on it.
+use crate::js::{Callback, FromJs, Json};
+
+/// How long a provider that read `signal` gets to kill a cancelled command.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A command, its options, and its channel.
@@ -25,6 +24,7 @@ pub struct ExecChannel {
     lines: Option<mpsc::UnboundedSender<String>>,
     cancel: Cancel,
     finished: Cancel,
+    /// Whether the provider has read `signal`.
     is_watched: Arc<AtomicBool>,
 }
 
@@ -40,7 +40,7 @@ impl ExecChannel {
         self.lines.iter().for_each(|lines| drop(lines.send(line.clone())));
     }
 
-    /// Resolves to true on cancellation, or to false once the command is over.
+    /// Resolves to true on cancellation, or to false once the command has finished.
     #[napi]
     pub fn watch<'env>(&self, env: &'env napi::Env) -> napi::Result<PromiseRaw<'env, bool>> {
         self.is_watched.store(true, Ordering::SeqCst);
@@ -59,7 +59,7 @@ pub(crate) async fn call_exec<R: FromJs>(
     cancel: &Cancel,
 ) -> Result<R> {
     cancel::check(cancel)?;
-    // Unbounded, since `onLine` gives a provider no way to be told to wait.
+    // Unbounded, since `onLine` has no backpressure.
     let (sender, mut queue) = mpsc::unbounded_channel();
     let (finished, is_watched) = (Cancel::new(), Arc::new(AtomicBool::new(false)));
     let channel = ExecChannel {
@@ -72,7 +72,7 @@ pub(crate) async fn call_exec<R: FromJs>(
         let _finished = finished.drop_guard_ref();
         let mut call = std::pin::pin!(callback.call((args.0, args.1, channel)));
         let result = unless_cancelled(cancel, &mut call).await;
-        // A provider that never looked at the signal won't stop, so there is nothing to wait for.
+        // A provider that never read the signal won't stop, so there is nothing to wait for.
         if result.is_err() && is_watched.load(Ordering::SeqCst) {
             cancel::timeout(STOP_TIMEOUT, call).await.ok();
         }

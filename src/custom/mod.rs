@@ -7,3 +7,4 @@ pub mod exec_channel;
 pub mod launcher;
 pub mod sandbox;
 mod sessions;
+mod wrapped;

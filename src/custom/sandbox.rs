@@ -1,4 +1,4 @@
-//! Sandbox handles whose methods are in JavaScript, or some of them.
+//! A sandbox handle that has methods written in JavaScript.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,45 +6,43 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use napi::ValueType;
-use serde_json::json;
-
-use super::env_file::{EnvFile, EnvLoader};
-use super::exec_channel::{ExecArgs, call_exec};
-use crate::js::Js;
-use crate::js::Json;
-use crate::js::{Callback, FromJs, Method};
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Host, Output, Stdin, Stdout};
 use sandcastle_core::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo};
+use serde_json::json;
 
-/// For a provider's `close`, which a cloud may need several tries for.
+use super::env_file::{EnvFile, EnvLoader};
+use super::exec_channel::{ExecArgs, call_exec};
+use crate::js::{Callback, FromJs, Js, Json, Method};
+
+/// How long a provider's `close` may take. A cloud may need several tries.
 const CLOSE_TIMEOUT: Timeout = Timeout::seconds(60.0);
 
-/// What an aborted call still waits for it.
+/// How long `close` may take once the call is aborted.
 const ABORTED_CLOSE_TIMEOUT: Timeout = Timeout::seconds(5.0);
 
 pub struct JsSandbox {
-    /// The facade's name for the user's handle.
+    /// The key under which the facade keeps the user's handle.
     pub key: Option<u32>,
     info: SandboxInfo,
     exec: Method<dyn Sandbox, Output, ExecArgs>,
     interactive: Option<Method<dyn Sandbox, ExitCode, ExecArgs>>,
     copy_in: Option<Method<dyn Sandbox, ()>>,
     copy_out: Option<Method<dyn Sandbox, ()>>,
-    /// Absent for a handle that is only lent to us.
+    /// Absent for a borrowed handle, which Rust must not close.
     close: Option<Callback<()>>,
     is_closed: AtomicBool,
-    /// Absent for a lent handle, whose commands get no variables.
+    /// Absent for a borrowed handle, whose commands get no variables.
     env_loader: Option<EnvLoader>,
-    /// Of the call that made it.
+    /// The token of the call that started the sandbox.
     cancel: Cancel,
 }
 
 impl FromJs for JsSandbox {
     fn read(js: &Js<'_>) -> Result<Self> {
-        js.expect(ValueType::Object, "a sandbox handle")?;
-        // First, so that a handle that is refused for anything else is still closed.
+        js.object("a sandbox handle")?;
+        // Read first, so that a handle with another invalid member is still closed.
         let close = js.optional("close", Callback::read)?;
         let read = || {
             Ok(Self {
@@ -66,12 +64,12 @@ impl FromJs for JsSandbox {
                 cancel: Cancel::new(),
             })
         };
-        read().inspect_err(|_| close.iter().for_each(|close| close.send(Json::of([(); 0]))))
+        read().inspect_err(|_| close.iter().for_each(|close| close.send(Json::NO_ARGS)))
     }
 }
 
 impl JsSandbox {
-    /// Takes the handle into use. `inner` describes the built-in sandbox that it wraps, if any.
+    /// Prepares the handle for a run. It inherits from `inner`, the built-in sandbox that it wraps.
     pub(crate) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&SandboxInfo>, cancel: &Cancel) {
         (self.env_loader, self.cancel) = (Some(EnvLoader::new(host)), cancel.clone());
         if let Some(inner) = inner.filter(|inner| inner.workspace == self.info.workspace) {
@@ -82,13 +80,18 @@ impl JsSandbox {
         }
     }
 
-    /// Sessions are kept under the home, which an isolated handle doesn't have to declare.
+    /// Asks for `$HOME`, where sessions are kept, since an isolated handle need not declare it.
     pub(crate) async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
         if self.info.home.is_none() {
             let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
             self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));
         }
         Ok(())
+    }
+
+    /// The handle's `close`, the first time only.
+    fn take_close(&self) -> Option<&Callback<()>> {
+        self.close.as_ref().filter(|_| !self.is_closed.swap(true, Ordering::SeqCst))
     }
 
     async fn env_file(&self, env: &Env, cancel: &Cancel) -> Result<EnvFile> {
@@ -110,39 +113,36 @@ impl Sandbox for JsSandbox {
             Method::BuiltIn(sandbox) => return sandbox.exec(exec, cancel).await,
             Method::Js(callback) => callback,
         };
+        let stdin = match &exec.stdin {
+            Stdin::Closed => None,
+            Stdin::Bytes(bytes) => Some(String::from_utf8_lossy(bytes)),
+            Stdin::Stream(_) => return Err(unsupported("keep stdin open")),
+        };
+        let lines = match exec.stdout {
+            Stdout::Collect => None,
+            Stdout::Lines(lines) => Some(lines),
+            Stdout::Bytes(_) => return Err(unsupported("stream stdout as bytes")),
+        };
         let env_file = self.env_file(&exec.env, cancel).await?;
         let command = [&*env_file.prelude, &exec.command].concat();
-        let (stdin, lines) = match (&exec.stdin, exec.stdout) {
-            (Stdin::Stream(_), _) | (_, Stdout::Bytes(_)) => {
-                return Err(Error::plain("this sandbox can't keep stdin open"));
-            }
-            (stdin, stdout) => (
-                if let Stdin::Bytes(bytes) = stdin {
-                    Some(String::from_utf8_lossy(bytes))
-                } else {
-                    None
-                },
-                if let Stdout::Lines(lines) = stdout { Some(lines) } else { None },
-            ),
-        };
         let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
         call_exec(callback, (Json::of(command), Json::of(options)), lines, cancel).await
     }
 
-    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+    async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         let callback = match &self.interactive {
-            Some(Method::BuiltIn(sandbox)) => return sandbox.interactive(session, cancel).await,
+            Some(Method::BuiltIn(sandbox)) => return sandbox.interactive(exec, cancel).await,
             Some(Method::Js(callback)) => callback,
             None => {
                 return Err(Error::plain("the sandbox provider does not support interactiveExec"));
             }
         };
-        let env_file = self.env_file(&session.env, cancel).await?;
+        let env_file = self.env_file(&exec.env, cancel).await?;
         let prelude = &env_file.prelude;
         let loader = ["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
         let argv: Vec<String> =
-            loader.into_iter().filter(|_| !prelude.is_empty()).chain(session.argv).collect();
-        let args = (Json::of(argv), Json::of(json!({ "cwd": session.cwd })));
+            loader.into_iter().filter(|_| !prelude.is_empty()).chain(exec.argv).collect();
+        let args = (Json::of(argv), Json::of(json!({ "cwd": exec.cwd })));
         Ok(call_exec(callback, args, None, cancel).await?.0)
     }
 
@@ -165,19 +165,17 @@ impl Sandbox for JsSandbox {
     }
 
     async fn close(&self) -> Result<()> {
-        let close = self.close.as_ref().filter(|_| !self.is_closed.swap(true, Ordering::SeqCst));
-        let Some(close) = close else { return Ok(()) };
-        let aborted = async {
-            self.cancel.cancelled().await;
-            cancel::sleep(ABORTED_CLOSE_TIMEOUT.duration()).await;
-        };
-        let limit = tokio::select! {
-            closed = close.call(Json::of([(); 0])) => return closed,
-            () = aborted => ABORTED_CLOSE_TIMEOUT,
-            () = cancel::sleep(CLOSE_TIMEOUT.duration()) => CLOSE_TIMEOUT,
+        let Some(close) = self.take_close() else { return Ok(()) };
+        let closing = cancel::timeout(CLOSE_TIMEOUT.duration(), close.call(Json::NO_ARGS));
+        let step = |grace: Cancel| grace.run_until_cancelled_owned(closing);
+        let grace = ABORTED_CLOSE_TIMEOUT.duration();
+        let timeout = match cancel::with_grace(&self.cancel, grace, step).await {
+            Some(Ok(closed)) => return closed,
+            Some(Err(_)) => CLOSE_TIMEOUT,
+            None => ABORTED_CLOSE_TIMEOUT,
         };
         Err(Error::plain(format!(
-            "the provider's close() has not returned after {limit}, so it may still be running"
+            "the provider's close() has not returned after {timeout}, so it may still be running"
         )))
     }
 }
@@ -186,11 +184,14 @@ fn missing_method(method: &str) -> Error {
     Error::plain(format!("the sandbox handle has no {method}"))
 }
 
+fn unsupported(what: &str) -> Error {
+    Error::plain(format!("a sandbox whose exec is written in JavaScript can't {what}"))
+}
+
 impl Drop for JsSandbox {
     fn drop(&mut self) {
-        if let Some(close) = self.close.as_ref().filter(|_| !self.is_closed.load(Ordering::SeqCst))
-        {
-            close.send(Json::of([(); 0]));
+        if let Some(close) = self.take_close() {
+            close.send(Json::NO_ARGS);
         }
     }
 }
@@ -199,24 +200,19 @@ struct ExitCode(i32);
 
 impl FromJs for ExitCode {
     fn read(js: &Js<'_>) -> Result<Self> {
-        js.expect(ValueType::Object, "an object with an exitCode")?;
-        // Node reports `null` for a process that a signal killed, which is no success.
-        let code = js.get("exitCode")?;
-        Ok(Self(if code.kind() == ValueType::Null {
-            1
-        } else {
-            code.number("a number", f64::is_finite)? as i32
-        }))
+        let code = js.object("an object with an exitCode")?.get("exitCode")?;
+        match code.kind() {
+            // Node reports `null` for a process that a signal killed, which is a failure.
+            ValueType::Null => Ok(Self(1)),
+            _ => Ok(Self(code.number("a number", f64::is_finite)? as i32)),
+        }
     }
 }
 
 impl FromJs for Output {
     fn read(js: &Js<'_>) -> Result<Self> {
         let text = |key| js.optional(key, Js::text).map(Option::unwrap_or_default);
-        Ok(Self {
-            exit_code: ExitCode::read(js)?.0,
-            stdout: text("stdout")?,
-            stderr: text("stderr")?,
-        })
+        let ExitCode(exit_code) = ExitCode::read(js)?;
+        Ok(Self { exit_code, stdout: text("stdout")?, stderr: text("stderr")? })
     }
 }

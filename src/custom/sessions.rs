@@ -1,26 +1,29 @@
-//! An agent's `sessionStorage`: each method is either still built in, or in JavaScript.
+//! An agent's `sessionStorage`, whose methods may be written in JavaScript.
 
+use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::json;
-
-use crate::builtin::provider::RunningSandbox;
-use crate::js::Js;
-use crate::js::Json;
-use crate::js::{Callback, FromJs, Method};
 use sandcastle_core::agent::session::{SessionLookup, SessionStore, SessionTransfer};
 use sandcastle_core::cancel::unless_cancelled;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Host;
+use serde_json::json;
 
-/// A method that is missing fails only when it is needed.
+use super::sandbox::JsSandbox;
+use crate::js::{Callback, FromJs, Js, Json, Method};
+use crate::running_sandbox::RunningSandbox;
+
+/// The transfer's fields, the sandbox, and the key of the user's own handle for it, if any.
+type TransferArgs = (Json, RunningSandbox, Option<u32>);
+
+/// A missing method is an error only once it is needed.
 type OptionalMethod<R, A = Json> = Option<Method<dyn SessionStore, R, A>>;
 
 pub struct JsSessionStore {
-    capture: OptionalMethod<(), (Json, RunningSandbox)>,
-    resume: OptionalMethod<(), (Json, RunningSandbox)>,
+    capture: OptionalMethod<(), TransferArgs>,
+    resume: OptionalMethod<(), TransferArgs>,
     read: OptionalMethod<Option<String>>,
     exists: OptionalMethod<bool>,
     path: OptionalMethod<Option<String>>,
@@ -41,10 +44,7 @@ impl JsSessionStore {
 
     /// The built-in store, unless the user's own code says where sessions are on the host.
     fn built_in_store(&self) -> Option<&dyn SessionStore> {
-        match &self.find {
-            Some(Method::BuiltIn(store)) => Some(&**store),
-            Some(Method::Js(_)) | None => None,
-        }
+        self.find.as_ref()?.built_in()
     }
 }
 
@@ -55,7 +55,7 @@ fn required<'a, M>(method: &'a Option<M>, name: &str) -> Result<&'a M> {
 }
 
 async fn call_transfer(
-    callback: &Callback<(), (Json, RunningSandbox)>,
+    callback: &Callback<(), TransferArgs>,
     transfer: &SessionTransfer<'_>,
 ) -> Result<()> {
     let mut fields = json!({
@@ -66,8 +66,10 @@ async fn call_transfer(
     if transfer.fork {
         fields["forkSession"] = true.into();
     }
+    let any: &dyn Any = &**transfer.sandbox;
+    let key = any.downcast_ref::<JsSandbox>().and_then(|sandbox| sandbox.key);
     let sandbox = RunningSandbox { inner: Arc::clone(transfer.sandbox) };
-    unless_cancelled(transfer.cancel, callback.call((Json::of(fields), sandbox))).await?
+    unless_cancelled(transfer.cancel, callback.call((Json::of(fields), sandbox, key))).await?
 }
 
 #[async_trait]

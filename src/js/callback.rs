@@ -1,40 +1,39 @@
-//! Calling JavaScript from Rust.
+//! Calls JavaScript functions from Rust, and reads what they return.
 
-use super::value::napi_error;
 use std::sync::Arc;
 
 use napi::bindgen_prelude::{FromNapiValue, Promise, ToNapiValue, Unknown};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Status, ValueType, sys};
-
-use super::outcome::Json;
-use super::value::Js;
 use sandcastle_core::error::{Error, ErrorKind, Result};
 
-/// napi's error for a promise that was garbage-collected, since nothing could settle it.
+use super::outcome::Json;
+use super::value::{Js, napi_error};
+
+/// napi's message for a promise that was garbage-collected unsettled. It has no status of its own.
 const PROMISE_COLLECTED: &str = "oneshot canceled";
 
-/// What a callback may return.
+/// A type that a callback may return.
 pub trait FromJs: Sized + Send + 'static {
     fn read(js: &Js<'_>) -> Result<Self>;
 }
 
-/// A reply as read on Node's thread. A wrong one is an error for the caller, not for Node.
+/// A callback's return value, read on Node's thread. A bad value fails the caller, never Node.
 struct Converted<R>(Result<R>);
 
 impl<R: FromJs> FromNapiValue for Converted<R> {
     unsafe fn from_napi_value(env: sys::napi_env, value: sys::napi_value) -> napi::Result<Self> {
-        // SAFETY: our caller vouches for both, and the value is not kept beyond this call.
+        // SAFETY: the caller guarantees that `env` and `value` are valid, and neither is kept.
         let value = unsafe { Unknown::from_napi_value(env, value) }?;
         Ok(Self(R::read(&Js::new(value, "result"))))
     }
 }
 
-/// Weak, so that holding one keeps no event loop alive.
+/// Weak, so that it doesn't keep the event loop alive.
 type WeakFunction<A, R> = ThreadsafeFunction<A, Promise<Converted<R>>, A, Status, false, true>;
 
-/// A function of the facade's that takes its arguments as one list and returns a promise, so it
-/// never throws, whatever the user's function inside it does.
+/// A user's function, as the facade wraps it: the wrapper takes its arguments as one list and
+/// returns a promise, so a throw arrives as a rejection.
 pub struct Callback<R: FromJs, A: ToNapiValue + 'static = Json> {
     function: Arc<WeakFunction<A, R>>,
     name: String,
@@ -48,19 +47,17 @@ impl<R: FromJs, A: ToNapiValue + 'static> Clone for Callback<R, A> {
 
 impl<R: FromJs, A: ToNapiValue + 'static> Callback<R, A> {
     pub fn read(js: &Js<'_>) -> Result<Self> {
-        let function =
-            WeakFunction::from_unknown(js.expect(ValueType::Function, "a function")?.value)
-                .map_err(napi_error)?;
+        let function = js.expect(ValueType::Function, "a function")?.cast()?;
         Ok(Self { function: Arc::new(function), name: js.name().into() })
     }
 
     pub async fn call(&self, args: A) -> Result<R> {
         let promise = self.function.call_async_catch(args).await.map_err(napi_error)?;
         match promise.await {
-            Ok(Converted(reply)) => reply.map_err(|error| {
+            Ok(Converted(value)) => value.map_err(|error| {
                 error.context(ErrorKind::Plain, format!("{} returned a bad value", self.name))
             }),
-            // Left to an abort or a timeout, so that the outcome doesn't depend on when Node collects.
+            // Wait for an abort or a timeout, so that the outcome doesn't depend on when GC runs.
             Err(error) if error.reason == PROMISE_COLLECTED => std::future::pending().await,
             Err(thrown) => {
                 Err(Error::new(ErrorKind::Thrown, thrown.reason.clone()).caused_by(thrown))
@@ -74,13 +71,13 @@ impl<R: FromJs, A: ToNapiValue + 'static> Callback<R, A> {
     }
 }
 
-/// A provider's method: still the built-in one, which runs here, or the user's.
+/// A provider's method: the built-in one, which is called without JavaScript, or the user's.
 pub enum Method<B: ?Sized, R: FromJs, A: ToNapiValue + 'static = Json> {
     BuiltIn(Arc<B>),
     Js(Callback<R, A>),
 }
 
-/// Something that built-in methods belong to. The facade passes it in their place.
+/// The Rust object behind built-in methods. The facade passes its instance in place of a method.
 pub trait BuiltIn {
     fn from_instance(js: &Js<'_>) -> Option<Arc<Self>>;
 }
@@ -107,7 +104,7 @@ impl FromJs for () {
 
 impl FromJs for bool {
     fn read(js: &Js<'_>) -> Result<Self> {
-        Ok(napi::JsValue::coerce_to_bool(&js.value).map_err(napi_error)?)
+        napi::JsValue::coerce_to_bool(&js.value).map_err(napi_error)
     }
 }
 

@@ -1,13 +1,17 @@
 //! The boundary with JavaScript: reading values, calling functions, and returning outcomes.
 
-mod call;
+pub mod call;
 mod callback;
-mod outcome;
+mod console;
+pub mod export;
+pub mod outcome;
+pub mod terminal;
 mod unknown_options;
 mod value;
 
-pub use self::call::*;
-pub use self::callback::*;
-pub use self::outcome::*;
-pub use self::unknown_options::*;
-pub use self::value::*;
+pub use self::call::Call;
+pub use self::callback::{BuiltIn, Callback, FromJs, Method};
+pub use self::export::{Pending, async_export, async_with_options, sync_export, sync_with_options};
+pub use self::outcome::{Failure, Json, Outcome};
+pub use self::terminal::Terminal;
+pub use self::value::{Js, MILLISECONDS, SECONDS};

@@ -1,23 +1,20 @@
-//! Results and errors on their way to JavaScript. Nothing is thrown here: the facade does that.
+//! Results and errors on their way to JavaScript. The addon throws nothing: the facade does.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use napi::bindgen_prelude::{Object, PromiseRaw, ToNapiValue};
+use napi::bindgen_prelude::{Object, ToNapiValue};
 use napi::{Env, sys};
 use napi_derive::napi;
+use sandcastle_core::error::{Error, ErrorKind};
+use sandcastle_core::secrets;
 use serde::Serialize;
 use serde_json::Value;
-
-use super::call::Call;
-use sandcastle_core::cancel;
-use sandcastle_core::error::{Error, Result};
-use sandcastle_core::run::Caller;
-use sandcastle_core::secrets;
 
 /// Plain data. `None` arrives as `undefined`, not `null`.
 pub struct Json(Value);
 
 impl Json {
+    /// The argument list of a callback that takes none.
+    pub const NO_ARGS: Self = Self(Value::Array(Vec::new()));
+
     pub fn of(value: impl Serialize) -> Self {
         Self(serde_json::to_value(value).unwrap_or_default())
     }
@@ -25,7 +22,7 @@ impl Json {
 
 impl ToNapiValue for Json {
     unsafe fn to_napi_value(env: sys::napi_env, json: Self) -> napi::Result<sys::napi_value> {
-        // SAFETY: each call passes on the environment that our own caller vouches for.
+        // SAFETY: each call passes on `env`, which the caller guarantees to be valid.
         unsafe {
             match json.0 {
                 Value::Null => <()>::to_napi_value(env, ()),
@@ -49,20 +46,47 @@ impl ToNapiValue for Json {
     }
 }
 
-/// `{ value }`, or `{ error: { kind, message, ...fields }, cause? }`, and any `warnings`.
-pub struct Outcome<T> {
-    result: Result<T>,
-    warnings: Vec<String>,
+/// The error of a failed export, with any data that the layer that failed adds to it.
+pub struct Failure {
+    error: Error,
+    details: Box<Value>,
 }
 
-impl<T> Outcome<T> {
-    fn new(result: Result<T>) -> Self {
-        Self { result, warnings: Vec::new() }
+impl Failure {
+    /// The fields of `details`, a struct, become fields of the JavaScript error.
+    pub fn new(error: Error, details: impl Serialize) -> Self {
+        Self { error, details: Box::new(Json::of(details).0) }
     }
+}
 
-    /// For a synchronous export, whose script may end before a queued write is made.
-    pub fn with_warnings(self, warnings: Vec<String>) -> Self {
-        Self { warnings, ..self }
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(error, ())
+    }
+}
+
+/// A [`Failure`] as the facade gets it. A field of the kind overrides a detail of the same name.
+#[derive(Serialize)]
+struct ErrorData {
+    #[serde(flatten)]
+    fields: Box<serde_json::Map<String, Value>>,
+    #[serde(flatten)]
+    details: Box<Value>,
+    #[serde(flatten)]
+    kind: Box<ErrorKind>,
+    message: String,
+}
+
+/// `{ value }` or `{ error, cause? }`, and any `warnings`.
+pub struct Outcome<T> {
+    pub(super) result: Result<T, Failure>,
+    /// Returned and not queued, since a script may end straight after a synchronous export.
+    pub(super) warnings: Vec<String>,
+}
+
+impl<T> From<Result<T, Failure>> for Outcome<T> {
+    fn from(result: Result<T, Failure>) -> Self {
+        Self { result, warnings: Vec::new() }
     }
 }
 
@@ -74,19 +98,16 @@ impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
         }
         match outcome.result {
             Ok(value) => object.set("value", value)?,
-            Err(error) => {
-                let error = secrets::redact_error(error);
-                let (kind, message) =
-                    (error.kind.clone(), serde_json::json!({ "message": error.message }));
-                let Error { fields, cause, .. } = error.with_fields(kind).with_fields(message);
-                object.set("error", Json(Value::Object(*fields)))?;
-                // What a callback threw goes back as the very same value.
+            Err(Failure { error, details }) => {
+                let Error { kind, message, cause, fields } = secrets::redact_error(error);
+                object.set("error", Json::of(ErrorData { fields, details, kind, message }))?;
+                // What a callback threw goes back as the same JavaScript value.
                 if let Some(Ok(thrown)) = cause.map(|cause| cause.downcast::<napi::Error>()) {
                     object.set("cause", *thrown)?;
                 }
             }
         }
-        // SAFETY: the object was just made in `env`, which our caller vouches for.
+        // SAFETY: the object belongs to `env`, which the caller guarantees to be valid.
         unsafe { Object::to_napi_value(env, object) }
     }
 }
@@ -94,35 +115,4 @@ impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
 #[napi(catch_unwind)]
 pub fn hide_secrets(text: String) -> String {
     secrets::redact(&text).into_owned()
-}
-
-/// Runs a synchronous export. A panic becomes an error.
-pub fn sync_export<T>(work: impl FnOnce() -> Result<T>) -> Outcome<T> {
-    let panicked = |_| Err(Error::plain("Internal error in Sandcastle, please report it: a panic"));
-    Outcome::new(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked))
-}
-
-pub type Pending<'env, T> = napi::Result<PromiseRaw<'env, Outcome<T>>>;
-
-/// Runs an asynchronous export. `start` reads the arguments on Node's thread, and returns the work
-/// to do off it.
-pub fn async_export<'env, T, F>(
-    env: &'env Env,
-    call: &Call,
-    start: impl FnOnce(Caller) -> Result<F>,
-) -> Pending<'env, T>
-where
-    T: ToNapiValue + Send + 'static,
-    F: Future<Output = Result<T>> + Send + 'static,
-{
-    let console = std::sync::Arc::clone(&call.caller.console);
-    let cancel = call.caller.cancel.clone();
-    // Boxed at once: each move of a run's future copies it, on what is left of JavaScript's stack.
-    let work = sync_export(|| start(call.caller.clone()).map(Box::pin)).result;
-    env.spawn_future(async move {
-        // A task of its own, so that a panic becomes an error.
-        let result = async { tokio::spawn(cancel::scope(&cancel, work?)).await? }.await;
-        console.flush().await;
-        Ok(Outcome::new(result))
-    })
 }

@@ -1,4 +1,4 @@
-//! Reading JavaScript values, and refusing a wrong one by its name.
+//! Reads JavaScript values, and refuses an invalid one by its name.
 
 use std::rc::Rc;
 
@@ -6,12 +6,17 @@ use napi::bindgen_prelude::{
     Array, ClassInstance, FromNapiValue, JsObjectValue, Object, TypeTag, Unknown,
 };
 use napi::{JsValue, ValueType};
-
-use super::unknown_options::OptionTracker;
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Env;
 use sandcastle_core::secrets;
+
+use super::unknown_options::{OptionTracker, member_path};
+
+/// A unit of time: its name, and its length in milliseconds.
+type Unit = (&'static str, f64);
+pub const SECONDS: Unit = ("seconds", 1000.0);
+pub const MILLISECONDS: Unit = ("milliseconds", 1.0);
 
 /// A value, and the path by which the user knows it, such as `hooks.host.onSandboxReady[0]`.
 pub struct Js<'env> {
@@ -22,11 +27,6 @@ pub struct Js<'env> {
     tracker: Option<Rc<OptionTracker>>,
 }
 
-pub fn member_path(object: &str, key: &str) -> String {
-    if object.is_empty() { key.into() } else { [object, ".", key].concat() }
-}
-
-/// Makes a failure of napi itself an ordinary error.
 pub fn napi_error(error: napi::Error) -> Error {
     Error::plain(error.reason.clone())
 }
@@ -37,11 +37,17 @@ impl<'env> Js<'env> {
         Self { value, name: name.into(), kind, tracker: None }
     }
 
-    pub(crate) fn tracked(self, tracker: &Rc<OptionTracker>) -> Self {
+    /// An options object, whose members are named without a prefix.
+    pub fn options(value: Unknown<'env>) -> Result<Self> {
+        Self::new(value, "options").if_present(|js| js.object("an object").map(drop))?;
+        Ok(Self::new(value, ""))
+    }
+
+    pub(super) fn tracked(self, tracker: &Rc<OptionTracker>) -> Self {
         Self { tracker: Some(Rc::clone(tracker)), ..self }
     }
 
-    /// The same value, free to have members that nothing reads, as a provider is.
+    /// The same value, with no warning for unknown members. A provider may have any.
     pub fn untracked(&self) -> Self {
         Self { name: self.name.clone(), tracker: None, ..*self }
     }
@@ -54,13 +60,8 @@ impl<'env> Js<'env> {
         Self { tracker: self.tracker.clone(), ..Self::new(value, name) }
     }
 
-    /// An options object, whose members go by their own names.
-    pub fn options(value: Unknown<'env>) -> Result<Self> {
-        let options = Self::new(value, "options");
-        if !options.is_absent() {
-            options.expect(ValueType::Object, "an object")?;
-        }
-        Ok(Self::new(value, ""))
+    pub(super) fn cast<T: FromNapiValue>(&self) -> Result<T> {
+        T::from_unknown(self.value).map_err(napi_error)
     }
 
     pub fn name(&self) -> &str {
@@ -72,24 +73,21 @@ impl<'env> Js<'env> {
     }
 
     pub fn is_absent(&self) -> bool {
-        matches!(self.kind(), ValueType::Undefined | ValueType::Null)
+        matches!(self.kind, ValueType::Undefined | ValueType::Null)
     }
 
     pub fn is_list(&self) -> bool {
         self.kind == ValueType::Object && self.value.is_array().unwrap_or(false)
     }
 
+    /// The error "`name` must be `expected`", which shows the value if it is a scalar.
     pub fn invalid(&self, expected: &str) -> Error {
         if let Some(tracker) = self.tracker.as_ref().filter(|_| self.is_absent()) {
             tracker.record_missing(&self.name);
         }
-        let received = match self.kind() {
-            ValueType::String => self
-                .text()
-                .map(|text| {
-                    format!("{:?}", secrets::redact(&text).chars().take(60).collect::<String>())
-                })
-                .ok(),
+        let excerpt = |text: String| secrets::redact(&text).chars().take(60).collect::<String>();
+        let received = match self.kind {
+            ValueType::String => self.text().map(|text| format!("{:?}", excerpt(text))).ok(),
             ValueType::Number | ValueType::Boolean | ValueType::Undefined | ValueType::Null => {
                 self.text().ok()
             }
@@ -98,9 +96,9 @@ impl<'env> Js<'env> {
         self.invalid_as(expected, received)
     }
 
-    /// Without `received` only the type is given, as it must be for a possible secret.
-    fn invalid_as(&self, expected: &str, received: Option<String>) -> Error {
-        let received = received.unwrap_or_else(|| match self.kind() {
+    /// Without `received`, the error shows only the type, as it must for a possible secret.
+    pub fn invalid_as(&self, expected: &str, received: Option<String>) -> Error {
+        let received = received.unwrap_or_else(|| match self.kind {
             ValueType::Object if self.is_list() => "a list".into(),
             ValueType::Object => "an object".into(),
             kind => format!("a {}", kind.to_string().to_lowercase()),
@@ -109,24 +107,31 @@ impl<'env> Js<'env> {
     }
 
     pub fn expect(&self, kind: ValueType, expected: &str) -> Result<&Self> {
-        if self.kind() == kind && !self.is_list() { Ok(self) } else { Err(self.invalid(expected)) }
+        if self.kind == kind && !self.is_list() { Ok(self) } else { Err(self.invalid(expected)) }
     }
 
-    /// A member. Those of an absent value are absent in the same way.
+    pub fn object(&self, expected: &str) -> Result<&Self> {
+        self.expect(ValueType::Object, expected)
+    }
+
+    /// A member. Like `?.`, it is absent if this value is.
     pub fn get(&self, key: &str) -> Result<Self> {
         self.mark_read(key);
         let name = member_path(&self.name, key);
         if self.is_absent() {
             return Ok(self.child(self.value, name));
         }
-        self.expect(ValueType::Object, "an object")?;
-        Ok(self.child(
-            Object::from_unknown(self.value)
-                .map_err(napi_error)?
-                .get_named_property_unchecked(key)
-                .map_err(napi_error)?,
-            name,
-        ))
+        let object: Object<'env> = self.object("an object")?.cast()?;
+        Ok(self.child(object.get_named_property_unchecked(key).map_err(napi_error)?, name))
+    }
+
+    /// Counts `key` as a known option. Called directly for one that the facade reads.
+    pub fn mark_read(&self, key: &str) {
+        let Some(tracker) = &self.tracker else { return };
+        tracker.record_read(&self.name, key, || {
+            let entries = self.entries().unwrap_or_default().into_iter();
+            entries.filter(|(_, value)| !value.is_absent()).map(|(key, _)| key).collect()
+        });
     }
 
     pub fn optional<T>(
@@ -141,11 +146,17 @@ impl<'env> Js<'env> {
         (!self.is_absent()).then(|| read(self)).transpose()
     }
 
-    /// A list that may be absent.
+    /// A list member, which is empty if absent.
     pub fn optional_list<T>(&self, key: &str, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
         Ok(self.optional(key, |list| list.list(read))?.unwrap_or_default())
     }
 
+    /// A string member, for which an empty string means the same as none.
+    pub fn string_if_set(&self, key: &str) -> Result<Option<String>> {
+        Ok(self.optional(key, Self::string)?.filter(|text| !text.is_empty()))
+    }
+
+    /// A boolean member, which is false if absent.
     pub fn flag(&self, key: &str) -> Result<bool> {
         Ok(self.optional(key, Self::boolean)?.unwrap_or(false))
     }
@@ -154,57 +165,66 @@ impl<'env> Js<'env> {
         if !self.is_list() {
             return Err(self.invalid("a list"));
         }
-        let array = Array::from_unknown(self.value).map_err(napi_error)?;
-        let items = (0..array.len()).filter_map(|at| Some((at, array.get(at).transpose()?)));
-        items
-            .map(|(at, value)| {
-                read(&self.child(value.map_err(napi_error)?, format!("{}[{at}]", self.name)))
-            })
-            .collect()
+        let array: Array<'env> = self.cast()?;
+        let read_item = |(index, item): (u32, napi::Result<_>)| {
+            read(&self.child(item.map_err(napi_error)?, format!("{}[{index}]", self.name)))
+        };
+        let item = |index| Some((index, array.get(index).transpose()?));
+        (0..array.len()).filter_map(item).map(read_item).collect()
     }
 
-    /// A string, or a list of them.
+    pub fn entries(&self) -> Result<Vec<(String, Self)>> {
+        if self.is_absent() {
+            return Ok(Vec::new());
+        }
+        if self.kind != ValueType::Object || self.is_list() {
+            return Err(self.invalid_as("an object of names and values", None));
+        }
+        let keys = Object::keys(&self.cast()?).map_err(napi_error)?;
+        let object = self.untracked();
+        keys.into_iter().map(|key| object.get(&key).map(|value| (key, value))).collect()
+    }
+
+    /// A string, or a list of strings.
     pub fn strings(&self) -> Result<Vec<String>> {
-        match self.kind() {
-            ValueType::String => Ok(vec![self.text()?]),
+        match self.kind {
+            ValueType::String => Ok(vec![self.cast()?]),
             _ if self.is_list() => self.list(Self::string),
             _ => Err(self.invalid("a string or a list of strings")),
         }
     }
 
     pub fn string(&self) -> Result<String> {
-        self.expect(ValueType::String, "a string")?.text()
+        self.expect(ValueType::String, "a string")?.cast()
     }
 
     pub fn non_empty_string(&self) -> Result<String> {
-        self.string()
-            .ok()
-            .filter(|text| !text.is_empty())
-            .ok_or_else(|| self.invalid("a non-empty string"))
+        let text = self.string().ok().filter(|text| !text.is_empty());
+        text.ok_or_else(|| self.invalid("a non-empty string"))
     }
 
-    /// `String(value)`
+    /// Any value as text, like `String(value)`.
     pub fn text(&self) -> Result<String> {
-        match self.kind() {
-            ValueType::String => Ok(String::from_unknown(self.value).map_err(napi_error)?),
-            ValueType::Symbol => Err(self.invalid("text")),
-            _ => Ok(String::from_unknown(
-                self.value.coerce_to_string().map_err(napi_error)?.to_unknown(),
-            )
-            .map_err(napi_error)?),
-        }
+        let text = match self.kind {
+            ValueType::String => self.value,
+            ValueType::Symbol => return Err(self.invalid("text")),
+            _ => self.value.coerce_to_string().map_err(napi_error)?.to_unknown(),
+        };
+        String::from_unknown(text).map_err(napi_error)
     }
 
     pub fn boolean(&self) -> Result<bool> {
-        Ok(bool::from_unknown(self.expect(ValueType::Boolean, "true or false")?.value)
-            .map_err(napi_error)?)
+        self.expect(ValueType::Boolean, "true or false")?.cast()
     }
 
-    /// A number that passes `test`, which NaN must not.
-    pub fn number(&self, expected: &str, test: impl FnOnce(f64) -> bool) -> Result<f64> {
-        let number = f64::from_unknown(self.expect(ValueType::Number, expected)?.value)
-            .map_err(napi_error)?;
-        if test(number) { Ok(number) } else { Err(self.invalid(expected)) }
+    /// A number for which `is_valid` is true. It must be false for NaN.
+    pub fn number(&self, expected: &str, is_valid: impl FnOnce(f64) -> bool) -> Result<f64> {
+        let number = self.expect(ValueType::Number, expected)?.cast()?;
+        if is_valid(number) { Ok(number) } else { Err(self.invalid(expected)) }
+    }
+
+    pub fn positive_number(&self) -> Result<f64> {
+        self.number("a positive number", |n| n > 0.0)
     }
 
     pub fn count(&self) -> Result<u32> {
@@ -216,73 +236,39 @@ impl<'env> Js<'env> {
         self.number("a positive integer", |n| n >= 1.0 && n.floor() == n)
     }
 
-    /// A time limit in `unit`s of so many milliseconds. Only `undefined` means the default.
-    pub fn timeout(&self, key: &str, (unit, ms): (&str, f64), default: Timeout) -> Result<Timeout> {
+    /// A timeout member. `undefined` means the default, but `null` is refused.
+    pub fn timeout(&self, key: &str, (unit, ms): Unit, default: Timeout) -> Result<Timeout> {
         let member = self.get(key)?;
-        if self.is_absent() || member.kind() == ValueType::Undefined {
+        if self.is_absent() || member.kind == ValueType::Undefined {
             return Ok(default);
         }
-        Ok(Timeout {
-            ms: member.number(&format!("a positive number of {unit}"), |n| n > 0.0)? * ms,
-        })
+        let amount = member.number(&format!("a positive number of {unit}"), |n| n > 0.0)?;
+        Ok(Timeout { ms: amount * ms })
     }
 
-    pub fn entries(&self) -> Result<Vec<(String, Self)>> {
-        if self.is_absent() {
-            return Ok(Vec::new());
-        }
-        if self.kind() != ValueType::Object || self.is_list() {
-            return Err(self.invalid_as("an object of names and values", None));
-        }
-        let keys = Object::keys(&Object::from_unknown(self.value).map_err(napi_error)?)
-            .map_err(napi_error)?;
-        let object = self.untracked();
-        keys.into_iter().map(|key| object.get(&key).map(|value| (key, value))).collect()
-    }
-
-    fn present_keys(&self) -> Vec<String> {
-        let entries = self.entries().unwrap_or_default().into_iter();
-        entries.filter(|(_, value)| !value.is_absent()).map(|(key, _)| key).collect()
-    }
-
-    /// Counts `key` as read, since the facade does that.
-    pub fn mark_read(&self, key: &str) {
-        if let Some(tracker) = &self.tracker {
-            tracker.record_read(&self.name, key, || self.present_keys());
-        }
-    }
-
-    /// The member `env`. An undefined value, as `process.env.UNSET` gives, is left out.
+    /// The member `env`, whose secrets are registered for redaction. An undefined value, such as
+    /// `process.env.UNSET`, is left out.
     pub fn env(&self) -> Result<Env> {
-        let env = self.get("env")?;
-        let set = env.entries()?.into_iter().filter(|(_, value)| !value.is_absent());
-        set.map(|(key, value)| {
+        let (member, mut env) = (self.get("env")?, Env::new());
+        for (key, value) in member.entries()?.into_iter().filter(|(_, value)| !value.is_absent()) {
             if key.is_empty() || key.contains('=') {
-                // What follows an equals sign is probably the value.
-                return Err(Error::plain(format!(
-                    "{} has a name that is empty or holds \"=\"",
-                    env.name
-                )));
+                // The key is not shown, since what follows its equals sign may be a secret.
+                let message = format!("{} has a name that is empty or holds \"=\"", member.name);
+                return Err(Error::plain(message));
             }
             let is_scalar =
-                matches!(value.kind(), ValueType::String | ValueType::Number | ValueType::Boolean);
-            let text =
-                is_scalar.then(|| value.text()).transpose()?.filter(|text| !text.contains('\0'));
-            Ok((
-                key,
-                text.ok_or_else(|| value.invalid_as("a string without NUL characters", None))?,
-            ))
-        })
-        .collect::<Result<Env>>()
-        .inspect(secrets::register)
+                matches!(value.kind, ValueType::String | ValueType::Number | ValueType::Boolean);
+            let text = is_scalar.then(|| value.text()).transpose()?.filter(|it| !it.contains('\0'));
+            let invalid = || value.invalid_as("a string without NUL characters", None);
+            env.insert(key, text.ok_or_else(invalid)?);
+        }
+        secrets::register(&env);
+        Ok(env)
     }
 
-    /// The value as one of the addon's own classes, if it is one.
+    /// The value as an instance of one of the addon's classes, if it is one.
     pub fn instance<T: TypeTag + 'static>(&self) -> Option<ClassInstance<'env, T>> {
-        // The conversion checks the class's tag.
+        // The conversion checks the class's type tag.
         (self.kind == ValueType::Object).then(|| ClassInstance::from_unknown(self.value).ok())?
     }
 }
-
-pub const SECONDS: (&str, f64) = ("seconds", 1000.0);
-pub const MILLISECONDS: (&str, f64) = ("milliseconds", 1.0);

@@ -1,38 +1,30 @@
-//! The options of an unattended run.
+//! The options of an unattended run: iterations, logging, output, `verify`, `retry` and `budget`.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use napi::ValueType;
-
-use crate::js::Json;
-use crate::js::{Callback, FromJs};
-use crate::js::{Js, MILLISECONDS, SECONDS};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use sandcastle_core::run::budget::Budget;
-use sandcastle_core::run::options::{
-    DEFAULT_COMPLETION_SIGNAL, DEFAULT_COMPLETION_TIMEOUT, DEFAULT_IDLE_TIMEOUT, LogTarget,
-    Logging, LoopOptions,
-};
+use sandcastle_core::run::options::{LogTarget, Logging, LoopOptions};
 use sandcastle_core::run::retry::{DEFAULT_MAX_WAIT, RetryPolicy};
 use sandcastle_core::run::verify::{self, VerifyOptions};
 use sandcastle_core::run::{StreamEvent, StreamObserver};
 
+use crate::js::{Callback, FromJs, Js, Json, MILLISECONDS, SECONDS};
+
 pub fn agent_loop(options: &Js<'_>) -> Result<LoopOptions> {
+    let defaults = LoopOptions::default();
+    let seconds = |key, default| options.timeout(key, SECONDS, default);
+    let signals = options.optional("completionSignal", Js::strings)?;
+    let max_iterations = options.optional("maxIterations", Js::positive_integer)?;
     Ok(LoopOptions {
-        idle_timeout: options.timeout("idleTimeoutSeconds", SECONDS, DEFAULT_IDLE_TIMEOUT)?,
-        completion_timeout: options.timeout(
-            "completionTimeoutSeconds",
-            SECONDS,
-            DEFAULT_COMPLETION_TIMEOUT,
-        )?,
-        max_iterations: options.optional("maxIterations", Js::positive_integer)?.unwrap_or(1.0),
-        completion_signals: options
-            .optional("completionSignal", Js::strings)?
-            .unwrap_or_else(|| vec![DEFAULT_COMPLETION_SIGNAL.into()]),
+        idle_timeout: seconds("idleTimeoutSeconds", defaults.idle_timeout)?,
+        completion_timeout: seconds("completionTimeoutSeconds", defaults.completion_timeout)?,
+        max_iterations: max_iterations.unwrap_or(defaults.max_iterations),
+        completion_signals: signals.unwrap_or(defaults.completion_signals),
         logging: options.optional("logging", logging)?.unwrap_or_default(),
-        resume_session: options.optional("resumeSession", Js::string)?.filter(|id| !id.is_empty()),
+        resume_session: options.string_if_set("resumeSession")?,
         fork_session: options.flag("forkSession")?,
         output: options.optional("output", output)?,
         verify: options.optional("verify", verify)?,
@@ -42,10 +34,9 @@ pub fn agent_loop(options: &Js<'_>) -> Result<LoopOptions> {
 }
 
 fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
-    js.expect(ValueType::Object, "an object such as { command: \"npm test\" }")?;
-    let command = js.get("command")?;
+    let command = js.object(r#"an object such as { command: "npm test" }"#)?.get("command")?;
     Ok(VerifyOptions {
-        // A blank one would pass everything.
+        // A blank command would pass everything.
         command: Some(command.non_empty_string()?)
             .filter(|text| !text.trim().is_empty())
             .ok_or_else(|| command.invalid("a non-empty string"))?,
@@ -54,17 +45,17 @@ fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
     })
 }
 
-fn retry(js: &Js<'_>) -> Result<RetryPolicy> {
-    js.expect(ValueType::Object, "an object such as { attempts: 5 }")?;
+pub fn retry(js: &Js<'_>) -> Result<RetryPolicy> {
+    js.object("an object such as { attempts: 5 }")?;
     Ok(RetryPolicy {
         attempts: js.get("attempts")?.positive_integer()?,
         max_wait: js.timeout("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)?,
     })
 }
 
-fn budget(js: &Js<'_>) -> Result<Budget> {
-    let limit = |key| js.optional(key, |js| js.number("a positive number", |n| n > 0.0));
-    // A misspelt limit would be no limit.
+pub fn budget(js: &Js<'_>) -> Result<Budget> {
+    let limit = |key| js.optional(key, Js::positive_number);
+    // An unknown key is an error here, since a misspelt limit would mean no limit.
     match js.entries()?.into_iter().find(|(key, _)| !["tokens", "usd"].contains(&key.as_str())) {
         Some((key, _)) => Err(Error::plain(format!("budget takes tokens and usd, not {key}"))),
         None => Ok(Budget { tokens: limit("tokens")?, usd: limit("usd")? }),

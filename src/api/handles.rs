@@ -1,0 +1,182 @@
+//! `createSandbox()` and `createWorktree()`, and the methods of the handles that they return.
+
+use std::sync::Arc;
+
+use napi::Env;
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+use sandcastle_core::run::{OpenSandbox, OpenWorktree};
+
+use crate::js::{Call, Json, Pending, Terminal, async_export, async_with_options};
+use crate::options;
+use crate::running_sandbox::ExecCall;
+
+#[napi]
+pub fn create_sandbox<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+) -> Pending<'env, SandboxHandle> {
+    async_with_options(env, call, "createSandbox()", given, |caller, given| {
+        let worktree = options::worktree_with(given, options::named_branch(given)?)?;
+        let provider = options::provider(given)?;
+        Ok(async move {
+            let sandbox = OpenSandbox::create(&caller, worktree, provider).await?;
+            Ok(SandboxHandle { inner: Arc::new(sandbox) })
+        })
+    })
+}
+
+#[napi]
+pub fn create_worktree<'env>(
+    env: &'env Env,
+    call: &Call,
+    given: Unknown<'_>,
+) -> Pending<'env, WorktreeHandle> {
+    async_with_options(env, call, "createWorktree()", given, |caller, given| {
+        let worktree = options::worktree_with(given, options::worktree_strategy(given)?)?;
+        Ok(async move {
+            Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, worktree).await?) })
+        })
+    })
+}
+
+#[napi]
+pub struct SandboxHandle {
+    inner: Arc<OpenSandbox>,
+}
+
+#[napi]
+impl SandboxHandle {
+    #[napi(getter)]
+    pub fn info(&self) -> Json {
+        Json::of(&self.inner.info)
+    }
+
+    #[napi]
+    pub fn run<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        let sandbox = Arc::clone(&self.inner);
+        async_with_options(env, call, "sandbox.run()", given, |caller, given| {
+            let (agent_loop, prompt) = (options::agent_loop(given)?, options::prompt(given)?);
+            Ok(async move { Ok(Json::of(sandbox.run(&caller, prompt, agent_loop).await?)) })
+        })
+    }
+
+    #[napi]
+    pub fn interactive<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, Json> {
+        let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+        async_with_options(env, call, "sandbox.interactive()", given, |caller, given| {
+            let prompt = options::prompt(given)?;
+            Ok(async move { Ok(Json::of(sandbox.interactive(&caller, prompt, &terminal).await?)) })
+        })
+    }
+
+    #[napi]
+    pub fn exec<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        command: Unknown<'_>,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        let sandbox = Arc::clone(&self.inner);
+        async_with_options(env, call, "sandbox.exec()", given, |caller, given| {
+            let exec = ExecCall::read(command, given)?;
+            Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+        let sandbox = Arc::clone(&self.inner);
+        async_export(env, call, |caller| {
+            Ok(async move { Ok(Json::of(sandbox.close(&caller).await?)) })
+        })
+    }
+}
+
+#[napi]
+pub struct WorktreeHandle {
+    inner: Arc<OpenWorktree>,
+}
+
+#[napi]
+impl WorktreeHandle {
+    #[napi(getter)]
+    pub fn info(&self) -> Json {
+        Json::of(&self.inner.info)
+    }
+
+    #[napi]
+    pub fn run<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, Json> {
+        let worktree = Arc::clone(&self.inner);
+        async_with_options(env, call, "worktree.run()", given, |caller, given| {
+            let (agent_loop, prompt) = (options::agent_loop(given)?, options::prompt(given)?);
+            let (provider, hooks) = (options::provider(given)?, options::hooks(given)?);
+            Ok(async move {
+                Ok(Json::of(worktree.run(&caller, provider, hooks, prompt, agent_loop).await?))
+            })
+        })
+    }
+
+    #[napi]
+    pub fn interactive<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+        terminal: &Terminal,
+    ) -> Pending<'env, Json> {
+        let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
+        async_with_options(env, call, "worktree.interactive()", given, |caller, given| {
+            let prompt = options::prompt(given)?;
+            let (provider, hooks) = (options::provider_or_host(given)?, options::hooks(given)?);
+            Ok(async move {
+                let session = worktree.interactive(&caller, provider, hooks, prompt, &terminal);
+                Ok(Json::of(session.await?))
+            })
+        })
+    }
+
+    #[napi]
+    pub fn create_sandbox<'env>(
+        &self,
+        env: &'env Env,
+        call: &Call,
+        given: Unknown<'_>,
+    ) -> Pending<'env, SandboxHandle> {
+        let worktree = Arc::clone(&self.inner);
+        async_with_options(env, call, "worktree.createSandbox()", given, |caller, given| {
+            let setup = options::setup(given, worktree.timeouts)?;
+            let provider = options::provider(given)?;
+            Ok(async move {
+                let sandbox = worktree.create_sandbox(&caller, provider, setup).await?;
+                Ok(SandboxHandle { inner: Arc::new(sandbox) })
+            })
+        })
+    }
+
+    #[napi]
+    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+        let worktree = Arc::clone(&self.inner);
+        async_export(env, call, |caller| {
+            Ok(async move { Ok(Json::of(worktree.close(&caller).await)) })
+        })
+    }
+}
