@@ -12,23 +12,23 @@ const MAX_THREADS: usize = 8;
 
 /// Does the job `first`, the jobs that it returns, and theirs, until one fails. It blocks.
 pub fn parallel_walk<T: Send>(first: T, work: impl Fn(T) -> Result<Vec<T>> + Sync) -> Result<()> {
-    let crew = Crew { work, failure: OnceLock::new() };
+    let walk = Walk { work, failure: OnceLock::new() };
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     // Scoped, since a thread that outlived the call could outlive the addon's code.
     ThreadPoolBuilder::new()
         .num_threads(threads)
-        .build_scoped(ThreadBuilder::run, |pool| pool.scope(|scope| crew.take(first, scope)))
+        .build_scoped(ThreadBuilder::run, |pool| pool.scope(|scope| walk.visit(first, scope)))
         .map_err(|error| Error::plain(format!("Cannot start a thread: {error}")))?;
-    crew.failure.into_inner().map_or(Ok(()), Err)
+    walk.failure.into_inner().map_or(Ok(()), Err)
 }
 
-struct Crew<W> {
+struct Walk<W> {
     work: W,
     failure: OnceLock<Error>,
 }
 
-impl<W: Sync> Crew<W> {
-    fn take<'a, T: Send + 'a>(&'a self, job: T, scope: &Scope<'a>)
+impl<W: Sync> Walk<W> {
+    fn visit<'a, T: Send + 'a>(&'a self, job: T, scope: &Scope<'a>)
     where
         W: Fn(T) -> Result<Vec<T>>,
     {
@@ -36,7 +36,9 @@ impl<W: Sync> Crew<W> {
             return;
         }
         match (self.work)(job) {
-            Ok(jobs) => jobs.into_iter().for_each(|job| scope.spawn(|scope| self.take(job, scope))),
+            Ok(jobs) => {
+                jobs.into_iter().for_each(|job| scope.spawn(|scope| self.visit(job, scope)))
+            }
             Err(error) => drop(self.failure.set(error)),
         }
     }

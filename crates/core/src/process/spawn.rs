@@ -114,7 +114,7 @@ impl Spawn {
             return sys::run_on_pty(self, tree, terminal, cancel).await;
         }
         let (streams, _lent) = terminal.streams().inherit()?;
-        self.detach = sys::apart_on_streams(self.detach);
+        self.detach = sys::detach_on_inherited_streams(self.detach);
         let (_, process) = self.start(Some(&tree), streams)?;
         let running = RunningProcess::new(tree, process);
         running.supervise(running.exit(), cancel).await

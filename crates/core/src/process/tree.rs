@@ -69,20 +69,20 @@ impl ProcessTree {
 pub struct ProcessScope {
     tree: ProcessTree,
     cleanup: CleanupGuard,
-    tether: sys::Tether,
+    kill_on_exit: sys::KillOnExit,
 }
 
 impl ProcessScope {
     pub fn new(host: &Host) -> Self {
         let tree = ProcessTree::unique();
-        let tether = sys::Tether::new(&tree);
-        let doomed = (tree.clone(), tether.clone());
+        let kill_on_exit = sys::KillOnExit::new(&tree);
+        let doomed = (tree.clone(), kill_on_exit.clone());
         let cleanup = host.cleanup.register_with_sweeper(&tree, async move {
-            let (tree, _tether) = doomed;
+            let (tree, _kill_on_exit) = doomed;
             tree.kill(None).await;
             None
         });
-        Self { tree, cleanup, tether }
+        Self { tree, cleanup, kill_on_exit }
     }
 
     pub fn add_to(&self, env: &mut Env) {
@@ -95,7 +95,7 @@ impl ProcessScope {
 
     /// Lets whatever is still running live on.
     pub fn disown(&self) {
-        self.tether.cut();
+        self.kill_on_exit.disable();
         self.cleanup.dismiss();
     }
 }

@@ -55,7 +55,7 @@ pub fn watcher(Sweeper { argv, env }: &Sweeper) -> Option<Spawn> {
     Some(Spawn::shell(SCRIPT, "/", env).args(["sandcastle-watcher"]).args(argv))
 }
 
-pub fn apart_on_streams(detach: Detach) -> Detach {
+pub fn detach_on_inherited_streams(detach: Detach) -> Detach {
     detach
 }
 

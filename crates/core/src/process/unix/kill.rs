@@ -12,18 +12,18 @@ use crate::process::ProcessTree;
 const GRACE: Duration = Duration::from_secs(2);
 
 /// Only a process stuck in the kernel, or another user's, outlasts SIGKILL for this long.
-const KILL_PATIENCE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Nothing here ties a tree to this process. If that dies, it falls to the watcher.
 #[derive(Clone)]
-pub struct Tether;
+pub struct KillOnExit;
 
-impl Tether {
+impl KillOnExit {
     pub fn new(_: &ProcessTree) -> Self {
         Self
     }
 
-    pub fn cut(&self) {}
+    pub fn disable(&self) {}
 }
 
 pub fn kill(tree: ProcessTree, leader: Option<u32>) {
@@ -31,7 +31,7 @@ pub fn kill(tree: ProcessTree, leader: Option<u32>) {
     let mut killer = TreeKiller { tree, leader, seen: HashSet::new() };
     // A stopped process acts on SIGTERM only once it is continued.
     if killer.signal(&[Signal::TERM, Signal::CONT]) && !killer.repeat(&[], GRACE) {
-        killer.repeat(&[Signal::KILL], KILL_PATIENCE);
+        killer.repeat(&[Signal::KILL], KILL_TIMEOUT);
     }
 }
 
@@ -56,10 +56,10 @@ impl TreeKiller {
     }
 
     /// Keeps signalling, and says whether the tree was gone in time.
-    fn repeat(&mut self, signals: &[Signal], patience: Duration) -> bool {
+    fn repeat(&mut self, signals: &[Signal], timeout: Duration) -> bool {
         let start = Instant::now();
         while self.signal(signals) {
-            if start.elapsed() > patience {
+            if start.elapsed() > timeout {
                 return false;
             }
             std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), GRACE / 40));

@@ -11,10 +11,10 @@ mod streams;
 mod table;
 
 pub use child::{
-    MAX_ARG_BYTES, PipeReader, Process, TunnelStream, apart_on_streams, reader, shell, start,
-    tunnel, watcher, writer,
+    MAX_ARG_BYTES, PipeReader, Process, TunnelStream, detach_on_inherited_streams, reader, shell,
+    start, tunnel, watcher, writer,
 };
-pub use kill::{Tether, kill};
+pub use kill::{KillOnExit, kill};
 pub use pty::run as run_on_pty;
 pub use remove::remove_tree;
 pub use streams::Streams;

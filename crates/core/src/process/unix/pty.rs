@@ -42,8 +42,8 @@ pub async fn run(
     let slave =
         OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(name)?;
     // The program starts from the user's own erase key, UTF-8 mode and so on.
-    let usual = terminal.streams().settings()?;
-    tcsetattr(&slave, OptionalActions::Now, &usual.0).map_err(io::Error::from)?;
+    let modes = terminal.streams().settings()?;
+    tcsetattr(&slave, OptionalActions::Now, &modes.0).map_err(io::Error::from)?;
     terminal.make_raw()?;
 
     // portable-pty would fall back to the home folder.
@@ -63,18 +63,18 @@ pub async fn run(
 
     let session = async {
         tokio::select! {
-            code = show(&master, &running, terminal) => code,
-            failed = type_keys(&master, terminal, &usual) => failed,
+            code = copy_output(&master, &running, terminal) => code,
+            failed = copy_input(&master, terminal, &modes) => failed,
             failed = terminal.follow_size(size, move |size| drop(pair.master.resize(size.into()))) => failed,
         }
     };
     let result = running.supervise(session, cancel).await;
-    terminal.put_back(&unused_keys(&slave));
+    terminal.put_back(&unread_input(&slave));
     result
 }
 
 /// Copies the program's output to the user until it has exited.
-async fn show(
+async fn copy_output(
     master: &AsyncFd<File>,
     running: &RunningProcess,
     terminal: &Terminal,
@@ -88,17 +88,17 @@ async fn show(
                 terminal.write(buffer[..count].to_vec().into()).await?;
             }
             code = running.exit() => {
-                terminal.write(waiting_in(master.get_ref()).into()).await?;
+                terminal.write(read_available(master.get_ref()).into()).await?;
                 return code;
             }
         }
     }
 }
 
-async fn type_keys(
+async fn copy_input(
     master: &AsyncFd<File>,
     terminal: &Terminal,
-    usual: &TerminalModes,
+    modes: &TerminalModes,
 ) -> Result<i32> {
     loop {
         let keys = terminal.read(4096).await?;
@@ -114,18 +114,18 @@ async fn type_keys(
             rest = &rest[count..];
         }
         if Terminal::asks_to_suspend(&keys).await {
-            suspend(master.get_ref(), terminal, usual).await?;
+            suspend(master.get_ref(), terminal, modes).await?;
         }
     }
 }
 
 /// Does for Ctrl-Z what a shared terminal would: stops the program and the script until `fg`.
-async fn suspend(master: &File, terminal: &Terminal, usual: &TerminalModes) -> io::Result<()> {
+async fn suspend(master: &File, terminal: &Terminal, modes: &TerminalModes) -> io::Result<()> {
     let Ok(group) = tcgetpgrp(master) else { return Ok(()) };
     // A program that has kept the terminal raw has its own use for the key, or is slow to react.
     if tcgetattr(master)?.local_modes.contains(LocalModes::ISIG) {
         kill_process_group(group, Signal::STOP).ok();
-        terminal.streams().apply(usual)?;
+        terminal.streams().apply(modes)?;
         kill_current_process_group(Signal::TSTP)?;
         // The stop takes a moment to reach this thread.
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -136,17 +136,17 @@ async fn suspend(master: &File, terminal: &Terminal, usual: &TerminalModes) -> i
 }
 
 /// Keys that were typed ahead and that the program left unread: they belong to the script.
-fn unused_keys(slave: &File) -> Vec<u8> {
+fn unread_input(slave: &File) -> Vec<u8> {
     // An unfinished line can only be read outside canonical mode.
     if let Ok(mut settings) = tcgetattr(slave) {
         settings.local_modes -= LocalModes::ICANON;
         tcsetattr(slave, OptionalActions::Now, &settings).ok();
     }
-    waiting_in(slave)
+    read_available(slave)
 }
 
 /// What a non-blocking file holds right now.
-fn waiting_in(file: &File) -> Vec<u8> {
+fn read_available(file: &File) -> Vec<u8> {
     let mut bytes = Vec::new();
     // Ends with `WouldBlock`, having kept what it read.
     file.take(BUFFER_BYTES as u64).read_to_end(&mut bytes).ok();

@@ -110,9 +110,9 @@ mod tests {
             ln -s ../../outside top/a/link && ln -s outside link",
             deep = "d/".repeat(2 * MAX_DEPTH)
         ));
-        for doomed in ["top", "link"] {
-            remove_tree(&scratch.path(doomed)).unwrap();
-            assert!(scratch.path(doomed).symlink_metadata().is_err());
+        for path in ["top", "link"] {
+            remove_tree(&scratch.path(path)).unwrap();
+            assert!(scratch.path(path).symlink_metadata().is_err());
         }
         assert_eq!(scratch.sh("ls outside"), "file\n");
     }

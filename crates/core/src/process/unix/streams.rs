@@ -57,8 +57,8 @@ impl Streams {
         sizes.find(|size| size.rows > 0 && size.columns > 0)
     }
 
-    pub fn has_input(&self, patience: Duration) -> bool {
-        ready(&self.input, PollFlags::IN, patience)
+    pub fn has_input(&self, timeout: Duration) -> bool {
+        ready(&self.input, PollFlags::IN, timeout)
     }
 
     /// Empty at the end of input, and `None` if there was nothing after all.
@@ -127,9 +127,9 @@ pub(super) fn duplicate(fd: i32) -> Result<File> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) }.into())
 }
 
-fn ready(fd: impl AsFd, events: PollFlags, patience: Duration) -> bool {
-    let patience = Timespec::try_from(patience).unwrap_or_default();
-    poll(&mut [PollFd::new(&fd, events)], Some(&patience)).is_ok_and(|count| count > 0)
+fn ready(fd: impl AsFd, events: PollFlags, timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).unwrap_or_default();
+    poll(&mut [PollFd::new(&fd, events)], Some(&timeout)).is_ok_and(|count| count > 0)
 }
 
 fn is_transient(error: &io::Error) -> bool {

@@ -80,7 +80,7 @@ pub fn set_rlimit(pid: Option<u32>, limit: u64) {
 }
 
 #[cfg(target_os = "macos")]
-pub fn set_limit(pid: Option<u32>, limit: u64) {
+pub fn set_rlimit(pid: Option<u32>, limit: u64) {
     // Only the process itself can open a descriptor.
     if pid.is_none() {
         super::descriptor_mark::set(limit);
@@ -88,7 +88,7 @@ pub fn set_limit(pid: Option<u32>, limit: u64) {
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
-pub fn set_limit(_pid: Option<u32>, _limit: u64) {}
+pub fn set_rlimit(_pid: Option<u32>, _limit: u64) {}
 
 /// This process's own start, in the unit of [`ProcessInfo::started`].
 #[cfg(target_os = "linux")]
@@ -130,7 +130,7 @@ pub fn list(tree: &ProcessTree) -> Vec<ProcessInfo> {
         let marked = line.contains(&tree.mark);
         #[cfg(target_os = "macos")]
         let marked =
-            marked || super::descriptor_mark::of(pid).is_some_and(|it| tree.is_in_limit(it));
+            marked || super::descriptor_mark::of(pid).is_some_and(|it| tree.matches_rlimit(it));
         Some(ProcessInfo { pid, parent, session, started: 0, marked })
     };
     String::from_utf8_lossy(&listing).lines().filter_map(parse).collect()

@@ -14,11 +14,11 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::job::Job;
-use super::{PipeReader, checked, os, reader, writer};
+use super::{PipeReader, os, reader, win32_result, writer};
 use crate::error::{Error, Result};
-use crate::process::portable::command::{self, Simple};
+use crate::process::portable::command::{self, SimpleCommand};
 use crate::process::portable::{programs, variable};
-use crate::process::{Apart, Env, Spawn, Sweeper, Tree};
+use crate::process::{Detach, Env, ProcessTree, Spawn, Sweeper};
 
 pub type TunnelStream = Join<PipeReader, DuplexStream>;
 
@@ -43,7 +43,7 @@ pub struct Process {
 impl Process {
     pub(super) fn new(
         handle: BorrowedHandle<'_>,
-        tree: Option<&Tree>,
+        tree: Option<&ProcessTree>,
         env: &Env,
     ) -> io::Result<Self> {
         let job = tree.map(|tree| Job::enclosing(handle, tree, env)).transpose()?;
@@ -62,13 +62,13 @@ impl Process {
             WaitForSingleObject(handle, INFINITE);
             GetExitCodeProcess(handle, &mut code)
         };
-        checked(read).ok().map(|()| code.cast_signed())
+        win32_result(read).ok().map(|()| code.cast_signed())
     }
 }
 
 /// With no shell if it needs none, else with the shell that it was written for.
 pub fn shell(script: &str, cwd: PathBuf, mut env: Env) -> Spawn {
-    if let Some(Simple { exports, program, args }) = Simple::parse(script) {
+    if let Some(SimpleCommand { exports, program, args }) = SimpleCommand::parse(script) {
         let env: Env = env.clone().into_iter().chain(exports).collect();
         if let Some(program) = os::find_command(&program, &cwd, &env) {
             return Spawn::new(program, cwd, env).args(args);
@@ -97,13 +97,13 @@ pub fn watcher(Sweeper { argv, env }: &Sweeper) -> Option<Spawn> {
 }
 
 /// A console's streams are of no use to a process that has another console.
-pub fn apart_on_streams(apart: Apart) -> Apart {
-    if apart == Apart::Session { Apart::Group } else { apart }
+pub fn detach_on_inherited_streams(detach: Detach) -> Detach {
+    if detach == Detach::Session { Detach::Group } else { detach }
 }
 
 pub fn start(
     spawn: &Spawn,
-    tree: Option<&Tree>,
+    tree: Option<&ProcessTree>,
     [stdin, stdout, stderr]: [Stdio; 3],
 ) -> io::Result<(Child, Process)> {
     if programs::is_batch(&spawn.program) {
@@ -117,15 +117,15 @@ pub fn start(
         }
         _ => command.args(&spawn.args),
     };
-    let apart = match spawn.apart {
-        Apart::No => 0,
-        Apart::Group => CREATE_NEW_PROCESS_GROUP,
-        Apart::Session => CREATE_NO_WINDOW,
+    let detach = match spawn.detach {
+        Detach::No => 0,
+        Detach::Group => CREATE_NEW_PROCESS_GROUP,
+        Detach::Session => CREATE_NO_WINDOW,
     };
     command.current_dir(&spawn.cwd).env_clear().envs(&spawn.env);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     // Suspended, so that it starts nothing before it is in its job.
-    let mut child = command.creation_flags(apart | CREATE_SUSPENDED).spawn()?;
+    let mut child = command.creation_flags(detach | CREATE_SUSPENDED).spawn()?;
     let started = Process::new(child.as_handle(), tree, &spawn.env).and_then(|process| {
         // SAFETY: the handle is open.
         match unsafe { NtResumeProcess(child.as_raw_handle()) } {

@@ -15,14 +15,14 @@ use windows_sys::Win32::System::JobObjects::{
     QueryInformationJobObject, SetInformationJobObject, TerminateJobObject,
 };
 
-use super::checked;
-use crate::process::{Env, Tree};
+use super::win32_result;
+use crate::process::{Env, ProcessTree};
 
 /// As a shell reports a SIGKILL.
 const KILLED: u32 = 137;
 
 /// Only a process stuck in a driver takes this long to end.
-const KILL_PATIENCE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Job(OwnedHandle);
 
@@ -32,14 +32,18 @@ impl Job {
         let name: Vec<_> = format!("sandcastle-tree-{tag}\0").encode_utf16().collect();
         // SAFETY: the name ends with a NUL, and outlives the call.
         let handle = unsafe { CreateJobObjectW(null(), name.as_ptr()) };
-        checked((!handle.is_null()).into())?;
+        win32_result((!handle.is_null()).into())?;
         // SAFETY: the handle was just made, so nothing else owns it.
         Ok(Self(unsafe { OwnedHandle::from_raw_handle(handle) }))
     }
 
     /// Puts `process` in the job of the scope that `env` names, and within that in its tree's.
-    pub fn enclosing(process: BorrowedHandle<'_>, tree: &Tree, env: &Env) -> io::Result<Self> {
-        if let Some(scope) = Tree::scope_tag(env) {
+    pub fn enclosing(
+        process: BorrowedHandle<'_>,
+        tree: &ProcessTree,
+        env: &Env,
+    ) -> io::Result<Self> {
+        if let Some(scope) = ProcessTree::scope_tag(env) {
             Self::named(scope)?.add(process)?;
         }
         let job = Self::named(tree.tag.into())?;
@@ -49,20 +53,20 @@ impl Job {
     fn add(&self, process: BorrowedHandle<'_>) -> io::Result<()> {
         let (job, process, mut is_in) = (self.0.as_raw_handle(), process.as_raw_handle(), 0);
         // SAFETY: both handles are open, and `is_in` outlives the call.
-        checked(unsafe { IsProcessInJob(process, job, &mut is_in) })?;
+        win32_result(unsafe { IsProcessInJob(process, job, &mut is_in) })?;
         // It is, if this process was itself started in that scope.
         if is_in != 0 {
             return Ok(());
         }
         // SAFETY: both handles are open.
-        checked(unsafe { AssignProcessToJobObject(job, process) })
+        win32_result(unsafe { AssignProcessToJobObject(job, process) })
     }
 
     fn set_limits(&self, flags: u32) -> io::Result<()> {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         limits.BasicLimitInformation.LimitFlags = flags;
         // SAFETY: the pointer and size are those of the structure that this class takes.
-        checked(unsafe {
+        win32_result(unsafe {
             SetInformationJobObject(
                 self.0.as_raw_handle(),
                 JobObjectExtendedLimitInformation,
@@ -75,7 +79,7 @@ impl Job {
     fn has_members(&self) -> bool {
         let mut counts = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
         // SAFETY: the pointer and size are those of the structure that this class fills.
-        let asked = checked(unsafe {
+        let asked = win32_result(unsafe {
             QueryInformationJobObject(
                 self.0.as_raw_handle(),
                 JobObjectBasicAccountingInformation,
@@ -90,17 +94,17 @@ impl Job {
 
 /// Makes Windows kill a tree when this process ends, however it does.
 #[derive(Clone)]
-pub struct Tether(Option<Arc<Job>>);
+pub struct KillOnExit(Option<Arc<Job>>);
 
-impl Tether {
+impl KillOnExit {
     /// If no job can be made, none can be for the tree's first command either, which then says so.
-    pub fn new(tree: &Tree) -> Self {
+    pub fn new(tree: &ProcessTree) -> Self {
         let job = Job::named(tree.tag.into())
             .and_then(|job| job.set_limits(JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE).map(|()| job));
         Self(job.ok().map(Arc::new))
     }
 
-    pub fn cut(&self) {
+    pub fn disable(&self) {
         if let Some(job) = &self.0 {
             job.set_limits(0).ok();
         }
@@ -108,13 +112,13 @@ impl Tether {
 }
 
 /// At once: there is no signal that asks a console program to stop.
-pub fn kill(tree: Tree, _leader: Option<u32>) {
+pub fn kill(tree: ProcessTree, _leader: Option<u32>) {
     let Ok(job) = Job::named(tree.tag.into()) else { return };
     // SAFETY: the handle is open.
     unsafe { TerminateJobObject(job.0.as_raw_handle(), KILLED) };
     // Until they are gone, their folders can't be removed.
     let start = Instant::now();
-    while job.has_members() && start.elapsed() < KILL_PATIENCE {
+    while job.has_members() && start.elapsed() < KILL_TIMEOUT {
         std::thread::sleep(Duration::from_millis(2));
     }
 }

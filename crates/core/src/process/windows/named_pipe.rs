@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use windows_sys::Win32::Foundation::ERROR_PIPE_BUSY;
 
 /// A server takes one connection at a time, and is busy between them.
-const BUSY_PATIENCE: Duration = Duration::from_secs(30);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct NamedPipe {
     client: NamedPipeClient,
@@ -34,7 +34,7 @@ impl NamedPipe {
         let is_busy = |error: &io::Error| error.raw_os_error() == Some(ERROR_PIPE_BUSY as i32);
         loop {
             match ClientOptions::new().open(path) {
-                Err(error) if is_busy(&error) && start.elapsed() < BUSY_PATIENCE => {}
+                Err(error) if is_busy(&error) && start.elapsed() < BUSY_TIMEOUT => {}
                 opened => return Ok(Self { client: opened?, writing: Writing::Open }),
             }
             tokio::time::sleep(Duration::from_millis(5)).await;

@@ -18,8 +18,8 @@ use windows_sys::Win32::Storage::FileSystem::{
 use windows_sys::Win32::System::IO::OVERLAPPED;
 use windows_sys::Win32::System::SystemInformation::{ComputerNameDnsHostname, GetComputerNameExW};
 
-use super::checked;
 use super::named_pipe::NamedPipe;
+use super::win32_result;
 use crate::process::Env;
 pub use crate::process::portable::environment;
 use crate::process::portable::{paths, programs, variable};
@@ -33,13 +33,13 @@ pub const USES_CRLF: bool = true;
 pub const DOCKER_SOCKET: (&str, &str) = ("npipe", "//./pipe/docker_engine");
 
 /// Without `%`, with which `cmd` names a variable.
-pub const PLAIN_SIGNS: &str = "_-./:@+,";
+pub const SHELL_SAFE_PUNCTUATION: &str = "_-./:@+,";
 
 /// The high half of the offset of the byte that is locked. Nobody else can read a locked byte, so
 /// it is one far past the end.
 const LOCKED_BYTE: u32 = 1 << 30;
 
-pub fn temp_folder(env: &Env) -> PathBuf {
+pub fn temp_dir(env: &Env) -> PathBuf {
     variable(env, "TEMP").or_else(|| variable(env, "TMP")).unwrap_or(r"C:\Windows\Temp").into()
 }
 
@@ -63,7 +63,7 @@ pub fn hostname() -> String {
     // SAFETY: `name` has room for `length` units.
     let asked =
         unsafe { GetComputerNameExW(ComputerNameDnsHostname, name.as_mut_ptr(), &mut length) };
-    let name = checked(asked).ok().and_then(|()| name.get(..length as usize));
+    let name = win32_result(asked).ok().and_then(|()| name.get(..length as usize));
     String::from_utf16_lossy(name.unwrap_or_default())
 }
 
@@ -98,7 +98,7 @@ pub fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> 
     if path.is_dir() {
         return Err(refused());
     }
-    let file = patiently(|| options.custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path))?;
+    let file = retry_while_busy(|| options.custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path))?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(refused()) }
 }
 
@@ -111,7 +111,8 @@ pub fn is_at(file: &File, path: &Path) -> bool {
     let identity = |file: &File| {
         let mut info = BY_HANDLE_FILE_INFORMATION::default();
         // SAFETY: the handle is open, and `info` outlives the call.
-        checked(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut info) }).ok()?;
+        win32_result(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut info) })
+            .ok()?;
         Some((info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow))
     };
     let named = OpenOptions::new().access_mode(0).open(path);
@@ -123,7 +124,7 @@ pub fn try_lock(file: &File, exclusive: bool) -> Result<(), TryLockError> {
     let mut place = OVERLAPPED::default();
     place.Anonymous.Anonymous.OffsetHigh = LOCKED_BYTE;
     // SAFETY: the handle is open and synchronous, so the call is done with `place` on return.
-    match checked(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) }) {
+    match win32_result(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) }) {
         Err(error) if is_one_of(&error, &[ERROR_LOCK_VIOLATION]) => Err(TryLockError::WouldBlock),
         locked => locked.map_err(TryLockError::Error),
     }
@@ -137,11 +138,11 @@ pub fn share_lock(file: &File) -> io::Result<()> {
 
 pub fn unlock(file: &File) -> io::Result<()> {
     // SAFETY: the handle is open.
-    checked(unsafe { UnlockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) })
+    win32_result(unsafe { UnlockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) })
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    patiently(|| fs::rename(from, to))
+    retry_while_busy(|| fs::rename(from, to))
 }
 
 pub fn remove_file(path: &Path) -> io::Result<()> {
@@ -200,7 +201,7 @@ pub async fn connect_socket(path: &Path) -> io::Result<NamedPipe> {
 
 /// Tries for two seconds. A virus scanner, an indexer or a process on its way out holds a file for
 /// a moment, and so does deleting one.
-fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn retry_while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     const BUSY: [u32; 3] = [ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, ERROR_DELETE_PENDING];
     for step in 0..11 {
         match attempt() {

@@ -1,4 +1,4 @@
-//! Running a program on a pseudo-console that mirrors the user's.
+//! RunningProcess a program on a pseudo-console that mirrors the user's.
 
 use std::os::windows::io::BorrowedHandle;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use super::{PipeReader, reader, writer};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::portable::{command, programs};
-use crate::process::spawn::Running;
-use crate::process::{Size, Spawn, Terminal, Tree};
+use crate::process::spawn::RunningProcess;
+use crate::process::{ProcessTree, Spawn, Terminal, TerminalSize};
 
 /// A pseudo-console has no end of output while it is open, and draws a moment late.
 const LAST_FRAME: Duration = Duration::from_millis(150);
@@ -21,7 +21,12 @@ const LAST_FRAME: Duration = Duration::from_millis(150);
 /// Undoes what a pseudo-console asks of the real one: keys as Windows events, and focus reports.
 const RESET_INPUT: &[u8] = b"\x1b[?9001l\x1b[?1004l";
 
-pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+pub async fn run(
+    spawn: Spawn,
+    tree: ProcessTree,
+    terminal: &Terminal,
+    cancel: &Cancel,
+) -> Result<i32> {
     let unavailable = |why| Error::plain(format!("cannot open a pseudo-console: {why}"));
     // portable-pty would fall back to the home folder.
     if !spawn.cwd.is_dir() {
@@ -46,21 +51,21 @@ pub async fn run(spawn: Spawn, tree: Tree, terminal: &Terminal, cancel: &Cancel)
         child.kill().ok();
         spawn.cannot_start(&error)
     })?;
-    let running = Running::new(tree, process);
+    let running = RunningProcess::new(tree, process);
 
     let master = Mutex::new(master);
-    let resize = |size: Size| drop(master.lock().map(|pty| pty.resize(size.into())));
+    let resize = |size: TerminalSize| drop(master.lock().map(|pty| pty.resize(size.into())));
     let session = async {
         let typing = async {
             tokio::select! {
-                failed = type_keys(&mut keys, terminal) => failed,
+                failed = copy_input(&mut keys, terminal) => failed,
                 failed = terminal.follow_size(size, resize) => failed,
                 // What is typed from here on is the script's.
                 _ = running.exit() => std::future::pending().await,
             }
         };
         tokio::select! {
-            code = show(screen, &running, terminal) => code,
+            code = copy_output(screen, &running, terminal) => code,
             failed = typing => failed,
         }
     };
@@ -92,7 +97,11 @@ fn command(spawn: &Spawn) -> std::io::Result<CommandBuilder> {
 }
 
 /// Copies the program's output to the user until it has exited.
-async fn show(mut screen: PipeReader, running: &Running, terminal: &Terminal) -> Result<i32> {
+async fn copy_output(
+    mut screen: PipeReader,
+    running: &RunningProcess,
+    terminal: &Terminal,
+) -> Result<i32> {
     let mut drawn = std::pin::pin!(async {
         let code = running.exit().await;
         tokio::time::sleep(LAST_FRAME).await;
@@ -110,7 +119,7 @@ async fn show(mut screen: PipeReader, running: &Running, terminal: &Terminal) ->
     }
 }
 
-async fn type_keys(console: &mut DuplexStream, terminal: &Terminal) -> Result<i32> {
+async fn copy_input(console: &mut DuplexStream, terminal: &Terminal) -> Result<i32> {
     loop {
         let keys = terminal.read(4096).await?;
         if keys.is_empty() || console.write_all(&keys).await.is_err() {

@@ -20,17 +20,17 @@ use windows_sys::Win32::System::Console::{
 use windows_sys::Win32::System::Pipes::PeekNamedPipe;
 use windows_sys::Win32::System::Threading::WaitForSingleObject;
 
-use super::checked;
+use super::win32_result;
 use crate::error::{Error, Result};
-use crate::process::Size;
+use crate::process::TerminalSize;
 use crate::process::portable::console::{Decoder, Keyboard};
 
-pub struct Settings {
+pub struct TerminalModes {
     input: u32,
     output: Option<u32>,
 }
 
-impl Settings {
+impl TerminalModes {
     pub fn raw(self) -> Self {
         let cooked = ENABLE_LINE_INPUT | ENABLE_ECHO_INPUT | ENABLE_PROCESSED_INPUT;
         let drawing = ENABLE_PROCESSED_OUTPUT
@@ -50,44 +50,45 @@ impl Settings {
 pub struct Streams {
     input: File,
     keyboard: Mutex<Keyboard>,
-    output: Outlet,
-    error: Outlet,
+    output: OutputHandle,
+    error: OutputHandle,
 }
 
 impl Streams {
     pub fn open(fds: [i32; 3]) -> Result<Self> {
         let [input, output, error] = fds.map(duplicate);
-        let outlet = |file| Outlet { file, decoder: Mutex::default() };
-        let (output, error) = (outlet(output?), outlet(error?));
+        let handle = |file| OutputHandle { file, decoder: Mutex::default() };
+        let (output, error) = (handle(output?), handle(error?));
         Ok(Self { input: input?, keyboard: Mutex::default(), output, error })
     }
 
-    pub fn has_keyboard(&self) -> bool {
+    pub fn stdin_is_tty(&self) -> bool {
         mode(&self.input).is_ok()
     }
 
-    pub fn has_screen(&self) -> bool {
+    pub fn stdout_is_tty(&self) -> bool {
         mode(&self.output.file).is_ok()
     }
 
-    pub fn size(&self) -> Option<Size> {
-        [&self.output, &self.error].into_iter().find_map(|Outlet { file, .. }| {
+    pub fn size(&self) -> Option<TerminalSize> {
+        [&self.output, &self.error].into_iter().find_map(|OutputHandle { file, .. }| {
             let mut info = CONSOLE_SCREEN_BUFFER_INFO::default();
             // SAFETY: the handle is open, and `info` outlives the call.
-            checked(unsafe { GetConsoleScreenBufferInfo(file.as_raw_handle(), &mut info) }).ok()?;
+            win32_result(unsafe { GetConsoleScreenBufferInfo(file.as_raw_handle(), &mut info) })
+                .ok()?;
             let window = info.srWindow;
-            Some(Size {
+            Some(TerminalSize {
                 rows: window.Bottom.abs_diff(window.Top) + 1,
                 columns: window.Right.abs_diff(window.Left) + 1,
             })
         })
     }
 
-    pub fn has_input(&self, patience: Duration) -> bool {
+    pub fn has_input(&self, timeout: Duration) -> bool {
         let (handle, mut waiting) = (self.input.as_raw_handle(), 0);
-        if self.has_keyboard() {
+        if self.stdin_is_tty() {
             // SAFETY: the handle is open.
-            let waited = unsafe { WaitForSingleObject(handle, patience.as_millis() as u32) };
+            let waited = unsafe { WaitForSingleObject(handle, timeout.as_millis() as u32) };
             return waited == WAIT_OBJECT_0;
         }
         // SAFETY: the handle is open, `waiting` outlives the call, and the rest may be null.
@@ -96,7 +97,7 @@ impl Streams {
         // Reading a file or a closed pipe doesn't block. An open one can only be polled.
         let is_ready = is_open_pipe == 0 || waiting > 0;
         if !is_ready {
-            std::thread::sleep(patience);
+            std::thread::sleep(timeout);
         }
         is_ready
     }
@@ -115,7 +116,7 @@ impl Streams {
         if mode & ENABLE_LINE_INPUT != 0 {
             let echo;
             (text, echo) = keyboard.edit(&text);
-            let screen = if self.has_screen() { &self.output } else { &self.error };
+            let screen = if self.stdout_is_tty() { &self.output } else { &self.error };
             screen.write(echo.as_bytes()).ok();
         }
         (!text.is_empty()).then(|| text.into_bytes())
@@ -126,7 +127,7 @@ impl Streams {
         let (mut events, mut count) = ([INPUT_RECORD::default(); 256], 0);
         let (handle, room) = (self.input.as_raw_handle(), events.len() as u32);
         // SAFETY: the handle is open, and `events` has room for that many.
-        checked(unsafe { ReadConsoleInputW(handle, events.as_mut_ptr(), room, &mut count) })?;
+        win32_result(unsafe { ReadConsoleInputW(handle, events.as_mut_ptr(), room, &mut count) })?;
         let keys = events.iter().take(count as usize).filter(|e| e.EventType == KEY_EVENT as u16);
         let units = keys.flat_map(|event| {
             // SAFETY: the event's type says which member is set, and a `W` call gives UTF-16.
@@ -146,32 +147,32 @@ impl Streams {
         self.error.write(bytes)
     }
 
-    pub fn settings(&self) -> io::Result<Settings> {
-        Ok(Settings { input: mode(&self.input)?, output: mode(&self.output.file).ok() })
+    pub fn settings(&self) -> io::Result<TerminalModes> {
+        Ok(TerminalModes { input: mode(&self.input)?, output: mode(&self.output.file).ok() })
     }
 
-    pub fn apply(&self, settings: &Settings) -> io::Result<()> {
+    pub fn apply(&self, settings: &TerminalModes) -> io::Result<()> {
         // SAFETY: the handle is open.
         let set =
-            |file: &File, mode| checked(unsafe { SetConsoleMode(file.as_raw_handle(), mode) });
+            |file: &File, mode| win32_result(unsafe { SetConsoleMode(file.as_raw_handle(), mode) });
         set(&self.input, settings.input)?;
         settings.output.map_or(Ok(()), |mode| set(&self.output.file, mode))
     }
 
     /// The streams, for a child to inherit. Nothing has to be undone afterwards.
-    pub fn lend(&self) -> io::Result<([Stdio; 3], ())> {
+    pub fn inherit(&self) -> io::Result<([Stdio; 3], ())> {
         let files = [&self.input, &self.output.file, &self.error.file];
         let [input, output, error] = files.map(|file| file.try_clone().map(Stdio::from));
         Ok(([input?, output?, error?], ()))
     }
 }
 
-struct Outlet {
+struct OutputHandle {
     file: File,
     decoder: Mutex<Decoder>,
 }
 
-impl Outlet {
+impl OutputHandle {
     /// A console would read bytes in its own code page, so it is given UTF-16.
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         if mode(&self.file).is_err() {
@@ -183,7 +184,9 @@ impl Outlet {
         while !rest.is_empty() {
             let (length, mut count) = (u32::try_from(rest.len()).unwrap_or(u32::MAX), 0);
             // SAFETY: the handle is open, and `rest` is at least that long.
-            checked(unsafe { WriteConsoleW(handle, rest.as_ptr(), length, &mut count, null()) })?;
+            win32_result(unsafe {
+                WriteConsoleW(handle, rest.as_ptr(), length, &mut count, null())
+            })?;
             rest = rest.get(count as usize..).unwrap_or_default();
         }
         Ok(())
@@ -194,7 +197,7 @@ impl Outlet {
 fn mode(file: &File) -> io::Result<u32> {
     let mut mode = 0;
     // SAFETY: the handle is open, and `mode` outlives the call.
-    checked(unsafe { GetConsoleMode(file.as_raw_handle(), &mut mode) }).map(|()| mode)
+    win32_result(unsafe { GetConsoleMode(file.as_raw_handle(), &mut mode) }).map(|()| mode)
 }
 
 /// Node's other descriptors are numbers in a table of its own C library.

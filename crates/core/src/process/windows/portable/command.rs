@@ -12,13 +12,13 @@ const MAX_LINE_UNITS: usize = 8191;
 
 /// A command that needs no shell: `export` statements, then words with at most quotes.
 #[derive(Debug, PartialEq)]
-pub struct Simple {
+pub struct SimpleCommand {
     pub exports: Vec<(String, String)>,
     pub program: String,
     pub args: Vec<String>,
 }
 
-impl Simple {
+impl SimpleCommand {
     pub fn parse(script: &str) -> Option<Self> {
         let mut statements = statements(script.trim())?;
         let mut words = statements.pop()?.into_iter();
@@ -117,10 +117,11 @@ mod tests {
 
     #[test]
     fn only_words_and_quotes_need_no_shell() {
-        let parsed = Simple::parse(r#"export A='b c' D=; codex -c 'e="f"' '' "C:\x y" it\'s"#);
+        let parsed =
+            SimpleCommand::parse(r#"export A='b c' D=; codex -c 'e="f"' '' "C:\x y" it\'s"#);
         let exports = vec![("A".into(), "b c".into()), ("D".into(), String::new())];
         let args = ["-c", r#"e="f""#, "", r"C:\x y", "it's"].map(String::from).to_vec();
-        assert_eq!(parsed, Some(Simple { exports, program: "codex".into(), args }));
+        assert_eq!(parsed, Some(SimpleCommand { exports, program: "codex".into(), args }));
         for script in [
             "",
             "a && b",
@@ -133,7 +134,7 @@ mod tests {
             "a \"$B\"",
             "a 'b",
         ] {
-            assert_eq!(Simple::parse(script), None, "{script}");
+            assert_eq!(SimpleCommand::parse(script), None, "{script}");
         }
     }
 
@@ -172,8 +173,8 @@ mod tests {
         fn quoted_text_stays_text(text in r#"[a '"$`\\\n;&|%^!é]{0,12}"#) {
             let script = format!("export A={0}; b {0}", quote(&text));
             let exports = vec![("A".into(), text.clone())];
-            let expected = Simple { exports, program: "b".into(), args: vec![text.clone()] };
-            prop_assert_eq!(Simple::parse(&script), Some(expected));
+            let expected = SimpleCommand { exports, program: "b".into(), args: vec![text.clone()] };
+            prop_assert_eq!(SimpleCommand::parse(&script), Some(expected));
             let piped = format!("b {} | c", quote(&text));
             prop_assert!(is_posix(&piped));
         }
