@@ -24,11 +24,15 @@ pub fn line_channel() -> (LineSender, mpsc::Receiver<Vec<String>>) {
     mpsc::channel(2)
 }
 
+/// What a command printed, and how it exited.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "ExecResult"))]
 #[serde(rename_all = "camelCase")]
 pub struct Output {
+    /// Only its end, if the output was streamed.
     pub stdout: String,
     pub stderr: String,
+    /// 128 plus the signal's number, if a signal killed the command.
     pub exit_code: i32,
 }
 
@@ -156,7 +160,7 @@ impl LineStream {
     async fn send(&mut self, batch: Vec<String>) {
         if !batch.is_empty() {
             batch.iter().for_each(|line| self.tail.push(line));
-            // A reader that has left is about to cancel the command.
+            // A closed channel is no error: its reader is about to cancel the command.
             self.sender.send(batch).await.ok();
         }
     }

@@ -41,7 +41,8 @@ pub struct Host {
     pub env: Env,
     pub cwd: PathBuf,
     pub cleanup: Arc<CleanupRegistry>,
-    /// The variables of git's that `env` leaves out, though the caller's own children inherit them.
+    /// The [`GIT_LOCAL_VARIABLES`] that were removed from `env`. The caller's own children still
+    /// inherit them.
     pub dropped_git_variables: Vec<&'static str>,
 }
 
@@ -94,7 +95,7 @@ impl Host {
     }
 }
 
-/// Like [`Host::private_folder`], for one whose place or name matters.
+/// Like [`Host::private_temp_dir`], with a chosen parent and prefix.
 pub fn private_temp_dir_in(parent: impl AsRef<Path>, prefix: &str) -> io::Result<TempDir> {
     let folder = tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?;
     os::set_mode(folder.path(), 0o700).map(|()| folder)

@@ -19,7 +19,7 @@ mod watcher;
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod sys;
 
-/// What of the Windows side makes no call to Windows, so that it is tested everywhere.
+/// The Windows code that calls no Windows API, so that it is tested on every system.
 #[cfg(any(windows, test))]
 #[path = "windows/portable/mod.rs"]
 mod portable;

@@ -1,4 +1,4 @@
-//! Work on a tree of files, spread over the cores.
+//! Walking a tree of files on several threads.
 
 use std::num::NonZero;
 use std::sync::OnceLock;
@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 /// Past this, threads mostly wait for the file system's own locks.
 const MAX_THREADS: usize = 8;
 
-/// Does the job `first`, the jobs that it returns, and theirs, until one fails. It blocks.
+/// Runs `work` on `first`, then on each job that it returns, until one fails. Blocks.
 pub fn parallel_walk<T: Send>(first: T, work: impl Fn(T) -> Result<Vec<T>> + Sync) -> Result<()> {
     let walk = Walk { work, failure: OnceLock::new() };
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);

@@ -16,13 +16,13 @@ use crate::error::{Error, Result};
 const CHUNK_BYTES: usize = 32 * 1024;
 
 impl Spawn {
-    /// Like [`Self::run_on`], but always through a pseudo-terminal or pipes of its own.
+    /// Like [`Self::run_on_terminal`], but always through a pseudo-terminal or pipes of its own.
     pub async fn run_relayed(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
         let tree = self.mark();
         if terminal.stdin_is_tty() {
             let exited = sys::run_on_pty(self, tree, terminal, cancel).await;
-            // The program may have typed these itself, so the script must not get them.
+            // The program may have injected the unread input, so the script must not get it.
             terminal.take_unread();
             return exited;
         }
@@ -46,7 +46,7 @@ impl Spawn {
             };
             let exit = async {
                 let code = tokio::select! { code = running.exit() => code, never = feed => never };
-                // Whatever it left running would keep the pipes open.
+                // Background processes would keep the pipes open.
                 tree.kill(None).await;
                 code
             };

@@ -1,8 +1,9 @@
-//! Putting text into POSIX shell commands so that it stays text.
+//! Quoting for POSIX shell commands.
 
 use super::os::SHELL_SAFE_PUNCTUATION;
 
-/// `text` as one single-quoted word.
+/// `text` as one single-quoted word. Not `shlex`, which picks other quotes: scripts compare the
+/// agents' commands with 0.13.0's, and Windows tells a POSIX command by its single quotes.
 pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

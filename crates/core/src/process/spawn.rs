@@ -25,14 +25,14 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// A pipe's usual capacity, so that one read empties it.
 const READ_BYTES: usize = 64 * 1024;
 
-/// How far a child is kept from the user's terminal.
+/// How a child is detached from the user's terminal.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Detach {
-    /// It can prompt for a passphrase, and Ctrl-C reaches it.
+    /// The child can prompt for a passphrase, and Ctrl-C reaches it.
     No,
-    /// Ctrl-C does not reach it. Quicker to start than a session.
+    /// A new process group, which Ctrl-C does not reach. Quicker to start than a session.
     Group,
-    /// It has no terminal at all, so a prompt fails rather than hangs.
+    /// A new session with no terminal, so a prompt fails rather than hangs.
     Session,
 }
 
@@ -189,7 +189,7 @@ impl RunningProcess {
         work: impl Future<Output = Result<T>>,
         cancel: &Cancel,
     ) -> Result<T> {
-        // Outlives the kill, so that the program's last words don't meet a closed pipe.
+        // `work` keeps the pipes open during the kill, so that the program can write as it exits.
         let mut work = std::pin::pin!(work);
         let result = cancel::unless_cancelled(cancel, &mut work).await.flatten();
         if result.is_err() {
@@ -200,7 +200,7 @@ impl RunningProcess {
     }
 }
 
-/// Reaps `process`, whether or not anyone listens.
+/// Reaps `process` on a thread, even if the receiver is dropped.
 pub(super) fn reap(process: Process) -> oneshot::Receiver<i32> {
     let (sender, receiver) = oneshot::channel();
     let wait = move || sender.send(process.wait()?).ok();
@@ -256,7 +256,7 @@ impl Pipe {
         Ok(&self.buffer)
     }
 
-    /// Returns what is waiting now. Later output is discarded, not refused: its writer may be a
+    /// Returns the bytes that are ready. Later output is discarded, not refused: its writer may be a
     /// server that should live on.
     fn abandon(&mut self) -> &[u8] {
         self.buffer.clear();

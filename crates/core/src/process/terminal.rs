@@ -20,7 +20,7 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
 pub(super) const CTRL_C: u8 = 3;
 
-/// Undoes what a full-screen program may have left on when it was killed: colours, the alternate
+/// Turns off the modes that a killed full-screen program may have left on: colours, the alternate
 /// screen, a hidden cursor, mouse and focus reports, bracketed paste and extended keys.
 const RESET_MODES: &[u8] =
     b"\x1b[0m\x1b[?1047l\x1b[?25h\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[>4m";
@@ -39,7 +39,7 @@ impl From<TerminalSize> for portable_pty::PtySize {
 
 pub struct Terminal {
     streams: Arc<Streams>,
-    /// Keys that were taken from the terminal but that no program has used yet.
+    /// Input that was read from the terminal, and that no program has used yet.
     unread: Mutex<Vec<u8>>,
     cleanup: Arc<CleanupRegistry>,
 }
@@ -102,7 +102,7 @@ impl Terminal {
         }
         question.await;
         let mut line = Vec::new();
-        // Byte by byte, since the rest is the agent's.
+        // Byte by byte, since input after the line is for the agent.
         let is_answered = loop {
             match self.read(1).await?.first() {
                 None => break !line.is_empty(),
@@ -156,8 +156,8 @@ impl Terminal {
         self.cleanup.register(async move { streams.apply(&saved.ok()?).ok().and(None) })
     }
 
-    /// Waits for a program that was sent `keys` to get ready to be suspended, if they ask for that.
-    /// As the leader of its session it can't really be, so it then waits for a SIGCONT from us.
+    /// Whether `keys` are Ctrl-Z. If so, first gives the program time to restore the terminal. The
+    /// kernel doesn't stop a session leader on SIGTSTP, so the caller stops and continues it.
     pub async fn asks_to_suspend(keys: &[u8]) -> bool {
         // Ctrl-Z, plain and in the two extended encodings.
         let asks = [&b"\x1a"[..], b"\x1b[122;5u", b"\x1b[27;5;122~"].contains(&keys);
@@ -172,7 +172,7 @@ impl Terminal {
         self.streams.apply(&self.streams.settings()?.raw())
     }
 
-    /// Tells `resize` of each new size, without end.
+    /// Calls `resize` with each new size. Never returns.
     pub(super) async fn follow_size<T>(
         &self,
         mut size: TerminalSize,

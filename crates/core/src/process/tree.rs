@@ -2,7 +2,7 @@
 //!
 //! A process group is not enough, since children call `setsid` and daemons are reparented. So a
 //! command also gets a unique variable, which its descendants inherit wherever they go. On Linux it
-//! gets a unique limit on file locks too, which the kernel ignores, for those that clear or
+//! gets a unique RLIMIT_LOCKS too, which the kernel ignores, to mark descendants that clear or
 //! overwrite their environment. macOS hides the environment of its own programs, so there the same
 //! number is the offset of an inherited descriptor. On Windows, a tree is a job object.
 
@@ -16,8 +16,9 @@ const SCOPE_TAG: &str = "SANDCASTLE_SCOPE";
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProcessTree {
     pub(super) mark: String,
-    /// Nine digits, as they appear in the limit.
+    /// Nine digits, as they appear in the rlimit.
     pub(super) tag: u32,
+    /// No member started before this process did.
     pub(super) not_before: u64,
 }
 
@@ -29,7 +30,7 @@ impl ProcessTree {
         Self { mark: format!("SANDCASTLE_TREE_{}", id.simple()), tag, not_before: *OWN_START }
     }
 
-    /// The name of the variable. It is the name that is unique, so that trees can nest.
+    /// The variable's name. The name is unique, rather than the value, so that trees can nest.
     pub fn mark(&self) -> &str {
         &self.mark
     }
@@ -44,7 +45,7 @@ impl ProcessTree {
         env.insert(SCOPE_TAG.into(), self.tag.to_string());
     }
 
-    /// The limit for a command of this tree: its scope's tag, if `env` names one, then its own.
+    /// The rlimit for a command of this tree: its scope's tag, if `env` names one, then its own.
     pub fn rlimit(&self, env: &Env) -> u64 {
         Self::scope_tag(env).unwrap_or(self.tag.into()) * TAGS + u64::from(self.tag)
     }
@@ -53,7 +54,7 @@ impl ProcessTree {
         env.get(SCOPE_TAG).and_then(|tag| tag.parse().ok()).filter(|tag| *tag < TAGS)
     }
 
-    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    #[cfg(unix)]
     pub(super) fn matches_rlimit(&self, rlimit: u64) -> bool {
         rlimit >= TAGS && [rlimit / TAGS, rlimit % TAGS].contains(&self.tag.into())
     }
@@ -65,7 +66,7 @@ impl ProcessTree {
     }
 }
 
-/// A tree that ends when it is closed or dropped, or when this process dies.
+/// A process tree that is killed when it is closed or dropped, or when this process dies.
 pub struct ProcessScope {
     tree: ProcessTree,
     cleanup: CleanupGuard,
@@ -76,9 +77,9 @@ impl ProcessScope {
     pub fn new(host: &Host) -> Self {
         let tree = ProcessTree::unique();
         let kill_on_exit = sys::KillOnExit::new(&tree);
-        let doomed = (tree.clone(), kill_on_exit.clone());
+        let owned = (tree.clone(), kill_on_exit.clone());
         let cleanup = host.cleanup.register_with_sweeper(&tree, async move {
-            let (tree, _kill_on_exit) = doomed;
+            let (tree, _kill_on_exit) = owned;
             tree.kill(None).await;
             None
         });
@@ -93,7 +94,7 @@ impl ProcessScope {
         self.cleanup.run().await;
     }
 
-    /// Lets whatever is still running live on.
+    /// Leaves the remaining processes running.
     pub fn disown(&self) {
         self.kill_on_exit.disable();
         self.cleanup.dismiss();

@@ -45,7 +45,7 @@ pub fn shell(script: &str, cwd: PathBuf, env: Env) -> Spawn {
     Spawn::new(os::SHELL, cwd, env).args(["-c", script])
 }
 
-/// A shell, which costs next to nothing, starts the sweeper only if there is something to undo.
+/// The watcher is a shell, which is cheap. It starts the sweeper, which is Node, only if needed.
 pub fn watcher(Sweeper { argv, env }: &Sweeper) -> Option<Spawn> {
     const SCRIPT: &str = "changes=$(cat)
         case $changes in '' | *'\n[]') ;; *) printf %s \"$changes\" | \"$@\" ;; esac";
@@ -70,7 +70,8 @@ pub fn start(
     match spawn.detach {
         Detach::No => {}
         Detach::Group => drop(command.process_group(0)),
-        // Only a session already costs a hook, and only those run an agent's code.
+        // `pre_exec` slows a spawn, so only sessions, which need it anyway and run an agent's code,
+        // get the rlimit.
         Detach::Session => {
             let limit = tree.map(|tree| tree.rlimit(&spawn.env));
             let hook = move || {

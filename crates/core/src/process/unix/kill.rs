@@ -1,4 +1,4 @@
-//! Killing a [`ProcessTree`], whose members have to be looked for in the process table.
+//! Killing a [`ProcessTree`], by searching the process table for its members.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Only a process stuck in the kernel, or another user's, outlasts SIGKILL for this long.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Nothing here ties a tree to this process. If that dies, it falls to the watcher.
+/// Unix can't kill a tree when this process dies, so that is left to the sweeper.
 #[derive(Clone)]
 pub struct KillOnExit;
 
@@ -38,7 +38,7 @@ pub fn kill(tree: ProcessTree, leader: Option<u32>) {
 struct TreeKiller {
     tree: ProcessTree,
     leader: Option<i32>,
-    /// Remembered, because a member can lose its last tie to the tree when its parent dies.
+    /// Earlier members, by pid and start time: an unmarked one is reparented when its parent dies.
     seen: HashSet<(i32, u64)>,
 }
 
@@ -48,7 +48,7 @@ impl TreeKiller {
         let members = self.members(table::list(&self.tree));
         for pid in members.iter().filter_map(|member| Pid::from_raw(member.pid)) {
             for signal in signals {
-                // It may have exited since it was listed.
+                // The member may have exited since it was listed.
                 kill_process(pid, *signal).ok();
             }
         }
@@ -111,15 +111,15 @@ mod tests {
             TreeKiller { tree: ProcessTree::unique(), leader: None, seen: HashSet::new() };
         let mut pids =
             |table| killer.members(table).iter().map(|p| p.pid - BASE).collect::<Vec<_>>();
-        let stranger = process(9, 1, 9, false);
+        let unrelated = process(9, 1, 9, false);
         let table = vec![
             process(2, 1, 2, true),
             process(3, 2, 3, false),
             process(4, 1, 3, false),
-            stranger,
+            unrelated,
         ];
         assert_eq!(pids(table), [2, 3, 4]);
-        assert_eq!(pids(vec![process(4, 1, 3, false), stranger]), [4]);
+        assert_eq!(pids(vec![process(4, 1, 3, false), unrelated]), [4]);
         assert_eq!(pids(vec![process(5, 1, 5, false), process(6, 5, 5, true)]), [5, 6]);
     }
 }

@@ -1,8 +1,6 @@
 //! Linux and macOS.
 
 mod child;
-#[cfg(any(target_os = "macos", test))]
-mod descriptor_mark;
 mod kill;
 pub mod os;
 mod pty;

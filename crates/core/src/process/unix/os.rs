@@ -19,10 +19,10 @@ pub const USES_CRLF: bool = false;
 /// The scheme and path of a local Docker engine's usual address.
 pub const DOCKER_SOCKET: (&str, &str) = ("unix", "/var/run/docker.sock");
 
-/// What stays text in a command, besides letters and digits.
+/// The characters that need no quoting in a shell, besides letters and digits.
 pub const SHELL_SAFE_PUNCTUATION: &str = "_-./:@%+,";
 
-/// The caller's variables, under the names by which we look for them.
+/// The caller's variables. Windows normalises the case of their names here.
 pub fn environment(variables: impl IntoIterator<Item = (String, String)>) -> Env {
     variables.into_iter().collect()
 }
@@ -31,7 +31,7 @@ pub fn temp_dir(env: &Env) -> PathBuf {
     env.get("TMPDIR").filter(|folder| !folder.is_empty()).map_or("/tmp", String::as_str).into()
 }
 
-/// What a host path is called in a Linux sandbox that has it mounted in place.
+/// The path at which a Linux sandbox mounts a host path that keeps its location.
 pub fn linux_path(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
@@ -83,14 +83,14 @@ pub fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> 
     }
 }
 
-/// Opens a regular file one step at a time, so that a link anywhere in `path` is an error even if
+/// Opens a regular file one component at a time, so that a link anywhere in `path` is an error even if
 /// it is made meanwhile. With `write_mode`, the file is emptied, or created with its folders.
 pub fn open_without_links(path: &Path, write_mode: Option<u32>) -> io::Result<File> {
-    // Passing through a folder takes no right to list it.
+    // O_PATH needs no permission to list the folder.
     #[cfg(target_os = "linux")]
-    const PASS: OFlags = OFlags::PATH;
+    const SEARCH: OFlags = OFlags::PATH;
     #[cfg(not(target_os = "linux"))]
-    const PASS: OFlags = OFlags::RDONLY;
+    const SEARCH: OFlags = OFlags::RDONLY;
 
     let refused = || io::Error::other("it is not a regular file, or its path has a symbolic link");
     let failed = |errno| match errno {
@@ -98,18 +98,18 @@ pub fn open_without_links(path: &Path, write_mode: Option<u32>) -> io::Result<Fi
         other => other.into(),
     };
     let (parent, name) = path.parent().zip(path.file_name()).ok_or_else(refused)?;
-    let careful = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let passing = careful | PASS | OFlags::DIRECTORY;
-    let mut folder = openat(CWD, "/", passing, Mode::empty())?;
-    for step in parent.iter().skip(1) {
+    let no_follow = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let traverse = no_follow | SEARCH | OFlags::DIRECTORY;
+    let mut folder = openat(CWD, "/", traverse, Mode::empty())?;
+    for component in parent.iter().skip(1) {
         if write_mode.is_some() {
-            // If it is neither there nor made, opening it fails.
-            mkdirat(&folder, step, Mode::from_raw_mode(0o777)).ok();
+            // A real failure shows when the folder is opened.
+            mkdirat(&folder, component, Mode::from_raw_mode(0o777)).ok();
         }
-        folder = openat(&folder, step, passing, Mode::empty()).map_err(failed)?;
+        folder = openat(&folder, component, traverse, Mode::empty()).map_err(failed)?;
     }
     let access = write_mode.map_or(OFlags::RDONLY, |_| OFlags::WRONLY | OFlags::CREATE);
-    let opened = openat(&folder, name, careful | access, Mode::RUSR | Mode::WUSR);
+    let opened = openat(&folder, name, no_follow | access, Mode::RUSR | Mode::WUSR);
     let file = File::from(opened.map_err(failed)?);
     if !file.metadata()?.is_file() {
         return Err(refused());
@@ -165,7 +165,7 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
 
-/// Whether the file system of `folder` tells programs from other files.
+/// Whether the file system of `folder` stores the executable bit.
 pub fn stores_modes(folder: &Path) -> bool {
     let keeps = |file: &File, wanted| {
         file.set_permissions(fs::Permissions::from_mode(wanted)).is_ok()
@@ -174,7 +174,7 @@ pub fn stores_modes(folder: &Path) -> bool {
     tempfile::tempfile_in(folder).is_ok_and(|file| keeps(&file, 0o700) && keeps(&file, 0o600))
 }
 
-/// Writing a file sets both of its times, and `touch` can put back only one.
+/// A write sets both mtime and ctime, and `touch` can put back only mtime.
 pub fn may_be_backdated(meta: &fs::Metadata) -> bool {
     meta.ctime() != meta.mtime()
 }

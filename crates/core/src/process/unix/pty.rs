@@ -145,7 +145,7 @@ fn unread_input(slave: &File) -> Vec<u8> {
     read_available(slave)
 }
 
-/// What a non-blocking file holds right now.
+/// The bytes that a non-blocking file has ready.
 fn read_available(file: &File) -> Vec<u8> {
     let mut bytes = Vec::new();
     // Ends with `WouldBlock`, having kept what it read.

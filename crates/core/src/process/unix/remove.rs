@@ -14,7 +14,7 @@ use crate::process::{os, parallel_walk};
 /// Each level keeps a descriptor open, and takes a stack frame to drop.
 const MAX_DEPTH: usize = 32;
 
-/// Like [`fs::remove_dir_all`], which also sees to whatever the quick way leaves, and says why.
+/// Deletes in parallel. [`fs::remove_dir_all`] then removes what is left, and reports any error.
 ///
 /// Each folder is opened from its parent, so no link is followed even if one appears meanwhile.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
@@ -29,7 +29,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     })
 }
 
-/// Go's module cache, for one, is made of read-only folders. Another user's stay as they are.
+/// Read-only folders, such as Go's module cache, can't be emptied. Skips other users' folders.
 fn make_writable(top: &Path) {
     let mut folders = Vec::from_iter((!top.is_symlink()).then(|| top.to_owned()));
     while let Some(folder) = folders.pop() {
@@ -46,7 +46,7 @@ struct Subdir {
     depth: usize,
 }
 
-/// Removed once the last of its subfolders has let go of it.
+/// The folder is removed when the last of its subfolders drops its reference.
 struct OpenDir {
     fd: OwnedFd,
     subdir: Subdir,
@@ -60,7 +60,7 @@ impl Subdir {
         let fd = openat(parent, &self.name, flags, Mode::empty())?;
         let (depth, folder) = (self.depth + 1, Arc::new(OpenDir { fd, subdir: self }));
         let mut entries: Vec<_> = Dir::read_from(&folder.fd)?.collect::<Result<_, _>>()?;
-        // In this order, the disk's table of files is passed through once.
+        // In inode order, the disk's inode table is read sequentially.
         entries.sort_unstable_by_key(|entry| entry.ino());
         let mut subfolders = Vec::new();
         for entry in &entries {
@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn a_tree_of_any_depth_goes_and_what_its_links_lead_to_stays() {
+    fn a_tree_of_any_depth_is_removed_without_following_links() {
         let scratch = Scratch::new("");
         scratch.sh(&format!(
             "mkdir -p outside top/a/b top/{deep} && touch outside/file top/a/b/f top/{deep}f

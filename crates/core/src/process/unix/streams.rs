@@ -61,7 +61,7 @@ impl Streams {
         ready(&self.input, PollFlags::IN, timeout)
     }
 
-    /// Empty at the end of input, and `None` if there was nothing after all.
+    /// Empty at the end of input, and `None` if no input was ready.
     pub fn read(&self, limit: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; limit];
         match (&self.input).read(&mut bytes) {

@@ -66,7 +66,7 @@ impl Process {
     }
 }
 
-/// With no shell if it needs none, else with the shell that it was written for.
+/// Runs `script` directly if it needs no shell, else with the shell that it was written for.
 pub fn shell(script: &str, cwd: PathBuf, mut env: Env) -> Spawn {
     if let Some(SimpleCommand { exports, program, args }) = SimpleCommand::parse(script) {
         let env: Env = env.clone().into_iter().chain(exports).collect();
@@ -77,7 +77,7 @@ pub fn shell(script: &str, cwd: PathBuf, mut env: Env) -> Spawn {
     if !command::is_posix(script) {
         return Spawn::new(cmd(&env), cwd, env).args(CMD_FLAGS).args([script]);
     }
-    // Git's shell splits its command line by rules of its own, so the script goes around that.
+    // Git's shell splits its command line by rules of its own, so the script goes in a variable.
     env.insert("SANDCASTLE_SCRIPT".into(), script.into());
     let sh = os::find_command("git", &cwd, &env).and_then(|git| programs::shell_of(&git));
     Spawn::new(sh.unwrap_or_else(|| "sh.exe".into()), cwd, env)

@@ -54,7 +54,7 @@ impl Job {
         let (job, process, mut is_in) = (self.0.as_raw_handle(), process.as_raw_handle(), 0);
         // SAFETY: both handles are open, and `is_in` outlives the call.
         win32_result(unsafe { IsProcessInJob(process, job, &mut is_in) })?;
-        // It is, if this process was itself started in that scope.
+        // The child has inherited the job if this process was itself started in that scope.
         if is_in != 0 {
             return Ok(());
         }
@@ -97,7 +97,7 @@ impl Job {
 pub struct KillOnExit(Option<Arc<Job>>);
 
 impl KillOnExit {
-    /// If no job can be made, none can be for the tree's first command either, which then says so.
+    /// A failure to make the job is reported by the tree's first command, which fails likewise.
     pub fn new(tree: &ProcessTree) -> Self {
         let job = Job::named(tree.tag.into())
             .and_then(|job| job.set_limits(JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE).map(|()| job));
@@ -111,12 +111,12 @@ impl KillOnExit {
     }
 }
 
-/// At once: there is no signal that asks a console program to stop.
+/// Kills with no grace period: there is no signal that asks a console program to stop.
 pub fn kill(tree: ProcessTree, _leader: Option<u32>) {
     let Ok(job) = Job::named(tree.tag.into()) else { return };
     // SAFETY: the handle is open.
     unsafe { TerminateJobObject(job.0.as_raw_handle(), KILLED) };
-    // Until they are gone, their folders can't be removed.
+    // A folder can't be removed while a process is in it.
     let start = Instant::now();
     while job.has_members() && start.elapsed() < KILL_TIMEOUT {
         std::thread::sleep(Duration::from_millis(2));

@@ -21,7 +21,7 @@ pub use streams::Streams;
 
 pub use super::portable::pipes::{PipeReader, reader, writer};
 
-/// Only Podman's helpers are sought this way, and here they run in a virtual machine.
+/// Only Podman's monitors are killed this way, and here they run in a virtual machine.
 pub fn kill_by_argv(_matches: impl Fn(&str) -> bool) {}
 
 /// Windows has no list of working directories, but refuses to rename one that is in use.
@@ -29,7 +29,7 @@ pub fn process_working_in(_folder: &std::path::Path) -> Option<i32> {
     None
 }
 
-/// A job knows its members, so none is told detach by its age.
+/// A job knows its members, so start times are not needed.
 pub fn own_start() -> u64 {
     0
 }

@@ -6,15 +6,17 @@ use std::os::windows::io::AsHandle;
 use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient};
 use tokio::task::JoinHandle;
 use windows_sys::Win32::Foundation::ERROR_PIPE_BUSY;
 
 /// A server takes one connection at a time, and is busy between them.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+const BUSY_DELAY: Duration = Duration::from_millis(15);
+const BUSY_RETRIES: usize = 2000;
 
 pub struct NamedPipe {
     client: NamedPipeClient,
@@ -30,15 +32,10 @@ enum Writing {
 
 impl NamedPipe {
     pub async fn connect(path: &Path) -> io::Result<Self> {
-        let start = Instant::now();
         let is_busy = |error: &io::Error| error.raw_os_error() == Some(ERROR_PIPE_BUSY as i32);
-        loop {
-            match ClientOptions::new().open(path) {
-                Err(error) if is_busy(&error) && start.elapsed() < BUSY_TIMEOUT => {}
-                opened => return Ok(Self { client: opened?, writing: Writing::Open }),
-            }
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        let delays = ConstantBuilder::new().with_delay(BUSY_DELAY).with_max_times(BUSY_RETRIES);
+        let open = || async { ClientOptions::new().open(path) };
+        Ok(Self { client: open.retry(delays).when(is_busy).await?, writing: Writing::Open })
     }
 }
 
@@ -77,7 +74,7 @@ impl AsyncWrite for NamedPipe {
                     Writing::Flushing(tokio::task::spawn_blocking(move || pipe.sync_all()))
                 }
                 Writing::Flushing(flush) => {
-                    // If the server has gone, the write says so.
+                    // If the server has gone, the next write reports it.
                     ready!(Pin::new(flush).poll(cx)).ok();
                     Writing::Flushed
                 }

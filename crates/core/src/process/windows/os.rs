@@ -7,6 +7,7 @@ use std::os::windows::io::AsRawHandle;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ExponentialBuilder};
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_DELETE_PENDING, ERROR_LOCK_VIOLATION, ERROR_PRIVILEGE_NOT_HELD,
     ERROR_SHARING_VIOLATION,
@@ -47,7 +48,7 @@ pub fn linux_path(path: &Path) -> String {
     paths::to_linux(&path.to_string_lossy())
 }
 
-/// Windows has none, and these are the ones that images are built for by default.
+/// Windows has no uid or gid, so these are the defaults that images are built for.
 pub fn user_ids() -> (u32, u32) {
     (1000, 1000)
 }
@@ -67,7 +68,7 @@ pub fn hostname() -> String {
     String::from_utf16_lossy(name.unwrap_or_default())
 }
 
-/// Only macOS's is ever judged.
+/// Only macOS's release is ever checked.
 pub fn kernel_release() -> String {
     String::new()
 }
@@ -102,7 +103,7 @@ pub fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> 
     if file.metadata()?.is_file() { Ok(file) } else { Err(refused()) }
 }
 
-/// Only the native sandboxes need it, and neither runs here.
+/// Only the native sandboxes need this, and neither runs here.
 pub fn open_without_links(_path: &Path, _write_mode: Option<u32>) -> io::Result<File> {
     Err(io::ErrorKind::Unsupported.into())
 }
@@ -121,10 +122,11 @@ pub fn is_at(file: &File, path: &Path) -> bool {
 
 pub fn try_lock(file: &File, exclusive: bool) -> Result<(), TryLockError> {
     let flags = LOCKFILE_FAIL_IMMEDIATELY | if exclusive { LOCKFILE_EXCLUSIVE_LOCK } else { 0 };
-    let mut place = OVERLAPPED::default();
-    place.Anonymous.Anonymous.OffsetHigh = LOCKED_BYTE;
-    // SAFETY: the handle is open and synchronous, so the call is done with `place` on return.
-    match win32_result(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) }) {
+    let mut overlapped = OVERLAPPED::default();
+    overlapped.Anonymous.Anonymous.OffsetHigh = LOCKED_BYTE;
+    // SAFETY: the handle is open and synchronous, so the call is done with `overlapped` on return.
+    match win32_result(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut overlapped) })
+    {
         Err(error) if is_one_of(&error, &[ERROR_LOCK_VIOLATION]) => Err(TryLockError::WouldBlock),
         locked => locked.map_err(TryLockError::Error),
     }
@@ -153,7 +155,7 @@ pub fn remove_file(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Nothing says which files are programs, so any may be.
+/// Windows has no executable bit, so any file may be a program.
 pub fn mode(_meta: &fs::Metadata) -> u32 {
     0o755
 }
@@ -167,7 +169,7 @@ pub fn stores_modes(_folder: &Path) -> bool {
     false
 }
 
-/// The standard library gives only the time that can be set.
+/// The standard library gives no ctime here.
 pub fn may_be_backdated(_meta: &fs::Metadata) -> bool {
     false
 }
@@ -199,18 +201,12 @@ pub async fn connect_socket(path: &Path) -> io::Result<NamedPipe> {
     NamedPipe::connect(path).await
 }
 
-/// Tries for two seconds. A virus scanner, an indexer or a process on its way out holds a file for
-/// a moment, and so does deleting one.
-fn retry_while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+/// Retries for two seconds: a virus scanner, an indexer, an exiting process or a pending deletion
+/// holds a file for a moment.
+fn retry_while_busy<T>(attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     const BUSY: [u32; 3] = [ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, ERROR_DELETE_PENDING];
-    for step in 0..11 {
-        match attempt() {
-            Err(error) if is_one_of(&error, &BUSY) => {}
-            done => return done,
-        }
-        std::thread::sleep(Duration::from_millis(1 << step));
-    }
-    attempt()
+    let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(1));
+    attempt.retry(delays.with_max_times(11)).when(|error| is_one_of(error, &BUSY)).call()
 }
 
 fn is_one_of(error: &io::Error, codes: &[u32]) -> bool {

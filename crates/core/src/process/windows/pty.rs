@@ -46,7 +46,7 @@ pub async fn run(
     let handle = child.as_raw_handle().ok_or_else(|| spawn.cannot_start(&"it has no handle"))?;
     // SAFETY: `child` keeps the handle open, and outlives the borrow.
     let handle = unsafe { BorrowedHandle::borrow_raw(handle) };
-    // portable-pty can't start it suspended. Whatever got away first still ends with its console.
+    // portable-pty can't start it suspended. A child that escapes the job ends with the console.
     let process = Process::new(handle, Some(&tree), &spawn.env).map_err(|error| {
         child.kill().ok();
         spawn.cannot_start(&error)
@@ -54,13 +54,13 @@ pub async fn run(
     let running = RunningProcess::new(tree, process);
 
     let master = Mutex::new(master);
-    let resize = |size: TerminalSize| drop(master.lock().map(|pty| pty.resize(size.into())));
+    let resize = |size: TerminalSize| drop(master.lock().resize(size.into()));
     let session = async {
         let typing = async {
             tokio::select! {
                 failed = copy_input(&mut keys, terminal) => failed,
                 failed = terminal.follow_size(size, resize) => failed,
-                // What is typed from here on is the script's.
+                // Input after the exit is for the script.
                 _ = running.exit() => std::future::pending().await,
             }
         };

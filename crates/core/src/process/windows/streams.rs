@@ -9,6 +9,7 @@ use std::process::Stdio;
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
+use encoding_rs::{UTF_8, UTF_16LE};
 use parking_lot::Mutex;
 use windows_sys::Win32::Foundation::WAIT_OBJECT_0;
 use windows_sys::Win32::System::Console::{
@@ -23,7 +24,7 @@ use windows_sys::Win32::System::Threading::WaitForSingleObject;
 use super::win32_result;
 use crate::error::{Error, Result};
 use crate::process::TerminalSize;
-use crate::process::portable::console::{Decoder, Keyboard};
+use crate::process::portable::console::{Decoder, LineEditor};
 
 pub struct TerminalModes {
     input: u32,
@@ -49,7 +50,7 @@ impl TerminalModes {
 
 pub struct Streams {
     input: File,
-    keyboard: Mutex<Keyboard>,
+    keyboard: Mutex<(Decoder, LineEditor)>,
     output: OutputHandle,
     error: OutputHandle,
 }
@@ -57,9 +58,10 @@ pub struct Streams {
 impl Streams {
     pub fn open(fds: [i32; 3]) -> Result<Self> {
         let [input, output, error] = fds.map(duplicate);
-        let handle = |file| OutputHandle { file, decoder: Mutex::default() };
+        let handle = |file| OutputHandle { file, decoder: Mutex::new(Decoder::new(UTF_8)) };
         let (output, error) = (handle(output?), handle(error?));
-        Ok(Self { input: input?, keyboard: Mutex::default(), output, error })
+        let keyboard = Mutex::new((Decoder::new(UTF_16LE), LineEditor::default()));
+        Ok(Self { input: input?, keyboard, output, error })
     }
 
     pub fn stdin_is_tty(&self) -> bool {
@@ -102,7 +104,7 @@ impl Streams {
         is_ready
     }
 
-    /// Empty at the end of input, and `None` if there was nothing after all. A console may give
+    /// Empty at the end of input, and `None` if no input was ready. A console may give
     /// more than `limit`.
     pub fn read(&self, limit: usize) -> Option<Vec<u8>> {
         let Ok(mode) = mode(&self.input) else {
@@ -111,11 +113,11 @@ impl Streams {
             return Some(bytes[..count].to_vec());
         };
         let Ok(units) = self.typed() else { return Some(Vec::new()) };
-        let mut keyboard = self.keyboard.lock();
-        let mut text = keyboard.text(&units);
+        let (decoder, editor) = &mut *self.keyboard.lock();
+        let mut text = decoder.text(&units);
         if mode & ENABLE_LINE_INPUT != 0 {
             let echo;
-            (text, echo) = keyboard.edit(&text);
+            (text, echo) = editor.edit(&text);
             let screen = if self.stdout_is_tty() { &self.output } else { &self.error };
             screen.write(echo.as_bytes()).ok();
         }
@@ -123,7 +125,7 @@ impl Streams {
     }
 
     /// The UTF-16 of the keys among the waiting events.
-    fn typed(&self) -> io::Result<Vec<u16>> {
+    fn typed(&self) -> io::Result<Vec<u8>> {
         let (mut events, mut count) = ([INPUT_RECORD::default(); 256], 0);
         let (handle, room) = (self.input.as_raw_handle(), events.len() as u32);
         // SAFETY: the handle is open, and `events` has room for that many.
@@ -136,7 +138,7 @@ impl Streams {
             let times = if key.bKeyDown != 0 && unit != 0 { key.wRepeatCount.max(1) } else { 0 };
             std::iter::repeat_n(unit, times.into())
         });
-        Ok(units.collect())
+        Ok(units.flat_map(u16::to_le_bytes).collect())
     }
 
     pub fn write(&self, bytes: &[u8]) -> io::Result<()> {

@@ -68,8 +68,8 @@ fn statements(script: &str) -> Option<Vec<Vec<String>>> {
     quote.is_none().then_some(statements)
 }
 
-/// Whether `script` was written for `sh`. Whatever [`quote`](crate::process::shell::quote) has
-/// been used on was, and `cmd`, which knows no single quotes, would run the text between them.
+/// Whether `script` was written for `sh`. Any script that [`quote`](crate::process::shell::quote)
+/// has built counts, since `cmd` knows no single quotes and would run the text between them.
 pub fn is_posix(script: &str) -> bool {
     let script = script.trim_start();
     let unquoted: String = script.split('"').step_by(2).collect::<Vec<_>>().join("x");

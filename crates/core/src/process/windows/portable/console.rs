@@ -1,39 +1,32 @@
-//! Between a console's UTF-16 and a program's UTF-8, either of which can arrive in pieces.
+//! A console's text: decoding it as it arrives in pieces, and editing a line.
+
+use encoding_rs::Encoding;
 
 use crate::process::terminal::CTRL_C;
 
-#[derive(Default)]
-pub struct Decoder {
-    unfinished: Vec<u8>,
-}
+pub struct Decoder(encoding_rs::Decoder);
 
 impl Decoder {
-    /// Holds back a character that `bytes` only begin.
+    pub fn new(encoding: &'static Encoding) -> Self {
+        Self(encoding.new_decoder_without_bom_handling())
+    }
+
+    /// Keeps an incomplete last character for the next call.
     pub fn text(&mut self, bytes: &[u8]) -> String {
-        let mut bytes = [&self.unfinished, bytes].concat();
-        let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-        let is_begun = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-        self.unfinished = bytes.split_off(bytes.len() - if is_begun { last.len() } else { 0 });
-        String::from_utf8_lossy(&bytes).into_owned()
+        let mut text =
+            String::with_capacity(self.0.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+        _ = self.0.decode_to_string(bytes, &mut text, false);
+        text
     }
 }
 
 #[derive(Default)]
-pub struct Keyboard {
-    first_half: Option<u16>,
+pub struct LineEditor {
     line: String,
 }
 
-impl Keyboard {
-    /// Holds back half of a surrogate pair.
-    pub fn text(&mut self, units: &[u16]) -> String {
-        let mut units: Vec<_> = self.first_half.into_iter().chain(units.iter().copied()).collect();
-        self.first_half = units.pop_if(|last| (0xd800..0xdc00).contains(last));
-        String::from_utf16_lossy(&units)
-    }
-
-    /// Does what a console does for a blocking read. Returns the lines that `keys` finish, and what
-    /// to show.
+impl LineEditor {
+    /// Edits as a console does for a blocking read. Returns the finished lines, and the echo.
     pub fn edit(&mut self, keys: &str) -> (String, String) {
         let (mut finished, mut echo) = (String::new(), String::new());
         for key in keys.chars() {
@@ -54,6 +47,7 @@ impl Keyboard {
 
 #[cfg(test)]
 mod tests {
+    use encoding_rs::{UTF_8, UTF_16LE};
     use proptest::prelude::*;
 
     use super::*;
@@ -61,14 +55,14 @@ mod tests {
 
     #[test]
     fn a_line_is_given_only_once_it_is_finished() {
-        let mut keyboard = Keyboard::default();
-        assert_eq!(keyboard.edit("\x08aé\x08"), (String::new(), "aé\x08 \x08".into()));
-        assert_eq!(keyboard.edit("b\rc\x03"), ("ab\nc\x03".into(), "b\r\nc\r\n".into()));
+        let mut editor = LineEditor::default();
+        assert_eq!(editor.edit("\x08aé\x08"), (String::new(), "aé\x08 \x08".into()));
+        assert_eq!(editor.edit("b\rc\x03"), ("ab\nc\x03".into(), "b\r\nc\r\n".into()));
     }
 
     #[test]
     fn a_byte_that_begins_nothing_is_not_held_back() {
-        assert_eq!(Decoder::default().text(b"a\xff"), "a\u{fffd}");
+        assert_eq!(Decoder::new(UTF_8).text(b"a\xff"), "a\u{fffd}");
     }
 
     proptest! {
@@ -76,8 +70,8 @@ mod tests {
 
         #[test]
         fn text_survives_being_cut_anywhere(text in "[aé€🏰]{0,8}", size in 1..5_usize) {
-            let (mut decoder, mut keyboard) = (Decoder::default(), Keyboard::default());
-            let units: Vec<_> = text.encode_utf16().collect();
+            let (mut decoder, mut keyboard) = (Decoder::new(UTF_8), Decoder::new(UTF_16LE));
+            let units: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let shown: String = text.as_bytes().chunks(size).map(|part| decoder.text(part)).collect();
             let typed: String = units.chunks(size).map(|part| keyboard.text(part)).collect();
             prop_assert_eq!([&shown, &typed], [&text, &text]);

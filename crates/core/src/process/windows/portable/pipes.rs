@@ -1,6 +1,6 @@
-//! Pipes that can only block, each served by a thread.
+//! Async access to blocking pipes, each served by a thread.
 //!
-//! Not one of the runtime's, which would wait for it at exit while a child holds the other end.
+//! Not a thread of the runtime's, which waits for its own at exit while a child may hold the pipe.
 
 use std::io::{self, Read, Write};
 
@@ -26,14 +26,14 @@ pub fn writer(mut pipe: impl Write + Send + 'static) -> io::Result<DuplexStream>
     })
 }
 
-/// Repeats `pass` until it passes nothing on.
+/// Repeats `copy` until it copies nothing.
 fn serve(
-    mut pass: impl FnMut(&Handle, &mut DuplexStream, &mut [u8]) -> io::Result<usize> + Send + 'static,
+    mut copy: impl FnMut(&Handle, &mut DuplexStream, &mut [u8]) -> io::Result<usize> + Send + 'static,
 ) -> io::Result<DuplexStream> {
     let ((ours, mut theirs), runtime) = (duplex(BUFFER_BYTES), Handle::current());
     std::thread::Builder::new().name("sandcastle-pipe".into()).spawn(move || {
         let mut buffer = vec![0; BUFFER_BYTES];
-        while let Ok(1..) = pass(&runtime, &mut theirs, &mut buffer) {}
+        while let Ok(1..) = copy(&runtime, &mut theirs, &mut buffer) {}
     })?;
     Ok(ours)
 }

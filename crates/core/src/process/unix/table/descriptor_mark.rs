@@ -20,7 +20,7 @@ pub fn set(number: u64) {
     }
 }
 
-/// The number that a process of this user's bears.
+/// The mark of a process that this user owns.
 #[cfg(target_os = "macos")]
 pub fn of(pid: i32) -> Option<u64> {
     const PROC_PIDFDVNODEINFO: libc::c_int = 1;
