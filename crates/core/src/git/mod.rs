@@ -1,58 +1,100 @@
 //! The user's repository: worktrees, locks and merging, behind a single gate to git.
 
+#[path = "clean_checkout/changes.rs"]
 mod aside;
+#[path = "switch/backup.rs"]
 mod backup;
+#[path = "changes/scan.rs"]
 mod changes;
 mod checkout;
+#[path = "clean_checkout/worktree.rs"]
 mod clean_checkout;
+#[path = "merge/merge_tree.rs"]
 mod combine;
+#[path = "command/config.rs"]
 mod config;
+#[path = "copy/copied.rs"]
 mod copied;
+#[path = "copy/copier.rs"]
 mod copy;
+#[path = "copy/planner.rs"]
 mod copy_plan;
+#[path = "copy/scan.rs"]
 mod copy_scan;
 mod dialogue;
+#[path = "command/drivers.rs"]
 mod drivers;
+#[path = "copy/embedded_paths.rs"]
 mod embedded_paths;
+#[path = "switch/fast_forward.rs"]
 mod fast_forward;
 mod filters;
 mod fingerprint;
+#[path = "command/runner.rs"]
 mod git;
 mod gitlink;
+#[path = "query/refs.rs"]
 mod graph;
+#[path = "clean_checkout/index_flags.rs"]
 mod hidden;
+#[path = "query/index.rs"]
 mod index;
+#[path = "command/discover.rs"]
 mod layout;
+#[path = "query/worktrees.rs"]
 mod listing;
+#[path = "worktree/locate.rs"]
 mod locate;
+#[path = "guard/tamper.rs"]
 mod lookout;
+#[path = "merge/land.rs"]
 mod merge;
 pub mod names;
+#[path = "changes/keep_reason.rs"]
 mod obstacle;
+#[path = "command/overrides.rs"]
 mod overrides;
+#[path = "command/program.rs"]
 mod program;
 mod queue;
+#[path = "merge/recovery.rs"]
 mod recovery;
+#[path = "query/reflog.rs"]
 mod reflog;
+#[path = "worktree/release.rs"]
 mod release;
+#[path = "worktree/leftovers.rs"]
 mod remnants;
+#[path = "merge/replay.rs"]
 mod replay;
 mod rescue;
 mod sandbox_lease;
+#[path = "worktree/save.rs"]
 mod save;
+#[path = "worktree/setup.rs"]
 mod set_up;
 mod staging;
+#[path = "query/status.rs"]
 mod status;
+#[path = "clean_checkout/untracked_folders.rs"]
 mod strays;
+#[path = "worktree/submodules.rs"]
 mod submodules;
+#[path = "guard/snapshot.rs"]
 mod survey;
+#[path = "merge/target.rs"]
 mod target;
+#[path = "worktree/temporary_branch.rs"]
 mod temporary;
+#[path = "bundle/mod.rs"]
 mod transfer;
 mod trash;
 mod unborn;
+#[path = "changes/hidden_edits.rs"]
 mod unlisted;
+#[path = "worktree/remote.rs"]
 mod upstream;
+#[path = "worktree/open.rs"]
 mod worktree;
 
 use std::fs;
