@@ -1,17 +1,18 @@
-//! Where a working tree's git data lives, and proof that nobody has redirected it.
+//! The folders of a working tree, checked for redirection.
 //!
 //! `.git` and `commondir` decide which configuration and hooks git loads, so a sandbox that
 //! rewrote them could run code on the host.
 
-use std::fs::{self};
-
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::files::list_dir;
 use crate::error::{Error, Result};
+use crate::state::read_line;
 
-/// All three paths are canonical.
+/// A working tree and its git folders. All three paths are canonical.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checkout {
     pub root: PathBuf,
@@ -43,19 +44,20 @@ impl Checkout {
         checkout.validate().map(|()| checkout)
     }
 
+    /// Fails if the pointers on disk lead anywhere but to these folders.
     pub fn validate(&self) -> Result<()> {
         if git_dir_of(&self.root)? != self.git_dir {
             return Err(refusal(&self.root, "its .git no longer leads to its git folder"));
         }
         let commondir = self.git_dir.join("commondir");
-        let sound = if self.is_linked() {
+        let is_valid = if self.is_linked() {
             self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
                 && read_pointer(&commondir, "").as_ref() == Some(&self.common_dir)
         } else {
             fs::symlink_metadata(&commondir).is_err()
         };
         let why = format!("{} leads to another repository", commondir.display());
-        if sound { Ok(()) } else { Err(refusal(&self.root, why)) }
+        if is_valid { Ok(()) } else { Err(refusal(&self.root, why)) }
     }
 
     pub fn is_linked(&self) -> bool {
@@ -68,12 +70,12 @@ impl Checkout {
             .is_some_and(|text| Path::new(text.trim_start_matches("gitdir: ")).is_relative())
     }
 
-    /// Our locks and other records. Sandboxes see it read-only.
+    /// The folder of Sandcastle's locks and records. Sandboxes see it read-only.
     pub fn state_dir(&self) -> PathBuf {
         self.common_dir.join("sandcastle")
     }
 
-    /// A worktree of the same repository that lies inside this one.
+    /// Another worktree of the same repository that lies inside this one.
     pub(super) fn inner_worktree(&self) -> Option<PathBuf> {
         let pointers = list_dir(&self.common_dir.join("worktrees"))
             .filter_map(|record| read_pointer(&record.join("gitdir"), ""));
@@ -81,7 +83,7 @@ impl Checkout {
         roots.find(|root| *root != self.root && root.starts_with(&self.root))
     }
 
-    /// The name of the git operation that has been begun here but not finished.
+    /// The name of the git operation that is in progress here, such as a rebase.
     pub fn unfinished_operation(&self) -> Option<&'static str> {
         [
             ("rebase-merge", "rebase"),
@@ -90,7 +92,7 @@ impl Checkout {
             ("MERGE_HEAD", "merge"),
             ("CHERRY_PICK_HEAD", "cherry-pick"),
             ("REVERT_HEAD", "revert"),
-            // Between two of several commits, neither of those is there.
+            // The only marker between two commits of a series.
             ("sequencer", "cherry-pick or revert"),
             ("BISECT_START", "bisect"),
         ]
@@ -99,18 +101,12 @@ impl Checkout {
     }
 }
 
-/// Nothing, if `folder` is a link: what is behind one is not the repository's.
-pub(super) fn list_dir(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).ok().filter(|_| !folder.is_symlink());
-    entries.into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// The git folders of the submodules that `git_dir` keeps, checked out or not.
-pub(super) fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
+/// The git folders of the submodules under `git_dir`, checked out or not. Blocks.
+pub fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
     let (mut found, mut folders) = (Vec::new(), vec![git_dir.join("modules")]);
     while let Some(folder) = folders.pop() {
         for path in list_dir(&folder).filter(|path| !path.is_symlink()) {
-            // A submodule's name may hold slashes.
+            // A submodule's name may contain slashes.
             let is_module = path.join("HEAD").exists();
             folders.push(if is_module { path.join("modules") } else { path.clone() });
             found.extend(is_module.then_some(path));
@@ -119,14 +115,7 @@ pub(super) fn module_dirs(git_dir: &Path) -> Vec<PathBuf> {
     found
 }
 
-pub(super) use crate::state::{read_line, read_text};
-
-/// The path that the file at `pointer` names after `prefix`.
-fn read_pointer(pointer: &Path, prefix: &str) -> Option<PathBuf> {
-    dunce::canonicalize(pointer.parent()?.join(read_line(pointer)?.strip_prefix(prefix)?)).ok()
-}
-
-pub(super) fn git_dir_of(root: &Path) -> Result<PathBuf> {
+pub fn git_dir_of(root: &Path) -> Result<PathBuf> {
     let dot_git = root.join(".git");
     match fs::symlink_metadata(&dot_git) {
         Ok(meta) if meta.is_dir() => Ok(dot_git),
@@ -134,6 +123,11 @@ pub(super) fn git_dir_of(root: &Path) -> Result<PathBuf> {
         _ => read_pointer(&dot_git, "gitdir: ")
             .ok_or_else(|| refusal(root, "its .git leads nowhere")),
     }
+}
+
+/// The canonical path that the file `pointer` names after `prefix`.
+fn read_pointer(pointer: &Path, prefix: &str) -> Option<PathBuf> {
+    dunce::canonicalize(pointer.parent()?.join(read_line(pointer)?.strip_prefix(prefix)?)).ok()
 }
 
 fn refusal(root: &Path, why: impl std::fmt::Display) -> Error {

@@ -1,4 +1,4 @@
-//! Whether a dialogue still needs its worktree and branch.
+//! Tells `clean` whether a dialogue still needs its worktree and branch.
 
 use std::fs;
 use std::io::{ErrorKind, Write};
@@ -6,84 +6,88 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Repo, SkipReason, names};
-use crate::state::atomic;
-use crate::state::digest;
+use crate::git::names::DIALOGUE_PREFIX;
+use crate::git::{Repo, Reservation};
+use crate::state::{atomic, digest};
 
-const UNFINISHED: &str = "it belongs to a dialogue, which may be waiting for an answer";
-const STILL_NEEDED: &str = "it belongs to a dialogue whose workflow has tasks left";
+const UNFINISHED: Reservation =
+    Reservation::Active("it belongs to a dialogue, which may be waiting for an answer");
+const STILL_NEEDED: Reservation =
+    Reservation::Active("it belongs to a dialogue whose workflow has tasks left");
 
-/// It only lets `clean` remove more, so failing to write it fails nothing.
+/// The record only lets `clean` remove more, so a failure to write it is ignored.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DialogueRecord {
     #[serde(skip)]
     file: PathBuf,
-    /// Unless the workflow has a store of the user's own.
+    /// The workflow's checkpoint file. `None` if the user supplied the store.
     checkpoint: Option<PathBuf>,
     is_complete: bool,
 }
 
-/// As much of a checkpoint as tells whether its workflow is over.
+/// The part of a checkpoint that tells whether its workflow is over.
 #[derive(Deserialize)]
-struct Checkpoint {
-    records: Vec<Task>,
+struct CheckpointSummary {
+    records: Vec<TaskSummary>,
 }
 
 #[derive(Deserialize)]
-struct Task {
+struct TaskSummary {
     status: String,
 }
 
 impl DialogueRecord {
-    pub fn complete(self) {
-        Self { is_complete: true, ..self }.write();
-    }
-
-    fn write(&self) {
-        self.file.parent().map(fs::create_dir_all);
-        atomic::write_with(&self.file, |it| it.write_all(&serde_json::to_vec(self)?)).ok();
-    }
-
-    /// `id` is the end of its branch's name, which its checkpoint holds.
-    fn reason_to_keep(&self, id: &str) -> Option<&'static str> {
-        let is_live = |task: &Task| ["active", "waiting-input", "paused"].contains(&&*task.status);
-        let has_tasks_left = match self.checkpoint.as_ref().map(fs::read_to_string) {
-            None => false,
-            // Its run was forgotten, and perhaps begun again under the same id.
-            Some(Err(error)) if error.kind() == ErrorKind::NotFound => return None,
-            Some(Err(_)) => true,
-            Some(Ok(text)) => match serde_json::from_str::<Checkpoint>(&text) {
-                Ok(_) if !text.contains(id) => return None,
-                Ok(checkpoint) => checkpoint.records.iter().any(is_live),
-                Err(_) => true,
-            },
-        };
-        if self.is_complete { has_tasks_left.then_some(STILL_NEEDED) } else { Some(UNFINISHED) }
-    }
-}
-
-impl Repo {
     /// Records that the dialogue on `branch` has begun a turn.
-    pub fn record_dialogue(&self, branch: &str, checkpoint: Option<PathBuf>) -> DialogueRecord {
-        let file = self.dialogue_file(branch);
-        let record = DialogueRecord { file, checkpoint, is_complete: false };
+    pub fn begin(repo: &Repo, branch: &str, checkpoint: Option<PathBuf>) -> Self {
+        let record = Self { file: file_of(repo, branch), checkpoint, is_complete: false };
         record.write();
         record
     }
 
-    pub(super) fn dialogue_needs(&self, branch: &str) -> Option<SkipReason> {
-        let id = branch.strip_prefix(names::DIALOGUE_PREFIX)?;
-        let stored = fs::read(self.dialogue_file(branch)).unwrap_or_default();
-        let record = serde_json::from_slice::<DialogueRecord>(&stored);
-        SkipReason::some(record.map_or(Some(UNFINISHED), |record| record.reason_to_keep(id))?)
+    pub fn complete(self) {
+        Self { is_complete: true, ..self }.write();
     }
 
-    pub(super) fn forget_dialogue(&self, branch: &str) {
-        fs::remove_file(self.dialogue_file(branch)).ok();
+    /// Deletes the record of a branch that has been deleted.
+    pub fn remove(repo: &Repo, branch: &str) {
+        fs::remove_file(file_of(repo, branch)).ok();
     }
 
-    fn dialogue_file(&self, branch: &str) -> PathBuf {
-        self.checkout.state_dir().join("dialogues").join(format!("{}.v1", digest(branch)))
+    /// `None` if `branch` is not a dialogue's.
+    pub fn reservation(repo: &Repo, branch: &str) -> Option<Reservation> {
+        let id = branch.strip_prefix(DIALOGUE_PREFIX)?;
+        let stored = fs::read(file_of(repo, branch)).unwrap_or_default();
+        let Ok(record) = serde_json::from_slice::<Self>(&stored) else { return Some(UNFINISHED) };
+        let is_live =
+            |task: &TaskSummary| ["active", "waiting-input", "paused"].contains(&&*task.status);
+        // If the checkpoint is gone or doesn't name the branch, the dialogue's run was forgotten,
+        // and perhaps begun again under the same run id.
+        let has_tasks_left = match record.checkpoint.map(fs::read_to_string) {
+            None => false,
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => {
+                return Some(Reservation::Expired);
+            }
+            Some(Err(_)) => true,
+            Some(Ok(text)) => match serde_json::from_str::<CheckpointSummary>(&text) {
+                Ok(_) if !text.contains(id) => return Some(Reservation::Expired),
+                Ok(checkpoint) => checkpoint.records.iter().any(is_live),
+                Err(_) => true,
+            },
+        };
+        Some(match (record.is_complete, has_tasks_left) {
+            (false, _) => UNFINISHED,
+            (true, true) => STILL_NEEDED,
+            (true, false) => Reservation::Expired,
+        })
     }
+
+    fn write(&self) {
+        self.file.parent().map(fs::create_dir_all);
+        atomic::write_with(&self.file, |file| file.write_all(&serde_json::to_vec(self)?)).ok();
+    }
+}
+
+fn file_of(repo: &Repo, branch: &str) -> PathBuf {
+    repo.checkout.state_dir().join("dialogues").join(format!("{}.v1", digest(branch)))
 }

@@ -1,28 +1,29 @@
-//! What a sandbox must know of the host's git filters, and the LFS objects that it sends back.
+//! Describes the host's git filters for a sandbox, and locates Git LFS objects.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
-use super::config::split_key;
-use super::git::records;
-use super::{Checkout, Git, Repo, Worktree};
+use super::command::{records, split_key};
+use super::query::index;
+use super::staging::hash_objects;
+use super::{Checkout, Repo, Worktree};
 use crate::error::Result;
 
 /// A filter that changes what git stores.
 #[derive(Debug, Clone)]
 pub struct GitFilter {
     pub name: String,
-    /// Whether it is Git LFS, with nothing set that changes a pointer or where its object goes.
+    /// Whether it is Git LFS, with no setting that changes a pointer or where its object goes.
     pub is_lfs: bool,
     /// Whether `git lfs install --local` set its `process`, which a sandbox's git reads too.
     pub has_local_process: bool,
-    /// Unless it `is_lfs`, for each tracked file: the id of its bytes on the host, and its blob.
+    /// For each tracked file: the id of its unfiltered bytes, and of its blob. Empty for LFS.
     pub known: Vec<(String, String)>,
 }
 
-/// The attributes that are not in the tree, each file's only if it names a filter.
+/// The attributes files outside the tree. Each is given only if it names a filter.
 #[derive(Debug, Clone, Default)]
 pub struct FilterAttributes {
     pub global: Option<String>,
@@ -30,83 +31,75 @@ pub struct FilterAttributes {
     pub info: Option<String>,
 }
 
-impl Repo {
-    pub fn filter_attributes(&self) -> FilterAttributes {
-        let home = self.host.home();
-        let global = match self.initial_config.get("core.attributesfile") {
-            Some(path) => {
-                path.strip_prefix("~/").map_or(self.checkout.root.join(path), |it| home.join(it))
-            }
-            None => {
-                let xdg =
-                    self.host.var("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
-                xdg.join("git/attributes")
-            }
-        };
-        let read =
-            |file| std::fs::read_to_string(file).ok().filter(|text| text.contains("filter="));
-        let info = self.checkout.common_dir.join("info/attributes");
-        FilterAttributes { global: read(global), info: read(info) }
-    }
-
-    /// Runs git only if there is a filter other than LFS.
-    pub async fn filters(&self, checkout: &Checkout) -> Vec<GitFilter> {
-        let config = &self.initial_config;
-        let keys = || {
-            let is_set = |key: &&str| config.get(key).is_some_and(|value| !value.is_empty());
-            config.settings().map(|setting| setting.key.as_str()).filter(is_set).map(split_key)
-        };
-        let cleaning = keys().filter(|key| matches!(key, ("filter", _, "clean" | "process")));
-        let is_lfs_altered = keys().any(|(section, subsection, name)| {
-            section == "lfs" && (name == "storage" || subsection.starts_with("extension."))
-        });
-        let mut filters = Vec::new();
-        for name in cleaning.map(|(_, name, _)| name).collect::<BTreeSet<_>>() {
-            let is_lfs = name == "lfs" && !is_lfs_altered;
-            let list = async { self.git_in(checkout).await?.known_blobs(name).await };
-            // Without the list, the sandbox refuses these files too.
-            let known = if is_lfs { Vec::new() } else { list.await.unwrap_or_default() };
-            let has_local_process = name == "lfs"
-                && config.settings().any(|it| it.from_repo && it.key == "filter.lfs.process");
-            filters.push(GitFilter { name: name.into(), is_lfs, has_local_process, known });
-        }
-        filters
-    }
+pub fn filter_attributes(repo: &Repo) -> FilterAttributes {
+    let global = match repo.initial_config.get("core.attributesfile") {
+        Some(path) if path.starts_with("~/") => repo.host.home().join(&path[2..]),
+        Some(path) => repo.checkout.root.join(path),
+        None => repo.user_git_file("attributes"),
+    };
+    let read = |file| std::fs::read_to_string(file).ok().filter(|text| text.contains("filter="));
+    let info = repo.checkout.common_dir.join("info/attributes");
+    FilterAttributes { global: read(global), info: read(info) }
 }
 
-impl Worktree {
-    /// Where Git LFS keeps the content whose SHA-256 is `oid`. `None` if that is no such hash.
-    pub fn lfs_object(&self, oid: &str) -> Option<PathBuf> {
-        let is_hash =
-            oid.len() == 64 && oid.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-        let storage = self.repo.initial_config.get("lfs.storage").filter(|path| !path.is_empty());
-        let objects = self.checkout.common_dir.join(storage.unwrap_or("lfs")).join("objects");
-        is_hash.then(|| objects.join(&oid[..2]).join(&oid[2..4]).join(oid))
+/// The configured clean filters. Runs git only if there is one other than LFS.
+pub async fn filters(repo: &Repo, checkout: &Checkout) -> Vec<GitFilter> {
+    let config = &repo.initial_config;
+    let keys = || {
+        let is_set = |key: &&str| config.non_empty(key).is_some();
+        config.entries().map(|entry| entry.key.as_str()).filter(is_set).map(split_key)
+    };
+    let cleaning = keys().filter(|key| matches!(key, ("filter", _, "clean" | "process")));
+    let is_lfs_altered = keys().any(|(section, subsection, name)| {
+        section == "lfs" && (name == "storage" || subsection.starts_with("extension."))
+    });
+    let mut filters = Vec::new();
+    for name in cleaning.map(|(_, name, _)| name).collect::<BTreeSet<_>>() {
+        let is_lfs = name == "lfs" && !is_lfs_altered;
+        // An empty list is safe: the sandbox then refuses every file of this filter.
+        let known = match is_lfs {
+            true => Vec::new(),
+            false => known_blobs(repo, checkout, name).await.unwrap_or_default(),
+        };
+        let has_local_process = name == "lfs"
+            && config.entries().any(|it| it.from_repo && it.key == "filter.lfs.process");
+        filters.push(GitFilter { name: name.into(), is_lfs, has_local_process, known });
     }
+    filters
 }
 
-impl Git {
-    async fn known_blobs(&self, filter: &str) -> Result<Vec<(String, String)>> {
-        let files = ["--", &format!(":(attr:filter={filter})")];
-        let mut entries = self.index_entries(&files).await?;
-        entries.retain(|entry| entry.mode.starts_with("100") && !entry.is_flagged());
-        if entries.is_empty() {
-            return Ok(Vec::new());
-        }
-        let diff = ["diff-files", "--name-status", "-z", "--ignore-submodules"];
-        let listing = self.run_bytes(&[&diff[..], &files].concat()).await?;
-        let listing: Vec<_> = records(&listing).collect();
-        let changes: HashMap<_, _> =
-            listing.chunks_exact(2).map(|pair| (pair[1].to_path_lossy(), pair[0])).collect();
-        let with_status = |status: Option<&[u8]>| -> Vec<_> {
-            entries.iter().filter(|it| changes.get(it.path.as_path()).copied() == status).collect()
-        };
-        // "Modified" includes files that were only touched.
-        let (same, modified) = (with_status(None), with_status(Some(b"M")));
-        let paths: Vec<_> = same.iter().chain(&modified).map(|it| it.path.as_os_str()).collect();
-        let ids = self.hash_objects(&["--no-filters"], &paths).await?;
-        let filtered = self.hash_objects(&["-w"], &paths[same.len()..]).await.unwrap_or_default();
-        let blobs = same.iter().map(|entry| entry.object.clone()).chain(filtered);
-        Ok(ids.into_iter().zip(blobs).collect())
+async fn known_blobs(
+    repo: &Repo,
+    checkout: &Checkout,
+    filter: &str,
+) -> Result<Vec<(String, String)>> {
+    let (git, pathspec) = (repo.git_in(checkout).await?, [&*format!(":(attr:filter={filter})")]);
+    let mut entries = index::entries(&git, &pathspec).await?;
+    entries.retain(|entry| entry.mode.starts_with("100") && !entry.is_flagged());
+    if entries.is_empty() {
+        return Ok(Vec::new());
     }
+    let diff = ["diff-files", "--name-status", "-z", "--ignore-submodules"];
+    let listing = git.run_on_paths(&diff, &pathspec).await?;
+    let listing: Vec<_> = records(&listing).collect();
+    let changes: HashMap<_, _> =
+        listing.chunks_exact(2).map(|pair| (pair[1].to_path_lossy(), pair[0])).collect();
+    let with_status = |status: Option<&[u8]>| -> Vec<_> {
+        entries.iter().filter(|it| changes.get(it.path.as_path()).copied() == status).collect()
+    };
+    // "Modified" includes files that were only touched.
+    let (same, modified) = (with_status(None), with_status(Some(b"M")));
+    let paths: Vec<_> = same.iter().chain(&modified).map(|entry| &entry.path).collect();
+    let ids = hash_objects(&git, &["--no-filters"], &paths).await?;
+    let filtered = hash_objects(&git, &["-w"], &paths[same.len()..]).await.unwrap_or_default();
+    let blobs = same.iter().map(|entry| entry.object.clone()).chain(filtered);
+    Ok(ids.into_iter().zip(blobs).collect())
+}
+
+/// The file in which Git LFS keeps the content with the SHA-256 `oid`. `None` if `oid` is malformed.
+pub fn lfs_object(Worktree { repo, .. }: &Worktree, oid: &str) -> Option<PathBuf> {
+    let is_hash = oid.len() == 64 && oid.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    let storage = repo.initial_config.non_empty("lfs.storage").unwrap_or("lfs");
+    let objects = repo.checkout.common_dir.join(storage).join("objects");
+    is_hash.then(|| objects.join(&oid[..2]).join(&oid[2..4]).join(oid))
 }

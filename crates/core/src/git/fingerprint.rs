@@ -1,4 +1,4 @@
-//! Telling whether a file, a link or a folder has changed.
+//! Detects whether a file, symlink or folder has changed. These functions block.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-use super::checkout::list_dir;
+use super::files::list_dir;
 use crate::process::os;
 
-/// A digest of what is at `path`, which may be nothing. It follows no link.
-pub(super) fn of(path: &Path) -> io::Result<String> {
+/// A digest of the contents of `path`, which need not exist. Symlinks are not followed.
+pub fn of(path: &Path) -> io::Result<String> {
     let mut digest = Sha256::new();
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => digest.update("nothing"),
@@ -38,12 +38,12 @@ pub(super) fn of(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}", digest.finalize()))
 }
 
-pub(super) fn is_same(one: &Path, other: &Path) -> bool {
+pub fn is_same(one: &Path, other: &Path) -> bool {
     matches!((of(one), of(other)), (Ok(one), Ok(other)) if one == other)
 }
 
-/// Whether nothing at or below `path` was written after `time`. It reads no file.
-pub(super) fn is_older_than(path: &Path, time: SystemTime) -> bool {
+/// Whether nothing at or below `path` was modified after `time`. Reads only metadata.
+pub fn is_older_than(path: &Path, time: SystemTime) -> bool {
     let mut pending = vec![path.to_owned()];
     while let Some(path) = pending.pop() {
         let Ok(found) = fs::symlink_metadata(&path) else { return false };

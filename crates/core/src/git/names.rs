@@ -1,7 +1,9 @@
-//! The names of branches, folders and log files.
+//! The names of branches, folders, locks and log files.
+
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::process::{Host, local_time};
+use crate::process::{Host, time_zone};
 use crate::state::digest;
 
 /// Begins the branch of a dialogue, which may wait for its answer for days.
@@ -41,9 +43,10 @@ pub fn is_temporary(branch: &str) -> bool {
     matches!(parts[..], [day, time, random] if is(day, 8, 10) && is(time, 6, 10) && is(random, 6, 16))
 }
 
+/// `YYYYMMDD-HHMMSS-<6 hex>`, in local time.
 pub(super) fn stamp(host: &Host) -> String {
-    let random = uuid::Uuid::new_v4().simple().to_string();
-    format!("{}-{}", local_time(host, chrono::Utc::now()).format("%Y%m%d-%H%M%S"), &random[..6])
+    let time = jiff::Timestamp::now().to_zoned(time_zone(host)).strftime("%Y%m%d-%H%M%S");
+    format!("{time}-{}", &uuid::Uuid::new_v4().simple().to_string()[..6])
 }
 
 pub fn is_object_id(text: &str) -> bool {
@@ -65,6 +68,13 @@ pub(super) fn worktree_folders(branch: &str) -> impl Iterator<Item = String> {
     let distinct = format!("{usual}-{}", &digest(branch)[..6]);
     let numbered = distinct.clone();
     [usual, distinct].into_iter().chain((2..).map(move |n| format!("{numbered}-{n}")))
+}
+
+/// The lock that the users of the worktree or scratch folder at `root` hold.
+pub(super) fn lease_name(root: &Path) -> String {
+    // On Windows, git and the system write the same path with different slashes.
+    let root: PathBuf = root.components().collect();
+    format!("worktree-{}", digest(root.as_os_str().as_encoded_bytes()))
 }
 
 /// `[<target>-]<branch>[-<name>].log`

@@ -1,80 +1,122 @@
-//! Recording a checkout's files as git objects, with its own index left alone.
+//! Writes a checkout's files as git objects, through a temporary index.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
-use super::{Git, index};
+use super::Git;
+use super::command::{nul_terminated, split_key};
 use crate::error::{AtPath, Result};
+use crate::process::os;
 
-/// The sandbox has the whole tree, so its work may lie outside a sparse checkout.
-const WHOLE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
+/// A sandbox has the whole tree, so its work may lie outside a sparse checkout.
+const NOT_SPARSE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
 
-/// Keeps a command line well within every system's limit.
-pub(super) const PATHS_PER_COMMAND: usize = 100;
+/// Keeps a command line well within every system's maximum length.
+pub const PATHS_PER_COMMAND: usize = 100;
 
-impl Git {
-    /// A commit of uncommitted work, which needs no identity of the user's.
-    pub(super) async fn snapshot(&self, files: &str, parents: &[&str]) -> Result<String> {
-        let mut args = vec!["-c", "user.name=Sandcastle", "-c", "user.email=sandcastle@localhost"];
-        args.extend(["commit-tree", files, "-m", "Uncommitted work"]);
-        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
-        self.run(&args).await
-    }
+/// An index file that is deleted on drop. The checkout's own index is left alone.
+pub struct TempIndex {
+    /// Git, using this index.
+    pub git: Git,
+    pub file: PathBuf,
+    pub folder: TempDir,
+}
 
-    /// Like [`Self::with_index_of`], with the files as they are now: ignored ones only if they are
-    /// in `tree`.
-    pub(super) async fn stage_everything(&self, tree: &str) -> Result<(TempDir, Self)> {
-        let (folder, staged) = self.with_index_of(tree).await?;
-        staged.run(&[&WHOLE[..], &["add", "--all"]].concat()).await?;
-        Ok((folder, staged))
-    }
-
-    /// Git with an index of its own that holds `tree`. The index lasts as long as the guard.
-    pub(super) async fn with_index_of(&self, tree: &str) -> Result<(TempDir, Self)> {
-        let git_dir = &self.checkout.git_dir;
+impl TempIndex {
+    fn new(git: &Git) -> Result<Self> {
+        let git_dir = &git.checkout.git_dir;
         let folder = tempfile::tempdir_in(git_dir).at("write in", git_dir)?;
-        let index = folder.path().join("index");
-        let staged = self.with_file("GIT_INDEX_FILE", &index);
-        // Starting from the real index spares git from reading every file.
-        self.run(&["read-tree", "--reset", &format!("--index-output={}", index.display()), tree])
-            .await?;
-        Ok((folder, staged))
+        let file = folder.path().join("index");
+        Ok(Self { git: git.with_env("GIT_INDEX_FILE", &file), file, folder })
     }
 
-    pub(super) async fn update_index(
-        &self,
-        action: &str,
-        paths: &[impl AsRef<Path>],
-    ) -> Result<()> {
-        if paths.is_empty() {
-            return Ok(());
+    /// An empty index, with every setting turned off that could hide a change.
+    pub fn strict(git: &Git) -> Result<Self> {
+        Self::new(&git.with_config(&[
+            ("core.fsmonitor", "false"),
+            ("core.ignoreStat", "false"),
+            ("core.safecrlf", "false"),
+            ("core.sparseCheckout", "false"),
+            ("core.splitIndex", "false"),
+            ("core.fileMode", &can_check_modes(git).to_string()),
+        ]))
+    }
+
+    /// An index that holds `tree`.
+    pub async fn of_tree(git: &Git, tree: &str) -> Result<Self> {
+        let index = Self::new(git)?;
+        // Starting from the real index keeps its timestamps, so git need not read every file.
+        let output = format!("--index-output={}", index.file.display());
+        git.run(&["read-tree", "--reset", &output, tree]).await.map(|_| index)
+    }
+
+    /// An index of the files on disk. It has ignored files only if they are in `tree`.
+    pub async fn of_files(git: &Git, tree: &str) -> Result<Self> {
+        let index = Self::of_tree(git, tree).await?;
+        index.git.run(&[&NOT_SPARSE[..], &["add", "--all"]].concat()).await.map(|_| index)
+    }
+
+    pub async fn write_tree(&self) -> Result<String> {
+        self.git.run(&["write-tree"]).await
+    }
+
+    /// Updates the files that differ between two trees. Git refuses if one no longer matches `from`.
+    pub async fn move_files(&self, from: &str, to: &str) -> Result<()> {
+        let args = [&NOT_SPARSE[..], &["read-tree", "-m", "-u", from, to]].concat();
+        self.git.run(&args).await.map(drop)
+    }
+}
+
+/// Commits `tree` under Sandcastle's own name, so that the user need not have an identity.
+pub async fn commit_snapshot(git: &Git, tree: &str, parents: &[&str]) -> Result<String> {
+    let mut args = vec!["-c", "user.name=Sandcastle", "-c", "user.email=sandcastle@localhost"];
+    args.extend(["commit-tree", tree, "-m", "Uncommitted work"]);
+    args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+    git.run(&args).await
+}
+
+pub async fn update_index(git: &Git, flags: &[&str], paths: &[impl AsRef<OsStr>]) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let args = [&["update-index"], flags, &["-z", "--stdin"]].concat();
+    git.run_with_stdin(&args, nul_terminated(paths)).await.map(drop)
+}
+
+/// The id of each file's blob.
+pub async fn hash_objects(
+    git: &Git,
+    flags: &[&str],
+    paths: &[impl AsRef<OsStr>],
+) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    for batch in paths.chunks(PATHS_PER_COMMAND) {
+        let listing = git.run_on_paths(&[&["hash-object"], flags].concat(), batch).await?;
+        ids.extend(listing.lines().map(|id| id.to_str_lossy().into_owned()));
+    }
+    Ok(ids)
+}
+
+/// Git with the clean filters turned off that may drop content, such as a notebook's outputs.
+/// `None` if there is no such filter. LFS drops nothing.
+pub fn without_lossy_filters(git: &Git) -> Option<Git> {
+    let mut entries = Vec::new();
+    for entry in git.config.entries() {
+        if let ("filter", name, "clean" | "process") = split_key(&entry.key)
+            && name != "lfs"
+        {
+            let off = [("clean", ""), ("process", ""), ("required", "false")];
+            entries.extend(off.map(|(key, value)| (format!("filter.{name}.{key}"), value)));
         }
-        self.run_with_stdin(&["update-index", action, "-z", "--stdin"], index::path_list(paths))
-            .await
-            .map(drop)
     }
+    (!entries.is_empty()).then(|| git.with_program(|program| program.with_config(entries)))
+}
 
-    /// The id of each file's blob.
-    pub(super) async fn hash_objects(
-        &self,
-        flags: &[&str],
-        paths: &[&OsStr],
-    ) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        for some in paths.chunks(PATHS_PER_COMMAND) {
-            let command = ["hash-object"].iter().chain(flags).chain(&["--"]).map(OsStr::new);
-            let command: Vec<_> = command.collect();
-            let printed = self.run_bytes(&[&command[..], some].concat()).await?;
-            ids.extend(printed.lines().map(|id| id.to_str_lossy().into_owned()));
-        }
-        Ok(ids)
-    }
-
-    /// Changes the files that differ between two trees. Git refuses if one has changed from `from`.
-    pub(super) async fn move_files(&self, from: &str, to: &str) -> Result<()> {
-        self.run(&[&WHOLE[..], &["read-tree", "-m", "-u", from, to]].concat()).await.map(drop)
-    }
+/// `core.fileMode` may be off by choice, or because the file system has no modes.
+pub fn can_check_modes(git: &Git) -> bool {
+    (cfg!(unix) && git.config.flag("core.filemode") != Some(false))
+        || os::stores_modes(&git.checkout.root)
 }

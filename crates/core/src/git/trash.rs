@@ -1,43 +1,58 @@
-//! A worktree is renamed before it is deleted, so that a crash leaves no half of one to reuse.
+//! Scratch folders beside the worktrees, which the next removal deletes if a crash left them.
+//!
+//! A worktree is renamed to one before it is deleted, so that half a worktree is never reused.
 
-use std::io;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::Repo;
-use super::checkout::list_dir;
-use super::worktree::lease_name;
+use super::files::list_dir;
+use super::names::lease_name;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::process::remove_tree;
+use crate::state::Lock;
 
 const PREFIX: &str = ".trash-";
 
-/// A path whose contents the next removal deletes, unless its [lease](lease_name) is held.
-pub(super) fn trash_in(folder: &Path) -> PathBuf {
-    folder.join(format!("{PREFIX}{}", uuid::Uuid::new_v4().simple()))
+/// A path for a scratch folder, which nobody else deletes until this is dropped.
+pub struct TrashDir {
+    pub path: PathBuf,
+    _lease: Option<Lock>,
 }
 
-pub(super) fn is_trash(path: &Path) -> bool {
+impl TrashDir {
+    /// In `.sandcastle/worktrees`, which no sandbox sees.
+    pub fn new(repo: &Repo) -> Result<Self> {
+        Self::inside(repo, &dunce::canonicalize(repo.sandcastle_dir("worktrees")?)?)
+    }
+
+    pub fn inside(repo: &Repo, folder: &Path) -> Result<Self> {
+        let path = folder.join(format!("{PREFIX}{}", uuid::Uuid::new_v4().simple()));
+        Ok(Self { _lease: repo.locks.try_exclusive(&lease_name(&path))?, path })
+    }
+}
+
+pub fn is_trash(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
 }
 
-impl Repo {
-    /// What is waiting to be deleted in `folder`, less what another run is deleting now.
-    pub fn trash(&self, folder: &Path) -> Vec<PathBuf> {
-        let is_free = |path: &PathBuf| is_trash(path) && !self.locks.is_held(&lease_name(path));
-        list_dir(folder).filter(is_free).collect()
-    }
-
-    pub async fn empty_trash(&self, path: &Path) -> Result<()> {
-        let Some(_lease) = self.locks.try_exclusive(&lease_name(path))? else { return Ok(()) };
-        delete(path).await
-    }
+/// The scratch folders in `folder` that nobody is using or deleting.
+pub fn list_trash(repo: &Repo, folder: &Path) -> Vec<PathBuf> {
+    let is_free = |path: &PathBuf| is_trash(path) && !repo.locks.is_held(&lease_name(path));
+    list_dir(folder).filter(is_free).collect()
 }
 
-pub(super) async fn delete(path: &Path) -> Result<()> {
+/// Deletes the scratch folder at `path`, unless someone else has it.
+pub async fn empty_trash(repo: &Repo, path: &Path) -> Result<()> {
+    let Some(_lease) = repo.locks.try_exclusive(&lease_name(path))? else { return Ok(()) };
+    delete(path).await
+}
+
+pub async fn delete(path: &Path) -> Result<()> {
     let path = path.to_owned();
     blocking(move || match remove_tree(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.at("delete", &path),
     })
     .await

@@ -1,15 +1,16 @@
-//! What a sandbox may not send: paths into `.git` or out of the worktree, and links that lead there.
+//! Refuses paths from a sandbox that lead into `.git` or out of the worktree, and symlinks that do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::WorktreeState;
+use bstr::ByteSlice;
+
+use super::manifest::WorktreeState;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::Git;
+use crate::git::query::index::SYMLINK_MODE;
 
-const LINK_MODE: &str = "120000";
-
-/// As many links as Linux follows in one path.
+/// As many symlinks as Linux follows in one path.
 const MAX_HOPS: usize = 40;
 
 /// A path that is added or changed.
@@ -21,9 +22,9 @@ struct IncomingChange<'a> {
 }
 
 /// Checks each new commit, and the files as they will be written.
-pub(super) async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) -> Result<()> {
+pub async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) -> Result<()> {
     let raw = ["--raw", "-r", "-z", "--no-renames", "--no-abbrev"];
-    // What the host already has is the user's own, unless it is a refusal that was saved.
+    // Commits that the host has are the user's own, except on rescue branches, which hold refusals.
     let known =
         ["--not", &base.commit, "--exclude=sandcastle/rescued-*", "--branches", "--tags", "--"];
     let log = ["log", "--format=", "--root", "-c", "--no-show-signature", &new.commit];
@@ -31,45 +32,67 @@ pub(super) async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) 
     let diff = [&["diff-tree"], &raw[..], &[&base.tree, &new.tree]].concat();
     let (in_commits, in_files) = tokio::try_join!(git.run(&log), git.run(&diff))?;
     let (in_commits, in_files) = (changes(&in_commits), changes(&in_files));
+    check_paths(git, &new.tree, &Vec::from_iter(in_commits.iter().chain(&in_files))).await?;
 
-    let mut links = None;
-    for change in in_commits.iter().chain(&in_files) {
-        if let Some(reason) = path_problem(change.path) {
-            return Err(refusal(change.path, reason));
-        }
-        if change.mode == LINK_MODE {
-            let links = match &mut links {
-                Some(links) => links,
-                empty => empty.insert(links_in(git, &new.tree).await?),
-            };
-            let target = git.text_of(change.object).await?;
-            if let Some(reason) = link_problem(change.path, &target, links) {
-                return Err(refusal(
-                    change.path,
-                    &format!("it is a symlink to {target:?}, which {reason}"),
-                ));
-            }
-        }
-    }
-
-    // Git would replace such a link rather than follow it, but it is the user's.
-    let root = &git.checkout.root;
-    for change in &in_files {
-        for folder in Path::new(change.path)
-            .ancestors()
-            .skip(1)
-            .filter(|folder| root.join(folder).is_symlink())
-        {
-            let spec = format!("{}:{}", base.tree, folder.display());
-            if git.rev_parse(&spec).await?.is_none() {
-                return Err(refusal(
-                    change.path,
-                    &format!("on the host, {} is a symlink", folder.display()),
-                ));
+    // Git would replace a symlink that only the host has, but it is the user's.
+    for IncomingChange { path, .. } in in_files {
+        let folders = Path::new(path).ancestors().skip(1);
+        for folder in folders.filter(|folder| git.checkout.root.join(folder).is_symlink()) {
+            let folder = folder.to_string_lossy();
+            if git.rev_parse(&format!("{}:{folder}", base.tree)).await?.is_none() {
+                return Err(refusal(path, &format!("on the host, {folder} is a symlink")));
             }
         }
     }
     Ok(())
+}
+
+/// Checks each path, and follows each symlink through those in `tree`.
+async fn check_paths(git: &Git, tree: &str, changes: &[&IncomingChange<'_>]) -> Result<()> {
+    let new_links = changes.iter().filter(|change| change.mode == SYMLINK_MODE);
+    let mut objects: BTreeSet<_> = new_links.map(|change| change.object).collect();
+    let listing = match objects.is_empty() {
+        true => String::new(),
+        false => git.run(&["ls-tree", "-r", "-z", tree]).await?,
+    };
+    let in_tree =
+        listing.split('\0').filter_map(|it| it.strip_prefix("120000 blob ")?.split_once('\t'));
+    let in_tree: Vec<_> = in_tree.collect();
+    objects.extend(in_tree.iter().map(|(object, _)| object));
+    let targets = read_blobs(git, objects).await?;
+    let links =
+        in_tree.iter().map(|(object, path)| ((*path).into(), targets[object].clone())).collect();
+    for IncomingChange { path, mode, object } in changes {
+        if let Some(reason) = path_problem(path) {
+            return Err(refusal(path, reason));
+        }
+        if let Some(target) = targets.get(object).filter(|_| *mode == SYMLINK_MODE)
+            && let Some(reason) = link_problem(path, target, &links)
+        {
+            return Err(refusal(path, &format!("it is a symlink to {target:?}, which {reason}")));
+        }
+    }
+    Ok(())
+}
+
+/// The text of every one of `ids`, read by a single git process.
+async fn read_blobs<'a>(git: &Git, ids: BTreeSet<&'a str>) -> Result<BTreeMap<&'a str, String>> {
+    if ids.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let input = bstr::join("\n", &ids);
+    let output = git.run_with_stdin(&["cat-file", "--batch=%(objectsize)"], input).await?;
+    let mut rest = &output[..];
+    let blobs: Option<_> = ids.into_iter().map(|id| Some((id, next_blob(&mut rest)?))).collect();
+    blobs.ok_or_else(|| Error::plain("a symlink could not be read"))
+}
+
+/// Takes `<size>\n<content>\n` off the front of `rest`.
+fn next_blob(rest: &mut &[u8]) -> Option<String> {
+    let (size, after) = rest.split_once_str("\n")?;
+    let (content, after) = after.split_at_checked(size.to_str().ok()?.parse().ok()?)?;
+    *rest = after.strip_prefix(b"\n")?;
+    Some(content.to_str_lossy().into())
 }
 
 fn refusal(path: &str, reason: &str) -> Error {
@@ -77,7 +100,7 @@ fn refusal(path: &str, reason: &str) -> Error {
     Error::new(ErrorKind::SyncOutPath { path: path.into() }, message)
 }
 
-/// Reads `--raw -z` output. A merge has a colon, a mode and an object more for each parent.
+/// Reads `--raw -z` output. A merge's header has a colon, a mode and an object for each parent.
 fn changes(raw: &str) -> Vec<IncomingChange<'_>> {
     let mut fields = raw.split('\0');
     let entries = std::iter::from_fn(|| {
@@ -95,19 +118,7 @@ fn changes(raw: &str) -> Vec<IncomingChange<'_>> {
     changes.filter(|change| change.mode != "000000").collect()
 }
 
-async fn links_in(git: &Git, tree: &str) -> Result<BTreeMap<String, String>> {
-    let mut links = BTreeMap::new();
-    for entry in git.run(&["ls-tree", "-r", "-z", tree]).await?.split('\0') {
-        if let Some((object, path)) =
-            entry.strip_prefix("120000 blob ").and_then(|rest| rest.split_once('\t'))
-        {
-            links.insert(path.to_owned(), git.text_of(object).await?);
-        }
-    }
-    Ok(links)
-}
-
-/// Judged as on every system, since the commits may be checked out on any.
+/// Splits at both kinds of slash, since the commits may be checked out on any system.
 fn segments(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.split(['/', '\\'])
 }
@@ -130,7 +141,7 @@ fn path_problem(path: &str) -> Option<&'static str> {
     }
 }
 
-/// Follows `target` from the link at `path`, through the other `links`.
+/// Follows `target` from the symlink at `path`, through the other `links`.
 fn link_problem(
     path: &str,
     target: &str,
@@ -202,7 +213,15 @@ mod tests {
         #[test]
         fn any_name_is_read_back(path in "[a:é \n]{1,8}") {
             let raw = format!("\n:100644 000000 a 0 D\0{path}\0::100644 100644 120000 a b c MM\0{path}\0");
-            prop_assert_eq!(changes(&raw), [IncomingChange { path: &path, mode: LINK_MODE, object: "c" }]);
+            prop_assert_eq!(changes(&raw), [IncomingChange { path: &path, mode: SYMLINK_MODE, object: "c" }]);
+        }
+
+        #[test]
+        fn any_blobs_are_read_back(blobs in proptest::collection::vec("[a1é \n\0]{0,8}", 0..4)) {
+            let output: String = blobs.iter().map(|blob| format!("{}\n{blob}\n", blob.len())).collect();
+            let output = output + "abc missing\n";
+            let mut rest = output.as_bytes();
+            prop_assert_eq!(Vec::from_iter(std::iter::from_fn(|| next_blob(&mut rest))), blobs);
         }
     }
 }

@@ -1,21 +1,23 @@
-//! Everything in a checkout and its submodules that differs from their commits.
+//! Lists everything in a checkout and its submodules that differs from their commits.
 //!
-//! Git is asked, not libgit2: the two differ on ignore rules, and this answer deletes files.
+//! This asks git, not libgit2: the two disagree on ignore rules, and the answer deletes files.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::git::records;
-use super::status::StatusEntry;
-use super::{Checkout, Git, Repo};
+use super::hidden_edits::hidden_edits;
 use crate::error::{Error, Result};
+use crate::git::command::records;
+use crate::git::files::is_empty_dir;
+use crate::git::query::index;
+use crate::git::query::status::{STATUS, StatusEntry};
+use crate::git::{Checkout, Git, Repo};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum ChangeState {
+pub enum ChangeState {
     Staged,
     Edited,
-    /// Edited, though `git status` doesn't say so.
+    /// Edited, though `git status` doesn't list it.
     Hidden,
     /// A file, or a folder that git doesn't look into.
     Untracked,
@@ -24,85 +26,70 @@ pub(super) enum ChangeState {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Change {
-    /// From the top of the outermost checkout.
+pub struct Change {
+    /// Relative to the outermost checkout.
     pub path: PathBuf,
     pub state: ChangeState,
 }
 
 #[derive(Default)]
-pub(super) struct Changes {
+pub struct Changes {
     pub all: Vec<Change>,
-    /// Those that are filled in, at any depth.
+    /// The submodules that are checked out, at any depth.
     pub submodules: Vec<Checkout>,
 }
 
-impl Repo {
-    /// Fails if any part of the checkout can't be read, since that part may hold anything.
-    pub(super) async fn changes(&self, checkout: &Checkout) -> Result<Changes> {
-        let (mut found, mut pending) = (Changes::default(), vec![checkout.clone()]);
-        while let Some(next) = pending.pop() {
-            let prefix = next.root.strip_prefix(&checkout.root).unwrap_or(Path::new(""));
-            let (mut changes, submodules) =
-                Box::pin(self.git_in(&next).await?.own_changes()).await?;
-            for path in submodules {
-                let root = next.root.join(&path);
-                if root.join(".git").symlink_metadata().is_ok() {
-                    let nested = Checkout::nested(&root)?;
-                    if nested.root != root {
-                        let why = format!("{} is a link in place of a submodule", root.display());
-                        return Err(Error::worktree(why));
-                    }
-                    found.submodules.push(nested.clone());
-                    pending.push(nested);
-                } else if has_content(&root) {
-                    changes.push(Change { path, state: ChangeState::Untracked });
+/// Fails if any part of the checkout can't be read, since that part may hold anything.
+pub async fn scan(repo: &Repo, checkout: &Checkout) -> Result<Changes> {
+    let (mut found, mut pending) = (Changes::default(), vec![checkout.clone()]);
+    while let Some(next) = pending.pop() {
+        let prefix = next.root.strip_prefix(&checkout.root).unwrap_or(Path::new(""));
+        let (mut changes, submodules) = Box::pin(scan_one(&repo.git_in(&next).await?)).await?;
+        for path in submodules {
+            let root = next.root.join(&path);
+            if root.join(".git").symlink_metadata().is_ok() {
+                let nested = Checkout::nested(&root)?;
+                if nested.root != root {
+                    let why = format!("{} is a link in place of a submodule", root.display());
+                    return Err(Error::worktree(why));
                 }
+                found.submodules.push(nested.clone());
+                pending.push(nested);
+            } else if root.is_dir() && is_empty_dir(&root) != Some(true) {
+                changes.push(Change { path, state: ChangeState::Untracked });
             }
-            let from_top = |change: Change| Change { path: prefix.join(change.path), ..change };
-            found.all.extend(changes.into_iter().map(from_top));
         }
-        Ok(found)
+        let from_top = |change: Change| Change { path: prefix.join(change.path), ..change };
+        found.all.extend(changes.into_iter().map(from_top));
     }
+    Ok(found)
 }
 
-impl Git {
-    /// The changes outside submodules, and the paths of the submodules.
-    async fn own_changes(&self) -> Result<(Vec<Change>, Vec<PathBuf>)> {
-        let unlisted = async {
-            let entries = self.index_entries(&[]).await?;
-            let submodules = entries.iter().filter(|it| it.is_submodule());
-            let submodules: Vec<_> = submodules.map(|it| it.path.clone()).collect();
-            Ok((self.hidden_edits(entries).await?, submodules))
-        };
-        let (mut changes, (hidden, submodules)) = tokio::try_join!(self.listed(), unlisted)?;
-        let listed: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
-        let hidden = hidden.into_iter().filter(|path| !listed.contains(path));
-        changes.extend(hidden.map(|path| Change { path, state: ChangeState::Hidden }));
-        Ok((changes, submodules))
-    }
-
-    /// What `git status` lists when it trusts no cache.
-    async fn listed(&self) -> Result<Vec<Change>> {
-        let settings = ["-c", "core.fsmonitor=false", "-c", "core.untrackedCache=false"];
-        let status = ["--no-optional-locks", "status", "--porcelain", "-z", "--no-renames"];
-        // Git would enter a submodule with that one's own configuration.
-        let scope = ["--untracked-files=all", "--ignored=matching", "--ignore-submodules=dirty"];
-        let args = [&settings[..], &status, &scope].concat();
-        let output = self.raw(&args, None).await?;
-        match output.stderr.lines().find(|line| line.contains("could not open directory")) {
-            Some(line) => Err(Error::worktree(line.replacen("warning:", "git", 1))),
-            None => Ok(records(&output.checked()?)
-                .filter_map(StatusEntry::parse)
-                .map(Into::into)
-                .collect()),
-        }
-    }
+/// The changes outside submodules, and the paths of the submodules.
+async fn scan_one(git: &Git) -> Result<(Vec<Change>, Vec<PathBuf>)> {
+    let unlisted = async {
+        let entries = index::entries(git, &[]).await?;
+        let submodules = entries.iter().filter(|entry| entry.is_submodule());
+        let submodules: Vec<_> = submodules.map(|entry| entry.path.clone()).collect();
+        Ok((hidden_edits(git, entries).await?, submodules))
+    };
+    let (mut changes, (hidden, submodules)) = tokio::try_join!(uncached_status(git), unlisted)?;
+    let listed: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
+    let hidden = hidden.into_iter().filter(|path| !listed.contains(path));
+    changes.extend(hidden.map(|path| Change { path, state: ChangeState::Hidden }));
+    Ok((changes, submodules))
 }
 
-/// In doubt, the answer is yes.
-fn has_content(folder: &Path) -> bool {
-    folder.is_dir() && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+async fn uncached_status(git: &Git) -> Result<Vec<Change>> {
+    let no_caches = ["-c", "core.fsmonitor=false", "-c", "core.untrackedCache=false"];
+    // Git would enter a submodule with that submodule's own, untrusted configuration.
+    let args = [&no_caches[..], &STATUS, &["--ignore-submodules=dirty"]].concat();
+    let output = git.output(&args, None).await?;
+    // Git only warns of an unreadable folder, and exits with 0.
+    if let Some(line) = output.stderr.lines().find(|it| it.contains("could not open directory")) {
+        return Err(Error::worktree(line.replacen("warning:", "git", 1)));
+    }
+    Ok(records(&output.bytes()?).filter_map(StatusEntry::parse).map(Into::into).collect())
 }
 
 impl From<StatusEntry> for Change {
@@ -113,7 +100,7 @@ impl From<StatusEntry> for Change {
             _ if entry.is_staged() || entry.is_intent_to_add() => ChangeState::Staged,
             _ => ChangeState::Edited,
         };
-        // A folder is shown with its slash.
+        // Messages show a folder with its trailing slash.
         Self { path: if entry.is_folder { entry.path.join("") } else { entry.path }, state }
     }
 }

@@ -1,71 +1,70 @@
-//! Taking uncommitted changes out of a checkout, and putting them back.
+//! Removes a checkout's uncommitted changes, and applies them again.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use bstr::{ByteSlice, ByteVec};
+use bstr::ByteSlice;
 
-use super::backup::has_no_symlink_parent;
-use super::git::{nul_terminated, records};
-use super::status::StatusEntry;
-use super::{Git, Repo, combine, index};
+use crate::cancel::blocking;
 use crate::error::{Error, Result};
+use crate::git::command::{nul_terminated, records};
+use crate::git::files::has_no_symlink_parent;
+use crate::git::merge::merge_tree::cherry_pick_tree;
+use crate::git::query::status::{self, StatusEntry};
+use crate::git::staging::{TempIndex, commit_snapshot, without_lossy_filters};
+use crate::git::stash::{Stash, stage};
+use crate::git::{Git, Repo};
 use crate::process::os;
 
 /// Untracked files at or below these paths are left alone.
 pub type SparedPaths = HashSet<PathBuf>;
 
-/// Uncommitted changes.
-pub(super) struct Stash {
-    /// Shaped like a stash: the files, on top of `base` and of `index`.
-    pub commit: String,
-    pub paths: Vec<PathBuf>,
-    base: String,
-    /// A commit of what was staged.
-    index: String,
-    /// The tree of the files as git sees them, through their filters.
+/// A stash whose changes can be removed from the checkout.
+pub struct RemovableChanges {
+    pub stash: Stash,
+    /// The files as git sees them, through their clean filters.
     filtered_tree: String,
-    /// Those of `paths` that exist.
-    files: Vec<PathBuf>,
 }
 
-impl Git {
-    /// Records the changes, and alters no file's contents. `status` is the checkout's.
-    pub(super) async fn record_stash(
-        &self,
+impl RemovableChanges {
+    /// Records the changes in `status`, if there are any. No file's contents change.
+    pub async fn record(
+        git: &Git,
         status: &[StatusEntry],
         spared: &SparedPaths,
-    ) -> Result<Option<Stash>> {
-        let changes: Vec<_> = status.iter().filter(|change| is_stashable(change, spared)).collect();
-        if changes.is_empty() {
+    ) -> Result<Option<Self>> {
+        let changes = status.iter().filter(|change| is_stashable(change, spared));
+        let paths: Vec<_> = changes.map(|change| change.path.clone()).collect();
+        if paths.is_empty() {
             return Ok(None);
         }
-        changes.iter().for_each(|change| grant_access(&self.checkout.root, &change.path));
-        let base = self.head().await?.commit;
-        let (_index, staged) = self.with_index_of(&base).await?;
-        let is_a_file = |change: &&&StatusEntry| {
-            let on_disk = self.checkout.root.join(&change.path).symlink_metadata();
-            !change.is_gone() && on_disk.is_ok_and(|found| !found.is_dir())
+        let root = git.checkout.root.clone();
+        let paths = blocking(move || {
+            paths.iter().for_each(|path| grant_access(&root, path));
+            Ok(paths)
+        })
+        .await?;
+        let base = git.head().await?.commit;
+        let index = TempIndex::of_tree(git, &base).await?;
+        // Taken before the stash, so that an edit in between makes `remove` fail, and is not lost.
+        let filtered_tree = match without_lossy_filters(git) {
+            Some(_) => Some(stage(&index.git, &paths).await?.0),
+            None => None,
         };
-        let paths: Vec<_> = changes.iter().map(|change| change.path.clone()).collect();
-        let files: Vec<_> = changes.iter().filter(is_a_file).map(|it| it.path.clone()).collect();
-        staged.update_index("--force-remove", &paths).await?;
-        staged.update_index("--add", &files).await?;
-        let filtered_tree = staged.run(&["write-tree"]).await?;
         // An index with conflicts has no tree.
-        let index = self.run(&["write-tree"]).await.unwrap_or_else(|_| format!("{base}^{{tree}}"));
-        let index = self.snapshot(&index, &[&base]).await?;
-        let commit =
-            self.snapshot(&staged.unfiltered_tree(&files).await?, &[&base, &index]).await?;
-        Ok(Some(Stash { commit, paths, base, index, filtered_tree, files }))
+        let staged = git.run(&["write-tree"]).await.unwrap_or_else(|_| format!("{base}^{{tree}}"));
+        let stash = Stash::record(&index, base, &staged, paths).await?;
+        Ok(Some(Self {
+            filtered_tree: filtered_tree.unwrap_or_else(|| stash.commit.clone()),
+            stash,
+        }))
     }
 
-    /// Git refuses if a file has changed again since `loose` was recorded.
-    pub(super) async fn remove_stashed(&self, stash: &Stash, spared: &SparedPaths) -> Result<()> {
-        self.swap_files(&stash.filtered_tree, "HEAD").await?;
-        self.run(&["reset", "--quiet", "--", "."]).await?;
-        match self.status().await?.iter().find(|change| is_stashable(change, spared)) {
+    /// Fails if a file has changed again since it was recorded.
+    pub async fn remove(&self, git: &Git, spared: &SparedPaths) -> Result<()> {
+        swap_files(git, &self.filtered_tree, "HEAD").await?;
+        git.run(&["reset", "--quiet", "--", "."]).await?;
+        match status::read(git).await?.iter().find(|change| is_stashable(change, spared)) {
             Some(StatusEntry { path, .. }) => Err(Error::worktree(format!(
                 "Cannot set aside the uncommitted change to {}. Commit it, or have git ignore it.",
                 path.display()
@@ -74,67 +73,50 @@ impl Git {
         }
     }
 
-    /// Applies `loose` to the files and the index, though the commit under them may have changed.
+    /// Applies the changes to the files and the index, even if HEAD has moved since.
     ///
-    /// Fails if git now ignores any of it, since that would not keep the worktree from removal.
-    pub(super) async fn apply_stash(&self, repo: &Repo, stash: &Stash) -> Result<()> {
-        let head = self.head().await?.commit;
-        let tree = self.tree_of(&head).await?;
-        let files =
-            combine::cherry_pick_tree(repo, self, &tree, &stash.base, &stash.commit).await?;
-        self.swap_files(&head, &files).await?;
-        let index = combine::cherry_pick_tree(repo, self, &tree, &stash.base, &stash.index).await?;
-        self.run(&["reset", "--quiet", &index, "--", "."]).await?;
-        // A leading colon would be pathspec magic.
-        let paths = stash.files.iter().map(|path| [b"./", &*Vec::from_path_lossy(path)].concat());
-        let ignored =
-            self.raw(&["check-ignore", "-z", "--stdin"], Some(nul_terminated(paths))).await?;
+    /// Fails if git now ignores any of the files, since it would not keep the worktree from removal.
+    pub async fn apply(&self, repo: &Repo, git: &Git) -> Result<()> {
+        let (Stash { commit, base, staged, files, .. }, head) =
+            (&self.stash, git.head().await?.commit);
+        let tree = git.tree_of(&head).await?;
+        swap_files(git, &head, &cherry_pick_tree(repo, git, &tree, base, commit).await?).await?;
+        let staged = cherry_pick_tree(repo, git, &tree, base, staged).await?;
+        git.run(&["reset", "--quiet", &staged, "--", "."]).await?;
+        // Without `./`, a leading colon would be pathspec magic.
+        let paths = nul_terminated(files.iter().map(|path| Path::new("./").join(path)));
+        let ignored = git.output(&["check-ignore", "-z", "--stdin"], Some(paths)).await?;
         match records(&ignored.stdout).next() {
             Some(path) => Err(Error::worktree(format!("Git now ignores {}", path.as_bstr()))),
             None => Ok(()),
         }
     }
+}
 
-    /// Deletes the untracked and ignored `paths`, and returns a commit that holds them.
-    pub(super) async fn discard_untracked(&self, paths: &[PathBuf]) -> Result<String> {
-        let command = |args: &'static [&str]| -> Vec<&OsStr> {
-            let args = ["--literal-pathspecs"].iter().chain(args).map(OsStr::new);
-            args.chain(paths.iter().map(|path| path.as_os_str())).collect()
-        };
-        let (_index, staged) = self.with_index_of("HEAD").await?;
-        staged.run_bytes(&command(&["add", "--force", "--"])).await?;
-        let commit = self.snapshot(&staged.run(&["write-tree"]).await?, &["HEAD"]).await?;
-        self.run_bytes(&command(&["clean", "--force", "-dx", "--"])).await.map(|_| commit)
-    }
+/// Deletes the untracked and ignored `paths`, and returns a commit that holds them.
+pub async fn discard_untracked(git: &Git, paths: &[PathBuf]) -> Result<String> {
+    let index = TempIndex::of_tree(git, "HEAD").await?;
+    index.git.run_on_paths(&["--literal-pathspecs", "add", "--force"], paths).await?;
+    let commit = commit_snapshot(git, &index.write_tree().await?, &["HEAD"]).await?;
+    git.run_on_paths(&["--literal-pathspecs", "clean", "--force", "-dx"], paths)
+        .await
+        .map(|_| commit)
+}
 
-    /// The index's tree, with those of `files` that have a filter as they are on disk.
-    async fn unfiltered_tree(&self, files: &[PathBuf]) -> Result<String> {
-        let files: HashSet<_> = files.iter().collect();
-        for entry in self.index_entries(&index::FILTERED).await? {
-            if entry.mode.starts_with("100") && files.contains(&entry.path) {
-                let path = entry.path.as_os_str();
-                let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
-                let blob = self.run_bytes(&[&hash[..], &[path]].concat()).await?;
-                let [mode, blob] =
-                    [entry.mode.as_bytes(), blob.trim_ascii()].map(|it| it.to_os_str_lossy());
-                self.run_bytes(&[
-                    "update-index".as_ref(),
-                    "--cacheinfo".as_ref(),
-                    &*mode,
-                    &*blob,
-                    path,
-                ])
-                .await?;
-            }
-        }
-        self.run(&["write-tree"]).await
-    }
+pub fn is_spared(path: &Path, spared: &SparedPaths) -> bool {
+    path.ancestors().any(|top| spared.contains(top))
+}
 
-    async fn swap_files(&self, from: &str, to: &str) -> Result<()> {
-        let (_index, staged) = self.with_index_of(from).await?;
-        staged.output(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
-        staged.move_files(from, to).await
-    }
+/// An untracked folder in the status is a nested repository, which git can't record.
+fn is_stashable(change: &StatusEntry, spared: &SparedPaths) -> bool {
+    change.is_tracked()
+        || !(change.is_ignored() || change.is_folder || is_spared(&change.path, spared))
+}
+
+async fn swap_files(git: &Git, from: &str, to: &str) -> Result<()> {
+    let index = TempIndex::of_tree(git, from).await?;
+    index.git.output(&["update-index", "-q", "--ignore-submodules", "--refresh"], None).await?;
+    index.move_files(from, to).await
 }
 
 /// Lets git read and remove the file at `path`, which a tool may have left in a read-only folder.
@@ -146,16 +128,6 @@ fn grant_access(root: &Path, path: &Path) {
             os::set_mode(&path, mode | needed).ok();
         }
     }
-}
-
-pub(super) fn is_spared(path: &Path, spared: &SparedPaths) -> bool {
-    path.ancestors().any(|top| spared.contains(top))
-}
-
-/// Git can't record a nested repository, which it lists as a folder.
-fn is_stashable(change: &StatusEntry, spared: &SparedPaths) -> bool {
-    change.is_tracked()
-        || !(change.is_ignored() || change.is_folder || is_spared(&change.path, spared))
 }
 
 #[cfg(test)]
@@ -171,8 +143,8 @@ mod tests {
             touch env/a envoy log && echo b >env/b && rm gone && git init -q nested",
         );
         let git = scratch.open().await.git().await.unwrap();
-        let (status, spared) = (git.status().await.unwrap(), ["env".into()].into());
-        let stash = git.record_stash(&status, &spared).await.unwrap().unwrap();
-        assert_eq!(stash.paths, ["env/b", "gone", "envoy"].map(PathBuf::from));
+        let (status, spared) = (status::read(&git).await.unwrap(), ["env".into()].into());
+        let changes = RemovableChanges::record(&git, &status, &spared).await.unwrap().unwrap();
+        assert_eq!(changes.stash.paths, ["env/b", "gone", "envoy"].map(PathBuf::from));
     }
 }

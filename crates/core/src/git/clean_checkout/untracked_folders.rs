@@ -1,31 +1,34 @@
-//! Folders that a check must not see and that git can't record: nested repositories, and empty ones.
+//! Hides from a check the folders that git can't stash: nested repositories, and empty folders.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::aside::{SparedPaths, is_spared};
-use super::backup::has_no_symlink_parent;
+use parking_lot::Mutex;
+
+use super::changes::{SparedPaths, is_spared};
 use crate::error::{AtPath, Error, Result};
+use crate::git::files::{has_no_symlink_parent, list_dir, remove_empty_parents};
 use crate::process::os;
 
-pub(super) struct UntrackedFolders {
-    /// Where repositories wait, each at its path in the worktree.
+/// Its methods block. The paths in `moved` and `removed` are relative to the worktree.
+pub struct UntrackedFolders {
+    /// Holds each moved folder, at its path in the worktree.
     pub holding_dir: PathBuf,
     worktree: PathBuf,
-    /// Older empty folders stay: they are the set-up's, and may be mount points.
+    /// Empty folders from before this time stay: set-up made them, and they may be mount points.
     since: SystemTime,
-    pub moved: Vec<PathBuf>,
-    pub removed: Vec<PathBuf>,
+    pub moved: Mutex<Vec<PathBuf>>,
+    pub removed: Mutex<Vec<PathBuf>>,
 }
 
 impl UntrackedFolders {
     pub fn new(holding_dir: PathBuf, worktree: PathBuf, since: SystemTime) -> Self {
-        Self { holding_dir, worktree, since, moved: Vec::new(), removed: Vec::new() }
+        Self { holding_dir, worktree, since, moved: Mutex::default(), removed: Mutex::default() }
     }
 
-    /// Takes out what is below the untracked `folder` of the checkout at `root`.
-    pub fn take_out(&mut self, root: &Path, folder: &Path, spared: &SparedPaths) -> Result<()> {
+    /// Hides the repositories and empty folders in the untracked `folder` of the checkout at `root`.
+    pub fn hide(&self, root: &Path, folder: &Path, spared: &SparedPaths) -> Result<()> {
         let path = root.join(folder);
         let Ok(found) = path.symlink_metadata() else { return Ok(()) };
         if !found.is_dir() || is_spared(folder, spared) {
@@ -34,38 +37,38 @@ impl UntrackedFolders {
         if path.join(".git").exists() {
             return self.move_away(&path);
         }
-        for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
-            self.take_out(root, &folder.join(entry.file_name()), spared)?;
+        for name in list_dir(&path).filter_map(|child| Some(child.file_name()?.to_owned())) {
+            self.hide(root, &folder.join(name), spared)?;
         }
         if found.created().is_ok_and(|time| time >= self.since) && fs::remove_dir(&path).is_ok() {
-            self.removed.push(self.relative(&path));
+            self.removed.lock().push(self.relative(&path));
         }
         Ok(())
     }
 
-    pub fn move_away(&mut self, path: &Path) -> Result<()> {
+    pub fn move_away(&self, path: &Path) -> Result<()> {
         let relative = self.relative(path);
         rename(path, &self.holding_dir.join(&relative))?;
-        self.moved.push(relative);
+        self.moved.lock().push(relative);
         Ok(())
     }
 
-    /// What can't go back stays on the shelf.
-    pub fn put_back(&self) -> Result<()> {
-        let folders = self.removed.iter().map(|folder| self.worktree.join(folder));
-        folders
-            .filter(|path| has_no_symlink_parent(path))
-            .for_each(|path| _ = fs::create_dir_all(path));
-        let moves = self.moved.iter().map(|relative| {
+    /// Restores every folder that it can. The others stay in `holding_dir`.
+    pub fn restore(&self) -> Result<()> {
+        for path in self.removed.lock().iter().map(|folder| self.worktree.join(folder)) {
+            if has_no_symlink_parent(&path) {
+                fs::create_dir_all(path).ok();
+            }
+        }
+        let move_back = |relative: &PathBuf| {
             let (from, to) = (self.holding_dir.join(relative), self.worktree.join(relative));
             fs::remove_dir(&to).ok();
             rename(&from, &to)?;
-            let emptied =
-                from.ancestors().skip(1).take_while(|it| it.starts_with(&self.holding_dir));
-            emptied.map(fs::remove_dir).find(Result::is_err);
+            remove_empty_parents(&from, self.holding_dir.parent().unwrap_or(&self.holding_dir));
             Ok(())
-        });
-        moves.collect::<Vec<_>>().into_iter().collect()
+        };
+        let results: Vec<_> = self.moved.lock().iter().map(move_back).collect();
+        results.into_iter().collect()
     }
 
     fn relative(&self, path: &Path) -> PathBuf {
@@ -75,13 +78,9 @@ impl UntrackedFolders {
 
 fn rename(from: &Path, to: &Path) -> Result<()> {
     if !has_no_symlink_parent(from) || !has_no_symlink_parent(to) {
-        return Err(Error::worktree(format!(
-            "Refusing to move {} through a symbolic link",
-            from.display()
-        )));
+        let from = from.display();
+        return Err(Error::worktree(format!("Refusing to move {from} through a symbolic link")));
     }
-    to.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| os::rename(from, to))
-        .at("move", from)
+    to.parent().map_or(Ok(()), fs::create_dir_all).at("move", from)?;
+    os::rename(from, to).at("move", from)
 }

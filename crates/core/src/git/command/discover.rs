@@ -1,14 +1,34 @@
-//! Explaining why a repository can't be worked in, and what to do about it.
+//! Finds the checkout that contains a folder, or explains why there is none.
 
 use std::path::Path;
 
-use super::Git;
-use crate::error::{Error, ErrorKind};
+use super::error::GitError;
+use super::program::GitProgram;
+use crate::error::{Error, ErrorKind, Result};
+use crate::git::checkout::Checkout;
 use crate::process::shell;
 
-/// Rewords git's refusal to find a working tree at `dir`.
-pub(super) fn explain(dir: &Path, error: Error) -> Error {
-    let said = |phrase| error.message.contains(phrase);
+pub async fn checkout_at(program: &GitProgram, dir: &Path) -> Result<Checkout> {
+    let args = ["rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"];
+    let listing = program.output(dir, &args).await.and_then(|output| output.text());
+    let listing = listing.map_err(|error| explain(dir, error))?;
+    let mut paths = listing.lines().filter_map(|line| dunce::canonicalize(dir.join(line)).ok());
+    let (Some(root), Some(git_dir), Some(common_dir)) = (paths.next(), paths.next(), paths.next())
+    else {
+        return Err(Error::worktree(format!(
+            "Cannot work in the repository of {}: its path has a line break or is not UTF-8, or \
+             core.worktree names a missing folder. Move it, or correct that setting.",
+            dir.display()
+        )));
+    };
+    let checkout = Checkout { root, git_dir, common_dir };
+    checkout.validate().map(|()| checkout)
+}
+
+/// Says what to do about git's refusal. Git exits with 128 for all of these, so stderr decides.
+fn explain(dir: &Path, error: Error) -> Error {
+    let stderr = GitError::of(&error).map_or("", |cause| &cause.stderr);
+    let said = |phrase| stderr.contains(phrase);
     let (shown, word) = (dir.display(), shell::quote_if_needed(&dir.to_string_lossy()));
     let message = if said("not a git repository (or any") {
         format!(
@@ -26,7 +46,7 @@ pub(super) fn explain(dir: &Path, error: Error) -> Error {
             "{shown} is a bare repository or a git folder, and has no files to work on. Set cwd \
              to a checkout; `git worktree add` makes one from a bare repository."
         )
-    } else if let Some(root) = owned_by_another(&error.message) {
+    } else if let Some(root) = owned_by_another(stderr) {
         format!(
             "The repository at {root} belongs to another user, so git won't work in it (\"dubious \
              ownership\"). Run as its owner or, if you trust it: \
@@ -41,32 +61,10 @@ pub(super) fn explain(dir: &Path, error: Error) -> Error {
     } else {
         return error.context(ErrorKind::Worktree, format!("Cannot open a repository at {shown}"));
     };
-    Error::worktree(message)
+    Error { cause: error.cause, ..Error::worktree(message) }
 }
 
-fn owned_by_another(said: &str) -> Option<&str> {
-    let (_, rest) = said.split_once("dubious ownership in repository at '")?;
+fn owned_by_another(stderr: &str) -> Option<&str> {
+    let (_, rest) = stderr.split_once("dubious ownership in repository at '")?;
     rest.lines().next()?.strip_suffix('\'')
-}
-
-pub(super) fn unreadable_path(dir: &Path) -> Error {
-    Error::worktree(format!(
-        "Cannot work in the repository of {}: its path has a line break or is not UTF-8, or \
-         core.worktree names a missing folder. Move it, or correct that setting.",
-        dir.display()
-    ))
-}
-
-/// The reason why `branch` can't be made, if it is that git keeps branches as files and folders.
-pub(super) async fn name_clash(git: &Git, branch: &str) -> Option<Error> {
-    let top = format!("refs/heads/{}", branch.split('/').next()?);
-    let listing = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", &top]).await.ok()?;
-    let is_under = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
-    let other = listing.lines().find(|it| is_under(it, branch) || is_under(branch, it))?;
-    let [old, new] =
-        [other, &format!("{}-old", other.replace('/', "-"))].map(shell::quote_if_needed);
-    Some(Error::worktree(format!(
-        "Cannot make the branch '{branch}' while a branch '{other}' exists: in git, one branch's \
-         name can't be a folder of another's. Rename it:\n  git branch -m {old} {new}"
-    )))
 }

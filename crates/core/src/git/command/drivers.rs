@@ -1,8 +1,7 @@
-//! Which of a repository's own filters and merge drivers may run on the host.
+//! Decides which of a repository's own filters and merge drivers may run on the host.
 //!
-//! Skipping one would corrupt files, and running one that executes the repository's files would
-//! run the agent's code. So such a driver is replaced by a tripwire, and the step that needs it
-//! fails.
+//! Skipping a driver would corrupt files, and running one that executes the repository's files
+//! would run the agent's code. So such a driver is replaced by a command that fails the step.
 
 use std::path::{Path, PathBuf, is_separator};
 
@@ -12,7 +11,7 @@ use crate::process::{os, shell};
 
 const REFUSAL_MARKER: &str = "sandcastle-untrusted-driver:";
 
-/// Programs that run other code, which they may find in the working tree. Versions are ignored.
+/// Programs that run other code, which they may find in the working tree. Version suffixes are ignored.
 const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh powershell cmd nu \
     wsl wscript cscript py pythonw \
     env xargs find sudo doas su nice nohup time timeout exec eval command source stdbuf setsid \
@@ -21,13 +20,13 @@ const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh 
     npx npm pnpm pnpx yarn bunx corepack uv uvx pipx pipenv poetry pdm hatch conda mamba pixi \
     bundle rake composer make just task mise asdf direnv nix nix-shell mvn gradle docker podman";
 
-/// A command that fails, and says which setting it stands in for.
+/// A command that fails, and prints the `key` of the driver that it replaces.
 pub fn refusing_command(key: &str) -> String {
     let key = inert::line(key).replace('%', "?");
     format!("echo {} >&2; exit 1 #", shell::quote(&format!("{REFUSAL_MARKER}{key}")))
 }
 
-/// The refusal, if git's `stderr` shows that it ran a tripwire.
+/// The error to report, if `stderr` shows that git ran a [`refusing_command`].
 pub fn refusal_in(stderr: &str) -> Option<Error> {
     let key = stderr.lines().find_map(|line| line.strip_prefix(REFUSAL_MARKER))?;
     Some(Error::worktree(format!(
@@ -36,7 +35,7 @@ pub fn refusal_in(stderr: &str) -> Option<Error> {
     )))
 }
 
-/// Whether `command` runs one installed program, with nothing from under `roots` to steer it.
+/// Whether `command` runs one installed program, and names no file under `roots`.
 pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]) -> bool {
     let Some(words) = simple_words(command) else { return false };
     let Some((program, args)) = words.split_first() else { return false };
@@ -69,7 +68,7 @@ fn is_runner(program: &Path) -> bool {
     RUNNERS.split_whitespace().any(|runner| runner == name)
 }
 
-/// The words of a command that uses nothing of the shell but quotes.
+/// The words of `command`, or `None` if it uses any shell syntax but quotes.
 fn simple_words(command: &str) -> Option<Vec<String>> {
     let mut words = Vec::new();
     let (mut word, mut quote) = (None::<String>, None);
@@ -92,7 +91,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_installed_program_that_the_repo_cannot_steer_may_run() {
+    fn only_an_installed_program_that_names_no_repo_file_may_run() {
         let repo = tempfile::tempdir().unwrap();
         let root = dunce::canonicalize(repo.path()).unwrap();
         std::fs::write(root.join("rules"), "").unwrap();

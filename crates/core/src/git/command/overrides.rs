@@ -1,13 +1,13 @@
-//! The settings that stop a repository's own configuration from running programs.
+//! The configuration that stops a repository's own from running programs on the host.
 
 use std::path::Path;
 
 use super::config::{ConfigEntry, GitConfig, split_key};
-use super::drivers;
+use super::drivers::refusing_command;
 use crate::process::os;
 
-/// Overridden whether or not the repository sets them now, in case it does a moment later.
-const ALWAYS: &[(&str, &str)] = &[
+/// Harmless defaults, set even if the repository has no such entry, since it may gain one meanwhile.
+const NEUTRAL: &[(&str, &str)] = &[
     ("core.fsmonitor", "false"),
     ("core.pager", "cat"),
     ("core.editor", "true"),
@@ -20,93 +20,70 @@ const ALWAYS: &[(&str, &str)] = &[
     ("gpg.ssh.program", "ssh-keygen"),
 ];
 
-/// What we need of git, whatever anyone has configured.
+/// The behaviour that Sandcastle needs, whatever anyone has configured.
 const FIXED: &[(&str, &str)] = &[
     ("branch.autosetupmerge", "false"),
     ("merge.autostash", "false"),
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
-    // Parallel agents hold these locks for moments; git's own patience is too short for that.
+    // Parallel agents take these locks briefly, but for longer than git's default timeouts.
     ("core.filesreflocktimeout", "5000"),
     ("core.packedrefstimeout", "10000"),
 ];
 
-impl GitConfig {
-    fn trusted(&self) -> impl DoubleEndedIterator<Item = &ConfigEntry> {
-        self.settings().filter(|setting| !setting.from_repo)
+/// The entries to put above `config`. `may_run` judges the repository's drivers and signers.
+pub fn of(config: &GitConfig, may_run: impl Fn(&ConfigEntry) -> bool) -> Vec<(String, String)> {
+    let mut overrides = Vec::new();
+    let mut set = |key: &str, value: &str| overrides.push((key.to_owned(), value.to_owned()));
+    let trusted = || config.entries().filter(|entry| !entry.from_repo);
+    let trusted_value =
+        |keys: &[&str]| trusted().rfind(|it| keys.contains(&&*it.key)).map(|it| it.value.as_str());
+    let trusted_or = |key: &str, neutral| trusted_value(&[key]).unwrap_or(neutral);
+
+    FIXED.iter().for_each(|(key, value)| set(key, value));
+    NEUTRAL.iter().for_each(|(key, neutral)| set(key, trusted_or(key, neutral)));
+    // These two keys are synonyms.
+    set("gpg.program", trusted_value(&["gpg.program", "gpg.openpgp.program"]).unwrap_or("gpg"));
+    // A relative hooks path would lie inside the working tree.
+    let hooks = trusted_value(&["core.hookspath"])
+        .filter(|path| path.starts_with('~') || Path::new(path).has_root());
+    set("core.hookspath", hooks.unwrap_or(os::NULL_DEVICE));
+    // The empty value clears the list of helpers.
+    set("credential.helper", "");
+    for helper in trusted().filter(|it| matches!(split_key(&it.key), ("credential", _, "helper"))) {
+        set(&helper.key, &helper.value);
     }
 
-    fn trusted_value(&self, keys: &[&str]) -> Option<&str> {
-        self.trusted().rfind(|setting| keys.contains(&&*setting.key)).map(|s| s.value.as_str())
-    }
-
-    /// Settings to put above all others. `may_run` judges the repository's drivers and signers.
-    pub fn overrides(&self, may_run: impl Fn(&ConfigEntry) -> bool) -> Vec<(String, String)> {
-        let mut overrides = Vec::new();
-        let mut set = |key: &str, value: &str| overrides.push((key.to_owned(), value.to_owned()));
-        let trusted_or = |key: &str, neutral| self.trusted_value(&[key]).unwrap_or(neutral);
-
-        FIXED.iter().for_each(|(key, value)| set(key, value));
-        ALWAYS.iter().for_each(|(key, neutral)| set(key, trusted_or(key, neutral)));
-        // Two names for one setting.
-        set(
-            "gpg.program",
-            self.trusted_value(&["gpg.program", "gpg.openpgp.program"]).unwrap_or("gpg"),
-        );
-        // A relative folder would be one inside the working tree.
-        let hooks = self
-            .trusted_value(&["core.hookspath"])
-            .filter(|path| path.starts_with('~') || Path::new(path).has_root());
-        set("core.hookspath", hooks.unwrap_or(os::NULL_DEVICE));
-        // The empty value clears the list.
-        set("credential.helper", "");
-        for helper in
-            self.trusted().filter(|s| matches!(split_key(&s.key), ("credential", _, "helper")))
-        {
-            set(&helper.key, &helper.value);
-        }
-
-        // `--squash` or `--autostash` would turn a fast-forward into something else.
-        for setting in
-            self.settings().filter(|s| matches!(split_key(&s.key), ("branch", _, "mergeoptions")))
-        {
-            set(&setting.key, "");
-        }
-
-        let is_refused = |setting: &ConfigEntry| {
-            let in_effect = self.get(&setting.key) == Some(&setting.value);
-            let is_users_own = self.trusted_value(&[&setting.key]) == Some(&setting.value);
-            in_effect && !is_users_own && !setting.value.is_empty() && !may_run(setting)
-        };
-        for setting in self.settings().filter(|setting| setting.from_repo) {
-            let key = setting.key.as_str();
-            match split_key(key) {
-                ("gpg", _, "program" | "defaultkeycommand") if may_run(setting) => {
-                    set(key, &setting.value)
-                }
-                ("core", "", "sshcommand") => set(key, trusted_or(key, "ssh")),
-                ("core", "", "gitproxy") => set("protocol.git.allow", "never"),
-                ("core", "", "askpass" | "alternaterefscommand")
-                | ("gpg", "ssh", "defaultkeycommand")
-                | ("diff", _, "command" | "textconv") => set(key, trusted_or(key, "")),
-                ("hook", name, "command") => set(&format!("hook.{name}.enabled"), "false"),
-                ("merge", _, "driver") if is_refused(setting) => {
-                    set(key, &drivers::refusing_command(key))
-                }
-                ("filter", name, "clean" | "smudge" | "process") if is_refused(setting) => {
-                    set(key, &drivers::refusing_command(key));
-                    set(&format!("filter.{name}.required"), "true");
-                    // Git would now insist on a direction that the filter never had.
-                    let keys = ["clean", "smudge"].map(|way| format!("filter.{name}.{way}"));
-                    keys.iter()
-                        .filter(|key| self.get(key).is_none())
-                        .for_each(|key| set(key, "cat"));
-                }
-                _ => {}
+    let is_refused = |entry: &ConfigEntry| {
+        let is_in_effect = config.non_empty(&entry.key) == Some(&entry.value);
+        let is_users_own = trusted_value(&[&entry.key]) == Some(&entry.value);
+        is_in_effect && !is_users_own && !may_run(entry)
+    };
+    for entry in config.entries() {
+        let key = entry.key.as_str();
+        match split_key(key) {
+            // `--squash` or `--autostash` would turn a fast-forward into something else.
+            ("branch", _, "mergeoptions") => set(key, ""),
+            _ if !entry.from_repo => {}
+            ("gpg", _, "program" | "defaultkeycommand") if may_run(entry) => set(key, &entry.value),
+            ("core", "", "sshcommand") => set(key, trusted_or(key, "ssh")),
+            ("core", "", "gitproxy") => set("protocol.git.allow", "never"),
+            ("core", "", "askpass" | "alternaterefscommand")
+            | ("gpg", "ssh", "defaultkeycommand")
+            | ("diff", _, "command" | "textconv") => set(key, trusted_or(key, "")),
+            ("hook", name, "command") => set(&format!("hook.{name}.enabled"), "false"),
+            ("merge", _, "driver") if is_refused(entry) => set(key, &refusing_command(key)),
+            ("filter", name, "clean" | "smudge" | "process") if is_refused(entry) => {
+                set(key, &refusing_command(key));
+                set(&format!("filter.{name}.required"), "true");
+                // A required filter needs both directions, and this one may have had only one.
+                let keys = ["clean", "smudge"].map(|way| format!("filter.{name}.{way}"));
+                keys.iter().filter(|key| config.get(key).is_none()).for_each(|key| set(key, "cat"));
             }
+            _ => {}
         }
-        overrides
     }
+    overrides
 }
 
 #[cfg(test)]
@@ -122,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn the_repos_programs_give_way_to_the_users_or_to_none() {
+    fn the_repos_programs_are_replaced_by_the_users_or_by_none() {
         let config = config(&[
             ("global", "core.sshcommand", "ssh -i key"),
             ("global", "core.hookspath", ".githooks"),
@@ -135,7 +112,7 @@ mod tests {
             ("local", "filter.bad.smudge", "./planted"),
         ]);
         let overrides: BTreeMap<_, _> =
-            config.overrides(|setting| setting.key.contains(".ok.")).into_iter().collect();
+            of(&config, |entry| entry.key.contains(".ok.")).into_iter().collect();
         let get = |key: &str| overrides.get(key).map(String::as_str);
         assert_eq!(get("core.sshcommand"), Some("ssh -i key"));
         assert_eq!(get("core.hookspath"), Some(os::NULL_DEVICE));
@@ -143,10 +120,7 @@ mod tests {
         assert_eq!(get("gpg.program"), Some("gpg2"));
         assert_eq!(get("diff.a.b.textconv"), Some(""));
         assert_eq!(get("filter.ok.clean"), None);
-        assert_eq!(
-            get("filter.bad.smudge"),
-            Some(&*drivers::refusing_command("filter.bad.smudge"))
-        );
+        assert_eq!(get("filter.bad.smudge"), Some(&*refusing_command("filter.bad.smudge")));
         assert_eq!(get("filter.bad.required"), Some("true"));
     }
 }

@@ -1,143 +1,118 @@
-//! The gate: git in one checkout, unable to run programs that the repository names.
+//! Runs git commands in one checkout. `query/refs.rs` adds the read-only queries.
 
 use std::ffi::OsStr;
-use std::path::Path;
 use std::sync::Arc;
 
-use bstr::ByteSlice;
+use parking_lot::Mutex;
 
 use super::config::GitConfig;
-use super::graph::Git2Cache;
-use super::program::{GitProgram, RawOutput, checked};
-use super::{Checkout, drivers};
+use super::drivers;
+use super::output::GitOutput;
+use super::program::GitProgram;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::process::{Detach, Output};
+use crate::git::checkout::Checkout;
+use crate::process::Detach;
 
-/// Good for one step. Ask the [`Repo`](super::Repo) again after anything untrusted has run.
+/// Git in one checkout. It is valid for one step: get another from the `Repo` after anything
+/// untrusted has run, since that may have changed the configuration.
 #[derive(Clone)]
 pub struct Git {
     program: GitProgram,
-    pub(super) checkout: Checkout,
-    pub(super) config: GitConfig,
-    pub(super) libgit2: Arc<Git2Cache>,
-    cancel: Cancel,
+    pub(crate) checkout: Checkout,
+    pub(crate) config: GitConfig,
+    /// Opened by the first query, and kept because it caches the commits that it has read.
+    pub(crate) libgit2: Arc<Mutex<Option<git2::Repository>>>,
+    /// Kills the running command at once.
+    pub(crate) cancel: Cancel,
 }
 
 impl Git {
-    pub(super) fn new(
-        program: &GitProgram,
-        checkout: &Checkout,
-        config: GitConfig,
-        overrides: Vec<(String, String)>,
-    ) -> Self {
-        let program = program.pinned(checkout).overriding(overrides);
-        let (checkout, cancel) = (checkout.clone(), Cancel::new());
-        Self { program, checkout, config, libgit2: Arc::default(), cancel }
+    pub(crate) fn new(program: GitProgram, checkout: Checkout, config: GitConfig) -> Self {
+        Self { program, checkout, config, libgit2: Arc::default(), cancel: Cancel::new() }
     }
 
-    fn adjusted(&self, adjust: impl FnOnce(GitProgram) -> GitProgram) -> Self {
+    pub(crate) fn with_program(&self, adjust: impl FnOnce(GitProgram) -> GitProgram) -> Self {
         let git = self.clone();
         Self { program: adjust(git.program), ..git }
     }
 
-    pub(super) fn as_submodule(&self) -> Self {
-        self.adjusted(GitProgram::distrusting_urls)
+    pub(crate) fn with_env(&self, variable: &str, value: impl AsRef<OsStr>) -> Self {
+        self.with_program(|program| program.with_env(variable, value))
     }
 
-    /// For a command that makes a repository of its own.
-    pub(super) fn unpinned(&self) -> Self {
-        self.adjusted(GitProgram::unpinned)
+    pub(crate) fn with_config(&self, entries: &[(&str, &str)]) -> Self {
+        self.with_program(|program| program.with_config(entries.iter().copied()))
     }
 
-    pub(super) fn with_file(&self, variable: &str, file: &Path) -> Self {
-        self.adjusted(|program| program.with(variable, file.to_string_lossy()))
-    }
-
-    pub(super) fn with_variable(&self, variable: &str, value: &str) -> Self {
-        self.adjusted(|program| program.with(variable, value))
-    }
-
-    /// With `settings` above all others.
-    pub(super) fn with_settings(&self, settings: &[(&str, &str)]) -> Self {
-        let settings = settings.iter().map(|(key, value)| ((*key).into(), (*value).into()));
-        self.adjusted(|program| program.overriding(settings.collect()))
-    }
-
-    /// Git whose commands `cancel` kills at once.
-    pub(super) fn with_cancel(&self, cancel: &Cancel) -> Self {
+    pub(crate) fn with_cancel(&self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self.clone() }
     }
 
-    pub(super) fn cancel(&self) -> &Cancel {
-        &self.cancel
-    }
-
     /// Returns stdout without its last line feed.
-    pub(super) async fn run(&self, args: &[&str]) -> Result<String> {
-        checked(self.output(args).await?)
+    pub(crate) async fn run(&self, args: &[&str]) -> Result<String> {
+        self.output(args, None).await?.text()
     }
 
-    /// Like [`Self::run`], where exit code 1 means "no such thing".
-    pub(super) async fn run_optional(&self, args: &[&str]) -> Result<Option<String>> {
-        let output = self.output(args).await?;
-        if output.exit_code == 1 { Ok(None) } else { checked(output).map(Some) }
+    /// Like [`Self::run`], for a command whose exit code 1 means "not found" or "no".
+    pub(crate) async fn run_optional(&self, args: &[&str]) -> Result<Option<String>> {
+        let output = self.output(args, None).await?;
+        if output.code == 1 { Ok(None) } else { output.text().map(Some) }
     }
 
-    pub(super) async fn output(&self, args: &[&str]) -> Result<Output> {
-        Ok(self.raw(args, None).await?.text())
+    /// Returns stdout as it is, for a command that prints file names or contents.
+    pub(crate) async fn run_bytes(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
+        self.output(args, None).await?.bytes()
     }
 
-    /// Stdout as it is, for a command that takes or prints file names.
-    pub(super) async fn run_bytes(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
-        self.raw(args, None).await?.checked()
-    }
-
-    /// Like [`Self::bytes`], with `stdin`.
-    pub(super) async fn run_with_stdin(&self, args: &[&str], stdin: Vec<u8>) -> Result<Vec<u8>> {
-        self.raw(args, Some(stdin)).await?.checked()
-    }
-
-    pub(super) async fn raw(
-        &self,
-        args: &[impl AsRef<OsStr>],
-        stdin: Option<Vec<u8>>,
-    ) -> Result<RawOutput> {
-        self.execute(args, stdin, Detach::Group).await
-    }
-
-    /// For slow commands that are safe to kill, and must not prompt.
-    pub(super) async fn run_detached(&self, args: &[&str], cancel: &Cancel) -> Result<String> {
-        checked(self.with_cancel(cancel).execute(args, None, Detach::Session).await?.text())
-    }
-
-    /// For commands that may ask the user for a passphrase.
-    pub(super) async fn run_interactive(
+    /// Like [`Self::run_bytes`], with `--` and `paths` after `args`.
+    pub(crate) async fn run_on_paths(
         &self,
         args: &[&str],
-        stdin: Option<Vec<u8>>,
-    ) -> Result<String> {
-        checked(self.execute(args, stdin, Detach::No).await?.text())
+        paths: &[impl AsRef<OsStr>],
+    ) -> Result<Vec<u8>> {
+        let args = args.iter().chain(&["--"]).map(OsStr::new);
+        let args: Vec<_> = args.chain(paths.iter().map(AsRef::as_ref)).collect();
+        self.run_bytes(&args).await
     }
 
-    async fn execute(
+    pub(crate) async fn run_with_stdin(&self, args: &[&str], stdin: Vec<u8>) -> Result<Vec<u8>> {
+        self.output(args, Some(stdin)).await?.bytes()
+    }
+
+    /// Runs without a terminal, for a slow command that is safe to kill and must not prompt.
+    pub(crate) async fn run_detached(&self, args: &[&str], cancel: &Cancel) -> Result<String> {
+        self.spawn(args, None, Detach::Session, cancel).await?.text()
+    }
+
+    /// Runs on the user's terminal, for a command that may ask for a passphrase.
+    pub(crate) async fn run_interactive(&self, args: &[&str], stdin: Vec<u8>) -> Result<String> {
+        self.spawn(args, Some(stdin), Detach::No, &self.cancel).await?.text()
+    }
+
+    /// Leaves the exit code to the caller.
+    pub(crate) async fn output(
         &self,
         args: &[impl AsRef<OsStr>],
         stdin: Option<Vec<u8>>,
-        apart: Detach,
-    ) -> Result<RawOutput> {
-        let output =
-            self.program.run(&self.checkout.root, args, stdin, apart, &self.cancel).await?;
+    ) -> Result<GitOutput> {
+        self.spawn(args, stdin, Detach::Group, &self.cancel).await
+    }
+
+    async fn spawn(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        stdin: Option<Vec<u8>>,
+        detach: Detach,
+        cancel: &Cancel,
+    ) -> Result<GitOutput> {
+        let output = self.program.spawn(&self.checkout.root, args, stdin, detach, cancel).await?;
         drivers::refusal_in(&output.stderr).map_or(Ok(output), Err)
     }
-}
 
-/// The records of `-z` output.
-pub(super) fn records(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
-    listing.split_str("\0").filter(|record| !record.is_empty())
-}
-
-/// `records` as `-z --stdin` reads them.
-pub(super) fn nul_terminated(records: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
-    records.into_iter().flat_map(|record| [record.as_ref(), b"\0"].concat()).collect()
+    /// Makes an empty commit. Staged changes stay staged.
+    pub async fn commit_empty(&self, message: &str) -> Result<()> {
+        let args = ["commit", "--allow-empty", "--only", "-m", message];
+        self.run_interactive(&args, Vec::new()).await.map(drop)
+    }
 }

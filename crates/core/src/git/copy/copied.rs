@@ -1,4 +1,4 @@
-//! Carrying out a [`CopyPlan`], and keeping the copies true to where a sandbox sees them.
+//! Carries out a [`CopyPlan`], and rewrites the copies when a sandbox mounts them at another path.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::copy::{Copier, copy_failed};
+use super::copier::Copier;
 use super::embedded_paths::{read_script, relocated};
-use super::{CopyPlan, CopySource};
+use super::plan::{CopyPlan, CopySource, copy_failed};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::process::os;
@@ -19,64 +19,62 @@ use crate::state::atomic;
 pub struct CopiedFiles {
     plan: CopyPlan,
     folder: PathBuf,
-    /// What its scripts call `folder` at present.
+    /// The path of `folder` that the scripts contain at present.
     seen_at: Mutex<String>,
 }
 
-impl CopyPlan {
-    /// Copies into `folder`, which those who use the copies know as `seen_at`.
-    pub async fn copy_into(
-        self,
+impl CopiedFiles {
+    /// Copies into `folder`, which the users of the copies will see at the path `seen_at`.
+    pub async fn create(
+        plan: CopyPlan,
         folder: &Path,
         seen_at: &str,
         cancel: &Cancel,
-    ) -> Result<Arc<CopiedFiles>> {
+    ) -> Result<Arc<Self>> {
         let folder = dunce::canonicalize(folder).at("open", folder)?;
         let (seen_at, cancel) = (seen_at.to_owned(), cancel.clone());
         blocking(move || {
-            let copier = Copier::new([&self.skipped[..], &self.replaced].concat(), cancel);
-            for CopySource { name, from, to } in &self.sources {
+            let copier = Copier::new([&plan.skipped[..], &plan.replaced].concat(), cancel);
+            for CopySource { name, from, to } in &plan.sources {
                 copier.copy(from, &folder, to).map_err(|error| copy_failed(name, error))?;
             }
             let failed = |path: &Path, error| copy_failed(&path.to_string_lossy(), error);
-            for (link, target) in &self.links {
+            for (link, target) in &plan.links {
                 let path = folder.join(link);
                 let made = os::remove_file(&path).and_then(|()| os::symlink(target, &path));
                 made.at("link", &path).map_err(|error| failed(link, error))?;
             }
-            let moves = self.moves_to(&seen_at);
-            for script in &self.scripts {
+            let moves = plan.moves_to(&seen_at);
+            for script in &plan.scripts {
                 let path = folder.join(script);
                 rewrite(&path, &moves).at("write", &path).map_err(|error| failed(script, error))?;
             }
-            Ok(Arc::new(CopiedFiles { plan: self, folder, seen_at: Mutex::new(seen_at) }))
+            Ok(Arc::new(Self { plan, folder, seen_at: Mutex::new(seen_at) }))
         })
         .await
     }
-}
 
-impl CopiedFiles {
     pub fn sources(&self) -> &[CopySource] {
         &self.plan.sources
     }
 
-    /// The links out of the repository, which a sandbox may be unable to follow.
+    /// The symlinks out of the repository, which a sandbox may be unable to follow.
     pub fn outward_links(&self) -> &[CopySource] {
         &self.plan.outward
     }
 
-    /// Whether the scripts suit a sandbox that has the folder at `path`.
+    /// Whether the scripts work in a sandbox that has the folder at `path`.
     pub fn are_valid_at(&self, path: &str) -> bool {
         self.plan.scripts.is_empty() || *self.seen_at.lock() == path
     }
 
-    /// Makes the scripts suit a sandbox that has the folder at `path`.
+    /// Rewrites the scripts for a sandbox that has the folder at `path`.
     pub async fn relocate_to(self: Arc<Self>, path: String) -> Result<()> {
         blocking(move || {
             let mut seen_at = self.seen_at.lock();
             let moves = [(std::mem::replace(&mut *seen_at, path.clone()), path)];
             for script in self.plan.scripts.iter().map(|script| self.folder.join(script)) {
-                // An agent may have deleted it since, or put a link in its way.
+                // An agent may have deleted the script, or put a symlink in its path.
                 if script.is_file() && dunce::canonicalize(&script).is_ok_and(|it| it == script) {
                     rewrite(&script, &moves).at("write", &script)?;
                 }

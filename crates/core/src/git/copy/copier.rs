@@ -1,43 +1,19 @@
-//! `copyToWorktree`.
+//! Copies files and folders into a worktree, in parallel and with reflinks where possible.
 //!
-//! A reused worktree holds whatever a sandbox left there, so a link in it is replaced, never
+//! A reused worktree holds whatever a sandbox left there, so a symlink in it is replaced, never
 //! written through.
 
 use std::fs;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::checkout::git_dir_of;
 use crate::cancel::{self, Cancel};
-use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::error::{AtPath, Result};
+use crate::git::checkout::git_dir_of;
 use crate::process::{os, parallel_walk};
 
-pub fn check_copy_path(path: &str) -> Result<()> {
-    if Path::new(path).components().any(|part| part == Component::ParentDir) {
-        return Err(Error::plain(format!(
-            "copyToWorktree paths must stay inside the repository. Received: \"{path}\". \
-             Use a mount or a hook for anything outside it."
-        )));
-    }
-    Ok(())
-}
-
-pub fn copy_failed(path: &str, error: Error) -> Error {
-    let kind = ErrorKind::CopyToWorktree {
-        path: path.into(),
-        stderr: error.message.clone(),
-        exit_code: 1,
-    };
-    error.context(kind, format!("Failed to copy {path} to worktree"))
-}
-
-/// An entry of `copyToWorktree` without its `.` and its leading or trailing slash.
-pub(super) fn normalized(path: &str) -> PathBuf {
-    Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
-}
-
-pub(super) struct Copier {
+pub struct Copier {
     cancel: Cancel,
     skipped: Vec<PathBuf>,
     may_reflink: AtomicBool,
@@ -47,7 +23,7 @@ struct CopyJob {
     source: PathBuf,
     target: PathBuf,
     kind: fs::FileType,
-    /// Whether its folder is new, so that nothing can be in its way.
+    /// If so, nothing can be at `target` yet.
     is_in_new_folder: bool,
 }
 
@@ -56,7 +32,7 @@ impl Copier {
         Self { cancel, skipped, may_reflink: AtomicBool::new(true) }
     }
 
-    /// Copies `source` to `relative` in `root`, which is canonical. It blocks.
+    /// Copies `source` to `relative` in `root`, which is canonical. Blocks.
     pub fn copy(&self, source: &Path, root: &Path, relative: &Path) -> Result<()> {
         if self.is_skipped(source) {
             return Ok(());
@@ -64,7 +40,7 @@ impl Copier {
         let mut target = root.to_owned();
         for folder in relative.parent().into_iter().flatten() {
             target.push(folder);
-            // The repository may itself keep a link here, which is fine while it stays inside.
+            // The repository may itself track a symlink here, which is fine if it stays inside.
             match dunce::canonicalize(&target) {
                 Ok(real) if real.starts_with(root) && real.is_dir() => target = real,
                 _ => drop(make_folder(&target).at("create", &target)?),
@@ -72,11 +48,11 @@ impl Copier {
         }
         target.extend(relative.file_name());
         let kind = fs::symlink_metadata(source).at("read", source)?.file_type();
-        let item = CopyJob { source: source.into(), target, kind, is_in_new_folder: false };
+        let job = CopyJob { source: source.into(), target, kind, is_in_new_folder: false };
         if kind.is_dir() {
-            parallel_walk(item, |folder| self.copy_folder(&folder))
+            parallel_walk(job, |folder| self.copy_folder(&folder))
         } else {
-            self.copy_file(&item)
+            self.copy_file(&job)
         }
     }
 
@@ -100,9 +76,9 @@ impl Copier {
             let (kind, target) =
                 (entry.file_type().at("read", source)?, target.join(entry.file_name()));
             match (CopyJob { source: entry.path(), target, kind, is_in_new_folder }) {
-                item if self.is_skipped(&item.source) => {}
-                item if kind.is_dir() => subfolders.push(item),
-                item => self.copy_file(&item)?,
+                job if self.is_skipped(&job.source) => {}
+                job if kind.is_dir() => subfolders.push(job),
+                job => self.copy_file(&job)?,
             }
         }
         Ok(subfolders)
@@ -135,7 +111,7 @@ impl Copier {
     }
 }
 
-/// Returns whether it is new.
+/// Replaces a symlink at `path`. Returns whether the folder is new.
 fn make_folder(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
         Ok(meta) if meta.is_dir() => return Ok(false),
@@ -148,6 +124,7 @@ fn make_folder(path: &Path) -> io::Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::git::files::normalized;
     use crate::testing::Scratch;
 
     #[test]

@@ -1,4 +1,4 @@
-//! Files in which an installer has written the absolute path of the checkout.
+//! Rewrites the files in which an installer has recorded the absolute path of the checkout.
 //!
 //! Copied as they are, they would run and import the user's code instead of the agent's.
 
@@ -8,16 +8,16 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-/// Scripts are far smaller. This spares reading the programs beside them.
+/// Far above any script's size, so that the binaries beside the scripts are not read.
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Whether `folder` is a Python virtual environment, or one of conda's.
-pub(super) fn is_python_environment(folder: &Path) -> bool {
+pub fn is_python_environment(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").exists()
 }
 
-/// Whether a file called `name` in `folder` may hold the path.
-pub(super) fn may_hold_path(folder: &Path, name: &str) -> bool {
+/// Whether a file called `name` in `folder` may contain the checkout's path.
+pub fn may_hold_path(folder: &Path, name: &str) -> bool {
     match folder.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         "bin" | "Scripts" => folder.parent().is_some_and(is_python_environment),
         // pnpm's and Yarn's shims.
@@ -32,7 +32,7 @@ pub(super) fn may_hold_path(folder: &Path, name: &str) -> bool {
 }
 
 /// `None` for a file that is too large or not text.
-pub(super) fn read_script(mut file: File) -> io::Result<Option<Vec<u8>>> {
+pub fn read_script(mut file: File) -> io::Result<Option<Vec<u8>>> {
     let mut text = Vec::new();
     if file.metadata()?.len() > MAX_BYTES {
         return Ok(None);
@@ -41,8 +41,8 @@ pub(super) fn read_script(mut file: File) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(text).filter(|text| !text.contains(&0)))
 }
 
-/// `text` with each folder of `moves` replaced by its new path. The first that fits counts.
-pub(super) fn relocated(text: &[u8], moves: &[(String, String)]) -> Vec<u8> {
+/// `text` with each folder of `moves` replaced by its new path. The first match wins.
+pub fn relocated(text: &[u8], moves: &[(String, String)]) -> Vec<u8> {
     let mut moved = Vec::with_capacity(text.len());
     for line in text.lines_with_terminator() {
         // In `pyvenv.cfg`, this names the interpreter's own folder, which is not copied.
@@ -64,7 +64,7 @@ pub(super) fn relocated(text: &[u8], moves: &[(String, String)]) -> Vec<u8> {
     moved
 }
 
-/// Whether `folder` stands at `at` as a whole path, unlike `/a` in `/b/a` or `/a-b`.
+/// Whether `folder` occurs at offset `at` as a whole path, unlike `/a` in `/b/a` or `/a-b`.
 fn names_folder(line: &[u8], at: usize, folder: &str) -> bool {
     let (before, rest) = line.split_at(at);
     rest.strip_prefix(folder.as_bytes()).is_some_and(|after| {

@@ -1,18 +1,18 @@
-//! Finding what in a folder may need changing once it is copied.
+//! Finds the symlinks and scripts in a folder that may need changing once they are copied.
 
 use std::fs;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
-use super::CopySource;
 use super::embedded_paths::may_hold_path;
+use super::plan::CopySource;
 use crate::cancel::{self, Cancel};
 use crate::error::{AtPath, Result};
 use crate::process::parallel_walk;
 
-/// The links in `top`, and the files that may hold a path. It reads only folders.
-pub(super) fn scan(
+/// The symlinks in `top`, and the files that may contain a host path. Opens no file, but blocks.
+pub fn scan(
     top: CopySource,
     skipped: &[PathBuf],
     cancel: &Cancel,

@@ -1,8 +1,4 @@
-//! Finding what a sandbox planted where no read-only mount could stop it.
-//!
-//! A mount can't cover a file that doesn't exist yet, and it comes off whenever the host replaces
-//! the file under it, as `git config` does. So a [`GitDirSnapshot`] is taken beforehand, and compared with
-//! one taken afterwards.
+//! Quarantines the hooks and symlinks that a sandbox planted, and reverts the programs it configured.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,44 +6,38 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkout::{git_dir_of, list_dir};
-use super::config::{ConfigEntry, GitConfig};
-use super::index::IndexEntry;
-use super::program::GitProgram;
-use super::survey::GitDirSnapshot;
-use super::{Checkout, Repo, names};
-use crate::cancel::blocking;
-use crate::error::{AtPath, Error, Result};
+use super::snapshot::GitDirSnapshot;
+use crate::error::{AtPath, Result};
 use crate::events::inert;
+use crate::git::command::{ConfigEntry, GitConfig, GitProgram, config};
+use crate::git::files::list_dir;
+use crate::git::{Checkout, Repo, names};
 use crate::process::{Host, os};
 use crate::state::digest;
 
-/// A sandbox could nest repositories without end.
-const MAX_NESTED: usize = 1000;
-
+/// Serialisable, so that the sweeper can run the check if this process is killed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TamperGuard {
     checkout: Checkout,
     /// The user's own checkout, in which no program on `PATH` is trusted.
     repo_root: PathBuf,
     /// `.sandcastle`, if the sandbox can see it.
-    own_folder: Option<PathBuf>,
+    #[serde(rename = "own_folder")]
+    sandcastle_dir: Option<PathBuf>,
     before: GitDirSnapshot,
 }
 
 impl TamperGuard {
-    /// Notes how things stand before a sandbox gets `checkout`.
+    /// Takes the first snapshot, before a sandbox gets `checkout`.
     pub async fn new(repo: &Repo, checkout: &Checkout) -> Result<Self> {
-        let own_folder = checkout.root.join(&repo.prefix).join(".sandcastle");
-        let own_folder = (*checkout == repo.checkout).then_some(own_folder);
-        let mut guard = Self {
+        let folder = checkout.root.join(&repo.prefix).join(".sandcastle");
+        let sandcastle_dir = (*checkout == repo.checkout).then_some(folder);
+        Ok(Self {
+            before: GitDirSnapshot::take(&repo.program, checkout, sandcastle_dir.clone()).await?,
             checkout: checkout.clone(),
             repo_root: repo.checkout.root.clone(),
-            own_folder,
-            before: GitDirSnapshot::default(),
-        };
-        guard.before = guard.snapshot(&repo.program).await?;
-        Ok(guard)
+            sandcastle_dir,
+        })
     }
 
     /// The submodules, and any other repositories that git would enter.
@@ -55,39 +45,11 @@ impl TamperGuard {
         &self.before.nested
     }
 
-    /// Sets aside whatever is new, and returns what the user should be told.
+    /// Undoes any tampering, and returns the notice for the user, if there is one.
     pub async fn check(&self, host: &Host) -> Option<String> {
         let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(host));
         let mut found = Vec::new();
-        let inspected = async {
-            let program = GitProgram::find(host, &self.repo_root)?;
-            let now = self.snapshot(&program).await?;
-            // The repository's own hooks stay covered, so a change to those is the user's, unless
-            // the folder was a link, which can be replaced.
-            let hooks = self.checkout.common_dir.join("hooks");
-            let was_link = self.before.files.iter().any(|(path, _)| *path == hooks);
-            let is_users = |path: &Path| !was_link && path.parent() == Some(&hooks);
-            let new = now.files.difference(&self.before.files).map(|(path, _)| Path::new(path));
-            for path in new.filter(|path| !is_users(path)) {
-                let place = quarantine_path(&quarantine, path)?;
-                // Another run's lookout may have been quicker.
-                if os::rename(path, &place).is_ok() || os::remove_file(path).is_ok() {
-                    found.push(path.display().to_string());
-                }
-            }
-            for (path, text) in &now.configs {
-                let before = self.before.configs.iter().find(|(other, _)| other == path);
-                let (path, before) = (Path::new(path), before.map_or("", |(_, text)| text));
-                if text != before {
-                    let keys = self
-                        .revert_config(host, &program, path, [before, text], &quarantine)
-                        .await?;
-                    found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));
-                }
-            }
-            Ok(())
-        };
-        let failure: Option<Error> = inspected.await.err();
+        let failure = self.undo_tampering(host, &quarantine, &mut found).await.err();
         let found = (!found.is_empty()).then(|| {
             format!(
                 "These appeared while a sandbox had the repository, and could make git run code or \
@@ -102,7 +64,42 @@ impl TamperGuard {
         found.into_iter().chain(failure).reduce(|found, failure| format!("{found}\n{failure}"))
     }
 
-    /// Puts settings that name programs back as they were `before`, and returns their keys.
+    /// Adds a description of each finding to `found`, which stays valid after an error.
+    async fn undo_tampering(
+        &self,
+        host: &Host,
+        quarantine: &Path,
+        found: &mut Vec<String>,
+    ) -> Result<()> {
+        let program = GitProgram::find(host, &self.repo_root)?;
+        let now =
+            GitDirSnapshot::take(&program, &self.checkout, self.sandcastle_dir.clone()).await?;
+        // The repository's hooks folder stays mounted read-only, so a change in it is the user's,
+        // unless the folder was a symlink, which a sandbox can replace.
+        let hooks = self.checkout.common_dir.join("hooks");
+        let was_symlink = self.before.files.iter().any(|(path, _)| *path == hooks);
+        let is_users = |path: &Path| !was_symlink && path.parent() == Some(&hooks);
+        let new = now.files.difference(&self.before.files).map(|(path, _)| Path::new(path));
+        for path in new.filter(|path| !is_users(path)) {
+            let moved = quarantine_path(quarantine, path)?;
+            // Another run's guard may have moved it already.
+            if os::rename(path, &moved).is_ok() || os::remove_file(path).is_ok() {
+                found.push(path.display().to_string());
+            }
+        }
+        for (path, text) in &now.configs {
+            let before = self.before.configs.iter().find(|(other, _)| other == path);
+            let (path, before) = (Path::new(path), before.map_or("", |(_, text)| text));
+            if text != before {
+                let keys =
+                    self.revert_config(host, &program, path, [before, text], quarantine).await?;
+                found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reverts the entries that name programs to what they were `before`, and returns their keys.
     async fn revert_config(
         &self,
         host: &Host,
@@ -111,90 +108,59 @@ impl TamperGuard {
         [before, now]: [&str; 2],
         quarantine: &Path,
     ) -> Result<BTreeSet<String>> {
-        // On a copy, which the sandbox can neither lock nor swap.
+        // The edits are made outside any repository, on a copy that the sandbox can't lock or swap.
         let folder = host.private_temp_dir()?;
         let copy = folder.path().join("config");
+        let git_config = async |args: &[&str]| {
+            let file = ["config", "--file", &copy.to_string_lossy()];
+            program.output(Path::new("/"), &[&file, args].concat()).await?.text()
+        };
         let parse = async |text: &str| {
             fs::write(&copy, text).at("write", &copy)?;
-            program
-                .edit_config(&copy, &["--list", "--null", "--show-scope"])
-                .await
-                .map(|listing| GitConfig::parse(&listing))
+            git_config(&config::LIST[1..]).await.map(|listing| GitConfig::parse(&listing))
         };
-        let (before, settings) = (parse(before).await?, parse(now).await?);
-        let keys: BTreeSet<_> = settings
+        let (old, new) = (parse(before).await?, parse(now).await?);
+        let keys: BTreeSet<_> = new
             .program_entries()
-            .filter(|new| !before.contains(new) && !approval(&self.checkout, new).exists())
-            .map(|new| new.key.clone())
+            .filter(|entry| !old.contains(entry) && !approval_file(&self.checkout, entry).exists())
+            .map(|entry| entry.key.clone())
             .collect();
         for key in &keys {
-            program.edit_config(&copy, &["--unset-all", "--", key]).await?;
-            for old in before.program_entries().filter(|old| old.key == *key) {
-                program.edit_config(&copy, &["--add", "--", key, &old.value]).await?;
+            git_config(&["--unset-all", "--", key]).await?;
+            for entry in old.program_entries().filter(|entry| entry.key == *key) {
+                git_config(&["--add", "--", key, &entry.value]).await?;
             }
         }
         if !keys.is_empty() {
-            let (place, draft) = (quarantine_path(quarantine, path)?, quarantine.join("draft"));
-            fs::write(&place, now).at("write", &place)?;
+            let saved = quarantine_path(quarantine, path)?;
+            fs::write(&saved, now).at("write", &saved)?;
+            // The draft is in the quarantine, since the sandbox can write beside `path`.
+            let draft = quarantine.join("draft");
             fs::copy(&copy, &draft).and_then(|_| os::rename(&draft, path)).at("repair", path)?;
         }
         Ok(keys)
     }
-
-    async fn snapshot(&self, program: &GitProgram) -> Result<GitDirSnapshot> {
-        let mut checkouts = vec![self.checkout.clone()];
-        let mut next = 0;
-        while let Some(parent) = checkouts.get(next).filter(|_| next < MAX_NESTED).cloned() {
-            next += 1;
-            // Git won't enter the submodules of an index that it can't read either.
-            let index = program.index(&parent).await.unwrap_or_default();
-            let roots = IndexEntry::all(&index)
-                .into_iter()
-                .filter(IndexEntry::is_submodule)
-                .map(|entry| parent.root.join(entry.path));
-            for nested in roots.filter_map(|root| self.reachable(&root)) {
-                if !checkouts.contains(&nested) {
-                    checkouts.push(nested);
-                }
-            }
-        }
-        let own_folder = self.own_folder.clone();
-        blocking(move || Ok(GitDirSnapshot::of(checkouts, own_folder))).await
-    }
-
-    /// The repository at `root`, if its git folder is one that the sandbox could write.
-    fn reachable(&self, root: &Path) -> Option<Checkout> {
-        let git_dir = dunce::canonicalize(root.join(".git")).ok().filter(|path| path.is_dir());
-        let git_dir = git_dir.or_else(|| git_dir_of(root).ok())?;
-        let is_writable = git_dir.starts_with(&self.checkout.root)
-            || git_dir.starts_with(&self.checkout.common_dir);
-        is_writable.then(|| Checkout { root: root.into(), common_dir: git_dir.clone(), git_dir })
-    }
 }
 
+/// Accepts the repository's present configuration as the user's, after their host hooks have run.
+/// The approvals are files, because every run's guard watches the same configuration.
+pub async fn approve_settings(repo: &Repo) -> Result<()> {
+    let config = GitConfig::read(&repo.program, &repo.checkout).await?;
+    for entry in config.program_entries().filter(|entry| !repo.initial_config.contains(entry)) {
+        let file = approval_file(&repo.checkout, entry);
+        fs::create_dir_all(repo.checkout.state_dir()).at("write", &file)?;
+        fs::write(&file, "").at("write", &file)?;
+    }
+    Ok(())
+}
+
+fn approval_file(checkout: &Checkout, ConfigEntry { key, value, .. }: &ConfigEntry) -> PathBuf {
+    checkout.state_dir().join(format!("approved-{}", digest(format!("{key}\n{value}"))))
+}
+
+/// An unused path in `quarantine` for the file at `path`.
 fn quarantine_path(quarantine: &Path, path: &Path) -> Result<PathBuf> {
     fs::create_dir_all(quarantine).at("create", quarantine)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     Ok(quarantine.join(format!("{}-{name}", list_dir(quarantine).count() + 1)))
-}
-
-impl Repo {
-    /// Takes the settings as they are now for the user's own, since their hooks have just run.
-    /// It is on record for every run's lookout, as the runs share one configuration.
-    pub async fn approve_settings(&self) -> Result<()> {
-        let config = self.program.config(&self.checkout).await?;
-        for setting in
-            config.program_entries().filter(|setting| !self.initial_config.contains(setting))
-        {
-            let record = approval(&self.checkout, setting);
-            fs::create_dir_all(self.checkout.state_dir())
-                .and_then(|()| fs::write(&record, ""))
-                .at("write", &record)?;
-        }
-        Ok(())
-    }
-}
-
-fn approval(checkout: &Checkout, ConfigEntry { key, value, .. }: &ConfigEntry) -> PathBuf {
-    checkout.state_dir().join(format!("approved-{}", digest(format!("{key}\n{value}"))))
 }

@@ -1,43 +1,72 @@
-//! Bringing a worktree's commits onto the branch that the run started from.
-//!
-//! The result is worked out away from the user's files, which then only see a fast-forward. So a
-//! conflict or a crash can't leave their checkout mid-merge, and there is nothing to abort.
+//! Computes the merge of a worktree's branch, and moves the target branch to it.
 
 use std::time::Duration;
 
-use super::replay::ReplayedCommits;
-use super::target::{FastForward, PendingCommits};
-use super::{Git, Head, MergeConflict, TargetBranch, Worktree, combine};
-use crate::cancel::{Cancel, Timeout, unless_cancelled};
+use backon::{ConstantBuilder, Retryable};
+
+use super::merge_tree::{MergeConflict, merge_commit};
+use super::pending::{FastForward, PendingCommits};
+use super::recovery::recovery_advice;
+use super::replay::{Replay, ReplayedCommits};
+use super::target::TargetBranch;
+use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
+use crate::git::query::worktrees;
+use crate::git::switch::fast_forward;
+use crate::git::{Git, GitError, Head, Worktree};
 
 /// An editor's `git status` holds `index.lock` for a moment, and the user may commit meanwhile.
-const ATTEMPTS: u32 = 20;
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(19);
 
+/// The landing of one commit of a worktree's branch.
 pub struct Merge<'a> {
     pub worktree: &'a Worktree,
-    /// The commit of the worktree's branch that is to land.
+    /// The commit that is to land.
     pub tip: String,
     pub target: &'a TargetBranch,
     /// Covers everything but the wait for other merges.
     pub timeout: Timeout,
-    /// Whether the worktree lasts, whatever it holds.
+    /// Whether the worktree is a handle's, and so outlives the call.
     pub is_shared: bool,
 }
 
-/// What the target is to become.
 pub struct MergeResult {
+    /// The target's new commit.
     pub commit: String,
-    /// The target's commit that it follows from.
+    /// The target's commit that it was computed from.
     pub onto: String,
     /// Given if the commits were replayed rather than merged.
     pub replayed: Option<ReplayedCommits>,
 }
 
 impl Merge<'_> {
-    /// Whether the branch has no commit of its own for the target, at `onto`. It can then be
-    /// deleted, even if it holds commits that were dropped from the target.
+    pub async fn land(&self, cancel: &Cancel) -> Result<MergeResult> {
+        self.with_merge_lock(cancel, |git, onto| async move {
+            let merged = self.compute(&git, &onto).await?;
+            self.advance_target(&git, &merged).await.map(|()| merged)
+        })
+        .await
+    }
+
+    /// The result of landing on the target's commit `onto`. No ref moves.
+    pub async fn preview(&self, onto: &str, cancel: &Cancel) -> Result<MergeResult> {
+        self.with_timeout(cancel, |git| async move { self.compute(&git, onto).await }).await
+    }
+
+    /// Lands a [preview](Self::preview) as it is. Returns false if the target has moved since.
+    pub async fn land_exactly(&self, merged: &MergeResult, cancel: &Cancel) -> Result<bool> {
+        self.with_merge_lock(cancel, |git, onto| async move {
+            if onto == merged.onto {
+                self.advance_target(&git, merged).await?;
+            }
+            Ok(onto == merged.onto)
+        })
+        .await
+    }
+
+    /// Whether the branch has no commit of its own to land on `onto`. If so, it is marked as handled,
+    /// and can be deleted even if it holds commits that were dropped from the target.
     pub async fn skip_if_empty(&self, onto: &str) -> Result<bool> {
         let is_empty = self.pending(onto).await?.own.is_empty();
         if is_empty {
@@ -51,66 +80,45 @@ impl Merge<'_> {
         Ok(self.worktree.commits_made().await?.is_none_or(|made| made.contains(&self.tip)))
     }
 
-    /// What landing on the target's commit `onto` would give. No ref moves.
-    pub async fn preview(&self, onto: &str, cancel: &Cancel) -> Result<MergeResult> {
-        self.with_timeout(cancel, |git| async move { self.merged_with(&git, onto).await }).await
-    }
-
-    pub async fn land(&self, cancel: &Cancel) -> Result<MergeResult> {
-        self.with_merge_lock(cancel, |git, onto| async move {
-            let merged = self.merged_with(&git, &onto).await?;
-            self.advance(&git, &merged).await.map(|()| merged)
-        })
-        .await
-    }
-
-    /// Lands a [preview](Self::preview) as it is. Returns false if the target has moved since.
-    pub async fn land_exactly(&self, merged: &MergeResult, cancel: &Cancel) -> Result<bool> {
-        self.with_merge_lock(cancel, |git, onto| async move {
-            if onto == merged.onto {
-                self.advance(&git, merged).await?;
-            }
-            Ok(onto == merged.onto)
-        })
-        .await
-    }
-
-    /// Waits for other merges, then makes `attempt` on the target's commit until no race spoils it.
+    /// Waits for other merges, then runs `step` on the target's tip, again if it loses a race.
     async fn with_merge_lock<T, F: Future<Output = Result<T>>>(
         &self,
         cancel: &Cancel,
-        attempt: impl Fn(Git, String) -> F,
+        step: impl Fn(Git, String) -> F,
     ) -> Result<T> {
-        let _turn = self.worktree.repo.locks.exclusive("merge", cancel).await?;
+        let _lock = self.worktree.repo.locks.exclusive("merge", cancel).await?;
+        let step = &step;
         self.with_timeout(cancel, |git| async move {
-            for _ in 1..ATTEMPTS {
-                let before = (self.target_tip().await?, git.current_branch().await?);
-                let error = match attempt(git.clone(), before.0.clone()).await {
+            let git = &git;
+            let state = || async { Ok((self.target_tip().await?, git.current_branch().await?)) };
+            // An error says whether a race caused it.
+            let attempt = || async {
+                let is_final = |error: Error| (error, false);
+                cancel::check(&git.cancel).map_err(is_final)?;
+                let before = state().await.map_err(is_final)?;
+                let error = match step(git.clone(), before.0.clone()).await {
+                    Ok(landed) => return Ok(landed),
                     Err(error) => error,
-                    landed => return landed,
                 };
-                let after = (self.target_tip().await?, git.current_branch().await?);
-                if after == before && !error.message.contains("index.lock") {
-                    return Err(error);
-                }
-                unless_cancelled(git.cancel(), tokio::time::sleep(RETRY_PAUSE)).await?;
-            }
-            attempt(git.clone(), self.target_tip().await?).await
+                let is_race = state().await.map_err(is_final)? != before
+                    || GitError::of(&error).is_some_and(GitError::is_index_locked);
+                Err((error, is_race))
+            };
+            attempt.retry(RETRIES).when(|(_, is_race)| *is_race).await.map_err(|(error, _)| error)
         })
         .await
     }
 
-    /// Runs `step`, and says of any failure how to finish by hand.
+    /// Runs `step`, and adds to any failure the commands that finish the merge by hand.
     async fn with_timeout<T, F: Future<Output = Result<T>>>(
         &self,
         cancel: &Cancel,
         step: impl FnOnce(Git) -> F,
     ) -> Result<T> {
-        let (timeout, repo) = (self.timeout, &self.worktree.repo);
-        let (source, target) = (&self.worktree.branch, self.target.name());
-        let title = format!("Merge of '{source}' onto '{target}'");
+        let Self { worktree, tip, target, timeout, is_shared } = self;
+        let title = format!("Merge of '{}' onto '{}'", worktree.branch, target.name());
         let step =
-            |cancel: Cancel| async move { step(repo.git().await?.with_cancel(&cancel)).await };
+            |cancel| async move { step(worktree.repo.git().await?.with_cancel(&cancel)).await };
         let mut error = match Box::pin(timeout.run(cancel, step)).await {
             Ok(Some(value)) => return Ok(value),
             Err(error) if error.is_aborted() => return Err(error),
@@ -118,8 +126,8 @@ impl Merge<'_> {
             Ok(None) => Error::new(
                 ErrorKind::MergeToHostTimeout {
                     timeout_ms: timeout.ms,
-                    source_branch: source.clone(),
-                    target_branch: target.into(),
+                    source_branch: worktree.branch.clone(),
+                    target_branch: target.name().into(),
                 },
                 format!(
                     "{title} timed out after {timeout}. Git may have been waiting for a signing \
@@ -127,7 +135,8 @@ impl Merge<'_> {
                 ),
             ),
         };
-        error.message += &Box::pin(self.recovery(cancel)).await;
+        error.message +=
+            &Box::pin(recovery_advice(worktree, tip, target, *is_shared, cancel)).await;
         Err(error)
     }
 
@@ -138,49 +147,53 @@ impl Merge<'_> {
         })
     }
 
-    pub(super) async fn pending(&self, onto: &str) -> Result<PendingCommits> {
-        self.target.pending(&self.worktree.repo, Some(self.worktree), &self.tip, onto).await
+    async fn pending(&self, onto: &str) -> Result<PendingCommits> {
+        let Self { worktree, target, tip, .. } = self;
+        PendingCommits::find(&worktree.repo, target, Some(worktree), tip, onto).await
     }
 
-    async fn merged_with(&self, git: &Git, onto: &str) -> Result<MergeResult> {
+    /// Replays, fast-forwards or merges, as the target's history and the user's settings require.
+    async fn compute(&self, git: &Git, onto: &str) -> Result<MergeResult> {
         let (repo, pending) = (&self.worktree.repo, self.pending(onto).await?);
-        let merged = |commit, replayed| MergeResult { commit, onto: onto.into(), replayed };
+        let result = |commit, replayed| MergeResult { commit, onto: onto.into(), replayed };
         if pending.own.is_empty() {
-            return Ok(merged(onto.into(), None));
+            return Ok(result(onto.into(), None));
         }
-        if let Some(replay) = pending.replay(git).await? {
+        if let Some(replay) = Replay::if_needed(git, &pending).await? {
             let (commit, replayed) = replay.run(repo, git).await.inspect_err(|error| {
-                // An agent that resolves the conflict merges this commit, which is not to land.
-                MergeConflict::of(error)
-                    .inspect(|conflict| self.target.mark_handled(&conflict.merged_with));
+                // An agent that resolves the conflict merges this stand-in, which must not land.
+                MergeConflict::of(error).inspect(|it| self.target.mark_handled(&it.merged_with));
             })?;
-            return Ok(merged(commit, Some(replayed)));
+            return Ok(result(commit, Some(replayed)));
         }
-        if FastForward::of(git, self.target.name()) != FastForward::Never
+        let target = self.target.name();
+        if FastForward::of(git, target) != FastForward::Never
             && git.contains(&self.tip, onto).await?
         {
-            return Ok(merged(self.tip.clone(), None));
+            return Ok(result(self.tip.clone(), None));
         }
-        let branch = self.target.start.branch.iter();
-        let into = branch.filter(|name| !["main", "master"].contains(&name.as_str()));
-        let into: String = into.map(|name| format!(" into {name}")).collect();
+        // As in git's own message.
+        let into = match target {
+            "main" | "master" | "HEAD" => String::new(),
+            name => format!(" into {name}"),
+        };
         let message = format!("Merge branch '{}'{into}", self.worktree.branch);
-        Ok(merged(combine::commit(repo, git, onto, &self.tip, &message).await?, None))
+        Ok(result(merge_commit(repo, git, onto, &self.tip, &message).await?, None))
     }
 
-    /// Moves the target, unless that would disturb the user.
-    async fn advance(&self, git: &Git, merged: &MergeResult) -> Result<()> {
-        let Head { branch, commit: origin } = &self.target.start;
+    /// Moves the target branch, unless that would disturb the user.
+    async fn advance_target(&self, git: &Git, merged: &MergeResult) -> Result<()> {
+        let Head { branch, commit: start } = &self.target.start;
         let from = Head { branch: branch.clone(), commit: merged.onto.clone() };
         match branch {
             _ if merged.commit == merged.onto => {}
-            Some(branch) if git.current_branch().await?.as_ref() != Some(branch) => {
-                self.advance_elsewhere(git, branch, merged).await?;
+            Some(branch) if !git.is_on_branch(branch).await? => {
+                self.advance_ref(git, branch, merged).await?;
             }
-            None if !git.contains(&merged.onto, origin).await? => return Err(left_detached_head()),
+            None if !git.contains(&merged.onto, start).await? => return Err(left_detached_head()),
             _ => match git.unfinished_operation().await? {
                 Some(operation) => return Err(in_progress(operation)),
-                None => git.fast_forward(&self.worktree.repo, &from, &merged.commit).await?,
+                None => fast_forward(&self.worktree.repo, git, &from, &merged.commit).await?,
             },
         }
         self.target.mark_handled(&self.tip);
@@ -188,16 +201,14 @@ impl Merge<'_> {
         Ok(())
     }
 
-    /// Moves a target that the user's checkout has left.
-    async fn advance_elsewhere(&self, git: &Git, branch: &str, merged: &MergeResult) -> Result<()> {
-        let _list = self.worktree.repo.lock_worktree_list(git.cancel()).await?;
-        if let Some(path) = git.checked_out_at(branch).await? {
-            return Err(Error::plain(format!(
-                "that branch is now checked out at {}",
-                path.display()
-            )));
+    /// Moves a target branch that the user has switched away from.
+    async fn advance_ref(&self, git: &Git, branch: &str, merged: &MergeResult) -> Result<()> {
+        let _list = self.worktree.repo.lock_worktree_list(&git.cancel).await?;
+        if let Some(path) = worktrees::checked_out_at(git, branch).await? {
+            let path = path.display();
+            return Err(Error::plain(format!("that branch is now checked out at {path}")));
         }
-        if git.is_rebasing_or_bisecting(branch) {
+        if worktrees::is_rebasing_or_bisecting(&git.checkout, branch) {
             return Err(in_progress("rebase or bisect of that branch"));
         }
         let (reference, MergeResult { commit, onto, .. }) = (self.target.reference(), merged);
@@ -207,8 +218,8 @@ impl Merge<'_> {
         if moved.is_err() && git.tip(branch).await?.as_ref() != Some(commit) {
             return moved.map(drop);
         }
-        // The user switched to it in that instant, and their files may be from before the move.
-        if git.current_branch().await?.as_deref() == Some(branch)
+        // If the user switched back in that instant, their files may be from before the move.
+        if git.is_on_branch(branch).await?
             && let Err(error) = git.run(&["read-tree", "-m", "-u", onto, commit]).await
         {
             git.run(&["update-ref", "-m", "reset: undo the merge", &reference, onto, commit])
@@ -225,22 +236,4 @@ fn left_detached_head() -> Error {
 
 fn in_progress(operation: &str) -> Error {
     Error::plain(format!("a {operation} is in progress there; finish it first"))
-}
-
-impl Git {
-    /// Like the [checkout's](super::Checkout::unfinished_operation), with the two markers that
-    /// reftable keeps as refs and not as files.
-    pub async fn unfinished_operation(&self) -> Result<Option<&'static str>> {
-        for (marker, name) in [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")] {
-            if self.resolve(marker).await?.is_some() {
-                return Ok(self.checkout.unfinished_operation().or(Some(name)));
-            }
-        }
-        Ok(self.checkout.unfinished_operation())
-    }
-
-    pub(super) async fn checked_out_at(&self, branch: &str) -> Result<Option<std::path::PathBuf>> {
-        let mut worktrees = self.worktrees().await?.into_iter();
-        Ok(worktrees.find(|it| it.branch.as_deref() == Some(branch)).map(|it| it.path))
-    }
 }

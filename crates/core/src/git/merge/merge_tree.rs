@@ -1,11 +1,13 @@
-//! Working out a merge of two commits. No ref moves, and no checkout changes.
+//! Computes the merge of two commits. No ref moves, and no checkout changes.
 
-use super::program::checked;
-use super::{Checkout, Git, Repo};
+use bstr::ByteSlice;
+
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::git::staging::commit_snapshot;
+use crate::git::{Checkout, Git, Repo};
 
-/// The cause of an error, when a merge conflicts.
+/// The cause of an [`Error`], when a merge conflicts.
 #[derive(Debug, thiserror::Error)]
 #[error("{lines}")]
 pub struct MergeConflict {
@@ -16,102 +18,101 @@ pub struct MergeConflict {
 }
 
 impl MergeConflict {
+    /// The conflict that caused `error`, if any.
     pub fn of(error: &Error) -> Option<&Self> {
         error.cause.as_ref()?.downcast_ref()
     }
 }
 
-impl Git {
-    pub(super) fn signs_commits(&self) -> bool {
-        self.config.flag("commit.gpgsign") == Some(true)
-    }
+pub fn signs_commits(git: &Git) -> bool {
+    git.config.flag("commit.gpgsign") == Some(true)
+}
 
-    /// Makes a commit as the user.
-    pub(super) async fn commit_tree(
-        &self,
-        tree: &str,
-        parents: &[&str],
-        message: &str,
-        is_signed: bool,
-    ) -> Result<String> {
-        let mut args = vec!["commit-tree", tree];
-        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
-        let git = self.with_settings(&[("i18n.commitencoding", "UTF-8")]);
-        if is_signed {
-            git.run_interactive(&[&args[..], &["-S"]].concat(), Some(message.into())).await
-        } else {
-            checked(git.raw(&args, Some(message.into())).await?.text())
-        }
+/// Commits `tree` under the user's identity.
+pub async fn commit_tree(
+    git: &Git,
+    tree: &str,
+    parents: &[&str],
+    message: &str,
+    is_signed: bool,
+) -> Result<String> {
+    let mut args = vec!["commit-tree", tree];
+    args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+    let git = git.with_config(&[("i18n.commitencoding", "UTF-8")]);
+    if is_signed {
+        git.run_interactive(&[&args[..], &["-S"]].concat(), message.into()).await
+    } else {
+        git.output(&args, Some(message.into())).await?.text()
     }
 }
 
-/// Makes a merge commit.
-pub(super) async fn commit(
+pub async fn merge_commit(
     repo: &Repo,
     git: &Git,
     ours: &str,
     theirs: &str,
     message: &str,
 ) -> Result<String> {
-    let tree = tree(repo, git, ours, theirs).await?;
-    git.commit_tree(&tree, &[ours, theirs], &format!("{message}\n"), git.signs_commits()).await
+    let tree = merge_tree(repo, git, ours, theirs).await?;
+    commit_tree(git, &tree, &[ours, theirs], &format!("{message}\n"), signs_commits(git)).await
 }
 
-/// The tree `onto`, with the changes from `base` to its descendant `commit`, as in a cherry-pick.
-pub(super) async fn cherry_pick_tree(
+/// The tree `onto`, plus the changes from `base` to its descendant `commit`.
+pub async fn cherry_pick_tree(
     repo: &Repo,
     git: &Git,
     onto: &str,
     base: &str,
     commit: &str,
 ) -> Result<String> {
-    // Before 2.40, git can't be told a merge's base, so `onto` is made a child of it.
-    tree(repo, git, &git.snapshot(onto, &[base]).await?, commit).await
+    // Git before 2.40 can't be given a merge base, so `onto` is committed as a child of `base`.
+    merge_tree(repo, git, &commit_snapshot(git, onto, &[base]).await?, commit).await
 }
 
-pub(super) async fn tree(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
+pub async fn merge_tree(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
     match merge_in_memory(git, ours, theirs).await? {
         Some(tree) => Ok(tree),
         None => merge_on_disk(repo, git, ours, theirs).await,
     }
 }
 
-/// The merged tree, or `None` if git is older than 2.38 and can't do this.
+/// `None` if git is older than 2.38, and answers `--write-tree` with a usage error.
 async fn merge_in_memory(git: &Git, ours: &str, theirs: &str) -> Result<Option<String>> {
-    let output = git.output(&["merge-tree", "--write-tree", "--name-only", ours, theirs]).await?;
-    match output.exit_code {
+    let args = ["merge-tree", "--write-tree", "--name-only", ours, theirs];
+    let output = git.output(&args, None).await?;
+    match output.code {
         129 => Ok(None),
-        1 if !output.stdout.is_empty() => Err(conflicts(&output.stdout, ours)),
-        _ => checked(output).map(Some),
+        1 if !output.stdout.is_empty() => Err(conflict(&output.stdout, ours)),
+        _ => output.text().map(Some),
     }
 }
 
-/// The merged tree, by way of a scratch worktree.
+/// Merges in a scratch worktree.
 async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
-    let _list = repo.lock_worktree_list(git.cancel()).await?;
-    let root =
-        repo.sandcastle_dir("worktrees")?.join(format!(".merge-{}", uuid::Uuid::new_v4().simple()));
+    let _list = repo.lock_worktree_list(&git.cancel).await?;
+    let name = format!(".merge-{}", uuid::Uuid::new_v4().simple());
+    let root = repo.sandcastle_dir("worktrees")?.join(name);
     let path = root.to_string_lossy();
     git.run(&["worktree", "add", "--quiet", "--no-checkout", "--detach", "--", &path, ours])
         .await?;
     let tree = async {
         let scratch = repo.git_in(&Checkout::linked(&root, &git.checkout.common_dir)?).await?;
-        let scratch = scratch.with_cancel(git.cancel());
+        let scratch = scratch.with_cancel(&git.cancel);
         scratch.run(&["reset", "--quiet", "--hard"]).await?;
-        let output = scratch.output(&["merge", "--no-ff", "--no-commit", theirs]).await?;
-        if output.exit_code == 1 {
-            return Err(conflicts(&output.stdout, ours));
+        let output = scratch.output(&["merge", "--no-ff", "--no-commit", theirs], None).await?;
+        if output.code == 1 {
+            return Err(conflict(&output.stdout, ours));
         }
-        checked(output)?;
+        output.bytes()?;
         scratch.run(&["write-tree"]).await
     };
     let tree = tree.await;
     git.with_cancel(&Cancel::new()).run(&["worktree", "remove", "--force", &path]).await.and(tree)
 }
 
-fn conflicts(stdout: &str, ours: &str) -> Error {
-    let lines: Vec<_> = stdout.lines().filter(|line| line.starts_with("CONFLICT")).collect();
-    let lines = lines.join("\n");
+fn conflict(stdout: &[u8], ours: &str) -> Error {
+    let lines = stdout.lines().filter(|line| line.starts_with(b"CONFLICT"));
+    let lines = bstr::join("\n", lines).to_str_lossy().into_owned();
     Error::plain(format!("the branches conflict\n{lines}"))
         .caused_by(MergeConflict { lines, merged_with: ours.into() })
 }

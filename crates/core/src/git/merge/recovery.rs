@@ -1,201 +1,195 @@
-//! The commands with which a user lands by hand what could not land.
+//! Builds the commands with which the user finishes a failed merge by hand.
 //!
 //! They must work as printed and lose nothing, so they depend on the state of the user's checkout.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::status::StatusEntry;
-use super::target::{FastForward, PendingCommits};
-use super::{Git, Merge, Repo, TargetBranch};
+use super::pending::{FastForward, PendingCommits};
+use super::replay::Replay;
+use super::target::TargetBranch;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
+use crate::git::changes::keep_reason;
+use crate::git::query::status::{self, StatusEntry};
+use crate::git::query::{index, worktrees};
+use crate::git::staging::hash_objects;
+use crate::git::{Git, Repo, Worktree};
 use crate::process::shell;
 
-/// What stopped the merge may stop these questions too.
+/// Whatever made the merge hang may make these queries hang too.
 const QUERY_TIMEOUT: Timeout = Timeout::seconds(3.0);
 
-impl PendingCommits {
-    /// The arguments of the git command that lands the branch `source`, and whether it is a merge.
-    /// With `lands_again`, a later landing must be able to tell which commits the user has picked.
-    async fn command(
-        &self,
-        repo: &Repo,
-        git: &Git,
-        source: &str,
-        lands_again: bool,
-    ) -> Result<(String, bool)> {
-        // Git would prefer a tag of the same name.
-        let has_tag = git.resolve(&format!("refs/tags/{source}")).await?.is_some();
-        let source = shell::quote_if_needed(&format!(
-            "{}{source}",
-            if has_tag { "refs/heads/" } else { "" }
-        ));
-        let Some(replay) = self.replay(git).await? else {
-            return Ok((format!("merge {source}"), true));
-        };
-        let pick =
-            format!("cherry-pick {}--keep-redundant-commits", if lands_again { "-x " } else { "" });
-        let replay = replay.unsigned();
-        // A cherry-pick can't take what a merge commit changed, so it gets copies that include that.
-        if replay.has_merges() {
-            let copy = async |cancel| replay.run(repo, &git.with_cancel(&cancel)).await;
-            if let Ok(Some((tip, _))) = Box::pin(QUERY_TIMEOUT.run(&Cancel::new(), copy)).await
-                && tip != self.onto
-            {
-                return Ok((format!("{pick} {}..{tip}", self.onto), false));
-            }
-        }
-        let known: Vec<_> = ["HEAD"].into_iter().chain(replay.boundary()).collect();
-        Ok((format!("{pick} --no-merges {source} --not {}", known.join(" ")), false))
-    }
+/// The command that lands the branch `source` on `target`, from the user's checkout as it is.
+pub async fn merge_command(target: &TargetBranch, repo: &Repo, source: &str) -> String {
+    let command = async {
+        let git = repo.git().await.ok()?;
+        let (tip, onto) = (git.tip(source).await.ok()??, target.tip(repo).await.ok()??);
+        let pending = PendingCommits::find(repo, target, None, &tip, &onto).await.ok()?;
+        let (command, _) = landing_command(repo, &git, &pending, source, false).await.ok()?;
+        let current = git.current_branch().await.ok()?;
+        let switch_to = target.start.branch.as_deref().filter(|_| current != target.start.branch);
+        let folder = other_worktree(&git, target).await.ok()?;
+        Some(on_branch(&git_in(folder.as_deref()), switch_to, &command))
+    };
+    Box::pin(command)
+        .await
+        .unwrap_or_else(|| format!("git merge {}", shell::quote_if_needed(source)))
 }
 
-impl TargetBranch {
-    /// The command that lands the branch `source`, from the user's checkout as it is now.
-    pub async fn merge_command(&self, repo: &Repo, source: &str) -> String {
-        let command = async {
-            let git = repo.git().await.ok()?;
-            let (tip, onto) = (git.tip(source).await.ok()??, self.tip(repo).await.ok()??);
-            let pending = self.pending(repo, None, &tip, &onto).await.ok()?;
-            let (command, _) = pending.command(repo, &git, source, false).await.ok()?;
-            let current = git.current_branch().await.ok()?;
-            let left = self.start.branch.as_deref().filter(|_| current != self.start.branch);
-            Some(on_branch(&program(self.elsewhere(&git).await.ok()?.as_deref()), left, &command))
-        };
-        Box::pin(command)
-            .await
-            .unwrap_or_else(|| format!("git merge {}", shell::quote_if_needed(source)))
-    }
-
-    /// The other worktree that has it checked out, if any.
-    async fn elsewhere(&self, git: &Git) -> Result<Option<PathBuf>> {
-        match &self.start.branch {
-            // Paths can't tell: git lists a submodule's own checkout under that of its git folder.
-            Some(branch) if git.current_branch().await?.as_ref() != Some(branch) => {
-                git.checked_out_at(branch).await
-            }
-            _ => Ok(None),
-        }
-    }
+/// The end of the error message, for a `tip` of `worktree` that could not land.
+pub async fn recovery_advice(
+    worktree: &Worktree,
+    tip: &str,
+    target: &TargetBranch,
+    is_shared: bool,
+    cancel: &Cancel,
+) -> String {
+    let safe = format!("\n\nThe work is safe on branch '{}'.", worktree.branch);
+    let Ok(steps) = steps(worktree, tip, target, is_shared, cancel).await else { return safe };
+    format!("{safe} To finish, in {}:\n  {}", worktree.repo.dir.display(), steps.join("\n  "))
 }
 
-impl Merge<'_> {
-    /// The end of an error's message.
-    pub(super) async fn recovery(&self, cancel: &Cancel) -> String {
-        let (repo, source) = (&self.worktree.repo, &self.worktree.branch);
-        let safe = format!("\n\nThe work is safe on branch '{source}'.");
-        match self.steps(cancel).await {
-            Ok(steps) => {
-                format!("{safe} To finish, in {}:\n  {}", repo.dir.display(), steps.join("\n  "))
-            }
-            Err(_) => safe,
-        }
-    }
+async fn steps(
+    worktree: &Worktree,
+    tip: &str,
+    target: &TargetBranch,
+    is_shared: bool,
+    cancel: &Cancel,
+) -> Result<Vec<String>> {
+    let Worktree { repo, branch: source, checkout, .. } = worktree;
+    let git = repo.git().await?;
+    let (switch_to, onto) = match target.tip(repo).await? {
+        Some(onto) => (target.start.branch.as_deref(), onto),
+        None => (None, git.head().await?.commit),
+    };
+    let folder = other_worktree(&git, target).await?;
+    let pending = &PendingCommits::find(repo, target, Some(worktree), tip, &onto).await?;
+    let (command, is_merge) = landing_command(repo, &git, pending, source, is_shared).await?;
+    let program = git_in(folder.as_deref());
 
-    async fn steps(&self, cancel: &Cancel) -> Result<Vec<String>> {
-        let (repo, source) = (&self.worktree.repo, &self.worktree.branch);
-        let git = repo.git().await?;
-        let tip = self.target.tip(repo).await?;
-        let branch = self.target.start.branch.as_deref().filter(|_| tip.is_some());
-        let onto = match tip {
-            Some(tip) => tip,
-            None => git.head().await?.commit,
+    let query = |cancel| async move {
+        let stashes = match folder {
+            Some(_) => Vec::new(),
+            None => stash_commands(&git.with_cancel(&cancel), target, pending, is_merge).await?,
         };
-        let (elsewhere, pending) = (self.target.elsewhere(&git).await?, self.pending(&onto).await?);
-        let (command, is_merge) = pending.command(repo, &git, source, self.is_shared).await?;
-        let program = program(elsewhere.as_deref());
-        let mut steps = vec![on_branch(&program, branch, &command)];
-
-        let look = |cancel| async move {
-            let git = git.with_cancel(&cancel);
-            let stashes = if elsewhere.is_some() {
-                Vec::new()
-            } else {
-                self.stashes(&git, &onto, is_merge).await?
-            };
-            // Git refuses to delete a branch that a kept worktree is on.
-            Ok((
-                stashes,
-                self.is_shared
-                    || !matches!(repo.keep_reason(&self.worktree.checkout).await, Ok(None)),
-            ))
-        };
-        let (stashes, is_kept) =
-            QUERY_TIMEOUT.run(cancel, look).await.ok().flatten().unwrap_or((Vec::new(), true));
-        steps.extend((is_merge && !is_kept).then(|| format!("{program} branch -d {source}")));
-        if !stashes.is_empty() {
-            steps.splice(..0, stashes);
-            if let Some(last) = steps.last_mut() {
-                *last += "\nYour own changes that are in the way will then be in your stash.";
-            }
-        }
-        Ok(steps)
+        Ok((stashes, is_shared || !matches!(keep_reason(repo, checkout).await, Ok(None))))
+    };
+    let (mut steps, is_kept) =
+        QUERY_TIMEOUT.run(cancel, query).await.ok().flatten().unwrap_or((Vec::new(), true));
+    let has_stashes = !steps.is_empty();
+    steps.push(on_branch(&program, switch_to, &command));
+    // Git refuses to delete a branch that a kept worktree is on.
+    steps.extend((is_merge && !is_kept).then(|| format!("{program} branch -d {source}")));
+    if let Some(last) = steps.last_mut().filter(|_| has_stashes) {
+        *last += "\nYour own changes that are in the way will then be in your stash.";
     }
+    Ok(steps)
+}
 
-    /// The commands that put away the user's files that git would refuse to touch or, if they are
-    /// ignored, would overwrite.
-    async fn stashes(&self, git: &Git, onto: &str, is_merge: bool) -> Result<Vec<String>> {
-        let changes = git.status().await?;
-        // Stashing would wipe out a merge or the like that is half done.
-        if git.unfinished_operation().await?.is_some()
-            || changes.iter().any(StatusEntry::is_unmerged)
+/// The arguments of the git command that lands the branch `source`, and whether it is a merge.
+/// With `lands_again`, a later landing must be able to tell which commits the user has picked.
+async fn landing_command(
+    repo: &Repo,
+    git: &Git,
+    pending: &PendingCommits,
+    source: &str,
+    lands_again: bool,
+) -> Result<(String, bool)> {
+    // Git would prefer a tag of the same name.
+    let has_tag = git.resolve(&format!("refs/tags/{source}")).await?.is_some();
+    let source =
+        shell::quote_if_needed(&format!("{}{source}", if has_tag { "refs/heads/" } else { "" }));
+    let Some(mut replay) = Replay::if_needed(git, pending).await? else {
+        return Ok((format!("merge {source}"), true));
+    };
+    let pick =
+        format!("cherry-pick {}--keep-redundant-commits", if lands_again { "-x " } else { "" });
+    // A cherry-pick can't take a merge commit's changes, so it is given copies that include them.
+    if replay.has_merges() {
+        replay.is_signed = false;
+        let copy = async |cancel| replay.run(repo, &git.with_cancel(&cancel)).await;
+        if let Ok(Some((tip, _))) = Box::pin(QUERY_TIMEOUT.run(&Cancel::new(), copy)).await
+            && tip != pending.onto
         {
-            return Ok(Vec::new());
+            return Ok((format!("{pick} {}..{tip}", pending.onto), false));
         }
-        let touched = git.diff_tree(&["--merge-base", onto, &self.tip]).await?;
-        let touched_paths: HashSet<_> = touched.iter().map(|it| it.path.as_path()).collect();
-        let tracked: Vec<&StatusEntry> = changes.iter().filter(|it| it.is_tracked()).collect();
-        let is_fast_forward = is_merge
-            && FastForward::of(git, self.target.name()) != FastForward::Never
-            && git.contains(&self.tip, onto).await?;
-        let has_left = git.current_branch().await? != self.target.start.branch;
-        let blocks = |change: &&StatusEntry| {
-            has_left
-                || touched_paths.contains(&*change.path)
-                || (change.is_staged() && !is_fast_forward)
-        };
-        let mut commands = reveal_edits(git, &touched_paths).await?;
-        if !commands.is_empty() || tracked.iter().any(blocks) {
-            commands.push("git stash".into());
+    }
+    let known: Vec<_> = ["HEAD"].into_iter().chain(replay.boundary()).collect();
+    Ok((format!("{pick} --no-merges {source} --not {}", known.join(" ")), false))
+}
+
+/// The worktree, other than `git`'s, that has `target` checked out.
+async fn other_worktree(git: &Git, target: &TargetBranch) -> Result<Option<PathBuf>> {
+    match &target.start.branch {
+        // Comparing paths would fail: git lists a submodule's checkout under its git folder's path.
+        Some(branch) if !git.is_on_branch(branch).await? => {
+            worktrees::checked_out_at(git, branch).await
         }
-        let paths: Vec<_> =
-            git.blocking_files(&touched, &changes).iter().map(|it| word(it)).collect();
-        if !paths.is_empty() {
-            let git = program(Some(&git.checkout.root));
-            commands
-                .push(format!("{git} --literal-pathspecs stash push --all -- {}", paths.join(" ")));
-        }
-        Ok(commands)
+        _ => Ok(None),
     }
 }
 
-/// The commands after which `git stash` sees the edits to `paths` that git was told to overlook.
-async fn reveal_edits(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String>> {
-    let (root, mut commands) = (&git.checkout.root, Vec::new());
-    for entry in git.index_entries(&[]).await? {
-        if !entry.is_flagged() || !paths.contains(&*entry.path) || !root.join(&entry.path).is_file()
-        {
-            continue;
-        }
-        let hash = [OsStr::new("hash-object"), "--".as_ref(), entry.path.as_ref()];
-        if git.run_bytes(&hash).await?.trim_ascii() == entry.object.as_bytes() {
-            continue;
-        }
-        let (git, path) = (program(Some(root)), word(&entry.path));
-        let clear = |flag| format!("{git} update-index --no-{flag} -- {path}");
-        commands.extend(entry.is_assumed_unchanged().then(|| clear("assume-unchanged")));
-        commands.extend(entry.skips_worktree().then(|| clear("skip-worktree")));
+/// The commands that stash the user's files that git would refuse to touch or, if they are ignored,
+/// would overwrite.
+async fn stash_commands(
+    git: &Git,
+    target: &TargetBranch,
+    PendingCommits { tip, onto, .. }: &PendingCommits,
+    is_merge: bool,
+) -> Result<Vec<String>> {
+    let (root, changes) = (&git.checkout.root, status::read(git).await?);
+    // Stashing would discard a merge or rebase that is in progress.
+    if git.unfinished_operation().await?.is_some() || changes.iter().any(StatusEntry::is_unmerged) {
+        return Ok(Vec::new());
+    }
+    let touched = status::diff_tree(git, &["--merge-base", onto, tip]).await?;
+    let touched_paths: HashSet<_> = touched.iter().map(|entry| entry.path.as_path()).collect();
+    let is_fast_forward = is_merge
+        && FastForward::of(git, target.name()) != FastForward::Never
+        && git.contains(tip, onto).await?;
+    let has_switched = git.current_branch().await? != target.start.branch;
+    let mut commands = unflag_commands(git, &touched_paths).await?;
+    let is_blocked = changes.iter().filter(|change| change.is_tracked()).any(|change| {
+        has_switched
+            || touched_paths.contains(&*change.path)
+            || (change.is_staged() && !is_fast_forward)
+    });
+    if is_blocked || !commands.is_empty() {
+        commands.push("git stash".into());
+    }
+    let untracked = status::blocking_files(root, &touched, &changes);
+    if !untracked.is_empty() {
+        let paths = untracked.iter().map(|path| word(path)).collect::<Vec<_>>().join(" ");
+        let git = git_in(Some(root));
+        commands.push(format!("{git} --literal-pathspecs stash push --all -- {paths}"));
     }
     Ok(commands)
 }
 
-fn program(folder: Option<&Path>) -> String {
+/// The commands after which `git stash` sees the edits to `paths` that git was told to overlook.
+async fn unflag_commands(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String>> {
+    let (root, mut commands) = (&git.checkout.root, Vec::new());
+    for entry in index::entries(git, &[]).await? {
+        if entry.is_flagged()
+            && paths.contains(&*entry.path)
+            && root.join(&entry.path).is_file()
+            && !hash_objects(git, &[], &[&entry.path]).await?.contains(&entry.object)
+        {
+            let (git, path) = (git_in(Some(root)), word(&entry.path));
+            let clear = |flag| format!("{git} update-index --no-{flag} -- {path}");
+            commands.extend(entry.is_assumed_unchanged().then(|| clear("assume-unchanged")));
+            commands.extend(entry.skips_worktree().then(|| clear("skip-worktree")));
+        }
+    }
+    Ok(commands)
+}
+
+fn git_in(folder: Option<&Path>) -> String {
     folder.map_or("git".into(), |path| format!("git -C {}", word(path)))
 }
 
-/// One line, so that the work goes nowhere if the switch is refused.
+/// Joined with `&&`, so that the work lands nowhere if the switch is refused.
 fn on_branch(program: &str, branch: Option<&str>, command: &str) -> String {
     let switch =
         branch.map(|branch| format!("{program} switch {} && ", shell::quote_if_needed(branch)));

@@ -1,26 +1,32 @@
-//! Copying commits onto another, as a rebase does. No ref moves, and no checkout changes.
+//! Copies commits onto another, as a rebase does. No ref moves, and no checkout changes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
-use super::combine::{self, MergeConflict};
-use super::git::records;
-use super::target::{FastForward, PendingCommits};
-use super::{Git, Repo};
+use bstr::ByteSlice;
+
+use super::merge_tree::{MergeConflict, cherry_pick_tree, commit_tree, merge_tree, signs_commits};
+use super::pending::{FastForward, PendingCommits};
 use crate::error::{Error, Result};
+use crate::git::command::records;
+use crate::git::staging::commit_snapshot;
+use crate::git::{Git, Repo};
 
-/// What a copy keeps of a commit.
+/// The `git log` format that [`SourceCommit::parse`] reads.
+const FORMAT: &str = "--format=%H%n%P%n%T%n%an%n%ae%n%ad%n%B";
+
+/// Pairs of a commit and its copy.
+pub type ReplayedCommits = Vec<(String, String)>;
+
+/// A commit to be copied.
 #[derive(Debug, PartialEq)]
 struct SourceCommit {
     id: String,
     parents: Vec<String>,
     tree: String,
-    /// The name, the address and the date.
+    /// The name, the email address and the date.
     author: [String; 3],
     message: String,
 }
-
-/// `git log` prints this for each commit, and [`SourceCommit::parse`] reads it.
-const FORMAT: &str = "--format=%H%n%P%n%T%n%an%n%ae%n%ad%n%B";
 
 impl SourceCommit {
     fn parse(record: &str) -> Option<Self> {
@@ -40,45 +46,41 @@ impl SourceCommit {
             ["--no-walk=unsorted", "--no-show-signature", "--encoding=UTF-8", "--date=raw"];
         let log = [&["log", "-z", "--stdin", FORMAT], &options[..]].concat();
         let listing = git.run_with_stdin(&log, ids.join("\n").into()).await?;
-        let commits = records(&listing).map(|it| Self::parse(&String::from_utf8_lossy(it)));
+        let commits = records(&listing).map(|record| Self::parse(&record.to_str_lossy()));
         commits.collect::<Option<_>>().ok_or_else(|| Error::plain("a commit could not be read"))
+    }
+
+    /// Git that attributes new commits to this one's author.
+    fn as_author(&self, git: &Git) -> Git {
+        let [name, email, date] = &self.author;
+        git.with_env("GIT_AUTHOR_NAME", name)
+            .with_env("GIT_AUTHOR_EMAIL", email)
+            .with_env("GIT_AUTHOR_DATE", format!("@{date}"))
     }
 }
 
-pub(super) struct Replay<'a> {
+pub struct Replay<'a> {
+    pending: &'a PendingCommits,
     commits: Vec<SourceCommit>,
-    /// Ancestors of the commits whose changes are not to come along.
-    left_out: &'a HashSet<String>,
-    onto: &'a str,
-    is_signed: bool,
+    pub is_signed: bool,
 }
 
-/// A commit, and the copy that stands for it.
-pub type ReplayedCommits = Vec<(String, String)>;
-
-impl PendingCommits {
-    /// How to land these, if a merge would bring back dropped commits or break `merge.ff=only`.
-    pub async fn replay(&self, git: &Git) -> Result<Option<Replay<'_>>> {
-        let Self { tip, onto, own, left_out, target } = self;
+impl<'a> Replay<'a> {
+    /// A replay is needed if a merge would bring back dropped commits, or break `merge.ff=only`.
+    pub async fn if_needed(git: &Git, pending: &'a PendingCommits) -> Result<Option<Self>> {
+        let PendingCommits { tip, onto, own, left_out, target } = pending;
         let is_linear = FastForward::of(git, target) == FastForward::Only;
         if own.is_empty() || (left_out.is_empty() && !is_linear) {
             return Ok(None);
         }
         let commits = SourceCommit::read(git, own).await?;
-        // A merge of another branch is the agent's work, and stays. One of the target only caught up.
-        let can_fast_forward = left_out.is_empty()
-            && git.contains(tip, onto).await?
-            && commits
-                .iter()
-                .all(|it| it.parents.iter().skip(1).all(|parent| own.contains(parent)));
-        let is_signed = git.signs_commits();
-        Ok((!can_fast_forward).then_some(Replay { commits, left_out, onto, is_signed }))
-    }
-}
-
-impl Replay<'_> {
-    pub fn unsigned(self) -> Self {
-        Self { is_signed: false, ..self }
+        // A merge of another branch is the agent's work, and stays. A merge of the target is not.
+        let mut merged_parents = commits.iter().flat_map(|commit| commit.parents.iter().skip(1));
+        let merges_only_own = merged_parents.all(|parent| own.contains(parent));
+        if left_out.is_empty() && merges_only_own && git.contains(tip, onto).await? {
+            return Ok(None);
+        }
+        Ok(Some(Self { pending, commits, is_signed: signs_commits(git) }))
     }
 
     pub fn has_merges(&self) -> bool {
@@ -88,12 +90,12 @@ impl Replay<'_> {
     /// The newest of the commits that are left out.
     pub fn boundary(&self) -> BTreeSet<&str> {
         let parents = self.commits.iter().flat_map(|commit| &commit.parents);
-        parents.filter(|parent| self.left_out.contains(*parent)).map(String::as_str).collect()
+        parents.filter(|id| self.pending.left_out.contains(*id)).map(String::as_str).collect()
     }
 
-    /// Returns the new tip. Merges are not copied, nor is a commit whose change `onto` has already.
+    /// Returns the new tip. Skips merges, and commits whose changes the target has already.
     pub async fn run(&self, repo: &Repo, git: &Git) -> Result<(String, ReplayedCommits)> {
-        let (mut tip, mut copies) = (self.onto.to_owned(), ReplayedCommits::new());
+        let (mut tip, mut copies) = (self.pending.onto.clone(), ReplayedCommits::new());
         let mut tree = git.tree_of(&tip).await?;
         let (plain, merges): (Vec<_>, Vec<_>) =
             self.commits.iter().partition(|commit| commit.parents.len() == 1);
@@ -103,18 +105,18 @@ impl Replay<'_> {
             if *parent == tip {
                 (tip, tree) = (commit.id.clone(), commit.tree.clone());
             } else {
-                let picked =
-                    match combine::cherry_pick_tree(repo, git, &tree, parent, &commit.id).await {
-                        Err(error) if MergeConflict::of(&error).is_some() => {
-                            if !self.was_picked(git, commit).await? {
-                                break;
-                            }
-                            tree.clone()
+                let picked = match cherry_pick_tree(repo, git, &tree, parent, &commit.id).await {
+                    Err(error) if MergeConflict::of(&error).is_some() => {
+                        if !self.was_picked(git, commit).await? {
+                            break;
                         }
-                        picked => picked?,
-                    };
+                        tree.clone()
+                    }
+                    picked => picked?,
+                };
                 if picked != tree || git.tree_of(parent).await? == commit.tree {
-                    tip = self.copy(git, commit, &picked, &tip, &commit.message).await?;
+                    let (git, message) = (commit.as_author(git), &commit.message);
+                    tip = commit_tree(&git, &picked, &[&tip], message, self.is_signed).await?;
                     copies.push((commit.id.clone(), tip.clone()));
                     tree = picked;
                 }
@@ -131,45 +133,30 @@ impl Replay<'_> {
         let whole = self.merged_tree(repo, git, &last.id).await?;
         if whole != tree {
             let messages: Vec<_> = rest.iter().map(|commit| commit.message.trim_end()).collect();
-            tip = self.copy(git, first, &whole, &tip, &(messages.join("\n\n") + "\n")).await?;
+            let (git, message) = (first.as_author(git), messages.join("\n\n") + "\n");
+            tip = commit_tree(&git, &whole, &[&tip], &message, self.is_signed).await?;
             copies.extend(rest.iter().map(|commit| (commit.id.clone(), tip.clone())));
         }
         Ok((tip, copies))
     }
 
-    /// A commit by the author of `commit`, with other contents.
-    async fn copy(
-        &self,
-        git: &Git,
-        commit: &SourceCommit,
-        tree: &str,
-        parent: &str,
-        message: &str,
-    ) -> Result<String> {
-        let variables = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"];
-        let [name, address, date] = &commit.author;
-        let git = variables
-            .into_iter()
-            .zip([name, address, &format!("@{date}")])
-            .fold(git.clone(), |git, (variable, value)| git.with_variable(variable, value));
-        git.commit_tree(tree, &[parent], message, self.is_signed).await
+    /// Whether the user has landed `commit` with `git cherry-pick -x`, and so resolved its conflict.
+    async fn was_picked(&self, git: &Git, commit: &SourceCommit) -> Result<bool> {
+        let note = format!("--grep=cherry picked from commit {}", commit.id);
+        let args = ["rev-list", "-1", &note, &self.pending.onto, "--not", &commit.id, "--"];
+        Ok(!git.run(&args).await?.is_empty())
     }
 
-    /// Whether the user has landed it with `git cherry-pick -x`, and so resolved its conflict.
-    async fn was_picked(&self, git: &Git, SourceCommit { id, .. }: &SourceCommit) -> Result<bool> {
-        let note = format!("--grep=cherry picked from commit {id}");
-        Ok(!git.run(&["rev-list", "-1", &note, self.onto, "--not", id, "--"]).await?.is_empty())
-    }
-
-    /// The merge of `tip` with the target, less the changes of what is left out.
+    /// The merge of `tip` with the target, without the changes of the commits that are left out.
     async fn merged_tree(&self, repo: &Repo, git: &Git, tip: &str) -> Result<String> {
-        // To git, a commit with the target's files on top of those commits has reverted them.
-        let mut ours = self.onto.to_owned();
-        if !self.left_out.is_empty() {
-            let parents: Vec<_> = [self.onto].into_iter().chain(self.boundary()).collect();
-            ours = git.snapshot(&format!("{ours}^{{tree}}"), &parents).await?;
+        let onto = self.pending.onto.as_str();
+        if self.pending.left_out.is_empty() {
+            return merge_tree(repo, git, onto, tip).await;
         }
-        combine::tree(repo, git, &ours, tip).await
+        // A child of those commits that has the target's files looks to git as if it reverted them.
+        let parents: Vec<_> = [onto].into_iter().chain(self.boundary()).collect();
+        let stand_in = commit_snapshot(git, &format!("{onto}^{{tree}}"), &parents).await?;
+        merge_tree(repo, git, &stand_in, tip).await
     }
 }
 

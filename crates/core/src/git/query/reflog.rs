@@ -1,11 +1,14 @@
-//! Where a ref has been. A repository may keep no reflog, and then nothing is known.
+//! Reads reflogs. A repository may keep none, and then the list is empty.
 
-use super::{Git, Worktree};
+use bstr::ByteSlice;
+
+use super::libgit2;
 use crate::error::Result;
+use crate::git::Git;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct ReflogEntry {
-    /// What the ref was set to.
+pub struct ReflogEntry {
+    /// The ref's new value.
     pub commit: String,
     /// In seconds since 1970.
     pub time: i64,
@@ -21,8 +24,8 @@ impl ReflogEntry {
         Some(Self { commit: commit.into(), time, message: fields.next().unwrap_or("").into() })
     }
 
-    /// Whether the ref only went to a commit that was there already.
-    fn is_jump(&self) -> bool {
+    /// Whether the ref moved to an existing commit, rather than to one that was just made.
+    pub fn is_jump(&self) -> bool {
         let (command, detail) = self.message.split_once(": ").unwrap_or((&self.message, ""));
         ["", "reset", "checkout", "branch"].contains(&command)
             || ["(start)", "(finish)", "(abort)"].iter().any(|step| command.ends_with(step))
@@ -30,40 +33,27 @@ impl ReflogEntry {
     }
 }
 
-impl Git {
-    /// Newest first.
-    pub(super) async fn reflog(&self, reference: &str) -> Result<Vec<ReflogEntry>> {
-        let name = reference.to_owned();
-        let quick = self.with_libgit2(move |repo| {
-            let entry = |it: git2::ReflogEntry<'_>| ReflogEntry {
-                commit: it.id_new().to_string(),
-                time: it.committer().when().seconds(),
-                message: String::from_utf8_lossy(it.message_bytes().unwrap_or(b"")).into(),
-            };
-            // libgit2 would create a reflog that is missing.
-            if !repo.reference_has_log(&name)? {
-                return Ok(Vec::new());
-            }
-            Ok(repo.reflog(&name)?.iter().map(entry).collect())
-        });
-        if let Some(entries) = quick.await {
-            return Ok(entries);
+/// The reflog of `reference`, newest first.
+pub async fn read(git: &Git, reference: &str) -> Result<Vec<ReflogEntry>> {
+    let name = reference.to_owned();
+    let quick = libgit2::query(git, move |repo| {
+        let entry = |it: git2::ReflogEntry<'_>| ReflogEntry {
+            commit: it.id_new().to_string(),
+            time: it.committer().when().seconds(),
+            message: it.message_bytes().unwrap_or_default().to_str_lossy().into(),
+        };
+        // libgit2 would create a missing reflog.
+        if !repo.reference_has_log(&name)? {
+            return Ok(Vec::new());
         }
-        let format = ["--no-show-signature", "--date=unix", "--format=%H %gd %gs"];
-        let log = [&["log", "--walk-reflogs"], &format[..], &[reference, "--"]].concat();
-        Ok(self.run(&log).await?.lines().filter_map(ReflogEntry::parse).collect())
+        Ok(repo.reflog(&name)?.iter().map(entry).collect())
+    });
+    if let Some(entries) = quick.await {
+        return Ok(entries);
     }
-}
-
-impl Worktree {
-    /// The commits that were made in this worktree, as opposed to merged or checked out in it.
-    /// `None` if git keeps no record.
-    pub(super) async fn commits_made(&self) -> Result<Option<Vec<String>>> {
-        let entries = self.repo.reader(&self.checkout)?.reflog("HEAD").await?;
-        let is_known = !entries.is_empty();
-        let made = entries.into_iter().filter(|entry| !entry.is_jump());
-        Ok(is_known.then(|| made.map(|entry| entry.commit).collect()))
-    }
+    let format = ["--no-show-signature", "--date=unix", "--format=%H %gd %gs"];
+    let log = [&["log", "--walk-reflogs"], &format[..], &[reference, "--"]].concat();
+    Ok(git.run(&log).await?.lines().filter_map(ReflogEntry::parse).collect())
 }
 
 #[cfg(test)]

@@ -1,18 +1,13 @@
-//! Reading refs and commits.
-//!
-//! libgit2 answers without starting a process. Whenever it can't, as with reftable or SHA-256,
-//! git itself is asked.
+//! The read-only queries of [`Git`]: refs, commits and ignore rules.
 
-use std::sync::Arc;
+use std::path::Path;
 
-use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags, Sort};
-use parking_lot::Mutex;
+use bstr::ByteSlice;
+use git2::{ErrorCode, Oid, Sort};
 
-use super::Git;
+use super::libgit2;
 use crate::error::{Error, Result};
-
-/// libgit2's handle, opened for the first question. It remembers the commits that it has read.
-pub(super) type Git2Cache = Mutex<Option<Repository>>;
+use crate::git::Git;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Head {
@@ -29,19 +24,21 @@ impl Head {
 }
 
 impl Git {
-    /// The branch that HEAD names, even if that has no commit yet.
-    pub(super) async fn current_branch(&self) -> Result<Option<String>> {
-        let quick = self.with_libgit2(|repo| {
-            let reference = repo.find_reference("HEAD")?;
-            Ok(reference
-                .symbolic_target_bytes()
-                .map(|name| String::from_utf8_lossy(name).into_owned()))
+    /// The branch that HEAD names, even if it has no commit yet.
+    pub(crate) async fn current_branch(&self) -> Result<Option<String>> {
+        let quick = libgit2::query(self, |repo| {
+            let head = repo.find_reference("HEAD")?;
+            Ok(head.symbolic_target_bytes().map(|name| name.to_str_lossy().into_owned()))
         });
         let reference = match quick.await {
             Some(reference) => reference,
             None => self.run_optional(&["symbolic-ref", "--quiet", "HEAD"]).await?,
         };
         Ok(reference.and_then(|name| name.strip_prefix("refs/heads/").map(str::to_owned)))
+    }
+
+    pub(crate) async fn is_on_branch(&self, branch: &str) -> Result<bool> {
+        Ok(self.current_branch().await?.as_deref() == Some(branch))
     }
 
     pub async fn head(&self) -> Result<Head> {
@@ -60,14 +57,20 @@ impl Git {
         Ok(Head { branch, commit })
     }
 
+    /// Whether HEAD has no commit yet.
+    pub async fn is_unborn(&self) -> Result<bool> {
+        Ok(self.rev_parse("HEAD").await?.is_none())
+    }
+
     /// The tip of a local branch, never of a tag with the same name.
     pub async fn tip(&self, branch: &str) -> Result<Option<String>> {
         self.resolve(&format!("refs/heads/{branch}")).await
     }
 
-    pub(super) async fn resolve(&self, full_name: &str) -> Result<Option<String>> {
+    /// The object that a ref points at.
+    pub(crate) async fn resolve(&self, full_name: &str) -> Result<Option<String>> {
         let name = full_name.to_owned();
-        let quick = self.with_libgit2(move |repo| match repo.refname_to_id(&name) {
+        let quick = libgit2::query(self, move |repo| match repo.refname_to_id(&name) {
             Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
             found => Ok(Some(found?.to_string())),
         });
@@ -77,12 +80,16 @@ impl Git {
         }
     }
 
-    /// The object that any `revision` names. This always asks git.
-    pub(super) async fn rev_parse(&self, revision: &str) -> Result<Option<String>> {
+    /// The object that any revision expression names.
+    pub(crate) async fn rev_parse(&self, revision: &str) -> Result<Option<String>> {
         self.run_optional(&["rev-parse", "--quiet", "--verify", "--end-of-options", revision]).await
     }
 
-    pub(super) async fn tree_of(&self, commit: &str) -> Result<String> {
+    pub(crate) async fn has_commit(&self, commit: &str) -> Result<bool> {
+        Ok(self.rev_parse(&format!("{commit}^{{commit}}")).await?.is_some())
+    }
+
+    pub(crate) async fn tree_of(&self, commit: &str) -> Result<String> {
         self.run(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")]).await
     }
 
@@ -91,15 +98,15 @@ impl Git {
         self.run(&[&format[..], &[commit, "--"]].concat()).await
     }
 
-    /// Commits that `tip` reaches and none of `known` does, oldest first.
+    /// The commits that `tip` reaches and none of `known` does, oldest first.
     pub async fn commits(&self, tip: &str, known: &[&str]) -> Result<Vec<String>> {
-        let ids: Vec<_> = [tip].iter().chain(known).map(|id| Oid::from_str(id)).collect();
-        let quick = self.with_libgit2(move |repo| {
+        let start = Oid::from_str(tip);
+        let hidden: Vec<_> = known.iter().map(|id| Oid::from_str(id)).collect();
+        let quick = libgit2::query(self, move |repo| {
             let mut walk = repo.revwalk()?;
             walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME | Sort::REVERSE)?;
-            for (at, id) in ids.into_iter().enumerate() {
-                if at == 0 { walk.push(id?)? } else { walk.hide(id?)? }
-            }
+            walk.push(start?)?;
+            hidden.into_iter().try_for_each(|id| walk.hide(id?))?;
             walk.map(|id| Ok(id?.to_string())).collect()
         });
         if let Some(commits) = quick.await {
@@ -107,8 +114,7 @@ impl Git {
         }
         // A known commit may have been dropped and pruned.
         let list = ["rev-list", "--date-order", "--reverse", tip, "--ignore-missing", "--not"];
-        let args = [&list[..], known, &["--"]].concat();
-        Ok(self.run(&args).await?.lines().map(str::to_owned).collect())
+        Ok(self.run(&[&list[..], known, &["--"]].concat()).await?.lines().map(Into::into).collect())
     }
 
     /// Whether `commit` is `tip` or one of its ancestors.
@@ -117,56 +123,56 @@ impl Git {
             return Ok(true);
         }
         let ids = (Oid::from_str(tip), Oid::from_str(commit));
-        match self.with_libgit2(move |repo| repo.graph_descendant_of(ids.0?, ids.1?)).await {
-            Some(answer) => Ok(answer),
-            None => Ok(self
-                .run_optional(&["merge-base", "--is-ancestor", commit, tip])
-                .await?
-                .is_some()),
+        let quick = libgit2::query(self, move |repo| repo.graph_descendant_of(ids.0?, ids.1?));
+        if let Some(answer) = quick.await {
+            return Ok(answer);
         }
+        Ok(self.run_optional(&["merge-base", "--is-ancestor", commit, tip]).await?.is_some())
     }
 
-    /// The full names of the refs under `patterns` that reach `commit`.
-    pub(super) async fn refs_containing(
+    /// Whether any branch, remote-tracking branch or tag reaches `commit`.
+    pub(crate) async fn is_on_a_ref(&self, commit: &str) -> Result<bool> {
+        let list =
+            ["for-each-ref", "--contains", commit, "refs/heads", "refs/remotes", "refs/tags"];
+        Ok(!self.run(&list).await?.is_empty())
+    }
+
+    /// Whether a local branch other than `except` reaches `commit`. Sandcastle's own branches don't
+    /// count, since they may be about to be deleted too.
+    pub(crate) async fn is_on_user_branch(
         &self,
         commit: &str,
-        patterns: &[&str],
-    ) -> Result<Vec<String>> {
-        let args =
-            [&["for-each-ref", "--format=%(refname)", "--contains", commit], patterns].concat();
-        Ok(self.run(&args).await?.lines().map(str::to_owned).collect())
+        except: Option<&str>,
+    ) -> Result<bool> {
+        let list = ["for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit];
+        let branches = self.run(&[&list[..], &["refs/heads"]].concat()).await?;
+        Ok(branches.lines().any(|name| !name.starts_with("sandcastle/") && Some(name) != except))
     }
 
-    pub(super) async fn text_of(&self, blob: &str) -> Result<String> {
-        let id = Oid::from_str(blob);
-        let quick = self.with_libgit2(move |repo| {
-            Ok(String::from_utf8_lossy(repo.find_blob(id?)?.content()).into_owned())
-        });
-        match quick.await {
-            Some(text) => Ok(text),
-            None => self.run(&["cat-file", "blob", blob]).await,
+    /// Like `Checkout::unfinished_operation`, plus the two markers that reftable stores as refs.
+    pub async fn unfinished_operation(&self) -> Result<Option<&'static str>> {
+        for (marker, name) in [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")] {
+            if self.resolve(marker).await?.is_some() {
+                return Ok(self.checkout.unfinished_operation().or(Some(name)));
+            }
         }
+        Ok(self.checkout.unfinished_operation())
     }
 
-    pub(super) async fn with_libgit2<T: Send + 'static>(
-        &self,
-        query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,
-    ) -> Option<T> {
-        if ["extensions.refstorage", "extensions.objectformat"]
-            .iter()
-            .any(|key| self.config.get(key).is_some())
-        {
-            return None;
-        }
-        let (git_dir, with_libgit2) = (self.checkout.git_dir.clone(), Arc::clone(&self.libgit2));
-        let flags = RepositoryOpenFlags::NO_SEARCH
-            | RepositoryOpenFlags::NO_DOTGIT
-            | RepositoryOpenFlags::BARE;
-        let ask = move || match &mut *with_libgit2.lock() {
-            Some(repo) => query(repo),
-            unopened => query(unopened.insert(Repository::open_ext(git_dir, flags, None::<&str>)?)),
-        };
-        tokio::task::spawn_blocking(ask).await.ok()?.ok()
+    /// Whether the index has anything at or below `path`.
+    pub async fn tracks(&self, path: &str) -> Result<bool> {
+        Ok(!self.run(&["ls-files", "--", &format!(":(literal){path}")]).await?.is_empty())
+    }
+
+    pub async fn ignores(&self, path: &Path) -> Result<bool> {
+        let args = ["check-ignore", "--quiet", "--", &path.to_string_lossy()];
+        Ok(self.run_optional(&args).await?.is_some())
+    }
+
+    /// Whether a folder at `path` would be ignored. It need not exist.
+    pub async fn ignores_folder(&self, path: &str) -> Result<bool> {
+        let args = ["check-ignore", "--quiet", "--no-index", "--", &format!("./{path}/")];
+        Ok(self.run_optional(&args).await?.is_some())
     }
 }
 
@@ -175,7 +181,7 @@ mod tests {
     use crate::testing::Scratch;
 
     #[tokio::test]
-    async fn one_handle_follows_refs_and_objects_as_they_are_repacked() {
+    async fn the_libgit2_cache_follows_refs_and_objects_as_they_are_repacked() {
         let scratch = Scratch::new("");
         let git = scratch.open().await.git().await.unwrap();
         let mut before = git.head().await.unwrap().commit;

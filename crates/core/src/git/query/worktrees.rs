@@ -1,15 +1,22 @@
-//! The worktrees that git knows of.
+//! Lists the worktrees that git knows of.
 
 use std::path::PathBuf;
 
-use super::checkout::read_text;
-use super::{Git, Repo};
-use crate::cancel::{self, Cancel};
-use crate::error::{Error, Result};
-use crate::state::Lock;
+use crate::error::Result;
+use crate::git::{Checkout, Git};
+use crate::state::read_text;
 
+/// The files in a git folder that name a branch which a rebase or bisect will return to or move.
+const BRANCH_LISTS: [&str; 4] = [
+    "rebase-merge/head-name",
+    "rebase-merge/update-refs",
+    "rebase-apply/head-name",
+    "BISECT_START",
+];
+
+/// An entry of `git worktree list`.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct WorktreeRecord {
+pub struct WorktreeRecord {
     pub path: PathBuf,
     pub branch: Option<String>,
     pub head: String,
@@ -17,54 +24,33 @@ pub(super) struct WorktreeRecord {
     pub is_stale: bool,
 }
 
-impl Repo {
-    /// To be held while the list is read or changed: git itself trips over half-made worktrees.
-    pub(super) async fn lock_worktree_list(&self, cancel: &Cancel) -> Result<Lock> {
-        tokio::select! {
-            lock = self.locks.exclusive("worktrees", cancel) => lock,
-            // Clean-up waits for it even after an abort, but its holder's git may hang.
-            () = cancel::cancelled_after_grace() => Err(Error::aborted()),
-        }
+impl WorktreeRecord {
+    pub fn is_on(&self, branch: &str) -> bool {
+        self.branch.as_deref() == Some(branch)
     }
 
-    /// The same for a reader, who leaves no trace where nothing has ever run.
-    pub(super) async fn lock_worktree_list_to_read(&self) -> Result<Option<Lock>> {
-        if !self.checkout.state_dir().exists() {
-            return Ok(None);
-        }
-        self.lock_worktree_list(&Cancel::new()).await.map(Some)
-    }
-
-    /// The top folder of each working tree, the main one first.
-    pub async fn checkout_roots(&self) -> Result<Vec<PathBuf>> {
-        let _list = self.lock_worktree_list_to_read().await?;
-        let listed = self.reader(&self.checkout)?.worktrees().await?;
-        let real = |path: PathBuf| dunce::canonicalize(&path).unwrap_or(path);
-        Ok(listed.into_iter().map(|listed| real(listed.path)).collect())
+    pub fn real_path(&self) -> PathBuf {
+        dunce::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone())
     }
 }
 
-impl Git {
-    pub(super) async fn worktrees(&self) -> Result<Vec<WorktreeRecord>> {
-        Ok(parse(&self.run(&["worktree", "list", "--porcelain"]).await?))
-    }
+pub async fn list(git: &Git) -> Result<Vec<WorktreeRecord>> {
+    Ok(parse(&git.run(&["worktree", "list", "--porcelain"]).await?))
+}
 
-    /// Whether any worktree has left `branch` for a rebase or bisect, and will come back to it or move it.
-    pub(super) fn is_rebasing_or_bisecting(&self, branch: &str) -> bool {
-        let common = &self.checkout.common_dir;
-        let linked = std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
-        linked.map(|entry| entry.path()).chain([common.clone()]).any(|git_dir| {
-            let lists = [
-                "rebase-merge/head-name",
-                "rebase-merge/update-refs",
-                "rebase-apply/head-name",
-                "BISECT_START",
-            ];
-            lists.iter().filter_map(|file| read_text(&git_dir.join(file))).any(|names| {
-                names.lines().any(|name| name.strip_prefix("refs/heads/").unwrap_or(name) == branch)
-            })
+/// The worktree that has `branch` checked out.
+pub async fn checked_out_at(git: &Git, branch: &str) -> Result<Option<PathBuf>> {
+    Ok(list(git).await?.into_iter().find(|record| record.is_on(branch)).map(|record| record.path))
+}
+
+/// Whether any worktree of the repository is rebasing or bisecting `branch`.
+pub fn is_rebasing_or_bisecting(Checkout { common_dir, .. }: &Checkout, branch: &str) -> bool {
+    let linked = std::fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten();
+    linked.map(|entry| entry.path()).chain([common_dir.clone()]).any(|git_dir| {
+        BRANCH_LISTS.iter().filter_map(|file| read_text(&git_dir.join(file))).any(|names| {
+            names.lines().any(|name| name.strip_prefix("refs/heads/").unwrap_or(name) == branch)
         })
-    }
+    })
 }
 
 fn parse(listing: &str) -> Vec<WorktreeRecord> {

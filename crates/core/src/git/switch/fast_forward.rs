@@ -1,98 +1,97 @@
-//! Moving a checkout to another commit, completely or not at all.
+//! Fast-forwards or switches a checkout, and undoes the change if git stops halfway.
 
 use super::backup::CheckoutBackup;
-use super::{Git, Head, Repo, Worktree};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::git::{Git, GitError, Head, Repo};
 
-/// The merge strategy of every branch but the expected one. Git has none of this name, so it
-/// refuses if the user has switched branch, and it finds out in the same instant as it reads HEAD.
+/// The merge strategy configured for every branch but the expected one. No such strategy exists, so
+/// git refuses if the user has switched branch, and it checks that atomically with reading HEAD.
 const OTHER_BRANCH: &str = "sandcastle-other-branch";
 
-/// What git says when it refuses before writing anything.
-const REFUSALS: [&str; 4] =
-    [OTHER_BRANCH, "index.lock':", "\nAborting", "Not possible to fast-forward"];
+/// Git's words when it refuses before writing anything. Its exit code does not tell.
+const REFUSALS: [&str; 2] = ["\nAborting", "Not possible to fast-forward"];
 
-impl Git {
-    /// Git keeps staged, modified and ignored files, and refuses if one is in the way. This also
-    /// refuses if the checkout is no longer at `from`.
-    pub(super) async fn fast_forward(&self, repo: &Repo, from: &Head, to: &str) -> Result<()> {
-        if self.contains(&from.commit, to).await? {
-            return Ok(());
-        }
-        let options = format!("branch.{}.mergeoptions", from.name());
-        let guarded =
-            self.with_settings(&[("pull.twohead", OTHER_BRANCH), (&options, "--strategy=resolve")]);
-        let merge = ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to];
-        guarded.move_checkout(repo, &merge, from, to).await?;
+/// `git switch`, which also refuses to overwrite an ignored file.
+pub const SWITCH: [&str; 3] = ["switch", "--quiet", "--no-overwrite-ignore"];
 
-        // Git moves whatever HEAD names once the files are written, from wherever it found it.
-        let git = self.with_cancel(&Cancel::new());
-        let (head, previous) = (git.head().await?, git.resolve("ORIG_HEAD").await?);
-        let Some(previous) = previous.filter(|_| head.commit == to) else { return Ok(()) };
-        let is_right_branch = head.branch == from.branch
-            || match &from.branch {
-                Some(branch) => git.tip(branch).await?.is_some_and(|tip| tip == to),
-                None => false,
-            };
-        if is_right_branch && git.contains(&previous, &from.commit).await? {
-            return Ok(());
-        }
-        git.run(&["read-tree", "-m", "-u", to, &previous]).await?;
-        git.run(&["update-ref", "-m", "reset: undo the merge", "HEAD", &previous, to]).await?;
-        Err(changed_meanwhile())
+/// Keeps staged, modified and ignored files. Fails if one is in the way, or if the checkout is no
+/// longer at `from`.
+pub async fn fast_forward(repo: &Repo, git: &Git, from: &Head, to: &str) -> Result<()> {
+    if git.contains(&from.commit, to).await? {
+        return Ok(());
     }
+    let options = format!("branch.{}.mergeoptions", from.name());
+    let guarded =
+        git.with_config(&[("pull.twohead", OTHER_BRANCH), (&options, "--strategy=resolve")]);
+    let merge = ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to];
+    run_or_restore(repo, &guarded, &merge, from, to).await?;
 
-    /// Runs `command`, which takes the checkout from `from` to `to`. Git stops wherever it is when
-    /// it can't write a file or is killed, so this then puts back what it had changed.
-    pub(super) async fn move_checkout(
-        &self,
-        repo: &Repo,
-        command: &[&str],
-        from: &Head,
-        to: &str,
-    ) -> Result<()> {
-        // On Ctrl-C too, the files go back before the process ends.
-        let _exit = repo.host.cleanup.delay_exit();
-        let backup = CheckoutBackup::take(repo, self, &from.commit, to).await?;
-        let Err(mut error) = self.run(command).await else { return Ok(()) };
-        if error.message.contains(OTHER_BRANCH) {
+    // Git writes the files first and then moves whichever branch HEAD names, so a switch or reset
+    // in between makes it move the wrong one. Detect that, and undo it.
+    let git = git.with_cancel(&Cancel::new());
+    let (head, previous) = (git.head().await?, git.resolve("ORIG_HEAD").await?);
+    let Some(previous) = previous.filter(|_| head.commit == to) else { return Ok(()) };
+    let is_right_branch = head.branch == from.branch
+        || match &from.branch {
+            Some(branch) => git.tip(branch).await?.is_some_and(|tip| tip == to),
+            None => false,
+        };
+    if is_right_branch && git.contains(&previous, &from.commit).await? {
+        return Ok(());
+    }
+    git.run(&["read-tree", "-m", "-u", to, &previous]).await?;
+    git.run(&["update-ref", "-m", "reset: undo the merge", "HEAD", &previous, to]).await?;
+    Err(changed_meanwhile())
+}
+
+/// Runs `git switch` with `args`, which lead from `from` to `to`.
+pub async fn switch(repo: &Repo, git: &Git, args: &[&str], from: &Head, to: &str) -> Result<()> {
+    run_or_restore(repo, git, &[&SWITCH, args].concat(), from, to).await
+}
+
+/// Runs `command`, which takes the checkout from `from` to `to`. Git stops halfway if it can't write
+/// a file or is killed, and the files that it had changed are then restored.
+async fn run_or_restore(
+    repo: &Repo,
+    git: &Git,
+    command: &[&str],
+    from: &Head,
+    to: &str,
+) -> Result<()> {
+    // On Ctrl-C too, the files are restored before the process exits.
+    let _exit = repo.host.cleanup.delay_exit();
+    let backup = CheckoutBackup::take(repo, git, &from.commit, to).await?;
+    let outcome = match git.run(command).await {
+        Ok(_) => Ok(()),
+        Err(error) => recover(&git.with_cancel(&Cancel::new()), &backup, error).await,
+    };
+    backup.discard().await;
+    outcome
+}
+
+async fn recover(git: &Git, backup: &CheckoutBackup, mut error: Error) -> Result<()> {
+    if let Some(cause) = GitError::of(&error) {
+        if cause.stderr.contains(OTHER_BRANCH) {
             return Err(changed_meanwhile());
         }
-        if REFUSALS.iter().any(|refusal| error.message.contains(refusal)) {
+        if cause.is_index_locked() || REFUSALS.iter().any(|words| cause.stderr.contains(words)) {
             return Err(error);
         }
-        let git = self.with_cancel(&Cancel::new());
-        let head = git.head().await?;
-        if head.commit == to {
-            // It was killed after its last step.
-            return Ok(());
-        }
-        if head.commit == from.commit
-            && let Err(failure) = backup.restore(&git).await
-        {
-            error.message += &format!("\nThe checkout could not be put back as it was: {failure}");
-        }
-        Err(error)
     }
+    let head = git.head().await?;
+    if head.commit == backup.to {
+        // Git was killed after its last step.
+        return Ok(());
+    }
+    if head.commit == backup.from
+        && let Err(failure) = backup.restore(git).await
+    {
+        error.message += &format!("\nThe checkout could not be put back as it was: {failure}");
+    }
+    Err(error)
 }
 
 fn changed_meanwhile() -> Error {
     Error::plain("the checkout was switched or reset meanwhile")
-}
-
-impl Worktree {
-    /// Moves the branch and the files to `to`, which need not follow from `from`. Returns false if
-    /// the worktree is at neither.
-    pub async fn move_branch(&self, from: &str, to: &str) -> Result<bool> {
-        let git = self.repo.git_in(&self.checkout).await?;
-        let head = git.head().await?;
-        if head.commit == from && from != to && head.branch.as_ref() == Some(&self.branch) {
-            let switch = ["switch", "--quiet", "--no-overwrite-ignore", "--no-track"];
-            let command = [&switch[..], &["--force-create", &self.branch, to]].concat();
-            git.move_checkout(&self.repo, &command, &head, to).await?;
-            return Ok(true);
-        }
-        Ok(head.commit == to)
-    }
 }

@@ -1,84 +1,75 @@
-//! Keeping a named branch level with its remote.
+//! Keeps a named branch up to date with its remote.
 
-use super::{Git, Head, Worktree};
+use super::handle::Worktree;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::events::Reporter;
+use crate::git::switch::fast_forward;
+use crate::git::{Git, Head};
 
 const FETCH_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
-impl Worktree {
-    /// Fast-forwards to the branch's namesake on its remote, if that is safe.
-    ///
-    /// Never fails: the branch as it stands is still good to work on.
-    pub(super) async fn follow_remote(
-        &self,
-        git: &Git,
-        is_reused: bool,
-        report: &Reporter,
-        cancel: &Cancel,
-    ) {
-        let branch = &self.branch;
-        let remotes = git.config.remotes();
-        let tracked = git.config.get(&format!("branch.{branch}.remote"));
-        let remote =
-            [tracked, Some("origin")].into_iter().flatten().find(|name| remotes.contains(name));
-        let news = match remote {
-            Some(remote) => self.fetch_and_follow(git, remote, is_reused, cancel).await,
-            None => None,
-        };
-        if let Some(news) = news.or(is_reused.then(|| "reused as it is".into())) {
-            report.console.log(format!("Branch '{branch}' at {} is {news}", self.path.display()));
-        }
+/// `git fetch`. Only the flag can override the repository's `remote.<name>.uploadpack`.
+pub const FETCH: [&str; 4] = ["fetch", "--quiet", "--no-tags", "--upload-pack=git-upload-pack"];
+
+/// Fast-forwards to the remote branch of the same name, if that is safe. Never fails, since the
+/// branch as it stands is still good to work on.
+pub async fn follow_remote(
+    worktree: &Worktree,
+    git: &Git,
+    is_reused: bool,
+    report: &Reporter,
+    cancel: &Cancel,
+) {
+    let (branch, remotes) = (&worktree.branch, git.config.remotes());
+    let tracked = git.config.get(&format!("branch.{branch}.remote"));
+    let remote = [tracked, Some("origin")].into_iter().flatten().find(|it| remotes.contains(it));
+    let outcome = match remote {
+        Some(remote) => fetch_and_follow(worktree, git, remote, is_reused, cancel).await,
+        None => None,
+    };
+    if let Some(outcome) = outcome.or(is_reused.then(|| "reused as it is".into())) {
+        report
+            .console
+            .log(format!("Branch '{branch}' at {} is {outcome}", worktree.path.display()));
     }
+}
 
-    async fn fetch_and_follow(
-        &self,
-        git: &Git,
-        remote: &str,
-        is_reused: bool,
-        cancel: &Cancel,
-    ) -> Option<String> {
-        let upstream = format!("refs/remotes/{remote}/{}", self.branch);
-        let refspec = format!("+refs/heads/{}:{upstream}", self.branch);
-        // The flag is the only way to overrule the repository's `remote.<name>.uploadpack`.
-        let args = [
-            "fetch",
-            "--quiet",
-            "--no-tags",
-            "--no-write-fetch-head",
-            "--upload-pack=git-upload-pack",
-            "--",
-            remote,
-            &refspec,
-        ];
-        // In the user's checkout, which is where a remote's relative path starts.
-        let fetch =
-            async |cancel: Cancel| self.repo.git().await?.run_detached(&args, &cancel).await;
-        let is_fetched = matches!(FETCH_TIMEOUT.run(cancel, fetch).await, Ok(Some(_)));
+/// Returns what became of the branch, if that is worth reporting.
+async fn fetch_and_follow(
+    Worktree { repo, branch, .. }: &Worktree,
+    git: &Git,
+    remote: &str,
+    is_reused: bool,
+    cancel: &Cancel,
+) -> Option<String> {
+    let upstream = format!("refs/remotes/{remote}/{branch}");
+    let refspec = format!("+refs/heads/{branch}:{upstream}");
+    let args = [FETCH, ["--no-write-fetch-head", "--", remote, &refspec]].concat();
+    // A remote's relative path starts at the user's checkout, so the fetch runs there.
+    let fetch = async |cancel: Cancel| repo.git().await?.run_detached(&args, &cancel).await;
+    let is_fetched = matches!(FETCH_TIMEOUT.run(cancel, fetch).await, Ok(Some(_)));
 
-        // Even after a failed fetch: an earlier one may have brought news.
-        let (ours, theirs) =
-            (git.tip(&self.branch).await.ok()??, git.resolve(&upstream).await.ok()?);
-        match theirs {
-            Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
-                let head = Head { branch: Some(self.branch.clone()), commit: ours };
-                Some(match git.with_cancel(cancel).fast_forward(&self.repo, &head, &theirs).await {
-                    Ok(()) => format!("fast-forwarded to {remote}"),
-                    Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
-                        format!("used as it is, since it could not follow {remote}: {error}")
-                    }
-                    Err(_) => format!("used as it is, since it has diverged from {remote}"),
-                })
-            }
-            _ => (is_reused && !is_fetched)
-                .then(|| format!("reused as it is, since the fetch from {remote} failed")),
+    // Compare even if the fetch failed: an earlier one may have brought new commits.
+    let (ours, theirs) = (git.tip(branch).await.ok()??, git.resolve(&upstream).await.ok()?);
+    match theirs {
+        Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
+            let head = Head { branch: Some(branch.clone()), commit: ours };
+            Some(match fast_forward(repo, &git.with_cancel(cancel), &head, &theirs).await {
+                Ok(()) => format!("fast-forwarded to {remote}"),
+                Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
+                    format!("used as it is, since it could not follow {remote}: {error}")
+                }
+                Err(_) => format!("used as it is, since it has diverged from {remote}"),
+            })
         }
+        _ => (is_reused && !is_fetched)
+            .then(|| format!("reused as it is, since the fetch from {remote} failed")),
     }
 }
 
 /// The remote-tracking branch called `branch`: origin's, or else the only one.
-pub(super) async fn remote_branch(git: &Git, branch: &str) -> Result<Option<String>> {
+pub async fn remote_branch(git: &Git, branch: &str) -> Result<Option<String>> {
     let mut found = Vec::new();
     for remote in git.config.remotes() {
         let name = format!("refs/remotes/{remote}/{branch}");

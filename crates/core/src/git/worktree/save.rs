@@ -1,84 +1,51 @@
-//! Putting a worktree's work on branches, so that the worktree can go.
+//! Saves a worktree's work on rescue branches, so that it can be removed or overwritten.
 
-use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::{Worktree, index, obstacle};
+use super::handle::Worktree;
 use crate::error::{AtPath, Result};
 use crate::events::Reporter;
+use crate::git::changes::{scan, uncommitted_work};
+use crate::git::rescue::{DETACHED_HEAD, rescue, rescue_abandoned};
+use crate::git::staging::TempIndex;
+use crate::git::stash::{Stash, saved_notice};
 
-impl Worktree {
-    /// Saves the commits that only this worktree has, and its uncommitted changes.
-    pub(super) async fn save_work(&self, report: &Reporter) -> Result<()> {
-        let git = self.repo.git_in(&self.checkout).await?;
-        let head = git.head().await?.commit;
-        if !git.is_on_a_ref(&head).await? {
-            self.repo.rescue(&head, "a detached HEAD", report).await?;
-        }
-        self.rescue_abandoned_commits(report).await?;
-        let changes = self.repo.changes(&self.checkout).await?;
-        let work = obstacle::uncommitted(&self.checkout, &changes).await?;
-        if work.is_empty() {
-            return Ok(());
-        }
-        let paths: Vec<_> = work.into_iter().map(|change| change.path).collect();
-        let what = format!("The uncommitted changes in {}", self.path.display());
-        self.save_files(&paths, &what, report).await
-    }
-
-    /// Makes a branch shaped like a stash: `paths` as they are on disk, on top of HEAD and the index.
-    pub(super) async fn save_files(
-        &self,
-        paths: &[PathBuf],
-        what: &str,
-        report: &Reporter,
-    ) -> Result<()> {
-        let git = self.repo.git_in(&self.checkout).await?;
-        let head = git.head().await?.commit;
-        let (folder, staging) = git.without_lossy_filters().with_plain_index()?;
-        // From a copy, since a git that was killed may have left the index locked.
-        let (index, copy) = (self.checkout.git_dir.join("index"), folder.path().join("index"));
-        match fs::copy(&index, &copy) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            copied => drop(copied.at("copy", &index)?),
-        }
-        let staged = git.snapshot(&staging.run(&["write-tree"]).await?, &[&head]).await?;
-        fs::remove_file(&copy).ok();
-
-        staging.run(&["read-tree", &head]).await?;
-        let mut files = Vec::new();
-        for path in paths {
-            if is_file_in(&self.checkout.root, path)? {
-                files.push(path.clone());
-            }
-        }
-        for (action, paths) in [("--force-remove", paths), ("--add", &files)] {
-            let args = ["update-index", action, "--replace", "-z", "--stdin"];
-            staging.run_with_stdin(&args, index::path_list(paths)).await?;
-        }
-        let commit = git.snapshot(&staging.run(&["write-tree"]).await?, &[&head, &staged]).await?;
-        let branch = format!("{}-uncommitted", self.repo.rescue_branch().await?);
-        git.run(&["branch", &branch, &commit]).await?;
-        report.notice(&format!(
-            "{what} are saved on branch '{branch}'.\n  \
-             To apply them: git cherry-pick --no-commit -m 1 {branch}"
-        ));
-        Ok(())
-    }
+/// Saves the commits that only this worktree has, and its uncommitted changes.
+pub async fn save_work(worktree: &Worktree, report: &Reporter) -> Result<()> {
+    let Worktree { repo, checkout, path, .. } = worktree;
+    rescue(repo, &repo.reader(checkout)?.head().await?.commit, DETACHED_HEAD, report).await?;
+    rescue_abandoned(repo, checkout, report).await?;
+    let work = uncommitted_work(checkout, &scan(repo, checkout).await?).await?;
+    let paths = work.into_iter().map(|change| change.path).collect();
+    let description = format!("The uncommitted changes in {}", path.display());
+    save_files(worktree, paths, &description, report).await
 }
 
-/// A link counts as a file, and what lies behind one doesn't. A path that can't be read is an
-/// error, since it would be saved as deleted.
-fn is_file_in(root: &Path, path: &Path) -> Result<bool> {
-    if path.ancestors().skip(1).any(|folder| root.join(folder).is_symlink()) {
-        return Ok(false);
+/// Saves `paths` as they are on disk, if there are any. The notice calls them `description`.
+pub async fn save_files(
+    worktree: &Worktree,
+    paths: Vec<PathBuf>,
+    description: &str,
+    report: &Reporter,
+) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
     }
-    let path = root.join(path);
-    match path.symlink_metadata() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(false)
-        }
-        found => Ok(!found.at("read", &path)?.is_dir()),
+    let git = worktree.git().await?;
+    let (head, index) = (git.head().await?.commit, TempIndex::strict(&git)?);
+    // The real index is read from a copy, since a git that was killed may have left it locked.
+    let real_index = worktree.checkout.git_dir.join("index");
+    match tokio::fs::copy(&real_index, &index.file).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        copied => drop(copied.at("copy", &real_index)?),
     }
+    let staged_tree = index.write_tree().await?;
+    std::fs::remove_file(&index.file).ok();
+
+    index.git.run(&["read-tree", &head]).await?;
+    let stash = Stash::record(&index, head, &staged_tree, paths).await?;
+    let branch = stash.save_on_branch(&worktree.repo, &git).await?;
+    report.notice(&saved_notice(description, &branch, "git"));
+    Ok(())
 }

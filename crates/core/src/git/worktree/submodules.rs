@@ -1,4 +1,4 @@
-//! Filling in a worktree's submodules.
+//! Checks out a worktree's submodules.
 //!
 //! Each is a plain clone, with its git folder inside it. `git submodule update` would write to the
 //! shared configuration, take its URLs from a file that an agent can edit, and leave pointers that
@@ -6,64 +6,93 @@
 
 use std::path::Path;
 
-use super::index::IndexEntry;
-use super::trash::trash_in;
-use super::worktree::lease_name;
-use super::{Checkout, Git, Repo, Worktree};
+use super::handle::Worktree;
+use super::remote::FETCH;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::git::command::GitProgram;
+use crate::git::files::is_empty_dir;
+use crate::git::query::index::{self, IndexEntry};
+use crate::git::switch::switch;
+use crate::git::trash::TrashDir;
+use crate::git::{Checkout, Git, Head, Repo};
 use crate::process::os;
 
-impl Worktree {
-    /// The paths of the submodules that are not filled in.
-    pub async fn empty_submodules(&self) -> Result<Vec<String>> {
-        if !self.checkout.root.join(".gitmodules").exists() {
-            return Ok(Vec::new());
-        }
-        let empty = empty_in(&self.repo.git_in(&self.checkout).await?).await?;
-        Ok(empty.into_iter().map(|(path, _)| path).collect())
+/// The paths of the submodules that are not checked out.
+pub async fn empty_submodules(worktree: &Worktree) -> Result<Vec<String>> {
+    if !worktree.checkout.root.join(".gitmodules").exists() {
+        return Ok(Vec::new());
     }
-
-    /// Clones each from the user's own copy where that has the commit, else from its URL.
-    pub async fn fill_submodules(&self, cancel: &Cancel) -> Result<()> {
-        fill(&self.repo, &self.checkout, Some(&self.repo.checkout), cancel).await
-    }
+    Ok(empty_in(&worktree.git().await?).await?.into_iter().map(|(path, _)| path).collect())
 }
 
-/// The path and commit of each.
+/// Clones each empty submodule: from the user's own copy if there is one, else from its URL.
+pub async fn fill_submodules(worktree: &Worktree, cancel: &Cancel) -> Result<()> {
+    fill(&worktree.repo, &worktree.checkout, Some(&worktree.repo.checkout), cancel).await
+}
+
+/// Detaches the submodule of `git` at `commit`. A missing commit is fetched from the user's own
+/// copy at `user_copy`, or else from `origin`.
+pub async fn switch_submodule(
+    repo: &Repo,
+    git: &Git,
+    from: &Head,
+    commit: &str,
+    user_copy: &Path,
+) -> Result<()> {
+    // Under refs/remotes, the commit counts as existing elsewhere, and not as work.
+    let refspec = format!("{commit}:refs/remotes/sandcastle/{commit}");
+    let copy = Checkout::nested(user_copy).ok();
+    let local = copy.as_ref().map(|copy| (git.clone(), copy.git_dir.to_string_lossy()));
+    let origin = (git.with_program(GitProgram::distrusting_urls), "origin".into());
+    for (fetcher, source) in local.into_iter().chain([origin]) {
+        if !git.has_commit(commit).await? {
+            let args = [&FETCH[..], &["--", &source, &refspec]].concat();
+            fetcher.run_detached(&args, &git.cancel).await.ok();
+        }
+    }
+    if !git.has_commit(commit).await? {
+        return Err(Error::worktree(format!(
+            "The check needs commit {commit} of the submodule at {}, which neither your copy nor its remote has.",
+            user_copy.display()
+        )));
+    }
+    switch(repo, git, &["--detach", commit], from, commit).await
+}
+
+/// The path and commit of each empty submodule.
 async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
     let is_empty = |entry: &IndexEntry| {
         let path = git.checkout.root.join(&entry.path);
         dunce::canonicalize(&path).is_ok_and(|real| real == path)
-            && std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+            && is_empty_dir(&path) == Some(true)
     };
-    let empty =
-        git.index_entries(&[]).await?.into_iter().filter(IndexEntry::is_submodule).filter(is_empty);
+    let entries = index::entries(git, &[]).await?.into_iter();
+    let empty = entries.filter(IndexEntry::is_submodule).filter(is_empty);
     Ok(empty.map(|entry| (entry.path.to_string_lossy().into(), entry.object)).collect())
 }
 
-/// `users` is the user's own checkout of the same repository, if they have one.
+/// `user_copy` is the user's own checkout of the same repository, if they have one.
 async fn fill(
     repo: &Repo,
     checkout: &Checkout,
-    users: Option<&Checkout>,
+    user_copy: Option<&Checkout>,
     cancel: &Cancel,
 ) -> Result<()> {
-    let git = repo.git_in(checkout).await?;
+    let git = repo.git_in(checkout).await?.with_cancel(cancel);
     for (path, commit) in empty_in(&git).await? {
         let root = checkout.root.join(&path);
-        let copy = users.and_then(|users| Checkout::nested(&users.root.join(&path)).ok());
+        let copy = user_copy.and_then(|parent| Checkout::nested(&parent.root.join(&path)).ok());
         let filled = async {
-            let url = url_of(&repo.git_in(users.unwrap_or(checkout)).await?, &path).await?;
-            // Made aside and moved in whole, so that an interruption leaves no half of one.
-            let draft = trash_in(&dunce::canonicalize(repo.sandcastle_dir("worktrees")?)?);
-            let _lease = repo.locks.try_exclusive(&lease_name(&draft))?;
-            clone(repo, &git, &draft, copy.as_ref(), url.as_deref(), &commit, cancel).await?;
-            os::rename(&draft, &root).at("fill", &root)?;
+            let url = url_of(&repo.git_in(user_copy.unwrap_or(checkout)).await?, &path).await?;
+            // Cloned elsewhere and renamed, so that an interruption leaves no partial submodule.
+            let draft = TrashDir::new(repo)?;
+            clone(repo, &git, &draft.path, copy.as_ref(), url.as_deref(), &commit).await?;
+            os::rename(&draft.path, &root).at("fill", &root)?;
             Box::pin(fill(repo, &Checkout::nested(&root)?, copy.as_ref(), cancel)).await
         };
-        let what = format!("Could not fill in submodule '{path}'");
-        filled.await.map_err(|error: Error| error.context(ErrorKind::Worktree, what))?;
+        let step = format!("Could not fill in submodule '{path}'");
+        filled.await.map_err(|error: Error| error.context(ErrorKind::Worktree, step))?;
     }
     Ok(())
 }
@@ -72,29 +101,31 @@ async fn clone(
     repo: &Repo,
     parent: &Git,
     root: &Path,
-    copy: Option<&Checkout>,
+    user_copy: Option<&Checkout>,
     url: Option<&str>,
     commit: &str,
-    cancel: &Cancel,
 ) -> Result<()> {
-    let local = copy.map(|copy| copy.git_dir.to_string_lossy());
-    let source = local
-        .as_deref()
-        .or(url)
-        .ok_or_else(|| Error::plain("your checkout's .gitmodules gives no URL for it"))?;
-    let cloner = if copy.is_some() { parent.unpinned() } else { parent.unpinned().as_submodule() };
+    let (cloner, cancel) = (parent.with_program(GitProgram::unpinned), &parent.cancel);
+    let (cloner, source) = match (user_copy, url) {
+        (Some(copy), _) => (cloner, copy.git_dir.to_string_lossy()),
+        (None, Some(url)) => (cloner.with_program(GitProgram::distrusting_urls), url.into()),
+        (None, None) => {
+            return Err(Error::plain("your checkout's .gitmodules gives no URL for it"));
+        }
+    };
     let to = root.to_string_lossy();
-    let args = ["clone", "--quiet", "--no-checkout", "--origin=origin", "--", source, &to];
+    let args = ["clone", "--quiet", "--no-checkout", "--origin=origin", "--", &source, &to];
     cloner.run_detached(&args, cancel).await?;
     let git = repo.git_in(&Checkout::nested(root)?).await?;
     if let Some(url) = url {
         git.run(&["config", "--", "remote.origin.url", url]).await?;
     }
-    if git.rev_parse(&format!("{commit}^{{commit}}")).await?.is_none() {
-        git.as_submodule().run_detached(&["fetch", "--quiet", "origin", commit], cancel).await?;
+    if !git.has_commit(commit).await? {
+        let fetcher = git.with_program(GitProgram::distrusting_urls);
+        fetcher.run_detached(&["fetch", "--quiet", "origin", commit], cancel).await?;
     }
-    // Marks these as commits that exist elsewhere, so that they are no reason to keep the worktree.
-    git.output(&["update-ref", "refs/remotes/sandcastle/cloned", "HEAD"]).await?;
+    // Under refs/remotes, these commits count as existing elsewhere, and not as work.
+    git.output(&["update-ref", "refs/remotes/sandcastle/cloned", "HEAD"], None).await?;
     git.run(&["update-ref", "refs/remotes/sandcastle/start", commit]).await?;
     git.run_detached(&["checkout", "--quiet", "--force", "--detach", commit], cancel)
         .await
@@ -102,24 +133,14 @@ async fn clone(
 }
 
 async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
-    let list = [
-        "config",
-        "--file",
-        ".gitmodules",
-        "--no-includes",
-        "--null",
-        "--get-regexp",
-        r"^submodule\.",
-    ];
+    let list =
+        ["config", "--file=.gitmodules", "--no-includes", "-z", "--get-regexp", r"^submodule\."];
     let listing = git.run_optional(&list).await?.unwrap_or_default();
-    let settings = || listing.split('\0').filter_map(|entry| entry.split_once('\n'));
-    let Some(name) =
-        settings().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path))
-    else {
-        return Ok(None);
-    };
-    let key = format!("{name}.url");
-    let url = git.config.get(&key).or_else(|| Some(settings().find(|(other, _)| *other == key)?.1));
+    let entries = || listing.split('\0').filter_map(|entry| entry.split_once('\n'));
+    let name =
+        entries().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path));
+    let Some(key) = name.map(|name| format!("{name}.url")) else { return Ok(None) };
+    let url = git.config.get(&key).or_else(|| Some(entries().find(|(other, _)| *other == key)?.1));
     let root = git.checkout.root.to_string_lossy();
     Ok(url.map(|url| resolve(git.config.get("remote.origin.url").unwrap_or(&root), url)))
 }

@@ -1,0 +1,128 @@
+//! Sync in: writes a worktree's commits and files to a bundle.
+
+use std::path::{Path, PathBuf};
+
+use super::history::{self, RefMap};
+use super::manifest::WorktreeState;
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::git::staging::{TempIndex, commit_snapshot};
+use crate::git::{Git, Worktree};
+
+const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
+
+/// What a sandbox needs, beside the bundle, to rebuild a worktree.
+pub struct BundleInfo {
+    pub state: WorktreeState,
+    pub object_format: String,
+    /// The commits at which the history stops, one per line.
+    pub shallow: String,
+    /// The refs to create in the sandbox.
+    pub refs: RefMap,
+    /// The ignore rules that are not in the tree.
+    pub excludes: String,
+}
+
+/// Writes the worktree to `bundle`, with all branches and tags. With `only_recent`, it has only the
+/// recent history of the worktree's branch and of `target`.
+pub async fn export_bundle(
+    worktree: &Worktree,
+    target: Option<&str>,
+    only_recent: bool,
+    bundle: &Path,
+    cancel: &Cancel,
+) -> Result<BundleInfo> {
+    let git = worktree.git().await?;
+    let mut refs = RefMap::new();
+    if let Some(target) = target {
+        refs.extend(git.tip(target).await?.map(|tip| (format!("refs/heads/{target}"), tip)));
+    }
+    let tips: Vec<_> = refs.values().map(String::as_str).collect();
+    let (mut shallow, state) = (history::own_boundary(&git), current_state(&git).await?);
+    if only_recent {
+        shallow += &history::recent_boundary(&git, tips.first().unwrap_or(&"HEAD")).await?;
+        let git = history::cut_at(&git, &shallow, bundle)?;
+        let tags = history::recent_tags(&git).await?;
+        write_bundle(&git, bundle, &state, &tips, &Vec::from_iter(tags.lines()), cancel).await?;
+    } else {
+        write_bundle(&git, bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
+    }
+    let global = git.run_optional(&["config", "--type=path", "core.excludesFile"]).await?;
+    let global = global.map_or_else(|| worktree.repo.user_git_file("ignore"), PathBuf::from);
+    let files = [global, git.checkout.common_dir.join("info/exclude")];
+    let excludes = files.map(|file| std::fs::read_to_string(file).unwrap_or_default()).join("\n");
+    let object_format = git.config.get("extensions.objectformat").unwrap_or("sha1").into();
+    Ok(BundleInfo { state, object_format, shallow, refs, excludes })
+}
+
+/// Writes to `bundle` what a sandbox lacks of the worktree, and of the commits `also`. The sandbox
+/// has `base`, back to the commits in `shallow`. Returns `None` if it lacks nothing.
+pub async fn export_since(
+    worktree: &Worktree,
+    base: &WorktreeState,
+    shallow: &str,
+    also: &[&str],
+    bundle: &Path,
+    cancel: &Cancel,
+) -> Result<Option<WorktreeState>> {
+    let git = worktree.git().await?;
+    let state = current_state(&git).await?;
+    if state == *base && also.is_empty() {
+        return Ok(None);
+    }
+    let (git, known) = (history::cut_at(&git, shallow, bundle)?, format!("^{}", base.commit));
+    write_bundle(&git, bundle, &state, also, &[&known], cancel).await.map(|()| Some(state))
+}
+
+/// Like [`export_since`], plus the older history if git needs it to relate `tips` to HEAD. Returns
+/// the commits at which the sandbox's history will then stop.
+pub async fn export_tips(
+    worktree: &Worktree,
+    base: &WorktreeState,
+    shallow: &str,
+    tips: &[&str],
+    bundle: &Path,
+    cancel: &Cancel,
+) -> Result<String> {
+    let git = worktree.git().await?;
+    let older = history::needed_parents(&git, tips, shallow, bundle).await?;
+    let also: Vec<_> = tips.iter().copied().chain(older.lines()).collect();
+    export_since(worktree, base, shallow, &also, bundle, cancel).await?;
+    Ok(if older.is_empty() { shallow.into() } else { history::own_boundary(&git) })
+}
+
+/// The branches other than the worktree's, and the tags that point at commits.
+pub async fn other_refs(worktree: &Worktree) -> Result<RefMap> {
+    // The starred fields describe the object that an annotated tag points at.
+    let format = "--format=%(refname) %(*objecttype) %(*objectname) %(objecttype) %(objectname)";
+    let listing =
+        worktree.git().await?.run(&["for-each-ref", format, "refs/heads", "refs/tags"]).await?;
+    let own = format!("refs/heads/{}", worktree.branch);
+    let commit = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, "commit", id, ..] if name != own => Some((name.into(), id.into())),
+        _ => None,
+    };
+    Ok(listing.lines().filter_map(commit).collect())
+}
+
+async fn current_state(git: &Git) -> Result<WorktreeState> {
+    let commit = git.head().await?.commit;
+    let index = TempIndex::of_files(git, &commit).await?;
+    Ok(WorktreeState { tree: index.write_tree().await?, commit })
+}
+
+/// Bundles `state`, the commits `also`, and `revisions`.
+async fn write_bundle(
+    git: &Git,
+    file: &Path,
+    state: &WorktreeState,
+    also: &[&str],
+    revisions: &[&str],
+    cancel: &Cancel,
+) -> Result<()> {
+    let snapshot = commit_snapshot(git, &state.tree, &[&[&*state.commit], also].concat()).await?;
+    git.run(&["update-ref", SNAPSHOT_REF, &snapshot]).await?;
+    let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
+    let bundled = git.run_detached(&[&create, revisions].concat(), cancel).await;
+    git.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled).map(drop)
+}

@@ -1,0 +1,91 @@
+//! The record of the files that set-up made: `copyToWorktree` and the hooks.
+//!
+//! The next set-up makes them again, so they are not work until someone changes them. The record is
+//! in the worktree's git folder, where a later `clean` finds it too.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::scan::{Change, ChangeState};
+use crate::cancel::blocking;
+use crate::error::{AtPath, Result};
+use crate::git::{Checkout, fingerprint};
+use crate::state::{atomic, digest, read_text};
+
+/// Both maps are keyed by a digest of the path, which need not be UTF-8.
+#[derive(Default, Serialize, Deserialize)]
+struct SetupRecord {
+    fingerprints: BTreeMap<String, String>,
+    /// When each ignored path was made. `node_modules` is too large to fingerprint.
+    ignored: BTreeMap<String, SystemTime>,
+}
+
+impl SetupRecord {
+    /// A missing or damaged record is empty, so that everything counts as work.
+    fn read(checkout: &Checkout) -> Self {
+        let text = read_text(&file(checkout));
+        text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    }
+
+    fn matches(&self, root: &Path, Change { path, state }: &Change) -> bool {
+        let (key, path) = (key(path), root.join(path));
+        match state {
+            ChangeState::Staged => false,
+            ChangeState::Ignored => {
+                self.ignored.get(&key).is_some_and(|made| fingerprint::is_older_than(&path, *made))
+            }
+            ChangeState::Edited | ChangeState::Hidden | ChangeState::Untracked => self
+                .fingerprints
+                .get(&key)
+                .is_some_and(|made| fingerprint::of(&path).is_ok_and(|now| now == *made)),
+        }
+    }
+}
+
+pub fn file(checkout: &Checkout) -> PathBuf {
+    checkout.git_dir.join("sandcastle-set-up.v1")
+}
+
+fn key(path: &Path) -> String {
+    digest(path.as_os_str().as_encoded_bytes())[..32].to_owned()
+}
+
+/// Splits `changes` into those that are as set-up left them, and the rest.
+pub async fn partition(
+    checkout: &Checkout,
+    changes: Vec<Change>,
+) -> Result<(Vec<Change>, Vec<Change>)> {
+    if changes.is_empty() {
+        return Ok(Default::default());
+    }
+    let checkout = checkout.clone();
+    blocking(move || {
+        let record = SetupRecord::read(&checkout);
+        Ok(changes.into_iter().partition(|change| record.matches(&checkout.root, change)))
+    })
+    .await
+}
+
+/// Records `changes` as made by a set-up that ended at `time`.
+pub async fn write(checkout: &Checkout, changes: Vec<Change>, time: SystemTime) -> Result<()> {
+    let checkout = checkout.clone();
+    blocking(move || {
+        let mut record = SetupRecord::read(&checkout);
+        record.fingerprints.clear();
+        for Change { path, state } in changes {
+            if state == ChangeState::Ignored {
+                record.ignored.insert(key(&path), time);
+            } else if let Ok(made) = fingerprint::of(&checkout.root.join(&path)) {
+                record.fingerprints.insert(key(&path), made);
+            }
+        }
+        let file = file(&checkout);
+        atomic::write_with(&file, |draft| draft.write_all(&serde_json::to_vec(&record)?))
+            .at("write", &file)
+    })
+    .await
+}

@@ -1,0 +1,56 @@
+//! The failure of a git command.
+
+use std::ffi::OsString;
+
+use crate::error::Error;
+
+/// The cause of an [`Error`], when git exits with a code other than 0.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", if stderr.is_empty() { format!("exited with code {code}") } else { stderr.clone() })]
+pub struct GitError {
+    pub args: Vec<OsString>,
+    pub code: i32,
+    /// Trimmed, and in English whatever the user's locale.
+    pub stderr: String,
+}
+
+impl GitError {
+    /// The failed command that caused `error`, if any.
+    pub fn of(error: &Error) -> Option<&Self> {
+        error.cause.as_ref()?.downcast_ref()
+    }
+
+    /// Whether another git held the index. Git has no exit code for that.
+    pub fn is_index_locked(&self) -> bool {
+        self.stderr.contains("index.lock':")
+    }
+}
+
+impl From<GitError> for Error {
+    fn from(error: GitError) -> Self {
+        Self::worktree(error.to_string()).caused_by(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Scratch;
+
+    #[tokio::test]
+    async fn a_failed_command_is_the_cause_of_its_error() {
+        let scratch = Scratch::new("");
+        scratch.sh("touch file .git/index.lock");
+        let git = scratch.open().await.git().await.unwrap();
+
+        let error = git.run(&["add", "file"]).await.unwrap_err();
+        let cause = GitError::of(&error).unwrap();
+        assert_eq!((&cause.args, cause.code), (&vec!["add".into(), "file".into()], 128));
+        assert_eq!(error.message, cause.stderr);
+        assert!(cause.is_index_locked());
+
+        let error = git.run(&["config", "no.such"]).await.unwrap_err();
+        assert_eq!(error.message, "exited with code 1");
+        assert!(!GitError::of(&error).unwrap().is_index_locked());
+    }
+}

@@ -1,0 +1,113 @@
+//! Creates a worktree in two steps: a quick `git worktree add`, then the slow checkout.
+
+use std::fs;
+use std::path::Path;
+
+use super::handle::Worktree;
+use super::remote::remote_branch;
+use crate::cancel::Cancel;
+use crate::error::{AtPath, Error, Result};
+use crate::git::{Checkout, Git, names};
+use crate::process::shell;
+
+/// A marker in a worktree's git folder, until its checkout is complete.
+const UNFILLED_FILE: &str = "sandcastle-unfilled";
+
+/// Defaults: a worker for each core, if there are enough files to pay for starting them.
+const PARALLEL_CHECKOUT: [(&str, &str); 2] =
+    [("checkout.workers", "0"), ("checkout.thresholdforparallelism", "1000")];
+
+pub struct WorktreeRequest<'a> {
+    pub branch: &'a str,
+    /// Where the branch starts if it doesn't exist.
+    pub base: &'a str,
+    /// A temporary branch follows `base`, which is then a commit id, and ignores remotes.
+    pub temporary: bool,
+    pub follows_remote: bool,
+    /// Whether the caller has locked the branch, so that no agent is working in its worktree.
+    pub has_branch_lock: bool,
+}
+
+pub struct Created {
+    /// The commit at which the branch was created, if it didn't exist locally.
+    pub branched_at: Option<String>,
+    /// Whether the branch existed nowhere, not even on a remote.
+    pub is_unpublished: bool,
+}
+
+/// Registers an empty worktree at `root`, and creates its branch if need be.
+pub async fn add(git: &Git, root: &Path, request: &WorktreeRequest<'_>) -> Result<Created> {
+    let (branch, root) = (request.branch, root.to_string_lossy());
+    let add = ["worktree", "add", "--quiet", "--no-checkout"];
+    if git.tip(branch).await?.is_some() {
+        git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
+        return Ok(Created { branched_at: None, is_unpublished: false });
+    }
+    let (remote, commit) = if request.temporary {
+        (None, request.base.to_owned())
+    } else {
+        let remote = remote_branch(git, branch).await?;
+        let commit = starting_commit(git, remote.as_deref().unwrap_or(request.base)).await?;
+        (remote, commit)
+    };
+    let args = [&add[..], &["--no-track", "-b", branch, "--", &root, &commit]].concat();
+    if let Err(error) = git.run(&args).await {
+        return Err(name_clash(git, branch).await.unwrap_or(error));
+    }
+    if let Some(remote) = &remote {
+        // Git refuses this in a single-branch clone, where the branch is still good to work on.
+        let args = ["branch", "--quiet", &format!("--set-upstream-to={remote}"), branch];
+        git.output(&args, None).await?;
+    }
+    Ok(Created { is_unpublished: remote.is_none(), branched_at: Some(commit) })
+}
+
+/// Writes the worktree's files.
+pub async fn check_out(worktree: &Worktree, cancel: &Cancel) -> Result<Git> {
+    let git = worktree.git().await?;
+    let marker = worktree.checkout.git_dir.join(UNFILLED_FILE);
+    fs::remove_file(&marker).ok();
+    fs::File::create_new(&marker).at("write", &marker)?;
+    let parallel =
+        PARALLEL_CHECKOUT.map(|(key, value)| (key, git.config.get(key).unwrap_or(value)));
+    git.with_config(&parallel).run_detached(&["checkout", "--force", "--quiet"], cancel).await?;
+    fs::remove_file(&marker).at("remove", &marker).map(|()| git)
+}
+
+/// Whether [`check_out`] began and never finished.
+pub fn is_interrupted(checkout: &Checkout) -> bool {
+    checkout.git_dir.join(UNFILLED_FILE).exists()
+}
+
+async fn starting_commit(git: &Git, base: &str) -> Result<String> {
+    // Git would prefer a tag to the branch of the same name, in `main~2` as in `main`.
+    let name = base.split(['~', '^']).next().unwrap_or(base);
+    let mut revision = base.to_owned();
+    if names::check_branch(name).is_ok() {
+        for folder in ["refs/heads", "refs/remotes", "refs/remotes/origin"] {
+            if git.resolve(&format!("{folder}/{name}")).await?.is_some() {
+                revision = format!("{folder}/{base}");
+                break;
+            }
+        }
+    }
+    git.rev_parse(&format!("{revision}^{{commit}}")).await?.ok_or_else(|| {
+        Error::worktree(format!(
+            "invalid reference: {base}. baseBranch must name a branch, tag or commit; fetch it first if it is new."
+        ))
+    })
+}
+
+/// The error to report if `branch` can't be created because `a` and `a/b` can't both be branches.
+async fn name_clash(git: &Git, branch: &str) -> Option<Error> {
+    let top = format!("refs/heads/{}", branch.split('/').next()?);
+    let listing = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", &top]).await.ok()?;
+    let is_under = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
+    let other = listing.lines().find(|it| is_under(it, branch) || is_under(branch, it))?;
+    let [old, new] =
+        [other, &format!("{}-old", other.replace('/', "-"))].map(shell::quote_if_needed);
+    Some(Error::worktree(format!(
+        "Cannot make the branch '{branch}' while a branch '{other}' exists: in git, one branch's \
+         name can't be a folder of another's. Rename it:\n  git branch -m {old} {new}"
+    )))
+}
