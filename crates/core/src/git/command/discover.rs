@@ -27,10 +27,11 @@ pub async fn checkout_at(program: &GitProgram, dir: &Path) -> Result<Checkout> {
 
 /// Says what to do about git's refusal. Git exits with 128 for all of these, so stderr decides.
 fn explain(dir: &Path, error: Error) -> Error {
-    let stderr = GitError::of(&error).map_or("", |cause| &cause.stderr);
+    let cause = GitError::of(&error);
+    let stderr = cause.map_or("", |cause| &cause.stderr);
     let said = |phrase| stderr.contains(phrase);
     let (shown, word) = (dir.display(), shell::quote_if_needed(&dir.to_string_lossy()));
-    let message = if said("not a git repository (or any") {
+    let message = if cause.is_some_and(GitError::is_outside_repository) {
         format!(
             "{shown} is not a git repository, nor inside one. Set cwd to your checkout, or make \
              one: git -C {word} init"

@@ -20,6 +20,11 @@ impl GitError {
         error.cause.as_ref()?.downcast_ref()
     }
 
+    /// Whether git ran outside any repository. It has no exit code for that.
+    pub fn is_outside_repository(&self) -> bool {
+        self.stderr.contains("not a git repository (or any")
+    }
+
     /// Whether another git held the index. Git has no exit code for that.
     pub fn is_index_locked(&self) -> bool {
         self.stderr.contains("index.lock':")

@@ -29,9 +29,7 @@ pub async fn follow_remote(
         None => None,
     };
     if let Some(outcome) = outcome.or(is_reused.then(|| "reused as it is".into())) {
-        report
-            .console
-            .log(format!("Branch '{branch}' at {} is {outcome}", worktree.path.display()));
+        report.print(format!("Branch '{branch}' at {} is {outcome}", worktree.path.display()));
     }
 }
 
