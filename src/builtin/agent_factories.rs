@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
+use sandcastle_core::agent::builtin::{claude, codex, copilot, cursor, opencode, pi};
 use sandcastle_core::agent::session::{SessionDirs, SessionStore, rewrite};
-use sandcastle_core::agent::{
-    AgentCli, CommonOptions, claude, codex, copilot, cursor, opencode, pi,
-};
+use sandcastle_core::agent::{AgentCli, CommonOptions};
 use sandcastle_core::error::Result;
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser;
-use sandcastle_core::agent::plain;
+use sandcastle_core::agent::builtin;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Style, plural};
 use sandcastle_core::git::{Repo, TargetBranch, names};
@@ -93,7 +93,7 @@ impl InteractiveCommand {
             setup: SetupOptions::default(),
         };
         let brief = PromptOptions {
-            agent: plain::agent(agent.name, model)?,
+            agent: builtin::agent(agent.name, model)?,
             name: None,
             prompt: self.prompt,
             prompt_file: None,

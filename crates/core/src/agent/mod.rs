@@ -1,21 +1,11 @@
 //! Agents: how to start one, how to read what it prints, and where it keeps its sessions.
 
+pub mod builtin;
 pub mod catalog;
-pub mod claude;
-pub mod codex;
-mod command;
-pub mod copilot;
-pub mod cursor;
+pub mod failure;
 mod json;
 pub mod meter;
-mod meters;
-pub mod opencode;
-pub mod pi;
-pub mod plain;
 pub mod session;
-#[cfg(test)]
-mod tests;
-pub mod trouble;
 
 use std::sync::Arc;
 

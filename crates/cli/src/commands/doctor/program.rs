@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sandcastle_core::agent::catalog::{CatalogEntry, InstallSource};
-use sandcastle_core::agent::trouble::ROOT_ADVICE;
+use sandcastle_core::agent::failure::ROOT_ADVICE;
 use sandcastle_core::cancel::{Cancel, Timeout};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Output, os};

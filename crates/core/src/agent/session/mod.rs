@@ -1,9 +1,9 @@
 //! Moving an agent's sessions between a sandbox and the host.
 
 mod archive;
-mod filed;
+mod fixed_path;
 pub mod rewrite;
-mod searched;
+mod timestamped;
 mod transfer;
 
 use std::fs;
@@ -13,8 +13,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 pub use self::archive::{SessionArchive, SessionSnapshot};
-pub use self::filed::{FixedPathStore, SessionLayout};
-pub use self::searched::TimestampedFiles;
+pub use self::fixed_path::{FixedPathStore, SessionLayout};
+pub use self::timestamped::TimestampedFiles;
 pub use self::transfer::SessionTransfer;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};

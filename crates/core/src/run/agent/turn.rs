@@ -9,7 +9,7 @@ use tokio::sync::mpsc::Receiver;
 use super::runner::AgentRunner;
 use super::transcript::Transcript;
 use crate::agent::meter::{FailureCause, Meter, Spend};
-use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, trouble};
+use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, failure};
 use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
@@ -128,11 +128,11 @@ impl<'a> Turn<'a> {
             (0, Some(error)) => format!("{name} reported an error:\n{error}"),
             (code, _) => format!("{name} exited with code {code}:\n{detail}"),
         };
-        if let Some(advice) = trouble::advice(&message) {
+        if let Some(advice) = failure::advice(&message) {
             message = format!("{}\n{advice}", message.trim_end());
         }
         let rest = if said.error_message().is_empty() { &detail } else { &output.stderr };
-        self.worded = Some(trouble::classify(said.error_message(), rest, Utc::now()));
+        self.worded = Some(failure::classify(said.error_message(), rest, Utc::now()));
         Err(Error::new(ErrorKind::Agent { reason: Default::default(), resets_at: None }, message))
     }
 

@@ -1,20 +1,32 @@
 //! A built-in agent with no options, and no JavaScript behind it.
 
+pub mod claude;
+pub mod codex;
+mod command;
+pub mod copilot;
+pub mod cursor;
+mod meters;
+pub mod opencode;
+pub mod pi;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::claude::ClaudeCode;
-use super::codex::Codex;
-use super::copilot::Copilot;
-use super::cursor::Cursor;
-use super::meter::Meter;
-use super::opencode::OpenCode;
-use super::pi::Pi;
+use self::claude::ClaudeCode;
+use self::codex::Codex;
+use self::copilot::Copilot;
+use self::cursor::Cursor;
+use self::opencode::OpenCode;
+use self::pi::Pi;
+use super::meter::{self, Meter};
 use super::{
     Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, CommonOptions, ContextWindow,
     PrintCommand, Usage,
 };
+use super::{fork_not_supported, json, session};
 use crate::error::{Error, Result};
 use crate::process::Env;
 
@@ -71,21 +83,5 @@ impl AgentDriver for CliDriver {
 
     async fn session_stats(&self, _: &str) -> Result<(Option<Usage>, Option<ContextWindow>)> {
         Ok((None, None))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::agent::catalog::AGENTS;
-
-    #[tokio::test]
-    async fn each_listed_agent_starts_its_own_program_on_the_model() {
-        for entry in &AGENTS {
-            let agent = agent(entry.name, "m-1".into()).unwrap();
-            let argv = agent.driver.interactive_args(&AgentRequest::default()).await.unwrap();
-            assert_eq!([&agent.name, &argv[0]], [entry.name, entry.program]);
-            assert!(argv.contains(&"m-1".into()), "{argv:?}");
-        }
     }
 }

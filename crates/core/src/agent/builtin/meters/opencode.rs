@@ -4,9 +4,9 @@ use chrono::Utc;
 
 use super::{CallTotals, amount, usage};
 use crate::agent::Usage;
+use crate::agent::failure::{self, reset};
 use crate::agent::json::Json;
 use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
-use crate::agent::trouble::{self, reset};
 
 #[derive(Default)]
 pub struct OpenCodeMeter {
@@ -27,12 +27,12 @@ fn api_failure(error: &Json<'_>) -> Option<FailureCause> {
     let (data, now) = (&error["data"], Utc::now());
     let reason = match error["name"].as_str() {
         Some("ProviderAuthError") => FailureReason::Auth,
-        _ => trouble::reason_for_status(data["statusCode"].as_u64()?)?,
+        _ => failure::reason_for_status(data["statusCode"].as_u64()?)?,
     };
     let header = |name| data["responseHeaders"][name].as_str()?.parse::<f64>().ok();
     let wait = header("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| header("retry-after"));
     let text = ["message", "responseBody"].map(|name| data[name].as_str().unwrap_or_default());
-    Some(trouble::refine(reason, wait.and_then(|it| reset::after(it, now)), &text.join("\n"), now))
+    Some(failure::refine(reason, wait.and_then(|it| reset::after(it, now)), &text.join("\n"), now))
 }
 
 impl Meter for OpenCodeMeter {

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use chrono::{DateTime, Utc};
 
 use super::{CallTotals, amount, epoch, usage};
+use crate::agent::builtin::claude;
 use crate::agent::json::Json;
 use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
-use crate::agent::{Usage, claude, trouble};
+use crate::agent::{Usage, failure};
 
 #[derive(Default)]
 pub struct ClaudeMeter {
@@ -87,7 +88,7 @@ impl Meter for ClaudeMeter {
                 self.trouble = self.last_error.filter(|_| line["is_error"] == true).map(|reason| {
                     let until = self.limited_until.filter(|_| reason == FailureReason::UsageLimit);
                     let text = line["result"].as_str().unwrap_or_default();
-                    trouble::refine(reason, until, text, Utc::now())
+                    failure::refine(reason, until, text, Utc::now())
                 });
             }
             _ => {}

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::agent::catalog::AGENTS;
 use crate::testing::{seeded, sh};
 
 /// With `text` as the model and as an extra argument.
@@ -17,6 +18,16 @@ fn all(text: &str) -> [Box<dyn AgentCli>; 6] {
         Box::new(opencode::OpenCode { common: common(), ..Default::default() }),
         Box::new(copilot::Copilot { common: common(), ..Default::default() }),
     ]
+}
+
+#[tokio::test]
+async fn each_listed_agent_starts_its_own_program_on_the_model() {
+    for entry in &AGENTS {
+        let agent = agent(entry.name, "m-1".into()).unwrap();
+        let argv = agent.driver.interactive_args(&AgentRequest::default()).await.unwrap();
+        assert_eq!([&agent.name, &argv[0]], [entry.name, entry.program]);
+        assert!(argv.contains(&"m-1".into()), "{argv:?}");
+    }
 }
 
 const LINE_TYPES: &str = "system|assistant|result|thread\\.started|item\\.completed|item\\.started\

@@ -5,7 +5,7 @@ use chrono::Utc;
 use super::{usage, without_cached_input};
 use crate::agent::json::{self, Json};
 use crate::agent::meter::{FailureCause, FailureReason, Meter, Spend};
-use crate::agent::{Usage, trouble};
+use crate::agent::{Usage, failure};
 
 #[derive(Default)]
 pub struct CopilotMeter {
@@ -23,10 +23,10 @@ impl Meter for CopilotMeter {
             let reason = match error["errorType"].as_str() {
                 Some("rate_limit") => Some(FailureReason::UsageLimit),
                 Some("authentication") => Some(FailureReason::Auth),
-                _ => error["statusCode"].as_u64().and_then(trouble::reason_for_status),
+                _ => error["statusCode"].as_u64().and_then(failure::reason_for_status),
             };
             let text = error["message"].as_str().unwrap_or_default();
-            self.trouble = reason.map(|reason| trouble::refine(reason, None, text, Utc::now()));
+            self.trouble = reason.map(|reason| failure::refine(reason, None, text, Utc::now()));
         }
     }
 
