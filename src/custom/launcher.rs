@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use napi_derive::napi;
 use sandcastle_core::cancel::{self, Cancel, Timeout};
 use sandcastle_core::error::Result;
+use sandcastle_core::sandbox::wrapped::WrappedLaunch;
 use sandcastle_core::sandbox::{FileSharing, LaunchRequest, Launcher, Provider, Sandbox};
 use serde_json::json;
 
 use super::sandbox::JsSandbox;
-use super::wrapped::WrappedLaunch;
 use crate::js::{Callback, Js, Json, Method};
 
 pub fn tag_of(files: FileSharing) -> &'static str {

@@ -2,9 +2,7 @@
 //! still built in or written in JavaScript.
 
 pub mod agent;
-mod env_file;
 pub mod exec_channel;
 pub mod launcher;
 pub mod sandbox;
 mod sessions;
-mod wrapped;

@@ -9,10 +9,10 @@ use napi::ValueType;
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Host, Output, Stdin, Stdout};
+use sandcastle_core::sandbox::env_file::{EnvFile, EnvLoader};
 use sandcastle_core::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo};
 use serde_json::json;
 
-use super::env_file::{EnvFile, EnvLoader};
 use super::exec_channel::{ExecArgs, call_exec};
 use crate::js::{Callback, FromJs, Js, Json, Method};
 

@@ -3,6 +3,7 @@
 mod capabilities;
 pub mod container;
 mod copy;
+pub mod env_file;
 pub mod git_setup;
 pub mod host;
 pub mod kubernetes;
@@ -11,6 +12,7 @@ pub mod mounts;
 pub mod native;
 mod sink;
 mod tls;
+pub mod wrapped;
 
 use std::any::Any;
 use std::path::{Path, PathBuf};

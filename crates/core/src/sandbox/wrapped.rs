@@ -8,9 +8,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
-use sandcastle_core::error::{Error, ErrorKind, Result};
-use sandcastle_core::sandbox::{FileSharing, LaunchRequest, Launcher, Sandbox};
+use super::{FileSharing, LaunchRequest, Launcher, Sandbox};
+use crate::cancel::{self, Cancel, Timeout, unless_cancelled};
+use crate::error::{Error, ErrorKind, Result};
 
 const START_TIMEOUT: Timeout = Timeout::seconds(120.0);
 

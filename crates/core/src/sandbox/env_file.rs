@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tempfile::TempDir;
 
-use sandcastle_core::cancel::{self, Cancel, Timeout};
-use sandcastle_core::error::{AtPath, Error, Result};
-use sandcastle_core::process::shell::quote;
-use sandcastle_core::process::{Env, Host, Output, Stdin, os};
-use sandcastle_core::sandbox::{Exec, Sandbox};
+use super::{Exec, Sandbox};
+use crate::cancel::{self, Cancel, Timeout};
+use crate::error::{AtPath, Error, Result};
+use crate::process::shell::quote;
+use crate::process::{Env, Host, Output, Stdin, os};
 
 const DELIVERY_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
