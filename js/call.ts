@@ -13,11 +13,13 @@ const aborted = new Map<Call, Promise<void>>();
 export const awaitAborted = async (): Promise<boolean> =>
   (await Promise.all(aborted.values())).length > 0;
 
-/** Makes a call. After `signal` aborts, the call stops, and a failure throws `signal.reason`. */
-export async function invoke<T>(
-  start: (call: Call) => Promise<Outcome<T>>,
-  signal?: AbortSignal | null,
-): Promise<T> {
+type Start<T> = (call: Call) => Promise<Outcome<T>>;
+
+/**
+ * Makes a call, without handling process signals. After `signal` aborts, the call stops, and a
+ * failure throws `signal.reason`.
+ */
+export async function invokeUntracked<T>(start: Start<T>, signal?: AbortSignal | null): Promise<T> {
   if (signal != null && typeof signal.addEventListener !== "function") {
     throw new Error("signal must be an AbortSignal, such as an AbortController's `signal`");
   }
@@ -32,7 +34,6 @@ export async function invoke<T>(
     aborted.set(call, end);
   };
   const unsubscribe = signal ? onAbort(signal, abort) : undefined;
-  retain(call, "call");
   try {
     return unwrap(await start(call));
   } catch (error) {
@@ -41,29 +42,39 @@ export async function invoke<T>(
     unsubscribe?.();
     aborted.delete(call);
     ended();
-    release(call);
   }
 }
 
+/** Makes a call, during which a process signal such as SIGINT cleans up and exits. */
+export function invoke<T>(start: Start<T>, signal?: AbortSignal | null): Promise<T> {
+  return invokeUntracked(tracked(start, false), signal);
+}
+
 /**
- * Like {@link invoke}, for the calls that a script makes directly. A process signal such as SIGINT
- * aborts the call, which then never settles.
+ * Like {@link invoke}, for the calls that a script makes directly. A process signal also aborts the
+ * call, which then never settles.
  */
-export async function invokeTopLevel<T>(
-  start: (call: Call) => Promise<Outcome<T>>,
-  signal?: AbortSignal | null,
-): Promise<T> {
+export async function invokeTopLevel<T>(start: Start<T>, signal?: AbortSignal | null): Promise<T> {
   const exiting = hangIfExiting();
   if (exiting) await exiting;
-  const stoppable = (call: Call): Promise<Outcome<T>> => {
-    const pending = start(call);
-    retain(call, "call", () => {
+  return invokeUntracked(tracked(start, true), signal).finally(hangIfExiting);
+}
+
+function tracked<T>(start: Start<T>, abortsOnSignal: boolean): Start<T> {
+  return async (call) => {
+    let pending: Promise<Outcome<T>> | undefined;
+    const stop = async (): Promise<unknown> => {
       call.abort();
       return pending;
-    });
-    return pending;
+    };
+    retain(call, "call", abortsOnSignal ? stop : undefined);
+    try {
+      pending = start(call);
+      return await pending;
+    } finally {
+      release(call);
+    }
   };
-  return invoke(stoppable, signal).finally(hangIfExiting);
 }
 
 const aborts = new WeakMap<AbortSignal, Set<() => void>>();

@@ -19,6 +19,8 @@ function toError({ error: { kind, ...fields }, cause: thrown }: Failure): unknow
     case "Plain":
     case "Aborted":
       return Object.assign(new Error(fields.message), fields);
+    case "Stopped":
+      return Object.assign(new Error(fields.message), fields, { name: "AbortError" });
     case "Agent": {
       const resetsAt = fields.resetsAt === undefined ? undefined : new Date(fields.resetsAt);
       return new errors.AgentError({ ...fields, resetsAt });

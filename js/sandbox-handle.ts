@@ -23,14 +23,16 @@ export function exec(
 
 export function builtInHandle(
   sandbox: RunningSandbox,
+  invoker = invoke,
 ): Required<Api.SandboxHandle> & Api.BindMountSandboxHandle {
   const info = Object.entries(sandbox.info).filter(([, value]) => value !== undefined);
   return {
     ...(Object.fromEntries(info) as RunningSandbox["info"]),
     ...implementedBy(sandbox, {
-      exec: (command: string, options?: Api.ExecOptions) => exec(invoke, sandbox, command, options),
+      exec: (command: string, options?: Api.ExecOptions) =>
+        exec(invoker, sandbox, command, options),
       interactiveExec: async (args: string[], options: Api.InteractiveExecOptions) => ({
-        exitCode: await invoke(
+        exitCode: await invoker(
           (call) =>
             withTerminal(
               call,
@@ -41,11 +43,11 @@ export function builtInHandle(
         ),
       }),
       copyFileIn: (from: string, to: string) =>
-        invoke((call) => sandbox.copyFileIn(call, from, to)),
+        invoker((call) => sandbox.copyFileIn(call, from, to)),
       copyFileOut: (from: string, to: string) =>
-        invoke((call) => sandbox.copyFileOut(call, from, to)),
+        invoker((call) => sandbox.copyFileOut(call, from, to)),
     }),
-    close: () => invoke((call) => sandbox.close(call)).finally(() => release(sandbox)),
+    close: () => invoker((call) => sandbox.close(call)).finally(() => release(sandbox)),
   };
 }
 

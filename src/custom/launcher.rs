@@ -7,7 +7,9 @@ use napi_derive::napi;
 use sandcastle_core::cancel::{self, Cancel, Timeout};
 use sandcastle_core::error::Result;
 use sandcastle_core::sandbox::wrapped::WrappedLaunch;
-use sandcastle_core::sandbox::{FileSharing, LaunchRequest, Launcher, Provider, Sandbox};
+use sandcastle_core::sandbox::{
+    Capabilities, FileSharing, LaunchRequest, Launcher, Provider, Sandbox,
+};
 use serde_json::json;
 
 use super::sandbox::JsSandbox;
@@ -25,16 +27,18 @@ pub fn provider(js: &Js<'_>) -> Result<Provider> {
     let js = js.untracked();
     let tag = js.object("a sandbox provider, such as docker() or noSandbox()")?.get("tag")?;
     let expected = r#""bind-mount", "isolated" or "none", as the provider factories set it"#;
-    let files = [FileSharing::Host, FileSharing::Mounted, FileSharing::Synced]
+    let capabilities = [Capabilities::HOST, Capabilities::BIND_MOUNT, Capabilities::ISOLATED]
         .into_iter()
-        .find(|files| tag.string().is_ok_and(|tag| tag == tag_of(*files)))
+        .find(|it| tag.string().is_ok_and(|tag| tag == tag_of(it.files)))
         .ok_or_else(|| tag.invalid(expected))?;
-    let name = js.get("name")?.string()?;
+    let (name, files) = (js.get("name")?.string()?, capabilities.files);
     let launcher = match Method::<dyn Launcher, _, _>::read(&js.get("create")?)? {
         Method::BuiltIn(launcher) => launcher,
         Method::Js(create) => Arc::new(JsLauncher { create, files, name: name.clone() }),
     };
-    Ok(Provider { name, files, env: js.env()?, launcher })
+    let mut provider = Provider::new(&name, capabilities, launcher);
+    provider.env = js.env()?;
+    Ok(provider)
 }
 
 struct JsLauncher {
@@ -59,14 +63,11 @@ impl Launcher for JsLauncher {
 
 impl JsLauncher {
     async fn start(&self, launch: &Arc<WrappedLaunch>) -> Result<Arc<dyn Sandbox>> {
-        let WrappedLaunch { request, cancel, .. } = &**launch;
-        let args = (self.create_options(request), Launch { inner: Arc::downgrade(launch) });
-        let create = self.create.clone();
-        let (mut sandbox, wrapped) = launch.create(async move { create.call(args).await }).await?;
-        sandbox.adopt(&request.host, wrapped.as_ref().map(|wrapped| wrapped.info()), cancel);
-        if self.files == FileSharing::Synced
-            && let Err(error) = sandbox.find_home(cancel).await
-        {
+        let options = self.create_options(&launch.request);
+        let (create, args) =
+            (self.create.clone(), (options, Launch { inner: Arc::downgrade(launch) }));
+        let (mut sandbox, launched) = launch.create(async move { create.call(args).await }).await?;
+        if let Err(error) = sandbox.adopt(launch, launched.as_deref()).await {
             sandbox.close().await.ok();
             return Err(error);
         }

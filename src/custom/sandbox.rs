@@ -1,16 +1,16 @@
 //! A sandbox handle that has methods written in JavaScript.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use napi::ValueType;
 use sandcastle_core::cancel::{self, Cancel, Timeout, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::process::{Env, Host, Output, Stdin, Stdout};
+use sandcastle_core::process::{Env, Output, Stdin, Stdout};
 use sandcastle_core::sandbox::env_file::{EnvFile, EnvLoader};
-use sandcastle_core::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo};
+use sandcastle_core::sandbox::wrapped::WrappedLaunch;
+use sandcastle_core::sandbox::{Exec, FileSharing, InteractiveExec, Sandbox, SandboxInfo};
 use serde_json::json;
 
 use super::exec_channel::{ExecArgs, call_exec};
@@ -69,15 +69,31 @@ impl FromJs for JsSandbox {
 }
 
 impl JsSandbox {
-    /// Prepares the handle for a run. It inherits from `inner`, the built-in sandbox that it wraps.
-    pub(crate) fn adopt(&mut self, host: &Arc<Host>, inner: Option<&SandboxInfo>, cancel: &Cancel) {
-        (self.env_loader, self.cancel) = (Some(EnvLoader::new(host)), cancel.clone());
-        if let Some(inner) = inner.filter(|inner| inner.workspace == self.info.workspace) {
-            let SandboxInfo { workspace, id, home, tmp, .. } = std::mem::take(&mut self.info);
-            let inner = inner.clone();
-            let (id, home, tmp) = (id.or(inner.id), home.or(inner.home), tmp.or(inner.tmp));
-            self.info = SandboxInfo { workspace, id, home, tmp, ..inner };
+    /// Prepares the handle for a run. `launched` is the built-in sandbox that its `create` started.
+    pub(super) async fn adopt(
+        &mut self,
+        launch: &WrappedLaunch,
+        launched: Option<&dyn Sandbox>,
+    ) -> Result<()> {
+        self.env_loader = Some(EnvLoader::new(&launch.request.host));
+        self.cancel = launch.cancel.clone();
+        let exec = self.exec.built_in();
+        let wrapped = launched.or(exec).or(self.copy_out.as_ref().and_then(Method::built_in));
+        let info = &mut self.info;
+        if let Some(wrapped) =
+            wrapped.map(Sandbox::info).filter(|it| it.workspace == info.workspace)
+        {
+            let own = std::mem::replace(info, wrapped.clone());
+            info.id = own.id.or(info.id.take());
+            info.home = own.home.or(info.home.take());
+            info.tmp = own.tmp.or(info.tmp.take());
         }
+        info.streams_stdin = exec.is_some_and(|sandbox| sandbox.info().streams_stdin);
+        if launch.files == FileSharing::Synced {
+            info.has_own_programs = true;
+            self.find_home(&launch.cancel).await?;
+        }
+        Ok(())
     }
 
     /// Asks for `$HOME`, where sessions are kept, since an isolated handle need not declare it.

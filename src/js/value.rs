@@ -60,7 +60,8 @@ impl<'env> Js<'env> {
         Self { tracker: self.tracker.clone(), ..Self::new(value, name) }
     }
 
-    pub(super) fn cast<T: FromNapiValue>(&self) -> Result<T> {
+    /// Converts with napi, whose own error names no option: check the type first.
+    pub fn cast<T: FromNapiValue>(&self) -> Result<T> {
         T::from_unknown(self.value).map_err(napi_error)
     }
 

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
-use sandcastle_core::run::budget::Budget;
+use sandcastle_core::run::agent::{Budget, DEFAULT_MAX_WAIT, RetryPolicy};
 use sandcastle_core::run::options::{LogTarget, Logging, LoopOptions};
-use sandcastle_core::run::retry::{DEFAULT_MAX_WAIT, RetryPolicy};
 use sandcastle_core::run::verify::{self, VerifyOptions};
 use sandcastle_core::run::{StreamEvent, StreamObserver};
 

@@ -18,15 +18,18 @@ pub struct Error {
     pub fields: Box<Map<String, Value>>,
 }
 
-/// From `Agent` on, each variant is a class in the facade, named `<variant>Error`, with these fields.
+/// The kind of an error, and its data. From `Agent` on, each is thrown as the class `<kind>Error`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all_fields = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub enum ErrorKind {
     /// A plain `Error`: a bad option, or a failure that its caller has yet to classify.
     Plain,
     /// The step was cancelled. The facade throws the signal's reason instead.
     Aborted,
-    /// A JavaScript callback threw. The facade throws the very same value, which is the cause.
+    /// An abort by `sandcastle stop`. The facade throws an `Error` named `AbortError`.
+    Stopped,
+    /// A JavaScript callback threw. The facade throws the same value, which is the cause.
     Thrown,
     /// An agent provider's method threw. The facade wraps the cause.
     Provider,
@@ -34,14 +37,17 @@ pub enum ErrorKind {
     Agent {
         reason: FailureReason,
         /// When the usage limit ends, if the agent said.
+        #[cfg_attr(feature = "testing", ts(type = "Date", optional))]
         resets_at: Option<jiff::Timestamp>,
     },
     AgentIdleTimeout {
         timeout_ms: f64,
     },
     BudgetExceeded {
+        /// Which limit of `budget` was crossed.
         unit: BudgetUnit,
         limit: f64,
+        /// What the run had spent, in `unit`.
         spent: f64,
     },
     CommitCollectionTimeout {
@@ -83,13 +89,16 @@ pub enum ErrorKind {
         target_branch: String,
     },
     NativeSandboxUnavailable {
+        /// A shell command that may make the sandbox available.
         fix_command: Option<String>,
     },
     Prompt {
+        /// The exit code of the shell block that failed.
         exit_code: Option<i32>,
     },
     PromptExpansionTimeout {
         timeout_ms: f64,
+        /// The shell block's command.
         expression: String,
         elapsed_ms: f64,
     },
@@ -100,7 +109,10 @@ pub enum ErrorKind {
         session_id: String,
     },
     StructuredOutput {
+        /// The output tag that was asked for.
         tag: String,
+        /// The block's text, untrimmed, or undefined if there was no block.
+        #[cfg_attr(feature = "testing", ts(type = "string | undefined"))]
         raw_matched: Option<String>,
     },
     Sync,
@@ -111,6 +123,8 @@ pub enum ErrorKind {
         path: String,
     },
     Verification {
+        /// The last 100 lines or 8,000 bytes of the check's stdout and of its stderr, or else
+        /// git's list of conflicts.
         output: String,
     },
     Worktree,
@@ -124,6 +138,7 @@ pub enum ErrorKind {
 /// Why an agent failed, which decides whether a retry can help.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "AgentErrorReason"))]
 pub enum FailureReason {
     UsageLimit,
     Overloaded,
@@ -135,6 +150,7 @@ pub enum FailureReason {
 /// A key of the `budget` option.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub enum BudgetUnit {
     Tokens,
     Usd,
@@ -162,7 +178,7 @@ impl Error {
     }
 
     pub fn is_aborted(&self) -> bool {
-        *self.kind == ErrorKind::Aborted
+        matches!(*self.kind, ErrorKind::Aborted | ErrorKind::Stopped)
     }
 
     #[must_use]

@@ -18,7 +18,7 @@ pub struct WrappedLaunch {
     pub request: LaunchRequest,
     /// Cancelled by an abort, or at the timeout.
     pub cancel: Cancel,
-    files: FileSharing,
+    pub files: FileSharing,
     /// The built-in launches in progress.
     launching: TaskTracker,
     /// Those of them whose own timeout is longer than [`START_TIMEOUT`].
