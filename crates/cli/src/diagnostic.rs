@@ -1,4 +1,4 @@
-//! One finding of `doctor`'s.
+//! The result of one of `doctor`'s checks.
 
 use sandcastle_core::error::Error;
 use sandcastle_core::events::Style;
@@ -10,7 +10,7 @@ use crate::ui::text;
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Ok,
-    /// It may be fine.
+    /// Possibly a problem, which does not affect the exit code.
     Warning,
     Failed,
 }
@@ -36,7 +36,7 @@ impl Diagnostic {
         Self { name, status: Severity::Failed, detail: detail.into(), fix: Some(fix.into()) }
     }
 
-    /// Our errors give the cause in one sentence, and then the way out. `fix` is for the others.
+    /// Shows the error's first sentence as the detail, and the rest, or else `fix`, as the fix.
     pub fn from_error(name: &'static str, error: &Error, fix: impl Into<String>) -> Self {
         let message = error.message.trim();
         match message.split_once('\n').or_else(|| message.split_once(". ")) {

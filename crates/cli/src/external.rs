@@ -1,4 +1,4 @@
-//! Running the user's own programs: an engine's command, `gh`, a package manager.
+//! Running programs from the user's PATH, such as `docker`, `gh` or a package manager.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -32,27 +32,27 @@ impl<'a> ExternalCommand<'a> {
         Self { spawn: self.spawn.args(args), ..self }
     }
 
-    /// Runs it out of sight.
-    pub async fn output(self, limit: Timeout) -> Result<Output> {
+    /// Runs the program and captures its output.
+    pub async fn output(self, timeout: Timeout) -> Result<Output> {
         let (caller, what) = (self.caller, format!("Waiting for {}", self.name));
         let run = |cancel| async move { self.run(Capture::default(), &cancel).await };
-        let timed_out = || Error::plain(format!("no answer in {} s", limit.duration().as_secs()));
-        progress::with_progress(caller, &what, limit.run(&caller.cancel, run))
-            .await?
-            .ok_or_else(timed_out)
+        let timed_out = || Error::plain(format!("no answer in {} s", timeout.duration().as_secs()));
+        let output =
+            progress::with_progress(caller, &what, timeout.run(&caller.cancel, run)).await?;
+        output.ok_or_else(timed_out)
     }
 
-    /// Runs it with its output shown as it comes. The result holds only the tails.
+    /// Runs the program and streams its output to the console. The result has only the tails.
     pub async fn run_visibly(mut self) -> Result<Output> {
-        // It may have to ask for a passphrase, for a registry or a remote engine.
+        // It keeps the terminal, to ask for the passphrase of a registry or a remote engine.
         self.spawn.detach = Detach::No;
         let Caller { console, cancel, .. } = self.caller;
         let (sender, mut batches) = line_channel();
-        let unfinished = Arc::new(Mutex::new(Vec::new()));
+        let partial_line = Arc::new(Mutex::new(Vec::new()));
         let show_stderr = {
             let console = Arc::clone(console);
             move |bytes: &[u8], is_last: bool| {
-                let mut pending = unfinished.lock();
+                let mut pending = partial_line.lock();
                 pending.extend_from_slice(bytes);
                 let whole_lines = memchr::memrchr(b'\n', &pending).map_or(0, |at| at + 1);
                 let end = if is_last { pending.len() } else { whole_lines };
@@ -77,7 +77,7 @@ impl<'a> ExternalCommand<'a> {
         let scope = ProcessScope::new(&self.caller.host);
         scope.add_to(&mut self.spawn.env);
         let output = self.spawn.run(capture, cancel).await?;
-        // What it left running, such as rootless Podman's pause process, is meant to stay.
+        // Its background processes, such as rootless Podman's pause process, must stay.
         scope.disown();
         Ok(output)
     }
@@ -85,6 +85,6 @@ impl<'a> ExternalCommand<'a> {
 
 /// Docker's classic builder colours its output even in a pipe.
 fn sanitize_lines<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    // After a carriage return, a progress bar draws itself again.
+    // A progress bar redraws itself after a carriage return, so each state becomes a line.
     lines.map(|line| text::lines(&line.trim_end_matches('\r').replace('\r', "\n")) + "\n").collect()
 }

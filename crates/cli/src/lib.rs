@@ -20,7 +20,7 @@ use self::ui::text;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// As a shell reports a program that SIGPIPE ended.
+/// What a shell reports for a program that SIGPIPE killed.
 const EXIT_BROKEN_PIPE: i32 = 141;
 
 /// Runs AI coding agents in sandboxes on git worktrees, and brings their commits home.
@@ -35,10 +35,10 @@ struct Cli {
     /// Print a script that completes commands and flags in this shell
     #[arg(long, value_name = "SHELL")]
     completions: Option<Shell>,
-    /// Accepted for scripts that pass it. There is no log for it to act on
+    /// Ignored: the command has no log of its own
     #[arg(long, global = true, hide = true, value_name = "LEVEL")]
     log_level: Option<String>,
-    /// Accepted before a command, which asks for what it lacks in any case
+    /// Ignored: commands always prompt for what is missing
     #[arg(long, global = true, hide = true)]
     wizard: bool,
 }
@@ -55,20 +55,20 @@ enum Command {
     Questions(questions::QuestionsCommand),
     Answer(answer::AnswerCommand),
     /// Manage the Docker image: `docker build-image`, `docker remove-image`
-    Docker(commands::image::Docker),
+    Docker(commands::image::DockerCommand),
     /// Manage the Podman image: `podman build-image`, `podman remove-image`
-    Podman(commands::image::Podman),
+    Podman(commands::image::PodmanCommand),
 }
 
 /// Returns the exit code.
 pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
     let console = &caller.console;
     let code = parse_and_run(caller, argv).await.unwrap_or_else(|error| {
-        // Or a signal came, and then the exit code is not ours to choose.
+        // Stdout was closed. A signal cancels too, but then the facade sets the exit code.
         if error.is_aborted() && caller.cancel.is_cancelled() {
             return EXIT_BROKEN_PIPE;
         }
-        // It may quote a sandbox.
+        // The message may quote a sandbox's output.
         console.err(text::lines(&error.message) + "\n");
         1
     });
@@ -77,7 +77,7 @@ pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
 }
 
 async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
-    answer::check_flags(&argv)?;
+    answer::check_flags(Cli::command(), &argv)?;
     match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
         Ok(cli) => cli.run(caller).await,
         Err(usage_error) if usage_error.use_stderr() => {

@@ -7,8 +7,8 @@ use sandcastle_core::error::{Error, Result};
 use sandcastle_core::git::{Repo, project_dir_of};
 use sandcastle_core::run::Caller;
 
-/// What Sandcastle itself makes in `.sandcastle/`.
-pub const GENERATED_FOLDERS: [&str; 4] = ["logs", "worktrees", "patches", "workflows"];
+/// The folders that runs create in `.sandcastle/`.
+pub const GENERATED_FOLDERS: [&str; 3] = ["logs", "worktrees", "workflows"];
 
 pub async fn open_repo(caller: &Caller) -> Result<Arc<Repo>> {
     let cwd = &caller.host.cwd;
@@ -26,8 +26,9 @@ pub async fn open_repo(caller: &Caller) -> Result<Arc<Repo>> {
 pub struct Project {
     /// Where a script would be run, in the working tree that the user is in.
     pub dir: PathBuf,
-    /// The folder whose `.sandcastle/` applies. It differs where this working tree has no real one.
-    pub home: PathBuf,
+    /// The folder whose `.sandcastle/` applies. It is not `dir` in a run's worktree, or in a
+    /// linked worktree that has none.
+    pub config_root: PathBuf,
 }
 
 impl Project {
@@ -38,12 +39,12 @@ impl Project {
             let prefix = prefixes.find(|prefix| root.join(prefix).join(".sandcastle").is_dir())?;
             Some(root.components().chain(prefix.components()).collect::<PathBuf>())
         };
-        let own = nearest(root);
-        let home = match project_dir_of(root).or(own.as_deref()) {
-            Some(home) => Some(home.to_owned()),
+        let local = nearest(root);
+        let config_root = match project_dir_of(root).or(local.as_deref()) {
+            Some(config_root) => Some(config_root.to_owned()),
             None => repo.checkout_roots().await?.first().and_then(|main| nearest(main)),
         };
-        let dir = own.unwrap_or_else(|| root.clone());
-        Ok(Self { home: home.unwrap_or_else(|| dir.clone()), dir })
+        let dir = local.unwrap_or_else(|| root.clone());
+        Ok(Self { config_root: config_root.unwrap_or_else(|| dir.clone()), dir })
     }
 }

@@ -1,18 +1,19 @@
-//! Telling which run the user means.
+//! Finding a run by the id or name that the user gave.
 
 use sandcastle_core::error::{Error, Result};
+use sandcastle_core::events::RegisteredRun;
 use sandcastle_core::git::Repo;
-use sandcastle_core::run::roster::RegisteredRun;
+use sandcastle_core::run::reporting::run_registry;
 
 use crate::ui::text;
 
-pub fn live(repo: &Repo) -> impl Iterator<Item = RegisteredRun> {
-    RegisteredRun::all(repo).into_iter().filter(|run| run.is_alive)
+pub async fn live(repo: &Repo) -> impl Iterator<Item = RegisteredRun> + use<> {
+    run_registry(repo).list().await.into_iter().filter(|run| run.is_alive)
 }
 
 /// The run whose id or name is `wanted`. A live one is preferred to those that have died.
-pub fn find(repo: &Repo, wanted: &str) -> Result<Option<RegisteredRun>> {
-    let mut runs = RegisteredRun::all(repo);
+pub async fn find(repo: &Repo, wanted: &str) -> Result<Option<RegisteredRun>> {
+    let mut runs = run_registry(repo).list().await;
     if let Some(at) = runs.iter().position(|run| run.status.id == wanted) {
         return Ok(Some(runs.swap_remove(at)));
     }
@@ -22,15 +23,18 @@ pub fn find(repo: &Repo, wanted: &str) -> Result<Option<RegisteredRun>> {
     Ok(at_most_one(live, &named)?.or(dead.pop()))
 }
 
-/// `which` describes the runs, for the error.
-pub fn at_most_one(mut runs: Vec<RegisteredRun>, which: &str) -> Result<Option<RegisteredRun>> {
+/// `qualifier` follows "live runs" in the error.
+pub fn at_most_one(mut runs: Vec<RegisteredRun>, qualifier: &str) -> Result<Option<RegisteredRun>> {
     if runs.len() < 2 {
         return Ok(runs.pop());
     }
     let row =
         |run: &RegisteredRun| format!("\n  {} on {}", title(run), text::line(&run.status.branch));
     let rows: String = runs.iter().map(row).collect();
-    Err(Error::plain(format!("There are {} live runs{which}. Give one's id:{rows}", runs.len())))
+    Err(Error::plain(format!(
+        "There are {} live runs{qualifier}. Pass one of these ids:{rows}",
+        runs.len()
+    )))
 }
 
 /// `<id> (<name>)`

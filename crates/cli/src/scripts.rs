@@ -1,4 +1,4 @@
-//! What a project's scripts say that it uses. They are read, never run, so only literals count.
+//! Finding a project's agents and sandboxes in its scripts, which are scanned and never run.
 
 use std::fs;
 use std::path::Path;
@@ -6,18 +6,18 @@ use std::path::Path;
 use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::sandbox::container::default_image_name;
 
-use crate::sandboxes::{self, BuiltinSandbox, SandboxSettings};
+use crate::sandboxes::{BUILTIN_SANDBOXES, SandboxRef, SandboxSettings};
 
-/// The code in `.sandcastle/`, less its comments.
+/// The code in `.sandcastle/`, without comments.
 pub struct Scripts(String);
 
 impl Scripts {
-    pub fn read(home: &Path) -> Self {
+    pub fn read(config_root: &Path) -> Self {
         let is_script = |path: &Path| {
             let extension = path.extension().and_then(|extension| extension.to_str());
             matches!(extension, Some("ts" | "mts" | "cts" | "js" | "mjs" | "cjs")) && path.is_file()
         };
-        let entries = fs::read_dir(home.join(".sandcastle")).into_iter().flatten().flatten();
+        let entries = fs::read_dir(config_root.join(".sandcastle")).into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|e| e.path()).filter(|path| is_script(path)).collect();
         paths.sort();
         let texts = paths.iter().filter_map(|path| fs::read_to_string(path).ok());
@@ -25,28 +25,26 @@ impl Scripts {
     }
 
     pub fn agents(&self) -> Vec<&'static CatalogEntry> {
-        AGENTS.iter().filter(|agent| self.code_after(agent.factory, '(').next().is_some()).collect()
+        AGENTS.iter().filter(|agent| self.calls(agent.factory)).collect()
     }
 
-    pub fn sandboxes(&self) -> Vec<&'static dyn BuiltinSandbox> {
-        let is_used =
-            |kind: &&dyn BuiltinSandbox| self.code_after(kind.factory(), '(').next().is_some();
-        sandboxes::BUILTIN_SANDBOXES.iter().copied().filter(is_used).collect()
+    pub fn sandboxes(&self) -> Vec<SandboxRef> {
+        BUILTIN_SANDBOXES.into_iter().filter(|builtin| self.calls(builtin.factory())).collect()
     }
 
     pub fn model(&self, agent: &CatalogEntry) -> Option<String> {
         self.code_after(agent.factory, '(').find_map(|argument| self.string(argument))
     }
 
-    /// Those of the scripts at `home`. `image` overrides theirs.
-    pub fn settings(&self, home: &Path, image: Option<String>) -> SandboxSettings {
+    /// `image` overrides the image that the scripts name.
+    pub fn settings(&self, config_root: &Path, image: Option<String>) -> SandboxSettings {
         let option = |key| self.values(key).next();
         let image = image.or_else(|| option("imageName"));
         SandboxSettings {
             is_default_image: image.is_none(),
             context: option("context"),
             namespace: option("namespace"),
-            image: image.unwrap_or_else(|| default_image_name(&home.to_string_lossy())),
+            image: image.unwrap_or_else(|| default_image_name(&config_root.to_string_lossy())),
             uid: self.code_after("containerUid", ':').find_map(|at| first_word(at).parse().ok()),
         }
     }
@@ -71,27 +69,32 @@ impl Scripts {
         self.0.contains(word)
     }
 
-    /// The code after each `word` that `mark` follows.
-    fn code_after<'a>(&'a self, word: &'a str, mark: char) -> impl Iterator<Item = &'a str> {
-        let uses = self.0.match_indices(word).filter(|(at, _)| !self.0[..*at].ends_with(is_word));
+    fn calls(&self, function: &str) -> bool {
+        self.code_after(function, '(').next().is_some()
+    }
+
+    /// The code after each occurrence of `word` and then `punctuation`.
+    fn code_after<'a>(&'a self, word: &'a str, punctuation: char) -> impl Iterator<Item = &'a str> {
+        let uses =
+            self.0.match_indices(word).filter(|(at, _)| !self.0[..*at].ends_with(is_word_char));
         uses.filter_map(move |(at, _)| {
-            Some(self.0[at + word.len()..].trim_start().strip_prefix(mark)?.trim_start())
+            Some(self.0[at + word.len()..].trim_start().strip_prefix(punctuation)?.trim_start())
         })
     }
 
-    /// The string that `code` starts with, written out or as a constant's name.
+    /// The string that `code` starts with: a literal, or a constant that is set to one.
     fn string(&self, code: &str) -> Option<String> {
         let constant = Some(first_word(code)).filter(|name| !name.is_empty());
         literal(code).or_else(|| self.code_after(constant?, '=').find_map(literal))
     }
 }
 
-fn is_word(c: char) -> bool {
+fn is_word_char(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '$')
 }
 
 fn first_word(code: &str) -> &str {
-    code.split(|c| !is_word(c)).next().unwrap_or_default()
+    code.split(|c| !is_word_char(c)).next().unwrap_or_default()
 }
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
@@ -117,7 +120,7 @@ fn without_comments(mut source: &str) -> String {
             }
             _ if c == '\\' => length += source[1..].chars().next().map_or(0, char::len_utf8),
             (None, _) => quote = Some(c).filter(|c| QUOTES.contains(c)),
-            // A quote in a regular expression misleads only to the end of its line.
+            // Closing at the line end limits the harm of a quote in a regular expression.
             (Some(open), _) if c == open || (c == '\n' && open != '`') => quote = None,
             (Some(_), _) => {}
         }

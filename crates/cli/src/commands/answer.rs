@@ -1,21 +1,19 @@
-//! `sandcastle answer`
+//! `sandcastle answer`: reply to a workflow's question or approval.
 
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::process::shell;
 use sandcastle_core::run::Caller;
 use sandcastle_core::workflow::{Accepted, RequestSummary};
 
 use super::questions::{CheckpointArgs, StoredRequests, describe, heading};
-use crate::Cli;
 use crate::ui::prompt::{self, MenuItem};
 use crate::ui::text;
 
 const DEFAULT_REASON: &str = "Decided with `sandcastle answer`";
 
-/// The shortest start of an id that is taken for one.
+/// The shortest prefix that is accepted as a request's id.
 const MIN_ID_PREFIX: usize = 4;
 
-/// Records an answer or an approval, for the workflow's next start() to pick up
+/// Record an answer or an approval, for the workflow's next start() to pick up
 #[derive(clap::Args)]
 pub struct AnswerCommand {
     /// The id that `sandcastle questions` shows, or the task's key
@@ -28,7 +26,7 @@ pub struct AnswerCommand {
     /// Who is answering. Needed if the task lists several actors
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
-    /// Why, for a gate
+    /// The reason for a gate's decision
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -43,10 +41,10 @@ impl AnswerCommand {
             return Err(Error::plain("Put the answer in quotes, and any flags before `--`."));
         }
 
-        let StoredRequests { folder, requests, .. } = self.source.read(caller).await?;
-        let folder = folder.ok_or_else(|| none_waiting(None))?;
+        let StoredRequests { store, requests, .. } = self.source.read(caller).await?;
+        let store = store.ok_or_else(|| none_waiting(None))?;
         let request = choose_request(caller, requests, question.as_deref()).await?;
-        let is_asked = answer.is_none();
+        let is_prompted = answer.is_none();
         let value = match answer {
             Some(value) => value,
             None => ask_value(caller, &request).await?,
@@ -57,25 +55,25 @@ impl AnswerCommand {
         };
         let reason = match self.reason {
             Some(reason) => reason,
-            None if is_asked && request.is_gate() => {
-                prompt::text(caller, "Why?", Some(DEFAULT_REASON)).await?
+            None if is_prompted && request.is_gate() => {
+                prompt::input(caller, "Why?", Some(DEFAULT_REASON)).await?
             }
             None => DEFAULT_REASON.into(),
         };
-        let outcome =
-            match folder.submit_reply(&request.run_id, request.reply(actor, value, reason)?).await?
-            {
-                Accepted::New => "Recorded. The workflow's next start() will pick it up.",
-                Accepted::Duplicate => "That was already recorded.",
-            };
+        let reply = request.reply(actor, value, reason)?;
+        let outcome = match store.submit_reply(&request.run_id, reply).await? {
+            Accepted::New => "Recorded. The workflow's next start() will pick it up.",
+            Accepted::Duplicate => "That was already recorded.",
+        };
         caller.console.out(format!("{}\n{outcome}\n", heading(&request)));
         Ok(0)
     }
 }
 
-/// Refuses a mistyped flag of `answer`, which the parser would take for an answer such as `--force`.
-pub fn check_flags(argv: &[String]) -> Result<()> {
-    let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).no_binary_name(true);
+/// Refuses a mistyped flag of `answer`. The parser would accept it as the answer, since an answer
+/// may start with a dash.
+pub fn check_flags(cli: clap::Command, argv: &[String]) -> Result<()> {
+    let lenient = cli.ignore_errors(true).no_binary_name(true);
     if !lenient.try_get_matches_from(argv).is_ok_and(|it| it.subcommand_name() == Some("answer")) {
         return Ok(());
     }
@@ -84,13 +82,13 @@ pub fn check_flags(argv: &[String]) -> Result<()> {
         Some((typo, flag)) => Err(Error::plain(format!(
             "Unknown flag {typo:?}. Did you mean --{flag}? If that is your answer, put `--` \
              before it: sandcastle answer <id> -- {}",
-            shell::quote_if_needed(typo)
+            text::command([typo.as_str()])
         ))),
         None => Ok(()),
     }
 }
 
-/// The flag of this command that `word` is a slip or two of the finger away from.
+/// The flag of this command that is one or two typos away from `word`.
 fn mistyped_flag(word: &str) -> Option<String> {
     let name = word.strip_prefix('-')?.trim_start_matches('-').split('=').next()?;
     let command = <AnswerCommand as clap::Args>::augment_args(clap::Command::new("answer"));
@@ -110,11 +108,11 @@ async fn choose_request(
     name: Option<&str>,
 ) -> Result<RequestSummary> {
     if let Some(name) = name {
-        requests.retain(|one| {
-            one.key == name || (name.len() >= MIN_ID_PREFIX && one.id.starts_with(name))
+        requests.retain(|it| {
+            it.key == name || (name.len() >= MIN_ID_PREFIX && it.id.starts_with(name))
         });
     }
-    // A settled request is meant only if it is named, and no open one is.
+    // A settled request is chosen only by name, and only if nothing else matches.
     if name.is_none() || requests.len() > 1 {
         requests.retain(|request| request.is_open);
     }
@@ -126,12 +124,11 @@ async fn choose_request(
         let headings = headings.join("\n");
         return Err(Error::plain(format!("Several are waiting. Name one by its id:\n{headings}")));
     }
-    let choices = requests.into_iter().map(|request| MenuItem {
-        label: heading(&request),
-        hint: text::line(&format!("{:.60}", request.question.question)),
-        value: request,
+    let menu = requests.into_iter().map(|request| {
+        let (label, hint) = (heading(&request), format!("{:.60}", request.question.question));
+        MenuItem::new(request, &label, &hint)
     });
-    prompt::select(caller, "Which one?", choices.collect()).await
+    prompt::select(caller, "Which one?", menu.collect()).await
 }
 
 fn none_waiting(name: Option<&str>) -> Error {
@@ -143,7 +140,10 @@ fn none_waiting(name: Option<&str>) -> Error {
 
 async fn ask_value(caller: &Caller, request: &RequestSummary) -> Result<String> {
     if !request.is_open {
-        return Err(Error::plain(format!("{}\nThat one is already settled.", heading(request))));
+        return Err(Error::plain(format!(
+            "{}\nThat request is already settled.",
+            heading(request)
+        )));
     }
     if !prompt::has_terminal() {
         return Err(Error::plain(format!(
@@ -153,24 +153,24 @@ async fn ask_value(caller: &Caller, request: &RequestSummary) -> Result<String> 
     }
     caller.console.err(describe(request, caller.console.has_colour()));
     if let Some(choices) = &request.question.choices {
-        let mut offered: Vec<_> =
-            choices.iter().map(|one| choice(Some(one.clone()), one)).collect();
+        let mut menu: Vec<_> =
+            choices.iter().map(|it| MenuItem::new(Some(it.clone()), it, "")).collect();
         if request.question.takes_free_text() {
-            offered.push(choice(None, "Something else"));
+            menu.push(MenuItem::new(None, "Something else", ""));
         }
-        if let Some(chosen) = prompt::select(caller, "Your answer", offered).await? {
+        if let Some(chosen) = prompt::select(caller, "Your answer", menu).await? {
             return Ok(chosen);
         }
     }
-    prompt::text(caller, "Type your answer", None).await
+    prompt::input(caller, "Type your answer", None).await
 }
 
 async fn ask_actor(caller: &Caller, request: &RequestSummary) -> Result<String> {
     match &request.actors[..] {
         [only] => Ok(only.clone()),
         actors @ [_, ..] if prompt::has_terminal() => {
-            let offered = actors.iter().map(|actor| choice(actor.clone(), actor)).collect();
-            prompt::select(caller, "Who is answering?", offered).await
+            let menu = actors.iter().map(|it| MenuItem::new(it.clone(), it, "")).collect();
+            prompt::select(caller, "Who is answering?", menu).await
         }
         actors => {
             Err(Error::plain(format!("Say who is answering with --actor: one of {actors:?}")))
@@ -178,16 +178,12 @@ async fn ask_actor(caller: &Caller, request: &RequestSummary) -> Result<String> 
     }
 }
 
-fn choice<T>(value: T, label: &str) -> MenuItem<T> {
-    MenuItem { value, label: text::line(label), hint: String::new() }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn only_a_near_miss_passes_for_a_flag() {
+    fn only_a_near_miss_counts_as_a_mistyped_flag() {
         for (typo, flag) in [
             ("--acter", "actor"),
             ("-actor", "actor"),

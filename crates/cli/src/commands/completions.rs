@@ -1,6 +1,6 @@
-//! `--completions`.
+//! `sandcastle --completions`: shell completion scripts.
 
-use sandcastle_core::process::shell::quote;
+use crate::ui::text;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Shell {
@@ -15,8 +15,8 @@ impl Shell {
         let generator = match self {
             // POSIX has no completion, and a shell such as dash can't even parse Bash's.
             Self::Sh => {
-                let bash = quote(&Self::Bash.script(command));
-                return format!("if [ -n \"${{BASH_VERSION-}}\" ]; then eval {bash}; fi\n");
+                let eval = text::command(["eval", &Self::Bash.script(command)]);
+                return format!("if [ -n \"${{BASH_VERSION-}}\" ]; then {eval}; fi\n");
             }
             Self::Bash => clap_complete::Shell::Bash,
             Self::Fish => clap_complete::Shell::Fish,

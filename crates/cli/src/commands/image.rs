@@ -1,4 +1,4 @@
-//! `sandcastle docker` and `sandcastle podman`
+//! `sandcastle docker` and `sandcastle podman`: build or remove the image.
 
 use std::path::PathBuf;
 
@@ -10,14 +10,14 @@ use crate::image::EngineCli;
 
 /// Build or remove the image for docker()
 #[derive(clap::Args)]
-pub struct Docker {
+pub struct DockerCommand {
     #[command(subcommand)]
     action: Option<ImageAction<Dockerfile>>,
 }
 
 /// Build or remove the image for podman()
 #[derive(clap::Args)]
-pub struct Podman {
+pub struct PodmanCommand {
     #[command(subcommand)]
     action: Option<ImageAction<Containerfile>>,
 }
@@ -59,13 +59,13 @@ struct Containerfile {
     containerfile: Option<PathBuf>,
 }
 
-impl Docker {
+impl DockerCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         run_action(EngineCli::Docker, caller, self.action, |file| file.dockerfile).await
     }
 }
 
-impl Podman {
+impl PodmanCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         run_action(EngineCli::Podman, caller, self.action, |file| file.containerfile).await
     }

@@ -1,4 +1,4 @@
-//! `sandcastle interactive`
+//! `sandcastle interactive`: an agent's own interface, without a script.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::project::{self, Project};
-use crate::sandboxes::{self, BUILTIN_SANDBOXES, BuiltinSandbox, NoSandbox};
+use crate::sandboxes::{self, BUILTIN_SANDBOXES, SandboxRef};
 use crate::scripts::Scripts;
 use crate::ui::prompt::{self, MenuItem};
 use crate::ui::selectable::{self, BuiltinAgent, by_name};
@@ -41,8 +41,8 @@ pub struct InteractiveCommand {
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Where the agent runs
-    #[arg(long, value_parser = sandboxes::parser(|_| true))]
-    sandbox: Option<&'static dyn BuiltinSandbox>,
+    #[arg(long, value_parser = sandboxes::parser())]
+    sandbox: Option<SandboxRef>,
     /// Work on this branch, in a worktree [default: work in your checkout]
     #[arg(long)]
     branch: Option<String>,
@@ -70,18 +70,21 @@ impl InteractiveCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         self.branch.as_deref().map(names::check_branch).transpose()?;
         let repo = project::open_repo(caller).await?;
-        let Project { dir, home } = Project::find(&repo).await?;
-        let scripts = Scripts::read(&home);
-        let (agent, model, kind) = self.choose(caller, &scripts).await?;
+        let Project { dir, config_root } = Project::find(&repo).await?;
+        let scripts = Scripts::read(&config_root);
+        let (agent, model, builtin) = self.choose(caller, &scripts).await?;
 
         let mut provider =
-            kind.provider(&caller.host, &scripts.settings(&home, self.image_name))?;
-        if home != dir {
-            provider.env = dotenv::load(&home.join(".sandcastle/.env"), &caller.host).await?;
+            builtin.provider(&caller.host, &scripts.settings(&config_root, self.image_name))?;
+        if config_root != dir {
+            provider.env =
+                dotenv::load(&config_root.join(".sandcastle/.env"), &caller.host).await?;
         }
         let strategy = match self.branch {
             Some(branch) => BranchStrategy::Branch { branch, base: None },
-            None if provider.files == FileSharing::Synced => BranchStrategy::MergeToHead,
+            None if provider.capabilities().files == FileSharing::Synced => {
+                BranchStrategy::MergeToHead
+            }
             None => BranchStrategy::Head,
         };
         let place = WorktreeOptions {
@@ -102,7 +105,7 @@ impl InteractiveCommand {
             env: Env::new(),
         };
         let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
-        // `sandcastle stop` ends the session, not the command, which has yet to sum it up.
+        // `sandcastle stop` ends the session, not this command, which still prints the summary.
         let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };
         let outcome = run::interactive(&session, place, provider, brief, &terminal).await;
 
@@ -118,15 +121,16 @@ impl InteractiveCommand {
         outcome.map(|_| ending.and_then(|ending| ending.exit_code).unwrap_or(1))
     }
 
-    /// A flag comes first, then the project's only choice, then the user's answer.
+    /// Takes each from its flag, or else from the scripts if they agree, or else from a prompt.
     async fn choose(
         &self,
         caller: &Caller,
         scripts: &Scripts,
-    ) -> Result<(BuiltinAgent, String, &'static dyn BuiltinSandbox)> {
-        let kinds = scripts.sandboxes();
-        let (agent, kind) = (self.agent.or(only(scripts.agents())), self.sandbox.or(only(kinds)));
-        let flags = [("--agent", agent.is_none()), ("--sandbox", kind.is_none())];
+    ) -> Result<(BuiltinAgent, String, SandboxRef)> {
+        let builtins = scripts.sandboxes();
+        let (agent, builtin) =
+            (self.agent.or(only(scripts.agents())), self.sandbox.or(only(builtins)));
+        let flags = [("--agent", agent.is_none()), ("--sandbox", builtin.is_none())];
         let missing: Vec<_> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
         if !missing.is_empty() && !prompt::has_terminal() {
             return Err(Error::plain(format!(
@@ -138,13 +142,13 @@ impl InteractiveCommand {
         let model = match self.model.clone().or_else(|| scripts.model(agent)) {
             Some(model) => model,
             None if !prompt::has_terminal() => agent.default_model.into(),
-            None => prompt::text(caller, "Which model?", Some(agent.default_model)).await?,
+            None => prompt::input(caller, "Which model?", Some(agent.default_model)).await?,
         };
-        let kind = match kind {
-            Some(kind) => kind,
-            None => ask_sandbox(caller, scripts).await?,
+        let builtin = match builtin {
+            Some(builtin) => builtin,
+            None => prompt_for_sandbox(caller, scripts).await?,
         };
-        Ok((agent, model, kind))
+        Ok((agent, model, builtin))
     }
 }
 
@@ -152,21 +156,15 @@ fn only<T>(items: Vec<T>) -> Option<T> {
     <[T; 1]>::try_from(items).ok().map(|[item]| item)
 }
 
-/// Those that the scripts use come first, so that one of them is preselected.
-async fn ask_sandbox(caller: &Caller, scripts: &Scripts) -> Result<&'static dyn BuiltinSandbox> {
-    let used = scripts.sandboxes();
-    let mut kinds = BUILTIN_SANDBOXES.to_vec();
-    kinds.retain(|kind| kind.session_hint().is_some());
-    // Enter alone never runs an agent unconfined.
-    kinds.sort_by_key(|kind| {
-        (kind.name() == NoSandbox.name(), !used.iter().any(|it| it.name() == kind.name()))
-    });
-    let choice = |kind: &'static dyn BuiltinSandbox| MenuItem {
-        value: kind,
-        label: kind.name().into(),
-        hint: kind.session_hint().unwrap_or_default().into(),
-    };
-    prompt::select(caller, "Where should it run?", kinds.into_iter().map(choice).collect()).await
+/// The scripts' sandboxes come first, so that one of them is preselected.
+async fn prompt_for_sandbox(caller: &Caller, scripts: &Scripts) -> Result<SandboxRef> {
+    let (used, mut builtins) = (scripts.sandboxes(), BUILTIN_SANDBOXES);
+    // An unconfined one comes last even so: Enter alone must not choose it.
+    builtins
+        .sort_by_key(|it| (!it.is_confined(), !used.iter().any(|used| used.name() == it.name())));
+    let item = |it: SandboxRef| Some(MenuItem::new(it, it.name(), it.menu_hint()?));
+    let menu = builtins.into_iter().filter_map(item).collect();
+    prompt::select(caller, "Where should it run?", menu).await
 }
 
 impl SessionSummary {

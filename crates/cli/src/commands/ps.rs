@@ -1,14 +1,14 @@
-//! `sandcastle ps`
+//! `sandcastle ps`: live runs, kept worktrees and other sandboxes.
 
 use std::path::PathBuf;
 
-use chrono::{DateTime, Utc};
+use jiff::Timestamp;
 use sandcastle_core::error::Result;
-use sandcastle_core::events::{Style, plural};
+use sandcastle_core::events::{Phase, RunStatus, Style, plural};
 use sandcastle_core::git::{Repo, SkipReason};
-use sandcastle_core::process::{Host, local_time};
+use sandcastle_core::process::{Host, time_zone};
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::roster::{Phase, RegisteredRun, RunStatus};
+use sandcastle_core::run::reporting::run_registry;
 use serde::Serialize;
 
 use crate::project;
@@ -18,7 +18,7 @@ use crate::ui::{progress, text};
 /// List this repository's live runs and kept worktrees
 ///
 /// Runs of every process are listed, with the id that `logs` and `stop` take. Below
-/// them come the worktrees and sandboxes that no live run accounts for.
+/// them come the worktrees and sandboxes that belong to no live run.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct PsCommand {
@@ -31,7 +31,7 @@ pub struct PsCommand {
 struct PsOutput {
     version: u32,
     runs: Vec<RunStatus>,
-    /// Those whose process was killed.
+    /// The runs whose process was killed.
     dead: Vec<RunStatus>,
     worktrees: Vec<WorktreeRow>,
     sandboxes: Vec<SandboxRow>,
@@ -43,7 +43,7 @@ struct WorktreeRow {
     path: PathBuf,
     branch: Option<String>,
     in_use: bool,
-    /// Why `clean` would leave it.
+    /// Why `clean` would keep the worktree.
     reason: Option<String>,
 }
 
@@ -58,11 +58,12 @@ struct SandboxRow {
 impl PsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let (live, dead) = RegisteredRun::all(&repo).into_iter().partition(|run| run.is_alive);
+        let (live, dead) =
+            run_registry(&repo).list().await.into_iter().partition(|run| run.is_alive);
         let [runs, dead] = [live, dead]
             .map(|all: Vec<_>| all.into_iter().map(|run| run.status).collect::<Vec<_>>());
         let worktrees =
-            progress::with_progress(caller, "Looking into worktrees", worktrees(&repo, &runs));
+            progress::with_progress(caller, "Inspecting worktrees", worktrees(&repo, &runs));
         let (worktrees, sandboxes) = tokio::join!(worktrees, sandboxes(caller, &repo, &runs));
         let output = PsOutput { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
         caller.console.out(if self.json { text::json(&output)? } else { output.render(caller) });
@@ -87,21 +88,20 @@ async fn worktrees(repo: &Repo, runs: &[RunStatus]) -> Result<Vec<WorktreeRow>> 
     Ok(worktrees)
 }
 
-/// Only the kinds that some process has leased are asked, so that an idle repository waits for none.
+/// Contacts only the providers that have a lease, so `ps` in an idle repository waits for no engine.
 async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<SandboxRow> {
-    let (leases, mut found) = (repo.sandbox_leases(), Vec::new());
-    for kind in BUILTIN_SANDBOXES {
-        if !kind.is_listed_offline()
-            && !leases.iter().any(|lease| lease.provider() == Some(kind.name()))
-        {
+    let (leases, mut rows) = (repo.sandbox_leases(), Vec::new());
+    for builtin in BUILTIN_SANDBOXES {
+        let is_leased = leases.iter().any(|lease| lease.provider() == Some(builtin.name()));
+        if !is_leased && !builtin.is_listed_offline() {
             continue;
         }
-        match SandboxListing::fetch(caller, repo, *kind).await {
-            Ok(Some(SandboxListing { inventory: yard, sandboxes })) => {
-                yard.close().await;
-                found.extend(sandboxes.into_iter().map(|(it, state)| SandboxRow {
+        match SandboxListing::fetch(caller, repo, builtin).await {
+            Ok(Some(SandboxListing { inventory, sandboxes })) => {
+                inventory.close().await;
+                rows.extend(sandboxes.into_iter().map(|(it, state)| SandboxRow {
                     id: it.id,
-                    sandbox: kind.name(),
+                    sandbox: builtin.name(),
                     owner: it.owner,
                     state,
                 }));
@@ -113,13 +113,13 @@ async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<Sand
             )),
         }
     }
-    found.retain(|it| !runs.iter().any(|run| run.sandbox_id.as_ref() == Some(&it.id)));
-    found
+    rows.retain(|it| !runs.iter().any(|run| run.sandbox_id.as_ref() == Some(&it.id)));
+    rows
 }
 
 impl PsOutput {
     fn render(&self, caller: &Caller) -> String {
-        let (colour, now) = (caller.console.has_colour(), Utc::now());
+        let (colour, now) = (caller.console.has_colour(), Timestamp::now());
         let mut parts = Vec::new();
         if self.runs.is_empty() {
             parts.push("No live runs.\n".into());
@@ -128,9 +128,8 @@ impl PsOutput {
                 ["ID", "NAME", "BRANCH", "SANDBOX", "ITERATION", "AGE", "ACTIVE", "STATE"];
             let rows: Vec<_> = self.runs.iter().map(|run| run_row(run, now)).collect();
             parts.push(text::table(headings, &rows, colour));
-            parts.extend(
-                Some(waits(&caller.host, &self.runs, now)).filter(|waits| !waits.is_empty()),
-            );
+            let waiting = self.runs.iter().filter_map(|run| waiting_line(&caller.host, run, now));
+            parts.extend(waiting.reduce(|lines, line| lines + &line));
         }
         if !self.worktrees.is_empty() {
             // A temporary branch's name and its folder's don't fit side by side.
@@ -163,10 +162,10 @@ impl PsOutput {
     }
 }
 
-fn run_row(run: &RunStatus, now: DateTime<Utc>) -> [String; 8] {
+fn run_row(run: &RunStatus, now: Timestamp) -> [String; 8] {
     let iteration = match (run.iteration, run.max_iterations) {
         (0, _) => "-".into(),
-        (number, Some(limit)) => format!("{number}/{limit}"),
+        (number, Some(max)) => format!("{number}/{max}"),
         (number, None) => number.to_string(),
     };
     let state = match run.phase {
@@ -184,23 +183,20 @@ fn run_row(run: &RunStatus, now: DateTime<Utc>) -> [String; 8] {
         run.branch.clone(),
         run.sandbox.clone(),
         iteration,
-        text::duration(now - run.started_at),
-        format!("{} ago", text::duration(now - run.active_at)),
+        text::duration(now.duration_since(run.started_at)),
+        format!("{} ago", text::duration(now.duration_since(run.active_at))),
         state.into(),
     ]
 }
 
-/// A line for each run that waits: a reason is too long for a column.
-fn waits(host: &Host, runs: &[RunStatus], now: DateTime<Utc>) -> String {
-    let wait = |run: &RunStatus| {
-        let Phase::Waiting { reason, until } = &run.phase else { return None };
-        let left = *until - now;
-        let format = if left.num_hours() < 12 { "%H:%M" } else { "%Y-%m-%d %H:%M" };
-        let (until, left) = (local_time(host, *until).format(format), text::duration(left));
-        let reason = truncated(reason, 200);
-        Some(text::line(&format!("{} waits until {until} ({left} more): {reason}", run.id)) + "\n")
-    };
-    runs.iter().filter_map(wait).collect()
+/// The reason for a wait is too long for a column.
+fn waiting_line(host: &Host, run: &RunStatus, now: Timestamp) -> Option<String> {
+    let Phase::Waiting { reason, until } = &run.phase else { return None };
+    let left = until.duration_since(now);
+    let format = if left.as_hours() < 12 { "%H:%M" } else { "%Y-%m-%d %H:%M" };
+    let (until, left) = (until.to_zoned(time_zone(host)).strftime(format), text::duration(left));
+    let reason = truncated(reason, 200);
+    Some(text::line(&format!("{} waits until {until} ({left} more): {reason}", run.id)) + "\n")
 }
 
 fn truncated(text: &str, chars: usize) -> String {

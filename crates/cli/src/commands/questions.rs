@@ -1,4 +1,4 @@
-//! `sandcastle questions`
+//! `sandcastle questions`: list what workflows are waiting on.
 
 use std::path::PathBuf;
 
@@ -9,10 +9,10 @@ use sandcastle_core::workflow::{FileStore, RequestSummary};
 
 use crate::ui::text;
 
-/// Enough of a request's id to type.
+/// How much of a request's id is shown.
 const SHORT_ID_LENGTH: usize = 8;
 
-/// Lists the questions and approvals that workflows are waiting on
+/// List the questions and approvals that workflows are waiting on
 #[derive(clap::Args)]
 pub struct QuestionsCommand {
     /// Print them as JSON
@@ -31,22 +31,21 @@ pub(super) struct CheckpointArgs {
 
 #[derive(Default)]
 pub(super) struct StoredRequests {
-    pub folder: Option<FileStore>,
+    pub store: Option<FileStore>,
     /// Oldest first, settled ones included.
     pub requests: Vec<RequestSummary>,
     has_unreadable: bool,
 }
 
 impl CheckpointArgs {
-    /// One checkpoint that can't be read is reported, and hides no other.
+    /// An unreadable checkpoint is reported on stderr, and the others are still read.
     pub async fn read(&self, caller: &Caller) -> Result<StoredRequests> {
         let given = self.dir.as_ref().map(|dir| FileStore { path: caller.host.resolve(dir) });
-        let Some(folder) = given.or_else(|| FileStore::nearest(&caller.host.cwd)) else {
+        let Some(store) = given.or_else(|| FileStore::nearest(&caller.host.cwd)) else {
             return Ok(StoredRequests::default());
         };
-        let mut stored =
-            StoredRequests { folder: Some(folder.clone()), ..StoredRequests::default() };
-        for checkpoint in folder.checkpoints().await? {
+        let mut stored = StoredRequests { store: Some(store.clone()), ..StoredRequests::default() };
+        for checkpoint in store.checkpoints().await? {
             match checkpoint {
                 Ok(checkpoint) => stored.requests.extend(checkpoint.requests()),
                 Err(error) => {
@@ -70,7 +69,7 @@ impl QuestionsCommand {
             "No questions are waiting.\n".into()
         } else {
             let colour = caller.console.has_colour();
-            let listed: String = requests.iter().map(|one| describe(one, colour) + "\n").collect();
+            let listed: String = requests.iter().map(|it| describe(it, colour) + "\n").collect();
             listed + "To reply: sandcastle answer <id> [answer]\n"
         });
         Ok(i32::from(has_unreadable))
@@ -82,7 +81,7 @@ pub(super) fn heading(request: &RequestSummary) -> String {
     text::line(&format!("{id:.SHORT_ID_LENGTH$}  {key} in {workflow}, run {run_id}"))
 }
 
-/// The agent's lines are set off, so that none can pass for a request of its own.
+/// The question's lines are prefixed, so that an agent can't forge a second request in them.
 pub(super) fn describe(request: &RequestSummary, colour: bool) -> String {
     let mut shown = Style::Bold.paint(&heading(request), colour) + "\n";
     shown.extend(

@@ -1,17 +1,16 @@
-//! `sandcastle stop`
+//! `sandcastle stop`: abort a run of any process.
 
 use std::time::Duration;
 
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::plural;
+use sandcastle_core::events::{Phase, RunStatus, plural};
 use sandcastle_core::git::Repo;
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::roster::{Phase, RegisteredRun, RunStatus};
 
 use crate::ui::{progress, text};
 use crate::{project, runs};
 
-const POLL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Abort a run, and wait until it is gone
 ///
@@ -22,7 +21,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct StopCommand {
     /// The run's id or name, as `sandcastle ps` shows it
     run: String,
-    /// How long to wait for it
+    /// How long to wait for the run to stop
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     timeout: u32,
 }
@@ -30,7 +29,7 @@ pub struct StopCommand {
 impl StopCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let Some(mut run) = runs::find(&repo, &self.run)? else {
+        let Some(mut run) = runs::find(&repo, &self.run).await? else {
             return Err(Error::plain(format!(
                 "No live run has the id or name \"{}\". `sandcastle ps` lists them.",
                 text::line(&self.run)
@@ -39,13 +38,16 @@ impl StopCommand {
         let title = runs::title(&run);
         run.request_stop()?;
         let timeout = Duration::from_secs(self.timeout.into());
-        let what = format!("Waiting for {title} to stop");
-        if progress::with_timeout(caller, &what, timeout, wait_until_ended(&repo, &mut run))
-            .await?
-            .is_none()
-        {
+        let ended = async {
+            while run.is_alive {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                run.refresh().await;
+            }
+        };
+        let message = format!("Waiting for {title} to stop");
+        if progress::with_timeout(caller, &message, timeout, ended).await?.is_none() {
             return Err(Error::plain(format!(
-                "Run {title} has not stopped after {}s. The request stands; \
+                "Run {title} has not stopped after {}s. It is still asked to stop; \
                  check whether its process, {}, is suspended.",
                 self.timeout, run.status.pid
             )));
@@ -55,18 +57,11 @@ impl StopCommand {
                 "The process of run {title} has died. `sandcastle clean` removes what it left."
             )));
         }
-        // It may have ended by itself just before the request was written.
-        run.unregister(&repo);
+        // Removes the stop request, in case the run ended just before it was written.
+        run.unregister();
         caller.console.out(format!("Stopped {title}.\n"));
         caller.console.out(describe_leftovers(caller, &repo, &run.status).await?);
         Ok(0)
-    }
-}
-
-async fn wait_until_ended(repo: &Repo, run: &mut RegisteredRun) {
-    while run.is_alive {
-        tokio::time::sleep(POLL).await;
-        run.refresh(repo);
     }
 }
 
@@ -95,7 +90,7 @@ async fn describe_leftovers(caller: &Caller, repo: &Repo, status: &RunStatus) ->
         rows.push(format!("Checkout: {}", text::path(caller, checkout)));
     }
     if rows.is_empty() {
-        rows.push("It left no branch or worktree: nothing of its was unmerged.".into());
+        rows.push("It left no branch or worktree: it had no unmerged work.".into());
     }
     rows.extend(status.log.iter().map(|log| format!("Log:      {}", text::path(caller, log))));
     Ok(rows.iter().map(|row| format!("  {row}\n")).collect())

@@ -1,8 +1,8 @@
 //! A build context with no secrets in it.
 //!
 //! No flag makes every builder leave a file out: Docker's classic one reads only the context's own
-//! `.dockerignore`, which is the user's. So the engine gets a twin of the folder, made of hard
-//! links, that lacks them. It still applies the user's ignore rules to that.
+//! `.dockerignore`, which is the user's. So the engine gets a hard-linked copy of the folder
+//! without the secrets, and applies the user's ignore rules to the copy.
 
 use std::fs;
 use std::io::{
@@ -26,7 +26,7 @@ pub struct BuildContext {
 }
 
 impl BuildContext {
-    /// Makes the twin of `root`, for building `file`. `own` is `.sandcastle/`.
+    /// Copies `root`, for building `file`. `config_dir` is `.sandcastle/`.
     pub async fn stage(
         caller: &Caller,
         root: PathBuf,
@@ -34,24 +34,25 @@ impl BuildContext {
         file: PathBuf,
     ) -> Result<Self> {
         // Hard links need the same file system, which the temporary folder is often not on.
-        let beside = tempfile::Builder::new().prefix(CONTEXT_PREFIX).tempdir_in(&config_dir);
-        let folder = beside.or_else(|_| caller.host.private_temp_dir())?;
+        let folder = tempfile::Builder::new().prefix(CONTEXT_PREFIX).tempdir_in(&config_dir);
+        let folder = folder.or_else(|_| caller.host.private_temp_dir())?;
         let (path, ignore) = (folder.path().join("context"), folder.path().join(".gitignore"));
         fs::write(&ignore, "*\n").at("write", &ignore)?;
 
-        let (filling, filled) = tokio::sync::oneshot::channel::<()>();
+        // Removal waits for the copy to stop, or the copy would leave files behind.
+        let (copying, copy_ended) = tokio::sync::oneshot::channel::<()>();
         let removal = caller.host.cleanup.register(async move {
-            filled.await.ok();
+            copy_ended.await.ok();
             cancel::blocking(move || Ok(folder.close()?)).await.ok().and(None)
         });
         let (context, cancel) = (Self { path: path.clone(), removal }, caller.cancel.clone());
-        let filled = cancel::blocking(move || {
-            let _filling = filling;
+        let copied = cancel::blocking(move || {
+            let _copying = copying;
             let copier = ContextCopier::new(&root, &config_dir, &file, cancel)?;
             copier.copy_dir(&copier.root, &path).at("make a build context of", &root)?;
             cancel::check(&copier.cancel)
         });
-        if let Err(error) = filled.await {
+        if let Err(error) = copied.await {
             context.remove().await;
             return Err(error);
         }
@@ -66,7 +67,7 @@ impl BuildContext {
 struct ContextCopier {
     root: PathBuf,
     config_dir: PathBuf,
-    /// The files behind `.env`, should that be a link.
+    /// The real paths of the `.env` files, which may be symlinks.
     secrets: Vec<PathBuf>,
     rules: String,
     cancel: Cancel,
@@ -77,28 +78,26 @@ impl ContextCopier {
         let real = |path: &Path| dunce::canonicalize(path).at("open", path);
         let secrets =
             [root, config_dir].iter().filter_map(|dir| real(&dir.join(".env")).ok()).collect();
-        // Builders differ on which of several ignore files they read.
+        // Builders differ on which ignore file they read, so with several, no rule is certain.
         let beside = |suffix| PathBuf::from(format!("{}.{suffix}", file.display()));
-        let other_ignore_files =
+        let others =
             [root.join(".containerignore"), beside("dockerignore"), beside("containerignore")];
         let rules = fs::read_to_string(root.join(".dockerignore")).ok();
-        let rules = rules
-            .filter(|_| !other_ignore_files.iter().any(|rival| rival.exists()))
-            .unwrap_or_default();
+        let rules = rules.filter(|_| !others.iter().any(|it| it.exists())).unwrap_or_default();
         Ok(Self { root: real(root)?, config_dir: real(config_dir)?, secrets, rules, cancel })
     }
 
     fn copy_dir(&self, from: &Path, to: &Path) -> io::Result<()> {
         let entries = fs::read_dir(from)?;
         fs::create_dir(to)?;
-        // Writable, or it could be neither filled nor removed.
+        // The copy must be writable, to be filled and removed.
         os::set_mode(to, os::mode(&fs::metadata(from)?) | 0o700)?;
         for entry in entries.take_while(|_| !self.cancel.is_cancelled()) {
             let entry = entry?;
             match self.copy_entry(&entry, &to.join(entry.file_name())) {
-                // Such as a database's folder, which a rule that only the engine reads may ignore.
+                // An unreadable entry, such as a database's folder, may be one that a rule ignores.
                 Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {}
-                added => added?,
+                copied => copied?,
             }
         }
         Ok(())
@@ -122,17 +121,17 @@ impl ContextCopier {
 
     fn is_private(&self, path: &Path, kind: fs::FileType) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_own = GENERATED_FOLDERS.contains(&&*name)
+        let is_generated = GENERATED_FOLDERS.contains(&&*name)
             || name.starts_with(CONTEXT_PREFIX)
             || (name.starts_with(".env.") && name != ".env.example");
         (name == ".env" && !kind.is_dir())
-            || (is_own && path.parent() == Some(&self.config_dir))
+            || (is_generated && path.parent() == Some(&self.config_dir))
             || self.secrets.iter().any(|secret| secret == path && !kind.is_dir())
     }
 }
 
-/// Whether `rules` name this folder outright, and bring nothing in it back. That spares a walk
-/// through `node_modules`; all subtler rules are left to the engine.
+/// Whether `rules` ignore `folder` by name, and no `!` rule could include anything in it. This
+/// avoids copying `node_modules`. All other rules are left to the engine.
 fn is_surely_ignored(rules: &str, folder: &Path) -> bool {
     fn path(rule: &str) -> &Path {
         Path::new(rule.trim().trim_start_matches("./").trim_start_matches('/'))
@@ -143,11 +142,14 @@ fn is_surely_ignored(rules: &str, folder: &Path) -> bool {
         None => path(rule) == folder,
     });
     let may_reinclude = |rule: &str| {
-        let literal = |step: &str| !step.contains(['*', '?', '[', '\\']) && !step.ends_with('.');
-        // A wildcard may match anything, so only a literal step can rule it out.
-        let steps = path(rule).iter().zip(folder);
-        let mut known = steps.take_while(|(step, _)| literal(&step.to_string_lossy()));
-        rule.contains("..") || known.all(|(step, name)| step == name)
+        let literal = |component: &str| {
+            !component.contains(['*', '?', '[', '\\']) && !component.ends_with('.')
+        };
+        // A wildcard may match anything, so only a literal component can exclude a match.
+        let components = path(rule).iter().zip(folder);
+        let mut known =
+            components.take_while(|(component, _)| literal(&component.to_string_lossy()));
+        rule.contains("..") || known.all(|(component, name)| component == name)
     };
     is_named && !rules().filter_map(|rule| rule.strip_prefix('!')).any(may_reinclude)
 }

@@ -1,18 +1,18 @@
-//! An engine's own command, which brings its builder, its credentials and its settings.
+//! The `docker` or `podman` command, used for images because it has the user's builder,
+//! credentials and settings.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, ErrorKind, Result};
-use sandcastle_core::process::shell;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::container::{EngineKind, Inventory, default_ids};
 
 use super::context::BuildContext;
 use crate::external::ExternalCommand;
-use crate::ui::progress;
+use crate::ui::{progress, text};
 
 const INFO_TIMEOUT: Duration = Duration::from_secs(20);
 const REMOVE_TIMEOUT: Timeout = Timeout::seconds(300.0);
@@ -31,6 +31,13 @@ impl EngineCli {
         }
     }
 
+    pub fn kind(self) -> EngineKind {
+        match self {
+            Self::Docker => EngineKind::Docker,
+            Self::Podman => EngineKind::Podman { keep_id: true },
+        }
+    }
+
     pub fn file_name(self) -> &'static str {
         match self {
             Self::Docker => "Dockerfile",
@@ -38,10 +45,10 @@ impl EngineCli {
         }
     }
 
-    /// What the user types to build the image, which has the default name unless one is given.
+    /// The command with which the user builds `image`, or else the default image.
     pub fn build_command(self, image: Option<&str>) -> String {
-        let flag = image.map(|name| format!(" --image-name {}", shell::quote_if_needed(name)));
-        format!("npx sandcastle {} build-image{}", self.command(), flag.unwrap_or_default())
+        let flag = image.into_iter().flat_map(|name| ["--image-name", name]);
+        text::command(["npx", "sandcastle", self.command(), "build-image"].into_iter().chain(flag))
     }
 
     pub async fn build(self, caller: &Caller, image: &str, file: Option<PathBuf>) -> Result<()> {
@@ -55,28 +62,21 @@ impl EngineCli {
         }
         let (root, file) = match file {
             Some(file) => (host.cwd.clone(), host.resolve(file)),
-            None => {
-                // Either engine reads the other's file.
-                let files =
-                    [self, Self::Docker, Self::Podman].map(|e| config_dir.join(e.file_name()));
-                (
-                    config_dir.clone(),
-                    files.iter().find(|file| file.is_file()).unwrap_or(&files[0]).clone(),
-                )
-            }
+            None => (config_dir.clone(), self.default_file(&config_dir)),
         };
         let build = async {
             if !file.is_file() {
                 return Err(Error::plain(format!("{} does not exist", file.display())));
             }
-            let tool = ExternalCommand::find(caller, self.command())?;
+            let command = ExternalCommand::find(caller, self.command())?;
             caller.console.out(format!("Building {image} from {}\n", file.display()));
             let build_args = self.build_args(caller).await?;
             let context = BuildContext::stage(caller, root, config_dir, file.clone());
-            let context = progress::with_progress(caller, "Gathering the context", context).await?;
-            let tool = tool.args(["build", &format!("--tag={image}")]).args(build_args);
+            let context =
+                progress::with_progress(caller, "Preparing the build context", context).await?;
+            let command = command.args(["build", &format!("--tag={image}")]).args(build_args);
             let paths = [OsString::from("--file"), file.into(), context.path.clone().into()];
-            let built = tool.args(paths).run_visibly().await;
+            let built = command.args(paths).run_visibly().await;
             context.remove().await;
             match built?.exit_code {
                 0 => Ok(()),
@@ -88,24 +88,30 @@ impl EngineCli {
         build.await.map_err(|error| self.failed(error))
     }
 
+    /// This engine's file, or else the other's, since each can read both.
+    fn default_file(self, config_dir: &Path) -> PathBuf {
+        let files = [self, Self::Docker, Self::Podman].map(|it| config_dir.join(it.file_name()));
+        files.iter().find(|file| file.is_file()).unwrap_or(&files[0]).clone()
+    }
+
     /// Podman maps the host's user to the image's when a container starts, and so needs no ids.
     async fn build_args(self, caller: &Caller) -> Result<Vec<String>> {
         if self == Self::Podman {
             return Ok(Vec::new());
         }
-        let ask =
-            async { Inventory::open(&caller.host, EngineKind::Docker).await?.is_rootless().await };
-        let answer =
-            progress::with_timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(ask)).await?;
-        // If the engine can't be reached, the build says so.
-        let (uid, gid) = default_ids(matches!(answer, Some(Ok(true))));
+        let query = async { Inventory::open(&caller.host, self.kind()).await?.is_rootless().await };
+        let is_rootless =
+            progress::with_timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(query)).await?;
+        // If the engine can't be reached, the build itself reports that.
+        let (uid, gid) = default_ids(matches!(is_rootless, Some(Ok(true))));
         Ok(vec![format!("--build-arg=AGENT_UID={uid}"), format!("--build-arg=AGENT_GID={gid}")])
     }
 
     pub async fn remove(self, caller: &Caller, image: &str) -> Result<()> {
         let remove = async {
-            let tool = ExternalCommand::find(caller, self.command())?.args(["rmi", "--", image]);
-            let output = tool.output(REMOVE_TIMEOUT).await?;
+            let command = ExternalCommand::find(caller, self.command())?.args(["rmi", "--", image]);
+            let output = command.output(REMOVE_TIMEOUT).await?;
+            // Docker has no exit code of its own for a missing image.
             let is_missing =
                 ["No such image", "image not known"].iter().any(|s| output.stderr.contains(s));
             if output.exit_code != 0 && is_missing {

@@ -1,20 +1,21 @@
-//! Docker and Podman.
+//! `docker()` and `podman()`.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandcastle_core::error::Result;
 use sandcastle_core::git::Repo;
-use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host, shell};
+use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Host};
 use sandcastle_core::sandbox::container::{
-    ContainerOptions, EngineKind, Inventory, ResourceLimits, can_run_as, default_ids,
+    ContainerOptions, Inventory, ResourceLimits, can_run_as, default_ids,
 };
 use sandcastle_core::sandbox::labels::LabelledSandbox;
-use sandcastle_core::sandbox::{FileSharing, Provider};
+use sandcastle_core::sandbox::{Capabilities, Provider};
 
-use super::{BuiltinSandbox, SandboxInventory, SandboxSettings};
+use super::builtin::{BoxedInventory, BuiltinSandbox, SandboxInventory, SandboxSettings};
 use crate::diagnostic::Diagnostic;
 use crate::image::EngineCli;
+use crate::ui::text;
 
 #[async_trait]
 impl BuiltinSandbox for EngineCli {
@@ -22,13 +23,13 @@ impl BuiltinSandbox for EngineCli {
         self.command()
     }
 
-    fn session_hint(&self) -> Option<&'static str> {
+    fn menu_hint(&self) -> Option<&'static str> {
         Some("in a container of the project's image")
     }
 
     fn provider(&self, _: &Host, settings: &SandboxSettings) -> Result<Provider> {
         let launcher = Arc::new(ContainerOptions {
-            engine_kind: self.product(),
+            engine_kind: self.kind(),
             image_name: Some(settings.image.clone()),
             uid: settings.uid,
             gid: None,
@@ -44,24 +45,16 @@ impl BuiltinSandbox for EngineCli {
             private_paths: Vec::new(),
             tail_chars: DEFAULT_TAIL_CHARS,
         });
-        Ok(Provider {
-            name: self.command().into(),
-            files: FileSharing::Mounted,
-            env: Env::new(),
-            launcher,
-        })
+        Ok(Provider::new(self.command(), Capabilities::BIND_MOUNT, launcher))
     }
 
     async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
         let command = self.command();
         let failed = |error| {
-            vec![Diagnostic::from_error(
-                "engine",
-                &error,
-                format!("Check that `{command} info` works."),
-            )]
+            let fix = format!("Check that `{command} info` works.");
+            vec![Diagnostic::from_error("engine", &error, fix)]
         };
-        let engine = match Inventory::open(host, self.product()).await {
+        let engine = match Inventory::open(host, self.kind()).await {
             Ok(engine) => engine,
             Err(error) => return failed(error),
         };
@@ -75,11 +68,8 @@ impl BuiltinSandbox for EngineCli {
         let build = self.build_command(Some(&settings.image));
         match uid {
             Ok(uid) => {
-                vec![
-                    engine,
-                    Diagnostic::ok("image", &settings.image),
-                    self.check_uid(uid, is_rootless, settings, &build),
-                ]
+                let uid = self.check_uid(uid, is_rootless, settings, &build);
+                vec![engine, Diagnostic::ok("image", &settings.image), uid]
             }
             Err(error) => {
                 let check = Diagnostic::from_error("image", &error, "");
@@ -91,28 +81,18 @@ impl BuiltinSandbox for EngineCli {
     fn how_to_install(&self, command: &str) -> String {
         let build = self.build_command(None);
         format!(
-            "Install it in the image, on PATH: {command}\nThen rebuild with `{build}`, and its --image-name if it has one."
+            "Install it in the image, on PATH: {command}\n\
+             Then rebuild with `{build}`, and its --image-name if it has one."
         )
     }
 
-    async fn inventory(
-        &self,
-        host: &Arc<Host>,
-        _: &Repo,
-    ) -> Result<Option<Box<dyn SandboxInventory>>> {
-        let engine = Inventory::open(host, self.product()).await?;
+    async fn inventory(&self, host: &Arc<Host>, _: &Repo) -> Result<Option<BoxedInventory>> {
+        let engine = Inventory::open(host, self.kind()).await?;
         Ok(Some(Box::new(ContainerInventory { command: self.name(), engine })))
     }
 }
 
 impl EngineCli {
-    fn product(self) -> EngineKind {
-        match self {
-            Self::Docker => EngineKind::Docker,
-            Self::Podman => EngineKind::Podman { keep_id: true },
-        }
-    }
-
     fn check_uid(
         self,
         built_for: Option<u32>,
@@ -123,7 +103,7 @@ impl EngineCli {
         let runs_as = settings.uid.unwrap_or(default_ids(is_rootless).0);
         match built_for {
             None => Diagnostic::ok("uid", "the image names no uid"),
-            // Podman maps the user to it.
+            // Podman maps the host's user to the image's uid.
             Some(uid) if can_run_as(runs_as, uid, is_rootless) || self == Self::Podman => {
                 Diagnostic::ok("uid", format!("the image is built for uid {uid}"))
             }
@@ -156,7 +136,7 @@ impl SandboxInventory for ContainerInventory {
     }
 
     fn remove_command(&self, id: &str) -> String {
-        format!("{} rm -f {}", self.command, shell::quote_if_needed(id))
+        text::command([self.command, "rm", "-f", id])
     }
 
     async fn close(self: Box<Self>) {

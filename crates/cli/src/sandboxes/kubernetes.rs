@@ -1,5 +1,5 @@
-//! Kubernetes. Its pods are listed from the repository's records, so only removing one, and
-//! `doctor`, reach for a cluster.
+//! `kubernetes()`. Pods are listed from the repository's records, so only `doctor` and removing a
+//! pod contact a cluster.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,15 +7,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::git::Repo;
-use sandcastle_core::process::{Env, Host, os, shell};
+use sandcastle_core::process::{Host, os};
 use sandcastle_core::sandbox::kubernetes::{
     KubernetesOptions, PodRecord, ROLE_HINT, missing_permissions,
 };
 use sandcastle_core::sandbox::labels::LabelledSandbox;
-use sandcastle_core::sandbox::{FileSharing, Provider};
+use sandcastle_core::sandbox::{Capabilities, Provider};
 
-use super::{BuiltinSandbox, OwnerState, SandboxInventory, SandboxSettings};
+use super::builtin::{
+    BoxedInventory, BuiltinSandbox, OwnerState, SandboxInventory, SandboxSettings,
+};
 use crate::diagnostic::Diagnostic;
+use crate::ui::text;
 
 const NO_IMAGE: &str = "no script names an image that the cluster can pull";
 
@@ -27,58 +30,43 @@ impl BuiltinSandbox for Kubernetes {
         "kubernetes"
     }
 
-    fn session_hint(&self) -> Option<&'static str> {
+    fn menu_hint(&self) -> Option<&'static str> {
         Some("in a pod of the scripts' image")
     }
 
     fn provider(&self, _: &Host, settings: &SandboxSettings) -> Result<Provider> {
         if settings.is_default_image {
-            return Err(Error::plain(format!(
-                "Cannot start a pod: {NO_IMAGE}. Pass --image-name."
-            )));
+            let message = format!("Cannot start a pod: {NO_IMAGE}. Pass --image-name.");
+            return Err(Error::plain(message));
         }
         let launcher = Arc::new(KubernetesOptions {
             context: settings.context.clone(),
             namespace: settings.namespace.clone(),
             ..KubernetesOptions::new(settings.image.clone())
         });
-        Ok(Provider {
-            name: self.name().into(),
-            files: FileSharing::Synced,
-            env: Env::new(),
-            launcher,
-        })
+        Ok(Provider::new(self.name(), Capabilities::ISOLATED, launcher))
     }
 
     async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
-        let surveyed =
-            missing_permissions(host, settings.context.as_deref(), settings.namespace.as_deref())
-                .await;
-        let (place, lacking) = match surveyed {
-            Ok(surveyed) => surveyed,
+        let (context, namespace) = (settings.context.as_deref(), settings.namespace.as_deref());
+        let (place, missing) = match missing_permissions(host, context, namespace).await {
+            Ok(found) => found,
             Err(error) => {
-                return vec![Diagnostic::from_error(
-                    "cluster",
-                    &error,
-                    "Check that `kubectl version` works.",
-                )];
+                let fix = "Check that `kubectl version` works.";
+                return vec![Diagnostic::from_error("cluster", &error, fix)];
             }
         };
-        let within = format!("in namespace '{}'", place.namespace);
+        let scope = format!("in namespace '{}'", place.namespace);
         let mut checks = vec![
             Diagnostic::ok("cluster", format!("context '{}', at {}", place.context, place.server)),
-            match lacking.join(", ").as_str() {
-                "" => Diagnostic::ok("role", format!("may run pods {within}")),
-                lacking => {
-                    Diagnostic::failed("role", format!("may not {lacking} {within}"), ROLE_HINT)
-                }
+            match missing.join(", ").as_str() {
+                "" => Diagnostic::ok("role", format!("may run pods {scope}")),
+                verbs => Diagnostic::failed("role", format!("may not {verbs} {scope}"), ROLE_HINT),
             },
         ];
-        checks.extend(
-            settings
-                .is_default_image
-                .then(|| Diagnostic::warning("image", NO_IMAGE, "Pass --image-name.")),
-        );
+        if settings.is_default_image {
+            checks.push(Diagnostic::warning("image", NO_IMAGE, "Pass --image-name."));
+        }
         checks
     }
 
@@ -90,11 +78,7 @@ impl BuiltinSandbox for Kubernetes {
         true
     }
 
-    async fn inventory(
-        &self,
-        host: &Arc<Host>,
-        repo: &Repo,
-    ) -> Result<Option<Box<dyn SandboxInventory>>> {
+    async fn inventory(&self, host: &Arc<Host>, repo: &Repo) -> Result<Option<BoxedInventory>> {
         let (host, repo_dir) = (Arc::clone(host), repo.dir.clone());
         Ok(Some(Box::new(PodInventory { host, repo_dir, pods: PodRecord::all(repo)? })))
     }
@@ -103,7 +87,7 @@ impl BuiltinSandbox for Kubernetes {
 struct PodInventory {
     host: Arc<Host>,
     repo_dir: PathBuf,
-    /// Each with whether its owner still has it.
+    /// Each record, and whether its owner still holds its lock.
     pods: Vec<(PodRecord, bool)>,
 }
 
@@ -129,11 +113,11 @@ impl SandboxInventory for PodInventory {
         Ok(self.pods.iter().map(labelled).collect())
     }
 
-    fn owner(&self, id: &str) -> Option<OwnerState> {
+    fn owner_state(&self, id: &str) -> Option<OwnerState> {
         self.find(id).map(|(record, is_owned)| match is_owned {
             true => OwnerState::Alive,
             false if record.host == os::hostname() => OwnerState::Dead,
-            // Another machine's locks may not be felt here.
+            // On a shared file system, another machine's locks may not be visible here.
             false => OwnerState::Unknown,
         })
     }
@@ -145,15 +129,8 @@ impl SandboxInventory for PodInventory {
 
     fn remove_command(&self, id: &str) -> String {
         let place = self.find(id).map(|(record, _)| &record.place);
-        let flags = place.map(|place| {
-            format!(
-                " --context {} -n {}",
-                shell::quote_if_needed(&place.context),
-                shell::quote_if_needed(&place.namespace)
-            )
-        });
-        format!("kubectl delete pod {}{}", shell::quote_if_needed(id), flags.unwrap_or_default())
+        let flags =
+            place.into_iter().flat_map(|it| ["--context", &it.context, "-n", &it.namespace]);
+        text::command(["kubectl", "delete", "pod", id].into_iter().chain(flags))
     }
-
-    async fn close(self: Box<Self>) {}
 }

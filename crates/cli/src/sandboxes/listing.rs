@@ -1,4 +1,4 @@
-//! This repository's sandboxes of one kind, and whether their owners are alive.
+//! Listing this repository's sandboxes of one provider, and whether their owners are alive.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,49 +8,40 @@ use sandcastle_core::git::{Repo, SandboxLease};
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::labels::LabelledSandbox;
 
-use super::{BuiltinSandbox, OwnerState, SandboxInventory};
+use super::builtin::{BoxedInventory, OwnerState, SandboxRef};
 use crate::ui::progress;
 
-/// For an engine that may not be there at all.
+/// Short, because the engine may not be running at all.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct SandboxListing {
-    pub inventory: Box<dyn SandboxInventory>,
+    /// The caller closes it.
+    pub inventory: BoxedInventory,
     pub sandboxes: Vec<(LabelledSandbox, OwnerState)>,
 }
 
 impl SandboxListing {
-    /// `None` for a kind whose sandboxes end with their owner. The caller closes the yard.
-    pub async fn fetch(
-        caller: &Caller,
-        repo: &Repo,
-        kind: &dyn BuiltinSandbox,
-    ) -> Result<Option<Self>> {
-        let (name, mut inventory) = (kind.name(), None);
-        let ask = Box::pin(async {
-            inventory = kind.inventory(&caller.host, repo).await?;
+    /// `None` for a provider whose sandboxes end with their owner.
+    pub async fn fetch(caller: &Caller, repo: &Repo, builtin: SandboxRef) -> Result<Option<Self>> {
+        // Outside the future, so that the inventory can be closed after a timeout too.
+        let (name, mut inventory) = (builtin.name(), None);
+        let list = Box::pin(async {
+            inventory = builtin.inventory(&caller.host, repo).await?;
             let Some(inventory) = &inventory else { return Ok(Vec::new()) };
-            repo_sandboxes(&**inventory, repo).await
+            repo_sandboxes(inventory, repo).await
         });
-        let answer =
-            progress::with_timeout(caller, &format!("Asking {name}"), LIST_TIMEOUT, ask).await;
-        let timed_out = || Err(Error::plain(format!("{name} did not answer.")));
-        match (answer.and_then(|answer| answer.unwrap_or_else(timed_out)), inventory) {
-            (Ok(sandboxes), inventory) => {
-                Ok(inventory.map(|inventory| Self { inventory, sandboxes }))
-            }
-            (Err(error), inventory) => {
-                if let Some(inventory) = inventory {
-                    inventory.close().await;
-                }
-                Err(error)
-            }
+        let listed = progress::with_timeout(caller, &format!("Asking {name}"), LIST_TIMEOUT, list)
+            .await
+            .and_then(|listed| listed.ok_or(Error::plain(format!("{name} did not answer.")))?);
+        if let Some(inventory) = inventory.take_if(|_| listed.is_err()) {
+            inventory.close().await;
         }
+        listed.map(|sandboxes| inventory.map(|inventory| Self { inventory, sandboxes }))
     }
 }
 
 async fn repo_sandboxes(
-    inventory: &dyn SandboxInventory,
+    inventory: &BoxedInventory,
     repo: &Repo,
 ) -> Result<Vec<(LabelledSandbox, OwnerState)>> {
     let all = inventory.list().await?;
@@ -58,34 +49,35 @@ async fn repo_sandboxes(
         return Ok(Vec::new());
     }
     let roots = repo.checkout_roots().await?;
-    // Read second: a lease is taken before its sandbox starts, so none can be missed.
+    // Read after the list: a lease is taken before its sandbox starts, so none can be missed.
     let leases = repo.sandbox_leases();
-    let judge = |sandbox: LabelledSandbox| {
-        let owner = inventory.owner(&sandbox.id).unwrap_or_else(|| owner_of(&sandbox, &leases));
-        // The working tree that it was started from may have been deleted since.
-        let is_ours = is_in(&sandbox.repo_dir, &roots)
+    let with_owner = |sandbox: LabelledSandbox| {
+        let owner = inventory.owner_state(&sandbox.id);
+        let owner = owner.unwrap_or_else(|| owner_state(&sandbox, &leases));
+        // The working tree that the sandbox was started from may have been deleted since.
+        let is_ours = is_in_checkout(&sandbox.repo_dir, &roots)
             || (owner != OwnerState::Unknown && !sandbox.repo_dir.exists());
         is_ours.then_some((sandbox, owner))
     };
-    Ok(all.into_iter().filter_map(judge).collect())
+    Ok(all.into_iter().filter_map(with_owner).collect())
 }
 
-fn owner_of(sandbox: &LabelledSandbox, leases: &[SandboxLease]) -> OwnerState {
+fn owner_state(sandbox: &LabelledSandbox, leases: &[SandboxLease]) -> OwnerState {
     let Some(process) = &sandbox.process else { return OwnerState::Unknown };
-    let its = || leases.iter().filter(|lease| lease.belongs_to(process));
-    if its().any(SandboxLease::is_held) {
+    let owners_leases = || leases.iter().filter(|lease| lease.belongs_to(process));
+    if owners_leases().any(SandboxLease::is_held) {
         OwnerState::Alive
-    } else if its().any(SandboxLease::is_abandoned) {
+    } else if owners_leases().any(SandboxLease::is_abandoned) {
         OwnerState::Dead
     } else {
         OwnerState::Unknown
     }
 }
 
-/// A repository inside one of the `roots` is another repository.
-fn is_in(dir: &Path, roots: &[PathBuf]) -> bool {
+/// A repository that is nested in one of the `roots` does not count.
+fn is_in_checkout(dir: &Path, roots: &[PathBuf]) -> bool {
     dunce::canonicalize(dir).is_ok_and(|dir| {
-        let root = dir.ancestors().find(|folder| folder.join(".git").exists());
-        roots.iter().any(|repo_sandboxes| Some(repo_sandboxes.as_path()) == root)
+        let nearest = dir.ancestors().find(|folder| folder.join(".git").exists());
+        roots.iter().any(|root| Some(root.as_path()) == nearest)
     })
 }

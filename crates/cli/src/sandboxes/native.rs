@@ -1,15 +1,15 @@
-//! The kinds that run the host's own programs.
+//! The providers that run the host's own programs: `bwrap()`, `seatbelt()` and `noSandbox()`.
 
 use std::env::consts::OS;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandcastle_core::error::Result;
-use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Env, Host};
+use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Host};
 use sandcastle_core::sandbox::native::{Mechanism, NativeLauncher};
-use sandcastle_core::sandbox::{FileSharing, Provider, host};
+use sandcastle_core::sandbox::{Capabilities, Provider, host};
 
-use super::{BuiltinSandbox, SandboxSettings};
+use super::builtin::{BuiltinSandbox, SandboxSettings};
 use crate::diagnostic::Diagnostic;
 
 #[async_trait]
@@ -18,18 +18,13 @@ impl BuiltinSandbox for Mechanism {
         Self::name(*self)
     }
 
-    fn session_hint(&self) -> Option<&'static str> {
+    fn menu_hint(&self) -> Option<&'static str> {
         (OS == self.os()).then_some("with your own tools, confined to the project")
     }
 
     fn provider(&self, host: &Host, _: &SandboxSettings) -> Result<Provider> {
         let launcher = Arc::new(NativeLauncher::new(*self, host, Vec::new(), DEFAULT_TAIL_CHARS)?);
-        Ok(Provider {
-            name: self.name().into(),
-            files: FileSharing::Mounted,
-            env: Env::new(),
-            launcher,
-        })
+        Ok(Provider::new(self.name(), Capabilities::BIND_MOUNT, launcher))
     }
 
     async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
@@ -52,15 +47,15 @@ impl BuiltinSandbox for NoSandbox {
         "noSandbox"
     }
 
-    fn session_hint(&self) -> Option<&'static str> {
-        Some("on this machine, as you, with no guard but the agent's own")
+    fn menu_hint(&self) -> Option<&'static str> {
+        Some("on this machine, as you, with only the agent's own permission prompts")
     }
 
     fn provider(&self, _: &Host, _: &SandboxSettings) -> Result<Provider> {
         Ok(host::default_provider())
     }
 
-    async fn diagnose(&self, _: &Arc<Host>, _: &SandboxSettings) -> Vec<Diagnostic> {
-        Vec::new()
+    fn is_confined(&self) -> bool {
+        false
     }
 }

@@ -1,4 +1,4 @@
-//! Waiting, without leaving the user to wonder.
+//! Progress messages for slow steps.
 
 use std::time::Duration;
 
@@ -6,25 +6,25 @@ use sandcastle_core::cancel::{timeout, unless_cancelled};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 
-use crate::ui::text;
+use super::text;
 
-/// Says on stderr what `work` is, if it takes over a second.
-pub async fn with_progress<T>(caller: &Caller, what: &str, work: impl Future<Output = T>) -> T {
+/// Prints `message` on stderr if `work` takes over a second.
+pub async fn with_progress<T>(caller: &Caller, message: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     if let Ok(value) = timeout(Duration::from_secs(1), &mut work).await {
         return value;
     }
-    caller.console.err(format!("{}...\n", text::line(what)));
+    caller.console.err(format!("{}...\n", text::line(message)));
     work.await
 }
 
-/// Like [`aloud`], for work that is safe to drop. `None` if it outlasts `patience`.
+/// Like [`with_progress`], for work that is safe to drop. `None` if it times out.
 pub async fn with_timeout<T>(
     caller: &Caller,
-    what: &str,
+    message: &str,
     duration: Duration,
     work: impl Future<Output = T>,
 ) -> Result<Option<T>> {
     let work = unless_cancelled(&caller.cancel, timeout(duration, work));
-    Ok(with_progress(caller, what, work).await?.ok())
+    Ok(with_progress(caller, message, work).await?.ok())
 }

@@ -1,4 +1,4 @@
-//! Something to choose from. One list feeds a flag, its help, its completions and its prompt.
+//! A choice whose one list of values feeds a flag, its help, its completions and its menu.
 
 use std::ffi::OsStr;
 use std::marker::PhantomData;
@@ -8,17 +8,17 @@ use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 
-use crate::ui::prompt::{self, MenuItem};
+use super::prompt::{self, MenuItem};
 
 pub trait Selectable: Copy + Send + Sync + 'static {
-    /// As in "Unknown issue tracker".
-    const KIND: &str;
+    /// The noun in an error such as "Unknown issue tracker".
+    const NOUN: &str;
     const QUESTION: &str;
 
-    /// Each with its name and a few words about it. The first is preselected.
+    /// Each value, with its name and a short description.
     fn all() -> Vec<(Self, &'static str, &'static str)>;
 
-    /// Those that the prompt shows.
+    /// The values that the menu shows. The first is preselected.
     fn shown() -> Vec<(Self, &'static str, &'static str)> {
         Self::all()
     }
@@ -26,20 +26,14 @@ pub trait Selectable: Copy + Send + Sync + 'static {
 
 /// The flag's value, or else the user's choice.
 pub async fn flag_or_prompt<T: Selectable>(caller: &Caller, flag: Option<T>) -> Result<T> {
-    let choice = |(value, name, about): (T, &str, &str)| MenuItem {
-        value,
-        label: name.into(),
-        hint: about.into(),
-    };
-    match flag {
-        Some(value) => Ok(value),
-        None => {
-            prompt::select(caller, T::QUESTION, T::shown().into_iter().map(choice).collect()).await
-        }
+    if let Some(value) = flag {
+        return Ok(value);
     }
+    let menu = T::shown().into_iter().map(|(value, name, hint)| MenuItem::new(value, name, hint));
+    prompt::select(caller, T::QUESTION, menu.collect()).await
 }
 
-/// Reads a flag's value.
+/// Parses a flag's value.
 #[derive(Clone)]
 pub struct NameParser<T>(PhantomData<T>);
 
@@ -59,7 +53,7 @@ impl<T: Selectable> TypedValueParser for NameParser<T> {
         let all = T::all();
         all.iter().find(|(_, name, _)| given == *name).map(|found| found.0).ok_or_else(|| {
             let names: Vec<_> = all.iter().map(|(_, name, _)| *name).collect();
-            let message = format!("Unknown {} {given:?}. Available: {}", T::KIND, names.join(", "));
+            let message = format!("Unknown {} {given:?}. Available: {}", T::NOUN, names.join(", "));
             clap::Error::raw(clap::error::ErrorKind::InvalidValue, message)
         })
     }
@@ -72,7 +66,7 @@ impl<T: Selectable> TypedValueParser for NameParser<T> {
 pub type BuiltinAgent = &'static CatalogEntry;
 
 impl Selectable for BuiltinAgent {
-    const KIND: &str = "agent";
+    const NOUN: &str = "agent";
     const QUESTION: &str = "Which agent?";
 
     fn all() -> Vec<(Self, &'static str, &'static str)> {

@@ -1,10 +1,11 @@
-//! Text for the terminal. Names, paths and logs may come from a sandbox, which must not drive it.
+//! Formatting for the terminal. Names, paths and logs may come from a sandbox, so control codes
+//! are never passed on.
 
 use std::fmt::Write;
 use std::path::Path;
 
-use chrono::TimeDelta;
-use console::measure_text_width;
+use comfy_table::{Table, presets};
+use jiff::SignedDuration;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::Style;
 use sandcastle_core::events::inert::is_unsafe;
@@ -19,8 +20,8 @@ pub fn path(caller: &Caller, path: &Path) -> String {
 }
 
 /// In its largest unit or two: `45s`, `12m`, `3h05m`, `2d04h`.
-pub fn duration(duration: TimeDelta) -> String {
-    match duration.num_seconds().max(0) {
+pub fn duration(duration: SignedDuration) -> String {
+    match duration.as_secs().max(0) {
         s @ ..60 => format!("{s}s"),
         s @ ..3600 => format!("{}m", s / 60),
         s @ ..86400 => format!("{}h{:02}m", s / 3600, s / 60 % 60),
@@ -29,30 +30,24 @@ pub fn duration(duration: TimeDelta) -> String {
 }
 
 pub fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]], colour: bool) -> String {
-    let rows = rows.iter().map(|row| row.each_ref().map(|cell| line(cell)));
-    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
-    let widths: [_; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
-    });
-    let render = |(number, row): (usize, &[String; N])| {
-        let pad = |(cell, width): (&String, usize)| {
-            format!("{cell}{}", " ".repeat(width - measure_text_width(cell) + 2))
-        };
-        let text: String = row.iter().zip(widths).map(pad).collect();
-        Style::Bold.paint(text.trim_end(), colour && number == 0) + "\n"
-    };
-    rows.iter().enumerate().map(render).collect()
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings);
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| line(cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    let paint =
+        |(index, row): (usize, String)| Style::Bold.paint(row.trim_end(), colour && index == 0);
+    table.lines().enumerate().map(|row| paint(row) + "\n").collect()
 }
 
-/// `names` in order, three to a line.
-pub fn columns(names: &[&str]) -> String {
-    let mut names = names.to_vec();
-    names.sort_unstable();
-    let row = |row: &[&str]| row.iter().map(|name| format!("{name:24}")).collect::<String>();
-    names.chunks(3).map(|names| row(names).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+/// A shell command for the user to copy, with each word quoted if it needs to be.
+pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    // A NUL is the only thing that can make quoting fail.
+    shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
 }
 
-/// JSON may hold some control codes as they are. This escapes them all.
+/// Pretty JSON, with the control codes that JSON allows in strings escaped too.
 pub fn json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(value)
         .map_err(|error| Error::plain(format!("Cannot write JSON: {error}")))?;
@@ -75,9 +70,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spans_use_their_largest_units() {
-        let spans = [-5, 59, 60, 3900, 187_200].map(|s| duration(TimeDelta::seconds(s)));
-        assert_eq!(spans, ["0s", "59s", "1m", "1h05m", "2d04h"]);
+    fn durations_use_their_largest_units() {
+        let durations = [-5, 59, 60, 3900, 187_200].map(|s| duration(SignedDuration::from_secs(s)));
+        assert_eq!(durations, ["0s", "59s", "1m", "1h05m", "2d04h"]);
     }
 
     #[test]

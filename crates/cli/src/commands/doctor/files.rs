@@ -1,4 +1,4 @@
-//! What the scripts need on disk. Only what is missing is reported.
+//! Checks the packages, prompts and mounts that the scripts need. Only problems are reported.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,15 +9,16 @@ use sandcastle_core::process::Host;
 use crate::diagnostic::Diagnostic;
 use crate::scripts::Scripts;
 
-/// Those that the scripts from `init` import.
+/// The packages that the scripts from `init` import.
 const PACKAGES: [&str; 2] = ["@ai-hero/sandcastle", "zod"];
 
 /// What `init --issue-tracker custom` leaves in place of a command.
 const NO_TRACKER: &str = "echo 'No issue tracker configured.";
 
-pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
+pub fn check(host: &Host, config_root: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
     let mut checks = Vec::new();
-    for package in PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, home))
+    for package in
+        PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, config_root))
     {
         // Only a warning: Bun, `NODE_PATH` or a tsconfig may find it elsewhere.
         checks.push(Diagnostic::warning(
@@ -29,9 +30,10 @@ pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
 
     let mut lacks_tracker = scripts.contains(NO_TRACKER);
     // Any other path may be relative to wherever the script is started.
-    let is_own = |path: &String| path.trim_start_matches("./").starts_with(".sandcastle/");
-    for path in scripts.values("promptFile").filter(is_own).collect::<BTreeSet<_>>() {
-        match fs::read(home.join(&path)) {
+    let is_in_config_dir =
+        |path: &String| path.trim_start_matches("./").starts_with(".sandcastle/");
+    for path in scripts.values("promptFile").filter(is_in_config_dir).collect::<BTreeSet<_>>() {
+        match fs::read(config_root.join(&path)) {
             Ok(prompt) => lacks_tracker |= String::from_utf8_lossy(&prompt).contains(NO_TRACKER),
             Err(error) => checks.push(Diagnostic::failed(
                 "prompt",
@@ -49,7 +51,8 @@ pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
     }
 
     for path in scripts.values("hostPath").collect::<BTreeSet<_>>() {
-        let full = path.strip_prefix("~/").map_or(home.join(&path), |rest| host.home().join(rest));
+        let full =
+            path.strip_prefix("~/").map_or(config_root.join(&path), |rest| host.home().join(rest));
         if path != "~" && !full.exists() {
             let fix =
                 if path == ".beads" { "Run `bd init`." } else { "Create it, or remove the mount." };
@@ -59,9 +62,9 @@ pub fn check(host: &Host, home: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
     checks
 }
 
-/// Yarn's Plug'n'Play keeps no `node_modules`, so there it is taken on trust.
-fn is_installed(package: &str, home: &Path) -> bool {
-    home.join(".sandcastle").ancestors().any(|folder| {
+/// Yarn's Plug'n'Play keeps no `node_modules`, so there the package is assumed to be installed.
+fn is_installed(package: &str, config_root: &Path) -> bool {
+    config_root.join(".sandcastle").ancestors().any(|folder| {
         folder.join("node_modules").join(package).exists() || folder.join(".pnp.cjs").exists()
     })
 }

@@ -1,4 +1,4 @@
-//! Which keys a run would get. Only their names leave this file.
+//! Checks which keys a run would get. Only their names are ever returned.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -15,21 +15,21 @@ const ENV_FILE: &str = ".sandcastle/.env";
 
 pub struct Keys<'a> {
     host: &'a Host,
-    /// Those that the file gives a value, its own or the host's.
+    /// The variables of `.env` that have a value, there or in the host's environment.
     set: BTreeSet<String>,
-    /// Those that it or its example names.
+    /// The variables that `.env` or `.env.example` lists.
     named: BTreeSet<String>,
 }
 
 impl<'a> Keys<'a> {
-    pub async fn read(host: &'a Host, home: &Path) -> Result<Self> {
-        // A stray line of a pasted secret can pass for a name, so only the usual form is shown.
+    pub async fn read(host: &'a Host, config_root: &Path) -> Result<Self> {
+        // A stray line of a pasted secret can look like a name, so only upper-case names count.
         let is_name = |name: &String| {
             name.len() <= 64
                 && name.starts_with(|c: char| c.is_ascii_uppercase())
                 && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
         };
-        let file = home.join(ENV_FILE);
+        let file = config_root.join(ENV_FILE);
         let set = dotenv::load(&file, host).await?.into_keys().filter(is_name).collect();
         let mut named = dotenv::read(&file).await?;
         named.extend(dotenv::read(&file.with_extension("example")).await.unwrap_or_default());
@@ -40,13 +40,18 @@ impl<'a> Keys<'a> {
         self.set.contains(name)
     }
 
-    /// An agent that `is_on_host` also gets the host's variables, and has the user's own login.
-    pub fn check_agent(
+    pub fn check(
         &self,
-        agent: &CatalogEntry,
+        agents: &[&CatalogEntry],
         is_on_host: bool,
         scripts: &Scripts,
-    ) -> Diagnostic {
+    ) -> Vec<Diagnostic> {
+        let checks = agents.iter().map(|agent| self.check_agent(agent, is_on_host, scripts));
+        checks.chain(self.check_others(agents)).collect()
+    }
+
+    /// An agent that `is_on_host` also gets the host's variables, and has the user's own login.
+    fn check_agent(&self, agent: &CatalogEntry, is_on_host: bool, scripts: &Scripts) -> Diagnostic {
         let (title, mut keys) = (agent.title, agent.keys.iter().copied());
         if let Some(key) = keys.clone().find(|key| self.set.contains(*key)) {
             return Diagnostic::ok("key", format!("{key} is set for {title}, through {ENV_FILE}"));
@@ -82,10 +87,10 @@ impl<'a> Keys<'a> {
         Diagnostic::warning("key", detail, format!("{fix} It is not needed {exception}."))
     }
 
-    /// The rest, which no agent of the project's accounts for.
-    pub fn check_others(&self, agents: &[&CatalogEntry]) -> Vec<Diagnostic> {
-        let is_agents = |key: &&str| agents.iter().any(|agent| agent.keys.contains(key));
-        let others = self.named.iter().map(String::as_str).filter(|key| !is_agents(key));
+    /// Checks the variables that are not keys of `agents`.
+    fn check_others(&self, agents: &[&CatalogEntry]) -> Vec<Diagnostic> {
+        let is_agent_key = |key: &&str| agents.iter().any(|agent| agent.keys.contains(key));
+        let others = self.named.iter().map(String::as_str).filter(|key| !is_agent_key(key));
         let (set, unset): (Vec<_>, Vec<_>) = others.partition(|key| self.set.contains(*key));
         let mut checks = Vec::new();
         if !set.is_empty() {

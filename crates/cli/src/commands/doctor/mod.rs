@@ -1,4 +1,4 @@
-//! `sandcastle doctor`
+//! `sandcastle doctor`: check that agents can run here.
 
 mod files;
 mod keys;
@@ -12,21 +12,21 @@ use sandcastle_core::error::Result;
 use sandcastle_core::events::plural;
 use sandcastle_core::git;
 use sandcastle_core::run::Caller;
-use sandcastle_core::sandbox::FileSharing;
+use sandcastle_core::sandbox::Provider;
 use serde_json::json;
 
 use self::keys::Keys;
 use self::program::RequiredProgram;
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::project::{self, Project};
-use crate::sandboxes::{self, BuiltinSandbox, SandboxSettings};
+use crate::sandboxes::{self, SandboxRef, SandboxSettings};
 use crate::scripts::Scripts;
 use crate::ui::selectable::{BuiltinAgent, by_name};
 use crate::ui::{progress, text};
 
 const MIN_GIT_VERSION: (u32, u32) = (2, 31);
 
-/// For an engine to describe itself and an image.
+/// For an engine to report its version and inspect the image.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Check that agents can run here, and say how to fix what is wrong
@@ -42,8 +42,8 @@ pub struct DoctorCommand {
     #[arg(long, value_parser = by_name::<BuiltinAgent>())]
     agent: Option<BuiltinAgent>,
     /// Check this sandbox
-    #[arg(long, value_parser = sandboxes::parser(|_| true))]
-    sandbox: Option<&'static dyn BuiltinSandbox>,
+    #[arg(long, value_parser = sandboxes::parser())]
+    sandbox: Option<SandboxRef>,
     /// Check this image
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     image_name: Option<String>,
@@ -55,12 +55,12 @@ pub struct DoctorCommand {
 impl DoctorCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let mut diagnosis =
-            Diagnosis { caller, is_quiet: self.json, allows_root: false, checks: Vec::new() };
-        let home = diagnosis.repository().await;
-        let scripts = Scripts::read(&home);
+            Diagnosis { caller, is_json: self.json, allows_root: false, checks: Vec::new() };
+        let config_root = diagnosis.repository().await;
+        let scripts = Scripts::read(&config_root);
         let agents = self.agent.map_or_else(|| scripts.agents(), |agent| vec![agent]);
-        let kinds = self.sandbox.map_or_else(|| scripts.sandboxes(), |kind| vec![kind]);
-        for (what, is_unknown) in [("sandbox", kinds.is_empty()), ("agent", agents.is_empty())] {
+        let builtins = self.sandbox.map_or_else(|| scripts.sandboxes(), |builtin| vec![builtin]);
+        for (what, is_unknown) in [("sandbox", builtins.is_empty()), ("agent", agents.is_empty())] {
             if is_unknown {
                 diagnosis.add(Diagnostic::warning(
                     what,
@@ -69,30 +69,23 @@ impl DoctorCommand {
                 ));
             }
         }
-        let settings = scripts.settings(&home, self.image_name);
+        let settings = scripts.settings(&config_root, self.image_name);
         let programs = agents.iter().copied().map(RequiredProgram::Agent);
         let programs: Vec<_> = programs.chain(RequiredProgram::trackers(&scripts)).collect();
-        files::check(&caller.host, &home, &scripts)
-            .into_iter()
-            .for_each(|check| diagnosis.add(check));
-        let keys = Keys::read(&caller.host, &home).await;
+        diagnosis.add_all(files::check(&caller.host, &config_root, &scripts));
+        let keys = Keys::read(&caller.host, &config_root).await;
         diagnosis.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
             || scripts.contains("IS_SANDBOX")
             || (scripts.contains("permissionMode") && !scripts.contains("bypassPermissions"));
-        let mut is_on_host = !kinds.is_empty();
-        for kind in kinds {
-            is_on_host &= diagnosis.sandbox(kind, &settings, &programs, &home).await?
-                == Some(FileSharing::Host);
+        let mut is_on_host = !builtins.is_empty();
+        for builtin in builtins {
+            let provider = diagnosis.sandbox(builtin, &settings, &programs, &config_root).await?;
+            is_on_host &= provider.is_some_and(|provider| !provider.capabilities().is_confined);
         }
-        match keys {
-            Ok(keys) => {
-                let own = agents.iter().map(|agent| keys.check_agent(agent, is_on_host, &scripts));
-                own.chain(keys.check_others(&agents)).for_each(|check| diagnosis.add(check));
-            }
-            Err(error) => {
-                diagnosis.add(Diagnostic::from_error("key", &error, "Make it a readable file."))
-            }
-        }
+        diagnosis.add_all(match keys {
+            Ok(keys) => keys.check(&agents, is_on_host, &scripts),
+            Err(error) => vec![Diagnostic::from_error("key", &error, "Make it a readable file.")],
+        });
 
         let failures =
             diagnosis.checks.iter().filter(|check| check.status == Severity::Failed).count();
@@ -109,37 +102,41 @@ impl DoctorCommand {
 
 struct Diagnosis<'a> {
     caller: &'a Caller,
-    is_quiet: bool,
-    /// Whether the project has made Claude Code run as root.
+    is_json: bool,
+    /// Whether the project's settings let Claude Code run as root.
     allows_root: bool,
     checks: Vec<Diagnostic>,
 }
 
 impl Diagnosis<'_> {
     fn add(&mut self, check: Diagnostic) {
-        if !self.is_quiet {
+        if !self.is_json {
             self.caller.console.out(check.render(self.caller.console.has_colour()));
         }
         self.checks.push(check);
     }
 
-    /// Returns the folder that holds `.sandcastle/`, as far as that can be told.
+    fn add_all(&mut self, checks: Vec<Diagnostic>) {
+        checks.into_iter().for_each(|check| self.add(check));
+    }
+
+    /// Checks git and the repository. Returns the folder with `.sandcastle/`, or else the cwd.
     async fn repository(&mut self) -> PathBuf {
-        let (caller, mut home) = (self.caller, self.caller.host.cwd.clone());
+        let (caller, mut config_root) = (self.caller, self.caller.host.cwd.clone());
         let upgrade = format!("Install git {}.{} or later.", MIN_GIT_VERSION.0, MIN_GIT_VERSION.1);
         match git::git_version(&caller.host).await {
-            Ok(version) if is_recent(&version) => self.add(Diagnostic::ok("git", version)),
+            Ok(version) if is_supported_git(&version) => self.add(Diagnostic::ok("git", version)),
             Ok(version) => {
                 self.add(Diagnostic::failed("git", format!("{version} is too old"), upgrade))
             }
             Err(error) => {
                 self.add(Diagnostic::from_error("git", &error, upgrade));
-                return home;
+                return config_root;
             }
         }
         let opened = async {
             let repo = project::open_repo(caller).await?;
-            home = Project::find(&repo).await?.home;
+            config_root = Project::find(&repo).await?.config_root;
             let git = repo.reader(&repo.checkout)?;
             Ok((git.head().await?, git.tip("sandcastle").await?, repo))
         };
@@ -163,38 +160,35 @@ impl Diagnosis<'_> {
                 }
             }
             Err(error) => {
-                self.add(Diagnostic::from_error(
-                    "repository",
-                    &error,
-                    "Check that `git status` works.",
-                ));
+                let fix = "Check that `git status` works.";
+                self.add(Diagnostic::from_error("repository", &error, fix));
             }
         }
-        home
+        config_root
     }
 
-    /// Returns how it sees the repository, if it can start.
+    /// Checks a sandbox and the programs in it. Returns its provider, if it can start.
     async fn sandbox(
         &mut self,
-        kind: &dyn BuiltinSandbox,
+        builtin: SandboxRef,
         settings: &SandboxSettings,
         programs: &[RequiredProgram],
-        home: &Path,
-    ) -> Result<Option<FileSharing>> {
-        let (caller, name) = (self.caller, kind.name());
-        let examine = kind.diagnose(&caller.host, settings);
+        config_root: &Path,
+    ) -> Result<Option<Provider>> {
+        let (caller, name) = (self.caller, builtin.name());
+        let checks = builtin.diagnose(&caller.host, settings);
         let checks =
-            progress::with_timeout(caller, &format!("Asking {name}"), ENGINE_TIMEOUT, examine)
+            progress::with_timeout(caller, &format!("Asking {name}"), ENGINE_TIMEOUT, checks)
                 .await?;
         let checks = checks.unwrap_or_else(|| {
             vec![Diagnostic::failed("engine", format!("{name} did not answer"), "Restart it.")]
         });
         let can_start = checks.iter().all(|check| check.status != Severity::Failed);
-        checks.into_iter().for_each(|check| self.add(check));
-        let provider = kind.provider(&caller.host, settings).ok().filter(|_| can_start);
+        self.add_all(checks);
+        let provider = builtin.provider(&caller.host, settings).ok().filter(|_| can_start);
         for program in programs {
             let check = if let Some(provider) = &provider {
-                let check = program.check(caller, kind, provider, home, self.allows_root);
+                let check = program.check(caller, builtin, provider, config_root, self.allows_root);
                 progress::with_progress(caller, &format!("Starting {}", program.title()), check)
                     .await
             } else {
@@ -204,11 +198,11 @@ impl Diagnosis<'_> {
             };
             self.add(check);
         }
-        Ok(provider.map(|provider| provider.files))
+        Ok(provider)
     }
 }
 
-fn is_recent(version: &str) -> bool {
+fn is_supported_git(version: &str) -> bool {
     let mut numbers = version.split(['.', ' ']).map(|number| number.parse().ok());
     numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|it| it >= MIN_GIT_VERSION)
 }
@@ -220,6 +214,6 @@ mod tests {
     #[test]
     fn git_versions_compare_as_numbers() {
         let versions = ["2.31.0", "2.39.5 (Apple Git-154)", "3.0.0.windows.1", "2.9.5", "junk"];
-        assert_eq!(versions.map(is_recent), [true, true, true, false, false]);
+        assert_eq!(versions.map(is_supported_git), [true, true, true, false, false]);
     }
 }

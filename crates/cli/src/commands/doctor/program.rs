@@ -1,4 +1,4 @@
-//! Whether a program that the scripts need runs where they would start it.
+//! Checks that an agent's or a tracker's program runs in the sandbox.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,22 +9,22 @@ use sandcastle_core::cancel::{Cancel, Timeout};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Output, os};
 use sandcastle_core::run::Caller;
-use sandcastle_core::sandbox::{Exec, FileSharing, LaunchRequest, Provider};
+use sandcastle_core::sandbox::{Exec, LaunchRequest, Provider};
 
 use crate::diagnostic::{Diagnostic, Severity};
-use crate::sandboxes::BuiltinSandbox;
+use crate::sandboxes::SandboxRef;
 use crate::scripts::Scripts;
 
 const PROBE_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
-/// What a shell exits with.
+/// A shell's exit code for a missing command.
 const EXIT_NOT_FOUND: i32 = 127;
 
-/// What the check exits with, before it starts the program.
+/// The probe's own exit codes.
 const EXIT_NO_GIT: i32 = 111;
 const EXIT_IS_ROOT: i32 = 112;
 
-/// Each tracker's program, and the command that gives it away in a script.
+/// Each tracker's program, and a command that shows that a script uses it.
 const TRACKERS: [(&str, &str); 2] = [("gh", "gh issue "), ("bd", "bd ready")];
 
 #[derive(Clone, Copy)]
@@ -57,82 +57,82 @@ impl RequiredProgram {
     pub async fn check(
         self,
         caller: &Caller,
-        kind: &dyn BuiltinSandbox,
+        builtin: SandboxRef,
         provider: &Provider,
-        home: &Path,
+        config_root: &Path,
         allows_root: bool,
     ) -> Diagnostic {
-        let ((name, program), place) = (self.names(), format!("{}()", kind.factory()));
-        let is_agent = matches!(self, Self::Agent(_));
-        let mut command = format!("command -v {program} >/dev/null || exit {EXIT_NOT_FOUND}; ");
-        if is_agent && provider.files != FileSharing::Host {
-            command += &format!("command -v git >/dev/null || exit {EXIT_NO_GIT}; ");
-        }
-        if program == "claude" && !allows_root {
-            let uid = if provider.files == FileSharing::Host {
-                os::user_ids().0.to_string()
-            } else {
-                "$(id -u)".into()
-            };
-            command +=
-                &format!(r#"[ "{uid}" != 0 ] || [ "$IS_SANDBOX" = 1 ] || exit {EXIT_IS_ROOT}; "#);
-        }
-        command += &format!("{program} --version");
-        let ask = |cancel| run_in_sandbox(caller, command, provider, home, cancel);
-        let answer = PROBE_TIMEOUT.run(&caller.cancel, ask).await.and_then(|output| {
-            output.ok_or_else(|| {
-                Error::plain(format!("`{program} --version` did not end in {place}"))
-            })
-        });
-        let first_line = |text: &str| text.trim().lines().next().unwrap_or_default().to_owned();
-        let check = match answer {
+        let ((name, program), place) = (self.names(), format!("{}()", builtin.factory()));
+        let command = self.probe(provider.capabilities().is_confined, allows_root);
+        let probe = |cancel| run_in_sandbox(caller, command, provider, config_root, cancel);
+        let timed_out = || Error::plain(format!("`{program} --version` did not end in {place}"));
+        let output = PROBE_TIMEOUT.run(&caller.cancel, probe).await;
+        let check = match output.and_then(|output| output.ok_or_else(timed_out)) {
             Ok(Output { exit_code: 0, stdout, .. }) => {
-                return Diagnostic::ok(
-                    name,
-                    format!("`{program}` runs in {place}: {}", first_line(&stdout)),
-                );
+                let version = first_line(&stdout);
+                return Diagnostic::ok(name, format!("`{program}` runs in {place}: {version}"));
             }
-            Ok(Output { exit_code: EXIT_NOT_FOUND, stderr, .. }) if stderr.is_empty() => {
-                Diagnostic::failed(
-                    name,
-                    format!("`{program}` is not on PATH in {place}"),
-                    self.fix(kind),
-                )
-            }
-            Ok(Output { exit_code: EXIT_NO_GIT, .. }) => Diagnostic::failed(
-                name,
-                format!("`git` is not on PATH in {place}, so the agent can't commit"),
-                kind.how_to_install("apt-get install -y git"),
-            ),
-            Ok(Output { exit_code: EXIT_IS_ROOT, .. }) => Diagnostic::failed(
-                name,
-                format!(
-                    "`{program}` would run as root in {place}, where it refuses to work unattended"
-                ),
-                ROOT_ADVICE,
-            ),
-            Ok(Output { exit_code, stderr, .. }) => {
-                let why = first_line(&stderr);
-                let detail =
-                    format!("`{program} --version` exits with {exit_code} in {place}: {why}");
-                Diagnostic::failed(name, detail, self.fix(kind))
+            Ok(output) => {
+                let (detail, fix) = self.explain_failure(&output, builtin, &place);
+                Diagnostic::failed(name, detail, fix)
             }
             Err(error) => {
-                let fix = format!(
-                    "Check that {place} starts, and stays up: an image needs a lasting entrypoint."
-                );
+                let fix =
+                    format!("Check that {place} starts, and that its entrypoint keeps running.");
                 Diagnostic::from_error(name, &error, fix)
             }
         };
-        // A script may run a tracker's program on the host instead.
-        if is_agent { check } else { Diagnostic { status: Severity::Warning, ..check } }
+        match self {
+            Self::Agent(_) => check,
+            // A script may run a tracker's program on the host instead.
+            Self::Tracker(_) => Diagnostic { status: Severity::Warning, ..check },
+        }
     }
 
-    fn fix(self, kind: &dyn BuiltinSandbox) -> String {
+    /// A shell command that checks what the program needs, and then prints its version.
+    fn probe(self, is_confined: bool, allows_root: bool) -> String {
+        let (_, program) = self.names();
+        let mut command = format!("command -v {program} >/dev/null || exit {EXIT_NOT_FOUND}; ");
+        if matches!(self, Self::Agent(_)) && is_confined {
+            command += &format!("command -v git >/dev/null || exit {EXIT_NO_GIT}; ");
+        }
+        if program == "claude" && !allows_root {
+            let uid = if is_confined { "$(id -u)".into() } else { os::user_ids().0.to_string() };
+            command +=
+                &format!(r#"[ "{uid}" != 0 ] || [ "$IS_SANDBOX" = 1 ] || exit {EXIT_IS_ROOT}; "#);
+        }
+        format!("{command}{program} --version")
+    }
+
+    /// Returns the problem and its fix.
+    fn explain_failure(self, probe: &Output, builtin: SandboxRef, place: &str) -> (String, String) {
+        let ((_, program), stderr) = (self.names(), first_line(&probe.stderr));
+        match probe.exit_code {
+            EXIT_NOT_FOUND if probe.stderr.is_empty() => {
+                (format!("`{program}` is not on PATH in {place}"), self.fix(builtin))
+            }
+            EXIT_NO_GIT => (
+                format!("`git` is not on PATH in {place}, so the agent can't commit"),
+                builtin.how_to_install("apt-get install -y git"),
+            ),
+            EXIT_IS_ROOT => (
+                format!(
+                    "`{program}` would run as root in {place}, where it refuses to work unattended"
+                ),
+                ROOT_ADVICE.into(),
+            ),
+            code => (
+                format!("`{program} --version` exits with {code} in {place}: {stderr}"),
+                self.fix(builtin),
+            ),
+        }
+    }
+
+    fn fix(self, builtin: SandboxRef) -> String {
         let Self::Agent(agent) = self else {
             return "Install it there: the templates list and close issues from a sandbox.".into();
         };
-        kind.how_to_install(&match agent.source {
+        builtin.how_to_install(&match agent.source {
             InstallSource::Npm { package } => {
                 format!("npm install -g {package} --allow-scripts={package}")
             }
@@ -141,12 +141,16 @@ impl RequiredProgram {
     }
 }
 
-/// In a sandbox that gets neither the repository nor any key.
+fn first_line(text: &str) -> &str {
+    text.trim().lines().next().unwrap_or_default()
+}
+
+/// The sandbox gets neither the repository nor any key.
 async fn run_in_sandbox(
     caller: &Caller,
     command: String,
     provider: &Provider,
-    home: &Path,
+    config_root: &Path,
     cancel: Cancel,
 ) -> Result<Output> {
     let folder = caller.host.private_temp_dir()?;
@@ -155,7 +159,7 @@ async fn run_in_sandbox(
         notices: tokio::sync::mpsc::unbounded_channel().0,
         host: Arc::clone(&caller.host),
         worktree_path: folder.path().into(),
-        host_repo_path: home.into(),
+        host_repo_path: config_root.into(),
         mounts: Vec::new(),
         env: Env::new(),
         git: None,

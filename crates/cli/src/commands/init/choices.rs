@@ -14,7 +14,7 @@ pub enum SandboxChoice {
 }
 
 impl SandboxChoice {
-    /// Also that of its factory, and of its module.
+    /// Also the name of the provider's function, and of its module.
     pub fn name(self) -> &'static str {
         match self {
             Self::Image(engine) => engine.command(),
@@ -31,27 +31,27 @@ impl SandboxChoice {
 }
 
 impl Selectable for SandboxChoice {
-    const KIND: &str = "sandbox provider";
+    const NOUN: &str = "sandbox provider";
     const QUESTION: &str = "Which sandbox should it work in?";
 
     fn all() -> Vec<(Self, &'static str, &'static str)> {
         const NATIVE: &str = "recommended: your own tools, with no image to build";
-        let offers = [
+        let choices = [
             (Self::Image(EngineCli::Docker), "a container, from an image that you can edit"),
             (Self::Image(EngineCli::Podman), "a container, with no daemon"),
             (Self::Native(Mechanism::Bwrap), NATIVE),
             (Self::Native(Mechanism::Seatbelt), NATIVE),
         ];
-        offers.map(|(sandbox, about)| (sandbox, sandbox.name(), about)).into()
+        choices.map(|(sandbox, hint)| (sandbox, sandbox.name(), hint)).into()
     }
 
     fn shown() -> Vec<(Self, &'static str, &'static str)> {
         let mut shown = Self::all();
-        shown.retain(|offer| match offer.0 {
+        shown.retain(|choice| match choice.0 {
             Self::Image(_) => true,
             Self::Native(mechanism) => OS == mechanism.os(),
         });
-        shown.sort_by_key(|offer| offer.0.engine().is_some());
+        shown.sort_by_key(|choice| choice.0.engine().is_some());
         shown
     }
 }
@@ -64,7 +64,7 @@ pub enum Tracker {
 }
 
 impl Selectable for Tracker {
-    const KIND: &str = "issue tracker";
+    const NOUN: &str = "issue tracker";
     const QUESTION: &str = "Where are your issues?";
 
     fn all() -> Vec<(Self, &'static str, &'static str)> {
@@ -98,7 +98,7 @@ impl Template {
 }
 
 impl Selectable for Template {
-    const KIND: &str = "template";
+    const NOUN: &str = "template";
     const QUESTION: &str = "Which template?";
 
     fn all() -> Vec<(Self, &'static str, &'static str)> {

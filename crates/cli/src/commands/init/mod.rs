@@ -1,8 +1,9 @@
-//! `init`: settle every question, write `.sandcastle/`, then see to what is around it.
+//! `sandcastle init`: ask the questions, write `.sandcastle/`, then run the optional steps.
 
 mod choices;
 mod next_steps;
 mod package;
+mod plan;
 mod post_init;
 mod render;
 mod scaffold;
@@ -11,21 +12,20 @@ use std::sync::Arc;
 
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::{Event, Level, Reporter};
-use sandcastle_core::git::Git;
-use sandcastle_core::process::Host;
+use sandcastle_core::events::{Level, Reporter};
 use sandcastle_core::run::Caller;
 
 use self::choices::{SandboxChoice, Template, Tracker};
 use self::package::Package;
+use self::plan::InitPlan;
 use super::image::ImageArgs;
 use crate::project::open_repo;
+use crate::ui::prompt;
 use crate::ui::selectable::{BuiltinAgent, by_name, flag_or_prompt};
-use crate::ui::{prompt, text};
 
 /// Set up .sandcastle/: a script, its prompts and a sandbox
 ///
-/// On a terminal it asks for what the flags leave open. Without one, every flag that answers a
+/// On a terminal it prompts for missing flags. Without one, every flag that answers a
 /// question is required.
 #[derive(clap::Args)]
 pub struct InitCommand {
@@ -60,21 +60,6 @@ pub struct InitCommand {
     first_commit: Option<bool>,
 }
 
-/// Every answer.
-struct InitPlan {
-    package: Package,
-    agent: BuiltinAgent,
-    model: String,
-    sandbox: SandboxChoice,
-    image: ImageArgs,
-    tracker: Tracker,
-    template: Template,
-    has_label: bool,
-    adds_zod: bool,
-    builds: bool,
-    commits: bool,
-}
-
 /// A yes-or-no question, and its flag.
 struct YesNoQuestion {
     flag: &'static str,
@@ -98,28 +83,26 @@ impl InitCommand {
             )));
         }
 
-        let report = Reporter::to_terminal(Arc::clone(&caller.console), None);
-        report.emit(Event::Title("sandcastle init\n"));
-        let git = open_git(caller).await;
-        let is_unborn = is_unborn(git.as_ref()).await;
+        let report = Reporter::for_command(Arc::clone(&caller.console), host, "sandcastle init\n");
+        // Without a repository, the next steps say to make one.
+        let git = async { open_repo(caller).await.ok()?.git().await.ok() }.await;
+        let is_unborn = next_steps::is_unborn(git.as_ref()).await;
         let plan = self.complete_plan(caller, package, is_unborn, !missing.is_empty()).await?;
 
         let files = scaffold::files(&plan, host)?;
-        let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
-        let wrote = format!("Wrote .sandcastle/\n{}", text::columns(&names));
-        // A process that is told to exit waits for this, and so leaves all of it or none.
+        // An exiting process waits for this guard, and so leaves all the files or none.
         let (writing, written) = tokio::sync::oneshot::channel::<()>();
-        let _patience = host.cleanup.register(async { written.await.ok().and(None) });
+        let _exit_guard = host.cleanup.register(async { written.await.ok().and(None) });
         cancel::check(&caller.cancel).and_then(|()| scaffold::write(&folder, &files))?;
         drop(writing);
-        report.status(Level::Success, &wrote);
+        report.status(Level::Success, &format!("Wrote .sandcastle/\n{}", scaffold::list(&files)));
 
         let built = post_init::run_all(caller, &report, &plan, git.as_ref()).await?;
         if built.is_ok() {
             report.status(Level::Success, "Init complete!");
         }
-        let is_built = plan.builds && built.is_ok();
-        caller.console.out(next_steps::next_steps(&plan, host, git.as_ref(), is_built).await);
+        let is_built = plan.builds_image && built.is_ok();
+        caller.console.out(next_steps::render(&plan, host, git.as_ref(), is_built).await);
         built.map(|()| 0)
     }
 
@@ -134,7 +117,7 @@ impl InitCommand {
         choices.into_iter().chain(questions).filter(|flag| flag.1).map(|flag| flag.0).collect()
     }
 
-    /// Those that follow from the choices made so far.
+    /// The questions that follow from the choices made so far.
     fn questions(&self, package: &Package) -> [YesNoQuestion; 3] {
         [
             YesNoQuestion {
@@ -159,13 +142,13 @@ impl InitCommand {
         ]
     }
 
-    /// `is_asking` is false for a command line that answers all that it must, which never waits.
+    /// Unless a required flag was missing (`is_prompting`), optional questions are not asked.
     async fn complete_plan(
         mut self,
         caller: &Caller,
         package: Package,
         is_unborn: bool,
-        is_asking: bool,
+        is_prompting: bool,
     ) -> Result<InitPlan> {
         let agent = flag_or_prompt(caller, self.agent).await?;
         let sandbox = *self.sandbox.insert(flag_or_prompt(caller, self.sandbox).await?);
@@ -176,15 +159,15 @@ impl InitCommand {
             flag: "--first-commit",
             text: "Agents need a commit to start from. Make an empty one?",
             applies: is_unborn,
-            given: self.first_commit.or((!is_asking).then_some(false)),
+            given: self.first_commit.or((!is_prompting).then_some(false)),
         };
         Ok(InitPlan {
             model: self.model.unwrap_or_else(|| agent.default_model.into()),
             image: self.image,
             has_label: label.answer(caller).await?,
             adds_zod: zod.answer(caller).await?,
-            builds: build.answer(caller).await?,
-            commits: commit.answer(caller).await?,
+            builds_image: build.answer(caller).await?,
+            makes_first_commit: commit.answer(caller).await?,
             package,
             agent,
             sandbox,
@@ -201,39 +184,5 @@ impl YesNoQuestion {
             Some(answer) => Ok(answer),
             None => prompt::confirm(caller, self.text).await,
         }
-    }
-}
-
-impl InitPlan {
-    /// Node takes `.ts` for an ES module only in a package that says so.
-    fn script_name(&self, stem: &str) -> String {
-        format!("{stem}.{}", if self.package.is_module() { "ts" } else { "mts" })
-    }
-
-    /// The agent's variable that the user's shell sets, or else its usual one.
-    fn key(&self, host: &Host) -> &'static str {
-        let keys = self.agent.keys;
-        keys.iter().find(|key| host.var(key).is_some()).unwrap_or(&keys[0])
-    }
-
-    fn start_command(&self) -> String {
-        let fetch = if self.package.depends_on("tsx") { "" } else { "--yes " };
-        format!("npx {fetch}tsx .sandcastle/{}", self.script_name("main"))
-    }
-
-    fn build_command(&self) -> Option<String> {
-        Some(self.sandbox.engine()?.build_command(self.image.image_name.as_deref()))
-    }
-}
-
-/// `init` needs no repository, but says so if there is none.
-async fn open_git(caller: &Caller) -> Option<Git> {
-    open_repo(caller).await.ok()?.git().await.ok()
-}
-
-async fn is_unborn(git: Option<&Git>) -> bool {
-    match git {
-        Some(git) => git.is_unborn().await.unwrap_or(false),
-        None => false,
     }
 }

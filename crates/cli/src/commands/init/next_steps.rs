@@ -1,14 +1,14 @@
-//! The next steps: only those that this project still needs.
+//! The "Next steps" that `init` prints: only those that this project still needs.
 
 use sandcastle_core::git::Git;
 use sandcastle_core::process::Host;
 
 use super::choices::{Template, Tracker};
 use super::package::Package;
-use super::{InitPlan, is_unborn};
+use super::plan::InitPlan;
 
-pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
-    // Read again, for what the chores have changed.
+pub async fn render(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
+    // Read again, because the post-init steps may have changed it.
     let package = Package::read(&host.cwd);
     let (manager, is_blank) = (package.manager, plan.template == Template::Blank);
     let mut steps = Vec::new();
@@ -41,7 +41,7 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
             outside.join(", ")
         ));
     }
-    steps.extend(keys(plan, host));
+    steps.extend(missing_keys(plan, host));
     if plan.tracker == Tracker::Beads && !host.cwd.join(".beads").is_dir() {
         steps.push("Start the issue database:\nbd init".into());
     }
@@ -63,9 +63,9 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
         let main = plan.script_name("main");
         let hook =
             if package.is_node() { "" } else { "\nAdd a hook there if they need an install." };
-        steps.push(match package.check() {
+        steps.push(match package.check_command() {
             Some(check) => {
-                format!("Commit: agents see only commits. Theirs land if this passes:\n{check}")
+                format!("Commit your work, for agents to see it. Their commits land if this passes:\n{check}")
             }
             None => format!(
                 "Set `verify` in .sandcastle/{main} to your tests, or work lands unchecked.{hook}"
@@ -97,10 +97,16 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
     format!("\nNext steps:\n{}", numbered.collect::<String>())
 }
 
-/// Asks for the keys that the user's shell doesn't have.
-fn keys(plan: &InitPlan, host: &Host) -> Option<String> {
+/// Whether there is a repository with no commit yet.
+pub async fn is_unborn(git: Option<&Git>) -> bool {
+    let Some(git) = git else { return false };
+    git.is_unborn().await.unwrap_or(false)
+}
+
+/// The step that asks for the keys that the user's shell doesn't set.
+fn missing_keys(plan: &InitPlan, host: &Host) -> Option<String> {
     let mut wanted = Vec::new();
-    let key = plan.key(host);
+    let key = plan.key_variable(host);
     if host.var(key).is_none() {
         let source =
             if plan.agent.name == "claude-code" { ", from `claude setup-token`" } else { "" };

@@ -1,7 +1,8 @@
-//! What `package.json` and the lock files say of the project.
+//! Reading the project's `package.json` and lock files, and adding a script.
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use sandcastle_core::error::{AtPath, Error, Result};
@@ -33,7 +34,7 @@ static NPM: PackageManager = PackageManager {
     add_zod: ["install", "zod", "--save-dev"],
 };
 
-/// In the order in which their lock files count.
+/// If there are several lock files, the first manager here wins.
 static MANAGERS: [&PackageManager; 4] = [
     &PackageManager {
         name: "bun",
@@ -59,7 +60,7 @@ static MANAGERS: [&PackageManager; 4] = [
 
 pub struct Package {
     path: PathBuf,
-    /// Null if there is none that can be read.
+    /// Null if `package.json` is missing or invalid.
     manifest: Value,
     pub manager: &'static PackageManager,
 }
@@ -91,15 +92,15 @@ impl Package {
         self.dependencies().any(|(name, _)| name == package)
     }
 
-    /// Whether an agent needs packages installed to work on it.
+    /// Whether an agent needs packages installed to work on the project.
     pub fn is_node(&self) -> bool {
         self.dependencies().any(|(name, _)| !TOOLING.contains(&name))
-            || self.check().is_some()
+            || self.check_command().is_some()
             || !self.manifest["workspaces"].is_null()
             || self.path.with_file_name("pnpm-workspace.yaml").exists()
     }
 
-    /// The packages that it takes from elsewhere on this machine, where a sandbox can't see.
+    /// The dependencies on paths outside the project, which a sandbox can't see.
     pub fn outside_packages(&self) -> Vec<&str> {
         let is_outside = |spec: &str| {
             let path = ["file:", "git+file:"].iter().find_map(|scheme| spec.strip_prefix(scheme));
@@ -110,12 +111,12 @@ impl Package {
         outside.map(|(name, _)| name).collect()
     }
 
-    /// The command that runs its type check and tests.
-    pub fn check(&self) -> Option<String> {
+    /// The command that runs the project's type check and tests.
+    pub fn check_command(&self) -> Option<String> {
         // `npm init` writes a test script that only fails.
-        let is_real =
+        let is_usable =
             |name: &&str| self.script(name).is_some_and(|s| !s.contains("no test specified"));
-        let scripts = ["typecheck", "test"].into_iter().filter(is_real);
+        let scripts = ["typecheck", "test"].into_iter().filter(is_usable);
         let commands: Vec<_> =
             scripts.map(|name| format!("{} run {name}", self.manager.name)).collect();
         (!commands.is_empty()).then(|| commands.join(" && "))
@@ -131,37 +132,39 @@ impl Package {
         let edited = with_script(&text, command)
             .ok_or_else(|| Error::plain("its \"scripts\" is not an object"))?;
         let path = dunce::canonicalize(&self.path).at("open", &self.path)?;
-        let written = atomic::write_with(&path, |draft| {
-            std::io::Write::write_all(draft, edited.as_bytes())?;
-            draft.set_permissions(fs::metadata(&path)?.permissions())
+        let written = atomic::write_with(&path, |file| {
+            file.write_all(edited.as_bytes())?;
+            file.set_permissions(fs::metadata(&path)?.permissions())
         });
         written.at("write", &path)
     }
 
-    /// Each with where it comes from.
+    /// Each dependency's name, and its version range or path.
     fn dependencies(&self) -> impl Iterator<Item = (&str, &str)> {
         let maps = DEPENDENCY_MAPS.iter().filter_map(|map| self.manifest[map].as_object());
         maps.flatten().map(|(name, spec)| (name.as_str(), spec.as_str().unwrap_or_default()))
     }
 }
 
+/// Inserts the script into the text, at a place that `serde_json` finds. Serialising the manifest
+/// manifest again would reformat the rest of it, such as an array on one line.
 fn with_script(text: &str, command: &str) -> Option<String> {
-    let whole = text.trim_start_matches(BOM).trim();
-    let members: HashMap<String, &RawValue> = serde_json::from_str(whole).ok()?;
+    let manifest = text.trim_start_matches(BOM).trim();
+    let members: HashMap<String, &RawValue> = serde_json::from_str(manifest).ok()?;
     let script = format!("\"sandcastle\": {}", Value::from(command));
-    // What comes before the first key: a line break and one level of indentation, or nothing.
-    let lead = |object: &str| object[1..object.len() - object[1..].trim_start().len()].to_owned();
-    let deeper = lead(whole) + lead(whole).trim_start_matches(['\r', '\n']);
+    // The whitespace before an object's first key: a line break and indentation, or nothing.
+    let indent = |object: &str| object[1..object.len() - object[1..].trim_start().len()].to_owned();
+    let nested_indent = indent(manifest) + indent(manifest).trim_start_matches(['\r', '\n']);
     let (object, member) = match members.get("scripts") {
         Some(scripts) => (scripts.get(), script),
-        None => (whole, format!("\"scripts\": {{{deeper}{script}{}}}", lead(whole))),
+        None => (manifest, format!("\"scripts\": {{{nested_indent}{script}{}}}", indent(manifest))),
     };
     let body = object.strip_prefix('{')?.strip_suffix('}')?.trim_end();
     let start = object.as_ptr().addr() - text.as_ptr().addr() + 1;
     let (before, after) = text.split_at(start + body.len());
     Some(match body {
-        "" => format!("{before}{deeper}{member}{}{}", lead(whole), after.trim_start()),
-        _ => format!("{before},{}{member}{after}", lead(object)),
+        "" => format!("{before}{nested_indent}{member}{}{}", indent(manifest), after.trim_start()),
+        _ => format!("{before},{}{member}{after}", indent(object)),
     })
 }
 

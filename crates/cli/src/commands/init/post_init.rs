@@ -1,4 +1,4 @@
-//! What `init` does around the files. The scaffold stands whatever becomes of these.
+//! The steps of `init` after it has written the files, which stay even if a step fails.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use sandcastle_core::process::DEFAULT_TAIL_CHARS;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::native::NativeLauncher;
 
-use super::InitPlan;
 use super::choices::{SandboxChoice, Template, Tracker};
+use super::plan::InitPlan;
 use super::scaffold::BEADS_VERSION;
 use crate::external::ExternalCommand;
 
@@ -38,13 +38,10 @@ pub async fn run_all(
     let package = &plan.package;
     if package.has_manifest() && package.script("sandcastle").is_none() {
         let added = package.add_script(&plan.start_command());
-        report_step(
-            added,
-            "Added the script \"sandcastle\" to package.json",
-            "No script was added to package.json",
-        )?;
+        let success = "Added the script \"sandcastle\" to package.json";
+        report_step(added, success, "No script was added to package.json")?;
     }
-    if let Some(git) = git.filter(|_| plan.commits) {
+    if let Some(git) = git.filter(|_| plan.makes_first_commit) {
         let made = git.commit_empty("Initial commit").await;
         report_step(made, "Made an empty first commit", "No first commit was made")?;
     }
@@ -54,9 +51,9 @@ pub async fn run_all(
     }
     if let SandboxChoice::Native(mechanism) = plan.sandbox {
         let host = Arc::clone(&caller.host);
-        let tried =
+        let probe =
             move || NativeLauncher::new(mechanism, &host, Vec::new(), DEFAULT_TAIL_CHARS).map(drop);
-        report_step(cancel::blocking(tried).await, "", "The sandbox can't run here yet")?;
+        report_step(cancel::blocking(probe).await, "", "The sandbox can't run here yet")?;
         let failure =
             format!("{}() runs your own programs, so install this one", plan.sandbox.name());
         let tracker = match plan.tracker {
@@ -76,17 +73,20 @@ pub async fn run_all(
         report.status(Level::Info, "Adding zod");
         report_step(add_zod(caller, plan).await, "Added zod", "Could not add zod")?;
     }
-    let Some(engine) = plan.sandbox.engine().filter(|_| plan.builds) else { return Ok(Ok(())) };
+    let Some(engine) = plan.sandbox.engine().filter(|_| plan.builds_image) else {
+        return Ok(Ok(()));
+    };
     let built = engine.build(caller, &plan.image.name(caller), None).await;
     cancel::check(&caller.cancel)?;
-    Ok(built
-        .map_err(|e| e.context(ErrorKind::Plain, ".sandcastle/ is complete, but has no image yet")))
+    let context = ".sandcastle/ is complete, but has no image yet";
+    Ok(built.map_err(|error| error.context(ErrorKind::Plain, context)))
 }
 
 async fn create_label(caller: &Caller) -> Result<()> {
-    let about = "An agent may work on this";
-    let args = ["label", "create", "Sandcastle", "--description", about, "--color", "F9A825"];
+    let text = "An agent may work on this";
+    let args = ["label", "create", "Sandcastle", "--description", text, "--color", "F9A825"];
     let output = ExternalCommand::find(caller, "gh")?.args(args).output(GH_TIMEOUT).await?;
+    // gh has no exit code of its own for a label that exists.
     if output.stderr.contains("already exists") { Ok(()) } else { output.checked().map(drop) }
 }
 
@@ -94,8 +94,8 @@ async fn add_zod(caller: &Caller, plan: &InitPlan) -> Result<()> {
     let manager = plan.package.manager;
     // pnpm refuses to add to a workspace's root unless it is told to.
     let is_root = manager.name == "pnpm" && caller.host.cwd.join("pnpm-workspace.yaml").exists();
-    let tool = ExternalCommand::find(caller, manager.name)?.args(manager.add_zod);
-    match tool.args(is_root.then_some("--workspace-root")).run_visibly().await?.exit_code {
+    let command = ExternalCommand::find(caller, manager.name)?.args(manager.add_zod);
+    match command.args(is_root.then_some("--workspace-root")).run_visibly().await?.exit_code {
         0 => Ok(()),
         code => Err(Error::plain(format!("{} exited with code {code}", manager.name))),
     }
@@ -103,14 +103,11 @@ async fn add_zod(caller: &Caller, plan: &InitPlan) -> Result<()> {
 
 /// A newer `bd` migrates the database, after which an older one can't write to it.
 async fn check_beads(caller: &Caller) -> Result<()> {
-    let stdout = ExternalCommand::find(caller, "bd")?
-        .args(["version"])
-        .output(BD_TIMEOUT)
-        .await?
-        .checked()?;
-    let found = stdout.split_whitespace().find_map(|word| Some((word, version(word)?)));
-    let (name, yours) = found.ok_or_else(|| Error::plain("`bd version` printed no version"))?;
-    match Some(yours).cmp(&version(BEADS_VERSION)) {
+    let command = ExternalCommand::find(caller, "bd")?.args(["version"]);
+    let stdout = command.output(BD_TIMEOUT).await?.checked()?;
+    let found = stdout.split_whitespace().find_map(|word| Some((word, parse_version(word)?)));
+    let (name, installed) = found.ok_or_else(|| Error::plain("`bd version` printed no version"))?;
+    match Some(installed).cmp(&parse_version(BEADS_VERSION)) {
         Ordering::Equal => Ok(()),
         Ordering::Less => Err(Error::plain(format!(
             "your bd {name} is older, and may not be able to write to it afterwards. Upgrade yours first."
@@ -121,7 +118,7 @@ async fn check_beads(caller: &Caller) -> Result<()> {
     }
 }
 
-fn version(word: &str) -> Option<[u32; 3]> {
+fn parse_version(word: &str) -> Option<[u32; 3]> {
     let parts = word.trim_start_matches('v').split(['.', '-', '+']).take(3);
     parts.map(|part| part.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
 }

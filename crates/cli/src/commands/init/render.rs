@@ -1,67 +1,56 @@
-//! The little language of `templates/`.
+//! Rendering the files of `templates/`.
 //!
-//! `@@NAME@@` is a value, which is never read as a template itself. Lines of `@@if flag`,
-//! `@@if !flag`, `@@else` and `@@end` choose the lines between them, and may nest.
+//! They are Jinja templates whose values are written `[[ name ]]`, because `{{KEY}}` is a prompt's
+//! own placeholder and must reach the user's file.
 
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, UndefinedBehavior, Value};
 use sandcastle_core::error::{Error, Result};
 
-pub struct Facts {
-    pub flags: Vec<(&'static str, bool)>,
-    pub values: Vec<(&'static str, String)>,
-}
-
-impl Facts {
-    pub fn render(&self, template: &str) -> Result<String> {
-        let mut text = String::new();
-        let mut conditions = Vec::new();
-        for line in template.lines() {
-            if let Some(condition) = line.strip_prefix("@@if ") {
-                let name = condition.trim_start_matches('!');
-                conditions.push(*look_up(&self.flags, name)? == (name == condition));
-            } else if line == "@@else" || line == "@@end" {
-                let held = conditions.pop().ok_or_else(|| broken(line))?;
-                conditions.extend((line == "@@else").then_some(!held));
-            } else if !conditions.contains(&false) {
-                for (at, piece) in line.split("@@").enumerate() {
-                    text += if at % 2 == 0 { piece } else { look_up(&self.values, piece)? };
-                }
-                text.push('\n');
-            }
-        }
-        if conditions.is_empty() { Ok(text) } else { Err(broken("@@if")) }
-    }
-}
-
-fn look_up<'a, T>(table: &'a [(&str, T)], name: &str) -> Result<&'a T> {
-    table.iter().find(|entry| entry.0 == name).map(|entry| &entry.1).ok_or_else(|| broken(name))
-}
-
-fn broken(at: &str) -> Error {
-    Error::plain(format!("Internal error in Sandcastle, please report it: bad template at {at}"))
+pub fn render(template: &str, variables: &Value) -> Result<String> {
+    let render = || {
+        let mut syntax = SyntaxConfig::builder();
+        syntax.variable_delimiters("[[", "]]").trim_blocks(true).keep_trailing_newline(true);
+        let mut environment = Environment::new();
+        environment.set_syntax(syntax.build()?);
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.render_str(template, variables.clone())
+    };
+    render().map_err(|error| {
+        let message = format!("Internal error in Sandcastle, please report it: {error}");
+        Error::plain(message).caused_by(error)
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use minijinja::context;
     use proptest::prelude::*;
     use sandcastle_core::testing::seeded;
 
     use super::*;
 
-    fn facts(value: &str) -> Facts {
-        Facts { flags: vec![("yes", true), ("no", false)], values: vec![("V", value.into())] }
+    fn variables(value: &str) -> Value {
+        context! { yes => true, no => false, value }
     }
 
     #[test]
-    fn conditions_nest() {
-        let template =
-            "@@if yes\r\na\n@@if !yes\nb\n@@else\nc\n@@end\n@@else\n@@if yes\nd\n@@end\n@@end\ne";
-        assert_eq!(facts("").render(template).unwrap(), "a\nc\ne\n");
+    fn conditions_nest_and_leave_no_blank_lines() {
+        let template = "{% if yes %}\r\na\n{% if not yes %}\nb\n{% else %}\nc\n{% endif %}\n\
+                        {% else %}\n{% if yes %}\nd\n{% endif %}\n{% endif %}\ne\n";
+        assert_eq!(render(template, &variables("")).unwrap(), "a\nc\ne\n");
     }
 
     #[test]
-    fn a_slip_in_a_template_is_an_error() {
-        for template in ["@@if yes", "@@end", "@@if maybe\n@@end", "@@W@@"] {
-            assert!(facts("").render(template).is_err(), "{template}");
+    fn a_prompts_placeholders_are_kept() {
+        assert_eq!(render("{{TASK}} [[ value ]]", &variables("<a>")).unwrap(), "{{TASK}} <a>");
+    }
+
+    #[test]
+    fn a_mistake_in_a_template_is_an_error() {
+        for template in ["{% if yes %}", "{% endif %}", "{% if maybe %}{% endif %}", "[[ other ]]"]
+        {
+            assert!(render(template, &variables("")).is_err(), "{template}");
         }
     }
 
@@ -69,8 +58,10 @@ mod tests {
         #![proptest_config(seeded(64))]
 
         #[test]
-        fn a_value_is_never_read_as_a_template(value in "(@@|V|if no|end|\n|\\$&){0,8}") {
-            let rendered = facts(&value).render("<@@V@@>@@V@@").unwrap();
+        fn a_value_is_never_read_as_a_template(
+            value in r"(\[\[|\]\]|value|\{% if no %\}|\{% endif %\}|\n|\$&){0,8}",
+        ) {
+            let rendered = render("<[[ value ]]>[[ value ]]\n", &variables(&value)).unwrap();
             prop_assert_eq!(rendered, format!("<{value}>{value}\n"));
         }
     }

@@ -4,14 +4,14 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+use minijinja::{Value, context};
 use sandcastle_core::agent::catalog::InstallSource;
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::process::{Host, os};
-use serde_json::Value;
 
-use super::InitPlan;
 use super::choices::{Template, Tracker};
-use super::render::Facts;
+use super::plan::InitPlan;
+use super::render::render;
 use crate::project::GENERATED_FOLDERS;
 
 pub const BEADS_VERSION: &str = "1.3.2";
@@ -60,87 +60,78 @@ pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
         chosen.push(("SETUP_ISSUE_TRACKER.md", template!("SETUP_ISSUE_TRACKER.md")));
     }
 
-    let mut facts = facts(plan);
-    for (name, part) in
-        [("SANDBOX", template!("sandbox.ts.in")), ("SETUP", template!("setup.ts.in"))]
-    {
-        let text = facts.render(part)?;
-        facts.values.push((name, text.trim_end().to_owned()));
-    }
-    let rendered =
-        chosen.into_iter().map(|(name, text)| Ok((name.to_owned(), facts.render(text)?)));
-    let mut files = rendered.collect::<Result<Vec<_>>>()?;
-    // `.env` starts with the key that the user's shell has, since an empty value takes that.
-    for (name, key) in [(".env.example", plan.agent.keys[0]), (".env", plan.key(host))] {
-        let line = |k: &&str| format!("{}{k}=", if *k == key { "" } else { "# " });
-        let lines: Vec<_> = plan.agent.keys.iter().map(line).collect();
-        facts.values.insert(0, ("KEYS", lines.join("\n")));
-        files.push((name.into(), facts.render(template!("env.in"))?));
-    }
-    Ok(files)
+    let common = variables(plan);
+    let sandbox_code = render(template!("sandbox.ts.in"), &common)?;
+    let setup_code = render(template!("setup.ts.in"), &common)?;
+    let common = context! {
+        sandbox_code => sandbox_code.trim_end(), setup_code => setup_code.trim_end(), ..common
+    };
+    chosen.extend([(".env.example", template!("env.in")), (".env", template!("env.in"))]);
+    let render_file = |(name, template): (&str, &str)| {
+        // `.env` lists the key that the user's shell sets, since an empty value is taken from there.
+        let active_key = if name == ".env" { plan.key_variable(host) } else { plan.agent.keys[0] };
+        Ok((name.to_owned(), render(template, &context! { active_key, ..common.clone() })?))
+    };
+    chosen.into_iter().map(render_file).collect()
 }
 
-fn facts(plan: &InitPlan) -> Facts {
+fn variables(plan: &InitPlan) -> Value {
     let InitPlan { agent, package, template, tracker, .. } = plan;
-    let (engine, manager) = (plan.sandbox.engine(), package.manager);
-    let (is_npm, source) = match agent.source {
+    let (engine, backlog) = (plan.sandbox.engine(), plan.script_name("backlog"));
+    let (agent_from_npm, agent_source) = match agent.source {
         InstallSource::Npm { package } => (true, package),
         InstallSource::Script { url } => (false, url),
     };
-    let image_name = plan.image.image_name.as_deref().filter(|_| engine.is_some());
-    let check = package.check();
-    // JSON's strings are also TypeScript's.
-    let literal = |text: &str| Value::from(text).to_string();
-    let flags = vec![
-        ("claude", agent.name == "claude-code"),
-        ("agent-from-npm", is_npm),
-        ("image", engine.is_some()),
-        ("named-image", image_name.is_some()),
-        ("sandbox-options", image_name.is_some() || *tracker == Tracker::Beads),
-        ("github", *tracker == Tracker::GitHub),
-        ("label", plan.has_label),
-        ("beads", *tracker == Tracker::Beads),
-        ("custom", *tracker == Tracker::Custom),
-        ("blank", *template == Template::Blank),
-        ("branches", matches!(template, Template::Branches { .. })),
-        ("plans", template.plans()),
-        ("reviews", template.reviews()),
-        ("node", package.is_node()),
-        ("pnpm", manager.name == "pnpm"),
-        ("bun", manager.name == "bun"),
-        ("check", check.is_some()),
-    ];
-    let backlog = plan.script_name("backlog");
-    let values = vec![
-        ("FACTORY", agent.factory.into()),
-        ("AGENT", format!("{}({})", agent.factory, literal(&plan.model))),
-        ("AGENT_TITLE", agent.title.into()),
-        ("AGENT_PROGRAM", agent.program.into()),
-        ("AGENT_SOURCE", source.into()),
-        ("PROVIDER", plan.sandbox.name().into()),
-        ("IMAGE_NAME", literal(image_name.unwrap_or_default())),
-        ("IMAGE_FILE", engine.map(|engine| engine.file_name()).unwrap_or_default().into()),
-        ("BUILD", plan.build_command().unwrap_or_default().replace(['\r', '\n'], " ")),
-        ("BEADS_VERSION", BEADS_VERSION.into()),
-        ("INSTALL", literal(manager.install)),
-        ("CHECK", check.unwrap_or_default()),
-        ("START", plan.start_command()),
-        ("BACKLOG_IMPORT", format!("./{}js", backlog.trim_end_matches("ts"))),
-        ("BACKLOG", backlog),
-    ];
-    Facts { flags, values }
+    // A JSON string is also a TypeScript string literal.
+    let literal = |text: &str| serde_json::Value::from(text).to_string();
+    context! {
+        factory => agent.factory,
+        agent => format!("{}({})", agent.factory, literal(&plan.model)),
+        agent_title => agent.title,
+        agent_program => agent.program,
+        agent_source,
+        agent_from_npm,
+        keys => agent.keys.to_vec(),
+        provider => plan.sandbox.name(),
+        image_name => engine.and(plan.image.image_name.as_deref()).map(literal),
+        image_file => engine.map(|engine| engine.file_name()),
+        build => plan.build_command().map(|command| command.replace(['\r', '\n'], " ")),
+        github => *tracker == Tracker::GitHub,
+        beads => *tracker == Tracker::Beads,
+        custom => *tracker == Tracker::Custom,
+        has_label => plan.has_label,
+        beads_version => BEADS_VERSION,
+        blank => *template == Template::Blank,
+        branches => matches!(template, Template::Branches { .. }),
+        plans => template.plans(),
+        reviews => template.reviews(),
+        is_node => package.is_node(),
+        package_manager => package.manager.name,
+        install => literal(package.manager.install),
+        check => package.check_command(),
+        start => plan.start_command(),
+        backlog_import => format!("./{}js", backlog.trim_end_matches("ts")),
+        backlog,
+    }
 }
 
-/// Refuses a `.sandcastle/` that is more than what a run leaves behind.
+/// The files' names in order, three to a line.
+pub fn list(files: &[ScaffoldFile]) -> String {
+    let mut names: Vec<_> = files.iter().map(|(name, _)| format!("{name:24}")).collect();
+    names.sort_unstable();
+    Vec::from_iter(names.chunks(3).map(|row| row.concat().trim_end().to_owned())).join("\n")
+}
+
+/// Refuses an existing `.sandcastle/`, unless it holds only folders that runs create.
 pub fn check_not_initialized(folder: &Path) -> Result<()> {
-    let is_own = |entry: io::Result<fs::DirEntry>| {
+    let is_generated = |entry: io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| GENERATED_FOLDERS.iter().any(|name| entry.file_name() == *name))
     };
-    let is_leftover = || {
+    let has_only_generated = || {
         fs::read_dir(folder)
-            .is_ok_and(|entries| entries.map(is_own).reduce(|a, b| a && b) == Some(true))
+            .is_ok_and(|entries| entries.map(is_generated).reduce(|a, b| a && b) == Some(true))
     };
-    if fs::symlink_metadata(folder).is_err() || is_leftover() {
+    if fs::symlink_metadata(folder).is_err() || has_only_generated() {
         return Ok(());
     }
     Err(Error::plain(format!(
@@ -149,7 +140,7 @@ pub fn check_not_initialized(folder: &Path) -> Result<()> {
     )))
 }
 
-/// Writes all of `files` or none, and never over one that is there.
+/// Writes all of `files` or none, and never overwrites a file.
 pub fn write(folder: &Path, files: &[ScaffoldFile]) -> Result<()> {
     let is_new = !folder.exists();
     fs::create_dir_all(folder).at("create", folder)?;
@@ -179,7 +170,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_takes_back_what_was_written_and_nothing_else() {
+    fn a_failure_removes_what_was_written_and_nothing_else() {
         let dir = tempfile::tempdir().unwrap();
         let folder = dir.path().join(".sandcastle");
         let files = |last: &str| ["first", last].map(|name| (name.to_owned(), "new".to_owned()));

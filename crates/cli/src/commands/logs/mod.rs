@@ -1,4 +1,4 @@
-//! `sandcastle logs`
+//! `sandcastle logs`: print or follow a run's log.
 
 mod finished;
 mod reader;
@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use sandcastle_core::cancel::{self, unless_cancelled};
 use sandcastle_core::error::{AtPath, Error, Result};
+use sandcastle_core::events::{Phase, RegisteredRun};
 use sandcastle_core::git::Repo;
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::roster::{Phase, RegisteredRun};
 
 use self::reader::LogReader;
 use crate::ui::{progress, text};
 use crate::{project, runs};
 
-const POLL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Print a run's log
 ///
@@ -40,29 +40,31 @@ impl LogsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
         let mut run = match &self.run {
-            Some(wanted) => runs::find(&repo, wanted)?,
-            None => runs::at_most_one(runs::live(&repo).collect(), "")?,
+            Some(wanted) => runs::find(&repo, wanted).await?,
+            None => runs::at_most_one(runs::live(&repo).await.collect(), "")?,
         };
-        // If it is dead, a run of the same name may have come since.
-        let stored = match &run {
+        // A dead run that was found by name may have a successor with a newer log.
+        let finished_log = match &run {
             Some(run) if run.is_alive || self.run.as_ref() == Some(&run.status.id) => None,
             _ => finished::latest(&repo, self.run.as_deref()).await?,
         };
-        let path = match (stored, &mut run) {
+        let path = match (finished_log, &mut run) {
             (Some(path), _) => {
                 caller.console.err(format!("{}:\n", text::path(caller, &path)));
-                run = runs::live(&repo).find(|run| run.status.log.as_ref() == Some(&path));
+                run = runs::live(&repo).await.find(|run| run.status.log.as_ref() == Some(&path));
                 path
             }
-            (None, Some(run)) => self.log_of(caller, &repo, run).await?,
+            (None, Some(run)) => self.log_path(caller, &repo, run).await?,
             (None, None) => return Err(self.not_found()),
         };
 
         let mut log = LogReader::open(&path, self.lines).at("read", &path)?;
         let mut followed = run.filter(|run| self.follow && run.is_alive);
         loop {
-            // Asked first, so that a run's last words are read after it has ended.
-            followed.iter_mut().for_each(|run| run.refresh(&repo));
+            // Checked before reading, so that the last read comes after the run's last write.
+            if let Some(run) = &mut followed {
+                run.refresh().await;
+            }
             let is_last = !followed.as_ref().is_some_and(|run| run.is_alive);
             while let Some(chunk) = log.next(is_last).at("read", &path)? {
                 caller.console.out(text::lines(&chunk));
@@ -72,12 +74,12 @@ impl LogsCommand {
             if is_last {
                 return Ok(0);
             }
-            unless_cancelled(&caller.cancel, tokio::time::sleep(POLL)).await?;
+            unless_cancelled(&caller.cancel, tokio::time::sleep(POLL_INTERVAL)).await?;
         }
     }
 
-    /// A queued run has yet to open its log.
-    async fn log_of(
+    /// With `--follow`, waits for a queued run to open its log.
+    async fn log_path(
         &self,
         caller: &Caller,
         repo: &Repo,
@@ -86,13 +88,13 @@ impl LogsCommand {
         let title = runs::title(run);
         let start = async {
             while self.follow && run.is_alive && run.status.phase == Phase::Queued {
-                tokio::time::sleep(POLL).await;
-                run.refresh(repo);
+                tokio::time::sleep(POLL_INTERVAL).await;
+                run.refresh().await;
             }
         };
         let start = unless_cancelled(&caller.cancel, start);
         progress::with_progress(caller, &format!("Waiting for {title} to start"), start).await?;
-        // A short run can start and end between two looks at its card.
+        // A short run can start and end between two reads of its status.
         if !run.is_alive && run.status.phase == Phase::Queued {
             let wanted = run.status.name.as_deref().unwrap_or(&run.status.branch);
             let is_new = |path: &PathBuf| {
@@ -103,7 +105,7 @@ impl LogsCommand {
                 return Ok(path);
             }
         }
-        let why = match (&run.status.log, &run.status.phase) {
+        let reason = match (&run.status.log, &run.status.phase) {
             (Some(path), _) => return Ok(path.clone()),
             (_, Phase::Queued) if run.is_alive => "is queued, and has no log yet. -f waits for it",
             (_, Phase::Queued) => "ended while it was queued",
@@ -114,7 +116,7 @@ impl LogsCommand {
                 run.status.pid
             ),
         };
-        Err(Error::plain(format!("Run {title} {why}.")))
+        Err(Error::plain(format!("Run {title} {reason}.")))
     }
 
     fn not_found(&self) -> Error {
@@ -122,7 +124,8 @@ impl LogsCommand {
             None => "No run is live, and .sandcastle/logs has no log.".into(),
             Some(wanted) => format!(
                 "No live run has the id or name \"{}\", and no log in .sandcastle/logs is named \
-                 after it. `sandcastle ps` lists the live runs; a finished one goes by its name or branch.",
+                 after it. `sandcastle ps` lists the live runs. For a finished run, give its name \
+                 or branch.",
                 text::line(wanted)
             ),
         })

@@ -1,4 +1,4 @@
-//! Reading a file that may still be growing.
+//! Reading a log file that may still be growing.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -16,7 +16,7 @@ pub struct LogReader {
 
 impl LogReader {
     pub fn open(path: &Path, last_lines: Option<usize>) -> io::Result<Self> {
-        // An agent could have left a link to one of the user's secrets in its place.
+        // An agent could have replaced the log with a symlink to one of the user's secrets.
         let mut file = os::open_regular(OpenOptions::new().read(true), path)?;
         if let Some(wanted) = last_lines {
             let (mut reader, mut starts) = (BufReader::new(&file), vec![0]);
@@ -30,7 +30,7 @@ impl LogReader {
         Ok(Self { file, pending: Vec::new() })
     }
 
-    /// `None` at the present end. With `is_last`, nothing is held back.
+    /// `None` at the end of the file so far. With `is_last`, an incomplete character is returned too.
     pub fn next(&mut self, is_last: bool) -> io::Result<Option<String>> {
         let count = (&self.file).take(CHUNK_BYTES).read_to_end(&mut self.pending)?;
         let unfinished = match self.pending.utf8_chunks().last() {

@@ -1,0 +1,264 @@
+//! `sandcastle clean`: remove what dead runs have left.
+
+mod summary;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sandcastle_core::cancel;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::events::Reporter;
+use sandcastle_core::git::{
+    LeftoverWorktree, RemovalOptions, Repo, SandboxLease, SkipReason, project_dir_of,
+};
+use sandcastle_core::process::process_working_in;
+use sandcastle_core::run::Caller;
+use sandcastle_core::run::reporting::run_registry;
+
+use self::summary::CleanSummary;
+use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing, SandboxRef};
+use crate::ui::{progress, text};
+use crate::{project, runs};
+
+/// Remove what dead runs have left, but never any work
+///
+/// Removes the containers of runs whose process has died, and the worktrees and
+/// temporary branches that hold nothing uncommitted or unmerged. Lists what it
+/// leaves, and why. It is safe to run beside live runs.
+#[derive(clap::Args)]
+#[command(verbatim_doc_comment)]
+pub struct CleanCommand {
+    /// Only list what would be removed
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Also remove worktrees that have nothing but ignored files, such as node_modules
+    #[arg(long)]
+    ignored: bool,
+    /// Also remove worktrees that hold work, after saving it on a branch
+    #[arg(long)]
+    save: bool,
+    /// Clean only this worktree, even if it is a dialogue's
+    worktree: Option<PathBuf>,
+}
+
+impl CleanCommand {
+    pub async fn run(mut self, caller: &Caller) -> Result<i32> {
+        let repo = match &mut self.worktree {
+            Some(path) => open_repo_of(caller, path).await?,
+            None => project::open_repo(caller).await?,
+        };
+        let summary = CleanSummary::new(caller, self.dry_run);
+        let mut cleaner = Cleaner { caller, repo, options: self, summary };
+        // Sandboxes go first, so that nothing writes to a worktree once it has been inspected.
+        let mut in_use = cleaner.sandboxes().await?;
+        // A run under the head strategy has no lease on its checkout, which may be a kept worktree.
+        in_use.extend(runs::live(&cleaner.repo).await.filter_map(|run| run.status.worktree));
+        let mut leftovers = cleaner.repo.leftover_worktrees().await?;
+        if let Some(path) = &cleaner.options.worktree {
+            leftovers.retain(|leftover| leftover.path == *path);
+            if leftovers.is_empty() {
+                return Err(not_a_worktree(path));
+            }
+        }
+        let removed = cleaner.worktrees(&leftovers, &in_use).await?;
+        cleaner.branches(&leftovers, &removed).await?;
+        if cleaner.options.worktree.is_none() {
+            cleaner.trash(&leftovers).await?;
+            cleaner.dead_runs().await;
+        }
+        Ok(cleaner.summary.finish())
+    }
+
+    fn removal_options(&self) -> RemovalOptions {
+        RemovalOptions {
+            discard_ignored: self.ignored,
+            save_work: self.save,
+            ignore_reservation: self.worktree.is_some(),
+        }
+    }
+}
+
+/// Opens the repository of the worktree at `path`, from any folder. Makes `path` canonical.
+async fn open_repo_of(caller: &Caller, path: &mut PathBuf) -> Result<Arc<Repo>> {
+    *path = dunce::canonicalize(caller.host.resolve(&path)).map_err(|_| not_a_worktree(path))?;
+    let project_dir = project_dir_of(path).ok_or_else(|| not_a_worktree(path))?;
+    Repo::open(Arc::clone(&caller.host), project_dir.into(), false).await
+}
+
+fn not_a_worktree(path: &Path) -> Error {
+    Error::plain(format!(
+        "{} is not a worktree in .sandcastle/worktrees. `sandcastle ps` lists those.",
+        path.display()
+    ))
+}
+
+struct Cleaner<'a> {
+    caller: &'a Caller,
+    repo: Arc<Repo>,
+    options: CleanCommand,
+    summary: CleanSummary<'a>,
+}
+
+impl Cleaner<'_> {
+    /// Returns the worktrees that a sandbox may still be using.
+    async fn sandboxes(&mut self) -> Result<Vec<PathBuf>> {
+        let mut leases = self.repo.sandbox_leases();
+        let mut in_use = Vec::new();
+        for builtin in BUILTIN_SANDBOXES {
+            let matches = |lease: &mut SandboxLease| lease.provider() == Some(builtin.name());
+            let providers_leases: Vec<_> = leases.extract_if(.., matches).collect();
+            let is_cleared = self.sandboxes_of(builtin, &providers_leases).await?;
+            if is_cleared { &mut leases } else { &mut in_use }.extend(providers_leases);
+        }
+        for lease in leases {
+            if !lease.is_abandoned() {
+                in_use.push(lease);
+            } else if !self.options.dry_run {
+                lease.forget(&self.repo);
+            }
+        }
+        Ok(in_use.iter().filter_map(|lease| lease.worktree().map(Into::into)).collect())
+    }
+
+    /// Returns whether all of the provider's sandboxes that dead runs left are gone.
+    async fn sandboxes_of(&mut self, builtin: SandboxRef, leases: &[SandboxLease]) -> Result<bool> {
+        let summary = &mut self.summary;
+        let listing = match SandboxListing::fetch(self.caller, &self.repo, builtin).await {
+            Ok(Some(listing)) => listing,
+            Ok(None) => return Ok(true),
+            Err(error) if error.is_aborted() => return Err(error),
+            Err(error) => {
+                // An unreachable engine matters only if a dead run used it.
+                if leases.iter().any(SandboxLease::is_abandoned) {
+                    summary.keep(&format!("what dead runs left in {}", builtin.name()), error);
+                }
+                return Ok(false);
+            }
+        };
+        let (inventory, failed_before) = (listing.inventory, summary.failed);
+        for (sandbox, state) in listing.sandboxes {
+            let (item, owner) = (format!("{} {}", inventory.noun(), sandbox.id), &sandbox.owner);
+            match state {
+                OwnerState::Alive => summary.keep(&item, format!("its owner, {owner}, is alive")),
+                OwnerState::Unknown => {
+                    let doubt =
+                        format!("whether its owner, {owner}, is alive can't be told from here");
+                    let command = inventory.remove_command(&sandbox.id);
+                    summary.keep(&item, format!("{doubt}; if not: {command}"));
+                }
+                OwnerState::Dead => summary.remove(&item, inventory.remove(&sandbox.id)).await,
+            }
+        }
+        inventory.close().await;
+        Ok(summary.failed == failed_before)
+    }
+
+    /// Returns the worktrees that were removed.
+    async fn worktrees(
+        &mut self,
+        leftovers: &[LeftoverWorktree],
+        in_use: &[PathBuf],
+    ) -> Result<Vec<PathBuf>> {
+        let (caller, mut removed) = (self.caller, Vec::new());
+        let report = Reporter::notices_only(Arc::clone(&caller.console));
+        for leftover in leftovers {
+            cancel::check(&caller.cancel)?;
+            let item = format!("worktree {}", text::path(caller, &leftover.path));
+            let removal = async {
+                match self.reason_to_keep(leftover, in_use).await {
+                    None if !self.options.dry_run => {
+                        leftover.remove(&self.repo, self.options.removal_options(), &report).await
+                    }
+                    reason => Ok(reason),
+                }
+            };
+            match progress::with_progress(caller, &format!("Inspecting {item}"), removal).await {
+                Ok(None) => {
+                    self.summary.record(&item, Ok(()));
+                    removed.push(leftover.path.clone());
+                }
+                Ok(Some(reason)) => {
+                    let hint = match reason {
+                        SkipReason::Ignored(_) => "; --ignored removes it",
+                        SkipReason::Unsaved(_) => "; --save puts that on a branch and removes it",
+                        _ => "",
+                    };
+                    self.summary.keep(&item, format!("{reason}{hint}"));
+                }
+                Err(error) => self.summary.record(&item, Err(error)),
+            }
+        }
+        Ok(removed)
+    }
+
+    async fn reason_to_keep(
+        &self,
+        leftover: &LeftoverWorktree,
+        in_use: &[PathBuf],
+    ) -> Option<SkipReason> {
+        let ignored =
+            match leftover.reason_despite(&self.repo, self.options.removal_options()).await {
+                ignored @ (None | Some(SkipReason::Ignored(_))) => ignored,
+                reason => return reason,
+            };
+        let is_inside = |path: &Path| {
+            dunce::canonicalize(path).is_ok_and(|path| path.starts_with(&leftover.path))
+        };
+        let reason = if is_inside(&self.caller.host.cwd) {
+            "you are in it".into()
+        } else if in_use.iter().any(|path| is_inside(path)) {
+            "an agent may still be running in it".into()
+        } else if let Some(pid) = process_working_in(&leftover.path) {
+            // Such as an agent on the host that has outlived its run.
+            format!("process {pid} is at work in it")
+        } else {
+            return ignored;
+        };
+        Some(SkipReason::Other(reason))
+    }
+
+    async fn branches(
+        &mut self,
+        leftovers: &[LeftoverWorktree],
+        removed: &[PathBuf],
+    ) -> Result<()> {
+        let repo = Arc::clone(&self.repo);
+        let branches = repo.temporary_branches(removed);
+        for branch in progress::with_progress(self.caller, "Inspecting branches", branches).await? {
+            cancel::check(&self.caller.cancel)?;
+            let is_on_branch = |it: &LeftoverWorktree| it.branch.as_ref() == Some(&branch.name);
+            if self.options.worktree.is_some() && !leftovers.iter().any(is_on_branch) {
+                continue;
+            }
+            let item = format!("branch {}", branch.name);
+            match &branch.reason_to_keep {
+                Some(reason) => self.summary.keep(&item, reason),
+                None => self.summary.remove(&item, branch.remove(&repo)).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the remains of worktrees whose removal was interrupted.
+    async fn trash(&mut self, leftovers: &[LeftoverWorktree]) -> Result<()> {
+        let repo = Arc::clone(&self.repo);
+        let config_root = project::Project::find(&repo).await?.config_root;
+        let mut folders = BTreeSet::from([config_root.join(".sandcastle/worktrees")]);
+        folders.extend(leftovers.iter().filter_map(|it| Some(it.path.parent()?.to_owned())));
+        for path in folders.iter().flat_map(|folder| repo.trash(folder)) {
+            let item = format!("folder {}", text::path(self.caller, &path));
+            self.summary.remove(&item, repo.empty_trash(&path)).await;
+        }
+        Ok(())
+    }
+
+    async fn dead_runs(&mut self) {
+        for run in run_registry(&self.repo).list().await.iter().filter(|run| !run.is_alive) {
+            if !self.options.dry_run {
+                run.unregister();
+            }
+            self.summary.record(&format!("the record of dead run {}", runs::title(run)), Ok(()));
+        }
+    }
+}
