@@ -61,7 +61,7 @@ test(".env is private and ignored, and names the key that the shell has", async 
   assertExcludes(stdout, "hunter2", "Fill in");
   assert.equal(fs.statSync(".sandcastle/.env").mode & 0o777, 0o600);
   s.git("check-ignore", ".sandcastle/.env");
-  s.git("check-ignore", ".sandcastle/patches/x");
+  s.git("check-ignore", ".sandcastle/workflows/x");
 });
 
 test("init creates the label, accepts an existing one, and reports a failure", async (s) => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::git::{Repo, project_dir_of};
+use sandcastle_core::git::{GitError, Repo, project_dir_of};
 use sandcastle_core::run::Caller;
 
 /// The folders that runs create in `.sandcastle/`.
@@ -13,7 +13,7 @@ pub const GENERATED_FOLDERS: [&str; 3] = ["logs", "worktrees", "workflows"];
 pub async fn open_repo(caller: &Caller) -> Result<Arc<Repo>> {
     let cwd = &caller.host.cwd;
     Repo::open(Arc::clone(&caller.host), cwd.clone(), false).await.map_err(|error| {
-        if !error.message.contains("not a git repository") {
+        if !GitError::of(&error).is_some_and(GitError::is_outside_repository) {
             return error;
         }
         Error::plain(format!(

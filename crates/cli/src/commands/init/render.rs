@@ -7,6 +7,14 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior, Value};
 use sandcastle_core::error::{Error, Result};
 
+/// The text of a file in `templates/`, which is compiled in.
+macro_rules! template {
+    ($name:literal) => {
+        include_str!(concat!("../../../../../templates/", $name))
+    };
+}
+pub(super) use template;
+
 pub fn render(template: &str, variables: &Value) -> Result<String> {
     let render = || {
         let mut syntax = SyntaxConfig::builder();
@@ -14,6 +22,8 @@ pub fn render(template: &str, variables: &Value) -> Result<String> {
         let mut environment = Environment::new();
         environment.set_syntax(syntax.build()?);
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.add_template("sandbox.ts.in", template!("sandbox.ts.in"))?;
+        environment.add_template("setup.ts.in", template!("setup.ts.in"))?;
         environment.render_str(template, variables.clone())
     };
     render().map_err(|error| {

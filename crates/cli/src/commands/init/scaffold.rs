@@ -11,19 +11,13 @@ use sandcastle_core::process::{Host, os};
 
 use super::choices::{Template, Tracker};
 use super::plan::InitPlan;
-use super::render::render;
+use super::render::{render, template};
 use crate::project::GENERATED_FOLDERS;
 
 pub const BEADS_VERSION: &str = "1.3.2";
 
 /// A file's name in `.sandcastle/`, and its text.
 pub type ScaffoldFile = (String, String);
-
-macro_rules! template {
-    ($name:literal) => {
-        include_str!(concat!("../../../../../templates/", $name))
-    };
-}
 
 pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
     let (main, backlog) = (plan.script_name("main"), plan.script_name("backlog"));
@@ -61,11 +55,6 @@ pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
     }
 
     let common = variables(plan);
-    let sandbox_code = render(template!("sandbox.ts.in"), &common)?;
-    let setup_code = render(template!("setup.ts.in"), &common)?;
-    let common = context! {
-        sandbox_code => sandbox_code.trim_end(), setup_code => setup_code.trim_end(), ..common
-    };
     chosen.extend([(".env.example", template!("env.in")), (".env", template!("env.in"))]);
     let render_file = |(name, template): (&str, &str)| {
         // `.env` lists the key that the user's shell sets, since an empty value is taken from there.
