@@ -97,7 +97,7 @@ impl JsSandbox {
     }
 
     /// Asks for `$HOME`, where sessions are kept, since an isolated handle need not declare it.
-    pub(crate) async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
+    async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
         if self.info.home.is_none() {
             let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
             self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));

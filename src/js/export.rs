@@ -10,10 +10,10 @@ use napi_derive::napi;
 use sandcastle_core::cancel;
 use sandcastle_core::error::Error;
 use sandcastle_core::run::Caller;
+use sandcastle_core::unknown_options::OptionTracker;
 
 use super::call::Call;
 use super::outcome::{Failure, Outcome};
-use super::unknown_options::OptionTracker;
 use super::value::Js;
 
 /// The promise that an asynchronous export returns. It never rejects.

@@ -6,7 +6,6 @@ mod console;
 pub mod export;
 pub mod outcome;
 pub mod terminal;
-mod unknown_options;
 mod value;
 
 pub use self::call::Call;

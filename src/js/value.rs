@@ -10,8 +10,7 @@ use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Env;
 use sandcastle_core::secrets;
-
-use super::unknown_options::{OptionTracker, member_path};
+use sandcastle_core::unknown_options::{OptionTracker, member_path};
 
 /// A unit of time: its name, and its length in milliseconds.
 type Unit = (&'static str, f64);

@@ -28,5 +28,7 @@ pub mod cancel;
 
 pub mod error;
 
+pub mod unknown_options;
+
 #[cfg(feature = "testing")]
 pub mod testing;
