@@ -4,25 +4,29 @@ import type { AgentProvider, AgentSessionStorage, HostSessionLookup } from "./ag
 /** Any string, with `Known` offered as completions. */
 export type OpenString<Known extends string> = Known | (string & {});
 
+/** An agent whose sessions can be resumed. */
 export type ResumableAgent = AgentProvider & { readonly sessionStorage: AgentSessionStorage };
 
-/** What every built-in agent takes. */
+/** The options of every built-in agent. */
 export interface AgentOptions {
   /** More arguments for the agent's command, one argv entry each. `interactive()` gets them too. */
   readonly extraArgs?: readonly string[];
+  /** Environment variables for the agent. No name may also be in the sandbox provider's `env`. */
   readonly env?: Record<string, string>;
-  /** Whether to copy the session out of the sandbox after each iteration. Default true. */
+  /** Copies the session to the host after each iteration, for `resume`. Default true. */
   readonly captureSessions?: boolean;
 }
 
 export interface ClaudeCodeOptions extends AgentOptions {
-  /** Passed on unchecked. */
+  /** The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. */
   readonly effort?: OpenString<"low" | "medium" | "high" | "xhigh" | "max">;
-  /** Passed on unchecked, in place of `--dangerously-skip-permissions`. */
+  /** Passed to the CLI unchecked, in place of the default `--dangerously-skip-permissions`. */
   readonly permissionMode?: OpenString<
     "default" | "acceptEdits" | "plan" | "auto" | "dontAsk" | "bypassPermissions"
   >;
-  /** Both default to `.claude/projects` under that side's home folder. */
+  /**
+   * Where sessions are kept on the host and in the sandbox. Default `~/.claude/projects` in both.
+   */
   readonly sessionStorage?: {
     readonly hostProjectsDir?: string;
     readonly sandboxProjectsDir?: string;
@@ -33,14 +37,19 @@ export interface ClaudeCodeOptions extends AgentOptions {
 export declare const claudeCode: (model: string, options?: ClaudeCodeOptions) => ResumableAgent;
 
 export interface CodexOptions extends AgentOptions {
-  /** Passed on unchecked. Not used by `interactive()`. */
+  /**
+   * The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. `interactive()`
+   * ignores it.
+   */
   readonly effort?: OpenString<"low" | "medium" | "high" | "xhigh">;
   /**
    * With `auto_review`, Codex's reviewing agent answers requests for approval. With `user`, the
    * default, an unattended run asks for none.
    */
   readonly approvalsReviewer?: "user" | "auto_review";
-  /** Both default to `.codex/sessions` under that side's home folder. */
+  /**
+   * Where sessions are kept on the host and in the sandbox. Default `~/.codex/sessions` in both.
+   */
   readonly sessionStorage?: {
     readonly hostSessionsDir?: string;
     readonly sandboxSessionsDir?: string;
@@ -51,9 +60,14 @@ export interface CodexOptions extends AgentOptions {
 export declare const codex: (model: string, options?: CodexOptions) => ResumableAgent;
 
 export interface PiOptions extends AgentOptions {
-  /** Passed on unchecked. Not used by `interactive()`. */
+  /**
+   * The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. `interactive()`
+   * ignores it.
+   */
   readonly thinking?: OpenString<"off" | "minimal" | "low" | "medium" | "high" | "xhigh">;
-  /** Both default to `.pi/agent/sessions` under that side's home folder. */
+  /**
+   * Where sessions are kept on the host and in the sandbox. Default `~/.pi/agent/sessions` in both.
+   */
   readonly sessionStorage?: {
     readonly hostSessionsDir?: string;
     readonly sandboxSessionsDir?: string;
@@ -64,7 +78,7 @@ export interface PiOptions extends AgentOptions {
 export declare const pi: (model: string, options?: PiOptions) => ResumableAgent;
 
 export interface CursorOptions extends AgentOptions {
-  /** Both default to `.cursor/chats` under that side's home folder. */
+  /** Where sessions are kept on the host and in the sandbox. Default `~/.cursor/chats` in both. */
   readonly sessionStorage?: {
     readonly hostChatsDir?: string;
     readonly sandboxChatsDir?: string;
@@ -75,14 +89,14 @@ export interface CursorOptions extends AgentOptions {
 export declare const cursor: (model: string, options?: CursorOptions) => ResumableAgent;
 
 export interface OpenCodeOptions extends AgentOptions {
-  /** The model's variant, such as a level of effort. Not used by `interactive()`. */
+  /** The model's variant, such as a level of effort. `interactive()` ignores it. */
   readonly variant?: string;
   /** Which of OpenCode's own agents to use, such as `plan`. */
   readonly agent?: string;
   readonly sessionStorage?: {
     /** Where exported sessions are kept. Default `~/.local/share/opencode/sandcastle-sessions`. */
     readonly hostSessionsDir?: string;
-    /** Where they pass through. Default: the sandbox's temporary folder. */
+    /** Where a session is exported in the sandbox. Default: the sandbox's temporary folder. */
     readonly sandboxExportDir?: string;
   };
 }
@@ -91,9 +105,15 @@ export interface OpenCodeOptions extends AgentOptions {
 export declare const opencode: (model: string, options?: OpenCodeOptions) => ResumableAgent;
 
 export interface CopilotOptions extends AgentOptions {
-  /** Passed on unchecked. Not used by `interactive()`. */
+  /**
+   * The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. `interactive()`
+   * ignores it.
+   */
   readonly effort?: OpenString<"low" | "medium" | "high">;
-  /** Both default to `.copilot/session-state` under that side's home folder. */
+  /**
+   * Where sessions are kept on the host and in the sandbox. Default `~/.copilot/session-state` in
+   * both.
+   */
   readonly sessionStorage?: {
     readonly hostSessionsDir?: string;
     readonly sandboxSessionsDir?: string;
@@ -133,7 +153,7 @@ export declare const transferClaudeSession: (
   toCwd: string,
 ) => string;
 
-/** Looks for a session under every date. `sessionsDir` defaults to `~/.codex/sessions`. */
+/** Looks for a session in every date's folder. `sessionsDir` defaults to `~/.codex/sessions`. */
 export declare const findCodexSessionOnHost: (
   id: string,
   sessionsDir?: string,

@@ -17,6 +17,7 @@ export interface CreateSandboxOptions extends RepoOptions {
   readonly branch: string;
   /** Where `branch` starts if it doesn't exist yet. Default `HEAD`. */
   readonly baseBranch?: string;
+  /** The kind of sandbox to start, such as `docker()`. */
   readonly sandbox: SandboxProvider;
 }
 
@@ -37,10 +38,11 @@ export interface SandboxExecOptions extends Readonly<ExecOptions> {}
 
 /** A sandbox that stays up, with its worktree, until it is closed. */
 export interface Sandbox {
+  /** The branch that is checked out in the worktree. */
   readonly branch: string;
-  /** On the host. */
+  /** The worktree's path on the host. */
   readonly worktreePath: string;
-  /** The provider's name for it, such as a container's. */
+  /** The provider's name for the sandbox, such as a container's name. */
   readonly sandboxId?: string;
   /** Runs an agent here, and takes `output` from its answer. */
   run<const O extends OutputInput | undefined>(
@@ -54,7 +56,10 @@ export interface Sandbox {
   interactive(options: SandboxInteractiveOptions): Promise<SandboxInteractiveResult>;
   /** Runs a shell command here. A non-zero exit is returned, not thrown. */
   exec(command: string, options?: SandboxExecOptions): Promise<ExecResult>;
-  /** Stops the sandbox, and removes its worktree if that is clean and not a `Worktree`'s. */
+  /**
+   * Stops the sandbox. Removes its worktree too, unless that has uncommitted work or came from
+   * `createWorktree()`.
+   */
   close(): Promise<CloseResult>;
   [Symbol.asyncDispose](): Promise<void>;
 }
@@ -64,16 +69,20 @@ export declare const createSandbox: (options: CreateSandboxOptions) => Promise<S
 
 /** Of `hooks`, only `host.onWorktreeReady` runs here; pass the others to the worktree's calls. */
 export interface CreateWorktreeOptions extends RepoOptions {
+  /** The worktree's branch: a named one, or a temporary one that is merged back. */
   readonly branchStrategy: WorktreeBranchStrategy;
 }
 
-/** All that `createWorktree()` takes. */
+/** The options of `createWorktree()`, with the short form of `branchStrategy`. */
 export interface CreateWorktreeInput extends RepoOptions {
+  /** The worktree's branch: a named one, or a temporary one that is merged back. */
   readonly branchStrategy: WorktreeBranchStrategy | "merge-to-head";
 }
 
 export interface WorktreeRunOptions extends AgentCallOptions, IterationOptions {
+  /** Where the agent runs, such as `docker()` or `noSandbox()`. */
   readonly sandbox: SandboxProvider;
+  /** Shell commands that prepare the sandbox. */
   readonly hooks?: SandboxHooks;
 }
 
@@ -89,18 +98,22 @@ export interface WorktreeRunResult extends AgentRunResult {
 }
 
 export interface WorktreeInteractiveOptions extends AgentCallOptions {
-  /** Default `noSandbox()`, where the agent's permission prompts stay on. */
+  /** Where the agent runs. Default `noSandbox()`, where its permission prompts stay on. */
   readonly sandbox?: SandboxProvider;
+  /** Shell commands that prepare the sandbox. */
   readonly hooks?: SandboxHooks;
 }
 
 export interface WorktreeCreateSandboxOptions extends SetupOptions {
+  /** The kind of sandbox to start, such as `docker()`. */
   readonly sandbox: SandboxProvider;
 }
 
 /** A worktree that outlives the sandboxes started on it. */
 export interface Worktree {
+  /** The branch that is checked out in the worktree. */
   readonly branch: string;
+  /** The worktree's path on the host. */
   readonly worktreePath: string;
   /** Runs an agent here, and takes `output` from its answer. */
   run<const O extends OutputInput | undefined>(
@@ -114,7 +127,7 @@ export interface Worktree {
   interactive(options: WorktreeInteractiveOptions): Promise<InteractiveResult>;
   /** Starts a sandbox here. Closing it leaves the worktree. */
   createSandbox(options: WorktreeCreateSandboxOptions): Promise<Sandbox>;
-  /** Removes the worktree if it is clean. Sandboxes started on it are not stopped. */
+  /** Removes the worktree, unless it has uncommitted work. Its sandboxes are not stopped. */
   close(): Promise<CloseResult>;
   [Symbol.asyncDispose](): Promise<void>;
 }

@@ -5,145 +5,204 @@ import type { AgentProvider } from "./agent-provider.js";
 export type PromptArgs = Record<string, string | number | boolean>;
 
 export interface PromptOptions {
-  /** Sent as it is: no placeholders, no shell blocks. */
+  /** The prompt, sent as it is: placeholders and shell blocks are not expanded. */
   readonly prompt?: string;
   /**
-   * A file to use instead of `prompt`, relative to `process.cwd()` (not to `cwd`). Its `{{KEY}}`
-   * placeholders are filled once; its ``!`command` `` blocks run in the sandbox every iteration.
+   * A prompt template to use instead of `prompt`, relative to `process.cwd()` (not to `cwd`). Its
+   * `{{KEY}}` placeholders are filled once. Its ``!`command` `` blocks run in the sandbox before
+   * every iteration, for up to 30 seconds, and are replaced by their output.
    */
   readonly promptFile?: string;
-  /** Needs `promptFile`. `SOURCE_BRANCH` and `TARGET_BRANCH` are built in and can't be set. */
+  /**
+   * Values for the placeholders of `promptFile`. A missing one is a `PromptError`. `SOURCE_BRANCH`
+   * (where the agent works) and `TARGET_BRANCH` (your branch) are built in and can't be set.
+   */
   readonly promptArgs?: PromptArgs;
 }
 
 export interface AgentCallOptions extends PromptOptions {
+  /** The agent to run, such as `claudeCode(model)`. */
   readonly agent: AgentProvider;
   /** A label, shown in the output and used in the names of logs and temporary branches. */
   readonly name?: string;
-  /** Wins over `agent.env`, `sandbox.env` and `.sandcastle/.env`. */
+  /**
+   * Environment variables for the agent. They override the agent's and the sandbox's `env`, which
+   * override `.sandcastle/.env`.
+   */
   readonly env?: Record<string, string>;
-  /** Aborting kills the agent, and then the call rejects with `signal.reason` itself. */
+  /** Aborting kills the agent and keeps its work. Then the call rejects with `signal.reason`. */
   readonly signal?: AbortSignal;
 }
 
 export interface IterationOptions {
-  /** How many times the agent may run. Using them all is not an error. Default 1. */
+  /** The most iterations to run, or `Infinity`. Reaching it is not an error. Default 1. */
   readonly maxIterations?: number;
   /**
-   * Text from the agent that ends the loop: anywhere in its final result, or in its earlier text as
-   * a sentence of its own or after a statement that the work is done. Default `<promise>COMPLETE</promise>`.
+   * Text with which the agent ends the loop; with a list, any of them. It counts anywhere in the
+   * agent's final result. In earlier text it counts as a sentence of its own, or after a statement
+   * that the work is done. Default `<promise>COMPLETE</promise>`.
    */
   readonly completionSignal?: string | string[];
-  /** Fails the run once the agent has printed no line for this long. Default 600. */
+  /**
+   * If the agent prints no line for this long, it is killed and the run rejects with
+   * `AgentIdleTimeoutError`. Default 600.
+   */
   readonly idleTimeoutSeconds?: number;
-  /** How long an agent that signalled completion may stay silent without exiting. Default 60. */
+  /**
+   * If the agent has signalled completion and then stays silent for this long without exiting, it
+   * is killed and the run succeeds. Default 60.
+   */
   readonly completionTimeoutSeconds?: number;
-  /** Default: a file under `.sandcastle/logs/`. */
+  /** Where progress is written. Default: `.sandcastle/logs/<branch>[-<name>].log`. */
   readonly logging?: LoggingOption;
-  /** The id of a session on this host to continue. Allows one iteration only. */
+  /** The id of a session on this host to continue. Needs `maxIterations` to be 1. */
   readonly resumeSession?: string;
-  /** Continue `resumeSession` under a new id, leaving the original as it was. */
+  /** Continues `resumeSession` under a new id, and leaves the original unchanged. Default false. */
   readonly forkSession?: boolean;
-  /** A check that each iteration's commits must pass. Not with the `head` strategy. */
+  /**
+   * A check that each iteration's commits must pass before they land. A failure rejects with
+   * `VerificationError`, and the branch is kept. Refused with the `head` strategy. Default: none.
+   */
   readonly verify?: VerifyOptions;
-  /** Waits out usage limits and overloads, then resumes the same session in the same worktree. */
+  /**
+   * Waits out usage limits and overloads, then resumes the same session in the same worktree. Other
+   * failures are not retried. Default: no retries.
+   */
   readonly retry?: RetryOptions;
-  /** Once it is crossed, the agent is stopped and the run rejects with `BudgetExceededError`. */
+  /**
+   * Once a limit is crossed, the agent is killed and the run rejects with `BudgetExceededError`.
+   * That iteration's work is kept, unmerged. Default: no limit.
+   */
   readonly budget?: Budget;
 }
 
 export interface VerifyOptions {
   /**
-   * Runs in the sandbox, on the committed files. Under `merge-to-head` the target's latest commits
-   * are merged in first, and the target moves only to a commit on which it passed.
+   * A shell command that runs in the sandbox, on the committed files. Exit code 0 passes. Under
+   * `merge-to-head` the target branch's latest commits are merged in first, and the target moves
+   * only to a commit that passed.
    */
   readonly command: string;
-  /** A check that takes longer has failed. Default 600,000. */
+  /** A check that takes longer is killed, and has failed. Default 600000 (10 minutes). */
   readonly timeoutMs?: number;
-  /** How often, per iteration, the agent is asked to mend a failure or a conflict. Default 0. */
+  /**
+   * How many times per iteration the agent is asked to repair a failure or a conflict. A repair
+   * adds to `commits` and `totalUsage`, but not to `iterations` or `stdout`. Default 0.
+   */
   readonly maxRepairs?: number;
 }
 
 export interface RetryOptions {
   /** How many times the agent may be started for one prompt, the first time included. */
   readonly attempts: number;
-  /** The longest single wait. A limit that resets later fails at once. Default 21,600: 6 hours. */
+  /**
+   * The longest single wait. If a usage limit resets later than this, the run fails at once.
+   * Default 21600 (6 hours).
+   */
   readonly maxWaitSeconds?: number;
 }
 
-/** Limits for the whole call: all iterations, repairs and retries. */
+/**
+ * Limits for the whole call: all iterations, repairs and retries. A run can overshoot by what its
+ * agent spends between two reports.
+ */
 export interface Budget {
   /** The sum of the four counts in `totalUsage`, so cached tokens count too. */
   readonly tokens?: number;
-  /** Only for agents that report a cost. */
+  /**
+   * US dollars, as the agent estimates them. Refused for Codex, Cursor and Copilot, which report no
+   * cost.
+   */
   readonly usd?: number;
 }
 
 export interface SetupOptions {
+  /** Shell commands that prepare the worktree and the sandbox. */
   readonly hooks?: SandboxHooks;
-  /** Paths in the repo to copy into the worktree. No globs; not with the `head` strategy. */
+  /**
+   * Files and folders to copy from your checkout into the worktree, such as `node_modules`. They
+   * are relative to `cwd`, with no globs or `..`. Refused with the `head` strategy.
+   *
+   * A symlink out of the repository is followed only if it is listed itself. Uncommitted edits that
+   * a copy would overwrite are first saved on a rescue branch.
+   */
   readonly copyToWorktree?: string[];
+  /** Timeouts for the steps before and after the agent. */
   readonly timeouts?: Timeouts;
 }
 
 export interface RepoOptions extends SetupOptions {
-  /** The repository to work on. Default `process.cwd()`. */
+  /**
+   * A folder of the repository to work on. From a subfolder, the agent works in the same subfolder
+   * of the worktree. Default `process.cwd()`.
+   */
   readonly cwd?: string;
   /**
-   * Let git on the host run filters and merge drivers that an agent could have changed. By default
-   * a call that would need one is refused.
+   * Lets git on the host run filters and merge drivers that an agent could have changed. Default
+   * false: a call that needs one is refused.
    */
   readonly trustRepoGitDrivers?: boolean;
-  /** Fills in a worktree's submodules, from your own copies where you have them. Default false. */
+  /** Checks out the worktree's submodules, from your own copies or their URLs. Default false. */
   readonly submodules?: boolean;
 }
 
-/** Limits for the steps around the agent, in milliseconds. */
+/** Timeouts in milliseconds. When one passes, the step is stopped and the call fails. */
 export interface Timeouts {
-  /** Checking out a new worktree. Default 300000. */
+  /**
+   * Checking out a new worktree. Also applies to submodules, to syncing into an isolated sandbox,
+   * and to the git commands of `verify`. Default 300000.
+   */
   readonly worktreeCreateMs?: number;
-  /** Default 60000. */
+  /** Copying `copyToWorktree`. Default 60000. */
   readonly copyToWorktreeMs?: number;
   /** Each git command that prepares the sandbox. Default 10000. */
   readonly gitSetupMs?: number;
-  /** Default 30000. */
+  /** Listing the agent's commits. Default 30000. */
   readonly commitCollectionMs?: number;
-  /** Default 30000. */
+  /**
+   * Merging into the target branch, not counting the wait for other merges. At the timeout git is
+   * killed, and the merge is undone. Default 30000.
+   */
   readonly mergeToHostMs?: number;
 }
 
 export interface HostHook {
+  /** A shell command, which runs in the worktree. */
   readonly command: string;
-  /** Default 60000. */
+  /** A hook that takes longer is killed, and the call fails. Default 60000. */
   readonly timeoutMs?: number;
 }
 
 export interface SandboxHook extends HostHook {
-  /** Run as root, where the sandbox has one. */
+  /** Runs as root. `bwrap()` and `seatbelt()` refuse it. Default false. */
   readonly sudo?: boolean;
 }
 
-/** Shell commands that run in the worktree before the agent. One that fails, fails the call. */
+/** Shell commands that run before the agent. If one fails, the call rejects with `ExecError`. */
 export interface SandboxHooks {
+  /** Hooks that run on the host, with the script's environment and without `.sandcastle/.env`. */
   readonly host?: {
-    /** One after another, after `copyToWorktree` and before the sandbox starts. */
+    /** Run in order, after `copyToWorktree` and before the sandbox starts. */
     readonly onWorktreeReady?: readonly HostHook[];
-    /** Once the sandbox is up. */
+    /** Run once the sandbox has started, alongside the sandbox's own hooks. */
     readonly onSandboxReady?: readonly HostHook[];
   };
+  /** Hooks that run inside the sandbox. */
   readonly sandbox?: {
-    /** All at once, inside the sandbox. */
+    /** Run in parallel, once the sandbox has started. */
     readonly onSandboxReady?: readonly SandboxHook[];
   };
 }
 
-/** Where progress goes. `verbose` adds each raw line of the agent's output. */
+/**
+ * Where progress is written. `verbose` (default false) adds each raw line of the agent's output.
+ */
 export type LoggingOption =
   | {
       readonly type: "file";
-      /** Appended to. Missing folders are created. */
+      /** The log file, which is appended to. Missing folders are created. */
       readonly path: string;
-      /** Not awaited, and what it throws is ignored. */
+      /** Called as the agent works. It is not awaited, and what it throws is ignored. */
       readonly onAgentStreamEvent?: (event: AgentStreamEvent) => void;
       readonly verbose?: boolean;
     }
@@ -156,12 +215,12 @@ export type AgentStreamEvent = { readonly iteration: number; readonly timestamp:
   | { readonly type: "raw"; readonly line: string }
 );
 
-/** Work in the repo's own checkout. The default, except in isolated sandboxes, which refuse it. */
+/** Work in your own checkout. Isolated sandboxes refuse it. */
 export interface HeadBranchStrategy {
   readonly type: "head";
 }
 
-/** Work in a worktree on a temporary branch, then merge that into the repo's current branch. */
+/** Work in a worktree on a temporary branch, and merge into the branch that the call started on. */
 export interface MergeToHeadBranchStrategy {
   readonly type: "merge-to-head";
 }
@@ -169,8 +228,12 @@ export interface MergeToHeadBranchStrategy {
 /** Work in a worktree on `branch`, and leave the commits there. */
 export interface NamedBranchStrategy {
   readonly type: "branch";
+  /** If it doesn't exist, it starts from a remote's branch of that name, or else `baseBranch`. */
   readonly branch: string;
-  /** Where `branch` starts if it doesn't exist yet. Default `HEAD`. */
+  /**
+   * Where `branch` starts if it doesn't exist yet. A branch is preferred to a tag of the same name.
+   * Default `HEAD`.
+   */
   readonly baseBranch?: string;
 }
 

@@ -28,7 +28,7 @@ export declare namespace StandardSchemaV1 {
 }
 
 export interface OutputRetries {
-  /** How often to resume the session and ask for a missing or invalid block. Default 0. */
+  /** How many times the session is resumed to ask for a missing or invalid block. Default 0. */
   readonly maxRetries?: number;
 }
 
@@ -43,12 +43,12 @@ export interface OutputStringDefinition extends OutputRetries {
   readonly tag: string;
 }
 
-/** Gives `result.output`. Allows one iteration only. */
+/** Gives `result.output`. Needs `maxIterations` to be 1, and `<tag>` in the prompt. */
 export type OutputDefinition = OutputObjectDefinition<unknown> | OutputStringDefinition;
 
 /**
  * Gives `result.structured`: the trimmed text of each tag, from the latest iteration that has it.
- * A tag that none has is a `StructuredOutputError`.
+ * If no iteration has a tag, the run rejects with `StructuredOutputError`.
  */
 export interface OutputTags<Tag extends string = string> extends OutputRetries {
   readonly tags: readonly Tag[];
@@ -57,8 +57,8 @@ export interface OutputTags<Tag extends string = string> extends OutputRetries {
 export type OutputInput = OutputDefinition | OutputTags;
 
 /**
- * What asking for `O` adds to a result. It adds nothing for `any`, which is what `O` becomes when
- * a mock is compared with an overloaded method, so mocks need no `output`.
+ * The fields that the `output` option `O` adds to a result. For `any` it adds none: `O` becomes
+ * `any` when a mock is compared with an overloaded method, and a mock should need no `output`.
  */
 export type OutputFields<O> = unknown extends O
   ? unknown
@@ -77,7 +77,7 @@ export interface WithOutput<O> {
 
 /** Makes a value for the `output` option. The last `<tag>…</tag>` in the answer counts. */
 export declare const Output: {
-  /** The block is JSON, in a code fence or not, and must pass `schema`. */
+  /** The block is JSON, with or without a code fence, and must pass `schema`. */
   readonly object: <Schema extends StandardSchemaV1>(options: {
     tag: string;
     schema: Schema;

@@ -47,8 +47,8 @@ export interface CloseResult {
 }
 
 /**
- * `resume` or `fork`: one more iteration on the last session, with the same options but for the
- * prompt and `output`, and then with `options` on top.
+ * `resume` or `fork`: runs one more iteration of the last session. It keeps the first call's
+ * options, except for the prompt and `output`, and `options` overrides them.
  */
 export type Continuation<Options, Result> = {
   call<const O extends OutputInput | undefined>(

@@ -21,23 +21,32 @@ export interface RunOptions<A extends AgentProvider = AgentProvider>
   extends AgentCallOptions,
     IterationOptions,
     RepoOptions {
+  /** The agent to run, such as `claudeCode(model)`. */
   readonly agent: A;
+  /** Where the agent runs, such as `docker()` or `noSandbox()`. */
   readonly sandbox: SandboxProvider;
-  /** Default `head`; `merge-to-head` with `maxParallel` or an isolated sandbox. */
+  /**
+   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with
+   * `maxParallel` or an isolated sandbox.
+   */
   readonly branchStrategy?: BranchStrategy;
   /**
-   * At most this many runs that set it work on the repo at once; the rest queue. It also allows
-   * `promptFile` and `prompt` together: the file, then the literal text.
+   * How many runs with this option may work on the repository at once, across processes. The rest
+   * wait. It also allows `promptFile` and `prompt` together: the file, then the literal text.
+   * Default: no limit.
    */
   readonly maxParallel?: number;
   /** A tagged block to take from the agent's answer. The prompt must mention the opening tag. */
   readonly output?: OutputDefinition;
 }
 
-/** All that `run()` takes. */
+/** The options of `run()`, with the short forms of `branchStrategy` and `output`. */
 export interface RunInput<A extends AgentProvider = AgentProvider>
   extends Omit<RunOptions<A>, "branchStrategy" | "output"> {
-  /** Default `head`; `merge-to-head` with `maxParallel` or an isolated sandbox. */
+  /**
+   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with
+   * `maxParallel` or an isolated sandbox.
+   */
   readonly branchStrategy?: BranchStrategyInput;
   /** Tagged blocks to take from the agent's answer. The prompt must mention the opening tags. */
   readonly output?: OutputInput;
@@ -50,7 +59,7 @@ export interface RunResult extends AgentRunResult, CloseResult {
   readonly branch: string;
   /** Continues the last session. Rejects if the agent reported none. */
   readonly resume?: Continuation<ResumeRunResultOptions, RunResult>;
-  /** Like `resume`, under a new session id. The branch is not forked. */
+  /** Like `resume`, but under a new session id. The git branch is not forked. */
   readonly fork?: RunResult["resume"];
 }
 
@@ -74,15 +83,21 @@ export declare function run<A extends AgentProvider>(options: RunInput<A>): Prom
 export declare function run<A extends AgentProvider>(options: RunOptions<A>): Promise<RunResult>;
 
 export interface InteractiveOptions extends AgentCallOptions, RepoOptions {
-  /** Default `noSandbox()`, where the agent's permission prompts stay on. */
+  /** Where the agent runs. Default `noSandbox()`, where its permission prompts stay on. */
   readonly sandbox?: SandboxProvider;
-  /** Default `head`; `merge-to-head` with an isolated sandbox. */
+  /**
+   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with an
+   * isolated sandbox.
+   */
   readonly branchStrategy?: BranchStrategy;
 }
 
-/** All that `interactive()` takes. */
+/** The options of `interactive()`, with the short forms of `branchStrategy`. */
 export interface InteractiveInput extends Omit<InteractiveOptions, "branchStrategy"> {
-  /** Default `head`; `merge-to-head` with an isolated sandbox. */
+  /**
+   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with an
+   * isolated sandbox.
+   */
   readonly branchStrategy?: BranchStrategyInput;
 }
 

@@ -1,15 +1,18 @@
-// What a sandbox provider is, and how to make one.
+// The interface of sandbox providers, and the factories for custom ones.
 
 export interface ExecOptions {
-  /** Gets each line of stdout as it comes. The result then holds only the output's tail. */
+  /** Called with each line of stdout as it arrives. The result then has only the output's end. */
   onLine?: (line: string) => void;
-  /** Default: the worktree. */
+  /** The working directory, in the sandbox. Default: the worktree. */
   cwd?: string;
-  /** Run as root, where the sandbox has one. */
+  /** Runs as root. `bwrap()` and `seatbelt()` refuse it. Default false. */
   sudo?: boolean;
-  /** Written and then closed. Default: nothing. */
+  /** Written to the command's stdin, which is then closed. Default: no input. */
   stdin?: string;
-  /** Aborted when the command should be killed. Built-in sandboxes do so; custom ones may. */
+  /**
+   * Aborted when the command should be killed. A custom provider must read it by name, since a
+   * spread doesn't copy it, and then has 5 seconds to kill the command.
+   */
   signal?: AbortSignal;
 }
 
@@ -23,19 +26,23 @@ export interface InteractiveExecOptions {
   readonly stdin: NodeJS.ReadableStream;
   readonly stdout: NodeJS.WritableStream;
   readonly stderr: NodeJS.WritableStream;
+  /** The working directory, in the sandbox. Default: the worktree. */
   readonly cwd?: string;
-  /** Aborted when the command should be killed. Built-in sandboxes do so; custom ones may. */
+  /** Aborted when the command should be killed. */
   readonly signal?: AbortSignal;
 }
 
-/** What every running sandbox offers. */
+/** A running sandbox. */
 export interface SandboxHandle {
-  /** The worktree as commands in the sandbox see it. */
+  /** The worktree's path in the sandbox. */
   readonly worktreePath: string;
-  /** Runs `sh -c command`. A non-zero exit resolves. */
+  /** Runs `sh -c command`. A non-zero exit code is a result, not a rejection. */
   exec(command: string, options?: ExecOptions): Promise<ExecResult>;
   /** Runs an argv, with no shell, on the given streams. Needed for `interactive()`. */
   interactiveExec?(args: string[], options: InteractiveExecOptions): Promise<{ exitCode: number }>;
+  /**
+   * Stops the sandbox. It has 60 seconds, or 5 after an abort; then the call goes on without it.
+   */
   close(): Promise<void>;
 }
 
@@ -44,16 +51,18 @@ export interface NoSandboxHandle extends SandboxHandle {
 }
 
 export interface BindMountSandboxHandle extends SandboxHandle {
+  /** The provider's name for the sandbox, such as a container's name. */
   readonly sandboxId?: string;
-  /** Default `/home/agent`. */
+  /** The home folder in the sandbox, where sessions are kept. Default `/home/agent`. */
   readonly sandboxHomedir?: string;
-  /** Default `/tmp`. */
+  /** The temporary folder in the sandbox. Default `/tmp`. */
   readonly sandboxTmpdir?: string;
   copyFileIn(hostPath: string, sandboxPath: string): Promise<void>;
   copyFileOut(sandboxPath: string, hostPath: string): Promise<void>;
 }
 
 export interface IsolatedSandboxHandle extends SandboxHandle {
+  /** The provider's name for the sandbox. */
   readonly sandboxId?: string;
   /** Copies a file or a whole folder. */
   copyIn(hostPath: string, sandboxPath: string): Promise<void>;
@@ -61,25 +70,31 @@ export interface IsolatedSandboxHandle extends SandboxHandle {
 }
 
 export interface IsolatedCreateOptions {
+  /** Environment variables to set for every command. */
   readonly env: Record<string, string>;
-  /** Set when the sandbox is for `interactive()`, so that one with no terminal can refuse first. */
+  /** Set for `interactive()`, so that a provider with no terminal can refuse before it starts. */
   readonly interactive?: boolean;
 }
 
 export interface NoSandboxCreateOptions extends IsolatedCreateOptions {
-  /** On the host. */
+  /** The worktree's path on the host. */
   readonly worktreePath: string;
 }
 
 export interface BindMountCreateOptions extends NoSandboxCreateOptions {
+  /** The repository's path on the host. */
   readonly hostRepoPath: string;
-  /** In order: the worktree, the git folder, then read-only covers that protect the host's git. */
+  /**
+   * The worktree, the git folder, and then read-only mounts that keep the sandbox from planting
+   * code for the host's git to run. Apply them in order, and honour `readonly`.
+   */
   readonly mounts: { hostPath: string; sandboxPath: string; readonly?: boolean }[];
 }
 
 export interface SandboxProviderBase {
+  /** Shown in logs and errors. */
   readonly name: string;
-  /** May share no key with the agent's `env`. */
+  /** Environment variables for every command. No name may also be in the agent's `env`. */
   readonly env: Record<string, string>;
 }
 
@@ -118,16 +133,21 @@ export type SandboxProvider =
 export type AnySandboxProvider = SandboxProvider;
 
 export interface BindMountSandboxProviderConfig {
+  /** Shown in logs and errors. */
   readonly name: string;
+  /** Environment variables for every command. No name may also be in the agent's `env`. */
   readonly env?: Record<string, string>;
   readonly sandboxHomedir?: string;
-  /** Has 120 seconds. A sandbox that arrives after its caller gave up is closed. */
+  /** Starts a sandbox, within 120 seconds. If it resolves after an abort, the sandbox is closed. */
   readonly create: (options: BindMountCreateOptions) => Promise<BindMountSandboxHandle>;
 }
 
 export interface IsolatedSandboxProviderConfig {
+  /** Shown in logs and errors. */
   readonly name: string;
+  /** Environment variables for every command. No name may also be in the agent's `env`. */
   readonly env?: Record<string, string>;
+  /** Starts a sandbox, within 120 seconds. If it resolves after an abort, the sandbox is closed. */
   readonly create: (options: IsolatedCreateOptions) => Promise<IsolatedSandboxHandle>;
 }
 

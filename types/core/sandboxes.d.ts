@@ -8,25 +8,31 @@ import type {
 } from "./sandbox-provider.js";
 
 export interface NoSandboxOptions {
+  /** Environment variables for every command. No name may also be in the agent's `env`. */
   readonly env?: Record<string, string>;
-  /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
+  /**
+   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
+   */
   readonly maxOutputTailChars?: number;
 }
 
-/** No isolation: the agent runs on the host as you, with your environment. */
+/**
+ * No isolation: the agent runs on the host as you, with your environment. Under `run()` its
+ * permission prompts are off, so nothing confines it.
+ */
 export declare const noSandbox: (
   options?: NoSandboxOptions,
 ) => BuiltProvider<NoSandboxCreateOptions, NoSandboxHandle>;
 
 export interface MountConfig {
-  /** Must exist. `~` is your home; a relative path starts at `process.cwd()`. */
+  /** A file or folder that exists. `~` is your home; a relative path starts at `process.cwd()`. */
   readonly hostPath: string;
   /**
-   * `~` is `/home/agent`; a relative path starts at the worktree. A single file can go only under
-   * `/home/agent`.
+   * Where it appears in the sandbox. `~` is `/home/agent`; a relative path starts at the worktree.
+   * A single file can go only under `/home/agent`.
    */
   readonly sandboxPath: string;
-  /** Default false. */
+  /** Mounts it read-only. Default false. */
   readonly readonly?: boolean;
 }
 
@@ -57,44 +63,65 @@ export type LinuxCapability =
 
 export interface DockerOptions {
   /**
-   * Never pulled, and its entrypoint must stay alive. Default
-   * `sandcastle:<name of the repo's folder>`.
+   * The image, which is never pulled. Its entrypoint must keep running, as `sleep infinity` does.
+   * Default `sandcastle:<name of the repo's folder>`.
    */
   readonly imageName?: string;
-  /** Default: yours (1000 on Windows, 0 if rootless). An image with a numeric `USER` must agree. */
+  /**
+   * The user id that commands run as. An image with a numeric `USER` must have the same one. As 0,
+   * `IS_SANDBOX` defaults to `1`, which Claude Code needs to skip permissions as root. Default:
+   * yours (1000 on Windows, 0 with a rootless engine).
+   */
   readonly containerUid?: number;
-  /** Default: yours (1000 on Windows). */
+  /** The group id that commands run as. Default: yours (1000 on Windows, 0 if rootless). */
   readonly containerGid?: number;
-  /** How SELinux relabels the mounts: shared (`"z"`, the default), private (`"Z"`) or not. */
+  /**
+   * How SELinux relabels the mounts: shared (`"z"`), private (`"Z"`) or not at all (`false`).
+   * Default `"z"`.
+   */
   readonly selinuxLabel?: "z" | "Z" | false;
-  /** More mounts, after the worktree's. Checked when `docker()` is called. */
+  /** More mounts, after the worktree's. They are checked when the provider is created. */
   readonly mounts?: readonly MountConfig[];
-  /** `HOME` is always `/home/agent`. */
+  /**
+   * Environment variables for every command. The host's are not inherited, and `HOME` is always
+   * `/home/agent`. No name may also be in the agent's `env`.
+   */
   readonly env?: Record<string, string>;
-  /** The networks to join. Default: the engine's. */
+  /** The networks to join, or one mode such as `"none"` or `"host"`. Default: the engine's. */
   readonly network?: string | readonly string[];
   /** More groups for the container's user, by name or number. */
   readonly groups?: readonly (string | number)[];
+  /** Linux capabilities to drop. Default: none. */
   readonly capDrop?: readonly LinuxCapability[];
-  /** Each is `host[:target][:permissions]`. */
+  /** Host devices to add. Each is `host[:target][:permissions]` or a CDI name. */
   readonly devices?: readonly string[];
-  /** May be a fraction. Default: no limit. */
+  /** How many CPUs the container may use, such as 0.5. Default: no limit. */
   readonly cpus?: number;
-  /** Bytes, or a size such as `"2g"`, swap included. Default: no limit. */
+  /**
+   * The memory limit, swap included: bytes, or a size such as `"2g"`, of at least `"6m"`. The units
+   * `k`, `m`, `g` and `t` are powers of 1024. Default: no limit.
+   */
   readonly memory?: number | string;
   /** The most processes and threads at once. Default: the engine's. */
   readonly pidsLimit?: number;
   /**
-   * Each is a port, or `[address:]hostPort:containerPort[/udp]`. The address is `127.0.0.1` unless
-   * you name one, and with a `hostPort` of 0 the engine picks one.
+   * Ports to publish on the host. Each is a port, or `[address:]hostPort:containerPort[/udp]`. The
+   * address defaults to `127.0.0.1`, and an IPv6 one goes in brackets. A `hostPort` of 0 picks a
+   * free port; one that is taken fails the start. Refused with the networks `"host"` and `"none"`.
    */
   readonly ports?: readonly (number | string)[];
   /**
-   * Folders below `cwd`, such as `node_modules`, of which each container gets an empty one of its
-   * own. Git must ignore them.
+   * Folders below `cwd`, such as `node_modules`, that each container gets as an empty volume of its
+   * own, so that an install never overwrites the host's. The container doesn't see what
+   * `copyToWorktree` puts there.
+   *
+   * Git must ignore them. Wildcards are refused, as is a path that has tracked files, is a file or
+   * a symlink, or is the `sandboxPath` of a mount.
    */
   readonly privatePaths?: readonly string[];
-  /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
+  /**
+   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
+   */
   readonly maxOutputTailChars?: number;
 }
 

@@ -1,3 +1,4 @@
+// The Bubblewrap sandbox provider.
 import type {
   BindMountCreateOptions,
   BindMountSandboxHandle,
@@ -6,11 +7,16 @@ import type {
 } from "../../index.js";
 
 export interface BwrapOptions {
-  /** More host paths to show. Each stays where it is, so `sandboxPath` must equal `hostPath`. */
+  /** More host paths to expose. Paths can't be remapped, so `sandboxPath` must equal `hostPath`. */
   readonly mounts?: readonly MountConfig[];
-  /** `HOME`, `TMPDIR` and `PATH` are always the sandbox's own. */
+  /**
+   * Environment variables for every command. The host's are not inherited, and `HOME`, `TMPDIR` and
+   * `PATH` can't be set.
+   */
   readonly env?: Record<string, string>;
-  /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
+  /**
+   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
+   */
   readonly maxOutputTailChars?: number;
 }
 

@@ -1,3 +1,4 @@
+// The Podman sandbox provider.
 import type { DockerOptions, docker } from "../../index.js";
 
 export type { LinuxCapability } from "../../index.js";
@@ -5,19 +6,21 @@ export { defaultImageName } from "./docker.js";
 
 export interface PodmanOptions extends DockerOptions {
   /**
-   * Never pulled. Its entrypoint is replaced by `sleep infinity`. Default
+   * The image, which is never pulled. Its entrypoint is replaced by `sleep infinity`. Default
    * `sandcastle:<name of the repo's folder>`.
    */
   readonly imageName?: string;
   /**
-   * With `"keep-id"`, the default, rootless Podman shows your files as the container user's.
-   * Rootful Podman maps no ids, so there it makes your own ids the default ones. `false` does
-   * neither.
+   * With `"keep-id"`, rootless Podman maps you to the container's user, so your files are writable.
+   * With `false` you are root inside a rootless container, so pass `containerUid: 0`. Default
+   * `"keep-id"`.
    */
   readonly userns?: "keep-id" | false;
-  /** Default 1000, but see `userns`. */
+  /** The user id that commands run as. Default 1000, or yours with rootful Podman and `keep-id`. */
   readonly containerUid?: number;
-  /** Default 1000, but see `userns`. */
+  /**
+   * The group id that commands run as. Default 1000, or yours with rootful Podman and `keep-id`.
+   */
   readonly containerGid?: number;
 }
 
