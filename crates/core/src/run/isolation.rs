@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::options::SetupOptions;
-use super::station::ActiveSandbox;
-use super::workspace::{WorkingTree, copy_timed_out};
+use super::setup::sandbox::ActiveSandbox;
+use super::setup::worktree::{WorkingTree, copy_timed_out};
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::Reporter;
 use crate::process::shell::quote;
 use crate::sandbox::Exec;
-use crate::workspace::sync::SyncedWorkspace;
+use crate::workspace::synced::SyncedWorkspace;
 
 /// Generous, since giving up loses the work.
 const DRAIN_LIMIT: Timeout = Timeout::seconds(600.0);

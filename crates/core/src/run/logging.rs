@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Caller;
 use super::options::LogTarget;
-use super::venue::RunScope;
+use super::scope::RunScope;
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::{Event, Reporter, Style};
 use crate::git::names;

@@ -5,46 +5,40 @@
 //! one.
 
 pub mod agent;
-mod brief;
-mod converse;
+mod dialogue;
 mod handles;
-mod hooks;
+mod interactive;
 mod isolation;
-mod iterate;
-mod landing;
+mod land;
 mod logging;
 pub mod options;
 mod relay;
 pub mod reporting;
-mod residence;
 pub mod roster;
-mod set_up;
-mod site;
-mod station;
+mod scope;
+mod setup;
 mod sweep;
-mod venue;
+mod unattended;
 pub mod verify;
-mod visit;
 mod watch;
-mod workspace;
 
 use std::sync::Arc;
 
 pub use agent::{budget, retry};
-pub use converse::InteractiveResult;
+pub use dialogue::turn::DialogueTurn;
+pub use dialogue::worktree::{DialogueOpenError, DialogueWorktree};
 pub use handles::{OpenSandbox, OpenWorktree};
-pub use iterate::RunResult;
+pub use interactive::InteractiveResult;
 pub use relay::{StreamEvent, StreamObserver};
-pub use residence::{DialogueOpenError, DialogueWorktree};
 pub use sweep::sweep_until_done;
-pub use visit::DialogueTurn;
+pub use unattended::RunResult;
 
-use self::brief::LoadedPrompt;
-use self::converse::Manner;
+use self::interactive::Manner;
 use self::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
-use self::site::BranchPlan;
-use self::station::SandboxSpec;
-use self::venue::RunScope;
+use self::scope::RunScope;
+use self::setup::branches::BranchPlan;
+use self::setup::prompt::LoadedPrompt;
+use self::setup::sandbox::SandboxSpec;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::events::{Console, Reporter};
@@ -89,7 +83,7 @@ pub async fn run(
         site.inspect_err(|it| logging::record_refusal(caller, &looping.logging.target, it))?;
     let venue =
         RunScope::fresh(site, SandboxSpec::new(provider, env, place.setup), place.max_parallel);
-    iterate::iterate(caller, venue, &briefing, &looping).await
+    unattended::iterate(caller, venue, &briefing, &looping).await
 }
 
 /// `interactive()`: the agent's own interface on the user's terminal.
@@ -107,7 +101,7 @@ pub async fn interactive(
     let site = BranchPlan::open(caller, dir, &place, briefing.name.as_deref()).await?;
     briefing.ask_for_missing(caller, terminal).await?;
     let venue = RunScope::fresh(site, SandboxSpec::new(provider, env, place.setup), None);
-    converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
+    interactive::converse(caller, venue, &briefing, terminal, Manner::Framed).await
 }
 
 /// Refuses what can't work in the user's own checkout.

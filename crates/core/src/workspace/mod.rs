@@ -1,4 +1,4 @@
 //! How a sandbox gets files and commits.
 
-pub mod covers;
-pub mod sync;
+pub mod git_mounts;
+pub mod synced;

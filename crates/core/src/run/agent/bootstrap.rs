@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::events::tail;
 use crate::process::Env;
 use crate::process::shell::quote;
-use crate::run::station::ActiveSandbox;
+use crate::run::setup::sandbox::ActiveSandbox;
 use crate::sandbox::{Exec, FileSharing, Provider};
 
 const INSTALL_TIMEOUT: Timeout = Timeout::seconds(600.0);

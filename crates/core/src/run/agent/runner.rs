@@ -14,7 +14,7 @@ use crate::prompt::output::AgentAnswer;
 use crate::run::Caller;
 use crate::run::options::LoopOptions;
 use crate::run::roster::Presence;
-use crate::run::venue::{Iteration, RunScope};
+use crate::run::scope::{Iteration, RunScope};
 use crate::sandbox::FileSharing;
 
 const CONTINUE_PROMPT: &str = "An error of the model's API interrupted you, and has now passed. \

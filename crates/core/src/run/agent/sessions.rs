@@ -13,7 +13,7 @@ use crate::events::{Level, Reporter};
 use crate::process::{Env, Host};
 use crate::run::Caller;
 use crate::run::options::LoopOptions;
-use crate::run::station::ActiveSandbox;
+use crate::run::setup::sandbox::ActiveSandbox;
 use crate::sandbox::FileSharing;
 
 /// How long a call that was stopped still waits for its session: from this machine, and from afar.

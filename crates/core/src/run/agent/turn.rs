@@ -14,11 +14,11 @@ use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
 use crate::process::{Output, Stdin, Stdout, line_channel};
-use crate::run::hooks::exec_failed;
 use crate::run::options::LoopOptions;
 use crate::run::relay::EventBuffer;
 use crate::run::roster::Presence;
-use crate::run::venue::Iteration;
+use crate::run::scope::Iteration;
+use crate::run::setup::hooks::exec_failed;
 use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -9,7 +9,7 @@ pub use sandbox::OpenSandbox;
 use serde::Serialize;
 pub use worktree::OpenWorktree;
 
-use super::workspace::{PRESERVED, WorkingTree};
+use super::setup::worktree::{PRESERVED, WorkingTree};
 use crate::error::Error;
 use crate::events::Reporter;
 

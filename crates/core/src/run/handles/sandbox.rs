@@ -12,14 +12,14 @@ use crate::error::{Error, Result};
 use crate::events::Reporter;
 use crate::process::{Env, Output, Terminal};
 use crate::run::Caller;
-use crate::run::brief::{LoadedPrompt, provider_env};
-use crate::run::converse::{self, InteractiveResult, Manner};
-use crate::run::iterate::{RunResult, iterate};
+use crate::run::interactive::{self, InteractiveResult, Manner};
 use crate::run::options::{LoopOptions, PromptOptions, SetupOptions, WorktreeOptions};
-use crate::run::site::BranchPlan;
-use crate::run::station::{ActiveSandbox, HostHookOrder, SandboxSpec};
-use crate::run::venue::RunScope;
-use crate::run::workspace::WorkingTree;
+use crate::run::scope::RunScope;
+use crate::run::setup::branches::BranchPlan;
+use crate::run::setup::prompt::{LoadedPrompt, provider_env};
+use crate::run::setup::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use crate::run::setup::worktree::WorkingTree;
+use crate::run::unattended::{RunResult, iterate};
 use crate::sandbox::{Exec, Provider};
 use crate::state::Lock;
 
@@ -130,7 +130,7 @@ impl OpenSandbox {
         let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
         self.until_closed(
             caller,
-            Box::pin(converse::converse(caller, venue, &briefing, terminal, Manner::Bare)),
+            Box::pin(interactive::converse(caller, venue, &briefing, terminal, Manner::Bare)),
         )
         .await
     }

@@ -9,16 +9,16 @@ use super::{HandleInfo, OpenSandbox, SANDBOX_HOLDER, close, closed, give_up};
 use crate::error::Result;
 use crate::process::{Env, Terminal};
 use crate::run::Caller;
-use crate::run::brief::{LoadedPrompt, read_dotenv};
-use crate::run::converse::{self, InteractiveResult, Manner};
-use crate::run::iterate::{RunResult, iterate};
+use crate::run::interactive::{self, InteractiveResult, Manner};
 use crate::run::options::{
     Hooks, LoopOptions, PromptOptions, SetupOptions, Timeouts, WorktreeOptions,
 };
-use crate::run::site::BranchPlan;
-use crate::run::station::SandboxSpec;
-use crate::run::venue::RunScope;
-use crate::run::workspace::WorkingTree;
+use crate::run::scope::RunScope;
+use crate::run::setup::branches::BranchPlan;
+use crate::run::setup::prompt::{LoadedPrompt, read_dotenv};
+use crate::run::setup::sandbox::SandboxSpec;
+use crate::run::setup::worktree::WorkingTree;
+use crate::run::unattended::{RunResult, iterate};
 use crate::sandbox::{FileSharing, Provider};
 
 pub struct OpenWorktree {
@@ -80,7 +80,7 @@ impl OpenWorktree {
         let briefing = LoadedPrompt::for_session(caller, brief).await?;
         let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
         let venue = RunScope::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
-        converse::converse(caller, venue, &briefing, terminal, Manner::Framed).await
+        interactive::converse(caller, venue, &briefing, terminal, Manner::Framed).await
     }
 
     pub async fn create_sandbox(

@@ -5,8 +5,8 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::events::tail;
 use crate::process::{Stdout, line_channel};
-use crate::run::hooks::exec_failed;
-use crate::run::venue::Iteration;
+use crate::run::scope::Iteration;
+use crate::run::setup::hooks::exec_failed;
 use crate::sandbox::Exec;
 
 pub struct CheckFailure {

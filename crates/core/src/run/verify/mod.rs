@@ -6,10 +6,10 @@
 mod check;
 mod trial;
 
-use super::landing::TargetMerges;
+use super::land::TargetMerges;
 use super::roster::{Phase, Presence};
-use super::venue::{Iteration, RunScope};
-use super::workspace::WorkingTree;
+use super::scope::{Iteration, RunScope};
+use super::setup::worktree::WorkingTree;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter};

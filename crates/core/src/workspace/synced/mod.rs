@@ -1,7 +1,7 @@
 //! Keeping a worktree and its copy in an isolated sandbox in step.
 
 mod lfs;
-mod out;
+mod sync_out;
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::process::Host;
 use crate::process::shell::quote;
 use crate::sandbox::{Exec, History, Sandbox};
 
-const SYNC_ON: &str = concat!(include_str!("unhide.sh"), include_str!("on.sh"));
+const SYNC_ON: &str =
+    concat!(include_str!("scripts/clear_index_flags.sh"), include_str!("scripts/update.sh"));
 
 const MOVE_LIMIT: Timeout = Timeout::seconds(120.0);
 
@@ -81,7 +82,7 @@ impl SyncedWorkspace {
             &export.excludes,
             &shallow,
         ];
-        let steps = format!("{}{}", include_str!("in.sh"), naming(&export.refs));
+        let steps = format!("{}{}", include_str!("scripts/clone.sh"), naming(&export.refs));
         check_head(&sandbox.exec(script(&steps, &args), cancel).await?.checked()?, commit)?;
         let (state, shallow, named) = (export.state, export.shallow, export.refs);
         Ok(Self(Mutex::new(SyncState { state, shallow, named })))
@@ -112,7 +113,7 @@ impl SyncedWorkspace {
         let tips: Vec<_> = refs.values().map(String::as_str).collect();
         let boundary = worktree.export_tips(state, shallow, &tips, &outside, cancel).await?;
         let inside = send_news(sandbox, &outside, cancel).await?;
-        let steps = format!("{}{}", include_str!("share.sh"), naming(&refs));
+        let steps = format!("{}{}", include_str!("scripts/add_history.sh"), naming(&refs));
         let passed = shallow.lines().filter(|commit| !boundary.contains(commit));
         let passed: Vec<_> = passed.map(String::from).collect();
         let args: Vec<_> = [&inside].into_iter().chain(&passed).collect();
@@ -171,7 +172,7 @@ fn naming(refs: &RefMap) -> String {
         return String::new();
     }
     let args: Vec<_> = refs.iter().flat_map(|(name, id)| [id, name]).collect();
-    script(include_str!("name.sh"), &args).command
+    script(include_str!("scripts/name_refs.sh"), &args).command
 }
 
 fn script(text: &str, args: &[&String]) -> Exec {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::options::{BranchStrategy, Hook};
-use super::site::BranchPlan;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::Reporter;
 use crate::git::{Checkout, CopiedFiles, KeepReason, ReleaseOutcome, Worktree, WorktreeRequest};
 use crate::process::{CleanupGuard, ProcessScope, shell};
+use crate::run::options::{BranchStrategy, Hook};
+use crate::run::setup::branches::BranchPlan;
 
 /// A worktree that outlives its call.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ pub struct WorkingTree {
     /// Whether it is a handle's, and so may hold what an earlier call left.
     pub is_shared: bool,
     /// Whether the caller holds the branch, so that no other agent is at work in it.
-    pub(super) holds_branch: bool,
+    pub(in crate::run) holds_branch: bool,
     /// One list for all the users of a handle's worktree.
     copies: Arc<Mutex<Vec<Arc<CopiedFiles>>>>,
 }
@@ -175,11 +175,11 @@ impl WorkingTree {
         Box::pin(self.recording(copies, report, cancel, step)).await
     }
 
-    pub(super) fn copies(&self) -> Vec<Arc<CopiedFiles>> {
+    pub(in crate::run) fn copies(&self) -> Vec<Arc<CopiedFiles>> {
         self.copies.lock().clone()
     }
 
-    pub(super) fn add_copies(&self, copies: Arc<CopiedFiles>) {
+    pub(in crate::run) fn add_copies(&self, copies: Arc<CopiedFiles>) {
         self.copies.lock().push(copies);
     }
 

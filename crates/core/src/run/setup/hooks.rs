@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use super::options::Hook;
 use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
@@ -10,11 +9,12 @@ use crate::process::{
     Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, ProcessScope, Spawn, Stdout,
     line_channel,
 };
+use crate::run::options::Hook;
 use crate::sandbox::{Exec, Sandbox};
 
 impl Hook {
     /// With the host's own environment, not `.env`. What it leaves running ends with `scope`.
-    pub(super) async fn run_on_host(
+    pub(in crate::run) async fn run_on_host(
         &self,
         host: &Host,
         dir: &Path,
@@ -31,7 +31,7 @@ impl Hook {
         self.run("Host hook", headline, run, cancel).await
     }
 
-    pub(super) async fn run_in(
+    pub(in crate::run) async fn run_in(
         &self,
         sandbox: &dyn Sandbox,
         cwd: &str,

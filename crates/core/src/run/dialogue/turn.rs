@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::agent::bootstrap;
-use super::options::{Hooks, LoopOptions, PromptOptions, SetupOptions};
-use super::{Caller, DialogueWorktree, OpenSandbox};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot, SessionTransfer};
@@ -15,6 +12,9 @@ use crate::cancel::{Cancel, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
+use crate::run::agent::bootstrap;
+use crate::run::options::{Hooks, LoopOptions, PromptOptions, SetupOptions};
+use crate::run::{Caller, DialogueWorktree, OpenSandbox};
 use crate::sandbox::{FileSharing, Provider};
 
 pub struct DialogueTurn {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::options::{BranchStrategy, Timeouts, WorktreeOptions};
-use super::{Caller, roster};
 use crate::error::Result;
 use crate::events::Reporter;
 use crate::git::{Checkout, Head, Repo, TargetBranch, names};
 use crate::process::Host;
+use crate::run::options::{BranchStrategy, Timeouts, WorktreeOptions};
+use crate::run::{Caller, roster};
 use crate::state::Lock;
 
 /// A repository, and a branch strategy applied to it.

@@ -1,6 +1,6 @@
 //! Where the commits in a [`WorkingTree`] go at the end of a round.
 
-use super::workspace::WorkingTree;
+use super::setup::worktree::WorkingTree;
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter};

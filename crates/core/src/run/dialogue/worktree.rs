@@ -2,21 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Caller;
-use super::options::{BranchStrategy, SetupOptions, WorktreeOptions};
-use super::site::BranchPlan;
-use super::sweep::{for_journal, sweep};
-use super::workspace::WorkingTree;
 use crate::error::{AtPath, Error, Result};
 use crate::git::{Checkout, DialogueRecord};
 use crate::process::shell;
+use crate::run::Caller;
+use crate::run::options::{BranchStrategy, SetupOptions, WorktreeOptions};
+use crate::run::setup::branches::BranchPlan;
+use crate::run::setup::worktree::WorkingTree;
+use crate::run::sweep::{for_journal, sweep};
 use crate::state::Journal;
 use crate::state::Lock;
 use crate::state::digest;
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct DialogueWorktree {
-    pub(super) workspace: WorkingTree,
+    pub(in crate::run) workspace: WorkingTree,
     /// Goes before the hold does, so that whoever finds one knows that its writer died.
     _journal: Journal,
     _hold: Option<Lock>,

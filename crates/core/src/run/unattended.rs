@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
-use super::brief::LoadedPrompt;
-use super::landing::TargetMerges;
+use super::land::TargetMerges;
 use super::options::LoopOptions;
 use super::roster::Phase;
-use super::venue::{GitOutcome, Iteration, RunScope};
+use super::scope::{GitOutcome, Iteration, RunScope};
+use super::setup::prompt::LoadedPrompt;
 use super::verify::{Verifier, VerifyOptions};
 use super::{Caller, logging};
 use crate::agent::AgentRequest;

@@ -12,13 +12,13 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::brief::LoadedPrompt;
-use super::landing::{MergeAction, TargetMerges};
+use super::land::{MergeAction, TargetMerges};
 use super::options::BranchStrategy;
 use super::roster::{Phase, Presence, RunStatus};
-use super::site::BranchPlan;
-use super::station::{ActiveSandbox, HostHookOrder, SandboxSpec};
-use super::workspace::{KeptWorktree, PRESERVED, WorkingTree};
+use super::setup::branches::BranchPlan;
+use super::setup::prompt::LoadedPrompt;
+use super::setup::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use super::setup::worktree::{KeptWorktree, PRESERVED, WorkingTree};
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::events::Reporter;

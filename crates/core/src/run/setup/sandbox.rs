@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::hooks::exec_failed;
-use super::isolation;
-use super::options::{Hooks, SetupOptions};
-use super::site::BranchPlan;
-use super::watch::Watch;
-use super::workspace::WorkingTree;
 use crate::cancel::{Cancel, Timeout, try_join_cancelling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
 use crate::git::TamperGuard;
 use crate::process::{Env, ProcessScope};
 use crate::prompt::Prompt;
+use crate::run::isolation;
+use crate::run::options::{Hooks, SetupOptions};
+use crate::run::setup::branches::BranchPlan;
+use crate::run::setup::hooks::exec_failed;
+use crate::run::setup::worktree::WorkingTree;
+use crate::run::watch::Watch;
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::{Exec, FileSharing, LaunchRequest, Provider, Sandbox, forward_notices};
 use crate::state::Lock;
-use crate::workspace::covers;
-use crate::workspace::sync::SyncedWorkspace;
+use crate::workspace::git_mounts;
+use crate::workspace::synced::SyncedWorkspace;
 
 /// What a container's first commands can exit with while it is still coming up.
 const NOT_READY_CODES: [i32; 2] = [126, 137];
@@ -81,7 +81,8 @@ impl ActiveSandbox {
         let (mut mounts, mut lookout) = (Vec::new(), None);
         if provider.files == FileSharing::Mounted {
             let posted = lookout.insert(TamperGuard::new(repo, workspace.checkout()).await?);
-            mounts = covers::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
+            mounts =
+                git_mounts::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
         }
         let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
         let request = LaunchRequest {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Caller;
-use super::brief::LoadedPrompt;
-use super::hooks::exec_failed;
 use super::roster::{Phase, Presence};
-use super::venue::{GitOutcome, RunScope};
+use super::scope::{GitOutcome, RunScope};
+use super::setup::hooks::exec_failed;
+use super::setup::prompt::LoadedPrompt;
 use crate::agent::AgentRequest;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-use super::out::check_regular;
+use super::sync_out::check_regular;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
 use crate::git::Worktree;

@@ -1,19 +1,19 @@
 //! The steps of set-up that write files, and the record that tells those from an agent's work.
 
-use super::station::{ActiveSandbox, HostHookOrder, SandboxSpec};
-use super::workspace::{WorkingTree, copy_timed_out};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::events::Reporter;
 use crate::git::{CopySource, copy_failed};
 use crate::process::{os, shell};
+use crate::run::setup::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use crate::run::setup::worktree::{WorkingTree, copy_timed_out};
 use crate::sandbox::{Exec, FileSharing, mounts};
 
 impl WorkingTree {
     /// Runs `step`, which copies `copies`, and records what it wrote as set-up's.
     ///
     /// Whatever goes unrecorded counts as work, so failing to record fails nothing.
-    pub(super) async fn recording(
+    pub(in crate::run) async fn recording(
         &self,
         copies: &[String],
         report: &Reporter,
@@ -36,7 +36,7 @@ impl WorkingTree {
     }
 
     /// With `follows_links`, each of `paths` that is a link is replaced by its content.
-    pub(super) async fn copy_in(
+    pub(in crate::run) async fn copy_in(
         &self,
         paths: &[String],
         follows_links: bool,
@@ -131,7 +131,7 @@ impl ActiveSandbox {
     }
 
     /// Sends `paths` from the user's checkout to an isolated sandbox.
-    pub(super) async fn send_copies(
+    pub(in crate::run) async fn send_copies(
         &self,
         workspace: &WorkingTree,
         paths: &[String],

@@ -11,7 +11,8 @@ use crate::git::{SyncManifest, Worktree, WorktreeState, names};
 use crate::process::Host;
 use crate::sandbox::Sandbox;
 
-const SYNC_OUT: &str = concat!(include_str!("unhide.sh"), include_str!("out.sh"));
+const SYNC_OUT: &str =
+    concat!(include_str!("scripts/clear_index_flags.sh"), include_str!("scripts/export.sh"));
 
 impl SyncedWorkspace {
     /// Brings the sandbox's new commits and uncommitted work into `worktree`.

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use super::Caller;
-use super::agent::sessions;
-use super::options::{LoopOptions, PromptOptions};
 use crate::agent::Agent;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
 use crate::events::{Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
 use crate::prompt::{Prompt, PromptArg, PromptArgs, PromptTemplate, dotenv};
+use crate::run::Caller;
+use crate::run::agent::sessions;
+use crate::run::options::{LoopOptions, PromptOptions};
 use crate::sandbox::{FileSharing, Provider};
 use crate::secrets;
 

@@ -1,0 +1,4 @@
+//! A workflow's dialogue.
+
+pub mod turn;
+pub mod worktree;
