@@ -4,6 +4,7 @@ use napi::bindgen_prelude::{Object, ToNapiValue};
 use napi::{Env, sys};
 use napi_derive::napi;
 use sandcastle_core::error::{Error, ErrorKind};
+use sandcastle_core::run::RunFailure;
 use sandcastle_core::secrets;
 use serde::Serialize;
 use serde_json::Value;
@@ -62,6 +63,12 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::new(error, ())
+    }
+}
+
+impl From<RunFailure> for Failure {
+    fn from(failure: RunFailure) -> Self {
+        Self::new(failure.error, failure.partial)
     }
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandcastle_core::error::{Error, Result};
+use sandcastle_core::events::{StreamEvent, StreamObserver};
 use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use sandcastle_core::run::agent::{Budget, DEFAULT_MAX_WAIT, RetryPolicy};
-use sandcastle_core::run::options::{LogTarget, Logging, LoopOptions};
-use sandcastle_core::run::verify::{self, VerifyOptions};
-use sandcastle_core::run::{StreamEvent, StreamObserver};
+use sandcastle_core::run::options::{
+    DEFAULT_VERIFY_TIMEOUT, LogTarget, Logging, LoopOptions, VerifyOptions,
+};
 
 use crate::js::{Callback, FromJs, Js, Json, MILLISECONDS, SECONDS};
 
@@ -39,7 +40,7 @@ fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
         command: Some(command.non_empty_string()?)
             .filter(|text| !text.trim().is_empty())
             .ok_or_else(|| command.invalid("a non-empty string"))?,
-        timeout: js.timeout("timeoutMs", MILLISECONDS, verify::DEFAULT_TIMEOUT)?,
+        timeout: js.timeout("timeoutMs", MILLISECONDS, DEFAULT_VERIFY_TIMEOUT)?,
         max_repairs: js.optional("maxRepairs", Js::count)?.unwrap_or(0),
     })
 }

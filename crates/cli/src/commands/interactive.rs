@@ -14,7 +14,6 @@ use sandcastle_core::run::options::{BranchStrategy, PromptOptions, SetupOptions,
 use sandcastle_core::run::{self, Caller};
 use sandcastle_core::sandbox::FileSharing;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::project::{self, Project};
 use crate::sandboxes::{self, BUILTIN_SANDBOXES, SandboxRef};
@@ -111,14 +110,15 @@ impl InteractiveCommand {
 
         let ending = match &outcome {
             Ok(conversation) => serde_json::to_value(conversation).unwrap_or_default(),
-            Err(error) => Value::Object((*error.fields).clone()),
+            Err(failure) => serde_json::to_value(&failure.partial).unwrap_or_default(),
         };
         let ending = SessionSummary::deserialize(ending).ok();
         if let Some(ending) = ending.as_ref().filter(|it| outcome.is_ok() || !it.commits.is_empty())
         {
             caller.console.out(ending.render(caller, &repo).await?);
         }
-        outcome.map(|_| ending.and_then(|ending| ending.exit_code).unwrap_or(1))
+        outcome.map_err(|failure| failure.error)?;
+        Ok(ending.and_then(|ending| ending.exit_code).unwrap_or(1))
     }
 
     /// Takes each from its flag, or else from the scripts if they agree, or else from a prompt.

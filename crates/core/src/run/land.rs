@@ -1,182 +1,160 @@
-//! Where the commits in a [`WorkingTree`] go at the end of a round.
+//! Landing: merging an iteration's commits into the target branch, and listing the agent's own.
 
-use super::setup::worktree::WorkingTree;
-use crate::cancel::{self, Cancel};
+use super::iteration::Iteration;
+use super::result::Commit;
+use crate::cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Level, Reporter};
-use crate::git::{Git, Merge, MergeResult};
+use crate::events::{EventKind, Level};
+use crate::git::{Git, MergeResult};
 
-/// What the branch gained in catching up with the target, and so is not the agent's.
-#[derive(Default, Clone)]
-pub struct TargetMerges {
-    /// The target's latest commit.
-    target: Option<String>,
-    /// Our merge commits, and our copies of commits from before the round.
-    commits: Vec<String>,
-    /// The commit that passed and landed. The check may have committed on top of it.
-    pub landed: Option<String>,
-}
-
-/// What becomes of a round's commits.
+/// What landing does with an iteration's commits.
 pub enum MergeAction {
-    /// The agent failed.
-    Stay,
     Merge,
-    /// Landing them was up to `verify`.
+    /// The agent failed, so its commits stay on its branch.
+    Skip,
+    /// The verifier has landed them, or refused to.
     Verified(TargetMerges),
 }
 
-impl WorkingTree {
-    /// The commit that the working branch is at.
-    pub async fn tip(&self) -> Result<String> {
-        let git = self.site.repo.reader(self.checkout())?;
-        let is_detached = self.worktree.is_none() && self.site.origin.branch.is_none();
-        let tip = if is_detached { None } else { git.tip(&self.site.branch).await? };
-        // An agent may have renamed its branch.
-        match tip {
-            Some(tip) => Ok(tip),
-            None => Ok(git.head().await?.commit),
-        }
-    }
+/// The commits that merging with the target put on the branch, which are not the agent's.
+#[derive(Default)]
+pub struct TargetMerges {
+    /// The target's commit that was merged last.
+    target: Option<String>,
+    /// Our merge commits, and our replayed copies of commits from before the iteration.
+    commits: Vec<String>,
+    /// The commit that passed the check and landed. The check may have committed on top of it.
+    pub landed: Option<String>,
+}
 
-    /// The landing of the branch, at `tip`.
-    pub fn merge(&self, tip: &str) -> Result<Merge<'_>> {
-        Ok(Merge {
-            worktree: self.worktree()?,
-            tip: tip.into(),
-            target: &self.site.target,
-            timeout: self.site.timeouts.merge,
-            is_shared: self.is_shared,
-        })
-    }
-
-    /// Notes what `merged` has that is not among the agent's commits, from `base` to `tip`.
-    pub async fn catch_up(
-        &self,
-        caught_up: &mut TargetMerges,
-        base: &str,
+impl TargetMerges {
+    /// Records what `merged` adds to the agent's commits, which end at `tip`.
+    pub async fn record(
+        &mut self,
+        iteration: &Iteration<'_>,
         tip: &str,
         merged: &MergeResult,
     ) -> Result<()> {
-        caught_up.target = Some(merged.onto.clone());
-        let Some(copies) = &merged.replayed else {
-            caught_up.commits.extend((merged.commit != tip).then(|| merged.commit.clone()));
+        self.target = Some(merged.onto.clone());
+        let Some(replayed) = &merged.replayed else {
+            self.commits.extend((merged.commit != tip).then(|| merged.commit.clone()));
             return Ok(());
         };
-        let mut agents = self.site.repo.reader(self.checkout())?.commits(tip, &[base]).await?;
-        agents.retain(|commit| !caught_up.commits.contains(commit));
+        let mut agents = iteration.tree.reader()?.commits(tip, &[&iteration.base]).await?;
+        agents.retain(|commit| !self.commits.contains(commit));
         // One copy can stand for several commits.
-        let is_agents = |copy| copies.iter().any(|(old, new)| new == copy && agents.contains(old));
-        let others = copies.iter().map(|(_, copy)| copy).filter(|copy| !is_agents(*copy));
-        caught_up.commits.extend(others.cloned());
+        let is_agents =
+            |copy| replayed.iter().any(|(old, new)| new == copy && agents.contains(old));
+        let others = replayed.iter().map(|(_, copy)| copy).filter(|copy| !is_agents(*copy));
+        self.commits.extend(others.cloned());
+        let target = iteration.tree.branches.origin.name();
+        let why = "since it was rewritten or merge.ff is \"only\"";
+        iteration
+            .report
+            .status(Level::Info, &format!("Replayed the commits onto '{target}', {why}"));
         Ok(())
     }
+}
 
-    /// A hook's commits, up to `base`, are alone not worth a merge. An earlier call's are.
-    pub fn has_work(&self, base: &str, tip: &str) -> bool {
-        tip != base || self.is_shared
-    }
+/// Carries out `action`, and adds the agent's commits to `commits`, whether or not they land.
+pub async fn land(
+    iteration: &Iteration<'_>,
+    action: MergeAction,
+    commits: &mut Vec<Commit>,
+) -> Result<()> {
+    let Iteration { tree, base, report, cancel, .. } = iteration;
+    reattach_head(iteration).await?;
+    let (branches, git) = (&tree.branches, tree.reader()?);
+    let (may_merge, has_failed) =
+        (matches!(action, MergeAction::Merge), matches!(action, MergeAction::Skip));
+    let mut merges = match action {
+        MergeAction::Verified(merges) => merges,
+        MergeAction::Merge | MergeAction::Skip => TargetMerges::default(),
+    };
+    let (tip, mut target) = (tree.tip().await?, branches.origin_tip().await?);
+    let mut tip = merges.landed.clone().unwrap_or(tip);
+    let is_in_target = git.contains(&target, &tip).await?;
 
-    /// Adds the agent's commits since `base` to `commits`, oldest first, whether or not they land.
-    pub async fn land(
-        &self,
-        base: &str,
-        fate: &MergeAction,
-        commits: &mut Vec<String>,
-        report: &Reporter,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        self.gather(report).await?;
-        let (site, git) = (&self.site, self.site.repo.reader(self.checkout())?);
-        let mut caught_up = match fate {
-            MergeAction::Verified(caught_up) => caught_up.clone(),
-            MergeAction::Stay | MergeAction::Merge => TargetMerges::default(),
-        };
-        let (tip, mut target) = (self.tip().await?, site.origin_tip().await?);
-        let mut tip = caught_up.landed.clone().unwrap_or(tip);
-        let is_in_target = git.contains(&target, &tip).await?;
-
-        let mut merged = Ok(());
-        if site.merges() && !is_in_target {
-            let merge = self.merge(&tip)?;
-            if matches!(fate, MergeAction::Merge) && self.has_work(base, &tip) {
-                let title = format!("Merging to {}", site.origin.name());
-                match report.task(&title, Box::pin(merge.land(cancel))).await {
-                    Ok(replayed) if replayed.replayed.is_some() => {
-                        self.catch_up(&mut caught_up, base, &tip, &replayed).await?;
-                        Box::pin(self.follow_replay(&tip, &replayed, report, cancel)).await;
-                        (tip, target) = (replayed.commit, replayed.onto);
-                    }
-                    landed => merged = landed.map(drop),
+    let mut merged = Ok(());
+    if branches.merges() && !is_in_target {
+        let merge = tree.merge(&tip)?;
+        if may_merge && tree.has_work(base, &tip) {
+            let title = format!("Merging to {}", branches.origin.name());
+            let outcome = report.task(&title, Box::pin(merge.land(cancel))).await;
+            match outcome.inspect(|result| report_landed(iteration, result)) {
+                Ok(result) if result.replayed.is_some() => {
+                    merges.record(iteration, &tip, &result).await?;
+                    Box::pin(follow_replay(iteration, &tip, &result.commit)).await;
+                    (tip, target) = (result.commit, result.onto);
                 }
-            } else {
-                merge.skip_if_empty(&target).await?;
+                outcome => merged = outcome.map(drop),
             }
-        }
-
-        // What the agent merged in from the user's branch is not its own, unless it is there
-        // because the agent put it there.
-        let earlier = caught_up.target.as_ref().unwrap_or(&site.origin.commit);
-        let has_only_caught_up = is_in_target
-            && site.merges()
-            && caught_up.target.is_none()
-            && tip != base
-            && !self.merge(&tip)?.tip_may_be_agents().await?;
-        let users = if is_in_target && !has_only_caught_up { earlier } else { &target };
-        let list = async {
-            commits.extend(self.commits(&git, &tip, &[base, users]).await?);
-            commits.retain(|commit| !caught_up.commits.contains(commit));
-            Ok(())
-        };
-        let listed = if !matches!(fate, MergeAction::Stay) && merged.is_ok() {
-            report.task("Collecting commits", list).await
         } else {
-            list.await
-        };
-        merged.and(listed)
-    }
-
-    /// Moves the branch on to the copies of its commits, so that a later iteration starts from them.
-    async fn follow_replay(
-        &self,
-        tip: &str,
-        replayed: &MergeResult,
-        report: &Reporter,
-        cancel: &Cancel,
-    ) {
-        report.status(Level::Info, &self.replay_note());
-        // A handle's files stay as they are, as after a merge. The target remembers what has landed.
-        if let Some(worktree) = self.worktree.as_ref().filter(|_| !self.is_shared) {
-            let follow = |_| worktree.move_branch(tip, &replayed.commit);
-            self.site.timeouts.worktree_create.run(cancel, follow).await.ok();
+            merge.skip_if_empty(&target).await?;
         }
     }
 
-    pub fn replay_note(&self) -> String {
-        format!(
-            "Replayed the commits onto '{}', since it was rewritten or merge.ff is \"only\"",
-            self.site.origin.name()
-        )
-    }
-
-    async fn gather(&self, report: &Reporter) -> Result<()> {
-        let (Some(worktree), branch) = (&self.worktree, &self.site.branch) else { return Ok(()) };
-        if let Some(other) = worktree.reattach_head(report).await?.branch.filter(|it| it != branch)
-        {
-            report.notice(&format!(
-                "The agent left '{branch}' for branch '{other}'. What it committed there stays there."
-            ));
-        }
+    // The target's commits are not the agent's. But a target that already has the tip may have it
+    // from the agent, so then only what the target had earlier is left out, unless the agent merely
+    // fast-forwarded to it.
+    let has_only_fast_forwarded = is_in_target
+        && branches.merges()
+        && merges.target.is_none()
+        && tip != *base
+        && !tree.merge(&tip)?.tip_may_be_agents().await?;
+    let earlier_target = merges.target.as_ref().unwrap_or(&branches.origin.commit);
+    let users = if is_in_target && !has_only_fast_forwarded { earlier_target } else { &target };
+    let collect = async {
+        let new = list_commits(iteration, &git, &tip, &[base, users]).await?;
+        commits.extend(new.into_iter().map(|sha| Commit { sha }));
+        commits.retain(|commit| !merges.commits.contains(&commit.sha));
         Ok(())
+    };
+    if has_failed || merged.is_err() {
+        merged.and(collect.await)
+    } else {
+        report.task("Collecting commits", collect).await
     }
+}
 
-    async fn commits(&self, git: &Git, tip: &str, known: &[&str]) -> Result<Vec<String>> {
-        let limit = self.site.timeouts.commit_collection;
-        cancel::timeout(limit.duration(), git.commits(tip, known)).await.map_err(|_| {
-            let message = format!(
-                "Commit collection timed out after {limit}. Raise timeouts.commitCollectionMs."
-            );
-            Error::new(ErrorKind::CommitCollectionTimeout { timeout_ms: limit.ms }, message)
-        })?
+pub fn report_landed(Iteration { tree, report, .. }: &Iteration<'_>, merged: &MergeResult) {
+    if merged.commit != merged.onto {
+        let target = tree.branches.origin.name().into();
+        report.emit(EventKind::Landed { target, commit: merged.commit.clone() });
     }
+}
+
+/// Puts a detached HEAD's commits back on the branch, and says if the agent switched branch.
+async fn reattach_head(Iteration { tree, report, .. }: &Iteration<'_>) -> Result<()> {
+    let (Some(worktree), branch) = (&tree.worktree, &tree.branches.branch) else { return Ok(()) };
+    if let Some(other) = worktree.reattach_head(report).await?.branch.filter(|it| it != branch) {
+        report.notice(&format!(
+            "The agent left '{branch}' for branch '{other}'. What it committed there stays there."
+        ));
+    }
+    Ok(())
+}
+
+/// Moves the branch to the replayed copies of its commits, so the next iteration starts from them.
+async fn follow_replay(Iteration { tree, cancel, .. }: &Iteration<'_>, tip: &str, replayed: &str) {
+    // A handle's files stay as they are, as after a merge. The target remembers what has landed.
+    if let Some(worktree) = tree.worktree.as_ref().filter(|_| !tree.is_shared) {
+        let follow = |_| worktree.move_branch(tip, replayed);
+        tree.timeouts.worktree_create.run(cancel, follow).await.ok();
+    }
+}
+
+async fn list_commits(
+    iteration: &Iteration<'_>,
+    git: &Git,
+    tip: &str,
+    excluded: &[&str],
+) -> Result<Vec<String>> {
+    let timeout = iteration.tree.timeouts.commit_collection;
+    cancel::timeout(timeout.duration(), git.commits(tip, excluded)).await.map_err(|_| {
+        let message = format!(
+            "Commit collection timed out after {timeout}. Raise timeouts.commitCollectionMs."
+        );
+        Error::new(ErrorKind::CommitCollectionTimeout { timeout_ms: timeout.ms }, message)
+    })?
 }

@@ -4,20 +4,22 @@ use std::path::PathBuf;
 
 use super::agent::{Budget, RetryPolicy};
 pub use super::reporting::{LogTarget, Logging};
-use super::verify::VerifyOptions;
 use crate::agent::Agent;
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Env, Host};
 use crate::prompt::PromptArgs;
 use crate::prompt::output::OutputSpec;
+use crate::sandbox::Provider;
+use crate::workspace;
 
 pub const DEFAULT_COMPLETION_SIGNAL: &str = "<promise>COMPLETE</promise>";
 pub const DEFAULT_IDLE_TIMEOUT: Timeout = Timeout::seconds(600.0);
 pub const DEFAULT_COMPLETION_TIMEOUT: Timeout = Timeout::seconds(60.0);
 pub const DEFAULT_HOOK_TIMEOUT: Timeout = Timeout::seconds(60.0);
+pub const DEFAULT_VERIFY_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
-/// Which repository, on which branch, prepared how.
+/// Which repository an agent works in, on which branch, and how its worktree is prepared.
 pub struct WorktreeOptions {
     pub cwd: Option<PathBuf>,
     pub strategy: BranchStrategy,
@@ -27,25 +29,70 @@ pub struct WorktreeOptions {
     pub setup: SetupOptions,
 }
 
+impl WorktreeOptions {
+    /// `cwd` as an absolute path, once it is known to be a folder.
+    pub(super) async fn dir(&self, host: &Host) -> Result<PathBuf> {
+        let dir = host.resolve(self.cwd.clone().unwrap_or_default());
+        let problem = match tokio::fs::metadata(&dir).await {
+            Ok(metadata) if metadata.is_dir() => return Ok(dir),
+            Ok(_) => "is not a directory",
+            Err(_) => "does not exist",
+        };
+        let cwd = dir.to_string_lossy().into_owned();
+        Err(Error::new(ErrorKind::Cwd { cwd: cwd.clone() }, format!("cwd {problem}: {cwd}")))
+    }
+
+    /// Refuses what can't work in the user's own checkout.
+    pub(super) fn validate(&self, provider: &Provider) -> Result<()> {
+        let problem = match self.strategy {
+            BranchStrategy::Head if !workspace::shares_files(provider) => {
+                "The head branch strategy is not supported with isolated providers. \
+                 Use merge-to-head, which is their default, or a named branch."
+            }
+            BranchStrategy::Head if !self.setup.copy.is_empty() => {
+                "copyToWorktree is not supported with head branch strategy: the agent already \
+                 works in your checkout. Remove it, or set branchStrategy."
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::plain(problem))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum BranchStrategy {
+    /// The agent works in the user's own checkout.
     Head,
+    /// The agent works on a temporary branch, which is merged into the user's.
     MergeToHead,
+    /// The agent works on `branch`, which starts from `base` if it is new.
     Branch { branch: String, base: Option<String> },
 }
 
 #[derive(Clone, Default)]
 pub struct SetupOptions {
     pub hooks: Hooks,
+    /// `copyToWorktree`.
     pub copy: Vec<String>,
     pub timeouts: Timeouts,
 }
 
 #[derive(Clone, Default)]
 pub struct Hooks {
+    /// `host.onWorktreeReady`.
     pub worktree_ready: Vec<Hook>,
+    /// `host.onSandboxReady`.
     pub host_ready: Vec<Hook>,
+    /// `sandbox.onSandboxReady`.
     pub sandbox_ready: Vec<Hook>,
+}
+
+impl Hooks {
+    /// The `onSandboxReady` commands of both sides, as the log lists them.
+    pub(super) fn sandbox_ready_commands(&self) -> Vec<String> {
+        let on_host = self.host_ready.iter().map(|hook| format!("[host] {}", hook.command));
+        self.sandbox_ready.iter().map(|hook| hook.command.clone()).chain(on_host).collect()
+    }
 }
 
 #[derive(Clone)]
@@ -76,7 +123,7 @@ impl Default for Timeouts {
     }
 }
 
-/// Which agent, told what.
+/// Which agent runs, and what it is given.
 pub struct PromptOptions {
     pub agent: Agent,
     pub name: Option<String>,
@@ -88,12 +135,13 @@ pub struct PromptOptions {
     pub env: Env,
 }
 
-/// How an unattended agent is run and watched.
+/// How an unattended agent is run and supervised.
 pub struct LoopOptions {
     /// A whole number, or infinity.
     pub max_iterations: f64,
     pub completion_signals: Vec<String>,
     pub idle_timeout: Timeout,
+    /// How long an agent that has signalled completion may take to exit.
     pub completion_timeout: Timeout,
     pub logging: Logging,
     pub resume_session: Option<String>,
@@ -122,23 +170,9 @@ impl Default for LoopOptions {
     }
 }
 
-impl WorktreeOptions {
-    /// `cwd`, resolved.
-    pub(super) fn dir(&self, host: &Host) -> Result<PathBuf> {
-        let dir = host.resolve(self.cwd.clone().unwrap_or_default());
-        let problem = match std::fs::metadata(&dir) {
-            Ok(meta) if meta.is_dir() => return Ok(dir),
-            Ok(_) => "is not a directory",
-            Err(_) => "does not exist",
-        };
-        let cwd = dir.to_string_lossy().into_owned();
-        Err(Error::new(ErrorKind::Cwd { cwd: cwd.clone() }, format!("cwd {problem}: {cwd}")))
-    }
-}
-
 impl LoopOptions {
     /// Refuses options that contradict each other or the agent.
-    pub(super) fn check(&self, agent: &Agent) -> Result<()> {
+    pub(super) fn validate(&self, agent: &Agent) -> Result<()> {
         let (name, output) = (&agent.name, self.output.as_ref());
         let problem = if self.resume_session.is_some() && self.max_iterations > 1.0 {
             "resumeSession cannot be combined with maxIterations > 1: only one iteration can continue a session".into()
@@ -159,4 +193,11 @@ impl LoopOptions {
         };
         Err(Error::plain(problem))
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct VerifyOptions {
+    pub command: String,
+    pub timeout: Timeout,
+    pub max_repairs: u32,
 }

@@ -1,4 +1,4 @@
-//! Cleaning up after a process that was killed. Its worktrees are left: they may hold work.
+//! The sweeper: cleans up after a process that was killed. Worktrees stay, as they may hold work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +29,7 @@ enum CleanupRecord {
 /// What a journal keeps of `record`. Sandboxes can read it, so it must hold no secret.
 pub(super) fn for_journal(record: &Value) -> Option<Value> {
     match CleanupRecord::deserialize(record).ok()? {
-        // People may have worked in it by the time that the journal is read.
+        // The user may have changed the checkout by the time that the journal is read.
         CleanupRecord::Checkout(_) => None,
         CleanupRecord::Container(container) => {
             serde_json::to_value(container.without_secrets()).ok()
@@ -40,22 +40,22 @@ pub(super) fn for_journal(record: &Value) -> Option<Value> {
     }
 }
 
-/// Each record is read by itself, so that one that can't be read costs none of the others.
-fn last_list(lists: &str) -> impl Iterator<Item = CleanupRecord> {
-    let list = lists.lines().rev().find_map(|line| serde_json::from_str::<Vec<Value>>(line).ok());
-    list.into_iter().flatten().filter_map(|record| CleanupRecord::deserialize(record).ok())
+/// Parses each record separately, so that a bad one doesn't hide the others.
+fn parse_records(json: &str) -> impl Iterator<Item = CleanupRecord> {
+    let records: Vec<Value> = serde_json::from_str(json).unwrap_or_default();
+    records.into_iter().filter_map(|record| CleanupRecord::deserialize(record).ok())
 }
 
-/// Like [`sweep`], and then waits for an engine that is away, since its container runs on.
-pub async fn sweep_until_done(host: &Arc<Host>, lists: &str) {
-    let left = sweep(host, lists).await;
+/// Like [`sweep`], then keeps trying any unreachable engine, since its container is still running.
+pub async fn sweep_until_done(host: &Arc<Host>, json: &str) {
+    let left = sweep(host, json).await;
     let removals = join_all(left.iter().map(|container| container.sweep_until_done(host)));
     tokio::time::timeout(ENGINE_TIMEOUT, removals).await.ok();
 }
 
-/// Undoes the last whole list of ledger records in `lists`. Returns the containers that are left.
-pub async fn sweep(host: &Arc<Host>, lists: &str) -> Vec<ContainerRecord> {
-    let undo = |record| async move {
+/// Cleans up each record of the array `json`. Returns the containers that could not be removed.
+pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
+    let clean_up = |record| async move {
         match record {
             CleanupRecord::Processes(tree) => tree.kill(None).await,
             CleanupRecord::Container(container) => {
@@ -64,15 +64,15 @@ pub async fn sweep(host: &Arc<Host>, lists: &str) -> Vec<ContainerRecord> {
             // There is nobody left to tell of a failure.
             CleanupRecord::Native(sandbox) => drop(sandbox.sweep().await),
             CleanupRecord::Pod(pod) => drop(pod.sweep(host).await),
-            CleanupRecord::Checkout(lookout) => drop(lookout.check(host).await),
+            CleanupRecord::Checkout(guard) => drop(guard.check(host).await),
         }
         None
     };
-    // A checkout is inspected once nothing can write to it.
+    // A checkout is checked for tampering only once nothing can write to it.
     let (checkouts, running): (Vec<_>, Vec<_>) =
-        last_list(lists).partition(|record| matches!(record, CleanupRecord::Checkout(_)));
-    let left = join_all(running.into_iter().map(undo)).await;
-    join_all(checkouts.into_iter().map(undo)).await;
+        parse_records(json).partition(|record| matches!(record, CleanupRecord::Checkout(_)));
+    let left = join_all(running.into_iter().map(clean_up)).await;
+    join_all(checkouts.into_iter().map(clean_up)).await;
     left.into_iter().flatten().collect()
 }
 
@@ -81,9 +81,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn unreadable_records_and_a_torn_last_line_are_passed_over() {
+    fn unreadable_records_are_skipped() {
         let tree = serde_json::to_string(&ProcessTree::unique()).unwrap();
-        let lists = format!("[null,{tree},{{\"mark\":7}},{tree}]\n[{tree},{{\"ma");
-        assert_eq!(last_list(&lists).count(), 2);
+        let json = format!("[null,{tree},{{\"mark\":7}},{tree}]\n");
+        assert_eq!(parse_records(&json).count(), 2);
     }
 }

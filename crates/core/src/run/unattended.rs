@@ -1,313 +1,215 @@
-//! The unattended loop: iterations until a signal, then any corrections of the output.
+//! `run()`: iterations until the agent signals completion, then any corrections of its output.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use serde::Serialize;
-use serde_json::json;
-
-use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
-use super::land::TargetMerges;
-use super::options::LoopOptions;
-use super::roster::Phase;
-use super::scope::{GitOutcome, Iteration, RunScope};
+use super::agent::{AgentRunner, RunTotals, sessions};
+use super::caller::{Caller, RunContext};
+use super::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
+use super::pipeline;
+use super::reporting::{self, RunStart};
+use super::result::{PartialResult, RunFailure, RunResult};
+use super::scope::{Progress, Reuse, RunScope};
+use super::setup::branches::BranchPlan;
 use super::setup::prompt::LoadedPrompt;
-use super::verify::{Verifier, VerifyOptions};
-use super::{Caller, logging};
-use crate::agent::AgentRequest;
-use crate::agent::meter::Spend;
+use super::setup::sandbox::SandboxSpec;
+use super::task::{Answers, Resume, Task, UnattendedAgent};
 use crate::cancel::unless_cancelled;
-use crate::error::Result;
-use crate::events::{Event, Level, Reporter};
+use crate::error::{Error, Result};
+use crate::events::{EventKind, Level};
 use crate::prompt::Prompt;
 use crate::prompt::output::OutputSpec;
-use crate::sandbox::FileSharing;
+use crate::sandbox::Provider;
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RunResult {
-    #[serde(flatten)]
-    pub git: GitOutcome,
-    #[serde(flatten)]
-    pub spent: Spend,
-    pub iterations: Vec<IterationResult>,
-    completion_signal: Option<String>,
-    stdout: String,
-    log_file_path: Option<PathBuf>,
-    /// The trimmed text of each output tag.
-    pub tags: BTreeMap<String, String>,
-}
-
-struct Run<'a> {
-    briefing: &'a LoadedPrompt,
-    looping: &'a LoopOptions,
-    report: &'a Reporter,
-    worker: AgentRunner<'a>,
-    venue: RunScope,
-    iterations: Vec<IterationResult>,
-    completion_signal: Option<String>,
-    stdout: String,
-    raw_tags: BTreeMap<String, String>,
-}
-
-pub async fn iterate(
+/// Runs an agent unattended, in a new worktree and sandbox for each iteration.
+pub async fn run(
     caller: &Caller,
-    mut venue: RunScope,
-    briefing: &LoadedPrompt,
-    looping: &LoopOptions,
-) -> Result<RunResult> {
-    let presence = venue.announce(briefing, &caller.cancel);
-    if let Err(error) = venue.claim(briefing.label(), &caller.cancel).await {
-        logging::record_refusal(caller, &looping.logging.target, &error);
-        return Err(presence.explain(error));
+    worktree: WorktreeOptions,
+    provider: Provider,
+    prompt: PromptOptions,
+    options: LoopOptions,
+) -> Result<RunResult, RunFailure> {
+    worktree.validate(&provider)?;
+    if worktree.strategy == BranchStrategy::Head && options.verify.is_some() {
+        return Err(RunFailure::from(Error::plain(
+            "verify is not supported with the head branch strategy: the agent commits straight to \
+             your branch, so nothing can be held back. Set branchStrategy to \"merge-to-head\".",
+        )));
     }
-    let (report, log_file_path) =
-        logging::open(caller, &venue, briefing.name.as_deref(), &looping.logging.target)?;
-    presence.update(|card| {
-        card.log = log_file_path.as_ref().map(|path| caller.host.resolve(path));
-        let limit = looping.max_iterations;
-        card.max_iterations = limit.is_finite().then_some(limit as usize);
-    });
-    let mut run = Run {
-        briefing,
-        looping,
-        report: &report,
-        worker: AgentRunner {
-            caller,
-            agent: &briefing.agent,
-            looping,
-            report: &report,
-            presence: &presence,
-            totals: RunTotals::default(),
-        },
-        venue,
-        iterations: Vec::new(),
-        completion_signal: None,
-        stdout: String::new(),
-        raw_tags: BTreeMap::new(),
-    };
-    run.introduce();
-    let outcome = run
-        .all_rounds()
+    let dir = worktree.dir(&caller.host).await?;
+    let prompt = LoadedPrompt::for_unattended(caller, prompt, &options, &provider, &dir).await?;
+    let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
+    let branches = BranchPlan::resolve(caller, dir, &worktree, prompt.name.as_deref()).await;
+    if let Err(error) = &branches {
+        reporting::end_refused(caller, &caller.notice_reporter(), &options.logging, error).await;
+    }
+    let spec = SandboxSpec::new(provider, env, worktree.setup.clone());
+    run_in(caller, RunScope::new(branches?, spec, Reuse::Nothing(worktree)), &prompt, &options)
         .await
-        .map_err(|error| presence.explain(crate::secrets::redact_error(error)));
-    let harvest = run.venue.finish(outcome.as_ref().err(), &report).await;
+}
 
-    let Run { iterations, worker, completion_signal, stdout, .. } = run;
-    let RunTotals { session, spent, .. } = worker.totals;
+/// The part of `run()` that the handles share.
+pub(super) async fn run_in(
+    caller: &Caller,
+    mut scope: RunScope,
+    prompt: &LoadedPrompt,
+    options: &LoopOptions,
+) -> Result<RunResult, RunFailure> {
+    let (run, report) = &scope.open(caller, prompt, &options.logging).await?;
+    let (context, is_handle) = (RunContext { caller, report }, scope.reuse.is_handle());
+    let start = RunStart {
+        run,
+        repo: &scope.branches.repo,
+        logging: &options.logging,
+        target_branch: (scope.branches.merges() && !is_handle)
+            .then(|| scope.branches.origin.name()),
+        max_iterations: options.max_iterations,
+        show_summary: !is_handle,
+    };
+    let log_file_path = reporting::start_run(caller, report, start).await;
+    if let Err(error) = &log_file_path {
+        report.end(Some(error)).await;
+    }
+    let log_file_path = log_file_path?;
+
+    let runner = AgentRunner {
+        caller,
+        agent: &prompt.agent,
+        looping: options,
+        report,
+        totals: RunTotals::default(),
+    };
+    let agent = UnattendedAgent::new(runner, is_handle);
+    let progress = Progress::default();
+    let mut run = RunLoop { context, scope: &scope, prompt, options, agent, progress };
+    let outcome = Box::pin(run.run()).await.map_err(|error| context.explain(error));
+    let RunLoop { agent, progress, .. } = run;
+    let git = pipeline::finish(scope, progress, outcome.as_ref().err(), report).await;
+
+    let RunTotals { session, spent, .. } = agent.runner.totals;
+    let Answers { iterations, completion_signal, stdout, .. } = agent.answers;
     if outcome.is_ok() {
         let count = iterations.len();
-        match completion_signal {
-            Some(_) => report.status(
-                Level::Success,
-                &format!("Run complete: agent finished after {count} iteration(s)."),
-            ),
-            None => report.status(
-                Level::Warning,
-                &format!("Run complete: reached {count} iteration(s) without completion signal."),
-            ),
-        }
+        let (level, how) = match completion_signal {
+            Some(_) => (Level::Success, format!("agent finished after {count} iteration(s)")),
+            None => {
+                (Level::Warning, format!("reached {count} iteration(s) without completion signal"))
+            }
+        };
+        report.status(level, &format!("Run complete: {how}."));
     }
     for window in iterations.iter().filter_map(|iteration| iteration.context_window) {
         report.status(Level::Info, &format!("Context window: {window}"));
     }
-    if let Err(error) = &outcome {
-        report.emit(Event::Failure(&logging::describe(error)));
-    }
-    report.finish().await;
+    report.end(outcome.as_ref().err()).await;
+
     match outcome {
-        Ok(tags) => Ok(RunResult {
-            git: harvest,
-            spent,
-            iterations,
-            completion_signal,
-            stdout,
-            log_file_path,
-            tags,
-        }),
-        Err(error) => Err(error.with_fields(harvest).with_fields(spent).with_fields(json!({
-            "iterations": iterations,
-            "sessionId": session.session_id,
-            "sessionFilePath": session.session_file_path,
-        }))),
+        Ok(tags) => {
+            Ok(RunResult { git, spent, iterations, completion_signal, stdout, log_file_path, tags })
+        }
+        Err(error) => {
+            let partial = PartialResult {
+                iterations: Some(iterations),
+                session_id: session.session_id,
+                session_file_path: session.session_file_path,
+                spent: Some(spent),
+                ..git.into()
+            };
+            Err(RunFailure::new(error, partial))
+        }
     }
 }
 
-impl Run<'_> {
-    fn introduce(&self) {
-        self.report.emit(Event::Title(self.briefing.name.as_deref().unwrap_or("sandcastle")));
-        let rows = [
-            ("Agent", self.briefing.label().to_owned()),
-            ("Sandbox", self.venue.plan.provider.name.clone()),
-            ("Max iterations", self.looping.max_iterations.to_string()),
-            ("Branch", self.venue.site.branch.clone()),
-        ];
-        if self.venue.is_fresh() {
-            self.report.emit(Event::Summary { title: "Sandcastle Run", rows: &rows });
-        }
-    }
+struct RunLoop<'s, 'a> {
+    context: RunContext<'a>,
+    scope: &'s RunScope,
+    prompt: &'a LoadedPrompt,
+    options: &'a LoopOptions,
+    agent: UnattendedAgent<'a>,
+    progress: Progress,
+}
 
-    async fn all_rounds(&mut self) -> Result<BTreeMap<String, String>> {
-        let (site, LoopOptions { max_iterations, resume_session: resume, fork_session: fork, .. }) =
-            (&self.venue.site, self.looping);
-        let prompt = self.briefing.prompt(&site.branch, site.origin.name(), self.report)?;
-        while self.completion_signal.is_none() && (self.iterations.len() as f64) < *max_iterations {
-            self.report.status(
-                Level::Info,
-                &format!("Iteration {}/{max_iterations}", self.iterations.len() + 1),
-            );
-            self.round(&prompt, resume.as_deref(), *fork).await?;
+impl RunLoop<'_, '_> {
+    /// Returns the output tags.
+    async fn run(&mut self) -> Result<BTreeMap<String, String>> {
+        let (report, options, max) =
+            (self.context.report, self.options, self.options.max_iterations);
+        let prompt = self.prompt.render(&self.scope.branches, report)?;
+        let fork = options.fork_session;
+        let resume =
+            options.resume_session.as_deref().map(|session_id| Resume { session_id, fork });
+
+        while self.agent.answers.completion_signal.is_none()
+            && (self.progress.iterations as f64) < max
+        {
+            self.iterate(&prompt, resume, false).await?;
         }
-        let count = self.iterations.len();
-        match self.completion_signal {
-            Some(_) => self.report.status(
+        if self.agent.answers.completion_signal.is_some() {
+            let count = self.progress.iterations;
+            report.status(
                 Level::Success,
                 &format!("Agent signaled completion after {count} iteration(s)."),
-            ),
-            None => self
-                .report
-                .status(Level::Info, &format!("Reached max iterations ({max_iterations}).")),
+            );
+        } else {
+            report.status(Level::Info, &format!("Reached max iterations ({max})."));
         }
-        match &self.looping.output {
-            Some(output) => self.settle_output(output).await,
+        match &options.output {
+            Some(output) => self.correct_output(output).await,
             None => Ok(BTreeMap::new()),
         }
     }
 
-    /// Resumes the agent until its output is usable, or the retries are spent.
-    async fn settle_output(&mut self, output: &OutputSpec) -> Result<BTreeMap<String, String>> {
+    async fn iterate(
+        &mut self,
+        prompt: &Prompt,
+        resume: Option<Resume<'_>>,
+        is_correction: bool,
+    ) -> Result<()> {
+        let iteration = self.progress.iterations + 1;
+        self.context.report.emit(EventKind::IterationStarted { iteration, is_correction });
+        let task = Task::Unattended { agent: &mut self.agent, prompt, resume };
+        Box::pin(pipeline::run_iteration(self.context, self.scope, &mut self.progress, task)).await
+    }
+
+    /// Resumes the agent until its output is valid, or the retries are spent.
+    async fn correct_output(&mut self, output: &OutputSpec) -> Result<BTreeMap<String, String>> {
+        let (report, cancel) = (self.context.report, &self.context.caller.cancel);
         let mut retries = output.max_retries;
         loop {
-            let cancel = &self.worker.caller.cancel;
-            let error = match unless_cancelled(cancel, output.shape.check(&self.raw_tags)).await? {
+            let validation = output.shape.check(&self.agent.answers.raw_tags);
+            let error = match unless_cancelled(cancel, validation).await? {
                 Err(error) if retries > 0 => error,
-                settled => return settled,
+                outcome => return outcome,
             };
             retries -= 1;
             let Some(prompt) = output.shape.correction(&error, retries) else { return Err(error) };
-            let id = match unless_cancelled(cancel, self.resumable_session()).await? {
+            let session_id = &match unless_cancelled(cancel, self.resumable_session()).await? {
                 Ok(id) => id,
                 Err(why) => {
-                    self.report.notice(&format!("output.maxRetries can't be used: {why}"));
+                    report.notice(&format!("output.maxRetries can't be used: {why}"));
                     return Err(error);
                 }
             };
-            self.report
-                .status(Level::Warning, &format!("{error}. Asking the agent to correct it."));
+            report.status(Level::Warning, &format!("{error}. Asking the agent to correct it."));
             if let Some(tag) = output.shape.single_tag() {
-                self.raw_tags.remove(tag);
+                self.agent.answers.raw_tags.remove(tag);
             }
-            self.round(&Prompt::literal(prompt), Some(&id), false).await?;
+            self.iterate(&Prompt::literal(prompt), Some(Resume { session_id, fork: false }), true)
+                .await?;
         }
     }
 
-    /// The latest session, or why the agent can't go on with it.
+    /// The latest session, or why the agent can't resume it.
     async fn resumable_session(&self) -> Result<String, &'static str> {
-        let (agent, site) = (&self.briefing.agent, &self.venue.site);
-        let id =
-            self.worker.totals.session.session_id.clone().ok_or("the agent named no session.")?;
-        let was_left_inside = self.venue.is_fresh()
-            && self.venue.plan.provider.files != FileSharing::Host
+        let (agent, host) = (&self.prompt.agent, &self.context.caller.host);
+        let session = &self.agent.runner.totals.session;
+        let id = session.session_id.clone().ok_or("the agent named no session.")?;
+        let went_with_sandbox = !self.agent.keeps_sandbox
+            && self.scope.spec.provider.capabilities().has_own_home
             && !agent.capture_sessions;
-        if was_left_inside && !sessions::is_on_host(&site.host, agent, &site.repo.dir, &id).await {
+        let dir = &self.scope.branches.repo.dir;
+        if went_with_sandbox && !sessions::is_on_host(host, agent, dir, &id).await {
             return Err("the session is not on the host. Set captureSessions to true.");
         }
         Ok(id)
-    }
-
-    async fn round(&mut self, prompt: &Prompt, resume: Option<&str>, fork: bool) -> Result<()> {
-        let AgentRunner { report, presence, caller, .. } = self.worker;
-        let number = self.iterations.len() + 1;
-        self.worker.totals.iteration = number;
-        presence.update(|card| card.iteration = number);
-        let round = self.venue.begin(report, presence, &caller.cancel).await?;
-        let mut verified = self.looping.verify.as_ref().map(|_| TargetMerges::default());
-        let worked = self.work(&round, prompt, resume, fork, verified.as_mut()).await;
-        presence.enter(Phase::Landing);
-        self.venue.end(round, worked, verified, report, &caller.cancel).await
-    }
-
-    async fn work(
-        &mut self,
-        round: &Iteration,
-        prompt: &Prompt,
-        resume: Option<&str>,
-        fork: bool,
-        verified: Option<&mut TargetMerges>,
-    ) -> Result<()> {
-        let cancel = &self.worker.caller.cancel;
-        // A sandbox that lasts still has the session of this run's earlier rounds.
-        if let Some(id) = resume.filter(|_| self.iterations.is_empty() || self.venue.is_fresh()) {
-            self.worker.session_sync(&self.venue, round).resume(id, fork).await?;
-        }
-        let ask = AgentRequest {
-            prompt: self.venue.expand(round, prompt, self.report, cancel).await?,
-            dangerously_skip_permissions: true,
-            resume_session: resume.map(str::to_owned),
-            fork_session: fork,
-            max_budget_usd: None,
-        };
-        let done = self.worker.run(&self.venue, round, ask.clone()).await?;
-        self.iterations.push(done.iteration);
-        self.completion_signal = done.signal.or(self.completion_signal.take());
-        self.stdout += &done.answer.result;
-        if let Some(spec) = &self.looping.output {
-            spec.shape.collect(&done.answer, &mut self.raw_tags);
-        }
-        match self.looping.verify.as_ref().zip(verified) {
-            Some((verify, caught_up)) => {
-                self.settle_work(verify, round, &ask, done.resumable, caught_up).await
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// Has the agent repair its work until that passes, or the repairs are spent.
-    async fn settle_work(
-        &mut self,
-        verify: &VerifyOptions,
-        round: &Iteration,
-        first: &AgentRequest,
-        mut session: Option<String>,
-        caught_up: &mut TargetMerges,
-    ) -> Result<()> {
-        let AgentRunner { report, presence, caller, .. } = self.worker;
-        let (venue, cancel) = (&self.venue, &caller.cancel);
-        let gate = Verifier {
-            verify,
-            venue,
-            workspace: venue.workspace()?,
-            round,
-            report,
-            presence,
-            cancel,
-        };
-        let mut repairs = 0;
-        while let Some(problem) = gate.pass(caught_up).await? {
-            let (why, output) = gate.describe(&problem);
-            if repairs == verify.max_repairs {
-                return Err(gate.refusal(&why, output).await);
-            }
-            repairs += 1;
-            let news = format!("Repair {repairs}/{}: {why}\n{output}", verify.max_repairs);
-            report.status(Level::Warning, news.trim_end());
-            presence.enter(Phase::Working);
-            let mut prompt = gate.instructions(&problem).await?;
-            if session.is_none() {
-                let task = &first.prompt;
-                prompt = format!(
-                    "You have worked on this task already:\n\n<task>\n{task}\n</task>\n\n{prompt}"
-                );
-            }
-            let ask =
-                AgentRequest { prompt, resume_session: session, fork_session: false, ..*first };
-            let done = self.worker.run(venue, round, ask).await?;
-            session = done.resumable;
-            // A repair is part of its iteration, which goes on in the latest session.
-            if let Some(last) = self.iterations.last_mut().filter(|_| session.is_some()) {
-                *last = done.iteration;
-            }
-        }
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The mounts that give a sandbox a checkout: the tree, its git data, and read-only covers over
+//! The mounts that give a sandbox a checkout: the tree, its git data, and read-only mounts over
 //! whatever makes git run a program or belongs to another worktree.
 
 use std::collections::BTreeMap;
@@ -12,89 +12,97 @@ use crate::sandbox::WORKSPACE;
 use crate::sandbox::mounts::{Mount, join};
 use crate::state::digest;
 
-/// In a git folder: the [stand-ins](stand_ins) for its checkout's pointers.
-const STAND_INS: &str = "sandcastle-pointers";
+/// In a git folder: the [translated copies](translate_pointers) of its checkout's `.git` pointers.
+const POINTERS_DIR: &str = "sandcastle-pointers";
 
-/// What a host path is called inside.
-type Spelling = fn(&Path) -> String;
+/// Gives a host path's name inside the sandbox.
+type Translate = fn(&Path) -> String;
 
 /// Outermost first. `shown_path` is the checkout's root as the user spells it.
-pub fn mounts(
+pub fn git_mounts(
     repo: &Repo,
     checkout: &Checkout,
     nested: &[Checkout],
     shown_path: &Path,
 ) -> Vec<Mount> {
-    spelled(repo, checkout, nested, shown_path, os::linux_path)
+    translated_mounts(repo, checkout, nested, shown_path, os::linux_path)
 }
 
-fn spelled(
+fn translated_mounts(
     repo: &Repo,
     checkout: &Checkout,
     nested: &[Checkout],
     shown_path: &Path,
-    text: Spelling,
+    translate: Translate,
 ) -> Vec<Mount> {
     let Checkout { root, common_dir, .. } = checkout;
-    let stand_ins = stand_ins(checkout, nested, text);
+    let pointers = translate_pointers(checkout, nested, translate);
     // A `.git` pointer names the git folder by its host path, or relative to the tree's.
     let leaves_tree = |checkout: &Checkout| {
         checkout.has_relative_pointer() && !checkout.git_dir.starts_with(root)
     };
     let workspace = if nested.iter().chain([checkout]).any(leaves_tree) {
-        text(root)
+        translate(root)
     } else {
         WORKSPACE.into()
     };
-    let views = [(root, workspace.clone()), (common_dir, text(common_dir))];
+    let views = [(root, workspace.clone()), (common_dir, translate(common_dir))];
 
     let mut mounts = vec![
         Mount { host_path: shown_path.into(), sandbox_path: workspace, readonly: false },
-        Mount { host_path: common_dir.clone(), sandbox_path: text(common_dir), readonly: false },
+        Mount {
+            host_path: common_dir.clone(),
+            sandbox_path: translate(common_dir),
+            readonly: false,
+        },
     ];
     let mut add = |host_path: &Path, sandbox_path, readonly| {
-        let host_path = stand_ins.get(host_path).map_or(host_path, PathBuf::as_path);
+        let host_path = pointers.get(host_path).map_or(host_path, PathBuf::as_path);
         if !mounts.iter().any(|mount| mount.sandbox_path == sandbox_path) {
             mounts.push(Mount { host_path: host_path.into(), sandbox_path, readonly });
         }
     };
-    for (path, readonly) in layers(repo, checkout, nested) {
+    for (path, readonly) in overlays(repo, checkout, nested) {
         for (outside, inside) in &views {
             if let Ok(rest) = path.strip_prefix(outside) {
-                add(&path, join(inside, &text(rest)), readonly);
+                add(&path, join(inside, &translate(rest)), readonly);
             }
         }
     }
-    // Where git's record says that the worktree is. Without it, git inside would prune the record.
+    // Git inside would prune the worktree's record, unless it finds `.git` at the recorded path.
     if checkout.is_linked() {
-        add(&root.join(".git"), text(&root.join(".git")), true);
+        add(&root.join(".git"), translate(&root.join(".git")), true);
     }
     mounts
 }
 
-/// For each pointer that names a path which is called something else inside, as all are on Windows,
-/// a file to mount in its place.
-fn stand_ins(top: &Checkout, nested: &[Checkout], text: Spelling) -> BTreeMap<PathBuf, PathBuf> {
-    if Path::new(&text(&top.git_dir)) == top.git_dir {
+/// Where paths have other names inside, as on Windows, writes a copy of each `.git` pointer with the
+/// name inside. Returns the copies, by the pointer that each is to be mounted over.
+fn translate_pointers(
+    top: &Checkout,
+    nested: &[Checkout],
+    translate: Translate,
+) -> BTreeMap<PathBuf, PathBuf> {
+    if Path::new(&translate(&top.git_dir)) == top.git_dir {
         return BTreeMap::new();
     }
     let absolute = nested.iter().chain([top]).filter(|checkout| !checkout.has_relative_pointer());
     let pointers = absolute
         .map(|checkout| {
-            (checkout.root.join(".git"), format!("gitdir: {}", text(&checkout.git_dir)))
+            (checkout.root.join(".git"), format!("gitdir: {}", translate(&checkout.git_dir)))
         })
         .filter(|(pointer, _)| pointer.is_file());
     let backlink =
-        top.is_linked().then(|| (top.git_dir.join("gitdir"), text(&top.root.join(".git"))));
-    let folder = top.git_dir.join(STAND_INS);
+        top.is_linked().then(|| (top.git_dir.join("gitdir"), translate(&top.root.join(".git"))));
+    let folder = top.git_dir.join(POINTERS_DIR);
     if folder.is_symlink() {
         os::remove_file(&folder).ok();
     }
-    // If it can't be written, the sandbox is refused for a mount that is missing.
+    // If this fails, the launch fails too, for the missing mount.
     fs::create_dir_all(&folder).ok();
     let write = |(pointer, line): (PathBuf, String)| {
         let file = folder.join(&digest(&line)[..16]);
-        // Another sandbox may have it mounted. A full disk may have left it empty.
+        // Rewritten only if wrong, as after a full disk, since another sandbox may have it mounted.
         if fs::read_to_string(&file).ok() != Some(format!("{line}\n")) {
             os::remove_file(&file).ok();
             fs::File::create_new(&file).and_then(|mut file| writeln!(file, "{line}")).ok();
@@ -105,36 +113,36 @@ fn stand_ins(top: &Checkout, nested: &[Checkout], text: Spelling) -> BTreeMap<Pa
 }
 
 /// Host paths to mount over the writable tree, and whether each is read-only.
-fn layers(repo: &Repo, checkout: &Checkout, nested: &[Checkout]) -> BTreeMap<PathBuf, bool> {
+fn overlays(repo: &Repo, checkout: &Checkout, nested: &[Checkout]) -> BTreeMap<PathBuf, bool> {
     let Checkout { root, git_dir, common_dir } = checkout;
-    let mut covers =
-        vec![checkout.state_dir(), common_dir.join("worktrees"), git_dir.join(STAND_INS)];
+    let mut readonly =
+        vec![checkout.state_dir(), common_dir.join("worktrees"), git_dir.join(POINTERS_DIR)];
     if *checkout == repo.checkout {
-        covers.push(root.join(&repo.prefix).join(".sandcastle/worktrees"));
+        readonly.push(root.join(&repo.prefix).join(".sandcastle/worktrees"));
     }
     if checkout.is_linked() {
         // The submodules there are those of the main checkout.
-        covers.extend([common_dir.join("modules"), common_dir.join("config.worktree")]);
-        covers.extend(["commondir", "gitdir"].map(|name| git_dir.join(name)));
+        readonly.extend([common_dir.join("modules"), common_dir.join("config.worktree")]);
+        readonly.extend(["commondir", "gitdir"].map(|name| git_dir.join(name)));
     }
-    covers.extend(repo.included_configs());
+    readonly.extend(repo.included_configs());
     for Checkout { root, git_dir, common_dir } in nested.iter().chain([checkout]) {
-        covers.extend(["config", "hooks", "info"].map(|name| common_dir.join(name)));
-        covers.push(git_dir.join("config.worktree"));
-        covers.extend(Some(root.join(".git")).filter(|pointer| pointer.is_file()));
+        readonly.extend(["config", "hooks", "info"].map(|name| common_dir.join(name)));
+        readonly.push(git_dir.join("config.worktree"));
+        readonly.extend(Some(root.join(".git")).filter(|pointer| pointer.is_file()));
     }
     // A folder that is absent could be created inside, with anything in it.
     for name in ["hooks", "info", "sandcastle", "worktrees"] {
         fs::create_dir_all(common_dir.join(name)).ok();
     }
-    // A mount point can't be renamed, to have another git folder put in its place.
-    let pins = [git_dir.clone(), common_dir.clone()].map(|path| (path, false));
+    // A mount point can't be renamed, so the sandbox can't swap in another git folder.
+    let pinned = [git_dir.clone(), common_dir.clone()].map(|path| (path, false));
     // By real path, so that a link can't bring in a file from outside the tree.
-    covers
+    readonly
         .into_iter()
         .filter_map(|path| dunce::canonicalize(path).ok())
         .map(|path| (path, true))
-        .chain(pins)
+        .chain(pinned)
         .collect()
 }
 
@@ -150,7 +158,7 @@ mod tests {
         let repo = scratch.open().await;
         let checkout = Checkout::linked(&scratch.path("mine"), &repo.checkout.common_dir).unwrap();
         let top = repo.checkout.root.to_string_lossy();
-        let shown = mounts(&repo, &checkout, &[], &checkout.root).into_iter().map(|mount| {
+        let shown = git_mounts(&repo, &checkout, &[], &checkout.root).into_iter().map(|mount| {
             format!(
                 "{} {}",
                 if mount.readonly { "ro" } else { "rw" },
@@ -180,18 +188,19 @@ mod tests {
         scratch.sh("git worktree add -q mine");
         let repo = scratch.open().await;
         let checkout = Checkout::linked(&scratch.path("mine"), &repo.checkout.common_dir).unwrap();
-        let text: Spelling =
+        let translate: Translate =
             |path| path.to_string_lossy().replacen('/', "/mnt/c/", path.has_root().into());
-        let mounts = spelled(&repo, &checkout, &[], &checkout.root, text);
+        let mounts = translated_mounts(&repo, &checkout, &[], &checkout.root, translate);
         let at = |inside: &str| mounts.iter().find(|mount| mount.sandbox_path == inside).unwrap();
         let read = |inside: &str| fs::read_to_string(&at(inside).host_path).unwrap();
 
-        let (record, pointer) = (text(&checkout.git_dir), text(&checkout.root.join(".git")));
+        let (record, pointer) =
+            (translate(&checkout.git_dir), translate(&checkout.root.join(".git")));
         assert_eq!(at(&record).host_path, checkout.git_dir);
         assert_eq!(read("/home/agent/workspace/.git"), format!("gitdir: {record}\n"));
         assert_eq!(read(&pointer), format!("gitdir: {record}\n"));
         assert_eq!(read(&format!("{record}/gitdir")), format!("{pointer}\n"));
-        assert!(at(&format!("{record}/{STAND_INS}")).readonly);
+        assert!(at(&format!("{record}/{POINTERS_DIR}")).readonly);
         checkout.validate().unwrap();
     }
 }

@@ -1,4 +1,40 @@
-//! How a sandbox gets files and commits.
+//! How a sandbox gets a worktree's files, and how its commits come back.
 
-pub mod git_mounts;
-pub mod synced;
+mod git_mounts;
+mod host;
+mod interface;
+mod mounted;
+mod script;
+mod synced;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use interface::{AttachOptions, Workspace, WorkspaceContext, copy_timed_out};
+
+use self::host::HostWorkspace;
+use self::mounted::MountedWorkspace;
+use self::synced::SyncedWorkspace;
+use crate::error::Result;
+use crate::git::{Checkout, Repo};
+use crate::sandbox::{FileSharing, Provider};
+
+/// The workspace for a sandbox that `provider` is about to launch on `checkout`, whose top folder
+/// the user spells `root`.
+pub async fn create(
+    provider: &Provider,
+    repo: &Arc<Repo>,
+    checkout: &Checkout,
+    root: &Path,
+) -> Result<Box<dyn Workspace>> {
+    Ok(match provider.capabilities().files {
+        FileSharing::Host => Box::new(HostWorkspace),
+        FileSharing::Mounted => Box::new(MountedWorkspace::new(repo, checkout, root).await?),
+        FileSharing::Synced => Box::new(SyncedWorkspace::new(Arc::clone(&repo.host))),
+    })
+}
+
+/// Whether `provider`'s sandboxes see the host's files themselves, rather than a copy.
+pub fn shares_files(provider: &Provider) -> bool {
+    provider.capabilities().files != FileSharing::Synced
+}

@@ -7,10 +7,9 @@ use chrono::{DateTime, TimeDelta, Utc};
 use crate::agent::meter::{FailureCause, FailureReason};
 use crate::cancel::{Timeout, unless_cancelled};
 use crate::error::Result;
-use crate::events::{Level, Reporter};
+use crate::events::{EventKind, Reporter, RetryReason};
 use crate::process::{Host, local_time};
 use crate::run::Caller;
-use crate::run::roster::{Phase, Presence};
 
 /// Outlasts the five-hour windows of subscriptions, and not their weekly ones.
 pub const DEFAULT_MAX_WAIT: Timeout = Timeout::seconds(6.0 * 3600.0);
@@ -85,25 +84,22 @@ pub async fn wait(
     reason: FailureReason,
     duration: Duration,
     report: &Reporter,
-    presence: &Presence,
     caller: &Caller,
 ) -> Result<()> {
-    let Caller { host, cancel, .. } = caller;
+    let cancel = &caller.cancel;
     let until = Utc::now() + TimeDelta::from_std(duration).unwrap_or_default();
-    let (reason, news) = match reason {
-        FailureReason::UsageLimit => ("usage-limit", "Usage limit reached"),
-        _ => ("overloaded", "The API is overloaded"),
+    let reason = match reason {
+        FailureReason::UsageLimit => RetryReason::UsageLimit,
+        _ => RetryReason::Overloaded,
     };
-    let seconds = duration.as_secs_f64().ceil();
-    report.status(
-        Level::Warning,
-        &format!("{news}. Waiting {seconds}s, until {}, to retry.", local(host, until)),
-    );
-    presence.enter(Phase::Waiting { reason: reason.into(), until });
+    report.emit(EventKind::WaitingToRetry {
+        reason,
+        until: jiff::Timestamp::from_millisecond(until.timestamp_millis()).unwrap_or_default(),
+        duration_ms: duration.as_millis() as u64,
+    });
     while let Ok(left) = (until - Utc::now()).to_std() {
         unless_cancelled(cancel, tokio::time::sleep(left.min(CLOCK_CHECK_INTERVAL))).await?;
     }
-    presence.enter(Phase::Working);
     Ok(())
 }
 

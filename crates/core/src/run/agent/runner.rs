@@ -12,9 +12,8 @@ use crate::error::{Error, Result};
 use crate::events::{Level, Reporter};
 use crate::prompt::output::AgentAnswer;
 use crate::run::Caller;
+use crate::run::iteration::Iteration;
 use crate::run::options::LoopOptions;
-use crate::run::roster::Presence;
-use crate::run::scope::{Iteration, RunScope};
 use crate::sandbox::FileSharing;
 
 const CONTINUE_PROMPT: &str = "An error of the model's API interrupted you, and has now passed. \
@@ -25,15 +24,12 @@ pub struct AgentRunner<'a> {
     pub agent: &'a Agent,
     pub looping: &'a LoopOptions,
     pub report: &'a Reporter,
-    pub presence: &'a Presence,
     pub totals: RunTotals,
 }
 
 /// What outlasts a turn, even one that failed.
 #[derive(Default)]
 pub struct RunTotals {
-    /// Counted from 1.
-    pub iteration: usize,
     /// The latest one seen.
     pub session: IterationResult,
     pub spent: Spend,
@@ -59,17 +55,16 @@ impl AgentRunner<'_> {
     /// Waits out limits and overloads, as far as `retry` allows.
     pub async fn run(
         &mut self,
-        venue: &RunScope,
-        round: &Iteration,
+        round: &Iteration<'_>,
         mut request: AgentRequest,
     ) -> Result<AgentOutcome> {
-        let (report, cancel) = (self.report, &self.caller.cancel);
+        let report = self.report;
         let mut tries = 0;
         loop {
             tries += 1;
             request.max_budget_usd = self.looping.budget.usd_left(&self.totals.spent)?;
             let TurnFailure { mut error, trouble, resumable, has_called_tool } =
-                match self.turn(venue, round, &request).await {
+                match self.turn(round, &request).await {
                     Ok(done) => return Ok(done),
                     Err(failed) => *failed,
                 };
@@ -88,8 +83,8 @@ impl AgentRunner<'_> {
             };
             report.status(Level::Warning, &error.message);
             // A remote sandbox may not outlast the wait.
-            venue.sync_out(round, report, cancel).await?;
-            retry::wait(trouble.reason, wait, report, self.presence, self.caller).await?;
+            round.sync_out().await?;
+            retry::wait(trouble.reason, wait, report, self.caller).await?;
             if resumable.is_some() {
                 // A session that failed at once may not have kept its prompt.
                 let prompt = if has_called_tool { CONTINUE_PROMPT.into() } else { request.prompt };
@@ -105,8 +100,7 @@ impl AgentRunner<'_> {
 
     async fn turn(
         &mut self,
-        venue: &RunScope,
-        round: &Iteration,
+        round: &Iteration<'_>,
         request: &AgentRequest,
     ) -> Result<AgentOutcome, Box<TurnFailure>> {
         let cancel = &self.caller.cancel;
@@ -123,7 +117,7 @@ impl AgentRunner<'_> {
             context_window: said.context_window,
         };
         // A failed or stopped agent's session is worth keeping too: the user can resume it.
-        let captured = Box::pin(self.session_sync(venue, round).capture(&mut iteration)).await;
+        let captured = Box::pin(self.session_sync(round).capture(&mut iteration)).await;
         drop(exit_delay);
         let output = output.and_then(|output| cancel::check(cancel).map(|()| output));
         let output = turn.finish(output, captured.as_ref().ok().and_then(Option::as_deref));
@@ -142,7 +136,7 @@ impl AgentRunner<'_> {
                 Ok(AgentOutcome { iteration, answer, signal, resumable })
             }
             Err(error) => {
-                let is_lost = trouble.is_some() && self.is_lost(venue, resumable.as_deref()).await;
+                let is_lost = trouble.is_some() && self.is_lost(round, resumable.as_deref()).await;
                 let resumable = resumable.filter(|_| !is_lost);
                 Err(Box::new(TurnFailure {
                     error,
@@ -155,11 +149,11 @@ impl AgentRunner<'_> {
     }
 
     /// On the host nothing is captured, which elsewhere shows whether a session was ever written.
-    async fn is_lost(&self, venue: &RunScope, session: Option<&str>) -> bool {
+    async fn is_lost(&self, round: &Iteration<'_>, session: Option<&str>) -> bool {
         let Some((store, id)) = self.agent.sessions.as_ref().zip(session) else { return false };
         let found = unless_cancelled(&self.caller.cancel, store.find(&self.caller.host, id));
         self.looping.retry.is_some()
-            && venue.plan.provider.files == FileSharing::Host
+            && round.sandbox.capabilities.files == FileSharing::Host
             && found.await.flatten().is_ok_and(|found| found.path.is_none())
     }
 
@@ -174,19 +168,15 @@ impl AgentRunner<'_> {
         }
     }
 
-    pub fn session_sync<'a>(
-        &'a self,
-        venue: &'a RunScope,
-        round: &'a Iteration,
-    ) -> SessionSync<'a> {
+    pub fn session_sync<'a>(&'a self, round: &'a Iteration<'_>) -> SessionSync<'a> {
         SessionSync {
             caller: self.caller,
             agent: self.agent,
             report: self.report,
-            station: &round.sandbox,
-            env: &round.agent_env,
-            tag: venue.plan.provider.files,
-            dir: &venue.site.repo.dir,
+            station: round.sandbox,
+            env: round.agent_env,
+            tag: round.sandbox.capabilities.files,
+            dir: round.repo_dir(),
             idle: self.looping.idle_timeout,
         }
     }

@@ -12,13 +12,11 @@ use crate::agent::meter::{FailureCause, Meter, Spend};
 use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, failure};
 use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Level, Reporter, plural};
+use crate::events::{EventBuffer, EventKind, Level, Reporter, plural};
 use crate::process::{Output, Stdin, Stdout, line_channel};
+use crate::run::exec::exec_failed;
+use crate::run::iteration::Iteration;
 use crate::run::options::LoopOptions;
-use crate::run::relay::EventBuffer;
-use crate::run::roster::Presence;
-use crate::run::scope::Iteration;
-use crate::run::setup::hooks::exec_failed;
 use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -27,7 +25,6 @@ pub struct Turn<'a> {
     agent: &'a Agent,
     looping: &'a LoopOptions,
     report: &'a Reporter,
-    presence: &'a Presence,
     relay: EventBuffer<'a>,
     pub transcript: Transcript<'a>,
     /// What the agent's own words say, if it failed.
@@ -44,13 +41,12 @@ enum StreamOutcome {
 
 impl<'a> Turn<'a> {
     pub fn new(worker: &AgentRunner<'a>) -> Self {
-        let AgentRunner { agent, looping, report, presence, .. } = *worker;
+        let AgentRunner { agent, looping, report, .. } = *worker;
         Self {
             agent,
             looping,
             report,
-            presence,
-            relay: EventBuffer::new(report, &looping.logging, worker.totals.iteration),
+            relay: EventBuffer::new(report),
             transcript: Transcript::new(&looping.completion_signals),
             worded: None,
             meter: agent.meter(),
@@ -68,7 +64,7 @@ impl<'a> Turn<'a> {
     /// Returns the agent's output. However this ends, the agent is no longer running.
     pub async fn run(
         &mut self,
-        round: &Iteration,
+        round: &Iteration<'_>,
         request: &AgentRequest,
         cancel: &Cancel,
     ) -> Result<String> {
@@ -87,7 +83,7 @@ impl<'a> Turn<'a> {
             ..Exec::new(&command)
         };
         let stop = cancel.child_token();
-        self.report.status(Level::Success, "Agent started");
+        self.report.emit(EventKind::AgentStarted);
         let listen = async {
             let outcome = unless_cancelled(cancel, self.listen(lines)).await.flatten();
             if !matches!(outcome, Ok(StreamOutcome::Ended)) {
@@ -114,7 +110,7 @@ impl<'a> Turn<'a> {
                 self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
             }
         };
-        self.report.status(Level::Info, "Agent stopped");
+        self.report.emit(EventKind::AgentStopped);
         let result = &self.transcript.result;
         Ok(if result.is_empty() { fallback } else { result.clone() })
     }
@@ -204,13 +200,16 @@ impl<'a> Turn<'a> {
     }
 
     async fn read(&mut self, lines: Vec<String>) -> Result<()> {
-        self.presence.touch();
         let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter);
         let parsed = within_idle(self.looping.idle_timeout, self.report, parsed).await?;
         for (line, events) in lines.into_iter().zip(parsed) {
             // A parser that passes each line on as text has only dropped its line feed.
             let is_whole_line = matches!(&events[..], [AgentEvent::Text { text }] if *text == line);
-            self.relay.raw(line, &events);
+            let texts = events.iter().filter_map(|event| match event {
+                AgentEvent::Text { text } => Some(text.as_str()),
+                _ => None,
+            });
+            self.relay.raw(line, texts);
             for event in events {
                 self.transcript.record(&event);
                 match event {

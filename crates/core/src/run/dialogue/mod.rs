@@ -1,4 +1,7 @@
-//! A workflow's dialogue.
+//! A workflow's dialogue: one lasting worktree, and a new sandbox with one run in it for each turn.
 
-pub mod turn;
-pub mod worktree;
+mod turn;
+mod worktree;
+
+pub use turn::{DialogueTurn, DialogueTurnResult};
+pub use worktree::{DialogueOpenError, DialogueWorktree};

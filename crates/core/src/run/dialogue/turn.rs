@@ -1,10 +1,9 @@
-//! One turn of a lasting conversation: a new sandbox on a [`DialogueWorktree`], and one run in it.
+//! One turn of a dialogue: start a sandbox, restore the session, run the agent, archive the session.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-
+use super::worktree::DialogueWorktree;
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot, SessionTransfer};
@@ -12,21 +11,31 @@ use crate::cancel::{Cancel, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
-use crate::run::agent::bootstrap;
+use crate::run::agent::{Budget, RetryPolicy, bootstrap};
+use crate::run::caller::Caller;
+use crate::run::handles::OpenSandbox;
 use crate::run::options::{Hooks, LoopOptions, PromptOptions, SetupOptions};
-use crate::run::{Caller, DialogueWorktree, OpenSandbox};
-use crate::sandbox::{FileSharing, Provider};
+use crate::run::result::{PartialResult, RunFailure};
+use crate::sandbox::Provider;
+use crate::secrets;
+
+/// How long an aborted turn still waits for the user's session store, which may never answer.
+const STORE_GRACE: Duration = Duration::from_secs(3);
 
 pub struct DialogueTurn {
     pub name: String,
     pub agent: Agent,
     pub provider: Provider,
     pub hooks: Hooks,
+    /// Whether to install the agent's CLI in a sandbox that lacks it.
     pub bootstrap: bool,
     pub prompt: String,
     pub output: OutputSpec,
+    pub retry: Option<RetryPolicy>,
+    /// For this turn alone.
+    pub budget: Budget,
     pub archive: SessionArchive,
-    /// The conversation as the last turn left it.
+    /// The session as the last turn left it.
     pub earlier: Option<SessionSnapshot>,
     /// From 1.
     pub turn: u64,
@@ -34,121 +43,120 @@ pub struct DialogueTurn {
     pub is_replay: bool,
 }
 
+pub struct DialogueTurnResult {
+    pub spent: Spend,
+    /// `None` if no session was captured.
+    pub snapshot: Option<SessionSnapshot>,
+}
+
 impl DialogueWorktree {
-    /// Returns what the run spent, however it went, and the conversation if one was captured.
     pub async fn run_turn(
         self,
         caller: &Caller,
-        visit: DialogueTurn,
-    ) -> (Spend, Result<Option<SessionSnapshot>>) {
-        let mut spent = Spend::default();
-        let received = async {
-            let report = caller.silent_reporter();
-            let setup = SetupOptions { hooks: visit.hooks.clone(), ..SetupOptions::default() };
-            let (shared, provider) = (self.workspace.share()?, visit.provider.clone());
-            let sandbox =
-                OpenSandbox::start(caller, shared, None, provider, setup, &report).await?;
-            let talked = self.talk(caller, &sandbox, visit, &mut spent).await;
-            let closed = sandbox.close(caller).await;
-            talked.and_then(|snapshot| closed.map(|_| snapshot))
-        };
-        let received = received.await;
-        (spent, received)
+        turn: DialogueTurn,
+    ) -> Result<DialogueTurnResult, RunFailure> {
+        let setup = SetupOptions { hooks: turn.hooks.clone(), ..SetupOptions::default() };
+        let (tree, provider) = (self.tree.share().await?, turn.provider.clone());
+        let handle = OpenSandbox::start(caller, tree, None, provider, setup).await?;
+        let outcome = Box::pin(self.run_agent(caller, &handle, turn)).await;
+        let closed = handle.close(caller).await;
+        let result = outcome?;
+        closed.map_err(|error| failure_after_run(error, result.spent))?;
+        Ok(result)
     }
 
-    async fn talk(
+    async fn run_agent(
         &self,
         caller: &Caller,
-        sandbox: &OpenSandbox,
-        visit: DialogueTurn,
-        spent: &mut Spend,
-    ) -> Result<Option<SessionSnapshot>> {
-        let DialogueTurn { mut agent, provider, archive, earlier, turn, .. } = visit;
-        crate::secrets::register(&agent.env);
-        let station = sandbox.station().await?;
-        let mut installed = Ok(Env::new());
-        if visit.bootstrap {
-            installed = bootstrap::install(&agent, &provider, &station, &caller.cancel).await;
-        }
-        let env = installed.as_ref().cloned().unwrap_or_default();
-        let command_env = agent.env.clone().into_iter().chain(env.clone()).collect();
-
-        // With no sandbox, the agent keeps its working copy under whichever home it is given.
-        let own_home =
-            [&agent.env, &provider.env].iter().find_map(|env| env.get(os::HOME_VARIABLE)).cloned();
-        let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
-        let keeper = match provider.files {
-            FileSharing::Host => archive.wrap_for_host(sessions, own_home),
-            FileSharing::Mounted | FileSharing::Synced => archive.wrap_for_sandbox(sessions),
+        handle: &OpenSandbox,
+        turn: DialogueTurn,
+    ) -> Result<DialogueTurnResult, RunFailure> {
+        let DialogueTurn { mut agent, provider, archive, earlier, turn: number, .. } = turn;
+        let (sandbox, cancel) = (handle.active_sandbox().await?, &caller.cancel);
+        secrets::register(&agent.env);
+        let installed = match turn.bootstrap {
+            true => bootstrap::install(&agent, &provider, &sandbox, cancel).await,
+            false => Ok(Env::new()),
         };
-        agent.sessions = Some(Arc::clone(&keeper) as _);
+        let env = installed.as_ref().cloned().unwrap_or_default();
+
+        let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
+        let store = if sandbox.capabilities.has_own_home {
+            archive.wrap_for_sandbox(sessions)
+        } else {
+            // On the host, the agent keeps its working copy under whichever home it is given.
+            let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));
+            archive.wrap_for_host(sessions, home.cloned())
+        };
+        agent.sessions = Some(Arc::clone(&store) as _);
         let transfer = SessionTransfer {
             host: &caller.host,
             console: &*caller.console,
-            sandbox: &station.inner,
-            host_cwd: &self.workspace.site.repo.dir,
-            sandbox_cwd: &station.cwd,
-            env: &command_env,
+            sandbox: &sandbox.inner,
+            host_cwd: &self.tree.branches.repo.dir,
+            sandbox_cwd: &sandbox.cwd,
+            env: &agent.env.clone().into_iter().chain(env.clone()).collect(),
             id: "",
             fork: false,
-            cancel: &caller.cancel,
-        };
-        let failed = |id: &str, what, error: Error| {
-            crate::secrets::redact_error(
-                error.context(ErrorKind::SessionCapture { session_id: id.into() }, what),
-            )
+            cancel,
         };
         if let Some(snapshot) = &earlier {
-            let restore = keeper.restore(transfer, snapshot, turn - 1, visit.is_replay);
-            let restored = drop_if_stuck(&caller.cancel, restore).await;
-            restored
-                .map_err(|error| failed(&snapshot.conversation, "Session resume failed", error))?;
+            let restore = store.restore(transfer, snapshot, number - 1, turn.is_replay);
+            store_step("Session resume failed", &snapshot.conversation, cancel, restore).await?;
         }
 
-        let brief = PromptOptions {
+        let prompt = PromptOptions {
             agent,
-            name: Some(visit.name),
-            prompt: Some(visit.prompt),
+            name: Some(turn.name),
+            prompt: Some(turn.prompt),
             prompt_file: None,
             prompt_args: Default::default(),
             allows_prompt_and_file: false,
             env,
         };
-        let looping = LoopOptions {
+        let options = LoopOptions {
             resume_session: earlier.map(|snapshot| snapshot.conversation),
-            output: Some(visit.output),
+            output: Some(turn.output),
+            retry: turn.retry,
+            budget: turn.budget,
             ..LoopOptions::default()
         };
-        let result = sandbox.run(caller, brief, looping).await.map_err(|mut error| {
-            *spent = Spend::deserialize(&*error.fields).unwrap_or_default();
-            // A failed install matters only now: the agent's command may not have needed it.
-            if let Some(cause) =
-                installed.err().filter(|_| matches!(*error.kind, ErrorKind::Agent { .. }))
-            {
-                error.message = format!(
-                    "{}\n{}",
-                    error.message.trim_end(),
-                    crate::secrets::redact_error(cause)
-                );
+        let result = handle.run(caller, prompt, options).await.map_err(|mut failure| {
+            // A failed install matters only if the agent then fails: it may not have needed it.
+            if let (Err(cause), ErrorKind::Agent { .. }) = (installed, &*failure.error.kind) {
+                let message = failure.error.message.trim_end();
+                failure.error.message = format!("{message}\n{}", secrets::redact_error(cause));
             }
-            error
+            failure
         })?;
-        *spent = result.spent;
-        let Some(id) = result.iterations.iter().rev().find_map(|one| one.session_id.as_deref())
+
+        let spent = result.spent;
+        let Some(id) = result.iterations.iter().rev().find_map(|it| it.session_id.as_deref())
         else {
-            return Ok(None);
+            return Ok(DialogueTurnResult { spent, snapshot: None });
         };
-        let kept = drop_if_stuck(
-            &caller.cancel,
-            keeper.snapshot(SessionTransfer { id, ..transfer }, turn),
-        )
-        .await;
-        kept.map_err(|error| failed(id, "Session capture failed", error))
+        let capture = store.snapshot(SessionTransfer { id, ..transfer }, number);
+        match store_step("Session capture failed", id, cancel, capture).await {
+            Ok(snapshot) => Ok(DialogueTurnResult { spent, snapshot }),
+            Err(error) => Err(failure_after_run(error, spent)),
+        }
     }
 }
 
-/// The user's own store may never answer. Other steps see the abort, and stop by themselves.
-async fn drop_if_stuck<T>(cancel: &Cancel, step: impl Future<Output = Result<T>>) -> Result<T> {
+/// Runs a step of the session store, and drops it [`STORE_GRACE`] after an abort.
+async fn store_step<T>(
+    title: &str,
+    session_id: &str,
+    cancel: &Cancel,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let stoppable = |late| async move { unless_cancelled(&late, step).await? };
-    with_grace(cancel, Duration::from_secs(3), stoppable).await
+    with_grace(cancel, STORE_GRACE, stoppable).await.map_err(|error| {
+        let kind = ErrorKind::SessionCapture { session_id: session_id.into() };
+        secrets::redact_error(error.context(kind, title))
+    })
+}
+
+fn failure_after_run(error: Error, spent: Spend) -> RunFailure {
+    RunFailure::new(error, PartialResult { spent: Some(spent), ..PartialResult::default() })
 }

@@ -1,30 +1,29 @@
-//! A worktree that an agent returns to, perhaps days later, and that only `clean` removes.
+//! A dialogue's worktree, which its agent returns to, perhaps days later. Only `clean` removes it.
 
 use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Error, Result};
 use crate::git::{Checkout, DialogueRecord};
 use crate::process::shell;
-use crate::run::Caller;
+use crate::run::caller::Caller;
 use crate::run::options::{BranchStrategy, SetupOptions, WorktreeOptions};
 use crate::run::setup::branches::BranchPlan;
-use crate::run::setup::worktree::WorkingTree;
+use crate::run::setup::worktree::{OpenMode, WorkingTree};
 use crate::run::sweep::{for_journal, sweep};
-use crate::state::Journal;
-use crate::state::Lock;
-use crate::state::digest;
+use crate::state::{Journal, Lock, digest};
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct DialogueWorktree {
-    pub(in crate::run) workspace: WorkingTree,
-    /// Goes before the hold does, so that whoever finds one knows that its writer died.
+    pub(super) tree: WorkingTree,
+    /// Dropped before the branch lock, so a leftover journal means a crash.
     _journal: Journal,
-    _hold: Option<Lock>,
+    _branch_lock: Option<Lock>,
 }
 
-/// Why a residence can't be entered.
 pub enum DialogueOpenError {
+    /// The worktree has been deleted or moved.
     Missing(Error),
+    /// The branch is locked, or checked out by the user.
     InUse(Error),
     Invalid(Error),
 }
@@ -36,15 +35,15 @@ impl From<Error> for DialogueOpenError {
 }
 
 impl DialogueWorktree {
-    /// With `known`, the worktree must still be there, and is never made anew.
+    /// With `existing`, the worktree must still be at that path, and is never made anew.
     pub async fn open(
         caller: &Caller,
         repository: &Path,
         branch: &str,
-        known: Option<&Path>,
+        existing: Option<&Path>,
         trust_drivers: bool,
     ) -> Result<Self, DialogueOpenError> {
-        let place = WorktreeOptions {
+        let options = WorktreeOptions {
             cwd: Some(repository.into()),
             strategy: BranchStrategy::Branch { branch: branch.into(), base: None },
             trust_drivers,
@@ -52,63 +51,69 @@ impl DialogueWorktree {
             max_parallel: None,
             setup: SetupOptions::default(),
         };
-        let mut site = BranchPlan::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        site.follows_remote = false;
-        let hold = site.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
+        let dir = options.dir(&caller.host).await?;
+        let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
+        let branch_lock = branches.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
 
-        // The sweeper of a process that was killed may not have got to its agent yet.
+        // If the last owner was killed, its sweeper may not have stopped its agent yet.
         let name = format!("{}.v1", digest(branch));
-        let file = site.repo.checkout.state_dir().join("journals").join(name);
-        let left_running = std::fs::read_to_string(&file).ok();
-        if let Some(list) = &left_running {
-            sweep(&caller.host, list).await;
+        let file = branches.repo.checkout.state_dir().join("journals").join(name);
+        let leftover_journal = tokio::fs::read_to_string(&file).await.ok();
+        if let Some(records) = &leftover_journal {
+            sweep(&caller.host, records).await;
         }
-        if let Some(path) = known {
-            let checkout = check_known(&site, path).await?;
-            if left_running.is_some() {
-                // A git that was killed with it would block every commit from now on.
-                std::fs::remove_file(checkout.git_dir.join("index.lock")).ok();
+        if let Some(path) = existing {
+            let checkout = validate_existing(&branches, path).await?;
+            if leftover_journal.is_some() {
+                // The lock of a git that was killed with the agent would block every later commit.
+                tokio::fs::remove_file(checkout.git_dir.join("index.lock")).await.ok();
             }
         }
         let journal = Journal::open(&caller.host.cleanup, file, for_journal)?;
-        let report = caller.silent_reporter();
-        let workspace = WorkingTree::open(&site, true, &report, &caller.cancel).await?;
-        Ok(Self { workspace, _journal: journal, _hold: hold })
+        let (mode, report) =
+            (OpenMode { has_branch_lock: true, follows_remote: false }, caller.notice_reporter());
+        let tree = WorkingTree::open(&branches, &options, mode, &report, &caller.cancel).await?;
+        Ok(Self { tree, _journal: journal, _branch_lock: branch_lock })
     }
 
     /// Tells `clean` that the dialogue has begun a turn, and where its `checkpoint` is.
     pub fn record(&self, checkpoint: Option<PathBuf>) -> DialogueRecord {
-        let site = &self.workspace.site;
-        site.repo.record_dialogue(&site.branch, checkpoint)
+        let branches = &self.tree.branches;
+        branches.repo.record_dialogue(&branches.branch, checkpoint)
     }
 
     pub fn path(&self) -> &Path {
-        self.workspace.root()
+        self.tree.root()
     }
 }
 
-async fn check_known(site: &BranchPlan, path: &Path) -> Result<Checkout, DialogueOpenError> {
-    let (branch, word) = (&site.branch, shell::quote_if_needed(&path.to_string_lossy()));
-    if !path.try_exists().at("open", path)? {
+/// Checks that the worktree at `path` is still there, and still on the dialogue's branch.
+async fn validate_existing(
+    BranchPlan { repo, branch, origin, .. }: &BranchPlan,
+    path: &Path,
+) -> Result<Checkout, DialogueOpenError> {
+    let quoted = shell::quote_if_needed(&path.to_string_lossy());
+    if !tokio::fs::try_exists(path).await.at("open", path)? {
         return Err(DialogueOpenError::Missing(Error::worktree(format!(
-            "The worktree of '{branch}' is gone from {word}. Put it back, or carry on without its \
-             uncommitted files: git -C {} worktree add --force {word} {branch}",
-            shell::quote_if_needed(&site.repo.dir.to_string_lossy())
+            "The worktree of '{branch}' is gone from {quoted}. Put it back, or carry on without its \
+             uncommitted files: git -C {} worktree add --force {quoted} {branch}",
+            shell::quote_if_needed(&repo.dir.to_string_lossy())
         ))));
     }
-    let checkout = Checkout::linked(path, &site.repo.checkout.common_dir)?;
-    let head = site.repo.reader(&checkout)?.head().await?;
+    let checkout = Checkout::linked(path, &repo.checkout.common_dir)?;
+    let head = repo.reader(&checkout)?.head().await?;
     let is_rebasing = head.branch.is_none() && checkout.unfinished_operation().is_some();
     if head.branch.as_ref() == Some(branch) || is_rebasing {
         return Ok(checkout);
     }
-    if site.origin.branch.as_ref() == Some(branch) {
+    let switch = format!("git -C {quoted} switch {branch}");
+    if origin.branch.as_ref() == Some(branch) {
         return Err(DialogueOpenError::InUse(Error::worktree(format!(
-            "Branch '{branch}' is checked out in {}. Leave it there, then: git -C {word} switch {branch}",
-            site.repo.dir.display()
+            "Branch '{branch}' is checked out in {}. Leave it there, then: {switch}",
+            repo.dir.display()
         ))));
     }
     Err(DialogueOpenError::Invalid(Error::worktree(format!(
-        "The worktree at {word} is no longer on '{branch}'. To carry on: git -C {word} switch {branch}"
+        "The worktree at {quoted} is no longer on '{branch}'. To carry on: {switch}"
     ))))
 }

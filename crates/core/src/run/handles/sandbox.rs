@@ -1,196 +1,184 @@
-//! A sandbox that lasts across calls.
+//! `createSandbox()`: a sandbox that lasts across calls.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, RwLockReadGuard};
 
-use super::{HandleInfo, SANDBOX_HOLDER, close, closed, give_up};
+use super::close::{close_worktree, closed_error, creation_failed};
 use crate::cancel::Cancel;
-use crate::error::{Error, Result};
-use crate::events::Reporter;
+use crate::error::Result;
 use crate::process::{Env, Output, Terminal};
-use crate::run::Caller;
-use crate::run::interactive::{self, InteractiveResult, Manner};
+use crate::run::caller::{Caller, RunContext};
+use crate::run::interactive::interactive_in;
 use crate::run::options::{LoopOptions, PromptOptions, SetupOptions, WorktreeOptions};
-use crate::run::scope::RunScope;
+use crate::run::pipeline;
+use crate::run::result::{HandleInfo, InteractiveResult, RunFailure, RunResult};
+use crate::run::scope::{Reuse, RunScope};
 use crate::run::setup::branches::BranchPlan;
 use crate::run::setup::prompt::{LoadedPrompt, provider_env};
 use crate::run::setup::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
-use crate::run::setup::worktree::WorkingTree;
-use crate::run::unattended::{RunResult, iterate};
+use crate::run::setup::worktree::{OpenMode, WorkingTree};
+use crate::run::unattended::run_in;
 use crate::sandbox::{Exec, Provider};
 use crate::state::Lock;
+
+/// How the branch lock's holder is named to a run that is refused the branch.
+pub const LOCK_HOLDER: &str = "an open sandbox";
 
 pub struct OpenSandbox {
     pub info: HandleInfo,
     provider: Provider,
-    sandbox_env: Env,
-    /// Calls read it, so closing waits for them to stop.
-    open: RwLock<Option<Open>>,
+    /// `None` once closed. Calls hold the read lock, so closing waits for them to stop.
+    resources: RwLock<Option<Resources>>,
     closing: Cancel,
-    /// Whether `exec` may have made work that only closing fetches.
+    /// Whether `exec` may have made work that only closing syncs out.
     has_executed: AtomicBool,
 }
 
-struct Open {
-    workspace: WorkingTree,
-    station: Arc<ActiveSandbox>,
-    _hold: Option<Lock>,
+struct Resources {
+    tree: WorkingTree,
+    sandbox: Arc<ActiveSandbox>,
+    _branch_lock: Option<Lock>,
 }
 
 impl OpenSandbox {
     pub async fn create(
         caller: &Caller,
-        place: WorktreeOptions,
+        options: WorktreeOptions,
         provider: Provider,
-    ) -> Result<Self> {
-        let report = caller.silent_reporter();
-        let site = BranchPlan::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        let hold = site.lock_branch(SANDBOX_HOLDER)?;
-        let mut workspace = WorkingTree::open(&site, true, &report, &caller.cancel).await?;
-        workspace.mention_at_exit();
-        Self::start(caller, workspace, hold, provider, place.setup, &report).await
+    ) -> Result<Self, RunFailure> {
+        let (dir, report) = (options.dir(&caller.host).await?, caller.notice_reporter());
+        let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
+        let branch_lock = branches.lock_branch(LOCK_HOLDER)?;
+        let mode = OpenMode { has_branch_lock: true, follows_remote: branches.follows_remote };
+        let mut tree =
+            WorkingTree::open(&branches, &options, mode, &report, &caller.cancel).await?;
+        tree.notify_at_exit();
+        Self::start(caller, tree, branch_lock, provider, options.setup).await
     }
 
+    /// Sets a sandbox up on `tree`. A failure closes `tree`.
     pub(in crate::run) async fn start(
         caller: &Caller,
-        mut workspace: WorkingTree,
-        hold: Option<Lock>,
+        mut tree: WorkingTree,
+        branch_lock: Option<Lock>,
         provider: Provider,
         setup: SetupOptions,
-        report: &Reporter,
-    ) -> Result<Self> {
-        let mut plan = SandboxSpec::new(provider, Env::new(), setup);
-        let started = async {
-            plan.env = provider_env(&caller.host, &workspace.site.repo.dir, &plan.provider).await?;
-            let hooks = &plan.setup.hooks;
-            workspace
-                .prepare(plan.worktree_copies(), &hooks.worktree_ready, report, &caller.cancel)
-                .await?;
-            let station = ActiveSandbox::start(&workspace, &plan, report, &caller.cancel).await?;
-            let prepared = station.prepare(
-                &workspace,
-                &plan,
-                HostHookOrder::Sequential,
-                report,
-                &caller.cancel,
-            );
-            if let Err(error) = prepared.await {
-                station.stop(report).await;
-                return Err(error);
-            }
-            Ok(Arc::new(station))
+    ) -> Result<Self, RunFailure> {
+        let report = caller.notice_reporter();
+        let started = Box::pin(async {
+            let env = provider_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
+            let mut spec = SandboxSpec::new(provider.clone(), env, setup);
+            spec.host_hook_order = HostHookOrder::Sequential;
+            let context = RunContext { caller, report: &report };
+            pipeline::set_up(context, &mut tree, spec.worktree_copies(), &spec).await
+        });
+        let sandbox = match started.await {
+            Ok(sandbox) => Arc::new(sandbox),
+            Err(error) => return Err(creation_failed(tree, error, &report).await),
         };
-        match started.await {
-            Ok(station) => Ok(Self {
-                info: HandleInfo::of(&workspace, station.inner.info().id.clone()),
-                provider: plan.provider,
-                sandbox_env: plan.env,
-                open: RwLock::new(Some(Open { workspace, station, _hold: hold })),
-                closing: Cancel::new(),
-                has_executed: AtomicBool::new(false),
-            }),
-            Err(error) => {
-                let error = crate::secrets::redact_error(error);
-                Err(give_up(workspace, error, report).await)
-            }
-        }
+        Ok(Self {
+            info: HandleInfo {
+                branch: tree.branches.branch.clone(),
+                worktree_path: tree.root().into(),
+                sandbox_id: sandbox.inner.info().id.clone(),
+            },
+            provider,
+            resources: RwLock::new(Some(Resources { tree, sandbox, _branch_lock: branch_lock })),
+            closing: Cancel::new(),
+            has_executed: AtomicBool::new(false),
+        })
     }
 
     pub async fn run(
         &self,
         caller: &Caller,
-        brief: PromptOptions,
-        looping: LoopOptions,
-    ) -> Result<RunResult> {
-        let open = self.open.read().await;
-        let open = open.as_ref().ok_or_else(|| closed("sandbox"))?;
-        let briefing = LoadedPrompt::for_loop(
-            caller,
-            brief,
-            &looping,
-            self.provider.files,
-            &open.workspace.site.repo.dir,
-        )
-        .await?;
-        let venue = self.venue(open, &briefing).await?;
-        self.until_closed(caller, Box::pin(iterate(caller, venue, &briefing, &looping))).await
+        prompt: PromptOptions,
+        options: LoopOptions,
+    ) -> Result<RunResult, RunFailure> {
+        let resources = self.resources().await?;
+        let (provider, dir) = (&self.provider, &resources.tree.branches.repo.dir);
+        let prompt = LoadedPrompt::for_unattended(caller, prompt, &options, provider, dir).await?;
+        let scope = self.scope(&resources, &prompt).await?;
+        self.until_closed(caller, run_in(caller, scope, &prompt, &options)).await
     }
 
     pub async fn interactive(
         &self,
         caller: &Caller,
-        brief: PromptOptions,
+        prompt: PromptOptions,
         terminal: &Terminal,
-    ) -> Result<InteractiveResult> {
-        let open = self.open.read().await;
-        let briefing = LoadedPrompt::for_session(caller, brief).await?;
-        let venue = self.venue(open.as_ref().ok_or_else(|| closed("sandbox"))?, &briefing).await?;
-        self.until_closed(
-            caller,
-            Box::pin(interactive::converse(caller, venue, &briefing, terminal, Manner::Bare)),
-        )
-        .await
+    ) -> Result<InteractiveResult, RunFailure> {
+        let resources = self.resources().await;
+        let prompt = LoadedPrompt::for_interactive(caller, prompt).await?;
+        let resources = resources?;
+        let scope = self.scope(&resources, &prompt).await?;
+        self.until_closed(caller, interactive_in(caller, scope, &prompt, terminal)).await
     }
 
     pub async fn exec(&self, caller: &Caller, mut exec: Exec) -> Result<Output> {
-        let open = self.open.read().await;
-        let station = &open.as_ref().ok_or_else(|| closed("sandbox"))?.station;
+        let resources = self.resources().await?;
+        let sandbox = &resources.sandbox;
         self.has_executed.store(true, Ordering::SeqCst);
-        exec.cwd.get_or_insert_with(|| station.cwd.clone());
-        self.until_closed(caller, station.inner.exec(exec, &caller.cancel)).await
+        exec.cwd.get_or_insert_with(|| sandbox.cwd.clone());
+        let exec = async { Ok(sandbox.inner.exec(exec, &caller.cancel).await?) };
+        self.until_closed(caller, exec).await.map_err(|failure| failure.error)
     }
 
-    /// Stops calls in progress. Returns the path, if the worktree is kept for the work in it.
+    /// Stops calls in progress. Returns the worktree's path, if it is kept for the work in it.
     pub async fn close(&self, caller: &Caller) -> Result<Option<PathBuf>> {
         self.closing.cancel();
-        let mut open = self.open.write().await;
-        let Some(Open { workspace, station, _hold }) = open.take() else { return Ok(None) };
-        let report = caller.silent_reporter();
-        let handed_back = station.sync_out(&workspace, &report, &caller.cancel).await;
-        station.stop(&report).await;
-        let kept = close(workspace, &report).await;
-        match handed_back {
+        let mut resources = self.resources.write().await;
+        let Some(Resources { tree, sandbox, _branch_lock }) = resources.take() else {
+            return Ok(None);
+        };
+        let report = caller.notice_reporter();
+        let context = sandbox.workspace_context(&tree, &report, &caller.cancel);
+        let synced = sandbox.workspace.sync_out(context).await;
+        sandbox.stop(&report).await;
+        let kept = close_worktree(tree, &report).await;
+        match synced {
             Err(error) if self.has_executed.load(Ordering::SeqCst) => return Err(error),
-            // A run's work is back already, or that run has failed for it.
+            // Each run has synced its own work out, or has failed for it.
             Err(error) => report.notice(&error.message),
             Ok(()) => {}
         }
         Ok(kept)
     }
 
-    pub(in crate::run) async fn station(&self) -> Result<Arc<ActiveSandbox>> {
-        Ok(Arc::clone(&self.open.read().await.as_ref().ok_or_else(|| closed("sandbox"))?.station))
+    pub(in crate::run) async fn active_sandbox(&self) -> Result<Arc<ActiveSandbox>> {
+        Ok(Arc::clone(&self.resources().await?.sandbox))
     }
 
-    async fn venue(&self, open: &Open, briefing: &LoadedPrompt) -> Result<RunScope> {
-        let env = briefing.command_env(&self.provider)?;
-        let plan = SandboxSpec::new(
-            self.provider.clone(),
-            self.sandbox_env.clone(),
-            SetupOptions::default(),
-        );
-        RunScope::in_sandbox(open.workspace.share()?, Arc::clone(&open.station), plan, env).await
+    async fn resources(&self) -> Result<RwLockReadGuard<'_, Resources>> {
+        RwLockReadGuard::try_map(self.resources.read().await, Option::as_ref)
+            .map_err(|_| closed_error("sandbox"))
     }
 
+    async fn scope(&self, resources: &Resources, prompt: &LoadedPrompt) -> Result<RunScope> {
+        // The sandbox is running and its hooks have run, so only the agent's variables are new.
+        let mut spec = SandboxSpec::new(self.provider.clone(), Env::new(), SetupOptions::default());
+        spec.agent_env = prompt.command_env(&self.provider)?;
+        let (tree, sandbox) = (resources.tree.share().await?, Arc::clone(&resources.sandbox));
+        Ok(RunScope::new(Arc::clone(&tree.branches), spec, Reuse::Sandbox(tree, sandbox)))
+    }
+
+    /// Runs `call`. If the handle is closed meanwhile, cancels it and waits for it to stop.
     async fn until_closed<T>(
         &self,
         caller: &Caller,
-        call: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let mut call = std::pin::pin!(call);
+        call: impl Future<Output = Result<T, RunFailure>>,
+    ) -> Result<T, RunFailure> {
+        let mut call = Box::pin(call);
         if let Some(result) = self.closing.run_until_cancelled(&mut call).await {
             return result;
         }
         caller.cancel.cancel();
-        call.await.map_err(|error| {
-            if error.is_aborted() {
-                Error { fields: error.fields, ..closed("sandbox") }
-            } else {
-                error
-            }
+        call.await.map_err(|failure| match failure.error.is_aborted() {
+            true => RunFailure { error: closed_error("sandbox"), ..failure },
+            false => failure,
         })
     }
 }

@@ -1,55 +1,55 @@
-//! A worktree that lasts across calls, each with a sandbox of its own.
+//! `createWorktree()`: a worktree that lasts across calls, each with a sandbox of its own.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::RwLock;
 
-use super::{HandleInfo, OpenSandbox, SANDBOX_HOLDER, close, closed, give_up};
+use super::close::{close_worktree, closed_error, creation_failed};
+use super::sandbox::{LOCK_HOLDER, OpenSandbox};
 use crate::error::Result;
-use crate::process::{Env, Terminal};
-use crate::run::Caller;
-use crate::run::interactive::{self, InteractiveResult, Manner};
+use crate::process::Terminal;
+use crate::run::caller::Caller;
+use crate::run::interactive::interactive_in;
 use crate::run::options::{
     Hooks, LoopOptions, PromptOptions, SetupOptions, Timeouts, WorktreeOptions,
 };
-use crate::run::scope::RunScope;
+use crate::run::result::{HandleInfo, InteractiveResult, RunFailure, RunResult};
+use crate::run::scope::{Reuse, RunScope};
 use crate::run::setup::branches::BranchPlan;
+use crate::run::setup::prepare::prepare_worktree;
 use crate::run::setup::prompt::{LoadedPrompt, read_dotenv};
 use crate::run::setup::sandbox::SandboxSpec;
-use crate::run::setup::worktree::WorkingTree;
-use crate::run::unattended::{RunResult, iterate};
-use crate::sandbox::{FileSharing, Provider};
+use crate::run::setup::worktree::{OpenMode, WorkingTree};
+use crate::run::unattended::run_in;
+use crate::sandbox::Provider;
+use crate::workspace;
 
 pub struct OpenWorktree {
     pub info: HandleInfo,
     /// The defaults for sandboxes made from it.
     pub timeouts: Timeouts,
-    /// Its `copyToWorktree`, which each isolated sandbox needs a copy of too.
-    copies: Vec<String>,
-    workspace: RwLock<Option<WorkingTree>>,
+    /// `None` once closed.
+    tree: RwLock<Option<WorkingTree>>,
 }
 
 impl OpenWorktree {
-    pub async fn create(caller: &Caller, place: WorktreeOptions) -> Result<Self> {
-        let report = caller.silent_reporter();
-        let site = BranchPlan::open(caller, place.dir(&caller.host)?, &place, None).await?;
-        let mut workspace = WorkingTree::open(&site, false, &report, &caller.cancel).await?;
-        let SetupOptions { copy: copies, hooks, timeouts } = place.setup;
-        if let Err(error) =
-            workspace.prepare(&copies, &hooks.worktree_ready, &report, &caller.cancel).await
-        {
-            // A host hook is not given `.env`, but may have read it.
-            read_dotenv(&caller.host, &site.repo.dir).await.ok();
-            let error = crate::secrets::redact_error(error);
-            return Err(give_up(workspace, error, &report).await);
+    pub async fn create(caller: &Caller, options: WorktreeOptions) -> Result<Self, RunFailure> {
+        let (report, cancel) = (&caller.notice_reporter(), &caller.cancel);
+        let dir = options.dir(&caller.host).await?;
+        let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
+        let mode = OpenMode { has_branch_lock: false, follows_remote: branches.follows_remote };
+        let mut tree = WorkingTree::open(&branches, &options, mode, report, cancel).await?;
+        let SetupOptions { copy, hooks, timeouts } = options.setup;
+        let prepared = prepare_worktree(&mut tree, &copy, &hooks.worktree_ready, report, cancel);
+        if let Err(error) = prepared.await {
+            // A host hook is not given `.env`, but may have printed it. Reading registers its secrets.
+            read_dotenv(&caller.host, &branches.repo.dir).await.ok();
+            return Err(creation_failed(tree, error, report).await);
         }
-        Ok(Self {
-            info: HandleInfo::of(&workspace, None),
-            timeouts,
-            copies,
-            workspace: RwLock::new(Some(workspace)),
-        })
+        let (branch, worktree_path) = (branches.branch.clone(), tree.root().into());
+        let info = HandleInfo { branch, worktree_path, sandbox_id: None };
+        Ok(Self { info, timeouts, tree: RwLock::new(Some(tree)) })
     }
 
     pub async fn run(
@@ -57,15 +57,14 @@ impl OpenWorktree {
         caller: &Caller,
         provider: Provider,
         hooks: Hooks,
-        brief: PromptOptions,
-        looping: LoopOptions,
-    ) -> Result<RunResult> {
-        let workspace = self.share(caller).await?;
-        let dir = &workspace.site.repo.dir;
-        let briefing = LoadedPrompt::for_loop(caller, brief, &looping, provider.files, dir).await?;
-        let env = briefing.sandbox_env(&caller.host, dir, &provider).await?;
-        let venue = RunScope::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
-        Box::pin(iterate(caller, venue, &briefing, &looping)).await
+        prompt: PromptOptions,
+        options: LoopOptions,
+    ) -> Result<RunResult, RunFailure> {
+        let tree = self.share().await?;
+        let dir = &tree.branches.repo.dir;
+        let prompt = LoadedPrompt::for_unattended(caller, prompt, &options, &provider, dir).await?;
+        let scope = scope(caller, tree, provider, hooks, &prompt).await?;
+        Box::pin(run_in(caller, scope, &prompt, &options)).await
     }
 
     pub async fn interactive(
@@ -73,14 +72,13 @@ impl OpenWorktree {
         caller: &Caller,
         provider: Provider,
         hooks: Hooks,
-        brief: PromptOptions,
+        prompt: PromptOptions,
         terminal: &Terminal,
-    ) -> Result<InteractiveResult> {
-        let workspace = self.share(caller).await?;
-        let briefing = LoadedPrompt::for_session(caller, brief).await?;
-        let env = briefing.sandbox_env(&caller.host, &workspace.site.repo.dir, &provider).await?;
-        let venue = RunScope::in_worktree(workspace, self.plan(provider, env, hooks)).await?;
-        interactive::converse(caller, venue, &briefing, terminal, Manner::Framed).await
+    ) -> Result<InteractiveResult, RunFailure> {
+        let tree = self.share().await?;
+        let prompt = LoadedPrompt::for_interactive(caller, prompt).await?;
+        let scope = scope(caller, tree, provider, hooks, &prompt).await?;
+        Box::pin(interactive_in(caller, scope, &prompt, terminal)).await
     }
 
     pub async fn create_sandbox(
@@ -88,36 +86,38 @@ impl OpenWorktree {
         caller: &Caller,
         provider: Provider,
         mut setup: SetupOptions,
-    ) -> Result<OpenSandbox> {
-        let report = caller.silent_reporter();
-        let mut workspace = self.share(caller).await?;
-        let hold = workspace.site.lock_branch(SANDBOX_HOLDER)?;
-        workspace.site.timeouts = setup.timeouts;
-        if provider.files == FileSharing::Synced {
-            setup.copy.splice(..0, self.copies.clone());
+    ) -> Result<OpenSandbox, RunFailure> {
+        let mut tree = self.share().await?;
+        let branch_lock = tree.branches.lock_branch(LOCK_HOLDER)?;
+        tree.timeouts = setup.timeouts;
+        if !workspace::shares_files(&provider) {
+            setup.copy.splice(..0, tree.copied_paths.clone());
         }
         setup.hooks.worktree_ready.clear();
-        OpenSandbox::start(caller, workspace, hold, provider, setup, &report).await
+        OpenSandbox::start(caller, tree, branch_lock, provider, setup).await
     }
 
-    /// The path, if the worktree is kept for the work in it.
+    /// Returns the worktree's path, if it is kept for the work in it.
     pub async fn close(&self, caller: &Caller) -> Option<PathBuf> {
-        let mut workspace = self.workspace.write().await;
-        close(workspace.take()?, &caller.silent_reporter()).await
+        let mut tree = self.tree.write().await;
+        close_worktree(tree.take()?, &caller.notice_reporter()).await
     }
 
-    fn plan(&self, provider: Provider, env: Env, hooks: Hooks) -> SandboxSpec {
-        SandboxSpec::new(
-            provider,
-            env,
-            SetupOptions { hooks, copy: self.copies.clone(), timeouts: self.timeouts },
-        )
+    async fn share(&self) -> Result<WorkingTree> {
+        self.tree.read().await.as_ref().ok_or_else(|| closed_error("worktree"))?.share().await
     }
+}
 
-    async fn share(&self, caller: &Caller) -> Result<WorkingTree> {
-        let mut shared =
-            self.workspace.read().await.as_ref().ok_or_else(|| closed("worktree"))?.share()?;
-        shared.site.host = Arc::clone(&caller.host);
-        Ok(shared)
-    }
+async fn scope(
+    caller: &Caller,
+    tree: WorkingTree,
+    provider: Provider,
+    hooks: Hooks,
+    prompt: &LoadedPrompt,
+) -> Result<RunScope> {
+    let env = prompt.sandbox_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
+    // A sandbox that can't see the worktree needs its own copy of `copyToWorktree`.
+    let setup = SetupOptions { hooks, copy: tree.copied_paths.clone(), timeouts: tree.timeouts };
+    let (branches, spec) = (Arc::clone(&tree.branches), SandboxSpec::new(provider, env, setup));
+    Ok(RunScope::new(branches, spec, Reuse::Worktree(tree, OnceLock::new())))
 }

@@ -1,4 +1,4 @@
-//! Which branch an agent works on, and which its commits are for.
+//! Which branch an agent works on, and which branch its commits are for.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,87 +6,72 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::events::Reporter;
 use crate::git::{Checkout, Head, Repo, TargetBranch, names};
-use crate::process::Host;
-use crate::run::options::{BranchStrategy, Timeouts, WorktreeOptions};
-use crate::run::{Caller, roster};
+use crate::run::caller::Caller;
+use crate::run::options::{BranchStrategy, WorktreeOptions};
+use crate::run::reporting;
 use crate::state::Lock;
 
-/// A repository, and a branch strategy applied to it.
+/// A branch strategy, applied to a repository. It never changes during a call.
 #[derive(Clone)]
 pub struct BranchPlan {
     pub repo: Arc<Repo>,
-    /// The current call's, which on a handle is later than the repository's.
-    pub host: Arc<Host>,
-    /// The user's checkout when the call began.
+    pub strategy: BranchStrategy,
+    /// The branch that the agent works on.
+    pub branch: String,
+    /// The HEAD of the user's checkout when the call began.
     pub origin: Head,
     /// Where merge-to-head lands.
     pub target: Arc<TargetBranch>,
-    /// The branch that the agent works on.
-    pub branch: String,
-    pub strategy: BranchStrategy,
-    pub timeouts: Timeouts,
+    /// Whether `branch` may be fast-forwarded to its remote branch.
     pub follows_remote: bool,
-    pub fills_submodules: bool,
 }
 
 impl BranchPlan {
-    pub async fn open(
+    /// Opens the repository at `dir`. `name`, the run's, goes into a temporary branch's name.
+    pub async fn resolve(
         caller: &Caller,
         dir: PathBuf,
-        place: &WorktreeOptions,
+        options: &WorktreeOptions,
         name: Option<&str>,
-    ) -> Result<Self> {
-        let repo = Repo::open(Arc::clone(&caller.host), dir, place.trust_drivers).await?;
+    ) -> Result<Arc<Self>> {
+        let repo = Repo::open(Arc::clone(&caller.host), dir, options.trust_drivers).await?;
         let origin = repo.reader(&repo.checkout)?.head().await?;
-        let branch = match &place.strategy {
-            BranchStrategy::Head => origin.name().to_owned(),
-            BranchStrategy::MergeToHead => names::temporary_branch(&caller.host, name),
+        let (branch, follows_remote) = match &options.strategy {
+            BranchStrategy::Head => (origin.name().to_owned(), false),
+            BranchStrategy::MergeToHead => (names::temporary_branch(&caller.host, name), false),
             BranchStrategy::Branch { branch, .. } => {
-                names::check_branch(branch).map(|()| branch.clone())?
+                names::check_branch(branch)?;
+                // Files must not change under an agent that is at work on the branch.
+                let follows_remote =
+                    options.max_parallel.is_some() || !is_busy(&repo, branch).await;
+                (branch.clone(), follows_remote)
             }
         };
-        // Files must not change under an agent that is at work on the branch.
-        let is_busy = || {
-            let runs = roster::RegisteredRun::all(&repo);
-            runs.iter().any(|run| run.is_alive && run.status.branch == branch)
-        };
-        let follows_remote = matches!(place.strategy, BranchStrategy::Branch { .. })
-            && (place.max_parallel.is_some() || !is_busy());
         let target = Arc::new(TargetBranch::new(&repo, origin.clone()).await?);
-        Ok(Self {
-            repo,
-            host: Arc::clone(&caller.host),
-            target,
-            origin,
-            branch,
-            strategy: place.strategy.clone(),
-            timeouts: place.setup.timeouts,
-            follows_remote,
-            fills_submodules: place.submodules,
-        })
+        let strategy = options.strategy.clone();
+        Ok(Arc::new(Self { repo, strategy, branch, origin, target, follows_remote }))
     }
 
-    /// The site as a later call on a handle sees it. Merges keep going where they went at first.
-    pub async fn revisit(&self) -> Result<Self> {
-        let mut site = self.clone();
-        if !self.merges() {
-            site.origin = self.repo.reader(&self.repo.checkout)?.head().await?;
+    /// The plan for a later call on a handle. Merges keep the target that they had at first.
+    pub async fn for_next_call(self: &Arc<Self>) -> Result<Arc<Self>> {
+        if self.merges() {
+            return Ok(Arc::clone(self));
         }
-        Ok(site)
+        let origin = self.repo.reader(&self.repo.checkout)?.head().await?;
+        Ok(Arc::new(Self { origin, ..Self::clone(self) }))
     }
 
     pub fn merges(&self) -> bool {
         self.strategy == BranchStrategy::MergeToHead
     }
 
-    /// Claims the branch. The user's own checkout is never claimed.
+    /// Locks the agent's branch. The user's own checkout is never locked.
     pub fn lock_branch(&self, holder: &str) -> Result<Option<Lock>> {
-        (self.strategy != BranchStrategy::Head)
-            .then(|| self.repo.lock_branch(&self.branch, holder))
-            .transpose()
+        let has_own_branch = self.strategy != BranchStrategy::Head;
+        has_own_branch.then(|| self.repo.lock_branch(&self.branch, holder)).transpose()
     }
 
-    /// Where the branch that the call began on is now, or was if it has gone.
+    /// The tip of the branch that the call began on, or its first known one if it has been deleted.
     pub async fn origin_tip(&self) -> Result<String> {
         let git = self.repo.reader(&self.repo.checkout)?;
         let tip = match &self.origin.branch {
@@ -96,19 +81,27 @@ impl BranchPlan {
         Ok(tip.unwrap_or_else(|| self.origin.commit.clone()))
     }
 
-    /// Deletes a temporary branch whose commits have all landed, or says that it is kept.
+    /// Whether the agent's branch is known to have been deleted.
+    pub async fn is_branch_gone(&self) -> bool {
+        matches!(self.branch_tip().await, Ok(None))
+    }
+
+    async fn branch_tip(&self) -> Result<Option<String>> {
+        self.repo.reader(&self.repo.checkout)?.tip(&self.branch).await
+    }
+
+    /// Deletes a temporary branch whose commits have all landed, or says why it is kept.
     pub async fn drop_temporary_branch(&self, kept: Option<&Checkout>, report: &Reporter) {
         if !self.merges() {
             return;
         }
         let branch = &self.branch;
         let dropped = async {
-            let tip = self.repo.reader(&self.repo.checkout)?.tip(branch).await?;
-            let home = match tip.filter(|tip| self.target.is_handled(tip)) {
+            let landed = match self.branch_tip().await?.filter(|tip| self.target.is_handled(tip)) {
                 Some(tip) => tip,
                 None => self.origin_tip().await?,
             };
-            self.repo.drop_temporary_branch(branch, &home, kept).await
+            self.repo.drop_temporary_branch(branch, &landed, kept).await
         };
         match dropped.await {
             Ok(true) => {}
@@ -120,4 +113,9 @@ impl BranchPlan {
             Err(error) => report.notice(&format!("Temporary branch '{branch}' kept: {error}")),
         }
     }
+}
+
+async fn is_busy(repo: &Repo, branch: &str) -> bool {
+    let runs = reporting::run_registry(repo).list().await;
+    runs.iter().any(|run| run.is_alive && run.status.branch == branch)
 }

@@ -2,89 +2,112 @@
 
 use std::path::Path;
 
-use crate::cancel::Cancel;
+use futures_util::FutureExt;
+
+use super::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use super::worktree::WorkingTree;
+use crate::cancel::{Cancel, try_join_cancelling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
-use crate::process::{
-    Capture, DEFAULT_TAIL_CHARS, Host, LineSender, Output, ProcessScope, Spawn, Stdout,
-    line_channel,
-};
+use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn, Stdout};
+use crate::run::exec::run_with_tail;
 use crate::run::options::Hook;
-use crate::sandbox::{Exec, Sandbox};
+use crate::sandbox::Exec;
 
-impl Hook {
-    /// With the host's own environment, not `.env`. What it leaves running ends with `scope`.
-    pub(in crate::run) async fn run_on_host(
-        &self,
-        host: &Host,
-        dir: &Path,
-        scope: &ProcessScope,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let mut env = host.env.clone();
-        scope.add_to(&mut env);
-        let run = |lines, cancel| async move {
-            let capture = Capture::new(Stdout::Lines(lines), DEFAULT_TAIL_CHARS);
-            Spawn::shell(&self.command, dir, env).run(capture, &cancel).await
-        };
-        let headline = |code| format!("Host hook failed: {} (exit {code})", self.command);
-        self.run("Host hook", headline, run, cancel).await
+/// Runs the `onWorktreeReady` hooks, in order.
+pub async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Cancel) -> Result<()> {
+    if hooks.is_empty() {
+        return Ok(());
     }
-
-    pub(in crate::run) async fn run_in(
-        &self,
-        sandbox: &dyn Sandbox,
-        cwd: &str,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let exec = Exec { cwd: Some(cwd.into()), sudo: self.sudo, ..Exec::new(&self.command) };
-        let run = |lines, cancel| async move {
-            sandbox.exec(Exec { stdout: Stdout::Lines(lines), ..exec }, &cancel).await
-        };
-        let headline = |code| format!("Command failed (exit {code}): {}", self.command);
-        self.run("Hook", headline, run, cancel).await
-    }
-
-    async fn run<F: Future<Output = Result<Output>>>(
-        &self,
-        noun: &str,
-        headline: impl FnOnce(i32) -> String,
-        start: impl FnOnce(LineSender, Cancel) -> F,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let (command, limit) = (self.command.clone(), self.timeout);
-        let (lines, batches) = line_channel();
-        // Read as it comes, since a command that times out gives no result.
-        let ran = limit.run(cancel, |cancel| start(lines, cancel));
-        let (ran, streamed) = tokio::join!(ran, tail::read_last_lines(batches));
-        let (kind, headline, mut output) = match ran
-            .map_err(|error| exec_failed(error, &command))?
-        {
-            Some(Output { exit_code: 0, .. }) => return Ok(()),
-            Some(output @ Output { exit_code, .. }) => (
-                ErrorKind::Exec { command, exit_code: Some(exit_code) },
-                headline(exit_code),
-                output,
-            ),
-            None => {
-                let headline = format!(
-                    "{noun} '{command}' timed out after {limit}. Raise its timeoutMs if it needs longer."
-                );
-                (
-                    ErrorKind::HookTimeout { timeout_ms: limit.ms, command },
-                    headline,
-                    Output::default(),
-                )
-            }
-        };
-        if output.stdout.is_empty() {
-            output.stdout = streamed;
-        }
-        Err(Error::new(kind, tail::with_output(&headline, &output)))
-    }
+    let repo = &tree.branches.repo;
+    let processes = tree.hook_processes.get_or_init(|| ProcessScope::new(&repo.host));
+    run_on_host(hooks, &repo.host, &tree.dir(), processes, cancel).await?;
+    repo.approve_settings().await
 }
 
-/// For a command that could not be run at all.
-pub fn exec_failed(error: Error, command: &str) -> Error {
-    error.context(ErrorKind::Exec { command: command.into(), exit_code: None }, "exec failed")
+/// Runs the `onSandboxReady` hooks of both sides concurrently. The first failure stops the others.
+pub async fn run_sandbox_ready(
+    tree: &WorkingTree,
+    sandbox: &ActiveSandbox,
+    SandboxSpec { hooks, host_hook_order, .. }: &SandboxSpec,
+    cancel: &Cancel,
+) -> Result<()> {
+    let (host, dir, siblings) = (&sandbox.host, &tree.dir(), &cancel.child_token());
+    let group_size = match host_hook_order {
+        HostHookOrder::Concurrent => 1,
+        HostHookOrder::Sequential => usize::MAX,
+    };
+    let mut steps = Vec::new();
+    for group in hooks.host_ready.chunks(group_size) {
+        let processes = sandbox.hook_processes.get_or_init(|| ProcessScope::new(host));
+        steps.push(run_on_host(group, host, dir, processes, siblings).boxed());
+    }
+    for hook in &hooks.sandbox_ready {
+        steps.push(run_in_sandbox(hook, sandbox, siblings).boxed());
+    }
+    let outcome = try_join_cancelling(siblings, steps).await;
+    if !hooks.host_ready.is_empty() {
+        tree.branches.repo.approve_settings().await?;
+    }
+    outcome.map(drop)
+}
+
+/// Runs `hooks` in order, with the host's own environment and not `.env`. What they leave running
+/// is killed with `processes`.
+async fn run_on_host(
+    hooks: &[Hook],
+    host: &Host,
+    dir: &Path,
+    processes: &ProcessScope,
+    cancel: &Cancel,
+) -> Result<()> {
+    for hook @ Hook { command, timeout, .. } in hooks {
+        let mut env = host.env.clone();
+        processes.add_to(&mut env);
+        let start = |lines, cancel| async move {
+            let capture = Capture::new(Stdout::Lines(lines), DEFAULT_TAIL_CHARS);
+            Spawn::shell(command, dir, env).run(capture, &cancel).await
+        };
+        let outcome = run_with_tail(command, *timeout, cancel, start).await?;
+        check(hook, outcome, "Host hook", |code| {
+            format!("Host hook failed: {command} (exit {code})")
+        })?;
+    }
+    Ok(())
+}
+
+async fn run_in_sandbox(hook: &Hook, sandbox: &ActiveSandbox, cancel: &Cancel) -> Result<()> {
+    let (command, cwd) = (&hook.command, Some(sandbox.cwd.clone()));
+    let start = |lines, cancel| async move {
+        let exec =
+            Exec { cwd, sudo: hook.sudo, stdout: Stdout::Lines(lines), ..Exec::new(command) };
+        sandbox.inner.exec(exec, &cancel).await
+    };
+    let outcome = run_with_tail(command, hook.timeout, cancel, start).await?;
+    check(hook, outcome, "Hook", |code| format!("Command failed (exit {code}): {command}"))
+}
+
+/// Turns a hook's timeout or non-zero exit into an error that ends with its output.
+fn check(
+    hook: &Hook,
+    (output, streamed): (Option<Output>, String),
+    noun: &str,
+    exit_headline: impl FnOnce(i32) -> String,
+) -> Result<()> {
+    let (command, timeout) = (hook.command.clone(), hook.timeout);
+    let (kind, headline) = match output.as_ref().map(|output| output.exit_code) {
+        Some(0) => return Ok(()),
+        Some(code) => (ErrorKind::Exec { command, exit_code: Some(code) }, exit_headline(code)),
+        None => {
+            let headline = format!(
+                "{noun} '{command}' timed out after {timeout}. Raise its timeoutMs if it needs longer."
+            );
+            (ErrorKind::HookTimeout { timeout_ms: timeout.ms, command }, headline)
+        }
+    };
+    let mut output = output.unwrap_or_default();
+    if output.stdout.is_empty() {
+        output.stdout = streamed;
+    }
+    Err(Error::new(kind, tail::with_output(&headline, &output)))
 }

@@ -1,7 +1,7 @@
 //! What comes before the agent: its prompt, branches, worktree, sandbox and hooks.
 
 pub mod branches;
-pub mod hooks;
+mod hooks;
 pub mod prepare;
 pub mod prompt;
 pub mod sandbox;

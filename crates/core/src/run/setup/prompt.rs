@@ -1,24 +1,25 @@
-//! What an agent is given: its prompt and its environment.
+//! Loading what an agent is given: its prompt and its environment variables.
 
 use std::path::Path;
 
+use super::branches::BranchPlan;
 use crate::agent::Agent;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
 use crate::events::{Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
 use crate::prompt::{Prompt, PromptArg, PromptArgs, PromptTemplate, dotenv};
-use crate::run::Caller;
 use crate::run::agent::sessions;
+use crate::run::caller::Caller;
 use crate::run::options::{LoopOptions, PromptOptions};
-use crate::sandbox::{FileSharing, Provider};
+use crate::sandbox::Provider;
 use crate::secrets;
 
 const SOURCE_BRANCH: &str = "SOURCE_BRANCH";
 const TARGET_BRANCH: &str = "TARGET_BRANCH";
-const BUILT_IN: [&str; 2] = [SOURCE_BRANCH, TARGET_BRANCH];
+const BUILT_IN_ARGS: [&str; 2] = [SOURCE_BRANCH, TARGET_BRANCH];
 
-/// A [`PromptOptions`] whose prompt file has been read.
+/// [`PromptOptions`] whose prompt file has been read.
 pub struct LoadedPrompt {
     pub agent: Agent,
     pub name: Option<String>,
@@ -29,39 +30,45 @@ pub struct LoadedPrompt {
 }
 
 impl LoadedPrompt {
-    /// For an unattended run in the repository at `dir`.
-    pub async fn for_loop(
+    /// Also refuses `options` that can't work with the agent, the provider or the prompt.
+    pub async fn for_unattended(
         caller: &Caller,
-        brief: PromptOptions,
-        looping: &LoopOptions,
-        tag: FileSharing,
+        prompt: PromptOptions,
+        options: &LoopOptions,
+        provider: &Provider,
         dir: &Path,
     ) -> Result<Self> {
-        looping.check(&brief.agent)?;
-        let resumable = sessions::check_resumable(caller, &brief.agent, tag, dir, looping);
+        options.validate(&prompt.agent)?;
+        let resumable = sessions::check_resumable(
+            caller,
+            &prompt.agent,
+            provider.capabilities().files,
+            dir,
+            options,
+        );
         unless_cancelled(&caller.cancel, resumable).await??;
-        if brief.prompt.is_none() && brief.prompt_file.is_none() {
+        if prompt.prompt.is_none() && prompt.prompt_file.is_none() {
             return Err(Error::prompt("Must provide either prompt or promptFile"));
         }
-        let briefing = Self::read(&caller.host, brief).await?;
-        briefing.check_tag(looping).map(|()| briefing)
+        let loaded = Self::load(&caller.host, prompt).await?;
+        loaded.validate_output_tag(options).map(|()| loaded)
     }
 
-    /// For an interactive session, where a prompt is optional.
-    pub async fn for_session(caller: &Caller, brief: PromptOptions) -> Result<Self> {
-        if !brief.agent.supports_interactive {
+    /// An interactive agent needs no prompt.
+    pub async fn for_interactive(caller: &Caller, prompt: PromptOptions) -> Result<Self> {
+        if !prompt.agent.supports_interactive {
             return Err(Error::plain(format!(
                 "Agent provider \"{}\" does not support buildInteractiveArgs, required for interactive sessions. It can only be run().",
-                brief.agent.name
+                prompt.agent.name
             )));
         }
-        let briefing = Self::read(&caller.host, brief).await?;
-        briefing.check_args().map(|()| briefing)
+        let loaded = Self::load(&caller.host, prompt).await?;
+        loaded.validate_args().map(|()| loaded)
     }
 
-    async fn read(host: &Host, brief: PromptOptions) -> Result<Self> {
-        let template = match (&brief.prompt, &brief.prompt_file) {
-            (Some(_), Some(_)) if !brief.allows_prompt_and_file => {
+    async fn load(host: &Host, options: PromptOptions) -> Result<Self> {
+        let template = match (&options.prompt, &options.prompt_file) {
+            (Some(_), Some(_)) if !options.allows_prompt_and_file => {
                 return Err(Error::prompt(
                     "Cannot provide both prompt and promptFile, except with maxParallel",
                 ));
@@ -69,17 +76,17 @@ impl LoadedPrompt {
             (_, Some(file)) => Some(PromptTemplate::read(&host.resolve(file)).await?),
             (_, None) => None,
         };
-        let PromptOptions { agent, name, prompt: literal, prompt_args: args, env, .. } = brief;
+        let PromptOptions { agent, name, prompt: literal, prompt_args: args, env, .. } = options;
         Ok(Self { agent, name, template, literal, args, env })
     }
 
-    fn check_args(&self) -> Result<()> {
+    fn validate_args(&self) -> Result<()> {
         if self.template.is_none() && self.literal.is_some() && !self.args.is_empty() {
             return Err(Error::prompt(
                 "promptArgs is only supported with promptFile: an inline prompt is literal",
             ));
         }
-        match BUILT_IN.iter().find(|key| self.args.contains_key(**key)) {
+        match BUILT_IN_ARGS.iter().find(|key| self.args.contains_key(**key)) {
             Some(key) => Err(Error::prompt(format!(
                 "\"{key}\" is a built-in prompt argument and cannot be overridden via promptArgs"
             ))),
@@ -87,14 +94,9 @@ impl LoadedPrompt {
         }
     }
 
-    /// The run's name, or else the agent's.
-    pub fn label(&self) -> &str {
-        self.name.as_deref().unwrap_or(&self.agent.name)
-    }
-
     /// An agent can't be expected to use a tag that it was never told of.
-    fn check_tag(&self, looping: &LoopOptions) -> Result<()> {
-        let Some(tag) = looping.output.as_ref().and_then(|output| output.shape.single_tag()) else {
+    fn validate_output_tag(&self, options: &LoopOptions) -> Result<()> {
+        let Some(tag) = options.output.as_ref().and_then(|output| output.shape.single_tag()) else {
             return Ok(());
         };
         let mut texts =
@@ -107,15 +109,15 @@ impl LoadedPrompt {
         )))
     }
 
-    /// The variables for a sandbox that is made for this agent.
+    /// The variables for a sandbox that is started for this agent.
     pub async fn sandbox_env(&self, host: &Host, dir: &Path, provider: &Provider) -> Result<Env> {
-        let own = self.own_env(provider)?;
+        let own = self.agent_env(provider)?;
         Ok(provider_env(host, dir, provider).await?.into_iter().chain(own).collect())
     }
 
-    /// The variables for this agent's command, in a sandbox that was made without it.
+    /// The variables for this agent's commands, in a sandbox that was started without them.
     pub fn command_env(&self, provider: &Provider) -> Result<Env> {
-        let env = self.own_env(provider)?;
+        let env = self.agent_env(provider)?;
         let invalid: Vec<_> =
             env.keys().filter(|key| !shell::is_identifier(key)).cloned().collect();
         if invalid.is_empty() {
@@ -127,7 +129,7 @@ impl LoadedPrompt {
         )))
     }
 
-    fn own_env(&self, provider: &Provider) -> Result<Env> {
+    fn agent_env(&self, provider: &Provider) -> Result<Env> {
         let shared: Vec<_> =
             self.agent.env.keys().filter(|key| provider.env.contains_key(*key)).cloned().collect();
         if !shared.is_empty() {
@@ -142,22 +144,20 @@ impl LoadedPrompt {
     }
 
     /// Asks the user for each placeholder that has no value.
-    pub async fn ask_for_missing(&mut self, caller: &Caller, terminal: &Terminal) -> Result<()> {
-        for key in self
-            .template
-            .iter()
-            .flat_map(PromptTemplate::keys)
-            .filter(|key| !BUILT_IN.contains(key))
-        {
+    pub async fn ask_for_missing_args(
+        &mut self,
+        caller: &Caller,
+        terminal: &Terminal,
+    ) -> Result<()> {
+        let Caller { console, cancel, .. } = caller;
+        let keys = self.template.iter().flat_map(PromptTemplate::keys);
+        for key in keys.filter(|key| !BUILT_IN_ARGS.contains(key)) {
             while !matches!(self.args.get(key), Some(PromptArg::Text(_))) {
-                let mark = Style::Blue.paint("◆", caller.console.has_colour());
-                let question = async {
-                    caller.console.out(format!("{mark}  Enter value for {{{{{key}}}}}: "))
-                };
-                let Some(answer) =
-                    unless_cancelled(&caller.cancel, terminal.ask(question)).await??
-                else {
-                    caller.console.out("\n".into());
+                let mark = Style::Blue.paint("◆", console.has_colour());
+                let question =
+                    async { console.out(format!("{mark}  Enter value for {{{{{key}}}}}: ")) };
+                let Some(answer) = unless_cancelled(cancel, terminal.ask(question)).await?? else {
+                    console.out("\n".into());
                     return Err(Error::prompt(format!(
                         "The question for \"{{{{{key}}}}}\" was cancelled, or input ended. Pass it in promptArgs."
                     )));
@@ -170,20 +170,16 @@ impl LoadedPrompt {
         Ok(())
     }
 
-    pub fn prompt(
-        &self,
-        source_branch: &str,
-        target_branch: &str,
-        report: &Reporter,
-    ) -> Result<Prompt> {
-        // Not before now, so that the run's log says why it failed.
-        self.check_args()?;
+    /// Fills in the placeholders. The shell blocks run later, in each iteration's sandbox.
+    pub fn render(&self, branches: &BranchPlan, report: &Reporter) -> Result<Prompt> {
+        // Validated only once the log is open, so that the log says why the run failed.
+        self.validate_args()?;
         let Some(template) = &self.template else {
             return Ok(Prompt::literal(self.literal.clone().unwrap_or_default()));
         };
         let mut args = self.args.clone();
-        args.insert(SOURCE_BRANCH.into(), PromptArg::Text(source_branch.into()));
-        args.insert(TARGET_BRANCH.into(), PromptArg::Text(target_branch.into()));
+        args.insert(SOURCE_BRANCH.into(), PromptArg::Text(branches.branch.clone()));
+        args.insert(TARGET_BRANCH.into(), PromptArg::Text(branches.origin.name().into()));
         let mut prompt = template.fill(&args)?;
         let used = template.keys();
         for key in self.args.keys().filter(|key| !used.contains(&key.as_str())) {
@@ -199,7 +195,7 @@ impl LoadedPrompt {
     }
 }
 
-/// `.sandcastle/.env`, under the provider's own variables.
+/// `.sandcastle/.env`, overridden by the provider's own variables.
 pub async fn provider_env(host: &Host, dir: &Path, provider: &Provider) -> Result<Env> {
     let mut env = read_dotenv(host, dir).await?;
     secrets::register(&provider.env);
@@ -207,6 +203,7 @@ pub async fn provider_env(host: &Host, dir: &Path, provider: &Provider) -> Resul
     Ok(env)
 }
 
+/// Reads `.sandcastle/.env`, and registers its secrets and the host's for redaction.
 pub async fn read_dotenv(host: &Host, dir: &Path) -> Result<Env> {
     secrets::register(&host.env);
     dotenv::load(&dir.join(".sandcastle/.env"), host).await.inspect(secrets::register)

@@ -1,276 +1,228 @@
-//! A sandbox, started on a workspace and made ready for an agent.
+//! Starting a sandbox on a working tree, and stopping it.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use backon::{ConstantBuilder, Retryable};
 
-use crate::cancel::{Cancel, Timeout, try_join_cancelling};
+use super::worktree::WorkingTree;
+use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
-use crate::git::TamperGuard;
-use crate::process::{Env, ProcessScope};
-use crate::prompt::Prompt;
-use crate::run::isolation;
+use crate::process::{Env, Host, ProcessScope};
+use crate::run::caller::RunContext;
+use crate::run::exec::exec_failed;
 use crate::run::options::{Hooks, SetupOptions};
-use crate::run::setup::branches::BranchPlan;
-use crate::run::setup::hooks::exec_failed;
-use crate::run::setup::worktree::WorkingTree;
-use crate::run::watch::Watch;
 use crate::sandbox::git_setup::GitSetup;
-use crate::sandbox::{Exec, FileSharing, LaunchRequest, Provider, Sandbox, forward_notices};
+use crate::sandbox::{Capabilities, Exec, LaunchRequest, Provider, Sandbox, forward_notices};
 use crate::state::Lock;
-use crate::workspace::git_mounts;
-use crate::workspace::synced::SyncedWorkspace;
+use crate::workspace::{self, AttachOptions, Workspace, WorkspaceContext};
 
 /// What a container's first commands can exit with while it is still coming up.
 const NOT_READY_CODES: [i32; 2] = [126, 137];
-
-/// How host hooks relate to each other.
-#[derive(Clone, Copy, PartialEq)]
-pub enum HostHookOrder {
-    Concurrent,
-    Sequential,
-}
+const NOT_READY_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(250)).with_max_times(2);
 
 /// How to start and prepare a sandbox.
 pub struct SandboxSpec {
     pub provider: Provider,
     pub env: Env,
-    pub setup: SetupOptions,
+    /// The agent's own variables, if `env` lacks them. Each of its commands gets them instead.
+    pub agent_env: Env,
+    pub hooks: Hooks,
+    pub host_hook_order: HostHookOrder,
+    /// `copyToWorktree`.
+    pub copy: Vec<String>,
     pub interactive: bool,
 }
 
+/// How the host's `onSandboxReady` hooks run.
+#[derive(Clone, Copy)]
+pub enum HostHookOrder {
+    Concurrent,
+    Sequential,
+}
+
 impl SandboxSpec {
-    pub fn new(provider: Provider, env: Env, setup: SetupOptions) -> Self {
-        Self { provider, env, setup, interactive: false }
+    pub fn new(
+        provider: Provider,
+        env: Env,
+        SetupOptions { hooks, copy, .. }: SetupOptions,
+    ) -> Self {
+        let (agent_env, host_hook_order) = (Env::new(), HostHookOrder::Concurrent);
+        Self { provider, env, agent_env, hooks, host_hook_order, copy, interactive: false }
     }
 
-    /// The paths for the worktree. An isolated sandbox is sent them directly instead.
+    /// The paths to copy into the worktree, where the sandbox sees them.
     pub fn worktree_copies(&self) -> &[String] {
-        if self.provider.files == FileSharing::Synced { &[] } else { &self.setup.copy }
+        if workspace::shares_files(&self.provider) { &self.copy } else { &[] }
+    }
+
+    /// The paths to send straight to a sandbox that can't see the worktree.
+    pub fn sandbox_copies(&self) -> &[String] {
+        if workspace::shares_files(&self.provider) { &[] } else { &self.copy }
     }
 }
 
+/// A running sandbox that has the repository.
 pub struct ActiveSandbox {
     pub inner: Arc<dyn Sandbox>,
+    pub capabilities: Capabilities,
+    pub workspace: Box<dyn Workspace>,
     /// Where commands run, inside.
     pub cwd: String,
     /// Its `copyToWorktree`, which may have bypassed the worktree.
-    pub copied: Vec<String>,
-    site: BranchPlan,
-    host_dir: PathBuf,
-    /// What host hooks left running.
-    scope: OnceLock<ProcessScope>,
-    mirror: Option<SyncedWorkspace>,
-    watch: Option<Watch>,
-    /// Tells `sandcastle clean` that the sandbox has an owner.
+    pub copied_paths: Vec<String>,
+    /// The environment of the call that started it.
+    pub(super) host: Arc<Host>,
+    /// What the host's `onSandboxReady` hooks left running.
+    pub(super) hook_processes: OnceLock<ProcessScope>,
+    /// Tells `sandcastle clean` that the sandbox has a live owner.
     _lease: Option<Lock>,
 }
 
 impl ActiveSandbox {
+    /// Launches the sandbox, gives it the files and sets git up in it. A failure stops it again.
     pub async fn start(
-        workspace: &WorkingTree,
-        plan: &SandboxSpec,
-        report: &Reporter,
-        cancel: &Cancel,
+        RunContext { caller, report }: RunContext<'_>,
+        tree: &WorkingTree,
+        spec: &SandboxSpec,
     ) -> Result<Self> {
-        let (repo, provider) = (&workspace.site.repo, &plan.provider);
-        let git = GitSetup::new(repo, workspace.checkout(), provider.files).await?;
-        let (mut mounts, mut lookout) = (Vec::new(), None);
-        if provider.files == FileSharing::Mounted {
-            let posted = lookout.insert(TamperGuard::new(repo, workspace.checkout()).await?);
-            mounts =
-                git_mounts::mounts(repo, workspace.checkout(), posted.nested(), workspace.root());
-        }
-        let (notices, noticed) = tokio::sync::mpsc::unbounded_channel();
+        let (host, cancel) = (&caller.host, &caller.cancel);
+        let (repo, provider) = (&tree.branches.repo, &spec.provider);
+        let capabilities = provider.capabilities();
+        let git = GitSetup::new(repo, tree.checkout(), capabilities.files).await?;
+        let workspace = workspace::create(provider, repo, tree.checkout(), tree.root()).await?;
+        let lease = match capabilities.is_confined {
+            true => Some(repo.lease_sandbox(&provider.name, tree.root(), cancel).await?),
+            false => None,
+        };
+        let (notices, received) = tokio::sync::mpsc::unbounded_channel();
         let request = LaunchRequest {
             repo: Some(Arc::clone(repo)),
             notices,
-            host: Arc::clone(&workspace.site.host),
-            worktree_path: workspace.root().into(),
+            host: Arc::clone(host),
+            worktree_path: tree.root().into(),
             host_repo_path: repo.dir.clone(),
-            mounts,
-            env: git.env(&plan.env),
+            mounts: workspace.mounts(),
+            env: git.env(&spec.env),
             git: Some(git.clone()),
-            interactive: plan.interactive,
+            interactive: spec.interactive,
         };
-        let lease = match provider.files {
-            FileSharing::Host => None,
-            _ => Some(repo.lease_sandbox(&provider.name, workspace.root(), cancel).await?),
-        };
-        let launch = |cancel| async move { provider.launcher.launch(request, &cancel).await };
-        let what = match provider.files {
-            FileSharing::Synced => format!("Isolated provider '{}' setup failed", provider.name),
-            FileSharing::Host | FileSharing::Mounted => {
-                format!("Provider '{}' create failed", provider.name)
-            }
-        };
-        let limit = provider.launcher.start_timeout();
-        let launched =
-            forward_notices(noticed, |it| report.notice(it), limit.run(cancel, launch)).await;
-        let launched = launched.map_err(|error| match *error.kind {
-            ErrorKind::ContainerStartTimeout { .. } => error,
-            _ => error.context(ErrorKind::SandboxStart, what),
-        })?;
-        let sandbox = launched.ok_or_else(|| {
-            let message = format!(
-                "Sandbox container start timed out after {limit} (provider '{}')",
-                provider.name
-            );
-            Error::new(ErrorKind::ContainerStartTimeout { timeout_ms: limit.ms }, message)
-        })?;
+        let launch = launch(provider, request, cancel);
+        let inner = forward_notices(received, |notice| report.notice(notice), launch).await?;
 
-        let mut cwd = sandbox.info().workspace.clone();
+        let mut cwd = inner.info().workspace.clone();
         cwd.extend(repo.prefix.iter().map(|folder| format!("/{}", folder.to_string_lossy())));
-        let mut station = Self {
-            inner: sandbox,
+        let sandbox = Self {
+            inner,
+            capabilities,
+            workspace,
             cwd,
-            copied: plan.setup.copy.clone(),
-            site: workspace.site.clone(),
-            host_dir: workspace.dir(),
-            scope: OnceLock::new(),
-            mirror: None,
+            copied_paths: spec.copy.clone(),
+            host: Arc::clone(host),
+            hook_processes: OnceLock::new(),
             _lease: lease,
-            watch: lookout.map(|lookout| Watch::keep(&repo.host, lookout)),
+        };
+        let options = AttachOptions {
+            cwd: &sandbox.cwd,
+            target_branch: tree.branches.origin.branch.as_deref(),
+            copy: spec.sandbox_copies(),
+            wants_submodules: tree.fills_submodules,
+            timeout: tree.timeouts.worktree_create,
+            copy_timeout: tree.timeouts.copy,
         };
         let ready = async {
-            if provider.files == FileSharing::Synced {
-                station.mirror =
-                    Some(isolation::fill(&station, workspace, &plan.setup, report, cancel).await?);
-            }
-            station.set_up_git(&git, workspace.site.timeouts.git_setup, cancel).await
+            sandbox
+                .workspace
+                .attach(sandbox.workspace_context(tree, report, cancel), options)
+                .await?;
+            sandbox.set_up_git(&git, tree.timeouts.git_setup, cancel).await
         };
         if let Err(error) = ready.await {
-            station.stop(report).await;
+            sandbox.stop(report).await;
             return Err(error);
         }
-        Ok(station)
+        Ok(sandbox)
     }
 
-    /// Makes the worktree fit for the host's git: brings an isolated sandbox's work into it, or
-    /// takes out what a sandbox that has it mounted has planted.
-    pub async fn sync_out(
-        &self,
-        workspace: &WorkingTree,
-        report: &Reporter,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        if let Some(watch) = &self.watch {
-            watch.look(report).await;
-        }
-        match &self.mirror {
-            Some(mirror) => isolation::drain(mirror, self, workspace, report, cancel).await,
-            None => Ok(()),
-        }
+    /// The arguments for the methods of [`Self::workspace`].
+    pub fn workspace_context<'a>(
+        &'a self,
+        tree: &'a WorkingTree,
+        report: &'a Reporter,
+        cancel: &'a Cancel,
+    ) -> WorkspaceContext<'a> {
+        WorkspaceContext { worktree: tree.worktree.as_ref(), sandbox: &*self.inner, report, cancel }
     }
 
-    /// Gives an isolated sandbox what the host has changed since, and the commit `also`.
-    pub async fn sync_in(
-        &self,
-        workspace: &WorkingTree,
-        also: Option<&str>,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let Some(mirror) = &self.mirror else { return Ok(()) };
-        let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
-        let sent = mirror.sync_on(host, worktree, also, &*self.inner, cancel).await;
-        sent.map_err(|error| error.context(ErrorKind::Sync, "Could not update the sandbox's files"))
-    }
-
-    /// Gives an isolated sandbox the branches and tags that `prompt` names, if it may lack them.
-    pub async fn sync_refs(
-        &self,
-        workspace: &WorkingTree,
-        prompt: &Prompt,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let Some(mirror) = &self.mirror else { return Ok(()) };
-        let (host, worktree) = (&workspace.site.repo.host, workspace.worktree()?);
-        let is_named = |name: &str| prompt.mentions(name);
-        let sent = mirror.share(host, worktree, is_named, &*self.inner, cancel).await;
-        sent.map_err(|error| error.context(ErrorKind::Sync, "Could not send the prompt's branches"))
-    }
-
-    async fn set_up_git(&self, git: &GitSetup, limit: Timeout, cancel: &Cancel) -> Result<()> {
+    async fn set_up_git(&self, git: &GitSetup, timeout: Timeout, cancel: &Cancel) -> Result<()> {
         let info = self.inner.info();
         if info.git_is_set_up {
             return Ok(());
         }
-        let command = git.script(&info.workspace, &self.site.host.home());
-        let mut retries = 2;
-        loop {
-            let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(&command) };
-            let ran = limit
-                .run(cancel, |cancel| async move { self.inner.exec(exec, &cancel).await })
-                .await;
-            let Some(output) = ran.map_err(|error| exec_failed(error, &command))? else {
-                let message = format!(
-                    "Git command timed out after {limit}: setting up git in the sandbox. \
-                     Raise timeouts.gitSetupMs."
-                );
-                return Err(Error::new(
-                    ErrorKind::GitSetupTimeout { timeout_ms: limit.ms, command },
-                    message,
-                ));
-            };
-            match output.exit_code {
-                0 => return Ok(()),
-                code if retries > 0 && NOT_READY_CODES.contains(&code) => retries -= 1,
-                code => {
-                    let headline =
-                        format!("Command failed (exit {code}): setting up git in the sandbox");
-                    let kind = ErrorKind::Exec { command, exit_code: Some(code) };
-                    return Err(Error::new(kind, tail::with_output(&headline, &output)));
+        let script = &git.script(&info.workspace, &self.host.home());
+        let attempt = || async move {
+            let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(script) };
+            let run = |cancel| async move { self.inner.exec(exec, &cancel).await };
+            let (command, step) = (script.clone(), "setting up git in the sandbox");
+            match timeout.run(cancel, run).await.map_err(|error| exec_failed(error, script))? {
+                Some(output) if output.exit_code == 0 => Ok(()),
+                Some(output) => {
+                    let headline = format!("Command failed (exit {}): {step}", output.exit_code);
+                    let kind = ErrorKind::Exec { command, exit_code: Some(output.exit_code) };
+                    Err(Error::new(kind, tail::with_output(&headline, &output)))
                 }
-            }
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
-    }
-
-    /// Runs the `onSandboxReady` hooks of both sides, side by side.
-    pub async fn run_hooks(
-        &self,
-        hooks: &Hooks,
-        order: HostHookOrder,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let siblings = &cancel.child_token();
-        let lane_length = if order == HostHookOrder::Sequential { usize::MAX } else { 1 };
-        let mut lanes = Vec::new();
-        for lane in hooks.host_ready.chunks(lane_length) {
-            let scope = self.scope.get_or_init(|| ProcessScope::new(&self.site.host));
-            let in_turn = async move {
-                for hook in lane {
-                    hook.run_on_host(&self.site.host, &self.host_dir, scope, siblings).await?;
-                }
-                Ok(())
-            };
-            lanes.push(in_turn.boxed());
-        }
-        for hook in &hooks.sandbox_ready {
-            lanes.push(hook.run_in(&*self.inner, &self.cwd, siblings).boxed());
-        }
-        let ran = try_join_cancelling(siblings, lanes).await;
-        if !hooks.host_ready.is_empty() {
-            self.site.repo.approve_settings().await?;
-        }
-        ran.map(drop)
-    }
-
-    /// A sandbox that won't close is no reason to fail work that is done.
-    pub async fn stop(&self, report: &Reporter) {
-        let host_side = async {
-            if let Some(scope) = self.scope.get() {
-                scope.close().await;
+                None => Err(Error::new(
+                    ErrorKind::GitSetupTimeout { timeout_ms: timeout.ms, command },
+                    format!(
+                        "Git command timed out after {timeout}: {step}. Raise timeouts.gitSetupMs."
+                    ),
+                )),
             }
         };
-        if let (Err(error), ()) = tokio::join!(self.inner.close(), host_side) {
+        let is_not_ready = |error: &Error| match *error.kind {
+            ErrorKind::Exec { exit_code: Some(code), .. } => NOT_READY_CODES.contains(&code),
+            _ => false,
+        };
+        attempt.retry(NOT_READY_RETRIES).when(is_not_ready).await
+    }
+
+    /// Closes the sandbox and kills what its host hooks left running. A sandbox that won't close is
+    /// only a notice: it is no reason to fail work that is done.
+    pub async fn stop(&self, report: &Reporter) {
+        let kill_hooks = async {
+            if let Some(processes) = self.hook_processes.get() {
+                processes.close().await;
+            }
+        };
+        if let (Err(error), ()) = tokio::join!(self.inner.close(), kill_hooks) {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }
-        if let Some(watch) = &self.watch {
-            watch.end(report).await;
+        self.workspace.detach(report).await;
+    }
+}
+
+async fn launch(
+    provider: &Provider,
+    request: LaunchRequest,
+    cancel: &Cancel,
+) -> Result<Arc<dyn Sandbox>> {
+    let (name, timeout) = (&provider.name, provider.launcher.start_timeout());
+    let launch = |cancel| async move { provider.launcher.launch(request, &cancel).await };
+    match timeout.run(cancel, launch).await {
+        Ok(Some(sandbox)) => Ok(sandbox),
+        Ok(None) => Err(Error::new(
+            ErrorKind::ContainerStartTimeout { timeout_ms: timeout.ms },
+            format!("Sandbox container start timed out after {timeout} (provider '{name}')"),
+        )),
+        Err(error) if matches!(*error.kind, ErrorKind::ContainerStartTimeout { .. }) => Err(error),
+        Err(error) => {
+            let title = match workspace::shares_files(provider) {
+                true => format!("Provider '{name}' create failed"),
+                false => format!("Isolated provider '{name}' setup failed"),
+            };
+            Err(error.context(ErrorKind::SandboxStart, title))
         }
     }
 }

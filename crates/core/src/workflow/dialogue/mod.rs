@@ -118,12 +118,17 @@ impl Dialogue {
             bootstrap: self.bootstrap,
             prompt,
             output: reader.output(),
+            retry: None,
+            budget: Default::default(),
             archive: SessionArchive::new(&caller.host, self.home.clone(), name),
             earlier: saved.snapshot.clone(),
             turn: saved.turns + 1,
             is_replay,
         };
-        let (spent, snapshot) = residence.run_turn(caller, visit).await;
+        let (spent, snapshot) = match residence.run_turn(caller, visit).await {
+            Ok(turn) => (turn.spent, Ok(turn.snapshot)),
+            Err(failure) => (failure.partial.spent.unwrap_or_default(), Err(failure.into())),
+        };
         report_usage(attempt, spent)?;
         saved.snapshot = Some(snapshot.map_err(classify)?.ok_or_else(|| {
             ErrorCode::Configuration.error(format!(

@@ -5,43 +5,30 @@ use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-use super::sync_out::check_regular;
+use super::transfer::RepoTransfer;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
-use crate::git::Worktree;
 use crate::process::os;
-use crate::sandbox::Sandbox;
 
-/// How the lines of `out.sh` that list them begin.
-const FOLDER: &str = ".git/lfs/objects/";
-
-/// Fetches those that `out.sh` has `printed` and the host lacks.
-pub async fn fetch(
-    worktree: &Worktree,
-    sandbox: &dyn Sandbox,
-    printed: &str,
-    cancel: &Cancel,
-) -> Result<()> {
-    let listed = printed.lines().filter_map(|line| line.strip_prefix(FOLDER)?.rsplit('/').next());
-    for oid in listed {
-        let Some(object) = worktree.lfs_object(oid).filter(|object| !object.exists()) else {
-            continue;
-        };
-        let folder = object.parent().unwrap_or(&object);
-        let staging = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
-        let staging = staging.at("write in", folder)?;
-        let draft = staging.path().join(oid);
-        let inside =
-            format!("{}/{FOLDER}{}/{}/{oid}", sandbox.info().workspace, &oid[..2], &oid[2..4]);
-        sandbox.copy_file_out(&inside, &draft, cancel).await?;
-        check_regular(&draft, &inside)?;
-        let hashed = draft.clone();
-        if blocking(move || sha256(&hashed).at("read", &hashed)).await? != oid {
+/// Fetches the object `oid`, unless the host has it or `oid` is no valid id.
+pub async fn fetch_object(transfer: &RepoTransfer<'_>, oid: &str, cancel: &Cancel) -> Result<()> {
+    let Some(object) = transfer.worktree.lfs_object(oid).filter(|object| !object.exists()) else {
+        return Ok(());
+    };
+    let folder = object.parent().unwrap_or(&object);
+    let staging = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
+    let staging = staging.at("write in", folder)?;
+    let download = staging.path().join(oid);
+    let source = transfer.git_path(&format!("lfs/objects/{}/{}/{oid}", &oid[..2], &oid[2..4]));
+    transfer.download(&source, &download, cancel).await?;
+    let oid = oid.to_owned();
+    blocking(move || {
+        if sha256(&download).at("read", &download)? != oid {
             return Err(Error::plain(format!("its Git LFS object {oid} is damaged")));
         }
-        os::rename(&draft, &object).at("write", &object)?;
-    }
-    Ok(())
+        os::rename(&download, &object).at("write", &object)
+    })
+    .await
 }
 
 fn sha256(file: &Path) -> io::Result<String> {

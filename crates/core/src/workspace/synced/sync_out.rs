@@ -1,129 +1,107 @@
-//! Bringing an isolated sandbox's work home.
+//! Bringing an isolated sandbox's commits and uncommitted work into the worktree.
 
-use std::path::Path;
 use std::time::Duration;
 
-use super::{SyncedWorkspace, in_workspace, lfs, script};
-use crate::cancel::{Cancel, unless_cancelled};
+use backon::Retryable;
+use futures_util::FutureExt;
+
+use super::lfs;
+use super::transfer::RepoTransfer;
+use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
-use crate::git::{SyncManifest, Worktree, WorktreeState, names};
-use crate::process::Host;
-use crate::sandbox::Sandbox;
+use crate::git::{SyncManifest, WorktreeState, names};
+use crate::workspace::script;
 
-const SYNC_OUT: &str =
+const EXPORT_SCRIPT: &str =
     concat!(include_str!("scripts/clear_index_flags.sh"), include_str!("scripts/export.sh"));
 
-impl SyncedWorkspace {
-    /// Brings the sandbox's new commits and uncommitted work into `worktree`.
-    pub async fn sync_out(
-        &self,
-        host: &Host,
-        worktree: &Worktree,
-        sandbox: &dyn Sandbox,
-        report: &Reporter,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let synced = &mut self.0.lock().await.state;
-        // The sandbox has the only copy, so a dropped connection is worth a few more tries.
-        let mut pauses = [200, 1000, 3000].map(Duration::from_millis).into_iter();
-        let (delivery, count, left_behind) = loop {
-            match fetch(host, worktree, sandbox, synced, cancel).await {
-                Ok(fetched) => break fetched,
-                Err(error) if matches!(*error.kind, ErrorKind::SyncOutPath { .. }) => {
-                    return Err(error);
-                }
-                Err(error) => match pauses.next() {
-                    Some(pause) => unless_cancelled(cancel, tokio::time::sleep(pause)).await?,
-                    None => {
-                        return Err(
-                            error.context(ErrorKind::Sync, "Could not fetch the sandbox's work")
-                        );
-                    }
-                },
-            }
-        };
+/// The sandbox has the only copy, so a dropped connection is worth a few more tries.
+const RETRY_DELAYS_MS: [u64; 3] = [200, 1000, 3000];
 
-        let accept = async {
-            if delivery.has_changes(synced) {
-                worktree.accept(synced, &delivery, report).await
-            } else {
-                Ok(())
+/// The sandbox's work, imported into the host's repository but not yet applied to the worktree.
+struct FetchedWork {
+    manifest: SyncManifest,
+    new_commits: usize,
+    /// The script's stderr, if it had to leave some file behind.
+    unread_files: Option<String>,
+}
+
+impl RepoTransfer<'_> {
+    pub async fn receive_work(&mut self, report: &Reporter, cancel: &Cancel) -> Result<()> {
+        let is_refusal = |error: &Error| matches!(*error.kind, ErrorKind::SyncOutPath { .. });
+        let token = cancel.clone();
+        let fetched = (|| self.fetch(cancel))
+            .retry(RETRY_DELAYS_MS.into_iter().map(Duration::from_millis as fn(_) -> _))
+            .sleep(move |delay| {
+                token.clone().run_until_cancelled_owned(tokio::time::sleep(delay)).map(drop)
+            })
+            .when(|error| !is_refusal(error))
+            .await;
+        let FetchedWork { manifest, new_commits, unread_files } =
+            fetched.map_err(|error| match is_refusal(&error) {
+                true => error,
+                false => error.context(ErrorKind::Sync, "Could not fetch the sandbox's work"),
+            })?;
+
+        let apply = async {
+            if manifest.has_changes(&self.state.last) {
+                self.worktree.accept(&self.state.last, &manifest, report).await?;
             }
+            Ok(())
         };
-        if count == 0 {
+        if new_commits == 0 {
             report.status(Level::Info, "No commits to sync out");
-            accept.await?;
+            apply.await?;
         } else {
-            let commits = plural(count, "commit");
-            report.task(&format!("Syncing {commits} to host"), accept).await?;
+            report
+                .task(&format!("Syncing {} to host", plural(new_commits, "commit")), apply)
+                .await?;
         }
-        *synced = delivery.state;
-        left_behind.map_or(Ok(()), |why| {
-            let path = worktree.path.display();
-            let message = format!(
-                "Some uncommitted files could not be read in the sandbox. \
-                 All else is in {path}.\n{why}"
-            );
-            Err(Error::new(ErrorKind::Sync, message.trim_end()))
-        })
+        self.state.last = manifest.state;
+
+        let Some(stderr) = unread_files else { return Ok(()) };
+        let message = format!(
+            "Some uncommitted files could not be read in the sandbox. All else is in {}.\n{stderr}",
+            self.worktree.path.display()
+        );
+        Err(Error::new(ErrorKind::Sync, message.trim_end()))
+    }
+
+    async fn fetch(&self, cancel: &Cancel) -> Result<FetchedWork> {
+        cancel::check(cancel)?;
+        let (last, made_bundle) = (&self.state.last, self.git_path("sandcastle.bundle"));
+        let args = [&self.worktree.branch, &last.commit, &last.tree, &made_bundle];
+        let output = self.exec(script::exec(EXPORT_SCRIPT, args), cancel).await?;
+        let stderr = output.stderr.clone();
+        let stdout = output.checked()?;
+        let manifest =
+            parse_manifest(&stdout).ok_or_else(|| Error::plain("its answer made no sense"))?;
+        let mut new_commits = 0;
+        if manifest.has_changes(last) {
+            let staging = self.host.private_temp_dir()?;
+            let bundle = staging.path().join("repo.bundle");
+            self.download(&made_bundle, &bundle, cancel).await?;
+            for oid in Vec::from_iter(script::values(&stdout, "lfs")) {
+                lfs::fetch_object(self, oid, cancel).await?;
+            }
+            new_commits = self.worktree.receive(&bundle, last, &manifest).await?;
+        }
+        let is_complete = script::value(&stdout, "complete") == Some("yes");
+        Ok(FetchedWork { manifest, new_commits, unread_files: (!is_complete).then_some(stderr) })
     }
 }
 
-/// What the sandbox holds, how many of its commits are new, and why any file was left behind.
-async fn fetch(
-    host: &Host,
-    worktree: &Worktree,
-    sandbox: &dyn Sandbox,
-    synced: &WorktreeState,
-    cancel: &Cancel,
-) -> Result<(SyncManifest, usize, Option<String>)> {
-    let inside = format!("{}/.git/sandcastle.bundle", sandbox.info().workspace);
-    let args = [&worktree.branch, &synced.commit, &synced.tree, &inside];
-    let exec = in_workspace(sandbox, script(SYNC_OUT, &args));
-    let output = sandbox.exec(exec, cancel).await?;
-    let complaints = output.stderr.clone();
-    let printed = output.checked()?;
-    let (delivery, is_whole) =
-        parse(&printed).ok_or_else(|| Error::plain("its answer made no sense"))?;
-    let mut count = 0;
-    if delivery.has_changes(synced) {
-        let staging = host.private_temp_dir()?;
-        let outside = staging.path().join("repo.bundle");
-        sandbox.copy_file_out(&inside, &outside, cancel).await?;
-        check_regular(&outside, &inside)?;
-        lfs::fetch(worktree, sandbox, &printed, cancel).await?;
-        count = worktree.receive(&outside, synced, &delivery).await?;
-    }
-    Ok((delivery, count, (!is_whole).then_some(complaints)))
-}
-
-/// A provider that copies links as links would have git read any file of the host's.
-pub(super) fn check_regular(file: &Path, name: &str) -> Result<()> {
-    if std::fs::symlink_metadata(file)?.is_file() {
-        return Ok(());
-    }
-    let message = format!("Refusing to sync {name:?} out of the sandbox: it is not a regular file");
-    Err(Error::new(ErrorKind::SyncOutPath { path: name.into() }, message))
-}
-
-/// The last line of `out.sh`, and whether every file could be read. Some providers mix in stderr.
-fn parse(printed: &str) -> Option<(SyncManifest, bool)> {
-    let line = printed.lines().rfind(|line| line.starts_with("yes ") || line.starts_with("no "))?;
-    let words: Vec<_> = line.split_whitespace().collect();
-    let [is_whole, is_on_branch, ids @ ..] = &words[..] else { return None };
-    let [commit, files, snapshot, strays @ ..] =
-        Some(ids).filter(|ids| ids.iter().all(|id| names::is_object_id(id)))?
-    else {
-        return None;
-    };
-    let delivery = SyncManifest {
-        state: WorktreeState { commit: (*commit).into(), tree: (*files).into() },
-        snapshot: (*snapshot).into(),
-        is_on_branch: *is_on_branch == "yes",
-        other_commits: strays.iter().map(|id| (*id).into()).collect(),
-    };
-    Some((delivery, *is_whole == "yes"))
+/// The reply of `export.sh`. The sandbox is untrusted, and these values become git's arguments.
+fn parse_manifest(stdout: &str) -> Option<SyncManifest> {
+    let object_id = |value: &str| names::is_object_id(value).then(|| value.to_owned());
+    let field = |name| object_id(script::value(stdout, name)?);
+    Some(SyncManifest {
+        state: WorktreeState { commit: field("commit")?, tree: field("tree")? },
+        snapshot: field("snapshot")?,
+        is_on_branch: script::value(stdout, "on_branch")? == "yes",
+        other_commits: script::values(stdout, "other").map(object_id).collect::<Option<_>>()?,
+    })
 }
 
 #[cfg(test)]
@@ -138,9 +116,14 @@ mod tests {
 
         #[test]
         fn only_object_ids_get_through_to_git(id in "[0-9a-f]{40}", odd in "(--all|HEAD|[0-9a-f]{1,39}|\\^[0-9a-f]{39})") {
-            let line = |last: &str| format!("warning: noise\nyes no {id} {id} {id} {last}\n");
-            prop_assert_eq!(parse(&line(&id)).unwrap().0.other_commits, std::slice::from_ref(&id));
-            prop_assert!(parse(&line(&odd)).is_none());
+            let reply = |last_field: &str, value: &str| format!(
+                "warning: noise\nsandcastle-reply on_branch=no commit={id} tree={id} snapshot={id} {last_field}={value}\n"
+            );
+            let manifest = parse_manifest(&reply("other", &id)).unwrap();
+            prop_assert_eq!(manifest.other_commits, std::slice::from_ref(&id));
+            for field in ["commit", "tree", "snapshot", "other"] {
+                prop_assert!(parse_manifest(&reply(field, &odd)).is_none());
+            }
         }
     }
 }

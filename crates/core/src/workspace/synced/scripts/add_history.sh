@@ -1,4 +1,5 @@
-# Takes in a bundle of more branches and tags, then the commits whose parents it brings.
+# shellcheck shell=sh
+# Imports a bundle of more history. The other arguments are shallow commits whose parents it brings.
 set -eu
 export GIT_DIR="$PWD/.git"
 git bundle unbundle "$1"

@@ -1,7 +1,9 @@
-# Undoes the flags and settings that hide a file's changes from git. What a sparse checkout omits keeps its flag.
-unhide() {
+# shellcheck shell=sh
+# Clears the index flags and settings that hide a file's changes from git.
+# A file that a sparse checkout omits keeps its flag.
+clear_index_flags() {
   if [ "$(git config --bool core.fileMode)" = false ]; then
-    # Unless the file system really has no executable bit.
+    # The setting stands only if the file system really has no executable bit.
     probe=.git/sandcastle-mode
     if : >$probe && chmod +x $probe && [ -x $probe ] && chmod a-x $probe && [ ! -x $probe ]; then
       export GIT_CONFIG_PARAMETERS="${GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }'core.fileMode=true'"

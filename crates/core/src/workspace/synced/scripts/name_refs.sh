@@ -1,4 +1,5 @@
-# Gives the host's branches and tags their own names. Takes an id and a ref for each.
+# shellcheck shell=sh
+# Creates or moves the host's branches and tags, under their own names. Takes an id and a ref for each.
 set -eu
 export GIT_DIR="$PWD/.git"
 while [ $# -gt 0 ]; do
@@ -8,10 +9,10 @@ while [ $# -gt 0 ]; do
   last=''
   case $ref in refs/heads/*)
     remote=refs/remotes/origin/${ref#refs/heads/}
-    git show-ref -q --verify "$ref" && last=$(git rev-parse -q --verify "$remote") || last=''
+    if git show-ref -q --verify "$ref"; then last=$(git rev-parse -q --verify "$remote") || last=''; fi
     git update-ref "$remote" "$id"
     ;;
   esac
-  # One that is checked out, or that the agent has moved, stays where it is.
+  # A ref that is checked out, or that the agent has moved, stays where it is.
   [ "$(git symbolic-ref -q HEAD)" = "$ref" ] || git update-ref "$ref" "$id" "$last" 2>/dev/null || true
 done

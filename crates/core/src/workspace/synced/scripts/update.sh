@@ -1,15 +1,16 @@
-# Moves a workspace that was synced before on to another commit and other files.
+# shellcheck shell=sh
+# Updates a synced workspace to another commit and another tree of files.
 set -eu
-bundle=$1 old_commit=$2 old_files=$3 commit=$4 files=$5
+bundle=$1 old_commit=$2 old_tree=$3 commit=$4 tree=$5
 
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_LFS_SKIP_SMUDGE=1
 git bundle unbundle "$bundle" >/dev/null
 rm -f "$bundle"
-if [ "$old_commit $old_files" != "$commit $files" ]; then
-  unhide
+if [ "$old_commit $old_tree" != "$commit $tree" ]; then
+  clear_index_flags
   # With the old files in the index, git removes those that are gone.
-  git read-tree --reset "$old_files"
-  git read-tree --reset -u "$files"
+  git read-tree --reset "$old_tree"
+  git read-tree --reset -u "$tree"
   git reset -q "$commit" --
 fi
-git rev-parse HEAD
+echo "sandcastle-reply head=$(git rev-parse HEAD)"

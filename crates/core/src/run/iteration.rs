@@ -1,0 +1,68 @@
+//! An iteration in progress: what the agent, the check and the landing work on.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use super::caller::RunContext;
+use super::setup::sandbox::{ActiveSandbox, SandboxSpec};
+use super::setup::worktree::WorkingTree;
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::events::{EventKind, Reporter};
+use crate::process::Env;
+use crate::prompt::Prompt;
+use crate::workspace::WorkspaceContext;
+
+pub struct Iteration<'a> {
+    pub tree: &'a WorkingTree,
+    pub sandbox: &'a ActiveSandbox,
+    /// The agent's own variables, if the sandbox was started without them.
+    pub agent_env: &'a Env,
+    /// The branch's tip after the hooks, so that their commits are not counted as the agent's.
+    pub base: String,
+    pub started: SystemTime,
+    pub report: &'a Reporter,
+    pub cancel: &'a Cancel,
+}
+
+impl<'a> Iteration<'a> {
+    /// Marks the end of set-up: whatever is committed from here on is the agent's.
+    pub async fn begin(
+        RunContext { caller, report }: RunContext<'a>,
+        spec: &'a SandboxSpec,
+        tree: &'a WorkingTree,
+        sandbox: &'a ActiveSandbox,
+    ) -> Result<Self> {
+        let sandbox_id = sandbox.inner.info().id.clone();
+        report.emit(EventKind::SandboxReady { worktree: tree.root().into(), sandbox_id });
+        let (base, started) = (tree.tip().await?, SystemTime::now());
+        let (agent_env, cancel) = (&spec.agent_env, &caller.cancel);
+        Ok(Self { tree, sandbox, agent_env, base, started, report, cancel })
+    }
+
+    /// The caller's `cwd`, on the host.
+    pub fn repo_dir(&self) -> &Path {
+        &self.tree.branches.repo.dir
+    }
+
+    /// Runs the prompt's shell blocks, once the sandbox has the branches that they name.
+    pub async fn expand(&self, prompt: &Prompt) -> Result<String> {
+        let ActiveSandbox { inner, cwd, workspace, .. } = self.sandbox;
+        workspace.sync_refs(self.workspace_context(), &|name| prompt.mentions(name)).await?;
+        prompt.expand(&**inner, cwd, self.report, self.cancel).await
+    }
+
+    /// Gives the sandbox what has changed in the worktree, and `extra_commit`.
+    pub async fn sync_in(&self, extra_commit: Option<&str>) -> Result<()> {
+        self.sandbox.workspace.sync_in(self.workspace_context(), extra_commit).await
+    }
+
+    /// Brings the sandbox's work into the worktree, fit for the host's git.
+    pub async fn sync_out(&self) -> Result<()> {
+        self.sandbox.workspace.sync_out(self.workspace_context()).await
+    }
+
+    fn workspace_context(&self) -> WorkspaceContext<'_> {
+        self.sandbox.workspace_context(self.tree, self.report, self.cancel)
+    }
+}

@@ -1,0 +1,111 @@
+//! What the entry points return, and what they had achieved when they fail.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::agent::IterationResult;
+use crate::agent::meter::Spend;
+use crate::error::Error;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunResult {
+    #[serde(flatten)]
+    pub git: GitOutcome,
+    #[serde(flatten)]
+    pub spent: Spend,
+    pub iterations: Vec<IterationResult>,
+    pub completion_signal: Option<String>,
+    pub stdout: String,
+    pub log_file_path: Option<PathBuf>,
+    /// The trimmed text of each output tag.
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InteractiveResult {
+    #[serde(flatten)]
+    pub git: GitOutcome,
+    pub exit_code: i32,
+}
+
+/// What a run left in the repository.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GitOutcome {
+    /// The agent's commits, oldest first.
+    pub commits: Vec<Commit>,
+    /// The branch that has them.
+    pub branch: String,
+    pub preserved_worktree_path: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Commit {
+    pub sha: String,
+}
+
+/// The properties of a worktree or sandbox handle.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HandleInfo {
+    pub branch: String,
+    pub worktree_path: PathBuf,
+    pub sandbox_id: Option<String>,
+}
+
+/// A failed call: why it failed, and how far it got.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct RunFailure {
+    pub error: Error,
+    pub partial: Box<PartialResult>,
+}
+
+/// What a failed call had achieved. A field is absent if the call failed before its step.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PartialResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commits: Option<Vec<Commit>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preserved_worktree_path: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iterations: Option<Vec<IterationResult>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_file_path: Option<PathBuf>,
+    #[serde(flatten)]
+    pub spent: Option<Spend>,
+}
+
+impl RunFailure {
+    pub fn new(error: Error, partial: PartialResult) -> Self {
+        Self { error, partial: Box::new(partial) }
+    }
+}
+
+impl From<Error> for RunFailure {
+    fn from(error: Error) -> Self {
+        Self::new(error, PartialResult::default())
+    }
+}
+
+impl From<RunFailure> for Error {
+    fn from(failure: RunFailure) -> Self {
+        failure.error.with_fields(failure.partial)
+    }
+}
+
+impl From<GitOutcome> for PartialResult {
+    fn from(GitOutcome { commits, branch, preserved_worktree_path }: GitOutcome) -> Self {
+        let (commits, branch) = (Some(commits), Some(branch));
+        Self { commits, branch, preserved_worktree_path, ..Self::default() }
+    }
+}

@@ -1,0 +1,87 @@
+//! The [`Workspace`] trait, and the arguments of its methods.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::cancel::{Cancel, Timeout};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::Reporter;
+use crate::git::{CopiedFiles, Worktree};
+use crate::sandbox::Sandbox;
+use crate::sandbox::mounts::Mount;
+
+/// One sandbox's access to the repository. The methods are in the order of a sandbox's life, and
+/// each does nothing by default.
+#[async_trait]
+pub trait Workspace: Send + Sync {
+    /// What the sandbox must be launched with, outermost first.
+    fn mounts(&self) -> Vec<Mount> {
+        Vec::new()
+    }
+
+    /// Gives a sandbox that has just launched its files. Follow with [`Self::detach`], even if it fails.
+    async fn attach(&self, _: WorkspaceContext<'_>, _: AttachOptions<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The entries of `copyToWorktree` that are links to something that the sandbox can't see.
+    async fn broken_links(
+        &self,
+        _: WorkspaceContext<'_>,
+        _copies: &[Arc<CopiedFiles>],
+    ) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Brings the sandbox up to date with the branches and tags whose short names are wanted.
+    async fn sync_refs(&self, _: WorkspaceContext<'_>, _is_wanted: RefFilter<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the sandbox what has changed in the worktree, and one more commit. This overwrites
+    /// work that has not been synced out.
+    async fn sync_in(&self, _: WorkspaceContext<'_>, _extra_commit: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Leaves the sandbox's work in the worktree, safe for the host's git to read. It runs even
+    /// after an abort.
+    async fn sync_out(&self, _: WorkspaceContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once the sandbox has been closed.
+    async fn detach(&self, _: &Reporter) {}
+}
+
+pub type RefFilter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
+#[derive(Clone, Copy)]
+pub struct WorkspaceContext<'a> {
+    /// `None` if the agent works in the user's own checkout.
+    pub worktree: Option<&'a Worktree>,
+    pub sandbox: &'a dyn Sandbox,
+    pub report: &'a Reporter,
+    pub cancel: &'a Cancel,
+}
+
+pub struct AttachOptions<'a> {
+    /// Where commands will run, inside.
+    pub cwd: &'a str,
+    pub target_branch: Option<&'a str>,
+    /// The entries of `copyToWorktree` that bypass the worktree.
+    pub copy: &'a [String],
+    pub wants_submodules: bool,
+    pub timeout: Timeout,
+    pub copy_timeout: Timeout,
+}
+
+pub fn copy_timed_out(timeout: Timeout, paths: &[String]) -> Error {
+    Error::new(
+        ErrorKind::CopyToWorktreeTimeout { timeout_ms: timeout.ms, paths: paths.to_vec() },
+        format!(
+            "Copying files to worktree timed out after {timeout}. Raise timeouts.copyToWorktreeMs."
+        ),
+    )
+}

@@ -1,0 +1,61 @@
+//! What syncing in and syncing out share.
+
+use std::path::Path;
+
+use tokio::sync::MutexGuard;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, ErrorKind, Result};
+use crate::git::{RefMap, Worktree, WorktreeState};
+use crate::process::{Host, Output};
+use crate::sandbox::{Exec, Sandbox};
+
+/// What the sandbox is known to have.
+pub struct SyncState {
+    /// The commit and files that both sides last had.
+    pub last: WorktreeState,
+    /// The commits at which the sandbox's history stops, one on each line.
+    pub shallow: String,
+    /// The host's refs that the sandbox has under their own names.
+    pub refs: RefMap,
+}
+
+impl Default for SyncState {
+    fn default() -> Self {
+        let last = WorktreeState { commit: String::new(), tree: String::new() };
+        Self { last, shallow: String::new(), refs: RefMap::new() }
+    }
+}
+
+/// One transfer between a worktree and its copy in a sandbox.
+pub struct RepoTransfer<'a> {
+    pub host: &'a Host,
+    pub worktree: &'a Worktree,
+    pub sandbox: &'a dyn Sandbox,
+    pub state: MutexGuard<'a, SyncState>,
+}
+
+impl RepoTransfer<'_> {
+    /// The path of `name` in the sandbox's git folder.
+    pub fn git_path(&self, name: &str) -> String {
+        format!("{}/.git/{name}", self.sandbox.info().workspace)
+    }
+
+    /// Runs `exec` in the workspace, which may not be a custom provider's default folder.
+    pub async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
+        let cwd = Some(self.sandbox.info().workspace.clone());
+        self.sandbox.exec(Exec { cwd, ..exec }, cancel).await
+    }
+
+    /// Copies a regular file out. If a provider copied a link as a link, git could be made to read
+    /// any file of the host's.
+    pub async fn download(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        self.sandbox.copy_file_out(from, to, cancel).await?;
+        if tokio::fs::symlink_metadata(to).await?.is_file() {
+            return Ok(());
+        }
+        let message =
+            format!("Refusing to sync {from:?} out of the sandbox: it is not a regular file");
+        Err(Error::new(ErrorKind::SyncOutPath { path: from.into() }, message))
+    }
+}
