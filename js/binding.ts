@@ -1,11 +1,12 @@
 // Loads the addon, and describes its exports. `src/` is the other side.
 import type * as Api from "../index.js";
+import type { ErrorKind, HandleInfo, NativeRunResult } from "../types/generated.js";
 import { loadAddon } from "./addon.js";
 
 /** What every export that can fail returns. The addon throws nothing. */
 export type Outcome<T> = ({ value: T } | Failure) & { warnings?: string[] };
 export interface Failure {
-  error: { kind: string; message: string; resetsAt?: string };
+  error: ErrorKind & Api.PartialRun & { message: string };
   /** The value that a user's callback threw. */
   cause?: unknown;
 }
@@ -35,28 +36,10 @@ export interface ExecChannel {
   watch(): Promise<boolean>;
 }
 
-export interface Harvest {
-  commits: { sha: string }[];
-  branch: string;
-  preservedWorktreePath: string | undefined;
-}
-
-export interface RunResult extends Harvest {
-  iterations: Api.IterationResult[];
-  completionSignal: string | undefined;
-  stdout: string;
-  logFilePath: string | undefined;
-  tags: Record<string, string>;
-}
-
-export interface Conversation extends Harvest {
-  exitCode: number;
-}
-
 export interface Handle {
-  readonly info: { branch: string; worktreePath: string; sandboxId: string | undefined };
-  run(call: Call, options: unknown): Pending<RunResult>;
-  interactive(call: Call, options: unknown, terminal: Terminal): Pending<Conversation>;
+  readonly info: HandleInfo;
+  run(call: Call, options: unknown): Pending<NativeRunResult>;
+  interactive(call: Call, options: unknown, terminal: Terminal): Pending<Api.InteractiveResult>;
   close(call: Call): Pending<string | undefined>;
 }
 

@@ -10,25 +10,26 @@ export class SandcastleError extends Error {
   }
 }
 
-function label(prototype: object, _tag: string, name: string): void {
+type Tag = Extract<keyof typeof Api, `${string}Error`>;
+
+/** Sets `_tag` and `name` on the prototype, where they are not enumerable. */
+function label({ prototype }: { prototype: Error }, _tag: Tag, name: string): void {
   for (const [key, value] of Object.entries({ _tag, name })) {
     Object.defineProperty(prototype, key, { value, writable: true, configurable: true });
   }
 }
 
-type Tag = Extract<keyof typeof Api, `${string}Error`>;
+label(SandcastleError, "SandcastleError", "(FiberFailure) Error");
 
-/** Most names carry 0.13.0's prefix, since scripts match on it. */
-function define<T extends Tag>(_tag: T, name = `(FiberFailure) ${_tag}`): (typeof Api)[T] {
+/** Most names have 0.13.0's prefix, since scripts match on it. */
+function define(_tag: Tag, name = `(FiberFailure) ${_tag}`): typeof SandcastleError {
   const Tagged = class extends SandcastleError {};
   Object.defineProperty(Tagged, "name", { value: _tag });
-  label(Tagged.prototype, _tag, name);
-  return Tagged as unknown as (typeof Api)[T];
+  label(Tagged, _tag, name);
+  return Tagged;
 }
 
-const defineBare = <T extends Tag>(_tag: T): (typeof Api)[T] => define(_tag, _tag);
-
-label(SandcastleError.prototype, "SandcastleError", "(FiberFailure) Error");
+const defineBare = (_tag: Tag): typeof SandcastleError => define(_tag, _tag);
 
 export const AgentError = define("AgentError");
 export const AgentIdleTimeoutError = define("AgentIdleTimeoutError");
@@ -56,10 +57,12 @@ export const NativeInteractiveNotSupportedError = defineBare("NativeInteractiveN
 export const NativeSandboxUnavailableError = defineBare("NativeSandboxUnavailableError");
 export const VerificationError = defineBare("VerificationError");
 
-export const StructuredOutputError = class StructuredOutputError extends SandcastleError {
-  constructor(message: string, options: Api.StructuredOutputErrorOptions) {
+export class StructuredOutputError extends SandcastleError {
+  declare readonly rawMatched: string | undefined;
+
+  constructor(message: string, options: Partial<Api.StructuredOutputErrorOptions>) {
     super({ ...options, message });
   }
-} as typeof Api.StructuredOutputError;
+}
 
-label(StructuredOutputError.prototype, "StructuredOutputError", "StructuredOutputError");
+label(StructuredOutputError, "StructuredOutputError", "StructuredOutputError");

@@ -26,8 +26,7 @@ function closable(handle: Handle, kind: "sandbox" | "worktree"): Closable {
 function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
   return {
     ...handle.info,
-    run: ((options: Api.SandboxRunOptions): unknown =>
-      runOn(handle, "sandbox", options)) as Api.Sandbox["run"],
+    run: (options: Api.SandboxRunOptions) => runOn(handle, "sandbox", options),
     async interactive(options) {
       const { commits, exitCode } = await interactiveOn(handle, options);
       return { commits, exitCode };
@@ -50,7 +49,7 @@ export const createWorktree: typeof Api.createWorktree = async (options) => {
   return {
     branch,
     worktreePath,
-    run: ((options: Api.WorktreeRunOptions): unknown =>
+    run: ((options: Api.WorktreeRunOptions) =>
       runOn(handle, "worktree", options)) as Api.Worktree["run"],
     interactive: (options) => interactiveOn(handle, options),
     createSandbox: async (options) =>

@@ -1,5 +1,4 @@
 // Turns the addon's outcomes into values and exceptions.
-import type * as Api from "../index.js";
 import type { Failure, Outcome } from "./binding.js";
 import * as errors from "./errors.js";
 import { withoutSecrets } from "./secrets.js";
@@ -12,7 +11,8 @@ export function unwrap<T>(outcome: Outcome<T>): T {
   return outcome.value;
 }
 
-function toError({ error: { kind, ...fields }, cause: thrown }: Failure): unknown {
+function toError({ error, cause: thrown }: Failure): unknown {
+  const { kind, ...fields } = error;
   if (kind === "Thrown") return thrown;
   const cause = withoutSecrets(thrown);
   switch (kind) {
@@ -22,21 +22,18 @@ function toError({ error: { kind, ...fields }, cause: thrown }: Failure): unknow
     case "Stopped":
       return Object.assign(new Error(fields.message), fields, { name: "AbortError" });
     case "Agent": {
-      const resetsAt = fields.resetsAt === undefined ? undefined : new Date(fields.resetsAt);
-      return new errors.AgentError({ ...fields, resetsAt });
+      // `resetsAt` has its public type, but crosses as an ISO string.
+      const agentFields = { ...fields, resetsAt: error.resetsAt && new Date(error.resetsAt) };
+      return new errors.AgentError(agentFields);
     }
     case "Provider": {
       const name = `(FiberFailure) ${cause instanceof Error ? cause.name : "Error"}`;
       return Object.assign(new errors.SandcastleError({ ...fields, cause }), { name });
     }
     case "StructuredOutput":
-      return new errors.StructuredOutputError(
-        fields.message,
-        fields as unknown as Api.StructuredOutputErrorOptions,
-      );
-    default: {
-      const Class = classes[`${kind}Error` as "SandcastleError"];
-      return new Class({ ...fields, cause });
-    }
+      return new errors.StructuredOutputError(fields.message, fields);
+    default:
+      // Does not compile if Rust has a kind with no class.
+      return new classes[`${kind}Error`]({ ...fields, cause });
   }
 }

@@ -1,8 +1,7 @@
 // run() and interactive(), on the addon itself or on a handle.
 import type * as Api from "../index.js";
-import { binding, type Conversation, type Handle } from "./binding.js";
+import { binding, type Handle } from "./binding.js";
 import { invokeTopLevel } from "./call.js";
-import type { PlainObject } from "./methods.js";
 import { toNativeOptions } from "./options.js";
 import { OutputReader } from "./output.js";
 import { withTerminal } from "./terminal.js";
@@ -16,7 +15,7 @@ export async function runOn(
   target: Pick<Handle, "run">,
   level: Level,
   options: Options | undefined,
-): Promise<PlainObject> {
+): Promise<Api.AgentRunResult> {
   const reader = new OutputReader(options?.output);
   const { tags, branch, preservedWorktreePath, ...result } = await invokeTopLevel(
     (call) => target.run(call, toNativeOptions(options, { output: reader.toNative() })),
@@ -45,14 +44,13 @@ export async function runOn(
 export function interactiveOn(
   target: Pick<Handle, "interactive">,
   options: Partial<Api.AgentCallOptions> | undefined,
-): Promise<Conversation> {
+): Promise<Api.InteractiveResult> {
   return invokeTopLevel(
     (call) => withTerminal(call, (tty) => target.interactive(call, toNativeOptions(options), tty)),
     options?.signal,
   );
 }
 
-export const run = ((options: Options): unknown =>
-  runOn(binding, "top", options)) as typeof Api.run;
+export const run = ((options: Options) => runOn(binding, "top", options)) as typeof Api.run;
 
 export const interactive: typeof Api.interactive = (options) => interactiveOn(binding, options);

@@ -16,6 +16,9 @@ pub mod running_sandbox;
 
 pub mod js;
 
+#[cfg(test)]
+mod typescript;
+
 // The workflow binding's paths.
 use self::builtin::agent as agents;
 use self::custom::{agent as js_agent, launcher as js_launcher};

@@ -1,4 +1,5 @@
 // createSandbox() and createWorktree().
+import type { HandleInfo, NativeRunResult } from "../generated.js";
 import type {
   AgentCallOptions,
   IterationOptions,
@@ -37,13 +38,7 @@ export interface SandboxInteractiveOptions extends AgentCallOptions {}
 export interface SandboxExecOptions extends Readonly<ExecOptions> {}
 
 /** A sandbox that stays up, with its worktree, until it is closed. */
-export interface Sandbox {
-  /** The branch that is checked out in the worktree. */
-  readonly branch: string;
-  /** The worktree's path on the host. */
-  readonly worktreePath: string;
-  /** The provider's name for the sandbox, such as a container's name. */
-  readonly sandboxId?: string;
+export interface Sandbox extends HandleInfo {
   /** Runs an agent here, and takes `output` from its answer. */
   run<const O extends OutputInput | undefined>(
     options: SandboxRunOptions & WithOutput<O>,
@@ -88,9 +83,7 @@ export interface WorktreeRunOptions extends AgentCallOptions, IterationOptions {
 
 export type ResumeWorktreeRunResultOptions = Omit<WorktreeRunOptions, FixedByResume>;
 
-export interface WorktreeRunResult extends AgentRunResult {
-  /** The branch that has the commits: under merge-to-head, the one merged into. */
-  readonly branch: string;
+export interface WorktreeRunResult extends AgentRunResult, Pick<NativeRunResult, "branch"> {
   /** Continues the last session in the same worktree. */
   readonly resume?: Continuation<ResumeWorktreeRunResultOptions, WorktreeRunResult>;
   /** Like `resume`, under a new session id. */
@@ -110,11 +103,7 @@ export interface WorktreeCreateSandboxOptions extends SetupOptions {
 }
 
 /** A worktree that outlives the sandboxes started on it. */
-export interface Worktree {
-  /** The branch that is checked out in the worktree. */
-  readonly branch: string;
-  /** The worktree's path on the host. */
-  readonly worktreePath: string;
+export interface Worktree extends Omit<HandleInfo, "sandboxId"> {
   /** Runs an agent here, and takes `output` from its answer. */
   run<const O extends OutputInput | undefined>(
     options: WorktreeRunOptions & WithOutput<O>,

@@ -1,4 +1,5 @@
 // run() and interactive().
+import type { InteractiveResult, NativeRunResult } from "../generated.js";
 import type { AgentProvider } from "./agent-provider.js";
 import type {
   AgentCallOptions,
@@ -54,9 +55,7 @@ export interface RunInput<A extends AgentProvider = AgentProvider>
 
 export type ResumeRunResultOptions = Omit<RunInput, FixedByResume>;
 
-export interface RunResult extends AgentRunResult, CloseResult {
-  /** The branch that holds the commits: under `merge-to-head`, the one merged into. */
-  readonly branch: string;
+export interface RunResult extends AgentRunResult, CloseResult, Pick<NativeRunResult, "branch"> {
   /** Continues the last session. Rejects if the agent reported none. */
   readonly resume?: Continuation<ResumeRunResultOptions, RunResult>;
   /** Like `resume`, but under a new session id. The git branch is not forked. */
@@ -101,16 +100,9 @@ export interface InteractiveInput extends Omit<InteractiveOptions, "branchStrate
   readonly branchStrategy?: BranchStrategyInput;
 }
 
-export interface SandboxInteractiveResult {
-  /** Oldest first. */
-  readonly commits: { sha: string }[];
-  /** The agent's. A non-zero code is no error, and the commits still land. */
-  readonly exitCode: number;
-}
+export type { InteractiveResult };
 
-export interface InteractiveResult extends SandboxInteractiveResult, CloseResult {
-  readonly branch: string;
-}
+export interface SandboxInteractiveResult extends Pick<InteractiveResult, "commits" | "exitCode"> {}
 
 /** Overloads for `Input` and `Options`, as methods so that a mock may take just `Options`. */
 export type EntryPoint<Input, Options, Result> = {

@@ -1,4 +1,7 @@
 // The interface of sandbox providers, and the factories for custom ones.
+import type { ExecResult } from "../generated.js";
+
+export type { ExecResult };
 
 export interface ExecOptions {
   /** Called with each line of stdout as it arrives. The result then has only the output's end. */
@@ -14,12 +17,6 @@ export interface ExecOptions {
    * spread doesn't copy it, and then has 5 seconds to kill the command.
    */
   signal?: AbortSignal;
-}
-
-export interface ExecResult {
-  readonly stdout: string;
-  readonly stderr: string;
-  readonly exitCode: number;
 }
 
 export interface InteractiveExecOptions {

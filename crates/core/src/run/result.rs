@@ -1,4 +1,6 @@
 //! What the entry points return, and what they had achieved when they fail.
+//!
+//! The doc comments are also the public TypeScript types', through `npm run types`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,14 +13,18 @@ use crate::error::Error;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "NativeRunResult", optional_fields))]
 pub struct RunResult {
     #[serde(flatten)]
     pub git: GitOutcome,
     #[serde(flatten)]
     pub spent: Spend,
     pub iterations: Vec<IterationResult>,
+    /// The signal that ended the loop, or undefined if the iterations ran out.
     pub completion_signal: Option<String>,
+    /// The final answers of all iterations, joined with no separator.
     pub stdout: String,
+    /// Undefined when logging to stdout.
     pub log_file_path: Option<PathBuf>,
     /// The trimmed text of each output tag.
     pub tags: BTreeMap<String, String>,
@@ -26,24 +32,29 @@ pub struct RunResult {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct InteractiveResult {
     #[serde(flatten)]
     pub git: GitOutcome,
+    /// The agent's exit code. A non-zero one is not an error, and the commits still land.
     pub exit_code: i32,
 }
 
 /// What a run left in the repository.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct GitOutcome {
     /// The agent's commits, oldest first.
     pub commits: Vec<Commit>,
-    /// The branch that has them.
+    /// The branch that has the commits: under `merge-to-head`, the target branch.
     pub branch: String,
+    /// Set if the worktree was kept, since it has uncommitted work.
     pub preserved_worktree_path: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Commit {
     pub sha: String,
 }
@@ -51,9 +62,13 @@ pub struct Commit {
 /// The properties of a worktree or sandbox handle.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct HandleInfo {
+    /// The branch that is checked out in the worktree.
     pub branch: String,
+    /// The worktree's path on the host.
     pub worktree_path: PathBuf,
+    /// The provider's name for the sandbox, such as a container's name.
     pub sandbox_id: Option<String>,
 }
 
@@ -68,15 +83,18 @@ pub struct RunFailure {
 /// What a failed call had achieved. A field is absent if the call failed before its step.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "PartialRun", optional_fields))]
 pub struct PartialResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commits: Option<Vec<Commit>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// Set if the worktree was kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserved_worktree_path: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations: Option<Vec<IterationResult>>,
+    /// The last session, for `resumeSession`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,0 +1,56 @@
+//! Generates `types/generated.d.ts` from the Rust types that JavaScript sees.
+
+use std::path::Path;
+
+use sandcastle_core::{agent, error, process, run};
+use ts_rs::{Config, TS};
+
+const HEADER: &str =
+    "// Generated from Rust by src/typescript.rs. Run `npm run types` to update.\n";
+
+fn declarations() -> String {
+    [
+        HEADER.into(),
+        interface::<agent::Usage>(),
+        interface::<agent::ContextWindow>(),
+        interface::<agent::meter::Spend>(),
+        interface::<run::agent::IterationResult>(),
+        alias::<run::Commit>(),
+        interface::<run::RunResult>(),
+        interface::<run::InteractiveResult>(),
+        interface::<run::HandleInfo>(),
+        interface::<process::Output>(),
+        interface::<run::PartialResult>(),
+        alias::<error::FailureReason>(),
+        alias::<error::BudgetUnit>(),
+        alias::<error::ErrorKind>(),
+    ]
+    .join("\n")
+}
+
+/// A struct, as an interface whose fields are readonly.
+fn interface<T: TS>() -> String {
+    let (docs, config) = (T::docs().unwrap_or_default(), Config::new());
+    let (name, fields) = (T::ident(&config), T::inline(&config));
+    format!("{docs}export interface {name} extends Readonly<{fields}> {{}}\n")
+}
+
+fn alias<T: TS>() -> String {
+    format!("{}export {}\n", T::docs().unwrap_or_default(), T::decl(&Config::new()))
+}
+
+/// The text without what Biome changes when it formats the file.
+fn unformatted(text: &str) -> String {
+    text.chars().filter(|c| !c.is_whitespace() && !r#",;|""#.contains(*c)).collect()
+}
+
+#[test]
+fn the_generated_types_are_current() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("types/generated.d.ts");
+    if std::env::var_os("UPDATE_TYPES").is_some() {
+        std::fs::write(&path, declarations()).unwrap();
+    }
+    let is_current =
+        unformatted(&std::fs::read_to_string(&path).unwrap()) == unformatted(&declarations());
+    assert!(is_current, "types/generated.d.ts is stale: run `npm run types`");
+}
