@@ -1,6 +1,6 @@
-//! Text that can't drive a terminal, for whatever a sandbox may have written.
+//! Removing control codes from untrusted text, such as a sandbox's output, before it is shown.
 
-/// Control codes, and the marks that reorder text.
+/// Control codes, and Unicode's bidirectional overrides, which reorder text.
 pub fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -15,7 +15,7 @@ pub fn lines(text: &str) -> String {
     without_control_codes(&console::strip_ansi_codes(text))
 }
 
-/// Like [`lines`], but what followed an escape stays, as text.
+/// Like [`lines`], but only the escape character of a sequence is removed.
 pub(super) fn without_control_codes(text: &str) -> String {
     text.replace(|c| is_unsafe(c) && !matches!(c, '\n' | '\t'), "")
 }

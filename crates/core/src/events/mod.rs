@@ -23,6 +23,8 @@ mod reporter;
 mod status;
 pub mod tail;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use self::buffer::EventBuffer;

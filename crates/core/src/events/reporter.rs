@@ -72,9 +72,7 @@ impl Reporter {
         self.registration =
             Some(RunRegistration::new(registry, self.run_id, &host.cleanup, cancel));
         self.emit(EventKind::RunQueued(run));
-        if let Some(registration) = &self.registration {
-            registration.flush().await;
-        }
+        self.flush().await;
         self
     }
 
@@ -259,7 +257,7 @@ impl Reporter {
         self.console.flush().await;
     }
 
-    /// Ends the agent's unfinished line, and returns once all output has been written.
+    /// Ends the agent's unfinished line, and returns once all consumers have caught up.
     pub async fn flush(&self) {
         if let Some(renderer) = &mut self.views.lock().renderer {
             let mut text = String::new();
@@ -268,6 +266,9 @@ impl Reporter {
         }
         if let Some(log) = self.log.get() {
             log.flush().await;
+        }
+        if let Some(registration) = &self.registration {
+            registration.flush().await;
         }
         self.console.flush().await;
     }

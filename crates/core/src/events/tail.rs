@@ -1,4 +1,4 @@
-//! What a failed command printed, for its error.
+//! The end of a failed command's output, for its error message.
 
 use std::collections::VecDeque;
 
@@ -11,14 +11,14 @@ use crate::secrets;
 const MAX_LINES: usize = 100;
 const MAX_BYTES: usize = 8000;
 
-/// `headline`, then stderr, then the end of stdout, where many tools say what went wrong.
+/// `headline`, then stderr, then the end of stdout, where many tools print their errors.
 pub fn with_output(headline: &str, output: &Output) -> String {
     let stderr = secrets::redactor().redact_tail(output.stderr.trim_end());
     let parts = [headline, &stderr, &last_lines(&output.stdout)];
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
 }
 
-/// The end of `text`. Secrets are hidden first, so that the cut can't leave half of one.
+/// The end of `text`. Secrets are redacted first, so that the cut can't leave half of one.
 pub fn last_lines(text: &str) -> String {
     let text = secrets::redactor().redact_tail(text.trim_end());
     let by_lines = text.rmatch_indices('\n').nth(MAX_LINES - 1).map_or(0, |(at, _)| at + 1);
@@ -33,7 +33,7 @@ pub async fn read_last_lines(mut batches: Receiver<Vec<String>>) -> String {
     while let Some(batch) = batches.recv().await {
         lines.extend(batch);
         lines.drain(..lines.len().saturating_sub(MAX_LINES));
-        // An older line can't be in the tail if it has this much after it.
+        // The oldest line can't be in the tail if the lines after it already fill it.
         while lines.iter().skip(1).map(String::len).sum::<usize>() > MAX_BYTES {
             lines.pop_front();
         }
