@@ -28,19 +28,19 @@ pub trait StreamObserver: Send + Sync {
 }
 
 pub struct Reporter {
-    pub console: Arc<dyn Console>,
+    console: Arc<dyn Console>,
     run_id: RunId,
     registration: Option<RunRegistration>,
     /// Without a log, rendered text goes to stdout.
     log: OnceLock<LogWriter>,
     observer: OnceLock<Arc<dyn StreamObserver>>,
-    pub(super) views: Mutex<Views>,
+    views: Mutex<Views>,
 }
 
 /// What is computed from the events so far.
 #[derive(Default)]
-pub(super) struct Views {
-    pub renderer: Option<Renderer>,
+struct Views {
+    renderer: Option<Renderer>,
     status: RunStatus,
 }
 
@@ -91,8 +91,8 @@ impl Reporter {
         self.observer.get_or_init(|| observer);
     }
 
-    pub fn emit(&self, event: impl super::legacy::Emit) {
-        event.emit_to(self);
+    pub fn emit(&self, event: EventKind) {
+        self.emit_all([event], drop);
     }
 
     /// Emits a batch of the agent's output. Waits while a consumer is behind, which slows the
@@ -115,7 +115,7 @@ impl Reporter {
     }
 
     /// Every event passes through here. A batch costs one lock, one clock reading and one write.
-    pub(super) fn emit_all(
+    fn emit_all(
         &self,
         events: impl IntoIterator<Item = EventKind>,
         mut then: impl FnMut(RunEvent),
@@ -140,7 +140,7 @@ impl Reporter {
         self.write(text);
     }
 
-    pub(super) fn write(&self, text: String) {
+    fn write(&self, text: String) {
         match self.log.get() {
             _ if text.is_empty() => {}
             Some(log) => log.append(&text),

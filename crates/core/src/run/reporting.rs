@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Caller;
+use super::caller::Caller;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::events::{
@@ -35,8 +35,10 @@ pub fn run_registry(repo: &Repo) -> RunRegistry {
 
 /// Lists the run in `sandcastle ps`, as queued. Until it starts, only its notices are shown.
 pub async fn register(caller: &Caller, repo: &Repo, run: &RunInfo) -> Reporter {
-    let report = Reporter::notices_only(Arc::clone(&caller.console));
-    report.register(&run_registry(repo), run.clone(), &caller.host, &caller.cancel).await
+    caller
+        .notice_reporter()
+        .register(&run_registry(repo), run.clone(), &caller.host, &caller.cancel)
+        .await
 }
 
 #[derive(Clone, Copy)]
