@@ -8,8 +8,8 @@ use comfy_table::{Table, presets};
 use jiff::SignedDuration;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::Style;
-use sandcastle_core::events::inert::is_unsafe;
-pub use sandcastle_core::events::inert::{line, lines};
+use sandcastle_core::events::sanitize::is_unsafe;
+pub use sandcastle_core::events::sanitize::{line, lines};
 use sandcastle_core::run::Caller;
 use serde::Serialize;
 

@@ -14,11 +14,11 @@
 mod buffer;
 mod console;
 mod event;
-pub mod inert;
 mod log;
 mod registry;
 mod render;
 mod reporter;
+pub mod sanitize;
 mod status;
 pub mod tail;
 mod terminal;
@@ -32,5 +32,6 @@ pub use self::event::{EventKind, Level, RetryReason, RunEvent, RunId, RunInfo, S
 pub use self::registry::{RegisteredRun, RunRegistry};
 pub use self::render::DisplayOptions;
 pub use self::reporter::{Reporter, StreamObserver};
+pub use self::sanitize as inert;
 pub use self::status::{Phase, RunStatus};
 pub use self::text::{abbreviated_list, plural};

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 
 use super::console::Console;
 use super::event::{EventKind, Level, RunEvent, RunId, RunInfo, StreamEvent};
-use super::inert;
 use super::log::{LogLayout, LogWriter};
 use super::registry::{RunRegistration, RunRegistry};
 use super::render::{DisplayOptions, Renderer};
+use super::sanitize;
 use super::status::RunStatus;
 use super::terminal::TerminalLayout;
 use crate::cancel::Cancel;
@@ -130,7 +130,7 @@ impl Reporter {
                 renderer.render(&event.kind, &mut text);
             }
             if let EventKind::Notice { text } = &event.kind {
-                self.console.err(inert::lines(text) + "\n");
+                self.console.err(sanitize::lines(text) + "\n");
             }
             if let (true, Some(registration)) = (status.apply(&event), &self.registration) {
                 registration.save(status.clone());

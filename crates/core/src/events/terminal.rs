@@ -2,8 +2,8 @@
 
 use super::console::Style;
 use super::event::Level;
-use super::inert::without_control_codes;
 use super::render::{Layout, LogEntry};
+use super::sanitize::without_control_codes;
 
 /// An unfinished line of the agent's is shown anyway once it is this long.
 const MAX_PENDING_BYTES: usize = 16 * 1024;

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf, is_separator};
 
 use crate::error::Error;
-use crate::events::inert;
+use crate::events::sanitize;
 use crate::process::{os, shell};
 
 const REFUSAL_MARKER: &str = "sandcastle-untrusted-driver:";
@@ -22,7 +22,7 @@ const RUNNERS: &str = "sh bash dash zsh ksh mksh csh tcsh fish ash busybox pwsh 
 
 /// A command that fails, and prints the `key` of the driver that it replaces.
 pub fn refusing_command(key: &str) -> String {
-    let key = inert::line(key).replace('%', "?");
+    let key = sanitize::line(key).replace('%', "?");
     format!("echo {} >&2; exit 1 #", shell::quote(&format!("{REFUSAL_MARKER}{key}")))
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::snapshot::GitDirSnapshot;
 use crate::error::{AtPath, Result};
-use crate::events::inert;
+use crate::events::sanitize;
 use crate::git::command::{ConfigEntry, GitConfig, GitProgram, config};
 use crate::git::files::list_dir;
 use crate::git::{Checkout, Repo, names};
@@ -55,7 +55,7 @@ impl TamperGuard {
                 "These appeared while a sandbox had the repository, and could make git run code or \
                  write elsewhere on the host. They were set aside in {}:\n  {}",
                 quarantine.display(),
-                found.iter().map(|line| inert::line(line)).collect::<Vec<_>>().join("\n  ")
+                found.iter().map(|line| sanitize::line(line)).collect::<Vec<_>>().join("\n  ")
             )
         });
         let failure = failure.map(|error| {
