@@ -1,6 +1,5 @@
 //! `sandcastle interactive`: an agent's own interface, without a script.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -11,9 +10,8 @@ use sandcastle_core::git::{Repo, TargetBranch, names};
 use sandcastle_core::process::{Env, Terminal};
 use sandcastle_core::prompt::{PromptArgs, dotenv};
 use sandcastle_core::run::options::{BranchStrategy, PromptOptions, SetupOptions, WorktreeOptions};
-use sandcastle_core::run::{self, Caller};
+use sandcastle_core::run::{self, Caller, Commit, GitOutcome, RunFailure};
 use sandcastle_core::sandbox::FileSharing;
-use serde::Deserialize;
 
 use crate::project::{self, Project};
 use crate::sandboxes::{self, BUILTIN_SANDBOXES, SandboxRef};
@@ -50,31 +48,16 @@ pub struct InteractiveCommand {
     image_name: Option<String>,
 }
 
-/// What both a session's result and its error carry.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SessionSummary {
-    commits: Vec<Commit>,
-    branch: String,
-    preserved_worktree_path: Option<PathBuf>,
-    exit_code: Option<i32>,
-}
-
-#[derive(Deserialize)]
-struct Commit {
-    sha: String,
-}
-
 impl InteractiveCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         self.branch.as_deref().map(names::check_branch).transpose()?;
         let repo = project::open_repo(caller).await?;
         let Project { dir, config_root } = Project::find(&repo).await?;
         let scripts = Scripts::read(&config_root);
-        let (agent, model, builtin) = self.choose(caller, &scripts).await?;
+        let (agent, model, sandbox) = self.choose(caller, &scripts).await?;
 
         let mut provider =
-            builtin.provider(&caller.host, &scripts.settings(&config_root, self.image_name))?;
+            sandbox.provider(&caller.host, &scripts.settings(&config_root, self.image_name))?;
         if config_root != dir {
             provider.env =
                 dotenv::load(&config_root.join(".sandcastle/.env"), &caller.host).await?;
@@ -86,7 +69,7 @@ impl InteractiveCommand {
             }
             None => BranchStrategy::Head,
         };
-        let place = WorktreeOptions {
+        let worktree = WorktreeOptions {
             cwd: Some(dir),
             strategy,
             trust_drivers: false,
@@ -94,7 +77,7 @@ impl InteractiveCommand {
             max_parallel: None,
             setup: SetupOptions::default(),
         };
-        let brief = PromptOptions {
+        let prompt = PromptOptions {
             agent: builtin::agent(agent.name, model)?,
             name: None,
             prompt: self.prompt,
@@ -106,19 +89,19 @@ impl InteractiveCommand {
         let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
         // `sandcastle stop` ends the session, not this command, which still prints the summary.
         let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };
-        let outcome = run::interactive(&session, place, provider, brief, &terminal).await;
-
-        let ending = match &outcome {
-            Ok(conversation) => serde_json::to_value(conversation).unwrap_or_default(),
-            Err(failure) => serde_json::to_value(&failure.partial).unwrap_or_default(),
-        };
-        let ending = SessionSummary::deserialize(ending).ok();
-        if let Some(ending) = ending.as_ref().filter(|it| outcome.is_ok() || !it.commits.is_empty())
-        {
-            caller.console.out(ending.render(caller, &repo).await?);
-        }
-        outcome.map_err(|failure| failure.error)?;
-        Ok(ending.and_then(|ending| ending.exit_code).unwrap_or(1))
+        let (outcome, exit_code) =
+            match run::interactive(&session, worktree, provider, prompt, &terminal).await {
+                Ok(result) => (result.git, Ok(result.exit_code)),
+                Err(RunFailure { error, partial }) => match (partial.commits, partial.branch) {
+                    (Some(commits), Some(branch)) if !commits.is_empty() => {
+                        let preserved_worktree_path = partial.preserved_worktree_path;
+                        (GitOutcome { commits, branch, preserved_worktree_path }, Err(error))
+                    }
+                    _ => return Err(error),
+                },
+            };
+        caller.console.out(summary(caller, &repo, &outcome).await?);
+        exit_code
     }
 
     /// Takes each from its flag, or else from the scripts if they agree, or else from a prompt.
@@ -127,10 +110,9 @@ impl InteractiveCommand {
         caller: &Caller,
         scripts: &Scripts,
     ) -> Result<(BuiltinAgent, String, SandboxRef)> {
-        let builtins = scripts.sandboxes();
-        let (agent, builtin) =
-            (self.agent.or(only(scripts.agents())), self.sandbox.or(only(builtins)));
-        let flags = [("--agent", agent.is_none()), ("--sandbox", builtin.is_none())];
+        let (agent, sandbox) =
+            (self.agent.or(only(scripts.agents())), self.sandbox.or(only(scripts.sandboxes())));
+        let flags = [("--agent", agent.is_none()), ("--sandbox", sandbox.is_none())];
         let missing: Vec<_> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
         if !missing.is_empty() && !prompt::has_terminal() {
             return Err(Error::plain(format!(
@@ -144,11 +126,11 @@ impl InteractiveCommand {
             None if !prompt::has_terminal() => agent.default_model.into(),
             None => prompt::input(caller, "Which model?", Some(agent.default_model)).await?,
         };
-        let builtin = match builtin {
-            Some(builtin) => builtin,
+        let sandbox = match sandbox {
+            Some(sandbox) => sandbox,
             None => prompt_for_sandbox(caller, scripts).await?,
         };
-        Ok((agent, model, builtin))
+        Ok((agent, model, sandbox))
     }
 }
 
@@ -167,27 +149,25 @@ async fn prompt_for_sandbox(caller: &Caller, scripts: &Scripts) -> Result<Sandbo
     prompt::select(caller, "Where should it run?", menu).await
 }
 
-impl SessionSummary {
-    async fn render(&self, caller: &Caller, repo: &Repo) -> Result<String> {
-        let (git, colour) = (repo.reader(&repo.checkout)?, caller.console.has_colour());
-        let branch = text::line(&self.branch);
-        let mut out = match self.commits.len() {
-            0 => format!("No new commits on {branch}.\n"),
-            count => format!("{} on {branch}:\n", plural(count, "commit")),
-        };
-        for Commit { sha } in &self.commits {
-            let short = Style::Yellow.paint(sha.get(..7).unwrap_or(sha), colour);
-            out += &format!("  {short} {}\n", text::line(&git.subject(sha).await?));
-        }
-        let head = git.head().await?;
-        if !self.commits.is_empty() && head.name() != self.branch {
-            let command =
-                TargetBranch::new(repo, head).await?.merge_command(repo, &self.branch).await;
-            out += &format!("To merge: {}\n", text::line(&command));
-        }
-        if let Some(path) = &self.preserved_worktree_path {
-            out += &format!("The worktree is kept at {}\n", text::path(caller, path));
-        }
-        Ok(out)
+async fn summary(caller: &Caller, repo: &Repo, outcome: &GitOutcome) -> Result<String> {
+    let (git, colour) = (repo.reader(&repo.checkout)?, caller.console.has_colour());
+    let branch = text::line(&outcome.branch);
+    let mut out = match outcome.commits.len() {
+        0 => format!("No new commits on {branch}.\n"),
+        count => format!("{} on {branch}:\n", plural(count, "commit")),
+    };
+    for Commit { sha } in &outcome.commits {
+        let short = Style::Yellow.paint(sha.get(..7).unwrap_or(sha), colour);
+        out += &format!("  {short} {}\n", text::line(&git.subject(sha).await?));
     }
+    let head = git.head().await?;
+    if !outcome.commits.is_empty() && head.name() != outcome.branch {
+        let command =
+            TargetBranch::new(repo, head).await?.merge_command(repo, &outcome.branch).await;
+        out += &format!("To merge: {}\n", text::line(&command));
+    }
+    if let Some(path) = &outcome.preserved_worktree_path {
+        out += &format!("The worktree is kept at {}\n", text::path(caller, path));
+    }
+    Ok(out)
 }
