@@ -1,4 +1,5 @@
 // Reading /proc. A process may end at any moment, and then reads as empty.
+import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 
 export function procFile(pid, name) {
@@ -23,6 +24,14 @@ export const isRunning = (pid) => /^State:\s+[^ZX\s]/m.test(procFile(pid, "statu
 export const isOurs = (s, pid) => procFile(pid, "environ").includes(`HOME=${s.home}\0`);
 
 export const ourPids = (s) => allPids().filter((pid) => isOurs(s, pid));
+
+/** The pid of the watcher, which starts the sweeper if the script `parent` is killed. */
+export function watcherOf(parent) {
+  const children = pidsWith("status", `\nPPid:\t${parent}\n`);
+  const watchers = children.filter((pid) => commandOf(pid).includes("sandcastle-watcher"));
+  assert.equal(watchers.length, 1, "the script should have one watcher");
+  return watchers[0];
+}
 
 export const hasSweeper = (s) => ourPids(s).some((pid) => commandOf(pid).endsWith("sweeper.js"));
 

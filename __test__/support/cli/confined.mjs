@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
-import { commandOf, pidsWith } from "../proc.mjs";
+import { watcherOf } from "../proc.mjs";
 import { dockerCli, engine } from "../sandboxes/docker.mjs";
 import { cli } from "./spawn.mjs";
 
@@ -38,11 +38,7 @@ export const ps = async (s, options) => JSON.parse(await cliSucceeds(s, ["ps", "
 
 /** Kills a script and, first, the watcher that would have cleaned up after it. */
 export async function killWithWatcher({ child }) {
-  const watchers = pidsWith("status", `\nPPid:\t${child.pid}\n`).filter((pid) =>
-    commandOf(pid).includes("sandcastle-watcher"),
-  );
-  assert.equal(watchers.length, 1, "the script should have one watcher");
-  process.kill(watchers[0], "SIGKILL");
+  process.kill(watcherOf(child.pid), "SIGKILL");
   const exited = new Promise((resolve) => child.on("exit", resolve));
   child.kill("SIGKILL");
   await exited;
