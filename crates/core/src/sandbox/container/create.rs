@@ -9,9 +9,12 @@ use bollard::models::NetworkConnectRequest;
 use bollard::query_parameters::CreateContainerOptions;
 use tokio::sync::Mutex;
 
-use super::plan::ContainerSpec;
-use super::private::PrivatePaths;
-use super::{Container, docker, podman, ports};
+use super::Container;
+use super::options::ports;
+use super::spec::ContainerSpec;
+use super::spec::docker;
+use super::spec::podman;
+use super::spec::private_paths::PrivatePaths;
 use crate::error::{Error, Result};
 
 /// How long a new folder may take to show in a virtual machine whose files are synchronised.
@@ -55,19 +58,19 @@ impl CreationLock {
 }
 
 impl Container {
-    /// The caller removes the plan's probes afterwards.
+    /// The caller removes the spec's probes afterwards.
     pub(super) async fn create_and_start(
         &self,
-        plan: &ContainerSpec<'_>,
+        spec: &ContainerSpec<'_>,
         creation: &CreationLock,
     ) -> Result<()> {
-        plan.private.iter().try_for_each(PrivatePaths::create_mount_points)?;
+        spec.private.iter().try_for_each(PrivatePaths::create_mount_points)?;
         let start = Instant::now();
         let warnings = loop {
             // Made again for each try, since another agent's `git clean` may have removed one.
-            match self.create(plan, &plan.probes.create(), creation).await? {
+            match self.create(spec, &spec.probes.create(), creation).await? {
                 Ok(warnings) => break warnings,
-                Err(error) => match plan.probes.explain(self.engine.name(), &error.to_string()) {
+                Err(error) => match spec.probes.explain(self.engine.name(), &error.to_string()) {
                     Some(_) if start.elapsed() < SHARING_DELAY => {
                         tokio::time::sleep(SHARING_DELAY / 4).await;
                     }
@@ -76,31 +79,31 @@ impl Container {
                 },
             }
         };
-        plan.options.limits.check_enforced(&warnings)?;
-        self.start(plan).await
+        spec.options.limits.check_enforced(&warnings)?;
+        self.start(spec).await
     }
 
     /// Returns the engine's answer: its warnings, or its refusal.
     async fn create(
         &self,
-        plan: &ContainerSpec<'_>,
+        spec: &ContainerSpec<'_>,
         probes: &[&Path],
         creation: &CreationLock,
     ) -> Result<Result<Vec<String>, ApiError>> {
         let engine = self.engine.clone();
         if engine.is_podman() {
-            let spec = podman::spec(plan, probes);
+            let body = podman::create_body(spec, probes);
             let create = async move {
-                let mut created = engine.post("/libpod/containers/create", &spec).await?;
+                let mut created = engine.post("/libpod/containers/create", &body).await?;
                 Ok(serde_json::from_value(created["Warnings"].take()).unwrap_or_default())
             };
             return creation.request(create).await;
         }
 
-        let sources = probes.iter().copied().chain(plan.probes.sources());
+        let sources = probes.iter().copied().chain(spec.probes.sources());
         let checked = if engine.client.has_libpod() {
             // Podman's imitation of Docker's API creates every missing source. Its own API refuses.
-            let (engine, check) = (engine.clone(), podman::mount_check(plan, sources));
+            let (engine, check) = (engine.clone(), podman::mount_check(spec, sources));
             let create = async move { engine.post("/libpod/containers/create", &check).await };
             let created = creation.request(create).await?;
             self.engine.remove(&self.name).await?;
@@ -109,21 +112,21 @@ impl Container {
             engine.api.create_container(None, docker::mount_check(sources)).await.map(drop)
         };
         if let Err(error) = checked
-            && plan.probes.explain(engine.name(), &error.to_string()).is_some()
+            && spec.probes.explain(engine.name(), &error.to_string()).is_some()
         {
             return Ok(Err(error));
         }
-        plan.probes.remove();
-        let platform = plan.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default().into();
+        spec.probes.remove();
+        let platform = spec.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default().into();
         let query = CreateContainerOptions { name: Some(self.name.clone()), platform };
-        let spec = docker::spec(plan);
+        let body = docker::create_body(spec);
         let create =
-            async move { Ok(engine.api.create_container(Some(query), spec).await?.warnings) };
+            async move { Ok(engine.api.create_container(Some(query), body).await?.warnings) };
         creation.request(create).await
     }
 
-    async fn start(&self, plan: &ContainerSpec<'_>) -> Result<()> {
-        let (engine, options) = (&self.engine, plan.options);
+    async fn start(&self, spec: &ContainerSpec<'_>) -> Result<()> {
+        let (engine, options) = (&self.engine, spec.options);
         // Docker before API 1.44 takes only one network at creation.
         for network in options.networks.iter().skip(1).filter(|_| !engine.is_podman()) {
             let request =
@@ -134,7 +137,7 @@ impl Container {
         }
         engine.api.start_container(&self.name, None).await.map_err(|error| {
             let failure = engine.explain("start the container", &error);
-            let unseen = plan.probes.explain(engine.name(), &failure.message);
+            let unseen = spec.probes.explain(engine.name(), &failure.message);
             unseen.unwrap_or_else(|| ports::explain(&options.ports, failure))
         })
     }

@@ -78,7 +78,7 @@ impl Container {
         tree.add_to(&mut env);
         let (limit, remark) = (tree.rlimit(&Env::new()).to_string(), &self.oom_message);
         let parent =
-            ["sh", "-c", include_str!("parent.sh"), "sh", &limit, remark].map(String::from);
+            ["sh", "-c", include_str!("supervise.sh"), "sh", &limit, remark].map(String::from);
         let config = ExecConfig {
             cmd: Some(parent.into_iter().chain(config.cmd.unwrap_or_default()).collect()),
             env: Some(env.iter().map(|(key, value)| format!("{key}={value}")).collect()),

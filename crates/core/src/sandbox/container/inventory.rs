@@ -7,8 +7,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::EngineKind;
-use super::endpoint::Endpoint;
 use super::engine::Engine;
+use super::engine::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::labels::{self, LabelledSandbox};

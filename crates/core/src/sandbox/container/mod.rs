@@ -1,49 +1,36 @@
 //! `docker()` and `podman()`: one container per sandbox, driven through the Engine API.
 
-mod client;
 mod copy;
 mod create;
-mod devices;
-mod docker;
-mod endpoint;
 mod engine;
 mod exec;
 mod health;
-mod init;
+mod interactive;
 mod inventory;
-mod limits;
 mod options;
-mod plan;
-mod podman;
-mod ports;
-mod private;
-mod probes;
-mod raw;
 mod record;
 mod removal;
-mod session;
-mod tls;
-mod transport;
+mod spec;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use devices::Device;
-pub use docker::{can_run_as, default_ids};
+pub use self::options::devices::Device;
+pub use self::options::limits::{Memory, ResourceLimits};
+pub use self::options::ports::Port;
+pub use self::options::{ContainerOptions, EngineKind, default_image_name};
+pub use self::spec::docker::{can_run_as, default_ids};
+pub use self::spec::private_paths::parse as private_path;
 pub use inventory::Inventory;
-pub use limits::{Memory, ResourceLimits};
-pub use options::{ContainerOptions, EngineKind, default_image_name};
-pub use ports::Port;
-pub use private::parse as private_path;
 pub use record::ContainerRecord;
 
 use self::create::CreationLock;
-use self::endpoint::Endpoint;
 use self::engine::Engine;
-use self::plan::ContainerSpec;
+use self::engine::endpoint::Endpoint;
 use self::removal::ContainerRemoval;
+use self::spec::ContainerSpec;
 use super::{Exec, InteractiveExec, LaunchRequest, Launcher, Sandbox, SandboxInfo};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{ErrorKind, Result};
@@ -64,7 +51,7 @@ impl Launcher for ContainerOptions {
         let planned = unless_cancelled(cancel, ContainerSpec::resolve(self, &engine, request))
             .await
             .flatten();
-        let (plan, hold) = match planned {
+        let (spec, hold) = match planned {
             Ok(planned) => planned,
             Err(error) => {
                 engine.disconnect().await;
@@ -72,51 +59,51 @@ impl Launcher for ContainerOptions {
             }
         };
 
-        let name = plan.name.clone();
+        let name = spec.name.clone();
         let creation = CreationLock::default();
-        let record = ContainerRecord::new(&engine, &plan);
+        let record = ContainerRecord::new(&engine, &spec);
         let removal = ContainerRemoval {
             host: Arc::clone(&host),
             engine: engine.clone(),
             record: record.clone(),
             creation: creation.clone(),
-            repo: plan.request.repo.clone(),
-            worktree: plan.request.worktree_path.clone(),
+            repo: spec.request.repo.clone(),
+            worktree: spec.request.worktree_path.clone(),
             mount_points_lock: hold,
         };
         let removal = host.cleanup.register_with_sweeper(&record, removal.run());
         let container = Container {
             info: SandboxInfo {
-                workspace: plan.workspace.clone(),
+                workspace: spec.workspace.clone(),
                 id: Some(name.clone()),
-                git_is_set_up: plan.root_env.is_some(),
+                git_is_set_up: spec.root_env.is_some(),
                 has_own_programs: true,
                 streams_stdin: true,
                 ..SandboxInfo::default()
             },
-            root_env: plan.root_env.clone().unwrap_or_default(),
+            root_env: spec.root_env.clone().unwrap_or_default(),
             tail_chars: self.tail_chars,
             oom_message: self.limits.oom_message(),
-            user: plan.user(),
+            user: spec.user(),
             closed: Cancel::new(),
             engine,
             name,
             removal,
         };
         let started = async {
-            let bring_up = Box::pin(container.create_and_start(&plan, &creation));
+            let bring_up = Box::pin(container.create_and_start(&spec, &creation));
             let running = unless_cancelled(cancel, bring_up).await;
-            plan.probes.remove();
+            spec.probes.remove();
             running??;
             // Podman gives a new volume to the container's user itself.
-            let volumes = if container.engine.is_podman() { &[][..] } else { &plan.volumes };
+            let volumes = if container.engine.is_podman() { &[][..] } else { &spec.volumes };
             container.chown_to_user(&self.folders_made_for_mounts(), volumes, cancel).await
         };
         match started.await {
             Ok(()) => Ok(Arc::new(container)),
             Err(error) => {
                 if let Some(left) = container.removal.run().await {
-                    plan.request.notices.send(left).ok();
+                    spec.request.notices.send(left).ok();
                 }
                 Err(error)
             }

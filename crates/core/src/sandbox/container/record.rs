@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::endpoint::Endpoint;
 use super::engine::Engine;
-use super::plan::ContainerSpec;
-use super::private::MountPoints;
-use super::probes::MountProbes;
+use super::engine::endpoint::Endpoint;
+use super::spec::ContainerSpec;
+use super::spec::private_paths::MountPoints;
+use super::spec::probes::MountProbes;
 use crate::cancel::timeout;
 use crate::error::{Error, Result};
 use crate::process::Host;
@@ -40,12 +40,12 @@ pub struct ContainerRecord {
 }
 
 impl ContainerRecord {
-    pub(super) fn new(engine: &Engine, plan: &ContainerSpec<'_>) -> Self {
+    pub(super) fn new(engine: &Engine, spec: &ContainerSpec<'_>) -> Self {
         Self {
-            container: plan.name.clone(),
+            container: spec.name.clone(),
             endpoint: engine.endpoint.clone(),
-            mount_points: plan.private.as_ref().map(|private| private.mount_points.clone()),
-            probes: plan.probes.clone(),
+            mount_points: spec.private.as_ref().map(|private| private.mount_points.clone()),
+            probes: spec.probes.clone(),
         }
     }
 

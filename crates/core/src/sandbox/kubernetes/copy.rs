@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::job::{JobInput, PodJob};
+use super::exec::job::{JobInput, PodJob};
 use super::pod::Pod;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Result};

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{KubernetesOptions, LEASE};
+use super::KubernetesOptions;
+use super::LEASE;
 use crate::error::{Error, Result};
 use crate::sandbox::{HOME, labels};
 
@@ -50,7 +51,7 @@ impl KubernetesOptions {
     }
 
     fn standard(&self, name: &str) -> Value {
-        let (lease, script) = (LEASE.as_secs(), include_str!("keeper.sh"));
+        let (lease, script) = (LEASE.as_secs(), include_str!("init.sh"));
         // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
         let keeper =
             format!("lease={lease} abandoned={LEASE_EXPIRED}\n{script}").replace('$', "$$");

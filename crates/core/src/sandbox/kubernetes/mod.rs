@@ -1,25 +1,17 @@
 //! `kubernetes()`: one pod per sandbox, driven through the API server alone.
 //!
-//! The pod's first process, the keeper, ends it unless a [tether] keeps renewing its lease. Commands
+//! The pod's first process, the keeper, ends it unless a [heartbeat] keeps renewing its lease. Commands
 //! are [jobs](job), which outlive a dropped connection.
 
-mod cluster;
+mod api;
 mod copy;
-mod job;
-mod kubeconfig;
-mod link;
+mod exec;
+mod heartbeat;
 mod manifest;
-mod oidc;
-mod plugin;
 mod pod;
 mod record;
-mod role;
-mod session;
-mod spool;
 mod start;
 mod status;
-mod tether;
-mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -30,13 +22,14 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio_util::task::TaskTracker;
 
+pub use self::api::role::{ROLE_HINT, missing_permissions};
 pub use record::PodRecord;
-pub use role::{ROLE_HINT, missing_permissions};
 
-use self::cluster::Cluster;
+use self::api::cluster::Cluster;
+use self::api::kubeconfig;
+use self::heartbeat::Heartbeat;
 use self::pod::Pod;
 use self::start::PodStart;
-use self::tether::Heartbeat;
 use super::{HOME, History, LaunchRequest, Launcher, Sandbox, SandboxInfo, WORKSPACE};
 use crate::cancel::{Cancel, Timeout, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
@@ -82,43 +75,45 @@ impl Launcher for KubernetesOptions {
         let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
         let found = kubeconfig::find(&host, kubeconfig::files(&host), context, namespace).await?;
         let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
-        let tether = Arc::new(Heartbeat::new(Cluster::open(&host, found), name.clone()));
+        let heartbeat = Arc::new(Heartbeat::new(Cluster::open(&host, found), name.clone()));
         // A script that calls `create` itself names no repository.
         let repo = match repo {
             None => Repo::open(Arc::clone(&host), host.cwd.clone(), false).await.ok(),
             told => told,
         };
 
-        let (record, lock) = PodRecord::create(repo.as_deref(), &name, tether.cluster.location());
+        let (record, lock) =
+            PodRecord::create(repo.as_deref(), &name, heartbeat.cluster.location());
         let (may_exist, holding) = (Arc::new(Mutex::new(false)), TaskTracker::new());
         let removal = host.cleanup.register_with_sweeper(&record.clone(), {
-            let (tether, may_exist) = (Arc::clone(&tether), Arc::clone(&may_exist));
+            let (heartbeat, may_exist) = (Arc::clone(&heartbeat), Arc::clone(&may_exist));
             let holding = holding.clone();
             async move {
                 let _lock = lock;
-                tether.closed.cancel();
+                heartbeat.closed.cancel();
                 holding.close();
                 let may_exist = *may_exist.lock().await;
-                let deleted = async { if may_exist { delete(&tether).await } else { Ok(()) } };
+                let deleted = async { if may_exist { delete(&heartbeat).await } else { Ok(()) } };
                 let (deleted, ()) = tokio::join!(deleted, holding.wait());
                 deleted.map(|()| record.erase()).err().map(|error| error.message)
             }
         });
 
-        let (cluster, has_answered) = (&*tether.cluster, &self.has_answered);
+        let (cluster, has_answered) = (&*heartbeat.cluster, &self.has_answered);
         let mut start =
             PodStart { cluster, name: &name, notices: &notices, has_answered, waiting: None };
         let started = self.start_timeout.run(cancel, |cancel| {
-            let (start, tether, may_exist) = (&mut start, &tether, &may_exist);
+            let (start, heartbeat, may_exist) = (&mut start, &heartbeat, &may_exist);
             async move {
-                start.create(&self.manifest(&tether.pod), may_exist, &cancel).await?;
+                start.create(&self.manifest(&heartbeat.pod), may_exist, &cancel).await?;
                 unless_cancelled(&cancel, start.until_running()).await??;
-                unless_cancelled(&cancel, tether.start()).await?
+                unless_cancelled(&cancel, heartbeat.start()).await?
             }
         });
-        let link =
-            match started.await.and_then(|link| link.ok_or_else(|| self.timeout_error(&start))) {
-                Ok(link) => link,
+        let socket =
+            match started.await.and_then(|socket| socket.ok_or_else(|| self.timeout_error(&start)))
+            {
+                Ok(socket) => socket,
                 Err(error) => {
                     if let Some(left) = removal.run().await {
                         notices.send(left).ok();
@@ -127,8 +122,8 @@ impl Launcher for KubernetesOptions {
                 }
             };
         holding.spawn({
-            let tether = Arc::clone(&tether);
-            async move { Box::pin(tether.keep_alive(link)).await }
+            let heartbeat = Arc::clone(&heartbeat);
+            async move { Box::pin(heartbeat.keep_alive(socket)).await }
         });
 
         // As in a container.
@@ -148,7 +143,7 @@ impl Launcher for KubernetesOptions {
         let (folder, oom_kills) = Default::default();
         let tail_chars = self.tail_chars;
         Ok(Arc::new(Pod {
-            heartbeat: tether,
+            heartbeat: heartbeat,
             info,
             env,
             tail_chars,
@@ -195,9 +190,9 @@ async fn delete(Heartbeat { cluster, pod, .. }: &Heartbeat) -> Result<()> {
     let (mut backoff, mut last_error) =
         (Backoff::default(), "the cluster does not answer".to_owned());
     let attempts = async {
-        while let Err(fault) = cluster.delete(pod).await {
-            let is_transient = fault.is_transient();
-            last_error = fault.message;
+        while let Err(error) = cluster.delete(pod).await {
+            let is_transient = error.is_transient();
+            last_error = error.message;
             if !is_transient {
                 return false;
             }

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::job::{JobInput, PodJob, SpoolDir};
-use super::spool::CommandEnd;
-use super::tether::Heartbeat;
-use super::{Backoff, status};
+use super::Backoff;
+use super::exec::job::{JobInput, PodJob, SpoolDir};
+use super::exec::marker::CommandEnd;
+use super::heartbeat::Heartbeat;
+use super::status;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Capture, CleanupGuard, Env, Output, ProcessTree, Stdin};

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Cluster;
-use super::kubeconfig::{self, ClusterLocation};
+use super::api::cluster::Cluster;
+use super::api::kubeconfig::{self, ClusterLocation};
 use crate::error::{Error, Result};
 use crate::git::Repo;
 use crate::process::{Host, os};

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Backoff;
-use super::cluster::{Cluster, ClusterError};
+use super::api::cluster::{Cluster, ClusterError};
 use super::status::{self, StartProgress};
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
@@ -63,9 +63,9 @@ impl PodStart<'_> {
                     return Err(Error::aborted());
                 }
             };
-            let code = created.as_ref().map_or_else(|fault| fault.code, |_| Some(201));
+            let code = created.as_ref().map_or_else(|error| error.code, |_| Some(201));
             let has_answered = self.has_answered.fetch_or(code.is_some(), Ordering::Relaxed);
-            *may_exist |= created.as_ref().err().is_none_or(|fault| fault.may_have_acted);
+            *may_exist |= created.as_ref().err().is_none_or(|error| error.may_have_acted);
             drop(may_exist);
             match created {
                 Ok(_) => return Ok(()),
@@ -81,10 +81,10 @@ impl PodStart<'_> {
                     let why = message.split_once("forbidden: ").map_or(&*message, |(_, why)| why);
                     self.wait_for("quota", why.into());
                 }
-                Err(fault) if fault.is_transient() && (has_answered || code.is_some()) => {
-                    self.wait_for("the cluster", fault.message);
+                Err(error) if error.is_transient() && (has_answered || code.is_some()) => {
+                    self.wait_for("the cluster", error.message);
                 }
-                Err(fault) => return Err(fault.into()),
+                Err(error) => return Err(error.into()),
             }
             unless_cancelled(cancel, backoff.wait()).await?;
         }
@@ -96,12 +96,12 @@ impl PodStart<'_> {
         loop {
             let mut changes = match self.cluster.watch(self.name).await {
                 Ok(changes) => changes,
-                Err(fault) if fault.is_transient() => {
-                    self.wait_for("the cluster", fault.message);
+                Err(error) if error.is_transient() => {
+                    self.wait_for("the cluster", error.message);
                     backoff.wait().await;
                     continue;
                 }
-                Err(fault) => return Err(fault.into()),
+                Err(error) => return Err(error.into()),
             };
             let mut is_stuck = false;
             while let Ok(Some(pod)) = tokio::time::timeout(STALL_TIMEOUT, changes.next()).await {

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{bwrap, seatbelt};
+use super::bwrap;
+use super::seatbelt;
 use crate::error::{Error, ErrorKind};
 use crate::process::shell::quote;
 use crate::process::{Host, os};

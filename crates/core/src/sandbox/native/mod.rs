@@ -2,12 +2,12 @@
 
 mod bwrap;
 mod check;
-mod confined;
 mod copy;
 mod environment;
 mod policy;
-mod private;
-mod route;
+mod record;
+mod resolved_path;
+mod sandbox;
 mod seatbelt;
 mod supervisor;
 mod toolchain;
@@ -20,11 +20,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
-pub use private::NativeRecord;
+pub use self::record::NativeRecord;
 
 use self::check::{SystemPaths, Unavailable};
-use self::confined::NativeSandbox;
 use self::policy::Policy;
+use self::sandbox::NativeSandbox;
 use super::mounts::Mount;
 use super::{LaunchRequest, Launcher, Sandbox, SandboxInfo};
 use crate::cancel::{self, Cancel, blocking};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::route::{ResolvedPath, is_within};
+use super::resolved_path::{ResolvedPath, is_within};
 use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 use crate::sandbox::mounts::Mount;

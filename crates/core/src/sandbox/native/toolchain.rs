@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::check::SystemPaths;
 use super::policy::{Access, Policy};
-use super::route::{ResolvedPath, is_within};
+use super::resolved_path::{ResolvedPath, is_within};
 use crate::process::os;
 use crate::sandbox::{HOME, LaunchRequest};
 

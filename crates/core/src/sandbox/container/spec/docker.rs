@@ -4,10 +4,10 @@ use std::path::Path;
 
 use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
 
-use super::devices::Device;
+use super::ContainerSpec;
 use super::init;
-use super::plan::ContainerSpec;
 use crate::process::os;
+use crate::sandbox::container::options::devices::Device;
 use crate::sandbox::mounts::Mount;
 
 /// The ids inside that are the host user's. A rootless engine shows that user as root.
@@ -36,8 +36,8 @@ pub fn mount_check<'a>(sources: impl Iterator<Item = &'a Path>) -> ContainerCrea
     }
 }
 
-pub fn spec(plan: &ContainerSpec<'_>) -> ContainerCreateBody {
-    let options = plan.options;
+pub fn create_body(spec: &ContainerSpec<'_>) -> ContainerCreateBody {
+    let options = spec.options;
     let memory = options.limits.memory.map(|memory| memory.bytes);
     let mut host_config = HostConfig {
         network_mode: options.networks.first().cloned(),
@@ -50,9 +50,9 @@ pub fn spec(plan: &ContainerSpec<'_>) -> ContainerCreateBody {
         pids_limit: options.limits.pids.map(Into::into),
         ..HostConfig::default()
     };
-    plan.mounts().for_each(|mount| add_mount(mount, options.selinux_label, &mut host_config));
+    spec.mounts().for_each(|mount| add_mount(mount, options.selinux_label, &mut host_config));
     options.devices.iter().for_each(|device| add_device(device, &mut host_config));
-    for target in &plan.volumes {
+    for target in &spec.volumes {
         host_config.mounts.get_or_insert_default().push(models::Mount {
             typ: Some(models::MountType::VOLUME),
             target: Some(target.clone()),
@@ -74,13 +74,13 @@ pub fn spec(plan: &ContainerSpec<'_>) -> ContainerCreateBody {
     let published = host_config.port_bindings.as_ref();
     ContainerCreateBody {
         exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
-        image: Some(plan.image.clone()),
+        image: Some(spec.image.clone()),
         // With an entrypoint of ours, the engine leaves out the image's `CMD`.
-        entrypoint: init::wrap(&plan.image_command),
-        user: Some(plan.user()),
-        working_dir: Some(plan.workspace.clone()),
-        env: Some(plan.env().iter().map(|(key, value)| format!("{key}={value}")).collect()),
-        labels: Some(plan.labels()),
+        entrypoint: init::wrap(&spec.image_command),
+        user: Some(spec.user()),
+        working_dir: Some(spec.workspace.clone()),
+        env: Some(spec.env().iter().map(|(key, value)| format!("{key}={value}")).collect()),
+        labels: Some(spec.labels()),
         host_config: Some(host_config),
         ..ContainerCreateBody::default()
     }

@@ -16,8 +16,8 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::cluster::{Cluster, ClusterResult};
-use super::manifest::CONTAINER;
 use crate::process::TerminalSize;
+use crate::sandbox::kubernetes::manifest::CONTAINER;
 use crate::sandbox::sink::OutputStream;
 
 /// How often each connection is shown to be alive.

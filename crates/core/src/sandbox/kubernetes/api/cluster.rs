@@ -13,8 +13,10 @@ use kube::client::Connection;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::credential_plugin;
 use super::kubeconfig::{ClusterConfig, ClusterLocation};
-use super::{oidc, plugin, transport};
+use super::oidc;
+use super::transport;
 use crate::cancel::timeout;
 use crate::error::Error;
 use crate::process::Host;
@@ -47,8 +49,8 @@ impl ClusterError {
 }
 
 impl From<ClusterError> for Error {
-    fn from(fault: ClusterError) -> Self {
-        Self::plain(fault.message)
+    fn from(error: ClusterError) -> Self {
+        Self::plain(error.message)
     }
 }
 
@@ -92,7 +94,7 @@ impl Cluster {
         let mut config = self.found.config.clone();
         let (user, files) = (&mut config.auth_info, &self.location().kubeconfigs);
         let expiry = oidc::sign_in(&self.host, files, &self.found.user, user).await?;
-        let expiry = plugin::sign_in(&self.host, user).await?.or(expiry);
+        let expiry = credential_plugin::sign_in(&self.host, user).await?.or(expiry);
         let proxy = self.found.proxy.clone();
         let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
         let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
@@ -212,7 +214,7 @@ impl Cluster {
                 }
                 401 => format!("the cluster refused the credentials of context '{context}'"),
                 403 if status.message.contains(" cannot ") => {
-                    format!("{}. {}", status.message, super::ROLE_HINT)
+                    format!("{}. {}", status.message, super::role::ROLE_HINT)
                 }
                 // Not the server's word that a pod is gone, but a gateway's that has lost its route.
                 404 if status.reason != "NotFound" => {

@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::options::EngineKind;
 use super::podman::PodmanCli;
 use super::tls::Tls;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Env, Host, os};
+use crate::sandbox::container::options::EngineKind;
 use crate::state::digest;
 
 const LOCAL_SCHEME: &str = os::DOCKER_SOCKET.0;
@@ -120,7 +120,7 @@ impl Endpoint {
     }
 
     /// Less its headers and Podman's environment.
-    pub(super) fn without_secrets(mut self) -> Self {
+    pub fn without_secrets(mut self) -> Self {
         self.headers.clear();
         if let EngineAddress::Podman(podman) = &mut self.address {
             podman.env.clear();
@@ -129,7 +129,7 @@ impl Endpoint {
     }
 
     /// Undoes that, if `host` is set up for the same engine.
-    pub(super) fn with_secrets_of(self, host: &Host) -> Self {
+    pub fn with_secrets_of(self, host: &Host) -> Self {
         let own = [Self::find(host).map(|(endpoint, _)| endpoint), PodmanCli::find(host)];
         own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)
     }

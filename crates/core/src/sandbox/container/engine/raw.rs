@@ -16,10 +16,10 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
+use super::Engine;
 use super::client::REQUEST_TIMEOUT;
-use super::engine::Engine;
-use super::exec::{OutputFrames, StdinWriter};
 use crate::cancel::timeout;
+use crate::sandbox::container::exec::{OutputFrames, StdinWriter};
 
 impl Engine {
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {

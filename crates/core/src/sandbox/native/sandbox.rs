@@ -6,9 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
+use super::Mechanism;
+use super::NativeLauncher;
+use super::NativeRecord;
+use super::copy;
+use super::environment;
 use super::policy::Policy;
 use super::supervisor::SupervisedCommand;
-use super::{Mechanism, NativeLauncher, NativeRecord, copy, environment};
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Spawn, shell};

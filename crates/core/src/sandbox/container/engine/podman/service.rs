@@ -11,8 +11,8 @@ use super::PodmanCli;
 use crate::cancel::timeout;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Spawn, Tunnel, TunnelStream, os, private_temp_dir_in};
-use crate::sandbox::container::client::REQUEST_TIMEOUT;
-use crate::sandbox::container::transport::LastStderrLine;
+use crate::sandbox::container::engine::client::REQUEST_TIMEOUT;
+use crate::sandbox::container::engine::transport::LastStderrLine;
 
 /// Leaves room for our own names within the 108 bytes that a socket's path may have.
 const MAX_PARENT_BYTES: usize = 64;

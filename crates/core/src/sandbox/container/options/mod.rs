@@ -1,11 +1,15 @@
 //! The options of `docker()` and `podman()`.
 
+pub mod devices;
+pub mod limits;
+pub mod ports;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::devices::Device;
-use super::limits::ResourceLimits;
-use super::ports::{self, Port};
+use self::devices::Device;
+use self::limits::ResourceLimits;
+use self::ports::Port;
 use crate::error::{Error, Result};
 use crate::git::names;
 use crate::sandbox::mounts::{self, Mount};
@@ -82,7 +86,7 @@ impl ContainerOptions {
     }
 
     /// The folders between the home and each mounted file, but for those that are the host's.
-    pub(super) fn folders_made_for_mounts(&self) -> Vec<String> {
+    pub fn folders_made_for_mounts(&self) -> Vec<String> {
         let is_hosts = |folder: &Path| {
             folder == Path::new(WORKSPACE)
                 || self.mounts.iter().any(|mount| folder.starts_with(&mount.sandbox_path))

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::{ContainerSpec, init};
 use crate::process::os;
-use crate::sandbox::container::plan::ContainerSpec;
-use crate::sandbox::container::{Device, Port, init};
+use crate::sandbox::container::{Device, Port};
 use crate::sandbox::mounts::Mount;
 
 /// In microseconds, as `--cpus` has it.
@@ -17,11 +17,11 @@ const CPU_PERIOD: f64 = 100_000.0;
 const KEEP_GROUPS: &str = "keep-groups";
 
 /// A container that is only to be created, which fails unless the engine has each of `sources`.
-pub fn mount_check<'a>(plan: &ContainerSpec<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
+pub fn mount_check<'a>(spec: &ContainerSpec<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
     json!({
-        "name": plan.name,
-        "image": plan.image,
-        "labels": plan.labels(),
+        "name": spec.name,
+        "image": spec.image,
+        "labels": spec.labels(),
         "mounts": probe_mounts(sources).collect::<Vec<_>>(),
     })
 }
@@ -38,8 +38,8 @@ fn probe_mounts<'a>(sources: impl Iterator<Item = &'a Path>) -> impl Iterator<It
 }
 
 /// The creation fails unless the engine has each of the folders in `probes`.
-pub fn spec(plan: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
-    let options = plan.options;
+pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
+    let options = spec.options;
     let mount = |mount: &Mount| {
         let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
         json!({
@@ -49,7 +49,7 @@ pub fn spec(plan: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
             "options": flags.into_iter().flatten().collect::<Vec<_>>(),
         })
     };
-    let mounts = plan.mounts().map(mount).chain(probe_mounts(probes.iter().copied()));
+    let mounts = spec.mounts().map(mount).chain(probe_mounts(probes.iter().copied()));
     let device = |device: &Device| match device {
         Device::Path { host, target, permissions } => {
             json!({ "path": format!("{host}:{target}:{permissions}") })
@@ -67,63 +67,63 @@ pub fn spec(plan: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
         })
     };
     let (kept, groups): (Vec<_>, Vec<_>) = options.groups.iter().partition(|g| *g == KEEP_GROUPS);
-    let mut spec = json!({
-        "name": plan.name,
-        "image": plan.image,
+    let mut body = json!({
+        "name": spec.name,
+        "image": spec.image,
         "entrypoint": init::wrap(&["sleep".into()]),
         "command": ["infinity"],
         // The first process ignores a request to stop, and even a forced removal would wait for it.
         "stop_timeout": 0,
-        "user": plan.user(),
-        "work_dir": plan.workspace,
+        "user": spec.user(),
+        "work_dir": spec.workspace,
         "create_working_dir": true,
-        "env": plan.env(),
+        "env": spec.env(),
         "httpproxy": true,
-        "labels": plan.labels(),
+        "labels": spec.labels(),
         "mounts": mounts.collect::<Vec<_>>(),
-        "volumes": plan.volumes.iter().map(volume).collect::<Vec<_>>(),
+        "volumes": spec.volumes.iter().map(volume).collect::<Vec<_>>(),
         "portmappings": options.ports.iter().map(port).collect::<Vec<_>>(),
         "devices": options.devices.iter().map(device).collect::<Vec<_>>(),
         "groups": groups,
         "cap_drop": options.cap_drop,
     });
     if !kept.is_empty() {
-        spec["annotations"] = json!({ "run.oci.keep_original_groups": "1" });
+        body["annotations"] = json!({ "run.oci.keep_original_groups": "1" });
     }
-    if plan.keep_id {
-        let (uid, gid) = plan.ids;
-        spec["userns"] = json!({ "nsmode": "keep-id", "value": format!("uid={uid},gid={gid}") });
+    if spec.keep_id {
+        let (uid, gid) = spec.ids;
+        body["userns"] = json!({ "nsmode": "keep-id", "value": format!("uid={uid},gid={gid}") });
     }
     if let Some(cpus) = options.cpus.filter(|cpus| *cpus > 0.0) {
         let (quota, period) = ((cpus * CPU_PERIOD).round() as i64, CPU_PERIOD as i64);
-        spec["resource_limits"]["cpu"] = json!({ "quota": quota, "period": period });
+        body["resource_limits"]["cpu"] = json!({ "quota": quota, "period": period });
     }
     if let Some(memory) = options.limits.memory {
-        spec["resource_limits"]["memory"] = json!({ "limit": memory.bytes, "swap": memory.bytes });
+        body["resource_limits"]["memory"] = json!({ "limit": memory.bytes, "swap": memory.bytes });
     }
     if let Some(pids) = options.limits.pids {
-        spec["resource_limits"]["pids"] = json!({ "limit": pids });
+        body["resource_limits"]["pids"] = json!({ "limit": pids });
     }
-    options.networks.iter().for_each(|network| add_network(network, &mut spec));
-    spec
+    options.networks.iter().for_each(|network| add_network(network, &mut body));
+    body
 }
 
 /// Reads `mode[:options]` or `name[:options]`, as `podman run --network` does.
-fn add_network(text: &str, spec: &mut Value) {
+fn add_network(text: &str, body: &mut Value) {
     let (name, rest) = text.split_once(':').unwrap_or((text, ""));
     let settings = rest.split(',').filter(|setting| !setting.is_empty());
-    spec["netns"] = match name {
+    body["netns"] = match name {
         "default" => return,
         "none" | "host" | "private" => json!({ "nsmode": name }),
         "container" => json!({ "nsmode": name, "value": rest }),
         "ns" => json!({ "nsmode": "path", "value": rest }),
         "slirp4netns" | "pasta" => {
-            spec["network_options"][name] = settings.collect();
+            body["network_options"][name] = settings.collect();
             json!({ "nsmode": name })
         }
         _ => {
             let name = if name == "bridge" { "default" } else { name };
-            spec["networks"][name] = attachment(settings).into();
+            body["networks"][name] = attachment(settings).into();
             json!({ "nsmode": "bridge" })
         }
     };
@@ -155,9 +155,9 @@ mod tests {
     #[test]
     fn networks_are_read_as_the_podman_command_reads_them() {
         let read = |networks: &[&str]| {
-            let mut spec = json!({});
-            networks.iter().for_each(|network| add_network(network, &mut spec));
-            spec
+            let mut body = json!({});
+            networks.iter().for_each(|network| add_network(network, &mut body));
+            body
         };
         assert_eq!(read(&["default"]), json!({}));
         assert_eq!(read(&["ns:/a:b"]), json!({ "netns": { "nsmode": "path", "value": "/a:b" } }));

@@ -3,9 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::cluster::Cluster;
-use super::link::{ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
-use super::{Backoff, LEASE, status};
+use super::Backoff;
+use super::LEASE;
+use super::api::cluster::Cluster;
+use super::api::socket::{ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
+use super::status;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
@@ -58,7 +60,7 @@ impl Heartbeat {
         let (mut backoff, start) = (Backoff::default(), Instant::now());
         loop {
             let (error, is_transient) = match self.connect().await {
-                Ok(link) => return Ok(link),
+                Ok(socket) => return Ok(socket),
                 Err(failed) => failed,
             };
             self.refresh_status().await;
@@ -73,16 +75,16 @@ impl Heartbeat {
     }
 
     /// Renews the pod's lease until it is gone. If it is closed, ends all that runs in it.
-    pub async fn keep_alive(&self, mut link: ExecSocket) {
+    pub async fn keep_alive(&self, mut socket: ExecSocket) {
         let mut renewed_at = Instant::now();
-        while self.gone.run_until_cancelled(renew(&link, &mut renewed_at)).await.is_some() {
+        while self.gone.run_until_cancelled(renew(&socket, &mut renewed_at)).await.is_some() {
             let Some(Some(next)) = self.gone.run_until_cancelled(self.reconnect(renewed_at)).await
             else {
                 return;
             };
-            (link, renewed_at) = (next, Instant::now());
+            (socket, renewed_at) = (next, Instant::now());
         }
-        link.finish(QUIT).await;
+        socket.finish(QUIT).await;
     }
 
     async fn reconnect(&self, renewed_at: Instant) -> Option<ExecSocket> {
@@ -91,38 +93,38 @@ impl Heartbeat {
         let attempts = async {
             loop {
                 match tokio::join!(self.connect(), self.refresh_status()).0 {
-                    Ok(link) => return link,
+                    Ok(socket) => return socket,
                     Err((error, _)) => last_error = error,
                 }
                 backoff.wait().await;
             }
         };
         // By then the keeper has ended the pod, even if the last renewal's answer was lost.
-        let link =
+        let socket =
             tokio::time::timeout_at((renewed_at + LEASE + HEARTBEAT_INTERVAL).into(), attempts)
                 .await
                 .ok();
-        if link.is_none() {
+        if socket.is_none() {
             self.end_reason.set(format!("{} ({last_error})", status::lease_expired())).ok();
             self.gone.cancel();
         }
-        link
+        socket
     }
 
     /// A failure comes with whether it may pass.
     async fn connect(&self) -> Result<ExecSocket, (Error, bool)> {
-        let link = ExecSocket::to_shell(&self.cluster, &self.pod).await.map_err(|fault| {
+        let socket = ExecSocket::to_shell(&self.cluster, &self.pod).await.map_err(|error| {
             // A new node's kubelet may not be reachable yet.
-            let is_transient = fault.is_transient() || fault.code == Some(500);
-            (fault.into(), is_transient)
+            let is_transient = error.is_transient() || error.code == Some(500);
+            (error.into(), is_transient)
         })?;
-        let script = format!("workspace={}\n{}", quote(WORKSPACE), include_str!("tether.sh"));
-        link.send_script(&script).await;
-        link.send(RENEW).await;
+        let script = format!("workspace={}\n{}", quote(WORKSPACE), include_str!("heartbeat.sh"));
+        socket.send_script(&script).await;
+        socket.send(RENEW).await;
         let mut said = String::new();
         loop {
-            match link.next(READ_TIMEOUT).await {
-                Frame::Data(OutputStream::Stdout, _) => return Ok(link),
+            match socket.next(READ_TIMEOUT).await {
+                Frame::Data(OutputStream::Stdout, _) => return Ok(socket),
                 Frame::Data(OutputStream::Stderr, bytes) if said.len() < 4096 => {
                     said += &String::from_utf8_lossy(&bytes);
                 }
@@ -140,17 +142,17 @@ impl Heartbeat {
 }
 
 /// Returns when the connection is lost.
-async fn renew(link: &ExecSocket, renewed_at: &mut Instant) {
+async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
     let ask = async {
         loop {
             tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-            link.send(RENEW).await;
+            socket.send(RENEW).await;
         }
     };
     // Only the pod's own answer counts: the server's pings say nothing of the way to the node.
     let listen = async {
         while let Ok(Frame::Data(..)) =
-            tokio::time::timeout(READ_TIMEOUT, link.next(READ_TIMEOUT)).await
+            tokio::time::timeout(READ_TIMEOUT, socket.next(READ_TIMEOUT)).await
         {
             *renewed_at = Instant::now();
         }

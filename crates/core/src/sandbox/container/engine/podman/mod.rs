@@ -3,7 +3,6 @@
 mod connection;
 mod monitors;
 mod service;
-mod spec;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use tempfile::TempDir;
 
 pub use self::monitors::kill_monitors;
 pub use self::service::PodmanService;
-pub use self::spec::{mount_check, spec};
+
 use super::endpoint::{Endpoint, EngineAddress};
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
@@ -29,7 +28,7 @@ const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PodmanCli {
     program: PathBuf,
-    pub(super) env: Env,
+    pub env: Env,
     /// The folder that `env` names as the home, if that is a temporary one.
     #[serde(skip)]
     _home: Option<Arc<TempDir>>,

@@ -1,23 +1,19 @@
 //! A program in a pod, on the user's own streams. Unlike a job, it ends with its connection.
 
-use super::LEASE;
 use super::job::{JobInput, prelude};
-use super::link::{CHUNK_BYTES, ExecSocket, Frame, HEARTBEAT_INTERVAL};
-use super::pod::Pod;
-use super::spool::{CommandEnd, MarkedOutput};
+use super::marker::{CommandEnd, MarkedOutput};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
 use crate::process::{ProcessTree, Terminal, TerminalSize};
+use crate::sandbox::kubernetes::LEASE;
+use crate::sandbox::kubernetes::api::socket::{CHUNK_BYTES, ExecSocket, Frame, HEARTBEAT_INTERVAL};
+use crate::sandbox::kubernetes::pod::Pod;
 use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::{CONTINUE_SCRIPT, InteractiveExec};
 
 impl Pod {
-    pub(super) async fn attach(
-        &self,
-        session: InteractiveExec<'_>,
-        cancel: &Cancel,
-    ) -> Result<i32> {
+    pub async fn attach(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         let (terminal, tree) = (session.terminal, ProcessTree::unique());
         let size = terminal.stdin_is_tty().then(|| terminal.size());
         let mark = uuid::Uuid::new_v4().simple().to_string();
@@ -28,16 +24,16 @@ impl Pod {
 
         let work = async {
             let (cluster, pod) = (&self.heartbeat.cluster, &self.heartbeat.pod);
-            let link = ExecSocket::open(cluster, pod, &["sh", &file], size.is_some()).await?;
+            let socket = ExecSocket::open(cluster, pod, &["sh", &file], size.is_some()).await?;
             if size.is_some() {
                 terminal.make_raw()?;
             }
             let feed = async {
-                let keys = self.type_keys(terminal, &link, &tree);
-                tokio::join!(keys, follow_size(terminal, &link, size), keep_pinging(&link))
+                let keys = self.type_keys(terminal, &socket, &tree);
+                tokio::join!(keys, follow_size(terminal, &socket, size), keep_pinging(&socket))
             };
             let ending = tokio::select! {
-                ending = show(&link, terminal, &mark, size.is_some()) => ending?,
+                ending = show(&socket, terminal, &mark, size.is_some()) => ending?,
                 _ = feed => None,
             };
             if let Some(ending) = ending {
@@ -78,29 +74,29 @@ impl Pod {
         .join("\n")
     }
 
-    async fn type_keys(&self, terminal: &Terminal, link: &ExecSocket, tree: &ProcessTree) {
+    async fn type_keys(&self, terminal: &Terminal, socket: &ExecSocket, tree: &ProcessTree) {
         while let Ok(keys) = terminal.read(CHUNK_BYTES).await
             && !keys.is_empty()
         {
-            link.send(&keys).await;
+            socket.send(&keys).await;
             // No shell in there could bring it back.
             if terminal.stdin_is_tty() && Terminal::asks_to_suspend(&keys).await {
                 self.run_helper(&format!("set -- {}\n{CONTINUE_SCRIPT}", tree.mark())).await.ok();
             }
         }
-        link.close_stdin().await;
+        socket.close_stdin().await;
     }
 }
 
 /// Only the mark counts as an ending: a program may well exit with 0 when its connection drops.
 async fn show(
-    link: &ExecSocket,
+    socket: &ExecSocket,
     mut terminal: &Terminal,
     mark: &str,
     is_tty: bool,
 ) -> Result<Option<CommandEnd>> {
     let (mut out, mut err) = (MarkedOutput::new(mark), MarkedOutput::new(mark));
-    while let Frame::Data(stream, bytes) = link.next(LEASE).await {
+    while let Frame::Data(stream, bytes) = socket.next(LEASE).await {
         let spool = if matches!(stream, OutputStream::Stdout) { &mut out } else { &mut err };
         terminal.take(stream, spool.feed(&bytes)).await?;
         if out.ending.is_some() && (is_tty || err.ending.is_some()) {
@@ -110,17 +106,17 @@ async fn show(
     Ok(None)
 }
 
-async fn follow_size(terminal: &Terminal, link: &ExecSocket, first: Option<TerminalSize>) {
+async fn follow_size(terminal: &Terminal, socket: &ExecSocket, first: Option<TerminalSize>) {
     let Some(mut size) = first else { return };
     loop {
-        link.resize(size).await;
+        socket.resize(size).await;
         size = terminal.resized(size).await;
     }
 }
 
-async fn keep_pinging(link: &ExecSocket) {
+async fn keep_pinging(socket: &ExecSocket) {
     loop {
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-        link.ping().await;
+        socket.ping().await;
     }
 }

@@ -8,14 +8,17 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
-use super::link::{CHUNK_BYTES, ExecFailure, ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
-use super::manifest::INIT_SCRIPT_VARIABLE;
-use super::pod::Pod;
-use super::spool::{CommandEnd, MarkedOutput};
-use super::{Backoff, LEASE};
+use super::marker::{CommandEnd, MarkedOutput};
 use crate::error::{Error, Result};
 use crate::process::shell::{is_identifier, quote};
 use crate::process::{Env, ProcessTree};
+use crate::sandbox::kubernetes::Backoff;
+use crate::sandbox::kubernetes::LEASE;
+use crate::sandbox::kubernetes::api::socket::{
+    CHUNK_BYTES, ExecFailure, ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT,
+};
+use crate::sandbox::kubernetes::manifest::INIT_SCRIPT_VARIABLE;
+use crate::sandbox::kubernetes::pod::Pod;
 use crate::sandbox::sink::{OutputSink, OutputStream};
 
 /// The most that is kept of what a job's launcher says.
@@ -58,7 +61,7 @@ impl JobInput {
     }
 
     /// With a ping after each piece, so that a slow upload is not taken for a dead connection.
-    async fn send(&mut self, link: &ExecSocket) -> Result<()> {
+    async fn send(&mut self, socket: &ExecSocket) -> Result<()> {
         let length = self.length();
         if let Self::File(file, _) = self {
             file.seek(SeekFrom::Start(0)).await?;
@@ -66,14 +69,14 @@ impl JobInput {
         for start in (0..length).step_by(CHUNK_BYTES) {
             let size = (length - start).min(CHUNK_BYTES as u64) as usize;
             match self {
-                Self::Bytes(bytes) => link.send(&bytes[start as usize..][..size]).await,
+                Self::Bytes(bytes) => socket.send(&bytes[start as usize..][..size]).await,
                 Self::File(file, _) => {
                     let mut piece = vec![0; size];
                     file.read_exact(&mut piece).await?;
-                    link.send(&piece).await;
+                    socket.send(&piece).await;
                 }
             }
-            link.ping().await;
+            socket.ping().await;
         }
         Ok(())
     }
@@ -136,10 +139,10 @@ impl<'a> PodJob<'a> {
         loop {
             let last_error = match ExecSocket::to_shell(cluster, pod).await {
                 // Even a refusal: a server that has just restarted may not know the Role yet.
-                Err(fault) => fault.message,
-                Ok(link) => match self.follow_on(&link, sink).await? {
+                Err(error) => error.message,
+                Ok(socket) => match self.follow_on(&socket, sink).await? {
                     StreamEnd::Ended(ending) => {
-                        tokio::spawn(async move { link.finish("done").await });
+                        tokio::spawn(async move { socket.finish("done").await });
                         return Ok(ending);
                     }
                     StreamEnd::Dropped => {
@@ -156,7 +159,7 @@ impl<'a> PodJob<'a> {
                     }
                 },
             };
-            // Later than the tether gives up, since that can say more.
+            // Later than the heartbeat gives up, since that can say more.
             if followed_at.elapsed() > LEASE + Duration::from_secs(30) {
                 return Err(Error::plain(format!(
                     "cannot run a command in pod {pod}: {last_error}"
@@ -168,28 +171,28 @@ impl<'a> PodJob<'a> {
 
     async fn follow_on(
         &mut self,
-        link: &ExecSocket,
+        socket: &ExecSocket,
         sink: &mut impl OutputSink,
     ) -> Result<StreamEnd> {
         let script = self.script();
         let Self { program, input, out, err, .. } = self;
         let is_new = !program.is_empty();
         let speak = async {
-            link.send_script(&{ script }).await;
+            socket.send_script(&{ script }).await;
             if is_new {
-                input.send(link).await?;
+                input.send(socket).await?;
             }
             loop {
                 tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-                link.send(b"\n").await;
-                link.ping().await;
+                socket.send(b"\n").await;
+                socket.ping().await;
             }
         };
         let listen = async {
             // Stderr is the launcher's own until it sends a NUL.
             let mut launch_stderr = Some(Vec::new());
             loop {
-                let (stream, mut bytes) = match link.next(READ_TIMEOUT).await {
+                let (stream, mut bytes) = match socket.next(READ_TIMEOUT).await {
                     Frame::Data(stream, bytes) => (stream, bytes),
                     Frame::End(failure) => return Ok(cut_short(launch_stderr, failure)),
                 };

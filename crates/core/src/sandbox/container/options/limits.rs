@@ -46,7 +46,7 @@ impl std::fmt::Display for Memory {
 }
 
 impl ResourceLimits {
-    pub(super) fn oom_message(&self) -> String {
+    pub fn oom_message(&self) -> String {
         match self.memory {
             Some(limit) => format!(
                 "Out of memory: a process in the container was killed. Its limit is memory: \
@@ -59,7 +59,7 @@ impl ResourceLimits {
     }
 
     /// An engine that can't keep a limit creates the container all the same, with a warning.
-    pub(super) fn check_enforced(&self, warnings: &[String]) -> Result<()> {
+    pub fn check_enforced(&self, warnings: &[String]) -> Result<()> {
         let asked = [
             ("memory", self.memory.is_some(), "memory limit"),
             ("pidsLimit", self.pids.is_some(), "pids limit"),

@@ -1,13 +1,18 @@
 //! One container: the options, with what only the run and the engine can tell.
 
+pub mod docker;
+pub mod init;
+pub mod podman;
+pub mod private_paths;
+pub mod probes;
+
 use std::collections::HashMap;
 
-use super::docker;
+use self::private_paths::PrivatePaths;
+use self::probes::MountProbes;
 use super::engine::Engine;
+use super::engine::podman::AGENT_IDS;
 use super::options::{ContainerOptions, EngineKind, default_image_name};
-use super::podman::AGENT_IDS;
-use super::private::PrivatePaths;
-use super::probes::MountProbes;
 use crate::error::{Error, Result};
 use crate::process::{Env, os};
 use crate::sandbox::mounts::Mount;
@@ -75,7 +80,7 @@ impl<'a> ContainerSpec<'a> {
             request.env.entry("IS_SANDBOX".into()).or_insert("1".into());
         }
         let git_config = request.set_up_git(&inspected.env, &workspace)?;
-        let plan = Self {
+        let spec = Self {
             name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
             root_env: git_config.map(|file| root_env(&file, &request.env)),
             probes: MountProbes::of(request.mounts.iter().chain(&options.mounts)),
@@ -89,7 +94,7 @@ impl<'a> ContainerSpec<'a> {
             private,
             volumes,
         };
-        Ok((plan, hold))
+        Ok((spec, hold))
     }
 
     pub fn user(&self) -> String {

@@ -1,5 +1,12 @@
 //! A connected engine, and its errors in the user's terms.
 
+pub mod client;
+pub mod endpoint;
+pub mod podman;
+pub mod raw;
+pub mod tls;
+pub mod transport;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,10 +14,10 @@ use bollard::errors::Error as ApiError;
 use bollard::query_parameters::RemoveContainerOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::client::EngineClient;
-use super::endpoint::{Endpoint, EngineAddress};
-use super::podman::{self, PodmanService};
-use super::transport::EngineDialer;
+use self::client::EngineClient;
+use self::endpoint::{Endpoint, EngineAddress};
+use self::podman::PodmanService;
+use self::transport::EngineDialer;
 use crate::cancel::{Cancel, timeout};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
