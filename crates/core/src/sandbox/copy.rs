@@ -1,4 +1,4 @@
-//! Copies as the input and output of commands, which is how containers and pods make them.
+//! Copying files through a command's stdin and stdout, as containers and pods do.
 
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ use super::sink::{OutputSink, OutputStream};
 use crate::error::{AtPath, Result};
 use crate::process::{Capture, os};
 
-/// Shell that writes its stdin to `$to`: a folder that was [packed](pack), or else a file's bytes.
+/// A script that writes its stdin to `$to`: a folder's [archive](pack), or a file's bytes.
 pub fn receive_script(source: &Metadata) -> String {
     if source.is_dir() {
         r#"mkdir -p "$to" && tar -xof - -C "$to""#.into()
@@ -21,7 +21,7 @@ pub fn receive_script(source: &Metadata) -> String {
     }
 }
 
-/// Leaves out sockets, which an archive can't hold.
+/// Writes `folder` as a tar archive, without its sockets, which tar can't hold.
 pub fn pack<W: Write>(folder: &Path, into: W) -> io::Result<W> {
     let mut archive = tar::Builder::new(into);
     archive.follow_symlinks(false);
@@ -36,7 +36,7 @@ pub fn pack<W: Write>(folder: &Path, into: W) -> io::Result<W> {
             } else if kind.is_file() || kind.is_symlink() {
                 archive.append_path_with_name(entry.path(), name)?;
             } else if !os::is_socket(kind) {
-                // By hand, since the call above would give a FIFO its path on the host.
+                // `append_path_with_name` would store a FIFO under its host path.
                 let mut header = tar::Header::new_gnu();
                 header.set_metadata(&entry.metadata()?);
                 archive.append_data(&mut header, name, io::empty())?;
@@ -46,7 +46,7 @@ pub fn pack<W: Write>(folder: &Path, into: W) -> io::Result<W> {
     archive.into_inner()
 }
 
-/// Stdout, on its way to a file that is only replaced once all has arrived.
+/// Collects stdout in a temporary file, so that the target is replaced only by a complete copy.
 pub struct Download {
     pub temp_file: NamedTempFile,
     pub stderr: Capture,

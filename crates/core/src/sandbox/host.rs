@@ -26,7 +26,7 @@ pub fn default_provider() -> Provider {
 #[async_trait]
 impl Launcher for NoSandbox {
     async fn launch(&self, request: LaunchRequest, _: &Cancel) -> Result<Arc<dyn Sandbox>> {
-        // Git here reads the user's own configuration, unless it is pointed at another.
+        // Git on the host reads the user's own config, unless a variable points it elsewhere.
         let redirects = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
         let git_is_set_up = !redirects.iter().any(|key| request.env.contains_key(*key));
         let workspace = request.worktree_path.to_string_lossy().into();
@@ -58,7 +58,6 @@ struct HostSandbox {
 }
 
 impl HostSandbox {
-    /// The folder and environment for a command.
     fn cwd_and_env(
         &self,
         cwd: Option<&str>,
@@ -101,7 +100,7 @@ impl Sandbox for HostSandbox {
             .args(args)
             .run_on_terminal(session.terminal, cancel)
             .await?;
-        // An editor or browser that the user opened from the session is theirs to close.
+        // Leave running any editor or browser that the user opened from the session.
         scope.disown();
         Ok(code)
     }

@@ -1,4 +1,4 @@
-//! The labels that say whose a sandbox is, for those that can outlive their owner.
+//! Labels that name a sandbox's owner, for sandboxes that can outlive it.
 
 use std::path::{Path, PathBuf};
 
@@ -9,12 +9,12 @@ pub const OWNER: &str = "sandcastle.owner";
 const PROCESS: &str = "sandcastle.process";
 const REPO: &str = "sandcastle.repo";
 
-/// This process as an [`OWNER`], for people to read.
+/// The value of [`OWNER`] for this process. It is only for people to read.
 pub fn owner() -> String {
     format!("{}:{}", os::hostname(), std::process::id())
 }
 
-/// For a sandbox that this process starts for the project at `repo_dir`.
+/// The labels of a sandbox that this process starts for the repository at `repo_dir`.
 pub fn for_new_sandbox(repo_dir: &Path) -> [(String, String); 3] {
     [
         (OWNER.into(), owner()),
@@ -23,7 +23,7 @@ pub fn for_new_sandbox(repo_dir: &Path) -> [(String, String); 3] {
     ]
 }
 
-/// Some process's sandbox.
+/// A sandbox that was found by its labels. Any process may own it.
 #[derive(Debug, Clone)]
 pub struct LabelledSandbox {
     /// As [`SandboxInfo::id`](super::Info::id) gives it.

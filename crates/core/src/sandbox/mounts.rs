@@ -1,4 +1,4 @@
-//! A host path in a sandbox.
+//! Mounts: host paths that a sandbox can see.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// A mount as the user wrote it, with `~` and relative paths.
+    /// Resolves a mount as the user wrote it, with `~` and relative paths.
     pub fn resolve(
         host: &Host,
         host_path: &str,

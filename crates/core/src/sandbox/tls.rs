@@ -1,4 +1,4 @@
-//! The client certificate for an engine or a cluster.
+//! Loading a TLS client certificate, for a container engine or a cluster.
 
 use std::io;
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-/// Reads both from PEM. Unlike rustls's own way, it takes X.509 version 1, as `docker` and
-/// `kubectl` do: OpenSSL before 3.2 makes that when it is given no extensions.
+/// Reads a certificate chain and its key from PEM. Unlike rustls's loader, this accepts X.509
+/// version 1, as `docker` and `kubectl` do: OpenSSL before 3.2 issues that when given no
+/// extensions.
 pub fn client_identity(
     certificates: &[u8],
     key: &[u8],

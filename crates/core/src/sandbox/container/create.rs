@@ -17,10 +17,10 @@ use super::spec::podman;
 use super::spec::private_paths::PrivatePaths;
 use crate::error::{Error, Result};
 
-/// How long a new folder may take to show in a virtual machine whose files are synchronised.
+/// How long a new folder may take to appear in a virtual machine that syncs its shared files.
 const SHARING_DELAY: Duration = Duration::from_secs(1);
 
-/// Orders a container's creation and its removal, which would miss one that is still being created.
+/// Orders a container's creation before its removal, which would miss one still being created.
 #[derive(Clone, Default)]
 pub struct CreationLock(Arc<Mutex<CreationState>>);
 
@@ -33,7 +33,7 @@ enum CreationState {
 }
 
 impl CreationLock {
-    /// The request goes on if the caller stops waiting.
+    /// Sends a creation request, which runs to its end even if the caller is dropped.
     async fn request<T: Send + 'static>(
         &self,
         request: impl Future<Output = T> + Send + 'static,
@@ -50,7 +50,7 @@ impl CreationLock {
         Ok(tokio::spawn(holding_the_lock).await?)
     }
 
-    /// Waits for a request that is out, allows no other, and says whether there was any.
+    /// Waits for a pending request and forbids further ones. Returns whether any was sent.
     pub async fn end(&self) -> bool {
         std::mem::replace(&mut *self.0.lock().await, CreationState::Forbidden)
             == CreationState::Requested
@@ -67,7 +67,8 @@ impl Container {
         spec.private.iter().try_for_each(PrivatePaths::create_mount_points)?;
         let start = Instant::now();
         let warnings = loop {
-            // Made again for each try, since another agent's `git clean` may have removed one.
+            // The probes are created for each attempt, since another agent's `git clean` may remove
+            // them.
             match self.create(spec, &spec.probes.create(), creation).await? {
                 Ok(warnings) => break warnings,
                 Err(error) => match spec.probes.explain(self.engine.name(), &error.to_string()) {
@@ -83,7 +84,7 @@ impl Container {
         self.start(spec).await
     }
 
-    /// Returns the engine's answer: its warnings, or its refusal.
+    /// The inner result is the engine's response: its warnings, or its error.
     async fn create(
         &self,
         spec: &ContainerSpec<'_>,
@@ -102,7 +103,7 @@ impl Container {
 
         let sources = probes.iter().copied().chain(spec.probes.sources());
         let checked = if engine.client.has_libpod() {
-            // Podman's imitation of Docker's API creates every missing source. Its own API refuses.
+            // Podman's Docker-compatible API creates a missing source. Its own API reports it.
             let (engine, check) = (engine.clone(), podman::mount_check(spec, sources));
             let create = async move { engine.post("/libpod/containers/create", &check).await };
             let created = creation.request(create).await?;

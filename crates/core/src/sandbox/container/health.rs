@@ -1,4 +1,4 @@
-//! Telling a command that failed from a container that has died.
+//! Distinguishing a failed command from a dead container.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ impl Container {
     pub(super) async fn explain(&self, error: ApiError) -> Error {
         match status(&error) {
             Some(404 | 409) => self.not_running_error(),
-            // Podman has no status for a container that has stopped.
+            // Podman has no specific HTTP status for a stopped container.
             Some(500) if self.has_stopped().await => self.not_running_error(),
             _ if self.engine.disconnected.is_cancelled() => self.not_running_error(),
             _ => self.engine.explain("run a command", &error),
@@ -39,7 +39,7 @@ impl Container {
         self.engine.get(&format!("/containers/{}/json", self.name)).await
     }
 
-    /// Why a container that was running a command has died.
+    /// The error for a container that died while it ran a command.
     pub(super) async fn death_error(&self) -> Error {
         let inspected = self.inspect().await;
         if inspected.is_ok_and(|it| it["State"]["OOMKilled"] == true) && !self.closed.is_cancelled()
@@ -52,8 +52,8 @@ impl Container {
         self.not_running_error()
     }
 
-    /// The engine may report a command's death before its container's. So a container that is
-    /// said to be running is believed only if it can start a command, or is still said to be later.
+    /// The engine may report a command's death before its container's. So the container counts as
+    /// alive only if it can start a command, or is still reported as running after a wait.
     pub(super) async fn has_died(&self) -> bool {
         if self.accepts_commands().await {
             return false;

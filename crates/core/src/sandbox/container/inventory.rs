@@ -1,4 +1,4 @@
-//! An engine as an operator sees it: what it is, and what of ours it has.
+//! What the CLI asks an engine: its version, its images, and the containers that Sandcastle made.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::labels::{self, LabelledSandbox};
 
-/// What was started to reach the engine ends when this is dropped.
+/// Dropping it stops any Podman service that was started for it.
 pub struct Inventory(Engine);
 
 impl Inventory {
@@ -36,12 +36,12 @@ impl Inventory {
         self.0.is_rootless().await
     }
 
-    /// The image's `USER`, if that is a number. An image that is not there is an error.
+    /// The image's `USER`, if that is a number. A missing image is an error.
     pub async fn uid_of(&self, image: &str) -> Result<Option<u32>> {
         Ok(self.0.image(image).await?.uid)
     }
 
-    /// Every repository's, stopped ones included.
+    /// The containers of every repository, including stopped ones.
     pub async fn containers(&self) -> Result<Vec<LabelledSandbox>> {
         // Not bollard's type, which refuses the states that only Podman has.
         #[derive(Deserialize)]

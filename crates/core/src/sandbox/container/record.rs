@@ -1,4 +1,4 @@
-//! What another process needs to remove a container whose owner has died.
+//! The clean-up record of a container: what another process needs to remove it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,14 +15,14 @@ use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::remove_orphan;
 
-/// A dialogue waits for the sweep of its last owner.
+/// Bounded, since a resumed dialogue waits while its previous owner's container is swept.
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The pauses between tries to remove it grow from one to the other.
+/// The bounds of the pause between removal attempts.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// How the tries to remove a container have gone so far.
+/// The failed attempts to remove a container.
 #[derive(Clone, Default)]
 pub(super) struct RemovalFailures {
     pub last: Option<String>,
@@ -71,13 +71,13 @@ impl ContainerRecord {
             .map(|()| self.remove_host_folders())
     }
 
-    /// For when [`Self::sweep`] has failed. It returns only once the container is gone.
+    /// Retries a failed [`Self::sweep`] until the container is gone.
     pub async fn sweep_until_done(&self, host: &Arc<Host>) {
         self.remove_until_done(host, |_| {}).await;
         self.remove_host_folders();
     }
 
-    /// Connects anew for each try, since what is down may be our own Podman service.
+    /// Reconnects for each attempt, since the private Podman service may be what is down.
     pub(super) async fn remove_until_done(
         &self,
         host: &Arc<Host>,
@@ -101,7 +101,8 @@ impl ContainerRecord {
         }
     }
 
-    /// Only once the container is gone: without its mount points it would write to the host.
+    /// Call this only once the container is gone: without its mount points it would write to the
+    /// host.
     pub(super) fn remove_host_folders(&self) {
         self.probes.remove();
         self.mount_points.iter().for_each(MountPoints::remove_unused);

@@ -1,7 +1,7 @@
-//! Removing a container, through an engine that may be away for a while.
+//! Removing a container, even if its engine is temporarily down.
 //!
-//! Its owner waits briefly. After that the tries go on in the background, and in the sweeper once
-//! this process has ended, and its worktree is kept, since an agent may still be working there.
+//! The owner waits only briefly. Attempts then continue in the background, and in the sweeper after
+//! this process exits. Meanwhile the worktree is kept, since an agent may still be working in it.
 
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
@@ -20,11 +20,11 @@ use crate::git::Repo;
 use crate::process::Host;
 use crate::state::Lock;
 
-/// How long the owner waits for an engine that does not answer, and for one that does.
+/// How long the owner waits for an unresponsive engine, and how long in all.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(8);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How often an engine that answers may refuse before the owner stops waiting.
+/// How many errors the engine may return before the owner stops waiting.
 const MAX_REFUSALS: usize = 5;
 
 pub struct ContainerRemoval {
@@ -34,12 +34,12 @@ pub struct ContainerRemoval {
     pub creation: CreationLock,
     pub repo: Option<Arc<Repo>>,
     pub worktree: PathBuf,
-    /// Keeps the mount points of its private folders in place.
+    /// Keeps the private folders' mount points in place.
     pub mount_points_lock: Option<Lock>,
 }
 
 impl ContainerRemoval {
-    /// Returns what the user must be told, if the container is still there.
+    /// Returns a message for the user if the container could not be removed yet.
     pub async fn run(mut self) -> Option<String> {
         let (engine, name) = (self.engine.clone(), self.record.container().to_owned());
         let (report, mut failures) = watch::channel(RemovalFailures::default());
@@ -53,7 +53,7 @@ impl ContainerRemoval {
         }
 
         let dismiss = self.host.cleanup.leave_to_sweeper(&self.record);
-        // Its file must outlast this process, for `sandcastle clean`.
+        // The lease's file must outlast this process, for `sandcastle clean`.
         let lease = ManuallyDrop::new(self.lease().await);
         tokio::spawn(async move {
             if removing.await.is_ok() {
@@ -69,7 +69,7 @@ impl ContainerRemoval {
         ))
     }
 
-    /// Tries until the container is gone.
+    /// Spawns a task that retries until the container is gone.
     fn start(&mut self, report: watch::Sender<RemovalFailures>) -> JoinHandle<()> {
         let (host, engine, record) =
             (Arc::clone(&self.host), self.engine.clone(), self.record.clone());

@@ -1,7 +1,7 @@
-//! The host's git filters, inside a sandbox: [a script](filter.sh) stands in for each, so that a
-//! file is either committed as the host would store it, or refused.
+//! The host's git filters, inside a sandbox. `filter.sh` stands in for each, so that a file is
+//! either committed as the host would store it, or refused.
 //!
-//! The host's commands are not passed on, since they may hold a password.
+//! The host's filter commands are not passed on, since they may contain a password.
 
 use std::fmt::Write;
 
@@ -13,14 +13,15 @@ use crate::process::shell::quote;
 use crate::sandbox::FileSharing;
 use crate::sandbox::mounts::join;
 
-/// The script's file name must hold this, by which it tells our commands from a filter's own.
+/// The script's file name must contain this: it is how the script tells its own entries in git's
+/// config from a real filter's.
 const SCRIPT_NAME: &str = "sandcastle-filter";
 
 #[derive(Debug, Clone)]
 pub enum FilterSetup {
     None,
-    /// The path of a config file that the sandbox has mounted, and of one that serves a provider
-    /// that mounts only the checkout, from the checkout's top.
+    /// `config` is the path of a mounted config file. `relative` is an alternative, relative to the
+    /// checkout's root, for a provider that mounts only the checkout.
     Mounted {
         config: String,
         relative: String,
@@ -38,7 +39,8 @@ impl FilterSetup {
         }
         let attributes = repo.filter_attributes();
         if sharing == FileSharing::Synced {
-            // It is sent the files as git stores them.
+            // A synced sandbox gets files as git stores them, so it has no filtered ones to
+            // recognise.
             filters.iter_mut().for_each(|filter| filter.known.clear());
             return Ok(Self::Synced(filters, attributes));
         }
@@ -57,7 +59,8 @@ impl FilterSetup {
         })
     }
 
-    /// The commands that set them up inside. `is_home` tests whether `$HOME` is the user's own.
+    /// The commands that install the filters in the sandbox. `is_home` is a shell test of whether
+    /// `$HOME` is the user's own.
     pub fn commands(&self, workspace: &str, is_home: &str) -> Vec<String> {
         match self {
             Self::None => Vec::new(),
@@ -99,7 +102,7 @@ fn script(filters: &[GitFilter]) -> String {
     [&text, "  esac\n}\n", include_str!("process.sh"), include_str!("filter.sh")].concat()
 }
 
-/// The settings that make git use the script, which is at `script_path` inside.
+/// The git config that uses the script, which is at `script_path` in the sandbox.
 fn config(filters: &[GitFilter], script_path: &str, attributes_path: Option<&str>) -> String {
     let section = |GitFilter { name, is_lfs, has_local_process, .. }: &GitFilter| {
         let kind = if *is_lfs { "lfs" } else { "other" };
@@ -118,6 +121,7 @@ fn config(filters: &[GitFilter], script_path: &str, attributes_path: Option<&str
     text.extend(
         attributes_path.map(|path| format!("[core]\nattributesFile = {}\n", config_value(path))),
     );
-    // Git prefers git-lfs's `process`, where that is set. It can fetch nothing without a login.
+    // Git prefers git-lfs's own `process` filter if the image sets it, and that can't download
+    // without credentials.
     text + "[lfs]\nskipdownloaderrors = true\n"
 }

@@ -17,7 +17,7 @@ use crate::state::digest;
 #[derive(Debug, Clone)]
 pub struct GitSetup {
     identity: GitIdentity,
-    /// A folder that the sandbox has mounted in place.
+    /// Where generated files go. A mounted sandbox sees it at the same path.
     state_dir: PathBuf,
     filters: FilterSetup,
 }
@@ -41,7 +41,8 @@ impl LaunchRequest {
     }
 }
 
-/// The variable that puts the settings in `file` above all but those that `env` already has there.
+/// A `GIT_CONFIG_PARAMETERS` entry that includes `file`. It overrides every config file, but not
+/// what `env` already has in that variable.
 pub(super) fn include_config(file: &str, env: &Env) -> (String, String) {
     const NAME: &str = "GIT_CONFIG_PARAMETERS";
     let ours = quote(&format!("include.path={file}"));
@@ -55,21 +56,21 @@ impl GitSetup {
         Ok(Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters })
     }
 
-    /// `env`, and what a sandbox that mounts the repository needs for its filters. Only a variable
-    /// outranks the repository's own settings, which may name a program that is not there.
+    /// Returns `env` plus what a mounted sandbox needs for its filters. Only a variable overrides
+    /// the repository's own config, which may name a program that the sandbox lacks.
     pub fn env(&self, env: &Env) -> Env {
         let FilterSetup::Mounted { config, .. } = &self.filters else { return env.clone() };
         env.clone().into_iter().chain([include_config(config, env)]).collect()
     }
 
-    /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. As the lowest
-    /// scope, it yields to any hook.
+    /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. That is git's
+    /// lowest scope, so a hook can override any of it.
     fn write_file(&self, workspace: &str) -> Result<String> {
         let mut text =
             "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
-        // It would need to lock other worktrees' records, which are read-only.
+        // `git gc` would need to lock other worktrees' admin folders, which are mounted read-only.
         text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
-        // Without it, every mounted text file would look changed.
+        // Without the host's `autocrlf`, every mounted text file would look modified.
         if let Some(autocrlf) = &self.identity.autocrlf {
             text += &format!("[core]\nautocrlf = {}\n", config_value(autocrlf));
         }
@@ -82,8 +83,8 @@ impl GitSetup {
         store(&self.state_dir, "gitconfig", &text)
     }
 
-    /// The same as a script. Where `$HOME` may be the user's own, it writes only what git
-    /// lacks, so that the user's own file is left alone.
+    /// The set-up as a script to run in the sandbox. If `$HOME` is the user's own, it writes only
+    /// the settings that git lacks, to leave the user's config alone.
     pub fn script(&self, workspace: &str, host_home: &Path) -> String {
         let is_home = format!(r#"[ "$HOME" = {} ]"#, quote(&host_home.to_string_lossy()));
         let step = |is_set: &str, set: String| {
@@ -106,7 +107,7 @@ impl GitSetup {
     }
 }
 
-/// Writes `text` to a file that is named after it, and returns its path in the sandbox.
+/// Writes `text` to a file named by its digest, and returns that file's path in the sandbox.
 fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
     let path = folder.join(format!("{prefix}-{}", &digest(text)[..16]));
     if fs::read_to_string(&path).ok().as_deref() != Some(text) {

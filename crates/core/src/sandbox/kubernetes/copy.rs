@@ -1,4 +1,4 @@
-//! Copying into and out of a pod, as the input and output of commands. Neither is held in memory.
+//! Copying files into and out of a pod, without holding them in memory.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,7 +12,7 @@ use crate::process::shell::quote;
 use crate::sandbox::copy::{Download, pack, receive_script};
 
 impl Pod {
-    /// A folder's files join those that are already at `to`.
+    /// A folder is merged into any folder that is already at `to`.
     pub(super) async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         let (from, staging) = (from.to_owned(), self.heartbeat.cluster.host().private_temp_dir()?);
         let archive = staging.path().join("folder.tar");
@@ -33,7 +33,7 @@ impl Pod {
     }
 }
 
-/// The file to send, and the command that writes it to `$to`.
+/// Returns the file to send, and the script that writes it to `$to`.
 fn open(from: &Path, archive: &Path) -> io::Result<(File, String)> {
     let source = fs::metadata(from)?;
     let file = if source.is_file() {
@@ -41,7 +41,7 @@ fn open(from: &Path, archive: &Path) -> io::Result<(File, String)> {
     } else if source.is_dir() {
         pack(from, io::BufWriter::new(File::create_new(archive)?))?.into_inner()?
     } else {
-        // A device or a FIFO has no length, so it arrives empty. Opening it could wait for ever.
+        // A device or a FIFO has no length, so it arrives empty. Opening one could block forever.
         File::create_new(archive)?
     };
     Ok((file, receive_script(&source)))

@@ -1,4 +1,4 @@
-//! The connection that keeps a pod alive, and notices when it is not.
+//! The heartbeat: a connection that keeps renewing a pod's lease, and notices when the pod ends.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -14,7 +14,7 @@ use crate::process::shell::quote;
 use crate::sandbox::sink::OutputStream;
 use crate::sandbox::{WORKSPACE, closed_error};
 
-/// The keeper's signals.
+/// The signals that `init.sh` takes.
 const RENEW: &[u8] = b"USR1\n";
 const QUIT: &str = "USR2";
 
@@ -22,9 +22,9 @@ pub struct Heartbeat {
     pub cluster: Arc<Cluster>,
     pub pod: String,
     pub closed: Cancel,
-    /// Cancelled once no command can run any more, closing included.
+    /// Cancelled once the pod can run no more commands, which includes being closed.
     pub gone: Cancel,
-    /// What became of the pod. The first word counts: a deleted pod no longer says why it went.
+    /// Why the pod ended. The first reason is kept, since a deleted pod has no status to ask.
     end_reason: OnceLock<String>,
 }
 
@@ -34,7 +34,7 @@ impl Heartbeat {
         Self { cluster, pod, gone: closed.child_token(), closed, end_reason: OnceLock::new() }
     }
 
-    /// Why commands fail, if the pod has gone or is going.
+    /// The error for commands, if the pod has ended or is ending.
     pub fn end_reason(&self) -> Option<Error> {
         if self.closed.is_cancelled() {
             return Some(closed_error());
@@ -44,7 +44,7 @@ impl Heartbeat {
             .map(|end_reason| Error::plain(format!("pod {} {end_reason}", self.pod)))
     }
 
-    /// Asks the cluster how the pod is doing.
+    /// Fetches the pod's status, and records whether it has ended.
     pub async fn refresh_status(&self) {
         let Ok(pod) = self.cluster.get(&self.pod).await else { return };
         if let Some(end_reason) = status::end_reason(pod.as_ref()) {
@@ -55,7 +55,8 @@ impl Heartbeat {
         }
     }
 
-    /// The first connection. Once the pod runs, only a network's faults are worth another try.
+    /// Makes the first connection. The pod is already running, so only transient errors are
+    /// retried.
     pub async fn start(&self) -> Result<ExecSocket> {
         let (mut backoff, start) = (Backoff::default(), Instant::now());
         loop {
@@ -74,7 +75,8 @@ impl Heartbeat {
         }
     }
 
-    /// Renews the pod's lease until it is gone. If it is closed, ends all that runs in it.
+    /// Renews the lease until the pod ends. On close, tells `init.sh` to exit, which kills
+    /// everything.
     pub async fn keep_alive(&self, mut socket: ExecSocket) {
         let mut renewed_at = Instant::now();
         while self.gone.run_until_cancelled(renew(&socket, &mut renewed_at)).await.is_some() {
@@ -99,7 +101,7 @@ impl Heartbeat {
                 backoff.wait().await;
             }
         };
-        // By then the keeper has ended the pod, even if the last renewal's answer was lost.
+        // By this deadline the lease has expired, even if the last renewal's reply was lost.
         let socket =
             tokio::time::timeout_at((renewed_at + LEASE + HEARTBEAT_INTERVAL).into(), attempts)
                 .await
@@ -114,7 +116,7 @@ impl Heartbeat {
     /// A failure comes with whether it may pass.
     async fn connect(&self) -> Result<ExecSocket, (Error, bool)> {
         let socket = ExecSocket::to_shell(&self.cluster, &self.pod).await.map_err(|error| {
-            // A new node's kubelet may not be reachable yet.
+            // A 500 is transient here: a new node's kubelet may not be reachable yet.
             let is_transient = error.is_transient() || error.code == Some(500);
             (error.into(), is_transient)
         })?;
@@ -133,7 +135,8 @@ impl Heartbeat {
                 Frame::End(Some(failure)) => {
                     let why = if said.is_empty() { &failure.message } else { said.trim() };
                     let error = Error::plain(format!("pod {} is unusable: {why}", self.pod));
-                    // Without a complaint, the container may be dying, and its status will say why.
+                    // With nothing on stderr the container may be dying, and its status will say
+                    // why.
                     return Err((error, said.is_empty()));
                 }
             }
@@ -141,7 +144,7 @@ impl Heartbeat {
     }
 }
 
-/// Returns when the connection is lost.
+/// Renews the lease over `socket`, until that connection is lost.
 async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
     let ask = async {
         loop {
@@ -149,7 +152,8 @@ async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
             socket.send(RENEW).await;
         }
     };
-    // Only the pod's own answer counts: the server's pings say nothing of the way to the node.
+    // Only the pod's own replies count: the API server's pings don't prove that it reaches the
+    // node.
     let listen = async {
         while let Ok(Frame::Data(..)) =
             tokio::time::timeout(READ_TIMEOUT, socket.next(READ_TIMEOUT)).await

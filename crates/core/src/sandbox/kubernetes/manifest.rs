@@ -1,4 +1,4 @@
-//! The pod that we ask for. The sandbox's variables are not in it: they go with each command.
+//! The pod's manifest. The sandbox's variables are not in it: they are sent with each command.
 
 use serde_json::{Value, json};
 
@@ -9,10 +9,10 @@ use crate::sandbox::{HOME, labels};
 
 pub const CONTAINER: &str = "agent";
 
-/// The keeper's exit code when its lease runs out.
+/// The exit code of `init.sh` when its lease expires.
 pub const LEASE_EXPIRED: i32 = 75;
 
-/// The variable that holds its script.
+/// The variable that contains `init.sh`.
 pub const INIT_SCRIPT_VARIABLE: &str = "SANDCASTLE_KEEPER";
 
 impl KubernetesOptions {
@@ -82,7 +82,7 @@ impl KubernetesOptions {
                 "containers": [{
                     "name": CONTAINER,
                     "image": self.image,
-                    // Not the script itself, whose words an agent's `pkill -f` might match.
+                    // The script stays out of argv, where an agent's `pkill -f` might match it.
                     "command": ["sh", "-c", format!(r#"eval "${INIT_SCRIPT_VARIABLE}""#)],
                     "env": [{ "name": INIT_SCRIPT_VARIABLE, "value": keeper }, { "name": "HOME", "value": HOME }],
                     "resources": self.resources,

@@ -20,12 +20,12 @@ use crate::sandbox::{
     Exec, InteractiveExec, KILL_SCRIPT, Sandbox, SandboxInfo, closed_error, mounts, remove,
 };
 
-/// How long the kubelet may take to report what it has done to a pod.
+/// How long the kubelet may take to report why a pod has ended.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 const KILLED: i32 = 128 + 9;
 
-/// In cgroups v2 and v1.
+/// Prints the kernel's count of out-of-memory kills, under cgroups v2 or v1.
 const COUNT_OOM_KILLS: &str =
     "cd /sys/fs/cgroup; grep -h '^oom_kill ' memory.events memory/memory.oom_control";
 
@@ -36,18 +36,18 @@ pub struct Pod {
     pub tail_chars: usize,
     pub removal: CleanupGuard,
     pub spool_dir: SpoolDir,
-    /// How many of the kernel's kills have been reported.
+    /// How many out-of-memory kills have been reported so far.
     pub oom_kills: AtomicU64,
 }
 
 impl Pod {
-    /// Runs `work`, unless it is cancelled or the pod goes first.
+    /// Runs `work`, unless it is cancelled or the pod ends first.
     pub(super) fn while_alive<T>(
         &self,
         cancel: &Cancel,
         work: impl Future<Output = Result<T>>,
     ) -> impl Future<Output = Result<T>> {
-        // Each layer below would otherwise hold a copy of it.
+        // Boxed, or each wrapper below would contain a copy of the future.
         let work = Box::pin(work);
         async move {
             let done =
@@ -75,7 +75,7 @@ impl Pod {
         result
     }
 
-    /// The exit code, unless it was the cluster or the kernel that ended the command.
+    /// The command's exit code, or an error if the cluster or the kernel killed it.
     pub(super) async fn exit_code(&self, ending: CommandEnd) -> Result<i32> {
         if ending == CommandEnd::Exit(KILLED) || ending == CommandEnd::Lost {
             let counted = self.run_helper(COUNT_OOM_KILLS).await?.stdout;
@@ -103,7 +103,8 @@ impl Pod {
         }))
     }
 
-    /// A short command of our own, which is harmless to run twice.
+    /// Runs a short internal command. It must be idempotent: a full spool folder makes it run
+    /// twice.
     pub(super) async fn run_helper(&self, command: &str) -> Result<Output> {
         let attempt = async || {
             let mut said = Capture::default();
@@ -117,15 +118,15 @@ impl Pod {
         }
     }
 
-    /// Runs a command of our own that takes `input`, and must succeed.
+    /// Runs an internal command on `input`, and fails unless it exits with 0.
     pub(super) async fn feed(&self, command: &str, input: JobInput, cancel: &Cancel) -> Result<()> {
         let mut said = Capture::default();
         let code = self.run(PodJob::helper(self, command, input), &mut said, cancel).await?;
         said.finish(code).await.checked().map(drop)
     }
 
-    /// Waits out an outage, since the pod has the only copy of the work. A command that will not
-    /// die takes the pod with it.
+    /// Runs the script `first`, then kills `tree`. This waits out an outage, since the pod has the
+    /// only copy of the work. If the command can't be killed, the pod is deleted.
     pub(super) async fn kill(&self, tree: &ProcessTree, first: &str) {
         let (mark, limit) = (tree.mark(), tree.rlimit(&Env::new()));
         let script = format!("{first}\nset -- {mark} {limit}\n{KILL_SCRIPT}");
@@ -135,7 +136,6 @@ impl Pod {
         }
     }
 
-    /// The folder and the variables for a user's command.
     pub(super) fn cwd_and_env(&self, cwd: Option<&str>, env: Env) -> (String, Env) {
         let cwd = mounts::join(&self.info.workspace, cwd.unwrap_or("."));
         (cwd, self.env.clone().into_iter().chain(env).collect())

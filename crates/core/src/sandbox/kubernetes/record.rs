@@ -1,7 +1,7 @@
-//! What another process needs to remove a pod whose owner has died.
+//! The clean-up record of a pod: what another process needs to remove it.
 //!
-//! The ledger has a record, and so does `<git folder>/sandcastle/pods/`, where each is locked for
-//! as long as its owner has the pod.
+//! Besides the clean-up registry's copy, there is one in `<git folder>/sandcastle/pods/`, whose
+//! lock the owner keeps for as long as it uses the pod.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ pub struct PodRecord {
     /// The owner's machine and process.
     pub host: String,
     pub pid: u32,
-    /// Where the repository keeps this.
+    /// The path of the repository's copy.
     file: Option<PathBuf>,
 }
 
@@ -37,7 +37,8 @@ fn folder(repo: &Repo) -> PathBuf {
 }
 
 impl PodRecord {
-    /// The record and its lock. It only helps `clean`, so failing to write it stops no run.
+    /// Writes the record and takes its lock. Only `sandcastle clean` needs the file, so a failure
+    /// to write it is ignored.
     pub(super) fn create(
         repo: Option<&Repo>,
         pod: &str,
@@ -55,13 +56,13 @@ impl PodRecord {
         (record, lock)
     }
 
-    /// The repository's pods, each with whether its owner still has it. It asks no cluster.
+    /// The repository's pods, each with whether its owner is alive. No cluster is contacted.
     pub fn all(repo: &Repo) -> Result<Vec<(Self, bool)>> {
         let mut pods = Vec::new();
         for file in fs::read_dir(folder(repo)).into_iter().flatten().flatten().map(|e| e.path()) {
             let Some(record) = Self::read(&file) else { continue };
             let is_owned = repo.locks.is_held_exclusively(&record.pod);
-            // An owner that has just finished erased its record before it let go.
+            // An owner that has just finished deleted its record before it released the lock.
             if is_owned || file.exists() {
                 pods.push((Self { file: Some(file), ..record }, is_owned));
             }
@@ -82,7 +83,7 @@ impl PodRecord {
 
     async fn cluster(&self, host: &Arc<Host>) -> Result<Arc<Cluster>> {
         let ClusterLocation { kubeconfigs, context, server, namespace } = &self.place;
-        // The owner's files may have been temporary.
+        // The owner's kubeconfig files may have been temporary.
         let files = kubeconfigs.iter().filter(|file| file.exists()).cloned();
         let files = files.chain(kubeconfig::files(host)).collect();
         let found = kubeconfig::find(host, files, Some(context), Some(namespace)).await?;

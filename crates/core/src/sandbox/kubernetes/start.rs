@@ -1,4 +1,4 @@
-//! Creating a pod and waiting for it to run, while saying what it waits for.
+//! Creating a pod and waiting for it to run, while telling the user what it is waiting for.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,11 +14,11 @@ use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::sandbox::NoticeSender;
 
-/// How long a pod may show no change before we look into it.
+/// How long a pod's status may stay unchanged before its events are checked.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long an aborted start still waits for the cluster's answer. A pod that appears later runs no
-/// agent, and stops when its lease ends.
+/// How long an aborted start still waits for the cluster's response. A pod that appears later runs
+/// no agent, and stops when its lease expires.
 const ABORT_GRACE: Duration = Duration::from_secs(5);
 
 pub struct PodStart<'a> {
@@ -32,7 +32,7 @@ pub struct PodStart<'a> {
 }
 
 impl PodStart<'_> {
-    /// Says so once for each thing: the reasons hold counts, which keep changing.
+    /// Sends a notice only when `what` changes, since `why` contains counts that keep changing.
     fn wait_for(&mut self, what: &'static str, why: String) {
         if self.waiting.as_ref().is_none_or(|(last, _)| *last != what) {
             self.notices.send(format!("Pod {} is waiting for {what}: {why}", self.name)).ok();
@@ -40,7 +40,7 @@ impl PodStart<'_> {
         self.waiting = Some((what, why));
     }
 
-    /// `may_exist` is locked while a request is out, since a deletion could overtake that.
+    /// `may_exist` stays locked during a request, so that a deletion can't overtake the creation.
     pub async fn create(
         &mut self,
         pod: &Value,
@@ -69,13 +69,13 @@ impl PodStart<'_> {
             drop(may_exist);
             match created {
                 Ok(_) => return Ok(()),
-                // An earlier try got through, though its answer did not.
+                // An earlier attempt succeeded, but its response was lost.
                 Err(ClusterError { code: Some(409), message, .. })
                     if message.ends_with("already exists") =>
                 {
                     return Ok(());
                 }
-                // Too many were counted against one quota at once.
+                // Concurrent creations conflicted in updating one quota.
                 Err(ClusterError { code: Some(409), .. }) => {}
                 Err(ClusterError { code: Some(403), message, .. }) if is_about_quota(&message) => {
                     let why = message.split_once("forbidden: ").map_or(&*message, |(_, why)| why);
@@ -118,7 +118,7 @@ impl PodStart<'_> {
                     StartProgress::Starting => {}
                 }
             }
-            // A new watch would say nothing of a pod that was deleted.
+            // A new watch would not report a pod that has been deleted.
             match self.cluster.get(self.name).await {
                 Ok(None) => return Err(self.failed("was deleted before it started")),
                 Ok(Some(pod))
@@ -131,7 +131,7 @@ impl PodStart<'_> {
         }
     }
 
-    /// Only events tell of a volume or a runtime that fails, and the Role need not allow them.
+    /// Only events report a failing volume or runtime. The Role need not allow reading them.
     async fn explain_delay(&mut self) {
         let events = self.cluster.warnings(self.name).await.unwrap_or_default();
         let mut warnings = events["items"].as_array().into_iter().flatten();
@@ -149,7 +149,7 @@ impl PodStart<'_> {
     }
 }
 
-/// Not "failed quota", which is about what the pod must declare.
+/// Excludes "failed quota", which means that the pod must declare its resources.
 fn is_about_quota(message: &str) -> bool {
     message.contains("exceeded quota") || message.contains("status unknown for quota")
 }

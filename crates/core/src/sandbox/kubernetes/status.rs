@@ -1,11 +1,11 @@
-//! What a pod's status means for us.
+//! Interpreting a pod's status.
 
 use serde_json::Value;
 
 use super::LEASE;
 use super::manifest::{CONTAINER, LEASE_EXPIRED};
 
-/// Reasons for a container to wait that no waiting will mend.
+/// A container that is waiting for one of these reasons will not start.
 const FATAL_WAIT_REASONS: [&str; 7] = [
     "ErrImagePull",
     "ImagePullBackOff",
@@ -35,7 +35,7 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-/// The `reason` and `message` that a state, a condition or an event has.
+/// Joins the `reason` and `message` of a state, a condition or an event.
 pub fn describe(value: &Value) -> String {
     let parts = [text(&value["reason"]), text(&value["message"])];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
@@ -75,7 +75,7 @@ pub fn has_ended(pod: &Value) -> bool {
         || state(pod)["terminated"].is_object()
 }
 
-/// What has become of a pod that is gone or going, as the rest of a sentence about it.
+/// Why a pod has ended or is ending, worded to follow "pod NAME".
 pub fn end_reason(pod: Option<&Value>) -> Option<String> {
     let Some(pod) = pod else { return Some("was deleted".into()) };
     let (status, ended) = (&pod["status"], &state(pod)["terminated"]);

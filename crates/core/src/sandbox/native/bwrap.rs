@@ -1,4 +1,4 @@
-//! A policy as Bubblewrap's arguments.
+//! Translating a [`Policy`] into Bubblewrap's arguments.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -15,21 +15,21 @@ pub const SYSTEM: [&str; 10] = [
     "/lib64",
     "/libx32",
     "/opt",
-    // Often a link into `/run`.
+    // Often a symlink into `/run`.
     "/etc/resolv.conf",
 ];
 
 /// WSL puts Windows programs on `PATH`, and they would run outside any sandbox.
 pub const HIDDEN: [&str; 4] = ["/mnt", "/run/WSL", "/proc", "/dev"];
 
-/// Root would keep its capabilities unless told otherwise, and could unmount the covers.
+/// Without `--cap-drop`, root would keep its capabilities and could undo the read-only mounts.
 pub const ISOLATION: [&str; 6] =
     ["--unshare-all", "--share-net", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
 
 pub const KERNEL_FOLDERS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
 
 pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
-    // A mount point can't be renamed.
+    // Mounting a folder on itself pins it, since a mount point can't be renamed.
     let mut grants = policy.pinned_folders();
     grants.extend(policy.grants.clone());
     let binds = grants.iter().map(|(path, grant)| {
@@ -44,7 +44,7 @@ pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
     let links = policy.links.iter().filter(|(link, _)| policy.grant_for(link).is_none());
     let links = links.map(|(link, text)| [OsStr::new("--symlink"), text.as_ref(), link.as_ref()]);
 
-    // Only the leader of the new session can take a terminal, and that is its first process.
+    // Only a session leader can acquire a terminal, and the leader is the sandbox's first process.
     let leader = on_terminal.then_some(OsStr::new("--as-pid-1"));
     let args =
         ISOLATION.map(OsStr::new).into_iter().chain(leader).chain(root.into_iter().flatten());

@@ -1,4 +1,4 @@
-//! Whether this host can run a native sandbox, and what would mend it if not.
+//! Checking that this host can run a native sandbox, and suggesting a fix if it can't.
 
 use std::env::consts::OS;
 use std::fs;
@@ -14,7 +14,7 @@ use crate::process::{Host, os};
 /// The kernel of macOS 14.
 const OLDEST_DARWIN: u32 = 23;
 
-/// The parts of this host that every sandbox sees, or doesn't.
+/// The host paths that every sandbox can read, and those that none may.
 #[derive(Debug, Clone)]
 pub struct SystemPaths {
     pub system: Vec<PathBuf>,
@@ -100,7 +100,7 @@ fn check_macos(os: &str, kernel: &str) -> Result<(), Unavailable> {
     }
 }
 
-/// Stdout, or why the program failed.
+/// Runs a program, and returns its stdout or why it failed.
 fn probe(program: &Path, args: &[&str]) -> Result<String, String> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match Command::new(program).args(args).env_clear().current_dir("/").output() {

@@ -1,4 +1,5 @@
-//! Copies, which the host makes with its own rights, and so through no link of the sandbox's.
+//! Copying files into and out of a native sandbox. The host does it with its own permissions, so it
+//! never follows a symlink that the sandbox made.
 
 use std::path::Path;
 use std::{fs, io};
@@ -13,14 +14,14 @@ pub fn file_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     if grant.access != Access::Write {
         return Err(Error::plain(format!("{} is read-only in the sandbox", to.display())));
     }
-    // Read first, since the two may be one file.
+    // Read before writing, since `from` and `to` may be the same file.
     let mode = os::mode(&fs::metadata(from).at("read", from)?);
     let bytes = fs::read(from).at("read", from)?;
     let mut file = os::open_without_links(&grant.source, Some(mode)).at("write", to)?;
     io::Write::write_all(&mut file, &bytes).at("write", to)
 }
 
-/// Only bytes come out: no link, name or mode of the sandbox's choosing.
+/// Copies only the content: the sandbox chooses no symlink, name or mode on the host.
 pub fn file_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
     let folder = to.parent().unwrap_or(to);

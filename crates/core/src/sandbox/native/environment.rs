@@ -1,4 +1,4 @@
-//! The variables that a native sandbox sets by itself.
+//! The environment variables that a native sandbox sets.
 
 use crate::process::{Env, Host};
 use crate::sandbox::{HOME, SandboxInfo};
@@ -9,7 +9,7 @@ pub fn defaults(uid: u32) -> Env {
     (uid == 0).then(|| ("IS_SANDBOX".into(), "1".into())).into_iter().collect()
 }
 
-/// Those that describe the sandbox, and so beat all others.
+/// Variables that describe the sandbox, and so override all others.
 pub fn forced(info: &SandboxInfo, search_path: String) -> Env {
     let mut env = Env::from([
         ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
@@ -21,7 +21,7 @@ pub fn forced(info: &SandboxInfo, search_path: String) -> Env {
     env
 }
 
-/// The host's description of its terminal, for an interactive session.
+/// The host's terminal and locale variables, for an interactive session.
 pub fn of_terminal(host: &Host) -> Env {
     let names = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE"];
     names.iter().filter_map(|&name| Some((name.into(), host.var(name)?.into()))).collect()

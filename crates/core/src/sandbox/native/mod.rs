@@ -31,7 +31,7 @@ use crate::cancel::{self, Cancel, blocking};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 
-/// Longer than a command may take to stop when asked.
+/// Longer than killing a command can take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ impl Mechanism {
         }
     }
 
-    /// Where it runs, as [`std::env::consts::OS`] spells that.
+    /// The operating system that has it, as [`std::env::consts::OS`] spells that.
     pub fn os(self) -> &'static str {
         match self {
             Self::Bwrap => "linux",
@@ -75,7 +75,7 @@ pub struct NativeLauncher {
 }
 
 impl NativeLauncher {
-    /// Blocks the first time, to check the host: the factory has to throw, not reject.
+    /// The first call blocks while it checks the host, since `bwrap()` must throw synchronously.
     pub fn new(
         mechanism: Mechanism,
         host: &Host,

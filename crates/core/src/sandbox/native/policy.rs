@@ -1,7 +1,7 @@
-//! What a native sandbox may see and change.
+//! Which host paths a native sandbox may read and write.
 //!
-//! Everything is granted at its real path, and the links that lead there are kept as links. So no
-//! file has a second path by which to get round a read-only cover.
+//! Everything is granted at its real path, and the symlinks that lead there stay symlinks. So no
+//! file has a second path that bypasses a read-only mount.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,22 +23,22 @@ pub enum Access {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Grant {
-    /// Its real path on the host.
+    /// The real path on the host.
     pub source: PathBuf,
     pub access: Access,
 }
 
 #[derive(Debug, Default)]
 pub struct Policy {
-    /// By path inside. A folder sorts before what is in it, and the deeper entry wins.
+    /// Keyed by path in the sandbox. A folder sorts before its contents, and the deeper entry wins.
     pub grants: BTreeMap<PathBuf, Grant>,
     pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Real paths that hold no tools. Seatbelt denies them even within a mount.
+    /// Real paths that are never granted as tools. Seatbelt denies them even within a mount.
     pub hidden: Vec<PathBuf>,
 }
 
 impl Policy {
-    /// The worktree, the request's mounts at their host paths, and the user's own.
+    /// Grants the worktree, the request's mounts and the user's, each at its host path.
     pub fn for_request(request: &LaunchRequest, user_mounts: &[Mount]) -> Result<Self> {
         let route = |path: &Path| ResolvedPath::on_host(path).at("mount", path);
         let all = || request.mounts.iter().chain(user_mounts);
@@ -54,7 +54,7 @@ impl Policy {
         for mount in request.mounts.iter().skip_while(|mount| !mount.readonly) {
             let protected = route(&mount.host_path)?;
             if !mount.readonly {
-                // The worktree's own record, within the cover over all of them.
+                // This worktree's admin folder, inside the read-only mount of `.git/worktrees`.
                 policy.grant(protected, Access::Write);
             } else if !protected.escapes(&writable) {
                 policy.grants.retain(|path, _| !path.starts_with(&protected.real));
@@ -71,7 +71,8 @@ impl Policy {
         }
     }
 
-    /// The private folders at their own paths. Copies may also call the home `/home/agent`.
+    /// For Seatbelt: grants the private folders at their host paths. Copies may also address the
+    /// home as `/home/agent`.
     pub fn grant_private(&mut self, home: &Path, tmp: &Path) {
         for real in [home, tmp] {
             self.grant(ResolvedPath { real: real.into(), links: Vec::new() }, Access::Write);
@@ -79,13 +80,15 @@ impl Policy {
         self.links.insert(self.resolve(Path::new(HOME)), home.into());
     }
 
-    /// The private folders as `/home/agent` and `/tmp`, unless the user has mounted those. Host
-    /// paths below them get their folders and links now, before a sandbox can plant any.
+    /// For Bubblewrap: mounts the private folders as `/home/agent` and `/tmp`, unless the user has
+    /// mounted those. Folders and symlinks for host paths below them are created here, before a
+    /// sandbox can plant its own.
     pub fn mount_private(&mut self, home: &Path, tmp: &Path) -> Result<()> {
         let mut private = Vec::new();
         for (inside, source) in [(HOME, home), ("/tmp", tmp)] {
             let grant = Grant { source: source.into(), access: Access::Write };
-            // If a mount shows it too, it must not be swapped for a link there.
+            // If a writable mount also contains the folder, pin it so it can't be swapped for a
+            // symlink.
             if is_within(source, &self.writable()) {
                 self.grants.insert(source.into(), grant.clone());
             }
@@ -112,12 +115,12 @@ impl Policy {
         writable.map(|grant| grant.source.clone()).collect()
     }
 
-    /// Resolves a path with the links that the host had at launch, and none made since.
+    /// Resolves a path through the symlinks that the host had at launch, and none made since.
     pub fn resolve(&self, path: &Path) -> PathBuf {
         ResolvedPath::with_links(path, |grant| self.links.get(grant).cloned()).real
     }
 
-    /// What a resolved path inside is on the host, if anything.
+    /// The host path and access of a resolved path in the sandbox, if it is granted.
     pub fn grant_for(&self, path: &Path) -> Option<Grant> {
         path.ancestors().find_map(|folder| {
             let Grant { source, access } = self.grants.get(folder)?;
@@ -126,8 +129,8 @@ impl Policy {
         })
     }
 
-    /// Writable folders on the way to a deeper place. Renaming one would carry that place off, and
-    /// free its path for something else.
+    /// Writable folders above a deeper grant, which must not be renamed: that would move the
+    /// granted path away and let the sandbox put something else there.
     pub fn pinned_folders(&self) -> BTreeMap<PathBuf, Grant> {
         let between = self.grants.keys().flat_map(|path| {
             path.ancestors().skip(1).take_while(|folder| !self.grants.contains_key(*folder))
@@ -137,7 +140,8 @@ impl Policy {
         grants.filter(|(_, grant)| grant.access == Access::Write).collect()
     }
 
-    /// Each command is granted its paths anew, and another sandbox may have changed them since.
+    /// Checks that no granted path has moved. Each command mounts them anew, and another sandbox
+    /// may have changed them since launch.
     pub fn verify(&self) -> Result<()> {
         let mut mounted = self.grants.values().filter(|grant| grant.access != Access::Tool);
         let moved = mounted
@@ -154,7 +158,7 @@ impl Policy {
 
 #[cfg(test)]
 impl Policy {
-    /// A linked worktree and its covers, in a repository that is reached through a link.
+    /// A linked worktree and its read-only mounts, in a repository reached through a symlink.
     pub fn example() -> Self {
         let mut policy = Self::default();
         for (path, access) in [

@@ -1,4 +1,4 @@
-//! A native sandbox's private folders, and removing them once its processes are dead.
+//! The clean-up record of a native sandbox: its processes and its private folders.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -9,7 +9,6 @@ use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::process::{Host, ProcessTree, private_temp_dir_in, remove_tree};
 
-/// All that is needed to clean up after a sandbox.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NativeRecord {
     pub(super) processes: ProcessTree,

@@ -1,14 +1,14 @@
-//! Where a path really leads, and through which links.
+//! Resolving a path while recording the symlinks on the way.
 
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-/// Linux gives up after as many.
+/// Linux's own limit.
 const MAX_LINKS: usize = 40;
 
 pub struct ResolvedPath {
     pub real: PathBuf,
-    /// Each link's own real place, and its text.
+    /// Each symlink's real location, and its target.
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -19,7 +19,7 @@ impl ResolvedPath {
         Ok(Self { real, links })
     }
 
-    /// Resolves `path` with only the links that `link_at` knows of.
+    /// Resolves `path` through only the symlinks that `link_at` reports.
     pub fn with_links(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
         let (mut resolved, mut rest) =
             (Self { real: PathBuf::new(), links: Vec::new() }, path.to_owned());
@@ -41,8 +41,8 @@ impl ResolvedPath {
         }
     }
 
-    /// Whether a link within `areas` leads out of them. If a sandbox can write there, following
-    /// the link would let it choose what the next one sees.
+    /// Whether a symlink within `areas` leads out of them. If a sandbox can write there, following
+    /// the symlink would let it choose what the next sandbox sees.
     pub fn escapes(&self, areas: &[PathBuf]) -> bool {
         !is_within(&self.real, areas) && self.links.iter().any(|(link, _)| is_within(link, areas))
     }

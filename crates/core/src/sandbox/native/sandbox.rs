@@ -1,4 +1,4 @@
-//! A native sandbox that has started: its commands, sessions and copies.
+//! A running native sandbox: its commands, interactive sessions and copies.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub struct NativeSandbox {
     pub info: SandboxInfo,
     pub policy: Arc<Policy>,
     pub env: Env,
-    /// Variables that describe the sandbox, and so beat all others.
+    /// Variables that describe the sandbox, and so override all others.
     pub forced_env: Env,
     pub record: NativeRecord,
     pub removal: CleanupGuard,
@@ -37,7 +37,7 @@ impl NativeSandbox {
         if self.closed.is_cancelled() { Err(sandbox::closed_error()) } else { Ok(()) }
     }
 
-    /// `inside` marks the command's processes, but not the confining program.
+    /// Builds the confined command. `inside` marks its processes, but not the confining program.
     fn spawn(&self, exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
         let NativeLauncher { mechanism, program, .. } = &self.launcher;
         let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced_env.clone());
@@ -58,7 +58,7 @@ impl NativeSandbox {
         }
     }
 
-    /// Has `run` run the confined command, and stops it on cancellation or close.
+    /// Runs the confined command through `run`, and kills it on cancellation or close.
     async fn supervise<T, F: Future<Output = Result<T>>>(
         &self,
         exec: Exec,
@@ -78,14 +78,14 @@ impl NativeSandbox {
             () = cancel.cancelled() => Error::aborted(),
             () = self.closed.cancelled() => sandbox::closed_error(),
             output = &mut running => {
-                // Bubblewrap's PID namespace has already taken the rest with it.
+                // Under Bubblewrap, leftover processes have died with the PID namespace.
                 if self.launcher.mechanism == Mechanism::Seatbelt {
                     inside.kill(None).await;
                 }
                 return output;
             }
         };
-        // From the inside out: Bubblewrap's death would leave git no time to drop its locks.
+        // Stop the command before Bubblewrap, whose death would give git no time to drop its locks.
         let stopping = async {
             inside.kill(None).await;
             force.cancel();

@@ -1,4 +1,4 @@
-//! A policy as `sandbox-exec`'s profile and arguments. It has never run on a Mac.
+//! Translating a [`Policy`] into `sandbox-exec`'s profile and arguments. It has never run on a Mac.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -17,15 +17,15 @@ pub const SYSTEM: [&str; 10] = [
     "/private/etc",
     "/private/var/db",
     "/private/var/select",
-    // A link into `/var/run`.
+    // A symlink into `/var/run`.
     "/private/etc/resolv.conf",
 ];
 
-/// The ways to a container engine, which can mount any host path. Relative to the home folder.
+/// Container engines' sockets, through which any host path can be mounted. Relative to the home.
 pub const HIDDEN: [&str; 6] =
     ["/private/var/run/docker.sock", ".docker", ".colima", ".orbstack", ".lima", ".rd"];
 
-/// The rules that name no path of the user's.
+/// The rules that are the same for every sandbox.
 const BASE: &str = include_str!("seatbelt.sb");
 
 /// Paths are parameters, so that no file name can add to the profile. The last rule to match wins.
@@ -49,7 +49,7 @@ pub fn args(policy: &Policy) -> Vec<OsString> {
             Access::Write => add(path, &[READ, "(allow file-write* (subpath @))", SOCKETS]),
         }
     }
-    // Rules go by path, so a renamed folder would take its covers out of their reach.
+    // Rules match by path, so renaming a folder would move its read-only files out of their reach.
     for path in policy.writable().iter().chain(policy.pinned_folders().keys()) {
         add(path, &["(deny file-write-unlink (literal @))"]);
     }

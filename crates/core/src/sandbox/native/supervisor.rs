@@ -1,7 +1,8 @@
-//! The shell that starts a command, from inside the sandbox.
+//! The shell script that starts a command inside a native sandbox.
 //!
-//! Values travel in the environment, never in argv, but under other names until they are inside:
-//! `LD_PRELOAD`, say, would have the confining program load a file that the sandbox wrote.
+//! Variables travel in the environment, never in argv, and under prefixed names until they are
+//! inside. Otherwise `LD_PRELOAD` could make the confining program load a file that the sandbox
+//! wrote.
 
 use super::Mechanism;
 use crate::process::shell::is_identifier;
@@ -9,14 +10,14 @@ use crate::process::{Env, os};
 
 const ENV_PREFIX: &str = "SANDCASTLE_HELD_";
 
-/// Bash dies rather than assign these.
+/// Bash exits if a script assigns one of these.
 const READ_ONLY: [&str; 6] = ["BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"];
 
 pub struct SupervisedCommand {
     pub script: String,
     pub cwd: String,
     pub env: Env,
-    /// Whether its streams are a pseudo-terminal.
+    /// Whether the command runs on a pseudo-terminal.
     pub on_terminal: bool,
 }
 
@@ -35,18 +36,18 @@ impl SupervisedCommand {
             }
         }
         let ending = match mechanism {
-            // Its exit kills all the rest, so once asked to stop it waits for them. In a PID namespace
-            // of their own, -1 is just those.
+            // The supervisor's exit kills the PID namespace, so after SIGTERM it waits for the
+            // other processes. In that namespace, -1 means only them.
             Mechanism::Bwrap => r#"while [ "$3" ] && kill -0 -1; do sleep 0.02 || break; done"#,
             Mechanism::Seatbelt => "trap '' TERM; kill -TERM 0",
         };
-        // Ctrl-C is for the command alone. Opening the terminal makes it the controlling one.
+        // Only the command should get Ctrl-C. Opening the terminal makes it the controlling one.
         let terminal = match (self.on_terminal, mechanism) {
             (false, _) => "",
             (true, Mechanism::Bwrap) => "trap : INT QUIT; : </dev/console",
             (true, Mechanism::Seatbelt) => "trap : INT QUIT",
         };
-        // Its own stderr is dropped, or it would add "Killed" to the command's.
+        // The supervisor's stderr is discarded, or it would add "Killed" to the command's.
         let script = format!(
             r#"cd "$1" || exit 1
 unset OLDPWD

@@ -10,7 +10,8 @@ use super::resolved_path::{ResolvedPath, is_within};
 use crate::process::os;
 use crate::sandbox::{HOME, LaunchRequest};
 
-/// Grants them read-only, and returns the `PATH` for inside. `private` is a private folder.
+/// Grants those programs read-only, and returns the sandbox's `PATH`. `private` is one of the
+/// sandbox's private folders.
 pub fn grant(
     policy: &mut Policy,
     paths: &SystemPaths,
@@ -62,7 +63,7 @@ fn linked_programs(folder: &Path) -> impl Iterator<Item = ResolvedPath> + use<> 
         .filter_map(|link| ResolvedPath::on_host(&link.path()).ok())
 }
 
-/// The npm package that holds `program`, or else its folder.
+/// The npm package that contains `program`, or else its folder.
 fn install_root(program: &Path) -> PathBuf {
     let is_installed =
         |folder: &&Path| folder.iter().rev().skip(1).any(|name| name == OsStr::new("node_modules"));

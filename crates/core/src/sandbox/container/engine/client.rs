@@ -1,4 +1,4 @@
-//! HTTP to the engine: each request gets its address, its API version and the user's headers.
+//! The HTTP client for an engine. It adds the address, the API version and the user's headers.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,10 +18,10 @@ use super::endpoint::{Endpoint, EngineAddress};
 use super::transport::EngineDialer;
 use crate::cancel::timeout;
 
-/// For the engine to begin its answer. A command's output may take as long as it likes.
+/// How long the engine may take to start a response. A command's output has no timeout.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Podman's own API is versioned apart from its imitation of Docker's.
+/// Podman's own API is versioned separately from its Docker-compatible one.
 const LIBPOD_VERSION: &str = "4.0.0";
 
 type ResponseFuture = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
@@ -33,7 +33,7 @@ pub struct EngineClient {
 }
 
 impl EngineClient {
-    /// Unless `endpoint` names a version, the first answer settles it.
+    /// Unless `endpoint` names an API version, the first response determines it.
     pub fn new(dialer: EngineDialer, endpoint: Endpoint) -> Self {
         let http = legacy::Client::builder(TokioExecutor::new()).build(dialer);
         let version =
@@ -60,7 +60,7 @@ impl EngineClient {
         Self { send, has_libpod }
     }
 
-    /// Whether an answer came from Podman, which may be behind Docker's socket.
+    /// Whether any response came from Podman, which may be listening on Docker's socket.
     pub fn has_libpod(&self) -> bool {
         self.has_libpod.load(Relaxed)
     }
@@ -74,7 +74,7 @@ impl EngineClient {
         Docker::connect_with_custom_transport(
             move |request| client.send(request),
             Some("http://docker"),
-            // bollard's own limit would count the time for which this process was suspended.
+            // bollard's own timeout would count time in which this process was suspended.
             u32::MAX.into(),
             API_DEFAULT_VERSION,
         )

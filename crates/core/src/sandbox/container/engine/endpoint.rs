@@ -42,7 +42,7 @@ pub enum EngineAddress {
         port: Option<u16>,
         socket: Option<String>,
     },
-    /// Wherever this command leads.
+    /// Whichever engine the `podman` command uses.
     Podman(PodmanCli),
 }
 
@@ -71,7 +71,7 @@ struct ContextEndpoint {
 }
 
 impl Endpoint {
-    /// The endpoint, and the proxy variables that the user's containers on it get.
+    /// Returns the endpoint, and the proxy variables that the user's config gives its containers.
     pub fn of(engine_kind: EngineKind, host: &Host) -> Result<(Self, Env)> {
         match engine_kind {
             EngineKind::Docker => Self::find(host),
@@ -84,7 +84,7 @@ impl Endpoint {
         let dir = host
             .var("DOCKER_CONFIG")
             .map_or_else(|| host.home().join(".docker"), |dir| host.resolve(dir));
-        // The command, too, carries on when it can't read this.
+        // The `docker` command also ignores an unreadable config.
         let config: DockerConfig = read_json(&dir.join("config.json")).unwrap_or_default();
         let context = host.var("DOCKER_CONTEXT").or(config.current_context.as_deref());
         let (url, tls) =
@@ -119,7 +119,7 @@ impl Endpoint {
         ))
     }
 
-    /// Less its headers and Podman's environment.
+    /// Drops the headers and Podman's environment, which may contain secrets.
     pub fn without_secrets(mut self) -> Self {
         self.headers.clear();
         if let EngineAddress::Podman(podman) = &mut self.address {
@@ -128,7 +128,8 @@ impl Endpoint {
         self
     }
 
-    /// Undoes that, if `host` is set up for the same engine.
+    /// Restores what [`Self::without_secrets`] dropped, if `host` is configured for the same
+    /// engine.
     pub fn with_secrets_of(self, host: &Host) -> Self {
         let own = [Self::find(host).map(|(endpoint, _)| endpoint), PodmanCli::find(host)];
         own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)

@@ -1,4 +1,4 @@
-//! A connected engine, and its errors in the user's terms.
+//! A connection to a Docker or Podman engine.
 
 pub mod client;
 pub mod endpoint;
@@ -23,7 +23,6 @@ use crate::error::{Error, Result};
 use crate::process::{Host, os};
 use crate::sandbox::root_cause;
 
-/// How long a ping may take, and how long a request runs before pings begin.
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -37,12 +36,12 @@ pub struct Engine {
     pub disconnected: Cancel,
 }
 
-/// What matters of an image.
+/// The parts of an image's config that affect a launch.
 pub struct ImageConfig {
     pub env: Vec<String>,
-    /// Its `USER`, if that is a number.
+    /// The image's `USER`, if that is a number.
     pub uid: Option<u32>,
-    /// Its entrypoint, and that one's arguments.
+    /// The image's entrypoint, followed by its `CMD`.
     pub command: Vec<String>,
 }
 
@@ -68,7 +67,7 @@ impl Engine {
                 engine.endpoint.address,
                 EngineAddress::Ssh { .. } | EngineAddress::Podman(_)
             ) {
-                // Its last words travel on another pipe than the connection that it dropped.
+                // Give the tunnel's stderr, which says why the connection dropped, time to arrive.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
             engine.disconnect().await;
@@ -80,7 +79,7 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Stops what was started to reach the engine.
+    /// Stops the Podman service, if one was started for this connection.
     pub async fn disconnect(&self) {
         self.disconnected.cancel();
         if let Some(service) = &self.service {
@@ -92,8 +91,8 @@ impl Engine {
         matches!(timeout(PING_TIMEOUT, self.api.ping()).await, Ok(Ok(_)))
     }
 
-    /// Returns once the engine has answered no ping for `duration`. It tells an engine that is
-    /// away from one that is busy, so it is raced against requests that may be slow.
+    /// Resolves once the engine has answered no ping for `duration`. Race it against a slow
+    /// request, to tell an engine that is down from one that is busy.
     pub async fn unresponsive_for(&self, duration: Duration) {
         let answer = async || loop {
             tokio::time::sleep(PING_INTERVAL).await;
@@ -108,7 +107,7 @@ impl Engine {
         matches!(self.endpoint.address, EngineAddress::Podman(_))
     }
 
-    /// The command with which the user would do the same.
+    /// The engine's command, for messages.
     pub fn command(&self) -> &'static str {
         if self.is_podman() { "podman" } else { "docker" }
     }
@@ -117,7 +116,7 @@ impl Engine {
         if self.is_podman() { "Podman" } else { "Docker" }
     }
 
-    /// Whether it runs as an ordinary user. Asking is slow, so that is the last resort.
+    /// Whether the engine runs as an ordinary user. Its info request is slow, so that comes last.
     pub async fn is_rootless(&self) -> Result<bool> {
         match &self.endpoint.address {
             EngineAddress::Podman(_) if self.service.is_some() => Ok(os::user_ids().0 != 0),
@@ -140,7 +139,7 @@ impl Engine {
 
     pub async fn image(&self, image: &str) -> Result<ImageConfig> {
         let config = if self.is_podman() {
-            // Only its own API finds a short name as its command does.
+            // Only Podman's own API resolves a short image name as the `podman` command does.
             let name = utf8_percent_encode(image, NON_ALPHANUMERIC);
             let inspected = self.get(&format!("/libpod/images/{name}/json")).await;
             inspected.and_then(|mut image| Ok(serde_json::from_value(image["Config"].take())?))
@@ -164,7 +163,7 @@ impl Engine {
         }
     }
 
-    /// Kills and removes a container, and says whether it was there.
+    /// Kills and removes a container. Returns whether it existed.
     pub async fn remove(&self, container: &str) -> Result<bool> {
         let was_there = self.force_remove(container).await?;
         if self.is_podman() {
@@ -190,7 +189,7 @@ impl Engine {
         }
     }
 
-    /// Tells an engine that refused from one that can't be reached.
+    /// Turns an API error into a message that says whether the engine refused or is unreachable.
     pub fn explain(&self, action: &str, error: &ApiError) -> Error {
         let (name, cause) = (self.name(), root_cause(error));
         match error {

@@ -1,5 +1,5 @@
-//! Requests that bollard can't make: those of Podman's own API, and those whose answer from Podman
-//! it would misread.
+//! Requests that bypass bollard: those to Podman's own API, and those whose response from Podman
+//! bollard would misread.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -30,8 +30,8 @@ impl Engine {
         read_json(self.request(Request::post(path), Some(body)).await?).await
     }
 
-    /// Starts a command whose output comes without frames, as that of a TTY does from Podman.
-    /// bollard would take a byte below 3 for the start of one.
+    /// Starts a command whose output is not framed, which is how Podman sends a TTY's. bollard
+    /// would mistake a byte below 3 for the start of a frame.
     pub async fn start_unframed(
         &self,
         exec: &str,

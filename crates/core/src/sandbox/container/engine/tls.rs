@@ -1,4 +1,4 @@
-//! TLS to the engine, with the files and the choices that the `docker` command has.
+//! TLS to the engine, configured by the same files and variables as the `docker` command.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::sandbox::tls::client_identity;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tls {
-    /// Holds whichever of `ca.pem`, `cert.pem` and `key.pem` are in use.
+    /// The folder of `ca.pem`, `cert.pem` and `key.pem`. Each is optional.
     pub dir: PathBuf,
     pub verify: bool,
 }

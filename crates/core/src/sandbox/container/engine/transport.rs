@@ -1,7 +1,7 @@
 //! Connections to the engine: a socket or named pipe, TCP with or without TLS, `ssh` or `podman`.
 //!
-//! bollard's own can't skip verification, do without a client certificate, or use the user's
-//! `ssh` the way the `docker` command does, so it is given these.
+//! bollard's own transports can't skip verification, work without a client certificate, or run the
+//! user's `ssh` as the `docker` command does.
 
 use std::io;
 use std::pin::Pin;
@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use super::endpoint::EngineAddress;
 use crate::process::{Detach, Host, PipeReader, Spawn, Tunnel, os, shell};
 
-/// The last thing that a program printed, which is why it hung up if it did.
+/// The last line of a helper program's stderr, which says why it closed a connection.
 #[derive(Clone, Default)]
 pub struct LastStderrLine(Arc<Mutex<String>>);
 
@@ -79,7 +79,8 @@ impl EngineDialer {
                     .args(["system", "dial-stdio"]);
                 self.through(Spawn { detach: Detach::No, ..spawn })
             }
-            // Away from Ctrl-C, which would cut the connection that removes the container.
+            // Detached from the terminal, or Ctrl-C would cut the connection that removes the
+            // container.
             EngineAddress::Podman(podman) => self.through(podman.dial()),
         }
     }

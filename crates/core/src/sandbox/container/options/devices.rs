@@ -1,4 +1,4 @@
-//! `devices`: those of the host's that the container can use.
+//! The `devices` option: host devices that the container can use.
 
 #[derive(Debug, PartialEq)]
 pub enum Device {

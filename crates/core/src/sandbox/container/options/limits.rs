@@ -1,8 +1,8 @@
-//! `memory` and `pidsLimit`, and what is said when memory runs out.
+//! The `memory` and `pidsLimit` options, and the out-of-memory message.
 
 use crate::error::{Error, Result};
 
-/// The least that Docker takes. A lower figure was probably meant as megabytes.
+/// Docker's minimum. A lower figure was probably meant as megabytes.
 const MIN_MEMORY: f64 = 6.0 * 1024.0 * 1024.0;
 const UNITS: [&str; 5] = ["", "k", "m", "g", "t"];
 
@@ -22,7 +22,7 @@ impl Memory {
         (MIN_MEMORY..i64::MAX as f64).contains(&bytes).then_some(Self { bytes: bytes as i64 })
     }
 
-    /// Reads `512m` or `1.5GiB`. As for `docker run --memory`, each unit is 1024 of the last.
+    /// Parses `512m` or `1.5GiB`. Units are powers of 1024, as for `docker run --memory`.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -58,7 +58,7 @@ impl ResourceLimits {
         }
     }
 
-    /// An engine that can't keep a limit creates the container all the same, with a warning.
+    /// An engine that can't enforce a limit still creates the container, with only a warning.
     pub fn check_enforced(&self, warnings: &[String]) -> Result<()> {
         let asked = [
             ("memory", self.memory.is_some(), "memory limit"),

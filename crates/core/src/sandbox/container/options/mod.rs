@@ -36,7 +36,7 @@ pub struct ContainerOptions {
     pub cpus: Option<f64>,
     pub limits: ResourceLimits,
     pub ports: Vec<Port>,
-    /// From the working directory.
+    /// Relative to the working directory.
     pub private_paths: Vec<String>,
     pub tail_chars: usize,
 }
@@ -85,7 +85,7 @@ impl ContainerOptions {
         self.mounts.iter().filter(|mount| mount.host_path.is_file())
     }
 
-    /// The folders between the home and each mounted file, but for those that are the host's.
+    /// The folders that the engine creates between the home and each mounted file.
     pub fn folders_made_for_mounts(&self) -> Vec<String> {
         let is_hosts = |folder: &Path| {
             folder == Path::new(WORKSPACE)

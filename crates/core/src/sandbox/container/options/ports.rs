@@ -1,4 +1,4 @@
-//! `ports`: those of the container's that the host can reach.
+//! The `ports` option: container ports that the host can reach.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -7,15 +7,15 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Port {
     pub address: IpAddr,
-    /// With 0, the engine picks a free one.
+    /// With 0, the engine picks a free port.
     pub host: u16,
     pub container: u16,
     pub protocol: &'static str,
 }
 
 impl Port {
-    /// Reads `[[address:]host:]container[/udp]`. Unlike `docker run -p`, it defaults to loopback,
-    /// so that an agent's server is not on the network by accident, and to the same number.
+    /// Parses `[[address:]host:]container[/udp]`. Unlike in `docker run -p`, the host port defaults
+    /// to the container's, and the address to loopback, so that no server is exposed by accident.
     pub fn parse(text: &str) -> Option<Self> {
         let (text, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
         let protocol = ["tcp", "udp"].into_iter().find(|known| *known == protocol)?;
@@ -55,7 +55,7 @@ pub fn check(ports: &[Port], networks: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Puts a failure to start in the user's terms, if it was for a port that is taken.
+/// Explains a failure to start, if a port was already in use.
 pub fn explain(ports: &[Port], error: Error) -> Error {
     let said = &error.message;
     let is_taken = ["already in use", "already allocated", "only one usage of each socket"]

@@ -1,4 +1,4 @@
-//! The container in the terms of Docker's API.
+//! A [`ContainerSpec`] as a request to Docker's API.
 
 use std::path::Path;
 
@@ -10,12 +10,13 @@ use crate::process::os;
 use crate::sandbox::container::options::devices::Device;
 use crate::sandbox::mounts::Mount;
 
-/// The ids inside that are the host user's. A rootless engine shows that user as root.
+/// The host user's uid and gid inside a container. A rootless engine maps that user to root.
 pub fn default_ids(is_rootless: bool) -> (u32, u32) {
     if is_rootless { (0, 0) } else { os::user_ids() }
 }
 
-/// Whether `uid` can use an image that was built for another. A rootless engine leaves no choice.
+/// Whether `uid` can use an image built for the uid `built_for`. On a rootless engine only root can
+/// write the worktree, so root may use any.
 pub fn can_run_as(uid: u32, built_for: u32, is_rootless: bool) -> bool {
     uid == built_for || (is_rootless && uid == 0)
 }
@@ -45,7 +46,7 @@ pub fn create_body(spec: &ContainerSpec<'_>) -> ContainerCreateBody {
         cap_drop: Some(options.cap_drop.clone()),
         nano_cpus: options.cpus.map(|cpus| (cpus * 1e9).round() as i64),
         memory,
-        // Memory and swap together. By default it could use as much again.
+        // This caps memory plus swap. Docker's default would allow twice `memory`.
         memory_swap: memory,
         pids_limit: options.limits.pids.map(Into::into),
         ..HostConfig::default()
@@ -75,7 +76,7 @@ pub fn create_body(spec: &ContainerSpec<'_>) -> ContainerCreateBody {
     ContainerCreateBody {
         exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
         image: Some(spec.image.clone()),
-        // With an entrypoint of ours, the engine leaves out the image's `CMD`.
+        // When an entrypoint is given, the engine drops the image's `CMD`.
         entrypoint: init::wrap(&spec.image_command),
         user: Some(spec.user()),
         working_dir: Some(spec.workspace.clone()),

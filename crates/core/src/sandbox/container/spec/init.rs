@@ -1,10 +1,10 @@
-//! The container's first process. It must reap orphans, or each would count against `pidsLimit`.
+//! The container's PID 1. It must reap orphans, or each would count against `pidsLimit`.
 
-/// Programs that reap, and that must be the first process to work.
+/// Init programs, which reap orphans themselves and must be PID 1.
 const INIT_PROGRAMS: [&str; 6] = ["init", "systemd", "s6-svscan", "tini", "dumb-init", "catatonit"];
 
-/// What to start in place of `command`, unless that is missing or names an init program, which an
-/// entrypoint script may go on to `exec`.
+/// Wraps `command` in `init.sh`. Returns `None` if it is empty or names an init program anywhere,
+/// since an entrypoint script may `exec` its arguments.
 pub fn wrap(command: &[String]) -> Option<Vec<String>> {
     // `ENTRYPOINT [""]` is how an image drops its base's.
     let command = command.strip_prefix(&[String::new()]).unwrap_or(command);

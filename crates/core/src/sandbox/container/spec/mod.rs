@@ -1,4 +1,4 @@
-//! One container: the options, with what only the run and the engine can tell.
+//! Everything that defines one container: the options, completed from the request and the engine.
 
 pub mod docker;
 pub mod init;
@@ -29,17 +29,17 @@ pub struct ContainerSpec<'a> {
     pub workspace: String,
     /// uid and gid
     pub ids: (u32, u32),
-    /// Whether the host's user appears inside as `ids`.
+    /// Whether the host's user is mapped to `ids` in the container.
     pub keep_id: bool,
-    /// The variables for root's commands, if git's set-up is in place.
+    /// The variables for root's commands. `None` if git was not set up through the environment.
     pub root_env: Option<Env>,
     pub private: Option<PrivatePaths>,
-    /// Where the private folders are, inside.
+    /// The private folders' paths in the container.
     pub volumes: Vec<String>,
 }
 
 impl<'a> ContainerSpec<'a> {
-    /// The lock keeps the mount points of its private folders in place.
+    /// Also returns the lock that keeps the private folders' mount points in place.
     pub async fn resolve(
         options: &'a ContainerOptions,
         engine: &Engine,
@@ -53,7 +53,7 @@ impl<'a> ContainerSpec<'a> {
         let (keep_id, (uid, gid)) = match options.engine_kind {
             EngineKind::Podman { keep_id: false } => (false, AGENT_IDS),
             EngineKind::Podman { .. } if is_rootless => (true, AGENT_IDS),
-            // Root's engine maps no ids, so only the host user's own can write the worktree.
+            // A rootful engine maps no ids, so only the host user's own can write the worktree.
             EngineKind::Podman { .. } => (false, os::user_ids()),
             EngineKind::Docker => (false, docker::default_ids(is_rootless)),
         };
@@ -114,7 +114,7 @@ impl<'a> ContainerSpec<'a> {
     }
 }
 
-/// Root may want to write git's real system file, so it gets ours, `git_config`, another way.
+/// Root may want to write git's real system config, so it gets `git_config` as an include instead.
 fn root_env(git_config: &str, env: &Env) -> Env {
     Env::from([
         ("GIT_CONFIG_SYSTEM".into(), "/etc/gitconfig".into()),

@@ -1,4 +1,4 @@
-//! The container in the terms of Podman's own API. Its imitation of Docker's would change the
+//! A [`ContainerSpec`] as a request to Podman's own API. Its Docker-compatible API would change the
 //! default network, create a missing mount source, and refuse some characters in paths.
 
 use std::path::Path;
@@ -16,7 +16,7 @@ const CPU_PERIOD: f64 = 100_000.0;
 /// Not a group, but a request to keep the host user's.
 const KEEP_GROUPS: &str = "keep-groups";
 
-/// A container that is only to be created, which fails unless the engine has each of `sources`.
+/// A container that is never started. Creating it fails unless the engine has each of `sources`.
 pub fn mount_check<'a>(spec: &ContainerSpec<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
     json!({
         "name": spec.name,
@@ -56,7 +56,7 @@ pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
         }
         Device::Cdi(name) => json!({ "path": name }),
     };
-    // Without a name it is anonymous, and is removed with the container.
+    // A volume without a name is removed with its container.
     let volume = |target| json!({ "Dest": target, "Options": ["nocopy"] });
     let port = |port: &Port| {
         json!({
@@ -72,7 +72,7 @@ pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
         "image": spec.image,
         "entrypoint": init::wrap(&["sleep".into()]),
         "command": ["infinity"],
-        // The first process ignores a request to stop, and even a forced removal would wait for it.
+        // PID 1 ignores SIGTERM, and even a forced removal would wait for it.
         "stop_timeout": 0,
         "user": spec.user(),
         "work_dir": spec.workspace,

@@ -1,8 +1,8 @@
-//! `privatePaths`: folders of the worktree of which a container has its own.
+//! The `privatePaths` option: worktree folders of which each container has its own copy.
 //!
-//! Each is an anonymous volume, which goes with the container. It needs a folder on the host to
-//! be mounted over, which the engine would create as root and leave there. So we create it, and the
-//! last container on the checkout removes it: doing so sooner would unmount the others' volumes.
+//! Each is an anonymous volume, removed with the container. A volume needs a mount point on the
+//! host, which the engine would create as root and leave behind. So Sandcastle creates it, and the
+//! last container on the checkout removes it: removing it sooner would unmount the others' volumes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,8 @@ use crate::state::atomic;
 use crate::state::digest;
 use crate::state::{Lock, Locks};
 
-/// A relative path below the working directory, with `/` between its parts.
+/// Normalises a relative path. Returns `None` if it could leave the working directory or enter
+/// `.git`.
 pub fn parse(text: &str) -> Option<String> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let is_reserved = |part: &&str| *part == ".." || part.eq_ignore_ascii_case(".git");
@@ -27,14 +28,14 @@ pub fn parse(text: &str) -> Option<String> {
     (is_plain && !parts.is_empty() && !parts.iter().any(is_reserved)).then(|| parts.join("/"))
 }
 
-/// The private folders of one container, checked but not yet there.
+/// One container's private folders, validated but not yet created.
 pub struct PrivatePaths {
     pub mount_points: MountPoints,
-    /// From the checkout's root.
+    /// Relative to the checkout's root.
     folders: Vec<String>,
 }
 
-/// All that is needed to remove the folders that were made in a checkout.
+/// What is needed to remove the mount points that were created in a checkout.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MountPoints {
     root: PathBuf,
@@ -83,7 +84,7 @@ impl PrivatePaths {
         Ok(Some(Self { mount_points, folders }))
     }
 
-    /// Where they are inside.
+    /// The folders' paths in the container.
     pub fn targets<'a>(
         &self,
         workspace: &str,
@@ -98,7 +99,7 @@ impl PrivatePaths {
         }
     }
 
-    /// Nobody removes the folders while the lock is held.
+    /// Takes the shared lock that keeps the mount points from being removed.
     pub async fn lock(&self) -> Result<Lock> {
         loop {
             match self.mount_points.locks().try_shared(&self.mount_points.name())? {
@@ -108,7 +109,7 @@ impl PrivatePaths {
         }
     }
 
-    /// Creates the folders that are missing, noting each first.
+    /// Creates the missing folders, recording each first so that a crash can't leak one.
     pub fn create_mount_points(&self) -> Result<()> {
         let (root, records_dir) = (&self.mount_points.root, self.mount_points.records_dir());
         for step in self.folders.iter().flat_map(|folder| folders_down_to(root, folder)) {
@@ -126,7 +127,7 @@ impl PrivatePaths {
 }
 
 impl MountPoints {
-    /// Removes those that are still empty, unless a container holds them.
+    /// Removes the mount points that are still empty, unless another container has the lock.
     pub fn remove_unused(&self) {
         let Ok(Some(_lock)) = self.locks().try_exclusive(&self.name()) else { return };
         let records_dir = fs::read_dir(self.records_dir()).into_iter().flatten().flatten();
@@ -134,7 +135,7 @@ impl MountPoints {
             records_dir.flat_map(|note| fs::read_to_string(note.path())).collect();
         made.sort_unstable();
         for folder in made.iter().rev().filter(|below| !below.is_empty()) {
-            // The sandbox may have put a link on the way.
+            // The sandbox may have replaced a parent folder with a symlink.
             let folder = self.root.join(folder);
             if dunce::canonicalize(&folder).is_ok_and(|real| real == folder) {
                 fs::remove_dir(folder).ok();
@@ -151,13 +152,13 @@ impl MountPoints {
         Locks::new(self.state_dir.join("locks"))
     }
 
-    /// Holds a file for each folder that was made, with its path.
+    /// Contains one file for each created folder, with that folder's path as its content.
     fn records_dir(&self) -> PathBuf {
         self.state_dir.join(format!("{}.v1", self.name()))
     }
 }
 
-/// Each folder on the way from `root` to `folder`, which is the last.
+/// Each folder from just below `root` down to `folder` itself.
 fn folders_down_to(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
     folder.split('/').scan(root.to_owned(), |path, part| {
         path.push(part);

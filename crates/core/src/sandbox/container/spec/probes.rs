@@ -1,8 +1,8 @@
-//! Checking that the engine sees this machine's files at the paths that it is to mount.
+//! Checking that the engine sees this machine's files at the paths that it will mount.
 //!
-//! An engine on another machine, or in a virtual one, may have nothing there or something else, and
-//! Docker's `Binds` would make an empty folder. So an empty folder with a new name, which git
-//! ignores, is put in each source, and the engine is asked to mount that.
+//! An engine on another machine, or in a virtual one, may have nothing there or different files,
+//! and Docker's `Binds` would create an empty folder. So each source gets a probe, which the engine
+//! is asked to mount: an empty folder with a unique name, which git does not see.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ struct MountProbe {
 }
 
 impl MountProbes {
-    /// One for each source that is not inside another. Nothing is created yet.
+    /// Plans one probe for each source that is not inside another. Nothing is created yet.
     pub fn of<'a>(mounts: impl Iterator<Item = &'a Mount>) -> Self {
         let mut sources: Vec<_> = mounts.map(|mount| mount.host_path.as_path()).collect();
         sources.sort_unstable();
@@ -35,7 +35,7 @@ impl MountProbes {
         Self(sources.into_iter().map(probe).collect())
     }
 
-    /// Creates the folders, and returns them. A source that can't be written gets none.
+    /// Creates the probes and returns their paths. A read-only source gets none.
     pub fn create(&self) -> Vec<&Path> {
         let folders = self.0.iter().map(|probe| probe.folder.as_path());
         folders.filter(|folder| fs::create_dir(folder).is_ok() || folder.is_dir()).collect()
@@ -54,7 +54,7 @@ impl MountProbes {
         let names_folder = |probe: &&MountProbe| {
             probe.folder.file_name().is_some_and(|name| message.contains(&*name.to_string_lossy()))
         };
-        // Docker's words, and Podman's.
+        // Docker's wording, then Podman's. Neither has an error code for this.
         let missing = message.split_once("path does not exist: ").map(|(_, path)| path);
         let missing = missing
             .or_else(|| Some(message.split_once("statfs ")?.1.split_once(": no such file")?.0));
@@ -72,7 +72,7 @@ impl MountProbes {
     }
 }
 
-/// Whether `inner` is in `outer` with no link between them.
+/// Whether `inner` is in `outer`, with no symlink between them.
 fn is_really_inside(inner: &Path, outer: &Path) -> bool {
     let Ok(rest) = inner.strip_prefix(outer) else { return false };
     let real = |path| dunce::canonicalize(path).ok();

@@ -1,4 +1,5 @@
-//! The calls that we make to the API server. Pods stay JSON, which spares the addon their types.
+//! Requests to the Kubernetes API server. Pods are plain JSON, which keeps their types out of the
+//! addon.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -23,7 +24,7 @@ use crate::process::Host;
 use crate::sandbox::root_cause;
 use crate::state::digest;
 
-/// Admission webhooks may take this long over a new pod.
+/// Admission webhooks may take this long to admit a pod.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -42,7 +43,7 @@ pub struct ClusterError {
 }
 
 impl ClusterError {
-    /// Whether the same call may well work later.
+    /// Whether a retry may succeed.
     pub fn is_transient(&self) -> bool {
         matches!(self.code, None | Some(429 | 502..=504))
     }
@@ -57,12 +58,13 @@ impl From<ClusterError> for Error {
 pub struct Cluster {
     host: Arc<Host>,
     found: ClusterConfig,
-    /// Locked while a credential plugin runs, so that it runs once for all who wait.
+    /// The client and its credential's expiry. Locked while a credential plugin runs, so that
+    /// concurrent callers share one run of it.
     client: tokio::sync::Mutex<Option<(Client, Option<DateTime<Utc>>)>>,
 }
 
 impl Cluster {
-    /// Pods that were configured alike share their connections and their credential.
+    /// Pods with the same configuration share one client, with its connections and credential.
     pub fn open(host: &Arc<Host>, found: ClusterConfig) -> Arc<Self> {
         static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
         let key = digest(json!([found.location, found.source, host.env]).to_string());
@@ -83,7 +85,7 @@ impl Cluster {
         &self.found.location
     }
 
-    /// Fails if there is no credential to be had, which no waiting would mend.
+    /// Signs in if needed. An error here is not worth retrying.
     pub async fn client(&self) -> crate::error::Result<Client> {
         let mut held = self.client.lock().await;
         if let Some((client, expiry)) = &*held
@@ -104,7 +106,7 @@ impl Cluster {
     }
 
     pub async fn create(&self, pod: &Value) -> ClusterResult<Value> {
-        // Strictly, so that a misspelt override is refused rather than dropped.
+        // Strict validation refuses a misspelt override rather than dropping it.
         let path = self.path("pods?fieldValidation=Strict");
         self.send("POST", &path, Some(pod), CREATE_TIMEOUT).await
     }
@@ -116,7 +118,7 @@ impl Cluster {
         )
     }
 
-    /// Deletes it at once, and says whether it was there.
+    /// Deletes the pod with no grace period. Returns whether it existed.
     pub async fn delete(&self, name: &str) -> ClusterResult<bool> {
         let path = self.path(&format!("pods/{name}?gracePeriodSeconds=0"));
         Ok(unless_missing(self.send("DELETE", &path, None, REQUEST_TIMEOUT).await)?.is_some())
@@ -127,7 +129,7 @@ impl Cluster {
         self.send("GET", &self.path(&query), None, REQUEST_TIMEOUT).await
     }
 
-    /// Whether RBAC lets us `verb` pods, or their `subresource`. Everyone may ask.
+    /// Whether RBAC allows `verb` on pods, or on their `subresource`. Any user may ask this.
     pub async fn allows(&self, verb: &str, subresource: &str) -> ClusterResult<bool> {
         let review = json!({ "spec": { "resourceAttributes": {
             "namespace": self.location().namespace,
@@ -140,7 +142,8 @@ impl Cluster {
             == true)
     }
 
-    /// The pod as it is, if it is, and then after each change. It may end at any time.
+    /// Yields the pod's current state, if it exists, and then each change. The stream may end
+    /// early.
     pub async fn watch(&self, name: &str) -> ClusterResult<BoxStream<'static, Value>> {
         let path = self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
         let watch = |client: Client| {
@@ -216,7 +219,8 @@ impl Cluster {
                 403 if status.message.contains(" cannot ") => {
                     format!("{}. {}", status.message, super::role::ROLE_HINT)
                 }
-                // Not the server's word that a pod is gone, but a gateway's that has lost its route.
+                // This 404 is from a gateway that has lost its route. It does not mean that the pod
+                // is gone.
                 404 if status.reason != "NotFound" => {
                     return Err(unreachable(&"something else answers there, with a 404", false));
                 }

@@ -29,7 +29,7 @@ struct Credential {
     expiration_timestamp: Option<DateTime<Utc>>,
 }
 
-/// Replaces `user`'s plugin, if it has one, with what that prints. Returns when that expires.
+/// Replaces `user`'s plugin, if it has one, with the credential that it prints. Returns its expiry.
 pub async fn sign_in(host: &Host, user: &mut AuthInfo) -> Result<Option<DateTime<Utc>>> {
     let has_token = user.token.is_some() || user.token_file.is_some();
     let Some(plugin) = user.exec.take().filter(|_| !has_token) else { return Ok(None) };

@@ -13,7 +13,7 @@ use crate::process::Host;
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const IN_CLUSTER: &str = "in-cluster";
 
-/// Where pods are made, in enough detail for another process to get there. It holds no secret.
+/// Where pods run, in enough detail for another process to connect. It contains no secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ClusterLocation {
     pub kubeconfigs: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub struct ClusterConfig {
     pub user: String,
     /// The kubeconfig's `proxy-url`.
     pub proxy: Option<String>,
-    /// All that was read, secrets included, to tell whether it has changed.
+    /// The merged kubeconfig, secrets included, to detect whether it has changed.
     pub source: Value,
 }
 
@@ -70,7 +70,7 @@ pub async fn find(
     source.sort_all_objects();
     let cluster = named.context.as_ref().map(|context| &context.cluster);
     let cluster = merged.clusters.iter_mut().find(|named| Some(&named.name) == cluster);
-    // Without one, kube would look for a proxy in the process's own environment.
+    // A placeholder keeps kube from reading proxy settings from the process's own environment.
     let proxy = cluster.and_then(|named| named.cluster.as_mut()?.proxy_url.replace("/".into()));
     let proxy = proxy.filter(|url| !url.is_empty());
     let options = KubeConfigOptions { context: Some(wanted.into()), ..Default::default() };
@@ -80,7 +80,7 @@ pub async fn find(
         told.proxy_url.clone_from(&proxy);
     }
 
-    // The address is shown in errors and kept in records.
+    // The server's URL appears in errors and records, so it must contain no secret.
     if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
         return Err(Error::plain(format!(
             "The server of context '{wanted}' has credentials in its URL. \
@@ -130,7 +130,7 @@ fn no_context(merged: &Kubeconfig, wanted: Option<&str>) -> Error {
 
 fn unusable(what: &dyn std::fmt::Display, error: &KubeconfigError) -> Error {
     let why = match error {
-        // The parser's own words quote the file, which holds credentials.
+        // The parser's message quotes the file, which contains credentials.
         KubeconfigError::Parse(error) => match error.location() {
             Some(at) => format!("it is malformed at line {}", at.line()),
             None => "it is malformed".into(),

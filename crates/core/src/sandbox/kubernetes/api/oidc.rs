@@ -1,7 +1,7 @@
 //! Renewing the token of a kubeconfig's `auth-provider: oidc` user, as kubectl does.
 //!
-//! kube's own renewal needs a client secret, ignores the issuer's authority and the caller's proxy,
-//! and saves nothing. An issuer may accept a refresh token only once, so that would sign the user out.
+//! kube's own renewal needs a client secret, ignores the issuer's CA and the caller's proxy, and
+//! saves nothing. An issuer may accept a refresh token only once, so that would sign the user out.
 
 use std::collections::HashMap;
 use std::fs;
@@ -36,12 +36,12 @@ const REFRESH_TOKEN: &str = "refresh-token";
 /// An auth-provider's `config`.
 type OidcConfig = HashMap<String, String>;
 
-/// For each refresh token that was used, the settings that came of it. They are kept since a
-/// kubeconfig may be read-only, and locked so that none is used twice.
+/// Each used refresh token, with the config that it produced. Kept in memory since a kubeconfig may
+/// be read-only, and locked so that no token is used twice.
 static RENEWED: Mutex<Vec<(String, OidcConfig)>> = Mutex::const_new(Vec::new());
 
-/// Replaces the auth-provider of `user`, who is `name` in `files`, with a token that is still good.
-/// Returns when that expires.
+/// Replaces the auth-provider of `user`, called `name` in `files`, with a valid token. Returns the
+/// token's expiry.
 pub async fn sign_in(
     host: &Arc<Host>,
     files: &[PathBuf],
@@ -67,7 +67,7 @@ async fn current(
     first: &OidcConfig,
 ) -> Result<OidcConfig> {
     let mut renewed = RENEWED.lock().await;
-    // kubectl, or another script, may have renewed it since the files were read.
+    // kubectl or another script may have renewed the token since the files were read.
     let stored = files.iter().find_map(|file| Some((file, settings_in(file, name)?)));
     let saved = stored.as_ref().map_or(first, |(_, settings)| settings);
     let saved_token = saved.get(REFRESH_TOKEN).cloned().unwrap_or_default();
@@ -158,7 +158,7 @@ async fn send(
     config.root_cert = authority.map(roots);
     let proxy = transport::proxy_for(host, &config.cluster_url);
     let client = transport::client(&config, proxy.as_deref())?;
-    // Not `request`, whose errors quote the answer, which may hold a token.
+    // Not `Client::request`, whose errors quote the response, which may contain a token.
     let answer = client.send(request.map(Into::into)).await?;
     if !answer.status().is_success() {
         return Err(format!("the issuer answered {}", answer.status()).into());
@@ -169,7 +169,7 @@ async fn send(
 
 /// Swaps the tokens in the file's text, so that its comments and layout stay.
 fn save(file: &Path, old: &OidcConfig, new: &OidcConfig) {
-    // kubectl's own lock.
+    // kubectl uses the same lock file.
     let mut lock = file.as_os_str().to_owned();
     lock.push(".lock");
     let Ok(_) = fs::File::create_new(&lock) else { return };

@@ -1,4 +1,4 @@
-//! What Sandcastle must be allowed to do in a cluster, and whether it is.
+//! The RBAC permissions that Sandcastle needs, and checking for them.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use super::kubeconfig::{self, ClusterLocation};
 use crate::error::Result;
 use crate::process::Host;
 
-/// The verbs that we use on pods, and on which part of them. An `exec` over a WebSocket is a `get`,
-/// and from Kubernetes 1.35 a `create` as well.
+/// Each verb used on pods, with its subresource. An `exec` over a WebSocket is a `get`, and from
+/// Kubernetes 1.35 a `create` as well.
 const PERMISSIONS: [(&str, &str); 6] = [
     ("create", ""),
     ("get", ""),
@@ -21,7 +21,7 @@ const PERMISSIONS: [(&str, &str); 6] = [
 pub const ROLE_HINT: &str = "Sandcastle needs a Role with create, get, watch and delete on pods, and \
                         create and get on pods/exec.";
 
-/// Where pods would run, and what we need there but may not do.
+/// Returns where pods would run, and the permissions that are missing there.
 pub async fn missing_permissions(
     host: &Arc<Host>,
     context: Option<&str>,

@@ -1,4 +1,4 @@
-//! One `exec` connection to a pod: a WebSocket whose messages each begin with a channel's number.
+//! One `exec` connection to a pod: a WebSocket whose messages each start with a channel number.
 
 use std::time::Duration;
 
@@ -20,16 +20,16 @@ use crate::process::TerminalSize;
 use crate::sandbox::kubernetes::manifest::CONTAINER;
 use crate::sandbox::sink::OutputStream;
 
-/// How often each connection is shown to be alive.
+/// How often each connection sends a sign of life.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A connection that has said nothing for this long is replaced.
+/// A connection that receives nothing for this long is replaced.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub const CHUNK_BYTES: usize = 32 * 1024;
 
-/// Runs a script that comes as one line of stdin. A command's URL is logged by the API server, so
-/// nothing else is ever put there.
+/// Runs a script that arrives as one line of stdin. The API server logs each command's URL, so
+/// scripts and variables are kept out of it.
 const BOOTSTRAP: &str = r#"IFS= read -r script && eval "$(printf %b "$script")""#;
 
 const STDIN: u8 = 0;
@@ -43,7 +43,8 @@ type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub enum Frame {
     Data(OutputStream, Bytes),
-    /// The last one. Success is not passed on: the server also reports that if it loses the node.
+    /// The last frame. Success is not passed on, since the server also reports it on losing the
+    /// node.
     End(Option<ExecFailure>),
 }
 
@@ -53,11 +54,11 @@ pub struct ExecFailure {
     pub message: String,
 }
 
-/// Sending never fails: what is wrong with the connection shows in [`Self::next`].
+/// Sending never fails: a broken connection shows up in [`Self::next`].
 pub struct ExecSocket {
     writer: Mutex<SplitSink<Socket, Message>>,
     reader: Mutex<SplitStream<Socket>>,
-    /// From Kubernetes 1.30.
+    /// True from Kubernetes 1.30.
     can_close_stdin: bool,
 }
 
@@ -71,7 +72,7 @@ impl ExecSocket {
         let how = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
         let connection = cluster.exec(pod, argv, &how).await?;
         let can_close_stdin = connection.supports_stream_close();
-        // The default buffer would be most of what a quiet pod costs us.
+        // The default read buffer would be most of an idle pod's memory cost.
         let config = WebSocketConfig::default().read_buffer_size(8 * 1024);
         let unread = connection.into_stream().into_inner();
         let (writer, reader) =
@@ -79,7 +80,7 @@ impl ExecSocket {
         Ok(Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_close_stdin })
     }
 
-    /// A shell that waits for [`Self::send_script`].
+    /// Opens a shell that waits for [`Self::send_script`].
     pub async fn to_shell(cluster: &Cluster, pod: &str) -> ClusterResult<Self> {
         Self::open(cluster, pod, &["sh", "-c", BOOTSTRAP], false).await
     }
@@ -94,7 +95,7 @@ impl ExecSocket {
         }
     }
 
-    /// Has the server say something once it has read all that was sent so far.
+    /// The server replies once it has read everything sent so far.
     pub async fn ping(&self) {
         self.writer.lock().await.send(Message::Ping(Bytes::new())).await.ok();
     }
@@ -115,7 +116,7 @@ impl ExecSocket {
         self.writer.lock().await.send(message).await.ok();
     }
 
-    /// A connection that breaks, or answers no ping for `silence`, has ended.
+    /// The next frame. A connection that breaks, or receives nothing for `silence`, has ended.
     pub async fn next(&self, silence: Duration) -> Frame {
         let mut reader = self.reader.lock().await;
         while let Ok(Some(Ok(message))) = tokio::time::timeout(silence, reader.next()).await {
@@ -130,7 +131,7 @@ impl ExecSocket {
         Frame::End(None)
     }
 
-    /// Sends a last word, and gives the script a moment to act on it and exit.
+    /// Sends a final line, and gives the script a moment to act on it and exit.
     pub async fn finish(&self, word: &str) {
         let obeyed = async {
             self.send(format!("{word}\n").as_bytes()).await;

@@ -1,5 +1,5 @@
-//! kube's client, over connections of our own: those follow the caller's proxy settings, and send
-//! a keystroke without waiting for more.
+//! kube's client, over a custom connector that follows the caller's proxy settings and sets
+//! `TCP_NODELAY`, so that keystrokes are not delayed.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -44,7 +44,7 @@ pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> 
     Ok(Client::new(service, &config.default_namespace))
 }
 
-/// kube's own settings, but for the client certificate, of which it refuses an old version.
+/// Uses kube's TLS settings, except for the client certificate: kube refuses X.509 version 1.
 fn with_tls(
     config: &Config,
     dialer: TcpConnector,
@@ -70,7 +70,7 @@ fn with_tls(
     Ok(https.enable_http1().wrap_connector(dialer))
 }
 
-/// What a kubeconfig gives either in base64 or as a file.
+/// Reads a kubeconfig value that is given either as base64 or as a file.
 pub fn read(data: Option<&str>, file: &Option<String>) -> Result<Option<Vec<u8>>, BoxError> {
     if let Some(data) = data.filter(|data| !data.is_empty()) {
         let data: String = data.split_whitespace().collect();
@@ -127,6 +127,8 @@ pub fn proxy_for(host: &Host, server: &Uri) -> Option<String> {
     (!is_exempt).then(|| proxy.into())
 }
 
+/// Whether a `NO_PROXY` rule covers a server, as kubectl reads it. hyper-util's matcher differs: it
+/// ignores rules with a port, and its `*` does not cover IP addresses.
 fn exempts(rule: &str, name: &str, port: u16) -> bool {
     if let Some((network, bits)) = rule.split_once('/') {
         let shared_bits = match (network.parse(), name.parse()) {

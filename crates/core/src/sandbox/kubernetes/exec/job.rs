@@ -1,5 +1,5 @@
-//! One command in a pod. It runs apart from any connection and spools its output there, so when a
-//! connection drops, the next one carries on from the same byte.
+//! A job: one command in a pod. It runs detached from any connection and spools its output to
+//! files, so when a connection drops, the next one resumes from the same byte.
 
 use std::io::SeekFrom;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,11 +21,11 @@ use crate::sandbox::kubernetes::manifest::INIT_SCRIPT_VARIABLE;
 use crate::sandbox::kubernetes::pod::Pod;
 use crate::sandbox::sink::{OutputSink, OutputStream};
 
-/// The most that is kept of what a job's launcher says.
+/// How much of `follow.sh`'s own stderr is kept for an error message.
 const MAX_LAUNCH_STDERR: usize = 4096;
 
-/// Where a pod's jobs spool. When one folder fails a job, the next jobs get the other, so that a
-/// full `/tmp` can't keep us from killing a command or fetching the work.
+/// The folder in which a pod's jobs spool. When a job can't write to one, later jobs use the other,
+/// so that a full `/tmp` can't prevent killing a command or fetching the work.
 #[derive(Default)]
 pub struct SpoolDir {
     is_spare: AtomicBool,
@@ -46,7 +46,7 @@ impl SpoolDir {
 
 pub enum JobInput {
     Bytes(Bytes),
-    /// With its length.
+    /// A file and its length.
     File(tokio::fs::File, u64),
 }
 
@@ -60,7 +60,7 @@ impl JobInput {
         }
     }
 
-    /// With a ping after each piece, so that a slow upload is not taken for a dead connection.
+    /// Pings after each chunk, so that a slow upload is not mistaken for a dead connection.
     async fn send(&mut self, socket: &ExecSocket) -> Result<()> {
         let length = self.length();
         if let Self::File(file, _) = self {
@@ -82,13 +82,13 @@ impl JobInput {
     }
 }
 
-/// Shell that readies a process of `tree`, up to the point where it can `exec` the command.
+/// Shell code that joins `tree`, enters `cwd` and exports `env`, ready to `exec` a command.
 pub fn prelude(tree: &ProcessTree, cwd: &str, env: &Env) -> String {
     let limit = tree.rlimit(&Env::new());
     let mut script = format!("{{ ulimit -S -x {limit} || ulimit -S -w {limit}; }} 2>/dev/null\n");
     script += &format!("export {}=1\ncd {} || exit 126\n", tree.mark(), quote(cwd));
     script += &format!("unset {INIT_SCRIPT_VARIABLE}\n");
-    // A shell can hand on no other names, and `command` survives one that is read-only.
+    // A shell can export only identifiers. `command` keeps a read-only variable from being fatal.
     for (name, value) in env.iter().filter(|(name, _)| is_identifier(name)) {
         script += &format!("command export {name}={}\n", quote(value));
     }
@@ -108,7 +108,7 @@ pub struct PodJob<'a> {
 }
 
 impl<'a> PodJob<'a> {
-    /// A command of our own, which needs neither the workspace nor the sandbox's variables.
+    /// An internal command, which needs neither the workspace nor the sandbox's variables.
     pub fn helper(pod: &'a Pod, command: &str, input: JobInput) -> Self {
         Self::new(pod, command, "/", &Env::new(), input)
     }
@@ -116,13 +116,13 @@ impl<'a> PodJob<'a> {
     pub fn new(pod: &'a Pod, command: &str, cwd: &str, env: &Env, input: JobInput) -> Self {
         let (tree, mark) = (ProcessTree::unique(), uuid::Uuid::new_v4().simple().to_string());
         let (prelude, command) = (prelude(&tree, cwd, env), quote(command));
-        // In braces, so that none of it runs unless all of it arrives.
+        // The braces keep the shell from running a program that arrives incomplete.
         let program = format!("{{\n{prelude}exec /bin/sh -c {command} <&4 4<&-\n}}\n");
         let (out, err) = (MarkedOutput::new(&mark), MarkedOutput::new(&mark));
         Self { pod, folder: pod.spool_dir.path(), out, err, tree, mark, program, input }
     }
 
-    /// Shell that keeps the job from starting late, and removes its files.
+    /// Shell code that keeps the job from starting late, and removes its files.
     pub fn cancel_script(&self) -> String {
         let job = self.stem();
         format!("(set -C; echo 0 >{job}.pid) 2>/dev/null; rm -f {job}.out {job}.err {job}.in.*")
@@ -132,13 +132,14 @@ impl<'a> PodJob<'a> {
         format!("{}/{}", self.folder, self.mark)
     }
 
-    /// Runs to the end, through any outage that the pod itself would survive.
+    /// Runs the job to its end, reconnecting through any outage that the pod itself would survive.
     pub async fn follow(&mut self, sink: &mut impl OutputSink) -> Result<CommandEnd> {
         let (cluster, pod) = (&self.pod.heartbeat.cluster, &self.pod.heartbeat.pod);
         let (mut backoff, mut followed_at) = (Backoff::default(), Instant::now());
         loop {
             let last_error = match ExecSocket::to_shell(cluster, pod).await {
-                // Even a refusal: a server that has just restarted may not know the Role yet.
+                // Even a 403 is retried: a server that has just restarted may not know the Role
+                // yet.
                 Err(error) => error.message,
                 Ok(socket) => match self.follow_on(&socket, sink).await? {
                     StreamEnd::Ended(ending) => {
@@ -189,7 +190,7 @@ impl<'a> PodJob<'a> {
             }
         };
         let listen = async {
-            // Stderr is the launcher's own until it sends a NUL.
+            // Stderr is `follow.sh`'s own until it sends a NUL, and the command's after that.
             let mut launch_stderr = Some(Vec::new());
             loop {
                 let (stream, mut bytes) = match socket.next(READ_TIMEOUT).await {
@@ -230,7 +231,7 @@ impl<'a> PodJob<'a> {
             ("out", (self.out.received + 1).to_string()),
             ("err", (self.err.received + 1).to_string()),
         ];
-        // Unset first: one that the image exports would otherwise reach the command.
+        // Unset each first: if the image exports that name, the value would reach the command.
         let set =
             variables.map(|(name, value)| format!("unset {name}; {name}={}\n", quote(&value)));
         set.concat() + include_str!("follow.sh")

@@ -1,21 +1,23 @@
-//! Reading a job's spooled output, in pieces and over any number of connections, up to its mark.
+//! Finding the end marker in a command's output, which may arrive in pieces over many connections.
+//!
+//! The marker is a separator byte, a random ID and the exit code in three digits.
 
 use bytes::Bytes;
 
-/// The mark's first byte, which text seldom has, so that output is seldom held back.
+/// The marker's first byte. It is rare in text, so output is seldom held back.
 const SEPARATOR: u8 = 0o36;
 const CODE_LENGTH: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CommandEnd {
     Exit(i32),
-    /// The job's supervisor was killed.
+    /// The command's supervisor was killed, so there is no exit code.
     Lost,
 }
 
 pub struct MarkedOutput {
     mark: Vec<u8>,
-    /// What may turn out to be the mark.
+    /// Trailing bytes that may be the start of the marker.
     held: Vec<u8>,
     pub received: u64,
     pub ending: Option<CommandEnd>,
@@ -27,7 +29,7 @@ impl MarkedOutput {
         Self { mark, held: Vec::new(), received: 0, ending: None }
     }
 
-    /// Returns what is now known to be output.
+    /// Returns the bytes that are certainly not part of the marker.
     pub fn feed(&mut self, bytes: &[u8]) -> Bytes {
         self.received += bytes.len() as u64;
         if self.ending.is_some() {

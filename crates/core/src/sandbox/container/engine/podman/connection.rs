@@ -1,5 +1,5 @@
-//! `podman system dial-stdio` connects by a connection's address alone. It forgets the key, and
-//! that the connection is a machine's, so both are made up for through its environment.
+//! Connecting to a remote Podman. `podman system dial-stdio` uses only a connection's address, and
+//! ignores its SSH key and whether it is a Podman machine, so its environment supplies both.
 
 use std::sync::Arc;
 
@@ -22,14 +22,14 @@ struct SystemConnection {
 }
 
 impl PodmanCli {
-    /// The command, set up so that [`Self::dial`] logs in as its other subcommands do.
+    /// Returns the command, configured so that [`Self::dial`] logs in as other subcommands do.
     pub async fn for_dialing(&self, host: &Host) -> Result<Self> {
         let mut podman = self.clone();
         let Some(connection) = self.connection().await else { return Ok(podman) };
         podman.env.insert("CONTAINER_SSHKEY".into(), connection.identity);
         if connection.is_machine {
-            // Podman checks no host key of a machine, which gets a new one when it is made again.
-            // Without the user's home, it neither reads nor adds to their `known_hosts`.
+            // Podman does not check a machine's host key, which changes whenever the machine is
+            // recreated. With a temporary home, dialing neither reads nor writes `known_hosts`.
             let home = host.private_temp_dir()?;
             let path = home.path().to_string_lossy();
             podman.env.extend(["HOME", "USERPROFILE"].map(|name| (name.into(), path.to_string())));
@@ -40,7 +40,7 @@ impl PodmanCli {
         Ok(podman)
     }
 
-    /// The one in use, if it has a key. If the list can't be read, dialing says what is wrong.
+    /// The active connection, if it has an SSH key. If listing fails, dialing will report why.
     async fn connection(&self) -> Option<SystemConnection> {
         let variable = |name| self.env.get(name).filter(|value| !value.is_empty());
         if variable("CONTAINER_HOST").is_some() {

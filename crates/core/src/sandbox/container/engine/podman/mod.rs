@@ -1,4 +1,4 @@
-//! Where Podman differs from Docker: it has no daemon, and options of its own.
+//! Reaching Podman, which has no daemon: through a private service, or through its own command.
 
 mod connection;
 mod monitors;
@@ -19,17 +19,17 @@ use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
 use crate::process::{Capture, Env, Host, Spawn};
 
-/// The user that the images of `sandcastle init` are made for.
+/// The uid and gid for which `sandcastle init` builds images.
 pub const AGENT_IDS: (u32, u32) = (1000, 1000);
 
 const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
-/// The `podman` command. Its environment says where its storage is, so the sweeper needs that too.
+/// The `podman` command. Its environment locates its storage, so the sweeper needs that too.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PodmanCli {
     program: PathBuf,
     pub env: Env,
-    /// The folder that `env` names as the home, if that is a temporary one.
+    /// Keeps the temporary home alive, if `env` names one.
     #[serde(skip)]
     _home: Option<Arc<TempDir>>,
 }
@@ -52,7 +52,7 @@ impl PodmanCli {
         Ok(Endpoint { address, headers: Default::default(), api_version: None })
     }
 
-    /// A service of our own, unless the command is the client of one elsewhere.
+    /// Starts a private service, unless the command is a client of a remote one.
     pub async fn serve(&self) -> Result<Option<PodmanService>> {
         if self.has_connection() || !cfg!(target_os = "linux") {
             return Ok(None);
@@ -63,12 +63,12 @@ impl PodmanCli {
         }
     }
 
-    /// Carries one connection to wherever the command's own would go.
+    /// A command whose stdin and stdout carry one connection to the engine.
     pub fn dial(&self) -> Spawn {
         self.command(["system", "dial-stdio"])
     }
 
-    /// Fails if what keeps Podman from answering is that its virtual machine is off.
+    /// Fails with advice if Podman's virtual machine is not running.
     pub async fn check_machine(&self) -> Result<()> {
         if self.has_connection() || cfg!(target_os = "linux") {
             return Ok(());
@@ -86,7 +86,7 @@ impl PodmanCli {
         Ok(())
     }
 
-    /// By `remote = true` in containers.conf, or by its build. It then hides the command to serve.
+    /// A remote-only `podman`, by its build or by `remote = true`, hides the `service` subcommand.
     async fn is_only_a_client(&self) -> bool {
         let help = self.output(["system", "--help"]).await;
         help.is_ok_and(|help| !help.lines().any(|line| line.trim_start().starts_with("service ")))

@@ -1,9 +1,9 @@
-//! Podman keeps a `conmon` process for five minutes after each command, to hold its exit code.
-//! It does so even when the container is gone, so a long job would leave hundreds behind.
+//! Killing leftover `conmon` processes. Podman keeps one for five minutes after each command, to
+//! store its exit code, even when the container is gone. A long job would leave hundreds behind.
 
 use crate::process::kill_by_argv;
 
-/// Ends those of a container that has been removed.
+/// Kills the monitors of a container that has been removed.
 pub async fn kill_monitors(container: &str) {
     let container = container.to_owned();
     let ending = move || kill_by_argv(|argv| is_monitor(argv, &container));

@@ -14,16 +14,16 @@ use crate::process::{Spawn, Tunnel, TunnelStream, os, private_temp_dir_in};
 use crate::sandbox::container::engine::client::REQUEST_TIMEOUT;
 use crate::sandbox::container::engine::transport::LastStderrLine;
 
-/// Leaves room for our own names within the 108 bytes that a socket's path may have.
+/// Leaves room for the folder's and the socket's names within a socket path's 108 bytes.
 const MAX_PARENT_BYTES: usize = 64;
 
-/// The script kills a service that is still there after five seconds.
+/// Longer than the five seconds after which `service.sh` kills the service.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct PodmanService {
     pub socket: PathBuf,
     pub stderr_line: LastStderrLine,
-    /// The service ends when our side closes, however that happens. Theirs closes once it has.
+    /// The service stops when this end closes, even by SIGKILL. The other end closes once it has.
     lifetime_pipe: Mutex<TunnelStream>,
 }
 
@@ -39,7 +39,7 @@ impl PodmanService {
                 .args([Path::new("sandcastle-podman"), folder.path(), &podman.program])
                 .args(["system", "service", "--time=0", &format!("unix://{}", socket.display())])
                 .tunnel()?;
-        // The script deletes it.
+        // `service.sh` deletes the folder.
         drop(folder.keep());
         let stderr_line = LastStderrLine::default();
         let heard = stderr_line.listen(stderr);
@@ -69,7 +69,7 @@ async fn listening(socket: &Path) {
     }
 }
 
-/// Whoever reaches the socket can act as the user, so folders that users mount come last.
+/// The socket lets anyone act as the user, so prefer folders that users don't mount in sandboxes.
 fn private_folder(podman: &PodmanCli) -> Result<TempDir> {
     let variable = |name| podman.env.get(name).map(String::as_str);
     // Podman reads the path as a URL.
