@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
+use tokio::io::AsyncWriteExt;
 
 use super::sink::{OutputSink, OutputStream};
 use crate::error::{AtPath, Result};
@@ -48,15 +49,23 @@ pub fn pack<W: Write>(folder: &Path, into: W) -> io::Result<W> {
 
 /// Collects stdout in a temporary file, so that the target is replaced only by a complete copy.
 pub struct Download {
-    pub temp_file: NamedTempFile,
-    pub stderr: Capture,
+    path: TempPath,
+    file: tokio::fs::File,
+    stderr: Capture,
 }
 
 impl Download {
     pub fn beside(target: &Path) -> Result<Self> {
-        let temp_file =
-            NamedTempFile::new_in(target.parent().unwrap_or(target)).at("write", target)?;
-        Ok(Self { temp_file, stderr: Capture::default() })
+        let temp = NamedTempFile::new_in(target.parent().unwrap_or(target)).at("write", target)?;
+        let (file, path) = temp.into_parts();
+        Ok(Self { path, file: file.into(), stderr: Capture::default() })
+    }
+
+    /// Returns the temporary file, or the command's error if `exit_code` is not 0.
+    pub async fn finish(mut self, exit_code: i32) -> Result<TempPath> {
+        self.stderr.finish(exit_code).await.checked()?;
+        self.file.flush().await?;
+        Ok(self.path)
     }
 }
 
@@ -64,7 +73,7 @@ impl Download {
 impl OutputSink for Download {
     async fn take(&mut self, stream: OutputStream, bytes: Bytes) -> Result<()> {
         match stream {
-            OutputStream::Stdout => Ok(self.temp_file.write_all(&bytes)?),
+            OutputStream::Stdout => Ok(self.file.write_all(&bytes).await?),
             OutputStream::Stderr => self.stderr.stderr(&bytes),
         }
     }

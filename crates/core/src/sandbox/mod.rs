@@ -11,6 +11,7 @@ pub mod labels;
 pub mod mounts;
 pub mod native;
 mod sink;
+mod terminal;
 mod tls;
 pub mod wrapped;
 
@@ -25,17 +26,15 @@ use tokio::sync::mpsc;
 pub use self::capabilities::{Capabilities, FileSharing};
 use self::git_setup::GitSetup;
 use self::mounts::Mount;
+pub use self::mounts::{HOME, WORKSPACE};
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::process::{CleanupGuard, Env, Host, Output, Stdin, Stdout, Terminal};
+use crate::process::{Capture, CleanupGuard, Env, Host, Output, Spawn, Stdin, Stdout, Terminal};
 
-pub const HOME: &str = "/home/agent";
-pub const WORKSPACE: &str = "/home/agent/workspace";
-
-/// Run inside a container or a pod, these are given a [tree](crate::process::Tree)'s mark and limit.
+/// Run in a sandbox, these take a [`ProcessTree`](crate::process::ProcessTree)'s marker and rlimit.
 const KILL_SCRIPT: &str = include_str!("kill.sh");
-const CONTINUE_SCRIPT: &str =
+const RESUME_SCRIPT: &str =
     r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
 
 /// For telling the user what a launch is waiting for.
@@ -107,6 +106,14 @@ pub struct LaunchRequest {
     pub interactive: bool,
 }
 
+impl LaunchRequest {
+    /// Puts [`Self::git`] in place through [`Self::env`] if it can: see [`GitSetup::install`].
+    fn set_up_git(&mut self, image_env: &[String], workspace: &str) -> Result<Option<String>> {
+        self.git.as_ref().map_or(Ok(None), |git| git.install(&mut self.env, image_env, workspace))
+    }
+}
+
+/// Starts a provider's sandboxes.
 #[async_trait]
 pub trait Launcher: Send + Sync {
     fn start_timeout(&self) -> Timeout {
@@ -193,9 +200,31 @@ fn closed_error() -> Error {
     Error::plain("the sandbox is closed")
 }
 
-/// Closes a sandbox whose `removal` is in the ledger.
+/// Claude Code refuses to skip its permission prompts as root, unless this variable is set.
+fn allow_root(env: &mut Env) {
+    env.entry("IS_SANDBOX".into()).or_insert("1".into());
+}
+
+/// Runs a helper program on the host. Returns its stdout, or `None` if it timed out.
+async fn run_host_helper(spawn: Spawn, timeout: Timeout) -> Result<Option<String>> {
+    // The task outlives this future, so that dropping the future still kills the program.
+    let cancel = Cancel::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    let run = |cancel| async move { spawn.run(Capture::default(), &cancel).await };
+    let output = tokio::spawn(async move { timeout.run(&cancel, run).await }).await??;
+    output.map(Output::checked).transpose()
+}
+
+/// Closes a sandbox by running its clean-up.
 async fn remove(removal: &CleanupGuard) -> Result<()> {
-    removal.run().await.map_or(Ok(()), |why| Err(Error::plain(why)))
+    removal.run().await.map_or(Ok(()), |message| Err(Error::plain(message)))
+}
+
+/// Removes a sandbox that failed to start. The caller reports that failure, so a second is a notice.
+async fn remove_unstarted(removal: &CleanupGuard, notices: &NoticeSender) {
+    if let Some(message) = removal.run().await {
+        notices.send(message).ok();
+    }
 }
 
 /// Removes a dead owner's sandbox. `remove` says whether it was there. If it wasn't, it may yet

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{HOME, WORKSPACE};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
+
+pub const HOME: &str = "/home/agent";
+pub const WORKSPACE: &str = "/home/agent/workspace";
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,51 +1,45 @@
 //! Running one command in a container, and killing it.
 
-use std::pin::Pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bollard::container::LogOutput;
-use bollard::errors::Error as ApiError;
-use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::exec::ResizeExecOptions;
 use bollard::models::ExecConfig;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use tokio::io::AsyncWrite;
+use futures_util::{StreamExt, TryFutureExt};
 
-use super::Container;
+use super::engine::exec::{ExecState, OutputFrames, StdinWriter};
+use super::sandbox::Container;
+use super::spec::user::ROOT;
+use super::spec::variable_list;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, ProcessTree};
+use crate::process::{Capture, Env, ProcessTree, Stdin, TerminalSize};
 use crate::sandbox::sink::{OutputSink, OutputStream};
-use crate::sandbox::{Exec, KILL_SCRIPT, mounts};
+use crate::sandbox::{Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, mounts, terminal};
 
-pub const ROOT: &str = "0:0";
-
-/// The engine holds back the start of this sequence. Its default would delay every Ctrl-P.
+/// The engine buffers input that may start its detach sequence, so the default delays every Ctrl-P.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 
 /// How long the engine may take to record an exit, once the command's output has ended.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// After this, a command that will not die takes its container with it.
+/// If killing a command takes longer than this, the container is removed instead.
 const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The same, when the engine does not answer at all.
+/// The container is also removed if the engine answers no ping for this long during a kill.
 const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type StdinWriter = Pin<Box<dyn AsyncWrite + Send>>;
-pub type OutputFrames = BoxStream<'static, Result<LogOutput, ApiError>>;
-
-/// A command that the engine knows of, started or not.
-pub(super) struct ContainerExec<'a> {
-    pub container: &'a Container,
-    pub id: String,
+/// A command that has been created in the engine. It may not have started.
+struct ContainerExec<'a> {
+    container: &'a Container,
+    id: String,
     tree: ProcessTree,
     user: Option<String>,
     tty: bool,
 }
 
 impl Container {
-    pub(super) async fn run(
+    pub async fn run(
         &self,
         exec: Exec,
         sink: &mut impl OutputSink,
@@ -59,16 +53,49 @@ impl Container {
             attach_stdin: Some(!exec.stdin.is_closed()),
             ..ExecConfig::default()
         };
-        let command = unless_cancelled(cancel, self.command(config, exec.cwd, env)).await??;
-        let feed = |input: StdinWriter| async {
+        let command = unless_cancelled(cancel, self.supervised(config, exec.cwd, env)).await??;
+        let feed = |writer| async {
             if !exec.stdin.is_closed() {
-                exec.stdin.copy_to(input).await;
+                exec.stdin.copy_to(writer).await;
             }
         };
         command.run(feed, sink, cancel).await
     }
 
-    pub(super) async fn command(
+    pub async fn run_interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+        let InteractiveExec { argv, cwd, env, terminal } = exec;
+        let size = terminal.stdin_is_tty().then(|| terminal.size());
+        // Before API 1.42, the engine takes a size only once the program is already drawing.
+        let stty = size.iter().flat_map(|TerminalSize { rows, columns }| {
+            let script = format!(r#"stty rows {rows} cols {columns} 2>/dev/null; exec "$@""#);
+            ["sh".into(), "-c".into(), script, "sh".into()]
+        });
+        let config = ExecConfig {
+            cmd: Some(stty.chain(argv).collect()),
+            attach_stdin: Some(true),
+            tty: Some(size.is_some()),
+            ..ExecConfig::default()
+        };
+        let command = unless_cancelled(cancel, self.supervised(config, cwd, env)).await??;
+        if size.is_some() {
+            terminal.make_raw()?;
+        }
+        let resize = |TerminalSize { rows: height, columns: width }| {
+            self.engine.api.resize_exec(&command.id, ResizeExecOptions { height, width })
+        };
+        let resume = || command.signal_with(RESUME_SCRIPT);
+        let feed = |writer| {
+            terminal::relay(terminal, size, |keys: Stdin| keys.copy_to(writer), resize, resume)
+        };
+        command.run(feed, &mut { terminal }, cancel).await
+    }
+
+    pub async fn accepts_commands(&self) -> bool {
+        self.run_helper(&["echo up"], None).await.is_ok_and(|(_, stdout)| stdout == "up\n")
+    }
+
+    /// Creates a command that runs under `supervise.sh`, in a process tree of its own.
+    async fn supervised(
         &self,
         config: ExecConfig,
         cwd: Option<String>,
@@ -76,26 +103,20 @@ impl Container {
     ) -> Result<ContainerExec<'_>> {
         let tree = ProcessTree::unique();
         tree.add_to(&mut env);
-        let (limit, remark) = (tree.rlimit(&Env::new()).to_string(), &self.oom_message);
-        let parent =
-            ["sh", "-c", include_str!("supervise.sh"), "sh", &limit, remark].map(String::from);
+        let rlimit = tree.rlimit(&Env::new()).to_string();
+        let shell = ["sh", "-c", include_str!("supervise.sh"), "sh", &rlimit, &self.oom_message];
         let config = ExecConfig {
-            cmd: Some(parent.into_iter().chain(config.cmd.unwrap_or_default()).collect()),
-            env: Some(env.iter().map(|(key, value)| format!("{key}={value}")).collect()),
+            cmd: Some([shell.map(String::from).into(), config.cmd.unwrap_or_default()].concat()),
+            env: Some(variable_list(&env)),
             working_dir: cwd.map(|cwd| mounts::join(&self.info.workspace, &cwd)),
-            // Podman looks for them even without a TTY.
+            // Podman looks for detach keys even without a TTY.
             detach_keys: Some(DETACH_KEYS.into()),
             ..config
         };
-        self.register(config, tree).await
+        self.create_exec(config, tree).await
     }
 
-    pub(super) async fn accepts_commands(&self) -> bool {
-        let said = self.run_helper(&["echo up"], None).await;
-        said.is_ok_and(|(_, said)| said == "up\n")
-    }
-
-    /// Runs a script of our own, and its arguments, until its output ends. Returns its stdout too.
+    /// Runs `sh -c` with `args` until its output ends. Returns the command and its stdout.
     async fn run_helper(
         &self,
         args: &[&str],
@@ -107,25 +128,28 @@ impl Container {
             user,
             ..ExecConfig::default()
         };
-        let (command, mut said) =
-            (self.register(config, ProcessTree::unique()).await?, Capture::default());
-        copy(command.start().await?.0, &mut said).await?;
-        Ok((command, said.finish(0).await.stdout))
+        let command = self.create_exec(config, ProcessTree::unique()).await?;
+        let mut capture = Capture::default();
+        command.copy_output(command.start().await?.0, &mut capture).await?;
+        Ok((command, capture.finish(0).await.stdout))
     }
 
-    async fn register(&self, config: ExecConfig, tree: ProcessTree) -> Result<ContainerExec<'_>> {
+    async fn create_exec(
+        &self,
+        config: ExecConfig,
+        tree: ProcessTree,
+    ) -> Result<ContainerExec<'_>> {
         let (user, tty) = (config.user.clone(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
-        match self.engine.api.create_exec(&self.name, config).await {
-            Ok(created) => Ok(ContainerExec { container: self, id: created.id, tree, user, tty }),
-            Err(error) => Err(self.explain(error).await),
-        }
+        let created = self.engine.api.create_exec(&self.name, config);
+        let id = created.or_else(|error| self.explain(error)).await?.id;
+        Ok(ContainerExec { container: self, id, tree, user, tty })
     }
 }
 
 impl ContainerExec<'_> {
-    /// Runs to the end while `feed` writes the input. On cancellation or an error, kills it.
-    pub async fn run<F: Future<Output = ()>>(
+    /// Runs the command to its end while `feed` writes its stdin. Cancellation or an error kills it.
+    async fn run<F: Future<Output = ()>>(
         &self,
         feed: impl FnOnce(StdinWriter) -> F,
         sink: &mut impl OutputSink,
@@ -133,77 +157,61 @@ impl ContainerExec<'_> {
     ) -> Result<i32> {
         cancel::check(cancel)?;
         let work = async {
-            let (frames, input) = self.start().await?;
+            let (frames, stdin) = self.start().await?;
             let feeding = async {
-                feed(input).await;
+                feed(stdin).await;
                 std::future::pending().await
             };
             tokio::select! {
-                copied = copy(frames, sink) => copied?,
+                copied = self.copy_output(frames, sink) => copied?,
                 () = feeding => {}
             }
             self.exit_code().await
         };
         let result = unless_cancelled(cancel, work).await.flatten();
-        if result.is_err() && !self.try_to_kill().await {
+        if result.is_err() && !self.kill().await {
             self.container.removal.run().await;
         }
         result
     }
 
-    async fn try_to_kill(&self) -> bool {
-        tokio::select! {
-            killed = cancel::timeout(KILL_TIMEOUT, self.kill()) => matches!(killed, Ok(Ok(()))),
-            () = self.container.engine.unresponsive_for(UNRESPONSIVE_TIMEOUT) => false,
-        }
-    }
-
     async fn start(&self) -> Result<(OutputFrames, StdinWriter)> {
-        let engine = &self.container.engine;
-        let started = if self.tty && engine.is_podman() {
-            engine.start_unframed(&self.id).await
-        } else {
-            // Even with a TTY: Docker then frames the output, where bollard would have to guess.
-            let options =
-                StartExecOptions { detach: false, tty: false, output_capacity: Some(64 * 1024) };
-            match engine.api.start_exec(&self.id, Some(options)).await {
-                Ok(StartExecResults::Attached { output, input }) => Ok((output, input)),
-                Ok(StartExecResults::Detached) => {
-                    return Err(Error::plain("the engine did not attach to the command"));
-                }
-                Err(error) => Err(error),
-            }
-        };
-        match started {
-            Ok(streams) => Ok(streams),
-            Err(error) => Err(self.container.explain(error).await),
+        let started = self.container.engine.start_exec(&self.id, self.tty);
+        started.or_else(|error| self.container.explain(error)).await
+    }
+
+    async fn state(&self) -> Result<ExecState> {
+        let state = self.container.engine.exec_state(&self.id);
+        state.or_else(|error| self.container.explain(error)).await
+    }
+
+    async fn copy_output(
+        &self,
+        mut frames: OutputFrames,
+        sink: &mut impl OutputSink,
+    ) -> Result<()> {
+        while let Some(Ok(frame)) = frames.next().await {
+            let is_stderr = matches!(frame, LogOutput::StdErr { .. });
+            let stream = if is_stderr { OutputStream::Stderr } else { OutputStream::Stdout };
+            sink.take(stream, frame.into_bytes()).await?;
         }
+        Ok(())
     }
 
-    /// Whether it is running, and its exit code once it has one.
-    async fn state(&self) -> Result<(bool, Option<i32>)> {
-        let engine = &self.container.engine;
-        let inspected = match engine.get(&format!("/exec/{}/json", self.id)).await {
-            Ok(inspected) => inspected,
-            Err(error) => return Err(self.container.explain(error).await),
-        };
-        // Podman gives the code 0 to a command that never began.
-        let has_ended = !engine.is_podman() || inspected["CanRemove"] == true;
-        let code = inspected["ExitCode"].as_i64().filter(|_| has_ended);
-        Ok((inspected["Running"] == true, code.and_then(|code| code.try_into().ok())))
-    }
-
-    /// Only the engine's record counts: the output also ends when the connection drops.
+    /// Asks the engine for the exit code, since output also ends when the connection drops.
     async fn exit_code(&self) -> Result<i32> {
-        let start = std::time::Instant::now();
+        let start = Instant::now();
         while start.elapsed() < EXIT_TIMEOUT {
-            match self.state().await? {
-                // What the engine reports when the container dies under a command, or before it.
-                (false, Some(126 | 137)) if self.container.has_died().await => {
+            let state = self.state().await?;
+            match state.exit_code.filter(|_| !state.is_running) {
+                // The engine also reports these when the container dies before or during a command.
+                Some(126 | 137) if self.container.has_died().await => {
                     return Err(self.container.death_error().await);
                 }
-                (false, Some(code)) => return Ok(code),
-                _ => tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await,
+                Some(code) => return Ok(code),
+                None => {
+                    tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await
+                }
             }
         }
         let name = self.container.engine.name();
@@ -212,38 +220,29 @@ impl ContainerExec<'_> {
         )))
     }
 
-    /// Runs a script that is given this command's marks. The API can't signal a command, so a
-    /// second one does, as the same user: without `SYS_PTRACE`, not even root may read another
-    /// user's environment.
-    pub async fn signal_with(&self, script: &str) -> Result<i32> {
-        let limit = self.tree.rlimit(&Env::new()).to_string();
-        let args = [script, "sh", self.tree.mark(), &limit];
-        let (second, _) = self.container.run_helper(&args, self.user.clone()).await?;
-        second.exit_code().await
+    /// Runs `script` on this command's process tree, since the API can't signal a command. It runs
+    /// as the same user: without `SYS_PTRACE`, not even root may read another user's environment.
+    async fn signal_with(&self, script: &str) -> Result<i32> {
+        let rlimit = self.tree.rlimit(&Env::new()).to_string();
+        let args = [script, "sh", self.tree.mark(), &rlimit];
+        let (helper, _) = self.container.run_helper(&args, self.user.clone()).await?;
+        helper.exit_code().await
     }
 
-    async fn kill(&self) -> Result<()> {
-        // Repeats if the engine had yet to start the command.
-        loop {
-            if self.signal_with(KILL_SCRIPT).await? != 0 {
-                return Err(Error::plain("the command could not be killed"));
+    /// Returns whether the command is known to be dead.
+    async fn kill(&self) -> bool {
+        let kill = async {
+            // Repeats if the engine had yet to start the command.
+            while self.signal_with(KILL_SCRIPT).await? == 0 {
+                if !self.state().await?.is_running {
+                    return Ok(true);
+                }
             }
-            if !self.state().await?.0 {
-                return Ok(());
-            }
+            Result::<_>::Ok(false)
+        };
+        tokio::select! {
+            killed = cancel::timeout(KILL_TIMEOUT, kill) => matches!(killed, Ok(Ok(true))),
+            () = self.container.engine.unresponsive_for(UNRESPONSIVE_TIMEOUT) => false,
         }
     }
-}
-
-async fn copy(mut frames: OutputFrames, sink: &mut impl OutputSink) -> Result<()> {
-    // A broken connection ends the output like any other; the exit code tells them apart.
-    while let Some(Ok(frame)) = frames.next().await {
-        let stream = if matches!(frame, LogOutput::StdErr { .. }) {
-            OutputStream::Stderr
-        } else {
-            OutputStream::Stdout
-        };
-        sink.take(stream, frame.into_bytes()).await?;
-    }
-    Ok(())
 }

@@ -27,8 +27,8 @@ impl Inventory {
     }
 
     pub async fn version(&self) -> Result<String> {
-        let about = self.0.get("/version").await;
-        let about = about.map_err(|error| self.0.explain("give its version", &error))?;
+        let about = self.0.client.get("/version").await;
+        let about = about.map_err(|error| self.0.explain("give its version", error))?;
         Ok(about["Version"].as_str().unwrap_or_default().into())
     }
 
@@ -52,9 +52,10 @@ impl Inventory {
         }
         let filters = format!(r#"{{"label":["{}"]}}"#, labels::OWNER);
         let filters = utf8_percent_encode(&filters, NON_ALPHANUMERIC);
-        let listed = self.0.get(&format!("/containers/json?all=true&filters={filters}")).await;
+        let listed =
+            self.0.client.get(&format!("/containers/json?all=true&filters={filters}")).await;
         let listed = listed.and_then(|list| Ok(serde_json::from_value::<Vec<Summary>>(list)?));
-        let listed = listed.map_err(|error| self.0.explain("list its containers", &error))?;
+        let listed = listed.map_err(|error| self.0.explain("list its containers", error))?;
         let labelled = |Summary { names, labels }| {
             LabelledSandbox::read(names.first()?.trim_start_matches('/'), |key| {
                 labels.get(key).cloned()

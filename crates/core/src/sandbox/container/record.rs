@@ -1,9 +1,11 @@
 //! The clean-up record of a container: what another process needs to remove it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
 use super::engine::Engine;
 use super::engine::endpoint::Endpoint;
@@ -18,21 +20,16 @@ use crate::sandbox::remove_orphan;
 /// Bounded, since a resumed dialogue waits while its previous owner's container is swept.
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The bounds of the pause between removal attempts.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-
-/// The failed attempts to remove a container.
-#[derive(Clone, Default)]
-pub(super) struct RemovalFailures {
-    pub last: Option<String>,
-    /// How many failed although the engine answered.
-    pub refusals: usize,
-}
+/// The pauses between removal attempts. They grow slowly, so that a short outage ends promptly.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_factor(1.1)
+    .with_max_delay(Duration::from_secs(15))
+    .without_max_times();
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ContainerRecord {
-    container: String,
+    pub(super) container: String,
     endpoint: Endpoint,
     mount_points: Option<MountPoints>,
     #[serde(default)]
@@ -49,10 +46,6 @@ impl ContainerRecord {
         }
     }
 
-    pub(super) fn container(&self) -> &str {
-        &self.container
-    }
-
     pub fn without_secrets(self) -> Self {
         Self { endpoint: self.endpoint.without_secrets(), ..self }
     }
@@ -66,46 +59,39 @@ impl ContainerRecord {
             removed
         };
         let removed = timeout(SWEEP_TIMEOUT, remove).await;
-        removed
-            .map_err(|_| Error::plain("the engine does not answer"))?
-            .map(|()| self.remove_host_folders())
+        removed.map_err(|_| Error::plain("the engine does not answer"))??;
+        self.remove_host_folders().await;
+        Ok(())
     }
 
     /// Retries a failed [`Self::sweep`] until the container is gone.
     pub async fn sweep_until_done(&self, host: &Arc<Host>) {
-        self.remove_until_done(host, |_| {}).await;
-        self.remove_host_folders();
+        self.remove_until_done(host, |_, _| {}).await;
+        self.remove_host_folders().await;
     }
 
     /// Reconnects for each attempt, since the private Podman service may be what is down.
+    /// `on_failure` gets each error, and whether the engine was reachable.
     pub(super) async fn remove_until_done(
         &self,
         host: &Arc<Host>,
-        on_failure: impl Fn(&RemovalFailures),
+        on_failure: impl Fn(&Error, bool),
     ) {
-        let (start, mut failures) = (Instant::now(), RemovalFailures::default());
-        loop {
-            let error = match self.connect(host).await {
-                Ok(engine) => {
-                    let removed = engine.remove(&self.container).await;
-                    engine.disconnect().await;
-                    let Err(error) = removed else { return };
-                    failures.refusals += 1;
-                    error
-                }
-                Err(error) => error,
-            };
-            failures.last = Some(error.message);
-            on_failure(&failures);
-            tokio::time::sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        }
+        let attempt = || async {
+            let engine = self.connect(host).await.inspect_err(|error| on_failure(error, false))?;
+            let removed = engine.remove(&self.container).await;
+            engine.disconnect().await;
+            removed.inspect_err(|error| on_failure(error, true))
+        };
+        attempt.retry(BACKOFF).await.ok();
     }
 
-    /// Call this only once the container is gone: without its mount points it would write to the
-    /// host.
-    pub(super) fn remove_host_folders(&self) {
+    /// The container must be gone: without its mount points, it would write to the host's folders.
+    pub(super) async fn remove_host_folders(&self) {
         self.probes.remove();
-        self.mount_points.iter().for_each(MountPoints::remove_unused);
+        if let Some(mount_points) = self.mount_points.clone() {
+            spawn_blocking(move || mount_points.remove_unused()).await.ok();
+        }
     }
 
     async fn connect(&self, host: &Arc<Host>) -> Result<Engine> {

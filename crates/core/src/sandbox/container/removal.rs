@@ -8,16 +8,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use futures_util::FutureExt;
+use tokio::sync::{Mutex, watch};
 
-use super::create::CreationLock;
 use super::engine::Engine;
-use super::record::{ContainerRecord, RemovalFailures};
+use super::record::ContainerRecord;
+use super::spec::ContainerSpec;
 use crate::cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::process::Host;
+use crate::process::{CleanupGuard, Host};
 use crate::state::Lock;
 
 /// How long the owner waits for an unresponsive engine, and how long in all.
@@ -27,23 +27,80 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many errors the engine may return before the owner stops waiting.
 const MAX_REFUSALS: usize = 5;
 
+/// Orders a container's creation before its removal, which would miss one still being created.
+#[derive(Clone, Default)]
+pub struct CreationLock(Arc<Mutex<CreationState>>);
+
+#[derive(Default)]
+struct CreationState {
+    was_requested: bool,
+    is_forbidden: bool,
+}
+
+impl CreationLock {
+    /// Sends a creation request, which runs to its end even if the caller is dropped.
+    pub async fn request<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        let mut state = Arc::clone(&self.0).lock_owned().await;
+        if state.is_forbidden {
+            return Err(Error::aborted());
+        }
+        state.was_requested = true;
+        Ok(tokio::spawn(request.inspect(move |_| drop(state))).await?)
+    }
+
+    /// Waits for a pending request and forbids further ones. Returns whether any was sent.
+    async fn forbid(&self) -> bool {
+        let mut state = self.0.lock().await;
+        state.is_forbidden = true;
+        state.was_requested
+    }
+}
+
+#[derive(Default)]
+struct RemovalFailures {
+    last_message: Option<String>,
+    /// How many attempts failed although the engine was reachable.
+    refusals: usize,
+}
+
 pub struct ContainerRemoval {
-    pub host: Arc<Host>,
-    pub engine: Engine,
-    pub record: ContainerRecord,
-    pub creation: CreationLock,
-    pub repo: Option<Arc<Repo>>,
-    pub worktree: PathBuf,
-    /// Keeps the private folders' mount points in place.
-    pub mount_points_lock: Option<Lock>,
+    host: Arc<Host>,
+    engine: Engine,
+    record: ContainerRecord,
+    creation: CreationLock,
+    repo: Option<Arc<Repo>>,
+    worktree: PathBuf,
 }
 
 impl ContainerRemoval {
+    /// Registers the removal of a container that is about to be created. `mount_points_lock` is
+    /// released once the container is gone.
+    pub fn register(
+        engine: &Engine,
+        spec: &ContainerSpec<'_>,
+        creation: &CreationLock,
+        mount_points_lock: Option<Lock>,
+    ) -> CleanupGuard {
+        let (request, record) = (&spec.request, ContainerRecord::new(engine, spec));
+        let removal = Arc::new(Self {
+            host: Arc::clone(&request.host),
+            engine: engine.clone(),
+            record: record.clone(),
+            creation: creation.clone(),
+            repo: request.repo.clone(),
+            worktree: request.worktree_path.clone(),
+        });
+        request.host.cleanup.register_with_sweeper(&record, removal.run(mount_points_lock))
+    }
+
     /// Returns a message for the user if the container could not be removed yet.
-    pub async fn run(mut self) -> Option<String> {
-        let (engine, name) = (self.engine.clone(), self.record.container().to_owned());
+    async fn run(self: Arc<Self>, lock: Option<Lock>) -> Option<String> {
+        let (engine, name) = (&self.engine, &self.record.container);
         let (report, mut failures) = watch::channel(RemovalFailures::default());
-        let mut removing = self.start(report);
+        let mut removing = tokio::spawn(Arc::clone(&self).remove_until_done(lock, report));
         let refused = async { failures.wait_for(|it| it.refusals >= MAX_REFUSALS).await.is_ok() };
         tokio::select! {
             _ = &mut removing => return None,
@@ -65,24 +122,28 @@ impl ContainerRemoval {
         Some(format!(
             "{command} rm failed: {}\nThe container may still be running, so Sandcastle keeps \
              trying. To remove it yourself: {command} rm -f {name}",
-            failures.borrow().last.as_ref().unwrap_or(&silent)
+            failures.borrow().last_message.as_ref().unwrap_or(&silent)
         ))
     }
 
-    /// Spawns a task that retries until the container is gone.
-    fn start(&mut self, report: watch::Sender<RemovalFailures>) -> JoinHandle<()> {
-        let (host, engine, record) =
-            (Arc::clone(&self.host), self.engine.clone(), self.record.clone());
-        let (creation, lock) = (self.creation.clone(), self.mount_points_lock.take());
-        tokio::spawn(async move {
-            if creation.end().await && engine.remove(record.container()).await.is_err() {
-                let note = |failures: &RemovalFailures| drop(report.send_replace(failures.clone()));
-                record.remove_until_done(&host, note).await;
-            }
-            drop(lock);
-            record.remove_host_folders();
-            engine.disconnect().await;
-        })
+    async fn remove_until_done(
+        self: Arc<Self>,
+        lock: Option<Lock>,
+        report: watch::Sender<RemovalFailures>,
+    ) {
+        let Self { host, engine, record, creation, .. } = &*self;
+        if creation.forbid().await && engine.remove(&record.container).await.is_err() {
+            let on_failure = |error: &Error, was_reachable| {
+                report.send_modify(|failures| {
+                    failures.last_message = Some(error.message.clone());
+                    failures.refusals += usize::from(was_reachable);
+                });
+            };
+            record.remove_until_done(host, on_failure).await;
+        }
+        drop(lock);
+        record.remove_host_folders().await;
+        engine.disconnect().await;
     }
 
     async fn lease(&self) -> Result<Lock> {

@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use super::{config_value, store};
+use super::files::{config_value, store};
 use crate::error::Result;
 use crate::git::{Checkout, FilterAttributes, GitFilter, Repo};
 use crate::process::os;

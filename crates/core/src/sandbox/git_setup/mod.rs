@@ -1,18 +1,18 @@
 //! Letting git commit inside a sandbox: the user's identity and filters, and trust in a folder that
 //! another user owns. The user's own configuration is never written.
 
+mod files;
 mod filters;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use self::files::{config_value, store};
 use self::filters::FilterSetup;
-use super::{FileSharing, LaunchRequest};
-use crate::error::{AtPath, Result};
+use super::FileSharing;
+use crate::error::Result;
 use crate::git::{Checkout, GitIdentity, Repo};
+use crate::process::Env;
 use crate::process::shell::quote;
-use crate::process::{Env, os};
-use crate::state::digest;
 
 #[derive(Debug, Clone)]
 pub struct GitSetup {
@@ -20,25 +20,6 @@ pub struct GitSetup {
     /// Where generated files go. A mounted sandbox sees it at the same path.
     state_dir: PathBuf,
     filters: FilterSetup,
-}
-
-impl LaunchRequest {
-    /// Points git at a file of ours and returns its path in the sandbox, unless the user or the
-    /// image, whose variables are `preset`, has other plans for `GIT_CONFIG_SYSTEM`.
-    pub(super) fn set_up_git(
-        &mut self,
-        preset: &[String],
-        workspace: &str,
-    ) -> Result<Option<String>> {
-        let names = preset.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
-        let mut names = names.chain(self.env.keys().map(String::as_str));
-        let is_taken =
-            names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM"));
-        let Some(git) = self.git.as_ref().filter(|_| !is_taken) else { return Ok(None) };
-        let file = git.write_file(workspace)?;
-        self.env.insert("GIT_CONFIG_SYSTEM".into(), file.clone());
-        Ok(Some(file))
-    }
 }
 
 /// A `GIT_CONFIG_PARAMETERS` entry that includes `file`. It overrides every config file, but not
@@ -63,6 +44,24 @@ impl GitSetup {
         env.clone().into_iter().chain([include_config(config, env)]).collect()
     }
 
+    /// Points `GIT_CONFIG_SYSTEM` in `env` at a generated file, and returns that file's path in the
+    /// sandbox. Does nothing if the user or the image already redirects or disables that config.
+    pub(super) fn install(
+        &self,
+        env: &mut Env,
+        image_env: &[String],
+        workspace: &str,
+    ) -> Result<Option<String>> {
+        let names = image_env.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
+        let mut names = names.chain(env.keys().map(String::as_str));
+        if names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM")) {
+            return Ok(None);
+        }
+        let file = self.write_file(workspace)?;
+        env.insert("GIT_CONFIG_SYSTEM".into(), file.clone());
+        Ok(Some(file))
+    }
+
     /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. That is git's
     /// lowest scope, so a hook can override any of it.
     fn write_file(&self, workspace: &str) -> Result<String> {
@@ -75,11 +74,9 @@ impl GitSetup {
             text += &format!("[core]\nautocrlf = {}\n", config_value(autocrlf));
         }
         text += &format!("[safe]\ndirectory = {}\n[user]\n", config_value(workspace));
-        text.extend(
-            self.identity
-                .settings()
-                .map(|(key, value)| format!("{key} = {}\n", config_value(value))),
-        );
+        for (key, value) in self.identity.settings() {
+            text += &format!("{key} = {}\n", config_value(value));
+        }
         store(&self.state_dir, "gitconfig", &text)
     }
 
@@ -105,24 +102,6 @@ impl GitSetup {
             [trust].into_iter().chain(identity).chain(self.filters.commands(workspace, &is_home));
         steps.collect::<Vec<_>>().join(" && ")
     }
-}
-
-/// Writes `text` to a file named by its digest, and returns that file's path in the sandbox.
-fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
-    let path = folder.join(format!("{prefix}-{}", &digest(text)[..16]));
-    if fs::read_to_string(&path).ok().as_deref() != Some(text) {
-        // Renamed into place, since other sandboxes may be reading it.
-        let draft = folder.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
-        fs::create_dir_all(folder)
-            .and_then(|()| fs::write(&draft, text))
-            .and_then(|()| os::rename(&draft, &path))
-            .at("write", &path)?;
-    }
-    Ok(os::linux_path(&path))
-}
-
-fn config_value(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
 #[cfg(test)]

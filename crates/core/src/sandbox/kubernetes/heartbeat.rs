@@ -3,11 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::Backoff;
-use super::LEASE;
+use backon::Retryable;
+use futures_util::TryFutureExt;
+
 use super::api::cluster::Cluster;
 use super::api::socket::{ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
-use super::status;
+use super::{BACKOFF, LEASE, status};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
@@ -28,6 +29,11 @@ pub struct Heartbeat {
     end_reason: OnceLock<String>,
 }
 
+struct ConnectError {
+    error: Error,
+    is_transient: bool,
+}
+
 impl Heartbeat {
     pub fn new(cluster: Arc<Cluster>, pod: String) -> Self {
         let closed = Cancel::new();
@@ -39,114 +45,95 @@ impl Heartbeat {
         if self.closed.is_cancelled() {
             return Some(closed_error());
         }
-        self.end_reason
-            .get()
-            .map(|end_reason| Error::plain(format!("pod {} {end_reason}", self.pod)))
+        self.end_reason.get().map(|reason| Error::plain(format!("pod {} {reason}", self.pod)))
     }
 
-    /// Fetches the pod's status, and records whether it has ended.
-    pub async fn refresh_status(&self) {
-        let Ok(pod) = self.cluster.get(&self.pod).await else { return };
-        if let Some(end_reason) = status::end_reason(pod.as_ref()) {
-            self.end_reason.set(end_reason).ok();
+    /// Fetches the pod's status, records whether it has ended, and returns [`Self::end_reason`].
+    pub async fn check_pod(&self) -> Option<Error> {
+        if let Ok(pod) = self.cluster.get(&self.pod).await {
+            if let Some(reason) = status::end_reason(pod.as_ref()) {
+                self.end_reason.set(reason).ok();
+            }
+            if pod.is_none_or(|pod| status::has_ended(&pod)) {
+                self.gone.cancel();
+            }
         }
-        if pod.is_none_or(|pod| status::has_ended(&pod)) {
-            self.gone.cancel();
-        }
+        self.end_reason()
     }
 
-    /// Makes the first connection. The pod is already running, so only transient errors are
-    /// retried.
+    /// Makes the first connection. The pod is already running, so only transient errors are retried.
     pub async fn start(&self) -> Result<ExecSocket> {
-        let (mut backoff, start) = (Backoff::default(), Instant::now());
-        loop {
-            let (error, is_transient) = match self.connect().await {
-                Ok(socket) => return Ok(socket),
-                Err(failed) => failed,
-            };
-            self.refresh_status().await;
-            if let Some(end_reason) = self.end_reason() {
-                return Err(end_reason);
-            }
-            if start.elapsed() > if is_transient { LEASE } else { Default::default() } {
-                return Err(error);
-            }
-            backoff.wait().await;
-        }
+        let deadline = Instant::now() + LEASE;
+        let attempt = || {
+            self.connect().or_else(|failure| async {
+                let ended = self.check_pod().await;
+                Err(ended.map_or(failure, |error| ConnectError { error, is_transient: false }))
+            })
+        };
+        let attempts =
+            attempt.retry(BACKOFF).when(|it| it.is_transient && Instant::now() < deadline);
+        attempts.await.map_err(|failure| failure.error)
     }
 
-    /// Renews the lease until the pod ends. On close, tells `init.sh` to exit, which kills
-    /// everything.
-    pub async fn keep_alive(&self, mut socket: ExecSocket) {
+    /// Renews the lease until the pod ends. On close, makes `init.sh` exit, which kills everything.
+    pub async fn keep_alive(self: Arc<Self>, mut socket: ExecSocket) {
         let mut renewed_at = Instant::now();
         while self.gone.run_until_cancelled(renew(&socket, &mut renewed_at)).await.is_some() {
-            let Some(Some(next)) = self.gone.run_until_cancelled(self.reconnect(renewed_at)).await
-            else {
-                return;
-            };
+            let reconnected = self.gone.run_until_cancelled(self.reconnect(renewed_at)).await;
+            let Some(next) = reconnected.flatten() else { return };
             (socket, renewed_at) = (next, Instant::now());
         }
         socket.finish(QUIT).await;
     }
 
     async fn reconnect(&self, renewed_at: Instant) -> Option<ExecSocket> {
-        let mut backoff = Backoff::default();
-        let mut last_error = Error::plain("the cluster does not answer");
-        let attempts = async {
-            loop {
-                match tokio::join!(self.connect(), self.refresh_status()).0 {
-                    Ok(socket) => return socket,
-                    Err((error, _)) => last_error = error,
-                }
-                backoff.wait().await;
-            }
-        };
+        let mut last_error = "the cluster does not answer".to_owned();
+        let attempts = (|| async { tokio::join!(self.connect(), self.check_pod()).0 })
+            .retry(BACKOFF)
+            .notify(|failure, _| last_error.clone_from(&failure.error.message));
         // By this deadline the lease has expired, even if the last renewal's reply was lost.
-        let socket =
-            tokio::time::timeout_at((renewed_at + LEASE + HEARTBEAT_INTERVAL).into(), attempts)
-                .await
-                .ok();
-        if socket.is_none() {
-            self.end_reason.set(format!("{} ({last_error})", status::lease_expired())).ok();
-            self.gone.cancel();
+        let deadline = renewed_at + LEASE + HEARTBEAT_INTERVAL;
+        if let Ok(Ok(socket)) = tokio::time::timeout_at(deadline.into(), attempts).await {
+            return Some(socket);
         }
-        socket
+        self.end_reason.set(format!("{} ({last_error})", status::lease_expired())).ok();
+        self.gone.cancel();
+        None
     }
 
-    /// A failure comes with whether it may pass.
-    async fn connect(&self) -> Result<ExecSocket, (Error, bool)> {
+    /// Runs `heartbeat.sh`, and waits for it to confirm the first renewal.
+    async fn connect(&self) -> Result<ExecSocket, ConnectError> {
         let socket = ExecSocket::to_shell(&self.cluster, &self.pod).await.map_err(|error| {
             // A 500 is transient here: a new node's kubelet may not be reachable yet.
             let is_transient = error.is_transient() || error.code == Some(500);
-            (error.into(), is_transient)
+            ConnectError { error: error.into(), is_transient }
         })?;
-        let script = format!("workspace={}\n{}", quote(WORKSPACE), include_str!("heartbeat.sh"));
+        let script = format!("set -- {}\n{}", quote(WORKSPACE), include_str!("heartbeat.sh"));
         socket.send_script(&script).await;
         socket.send(RENEW).await;
-        let mut said = String::new();
-        loop {
+        let mut stderr = String::new();
+        let (message, is_transient) = loop {
             match socket.next(READ_TIMEOUT).await {
                 Frame::Data(OutputStream::Stdout, _) => return Ok(socket),
-                Frame::Data(OutputStream::Stderr, bytes) if said.len() < 4096 => {
-                    said += &String::from_utf8_lossy(&bytes);
+                Frame::Data(_, bytes) if stderr.len() < 4096 => {
+                    stderr += &String::from_utf8_lossy(&bytes)
                 }
                 Frame::Data(..) => {}
-                Frame::End(None) => return Err((Error::plain("the connection dropped"), true)),
+                Frame::End(None) => break ("the connection dropped".into(), true),
                 Frame::End(Some(failure)) => {
-                    let why = if said.is_empty() { &failure.message } else { said.trim() };
-                    let error = Error::plain(format!("pod {} is unusable: {why}", self.pod));
-                    // With nothing on stderr the container may be dying, and its status will say
-                    // why.
-                    return Err((error, said.is_empty()));
+                    let why = if stderr.is_empty() { &failure.message } else { stderr.trim() };
+                    // With nothing on stderr the container may be dying, and its status will say why.
+                    break (format!("pod {} is unusable: {why}", self.pod), stderr.is_empty());
                 }
             }
-        }
+        };
+        Err(ConnectError { error: Error::plain(message), is_transient })
     }
 }
 
 /// Renews the lease over `socket`, until that connection is lost.
 async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
-    let ask = async {
+    let send = async {
         loop {
             tokio::time::sleep(HEARTBEAT_INTERVAL).await;
             socket.send(RENEW).await;
@@ -154,7 +141,7 @@ async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
     };
     // Only the pod's own replies count: the API server's pings don't prove that it reaches the
     // node.
-    let listen = async {
+    let receive = async {
         while let Ok(Frame::Data(..)) =
             tokio::time::timeout(READ_TIMEOUT, socket.next(READ_TIMEOUT)).await
         {
@@ -162,7 +149,7 @@ async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
         }
     };
     tokio::select! {
-        () = ask => {}
-        () = listen => {}
+        () = send => {}
+        () = receive => {}
     }
 }

@@ -2,12 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::KubernetesOptions;
-use super::LEASE;
+use super::options::KubernetesOptions;
+use super::{CONTAINER, LEASE};
 use crate::error::{Error, Result};
 use crate::sandbox::{HOME, labels};
-
-pub const CONTAINER: &str = "agent";
 
 /// The exit code of `init.sh` when its lease expires.
 pub const LEASE_EXPIRED: i32 = 75;
@@ -53,8 +51,8 @@ impl KubernetesOptions {
     fn standard(&self, name: &str) -> Value {
         let (lease, script) = (LEASE.as_secs(), include_str!("init.sh"));
         // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
-        let keeper =
-            format!("lease={lease} abandoned={LEASE_EXPIRED}\n{script}").replace('$', "$$");
+        let init =
+            format!("lease={lease} lease_expired={LEASE_EXPIRED}\n{script}").replace('$', "$$");
         let secrets: Vec<_> = self.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
         json!({
             "apiVersion": "v1",
@@ -84,7 +82,7 @@ impl KubernetesOptions {
                     "image": self.image,
                     // The script stays out of argv, where an agent's `pkill -f` might match it.
                     "command": ["sh", "-c", format!(r#"eval "${INIT_SCRIPT_VARIABLE}""#)],
-                    "env": [{ "name": INIT_SCRIPT_VARIABLE, "value": keeper }, { "name": "HOME", "value": HOME }],
+                    "env": [{ "name": INIT_SCRIPT_VARIABLE, "value": init }, { "name": "HOME", "value": HOME }],
                     "resources": self.resources,
                     "securityContext": { "allowPrivilegeEscalation": false },
                     "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -15,8 +15,7 @@ use crate::error::{Error, Result};
 use crate::git::Repo;
 use crate::process::{Host, os};
 use crate::sandbox::remove_orphan;
-use crate::state::Lock;
-use crate::state::atomic;
+use crate::state::{Lock, atomic};
 
 const VERSION: u32 = 1;
 
@@ -86,11 +85,11 @@ impl PodRecord {
         // The owner's kubeconfig files may have been temporary.
         let files = kubeconfigs.iter().filter(|file| file.exists()).cloned();
         let files = files.chain(kubeconfig::files(host)).collect();
-        let found = kubeconfig::find(host, files, Some(context), Some(namespace)).await?;
-        if found.location.server != *server {
+        let config = kubeconfig::find(host, files, Some(context), Some(namespace)).await?;
+        if config.location.server != *server {
             return Err(Error::plain(format!("context '{context}' no longer leads to {server}")));
         }
-        Ok(Cluster::open(host, found))
+        Ok(Cluster::open(host, config))
     }
 
     pub async fn remove(&self, host: &Arc<Host>) -> Result<()> {

@@ -1,17 +1,18 @@
 //! Creating a pod and waiting for it to run, while telling the user what it is waiting for.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use futures_util::StreamExt;
-use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::Backoff;
 use super::api::cluster::{Cluster, ClusterError};
+use super::options::KubernetesOptions;
 use super::status::{self, StartProgress};
-use crate::cancel::{self, Cancel, unless_cancelled};
-use crate::error::{Error, Result};
+use super::{BACKOFF, pause};
+use crate::cancel::{self, Cancel, Timeout, unless_cancelled, with_grace};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sandbox::NoticeSender;
 
 /// How long a pod's status may stay unchanged before its events are checked.
@@ -22,16 +23,27 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const ABORT_GRACE: Duration = Duration::from_secs(5);
 
 pub struct PodStart<'a> {
-    pub cluster: &'a Cluster,
-    pub name: &'a str,
-    pub notices: &'a NoticeSender,
-    /// Whether this provider has ever reached the cluster. If so, an outage is waited out.
-    pub has_answered: &'a AtomicBool,
+    cluster: &'a Cluster,
+    name: &'a str,
+    notices: &'a NoticeSender,
     /// What the pod last waited for, and why.
-    pub waiting: Option<(&'static str, String)>,
+    waiting: Option<(&'static str, String)>,
 }
 
-impl PodStart<'_> {
+impl<'a> PodStart<'a> {
+    pub fn new(cluster: &'a Cluster, name: &'a str, notices: &'a NoticeSender) -> Self {
+        Self { cluster, name, notices, waiting: None }
+    }
+
+    pub fn timeout_error(&self, timeout: Timeout) -> Error {
+        let mut message =
+            format!("Starting pod {} timed out after {timeout} (startTimeoutMs).", self.name);
+        if let Some((what, why)) = &self.waiting {
+            message += &format!(" It was waiting for {what}: {why}");
+        }
+        Error::new(ErrorKind::ContainerStartTimeout { timeout_ms: timeout.ms }, message)
+    }
+
     /// Sends a notice only when `what` changes, since `why` contains counts that keep changing.
     fn wait_for(&mut self, what: &'static str, why: String) {
         if self.waiting.as_ref().is_none_or(|(last, _)| *last != what) {
@@ -43,38 +55,28 @@ impl PodStart<'_> {
     /// `may_exist` stays locked during a request, so that a deletion can't overtake the creation.
     pub async fn create(
         &mut self,
-        pod: &Value,
+        options: &KubernetesOptions,
         may_exist: &Mutex<bool>,
         cancel: &Cancel,
     ) -> Result<()> {
         unless_cancelled(cancel, self.cluster.client()).await??;
-        let mut backoff = Backoff::default();
+        let (pod, mut backoff) = (options.manifest(self.name), BACKOFF.build());
         loop {
             let mut may_exist = may_exist.lock().await;
             cancel::check(cancel)?;
-            let given_up = async {
-                cancel.cancelled().await;
-                cancel::sleep(ABORT_GRACE).await;
-            };
-            let created = tokio::select! {
-                created = self.cluster.create(pod) => created,
-                () = given_up => {
-                    *may_exist = true;
-                    return Err(Error::aborted());
-                }
+            let request = |late: Cancel| late.run_until_cancelled_owned(self.cluster.create(&pod));
+            let Some(created) = with_grace(cancel, ABORT_GRACE, request).await else {
+                *may_exist = true;
+                return Err(Error::aborted());
             };
             let code = created.as_ref().map_or_else(|error| error.code, |_| Some(201));
-            let has_answered = self.has_answered.fetch_or(code.is_some(), Ordering::Relaxed);
+            let has_answered = options.has_answered.fetch_or(code.is_some(), Ordering::Relaxed);
             *may_exist |= created.as_ref().err().is_none_or(|error| error.may_have_acted);
             drop(may_exist);
             match created {
                 Ok(_) => return Ok(()),
                 // An earlier attempt succeeded, but its response was lost.
-                Err(ClusterError { code: Some(409), message, .. })
-                    if message.ends_with("already exists") =>
-                {
-                    return Ok(());
-                }
+                Err(error) if error.reason == "AlreadyExists" => return Ok(()),
                 // Concurrent creations conflicted in updating one quota.
                 Err(ClusterError { code: Some(409), .. }) => {}
                 Err(ClusterError { code: Some(403), message, .. }) if is_about_quota(&message) => {
@@ -86,19 +88,19 @@ impl PodStart<'_> {
                 }
                 Err(error) => return Err(error.into()),
             }
-            unless_cancelled(cancel, backoff.wait()).await?;
+            unless_cancelled(cancel, pause(&mut backoff)).await?;
         }
     }
 
     pub async fn until_running(&mut self) -> Result<()> {
         self.waiting = None;
-        let (mut backoff, mut was_throttled) = (Backoff::default(), false);
+        let (mut backoff, mut was_throttled) = (BACKOFF.build(), false);
         loop {
             let mut changes = match self.cluster.watch(self.name).await {
                 Ok(changes) => changes,
                 Err(error) if error.is_transient() => {
                     self.wait_for("the cluster", error.message);
-                    backoff.wait().await;
+                    pause(&mut backoff).await;
                     continue;
                 }
                 Err(error) => return Err(error.into()),
@@ -126,7 +128,7 @@ impl PodStart<'_> {
                 {
                     self.explain_delay().await;
                 }
-                _ => backoff.wait().await,
+                _ => pause(&mut backoff).await,
             }
         }
     }
@@ -149,7 +151,8 @@ impl PodStart<'_> {
     }
 }
 
-/// Excludes "failed quota", which means that the pod must declare its resources.
+/// The API gives a quota no reason of its own, so only the message tells.
+/// This excludes "failed quota", which means that the pod must declare its resources.
 fn is_about_quota(message: &str) -> bool {
     message.contains("exceeded quota") || message.contains("status unknown for quota")
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::LEASE;
-use super::manifest::{CONTAINER, LEASE_EXPIRED};
+use super::manifest::LEASE_EXPIRED;
+use super::{CONTAINER, LEASE};
 
 /// A container that is waiting for one of these reasons will not start.
 const FATAL_WAIT_REASONS: [&str; 7] = [

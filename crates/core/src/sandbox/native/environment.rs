@@ -3,12 +3,6 @@
 use crate::process::{Env, Host};
 use crate::sandbox::{HOME, SandboxInfo};
 
-/// Those that the user's own `env` may replace.
-pub fn defaults(uid: u32) -> Env {
-    // Without it, Claude Code refuses to skip its permission prompts as root.
-    (uid == 0).then(|| ("IS_SANDBOX".into(), "1".into())).into_iter().collect()
-}
-
 /// Variables that describe the sandbox, and so override all others.
 pub fn forced(info: &SandboxInfo, search_path: String) -> Env {
     let mut env = Env::from([

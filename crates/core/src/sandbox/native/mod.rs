@@ -4,6 +4,7 @@ mod bwrap;
 mod check;
 mod copy;
 mod environment;
+mod mechanism;
 mod policy;
 mod record;
 mod resolved_path;
@@ -12,7 +13,6 @@ mod seatbelt;
 mod supervisor;
 mod toolchain;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,50 +20,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
-pub use self::record::NativeRecord;
-
 use self::check::{SystemPaths, Unavailable};
+pub use self::mechanism::Mechanism;
 use self::policy::Policy;
+pub use self::record::NativeRecord;
 use self::sandbox::NativeSandbox;
 use super::mounts::Mount;
-use super::{LaunchRequest, Launcher, Sandbox, SandboxInfo};
+use super::{LaunchRequest, Launcher, Sandbox, SandboxInfo, allow_root};
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 
 /// Longer than killing a command can take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Mechanism {
-    Bwrap,
-    Seatbelt,
-}
-
-impl Mechanism {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bwrap => "bwrap",
-            Self::Seatbelt => "seatbelt",
-        }
-    }
-
-    /// The operating system that has it, as [`std::env::consts::OS`] spells that.
-    pub fn os(self) -> &'static str {
-        match self {
-            Self::Bwrap => "linux",
-            Self::Seatbelt => "macos",
-        }
-    }
-
-    /// The arguments of the confining program, up to the command that it runs.
-    fn args(self, policy: &Policy, on_terminal: bool) -> Vec<OsString> {
-        match self {
-            Self::Bwrap => bwrap::args(policy, on_terminal),
-            Self::Seatbelt => seatbelt::args(policy),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct NativeLauncher {
@@ -134,17 +103,18 @@ impl NativeLauncher {
         }
 
         info.git_is_set_up = request.set_up_git(&[], &info.workspace)?.is_some();
-        let forced = environment::forced(&info, search_path);
-        let mut env = environment::defaults(os::user_ids().0);
-        env.extend(request.env);
-        let (policy, host) = (Arc::new(policy), request.host);
+        if os::user_ids().0 == 0 {
+            allow_root(&mut request.env);
+        }
         Ok(NativeSandbox {
-            launcher: self,
-            host,
+            mechanism: self.mechanism,
+            program: self.program,
+            tail_chars: self.tail_chars,
+            host: request.host,
+            policy: Arc::new(policy),
+            env: request.env,
+            forced_env: environment::forced(&info, search_path),
             info,
-            policy,
-            env,
-            forced_env: forced,
             record,
             removal,
             closed,
@@ -157,7 +127,7 @@ impl NativeLauncher {
 impl Launcher for NativeLauncher {
     async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
-        let native = self.clone();
-        Ok(Arc::new(blocking(move || native.start(request)).await?))
+        let launcher = self.clone();
+        Ok(Arc::new(blocking(move || launcher.start(request)).await?))
     }
 }

@@ -1,25 +1,23 @@
 //! A running native sandbox: its commands, interactive sessions and copies.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
-use super::Mechanism;
-use super::NativeLauncher;
-use super::NativeRecord;
-use super::copy;
-use super::environment;
 use super::policy::Policy;
 use super::supervisor::SupervisedCommand;
+use super::{Mechanism, NativeRecord, copy, environment};
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Spawn, shell};
 use crate::sandbox::{self, Exec, InteractiveExec, Sandbox, SandboxInfo, mounts};
 
 pub struct NativeSandbox {
-    pub launcher: NativeLauncher,
+    pub mechanism: Mechanism,
+    pub program: PathBuf,
+    pub tail_chars: usize,
     pub host: Arc<Host>,
     pub info: SandboxInfo,
     pub policy: Arc<Policy>,
@@ -39,7 +37,6 @@ impl NativeSandbox {
 
     /// Builds the confined command. `inside` marks its processes, but not the confining program.
     fn spawn(&self, exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
-        let NativeLauncher { mechanism, program, .. } = &self.launcher;
         let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced_env.clone());
         let command = SupervisedCommand {
             script: exec.command,
@@ -47,14 +44,14 @@ impl NativeSandbox {
             env: env.collect(),
             on_terminal,
         };
-        let (argv, mut env) = command.into_argv_and_env(*mechanism, inside.mark());
+        let (argv, mut env) = command.into_argv_and_env(self.mechanism, inside.mark());
         self.record.processes.add_as_scope(&mut env);
-        let confining = mechanism.args(&self.policy, on_terminal);
+        let confining = self.mechanism.args(&self.policy, on_terminal);
         Spawn {
             stdin: exec.stdin,
             // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
-            controlling_terminal: *mechanism != Mechanism::Bwrap,
-            ..Spawn::new(program, "/", env).args(confining).args(argv)
+            controlling_terminal: self.mechanism != Mechanism::Bwrap,
+            ..Spawn::new(&self.program, "/", env).args(confining).args(argv)
         }
     }
 
@@ -74,12 +71,12 @@ impl NativeSandbox {
         let (inside, force) = (ProcessTree::unique(), Cancel::new());
         let mut running =
             std::pin::pin!(run(self.spawn(exec, &inside, on_terminal), force.clone()));
-        let why = tokio::select! {
+        let error = tokio::select! {
             () = cancel.cancelled() => Error::aborted(),
             () = self.closed.cancelled() => sandbox::closed_error(),
             output = &mut running => {
                 // Under Bubblewrap, leftover processes have died with the PID namespace.
-                if self.launcher.mechanism == Mechanism::Seatbelt {
+                if self.mechanism == Mechanism::Seatbelt {
                     inside.kill(None).await;
                 }
                 return output;
@@ -91,7 +88,7 @@ impl NativeSandbox {
             force.cancel();
         };
         drop(tokio::join!(stopping, running));
-        Err(why)
+        Err(error)
     }
 
     async fn copy(
@@ -118,10 +115,10 @@ impl Sandbox for NativeSandbox {
             return Err(Error::plain(format!(
                 "{}() has no root: it can't run a command with `sudo: true`. Install what that \
                  needs on the host, or use docker() or podman().",
-                self.launcher.mechanism.name()
+                self.mechanism.name()
             )));
         }
-        let capture = Capture::new(std::mem::take(&mut exec.stdout), self.launcher.tail_chars);
+        let capture = Capture::new(std::mem::take(&mut exec.stdout), self.tail_chars);
         let run = |spawn: Spawn, force| async move { spawn.run(capture, &force).await };
         self.supervise(exec, false, cancel, run).await
     }

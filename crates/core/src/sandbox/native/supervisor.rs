@@ -23,7 +23,7 @@ pub struct SupervisedCommand {
 
 impl SupervisedCommand {
     /// Returns the argv to confine, and the environment for the confining program.
-    pub fn into_argv_and_env(self, mechanism: Mechanism, mark: &str) -> ([String; 6], Env) {
+    pub fn into_argv_and_env(self, mechanism: Mechanism, mark: &str) -> (Vec<String>, Env) {
         let mut exports = format!("export {mark}=1\n");
         let mut outer = Env::new();
         for (name, value) in self.env {
@@ -35,33 +35,10 @@ impl SupervisedCommand {
                 outer.insert(name, value);
             }
         }
-        let ending = match mechanism {
-            // The supervisor's exit kills the PID namespace, so after SIGTERM it waits for the
-            // other processes. In that namespace, -1 means only them.
-            Mechanism::Bwrap => r#"while [ "$3" ] && kill -0 -1; do sleep 0.02 || break; done"#,
-            Mechanism::Seatbelt => "trap '' TERM; kill -TERM 0",
-        };
-        // Only the command should get Ctrl-C. Opening the terminal makes it the controlling one.
-        let terminal = match (self.on_terminal, mechanism) {
-            (false, _) => "",
-            (true, Mechanism::Bwrap) => "trap : INT QUIT; : </dev/console",
-            (true, Mechanism::Seatbelt) => "trap : INT QUIT",
-        };
-        // The supervisor's stderr is discarded, or it would add "Killed" to the command's.
-        let script = format!(
-            r#"cd "$1" || exit 1
-unset OLDPWD
-{terminal}
-trap 'set -- "$1" "$2" stopping' TERM
-exec 3>&2 2>/dev/null
-(exec 2>&3 3>&-
-{exports}exec {shell} -c "$2" sh)
-code=$?
-{ending}
-exit $code"#,
-            shell = os::SHELL
-        );
-        ([os::SHELL.into(), "-c".into(), script, "sandcastle".into(), self.cwd, self.script], outer)
+        let terminal = if self.on_terminal { "terminal" } else { "pipes" };
+        let shell = [os::SHELL, "-c", include_str!("supervise.sh"), "sandcastle"];
+        let args = [&*self.cwd, &self.script, &exports, mechanism.name(), terminal];
+        (shell.into_iter().chain(args).map(String::from).collect(), outer)
     }
 }
 
@@ -82,7 +59,8 @@ mod tests {
             env,
             on_terminal: false,
         };
-        let ([shell, args @ ..], outer) = command.into_argv_and_env(Mechanism::Seatbelt, "MARK");
+        let (mut args, outer) = command.into_argv_and_env(Mechanism::Seatbelt, "MARK");
+        let shell = args.remove(0);
         assert!(!args.concat().contains("s3cret"));
         assert!(outer.keys().all(|name| name.starts_with(ENV_PREFIX)));
         let spawn = Spawn::new(shell, "/", outer).args(args);

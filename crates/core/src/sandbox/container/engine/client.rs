@@ -1,4 +1,7 @@
 //! The HTTP client for an engine. It adds the address, the API version and the user's headers.
+//!
+//! Most requests go through bollard. Those to Podman's own API, and those whose response from
+//! Podman bollard would misread, use [`EngineClient::get`] and [`EngineClient::post`].
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,24 +10,28 @@ use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::http::request::Builder;
+use hyper::{Request, Response};
 use hyper_util::client::legacy;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::Value;
 
 use super::endpoint::{Endpoint, EngineAddress};
 use super::transport::EngineDialer;
 use crate::cancel::timeout;
 
 /// How long the engine may take to start a response. A command's output has no timeout.
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Podman's own API is versioned separately from its Docker-compatible one.
 const LIBPOD_VERSION: &str = "4.0.0";
 
-type ResponseFuture = BoxFuture<'static, Result<hyper::Response<Incoming>, ApiError>>;
+type ResponseFuture = BoxFuture<'static, Result<Response<Incoming>, ApiError>>;
 
 #[derive(Clone)]
 pub struct EngineClient {
@@ -35,7 +42,9 @@ pub struct EngineClient {
 impl EngineClient {
     /// Unless `endpoint` names an API version, the first response determines it.
     pub fn new(dialer: EngineDialer, endpoint: Endpoint) -> Self {
-        let http = legacy::Client::builder(TokioExecutor::new()).build(dialer);
+        let connect =
+            tower::service_fn(move |_| dialer.clone().dial().map_ok(TokioIo::new).boxed());
+        let http = legacy::Client::builder(TokioExecutor::new()).build(connect);
         let version =
             Arc::new(endpoint.api_version.clone().map_or_else(OnceLock::new, OnceLock::from));
         let has_libpod = Arc::new(AtomicBool::new(false));
@@ -65,20 +74,49 @@ impl EngineClient {
         self.has_libpod.load(Relaxed)
     }
 
-    pub fn send(&self, request: BollardRequest) -> ResponseFuture {
-        (self.send)(request)
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
+        read_json(self.request(Request::get(path), None).await?).await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, ApiError> {
+        read_json(self.request(Request::post(path), Some(body)).await?).await
+    }
+
+    /// Fails unless the response is a success or an upgrade.
+    pub async fn request(
+        &self,
+        request: Builder,
+        body: Option<&Value>,
+    ) -> Result<Response<Incoming>, ApiError> {
+        let body = bollard::body_full(body.map(Value::to_string).unwrap_or_default().into());
+        let response =
+            (self.send)(request.header(CONTENT_TYPE, "application/json").body(body)?).await?;
+        let status = response.status();
+        if status.is_success() || status.is_informational() {
+            return Ok(response);
+        }
+        let error = read_json(response).await.unwrap_or_default();
+        Err(ApiError::DockerResponseServerError {
+            status_code: status.as_u16(),
+            message: error["message"].as_str().map_or_else(|| status.to_string(), Into::into),
+        })
     }
 
     pub fn for_bollard(&self) -> Result<Docker, ApiError> {
-        let client = self.clone();
+        let send = Arc::clone(&self.send);
         Docker::connect_with_custom_transport(
-            move |request| client.send(request),
+            move |request| send(request),
             Some("http://docker"),
             // bollard's own timeout would count time in which this process was suspended.
             u32::MAX.into(),
             API_DEFAULT_VERSION,
         )
     }
+}
+
+async fn read_json(response: Response<Incoming>) -> Result<Value, ApiError> {
+    let body = timeout(REQUEST_TIMEOUT, response.into_body().collect()).await;
+    Ok(serde_json::from_slice(&body.map_err(|_| ApiError::RequestTimeoutError)??.to_bytes())?)
 }
 
 /// Adds the host, API version and headers. bollard leaves the version out of its paths.

@@ -74,49 +74,45 @@ impl Endpoint {
     /// Returns the endpoint, and the proxy variables that the user's config gives its containers.
     pub fn of(engine_kind: EngineKind, host: &Host) -> Result<(Self, Env)> {
         match engine_kind {
-            EngineKind::Docker => Self::find(host),
+            EngineKind::Docker => Self::docker(host),
             // Podman passes on the proxy variables itself.
-            EngineKind::Podman { .. } => Ok((PodmanCli::find(host)?, Env::new())),
+            EngineKind::Podman { .. } => Ok((Self::podman(host)?, Env::new())),
         }
     }
 
-    fn find(host: &Host) -> Result<(Self, Env)> {
+    fn podman(host: &Host) -> Result<Self> {
+        let address = EngineAddress::Podman(PodmanCli::find(host)?);
+        Ok(Self { address, headers: BTreeMap::new(), api_version: None })
+    }
+
+    fn docker(host: &Host) -> Result<(Self, Env)> {
         let dir = host
             .var("DOCKER_CONFIG")
             .map_or_else(|| host.home().join(".docker"), |dir| host.resolve(dir));
         // The `docker` command also ignores an unreadable config.
         let config: DockerConfig = read_json(&dir.join("config.json")).unwrap_or_default();
         let context = host.var("DOCKER_CONTEXT").or(config.current_context.as_deref());
-        let (url, tls) =
-            match (host.var("DOCKER_HOST"), context.filter(|name| !["", "default"].contains(name)))
-            {
-                (None, Some(context)) => from_context(&dir, context)?,
-                (url, _) => {
-                    (url.map_or_else(default_host, str::to_owned), tls_from_env(host, &dir))
-                }
-            };
+        let context = context.filter(|name| !["", "default"].contains(name));
+        let (url, tls) = match (host.var("DOCKER_HOST"), context) {
+            (None, Some(context)) => from_context(&dir, context)?,
+            (url, _) => (url.map_or_else(default_host, str::to_owned), tls_from_env(host, &dir)),
+        };
 
         let mut headers = config.http_headers.unwrap_or_default();
-        let custom = host.var("DOCKER_CUSTOM_HEADERS").into_iter().flat_map(|list| list.split(','));
-        headers.extend(
-            custom
-                .filter_map(|pair| pair.split_once('='))
-                .map(|(k, v)| (k.trim().into(), v.into())),
-        );
-        let api_version =
-            host.var("DOCKER_API_VERSION").map(|v| v.trim_start_matches('v').to_owned());
+        let custom = host.var("DOCKER_CUSTOM_HEADERS").unwrap_or_default().split(',');
+        for (name, value) in custom.filter_map(|pair| pair.split_once('=')) {
+            headers.insert(name.trim().into(), value.into());
+        }
+        let api_version = host.var("DOCKER_API_VERSION").map(|v| v.trim_start_matches('v').into());
 
-        let proxies = config.proxies.unwrap_or_default();
-        let proxies = proxies.get(&url).or(proxies.get("default")).into_iter().flatten();
-        let variables =
-            proxies.filter(|(_, value)| !value.is_empty()).filter_map(|(key, value)| {
-                let name = format!("{}_proxy", key.strip_suffix("Proxy")?);
-                Some([(name.to_uppercase(), value.clone()), (name, value.clone())])
-            });
-        Ok((
-            Self { address: EngineAddress::parse(&url, tls)?, headers, api_version },
-            variables.flatten().collect(),
-        ))
+        let (proxies, mut proxy_env) = (config.proxies.unwrap_or_default(), Env::new());
+        for (key, value) in proxies.get(&url).or(proxies.get("default")).into_iter().flatten() {
+            if let Some(scheme) = key.strip_suffix("Proxy").filter(|_| !value.is_empty()) {
+                let name = format!("{scheme}_proxy");
+                proxy_env.extend([(name.to_uppercase(), value.clone()), (name, value.clone())]);
+            }
+        }
+        Ok((Self { address: EngineAddress::parse(&url, tls)?, headers, api_version }, proxy_env))
     }
 
     /// Drops the headers and Podman's environment, which may contain secrets.
@@ -131,7 +127,7 @@ impl Endpoint {
     /// Restores what [`Self::without_secrets`] dropped, if `host` is configured for the same
     /// engine.
     pub fn with_secrets_of(self, host: &Host) -> Self {
-        let own = [Self::find(host).map(|(endpoint, _)| endpoint), PodmanCli::find(host)];
+        let own = [Self::docker(host).map(|(endpoint, _)| endpoint), Self::podman(host)];
         own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)
     }
 }
@@ -226,7 +222,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let find = |variables: &[(&str, &str)]| {
             let host = host(dir.path(), &[variables, &[("DOCKER_CONFIG", ".")]].concat());
-            Endpoint::find(&host).map(|(endpoint, _)| endpoint.address.to_string())
+            Endpoint::docker(&host).map(|(endpoint, _)| endpoint.address.to_string())
         };
         assert_eq!(find(&[]).unwrap(), "unix:///var/run/docker.sock");
         std::fs::write(dir.path().join("config.json"), r#"{"currentContext":"a"}"#).unwrap();

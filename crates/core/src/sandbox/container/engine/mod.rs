@@ -1,15 +1,17 @@
 //! A connection to a Docker or Podman engine.
 
-pub mod client;
+mod client;
 pub mod endpoint;
-pub mod podman;
-pub mod raw;
-pub mod tls;
-pub mod transport;
+pub mod exec;
+mod podman;
+mod stderr;
+mod tls;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::RemoveContainerOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -17,6 +19,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use self::client::EngineClient;
 use self::endpoint::{Endpoint, EngineAddress};
 use self::podman::PodmanService;
+use self::stderr::LastStderrLine;
 use self::transport::EngineDialer;
 use crate::cancel::{Cancel, timeout};
 use crate::error::{Error, Result};
@@ -31,7 +34,7 @@ pub struct Engine {
     pub api: bollard::Docker,
     pub client: EngineClient,
     pub endpoint: Endpoint,
-    dialer: EngineDialer,
+    stderr_line: LastStderrLine,
     service: Option<Arc<PodmanService>>,
     pub disconnected: Cancel,
 }
@@ -47,36 +50,34 @@ pub struct ImageConfig {
 
 impl Engine {
     pub async fn connect(host: &Arc<Host>, endpoint: Endpoint) -> Result<Self> {
-        let service = match &endpoint.address {
-            EngineAddress::Podman(podman) => podman.serve().await?.map(Arc::new),
-            _ => None,
-        };
-        let address = match (&service, &endpoint.address) {
-            (Some(service), _) => EngineAddress::Unix(service.socket.clone()),
-            (None, EngineAddress::Podman(podman)) => {
-                EngineAddress::Podman(podman.for_dialing(host).await?)
-            }
-            (None, address) => address.clone(),
+        let (address, service) = match &endpoint.address {
+            EngineAddress::Podman(podman) => match podman.serve().await? {
+                Some(service) => {
+                    (EngineAddress::Unix(service.socket.clone()), Some(Arc::new(service)))
+                }
+                None => (EngineAddress::Podman(podman.for_dialing(host).await?), None),
+            },
+            address => (address.clone(), None),
         };
         let dialer = EngineDialer::new(Arc::clone(host), address);
-        let client = EngineClient::new(dialer.clone(), endpoint.clone());
+        let stderr_line =
+            service.as_ref().map_or(&dialer.stderr_line, |it| &it.stderr_line).clone();
+        let client = EngineClient::new(dialer, endpoint.clone());
         let api = client.for_bollard().map_err(|error| Error::plain(error.to_string()))?;
-        let engine = Self { api, client, endpoint, dialer, service, disconnected: Cancel::new() };
-        if let Err(error) = engine.api.ping().await {
-            if matches!(
-                engine.endpoint.address,
-                EngineAddress::Ssh { .. } | EngineAddress::Podman(_)
-            ) {
-                // Give the tunnel's stderr, which says why the connection dropped, time to arrive.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-            engine.disconnect().await;
-            if let EngineAddress::Podman(podman) = &engine.endpoint.address {
-                podman.check_machine().await?;
-            }
-            return Err(engine.explain("answer", &error));
+        let engine =
+            Self { api, client, endpoint, stderr_line, service, disconnected: Cancel::new() };
+        let Err(error) = engine.api.ping().await else { return Ok(engine) };
+
+        let address = &engine.endpoint.address;
+        if matches!(address, EngineAddress::Ssh { .. } | EngineAddress::Podman(_)) {
+            // Give the tunnel's stderr, which says why the connection dropped, time to arrive.
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(engine)
+        engine.disconnect().await;
+        if let EngineAddress::Podman(podman) = address {
+            podman.check_machine().await?;
+        }
+        Err(engine.explain("answer", error))
     }
 
     /// Stops the Podman service, if one was started for this connection.
@@ -87,20 +88,16 @@ impl Engine {
         }
     }
 
-    pub async fn responds(&self) -> bool {
-        matches!(timeout(PING_TIMEOUT, self.api.ping()).await, Ok(Ok(_)))
-    }
-
     /// Resolves once the engine has answered no ping for `duration`. Race it against a slow
     /// request, to tell an engine that is down from one that is busy.
     pub async fn unresponsive_for(&self, duration: Duration) {
-        let answer = async || loop {
+        let next_pong = async || loop {
             tokio::time::sleep(PING_INTERVAL).await;
-            if self.responds().await {
+            if let Ok(Ok(_)) = timeout(PING_TIMEOUT, self.api.ping()).await {
                 break;
             }
         };
-        while timeout(duration, answer()).await.is_ok() {}
+        while timeout(duration, next_pong()).await.is_ok() {}
     }
 
     pub fn is_podman(&self) -> bool {
@@ -121,8 +118,8 @@ impl Engine {
         match &self.endpoint.address {
             EngineAddress::Podman(_) if self.service.is_some() => Ok(os::user_ids().0 != 0),
             EngineAddress::Podman(_) => {
-                let info = self.get("/libpod/info").await;
-                let info = info.map_err(|error| self.explain("describe itself", &error))?;
+                let info = self.client.get("/libpod/info").await;
+                let info = info.map_err(|error| self.explain("describe itself", error))?;
                 Ok(info["host"]["security"]["rootless"] == true)
             }
             // Docker on Windows has no rootless mode.
@@ -130,7 +127,7 @@ impl Engine {
                 Ok(false)
             }
             // A proxy in front of the engine may forbid this request.
-            _ => Ok(self.get("/info").await.is_ok_and(|info| {
+            _ => Ok(self.client.get("/info").await.is_ok_and(|info| {
                 let options = info["SecurityOptions"].as_array();
                 options.into_iter().flatten().any(|option| option == "name=rootless")
             })),
@@ -141,7 +138,7 @@ impl Engine {
         let config = if self.is_podman() {
             // Only Podman's own API resolves a short image name as the `podman` command does.
             let name = utf8_percent_encode(image, NON_ALPHANUMERIC);
-            let inspected = self.get(&format!("/libpod/images/{name}/json")).await;
+            let inspected = self.client.get(&format!("/libpod/images/{name}/json")).await;
             inspected.and_then(|mut image| Ok(serde_json::from_value(image["Config"].take())?))
         } else {
             self.api.inspect_image(image).await.map(|image| image.config)
@@ -159,50 +156,42 @@ impl Engine {
                      or `{command} build -t {image} .sandcastle`, or pass another imageName."
                 )))
             }
-            Err(error) => Err(self.explain(&format!("inspect image '{image}'"), &error)),
+            Err(error) => Err(self.explain(&format!("inspect image '{image}'"), error)),
         }
     }
 
     /// Kills and removes a container. Returns whether it existed.
     pub async fn remove(&self, container: &str) -> Result<bool> {
-        let was_there = self.force_remove(container).await?;
+        // Forced, since PID 1 would ignore a request to stop for 10 s.
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let remove = || self.api.remove_container(container, Some(options.clone()));
+        let pauses =
+            ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(99);
+        // A conflict means that another client is removing the container.
+        let existed = match remove.retry(pauses).when(|error| status(error) == Some(409)).await {
+            Ok(()) => true,
+            Err(error) if status(&error) == Some(404) => false,
+            Err(error) => return Err(self.explain("remove a container", error)),
+        };
         if self.is_podman() {
             podman::kill_monitors(container).await;
         }
-        Ok(was_there)
+        Ok(existed)
     }
 
-    async fn force_remove(&self, container: &str) -> Result<bool> {
-        let options = RemoveContainerOptions { force: true, v: true, link: false };
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            match self.api.remove_container(container, Some(options.clone())).await {
-                Ok(()) => return Ok(true),
-                Err(error) if status(&error) == Some(404) => return Ok(false),
-                // Someone else is removing it.
-                Err(error) if status(&error) == Some(409) && attempts < 100 => {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-                Err(error) => return Err(self.explain("remove a container", &error)),
-            }
-        }
-    }
-
-    /// Turns an API error into a message that says whether the engine refused or is unreachable.
-    pub fn explain(&self, action: &str, error: &ApiError) -> Error {
-        let (name, cause) = (self.name(), root_cause(error));
-        match error {
+    /// Turns an API error into one that says whether the engine refused or is unreachable.
+    pub fn explain(&self, action: &str, error: ApiError) -> Error {
+        let (name, cause) = (self.name(), root_cause(&error));
+        let message = match &error {
             ApiError::DockerResponseServerError { message, .. } => {
-                Error::plain(format!("{name} could not {action}: {}", message.trim()))
+                format!("{name} could not {action}: {}", message.trim())
             }
             ApiError::HyperLegacyError { .. }
             | ApiError::HyperResponseError { .. }
             | ApiError::RequestTimeoutError => {
-                let complaint = self.service.as_ref().map(|service| &service.stderr_line);
-                let cause = complaint.unwrap_or(&self.dialer.stderr_line).last().unwrap_or(cause);
+                let cause = self.stderr_line.last().unwrap_or(cause);
                 let cause = cause.trim_end_matches('.');
-                Error::plain(match &self.endpoint.address {
+                match &self.endpoint.address {
                     EngineAddress::Podman(_) => format!(
                         "Cannot reach Podman: {cause}. Check that `podman info` works, and \
                          CONTAINER_HOST or CONTAINER_CONNECTION if you set one."
@@ -211,13 +200,15 @@ impl Engine {
                         "Cannot reach the Docker engine at {address}: {cause}. Check that it is running \
                          and that you may use it (`docker info`), or set DOCKER_HOST."
                     ),
-                })
+                }
             }
-            _ => Error::plain(format!("{name} could not {action}: {cause}")),
-        }
+            _ => format!("{name} could not {action}: {cause}"),
+        };
+        Error::plain(message).caused_by(error)
     }
 }
 
+/// The HTTP status of an error that the engine returned.
 pub fn status(error: &ApiError) -> Option<u16> {
     match error {
         ApiError::DockerResponseServerError { status_code, .. } => Some(*status_code),

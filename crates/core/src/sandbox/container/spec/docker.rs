@@ -4,22 +4,10 @@ use std::path::Path;
 
 use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
 
-use super::ContainerSpec;
-use super::init;
-use crate::process::os;
+use super::{ContainerSpec, init, variable_list};
+
 use crate::sandbox::container::options::devices::Device;
 use crate::sandbox::mounts::Mount;
-
-/// The host user's uid and gid inside a container. A rootless engine maps that user to root.
-pub fn default_ids(is_rootless: bool) -> (u32, u32) {
-    if is_rootless { (0, 0) } else { os::user_ids() }
-}
-
-/// Whether `uid` can use an image built for the uid `built_for`. On a rootless engine only root can
-/// write the worktree, so root may use any.
-pub fn can_run_as(uid: u32, built_for: u32, is_rootless: bool) -> bool {
-    uid == built_for || (is_rootless && uid == 0)
-}
 
 /// A request that creates nothing, and whose error names the first of `sources` that the engine
 /// lacks: Docker checks `Mounts` before it looks for the image.
@@ -78,9 +66,9 @@ pub fn create_body(spec: &ContainerSpec<'_>) -> ContainerCreateBody {
         image: Some(spec.image.clone()),
         // When an entrypoint is given, the engine drops the image's `CMD`.
         entrypoint: init::wrap(&spec.image_command),
-        user: Some(spec.user()),
+        user: Some(spec.user.to_string()),
         working_dir: Some(spec.workspace.clone()),
-        env: Some(spec.env().iter().map(|(key, value)| format!("{key}={value}")).collect()),
+        env: Some(variable_list(&spec.env())),
         labels: Some(spec.labels()),
         host_config: Some(host_config),
         ..ContainerCreateBody::default()

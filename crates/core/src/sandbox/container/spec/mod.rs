@@ -5,18 +5,19 @@ pub mod init;
 pub mod podman;
 pub mod private_paths;
 pub mod probes;
+pub mod user;
 
 use std::collections::HashMap;
 
 use self::private_paths::PrivatePaths;
 use self::probes::MountProbes;
+use self::user::ContainerUser;
 use super::engine::Engine;
-use super::engine::podman::AGENT_IDS;
-use super::options::{ContainerOptions, EngineKind, default_image_name};
-use crate::error::{Error, Result};
-use crate::process::{Env, os};
+use super::options::{ContainerOptions, default_image_name};
+use crate::error::Result;
+use crate::process::Env;
 use crate::sandbox::mounts::Mount;
-use crate::sandbox::{HOME, LaunchRequest, WORKSPACE, git_setup, labels};
+use crate::sandbox::{HOME, LaunchRequest, WORKSPACE, allow_root, git_setup, labels};
 use crate::state::Lock;
 
 pub struct ContainerSpec<'a> {
@@ -27,10 +28,7 @@ pub struct ContainerSpec<'a> {
     pub image_command: Vec<String>,
     pub probes: MountProbes,
     pub workspace: String,
-    /// uid and gid
-    pub ids: (u32, u32),
-    /// Whether the host's user is mapped to `ids` in the container.
-    pub keep_id: bool,
+    pub user: ContainerUser,
     /// The variables for root's commands. `None` if git was not set up through the environment.
     pub root_env: Option<Env>,
     pub private: Option<PrivatePaths>,
@@ -50,34 +48,17 @@ impl<'a> ContainerSpec<'a> {
             image.unwrap_or_else(|| default_image_name(&request.host_repo_path.to_string_lossy()));
         let (inspected, is_rootless) =
             tokio::try_join!(engine.image(&image), engine.is_rootless())?;
-        let (keep_id, (uid, gid)) = match options.engine_kind {
-            EngineKind::Podman { keep_id: false } => (false, AGENT_IDS),
-            EngineKind::Podman { .. } if is_rootless => (true, AGENT_IDS),
-            // A rootful engine maps no ids, so only the host user's own can write the worktree.
-            EngineKind::Podman { .. } => (false, os::user_ids()),
-            EngineKind::Docker => (false, docker::default_ids(is_rootless)),
-        };
-        let (uid, gid) = (options.uid.unwrap_or(uid), options.gid.unwrap_or(gid));
-        if options.engine_kind == EngineKind::Docker
-            && let Some(built_for) = inspected.uid
-            && !docker::can_run_as(uid, built_for, is_rootless)
-        {
-            return Err(Error::plain(format!(
-                "UID mismatch: image '{image}' was built for uid {built_for}, but the container would \
-                 run as {uid}. Rebuild the image, or pass containerUid: {built_for}."
-            )));
-        }
+        let user = ContainerUser::choose(options, is_rootless, &image, inspected.uid)?;
         let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
         let workspace = worktree.map_or(WORKSPACE, |mount| &mount.sandbox_path).to_owned();
         let private = PrivatePaths::find(&options.private_paths, &request).await?;
         let mounts = request.mounts.iter().chain(&options.mounts);
-        let (volumes, hold) = match &private {
+        let (volumes, lock) = match &private {
             Some(private) => (private.targets(&workspace, mounts)?, Some(private.lock().await?)),
             None => (Vec::new(), None),
         };
-        // Claude Code refuses to skip permissions as root without it.
-        if uid == 0 && !inspected.env.iter().any(|entry| entry.starts_with("IS_SANDBOX=")) {
-            request.env.entry("IS_SANDBOX".into()).or_insert("1".into());
+        if user.uid == 0 && !inspected.env.iter().any(|entry| entry.starts_with("IS_SANDBOX=")) {
+            allow_root(&mut request.env);
         }
         let git_config = request.set_up_git(&inspected.env, &workspace)?;
         let spec = Self {
@@ -85,20 +66,16 @@ impl<'a> ContainerSpec<'a> {
             root_env: git_config.map(|file| root_env(&file, &request.env)),
             probes: MountProbes::of(request.mounts.iter().chain(&options.mounts)),
             image_command: inspected.command,
-            ids: (uid, gid),
+            user,
             options,
             request,
             image,
             workspace,
-            keep_id,
+
             private,
             volumes,
         };
-        Ok((spec, hold))
-    }
-
-    pub fn user(&self) -> String {
-        format!("{}:{}", self.ids.0, self.ids.1)
+        Ok((spec, lock))
     }
 
     pub fn env(&self) -> Env {
@@ -112,6 +89,11 @@ impl<'a> ContainerSpec<'a> {
     pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
         self.request.mounts.iter().chain(&self.options.mounts)
     }
+}
+
+/// `env` as the Docker API's list of `NAME=value`.
+pub fn variable_list(env: &Env) -> Vec<String> {
+    env.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
 /// Root may want to write git's real system config, so it gets `git_config` as an include instead.

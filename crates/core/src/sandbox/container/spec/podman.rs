@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::user::ContainerUser;
 use super::{ContainerSpec, init};
 use crate::process::os;
 use crate::sandbox::container::{Device, Port};
@@ -74,7 +75,7 @@ pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
         "command": ["infinity"],
         // PID 1 ignores SIGTERM, and even a forced removal would wait for it.
         "stop_timeout": 0,
-        "user": spec.user(),
+        "user": spec.user.to_string(),
         "work_dir": spec.workspace,
         "create_working_dir": true,
         "env": spec.env(),
@@ -90,8 +91,7 @@ pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
     if !kept.is_empty() {
         body["annotations"] = json!({ "run.oci.keep_original_groups": "1" });
     }
-    if spec.keep_id {
-        let (uid, gid) = spec.ids;
+    if let ContainerUser { uid, gid, keep_id: true } = spec.user {
         body["userns"] = json!({ "nsmode": "keep-id", "value": format!("uid={uid},gid={gid}") });
     }
     if let Some(cpus) = options.cpus.filter(|cpus| *cpus > 0.0) {

@@ -15,9 +15,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::git::{Checkout, Repo};
 use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
-use crate::state::atomic;
-use crate::state::digest;
-use crate::state::{Lock, Locks};
+use crate::state::{Lock, Locks, atomic, digest};
 
 /// Normalises a relative path. Returns `None` if it could leave the working directory or enter
 /// `.git`.
@@ -64,11 +62,12 @@ impl PrivatePaths {
         let mut folders = Vec::new();
         for path in paths {
             let folder = format!("{prefix}{path}");
-            let is_covered = |other: &String| other != path && Path::new(path).starts_with(other);
-            if paths.iter().any(is_covered) || folders.contains(&folder) {
+            let is_inside = |other: &String| other != path && Path::new(path).starts_with(other);
+            if paths.iter().any(is_inside) || folders.contains(&folder) {
                 continue;
             }
-            let problem = if folders_down_to(&root, &folder).any(|step| is_in_the_way(&step)) {
+            let problem = if folders_down_to(&root, &folder).any(|folder| is_not_a_folder(&folder))
+            {
                 "is, or is below, a file or a symbolic link. Name a real folder"
             } else if git.tracks(&folder).await? {
                 "holds tracked files, which the agent would see as deleted. Name an ignored folder"
@@ -112,14 +111,14 @@ impl PrivatePaths {
     /// Creates the missing folders, recording each first so that a crash can't leak one.
     pub fn create_mount_points(&self) -> Result<()> {
         let (root, records_dir) = (&self.mount_points.root, self.mount_points.records_dir());
-        for step in self.folders.iter().flat_map(|folder| folders_down_to(root, folder)) {
-            if !step.exists() {
-                let below = step.strip_prefix(root).unwrap_or(&step).to_string_lossy();
-                let note = records_dir.join(digest(&*below));
+        for folder in self.folders.iter().flat_map(|folder| folders_down_to(root, folder)) {
+            if !folder.exists() {
+                let below = folder.strip_prefix(root).unwrap_or(&folder).to_string_lossy();
+                let record = records_dir.join(digest(&*below));
                 fs::create_dir_all(&records_dir)
-                    .and_then(|()| atomic::write(&note, below.as_bytes()))
+                    .and_then(|()| atomic::write(&record, below.as_bytes()))
                     .at("write", &records_dir)?;
-                fs::create_dir_all(&step).at("create", &step)?;
+                fs::create_dir_all(&folder).at("create", &folder)?;
             }
         }
         Ok(())
@@ -131,10 +130,10 @@ impl MountPoints {
     pub fn remove_unused(&self) {
         let Ok(Some(_lock)) = self.locks().try_exclusive(&self.name()) else { return };
         let records_dir = fs::read_dir(self.records_dir()).into_iter().flatten().flatten();
-        let mut made: Vec<_> =
-            records_dir.flat_map(|note| fs::read_to_string(note.path())).collect();
-        made.sort_unstable();
-        for folder in made.iter().rev().filter(|below| !below.is_empty()) {
+        let mut created: Vec<_> =
+            records_dir.flat_map(|record| fs::read_to_string(record.path())).collect();
+        created.sort_unstable();
+        for folder in created.iter().rev().filter(|below| !below.is_empty()) {
             // The sandbox may have replaced a parent folder with a symlink.
             let folder = self.root.join(folder);
             if dunce::canonicalize(&folder).is_ok_and(|real| real == folder) {
@@ -166,7 +165,7 @@ fn folders_down_to(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
     })
 }
 
-fn is_in_the_way(path: &Path) -> bool {
+fn is_not_a_folder(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| !found.is_dir())
 }
 

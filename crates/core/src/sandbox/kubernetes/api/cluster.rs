@@ -5,38 +5,35 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use jiff::Timestamp;
 use kube::Client;
 use kube::api::{AttachParams, WatchEvent};
 use kube::client::Connection;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::credential_plugin;
-use super::kubeconfig::{ClusterConfig, ClusterLocation};
-use super::oidc;
-use super::transport;
+use super::kubeconfig::{self, ClusterConfig, ClusterLocation};
+use super::{REQUEST_TIMEOUT, ROLE_HINT, credential_plugin, is_fresh, oidc, transport};
 use crate::cancel::timeout;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::root_cause;
 use crate::state::digest;
 
 /// Admission webhooks may take this long to admit a pod.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// A credential is renewed this long before it expires.
-pub const EXPIRY_MARGIN: TimeDelta = TimeDelta::seconds(10);
 
 pub type ClusterResult<T> = Result<T, ClusterError>;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct ClusterError {
     /// The HTTP status, if the server answered.
     pub code: Option<u16>,
+    /// The API's machine-readable reason, such as `AlreadyExists`. It may be empty.
+    pub reason: String,
     pub message: String,
     /// False if it is certain that the server did not act on the request.
     pub may_have_acted: bool,
@@ -51,58 +48,66 @@ impl ClusterError {
 
 impl From<ClusterError> for Error {
     fn from(error: ClusterError) -> Self {
-        Self::plain(error.message)
+        Self::plain(&error.message).caused_by(error)
     }
 }
 
 pub struct Cluster {
     host: Arc<Host>,
-    found: ClusterConfig,
+    kubeconfig: ClusterConfig,
     /// The client and its credential's expiry. Locked while a credential plugin runs, so that
     /// concurrent callers share one run of it.
-    client: tokio::sync::Mutex<Option<(Client, Option<DateTime<Utc>>)>>,
+    client: tokio::sync::Mutex<Option<(Client, Option<Timestamp>)>>,
 }
 
 impl Cluster {
+    /// Opens the cluster that kubectl would use.
+    pub async fn find(
+        host: &Arc<Host>,
+        context: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<Arc<Self>> {
+        Ok(Self::open(
+            host,
+            kubeconfig::find(host, kubeconfig::files(host), context, namespace).await?,
+        ))
+    }
+
     /// Pods with the same configuration share one client, with its connections and credential.
-    pub fn open(host: &Arc<Host>, found: ClusterConfig) -> Arc<Self> {
+    pub fn open(host: &Arc<Host>, kubeconfig: ClusterConfig) -> Arc<Self> {
         static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
-        let key = digest(json!([found.location, found.source, host.env]).to_string());
+        let key = digest(json!([kubeconfig.location, kubeconfig.source, host.env]).to_string());
         let mut open = OPEN.lock();
         open.retain(|_, cluster| cluster.strong_count() > 0);
         let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            Arc::new(Self { host: Arc::clone(host), found, client: Default::default() })
+            Arc::new(Self { host: Arc::clone(host), kubeconfig, client: Default::default() })
         });
         open.insert(key, Arc::downgrade(&cluster));
         cluster
     }
 
-    pub fn host(&self) -> &Host {
-        &self.host
-    }
-
     pub fn location(&self) -> &ClusterLocation {
-        &self.found.location
+        &self.kubeconfig.location
     }
 
     /// Signs in if needed. An error here is not worth retrying.
-    pub async fn client(&self) -> crate::error::Result<Client> {
-        let mut held = self.client.lock().await;
-        if let Some((client, expiry)) = &*held
-            && expiry.is_none_or(|expiry| Utc::now() + EXPIRY_MARGIN < expiry)
+    pub async fn client(&self) -> Result<Client> {
+        let mut cached = self.client.lock().await;
+        if let Some((client, expiry)) = &*cached
+            && expiry.is_none_or(is_fresh)
         {
             return Ok(client.clone());
         }
-        let mut config = self.found.config.clone();
+        let mut config = self.kubeconfig.config.clone();
         let (user, files) = (&mut config.auth_info, &self.location().kubeconfigs);
-        let expiry = oidc::sign_in(&self.host, files, &self.found.user, user).await?;
+        let expiry = oidc::sign_in(&self.host, files, &self.kubeconfig.user, user).await?;
         let expiry = credential_plugin::sign_in(&self.host, user).await?.or(expiry);
-        let proxy = self.found.proxy.clone();
+        let proxy = self.kubeconfig.proxy.clone();
         let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
         let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
             Error::plain(format!("Cannot use context '{}': {error}", self.location().context))
         })?;
-        Ok(held.insert((client, expiry)).0.clone())
+        Ok(cached.insert((client, expiry)).0.clone())
     }
 
     pub async fn create(&self, pod: &Value) -> ClusterResult<Value> {
@@ -163,11 +168,11 @@ impl Cluster {
         &self,
         name: &str,
         argv: &[&str],
-        how: &AttachParams,
+        params: &AttachParams,
     ) -> ClusterResult<Connection> {
         let pods = kube::core::Request::new(self.path("pods"));
         let connect = |client: Client| {
-            let request = pods.exec(name, argv.to_vec(), how).map_err(kube::Error::BuildRequest);
+            let request = pods.exec(name, argv.to_vec(), params).map_err(kube::Error::BuildRequest);
             async move { client.connect(request?).await }
         };
         self.call(REQUEST_TIMEOUT, connect).await
@@ -198,6 +203,7 @@ impl Cluster {
         let ClusterLocation { server, context, .. } = self.location();
         let unreachable = |why: &dyn std::fmt::Display, may_have_acted| ClusterError {
             code: None,
+            reason: String::new(),
             may_have_acted,
             message: format!("cannot reach the cluster of context '{context}' at {server}: {why}"),
         };
@@ -217,7 +223,7 @@ impl Cluster {
                 }
                 401 => format!("the cluster refused the credentials of context '{context}'"),
                 403 if status.message.contains(" cannot ") => {
-                    format!("{}. {}", status.message, super::role::ROLE_HINT)
+                    format!("{}. {}", status.message, ROLE_HINT)
                 }
                 // This 404 is from a gateway that has lost its route. It does not mean that the pod
                 // is gone.
@@ -228,6 +234,7 @@ impl Cluster {
             };
             return Err(ClusterError {
                 code: Some(status.code),
+                reason: status.reason,
                 message,
                 may_have_acted: status.code >= 500,
             });
@@ -245,8 +252,8 @@ fn request(
     request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
 }
 
-fn unless_missing(answer: ClusterResult<Value>) -> ClusterResult<Option<Value>> {
-    match answer {
+fn unless_missing(result: ClusterResult<Value>) -> ClusterResult<Option<Value>> {
+    match result {
         Err(ClusterError { code: Some(404), .. }) => Ok(None),
         other => other.map(Some),
     }

@@ -3,14 +3,15 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chrono::{DateTime, Utc};
+use jiff::Timestamp;
 use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::cancel::{Cancel, Timeout};
+use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Capture, Host, Spawn};
+use crate::process::{Host, Spawn};
+use crate::sandbox::run_host_helper;
 
 /// Long enough to sign in through a browser.
 const PLUGIN_TIMEOUT: Timeout = Timeout::seconds(120.0);
@@ -26,11 +27,11 @@ struct Credential {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
-    expiration_timestamp: Option<DateTime<Utc>>,
+    expiration_timestamp: Option<Timestamp>,
 }
 
 /// Replaces `user`'s plugin, if it has one, with the credential that it prints. Returns its expiry.
-pub async fn sign_in(host: &Host, user: &mut AuthInfo) -> Result<Option<DateTime<Utc>>> {
+pub async fn sign_in(host: &Host, user: &mut AuthInfo) -> Result<Option<Timestamp>> {
     let has_token = user.token.is_some() || user.token_file.is_some();
     let Some(plugin) = user.exec.take().filter(|_| !has_token) else { return Ok(None) };
     let command = plugin.command.as_deref().unwrap_or_default();
@@ -76,16 +77,9 @@ async fn run(host: &Host, command: &str, plugin: &ExecConfig) -> Result<Credenti
     env.insert("KUBERNETES_EXEC_INFO".into(), request.to_string());
     let spawn = Spawn::new(program, &host.cwd, env).args(plugin.args.iter().flatten());
 
-    // In a task of its own, so that the plugin is killed even if this future is dropped.
-    let cancel = Cancel::new();
-    let _when_dropped = cancel.clone().drop_guard();
-    let ran = tokio::spawn(async move {
-        PLUGIN_TIMEOUT
-            .run(&cancel, |cancel| async move { spawn.run(Capture::default(), &cancel).await })
-            .await
-    });
-    let output =
-        ran.await??.ok_or_else(|| Error::plain(format!("it took over {PLUGIN_TIMEOUT}")))?;
-    let answer = serde_json::from_str::<ExecCredential>(&output.checked()?);
-    answer.map(|answer| answer.status).map_err(|_| Error::plain("it printed no ExecCredential"))
+    let stdout = run_host_helper(spawn, PLUGIN_TIMEOUT).await?;
+    let stdout = stdout.ok_or_else(|| Error::plain(format!("it took over {PLUGIN_TIMEOUT}")))?;
+    // The parser's error is dropped, since it may quote the credential.
+    let printed = serde_json::from_str::<ExecCredential>(&stdout);
+    printed.map(|it| it.status).map_err(|_| Error::plain("it printed no ExecCredential"))
 }

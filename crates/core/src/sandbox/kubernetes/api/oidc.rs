@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use chrono::{DateTime, Utc};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::{Request, Uri};
+use jiff::Timestamp;
 use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig};
 use rustls::pki_types::CertificateDer;
@@ -22,8 +22,7 @@ use tokio::sync::Mutex;
 use tower::BoxError;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
-use super::cluster::{EXPIRY_MARGIN, REQUEST_TIMEOUT};
-use super::transport;
+use super::{REQUEST_TIMEOUT, is_fresh, transport};
 use crate::cancel::timeout;
 use crate::error::{Error, Result};
 use crate::process::Host;
@@ -47,7 +46,7 @@ pub async fn sign_in(
     files: &[PathBuf],
     name: &str,
     user: &mut AuthInfo,
-) -> Result<Option<DateTime<Utc>>> {
+) -> Result<Option<Timestamp>> {
     let Some(provider) = user.auth_provider.take_if(|it| it.name == "oidc") else {
         return Ok(None);
     };
@@ -74,8 +73,7 @@ async fn current(
     let known = renewed.iter().find(|(token, _)| *token == saved_token);
     let mut settings = known.map_or(saved, |(_, settings)| settings).clone();
 
-    let is_good = expiry(&settings).is_some_and(|expiry| Utc::now() + EXPIRY_MARGIN < expiry);
-    if !is_good && !saved_token.is_empty() {
+    if !expiry(&settings).is_some_and(is_fresh) && !saved_token.is_empty() {
         let renewal = timeout(REQUEST_TIMEOUT, renew(host, &mut settings)).await;
         renewal.unwrap_or_else(|_| Err("the issuer does not answer".into())).map_err(|error| {
             Error::plain(format!(
@@ -86,8 +84,9 @@ async fn current(
         })?;
         renewed.retain(|(token, _)| *token != saved_token);
         renewed.push((saved_token, settings.clone()));
-        if let Some((file, saved)) = &stored {
-            save(file, saved, &settings);
+        if let Some((file, saved)) = stored {
+            let (file, settings) = (file.clone(), settings.clone());
+            tokio::task::spawn_blocking(move || save(&file, &saved, &settings)).await.ok();
         }
     }
     Ok(settings)
@@ -98,11 +97,11 @@ fn settings_in(file: &Path, name: &str) -> Option<OidcConfig> {
     Some(users.find(|user| user.name == name)?.auth_info?.auth_provider?.config)
 }
 
-fn expiry(settings: &OidcConfig) -> Option<DateTime<Utc>> {
+fn expiry(settings: &OidcConfig) -> Option<Timestamp> {
     let claims = settings.get(ID_TOKEN)?.split('.').nth(1)?.trim_end_matches('=');
     let claims: Value =
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
-    DateTime::from_timestamp(claims["exp"].as_f64()? as i64, 0)
+    Timestamp::from_second(claims["exp"].as_f64()? as i64).ok()
 }
 
 async fn renew(host: &Host, settings: &mut OidcConfig) -> Result<(), BoxError> {
@@ -159,11 +158,11 @@ async fn send(
     let proxy = transport::proxy_for(host, &config.cluster_url);
     let client = transport::client(&config, proxy.as_deref())?;
     // Not `Client::request`, whose errors quote the response, which may contain a token.
-    let answer = client.send(request.map(Into::into)).await?;
-    if !answer.status().is_success() {
-        return Err(format!("the issuer answered {}", answer.status()).into());
+    let response = client.send(request.map(Into::into)).await?;
+    if !response.status().is_success() {
+        return Err(format!("the issuer answered {}", response.status()).into());
     }
-    let body = answer.into_body().collect_bytes().await?;
+    let body = response.into_body().collect_bytes().await?;
     serde_json::from_slice(&body).map_err(|_| "the issuer's answer is not JSON".into())
 }
 
@@ -177,20 +176,14 @@ fn save(file: &Path, old: &OidcConfig, new: &OidcConfig) {
         text.len() >= 8
             && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._~+/=".contains(&b))
     };
-    let swap = |text: String, key: &str| match (
-        old.get(key).filter(is_token),
-        new.get(key).filter(is_token),
-    ) {
-        (Some(old), Some(new)) => text.replace(old, new),
-        _ => text,
-    };
     // If this fails, the tokens in memory still serve this process.
-    if let (Ok(text), Ok(real)) = (fs::read_to_string(file), dunce::canonicalize(file)) {
-        atomic::write_synced(
-            &real,
-            [ID_TOKEN, REFRESH_TOKEN].into_iter().fold(text, swap).as_bytes(),
-        )
-        .ok();
+    if let (Ok(mut text), Ok(real)) = (fs::read_to_string(file), dunce::canonicalize(file)) {
+        for key in [ID_TOKEN, REFRESH_TOKEN] {
+            if let [Some(old), Some(new)] = [old, new].map(|it| it.get(key).filter(is_token)) {
+                text = text.replace(old, new);
+            }
+        }
+        atomic::write_synced(&real, text.as_bytes()).ok();
     }
     fs::remove_file(lock).ok();
 }

@@ -16,8 +16,8 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::cluster::{Cluster, ClusterResult};
-use crate::process::TerminalSize;
-use crate::sandbox::kubernetes::manifest::CONTAINER;
+use crate::process::{Stdin, TerminalSize};
+use crate::sandbox::kubernetes::CONTAINER;
 use crate::sandbox::sink::OutputStream;
 
 /// How often each connection sends a sign of life.
@@ -59,7 +59,7 @@ pub struct ExecSocket {
     writer: Mutex<SplitSink<Socket, Message>>,
     reader: Mutex<SplitStream<Socket>>,
     /// True from Kubernetes 1.30.
-    can_close_stdin: bool,
+    pub can_close_stdin: bool,
 }
 
 impl ExecSocket {
@@ -69,8 +69,8 @@ impl ExecSocket {
         argv: &[&str],
         tty: bool,
     ) -> ClusterResult<Self> {
-        let how = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
-        let connection = cluster.exec(pod, argv, &how).await?;
+        let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
+        let connection = cluster.exec(pod, argv, &params).await?;
         let can_close_stdin = connection.supports_stream_close();
         // The default read buffer would be most of an idle pod's memory cost.
         let config = WebSocketConfig::default().read_buffer_size(8 * 1024);
@@ -105,7 +105,11 @@ impl ExecSocket {
         self.write(RESIZE, size.to_string().as_bytes()).await;
     }
 
-    pub async fn close_stdin(&self) {
+    /// Sends all of `stdin`, and then closes it if the cluster can.
+    pub async fn send_all(&self, mut stdin: Stdin) {
+        while let Some(bytes) = stdin.next().await {
+            self.send(&bytes).await;
+        }
         if self.can_close_stdin {
             self.write(CLOSE, &[STDIN]).await;
         }
@@ -132,12 +136,12 @@ impl ExecSocket {
     }
 
     /// Sends a final line, and gives the script a moment to act on it and exit.
-    pub async fn finish(&self, word: &str) {
-        let obeyed = async {
-            self.send(format!("{word}\n").as_bytes()).await;
+    pub async fn finish(&self, line: &str) {
+        let exit = async {
+            self.send(format!("{line}\n").as_bytes()).await;
             while let Frame::Data(..) = self.next(HEARTBEAT_INTERVAL).await {}
         };
-        tokio::time::timeout(HEARTBEAT_INTERVAL, obeyed).await.ok();
+        tokio::time::timeout(HEARTBEAT_INTERVAL, exit).await.ok();
     }
 }
 

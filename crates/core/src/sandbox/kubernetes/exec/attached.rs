@@ -1,122 +1,111 @@
-//! A program in a pod, on the user's own streams. Unlike a job, it ends with its connection.
+//! A command whose stdin stays open, on one connection to the pod.
+//!
+//! Nothing is spooled, so a slow reader slows the command down, and a lost connection kills it.
 
-use super::job::{JobInput, prelude};
-use super::marker::{CommandEnd, MarkedOutput};
+use super::PodExecutor;
+use super::job::JobInput;
+use super::marker::{CommandEnd, MarkedOutput, new_marker};
+use super::program::PodProgram;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
-use crate::process::{ProcessTree, Terminal, TerminalSize};
+use crate::process::{Stdin, Terminal};
 use crate::sandbox::kubernetes::LEASE;
-use crate::sandbox::kubernetes::api::socket::{CHUNK_BYTES, ExecSocket, Frame, HEARTBEAT_INTERVAL};
-use crate::sandbox::kubernetes::pod::Pod;
+use crate::sandbox::kubernetes::api::socket::{ExecSocket, Frame, HEARTBEAT_INTERVAL};
 use crate::sandbox::sink::{OutputSink, OutputStream};
-use crate::sandbox::{CONTINUE_SCRIPT, InteractiveExec};
+use crate::sandbox::{RESUME_SCRIPT, terminal};
 
-impl Pod {
-    pub async fn attach(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
-        let (terminal, tree) = (session.terminal, ProcessTree::unique());
-        let size = terminal.stdin_is_tty().then(|| terminal.size());
-        let mark = uuid::Uuid::new_v4().simple().to_string();
-        // A terminal would echo the variables, so they go ahead, to a file that is only in memory.
-        let file = format!("/dev/shm/.sandcastle-{mark}");
-        let script = JobInput::Bytes(self.script(session, &tree, &mark, size).into());
-        self.feed(&format!("umask 077; cat >{file}"), script, cancel).await?;
+pub enum AttachedInput<'a> {
+    Stream(Stdin),
+    Terminal(&'a Terminal),
+}
+
+impl PodExecutor {
+    /// Runs `program` under `attached.sh`, and returns its exit code.
+    pub async fn attach(
+        &self,
+        program: PodProgram,
+        input: AttachedInput<'_>,
+        sink: &mut impl OutputSink,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        let tty = match input {
+            AttachedInput::Terminal(terminal) if terminal.stdin_is_tty() => Some(terminal),
+            _ => None,
+        };
+        let (size, marker) = (tty.map(Terminal::size), new_marker());
+        let dimensions = size.map(|size| format!("{} {}", size.rows, size.columns));
+        let args =
+            format!("{} {marker} {}", quote(&program.script), dimensions.unwrap_or_default());
+        let script = format!("set -- {args}\n{}", include_str!("attached.sh"));
+        // A terminal would echo the variables, so the script goes first, to a file in memory.
+        let file = format!("/dev/shm/.sandcastle-{marker}");
+        let remove_file = format!("rm -f {file}");
+        self.upload(&format!("umask 077; cat >{file}"), JobInput::bytes(script.into()), cancel)
+            .await?;
 
         let work = async {
             let (cluster, pod) = (&self.heartbeat.cluster, &self.heartbeat.pod);
-            let socket = ExecSocket::open(cluster, pod, &["sh", &file], size.is_some()).await?;
-            if size.is_some() {
-                terminal.make_raw()?;
-            }
+            let socket = ExecSocket::open(cluster, pod, &["sh", &file], tty.is_some()).await?;
+            tty.map(Terminal::make_raw).transpose()?;
+            let resume = format!("set -- {}\n{RESUME_SCRIPT}", program.tree.mark());
             let feed = async {
-                let keys = self.type_keys(terminal, &socket, &tree);
-                tokio::join!(keys, follow_size(terminal, &socket, size), keep_pinging(&socket))
+                let (send, resize) = (|stdin| socket.send_all(stdin), |size| socket.resize(size));
+                match input {
+                    AttachedInput::Stream(stdin) => send(stdin).await,
+                    AttachedInput::Terminal(terminal) => {
+                        terminal::relay(terminal, size, send, resize, || self.run_helper(&resume))
+                            .await;
+                    }
+                }
             };
-            let ending = tokio::select! {
-                ending = show(&socket, terminal, &mark, size.is_some()) => ending?,
-                _ = feed => None,
+            let ping = async {
+                loop {
+                    tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+                    socket.ping().await;
+                }
             };
-            if let Some(ending) = ending {
-                return self.exit_code(ending).await;
+            let acknowledge = tty.is_none().then_some(&*remove_file);
+            let end = tokio::select! {
+                end = self.copy_output(&socket, &marker, acknowledge, sink) => end?,
+                _ = async { tokio::join!(feed, ping) } => None,
+            };
+            if let Some(end) = end {
+                return self.exit_code(end).await;
             }
-            self.heartbeat.refresh_status().await;
             let lost = || Error::plain(format!("the connection to pod {pod} was lost"));
-            Err(self.heartbeat.end_reason().unwrap_or_else(lost))
+            Err(self.heartbeat.check_pod().await.unwrap_or_else(lost))
         };
-        let result = self.while_alive(cancel, work).await;
-        if result.is_err() {
-            self.kill(&tree, &format!("rm -f {file}")).await;
-        }
-        result
+        self.supervise(Box::pin(work), &program.tree, &remove_file, cancel).await
     }
 
-    /// Stays as the program's parent, outlives Ctrl-C, keeps its own remarks off the screen, and
-    /// ends the output as a job's supervisor does.
-    fn script(
+    /// Copies output up to stdout's marker. Returns `None` if the connection ends first: its status
+    /// is not trusted, since a program may exit with 0 when its connection drops.
+    ///
+    /// Searching for a marker holds back bytes that may start one, which could stall a binary
+    /// protocol. So without a TTY, stderr's marker comes first, and stdout is neither marked nor
+    /// searched until the script `acknowledge` has run.
+    async fn copy_output(
         &self,
-        session: InteractiveExec<'_>,
-        tree: &ProcessTree,
-        mark: &str,
-        size: Option<TerminalSize>,
-    ) -> String {
-        let (cwd, env) = self.cwd_and_env(session.cwd.as_deref(), session.env);
-        let prelude = prelude(tree, &cwd, &env);
-        let argv: Vec<_> = session.argv.iter().map(|arg| quote(arg)).collect();
-        // The first resize may arrive once the program is already drawing.
-        let stty = size.map(|size| format!("stty rows {} cols {}", size.rows, size.columns));
-        let end = format!(r#"printf '\036{mark}%03d' "$code""#);
-        [
-            r#"rm "$0"; trap : INT QUIT; exec 3>&2 2>/dev/null"#.into(),
-            stty.unwrap_or_default(),
-            format!("(exec 2>&3 3>&-\n{prelude}exec {})", argv.join(" ")),
-            format!("code=$?; {end}; {end} >&3\n"),
-        ]
-        .join("\n")
-    }
-
-    async fn type_keys(&self, terminal: &Terminal, socket: &ExecSocket, tree: &ProcessTree) {
-        while let Ok(keys) = terminal.read(CHUNK_BYTES).await
-            && !keys.is_empty()
+        socket: &ExecSocket,
+        marker: &str,
+        mut acknowledge: Option<&str>,
+        sink: &mut impl OutputSink,
+    ) -> Result<Option<CommandEnd>> {
+        let (mut stdout, mut stderr) = (MarkedOutput::new(marker), MarkedOutput::new(marker));
+        while stdout.end.is_none()
+            && let Frame::Data(stream, bytes) = socket.next(LEASE).await
         {
-            socket.send(&keys).await;
-            // No shell in there could bring it back.
-            if terminal.stdin_is_tty() && Terminal::asks_to_suspend(&keys).await {
-                self.run_helper(&format!("set -- {}\n{CONTINUE_SCRIPT}", tree.mark())).await.ok();
+            let output = match stream {
+                OutputStream::Stdout if acknowledge.is_some() => bytes,
+                OutputStream::Stdout => stdout.feed(&bytes),
+                OutputStream::Stderr => stderr.feed(&bytes),
+            };
+            sink.take(stream, output).await?;
+            if let Some(script) = acknowledge.take_if(|_| stderr.end.is_some()) {
+                self.run_helper(script).await?.checked()?;
             }
         }
-        socket.close_stdin().await;
-    }
-}
-
-/// Only the mark counts as an ending: a program may well exit with 0 when its connection drops.
-async fn show(
-    socket: &ExecSocket,
-    mut terminal: &Terminal,
-    mark: &str,
-    is_tty: bool,
-) -> Result<Option<CommandEnd>> {
-    let (mut out, mut err) = (MarkedOutput::new(mark), MarkedOutput::new(mark));
-    while let Frame::Data(stream, bytes) = socket.next(LEASE).await {
-        let spool = if matches!(stream, OutputStream::Stdout) { &mut out } else { &mut err };
-        terminal.take(stream, spool.feed(&bytes)).await?;
-        if out.ending.is_some() && (is_tty || err.ending.is_some()) {
-            return Ok(out.ending);
-        }
-    }
-    Ok(None)
-}
-
-async fn follow_size(terminal: &Terminal, socket: &ExecSocket, first: Option<TerminalSize>) {
-    let Some(mut size) = first else { return };
-    loop {
-        socket.resize(size).await;
-        size = terminal.resized(size).await;
-    }
-}
-
-async fn keep_pinging(socket: &ExecSocket) {
-    loop {
-        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-        socket.ping().await;
+        Ok(stdout.end)
     }
 }

@@ -15,33 +15,39 @@ pub enum CommandEnd {
     Lost,
 }
 
+pub fn new_marker() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// One of a command's output streams, up to its marker.
 pub struct MarkedOutput {
-    mark: Vec<u8>,
+    marker: Vec<u8>,
     /// Trailing bytes that may be the start of the marker.
     held: Vec<u8>,
+    /// How many bytes were fed, which is where the next connection resumes.
     pub received: u64,
-    pub ending: Option<CommandEnd>,
+    pub end: Option<CommandEnd>,
 }
 
 impl MarkedOutput {
-    pub fn new(mark: &str) -> Self {
-        let mark = [&[SEPARATOR], mark.as_bytes()].concat();
-        Self { mark, held: Vec::new(), received: 0, ending: None }
+    pub fn new(marker: &str) -> Self {
+        let marker = [&[SEPARATOR], marker.as_bytes()].concat();
+        Self { marker, held: Vec::new(), received: 0, end: None }
     }
 
     /// Returns the bytes that are certainly not part of the marker.
     pub fn feed(&mut self, bytes: &[u8]) -> Bytes {
         self.received += bytes.len() as u64;
-        if self.ending.is_some() {
+        if self.end.is_some() {
             return Bytes::new();
         }
         let mut output = [&self.held, bytes].concat();
         let start = memchr::memchr_iter(SEPARATOR, &output)
-            .find(|at| output[*at..].iter().zip(&self.mark).all(|(a, b)| a == b));
+            .find(|at| output[*at..].iter().zip(&self.marker).all(|(a, b)| a == b));
         self.held = output.split_off(start.unwrap_or(output.len()));
-        if let Some(code) = self.held.get(self.mark.len()..self.mark.len() + CODE_LENGTH) {
+        if let Some(code) = self.held.get(self.marker.len()..self.marker.len() + CODE_LENGTH) {
             let code = String::from_utf8_lossy(code).parse();
-            self.ending = Some(code.map_or(CommandEnd::Lost, CommandEnd::Exit));
+            self.end = Some(code.map_or(CommandEnd::Lost, CommandEnd::Exit));
         }
         output.into()
     }
@@ -68,7 +74,7 @@ mod tests {
             let mut spool = MarkedOutput::new("abc");
             let output: Vec<u8> = whole.as_bytes().chunks(size).flat_map(|c| spool.feed(c)).collect();
             prop_assert_eq!(output, text.as_bytes());
-            prop_assert_eq!(spool.ending, Some(code.map_or(CommandEnd::Lost, CommandEnd::Exit)));
+            prop_assert_eq!(spool.end, Some(code.map_or(CommandEnd::Lost, CommandEnd::Exit)));
             prop_assert_eq!(spool.received, whole.len() as u64);
         }
     }

@@ -14,13 +14,10 @@ use tempfile::TempDir;
 pub use self::monitors::kill_monitors;
 pub use self::service::PodmanService;
 
-use super::endpoint::{Endpoint, EngineAddress};
-use crate::cancel::{Cancel, Timeout};
+use crate::cancel::Timeout;
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, Host, Spawn};
-
-/// The uid and gid for which `sandcastle init` builds images.
-pub const AGENT_IDS: (u32, u32) = (1000, 1000);
+use crate::process::{Env, Host, Spawn};
+use crate::sandbox::run_host_helper;
 
 const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
@@ -41,15 +38,14 @@ impl PartialEq for PodmanCli {
 }
 
 impl PodmanCli {
-    pub fn find(host: &Host) -> Result<Endpoint> {
+    pub fn find(host: &Host) -> Result<Self> {
         let program = host.which("podman").ok_or_else(|| {
             Error::plain("podman is not on PATH. Install Podman 4.3 or later, or use docker().")
         })?;
         let mut env = host.env.clone();
-        // What systemd meant for this process, Podman would take as meant for itself.
+        // Podman would act on the systemd variables that are meant for this process.
         env.retain(|name, _| !name.starts_with("LISTEN_") && name != "NOTIFY_SOCKET");
-        let address = EngineAddress::Podman(Self { program, env, _home: None });
-        Ok(Endpoint { address, headers: Default::default(), api_version: None })
+        Ok(Self { program, env, _home: None })
     }
 
     /// Starts a private service, unless the command is a client of a remote one.
@@ -57,7 +53,7 @@ impl PodmanCli {
         if self.has_connection() || !cfg!(target_os = "linux") {
             return Ok(None);
         }
-        match PodmanService::start(self).await {
+        match PodmanService::start(&self.program, &self.env).await {
             Err(_) if self.is_only_a_client().await => Ok(None),
             started => started.map(Some),
         }
@@ -73,11 +69,8 @@ impl PodmanCli {
         if self.has_connection() || cfg!(target_os = "linux") {
             return Ok(());
         }
-        if self
-            .output(["machine", "list", "--format", "json"])
-            .await
-            .is_ok_and(|it| none_running(&it))
-        {
+        let machines = self.output(["machine", "list", "--format", "json"]).await;
+        if machines.is_ok_and(|machines| none_running(&machines)) {
             return Err(Error::plain(
                 "Podman Machine is not running. Start it with `podman machine start`, after \
                  `podman machine init` if there is none.",
@@ -98,12 +91,8 @@ impl PodmanCli {
 
     /// Returns the command's stdout.
     async fn output<const N: usize>(&self, args: [&str; N]) -> Result<String> {
-        // In a task of its own, so that the command is killed even if this future is dropped.
-        let (command, cancel) = (self.command(args), Cancel::new());
-        let _when_dropped = cancel.clone().drop_guard();
-        let run = |cancel| async move { command.run(Capture::default(), &cancel).await };
-        let output = tokio::spawn(async move { COMMAND_TIMEOUT.run(&cancel, run).await }).await??;
-        output.ok_or_else(|| Error::plain(format!("podman took over {COMMAND_TIMEOUT}")))?.checked()
+        let stdout = run_host_helper(self.command(args), COMMAND_TIMEOUT).await?;
+        stdout.ok_or_else(|| Error::plain(format!("podman took over {COMMAND_TIMEOUT}")))
     }
 
     fn command<const N: usize>(&self, args: [&str; N]) -> Spawn {

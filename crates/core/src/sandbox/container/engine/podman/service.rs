@@ -7,15 +7,16 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use super::PodmanCli;
 use crate::cancel::timeout;
 use crate::error::{AtPath, Error, Result};
-use crate::process::{Spawn, Tunnel, TunnelStream, os, private_temp_dir_in};
-use crate::sandbox::container::engine::client::REQUEST_TIMEOUT;
-use crate::sandbox::container::engine::transport::LastStderrLine;
+use crate::process::{Env, Spawn, Tunnel, TunnelStream, os, private_temp_dir_in};
+
+use crate::sandbox::container::engine::stderr::LastStderrLine;
 
 /// Leaves room for the folder's and the socket's names within a socket path's 108 bytes.
 const MAX_PARENT_BYTES: usize = 64;
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Longer than the five seconds after which `service.sh` kills the service.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,25 +29,24 @@ pub struct PodmanService {
 }
 
 impl PodmanService {
-    pub async fn start(podman: &PodmanCli) -> Result<Self> {
-        let folder = private_folder(podman)?;
+    pub async fn start(podman: &Path, env: &Env) -> Result<Self> {
+        let folder = private_folder(env)?;
         let socket = folder.path().join("api.sock");
-        let mut env = podman.env.clone();
+        let mut env = env.clone();
         let path = env.entry("PATH".into()).or_default();
         *path = format!("{path}:{}", os::DEFAULT_PATH).trim_start_matches(':').into();
-        let Tunnel { stream: mut lifetime_pipe, stderr } =
-            Spawn::shell(include_str!("service.sh"), "/", env)
-                .args([Path::new("sandcastle-podman"), folder.path(), &podman.program])
-                .args(["system", "service", "--time=0", &format!("unix://{}", socket.display())])
-                .tunnel()?;
+        let Tunnel { mut stream, stderr } = Spawn::shell(include_str!("service.sh"), "/", env)
+            .args([Path::new("sandcastle-podman"), folder.path(), podman])
+            .args(["system", "service", "--time=0", &format!("unix://{}", socket.display())])
+            .tunnel()?;
         // `service.sh` deletes the folder.
         drop(folder.keep());
         let stderr_line = LastStderrLine::default();
-        let heard = stderr_line.listen(stderr);
+        let stderr_closed = stderr_line.listen(stderr);
         tokio::select! {
-            () = listening(&socket) => Ok(Self { socket, stderr_line, lifetime_pipe: Mutex::new(lifetime_pipe) }),
-            _ = timeout(REQUEST_TIMEOUT, lifetime_pipe.read_u8()) => {
-                tokio::time::timeout(Duration::from_secs(1), heard).await.ok();
+            () = listening(&socket) => Ok(Self { socket, stderr_line, lifetime_pipe: stream.into() }),
+            _ = timeout(START_TIMEOUT, stream.read_u8()) => {
+                tokio::time::timeout(Duration::from_secs(1), stderr_closed).await.ok();
                 Err(Error::plain(format!(
                     "Podman could not start: {}. Check that `podman info` works.",
                     stderr_line.last().unwrap_or_else(|| "it gave no reason".into())
@@ -70,8 +70,8 @@ async fn listening(socket: &Path) {
 }
 
 /// The socket lets anyone act as the user, so prefer folders that users don't mount in sandboxes.
-fn private_folder(podman: &PodmanCli) -> Result<TempDir> {
-    let variable = |name| podman.env.get(name).map(String::as_str);
+fn private_folder(env: &Env) -> Result<TempDir> {
+    let variable = |name| env.get(name).map(String::as_str);
     // Podman reads the path as a URL.
     let fits = |parent: &&str| {
         parent.starts_with('/')
