@@ -12,7 +12,7 @@ use super::engine::Engine;
 use super::options::ports;
 use super::removal::CreationLock;
 use super::spec::private_paths::PrivatePaths;
-use super::spec::{ContainerSpec, docker, podman};
+use super::spec::{ContainerSpec, docker, libpod};
 use crate::error::Result;
 
 /// How long a new folder may take to appear in a virtual machine that syncs its shared files.
@@ -33,7 +33,7 @@ pub async fn create_and_start(
         // Each attempt creates the probes, since another agent's `git clean` may have removed one.
         let probes = spec.probes.create();
         let response = if engine.is_podman() {
-            create_with_libpod(engine, podman::create_body(spec, &probes), lock).await?
+            create_with_libpod(engine, libpod::create_body(spec, &probes), lock).await?
         } else {
             create_with_docker(engine, spec, &probes, lock).await?
         };
@@ -75,7 +75,7 @@ async fn create_with_docker(
     let sources = probes.iter().copied().chain(spec.probes.sources());
     let check_error = if engine.client.has_libpod() {
         // Podman's Docker-compatible API creates every missing source. Its own API reports them.
-        let response = create_with_libpod(engine, podman::mount_check(spec, sources), lock).await?;
+        let response = create_with_libpod(engine, libpod::mount_check(spec, sources), lock).await?;
         engine.remove(&spec.name).await?;
         response.err()
     } else {

@@ -2,7 +2,7 @@
 
 pub mod docker;
 pub mod init;
-pub mod podman;
+pub mod libpod;
 pub mod private_paths;
 pub mod probes;
 pub mod user;
