@@ -1,12 +1,13 @@
-# Stays as a command's parent, so that it can be found even if it clears its environment. It
-# outlives Ctrl-C, and keeps its own remarks off stderr.
-# Arguments: the tree's limit; what to say if memory ran out; the command.
+# shellcheck shell=sh
+# Runs a command and stays as its parent, so that it can be found even if it clears its environment.
+# Arguments: the process tree's rlimit; the out-of-memory message; the command.
+# Only the command should get Ctrl-C, and only its stderr should be seen.
 trap : INT QUIT
 exec 3>&2 2>/dev/null
-# Shells have two flags for this limit.
+# shellcheck disable=SC3045 # Shells differ in their flag for the limit on file locks.
 ulimit -S -x "$1" || ulimit -S -w "$1"
 
-# The kernel's count of the processes here that it killed for memory. An exit code can't tell.
+# Sets $_kills to the container's count of out-of-memory kills, which an exit code does not reveal.
 count_kills() {
   for _file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
     [ -r "$_file" ] || continue
@@ -17,7 +18,7 @@ count_kills() {
 }
 
 count_kills
-_before=$_kills _remark=$2
+_before=$_kills _oom_message=$2
 shift 2
 # A shell that can't fork exits with one of these.
 trap 'case $? in 2 | 254) echo "Cannot fork: the container is at its pidsLimit." >&3 ;; esac' EXIT
@@ -26,5 +27,5 @@ _code=$?
 trap - EXIT
 [ "$_code" != 0 ] || exit 0
 count_kills
-[ "$_kills" = "$_before" ] || printf '\n%s\n' "$_remark" >&3
+[ "$_kills" = "$_before" ] || printf '\n%s\n' "$_oom_message" >&3
 exit "$_code"

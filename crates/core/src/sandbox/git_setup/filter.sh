@@ -1,26 +1,29 @@
-# Runs inside a sandbox in place of one of the host's git filters, whose program may be missing
-# there. Git would then commit the file as it is: a large file for its pointer, a secret in clear.
-# Arguments: clean, smudge or process; the filter's name; `lfs` if that is Git LFS; the file's path.
-# The content comes on stdin. `stored_as`, which is defined above, knows the host's files.
-way=$1 name=$2 kind=$3 path=$4
-configured() { git config "$@" --get "filter.$name.$way" '!sandcastle-filter'; }
+# shellcheck shell=sh
+# Stands in for one of the host's git filters, whose program may be missing in the sandbox. Git would
+# then commit the file unfiltered: a large file instead of its pointer, or a secret in clear text.
+# Arguments: clean, smudge or process; the filter's name; `lfs` if it is Git LFS; the file's path.
+# The content comes on stdin. filters.rs prepends process.sh, and `stored_as`, which maps the hash
+# of a file that the host had at the start to its blob.
+mode=$1 name=$2 kind=$3 path=$4
+configured() { git config "$@" --get "filter.$name.$mode" '!sandcastle-filter'; }
 
-if [ "$way" = process ]; then
+if [ "$mode" = process ]; then
   command=$(configured)
   command -v "${command%% *}" >/dev/null && exec sh -c "$command"
 fi
 content=$(mktemp) || exit
 trap 'rm -f "$content" "$content.out"' EXIT
-[ "$way" != process ] || serve
+[ "$mode" != process ] || serve
 cat >"$content" || exit
 
-# The filter's own command, if the sandbox has one and it works. The repository's may name a path on
-# the host, and a hook can set only the global one.
+# Runs the filter's real command, if the sandbox has one that works. The repository's may name a path
+# on the host, and a hook can set only the global one, so both are tried.
 run_configured() {
   first=$(configured) global=$(configured --global)
   run_command "$first" || { [ "$global" != "$first" ] && run_command "$global"; }
 }
 
+# Runs the filter command $1 on the content, with %f replaced by the path as git would.
 run_command() {
   rest=$1 && [ "$rest" ] || return
   quoted="'$(printf %s "$path" | sed "s/'/'\\\\''/g")'" command=''
@@ -62,9 +65,9 @@ lfs_clean() {
   oid=${oid%% *}
   locate_object
   if [ ! -f "$object" ]; then
-    draft=${object%/*}/${content##*/}
+    temp=${object%/*}/${content##*/}
     mkdir -p "${object%/*}" || return
-    cat "$content" >"$draft" && mv "$draft" "$object" || { rm -f "$draft" && return 1; }
+    { cat "$content" >"$temp" && mv "$temp" "$object"; } || { rm -f "$temp" && return 1; }
   fi
   printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %d\n' \
     "$oid" "$(($(wc -c <"$content")))"
@@ -83,14 +86,14 @@ clean_unchanged() {
 problem="must go through the git filter '$name', which does not work in this sandbox. Leave the \
 file uncommitted and commit it on the host, or install the filter's program in the sandbox and set \
 filter.$name.clean and filter.$name.smudge there with a hook (git config --global)."
-case $way-$kind in
+case $mode-$kind in
   smudge-lfs) lfs_smudge || cat "$content"; exit ;;
   smudge-*) run_configured || cat "$content"; exit ;;
   clean-lfs) lfs_clean && exit ;;
   clean-*) { clean_unchanged || run_configured; } && exit ;;
 esac
 
-# While an isolated sandbox's uncommitted work is fetched, failing would lose the file.
+# While uncommitted work is being synced out, failing would lose the file.
 if [ "${SANDCASTLE_UNFILTERED-}" ]; then
   printf '%s\0' "$path" >>"$SANDCASTLE_UNFILTERED" && cat "$content"
   exit

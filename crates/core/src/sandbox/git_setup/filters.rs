@@ -52,10 +52,10 @@ impl FilterSetup {
             |script, global| store(&folder, "gitconfig", &config(&filters, script, global));
         let top = format!("{}/", os::linux_path(&repo.checkout.root));
         let from_top = |path: &str| path.strip_prefix(&top).unwrap_or(path).to_owned();
-        let (near_script, near_global) = (from_top(&script), global.as_deref().map(from_top));
+        let (relative_script, relative_global) = (from_top(&script), global.as_deref().map(from_top));
         Ok(Self::Mounted {
             config: store_config(&script, global.as_deref())?,
-            relative: from_top(&store_config(&near_script, near_global.as_deref())?),
+            relative: from_top(&store_config(&relative_script, relative_global.as_deref())?),
         })
     }
 
@@ -106,11 +106,11 @@ fn script(filters: &[GitFilter]) -> String {
 fn config(filters: &[GitFilter], script_path: &str, attributes_path: Option<&str>) -> String {
     let section = |GitFilter { name, is_lfs, has_local_process, .. }: &GitFilter| {
         let kind = if *is_lfs { "lfs" } else { "other" };
-        let command = |way| format!("sh {} {way} {} {kind}", quote(script_path), quote(name));
+        let command = |mode| format!("sh {} {mode} {} {kind}", quote(script_path), quote(name));
         let mut text = format!("[filter {}]\nrequired = true\n", config_value(name));
-        for way in ["clean", "smudge"] {
-            let command = format!("{} %f", command(way).replace('%', "%%"));
-            writeln!(text, "{way} = {}", config_value(&command)).ok();
+        for mode in ["clean", "smudge"] {
+            let command = format!("{} %f", command(mode).replace('%', "%%"));
+            writeln!(text, "{mode} = {}", config_value(&command)).ok();
         }
         if *has_local_process {
             writeln!(text, "process = {}", config_value(&command("process"))).ok();

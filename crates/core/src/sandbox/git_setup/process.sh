@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2154 # filter.sh sets the variables.
 # Git's long-running filter protocol (gitattributes(5)), for a repository whose own config sets
 # `filter.lfs.process`: git then ignores `clean` and `smudge`, and the setting can't be unset.
 
@@ -11,12 +12,12 @@ read_packet() {
   dd bs=$((0x$length - 4)) count=1 iflag=fullblock 2>/dev/null || exit
 }
 
-# Sets $way and $path from the next list.
+# Sets $mode and $path from the next list.
 read_list() {
   while read_packet >"$content"; do
     line=$(cat "$content")
     case $line in
-      command=*) way=${line#*=} ;;
+      command=*) mode=${line#*=} ;;
       pathname=*) path=${line#*=} ;;
     esac
   done
@@ -43,7 +44,7 @@ serve() {
   read_list && write_list capability=clean capability=smudge
   while read_list; do
     while read_packet; do :; done >"$content"
-    if sh "$0" "$way" "$name" "$kind" "$path" <"$content" >"$content.out"; then
+    if sh "$0" "$mode" "$name" "$kind" "$path" <"$content" >"$content.out"; then
       write_list status=success && write_content "$content.out" && write_list
     else
       write_list status=error
