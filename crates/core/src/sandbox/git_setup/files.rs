@@ -12,7 +12,7 @@ pub fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
     let path = folder.join(format!("{prefix}-{}", &digest(text)[..16]));
     if fs::read_to_string(&path).ok().as_deref() != Some(text) {
         // Renamed into place, since other sandboxes may be reading it. `atomic::write` won't do: a
-// container's user may not be the file's owner, and must be able to read it.
+        // container's user may not be the file's owner, and must be able to read it.
         let temp = folder.join(format!("draft-{}", uuid::Uuid::new_v4().simple()));
         fs::create_dir_all(folder)
             .and_then(|()| fs::write(&temp, text))

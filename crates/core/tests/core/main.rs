@@ -1,0 +1,4 @@
+//! Tests of the core through its public API.
+
+#[cfg(target_os = "linux")]
+mod exec_stdin;
