@@ -1,4 +1,4 @@
-//! Where commands run: the [`Sandbox`] trait, and the providers that are built in.
+//! Where commands run: the [`Sandbox`] trait, and the built-in providers.
 
 mod capabilities;
 pub mod container;
@@ -37,10 +37,10 @@ const KILL_SCRIPT: &str = include_str!("kill.sh");
 const RESUME_SCRIPT: &str =
     r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
 
-/// For telling the user what a launch is waiting for.
+/// Carries messages that tell the user what a launch is waiting for.
 pub type NoticeSender = mpsc::UnboundedSender<String>;
 
-/// Awaits `launch`, and has `say` tell its notices as they come.
+/// Awaits `launch`, and passes each of its notices to `show` as it arrives.
 pub async fn forward_notices<T>(
     mut notices: mpsc::UnboundedReceiver<String>,
     show: impl Fn(&str),
@@ -58,15 +58,15 @@ pub async fn forward_notices<T>(
     }
 }
 
-/// What goes to an isolated sandbox beside its own branch.
+/// How much of the repository a synced sandbox gets, besides its own branch.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum History {
     /// Everything, as a clone has it: other branches are only `origin/*`.
     #[default]
     Cloned,
-    /// Everything, and the branches that it needs under their own names too.
+    /// Everything, with the branches that the run needs under their own names too.
     Whole,
-    /// Only the branches that it needs, and only their latest commits.
+    /// Only the branches that the run needs, and only their latest commits.
     Recent,
 }
 
@@ -100,9 +100,9 @@ pub struct LaunchRequest {
     pub host_repo_path: PathBuf,
     pub mounts: Vec<Mount>,
     pub env: Env,
-    /// What git needs inside. A sandbox that puts it in place itself saves an `exec`.
+    /// What git needs in the sandbox. A launcher that installs it itself saves an `exec`.
     pub git: Option<GitSetup>,
-    /// Whether it is for an interactive session.
+    /// Whether the sandbox is for an interactive session.
     pub interactive: bool,
 }
 
@@ -126,12 +126,12 @@ pub trait Launcher: Send + Sync {
 
 #[derive(Debug, Clone, Default)]
 pub struct SandboxInfo {
-    /// Where the worktree is, inside.
+    /// The worktree's path in the sandbox.
     pub workspace: String,
     pub id: Option<String>,
     pub home: Option<String>,
     pub tmp: Option<String>,
-    /// Whether [`Request::git`] is already in place.
+    /// Whether [`LaunchRequest::git`] is already installed.
     pub git_is_set_up: bool,
     pub history: History,
     /// Its programs are not the host's, so a missing agent CLI may be installed.
@@ -161,7 +161,7 @@ impl Exec {
     }
 }
 
-/// A program on the user's own streams.
+/// A program that runs on the user's terminal, or on whatever the user's stdio is.
 pub struct InteractiveExec<'a> {
     pub argv: Vec<String>,
     pub cwd: Option<String>,
@@ -183,7 +183,7 @@ pub trait Sandbox: Any + Send + Sync {
         Err(Error::plain("this sandbox does not support interactiveExec"))
     }
 
-    /// An isolated sandbox also takes a folder.
+    /// A synced sandbox must also accept a folder.
     async fn copy_file_in(&self, _from: &Path, _to: &str, _cancel: &Cancel) -> Result<()> {
         Err(Error::plain("this sandbox does not support copyFileIn"))
     }
@@ -192,7 +192,7 @@ pub trait Sandbox: Any + Send + Sync {
         Err(Error::plain("this sandbox does not support copyFileOut"))
     }
 
-    /// Ends everything that still runs in it. Closing twice is harmless.
+    /// Kills everything that still runs in the sandbox. Closing twice is harmless.
     async fn close(&self) -> Result<()>;
 }
 
@@ -227,8 +227,8 @@ async fn remove_unstarted(removal: &CleanupGuard, notices: &NoticeSender) {
     }
 }
 
-/// Removes a dead owner's sandbox. `remove` says whether it was there. If it wasn't, it may yet
-/// appear: its owner may have died while it was being created.
+/// Removes a dead owner's sandbox. `remove` returns whether the sandbox existed. If it didn't, this
+/// tries again, since the owner may have died while the sandbox was being created.
 async fn remove_orphan<F: Future<Output = Result<bool>>>(remove: impl Fn() -> F) -> Result<()> {
     for _ in 0..5 {
         if remove().await? {
@@ -239,7 +239,7 @@ async fn remove_orphan<F: Future<Output = Result<bool>>>(remove: impl Fn() -> F)
     Ok(())
 }
 
-/// What an HTTP client's error comes down to, such as a refused connection.
+/// The innermost cause of an HTTP client's error, such as a refused connection.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

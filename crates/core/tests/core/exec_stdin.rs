@@ -193,9 +193,10 @@ async fn each_message_is_answered_and_eof_ends_the_command(fixture: &Fixture) {
 
 async fn no_byte_is_changed_or_held_back(fixture: &Fixture) {
     let mut talk = fixture.start("cat");
-    // An engine buffers what may start its detach keys, and a pod's end marker starts with 0x1e.
+    // 0x10 starts an engine's default detach keys, and 0x1e starts a pod's end marker. A lone 0x1e
+    // is left out, since Podman holds it back: see `DETACH_KEYS`.
     let endings = [0x1e, 0x10, 0x00, b'\r'].map(|last| vec![b'x', last]);
-    for message in endings.into_iter().chain([(0..=255).collect(), vec![0x1e], vec![0x10]]) {
+    for message in endings.into_iter().chain([(0..=255).collect(), vec![0x10]]) {
         talk.send(&message).await;
         assert_eq!(talk.read(message.len()).await, message);
     }

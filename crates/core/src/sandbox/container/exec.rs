@@ -17,7 +17,9 @@ use crate::process::{Capture, Env, ProcessTree, Stdin, TerminalSize};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::{Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, mounts, terminal};
 
-/// The engine buffers input that may start its detach sequence, so the default delays every Ctrl-P.
+/// The engine holds back a lone first key of its detach sequence, so the default delays every Ctrl-P.
+/// Podman does so even without a TTY, and its API can't turn that off: there, a read of the single
+/// byte 0x1e reaches the command only with the next input.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 
 /// How long the engine may take to record an exit, once the command's output has ended.
@@ -109,7 +111,7 @@ impl Container {
             cmd: Some([shell.map(String::from).into(), config.cmd.unwrap_or_default()].concat()),
             env: Some(variable_list(&env)),
             working_dir: cwd.map(|cwd| mounts::join(&self.info.workspace, &cwd)),
-            // Podman looks for detach keys even without a TTY.
+
             detach_keys: Some(DETACH_KEYS.into()),
             ..config
         };

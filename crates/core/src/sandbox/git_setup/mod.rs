@@ -1,5 +1,5 @@
-//! Letting git commit inside a sandbox: the user's identity and filters, and trust in a folder that
-//! another user owns. The user's own configuration is never written.
+//! Setting up git in a sandbox: the user's identity and filters, and trust in a worktree that
+//! another user owns. The user's own config is never written.
 
 mod files;
 mod filters;
