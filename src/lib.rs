@@ -6,6 +6,8 @@ pub mod workflow;
 
 pub mod api;
 
+pub mod cloud;
+
 pub mod builtin;
 
 mod options;

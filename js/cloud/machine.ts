@@ -1,19 +1,22 @@
-// What an adapter must offer of its cloud. The rest of a sandbox handle is built on this.
+// The interface that each cloud's SDK adapter implements. Rust builds the sandbox on top of it.
 import type * as Api from "../../index.js";
 
 export type Stream = "stdout" | "stderr";
 
 export interface RunOptions {
-  sudo?: boolean;
-  /** Aborted once no more output is wanted. It doesn't stop the program. */
+  sudo: boolean;
+  hasStdin: boolean;
+  /** Aborted once no more output is wanted. It doesn't kill the program. */
   signal: AbortSignal;
+  /** Calls `write` with each line for stdin. It settles only if a write fails. */
+  feedStdin(write: (line: string) => Promise<void>): Promise<never>;
   onOutput(stream: Stream, text: string): void;
 }
 
 export interface Machine {
   id: string;
   workspace(): Promise<string>;
-  /** Starts a program, and passes on its output until that ends. Only plain text need survive. */
+  /** Starts a program, and resolves when its output ends. Only lines of text have to arrive intact. */
   run(argv: string[], options: RunOptions): Promise<void>;
   upload(path: string, content: Buffer): Promise<void>;
   download(path: string): Promise<Buffer>;
@@ -22,19 +25,19 @@ export interface Machine {
   destroy(): Promise<void>;
 }
 
-/** One attempt to get a machine. */
-export interface Order {
-  start(): Promise<Machine>;
-  /** The machine, if `start` failed and yet made one. */
-  findStray(): Promise<Machine | undefined>;
-  /** Ends the SDK's own connections. */
+/** A request for one machine, ready to send. */
+export interface CreateRequest {
+  /** Whether the SDK can write to a running program's stdin. */
+  streamsStdin: boolean;
+  create(): Promise<Machine>;
+  /** Finds a machine that a failed `create` left behind. */
+  find(): Promise<Machine | undefined>;
+  /** Closes the SDK's own connections. */
   disconnect?(): Promise<void>;
 }
 
-/** The HTTP status behind either SDK's error. */
-export function statusOf(error: unknown): number | undefined {
+/** The HTTP status of either SDK's error, or 0. */
+export function statusOf(error: unknown): number {
   const failure = error as { statusCode?: number; response?: { status?: number } } | undefined;
-  return failure?.statusCode ?? failure?.response?.status;
+  return failure?.statusCode ?? failure?.response?.status ?? 0;
 }
-
-export const isGone = (error: unknown): boolean => [404, 410].includes(statusOf(error) ?? 0);

@@ -1,57 +1,46 @@
-// A cloud sandbox's life: ordered, set up, used through a handle, and always destroyed.
-import { setTimeout as sleep } from "node:timers/promises";
+// Makes a sandbox provider from an SDK adapter. `src/cloud/` is the other side.
 import type * as Api from "../../index.js";
-import { binding } from "../binding.js";
-import { unwrap } from "../outcome.js";
+import type { Call, Callback, Outcome, Pending, RunningSandbox } from "../binding.js";
+import { binding as addon } from "../binding.js";
+import { invokeUntracked } from "../call.js";
 import { createIsolatedSandboxProvider } from "../providers.js";
-import { check, checkOptions, type Rule, TEXT } from "./checks.js";
-import { Commands } from "./commands.js";
-import { copyFileOut, copyIn } from "./copy.js";
-import { within } from "./limit.js";
-import { isGone, type Machine, type Order } from "./machine.js";
-import { shield, shielded } from "./sdk.js";
-import { quote } from "./shell.js";
+import { builtInHandle, signalOf } from "../sandbox-handle.js";
+import { type CreateRequest, type Machine, type RunOptions, statusOf } from "./machine.js";
 
-const DEFAULT_TAIL_CHARS = 65536;
+interface CloudProgram {
+  sendOutput(isStderr: boolean, text: string): void;
+  nextInput(): Promise<string | null>;
+  finished(): Promise<void>;
+}
 
-/** A cloud refuses to delete a sandbox while that is changing state. */
-const DESTROY_PAUSES_MS = [200, 1000, 3000];
+type ProgramSpec = { argv: string[]; sudo: boolean; hasStdin: boolean };
 
-/** Set-up has no caller's signal, and a sandbox that never answers must still be destroyed. */
-const SET_UP_PATIENCE_MS = 60_000;
-
-/** For each call that cleans up. One that is never answered counts as failed. */
-const CLEAN_UP_LIMIT_MS = 30_000;
-
-const EXEC_RULES: Record<string, Rule> = {
-  cwd: TEXT,
-  stdin: TEXT,
-  sudo: ["a boolean", (value) => typeof value === "boolean"],
-  onLine: ["a function", (value) => typeof value === "function"],
-  signal: ["an AbortSignal", (value) => value instanceof AbortSignal],
+export const binding = addon as unknown as {
+  checkVercelOptions(options: unknown): Outcome<void>;
+  checkDaytonaOptions(options: unknown): Outcome<void>;
+  startCloudSandbox(call: Call, adapter: object, options: object): Pending<RunningSandbox>;
+  runOnCloudTerminal(call: Call, sandbox: RunningSandbox, session: object): Pending<number>;
 };
 
 interface Cloud {
   name: string;
   options: Api.NoSandboxOptions | undefined;
-  rules: Record<string, Rule>;
-  /** What no error may show, besides the values of `env`. */
+  /** Values to hide in the SDK's errors, besides those of `env`. */
   secrets(): unknown[];
-  /** Loads the SDK and refuses what can't work. It makes nothing in the cloud. */
-  prepare(request: Api.IsolatedCreateOptions): Promise<Order>;
+  /** Loads the SDK and refuses options that can't work. It creates nothing in the cloud. */
+  prepare(options: Api.IsolatedCreateOptions): Promise<CreateRequest>;
 }
 
-export function cloudProvider(cloud: Cloud): ReturnType<typeof createIsolatedSandboxProvider> {
-  const { name, options, rules } = cloud;
-  checkOptions(`${name}()`, options, rules, ["env", "maxOutputTailChars"]);
-  // noSandbox() has just the options that all providers share, so its check is theirs.
-  unwrap(binding.noSandbox({ env: options?.env, maxOutputTailChars: options?.maxOutputTailChars }));
-  return createIsolatedSandboxProvider({
-    name,
-    env: options?.env,
-    create: (request) => open(cloud, { ...request, env: request?.env ?? {} }),
+/**
+ * The SDKs need Node's event loop to clean up, so this is a JavaScript provider: after a signal,
+ * the process waits for a run to close its handle.
+ */
+export const cloudProvider = (cloud: Cloud): ReturnType<typeof createIsolatedSandboxProvider> =>
+  createIsolatedSandboxProvider({
+    name: cloud.name,
+    env: cloud.options?.env,
+    create: (options) => open(cloud, { ...options, env: options?.env ?? {} }),
   });
-}
 
 export function noTerminal(provider: string, remedy: string): Error {
   return new Error(`The ${provider} sandbox provider does not support interactiveExec. ${remedy}`);
@@ -59,86 +48,83 @@ export function noTerminal(provider: string, remedy: string): Error {
 
 async function open(
   cloud: Cloud,
-  request: Api.IsolatedCreateOptions,
+  options: Api.IsolatedCreateOptions,
 ): Promise<Api.IsolatedSandboxHandle> {
-  const guard = shield(cloud.name, [...cloud.secrets(), ...Object.values(request.env)]);
-  const order = await cloud.prepare(request);
-  const giveBack = async (machine: Machine | undefined): Promise<void> => {
-    try {
-      if (machine) await destroy(shielded(machine, guard));
-    } finally {
-      await within(CLEAN_UP_LIMIT_MS, order.disconnect?.());
-    }
+  const request = await cloud.prepare(options);
+  let machine!: Machine;
+  const keep = (found: Machine | undefined): string | undefined => {
+    if (found) machine = found;
+    return found?.id;
   };
+  const adapter = {
+    create: sdkCallback(() => request.create().then(keep)),
+    find: sdkCallback(() => request.find().then(keep)),
+    workspace: sdkCallback(() => machine.workspace()),
+    run: programCallback((argv, options) => machine.run(argv, options)),
+    upload: sdkCallback((path: string, content: Buffer) => machine.upload(path, content)),
+    download: sdkCallback((path: string) => machine.download(path)),
+    destroy: sdkCallback(() => machine.destroy().catch(ignoreGone)),
+    disconnect: sdkCallback(() => request.disconnect?.()),
+  };
+  const secrets = [...cloud.secrets(), ...Object.values(options.env)];
+  const sandbox = await invokeUntracked((call) =>
+    binding.startCloudSandbox(call, adapter, {
+      name: cloud.name,
+      secrets: secrets.filter((secret) => typeof secret === "string"),
+      maxOutputTailChars: cloud.options?.maxOutputTailChars,
+      streamsStdin: request.streamsStdin,
+    }),
+  );
 
-  let machine: Machine | undefined;
-  try {
-    machine = await guard(() => order.start());
-    const tailChars = cloud.options?.maxOutputTailChars ?? DEFAULT_TAIL_CHARS;
-    return await setUp(shielded(machine, guard), tailChars, () => giveBack(machine));
-  } catch (error) {
-    machine ??= await within(CLEAN_UP_LIMIT_MS, order.findStray()).catch(() => undefined);
-    await giveBack(machine).catch((leak: Error) => {
-      throw new Error(`${(error as Error).message}\n${leak.message}`, { cause: error });
-    });
-    throw error;
-  }
+  // Untracked, since exiting on a signal would stop the script from closing its own handle.
+  const { copyFileIn, interactiveExec: _, ...handle } = builtInHandle(sandbox, invokeUntracked);
+  const interactiveExec: Api.SandboxHandle["interactiveExec"] = async (args, streams) => {
+    const attach = programCallback((argv, { signal }) =>
+      machine.attach?.(argv, { ...streams, signal }),
+    );
+    const start = (call: Call): Pending<number> =>
+      binding.runOnCloudTerminal(call, sandbox, { args, cwd: streams.cwd, attach });
+    return { exitCode: await invokeUntracked(start, signalOf(streams)) };
+  };
+  return { ...handle, copyIn: copyFileIn, ...(machine.attach && { interactiveExec }) };
 }
 
-async function setUp(
-  machine: Machine,
-  tailChars: number,
-  giveBack: () => Promise<void>,
-): Promise<Api.IsolatedSandboxHandle & { sandboxHomedir: string | undefined }> {
-  const late = `Sandbox ${machine.id} started, but does not answer`;
-  const workspace = await within(SET_UP_PATIENCE_MS, machine.workspace(), late);
-  const commands = new Commands(machine, workspace, tailChars);
-  const script = `mkdir -p ${quote(workspace)} && mkdir -m 700 ${commands.folder} && printf %s ~`;
-  const home = await within(
-    SET_UP_PATIENCE_MS,
-    commands.require("make the workspace", script),
-    late,
-  ).catch((error) => {
-    commands.close();
-    throw error;
-  });
-
-  let closing: Promise<void> | undefined;
-  return {
-    worktreePath: workspace,
-    sandboxId: machine.id,
-    sandboxHomedir: home.startsWith("/") ? home : undefined,
-    async exec(command, options) {
-      check("command", command, TEXT);
-      checkOptions("exec()", options, EXEC_RULES);
-      return commands.exec(command, options ?? {});
-    },
-    ...(machine.attach && { interactiveExec: commands.interactive.bind(commands) }),
-    copyIn: (from, to) => copyIn(commands, from, to),
-    copyFileOut: (from, to) => copyFileOut(commands, from, to),
-    close() {
-      commands.close();
-      closing ??= giveBack().catch((error) => {
-        // The next call tries again.
-        closing = undefined;
-        throw error;
-      });
-      return closing;
-    },
-  };
+function ignoreGone(error: unknown): void {
+  if (![404, 410].includes(statusOf(error))) throw error;
 }
 
-async function destroy(machine: Machine): Promise<void> {
-  for (const pause of [...DESTROY_PAUSES_MS, undefined]) {
+/** Wraps a call to the SDK for Rust, which redacts the error's message and drops the rest. */
+function sdkCallback<Args extends unknown[]>(call: (...args: Args) => unknown): Callback<Args> {
+  return async (args) => {
     try {
-      return await within(CLEAN_UP_LIMIT_MS, machine.destroy());
+      return await call(...args);
     } catch (error) {
-      if (isGone(error)) return;
-      if (pause === undefined) {
-        const reason = (error as Error).message;
-        throw new Error(`Sandbox ${machine.id} may still be running, so delete it. ${reason}`);
-      }
-      await sleep(pause);
+      const { message = String(error), cause } = Object(error) as Partial<Error>;
+      // `fetch failed` has its reason only in `cause`.
+      throw new Error(cause instanceof Error ? `${message} (${cause.message})` : message);
     }
-  }
+  };
+}
+
+function programCallback(
+  run: (argv: string[], options: RunOptions) => unknown,
+): Callback<[ProgramSpec, CloudProgram]> {
+  return sdkCallback(({ argv, sudo, hasStdin }, program) => {
+    const controller = new AbortController();
+    void program.finished().then(() => controller.abort());
+    return run(argv, {
+      sudo,
+      hasStdin,
+      signal: controller.signal,
+      onOutput: (stream, text) => program.sendOutput(stream === "stderr", text),
+      async feedStdin(write) {
+        for (let isOpen = hasStdin; isOpen; ) {
+          const line = await program.nextInput();
+          isOpen = line !== null;
+          await write(line ?? "\n");
+        }
+        return new Promise(() => {});
+      },
+    });
+  });
 }

@@ -1,18 +1,18 @@
-// Joining the user's terminal to a Vercel PTY. The SDK gives only a WebSocket's address: on it,
-// binary messages are keys and output, and text messages are JSON that starts or resizes.
+// Connects the user's terminal to a Vercel PTY. The SDK gives only a WebSocket's address. Binary
+// messages are keys and output; text messages are JSON that starts, resizes or ends the program.
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ReadStream, WriteStream } from "node:tty";
 import type * as Api from "../../index.js";
 
 /** The PTY's server may still be starting when its address is given out. */
-const CONNECT_PAUSES_MS = [100, 300, 1000, 2000];
+const CONNECT_DELAYS_MS = [100, 300, 1000, 2000];
 
 const END_OF_INPUT = Buffer.from([4]);
 
 export type SocketClass = typeof WebSocket;
 
-/** Node has a WebSocket from version 22. Before that, the SDK's own undici has one. */
+/** Node has a WebSocket from version 22. Older versions use the one in the SDK's undici. */
 export function findWebSocket(sdkPath: string): SocketClass | undefined {
   try {
     return globalThis.WebSocket ?? createRequire(sdkPath)("undici").WebSocket;
@@ -28,8 +28,8 @@ export async function connect(
 ): Promise<WebSocket> {
   const address = new URL(url);
   address.searchParams.set("token", token);
-  for (const pause of [0, ...CONNECT_PAUSES_MS]) {
-    await sleep(pause, undefined, { signal });
+  for (const delay of [0, ...CONNECT_DELAYS_MS]) {
+    await sleep(delay, undefined, { signal });
     const socket = new Socket(address);
     socket.binaryType = "arraybuffer";
     signal?.addEventListener("abort", () => socket.close());
@@ -42,7 +42,7 @@ export async function connect(
   throw new Error(`could not connect to the sandbox's terminal at ${address.host}`);
 }
 
-export async function converse(
+export async function runOnTerminal(
   socket: WebSocket,
   [command, ...args]: string[],
   env: Record<string, string>,
@@ -60,14 +60,14 @@ export async function converse(
   const variables = Object.entries({ TERM: process.env.TERM ?? "xterm-256color", ...env });
   sendWithSize({ type: "start", command, args, cwd: "/", env: variables.map((v) => v.join("=")) });
   stdout.on("resize", resize);
-  const giveBack = borrowKeys(stdin as ReadStream, send);
+  const restoreStdin = forwardKeys(stdin as ReadStream, send);
   await new Promise<void>((resolve) => {
-    // Not left to `onclose`, which waits for the other end.
+    // Called directly on exit and abort, since `onclose` waits for the server.
     const end = (): void => {
       socket.onmessage = socket.onclose = socket.onerror = null;
       signal?.removeEventListener("abort", end);
       stdout.off("resize", resize);
-      giveBack();
+      restoreStdin();
       socket.close();
       resolve();
     };
@@ -81,7 +81,7 @@ export async function converse(
 }
 
 /** Sends keys as they are typed. Returns a function that leaves `stdin` as it was found. */
-function borrowKeys(stdin: ReadStream, send: (keys: Buffer) => void): () => void {
+function forwardKeys(stdin: ReadStream, send: (keys: Buffer) => void): () => void {
   const { isRaw, readableFlowing } = stdin;
   let isMidLine = false;
   const onData = (chunk: Buffer | string): void => {
@@ -94,7 +94,7 @@ function borrowKeys(stdin: ReadStream, send: (keys: Buffer) => void): () => void
     if (isMidLine) send(END_OF_INPUT);
     send(END_OF_INPUT);
   };
-  // A terminal that has hung up fails to change its mode, and says so with this event.
+  // `setRawMode` emits `error` if the terminal has hung up.
   const ignore = (): void => {};
 
   stdin.on("error", ignore).on("data", onData).on("end", onEnd);
@@ -106,7 +106,7 @@ function borrowKeys(stdin: ReadStream, send: (keys: Buffer) => void): () => void
     stdin.off("error", ignore).off("data", onData).off("end", onEnd);
     if (readableFlowing) return;
     stdin.pause();
-    // A stream that was never paused starts when it gets a `data` listener, and still must.
+    // Undo the explicit pause, so that a later `data` listener still starts the stream.
     Object.assign(stdin, { readableFlowing });
   };
 }

@@ -1,33 +1,24 @@
+// `daytona()`: the adapter for `@daytona/sdk`.
 import { randomUUID } from "node:crypto";
 import { posix } from "node:path";
 import type { Sandbox } from "@daytona/sdk";
 import type * as Api from "../../types/sandboxes/daytona.js";
-import { OBJECT, type Rule, TEXT } from "../cloud/checks.js";
 import { runInSession } from "../cloud/daytona-session.js";
 import type { Machine } from "../cloud/machine.js";
-import { cloudProvider, noTerminal } from "../cloud/provider.js";
+import { binding, cloudProvider, noTerminal } from "../cloud/provider.js";
 import { locateSdk } from "../cloud/sdk.js";
+import { unwrap } from "../outcome.js";
 
-/** Just within the 120 that a provider has. The SDK's 60 are few for building an image. */
+/** Just under a provider's 120 s to start. The SDK's default of 60 s is short for building an image. */
 const START_SECONDS = 110;
 
 const LABEL = "sandcastle-id";
 
-const RULES: Record<string, Rule> = {
-  apiKey: TEXT,
-  apiUrl: ["a URL", (value) => typeof value === "string" && (!value || URL.canParse(value))],
-  target: TEXT,
-  create: OBJECT,
-  "create.name": TEXT,
-  "create.envVars": OBJECT,
-  "create.labels": OBJECT,
-};
-
-export const daytona: typeof Api.daytona = (options) =>
-  cloudProvider({
+export const daytona: typeof Api.daytona = (options) => {
+  unwrap(binding.checkDaytonaOptions(options));
+  return cloudProvider({
     name: "daytona",
     options,
-    rules: RULES,
     secrets: () => [
       options?.apiKey,
       process.env.DAYTONA_API_KEY,
@@ -37,7 +28,7 @@ export const daytona: typeof Api.daytona = (options) =>
     async prepare({ env, interactive }) {
       if (interactive) throw noTerminal("daytona", "Use run(), or another provider.");
       locateSdk("daytona", "@daytona/sdk");
-      const { Daytona } = await import("@daytona/sdk");
+      const { Daytona, Process } = await import("@daytona/sdk");
       const { apiKey, apiUrl, target, create } = options ?? {};
       const client = new Daytona({ apiKey, apiUrl, target });
       const id = randomUUID();
@@ -48,8 +39,9 @@ export const daytona: typeof Api.daytona = (options) =>
         envVars: { ...env, ...create?.envVars },
       };
       return {
-        start: async () => machine(await client.create(params, { timeout: START_SECONDS })),
-        async findStray() {
+        streamsStdin: Boolean(Process?.prototype.sendSessionCommandInput),
+        create: async () => machine(await client.create(params, { timeout: START_SECONDS })),
+        async find() {
           const found = await client.get(params.name);
           // A name that the user chose may have been refused because another sandbox has it.
           return found.labels?.[LABEL] === id ? machine(found) : undefined;
@@ -58,6 +50,7 @@ export const daytona: typeof Api.daytona = (options) =>
       };
     },
   });
+};
 
 function machine(sandbox: Sandbox): Machine {
   return {

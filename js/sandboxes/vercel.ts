@@ -1,41 +1,24 @@
+// `vercel()`: the adapter for `@vercel/sandbox`.
 import { randomUUID } from "node:crypto";
 import { buffer } from "node:stream/consumers";
 import type { Sandbox } from "@vercel/sandbox";
 import type * as Api from "../../types/sandboxes/vercel.js";
-import { OBJECT, POSITIVE, type Rule, TEXT } from "../cloud/checks.js";
 import type { Machine } from "../cloud/machine.js";
-import { cloudProvider, noTerminal } from "../cloud/provider.js";
+import { binding, cloudProvider, noTerminal } from "../cloud/provider.js";
 import { locateSdk, versionAt } from "../cloud/sdk.js";
-import { connect, converse, findWebSocket, type SocketClass } from "../cloud/vercel-terminal.js";
-import { isObject } from "../methods.js";
+import {
+  connect,
+  findWebSocket,
+  runOnTerminal,
+  type SocketClass,
+} from "../cloud/vercel-terminal.js";
+import { unwrap } from "../outcome.js";
 
-const isPort = (port: number): boolean => Number.isInteger(port) && port > 0 && port < 65536;
-
-const RULES: Record<string, Rule> = {
-  token: TEXT,
-  teamId: TEXT,
-  projectId: TEXT,
-  image: TEXT,
-  runtime: TEXT,
-  template: TEXT,
-  timeout: POSITIVE,
-  timeoutMs: POSITIVE,
-  source: OBJECT,
-  "source.type": TEXT,
-  resources: OBJECT,
-  "resources.vcpus": POSITIVE,
-  ports: ["a list of port numbers", (value) => Array.isArray(value) && value.every(isPort)],
-  networkPolicy: [
-    'an object, "allow-all" or "deny-all"',
-    (value) => isObject(value) || value === "allow-all" || value === "deny-all",
-  ],
-};
-
-export const vercel: typeof Api.vercel = (options) =>
-  cloudProvider({
+export const vercel: typeof Api.vercel = (options) => {
+  unwrap(binding.checkVercelOptions(options));
+  return cloudProvider({
     name: "vercel",
     options,
-    rules: RULES,
     secrets: () => [
       options?.token,
       process.env.VERCEL_TOKEN,
@@ -44,12 +27,12 @@ export const vercel: typeof Api.vercel = (options) =>
     ],
     async prepare({ env, interactive }) {
       const sdkPath = locateSdk("vercel", "@vercel/sandbox");
-      const { Sandbox } = await import("@vercel/sandbox");
+      const { Sandbox, Command } = await import("@vercel/sandbox");
       const Socket = "openInteractive" in Sandbox.prototype ? findWebSocket(sdkPath) : undefined;
       if (interactive && !Socket) {
         throw noTerminal("vercel", "It needs a newer SDK: npm install @vercel/sandbox@latest");
       }
-      // Named by us, so that it can be found if the reply to its creation is lost.
+      // With a name, the sandbox can be found if the reply to `create` is lost.
       const identity = { ...credentials(options), name: `sandcastle-${randomUUID()}` };
       const params = {
         ...identity,
@@ -58,23 +41,25 @@ export const vercel: typeof Api.vercel = (options) =>
         ports: options?.ports,
         resources: options?.resources,
         networkPolicy: options?.networkPolicy,
-        ...system(options, versionAt(sdkPath)),
+        ...imageParams(options, versionAt(sdkPath)),
         timeout: options?.timeout ?? options?.timeoutMs,
         // Otherwise stopping takes a snapshot, which is billed.
         persistent: false,
       } as Parameters<typeof Sandbox.create>[0];
       return {
-        start: async () => machine(await Sandbox.create(params), env, Socket),
-        findStray: async () => machine(await Sandbox.get({ ...identity, resume: false }), env),
+        streamsStdin: Boolean(Command?.prototype.writeStdin),
+        create: async () => machine(await Sandbox.create(params), env, Socket),
+        find: async () => machine(await Sandbox.get({ ...identity, resume: false }), env),
       };
     },
   });
+};
 
 /** The runtimes for which Vercel has an image with the same version. */
 const IMAGES = new Map([22, 24, 26].map((n) => [`node${n}`, `vercel/sandbox/node:${n}`]));
 
-/** The SDK takes `image` from 2.3 on, and `runtime` before 5. It drops the other in silence. */
-function system(
+/** The SDK takes `image` from 2.3 on, and `runtime` before 5. It silently ignores an unknown one. */
+function imageParams(
   options: Api.VercelOptions | undefined,
   version: string | undefined,
 ): { image?: string; runtime?: string } {
@@ -116,10 +101,14 @@ function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketC
   return {
     id: sandbox.name ?? Reflect.get(sandbox, "sandboxId"),
     workspace: async () => "/vercel/sandbox/workspace",
-    async run([cmd = "", ...args], { sudo, signal, onOutput }) {
+    async run([cmd = "", ...args], { sudo, hasStdin, signal, feedStdin, onOutput }) {
       // Detached, since the SDK keeps all the output of a command that it waits for.
-      const command = await session.runCommand({ cmd, args, sudo, signal, detached: true });
-      for await (const { stream, data } of command.logs({ signal })) onOutput(stream, data);
+      const params = { cmd, args, sudo, signal, stdin: hasStdin };
+      const command = await session.runCommand({ ...params, detached: true });
+      const readLogs = async (): Promise<void> => {
+        for await (const { stream, data } of command.logs({ signal })) onOutput(stream, data);
+      };
+      await Promise.race([readLogs(), feedStdin((line) => command.writeStdin(line))]);
     },
     upload: (path, content) => session.writeFiles([{ path, content }]),
     async download(path) {
@@ -132,11 +121,11 @@ function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketC
       (async (argv, options) => {
         const { signal } = options;
         const socket = await connect(Socket, await session.openInteractive({ signal }), signal);
-        await converse(socket, argv, env, options);
+        await runOnTerminal(socket, argv, env, options);
       }),
     async destroy() {
       await sandbox.stop().catch((error) => {
-        // Deleting stops it too.
+        // `delete` stops the sandbox too.
         if (!sandbox.delete) throw error;
       });
       await sandbox.delete?.();

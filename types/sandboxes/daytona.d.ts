@@ -13,7 +13,7 @@ export interface DaytonaCreateParams {
   snapshot?: string;
   /** An image's name, or the SDK's `Image`. */
   image?: string | object;
-  /** These win over all other variables. */
+  /** These override all other variables. */
   envVars?: Record<string, string>;
   labels?: Record<string, string>;
   // biome-ignore lint/suspicious/noExplicitAny: `unknown` would not convert to and from the SDK's types
@@ -35,7 +35,8 @@ export interface DaytonaOptions {
 
 /**
  * A Daytona sandbox with the repository in `workspace`, under its working folder. Closing deletes
- * it. Needs the `@daytona/sdk` package, and does not work with `interactive()`.
+ * it. Needs the `@daytona/sdk` package, and does not work with `interactive()`. Streamed output
+ * loses its NUL bytes.
  */
 export declare const daytona: (
   options?: DaytonaOptions,

@@ -74,13 +74,20 @@ export const startDaytona = (s) =>
         const { write, flush } = labeller(current.log);
         // Its stdin stays open, as an asynchronous command's does.
         const script = `echo $$ >/tmp/.${name}; ${body.command}`;
-        current.ended = current.machine.start(["sh", "-c", script], write).exited.then((code) => {
+        current.program = current.machine.start(["sh", "-c", script], write);
+        current.echo = body.suppressInputEcho ? undefined : write;
+        current.ended = current.program.exited.then((code) => {
           // The shell records the exit code, so a killed shell records none.
           if (code === 137) return new Promise(() => {});
           flush();
           current.exitCode = code;
         });
         return { cmdId: "only" };
+      },
+      [`POST ${SESSION}/command/only/input`]({ body: { data } }, id, name) {
+        const { program, echo } = session(id, name);
+        program.write(data);
+        echo?.("stdout", Buffer.from(data));
       },
       [`GET ${SESSION}/command/only`]: (_, id, name) => ({ exitCode: session(id, name).exitCode }),
       async [`WS ${SESSION}/command/only/logs`]({ accept }, id, name) {

@@ -71,7 +71,7 @@ export const startVercel = (s) =>
         if (reply.sandbox.persistent) cloud.snapshots.push(id);
         return reply;
       },
-      [`POST ${SESSION}/cmd`]({ body: { command, args, sudo } }, sessionId) {
+      [`POST ${SESSION}/cmd`]({ body: { command, args, sudo, attachStdin } }, sessionId) {
         const argv = [...(sudo ? ["sudo"] : []), command, ...args];
         cloud.commands.push(argv.join(" "));
         const [id, log] = [randomUUID(), commandLog()];
@@ -79,10 +79,17 @@ export const startVercel = (s) =>
         const program = running(sessionId).start(argv, (stream, data) =>
           log.add({ stream, data: decoders[stream].write(data) }),
         );
-        program.end();
-        logs.set(id, { log, exited: program.exited });
+        if (!attachStdin) program.end();
         const facts = { name: command, args, cwd: "/", exitCode: null, startedAt: 0 };
-        return { command: { id, sessionId, ...facts } };
+        const reply = { command: { id, sessionId, ...facts } };
+        logs.set(id, { log, ...program, reply, bytesWritten: 0 });
+        return reply;
+      },
+      [`POST ${SESSION}/cmd/*/stdin`]({ body: { data = "" } }, _, id) {
+        const [command, bytes] = [logs.get(id), Buffer.from(data, "base64")];
+        if (bytes.length > 0) command.write(bytes);
+        command.bytesWritten += bytes.length;
+        return { ...command.reply, bytesWritten: command.bytesWritten };
       },
       async [`GET ${SESSION}/cmd/*/logs`]({ response }, _, id) {
         response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();

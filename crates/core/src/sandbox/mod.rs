@@ -1,6 +1,7 @@
 //! Where commands run: the [`Sandbox`] trait, and the built-in providers.
 
 mod capabilities;
+pub mod cloud;
 pub mod container;
 mod copy;
 pub mod env_file;

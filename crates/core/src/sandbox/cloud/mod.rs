@@ -1,0 +1,205 @@
+//! A sandbox on a cloud's machine, such as Vercel's or Daytona's, reached through a [`Machine`].
+
+mod decoder;
+mod machine;
+mod runner;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use backon::Retryable;
+use tokio::sync::Mutex;
+
+pub use self::machine::{Machine, Program};
+use self::runner::CommandRunner;
+use super::copy::{pack, receive_script};
+pub use super::sink::OutputStream;
+use super::{Exec, Sandbox, SandboxInfo};
+use crate::cancel::{self, Cancel, Timeout, blocking};
+use crate::error::{AtPath, Error, Result};
+use crate::process::shell::quote;
+use crate::process::{Output, ProcessTree, Stdin};
+use crate::secrets::Redactor;
+
+/// Set-up can't be cancelled, and a machine that never answers must still be destroyed.
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// For each call to the SDK during clean-up.
+const CLEAN_UP_TIMEOUT: Timeout = Timeout::seconds(30.0);
+
+/// A cloud refuses to delete a machine that is changing state.
+const DESTROY_DELAYS_MS: [u64; 3] = [200, 1000, 3000];
+
+pub struct CloudOptions {
+    /// The provider's name, with which the SDK's errors begin.
+    pub provider: String,
+    /// Values to hide in the SDK's errors.
+    pub secrets: Vec<String>,
+    pub tail_chars: usize,
+    /// Whether the SDK can write to a running program's stdin.
+    pub streams_stdin: bool,
+}
+
+/// Dropping it leaves the machine running. The SDK needs Node's event loop, so the facade closes it.
+pub struct CloudSandbox {
+    info: SandboxInfo,
+    runner: CommandRunner,
+    is_destroyed: Mutex<bool>,
+}
+
+impl CloudSandbox {
+    /// Creates and sets up the machine, or destroys it again.
+    pub async fn start(machine: Box<dyn Machine>, options: CloudOptions) -> Result<Self> {
+        let CloudOptions { provider, secrets, tail_chars, streams_stdin } = options;
+        let runner = CommandRunner {
+            machine,
+            provider,
+            redactor: Redactor::masking(secrets, "[hidden]"),
+            tail_chars,
+            folder: format!("/tmp/sandcastle-{}", uuid::Uuid::new_v4()),
+            closed: Cancel::new(),
+        };
+        let info = SandboxInfo {
+            streams_stdin,
+            has_own_programs: true,
+            owns_workspace: true,
+            ..SandboxInfo::default()
+        };
+        let mut sandbox = Self { info, runner, is_destroyed: Mutex::new(false) };
+        let Err(error) = sandbox.create().await else { return Ok(sandbox) };
+        if sandbox.info.id.is_none() {
+            // The machine may exist although the reply to `create` was lost.
+            let found = sandbox.clean_up_call(sandbox.runner.machine.find()).await;
+            sandbox.info.id = found.unwrap_or_default();
+        }
+        Err(match sandbox.close().await {
+            Ok(()) => error,
+            Err(leak) => Error::plain(format!("{error}\n{leak}")).caused_by(error),
+        })
+    }
+
+    /// Runs `argv` on a terminal. The adapter owns the user's streams, so it gives `connect`.
+    pub async fn on_terminal<F: Future<Output = Result<()>>>(
+        &self,
+        argv: Vec<String>,
+        cwd: Option<&str>,
+        connect: impl FnOnce(Program) -> F,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        self.runner.on_terminal(argv, &self.resolve(cwd.unwrap_or(".")), connect, cancel).await
+    }
+
+    async fn create(&mut self) -> Result<()> {
+        let id = self.runner.sdk(self.runner.machine.create()).await?;
+        let silent = Error::plain(format!("Sandbox {id} started, but does not answer"));
+        self.info.id = Some(id);
+        cancel::timeout(SET_UP_TIMEOUT, self.set_up()).await.unwrap_or(Err(silent))
+    }
+
+    async fn set_up(&mut self) -> Result<()> {
+        self.info.workspace = self.runner.sdk(self.runner.machine.workspace()).await?;
+        let (workspace, folder) = (quote(&self.info.workspace), &self.runner.folder);
+        let exec =
+            Exec::new(format!("mkdir -p {workspace} && mkdir -m 700 {folder} && printf %s ~"));
+        let home = self.checked("make the workspace", exec, &Cancel::new()).await?;
+        self.info.home = Some(home).filter(|home| home.starts_with('/'));
+        Ok(())
+    }
+
+    /// Returns the stdout of a command that must succeed.
+    async fn checked(&self, action: &str, exec: Exec, cancel: &Cancel) -> Result<String> {
+        match self.runner.exec(exec, cancel).await? {
+            Output { exit_code: 0, stdout, .. } => Ok(stdout),
+            Output { exit_code, stderr, .. } => Err(Error::plain(format!(
+                "Could not {action} (exit {exit_code}): {}",
+                stderr.trim()
+            ))),
+        }
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        if path.starts_with('/') { path.into() } else { format!("{}/{path}", self.info.workspace) }
+    }
+
+    async fn clean_up_call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = cancel::timeout(CLEAN_UP_TIMEOUT.duration(), self.runner.sdk(call)).await;
+        answer
+            .unwrap_or_else(|_| Err(Error::plain(format!("No answer came in {CLEAN_UP_TIMEOUT}"))))
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        let Some(id) = &self.info.id else { return Ok(()) };
+        let destroy = || self.clean_up_call(self.runner.machine.destroy());
+        destroy.retry(DESTROY_DELAYS_MS.map(Duration::from_millis).into_iter()).await.map_err(
+            |error| {
+                Error::plain(format!("Sandbox {id} may still be running, so delete it. {error}"))
+            },
+        )
+    }
+}
+
+#[async_trait]
+impl Sandbox for CloudSandbox {
+    fn info(&self) -> &SandboxInfo {
+        &self.info
+    }
+
+    async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
+        if matches!(exec.stdin, Stdin::Stream(_)) && !self.info.streams_stdin {
+            let provider = &self.runner.provider;
+            return Err(Error::plain(format!("{provider}() needs a newer SDK to keep stdin open")));
+        }
+        let cwd = Some(self.resolve(exec.cwd.as_deref().unwrap_or(".")));
+        self.runner.exec(Exec { cwd, ..exec }, cancel).await
+    }
+
+    /// The copy travels as a command's stdin, so the SDK never sees the user's file names.
+    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        let (from, to) = (from.to_owned(), self.resolve(to));
+        let action = format!("copy {} to {to}", from.display());
+        let exec = blocking(move || {
+            let source = fs::metadata(&from).at("read", &from)?;
+            let (content, clear) = if source.is_dir() {
+                (pack(&from, Vec::new()), "")
+            } else {
+                (fs::read(&from), r#"rm -f "$to" && "#)
+            };
+            let command = format!("to={}; {clear}{}", quote(&to), receive_script(&source));
+            Ok(Exec { stdin: Stdin::bytes(content.at("read", &from)?), ..Exec::new(command) })
+        });
+        self.checked(&action, exec.await?, cancel).await.map(drop)
+    }
+
+    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        let Self { runner, .. } = self;
+        let (from, copy) = (self.resolve(from), runner.files(&ProcessTree::unique()));
+        // Reading a FIFO or a device might never end.
+        let stage = Exec::new(format!(
+            "[ -f {0} ] || {{ echo 'no such regular file' >&2; exit 1; }}; cat {0} >{copy}",
+            quote(&from)
+        ));
+        self.checked(&format!("copy {from} out"), stage, cancel).await?;
+        let content =
+            runner.unless_stopped(cancel, runner.sdk(runner.machine.download(&copy))).await?;
+        let folder = to.parent().unwrap_or(to);
+        tokio::fs::create_dir_all(folder).await.at("create", folder)?;
+        tokio::fs::write(to, content).await.at("write", to)?;
+        runner.exec(Exec::new(format!("rm {copy}")), cancel).await.map(drop)
+    }
+
+    /// After a failure, the next call tries again.
+    async fn close(&self) -> Result<()> {
+        self.runner.closed.cancel();
+        let mut is_destroyed = self.is_destroyed.lock().await;
+        if !*is_destroyed {
+            let destroyed = self.destroy().await;
+            destroyed.and(self.clean_up_call(self.runner.machine.disconnect()).await)?;
+            *is_destroyed = true;
+        }
+        Ok(())
+    }
+}

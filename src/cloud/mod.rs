@@ -1,0 +1,170 @@
+//! `vercel()` and `daytona()`: a [`Machine`] that calls an SDK adapter in `js/cloud/`.
+
+pub mod options;
+
+use std::any::Any;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use napi::Env;
+use napi::bindgen_prelude::{Buffer, Unknown};
+use napi_derive::napi;
+use sandcastle_core::cancel::Cancel;
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::sandbox::cloud::{CloudOptions, CloudSandbox, Machine, OutputStream, Program};
+use serde_json::json;
+
+use crate::builtin::provider::common_options;
+use crate::js::{Call, Callback, FromJs, Js, Json, Pending, async_export};
+use crate::running_sandbox::RunningSandbox;
+
+#[napi]
+pub fn start_cloud_sandbox<'env>(
+    env: &'env Env,
+    call: &Call,
+    adapter: Unknown<'_>,
+    options: Unknown<'_>,
+) -> Pending<'env, RunningSandbox> {
+    async_export(env, call, |_| {
+        let (machine, options) = (JsMachine::read(&Js::options(adapter)?)?, Js::options(options)?);
+        let options = CloudOptions {
+            provider: options.get("name")?.string()?,
+            secrets: options.optional_list("secrets", Js::string)?,
+            tail_chars: common_options(&options)?,
+            streams_stdin: options.flag("streamsStdin")?,
+        };
+        Ok(async move {
+            let sandbox = CloudSandbox::start(Box::new(machine), options).await?;
+            Ok(RunningSandbox { inner: Arc::new(sandbox) })
+        })
+    })
+}
+
+/// Runs `session.args` on the terminal that `session.attach` opens.
+#[napi]
+pub fn run_on_cloud_terminal<'env>(
+    env: &'env Env,
+    call: &Call,
+    sandbox: &RunningSandbox,
+    session: Unknown<'_>,
+) -> Pending<'env, i32> {
+    let sandbox: Arc<dyn Any + Send + Sync> = Arc::clone(&sandbox.inner) as _;
+    async_export(env, call, |caller| {
+        let sandbox = sandbox.downcast::<CloudSandbox>().or(Err(Error::plain("not in a cloud")))?;
+        let session = Js::options(session)?;
+        let (argv, cwd) = (session.get("args")?.list(Js::string)?, session.string_if_set("cwd")?);
+        let attach = Callback::read(&session.get("attach")?)?;
+        Ok(async move {
+            let connect = |program| run_program(&attach, program);
+            Ok(sandbox.on_terminal(argv, cwd.as_deref(), connect, &caller.cancel).await?)
+        })
+    })
+}
+
+type RunCallback = Callback<(), (Json, CloudProgram)>;
+
+struct JsMachine {
+    create: Callback<String>,
+    find: Callback<Option<String>>,
+    workspace: Callback<String>,
+    run: RunCallback,
+    upload: Callback<(), (String, Buffer)>,
+    download: Callback<Bytes>,
+    destroy: Callback<()>,
+    disconnect: Callback<()>,
+}
+
+impl JsMachine {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        Ok(Self {
+            create: Callback::read(&js.get("create")?)?,
+            find: Callback::read(&js.get("find")?)?,
+            workspace: Callback::read(&js.get("workspace")?)?,
+            run: Callback::read(&js.get("run")?)?,
+            upload: Callback::read(&js.get("upload")?)?,
+            download: Callback::read(&js.get("download")?)?,
+            destroy: Callback::read(&js.get("destroy")?)?,
+            disconnect: Callback::read(&js.get("disconnect")?)?,
+        })
+    }
+}
+
+impl FromJs for Bytes {
+    fn read(js: &Js<'_>) -> Result<Self> {
+        Ok(Self::copy_from_slice(&js.cast::<Buffer>()?))
+    }
+}
+
+#[async_trait]
+impl Machine for JsMachine {
+    async fn create(&self) -> Result<String> {
+        self.create.call(Json::NO_ARGS).await
+    }
+
+    async fn find(&self) -> Result<Option<String>> {
+        self.find.call(Json::NO_ARGS).await
+    }
+
+    async fn workspace(&self) -> Result<String> {
+        self.workspace.call(Json::NO_ARGS).await
+    }
+
+    async fn run(&self, program: Program) -> Result<()> {
+        run_program(&self.run, program).await
+    }
+
+    async fn upload(&self, path: &str, content: Bytes) -> Result<()> {
+        self.upload.call((path.into(), Vec::from(content).into())).await
+    }
+
+    async fn download(&self, path: &str) -> Result<Bytes> {
+        self.download.call(Json::of([path])).await
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        self.destroy.call(Json::NO_ARGS).await
+    }
+
+    async fn disconnect(&self) -> Result<()> {
+        self.disconnect.call(Json::NO_ARGS).await
+    }
+}
+
+async fn run_program(run: &RunCallback, program: Program) -> Result<()> {
+    let spec =
+        json!({ "argv": program.argv, "sudo": program.sudo, "hasStdin": program.has_stdin() });
+    let (program, finished) = (Arc::new(program), Cancel::new());
+    let _finish = finished.clone().drop_guard();
+    run.call((Json::of(spec), CloudProgram { program: Arc::downgrade(&program), finished })).await
+}
+
+/// A program's streams, for the adapter.
+#[napi]
+pub struct CloudProgram {
+    /// Weak, so that the streams close without waiting for garbage collection.
+    program: Weak<Program>,
+    finished: Cancel,
+}
+
+#[napi]
+impl CloudProgram {
+    #[napi]
+    pub fn send_output(&self, is_stderr: bool, text: String) {
+        let stream = if is_stderr { OutputStream::Stderr } else { OutputStream::Stdout };
+        if let Some(program) = self.program.upgrade() {
+            program.send_output(stream, text);
+        }
+    }
+
+    #[napi]
+    pub async fn next_input(&self) -> Option<String> {
+        self.finished.run_until_cancelled(self.program.upgrade()?.next_input()).await?
+    }
+
+    /// Resolves once Rust has stopped waiting for the program.
+    #[napi]
+    pub async fn finished(&self) {
+        self.finished.cancelled().await;
+    }
+}
