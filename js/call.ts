@@ -96,5 +96,3 @@ export function onAbort(signal: AbortSignal, abort: () => void): () => void {
     if (waiting.size === 0) signal.removeEventListener("abort", abortAll);
   };
 }
-
-export { invokeTopLevel as enter };

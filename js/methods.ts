@@ -41,4 +41,3 @@ export function notify(listener: UserFunction, value: unknown): void {
   const result = listener(value);
   if (result instanceof Promise) result.catch(() => {});
 }
-export type Members = PlainObject;

@@ -93,5 +93,3 @@ function observe(listener: UserFunction, [iteration, events]: [number, PlainObje
     }
   }
 }
-
-export { toNativeOptions as bridge };

@@ -1,4 +1,10 @@
-import type { AgentProvider, SandboxHooks, SandboxProvider } from "../index.js";
+import type {
+  AgentProvider,
+  Budget,
+  RetryOptions,
+  SandboxHooks,
+  SandboxProvider,
+} from "../index.js";
 
 export type Json =
   null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json };
@@ -21,17 +27,17 @@ export interface TaskBasics {
 export interface TaskOptions<T, Context = TaskContext> extends TaskBasics {
   /** With a checkpoint, the value must survive JSON exactly, or be `undefined`. */
   readonly perform: (context: Context) => T | PromiseLike<T>;
-  /** Asked once, before the first attempt. False skips the task and its dependants. */
+  /** Called once, before the first attempt. False skips the task and its dependants. */
   readonly condition?: (context: TaskContext) => boolean | PromiseLike<boolean>;
   readonly retry?: Retry;
-  /** Aborts the `signal` of an attempt that takes longer. One that ignores it for 5 s is given up on. */
+  /** Aborts the `signal` of an attempt that takes longer. An attempt that ignores it for 5 s is abandoned. */
   readonly timeoutMs?: number;
   /** Lets the task ask people questions. It then needs a checkpoint. */
   readonly interaction?: TaskInteraction;
 }
 
 export interface Retry {
-  /** How many in each `start()`, the first included. */
+  /** The most attempts in one `start()`, including the first. */
   readonly attempts: number;
   readonly delayMs?: number;
   /** Whether a failure is worth another attempt. By default, all are. */
@@ -81,7 +87,10 @@ export function defineTask<T>(options: TaskOptions<T>): Task<T>;
 export interface InteractiveAgentTaskOptions extends TaskBasics {
   /** Made absolute at once. The default checkpoint store is in it too. */
   readonly repository: string;
-  /** It must capture and resume sessions, as the built-in ones do by default. */
+  /**
+   * It must capture and resume sessions, as the built-in agents do by default. A `sessionStorage`
+   * that uses no files can't be rewound before a turn is replayed.
+   */
   readonly agent: AgentProvider;
   /** Literal text, sent on the first turn only. */
   readonly brief: string;
@@ -89,18 +98,28 @@ export interface InteractiveAgentTaskOptions extends TaskBasics {
   readonly actors: readonly string[];
   /** Each turn gets a new sandbox. Default: `docker()`. */
   readonly sandboxProvider?: SandboxProvider;
-  /** Installs a missing agent CLI in a container or remote sandbox, never on the host. Default: true. */
+  /**
+   * Installs a missing agent CLI under `~/.local` in every turn, with npm or the vendor's installer.
+   * Only in a container or a remote sandbox, never on the host. Default: true.
+   */
   readonly bootstrap?: boolean;
   /** The folder that stands in for your home when transcripts are stored. */
   readonly conversationHome?: string;
-  /** The final turn counts, so there is one question fewer. Default: 12. */
+  /** Includes the final turn, so the agent may ask one question fewer. Default: 12. */
   readonly maxTurns?: number;
-  /** For each turn, with the start of its sandbox. Waiting for a person is not timed. */
+  /** For each turn, including the start of its sandbox. Waiting for a person is not timed. */
   readonly timeoutMs?: number;
   /** As for `run()`. They run in every turn. */
   readonly hooks?: SandboxHooks;
   /** As for `run()`. */
   readonly trustRepoGitDrivers?: boolean;
+  /** As for `run()`, in each turn: waits out a usage limit or an overloaded API. Waits count towards `timeoutMs`. */
+  readonly retry?: RetryOptions;
+  /**
+   * As for `run()`, for each turn. A turn that exceeds it is stopped and fails with the code `budget`.
+   * Its work is kept, and `resume: "retry-incomplete"` runs it again, under a new budget if you like.
+   */
+  readonly budget?: Budget;
 }
 
 export interface InteractiveAgentResult {
@@ -124,8 +143,6 @@ export interface WorkflowGateOptions extends TaskBasics {
   readonly prompt: string;
   /** Who may decide. These are labels: it is for you to authenticate people. */
   readonly actors: readonly string[];
-  /** Signed gates are not supported, and are refused. */
-  readonly authentication?: never;
 }
 
 /** A gate that stays `paused` until someone decides to `approve` or `reject`. */
@@ -139,7 +156,7 @@ export interface Workflow {
   readonly tasks: readonly Task[];
   /**
    * Runs all that can run. A task's failure or an abort is in the result; only bad options, a
-   * refused reply and trouble with the checkpoint reject.
+   * refused reply and checkpoint failures reject.
    */
   start(options?: WorkflowOptions): Promise<WorkflowResult>;
 }
@@ -161,7 +178,7 @@ export interface WorkflowOptions {
   /** Whether a failure also cancels the tasks that don't depend on it. Default: true. */
   readonly stopOnError?: boolean;
   readonly budget?: WorkflowBudget;
-  /** Hears of each change once it is stored. What it throws goes to `observerErrors`. */
+  /** Called for each change once it is stored. Its errors go to `observerErrors`. */
   readonly observe?: (event: WorkflowEvent) => unknown;
 }
 
@@ -169,7 +186,7 @@ export interface WorkflowCheckpointOptions {
   readonly runId: string;
   /** Default: files in `.sandcastle/workflows`, in the tasks' repository or else the current folder. */
   readonly store?: WorkflowCheckpointStore;
-  /** A checkpoint that was made under another is refused. */
+  /** A checkpoint with a different version is refused. */
   readonly version?: string;
   /** Allows tasks that failed or were cut short to run again, and so to repeat their effects. */
   readonly resume?: "retry-incomplete";
@@ -191,7 +208,7 @@ export interface WorkflowUsage {
   readonly costUsd?: number;
 }
 
-/** No attempt starts once a total has reached its limit. One that is running may overshoot it. */
+/** No attempt starts once a total has reached its limit. A running attempt may overshoot it. */
 export interface WorkflowBudget {
   readonly attempts?: number;
   readonly usage?: Partial<Usage>;
@@ -209,7 +226,7 @@ export interface WorkflowResult {
   readonly inputRequests: readonly WorkflowInputRequest[];
   /** In the order of the workflow's list. */
   readonly tasks: readonly TaskRecord[];
-  /** What your tasks threw, as it was. Sandcastle's own errors have a {@link WorkflowErrorCode}. */
+  /** The values that your tasks threw, unchanged. Sandcastle's own errors have a {@link WorkflowErrorCode}. */
   readonly errors: readonly unknown[];
   readonly observerErrors: readonly unknown[];
   readonly usage: WorkflowUsage;
@@ -318,7 +335,7 @@ export interface WorkflowReply {
 }
 
 export interface WorkflowAnswer extends WorkflowReply {
-  /** Literal text. */
+  /** Literal text, not blank. */
   readonly value: string;
 }
 
@@ -346,13 +363,14 @@ export interface WorkflowCheckpoint {
   readonly usage: WorkflowUsage;
 }
 
+/** After an abort or a timeout, each call of the store or its lease gets 5 s. */
 export interface WorkflowCheckpointStore {
   /** Rejects if someone else holds the run. */
   acquire(runId: string): Promise<WorkflowCheckpointLease>;
 }
 
 export interface WorkflowCheckpointLease {
-  /** Nothing, for a new run. */
+  /** Resolves to `null` or `undefined` for a new run. */
   read(): Promise<WorkflowCheckpoint | null | undefined>;
   /** Replaces the checkpoint atomically, and resolves once that is durable. */
   write(checkpoint: WorkflowCheckpoint): Promise<void>;
@@ -370,11 +388,3 @@ export function createLocalTransport(options: { readonly directory: string }): L
 export function createWorkflowCheckpointStore(options: {
   readonly transporter: LocalTransport;
 }): WorkflowCheckpointStore;
-
-/** Never needed, since a dead owner's lock is free. It only rejects if the owner is alive. */
-export function recoverWorkflowCheckpoint(options: {
-  readonly transporter: LocalTransport;
-  readonly runId: string;
-  /** Ignored. */
-  readonly revision?: string;
-}): Promise<void>;

@@ -7,7 +7,6 @@ import {
   createWorkflowCheckpointStore,
   defineApprovalTask,
   defineWorkflow,
-  recoverWorkflowCheckpoint,
 } from "@ai-hero/sandcastle/workflow";
 import { test } from "../support/test.mjs";
 import {
@@ -135,11 +134,11 @@ test("a run has one owner at a time", async (s) => {
   const tasks = [
     task("rival", async () => {
       await assert.rejects(start(tasks, own), inUse);
-      await assert.rejects(recoverWorkflowCheckpoint({ transporter, ...checkpoint }), inUse);
+      await assert.rejects(own.checkpoint.store.acquire(checkpoint.runId), inUse);
     }),
   ];
   (await start(tasks, own)).unwrap();
-  await recoverWorkflowCheckpoint({ transporter, ...checkpoint });
+  await (await own.checkpoint.store.acquire(checkpoint.runId)).release();
   assert.deepEqual([transporter.directory, s.exists(".sandcastle")], [join(s.repo, "kept"), false]);
 });
 

@@ -1,4 +1,4 @@
-// The addon's exports for workflows. `src/binding/workflow/` is the other side.
+// Declares the addon's exports for workflows. `src/workflow/` is the other side.
 import {
   binding as addon,
   type Call,
@@ -12,7 +12,7 @@ import {
 type JsonText = string;
 
 export interface TaskAttempt {
-  readonly facts: JsonText;
+  readonly context: JsonText;
   /** Fails with the reason if the attempt is cancelled before it ends. */
   untilEnded(): Pending<void>;
   reportUsage(usage: unknown): Outcome<void>;
@@ -20,24 +20,26 @@ export interface TaskAttempt {
   suspend(question: unknown, state: JsonText): Outcome<void>;
 }
 
-/** How a task's function went. What it threw stays on this side, under its ticket. */
-export type Returned =
-  { json: JsonText | undefined } | { ticket: number; message: string; hasReturned: boolean };
-export type TaskFailure = Failure & { error: { ticket?: number } };
+/** The result of a task's function. A thrown value stays in JavaScript, and Rust gets its index. */
+export type TaskReturn =
+  { json: JsonText | undefined } | { thrownIndex: number; message: string; hasReturned: boolean };
+
+/** The index of a value that a task's function threw, or an error of Sandcastle's own. */
+export type ErrorValue = number | Failure;
 
 /** How Rust calls the functions of any task. */
 export interface Dispatcher {
   attempt: Callback<[[key: string, name: "perform" | "condition"], TaskAttempt]>;
-  accepts: Callback<[[key: string, attempt: number], TaskFailure]>;
+  accepts: Callback<[[key: string, attempt: number], ErrorValue]>;
   awaitAborted: Callback<[]>;
 }
 
-export interface CheckpointFolder {
+export interface BuiltInStore {
   readonly directory: string;
-  acquire(call: Call, runId: unknown): Pending<CheckpointLease>;
+  acquire(call: Call, runId: unknown): Pending<BuiltInLease>;
 }
 
-interface CheckpointLease {
+interface BuiltInLease {
   read(call: Call): Pending<JsonText | null>;
   write(call: Call, checkpoint: JsonText): Pending<void>;
   release(call: Call): Pending<void>;
@@ -51,12 +53,8 @@ interface Binding {
     dispatcher: Dispatcher,
   ): Outcome<{ repository?: string; conversationHome?: string }>;
   checkWorkflow(call: Call, workflow: unknown): Outcome<void>;
-  startWorkflow(
-    call: Call,
-    workflow: unknown,
-    options: unknown,
-  ): Pending<[JsonText, TaskFailure[]]>;
-  checkpointFolder(call: Call, transport: unknown): Outcome<CheckpointFolder>;
+  startWorkflow(call: Call, workflow: unknown, options: unknown): Pending<[JsonText, ErrorValue[]]>;
+  fileStore(call: Call, transport: unknown): Outcome<BuiltInStore>;
 }
 
 export const binding = addon as unknown as Binding;

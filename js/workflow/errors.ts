@@ -1,7 +1,7 @@
-// What a workflow throws, and is thrown.
+// Creates configuration errors, and reads the message of anything that a task threw.
 import { isObject } from "../methods.js";
 
-export function misuse(message: string, options?: ErrorOptions): Error {
+export function configurationError(message: string, options?: ErrorOptions): Error {
   return Object.assign(new Error(message, options), { code: "configuration" });
 }
 

@@ -1,16 +1,18 @@
-// What one start() keeps on this side: the values and errors that need not be data.
+// The JavaScript side of one start(). It calls the tasks' functions, and keeps what can't cross to
+// Rust: thrown values, and return values when there is no checkpoint.
 import type * as Api from "../../types/workflow.js";
 import type { Outcome } from "../binding.js";
 import { awaitAborted, invoke } from "../call.js";
-import { isObject, type Members, type UserFunction } from "../methods.js";
-import { bridge } from "../options.js";
+import { isObject, type PlainObject, type UserFunction } from "../methods.js";
+import { toNativeOptions } from "../options.js";
 import { unwrap } from "../outcome.js";
-import type { Dispatcher, Returned, TaskAttempt, TaskFailure } from "./binding.js";
-import { messageOf, misuse } from "./errors.js";
+import type { Dispatcher, ErrorValue, TaskAttempt, TaskReturn } from "./binding.js";
+import { configurationError, messageOf } from "./errors.js";
 import { exactJson } from "./json.js";
 
-interface Facts extends Pick<Api.TaskContext, "attempt" | "executionId" | "idempotencyKey"> {
-  values: Members;
+interface AttemptContext
+  extends Pick<Api.TaskContext, "attempt" | "executionId" | "idempotencyKey"> {
+  values: PlainObject;
   state?: Api.Json;
   answer?: Api.WorkflowAnswerRecord;
 }
@@ -20,7 +22,7 @@ type Encode = (value: unknown) => string | undefined;
 export class Execution {
   readonly #isStored: boolean;
   readonly #signal: AbortSignal | undefined;
-  readonly #tasks = new Map<unknown, Members>();
+  readonly #tasks = new Map<unknown, PlainObject>();
   readonly #values = new Map<string, unknown>();
   readonly #thrown: unknown[] = [];
 
@@ -31,20 +33,21 @@ export class Execution {
 
   readonly dispatcher: Dispatcher = {
     attempt: ([[key, name], native]) => {
-      const task = this.#tasks.get(key) as Members;
+      const task = this.#tasks.get(key) as PlainObject;
       const call: UserFunction = (context) => (task[name] as UserFunction)(context);
-      const encode = name === "perform" ? (value: unknown) => this.#store(key, value) : truth;
-      return this.#report(() => this.#attempt(task, native, call), encode);
+      const encode =
+        name === "perform" ? (value: unknown) => this.#store(key, value) : encodeBoolean;
+      return this.#settle(() => this.#attempt(task, native, call), encode);
     },
     accepts: ([[key, attempt], failure]) => {
       const retry = this.#tasks.get(key)?.retry as Api.Retry;
-      return this.#report(() => retry.accepts?.(this.error(failure), attempt), truth);
+      return this.#settle(() => retry.accepts?.(this.error(failure), attempt), encodeBoolean);
     },
     awaitAborted,
   };
 
-  /** The workflow as Rust wants it. */
-  describe(name: unknown, tasks: unknown): Members {
+  /** The workflow in the form that Rust reads. */
+  describe(name: unknown, tasks: unknown): PlainObject {
     const listed = new Set(Array.isArray(tasks) ? tasks : []);
     const described = (task: unknown): unknown => {
       if (!isObject(task)) return task;
@@ -55,24 +58,30 @@ export class Execution {
     return { name, dispatcher, tasks: Array.isArray(tasks) ? tasks.map(described) : tasks };
   }
 
-  describeTask(task: Members, unlisted?: unknown): Members {
+  describeTask(task: PlainObject, unlisted?: unknown): PlainObject {
     this.#tasks.set(task.key, task);
-    const { agent, sandbox } = bridge({
-      agent: task.agent,
-      sandbox: task.sandboxProvider,
-    }) as Members;
-    const { perform, condition } = task;
-    return { ...task, perform, condition, unlisted, agent, sandboxProvider: sandbox };
+    const { perform, condition, sandboxProvider } = task;
+    const native = toNativeOptions({ ...task, sandbox: sandboxProvider }) as PlainObject;
+    const { agent, sandbox, retry, budget } = native;
+    return {
+      ...task,
+      perform,
+      condition,
+      unlisted,
+      agent,
+      sandboxProvider: sandbox,
+      retry,
+      budget,
+    };
   }
 
   /** `stored` holds values from the checkpoint. */
-  value(key: string, stored: Members): unknown {
+  value(key: string, stored: PlainObject): unknown {
     return Object.hasOwn(stored, key) ? stored[key] : this.#values.get(key);
   }
 
-  error(failure: TaskFailure): unknown {
-    const { ticket } = failure.error;
-    return ticket === undefined ? reasonOf(failure) : this.#thrown[ticket];
+  error(failure: ErrorValue): unknown {
+    return typeof failure === "number" ? this.#thrown[failure] : errorOf(failure);
   }
 
   #store(key: string, value: unknown): string | undefined {
@@ -81,22 +90,22 @@ export class Execution {
     return exactJson(value, `The value of task "${key}"`);
   }
 
-  async #report(work: () => unknown, encode: Encode): Promise<Returned> {
+  async #settle(work: () => unknown, encode: Encode): Promise<TaskReturn> {
     let hasReturned = false;
     try {
       const value = await work();
       hasReturned = true;
       return { json: encode(value) };
     } catch (error) {
-      return { ticket: this.#thrown.push(error) - 1, message: messageOf(error), hasReturned };
+      return { thrownIndex: this.#thrown.push(error) - 1, message: messageOf(error), hasReturned };
     }
   }
 
-  async #attempt(task: Members, native: TaskAttempt, call: UserFunction): Promise<unknown> {
-    const { values, state, answer, ...facts }: Facts = JSON.parse(native.facts);
+  async #attempt(task: PlainObject, native: TaskAttempt, call: UserFunction): Promise<unknown> {
+    const { values, state, answer, ...context }: AttemptContext = JSON.parse(native.context);
     const controller = new AbortController();
     void native.untilEnded().then((ended) => {
-      if ("error" in ended) controller.abort(this.#signal?.reason ?? reasonOf(ended));
+      if ("error" in ended) controller.abort(this.#signal?.reason ?? errorOf(ended));
     });
     const encode = (next: unknown): string => exactJson(next, `The state of task "${task.key}"`);
     const interaction = {
@@ -114,29 +123,29 @@ export class Execution {
     };
     const after = new Set(task.after as unknown[] | undefined);
     const value = await call({
-      ...facts,
+      ...context,
       signal: controller.signal,
       reportUsage: (usage) => unwrap(native.reportUsage(usage)),
       value: <T>(other: Api.Task<T>): T => {
         if (after.has(other)) {
           return this.value(other.key, values) as T;
         }
-        throw misuse(
+        throw configurationError(
           `"${other?.key}" is not a dependency of task "${task.key}". List it in after.`,
         );
       },
       // A condition comes before any attempt, and can't ask.
-      ...(task.interaction && facts.attempt > 0 ? { interaction } : {}),
+      ...(task.interaction && context.attempt > 0 ? { interaction } : {}),
     } satisfies Api.TaskContext);
-    // What it returns once told to stop may be half of its work.
+    // A value returned after an abort may be only part of the work.
     controller.signal.throwIfAborted();
     return value;
   }
 }
 
-const truth = (value: unknown): string => String(Boolean(value));
+const encodeBoolean = (value: unknown): string => String(Boolean(value));
 
-function reasonOf(outcome: Outcome<unknown>): unknown {
+function errorOf(outcome: Outcome<unknown>): unknown {
   try {
     return unwrap(outcome);
   } catch (error) {

@@ -1,7 +1,8 @@
-// Definitions are plain objects. Rust checks each at once, and reads them again at every start().
+// `@ai-hero/sandcastle/workflow`. Tasks are plain objects, which Rust checks when they are defined
+// and reads again at every start().
 import type * as Api from "../../types/workflow.js";
 import { newCall } from "../call.js";
-import type { Members } from "../methods.js";
+import type { PlainObject } from "../methods.js";
 import { unwrap } from "../outcome.js";
 import { docker } from "../providers.js";
 import { binding } from "./binding.js";
@@ -10,11 +11,7 @@ import type * as Facade from "./index.js";
 import { start } from "./start.js";
 
 export { WorkflowFailure } from "./start.js";
-export {
-  createLocalTransport,
-  createWorkflowCheckpointStore,
-  recoverWorkflowCheckpoint,
-} from "./store.js";
+export { createLocalTransport, createWorkflowCheckpointStore } from "./store.js";
 
 const CALLEES = {
   task: "defineTask()",
@@ -24,7 +21,7 @@ const CALLEES = {
 };
 
 function define<T>(kind: keyof typeof CALLEES, options: object | undefined): Api.Task<T> {
-  const task: Members = { ...options, kind };
+  const task: PlainObject = { ...options, kind };
   const execution = new Execution();
   const paths = unwrap(
     binding.checkTask(newCall(), CALLEES[kind], execution.describeTask(task), execution.dispatcher),

@@ -1,14 +1,14 @@
-// Only JavaScript can tell whether a value would survive JSON.
+// Encodes a task's value or state, and refuses anything that JSON would change.
 import { isDeepStrictEqual } from "node:util";
-import { messageOf, misuse } from "./errors.js";
+import { configurationError, messageOf } from "./errors.js";
 
-/** `what` names the value, in the error for one that would come back changed. */
+/** `what` names the value in the error. */
 export function exactJson(value: unknown, what: string): string {
   try {
     return JSON.stringify(value, refuseLoss);
   } catch (cause) {
     const why = messageOf(cause);
-    throw misuse(`${what} must survive JSON exactly, to be stored: ${why}`, { cause });
+    throw configurationError(`${what} must survive JSON exactly, to be stored: ${why}`, { cause });
   }
 }
 

@@ -1,18 +1,16 @@
 // A workflow's start(), and its result.
 import type * as Api from "../../types/workflow.js";
-import { enter, onAbort } from "../call.js";
-import { isObject, type Members, method, type UserFunction } from "../methods.js";
+import { invokeTopLevel, onAbort } from "../call.js";
+import { isObject, method, type PlainObject, type UserFunction } from "../methods.js";
 import { withoutSecrets } from "../secrets.js";
 import { binding } from "./binding.js";
-import { messageOf, misuse } from "./errors.js";
+import { configurationError, messageOf } from "./errors.js";
 import { Execution } from "./execution.js";
-import { bridgeCheckpoint } from "./store.js";
+import { toNativeCheckpoint } from "./store.js";
 
-interface Report {
-  summary: Pick<Api.WorkflowResult, "executionId" | "name" | "status" | "inputRequests" | "usage">;
-  tasks: Api.TaskRecord[];
-  values: Members;
-}
+type Report = Omit<Api.WorkflowResult, "errors" | "observerErrors" | "value" | "unwrap"> & {
+  values: PlainObject;
+};
 
 export class WorkflowFailure extends Error implements Api.WorkflowFailure {
   override readonly name = "WorkflowFailure";
@@ -22,7 +20,7 @@ export class WorkflowFailure extends Error implements Api.WorkflowFailure {
     const headline = `The workflow "${name}" is not done: its status is ${status}`;
     const message = [headline, ...errors.map(messageOf)].join("\n");
     super(withoutSecrets(message) as string, { cause: withoutSecrets(errors[0]) });
-    // Node would print it, and it has the tasks' errors as they were thrown.
+    // Keeps Node from printing `result`, whose errors are not redacted.
     Object.defineProperty(this, "result", { enumerable: false });
   }
 }
@@ -33,34 +31,35 @@ export async function start(
 ): Promise<Api.WorkflowResult> {
   const signal = options?.signal;
   if (signal != null && typeof signal.addEventListener !== "function") {
-    throw misuse("signal must be an AbortSignal, such as an AbortController's `signal`");
+    throw configurationError(
+      "signal must be an AbortSignal, such as an AbortController's `signal`",
+    );
   }
-  if (options != null && !isObject(options)) throw misuse("options must be an object");
+  if (options != null && !isObject(options)) throw configurationError("options must be an object");
   const execution = new Execution(options);
   const observerErrors: unknown[] = [];
   const observe = (listener: UserFunction, events: Api.WorkflowEvent[]): void => {
-    const tell = async (event: Api.WorkflowEvent): Promise<unknown> => listener(event);
-    for (const event of events) tell(event).catch((error) => observerErrors.push(error));
+    const notify = async (event: Api.WorkflowEvent): Promise<unknown> => listener(event);
+    for (const event of events) notify(event).catch((error) => observerErrors.push(error));
   };
-  const bridged = options && {
+  const native = options && {
     ...options,
-    checkpoint: bridgeCheckpoint(options.checkpoint),
-    observe: method(options as Members, "observe", observe),
+    checkpoint: toNativeCheckpoint(options.checkpoint),
+    observe: method(options as PlainObject, "observe", observe),
   };
 
-  // An abort is a status here, not a rejection, so `enter` isn't given the signal.
-  const [json, failures] = await enter((call) => {
+  // An abort is a status here, not a rejection, so `invokeTopLevel` isn't given the signal.
+  const [json, failures] = await invokeTopLevel((call) => {
     if (signal?.aborted) call.abort();
     const described = execution.describe(workflow.name, workflow.tasks);
-    const forget = signal ? onAbort(signal, () => call.abort()) : undefined;
-    return binding.startWorkflow(call, described, bridged).finally(forget);
+    const unsubscribe = signal ? onAbort(signal, () => call.abort()) : undefined;
+    return binding.startWorkflow(call, described, native).finally(unsubscribe);
   });
 
-  const { summary, tasks, values }: Report = JSON.parse(json);
-  const statuses = new Map(tasks.map(({ key, status }) => [key, status]));
+  const { values, ...report }: Report = JSON.parse(json);
+  const statuses = new Map(report.tasks.map(({ key, status }) => [key, status]));
   const result: Api.WorkflowResult = {
-    ...summary,
-    tasks,
+    ...report,
     errors: failures.map((failure) => execution.error(failure)),
     observerErrors,
     value<T>(task: Api.Task<T>): T {

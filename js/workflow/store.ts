@@ -2,7 +2,7 @@
 import type * as Api from "../../types/workflow.js";
 import { binding as addon } from "../binding.js";
 import { invoke, newCall } from "../call.js";
-import { implementedBy, isObject, type Members, method } from "../methods.js";
+import { implementedBy, isObject, method, type PlainObject } from "../methods.js";
 import { unwrap } from "../outcome.js";
 import { binding } from "./binding.js";
 
@@ -12,17 +12,17 @@ function checkNames(callee: string, options: unknown, ...known: string[]): void 
 
 export const createLocalTransport: typeof Api.createLocalTransport = (options) => {
   checkNames("createLocalTransport()", options, "directory");
-  return { directory: unwrap(binding.checkpointFolder(newCall(), options)).directory };
+  return { directory: unwrap(binding.fileStore(newCall(), options)).directory };
 };
 
 export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointStore = (
   options,
 ) => {
   checkNames("createWorkflowCheckpointStore()", options, "transporter");
-  const folder = unwrap(binding.checkpointFolder(newCall(), options?.transporter));
-  return implementedBy<Api.WorkflowCheckpointStore>(folder, {
+  const store = unwrap(binding.fileStore(newCall(), options?.transporter));
+  return implementedBy<Api.WorkflowCheckpointStore>(store, {
     async acquire(runId) {
-      const lease = await invoke((call) => folder.acquire(call, runId));
+      const lease = await invoke((call) => store.acquire(call, runId));
       return {
         read: async () =>
           JSON.parse((await invoke((call) => lease.read(call))) ?? "null") ?? undefined,
@@ -33,24 +33,17 @@ export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointS
   });
 };
 
-export const recoverWorkflowCheckpoint: typeof Api.recoverWorkflowCheckpoint = async (options) => {
-  checkNames("recoverWorkflowCheckpoint()", options, "transporter", "runId", "revision");
-  const store = createWorkflowCheckpointStore({ transporter: options?.transporter });
-  const lease = await store.acquire(options.runId);
-  await lease.release();
-};
-
-/** The `checkpoint` option as Rust wants it. */
-export function bridgeCheckpoint(checkpoint: unknown): unknown {
+/** The `checkpoint` option, with the store's methods wrapped as callbacks. */
+export function toNativeCheckpoint(checkpoint: unknown): unknown {
   if (!isObject(checkpoint) || !isObject(checkpoint.store)) return checkpoint;
   const acquire = method(checkpoint.store, "acquire", async (call, args) => {
     const lease = await call(...args);
-    return isObject(lease) ? bridgeLease(lease) : lease;
+    return isObject(lease) ? toNativeLease(lease) : lease;
   });
   return { ...checkpoint, store: { acquire } };
 }
 
-function bridgeLease(lease: Members): Members {
+function toNativeLease(lease: PlainObject): PlainObject {
   return {
     read: method(lease, "read", async (read) => JSON.stringify((await read()) ?? undefined)),
     write: method<[string]>(lease, "write", (write, [json]) => write(JSON.parse(json))),

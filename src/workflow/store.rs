@@ -1,4 +1,4 @@
-//! Checkpoint stores: the user's own for Rust, and the built-in one for JavaScript.
+//! Checkpoint stores: the user's store as Rust calls it, and the file store as JavaScript does.
 
 use std::sync::Arc;
 
@@ -6,26 +6,23 @@ use async_trait::async_trait;
 use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
+use sandcastle_core::error::Error;
+use sandcastle_core::workflow::checkpoint::{Checkpoint, EncodedCheckpoint};
+use sandcastle_core::workflow::store::{CheckpointStore, FileStore, RunLease};
+use sandcastle_core::workflow::{ErrorCode, Result, WithCode};
 
-use super::{misconfigured, non_blank};
-use crate::call::Call;
-use crate::callback::{Callback, FromJs};
-use crate::js::Js;
-use crate::outcome::{Json, Outcome, Pending, async_export, sync_export};
-use sandcastle_core::error::Result;
-use sandcastle_core::workflow::{
-    Checkpoint, CheckpointStore, EncodedCheckpoint, FileStore, RunLease,
-};
+use super::values::non_blank;
+use crate::js::{Call, Callback, FromJs, Js, Json, Outcome, Pending, async_export, sync_export};
 
-pub(super) fn read(js: &Js<'_>) -> Result<Arc<dyn CheckpointStore>> {
+pub(super) fn read(js: &Js<'_>) -> Result<Arc<dyn CheckpointStore>, Error> {
     let acquire = js.untracked().get("acquire")?;
-    Ok(match acquire.instance::<CheckpointFolder>() {
+    Ok(match acquire.instance::<BuiltInStore>() {
         Some(built_in) => Arc::new(built_in.inner.clone()),
         None => Arc::new(Callback::<JsLease>::read(&acquire)?),
     })
 }
 
-/// Its checkpoints cross as JSON.
+/// A lease from the user's store. Checkpoints cross as JSON text.
 struct JsLease {
     read: Callback<Option<String>>,
     write: Callback<()>,
@@ -33,7 +30,7 @@ struct JsLease {
 }
 
 impl FromJs for JsLease {
-    fn read(js: &Js<'_>) -> Result<Self> {
+    fn read(js: &Js<'_>) -> Result<Self, Error> {
         Ok(Self {
             read: Callback::read(&js.get("read")?)?,
             write: Callback::read(&js.get("write")?)?,
@@ -52,36 +49,35 @@ impl CheckpointStore for Callback<JsLease> {
 #[async_trait]
 impl RunLease for JsLease {
     async fn read(&self) -> Result<Option<Checkpoint>> {
-        let json = self.read.call(Json::of([(); 0])).await?;
+        let json = self.read.call(Json::NO_ARGS).await?;
         json.map(|json| Checkpoint::parse(json.as_bytes(), "in checkpoint.store")).transpose()
     }
 
     async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
-        self.write.call(Json::of([checkpoint.json])).await
+        Ok(self.write.call(Json::of([checkpoint.json])).await?)
     }
 
     async fn release(&self) -> Result<()> {
-        self.release.call(Json::of([(); 0])).await
+        Ok(self.release.call(Json::NO_ARGS).await?)
     }
 }
 
 #[napi]
-pub struct CheckpointFolder {
+pub struct BuiltInStore {
     inner: FileStore,
 }
 
 #[napi]
-pub fn checkpoint_folder(call: &Call, transport: Unknown<'_>) -> Outcome<CheckpointFolder> {
+pub fn file_store(call: &Call, transport: Unknown<'_>) -> Outcome<BuiltInStore> {
     sync_export(|| {
-        let directory =
-            Js::options(transport).and_then(|given| non_blank(&given.get("directory")?));
-        let path = call.caller.host.resolve(directory.map_err(misconfigured)?);
-        Ok(CheckpointFolder { inner: FileStore { path } })
+        let directory = Js::options(transport).and_then(|js| non_blank(&js.get("directory")?));
+        let path = call.caller.host.resolve(directory.with_code(ErrorCode::Configuration)?);
+        Ok(BuiltInStore { inner: FileStore { path } })
     })
 }
 
 #[napi]
-impl CheckpointFolder {
+impl BuiltInStore {
     #[napi(getter)]
     pub fn directory(&self) -> Json {
         Json::of(&self.inner.path)
@@ -93,26 +89,26 @@ impl CheckpointFolder {
         env: &'env Env,
         call: &Call,
         run_id: Unknown<'_>,
-    ) -> Pending<'env, CheckpointLease> {
+    ) -> Pending<'env, BuiltInLease> {
         async_export(env, call, |_| {
-            let (folder, run_id) = (self.inner.clone(), non_blank(&Js::new(run_id, "runId"))?);
-            Ok(async move { Ok(CheckpointLease { inner: folder.acquire(&run_id).await?.into() }) })
+            let (store, run_id) = (self.inner.clone(), non_blank(&Js::new(run_id, "runId"))?);
+            Ok(async move { Ok(BuiltInLease { inner: store.acquire(&run_id).await?.into() }) })
         })
     }
 }
 
 #[napi]
-pub struct CheckpointLease {
+pub struct BuiltInLease {
     inner: Arc<dyn RunLease>,
 }
 
 #[napi]
-impl CheckpointLease {
+impl BuiltInLease {
     #[napi]
     pub fn read<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Option<String>> {
         let lease = Arc::clone(&self.inner);
         async_export(env, call, |_| {
-            Ok(async move { lease.read().await?.map(|read| Ok(read.encode()?.json)).transpose() })
+            Ok(async move { lease.read().await?.map(|it| Ok(it.encode()?.json)).transpose() })
         })
     }
 
@@ -121,7 +117,7 @@ impl CheckpointLease {
         let lease = Arc::clone(&self.inner);
         async_export(env, call, |_| {
             Ok(async move {
-                lease.write(Checkpoint::parse(json.as_bytes(), "to write")?.encode()?).await
+                Ok(lease.write(Checkpoint::parse(json.as_bytes(), "to write")?.encode()?).await?)
             })
         })
     }
@@ -129,6 +125,6 @@ impl CheckpointLease {
     #[napi]
     pub fn release<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, ()> {
         let lease = Arc::clone(&self.inner);
-        async_export(env, call, |_| Ok(async move { lease.release().await }))
+        async_export(env, call, |_| Ok(async move { Ok(lease.release().await?) }))
     }
 }

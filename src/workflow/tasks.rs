@@ -1,30 +1,27 @@
-//! Tasks, from JavaScript.
+//! Reads a workflow's tasks.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use napi::ValueType;
-use serde_json::json;
-
-use super::attempt::{Dispatcher, JsTaskExecutor};
-use super::non_blank;
-use crate::agents::BuiltInAgent;
-use crate::js::Js;
-use crate::outcome::Json;
-use crate::{js_agent, js_launcher, options};
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Host;
+use sandcastle_core::workflow::checkpoint::GateKind;
 use sandcastle_core::workflow::dialogue::{DEFAULT_MAX_TURNS, Dialogue};
-use sandcastle_core::workflow::{
-    Gate, GateKind, Interaction, Job, Task, TaskGraph, TaskRetry, Work,
-};
+use sandcastle_core::workflow::engine::{Gate, Interaction, Job, Task, TaskGraph, TaskRetry, Work};
+use serde_json::json;
+
+use super::attempt::{Dispatcher, JsTaskExecutor};
+use super::values::non_blank;
+use crate::builtin::agent::BuiltInAgent;
+use crate::js::{Js, Json};
+use crate::{custom, options};
 
 pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<TaskGraph> {
     let dispatcher = Dispatcher::read(&workflow.get("dispatcher")?)?;
     let tasks = workflow.get("tasks")?.list(|js| {
-        js.expect(ValueType::Object, "a task, such as defineTask() returns")?;
+        js.object("a task, such as defineTask() returns")?;
         let task = task(host, js, &dispatcher)?;
         match js.optional("unlisted", Js::string)? {
             None => Ok(task),
@@ -43,11 +40,11 @@ pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
     let work = match js.optional("kind", Js::string)?.as_deref() {
         Some("approval") => Work::Gate(gate(GateKind::Approval, js)?),
         Some("pause") => Work::Gate(gate(GateKind::Pause, js)?),
-        Some("dialogue") => Work::Job(dialogue(host, js)?.into_job(actors(js)?, limit(js)?)?),
+        Some("dialogue") => Work::Job(dialogue(host, js)?.into_job(actors(js)?, timeout(js)?)?),
         _ => Work::Job(Job {
             executor: Arc::new(JsTaskExecutor::read(js, &key, dispatcher)?),
             retry: js.optional("retry", retry)?.unwrap_or_default(),
-            timeout: limit(js)?,
+            timeout: timeout(js)?,
             interaction: js.optional("interaction", |js| {
                 Ok(Interaction { identity: non_blank(&js.get("identity")?)?, actors: actors(js)? })
             })?,
@@ -60,9 +57,8 @@ pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
 pub fn paths(host: &Host, js: &Js<'_>) -> Result<Json> {
     let js = js.untracked();
     let path = |key| js.optional(key, |js| path(host, js));
-    Ok(Json::of(
-        json!({ "repository": path("repository")?, "conversationHome": path("conversationHome")? }),
-    ))
+    let (repository, home) = (path("repository")?, path("conversationHome")?);
+    Ok(Json::of(json!({ "repository": repository, "conversationHome": home })))
 }
 
 fn path(host: &Host, js: &Js<'_>) -> Result<PathBuf> {
@@ -74,15 +70,15 @@ fn key(js: &Js<'_>) -> Result<String> {
         key.starts_with(|c: char| c.is_ascii_alphanumeric())
             && key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
-    let wanted = "a letter or digit, followed by letters, digits, dots, dashes or underscores";
-    js.string().ok().filter(is_key).ok_or_else(|| js.invalid(wanted))
+    let expected = "a letter or digit, followed by letters, digits, dots, dashes or underscores";
+    js.string().ok().filter(is_key).ok_or_else(|| js.invalid(expected))
 }
 
 fn actors(js: &Js<'_>) -> Result<Vec<String>> {
-    let given = js.get("actors")?;
-    let actors = given.list(non_blank)?;
+    let list = js.get("actors")?;
+    let actors = list.list(non_blank)?;
     if actors.is_empty() || BTreeSet::from_iter(&actors).len() < actors.len() {
-        return Err(Error::plain(format!("{} must be one or more distinct names", given.name())));
+        return Err(Error::plain(format!("{} must be one or more distinct names", list.name())));
     }
     Ok(actors)
 }
@@ -91,7 +87,7 @@ fn positive_integer(js: &Js<'_>) -> Result<u64> {
     Ok(js.number("a positive integer", |n| n >= 1.0 && n.fract() == 0.0)? as u64)
 }
 
-fn limit(js: &Js<'_>) -> Result<Option<Timeout>> {
+fn timeout(js: &Js<'_>) -> Result<Option<Timeout>> {
     Ok(js.optional("timeoutMs", positive_integer)?.map(|ms| Timeout { ms: ms as f64 }))
 }
 
@@ -104,6 +100,7 @@ fn retry(js: &Js<'_>) -> Result<TaskRetry> {
 }
 
 fn gate(kind: GateKind, js: &Js<'_>) -> Result<Gate> {
+    // Refused rather than ignored, since the script would count on a protection that is absent.
     if !js.get("authentication")?.is_absent() {
         return Err(Error::plain(
             "Signed gates are not supported, so authentication would protect nothing. \
@@ -118,14 +115,16 @@ fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
     let model = |method| Some(agent.get(method).ok()?.instance::<BuiltInAgent>()?.model.clone());
     Ok(Dialogue {
         repository: path(host, &js.get("repository")?)?,
-        agent: js_agent::read(&agent)?,
+        agent: custom::agent::read(&agent)?,
         model: model("buildPrintCommand").or_else(|| model("parseStreamLine")),
         brief: non_blank(&js.get("brief")?)?,
-        provider: js_launcher::provider(&js.get("sandboxProvider")?)?,
+        provider: custom::launcher::provider(&js.get("sandboxProvider")?)?,
         bootstrap: js.optional("bootstrap", Js::boolean)?.unwrap_or(true),
         home: js.optional("conversationHome", |js| path(host, js))?,
         max_turns: js.optional("maxTurns", positive_integer)?.unwrap_or(DEFAULT_MAX_TURNS),
         hooks: options::hooks(js)?,
         trust_drivers: js.flag("trustRepoGitDrivers")?,
+        retry: js.optional("retry", options::retry)?,
+        budget: js.optional("budget", options::budget)?.unwrap_or_default(),
     })
 }

@@ -15,6 +15,8 @@ const talk = defineInteractiveAgentTask({
   agent: claudeCode("model"),
   brief: "Go",
   actors,
+  retry: { attempts: 3, maxWaitSeconds: 60 },
+  budget: { usd: 1 },
 });
 const ask = defineTask({
   key: "ask",

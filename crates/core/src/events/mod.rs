@@ -32,6 +32,5 @@ pub use self::event::{EventKind, Level, RetryReason, RunEvent, RunId, RunInfo, S
 pub use self::registry::{RegisteredRun, RunRegistry};
 pub use self::render::DisplayOptions;
 pub use self::reporter::{Reporter, StreamObserver};
-pub use self::sanitize as inert;
 pub use self::status::{Phase, RunStatus};
 pub use self::text::{abbreviated_list, plural};

@@ -115,12 +115,6 @@ impl From<Error> for RunFailure {
     }
 }
 
-impl From<RunFailure> for Error {
-    fn from(failure: RunFailure) -> Self {
-        failure.error.with_fields(failure.partial)
-    }
-}
-
 impl From<GitOutcome> for PartialResult {
     fn from(GitOutcome { commits, branch, preserved_worktree_path }: GitOutcome) -> Self {
         let (commits, branch) = (Some(commits), Some(branch));

@@ -1,4 +1,4 @@
-//! A checkpoint's task records, kept so that one step costs little however many there are.
+//! The list of task records, indexed and with cached JSON, so that a step stays cheap in a large run.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use serde::ser::{Error, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::checkpoint::{RawJson, TaskRecord, to_raw};
+use super::encoding::{RawJson, to_raw};
+use super::record::TaskRecord;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(from = "Vec<TaskRecord>")]

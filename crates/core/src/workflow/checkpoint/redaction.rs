@@ -1,7 +1,7 @@
-//! Keeping secrets out of the values and state that a checkpoint stores.
+//! Redacts secrets in the values and states that a checkpoint stores, and restores them.
 //!
-//! Each is stored as `[$NAME:length:digest]`, by which a later process finds it among its own
-//! secrets. The digest is salted with the slot, so a task gains nothing by copying a mask.
+//! A secret is stored as the mask `[$NAME:length:digest]`, which a later process matches against
+//! its own secrets. The digest is salted with the slot, so a task gains nothing by copying a mask.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
@@ -23,9 +23,9 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
 }
 
-/// Which of a task's two pieces of JSON.
+/// A task stores two pieces of JSON: its value and its saved state.
 #[derive(Clone, Copy)]
-pub(super) enum JsonSlot {
+pub enum JsonSlot {
     Value,
     State,
 }
@@ -39,17 +39,14 @@ impl JsonSlot {
     }
 }
 
-/// By slot, the JSON as its task gave it, where that is not what is stored.
-pub(super) type Originals = HashMap<String, RawJson>;
-
 impl Checkpoint {
     /// Returns `json` as it is to be stored.
-    pub(super) fn redact(&mut self, slot: JsonSlot, key: &str, json: RawJson) -> RawJson {
-        let (slot, known) = (slot.of(key), secrets::redactor());
+    pub fn redact(&mut self, slot: JsonSlot, key: &str, json: RawJson) -> RawJson {
+        let (slot, redactor) = (slot.of(key), secrets::redactor());
         let mask = |name: &str, secret: &str| {
             format!("[${name}:{}:{}]", secret.len(), self.digest(&slot, secret))
         };
-        let redacted = map_strings(&json, |text| known.replace(text, mask));
+        let redacted = map_strings(&json, |text| redactor.replace(text, mask));
         if redacted.get() == json.get() {
             self.originals.remove(&slot);
         } else {
@@ -58,18 +55,18 @@ impl Checkpoint {
         redacted
     }
 
-    /// What a task gave, with its secrets if they are known.
-    pub(super) fn original(&self, slot: JsonSlot, key: &str) -> Option<&RawJson> {
+    /// The JSON as the task gave it, with those of its secrets that this process knows.
+    pub fn original(&self, slot: JsonSlot, key: &str) -> Option<&RawJson> {
         self.originals.get(&slot.of(key)).or_else(|| match slot {
             JsonSlot::Value => self.values.get(key),
-            JsonSlot::State => self.record(key)?.interaction.as_ref()?.state.as_ref(),
+            JsonSlot::State => self.records.find(key)?.interaction.as_ref()?.state.as_ref(),
         })
     }
 
     /// Recovers the originals, and returns the names of the secrets that this process lacks.
-    pub(super) fn restore_secrets(&mut self, env: &Env) -> BTreeSet<String> {
-        let (known, mut missing, mut originals) =
-            (secrets::redactor(), BTreeSet::new(), Originals::new());
+    pub fn restore_secrets(&mut self, env: &Env) -> BTreeSet<String> {
+        let (redactor, mut missing, mut originals) =
+            (secrets::redactor(), BTreeSet::new(), HashMap::new());
         let slots =
             self.records.iter().flat_map(|it| [(JsonSlot::Value, it), (JsonSlot::State, it)]);
         for (slot, record) in slots {
@@ -79,7 +76,7 @@ impl Checkpoint {
                 // A script may hand a variable to its agent under another name.
                 let variables = env.values().map(String::as_str);
                 let mut candidates =
-                    known.substrings(mask[2].parse().unwrap_or(0)).chain(variables);
+                    redactor.substrings(mask[2].parse().unwrap_or(0)).chain(variables);
                 let secret = candidates.find(|it| self.digest(&slot, it) == mask[3]);
                 missing.extend(secret.is_none().then(|| mask[1].to_owned()));
                 secret.map_or_else(|| format!("[${}]", &mask[1]), str::to_owned)
@@ -96,11 +93,11 @@ impl Checkpoint {
     }
 }
 
-/// `json` with `change` made to each string. All that it leaves alone keeps its exact text.
+/// Applies `change` to each string in `json`. Everything unchanged keeps its exact text.
 fn map_strings(json: &RawValue, mut change: impl FnMut(&str) -> String) -> RawJson {
     let changed = STRING.replace_all(json.get(), |found: &Captures<'_>| {
         let literal = &found[0];
-        // Half a surrogate pair has no Rust string, so that literal is changed as it is spelled.
+        // A literal with half a surrogate pair is no Rust string, so it is changed unparsed.
         let Ok(text) = serde_json::from_str::<String>(literal) else { return change(literal) };
         match change(&text) {
             same if same == text => literal.into(),

@@ -1,13 +1,11 @@
-//! What people are asked, what they reply, and which replies count.
+//! Questions, answers and decisions.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::checkpoint::{InteractionRecord, TaskRecord, now};
-use super::{Checkpoint, ErrorCode, GateKind};
-use crate::error::Result;
+use super::encoding::now;
 use crate::state::digest;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -16,12 +14,13 @@ pub struct Question {
     pub question: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<Vec<String>>,
+    /// If false, the answer must be one of `choices`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_free_text: Option<bool>,
 }
 
 impl Question {
-    /// What is wrong with it, if anything.
+    /// Why the question is invalid, if it is.
     pub fn problem(&self) -> Option<&'static str> {
         let is_blank = |text: &String| text.trim().is_empty();
         match &self.choices {
@@ -59,12 +58,25 @@ pub struct WorkflowAnswer {
     pub value: String,
 }
 
+impl WorkflowAnswer {
+    pub fn digest(&self) -> String {
+        digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     #[serde(flatten)]
     pub address: ReplyAddress,
     pub action: GateAction,
     pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GateKind {
+    Approval,
+    Pause,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -77,7 +89,7 @@ pub enum GateAction {
 
 impl GateAction {
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Approve, Self::Resume, Self::Reject].into_iter().find(|one| one.name() == name)
+        [Self::Approve, Self::Resume, Self::Reject].into_iter().find(|it| it.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -88,7 +100,7 @@ impl GateAction {
         }
     }
 
-    /// Those that a gate takes.
+    /// The two actions that a gate accepts.
     pub(super) fn for_gate(gate: GateKind) -> [Self; 2] {
         [if gate == GateKind::Approval { Self::Approve } else { Self::Resume }, Self::Reject]
     }
@@ -131,104 +143,10 @@ impl From<Decision> for WorkflowReply {
 }
 
 impl WorkflowReply {
-    pub(super) fn address(&self) -> &ReplyAddress {
+    pub fn address(&self) -> &ReplyAddress {
         match self {
-            Self::Answer(answered) => &answered.answer.address,
-            Self::Decision(decided) => &decided.decision.address,
+            Self::Answer(record) => &record.answer.address,
+            Self::Decision(record) => &record.decision.address,
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Accepted {
-    New,
-    /// The very same reply came earlier.
-    Duplicate,
-}
-
-const STALE: &str = "its requestId is stale: the task is not waiting on that request";
-const SETTLED: &str = "that request is already settled, by a different reply";
-
-impl Checkpoint {
-    /// Notes a reply beside its request. Moving the task on is left to the engine.
-    pub(super) fn accept(&mut self, reply: &WorkflowReply) -> Result<Accepted> {
-        let ReplyAddress { execution_id, key, .. } = reply.address();
-        let is_ours = *execution_id == self.execution_id;
-        let accepted = match (self.record_mut(key), reply) {
-            _ if !is_ours => Err("its executionId is not this run's".into()),
-            (None, _) => Err("the workflow has no such task".into()),
-            (
-                Some(TaskRecord { interaction: Some(interaction), .. }),
-                WorkflowReply::Answer(answered),
-            ) => interaction.accept(answered),
-            (Some(_), WorkflowReply::Answer(_)) => Err(STALE.into()),
-            (Some(record), WorkflowReply::Decision(decided)) => record.decide(decided),
-        };
-        let what = if matches!(reply, WorkflowReply::Answer(_)) { "answer" } else { "decision" };
-        accepted.map_err(|why| {
-            ErrorCode::Reply.error(format!("The {what} for {key:?} is refused: {why}"))
-        })
-    }
-}
-
-impl WorkflowAnswer {
-    pub(super) fn digest(&self) -> String {
-        digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
-    }
-}
-
-impl InteractionRecord {
-    fn accept(&mut self, answered: &AnswerRecord) -> Result<Accepted, String> {
-        let answer @ WorkflowAnswer { address, value } = &answered.answer;
-        check_actor(address, &self.actors)?;
-        if let Some(digest) = self.settled.get(&address.request_id) {
-            return repeat(*digest == answer.digest());
-        }
-        let request = self.request.as_ref().filter(|request| request.id == address.request_id);
-        let question = &request.ok_or(STALE)?.question;
-        if let Some(earlier) = &self.answer {
-            return repeat(earlier.answer == *answer);
-        }
-        let choices = question.choices.as_deref().unwrap_or_default();
-        if value.trim().is_empty() {
-            return Err("its value is blank".into());
-        }
-        if !question.takes_free_text() && !choices.contains(value) {
-            return Err(format!("its value must be one of the choices {choices:?}"));
-        }
-        self.answer = Some(answered.clone());
-        Ok(Accepted::New)
-    }
-}
-
-impl TaskRecord {
-    fn decide(&mut self, decided: &DecisionRecord) -> Result<Accepted, String> {
-        let decision @ Decision { address, action, reason } = &decided.decision;
-        let pause = self.pause.as_ref().filter(|pause| pause.id == address.request_id);
-        let pause = pause.ok_or(STALE)?;
-        check_actor(address, &pause.actors)?;
-        if let Some(earlier) = &self.decision {
-            return repeat(earlier.decision == *decision);
-        }
-        let actions @ [go, stop] = GateAction::for_gate(pause.kind);
-        if !actions.contains(action) {
-            return Err(format!("its action must be {:?} or {:?}", go.name(), stop.name()));
-        }
-        if reason.trim().is_empty() {
-            return Err("its reason is blank".into());
-        }
-        self.decision = Some(decided.clone());
-        Ok(Accepted::New)
-    }
-}
-
-fn check_actor(ReplyAddress { actor, .. }: &ReplyAddress, actors: &[String]) -> Result<(), String> {
-    if actors.contains(actor) {
-        return Ok(());
-    }
-    Err(format!("{actor:?} is not among its actors {actors:?}"))
-}
-
-fn repeat(is_same: bool) -> Result<Accepted, String> {
-    if is_same { Ok(Accepted::Duplicate) } else { Err(SETTLED.into()) }
 }

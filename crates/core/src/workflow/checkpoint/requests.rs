@@ -1,13 +1,13 @@
-//! Questions and gates in one shape, for someone who has only the checkpoint.
+//! Questions and gates in one form, for the `questions` and `answer` commands.
 
 use serde::Serialize;
 
-use super::checkpoint::TaskRecord;
-use super::{
-    Checkpoint, Decision, ErrorCode, GateAction, GateKind, Question, ReplyAddress, WorkflowAnswer,
-    WorkflowReply,
+use super::Checkpoint;
+use super::record::{InputRequest, InteractionRecord, PauseRequest, TaskRecord};
+use super::replies::{
+    Decision, GateAction, GateKind, Question, ReplyAddress, WorkflowAnswer, WorkflowReply,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +35,7 @@ impl RequestSummary {
         self.kind != QUESTION
     }
 
-    /// Only a gate has a use for `reason`.
+    /// Builds the reply to this request. Only a gate uses `reason`.
     pub fn reply(&self, actor: String, value: String, reason: String) -> Result<WorkflowReply> {
         let address = ReplyAddress {
             execution_id: self.execution_id.clone(),
@@ -48,7 +48,7 @@ impl RequestSummary {
         }
         let action = GateAction::from_name(&value).ok_or_else(|| {
             let actions = self.question.choices.as_deref().unwrap_or_default();
-            ErrorCode::Reply.error(format!("{:?} takes one of the actions {actions:?}", self.key))
+            Error::plain(format!("{:?} takes one of the actions {actions:?}", self.key))
         })?;
         Ok(Decision { address, action, reason }.into())
     }
@@ -61,50 +61,34 @@ impl Checkpoint {
     }
 
     fn latest_request(&self, record: &TaskRecord) -> Option<RequestSummary> {
-        let request =
-            |id: &str, kind, question, actors: &[String], at: &str, is_open| RequestSummary {
-                id: id.into(),
-                workflow: self.workflow.clone(),
-                run_id: self.run_id.clone(),
-                execution_id: self.execution_id.clone(),
-                key: record.key.clone(),
-                kind,
-                question,
-                actors: actors.into(),
-                requested_at: at.into(),
-                is_open,
-            };
-        if let Some(pause) = &record.pause {
-            let kind = if pause.kind == GateKind::Approval { "approval" } else { "pause" };
-            let question = Question {
-                question: pause.prompt.clone(),
-                choices: Some(
-                    GateAction::for_gate(pause.kind).map(|action| action.name().into()).into(),
-                ),
-                allow_free_text: Some(false),
-            };
-            let is_open = record.decision.is_none();
-            return Some(request(
-                &pause.id,
-                kind,
-                question,
-                &pause.actors,
-                &pause.requested_at,
-                is_open,
-            ));
-        }
-        let interaction = record.interaction.as_ref()?;
-        let asked = interaction.request.as_ref()?;
-        let allow_free_text = Some(asked.question.takes_free_text());
-        let question = Question { allow_free_text, ..asked.question.clone() };
-        let is_open = interaction.answer.is_none();
-        Some(request(
-            &asked.id,
-            QUESTION,
+        let (id, kind, question, actors, requested_at, is_open) = match &record.pause {
+            Some(PauseRequest { id, kind, prompt, actors, requested_at }) => {
+                let choices = Some(GateAction::for_gate(*kind).map(|it| it.name().into()).into());
+                let question =
+                    Question { question: prompt.clone(), choices, allow_free_text: Some(false) };
+                let kind = if *kind == GateKind::Approval { "approval" } else { "pause" };
+                (id, kind, question, actors, requested_at, record.decision.is_none())
+            }
+            None => {
+                let InteractionRecord { request, actors, answer, .. } =
+                    record.interaction.as_ref()?;
+                let InputRequest { id, question, requested_at, .. } = request.as_ref()?;
+                let allow_free_text = Some(question.takes_free_text());
+                let question = Question { allow_free_text, ..question.clone() };
+                (id, QUESTION, question, actors, requested_at, answer.is_none())
+            }
+        };
+        Some(RequestSummary {
+            id: id.clone(),
+            workflow: self.workflow.clone(),
+            run_id: self.run_id.clone(),
+            execution_id: self.execution_id.clone(),
+            key: record.key.clone(),
+            kind,
             question,
-            &interaction.actors,
-            &asked.requested_at,
+            actors: actors.clone(),
+            requested_at: requested_at.clone(),
             is_open,
-        ))
+        })
     }
 }

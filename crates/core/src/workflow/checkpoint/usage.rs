@@ -1,10 +1,10 @@
-//! What a run has used, over all its `start()` calls, and what it may use.
+//! A run's usage over all its `start()` calls, and its budget.
 
 use serde::{Deserialize, Serialize};
 
-use super::ErrorCode;
-use crate::error::Result;
+use crate::workflow::{ErrorCode, Result};
 
+/// Token counts. `input` leaves out tokens read from a cache or written to one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenCounts<N = u64> {
@@ -15,8 +15,8 @@ pub struct TokenCounts<N = u64> {
 }
 
 impl<N> TokenCounts<N> {
-    /// Makes each count from its name.
-    pub fn read(count: impl Fn(&str) -> Result<N>) -> Result<Self> {
+    /// Calls `count` with the JavaScript name of each field.
+    pub fn read<E>(count: impl Fn(&str) -> Result<N, E>) -> Result<Self, E> {
         Ok(Self {
             input: count("input")?,
             cached: count("cached")?,
@@ -26,11 +26,13 @@ impl<N> TokenCounts<N> {
     }
 }
 
+/// Totals over all the run's `start()` calls.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkflowUsage {
     pub attempts: u64,
     pub tokens: TokenCounts,
+    /// From the dialogues whose agents report a cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
 }
@@ -56,7 +58,7 @@ pub struct WorkflowBudget {
 
 impl WorkflowBudget {
     /// Refuses another attempt once any limit is reached.
-    pub(super) fn check(&self, used: &WorkflowUsage) -> Result<()> {
+    pub fn check(&self, used: &WorkflowUsage) -> Result<()> {
         let limits = [
             ("attempts", self.attempts, used.attempts),
             ("usage.input", self.tokens.input, used.tokens.input),

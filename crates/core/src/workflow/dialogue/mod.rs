@@ -1,4 +1,7 @@
-//! An agent that asks a person: one branch, worktree and conversation, and a sandbox for each turn.
+//! A dialogue: an agent that can ask a person. It keeps one branch, worktree and conversation, and
+//! gets a new sandbox for each turn.
+
+mod protocol;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,17 +10,20 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::checkpoint::to_raw;
-use super::protocol::{self, BlockReader, TurnEnd};
-use super::{Attempt, ErrorCode, Interaction, Job, RawJson, TaskExecutor, TaskRetry, TokenCounts};
+use self::protocol::{BlockReader, TurnEnd};
+use super::checkpoint::{RawJson, TokenCounts, to_raw};
+use super::engine::{Attempt, Interaction, Job, TaskExecutor, TaskRetry};
+use super::error::{DialogueDetails, DialogueFailure, DialogueRecovery};
+use super::{ErrorCode, Result, WorkflowError};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot};
 use crate::cancel::Timeout;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, FailureReason};
 use crate::git::names::DIALOGUE_PREFIX;
+use crate::run::agent::{Budget, RetryPolicy};
 use crate::run::options::Hooks;
-use crate::run::{DialogueOpenError, DialogueTurn, DialogueWorktree};
+use crate::run::{DialogueOpenError, DialogueTurn, DialogueWorktree, RunFailure};
 use crate::sandbox::Provider;
 use crate::state::digest;
 
@@ -35,13 +41,16 @@ pub struct Dialogue {
     pub max_turns: u64,
     pub hooks: Hooks,
     pub trust_drivers: bool,
+    /// `retry` and `budget` apply to each turn.
+    pub retry: Option<RetryPolicy>,
+    pub budget: Budget,
 }
 
-/// What the checkpoint holds between turns.
+/// The state that the checkpoint holds between turns.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct DialogueState {
-    /// Those that are finished.
+    /// The number of finished turns.
     turns: u64,
     branch: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,18 +62,22 @@ struct DialogueState {
 }
 
 #[derive(Serialize)]
-struct DialogueResult<'a> {
+pub struct DialogueResult {
+    /// The value that the agent finished with.
     output: RawJson,
-    conversation: Option<&'a str>,
-    branch: &'a str,
-    directory: &'a Option<PathBuf>,
+    /// The agent's session id.
+    conversation: String,
+    /// The branch is not merged, pushed or deleted.
+    branch: String,
+    /// The branch's worktree, which is kept.
+    directory: PathBuf,
     turns: u64,
 }
 
 impl Dialogue {
-    pub fn into_job(self, actors: Vec<String>, limit: Option<Timeout>) -> Result<Job> {
+    pub fn into_job(self, actors: Vec<String>, timeout: Option<Timeout>) -> Result<Job, Error> {
         if self.agent.sessions.is_none() || !self.agent.capture_sessions {
-            return Err(ErrorCode::Configuration.error(format!(
+            return Err(Error::plain(format!(
                 "The agent {:?} must capture and resume conversations to hold a dialogue. \
                  It needs sessionStorage, and captureSessions left on.",
                 self.agent.name
@@ -72,14 +85,14 @@ impl Dialogue {
         }
         Ok(Job {
             retry: TaskRetry::default(),
-            timeout: limit,
+            timeout,
             interaction: Some(Interaction { identity: self.identity(), actors }),
             repository: Some(self.repository.clone()),
             executor: Arc::new(self),
         })
     }
 
-    /// Part of the stored format.
+    /// Part of the stored format. Leaves out `retry` and `budget`, which may change between turns.
     fn identity(&self) -> String {
         let Self { repository, agent, model, brief, max_turns, home, provider, .. } = self;
         let (repository, home) =
@@ -88,29 +101,25 @@ impl Dialogue {
         digest(parts.to_string())
     }
 
-    async fn turn(&self, attempt: &Attempt, saved: &mut DialogueState) -> Result<Option<RawJson>> {
-        let (caller, prompt) = (&attempt.caller, self.prompt(attempt, saved)?);
-        let known = saved.directory.as_deref();
-        let entered = DialogueWorktree::open(
-            caller,
-            &self.repository,
-            &saved.branch,
-            known,
-            self.trust_drivers,
-        );
-        let residence = entered.await.map_err(|refusal| match refusal {
+    /// Runs the next turn. Returns the dialogue's result if that turn completes it.
+    async fn turn(&self, attempt: &Attempt, state: &mut DialogueState) -> Result<Option<RawJson>> {
+        let (caller, prompt) = (&attempt.caller, self.prompt(attempt, state)?);
+        let (branch, known) = (state.branch.clone(), state.directory.as_deref());
+        let opening =
+            DialogueWorktree::open(caller, &self.repository, &branch, known, self.trust_drivers);
+        let worktree = opening.await.map_err(|error| match error {
             DialogueOpenError::Missing(error) => ErrorCode::Workspace.attach(error),
             DialogueOpenError::InUse(error) => ErrorCode::Conflict.attach(error),
             DialogueOpenError::Invalid(error) => ErrorCode::Configuration.attach(error),
         })?;
-        let record = residence.record(attempt.checkpoint_file());
-        saved.directory = Some(residence.path().into());
-        let is_replay = std::mem::replace(&mut saved.is_under_way, true);
-        attempt.save(to_raw(saved)?).await?;
+        let record = worktree.record(attempt.checkpoint_file());
+        let directory = state.directory.insert(worktree.path().into()).clone();
+        let is_replay = std::mem::replace(&mut state.is_under_way, true);
+        attempt.save(to_raw(state)?).await?;
 
         let reader = Arc::new(BlockReader::default());
-        let name = saved.branch.trim_start_matches(DIALOGUE_PREFIX);
-        let visit = DialogueTurn {
+        let archive_name = branch.trim_start_matches(DIALOGUE_PREFIX);
+        let turn = DialogueTurn {
             name: attempt.context.key.clone(),
             agent: self.agent.clone(),
             provider: self.provider.clone(),
@@ -118,40 +127,42 @@ impl Dialogue {
             bootstrap: self.bootstrap,
             prompt,
             output: reader.output(),
-            retry: None,
-            budget: Default::default(),
-            archive: SessionArchive::new(&caller.host, self.home.clone(), name),
-            earlier: saved.snapshot.clone(),
-            turn: saved.turns + 1,
+            retry: self.retry,
+            budget: self.budget,
+            archive: SessionArchive::new(&caller.host, self.home.clone(), archive_name),
+            earlier: state.snapshot.clone(),
+            turn: state.turns + 1,
             is_replay,
         };
-        let (spent, snapshot) = match residence.run_turn(caller, visit).await {
-            Ok(turn) => (turn.spent, Ok(turn.snapshot)),
-            Err(failure) => (failure.partial.spent.unwrap_or_default(), Err(failure.into())),
-        };
-        report_usage(attempt, spent)?;
-        saved.snapshot = Some(snapshot.map_err(classify)?.ok_or_else(|| {
+        let ran = worktree.run_turn(caller, turn).await;
+        let spent = ran.as_ref().map_or_else(|it| it.partial.spent, |it| Some(it.spent));
+        report_usage(attempt, spent.unwrap_or_default())?;
+        let snapshot = ran.map_err(classify)?.snapshot.ok_or_else(|| {
             ErrorCode::Configuration.error(format!(
                 "No conversation was captured from {}, so it could not be resumed. \
                  The agent must report a session id, and leave a transcript for its sessionStorage.",
                 self.agent.name
             ))
-        })?);
-        (saved.turns, saved.is_under_way) = (saved.turns + 1, false);
+        })?;
+        let (conversation, turns) = (snapshot.conversation.clone(), state.turns + 1);
+        (state.snapshot, state.turns, state.is_under_way) = (Some(snapshot), turns, false);
 
         match reader.take().ok_or_else(|| ErrorCode::Response.error("The agent sent no block"))? {
             TurnEnd::Complete(output) => {
                 record.complete();
-                let DialogueState { turns, branch, directory, snapshot, .. } = &*saved;
-                let conversation = snapshot.as_ref().map(|snapshot| &*snapshot.conversation);
-                to_raw(&DialogueResult { output, conversation, branch, directory, turns: *turns })
-                    .map(Some)
+                Ok(Some(to_raw(&DialogueResult {
+                    output,
+                    conversation,
+                    branch,
+                    directory,
+                    turns,
+                })?))
             }
-            TurnEnd::Ask(question) if saved.turns < self.max_turns => {
-                attempt.suspend(question, to_raw(saved)?).map(|()| None)
+            TurnEnd::Ask(question) if turns < self.max_turns => {
+                attempt.suspend(question, to_raw(state)?).map(|()| None)
             }
             TurnEnd::Ask(_) => {
-                attempt.save(to_raw(saved)?).await?;
+                attempt.save(to_raw(state)?).await?;
                 Err(ErrorCode::Response.error(format!(
                     "The agent asked a question on its last turn: maxTurns is {}",
                     self.max_turns
@@ -160,15 +171,15 @@ impl Dialogue {
         }
     }
 
-    fn prompt(&self, attempt: &Attempt, saved: &DialogueState) -> Result<String> {
-        let Some(questions_left) = self.max_turns.checked_sub(saved.turns.saturating_add(1)) else {
+    fn prompt(&self, attempt: &Attempt, state: &DialogueState) -> Result<String> {
+        let Some(questions_left) = self.max_turns.checked_sub(state.turns.saturating_add(1)) else {
             return Err(ErrorCode::Configuration.error(format!(
                 "The dialogue has used all its turns: maxTurns is {}. Its work is on {}. \
                  Start again under a new runId.",
-                self.max_turns, saved.branch
+                self.max_turns, state.branch
             )));
         };
-        match (&saved.snapshot, &attempt.context.answer) {
+        match (&state.snapshot, &attempt.context.answer) {
             (None, None) => Ok(protocol::opening_prompt(&self.brief, questions_left)),
             (Some(_), Some(latest)) => {
                 Ok(protocol::answer_prompt(&latest.answer.value, questions_left))
@@ -181,26 +192,24 @@ impl Dialogue {
 #[async_trait]
 impl TaskExecutor for Dialogue {
     async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<RawJson>> {
-        let facts = &attempt.context;
-        let stored = facts.state.as_ref().map(|state| serde_json::from_str(state.get()));
-        let mut saved: DialogueState =
+        let context = &attempt.context;
+        let stored = context.state.as_ref().map(|state| serde_json::from_str(state.get()));
+        let mut state: DialogueState =
             stored.transpose().map_err(corrupt_state)?.unwrap_or_default();
-        saved.branch = format!("{DIALOGUE_PREFIX}{}", &facts.idempotency_key[..24]);
-        self.turn(attempt, &mut saved).await.map_err(|error| {
-            let conversation = saved.snapshot.map(|snapshot| snapshot.conversation);
-            error.with_fields(json!({
-                "details": { "key": facts.key, "turns": saved.turns },
-                "recovery": {
-                    "branch": saved.branch,
-                    "directory": saved.directory,
-                    "conversation": conversation,
-                },
-            }))
+        state.branch = format!("{DIALOGUE_PREFIX}{}", &context.idempotency_key[..24]);
+        self.turn(attempt, &mut state).await.map_err(|mut error| {
+            let DialogueState { turns, branch, directory, snapshot, .. } = state;
+            let conversation = snapshot.map(|snapshot| snapshot.conversation);
+            error.attempt.dialogue = Some(DialogueFailure {
+                details: DialogueDetails { key: context.key.clone(), turns },
+                recovery: DialogueRecovery { branch, directory, conversation },
+            });
+            error
         })
     }
 }
 
-fn corrupt_state(why: impl std::fmt::Display) -> Error {
+fn corrupt_state(why: impl std::fmt::Display) -> WorkflowError {
     ErrorCode::Configuration.error(format!(
         "The dialogue's saved state is corrupt: {why}. Start again under a new runId."
     ))
@@ -217,20 +226,20 @@ fn report_usage(attempt: &Attempt, spent: Spend) -> Result<()> {
     attempt.report_usage(tokens, spent.usd)
 }
 
-fn classify(error: Error) -> Error {
+fn classify(RunFailure { error, partial }: RunFailure) -> WorkflowError {
+    use ErrorKind::{Agent, AgentIdleTimeout, Provider};
     let code = match *error.kind {
         ErrorKind::StructuredOutput { .. } => ErrorCode::Response,
         ErrorKind::SessionCapture { .. } => ErrorCode::Session,
-        ErrorKind::Agent { reason: crate::error::FailureReason::UsageLimit, .. } => {
-            ErrorCode::Quota
-        }
-        ErrorKind::Agent { .. } | ErrorKind::AgentIdleTimeout { .. } | ErrorKind::Provider => {
-            ErrorCode::Process
-        }
+        ErrorKind::BudgetExceeded { .. } => ErrorCode::Budget,
+        Agent { reason: FailureReason::UsageLimit, .. } => ErrorCode::Quota,
+        Agent { .. } | AgentIdleTimeout { .. } | Provider => ErrorCode::Process,
         ErrorKind::Plain => ErrorCode::Configuration,
         _ => ErrorCode::Provider,
     };
-    code.attach(error)
+    let mut error = code.attach(error);
+    error.attempt.partial = *partial;
+    error
 }
 
 #[cfg(test)]
@@ -240,7 +249,7 @@ mod tests {
     #[test]
     fn state_of_format_1_is_read_and_written_alike() {
         let stored = r#"{"turns":1,"branch":"b","directory":"/w","conversation":"id","transcript":"a/id.jsonl","isUnderWay":true}"#;
-        let saved: DialogueState = serde_json::from_str(stored).unwrap();
-        assert_eq!(to_raw(&saved).unwrap().get(), stored);
+        let state: DialogueState = serde_json::from_str(stored).unwrap();
+        assert_eq!(to_raw(&state).unwrap().get(), stored);
     }
 }

@@ -1,4 +1,4 @@
-//! What an agent in a dialogue is told, and the block with which it ends each turn.
+//! A dialogue's prompts, and the `<interaction>` block with which the agent ends each turn.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Question, RawJson};
 use crate::error::Result;
 use crate::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
+use crate::workflow::checkpoint::{Question, RawJson};
 
 const TAG: &str = "interaction";
 
@@ -29,18 +29,16 @@ When the work is finished:
 - Stay on the current branch. Do not merge or push."#;
 
 pub(super) fn opening_prompt(brief: &str, questions_left: u64) -> String {
-    format!("{brief}\n\n{INSTRUCTIONS}\n- {}", allowance(questions_left))
+    format!("{brief}\n\n{INSTRUCTIONS}\n- {}", questions_left_note(questions_left))
 }
 
 /// The answer goes as a JSON string, so that nothing in it reads as part of the instructions.
 pub(super) fn answer_prompt(answer: &str, questions_left: u64) -> String {
-    opening_prompt(
-        &format!("The person's answer, as a JSON string: {}", quote_answer(answer)),
-        questions_left,
-    )
+    let brief = format!("The person's answer, as a JSON string: {}", quote_answer(answer));
+    opening_prompt(&brief, questions_left)
 }
 
-/// Claude Code attaches the file that `@path` names. Inside a word, as in an address, it doesn't.
+/// Escapes an `@` that starts a word, since Claude Code attaches the file that `@path` names.
 fn quote_answer(answer: &str) -> String {
     let (mut json, mut is_in_word) = (String::new(), false);
     for next in Value::from(answer).to_string().chars() {
@@ -53,7 +51,7 @@ fn quote_answer(answer: &str) -> String {
     json
 }
 
-fn allowance(questions_left: u64) -> String {
+fn questions_left_note(questions_left: u64) -> String {
     match questions_left {
         0 => "This is your last turn: finish without asking.".into(),
         count => format!("Questions that you may still ask: {count}."),
@@ -70,17 +68,18 @@ enum InteractionBlock {
 #[derive(Debug)]
 pub(super) enum TurnEnd {
     Ask(Question),
-    /// With the output as the agent wrote it.
+    /// Holds the output as the agent wrote it.
     Complete(RawJson),
 }
 
 fn parse(json: &str) -> Result<TurnEnd, Validation> {
-    let mut members: BTreeMap<String, RawJson> = serde_json::from_str(json).map_err(refusal)?;
-    // Taken out first, so that no depth or odd number in it is ours to judge.
+    let mut members: BTreeMap<String, RawJson> =
+        serde_json::from_str(json).map_err(invalid_json)?;
+    // The output stays unparsed, so that serde's limits on depth and numbers don't apply to it.
     let output = members.remove("output");
-    let rest = serde_json::to_string(&members).map_err(refusal)?;
+    let rest = serde_json::to_string(&members).map_err(invalid_json)?;
     let invalid = |why: &str| Validation::Invalid(why.into());
-    match serde_json::from_str(&rest).map_err(refusal)? {
+    match serde_json::from_str(&rest).map_err(invalid_json)? {
         InteractionBlock::Completed => {
             output.map(TurnEnd::Complete).ok_or_else(|| invalid("output is missing"))
         }
@@ -90,17 +89,17 @@ fn parse(json: &str) -> Result<TurnEnd, Validation> {
     }
 }
 
-fn refusal(error: serde_json::Error) -> Validation {
+fn invalid_json(error: serde_json::Error) -> Validation {
     let why = error.to_string();
     if error.is_data() { Validation::Invalid(why) } else { Validation::NotJson(why) }
 }
 
-/// Judges a turn's block for the pipeline, and keeps the one that it accepts.
+/// Validates a turn's block as its structured output, and keeps the block that is valid.
 #[derive(Default)]
 pub(super) struct BlockReader(Mutex<Option<TurnEnd>>);
 
 impl BlockReader {
-    /// One repair is allowed.
+    /// The agent gets one chance to repair an invalid block.
     pub fn output(self: &Arc<Self>) -> OutputSpec {
         let schema = Arc::clone(self) as _;
         OutputSpec { shape: OutputShape::Object { tag: TAG.into(), schema }, max_retries: 1 }

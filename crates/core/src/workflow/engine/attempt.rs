@@ -1,31 +1,30 @@
-//! One go at a job, as its performer sees it.
+//! One attempt at a job, and what the job's executor can do with it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 
-use super::execution::Execution;
-use super::hidden::JsonSlot;
-use super::replies::AnswerRecord;
-use super::{ErrorCode, Job, Question, RawJson, TokenCounts};
+use super::execution::{EventKind, Execution};
 use crate::cancel::{self, Cancel, Timeout};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::run::Caller;
 use crate::state::digest;
+use crate::workflow::checkpoint::{AnswerRecord, JsonSlot, Question, RawJson, TokenCounts};
+use crate::workflow::{ErrorCode, Result, WorkflowError};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AttemptContext {
     pub key: String,
-    /// From 1, over all calls. A condition gets 0.
+    /// From 1, over all `start()` calls. A condition gets 0.
     pub attempt: u64,
     pub execution_id: String,
     pub idempotency_key: String,
-    /// The stored values of its dependencies.
+    /// The stored values of the task's dependencies.
     values: BTreeMap<String, RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<RawJson>,
@@ -35,20 +34,16 @@ pub struct AttemptContext {
 
 pub struct Attempt {
     pub context: AttemptContext,
-    /// With a token for this attempt alone.
+    /// Its `cancel` is for this attempt alone.
     pub caller: Caller,
-    /// An abort or a timeout. Unlike another task's failure, these limit the wait for it to stop.
+    /// Cancelled by an abort or a timeout, after which the attempt has only a short time to stop.
+    /// Another task's failure sets no such limit.
     pub interrupt: Cancel,
     execution: Arc<Execution>,
     actors: Vec<String>,
     ended: Cancel,
-    progress: Mutex<AttemptProgress>,
-}
-
-#[derive(Default)]
-struct AttemptProgress {
-    timed_out: Option<Timeout>,
-    question: Option<(Question, RawJson)>,
+    timed_out: OnceLock<Timeout>,
+    question: Mutex<Option<(Question, RawJson)>>,
 }
 
 impl Attempt {
@@ -56,10 +51,10 @@ impl Attempt {
         execution: &Arc<Execution>,
         key: &str,
         after: &[String],
-        job: &Job,
+        actors: &[String],
     ) -> Arc<Self> {
         let checkpoint = &execution.state().checkpoint;
-        let record = checkpoint.record(key).cloned().unwrap_or_default();
+        let record = checkpoint.records.find(key).cloned().unwrap_or_default();
         let state = checkpoint.original(JsonSlot::State, key).cloned();
         let answer = record.interaction.and_then(|interaction| interaction.answer);
         let value =
@@ -77,37 +72,38 @@ impl Attempt {
             caller: Caller { cancel: execution.stop.child_token(), ..execution.caller.clone() },
             interrupt: execution.interrupt.child_token(),
             execution: Arc::clone(execution),
-            actors: job.actors().unwrap_or_default().into(),
+            actors: actors.into(),
             ended: Cancel::new(),
-            progress: Mutex::default(),
+            timed_out: OnceLock::new(),
+            question: Mutex::default(),
         })
     }
 
-    pub(super) fn checkpoint_file(&self) -> Option<PathBuf> {
+    pub fn checkpoint_file(&self) -> Option<PathBuf> {
         self.execution.lease.as_ref()?.file()
     }
 
-    /// Waits for `work`, even after cancelling it at the limit: two attempts must never overlap.
+    /// Waits for `work`, even after cancelling it at `timeout`, so that attempts never overlap.
     pub(super) async fn supervise<T>(
         &self,
-        limit: Option<Timeout>,
+        timeout: Option<Timeout>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let (mut work, limit) =
-            (std::pin::pin!(work), limit.unwrap_or(Timeout { ms: f64::INFINITY }));
-        let result = match cancel::timeout(limit.duration(), &mut work).await {
+        let mut work = std::pin::pin!(work);
+        let timeout = timeout.unwrap_or(Timeout { ms: f64::INFINITY });
+        let result = match cancel::timeout(timeout.duration(), &mut work).await {
             Ok(result) => result,
             Err(_) if self.caller.cancel.is_cancelled() => {
                 self.interrupt.cancel();
                 work.await
             }
             Err(_) => {
-                self.progress().timed_out = Some(limit);
+                self.timed_out.get_or_init(|| timeout);
                 self.caller.cancel.cancel();
                 self.interrupt.cancel();
-                work.await.map_err(|error| {
-                    let achieved = error.is_aborted().then_some(error.fields);
-                    self.cancel_reason().with_fields(achieved)
+                work.await.map_err(|failure| match failure.error.is_aborted() {
+                    true => WorkflowError { attempt: failure.attempt, ..self.cancel_reason() },
+                    false => self.cancel_reason(),
                 })
             }
         };
@@ -124,13 +120,12 @@ impl Attempt {
         }
     }
 
-    fn cancel_reason(&self) -> Error {
-        self.progress().timed_out.map_or_else(Error::aborted, |limit| {
-            ErrorCode::Timeout.error(format!(
-                "Task {:?} timed out after {limit}. Its timeoutMs is the limit for each attempt.",
-                self.context.key
-            ))
-        })
+    fn cancel_reason(&self) -> WorkflowError {
+        let Some(timeout) = self.timed_out.get() else { return Error::aborted().into() };
+        ErrorCode::Timeout.error(format!(
+            "Task {:?} timed out after {timeout}. Its timeoutMs is the limit for each attempt.",
+            self.context.key
+        ))
     }
 
     pub fn report_usage(&self, tokens: TokenCounts, cost_usd: Option<f64>) -> Result<()> {
@@ -138,46 +133,41 @@ impl Attempt {
         let mut state = self.execution.state();
         state.checkpoint.usage.add(tokens, cost_usd);
         state.is_unsaved = true;
-        state.emit("usage", Some(&self.context.key)).usage = Some(tokens);
+        state.emit(EventKind::Usage, Some(&self.context.key)).usage = Some(tokens);
         Ok(())
     }
 
-    /// Stores `state` for a later attempt, should this one not get to its end.
+    /// Stores `state` for a later attempt, in case this one is cut short.
     pub async fn save(&self, state: RawJson) -> Result<()> {
         self.check_open()?;
-        let state =
-            self.execution.state().checkpoint.redact(JsonSlot::State, &self.context.key, state);
-        self.execution.state().edit(&self.context.key, |record| {
+        let key = &self.context.key;
+        let state = self.execution.state().checkpoint.redact(JsonSlot::State, key, state);
+        self.execution.state().edit(key, |record| {
             let interaction = record.interaction.get_or_insert_default();
             (interaction.actors, interaction.state) = (self.actors.clone(), Some(state));
         });
         self.execution.commit().await
     }
 
-    /// Has the task wait for an answer once this attempt ends, however it ends.
+    /// Makes the task wait for an answer once this attempt ends, whether or not it fails.
     pub fn suspend(&self, question: Question, state: RawJson) -> Result<()> {
         self.check_open()?;
-        if let Some(flaw) = question.problem() {
-            return Err(ErrorCode::Configuration.error(flaw));
+        if let Some(problem) = question.problem() {
+            return Err(ErrorCode::Configuration.error(problem));
         }
-        self.progress().question.get_or_insert((question, state));
+        self.question.lock().get_or_insert((question, state));
         Ok(())
     }
 
     pub(super) fn take_question(&self) -> Option<(Question, RawJson)> {
-        self.progress().question.take()
+        self.question.lock().take()
     }
 
     fn check_open(&self) -> Result<()> {
-        if !self.ended.is_cancelled() {
-            return Ok(());
+        if self.ended.is_cancelled() {
+            let message = format!("This attempt of task {:?} has already ended", self.context.key);
+            return Err(ErrorCode::Configuration.error(message));
         }
-        let key = &self.context.key;
-        Err(ErrorCode::Configuration
-            .error(format!("This attempt of task {key:?} has already ended")))
-    }
-
-    fn progress(&self) -> MutexGuard<'_, AttemptProgress> {
-        self.progress.lock()
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What the tasks of one `start()` share: the checkpoint, and the way to store and announce it.
+//! The state that the tasks of one `start()` share, and how its changes are stored and reported.
 
 use std::sync::Arc;
 
@@ -6,24 +6,45 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
-use super::checkpoint::{TaskRecord, TaskStatus, now};
-use super::{Checkpoint, ErrorCode, RunLease, TokenCounts, WorkflowBudget};
 use crate::cancel::Cancel;
-use crate::error::{Error, Result};
 use crate::run::Caller;
+use crate::workflow::checkpoint::{TaskRecord, TaskStatus, TokenCounts, WorkflowBudget, now};
+use crate::workflow::store::RunLease;
+use crate::workflow::{Checkpoint, ErrorCode, Result, WorkflowError};
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    #[default]
+    Start,
+    Resume,
+    Task,
+    Attempt,
+    Retry,
+    Usage,
+    InputRequest,
+    InputAnswer,
+    Gate,
+    Decision,
+    Checkpoint,
+    Finish,
+}
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkflowEvent {
     #[serde(rename = "type")]
-    pub kind: &'static str,
+    pub kind: EventKind,
     pub execution_id: String,
     pub workflow: String,
     pub timestamp: String,
+    /// The task that the event is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// For `task` and `finish`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<TaskStatus>,
+    /// For `attempt`, and for `retry` the attempt that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,26 +58,26 @@ pub trait WorkflowObserver: Send + Sync {
 
 pub(super) struct Execution {
     pub caller: Caller,
-    /// The caller's abort, or the deadline.
+    /// Cancelled by the caller's abort, or the workflow's timeout.
     pub interrupt: Cancel,
-    /// Ends all work: `interrupt`, `stopOnError` or a failed write.
+    /// Stops all tasks. Cancelled by `interrupt`, `stopOnError` or a failed write.
     pub stop: Cancel,
     pub budget: WorkflowBudget,
     pub stops_on_error: bool,
     pub lease: Option<Arc<dyn RunLease>>,
     pub observer: Option<Arc<dyn WorkflowObserver>>,
     pub state: Mutex<ExecutionState>,
-    /// Held from encoding the checkpoint until it is stored and announced.
+    /// Locked for a whole [commit](Self::commit), so that writes and events keep their order.
     pub writing: tokio::sync::Mutex<()>,
 }
 
 pub(super) struct ExecutionState {
     pub checkpoint: Checkpoint,
     pub is_unsaved: bool,
-    pub errors: Vec<Error>,
+    pub errors: Vec<WorkflowError>,
     pub is_over_budget: bool,
-    /// The first write that failed.
-    pub write_error: Option<Error>,
+    /// The error of the first write that failed.
+    pub write_error: Option<WorkflowError>,
     events: Vec<WorkflowEvent>,
 }
 
@@ -72,23 +93,20 @@ impl Execution {
             let mut state = self.state();
             let lease = self.lease.as_ref().filter(|_| std::mem::take(&mut state.is_unsaved));
             if lease.is_some() {
-                state.emit("checkpoint", None);
+                state.emit(EventKind::Checkpoint, None);
             }
-            (
-                lease.map(|lease| (lease, state.checkpoint.encode())),
-                std::mem::take(&mut state.events),
-            )
+            let unsaved = lease.map(|lease| (lease, state.checkpoint.encode()));
+            (unsaved, std::mem::take(&mut state.events))
         };
         if let Some((lease, checkpoint)) = unsaved
             && let Err(error) = async { lease.write(checkpoint?).await }.await
         {
             self.stop.cancel();
-            let echo =
-                ErrorCode::Checkpoint.error(format!("The checkpoint was not saved: {error}"));
+            let message = format!("The checkpoint was not saved: {}", error.error);
             let mut state = self.state();
             state.is_unsaved = true;
             state.write_error.get_or_insert(ErrorCode::Checkpoint.attach(error));
-            return Err(echo);
+            return Err(ErrorCode::Checkpoint.error(message));
         }
         if let Some(observer) = self.observer.as_ref().filter(|_| !events.is_empty()) {
             observer.observe(events).await;
@@ -99,21 +117,20 @@ impl Execution {
 
 impl ExecutionState {
     pub fn new(checkpoint: Checkpoint, is_unsaved: bool) -> Self {
-        let (errors, events) = Default::default();
         let mut state = Self {
             checkpoint,
             is_unsaved,
-            errors,
-            events,
+            errors: Vec::new(),
+            events: Vec::new(),
             is_over_budget: false,
             write_error: None,
         };
-        state.emit("start", None);
+        state.emit(EventKind::Start, None);
         state
     }
 
-    /// Queues an event, and returns it for any details.
-    pub fn emit(&mut self, kind: &'static str, key: Option<&str>) -> &mut WorkflowEvent {
+    /// Queues an event for the next commit, and returns it for the caller to fill in.
+    pub fn emit(&mut self, kind: EventKind, key: Option<&str>) -> &mut WorkflowEvent {
         let at = self.events.len();
         self.events.push(WorkflowEvent {
             kind,
@@ -127,12 +144,12 @@ impl ExecutionState {
     }
 
     pub fn status(&self, key: &str) -> TaskStatus {
-        self.checkpoint.record(key).map(|record| record.status).unwrap_or_default()
+        self.checkpoint.records.find(key).map(|record| record.status).unwrap_or_default()
     }
 
     pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut TaskRecord)) {
         self.is_unsaved = true;
-        if let Some(record) = self.checkpoint.record_mut(key) {
+        if let Some(record) = self.checkpoint.records.find_mut(key) {
             change(record);
         }
     }
@@ -150,6 +167,6 @@ impl ExecutionState {
                 _ => record.finished_at = Some(now()),
             }
         });
-        self.emit("task", Some(key)).status = Some(status);
+        self.emit(EventKind::Task, Some(key)).status = Some(status);
     }
 }

@@ -1,17 +1,18 @@
-//! A workflow as it is defined: its tasks, and the order that they allow.
+//! A workflow's definition: its tasks and their dependencies.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Attempt, RawJson};
+use super::attempt::Attempt;
 use crate::cancel::Timeout;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::state::digest;
+use crate::workflow::checkpoint::{GateKind, RawJson};
+use crate::workflow::{Result, WorkflowError};
 
 pub struct Task {
     pub key: String,
@@ -24,6 +25,7 @@ pub enum Work {
     Gate(Gate),
 }
 
+/// A task that runs code, as opposed to a gate.
 #[derive(Clone)]
 pub struct Job {
     pub executor: Arc<dyn TaskExecutor>,
@@ -34,24 +36,25 @@ pub struct Job {
     pub repository: Option<PathBuf>,
 }
 
-/// What a job does: the user's functions, or a dialogue.
+/// A job's code: the user's functions, or a dialogue.
 #[async_trait]
 pub trait TaskExecutor: Send + Sync {
     /// Returns the value, if there is one to store.
     async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<RawJson>>;
 
+    /// The task's condition.
     async fn should_run(&self, _attempt: &Arc<Attempt>) -> Result<bool> {
         Ok(true)
     }
 
-    async fn may_retry(&self, _error: &Error, _attempt: u64) -> Result<bool> {
+    async fn may_retry(&self, _error: &WorkflowError, _attempt: u64) -> Result<bool> {
         Ok(true)
     }
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct TaskRetry {
-    /// The first one included.
+    /// Includes the first attempt.
     pub attempts: u64,
     pub delay: Timeout,
 }
@@ -76,22 +79,15 @@ pub struct Gate {
     pub actors: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum GateKind {
-    Approval,
-    Pause,
-}
-
 impl Job {
-    /// Who may answer it, if it may ask.
+    /// Who may answer the job's questions. `None` if it asks none.
     pub(super) fn actors(&self) -> Option<&[String]> {
         self.interaction.as_ref().map(|interaction| &*interaction.actors)
     }
 }
 
 impl Task {
-    /// Who may reply to it, if it can stop for a person.
+    /// Who may reply to the task. `None` if it never waits for a person.
     pub(super) fn actors(&self) -> Option<&[String]> {
         match &self.work {
             Work::Job(job) => job.actors(),
@@ -99,7 +95,7 @@ impl Task {
         }
     }
 
-    /// Part of the stored format: a change here orphans every checkpoint.
+    /// Part of the stored format: a change here makes every checkpoint incompatible.
     fn identity(&self) -> Value {
         let actors = self.actors().map(BTreeSet::from_iter);
         let work = match &self.work {
@@ -117,14 +113,14 @@ impl Task {
 
 pub struct TaskGraph {
     pub(super) name: String,
-    /// Each after all that it depends on, and otherwise as listed.
+    /// In dependency order, and otherwise as listed.
     pub(super) tasks: Vec<Task>,
-    /// The keys as listed.
+    /// In the user's order.
     pub(super) keys: Vec<String>,
 }
 
 impl TaskGraph {
-    pub fn new(name: String, tasks: Vec<Task>) -> Result<Self> {
+    pub fn new(name: String, tasks: Vec<Task>) -> Result<Self, Error> {
         let keys: Vec<_> = tasks.iter().map(|task| task.key.clone()).collect();
         let mut known = BTreeSet::new();
         if let Some(key) = keys.iter().find(|key| !known.insert(*key)) {
@@ -132,14 +128,14 @@ impl TaskGraph {
         }
         let dependants = dependants(&tasks);
         let mut unmet: Vec<_> = tasks.iter().map(|task| task.after.len()).collect();
-        let mut free: BTreeSet<_> = (0..tasks.len()).filter(|&at| unmet[at] == 0).collect();
+        let mut ready: BTreeSet<_> = (0..tasks.len()).filter(|&at| unmet[at] == 0).collect();
         let (mut left, mut tasks): (Vec<_>, _) =
             (tasks.into_iter().map(Some).collect(), Vec::new());
-        while let Some(at) = free.pop_first() {
+        while let Some(at) = ready.pop_first() {
             tasks.extend(left[at].take());
             for &next in &dependants[at] {
                 unmet[next] -= 1;
-                free.extend((unmet[next] == 0).then_some(next));
+                ready.extend((unmet[next] == 0).then_some(next));
             }
         }
         let stuck: Vec<_> = left.iter().flatten().map(|task| &task.key).collect();
@@ -149,13 +145,13 @@ impl TaskGraph {
         Ok(Self { name, tasks, keys })
     }
 
-    /// What a checkpoint must have been made by. The order of the tasks is no part of it.
+    /// The digest that a stored checkpoint must match. The tasks' order doesn't affect it.
     pub(super) fn identity(&self, version: &str) -> String {
         let tasks: BTreeMap<_, _> = self.tasks.iter().map(|t| (&t.key, t.identity())).collect();
         digest(json!([self.name, version, tasks]).to_string())
     }
 
-    /// Of several, the first in sorted order, so that reordering tasks moves no checkpoint.
+    /// The dialogues' first repository by name, so that reordering tasks moves no checkpoint.
     pub(super) fn repository(&self) -> Option<&Path> {
         let repositories = self.tasks.iter().filter_map(|task| match &task.work {
             Work::Job(job) => job.repository.as_deref(),
@@ -165,7 +161,7 @@ impl TaskGraph {
     }
 }
 
-/// For each task, the positions of those that come directly after it.
+/// For each task, the positions of the tasks that depend directly on it.
 pub(super) fn dependants(tasks: &[Task]) -> Vec<Vec<usize>> {
     let positions: HashMap<_, _> = tasks.iter().enumerate().map(|(at, t)| (&t.key, at)).collect();
     let mut dependants = vec![Vec::new(); tasks.len()];
@@ -181,7 +177,7 @@ pub(super) fn dependants(tasks: &[Task]) -> Vec<Vec<usize>> {
 mod tests {
     use super::*;
 
-    fn graph(tasks: &[(&str, &[&str])]) -> Result<TaskGraph> {
+    fn graph(tasks: &[(&str, &[&str])]) -> Result<TaskGraph, Error> {
         let gate = Gate { kind: GateKind::Pause, prompt: "Go?".into(), actors: vec!["me".into()] };
         let tasks = tasks.iter().map(|(key, after)| Task {
             key: (*key).into(),

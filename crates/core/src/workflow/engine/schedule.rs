@@ -1,15 +1,14 @@
-//! Starting each task once those before it are done.
+//! Starts each task once its dependencies are done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::checkpoint::{PauseRequest, TaskStatus, new_id, now};
-use super::execution::{Execution, ExecutionState};
-use super::graph::dependants;
-use super::job::TaskRun;
-use super::{Gate, Job, Task, TaskGraph, Work};
+use super::execution::{EventKind, Execution, ExecutionState};
+use super::graph::{Gate, Job, Task, TaskGraph, Work, dependants};
+use super::task_run::TaskRun;
+use crate::workflow::checkpoint::{PauseRequest, TaskStatus, new_id, now};
 
 /// Returns once nothing is running and nothing can start.
 pub(super) async fn schedule(execution: &Arc<Execution>, graph: &TaskGraph, concurrency: usize) {
@@ -17,7 +16,7 @@ pub(super) async fn schedule(execution: &Arc<Execution>, graph: &TaskGraph, conc
         (JoinSet::new(), TaskQueue::new(&execution.state(), &graph.tasks));
     loop {
         queue.advance(&mut execution.state(), execution.stop.is_cancelled());
-        // A failure has stopped the workflow, and `conclude` reports it.
+        // A failed write stops the workflow, and is reported at its end.
         execution.commit().await.ok();
         while running.len() < concurrency
             && let Some((at, job)) = queue.ready.pop_first()
@@ -41,13 +40,13 @@ pub(super) async fn schedule(execution: &Arc<Execution>, graph: &TaskGraph, conc
     }
 }
 
-/// The tasks that have not started, by position. A step looks only at those that it affects.
+/// The tasks that have not started, by position. A step visits only the tasks that it affects.
 struct TaskQueue<'a> {
     tasks: &'a [Task],
     dependants: Vec<Vec<usize>>,
     /// How many of each task's dependencies are not done.
     unmet: Vec<usize>,
-    /// Those for [`Self::advance`] to look at.
+    /// The tasks that [`Self::advance`] must visit.
     affected: BTreeSet<usize>,
     ready: BTreeMap<usize, &'a Job>,
 }
@@ -74,7 +73,7 @@ impl<'a> TaskQueue<'a> {
         }
     }
 
-    /// Settles each waiting task that needs no work, and notes the jobs that may start.
+    /// Skips, cancels or pauses the waiting tasks that it can, and queues the jobs that may start.
     fn advance(&mut self, state: &mut ExecutionState, is_stopping: bool) {
         if is_stopping {
             self.affected.extend(std::mem::take(&mut self.ready).into_keys());
@@ -84,8 +83,8 @@ impl<'a> TaskQueue<'a> {
             if state.status(key) != TaskStatus::Waiting {
                 continue;
             }
-            if let Some(lost) = after.iter().find(|key| blocks_dependants(state.status(key))) {
-                state.edit(key, |record| record.blocked_by = Some(lost.clone()));
+            if let Some(blocker) = after.iter().find(|key| blocks_dependants(state.status(key))) {
+                state.edit(key, |record| record.blocked_by = Some(blocker.clone()));
                 state.set_status(key, TaskStatus::Skipped);
             } else if self.unmet[at] == 0 {
                 match work {
@@ -103,10 +102,8 @@ impl<'a> TaskQueue<'a> {
 
 /// Whether a task in this status will never be done.
 fn blocks_dependants(status: TaskStatus) -> bool {
-    matches!(
-        status,
-        TaskStatus::Failed | TaskStatus::Skipped | TaskStatus::Cancelled | TaskStatus::Rejected
-    )
+    use TaskStatus::{Cancelled, Failed, Rejected, Skipped};
+    matches!(status, Failed | Skipped | Cancelled | Rejected)
 }
 
 fn pause(state: &mut ExecutionState, key: &str, gate: &Gate) {
@@ -114,5 +111,5 @@ fn pause(state: &mut ExecutionState, key: &str, gate: &Gate) {
     let pause = PauseRequest { id: new_id(), kind, prompt, actors, requested_at: now() };
     state.edit(key, |record| record.pause = Some(pause));
     state.set_status(key, TaskStatus::Paused);
-    state.emit("gate", Some(key));
+    state.emit(EventKind::Gate, Some(key));
 }

@@ -1,20 +1,21 @@
-//! Taking one job as far as it can go: its condition, then its attempts.
+//! Runs one job: its condition, then its attempts.
 
 use std::sync::Arc;
 
-use super::checkpoint::{InputRequest, TaskStatus, new_id, now};
-use super::execution::{Execution, ExecutionState};
-use super::hidden::JsonSlot;
-use super::{Attempt, Job, Question, RawJson};
+use super::attempt::Attempt;
+use super::execution::{EventKind, Execution, ExecutionState};
+use super::graph::Job;
 use crate::cancel::{self, unless_cancelled};
-use crate::error::{Error, Result};
 use crate::secrets;
+use crate::workflow::checkpoint::{InputRequest, JsonSlot, Question, RawJson, TaskStatus};
+use crate::workflow::checkpoint::{new_id, now};
+use crate::workflow::{Result, WorkflowError};
 
 enum JobOutcome {
     Done(Option<RawJson>),
     Asked(Question, RawJson),
     Skipped,
-    OverBudget(Error),
+    OverBudget(WorkflowError),
 }
 
 pub(super) struct TaskRun {
@@ -45,9 +46,8 @@ impl TaskRun {
                 }
             }
             Err(error) => {
-                state.edit(key, |record| {
-                    record.error = Some(secrets::redact(&error.message).into())
-                });
+                let message = secrets::redact(&error.error.message).into();
+                state.edit(key, |record| record.error = Some(message));
                 if execution.stop.is_cancelled() {
                     return state.set_status(key, TaskStatus::Cancelled);
                 }
@@ -61,12 +61,11 @@ impl TaskRun {
     }
 
     async fn attempts(&self) -> Result<JobOutcome> {
-        let (Job { executor: performer, retry, timeout: limit, .. }, execution) =
-            (&self.job, &self.execution);
-        // A task that has begun is past its condition.
-        let trial = self.attempt();
-        if trial.context.attempt == 0
-            && !trial.supervise(None, performer.should_run(&trial)).await?
+        let (Job { executor, retry, timeout, .. }, execution) = (&self.job, &self.execution);
+        // The condition gets attempt 0. A task that has had an attempt has passed it already.
+        let zeroth = self.attempt();
+        if zeroth.context.attempt == 0
+            && !zeroth.supervise(None, executor.should_run(&zeroth)).await?
         {
             return Ok(JobOutcome::Skipped);
         }
@@ -79,7 +78,7 @@ impl TaskRun {
             execution.commit().await?;
             cancel::check(&execution.stop)?;
             let attempt = self.attempt();
-            let result = attempt.supervise(*limit, performer.perform(&attempt)).await;
+            let result = attempt.supervise(*timeout, executor.perform(&attempt)).await;
             let error = match (attempt.take_question(), result) {
                 (Some((question, state)), _) => return Ok(JobOutcome::Asked(question, state)),
                 (None, Ok(value)) => return Ok(JobOutcome::Done(value)),
@@ -88,23 +87,25 @@ impl TaskRun {
             left -= 1;
             let number = attempt.context.attempt;
             if left == 0
+                || error.attempt.may_be_running
                 || execution.stop.is_cancelled()
-                || !unless_cancelled(&execution.stop, performer.may_retry(&error, number))
+                || !unless_cancelled(&execution.stop, executor.may_retry(&error, number))
                     .await
                     .unwrap_or(Ok(false))?
             {
                 return Err(error);
             }
-            execution.state().emit("retry", Some(&self.key)).attempt = Some(number);
+            execution.state().emit(EventKind::Retry, Some(&self.key)).attempt = Some(number);
             execution.commit().await?;
             unless_cancelled(&execution.stop, tokio::time::sleep(retry.delay.duration())).await?;
         }
     }
 
     fn attempt(&self) -> Arc<Attempt> {
-        Attempt::new(&self.execution, &self.key, &self.after, &self.job)
+        Attempt::new(&self.execution, &self.key, &self.after, self.job.actors().unwrap_or_default())
     }
 
+    /// Counts a new attempt, or fails if the budget is spent.
     fn begin_attempt(&self) -> Result<()> {
         let (mut state, key, mut number) = (self.execution.state(), &*self.key, 0);
         self.execution.budget.check(&state.checkpoint.usage)?;
@@ -116,7 +117,7 @@ impl TaskRun {
             record.attempts += 1;
             number = record.attempts;
         });
-        state.emit("attempt", Some(key)).attempt = Some(number);
+        state.emit(EventKind::Attempt, Some(key)).attempt = Some(number);
         Ok(())
     }
 
@@ -142,6 +143,6 @@ impl TaskRun {
             (interaction.request, interaction.state) = (Some(request), Some(saved));
         });
         state.set_status(&self.key, TaskStatus::WaitingInput);
-        state.emit("input-request", Some(&self.key));
+        state.emit(EventKind::InputRequest, Some(&self.key));
     }
 }

@@ -1,32 +1,31 @@
-//! The default store: one file for each run, named after the digest of its id.
+//! The default store: one file for each run, named after the digest of the run's id.
 //!
-//! Only a run's owner writes its checkpoint. Anyone may leave a reply in the inbox beside it:
-//! reading shows the checkpoint with those applied, and writing clears those that it has taken in.
+//! Only a run's owner writes its checkpoint. Anyone may leave a reply in the inbox file beside it.
+//! A read applies the inbox to the checkpoint, and a write clears the replies that it has stored.
 
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
-use super::checkpoint::to_raw;
-use super::{
-    Accepted, Checkpoint, CheckpointStore, EncodedCheckpoint, ErrorCode, RunLease, WorkflowReply,
-};
+use super::{CheckpointStore, RunLease};
 use crate::cancel::{Cancel, blocking};
-use crate::error::{AtPath, Result};
+use crate::error::{AtPath, Error};
 use crate::git::{self, names};
 use crate::process::os;
-use crate::state::atomic;
-use crate::state::digest;
-use crate::state::{Lock, Locks};
+use crate::state::{Lock, Locks, atomic, digest};
+use crate::workflow::checkpoint::{EncodedCheckpoint, WorkflowReply, to_raw};
+use crate::workflow::{Accepted, Checkpoint, ErrorCode, Result};
 
 const FOLDER_NAME: &str = "workflows";
 const INBOX_FORMAT: u64 = 1;
 
-/// All of it is written at every step.
+/// The whole checkpoint is written at every step.
 const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
@@ -35,48 +34,50 @@ pub struct FileStore {
 }
 
 impl FileStore {
-    /// The default one for `dir`.
-    pub(super) fn default_for(dir: &Path) -> Result<Self> {
+    /// The default store of the project in `dir`.
+    pub fn default_for(dir: &Path) -> Result<Self> {
         if !dir.is_dir() {
-            return Err(
-                ErrorCode::Configuration.error(format!("{} is not a folder", dir.display()))
-            );
+            let message = format!("{} is not a folder", dir.display());
+            return Err(ErrorCode::Configuration.error(message));
         }
         Ok(Self { path: default_in(dir) })
     }
 
-    /// The default one of `dir`, or of the nearest folder above that has one.
+    /// The default store of `dir`, or of its nearest ancestor that has one.
     pub fn nearest(dir: &Path) -> Option<Self> {
         dir.ancestors().map(default_in).find(|path| path.is_dir()).map(|path| Self { path })
     }
 
     /// Every run's checkpoint, or why it can't be read.
-    pub async fn checkpoints(&self) -> Result<Vec<Result<Checkpoint>>> {
-        let folder = self.clone();
+    pub async fn checkpoints(&self) -> Result<Vec<Result<Checkpoint, Error>>, Error> {
+        let dir = self.path.clone();
         blocking(move || {
-            let entries = fs::read_dir(&folder.path).at("read", &folder.path)?.flatten();
+            let entries = fs::read_dir(&dir).at("read", &dir)?.flatten();
             let stems = entries.filter_map(|entry| {
                 let stem = entry.file_name().to_str()?.strip_suffix(".json")?.to_owned();
                 names::is_object_id(&stem).then_some(stem)
             });
-            let runs = stems.map(|stem| RunFiles { dir: folder.path.clone(), stem });
-            Ok(runs.filter_map(|run| run.read().transpose()).collect())
+            let runs = stems.map(|stem| RunFiles { dir: dir.clone(), stem });
+            Ok(runs.filter_map(|run| run.read().map_err(|it| it.error).transpose()).collect())
         })
         .await
     }
 
-    /// Leaves `reply` for the run's next owner. A present one is not disturbed.
-    pub async fn submit_reply(&self, run_id: &str, reply: WorkflowReply) -> Result<Accepted> {
-        let run = self.run(run_id);
-        run.edit(move |run| {
-            let gone = || ErrorCode::Reply.error(format!("{} is gone", run.file().display()));
+    /// Puts `reply` in the inbox for the run's next `start()`, without disturbing a running one.
+    pub async fn submit_reply(
+        &self,
+        run_id: &str,
+        reply: WorkflowReply,
+    ) -> Result<Accepted, Error> {
+        let submit = |run: &RunFiles| {
+            let gone = || Error::plain(format!("{} is gone", run.file().display()));
             let accepted = run.read()?.ok_or_else(gone)?.accept(&reply)?;
             if accepted == Accepted::New {
                 run.write_inbox(run.read_inbox()?.into_iter().chain([reply]).collect())?;
             }
             Ok(accepted)
-        })
-        .await
+        };
+        self.run(run_id).edit(submit).await.map_err(|it| it.error)
     }
 
     fn run(&self, run_id: &str) -> RunFiles {
@@ -87,25 +88,28 @@ impl FileStore {
 #[async_trait]
 impl CheckpointStore for FileStore {
     async fn acquire(&self, run_id: &str) -> Result<Box<dyn RunLease>> {
-        let run = self.run(run_id);
-        let lock = run.lock_owner(run_id)?;
-        Ok(Box::new(FileLease { run, lock: Mutex::new(Some(lock)) }))
+        let (run, run_id) = (self.run(run_id), run_id.to_owned());
+        let acquire = move || {
+            let lock = Arc::new(Mutex::new(Some(run.lock_owner(&run_id)?)));
+            Ok(Box::new(FileLease { run, lock }) as _)
+        };
+        spawn_blocking(acquire).await?
     }
 }
 
+#[derive(Clone)]
 struct FileLease {
     run: RunFiles,
-    lock: Mutex<Option<Lock>>,
+    lock: Arc<Mutex<Option<Lock>>>,
 }
 
 impl FileLease {
-    /// Claims the run again if its folder was cleared away, as by `git clean -x`.
+    /// Locks the run again if its folder was deleted, as by `git clean -x`.
     fn ensure_locked(&self, run_id: &str) -> Result<()> {
-        let mut held = self.lock.lock();
-        let Some(lock) = held.as_mut() else {
-            return Err(
-                ErrorCode::Conflict.error("The run was released. Acquire it again to write.")
-            );
+        let mut guard = self.lock.lock();
+        let Some(lock) = guard.as_mut() else {
+            let message = "The run was released. Acquire it again to write.";
+            return Err(ErrorCode::Conflict.error(message));
         };
         if lock.file_exists() {
             return Ok(());
@@ -127,12 +131,13 @@ impl FileLease {
 impl RunLease for FileLease {
     async fn read(&self) -> Result<Option<Checkpoint>> {
         let run = self.run.clone();
-        blocking(move || run.read()).await
+        spawn_blocking(move || run.read()).await?
     }
 
     async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
-        self.ensure_locked(&checkpoint.run_id)?;
-        self.run.edit(move |run| run.write(&checkpoint.json)).await
+        let (lease, EncodedCheckpoint { run_id, json }) = (self.clone(), checkpoint);
+        spawn_blocking(move || lease.ensure_locked(&run_id)).await??;
+        self.run.edit(move |run| run.write(&json)).await
     }
 
     fn file(&self) -> Option<PathBuf> {
@@ -140,8 +145,8 @@ impl RunLease for FileLease {
     }
 
     async fn release(&self) -> Result<()> {
-        self.lock.lock().take();
-        Ok(())
+        let lock = Arc::clone(&self.lock);
+        Ok(spawn_blocking(move || drop(lock.lock().take())).await?)
     }
 }
 
@@ -167,7 +172,7 @@ impl RunFiles {
         self.dir.join(format!("{}.inbox.json", self.stem))
     }
 
-    /// Makes the folder if need be, and hides a default one from git.
+    /// Also creates the store's folder, and has git ignore a default one.
     fn lock_owner(&self, run_id: &str) -> Result<Lock> {
         if let Some(project) = self.dir.ancestors().find(|dir| default_in(dir) == self.dir) {
             git::sandcastle_dir(project, FOLDER_NAME)?;
@@ -184,18 +189,22 @@ impl RunFiles {
         Ok(lock)
     }
 
-    /// Keeps out other writers, so that of two replies to one request only one is accepted.
+    /// Runs `change` under the write lock, so that only one of two replies to a request is accepted.
     async fn edit<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (run, name) = (self.clone(), format!("{}.edit", self.stem));
-        let _lock = Locks::new(self.dir.clone()).exclusive(&name, &Cancel::new()).await?;
-        blocking(move || change(&run)).await
+        let lock = Locks::new(self.dir.clone()).exclusive(&name, &Cancel::new()).await?;
+        let locked = move || {
+            let _lock = lock;
+            change(&run)
+        };
+        spawn_blocking(locked).await?
     }
 
     fn read(&self) -> Result<Option<Checkpoint>> {
-        // The inbox first: a reply leaves it only once it is in the checkpoint.
+        // Read the inbox first: a reply leaves the inbox only after it is in the checkpoint.
         let (replies, file) = (self.read_inbox()?, self.file());
         let Some(json) = read_if_exists(&file)? else { return Ok(None) };
         let mut checkpoint = Checkpoint::parse(&json, &file.display().to_string())?;
@@ -211,20 +220,19 @@ impl RunFiles {
                 "The checkpoint would exceed 16 MiB. Have tasks return paths, not contents.",
             ));
         }
-        let (replies, mut unseen) = (self.read_inbox()?, Vec::new());
-        if replies.is_empty() {
-            return atomic::write_synced(&self.file(), text.as_bytes());
-        }
-        let (count, mut checkpoint) =
-            (replies.len(), Checkpoint::parse(text.as_bytes(), "to write")?);
-        for reply in for_execution(replies, &checkpoint) {
-            // An error means that the owner was handed a rival reply just after it had read.
-            if checkpoint.accept(&reply)? == Accepted::New {
-                unseen.push(reply);
+        let (replies, mut unstored) = (self.read_inbox()?, Vec::new());
+        let count = replies.len();
+        if count > 0 {
+            let mut checkpoint = Checkpoint::parse(text.as_bytes(), "to write")?;
+            for reply in for_execution(replies, &checkpoint) {
+                // Fails if the owner was given a different reply just after it read the inbox.
+                if checkpoint.accept(&reply)? == Accepted::New {
+                    unstored.push(reply);
+                }
             }
         }
         atomic::write_synced(&self.file(), text.as_bytes())?;
-        if unseen.len() == count { Ok(()) } else { self.write_inbox(unseen) }
+        if unstored.len() == count { Ok(()) } else { Ok(self.write_inbox(unstored)?) }
     }
 
     fn read_inbox(&self) -> Result<Vec<WorkflowReply>> {
@@ -240,15 +248,13 @@ impl RunFiles {
         }
     }
 
-    fn write_inbox(&self, replies: Vec<WorkflowReply>) -> Result<()> {
+    fn write_inbox(&self, replies: Vec<WorkflowReply>) -> Result<(), Error> {
         let file = self.inbox_file();
         if replies.is_empty() {
             return fs::remove_file(&file).at("remove", &file);
         }
-        atomic::write_synced(
-            &file,
-            to_raw(&Inbox { format: INBOX_FORMAT, replies })?.get().as_bytes(),
-        )
+        let json = to_raw(&Inbox { format: INBOX_FORMAT, replies })?;
+        atomic::write_synced(&file, json.get().as_bytes())
     }
 }
 
@@ -256,13 +262,13 @@ fn default_in(dir: &Path) -> PathBuf {
     dir.join(".sandcastle").join(FOLDER_NAME)
 }
 
-/// Leaves out those for an earlier run of the same name, whose checkpoint was deleted.
+/// Drops the replies to an earlier run with the same id, whose checkpoint was deleted.
 fn for_execution(mut replies: Vec<WorkflowReply>, checkpoint: &Checkpoint) -> Vec<WorkflowReply> {
     replies.retain(|reply| reply.address().execution_id == checkpoint.execution_id);
     replies
 }
 
-fn read_if_exists(path: &Path) -> Result<Option<Vec<u8>>> {
+fn read_if_exists(path: &Path) -> Result<Option<Vec<u8>>, Error> {
     let mut bytes = Vec::new();
     let opened = os::open_regular(OpenOptions::new().read(true), path);
     match opened.and_then(|mut file| file.read_to_end(&mut bytes)) {
@@ -277,30 +283,24 @@ mod tests {
     use crate::workflow::checkpoint::tests::STORED;
 
     #[tokio::test]
-    async fn of_two_rival_replies_only_the_first_on_disk_counts() {
+    async fn of_two_different_replies_only_the_first_on_disk_counts() {
         let dir = tempfile::tempdir().unwrap();
-        let folder = FileStore { path: dir.path().into() };
-        let lease = folder.acquire("run").await.unwrap();
-        let mut owners = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
-        lease.write(owners.encode().unwrap()).await.unwrap();
-        let request = owners.requests().find(|one| one.is_open && !one.is_gate()).unwrap();
+        let store = FileStore { path: dir.path().into() };
+        let lease = store.acquire("run").await.unwrap();
+        let mut owned = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
+        lease.write(owned.encode().unwrap()).await.unwrap();
+        let request = owned.requests().find(|one| one.is_open && !one.is_gate()).unwrap();
         let reply = |value: &str| request.reply("ada".into(), value.into(), String::new()).unwrap();
 
-        assert_eq!(folder.submit_reply("run", reply("blue")).await.unwrap(), Accepted::New);
-        lease.write(owners.encode().unwrap()).await.unwrap();
-        owners.accept(&reply("red")).unwrap();
-        assert!(
-            lease
-                .write(owners.encode().unwrap())
-                .await
-                .unwrap_err()
-                .message
-                .contains("already settled")
-        );
+        assert_eq!(store.submit_reply("run", reply("blue")).await.unwrap(), Accepted::New);
+        lease.write(owned.encode().unwrap()).await.unwrap();
+        owned.accept(&reply("red")).unwrap();
+        let refused = lease.write(owned.encode().unwrap()).await.unwrap_err();
+        assert!(refused.error.message.contains("already settled"));
 
         let mut read = lease.read().await.unwrap().unwrap();
         assert_eq!(read.accept(&reply("blue")).unwrap(), Accepted::Duplicate);
         lease.write(read.encode().unwrap()).await.unwrap();
-        assert!(!folder.run("run").inbox_file().exists());
+        assert!(!store.run("run").inbox_file().exists());
     }
 }

@@ -1,7 +1,7 @@
-//! Keeping a store that never answers from outlasting an abort or the workflow's timeout.
+//! Stops waiting for a store that hangs after an abort or the workflow's timeout.
 //!
-//! A call that is given up on runs on, and later ones queue behind it. So a store that recovers
-//! still gets the latest checkpoint, and is released only after its last write.
+//! An abandoned call keeps running, and later calls queue behind it. So a store that recovers still
+//! gets the latest checkpoint, and is released only after its last write.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,14 +9,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{Checkpoint, CheckpointStore, EncodedCheckpoint, ErrorCode, RunLease};
-use crate::cancel::{self, Cancel, Timeout};
-use crate::error::{Error, Result};
+use super::{CheckpointStore, RunLease};
+use crate::cancel::{Cancel, Timeout, with_grace};
+use crate::workflow::checkpoint::{Checkpoint, EncodedCheckpoint};
+use crate::workflow::{ErrorCode, Result, WorkflowError};
 
-/// What each call of the store still gets once the workflow is interrupted.
+/// How long each call of the store may take once the workflow is interrupted.
 const GRACE: Timeout = Timeout::seconds(5.0);
 
-pub(super) struct InterruptibleLease {
+pub struct InterruptibleLease {
     lease: Arc<dyn RunLease>,
     interrupt: Cancel,
     /// Cancelled once the latest call has returned.
@@ -33,14 +34,14 @@ impl InterruptibleLease {
         let mut acquiring = tokio::spawn(async move { store.acquire(&run_id).await });
         let Some(acquired) = within_grace(interrupt, &mut acquiring).await else {
             tokio::spawn(async move { acquiring.await??.release().await });
-            return Err(unanswered("acquire"));
+            return Err(abandoned("acquire"));
         };
         let latest = Cancel::new();
         latest.cancel();
         Ok(Self { lease: acquired??.into(), interrupt: interrupt.clone(), latest: latest.into() })
     }
 
-    /// `None` if it was given up on.
+    /// Returns `None` if the call was abandoned.
     async fn call<T: Send + 'static>(
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
@@ -64,16 +65,16 @@ impl InterruptibleLease {
 impl RunLease for InterruptibleLease {
     async fn read(&self) -> Result<Option<Checkpoint>> {
         let lease = Arc::clone(&self.lease);
-        self.call(async move { lease.read().await }).await.ok_or_else(|| unanswered("read"))?
+        self.call(async move { lease.read().await }).await.ok_or_else(|| abandoned("read"))?
     }
 
     async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
         let lease = Arc::clone(&self.lease);
         let written = self.call(async move { lease.write(checkpoint).await }).await;
-        written.ok_or_else(|| unanswered("write"))?
+        written.ok_or_else(|| abandoned("write"))?
     }
 
-    /// One that is given up on is no failure: all is stored, and the caller wants the result.
+    /// An abandoned release is no failure: everything is stored, and the caller wants the result.
     async fn release(&self) -> Result<()> {
         let lease = Arc::clone(&self.lease);
         self.call(async move { lease.release().await }).await.unwrap_or(Ok(()))
@@ -85,17 +86,10 @@ impl RunLease for InterruptibleLease {
 }
 
 async fn within_grace<T>(interrupt: &Cancel, call: impl Future<Output = T>) -> Option<T> {
-    let expired = async {
-        interrupt.cancelled().await;
-        cancel::sleep(GRACE.duration()).await;
-    };
-    tokio::select! {
-        value = call => Some(value),
-        () = expired => None,
-    }
+    with_grace(interrupt, GRACE.duration(), |late| late.run_until_cancelled_owned(call)).await
 }
 
-fn unanswered(method: &str) -> Error {
+fn abandoned(method: &str) -> WorkflowError {
     ErrorCode::Checkpoint.error(format!(
         "The workflow was aborted or timed out, and the checkpoint store's {method}() had still not \
          returned {GRACE} later. Check the store, then call start() again."

@@ -1,11 +1,16 @@
-//! Where checkpoints are kept.
+//! Checkpoint stores: the traits, and the built-in store in files.
+
+mod file;
+mod interruptible;
 
 use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use super::{Checkpoint, EncodedCheckpoint};
-use crate::error::Result;
+pub use self::file::FileStore;
+pub(super) use self::interruptible::InterruptibleLease;
+use super::Result;
+use super::checkpoint::{Checkpoint, EncodedCheckpoint};
 
 #[async_trait]
 pub trait CheckpointStore: Send + Sync {
@@ -17,11 +22,11 @@ pub trait CheckpointStore: Send + Sync {
 #[async_trait]
 pub trait RunLease: Send + Sync {
     async fn read(&self) -> Result<Option<Checkpoint>>;
-    /// Returns once a crash could no longer undo it.
+    /// Returns once the write would survive a crash.
     async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()>;
     async fn release(&self) -> Result<()>;
 
-    /// Where the checkpoint is, if it is a file that `clean` can read.
+    /// The checkpoint's path, if it is in a file that `clean` can read.
     fn file(&self) -> Option<PathBuf> {
         None
     }

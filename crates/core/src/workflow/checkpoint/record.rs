@@ -1,0 +1,183 @@
+//! A task's stored state, and the rules by which it accepts a reply.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::encoding::RawJson;
+use super::replies::{
+    AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, ReplyAddress,
+    WorkflowAnswer,
+};
+
+const STALE: &str = "its requestId is stale: the task is not waiting on that request";
+const SETTLED: &str = "that request is already settled, by a different reply";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskStatus {
+    #[default]
+    Waiting,
+    Active,
+    WaitingInput,
+    Paused,
+    Done,
+    Failed,
+    Skipped,
+    Cancelled,
+    Rejected,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskRecord {
+    pub key: String,
+    pub status: TaskStatus,
+    pub attempts: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<String>,
+    /// The message of the error that ended the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The dependency that made the task skip. Absent if its own condition did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<PauseRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<DecisionRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interaction: Option<InteractionRecord>,
+}
+
+/// A gate's request for a decision.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PauseRequest {
+    pub id: String,
+    pub kind: GateKind,
+    pub prompt: String,
+    pub actors: Vec<String>,
+    pub requested_at: String,
+}
+
+/// A task's saved state, its latest question and the answer.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct InteractionRecord {
+    pub actors: Vec<String>,
+    #[serde(default, deserialize_with = "keep_null", skip_serializing_if = "Option::is_none")]
+    pub state: Option<RawJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<InputRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<AnswerRecord>,
+    /// The digest of each earlier request's answer, to recognise a repeated answer.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settled: BTreeMap<String, String>,
+}
+
+/// A question for a person. An agent's text is untrusted: escape it wherever you show it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InputRequest {
+    pub id: String,
+    pub execution_id: String,
+    pub key: String,
+    pub requested_at: String,
+    #[serde(flatten)]
+    pub question: Question,
+}
+
+/// A saved state of `null` differs from no state.
+fn keep_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<RawJson>, D::Error> {
+    RawJson::deserialize(json).map(Some)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Accepted {
+    New,
+    /// The same reply was accepted earlier.
+    Duplicate,
+}
+
+impl TaskRecord {
+    /// The question that waits for an answer.
+    pub fn open_request(&self) -> Option<&InputRequest> {
+        let interaction = self.interaction.as_ref().filter(|it| it.answer.is_none())?;
+        interaction.request.as_ref().filter(|_| self.status == TaskStatus::WaitingInput)
+    }
+
+    /// Whether the task was cut short, so that running it again may repeat its effects.
+    pub fn is_incomplete(&self) -> bool {
+        matches!(self.status, TaskStatus::Active | TaskStatus::Failed | TaskStatus::Cancelled)
+    }
+
+    pub(super) fn is_consistent(&self) -> bool {
+        match self.status {
+            TaskStatus::WaitingInput => {
+                self.interaction.as_ref().is_some_and(|it| it.request.is_some())
+            }
+            TaskStatus::Paused => self.pause.is_some(),
+            TaskStatus::Rejected => self.decision.is_some(),
+            _ => true,
+        }
+    }
+
+    /// Stores an answer, or returns why it is refused.
+    pub(super) fn accept_answer(&mut self, record: &AnswerRecord) -> Result<Accepted, String> {
+        let interaction = self.interaction.as_mut().ok_or(STALE)?;
+        let answer @ WorkflowAnswer { address, value } = &record.answer;
+        check_actor(address, &interaction.actors)?;
+        if let Some(digest) = interaction.settled.get(&address.request_id) {
+            return accept_repeat(*digest == answer.digest());
+        }
+        let request =
+            interaction.request.as_ref().filter(|request| request.id == address.request_id);
+        let question = &request.ok_or(STALE)?.question;
+        if let Some(earlier) = &interaction.answer {
+            return accept_repeat(earlier.answer == *answer);
+        }
+        let choices = question.choices.as_deref().unwrap_or_default();
+        if value.trim().is_empty() {
+            return Err("its value is blank".into());
+        }
+        if !question.takes_free_text() && !choices.contains(value) {
+            return Err(format!("its value must be one of the choices {choices:?}"));
+        }
+        interaction.answer = Some(record.clone());
+        Ok(Accepted::New)
+    }
+
+    /// Stores a decision, or returns why it is refused.
+    pub(super) fn accept_decision(&mut self, record: &DecisionRecord) -> Result<Accepted, String> {
+        let decision @ Decision { address, action, reason } = &record.decision;
+        let pause = self.pause.as_ref().filter(|pause| pause.id == address.request_id);
+        let pause = pause.ok_or(STALE)?;
+        check_actor(address, &pause.actors)?;
+        if let Some(earlier) = &self.decision {
+            return accept_repeat(earlier.decision == *decision);
+        }
+        let actions @ [proceed, reject] = GateAction::for_gate(pause.kind);
+        if !actions.contains(action) {
+            return Err(format!("its action must be {:?} or {:?}", proceed.name(), reject.name()));
+        }
+        if reason.trim().is_empty() {
+            return Err("its reason is blank".into());
+        }
+        self.decision = Some(record.clone());
+        Ok(Accepted::New)
+    }
+}
+
+fn check_actor(ReplyAddress { actor, .. }: &ReplyAddress, actors: &[String]) -> Result<(), String> {
+    if actors.contains(actor) {
+        return Ok(());
+    }
+    Err(format!("{actor:?} is not among its actors {actors:?}"))
+}
+
+fn accept_repeat(is_same: bool) -> Result<Accepted, String> {
+    if is_same { Ok(Accepted::Duplicate) } else { Err(SETTLED.into()) }
+}
