@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
-/// What a secret's name holds anywhere, or as a whole word after the first.
+/// A secret's name contains one of the parts, or has one of the words after its first word.
 const NAME_PARTS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 const NAME_WORDS: [&str; 6] = ["PAT", "PW", "PWD", "COOKIE", "JWT", "WEBHOOK"];
 
-/// A name that ends in one of these is about a secret, as `AUTH_MODE` is, and holds none.
+/// A name that ends in one of these, such as `AUTH_MODE`, is a setting and not a secret.
 const SETTING_WORDS: [&str; 13] = [
     "DIR", "DOMAIN", "ENDPOINT", "FILE", "HOST", "METHOD", "MODE", "NAME", "PATH", "PROVIDER",
     "TYPE", "URI", "URL",
@@ -37,12 +37,12 @@ const MIN_SECRET_BYTES: usize = 8;
 /// This much of a generated key is recognised without the rest.
 const FRAGMENT_BYTES: usize = 12;
 
-/// Each text to hide for one variable, and what to show in its place.
+/// Each text to redact for one variable, and its mask.
 pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
     let mask: Arc<str> = format!("[${name}]").into();
     let (mut secrets, mut masks) = (Vec::<Cow<str>>::new(), Vec::new());
     for password in url_passwords(value) {
-        // As in `postgres://postgres:postgres@db`, it may be a word that the URL shows anyway.
+        // The password may be a word that the URL shows anyway: `postgres://postgres:postgres@db`.
         let is_word = value.replace(&format!(":{password}@"), "").contains(password)
             && random_runs(password).next().is_none();
         if password.len() < MIN_SECRET_BYTES || is_word {
@@ -55,7 +55,7 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
     let value = value.trim();
     if ((is_secret_name(name) && !is_setting(name, value)) || is_key(value)) && !is_path(value) {
         let credentials = ["Bearer ", "Basic "].iter().filter_map(|it| value.split_once(it));
-        // Output is read by lines, and each may get a prefix.
+        // Each line is a secret of its own, since output may be split into lines and prefixed.
         let parts = value.lines().chain(credentials.map(|(_, rest)| rest)).map(str::trim);
         secrets.extend(parts.chain([value]).map(Into::into));
     }
@@ -74,7 +74,7 @@ pub fn spellings(secret: &str) -> Vec<String> {
     vec![json_escaped(&once), once, secret.into()]
 }
 
-/// The pieces by which a generated key is known when it is wrapped or shortened.
+/// The substrings that identify a generated key when it is wrapped or truncated.
 pub fn fragments(secret: &str) -> impl Iterator<Item = &str> {
     let words = secret.split(|c| !is_key_char(c)).filter(|word| random_runs(word).next().is_some());
     let fragments = words
@@ -96,7 +96,7 @@ fn is_secret_name(name: &str) -> bool {
         && (words().any(is_hint) || words().skip(1).any(|word| NAME_WORDS.contains(&word)))
 }
 
-/// Whether a secret's name has only a setting, or a stand-in such as `POSTGRES_PASSWORD=postgres`.
+/// Whether a secret-like name holds a setting, or a dummy such as `POSTGRES_PASSWORD=postgres`.
 fn is_setting(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     let words = Vec::from_iter(name.split('_'));
@@ -108,7 +108,7 @@ fn is_setting(name: &str, value: &str) -> bool {
         || (words.last().is_some_and(|last| SETTING_WORDS.contains(last)) && !may_hold_key)
 }
 
-/// Whether `value` is a key whatever its name. A commit's id, having one case, is not.
+/// Whether `value` is a key whatever its name. A commit id is not, as it has only one case.
 fn is_key(value: &str) -> bool {
     let has_both_cases =
         |run: &str| run.contains(char::is_uppercase) && run.contains(char::is_lowercase);
@@ -118,7 +118,7 @@ fn is_key(value: &str) -> bool {
         || (is_token && (has_prefix || random_runs(value).any(has_both_cases)))
 }
 
-/// As in `SSH_AUTH_SOCK`. A key may begin with a slash too, so only the disk can tell.
+/// Such as `SSH_AUTH_SOCK`. A key may begin with a slash too, so the path must exist.
 fn is_path(value: &str) -> bool {
     Path::new(value).is_absolute() && Path::new(value).exists()
 }
@@ -134,7 +134,7 @@ fn random_runs(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The password of each URL in `value`, or a token that stands in for both it and the user.
+/// The password of each URL in `value`, or its user name if that is long enough to be a token.
 fn url_passwords(value: &str) -> impl Iterator<Item = &str> {
     value.split("://").skip(1).filter_map(|rest| {
         let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next()?;

@@ -1,61 +1,61 @@
-//! Hiding secrets in an agent's raw lines, each of which may carry one chunk of a split secret.
+//! Redacting an agent's raw lines, each of which may carry one chunk of a split secret.
 
 use std::sync::Arc;
 
 use super::detect::json_escaped;
-use super::{Redactor, masked};
+use super::redactor::{Redactor, masked};
 
 pub struct LineRedactor {
-    secrets: Arc<Redactor>,
-    /// The text of the held lines, after any start of a secret from the lines before them.
+    redactor: Arc<Redactor>,
+    /// The text of the buffered lines, after any start of a secret from the lines before them.
     text: String,
     /// Each line, and where in `text` each of its chunks ends.
-    held: Vec<(String, Vec<usize>)>,
+    buffered: Vec<(String, Vec<usize>)>,
     /// Where the first of those chunks begins.
     start: usize,
 }
 
 impl LineRedactor {
-    pub fn new(secrets: Arc<Redactor>) -> Self {
-        Self { secrets, text: String::new(), held: Vec::new(), start: 0 }
+    pub fn new(redactor: Arc<Redactor>) -> Self {
+        Self { redactor, text: String::new(), buffered: Vec::new(), start: 0 }
     }
 
     /// Takes a line and the chunks of text that were parsed from it. Returns the lines that can be
-    /// shown now, which is none while the text ends in what may begin a secret.
+    /// shown now, which is none while the text ends in the possible start of a secret.
     pub fn push<'a>(&mut self, line: String, chunks: impl Iterator<Item = &'a str>) -> Vec<String> {
         let ends = chunks.map(|chunk| {
             self.text.push_str(chunk);
             self.text.len()
         });
         let ends = ends.collect();
-        self.held.push((line, ends));
-        if self.secrets.partial_match(&self.text).is_some() { Vec::new() } else { self.flush() }
+        self.buffered.push((line, ends));
+        if self.redactor.partial_start(&self.text).is_some() { Vec::new() } else { self.flush() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty()
+        self.buffered.is_empty()
     }
 
-    /// All the held lines. Should the rest of a secret follow after all, that is still hidden.
+    /// Returns all buffered lines. If the rest of a secret arrives later, it is still masked.
     pub fn flush(&mut self) -> Vec<String> {
         let (text, mut start) = (&self.text, self.start);
-        let spans = self.secrets.find_with_partial(text);
-        let lines = self.held.drain(..).map(|(mut line, ends)| {
+        let spans = self.redactor.find_with_partial(text);
+        let lines = self.buffered.drain(..).map(|(mut line, ends)| {
             for end in ends.into_iter().filter(|_| !spans.is_empty()) {
                 replace_chunk(&mut line, &text[start..end], &masked(text, start..end, &spans));
                 start = end;
             }
-            self.secrets.redact_json(&line)
+            self.redactor.redact_json(&line)
         });
         let lines = lines.collect();
-        let open = self.secrets.partial_match(text).map_or(text.len(), |start| start.span.0.start);
-        self.text.drain(..open);
+        let partial = self.redactor.partial_start(text).unwrap_or(text.len());
+        self.text.drain(..partial);
         self.start = self.text.len();
         lines
     }
 }
 
-/// A chunk is a string of a JSON line, or else the line's own text.
+/// Replaces `chunk` as a JSON string if `line` has it so, and otherwise as plain text.
 fn replace_chunk(line: &mut String, chunk: &str, hidden: &str) {
     let [from, to] = [chunk, hidden].map(|text| format!("\"{}\"", json_escaped(text)));
     if line.contains(&from) {
@@ -78,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn a_message_so_far_loses_the_start_of_a_secret() {
+    fn a_partial_message_loses_the_start_of_a_secret() {
         let line = r#"{"a":"is 12é-345","b":"12","c":"12é-345 6"}"#;
         let hidden = r#"{"a":"is [$KEY]","b":"12","c":"12é-345 6"}"#;
         assert_eq!(lines().push(line.into(), std::iter::empty()), [hidden]);

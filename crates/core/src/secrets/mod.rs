@@ -1,42 +1,35 @@
-//! Hiding secrets in what Sandcastle writes or shows.
+//! Redacting secrets from everything that Sandcastle writes or shows.
 //!
-//! Each environment is [learned](learn) as it is read, and each sink [hides](hide): the log file,
-//! the console, stream events, errors and checkpoints. The list is the whole process's, since one
-//! call's secret can reach another's sink, as a run's does its workflow's checkpoint.
+//! Each environment is [registered](register) as it is read. The list is process-wide, because one
+//! call's secret can reach another's output: a run's can reach its workflow's checkpoint.
 
 mod detect;
 mod lines;
+mod redactor;
 mod stream;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
-use aho_corasick::AhoCorasick;
 use parking_lot::Mutex;
 
 pub use self::lines::LineRedactor;
+pub use self::redactor::Redactor;
 pub use self::stream::TextRedactor;
 use crate::error::{Error, ErrorKind};
 use crate::process::Env;
 
-/// A shorter piece of a secret that was cut is left as it is: ordinary text would match it.
-const MIN_PARTIAL_BYTES: usize = 4;
-
-/// This much of a secret's start, or half of a short one, is unlikely to be ordinary text.
-const DISTINCTIVE_PREFIX_BYTES: usize = 8;
-
 static REDACTOR: LazyLock<Mutex<Arc<Redactor>>> = LazyLock::new(Mutex::default);
 
-/// Adds the secrets among `env` to those that are hidden from now on.
+/// Redacts the secrets in `env` for the rest of the process.
 pub fn register(env: &Env) {
-    let mut found = Redactor::from_env(env).masks;
-    // A password that is the project's name would spoil the paths in the commands that we offer.
+    let mut found: Vec<_> =
+        env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect();
+    // Masking a password that is also the project's name would break the paths in our messages.
     let cwd = std::env::current_dir().unwrap_or_default();
-    found.retain(|text, _| cwd.iter().all(|folder| folder != text.as_str()));
+    found.retain(|(text, _)| cwd.iter().all(|folder| folder != text.as_str()));
     let mut known = REDACTOR.lock();
-    if found.keys().any(|text| !known.masks.contains_key(text)) {
+    if found.iter().any(|(text, _)| !known.masks.contains_key(text)) {
         *known = Arc::new(Redactor::new(known.masks.clone().into_iter().chain(found).collect()));
     }
 }
@@ -50,7 +43,7 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     redactor().redact(text)
 }
 
-/// Hides them in all that `error` quotes. Its branch, paths and ids stay, for scripts to act on.
+/// Redacts all text that `error` quotes. Branches, paths and ids stay, for scripts to act on.
 pub fn redact_error(mut error: Error) -> Error {
     let quoted = match &mut *error.kind {
         ErrorKind::Exec { command, .. }
@@ -68,178 +61,24 @@ pub fn redact_error(mut error: Error) -> Error {
     error
 }
 
-#[derive(Default)]
-pub struct Redactor {
-    /// Each spelling of each secret, and what is shown in its place.
-    masks: BTreeMap<String, Arc<str>>,
-    /// Built on first use, since a call learns several environments in a row.
-    searcher: OnceLock<Searcher>,
-}
-
-struct Searcher {
-    automaton: Option<AhoCorasick>,
-    /// By pattern.
-    masks: Vec<Arc<str>>,
-    is_first_byte: [bool; 256],
-    longest: usize,
-}
-
-/// Where a secret is in a text, and its mask.
-type SecretSpan<'a> = (Range<usize>, &'a str);
-
-/// The end of a text, which more text could make into a secret.
-struct PartialMatch<'a> {
-    span: SecretSpan<'a>,
-    /// Whether it is long enough to be masked where it can't wait for the rest.
-    is_distinctive: bool,
-}
-
-impl Redactor {
-    fn new(masks: BTreeMap<String, Arc<str>>) -> Self {
-        Self { masks, searcher: OnceLock::new() }
-    }
-
-    /// Replaces each of `values` with `mask`, whatever its name or form.
-    pub fn masking(values: impl IntoIterator<Item = String>, mask: &str) -> Self {
-        let spellings = values.into_iter().flat_map(|value| detect::spellings(value.trim()));
-        Self::new(spellings.map(|text| (text, mask.into())).collect())
-    }
-
-    fn from_env(env: &Env) -> Self {
-        Self::new(env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect())
-    }
-
-    pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        match &self.find(text)[..] {
-            [] => Cow::Borrowed(text),
-            spans => Cow::Owned(masked(text, 0..text.len(), spans)),
-        }
-    }
-
-    /// `text` with each secret replaced by what `mask` makes of its variable's name and itself.
-    pub fn replace(&self, text: &str, mask: impl Fn(&str, &str) -> String) -> String {
-        let (mut out, mut at) = (String::with_capacity(text.len()), 0);
-        for (span, shown) in self.find(text) {
-            let name = shown.trim_matches([':', '[', '$', ']', '@']);
-            out.extend([&text[at..span.start], &mask(name, &text[span.clone()])]);
-            at = span.end;
-        }
-        out + &text[at..]
-    }
-
-    /// Each part of each secret that has this `length`.
-    pub fn substrings(&self, length: usize) -> impl Iterator<Item = &str> {
-        self.masks.keys().flat_map(move |secret| {
-            (length..=secret.len()).filter_map(move |end| secret.get(end - length..end))
-        })
-    }
-
-    /// Like [`Self::hide`], for JSON whose strings may end inside a secret, as a message so far does.
-    fn redact_json(&self, json: &str) -> String {
-        let json = self.redact(json);
-        let hidden = json.split('"').map(|text| match self.partial_match(text) {
-            Some(start) if start.is_distinctive => {
-                masked(text, 0..text.len(), &[start.span]).into()
-            }
-            _ => Cow::Borrowed(text),
-        });
-        Vec::from_iter(hidden).join("\"")
-    }
-
-    /// Like [`Self::hide`], for the end of a longer text, which may begin inside a secret.
-    pub fn redact_tail(&self, text: &str) -> String {
-        let cut = self.masks.iter().filter_map(|(secret, mask)| {
-            let mut rests = secret.char_indices().map(|(at, _)| &secret[at..]);
-            let rest =
-                rests.find(|rest| rest.len() >= MIN_PARTIAL_BYTES && text.starts_with(rest))?;
-            Some((0..rest.len(), &**mask))
-        });
-        masked(text, 0..text.len(), &merged(cut.chain(self.find(text)).collect()))
-    }
-
-    /// In order, and apart.
-    fn find(&self, text: &str) -> Vec<SecretSpan<'_>> {
-        let Searcher { automaton, masks, .. } = self.searcher();
-        let found = automaton.iter().flat_map(|automaton| automaton.find_overlapping_iter(text));
-        merged(found.map(|found| (found.range(), &*masks[found.pattern().as_usize()])).collect())
-    }
-
-    /// The same for a text that can't wait for the rest of a secret.
-    fn find_with_partial(&self, text: &str) -> Vec<SecretSpan<'_>> {
-        let start = self.partial_match(text).filter(|start| start.is_distinctive);
-        merged(self.find(text).into_iter().chain(start.map(|start| start.span)).collect())
-    }
-
-    /// The longest end of `text` that more text could make into a secret.
-    fn partial_match(&self, text: &str) -> Option<PartialMatch<'_>> {
-        let Searcher { is_first_byte, longest, .. } = self.searcher();
-        let starts = text.len().saturating_sub(*longest)..text.len();
-        starts.filter(|at| is_first_byte[usize::from(text.as_bytes()[*at])]).find_map(|at| {
-            let end = text.get(at..)?;
-            let after = (Bound::Excluded(end), Bound::Unbounded);
-            let (secret, mask) = self.masks.range::<str, _>(after).next()?;
-            let is_distinctive =
-                end.len() >= (secret.len() / 2).clamp(MIN_PARTIAL_BYTES, DISTINCTIVE_PREFIX_BYTES);
-            secret
-                .starts_with(end)
-                .then_some(PartialMatch { span: (at..text.len(), mask), is_distinctive })
-        })
-    }
-
-    fn searcher(&self) -> &Searcher {
-        self.searcher.get_or_init(|| {
-            let (mut patterns, mut masks, mut is_first_byte) = (vec![], vec![], [false; 256]);
-            for (secret, mask) in &self.masks {
-                secret.bytes().take(1).for_each(|byte| is_first_byte[usize::from(byte)] = true);
-                patterns.push(secret.as_str());
-                patterns.extend(detect::fragments(secret));
-                masks.resize(patterns.len(), Arc::clone(mask));
-            }
-            let longest = self.masks.keys().map(String::len).max().unwrap_or(0);
-            // Building fails only beyond two billion states, which no environment can hold.
-            let automaton = (longest > 0).then(|| AhoCorasick::new(patterns).ok()).flatten();
-            Searcher { automaton, masks, is_first_byte, longest }
-        })
-    }
-}
-
-/// Joins spans that overlap, under the mask of the first and longest.
-fn merged(mut spans: Vec<SecretSpan<'_>>) -> Vec<SecretSpan<'_>> {
-    spans.sort_by_key(|(at, _)| (at.start, std::cmp::Reverse(at.end)));
-    spans.dedup_by(|(next, _), (kept, _)| {
-        let overlaps = next.start < kept.end;
-        if overlaps {
-            kept.end = kept.end.max(next.end);
-        }
-        overlaps
-    });
-    spans
-}
-
-/// The `part` of `text`, with a mask for each of `spans` that reaches into it.
-fn masked(text: &str, part: Range<usize>, spans: &[SecretSpan<'_>]) -> String {
-    let (mut out, mut at) = (String::with_capacity(part.len()), part.start);
-    for (span, mask) in spans {
-        if span.start.max(at) < span.end.min(part.end) {
-            out.extend([&text[at..span.start.max(at)], *mask]);
-            at = span.end.min(part.end);
-        }
-    }
-    out + &text[at..part.end]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     pub fn secrets(env: &[(&str, &str)]) -> Redactor {
-        Redactor::from_env(&env.iter().map(|&(name, value)| (name.into(), value.into())).collect())
+        Redactor::new(env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect())
     }
 
     #[test]
     fn secrets_that_overlap_leave_nothing_of_either() {
         let secrets = secrets(&[("A_KEY", "one-two-three"), ("B_KEY", "three-four")]);
         assert_eq!(secrets.redact("é one-two-three-four, three-four"), "é [$A_KEY], [$B_KEY]");
+    }
+
+    #[test]
+    fn given_values_are_masked_whatever_their_form_unless_short() {
+        let redactor = Redactor::masking([" plain \"words\" ".into(), "short".into()], "[x]");
+        assert_eq!(redactor.redact(r#"plain "words", plain \"words\", short"#), "[x], [x], short");
     }
 
     #[test]

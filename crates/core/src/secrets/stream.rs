@@ -1,41 +1,46 @@
-//! Hiding secrets in text that comes in chunks, which may split one.
+//! Redacting streamed text, in which a secret may be split between chunks.
 
 use std::sync::Arc;
 
-use super::{MIN_PARTIAL_BYTES, Redactor, masked};
+use super::redactor::{MIN_PARTIAL_BYTES, Redactor, masked};
 
 pub struct TextRedactor {
-    secrets: Arc<Redactor>,
+    redactor: Arc<Redactor>,
     /// The end of the text so far, if a secret may begin there.
-    open: String,
-    /// How much of `open` has been passed on.
-    passed: usize,
+    tail: String,
+    /// How many bytes of `tail` have already been returned.
+    shown: usize,
 }
 
 impl TextRedactor {
-    pub fn new(secrets: Arc<Redactor>) -> Self {
-        Self { secrets, open: String::new(), passed: 0 }
+    pub fn new(redactor: Arc<Redactor>) -> Self {
+        Self { redactor, tail: String::new(), shown: 0 }
     }
 
-    /// Whether `chunk` ends in what may begin a secret.
+    /// Whether the text would end in the start of a secret, once `chunk` is added.
     pub fn ends_in_partial_match(&self, chunk: &str) -> bool {
-        self.secrets.partial_match(&[&self.open, chunk].concat()).is_some()
+        self.redactor.partial_start(&[&self.tail, chunk].concat()).is_some()
     }
 
-    /// What can be shown now. An end that may begin a secret is held back for the next chunk,
-    /// unless it is so short that it more likely ends a word.
+    /// Returns the text that can be shown now. An ending that may start a secret is buffered for
+    /// the next chunk, unless it is so short that it is more likely the end of a word.
     pub fn push(&mut self, chunk: String) -> String {
         let text =
-            if self.open.is_empty() { chunk } else { std::mem::take(&mut self.open) + &chunk };
-        let spans = self.secrets.find(&text);
-        let open = self.secrets.partial_match(&text).map_or(text.len(), |start| start.span.0.start);
-        // A secret that reaches into the open end stays whole, to be found again.
-        let keep =
-            spans.iter().find(|(at, _)| at.end > open).map_or(open, |(at, _)| at.start.min(open));
-        let end =
-            if text.len() - open < MIN_PARTIAL_BYTES { text.len() } else { keep.max(self.passed) };
-        let part = self.passed..end;
-        (self.open, self.passed) = (text[keep..].into(), end - keep);
+            if self.tail.is_empty() { chunk } else { std::mem::take(&mut self.tail) + &chunk };
+        let spans = self.redactor.find(&text);
+        let partial = self.redactor.partial_start(&text).unwrap_or(text.len());
+        // A secret that overlaps the partial match is buffered whole, so that it is found again.
+        let keep = spans
+            .iter()
+            .find(|(at, _)| at.end > partial)
+            .map_or(partial, |(at, _)| at.start.min(partial));
+        let end = if text.len() - partial < MIN_PARTIAL_BYTES {
+            text.len()
+        } else {
+            keep.max(self.shown)
+        };
+        let part = self.shown..end;
+        (self.tail, self.shown) = (text[keep..].into(), end - keep);
         if spans.is_empty() && part.len() == text.len() {
             text
         } else {
@@ -43,11 +48,11 @@ impl TextRedactor {
         }
     }
 
-    /// What is held back, which a stopped agent may have cut short inside a secret. Should the rest
-    /// follow after all, that is still hidden.
+    /// Returns the buffered text, which may be a secret that a stopped agent cut short. If the rest
+    /// of the secret arrives later, it is still masked.
     pub fn flush(&mut self) -> String {
-        let part = std::mem::replace(&mut self.passed, self.open.len())..self.open.len();
-        masked(&self.open, part, &self.secrets.find_with_partial(&self.open))
+        let part = std::mem::replace(&mut self.shown, self.tail.len())..self.tail.len();
+        masked(&self.tail, part, &self.redactor.find_with_partial(&self.tail))
     }
 }
 
