@@ -1,10 +1,12 @@
-//! `.sandcastle/.env`.
+//! Reading `.sandcastle/.env`.
+//!
+//! Other parsers corrupt secrets: dotenvy expands `$`, and Node's `parseEnv` cuts a value at `#`.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::decode;
-use crate::error::{AtPath, Error, Result};
+use super::text_file;
+use crate::error::{AtPath, Result};
 use crate::process::{Env, Host};
 
 /// The file's variables, if it exists. An empty value takes the host's, or is dropped.
@@ -16,21 +18,14 @@ pub async fn load(path: &Path, host: &Host) -> Result<Env> {
     Ok(filled.collect())
 }
 
-/// The same, as they are written.
+/// Like [`load`], but empty values stay empty.
 pub async fn read(path: &Path) -> Result<Env> {
-    let text = match tokio::fs::read(path).await {
+    match text_file::read(path).await {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(Env::new());
+            Ok(Env::new())
         }
-        read => decode::text(&read.at("read", path)?),
-    };
-    if text.contains('\0') {
-        return Err(Error::plain(format!(
-            "{} holds a NUL character. Save it as UTF-8 text.",
-            path.display()
-        )));
+        text => Ok(parse(&text.at("read", path)?)),
     }
-    Ok(parse(&text))
 }
 
 fn parse(mut text: &str) -> Env {
@@ -44,10 +39,8 @@ fn parse(mut text: &str) -> Env {
         };
         let (value, rest) = value(&text[key.len() + 1..]);
         let key = key.trim();
-        let key = key
-            .strip_prefix("export")
-            .filter(|rest| rest.starts_with([' ', '\t']))
-            .map_or(key, str::trim);
+        let exported = key.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t']));
+        let key = exported.map_or(key, str::trim);
         if !key.is_empty() {
             env.insert(key.into(), value);
         }
@@ -64,7 +57,7 @@ fn first_line(text: &str) -> (&str, &str) {
 fn value(text: &str) -> (String, &str) {
     let start = text.trim_start_matches(|c: char| c != '\n' && c.is_whitespace());
     if let Some(quote) = start.chars().next().filter(|c| ['"', '\'', '`'].contains(c))
-        && let Some(end) = closing(&start[1..], quote)
+        && let Some(end) = closing_quote(&start[1..], quote)
     {
         let (inner, rest) = start[1..].split_at(end);
         return (if quote == '"' { unescape(inner) } else { inner.into() }, first_line(rest).1);
@@ -74,8 +67,8 @@ fn value(text: &str) -> (String, &str) {
     (line[..comment.unwrap_or(line.len())].trim().into(), rest)
 }
 
-/// Where the quote closes: at one that ends its line, but for a comment.
-fn closing(text: &str, quote: char) -> Option<usize> {
+/// The position of the closing quote, which only a comment may follow on its line.
+fn closing_quote(text: &str, quote: char) -> Option<usize> {
     let ends_line = |at: &usize| {
         let after = first_line(&text[at + 1..]).0.trim_start();
         after.is_empty() || after.starts_with('#')
@@ -86,7 +79,7 @@ fn closing(text: &str, quote: char) -> Option<usize> {
     let mut on_line = line.match_indices(quote).map(|(at, _)| at).filter(ends_line);
     // In `"a"#b"` the value runs to the last quote, and in `"a" # "b"` to the first.
     let spaced = on_line.clone().find(|at| !is_escaped(*at) && !text[at + 1..].starts_with('#'));
-    // On later lines only the very next quote will do, so that a stray one can't swallow other keys.
+    // Across lines only the next quote counts, so that a stray quote can't swallow other keys.
     let next = || {
         text.match_indices(quote).map(|(at, _)| at).find(|at| !is_escaped(*at)).filter(ends_line)
     };

@@ -30,7 +30,7 @@ pub fn shell_blocks(text: &str) -> Vec<BlockSpan<'_>> {
     blocks
 }
 
-/// The block that starts at `start`. It takes more to be one if it could also end a code span.
+/// The block at `start`, if any. The test is stricter if its opening could also end a code span.
 fn block_at(text: &str, start: usize, ends_a_span: bool) -> Option<BlockSpan<'_>> {
     let (command, after) = text[start..].strip_prefix("!`")?.split_once('`')?;
     let before = text[..start].chars().next_back().unwrap_or('\n');
@@ -45,7 +45,7 @@ fn block_at(text: &str, start: usize, ends_a_span: bool) -> Option<BlockSpan<'_>
     (is_block && !command.is_empty()).then_some(BlockSpan { start, end, command })
 }
 
-/// The prose between two code spans starts or ends with a space or with punctuation instead.
+/// Tells a command from prose between code spans, which starts or ends with space or punctuation.
 fn is_like_a_command(text: &str) -> bool {
     let name = text.trim_start_matches(['.', '~', '/', '$', '(', '{', '"']);
     name.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -54,7 +54,7 @@ fn is_like_a_command(text: &str) -> bool {
 
 /// Where the code span that opens at `start` ends, unless those backticks are only text.
 fn span_end(text: &str, start: usize) -> Option<usize> {
-    // Three make a fence.
+    // Three backticks are a fence, not a span.
     let length = Some(backticks(&text[start..])).filter(|length| *length < 3)?;
     let mut close = start + length;
     loop {

@@ -1,13 +1,11 @@
 //! Structured output: what the agent wrote between tags.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::secrets;
 
 pub struct OutputSpec {
     pub shape: OutputShape,
@@ -20,7 +18,7 @@ pub enum OutputShape {
     Tags(Vec<String>),
 }
 
-/// The user's schema. It keeps the value that it makes, which need not be JSON.
+/// The user's schema. The implementation keeps the validated value, which need not be JSON.
 #[async_trait]
 pub trait OutputSchema: Send + Sync {
     async fn check(&self, json: &str) -> Result<Validation>;
@@ -28,11 +26,12 @@ pub trait OutputSchema: Send + Sync {
 
 pub enum Validation {
     Valid,
+    /// The message must quote no secret, since a short excerpt of one can't be redacted later.
     NotJson(String),
     Invalid(String),
 }
 
-/// What one iteration said.
+/// The agent's text in one iteration.
 #[derive(Debug, Default)]
 pub struct AgentAnswer {
     pub result: String,
@@ -55,10 +54,10 @@ impl OutputShape {
         }
     }
 
-    /// Adds this answer's tags to `found`, over those of earlier iterations.
+    /// Adds this answer's tags to `found`, replacing those of earlier iterations.
     pub fn collect(&self, answer: &AgentAnswer, found: &mut BTreeMap<String, String>) {
         for tag in self.tags() {
-            // Earlier text often mentions a tag before using it, so there the nearest opening counts.
+            // Earlier text often mentions a tag before using it, so take the last opening tag.
             let earlier =
                 || last_pair(&answer.earlier_text, tag)?.rsplit(&format!("<{tag}>")).next();
             if let Some(raw) = last_pair(&answer.result, tag).or_else(earlier) {
@@ -67,7 +66,7 @@ impl OutputShape {
         }
     }
 
-    /// Each tag's trimmed text, once all are there and the schema, if any, is satisfied.
+    /// Each tag's trimmed text. Fails if a tag is missing, or the schema rejects its text.
     pub async fn check(
         &self,
         found: &BTreeMap<String, String>,
@@ -75,38 +74,30 @@ impl OutputShape {
         let mut texts = BTreeMap::new();
         for tag in self.tags() {
             let refuse = |problem: String| {
-                let kind = ErrorKind::StructuredOutput {
-                    tag: tag.clone(),
-                    raw_matched: found.get(tag).cloned(),
-                };
+                let raw_matched = found.get(tag).cloned();
+                let kind = ErrorKind::StructuredOutput { tag: tag.clone(), raw_matched };
                 Error::new(kind, format!("Structured output tag <{tag}> {problem}"))
             };
             let text =
                 found.get(tag).ok_or_else(|| refuse("not found in agent output".into()))?.trim();
             if let Self::Object { schema, .. } = self {
                 match schema.check(unfenced(text)).await? {
-                    Validation::Valid => {}
-                    Validation::NotJson(why) => {
-                        let why = without_secrets(why, unfenced(text), &**schema).await?;
-                        return Err(refuse(format!("contains invalid JSON: {why}")));
-                    }
-                    Validation::Invalid(why) => {
-                        return Err(refuse(format!("failed schema validation: {why}")));
-                    }
+                    Validation::Valid => Ok(()),
+                    Validation::NotJson(why) => Err(format!("contains invalid JSON: {why}")),
+                    Validation::Invalid(why) => Err(format!("failed schema validation: {why}")),
                 }
+                .map_err(refuse)?;
             }
             texts.insert(tag.clone(), text.to_owned());
         }
         Ok(texts)
     }
 
-    /// Asks the agent to put `error` right, or `None` if that is no fault of its answer.
+    /// A prompt that asks the agent to fix `error`, or `None` if its answer is not the cause.
     pub fn correction(&self, error: &Error, retries_left: u32) -> Option<String> {
         let ErrorKind::StructuredOutput { raw_matched, .. } = &*error.kind else { return None };
-        let sent = raw_matched
-            .as_ref()
-            .map(|raw| format!("\nThis is what you sent:\n{raw}\n"))
-            .unwrap_or_default();
+        let quote = |raw| format!("\nThis is what you sent:\n{raw}\n");
+        let sent = raw_matched.as_ref().map(quote).unwrap_or_default();
         let blocks: Vec<_> = self.tags().iter().map(|tag| format!("<{tag}>...</{tag}>")).collect();
         Some(format!(
             "Your last answer could not be used. {error}\n{sent}\n\
@@ -115,16 +106,6 @@ impl OutputShape {
             blocks.join(" and ")
         ))
     }
-}
-
-/// A syntax error quotes a few characters of the text, too few to be recognised as a secret's.
-/// So it is made again, from the text with its secrets hidden.
-async fn without_secrets(why: String, text: &str, schema: &dyn OutputSchema) -> Result<String> {
-    let Cow::Owned(hidden) = secrets::redact(text) else { return Ok(why) };
-    Ok(match schema.check(&hidden).await? {
-        Validation::NotJson(why) => why,
-        Validation::Valid | Validation::Invalid(_) => "a secret in it is not escaped".into(),
-    })
 }
 
 /// Pairs each `<tag>` with the next `</tag>`, and returns what the last pair holds.
@@ -138,6 +119,7 @@ fn last_pair<'a>(mut text: &'a str, tag: &str) -> Option<&'a str> {
     pairs.last()
 }
 
+/// `text` without a Markdown code fence around it.
 fn unfenced(text: &str) -> &str {
     let inner = || {
         let (opening, rest) = text.split_once('\n')?;

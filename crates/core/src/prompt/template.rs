@@ -3,9 +3,12 @@
 //! The file is parsed before anything is filled in, so no value can become a block.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::InvalidData;
 use std::path::Path;
 
-use super::{Prompt, PromptPart, ShellBlock, block, decode, markdown, without_marker};
+use super::expand::{Prompt, PromptPart, without_marker};
+use super::script::{self, Piece};
+use super::{markdown, text_file};
 use crate::error::{Error, Result};
 use crate::process::shell;
 
@@ -18,30 +21,17 @@ pub enum PromptArg {
 
 pub type PromptArgs = BTreeMap<String, PromptArg>;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Piece<'a> {
-    Text(&'a str),
-    /// A key when parsed, and its value once filled in.
-    Placeholder(&'a str),
-}
-
 #[derive(Debug, Default)]
 pub struct PromptTemplate(String);
 
-struct TemplateSection<'a> {
-    is_block: bool,
-    pieces: Vec<Piece<'a>>,
-}
-
 impl PromptTemplate {
     pub async fn read(path: &Path) -> Result<Self> {
-        match tokio::fs::read(path).await {
-            Ok(bytes) => Ok(Self(without_marker(&decode::text(&bytes)))),
-            Err(error) => Err(Error::prompt(format!(
-                "Failed to read prompt from {}: {error}. promptFile is relative to process.cwd().",
-                path.display()
-            ))),
-        }
+        let text = text_file::read(path).await.map_err(|error| {
+            let is_found = error.kind() == InvalidData;
+            let hint = if is_found { "" } else { " promptFile is relative to process.cwd()." };
+            Error::prompt(format!("Failed to read prompt from {}: {error}.{hint}", path.display()))
+        })?;
+        Ok(Self(without_marker(&text)))
     }
 
     pub fn text(&self) -> &str {
@@ -51,7 +41,7 @@ impl PromptTemplate {
     /// Each key once, in order of appearance.
     pub fn keys(&self) -> Vec<&str> {
         let mut keys = Vec::new();
-        for piece in self.sections().into_iter().flat_map(|section| section.pieces) {
+        for piece in self.sections().into_iter().flat_map(|(_, pieces)| pieces) {
             match piece {
                 Piece::Placeholder(key) if !keys.contains(&key) => keys.push(key),
                 _ => {}
@@ -71,44 +61,36 @@ impl PromptTemplate {
                 Some(PromptArg::Nullish(value)) => format!("has value {value}"),
                 None => "has no matching value".into(),
             };
-            return Err(Error::prompt(format!(
-                "Prompt argument \"{{{{{key}}}}}\" {problem} in promptArgs"
-            )));
+            let message = format!("Prompt argument \"{{{{{key}}}}}\" {problem} in promptArgs");
+            return Err(Error::prompt(message));
         }
-        let parts = self.sections().into_iter().map(|TemplateSection { is_block, mut pieces }| {
+        let parts = self.sections().into_iter().map(|(is_block, mut pieces)| {
             for piece in &mut pieces {
                 if let Piece::Placeholder(key) = piece {
                     *key = values.get(key).map_or("", String::as_str);
                 }
             }
-            let shown =
-                pieces.iter().map(|(Piece::Text(text) | Piece::Placeholder(text))| *text).collect();
-            Ok(if is_block {
-                PromptPart::ShellBlock(ShellBlock { shown, script: block::script(&pieces)? })
-            } else {
-                PromptPart::Text(shown)
-            })
+            let texts = pieces.iter().map(|(Piece::Text(text) | Piece::Placeholder(text))| *text);
+            let script = is_block.then(|| script::build(&pieces)).transpose()?;
+            Ok(PromptPart { text: texts.collect(), script })
         });
         parts.collect::<Result<_>>().map(Prompt)
     }
 
-    fn sections(&self) -> Vec<TemplateSection<'_>> {
-        let text = self.0.as_str();
-        let mut sections = Vec::new();
-        let mut start = 0;
-        for block in markdown::shell_blocks(text) {
-            sections.push(TemplateSection {
-                is_block: false,
-                pieces: pieces(&text[start..block.start]),
-            });
-            sections.push(TemplateSection { is_block: true, pieces: pieces(block.command) });
+    /// Splits the text at its shell blocks. The flag marks the blocks.
+    fn sections(&self) -> Vec<(bool, Vec<Piece<'_>>)> {
+        let (mut sections, mut start) = (Vec::new(), 0);
+        for block in markdown::shell_blocks(&self.0) {
+            sections.push((false, pieces(&self.0[start..block.start])));
+            sections.push((true, pieces(block.command)));
             start = block.end;
         }
-        sections.push(TemplateSection { is_block: false, pieces: pieces(&text[start..]) });
+        sections.push((false, pieces(&self.0[start..])));
         sections
     }
 }
 
+/// Splits `text` at its placeholders.
 fn pieces(text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     let (mut start, mut at) = (0, 0);
@@ -143,10 +125,11 @@ mod tests {
             ("K".into(), PromptArg::Text(value.into())),
             ("N".into(), PromptArg::Nullish("null")),
         ]);
-        let parts = PromptTemplate(text.into()).fill(&args)?.0.into_iter().map(|part| match part {
-            PromptPart::Text(text) => text,
-            PromptPart::ShellBlock(block) => format!("[{}]", block.shown),
-        });
+        let parts =
+            PromptTemplate(text.into()).fill(&args)?.0.into_iter().map(|part| match part.script {
+                None => part.text,
+                Some(_) => format!("[{}]", part.text),
+            });
         Ok(parts.collect())
     }
 

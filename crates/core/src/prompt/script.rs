@@ -1,12 +1,18 @@
-//! Filling values into a shell block so that they stay data.
+//! Building a shell block's script so that the placeholders' values stay data.
 //!
 //! A value is assigned to a variable first, and only the variable's name goes into the command.
 //! The quoting around a placeholder decides how that name is written; misjudging it can misquote a
 //! value, but can't get one evaluated.
 
-use super::template::Piece;
 use crate::error::{Error, Result};
 use crate::process::shell;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Piece<'a> {
+    Text(&'a str),
+    /// A key when parsed, and its value once filled in.
+    Placeholder(&'a str),
+}
 
 #[derive(Debug, Clone, PartialEq)]
 enum ShellContext {
@@ -16,13 +22,13 @@ enum ShellContext {
     Double,
     Arithmetic,
     Comment,
-    Heredoc(Heredoc),
+    HeredocBody(Heredoc),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 struct Heredoc {
     delimiter: String,
-    /// Its delimiter was quoted. Those quotes are dropped so that variables expand, and the body
+    /// The delimiter was quoted. Those quotes are dropped so that variables expand, and the body
     /// is escaped instead.
     literal: bool,
 }
@@ -36,7 +42,8 @@ struct ScriptWriter {
     pending_heredocs: Vec<Heredoc>,
 }
 
-pub(super) fn script(pieces: &[Piece<'_>]) -> Result<String> {
+/// A block that is only a placeholder runs the value as its command.
+pub(super) fn build(pieces: &[Piece<'_>]) -> Result<String> {
     match pieces {
         [Piece::Text(command)] => return Ok((*command).to_owned()),
         [Piece::Text(before), Piece::Placeholder(command), Piece::Text(after)]
@@ -59,30 +66,22 @@ pub(super) fn script(pieces: &[Piece<'_>]) -> Result<String> {
 impl ScriptWriter {
     fn value(&mut self, value: &str) -> Result<()> {
         let written = match self.contexts.last() {
-            Some(ShellContext::Heredoc(_)) => self.variable(value),
+            Some(ShellContext::HeredocBody(_)) => self.variable(value),
             Some(ShellContext::Comment) => String::new(),
-            // Some shells evaluate what a variable holds here.
+            // In arithmetic, some shells evaluate a variable's value as code.
             _ if self.contexts.contains(&ShellContext::Arithmetic) => {
-                match value.trim().parse::<i64>() {
-                    Ok(number) => number.to_string(),
-                    Err(_) => {
-                        return Err(Error::prompt(
-                            "A prompt argument inside $(( )) must be a whole number",
-                        ));
-                    }
-                }
+                let error =
+                    |_| Error::prompt("A prompt argument inside $(( )) must be a whole number");
+                value.trim().parse::<i64>().map_err(error)?.to_string()
             }
             _ if shell::is_plain(value) => value.to_owned(),
             Some(ShellContext::Double) => self.variable(value),
             Some(ShellContext::Single) => format!("'\"{}\"'", self.variable(value)),
             _ => {
-                let words = value.split([' ', '\t', '\n']);
-                let words = words.map(|word| {
-                    if word.is_empty() {
-                        String::new()
-                    } else {
-                        format!("\"{}\"", self.variable(word))
-                    }
+                // Unquoted, the value splits into words as it would in the shell, but never globs.
+                let words = value.split([' ', '\t', '\n']).map(|word| match word {
+                    "" => String::new(),
+                    word => format!("\"{}\"", self.variable(word)),
                 });
                 words.collect::<Vec<_>>().join(" ")
             }
@@ -91,6 +90,7 @@ impl ScriptWriter {
         Ok(())
     }
 
+    /// Assigns `value` to a new variable, and returns a reference to the variable.
     fn variable(&mut self, value: &str) -> String {
         let name = format!("sandcastle_{}", self.assignments.len());
         self.assignments.push(format!("{name}={}; ", shell::quote(value)));
@@ -99,26 +99,23 @@ impl ScriptWriter {
 
     fn text(&mut self, mut text: &str, is_last: bool) {
         while let Some(c) = text.chars().next() {
-            let taken = self.step(text, c, is_last);
-            text = &text[taken..];
+            text = &text[self.step(text, c, is_last)..];
         }
     }
 
     /// Copies the token that `text` starts with, and returns its length.
     fn step(&mut self, text: &str, c: char, is_last: bool) -> usize {
-        use ShellContext::{Arithmetic, Comment, Double, Group, Single};
+        use ShellContext::{Arithmetic, Comment, Double, Group, HeredocBody, Single};
         let mut length = c.len_utf8();
         match (self.contexts.last().cloned(), c) {
-            (Some(ShellContext::Heredoc(heredoc)), _)
+            (Some(HeredocBody(heredoc)), _)
                 if self.out.ends_with('\n') && heredoc.ends_at(text, is_last) =>
             {
                 self.contexts.pop();
                 length = text.find('\n').map_or(text.len(), |end| end + 1);
             }
-            (Some(ShellContext::Heredoc(Heredoc { literal: true, .. })), '$' | '\\') => {
-                self.out.push('\\')
-            }
-            (Some(ShellContext::Heredoc(Heredoc { literal: true, .. })), _) => {}
+            (Some(HeredocBody(Heredoc { literal: true, .. })), '$' | '\\') => self.out.push('\\'),
+            (Some(HeredocBody(Heredoc { literal: true, .. })), _) => {}
             (Some(Single), '\'') | (Some(Double), '"') | (Some(Group), ')') => {
                 drop(self.contexts.pop())
             }
@@ -130,7 +127,7 @@ impl ScriptWriter {
             (_, '\\') => length += text[1..].chars().next().map_or(0, char::len_utf8),
             (_, '$') if text.starts_with("$((") => length = self.enter(Arithmetic, 3),
             (_, '$') if text.starts_with("$(") => length = self.enter(Group, 2),
-            (Some(Double | ShellContext::Heredoc(_)), _) => {}
+            (Some(Double | HeredocBody(_)), _) => {}
             (Some(Arithmetic), ')') => {
                 self.contexts.pop();
                 length += usize::from(text.starts_with("))"));
@@ -141,9 +138,9 @@ impl ScriptWriter {
             (_, '#') if self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']) => {
                 length = self.enter(Comment, 1)
             }
-            (_, '\n') => self
-                .contexts
-                .extend(self.pending_heredocs.drain(..).rev().map(ShellContext::Heredoc)),
+            (_, '\n') => {
+                self.contexts.extend(self.pending_heredocs.drain(..).rev().map(HeredocBody))
+            }
             (_, '<') if text.starts_with("<<<") => length = 3,
             (_, '<') if !self.contexts.contains(&Arithmetic) => {
                 if let Some((operator, heredoc, length)) = Heredoc::parse_operator(text) {
@@ -172,11 +169,8 @@ impl Heredoc {
         let word = &rest[..rest.find(|c: char| c.is_whitespace() || ";&|<>()".contains(c))?];
         let delimiter = word.replace(['\'', '"', '\\'], "");
         let heredoc = Self { literal: delimiter != word, delimiter };
-        shell::is_plain(&heredoc.delimiter).then_some((
-            operator,
-            heredoc,
-            text.len() - rest.len() + word.len(),
-        ))
+        let length = text.len() - rest.len() + word.len();
+        shell::is_plain(&heredoc.delimiter).then_some((operator, heredoc, length))
     }
 
     fn ends_at(&self, text: &str, is_last: bool) -> bool {
@@ -196,7 +190,7 @@ mod tests {
     fn run(command: &str, value: &str) -> Result<String> {
         let pieces =
             command.split('@').flat_map(|text| [Piece::Placeholder(value), Piece::Text(text)]);
-        script(&pieces.skip(1).collect::<Vec<_>>()).map(|script| sh(&script))
+        build(&pieces.skip(1).collect::<Vec<_>>()).map(|script| sh(&script))
     }
 
     #[test]
