@@ -1,29 +1,24 @@
-//! The built-in agents, as someone who sets one up needs to know them.
+//! How each built-in agent is named, installed and authenticated.
 
 pub struct CatalogEntry {
-    /// As `--agent` takes it, and as the provider is named.
+    /// The value of `--agent`, and the provider's name.
     pub name: &'static str,
     pub title: &'static str,
-    /// The exported function.
+    /// The JavaScript function that creates the provider.
     pub factory: &'static str,
     pub default_model: &'static str,
     /// The variables that can hold its credentials, the usual one first.
     pub keys: &'static [&'static str],
     pub program: &'static str,
     pub source: InstallSource,
-    /// The npm package and version that `bootstrap` installs, which is the one that we test.
+    /// The tested npm package and version, which `bootstrap` installs.
     pub pinned: Option<&'static str>,
 }
 
-/// Where its CLI comes from.
+/// An npm package, or the vendor's own script, which installs to `~/.local/bin`.
 pub enum InstallSource {
-    Npm {
-        package: &'static str,
-    },
-    /// The vendor's own installer, which puts it in `~/.local/bin`.
-    Script {
-        url: &'static str,
-    },
+    Npm { package: &'static str },
+    Script { url: &'static str },
 }
 
 pub const AGENTS: [CatalogEntry; 6] = [

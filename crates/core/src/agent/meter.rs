@@ -1,45 +1,43 @@
-//! What an agent's stream says beyond its events: what it has spent, and why it failed.
+//! Metering a turn: what the agent has spent, and why it failed.
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::Usage;
+use super::event::Usage;
+use super::failure::FailureCause;
 use super::json::Json;
-pub(crate) use crate::error::FailureReason;
 
-/// Follows one command's stdout.
+/// Follows one turn's stdout.
 pub trait Meter: Send + Sync {
     fn read(&mut self, line: &Json<'_>);
 
-    /// Called once the command has ended, well or not, if its session can be read. Some agents
-    /// keep there what their streams lack.
+    /// Called after the turn, even a failed one. Some agents write figures only to the session.
     fn read_session(&mut self, _session: &str) {}
 
-    /// What this command alone has spent so far, over all its model calls.
+    /// What this turn has spent so far, over all its model calls.
     fn spent(&self) -> Spend;
 
-    /// Whether that can be acted on before the session has had a chance to correct it.
+    /// Whether [`Self::spent`] is reliable before the session has been read.
     fn is_live(&self) -> bool {
         true
     }
 
-    /// False if the agent is known never to give a cost.
+    /// False if the agent is known never to report a cost.
     fn reports_cost(&self) -> bool {
         true
     }
 
-    /// Whether the CLI stopped itself at a limit on its cost.
+    /// Whether the CLI stopped itself at a cost limit.
     fn has_hit_budget(&self) -> bool {
         false
     }
 
-    /// Why the command failed, if the stream says so in more than words.
+    /// Why the turn failed, if the stream gives an error code or status.
     fn failure_cause(&self) -> Option<FailureCause> {
         None
     }
 }
 
-/// The meter of a stream whose format we don't know.
+/// The meter for a custom agent, whose stream format is unknown.
 pub struct Unmetered;
 
 impl Meter for Unmetered {
@@ -65,12 +63,7 @@ pub struct Spend {
 
 impl Spend {
     pub fn tokens(&self) -> Option<f64> {
-        self.usage.map(|usage| {
-            usage.input_tokens
-                + usage.cache_creation_input_tokens
-                + usage.cache_read_input_tokens
-                + usage.output_tokens
-        })
+        self.usage.map(|usage| usage.all_input_tokens() + usage.output_tokens)
     }
 }
 
@@ -83,24 +76,4 @@ impl std::ops::Add for Spend {
         }
         Self { usage: sum(self.usage, other.usage), usd: sum(self.usd, other.usd) }
     }
-}
-
-impl std::ops::Add for Usage {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            input_tokens: self.input_tokens + other.input_tokens,
-            cache_creation_input_tokens: self.cache_creation_input_tokens
-                + other.cache_creation_input_tokens,
-            cache_read_input_tokens: self.cache_read_input_tokens + other.cache_read_input_tokens,
-            output_tokens: self.output_tokens + other.output_tokens,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct FailureCause {
-    pub reason: FailureReason,
-    pub resets_at: Option<DateTime<Utc>>,
 }

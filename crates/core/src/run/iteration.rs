@@ -1,8 +1,8 @@
 //! An iteration in progress: what the agent, the check and the landing work on.
 
-use std::path::Path;
 use std::time::SystemTime;
 
+use super::agent::AgentSandbox;
 use super::caller::RunContext;
 use super::setup::sandbox::{ActiveSandbox, SandboxSpec};
 use super::setup::worktree::WorkingTree;
@@ -40,9 +40,10 @@ impl<'a> Iteration<'a> {
         Ok(Self { tree, sandbox, agent_env, base, started, report, cancel })
     }
 
-    /// The caller's `cwd`, on the host.
-    pub fn repo_dir(&self) -> &Path {
-        &self.tree.branches.repo.dir
+    pub fn agent_sandbox(&self) -> AgentSandbox<'a> {
+        let ActiveSandbox { inner, capabilities, cwd, .. } = self.sandbox;
+        let (env, host_cwd) = (self.agent_env, &self.tree.branches.repo.dir);
+        AgentSandbox { inner, capabilities: *capabilities, cwd, env, host_cwd }
     }
 
     /// Runs the prompt's shell blocks, once the sandbox has the branches that they name.

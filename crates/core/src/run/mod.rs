@@ -19,7 +19,6 @@ mod task;
 mod unattended;
 mod verify;
 
-pub use agent::{budget, retry};
 pub use caller::Caller;
 pub use dialogue::{DialogueOpenError, DialogueTurn, DialogueTurnResult, DialogueWorktree};
 pub use handles::{OpenSandbox, OpenWorktree};

@@ -36,7 +36,7 @@ pub struct Resume<'a> {
 impl<'a> Task<'_, 'a> {
     pub fn verify_options(&self) -> Option<&'a VerifyOptions> {
         match self {
-            Self::Unattended { agent, .. } => agent.runner.looping.verify.as_ref(),
+            Self::Unattended { agent, .. } => agent.runner.options.verify.as_ref(),
             Self::Interactive { .. } => None,
         }
     }
@@ -76,17 +76,19 @@ impl<'a> UnattendedAgent<'a> {
     ) -> Result<()> {
         let sandbox_has_session = self.keeps_sandbox && !self.answers.iterations.is_empty();
         if let Some(Resume { session_id, fork }) = resume.filter(|_| !sandbox_has_session) {
-            self.runner.session_sync(iteration).resume(session_id, fork).await?;
+            self.runner.load_session(iteration.agent_sandbox(), session_id, fork).await?;
         }
         self.prompt = iteration.expand(prompt).await?;
-        let outcome = self.runner.run(iteration, request(self.prompt.clone(), resume)).await?;
+        let request = request(self.prompt.clone(), resume);
+        let outcome =
+            self.runner.run(iteration.agent_sandbox(), request, || iteration.sync_out()).await?;
 
         self.resumable_session = outcome.resumable;
         let answers = &mut self.answers;
         answers.iterations.push(outcome.iteration);
         answers.completion_signal = outcome.signal.or(answers.completion_signal.take());
         answers.stdout += &outcome.answer.result;
-        if let Some(output) = &self.runner.looping.output {
+        if let Some(output) = &self.runner.options.output {
             output.shape.collect(&outcome.answer, &mut answers.raw_tags);
         }
         Ok(())
@@ -103,7 +105,8 @@ impl<'a> UnattendedAgent<'a> {
                 request(format!("{reminder}\n\n{instructions}"), None)
             }
         };
-        let outcome = self.runner.run(iteration, request).await?;
+        let outcome =
+            self.runner.run(iteration.agent_sandbox(), request, || iteration.sync_out()).await?;
         self.resumable_session = outcome.resumable;
         // A repair belongs to its iteration, whose result names the latest session.
         if self.resumable_session.is_some()

@@ -71,13 +71,8 @@ pub(super) async fn run_in(
     }
     let log_file_path = log_file_path?;
 
-    let runner = AgentRunner {
-        caller,
-        agent: &prompt.agent,
-        looping: options,
-        report,
-        totals: RunTotals::default(),
-    };
+    let runner =
+        AgentRunner { caller, agent: &prompt.agent, options, report, totals: RunTotals::default() };
     let agent = UnattendedAgent::new(runner, is_handle);
     let progress = Progress::default();
     let mut run = RunLoop { context, scope: &scope, prompt, options, agent, progress };

@@ -1,6 +1,6 @@
-//! Building agents' command lines. Users edit their text, so the quoting of each part is fixed.
+//! Building agents' command lines. Users edit these as text, so the quoting must not change.
 
-use super::{CommonOptions, PrintCommand};
+use crate::agent::{CommonOptions, PrintCommand};
 use crate::process::shell::{quote, quote_if_needed};
 
 /// The whole command is one argument of `sh -c`, and Linux allows an argument 128 KiB.
@@ -20,19 +20,19 @@ impl ShellCommand {
         Self(vec![start.into()])
     }
 
-    /// Shell text as it stands.
+    /// Appends shell text, unquoted.
     pub fn text<'a>(mut self, text: impl Into<Option<&'a str>>) -> Self {
         self.0.extend(text.into().map(str::to_owned));
         self
     }
 
-    /// `flag 'value'`, or `flag='value'` if that is how `flag` ends.
+    /// Appends `flag 'value'`, or `flag='value'` if `flag` ends in `=`.
     pub fn quoted<'a>(self, flag: &str, value: impl Into<Option<&'a String>>) -> Self {
         let gap = if flag.is_empty() || flag.ends_with('=') { "" } else { " " };
         self.text(value.into().map(|value| format!("{flag}{gap}{}", quote(value))).as_deref())
     }
 
-    /// `flag value`, quoted only if it has to be.
+    /// Appends `flag value`, quoting the value only if necessary.
     pub fn option<'a>(self, flag: &str, value: impl Into<Option<&'a String>>) -> Self {
         self.text(value.into().map(|value| format!("{flag} {}", quote_if_needed(value))).as_deref())
     }
@@ -46,7 +46,7 @@ impl ShellCommand {
         PrintCommand { command: self.0.join(" "), stdin: Some(prompt.into()) }
     }
 
-    /// For a command that holds [`as_argument`], and so lacks a prompt that is not fit to be one.
+    /// Sends the prompt on stdin only if [`as_argument`] left it out of the command.
     pub fn or_stdin(self, prompt: &String) -> PrintCommand {
         let stdin = as_argument(prompt).is_none().then(|| prompt.clone());
         PrintCommand { command: self.0.join(" "), stdin }
@@ -80,7 +80,7 @@ impl Argv {
         self.args(separator).args(Some(prompt).filter(|prompt| !prompt.is_empty())).0
     }
 
-    /// The prompt as the value of `flag`. Only `long=value` can carry one that starts with a dash.
+    /// Ends with the prompt as the value of `flag`, or as `long=value` if it starts with a dash.
     pub fn flagged_prompt(self, flag: &str, long: &str, prompt: &str) -> Vec<String> {
         match prompt {
             "" => self.0,

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::command::{Argv, ShellCommand, as_argument};
-use super::json::{self, Json};
-use super::meter::Meter;
-use super::session::rewrite::FieldPath;
-use super::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
-use super::{
-    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand,
-    fork_not_supported, meters,
+use super::{counts, parse};
+use crate::agent::failure::{self, FailureCause};
+use crate::agent::json::{self, Json, JsonExt};
+use crate::agent::meter::{Meter, Spend};
+use crate::agent::session::rewrite::FieldPath;
+use crate::agent::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
+use crate::agent::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage,
+    fork_not_supported,
 };
-use crate::error::Result;
+use crate::error::{FailureReason, Result};
 
 const LAYOUT: SessionLayout = SessionLayout {
     root: ".copilot/session-state",
@@ -29,8 +33,8 @@ pub struct Copilot {
     pub effort: Option<String>,
 }
 
-pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
-    Arc::new(FixedPathStore { layout: &LAYOUT, roots })
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(FixedPathStore { layout: &LAYOUT, dirs })
 }
 
 impl AgentCli for Copilot {
@@ -61,35 +65,86 @@ impl AgentCli for Copilot {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::CopilotMeter::default())
+        Box::new(CopilotMeter::default())
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let data = &line["data"];
-        Vec::from_iter(match line["type"].as_str() {
-            Some("assistant.message_delta") => json::text(&data["deltaContent"]),
+        let data = line.get("data");
+        Vec::from_iter(match line.get("type").as_str() {
+            Some("assistant.message_delta") => parse::text(data.get("deltaContent")),
             Some("assistant.message") => {
-                data["content"].string().filter(|text| !text.is_empty()).map(AgentEvent::result)
+                data.get("content").string().filter(|text| !text.is_empty()).map(AgentEvent::result)
             }
-            Some("tool.execution_start") => data["toolName"].as_str().and_then(|name| {
-                json::shown_tool(if name == "bash" { "Bash" } else { name }, &data["arguments"])
+            Some("tool.execution_start") => data.get("toolName").as_str().and_then(|name| {
+                parse::shown_tool(if name == "bash" { "Bash" } else { name }, data.get("arguments"))
             }),
             Some("session.usage_checkpoint") => context_window(line)
                 .map(|context_window| AgentEvent::ContextWindow { context_window }),
-            Some("result") => json::session_id(&line["sessionId"]),
-            Some("session.error") => json::error(data),
-            Some("error" | "agent_error") => json::error(line),
+            Some("result") => parse::session_id(line.get("sessionId")),
+            Some("session.error") => parse::error(data),
+            Some("error" | "agent_error") => parse::error(line),
             _ => None,
         })
     }
 
-    /// The stream has no checkpoints when the model is another provider's.
+    /// Needed because the stream has no checkpoints when the model is another provider's.
     fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
         json::latest_first(session).find_map(|entry| context_window(&entry))
     }
 }
 
 fn context_window(entry: &Json<'_>) -> Option<ContextWindow> {
-    let tokens = entry["data"]["accountingSnapshot"]["lastCallInputTokens"].as_f64()?;
+    let tokens = entry.get("data").get("accountingSnapshot").get("lastCallInputTokens").as_f64()?;
     (tokens > 0.0).then_some(ContextWindow { tokens, limit: None })
+}
+
+/// Only the session has token counts, and its `cost` is not in dollars.
+#[derive(Default)]
+struct CopilotMeter {
+    /// If this turn never started, the session's last calls are an earlier turn's.
+    has_started: bool,
+    usage: Option<Usage>,
+    failure: Option<FailureCause>,
+}
+
+impl Meter for CopilotMeter {
+    fn read(&mut self, line: &Json<'_>) {
+        self.has_started |= line.get("type").is("user.message");
+        if line.get("type").is("session.error") {
+            let error = line.get("data");
+            let reason = match error.get("errorType").as_str() {
+                Some("rate_limit") => Some(FailureReason::UsageLimit),
+                Some("authentication") => Some(FailureReason::Auth),
+                _ => error.get("statusCode").as_u64().and_then(failure::reason_for_status),
+            };
+            let message = error.get("message").as_str().unwrap_or_default();
+            self.failure = reason.map(|it| failure::refine(it, None, message, Timestamp::now()));
+        }
+    }
+
+    fn read_session(&mut self, session: &str) {
+        let keys = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
+        self.usage = json::latest_first(session)
+            .take_while(|entry| self.has_started && !entry.get("type").is("session.resume"))
+            .filter(|entry| entry.get("type").is("session.usage_record"))
+            .filter_map(|it| counts::usage(keys.map(|key| it.get("data").get("usage").get(key))))
+            .map(counts::without_cached_input)
+            .reduce(|sum, call| sum + call);
+    }
+
+    fn spent(&self) -> Spend {
+        Spend { usage: self.usage, usd: None }
+    }
+
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    fn reports_cost(&self) -> bool {
+        false
+    }
+
+    fn failure_cause(&self) -> Option<FailureCause> {
+        self.failure
+    }
 }

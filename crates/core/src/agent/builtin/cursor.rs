@@ -5,12 +5,12 @@ use std::sync::Arc;
 use md5::{Digest, Md5};
 
 use super::command::{Argv, ShellCommand, as_argument};
-use super::json::{self, Json};
-use super::meter::Meter;
-use super::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
-use super::{
-    AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, claude, fork_not_supported,
-    meters,
+use super::{claude, counts, parse};
+use crate::agent::json::{self, Json, JsonExt};
+use crate::agent::meter::{Meter, Spend};
+use crate::agent::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
+use crate::agent::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, fork_not_supported,
 };
 use crate::error::Result;
 
@@ -34,8 +34,8 @@ pub struct Cursor {
     pub common: CommonOptions,
 }
 
-pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
-    Arc::new(FixedPathStore { layout: &LAYOUT, roots })
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(FixedPathStore { layout: &LAYOUT, dirs })
 }
 
 impl AgentCli for Cursor {
@@ -50,7 +50,7 @@ impl AgentCli for Cursor {
         Ok(ShellCommand::new("agent --print --output-format stream-json")
             .words(&self.common.extra_args)
             .quoted("--model", &self.common.model)
-            // A second space, as in the text that users' edits expect.
+            // The double space is in 0.13.0's command, which users' scripts may match.
             .text("")
             .text(force(request))
             .quoted("--resume=", request.session())
@@ -63,14 +63,14 @@ impl AgentCli for Cursor {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::CursorMeter::default())
+        Box::new(CursorMeter::default())
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        if line["type"] == "tool_call" && line["subtype"] == "started" {
-            Vec::from_iter(tool_call(&line["tool_call"]))
+        if line.get("type").is("tool_call") && line.get("subtype").is("started") {
+            Vec::from_iter(tool_call(line.get("tool_call")))
         } else {
-            claude::stream_events(line)
+            claude::stream::events(line)
         }
     }
 }
@@ -80,11 +80,32 @@ fn force(request: &AgentRequest) -> Option<&'static str> {
 }
 
 fn tool_call(call: &Json<'_>) -> Option<AgentEvent> {
-    let known = |(key, name, field)| json::tool_call(name, &call[key]["args"][field]);
+    let known = |(key, name, field)| parse::tool_call(name, call.get(key).get("args").get(field));
     TOOLS.into_iter().find_map(known).or_else(|| {
-        let name = call["function"]["name"].string()?;
-        let args = call["function"]["arguments"].string().unwrap_or_default();
-        json::shown_tool("Bash", &json::object(args.trim_start()))
-            .or(Some(AgentEvent::ToolCall { name, args }))
+        let name = call.get("function").get("name").string()?;
+        let args = call.get("function").get("arguments").string().unwrap_or_default();
+        let shell = parse::shown_tool("Bash", &json::object(args.trim_start()));
+        shell.or(Some(AgentEvent::ToolCall { name, args }))
     })
+}
+
+/// Recent versions of Cursor are reported to count their tokens in the result.
+#[derive(Default)]
+struct CursorMeter(Spend);
+
+impl Meter for CursorMeter {
+    fn read(&mut self, line: &Json<'_>) {
+        if line.get("type").is("result") {
+            let keys = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
+            self.0.usage = counts::usage(keys.map(|key| line.get("usage").get(key)));
+        }
+    }
+
+    fn spent(&self) -> Spend {
+        self.0
+    }
+
+    fn reports_cost(&self) -> bool {
+        false
+    }
 }

@@ -1,12 +1,15 @@
-//! A built-in agent with no options, and no JavaScript behind it.
+//! The built-in agents, a module each.
 
 pub mod claude;
 pub mod codex;
 mod command;
 pub mod copilot;
+mod counts;
 pub mod cursor;
-mod meters;
+#[cfg(test)]
+mod meter_tests;
 pub mod opencode;
+mod parse;
 pub mod pi;
 #[cfg(test)]
 mod tests;
@@ -15,31 +18,21 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::claude::ClaudeCode;
-use self::codex::Codex;
-use self::copilot::Copilot;
-use self::cursor::Cursor;
-use self::opencode::OpenCode;
-use self::pi::Pi;
-use super::meter::{self, Meter};
-use super::{
-    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, CommonOptions, ContextWindow,
-    PrintCommand, Usage,
-};
-use super::{fork_not_supported, json, session};
+use super::meter::Meter;
+use super::{Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, CommonOptions, PrintCommand};
 use crate::error::{Error, Result};
 use crate::process::Env;
 
-/// The agent that the [catalog](super::catalog) calls `name`. Its sessions stay where it puts them.
+/// The agent that the [catalog](super::catalog) calls `name`, without options or session storage.
 pub fn agent(name: &str, model: String) -> Result<Agent> {
-    let common = CommonOptions { model, ..CommonOptions::default() };
+    let common = CommonOptions { model, ..Default::default() };
     let cli: Box<dyn AgentCli> = match name {
-        "claude-code" => Box::new(ClaudeCode { common, ..ClaudeCode::default() }),
-        "codex" => Box::new(Codex { common, ..Codex::default() }),
-        "copilot" => Box::new(Copilot { common, ..Copilot::default() }),
-        "cursor" => Box::new(Cursor { common }),
-        "opencode" => Box::new(OpenCode { common, ..OpenCode::default() }),
-        "pi" => Box::new(Pi { common, ..Pi::default() }),
+        "claude-code" => Box::new(claude::ClaudeCode { common, ..Default::default() }),
+        "codex" => Box::new(codex::Codex { common, ..Default::default() }),
+        "copilot" => Box::new(copilot::Copilot { common, ..Default::default() }),
+        "cursor" => Box::new(cursor::Cursor { common }),
+        "opencode" => Box::new(opencode::OpenCode { common, ..Default::default() }),
+        "pi" => Box::new(pi::Pi { common, ..Default::default() }),
         _ => return Err(Error::plain(format!("There is no built-in agent \"{name}\""))),
     };
     Ok(Agent {
@@ -75,13 +68,5 @@ impl AgentDriver for CliDriver {
         meter: &mut dyn Meter,
     ) -> Result<Vec<Vec<AgentEvent>>> {
         Ok(self.0.read_lines(lines, meter))
-    }
-
-    fn has_session_stats(&self) -> bool {
-        false
-    }
-
-    async fn session_stats(&self, _: &str) -> Result<(Option<Usage>, Option<ContextWindow>)> {
-        Ok((None, None))
     }
 }

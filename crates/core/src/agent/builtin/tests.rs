@@ -1,4 +1,4 @@
-//! What holds for every built-in agent.
+//! Tests that apply to every built-in agent.
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::*;
 use crate::agent::catalog::AGENTS;
 use crate::testing::{seeded, sh};
 
-/// With `text` as the model and as an extra argument.
+/// Every agent, with `text` as the model and as an extra argument.
 fn all(text: &str) -> [Box<dyn AgentCli>; 6] {
     let common = || CommonOptions { model: text.into(), extra_args: vec![text.into()] };
     [

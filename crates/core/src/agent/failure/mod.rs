@@ -1,17 +1,23 @@
-//! Telling from an agent's own words why it failed.
+//! Classifying an agent's failure from its error message.
 
+mod pattern;
 pub(super) mod reset;
 #[cfg(test)]
 mod tests;
 
-use std::sync::OnceLock;
+use jiff::Timestamp;
 
-use chrono::{DateTime, Utc};
-use regex::{Captures, Regex, RegexBuilder};
+use self::pattern::Pattern;
+use crate::error::FailureReason;
 
-use super::meter::{FailureCause, FailureReason};
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct FailureCause {
+    pub reason: FailureReason,
+    /// When the usage limit ends.
+    pub resets_at: Option<Timestamp>,
+}
 
-/// How far from its end a text may say why the agent gave up.
+/// Only this many of the last lines are searched, and only the start of each.
 const LAST_LINES: usize = 60;
 const LINE_BYTES: usize = 4096;
 
@@ -19,18 +25,18 @@ const LINE_BYTES: usize = 4096;
 pub const ROOT_ADVICE: &str = "Run as another user. If the machine or container is disposable, \
                                add IS_SANDBOX=1 to .sandcastle/.env instead.";
 
-/// Whatever comes before one of these is a test's failure, not the agent's.
+/// A line of a test report. Errors before it are the tests', not the agent's.
 static TEST_REPORT: Pattern = Pattern::new(
     r"\bassert|^\W*(expected|received|actual)\b|\bexpected\b.*\b(got|received|but|to (be|equal))\b
     |^\W*(fail|not ok)\b|^\s*(✖|✕|✗|●)|\b\d+ (tests? )?(failed|failing)\b
     |\.(test|spec)\.\w+|_test\.\w+|\btest_\w+\.py",
 );
 
-/// Other programs' complaints, and failures that the agent went on from.
+/// Other programs' errors, and errors that the agent recovered from.
 static NOISE: Pattern =
     Pattern::new(r"^\W*(warn|npm |fatal: |remote: |curl: |gh: )|\b(r?mcp|retrying|reconnecting)\b");
 
-/// A bare number is no status: it must stand where API clients put one.
+/// An HTTP status where API clients put one. A bare number does not count.
 static STATUS: Pattern = Pattern::new(
     r"(?:^|error(?: code)?:? |\bstatus(?: ?code)?\W{1,3}|\bhttp(?:/[\d.]+)? |rejected \()([45]\d\d)(?:[ :,)]|\.?$)",
 );
@@ -72,34 +78,33 @@ static PHRASES: [(FailureReason, Pattern); 3] = [
     ),
 ];
 
-/// `error` is what the agent reported as its error, and may be empty. Only then does `stderr` count.
-pub fn classify(error: &str, stderr: &str, now: DateTime<Utc>) -> FailureCause {
+/// Classifies the `error` that the agent reported or, if that is empty, its `stderr`.
+pub fn classify(error: &str, stderr: &str, now: Timestamp) -> FailureCause {
     let lines = relevant_lines(if error.trim().is_empty() { stderr } else { error });
     let reason = lines.iter().rev().find_map(|line| {
         let stated = STATUS.find(line).and_then(|found| reason_for_status(found[1].parse().ok()?));
-        stated
-            .or_else(|| PHRASES.iter().find(|(_, by)| by.is_match(line)).map(|(reason, _)| *reason))
+        stated.or_else(|| Some(PHRASES.iter().find(|(_, phrase)| phrase.is_match(line))?.0))
     });
     refine(reason.unwrap_or_default(), None, &lines.join("\n"), now)
 }
 
-/// The way out of a failure, where the agent's own `words` name none.
+/// A fix for a failure whose own `message` suggests none.
 pub fn advice(message: &str) -> Option<&'static str> {
     message.contains("cannot be used with root/sudo privileges").then_some(ROOT_ADVICE)
 }
 
-/// What a stream has stated as data, checked against the words that came with it.
+/// Adds what `message` says to a known `reason`: a reset time, or that waiting won't help.
 pub(super) fn refine(
     reason: FailureReason,
-    resets_at: Option<DateTime<Utc>>,
+    resets_at: Option<Timestamp>,
     message: &str,
-    now: DateTime<Utc>,
+    now: Timestamp,
 ) -> FailureCause {
     if matches!(reason, FailureReason::Auth | FailureReason::Other) {
         return FailureCause { reason, resets_at: None };
     }
     let resets_at = resets_at.or_else(|| reset::find(message, now));
-    // Some providers speak of billing for a limit by the minute, but then they name a time.
+    // Some providers mention billing for a per-minute limit, but then they also give a time.
     if resets_at.is_none() && OUT_OF_CREDIT.is_match(message) {
         return FailureCause::default();
     }
@@ -117,47 +122,15 @@ pub(super) fn reason_for_status(status: u64) -> Option<FailureReason> {
     }
 }
 
-/// The last lines of `text` that may be the agent's own account of its failure.
+/// The last lines of `text`, without test reports, noise and colour codes.
 fn relevant_lines(text: &str) -> Vec<String> {
     let plain = |line: &str| {
         let end = (0..=LINE_BYTES.min(line.len())).rfind(|at| line.is_char_boundary(*at));
         console::strip_ansi_codes(&line[..end.unwrap_or(0)]).trim().to_owned()
     };
     let last = text.lines().rev().take(LAST_LINES).map(plain);
-    let mut lines: Vec<_> = last
-        .take_while(|line| !TEST_REPORT.is_match(line))
-        .filter(|line| !NOISE.is_match(line))
-        .collect();
+    let own = last.take_while(|line| !TEST_REPORT.is_match(line));
+    let mut lines: Vec<_> = own.filter(|line| !NOISE.is_match(line)).collect();
     lines.reverse();
     lines
-}
-
-/// Ignores case, and the line breaks of its own source.
-struct Pattern {
-    source: &'static str,
-    compiled: OnceLock<Option<Regex>>,
-}
-
-impl Pattern {
-    const fn new(source: &'static str) -> Self {
-        Self { source, compiled: OnceLock::new() }
-    }
-
-    fn regex(&self) -> Option<&Regex> {
-        let compile = || {
-            let source: String = self.source.lines().map(str::trim_start).collect();
-            let regex = RegexBuilder::new(&source).case_insensitive(true).build();
-            debug_assert!(regex.is_ok(), "{regex:?}");
-            regex.ok()
-        };
-        self.compiled.get_or_init(compile).as_ref()
-    }
-
-    fn find<'a>(&self, text: &'a str) -> Option<Captures<'a>> {
-        self.regex()?.captures(text)
-    }
-
-    fn is_match(&self, text: &str) -> bool {
-        self.regex().is_some_and(|regex| regex.is_match(text))
-    }
 }

@@ -1,12 +1,12 @@
-//! When a limit ends, as a message puts it. A time of day without a zone is on the sandbox's
-//! clock, of which we know nothing, so it gives no answer.
+//! Parsing the time at which a usage limit resets from an error message.
+//!
+//! A time of day without a zone is ignored, because the sandbox's time zone is unknown.
 
-use chrono::{DateTime, TimeDelta, Utc};
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
+use jiff::{SignedDuration, Timestamp};
 
-use super::Pattern;
+use super::pattern::Pattern;
 
 static EPOCH: Pattern = Pattern::new(r"(?:limit reached\||resets?_?at\W{1,4})([0-9]{10})\b");
 static SECONDS: Pattern =
@@ -32,27 +32,27 @@ const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 /// A time of day that has only just passed is today's: it was rounded, or clocks differ.
-const JUST_PASSED: TimeDelta = TimeDelta::minutes(10);
+const JUST_PASSED: SignedDuration = SignedDuration::from_mins(10);
 
-/// No limit lasts longer, so the figure is something else.
-const MAX_WAIT: TimeDelta = TimeDelta::days(366);
+/// No usage limit lasts longer, so a later time is a misreading.
+const MAX_WAIT: SignedDuration = SignedDuration::from_hours(366 * 24);
 
-pub fn find(message: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+pub fn find(message: &str, now: Timestamp) -> Option<Timestamp> {
     let first = |pattern: &Pattern| Some(pattern.find(message)?.get(1)?.as_str());
     first(&EPOCH)
-        .and_then(|epoch| DateTime::from_timestamp(epoch.parse().ok()?, 0))
+        .and_then(|epoch| Timestamp::from_second(epoch.parse().ok()?).ok())
         .or_else(|| iso_time(message))
         .or_else(|| after(wait(message).or_else(|| first(&SECONDS)?.parse().ok())?, now))
         .or_else(|| clock(message, now))
-        .filter(|time| (*time - now).abs() <= MAX_WAIT)
+        .filter(|time| time.duration_since(now).abs() <= MAX_WAIT)
 }
 
-pub fn after(seconds: f64, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
-    let wait = std::time::Duration::try_from_secs_f64(seconds).ok()?;
-    Some(now + TimeDelta::from_std(wait).ok().filter(|wait| *wait <= MAX_WAIT)?)
+pub fn after(seconds: f64, now: Timestamp) -> Option<Timestamp> {
+    let wait = SignedDuration::try_from_secs_f64(seconds).ok();
+    now.checked_add(wait.filter(|wait| !wait.is_negative() && *wait <= MAX_WAIT)?).ok()
 }
 
-/// In seconds, from such as `2 hours 5 minutes` or `1m30.5s`.
+/// The seconds in a phrase such as `2 hours 5 minutes` or `1m30.5s`.
 fn wait(message: &str) -> Option<f64> {
     let mut rest = &message[WAIT.find(message)?.get(0)?.end()..];
     let mut total = None;
@@ -73,15 +73,15 @@ fn wait(message: &str) -> Option<f64> {
     total
 }
 
-fn iso_time(message: &str) -> Option<DateTime<Utc>> {
+fn iso_time(message: &str) -> Option<Timestamp> {
     let found = ISO_TIME.find(message)?;
     let seconds = found.get(3).map_or(":00", |seconds| seconds.as_str());
     let offset = if found[4].contains(':') { &found[4] } else { "Z" };
     format!("{}T{}{seconds}{offset}", &found[1], &found[2]).parse().ok()
 }
 
-/// The next time that a zone's clocks show this, from such as `Jan 3, 9:30pm (Asia/Tokyo)`.
-fn clock(message: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+/// The next occurrence of a time such as `Jan 3, 9:30pm (Asia/Tokyo)`.
+fn clock(message: &str, now: Timestamp) -> Option<Timestamp> {
     let found = CLOCK.find(message)?;
     let text = |name| Some(found.name(name)?.as_str().to_ascii_lowercase());
     let number = |name| text(name)?.parse::<i8>().ok();
@@ -93,10 +93,10 @@ fn clock(message: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
         _ => return None,
     };
     let time = Time::new(hour, number("minute").unwrap_or(0), 0, 0).ok()?;
-    let earliest = Timestamp::from_second((now - JUST_PASSED).timestamp()).ok()?;
+    let earliest = now.checked_sub(JUST_PASSED).ok()?;
     let today = zone.to_datetime(earliest).date();
     let dates = match text("month") {
-        None => [Some(today), today.checked_add(1.day()).ok()],
+        None => [Some(today), today.tomorrow().ok()],
         Some(month) => {
             let (month, _) = (1..).zip(MONTHS).find(|(_, name)| *name == month)?;
             let year = text("year").and_then(|year| year.parse().ok());
@@ -106,5 +106,5 @@ fn clock(message: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
     };
     let times =
         dates.into_iter().filter_map(|date| zone.to_timestamp(date?.to_datetime(time)).ok());
-    DateTime::from_timestamp(times.filter(|time| *time >= earliest).min()?.as_second(), 0)
+    times.filter(|time| *time >= earliest).min()
 }

@@ -1,10 +1,13 @@
+//! Tests of failure classification, mostly on real messages.
+
+use jiff::SignedDuration;
 use proptest::prelude::*;
 
 use super::FailureReason::{Auth, Other, Overloaded, UsageLimit};
 use super::*;
 use crate::testing::seeded;
 
-fn now() -> DateTime<Utc> {
+fn now() -> Timestamp {
     "2026-12-25T14:00:00Z".parse().unwrap()
 }
 
@@ -66,12 +69,12 @@ const REPORTED: &[(FailureReason, &str)] = &[
 fn a_message_means_the_same_as_an_error_and_on_stderr() {
     for (reason, message) in RECORDED.iter().chain(REPORTED) {
         let found = [classify(message, "", now()), classify("", message, now())];
-        assert_eq!(found.map(|trouble| trouble.reason), [*reason; 2], "{message}");
+        assert_eq!(found.map(|cause| cause.reason), [*reason; 2], "{message}");
     }
 }
 
 #[test]
-fn the_agents_error_outranks_stderr_where_the_last_word_counts() {
+fn the_agents_error_outranks_stderr_and_the_last_line_wins() {
     assert_eq!(classify("Prompt is too long", "Error: 429", now()).reason, Other);
     assert_eq!(classify("Overloaded", "Error: 401", now()).reason, Overloaded);
     assert_eq!(classify("", "Error: 529\nError: 401", now()).reason, Auth);
@@ -105,7 +108,7 @@ fn a_mention_is_not_a_failure() {
 
 #[test]
 fn a_reset_is_read_only_where_it_is_certain() {
-    for (words, expected) in [
+    for (message, expected) in [
         ("Claude AI usage limit reached|1798215707", Some("2026-12-25T16:21:47Z")),
         (r#"{"resets_at": 1798215707}"#, Some("2026-12-25T16:21:47Z")),
         ("resets 1:21am (Asia/Tokyo)", Some("2026-12-25T16:21:00Z")),
@@ -130,8 +133,8 @@ fn a_reset_is_read_only_where_it_is_certain() {
         ("try again in 99999999999999999999 days", None),
     ] {
         let expected = expected.map(|time| time.parse().unwrap());
-        let trouble = classify(&format!("429 {words}"), "", now());
-        assert_eq!(trouble, FailureCause { reason: UsageLimit, resets_at: expected }, "{words}");
+        let cause = classify(&format!("429 {message}"), "", now());
+        assert_eq!(cause, FailureCause { reason: UsageLimit, resets_at: expected }, "{message}");
     }
 }
 
@@ -140,15 +143,15 @@ proptest! {
 
     #[test]
     fn a_time_of_day_is_the_next_such_time(ahead in 0..23 * 60_i64, offset in -9..=9_i64) {
-        let time = now() + chrono::TimeDelta::minutes(ahead);
-        let shown = (time - chrono::TimeDelta::hours(offset)).format("%-I:%M%P");
-        let words = format!("resets {shown} (Etc/GMT{offset:+})");
-        prop_assert_eq!(reset::find(&words, now()), Some(time));
+        let time = now() + SignedDuration::from_mins(ahead);
+        let shown = (time - SignedDuration::from_hours(offset)).strftime("%-I:%M%P");
+        let message = format!("resets {shown} (Etc/GMT{offset:+})");
+        prop_assert_eq!(reset::find(&message, now()), Some(time));
     }
 
     #[test]
-    fn a_reset_is_near_or_absent(words in r"((resets |try again in |Retry-After: )([0-9.]{1,22}|Feb 30, |é|:| |pm|h| \(UTC\)){1,5}){1,2}") {
-        let near = |time: DateTime<Utc>| (time - now()).num_days().abs() <= 366;
-        prop_assert!(reset::find(&words, now()).is_none_or(near));
+    fn a_reset_is_near_or_absent(message in r"((resets |try again in |Retry-After: )([0-9.]{1,22}|Feb 30, |é|:| |pm|h| \(UTC\)){1,5}){1,2}") {
+        let near = |time: Timestamp| time.duration_since(now()).abs().as_hours() <= 366 * 24;
+        prop_assert!(reset::find(&message, now()).is_none_or(near));
     }
 }

@@ -1,7 +1,7 @@
-//! A copy of a conversation as each turn left it.
+//! Copies of a dialogue's session, as each turn left it.
 //!
-//! A turn that is cut short may already have changed the session's file. Putting the copy back
-//! first is what keeps a replay from telling the agent the same thing twice.
+//! An interrupted turn may already have changed the session's file. Restoring the copy before a
+//! replay keeps the agent from getting the same prompt twice.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -10,24 +10,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{SessionLookup, SessionStore, SessionTransfer, read_bytes, write_file};
+use super::files::{read_bytes, write_file};
+use super::store::{SessionLookup, SessionStore};
+use super::transfer::SessionTransfer;
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
 use crate::state::atomic;
 
+/// What a checkpoint stores to find a session again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SessionSnapshot {
     /// The session's id.
     pub conversation: String,
-    /// Where its file belongs, below the folder in which the agent's sessions are kept.
+    /// The session's file, relative to the agent's sessions folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     transcript: Option<PathBuf>,
 }
 
 pub struct SessionArchive {
     host: Arc<Host>,
-    /// What stands in for the user's home.
+    /// Replaces the user's home folder.
     home: Option<PathBuf>,
     folder: PathBuf,
 }
@@ -45,7 +48,7 @@ impl SessionArchive {
         self.wrap(sessions, home, false)
     }
 
-    /// For an agent on the host, which files its sessions itself: under `home`, if it has its own.
+    /// For an agent on the host, which writes its sessions under `home` or else the user's.
     pub fn wrap_for_host(
         self,
         sessions: Arc<dyn SessionStore>,
@@ -58,23 +61,23 @@ impl SessionArchive {
         self,
         inner: Arc<dyn SessionStore>,
         home: Option<String>,
-        is_in_place: bool,
+        is_on_host: bool,
     ) -> Arc<ArchivingStore> {
         let mut env = self.host.env.clone();
         env.extend(home.map(|home| (os::HOME_VARIABLE.into(), home)));
         let host = Host::new(env, self.host.cwd.clone(), Arc::clone(&self.host.cleanup));
         let is_captured = AtomicBool::new(false);
-        Arc::new(ArchivingStore { inner, host, folder: self.folder, is_in_place, is_captured })
+        Arc::new(ArchivingStore { inner, host, folder: self.folder, is_on_host, is_captured })
     }
 }
 
-/// An agent's own store, under another home.
+/// An agent's store, redirected to another home folder, with snapshots.
 pub struct ArchivingStore {
     inner: Arc<dyn SessionStore>,
     host: Host,
     folder: PathBuf,
-    is_in_place: bool,
-    /// Whether the latest capture worked. The pipeline forgives one that fails when isolated.
+    is_on_host: bool,
+    /// Whether the latest capture worked. A failed capture from a remote sandbox fails no run.
     is_captured: AtomicBool,
 }
 
@@ -86,7 +89,7 @@ impl ArchivingStore {
         turn: u64,
     ) -> Result<Option<SessionSnapshot>> {
         let (transfer, id) = (self.with_home(&transfer), transfer.id);
-        let file = if self.is_in_place {
+        let file = if self.is_on_host {
             self.inner.export(&transfer).await?
         } else if self.is_captured.load(Ordering::SeqCst) {
             self.inner.path(&self.host, transfer.host_cwd, id).await?
@@ -95,15 +98,15 @@ impl ArchivingStore {
         };
         let Some(file) = file.map(|file| self.host.resolve(file)).filter(|file| file.is_file())
         else {
-            // The user's own store need not use files, and then can't be rewound.
+            // A custom store need not use files, in which case it can't be rewound.
             let exists = self.inner.exists(&self.host, transfer.host_cwd, id).await?;
-            return Ok(
-                exists.then(|| SessionSnapshot { conversation: id.into(), transcript: None })
-            );
+            let snapshot = SessionSnapshot { conversation: id.into(), transcript: None };
+            return Ok(exists.then_some(snapshot));
         };
         let (content, folder) = (read_bytes(&file).await?, self.folder.clone());
-        // The copy before this one is needed until the checkpoint has moved on.
-        let (copy, obsolete) = (self.copy(turn), turn.checked_sub(2).map(|turn| self.copy(turn)));
+        // The previous turn's copy is needed until this turn's checkpoint has been saved.
+        let (copy, obsolete) =
+            (self.copy_path(turn), turn.checked_sub(2).map(|turn| self.copy_path(turn)));
         blocking(move || {
             atomic::create_dir_synced(&folder)?;
             atomic::git_ignore_all(&folder)?;
@@ -116,8 +119,8 @@ impl ArchivingStore {
         Ok(Some(SessionSnapshot { conversation: id.into(), transcript }))
     }
 
-    /// Puts back the copy of `turn` if the session's file is gone or cut short. Otherwise only
-    /// to `rewind` it: someone may have added to the conversation by hand.
+    /// Restores the copy of `turn` if the session's file is missing or truncated, or to `rewind`
+    /// it. A longer file is otherwise kept, since the user may have continued the session.
     pub async fn restore(
         &self,
         transfer: SessionTransfer<'_>,
@@ -125,7 +128,7 @@ impl ArchivingStore {
         turn: u64,
         rewind: bool,
     ) -> Result<()> {
-        let (id, copy) = (&*snapshot.conversation, self.copy(turn));
+        let (id, copy) = (&*snapshot.conversation, self.copy_path(turn));
         let transfer = SessionTransfer { id, ..self.with_home(&transfer) };
         transfer.check_id()?;
         let is_below =
@@ -140,26 +143,24 @@ impl ArchivingStore {
                 return Ok(());
             }
             let (file, copy) = (file.display(), copy.display());
-            return Err(Error::plain(format!(
-                "the transcript is gone from {file}, and from {copy}"
-            )));
+            let message = format!("the transcript is gone from {file}, and from {copy}");
+            return Err(Error::plain(message));
         }
         let size = |path: &Path| path.metadata().ok().map(|meta| meta.len());
         if rewind || size(&file) < size(&copy) {
             write_file(file, read_bytes(&copy).await?).await?;
         }
-        if rewind && self.is_in_place {
-            self.inner.delete_imported(&transfer).await
-        } else {
-            Ok(())
+        if rewind && self.is_on_host {
+            self.inner.delete_imported(&transfer).await?;
         }
+        Ok(())
     }
 
-    fn copy(&self, turn: u64) -> PathBuf {
+    fn copy_path(&self, turn: u64) -> PathBuf {
         self.folder.join(format!("turn-{turn}"))
     }
 
-    /// The user's own store may not say.
+    /// The agent's sessions folder, which a custom store may not report.
     async fn root(&self, id: &str) -> Option<PathBuf> {
         let root = self.inner.find(&self.host, id).await.ok()?.searched_root;
         (!root.as_os_str().is_empty()).then(|| self.host.resolve(root))

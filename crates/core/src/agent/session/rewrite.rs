@@ -1,14 +1,14 @@
-//! Changing single values in JSON lines, so that every other byte stays as it was.
+//! Replacing single values in JSON lines, while leaving every other byte unchanged.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// The keys that lead to a value, on lines of this `type` or else on all.
+/// The `type` of the lines to look at (`None` for all), and the keys that lead to a value.
 pub struct FieldPath(pub Option<&'static str>, pub &'static [&'static str]);
 
-/// Where Claude Code and Codex note their folder.
+/// Where Claude Code and Codex record the working directory.
 pub const CWD: &[FieldPath] =
     &[FieldPath(None, &["cwd"]), FieldPath(Some("session_meta"), &["payload", "cwd"])];
 
@@ -18,14 +18,14 @@ fn members(json: &str) -> Members<'_> {
     serde_json::from_str(json).unwrap_or_default()
 }
 
-fn is(json: &str, value: &Value) -> bool {
+fn equals(json: &str, value: &Value) -> bool {
     serde_json::from_str::<Value>(json).is_ok_and(|read| read == *value)
 }
 
 impl FieldPath {
-    fn within<'a>(&self, line: &Members<'a>) -> Option<&'a str> {
+    fn find_in<'a>(&self, line: &Members<'a>) -> Option<&'a str> {
         if let Some(kind) = self.0 {
-            line.get("type").filter(|raw| is(raw.get(), &kind.into()))?;
+            line.get("type").filter(|raw| equals(raw.get(), &kind.into()))?;
         }
         let (first, rest) = self.1.split_first()?;
         let step = |json, key: &&str| Some(members(json).remove(*key)?.get());
@@ -33,7 +33,7 @@ impl FieldPath {
     }
 }
 
-/// Changes each of `fields` that is exactly `from`.
+/// Sets each of `fields` that equals `from` to `to`.
 pub fn replace(
     jsonl: &str,
     fields: &[FieldPath],
@@ -43,8 +43,8 @@ pub fn replace(
     let (from, to) = (from.into(), to.into().to_string());
     let (mut out, mut copied) = (String::with_capacity(jsonl.len()), 0);
     for line in jsonl.lines().map(members) {
-        let values = fields.iter().filter_map(|field| field.within(&line));
-        let mut values: Vec<_> = values.filter(|value| is(value, &from)).collect();
+        let values = fields.iter().filter_map(|field| field.find_in(&line));
+        let mut values: Vec<_> = values.filter(|value| equals(value, &from)).collect();
         values.sort_by_key(|value| value.as_ptr());
         for value in values {
             // A raw value is a slice of the text that it was read from.

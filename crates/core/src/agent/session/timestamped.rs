@@ -1,43 +1,43 @@
-//! Sessions whose file name holds a time as well as the id, and so has to be searched for.
+//! Sessions whose file name includes a timestamp, so that the file must be searched for.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use super::{
-    SessionDirs, SessionLookup, SessionTransfer, is_file_name, is_id, list, newest, write_file,
-};
+use super::files::{is_file_name, is_id, list, newest, read_text, write_file};
+use super::store::SessionLookup;
+use super::transfer::{SessionDirs, SessionTransfer};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
-use crate::process::Host;
 use crate::process::shell::quote;
+use crate::process::{Host, lossy_text};
 
 /// `~/<root>/**/<prefix>*<separator><id>.jsonl`
 pub struct TimestampedFiles {
-    roots: SessionDirs,
+    dirs: SessionDirs,
     root: &'static str,
     prefix: &'static str,
     separator: char,
-    captured: Mutex<HashMap<String, PathBuf>>,
+    saved: Mutex<HashMap<String, PathBuf>>,
 }
 
 impl TimestampedFiles {
     pub fn new(
-        roots: SessionDirs,
+        dirs: SessionDirs,
         root: &'static str,
         prefix: &'static str,
         separator: char,
     ) -> Self {
-        Self { roots, root, prefix, separator, captured: Mutex::default() }
+        Self { dirs, root, prefix, separator, saved: Mutex::default() }
     }
 
     pub fn host_root(&self, host: &Host) -> PathBuf {
-        self.roots.on_host(host, self.root)
+        self.dirs.on_host(host, self.root)
     }
 
     pub fn sandbox_root(&self, transfer: &SessionTransfer<'_>) -> String {
-        self.roots.inside(transfer, self.root)
+        self.dirs.in_sandbox(&**transfer.sandbox, self.root)
     }
 
     fn suffix(&self, id: &str) -> String {
@@ -59,11 +59,12 @@ impl TimestampedFiles {
         .await
     }
 
-    /// The file of a session that must be on the host.
-    pub async fn host_file(&self, transfer: &SessionTransfer<'_>) -> Result<PathBuf> {
+    /// The session's path on the host, and its text.
+    pub async fn read(&self, transfer: &SessionTransfer<'_>) -> Result<(PathBuf, String)> {
         transfer.check_id()?;
         let SessionLookup { path, searched_root } = self.find(transfer.host, transfer.id).await?;
-        path.ok_or_else(|| not_found(transfer.id, searched_root.display()))
+        let path = path.ok_or_else(|| not_found(transfer.id, searched_root.display()))?;
+        read_text(&path).await.map(|text| (path, text))
     }
 
     /// The session's path below the sandbox's root, and its text.
@@ -77,22 +78,22 @@ impl TimestampedFiles {
             let problem = format!("{} {}", not_found(&glob, &root), output.stderr);
             return Err(Error::plain(problem.trim_end()));
         };
-        // The sandbox may have its own `find`, and what that prints becomes a path on the host.
+        // The sandbox controls `find`, and its output becomes a path on the host.
         let below = below(&root, file).filter(|_| is_named(Path::new(file), self.prefix, &suffix));
         let below = below
             .ok_or_else(|| Error::plain(format!("{file:?} is not a session file in {root}")))?;
-        Ok((below.into(), transfer.download_text(file).await?))
+        Ok((below.into(), lossy_text(transfer.download(file).await?)))
     }
 
     pub async fn save(&self, id: &str, path: PathBuf, text: String) -> Result<()> {
         write_file(path.clone(), text).await?;
-        self.captured.lock().insert(id.into(), path);
+        self.saved.lock().insert(id.into(), path);
         Ok(())
     }
 
-    /// Where [`Self::keep`] last put the session.
+    /// Where [`Self::save`] last wrote the session.
     pub fn saved_path(&self, id: &str) -> Option<PathBuf> {
-        self.captured.lock().get(id).cloned()
+        self.saved.lock().get(id).cloned()
     }
 }
 
@@ -105,6 +106,7 @@ fn is_named(file: &Path, prefix: &str, suffix: &str) -> bool {
     rest.is_some_and(|rest| rest.ends_with(suffix))
 }
 
+/// `file` relative to `root`, unless it is or could lead outside it.
 fn below<'a>(root: &str, file: &'a str) -> Option<&'a str> {
     let rest = file.strip_prefix(root)?.strip_prefix('/')?;
     rest.split('/').all(is_file_name).then_some(rest)

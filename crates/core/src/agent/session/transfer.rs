@@ -1,19 +1,40 @@
-//! Carrying files over a sandbox's edge. Nothing that comes from inside is trusted.
+//! Copying session files into and out of a sandbox. Nothing from the sandbox is trusted.
 
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::is_id;
+use super::files::is_id;
 use super::rewrite::{FieldPath, replace};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
 use crate::events::Console;
-use crate::process::{Env, Host, Output, lossy_text, os, shell};
+use crate::process::{Env, Host, Output, os, shell};
 use crate::sandbox::{self, Exec, Sandbox, mounts};
 
-/// One session on its way into or out of a sandbox.
+/// The user's choice of session folders, which replace the agent's default under each home.
+#[derive(Default)]
+pub struct SessionDirs {
+    pub host: Option<PathBuf>,
+    pub sandbox: Option<String>,
+}
+
+impl SessionDirs {
+    pub(super) fn on_host(&self, host: &Host, default: &str) -> PathBuf {
+        self.host.clone().unwrap_or_else(|| host.home().join(default))
+    }
+
+    pub(super) fn in_sandbox(&self, sandbox: &dyn Sandbox, default: &str) -> String {
+        let home = sandbox.info().home.as_deref().unwrap_or(sandbox::HOME);
+        match &self.sandbox {
+            Some(root) => root.trim_end_matches('/').into(),
+            None => format!("{}/{default}", home.trim_end_matches('/')),
+        }
+    }
+}
+
+/// A session to move, and the host and sandbox to move it between.
 #[derive(Clone, Copy)]
 pub struct SessionTransfer<'a> {
     pub host: &'a Host,
@@ -21,10 +42,10 @@ pub struct SessionTransfer<'a> {
     pub sandbox: &'a Arc<dyn Sandbox>,
     pub host_cwd: &'a Path,
     pub sandbox_cwd: &'a str,
-    /// What the agent's command gets on top of the sandbox's own variables.
+    /// The variables that the agent's command gets in addition to the sandbox's.
     pub env: &'a Env,
     pub id: &'a str,
-    /// The session is about to be forked, and so must stay as it is.
+    /// The session is about to be forked, so it must not be changed.
     pub fork: bool,
     pub cancel: &'a Cancel,
 }
@@ -32,18 +53,11 @@ pub struct SessionTransfer<'a> {
 impl SessionTransfer<'_> {
     /// The sandbox chose the id, and it is about to become part of a path on the host.
     pub fn check_id(&self) -> Result<()> {
-        if is_id(self.id) {
-            Ok(())
-        } else {
-            Err(Error::plain(format!("{:?} is not a usable session id", self.id)))
-        }
+        let unusable = || Error::plain(format!("{:?} is not a usable session id", self.id));
+        is_id(self.id).then_some(()).ok_or_else(unusable)
     }
 
-    pub fn sandbox_home(&self) -> &str {
-        self.sandbox.info().home.as_deref().unwrap_or(sandbox::HOME)
-    }
-
-    /// With no sandbox: the agent's folder as the agent will see it, with links resolved.
+    /// For an agent on the host: its working directory as it sees it, with symlinks resolved.
     pub fn real_cwd(&self) -> Result<String> {
         let cwd = Path::new(self.sandbox_cwd);
         Ok(dunce::canonicalize(cwd).at("find", cwd)?.to_string_lossy().into_owned())
@@ -58,12 +72,13 @@ impl SessionTransfer<'_> {
         replace(jsonl, fields, self.host_cwd.to_string_lossy(), self.sandbox_cwd)
     }
 
-    /// Runs `command` as the agent's own would run.
+    /// Runs `command` with the agent's working directory and variables.
     pub async fn exec(&self, command: &str) -> Result<Output> {
         let (cwd, env) = (Some(self.sandbox_cwd.into()), self.env.clone());
         self.sandbox.exec(Exec { cwd, env, ..Exec::new(command) }, self.cancel).await
     }
 
+    /// Like [`Self::exec`], but returns stdout, and fails on a non-zero exit.
     pub async fn run(&self, command: &str) -> Result<String> {
         let Output { stdout, stderr, exit_code } = self.exec(command).await?;
         if exit_code == 0 {
@@ -84,23 +99,19 @@ impl SessionTransfer<'_> {
         .await
     }
 
-    pub async fn download_text(&self, from: &str) -> Result<String> {
-        self.download(from).await.map(lossy_text)
-    }
-
     pub async fn upload(&self, content: impl Into<Vec<u8>>, to: &str) -> Result<()> {
         let (_folder, file) = self.temp_file()?;
         tokio::fs::write(&file, content.into()).await.at("write", &file)?;
-        // Some providers keep the owner, and the folder already hides it from other users.
+        // Some providers preserve the file's owner. The private folder hides it from other users.
         os::set_mode(&file, 0o666).at("write", &file)?;
         self.run(&format!("mkdir -p {}", shell::quote(&mounts::join(to, "..")))).await?;
         self.sandbox.copy_file_in(&file, to, self.cancel).await
     }
 
-    /// A private folder on the host, which goes when dropped, and a path in it.
+    /// A private temporary folder on the host, and a file path in it.
     pub fn temp_file(&self) -> Result<(tempfile::TempDir, PathBuf)> {
-        let staging = self.host.private_temp_dir()?;
-        let file = staging.path().join("session");
-        Ok((staging, file))
+        let folder = self.host.private_temp_dir()?;
+        let file = folder.path().join("session");
+        Ok((folder, file))
     }
 }

@@ -7,54 +7,36 @@ use crate::error::{Error, Result};
 use crate::events::tail;
 use crate::process::Env;
 use crate::process::shell::quote;
-use crate::run::setup::sandbox::ActiveSandbox;
-use crate::sandbox::{Exec, FileSharing, Provider};
+use crate::sandbox::{Exec, Sandbox};
 
 const INSTALL_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
-/// Any other provider that mounts the worktree may be using the host's own programs and home.
-const CONTAINERS: [&str; 2] = ["docker", "podman"];
-
-/// Returns the variables with which the agent's command finds what was installed.
-pub async fn install(
-    agent: &Agent,
-    provider: &Provider,
-    station: &ActiveSandbox,
-    cancel: &Cancel,
-) -> Result<Env> {
-    let is_apart = match provider.files {
-        FileSharing::Host => false,
-        FileSharing::Mounted => CONTAINERS.contains(&&*provider.name),
-        FileSharing::Synced => true,
-    };
-    let Some(entry) = catalog::find(&agent.name).filter(|_| is_apart) else {
-        return Ok(Env::new());
-    };
-    let (program, url) = match entry.source {
-        InstallSource::Script { url } => (entry.program, url),
-        InstallSource::Npm { .. } => (entry.program, ""),
-    };
-    let arguments = [program, entry.pinned.unwrap_or_default(), url].map(quote).join(" ");
-    let exec = Exec {
-        env: agent
-            .env
-            .iter()
-            .filter(|(key, _)| *key == "PATH")
-            .map(|(k, v)| (k.clone(), v.clone()))
-            .collect(),
-        ..Exec::new(format!("set -- {arguments}\n{}", include_str!("bootstrap.sh")))
-    };
-    let run = |cancel| async move { station.inner.exec(exec, &cancel).await };
+/// Returns the `PATH` that the agent's command needs to find the CLI, if that has changed.
+pub async fn install(agent: &Agent, sandbox: &dyn Sandbox, cancel: &Cancel) -> Result<Env> {
+    let entry = catalog::find(&agent.name).filter(|_| sandbox.info().has_own_programs);
+    let Some(entry) = entry else { return Ok(Env::new()) };
+    let url = if let InstallSource::Script { url } = entry.source { url } else { "" };
+    let arguments = [entry.program, entry.pinned.unwrap_or_default(), url].map(quote).join(" ");
+    let script = format!("set -- {arguments}\n{}", include_str!("bootstrap.sh"));
+    let exec =
+        Exec { env: path_env(agent.env.get("PATH").map(String::as_str)), ..Exec::new(script) };
+    let run = |cancel| async move { sandbox.exec(exec, &cancel).await };
     let why = match INSTALL_TIMEOUT.run(cancel, run).await? {
         Some(output) if output.exit_code == 0 => {
-            let path = output.stdout.lines().rev().find_map(|line| line.strip_prefix("PATH="));
-            return Ok(path.map(|path| ("PATH".into(), path.into())).into_iter().collect());
+            return Ok(path_env(
+                output.stdout.lines().rev().find_map(|it| it.strip_prefix("PATH=")),
+            ));
         }
         Some(output) => tail::with_output("", &output),
         None => format!("It timed out after {INSTALL_TIMEOUT}."),
     };
     Err(Error::plain(format!(
-        "bootstrap could not install `{program}`. Add it to the sandbox's image.\n{}",
+        "bootstrap could not install `{}`. Add it to the sandbox's image.\n{}",
+        entry.program,
         why.trim_end()
     )))
+}
+
+fn path_env(path: Option<&str>) -> Env {
+    path.map(|path| ("PATH".into(), path.into())).into_iter().collect()
 }

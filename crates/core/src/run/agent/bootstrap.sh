@@ -1,10 +1,11 @@
+# shellcheck shell=sh
 # Installs a program under ~/.local unless it is there, and prints the PATH that then finds it.
 program=$1 package=$2 url=$3
 has() { command -v "$1" >/dev/null 2>&1; }
 
 has "$program" && exit 0
 PATH=$PATH:$HOME/.local/bin
-# Away from the repository, whose .npmrc is not meant for this.
+# Leave the repository, so that its .npmrc does not apply.
 cd "$HOME" || exit
 if has "$program"; then
   :

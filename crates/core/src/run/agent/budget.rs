@@ -11,11 +11,11 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn is_set(&self) -> bool {
+    pub(super) fn is_set(&self) -> bool {
         self.tokens.or(self.usd).is_some()
     }
 
-    /// Refuses a limit that `agent` is known to give no figure for.
+    /// Refuses a cost limit for an agent that is known not to report its cost.
     pub fn check_reported(&self, agent: &Agent) -> Result<()> {
         if self.usd.is_none() || agent.meter().reports_cost() {
             return Ok(());
@@ -26,42 +26,39 @@ impl Budget {
         )))
     }
 
-    /// The limits that `spent` says nothing about.
-    pub fn unmeasured(&self, spent: &Spend) -> Vec<&'static str> {
-        let limits = self.against(spent).into_iter();
-        limits.filter(|(_, limit, spent)| limit.is_some() && spent.is_none()).map(|l| l.0).collect()
+    /// The options that are set, but for which `spent` has no figure.
+    pub(super) fn unmeasured(&self, spent: &Spend) -> Vec<&'static str> {
+        let tokens = (self.tokens.is_some() && spent.usage.is_none()).then_some("budget.tokens");
+        let usd = (self.usd.is_some() && spent.usd.is_none()).then_some("budget.usd");
+        tokens.into_iter().chain(usd).collect()
     }
 
-    pub fn check(&self, spent: &Spend) -> Result<()> {
-        for (unit, limit, spent) in self.against(spent) {
-            if let Some((limit, spent)) = limit.zip(spent).filter(|(limit, spent)| spent > limit) {
-                return Err(exceeded(unit, limit, spent));
-            }
-        }
-        Ok(())
+    pub(super) fn check(&self, spent: &Spend) -> Result<()> {
+        let check = |unit, limit: Option<f64>, spent| match limit.zip(spent) {
+            Some((limit, spent)) if spent > limit => Err(exceeded(unit, limit, spent)),
+            _ => Ok(()),
+        };
+        check(BudgetUnit::Tokens, self.tokens, spent.tokens())?;
+        check(BudgetUnit::Usd, self.usd, spent.usd)
     }
 
-    /// What the next turn may spend. With nothing left, there is to be no next turn.
-    pub fn usd_left(&self, spent: &Spend) -> Result<Option<f64>> {
+    /// What the next turn may spend. Fails if nothing is left.
+    pub(super) fn usd_left(&self, spent: &Spend) -> Result<Option<f64>> {
         let Some(limit) = self.usd.filter(|limit| limit.is_finite()) else { return Ok(None) };
         let Some(spent) = spent.usd else { return Ok(Some(limit)) };
         match rounded(limit - spent) {
             left if left > 0.0 => Ok(Some(left)),
-            _ => Err(exceeded("usd", limit, spent)),
+            _ => Err(exceeded(BudgetUnit::Usd, limit, spent)),
         }
     }
 
-    /// For a CLI that stopped itself at a limit, which may have been a lower one of the user's.
-    /// It prices even a model that it doesn't know, for which `turn` has no cost.
-    pub fn check_stopped(&self, before: &Spend, turn: &Spend) -> Result<()> {
+    /// For a CLI that stopped itself at a cost limit: ours, or a lower one in the user's `extraArgs`.
+    pub(super) fn check_after_cli_limit(&self, before: &Spend, turn: &Spend) -> Result<()> {
         match (self.usd, turn.usd) {
-            (Some(limit), None) => Err(exceeded("usd", limit, limit)),
+            // The CLI counts a guessed price for an unknown model, for which `turn` has no cost.
+            (Some(limit), None) => Err(exceeded(BudgetUnit::Usd, limit, limit)),
             _ => self.usd_left(&(*before + *turn)).map(drop),
         }
-    }
-
-    fn against(&self, spent: &Spend) -> [(&'static str, Option<f64>, Option<f64>); 2] {
-        [("tokens", self.tokens, spent.tokens()), ("usd", self.usd, spent.usd)]
     }
 }
 
@@ -69,13 +66,13 @@ fn rounded(amount: f64) -> f64 {
     (amount * 1e6).round() / 1e6
 }
 
-fn exceeded(unit: &str, limit: f64, spent: f64) -> Error {
+fn exceeded(unit: BudgetUnit, limit: f64, spent: f64) -> Error {
     let how = if spent > limit { "over" } else { "all of" };
+    let key = if unit == BudgetUnit::Usd { "usd" } else { "tokens" };
     let message = format!(
-        "The run spent {} {unit}, {how} its budget of {limit}, so it was stopped. \
-         Its work is kept. Raise budget.{unit} if it needs more.",
+        "The run spent {} {key}, {how} its budget of {limit}, so it was stopped. \
+         Its work is kept. Raise budget.{key} if it needs more.",
         rounded(spent)
     );
-    let unit = if unit == "usd" { BudgetUnit::Usd } else { BudgetUnit::Tokens };
     Error::new(ErrorKind::BudgetExceeded { unit, limit, spent }, message)
 }

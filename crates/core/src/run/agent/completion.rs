@@ -1,8 +1,8 @@
 //! Finding a completion signal in an agent's streamed text.
 //!
-//! Agents also mention the signal, as in "I will print DONE when the tests pass", and taking that
-//! for the signal would end a run early, which is worse than one iteration too many. So it counts
-//! only as a sentence of its own, or after a statement that the work is done, as the agent's last act.
+//! Agents also mention the signal, as in "I will print DONE when the tests pass". Ending a run early
+//! is worse than one iteration too many, so the signal counts only as a sentence of its own, or at
+//! the end of a statement that the work is done, with no tool call after it.
 
 /// How much of a long line is kept before a signal, to see the sentence that it is in.
 const CONTEXT_BYTES: usize = 1024;
@@ -10,20 +10,21 @@ const CONTEXT_BYTES: usize = 1024;
 /// A statement that the work is done has one of these words.
 const DONE_WORDS: &str = "done finished complete completed fixed implemented committed pass passed";
 
-/// It has none of these, which make it a plan, a condition or a denial.
+/// Any of these words makes the statement a plan, a condition or a denial.
 const DOUBT_WORDS: &str = "will would should must need when once after before if until unless then \
     not no never";
 
+#[derive(Default)]
 pub struct SignalSearch<'a> {
     signals: &'a [String],
     /// The end of the unfinished line.
     line: String,
-    /// Whether the line is in a code block, and whether the one before it ended in a colon.
     is_in_code: bool,
-    is_introduced: bool,
-    /// The first of the signals that a finished line had as its own sentence.
+    /// Whether the previous line ended in a colon.
+    follows_colon: bool,
+    /// The lowest index of a signal that a finished line had as a sentence of its own.
     stated: Option<usize>,
-    /// The first that ended a longer sentence, since the last tool call.
+    /// The same for a signal that ended a longer sentence, since the last tool call.
     appended: Option<usize>,
 }
 
@@ -35,8 +36,7 @@ enum SignalUse {
 
 impl<'a> SignalSearch<'a> {
     pub fn new(signals: &'a [String]) -> Self {
-        let (line, is_in_code, is_introduced, stated, appended) = Default::default();
-        Self { signals, line, is_in_code, is_introduced, stated, appended }
+        Self { signals, ..Self::default() }
     }
 
     pub fn add(&mut self, text: &str) {
@@ -59,17 +59,17 @@ impl<'a> SignalSearch<'a> {
         let line = self.line.trim();
         self.is_in_code ^= line.starts_with("```") && line.matches("```").count() == 1;
         if !line.is_empty() {
-            self.is_introduced = line.trim_end_matches('*').ends_with(':');
+            self.follows_colon = line.trim_end_matches('*').ends_with(':');
         }
         self.line.clear();
     }
 
     pub fn note_tool_call(&mut self) {
         self.end_line();
-        (self.appended, self.is_in_code, self.is_introduced) = (None, false, false);
+        (self.appended, self.is_in_code, self.follows_colon) = (None, false, false);
     }
 
-    /// Whether a signal is beyond doubt, so that an agent that lingers may be stopped.
+    /// Whether a signal is certain enough to stop an agent that does not exit.
     pub fn is_certain(&self) -> bool {
         self.stated.is_some() || self.in_line(SignalUse::Stated).is_some()
     }
@@ -82,10 +82,10 @@ impl<'a> SignalSearch<'a> {
 
     fn in_line(&self, wanted: SignalUse) -> Option<usize> {
         let line = &self.line;
-        let usage = |before: &str, after: &str| match usage(before, after)? {
+        let usage = |before: &str, after: &str| match signal_use(before, after)? {
             _ if self.is_in_code => None,
-            // "I will end with:" or "Status:". Only what the agent does next can tell.
-            SignalUse::Stated if self.is_introduced && before.trim().is_empty() => {
+            // After "I will end with:" or "Status:", only a later tool call shows it was a plan.
+            SignalUse::Stated if self.follows_colon && before.trim().is_empty() => {
                 Some(SignalUse::Appended)
             }
             usage => Some(usage),
@@ -99,7 +99,7 @@ impl<'a> SignalSearch<'a> {
 }
 
 /// How a signal is used, given the rest of its line. `None` is a mention.
-fn usage(before: &str, after: &str) -> Option<SignalUse> {
+fn signal_use(before: &str, after: &str) -> Option<SignalUse> {
     const FULL_STOPS: [char; 6] = ['.', '!', '?', '。', '！', '？'];
     let before = before.trim_end_matches('*');
     let after = after.trim_start_matches(['*', '.', '!', '。']);

@@ -1,15 +1,21 @@
-//! The agent loop: runs the agent's command in a sandbox, with its timeouts, retries and budget.
+//! The agent loop: running the agent's command in a sandbox, with timeouts, retries and a budget.
+//!
+//! The pipeline calls `AgentRunner::run`, which runs one turn, and another after each retry wait.
 
 pub(super) mod bootstrap;
-pub mod budget;
+mod budget;
 mod completion;
-pub mod retry;
+mod context;
+mod retry;
 mod runner;
 pub(super) mod sessions;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod turn;
 
 pub use self::budget::Budget;
+pub(super) use self::context::AgentSandbox;
 pub use self::retry::{DEFAULT_MAX_WAIT, RetryPolicy};
 pub(super) use self::runner::{AgentRunner, RunTotals};
-pub use self::sessions::IterationResult;
+pub use self::transcript::IterationResult;

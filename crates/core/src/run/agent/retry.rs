@@ -2,49 +2,47 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use jiff::Timestamp;
+use tokio::time::Instant;
 
-use crate::agent::meter::{FailureCause, FailureReason};
-use crate::cancel::{Timeout, unless_cancelled};
-use crate::error::Result;
+use crate::agent::failure::FailureCause;
+use crate::cancel::{Cancel, Timeout, unless_cancelled};
+use crate::error::{FailureReason, Result};
 use crate::events::{EventKind, Reporter, RetryReason};
-use crate::process::{Host, local_time};
-use crate::run::Caller;
+use crate::process::{Host, time_zone};
 
-/// Outlasts the five-hour windows of subscriptions, and not their weekly ones.
+/// Longer than a subscription's five-hour window, and shorter than its weekly one.
 pub const DEFAULT_MAX_WAIT: Timeout = Timeout::seconds(6.0 * 3600.0);
 
 const MAX_BACKOFF_SECONDS: f64 = 900.0;
 
-/// Timers stand still while a laptop sleeps, so the wall clock is read this often.
+/// Timers stop while a laptop sleeps, so the wall clock is checked this often.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy)]
 pub struct RetryPolicy {
-    /// Tries in all, the first included. A whole number, or infinity.
+    /// The most tries, including the first. A whole number, or infinity.
     pub attempts: f64,
     pub max_wait: Timeout,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum RetryDecision {
+pub(super) enum RetryDecision {
     Wait(Duration),
-    /// With a line for the error, if waiting could have helped.
+    /// With a line to add to the error, if waiting could have helped.
     GiveUp(Option<String>),
-    /// The limit resets then, which is beyond the longest wait.
-    TooLate(DateTime<Utc>),
 }
 
 impl RetryPolicy {
     /// What to do after `tries` failures. `jitter` is from 0 to 1.
-    pub fn decide(
+    pub(super) fn decide(
         &self,
-        trouble: FailureCause,
+        cause: FailureCause,
         tries: u32,
-        now: DateTime<Utc>,
+        now: Timestamp,
         jitter: f64,
+        host: &Host,
     ) -> RetryDecision {
-        let first_seconds = match trouble.reason {
+        let first_seconds = match cause.reason {
             FailureReason::UsageLimit => 10.0,
             FailureReason::Overloaded => 2.0,
             FailureReason::Auth | FailureReason::Other => return RetryDecision::GiveUp(None),
@@ -54,57 +52,46 @@ impl RetryPolicy {
             return RetryDecision::GiveUp(Some(why));
         }
         let longest = self.max_wait.duration();
-        let wait = match trouble.resets_at.and_then(|at| Some((at, (at - now).to_std().ok()?))) {
-            Some((at, wait)) if wait > longest => return RetryDecision::TooLate(at),
-            // Clocks differ, and parallel runs should not all return at once.
-            Some((_, wait)) => (wait + Duration::from_secs_f64(1.0 + 2.0 * jitter)).min(longest),
-            None => {
-                let seconds = first_seconds * 3_f64.powf(f64::from(tries) - 1.0);
-                let ceiling = Duration::from_secs_f64(seconds.min(MAX_BACKOFF_SECONDS));
-                ceiling.min(longest).mul_f64(0.5 + jitter / 2.0)
-            }
+        let Some(reset) = cause.resets_at.filter(|reset| *reset >= now) else {
+            let seconds = first_seconds * 3_f64.powf(f64::from(tries) - 1.0);
+            let ceiling = Duration::from_secs_f64(seconds.min(MAX_BACKOFF_SECONDS));
+            return RetryDecision::Wait(ceiling.min(longest).mul_f64(0.5 + jitter / 2.0));
         };
-        RetryDecision::Wait(wait)
-    }
-
-    pub fn too_late(&self, host: &Host, resets_at: DateTime<Utc>) -> String {
-        format!(
-            "It resets at {}, which is further off than retry.maxWaitSeconds ({}).",
-            local(host, resets_at),
-            self.max_wait.duration().as_secs_f64()
-        )
+        let wait = reset.duration_since(now).unsigned_abs();
+        if wait > longest {
+            return RetryDecision::GiveUp(Some(format!(
+                "It resets at {}, which is further off than retry.maxWaitSeconds ({}).",
+                reset.to_zoned(time_zone(host)).strftime("%Y-%m-%d %H:%M:%S %:z"),
+                longest.as_secs_f64()
+            )));
+        }
+        // A little extra, since clocks differ and parallel runs should not all retry at once.
+        RetryDecision::Wait((wait + Duration::from_secs_f64(1.0 + 2.0 * jitter)).min(longest))
     }
 }
 
-pub fn jitter() -> f64 {
-    f64::from(uuid::Uuid::new_v4().as_fields().0) / f64::from(u32::MAX)
-}
-
+/// Waits until `duration` has passed on either the monotonic clock or the wall clock.
 pub async fn wait(
     reason: FailureReason,
     duration: Duration,
     report: &Reporter,
-    caller: &Caller,
+    cancel: &Cancel,
 ) -> Result<()> {
-    let cancel = &caller.cancel;
-    let until = Utc::now() + TimeDelta::from_std(duration).unwrap_or_default();
+    let deadline = Instant::now() + duration;
+    let until = Timestamp::now().checked_add(duration).unwrap_or(Timestamp::MAX);
     let reason = match reason {
         FailureReason::UsageLimit => RetryReason::UsageLimit,
         _ => RetryReason::Overloaded,
     };
-    report.emit(EventKind::WaitingToRetry {
-        reason,
-        until: jiff::Timestamp::from_millisecond(until.timestamp_millis()).unwrap_or_default(),
-        duration_ms: duration.as_millis() as u64,
-    });
-    while let Ok(left) = (until - Utc::now()).to_std() {
-        unless_cancelled(cancel, tokio::time::sleep(left.min(CLOCK_CHECK_INTERVAL))).await?;
+    let duration_ms = duration.as_millis() as u64;
+    report.emit(EventKind::WaitingToRetry { reason, until, duration_ms });
+    while Instant::now() < deadline
+        && let Ok(left) = Duration::try_from(until.duration_since(Timestamp::now()))
+    {
+        let next = deadline.min(Instant::now() + left.min(CLOCK_CHECK_INTERVAL));
+        unless_cancelled(cancel, tokio::time::sleep_until(next)).await?;
     }
     Ok(())
-}
-
-fn local(host: &Host, time: DateTime<Utc>) -> impl std::fmt::Display {
-    local_time(host, time).format("%Y-%m-%d %H:%M:%S %:z")
 }
 
 #[cfg(test)]
@@ -120,10 +107,10 @@ mod tests {
         resets_in: Option<i64>,
         tries: u32,
     ) -> Option<[u64; 2]> {
-        let now = DateTime::UNIX_EPOCH;
-        let trouble =
-            FailureCause { reason, resets_at: resets_in.map(|s| now + TimeDelta::seconds(s)) };
-        match [0.0, 1.0].map(|jitter| retry.decide(trouble, tries, now, jitter)) {
+        let (now, host) = (Timestamp::UNIX_EPOCH, crate::testing::host("/".as_ref(), &[]));
+        let resets_at = resets_in.map(|seconds| Timestamp::from_second(seconds).unwrap());
+        let cause = FailureCause { reason, resets_at };
+        match [0.0, 1.0].map(|jitter| retry.decide(cause, tries, now, jitter, &host)) {
             [RetryDecision::Wait(least), RetryDecision::Wait(most)] => {
                 Some([least.as_secs(), most.as_secs()])
             }

@@ -1,234 +1,196 @@
-//! When the pipeline moves a session, and what it learns from one.
+//! The session steps around a turn: loading a session to resume, and capturing one afterwards.
+//!
+//! If the sandbox shares the user's home folder, sessions are already on the host and are not copied.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use serde::Serialize;
-
+use super::context::TurnContext;
+use super::transcript::IterationResult;
+use crate::agent::Agent;
 use crate::agent::session::{SessionStore, SessionTransfer};
-use crate::agent::{Agent, ContextWindow, Usage};
-use crate::cancel::{Cancel, Elapsed, Timeout, timeout, unless_cancelled, with_grace};
+use crate::cancel::{Cancel, Timeout, timeout, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Level, Reporter};
-use crate::process::{Env, Host};
-use crate::run::Caller;
+use crate::events::Level;
+use crate::process::Host;
 use crate::run::options::LoopOptions;
-use crate::run::setup::sandbox::ActiveSandbox;
-use crate::sandbox::FileSharing;
+use crate::sandbox::Capabilities;
 
-/// How long a call that was stopped still waits for its session: from this machine, and from afar.
+/// How long an aborted run still waits for its session to be captured.
 const LOCAL_GRACE: Duration = Duration::from_secs(3);
 const REMOTE_GRACE: Duration = Duration::from_secs(10);
 
-/// Moving a session may take as long as the agent may be idle, and at least this long.
-const MIN_TIMEOUT: Timeout = Timeout::seconds(10.0);
-
-/// An iteration's session and token counts.
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
-pub struct IterationResult {
-    /// For `resumeSession`.
-    pub session_id: Option<String>,
-    /// The session's file on the host, if it was captured from a sandbox.
-    pub session_file_path: Option<PathBuf>,
-    pub usage: Option<Usage>,
-    pub context_window: Option<ContextWindow>,
+/// A session step may take as long as the agent may be idle, and at least ten seconds.
+fn step_timeout(options: &LoopOptions) -> Timeout {
+    Timeout { ms: options.idle_timeout.ms.max(10_000.0) }
 }
 
-/// Fails before any sandbox starts if the session to resume is not on the host.
+/// Fails, before any sandbox starts, if the session to resume is not on the host.
 pub async fn check_resumable(
-    caller: &Caller,
+    host: &Host,
     agent: &Agent,
-    tag: FileSharing,
+    capabilities: Capabilities,
     dir: &Path,
-    looping: &LoopOptions,
+    options: &LoopOptions,
 ) -> Result<()> {
-    let Some(id) = &looping.resume_session else { return Ok(()) };
-    let limit = limit(looping.idle_timeout);
-    let found = timeout(limit.duration(), find(caller, agent, tag, dir, id)).await;
-    found.unwrap_or_else(|Elapsed| {
-        Err(Error::plain(format!(
-            "Looking for the session \"{id}\" timed out after {limit}. Check the agent's sessionStorage."
-        )))
-    })
-}
-
-fn limit(idle: Timeout) -> Timeout {
-    Timeout { ms: idle.ms.max(MIN_TIMEOUT.ms) }
-}
-
-async fn find(
-    caller: &Caller,
-    agent: &Agent,
-    tag: FileSharing,
-    dir: &Path,
-    id: &str,
-) -> Result<()> {
+    let Some(id) = &options.resume_session else { return Ok(()) };
     let Some(store) = &agent.sessions else {
         return Err(Error::plain(format!("{} does not support resumeSession", agent.name)));
     };
-    let host = &caller.host;
-    // On the host, the agent filed the session under whichever worktree it was in.
-    let detail = if tag == FileSharing::Host {
-        let lookup = store.find(host, id).await?;
-        lookup.path.is_none().then(|| format!(" under {}", lookup.searched_root.display()))
-    } else if store.exists(host, dir, id).await? || is_mounted(host, agent, id).await {
-        None
-    } else {
-        let path = store.path(host, dir, id).await?;
-        Some(
-            path.map(|path| format!(": expected session file at {}", path.display()))
-                .unwrap_or_default(),
-        )
-    };
-    detail.map_or(Ok(()), |detail| {
+    let find = async {
+        let detail = if !capabilities.has_own_home {
+            // The agent filed the session under whichever worktree it ran in, so search them all.
+            let lookup = store.find(host, id).await?;
+            let None = lookup.path else { return Ok(()) };
+            format!(" under {}", lookup.searched_root.display())
+        } else if store.exists(host, dir, id).await? || is_mounted(host, agent, id).await {
+            return Ok(());
+        } else {
+            let path = store.path(host, dir, id).await?;
+            path.map(|it| format!(": expected session file at {}", it.display()))
+                .unwrap_or_default()
+        };
         Err(Error::plain(format!("resumeSession \"{id}\" not found{detail}")))
-    })
+    };
+    let after = step_timeout(options);
+    timeout(after.duration(), find).await.map_err(|_| {
+        Error::plain(format!(
+            "Looking for the session \"{id}\" timed out after {after}. \
+             Check the agent's sessionStorage."
+        ))
+    })?
 }
 
-/// Whether a new sandbox can be given the session, or has it already.
+/// Whether a new sandbox can be given the session, or will already have it.
 pub async fn is_on_host(host: &Host, agent: &Agent, dir: &Path, id: &str) -> bool {
     let Some(store) = &agent.sessions else { return false };
     store.exists(host, dir, id).await.unwrap_or(false) || is_mounted(host, agent, id).await
 }
 
-/// A session that nobody captured is on the host because the sandbox mounts the agent's home.
+/// With capture off, a session can be on the host because the sandbox mounts the agent's folder.
 async fn is_mounted(host: &Host, agent: &Agent, id: &str) -> bool {
-    let Some(store) = agent.sessions.as_ref().filter(|_| !agent.capture_sessions) else {
-        return false;
+    let Some(store) = &agent.sessions else { return false };
+    !agent.capture_sessions && store.find(host, id).await.is_ok_and(|found| found.path.is_some())
+}
+
+/// Whether a failed agent got as far as writing its session. Only the host needs a search:
+/// elsewhere, a missing session has already made the capture fail.
+pub(super) async fn was_written(context: TurnContext<'_>, id: &str) -> bool {
+    let TurnContext { caller, agent, sandbox, .. } = context;
+    let store = agent.sessions.as_ref().filter(|_| !sandbox.capabilities.has_own_home);
+    let Some(store) = store else { return true };
+    let found = unless_cancelled(&caller.cancel, store.find(&caller.host, id)).await.flatten();
+    !found.is_ok_and(|found| found.path.is_none())
+}
+
+/// Puts the session where the agent will look for it.
+pub(super) async fn load(context: TurnContext<'_>, id: &str, fork: bool) -> Result<()> {
+    let TurnContext { caller, report, agent, options, sandbox } = context;
+    let Some(store) = &agent.sessions else { return Ok(()) };
+    let load = |cancel| async move {
+        let transfer = SessionTransfer { fork, ..transfer(context, id, &cancel) };
+        if !sandbox.capabilities.has_own_home {
+            return store.relocate(&transfer).await;
+        }
+        report.status(Level::Info, "Resuming session");
+        let is_only_mounted = async {
+            is_mounted(&caller.host, agent, id).await
+                && !store.exists(&caller.host, sandbox.host_cwd, id).await.unwrap_or(true)
+        };
+        if unless_cancelled(&cancel, is_only_mounted).await? {
+            return Ok(());
+        }
+        store.resume(&transfer).await
     };
-    store.find(host, id).await.is_ok_and(|found| found.path.is_some())
+    let after = step_timeout(options);
+    let timed_out = || Error::plain(format!("timed out after {after}. Raise idleTimeoutSeconds."));
+    let loaded = after.run(&caller.cancel, load).await.and_then(|it| it.ok_or_else(timed_out));
+    let kind = ErrorKind::SessionCapture { session_id: id.into() };
+    loaded.map_err(|error| error.context(kind, "Session resume failed"))
 }
 
-/// Carries sessions for one round. On the host there is nothing to copy.
-pub struct SessionSync<'a> {
-    pub caller: &'a Caller,
-    pub agent: &'a Agent,
-    pub tag: FileSharing,
-    pub dir: &'a Path,
-    pub station: &'a ActiveSandbox,
-    pub env: &'a Env,
-    pub report: &'a Reporter,
-    pub idle: Timeout,
+/// Copies the turn's session to the host, and updates `iteration` from it.
+/// Returns the session's text, if the agent keeps token counts there.
+pub(super) async fn capture(
+    context: TurnContext<'_>,
+    iteration: &mut IterationResult,
+) -> Result<Option<String>> {
+    let TurnContext { caller, report, agent, options, sandbox } = context;
+    let (Some(store), Some(id)) = (&agent.sessions, iteration.session_id.clone()) else {
+        return Ok(None);
+    };
+    let (id, after, updated) = (&id, step_timeout(options), &mut *iteration);
+    let grace = if sandbox.capabilities.is_remote { REMOTE_GRACE } else { LOCAL_GRACE };
+    let fetch = |cancel| async move { fetch(context, &**store, id, updated, &cancel).await };
+    let timed = |cancel| async move { after.run(&cancel, fetch).await };
+    let fetched = with_grace(&caller.cancel, grace, timed).await;
+    if caller.cancel.is_cancelled() {
+        // An abort rejects with the signal's own reason, so only the log can name the session.
+        let is_kept = !sandbox.capabilities.has_own_home || iteration.session_file_path.is_some();
+        let state =
+            if is_kept { "can be continued with resumeSession" } else { "was not captured" };
+        report.status(Level::Info, &format!("Session {id} {state}"));
+        return Err(Error::aborted());
+    }
+    Ok(fetched?.unwrap_or_else(|| {
+        report.notice(&format!("Session capture timed out after {after}. It can't be resumed."));
+        None
+    }))
 }
 
-impl SessionSync<'_> {
-    pub async fn resume(&self, id: &str, fork: bool) -> Result<()> {
-        let Some(store) = &self.agent.sessions else { return Ok(()) };
-        let (host, limit) = (&self.caller.host, limit(self.idle));
-        let bring = |cancel| async move {
-            let transfer = SessionTransfer { fork, ..self.transfer(id, &cancel) };
-            if self.tag == FileSharing::Host {
-                return store.relocate(&transfer).await;
-            }
-            self.report.status(Level::Info, "Resuming session");
-            let has_it = async {
-                is_mounted(host, self.agent, id).await
-                    && !store.exists(host, self.dir, id).await.unwrap_or(true)
-            };
-            if unless_cancelled(&cancel, has_it).await? {
-                Ok(())
-            } else {
-                store.resume(&transfer).await
-            }
+/// [`capture`], without its timeout and its handling of an abort.
+async fn fetch(
+    context: TurnContext<'_>,
+    store: &dyn SessionStore,
+    id: &str,
+    iteration: &mut IterationResult,
+    cancel: &Cancel,
+) -> Result<Option<String>> {
+    let TurnContext { caller, report, agent, sandbox, .. } = context;
+    let read = if !sandbox.capabilities.has_own_home {
+        store.read_in_place(&caller.host, id)
+    } else if agent.capture_sessions {
+        report.status(Level::Info, "Capturing session");
+        let captured = async {
+            store.capture(&transfer(context, id, cancel)).await?;
+            unless_cancelled(cancel, store.path(&caller.host, sandbox.host_cwd, id)).await?
         };
-        let brought = limit.run(&self.caller.cancel, bring).await.and_then(|brought| {
-            brought.ok_or_else(|| {
-                Error::plain(format!("timed out after {limit}. Raise idleTimeoutSeconds."))
-            })
-        });
         let kind = ErrorKind::SessionCapture { session_id: id.into() };
-        brought.map_err(|error| error.context(kind, "Session resume failed"))
-    }
-
-    /// Stores the iteration's session on the host, and prefers its figures to the stream's.
-    /// Returns its text, if the agent keeps figures there. An abort leaves it a moment to finish.
-    pub async fn capture(&self, iteration: &mut IterationResult) -> Result<Option<String>> {
-        let (Some(store), Some(id)) = (&self.agent.sessions, iteration.session_id.clone()) else {
-            return Ok(None);
-        };
-        let (id, limit, filled) = (&id, limit(self.idle), &mut *iteration);
-        let grace = if self.tag == FileSharing::Synced { REMOTE_GRACE } else { LOCAL_GRACE };
-        let fetch = |cancel| async move { self.fetch(&**store, id, filled, &cancel).await };
-        let fetched = with_grace(&self.caller.cancel, grace, |cancel| async move {
-            limit.run(&cancel, fetch).await
-        })
-        .await;
-        if self.caller.cancel.is_cancelled() {
-            // An abort rejects with the signal's own reason, so only the log can name the session.
-            let news = if self.tag == FileSharing::Host || iteration.session_file_path.is_some() {
-                "can be continued with resumeSession"
-            } else {
-                "was not captured"
-            };
-            self.report.status(Level::Info, &format!("Session {id} {news}"));
-            return Err(Error::aborted());
-        }
-        Ok(fetched?.unwrap_or_else(|| {
-            self.report
-                .notice(&format!("Session capture timed out after {limit}. It can't be resumed."));
-            None
-        }))
-    }
-
-    async fn fetch(
-        &self,
-        store: &dyn SessionStore,
-        id: &str,
-        iteration: &mut IterationResult,
-        cancel: &Cancel,
-    ) -> Result<Option<String>> {
-        let (host, driver) = (&self.caller.host, &self.agent.driver);
-        let session = if self.tag == FileSharing::Host {
-            store.read_in_place(host, id)
-        } else if self.agent.capture_sessions {
-            self.report.status(Level::Info, "Capturing session");
-            let captured = async {
-                store.capture(&self.transfer(id, cancel)).await?;
-                unless_cancelled(cancel, store.path(host, self.dir, id)).await?
-            };
-            let kind = ErrorKind::SessionCapture { session_id: id.into() };
-            match captured.await.map_err(|error| error.context(kind, "Session capture failed")) {
-                Ok(path) => iteration.session_file_path = path,
-                // Scripts for 0.13.0, which didn't try there, must not start to fail.
-                Err(error) if self.tag == FileSharing::Synced && !error.is_aborted() => {
-                    self.report.notice(&format!("{error}. It can't be resumed."));
-                    return Ok(None);
-                }
-                Err(error) => return Err(error),
+        match captured.await.map_err(|error| error.context(kind, "Session capture failed")) {
+            Ok(path) => iteration.session_file_path = path,
+            // 0.13.0 captures nothing from a remote sandbox, so its scripts expect no such failure.
+            Err(error) if sandbox.capabilities.is_remote && !error.is_aborted() => {
+                report.notice(&format!("{error}. It can't be resumed."));
+                return Ok(None);
             }
-            store.read(host, self.dir, id)
-        } else {
-            return Ok(None);
-        };
-        // The figures are a nicety, and not worth failing a finished iteration for.
-        let session = if driver.has_session_stats() {
-            unless_cancelled(cancel, session).await.flatten().ok().flatten()
-        } else {
-            None
-        };
-        if let Some(session) = &session
-            && let Ok((usage, context_window)) =
-                unless_cancelled(cancel, driver.session_stats(session)).await.flatten()
-        {
-            iteration.usage = usage.or(iteration.usage);
-            iteration.context_window = context_window.or(iteration.context_window);
+            Err(error) => return Err(error),
         }
-        Ok(session)
+        store.read(&caller.host, sandbox.host_cwd, id)
+    } else {
+        return Ok(None);
+    };
+    if !agent.driver.has_session_stats() {
+        return Ok(None);
     }
+    // Errors are ignored from here on: token counts are not worth failing a finished turn for.
+    let Ok(Ok(Some(text))) = unless_cancelled(cancel, read).await else { return Ok(None) };
+    let stats = unless_cancelled(cancel, agent.driver.session_stats(&text)).await.flatten();
+    let (usage, context_window) = stats.unwrap_or_default();
+    iteration.usage = usage.or(iteration.usage);
+    iteration.context_window = context_window.or(iteration.context_window);
+    Ok(Some(text))
+}
 
-    fn transfer<'a>(&'a self, id: &'a str, cancel: &'a Cancel) -> SessionTransfer<'a> {
-        SessionTransfer {
-            host: &self.caller.host,
-            console: &*self.caller.console,
-            sandbox: &self.station.inner,
-            host_cwd: self.dir,
-            sandbox_cwd: &self.station.cwd,
-            env: self.env,
-            id,
-            fork: false,
-            cancel,
-        }
+fn transfer<'a>(context: TurnContext<'a>, id: &'a str, cancel: &'a Cancel) -> SessionTransfer<'a> {
+    SessionTransfer {
+        host: &context.caller.host,
+        console: &*context.caller.console,
+        sandbox: context.sandbox.inner,
+        host_cwd: context.sandbox.host_cwd,
+        sandbox_cwd: context.sandbox.cwd,
+        env: context.sandbox.env,
+        id,
+        fork: false,
+        cancel,
     }
 }

@@ -1,4 +1,8 @@
-//! What an agent has said in one turn, and whether that amounts to being done.
+//! What an agent has reported in one turn, and whether it has signalled completion.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
 
 use super::completion::SignalSearch;
 use crate::agent::{AgentEvent, ContextWindow, Usage};
@@ -8,36 +12,36 @@ use crate::secrets;
 /// How much of the agent's text is kept, for output tags that its result lacks.
 const KEPT_TEXT_BYTES: usize = 8 * 1024 * 1024;
 
+/// An iteration's session and token counts.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
+pub struct IterationResult {
+    /// For `resumeSession`.
+    pub session_id: Option<String>,
+    /// The session's file on the host, if it was captured from a sandbox.
+    pub session_file_path: Option<PathBuf>,
+    pub usage: Option<Usage>,
+    pub context_window: Option<ContextWindow>,
+}
+
+#[derive(Default)]
 pub struct Transcript<'a> {
     signals: &'a [String],
-    in_text: SignalSearch<'a>,
-    in_result: bool,
+    text_search: SignalSearch<'a>,
+    result_has_signal: bool,
     pub text: String,
     pub result: String,
     pub error: Option<String>,
-    pub session_id: Option<String>,
-    /// The latest report, and the sum of all.
-    pub usage: Option<Usage>,
+    pub iteration: IterationResult,
+    /// The sum of all usage events. `iteration` has only the latest.
     pub total_usage: Option<Usage>,
     pub has_called_tool: bool,
-    pub context_window: Option<ContextWindow>,
 }
 
 impl<'a> Transcript<'a> {
     pub fn new(signals: &'a [String]) -> Self {
-        Self {
-            signals,
-            in_text: SignalSearch::new(signals),
-            in_result: false,
-            text: String::new(),
-            result: String::new(),
-            error: None,
-            session_id: None,
-            usage: None,
-            total_usage: None,
-            has_called_tool: false,
-            context_window: None,
-        }
+        Self { signals, text_search: SignalSearch::new(signals), ..Self::default() }
     }
 
     pub fn record(&mut self, event: &AgentEvent) {
@@ -45,20 +49,22 @@ impl<'a> Transcript<'a> {
             AgentEvent::Text { text } => return self.add_text(text),
             AgentEvent::ToolCall { .. } => {
                 self.has_called_tool = true;
-                self.in_text.note_tool_call();
+                self.text_search.note_tool_call();
             }
             AgentEvent::Result { result, recovered } => {
                 self.error.take_if(|_| *recovered);
-                self.in_result = self.signals.iter().any(|signal| result.contains(signal));
+                self.result_has_signal = self.signals.iter().any(|signal| result.contains(signal));
                 self.result.clone_from(result);
             }
-            AgentEvent::SessionId { session_id } => self.session_id = Some(session_id.clone()),
+            AgentEvent::SessionId { session_id } => {
+                self.iteration.session_id = Some(session_id.clone())
+            }
             AgentEvent::Usage { usage } => {
-                self.usage = Some(*usage);
+                self.iteration.usage = Some(*usage);
                 self.total_usage = Some(self.total_usage.map_or(*usage, |total| total + *usage));
             }
             AgentEvent::ContextWindow { context_window } => {
-                self.context_window = Some(*context_window)
+                self.iteration.context_window = Some(*context_window)
             }
             AgentEvent::Error { message } => self.error = Some(message.clone()),
         }
@@ -67,7 +73,7 @@ impl<'a> Transcript<'a> {
     }
 
     fn add_text(&mut self, text: &str) {
-        self.in_text.add(text);
+        self.text_search.add(text);
         if self.text.len() > 2 * KEPT_TEXT_BYTES {
             let cut =
                 (self.text.len() - KEPT_TEXT_BYTES..).find(|at| self.text.is_char_boundary(*at));
@@ -77,38 +83,35 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn end_line(&mut self) {
-        self.in_text.end_line();
+        self.text_search.end_line();
     }
 
-    /// Whether the agent has said that it is done, though it may not have exited.
+    /// Whether the agent has clearly signalled completion, though it may not have exited.
     pub fn has_signalled(&self) -> bool {
-        self.in_result || self.in_text.is_certain()
+        self.result_has_signal || self.text_search.is_certain()
     }
 
-    /// The signal that ends the loop: anywhere in `output`, else one that the text gave.
+    /// The completion signal that is anywhere in `output`, or else one that the text stated.
     pub fn signal(&self, output: &str) -> Option<&'a String> {
         let in_output = self.signals.iter().find(|signal| output.contains(*signal));
-        in_output.or_else(|| self.signals.get(self.in_text.found()?))
+        in_output.or_else(|| self.signals.get(self.text_search.found()?))
     }
 
-    /// Why an agent that failed did so, in its own words.
+    /// A failed agent's own error message, or else its result.
     pub fn error_message(&self) -> &str {
-        self.error
-            .as_deref()
-            .map(str::trim)
-            .filter(|error| !error.is_empty())
-            .unwrap_or(self.result.trim())
+        let error = self.error.as_deref().unwrap_or_default().trim();
+        if error.is_empty() { self.result.trim() } else { error }
     }
 
-    /// Its complaint and its stderr, or with neither, the last that it printed.
+    /// A failed agent's stderr and error message, or with neither, its last lines of stdout.
     pub fn failure_detail(&self, output: &Output) -> String {
         let [stdout, stderr] =
             [&output.stdout, &output.stderr].map(|it| secrets::redactor().redact_tail(it));
         let lines: Vec<_> = stdout.lines().filter(|line| !line.trim().is_empty()).collect();
         match (stderr.trim(), &*secrets::redact(self.error_message())) {
             ("", "") => lines[lines.len().saturating_sub(20)..].join("\n"),
-            (stderr, complaint) if stderr.contains(complaint) => stderr.into(),
-            (stderr, complaint) => format!("{stderr}\n{complaint}").trim().into(),
+            (stderr, message) if stderr.contains(message) => stderr.into(),
+            (stderr, message) => format!("{stderr}\n{message}").trim().into(),
         }
     }
 }

@@ -1,101 +1,81 @@
-//! One run of the agent's command: reading its stream, and minding its timers.
+//! A turn: one run of the agent's command, with its idle and completion timeouts.
 
 use std::pin::pin;
 use std::time::Duration;
 
-use chrono::Utc;
+use jiff::Timestamp;
 use tokio::sync::mpsc::Receiver;
 
-use super::runner::AgentRunner;
+use super::context::TurnContext;
 use super::transcript::Transcript;
-use crate::agent::meter::{FailureCause, Meter, Spend};
-use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand, failure};
-use crate::cancel::{Cancel, Timeout, sleep, unless_cancelled};
+use crate::agent::failure::{self, FailureCause};
+use crate::agent::meter::{Meter, Spend};
+use crate::agent::{AgentEvent, AgentRequest, PrintCommand};
+use crate::cancel::{Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{EventBuffer, EventKind, Level, Reporter, plural};
+use crate::events::{EventBuffer, EventKind, Level, plural};
 use crate::process::{Output, Stdin, Stdout, line_channel};
 use crate::run::exec::exec_failed;
-use crate::run::iteration::Iteration;
-use crate::run::options::LoopOptions;
 use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct Turn<'a> {
-    agent: &'a Agent,
-    looping: &'a LoopOptions,
-    report: &'a Reporter,
-    relay: EventBuffer<'a>,
+    context: TurnContext<'a>,
+    buffer: EventBuffer<'a>,
     pub transcript: Transcript<'a>,
-    /// What the agent's own words say, if it failed.
-    worded: Option<FailureCause>,
     meter: Box<dyn Meter>,
     spent_before: Spend,
 }
 
 enum StreamOutcome {
     Ended,
-    /// It said that it was done, and then neither spoke nor exited.
+    /// The agent signalled completion, and then neither printed nor exited.
     Hanging,
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(worker: &AgentRunner<'a>) -> Self {
-        let AgentRunner { agent, looping, report, .. } = *worker;
-        Self {
-            agent,
-            looping,
-            report,
-            relay: EventBuffer::new(report),
-            transcript: Transcript::new(&looping.completion_signals),
-            worded: None,
-            meter: agent.meter(),
-            spent_before: worker.totals.spent,
-        }
+    pub fn new(context: TurnContext<'a>, spent_before: Spend) -> Self {
+        let buffer = EventBuffer::new(context.report);
+        let transcript = Transcript::new(&context.options.completion_signals);
+        Self { context, buffer, transcript, meter: context.agent.meter(), spent_before }
     }
 
     /// What the run has spent, this turn included.
     pub fn spent(&self) -> Spend {
         let metered = self.meter.spent();
-        self.spent_before
-            + Spend { usage: metered.usage.or(self.transcript.total_usage), ..metered }
+        let usage = metered.usage.or(self.transcript.total_usage);
+        self.spent_before + Spend { usage, ..metered }
     }
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
-    pub async fn run(
-        &mut self,
-        round: &Iteration<'_>,
-        request: &AgentRequest,
-        cancel: &Cancel,
-    ) -> Result<String> {
-        let built = within_idle(
-            self.looping.idle_timeout,
-            self.report,
-            self.agent.driver.print_command(request),
-        );
+    pub async fn run(&mut self, request: &AgentRequest) -> Result<String> {
+        let TurnContext { caller, report, agent, sandbox, .. } = self.context;
+        let cancel = &caller.cancel;
+        let built = with_idle_timeout(self.context, agent.driver.print_command(request));
         let PrintCommand { command, stdin } = unless_cancelled(cancel, built).await??;
         let (sender, lines) = line_channel();
         let exec = Exec {
-            cwd: Some(round.sandbox.cwd.clone()),
+            cwd: Some(sandbox.cwd.into()),
             stdin: stdin.map_or(Stdin::Closed, Stdin::bytes),
-            env: round.agent_env.clone(),
+            env: sandbox.env.clone(),
             stdout: Stdout::Lines(sender),
             ..Exec::new(&command)
         };
-        let stop = cancel.child_token();
-        self.report.emit(EventKind::AgentStarted);
-        let listen = async {
-            let outcome = unless_cancelled(cancel, self.listen(lines)).await.flatten();
+        let kill = cancel.child_token();
+        report.emit(EventKind::AgentStarted);
+        let watch = async {
+            let outcome = unless_cancelled(cancel, self.watch(lines)).await.flatten();
             if !matches!(outcome, Ok(StreamOutcome::Ended)) {
-                stop.cancel();
+                kill.cancel();
             }
             outcome
         };
-        let (exited, outcome) = tokio::join!(round.sandbox.inner.exec(exec, &stop), listen);
-        // The log gets the last words even after an abort, which doesn't wait for the observer.
+        let (exited, outcome) = tokio::join!(sandbox.inner.exec(exec, &kill), watch);
+        // Biased, so that the log gets the last text even on an abort, which skips the observer.
         tokio::select! {
             biased;
-            () = self.relay.finish() => {}
+            () = self.buffer.finish() => {}
             () = cancel.cancelled() => {}
         }
 
@@ -103,23 +83,43 @@ impl<'a> Turn<'a> {
             StreamOutcome::Hanging => {
                 let warning = "The completion signal was seen but the agent process is hanging, \
                                so it was stopped";
-                self.report.status(Level::Warning, warning);
+                report.status(Level::Warning, warning);
                 self.transcript.text.clone()
             }
             StreamOutcome::Ended => {
                 self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
             }
         };
-        self.report.emit(EventKind::AgentStopped);
+        report.emit(EventKind::AgentStopped);
         let result = &self.transcript.result;
         Ok(if result.is_empty() { fallback } else { result.clone() })
     }
 
-    /// Stdout, unless the agent failed.
-    fn check_exit(&mut self, output: Output) -> Result<String> {
-        let (name, said) = (&self.agent.name, &self.transcript);
-        let detail = said.failure_detail(&output);
-        let mut message = match (output.exit_code, &said.error) {
+    /// Completes `output` with what the agent's `session` adds: its final cost, and why it failed.
+    pub fn finish(&mut self, mut output: Result<String>, session: Option<&str>) -> Result<String> {
+        let budget = self.context.options.budget;
+        if let Some(session) = session {
+            self.meter.read_session(session);
+        }
+        if self.meter.has_hit_budget() && !output.as_ref().is_err_and(Error::is_aborted) {
+            budget.check_after_cli_limit(&self.spent_before, &self.meter.spent())?;
+        }
+        // An error code in the stream outranks what was guessed from the error's message.
+        if let Err(error) = &mut output
+            && let ErrorKind::Agent { reason, resets_at } = &mut *error.kind
+            && let Some(reported) = self.meter.failure_cause()
+        {
+            *resets_at = reported.resets_at.or(resets_at.filter(|_| *reason == reported.reason));
+            *reason = reported.reason;
+        }
+        output.and_then(|output| budget.check(&self.spent()).map(|()| output))
+    }
+
+    /// Returns stdout, unless the agent failed.
+    fn check_exit(&self, output: Output) -> Result<String> {
+        let (name, transcript) = (&self.context.agent.name, &self.transcript);
+        let detail = transcript.failure_detail(&output);
+        let mut message = match (output.exit_code, &transcript.error) {
             (0, None) => return Ok(output.stdout),
             (0, Some(error)) => format!("{name} reported an error:\n{error}"),
             (code, _) => format!("{name} exited with code {code}:\n{detail}"),
@@ -127,49 +127,18 @@ impl<'a> Turn<'a> {
         if let Some(advice) = failure::advice(&message) {
             message = format!("{}\n{advice}", message.trim_end());
         }
-        let rest = if said.error_message().is_empty() { &detail } else { &output.stderr };
-        self.worded = Some(failure::classify(said.error_message(), rest, Utc::now()));
-        Err(Error::new(ErrorKind::Agent { reason: Default::default(), resets_at: None }, message))
+        let FailureCause { reason, resets_at } =
+            failure::classify(transcript.error_message(), &detail, Timestamp::now());
+        Err(Error::new(ErrorKind::Agent { reason, resets_at }, message))
     }
 
-    /// Takes in what the agent's session adds to its stream, and gives the turn's final outcome.
-    pub fn finish(&mut self, output: Result<String>, session: Option<&str>) -> Result<String> {
-        if let Some(session) = session {
-            self.meter.read_session(session);
-        }
-        if self.meter.has_hit_budget() && !output.as_ref().is_err_and(Error::is_aborted) {
-            self.looping.budget.check_stopped(&self.spent_before, &self.meter.spent())?;
-        }
-        let output = output.map_err(|error| match self.trouble() {
-            Some(FailureCause { reason, resets_at }) => {
-                let resets_at =
-                    resets_at.and_then(|at| std::time::SystemTime::from(at).try_into().ok());
-                Error::new(ErrorKind::Agent { reason, resets_at }, error.message)
-            }
-            None => error,
-        })?;
-        self.looping.budget.check(&self.spent())?;
-        Ok(output)
-    }
-
-    /// Why the agent itself failed, if it did.
-    pub fn trouble(&self) -> Option<FailureCause> {
-        let worded = self.worded?;
-        Some(match self.meter.failure_cause() {
-            Some(told) if told.reason == worded.reason => {
-                FailureCause { resets_at: told.resets_at.or(worded.resets_at), ..told }
-            }
-            told => told.unwrap_or(worded),
-        })
-    }
-
-    async fn listen(&mut self, mut lines: Receiver<Vec<String>>) -> Result<StreamOutcome> {
-        let LoopOptions { idle_timeout: idle, completion_timeout: grace, budget, .. } =
-            *self.looping;
-        let (mut silence, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
-        let mut silent_minutes = 0;
+    /// Reads stdout until it ends, a timeout expires or the budget is exceeded.
+    async fn watch(&mut self, mut lines: Receiver<Vec<String>>) -> Result<StreamOutcome> {
+        let TurnContext { report, options, .. } = self.context;
+        let (idle, budget) = (options.idle_timeout, options.budget);
+        let (mut timeout, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
+        let (mut idle_minutes, mut is_done) = (0, false);
         loop {
-            let is_done = self.transcript.has_signalled();
             tokio::select! {
                 biased;
                 batch = lines.recv() => {
@@ -179,42 +148,43 @@ impl<'a> Turn<'a> {
                     if budget.is_set() && self.meter.is_live() && !self.meter.has_hit_budget() {
                         budget.check(&self.spent())?;
                     }
-                    // After the reading, so that a slow callback isn't counted as a silent agent.
-                    let limit = if self.transcript.has_signalled() { grace } else { idle };
-                    silence.set(sleep(limit.duration()));
+                    // Restarted after reading, so that a slow callback does not count as idle time.
+                    is_done = self.transcript.has_signalled();
+                    let next = if is_done { options.completion_timeout } else { idle };
+                    timeout.set(sleep(next.duration()));
                     minute.set(sleep(MINUTE));
-                    silent_minutes = 0;
+                    idle_minutes = 0;
                 }
-                () = self.relay.flush_due() => self.relay.flush().await,
-                () = &mut silence => {
-                    return if is_done { Ok(StreamOutcome::Hanging) } else { Err(idle_timeout(idle)) };
+                () = self.buffer.flush_due() => self.buffer.flush().await,
+                () = &mut timeout => {
+                    return if is_done { Ok(StreamOutcome::Hanging) } else { Err(idle_error(idle)) };
                 }
                 () = &mut minute, if !is_done => {
                     minute.set(sleep(MINUTE));
-                    silent_minutes += 1;
-                    let silence = plural(silent_minutes, "minute");
-                    self.report.status(Level::Warning, &format!("Agent idle for {silence}"));
+                    idle_minutes += 1;
+                    let minutes = plural(idle_minutes, "minute");
+                    report.status(Level::Warning, &format!("Agent idle for {minutes}"));
                 }
             }
         }
     }
 
     async fn read(&mut self, lines: Vec<String>) -> Result<()> {
-        let parsed = self.agent.driver.read_lines(&lines, &mut *self.meter);
-        let parsed = within_idle(self.looping.idle_timeout, self.report, parsed).await?;
+        let parsed = self.context.agent.driver.read_lines(&lines, &mut *self.meter);
+        let parsed = with_idle_timeout(self.context, parsed).await?;
         for (line, events) in lines.into_iter().zip(parsed) {
-            // A parser that passes each line on as text has only dropped its line feed.
+            // A parser that returns each line as text has dropped only its line feed.
             let is_whole_line = matches!(&events[..], [AgentEvent::Text { text }] if *text == line);
             let texts = events.iter().filter_map(|event| match event {
                 AgentEvent::Text { text } => Some(text.as_str()),
                 _ => None,
             });
-            self.relay.raw(line, texts);
+            self.buffer.raw(line, texts);
             for event in events {
                 self.transcript.record(&event);
                 match event {
-                    AgentEvent::Text { text } => self.relay.text(text),
-                    AgentEvent::ToolCall { name, args } => self.relay.tool_call(name, args),
+                    AgentEvent::Text { text } => self.buffer.text(text),
+                    AgentEvent::ToolCall { name, args } => self.buffer.tool_call(name, args),
                     _ => {}
                 }
             }
@@ -222,35 +192,34 @@ impl<'a> Turn<'a> {
                 self.transcript.end_line();
             }
         }
-        self.relay.deliver().await;
+        self.buffer.deliver().await;
         Ok(())
     }
 }
 
-/// Waits for a method of the agent's, which in JavaScript may never settle.
-async fn within_idle<T>(
-    idle: Timeout,
-    report: &Reporter,
+/// Awaits a method of the agent provider, which in JavaScript may never settle.
+async fn with_idle_timeout<T>(
+    TurnContext { report, options, .. }: TurnContext<'_>,
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let expired = async {
-        sleep(idle.duration()).await;
-        // A script that only kept its event loop busy gets to answer first.
+        sleep(options.idle_timeout.duration()).await;
+        // A script that only blocked its event loop gets a chance to answer first.
         report.wait_for_event_loop().await;
         sleep(Duration::from_millis(250)).await;
     };
     tokio::select! {
         biased;
         result = call => result,
-        () = expired => Err(idle_timeout(idle)),
+        () = expired => Err(idle_error(options.idle_timeout)),
     }
 }
 
-fn idle_timeout(limit: Timeout) -> Error {
+fn idle_error(timeout: Timeout) -> Error {
     let message = format!(
         "Agent idle for {} seconds — no output received. \
          Raise idleTimeoutSeconds if it needs longer.",
-        limit.ms / 1000.0
+        timeout.ms / 1000.0
     );
-    Error::new(ErrorKind::AgentIdleTimeout { timeout_ms: limit.ms }, message)
+    Error::new(ErrorKind::AgentIdleTimeout { timeout_ms: timeout.ms }, message)
 }

@@ -75,7 +75,7 @@ impl DialogueWorktree {
         let (sandbox, cancel) = (handle.active_sandbox().await?, &caller.cancel);
         secrets::register(&agent.env);
         let installed = match turn.bootstrap {
-            true => bootstrap::install(&agent, &provider, &sandbox, cancel).await,
+            true => bootstrap::install(&agent, &*sandbox.inner, cancel).await,
             false => Ok(Env::new()),
         };
         let env = installed.as_ref().cloned().unwrap_or_default();

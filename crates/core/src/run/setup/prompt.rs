@@ -39,13 +39,8 @@ impl LoadedPrompt {
         dir: &Path,
     ) -> Result<Self> {
         options.validate(&prompt.agent)?;
-        let resumable = sessions::check_resumable(
-            caller,
-            &prompt.agent,
-            provider.capabilities().files,
-            dir,
-            options,
-        );
+        let (agent, capabilities) = (&prompt.agent, provider.capabilities());
+        let resumable = sessions::check_resumable(&caller.host, agent, capabilities, dir, options);
         unless_cancelled(&caller.cancel, resumable).await??;
         if prompt.prompt.is_none() && prompt.prompt_file.is_none() {
             return Err(Error::prompt("Must provide either prompt or promptFile"));

@@ -1,12 +1,15 @@
 //! Claude Code.
 
+mod meter;
 mod sessions;
+pub(super) mod stream;
 
 pub use self::sessions::{encode_project_path, sandbox_session_path, sessions};
 use super::command::{Argv, ShellCommand};
-use super::json::{self, Json};
-use super::meter::Meter;
-use super::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage, meters};
+use super::parse;
+use crate::agent::json::{self, Json, JsonExt};
+use crate::agent::meter::Meter;
+use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
 use crate::error::Result;
 
 const BUDGET_FLAG: &str = "--max-budget-usd";
@@ -20,7 +23,7 @@ pub struct ClaudeCode {
 
 impl ClaudeCode {
     /// The CLI obeys the last such flag, so ours must not raise a limit in `extraArgs`.
-    fn budget(&self, request: &AgentRequest) -> Option<String> {
+    fn max_budget_usd(&self, request: &AgentRequest) -> Option<String> {
         let (left, args) = (request.max_budget_usd?, &self.common.extra_args);
         let own = args.iter().enumerate().rev().find_map(|(at, arg)| {
             let rest = arg.strip_prefix(BUDGET_FLAG)?;
@@ -51,7 +54,7 @@ impl AgentCli for ClaudeCode {
             .quoted("--resume", request.session())
             .text(request.forks().then_some("--fork-session"))
             .words(&self.common.extra_args)
-            .option(BUDGET_FLAG, &self.budget(request))
+            .option(BUDGET_FLAG, &self.max_budget_usd(request))
             .text("-p -")
             .with_stdin(&request.prompt))
     }
@@ -65,82 +68,33 @@ impl AgentCli for ClaudeCode {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::ClaudeMeter::default())
+        Box::new(meter::ClaudeMeter::default())
     }
 
-    /// Tools' results are most of a stream's bytes, and tell us nothing.
+    /// Skips tool results, which are most of a stream's bytes and give no events.
     fn decode<'a>(&self, line: &'a str) -> Json<'a> {
         if line.starts_with(r#"{"type":"user","#) { Json::Null } else { json::object(line) }
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let mut events = stream_events(line);
+        let mut events = stream::events(line);
         // A subagent has a context window of its own.
-        if line["type"] == "assistant" && is_from_main_agent(line) {
-            let usage = &line["message"]["usage"];
-            let cached = [&usage["cache_creation_input_tokens"], &usage["cache_read_input_tokens"]];
-            events.extend(json::context_window(&usage["input_tokens"], &cached));
+        if line.get("type").is("assistant") && stream::is_from_main_agent(line) {
+            events.extend(parse::context_window(stream::usage(line.get("message"))));
         }
         events
     }
 
-    /// That of the last model call.
+    /// The usage of the last model call that has all four counts.
     fn session_usage(&self, session: &str) -> Option<Usage> {
-        json::latest_first(session).filter(|entry| entry["type"] == "assistant").find_map(|entry| {
-            let count = |name| entry["message"]["usage"][name].as_f64();
-            Some(Usage {
-                input_tokens: count("input_tokens")?,
-                cache_creation_input_tokens: count("cache_creation_input_tokens")?,
-                cache_read_input_tokens: count("cache_read_input_tokens")?,
-                output_tokens: count("output_tokens")?,
-            })
+        let mut calls =
+            json::latest_first(session).filter(|entry| entry.get("type").is("assistant"));
+        calls.find_map(|entry| {
+            let message = entry.get("message");
+            let has_count = |key: &&str| message.get("usage").get(*key).is_number();
+            stream::usage(message).filter(|_| stream::USAGE_KEYS.iter().all(has_count))
         })
     }
-}
-
-pub(super) fn is_from_main_agent(line: &Json<'_>) -> bool {
-    line["parent_tool_use_id"].as_str().is_none_or(str::is_empty)
-}
-
-/// The part of the stream's format that Cursor shares.
-pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
-    match line["type"].as_str() {
-        Some("system") if line["subtype"] == "init" => {
-            Vec::from_iter(json::session_id(&line["session_id"]))
-        }
-        Some("assistant") => content_events(&line["message"]["content"]),
-        Some("result") => Vec::from_iter(result_event(line)),
-        _ => Vec::new(),
-    }
-}
-
-fn content_events(content: &Json<'_>) -> Vec<AgentEvent> {
-    let mut events = Vec::new();
-    for block in content.items() {
-        match (block["type"].as_str(), block["text"].as_str(), events.last_mut()) {
-            (Some("text"), Some(more), Some(AgentEvent::Text { text })) => text.push_str(more),
-            (Some("text"), Some(text), _) => events.push(AgentEvent::Text { text: text.into() }),
-            (Some("tool_use"), ..) => {
-                events.extend(
-                    block["name"].as_str().and_then(|name| json::shown_tool(name, &block["input"])),
-                );
-            }
-            _ => {}
-        }
-    }
-    events
-}
-
-fn result_event(line: &Json<'_>) -> Option<AgentEvent> {
-    let result = line["result"].string();
-    if line["is_error"] != true {
-        return result.map(AgentEvent::result);
-    }
-    // A failure at start-up, such as an unknown session, has no `result`.
-    let errors: Vec<_> = line["errors"].items().iter().filter_map(Json::as_str).collect();
-    result
-        .or_else(|| (!errors.is_empty()).then(|| errors.join("\n")))
-        .map(|message| AgentEvent::Error { message })
 }
 
 #[cfg(test)]

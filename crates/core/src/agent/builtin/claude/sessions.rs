@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::agent::session::files::{is_file_name, write_file};
 use crate::agent::session::rewrite::CWD;
 use crate::agent::session::{
     FixedPathStore, SessionDirs, SessionLayout, SessionLookup, SessionStore, SessionTransfer,
-    is_file_name,
 };
 use crate::error::Result;
 use crate::git::names;
@@ -32,6 +32,7 @@ pub fn encode_project_path(cwd: &str) -> String {
     if encoded.len() <= MAX_FOLDER_CHARS {
         return encoded;
     }
+    // The CLI shortens a long name with a base-36 hash of the path.
     let hash = cwd
         .encode_utf16()
         .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
@@ -46,31 +47,30 @@ pub fn sandbox_session_path(cwd: &str, id: &str, projects_dir: &str) -> String {
     format!("{}/{}", projects_dir.trim_end_matches('/'), LAYOUT.file(cwd, id))
 }
 
-/// A session's file, and those of its subagents.
+/// Also captures the transcripts of a session's subagents.
 struct ClaudeSessions(FixedPathStore);
 
-pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
-    Arc::new(ClaudeSessions(FixedPathStore { layout: &LAYOUT, roots }))
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(ClaudeSessions(FixedPathStore { layout: &LAYOUT, dirs }))
 }
 
 #[async_trait]
 impl SessionStore for ClaudeSessions {
     async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        let (on_host, inside) = self.0.paths(transfer)?;
-        let folder = format!("{}/subagents", inside.trim_end_matches(".jsonl"));
+        let (on_host, in_sandbox) = self.0.paths(transfer)?;
+        let folder = format!("{}/subagents", in_sandbox.trim_end_matches(".jsonl"));
         let list =
             format!("find {} -type f -name 'agent-*.jsonl' 2>/dev/null", shell::quote(&folder));
         let (main, subagents) = tokio::join!(self.0.capture(transfer), transfer.run(&list));
         main?;
         for file in subagents.unwrap_or_default().lines() {
-            let Some(name) = file.rsplit('/').next().filter(|name| is_file_name(name)) else {
-                continue;
-            };
+            let name = file.rsplit('/').next().filter(|name| is_file_name(name));
+            let Some(name) = name else { continue };
             let to = on_host.with_extension("").join("subagents").join(name);
-            if let Err(error) = self.0.copy_to_host(transfer, file, to).await {
-                transfer
-                    .console
-                    .err(format!("Could not capture the subagent transcript {name:?}: {error}\n"));
+            let copy = async { write_file(to, self.0.download(transfer, file).await?).await };
+            if let Err(error) = copy.await {
+                let line = format!("Could not capture the subagent transcript {name:?}: {error}\n");
+                transfer.console.err(line);
             }
         }
         Ok(())
@@ -84,7 +84,7 @@ impl SessionStore for ClaudeSessions {
         self.0.known_path(host, cwd, id)
     }
 
-    /// Its `usage` comes only with a captured session, as scripts for 0.13.0 expect.
+    /// Scripts for 0.13.0 expect `usage` only from a captured session.
     async fn read_in_place(&self, _host: &Host, _id: &str) -> Result<Option<String>> {
         Ok(None)
     }

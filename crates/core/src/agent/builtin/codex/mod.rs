@@ -1,5 +1,6 @@
 //! OpenAI Codex.
 
+mod meter;
 mod rollout;
 mod sessions;
 
@@ -7,14 +8,15 @@ use serde_json::Value;
 
 pub use self::sessions::sessions;
 use super::command::{Argv, ShellCommand};
-use super::json::{self, Json};
-use super::meter::Meter;
-use super::{
-    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage, meters,
+use super::parse;
+use crate::agent::json::{self, Json, JsonExt};
+use crate::agent::meter::Meter;
+use crate::agent::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage,
 };
 use crate::error::Result;
 
-/// As settings, since `codex exec` has no flag for the first, nor `resume` and `fork` for the second.
+/// Passed as settings: `codex exec` has no approval flag, and `resume` and `fork` no sandbox flag.
 const AUTO_REVIEW: &str = "-c 'approval_policy=\"on-request\"' \
     -c 'sandbox_mode=\"danger-full-access\"' -c 'approvals_reviewer=\"auto_review\"'";
 const NO_REVIEW: &str = "--dangerously-bypass-approvals-and-sandbox";
@@ -50,37 +52,36 @@ impl AgentCli for Codex {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::CodexMeter::default())
+        Box::new(meter::CodexMeter::default())
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let item = &line["item"];
-        Vec::from_iter(match line["type"].as_str() {
-            Some("thread.started") => json::session_id(&line["thread_id"]),
-            Some("item.completed") if item["type"] == "agent_message" => {
-                return json::message(&item["text"]);
+        let item = line.get("item");
+        Vec::from_iter(match line.get("type").as_str() {
+            Some("thread.started") => parse::session_id(line.get("thread_id")),
+            Some("item.completed") if item.get("type").is("agent_message") => {
+                return parse::message(item.get("text"));
             }
-            Some("item.started") if item["type"] == "command_execution" => {
-                json::tool_call("Bash", &item["command"])
+            Some("item.started") if item.get("type").is("command_execution") => {
+                parse::tool_call("Bash", item.get("command"))
             }
-            // Codex may yet get over this, as it does a dropped connection.
-            Some("error") => json::error_message(line).map(AgentEvent::result),
+            // Not fatal: Codex may recover, as it does from a dropped connection.
+            Some("error") => parse::error_message(line).map(AgentEvent::result),
             Some("turn.failed") => Some(AgentEvent::Error {
-                message: json::error_message(line).unwrap_or_else(|| "codex turn failed".into()),
+                message: parse::error_message(line).unwrap_or_else(|| "codex turn failed".into()),
             }),
             Some("turn.completed") => {
-                usage(&line["usage"]).map(|usage| AgentEvent::Usage { usage })
+                complete_usage(line.get("usage")).map(|usage| AgentEvent::Usage { usage })
             }
             _ => None,
         })
     }
 
-    /// That of the last turn. The stream's figure counts a resumed session's earlier turns too.
+    /// The usage of the last turn. The stream's figure includes a resumed session's earlier turns.
     fn session_usage(&self, session: &str) -> Option<Usage> {
-        json::latest_first(session)
-            .take_while(|entry| entry["payload"]["type"] != "task_started")
-            .filter(|entry| entry["type"] == "token_usage_record")
-            .find_map(|entry| usage(&entry["payload"]["turn_token_usage"]))
+        rollout::last_turn(session)
+            .filter(|entry| entry.get("type").is("token_usage_record"))
+            .find_map(|entry| complete_usage(entry.get("payload").get("turn_token_usage")))
     }
 
     fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
@@ -88,22 +89,15 @@ impl AgentCli for Codex {
         json::latest_first(session)
             .filter(|entry| rollout::is_event(entry, "token_count"))
             .find_map(|entry| {
-                let info = &entry["payload"]["info"];
-                let tokens = positive(&info["last_token_usage"]["input_tokens"])?;
-                Some(ContextWindow { tokens, limit: positive(&info["model_context_window"]) })
+                let info = entry.get("payload").get("info");
+                let tokens = positive(info.get("last_token_usage").get("input_tokens"))?;
+                Some(ContextWindow { tokens, limit: positive(info.get("model_context_window")) })
             })
     }
 }
 
-/// Codex's input count includes what was read from the cache and written to it.
-fn usage(counts: &Json<'_>) -> Option<Usage> {
-    let count = |name| counts[name].as_f64();
-    let (read, written) =
-        (count("cached_input_tokens")?, count("cache_write_input_tokens").unwrap_or(0.0));
-    Some(Usage {
-        input_tokens: count("input_tokens")? - read - written,
-        cache_creation_input_tokens: written,
-        cache_read_input_tokens: read,
-        output_tokens: count("output_tokens")?,
-    })
+/// `None` if a count that every version reports is missing.
+fn complete_usage(counts: &Json<'_>) -> Option<Usage> {
+    let has_count = |key: &'static str| counts.get(key).is_number();
+    meter::usage(counts).filter(|_| has_count("cached_input_tokens") && has_count("output_tokens"))
 }

@@ -2,26 +2,32 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::json::{self, Json};
+use crate::agent::json::{self, Json, JsonExt};
 use crate::agent::session::rewrite::{FieldPath, replace};
 
 const PARENT_OFFSET: &[FieldPath] =
     &[FieldPath(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
 
 pub fn is_event(entry: &Json<'_>, kind: &str) -> bool {
-    entry["type"] == "event_msg" && entry["payload"]["type"] == kind
+    entry.get("type").is("event_msg") && entry.get("payload").get("type").is(kind)
 }
 
-/// A fork holds none of its parent's history, only a note of where in the parent's file that ends.
+/// The entries of the last turn, latest first.
+pub fn last_turn(rollout: &str) -> impl Iterator<Item = Json<'_>> {
+    let is_start = |entry: &Json<'_>| entry.get("payload").get("type").is("task_started");
+    json::latest_first(rollout).take_while(move |entry| !is_start(entry))
+}
+
+/// A fork has no copy of its parent's history, only the offset at which it left the parent's file.
 fn history_base(rollout: &str) -> Value {
-    json!(json::first(rollout)["payload"]["history_base"])
+    json!(json::first(rollout).get("payload").get("history_base"))
 }
 
 pub fn parent_id(rollout: &str) -> Option<String> {
     history_base(rollout)["thread_id"].as_str().map(Into::into)
 }
 
-/// `fork`, pointing at the same line of `parent` after a change of cwd has moved that line.
+/// `fork` with its offset corrected, since rewriting the cwd in `parent` shifts its lines.
 pub fn rebased(fork: String, parent: &str) -> String {
     let base = history_base(&fork);
     let last = base["end_ordinal_exclusive"].as_u64().and_then(|end| end.checked_sub(1));
@@ -29,7 +35,7 @@ pub fn rebased(fork: String, parent: &str) -> String {
     let is_found = last.is_some_and(|last| {
         parent.split_inclusive('\n').any(|line| {
             offset += line.len();
-            json::object(line)["ordinal"].as_u64() == Some(last)
+            json::object(line).get("ordinal").as_u64() == Some(last)
         })
     });
     if is_found {
@@ -39,8 +45,8 @@ pub fn rebased(fork: String, parent: &str) -> String {
     }
 }
 
-/// What to append so that a resumed session works in `cwd`, and not where its last settings say.
-/// Changing those in place would shift the offsets that forks and Codex's own index hold.
+/// The entry to append so that a resumed session works in `cwd`, not in its last folder.
+/// Editing the settings in place would shift the offsets that forks and Codex's own index hold.
 pub fn move_to(rollout: &str, cwd: &str) -> Option<String> {
     let entry =
         json::latest_first(rollout).find(|entry| is_event(entry, "thread_settings_applied"))?;
@@ -49,7 +55,7 @@ pub fn move_to(rollout: &str, cwd: &str) -> Option<String> {
     let old = settings.insert("cwd".into(), cwd.into()).filter(|old| old != cwd)?;
     let roots = settings.get_mut("runtime_workspace_roots").and_then(Value::as_array_mut);
     roots.into_iter().flatten().filter(|root| **root == old).for_each(|root| *root = json!(cwd));
-    if let Some(last) = json::latest_first(rollout).find_map(|entry| entry["ordinal"].as_u64()) {
+    if let Some(last) = json::latest_first(rollout).find_map(|it| it.get("ordinal").as_u64()) {
         entry["ordinal"] = last.saturating_add(1).into();
     }
     let gap = if rollout.ends_with('\n') { "" } else { "\n" };

@@ -9,12 +9,12 @@ use tokio::io::AsyncWriteExt;
 use super::rollout;
 use crate::agent::session::rewrite::CWD;
 use crate::agent::session::{
-    SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles, read_text,
+    SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles,
 };
 use crate::error::{AtPath, Error, Result};
 use crate::process::Host;
 
-/// The sandbox says what each fork's parent is, and could go on saying so for ever.
+/// The sandbox names each fork's parent, so an unbounded chain could be endless.
 const MAX_ANCESTORS: usize = 256;
 
 struct CodexSessions(TimestampedFiles);
@@ -25,40 +25,40 @@ struct ForkChain(Vec<Rollout>);
 
 struct Rollout {
     id: String,
-    /// Where it is, or will be, on the host.
+    /// The file's present or future path on the host.
     path: PathBuf,
     text: String,
 }
 
 impl ForkChain {
-    /// Returns the id of the member's parent.
-    fn push(&mut self, member: Rollout) -> Result<Option<String>> {
-        if self.0.len() > MAX_ANCESTORS || self.0.iter().any(|known| known.id == member.id) {
+    /// Adds `next`, and returns its parent's id.
+    fn push(&mut self, next: Rollout) -> Result<Option<String>> {
+        let (id, parent) = (&next.id, rollout::parent_id(&next.text));
+        if self.0.len() > MAX_ANCESTORS || self.0.iter().any(|known| known.id == *id) {
             return Err(Error::plain(format!(
-                "session {} is a fork of itself, or of more than {MAX_ANCESTORS} others: start a new session",
-                member.id
+                "session {id} is a fork of itself, or of more than {MAX_ANCESTORS} others: \
+                 start a new session"
             )));
         }
-        let parent = rollout::parent_id(&member.text);
-        self.0.push(member);
+        self.0.push(next);
         Ok(parent)
     }
 
-    /// Oldest first, each pointing into the text before it. `base` is the parent of the oldest.
+    /// Oldest first, each with a correct offset into its parent. `base` is the oldest's parent.
     fn rebased(self, base: Option<&str>) -> Vec<Rollout> {
         let mut done: Vec<Rollout> = Vec::new();
-        for mut member in self.0.into_iter().rev() {
+        for mut fork in self.0.into_iter().rev() {
             if let Some(parent) = done.last().map(|parent| parent.text.as_str()).or(base) {
-                member.text = rollout::rebased(member.text, parent);
+                fork.text = rollout::rebased(fork.text, parent);
             }
-            done.push(member);
+            done.push(fork);
         }
         done
     }
 }
 
-pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
-    Arc::new(CodexSessions(TimestampedFiles::new(roots, ".codex/sessions", "rollout-", '-')))
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(CodexSessions(TimestampedFiles::new(dirs, ".codex/sessions", "rollout-", '-')))
 }
 
 #[async_trait]
@@ -70,7 +70,7 @@ impl SessionStore for CodexSessions {
             let (below, text) = self.0.download(&SessionTransfer { id: &id, ..*transfer }).await?;
             let path = self.0.host_root(transfer.host).join(below);
             next = chain.push(Rollout { id, path, text: transfer.for_host(&text, CWD) })?;
-            // A parent that the host has is left alone: it may have moved on since.
+            // A parent that is already on the host is kept, as it may have been continued.
             if let Some(parent) = &next {
                 base = self.read_in_place(transfer.host, parent).await?;
             }
@@ -84,9 +84,8 @@ impl SessionStore for CodexSessions {
     async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         let (mut chain, mut next) = (ForkChain::default(), Some(transfer.id.to_owned()));
         while let Some(id) = next {
-            let path = self.0.host_file(&SessionTransfer { id: &id, ..*transfer }).await?;
-            let text = transfer.for_sandbox(&read_text(&path).await?, CWD);
-            next = chain.push(Rollout { id, path, text })?;
+            let (path, text) = self.0.read(&SessionTransfer { id: &id, ..*transfer }).await?;
+            next = chain.push(Rollout { id, path, text: transfer.for_sandbox(&text, CWD) })?;
         }
         let (host_root, root) = (self.0.host_root(transfer.host), self.0.sandbox_root(transfer));
         for Rollout { id, path, mut text } in chain.rebased(None) {
@@ -100,14 +99,12 @@ impl SessionStore for CodexSessions {
     }
 
     async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        // A fork starts wherever Codex does.
+        // A fork works in the folder that Codex starts in.
         if transfer.fork {
             return Ok(());
         }
-        let path = self.0.host_file(transfer).await?;
-        let Some(line) = rollout::move_to(&read_text(&path).await?, &transfer.real_cwd()?) else {
-            return Ok(());
-        };
+        let (path, text) = self.0.read(transfer).await?;
+        let Some(line) = rollout::move_to(&text, &transfer.real_cwd()?) else { return Ok(()) };
         let append = async {
             let mut file = tokio::fs::OpenOptions::new().append(true).open(&path).await?;
             file.write_all(line.as_bytes()).await?;

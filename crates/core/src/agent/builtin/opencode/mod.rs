@@ -1,12 +1,14 @@
 //! OpenCode.
 
+mod meter;
 mod sessions;
 
 pub use self::sessions::sessions;
 use super::command::{Argv, ShellCommand, as_argument};
-use super::json::{self, Json};
-use super::meter::Meter;
-use super::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, meters};
+use super::parse;
+use crate::agent::json::{Json, JsonExt};
+use crate::agent::meter::Meter;
+use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -40,37 +42,31 @@ impl AgentCli for OpenCode {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::OpenCodeMeter::default())
+        Box::new(meter::OpenCodeMeter::default())
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let part = &line["part"];
-        Vec::from_iter(match line["type"].as_str() {
-            Some("step_start") => json::session_id(&line["sessionID"]),
-            Some("text") if part["type"] == "text" => return json::message(&part["text"]),
-            Some("tool_use")
-                if part["type"] == "tool" && part["state"]["status"] == "completed" =>
-            {
-                tool_call(part)
-            }
-            Some("step_finish") => {
-                let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
-                json::context_window(&tokens["input"], &[&cache["read"], &cache["write"]])
-            }
-            Some("error") => json::error(line),
+        let part = line.get("part");
+        Vec::from_iter(match line.get("type").as_str() {
+            Some("step_start") => parse::session_id(line.get("sessionID")),
+            Some("text") if part.get("type").is("text") => return parse::message(part.get("text")),
+            Some("tool_use") if part.get("type").is("tool") => tool_call(part),
+            Some("step_finish") => parse::context_window(meter::usage(part.get("tokens"))),
+            Some("error") => parse::error(line),
             _ => None,
         })
     }
 }
 
 fn tool_call(part: &Json<'_>) -> Option<AgentEvent> {
-    let (name, input) = (part["tool"].as_str()?, &part["state"]["input"]);
-    let field = match name {
-        "bash" => &input["command"],
-        "webfetch" => &input["url"],
-        "task" => &input["description"],
-        _ => &Json::Null,
+    let state = Some(part.get("state")).filter(|state| state.get("status").is("completed"))?;
+    let (name, input) = (part.get("tool").as_str()?, state.get("input"));
+    let shown = match name {
+        "bash" => input.get("command").string(),
+        "webfetch" => input.get("url").string(),
+        "task" => input.get("description").string(),
+        _ => None,
     };
-    let args = field.string().or_else(|| input.members().and(serde_json::to_string(input).ok()))?;
+    let args = shown.or_else(|| serde_json::to_string(input.as_object()?).ok())?;
     Some(AgentEvent::ToolCall { name: name.into(), args })
 }

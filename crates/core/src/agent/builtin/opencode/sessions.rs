@@ -1,12 +1,13 @@
-//! OpenCode's sessions are in a database, so they travel by its own `export` and `import`.
+//! OpenCode's sessions are in a database, so they are moved with its own `export` and `import`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::agent::session::files::{read_bytes, write_file};
 use crate::agent::session::{
-    self, FixedPathStore, SessionDirs, SessionLayout, SessionLookup, SessionStore, SessionTransfer,
+    FixedPathStore, SessionDirs, SessionLayout, SessionLookup, SessionStore, SessionTransfer,
 };
 use crate::error::Result;
 use crate::process::Host;
@@ -20,8 +21,8 @@ const EXPORTS: SessionLayout = SessionLayout {
     cwd_fields: &[],
 };
 
-pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
-    Arc::new(OpenCodeSessions(FixedPathStore { layout: &EXPORTS, roots }))
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(OpenCodeSessions(FixedPathStore { layout: &EXPORTS, dirs }))
 }
 
 struct OpenCodeSessions(FixedPathStore);
@@ -29,9 +30,9 @@ struct OpenCodeSessions(FixedPathStore);
 impl OpenCodeSessions {
     /// The export's file on the host, and in the sandbox.
     fn paths(&self, transfer: &SessionTransfer<'_>) -> Result<(PathBuf, String)> {
-        let folder = self.0.roots.sandbox.as_ref().or(transfer.sandbox.info().tmp.as_ref());
-        let inside = format!("{}/{}.json", folder.map_or("/tmp", String::as_str), transfer.id);
-        Ok((self.0.paths(transfer)?.0, inside))
+        let folder = self.0.dirs.sandbox.as_ref().or(transfer.sandbox.info().tmp.as_ref());
+        let file = format!("{}/{}.json", folder.map_or("/tmp", String::as_str), transfer.id);
+        Ok((self.0.paths(transfer)?.0, file))
     }
 }
 
@@ -39,7 +40,7 @@ async fn export(transfer: &SessionTransfer<'_>, to: &str) -> Result<()> {
     transfer.run(&format!("opencode export {} > {}", quote(transfer.id), quote(to))).await.map(drop)
 }
 
-/// Adds what the database lacks of the session, and files it under the current folder.
+/// Merges an export into the database, and assigns the session to the working directory.
 async fn import(transfer: &SessionTransfer<'_>, from: &str) -> Result<()> {
     transfer.run(&format!("opencode import {}", quote(from))).await.map(drop)
 }
@@ -47,18 +48,18 @@ async fn import(transfer: &SessionTransfer<'_>, from: &str) -> Result<()> {
 #[async_trait]
 impl SessionStore for OpenCodeSessions {
     async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        let (on_host, inside) = self.paths(transfer)?;
-        if let Some(folder) = &self.0.roots.sandbox {
+        let (on_host, file) = self.paths(transfer)?;
+        if let Some(folder) = &self.0.dirs.sandbox {
             transfer.run(&format!("mkdir -p {}", quote(folder))).await?;
         }
-        export(transfer, &inside).await?;
-        self.0.copy_to_host(transfer, &inside, on_host).await
+        export(transfer, &file).await?;
+        write_file(on_host, transfer.download(&file).await?).await
     }
 
     async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        let (on_host, inside) = self.paths(transfer)?;
-        transfer.upload(session::read_bytes(&on_host).await?, &inside).await?;
-        import(transfer, &inside).await
+        let (on_host, file) = self.paths(transfer)?;
+        transfer.upload(read_bytes(&on_host).await?, &file).await?;
+        import(transfer, &file).await
     }
 
     async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
@@ -74,12 +75,12 @@ impl SessionStore for OpenCodeSessions {
     async fn export(&self, transfer: &SessionTransfer<'_>) -> Result<Option<PathBuf>> {
         let ((captured, _), (_folder, file)) = (self.paths(transfer)?, transfer.temp_file()?);
         export(transfer, &file.to_string_lossy()).await?;
-        session::write_file(captured.clone(), session::read_bytes(&file).await?).await?;
+        write_file(captured.clone(), read_bytes(&file).await?).await?;
         Ok(Some(captured))
     }
 
     async fn delete_imported(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        // Its exit code is no news: an earlier replay may have deleted the session already.
+        // The exit code is ignored: an earlier replay may have deleted the session already.
         transfer.exec(&format!("opencode session delete {}", quote(transfer.id))).await.map(drop)
     }
 

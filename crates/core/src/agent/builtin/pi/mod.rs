@@ -4,9 +4,11 @@ mod sessions;
 
 pub use self::sessions::sessions;
 use super::command::{Argv, ShellCommand};
-use super::json::{self, Json};
-use super::meter::Meter;
-use super::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, meters};
+use super::counts::{self, CallTotals};
+use super::parse;
+use crate::agent::json::{Json, JsonExt};
+use crate::agent::meter::{Meter, Spend};
+use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -30,52 +32,79 @@ impl AgentCli for Pi {
     }
 
     fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
-        // pi has no `--`.
+        // pi has no `--`, so a space keeps the prompt from being read as an option.
         let gap = if request.prompt.starts_with('-') { " " } else { "" };
         Argv::new("pi").common(&self.common).prompt(&format!("{gap}{}", request.prompt))
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meters::PiMeter::default())
+        Box::new(PiMeter::default())
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let (update, usage) = (&line["assistantMessageEvent"], &line["message"]["usage"]);
-        Vec::from_iter(match line["type"].as_str() {
-            Some("session") => json::session_id(&line["id"]),
-            Some("message_update") if update["type"] == "text_delta" => {
-                json::text(&update["delta"])
+        let (update, message) = (line.get("assistantMessageEvent"), line.get("message"));
+        Vec::from_iter(match line.get("type").as_str() {
+            Some("session") => parse::session_id(line.get("id")),
+            Some("message_update") if update.get("type").is("text_delta") => {
+                parse::text(update.get("delta"))
             }
-            Some("message_end") if line["message"]["role"] == "assistant" => {
-                json::context_window(&usage["input"], &[&usage["cacheRead"], &usage["cacheWrite"]])
-            }
+            Some("message_end") if is_assistant(message) => parse::context_window(usage(message)),
             Some("tool_execution_start") => tool_call(line),
             Some("agent_end") => final_event(line),
             // The answer itself comes with the next `agent_end`.
-            Some("auto_retry_end") if line["success"] == true => {
+            Some("auto_retry_end") if line.get("success").as_bool() == Some(true) => {
                 Some(AgentEvent::Result { result: String::new(), recovered: true })
             }
-            Some("error" | "agent_error") => json::error(line),
+            Some("error" | "agent_error") => parse::error(line),
             _ => None,
         })
     }
 }
 
+fn is_assistant(message: &Json<'_>) -> bool {
+    message.get("role").is("assistant")
+}
+
+fn usage(call: &Json<'_>) -> Option<Usage> {
+    let usage = call.get("usage");
+    counts::usage(["input", "cacheWrite", "cacheRead", "output"].map(|key| usage.get(key)))
+}
+
 fn tool_call(line: &Json<'_>) -> Option<AgentEvent> {
-    let name = line["toolName"].as_str()?;
+    let name = line.get("toolName").as_str()?;
     let (name, field) =
-        json::SHOWN_TOOLS.into_iter().find(|(shown, _)| shown.eq_ignore_ascii_case(name))?;
-    json::tool_call(name, &line["args"][field])
+        parse::SHOWN_TOOLS.into_iter().find(|(shown, _)| shown.eq_ignore_ascii_case(name))?;
+    parse::tool_call(name, line.get("args").get(field))
 }
 
 fn final_event(line: &Json<'_>) -> Option<AgentEvent> {
-    let last = line["messages"].items().iter().rfind(|message| message["role"] == "assistant")?;
-    if last["stopReason"] == "error" {
-        let message = last["errorMessage"].string().filter(|message| !message.is_empty());
+    let last = line.get("messages").items().iter().rfind(|message| is_assistant(message))?;
+    if last.get("stopReason").is("error") {
+        let message = last.get("errorMessage").string().filter(|message| !message.is_empty());
         let message = message.unwrap_or_else(|| r#"pi stopped with stopReason "error""#.into());
         return Some(AgentEvent::Error { message });
     }
-    let blocks = last["content"].items().iter().filter(|block| block["type"] == "text");
-    let texts: Vec<_> = blocks.filter_map(|block| block["text"].as_str()).collect();
+    let blocks = last.get("content").items().iter().filter(|block| block.get("type").is("text"));
+    let texts: Vec<_> = blocks.filter_map(|block| block.get("text").as_str()).collect();
     (!texts.is_empty()).then(|| AgentEvent::result(texts.concat()))
+}
+
+/// Counts each model call as it ends. Later lines repeat the figures, and are ignored.
+#[derive(Default)]
+struct PiMeter(CallTotals);
+
+impl Meter for PiMeter {
+    fn read(&mut self, line: &Json<'_>) {
+        let call = match line.get("type").as_str() {
+            Some("message_end") if is_assistant(line.get("message")) => line.get("message"),
+            // Summarising the history is a model call too.
+            Some("compaction_end") => line.get("result"),
+            _ => return,
+        };
+        self.0.add(usage(call), counts::amount(call.get("usage").get("cost").get("total")));
+    }
+
+    fn spent(&self) -> Spend {
+        self.0.spent()
+    }
 }

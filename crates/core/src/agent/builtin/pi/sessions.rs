@@ -8,15 +8,15 @@ use async_trait::async_trait;
 use crate::agent::json;
 use crate::agent::session::rewrite::{FieldPath, replace};
 use crate::agent::session::{
-    self, SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles,
+    SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles,
 };
 use crate::error::{AtPath, Result};
 use crate::process::Host;
 
 const CWD: &[FieldPath] = &[FieldPath(Some("session"), &["cwd"])];
 
-pub fn sessions(roots: SessionDirs) -> Arc<dyn SessionStore> {
-    Arc::new(PiSessions(TimestampedFiles::new(roots, ".pi/agent/sessions", "", '_')))
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(PiSessions(TimestampedFiles::new(dirs, ".pi/agent/sessions", "", '_')))
 }
 
 struct PiSessions(TimestampedFiles);
@@ -25,12 +25,12 @@ fn folder(cwd: &str) -> String {
     format!("--{}--", cwd.strip_prefix(['/', '\\']).unwrap_or(cwd).replace(['/', '\\', ':'], "-"))
 }
 
-/// The path below the root and the text of the session in `file`, had it begun in `cwd`.
-/// pi resumes no other without asking.
+/// The relative path and text that the session in `file` would have, had it begun in `cwd`.
+/// pi asks for confirmation before it resumes a session from another folder.
 fn with_cwd(cwd: &str, file: &Path, text: &str) -> (String, String) {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let was_in = serde_json::json!(json::first(text)["cwd"]);
-    (format!("{}/{name}", folder(cwd)), replace(text, CWD, was_in, cwd))
+    let old_cwd = serde_json::json!(json::first(text).get("cwd"));
+    (format!("{}/{name}", folder(cwd)), replace(text, CWD, old_cwd, cwd))
 }
 
 #[async_trait]
@@ -42,9 +42,8 @@ impl SessionStore for PiSessions {
     }
 
     async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        let file = self.0.host_file(transfer).await?;
-        let (below, text) =
-            with_cwd(transfer.sandbox_cwd, &file, &session::read_text(&file).await?);
+        let (file, text) = self.0.read(transfer).await?;
+        let (below, text) = with_cwd(transfer.sandbox_cwd, &file, &text);
         transfer.upload(text, &format!("{}/{below}", self.0.sandbox_root(transfer))).await
     }
 
@@ -53,9 +52,8 @@ impl SessionStore for PiSessions {
         if transfer.fork {
             return Ok(());
         }
-        let file = self.0.host_file(transfer).await?;
-        let (below, text) =
-            with_cwd(&transfer.real_cwd()?, &file, &session::read_text(&file).await?);
+        let (file, text) = self.0.read(transfer).await?;
+        let (below, text) = with_cwd(&transfer.real_cwd()?, &file, &text);
         let moved = self.0.host_root(transfer.host).join(below);
         if moved == file {
             return Ok(());
@@ -66,9 +64,8 @@ impl SessionStore for PiSessions {
 
     /// Before a capture, only the folder is known.
     fn known_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
-        self.0
-            .saved_path(id)
-            .or_else(|| Some(self.0.host_root(host).join(folder(&cwd.to_string_lossy()))))
+        let folder = || self.0.host_root(host).join(folder(&cwd.to_string_lossy()));
+        Some(self.0.saved_path(id).unwrap_or_else(folder))
     }
 
     async fn existing_path(&self, host: &Host, _cwd: &Path, id: &str) -> Result<Option<PathBuf>> {

@@ -1,17 +1,27 @@
-//! The lines here are those of the real CLIs, cut down to the fields that matter.
+//! Tests of the meters, on the real CLIs' lines cut down to the fields that matter.
 
+use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::*;
-use crate::agent::json::object;
-use crate::agent::meter::{FailureCause, FailureReason, Meter};
+use super::claude::ClaudeCode;
+use super::codex::Codex;
+use super::copilot::Copilot;
+use super::counts::usage;
+use super::cursor::Cursor;
+use super::opencode::OpenCode;
+use super::pi::Pi;
+use crate::agent::AgentCli;
+use crate::agent::failure::FailureCause;
+use crate::agent::json::{Json, object};
+use crate::agent::meter::{Meter, Spend};
+use crate::error::FailureReason;
 use crate::testing::seeded;
 
 const RESET: i64 = 1_798_215_707;
 
-fn fed<M: Meter + Default>(lines: &[Value]) -> M {
-    let mut meter = M::default();
+fn metered<C: AgentCli + Default>(lines: &[Value]) -> Box<dyn Meter> {
+    let mut meter = C::default().meter();
     lines.iter().for_each(|line| meter.read(&object(&line.to_string())));
     meter
 }
@@ -21,13 +31,13 @@ fn jsonl(entries: &[Value]) -> String {
 }
 
 fn spend(counts: [u32; 4], usd: Option<f64>) -> Spend {
-    Spend { usage: usage(counts.map(|count| Json::Number(count.into())).each_ref()), usd }
+    Spend { usage: usage(counts.map(|count| Json::from(u64::from(count))).each_ref()), usd }
 }
 
 fn limited() -> Option<FailureCause> {
     Some(FailureCause {
         reason: FailureReason::UsageLimit,
-        resets_at: DateTime::from_timestamp(RESET, 0),
+        resets_at: Timestamp::from_second(RESET).ok(),
     })
 }
 
@@ -54,9 +64,9 @@ fn claude_counts_a_message_once_and_leaves_out_a_resumed_sessions_past() {
         result(json!({})),
         claude_block("2"),
     ];
-    assert_eq!(fed::<ClaudeMeter>(&lines[..3]).spent(), spend([20, 40, 60, 2], None));
-    assert_eq!(fed::<ClaudeMeter>(&lines[..5]).spent(), spend([30, 60, 90, 21], Some(0.75)));
-    assert_eq!(fed::<ClaudeMeter>(&lines).spent(), spend([40, 80, 120, 22], Some(0.75)));
+    assert_eq!(metered::<ClaudeCode>(&lines[..3]).spent(), spend([20, 40, 60, 2], None));
+    assert_eq!(metered::<ClaudeCode>(&lines[..5]).spent(), spend([30, 60, 90, 21], Some(0.75)));
+    assert_eq!(metered::<ClaudeCode>(&lines).spent(), spend([40, 80, 120, 22], Some(0.75)));
 }
 
 #[test]
@@ -64,7 +74,7 @@ fn an_older_claudes_totals_replace_each_other() {
     let result =
         |calls| json!({ "type": "result", "modelUsage": { "a": claude_model(calls, "list") } });
     assert_eq!(
-        fed::<ClaudeMeter>(&[result(1), result(2)]).spent(),
+        metered::<ClaudeCode>(&[result(1), result(2)]).spent(),
         spend([20, 40, 60, 14], Some(0.5))
     );
 }
@@ -72,19 +82,19 @@ fn an_older_claudes_totals_replace_each_other() {
 #[test]
 fn a_model_without_a_price_has_no_cost() {
     let models = json!({ "mine": claude_model(1, "unknown"), "side": claude_model(1, "list") });
-    let claude: ClaudeMeter = fed(&[json!({ "type": "result", "modelUsage": models })]);
+    let claude = metered::<ClaudeCode>(&[json!({ "type": "result", "modelUsage": models })]);
     assert_eq!(claude.spent(), spend([20, 40, 60, 14], None));
 
     let end = |input, usd| json!({ "type": "message_end", "message": { "role": "assistant", "usage": { "input": input, "cost": { "total": usd } } } });
-    assert_eq!(fed::<PiMeter>(&[end(5, 0.0)]).spent(), spend([5, 0, 0, 0], None));
+    assert_eq!(metered::<Pi>(&[end(5, 0.0)]).spent(), spend([5, 0, 0, 0], None));
     // A refused call costs nothing.
-    assert_eq!(fed::<PiMeter>(&[end(0, 0.0), end(5, 0.5)]).spent(), spend([5, 0, 0, 0], Some(0.5)));
+    assert_eq!(metered::<Pi>(&[end(0, 0.0), end(5, 0.5)]).spent(), spend([5, 0, 0, 0], Some(0.5)));
 }
 
 #[test]
-fn claude_states_its_trouble_unless_it_got_over_it() {
-    let trouble = |status, error, is_error| {
-        fed::<ClaudeMeter>(&[
+fn claude_reports_a_failure_unless_it_recovered() {
+    let cause = |status, error, is_error| {
+        metered::<ClaudeCode>(&[
             json!({ "type": "rate_limit_event", "rate_limit_info": { "status": status, "resetsAt": RESET } }),
             json!({ "type": "assistant", "error": error, "parent_tool_use_id": null }),
             json!({ "type": "assistant", "error": "server_error", "parent_tool_use_id": "t" }),
@@ -93,11 +103,11 @@ fn claude_states_its_trouble_unless_it_got_over_it() {
         .failure_cause()
     };
     let only = |reason| Some(FailureCause { reason, resets_at: None });
-    assert_eq!(trouble("rejected", "rate_limit", true), limited());
-    assert_eq!(trouble("allowed", "rate_limit", true), only(FailureReason::UsageLimit));
-    assert_eq!(trouble("rejected", "billing_error", true), only(FailureReason::Other));
-    assert_eq!(trouble("rejected", "authentication_failed", true), only(FailureReason::Auth));
-    assert_eq!(trouble("rejected", "rate_limit", false), None);
+    assert_eq!(cause("rejected", "rate_limit", true), limited());
+    assert_eq!(cause("allowed", "rate_limit", true), only(FailureReason::UsageLimit));
+    assert_eq!(cause("rejected", "billing_error", true), only(FailureReason::Other));
+    assert_eq!(cause("rejected", "authentication_failed", true), only(FailureReason::Auth));
+    assert_eq!(cause("rejected", "rate_limit", false), None);
 }
 
 #[test]
@@ -111,11 +121,11 @@ fn codex_takes_its_own_turn_and_the_full_windows_end_from_the_session() {
         json!({ "payload": { "rate_limits": { "primary": window(100, RESET), "secondary": window(40, RESET + 9) } } }),
         json!({ "payload": { "error": { "codex_error_info": "usage_limit_exceeded" } } }),
     ]);
-    let mut codex: CodexMeter = fed(&[]);
+    let mut codex = metered::<Codex>(&[]);
     codex.read_session(&session);
     assert_eq!((codex.spent(), codex.failure_cause()), (Spend::default(), None));
 
-    codex = fed(&[
+    codex = metered::<Codex>(&[
         json!({ "type": "turn.started" }),
         json!({ "type": "turn.completed", "usage": counts(9) }),
     ]);
@@ -128,7 +138,7 @@ fn codex_takes_its_own_turn_and_the_full_windows_end_from_the_session() {
 fn copilot_counts_the_calls_since_it_resumed() {
     let usage = json!({ "inputTokens": 60, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7, "cost": 1 });
     let call = json!({ "type": "session.usage_record", "data": { "usage": usage } });
-    let mut copilot: CopilotMeter = fed(&[json!({ "type": "user.message" })]);
+    let mut copilot = metered::<Copilot>(&[json!({ "type": "user.message" })]);
     copilot.read_session(&jsonl(&[
         call.clone(),
         json!({ "type": "session.resume" }),
@@ -142,33 +152,32 @@ fn copilot_counts_the_calls_since_it_resumed() {
 fn opencode_counts_reasoning_once() {
     let step = |total| json!({ "type": "step_finish", "part": { "cost": 0.5, "tokens": { "total": total, "input": 10, "output": 7, "reasoning": 3, "cache": { "write": 20, "read": 30 } } } });
     assert_eq!(
-        fed::<OpenCodeMeter>(&[step(70), step(67)]).spent(),
+        metered::<OpenCode>(&[step(70), step(67)]).spent(),
         spend([20, 40, 60, 17], Some(1.0))
     );
 }
 
 #[test]
-fn a_status_gives_the_reason_where_the_words_do_not() {
+fn a_status_gives_the_reason_where_the_message_does_not() {
     let opencode = |data| {
-        fed::<OpenCodeMeter>(&[
+        metered::<OpenCode>(&[
             json!({ "type": "error", "error": { "name": "APIError", "data": data } }),
         ])
         .failure_cause()
         .unwrap()
     };
-    let before = Utc::now() + chrono::TimeDelta::seconds(90);
-    let trouble =
-        opencode(json!({ "statusCode": 429, "responseHeaders": { "retry-after": "90" } }));
-    assert_eq!(trouble.reason, FailureReason::UsageLimit);
+    let before = Timestamp::now() + SignedDuration::from_secs(90);
+    let cause = opencode(json!({ "statusCode": 429, "responseHeaders": { "retry-after": "90" } }));
+    assert_eq!(cause.reason, FailureReason::UsageLimit);
     assert!(
-        (before..=Utc::now() + chrono::TimeDelta::seconds(90))
-            .contains(&trouble.resets_at.unwrap())
+        (before..=Timestamp::now() + SignedDuration::from_secs(90))
+            .contains(&cause.resets_at.unwrap())
     );
-    let broke =
+    let no_credit =
         opencode(json!({ "statusCode": 429, "responseBody": r#"{"code":"insufficient_quota"}"# }));
-    assert_eq!(broke.reason, FailureReason::Other);
+    assert_eq!(no_credit.reason, FailureReason::Other);
 
-    let copilot: CopilotMeter = fed(&[
+    let copilot = metered::<Copilot>(&[
         json!({ "type": "session.error", "data": { "errorType": "query", "statusCode": 529 } }),
     ]);
     assert_eq!(copilot.failure_cause().unwrap().reason, FailureReason::Overloaded);
@@ -177,7 +186,7 @@ fn a_status_gives_the_reason_where_the_words_do_not() {
 #[test]
 fn pi_counts_a_compaction_unless_it_was_aborted() {
     let usage = json!({ "input": 10, "cacheWrite": 20, "cacheRead": 30, "output": 7, "cost": { "total": 0.5 } });
-    let pi: PiMeter = fed(&[
+    let pi = metered::<Pi>(&[
         json!({ "type": "compaction_end", "result": { "usage": usage } }),
         json!({ "type": "compaction_end", "aborted": true }),
     ]);
@@ -187,7 +196,7 @@ fn pi_counts_a_compaction_unless_it_was_aborted() {
 #[test]
 fn cursor_counts_in_its_result() {
     let usage = json!({ "inputTokens": 10, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7 });
-    let cursor: CursorMeter = fed(&[json!({ "type": "result", "usage": usage })]);
+    let cursor = metered::<Cursor>(&[json!({ "type": "result", "usage": usage })]);
     assert_eq!(cursor.spent(), spend([10, 20, 30, 7], None));
 }
 
@@ -195,7 +204,7 @@ proptest! {
     #![proptest_config(seeded(128))]
 
     #[test]
-    fn odd_figures_never_give_a_budget_back(
+    fn malformed_counts_never_refund_a_budget(
         kind in r"assistant|result|turn\.completed|message_end|step_finish",
         odd in r#"null|-5|"7"|\[1\]|\{\}"#,
         depth in 0..3_usize,
@@ -205,8 +214,8 @@ proptest! {
         let mut line: Value = (0..=depth).fold(serde_json::from_str(&odd).unwrap(), wrap);
         line["type"] = json!(kind);
         let lines = [line];
-        let meters: [&dyn Meter; 5] = [&fed::<ClaudeMeter>(&lines), &fed::<CodexMeter>(&lines), &fed::<CursorMeter>(&lines), &fed::<OpenCodeMeter>(&lines), &fed::<PiMeter>(&lines)];
-        for spent in meters.map(Meter::spent) {
+        let meters = [metered::<ClaudeCode>(&lines), metered::<Codex>(&lines), metered::<Cursor>(&lines), metered::<OpenCode>(&lines), metered::<Pi>(&lines)];
+        for spent in meters.map(|meter| meter.spent()) {
             prop_assert_eq!((spent.tokens().unwrap_or(0.0), spent.usd), (0.0, None));
         }
     }
