@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::bundle::export::BundleInfo;
-use super::queue::MergeQueueLock;
 use super::worktree::temporary_branch::TemporaryBranch;
 use super::*;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::events::Reporter;
-use crate::state::Lock;
+use crate::state::{Lock, MergeQueueLock, join_merge_queue};
 
 impl Repo {
     pub async fn approve_settings(&self) -> Result<()> {
@@ -27,7 +26,7 @@ impl Repo {
         DialogueRecord::begin(self, branch, checkpoint)
     }
     pub async fn join_merge_queue(&self, cancel: &Cancel) -> Result<MergeQueueLock> {
-        queue::join_merge_queue(&self.locks, cancel).await
+        join_merge_queue(&self.locks, cancel).await
     }
     pub async fn leftover_worktrees(&self) -> Result<Vec<LeftoverWorktree>> {
         leftover_worktrees(self).await

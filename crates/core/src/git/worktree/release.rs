@@ -4,10 +4,10 @@ use super::handle::Worktree;
 use crate::cancel::{self, Timeout};
 use crate::error::Result;
 use crate::events::Reporter;
-use crate::git::SandboxLease;
 use crate::git::changes::{KeepReason, keep_reason};
 use crate::git::names::lease_name;
 use crate::git::rescue::rescue_abandoned;
+use crate::state::SandboxLease;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum ReleaseOutcome {

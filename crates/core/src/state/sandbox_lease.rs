@@ -10,10 +10,10 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Lock, Locks};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::process::os;
-use crate::state::{Lock, Locks};
 
 const PREFIX: &str = "sandbox-";
 const VERSION: u32 = 1;

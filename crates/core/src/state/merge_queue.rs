@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
+use super::{Lock, Locks};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::Result;
-use crate::state::{Lock, Locks};
 
 const TICKET: &str = "ticket-";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
