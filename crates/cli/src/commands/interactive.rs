@@ -6,7 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 use sandcastle_core::agent::builtin;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Style, plural};
-use sandcastle_core::git::{Repo, TargetBranch, names};
+use sandcastle_core::git::{self, Repo, TargetBranch, names};
 use sandcastle_core::process::{Env, Terminal};
 use sandcastle_core::prompt::{PromptArgs, dotenv};
 use sandcastle_core::run::options::{BranchStrategy, PromptOptions, SetupOptions, WorktreeOptions};
@@ -162,8 +162,8 @@ async fn summary(caller: &Caller, repo: &Repo, outcome: &GitOutcome) -> Result<S
     }
     let head = git.head().await?;
     if !outcome.commits.is_empty() && head.name() != outcome.branch {
-        let command =
-            TargetBranch::new(repo, head).await?.merge_command(repo, &outcome.branch).await;
+        let target = TargetBranch::new(repo, head).await?;
+        let command = git::merge_command(&target, repo, &outcome.branch).await;
         out += &format!("To merge: {}\n", text::line(&command));
     }
     if let Some(path) = &outcome.preserved_worktree_path {

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use sandcastle_core::error::Result;
 use sandcastle_core::events::{Phase, RunStatus, Style, plural};
-use sandcastle_core::git::{Repo, SkipReason};
+use sandcastle_core::git::DialogueRecord;
+use sandcastle_core::git::{self, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::{Host, time_zone};
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
+use sandcastle_core::state::SandboxLease;
 use serde::Serialize;
 
 use crate::project;
@@ -73,11 +75,12 @@ impl PsCommand {
 
 async fn worktrees(repo: &Repo, runs: &[RunStatus]) -> Result<Vec<WorktreeRow>> {
     let mut worktrees = Vec::new();
-    for leftover in repo.leftover_worktrees().await? {
+    for leftover in git::leftover_worktrees(repo).await? {
         if runs.iter().any(|run| leftover.branch.as_ref() == Some(&run.branch)) {
             continue;
         }
-        let reason = leftover.reason_to_keep(repo).await;
+        let reason =
+            leftover.skip_reason(repo, RemovalOptions::new(DialogueRecord::reservation)).await;
         worktrees.push(WorktreeRow {
             path: leftover.path,
             branch: leftover.branch,
@@ -90,7 +93,7 @@ async fn worktrees(repo: &Repo, runs: &[RunStatus]) -> Result<Vec<WorktreeRow>> 
 
 /// Contacts only the providers that have a lease, so `ps` in an idle repository waits for no engine.
 async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<SandboxRow> {
-    let (leases, mut rows) = (repo.sandbox_leases(), Vec::new());
+    let (leases, mut rows) = (SandboxLease::all(&repo.locks), Vec::new());
     for builtin in BUILTIN_SANDBOXES {
         let is_leased = leases.iter().any(|lease| lease.provider() == Some(builtin.name()));
         if !is_leased && !builtin.is_listed_offline() {

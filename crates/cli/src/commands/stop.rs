@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Phase, RunStatus, plural};
-use sandcastle_core::git::Repo;
+use sandcastle_core::git::DialogueRecord;
+use sandcastle_core::git::{self, RemovalOptions, Repo};
 use sandcastle_core::run::Caller;
 
 use crate::ui::{progress, text};
@@ -81,9 +82,9 @@ async fn describe_leftovers(caller: &Caller, repo: &Repo, status: &RunStatus) ->
             }
         });
     }
-    let leftovers = repo.leftover_worktrees().await?;
+    let leftovers = git::leftover_worktrees(repo).await?;
     if let Some(kept) = leftovers.iter().find(|it| it.branch.as_ref() == Some(&status.branch)) {
-        let reason = kept.reason_to_keep(repo).await;
+        let reason = kept.skip_reason(repo, RemovalOptions::new(DialogueRecord::reservation)).await;
         let reason = reason.map_or("it holds no work".into(), |why| text::line(&why.to_string()));
         rows.push(format!("Worktree: {} ({reason})", text::path(caller, &kept.path)));
     } else if let Some(checkout) = status.worktree.as_ref().filter(|path| path.exists()) {

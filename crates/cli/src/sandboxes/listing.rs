@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::git::{Repo, SandboxLease};
+use sandcastle_core::git::Repo;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::labels::LabelledSandbox;
+use sandcastle_core::state::SandboxLease;
 
 use super::builtin::{BoxedInventory, OwnerState, SandboxRef};
 use crate::ui::progress;
@@ -50,7 +51,7 @@ async fn repo_sandboxes(
     }
     let roots = repo.checkout_roots().await?;
     // Read after the list: a lease is taken before its sandbox starts, so none can be missed.
-    let leases = repo.sandbox_leases();
+    let leases = SandboxLease::all(&repo.locks);
     let with_owner = |sandbox: LabelledSandbox| {
         let owner = inventory.owner_state(&sandbox.id);
         let owner = owner.unwrap_or_else(|| owner_state(&sandbox, &leases));

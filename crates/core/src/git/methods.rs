@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::bundle::export::BundleInfo;
-use super::worktree::temporary_branch::TemporaryBranch;
 use super::*;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::events::Reporter;
-use crate::state::{Lock, MergeQueueLock, join_merge_queue};
+use crate::state::{Lock, MergeQueueLock, SandboxLease, join_merge_queue};
 
 impl Repo {
     pub async fn approve_settings(&self) -> Result<()> {
@@ -28,9 +27,6 @@ impl Repo {
     pub async fn join_merge_queue(&self, cancel: &Cancel) -> Result<MergeQueueLock> {
         join_merge_queue(&self.locks, cancel).await
     }
-    pub async fn leftover_worktrees(&self) -> Result<Vec<LeftoverWorktree>> {
-        leftover_worktrees(self).await
-    }
     pub async fn lease_sandbox(
         &self,
         provider: &str,
@@ -42,12 +38,6 @@ impl Repo {
     pub async fn lease_unremoved_sandbox(&self, provider: &str, worktree: &Path) -> Result<Lock> {
         SandboxLease::acquire_unremoved(&self.locks, provider, worktree).await
     }
-    pub fn sandbox_leases(&self) -> Vec<SandboxLease> {
-        SandboxLease::all(&self.locks)
-    }
-    pub async fn temporary_branches(&self, gone: &[PathBuf]) -> Result<Vec<TemporaryBranch>> {
-        temporary_branches(self, gone, DialogueRecord::reservation).await
-    }
     pub async fn drop_temporary_branch(
         &self,
         branch: &str,
@@ -55,27 +45,6 @@ impl Repo {
         kept: Option<&Checkout>,
     ) -> Result<bool> {
         drop_temporary_branch(self, branch, target, kept).await
-    }
-    pub fn trash(&self, folder: &Path) -> Vec<PathBuf> {
-        list_trash(self, folder)
-    }
-    pub async fn empty_trash(&self, path: &Path) -> Result<()> {
-        empty_trash(self, path).await
-    }
-}
-
-impl SandboxLease {
-    pub fn forget(&self, repo: &Repo) {
-        self.remove(&repo.locks)
-    }
-}
-
-impl LeftoverWorktree {
-    pub async fn reason_to_keep(&self, repo: &Repo) -> Option<SkipReason> {
-        self.skip_reason(repo, RemovalOptions::default()).await
-    }
-    pub async fn reason_despite(&self, repo: &Repo, options: RemovalOptions) -> Option<SkipReason> {
-        self.skip_reason(repo, options).await
     }
 }
 

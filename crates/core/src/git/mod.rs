@@ -38,7 +38,7 @@ mod switch;
 mod trash;
 mod worktree;
 
-pub use crate::state::{SandboxLease, process_tag};
+pub use crate::state::process_tag;
 pub use bundle::export::{export_bundle, export_since, export_tips, other_refs};
 pub use bundle::history::RefMap;
 pub use bundle::import::{apply_bundle, receive_bundle};

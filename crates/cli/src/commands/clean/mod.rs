@@ -9,12 +9,12 @@ use std::sync::Arc;
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::Reporter;
-use sandcastle_core::git::{
-    LeftoverWorktree, RemovalOptions, Repo, SandboxLease, SkipReason, project_dir_of,
-};
+use sandcastle_core::git::DialogueRecord;
+use sandcastle_core::git::{self, LeftoverWorktree, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::process_working_in;
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
+use sandcastle_core::state::SandboxLease;
 
 use self::summary::CleanSummary;
 use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing, SandboxRef};
@@ -54,7 +54,7 @@ impl CleanCommand {
         let mut in_use = cleaner.sandboxes().await?;
         // A run under the head strategy has no lease on its checkout, which may be a kept worktree.
         in_use.extend(runs::live(&cleaner.repo).await.filter_map(|run| run.status.worktree));
-        let mut leftovers = cleaner.repo.leftover_worktrees().await?;
+        let mut leftovers = git::leftover_worktrees(&cleaner.repo).await?;
         if let Some(path) = &cleaner.options.worktree {
             leftovers.retain(|leftover| leftover.path == *path);
             if leftovers.is_empty() {
@@ -74,7 +74,10 @@ impl CleanCommand {
         RemovalOptions {
             discard_ignored: self.ignored,
             save_work: self.save,
-            ignore_reservation: self.worktree.is_some(),
+            reservations: match self.worktree {
+                Some(_) => |_, _| None,
+                None => DialogueRecord::reservation,
+            },
         }
     }
 }
@@ -82,7 +85,7 @@ impl CleanCommand {
 /// Opens the repository of the worktree at `path`, from any folder. Makes `path` canonical.
 async fn open_repo_of(caller: &Caller, path: &mut PathBuf) -> Result<Arc<Repo>> {
     *path = dunce::canonicalize(caller.host.resolve(&path)).map_err(|_| not_a_worktree(path))?;
-    let project_dir = project_dir_of(path).ok_or_else(|| not_a_worktree(path))?;
+    let project_dir = git::project_dir_of(path).ok_or_else(|| not_a_worktree(path))?;
     Repo::open(Arc::clone(&caller.host), project_dir.into(), false).await
 }
 
@@ -103,7 +106,7 @@ struct Cleaner<'a> {
 impl Cleaner<'_> {
     /// Returns the worktrees that a sandbox may still be using.
     async fn sandboxes(&mut self) -> Result<Vec<PathBuf>> {
-        let mut leases = self.repo.sandbox_leases();
+        let mut leases = SandboxLease::all(&self.repo.locks);
         let mut in_use = Vec::new();
         for builtin in BUILTIN_SANDBOXES {
             let matches = |lease: &mut SandboxLease| lease.provider() == Some(builtin.name());
@@ -115,7 +118,7 @@ impl Cleaner<'_> {
             if !lease.is_abandoned() {
                 in_use.push(lease);
             } else if !self.options.dry_run {
-                lease.forget(&self.repo);
+                lease.remove(&self.repo.locks);
             }
         }
         Ok(in_use.iter().filter_map(|lease| lease.worktree().map(Into::into)).collect())
@@ -197,11 +200,10 @@ impl Cleaner<'_> {
         leftover: &LeftoverWorktree,
         in_use: &[PathBuf],
     ) -> Option<SkipReason> {
-        let ignored =
-            match leftover.reason_despite(&self.repo, self.options.removal_options()).await {
-                ignored @ (None | Some(SkipReason::Ignored(_))) => ignored,
-                reason => return reason,
-            };
+        let ignored = match leftover.skip_reason(&self.repo, self.options.removal_options()).await {
+            ignored @ (None | Some(SkipReason::Ignored(_))) => ignored,
+            reason => return reason,
+        };
         let is_inside = |path: &Path| {
             dunce::canonicalize(path).is_ok_and(|path| path.starts_with(&leftover.path))
         };
@@ -224,7 +226,7 @@ impl Cleaner<'_> {
         removed: &[PathBuf],
     ) -> Result<()> {
         let repo = Arc::clone(&self.repo);
-        let branches = repo.temporary_branches(removed);
+        let branches = git::temporary_branches(&repo, removed, DialogueRecord::reservation);
         for branch in progress::with_progress(self.caller, "Inspecting branches", branches).await? {
             cancel::check(&self.caller.cancel)?;
             let is_on_branch = |it: &LeftoverWorktree| it.branch.as_ref() == Some(&branch.name);
@@ -232,9 +234,12 @@ impl Cleaner<'_> {
                 continue;
             }
             let item = format!("branch {}", branch.name);
+            let removal = async {
+                branch.remove(&repo).await.map(|()| DialogueRecord::remove(&repo, &branch.name))
+            };
             match &branch.reason_to_keep {
                 Some(reason) => self.summary.keep(&item, reason),
-                None => self.summary.remove(&item, branch.remove(&repo)).await,
+                None => self.summary.remove(&item, removal).await,
             }
         }
         Ok(())
@@ -246,9 +251,9 @@ impl Cleaner<'_> {
         let config_root = project::Project::find(&repo).await?.config_root;
         let mut folders = BTreeSet::from([config_root.join(".sandcastle/worktrees")]);
         folders.extend(leftovers.iter().filter_map(|it| Some(it.path.parent()?.to_owned())));
-        for path in folders.iter().flat_map(|folder| repo.trash(folder)) {
+        for path in folders.iter().flat_map(|folder| git::list_trash(&repo, folder)) {
             let item = format!("folder {}", text::path(self.caller, &path));
-            self.summary.remove(&item, repo.empty_trash(&path)).await;
+            self.summary.remove(&item, git::empty_trash(&repo, &path)).await;
         }
         Ok(())
     }

@@ -55,12 +55,19 @@ pub enum Reservation {
 /// Looks up the reservation of a branch, if it has ever had one.
 pub type Reservations = fn(&Repo, &str) -> Option<Reservation>;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct RemovalOptions {
     pub discard_ignored: bool,
     /// Whether to save work on rescue branches, rather than keep the worktree for it.
     pub save_work: bool,
-    pub ignore_reservation: bool,
+    pub reservations: Reservations,
+}
+
+impl RemovalOptions {
+    /// Options that keep everything that could matter.
+    pub fn new(reservations: Reservations) -> Self {
+        Self { discard_ignored: false, save_work: false, reservations }
+    }
 }
 
 /// A worktree in some `.sandcastle/worktrees`.
@@ -119,10 +126,8 @@ impl LeftoverWorktree {
         if self.branches().any(|branch| repo.is_branch_locked(branch)) {
             return Ok(Some(SkipReason::InUse));
         }
-        for branch in self.branches().filter(|_| !options.ignore_reservation) {
-            if let Some(Reservation::Active(why)) =
-                crate::git::DialogueRecord::reservation(repo, branch)
-            {
+        for branch in self.branches() {
+            if let Some(Reservation::Active(why)) = (options.reservations)(repo, branch) {
                 return other(why.into());
             }
         }

@@ -16,9 +16,7 @@ pub struct TemporaryBranch {
 impl TemporaryBranch {
     /// Fails if the branch has moved since it was listed.
     pub async fn remove(&self, repo: &Repo) -> Result<()> {
-        delete_branch(repo, &self.name, &self.tip).await?;
-        crate::git::DialogueRecord::remove(repo, &self.name);
-        Ok(())
+        delete_branch(repo, &self.name, &self.tip).await
     }
 }
 
