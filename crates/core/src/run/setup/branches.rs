@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::events::Reporter;
-use crate::git::{Checkout, Head, Repo, TargetBranch, names};
+use crate::git::{self, Checkout, Head, Repo, TargetBranch, names};
 use crate::run::caller::Caller;
 use crate::run::options::{BranchStrategy, WorktreeOptions};
 use crate::run::reporting;
@@ -101,14 +101,14 @@ impl BranchPlan {
                 Some(tip) => tip,
                 None => self.origin_tip().await?,
             };
-            self.repo.drop_temporary_branch(branch, &landed, kept).await
+            git::drop_temporary_branch(&self.repo, branch, &landed, kept).await
         };
         match dropped.await {
             Ok(true) => {}
             Ok(false) => report.notice(&format!(
                 "Temporary branch '{branch}' kept: it has commits that are on no other branch.\n  \
                  To merge: {}\n  To discard: git branch -D {branch}",
-                self.target.merge_command(&self.repo, branch).await
+                git::merge_command(&self.target, &self.repo, branch).await
             )),
             Err(error) => report.notice(&format!("Temporary branch '{branch}' kept: {error}")),
         }

@@ -9,6 +9,7 @@ use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, try_join_cancelling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
+use crate::git;
 use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn, Stdout};
 use crate::run::exec::run_with_tail;
 use crate::run::options::Hook;
@@ -22,7 +23,7 @@ pub async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Can
     let repo = &tree.branches.repo;
     let processes = tree.hook_processes.get_or_init(|| ProcessScope::new(&repo.host));
     run_on_host(hooks, &repo.host, &tree.dir(), processes, cancel).await?;
-    repo.approve_settings().await
+    git::approve_settings(repo).await
 }
 
 /// Runs the `onSandboxReady` hooks of both sides concurrently. The first failure stops the others.
@@ -47,7 +48,7 @@ pub async fn run_sandbox_ready(
     }
     let outcome = try_join_cancelling(siblings, steps).await;
     if !hooks.host_ready.is_empty() {
-        tree.branches.repo.approve_settings().await?;
+        git::approve_settings(&tree.branches.repo).await?;
     }
     outcome.map(drop)
 }

@@ -8,6 +8,7 @@ use super::worktree::WorkingTree;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
 use crate::events::Reporter;
+use crate::git::{self, CopiedFiles, SetupBaseline};
 use crate::run::options::Hook;
 use crate::workspace::{self, copy_timed_out};
 
@@ -78,7 +79,7 @@ pub async fn prepare_sandbox(
 
 async fn fill_submodules(tree: &WorkingTree, report: &Reporter, cancel: &Cancel) -> Result<()> {
     let Some(worktree) = &tree.worktree else { return Ok(()) };
-    let empty = worktree.empty_submodules().await?;
+    let empty = git::empty_submodules(worktree).await?;
     if empty.is_empty() {
         return Ok(());
     }
@@ -89,7 +90,7 @@ async fn fill_submodules(tree: &WorkingTree, report: &Reporter, cancel: &Cancel)
         ));
         return Ok(());
     }
-    let fill = |cancel| async move { worktree.fill_submodules(&cancel).await };
+    let fill = |cancel| async move { git::fill_submodules(worktree, &cancel).await };
     report.task("Filling in submodules", tree.with_timeout("Worktree creation", cancel, fill)).await
 }
 
@@ -102,8 +103,8 @@ async fn copy_in(
 ) -> Result<()> {
     let (worktree, timeout) = (tree.worktree()?, tree.timeouts.copy);
     let copy = |cancel| async move {
-        let plan = worktree.plan_copy(paths, follows_links, &cancel).await?;
-        plan.copy_into(&worktree.path, &worktree.path.to_string_lossy(), &cancel).await
+        let plan = git::plan_copy(worktree, paths, follows_links, &cancel).await?;
+        CopiedFiles::create(plan, &worktree.path, &worktree.path.to_string_lossy(), &cancel).await
     };
     let copied = timeout.run(cancel, copy).await?.ok_or_else(|| copy_timed_out(timeout, paths))?;
     tree.copied_files.lock().push(copied);
@@ -124,13 +125,14 @@ async fn record_as_setup(
     // Another run's agent may be writing at the same time.
     let is_alone = || tree.has_branch_lock || !worktree.is_branch_locked();
     let (was_alone, timeout) = (is_alone(), tree.timeouts.worktree_create);
-    let Ok(Some(mut baseline)) = timeout.run(cancel, |_| worktree.baseline()).await else {
+    let Ok(Some(mut baseline)) = timeout.run(cancel, |_| SetupBaseline::take(worktree)).await
+    else {
         return step.await;
     };
-    worktree.save_overwritten(&mut baseline, copy, report).await?;
+    baseline.save_overwritten(worktree, copy, report).await?;
     let outcome = step.await;
     if was_alone && is_alone() {
-        timeout.run(cancel, |_| worktree.record_setup(baseline)).await.ok();
+        timeout.run(cancel, |_| baseline.record(worktree)).await.ok();
     }
     outcome
 }

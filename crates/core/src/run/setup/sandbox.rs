@@ -15,7 +15,7 @@ use crate::run::exec::exec_failed;
 use crate::run::options::{Hooks, SetupOptions};
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::{Capabilities, Exec, LaunchRequest, Provider, Sandbox, forward_notices};
-use crate::state::Lock;
+use crate::state::{Lock, SandboxLease};
 use crate::workspace::{self, AttachOptions, Workspace, WorkspaceContext};
 
 /// What a container's first commands can exit with while it is still coming up.
@@ -94,7 +94,9 @@ impl ActiveSandbox {
         let git = GitSetup::new(repo, tree.checkout(), capabilities.files).await?;
         let workspace = workspace::create(provider, repo, tree.checkout(), tree.root()).await?;
         let lease = match capabilities.is_confined {
-            true => Some(repo.lease_sandbox(&provider.name, tree.root(), cancel).await?),
+            true => {
+                Some(SandboxLease::acquire(&repo.locks, &provider.name, tree.root(), cancel).await?)
+            }
             false => None,
         };
         let (notices, received) = tokio::sync::mpsc::unbounded_channel();

@@ -10,7 +10,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::Reporter;
 use crate::git::{
-    Checkout, CopiedFiles, Git, KeepReason, Merge, ReleaseOutcome, Worktree, WorktreeRequest,
+    self, Checkout, CopiedFiles, Git, KeepReason, Merge, ReleaseOutcome, Worktree, WorktreeRequest,
 };
 use crate::process::{CleanupGuard, ProcessScope, shell};
 use crate::run::options::{BranchStrategy, Timeouts, WorktreeOptions};
@@ -75,8 +75,9 @@ impl WorkingTree {
             follows_remote: mode.follows_remote,
             has_branch_lock: mode.has_branch_lock,
         };
-        let open =
-            |cancel| async move { Worktree::open(&branches.repo, request, report, &cancel).await };
+        let open = |cancel| async move {
+            git::open_worktree(&branches.repo, request, report, &cancel).await
+        };
         let mut opened = tree.with_timeout("Worktree creation", cancel, open).await;
         if let Err(error) = &mut opened
             && *error.kind == ErrorKind::Plain
@@ -204,7 +205,8 @@ impl WorkingTree {
         if failure.is_some_and(Error::is_aborted) {
             return Some(kept);
         }
-        match self.worktree.take()?.release(self.timeouts.worktree_create, report).await {
+        let timeout = self.timeouts.worktree_create;
+        match git::release_worktree(self.worktree.take()?, timeout, report).await {
             ReleaseOutcome::InUse => None,
             ReleaseOutcome::Removed => {
                 self.branches.drop_temporary_branch(None, report).await;

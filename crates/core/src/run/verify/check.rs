@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use super::rejection::{Rejection, verification_failed};
 use crate::error::Result;
 use crate::events::tail;
-use crate::git::CleanCheckout;
+use crate::git::{self, CleanCheckout};
 use crate::process::Stdout;
 use crate::run::exec::run_with_tail;
 use crate::run::iteration::Iteration;
@@ -56,7 +56,7 @@ async fn check_out(
         let is_at_commit = files.check_out(tip, commit, setup_files(iteration).await?).await?;
         // The target may have added a submodule, or the agent emptied one.
         if is_at_commit && tree.fills_submodules {
-            tree.worktree()?.fill_submodules(iteration.cancel).await?;
+            git::fill_submodules(tree.worktree()?, iteration.cancel).await?;
         }
         Ok(is_at_commit)
     };
@@ -124,5 +124,5 @@ async fn setup_files(Iteration { tree, sandbox, .. }: &Iteration<'_>) -> Result<
     let is_repository =
         |dir: &Path| dir != Path::new("") && repo.checkout.root.join(dir).join(".git").exists();
     let copied = copied.filter(|path: &PathBuf| path.ancestors().any(is_repository));
-    Ok(copied.chain(tree.worktree()?.unchanged_setup_files().await?).collect())
+    Ok(copied.chain(git::unchanged_setup_files(tree.worktree()?).await?).collect())
 }

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::events::{EventKind, Level};
 use crate::git::MergeConflict;
 use crate::sandbox::Exec;
+use crate::state::join_merge_queue;
 
 /// The user, and runs without `verify`, can move the target during a check.
 const MAX_CHECKS: u32 = 10;
@@ -72,7 +73,7 @@ impl<'a> Verifier<'a> {
     async fn check_and_land(&mut self) -> Result<Option<Rejection>> {
         let iteration @ Iteration { tree, report, cancel, .. } = self.iteration;
         let (branches, target) = (&tree.branches, tree.branches.origin.name());
-        let join = branches.repo.join_merge_queue(cancel);
+        let join = join_merge_queue(&branches.repo.locks, cancel);
         let _queue_lock = report.task("Waiting in the merge queue", join).await?;
         for _ in 0..MAX_CHECKS {
             let (tip, onto) = (tree.tip().await?, branches.origin_tip().await?);

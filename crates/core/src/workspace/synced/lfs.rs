@@ -8,11 +8,13 @@ use sha2::{Digest, Sha256};
 use super::transfer::RepoTransfer;
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
+use crate::git;
 use crate::process::os;
 
 /// Fetches the object `oid`, unless the host has it or `oid` is no valid id.
 pub async fn fetch_object(transfer: &RepoTransfer<'_>, oid: &str, cancel: &Cancel) -> Result<()> {
-    let Some(object) = transfer.worktree.lfs_object(oid).filter(|object| !object.exists()) else {
+    let Some(object) = git::lfs_object(transfer.worktree, oid).filter(|object| !object.exists())
+    else {
         return Ok(());
     };
     let folder = object.parent().unwrap_or(&object);

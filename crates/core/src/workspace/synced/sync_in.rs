@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::transfer::{RepoTransfer, SyncState};
 use crate::cancel::{Cancel, Timeout, blocking, with_grace};
 use crate::error::{AtPath, Error, Result};
-use crate::git::{RefMap, WorktreeState, copy_failed};
+use crate::git::{self, CopiedFiles, RefMap, WorktreeState, copy_failed};
 use crate::process::shell::quote;
 use crate::sandbox::{Exec, History};
 use crate::workspace::interface::RefFilter;
@@ -36,7 +36,13 @@ impl RepoTransfer<'_> {
         let staging = self.host.private_temp_dir()?;
         let bundle = staging.path().join("repo.bundle");
         let target = target_branch.filter(|_| info.history != History::Cloned);
-        let export = self.worktree.export(target, info.history == History::Recent, &bundle, cancel);
+        let export = git::export_bundle(
+            self.worktree,
+            target,
+            info.history == History::Recent,
+            &bundle,
+            cancel,
+        );
         let (export, temp_dir) = tokio::join!(export, self.make_temp_dir(cancel));
         let (export, sent_bundle) = (export?, format!("{}/repo.bundle", temp_dir?));
         sandbox.copy_file_in(&bundle, &sent_bundle, cancel).await?;
@@ -74,12 +80,12 @@ impl RepoTransfer<'_> {
 
     /// Sends `paths` from the user's checkout.
     pub async fn send_copies(&self, paths: &[String], cancel: &Cancel) -> Result<()> {
-        let plan = self.worktree.plan_copy(paths, true, cancel).await?;
+        let plan = git::plan_copy(self.worktree, paths, true, cancel).await?;
         let mut sources = plan.outermost();
         let mut staging = None;
         if !plan.is_verbatim() {
             let folder = staging.insert(self.host.private_temp_dir()?).path();
-            plan.copy_into(folder, &self.sandbox.info().workspace, cancel).await?;
+            CopiedFiles::create(plan, folder, &self.sandbox.info().workspace, cancel).await?;
             sources.iter_mut().for_each(|source| source.from = folder.join(&source.to));
         }
         for source in &sources {
@@ -97,7 +103,7 @@ impl RepoTransfer<'_> {
             return Ok(());
         }
         let SyncState { last, shallow, refs: known } = &*self.state;
-        let mut refs = self.worktree.other_refs().await?;
+        let mut refs = git::other_refs(self.worktree).await?;
         refs.retain(|name, id| {
             known.get(name) != Some(id) && name.splitn(3, '/').last().is_some_and(is_wanted)
         });
@@ -107,7 +113,8 @@ impl RepoTransfer<'_> {
         let staging = self.host.private_temp_dir()?;
         let bundle = staging.path().join("repo.bundle");
         let tips: Vec<_> = refs.values().map(String::as_str).collect();
-        let new_shallow = self.worktree.export_tips(last, shallow, &tips, &bundle, cancel).await?;
+        let new_shallow =
+            git::export_tips(self.worktree, last, shallow, &tips, &bundle, cancel).await?;
         let sent_bundle = self.upload(&bundle, cancel).await?;
         let mut args = vec![sent_bundle.as_str()];
         args.extend(shallow.lines().filter(|commit| !new_shallow.contains(commit)));
@@ -127,8 +134,14 @@ impl RepoTransfer<'_> {
         let SyncState { last, shallow, .. } = &*self.state;
         let staging = self.host.private_temp_dir()?;
         let bundle = staging.path().join("repo.bundle");
-        let export =
-            self.worktree.export_since(last, shallow, extra_commit.as_slice(), &bundle, cancel);
+        let export = git::export_since(
+            self.worktree,
+            last,
+            shallow,
+            extra_commit.as_slice(),
+            &bundle,
+            cancel,
+        );
         let Some(new) = export.await? else { return Ok(()) };
         let sent_bundle = self.upload(&bundle, cancel).await?;
         let args = [&sent_bundle, &last.commit, &last.tree, &new.commit, &new.tree];

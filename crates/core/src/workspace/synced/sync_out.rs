@@ -10,7 +10,7 @@ use super::transfer::RepoTransfer;
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
-use crate::git::{SyncManifest, WorktreeState, names};
+use crate::git::{self, SyncManifest, WorktreeState, names};
 use crate::workspace::script;
 
 const EXPORT_SCRIPT: &str =
@@ -46,7 +46,7 @@ impl RepoTransfer<'_> {
 
         let apply = async {
             if manifest.has_changes(&self.state.last) {
-                self.worktree.accept(&self.state.last, &manifest, report).await?;
+                git::apply_bundle(self.worktree, &self.state.last, &manifest, report).await?;
             }
             Ok(())
         };
@@ -85,7 +85,7 @@ impl RepoTransfer<'_> {
             for oid in Vec::from_iter(script::values(&stdout, "lfs")) {
                 lfs::fetch_object(self, oid, cancel).await?;
             }
-            new_commits = self.worktree.receive(&bundle, last, &manifest).await?;
+            new_commits = git::receive_bundle(self.worktree, &bundle, last, &manifest).await?;
         }
         let is_complete = script::value(&stdout, "complete") == Some("yes");
         Ok(FetchedWork { manifest, new_commits, unread_files: (!is_complete).then_some(stderr) })
