@@ -141,7 +141,7 @@ fn only<T>(items: Vec<T>) -> Option<T> {
 /// The scripts' sandboxes come first, so that one of them is preselected.
 async fn prompt_for_sandbox(caller: &Caller, scripts: &Scripts) -> Result<SandboxRef> {
     let (used, mut builtins) = (scripts.sandboxes(), BUILTIN_SANDBOXES);
-    // An unconfined one comes last even so: Enter alone must not choose it.
+    // An unconfined sandbox always comes last: Enter alone must not choose it.
     builtins
         .sort_by_key(|it| (!it.is_confined(), !used.iter().any(|used| used.name() == it.name())));
     let item = |it: SandboxRef| Some(MenuItem::new(it, it.name(), it.menu_hint()?));

@@ -15,7 +15,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Abort a run, and wait until it is gone
 ///
-/// Its agent is killed, and its branch and worktree are kept as they are. In its
+/// The agent is killed, and the branch and worktree are kept as they are. In the
 /// script, the call rejects with an AbortError. The script's other runs go on.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]

@@ -80,8 +80,8 @@ impl LogWriter {
         let log = Arc::clone(&shared);
         let at_exit = cleanup.register(async move {
             log.buffer.lock().is_exiting = true;
-            log.write_buffer();
-            None
+            // Not inline: a stalled file must not delay other clean-up, such as killing the agent.
+            spawn_blocking(move || log.write_buffer()).await.ok().and(None)
         });
         let writer = Self { shared, at_exit };
         writer.append(&format!("\n--- Run started: {:.3} ---\n", Timestamp::now()));

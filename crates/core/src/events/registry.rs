@@ -180,8 +180,7 @@ impl RunRegistration {
         let writer = Arc::new(StatusWriter { files, unsaved: Mutex::default(), state });
         let removing = Arc::clone(&writer);
         let at_exit = cleanup.register(async move {
-            removing.remove();
-            None
+            spawn_blocking(move || removing.remove()).await.ok().and(None)
         });
         let watcher = AbortOnDropHandle::new(tokio::spawn(watch));
         Self { writer, stop_requested, _stop_watcher: watcher, at_exit }

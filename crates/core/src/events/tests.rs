@@ -287,6 +287,29 @@ async fn an_exiting_process_keeps_its_last_log_lines_and_unlists_the_run() {
     assert_eq!(fs::read_dir(run.dir.path().join("runs")).unwrap().count(), 0);
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_stalled_log_slows_the_agent_and_blocks_no_other_clean_up() {
+    let (run, (mut reader, writer)) = (Fixture::new().await, std::io::pipe().unwrap());
+    run.report.log_to(std::os::fd::OwnedFd::from(writer).into(), &run.host, OPTIONS);
+    let megabyte = || [text(&"x".repeat(1 << 20))];
+    // The background write takes at most one batch before it stalls on the full pipe.
+    let batches =
+        futures_util::future::join_all([(); 2].map(|()| run.report.emit_stream(megabyte())));
+    let mut batches = Box::pin(batches);
+    assert!(futures_util::poll!(&mut batches).is_pending());
+
+    let (cleaned_up, other_clean_up) = tokio::sync::oneshot::channel();
+    let _guard = run.host.cleanup.register(async { cleaned_up.send(()).ok().and(None) });
+    let drain = async {
+        other_clean_up.await.unwrap();
+        std::thread::spawn(move || std::io::read_to_string(&mut reader).unwrap())
+    };
+    let (_, _, log) = tokio::join!(batches, run.host.cleanup.run_all(), drain);
+    drop(run);
+    assert_eq!(log.join().unwrap().matches('x').count(), 2 << 20);
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_agent_is_active_even_if_none_of_its_output_is_shown() {
     let run = Fixture::new().await;

@@ -32,13 +32,13 @@ pub struct InitCommand {
     /// The coding agent
     #[arg(long, value_parser = by_name::<BuiltinAgent>())]
     agent: Option<BuiltinAgent>,
-    /// Its model [default: the agent's usual one]
+    /// The agent's model [default: its usual one]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Where the agent works
     #[arg(long, value_parser = by_name::<SandboxChoice>())]
     sandbox: Option<SandboxChoice>,
-    /// Where its tasks come from
+    /// Where the agent's tasks come from
     #[arg(long, value_name = "TRACKER", value_parser = by_name::<Tracker>())]
     issue_tracker: Option<Tracker>,
     /// The script to start from

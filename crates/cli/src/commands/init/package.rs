@@ -146,7 +146,7 @@ impl Package {
     }
 }
 
-/// Inserts the script into the text, at a place that `serde_json` finds. Serialising the manifest
+/// Inserts the script into the text, at a place that `serde_json` finds. Serialising the whole
 /// manifest again would reformat the rest of it, such as an array on one line.
 fn with_script(text: &str, command: &str) -> Option<String> {
     let manifest = text.trim_start_matches(BOM).trim();
