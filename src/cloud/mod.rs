@@ -13,6 +13,7 @@ use napi_derive::napi;
 use sandcastle_core::cancel::Cancel;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::sandbox::cloud::{CloudOptions, CloudSandbox, Machine, OutputStream, Program};
+use sandcastle_core::secrets::Redactor;
 use serde_json::json;
 
 use crate::builtin::provider::common_options;
@@ -30,7 +31,7 @@ pub fn start_cloud_sandbox<'env>(
         let (machine, options) = (JsMachine::read(&Js::options(adapter)?)?, Js::options(options)?);
         let options = CloudOptions {
             provider: options.get("name")?.string()?,
-            secrets: options.optional_list("secrets", Js::string)?,
+            redactor: Redactor::masking(options.optional_list("secrets", Js::string)?, "[hidden]"),
             tail_chars: common_options(&options)?,
             streams_stdin: options.flag("streamsStdin")?,
         };

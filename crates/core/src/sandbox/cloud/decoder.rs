@@ -3,7 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bstr::ByteSlice;
 
-#[derive(Clone, Copy, PartialEq)]
+/// `run.sh` takes these by name.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Encoding {
     /// Unencoded, so lines arrive at once.
     Text,
@@ -13,18 +14,8 @@ pub enum Encoding {
     Chunks,
 }
 
-impl Encoding {
-    /// The name that `run.sh` takes.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Text => "text",
-            Self::Base64 => "base64",
-            Self::Chunks => "chunks",
-        }
-    }
-}
-
 /// Decodes stdout or stderr.
+#[derive(Clone)]
 pub struct Decoder {
     encoding: Encoding,
     end_mark: String,

@@ -1,8 +1,8 @@
 //! A sandbox on a cloud's machine, such as Vercel's or Daytona's, reached through a [`Machine`].
 
+mod command;
 mod decoder;
 mod machine;
-mod runner;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
@@ -15,11 +15,10 @@ use backon::Retryable;
 use tokio::sync::Mutex;
 
 pub use self::machine::{Machine, Program};
-use self::runner::CommandRunner;
 use super::copy::{pack, receive_script};
 pub use super::sink::OutputStream;
-use super::{Exec, Sandbox, SandboxInfo};
-use crate::cancel::{self, Cancel, Timeout, blocking};
+use super::{Exec, Sandbox, SandboxInfo, closed_error};
+use crate::cancel::{self, Cancel, Timeout, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::process::shell::quote;
 use crate::process::{Output, ProcessTree, Stdin};
@@ -37,8 +36,8 @@ const DESTROY_DELAYS_MS: [u64; 3] = [200, 1000, 3000];
 pub struct CloudOptions {
     /// The provider's name, with which the SDK's errors begin.
     pub provider: String,
-    /// Values to hide in the SDK's errors.
-    pub secrets: Vec<String>,
+    /// Hides the credentials and variables in the SDK's errors.
+    pub redactor: Redactor,
     pub tail_chars: usize,
     /// Whether the SDK can write to a running program's stdin.
     pub streams_stdin: bool,
@@ -47,33 +46,30 @@ pub struct CloudOptions {
 /// Dropping it leaves the machine running. The SDK needs Node's event loop, so the facade closes it.
 pub struct CloudSandbox {
     info: SandboxInfo,
-    runner: CommandRunner,
+    machine: Box<dyn Machine>,
+    options: CloudOptions,
+    /// Holds the commands' files. It is private, since stdin and variables may be secrets.
+    folder: String,
+    closed: Cancel,
     is_destroyed: Mutex<bool>,
 }
 
 impl CloudSandbox {
     /// Creates and sets up the machine, or destroys it again.
     pub async fn start(machine: Box<dyn Machine>, options: CloudOptions) -> Result<Self> {
-        let CloudOptions { provider, secrets, tail_chars, streams_stdin } = options;
-        let runner = CommandRunner {
-            machine,
-            provider,
-            redactor: Redactor::masking(secrets, "[hidden]"),
-            tail_chars,
-            folder: format!("/tmp/sandcastle-{}", uuid::Uuid::new_v4()),
-            closed: Cancel::new(),
-        };
+        let folder = format!("/tmp/sandcastle-{}", uuid::Uuid::new_v4());
         let info = SandboxInfo {
-            streams_stdin,
+            streams_stdin: options.streams_stdin,
             has_own_programs: true,
             owns_workspace: true,
             ..SandboxInfo::default()
         };
-        let mut sandbox = Self { info, runner, is_destroyed: Mutex::new(false) };
+        let (closed, is_destroyed) = (Cancel::new(), Mutex::new(false));
+        let mut sandbox = Self { info, machine, options, folder, closed, is_destroyed };
         let Err(error) = sandbox.create().await else { return Ok(sandbox) };
         if sandbox.info.id.is_none() {
             // The machine may exist although the reply to `create` was lost.
-            let found = sandbox.clean_up_call(sandbox.runner.machine.find()).await;
+            let found = sandbox.clean_up_call(sandbox.machine.find()).await;
             sandbox.info.id = found.unwrap_or_default();
         }
         Err(match sandbox.close().await {
@@ -82,43 +78,44 @@ impl CloudSandbox {
         })
     }
 
-    /// Runs `argv` on a terminal. The adapter owns the user's streams, so it gives `connect`.
-    pub async fn on_terminal<F: Future<Output = Result<()>>>(
-        &self,
-        argv: Vec<String>,
-        cwd: Option<&str>,
-        connect: impl FnOnce(Program) -> F,
-        cancel: &Cancel,
-    ) -> Result<i32> {
-        self.runner.on_terminal(argv, &self.resolve(cwd.unwrap_or(".")), connect, cancel).await
-    }
-
     async fn create(&mut self) -> Result<()> {
-        let id = self.runner.sdk(self.runner.machine.create()).await?;
+        let id = self.sdk(self.machine.create()).await?;
         let silent = Error::plain(format!("Sandbox {id} started, but does not answer"));
         self.info.id = Some(id);
         cancel::timeout(SET_UP_TIMEOUT, self.set_up()).await.unwrap_or(Err(silent))
     }
 
     async fn set_up(&mut self) -> Result<()> {
-        self.info.workspace = self.runner.sdk(self.runner.machine.workspace()).await?;
-        let (workspace, folder) = (quote(&self.info.workspace), &self.runner.folder);
-        let exec =
-            Exec::new(format!("mkdir -p {workspace} && mkdir -m 700 {folder} && printf %s ~"));
-        let home = self.checked("make the workspace", exec, &Cancel::new()).await?;
+        self.info.workspace = self.sdk(self.machine.workspace()).await?;
+        let (workspace, folder) = (quote(&self.info.workspace), &self.folder);
+        let script = format!("mkdir -p {workspace} && mkdir -m 700 {folder} && printf %s ~");
+        let home = self.checked("make the workspace", Exec::new(script), &Cancel::new()).await?;
         self.info.home = Some(home).filter(|home| home.starts_with('/'));
         Ok(())
     }
 
     /// Returns the stdout of a command that must succeed.
     async fn checked(&self, action: &str, exec: Exec, cancel: &Cancel) -> Result<String> {
-        match self.runner.exec(exec, cancel).await? {
-            Output { exit_code: 0, stdout, .. } => Ok(stdout),
-            Output { exit_code, stderr, .. } => Err(Error::plain(format!(
-                "Could not {action} (exit {exit_code}): {}",
-                stderr.trim()
-            ))),
+        let output = self.exec(Exec { cwd: Some("/".into()), ..exec }, cancel).await?;
+        match (output.exit_code, output.stderr.trim()) {
+            (0, _) => Ok(output.stdout),
+            (code, why) => Err(Error::plain(format!("Could not {action} (exit {code}): {why}"))),
         }
+    }
+
+    /// Awaits a call to the SDK. Its error may echo the request, so only a redacted message is kept.
+    async fn sdk<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let CloudOptions { provider, redactor, .. } = &self.options;
+        call.await
+            .map_err(|it| Error::plain(format!("{provider}: {}", redactor.redact(&it.message))))
+    }
+
+    /// Drops `work` if `cancel` is cancelled or the sandbox closes.
+    async fn unless_stopped<T>(&self, cancel: &Cancel, work: impl Future<Output = T>) -> Result<T> {
+        self.closed
+            .run_until_cancelled(unless_cancelled(cancel, work))
+            .await
+            .ok_or_else(closed_error)?
     }
 
     fn resolve(&self, path: &str) -> String {
@@ -126,19 +123,16 @@ impl CloudSandbox {
     }
 
     async fn clean_up_call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let answer = cancel::timeout(CLEAN_UP_TIMEOUT.duration(), self.runner.sdk(call)).await;
-        answer
-            .unwrap_or_else(|_| Err(Error::plain(format!("No answer came in {CLEAN_UP_TIMEOUT}"))))
+        let silent = Error::plain(format!("No answer came in {CLEAN_UP_TIMEOUT}"));
+        cancel::timeout(CLEAN_UP_TIMEOUT.duration(), self.sdk(call)).await.unwrap_or(Err(silent))
     }
 
     async fn destroy(&self) -> Result<()> {
         let Some(id) = &self.info.id else { return Ok(()) };
-        let destroy = || self.clean_up_call(self.runner.machine.destroy());
-        destroy.retry(DESTROY_DELAYS_MS.map(Duration::from_millis).into_iter()).await.map_err(
-            |error| {
-                Error::plain(format!("Sandbox {id} may still be running, so delete it. {error}"))
-            },
-        )
+        let destroy = || self.clean_up_call(self.machine.destroy());
+        let leak =
+            |why| Error::plain(format!("Sandbox {id} may still be running, so delete it. {why}"));
+        destroy.retry(DESTROY_DELAYS_MS.map(Duration::from_millis).into_iter()).await.map_err(leak)
     }
 }
 
@@ -150,11 +144,11 @@ impl Sandbox for CloudSandbox {
 
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
         if matches!(exec.stdin, Stdin::Stream(_)) && !self.info.streams_stdin {
-            let provider = &self.runner.provider;
+            let provider = &self.options.provider;
             return Err(Error::plain(format!("{provider}() needs a newer SDK to keep stdin open")));
         }
-        let cwd = Some(self.resolve(exec.cwd.as_deref().unwrap_or(".")));
-        self.runner.exec(Exec { cwd, ..exec }, cancel).await
+        let tree = ProcessTree::unique();
+        self.supervise(&tree, exec.sudo, cancel, self.run(&tree, exec)).await
     }
 
     /// The copy travels as a command's stdin, so the SDK never sees the user's file names.
@@ -175,29 +169,25 @@ impl Sandbox for CloudSandbox {
     }
 
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
-        let Self { runner, .. } = self;
-        let (from, copy) = (self.resolve(from), runner.files(&ProcessTree::unique()));
+        let (from, copy) = (self.resolve(from), self.files(&ProcessTree::unique()));
         // Reading a FIFO or a device might never end.
-        let stage = Exec::new(format!(
-            "[ -f {0} ] || {{ echo 'no such regular file' >&2; exit 1; }}; cat {0} >{copy}",
-            quote(&from)
-        ));
+        let check = r#"[ -f "$from" ] || { echo 'no such regular file' >&2; exit 1; }"#;
+        let stage = Exec::new(format!(r#"from={}; {check}; cat "$from" >{copy}"#, quote(&from)));
         self.checked(&format!("copy {from} out"), stage, cancel).await?;
-        let content =
-            runner.unless_stopped(cancel, runner.sdk(runner.machine.download(&copy))).await?;
+        let content = self.unless_stopped(cancel, self.sdk(self.machine.download(&copy))).await??;
         let folder = to.parent().unwrap_or(to);
         tokio::fs::create_dir_all(folder).await.at("create", folder)?;
         tokio::fs::write(to, content).await.at("write", to)?;
-        runner.exec(Exec::new(format!("rm {copy}")), cancel).await.map(drop)
+        self.exec(Exec::new(format!("rm {copy}")), cancel).await.map(drop)
     }
 
     /// After a failure, the next call tries again.
     async fn close(&self) -> Result<()> {
-        self.runner.closed.cancel();
+        self.closed.cancel();
         let mut is_destroyed = self.is_destroyed.lock().await;
         if !*is_destroyed {
             let destroyed = self.destroy().await;
-            destroyed.and(self.clean_up_call(self.runner.machine.disconnect()).await)?;
+            destroyed.and(self.clean_up_call(self.machine.disconnect()).await)?;
             *is_destroyed = true;
         }
         Ok(())

@@ -6,7 +6,7 @@
 # and ends both streams with `<mark>:<exit code>`.
 #
 # Arguments: the process tree's mark and rlimit; the prefix of the command's files; its folder;
-# its stdin (a file, or - for base64 lines); the output's encoding; the command.
+# its stdin (a file, or - for base64 lines); its output's encoding, or Terminal; the command.
 _mark=$1 _files=$3 _cwd=$4 _stdin=$5 _encoding=$6
 # shellcheck disable=SC3045 # Shells have two flags for this limit.
 { ulimit -S -x "$2" || ulimit -S -w "$2"; } 2>/dev/null
@@ -14,7 +14,7 @@ shift 6
 # The command was cancelled before the cloud started it.
 [ ! -e "$_files.stop" ] || exit
 
-if [ "$_encoding" = terminal ]; then
+if [ "$_encoding" = Terminal ]; then
   # Outlive a Ctrl-C that the command survives.
   trap : INT QUIT
   (cd "$_cwd" && exec "$@")
@@ -37,7 +37,7 @@ run() {
 }
 
 encode() {
-  if [ "$_encoding" = chunks ]; then
+  if [ "$_encoding" = Chunks ]; then
     # One line for each read, since base64 alone would wait for more input.
     while _chunk=$(dd bs=1048576 count=1 2>/dev/null | base64 | tr -d '\n') && [ "$_chunk" ]; do
       printf '%s\n\n' "$_chunk"
@@ -53,7 +53,7 @@ encode() {
 }
 
 run_encoded() {
-  if [ "$_encoding" = text ]; then
+  if [ "$_encoding" = Text ]; then
     run "$@"
   else
     { run "$@" 2>&1 >&3 3>&- | encode >&2; } 3>&1 | encode

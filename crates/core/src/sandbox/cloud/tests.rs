@@ -73,14 +73,18 @@ impl Machine for LocalMachine {
 
 async fn start(streams_stdin: bool) -> CloudSandbox {
     let machine = Box::new(LocalMachine { workspace: tempfile::tempdir().unwrap() });
-    let options =
-        CloudOptions { provider: "local".into(), secrets: vec![], tail_chars: 100, streams_stdin };
+    let options = CloudOptions {
+        provider: "local".into(),
+        redactor: Redactor::default(),
+        tail_chars: 100,
+        streams_stdin,
+    };
     CloudSandbox::start(machine, options).await.unwrap()
 }
 
 /// Fails if a command left a file in the private folder.
 fn remove_empty_folder(sandbox: &CloudSandbox) {
-    fs::remove_dir(&sandbox.runner.folder).unwrap();
+    fs::remove_dir(&sandbox.folder).unwrap();
 }
 
 #[tokio::test]

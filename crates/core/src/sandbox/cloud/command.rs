@@ -4,79 +4,46 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
+use super::CloudSandbox;
 use super::decoder::{Decoder, Encoding};
-use super::machine::{Machine, OutputReceiver, Program};
-use crate::cancel::{self, Cancel, unless_cancelled};
+use super::machine::{OutputReceiver, Program};
+use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, Env, Output, ProcessTree, Stdin, Stdout};
 use crate::sandbox::sink::OutputStream;
-use crate::sandbox::{Exec, KILL_SCRIPT, closed_error};
-use crate::secrets::Redactor;
+use crate::sandbox::{Exec, KILL_SCRIPT};
 
 /// How long a failed command waits for its kill, since the cloud may have stopped answering.
 const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct CommandRunner {
-    pub machine: Box<dyn Machine>,
-    pub provider: String,
-    pub redactor: Redactor,
-    pub tail_chars: usize,
-    /// Holds the commands' files. It is private, since stdin and variables may be secrets.
-    pub folder: String,
-    pub closed: Cancel,
-}
-
-impl CommandRunner {
-    /// Runs `exec`, in `/` unless it has a `cwd`.
-    pub async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let tree = ProcessTree::unique();
-        self.supervise(&tree, exec.sudo, cancel, self.run(&tree, exec)).await
-    }
-
-    /// Runs `argv` on the terminal that `connect` opens, and returns its exit code.
+impl CloudSandbox {
+    /// Runs `argv` on a terminal. The adapter owns the user's streams, so it provides `connect`.
     pub async fn on_terminal<F: Future<Output = Result<()>>>(
         &self,
         argv: Vec<String>,
-        cwd: &str,
+        cwd: Option<&str>,
         connect: impl FnOnce(Program) -> F,
         cancel: &Cancel,
     ) -> Result<i32> {
         let tree = ProcessTree::unique();
-        let argv = [self.script_argv(&tree, cwd, "/dev/null", "terminal"), argv].concat();
+        let argv = [self.wrapper(&tree, cwd, "/dev/null", "Terminal"), argv].concat();
         let session = async {
             self.sdk(connect(Program::new(argv, false).0)).await?;
-            let read_code = Exec::new(format!("cat {}.out", self.files(&tree)));
-            let code = self.exec(read_code, cancel).await?.stdout;
+            let read_code = Exec::new(format!("cat {}.out || :", self.files(&tree)));
+            let code = self.checked("read the exit code", read_code, cancel).await?;
             code.trim().parse().or(Err(Error::plain("the terminal closed without an exit code")))
         };
         self.supervise(&tree, false, cancel, session).await
     }
 
     /// The prefix of a command's files, which needs no quoting.
-    pub fn files(&self, tree: &ProcessTree) -> String {
+    pub(super) fn files(&self, tree: &ProcessTree) -> String {
         format!("{}/{}", self.folder, tree.mark())
     }
 
-    /// Awaits a call to the SDK. Its error may echo the request, so only a redacted message is kept.
-    pub async fn sdk<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        call.await.map_err(|error| {
-            Error::plain(format!("{}: {}", self.provider, self.redactor.redact(&error.message)))
-        })
-    }
-
-    /// Drops `work` if `cancel` is cancelled or the sandbox closes.
-    pub async fn unless_stopped<T>(
-        &self,
-        cancel: &Cancel,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let work = self.closed.run_until_cancelled(unless_cancelled(cancel, work));
-        work.await.ok_or_else(closed_error)??
-    }
-
     /// Awaits `work`, and kills `tree` if it fails.
-    async fn supervise<T>(
+    pub(super) async fn supervise<T>(
         &self,
         tree: &ProcessTree,
         sudo: bool,
@@ -84,7 +51,7 @@ impl CommandRunner {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         cancel::check(cancel)?;
-        let result = self.unless_stopped(cancel, work).await;
+        let result = self.unless_stopped(cancel, work).await.flatten();
         if result.is_err() {
             // The `stop` file comes first, for a command that the cloud has yet to start.
             let files = self.files(tree);
@@ -97,13 +64,13 @@ impl CommandRunner {
         result
     }
 
-    async fn run(&self, tree: &ProcessTree, exec: Exec) -> Result<Output> {
+    pub(super) async fn run(&self, tree: &ProcessTree, exec: Exec) -> Result<Output> {
         let Exec { mut command, cwd, stdin, sudo, env, stdout } = exec;
         let files = self.files(tree);
         if !env.is_empty() {
-            let export = |(name, value)| format!("export {}\n", quote(&format!("{name}={value}")));
-            let (file, exports) =
-                (format!("{files}.env"), String::from_iter(env.iter().map(export)));
+            let export = |(name, value): (_, String)| format!("export {name}={}\n", quote(&value));
+            let exports: String = env.into_iter().map(export).collect();
+            let file = format!("{files}.env");
             self.sdk(self.machine.upload(&file, exports.into())).await?;
             command = format!(". {file}; rm -f {file}; {command}");
         }
@@ -121,16 +88,15 @@ impl CommandRunner {
             Stdout::Lines(_) => Encoding::Text,
             Stdout::Bytes(_) => Encoding::Chunks,
         };
-        let cwd = cwd.as_deref().unwrap_or("/");
-        let mut argv = self.script_argv(tree, cwd, &stdin_path, encoding.name());
+        let mut argv = self.wrapper(tree, cwd.as_deref(), &stdin_path, &format!("{encoding:?}"));
         argv.extend(["sh".into(), "-c".into(), command]);
         let (mut program, output) = Program::new(argv, sudo);
         program.stdin = stdin_stream;
 
-        let mut capture = Capture::new(stdout, self.tail_chars);
+        let mut capture = Capture::new(stdout, self.options.tail_chars);
         let exit_code = {
-            let decoders = [(); 2].map(|()| Decoder::new(encoding, tree.mark()));
-            let mut reading = std::pin::pin!(read_output(output, decoders, &mut capture));
+            let decoder = Decoder::new(encoding, tree.mark());
+            let mut reading = std::pin::pin!(read_output(output, decoder, &mut capture));
             tokio::select! {
                 code = &mut reading => code?,
                 // Output may still be queued, and an exit code in it outranks the SDK's error.
@@ -149,16 +115,16 @@ impl CommandRunner {
     }
 
     /// The argv that starts `run.sh` in `tree`. The command's own argv follows it.
-    fn script_argv(
+    fn wrapper(
         &self,
         tree: &ProcessTree,
-        cwd: &str,
+        cwd: Option<&str>,
         stdin: &str,
-        encoding: &str,
+        mode: &str,
     ) -> Vec<String> {
-        let (variable, script) = (format!("{}=1", tree.mark()), include_str!("run.sh"));
-        let arguments = [tree.mark(), &rlimit(tree), &self.files(tree), cwd, stdin, encoding];
-        let shell = ["env", &variable, "sh", "-c", script, "sh"];
+        let (variable, cwd) = (format!("{}=1", tree.mark()), self.resolve(cwd.unwrap_or(".")));
+        let arguments = [tree.mark(), &rlimit(tree), &self.files(tree), &cwd, stdin, mode];
+        let shell = ["env", &variable, "sh", "-c", include_str!("run.sh"), "sh"];
         shell.into_iter().chain(arguments).map(Into::into).collect()
     }
 }
@@ -170,9 +136,10 @@ fn rlimit(tree: &ProcessTree) -> String {
 /// Returns the exit code once both streams have ended, or `None` if the output stops before that.
 async fn read_output(
     mut output: OutputReceiver,
-    [mut stdout, mut stderr]: [Decoder; 2],
+    mut stdout: Decoder,
     capture: &mut Capture,
 ) -> Result<Option<i32>> {
+    let mut stderr = stdout.clone();
     while let Some((stream, text)) = output.recv().await {
         match stream {
             OutputStream::Stdout => capture.stdout(&stdout.push(&text)).await?,
