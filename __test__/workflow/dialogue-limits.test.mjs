@@ -1,16 +1,17 @@
 // A dialogue's `retry` and `budget`.
 import assert from "node:assert/strict";
-import { BudgetExceededError, codex, noSandbox } from "@ai-hero/sandcastle";
+import { BudgetExceededError, claudeCode, codex, noSandbox } from "@ai-hero/sandcastle";
 import { defineInteractiveAgentTask } from "@ai-hero/sandcastle/workflow";
-import { assertIncludes, pick } from "../support/assertions.mjs";
+import { assertIncludes, pick, rejection } from "../support/assertions.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { isRunning } from "../support/proc.mjs";
 import { commit, count, quote } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 import {
   answerTo,
   asks,
   byTurn,
-  checkpointFile,
+  checkpoint,
   completes,
   retrying,
   start,
@@ -71,7 +72,7 @@ test("a budget stops a turn midway, and the dialogue continues under a higher on
     spent: 50_001,
     details: { key: "talk", turns: 1 },
   });
-  assert.throws(() => process.kill(Number(s.read(s.file("pid"))), 0), { code: "ESRCH" });
+  assert.equal(isRunning(Number(s.read(s.file("pid")))), false);
   assert.deepEqual([stopped.status, stopped.usage.tokens.input], ["failed", 100 + 50_000]);
 
   const raised = dialogue(s, script, { budget: { tokens: 100_000 } });
@@ -79,14 +80,20 @@ test("a budget stops a turn midway, and the dialogue continues under a higher on
   assert.deepEqual([output, turns, s.log(branch)], ["done", 2, ["initial", "half"]]);
 });
 
-test("retry and budget are no part of a checkpoint's identity", async (s) => {
-  const script = byTurn(asks("Sure?"), completes(1));
-  const identity = () => JSON.parse(s.read(checkpointFile(s.repo))).identity;
-  const open = await start([dialogue(s, script, { retry: false, budget: false })]);
-  const before = identity();
-  const limited = dialogue(s, script, { retry: { attempts: 3 }, budget: { tokens: 10_000 } });
-  (await start([limited], { answers: [answerTo(open, "Yes")] })).unwrap();
-  assert.equal(identity(), before);
+test("retry and budget leave a checkpoint's identity as format 1 has it", async (s) => {
+  // Failing the first write keeps the dialogue from starting.
+  const lease = { read() {}, release() {}, write: ({ identity }) => Promise.reject(identity) };
+  const options = { checkpoint: { ...checkpoint, store: { acquire: () => lease } } };
+  const fixed = { repository: "/no/such/repository", agent: claudeCode("model") };
+  for (const limits of [
+    { retry: false, budget: false },
+    { retry: { attempts: 3 }, budget: { tokens: 10_000 } },
+  ]) {
+    assert.equal(
+      await rejection(start([dialogue(s, "", { ...fixed, ...limits })], options)),
+      "7eb205332220d59e38cb544f22cc1ba92d4b2169fb3ba64be4a2f0f17ab1a880",
+    );
+  }
 });
 
 test("a bad retry or budget is refused by name", async (s) => {
