@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sandcastle_core::workflow::{self, checkpoint, dialogue, engine};
 use sandcastle_core::{agent, error, process, run};
 use ts_rs::{Config, TS};
 
@@ -11,6 +12,7 @@ const HEADER: &str =
 fn declarations() -> String {
     [
         HEADER.into(),
+        "import type { Json } from \"./workflow.js\";\n".into(),
         interface::<agent::Usage>(),
         interface::<agent::ContextWindow>(),
         interface::<agent::meter::Spend>(),
@@ -24,19 +26,39 @@ fn declarations() -> String {
         alias::<error::FailureReason>(),
         alias::<error::BudgetUnit>(),
         alias::<error::ErrorKind>(),
+        alias::<workflow::ErrorCode>(),
+        alias::<checkpoint::TaskStatus>(),
+        alias::<checkpoint::GateKind>(),
+        alias::<checkpoint::GateAction>(),
+        interface::<checkpoint::TaskRecord>(),
+        interface::<checkpoint::InteractionRecord>(),
+        interface::<checkpoint::InputRequest>(),
+        interface::<checkpoint::PauseRequest>(),
+        interface::<checkpoint::AnswerRecord>(),
+        interface::<checkpoint::DecisionRecord>(),
+        interface::<checkpoint::TokenCounts>(),
+        interface::<checkpoint::WorkflowUsage>(),
+        alias::<engine::EventKind>(),
+        interface::<engine::WorkflowEvent>(),
+        interface::<dialogue::DialogueResult>(),
     ]
     .join("\n")
 }
 
+/// Counts reach JavaScript as numbers, never as `bigint`.
+fn config() -> Config {
+    Config::new().with_large_int("number")
+}
+
 /// A struct, as an interface whose fields are readonly.
 fn interface<T: TS>() -> String {
-    let (docs, config) = (T::docs().unwrap_or_default(), Config::new());
+    let (docs, config) = (T::docs().unwrap_or_default(), config());
     let (name, fields) = (T::ident(&config), T::inline(&config));
     format!("{docs}export interface {name} extends Readonly<{fields}> {{}}\n")
 }
 
 fn alias<T: TS>() -> String {
-    format!("{}export {}\n", T::docs().unwrap_or_default(), T::decl(&Config::new()))
+    format!("{}export {}\n", T::docs().unwrap_or_default(), T::decl(&config()))
 }
 
 /// The text without what Biome changes when it formats the file.

@@ -1,5 +1,7 @@
 // Generated from Rust by src/typescript.rs. Run `npm run types` to update.
 
+import type { Json } from "./workflow.js";
+
 /**
  * Token counts.
  */
@@ -294,3 +296,192 @@ export type ErrorKind =
     }
   | { kind: "Worktree" }
   | { kind: "WorktreeTimeout"; timeoutMs: number; path: string; operation: string };
+
+/**
+ * The `code` of an error. `docs/workflows.md` gives the causes of each.
+ */
+export type WorkflowErrorCode =
+  | "budget"
+  | "checkpoint"
+  | "configuration"
+  | "conflict"
+  | "process"
+  | "provider"
+  | "quota"
+  | "rejected"
+  | "reply"
+  | "response"
+  | "session"
+  | "timeout"
+  | "workspace";
+
+export type TaskStatus =
+  | "waiting"
+  | "active"
+  | "waiting-input"
+  | "paused"
+  | "done"
+  | "failed"
+  | "skipped"
+  | "cancelled"
+  | "rejected";
+
+export type GateKind = "approval" | "pause";
+
+export type GateAction = "approve" | "resume" | "reject";
+
+export interface TaskRecord
+  extends Readonly<{
+    key: string;
+    status: TaskStatus;
+    attempts: number;
+    startedAt?: string;
+    finishedAt?: string;
+    /**
+     * The message of the error that ended the task.
+     */
+    error?: string;
+    /**
+     * The dependency that made the task skip. Absent if its own condition did.
+     */
+    blockedBy?: string;
+    pause?: WorkflowPauseRequest;
+    decision?: WorkflowDecisionRecord;
+    interaction?: InteractionRecord;
+  }> {}
+
+/**
+ * A task's saved state, its latest question and the answer.
+ */
+export interface InteractionRecord
+  extends Readonly<{
+    actors: Array<string>;
+    state?: Json;
+    request?: WorkflowInputRequest;
+    answer?: WorkflowAnswerRecord;
+  }> {}
+
+/**
+ * A question for a person. An agent's text is untrusted: escape it wherever you show it.
+ */
+export interface WorkflowInputRequest
+  extends Readonly<{
+    id: string;
+    executionId: string;
+    key: string;
+    requestedAt: string;
+    question: string;
+    choices?: Array<string>;
+    /**
+     * If false, the answer must be one of `choices`.
+     */
+    allowFreeText?: boolean;
+  }> {}
+
+/**
+ * A gate's request for a decision.
+ */
+export interface WorkflowPauseRequest
+  extends Readonly<{
+    id: string;
+    kind: GateKind;
+    prompt: string;
+    actors: Array<string>;
+    requestedAt: string;
+  }> {}
+
+export interface WorkflowAnswerRecord
+  extends Readonly<{
+    answeredAt: string;
+    value: string;
+    executionId: string;
+    key: string;
+    requestId: string;
+    actor: string;
+  }> {}
+
+export interface WorkflowDecisionRecord
+  extends Readonly<{
+    decidedAt: string;
+    action: GateAction;
+    reason: string;
+    executionId: string;
+    key: string;
+    requestId: string;
+    actor: string;
+  }> {}
+
+/**
+ * Token counts. `input` leaves out tokens read from a cache or written to one.
+ */
+export interface Usage
+  extends Readonly<{ input: number; cached: number; cacheCreated: number; output: number }> {}
+
+/**
+ * Totals over all the run's `start()` calls.
+ */
+export interface WorkflowUsage
+  extends Readonly<{
+    attempts: number;
+    tokens: Usage;
+    /**
+     * From the dialogues whose agents report a cost.
+     */
+    costUsd?: number;
+  }> {}
+
+export type WorkflowEventType =
+  | "start"
+  | "resume"
+  | "task"
+  | "attempt"
+  | "retry"
+  | "usage"
+  | "input-request"
+  | "input-answer"
+  | "gate"
+  | "decision"
+  | "checkpoint"
+  | "finish";
+
+export interface WorkflowEvent
+  extends Readonly<{
+    type: WorkflowEventType;
+    executionId: string;
+    workflow: string;
+    timestamp: string;
+    /**
+     * The task that the event is about.
+     */
+    key?: string;
+    /**
+     * For `task` and `finish`.
+     */
+    status?: TaskStatus;
+    /**
+     * For `attempt`, and for `retry` the attempt that failed.
+     */
+    attempt?: number;
+    usage?: Usage;
+  }> {}
+
+export interface InteractiveAgentResult
+  extends Readonly<{
+    /**
+     * The value that the agent finished with.
+     */
+    output: Json;
+    /**
+     * The agent's session id.
+     */
+    conversation: string;
+    /**
+     * The branch is not merged, pushed or deleted.
+     */
+    branch: string;
+    /**
+     * The branch's worktree, which is kept.
+     */
+    directory: string;
+    turns: number;
+  }> {}

@@ -5,6 +5,31 @@ import type {
   SandboxHooks,
   SandboxProvider,
 } from "../index.js";
+import type {
+  InteractiveAgentResult,
+  TaskRecord,
+  TaskStatus,
+  Usage,
+  WorkflowAnswerRecord,
+  WorkflowDecisionRecord,
+  WorkflowEvent,
+  WorkflowInputRequest,
+  WorkflowUsage,
+} from "./generated.js";
+
+export type {
+  InteractiveAgentResult,
+  TaskRecord,
+  TaskStatus,
+  Usage,
+  WorkflowAnswerRecord,
+  WorkflowDecisionRecord,
+  WorkflowErrorCode,
+  WorkflowEvent,
+  WorkflowInputRequest,
+  WorkflowPauseRequest,
+  WorkflowUsage,
+} from "./generated.js";
 
 export type Json =
   null | boolean | number | string | readonly Json[] | { readonly [key: string]: Json };
@@ -122,18 +147,6 @@ export interface InteractiveAgentTaskOptions extends TaskBasics {
   readonly budget?: Budget;
 }
 
-export interface InteractiveAgentResult {
-  /** What the agent finished with. */
-  readonly output: Json;
-  /** The agent's session id. */
-  readonly conversation: string;
-  /** It is not merged, pushed or deleted. */
-  readonly branch: string;
-  /** The branch's worktree, which is kept. */
-  readonly directory: string;
-  readonly turns: number;
-}
-
 /** A task in which an agent works, and stops to ask a person whenever it needs to. */
 export function defineInteractiveAgentTask(
   options: InteractiveAgentTaskOptions,
@@ -192,31 +205,13 @@ export interface WorkflowCheckpointOptions {
   readonly resume?: "retry-incomplete";
 }
 
-/** Token counts. `input` leaves out those read from a cache, and those written to one. */
-export interface Usage {
-  readonly input: number;
-  readonly cached: number;
-  readonly cacheCreated: number;
-  readonly output: number;
-}
-
-/** Totals over all the run's `start()` calls. */
-export interface WorkflowUsage {
-  readonly attempts: number;
-  readonly tokens: Usage;
-  /** From the dialogues whose agents report it. */
-  readonly costUsd?: number;
-}
-
 /** No attempt starts once a total has reached its limit. A running attempt may overshoot it. */
 export interface WorkflowBudget {
   readonly attempts?: number;
   readonly usage?: Partial<Usage>;
 }
 
-export type WorkflowStatus = "done" | "paused" | "waiting-input" | "failed" | "cancelled";
-
-export type TaskStatus = WorkflowStatus | "waiting" | "active" | "skipped" | "rejected";
+export type WorkflowStatus = Exclude<TaskStatus, "waiting" | "active" | "skipped" | "rejected">;
 
 export interface WorkflowResult {
   readonly executionId: string;
@@ -226,7 +221,7 @@ export interface WorkflowResult {
   readonly inputRequests: readonly WorkflowInputRequest[];
   /** In the order of the workflow's list. */
   readonly tasks: readonly TaskRecord[];
-  /** The values that your tasks threw, unchanged. Sandcastle's own errors have a {@link WorkflowErrorCode}. */
+  /** The values that your tasks threw, unchanged. Sandcastle's own errors have a `WorkflowErrorCode`. */
   readonly errors: readonly unknown[];
   readonly observerErrors: readonly unknown[];
   readonly usage: WorkflowUsage;
@@ -241,89 +236,11 @@ export class WorkflowFailure extends Error {
   readonly result: WorkflowResult;
 }
 
-/** The `code` of an error. `docs/workflows.md` gives the causes of each. */
-export type WorkflowErrorCode =
-  | "budget"
-  | "checkpoint"
-  | "configuration"
-  | "conflict"
-  | "process"
-  | "provider"
-  | "quota"
-  | "rejected"
-  | "reply"
-  | "response"
-  | "session"
-  | "timeout"
-  | "workspace";
-
-export interface TaskRecord {
-  readonly key: string;
-  readonly status: TaskStatus;
-  readonly attempts: number;
-  readonly startedAt?: string;
-  readonly finishedAt?: string;
-  /** The message of what ended it. */
-  readonly error?: string;
-  /** The dependency that it was skipped for. */
-  readonly blockedBy?: string;
-  readonly pause?: WorkflowPauseRequest;
-  readonly decision?: WorkflowDecisionRecord;
-  readonly interaction?: {
-    readonly actors: readonly string[];
-    readonly state?: Json;
-    readonly request?: WorkflowInputRequest;
-    readonly answer?: WorkflowAnswerRecord;
-  };
-}
-
-export interface WorkflowEvent {
-  readonly type:
-    | "start"
-    | "resume"
-    | "task"
-    | "attempt"
-    | "retry"
-    | "usage"
-    | "input-request"
-    | "input-answer"
-    | "gate"
-    | "decision"
-    | "checkpoint"
-    | "finish";
-  readonly executionId: string;
-  readonly workflow: string;
-  readonly timestamp: string;
-  /** The task that it is about. */
-  readonly key?: string;
-  /** For `task` and `finish`. */
-  readonly status?: TaskStatus;
-  /** For `attempt`, and for `retry` the one that failed. */
-  readonly attempt?: number;
-  readonly usage?: Usage;
-}
-
 export interface WorkflowInputQuestion {
   readonly question: string;
   readonly choices?: readonly string[];
   /** If false, the answer must be one of `choices`. Default: true. */
   readonly allowFreeText?: boolean;
-}
-
-/** An agent's text is untrusted: escape it for wherever you show it. */
-export interface WorkflowInputRequest extends WorkflowInputQuestion {
-  readonly id: string;
-  readonly executionId: string;
-  readonly key: string;
-  readonly requestedAt: string;
-}
-
-export interface WorkflowPauseRequest {
-  readonly id: string;
-  readonly kind: "approval" | "pause";
-  readonly prompt: string;
-  readonly actors: readonly string[];
-  readonly requestedAt: string;
 }
 
 export interface WorkflowReply {
@@ -339,18 +256,10 @@ export interface WorkflowAnswer extends WorkflowReply {
   readonly value: string;
 }
 
-export interface WorkflowAnswerRecord extends WorkflowAnswer {
-  readonly answeredAt: string;
-}
-
 export interface WorkflowDecision extends WorkflowReply {
   /** A rejection is final, and fails the workflow. */
   readonly action: "approve" | "resume" | "reject";
   readonly reason: string;
-}
-
-export interface WorkflowDecisionRecord extends WorkflowDecision {
-  readonly decidedAt: string;
 }
 
 /** Plain JSON. Store all of it: the members that are not listed here matter too. */

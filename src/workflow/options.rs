@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::workflow::checkpoint::{
-    Decision, GateAction, ReplyAddress, TokenCounts, WorkflowAnswer, WorkflowBudget, WorkflowReply,
+    Answer, Decision, GateAction, Reply, ReplyAddress, TokenCounts, WorkflowBudget,
 };
 use sandcastle_core::workflow::engine::{
     CheckpointOptions, WorkflowEvent, WorkflowObserver, WorkflowOptions,
@@ -50,12 +50,12 @@ fn checkpoint_options(js: &Js<'_>) -> Result<CheckpointOptions> {
 }
 
 /// Unknown members get no warning, since a script may spread a request or a record into its reply.
-fn replies(js: &Js<'_>) -> Result<Vec<WorkflowReply>> {
+fn replies(js: &Js<'_>) -> Result<Vec<Reply>> {
     js.mark_read("answers");
     js.mark_read("decisions");
     let js = js.untracked();
     let mut replies = js.optional_list("answers", |js| {
-        Ok(WorkflowAnswer { address: address(js)?, value: js.get("value")?.string()? }.into())
+        Ok(Answer { address: address(js)?, value: js.get("value")?.string()? }.into())
     })?;
     if replies.is_empty() && !js.get("answers")?.is_absent() {
         return Err(Error::plain("answers must not be empty. Leave it out if there are none."));
@@ -64,7 +64,7 @@ fn replies(js: &Js<'_>) -> Result<Vec<WorkflowReply>> {
         let (action, reason) = (js.get("action")?, js.get("reason")?.string()?);
         let known = action.string().ok().and_then(|name| GateAction::from_name(&name));
         let action = known.ok_or_else(|| action.invalid(r#""approve", "resume" or "reject""#))?;
-        Ok(WorkflowReply::from(Decision { address: address(js)?, action, reason }))
+        Ok(Reply::from(Decision { address: address(js)?, action, reason }))
     })?);
     Ok(replies)
 }

@@ -7,7 +7,7 @@ use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::error::Error;
-use sandcastle_core::workflow::checkpoint::{Checkpoint, EncodedCheckpoint};
+use sandcastle_core::workflow::checkpoint::Checkpoint;
 use sandcastle_core::workflow::store::{CheckpointStore, FileStore, RunLease};
 use sandcastle_core::workflow::{ErrorCode, Result, WithCode};
 
@@ -53,8 +53,8 @@ impl RunLease for JsLease {
         json.map(|json| Checkpoint::parse(json.as_bytes(), "in checkpoint.store")).transpose()
     }
 
-    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
-        Ok(self.write.call(Json::of([checkpoint.json])).await?)
+    async fn write(&self, json: String) -> Result<()> {
+        Ok(self.write.call(Json::of([json])).await?)
     }
 
     async fn release(&self) -> Result<()> {
@@ -108,7 +108,7 @@ impl BuiltInLease {
     pub fn read<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Option<String>> {
         let lease = Arc::clone(&self.inner);
         async_export(env, call, |_| {
-            Ok(async move { lease.read().await?.map(|it| Ok(it.encode()?.json)).transpose() })
+            Ok(async move { lease.read().await?.map(|it| Ok(it.encode()?)).transpose() })
         })
     }
 

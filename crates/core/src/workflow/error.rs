@@ -54,6 +54,7 @@ pub struct DialogueRecovery {
 
 /// The `code` of an error. `docs/workflows.md` gives the causes of each.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowErrorCode"))]
 #[serde(rename_all = "lowercase")]
 pub enum ErrorCode {
     Budget,

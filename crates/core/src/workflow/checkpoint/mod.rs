@@ -14,12 +14,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::encoding::RawJson;
 pub(super) use self::encoding::{new_id, now, to_raw};
-pub use self::record::{Accepted, InputRequest, PauseRequest, TaskRecord, TaskStatus};
+pub use self::record::{
+    Accepted, InputRequest, InteractionRecord, PauseRequest, TaskRecord, TaskStatus,
+};
 use self::records::TaskRecords;
 pub(super) use self::redaction::JsonSlot;
 pub use self::replies::{
-    AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, ReplyAddress,
-    WorkflowAnswer, WorkflowReply,
+    Answer, AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, Reply,
+    ReplyAddress,
 };
 pub use self::requests::RequestSummary;
 pub use self::usage::{TokenCounts, WorkflowBudget, WorkflowUsage};
@@ -42,12 +44,6 @@ pub struct Checkpoint {
     /// The unredacted JSON of each value and state that holds a secret.
     #[serde(skip)]
     originals: HashMap<String, RawJson>,
-}
-
-/// A checkpoint as JSON, for a store to write.
-pub struct EncodedCheckpoint {
-    pub run_id: String,
-    pub json: String,
 }
 
 impl Checkpoint {
@@ -94,23 +90,22 @@ impl Checkpoint {
         }
     }
 
-    pub fn encode(&self) -> Result<EncodedCheckpoint> {
-        let json = Box::<str>::from(to_raw(self)?).into();
-        Ok(EncodedCheckpoint { run_id: self.run_id.clone(), json })
+    pub fn encode(&self) -> Result<String> {
+        Ok(Box::<str>::from(to_raw(self)?).into())
     }
 
     /// Stores a reply beside its request. The engine moves the task on later.
-    pub(super) fn accept(&mut self, reply: &WorkflowReply) -> Result<Accepted> {
+    pub(super) fn accept(&mut self, reply: &Reply) -> Result<Accepted> {
         let ReplyAddress { execution_id, key, .. } = reply.address();
         let accepted = match (self.records.find_mut(key), reply) {
             _ if *execution_id != self.execution_id => {
                 Err("its executionId is not this run's".into())
             }
             (None, _) => Err("the workflow has no such task".into()),
-            (Some(task), WorkflowReply::Answer(answer)) => task.accept_answer(answer),
-            (Some(task), WorkflowReply::Decision(decision)) => task.accept_decision(decision),
+            (Some(task), Reply::Answer(answer)) => task.accept_answer(answer),
+            (Some(task), Reply::Decision(decision)) => task.accept_decision(decision),
         };
-        let what = if matches!(reply, WorkflowReply::Answer(_)) { "answer" } else { "decision" };
+        let what = if matches!(reply, Reply::Answer(_)) { "answer" } else { "decision" };
         let refused = |why| format!("The {what} for {key:?} is refused: {why}");
         accepted.map_err(|why| ErrorCode::Reply.error(refused(why)))
     }
@@ -128,7 +123,6 @@ pub(super) mod tests {
     use proptest::prelude::*;
     use serde_json::value::RawValue;
 
-    use super::record::InteractionRecord;
     use super::*;
     use crate::testing::seeded;
 
@@ -145,7 +139,7 @@ pub(super) mod tests {
         let key = checkpoint.records[0].key.clone();
         checkpoint.encode().unwrap();
         checkpoint.records.find_mut(&key).unwrap().interaction = Some(interaction);
-        let read = Checkpoint::parse(checkpoint.encode().unwrap().json.as_bytes(), "here").unwrap();
+        let read = Checkpoint::parse(checkpoint.encode().unwrap().as_bytes(), "here").unwrap();
         assert_eq!(read.values["odd"].get(), odd);
         assert_eq!(read.records[0].interaction.clone().unwrap().state.unwrap().get(), "null");
     }

@@ -6,14 +6,14 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::encoding::RawJson;
 use super::replies::{
-    AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, ReplyAddress,
-    WorkflowAnswer,
+    Answer, AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, ReplyAddress,
 };
 
 const STALE: &str = "its requestId is stale: the task is not waiting on that request";
 const SETTLED: &str = "that request is already settled, by a different reply";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum TaskStatus {
     #[default]
@@ -29,6 +29,7 @@ pub enum TaskStatus {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 #[serde(rename_all = "camelCase")]
 pub struct TaskRecord {
     pub key: String,
@@ -54,6 +55,7 @@ pub struct TaskRecord {
 
 /// A gate's request for a decision.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowPauseRequest"))]
 #[serde(rename_all = "camelCase")]
 pub struct PauseRequest {
     pub id: String,
@@ -65,9 +67,11 @@ pub struct PauseRequest {
 
 /// A task's saved state, its latest question and the answer.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct InteractionRecord {
     pub actors: Vec<String>,
     #[serde(default, deserialize_with = "keep_null", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "testing", ts(type = "Json", optional))]
     pub state: Option<RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<InputRequest>,
@@ -75,11 +79,13 @@ pub struct InteractionRecord {
     pub answer: Option<AnswerRecord>,
     /// The digest of each earlier request's answer, to recognise a repeated answer.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cfg_attr(feature = "testing", ts(skip))]
     pub settled: BTreeMap<String, String>,
 }
 
 /// A question for a person. An agent's text is untrusted: escape it wherever you show it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowInputRequest"))]
 #[serde(rename_all = "camelCase")]
 pub struct InputRequest {
     pub id: String,
@@ -128,7 +134,7 @@ impl TaskRecord {
     /// Stores an answer, or returns why it is refused.
     pub(super) fn accept_answer(&mut self, record: &AnswerRecord) -> Result<Accepted, String> {
         let interaction = self.interaction.as_mut().ok_or(STALE)?;
-        let answer @ WorkflowAnswer { address, value } = &record.answer;
+        let answer @ Answer { address, value } = &record.answer;
         check_actor(address, &interaction.actors)?;
         if let Some(digest) = interaction.settled.get(&address.request_id) {
             return accept_repeat(*digest == answer.digest());

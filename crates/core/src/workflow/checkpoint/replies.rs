@@ -9,6 +9,7 @@ use super::encoding::now;
 use crate::state::digest;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 #[serde(rename_all = "camelCase")]
 pub struct Question {
     pub question: String,
@@ -43,6 +44,7 @@ impl Question {
 
 /// Which request a reply is for, and who sends it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "camelCase")]
 pub struct ReplyAddress {
     pub execution_id: String,
@@ -52,19 +54,21 @@ pub struct ReplyAddress {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct WorkflowAnswer {
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
+pub struct Answer {
     #[serde(flatten)]
     pub address: ReplyAddress,
     pub value: String,
 }
 
-impl WorkflowAnswer {
+impl Answer {
     pub fn digest(&self) -> String {
         digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Decision {
     #[serde(flatten)]
     pub address: ReplyAddress,
@@ -73,6 +77,7 @@ pub struct Decision {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum GateKind {
     Approval,
@@ -80,6 +85,7 @@ pub enum GateKind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum GateAction {
     Approve,
@@ -107,14 +113,16 @@ impl GateAction {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowAnswerRecord"))]
 #[serde(rename_all = "camelCase")]
 pub struct AnswerRecord {
     #[serde(flatten)]
-    pub answer: WorkflowAnswer,
+    pub answer: Answer,
     pub answered_at: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowDecisionRecord"))]
 #[serde(rename_all = "camelCase")]
 pub struct DecisionRecord {
     #[serde(flatten)]
@@ -125,24 +133,24 @@ pub struct DecisionRecord {
 /// A reply, and when it was given.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum WorkflowReply {
+pub enum Reply {
     Answer(AnswerRecord),
     Decision(DecisionRecord),
 }
 
-impl From<WorkflowAnswer> for WorkflowReply {
-    fn from(answer: WorkflowAnswer) -> Self {
+impl From<Answer> for Reply {
+    fn from(answer: Answer) -> Self {
         Self::Answer(AnswerRecord { answer, answered_at: now() })
     }
 }
 
-impl From<Decision> for WorkflowReply {
+impl From<Decision> for Reply {
     fn from(decision: Decision) -> Self {
         Self::Decision(DecisionRecord { decision, decided_at: now() })
     }
 }
 
-impl WorkflowReply {
+impl Reply {
     pub fn address(&self) -> &ReplyAddress {
         match self {
             Self::Answer(record) => &record.answer.address,

@@ -4,9 +4,7 @@ use serde::Serialize;
 
 use super::Checkpoint;
 use super::record::{InputRequest, InteractionRecord, PauseRequest, TaskRecord};
-use super::replies::{
-    Decision, GateAction, GateKind, Question, ReplyAddress, WorkflowAnswer, WorkflowReply,
-};
+use super::replies::{Answer, Decision, GateAction, GateKind, Question, Reply, ReplyAddress};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Serialize)]
@@ -36,7 +34,7 @@ impl RequestSummary {
     }
 
     /// Builds the reply to this request. Only a gate uses `reason`.
-    pub fn reply(&self, actor: String, value: String, reason: String) -> Result<WorkflowReply> {
+    pub fn reply(&self, actor: String, value: String, reason: String) -> Result<Reply> {
         let address = ReplyAddress {
             execution_id: self.execution_id.clone(),
             key: self.key.clone(),
@@ -44,7 +42,7 @@ impl RequestSummary {
             actor,
         };
         if !self.is_gate() {
-            return Ok(WorkflowAnswer { address, value }.into());
+            return Ok(Answer { address, value }.into());
         }
         let action = GateAction::from_name(&value).ok_or_else(|| {
             let actions = self.question.choices.as_deref().unwrap_or_default();

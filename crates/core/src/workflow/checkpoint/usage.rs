@@ -6,6 +6,7 @@ use crate::workflow::{ErrorCode, Result};
 
 /// Token counts. `input` leaves out tokens read from a cache or written to one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "Usage", concrete(N = u64)))]
 #[serde(rename_all = "camelCase")]
 pub struct TokenCounts<N = u64> {
     pub input: N,
@@ -28,6 +29,7 @@ impl<N> TokenCounts<N> {
 
 /// Totals over all the run's `start()` calls.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 #[serde(rename_all = "camelCase")]
 pub struct WorkflowUsage {
     pub attempts: u64,

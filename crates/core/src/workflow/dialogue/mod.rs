@@ -62,8 +62,10 @@ struct DialogueState {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "InteractiveAgentResult"))]
 pub struct DialogueResult {
     /// The value that the agent finished with.
+    #[cfg_attr(feature = "testing", ts(type = "Json"))]
     output: RawJson,
     /// The agent's session id.
     conversation: String,

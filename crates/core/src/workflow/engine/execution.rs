@@ -13,6 +13,7 @@ use crate::workflow::store::RunLease;
 use crate::workflow::{Checkpoint, ErrorCode, Result, WorkflowError};
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowEventType"))]
 #[serde(rename_all = "kebab-case")]
 pub enum EventKind {
     #[default]
@@ -31,6 +32,7 @@ pub enum EventKind {
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 #[serde(rename_all = "camelCase")]
 pub struct WorkflowEvent {
     #[serde(rename = "type")]

@@ -18,8 +18,8 @@ pub use self::execution::{EventKind, WorkflowEvent, WorkflowObserver};
 use self::execution::{Execution, ExecutionState};
 pub use self::graph::{Gate, Interaction, Job, Task, TaskExecutor, TaskGraph, TaskRetry, Work};
 use super::checkpoint::{
-    DecisionRecord, GateAction, InputRequest, JsonSlot, RawJson, TaskRecord, TaskStatus,
-    WorkflowBudget, WorkflowReply, WorkflowUsage, corrupt, to_raw,
+    DecisionRecord, GateAction, InputRequest, JsonSlot, RawJson, Reply, TaskRecord, TaskStatus,
+    WorkflowBudget, WorkflowUsage, corrupt, to_raw,
 };
 use super::store::{CheckpointStore, FileStore, InterruptibleLease, RunLease};
 use super::{Checkpoint, ErrorCode, Result, WithCode, WorkflowError};
@@ -31,7 +31,7 @@ use crate::secrets;
 
 pub struct WorkflowOptions {
     pub checkpoint: Option<CheckpointOptions>,
-    pub replies: Vec<WorkflowReply>,
+    pub replies: Vec<Reply>,
     /// For this call, so waiting for a person doesn't count.
     pub timeout: Timeout,
     pub concurrency: usize,
@@ -161,10 +161,9 @@ impl Engine<'_> {
                  Pass resume: \"retry-incomplete\" in checkpoint to run them again."
             )));
         }
-        incomplete
-            .iter()
-            .chain(&blocked)
-            .for_each(|key| state.set_status(key, TaskStatus::Waiting));
+        for key in incomplete.iter().chain(&blocked) {
+            state.set_status(key, TaskStatus::Waiting);
+        }
         Ok(state)
     }
 

@@ -19,7 +19,7 @@ use crate::error::{AtPath, Error};
 use crate::git::{self, names};
 use crate::process::os;
 use crate::state::{Lock, Locks, atomic, digest};
-use crate::workflow::checkpoint::{EncodedCheckpoint, WorkflowReply, to_raw};
+use crate::workflow::checkpoint::{Reply, to_raw};
 use crate::workflow::{Accepted, Checkpoint, ErrorCode, Result};
 
 const FOLDER_NAME: &str = "workflows";
@@ -64,11 +64,7 @@ impl FileStore {
     }
 
     /// Puts `reply` in the inbox for the run's next `start()`, without disturbing a running one.
-    pub async fn submit_reply(
-        &self,
-        run_id: &str,
-        reply: WorkflowReply,
-    ) -> Result<Accepted, Error> {
+    pub async fn submit_reply(&self, run_id: &str, reply: Reply) -> Result<Accepted, Error> {
         let submit = |run: &RunFiles| {
             let gone = || Error::plain(format!("{} is gone", run.file().display()));
             let accepted = run.read()?.ok_or_else(gone)?.accept(&reply)?;
@@ -91,7 +87,7 @@ impl CheckpointStore for FileStore {
         let (run, run_id) = (self.run(run_id), run_id.to_owned());
         let acquire = move || {
             let lock = Arc::new(Mutex::new(Some(run.lock_owner(&run_id)?)));
-            Ok(Box::new(FileLease { run, lock }) as _)
+            Ok(Box::new(FileLease { run, run_id, lock }) as _)
         };
         spawn_blocking(acquire).await?
     }
@@ -100,13 +96,14 @@ impl CheckpointStore for FileStore {
 #[derive(Clone)]
 struct FileLease {
     run: RunFiles,
+    run_id: String,
     lock: Arc<Mutex<Option<Lock>>>,
 }
 
 impl FileLease {
     /// Locks the run again if its folder was deleted, as by `git clean -x`.
-    fn ensure_locked(&self, run_id: &str) -> Result<()> {
-        let mut guard = self.lock.lock();
+    fn ensure_locked(&self) -> Result<()> {
+        let (mut guard, run_id) = (self.lock.lock(), &self.run_id);
         let Some(lock) = guard.as_mut() else {
             let message = "The run was released. Acquire it again to write.";
             return Err(ErrorCode::Conflict.error(message));
@@ -134,9 +131,9 @@ impl RunLease for FileLease {
         spawn_blocking(move || run.read()).await?
     }
 
-    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
-        let (lease, EncodedCheckpoint { run_id, json }) = (self.clone(), checkpoint);
-        spawn_blocking(move || lease.ensure_locked(&run_id)).await??;
+    async fn write(&self, json: String) -> Result<()> {
+        let lease = self.clone();
+        spawn_blocking(move || lease.ensure_locked()).await??;
         self.run.edit(move |run| run.write(&json)).await
     }
 
@@ -160,7 +157,7 @@ struct RunFiles {
 #[derive(Serialize, Deserialize)]
 struct Inbox {
     format: u64,
-    replies: Vec<WorkflowReply>,
+    replies: Vec<Reply>,
 }
 
 impl RunFiles {
@@ -235,7 +232,7 @@ impl RunFiles {
         if unstored.len() == count { Ok(()) } else { Ok(self.write_inbox(unstored)?) }
     }
 
-    fn read_inbox(&self) -> Result<Vec<WorkflowReply>> {
+    fn read_inbox(&self) -> Result<Vec<Reply>> {
         let file = self.inbox_file();
         match read_if_exists(&file)?.map(|json| serde_json::from_slice(&json)) {
             None => Ok(Vec::new()),
@@ -248,7 +245,7 @@ impl RunFiles {
         }
     }
 
-    fn write_inbox(&self, replies: Vec<WorkflowReply>) -> Result<(), Error> {
+    fn write_inbox(&self, replies: Vec<Reply>) -> Result<(), Error> {
         let file = self.inbox_file();
         if replies.is_empty() {
             return fs::remove_file(&file).at("remove", &file);
@@ -263,7 +260,7 @@ fn default_in(dir: &Path) -> PathBuf {
 }
 
 /// Drops the replies to an earlier run with the same id, whose checkpoint was deleted.
-fn for_execution(mut replies: Vec<WorkflowReply>, checkpoint: &Checkpoint) -> Vec<WorkflowReply> {
+fn for_execution(mut replies: Vec<Reply>, checkpoint: &Checkpoint) -> Vec<Reply> {
     replies.retain(|reply| reply.address().execution_id == checkpoint.execution_id);
     replies
 }

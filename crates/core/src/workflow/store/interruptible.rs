@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 
 use super::{CheckpointStore, RunLease};
 use crate::cancel::{Cancel, Timeout, with_grace};
-use crate::workflow::checkpoint::{Checkpoint, EncodedCheckpoint};
-use crate::workflow::{ErrorCode, Result, WorkflowError};
+use crate::workflow::{Checkpoint, ErrorCode, Result, WorkflowError};
 
 /// How long each call of the store may take once the workflow is interrupted.
 const GRACE: Timeout = Timeout::seconds(5.0);
@@ -68,9 +67,9 @@ impl RunLease for InterruptibleLease {
         self.call(async move { lease.read().await }).await.ok_or_else(|| abandoned("read"))?
     }
 
-    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()> {
+    async fn write(&self, json: String) -> Result<()> {
         let lease = Arc::clone(&self.lease);
-        let written = self.call(async move { lease.write(checkpoint).await }).await;
+        let written = self.call(async move { lease.write(json).await }).await;
         written.ok_or_else(|| abandoned("write"))?
     }
 

@@ -9,8 +9,7 @@ use async_trait::async_trait;
 
 pub use self::file::FileStore;
 pub(super) use self::interruptible::InterruptibleLease;
-use super::Result;
-use super::checkpoint::{Checkpoint, EncodedCheckpoint};
+use super::{Checkpoint, Result};
 
 #[async_trait]
 pub trait CheckpointStore: Send + Sync {
@@ -23,7 +22,7 @@ pub trait CheckpointStore: Send + Sync {
 pub trait RunLease: Send + Sync {
     async fn read(&self) -> Result<Option<Checkpoint>>;
     /// Returns once the write would survive a crash.
-    async fn write(&self, checkpoint: EncodedCheckpoint) -> Result<()>;
+    async fn write(&self, json: String) -> Result<()>;
     async fn release(&self) -> Result<()>;
 
     /// The checkpoint's path, if it is in a file that `clean` can read.
