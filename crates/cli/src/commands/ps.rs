@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use sandcastle_core::error::Result;
 use sandcastle_core::events::{Phase, RunStatus, Style, plural};
-use sandcastle_core::git::DialogueRecord;
 use sandcastle_core::git::{self, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::{Host, time_zone};
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
 use sandcastle_core::state::SandboxLease;
+use sandcastle_core::workflow::dialogue::DialogueRecord;
 use serde::Serialize;
 
 use crate::project;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Phase, RunStatus, plural};
-use sandcastle_core::git::DialogueRecord;
 use sandcastle_core::git::{self, RemovalOptions, Repo};
 use sandcastle_core::run::Caller;
+use sandcastle_core::workflow::dialogue::DialogueRecord;
 
 use crate::ui::{progress, text};
 use crate::{project, runs};

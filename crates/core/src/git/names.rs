@@ -6,9 +6,6 @@ use crate::error::{Error, Result};
 use crate::process::{Host, time_zone};
 use crate::state::digest;
 
-/// Begins the branch of a dialogue, which may wait for its answer for days.
-pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
-
 /// Leaves room for a suffix within the 255 bytes that file systems allow.
 const MAX_STEM_BYTES: usize = 200;
 

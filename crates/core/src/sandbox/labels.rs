@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::git::process_tag;
 use crate::process::os;
+use crate::state::process_tag;
 
 pub const OWNER: &str = "sandcastle.owner";
 const PROCESS: &str = "sandcastle.process";

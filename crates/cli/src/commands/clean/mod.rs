@@ -9,12 +9,12 @@ use std::sync::Arc;
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::Reporter;
-use sandcastle_core::git::DialogueRecord;
 use sandcastle_core::git::{self, LeftoverWorktree, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::process_working_in;
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
 use sandcastle_core::state::SandboxLease;
+use sandcastle_core::workflow::dialogue::DialogueRecord;
 
 use self::summary::CleanSummary;
 use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing, SandboxRef};

@@ -1,9 +1,9 @@
 //! A dialogue's worktree, which its agent returns to, perhaps days later. Only `clean` removes it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::error::{AtPath, Error, Result};
-use crate::git::{Checkout, DialogueRecord};
+use crate::git::{Checkout, Repo};
 use crate::process::shell;
 use crate::run::caller::Caller;
 use crate::run::options::{BranchStrategy, SetupOptions, WorktreeOptions};
@@ -76,10 +76,8 @@ impl DialogueWorktree {
         Ok(Self { tree, _journal: journal, _branch_lock: branch_lock })
     }
 
-    /// Tells `clean` that the dialogue has begun a turn, and where its `checkpoint` is.
-    pub fn record(&self, checkpoint: Option<PathBuf>) -> DialogueRecord {
-        let branches = &self.tree.branches;
-        branches.repo.record_dialogue(&branches.branch, checkpoint)
+    pub fn repo(&self) -> &Repo {
+        &self.tree.branches.repo
     }
 
     pub fn path(&self) -> &Path {

@@ -18,7 +18,7 @@ use crate::cancel;
 use crate::error::{Error, Result};
 use crate::git::Repo;
 use crate::process::{CleanupGuard, Host};
-use crate::state::Lock;
+use crate::state::{Lock, SandboxLease};
 
 /// How long the owner waits for an unresponsive engine, and how long in all.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -151,6 +151,6 @@ impl ContainerRemoval {
             Some(repo) => Arc::clone(repo),
             None => Repo::open(Arc::clone(&self.host), self.worktree.clone(), false).await?,
         };
-        repo.lease_unremoved_sandbox(self.engine.command(), &self.worktree).await
+        SandboxLease::acquire_unremoved(&repo.locks, self.engine.command(), &self.worktree).await
     }
 }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use super::files::{config_value, store};
 use crate::error::Result;
-use crate::git::{Checkout, FilterAttributes, GitFilter, Repo};
+use crate::git::{self, Checkout, FilterAttributes, GitFilter, Repo};
 use crate::process::os;
 use crate::process::shell::quote;
 use crate::sandbox::FileSharing;
@@ -32,12 +32,14 @@ pub enum FilterSetup {
 
 impl FilterSetup {
     pub async fn new(repo: &Repo, checkout: &Checkout, sharing: FileSharing) -> Result<Self> {
-        let mut filters =
-            if sharing == FileSharing::Host { Vec::new() } else { repo.filters(checkout).await };
+        let mut filters = match sharing {
+            FileSharing::Host => Vec::new(),
+            _ => git::filters(repo, checkout).await,
+        };
         if filters.is_empty() {
             return Ok(Self::None);
         }
-        let attributes = repo.filter_attributes();
+        let attributes = git::filter_attributes(repo);
         if sharing == FileSharing::Synced {
             // A synced sandbox gets files as git stores them, so it has no filtered ones to
             // recognise.

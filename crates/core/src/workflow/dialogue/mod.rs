@@ -2,6 +2,7 @@
 //! gets a new sandbox for each turn.
 
 mod protocol;
+mod record;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::protocol::{BlockReader, TurnEnd};
+use self::record::DIALOGUE_PREFIX;
+pub use self::record::DialogueRecord;
 use super::checkpoint::{RawJson, TokenCounts, to_raw};
 use super::engine::{Attempt, Interaction, Job, TaskExecutor, TaskRetry};
 use super::error::{DialogueDetails, DialogueFailure, DialogueRecovery};
@@ -20,7 +23,6 @@ use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot};
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, FailureReason};
-use crate::git::names::DIALOGUE_PREFIX;
 use crate::run::agent::{Budget, RetryPolicy};
 use crate::run::options::Hooks;
 use crate::run::{DialogueOpenError, DialogueTurn, DialogueWorktree, RunFailure};
@@ -114,7 +116,8 @@ impl Dialogue {
             DialogueOpenError::InUse(error) => ErrorCode::Conflict.attach(error),
             DialogueOpenError::Invalid(error) => ErrorCode::Configuration.attach(error),
         })?;
-        let record = worktree.record(attempt.checkpoint_file());
+        let record =
+            DialogueRecord::begin(worktree.repo(), &branch, attempt.checkpoint_file()).await;
         let directory = state.directory.insert(worktree.path().into()).clone();
         let is_replay = std::mem::replace(&mut state.is_under_way, true);
         attempt.save(to_raw(state)?).await?;
@@ -151,7 +154,7 @@ impl Dialogue {
 
         match reader.take().ok_or_else(|| ErrorCode::Response.error("The agent sent no block"))? {
             TurnEnd::Complete(output) => {
-                record.complete();
+                record.complete().await;
                 Ok(Some(to_raw(&DialogueResult {
                     output,
                     conversation,

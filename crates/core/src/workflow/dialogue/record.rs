@@ -1,14 +1,17 @@
 //! Tells `clean` whether a dialogue still needs its worktree and branch.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::git::names::DIALOGUE_PREFIX;
+use crate::cancel::blocking;
 use crate::git::{Repo, Reservation};
 use crate::state::{atomic, digest};
+
+/// Begins the branch of a dialogue, which may wait for its answer for days.
+pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
 
 const UNFINISHED: Reservation =
     Reservation::Active("it belongs to a dialogue, which may be waiting for an answer");
@@ -16,7 +19,7 @@ const STILL_NEEDED: Reservation =
     Reservation::Active("it belongs to a dialogue whose workflow has tasks left");
 
 /// The record only lets `clean` remove more, so a failure to write it is ignored.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DialogueRecord {
     #[serde(skip)]
@@ -39,14 +42,14 @@ struct TaskSummary {
 
 impl DialogueRecord {
     /// Records that the dialogue on `branch` has begun a turn.
-    pub fn begin(repo: &Repo, branch: &str, checkpoint: Option<PathBuf>) -> Self {
+    pub async fn begin(repo: &Repo, branch: &str, checkpoint: Option<PathBuf>) -> Self {
         let record = Self { file: file_of(repo, branch), checkpoint, is_complete: false };
-        record.write();
+        record.clone().write().await;
         record
     }
 
-    pub fn complete(self) {
-        Self { is_complete: true, ..self }.write();
+    pub async fn complete(self) {
+        Self { is_complete: true, ..self }.write().await;
     }
 
     /// Deletes the record of a branch that has been deleted.
@@ -82,9 +85,12 @@ impl DialogueRecord {
         })
     }
 
-    fn write(&self) {
-        self.file.parent().map(fs::create_dir_all);
-        atomic::write_with(&self.file, |file| file.write_all(&serde_json::to_vec(self)?)).ok();
+    async fn write(self) {
+        let write = move || {
+            self.file.parent().map(fs::create_dir_all);
+            Ok(atomic::write(&self.file, &serde_json::to_vec(&self).map_err(io::Error::from)?)?)
+        };
+        blocking(write).await.ok();
     }
 }
 
