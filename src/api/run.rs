@@ -14,9 +14,7 @@ use crate::options;
 pub fn run<'env>(env: &'env Env, call: &Call, given: Unknown<'_>) -> Pending<'env, Json> {
     async_with_options(env, call, "run()", given, |caller, given| {
         let (agent_loop, provider) = (options::agent_loop(given)?, options::provider(given)?);
-        let (worktree, mut prompt) =
-            (options::worktree(given, &provider)?, options::prompt(given)?);
-        prompt.allows_prompt_and_file = worktree.max_parallel.is_some();
+        let (worktree, prompt) = (options::worktree(given, &provider)?, options::prompt(given)?);
         Ok(async move {
             let run = Box::pin(pipeline::run(&caller, worktree, provider, prompt, agent_loop));
             Ok(Json::of(run.await?))

@@ -34,7 +34,6 @@ pub fn prompt(options: &Js<'_>) -> Result<PromptOptions> {
         prompt: options.optional("prompt", Js::string)?,
         prompt_file: options.optional("promptFile", Js::string)?.map(PathBuf::from),
         prompt_args: args.collect::<Result<PromptArgs>>()?,
-        allows_prompt_and_file: false,
         env: options.env()?,
     })
 }

@@ -8,16 +8,14 @@ use sandcastle_core::git::check_copy_path;
 use sandcastle_core::run::options::{
     BranchStrategy, DEFAULT_HOOK_TIMEOUT, Hook, Hooks, SetupOptions, Timeouts, WorktreeOptions,
 };
-use sandcastle_core::sandbox::{FileSharing, Provider};
+use sandcastle_core::sandbox::Provider;
 
 use crate::js::{Js, MILLISECONDS};
 
 /// For `run()` and `interactive()`, whose strategy has a default.
 pub fn worktree(options: &Js<'_>, provider: &Provider) -> Result<WorktreeOptions> {
     let max_parallel = options.optional("maxParallel", Js::positive_integer)?.map(|n| n as u32);
-    let needs_worktree =
-        max_parallel.is_some() || provider.capabilities().files == FileSharing::Synced;
-    let default = if needs_worktree { BranchStrategy::MergeToHead } else { BranchStrategy::Head };
+    let default = BranchStrategy::default_for(provider, max_parallel);
     let strategy = options.optional("branchStrategy", strategy)?.unwrap_or(default);
     Ok(WorktreeOptions { max_parallel, ..worktree_with(options, strategy)? })
 }

@@ -7,9 +7,9 @@ use sandcastle_core::agent::builtin;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Style, plural};
 use sandcastle_core::git::{self, Repo, TargetBranch, names};
-use sandcastle_core::process::{Env, Terminal};
-use sandcastle_core::prompt::{PromptArgs, dotenv};
-use sandcastle_core::run::options::{BranchStrategy, PromptOptions, SetupOptions, WorktreeOptions};
+use sandcastle_core::process::Terminal;
+use sandcastle_core::prompt::dotenv;
+use sandcastle_core::run::options::{BranchStrategy, PromptOptions, WorktreeOptions};
 use sandcastle_core::run::{self, Caller, Commit, GitOutcome, RunFailure};
 use sandcastle_core::sandbox::FileSharing;
 
@@ -69,23 +69,8 @@ impl InteractiveCommand {
             }
             None => BranchStrategy::Head,
         };
-        let worktree = WorktreeOptions {
-            cwd: Some(dir),
-            strategy,
-            trust_drivers: false,
-            submodules: false,
-            max_parallel: None,
-            setup: SetupOptions::default(),
-        };
-        let prompt = PromptOptions {
-            agent: builtin::agent(agent.name, model)?,
-            name: None,
-            prompt: self.prompt,
-            prompt_file: None,
-            prompt_args: PromptArgs::new(),
-            allows_prompt_and_file: false,
-            env: Env::new(),
-        };
+        let worktree = WorktreeOptions::new(dir, strategy);
+        let prompt = PromptOptions::inline(builtin::agent(agent.name, model)?, self.prompt);
         let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
         // `sandcastle stop` ends the session, not this command, which still prints the summary.
         let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };

@@ -21,13 +21,18 @@ impl Caller {
     pub(super) fn notice_reporter(&self) -> Reporter {
         Reporter::notices_only(Arc::clone(&self.console))
     }
+
+    pub(super) fn context<'a>(&'a self, report: &'a Reporter) -> RunContext<'a> {
+        RunContext { host: &self.host, report, cancel: &self.cancel }
+    }
 }
 
-/// Who a run is for, and where it reports.
+/// What every step of a run is given.
 #[derive(Clone, Copy)]
 pub struct RunContext<'a> {
-    pub caller: &'a Caller,
+    pub host: &'a Arc<Host>,
     pub report: &'a Reporter,
+    pub cancel: &'a Cancel,
 }
 
 impl RunContext<'_> {

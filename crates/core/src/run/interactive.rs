@@ -1,14 +1,12 @@
 //! `interactive()`: one iteration, with the agent's own interface on the user's terminal.
 
-use super::caller::{Caller, RunContext};
+use super::caller::Caller;
 use super::options::{PromptOptions, WorktreeOptions};
 use super::pipeline;
 use super::reporting::{self, Logging};
 use super::result::{InteractiveResult, RunFailure};
-use super::scope::{Progress, Reuse, RunScope};
-use super::setup::branches::BranchPlan;
-use super::setup::prompt::LoadedPrompt;
-use super::setup::sandbox::SandboxSpec;
+use super::scope::{Reuse, RunScope};
+use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec};
 use super::task::{InteractiveAgent, Task};
 use crate::events::EventKind;
 use crate::process::Terminal;
@@ -29,8 +27,8 @@ pub async fn interactive(
     prompt.ask_for_missing_args(caller, terminal).await?;
     let spec = SandboxSpec::new(provider, env, worktree.setup.clone());
     // A user at the keyboard doesn't queue behind unattended runs.
-    let reuse = Reuse::Nothing(WorktreeOptions { max_parallel: None, ..worktree });
-    interactive_in(caller, RunScope::new(branches, spec, reuse), &prompt, terminal).await
+    let reuse = Reuse::Nothing(branches, WorktreeOptions { max_parallel: None, ..worktree });
+    interactive_in(caller, RunScope::new(spec, reuse), &prompt, terminal).await
 }
 
 /// The part of `interactive()` that the handles share.
@@ -42,19 +40,17 @@ pub(super) async fn interactive_in(
 ) -> Result<InteractiveResult, RunFailure> {
     scope.spec.interactive = true;
     let (run, report) = &scope.open(caller, prompt, &Logging::default()).await?;
-    let context = RunContext { caller, report };
+    let context = caller.context(report);
     let show_summary = !matches!(scope.reuse, Reuse::Sandbox(..));
     reporting::start_interactive(caller, report, run, show_summary);
 
     let mut agent = InteractiveAgent { agent: &prompt.agent, terminal, exit_code: 0 };
-    let mut progress = Progress::default();
-    let outcome = Box::pin(async {
-        let prompt = &prompt.render(&scope.branches, report)?;
-        let task = Task::Interactive { agent: &mut agent, prompt };
-        pipeline::run_iteration(context, &scope, &mut progress, task).await
+    let steps = Box::pin(async {
+        let prompt = &prompt.render(scope.branches(), report)?;
+        pipeline::run_iteration(context, &mut scope, Task::Interactive(&mut agent, prompt)).await
     });
-    let outcome = outcome.await.map_err(|error| context.explain(error));
-    let git = pipeline::finish(scope, progress, outcome.as_ref().err(), report).await;
+    let outcome = steps.await.map_err(|error| context.explain(error));
+    let git = pipeline::finish(scope, outcome.as_ref().err(), report).await;
 
     let exit_code = agent.exit_code;
     if outcome.is_ok() {

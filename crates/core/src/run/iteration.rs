@@ -4,8 +4,7 @@ use std::time::SystemTime;
 
 use super::agent::AgentSandbox;
 use super::caller::RunContext;
-use super::setup::sandbox::{ActiveSandbox, SandboxSpec};
-use super::setup::worktree::WorkingTree;
+use super::setup::{ActiveSandbox, SandboxSpec, WorkingTree};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::events::{EventKind, Reporter};
@@ -28,7 +27,7 @@ pub struct Iteration<'a> {
 impl<'a> Iteration<'a> {
     /// Marks the end of set-up: whatever is committed from here on is the agent's.
     pub async fn begin(
-        RunContext { caller, report }: RunContext<'a>,
+        RunContext { report, cancel, .. }: RunContext<'a>,
         spec: &'a SandboxSpec,
         tree: &'a WorkingTree,
         sandbox: &'a ActiveSandbox,
@@ -36,8 +35,7 @@ impl<'a> Iteration<'a> {
         let sandbox_id = sandbox.inner.info().id.clone();
         report.emit(EventKind::SandboxReady { worktree: tree.root().into(), sandbox_id });
         let (base, started) = (tree.tip().await?, SystemTime::now());
-        let (agent_env, cancel) = (&spec.agent_env, &caller.cancel);
-        Ok(Self { tree, sandbox, agent_env, base, started, report, cancel })
+        Ok(Self { tree, sandbox, agent_env: &spec.agent_env, base, started, report, cancel })
     }
 
     pub fn agent_sandbox(&self) -> AgentSandbox<'a> {
@@ -53,9 +51,9 @@ impl<'a> Iteration<'a> {
         prompt.expand(&**inner, cwd, self.report, self.cancel).await
     }
 
-    /// Gives the sandbox what has changed in the worktree, and `extra_commit`.
-    pub async fn sync_in(&self, extra_commit: Option<&str>) -> Result<()> {
-        self.sandbox.workspace.sync_in(self.workspace_context(), extra_commit).await
+    /// Gives the sandbox what has changed in the worktree, and `extra_commits`.
+    pub async fn sync_in(&self, extra_commits: &[&str]) -> Result<()> {
+        self.sandbox.workspace.sync_in(self.workspace_context(), extra_commits).await
     }
 
     /// Brings the sandbox's work into the worktree, fit for the host's git.

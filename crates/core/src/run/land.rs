@@ -2,10 +2,10 @@
 
 use super::iteration::Iteration;
 use super::result::Commit;
-use crate::cancel;
+use crate::cancel::{self, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventKind, Level};
-use crate::git::{Git, MergeResult};
+use crate::git::MergeResult;
 
 /// What landing does with an iteration's commits.
 pub enum MergeAction {
@@ -105,8 +105,14 @@ pub async fn land(
     let earlier_target = merges.target.as_ref().unwrap_or(&branches.origin.commit);
     let users = if is_in_target && !has_only_fast_forwarded { earlier_target } else { &target };
     let collect = async {
-        let new = list_commits(iteration, &git, &tip, &[base, users]).await?;
-        commits.extend(new.into_iter().map(|sha| Commit { sha }));
+        let (timeout, excluded) = (tree.timeouts.commit_collection, [base.as_str(), users]);
+        let listed = cancel::timeout(timeout.duration(), git.commits(&tip, &excluded)).await;
+        commits.extend(
+            listed
+                .map_err(|_| collection_timed_out(timeout))??
+                .into_iter()
+                .map(|sha| Commit { sha }),
+        );
         commits.retain(|commit| !merges.commits.contains(&commit.sha));
         Ok(())
     };
@@ -144,17 +150,9 @@ async fn follow_replay(Iteration { tree, cancel, .. }: &Iteration<'_>, tip: &str
     }
 }
 
-async fn list_commits(
-    iteration: &Iteration<'_>,
-    git: &Git,
-    tip: &str,
-    excluded: &[&str],
-) -> Result<Vec<String>> {
-    let timeout = iteration.tree.timeouts.commit_collection;
-    cancel::timeout(timeout.duration(), git.commits(tip, excluded)).await.map_err(|_| {
-        let message = format!(
-            "Commit collection timed out after {timeout}. Raise timeouts.commitCollectionMs."
-        );
-        Error::new(ErrorKind::CommitCollectionTimeout { timeout_ms: timeout.ms }, message)
-    })?
+fn collection_timed_out(timeout: Timeout) -> Error {
+    Error::new(
+        ErrorKind::CommitCollectionTimeout { timeout_ms: timeout.ms },
+        format!("Commit collection timed out after {timeout}. Raise timeouts.commitCollectionMs."),
+    )
 }

@@ -30,6 +30,11 @@ pub struct WorktreeOptions {
 }
 
 impl WorktreeOptions {
+    pub fn new(cwd: PathBuf, strategy: BranchStrategy) -> Self {
+        let (cwd, setup) = (Some(cwd), SetupOptions::default());
+        Self { cwd, strategy, trust_drivers: false, submodules: false, max_parallel: None, setup }
+    }
+
     /// `cwd` as an absolute path, once it is known to be a folder.
     pub(super) async fn dir(&self, host: &Host) -> Result<PathBuf> {
         let dir = host.resolve(self.cwd.clone().unwrap_or_default());
@@ -69,6 +74,14 @@ pub enum BranchStrategy {
     Branch { branch: String, base: Option<String> },
 }
 
+impl BranchStrategy {
+    /// Parallel runs and isolated sandboxes can't work in the user's own checkout.
+    pub fn default_for(provider: &Provider, max_parallel: Option<u32>) -> Self {
+        let needs_worktree = max_parallel.is_some() || !workspace::shares_files(provider);
+        if needs_worktree { Self::MergeToHead } else { Self::Head }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct SetupOptions {
     pub hooks: Hooks,
@@ -89,7 +102,7 @@ pub struct Hooks {
 
 impl Hooks {
     /// The `onSandboxReady` commands of both sides, as the log lists them.
-    pub(super) fn sandbox_ready_commands(&self) -> Vec<String> {
+    pub(super) fn ready_commands(&self) -> Vec<String> {
         let on_host = self.host_ready.iter().map(|hook| format!("[host] {}", hook.command));
         self.sandbox_ready.iter().map(|hook| hook.command.clone()).chain(on_host).collect()
     }
@@ -130,9 +143,14 @@ pub struct PromptOptions {
     pub prompt: Option<String>,
     pub prompt_file: Option<PathBuf>,
     pub prompt_args: PromptArgs,
-    /// Whether `prompt` may follow `prompt_file`, as one task of many.
-    pub allows_prompt_and_file: bool,
     pub env: Env,
+}
+
+impl PromptOptions {
+    pub fn inline(agent: Agent, prompt: Option<String>) -> Self {
+        let (prompt_args, env) = Default::default();
+        Self { agent, name: None, prompt, prompt_file: None, prompt_args, env }
+    }
 }
 
 /// How an unattended agent is run and supervised.

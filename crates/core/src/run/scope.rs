@@ -2,14 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::caller::{Caller, RunContext};
+use super::caller::Caller;
 use super::options::WorktreeOptions;
 use super::reporting::{self, Logging};
 use super::result::Commit;
-use super::setup::branches::BranchPlan;
-use super::setup::prompt::LoadedPrompt;
-use super::setup::sandbox::{ActiveSandbox, SandboxSpec};
-use super::setup::worktree::{KeptWorktree, WorkingTree};
+use super::setup::{
+    ActiveSandbox, BranchPlan, KeptWorktree, LoadedPrompt, SandboxSpec, WorkingTree,
+};
 use crate::error::Result;
 use crate::events::{Reporter, RunInfo};
 use crate::state::Lock;
@@ -17,41 +16,40 @@ use crate::state::Lock;
 /// What a run's iterations share.
 pub enum Reuse {
     /// `run()` and `interactive()`: each iteration makes a worktree and a sandbox.
-    Nothing(WorktreeOptions),
+    Nothing(Arc<BranchPlan>, WorktreeOptions),
     /// A worktree handle's call: its first iteration starts the sandbox for all of them.
     Worktree(WorkingTree, OnceLock<ActiveSandbox>),
     /// A sandbox handle's call.
     Sandbox(WorkingTree, Arc<ActiveSandbox>),
 }
 
-impl Reuse {
-    pub fn is_handle(&self) -> bool {
-        !matches!(self, Self::Nothing(_))
-    }
-}
-
-/// What a run works on, until `pipeline::finish` releases it.
+/// What a run works on, and what it has made so far. `pipeline::finish` releases it.
 pub struct RunScope {
-    pub branches: Arc<BranchPlan>,
     pub spec: SandboxSpec,
     pub reuse: Reuse,
-    /// The `maxParallel` slot and the branch lock.
-    locks: Vec<Lock>,
-}
-
-/// What a run's iterations have done so far.
-#[derive(Default)]
-pub struct Progress {
-    /// How many have begun.
+    /// How many iterations have begun.
     pub iterations: usize,
     pub commits: Vec<Commit>,
     /// The last iteration's own worktree, if it was not removed.
     pub kept: Option<KeptWorktree>,
+    /// The `maxParallel` slot and the branch lock.
+    locks: Vec<Lock>,
 }
 
 impl RunScope {
-    pub fn new(branches: Arc<BranchPlan>, spec: SandboxSpec, reuse: Reuse) -> Self {
-        Self { branches, spec, reuse, locks: Vec::new() }
+    pub fn new(spec: SandboxSpec, reuse: Reuse) -> Self {
+        Self { spec, reuse, iterations: 0, commits: Vec::new(), kept: None, locks: Vec::new() }
+    }
+
+    pub fn branches(&self) -> &Arc<BranchPlan> {
+        match &self.reuse {
+            Reuse::Nothing(branches, _) => branches,
+            Reuse::Worktree(tree, _) | Reuse::Sandbox(tree, _) => &tree.branches,
+        }
+    }
+
+    pub fn is_handle(&self) -> bool {
+        !matches!(self.reuse, Reuse::Nothing(..))
     }
 
     /// Lists the run in `sandcastle ps`, and takes its locks.
@@ -64,13 +62,13 @@ impl RunScope {
         let run = RunInfo {
             name: prompt.name.clone(),
             agent: prompt.agent.name.clone(),
-            branch: self.branches.branch.clone(),
+            branch: self.branches().branch.clone(),
             sandbox: self.spec.provider.name.clone(),
         };
-        let report = reporting::register(caller, &self.branches.repo, &run).await;
+        let report = reporting::register(caller, &self.branches().repo, &run).await;
         if let Err(error) = self.lock(caller, run.label()).await {
             reporting::end_refused(caller, &report, logging, &error).await;
-            return Err(RunContext { caller, report: &report }.explain(error));
+            return Err(caller.context(&report).explain(error));
         }
         Ok((run, report))
     }
@@ -78,14 +76,14 @@ impl RunScope {
     /// Waits for a slot among parallel runs, then locks the branch.
     async fn lock(&mut self, caller: &Caller, agent: &str) -> Result<()> {
         match &self.reuse {
-            Reuse::Nothing(WorktreeOptions { max_parallel: Some(count), .. }) => {
-                self.locks.push(self.branches.repo.locks.slot(*count, &caller.cancel).await?);
+            Reuse::Nothing(branches, WorktreeOptions { max_parallel: Some(count), .. }) => {
+                self.locks.push(branches.repo.locks.slot(*count, &caller.cancel).await?);
             }
             // The handle has the branch lock for as long as it is open.
             Reuse::Sandbox(..) => return Ok(()),
-            Reuse::Nothing(_) | Reuse::Worktree(..) => {}
+            Reuse::Nothing(..) | Reuse::Worktree(..) => {}
         }
-        self.locks.extend(self.branches.lock_branch(&format!("the agent '{agent}'"))?);
+        self.locks.extend(self.branches().lock_branch(&format!("the agent '{agent}'"))?);
         Ok(())
     }
 }

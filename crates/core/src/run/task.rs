@@ -15,15 +15,8 @@ use crate::prompt::Prompt;
 use crate::sandbox::InteractiveExec;
 
 pub enum Task<'t, 'a> {
-    Unattended {
-        agent: &'t mut UnattendedAgent<'a>,
-        prompt: &'t Prompt,
-        resume: Option<Resume<'t>>,
-    },
-    Interactive {
-        agent: &'t mut InteractiveAgent<'a>,
-        prompt: &'t Prompt,
-    },
+    Unattended(&'t mut UnattendedAgent<'a>, &'t Prompt, Option<Resume<'t>>),
+    Interactive(&'t mut InteractiveAgent<'a>, &'t Prompt),
 }
 
 /// The session that an iteration continues.
@@ -36,8 +29,8 @@ pub struct Resume<'a> {
 impl<'a> Task<'_, 'a> {
     pub fn verify_options(&self) -> Option<&'a VerifyOptions> {
         match self {
-            Self::Unattended { agent, .. } => agent.runner.options.verify.as_ref(),
-            Self::Interactive { .. } => None,
+            Self::Unattended(agent, ..) => agent.runner.options.verify.as_ref(),
+            Self::Interactive(..) => None,
         }
     }
 }

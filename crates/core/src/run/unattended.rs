@@ -8,10 +8,8 @@ use super::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions
 use super::pipeline;
 use super::reporting::{self, RunStart};
 use super::result::{PartialResult, RunFailure, RunResult};
-use super::scope::{Progress, Reuse, RunScope};
-use super::setup::branches::BranchPlan;
-use super::setup::prompt::LoadedPrompt;
-use super::setup::sandbox::SandboxSpec;
+use super::scope::{Reuse, RunScope};
+use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec};
 use super::task::{Answers, Resume, Task, UnattendedAgent};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
@@ -36,14 +34,17 @@ pub async fn run(
         )));
     }
     let dir = worktree.dir(&caller.host).await?;
-    let prompt = LoadedPrompt::for_unattended(caller, prompt, &options, &provider, &dir).await?;
+    let is_parallel = worktree.max_parallel.is_some();
+    let prompt =
+        LoadedPrompt::for_unattended(caller, prompt, &options, &provider, &dir, is_parallel)
+            .await?;
     let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
     let branches = BranchPlan::resolve(caller, dir, &worktree, prompt.name.as_deref()).await;
     if let Err(error) = &branches {
         reporting::end_refused(caller, &caller.notice_reporter(), &options.logging, error).await;
     }
     let spec = SandboxSpec::new(provider, env, worktree.setup.clone());
-    run_in(caller, RunScope::new(branches?, spec, Reuse::Nothing(worktree)), &prompt, &options)
+    run_in(caller, RunScope::new(spec, Reuse::Nothing(branches?, worktree)), &prompt, &options)
         .await
 }
 
@@ -55,13 +56,13 @@ pub(super) async fn run_in(
     options: &LoopOptions,
 ) -> Result<RunResult, RunFailure> {
     let (run, report) = &scope.open(caller, prompt, &options.logging).await?;
-    let (context, is_handle) = (RunContext { caller, report }, scope.reuse.is_handle());
+    let (context, branches, is_handle) =
+        (caller.context(report), scope.branches(), scope.is_handle());
     let start = RunStart {
         run,
-        repo: &scope.branches.repo,
+        repo: &branches.repo,
         logging: &options.logging,
-        target_branch: (scope.branches.merges() && !is_handle)
-            .then(|| scope.branches.origin.name()),
+        target_branch: (branches.merges() && !is_handle).then(|| branches.origin.name()),
         max_iterations: options.max_iterations,
         show_summary: !is_handle,
     };
@@ -73,15 +74,12 @@ pub(super) async fn run_in(
 
     let runner =
         AgentRunner { caller, agent: &prompt.agent, options, report, totals: RunTotals::default() };
-    let agent = UnattendedAgent::new(runner, is_handle);
-    let progress = Progress::default();
-    let mut run = RunLoop { context, scope: &scope, prompt, options, agent, progress };
-    let outcome = Box::pin(run.run()).await.map_err(|error| context.explain(error));
-    let RunLoop { agent, progress, .. } = run;
-    let git = pipeline::finish(scope, progress, outcome.as_ref().err(), report).await;
+    let mut run = RunLoop { context, scope, agent: UnattendedAgent::new(runner, is_handle) };
+    let outcome = Box::pin(run.run(prompt)).await.map_err(|error| context.explain(error));
+    let git = pipeline::finish(run.scope, outcome.as_ref().err(), report).await;
 
-    let RunTotals { session, spent, .. } = agent.runner.totals;
-    let Answers { iterations, completion_signal, stdout, .. } = agent.answers;
+    let RunTotals { session, spent, .. } = run.agent.runner.totals;
+    let Answers { iterations, completion_signal, stdout, .. } = run.agent.answers;
     if outcome.is_ok() {
         let count = iterations.len();
         let (level, how) = match completion_signal {
@@ -114,36 +112,29 @@ pub(super) async fn run_in(
     }
 }
 
-struct RunLoop<'s, 'a> {
+struct RunLoop<'a> {
     context: RunContext<'a>,
-    scope: &'s RunScope,
-    prompt: &'a LoadedPrompt,
-    options: &'a LoopOptions,
+    scope: RunScope,
     agent: UnattendedAgent<'a>,
-    progress: Progress,
 }
 
-impl RunLoop<'_, '_> {
+impl RunLoop<'_> {
     /// Returns the output tags.
-    async fn run(&mut self) -> Result<BTreeMap<String, String>> {
-        let (report, options, max) =
-            (self.context.report, self.options, self.options.max_iterations);
-        let prompt = self.prompt.render(&self.scope.branches, report)?;
-        let fork = options.fork_session;
-        let resume =
-            options.resume_session.as_deref().map(|session_id| Resume { session_id, fork });
+    async fn run(&mut self, prompt: &LoadedPrompt) -> Result<BTreeMap<String, String>> {
+        let (report, options) = (self.context.report, self.agent.runner.options);
+        let prompt = prompt.render(self.scope.branches(), report)?;
+        let (session, fork) = (options.resume_session.as_deref(), options.fork_session);
+        let resume = session.map(|session_id| Resume { session_id, fork });
 
-        while self.agent.answers.completion_signal.is_none()
-            && (self.progress.iterations as f64) < max
-        {
+        let max = options.max_iterations;
+        let has_signalled = |run: &Self| run.agent.answers.completion_signal.is_some();
+        while !has_signalled(self) && (self.scope.iterations as f64) < max {
             self.iterate(&prompt, resume, false).await?;
         }
-        if self.agent.answers.completion_signal.is_some() {
-            let count = self.progress.iterations;
-            report.status(
-                Level::Success,
-                &format!("Agent signaled completion after {count} iteration(s)."),
-            );
+        if has_signalled(self) {
+            let count = self.scope.iterations;
+            let text = format!("Agent signaled completion after {count} iteration(s).");
+            report.status(Level::Success, &text);
         } else {
             report.status(Level::Info, &format!("Reached max iterations ({max})."));
         }
@@ -159,15 +150,15 @@ impl RunLoop<'_, '_> {
         resume: Option<Resume<'_>>,
         is_correction: bool,
     ) -> Result<()> {
-        let iteration = self.progress.iterations + 1;
+        let iteration = self.scope.iterations + 1;
         self.context.report.emit(EventKind::IterationStarted { iteration, is_correction });
-        let task = Task::Unattended { agent: &mut self.agent, prompt, resume };
-        Box::pin(pipeline::run_iteration(self.context, self.scope, &mut self.progress, task)).await
+        let task = Task::Unattended(&mut self.agent, prompt, resume);
+        Box::pin(pipeline::run_iteration(self.context, &mut self.scope, task)).await
     }
 
     /// Resumes the agent until its output is valid, or the retries are spent.
     async fn correct_output(&mut self, output: &OutputSpec) -> Result<BTreeMap<String, String>> {
-        let (report, cancel) = (self.context.report, &self.context.caller.cancel);
+        let RunContext { report, cancel, .. } = self.context;
         let mut retries = output.max_retries;
         loop {
             let validation = output.shape.check(&self.agent.answers.raw_tags);
@@ -188,20 +179,20 @@ impl RunLoop<'_, '_> {
             if let Some(tag) = output.shape.single_tag() {
                 self.agent.answers.raw_tags.remove(tag);
             }
-            self.iterate(&Prompt::literal(prompt), Some(Resume { session_id, fork: false }), true)
-                .await?;
+            let resume = Resume { session_id, fork: false };
+            self.iterate(&Prompt::literal(prompt), Some(resume), true).await?;
         }
     }
 
     /// The latest session, or why the agent can't resume it.
     async fn resumable_session(&self) -> Result<String, &'static str> {
-        let (agent, host) = (&self.prompt.agent, &self.context.caller.host);
+        let (agent, host) = (self.agent.runner.agent, self.context.host);
         let session = &self.agent.runner.totals.session;
         let id = session.session_id.clone().ok_or("the agent named no session.")?;
         let went_with_sandbox = !self.agent.keeps_sandbox
             && self.scope.spec.provider.capabilities().has_own_home
             && !agent.capture_sessions;
-        let dir = &self.scope.branches.repo.dir;
+        let dir = &self.scope.branches().repo.dir;
         if went_with_sandbox && !sessions::is_on_host(host, agent, dir, &id).await {
             return Err("the session is not on the host. Set captureSessions to true.");
         }

@@ -24,15 +24,6 @@ pub fn git_mounts(
     checkout: &Checkout,
     nested: &[Checkout],
     shown_path: &Path,
-) -> Vec<Mount> {
-    translated_mounts(repo, checkout, nested, shown_path, os::linux_path)
-}
-
-fn translated_mounts(
-    repo: &Repo,
-    checkout: &Checkout,
-    nested: &[Checkout],
-    shown_path: &Path,
     translate: Translate,
 ) -> Vec<Mount> {
     let Checkout { root, common_dir, .. } = checkout;
@@ -158,13 +149,15 @@ mod tests {
         let repo = scratch.open().await;
         let checkout = Checkout::linked(&scratch.path("mine"), &repo.checkout.common_dir).unwrap();
         let top = repo.checkout.root.to_string_lossy();
-        let shown = git_mounts(&repo, &checkout, &[], &checkout.root).into_iter().map(|mount| {
-            format!(
-                "{} {}",
-                if mount.readonly { "ro" } else { "rw" },
-                mount.sandbox_path.replace(&*top, "")
-            )
-        });
+        let shown = git_mounts(&repo, &checkout, &[], &checkout.root, os::linux_path)
+            .into_iter()
+            .map(|mount| {
+                format!(
+                    "{} {}",
+                    if mount.readonly { "ro" } else { "rw" },
+                    mount.sandbox_path.replace(&*top, "")
+                )
+            });
         let expected = [
             "rw /home/agent/workspace",
             "rw /.git",
@@ -190,7 +183,7 @@ mod tests {
         let checkout = Checkout::linked(&scratch.path("mine"), &repo.checkout.common_dir).unwrap();
         let translate: Translate =
             |path| path.to_string_lossy().replacen('/', "/mnt/c/", path.has_root().into());
-        let mounts = translated_mounts(&repo, &checkout, &[], &checkout.root, translate);
+        let mounts = git_mounts(&repo, &checkout, &[], &checkout.root, translate);
         let at = |inside: &str| mounts.iter().find(|mount| mount.sandbox_path == inside).unwrap();
         let read = |inside: &str| fs::read_to_string(&at(inside).host_path).unwrap();
 

@@ -39,9 +39,9 @@ pub trait Workspace: Send + Sync {
         Ok(())
     }
 
-    /// Gives the sandbox what has changed in the worktree, and one more commit. This overwrites
+    /// Gives the sandbox what has changed in the worktree, and any extra commits. This overwrites
     /// work that has not been synced out.
-    async fn sync_in(&self, _: WorkspaceContext<'_>, _extra_commit: Option<&str>) -> Result<()> {
+    async fn sync_in(&self, _: WorkspaceContext<'_>, _extra_commits: &[&str]) -> Result<()> {
         Ok(())
     }
 

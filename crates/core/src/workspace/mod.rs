@@ -1,7 +1,6 @@
 //! How a sandbox gets a worktree's files, and how its commits come back.
 
 mod git_mounts;
-mod host;
 mod interface;
 mod mounted;
 mod script;
@@ -12,12 +11,16 @@ use std::sync::Arc;
 
 pub use interface::{AttachOptions, Workspace, WorkspaceContext, copy_timed_out};
 
-use self::host::HostWorkspace;
 use self::mounted::MountedWorkspace;
 use self::synced::SyncedWorkspace;
 use crate::error::Result;
 use crate::git::{Checkout, Repo};
 use crate::sandbox::{FileSharing, Provider};
+
+/// An agent on the host works on the worktree itself, so there is nothing to mount or sync.
+struct HostWorkspace;
+
+impl Workspace for HostWorkspace {}
 
 /// The workspace for a sandbox that `provider` is about to launch on `checkout`, whose top folder
 /// the user spells `root`.

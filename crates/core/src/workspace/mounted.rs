@@ -15,7 +15,7 @@ use crate::cancel::blocking;
 use crate::error::Result;
 use crate::events::Reporter;
 use crate::git::{Checkout, CopiedFiles, Repo, TamperGuard};
-use crate::process::{CleanupGuard, Host};
+use crate::process::{CleanupGuard, Host, os};
 use crate::sandbox::mounts::Mount;
 
 pub struct MountedWorkspace {
@@ -31,7 +31,7 @@ impl MountedWorkspace {
         let (host, guard) = (Arc::clone(&repo.host), TamperGuard::new(repo, checkout).await?);
         let (repo, checkout, root) = (Arc::clone(repo), checkout.clone(), root.to_owned());
         blocking(move || {
-            let mounts = git_mounts(&repo, &checkout, guard.nested(), &root);
+            let mounts = git_mounts(&repo, &checkout, guard.nested(), &root, os::linux_path);
             Ok(Self { host, mounts, guard: Arc::new(guard), last_check: OnceLock::new() })
         })
         .await

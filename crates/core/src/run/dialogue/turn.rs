@@ -12,10 +12,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Env, os};
 use crate::prompt::output::OutputSpec;
 use crate::run::agent::{Budget, RetryPolicy, bootstrap};
-use crate::run::caller::Caller;
-use crate::run::handles::OpenSandbox;
 use crate::run::options::{Hooks, LoopOptions, PromptOptions, SetupOptions};
-use crate::run::result::{PartialResult, RunFailure};
+use crate::run::{Caller, OpenSandbox, PartialResult, RunFailure};
 use crate::sandbox::Provider;
 use crate::secrets;
 
@@ -105,15 +103,8 @@ impl DialogueWorktree {
             store_step("Session resume failed", &snapshot.conversation, cancel, restore).await?;
         }
 
-        let prompt = PromptOptions {
-            agent,
-            name: Some(turn.name),
-            prompt: Some(turn.prompt),
-            prompt_file: None,
-            prompt_args: Default::default(),
-            allows_prompt_and_file: false,
-            env,
-        };
+        let prompt = PromptOptions::inline(agent, Some(turn.prompt));
+        let prompt = PromptOptions { name: Some(turn.name), env, ..prompt };
         let options = LoopOptions {
             resume_session: earlier.map(|snapshot| snapshot.conversation),
             output: Some(turn.output),

@@ -6,9 +6,8 @@ use crate::error::{AtPath, Error, Result};
 use crate::git::{Checkout, Repo};
 use crate::process::shell;
 use crate::run::caller::Caller;
-use crate::run::options::{BranchStrategy, SetupOptions, WorktreeOptions};
-use crate::run::setup::branches::BranchPlan;
-use crate::run::setup::worktree::{OpenMode, WorkingTree};
+use crate::run::options::{BranchStrategy, WorktreeOptions};
+use crate::run::setup::{BranchPlan, OpenMode, WorkingTree};
 use crate::run::sweep::{for_journal, sweep};
 use crate::state::{Journal, Lock, digest};
 
@@ -43,14 +42,9 @@ impl DialogueWorktree {
         existing: Option<&Path>,
         trust_drivers: bool,
     ) -> Result<Self, DialogueOpenError> {
-        let options = WorktreeOptions {
-            cwd: Some(repository.into()),
-            strategy: BranchStrategy::Branch { branch: branch.into(), base: None },
-            trust_drivers,
-            submodules: false,
-            max_parallel: None,
-            setup: SetupOptions::default(),
-        };
+        let strategy = BranchStrategy::Branch { branch: branch.into(), base: None };
+        let options =
+            WorktreeOptions { trust_drivers, ..WorktreeOptions::new(repository.into(), strategy) };
         let dir = options.dir(&caller.host).await?;
         let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
         let branch_lock = branches.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
@@ -70,9 +64,9 @@ impl DialogueWorktree {
             }
         }
         let journal = Journal::open(&caller.host.cleanup, file, for_journal)?;
-        let (mode, report) =
-            (OpenMode { has_branch_lock: true, follows_remote: false }, caller.notice_reporter());
-        let tree = WorkingTree::open(&branches, &options, mode, &report, &caller.cancel).await?;
+        let mode = OpenMode { has_branch_lock: true, follows_remote: false };
+        let report = caller.notice_reporter();
+        let tree = WorkingTree::open(&branches, &options, mode, caller.context(&report)).await?;
         Ok(Self { tree, _journal: journal, _branch_lock: branch_lock })
     }
 

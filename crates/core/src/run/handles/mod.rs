@@ -1,6 +1,5 @@
 //! `createWorktree()` and `createSandbox()`: a worktree or a sandbox that lasts across calls.
 
-mod close;
 mod sandbox;
 mod worktree;
 

@@ -6,22 +6,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use super::close::{close_worktree, closed_error, creation_failed};
 use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::events::Reporter;
 use crate::process::{Env, Output, Terminal};
-use crate::run::caller::{Caller, RunContext};
 use crate::run::interactive::interactive_in;
 use crate::run::options::{LoopOptions, PromptOptions, SetupOptions, WorktreeOptions};
-use crate::run::pipeline;
-use crate::run::result::{HandleInfo, InteractiveResult, RunFailure, RunResult};
 use crate::run::scope::{Reuse, RunScope};
-use crate::run::setup::branches::BranchPlan;
-use crate::run::setup::prompt::{LoadedPrompt, provider_env};
-use crate::run::setup::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
-use crate::run::setup::worktree::{OpenMode, WorkingTree};
+use crate::run::setup::{
+    self, ActiveSandbox, BranchPlan, LoadedPrompt, OpenMode, PRESERVED, SandboxSpec, WorkingTree,
+};
 use crate::run::unattended::run_in;
+use crate::run::{
+    Caller, HandleInfo, InteractiveResult, PartialResult, RunFailure, RunResult, pipeline,
+};
 use crate::sandbox::{Exec, Provider};
+use crate::secrets;
 use crate::state::Lock;
 
 /// How the branch lock's holder is named to a run that is refused the branch.
@@ -54,7 +54,7 @@ impl OpenSandbox {
         let branch_lock = branches.lock_branch(LOCK_HOLDER)?;
         let mode = OpenMode { has_branch_lock: true, follows_remote: branches.follows_remote };
         let mut tree =
-            WorkingTree::open(&branches, &options, mode, &report, &caller.cancel).await?;
+            WorkingTree::open(&branches, &options, mode, caller.context(&report)).await?;
         tree.notify_at_exit();
         Self::start(caller, tree, branch_lock, provider, options.setup).await
     }
@@ -69,11 +69,11 @@ impl OpenSandbox {
     ) -> Result<Self, RunFailure> {
         let report = caller.notice_reporter();
         let started = Box::pin(async {
-            let env = provider_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
+            let env = setup::provider_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
             let mut spec = SandboxSpec::new(provider.clone(), env, setup);
-            spec.host_hook_order = HostHookOrder::Sequential;
-            let context = RunContext { caller, report: &report };
-            pipeline::set_up(context, &mut tree, spec.worktree_copies(), &spec).await
+            spec.host_hooks_in_order = true;
+            pipeline::set_up(caller.context(&report), &mut tree, spec.worktree_copies(), &spec)
+                .await
         });
         let sandbox = match started.await {
             Ok(sandbox) => Arc::new(sandbox),
@@ -100,7 +100,8 @@ impl OpenSandbox {
     ) -> Result<RunResult, RunFailure> {
         let resources = self.resources().await?;
         let (provider, dir) = (&self.provider, &resources.tree.branches.repo.dir);
-        let prompt = LoadedPrompt::for_unattended(caller, prompt, &options, provider, dir).await?;
+        let prompt =
+            LoadedPrompt::for_unattended(caller, prompt, &options, provider, dir, false).await?;
         let scope = self.scope(&resources, &prompt).await?;
         self.until_closed(caller, run_in(caller, scope, &prompt, &options)).await
     }
@@ -162,7 +163,7 @@ impl OpenSandbox {
         let mut spec = SandboxSpec::new(self.provider.clone(), Env::new(), SetupOptions::default());
         spec.agent_env = prompt.command_env(&self.provider)?;
         let (tree, sandbox) = (resources.tree.share().await?, Arc::clone(&resources.sandbox));
-        Ok(RunScope::new(Arc::clone(&tree.branches), spec, Reuse::Sandbox(tree, sandbox)))
+        Ok(RunScope::new(spec, Reuse::Sandbox(tree, sandbox)))
     }
 
     /// Runs `call`. If the handle is closed meanwhile, cancels it and waits for it to stop.
@@ -181,4 +182,26 @@ impl OpenSandbox {
             false => failure,
         })
     }
+}
+
+/// Returns the worktree's path, if it is kept for the work in it.
+pub async fn close_worktree(tree: WorkingTree, report: &Reporter) -> Option<PathBuf> {
+    let kept = tree.close(None, report).await?;
+    if kept.reason.is_some() {
+        report.notice(&kept.notice(PRESERVED));
+    }
+    Some(kept.path)
+}
+
+/// Closes the worktree of a handle whose set-up failed with `error`.
+pub async fn creation_failed(tree: WorkingTree, error: Error, report: &Reporter) -> RunFailure {
+    let kept =
+        tree.close(None, report).await.inspect(|kept| report.notice(&kept.notice(PRESERVED)));
+    let preserved_worktree_path = kept.map(|kept| kept.path);
+    let partial = PartialResult { preserved_worktree_path, ..PartialResult::default() };
+    RunFailure::new(secrets::redact_error(error), partial)
+}
+
+pub fn closed_error(handle: &str) -> Error {
+    Error::plain(format!("The {handle} is closed. Create a new one to carry on."))
 }

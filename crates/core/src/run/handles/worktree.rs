@@ -1,27 +1,21 @@
 //! `createWorktree()`: a worktree that lasts across calls, each with a sandbox of its own.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use tokio::sync::RwLock;
 
-use super::close::{close_worktree, closed_error, creation_failed};
-use super::sandbox::{LOCK_HOLDER, OpenSandbox};
+use super::sandbox::{LOCK_HOLDER, OpenSandbox, close_worktree, closed_error, creation_failed};
 use crate::error::Result;
 use crate::process::Terminal;
-use crate::run::caller::Caller;
 use crate::run::interactive::interactive_in;
 use crate::run::options::{
     Hooks, LoopOptions, PromptOptions, SetupOptions, Timeouts, WorktreeOptions,
 };
-use crate::run::result::{HandleInfo, InteractiveResult, RunFailure, RunResult};
 use crate::run::scope::{Reuse, RunScope};
-use crate::run::setup::branches::BranchPlan;
-use crate::run::setup::prepare::prepare_worktree;
-use crate::run::setup::prompt::{LoadedPrompt, read_dotenv};
-use crate::run::setup::sandbox::SandboxSpec;
-use crate::run::setup::worktree::{OpenMode, WorkingTree};
+use crate::run::setup::{self, BranchPlan, LoadedPrompt, OpenMode, SandboxSpec, WorkingTree};
 use crate::run::unattended::run_in;
+use crate::run::{Caller, HandleInfo, InteractiveResult, RunFailure, RunResult};
 use crate::sandbox::Provider;
 use crate::workspace;
 
@@ -35,16 +29,15 @@ pub struct OpenWorktree {
 
 impl OpenWorktree {
     pub async fn create(caller: &Caller, options: WorktreeOptions) -> Result<Self, RunFailure> {
-        let (report, cancel) = (&caller.notice_reporter(), &caller.cancel);
-        let dir = options.dir(&caller.host).await?;
+        let (dir, report) = (options.dir(&caller.host).await?, &caller.notice_reporter());
         let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
         let mode = OpenMode { has_branch_lock: false, follows_remote: branches.follows_remote };
-        let mut tree = WorkingTree::open(&branches, &options, mode, report, cancel).await?;
+        let mut tree = WorkingTree::open(&branches, &options, mode, caller.context(report)).await?;
         let SetupOptions { copy, hooks, timeouts } = options.setup;
-        let prepared = prepare_worktree(&mut tree, &copy, &hooks.worktree_ready, report, cancel);
-        if let Err(error) = prepared.await {
+        let (context, hooks) = (caller.context(report), &hooks.worktree_ready);
+        if let Err(error) = setup::prepare_worktree(context, &mut tree, &copy, hooks).await {
             // A host hook is not given `.env`, but may have printed it. Reading registers its secrets.
-            read_dotenv(&caller.host, &branches.repo.dir).await.ok();
+            setup::read_dotenv(&caller.host, &branches.repo.dir).await.ok();
             return Err(creation_failed(tree, error, report).await);
         }
         let (branch, worktree_path) = (branches.branch.clone(), tree.root().into());
@@ -62,8 +55,9 @@ impl OpenWorktree {
     ) -> Result<RunResult, RunFailure> {
         let tree = self.share().await?;
         let dir = &tree.branches.repo.dir;
-        let prompt = LoadedPrompt::for_unattended(caller, prompt, &options, &provider, dir).await?;
-        let scope = scope(caller, tree, provider, hooks, &prompt).await?;
+        let prompt =
+            LoadedPrompt::for_unattended(caller, prompt, &options, &provider, dir, false).await?;
+        let scope = call_scope(caller, tree, provider, hooks, &prompt).await?;
         Box::pin(run_in(caller, scope, &prompt, &options)).await
     }
 
@@ -77,7 +71,7 @@ impl OpenWorktree {
     ) -> Result<InteractiveResult, RunFailure> {
         let tree = self.share().await?;
         let prompt = LoadedPrompt::for_interactive(caller, prompt).await?;
-        let scope = scope(caller, tree, provider, hooks, &prompt).await?;
+        let scope = call_scope(caller, tree, provider, hooks, &prompt).await?;
         Box::pin(interactive_in(caller, scope, &prompt, terminal)).await
     }
 
@@ -108,7 +102,7 @@ impl OpenWorktree {
     }
 }
 
-async fn scope(
+async fn call_scope(
     caller: &Caller,
     tree: WorkingTree,
     provider: Provider,
@@ -118,6 +112,6 @@ async fn scope(
     let env = prompt.sandbox_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
     // A sandbox that can't see the worktree needs its own copy of `copyToWorktree`.
     let setup = SetupOptions { hooks, copy: tree.copied_paths.clone(), timeouts: tree.timeouts };
-    let (branches, spec) = (Arc::clone(&tree.branches), SandboxSpec::new(provider, env, setup));
-    Ok(RunScope::new(branches, spec, Reuse::Worktree(tree, OnceLock::new())))
+    let spec = SandboxSpec::new(provider, env, setup);
+    Ok(RunScope::new(spec, Reuse::Worktree(tree, OnceLock::new())))
 }

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use futures_util::FutureExt;
 
-use super::sandbox::{ActiveSandbox, HostHookOrder, SandboxSpec};
+use super::sandbox::{ActiveSandbox, SandboxSpec};
 use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, try_join_cancelling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
 use crate::git;
 use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn, Stdout};
+use crate::run::caller::RunContext;
 use crate::run::exec::run_with_tail;
 use crate::run::options::Hook;
 use crate::sandbox::Exec;
@@ -28,16 +29,13 @@ pub async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Can
 
 /// Runs the `onSandboxReady` hooks of both sides concurrently. The first failure stops the others.
 pub async fn run_sandbox_ready(
+    RunContext { host, cancel, .. }: RunContext<'_>,
     tree: &WorkingTree,
     sandbox: &ActiveSandbox,
-    SandboxSpec { hooks, host_hook_order, .. }: &SandboxSpec,
-    cancel: &Cancel,
+    SandboxSpec { hooks, host_hooks_in_order, .. }: &SandboxSpec,
 ) -> Result<()> {
-    let (host, dir, siblings) = (&sandbox.host, &tree.dir(), &cancel.child_token());
-    let group_size = match host_hook_order {
-        HostHookOrder::Concurrent => 1,
-        HostHookOrder::Sequential => usize::MAX,
-    };
+    let (dir, siblings) = (&tree.dir(), &cancel.child_token());
+    let group_size = if *host_hooks_in_order { usize::MAX } else { 1 };
     let mut steps = Vec::new();
     for group in hooks.host_ready.chunks(group_size) {
         let processes = sandbox.hook_processes.get_or_init(|| ProcessScope::new(host));

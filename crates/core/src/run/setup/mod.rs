@@ -1,8 +1,14 @@
 //! What comes before the agent: its prompt, branches, worktree, sandbox and hooks.
 
-pub mod branches;
+mod branches;
 mod hooks;
-pub mod prepare;
-pub mod prompt;
-pub mod sandbox;
-pub mod worktree;
+mod prepare;
+mod prompt;
+mod sandbox;
+mod worktree;
+
+pub use branches::BranchPlan;
+pub use prepare::{prepare_sandbox, prepare_worktree};
+pub use prompt::{LoadedPrompt, provider_env, read_dotenv};
+pub use sandbox::{ActiveSandbox, SandboxSpec};
+pub use worktree::{KeptWorktree, OpenMode, PRESERVED, WorkingTree};

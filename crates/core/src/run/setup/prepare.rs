@@ -7,51 +7,54 @@ use super::sandbox::{ActiveSandbox, SandboxSpec};
 use super::worktree::WorkingTree;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
-use crate::events::Reporter;
+
 use crate::git::{self, CopiedFiles, SetupBaseline};
+use crate::run::caller::RunContext;
 use crate::run::options::Hook;
 use crate::workspace::{self, copy_timed_out};
 
 /// Fills in submodules, copies `copy` in, then runs the `onWorktreeReady` hooks.
 pub async fn prepare_worktree(
+    context: RunContext<'_>,
     tree: &mut WorkingTree,
     copy: &[String],
     hooks: &[Hook],
-    report: &Reporter,
-    cancel: &Cancel,
 ) -> Result<()> {
     tree.copied_paths.extend_from_slice(copy);
     // A subfolder that holds no tracked file is not checked out.
     let dir = tree.dir();
     tokio::fs::create_dir_all(&dir).await.at("create", &dir)?;
-    fill_submodules(tree, report, cancel).await?;
+    fill_submodules(context, tree).await?;
     if copy.is_empty() && hooks.is_empty() {
         return Ok(());
     }
     let step = async {
         if !copy.is_empty() {
-            report.task("Copying to worktree...", copy_in(tree, copy, false, cancel)).await?;
+            context
+                .report
+                .task("Copying to worktree...", copy_in(tree, copy, false, context.cancel))
+                .await?;
         }
-        hooks::run_worktree_ready(tree, hooks, cancel).await
+        hooks::run_worktree_ready(tree, hooks, context.cancel).await
     };
-    Box::pin(record_as_setup(tree, copy, report, cancel, step)).await
+    Box::pin(record_as_setup(context, tree, copy, step)).await
 }
 
 /// Makes the copied files work in this sandbox, then runs the `onSandboxReady` hooks.
 pub async fn prepare_sandbox(
+    context: RunContext<'_>,
     tree: &WorkingTree,
     sandbox: &ActiveSandbox,
     spec: &SandboxSpec,
-    report: &Reporter,
-    cancel: &Cancel,
 ) -> Result<()> {
-    let context = sandbox.workspace_context(tree, report, cancel);
+    let workspace_context = sandbox.workspace_context(tree, context.report, context.cancel);
+    let copied_files = || tree.copied_files.lock().clone();
     let (shares_files, root) =
         (workspace::shares_files(&spec.provider), &sandbox.inner.info().workspace);
-    let broken_links = sandbox.workspace.broken_links(context, &tree.copied_files()).await?;
+    let broken_links = sandbox.workspace.broken_links(workspace_context, &copied_files()).await?;
     // Such as a Python environment, whose scripts name the folder that it is in.
     let misplaced = || {
-        let mut copies = tree.copied_files();
+        let mut copies = copied_files();
         copies.retain(|copies| shares_files && !copies.are_valid_at(root));
         copies
     };
@@ -62,22 +65,23 @@ pub async fn prepare_sandbox(
     }
     let step = async {
         if !broken_links.is_empty() {
-            copy_in(tree, &broken_links, true, cancel).await?;
+            copy_in(tree, &broken_links, true, context.cancel).await?;
         }
         for copies in misplaced() {
             copies.relocate_to(root.clone()).await?;
         }
-        hooks::run_sandbox_ready(tree, sandbox, spec, cancel).await?;
+        hooks::run_sandbox_ready(context, tree, sandbox, spec).await?;
         if writes_inside && !shares_files {
             // Otherwise these files would come out along with the agent's, and count as its work.
-            sandbox.workspace.sync_out(context).await?;
+            sandbox.workspace.sync_out(workspace_context).await?;
         }
         Ok(())
     };
-    Box::pin(record_as_setup(tree, spec.sandbox_copies(), report, cancel, step)).await
+    Box::pin(record_as_setup(context, tree, spec.sandbox_copies(), step)).await
 }
 
-async fn fill_submodules(tree: &WorkingTree, report: &Reporter, cancel: &Cancel) -> Result<()> {
+async fn fill_submodules(context: RunContext<'_>, tree: &WorkingTree) -> Result<()> {
+    let RunContext { report, cancel, .. } = context;
     let Some(worktree) = &tree.worktree else { return Ok(()) };
     let empty = git::empty_submodules(worktree).await?;
     if empty.is_empty() {
@@ -115,10 +119,9 @@ async fn copy_in(
 ///
 /// Whatever goes unrecorded counts as work and is kept, so failing to record is no error.
 async fn record_as_setup(
+    RunContext { report, cancel, .. }: RunContext<'_>,
     tree: &WorkingTree,
     copy: &[String],
-    report: &Reporter,
-    cancel: &Cancel,
     step: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let Some(worktree) = &tree.worktree else { return step.await };

@@ -37,6 +37,7 @@ impl LoadedPrompt {
         options: &LoopOptions,
         provider: &Provider,
         dir: &Path,
+        is_parallel: bool,
     ) -> Result<Self> {
         options.validate(&prompt.agent)?;
         let (agent, capabilities) = (&prompt.agent, provider.capabilities());
@@ -45,7 +46,7 @@ impl LoadedPrompt {
         if prompt.prompt.is_none() && prompt.prompt_file.is_none() {
             return Err(Error::prompt("Must provide either prompt or promptFile"));
         }
-        let loaded = Self::load(&caller.host, prompt).await?;
+        let loaded = Self::load(&caller.host, prompt, is_parallel).await?;
         loaded.validate_output_tag(options).map(|()| loaded)
     }
 
@@ -57,13 +58,14 @@ impl LoadedPrompt {
                 prompt.agent.name
             )));
         }
-        let loaded = Self::load(&caller.host, prompt).await?;
+        let loaded = Self::load(&caller.host, prompt, false).await?;
         loaded.validate_args().map(|()| loaded)
     }
 
-    async fn load(host: &Host, options: PromptOptions) -> Result<Self> {
+    /// One of several parallel runs may have both: a shared prompt file, followed by its own task.
+    async fn load(host: &Host, options: PromptOptions, is_parallel: bool) -> Result<Self> {
         let template = match (&options.prompt, &options.prompt_file) {
-            (Some(_), Some(_)) if !options.allows_prompt_and_file => {
+            (Some(_), Some(_)) if !is_parallel => {
                 return Err(Error::prompt(
                     "Cannot provide both prompt and promptFile, except with maxParallel",
                 ));

@@ -9,7 +9,7 @@ use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
-use crate::process::{Env, Host, ProcessScope};
+use crate::process::{Env, ProcessScope};
 use crate::run::caller::RunContext;
 use crate::run::exec::exec_failed;
 use crate::run::options::{Hooks, SetupOptions};
@@ -30,27 +30,25 @@ pub struct SandboxSpec {
     /// The agent's own variables, if `env` lacks them. Each of its commands gets them instead.
     pub agent_env: Env,
     pub hooks: Hooks,
-    pub host_hook_order: HostHookOrder,
+    /// Whether the host's `onSandboxReady` hooks wait for each other.
+    pub host_hooks_in_order: bool,
     /// `copyToWorktree`.
     pub copy: Vec<String>,
     pub interactive: bool,
 }
 
-/// How the host's `onSandboxReady` hooks run.
-#[derive(Clone, Copy)]
-pub enum HostHookOrder {
-    Concurrent,
-    Sequential,
-}
-
 impl SandboxSpec {
-    pub fn new(
-        provider: Provider,
-        env: Env,
-        SetupOptions { hooks, copy, .. }: SetupOptions,
-    ) -> Self {
-        let (agent_env, host_hook_order) = (Env::new(), HostHookOrder::Concurrent);
-        Self { provider, env, agent_env, hooks, host_hook_order, copy, interactive: false }
+    pub fn new(provider: Provider, env: Env, setup: SetupOptions) -> Self {
+        let (SetupOptions { hooks, copy, .. }, agent_env) = (setup, Env::new());
+        Self {
+            provider,
+            env,
+            agent_env,
+            hooks,
+            host_hooks_in_order: false,
+            copy,
+            interactive: false,
+        }
     }
 
     /// The paths to copy into the worktree, where the sandbox sees them.
@@ -73,8 +71,6 @@ pub struct ActiveSandbox {
     pub cwd: String,
     /// Its `copyToWorktree`, which may have bypassed the worktree.
     pub copied_paths: Vec<String>,
-    /// The environment of the call that started it.
-    pub(super) host: Arc<Host>,
     /// What the host's `onSandboxReady` hooks left running.
     pub(super) hook_processes: OnceLock<ProcessScope>,
     /// Tells `sandcastle clean` that the sandbox has a live owner.
@@ -84,21 +80,17 @@ pub struct ActiveSandbox {
 impl ActiveSandbox {
     /// Launches the sandbox, gives it the files and sets git up in it. A failure stops it again.
     pub async fn start(
-        RunContext { caller, report }: RunContext<'_>,
+        context: RunContext<'_>,
         tree: &WorkingTree,
         spec: &SandboxSpec,
     ) -> Result<Self> {
-        let (host, cancel) = (&caller.host, &caller.cancel);
+        let RunContext { host, report, cancel } = context;
         let (repo, provider) = (&tree.branches.repo, &spec.provider);
         let capabilities = provider.capabilities();
         let git = GitSetup::new(repo, tree.checkout(), capabilities.files).await?;
         let workspace = workspace::create(provider, repo, tree.checkout(), tree.root()).await?;
-        let lease = match capabilities.is_confined {
-            true => {
-                Some(SandboxLease::acquire(&repo.locks, &provider.name, tree.root(), cancel).await?)
-            }
-            false => None,
-        };
+        let acquire = SandboxLease::acquire(&repo.locks, &provider.name, tree.root(), cancel);
+        let lease = if capabilities.is_confined { Some(acquire.await?) } else { None };
         let (notices, received) = tokio::sync::mpsc::unbounded_channel();
         let request = LaunchRequest {
             repo: Some(Arc::clone(repo)),
@@ -122,7 +114,6 @@ impl ActiveSandbox {
             workspace,
             cwd,
             copied_paths: spec.copy.clone(),
-            host: Arc::clone(host),
             hook_processes: OnceLock::new(),
             _lease: lease,
         };
@@ -135,11 +126,9 @@ impl ActiveSandbox {
             copy_timeout: tree.timeouts.copy,
         };
         let ready = async {
-            sandbox
-                .workspace
-                .attach(sandbox.workspace_context(tree, report, cancel), options)
-                .await?;
-            sandbox.set_up_git(&git, tree.timeouts.git_setup, cancel).await
+            let workspace_context = sandbox.workspace_context(tree, report, cancel);
+            sandbox.workspace.attach(workspace_context, options).await?;
+            set_up_git(context, &*sandbox.inner, &git, tree.timeouts.git_setup).await
         };
         if let Err(error) = ready.await {
             sandbox.stop(report).await;
@@ -156,38 +145,6 @@ impl ActiveSandbox {
         cancel: &'a Cancel,
     ) -> WorkspaceContext<'a> {
         WorkspaceContext { worktree: tree.worktree.as_ref(), sandbox: &*self.inner, report, cancel }
-    }
-
-    async fn set_up_git(&self, git: &GitSetup, timeout: Timeout, cancel: &Cancel) -> Result<()> {
-        let info = self.inner.info();
-        if info.git_is_set_up {
-            return Ok(());
-        }
-        let script = &git.script(&info.workspace, &self.host.home());
-        let attempt = || async move {
-            let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(script) };
-            let run = |cancel| async move { self.inner.exec(exec, &cancel).await };
-            let (command, step) = (script.clone(), "setting up git in the sandbox");
-            match timeout.run(cancel, run).await.map_err(|error| exec_failed(error, script))? {
-                Some(output) if output.exit_code == 0 => Ok(()),
-                Some(output) => {
-                    let headline = format!("Command failed (exit {}): {step}", output.exit_code);
-                    let kind = ErrorKind::Exec { command, exit_code: Some(output.exit_code) };
-                    Err(Error::new(kind, tail::with_output(&headline, &output)))
-                }
-                None => Err(Error::new(
-                    ErrorKind::GitSetupTimeout { timeout_ms: timeout.ms, command },
-                    format!(
-                        "Git command timed out after {timeout}: {step}. Raise timeouts.gitSetupMs."
-                    ),
-                )),
-            }
-        };
-        let is_not_ready = |error: &Error| match *error.kind {
-            ErrorKind::Exec { exit_code: Some(code), .. } => NOT_READY_CODES.contains(&code),
-            _ => false,
-        };
-        attempt.retry(NOT_READY_RETRIES).when(is_not_ready).await
     }
 
     /// Closes the sandbox and kills what its host hooks left running. A sandbox that won't close is
@@ -227,4 +184,41 @@ async fn launch(
             Err(error.context(ErrorKind::SandboxStart, title))
         }
     }
+}
+
+async fn set_up_git(
+    RunContext { host, cancel, .. }: RunContext<'_>,
+    sandbox: &dyn Sandbox,
+    git: &GitSetup,
+    timeout: Timeout,
+) -> Result<()> {
+    let info = sandbox.info();
+    if info.git_is_set_up {
+        return Ok(());
+    }
+    let script = &git.script(&info.workspace, &host.home());
+    let attempt = || async move {
+        let exec = Exec { cwd: Some(info.workspace.clone()), ..Exec::new(script) };
+        let run = |cancel| async move { sandbox.exec(exec, &cancel).await };
+        let (command, step) = (script.clone(), "setting up git in the sandbox");
+        match timeout.run(cancel, run).await.map_err(|error| exec_failed(error, script))? {
+            Some(output) if output.exit_code == 0 => Ok(()),
+            Some(output) => {
+                let headline = format!("Command failed (exit {}): {step}", output.exit_code);
+                let kind = ErrorKind::Exec { command, exit_code: Some(output.exit_code) };
+                Err(Error::new(kind, tail::with_output(&headline, &output)))
+            }
+            None => Err(Error::new(
+                ErrorKind::GitSetupTimeout { timeout_ms: timeout.ms, command },
+                format!(
+                    "Git command timed out after {timeout}: {step}. Raise timeouts.gitSetupMs."
+                ),
+            )),
+        }
+    };
+    let is_not_ready = |error: &Error| match *error.kind {
+        ErrorKind::Exec { exit_code: Some(code), .. } => NOT_READY_CODES.contains(&code),
+        _ => false,
+    };
+    attempt.retry(NOT_READY_RETRIES).when(is_not_ready).await
 }

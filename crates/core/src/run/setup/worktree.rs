@@ -13,6 +13,7 @@ use crate::git::{
     self, Checkout, CopiedFiles, Git, KeepReason, Merge, ReleaseOutcome, Worktree, WorktreeRequest,
 };
 use crate::process::{CleanupGuard, ProcessScope, shell};
+use crate::run::caller::RunContext;
 use crate::run::options::{BranchStrategy, Timeouts, WorktreeOptions};
 
 /// Where an agent works: a worktree or, under the head strategy, the user's own checkout.
@@ -48,8 +49,7 @@ impl WorkingTree {
         branches: &Arc<BranchPlan>,
         options: &WorktreeOptions,
         mode: OpenMode,
-        report: &Reporter,
-        cancel: &Cancel,
+        RunContext { report, cancel, .. }: RunContext<'_>,
     ) -> Result<Self> {
         let mut tree = Self {
             branches: Arc::clone(branches),
@@ -105,7 +105,7 @@ impl WorkingTree {
 
     /// Tells the user where the worktree is, should the process exit while it is open.
     pub fn notify_at_exit(&mut self) {
-        let notice = self.as_kept().map(|kept| kept.preserved_notice());
+        let notice = self.as_kept().map(|kept| kept.notice(PRESERVED));
         self.exit_notice = Some(self.branches.repo.host.cleanup.register(async { notice }));
     }
 
@@ -165,10 +165,6 @@ impl WorkingTree {
         })
     }
 
-    pub(super) fn copied_files(&self) -> Vec<Arc<CopiedFiles>> {
-        self.copied_files.lock().clone()
-    }
-
     /// Runs `step`, which checks files out, under `timeouts.worktreeCreateMs`.
     pub async fn with_timeout<T, F: Future<Output = Result<T>>>(
         &self,
@@ -187,12 +183,8 @@ impl WorkingTree {
     }
 
     /// Removes the worktree and its temporary branch, unless they hold work or have other users.
-    pub async fn close(self, report: &Reporter) -> Option<KeptWorktree> {
-        self.close_after(None, report).await
-    }
-
-    /// Like [`Self::close`], but an abort leaves the worktree exactly as it is.
-    pub async fn close_after(
+    /// After an abort, it leaves the worktree exactly as it is.
+    pub async fn close(
         mut self,
         failure: Option<&Error>,
         report: &Reporter,
@@ -226,6 +218,8 @@ impl WorkingTree {
     }
 }
 
+pub const PRESERVED: &str = "Worktree preserved at";
+
 /// A worktree that outlives its call.
 pub struct KeptWorktree {
     pub path: PathBuf,
@@ -237,10 +231,6 @@ pub struct KeptWorktree {
 }
 
 impl KeptWorktree {
-    pub fn preserved_notice(&self) -> String {
-        self.notice("Worktree preserved at")
-    }
-
     pub fn notice(&self, headline: &str) -> String {
         let path = self.path.to_string_lossy();
         let reason =

@@ -38,7 +38,7 @@ pub async fn check_commit(
     // What is not restored by the timeout stays on its rescue branch, which a notice names.
     with_timeout(iteration, Box::pin(files.restore()).map(Ok)).await.ok();
     let mut rejection = outcome?;
-    iteration.sync_in(None).await?;
+    iteration.sync_in(&[]).await?;
     if let (Some(Rejection::CheckFailed { how, .. }), Some(paths)) = (&mut rejection, set_aside) {
         *how += &format!(", without the uncommitted changes to {paths}");
     }
@@ -71,7 +71,7 @@ async fn run_command(
     iteration: &Iteration<'_>,
     VerifyOptions { command, timeout, .. }: &VerifyOptions,
 ) -> Result<Option<Rejection>> {
-    iteration.sync_in(None).await?;
+    iteration.sync_in(&[]).await?;
     let (cwd, env) = (Some(iteration.sandbox.cwd.clone()), iteration.agent_env.clone());
     let start = |lines, cancel| async move {
         let exec = Exec { cwd, env, stdout: Stdout::Lines(lines), ..Exec::new(command) };

@@ -117,7 +117,7 @@ impl<'a> Verifier<'a> {
             format!("Repair {}/{}: {why}\n{output}", self.repairs, self.options.max_repairs);
         report.status(Level::Warning, status.trim_end());
         if let Rejection::Conflict { commit, .. } = rejection {
-            iteration.sync_in(Some(commit)).await?;
+            iteration.sync_in(&[commit]).await?;
             let merge = Exec::new(format!("git merge --no-commit --no-ff {commit}"));
             // Git stops at the conflicts, or refuses to begin if changes are in its way.
             sandbox.inner.exec(Exec { cwd: Some(sandbox.cwd.clone()), ..merge }, cancel).await?;

@@ -1,8 +1,7 @@
 //! Why the verifier rejected an iteration's work, worded for the agent and for the user.
 
 use crate::error::{Error, ErrorKind};
-use crate::run::setup::branches::BranchPlan;
-use crate::run::setup::worktree::WorkingTree;
+use crate::run::setup::{BranchPlan, WorkingTree};
 
 pub enum Rejection {
     CheckFailed {

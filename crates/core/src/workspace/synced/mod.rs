@@ -83,12 +83,8 @@ impl Workspace for SyncedWorkspace {
         sent.map_err(|error| error.context(ErrorKind::Sync, "Could not send the prompt's branches"))
     }
 
-    async fn sync_in(
-        &self,
-        context: WorkspaceContext<'_>,
-        extra_commit: Option<&str>,
-    ) -> Result<()> {
-        let sent = self.transfer(context).await?.send_changes(extra_commit, context.cancel).await;
+    async fn sync_in(&self, context: WorkspaceContext<'_>, extra_commits: &[&str]) -> Result<()> {
+        let sent = self.transfer(context).await?.send_changes(extra_commits, context.cancel).await;
         sent.map_err(|error| error.context(ErrorKind::Sync, "Could not update the sandbox's files"))
     }
 

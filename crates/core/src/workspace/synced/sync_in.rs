@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
+use tokio::task::spawn_blocking;
+
 use super::transfer::{RepoTransfer, SyncState};
-use crate::cancel::{Cancel, Timeout, blocking, with_grace};
+use crate::cancel::{Cancel, Timeout, with_grace};
 use crate::error::{AtPath, Error, Result};
 use crate::git::{self, CopiedFiles, RefMap, WorktreeState, copy_failed};
 use crate::process::shell::quote;
@@ -36,13 +38,8 @@ impl RepoTransfer<'_> {
         let staging = self.host.private_temp_dir()?;
         let bundle = staging.path().join("repo.bundle");
         let target = target_branch.filter(|_| info.history != History::Cloned);
-        let export = git::export_bundle(
-            self.worktree,
-            target,
-            info.history == History::Recent,
-            &bundle,
-            cancel,
-        );
+        let only_recent = info.history == History::Recent;
+        let export = git::export_bundle(self.worktree, target, only_recent, &bundle, cancel);
         let (export, temp_dir) = tokio::join!(export, self.make_temp_dir(cancel));
         let (export, sent_bundle) = (export?, format!("{}/repo.bundle", temp_dir?));
         sandbox.copy_file_in(&bundle, &sent_bundle, cancel).await?;
@@ -94,7 +91,7 @@ impl RepoTransfer<'_> {
             sent.map_err(|error| copy_failed(&source.name, error))?;
         }
         // The staged tree may be large.
-        blocking(move || Ok(drop(staging))).await
+        Ok(spawn_blocking(|| drop(staging)).await?)
     }
 
     /// Sends the wanted branches and tags that have moved, or that the sandbox lacks.
@@ -125,23 +122,12 @@ impl RepoTransfer<'_> {
         Ok(())
     }
 
-    /// Sends what has changed in the worktree since the last sync, and `extra_commit`.
-    pub async fn send_changes(
-        &mut self,
-        extra_commit: Option<&str>,
-        cancel: &Cancel,
-    ) -> Result<()> {
+    /// Sends what has changed in the worktree since the last sync, and the `extra` commits.
+    pub async fn send_changes(&mut self, extra: &[&str], cancel: &Cancel) -> Result<()> {
         let SyncState { last, shallow, .. } = &*self.state;
         let staging = self.host.private_temp_dir()?;
         let bundle = staging.path().join("repo.bundle");
-        let export = git::export_since(
-            self.worktree,
-            last,
-            shallow,
-            extra_commit.as_slice(),
-            &bundle,
-            cancel,
-        );
+        let export = git::export_since(self.worktree, last, shallow, extra, &bundle, cancel);
         let Some(new) = export.await? else { return Ok(()) };
         let sent_bundle = self.upload(&bundle, cancel).await?;
         let args = [&sent_bundle, &last.commit, &last.tree, &new.commit, &new.tree];

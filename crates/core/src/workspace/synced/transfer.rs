@@ -11,6 +11,7 @@ use crate::process::{Host, Output};
 use crate::sandbox::{Exec, Sandbox};
 
 /// What the sandbox is known to have.
+#[derive(Default)]
 pub struct SyncState {
     /// The commit and files that both sides last had.
     pub last: WorktreeState,
@@ -18,13 +19,6 @@ pub struct SyncState {
     pub shallow: String,
     /// The host's refs that the sandbox has under their own names.
     pub refs: RefMap,
-}
-
-impl Default for SyncState {
-    fn default() -> Self {
-        let last = WorktreeState { commit: String::new(), tree: String::new() };
-        Self { last, shallow: String::new(), refs: RefMap::new() }
-    }
 }
 
 /// One transfer between a worktree and its copy in a sandbox.
