@@ -2,3 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod exec_stdin;
+#[cfg(unix)]
+mod pipeline;
+#[cfg(unix)]
+mod support;
