@@ -13,28 +13,21 @@ pub trait Meter: Send + Sync {
     /// Called after the turn, even a failed one. Some agents write figures only to the session.
     fn read_session(&mut self, _session: &str) {}
 
+    fn reading(&self) -> MeterReading;
+}
+
+#[derive(Default)]
+pub struct MeterReading {
     /// What this turn has spent so far, over all its model calls.
-    fn spent(&self) -> Spend;
-
-    /// Whether [`Self::spent`] is reliable before the session has been read.
-    fn is_live(&self) -> bool {
-        true
-    }
-
-    /// False if the agent is known never to report a cost.
-    fn reports_cost(&self) -> bool {
-        true
-    }
-
-    /// Whether the CLI stopped itself at a cost limit.
-    fn has_hit_budget(&self) -> bool {
-        false
-    }
-
+    pub spent: Spend,
+    /// `spent` is unreliable until the session has been read.
+    pub needs_session: bool,
+    /// The agent is known never to report a cost.
+    pub lacks_cost: bool,
+    /// The CLI stopped itself at a cost limit.
+    pub has_hit_budget: bool,
     /// Why the turn failed, if the stream gives an error code or status.
-    fn failure_cause(&self) -> Option<FailureCause> {
-        None
-    }
+    pub failure: Option<FailureCause>,
 }
 
 /// The meter for a custom agent, whose stream format is unknown.
@@ -43,8 +36,8 @@ pub struct Unmetered;
 impl Meter for Unmetered {
     fn read(&mut self, _line: &Json<'_>) {}
 
-    fn spent(&self) -> Spend {
-        Spend::default()
+    fn reading(&self) -> MeterReading {
+        MeterReading::default()
     }
 }
 

@@ -115,6 +115,10 @@ impl AgentRequest {
     pub(super) fn forks(&self) -> bool {
         self.fork_session && self.session().is_some()
     }
+
+    pub(super) fn refuse_fork(&self, agent: &str) -> Result<()> {
+        if self.forks() { Err(fork_not_supported(agent)) } else { Ok(()) }
+    }
 }
 
 /// The shell command that runs an agent unattended.

@@ -8,12 +8,11 @@ use super::command::{Argv, ShellCommand, as_argument};
 use super::{counts, parse};
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::json::{self, Json, JsonExt};
-use crate::agent::meter::{Meter, Spend};
+use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::session::rewrite::FieldPath;
 use crate::agent::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
 use crate::agent::{
     AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage,
-    fork_not_supported,
 };
 use crate::error::{FailureReason, Result};
 
@@ -43,9 +42,7 @@ impl AgentCli for Copilot {
     }
 
     fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
-        if request.forks() {
-            return Err(fork_not_supported(self.name()));
-        }
+        request.refuse_fork(self.name())?;
         Ok(ShellCommand::new("copilot")
             .quoted("-p", as_argument(&request.prompt))
             .quoted("--output-format json --model", &self.common.model)
@@ -57,11 +54,8 @@ impl AgentCli for Copilot {
     }
 
     fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
-        Argv::new("copilot").common(&self.common).flagged_prompt(
-            "-i",
-            "--interactive",
-            &request.prompt,
-        )
+        let args = Argv::new("copilot").common(&self.common);
+        args.flagged_prompt("-i", "--interactive", &request.prompt)
     }
 
     fn meter(&self) -> Box<dyn Meter> {
@@ -132,19 +126,8 @@ impl Meter for CopilotMeter {
             .reduce(|sum, call| sum + call);
     }
 
-    fn spent(&self) -> Spend {
-        Spend { usage: self.usage, usd: None }
-    }
-
-    fn is_live(&self) -> bool {
-        false
-    }
-
-    fn reports_cost(&self) -> bool {
-        false
-    }
-
-    fn failure_cause(&self) -> Option<FailureCause> {
-        self.failure
+    fn reading(&self) -> MeterReading {
+        let (spent, failure) = (Spend { usage: self.usage, usd: None }, self.failure);
+        MeterReading { spent, failure, needs_session: true, lacks_cost: true, ..Default::default() }
     }
 }

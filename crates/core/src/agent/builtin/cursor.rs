@@ -7,11 +7,9 @@ use md5::{Digest, Md5};
 use super::command::{Argv, ShellCommand, as_argument};
 use super::{claude, counts, parse};
 use crate::agent::json::{self, Json, JsonExt};
-use crate::agent::meter::{Meter, Spend};
+use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
-use crate::agent::{
-    AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, fork_not_supported,
-};
+use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand};
 use crate::error::Result;
 
 const LAYOUT: SessionLayout = SessionLayout {
@@ -44,9 +42,7 @@ impl AgentCli for Cursor {
     }
 
     fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
-        if request.forks() {
-            return Err(fork_not_supported(self.name()));
-        }
+        request.refuse_fork(self.name())?;
         Ok(ShellCommand::new("agent --print --output-format stream-json")
             .words(&self.common.extra_args)
             .quoted("--model", &self.common.model)
@@ -70,7 +66,7 @@ impl AgentCli for Cursor {
         if line.get("type").is("tool_call") && line.get("subtype").is("started") {
             Vec::from_iter(tool_call(line.get("tool_call")))
         } else {
-            claude::stream::events(line)
+            claude::stream_events(line)
         }
     }
 }
@@ -101,11 +97,7 @@ impl Meter for CursorMeter {
         }
     }
 
-    fn spent(&self) -> Spend {
-        self.0
-    }
-
-    fn reports_cost(&self) -> bool {
-        false
+    fn reading(&self) -> MeterReading {
+        MeterReading { spent: self.0, lacks_cost: true, ..Default::default() }
     }
 }

@@ -64,9 +64,12 @@ fn claude_counts_a_message_once_and_leaves_out_a_resumed_sessions_past() {
         result(json!({})),
         claude_block("2"),
     ];
-    assert_eq!(metered::<ClaudeCode>(&lines[..3]).spent(), spend([20, 40, 60, 2], None));
-    assert_eq!(metered::<ClaudeCode>(&lines[..5]).spent(), spend([30, 60, 90, 21], Some(0.75)));
-    assert_eq!(metered::<ClaudeCode>(&lines).spent(), spend([40, 80, 120, 22], Some(0.75)));
+    assert_eq!(metered::<ClaudeCode>(&lines[..3]).reading().spent, spend([20, 40, 60, 2], None));
+    assert_eq!(
+        metered::<ClaudeCode>(&lines[..5]).reading().spent,
+        spend([30, 60, 90, 21], Some(0.75))
+    );
+    assert_eq!(metered::<ClaudeCode>(&lines).reading().spent, spend([40, 80, 120, 22], Some(0.75)));
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn an_older_claudes_totals_replace_each_other() {
     let result =
         |calls| json!({ "type": "result", "modelUsage": { "a": claude_model(calls, "list") } });
     assert_eq!(
-        metered::<ClaudeCode>(&[result(1), result(2)]).spent(),
+        metered::<ClaudeCode>(&[result(1), result(2)]).reading().spent,
         spend([20, 40, 60, 14], Some(0.5))
     );
 }
@@ -83,12 +86,15 @@ fn an_older_claudes_totals_replace_each_other() {
 fn a_model_without_a_price_has_no_cost() {
     let models = json!({ "mine": claude_model(1, "unknown"), "side": claude_model(1, "list") });
     let claude = metered::<ClaudeCode>(&[json!({ "type": "result", "modelUsage": models })]);
-    assert_eq!(claude.spent(), spend([20, 40, 60, 14], None));
+    assert_eq!(claude.reading().spent, spend([20, 40, 60, 14], None));
 
     let end = |input, usd| json!({ "type": "message_end", "message": { "role": "assistant", "usage": { "input": input, "cost": { "total": usd } } } });
-    assert_eq!(metered::<Pi>(&[end(5, 0.0)]).spent(), spend([5, 0, 0, 0], None));
+    assert_eq!(metered::<Pi>(&[end(5, 0.0)]).reading().spent, spend([5, 0, 0, 0], None));
     // A refused call costs nothing.
-    assert_eq!(metered::<Pi>(&[end(0, 0.0), end(5, 0.5)]).spent(), spend([5, 0, 0, 0], Some(0.5)));
+    assert_eq!(
+        metered::<Pi>(&[end(0, 0.0), end(5, 0.5)]).reading().spent,
+        spend([5, 0, 0, 0], Some(0.5))
+    );
 }
 
 #[test]
@@ -100,7 +106,7 @@ fn claude_reports_a_failure_unless_it_recovered() {
             json!({ "type": "assistant", "error": "server_error", "parent_tool_use_id": "t" }),
             json!({ "type": "result", "is_error": is_error, "result": "No." }),
         ])
-        .failure_cause()
+        .reading().failure
     };
     let only = |reason| Some(FailureCause { reason, resets_at: None });
     assert_eq!(cause("rejected", "rate_limit", true), limited());
@@ -123,15 +129,18 @@ fn codex_takes_its_own_turn_and_the_full_windows_end_from_the_session() {
     ]);
     let mut codex = metered::<Codex>(&[]);
     codex.read_session(&session);
-    assert_eq!((codex.spent(), codex.failure_cause()), (Spend::default(), None));
+    assert_eq!((codex.reading().spent, codex.reading().failure), (Spend::default(), None));
 
     codex = metered::<Codex>(&[
         json!({ "type": "turn.started" }),
         json!({ "type": "turn.completed", "usage": counts(9) }),
     ]);
-    assert_eq!(codex.spent(), spend([90, 180, 270, 63], None));
+    assert_eq!(codex.reading().spent, spend([90, 180, 270, 63], None));
     codex.read_session(&session);
-    assert_eq!((codex.spent(), codex.failure_cause()), (spend([10, 20, 30, 7], None), limited()));
+    assert_eq!(
+        (codex.reading().spent, codex.reading().failure),
+        (spend([10, 20, 30, 7], None), limited())
+    );
 }
 
 #[test]
@@ -145,14 +154,14 @@ fn copilot_counts_the_calls_since_it_resumed() {
         call.clone(),
         call,
     ]));
-    assert_eq!(copilot.spent(), spend([20, 40, 60, 14], None));
+    assert_eq!(copilot.reading().spent, spend([20, 40, 60, 14], None));
 }
 
 #[test]
 fn opencode_counts_reasoning_once() {
     let step = |total| json!({ "type": "step_finish", "part": { "cost": 0.5, "tokens": { "total": total, "input": 10, "output": 7, "reasoning": 3, "cache": { "write": 20, "read": 30 } } } });
     assert_eq!(
-        metered::<OpenCode>(&[step(70), step(67)]).spent(),
+        metered::<OpenCode>(&[step(70), step(67)]).reading().spent,
         spend([20, 40, 60, 17], Some(1.0))
     );
 }
@@ -163,7 +172,8 @@ fn a_status_gives_the_reason_where_the_message_does_not() {
         metered::<OpenCode>(&[
             json!({ "type": "error", "error": { "name": "APIError", "data": data } }),
         ])
-        .failure_cause()
+        .reading()
+        .failure
         .unwrap()
     };
     let before = Timestamp::now() + SignedDuration::from_secs(90);
@@ -180,7 +190,7 @@ fn a_status_gives_the_reason_where_the_message_does_not() {
     let copilot = metered::<Copilot>(&[
         json!({ "type": "session.error", "data": { "errorType": "query", "statusCode": 529 } }),
     ]);
-    assert_eq!(copilot.failure_cause().unwrap().reason, FailureReason::Overloaded);
+    assert_eq!(copilot.reading().failure.unwrap().reason, FailureReason::Overloaded);
 }
 
 #[test]
@@ -190,14 +200,14 @@ fn pi_counts_a_compaction_unless_it_was_aborted() {
         json!({ "type": "compaction_end", "result": { "usage": usage } }),
         json!({ "type": "compaction_end", "aborted": true }),
     ]);
-    assert_eq!(pi.spent(), spend([10, 20, 30, 7], Some(0.5)));
+    assert_eq!(pi.reading().spent, spend([10, 20, 30, 7], Some(0.5)));
 }
 
 #[test]
 fn cursor_counts_in_its_result() {
     let usage = json!({ "inputTokens": 10, "cacheWriteTokens": 20, "cacheReadTokens": 30, "outputTokens": 7 });
     let cursor = metered::<Cursor>(&[json!({ "type": "result", "usage": usage })]);
-    assert_eq!(cursor.spent(), spend([10, 20, 30, 7], None));
+    assert_eq!(cursor.reading().spent, spend([10, 20, 30, 7], None));
 }
 
 proptest! {
@@ -215,7 +225,7 @@ proptest! {
         line["type"] = json!(kind);
         let lines = [line];
         let meters = [metered::<ClaudeCode>(&lines), metered::<Codex>(&lines), metered::<Cursor>(&lines), metered::<OpenCode>(&lines), metered::<Pi>(&lines)];
-        for spent in meters.map(|meter| meter.spent()) {
+        for spent in meters.map(|meter| meter.reading().spent) {
             prop_assert_eq!((spent.tokens().unwrap_or(0.0), spent.usd), (0.0, None));
         }
     }

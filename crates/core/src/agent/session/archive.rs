@@ -42,32 +42,21 @@ impl SessionArchive {
         Self { host: Arc::clone(host), home, folder }
     }
 
-    /// For an agent in a sandbox, whose sessions are captured to the archive's home.
-    pub fn wrap_for_sandbox(self, sessions: Arc<dyn SessionStore>) -> Arc<ArchivingStore> {
-        let home = self.home.as_ref().map(|home| home.to_string_lossy().into());
-        self.wrap(sessions, home, false)
-    }
-
-    /// For an agent on the host, which writes its sessions under `home` or else the user's.
-    pub fn wrap_for_host(
-        self,
-        sessions: Arc<dyn SessionStore>,
-        home: Option<String>,
-    ) -> Arc<ArchivingStore> {
-        self.wrap(sessions, home, true)
-    }
-
-    fn wrap(
+    /// Sessions are captured to the archive's home. An agent that `is_on_host` writes its own
+    /// instead, under `agent_home` or else the user's.
+    pub fn wrap(
         self,
         inner: Arc<dyn SessionStore>,
-        home: Option<String>,
         is_on_host: bool,
-    ) -> Arc<ArchivingStore> {
+        agent_home: Option<String>,
+    ) -> ArchivingStore {
+        let own_home = self.home.map(|home| home.display().to_string());
+        let home = if is_on_host { agent_home } else { own_home };
         let mut env = self.host.env.clone();
         env.extend(home.map(|home| (os::HOME_VARIABLE.into(), home)));
         let host = Host::new(env, self.host.cwd.clone(), Arc::clone(&self.host.cleanup));
         let is_captured = AtomicBool::new(false);
-        Arc::new(ArchivingStore { inner, host, folder: self.folder, is_on_host, is_captured })
+        ArchivingStore { inner, host, folder: self.folder, is_on_host, is_captured }
     }
 }
 

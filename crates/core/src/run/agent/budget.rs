@@ -17,7 +17,7 @@ impl Budget {
 
     /// Refuses a cost limit for an agent that is known not to report its cost.
     pub fn check_reported(&self, agent: &Agent) -> Result<()> {
-        if self.usd.is_none() || agent.meter().reports_cost() {
+        if self.usd.is_none() || !agent.meter().reading().lacks_cost {
             return Ok(());
         }
         Err(Error::plain(format!(

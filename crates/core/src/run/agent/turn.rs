@@ -9,7 +9,7 @@ use tokio::sync::mpsc::Receiver;
 use super::context::TurnContext;
 use super::transcript::Transcript;
 use crate::agent::failure::{self, FailureCause};
-use crate::agent::meter::{Meter, Spend};
+use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::{AgentEvent, AgentRequest, PrintCommand};
 use crate::cancel::{Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
@@ -43,7 +43,7 @@ impl<'a> Turn<'a> {
 
     /// What the run has spent, this turn included.
     pub fn spent(&self) -> Spend {
-        let metered = self.meter.spent();
+        let metered = self.meter.reading().spent;
         let usage = metered.usage.or(self.transcript.total_usage);
         self.spent_before + Spend { usage, ..metered }
     }
@@ -101,13 +101,14 @@ impl<'a> Turn<'a> {
         if let Some(session) = session {
             self.meter.read_session(session);
         }
-        if self.meter.has_hit_budget() && !output.as_ref().is_err_and(Error::is_aborted) {
-            budget.check_after_cli_limit(&self.spent_before, &self.meter.spent())?;
+        let reading = self.meter.reading();
+        if reading.has_hit_budget && !output.as_ref().is_err_and(Error::is_aborted) {
+            budget.check_after_cli_limit(&self.spent_before, &reading.spent)?;
         }
         // An error code in the stream outranks what was guessed from the error's message.
         if let Err(error) = &mut output
             && let ErrorKind::Agent { reason, resets_at } = &mut *error.kind
-            && let Some(reported) = self.meter.failure_cause()
+            && let Some(reported) = reading.failure
         {
             *resets_at = reported.resets_at.or(resets_at.filter(|_| *reason == reported.reason));
             *reason = reported.reason;
@@ -145,7 +146,8 @@ impl<'a> Turn<'a> {
                     let Some(batch) = batch else { return Ok(StreamOutcome::Ended) };
                     self.read(batch).await?;
                     // A CLI that is stopping by itself is left to finish writing its session.
-                    if budget.is_set() && self.meter.is_live() && !self.meter.has_hit_budget() {
+                    let can_stop = |it: MeterReading| !it.needs_session && !it.has_hit_budget;
+                    if budget.is_set() && can_stop(self.meter.reading()) {
                         budget.check(&self.spent())?;
                     }
                     // Restarted after reading, so that a slow callback does not count as idle time.

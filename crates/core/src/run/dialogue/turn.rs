@@ -79,13 +79,9 @@ impl DialogueWorktree {
         let env = installed.as_ref().cloned().unwrap_or_default();
 
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
-        let store = if sandbox.capabilities.has_own_home {
-            archive.wrap_for_sandbox(sessions)
-        } else {
-            // On the host, the agent keeps its working copy under whichever home it is given.
-            let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));
-            archive.wrap_for_host(sessions, home.cloned())
-        };
+        let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));
+        let store =
+            Arc::new(archive.wrap(sessions, !sandbox.capabilities.has_own_home, home.cloned()));
         agent.sessions = Some(Arc::clone(&store) as _);
         let transfer = SessionTransfer {
             host: &caller.host,

@@ -1,16 +1,20 @@
-//! Claude Code.
+//! Claude Code, and its `stream-json` format, which Cursor uses too.
 
-mod meter;
 mod sessions;
-pub(super) mod stream;
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
 
 pub use self::sessions::{encode_project_path, sandbox_session_path, sessions};
 use super::command::{Argv, ShellCommand};
+use super::counts::{self, CallTotals, amount};
 use super::parse;
+use crate::agent::failure::{self, FailureCause};
 use crate::agent::json::{self, Json, JsonExt};
-use crate::agent::meter::Meter;
+use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
-use crate::error::Result;
+use crate::error::{FailureReason, Result};
 
 const BUDGET_FLAG: &str = "--max-budget-usd";
 
@@ -68,7 +72,7 @@ impl AgentCli for ClaudeCode {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meter::ClaudeMeter::default())
+        Box::new(ClaudeMeter::default())
     }
 
     /// Skips tool results, which are most of a stream's bytes and give no events.
@@ -77,10 +81,10 @@ impl AgentCli for ClaudeCode {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let mut events = stream::events(line);
+        let mut events = stream_events(line);
         // A subagent has a context window of its own.
-        if line.get("type").is("assistant") && stream::is_from_main_agent(line) {
-            events.extend(parse::context_window(stream::usage(line.get("message"))));
+        if line.get("type").is("assistant") && is_from_main_agent(line) {
+            events.extend(parse::context_window(usage(line.get("message"))));
         }
         events
     }
@@ -92,8 +96,145 @@ impl AgentCli for ClaudeCode {
         calls.find_map(|entry| {
             let message = entry.get("message");
             let has_count = |key: &&str| message.get("usage").get(*key).is_number();
-            stream::usage(message).filter(|_| stream::USAGE_KEYS.iter().all(has_count))
+            usage(message).filter(|_| USAGE_KEYS.iter().all(has_count))
         })
+    }
+}
+
+const USAGE_KEYS: [&str; 4] =
+    ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
+
+/// The usage of a message or a result.
+fn usage(message: &Json<'_>) -> Option<Usage> {
+    let usage = message.get("usage");
+    counts::usage(USAGE_KEYS.map(|key| usage.get(key)))
+}
+
+fn is_from_main_agent(line: &Json<'_>) -> bool {
+    line.get("parent_tool_use_id").as_str().is_none_or(str::is_empty)
+}
+
+pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
+    Vec::from_iter(match line.get("type").as_str() {
+        Some("system") if line.get("subtype").is("init") => {
+            parse::session_id(line.get("session_id"))
+        }
+        Some("assistant") => return content_events(line.get("message").get("content")),
+        Some("result") => result_event(line),
+        _ => None,
+    })
+}
+
+fn content_events(content: &Json<'_>) -> Vec<AgentEvent> {
+    let mut events = Vec::new();
+    for block in content.items() {
+        match (block.get("type").as_str(), block.get("text").as_str(), events.last_mut()) {
+            (Some("text"), Some(more), Some(AgentEvent::Text { text })) => text.push_str(more),
+            (Some("text"), Some(text), _) => events.push(AgentEvent::Text { text: text.into() }),
+            (Some("tool_use"), ..) => {
+                let name = block.get("name").as_str().unwrap_or_default();
+                events.extend(parse::shown_tool(name, block.get("input")));
+            }
+            _ => {}
+        }
+    }
+    events
+}
+
+fn result_event(line: &Json<'_>) -> Option<AgentEvent> {
+    let result = line.get("result").string();
+    if line.get("is_error").as_bool() != Some(true) {
+        return result.map(AgentEvent::result);
+    }
+    // A failure at start-up, such as an unknown session, has no `result`.
+    let errors: Vec<_> = line.get("errors").items().iter().filter_map(Json::as_str).collect();
+    let message = result.or_else(|| (!errors.is_empty()).then(|| errors.join("\n")))?;
+    Some(AgentEvent::Error { message })
+}
+
+const MODEL_USAGE_KEYS: [&str; 4] =
+    ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
+
+/// The stream has each call's input as it starts, and totals with each result.
+#[derive(Default)]
+struct ClaudeMeter {
+    /// The calls up to the last result.
+    finished: CallTotals,
+    /// The calls since, by message id, because a message is repeated for each of its blocks.
+    in_flight: HashMap<String, Usage>,
+    /// Why the main agent's last call failed.
+    last_error: Option<FailureReason>,
+    limited_until: Option<Timestamp>,
+    failure: Option<FailureCause>,
+    has_hit_budget: bool,
+}
+
+impl ClaudeMeter {
+    fn read_message(&mut self, line: &Json<'_>) {
+        let message = line.get("message");
+        if let Some(usage) = usage(message) {
+            let id = message.get("id").string().unwrap_or_else(|| self.in_flight.len().to_string());
+            self.in_flight.insert(id, usage);
+        }
+        if is_from_main_agent(line) {
+            self.last_error = match line.get("error").as_str() {
+                Some("rate_limit") => Some(FailureReason::UsageLimit),
+                Some("server_error" | "overloaded") => Some(FailureReason::Overloaded),
+                Some("authentication_failed") => Some(FailureReason::Auth),
+                Some("billing_error") => Some(FailureReason::Other),
+                _ => None,
+            };
+        }
+    }
+
+    fn read_totals(&mut self, result: &Json<'_>) {
+        // Preferred, because the other totals include what a resumed session had spent before.
+        let recent = result.get("model_usage_since_last_result").as_object();
+        let mut totals = if recent.is_some() { self.finished } else { CallTotals::default() };
+        if let Some(models) = recent.or(result.get("modelUsage").as_object()) {
+            for (_, model) in models.iter() {
+                // The CLI prices an unknown model as if it were another.
+                let is_priced = !model.get("costBasis").is("unknown");
+                let usd = if is_priced { amount(model.get("costUSD")) } else { 0.0 };
+                totals.add(counts::usage(MODEL_USAGE_KEYS.map(|key| model.get(key))), usd);
+            }
+        } else {
+            let Some(usage) = usage(result) else { return };
+            totals.add(Some(usage), amount(result.get("total_cost_usd")));
+        }
+        self.finished = totals;
+        self.in_flight.clear();
+    }
+}
+
+impl Meter for ClaudeMeter {
+    fn read(&mut self, line: &Json<'_>) {
+        match line.get("type").as_str() {
+            Some("assistant") => self.read_message(line),
+            Some("rate_limit_event") => {
+                let limit = line.get("rate_limit_info");
+                let resets_at = counts::unix_time(limit.get("resetsAt"));
+                self.limited_until = resets_at.filter(|_| limit.get("status").is("rejected"));
+            }
+            Some("result") => {
+                self.read_totals(line);
+                self.has_hit_budget |= line.get("subtype").is("error_max_budget_usd");
+                let is_error = line.get("is_error").as_bool() == Some(true);
+                self.failure = self.last_error.filter(|_| is_error).map(|reason| {
+                    let until = self.limited_until.filter(|_| reason == FailureReason::UsageLimit);
+                    let message = line.get("result").as_str().unwrap_or_default();
+                    failure::refine(reason, until, message, Timestamp::now())
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn reading(&self) -> MeterReading {
+        let usage = self.in_flight.values().copied().reduce(|sum, call| sum + call);
+        let spent = self.finished.spent() + Spend { usage, usd: None };
+        let Self { failure, has_hit_budget, .. } = *self;
+        MeterReading { spent, failure, has_hit_budget, ..Default::default() }
     }
 }
 

@@ -1,6 +1,5 @@
 //! OpenAI Codex.
 
-mod meter;
 mod rollout;
 mod sessions;
 
@@ -8,13 +7,15 @@ use serde_json::Value;
 
 pub use self::sessions::sessions;
 use super::command::{Argv, ShellCommand};
+use super::counts::{self, amount};
 use super::parse;
+use crate::agent::failure::FailureCause;
 use crate::agent::json::{self, Json, JsonExt};
-use crate::agent::meter::Meter;
+use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::{
     AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage,
 };
-use crate::error::Result;
+use crate::error::{FailureReason, Result};
 
 /// Passed as settings: `codex exec` has no approval flag, and `resume` and `fork` no sandbox flag.
 const AUTO_REVIEW: &str = "-c 'approval_policy=\"on-request\"' \
@@ -52,7 +53,7 @@ impl AgentCli for Codex {
     }
 
     fn meter(&self) -> Box<dyn Meter> {
-        Box::new(meter::CodexMeter::default())
+        Box::new(CodexMeter::default())
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
@@ -99,5 +100,52 @@ impl AgentCli for Codex {
 /// `None` if a count that every version reports is missing.
 fn complete_usage(counts: &Json<'_>) -> Option<Usage> {
     let has_count = |key: &'static str| counts.get(key).is_number();
-    meter::usage(counts).filter(|_| has_count("cached_input_tokens") && has_count("output_tokens"))
+    usage(counts).filter(|_| has_count("cached_input_tokens") && has_count("output_tokens"))
+}
+
+/// The stream counts only successful turns, and includes a resumed session's earlier ones. The
+/// session counts each turn separately, and gives a usage limit's end as Unix time.
+#[derive(Default)]
+struct CodexMeter {
+    /// If this turn never started, the session's last turn is an earlier one.
+    has_started: bool,
+    usage: Option<Usage>,
+    failure: Option<FailureCause>,
+}
+
+fn usage(tokens: &Json<'_>) -> Option<Usage> {
+    let keys = ["input_tokens", "cache_write_input_tokens", "cached_input_tokens", "output_tokens"];
+    counts::usage(keys.map(|key| tokens.get(key))).map(counts::without_cached_input)
+}
+
+impl Meter for CodexMeter {
+    fn read(&mut self, line: &Json<'_>) {
+        match line.get("type").as_str() {
+            Some("turn.started") => self.has_started = true,
+            Some("turn.completed") => self.usage = usage(line.get("usage")),
+            _ => {}
+        }
+    }
+
+    fn read_session(&mut self, session: &str) {
+        let entries: Vec<_> =
+            rollout::last_turn(session).take_while(|_| self.has_started).collect();
+        let field = |key: &'static str| entries.iter().map(move |it| it.get("payload").get(key));
+        self.usage = field("turn_token_usage").find_map(usage).or(self.usage);
+
+        let is_limited =
+            field("error").any(|it| it.get("codex_error_info").is("usage_limit_exceeded"));
+        let limits = field("rate_limits").find(|limits| limits.is_object());
+        let windows = limits.into_iter().flat_map(|it| [it.get("primary"), it.get("secondary")]);
+        let full = windows.filter(|window| amount(window.get("used_percent")) >= 100.0);
+        let resets_at = full.filter_map(|window| counts::unix_time(window.get("resets_at"))).max();
+        // With no window full, credit may have run out, which only the error message can tell.
+        self.failure = (is_limited && resets_at.is_some())
+            .then_some(FailureCause { reason: FailureReason::UsageLimit, resets_at });
+    }
+
+    fn reading(&self) -> MeterReading {
+        let (spent, failure) = (Spend { usage: self.usage, usd: None }, self.failure);
+        MeterReading { spent, failure, needs_session: true, lacks_cost: true, ..Default::default() }
+    }
 }
