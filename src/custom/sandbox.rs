@@ -88,6 +88,8 @@ impl JsSandbox {
             info.home = own.home.or(info.home.take());
             info.tmp = own.tmp.or(info.tmp.take());
         }
+        // A sandbox that was started outside the launch never got the run's git settings.
+        info.git_is_set_up &= launched.is_some();
         info.streams_stdin = exec.is_some_and(|sandbox| sandbox.info().streams_stdin);
         if launch.files == FileSharing::Synced {
             info.has_own_programs = true;
