@@ -76,8 +76,6 @@ impl From<RunFailure> for Failure {
 #[derive(Serialize)]
 struct ErrorData {
     #[serde(flatten)]
-    fields: Box<serde_json::Map<String, Value>>,
-    #[serde(flatten)]
     details: Box<Value>,
     #[serde(flatten)]
     kind: Box<ErrorKind>,
@@ -106,8 +104,8 @@ impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
         match outcome.result {
             Ok(value) => object.set("value", value)?,
             Err(Failure { error, details }) => {
-                let Error { kind, message, cause, fields } = secrets::redact_error(error);
-                object.set("error", Json::of(ErrorData { fields, details, kind, message }))?;
+                let Error { kind, message, cause } = secrets::redact_error(error);
+                object.set("error", Json::of(ErrorData { details, kind, message }))?;
                 // What a callback threw goes back as the same JavaScript value.
                 if let Some(Ok(thrown)) = cause.map(|cause| cause.downcast::<napi::Error>()) {
                     object.set("cause", *thrown)?;

@@ -1,7 +1,6 @@
 //! The one error type. It crosses to JavaScript as tagged data, and the facade throws it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,8 +13,6 @@ pub struct Error {
     pub message: String,
     #[source]
     pub cause: Option<Cause>,
-    /// What the failed call had achieved, as further fields of the JavaScript error.
-    pub fields: Box<Map<String, Value>>,
 }
 
 /// The kind of an error, and its data. From `Agent` on, each is thrown as the class `<kind>Error`.
@@ -158,7 +155,7 @@ pub enum BudgetUnit {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind: Box::new(kind), message: message.into(), cause: None, fields: Box::default() }
+        Self { kind: Box::new(kind), message: message.into(), cause: None }
     }
 
     pub fn plain(message: impl Into<String>) -> Self {
@@ -193,15 +190,6 @@ impl Error {
         if !self.is_aborted() {
             *self.kind = kind;
             self.message = format!("{what}: {}", self.message);
-        }
-        self
-    }
-
-    /// Adds the fields of `fields`, which serialises to an object.
-    #[must_use]
-    pub fn with_fields(mut self, fields: impl Serialize) -> Self {
-        if let Ok(Value::Object(fields)) = serde_json::to_value(fields) {
-            self.fields.extend(fields);
         }
         self
     }
