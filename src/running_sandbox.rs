@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::cancel::Cancel;
@@ -40,31 +39,29 @@ impl RunningSandbox {
     }
 
     #[napi]
-    pub fn exec<'env>(
+    pub fn exec<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         command: Unknown<'_>,
         options: Unknown<'_>,
-    ) -> Pending<'env, Json> {
+    ) -> Pending<'a, Json> {
         let sandbox = Arc::clone(&self.inner);
-        async_with_options(env, call, "exec()", options, |caller, options| {
+        async_with_options(call, "exec()", options, |caller, options| {
             let (exec, cancel) = (ExecCall::read(command, options)?, caller.cancel);
             Ok(async move { exec.run(&cancel, |exec| sandbox.exec(exec, &cancel)).await })
         })
     }
 
     #[napi]
-    pub fn interactive_exec<'env>(
+    pub fn interactive_exec<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         args: Unknown<'_>,
         cwd: Unknown<'_>,
         terminal: &Terminal,
-    ) -> Pending<'env, i32> {
+    ) -> Pending<'a, i32> {
         let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             let argv = Js::new(args, "args").list(Js::string)?;
             let (cwd, env) = (Js::new(cwd, "cwd").if_present(Js::string)?, process::Env::new());
             Ok(async move {
@@ -75,37 +72,25 @@ impl RunningSandbox {
     }
 
     #[napi]
-    pub fn copy_file_in<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        from: String,
-        to: String,
-    ) -> Pending<'env, ()> {
+    pub fn copy_file_in<'a>(&self, call: &'a Call, from: String, to: String) -> Pending<'a, ()> {
         let (sandbox, from) = (Arc::clone(&self.inner), call.caller.host.resolve(from));
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             Ok(async move { Ok(sandbox.copy_file_in(&from, &to, &caller.cancel).await?) })
         })
     }
 
     #[napi]
-    pub fn copy_file_out<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        from: String,
-        to: String,
-    ) -> Pending<'env, ()> {
+    pub fn copy_file_out<'a>(&self, call: &'a Call, from: String, to: String) -> Pending<'a, ()> {
         let (sandbox, to) = (Arc::clone(&self.inner), call.caller.host.resolve(to));
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             Ok(async move { Ok(sandbox.copy_file_out(&from, &to, &caller.cancel).await?) })
         })
     }
 
     #[napi]
-    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, ()> {
+    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a, ()> {
         let sandbox = Arc::clone(&self.inner);
-        async_export(env, call, |_| Ok(async move { Ok(sandbox.close().await?) }))
+        async_export(call, |_| Ok(async move { Ok(sandbox.close().await?) }))
     }
 }
 

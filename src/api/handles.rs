@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::run::{OpenSandbox, OpenWorktree};
@@ -12,12 +11,8 @@ use crate::options;
 use crate::running_sandbox::ExecCall;
 
 #[napi]
-pub fn create_sandbox<'env>(
-    env: &'env Env,
-    call: &Call,
-    given: Unknown<'_>,
-) -> Pending<'env, SandboxHandle> {
-    async_with_options(env, call, "createSandbox()", given, |caller, given| {
+pub fn create_sandbox<'a>(call: &'a Call, given: Unknown<'_>) -> Pending<'a, SandboxHandle> {
+    async_with_options(call, "createSandbox()", given, |caller, given| {
         let worktree = options::worktree_with(given, options::named_branch(given)?)?;
         let provider = options::provider(given)?;
         Ok(async move {
@@ -28,12 +23,8 @@ pub fn create_sandbox<'env>(
 }
 
 #[napi]
-pub fn create_worktree<'env>(
-    env: &'env Env,
-    call: &Call,
-    given: Unknown<'_>,
-) -> Pending<'env, WorktreeHandle> {
-    async_with_options(env, call, "createWorktree()", given, |caller, given| {
+pub fn create_worktree<'a>(call: &'a Call, given: Unknown<'_>) -> Pending<'a, WorktreeHandle> {
+    async_with_options(call, "createWorktree()", given, |caller, given| {
         let worktree = options::worktree_with(given, options::worktree_strategy(given)?)?;
         Ok(async move {
             Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, worktree).await?) })
@@ -54,55 +45,46 @@ impl SandboxHandle {
     }
 
     #[napi]
-    pub fn run<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        given: Unknown<'_>,
-    ) -> Pending<'env, Json> {
+    pub fn run<'a>(&self, call: &'a Call, given: Unknown<'_>) -> Pending<'a, Json> {
         let sandbox = Arc::clone(&self.inner);
-        async_with_options(env, call, "sandbox.run()", given, |caller, given| {
+        async_with_options(call, "sandbox.run()", given, |caller, given| {
             let (agent_loop, prompt) = (options::agent_loop(given)?, options::prompt(given)?);
             Ok(async move { Ok(Json::of(sandbox.run(&caller, prompt, agent_loop).await?)) })
         })
     }
 
     #[napi]
-    pub fn interactive<'env>(
+    pub fn interactive<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         given: Unknown<'_>,
         terminal: &Terminal,
-    ) -> Pending<'env, Json> {
+    ) -> Pending<'a, Json> {
         let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-        async_with_options(env, call, "sandbox.interactive()", given, |caller, given| {
+        async_with_options(call, "sandbox.interactive()", given, |caller, given| {
             let prompt = options::prompt(given)?;
             Ok(async move { Ok(Json::of(sandbox.interactive(&caller, prompt, &terminal).await?)) })
         })
     }
 
     #[napi]
-    pub fn exec<'env>(
+    pub fn exec<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         command: Unknown<'_>,
         given: Unknown<'_>,
-    ) -> Pending<'env, Json> {
+    ) -> Pending<'a, Json> {
         let sandbox = Arc::clone(&self.inner);
-        async_with_options(env, call, "sandbox.exec()", given, |caller, given| {
+        async_with_options(call, "sandbox.exec()", given, |caller, given| {
             let exec = ExecCall::read(command, given)?;
             Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
         })
     }
 
     #[napi]
-    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a, Json> {
         let sandbox = Arc::clone(&self.inner);
-        async_export(env, call, |caller| {
-            Ok(async move { Ok(Json::of(sandbox.close(&caller).await?)) })
-        })
+        async_export(call, |caller| Ok(async move { Ok(Json::of(sandbox.close(&caller).await?)) }))
     }
 }
 
@@ -119,14 +101,9 @@ impl WorktreeHandle {
     }
 
     #[napi]
-    pub fn run<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        given: Unknown<'_>,
-    ) -> Pending<'env, Json> {
+    pub fn run<'a>(&self, call: &'a Call, given: Unknown<'_>) -> Pending<'a, Json> {
         let worktree = Arc::clone(&self.inner);
-        async_with_options(env, call, "worktree.run()", given, |caller, given| {
+        async_with_options(call, "worktree.run()", given, |caller, given| {
             let (agent_loop, prompt) = (options::agent_loop(given)?, options::prompt(given)?);
             let (provider, hooks) = (options::provider(given)?, options::hooks(given)?);
             Ok(async move {
@@ -136,15 +113,14 @@ impl WorktreeHandle {
     }
 
     #[napi]
-    pub fn interactive<'env>(
+    pub fn interactive<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         given: Unknown<'_>,
         terminal: &Terminal,
-    ) -> Pending<'env, Json> {
+    ) -> Pending<'a, Json> {
         let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-        async_with_options(env, call, "worktree.interactive()", given, |caller, given| {
+        async_with_options(call, "worktree.interactive()", given, |caller, given| {
             let prompt = options::prompt(given)?;
             let (provider, hooks) = (options::provider_or_host(given)?, options::hooks(given)?);
             Ok(async move {
@@ -155,14 +131,13 @@ impl WorktreeHandle {
     }
 
     #[napi]
-    pub fn create_sandbox<'env>(
+    pub fn create_sandbox<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         given: Unknown<'_>,
-    ) -> Pending<'env, SandboxHandle> {
+    ) -> Pending<'a, SandboxHandle> {
         let worktree = Arc::clone(&self.inner);
-        async_with_options(env, call, "worktree.createSandbox()", given, |caller, given| {
+        async_with_options(call, "worktree.createSandbox()", given, |caller, given| {
             let setup = options::setup(given, worktree.timeouts)?;
             let provider = options::provider(given)?;
             Ok(async move {
@@ -173,10 +148,8 @@ impl WorktreeHandle {
     }
 
     #[napi]
-    pub fn close<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Json> {
+    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a, Json> {
         let worktree = Arc::clone(&self.inner);
-        async_export(env, call, |caller| {
-            Ok(async move { Ok(Json::of(worktree.close(&caller).await)) })
-        })
+        async_export(call, |caller| Ok(async move { Ok(Json::of(worktree.close(&caller).await)) }))
     }
 }

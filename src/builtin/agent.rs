@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::agent::session::{SessionStore, SessionTransfer};
@@ -90,76 +89,53 @@ impl BuiltInAgent {
     }
 
     #[napi]
-    pub fn exists_on_host<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        cwd: String,
-        id: String,
-    ) -> Pending<'env, bool> {
+    pub fn exists_on_host<'a>(&self, call: &'a Call, cwd: String, id: String) -> Pending<'a, bool> {
         let store = Arc::clone(&self.sessions);
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             Ok(async move { Ok(store.exists(&caller.host, cwd.as_ref(), &id).await?) })
         })
     }
 
     #[napi]
-    pub fn read_host_session<'env>(
+    pub fn read_host_session<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         cwd: String,
         id: String,
-    ) -> Pending<'env, Json> {
+    ) -> Pending<'a, Json> {
         let store = Arc::clone(&self.sessions);
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             Ok(async move { Ok(Json::of(store.read(&caller.host, cwd.as_ref(), &id).await?)) })
         })
     }
 
     #[napi]
-    pub fn find_by_id_on_host<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        id: String,
-    ) -> Pending<'env, Json> {
+    pub fn find_by_id_on_host<'a>(&self, call: &'a Call, id: String) -> Pending<'a, Json> {
         let store = Arc::clone(&self.sessions);
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             Ok(async move { Ok(Json::of(store.find(&caller.host, &id).await?)) })
         })
     }
 
     #[napi]
-    pub fn capture_to_host<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        options: Unknown<'_>,
-    ) -> Pending<'env, ()> {
-        self.transfer(env, call, options, Direction::ToHost)
+    pub fn capture_to_host<'a>(&self, call: &'a Call, options: Unknown<'_>) -> Pending<'a, ()> {
+        self.transfer(call, options, Direction::ToHost)
     }
 
     #[napi]
-    pub fn resume_into_sandbox<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        options: Unknown<'_>,
-    ) -> Pending<'env, ()> {
-        self.transfer(env, call, options, Direction::IntoSandbox)
+    pub fn resume_into_sandbox<'a>(&self, call: &'a Call, options: Unknown<'_>) -> Pending<'a, ()> {
+        self.transfer(call, options, Direction::IntoSandbox)
     }
 }
 
 impl BuiltInAgent {
-    fn transfer<'env>(
+    fn transfer<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         options: Unknown<'_>,
         direction: Direction,
-    ) -> Pending<'env, ()> {
-        async_export(env, call, |caller| {
+    ) -> Pending<'a, ()> {
+        async_export(call, |caller| {
             let (store, options) = (Arc::clone(&self.sessions), Js::options(options)?);
             let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&options.get("handle")?)?);
             let text = |key| options.get(key)?.string();

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::error::Result;
@@ -60,15 +59,14 @@ impl BuiltInProvider {
     /// Only a user calls this, since a run calls the launcher directly. `launch` is set if the call
     /// comes from the user's own `create`.
     #[napi]
-    pub fn create<'env>(
+    pub fn create<'a>(
         &self,
-        env: &'env Env,
-        call: &Call,
+        call: &'a Call,
         options: Unknown<'_>,
         launch: Option<&Launch>,
-    ) -> Pending<'env, RunningSandbox> {
+    ) -> Pending<'a, RunningSandbox> {
         let launcher = Arc::clone(&self.launcher);
-        async_export(env, call, |caller| {
+        async_export(call, |caller| {
             let (sender, notices) = tokio::sync::mpsc::unbounded_channel();
             let request = self.request(&Js::options(options)?, &caller.host, sender)?;
             let wrapper = launch.and_then(|launch| launch.wrapping(self.files, &request));

@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use napi::Env;
 use napi::bindgen_prelude::{Buffer, Unknown};
 use napi_derive::napi;
 use sandcastle_core::cancel::Cancel;
@@ -21,13 +20,12 @@ use crate::js::{Call, Callback, FromJs, Js, Json, Pending, async_export};
 use crate::running_sandbox::RunningSandbox;
 
 #[napi]
-pub fn start_cloud_sandbox<'env>(
-    env: &'env Env,
-    call: &Call,
+pub fn start_cloud_sandbox<'a>(
+    call: &'a Call,
     adapter: Unknown<'_>,
     options: Unknown<'_>,
-) -> Pending<'env, RunningSandbox> {
-    async_export(env, call, |_| {
+) -> Pending<'a, RunningSandbox> {
+    async_export(call, |_| {
         let (machine, options) = (JsMachine::read(&Js::options(adapter)?)?, Js::options(options)?);
         let options = CloudOptions {
             provider: options.get("name")?.string()?,
@@ -44,14 +42,13 @@ pub fn start_cloud_sandbox<'env>(
 
 /// Runs `session.args` on the terminal that `session.attach` opens.
 #[napi]
-pub fn run_on_cloud_terminal<'env>(
-    env: &'env Env,
-    call: &Call,
+pub fn run_on_cloud_terminal<'a>(
+    call: &'a Call,
     sandbox: &RunningSandbox,
     session: Unknown<'_>,
-) -> Pending<'env, i32> {
+) -> Pending<'a, i32> {
     let sandbox: Arc<dyn Any + Send + Sync> = Arc::clone(&sandbox.inner) as _;
-    async_export(env, call, |caller| {
+    async_export(call, |caller| {
         let sandbox = sandbox.downcast::<CloudSandbox>().or(Err(Error::plain("not in a cloud")))?;
         let session = Js::options(session)?;
         let (argv, cwd) = (session.get("args")?.list(Js::string)?, session.string_if_set("cwd")?);

@@ -84,15 +84,18 @@ impl HostSnapshot {
 #[napi]
 pub struct Call {
     pub(crate) caller: Caller,
+    /// The thread that made the call, which a JavaScript object can't leave.
+    pub(super) env: Env,
 }
 
 #[napi]
 impl Call {
     #[napi(constructor, catch_unwind)]
-    pub fn new(snapshot: &HostSnapshot, has_colour: bool) -> Self {
+    pub fn new(env: &Env, snapshot: &HostSnapshot, has_colour: bool) -> Self {
         let console = Arc::new(JsConsole::new(snapshot.write.clone(), has_colour));
         let host = Arc::clone(&snapshot.host);
-        Self { caller: Caller { cancel: host.cleanup.exiting.child_token(), host, console } }
+        let cancel = host.cleanup.exiting.child_token();
+        Self { caller: Caller { host, console, cancel }, env: *env }
     }
 
     #[napi]

@@ -4,7 +4,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use napi::Env;
 use napi::bindgen_prelude::{PromiseRaw, ToNapiValue, Unknown};
 use napi_derive::napi;
 use sandcastle_core::cancel;
@@ -17,7 +16,7 @@ use super::outcome::{Failure, Outcome};
 use super::value::Js;
 
 /// The promise that an asynchronous export returns. It never rejects.
-pub type Pending<'env, T> = napi::Result<PromiseRaw<'env, Outcome<T>>>;
+pub type Pending<'a, T> = napi::Result<PromiseRaw<'a, Outcome<T>>>;
 
 pub fn sync_export<T>(work: impl FnOnce() -> Result<T, Failure>) -> Outcome<T> {
     let panic = |_| Err(Error::plain("Internal error in Sandcastle, please report it: a panic"))?;
@@ -25,11 +24,10 @@ pub fn sync_export<T>(work: impl FnOnce() -> Result<T, Failure>) -> Outcome<T> {
 }
 
 /// `start` reads the arguments on Node's thread, and returns the work to do on tokio's.
-pub fn async_export<'env, T, F>(
-    env: &'env Env,
-    call: &Call,
+pub fn async_export<'a, T, F>(
+    call: &'a Call,
     start: impl FnOnce(Caller) -> Result<F, Failure>,
-) -> Pending<'env, T>
+) -> Pending<'a, T>
 where
     T: ToNapiValue + Send + 'static,
     F: Future<Output = Result<T, Failure>> + Send + 'static,
@@ -37,7 +35,7 @@ where
     let Caller { console, cancel, .. } = call.caller.clone();
     // Boxed at once: each move of a run's future copies it, on what is left of JavaScript's stack.
     let work = sync_export(|| start(call.caller.clone()).map(Box::pin)).result;
-    env.spawn_future(async move {
+    call.env.spawn_future(async move {
         // In a task of its own, so that a panic becomes an error.
         let task =
             async { tokio::spawn(cancel::scope(&cancel, work?)).await.map_err(Error::from)? };
@@ -59,18 +57,17 @@ pub fn sync_with_options<T>(
 }
 
 /// [`async_export`] for a function with options.
-pub fn async_with_options<'env, T, F>(
-    env: &'env Env,
-    call: &Call,
+pub fn async_with_options<'a, T, F>(
+    call: &'a Call,
     callee: &str,
     options: Unknown<'_>,
     start: impl FnOnce(Caller, &Js<'_>) -> Result<F, Failure>,
-) -> Pending<'env, T>
+) -> Pending<'a, T>
 where
     T: ToNapiValue + Send + 'static,
     F: Future<Output = Result<T, Failure>> + Send + 'static,
 {
-    async_export(env, call, |caller| {
+    async_export(call, |caller| {
         let warn = |warning| call.caller.console.err(warning + "\n");
         read_options(callee, options, warn, |options| start(caller, options))
     })

@@ -11,8 +11,8 @@ use sandcastle_core::prompt::{PromptArg, PromptArgs};
 use sandcastle_core::run::options::PromptOptions;
 use sandcastle_core::sandbox::{Provider, host};
 
-pub use self::agent_loop::*;
-pub use self::worktree::*;
+pub use self::agent_loop::{agent_loop, budget, retry};
+pub use self::worktree::{hooks, named_branch, setup, worktree, worktree_strategy, worktree_with};
 use crate::custom;
 use crate::js::Js;
 

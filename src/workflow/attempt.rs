@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use napi::bindgen_prelude::Unknown;
-use napi::{Either, Env, ValueType};
+use napi::{Either, ValueType};
 use napi_derive::napi;
 use sandcastle_core::cancel::{self, Timeout};
 use sandcastle_core::error::{Error, ErrorKind};
@@ -164,9 +164,9 @@ impl TaskAttempt {
     }
 
     #[napi]
-    pub fn save<'env>(&self, env: &'env Env, call: &Call, state: String) -> Pending<'env, ()> {
+    pub fn save<'a>(&self, call: &'a Call, state: String) -> Pending<'a, ()> {
         let attempt = Arc::clone(&self.inner);
-        async_export(env, call, |_| Ok(async move { Ok(attempt.save(raw(state)?).await?) }))
+        async_export(call, |_| Ok(async move { Ok(attempt.save(raw(state)?).await?) }))
     }
 
     #[napi]

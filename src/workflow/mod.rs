@@ -7,7 +7,6 @@ pub mod store;
 mod tasks;
 mod values;
 
-use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::workflow::ErrorCode::Configuration;
@@ -44,13 +43,12 @@ pub fn check_workflow(call: &Call, workflow: Unknown<'_>) -> Outcome<()> {
 
 /// Resolves to the report, as JSON, and the errors.
 #[napi]
-pub fn start_workflow<'env>(
-    env: &'env Env,
-    call: &Call,
+pub fn start_workflow<'a>(
+    call: &'a Call,
     workflow: Unknown<'_>,
     options: Unknown<'_>,
-) -> Pending<'env, (String, Vec<ErrorValue>)> {
-    async_with_options(env, call, "start()", options, |caller, options| {
+) -> Pending<'a, (String, Vec<ErrorValue>)> {
+    async_with_options(call, "start()", options, |caller, options| {
         let graph = tasks::graph(&caller.host, &Js::options(workflow)?).with_code(Configuration)?;
         let options = options::read(options).with_code(Configuration)?;
         Ok(async move {

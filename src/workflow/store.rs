@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use napi::Env;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 use sandcastle_core::error::Error;
@@ -84,13 +83,8 @@ impl BuiltInStore {
     }
 
     #[napi]
-    pub fn acquire<'env>(
-        &self,
-        env: &'env Env,
-        call: &Call,
-        run_id: Unknown<'_>,
-    ) -> Pending<'env, BuiltInLease> {
-        async_export(env, call, |_| {
+    pub fn acquire<'a>(&self, call: &'a Call, run_id: Unknown<'_>) -> Pending<'a, BuiltInLease> {
+        async_export(call, |_| {
             let (store, run_id) = (self.inner.clone(), non_blank(&Js::new(run_id, "runId"))?);
             Ok(async move { Ok(BuiltInLease { inner: store.acquire(&run_id).await?.into() }) })
         })
@@ -105,17 +99,17 @@ pub struct BuiltInLease {
 #[napi]
 impl BuiltInLease {
     #[napi]
-    pub fn read<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, Option<String>> {
+    pub fn read<'a>(&self, call: &'a Call) -> Pending<'a, Option<String>> {
         let lease = Arc::clone(&self.inner);
-        async_export(env, call, |_| {
+        async_export(call, |_| {
             Ok(async move { lease.read().await?.map(|it| Ok(it.encode()?)).transpose() })
         })
     }
 
     #[napi]
-    pub fn write<'env>(&self, env: &'env Env, call: &Call, json: String) -> Pending<'env, ()> {
+    pub fn write<'a>(&self, call: &'a Call, json: String) -> Pending<'a, ()> {
         let lease = Arc::clone(&self.inner);
-        async_export(env, call, |_| {
+        async_export(call, |_| {
             Ok(async move {
                 Ok(lease.write(Checkpoint::parse(json.as_bytes(), "to write")?.encode()?).await?)
             })
@@ -123,8 +117,8 @@ impl BuiltInLease {
     }
 
     #[napi]
-    pub fn release<'env>(&self, env: &'env Env, call: &Call) -> Pending<'env, ()> {
+    pub fn release<'a>(&self, call: &'a Call) -> Pending<'a, ()> {
         let lease = Arc::clone(&self.inner);
-        async_export(env, call, |_| Ok(async move { Ok(lease.release().await?) }))
+        async_export(call, |_| Ok(async move { Ok(lease.release().await?) }))
     }
 }
