@@ -15,7 +15,7 @@ interface CloudProgram {
 
 type ProgramSpec = { argv: string[]; sudo: boolean; hasStdin: boolean };
 
-export const binding = addon as unknown as {
+export const binding = addon as typeof addon & {
   checkVercelOptions(options: unknown): Outcome<void>;
   checkDaytonaOptions(options: unknown): Outcome<void>;
   startCloudSandbox(call: Call, adapter: object, options: object): Pending<RunningSandbox>;

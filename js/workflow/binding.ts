@@ -57,4 +57,4 @@ interface Binding {
   fileStore(call: Call, transport: unknown): Outcome<BuiltInStore>;
 }
 
-export const binding = addon as unknown as Binding;
+export const binding = addon as typeof addon & Binding;
