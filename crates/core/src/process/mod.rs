@@ -34,6 +34,6 @@ pub use spawn::{Detach, Spawn, Tunnel};
 pub use stdin::Stdin;
 pub use sys::{PipeReader, TunnelStream, kill_by_argv, os, process_working_in, remove_tree};
 pub use terminal::{Terminal, TerminalSize};
-pub use time_zone::{local_time, time_zone};
+pub use time_zone::time_zone;
 pub use tree::{ProcessScope, ProcessTree};
 pub use watcher::Sweeper;

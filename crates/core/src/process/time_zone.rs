@@ -1,17 +1,8 @@
 //! The caller's time zone. `TimeZone::system` would read `TZ` from the process's environment.
 
-use chrono::{DateTime, FixedOffset, Utc};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::Host;
-
-pub fn local_time(host: &Host, time: DateTime<Utc>) -> DateTime<FixedOffset> {
-    let offset = Timestamp::from_second(time.timestamp()).ok();
-    let offset =
-        offset.and_then(|it| FixedOffset::east_opt(time_zone(host).to_offset(it).seconds()));
-    offset.map_or(time.fixed_offset(), |offset| time.with_timezone(&offset))
-}
 
 pub fn time_zone(host: &Host) -> TimeZone {
     // Windows has no zone file, and its environment is safe to read from any thread.
@@ -40,15 +31,15 @@ mod tests {
 
     #[test]
     fn the_zone_is_the_callers() {
-        let summer = DateTime::from_timestamp(1_782_907_200, 0).unwrap();
+        let summer = jiff::Timestamp::from_second(1_782_907_200).unwrap();
         for (zone, shown) in [
             ("Asia/Kolkata", "17:30"),
             (":Europe/Berlin", "14:00"),
             ("XYZ3", "09:00"),
             ("?", "12:00"),
         ] {
-            let time = local_time(&host("/".as_ref(), &[("TZ", zone)]), summer);
-            assert_eq!(time.format("%H:%M").to_string(), shown, "{zone}");
+            let time = summer.to_zoned(time_zone(&host("/".as_ref(), &[("TZ", zone)])));
+            assert_eq!(time.strftime("%H:%M").to_string(), shown, "{zone}");
         }
     }
 }
