@@ -13,6 +13,7 @@ for (const [what, file] of [
   ["a file", "notes.txt"],
   ["only a hidden file", ".profile"],
   ["another repository", ".git/HEAD"],
+  ["recovered files", "lost+found/#12"],
 ]) {
   test(`a worktreePath that holds ${what} is refused, and left as it is`, async (s) => {
     const worktreePath = join(s.root, "theirs");

@@ -8,8 +8,10 @@ mkdir -p "$workspace"
 cd "$workspace"
 # A custom provider may name any folder, so only a copy that this script made is replaced.
 if [ "$owns_workspace" = no ] && [ ! -e .git/sandcastle-refs ]; then
+  # A new volume has this one empty folder.
+  rmdir lost+found 2>/dev/null || true
   for entry in * .[!.]* ..?*; do
-    if [ "$entry" != lost+found ] && { [ -e "$entry" ] || [ -L "$entry" ]; }; then
+    if [ -e "$entry" ] || [ -L "$entry" ]; then
       echo "Refusing to replace $workspace: it holds files that Sandcastle did not put there," \
         "such as $entry. Give the provider a worktreePath that is new or empty." >&2
       exit 1
