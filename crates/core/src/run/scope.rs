@@ -14,6 +14,7 @@ use crate::events::{Reporter, RunInfo};
 use crate::state::Lock;
 
 /// What a run's iterations share.
+#[allow(clippy::large_enum_variant, reason = "a run has only one")]
 pub enum Reuse {
     /// `run()` and `interactive()`: each iteration makes a worktree and a sandbox.
     Nothing(Arc<BranchPlan>, WorktreeOptions),
