@@ -31,13 +31,11 @@ mod query;
 mod repo;
 mod rescue;
 mod staging;
-mod stash;
 mod switch;
 mod trash;
 mod worktree;
 
-pub use bundle::export::{export_bundle, export_since, export_tips, other_refs};
-pub use bundle::history::RefMap;
+pub use bundle::export::{RefMap, export_bundle, export_since, export_tips, other_refs};
 pub use bundle::import::{apply_bundle, receive_bundle};
 pub use bundle::manifest::{SyncManifest, WorktreeState};
 pub use changes::KeepReason;

@@ -1,15 +1,27 @@
 //! Sync in: writes a worktree's commits and files to a bundle.
+//!
+//! A boundary is the list of commits at which a shallow history stops, one per line.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::history::{self, RefMap};
 use super::manifest::WorktreeState;
 use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::error::{AtPath, Result};
 use crate::git::staging::{TempIndex, commit_snapshot};
 use crate::git::{Git, Worktree};
 
 const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
+
+/// How many commits a recent history has from before its branches diverged.
+const DEPTH: usize = 100;
+
+/// Bounded, because the tags go on git's command line.
+const MAX_TAGS: usize = 200;
+
+/// Commit ids, by the full names of their refs.
+pub type RefMap = BTreeMap<String, String>;
 
 /// What a sandbox needs, beside the bundle, to rebuild a worktree.
 pub struct BundleInfo {
@@ -38,11 +50,11 @@ pub async fn export_bundle(
         refs.extend(git.tip(target).await?.map(|tip| (format!("refs/heads/{target}"), tip)));
     }
     let tips: Vec<_> = refs.values().map(String::as_str).collect();
-    let (mut shallow, state) = (history::own_boundary(&git), current_state(&git).await?);
+    let (mut shallow, state) = (own_boundary(&git), current_state(&git).await?);
     if only_recent {
-        shallow += &history::recent_boundary(&git, tips.first().unwrap_or(&"HEAD")).await?;
-        let git = history::cut_at(&git, &shallow, bundle)?;
-        let tags = history::recent_tags(&git).await?;
+        shallow += &recent_boundary(&git, tips.first().unwrap_or(&"HEAD")).await?;
+        let git = cut_at(&git, &shallow, bundle)?;
+        let tags = recent_tags(&git).await?;
         write_bundle(&git, bundle, &state, &tips, &Vec::from_iter(tags.lines()), cancel).await?;
     } else {
         write_bundle(&git, bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
@@ -50,7 +62,7 @@ pub async fn export_bundle(
     let global = git.run_optional(&["config", "--type=path", "core.excludesFile"]).await?;
     let global = global.map_or_else(|| worktree.repo.user_git_file("ignore"), PathBuf::from);
     let files = [global, git.checkout.common_dir.join("info/exclude")];
-    let excludes = files.map(|file| std::fs::read_to_string(file).unwrap_or_default()).join("\n");
+    let excludes = files.map(|file| fs::read_to_string(file).unwrap_or_default()).join("\n");
     let object_format = git.config.get("extensions.objectformat").unwrap_or("sha1").into();
     Ok(BundleInfo { state, object_format, shallow, refs, excludes })
 }
@@ -70,7 +82,7 @@ pub async fn export_since(
     if state == *base && also.is_empty() {
         return Ok(None);
     }
-    let (git, known) = (history::cut_at(&git, shallow, bundle)?, format!("^{}", base.commit));
+    let (git, known) = (cut_at(&git, shallow, bundle)?, format!("^{}", base.commit));
     write_bundle(&git, bundle, &state, also, &[&known], cancel).await.map(|()| Some(state))
 }
 
@@ -85,10 +97,10 @@ pub async fn export_tips(
     cancel: &Cancel,
 ) -> Result<String> {
     let git = worktree.git().await?;
-    let older = history::needed_parents(&git, tips, shallow, bundle).await?;
+    let older = needed_parents(&git, tips, shallow, bundle).await?;
     let also: Vec<_> = tips.iter().copied().chain(older.lines()).collect();
     export_since(worktree, base, shallow, &also, bundle, cancel).await?;
-    Ok(if older.is_empty() { shallow.into() } else { history::own_boundary(&git) })
+    Ok(if older.is_empty() { shallow.into() } else { own_boundary(&git) })
 }
 
 /// The branches other than the worktree's, and the tags that point at commits.
@@ -125,4 +137,50 @@ async fn write_bundle(
     let create = ["bundle", "create", "--quiet", &file.to_string_lossy(), SNAPSHOT_REF];
     let bundled = git.run_detached(&[&create, revisions].concat(), cancel).await;
     git.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled).map(drop)
+}
+
+/// The newest tags that HEAD reaches, one per line, so that `git describe` works.
+async fn recent_tags(git: &Git) -> Result<String> {
+    let count = format!("--count={MAX_TAGS}");
+    let list = ["for-each-ref", "--format=%(refname)", "--merged=HEAD", "--sort=-creatordate"];
+    git.run(&[&list[..], &[&count, "refs/tags"]].concat()).await
+}
+
+/// The boundary of the recent history of HEAD and `other`.
+async fn recent_boundary(git: &Git, other: &str) -> Result<String> {
+    let base = git.run_optional(&["merge-base", "HEAD", other]).await?;
+    let floor = format!("{}~{DEPTH}", base.as_deref().unwrap_or("HEAD"));
+    let Some(floor) = git.rev_parse(&floor).await? else { return Ok(String::new()) };
+    let listing =
+        git.run(&["rev-list", "--boundary", "HEAD", other, "--not", &floor, "--"]).await?;
+    Ok(listing.lines().filter_map(|line| Some(format!("{}\n", line.strip_prefix('-')?))).collect())
+}
+
+/// The boundary of the user's own clone. Empty unless it is shallow.
+fn own_boundary(git: &Git) -> String {
+    fs::read_to_string(git.checkout.common_dir.join("shallow")).unwrap_or_default()
+}
+
+/// The parents of `boundary`, if it hides history that any of `tips` shares with HEAD.
+async fn needed_parents(git: &Git, tips: &[&str], boundary: &str, bundle: &Path) -> Result<String> {
+    let count = [&["rev-list", "--count"], tips, &["^HEAD", "--"]].concat();
+    if boundary.is_empty()
+        || git.run(&count).await? == cut_at(git, boundary, bundle)?.run(&count).await?
+    {
+        return Ok(String::new());
+    }
+    let mut args = vec!["rev-parse".to_owned()];
+    args.extend(boundary.lines().map(|commit| format!("{commit}^@")));
+    git.output(&args, None).await?.text()
+}
+
+/// Git that sees the history end at `boundary`, as the sandbox does, and so assumes nothing older.
+/// The boundary is written to a file beside `bundle`.
+fn cut_at(git: &Git, boundary: &str, bundle: &Path) -> Result<Git> {
+    if boundary.is_empty() {
+        return Ok(git.clone());
+    }
+    let file = bundle.with_extension("shallow");
+    fs::write(&file, boundary).at("write", &file)?;
+    Ok(git.with_env("GIT_SHALLOW_FILE", &file))
 }

@@ -4,7 +4,6 @@
 //! on top. Git writes the files, so Sandcastle never opens a path that a sandbox names.
 
 pub mod export;
-pub mod history;
 pub mod import;
 pub mod manifest;
 mod vetting;

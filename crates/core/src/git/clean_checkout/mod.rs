@@ -1,6 +1,5 @@
 //! Makes a worktree hold exactly one commit, plus its ignored files, while a check runs.
 
 mod changes;
-mod index_flags;
 mod untracked_folders;
 pub mod worktree;

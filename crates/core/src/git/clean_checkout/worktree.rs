@@ -9,8 +9,7 @@ use std::time::SystemTime;
 
 use bstr::ByteSlice;
 
-use super::changes::{RemovableChanges, SparedPaths, discard_untracked};
-use super::index_flags::IndexFlags;
+use super::changes::{IndexFlags, RemovableChanges, SparedPaths, discard_untracked};
 use super::untracked_folders::UntrackedFolders;
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
@@ -21,7 +20,7 @@ use crate::git::query::index::{self, SUBMODULE_MODE};
 use crate::git::query::status;
 use crate::git::switch::SWITCH;
 use crate::git::worktree::submodules::switch_submodule;
-use crate::git::{Checkout, Git, Head, Worktree, names, stash};
+use crate::git::{Checkout, Git, Head, Worktree, names, rescue};
 use crate::process::{CleanupGuard, os, shell};
 
 /// Overrides for the settings that could make `git status` miss an edit.
@@ -70,7 +69,7 @@ impl CleanedRepo {
                 format!("git -C {}", shell::quote_if_needed(&self.checkout.root.to_string_lossy()))
             }
         };
-        stash::saved_notice("Uncommitted changes that were set aside for the check", branch, &git)
+        rescue::saved_notice("Uncommitted changes that were set aside for the check", branch, &git)
     }
 }
 

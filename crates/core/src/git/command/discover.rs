@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::error::GitError;
+use super::output::GitError;
 use super::program::GitProgram;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::checkout::Checkout;

@@ -3,14 +3,12 @@
 pub mod config;
 pub mod discover;
 pub mod drivers;
-mod error;
 mod output;
 pub mod overrides;
 mod program;
 mod runner;
 
 pub use config::{ConfigEntry, GitConfig, split_key};
-pub use error::GitError;
-pub use output::{nul_terminated, records};
+pub use output::{GitError, nul_terminated, records};
 pub use program::{GitProgram, git_version};
 pub use runner::Git;

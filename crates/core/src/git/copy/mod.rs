@@ -5,4 +5,3 @@ mod copier;
 mod embedded_paths;
 pub mod plan;
 pub mod planner;
-mod scan;

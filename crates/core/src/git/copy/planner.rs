@@ -9,13 +9,15 @@ use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::embedded_paths::{is_python_environment, read_script, relocated};
+use parking_lot::Mutex;
+
+use super::embedded_paths::{is_python_environment, may_hold_path, read_script, relocated};
 use super::plan::{CopyPlan, CopySource, copy_failed};
-use super::scan::scan;
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::git::files::normalized;
 use crate::git::{Checkout, Git, Repo, Worktree, fingerprint};
+use crate::process::parallel_walk;
 
 /// With `follows_links`, each of `paths` that is a symlink is replaced by its content.
 pub async fn plan_copy(
@@ -248,4 +250,43 @@ fn relative(link: &Path, target: &Path) -> PathBuf {
     let up = folder.iter().skip(shared).map(|_| Component::ParentDir.as_os_str());
     let path: PathBuf = up.chain(target.iter().skip(shared)).collect();
     if path.as_os_str().is_empty() { ".".into() } else { path }
+}
+
+/// The symlinks in `top`, and the files that may contain a host path. Opens no file, but blocks.
+fn scan(
+    top: CopySource,
+    skipped: &[PathBuf],
+    cancel: &Cancel,
+) -> Result<(Vec<CopySource>, Vec<CopySource>)> {
+    if top.from.is_symlink() {
+        return Ok((vec![top], Vec::new()));
+    }
+    let found = Mutex::new((Vec::new(), Vec::new()));
+    let list = |folder: CopySource| {
+        cancel::check(cancel)?;
+        let mut subfolders = Vec::new();
+        for entry in fs::read_dir(&folder.from).at("read", &folder.from)? {
+            let entry = entry.at("read", &folder.from)?;
+            let (name, kind) = (entry.file_name(), entry.file_type().at("read", &folder.from)?);
+            let source = || CopySource {
+                name: folder.name.clone(),
+                from: entry.path(),
+                to: folder.to.join(&name),
+            };
+            if kind.is_file() && may_hold_path(&folder.from, &name.to_string_lossy()) {
+                found.lock().1.push(source());
+            } else if kind.is_symlink() {
+                found.lock().0.push(source());
+            } else if kind.is_dir() && !skipped.contains(&entry.path()) {
+                subfolders.push(source());
+            }
+        }
+        Ok(subfolders)
+    };
+    if top.from.is_dir() {
+        parallel_walk(top, list)?;
+    }
+    let (mut links, scripts) = std::mem::take(&mut *found.lock());
+    links.sort_by(|one, other| one.to.cmp(&other.to));
+    Ok((links, scripts))
 }

@@ -7,9 +7,8 @@ use super::handle::Worktree;
 use crate::error::{AtPath, Result};
 use crate::events::Reporter;
 use crate::git::changes::{scan, uncommitted_work};
-use crate::git::rescue::{DETACHED_HEAD, rescue, rescue_abandoned};
+use crate::git::rescue::{DETACHED_HEAD, Stash, rescue, rescue_abandoned, saved_notice};
 use crate::git::staging::TempIndex;
-use crate::git::stash::{Stash, saved_notice};
 
 /// Saves the commits that only this worktree has, and its uncommitted changes.
 pub async fn save_work(worktree: &Worktree, report: &Reporter) -> Result<()> {
