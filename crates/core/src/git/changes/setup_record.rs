@@ -4,7 +4,7 @@
 //! in the worktree's git folder, where a later `clean` finds it too.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -33,15 +33,10 @@ impl SetupRecord {
 
     fn matches(&self, root: &Path, Change { path, state }: &Change) -> bool {
         let (key, path) = (key(path), root.join(path));
-        match state {
-            ChangeState::Staged => false,
-            ChangeState::Ignored => {
-                self.ignored.get(&key).is_some_and(|made| fingerprint::is_older_than(&path, *made))
-            }
-            ChangeState::Edited | ChangeState::Hidden | ChangeState::Untracked => self
-                .fingerprints
-                .get(&key)
-                .is_some_and(|made| fingerprint::of(&path).is_ok_and(|now| now == *made)),
+        match (state, self.ignored.get(&key), self.fingerprints.get(&key)) {
+            (ChangeState::Ignored, Some(made), _) => fingerprint::is_older_than(&path, *made),
+            (ChangeState::Ignored | ChangeState::Staged, ..) | (.., None) => false,
+            (.., Some(made)) => fingerprint::of(&path).is_ok_and(|now| now == *made),
         }
     }
 }
@@ -83,9 +78,8 @@ pub async fn write(checkout: &Checkout, changes: Vec<Change>, time: SystemTime) 
                 record.fingerprints.insert(key(&path), made);
             }
         }
-        let file = file(&checkout);
-        atomic::write_with(&file, |draft| draft.write_all(&serde_json::to_vec(&record)?))
-            .at("write", &file)
+        let (file, json) = (file(&checkout), serde_json::to_vec(&record).map_err(io::Error::from)?);
+        atomic::write(&file, &json).at("write", &file)
     })
     .await
 }

@@ -78,8 +78,8 @@ impl RemovableChanges {
     ///
     /// Fails if git now ignores any of the files, since it would not keep the worktree from removal.
     pub async fn apply(&self, repo: &Repo, git: &Git) -> Result<()> {
-        let (Stash { commit, base, staged, files, .. }, head) =
-            (&self.stash, git.head().await?.commit);
+        let Stash { commit, base, staged, files, .. } = &self.stash;
+        let head = git.head().await?.commit;
         let tree = git.tree_of(&head).await?;
         swap_files(git, &head, &cherry_pick_tree(repo, git, &tree, base, commit).await?).await?;
         let staged = cherry_pick_tree(repo, git, &tree, base, staged).await?;
@@ -99,9 +99,8 @@ pub async fn discard_untracked(git: &Git, paths: &[PathBuf]) -> Result<String> {
     let index = TempIndex::of_tree(git, "HEAD").await?;
     index.git.run_on_paths(&["--literal-pathspecs", "add", "--force"], paths).await?;
     let commit = commit_snapshot(git, &index.write_tree().await?, &["HEAD"]).await?;
-    git.run_on_paths(&["--literal-pathspecs", "clean", "--force", "-dx"], paths)
-        .await
-        .map(|_| commit)
+    git.run_on_paths(&["--literal-pathspecs", "clean", "--force", "-dx"], paths).await?;
+    Ok(commit)
 }
 
 pub fn is_spared(path: &Path, spared: &SparedPaths) -> bool {

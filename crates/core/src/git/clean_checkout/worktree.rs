@@ -172,15 +172,12 @@ impl<'a> CleanCheckout<'a> {
     async fn stash(&mut self, checkout: Checkout, spared: SparedPaths) -> Result<()> {
         let git = self.git(&checkout).await?;
         let entries = index::entries(&git, &[]).await?;
+        let submodules = entries.iter().filter(|entry| entry.is_submodule());
         let (at, root) = (self.repos.len(), &checkout.root);
         self.repos.push(CleanedRepo {
             prefix: root.strip_prefix(&self.worktree.checkout.root).unwrap_or(root).into(),
             flags: IndexFlags::clear(&git, &entries, self.is_sparse()).await?,
-            submodules: entries
-                .into_iter()
-                .filter(|it| it.is_submodule())
-                .map(|it| it.path)
-                .collect(),
+            submodules: submodules.map(|entry| entry.path.clone()).collect(),
             checkout,
             spared,
             stashed: None,
@@ -214,10 +211,8 @@ impl<'a> CleanCheckout<'a> {
             status::blocking_files(&git.checkout.root, &incoming, &status::read(&git).await?);
         if !paths.is_empty() {
             let commit = discard_untracked(&git, &paths).await?;
-            self.report_paths(
-                format!("Replacing untracked files, which commit {commit} holds"),
-                &paths,
-            );
+            let action = format!("Replacing untracked files, which commit {commit} holds");
+            self.report_paths(action, &paths);
         }
         Ok(())
     }

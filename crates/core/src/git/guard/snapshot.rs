@@ -44,8 +44,7 @@ impl GitDirSnapshot {
         blocking(move || {
             let mut common_dirs: BTreeSet<_> =
                 nested.iter().chain([&top]).map(|checkout| checkout.common_dir.clone()).collect();
-            common_dirs
-                .extend([&top.common_dir, &top.git_dir].into_iter().flat_map(|it| module_dirs(it)));
+            common_dirs.extend([module_dirs(&top.common_dir), module_dirs(&top.git_dir)].concat());
             let mut snapshot = Self { nested, ..Self::default() };
             for git_dir in common_dirs.iter().chain([&top.git_dir]) {
                 snapshot.add_symlinks(git_dir);
@@ -55,10 +54,11 @@ impl GitDirSnapshot {
             }
             for git_dir in &common_dirs {
                 snapshot.add(git_dir.join("commondir"));
-                let is_active = |hook: &PathBuf| hook.extension().is_none_or(|end| end != "sample");
-                list_dir(&git_dir.join("hooks"))
-                    .filter(is_active)
-                    .for_each(|hook| snapshot.add(hook));
+                for hook in list_dir(&git_dir.join("hooks")) {
+                    if hook.extension().is_none_or(|end| end != "sample") {
+                        snapshot.add(hook);
+                    }
+                }
             }
             if let Some(folder) = sandcastle_dir {
                 let paths = list_dir(&folder).chain([folder]);

@@ -6,7 +6,7 @@ use backon::{ConstantBuilder, Retryable};
 
 use super::merge_tree::{MergeConflict, merge_commit};
 use super::pending::{FastForward, PendingCommits};
-use super::recovery::recovery_advice;
+use super::recovery::recovery_steps;
 use super::replay::{Replay, ReplayedCommits};
 use super::target::TargetBranch;
 use crate::cancel::{self, Cancel, Timeout};
@@ -116,9 +116,9 @@ impl Merge<'_> {
         step: impl FnOnce(Git) -> F,
     ) -> Result<T> {
         let Self { worktree, tip, target, timeout, is_shared } = self;
-        let title = format!("Merge of '{}' onto '{}'", worktree.branch, target.name());
-        let step =
-            |cancel| async move { step(worktree.repo.git().await?.with_cancel(&cancel)).await };
+        let Worktree { repo, branch, .. } = worktree;
+        let title = format!("Merge of '{branch}' onto '{}'", target.name());
+        let step = |cancel| async move { step(repo.git().await?.with_cancel(&cancel)).await };
         let mut error = match Box::pin(timeout.run(cancel, step)).await {
             Ok(Some(value)) => return Ok(value),
             Err(error) if error.is_aborted() => return Err(error),
@@ -126,7 +126,7 @@ impl Merge<'_> {
             Ok(None) => Error::new(
                 ErrorKind::MergeToHostTimeout {
                     timeout_ms: timeout.ms,
-                    source_branch: worktree.branch.clone(),
+                    source_branch: branch.clone(),
                     target_branch: target.name().into(),
                 },
                 format!(
@@ -135,8 +135,12 @@ impl Merge<'_> {
                 ),
             ),
         };
-        error.message +=
-            &Box::pin(recovery_advice(worktree, tip, target, *is_shared, cancel)).await;
+        error.message += &format!("\n\nThe work is safe on branch '{branch}'.");
+        if let Ok(steps) = Box::pin(recovery_steps(worktree, tip, target, *is_shared, cancel)).await
+        {
+            let (dir, steps) = (repo.dir.display(), steps.join("\n  "));
+            error.message += &format!(" To finish, in {dir}:\n  {steps}");
+        }
         Err(error)
     }
 

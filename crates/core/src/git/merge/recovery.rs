@@ -12,45 +12,31 @@ use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::git::changes::keep_reason;
 use crate::git::query::status::{self, StatusEntry};
-use crate::git::query::{index, worktrees};
+use crate::git::query::{index, worktrees::checked_out_at};
 use crate::git::staging::hash_objects;
 use crate::git::{Git, Repo, Worktree};
-use crate::process::shell;
+use crate::process::shell::quote_if_needed;
 
 /// Whatever made the merge hang may make these queries hang too.
 const QUERY_TIMEOUT: Timeout = Timeout::seconds(3.0);
 
 /// The command that lands the branch `source` on `target`, from the user's checkout as it is.
 pub async fn merge_command(target: &TargetBranch, repo: &Repo, source: &str) -> String {
-    let command = async {
+    let command = Box::pin(async {
         let git = repo.git().await.ok()?;
         let (tip, onto) = (git.tip(source).await.ok()??, target.tip(repo).await.ok()??);
+        let has_switched = git.current_branch().await.ok()? != target.start.branch;
         let pending = PendingCommits::find(repo, target, None, &tip, &onto).await.ok()?;
-        let (command, _) = landing_command(repo, &git, &pending, source, false).await.ok()?;
-        let current = git.current_branch().await.ok()?;
-        let switch_to = target.start.branch.as_deref().filter(|_| current != target.start.branch);
-        let folder = other_worktree(&git, target).await.ok()?;
-        Some(on_branch(&git_in(folder.as_deref()), switch_to, &command))
-    };
-    Box::pin(command)
-        .await
-        .unwrap_or_else(|| format!("git merge {}", shell::quote_if_needed(source)))
+        let recovery = Recovery { repo, git, target, pending };
+        let (command, _) = recovery.landing_command(source, false).await.ok()?;
+        let program = git_in(recovery.other_worktree().await.ok()?.as_deref());
+        Some(on_branch(&program, target.start.branch.as_deref().filter(|_| has_switched), &command))
+    });
+    command.await.unwrap_or_else(|| format!("git merge {}", quote_if_needed(source)))
 }
 
-/// The end of the error message, for a `tip` of `worktree` that could not land.
-pub async fn recovery_advice(
-    worktree: &Worktree,
-    tip: &str,
-    target: &TargetBranch,
-    is_shared: bool,
-    cancel: &Cancel,
-) -> String {
-    let safe = format!("\n\nThe work is safe on branch '{}'.", worktree.branch);
-    let Ok(steps) = steps(worktree, tip, target, is_shared, cancel).await else { return safe };
-    format!("{safe} To finish, in {}:\n  {}", worktree.repo.dir.display(), steps.join("\n  "))
-}
-
-async fn steps(
+/// The steps that finish a failed merge of `worktree`'s commit `tip`.
+pub async fn recovery_steps(
     worktree: &Worktree,
     tip: &str,
     target: &TargetBranch,
@@ -63,20 +49,19 @@ async fn steps(
         Some(onto) => (target.start.branch.as_deref(), onto),
         None => (None, git.head().await?.commit),
     };
-    let folder = other_worktree(&git, target).await?;
-    let pending = &PendingCommits::find(repo, target, Some(worktree), tip, &onto).await?;
-    let (command, is_merge) = landing_command(repo, &git, pending, source, is_shared).await?;
+    let pending = PendingCommits::find(repo, target, Some(worktree), tip, &onto).await?;
+    let mut recovery = Recovery { repo, git, target, pending };
+    let folder = recovery.other_worktree().await?;
+    let (command, is_merge) = recovery.landing_command(source, is_shared).await?;
     let program = git_in(folder.as_deref());
 
     let query = |cancel| async move {
-        let stashes = match folder {
-            Some(_) => Vec::new(),
-            None => stash_commands(&git.with_cancel(&cancel), target, pending, is_merge).await?,
-        };
+        recovery.git.cancel = cancel;
+        let stashes = if folder.is_some() { vec![] } else { recovery.stashes(is_merge).await? };
         Ok((stashes, is_shared || !matches!(keep_reason(repo, checkout).await, Ok(None))))
     };
-    let (mut steps, is_kept) =
-        QUERY_TIMEOUT.run(cancel, query).await.ok().flatten().unwrap_or((Vec::new(), true));
+    let answer = QUERY_TIMEOUT.run(cancel, query).await;
+    let (mut steps, is_kept) = answer.ok().flatten().unwrap_or((Vec::new(), true));
     let has_stashes = !steps.is_empty();
     steps.push(on_branch(&program, switch_to, &command));
     // Git refuses to delete a branch that a kept worktree is on.
@@ -87,84 +72,81 @@ async fn steps(
     Ok(steps)
 }
 
-/// The arguments of the git command that lands the branch `source`, and whether it is a merge.
-/// With `lands_again`, a later landing must be able to tell which commits the user has picked.
-async fn landing_command(
-    repo: &Repo,
-    git: &Git,
-    pending: &PendingCommits,
-    source: &str,
-    lands_again: bool,
-) -> Result<(String, bool)> {
-    // Git would prefer a tag of the same name.
-    let has_tag = git.resolve(&format!("refs/tags/{source}")).await?.is_some();
-    let source =
-        shell::quote_if_needed(&format!("{}{source}", if has_tag { "refs/heads/" } else { "" }));
-    let Some(mut replay) = Replay::if_needed(git, pending).await? else {
-        return Ok((format!("merge {source}"), true));
-    };
-    let pick =
-        format!("cherry-pick {}--keep-redundant-commits", if lands_again { "-x " } else { "" });
-    // A cherry-pick can't take a merge commit's changes, so it is given copies that include them.
-    if replay.has_merges() {
-        replay.is_signed = false;
-        let copy = async |cancel| replay.run(repo, &git.with_cancel(&cancel)).await;
-        if let Ok(Some((tip, _))) = Box::pin(QUERY_TIMEOUT.run(&Cancel::new(), copy)).await
-            && tip != pending.onto
-        {
-            return Ok((format!("{pick} {}..{tip}", pending.onto), false));
-        }
-    }
-    let known: Vec<_> = ["HEAD"].into_iter().chain(replay.boundary()).collect();
-    Ok((format!("{pick} --no-merges {source} --not {}", known.join(" ")), false))
+struct Recovery<'a> {
+    repo: &'a Repo,
+    git: Git,
+    target: &'a TargetBranch,
+    pending: PendingCommits,
 }
 
-/// The worktree, other than `git`'s, that has `target` checked out.
-async fn other_worktree(git: &Git, target: &TargetBranch) -> Result<Option<PathBuf>> {
-    match &target.start.branch {
-        // Comparing paths would fail: git lists a submodule's checkout under its git folder's path.
-        Some(branch) if !git.is_on_branch(branch).await? => {
-            worktrees::checked_out_at(git, branch).await
+impl Recovery<'_> {
+    /// The arguments of the git command that lands the branch `source`, and whether it is a merge.
+    /// With `lands_again`, a later landing must be able to tell which commits the user has picked.
+    async fn landing_command(&self, source: &str, lands_again: bool) -> Result<(String, bool)> {
+        let Self { repo, git, pending, .. } = self;
+        // Git would prefer a tag of the same name.
+        let tag = git.resolve(&format!("refs/tags/{source}")).await?;
+        let source = quote_if_needed(&format!("{}{source}", tag.map_or("", |_| "refs/heads/")));
+        let Some(mut replay) = Replay::if_needed(git, pending).await? else {
+            return Ok((format!("merge {source}"), true));
+        };
+        let note = if lands_again { "-x " } else { "" };
+        let pick = format!("cherry-pick {note}--keep-redundant-commits");
+        // A cherry-pick can't take a merge commit's changes, so it gets copies that include them.
+        if replay.has_merges() {
+            replay.is_signed = false;
+            let copy = async |cancel| replay.run(repo, &git.with_cancel(&cancel)).await;
+            if let Ok(Some((tip, _))) = Box::pin(QUERY_TIMEOUT.run(&Cancel::new(), copy)).await
+                && tip != pending.onto
+            {
+                return Ok((format!("{pick} {}..{tip}", pending.onto), false));
+            }
         }
-        _ => Ok(None),
+        let known: Vec<_> = ["HEAD"].into_iter().chain(replay.boundary()).collect();
+        Ok((format!("{pick} --no-merges {source} --not {}", known.join(" ")), false))
     }
-}
 
-/// The commands that stash the user's files that git would refuse to touch or, if they are ignored,
-/// would overwrite.
-async fn stash_commands(
-    git: &Git,
-    target: &TargetBranch,
-    PendingCommits { tip, onto, .. }: &PendingCommits,
-    is_merge: bool,
-) -> Result<Vec<String>> {
-    let (root, changes) = (&git.checkout.root, status::read(git).await?);
-    // Stashing would discard a merge or rebase that is in progress.
-    if git.unfinished_operation().await?.is_some() || changes.iter().any(StatusEntry::is_unmerged) {
-        return Ok(Vec::new());
+    /// The worktree, other than the user's checkout, that has the target checked out.
+    async fn other_worktree(&self) -> Result<Option<PathBuf>> {
+        let Self { git, target, .. } = self;
+        match &target.start.branch {
+            // Paths can't be compared: git lists a submodule's checkout under its git folder's path.
+            Some(branch) if !git.is_on_branch(branch).await? => checked_out_at(git, branch).await,
+            _ => Ok(None),
+        }
     }
-    let touched = status::diff_tree(git, &["--merge-base", onto, tip]).await?;
-    let touched_paths: HashSet<_> = touched.iter().map(|entry| entry.path.as_path()).collect();
-    let is_fast_forward = is_merge
-        && FastForward::of(git, target.name()) != FastForward::Never
-        && git.contains(tip, onto).await?;
-    let has_switched = git.current_branch().await? != target.start.branch;
-    let mut commands = unflag_commands(git, &touched_paths).await?;
-    let is_blocked = changes.iter().filter(|change| change.is_tracked()).any(|change| {
-        has_switched
-            || touched_paths.contains(&*change.path)
-            || (change.is_staged() && !is_fast_forward)
-    });
-    if is_blocked || !commands.is_empty() {
-        commands.push("git stash".into());
+
+    /// The commands that stash the user's files that git would refuse to touch or, if they are
+    /// ignored, would overwrite.
+    async fn stashes(&self, is_merge: bool) -> Result<Vec<String>> {
+        let Self { git, target, pending: PendingCommits { tip, onto, .. }, .. } = self;
+        let (root, changes) = (&git.checkout.root, status::read(git).await?);
+        // Stashing would discard a merge or rebase that is in progress.
+        let has_conflicts = changes.iter().any(StatusEntry::is_unmerged);
+        if has_conflicts || git.unfinished_operation().await?.is_some() {
+            return Ok(Vec::new());
+        }
+        let incoming = status::diff_tree(git, &["--merge-base", onto, tip]).await?;
+        let touched: HashSet<_> = incoming.iter().map(|entry| entry.path.as_path()).collect();
+        let is_fast_forward = is_merge
+            && FastForward::of(git, target.name()) != FastForward::Never
+            && git.contains(tip, onto).await?;
+        let has_switched = git.current_branch().await? != target.start.branch;
+        let mut commands = unflag_commands(git, &touched).await?;
+        let is_blocked = changes.iter().filter(|it| it.is_tracked()).any(|it| {
+            has_switched || touched.contains(&*it.path) || (it.is_staged() && !is_fast_forward)
+        });
+        if is_blocked || !commands.is_empty() {
+            commands.push("git stash".into());
+        }
+        let untracked = status::blocking_files(root, &incoming, &changes);
+        if !untracked.is_empty() {
+            let paths = untracked.iter().map(|path| quoted(path)).collect::<Vec<_>>().join(" ");
+            let git = git_in(Some(root));
+            commands.push(format!("{git} --literal-pathspecs stash push --all -- {paths}"));
+        }
+        Ok(commands)
     }
-    let untracked = status::blocking_files(root, &touched, &changes);
-    if !untracked.is_empty() {
-        let paths = untracked.iter().map(|path| word(path)).collect::<Vec<_>>().join(" ");
-        let git = git_in(Some(root));
-        commands.push(format!("{git} --literal-pathspecs stash push --all -- {paths}"));
-    }
-    Ok(commands)
 }
 
 /// The commands after which `git stash` sees the edits to `paths` that git was told to overlook.
@@ -176,7 +158,7 @@ async fn unflag_commands(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String
             && root.join(&entry.path).is_file()
             && !hash_objects(git, &[], &[&entry.path]).await?.contains(&entry.object)
         {
-            let (git, path) = (git_in(Some(root)), word(&entry.path));
+            let (git, path) = (git_in(Some(root)), quoted(&entry.path));
             let clear = |flag| format!("{git} update-index --no-{flag} -- {path}");
             commands.extend(entry.is_assumed_unchanged().then(|| clear("assume-unchanged")));
             commands.extend(entry.skips_worktree().then(|| clear("skip-worktree")));
@@ -186,16 +168,15 @@ async fn unflag_commands(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String
 }
 
 fn git_in(folder: Option<&Path>) -> String {
-    folder.map_or("git".into(), |path| format!("git -C {}", word(path)))
+    folder.map_or("git".into(), |path| format!("git -C {}", quoted(path)))
 }
 
 /// Joined with `&&`, so that the work lands nowhere if the switch is refused.
 fn on_branch(program: &str, branch: Option<&str>, command: &str) -> String {
-    let switch =
-        branch.map(|branch| format!("{program} switch {} && ", shell::quote_if_needed(branch)));
+    let switch = branch.map(|branch| format!("{program} switch {} && ", quote_if_needed(branch)));
     format!("{}{program} {command}", switch.unwrap_or_default())
 }
 
-fn word(path: &Path) -> String {
-    shell::quote_if_needed(&path.to_string_lossy())
+fn quoted(path: &Path) -> String {
+    quote_if_needed(&path.to_string_lossy())
 }

@@ -13,7 +13,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::events::Reporter;
 use crate::git::changes::is_clean;
 use crate::git::switch::{SWITCH, fast_forward};
-use crate::git::{Checkout, Repo, names};
+use crate::git::{Checkout, Git, Repo, names};
 use crate::state::LOCK_POLL_INTERVAL;
 
 enum WorktreeStatus {
@@ -29,8 +29,9 @@ pub async fn open_worktree(
     cancel: &Cancel,
 ) -> Result<Worktree> {
     names::check_branch(request.branch)?;
+    let opener = Opener { repo, request, report, cancel };
     let (mut worktree, status) = loop {
-        if let Some(leased) = try_lease(repo, request, cancel).await? {
+        if let Some(leased) = opener.try_lease().await? {
             break leased;
         }
         unless_cancelled(cancel, tokio::time::sleep(LOCK_POLL_INTERVAL)).await?;
@@ -38,7 +39,7 @@ pub async fn open_worktree(
     match status {
         WorktreeStatus::New(created) => match create::check_out(&worktree, cancel).await {
             Ok(git) if request.follows_remote && !created.is_unpublished => {
-                follow_remote(&worktree, &git, false, report, cancel).await
+                opener.follow_remote(&worktree, &git, false).await
             }
             Ok(_) => {}
             Err(error) => {
@@ -53,95 +54,103 @@ pub async fn open_worktree(
                 && git.head().await?.branch.as_ref() == Some(&worktree.branch)
                 && is_clean(repo, &worktree.checkout).await
             {
-                follow_remote(&worktree, &git, true, report, cancel).await;
+                opener.follow_remote(&worktree, &git, true).await;
             }
         }
-        WorktreeStatus::InUse | WorktreeStatus::Idle => {
-            reuse(&worktree, request, report, cancel).await?
-        }
+        WorktreeStatus::InUse | WorktreeStatus::Idle => opener.reuse(&worktree).await?,
     }
     worktree.lease.share()?;
     Ok(worktree)
 }
 
-/// Finds or adds the worktree, and takes its lease. `None` while someone prepares or removes it.
-async fn try_lease(
-    repo: &Arc<Repo>,
-    request: &WorktreeRequest<'_>,
-    cancel: &Cancel,
-) -> Result<Option<(Worktree, WorktreeStatus)>> {
-    let (branch, git) = (request.branch, repo.git().await?);
-    let _list = repo.lock_worktree_list(cancel).await?;
-    let folder = repo.sandcastle_dir("worktrees")?;
-    let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
-    let (root, exists) = locate(&git, &real_folder, branch).await?;
-
-    let name = names::lease_name(&root);
-    let (lease, status) = match repo.locks.try_exclusive(&name)? {
-        Some(lease) if exists => (lease, WorktreeStatus::Idle),
-        Some(lease) => (lease, WorktreeStatus::New(create::add(&git, &root, request).await?)),
-        None if !exists => {
-            return Err(Error::worktree(format!(
-                "The worktree at {} was deleted while in use. Close its handle, then try again.",
-                root.display()
-            )));
-        }
-        None => match repo.locks.try_shared(&name)? {
-            Some(lease) => (lease, WorktreeStatus::InUse),
-            None => return Ok(None),
-        },
-    };
-    let checkout = Checkout::linked(&root, &repo.checkout.common_dir)?;
-    match (owner(&checkout), &status) {
-        (Some(owner), _) if owner == branch => {}
-        (Some(owner), WorktreeStatus::InUse) => {
-            return Err(Error::worktree(format!(
-                "Branch '{branch}' is in use by the worktree of '{owner}' at {}",
-                root.display()
-            )));
-        }
-        _ => set_owner(&checkout, branch)?,
-    }
-    let path = folder.join(root.strip_prefix(&real_folder).unwrap_or(&root));
-    let (repo, is_new) = (Arc::clone(repo), matches!(status, WorktreeStatus::New(_)));
-    Ok(Some((Worktree { repo, path, branch: branch.into(), checkout, lease, is_new }, status)))
+struct Opener<'a> {
+    repo: &'a Arc<Repo>,
+    request: &'a WorktreeRequest<'a>,
+    report: &'a Reporter,
+    cancel: &'a Cancel,
 }
 
-async fn reuse(
-    worktree: &Worktree,
-    request: &WorktreeRequest<'_>,
-    report: &Reporter,
-    cancel: &Cancel,
-) -> Result<()> {
-    let Worktree { repo, path, branch, checkout, .. } = worktree;
-    // If its creator died before checking it out, its files would look deleted.
-    let is_empty = fs::read_dir(path).at("read", path)?.count() == 1;
-    if create::is_interrupted(checkout) || (is_empty && !checkout.git_dir.join("index").exists()) {
-        fs::remove_file(checkout.git_dir.join("index.lock")).ok();
-        create::check_out(worktree, cancel).await?;
-    }
-    let git = worktree.git().await?;
-    let is_dirty = !is_clean(repo, checkout).await;
-    if is_dirty {
-        let path = path.display();
-        report.notice(&format!(
-            "Reusing {path} for '{branch}': the worktree has uncommitted changes"
-        ));
-    }
-    if worktree.reattach_head(report).await?.branch.as_ref() != Some(branch) {
-        if checkout.unfinished_operation().is_some() {
-            return Ok(());
+impl Opener<'_> {
+    /// Finds or adds the worktree, and takes its lease. `None` while someone prepares or removes it.
+    async fn try_lease(&self) -> Result<Option<(Worktree, WorktreeStatus)>> {
+        let Self { repo, request, cancel, .. } = self;
+        let (branch, git) = (request.branch, repo.git().await?);
+        let _list = repo.lock_worktree_list(cancel).await?;
+        let folder = repo.sandcastle_dir("worktrees")?;
+        let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
+        let (root, exists) = locate(&git, &real_folder, branch).await?;
+
+        let name = names::lease_name(&root);
+        let (lease, status) = match repo.locks.try_exclusive(&name)? {
+            Some(lease) if exists => (lease, WorktreeStatus::Idle),
+            Some(lease) => (lease, WorktreeStatus::New(create::add(&git, &root, request).await?)),
+            None if !exists => {
+                return Err(Error::worktree(format!(
+                    "The worktree at {} was deleted while in use. Close its handle, then try again.",
+                    root.display()
+                )));
+            }
+            None => match repo.locks.try_shared(&name)? {
+                Some(lease) => (lease, WorktreeStatus::InUse),
+                None => return Ok(None),
+            },
+        };
+        let checkout = Checkout::linked(&root, &repo.checkout.common_dir)?;
+        match (owner(&checkout), &status) {
+            (Some(owner), _) if owner == branch => {}
+            (Some(owner), WorktreeStatus::InUse) => {
+                return Err(Error::worktree(format!(
+                    "Branch '{branch}' is in use by the worktree of '{owner}' at {}",
+                    root.display()
+                )));
+            }
+            _ => set_owner(&checkout, branch)?,
         }
-        // Git refuses if the switch would overwrite anything.
-        git.run_on_paths(&SWITCH, &[branch]).await?;
+        let path = folder.join(root.strip_prefix(&real_folder).unwrap_or(&root));
+        let (repo, is_new) = (Arc::clone(repo), matches!(status, WorktreeStatus::New(_)));
+        Ok(Some((Worktree { repo, path, branch: branch.into(), checkout, lease, is_new }, status)))
     }
-    if request.temporary {
-        // If the branch can't fast-forward, the next merge reconciles it with the target.
-        fast_forward(repo, &git, &git.head().await?, request.base).await.ok();
-    } else if request.follows_remote && !is_dirty {
-        follow_remote(worktree, &git, true, report, cancel).await;
+
+    async fn reuse(&self, worktree: &Worktree) -> Result<()> {
+        let Self { request, report, cancel, .. } = self;
+        let Worktree { repo, path, branch, checkout, .. } = worktree;
+        // If its creator died before checking it out, its files would look deleted.
+        let is_empty = fs::read_dir(path).at("read", path)?.count() == 1;
+        if create::is_interrupted(checkout)
+            || (is_empty && !checkout.git_dir.join("index").exists())
+        {
+            fs::remove_file(checkout.git_dir.join("index.lock")).ok();
+            create::check_out(worktree, cancel).await?;
+        }
+        let git = worktree.git().await?;
+        let is_dirty = !is_clean(repo, checkout).await;
+        if is_dirty {
+            let reusing = format!("Reusing {} for '{branch}'", path.display());
+            report.notice(&format!("{reusing}: the worktree has uncommitted changes"));
+        }
+        if worktree.reattach_head(report).await?.branch.as_ref() != Some(branch) {
+            if checkout.unfinished_operation().is_some() {
+                return Ok(());
+            }
+            // Git refuses if the switch would overwrite anything.
+            git.run_on_paths(&SWITCH, &[branch]).await?;
+        }
+        if request.temporary {
+            // If the branch can't fast-forward, the next merge reconciles it with the target.
+            fast_forward(repo, &git, &git.head().await?, request.base).await.ok();
+        } else if request.follows_remote && !is_dirty {
+            self.follow_remote(worktree, &git, true).await;
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn follow_remote(&self, worktree: &Worktree, git: &Git, is_reused: bool) {
+        let outcome = follow_remote(worktree, git, is_reused, self.cancel).await;
+        if let Some(outcome) = outcome.or(is_reused.then(|| "reused as it is".into())) {
+            let Worktree { branch, path, .. } = worktree;
+            self.report.print(format!("Branch '{branch}' at {} is {outcome}", path.display()));
+        }
+    }
 }
 
 /// Removes a worktree that nobody has used, and its branch if that was created with it.

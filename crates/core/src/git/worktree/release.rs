@@ -42,10 +42,8 @@ pub async fn release_worktree(
             Err(error) => return kept(error.message),
         }
     }
-    worktree
-        .remove(report)
-        .await
-        .map_or_else(|error| kept(error.message), |()| ReleaseOutcome::Removed)
+    let removed = worktree.remove(report).await;
+    removed.map_or_else(|error| kept(error.message), |()| ReleaseOutcome::Removed)
 }
 
 /// Puts detached commits on branches, and says what else prevents removal.

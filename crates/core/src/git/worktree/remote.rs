@@ -3,7 +3,6 @@
 use super::handle::Worktree;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
-use crate::events::Reporter;
 use crate::git::switch::fast_forward;
 use crate::git::{Git, Head};
 
@@ -12,35 +11,17 @@ const FETCH_TIMEOUT: Timeout = Timeout::seconds(30.0);
 /// `git fetch`. Only the flag can override the repository's `remote.<name>.uploadpack`.
 pub const FETCH: [&str; 4] = ["fetch", "--quiet", "--no-tags", "--upload-pack=git-upload-pack"];
 
-/// Fast-forwards to the remote branch of the same name, if that is safe. Never fails, since the
-/// branch as it stands is still good to work on.
+/// Fast-forwards to the remote branch of the same name, if that is safe, and returns what became of
+/// the branch if that is worth reporting. Never fails, since the branch is still good to work on.
 pub async fn follow_remote(
-    worktree: &Worktree,
-    git: &Git,
-    is_reused: bool,
-    report: &Reporter,
-    cancel: &Cancel,
-) {
-    let (branch, remotes) = (&worktree.branch, git.config.remotes());
-    let tracked = git.config.get(&format!("branch.{branch}.remote"));
-    let remote = [tracked, Some("origin")].into_iter().flatten().find(|it| remotes.contains(it));
-    let outcome = match remote {
-        Some(remote) => fetch_and_follow(worktree, git, remote, is_reused, cancel).await,
-        None => None,
-    };
-    if let Some(outcome) = outcome.or(is_reused.then(|| "reused as it is".into())) {
-        report.print(format!("Branch '{branch}' at {} is {outcome}", worktree.path.display()));
-    }
-}
-
-/// Returns what became of the branch, if that is worth reporting.
-async fn fetch_and_follow(
     Worktree { repo, branch, .. }: &Worktree,
     git: &Git,
-    remote: &str,
     is_reused: bool,
     cancel: &Cancel,
 ) -> Option<String> {
+    let (tracked, remotes) =
+        (git.config.get(&format!("branch.{branch}.remote")), git.config.remotes());
+    let remote = [tracked, Some("origin")].into_iter().flatten().find(|it| remotes.contains(it))?;
     let upstream = format!("refs/remotes/{remote}/{branch}");
     let refspec = format!("+refs/heads/{branch}:{upstream}");
     let args = [FETCH, ["--no-write-fetch-head", "--", remote, &refspec]].concat();

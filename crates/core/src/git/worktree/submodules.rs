@@ -127,9 +127,8 @@ async fn clone(
     // Under refs/remotes, these commits count as existing elsewhere, and not as work.
     git.output(&["update-ref", "refs/remotes/sandcastle/cloned", "HEAD"], None).await?;
     git.run(&["update-ref", "refs/remotes/sandcastle/start", commit]).await?;
-    git.run_detached(&["checkout", "--quiet", "--force", "--detach", commit], cancel)
-        .await
-        .map(drop)
+    let checkout = ["checkout", "--quiet", "--force", "--detach", commit];
+    git.run_detached(&checkout, cancel).await.map(drop)
 }
 
 async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
