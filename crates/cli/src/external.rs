@@ -37,8 +37,7 @@ impl<'a> ExternalCommand<'a> {
         let (caller, what) = (self.caller, format!("Waiting for {}", self.name));
         let run = |cancel| async move { self.run(Capture::default(), &cancel).await };
         let timed_out = || Error::plain(format!("no answer in {} s", timeout.duration().as_secs()));
-        let output =
-            progress::with_progress(caller, &what, timeout.run(&caller.cancel, run)).await?;
+        let output = progress::show(caller, &what, timeout.run(&caller.cancel, run)).await?;
         output.ok_or_else(timed_out)
     }
 

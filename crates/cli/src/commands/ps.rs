@@ -64,8 +64,7 @@ impl PsCommand {
             run_registry(&repo).list().await.into_iter().partition(|run| run.is_alive);
         let [runs, dead] = [live, dead]
             .map(|all: Vec<_>| all.into_iter().map(|run| run.status).collect::<Vec<_>>());
-        let worktrees =
-            progress::with_progress(caller, "Inspecting worktrees", worktrees(&repo, &runs));
+        let worktrees = progress::show(caller, "Inspecting worktrees", worktrees(&repo, &runs));
         let (worktrees, sandboxes) = tokio::join!(worktrees, sandboxes(caller, &repo, &runs));
         let output = PsOutput { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
         caller.console.out(if self.json { text::json(&output)? } else { output.render(caller) });

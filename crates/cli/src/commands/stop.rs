@@ -46,7 +46,7 @@ impl StopCommand {
             }
         };
         let message = format!("Waiting for {title} to stop");
-        if progress::with_timeout(caller, &message, timeout, ended).await?.is_none() {
+        if progress::timeout(caller, &message, timeout, ended).await?.is_none() {
             return Err(Error::plain(format!(
                 "Run {title} has not stopped after {}s. It is still asked to stop; \
                  check whether its process, {}, is suspended.",

@@ -31,7 +31,7 @@ impl SandboxListing {
             let Some(inventory) = &inventory else { return Ok(Vec::new()) };
             repo_sandboxes(inventory, repo).await
         });
-        let listed = progress::with_timeout(caller, &format!("Asking {name}"), LIST_TIMEOUT, list)
+        let listed = progress::timeout(caller, &format!("Asking {name}"), LIST_TIMEOUT, list)
             .await
             .and_then(|listed| listed.ok_or(Error::plain(format!("{name} did not answer.")))?);
         if let Some(inventory) = inventory.take_if(|_| listed.is_err()) {

@@ -176,7 +176,7 @@ impl Cleaner<'_> {
                     reason => Ok(reason),
                 }
             };
-            match progress::with_progress(caller, &format!("Inspecting {item}"), removal).await {
+            match progress::show(caller, &format!("Inspecting {item}"), removal).await {
                 Ok(None) => {
                     self.summary.record(&item, Ok(()));
                     removed.push(leftover.path.clone());
@@ -227,7 +227,7 @@ impl Cleaner<'_> {
     ) -> Result<()> {
         let repo = Arc::clone(&self.repo);
         let branches = git::temporary_branches(&repo, removed, DialogueRecord::reservation);
-        for branch in progress::with_progress(self.caller, "Inspecting branches", branches).await? {
+        for branch in progress::show(self.caller, "Inspecting branches", branches).await? {
             cancel::check(&self.caller.cancel)?;
             let is_on_branch = |it: &LeftoverWorktree| it.branch.as_ref() == Some(&branch.name);
             if self.options.worktree.is_some() && !leftovers.iter().any(is_on_branch) {

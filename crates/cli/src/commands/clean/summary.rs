@@ -23,9 +23,7 @@ impl<'a> CleanSummary<'a> {
     pub async fn remove(&mut self, item: &str, removal: impl Future<Output = Result<()>>) {
         let result = match self.dry_run {
             true => Ok(()),
-            false => {
-                progress::with_progress(self.caller, &format!("Removing {item}"), removal).await
-            }
+            false => progress::show(self.caller, &format!("Removing {item}"), removal).await,
         };
         self.record(item, result);
     }

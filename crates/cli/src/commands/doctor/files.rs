@@ -15,10 +15,9 @@ const PACKAGES: [&str; 2] = ["@ai-hero/sandcastle", "zod"];
 /// What `init --issue-tracker custom` leaves in place of a command.
 const NO_TRACKER: &str = "echo 'No issue tracker configured.";
 
-pub fn check(host: &Host, config_root: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
+pub fn check(host: &Host, root: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
     let mut checks = Vec::new();
-    for package in
-        PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, config_root))
+    for package in PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, root))
     {
         // Only a warning: Bun, `NODE_PATH` or a tsconfig may find it elsewhere.
         checks.push(Diagnostic::warning(
@@ -33,7 +32,7 @@ pub fn check(host: &Host, config_root: &Path, scripts: &Scripts) -> Vec<Diagnost
     let is_in_config_dir =
         |path: &String| path.trim_start_matches("./").starts_with(".sandcastle/");
     for path in scripts.values("promptFile").filter(is_in_config_dir).collect::<BTreeSet<_>>() {
-        match fs::read(config_root.join(&path)) {
+        match fs::read(root.join(&path)) {
             Ok(prompt) => lacks_tracker |= String::from_utf8_lossy(&prompt).contains(NO_TRACKER),
             Err(error) => checks.push(Diagnostic::failed(
                 "prompt",
@@ -51,8 +50,7 @@ pub fn check(host: &Host, config_root: &Path, scripts: &Scripts) -> Vec<Diagnost
     }
 
     for path in scripts.values("hostPath").collect::<BTreeSet<_>>() {
-        let full =
-            path.strip_prefix("~/").map_or(config_root.join(&path), |rest| host.home().join(rest));
+        let full = path.strip_prefix("~/").map_or(root.join(&path), |rest| host.home().join(rest));
         if path != "~" && !full.exists() {
             let fix =
                 if path == ".beads" { "Run `bd init`." } else { "Create it, or remove the mount." };
@@ -63,8 +61,8 @@ pub fn check(host: &Host, config_root: &Path, scripts: &Scripts) -> Vec<Diagnost
 }
 
 /// Yarn's Plug'n'Play keeps no `node_modules`, so there the package is assumed to be installed.
-fn is_installed(package: &str, config_root: &Path) -> bool {
-    config_root.join(".sandcastle").ancestors().any(|folder| {
+fn is_installed(package: &str, root: &Path) -> bool {
+    root.join(".sandcastle").ancestors().any(|folder| {
         folder.join("node_modules").join(package).exists() || folder.join(".pnp.cjs").exists()
     })
 }

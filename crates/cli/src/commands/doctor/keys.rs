@@ -22,14 +22,14 @@ pub struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    pub async fn read(host: &'a Host, config_root: &Path) -> Result<Self> {
+    pub async fn read(host: &'a Host, root: &Path) -> Result<Self> {
         // A stray line of a pasted secret can look like a name, so only upper-case names count.
         let is_name = |name: &String| {
             name.len() <= 64
                 && name.starts_with(|c: char| c.is_ascii_uppercase())
                 && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
         };
-        let file = config_root.join(ENV_FILE);
+        let file = root.join(ENV_FILE);
         let set = dotenv::load(&file, host).await?.into_keys().filter(is_name).collect();
         let mut named = dotenv::read(&file).await?;
         named.extend(dotenv::read(&file.with_extension("example")).await.unwrap_or_default());

@@ -56,8 +56,8 @@ impl DoctorCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let mut diagnosis =
             Diagnosis { caller, is_json: self.json, allows_root: false, checks: Vec::new() };
-        let config_root = diagnosis.repository().await;
-        let scripts = Scripts::read(&config_root);
+        let root = diagnosis.repository().await;
+        let scripts = Scripts::read(&root);
         let agents = self.agent.map_or_else(|| scripts.agents(), |agent| vec![agent]);
         let builtins = self.sandbox.map_or_else(|| scripts.sandboxes(), |builtin| vec![builtin]);
         for (what, is_unknown) in [("sandbox", builtins.is_empty()), ("agent", agents.is_empty())] {
@@ -69,17 +69,17 @@ impl DoctorCommand {
                 ));
             }
         }
-        let settings = scripts.settings(&config_root, self.image_name);
+        let settings = scripts.settings(&root, self.image_name);
         let programs = agents.iter().copied().map(RequiredProgram::Agent);
         let programs: Vec<_> = programs.chain(RequiredProgram::trackers(&scripts)).collect();
-        diagnosis.add_all(files::check(&caller.host, &config_root, &scripts));
-        let keys = Keys::read(&caller.host, &config_root).await;
+        diagnosis.add_all(files::check(&caller.host, &root, &scripts));
+        let keys = Keys::read(&caller.host, &root).await;
         diagnosis.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
             || scripts.contains("IS_SANDBOX")
             || (scripts.contains("permissionMode") && !scripts.contains("bypassPermissions"));
         let mut is_on_host = !builtins.is_empty();
         for builtin in builtins {
-            let provider = diagnosis.sandbox(builtin, &settings, &programs, &config_root).await?;
+            let provider = diagnosis.sandbox(builtin, &settings, &programs, &root).await?;
             is_on_host &= provider.is_some_and(|provider| !provider.capabilities().is_confined);
         }
         diagnosis.add_all(match keys {
@@ -122,7 +122,7 @@ impl Diagnosis<'_> {
 
     /// Checks git and the repository. Returns the folder with `.sandcastle/`, or else the cwd.
     async fn repository(&mut self) -> PathBuf {
-        let (caller, mut config_root) = (self.caller, self.caller.host.cwd.clone());
+        let (caller, mut root) = (self.caller, self.caller.host.cwd.clone());
         let upgrade = format!("Install git {}.{} or later.", MIN_GIT_VERSION.0, MIN_GIT_VERSION.1);
         match git::git_version(&caller.host).await {
             Ok(version) if is_supported_git(&version) => self.add(Diagnostic::ok("git", version)),
@@ -131,19 +131,19 @@ impl Diagnosis<'_> {
             }
             Err(error) => {
                 self.add(Diagnostic::from_error("git", &error, upgrade));
-                return config_root;
+                return root;
             }
         }
         let opened = async {
             let repo = project::open_repo(caller).await?;
-            config_root = Project::find(&repo).await?.config_root;
+            root = Project::find(&repo).await?.config_root;
             let git = repo.reader(&repo.checkout)?;
             Ok((git.head().await?, git.tip("sandcastle").await?, repo))
         };
         match opened.await {
             Ok((head, clashing_branch, repo)) => {
-                let root = repo.checkout.root.display();
-                self.add(Diagnostic::ok("repository", format!("{root}, on {}", head.name())));
+                let checkout = repo.checkout.root.display();
+                self.add(Diagnostic::ok("repository", format!("{checkout}, on {}", head.name())));
                 if clashing_branch.is_some() {
                     self.add(Diagnostic::warning(
                         "branch",
@@ -164,7 +164,7 @@ impl Diagnosis<'_> {
                 self.add(Diagnostic::from_error("repository", &error, fix));
             }
         }
-        config_root
+        root
     }
 
     /// Checks a sandbox and the programs in it. Returns its provider, if it can start.
@@ -173,13 +173,12 @@ impl Diagnosis<'_> {
         builtin: SandboxRef,
         settings: &SandboxSettings,
         programs: &[RequiredProgram],
-        config_root: &Path,
+        root: &Path,
     ) -> Result<Option<Provider>> {
         let (caller, name) = (self.caller, builtin.name());
         let checks = builtin.diagnose(&caller.host, settings);
         let checks =
-            progress::with_timeout(caller, &format!("Asking {name}"), ENGINE_TIMEOUT, checks)
-                .await?;
+            progress::timeout(caller, &format!("Asking {name}"), ENGINE_TIMEOUT, checks).await?;
         let checks = checks.unwrap_or_else(|| {
             vec![Diagnostic::failed("engine", format!("{name} did not answer"), "Restart it.")]
         });
@@ -188,9 +187,8 @@ impl Diagnosis<'_> {
         let provider = builtin.provider(&caller.host, settings).ok().filter(|_| can_start);
         for program in programs {
             let check = if let Some(provider) = &provider {
-                let check = program.check(caller, builtin, provider, config_root, self.allows_root);
-                progress::with_progress(caller, &format!("Starting {}", program.title()), check)
-                    .await
+                let check = program.check(caller, builtin, provider, root, self.allows_root);
+                progress::show(caller, &format!("Starting {}", program.title()), check).await
             } else {
                 let (check, program) = program.names();
                 let detail = format!("`{program}` is not checked, since {name} can't start");

@@ -59,12 +59,12 @@ impl RequiredProgram {
         caller: &Caller,
         builtin: SandboxRef,
         provider: &Provider,
-        config_root: &Path,
+        root: &Path,
         allows_root: bool,
     ) -> Diagnostic {
         let ((name, program), place) = (self.names(), format!("{}()", builtin.factory()));
         let command = self.probe(provider.capabilities().is_confined, allows_root);
-        let probe = |cancel| run_in_sandbox(caller, command, provider, config_root, cancel);
+        let probe = |cancel| run_in_sandbox(caller, command, provider, root, cancel);
         let timed_out = || Error::plain(format!("`{program} --version` did not end in {place}"));
         let output = PROBE_TIMEOUT.run(&caller.cancel, probe).await;
         let check = match output.and_then(|output| output.ok_or_else(timed_out)) {
@@ -150,7 +150,7 @@ async fn run_in_sandbox(
     caller: &Caller,
     command: String,
     provider: &Provider,
-    config_root: &Path,
+    root: &Path,
     cancel: Cancel,
 ) -> Result<Output> {
     let folder = caller.host.private_temp_dir()?;
@@ -159,7 +159,7 @@ async fn run_in_sandbox(
         notices: tokio::sync::mpsc::unbounded_channel().0,
         host: Arc::clone(&caller.host),
         worktree_path: folder.path().into(),
-        host_repo_path: config_root.into(),
+        host_repo_path: root.into(),
         mounts: Vec::new(),
         env: Env::new(),
         git: None,

@@ -93,7 +93,7 @@ impl LogsCommand {
             }
         };
         let start = unless_cancelled(&caller.cancel, start);
-        progress::with_progress(caller, &format!("Waiting for {title} to start"), start).await?;
+        progress::show(caller, &format!("Waiting for {title} to start"), start).await?;
         // A short run can start and end between two reads of its status.
         if !run.is_alive && run.status.phase == Phase::Queued {
             let wanted = run.status.name.as_deref().unwrap_or(&run.status.branch);
