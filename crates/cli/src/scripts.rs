@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use regex::{Captures, Regex};
 use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::sandbox::container::default_image_name;
 
@@ -97,37 +98,22 @@ fn first_word(code: &str) -> &str {
     code.split(|c| !is_word_char(c)).next().unwrap_or_default()
 }
 
-const QUOTES: [char; 3] = ['"', '\'', '`'];
-
 fn literal(code: &str) -> Option<String> {
-    let quote = code.chars().next().filter(|c| QUOTES.contains(c))?;
+    let quote = code.chars().next().filter(|c| matches!(c, '"' | '\'' | '`'))?;
     let (text, _) = code[1..].split_once(quote)?;
     (!text.is_empty() && !text.contains(['\\', '\n']) && !text.contains("${")).then(|| text.into())
 }
 
-fn without_comments(mut source: &str) -> String {
-    let (mut code, mut quote) = (String::new(), None);
-    while let Some(c) = source.chars().next() {
-        let mut length = c.len_utf8();
-        let comment = [("//", "\n"), ("/*", "*/")].into_iter().find_map(|(start, end)| {
-            Some(source.strip_prefix(start)?.split_once(end).unwrap_or_default().1)
-        });
-        match (quote, comment) {
-            (None, Some(rest)) => {
-                code.push('\n');
-                source = rest;
-                continue;
-            }
-            _ if c == '\\' => length += source[1..].chars().next().map_or(0, char::len_utf8),
-            (None, _) => quote = Some(c).filter(|c| QUOTES.contains(c)),
-            // Closing at the line end limits the harm of a quote in a regular expression.
-            (Some(open), _) if c == open || (c == '\n' && open != '`') => quote = None,
-            (Some(_), _) => {}
-        }
-        code.push_str(&source[..length]);
-        source = &source[length..];
-    }
-    code
+/// Matches strings and escapes too, since `//` in those starts no comment. An unclosed `"` or `'`
+/// ends with its line, which limits the harm of a quote in a regular expression.
+const TOKEN: &str = r#"(?s)\\.|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`(?:\\.|[^`\\])*`?|//[^\n]*|/\*.*?(?:\*/|$)"#;
+
+fn without_comments(source: &str) -> String {
+    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
+    let tokens = Regex::new(TOKEN).expect("a valid pattern");
+    let keep =
+        |token: &Captures| if token[0].starts_with('/') { "\n" } else { &token[0] }.to_owned();
+    tokens.replace_all(source, keep).into()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The process's stdout and stderr, and colours for them.
+//! The process's stdout and stderr, and colours and wording for what is printed.
 
 use async_trait::async_trait;
 
@@ -31,4 +31,16 @@ impl Style {
     pub fn paint(self, text: &str, colour: bool) -> String {
         if colour { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_owned() }
     }
+}
+
+/// `1 commit`, `2 commits`.
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b and 3 more`, naming at most `max` items.
+pub fn abbreviated_list(items: &[String], max: usize) -> String {
+    let (named, rest) = items.split_at(items.len().min(max));
+    let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    format!("{}{rest}", named.join(", "))
 }

@@ -1,6 +1,5 @@
 //! `RunEvent`: everything that happens in a run, as serialisable data.
 
-use std::fmt;
 use std::num::ParseIntError;
 use std::path::PathBuf;
 
@@ -23,83 +22,46 @@ pub struct RunEvent {
 pub enum EventKind {
     /// The run is waiting for a slot under `maxParallel`, or for its branch's lock.
     RunQueued(RunInfo),
-    RunStarted {
-        #[serde(flatten)]
-        run: RunInfo,
-        /// `None` for no limit.
-        max_iterations: Option<usize>,
-        log: Option<PathBuf>,
-    },
+    /// `max_iterations` is `None` for no limit, and `log` for the terminal.
+    RunStarted { run: RunInfo, max_iterations: Option<usize>, log: Option<PathBuf> },
     /// Takes the place of `RunStarted` in `interactive()`.
     InteractiveStarted(RunInfo),
-    IterationStarted {
-        /// From 1.
-        iteration: usize,
-        /// Whether it only asks the agent to correct its structured output.
-        is_correction: bool,
-    },
-    StepStarted {
-        title: String,
-    },
-    StepEnded {
-        title: String,
-        succeeded: bool,
-        details: Vec<String>,
-        duration_ms: u64,
-    },
-    SandboxReady {
-        worktree: PathBuf,
-        sandbox_id: Option<String>,
-    },
+    /// Counted from 1. A correction only asks the agent to fix its structured output.
+    IterationStarted { iteration: usize, is_correction: bool },
+    /// A timed step, such as setting up the sandbox or merging.
+    StepStarted { title: String },
+    /// An aborted step has neither succeeded nor failed, and so has no such event.
+    StepEnded { title: String, succeeded: bool, details: Vec<String>, duration_ms: u64 },
+    /// The sandbox has started and its hooks have run.
+    SandboxReady { worktree: PathBuf, sandbox_id: Option<String> },
+    /// Once for each turn, retries and repairs included.
     AgentStarted,
     /// The agent is printing. At most one a second, even if none of its output is shown.
     AgentActive,
+    /// Only for a turn that succeeded.
     AgentStopped,
     /// The run's totals so far, as far as the agent reports them.
-    Usage {
-        tokens: Option<f64>,
-        cost_usd: Option<f64>,
-    },
-    WaitingToRetry {
-        reason: RetryReason,
-        until: Timestamp,
-        duration_ms: u64,
-    },
+    Usage { tokens: Option<f64>, cost_usd: Option<f64> },
+    /// The wait ends with the next `AgentStarted`.
+    WaitingToRetry { reason: RetryReason, until: Timestamp, duration_ms: u64 },
     /// The agent's own interface is about to take over the terminal.
     TerminalAttached,
     /// Verifying includes the wait in the merge queue, and any number of checks.
     VerifyStarted,
-    CheckStarted {
-        command: String,
-    },
-    CheckEnded {
-        command: String,
-        passed: bool,
-        duration_ms: u64,
-    },
+    /// `verify`'s command has run to its end.
+    Checked { command: String, passed: bool },
+    /// The iteration's work is over, and its commits are being synced out and merged.
     LandingStarted,
-    Landed {
-        target: String,
-        commit: String,
-    },
+    /// The branch `target` has moved to `commit`.
+    Landed { target: String, commit: String },
     /// Progress that only a person needs to read.
-    Message {
-        level: Level,
-        text: String,
-    },
+    Message { level: Level, text: String },
     /// A warning that the user must not miss, so it goes to stderr too.
-    Notice {
-        text: String,
-    },
-    InteractiveEnded {
-        branch: String,
-        commits: usize,
-        exit_code: i32,
-    },
-    RunEnded {
-        error: Option<String>,
-        was_aborted: bool,
-    },
+    Notice { text: String },
+    /// The result of an `interactive()` that did not fail.
+    InteractiveEnded { branch: String, commits: usize, exit_code: i32 },
+    /// Always the last event.
+    RunEnded { error: Option<String>, was_aborted: bool },
     #[serde(untagged)]
     Stream(StreamEvent),
 }
@@ -109,17 +71,11 @@ pub enum EventKind {
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum StreamEvent {
     /// A line of stdout, unparsed.
-    Raw {
-        line: String,
-    },
+    Raw { line: String },
     /// A chunk of any size.
-    Text {
-        message: String,
-    },
-    ToolCall {
-        name: String,
-        formatted_args: String,
-    },
+    Text { message: String },
+    /// `formatted_args` is a summary for display, such as a command or a path.
+    ToolCall { name: String, formatted_args: String },
 }
 
 /// What identifies a run to the user.
@@ -152,21 +108,9 @@ pub enum RetryReason {
 #[serde(into = "String", try_from = "String")]
 pub struct RunId(pub(super) u32);
 
-impl RunId {
-    pub(super) fn random() -> Self {
-        Self(uuid::Uuid::new_v4().as_fields().0)
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}", self.0)
-    }
-}
-
 impl From<RunId> for String {
     fn from(id: RunId) -> Self {
-        id.to_string()
+        format!("{:08x}", id.0)
     }
 }
 
@@ -209,8 +153,7 @@ impl EventKind {
             Self::RunEnded { error, .. } => error.iter_mut().for_each(hide),
             Self::Stream(StreamEvent::Raw { line: text } | StreamEvent::Text { message: text })
             | Self::StepStarted { title: text }
-            | Self::CheckStarted { command: text }
-            | Self::CheckEnded { command: text, .. }
+            | Self::Checked { command: text, .. }
             | Self::InteractiveEnded { branch: text, .. }
             | Self::Message { text, .. }
             | Self::Notice { text } => hide(text),

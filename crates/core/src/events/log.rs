@@ -32,10 +32,9 @@ impl Layout for LogLayout {
                 self.is_mid_line = !text.ends_with('\n');
             }
             LogEntry::Message(_, text)
-            | LogEntry::Notice(text)
             | LogEntry::StepStarted(text)
             | LogEntry::Raw(text)
-            | LogEntry::Failure(text) => line(&[text]),
+            | LogEntry::FileOnly(text) => line(&[text]),
             LogEntry::Summary { title, rows } => {
                 line(&[title]);
                 rows.iter().for_each(|(key, value)| line(&["  ", key, ": ", value]));
@@ -58,7 +57,7 @@ impl Layout for LogLayout {
 /// Appends in the background. Dropping it, or exiting the process, writes what is left.
 pub struct LogWriter {
     shared: Arc<BufferedFile>,
-    at_exit: CleanupGuard,
+    _final_write: CleanupGuard,
 }
 
 struct BufferedFile {
@@ -78,12 +77,12 @@ impl LogWriter {
     pub fn new(file: File, cleanup: &Arc<CleanupRegistry>) -> Self {
         let shared = Arc::new(BufferedFile { file: Mutex::new(file), buffer: Mutex::default() });
         let log = Arc::clone(&shared);
-        let at_exit = cleanup.register(async move {
+        let final_write = cleanup.register(async move {
             log.buffer.lock().is_exiting = true;
             // Not inline: a stalled file must not delay other clean-up, such as killing the agent.
             spawn_blocking(move || log.write_buffer()).await.ok().and(None)
         });
-        let writer = Self { shared, at_exit };
+        let writer = Self { shared, _final_write: final_write };
         writer.append(&format!("\n--- Run started: {:.3} ---\n", Timestamp::now()));
         writer
     }
@@ -112,13 +111,6 @@ impl LogWriter {
     fn spawn_write(&self) -> tokio::task::JoinHandle<()> {
         let shared = Arc::clone(&self.shared);
         spawn_blocking(move || shared.write_buffer())
-    }
-}
-
-impl Drop for LogWriter {
-    fn drop(&mut self) {
-        self.shared.write_buffer();
-        self.at_exit.dismiss();
     }
 }
 

@@ -24,13 +24,11 @@ pub mod tail;
 mod terminal;
 #[cfg(test)]
 mod tests;
-mod text;
 
 pub use self::buffer::EventBuffer;
-pub use self::console::{Console, Style};
+pub use self::console::{Console, Style, abbreviated_list, plural};
 pub use self::event::{EventKind, Level, RetryReason, RunEvent, RunId, RunInfo, StreamEvent};
 pub use self::registry::{RegisteredRun, RunRegistry};
 pub use self::render::DisplayOptions;
 pub use self::reporter::{Reporter, StreamObserver};
 pub use self::status::{Phase, RunStatus};
-pub use self::text::{abbreviated_list, plural};

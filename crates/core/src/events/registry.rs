@@ -18,7 +18,7 @@ use super::event::RunId;
 use super::status::RunStatus;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
-use crate::process::{CleanupGuard, CleanupRegistry, os};
+use crate::process::{CleanupGuard, Host, os};
 use crate::state::{Lock, Locks};
 
 const FORMAT_VERSION: u32 = 1;
@@ -146,10 +146,10 @@ impl RegisteredRun {
 /// failure to write to it stops no run.
 pub(super) struct RunRegistration {
     writer: Arc<StatusWriter>,
-    stop_requested: Cancel,
+    pub stop_requested: Cancel,
     _stop_watcher: AbortOnDropHandle<()>,
-    /// A process that exits mid-run drops nothing.
-    at_exit: CleanupGuard,
+    /// Unlists the run, also if the process exits.
+    pub removal: CleanupGuard,
 }
 
 struct StatusWriter {
@@ -168,53 +168,33 @@ enum RegistrationState {
 
 impl RunRegistration {
     /// The run is listed from its first [`Self::save`]. A stop request cancels `cancel`.
-    pub fn new(
-        registry: &RunRegistry,
-        id: RunId,
-        cleanup: &Arc<CleanupRegistry>,
-        cancel: &Cancel,
-    ) -> Self {
-        let (files, stop_requested) = (registry.files(&id.to_string()), Cancel::new());
+    pub fn new(registry: &RunRegistry, id: RunId, host: &Host, cancel: &Cancel) -> Self {
+        let (files, stop_requested) = (registry.files(&String::from(id)), Cancel::new());
         let watch = watch_for_stop(files.stop_request(), [stop_requested.clone(), cancel.clone()]);
         let state = Mutex::new(RegistrationState::New);
         let writer = Arc::new(StatusWriter { files, unsaved: Mutex::default(), state });
         let removing = Arc::clone(&writer);
-        let at_exit = cleanup.register(async move {
+        let removal = host.cleanup.register(async move {
             spawn_blocking(move || removing.remove()).await.ok().and(None)
         });
         let watcher = AbortOnDropHandle::new(tokio::spawn(watch));
-        Self { writer, stop_requested, _stop_watcher: watcher, at_exit }
+        Self { writer, stop_requested, _stop_watcher: watcher, removal }
     }
 
     /// Writes `status` in the background, unless a newer one comes first.
     pub fn save(&self, status: RunStatus) {
         if self.writer.unsaved.lock().replace(status).is_none() {
-            self.spawn(StatusWriter::write);
+            self.spawn_write();
         }
     }
 
     pub async fn flush(&self) {
-        self.spawn(StatusWriter::write).await.ok();
+        self.spawn_write().await.ok();
     }
 
-    pub async fn remove(&self) {
-        self.spawn(StatusWriter::remove).await.ok();
-    }
-
-    pub fn was_stopped(&self) -> bool {
-        self.stop_requested.is_cancelled()
-    }
-
-    fn spawn(&self, job: fn(&StatusWriter)) -> tokio::task::JoinHandle<()> {
+    fn spawn_write(&self) -> tokio::task::JoinHandle<()> {
         let writer = Arc::clone(&self.writer);
-        spawn_blocking(move || job(&writer))
-    }
-}
-
-impl Drop for RunRegistration {
-    fn drop(&mut self) {
-        self.writer.remove();
-        self.at_exit.dismiss();
+        spawn_blocking(move || writer.write())
     }
 }
 

@@ -8,16 +8,28 @@ use crate::process::{Host, time_zone};
 /// An event in words, before it is laid out.
 #[derive(Clone, Copy)]
 pub enum LogEntry<'a> {
-    Title { run_name: Option<&'a str> },
-    Summary { title: &'a str, rows: &'a [(&'a str, &'a str)] },
+    Title {
+        run_name: Option<&'a str>,
+    },
+    Summary {
+        title: &'a str,
+        rows: &'a [(&'a str, &'a str)],
+    },
     Message(Level, &'a str),
-    Notice(&'a str),
     StepStarted(&'a str),
-    StepEnded { line: &'a str, succeeded: bool, details: &'a [String] },
+    StepEnded {
+        line: &'a str,
+        succeeded: bool,
+        details: &'a [String],
+    },
     Text(&'a str),
-    ToolCall { name: &'a str, args: &'a str },
+    ToolCall {
+        name: &'a str,
+        args: &'a str,
+    },
     Raw(&'a str),
-    Failure(&'a str),
+    /// A notice is on stderr already, and a failure is for whoever catches the error to print.
+    FileOnly(&'a str),
 }
 
 pub trait Layout: Send {
@@ -82,15 +94,9 @@ impl Renderer {
             }
             EventKind::StepStarted { title } => write(LogEntry::StepStarted(title)),
             &EventKind::StepEnded { ref title, succeeded, ref details, duration_ms } => {
-                let line = &step_result(title, succeeded, duration_ms);
+                let result = if succeeded { "done" } else { "failed" };
+                let line = &format!("{title} {result} ({:.1}s)", duration_ms as f64 / 1000.0);
                 write(LogEntry::StepEnded { line, succeeded, details });
-            }
-            EventKind::CheckStarted { command } => {
-                write(LogEntry::StepStarted(&check_title(command)));
-            }
-            &EventKind::CheckEnded { ref command, passed, duration_ms } => {
-                let line = &step_result(&check_title(command), passed, duration_ms);
-                write(LogEntry::StepEnded { line, succeeded: passed, details: &[] });
             }
             EventKind::AgentStarted => write(LogEntry::Message(Level::Success, "Agent started")),
             EventKind::AgentStopped => write(LogEntry::Message(Level::Info, "Agent stopped")),
@@ -105,31 +111,14 @@ impl Renderer {
                 write(LogEntry::Message(Level::Warning, &text));
             }
             EventKind::Message { level, text } => write(LogEntry::Message(*level, text)),
-            EventKind::Notice { text } => write(LogEntry::Notice(text)),
-            EventKind::RunEnded { error: Some(error), .. } => write(LogEntry::Failure(error)),
-            EventKind::RunQueued(_)
-            | EventKind::IterationStarted { is_correction: true, .. }
-            | EventKind::SandboxReady { .. }
-            | EventKind::AgentActive
-            | EventKind::Usage { .. }
-            | EventKind::TerminalAttached
-            | EventKind::VerifyStarted
-            | EventKind::LandingStarted
-            | EventKind::Landed { .. }
-            | EventKind::RunEnded { error: None, .. } => {}
+            EventKind::Notice { text } | EventKind::RunEnded { error: Some(text), .. } => {
+                write(LogEntry::FileOnly(text))
+            }
+            _ => {}
         }
     }
 }
 
 fn summary_rows(run: &RunInfo) -> [(&str, &str); 3] {
     [("Agent", run.label()), ("Sandbox", &run.sandbox), ("Branch", &run.branch)]
-}
-
-fn check_title(command: &str) -> String {
-    format!("Verifying: {command}")
-}
-
-fn step_result(title: &str, succeeded: bool, duration_ms: u64) -> String {
-    let result = if succeeded { "done" } else { "failed" };
-    format!("{title} {result} ({:.1}s)", duration_ms as f64 / 1000.0)
 }

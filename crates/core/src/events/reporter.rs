@@ -48,7 +48,8 @@ impl Reporter {
     /// For work outside a run, where only notices are shown.
     pub fn notices_only(console: Arc<dyn Console>) -> Self {
         let (log, observer, views) = Default::default();
-        Self { console, run_id: RunId::random(), registration: None, log, observer, views }
+        let run_id = RunId(uuid::Uuid::new_v4().as_fields().0);
+        Self { console, run_id, registration: None, log, observer, views }
     }
 
     /// For a command of the CLI, whose progress is shown under `title`.
@@ -69,8 +70,7 @@ impl Reporter {
         host: &Host,
         cancel: &Cancel,
     ) -> Self {
-        self.registration =
-            Some(RunRegistration::new(registry, self.run_id, &host.cleanup, cancel));
+        self.registration = Some(RunRegistration::new(registry, self.run_id, host, cancel));
         self.emit(EventKind::RunQueued(run));
         self.flush().await;
         self
@@ -92,7 +92,7 @@ impl Reporter {
     }
 
     pub fn emit(&self, event: EventKind) {
-        self.emit_all([event], drop);
+        self.emit_all(std::iter::once(event), drop);
     }
 
     /// Emits a batch of the agent's output. Waits while a consumer is behind, which slows the
@@ -115,11 +115,7 @@ impl Reporter {
     }
 
     /// Every event passes through here. A batch costs one lock, one clock reading and one write.
-    fn emit_all(
-        &self,
-        events: impl IntoIterator<Item = EventKind>,
-        mut then: impl FnMut(RunEvent),
-    ) {
+    fn emit_all(&self, events: impl Iterator<Item = EventKind>, mut then: impl FnMut(RunEvent)) {
         let (redactor, mut text) = (secrets::redactor(), String::new());
         let Views { renderer, status } = &mut *self.views.lock();
         let time = Timestamp::now();
@@ -132,7 +128,9 @@ impl Reporter {
             if let EventKind::Notice { text } = &event.kind {
                 self.console.err(sanitize::lines(text) + "\n");
             }
-            if let (true, Some(registration)) = (status.apply(&event), &self.registration) {
+            if status.apply(&event)
+                && let Some(registration) = &self.registration
+            {
                 registration.save(status.clone());
             }
             then(event);
@@ -158,7 +156,6 @@ impl Reporter {
         self.emit(EventKind::Message { level, text: text.into() });
     }
 
-    /// A warning that the user must not miss, so it goes to stderr as well as to the log file.
     pub fn notice(&self, text: &str) {
         self.emit(EventKind::Notice { text: text.into() });
     }
@@ -199,56 +196,39 @@ impl Reporter {
     }
 
     /// Reports `work` as a run of `verify`'s `command`.
-    pub fn check<T>(
+    pub async fn check<T>(
         &self,
         command: &str,
         work: impl Future<Output = Result<T>>,
-        has_passed: impl FnOnce(&T) -> bool,
-    ) -> impl Future<Output = Result<T>> {
-        let started = EventKind::CheckStarted { command: command.into() };
-        self.timed(started, Box::pin(work), move |value, duration_ms| {
-            let passed = value.is_some_and(has_passed);
-            EventKind::CheckEnded { command: command.into(), passed, duration_ms }
-        })
+        has_passed: impl Fn(&T) -> bool,
+    ) -> Result<T> {
+        let value = self.checked_task(&format!("Verifying: {command}"), work, &has_passed).await?;
+        self.emit(EventKind::Checked { command: command.into(), passed: has_passed(&value) });
+        Ok(value)
     }
 
     /// `details` returns `None` for a value that is a failure.
-    fn step<T>(
+    async fn step<T>(
         &self,
         title: &str,
         work: impl Future<Output = Result<T>>,
         details: impl FnOnce(&T) -> Option<Vec<String>>,
-    ) -> impl Future<Output = Result<T>> {
-        self.timed(
-            EventKind::StepStarted { title: title.into() },
-            work,
-            move |value, duration_ms| {
-                let details = value.and_then(details);
-                let (succeeded, details) = (details.is_some(), details.unwrap_or_default());
-                EventKind::StepEnded { title: title.into(), succeeded, details, duration_ms }
-            },
-        )
-    }
-
-    /// Aborted work has neither succeeded nor failed, so it gets no `ended` event.
-    async fn timed<T>(
-        &self,
-        started: EventKind,
-        work: impl Future<Output = Result<T>>,
-        ended: impl FnOnce(Option<&T>, u64) -> EventKind,
     ) -> Result<T> {
-        self.emit(started);
+        self.emit(EventKind::StepStarted { title: title.into() });
         let start = Instant::now();
         let result = work.await;
         if !result.as_ref().is_err_and(Error::is_aborted) {
-            self.emit(ended(result.as_ref().ok(), start.elapsed().as_millis() as u64));
+            let (title, duration_ms) = (title.into(), start.elapsed().as_millis() as u64);
+            let details = result.as_ref().ok().and_then(details);
+            let (succeeded, details) = (details.is_some(), details.unwrap_or_default());
+            self.emit(EventKind::StepEnded { title, succeeded, details, duration_ms });
         }
         result
     }
 
     /// Whether `sandcastle stop` has cancelled the run.
     pub fn was_stopped(&self) -> bool {
-        self.registration.as_ref().is_some_and(RunRegistration::was_stopped)
+        self.registration.as_ref().is_some_and(|it| it.stop_requested.is_cancelled())
     }
 
     /// Returns once the script's event loop has run.
@@ -279,7 +259,7 @@ impl Reporter {
         self.emit(EventKind::RunEnded { error: error.map(describe_failure), was_aborted });
         self.flush().await;
         if let Some(registration) = &self.registration {
-            registration.remove().await;
+            registration.removal.run().await;
         }
     }
 }

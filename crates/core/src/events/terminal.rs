@@ -49,7 +49,7 @@ impl TerminalLayout {
 
 impl Layout for TerminalLayout {
     fn write(&mut self, entry: LogEntry<'_>, out: &mut String) {
-        if !matches!(entry, LogEntry::Text(_) | LogEntry::Raw(_) | LogEntry::Notice(_)) {
+        if !matches!(entry, LogEntry::Text(_) | LogEntry::Raw(_) | LogEntry::FileOnly(_)) {
             self.end_line(out);
         }
         match entry {
@@ -94,8 +94,7 @@ impl Layout for TerminalLayout {
                 self.lines(BAR, &format!("{name}({args})"), Some(Style::Dim), out);
             }
             LogEntry::Raw(line) => out.extend([&without_control_codes(line), "\n"]),
-            // A notice is on stderr already, and a failure is for whoever catches the error.
-            LogEntry::Notice(_) | LogEntry::Failure(_) => {}
+            LogEntry::FileOnly(_) => {}
         }
     }
 

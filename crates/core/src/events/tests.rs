@@ -109,7 +109,7 @@ fn noon() -> Timestamp {
 fn run_events() -> Vec<(EventKind, Phase)> {
     use EventKind::*;
     use Phase::*;
-    let (title, details, command) = ("Setting up", vec!["npm ci".into()], "npm test");
+    let (title, details, check) = ("Setting up", vec!["npm ci".into()], "Verifying: npm test");
     let tool_call = StreamEvent::ToolCall { name: "Bash".into(), formatted_args: "ls".into() };
     let (reason, until) = (RetryReason::UsageLimit, noon());
     vec![
@@ -136,8 +136,12 @@ fn run_events() -> Vec<(EventKind, Phase)> {
         (AgentStopped, Working),
         (Usage { tokens: Some(1200.0), cost_usd: None }, Working),
         (VerifyStarted, Verifying),
-        (CheckStarted { command: command.into() }, Verifying),
-        (CheckEnded { command: command.into(), passed: false, duration_ms: 2000 }, Verifying),
+        (StepStarted { title: check.into() }, Verifying),
+        (
+            StepEnded { title: check.into(), succeeded: false, details: vec![], duration_ms: 2000 },
+            Verifying,
+        ),
+        (Checked { command: "npm test".into(), passed: false }, Verifying),
         (IterationStarted { iteration: 2, is_correction: true }, Starting),
         (LandingStarted, Landing),
         (Landed { target: "main".into(), commit: "abc".into() }, Landing),

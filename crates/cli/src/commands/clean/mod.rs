@@ -49,19 +49,20 @@ impl CleanCommand {
             None => project::open_repo(caller).await?,
         };
         let summary = CleanSummary::new(caller, self.dry_run);
-        let mut cleaner = Cleaner { caller, repo, options: self, summary };
+        let mut cleaner =
+            Cleaner { caller, repo: &repo, options: self, summary, in_use: Vec::new() };
         // Sandboxes go first, so that nothing writes to a worktree once it has been inspected.
-        let mut in_use = cleaner.sandboxes().await?;
+        cleaner.sandboxes().await?;
         // A run under the head strategy has no lease on its checkout, which may be a kept worktree.
-        in_use.extend(runs::live(&cleaner.repo).await.filter_map(|run| run.status.worktree));
-        let mut leftovers = git::leftover_worktrees(&cleaner.repo).await?;
+        cleaner.in_use.extend(runs::live(&repo).await.filter_map(|run| run.status.worktree));
+        let mut leftovers = git::leftover_worktrees(&repo).await?;
         if let Some(path) = &cleaner.options.worktree {
             leftovers.retain(|leftover| leftover.path == *path);
             if leftovers.is_empty() {
                 return Err(not_a_worktree(path));
             }
         }
-        let removed = cleaner.worktrees(&leftovers, &in_use).await?;
+        let removed = cleaner.worktrees(&leftovers).await?;
         cleaner.branches(&leftovers, &removed).await?;
         if cleaner.options.worktree.is_none() {
             cleaner.trash(&leftovers).await?;
@@ -98,14 +99,15 @@ fn not_a_worktree(path: &Path) -> Error {
 
 struct Cleaner<'a> {
     caller: &'a Caller,
-    repo: Arc<Repo>,
+    repo: &'a Arc<Repo>,
     options: CleanCommand,
     summary: CleanSummary<'a>,
+    /// The worktrees in which an agent may still be running.
+    in_use: Vec<PathBuf>,
 }
 
 impl Cleaner<'_> {
-    /// Returns the worktrees that a sandbox may still be using.
-    async fn sandboxes(&mut self) -> Result<Vec<PathBuf>> {
+    async fn sandboxes(&mut self) -> Result<()> {
         let mut leases = SandboxLease::all(&self.repo.locks);
         let mut in_use = Vec::new();
         for builtin in BUILTIN_SANDBOXES {
@@ -121,13 +123,14 @@ impl Cleaner<'_> {
                 lease.remove(&self.repo.locks);
             }
         }
-        Ok(in_use.iter().filter_map(|lease| lease.worktree().map(Into::into)).collect())
+        self.in_use.extend(in_use.iter().filter_map(|lease| lease.worktree().map(Into::into)));
+        Ok(())
     }
 
     /// Returns whether all of the provider's sandboxes that dead runs left are gone.
     async fn sandboxes_of(&mut self, builtin: SandboxRef, leases: &[SandboxLease]) -> Result<bool> {
         let summary = &mut self.summary;
-        let listing = match SandboxListing::fetch(self.caller, &self.repo, builtin).await {
+        let listing = match SandboxListing::fetch(self.caller, self.repo, builtin).await {
             Ok(Some(listing)) => listing,
             Ok(None) => return Ok(true),
             Err(error) if error.is_aborted() => return Err(error),
@@ -158,20 +161,16 @@ impl Cleaner<'_> {
     }
 
     /// Returns the worktrees that were removed.
-    async fn worktrees(
-        &mut self,
-        leftovers: &[LeftoverWorktree],
-        in_use: &[PathBuf],
-    ) -> Result<Vec<PathBuf>> {
+    async fn worktrees(&mut self, leftovers: &[LeftoverWorktree]) -> Result<Vec<PathBuf>> {
         let (caller, mut removed) = (self.caller, Vec::new());
         let report = Reporter::notices_only(Arc::clone(&caller.console));
         for leftover in leftovers {
             cancel::check(&caller.cancel)?;
             let item = format!("worktree {}", text::path(caller, &leftover.path));
             let removal = async {
-                match self.reason_to_keep(leftover, in_use).await {
+                match self.reason_to_keep(leftover).await {
                     None if !self.options.dry_run => {
-                        leftover.remove(&self.repo, self.options.removal_options(), &report).await
+                        leftover.remove(self.repo, self.options.removal_options(), &report).await
                     }
                     reason => Ok(reason),
                 }
@@ -195,12 +194,8 @@ impl Cleaner<'_> {
         Ok(removed)
     }
 
-    async fn reason_to_keep(
-        &self,
-        leftover: &LeftoverWorktree,
-        in_use: &[PathBuf],
-    ) -> Option<SkipReason> {
-        let ignored = match leftover.skip_reason(&self.repo, self.options.removal_options()).await {
+    async fn reason_to_keep(&self, leftover: &LeftoverWorktree) -> Option<SkipReason> {
+        let ignored = match leftover.skip_reason(self.repo, self.options.removal_options()).await {
             ignored @ (None | Some(SkipReason::Ignored(_))) => ignored,
             reason => return reason,
         };
@@ -209,7 +204,7 @@ impl Cleaner<'_> {
         };
         let reason = if is_inside(&self.caller.host.cwd) {
             "you are in it".into()
-        } else if in_use.iter().any(|path| is_inside(path)) {
+        } else if self.in_use.iter().any(|path| is_inside(path)) {
             "an agent may still be running in it".into()
         } else if let Some(pid) = process_working_in(&leftover.path) {
             // Such as an agent on the host that has outlived its run.
@@ -225,8 +220,8 @@ impl Cleaner<'_> {
         leftovers: &[LeftoverWorktree],
         removed: &[PathBuf],
     ) -> Result<()> {
-        let repo = Arc::clone(&self.repo);
-        let branches = git::temporary_branches(&repo, removed, DialogueRecord::reservation);
+        let repo = self.repo;
+        let branches = git::temporary_branches(repo, removed, DialogueRecord::reservation);
         for branch in progress::show(self.caller, "Inspecting branches", branches).await? {
             cancel::check(&self.caller.cancel)?;
             let is_on_branch = |it: &LeftoverWorktree| it.branch.as_ref() == Some(&branch.name);
@@ -235,7 +230,7 @@ impl Cleaner<'_> {
             }
             let item = format!("branch {}", branch.name);
             let removal = async {
-                branch.remove(&repo).await.map(|()| DialogueRecord::remove(&repo, &branch.name))
+                branch.remove(repo).await.map(|()| DialogueRecord::remove(repo, &branch.name))
             };
             match &branch.reason_to_keep {
                 Some(reason) => self.summary.keep(&item, reason),
@@ -247,19 +242,19 @@ impl Cleaner<'_> {
 
     /// Removes the remains of worktrees whose removal was interrupted.
     async fn trash(&mut self, leftovers: &[LeftoverWorktree]) -> Result<()> {
-        let repo = Arc::clone(&self.repo);
-        let config_root = project::Project::find(&repo).await?.config_root;
+        let repo = self.repo;
+        let config_root = project::Project::find(repo).await?.config_root;
         let mut folders = BTreeSet::from([config_root.join(".sandcastle/worktrees")]);
         folders.extend(leftovers.iter().filter_map(|it| Some(it.path.parent()?.to_owned())));
-        for path in folders.iter().flat_map(|folder| git::list_trash(&repo, folder)) {
+        for path in folders.iter().flat_map(|folder| git::list_trash(repo, folder)) {
             let item = format!("folder {}", text::path(self.caller, &path));
-            self.summary.remove(&item, git::empty_trash(&repo, &path)).await;
+            self.summary.remove(&item, git::empty_trash(repo, &path)).await;
         }
         Ok(())
     }
 
     async fn dead_runs(&mut self) {
-        for run in run_registry(&self.repo).list().await.iter().filter(|run| !run.is_alive) {
+        for run in run_registry(self.repo).list().await.iter().filter(|run| !run.is_alive) {
             if !self.options.dry_run {
                 run.unregister();
             }
