@@ -1,4 +1,5 @@
 //! Tests of the core through its public API.
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic fails the test")]
 
 #[cfg(target_os = "linux")]
 mod exec_stdin;
