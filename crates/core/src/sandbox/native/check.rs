@@ -4,6 +4,9 @@ use std::env::consts::OS;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
+
+use backon::{BlockingRetryable, ConstantBuilder};
 
 use super::bwrap;
 use super::seatbelt;
@@ -60,7 +63,9 @@ pub fn bwrap(host: &Host) -> Result<(PathBuf, SystemPaths), Unavailable> {
     })?;
     let (root, command) = (["--ro-bind", "/", "/"], [os::SHELL, "-c", ":"]);
     let args = [&bwrap::ISOLATION[..], &root, &bwrap::KERNEL_FOLDERS, &command].concat();
-    probe(&program, &args).map_err(|stderr| Unavailable {
+    // Binding `/` fails if any mount below it vanishes meanwhile, as when a container stops.
+    let attempts = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
+    (|| probe(&program, &args)).retry(attempts).call().map_err(|stderr| Unavailable {
         fix_command: apparmor_command(&program, &stderr),
         reason: format!("bwrap() can't start a sandbox: {stderr}"),
     })?;
@@ -152,6 +157,17 @@ mod tests {
         ];
         let installer = |release| install_command(release)?.split(' ').nth(1);
         assert_eq!(releases.map(installer), [Some("apt"), Some("dnf"), Some("zypper"), None]);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn one_failed_probe_does_not_make_bwrap_unavailable() {
+        let scratch = crate::testing::Scratch::new("");
+        scratch.sh(r#"printf '#!/bin/sh\n! mkdir "$0.tried"\n' >bwrap && chmod +x bwrap"#);
+        let folder = scratch.path("");
+        let host = crate::testing::host(&folder, &[("PATH", folder.to_str().unwrap())]);
+        assert_eq!(bwrap(&host).unwrap().0, scratch.path("bwrap"));
+        assert!(scratch.path("bwrap.tried").is_dir());
     }
 
     #[test]
