@@ -86,20 +86,18 @@ impl Sandbox for HostSandbox {
         spawn.run(Capture::new(exec.stdout, self.tail_chars), cancel).await
     }
 
-    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+    async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         let scope = ProcessScope::new(&self.host);
-        let (cwd, env) = self.cwd_and_env(session.cwd.as_deref(), session.env, &scope)?;
+        let (cwd, env) = self.cwd_and_env(exec.cwd.as_deref(), exec.env, &scope)?;
         let (name, args) =
-            session.argv.split_first().ok_or_else(|| Error::plain("no program to run"))?;
+            exec.argv.split_first().ok_or_else(|| Error::plain("no program to run"))?;
         let program = os::find_command(name, &cwd, &env).ok_or_else(|| {
             Error::plain(format!(
                 "`{name}` was not found (ENOENT). Install it, or add its folder to PATH."
             ))
         })?;
-        let code = Spawn::new(program, cwd, env)
-            .args(args)
-            .run_on_terminal(session.terminal, cancel)
-            .await?;
+        let code =
+            Spawn::new(program, cwd, env).args(args).run_on_terminal(exec.terminal, cancel).await?;
         // Leave running any editor or browser that the user opened from the session.
         scope.disown();
         Ok(code)

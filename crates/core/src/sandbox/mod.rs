@@ -221,7 +221,7 @@ async fn remove(removal: &CleanupGuard) -> Result<()> {
     removal.run().await.map_or(Ok(()), |message| Err(Error::plain(message)))
 }
 
-/// Removes a sandbox that failed to start. The caller reports that failure, so a second is a notice.
+/// Removes a sandbox that failed to start. If the removal fails too, the user gets a notice.
 async fn remove_unstarted(removal: &CleanupGuard, notices: &NoticeSender) {
     if let Some(message) = removal.run().await {
         notices.send(message).ok();

@@ -17,9 +17,9 @@ use crate::process::{Capture, Env, ProcessTree, Stdin, TerminalSize};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::{Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, mounts, terminal};
 
-/// The engine holds back a lone first key of its detach sequence, so the default delays every Ctrl-P.
-/// Podman does so even without a TTY, and its API can't turn that off: there, a read of the single
-/// byte 0x1e reaches the command only with the next input.
+/// The engine holds back a lone first key of its detach sequence, so the default would delay every
+/// Ctrl-P. Podman does so even without a TTY, and its API can't turn that off: there, a read of the
+/// single byte 0x1e reaches the command only with the next input.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
 
 /// How long the engine may take to record an exit, once the command's output has ended.
@@ -150,7 +150,7 @@ impl Container {
 }
 
 impl ContainerExec<'_> {
-    /// Runs the command to its end while `feed` writes its stdin. Cancellation or an error kills it.
+    /// Runs the command while `feed` writes its stdin. Cancellation or an error kills it.
     async fn run<F: Future<Output = ()>>(
         &self,
         feed: impl FnOnce(StdinWriter) -> F,

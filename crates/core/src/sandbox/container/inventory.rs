@@ -52,8 +52,8 @@ impl Inventory {
         }
         let filters = format!(r#"{{"label":["{}"]}}"#, labels::OWNER);
         let filters = utf8_percent_encode(&filters, NON_ALPHANUMERIC);
-        let listed =
-            self.0.client.get(&format!("/containers/json?all=true&filters={filters}")).await;
+        let path = format!("/containers/json?all=true&filters={filters}");
+        let listed = self.0.client.get(&path).await;
         let listed = listed.and_then(|list| Ok(serde_json::from_value::<Vec<Summary>>(list)?));
         let listed = listed.map_err(|error| self.0.explain("list its containers", error))?;
         let labelled = |Summary { names, labels }| {

@@ -61,7 +61,7 @@ impl Heartbeat {
         self.end_reason()
     }
 
-    /// Makes the first connection. The pod is already running, so only transient errors are retried.
+    /// Makes the first connection. The pod already runs, so only transient errors are retried.
     pub async fn start(&self) -> Result<ExecSocket> {
         let deadline = Instant::now() + LEASE;
         let attempt = || {
@@ -122,7 +122,7 @@ impl Heartbeat {
                 Frame::End(None) => break ("the connection dropped".into(), true),
                 Frame::End(Some(failure)) => {
                     let why = if stderr.is_empty() { &failure.message } else { stderr.trim() };
-                    // With nothing on stderr the container may be dying, and its status will say why.
+                    // With no stderr the container may be dying, and its status will say why.
                     break (format!("pod {} is unusable: {why}", self.pod), stderr.is_empty());
                 }
             }

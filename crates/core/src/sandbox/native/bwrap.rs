@@ -44,12 +44,12 @@ pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
     let links = policy.links.iter().filter(|(link, _)| policy.grant_for(link).is_none());
     let links = links.map(|(link, text)| [OsStr::new("--symlink"), text.as_ref(), link.as_ref()]);
 
+    let mut args = Vec::from(ISOLATION.map(OsStr::new));
     // Only a session leader can acquire a terminal, and the leader is the sandbox's first process.
-    let leader = on_terminal.then_some(OsStr::new("--as-pid-1"));
-    let args =
-        ISOLATION.map(OsStr::new).into_iter().chain(leader).chain(root.into_iter().flatten());
-    let args = args.chain(KERNEL_FOLDERS.map(OsStr::new)).chain(binds.into_iter().flatten());
-    args.chain(links.flatten()).chain([OsStr::new("--")]).map(Into::into).collect()
+    args.extend(on_terminal.then_some(OsStr::new("--as-pid-1")));
+    args.extend(root.into_iter().flatten().chain(KERNEL_FOLDERS.map(OsStr::new)));
+    args.extend(binds.into_iter().chain(links).flatten());
+    args.into_iter().chain([OsStr::new("--")]).map(Into::into).collect()
 }
 
 #[cfg(test)]

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
 
-use super::bwrap;
-use super::seatbelt;
+use super::{bwrap, seatbelt};
 use crate::error::{Error, ErrorKind};
 use crate::process::shell::quote;
 use crate::process::{Host, os};

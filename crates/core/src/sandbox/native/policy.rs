@@ -32,6 +32,7 @@ pub struct Grant {
 pub struct Policy {
     /// Keyed by path in the sandbox. A folder sorts before its contents, and the deeper entry wins.
     pub grants: BTreeMap<PathBuf, Grant>,
+    /// Each symlink on the way to a grant, with its target.
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Real paths that are never granted as tools. Seatbelt denies them even within a mount.
     pub hidden: Vec<PathBuf>,
@@ -40,19 +41,19 @@ pub struct Policy {
 impl Policy {
     /// Grants the worktree, the request's mounts and the user's, each at its host path.
     pub fn for_request(request: &LaunchRequest, user_mounts: &[Mount]) -> Result<Self> {
-        let route = |path: &Path| ResolvedPath::on_host(path).at("mount", path);
-        let all = || request.mounts.iter().chain(user_mounts);
+        let resolve = |path: &Path| ResolvedPath::on_host(path).at("mount", path);
+
         let mut policy = Self::default();
-        policy.grant(route(&request.worktree_path)?, Access::Write);
-        for mount in all().filter(|mount| !mount.readonly) {
-            policy.grant(route(&mount.host_path)?, Access::Write);
+        policy.grant(resolve(&request.worktree_path)?, Access::Write);
+        for mount in request.mounts.iter().chain(user_mounts).filter(|mount| !mount.readonly) {
+            policy.grant(resolve(&mount.host_path)?, Access::Write);
         }
         for mount in user_mounts.iter().filter(|mount| mount.readonly) {
-            policy.grant(route(&mount.host_path)?, Access::Read);
+            policy.grant(resolve(&mount.host_path)?, Access::Read);
         }
         let writable = policy.writable();
         for mount in request.mounts.iter().skip_while(|mount| !mount.readonly) {
-            let protected = route(&mount.host_path)?;
+            let protected = resolve(&mount.host_path)?;
             if !mount.readonly {
                 // This worktree's admin folder, inside the read-only mount of `.git/worktrees`.
                 policy.grant(protected, Access::Write);
@@ -87,8 +88,7 @@ impl Policy {
         let mut private = Vec::new();
         for (inside, source) in [(HOME, home), ("/tmp", tmp)] {
             let grant = Grant { source: source.into(), access: Access::Write };
-            // If a writable mount also contains the folder, pin it so it can't be swapped for a
-            // symlink.
+            // If a writable mount contains the folder, pin it, or a symlink could replace it.
             if is_within(source, &self.writable()) {
                 self.grants.insert(source.into(), grant.clone());
             }
@@ -117,7 +117,7 @@ impl Policy {
 
     /// Resolves a path through the symlinks that the host had at launch, and none made since.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        ResolvedPath::with_links(path, |grant| self.links.get(grant).cloned()).real
+        ResolvedPath::with_links(path, |link| self.links.get(link).cloned()).real
     }
 
     /// The host path and access of a resolved path in the sandbox, if it is granted.

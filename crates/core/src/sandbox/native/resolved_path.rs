@@ -15,7 +15,7 @@ pub struct ResolvedPath {
 impl ResolvedPath {
     pub fn on_host(path: &Path) -> io::Result<Self> {
         let real = fs::canonicalize(path)?;
-        let links = Self::with_links(path, |place| fs::read_link(place).ok()).links;
+        let links = Self::with_links(path, |path| fs::read_link(path).ok()).links;
         Ok(Self { real, links })
     }
 
@@ -59,8 +59,8 @@ mod tests {
     #[test]
     fn links_are_followed_from_where_they_really_are_and_a_loop_ends() {
         let links = [("/a", "x/y"), ("/x/y/b", "../c"), ("/x/c", "/d"), ("/loop", "/loop")];
-        let link_at = |place: &Path| {
-            links.iter().find(|(link, _)| place == Path::new(link)).map(|(_, text)| text.into())
+        let link_at = |path: &Path| {
+            links.iter().find(|(link, _)| path == Path::new(link)).map(|(_, text)| text.into())
         };
         let resolved = ResolvedPath::with_links(Path::new("/a/b/file"), link_at);
         assert_eq!((resolved.real.as_path(), resolved.links.len()), (Path::new("/d/file"), 3));

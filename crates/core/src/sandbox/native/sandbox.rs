@@ -123,8 +123,8 @@ impl Sandbox for NativeSandbox {
         self.supervise(exec, false, cancel, run).await
     }
 
-    async fn interactive(&self, session: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
-        let InteractiveExec { argv, cwd, env: own, terminal } = session;
+    async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+        let InteractiveExec { argv, cwd, env: own, terminal } = exec;
         let mut env = environment::of_terminal(&self.host);
         env.retain(|name, _| !self.env.contains_key(name));
         env.extend(own);

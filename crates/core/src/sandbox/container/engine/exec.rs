@@ -42,7 +42,7 @@ impl Engine {
         }
     }
 
-    /// Podman never frames a TTY's output, and bollard would take a byte below 3 for a frame's start.
+    /// Podman never frames a TTY's output, and bollard would take a byte below 3 for a header.
     async fn start_unframed(&self, id: &str) -> Result<(OutputFrames, StdinWriter), ApiError> {
         let request = Request::post(format!("/exec/{id}/start"));
         let request = request.header(CONNECTION, "Upgrade").header(UPGRADE, "tcp");

@@ -30,10 +30,7 @@ impl Tls {
                 .map_err(|why| unreadable(path, why.to_string()))
         };
         let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| self.dir.join(name));
-        #[allow(
-            deprecated,
-            reason = "the post-quantum provider is a large C build, for one local link"
-        )]
+        #[allow(deprecated, reason = "the post-quantum provider is a large C build")]
         let provider = Arc::new(crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))

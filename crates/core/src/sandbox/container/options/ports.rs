@@ -46,9 +46,9 @@ pub fn check(ports: &[Port], networks: &[String]) -> Result<()> {
             "ports can't be published with network: \"{network}\". Remove one of the two."
         )));
     }
-    let place = |port: &Port| (port.address, port.host, port.protocol);
+    let binding = |port: &Port| (port.address, port.host, port.protocol);
     for (at, port) in ports.iter().enumerate().filter(|(_, port)| port.host != 0) {
-        if ports[..at].iter().any(|earlier| place(earlier) == place(port)) {
+        if ports[..at].iter().any(|earlier| binding(earlier) == binding(port)) {
             return Err(Error::plain(format!("ports names {} twice.", port.socket())));
         }
     }
@@ -57,18 +57,18 @@ pub fn check(ports: &[Port], networks: &[String]) -> Result<()> {
 
 /// Explains a failure to start, if a port was already in use.
 pub fn explain(ports: &[Port], error: Error) -> Error {
-    let said = &error.message;
+    let message = &error.message;
     let is_taken = ["already in use", "already allocated", "only one usage of each socket"]
         .iter()
-        .any(|phrase| said.to_lowercase().contains(phrase));
+        .any(|phrase| message.to_lowercase().contains(phrase));
     let is_named = |port: &&Port| {
-        let after = said.split(&format!(":{}", port.host)).skip(1).collect::<Vec<_>>();
+        let after = message.split(&format!(":{}", port.host)).skip(1).collect::<Vec<_>>();
         after.iter().any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
     };
     let Some(port) = ports.iter().find(is_named).filter(|_| is_taken) else { return error };
     Error::plain(format!(
         "ports: {} is already in use, perhaps by another sandbox. Free it, name another, or let \
-         the engine pick one with \"0:{}\".\n{said}",
+         the engine pick one with \"0:{}\".\n{message}",
         port.socket(),
         port.container
     ))

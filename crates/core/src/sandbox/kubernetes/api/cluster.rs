@@ -1,5 +1,4 @@
-//! Requests to the Kubernetes API server. Pods are plain JSON, which keeps their types out of the
-//! addon.
+//! Requests to the API server. Pods are plain JSON, which keeps their types out of the addon.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -67,10 +66,8 @@ impl Cluster {
         context: Option<&str>,
         namespace: Option<&str>,
     ) -> Result<Arc<Self>> {
-        Ok(Self::open(
-            host,
-            kubeconfig::find(host, kubeconfig::files(host), context, namespace).await?,
-        ))
+        let files = kubeconfig::files(host);
+        Ok(Self::open(host, kubeconfig::find(host, files, context, namespace).await?))
     }
 
     /// Pods with the same configuration share one client, with its connections and credential.
@@ -118,15 +115,12 @@ impl Cluster {
 
     /// `None` if there is no such pod.
     pub async fn get(&self, name: &str) -> ClusterResult<Option<Value>> {
-        unless_missing(
-            self.send("GET", &self.path(&format!("pods/{name}")), None, REQUEST_TIMEOUT).await,
-        )
+        self.send_to_pod("GET", name).await
     }
 
     /// Deletes the pod with no grace period. Returns whether it existed.
     pub async fn delete(&self, name: &str) -> ClusterResult<bool> {
-        let path = self.path(&format!("pods/{name}?gracePeriodSeconds=0"));
-        Ok(unless_missing(self.send("DELETE", &path, None, REQUEST_TIMEOUT).await)?.is_some())
+        Ok(self.send_to_pod("DELETE", &format!("{name}?gracePeriodSeconds=0")).await?.is_some())
     }
 
     pub async fn warnings(&self, name: &str) -> ClusterResult<Value> {
@@ -143,12 +137,11 @@ impl Cluster {
             "verb": verb,
         } } });
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        Ok(self.send("POST", path, Some(&review), REQUEST_TIMEOUT).await?["status"]["allowed"]
-            == true)
+        let response = self.send("POST", path, Some(&review), REQUEST_TIMEOUT).await?;
+        Ok(response["status"]["allowed"] == true)
     }
 
-    /// Yields the pod's current state, if it exists, and then each change. The stream may end
-    /// early.
+    /// Yields the pod's state, if it exists, and then each change. The stream may end early.
     pub async fn watch(&self, name: &str) -> ClusterResult<BoxStream<'static, Value>> {
         let path = self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
         let watch = |client: Client| {
@@ -180,6 +173,14 @@ impl Cluster {
 
     fn path(&self, rest: &str) -> String {
         format!("/api/v1/namespaces/{}/{rest}", self.location().namespace)
+    }
+
+    /// `None` if there is no such pod.
+    async fn send_to_pod(&self, method: &str, pod: &str) -> ClusterResult<Option<Value>> {
+        match self.send(method, &self.path(&format!("pods/{pod}")), None, REQUEST_TIMEOUT).await {
+            Err(ClusterError { code: Some(404), .. }) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     async fn send(
@@ -223,10 +224,9 @@ impl Cluster {
                 }
                 401 => format!("the cluster refused the credentials of context '{context}'"),
                 403 if status.message.contains(" cannot ") => {
-                    format!("{}. {}", status.message, ROLE_HINT)
+                    format!("{}. {ROLE_HINT}", status.message)
                 }
-                // This 404 is from a gateway that has lost its route. It does not mean that the pod
-                // is gone.
+                // This 404 is from a gateway that lost its route, so the pod may still exist.
                 404 if status.reason != "NotFound" => {
                     return Err(unreachable(&"something else answers there, with a 404", false));
                 }
@@ -250,13 +250,6 @@ fn request(
     let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
     let request = hyper::Request::builder().method(method).uri(path);
     request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
-}
-
-fn unless_missing(result: ClusterResult<Value>) -> ClusterResult<Option<Value>> {
-    match result {
-        Err(ClusterError { code: Some(404), .. }) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 fn was_sent(error: &kube::Error) -> bool {

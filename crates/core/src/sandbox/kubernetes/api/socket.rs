@@ -43,8 +43,7 @@ type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub enum Frame {
     Data(OutputStream, Bytes),
-    /// The last frame. Success is not passed on, since the server also reports it on losing the
-    /// node.
+    /// The last frame. Success is left out, since the server also reports it on losing the node.
     End(Option<ExecFailure>),
 }
 

@@ -1,6 +1,8 @@
 //! A command whose stdin stays open, on one connection to the pod.
 //!
 //! Nothing is spooled, so a slow reader slows the command down, and a lost connection kills it.
+//! Pings queue behind unread input, so a command that neither reads nor writes for a whole lease
+//! while its stdin is full also counts as lost.
 
 use super::PodExecutor;
 use super::job::JobInput;

@@ -69,7 +69,7 @@ impl PodExecutor {
         capture.finish(code).await.checked().map(drop)
     }
 
-    /// Awaits `work`. If it fails or is cancelled, runs the script `prevent_start` and kills `tree`.
+    /// Awaits `work`. If it fails or is cancelled, runs `prevent_start` and kills `tree`.
     async fn supervise(
         &self,
         work: impl Future<Output = Result<i32>>,
@@ -117,7 +117,7 @@ impl PodExecutor {
         }
     }
 
-    /// Runs a short internal command. It must be idempotent: a full spool folder makes it run twice.
+    /// Runs a short, idempotent internal command. A full spool folder makes it run twice.
     async fn run_helper(&self, command: &str) -> Result<Output> {
         let attempt = async || {
             let mut job =
