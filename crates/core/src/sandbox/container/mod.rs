@@ -4,10 +4,8 @@
 //! running container, and `removal` ends it.
 
 mod copy;
-mod create;
 mod engine;
 mod exec;
-mod health;
 mod inventory;
 mod launch;
 mod options;

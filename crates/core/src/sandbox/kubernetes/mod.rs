@@ -8,7 +8,6 @@ mod api;
 mod exec;
 mod heartbeat;
 mod launch;
-mod manifest;
 mod options;
 mod pod;
 mod record;

@@ -1,12 +1,22 @@
-//! The options of `kubernetes()`.
+//! The options of `kubernetes()`, and the pod's manifest that they define.
+//!
+//! The sandbox's variables are not in the manifest: they are sent with each command.
 
 use std::sync::atomic::AtomicBool;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::{CONTAINER, LEASE};
 use crate::cancel::Timeout;
+use crate::error::{Error, Result};
 use crate::process::DEFAULT_TAIL_CHARS;
-use crate::sandbox::History;
+use crate::sandbox::{HOME, History, labels};
+
+/// The exit code of `init.sh` when its lease expires.
+pub const LEASE_EXPIRED: i32 = 75;
+
+/// The variable that contains `init.sh`.
+pub const INIT_SCRIPT_VARIABLE: &str = "SANDCASTLE_KEEPER";
 
 /// Enough for a new node to join and pull the image.
 pub const START_TIMEOUT: Timeout = Timeout::seconds(600.0);
@@ -48,5 +58,118 @@ impl KubernetesOptions {
             tail_chars: DEFAULT_TAIL_CHARS,
             has_answered: AtomicBool::new(false),
         }
+    }
+
+    /// Refuses overrides that would let a pod outlive its owner, or hide from it.
+    pub fn checked(self) -> Result<Self> {
+        let (ours, merged) = (self.standard("name"), self.manifest("name"));
+        let fixed = [
+            "/metadata/name",
+            "/metadata/namespace",
+            "/metadata/labels/app.kubernetes.io~1managed-by",
+            "/spec/restartPolicy",
+            "/spec/containers/0/name",
+            "/spec/containers/0/command",
+            "/spec/containers/0/args",
+            "/spec/containers/0/env/0",
+        ];
+        match fixed.into_iter().find(|path| ours.pointer(path) != merged.pointer(path)) {
+            None if merged.pointer("/spec/containers/1").is_none() => Ok(self),
+            None => Err(Error::plain(format!(
+                "podOverrides can't add a container beside `{CONTAINER}`, since it would keep an \
+                 abandoned pod running. Put it in initContainers, with restartPolicy: \"Always\"."
+            ))),
+            Some(path) => Err(Error::plain(format!(
+                "podOverrides can't change {}, which Sandcastle needs to find and stop the pod",
+                path[1..].replace("/0", "[0]").replace('/', ".").replace("~1", "/")
+            ))),
+        }
+    }
+
+    pub(super) fn manifest(&self, name: &str) -> Value {
+        let mut pod = self.standard(name);
+        if self.pod_overrides.is_object() {
+            merge(&mut pod, &self.pod_overrides);
+        }
+        pod
+    }
+
+    fn standard(&self, name: &str) -> Value {
+        let (lease, script) = (LEASE.as_secs(), include_str!("init.sh"));
+        // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
+        let init =
+            format!("lease={lease} lease_expired={LEASE_EXPIRED}\n{script}").replace('$', "$$");
+        let secrets: Vec<_> = self.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": name,
+                "labels": { "app.kubernetes.io/managed-by": "sandcastle" },
+                "annotations": {
+                    labels::OWNER: labels::owner(),
+                    // The pod has the only copy of the agent's work.
+                    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                    "karpenter.sh/do-not-disrupt": "true",
+                },
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "enableServiceLinks": false,
+                "automountServiceAccountToken": self.service_account.is_some(),
+                "serviceAccountName": self.service_account,
+                "runtimeClassName": self.runtime_class,
+                "nodeSelector": self.node_selector,
+                "tolerations": self.tolerations,
+                "imagePullSecrets": secrets,
+                "securityContext": { "seccompProfile": { "type": "RuntimeDefault" } },
+                "containers": [{
+                    "name": CONTAINER,
+                    "image": self.image,
+                    // The script stays out of argv, where an agent's `pkill -f` might match it.
+                    "command": ["sh", "-c", format!(r#"eval "${INIT_SCRIPT_VARIABLE}""#)],
+                    "env": [{ "name": INIT_SCRIPT_VARIABLE, "value": init }, { "name": "HOME", "value": HOME }],
+                    "resources": self.resources,
+                    "securityContext": { "allowPrivilegeEscalation": false },
+                    "terminationMessagePolicy": "FallbackToLogsOnError",
+                }],
+            },
+        })
+    }
+}
+
+/// Objects merge, null removes, and a list's items merge by `name` or else are added.
+fn merge(base: &mut Value, patch: &Value) {
+    match (base, patch) {
+        (Value::Object(base), Value::Object(patch)) => {
+            for (key, value) in patch {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+            base.retain(|_, value| !value.is_null());
+        }
+        (Value::Array(base), Value::Array(patch)) => {
+            for item in patch {
+                let name = item.get("name");
+                match base.iter_mut().find(|ours| name.is_some() && ours.get("name") == name) {
+                    Some(ours) => merge(ours, item),
+                    None => base.push(item.clone()),
+                }
+            }
+        }
+        (base, patch) => base.clone_from(patch),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overrides_merge_by_key_and_by_name() {
+        let mut base = json!({ "a": 1, "b": 2, "list": [{ "name": "x", "v": 1 }, { "key": "k" }] });
+        let list = json!([{ "name": "y" }, { "name": "x", "w": 2 }, { "key": "l" }]);
+        merge(&mut base, &json!({ "a": null, "c": { "d": 3 }, "list": list }));
+        let list = json!([{ "name": "x", "v": 1, "w": 2 }, { "key": "k" }, { "name": "y" }, { "key": "l" }]);
+        assert_eq!(base, json!({ "b": 2, "c": { "d": 3 }, "list": list }));
     }
 }

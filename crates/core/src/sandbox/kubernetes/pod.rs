@@ -9,8 +9,7 @@ use async_trait::async_trait;
 
 use super::exec::PodExecutor;
 use super::exec::attached::AttachedInput;
-use super::exec::job::JobInput;
-use super::exec::program::PodProgram;
+use super::exec::job::{JobInput, PodProgram};
 use crate::cancel::{Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::process::shell::quote;

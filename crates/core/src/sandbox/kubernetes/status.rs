@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::manifest::LEASE_EXPIRED;
+use super::options::LEASE_EXPIRED;
 use super::{CONTAINER, LEASE};
 
 /// A container that is waiting for one of these reasons will not start.

@@ -2,8 +2,6 @@
 
 mod bwrap;
 mod check;
-mod copy;
-mod environment;
 mod mechanism;
 mod policy;
 mod record;
@@ -24,7 +22,7 @@ use self::check::{SystemPaths, Unavailable};
 pub use self::mechanism::Mechanism;
 use self::policy::Policy;
 pub use self::record::NativeRecord;
-use self::sandbox::NativeSandbox;
+use self::sandbox::{NativeSandbox, forced_env};
 use super::mounts::Mount;
 use super::{LaunchRequest, Launcher, Sandbox, SandboxInfo, allow_root};
 use crate::cancel::{self, Cancel, blocking};
@@ -113,7 +111,7 @@ impl NativeLauncher {
             host: request.host,
             policy: Arc::new(policy),
             env: request.env,
-            forced_env: environment::forced(&info, search_path),
+            forced_env: forced_env(&info, search_path),
             info,
             record,
             removal,

@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
-use super::policy::Policy;
+use super::policy::{Access, Grant, Policy};
 use super::supervisor::SupervisedCommand;
-use super::{Mechanism, NativeRecord, copy, environment};
+use super::{Mechanism, NativeRecord};
 use crate::cancel::{self, Cancel, blocking};
-use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Spawn, shell};
-use crate::sandbox::{self, Exec, InteractiveExec, Sandbox, SandboxInfo, mounts};
+use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Spawn, os, shell};
+use crate::sandbox::{self, Exec, HOME, InteractiveExec, Sandbox, SandboxInfo, mounts};
+use crate::state::atomic;
 
 pub struct NativeSandbox {
     pub mechanism: Mechanism,
@@ -125,7 +127,7 @@ impl Sandbox for NativeSandbox {
 
     async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         let InteractiveExec { argv, cwd, env: own, terminal } = exec;
-        let mut env = environment::of_terminal(&self.host);
+        let mut env = terminal_env(&self.host);
         env.retain(|name, _| !self.env.contains_key(name));
         env.extend(own);
         let words: Vec<_> = argv.iter().map(|word| shell::quote(word)).collect();
@@ -137,16 +139,78 @@ impl Sandbox for NativeSandbox {
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         cancel::check(cancel)?;
         let (from, to) = (from.to_owned(), mounts::join(&self.info.workspace, to));
-        self.copy("copyFileIn", move |policy| copy::file_in(policy, &from, Path::new(&to))).await
+        self.copy("copyFileIn", move |policy| copy_in(policy, &from, Path::new(&to))).await
     }
 
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
         cancel::check(cancel)?;
         let (from, to) = (mounts::join(&self.info.workspace, from), to.to_owned());
-        self.copy("copyFileOut", move |policy| copy::file_out(policy, Path::new(&from), &to)).await
+        self.copy("copyFileOut", move |policy| copy_out(policy, Path::new(&from), &to)).await
     }
 
     async fn close(&self) -> Result<()> {
         sandbox::remove(&self.removal).await
+    }
+}
+
+/// Variables that describe the sandbox, and so override all others.
+pub fn forced_env(info: &SandboxInfo, search_path: String) -> Env {
+    let mut env = Env::from([
+        ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
+        ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
+        ("PATH".into(), search_path),
+    ]);
+    // On macOS Claude Code ignores `TMPDIR` in favour of `/tmp`, which is not writable.
+    env.extend(info.tmp.clone().map(|tmp| ("CLAUDE_CODE_TMPDIR".into(), tmp)));
+    env
+}
+
+/// The host's terminal and locale variables, for an interactive session.
+fn terminal_env(host: &Host) -> Env {
+    let names = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE"];
+    names.iter().filter_map(|&name| Some((name.into(), host.var(name)?.into()))).collect()
+}
+
+/// The host copies with its own permissions, so it must follow no symlink that the sandbox made.
+fn copy_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
+    let grant = locate(policy, to)?;
+    if grant.access != Access::Write {
+        return Err(Error::plain(format!("{} is read-only in the sandbox", to.display())));
+    }
+    // Read before writing, since `from` and `to` may be the same file.
+    let mode = os::mode(&fs::metadata(from).at("read", from)?);
+    let bytes = fs::read(from).at("read", from)?;
+    let mut file = os::open_without_links(&grant.source, Some(mode)).at("write", to)?;
+    io::Write::write_all(&mut file, &bytes).at("write", to)
+}
+
+/// Copies only the content: the sandbox chooses no symlink, name or mode on the host.
+fn copy_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
+    let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
+    let folder = to.parent().unwrap_or(to);
+    fs::create_dir_all(folder).at("write", to)?;
+    atomic::write_with(to, |draft| io::copy(&mut file, draft).map(drop)).at("write", to)
+}
+
+fn locate(policy: &Policy, path: &Path) -> Result<Grant> {
+    policy.grant_for(&policy.resolve(path)).ok_or_else(|| {
+        Error::plain(format!(
+            "{} is not in the sandbox. Use a path in its worktree, home, temp folder or mounts.",
+            path.display()
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claude_code_is_sent_to_a_temporary_folder_that_has_moved() {
+        let moved = SandboxInfo { tmp: Some("/private/t".into()), ..SandboxInfo::default() };
+        assert_eq!(forced_env(&moved, String::new())["CLAUDE_CODE_TMPDIR"], "/private/t");
+        assert!(
+            !forced_env(&SandboxInfo::default(), String::new()).contains_key("CLAUDE_CODE_TMPDIR")
+        );
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
 
-use super::{ContainerSpec, init, variable_list};
-
+use super::{ContainerSpec, variable_list, with_init};
 use crate::sandbox::container::options::devices::Device;
+use crate::sandbox::container::spec;
 use crate::sandbox::mounts::Mount;
 
 /// A request that creates nothing, and whose error names the first of `sources` that the engine
@@ -65,7 +65,7 @@ pub fn create_body(spec: &ContainerSpec<'_>) -> ContainerCreateBody {
         exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
         image: Some(spec.image.clone()),
         // When an entrypoint is given, the engine drops the image's `CMD`.
-        entrypoint: init::wrap(&spec.image_command),
+        entrypoint: with_init(&spec.image_command),
         user: Some(spec.user.to_string()),
         working_dir: Some(spec.workspace.clone()),
         env: Some(variable_list(&spec.env())),

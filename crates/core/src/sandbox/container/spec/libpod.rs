@@ -6,9 +6,9 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::user::ContainerUser;
-use super::{ContainerSpec, init};
+use super::{ContainerSpec, with_init};
 use crate::process::os;
-use crate::sandbox::container::{Device, Port};
+use crate::sandbox::container::{Device, Port, spec};
 use crate::sandbox::mounts::Mount;
 
 /// In microseconds, as `--cpus` has it.
@@ -71,7 +71,7 @@ pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
     let mut body = json!({
         "name": spec.name,
         "image": spec.image,
-        "entrypoint": init::wrap(&["sleep".into()]),
+        "entrypoint": with_init(&["sleep".into()]),
         "command": ["infinity"],
         // PID 1 ignores SIGTERM, and even a forced removal would wait for it.
         "stop_timeout": 0,

@@ -1,7 +1,6 @@
 //! Everything that defines one container: the options, completed from the request and the engine.
 
 pub mod docker;
-pub mod init;
 pub mod libpod;
 pub mod private_paths;
 pub mod probes;
@@ -19,6 +18,9 @@ use crate::process::Env;
 use crate::sandbox::mounts::Mount;
 use crate::sandbox::{HOME, LaunchRequest, WORKSPACE, allow_root, git_setup, labels};
 use crate::state::Lock;
+
+/// Init programs, which reap orphans themselves and must be PID 1.
+const INIT_PROGRAMS: [&str; 6] = ["init", "systemd", "s6-svscan", "tini", "dumb-init", "catatonit"];
 
 pub struct ContainerSpec<'a> {
     pub options: &'a ContainerOptions,
@@ -102,4 +104,29 @@ fn root_env(git_config: &str, env: &Env) -> Env {
         ("GIT_CONFIG_SYSTEM".into(), "/etc/gitconfig".into()),
         git_setup::include_config(git_config, env),
     ])
+}
+
+/// Wraps `command` in `init.sh`, which reaps orphans: each would count against `pidsLimit`. `None`
+/// if `command` is empty or names an init program, which an entrypoint script may go on to `exec`.
+fn with_init(command: &[String]) -> Option<Vec<String>> {
+    // `ENTRYPOINT [""]` is how an image drops its base's.
+    let command = command.strip_prefix(&[String::new()]).unwrap_or(command);
+    let mut names = command.iter().filter_map(|word| word.rsplit('/').next());
+    let has_init = names.any(|name| INIT_PROGRAMS.contains(&name));
+    let shell = ["sh", "-c", include_str!("init.sh"), "sh"].map(String::from);
+    (!has_init && !command.is_empty()).then(|| [&shell, command].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_images_own_init_stays_first() {
+        let is_wrapped = |program: &str| with_init(&[program.into(), "--".into()]).is_some();
+        let programs = ["sleep", "/init.sh", "/init", "/usr/bin/tini"];
+        assert_eq!(programs.map(is_wrapped), [true, true, false, false]);
+        assert_eq!(with_init(&["/entry.sh".into(), "/sbin/init".into()]), None);
+        assert_eq!(with_init(&[]), None);
+    }
 }

@@ -5,9 +5,8 @@
 //! while its stdin is full also counts as lost.
 
 use super::PodExecutor;
-use super::job::JobInput;
+use super::job::{JobInput, PodProgram};
 use super::marker::{CommandEnd, MarkedOutput, new_marker};
-use super::program::PodProgram;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;

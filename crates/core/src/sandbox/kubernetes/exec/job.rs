@@ -10,13 +10,14 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
 
 use super::marker::{CommandEnd, MarkedOutput, new_marker};
-use super::program::PodProgram;
 use crate::error::{Error, Result};
-use crate::process::shell::quote;
+use crate::process::shell::{is_identifier, quote};
+use crate::process::{Env, ProcessTree};
 use crate::sandbox::kubernetes::api::socket::{
     CHUNK_BYTES, ExecFailure, ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT,
 };
 use crate::sandbox::kubernetes::heartbeat::Heartbeat;
+use crate::sandbox::kubernetes::options::INIT_SCRIPT_VARIABLE;
 use crate::sandbox::kubernetes::{BACKOFF, LEASE, pause};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 
@@ -242,5 +243,33 @@ fn classify_disconnect(launch_stderr: Option<Vec<u8>>, failure: Option<ExecFailu
         }
         Some(failure) => StreamEnd::NotStarted(failure.message),
         None => StreamEnd::NotStarted("the connection keeps dropping".into()),
+    }
+}
+
+pub struct PodProgram {
+    pub tree: ProcessTree,
+    /// Joins `tree`, enters the folder and exports the variables. Its last line is an `exec`.
+    pub script: String,
+}
+
+impl PodProgram {
+    pub fn new(argv: &[impl AsRef<str>], cwd: &str, env: &Env) -> Self {
+        let tree = ProcessTree::unique();
+        let (mark, rlimit, cwd) = (tree.mark(), tree.rlimit(&Env::new()), quote(cwd));
+        let mut script = format!(
+            "{{ ulimit -S -x {rlimit} || ulimit -S -w {rlimit}; }} 2>/dev/null\n\
+             export {mark}=1\ncd {cwd} || exit 126\nunset {INIT_SCRIPT_VARIABLE}\n"
+        );
+        // A shell can export only identifiers. `command` survives a read-only variable.
+        for (name, value) in env.iter().filter(|(name, _)| is_identifier(name)) {
+            script += &format!("command export {name}={}\n", quote(value));
+        }
+        let argv: Vec<_> = argv.iter().map(|arg| quote(arg.as_ref())).collect();
+        Self { script: format!("{script}exec {}", argv.join(" ")), tree }
+    }
+
+    /// An internal command, which needs neither the workspace nor the sandbox's variables.
+    pub fn helper(command: &str) -> Self {
+        Self::new(&["/bin/sh", "-c", command], "/", &Env::new())
     }
 }

@@ -6,7 +6,6 @@
 pub mod attached;
 pub mod job;
 mod marker;
-pub mod program;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,9 +13,8 @@ use std::time::Duration;
 
 use backon::Retryable;
 
-use self::job::{JobInput, PodJob, SpoolDir};
+use self::job::{JobInput, PodJob, PodProgram, SpoolDir};
 use self::marker::CommandEnd;
-use self::program::PodProgram;
 use super::heartbeat::Heartbeat;
 use super::{BACKOFF, status};
 use crate::cancel::{self, Cancel, unless_cancelled};

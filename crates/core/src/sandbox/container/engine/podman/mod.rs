@@ -1,7 +1,5 @@
 //! Reaching Podman, which has no daemon: through a private service, or through its own command.
 
-mod connection;
-mod monitors;
 mod service;
 
 use std::path::PathBuf;
@@ -11,12 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use self::monitors::kill_monitors;
 pub use self::service::PodmanService;
-
 use crate::cancel::Timeout;
 use crate::error::{Error, Result};
-use crate::process::{Env, Host, Spawn};
+use crate::process::{Env, Host, Spawn, kill_by_argv};
 use crate::sandbox::run_host_helper;
 
 const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
@@ -98,11 +94,70 @@ impl PodmanCli {
     fn command<const N: usize>(&self, args: [&str; N]) -> Spawn {
         Spawn::new(&self.program, "/", self.env.clone()).args(args)
     }
+
+    /// Returns the command, configured so that [`Self::dial`] logs in as other subcommands do.
+    /// `dial-stdio` uses only a connection's address: not its SSH key, nor that it is a machine.
+    pub async fn for_dialing(&self, host: &Host) -> Result<Self> {
+        let mut podman = self.clone();
+        let Some(connection) = self.connection().await else { return Ok(podman) };
+        podman.env.insert("CONTAINER_SSHKEY".into(), connection.identity);
+        if connection.is_machine {
+            // Podman does not check a machine's host key, which changes whenever the machine is
+            // recreated. With a temporary home, dialing neither reads nor writes `known_hosts`.
+            let home = host.private_temp_dir()?;
+            let path = home.path().to_string_lossy();
+            podman.env.extend(["HOME", "USERPROFILE"].map(|name| (name.into(), path.to_string())));
+            podman.env.remove("CONTAINER_CONNECTION");
+            podman.env.insert("CONTAINER_HOST".into(), connection.uri);
+            podman._home = Some(Arc::new(home));
+        }
+        Ok(podman)
+    }
+
+    /// The active connection, if it has an SSH key. If listing fails, dialing will report why.
+    async fn connection(&self) -> Option<SystemConnection> {
+        let variable = |name| self.env.get(name).filter(|value| !value.is_empty());
+        if variable("CONTAINER_HOST").is_some() {
+            return None;
+        }
+        let list = self.output(["system", "connection", "list", "--format", "json"]).await.ok()?;
+        let named = variable("CONTAINER_CONNECTION");
+        let mut list = serde_json::from_str::<Vec<SystemConnection>>(&list).ok()?.into_iter();
+        let chosen = list.find(|it| named.map_or(it.default, |name| *name == it.name));
+        chosen.filter(|it| !it.identity.is_empty())
+    }
 }
 
 fn none_running(machines: &str) -> bool {
     serde_json::from_str::<Vec<Value>>(machines)
         .is_ok_and(|machines| machines.iter().all(|machine| machine["Running"] != true))
+}
+
+/// An entry of `podman system connection list`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct SystemConnection {
+    name: String,
+    #[serde(rename = "URI")]
+    uri: String,
+    identity: String,
+    default: bool,
+    is_machine: bool,
+}
+
+/// Kills a removed container's `conmon` processes. Podman keeps one for five minutes after each
+/// command, to store its exit code, so a long job would leave hundreds behind.
+pub async fn kill_monitors(container: &str) {
+    let container = container.to_owned();
+    let ending = move || kill_by_argv(|argv| is_monitor(argv, &container));
+    tokio::task::spawn_blocking(ending).await.ok();
+}
+
+fn is_monitor(argv: &str, container: &str) -> bool {
+    let argv: Vec<_> = argv.split('\0').collect();
+    argv.first().is_some_and(|program| program.ends_with("/conmon"))
+        && argv.contains(&"--exit-delay")
+        && argv.windows(2).any(|pair| pair == ["-n", container])
 }
 
 #[cfg(test)]
@@ -113,5 +168,14 @@ mod tests {
     fn only_a_readable_list_can_say_that_no_machine_runs() {
         let lists = ["[]", r#"[{"Running":false}]"#, r#"[{},{"Running":true}]"#, "oops"];
         assert_eq!(lists.map(none_running), [true, true, false, false]);
+    }
+
+    #[test]
+    fn only_the_waiting_monitors_of_that_container_match() {
+        let matches = |argv: &str| is_monitor(&argv.replace(' ', "\0"), "box");
+        assert!(matches("/usr/bin/conmon -n box -e --exit-delay 300"));
+        assert!(!matches("/usr/bin/conmon -n box2 -e --exit-delay 300"));
+        assert!(!matches("/usr/bin/conmon -n box"));
+        assert!(!matches("/usr/bin/grep -n box --exit-delay"));
     }
 }
