@@ -26,7 +26,7 @@ pub fn for_new_sandbox(repo_dir: &Path) -> [(String, String); 3] {
 /// A sandbox that was found by its labels. Any process may own it.
 #[derive(Debug, Clone)]
 pub struct LabelledSandbox {
-    /// As [`SandboxInfo::id`](super::Info::id) gives it.
+    /// As [`SandboxInfo::id`](super::SandboxInfo::id) gives it.
     pub id: String,
     pub owner: String,
     /// Its owner's [`process_tag`].

@@ -74,22 +74,18 @@ pub enum History {
 #[derive(Clone)]
 pub struct Provider {
     pub name: String,
-    pub files: FileSharing,
+    capabilities: Capabilities,
     pub env: Env,
     pub launcher: Arc<dyn Launcher>,
 }
 
 impl Provider {
     pub fn new(name: &str, capabilities: Capabilities, launcher: Arc<dyn Launcher>) -> Self {
-        Self { name: name.into(), files: capabilities.files, env: Env::new(), launcher }
+        Self { name: name.into(), capabilities, env: Env::new(), launcher }
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        match self.files {
-            FileSharing::Host => Capabilities::HOST,
-            FileSharing::Mounted => Capabilities::BIND_MOUNT,
-            FileSharing::Synced => Capabilities::ISOLATED,
-        }
+        self.capabilities
     }
 }
 
@@ -108,6 +104,14 @@ pub struct LaunchRequest {
 }
 
 impl LaunchRequest {
+    /// A script that calls `create` itself names no repository, so the one at `dir` is opened.
+    async fn repo_or_open(&self, dir: &Path) -> Result<Arc<Repo>> {
+        match &self.repo {
+            Some(repo) => Ok(Arc::clone(repo)),
+            None => Repo::open(Arc::clone(&self.host), dir.into(), false).await,
+        }
+    }
+
     /// Puts [`Self::git`] in place through [`Self::env`] if it can: see [`GitSetup::install`].
     fn set_up_git(&mut self, image_env: &[String], workspace: &str) -> Result<Option<String>> {
         self.git.as_ref().map_or(Ok(None), |git| git.install(&mut self.env, image_env, workspace))

@@ -34,7 +34,7 @@ impl Container {
         if self.exec(as_user, cancel).await?.exit_code == 0 {
             return Ok(());
         }
-        let write = format!(r#"{write} && chown -R {} "$to""#, self.user);
+        let write = format!(r#"{write} && chown -R {} "$to""#, self.spec.user);
         let as_root = Exec { stdin: Stdin::Bytes(bytes), sudo: true, ..Exec::new(write) };
         self.exec(as_root, cancel).await?.checked().map(drop)
     }

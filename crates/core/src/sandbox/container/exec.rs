@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryFutureExt};
 
 use super::engine::exec::{ExecState, OutputFrames, StdinWriter};
 use super::sandbox::Container;
+use super::spec::docker::variable_list;
 use super::spec::user::ROOT;
-use super::spec::variable_list;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::process::{Capture, Env, ProcessTree, Stdin, TerminalSize};
@@ -32,7 +32,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A command that has been created in the engine. It may not have started.
-struct ContainerExec<'a> {
+struct EngineExec<'a> {
     container: &'a Container,
     id: String,
     tree: ProcessTree,
@@ -47,7 +47,7 @@ impl Container {
         sink: &mut impl OutputSink,
         cancel: &Cancel,
     ) -> Result<i32> {
-        let mut env = if exec.sudo { self.root_env.clone() } else { Env::new() };
+        let mut env = self.spec.root_env.clone().filter(|_| exec.sudo).unwrap_or_default();
         env.extend(exec.env);
         let config = ExecConfig {
             cmd: Some(vec!["sh".into(), "-c".into(), exec.command]),
@@ -102,15 +102,16 @@ impl Container {
         config: ExecConfig,
         cwd: Option<String>,
         mut env: Env,
-    ) -> Result<ContainerExec<'_>> {
+    ) -> Result<EngineExec<'_>> {
         let tree = ProcessTree::unique();
         tree.add_to(&mut env);
         let rlimit = tree.rlimit(&Env::new()).to_string();
-        let shell = ["sh", "-c", include_str!("supervise.sh"), "sh", &rlimit, &self.oom_message];
+        let oom_message = self.spec.options.limits.oom_message();
+        let shell = ["sh", "-c", include_str!("supervise.sh"), "sh", &rlimit, &oom_message];
         let config = ExecConfig {
             cmd: Some([shell.map(String::from).into(), config.cmd.unwrap_or_default()].concat()),
             env: Some(variable_list(&env)),
-            working_dir: cwd.map(|cwd| mounts::join(&self.info.workspace, &cwd)),
+            working_dir: cwd.map(|cwd| mounts::join(&self.spec.workspace, &cwd)),
 
             detach_keys: Some(DETACH_KEYS.into()),
             ..config
@@ -123,7 +124,7 @@ impl Container {
         &self,
         args: &[&str],
         user: Option<String>,
-    ) -> Result<(ContainerExec<'_>, String)> {
+    ) -> Result<(EngineExec<'_>, String)> {
         let config = ExecConfig {
             cmd: Some(["sh", "-c"].iter().chain(args).map(|&arg| arg.into()).collect()),
             working_dir: Some("/".into()),
@@ -132,24 +133,20 @@ impl Container {
         };
         let command = self.create_exec(config, ProcessTree::unique()).await?;
         let mut capture = Capture::default();
-        command.copy_output(command.start().await?.0, &mut capture).await?;
+        copy_output(command.start().await?.0, &mut capture).await?;
         Ok((command, capture.finish(0).await.stdout))
     }
 
-    async fn create_exec(
-        &self,
-        config: ExecConfig,
-        tree: ProcessTree,
-    ) -> Result<ContainerExec<'_>> {
+    async fn create_exec(&self, config: ExecConfig, tree: ProcessTree) -> Result<EngineExec<'_>> {
         let (user, tty) = (config.user.clone(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
-        let created = self.engine.api.create_exec(&self.name, config);
+        let created = self.engine.api.create_exec(&self.spec.name, config);
         let id = created.or_else(|error| self.explain(error)).await?.id;
-        Ok(ContainerExec { container: self, id, tree, user, tty })
+        Ok(EngineExec { container: self, id, tree, user, tty })
     }
 }
 
-impl ContainerExec<'_> {
+impl EngineExec<'_> {
     /// Runs the command while `feed` writes its stdin. Cancellation or an error kills it.
     async fn run<F: Future<Output = ()>>(
         &self,
@@ -165,7 +162,7 @@ impl ContainerExec<'_> {
                 std::future::pending().await
             };
             tokio::select! {
-                copied = self.copy_output(frames, sink) => copied?,
+                copied = copy_output(frames, sink) => copied?,
                 () = feeding => {}
             }
             self.exit_code().await
@@ -185,19 +182,6 @@ impl ContainerExec<'_> {
     async fn state(&self) -> Result<ExecState> {
         let state = self.container.engine.exec_state(&self.id);
         state.or_else(|error| self.container.explain(error)).await
-    }
-
-    async fn copy_output(
-        &self,
-        mut frames: OutputFrames,
-        sink: &mut impl OutputSink,
-    ) -> Result<()> {
-        while let Some(Ok(frame)) = frames.next().await {
-            let is_stderr = matches!(frame, LogOutput::StdErr { .. });
-            let stream = if is_stderr { OutputStream::Stderr } else { OutputStream::Stdout };
-            sink.take(stream, frame.into_bytes()).await?;
-        }
-        Ok(())
     }
 
     /// Asks the engine for the exit code, since output also ends when the connection drops.
@@ -247,4 +231,13 @@ impl ContainerExec<'_> {
             () = self.container.engine.unresponsive_for(UNRESPONSIVE_TIMEOUT) => false,
         }
     }
+}
+
+async fn copy_output(mut frames: OutputFrames, sink: &mut impl OutputSink) -> Result<()> {
+    while let Some(Ok(frame)) = frames.next().await {
+        let is_stderr = matches!(frame, LogOutput::StdErr { .. });
+        let stream = if is_stderr { OutputStream::Stderr } else { OutputStream::Stdout };
+        sink.take(stream, frame.into_bytes()).await?;
+    }
+    Ok(())
 }

@@ -29,7 +29,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ContainerRecord {
-    pub(super) container: String,
+    container: String,
     endpoint: Endpoint,
     mount_points: Option<MountPoints>,
     #[serde(default)]
@@ -37,7 +37,7 @@ pub struct ContainerRecord {
 }
 
 impl ContainerRecord {
-    pub(super) fn new(engine: &Engine, spec: &ContainerSpec<'_>) -> Self {
+    pub(super) fn new(engine: &Engine, spec: &ContainerSpec) -> Self {
         Self {
             container: spec.name.clone(),
             endpoint: engine.endpoint.clone(),

@@ -4,20 +4,18 @@
 //! this process exits. Meanwhile the worktree is kept, since an agent may still be working in it.
 
 use std::mem::ManuallyDrop;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 
-use super::engine::Engine;
+use super::engine::{ApiResult, Engine};
 use super::record::ContainerRecord;
 use super::spec::ContainerSpec;
 use crate::cancel;
 use crate::error::{Error, Result};
-use crate::git::Repo;
-use crate::process::{CleanupGuard, Host};
 use crate::state::{Lock, SandboxLease};
 
 /// How long the owner waits for an unresponsive engine, and how long in all.
@@ -39,15 +37,14 @@ struct CreationState {
 
 impl CreationLock {
     /// Sends a creation request, which runs to its end even if the caller is dropped.
-    pub async fn request<T: Send + 'static>(
-        &self,
-        request: impl Future<Output = T> + Send + 'static,
-    ) -> Result<T> {
+    pub async fn post(&self, engine: &Engine, path: &str, body: Value) -> Result<ApiResult<Value>> {
         let mut state = Arc::clone(&self.0).lock_owned().await;
         if state.is_forbidden {
             return Err(Error::aborted());
         }
         state.was_requested = true;
+        let (client, path) = (engine.client.clone(), path.to_owned());
+        let request = async move { client.post(&path, &body).await };
         Ok(tokio::spawn(request.inspect(move |_| drop(state))).await?)
     }
 
@@ -60,47 +57,25 @@ impl CreationLock {
 }
 
 #[derive(Default)]
-struct RemovalFailures {
+struct Attempts {
     last_message: Option<String>,
     /// How many attempts failed although the engine was reachable.
     refusals: usize,
 }
 
 pub struct ContainerRemoval {
-    host: Arc<Host>,
-    engine: Engine,
-    record: ContainerRecord,
-    creation: CreationLock,
-    repo: Option<Arc<Repo>>,
-    worktree: PathBuf,
+    pub engine: Engine,
+    pub spec: Arc<ContainerSpec>,
+    pub record: ContainerRecord,
+    pub creation: CreationLock,
 }
 
 impl ContainerRemoval {
-    /// Registers the removal of a container that is about to be created. `mount_points_lock` is
-    /// released once the container is gone.
-    pub fn register(
-        engine: &Engine,
-        spec: &ContainerSpec<'_>,
-        creation: &CreationLock,
-        mount_points_lock: Option<Lock>,
-    ) -> CleanupGuard {
-        let (request, record) = (&spec.request, ContainerRecord::new(engine, spec));
-        let removal = Arc::new(Self {
-            host: Arc::clone(&request.host),
-            engine: engine.clone(),
-            record: record.clone(),
-            creation: creation.clone(),
-            repo: request.repo.clone(),
-            worktree: request.worktree_path.clone(),
-        });
-        request.host.cleanup.register_with_sweeper(&record, removal.run(mount_points_lock))
-    }
-
     /// Returns a message for the user if the container could not be removed yet.
-    async fn run(self: Arc<Self>, lock: Option<Lock>) -> Option<String> {
-        let (engine, name) = (&self.engine, &self.record.container);
-        let (report, mut failures) = watch::channel(RemovalFailures::default());
-        let mut removing = tokio::spawn(Arc::clone(&self).remove_until_done(lock, report));
+    pub async fn run(self: Arc<Self>, lock: Option<Lock>) -> Option<String> {
+        let (engine, name) = (&self.engine, &self.spec.name);
+        let (report, mut failures) = watch::channel(Attempts::default());
+        let mut removing = tokio::spawn(Arc::clone(&self).remove(lock, report));
         let refused = async { failures.wait_for(|it| it.refusals >= MAX_REFUSALS).await.is_ok() };
         tokio::select! {
             _ = &mut removing => return None,
@@ -109,7 +84,7 @@ impl ContainerRemoval {
             true = refused => {}
         }
 
-        let dismiss = self.host.cleanup.leave_to_sweeper(&self.record);
+        let dismiss = self.spec.request.host.cleanup.leave_to_sweeper(&self.record);
         // The lease's file must outlast this process, for `sandcastle clean`.
         let lease = ManuallyDrop::new(self.lease().await);
         tokio::spawn(async move {
@@ -126,20 +101,17 @@ impl ContainerRemoval {
         ))
     }
 
-    async fn remove_until_done(
-        self: Arc<Self>,
-        lock: Option<Lock>,
-        report: watch::Sender<RemovalFailures>,
-    ) {
-        let Self { host, engine, record, creation, .. } = &*self;
-        if creation.forbid().await && engine.remove(&record.container).await.is_err() {
+    /// Returns only once the container is gone.
+    async fn remove(self: Arc<Self>, lock: Option<Lock>, report: watch::Sender<Attempts>) {
+        let Self { spec, engine, record, creation, .. } = &*self;
+        if creation.forbid().await && engine.remove(&spec.name).await.is_err() {
             let on_failure = |error: &Error, was_reachable| {
                 report.send_modify(|failures| {
                     failures.last_message = Some(error.message.clone());
                     failures.refusals += usize::from(was_reachable);
                 });
             };
-            record.remove_until_done(host, on_failure).await;
+            record.remove_until_done(&spec.request.host, on_failure).await;
         }
         drop(lock);
         record.remove_host_folders().await;
@@ -147,10 +119,9 @@ impl ContainerRemoval {
     }
 
     async fn lease(&self) -> Result<Lock> {
-        let repo = match &self.repo {
-            Some(repo) => Arc::clone(repo),
-            None => Repo::open(Arc::clone(&self.host), self.worktree.clone(), false).await?,
-        };
-        SandboxLease::acquire_unremoved(&repo.locks, self.engine.command(), &self.worktree).await
+        let request = &self.spec.request;
+        let repo = request.repo_or_open(&request.worktree_path).await?;
+        let command = self.engine.command();
+        SandboxLease::acquire_unremoved(&repo.locks, command, &request.worktree_path).await
     }
 }

@@ -1,56 +1,58 @@
 //! A running container, as a [`Sandbox`].
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::errors::Error as ApiError;
 use serde_json::Value;
 
-use super::engine::{Engine, status};
+use super::engine::{ApiResult, Engine, status};
+use super::record::ContainerRecord;
+use super::removal::{ContainerRemoval, CreationLock};
 use super::spec::ContainerSpec;
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Capture, CleanupGuard, Env, Output};
+use crate::process::{Capture, CleanupGuard, Output};
 use crate::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo, closed_error, remove};
+use crate::state::Lock;
 
 /// How long the engine may take to notice that a container has died.
 const DEATH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Container {
     pub engine: Engine,
-    pub name: String,
-    pub info: SandboxInfo,
-    /// `uid:gid`
-    pub user: String,
-    /// Variables for commands that run as root.
-    pub root_env: Env,
-    pub oom_message: String,
+    pub spec: Arc<ContainerSpec>,
+    pub creation: CreationLock,
     pub removal: CleanupGuard,
-    pub closed: Cancel,
-    tail_chars: usize,
+    info: SandboxInfo,
+    closed: Cancel,
 }
 
 impl Container {
-    pub fn new(engine: Engine, spec: &ContainerSpec<'_>, removal: CleanupGuard) -> Self {
-        Self {
-            engine,
-            name: spec.name.clone(),
-            info: SandboxInfo {
-                workspace: spec.workspace.clone(),
-                id: Some(spec.name.clone()),
-                git_is_set_up: spec.root_env.is_some(),
-                has_own_programs: true,
-                streams_stdin: true,
-                ..SandboxInfo::default()
-            },
-            user: spec.user.to_string(),
-            root_env: spec.root_env.clone().unwrap_or_default(),
-            oom_message: spec.options.limits.oom_message(),
-            removal,
-            closed: Cancel::new(),
-            tail_chars: spec.options.tail_chars,
-        }
+    /// Registers the removal of a container that is about to be created. `mount_points_lock` is
+    /// released once the container is gone.
+    pub fn new(engine: Engine, spec: ContainerSpec, mount_points_lock: Option<Lock>) -> Self {
+        let info = SandboxInfo {
+            workspace: spec.workspace.clone(),
+            id: Some(spec.name.clone()),
+            git_is_set_up: spec.root_env.is_some(),
+            has_own_programs: true,
+            streams_stdin: true,
+            ..SandboxInfo::default()
+        };
+        let (spec, creation) = (Arc::new(spec), CreationLock::default());
+        let record = ContainerRecord::new(&engine, &spec);
+        let removal = ContainerRemoval {
+            engine: engine.clone(),
+            spec: Arc::clone(&spec),
+            record: record.clone(),
+            creation: creation.clone(),
+        };
+        let run = Arc::new(removal).run(mount_points_lock);
+        let removal = spec.request.host.cleanup.register_with_sweeper(&record, run);
+        Self { engine, spec, creation, removal, info, closed: Cancel::new() }
     }
 
     /// Fails with the user's version of an API error about a command.
@@ -71,19 +73,19 @@ impl Container {
         Error::plain(format!(
             "container {} is not running. It was stopped or removed from outside, or the image's \
              entrypoint exited; that must stay alive, as `sleep infinity` does.",
-            self.name
+            self.spec.name
         ))
     }
 
-    async fn inspect(&self) -> Result<Value, ApiError> {
-        self.engine.client.get(&format!("/containers/{}/json", self.name)).await
+    async fn inspect(&self) -> ApiResult<Value> {
+        self.engine.client.get(&format!("/containers/{}/json", self.spec.name)).await
     }
 
     /// The error for a container that died while it ran a command.
     pub async fn death_error(&self) -> Error {
         let was_oom = self.inspect().await.is_ok_and(|it| it["State"]["OOMKilled"] == true);
         if was_oom && !self.closed.is_cancelled() {
-            let Self { name, oom_message, .. } = self;
+            let (name, oom_message) = (&self.spec.name, self.spec.options.limits.oom_message());
             return Error::plain(format!("container {name} is not running. {oom_message}"));
         }
         self.not_running_error()
@@ -118,7 +120,8 @@ impl Sandbox for Container {
     }
 
     async fn exec(&self, mut exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let mut capture = Capture::new(std::mem::take(&mut exec.stdout), self.tail_chars);
+        let mut capture =
+            Capture::new(std::mem::take(&mut exec.stdout), self.spec.options.tail_chars);
         let code = self.run(exec, &mut capture, cancel).await?;
         unless_cancelled(cancel, capture.finish(code)).await
     }

@@ -54,11 +54,10 @@ impl FilterSetup {
             |script, global| store(&folder, "gitconfig", &config(&filters, script, global));
         let top = format!("{}/", os::linux_path(&repo.checkout.root));
         let from_top = |path: &str| path.strip_prefix(&top).unwrap_or(path).to_owned();
-        let (relative_script, relative_global) =
-            (from_top(&script), global.as_deref().map(from_top));
+        let relative = (from_top(&script), global.as_deref().map(from_top));
         Ok(Self::Mounted {
             config: store_config(&script, global.as_deref())?,
-            relative: from_top(&store_config(&relative_script, relative_global.as_deref())?),
+            relative: from_top(&store_config(&relative.0, relative.1.as_deref())?),
         })
     }
 

@@ -18,7 +18,6 @@ use super::start::PodStart;
 use super::{BACKOFF, LEASE};
 use crate::cancel::{Cancel, Timeout, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::git::Repo;
 use crate::sandbox::{
     HOME, LaunchRequest, Launcher, Sandbox, SandboxInfo, WORKSPACE, allow_root, remove_unstarted,
 };
@@ -34,16 +33,12 @@ impl Launcher for KubernetesOptions {
     }
 
     async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
-        let LaunchRequest { host, repo, mut env, notices, .. } = request;
-        let cluster =
-            Cluster::find(&host, self.context.as_deref(), self.namespace.as_deref()).await?;
+        let repo = request.repo_or_open(&request.host.cwd).await.ok();
+        let LaunchRequest { host, mut env, notices, .. } = request;
+        let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
+        let cluster = Cluster::find(&host, context, namespace).await?;
         let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
         let heartbeat = Arc::new(Heartbeat::new(Arc::clone(&cluster), name.clone()));
-        // A script that calls `create` itself names no repository.
-        let repo = match repo {
-            None => Repo::open(Arc::clone(&host), host.cwd.clone(), false).await.ok(),
-            given => given,
-        };
 
         let (record, lock) = PodRecord::create(repo.as_deref(), &name, cluster.location());
         let (may_exist, heartbeat_task) = (Arc::new(Mutex::new(false)), TaskTracker::new());

@@ -13,10 +13,10 @@ use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use http_body_util::BodyExt;
+use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::http::request::Builder;
-use hyper::{Request, Response};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
@@ -31,7 +31,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// Podman's own API is versioned separately from its Docker-compatible one.
 const LIBPOD_VERSION: &str = "4.0.0";
 
-type ResponseFuture = BoxFuture<'static, Result<Response<Incoming>, ApiError>>;
+pub type ApiResult<T> = Result<T, ApiError>;
+type Response = hyper::Response<Incoming>;
+type ResponseFuture = BoxFuture<'static, ApiResult<Response>>;
 
 #[derive(Clone)]
 pub struct EngineClient {
@@ -45,8 +47,8 @@ impl EngineClient {
         let connect =
             tower::service_fn(move |_| dialer.clone().dial().map_ok(TokioIo::new).boxed());
         let http = legacy::Client::builder(TokioExecutor::new()).build(connect);
-        let version =
-            Arc::new(endpoint.api_version.clone().map_or_else(OnceLock::new, OnceLock::from));
+        let pinned = endpoint.api_version.clone();
+        let version = Arc::new(pinned.map_or_else(OnceLock::new, OnceLock::from));
         let has_libpod = Arc::new(AtomicBool::new(false));
         let seen = Arc::clone(&has_libpod);
         let send = Arc::new(move |mut request| {
@@ -56,8 +58,7 @@ impl EngineClient {
                 addressed?;
                 let response = timeout(REQUEST_TIMEOUT, http.request(request)).await;
                 let response = response.map_err(|_| ApiError::RequestTimeoutError)??;
-                if let Some(theirs) =
-                    response.headers().get("api-version").and_then(|v| v.to_str().ok())
+                if let Some(Ok(theirs)) = response.headers().get("api-version").map(|v| v.to_str())
                 {
                     version.get_or_init(|| negotiate_version(theirs));
                 }
@@ -74,20 +75,16 @@ impl EngineClient {
         self.has_libpod.load(Relaxed)
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
+    pub async fn get(&self, path: &str) -> ApiResult<Value> {
         read_json(self.request(Request::get(path), None).await?).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, ApiError> {
+    pub async fn post(&self, path: &str, body: &Value) -> ApiResult<Value> {
         read_json(self.request(Request::post(path), Some(body)).await?).await
     }
 
     /// Fails unless the response is a success or an upgrade.
-    pub async fn request(
-        &self,
-        request: Builder,
-        body: Option<&Value>,
-    ) -> Result<Response<Incoming>, ApiError> {
+    pub async fn request(&self, request: Builder, body: Option<&Value>) -> ApiResult<Response> {
         let body = bollard::body_full(body.map(Value::to_string).unwrap_or_default().into());
         let response =
             (self.send)(request.header(CONTENT_TYPE, "application/json").body(body)?).await?;
@@ -102,7 +99,7 @@ impl EngineClient {
         })
     }
 
-    pub fn for_bollard(&self) -> Result<Docker, ApiError> {
+    pub fn for_bollard(&self) -> ApiResult<Docker> {
         let send = Arc::clone(&self.send);
         Docker::connect_with_custom_transport(
             move |request| send(request),
@@ -114,7 +111,7 @@ impl EngineClient {
     }
 }
 
-async fn read_json(response: Response<Incoming>) -> Result<Value, ApiError> {
+async fn read_json(response: Response) -> ApiResult<Value> {
     let body = timeout(REQUEST_TIMEOUT, response.into_body().collect()).await;
     Ok(serde_json::from_slice(&body.map_err(|_| ApiError::RequestTimeoutError)??.to_bytes())?)
 }
@@ -130,9 +127,7 @@ fn address(
             format!("[{host}]:{port}{base_path}")
         }
         EngineAddress::Tcp { host, port, base_path, .. } => format!("{host}:{port}{base_path}"),
-        EngineAddress::Unix(_) | EngineAddress::Ssh { .. } | EngineAddress::Podman(_) => {
-            "docker".into()
-        }
+        _ => "docker".into(),
     };
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
     let libpod = path.starts_with("/libpod/").then_some(LIBPOD_VERSION);

@@ -3,7 +3,6 @@
 use std::pin::Pin;
 
 use bollard::container::LogOutput;
-use bollard::errors::Error as ApiError;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bytes::BytesMut;
 use futures_util::StreamExt;
@@ -14,10 +13,10 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
-use super::Engine;
+use super::{ApiResult, Engine};
 
 pub type StdinWriter = Pin<Box<dyn AsyncWrite + Send>>;
-pub type OutputFrames = BoxStream<'static, Result<LogOutput, ApiError>>;
+pub type OutputFrames = BoxStream<'static, ApiResult<LogOutput>>;
 
 pub struct ExecState {
     pub is_running: bool,
@@ -25,11 +24,7 @@ pub struct ExecState {
 }
 
 impl Engine {
-    pub async fn start_exec(
-        &self,
-        id: &str,
-        tty: bool,
-    ) -> Result<(OutputFrames, StdinWriter), ApiError> {
+    pub async fn start_exec(&self, id: &str, tty: bool) -> ApiResult<(OutputFrames, StdinWriter)> {
         if tty && self.is_podman() {
             return self.start_unframed(id).await;
         }
@@ -43,7 +38,7 @@ impl Engine {
     }
 
     /// Podman never frames a TTY's output, and bollard would take a byte below 3 for a header.
-    async fn start_unframed(&self, id: &str) -> Result<(OutputFrames, StdinWriter), ApiError> {
+    async fn start_unframed(&self, id: &str) -> ApiResult<(OutputFrames, StdinWriter)> {
         let request = Request::post(format!("/exec/{id}/start"));
         let request = request.header(CONNECTION, "Upgrade").header(UPGRADE, "tcp");
         let response = self.client.request(request, Some(&json!({ "Tty": true }))).await?;
@@ -56,7 +51,7 @@ impl Engine {
         Ok((frames.boxed(), Box::pin(input)))
     }
 
-    pub async fn exec_state(&self, id: &str) -> Result<ExecState, ApiError> {
+    pub async fn exec_state(&self, id: &str) -> ApiResult<ExecState> {
         let state = self.client.get(&format!("/exec/{id}/json")).await?;
         // Podman reports the exit code 0 for a command that never started.
         let has_ended = !self.is_podman() || state["CanRemove"] == true;

@@ -16,6 +16,7 @@ use bollard::errors::Error as ApiError;
 use bollard::query_parameters::RemoveContainerOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+pub use self::client::ApiResult;
 use self::client::EngineClient;
 use self::endpoint::{Endpoint, EngineAddress};
 use self::podman::PodmanService;

@@ -1,6 +1,6 @@
 //! The `devices` option: host devices that the container can use.
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Device {
     Path {
         host: String,

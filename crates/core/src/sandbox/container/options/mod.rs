@@ -21,6 +21,7 @@ pub enum EngineKind {
     Podman { keep_id: bool },
 }
 
+#[derive(Clone)]
 pub struct ContainerOptions {
     pub engine_kind: EngineKind,
     pub image_name: Option<String>,

@@ -1,112 +1,94 @@
 //! A [`ContainerSpec`] as a request to Docker's API.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig};
+use serde_json::{Value, json};
 
-use super::{ContainerSpec, variable_list, with_init};
-use crate::sandbox::container::options::devices::Device;
-use crate::sandbox::container::spec;
-use crate::sandbox::mounts::Mount;
+use super::{ContainerSpec, with_init};
+use crate::process::Env;
+use crate::sandbox::container::Device;
 
 /// A request that creates nothing, and whose error names the first of `sources` that the engine
 /// lacks: Docker checks `Mounts` before it looks for the image.
-pub fn mount_check<'a>(sources: impl Iterator<Item = &'a Path>) -> ContainerCreateBody {
-    let mut host_config = HostConfig::default();
-    for (at, source) in sources.enumerate() {
-        let mount =
-            Mount { host_path: source.into(), sandbox_path: format!("/{at}"), readonly: true };
-        add_mount(&mount, None, &mut host_config);
-    }
-    ContainerCreateBody {
-        image: Some(format!("sandcastle-mount-check:{}", uuid::Uuid::new_v4().simple())),
-        host_config: Some(host_config),
-        ..ContainerCreateBody::default()
-    }
+pub fn mount_check<'a>(sources: impl Iterator<Item = &'a Path>) -> Value {
+    let mounts = sources.enumerate().map(|(at, source)| bind(source, &format!("/{at}"), true));
+    json!({
+        "Image": format!("sandcastle-mount-check:{}", uuid::Uuid::new_v4().simple()),
+        "HostConfig": { "Mounts": mounts.collect::<Vec<_>>() },
+    })
 }
 
-pub fn create_body(spec: &ContainerSpec<'_>) -> ContainerCreateBody {
-    let options = spec.options;
-    let memory = options.limits.memory.map(|memory| memory.bytes);
-    let mut host_config = HostConfig {
-        network_mode: options.networks.first().cloned(),
-        group_add: Some(options.groups.clone()),
-        cap_drop: Some(options.cap_drop.clone()),
-        nano_cpus: options.cpus.map(|cpus| (cpus * 1e9).round() as i64),
-        memory,
-        // This caps memory plus swap. Docker's default would allow twice `memory`.
-        memory_swap: memory,
-        pids_limit: options.limits.pids.map(Into::into),
-        ..HostConfig::default()
-    };
-    spec.mounts().for_each(|mount| add_mount(mount, options.selinux_label, &mut host_config));
-    options.devices.iter().for_each(|device| add_device(device, &mut host_config));
-    for target in &spec.volumes {
-        host_config.mounts.get_or_insert_default().push(models::Mount {
-            typ: Some(models::MountType::VOLUME),
-            target: Some(target.clone()),
-            volume_options: Some(models::MountVolumeOptions {
-                no_copy: Some(true),
-                ..Default::default()
-            }),
-            ..models::Mount::default()
-        });
+pub fn create_body(spec: &ContainerSpec) -> Value {
+    let options = &spec.options;
+    // Only `Binds` can relabel for SELinux, and only `Mounts` can take a colon in a path or refuse
+    // a source that is gone.
+    let (mut binds, mut mounts) = (Vec::new(), Vec::new());
+    for mount in spec.mounts() {
+        let (source, target) = (mount.host_path.to_string_lossy(), &mount.sandbox_path);
+        let can_bind = !source.contains(':') && !target.contains(':') && mount.host_path.exists();
+        let access = if mount.readonly { "ro," } else { "" };
+        match options.selinux_label.filter(|_| can_bind) {
+            Some(label) => binds.push(format!("{source}:{target}:{access}{label}")),
+            None => mounts.push(bind(&mount.host_path, target, mount.readonly)),
+        }
     }
+    for target in &spec.volumes {
+        mounts.push(
+            json!({ "Type": "volume", "Target": target, "VolumeOptions": { "NoCopy": true } }),
+        );
+    }
+    let (mut devices, mut device_requests) = (Vec::new(), Vec::new());
+    for device in &options.devices {
+        match device {
+            Device::Path { host, target, permissions } => devices.push(json!({
+                "PathOnHost": host,
+                "PathInContainer": target,
+                "CgroupPermissions": permissions,
+            })),
+            Device::Cdi(id) => device_requests.push(json!({ "Driver": "cdi", "DeviceIDs": [id] })),
+        }
+    }
+    let (mut exposed, mut bindings) = (json!({}), BTreeMap::<_, Vec<_>>::new());
     for port in &options.ports {
         let key = format!("{}/{}", port.container, port.protocol);
-        let bindings = host_config.port_bindings.get_or_insert_default().entry(key);
-        bindings.or_default().get_or_insert_default().push(models::PortBinding {
-            host_ip: Some(port.address.to_string()),
-            host_port: Some(port.host.to_string()),
-        });
+        exposed[&key] = json!({});
+        let binding = json!({ "HostIp": port.address, "HostPort": port.host.to_string() });
+        bindings.entry(key).or_default().push(binding);
     }
-    let published = host_config.port_bindings.as_ref();
-    ContainerCreateBody {
-        exposed_ports: published.map(|ports| ports.keys().cloned().collect()),
-        image: Some(spec.image.clone()),
+    let memory = options.limits.memory.map(|memory| memory.bytes);
+    json!({
+        "Image": spec.image,
         // When an entrypoint is given, the engine drops the image's `CMD`.
-        entrypoint: with_init(&spec.image_command),
-        user: Some(spec.user.to_string()),
-        working_dir: Some(spec.workspace.clone()),
-        env: Some(variable_list(&spec.env())),
-        labels: Some(spec.labels()),
-        host_config: Some(host_config),
-        ..ContainerCreateBody::default()
-    }
+        "Entrypoint": with_init(&spec.image_command),
+        "User": spec.user.to_string(),
+        "WorkingDir": spec.workspace,
+        "Env": variable_list(&spec.env()),
+        "Labels": spec.labels(),
+        "ExposedPorts": exposed,
+        "HostConfig": {
+            "Binds": binds,
+            "Mounts": mounts,
+            "Devices": devices,
+            "DeviceRequests": device_requests,
+            "PortBindings": bindings,
+            "NetworkMode": options.networks.first(),
+            "GroupAdd": options.groups,
+            "CapDrop": options.cap_drop,
+            "NanoCpus": options.cpus.map(|cpus| (cpus * 1e9).round() as i64),
+            "Memory": memory,
+            // This caps memory plus swap. Docker's default would allow twice `memory`.
+            "MemorySwap": memory,
+            "PidsLimit": options.limits.pids,
+        },
+    })
 }
 
-/// Only `Binds` can relabel for SELinux, and only `Mounts` can take a colon in a path or
-/// refuse a source that is gone.
-fn add_mount(mount: &Mount, label: Option<&str>, config: &mut HostConfig) {
-    let (source, target) = (mount.host_path.to_string_lossy(), &mount.sandbox_path);
-    let can_bind = !source.contains(':') && !target.contains(':') && mount.host_path.exists();
-    if let Some(label) = label.filter(|_| can_bind) {
-        let access = if mount.readonly { "ro," } else { "" };
-        config.binds.get_or_insert_default().push(format!("{source}:{target}:{access}{label}"));
-    } else {
-        config.mounts.get_or_insert_default().push(models::Mount {
-            typ: Some(models::MountType::BIND),
-            source: Some(source.into()),
-            target: Some(target.clone()),
-            read_only: Some(mount.readonly),
-            ..models::Mount::default()
-        });
-    }
+pub fn variable_list(env: &Env) -> Vec<String> {
+    env.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-fn add_device(device: &Device, config: &mut HostConfig) {
-    match device {
-        Device::Path { host, target, permissions } => {
-            config.devices.get_or_insert_default().push(DeviceMapping {
-                path_on_host: Some(host.clone()),
-                path_in_container: Some(target.clone()),
-                cgroup_permissions: Some(permissions.clone()),
-            })
-        }
-        Device::Cdi(name) => config.device_requests.get_or_insert_default().push(DeviceRequest {
-            driver: Some("cdi".into()),
-            device_ids: Some(vec![name.clone()]),
-            ..DeviceRequest::default()
-        }),
-    }
+fn bind(source: &Path, target: &str, readonly: bool) -> Value {
+    let source = source.to_string_lossy();
+    json!({ "Type": "bind", "Source": source, "Target": target, "ReadOnly": readonly })
 }

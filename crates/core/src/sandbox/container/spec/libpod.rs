@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::user::ContainerUser;
 use super::{ContainerSpec, with_init};
 use crate::process::os;
-use crate::sandbox::container::{Device, Port, spec};
+use crate::sandbox::container::{Device, Port};
 use crate::sandbox::mounts::Mount;
 
 /// In microseconds, as `--cpus` has it.
@@ -18,7 +18,7 @@ const CPU_PERIOD: f64 = 100_000.0;
 const KEEP_GROUPS: &str = "keep-groups";
 
 /// A container that is never started. Creating it fails unless the engine has each of `sources`.
-pub fn mount_check<'a>(spec: &ContainerSpec<'_>, sources: impl Iterator<Item = &'a Path>) -> Value {
+pub fn mount_check<'a>(spec: &ContainerSpec, sources: impl Iterator<Item = &'a Path>) -> Value {
     json!({
         "name": spec.name,
         "image": spec.image,
@@ -39,8 +39,8 @@ fn probe_mounts<'a>(sources: impl Iterator<Item = &'a Path>) -> impl Iterator<It
 }
 
 /// The creation fails unless the engine has each of the folders in `probes`.
-pub fn create_body(spec: &ContainerSpec<'_>, probes: &[&Path]) -> Value {
-    let options = spec.options;
+pub fn create_body(spec: &ContainerSpec, probes: &[&Path]) -> Value {
+    let options = &spec.options;
     let mount = |mount: &Mount| {
         let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
         json!({

@@ -22,8 +22,8 @@ use crate::state::Lock;
 /// Init programs, which reap orphans themselves and must be PID 1.
 const INIT_PROGRAMS: [&str; 6] = ["init", "systemd", "s6-svscan", "tini", "dumb-init", "catatonit"];
 
-pub struct ContainerSpec<'a> {
-    pub options: &'a ContainerOptions,
+pub struct ContainerSpec {
+    pub options: ContainerOptions,
     pub request: LaunchRequest,
     pub name: String,
     pub image: String,
@@ -38,19 +38,17 @@ pub struct ContainerSpec<'a> {
     pub volumes: Vec<String>,
 }
 
-impl<'a> ContainerSpec<'a> {
+impl ContainerSpec {
     /// Also returns the lock that keeps the private folders' mount points in place.
     pub async fn resolve(
-        options: &'a ContainerOptions,
+        options: &ContainerOptions,
         engine: &Engine,
         mut request: LaunchRequest,
     ) -> Result<(Self, Option<Lock>)> {
-        let image = options.image_name.clone();
-        let image =
-            image.unwrap_or_else(|| default_image_name(&request.host_repo_path.to_string_lossy()));
-        let (inspected, is_rootless) =
-            tokio::try_join!(engine.image(&image), engine.is_rootless())?;
-        let user = ContainerUser::choose(options, is_rootless, &image, inspected.uid)?;
+        let default = || default_image_name(&request.host_repo_path.to_string_lossy());
+        let image = options.image_name.clone().unwrap_or_else(default);
+        let (config, is_rootless) = tokio::try_join!(engine.image(&image), engine.is_rootless())?;
+        let user = ContainerUser::choose(options, is_rootless, &image, config.uid)?;
         let worktree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
         let workspace = worktree.map_or(WORKSPACE, |mount| &mount.sandbox_path).to_owned();
         let private = PrivatePaths::find(&options.private_paths, &request).await?;
@@ -59,21 +57,20 @@ impl<'a> ContainerSpec<'a> {
             Some(private) => (private.targets(&workspace, mounts)?, Some(private.lock().await?)),
             None => (Vec::new(), None),
         };
-        if user.uid == 0 && !inspected.env.iter().any(|entry| entry.starts_with("IS_SANDBOX=")) {
+        if user.uid == 0 && !config.env.iter().any(|entry| entry.starts_with("IS_SANDBOX=")) {
             allow_root(&mut request.env);
         }
-        let git_config = request.set_up_git(&inspected.env, &workspace)?;
+        let git_config = request.set_up_git(&config.env, &workspace)?;
         let spec = Self {
             name: format!("sandcastle-{}", uuid::Uuid::new_v4()),
             root_env: git_config.map(|file| root_env(&file, &request.env)),
             probes: MountProbes::of(request.mounts.iter().chain(&options.mounts)),
-            image_command: inspected.command,
+            image_command: config.command,
             user,
-            options,
+            options: options.clone(),
             request,
             image,
             workspace,
-
             private,
             volumes,
         };
@@ -91,11 +88,6 @@ impl<'a> ContainerSpec<'a> {
     pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
         self.request.mounts.iter().chain(&self.options.mounts)
     }
-}
-
-/// `env` as the Docker API's list of `NAME=value`.
-pub fn variable_list(env: &Env) -> Vec<String> {
-    env.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
 /// Root may want to write git's real system config, so it gets `git_config` as an include instead.

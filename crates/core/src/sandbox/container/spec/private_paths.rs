@@ -6,13 +6,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{AtPath, Error, Result};
-use crate::git::{Checkout, Repo};
+use crate::git::Checkout;
 use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
 use crate::state::{Lock, Locks, atomic, digest};
@@ -45,11 +44,8 @@ impl PrivatePaths {
         if paths.is_empty() {
             return Ok(None);
         }
-        let LaunchRequest { host, host_repo_path, worktree_path: worktree, .. } = request;
-        let repo = match &request.repo {
-            Some(repo) => Arc::clone(repo),
-            None => Repo::open(Arc::clone(host), host_repo_path.clone(), false).await?,
-        };
+        let worktree = &request.worktree_path;
+        let repo = request.repo_or_open(&request.host_repo_path).await?;
         let root = dunce::canonicalize(worktree).at("open", worktree)?;
         let git = repo.reader(&if root == repo.checkout.root {
             repo.checkout.clone()
@@ -66,8 +62,7 @@ impl PrivatePaths {
             if paths.iter().any(is_inside) || folders.contains(&folder) {
                 continue;
             }
-            let problem = if folders_down_to(&root, &folder).any(|folder| is_not_a_folder(&folder))
-            {
+            let problem = if folders_down_to(&root, &folder).any(is_not_a_folder) {
                 "is, or is below, a file or a symbolic link. Name a real folder"
             } else if git.tracks(&folder).await? {
                 "holds tracked files, which the agent would see as deleted. Name an ignored folder"
@@ -129,9 +124,8 @@ impl MountPoints {
     /// Removes the mount points that are still empty, unless another container has the lock.
     pub fn remove_unused(&self) {
         let Ok(Some(_lock)) = self.locks().try_exclusive(&self.name()) else { return };
-        let records_dir = fs::read_dir(self.records_dir()).into_iter().flatten().flatten();
-        let mut created: Vec<_> =
-            records_dir.flat_map(|record| fs::read_to_string(record.path())).collect();
+        let records = fs::read_dir(self.records_dir()).into_iter().flatten().flatten();
+        let mut created: Vec<_> = records.flat_map(|it| fs::read_to_string(it.path())).collect();
         created.sort_unstable();
         for folder in created.iter().rev().filter(|below| !below.is_empty()) {
             // The sandbox may have replaced a parent folder with a symlink.
@@ -165,7 +159,7 @@ fn folders_down_to(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
     })
 }
 
-fn is_not_a_folder(path: &Path) -> bool {
+fn is_not_a_folder(path: PathBuf) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| !found.is_dir())
 }
 

@@ -18,12 +18,14 @@ use super::{REQUEST_TIMEOUT, ROLE_HINT, credential_plugin, is_fresh, oidc, trans
 use crate::cancel::timeout;
 use crate::error::{Error, Result};
 use crate::process::Host;
+use crate::sandbox::kubernetes::CONTAINER;
 use crate::sandbox::root_cause;
 use crate::state::digest;
 
 /// Admission webhooks may take this long to admit a pod.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
 
+type HttpRequest = hyper::Request<Vec<u8>>;
 pub type ClusterResult<T> = Result<T, ClusterError>;
 
 #[derive(Debug, thiserror::Error)]
@@ -157,15 +159,11 @@ impl Cluster {
         Ok(pods.boxed())
     }
 
-    pub async fn exec(
-        &self,
-        name: &str,
-        argv: &[&str],
-        params: &AttachParams,
-    ) -> ClusterResult<Connection> {
+    pub async fn exec(&self, pod: &str, argv: &[&str], tty: bool) -> ClusterResult<Connection> {
+        let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
         let pods = kube::core::Request::new(self.path("pods"));
         let connect = |client: Client| {
-            let request = pods.exec(name, argv.to_vec(), params).map_err(kube::Error::BuildRequest);
+            let request = pods.exec(pod, argv.to_vec(), &params).map_err(kube::Error::BuildRequest);
             async move { client.connect(request?).await }
         };
         self.call(REQUEST_TIMEOUT, connect).await
@@ -242,11 +240,7 @@ impl Cluster {
     }
 }
 
-fn request(
-    method: &str,
-    path: &str,
-    body: Option<&Value>,
-) -> kube::Result<hyper::Request<Vec<u8>>> {
+fn request(method: &str, path: &str, body: Option<&Value>) -> kube::Result<HttpRequest> {
     let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
     let request = hyper::Request::builder().method(method).uri(path);
     request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)

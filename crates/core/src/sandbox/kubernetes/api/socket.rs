@@ -7,7 +7,7 @@ use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use kube::api::AttachParams;
+use kube::client::Connection;
 use kube::core::Status;
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -17,7 +17,6 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::cluster::{Cluster, ClusterResult};
 use crate::process::{Stdin, TerminalSize};
-use crate::sandbox::kubernetes::CONTAINER;
 use crate::sandbox::sink::OutputStream;
 
 /// How often each connection sends a sign of life.
@@ -62,26 +61,19 @@ pub struct ExecSocket {
 }
 
 impl ExecSocket {
-    pub async fn open(
-        cluster: &Cluster,
-        pod: &str,
-        argv: &[&str],
-        tty: bool,
-    ) -> ClusterResult<Self> {
-        let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
-        let connection = cluster.exec(pod, argv, &params).await?;
+    pub async fn new(connection: Connection) -> Self {
         let can_close_stdin = connection.supports_stream_close();
         // The default read buffer would be most of an idle pod's memory cost.
         let config = WebSocketConfig::default().read_buffer_size(8 * 1024);
         let unread = connection.into_stream().into_inner();
         let (writer, reader) =
             Socket::from_raw_socket(unread, Role::Client, Some(config)).await.split();
-        Ok(Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_close_stdin })
+        Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_close_stdin }
     }
 
     /// Opens a shell that waits for [`Self::send_script`].
     pub async fn to_shell(cluster: &Cluster, pod: &str) -> ClusterResult<Self> {
-        Self::open(cluster, pod, &["sh", "-c", BOOTSTRAP], false).await
+        Ok(Self::new(cluster.exec(pod, &["sh", "-c", BOOTSTRAP], false).await?).await)
     }
 
     pub async fn send_script(&self, script: &str) {

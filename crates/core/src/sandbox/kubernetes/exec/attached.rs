@@ -47,7 +47,8 @@ impl PodExecutor {
 
         let work = async {
             let (cluster, pod) = (&self.heartbeat.cluster, &self.heartbeat.pod);
-            let socket = ExecSocket::open(cluster, pod, &["sh", &file], tty.is_some()).await?;
+            let socket =
+                ExecSocket::new(cluster.exec(pod, &["sh", &file], tty.is_some()).await?).await;
             tty.map(Terminal::make_raw).transpose()?;
             let resume = format!("set -- {}\n{RESUME_SCRIPT}", program.tree.mark());
             let feed = async {

@@ -10,7 +10,6 @@ use tokio::sync::Mutex;
 use crate::cancel::timeout;
 use crate::error::{AtPath, Error, Result};
 use crate::process::{Env, Spawn, Tunnel, TunnelStream, os, private_temp_dir_in};
-
 use crate::sandbox::container::engine::stderr::LastStderrLine;
 
 /// Leaves room for the folder's and the socket's names within a socket path's 108 bytes.
