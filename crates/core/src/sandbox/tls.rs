@@ -9,8 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 /// Reads a certificate chain and its key from PEM. Unlike rustls's loader, this accepts X.509
-/// version 1, as `docker` and `kubectl` do: OpenSSL before 3.2 issues that when given no
-/// extensions.
+/// version 1, as `docker` and `kubectl` do: OpenSSL before 3.2 issues that by default.
 pub fn client_identity(
     certificates: &[u8],
     key: &[u8],

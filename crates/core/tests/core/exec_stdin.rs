@@ -133,7 +133,9 @@ impl Fixture {
     async fn pod() -> Option<Self> {
         let kubeconfig = format!("{}/kubeconfig", variable("SANDCASTLE_TEST_CLUSTER")?);
         let options = KubernetesOptions::new(variable("SANDCASTLE_TEST_IMAGE")?);
-        Some(Self::new(&options, &[("KUBECONFIG", &kubeconfig)]).await)
+        // Pods with equal environments share a client, which would die with the first test's runtime.
+        let unique = uuid::Uuid::new_v4().to_string();
+        Some(Self::new(&options, &[("KUBECONFIG", &kubeconfig), ("TEST_ID", &unique)]).await)
     }
 
     fn start(&self, command: &str) -> Conversation {

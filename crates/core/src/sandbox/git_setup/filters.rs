@@ -41,8 +41,7 @@ impl FilterSetup {
         }
         let attributes = git::filter_attributes(repo);
         if sharing == FileSharing::Synced {
-            // A synced sandbox gets files as git stores them, so it has no filtered ones to
-            // recognise.
+            // A synced sandbox gets files as git stores them, so it knows no filtered ones.
             filters.iter_mut().for_each(|filter| filter.known.clear());
             return Ok(Self::Synced(filters, attributes));
         }

@@ -139,8 +139,7 @@ async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
             socket.send(RENEW).await;
         }
     };
-    // Only the pod's own replies count: the API server's pings don't prove that it reaches the
-    // node.
+    // Only the pod's own replies count: the server's pings don't prove that the node is up.
     let receive = async {
         while let Ok(Frame::Data(..)) =
             tokio::time::timeout(READ_TIMEOUT, socket.next(READ_TIMEOUT)).await

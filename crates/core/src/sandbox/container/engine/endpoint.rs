@@ -1,5 +1,4 @@
-//! Finding the engine as the `docker` command does: `DOCKER_HOST`, else a context, else the
-//! default socket.
+//! Finding the engine as `docker` does: `DOCKER_HOST`, else a context, else the default socket.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -124,8 +123,7 @@ impl Endpoint {
         self
     }
 
-    /// Restores what [`Self::without_secrets`] dropped, if `host` is configured for the same
-    /// engine.
+    /// Undoes [`Self::without_secrets`], if `host` is configured for the same engine.
     pub fn with_secrets_of(self, host: &Host) -> Self {
         let own = [Self::docker(host).map(|(endpoint, _)| endpoint), Self::podman(host)];
         own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)

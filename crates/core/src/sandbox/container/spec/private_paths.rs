@@ -16,8 +16,7 @@ use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
 use crate::state::{Lock, Locks, atomic, digest};
 
-/// Normalises a relative path. Returns `None` if it could leave the working directory or enter
-/// `.git`.
+/// Normalises a relative path. `None` if it could leave the working directory or enter `.git`.
 pub fn parse(text: &str) -> Option<String> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let is_reserved = |part: &&str| *part == ".." || part.eq_ignore_ascii_case(".git");

@@ -39,8 +39,7 @@ type OidcConfig = HashMap<String, String>;
 /// be read-only, and locked so that no token is used twice.
 static RENEWED: Mutex<Vec<(String, OidcConfig)>> = Mutex::const_new(Vec::new());
 
-/// Replaces the auth-provider of `user`, called `name` in `files`, with a valid token. Returns the
-/// token's expiry.
+/// Replaces the auth-provider of `user`, `name` in `files`, with a valid token. Returns its expiry.
 pub async fn sign_in(
     host: &Arc<Host>,
     files: &[PathBuf],
