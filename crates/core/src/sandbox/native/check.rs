@@ -62,12 +62,15 @@ pub fn bwrap(host: &Host) -> Result<(PathBuf, SystemPaths), Unavailable> {
     })?;
     let (root, command) = (["--ro-bind", "/", "/"], [os::SHELL, "-c", ":"]);
     let args = [&bwrap::ISOLATION[..], &root, &bwrap::KERNEL_FOLDERS, &command].concat();
+    let attempt = || {
+        probe(&program, &args).map_err(|stderr| Unavailable {
+            fix_command: apparmor_command(&program, &stderr),
+            reason: format!("bwrap() can't start a sandbox: {stderr}"),
+        })
+    };
     // Binding `/` fails if any mount below it vanishes meanwhile, as when a container stops.
-    let attempts = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
-    (|| probe(&program, &args)).retry(attempts).call().map_err(|stderr| Unavailable {
-        fix_command: apparmor_command(&program, &stderr),
-        reason: format!("bwrap() can't start a sandbox: {stderr}"),
-    })?;
+    let retries = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
+    attempt.retry(retries).when(|failure| failure.fix_command.is_none()).call()?;
     Ok((
         program,
         SystemPaths { system: bwrap::SYSTEM.map(Into::into).into(), hidden: &bwrap::HIDDEN },
