@@ -34,7 +34,7 @@ fn need<T>(what: &str, found: Option<T>) -> Option<T> {
     if found.is_none() {
         assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
         // The test harness would hide `eprintln!`.
-        writeln!(std::io::stderr(), "SKIPPED: a test of exec_stdin needs {what}").unwrap();
+        writeln!(std::io::stderr(), "SKIPPED: a test of exec_stdin needs {what}").ok();
     }
     found
 }
