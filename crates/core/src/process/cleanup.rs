@@ -1,10 +1,12 @@
 //! The clean-up registry: what must not outlive this process, and how to remove each thing.
 //!
 //! A clean-up runs once, at whichever comes first: its owner runs it, its guard is dropped, or the
-//! process exits. After a SIGKILL, the sweeper does it from a record that the
-//! [watcher](super::watcher) has kept.
+//! process exits. After a SIGKILL, the sweeper does it from a record that the [`Watcher`] has kept.
 
 use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{ChildStdin, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +14,11 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
-use super::watcher::{Sweeper, Watcher};
+use super::{Env, shell, spawn, sys};
 use crate::cancel::Cancel;
 
 /// The longest that [`CleanupRegistry::delay_exit`] can hold up clean-up.
@@ -206,6 +208,64 @@ impl Drop for CleanupGuard {
             self.runtime.spawn(async move { registry.run(id, cleanup).await });
         }
     }
+}
+
+/// The program that cleans up records. It gets the watcher's lines on stdin.
+pub struct Sweeper {
+    pub argv: Vec<PathBuf>,
+    pub env: Env,
+}
+
+/// A small process that starts the sweeper if this one is killed.
+///
+/// It reads a pipe on which each line is one change: `[id, record]` adds a record, `[id, null]`
+/// removes it, and `[]` says that none is left. The pipe closes however this process dies.
+struct Watcher {
+    sweeper: Sweeper,
+    pipe: Option<ChildStdin>,
+}
+
+impl Watcher {
+    fn new(mut sweeper: Sweeper) -> Self {
+        // A preloaded module or a debugger could keep the sweeper from starting. The flags that it
+        // needs under Yarn Plug'n'Play are in `argv`.
+        sweeper.env.remove("NODE_OPTIONS");
+        Self { sweeper, pipe: None }
+    }
+
+    /// The `sandcastle` command, which is installed beside the sweeper and is started like it.
+    fn cli_command(&self) -> Option<String> {
+        let (sweeper, node) = self.sweeper.argv.split_last()?;
+        let main = sweeper.with_file_name("main.js");
+        let words = node.iter().chain([&main]).map(|word| word.to_string_lossy());
+        Some(Vec::from_iter(words.map(|word| shell::quote_if_needed(&word))).join(" "))
+    }
+
+    /// Sends the change to one record. That is a short line, so the write does not wait for the
+    /// reader. The watcher runs only while there are records.
+    fn update(&mut self, records: &Records, changed: u64) {
+        let line = |id: &u64| format!("{}\n", json!([id, records.get(id)]));
+        if records.is_empty() {
+            self.pipe.take().and_then(|pipe| send(pipe, "[]\n"));
+            return;
+        }
+        // A new watcher gets every record. If none can start, the next change tries again.
+        let running = self.pipe.take().and_then(|pipe| send(pipe, &line(&changed)));
+        self.pipe =
+            running.or_else(|| send(self.start()?, &String::from_iter(records.keys().map(line))));
+    }
+
+    fn start(&self) -> Option<ChildStdin> {
+        let streams = [Stdio::piped(), Stdio::null(), Stdio::null()];
+        let (mut child, process) = sys::watcher(&self.sweeper)?.start(None, streams).ok()?;
+        drop(spawn::reap(process));
+        child.stdin.take()
+    }
+}
+
+/// Returns the pipe if it is still open.
+fn send(mut pipe: ChildStdin, lines: &str) -> Option<ChildStdin> {
+    pipe.write_all(lines.as_bytes()).ok().map(|()| pipe)
 }
 
 #[cfg(test)]

@@ -2,18 +2,14 @@
 //!
 //! `unix/` and `windows/` export the same names, and the rest is written against those.
 
-mod capture;
 mod cleanup;
 mod host;
 mod parallel_walk;
-mod relay;
 pub mod shell;
 mod spawn;
-mod stdin;
+mod stdio;
 mod terminal;
-mod time_zone;
 mod tree;
-mod watcher;
 
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
@@ -24,16 +20,14 @@ mod sys;
 #[path = "windows/portable/mod.rs"]
 mod portable;
 
-pub use capture::{
-    BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, Stdout, line_channel, lossy_text,
-};
-pub use cleanup::{CleanupGuard, CleanupRegistry, Subscription};
-pub use host::{Env, Host, private_temp_dir_in};
+pub use cleanup::{CleanupGuard, CleanupRegistry, Subscription, Sweeper};
+pub use host::{Env, Host, private_temp_dir_in, time_zone};
 pub use parallel_walk::parallel_walk;
 pub use spawn::{Detach, Spawn, Tunnel};
-pub use stdin::Stdin;
+pub use stdio::{
+    BATCH_LINES, Capture, DEFAULT_TAIL_CHARS, LineSender, Output, Stdin, Stdout, line_channel,
+    lossy_text,
+};
 pub use sys::{PipeReader, TunnelStream, kill_by_argv, os, process_working_in, remove_tree};
 pub use terminal::{Terminal, TerminalSize};
-pub use time_zone::time_zone;
 pub use tree::{ProcessScope, ProcessTree};
-pub use watcher::Sweeper;

@@ -9,9 +9,10 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
 
 use super::sys::{self, Process};
@@ -24,6 +25,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A pipe's usual capacity, so that one read empties it.
 const READ_BYTES: usize = 64 * 1024;
+const CHUNK_BYTES: usize = 32 * 1024;
 
 /// How a child is detached from the user's terminal.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -118,6 +120,49 @@ impl Spawn {
         let (_, process) = self.start(Some(&tree), streams)?;
         let running = RunningProcess::new(tree, process);
         running.supervise(running.exit(), cancel).await
+    }
+
+    /// Like [`Self::run_on_terminal`], but always through a pseudo-terminal or pipes of its own.
+    /// For an untrusted program, which could type into the user's shell through their terminal
+    /// (`TIOCSTI`), or reopen the file behind a redirected stream.
+    pub async fn run_relayed(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+        cancel::check(cancel)?;
+        let tree = self.mark();
+        if terminal.stdin_is_tty() {
+            let exited = sys::run_on_pty(self, tree, terminal, cancel).await;
+            // The program may have injected the unread input, so the script must not get it.
+            terminal.take_unread();
+            return exited;
+        }
+
+        let (mut child, process) = self.start(Some(&tree), [(); 3].map(|()| Stdio::piped()))?;
+        let running = RunningProcess::new(tree.clone(), process);
+        let relay = async {
+            let (Some(stdin), Some(stdout), Some(stderr)) =
+                (child.stdin.take(), child.stdout.take(), child.stderr.take())
+            else {
+                return Err(Error::plain("the program has no pipes"));
+            };
+            let mut stdin = sys::writer(stdin)?;
+            let feed = async move {
+                while let Ok(bytes) = terminal.read(CHUNK_BYTES).await
+                    && !bytes.is_empty()
+                    && stdin.write_all(&bytes).await.is_ok()
+                {}
+                drop(stdin);
+                std::future::pending().await
+            };
+            let exit = async {
+                let code = tokio::select! { code = running.exit() => code, never = feed => never };
+                // Background processes would keep the pipes open.
+                tree.kill(None).await;
+                code
+            };
+            let out = copy(sys::reader(stdout)?, |bytes| terminal.write(bytes));
+            let err = copy(sys::reader(stderr)?, |bytes| terminal.write_error(bytes));
+            tokio::try_join!(exit, out, err).map(|(code, ..)| code)
+        };
+        running.supervise(relay, cancel).await
     }
 
     /// Starts a program whose stdin and stdout carry a connection. It exits when that closes.
@@ -267,5 +312,18 @@ impl Pipe {
             );
         }
         &self.buffer
+    }
+}
+
+async fn copy<F: Future<Output = Result<()>>>(
+    mut pipe: PipeReader,
+    write: impl Fn(Bytes) -> F,
+) -> Result<()> {
+    loop {
+        let mut bytes = BytesMut::with_capacity(CHUNK_BYTES);
+        if pipe.read_buf(&mut bytes).await? == 0 {
+            return Ok(());
+        }
+        write(bytes.freeze()).await?;
     }
 }

@@ -5,7 +5,6 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::text_file;
 use crate::error::{AtPath, Result};
 use crate::process::{Env, Host};
 
@@ -20,7 +19,7 @@ pub async fn load(path: &Path, host: &Host) -> Result<Env> {
 
 /// Like [`load`], but empty values stay empty.
 pub async fn read(path: &Path) -> Result<Env> {
-    match text_file::read(path).await {
+    match super::read_text(path).await {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(Env::new())
         }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::command::{Argv, ShellCommand, as_argument};
-use super::{counts, parse};
+use super::parse;
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::json::{self, Json, JsonExt};
-use crate::agent::meter::{Meter, MeterReading, Spend};
+use crate::agent::meter::{Meter, MeterReading, Spend, Usage};
+use crate::agent::session::layout::{FixedPathStore, SessionLayout};
 use crate::agent::session::rewrite::FieldPath;
-use crate::agent::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
+use crate::agent::session::{SessionDirs, SessionStore};
 use crate::agent::{
-    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand, Usage,
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand,
 };
 use crate::error::{FailureReason, Result};
 
@@ -121,8 +122,8 @@ impl Meter for CopilotMeter {
         self.usage = json::latest_first(session)
             .take_while(|entry| self.has_started && !entry.get("type").is("session.resume"))
             .filter(|entry| entry.get("type").is("session.usage_record"))
-            .filter_map(|it| counts::usage(keys.map(|key| it.get("data").get("usage").get(key))))
-            .map(counts::without_cached_input)
+            .filter_map(|it| parse::usage(keys.map(|key| it.get("data").get("usage").get(key))))
+            .map(parse::without_cached_input)
             .reduce(|sum, call| sum + call);
     }
 

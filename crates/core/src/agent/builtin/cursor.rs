@@ -5,10 +5,11 @@ use std::sync::Arc;
 use md5::{Digest, Md5};
 
 use super::command::{Argv, ShellCommand, as_argument};
-use super::{claude, counts, parse};
+use super::{claude, parse};
 use crate::agent::json::{self, Json, JsonExt};
 use crate::agent::meter::{Meter, MeterReading, Spend};
-use crate::agent::session::{FixedPathStore, SessionDirs, SessionLayout, SessionStore};
+use crate::agent::session::layout::{FixedPathStore, SessionLayout};
+use crate::agent::session::{SessionDirs, SessionStore};
 use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand};
 use crate::error::Result;
 
@@ -93,7 +94,7 @@ impl Meter for CursorMeter {
     fn read(&mut self, line: &Json<'_>) {
         if line.get("type").is("result") {
             let keys = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
-            self.0.usage = counts::usage(keys.map(|key| line.get("usage").get(key)));
+            self.0.usage = parse::usage(keys.map(|key| line.get("usage").get(key)));
         }
     }
 

@@ -4,7 +4,6 @@ pub mod claude;
 pub mod codex;
 mod command;
 pub mod copilot;
-mod counts;
 pub mod cursor;
 #[cfg(test)]
 mod meter_tests;

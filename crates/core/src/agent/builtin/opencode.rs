@@ -7,15 +7,13 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::command::{Argv, ShellCommand, as_argument};
-use super::counts::{self, CallTotals, amount};
-use super::parse;
-use crate::agent::failure::{self, FailureCause, reset};
+use super::parse::{self, CallTotals, amount};
+use crate::agent::failure::{self, FailureCause};
 use crate::agent::json::{Json, JsonExt};
 use crate::agent::meter::{Meter, MeterReading};
-use crate::agent::session::files::{read_bytes, write_file};
-use crate::agent::session::{
-    FixedPathStore, SessionDirs, SessionLayout, SessionLookup, SessionStore, SessionTransfer,
-};
+use crate::agent::session::layout::{FixedPathStore, SessionLayout};
+use crate::agent::session::transfer::{read_bytes, write_file};
+use crate::agent::session::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
 use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
 use crate::error::{FailureReason, Result};
 use crate::process::Host;
@@ -90,7 +88,7 @@ struct OpenCodeMeter {
 
 fn usage(tokens: &Json<'_>) -> Option<Usage> {
     let (input, cache, output) = (tokens.get("input"), tokens.get("cache"), tokens.get("output"));
-    let mut usage = counts::usage([input, cache.get("write"), cache.get("read"), output])?;
+    let mut usage = parse::usage([input, cache.get("write"), cache.get("read"), output])?;
     // Whether `output` includes reasoning depends on the version and the provider. `total` tells.
     if tokens.get("total").as_f64() != Some(usage.all_input_tokens() + usage.output_tokens) {
         usage.output_tokens += amount(tokens.get("reasoning"));
@@ -106,7 +104,7 @@ fn api_failure(error: &Json<'_>) -> Option<FailureCause> {
     };
     let header = |name| data.get("responseHeaders").get(name).as_str()?.parse::<f64>().ok();
     let wait = header("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| header("retry-after"));
-    let resets_at = wait.and_then(|seconds| reset::after(seconds, now));
+    let resets_at = wait.and_then(|seconds| failure::time_after(seconds, now));
     let texts = ["message", "responseBody"].map(|key| data.get(key).as_str().unwrap_or_default());
     Some(failure::refine(reason, resets_at, &texts.join("\n"), now))
 }

@@ -6,14 +6,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::command::{Argv, ShellCommand};
-use super::counts::{self, CallTotals};
-use super::parse;
+use super::parse::{self, CallTotals};
 use crate::agent::json::{self, Json, JsonExt};
 use crate::agent::meter::{Meter, MeterReading};
+use crate::agent::session::layout::TimestampedFiles;
 use crate::agent::session::rewrite::{FieldPath, replace};
-use crate::agent::session::{
-    SessionDirs, SessionLookup, SessionStore, SessionTransfer, TimestampedFiles,
-};
+use crate::agent::session::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
 use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
 use crate::error::{AtPath, Result};
 use crate::process::Host;
@@ -74,7 +72,7 @@ fn is_assistant(message: &Json<'_>) -> bool {
 
 fn usage(call: &Json<'_>) -> Option<Usage> {
     let usage = call.get("usage");
-    counts::usage(["input", "cacheWrite", "cacheRead", "output"].map(|key| usage.get(key)))
+    parse::usage(["input", "cacheWrite", "cacheRead", "output"].map(|key| usage.get(key)))
 }
 
 fn tool_call(line: &Json<'_>) -> Option<AgentEvent> {
@@ -108,7 +106,7 @@ impl Meter for PiMeter {
             Some("compaction_end") => line.get("result"),
             _ => return,
         };
-        self.0.add(usage(call), counts::amount(call.get("usage").get("cost").get("total")));
+        self.0.add(usage(call), parse::amount(call.get("usage").get("cost").get("total")));
     }
 
     fn reading(&self) -> MeterReading {

@@ -1,6 +1,5 @@
 //! Tests of failure classification, mostly on real messages.
 
-use jiff::SignedDuration;
 use proptest::prelude::*;
 
 use super::FailureReason::{Auth, Other, Overloaded, UsageLimit};
@@ -146,12 +145,12 @@ proptest! {
         let time = now() + SignedDuration::from_mins(ahead);
         let shown = (time - SignedDuration::from_hours(offset)).strftime("%-I:%M%P");
         let message = format!("resets {shown} (Etc/GMT{offset:+})");
-        prop_assert_eq!(reset::find(&message, now()), Some(time));
+        prop_assert_eq!(reset_time(&message, now()), Some(time));
     }
 
     #[test]
     fn a_reset_is_near_or_absent(message in r"((resets |try again in |Retry-After: )([0-9.]{1,22}|Feb 30, |é|:| |pm|h| \(UTC\)){1,5}){1,2}") {
         let near = |time: Timestamp| time.duration_since(now()).abs().as_hours() <= 366 * 24;
-        prop_assert!(reset::find(&message, now()).is_none_or(near));
+        prop_assert!(reset_time(&message, now()).is_none_or(near));
     }
 }

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::files::{read_bytes, write_file};
-use super::store::{SessionLookup, SessionStore};
-use super::transfer::SessionTransfer;
+use super::transfer::{read_bytes, write_file};
+use super::{SessionLookup, SessionStore, SessionTransfer};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::process::{Host, os};

@@ -1,17 +1,17 @@
-//! Copying session files into and out of a sandbox. Nothing from the sandbox is trusted.
+//! Reading and writing session files, on the host and in a sandbox, whose output is never trusted.
 
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::files::is_id;
 use super::rewrite::{FieldPath, replace};
 use crate::cancel::{Cancel, blocking};
 use crate::error::{AtPath, Error, Result};
 use crate::events::Console;
-use crate::process::{Env, Host, Output, os, shell};
+use crate::process::{Env, Host, Output, lossy_text, os, shell};
 use crate::sandbox::{self, Exec, Sandbox, mounts};
+use crate::state::atomic;
 
 /// The user's choice of session folders, which replace the agent's default under each home.
 #[derive(Default)]
@@ -114,4 +114,34 @@ impl SessionTransfer<'_> {
         let file = folder.path().join("session");
         Ok((folder, file))
     }
+}
+
+pub fn is_file_name(name: &str) -> bool {
+    // The first test rules out `..`, and `C:name` on Windows.
+    Path::new(name).file_name() == Some(name.as_ref())
+        && !name.contains(|c: char| c.is_control() || r"/\".contains(c))
+}
+
+/// Whether `id` is a plain name, and not a path, a glob or an option.
+pub fn is_id(id: &str) -> bool {
+    is_file_name(id) && !id.starts_with('-') && !id.contains(['*', '?', '['])
+}
+
+pub async fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    tokio::fs::read(path).await.at("read", path)
+}
+
+pub async fn read_text(path: &Path) -> Result<String> {
+    read_bytes(path).await.map(lossy_text)
+}
+
+/// Writes atomically, so that a crash can't truncate the session's earlier copy.
+pub async fn write_file(path: PathBuf, content: impl Into<Vec<u8>>) -> Result<()> {
+    let content = content.into();
+    blocking(move || {
+        let folder = path.parent().unwrap_or(&path);
+        fs::create_dir_all(folder).at("create", folder)?;
+        atomic::write(&path, &content).at("write", &path)
+    })
+    .await
 }

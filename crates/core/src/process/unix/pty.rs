@@ -12,9 +12,8 @@ use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetat
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::child::Process;
 use super::streams::{TerminalModes, duplicate};
-use super::table;
+use super::{Process, table};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::spawn::RunningProcess;

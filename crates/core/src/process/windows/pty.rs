@@ -1,4 +1,4 @@
-//! RunningProcess a program on a pseudo-console that mirrors the user's.
+//! Running a program on a pseudo-console that mirrors the user's.
 
 use std::os::windows::io::BorrowedHandle;
 use std::time::Duration;
@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use portable_pty::{CommandBuilder, PtyPair, native_pty_system};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
-use super::child::{CMD_FLAGS, Process, cmd};
-use super::{PipeReader, reader, writer};
+use super::{CMD_FLAGS, PipeReader, Process, cmd, reader, writer};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::portable::{command, programs};

@@ -1,17 +1,101 @@
-//! Sessions whose file name includes a timestamp, so that the file must be searched for.
+//! The two ways in which agents lay out session files. The path follows from the id and the working
+//! directory, or it includes a timestamp, so that the file must be searched for.
 
 use std::collections::HashMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::files::{is_file_name, is_id, list, newest, read_text, write_file};
-use super::store::SessionLookup;
-use super::transfer::{SessionDirs, SessionTransfer};
+use super::rewrite::FieldPath;
+use super::transfer::{is_file_name, is_id, read_bytes, read_text, write_file};
+use super::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::process::shell::quote;
 use crate::process::{Host, lossy_text};
+
+/// `~/<root>/[<folder>/]<id><suffix>`
+pub struct SessionLayout {
+    pub root: &'static str,
+    /// The folder for a working directory, if the agent keeps one for each.
+    pub folder: Option<fn(&str) -> String>,
+    pub suffix: &'static str,
+    /// The fields that hold the working directory. If there are none, the file may be binary.
+    pub cwd_fields: &'static [FieldPath],
+}
+
+impl SessionLayout {
+    /// The path below the root.
+    pub fn file(&self, cwd: &str, id: &str) -> String {
+        let folder = self.folder.map(|name| name(cwd) + "/").unwrap_or_default();
+        format!("{folder}{id}{}", self.suffix)
+    }
+}
+
+pub struct FixedPathStore {
+    pub layout: &'static SessionLayout,
+    pub dirs: SessionDirs,
+}
+
+impl FixedPathStore {
+    fn host_path(&self, host: &Host, cwd: &Path, id: &str) -> PathBuf {
+        let file = self.layout.file(&cwd.to_string_lossy(), id);
+        self.dirs.on_host(host, self.layout.root).join(file.trim_start_matches('/'))
+    }
+
+    /// The session's file on the host, and in the sandbox.
+    pub fn paths(&self, transfer: &SessionTransfer<'_>) -> Result<(PathBuf, String)> {
+        transfer.check_id()?;
+        let root = self.dirs.in_sandbox(&**transfer.sandbox, self.layout.root);
+        let in_sandbox = format!("{root}/{}", self.layout.file(transfer.sandbox_cwd, transfer.id));
+        Ok((self.host_path(transfer.host, transfer.host_cwd, transfer.id), in_sandbox))
+    }
+
+    pub async fn download(&self, transfer: &SessionTransfer<'_>, from: &str) -> Result<Vec<u8>> {
+        let content = transfer.download(from).await?;
+        Ok(match self.layout.cwd_fields {
+            [] => content,
+            fields => transfer.for_host(&lossy_text(content), fields).into(),
+        })
+    }
+}
+
+#[async_trait]
+impl SessionStore for FixedPathStore {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, in_sandbox) = self.paths(transfer)?;
+        write_file(on_host, self.download(transfer, &in_sandbox).await?).await
+    }
+
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, in_sandbox) = self.paths(transfer)?;
+        let mut content = read_bytes(&on_host).await?;
+        if !self.layout.cwd_fields.is_empty() {
+            content = transfer.for_sandbox(&lossy_text(content), self.layout.cwd_fields).into();
+        }
+        transfer.upload(content, &in_sandbox).await
+    }
+
+    fn known_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
+        Some(self.host_path(host, cwd, id))
+    }
+
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
+        let (layout, searched_root) = (self.layout, self.dirs.on_host(host, self.layout.root));
+        let file = is_id(id).then(|| format!("{id}{}", layout.suffix));
+        blocking(move || {
+            let folders = match layout.folder {
+                Some(_) => list(&searched_root).0,
+                None => vec![searched_root.clone()],
+            };
+            let path = file.and_then(|file| newest(folders.iter().map(|at| at.join(&file))));
+            Ok(SessionLookup { path, searched_root })
+        })
+        .await
+    }
+}
 
 /// `~/<root>/**/<prefix>*<separator><id>.jsonl`
 pub struct TimestampedFiles {
@@ -110,6 +194,25 @@ fn is_named(file: &Path, prefix: &str, suffix: &str) -> bool {
 fn below<'a>(root: &str, file: &'a str) -> Option<&'a str> {
     let rest = file.strip_prefix(root)?.strip_prefix('/')?;
     rest.split('/').all(is_file_name).then_some(rest)
+}
+
+/// The last file written, since a session that changed folders may have left a copy behind.
+fn newest(files: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    let dated = files.into_iter().filter_map(|path| {
+        let meta = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
+        Some((meta.modified().ok(), path))
+    });
+    dated.max().map(|(_, path)| path)
+}
+
+/// The subfolders of `folder` (not symlinks), and its other entries. Errors are ignored.
+fn list(folder: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let (mut folders, mut others) = (Vec::new(), Vec::new());
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if is_folder { &mut folders } else { &mut others }.push(entry.path());
+    }
+    (folders, others)
 }
 
 #[cfg(test)]

@@ -1,20 +1,25 @@
-//! Claude Code, and its `stream-json` format, which Cursor uses too.
-
-mod sessions;
+//! Claude Code. Its sessions are `~/.claude/projects/<encoded cwd>/<id>.jsonl`.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 
-pub use self::sessions::{encode_project_path, sandbox_session_path, sessions};
 use super::command::{Argv, ShellCommand};
-use super::counts::{self, CallTotals, amount};
-use super::parse;
+use super::parse::{self, CallTotals, amount};
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::json::{self, Json, JsonExt};
 use crate::agent::meter::{Meter, MeterReading, Spend};
+use crate::agent::session::layout::{FixedPathStore, SessionLayout};
+use crate::agent::session::rewrite::CWD;
+use crate::agent::session::transfer::{is_file_name, write_file};
+use crate::agent::session::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
 use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
 use crate::error::{FailureReason, Result};
+use crate::git::names;
+use crate::process::{Host, shell};
 
 const BUDGET_FLAG: &str = "--max-budget-usd";
 
@@ -107,13 +112,14 @@ const USAGE_KEYS: [&str; 4] =
 /// The usage of a message or a result.
 fn usage(message: &Json<'_>) -> Option<Usage> {
     let usage = message.get("usage");
-    counts::usage(USAGE_KEYS.map(|key| usage.get(key)))
+    parse::usage(USAGE_KEYS.map(|key| usage.get(key)))
 }
 
 fn is_from_main_agent(line: &Json<'_>) -> bool {
     line.get("parent_tool_use_id").as_str().is_none_or(str::is_empty)
 }
 
+/// The events of the `stream-json` format, which Cursor uses too.
 pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
     Vec::from_iter(match line.get("type").as_str() {
         Some("system") if line.get("subtype").is("init") => {
@@ -196,7 +202,7 @@ impl ClaudeMeter {
                 // The CLI prices an unknown model as if it were another.
                 let is_priced = !model.get("costBasis").is("unknown");
                 let usd = if is_priced { amount(model.get("costUSD")) } else { 0.0 };
-                totals.add(counts::usage(MODEL_USAGE_KEYS.map(|key| model.get(key))), usd);
+                totals.add(parse::usage(MODEL_USAGE_KEYS.map(|key| model.get(key))), usd);
             }
         } else {
             let Some(usage) = usage(result) else { return };
@@ -213,7 +219,7 @@ impl Meter for ClaudeMeter {
             Some("assistant") => self.read_message(line),
             Some("rate_limit_event") => {
                 let limit = line.get("rate_limit_info");
-                let resets_at = counts::unix_time(limit.get("resetsAt"));
+                let resets_at = parse::unix_time(limit.get("resetsAt"));
                 self.limited_until = resets_at.filter(|_| limit.get("status").is("rejected"));
             }
             Some("result") => {
@@ -235,6 +241,86 @@ impl Meter for ClaudeMeter {
         let spent = self.finished.spent() + Spend { usage, usd: None };
         let Self { failure, has_hit_budget, .. } = *self;
         MeterReading { spent, failure, has_hit_budget, ..Default::default() }
+    }
+}
+
+const LAYOUT: SessionLayout = SessionLayout {
+    root: ".claude/projects",
+    folder: Some(encode_project_path),
+    suffix: ".jsonl",
+    cwd_fields: CWD,
+};
+
+const MAX_FOLDER_CHARS: usize = 200;
+
+/// The name of the folder in which Claude Code keeps the sessions of `cwd`.
+pub fn encode_project_path(cwd: &str) -> String {
+    let is_root = cwd == "/"
+        || matches!(cwd.as_bytes(), [drive, b':', b'/' | b'\\'] if drive.is_ascii_alphabetic());
+    let cwd = if is_root { cwd } else { cwd.trim_end_matches(['/', '\\']) };
+    let encoded = names::dashed(cwd, "");
+    if encoded.len() <= MAX_FOLDER_CHARS {
+        return encoded;
+    }
+    // The CLI shortens a long name with a base-36 hash of the path.
+    let hash = cwd
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    let places = std::iter::successors(Some(hash.unsigned_abs()), |rest| {
+        Some(rest / 36).filter(|rest| *rest > 0)
+    });
+    let digits: Vec<_> = places.filter_map(|place| char::from_digit(place % 36, 36)).collect();
+    format!("{}-{}", &encoded[..MAX_FOLDER_CHARS], digits.iter().rev().collect::<String>())
+}
+
+pub fn sandbox_session_path(cwd: &str, id: &str, projects_dir: &str) -> String {
+    format!("{}/{}", projects_dir.trim_end_matches('/'), LAYOUT.file(cwd, id))
+}
+
+/// Also captures the transcripts of a session's subagents.
+struct ClaudeSessions(FixedPathStore);
+
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(ClaudeSessions(FixedPathStore { layout: &LAYOUT, dirs }))
+}
+
+#[async_trait]
+impl SessionStore for ClaudeSessions {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (on_host, in_sandbox) = self.0.paths(transfer)?;
+        let folder = format!("{}/subagents", in_sandbox.trim_end_matches(".jsonl"));
+        let list =
+            format!("find {} -type f -name 'agent-*.jsonl' 2>/dev/null", shell::quote(&folder));
+        let (main, subagents) = tokio::join!(self.0.capture(transfer), transfer.run(&list));
+        main?;
+        for file in subagents.unwrap_or_default().lines() {
+            let name = file.rsplit('/').next().filter(|name| is_file_name(name));
+            let Some(name) = name else { continue };
+            let to = on_host.with_extension("").join("subagents").join(name);
+            let copy = async { write_file(to, self.0.download(transfer, file).await?).await };
+            if let Err(error) = copy.await {
+                let line = format!("Could not capture the subagent transcript {name:?}: {error}\n");
+                transfer.console.err(line);
+            }
+        }
+        Ok(())
+    }
+
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        self.0.resume(transfer).await
+    }
+
+    fn known_path(&self, host: &Host, cwd: &Path, id: &str) -> Option<PathBuf> {
+        self.0.known_path(host, cwd, id)
+    }
+
+    /// Scripts for 0.13.0 expect `usage` only from a captured session.
+    async fn read_in_place(&self, _host: &Host, _id: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
+        self.0.find(host, id).await
     }
 }
 
@@ -311,5 +397,16 @@ mod tests {
             let line = json!({ "type": kind, "subtype": "init", "session_id": odd, "result": odd, "message": { "content": odd, "usage": odd } });
             prop_assert_eq!(parse(&line), json!([]));
         }
+    }
+
+    #[test]
+    fn paths_are_encoded_as_the_cli_encodes_them() {
+        assert_eq!(encode_project_path("/a/my_repo.v1/"), "-a-my-repo-v1");
+        assert_eq!(encode_project_path(r"C:\"), "C--");
+        assert_eq!(encode_project_path("/🏰"), "---");
+        assert_eq!(
+            encode_project_path(&format!("/{}", "a".repeat(200))),
+            format!("-{}-b6ymvl", "a".repeat(199))
+        );
     }
 }

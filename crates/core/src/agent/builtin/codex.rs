@@ -1,0 +1,361 @@
+//! OpenAI Codex. Its sessions, or rollouts, are JSON lines numbered by `ordinal`, in
+//! `~/.codex/sessions/YYYY/MM/DD/rollout-<time>-<id>.jsonl`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+
+use super::command::{Argv, ShellCommand};
+use super::parse::{self, amount};
+use crate::agent::failure::FailureCause;
+use crate::agent::json::{self, Json, JsonExt};
+use crate::agent::meter::{Meter, MeterReading, Spend, Usage};
+use crate::agent::session::layout::TimestampedFiles;
+use crate::agent::session::rewrite::{CWD, FieldPath, replace};
+use crate::agent::session::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
+use crate::agent::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, ContextWindow, PrintCommand,
+};
+use crate::error::{AtPath, Error, FailureReason, Result};
+use crate::process::Host;
+
+/// Passed as settings: `codex exec` has no approval flag, and `resume` and `fork` no sandbox flag.
+const AUTO_REVIEW: &str = "-c 'approval_policy=\"on-request\"' \
+    -c 'sandbox_mode=\"danger-full-access\"' -c 'approvals_reviewer=\"auto_review\"'";
+const NO_REVIEW: &str = "--dangerously-bypass-approvals-and-sandbox";
+
+#[derive(Default)]
+pub struct Codex {
+    pub common: CommonOptions,
+    pub effort: Option<String>,
+    pub auto_review: bool,
+}
+
+impl AgentCli for Codex {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
+        // A JSON string is also a TOML one.
+        let setting = |effort| format!("model_reasoning_effort={}", Value::from(effort));
+        Ok(ShellCommand::new("codex exec")
+            .quoted(if request.forks() { "fork" } else { "resume" }, request.session())
+            .text("--json")
+            .text(if self.auto_review { AUTO_REVIEW } else { NO_REVIEW })
+            .words(&self.common.extra_args)
+            .quoted("-m", &self.common.model)
+            .quoted("-c", &self.effort.as_deref().map(setting))
+            .text(request.session().map(|_| "-"))
+            .with_stdin(&request.prompt))
+    }
+
+    fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {
+        Argv::new("codex").common(&self.common).prompt(&request.prompt)
+    }
+
+    fn meter(&self) -> Box<dyn Meter> {
+        Box::new(CodexMeter::default())
+    }
+
+    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
+        let item = line.get("item");
+        Vec::from_iter(match line.get("type").as_str() {
+            Some("thread.started") => parse::session_id(line.get("thread_id")),
+            Some("item.completed") if item.get("type").is("agent_message") => {
+                return parse::message(item.get("text"));
+            }
+            Some("item.started") if item.get("type").is("command_execution") => {
+                parse::tool_call("Bash", item.get("command"))
+            }
+            // Not fatal: Codex may recover, as it does from a dropped connection.
+            Some("error") => parse::error_message(line).map(AgentEvent::result),
+            Some("turn.failed") => Some(AgentEvent::Error {
+                message: parse::error_message(line).unwrap_or_else(|| "codex turn failed".into()),
+            }),
+            Some("turn.completed") => {
+                complete_usage(line.get("usage")).map(|usage| AgentEvent::Usage { usage })
+            }
+            _ => None,
+        })
+    }
+
+    /// The usage of the last turn. The stream's figure includes a resumed session's earlier turns.
+    fn session_usage(&self, session: &str) -> Option<Usage> {
+        last_turn(session)
+            .filter(|entry| entry.get("type").is("token_usage_record"))
+            .find_map(|entry| complete_usage(entry.get("payload").get("turn_token_usage")))
+    }
+
+    fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
+        let positive = |count: &Json<'_>| count.as_f64().filter(|count| *count > 0.0);
+        json::latest_first(session).filter(|entry| is_event(entry, "token_count")).find_map(
+            |entry| {
+                let info = entry.get("payload").get("info");
+                let tokens = positive(info.get("last_token_usage").get("input_tokens"))?;
+                Some(ContextWindow { tokens, limit: positive(info.get("model_context_window")) })
+            },
+        )
+    }
+}
+
+/// `None` if a count that every version reports is missing.
+fn complete_usage(counts: &Json<'_>) -> Option<Usage> {
+    let has_count = |key: &'static str| counts.get(key).is_number();
+    usage(counts).filter(|_| has_count("cached_input_tokens") && has_count("output_tokens"))
+}
+
+/// The stream counts only successful turns, and includes a resumed session's earlier ones. The
+/// session counts each turn separately, and gives a usage limit's end as Unix time.
+#[derive(Default)]
+struct CodexMeter {
+    /// If this turn never started, the session's last turn is an earlier one.
+    has_started: bool,
+    usage: Option<Usage>,
+    failure: Option<FailureCause>,
+}
+
+fn usage(tokens: &Json<'_>) -> Option<Usage> {
+    let keys = ["input_tokens", "cache_write_input_tokens", "cached_input_tokens", "output_tokens"];
+    parse::usage(keys.map(|key| tokens.get(key))).map(parse::without_cached_input)
+}
+
+impl Meter for CodexMeter {
+    fn read(&mut self, line: &Json<'_>) {
+        match line.get("type").as_str() {
+            Some("turn.started") => self.has_started = true,
+            Some("turn.completed") => self.usage = usage(line.get("usage")),
+            _ => {}
+        }
+    }
+
+    fn read_session(&mut self, session: &str) {
+        let entries: Vec<_> = last_turn(session).take_while(|_| self.has_started).collect();
+        let field = |key: &'static str| entries.iter().map(move |it| it.get("payload").get(key));
+        self.usage = field("turn_token_usage").find_map(usage).or(self.usage);
+
+        let is_limited =
+            field("error").any(|it| it.get("codex_error_info").is("usage_limit_exceeded"));
+        let limits = field("rate_limits").find(|limits| limits.is_object());
+        let windows = limits.into_iter().flat_map(|it| [it.get("primary"), it.get("secondary")]);
+        let full = windows.filter(|window| amount(window.get("used_percent")) >= 100.0);
+        let resets_at = full.filter_map(|window| parse::unix_time(window.get("resets_at"))).max();
+        // With no window full, credit may have run out, which only the error message can tell.
+        self.failure = (is_limited && resets_at.is_some())
+            .then_some(FailureCause { reason: FailureReason::UsageLimit, resets_at });
+    }
+
+    fn reading(&self) -> MeterReading {
+        let (spent, failure) = (Spend { usage: self.usage, usd: None }, self.failure);
+        MeterReading { spent, failure, needs_session: true, lacks_cost: true, ..Default::default() }
+    }
+}
+
+/// The sandbox names each fork's parent, so an unbounded chain could be endless.
+const MAX_ANCESTORS: usize = 256;
+
+struct CodexSessions(TimestampedFiles);
+
+/// A session and those that it was forked from, the oldest last.
+#[derive(Default)]
+struct ForkChain(Vec<Rollout>);
+
+struct Rollout {
+    id: String,
+    /// The file's present or future path on the host.
+    path: PathBuf,
+    text: String,
+}
+
+impl ForkChain {
+    /// Adds `next`, and returns its parent's id.
+    fn push(&mut self, next: Rollout) -> Result<Option<String>> {
+        let (id, parent) = (&next.id, parent_id(&next.text));
+        if self.0.len() > MAX_ANCESTORS || self.0.iter().any(|known| known.id == *id) {
+            return Err(Error::plain(format!(
+                "session {id} is a fork of itself, or of more than {MAX_ANCESTORS} others: \
+                 start a new session"
+            )));
+        }
+        self.0.push(next);
+        Ok(parent)
+    }
+
+    /// Oldest first, each with a correct offset into its parent. `base` is the oldest's parent.
+    fn rebased(self, base: Option<&str>) -> Vec<Rollout> {
+        let mut done: Vec<Rollout> = Vec::new();
+        for mut fork in self.0.into_iter().rev() {
+            if let Some(parent) = done.last().map(|parent| parent.text.as_str()).or(base) {
+                fork.text = rebased(fork.text, parent);
+            }
+            done.push(fork);
+        }
+        done
+    }
+}
+
+pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
+    Arc::new(CodexSessions(TimestampedFiles::new(dirs, ".codex/sessions", "rollout-", '-')))
+}
+
+#[async_trait]
+impl SessionStore for CodexSessions {
+    async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (mut chain, mut next, mut base) =
+            (ForkChain::default(), Some(transfer.id.to_owned()), None);
+        while let (Some(id), None) = (next, &base) {
+            let (below, text) = self.0.download(&SessionTransfer { id: &id, ..*transfer }).await?;
+            let path = self.0.host_root(transfer.host).join(below);
+            next = chain.push(Rollout { id, path, text: transfer.for_host(&text, CWD) })?;
+            // A parent that is already on the host is kept, as it may have been continued.
+            if let Some(parent) = &next {
+                base = self.read_in_place(transfer.host, parent).await?;
+            }
+        }
+        for Rollout { id, path, text } in chain.rebased(base.as_deref()) {
+            self.0.save(&id, path, text).await?;
+        }
+        Ok(())
+    }
+
+    async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        let (mut chain, mut next) = (ForkChain::default(), Some(transfer.id.to_owned()));
+        while let Some(id) = next {
+            let (path, text) = self.0.read(&SessionTransfer { id: &id, ..*transfer }).await?;
+            next = chain.push(Rollout { id, path, text: transfer.for_sandbox(&text, CWD) })?;
+        }
+        let (host_root, root) = (self.0.host_root(transfer.host), self.0.sandbox_root(transfer));
+        for Rollout { id, path, mut text } in chain.rebased(None) {
+            if id == transfer.id && !transfer.fork {
+                text.extend(move_to(&text, transfer.sandbox_cwd));
+            }
+            let below = path.strip_prefix(&host_root).unwrap_or(&path);
+            transfer.upload(text, &format!("{root}/{}", below.display())).await?;
+        }
+        Ok(())
+    }
+
+    async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
+        // A fork works in the folder that Codex starts in.
+        if transfer.fork {
+            return Ok(());
+        }
+        let (path, text) = self.0.read(transfer).await?;
+        let Some(line) = move_to(&text, &transfer.real_cwd()?) else { return Ok(()) };
+        let append = async {
+            let mut file = tokio::fs::OpenOptions::new().append(true).open(&path).await?;
+            file.write_all(line.as_bytes()).await?;
+            file.flush().await
+        };
+        append.await.at("write", &path)
+    }
+
+    fn known_path(&self, _host: &Host, _cwd: &Path, id: &str) -> Option<PathBuf> {
+        self.0.saved_path(id)
+    }
+
+    async fn existing_path(&self, host: &Host, _cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
+        Ok(self.find(host, id).await?.path)
+    }
+
+    async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
+        self.0.find(host, id).await
+    }
+}
+
+const PARENT_OFFSET: &[FieldPath] =
+    &[FieldPath(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
+
+fn is_event(entry: &Json<'_>, kind: &str) -> bool {
+    entry.get("type").is("event_msg") && entry.get("payload").get("type").is(kind)
+}
+
+/// The entries of the last turn, latest first.
+fn last_turn(rollout: &str) -> impl Iterator<Item = Json<'_>> {
+    let is_start = |entry: &Json<'_>| entry.get("payload").get("type").is("task_started");
+    json::latest_first(rollout).take_while(move |entry| !is_start(entry))
+}
+
+/// A fork has no copy of its parent's history, only the offset at which it left the parent's file.
+fn history_base(rollout: &str) -> Value {
+    json!(json::first(rollout).get("payload").get("history_base"))
+}
+
+fn parent_id(rollout: &str) -> Option<String> {
+    history_base(rollout)["thread_id"].as_str().map(Into::into)
+}
+
+/// `fork` with its offset corrected, since rewriting the cwd in `parent` shifts its lines.
+fn rebased(fork: String, parent: &str) -> String {
+    let base = history_base(&fork);
+    let last = base["end_ordinal_exclusive"].as_u64().and_then(|end| end.checked_sub(1));
+    let mut offset = 0;
+    let is_found = last.is_some_and(|last| {
+        parent.split_inclusive('\n').any(|line| {
+            offset += line.len();
+            json::object(line).get("ordinal").as_u64() == Some(last)
+        })
+    });
+    if is_found {
+        replace(&fork, PARENT_OFFSET, base["end_byte_offset"].clone(), offset)
+    } else {
+        fork
+    }
+}
+
+/// The entry to append so that a resumed session works in `cwd`, not in its last folder.
+/// Editing the settings in place would shift the offsets that forks and Codex's own index hold.
+fn move_to(rollout: &str, cwd: &str) -> Option<String> {
+    let entry =
+        json::latest_first(rollout).find(|entry| is_event(entry, "thread_settings_applied"))?;
+    let mut entry = json!(entry);
+    let settings = entry.pointer_mut("/payload/thread_settings")?.as_object_mut()?;
+    let old = settings.insert("cwd".into(), cwd.into()).filter(|old| old != cwd)?;
+    let roots = settings.get_mut("runtime_workspace_roots").and_then(Value::as_array_mut);
+    roots.into_iter().flatten().filter(|root| **root == old).for_each(|root| *root = json!(cwd));
+    if let Some(last) = json::latest_first(rollout).find_map(|it| it.get("ordinal").as_u64()) {
+        entry["ordinal"] = last.saturating_add(1).into();
+    }
+    let gap = if rollout.ends_with('\n') { "" } else { "\n" };
+    Some(format!("{gap}{entry}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn settings(ordinal: u64, cwd: &str) -> String {
+        let settings = json!({ "cwd": cwd, "runtime_workspace_roots": [cwd, "/other"] });
+        let payload = json!({ "type": "thread_settings_applied", "thread_settings": settings });
+        format!("{}\n", json!({ "ordinal": ordinal, "type": "event_msg", "payload": payload }))
+    }
+
+    #[test]
+    fn a_move_repeats_the_last_settings_with_the_new_folder() {
+        let rollout = settings(0, "/a") + &settings(1, "/b") + "{\"ordinal\":2}\n";
+        assert_eq!(move_to(&rollout, "/a"), Some(settings(3, "/a")));
+        assert_eq!(move_to(&rollout, "/b"), None);
+        assert_eq!(move_to(&(rollout + "{\"cut"), "/c"), Some(format!("\n{}", settings(3, "/c"))));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn a_fork_ends_at_the_same_line_of_its_parent(cwd in "/[aé]{0,40}", end in 1..=4_usize) {
+            let lines: Vec<_> = (0..4).map(|ordinal| settings(ordinal, &cwd)).collect();
+            let fork = |offset: usize| {
+                let base = json!({ "end_ordinal_exclusive": end, "end_byte_offset": offset });
+                json!({ "type": "session_meta", "payload": { "history_base": base } }).to_string()
+            };
+            prop_assert_eq!(rebased(fork(7), &lines.concat()), fork(lines[..end].concat().len()));
+            prop_assert_eq!(rebased(fork(7), "{}\n"), fork(7));
+        }
+    }
+}
