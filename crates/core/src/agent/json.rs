@@ -5,15 +5,24 @@ use serde::Deserialize;
 pub use serde_json_borrow::Value as Json;
 
 pub trait JsonExt: Sized {
-    fn is(&self, text: &str) -> bool;
+    /// `Null` if absent. The last of a repeated key wins, as in JavaScript; `get` takes the first.
+    fn field(&self, key: &str) -> &Self;
+    /// A field's string. Empty unless it is one.
+    fn text(&self, key: &str) -> &str;
     fn string(&self) -> Option<String>;
     /// Empty unless this is an array.
     fn items(&self) -> &[Self];
 }
 
 impl JsonExt for Json<'_> {
-    fn is(&self, text: &str) -> bool {
-        self.as_str() == Some(text)
+    fn field(&self, key: &str) -> &Self {
+        let Self::Object(fields) = self else { return &Self::Null };
+        let found = fields.as_vec().iter().rfind(|(name, _)| *name == key);
+        found.map_or(&Self::Null, |(_, value)| value)
+    }
+
+    fn text(&self, key: &str) -> &str {
+        self.field(key).as_str().unwrap_or_default()
     }
 
     fn string(&self) -> Option<String> {
@@ -77,14 +86,14 @@ mod tests {
     #[test]
     fn a_lone_surrogate_does_not_lose_the_line() {
         assert_eq!(
-            object(r#"{"a":"\ud83c \ud83c\udff0 \\ud83c \udff0"}"#).get("a").as_str(),
+            object(r#"{"a":"\ud83c \ud83c\udff0 \\ud83c \udff0"}"#).field("a").as_str(),
             Some("\u{fffd} 🏰 \\ud83c \u{fffd}")
         );
     }
 
     #[test]
     fn a_line_with_more_than_an_object_is_none() {
-        assert_eq!(object(r#"{"a":"b"} and so on"#).get("a").as_str(), None);
+        assert_eq!(object(r#"{"a":"b"} and so on"#).field("a").as_str(), None);
     }
 
     #[test]
@@ -114,11 +123,11 @@ mod tests {
         #![proptest_config(seeded(256))]
 
         #[test]
-        fn a_lookup_finds_what_serde_json_finds(key in TEXT, other in TEXT, value in values()) {
-            let line = format!("{{{}:{value}}}", json!(key));
+        fn a_lookup_finds_what_serde_json_finds(key in TEXT, other in TEXT, first in values(), last in values()) {
+            let line = format!("{{{0}:{first},{0}:{last}}}", json!(key));
             let (ours, theirs) = (object(&line), line.parse::<Value>()?);
-            prop_assert_eq!(json!(ours.get(&*key)), value);
-            prop_assert_eq!(&json!(ours.get(&*key).get(&*other)), &theirs[&key][&other]);
+            prop_assert_eq!(json!(ours.field(&key)), last);
+            prop_assert_eq!(&json!(ours.field(&key).field(&other)), &theirs[&key][&other]);
         }
 
         /// Codex's sessions are written back through `Json`.
@@ -131,7 +140,7 @@ mod tests {
         #[test]
         fn any_string_that_javascript_writes_is_read(text in r#"(\\ud83c|\\udff0|\\\\|\\"|\\u00e9|ud83c|é){0,8}"#) {
             let line = format!(r#"{{"a":"{text}"}}"#);
-            prop_assert!(object(&line).get("a").as_str().is_some());
+            prop_assert!(object(&line).field("a").as_str().is_some());
         }
 
         #[test]

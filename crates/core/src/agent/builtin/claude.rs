@@ -88,8 +88,8 @@ impl AgentCli for ClaudeCode {
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let mut events = stream_events(line);
         // A subagent has a context window of its own.
-        if line.get("type").is("assistant") && is_from_main_agent(line) {
-            events.extend(parse::context_window(usage(line.get("message"))));
+        if line.text("type") == "assistant" && is_from_main_agent(line) {
+            events.extend(parse::context_window(usage(line.field("message"))));
         }
         events
     }
@@ -97,10 +97,10 @@ impl AgentCli for ClaudeCode {
     /// The usage of the last model call that has all four counts.
     fn session_usage(&self, session: &str) -> Option<Usage> {
         let mut calls =
-            json::latest_first(session).filter(|entry| entry.get("type").is("assistant"));
+            json::latest_first(session).filter(|entry| entry.text("type") == "assistant");
         calls.find_map(|entry| {
-            let message = entry.get("message");
-            let has_count = |key: &&str| message.get("usage").get(*key).is_number();
+            let message = entry.field("message");
+            let has_count = |key: &&str| message.field("usage").field(*key).is_number();
             usage(message).filter(|_| USAGE_KEYS.iter().all(has_count))
         })
     }
@@ -111,22 +111,20 @@ const USAGE_KEYS: [&str; 4] =
 
 /// The usage of a message or a result.
 fn usage(message: &Json<'_>) -> Option<Usage> {
-    let usage = message.get("usage");
-    parse::usage(USAGE_KEYS.map(|key| usage.get(key)))
+    let usage = message.field("usage");
+    parse::usage(USAGE_KEYS.map(|key| usage.field(key)))
 }
 
 fn is_from_main_agent(line: &Json<'_>) -> bool {
-    line.get("parent_tool_use_id").as_str().is_none_or(str::is_empty)
+    line.text("parent_tool_use_id").is_empty()
 }
 
 /// The events of the `stream-json` format, which Cursor uses too.
 pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
-    Vec::from_iter(match line.get("type").as_str() {
-        Some("system") if line.get("subtype").is("init") => {
-            parse::session_id(line.get("session_id"))
-        }
-        Some("assistant") => return content_events(line.get("message").get("content")),
-        Some("result") => result_event(line),
+    Vec::from_iter(match line.text("type") {
+        "system" if line.text("subtype") == "init" => parse::session_id(line.field("session_id")),
+        "assistant" => return content_events(line.field("message").field("content")),
+        "result" => result_event(line),
         _ => None,
     })
 }
@@ -134,12 +132,12 @@ pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
 fn content_events(content: &Json<'_>) -> Vec<AgentEvent> {
     let mut events = Vec::new();
     for block in content.items() {
-        match (block.get("type").as_str(), block.get("text").as_str(), events.last_mut()) {
+        match (block.field("type").as_str(), block.field("text").as_str(), events.last_mut()) {
             (Some("text"), Some(more), Some(AgentEvent::Text { text })) => text.push_str(more),
             (Some("text"), Some(text), _) => events.push(AgentEvent::Text { text: text.into() }),
             (Some("tool_use"), ..) => {
-                let name = block.get("name").as_str().unwrap_or_default();
-                events.extend(parse::shown_tool(name, block.get("input")));
+                let name = block.text("name");
+                events.extend(parse::shown_tool(name, block.field("input")));
             }
             _ => {}
         }
@@ -148,12 +146,12 @@ fn content_events(content: &Json<'_>) -> Vec<AgentEvent> {
 }
 
 fn result_event(line: &Json<'_>) -> Option<AgentEvent> {
-    let result = line.get("result").string();
-    if line.get("is_error").as_bool() != Some(true) {
+    let result = line.field("result").string();
+    if line.field("is_error").as_bool() != Some(true) {
         return result.map(AgentEvent::result);
     }
     // A failure at start-up, such as an unknown session, has no `result`.
-    let errors: Vec<_> = line.get("errors").items().iter().filter_map(Json::as_str).collect();
+    let errors: Vec<_> = line.field("errors").items().iter().filter_map(Json::as_str).collect();
     let message = result.or_else(|| (!errors.is_empty()).then(|| errors.join("\n")))?;
     Some(AgentEvent::Error { message })
 }
@@ -177,17 +175,18 @@ struct ClaudeMeter {
 
 impl ClaudeMeter {
     fn read_message(&mut self, line: &Json<'_>) {
-        let message = line.get("message");
+        let message = line.field("message");
         if let Some(usage) = usage(message) {
-            let id = message.get("id").string().unwrap_or_else(|| self.in_flight.len().to_string());
+            let id =
+                message.field("id").string().unwrap_or_else(|| self.in_flight.len().to_string());
             self.in_flight.insert(id, usage);
         }
         if is_from_main_agent(line) {
-            self.last_error = match line.get("error").as_str() {
-                Some("rate_limit") => Some(FailureReason::UsageLimit),
-                Some("server_error" | "overloaded") => Some(FailureReason::Overloaded),
-                Some("authentication_failed") => Some(FailureReason::Auth),
-                Some("billing_error") => Some(FailureReason::Other),
+            self.last_error = match line.text("error") {
+                "rate_limit" => Some(FailureReason::UsageLimit),
+                "server_error" | "overloaded" => Some(FailureReason::Overloaded),
+                "authentication_failed" => Some(FailureReason::Auth),
+                "billing_error" => Some(FailureReason::Other),
                 _ => None,
             };
         }
@@ -195,18 +194,18 @@ impl ClaudeMeter {
 
     fn read_totals(&mut self, result: &Json<'_>) {
         // Preferred, because the other totals include what a resumed session had spent before.
-        let recent = result.get("model_usage_since_last_result").as_object();
+        let recent = result.field("model_usage_since_last_result").as_object();
         let mut totals = if recent.is_some() { self.finished } else { CallTotals::default() };
-        if let Some(models) = recent.or(result.get("modelUsage").as_object()) {
+        if let Some(models) = recent.or(result.field("modelUsage").as_object()) {
             for (_, model) in models.iter() {
                 // The CLI prices an unknown model as if it were another.
-                let is_priced = !model.get("costBasis").is("unknown");
-                let usd = if is_priced { amount(model.get("costUSD")) } else { 0.0 };
-                totals.add(parse::usage(MODEL_USAGE_KEYS.map(|key| model.get(key))), usd);
+                let is_priced = model.text("costBasis") != "unknown";
+                let usd = if is_priced { amount(model.field("costUSD")) } else { 0.0 };
+                totals.add(parse::usage(MODEL_USAGE_KEYS.map(|key| model.field(key))), usd);
             }
         } else {
             let Some(usage) = usage(result) else { return };
-            totals.add(Some(usage), amount(result.get("total_cost_usd")));
+            totals.add(Some(usage), amount(result.field("total_cost_usd")));
         }
         self.finished = totals;
         self.in_flight.clear();
@@ -215,20 +214,20 @@ impl ClaudeMeter {
 
 impl Meter for ClaudeMeter {
     fn read(&mut self, line: &Json<'_>) {
-        match line.get("type").as_str() {
-            Some("assistant") => self.read_message(line),
-            Some("rate_limit_event") => {
-                let limit = line.get("rate_limit_info");
-                let resets_at = parse::unix_time(limit.get("resetsAt"));
-                self.limited_until = resets_at.filter(|_| limit.get("status").is("rejected"));
+        match line.text("type") {
+            "assistant" => self.read_message(line),
+            "rate_limit_event" => {
+                let limit = line.field("rate_limit_info");
+                let resets_at = parse::unix_time(limit.field("resetsAt"));
+                self.limited_until = resets_at.filter(|_| limit.text("status") == "rejected");
             }
-            Some("result") => {
+            "result" => {
                 self.read_totals(line);
-                self.has_hit_budget |= line.get("subtype").is("error_max_budget_usd");
-                let is_error = line.get("is_error").as_bool() == Some(true);
+                self.has_hit_budget |= line.text("subtype") == "error_max_budget_usd";
+                let is_error = line.field("is_error").as_bool() == Some(true);
                 self.failure = self.last_error.filter(|_| is_error).map(|reason| {
                     let until = self.limited_until.filter(|_| reason == FailureReason::UsageLimit);
-                    let message = line.get("result").as_str().unwrap_or_default();
+                    let message = line.text("result");
                     failure::refine(reason, until, message, Timestamp::now())
                 });
             }

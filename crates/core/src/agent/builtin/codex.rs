@@ -62,22 +62,22 @@ impl AgentCli for Codex {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let item = line.get("item");
-        Vec::from_iter(match line.get("type").as_str() {
-            Some("thread.started") => parse::session_id(line.get("thread_id")),
-            Some("item.completed") if item.get("type").is("agent_message") => {
-                return parse::message(item.get("text"));
+        let item = line.field("item");
+        Vec::from_iter(match line.text("type") {
+            "thread.started" => parse::session_id(line.field("thread_id")),
+            "item.completed" if item.text("type") == "agent_message" => {
+                return parse::message(item.field("text"));
             }
-            Some("item.started") if item.get("type").is("command_execution") => {
-                parse::tool_call("Bash", item.get("command"))
+            "item.started" if item.text("type") == "command_execution" => {
+                parse::tool_call("Bash", item.field("command"))
             }
             // Not fatal: Codex may recover, as it does from a dropped connection.
-            Some("error") => parse::error_message(line).map(AgentEvent::result),
-            Some("turn.failed") => Some(AgentEvent::Error {
+            "error" => parse::error_message(line).map(AgentEvent::result),
+            "turn.failed" => Some(AgentEvent::Error {
                 message: parse::error_message(line).unwrap_or_else(|| "codex turn failed".into()),
             }),
-            Some("turn.completed") => {
-                complete_usage(line.get("usage")).map(|usage| AgentEvent::Usage { usage })
+            "turn.completed" => {
+                complete_usage(line.field("usage")).map(|usage| AgentEvent::Usage { usage })
             }
             _ => None,
         })
@@ -86,17 +86,17 @@ impl AgentCli for Codex {
     /// The usage of the last turn. The stream's figure includes a resumed session's earlier turns.
     fn session_usage(&self, session: &str) -> Option<Usage> {
         last_turn(session)
-            .filter(|entry| entry.get("type").is("token_usage_record"))
-            .find_map(|entry| complete_usage(entry.get("payload").get("turn_token_usage")))
+            .filter(|entry| entry.text("type") == "token_usage_record")
+            .find_map(|entry| complete_usage(entry.field("payload").field("turn_token_usage")))
     }
 
     fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
         let positive = |count: &Json<'_>| count.as_f64().filter(|count| *count > 0.0);
         json::latest_first(session).filter(|entry| is_event(entry, "token_count")).find_map(
             |entry| {
-                let info = entry.get("payload").get("info");
-                let tokens = positive(info.get("last_token_usage").get("input_tokens"))?;
-                Some(ContextWindow { tokens, limit: positive(info.get("model_context_window")) })
+                let info = entry.field("payload").field("info");
+                let tokens = positive(info.field("last_token_usage").field("input_tokens"))?;
+                Some(ContextWindow { tokens, limit: positive(info.field("model_context_window")) })
             },
         )
     }
@@ -104,7 +104,7 @@ impl AgentCli for Codex {
 
 /// `None` if a count that every version reports is missing.
 fn complete_usage(counts: &Json<'_>) -> Option<Usage> {
-    let has_count = |key: &'static str| counts.get(key).is_number();
+    let has_count = |key: &'static str| counts.field(key).is_number();
     usage(counts).filter(|_| has_count("cached_input_tokens") && has_count("output_tokens"))
 }
 
@@ -120,29 +120,31 @@ struct CodexMeter {
 
 fn usage(tokens: &Json<'_>) -> Option<Usage> {
     let keys = ["input_tokens", "cache_write_input_tokens", "cached_input_tokens", "output_tokens"];
-    parse::usage(keys.map(|key| tokens.get(key))).map(parse::without_cached_input)
+    parse::usage(keys.map(|key| tokens.field(key))).map(parse::without_cached_input)
 }
 
 impl Meter for CodexMeter {
     fn read(&mut self, line: &Json<'_>) {
-        match line.get("type").as_str() {
-            Some("turn.started") => self.has_started = true,
-            Some("turn.completed") => self.usage = usage(line.get("usage")),
+        match line.text("type") {
+            "turn.started" => self.has_started = true,
+            "turn.completed" => self.usage = usage(line.field("usage")),
             _ => {}
         }
     }
 
     fn read_session(&mut self, session: &str) {
         let entries: Vec<_> = last_turn(session).take_while(|_| self.has_started).collect();
-        let field = |key: &'static str| entries.iter().map(move |it| it.get("payload").get(key));
+        let field =
+            |key: &'static str| entries.iter().map(move |it| it.field("payload").field(key));
         self.usage = field("turn_token_usage").find_map(usage).or(self.usage);
 
         let is_limited =
-            field("error").any(|it| it.get("codex_error_info").is("usage_limit_exceeded"));
+            field("error").any(|it| it.text("codex_error_info") == "usage_limit_exceeded");
         let limits = field("rate_limits").find(|limits| limits.is_object());
-        let windows = limits.into_iter().flat_map(|it| [it.get("primary"), it.get("secondary")]);
-        let full = windows.filter(|window| amount(window.get("used_percent")) >= 100.0);
-        let resets_at = full.filter_map(|window| parse::unix_time(window.get("resets_at"))).max();
+        let windows =
+            limits.into_iter().flat_map(|it| [it.field("primary"), it.field("secondary")]);
+        let full = windows.filter(|window| amount(window.field("used_percent")) >= 100.0);
+        let resets_at = full.filter_map(|window| parse::unix_time(window.field("resets_at"))).max();
         // With no window full, credit may have run out, which only the error message can tell.
         self.failure = (is_limited && resets_at.is_some())
             .then_some(FailureCause { reason: FailureReason::UsageLimit, resets_at });
@@ -270,18 +272,18 @@ const PARENT_OFFSET: &[FieldPath] =
     &[FieldPath(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
 
 fn is_event(entry: &Json<'_>, kind: &str) -> bool {
-    entry.get("type").is("event_msg") && entry.get("payload").get("type").is(kind)
+    entry.text("type") == "event_msg" && entry.field("payload").text("type") == kind
 }
 
 /// The entries of the last turn, latest first.
 fn last_turn(rollout: &str) -> impl Iterator<Item = Json<'_>> {
-    let is_start = |entry: &Json<'_>| entry.get("payload").get("type").is("task_started");
+    let is_start = |entry: &Json<'_>| entry.field("payload").text("type") == "task_started";
     json::latest_first(rollout).take_while(move |entry| !is_start(entry))
 }
 
 /// A fork has no copy of its parent's history, only the offset at which it left the parent's file.
 fn history_base(rollout: &str) -> Value {
-    json!(json::first(rollout).get("payload").get("history_base"))
+    json!(json::first(rollout).field("payload").field("history_base"))
 }
 
 fn parent_id(rollout: &str) -> Option<String> {
@@ -296,7 +298,7 @@ fn rebased(fork: String, parent: &str) -> String {
     let is_found = last.is_some_and(|last| {
         parent.split_inclusive('\n').any(|line| {
             offset += line.len();
-            json::object(line).get("ordinal").as_u64() == Some(last)
+            json::object(line).field("ordinal").as_u64() == Some(last)
         })
     });
     if is_found {
@@ -316,7 +318,7 @@ fn move_to(rollout: &str, cwd: &str) -> Option<String> {
     let old = settings.insert("cwd".into(), cwd.into()).filter(|old| old != cwd)?;
     let roots = settings.get_mut("runtime_workspace_roots").and_then(Value::as_array_mut);
     roots.into_iter().flatten().filter(|root| **root == old).for_each(|root| *root = json!(cwd));
-    if let Some(last) = json::latest_first(rollout).find_map(|it| it.get("ordinal").as_u64()) {
+    if let Some(last) = json::latest_first(rollout).find_map(|it| it.field("ordinal").as_u64()) {
         entry["ordinal"] = last.saturating_add(1).into();
     }
     let gap = if rollout.ends_with('\n') { "" } else { "\n" };

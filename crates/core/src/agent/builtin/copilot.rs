@@ -64,20 +64,25 @@ impl AgentCli for Copilot {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let data = line.get("data");
-        Vec::from_iter(match line.get("type").as_str() {
-            Some("assistant.message_delta") => parse::text(data.get("deltaContent")),
-            Some("assistant.message") => {
-                data.get("content").string().filter(|text| !text.is_empty()).map(AgentEvent::result)
-            }
-            Some("tool.execution_start") => data.get("toolName").as_str().and_then(|name| {
-                parse::shown_tool(if name == "bash" { "Bash" } else { name }, data.get("arguments"))
+        let data = line.field("data");
+        Vec::from_iter(match line.text("type") {
+            "assistant.message_delta" => parse::text(data.field("deltaContent")),
+            "assistant.message" => data
+                .field("content")
+                .string()
+                .filter(|text| !text.is_empty())
+                .map(AgentEvent::result),
+            "tool.execution_start" => data.field("toolName").as_str().and_then(|name| {
+                parse::shown_tool(
+                    if name == "bash" { "Bash" } else { name },
+                    data.field("arguments"),
+                )
             }),
-            Some("session.usage_checkpoint") => context_window(line)
+            "session.usage_checkpoint" => context_window(line)
                 .map(|context_window| AgentEvent::ContextWindow { context_window }),
-            Some("result") => parse::session_id(line.get("sessionId")),
-            Some("session.error") => parse::error(data),
-            Some("error" | "agent_error") => parse::error(line),
+            "result" => parse::session_id(line.field("sessionId")),
+            "session.error" => parse::error(data),
+            "error" | "agent_error" => parse::error(line),
             _ => None,
         })
     }
@@ -89,7 +94,8 @@ impl AgentCli for Copilot {
 }
 
 fn context_window(entry: &Json<'_>) -> Option<ContextWindow> {
-    let tokens = entry.get("data").get("accountingSnapshot").get("lastCallInputTokens").as_f64()?;
+    let tokens =
+        entry.field("data").field("accountingSnapshot").field("lastCallInputTokens").as_f64()?;
     (tokens > 0.0).then_some(ContextWindow { tokens, limit: None })
 }
 
@@ -104,15 +110,15 @@ struct CopilotMeter {
 
 impl Meter for CopilotMeter {
     fn read(&mut self, line: &Json<'_>) {
-        self.has_started |= line.get("type").is("user.message");
-        if line.get("type").is("session.error") {
-            let error = line.get("data");
-            let reason = match error.get("errorType").as_str() {
-                Some("rate_limit") => Some(FailureReason::UsageLimit),
-                Some("authentication") => Some(FailureReason::Auth),
-                _ => error.get("statusCode").as_u64().and_then(failure::reason_for_status),
+        self.has_started |= line.text("type") == "user.message";
+        if line.text("type") == "session.error" {
+            let error = line.field("data");
+            let reason = match error.text("errorType") {
+                "rate_limit" => Some(FailureReason::UsageLimit),
+                "authentication" => Some(FailureReason::Auth),
+                _ => error.field("statusCode").as_u64().and_then(failure::reason_for_status),
             };
-            let message = error.get("message").as_str().unwrap_or_default();
+            let message = error.text("message");
             self.failure = reason.map(|it| failure::refine(it, None, message, Timestamp::now()));
         }
     }
@@ -120,9 +126,11 @@ impl Meter for CopilotMeter {
     fn read_session(&mut self, session: &str) {
         let keys = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
         self.usage = json::latest_first(session)
-            .take_while(|entry| self.has_started && !entry.get("type").is("session.resume"))
-            .filter(|entry| entry.get("type").is("session.usage_record"))
-            .filter_map(|it| parse::usage(keys.map(|key| it.get("data").get("usage").get(key))))
+            .take_while(|entry| self.has_started && entry.text("type") != "session.resume")
+            .filter(|entry| entry.text("type") == "session.usage_record")
+            .filter_map(|it| {
+                parse::usage(keys.map(|key| it.field("data").field("usage").field(key)))
+            })
             .map(parse::without_cached_input)
             .reduce(|sum, call| sum + call);
     }

@@ -64,8 +64,8 @@ impl AgentCli for Cursor {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        if line.get("type").is("tool_call") && line.get("subtype").is("started") {
-            Vec::from_iter(tool_call(line.get("tool_call")))
+        if line.text("type") == "tool_call" && line.text("subtype") == "started" {
+            Vec::from_iter(tool_call(line.field("tool_call")))
         } else {
             claude::stream_events(line)
         }
@@ -77,10 +77,11 @@ fn force(request: &AgentRequest) -> Option<&'static str> {
 }
 
 fn tool_call(call: &Json<'_>) -> Option<AgentEvent> {
-    let known = |(key, name, field)| parse::tool_call(name, call.get(key).get("args").get(field));
+    let known =
+        |(key, name, field)| parse::tool_call(name, call.field(key).field("args").field(field));
     TOOLS.into_iter().find_map(known).or_else(|| {
-        let name = call.get("function").get("name").string()?;
-        let args = call.get("function").get("arguments").string().unwrap_or_default();
+        let name = call.field("function").field("name").string()?;
+        let args = call.field("function").field("arguments").string().unwrap_or_default();
         let shell = parse::shown_tool("Bash", &json::object(args.trim_start()));
         shell.or(Some(AgentEvent::ToolCall { name, args }))
     })
@@ -92,9 +93,9 @@ struct CursorMeter(Spend);
 
 impl Meter for CursorMeter {
     fn read(&mut self, line: &Json<'_>) {
-        if line.get("type").is("result") {
+        if line.text("type") == "result" {
             let keys = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
-            self.0.usage = parse::usage(keys.map(|key| line.get("usage").get(key)));
+            self.0.usage = parse::usage(keys.map(|key| line.field("usage").field(key)));
         }
     }
 

@@ -54,25 +54,25 @@ impl AgentCli for OpenCode {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let part = line.get("part");
-        Vec::from_iter(match line.get("type").as_str() {
-            Some("step_start") => parse::session_id(line.get("sessionID")),
-            Some("text") if part.get("type").is("text") => return parse::message(part.get("text")),
-            Some("tool_use") if part.get("type").is("tool") => tool_call(part),
-            Some("step_finish") => parse::context_window(usage(part.get("tokens"))),
-            Some("error") => parse::error(line),
+        let part = line.field("part");
+        Vec::from_iter(match line.text("type") {
+            "step_start" => parse::session_id(line.field("sessionID")),
+            "text" if part.text("type") == "text" => return parse::message(part.field("text")),
+            "tool_use" if part.text("type") == "tool" => tool_call(part),
+            "step_finish" => parse::context_window(usage(part.field("tokens"))),
+            "error" => parse::error(line),
             _ => None,
         })
     }
 }
 
 fn tool_call(part: &Json<'_>) -> Option<AgentEvent> {
-    let state = Some(part.get("state")).filter(|state| state.get("status").is("completed"))?;
-    let (name, input) = (part.get("tool").as_str()?, state.get("input"));
+    let state = Some(part.field("state")).filter(|state| state.text("status") == "completed")?;
+    let (name, input) = (part.field("tool").as_str()?, state.field("input"));
     let shown = match name {
-        "bash" => input.get("command").string(),
-        "webfetch" => input.get("url").string(),
-        "task" => input.get("description").string(),
+        "bash" => input.field("command").string(),
+        "webfetch" => input.field("url").string(),
+        "task" => input.field("description").string(),
         _ => None,
     };
     let args = shown.or_else(|| serde_json::to_string(input.as_object()?).ok())?;
@@ -87,36 +87,37 @@ struct OpenCodeMeter {
 }
 
 fn usage(tokens: &Json<'_>) -> Option<Usage> {
-    let (input, cache, output) = (tokens.get("input"), tokens.get("cache"), tokens.get("output"));
-    let mut usage = parse::usage([input, cache.get("write"), cache.get("read"), output])?;
+    let (input, cache, output) =
+        (tokens.field("input"), tokens.field("cache"), tokens.field("output"));
+    let mut usage = parse::usage([input, cache.field("write"), cache.field("read"), output])?;
     // Whether `output` includes reasoning depends on the version and the provider. `total` tells.
-    if tokens.get("total").as_f64() != Some(usage.all_input_tokens() + usage.output_tokens) {
-        usage.output_tokens += amount(tokens.get("reasoning"));
+    if tokens.field("total").as_f64() != Some(usage.all_input_tokens() + usage.output_tokens) {
+        usage.output_tokens += amount(tokens.field("reasoning"));
     }
     Some(usage)
 }
 
 fn api_failure(error: &Json<'_>) -> Option<FailureCause> {
-    let (data, now) = (error.get("data"), Timestamp::now());
-    let reason = match error.get("name").as_str() {
-        Some("ProviderAuthError") => FailureReason::Auth,
-        _ => failure::reason_for_status(data.get("statusCode").as_u64()?)?,
+    let (data, now) = (error.field("data"), Timestamp::now());
+    let reason = match error.text("name") {
+        "ProviderAuthError" => FailureReason::Auth,
+        _ => failure::reason_for_status(data.field("statusCode").as_u64()?)?,
     };
-    let header = |name| data.get("responseHeaders").get(name).as_str()?.parse::<f64>().ok();
+    let header = |name| data.field("responseHeaders").field(name).as_str()?.parse::<f64>().ok();
     let wait = header("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| header("retry-after"));
     let resets_at = wait.and_then(|seconds| failure::time_after(seconds, now));
-    let texts = ["message", "responseBody"].map(|key| data.get(key).as_str().unwrap_or_default());
+    let texts = ["message", "responseBody"].map(|key| data.text(key));
     Some(failure::refine(reason, resets_at, &texts.join("\n"), now))
 }
 
 impl Meter for OpenCodeMeter {
     fn read(&mut self, line: &Json<'_>) {
-        let part = line.get("part");
-        match line.get("type").as_str() {
-            Some("step_finish") => {
-                self.totals.add(usage(part.get("tokens")), amount(part.get("cost")))
+        let part = line.field("part");
+        match line.text("type") {
+            "step_finish" => {
+                self.totals.add(usage(part.field("tokens")), amount(part.field("cost")))
             }
-            Some("error") => self.failure = api_failure(line.get("error")),
+            "error" => self.failure = api_failure(line.field("error")),
             _ => {}
         }
     }

@@ -25,9 +25,13 @@ pub fn message(content: &Json<'_>) -> Vec<AgentEvent> {
 
 /// The error message, from any of the fields that CLIs use for one.
 pub fn error_message(line: &Json<'_>) -> Option<String> {
-    let error = line.get("error");
-    let fields =
-        [error, error.get("message"), error.get("data").get("message"), line.get("message")];
+    let error = line.field("error");
+    let fields = [
+        error,
+        error.field("message"),
+        error.field("data").field("message"),
+        line.field("message"),
+    ];
     fields.into_iter().find_map(Json::string).filter(|message| !message.is_empty())
 }
 
@@ -41,7 +45,7 @@ pub fn tool_call(name: &str, args: &Json<'_>) -> Option<AgentEvent> {
 
 pub fn shown_tool(name: &str, input: &Json<'_>) -> Option<AgentEvent> {
     let (_, field) = SHOWN_TOOLS.into_iter().find(|(shown, _)| *shown == name)?;
-    tool_call(name, input.get(field))
+    tool_call(name, input.field(field))
 }
 
 /// The size of a model call's input, whether cached or not.

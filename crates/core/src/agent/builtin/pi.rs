@@ -47,50 +47,50 @@ impl AgentCli for Pi {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let (update, message) = (line.get("assistantMessageEvent"), line.get("message"));
-        Vec::from_iter(match line.get("type").as_str() {
-            Some("session") => parse::session_id(line.get("id")),
-            Some("message_update") if update.get("type").is("text_delta") => {
-                parse::text(update.get("delta"))
+        let (update, message) = (line.field("assistantMessageEvent"), line.field("message"));
+        Vec::from_iter(match line.text("type") {
+            "session" => parse::session_id(line.field("id")),
+            "message_update" if update.text("type") == "text_delta" => {
+                parse::text(update.field("delta"))
             }
-            Some("message_end") if is_assistant(message) => parse::context_window(usage(message)),
-            Some("tool_execution_start") => tool_call(line),
-            Some("agent_end") => final_event(line),
+            "message_end" if is_assistant(message) => parse::context_window(usage(message)),
+            "tool_execution_start" => tool_call(line),
+            "agent_end" => final_event(line),
             // The answer itself comes with the next `agent_end`.
-            Some("auto_retry_end") if line.get("success").as_bool() == Some(true) => {
+            "auto_retry_end" if line.field("success").as_bool() == Some(true) => {
                 Some(AgentEvent::Result { result: String::new(), recovered: true })
             }
-            Some("error" | "agent_error") => parse::error(line),
+            "error" | "agent_error" => parse::error(line),
             _ => None,
         })
     }
 }
 
 fn is_assistant(message: &Json<'_>) -> bool {
-    message.get("role").is("assistant")
+    message.text("role") == "assistant"
 }
 
 fn usage(call: &Json<'_>) -> Option<Usage> {
-    let usage = call.get("usage");
-    parse::usage(["input", "cacheWrite", "cacheRead", "output"].map(|key| usage.get(key)))
+    let usage = call.field("usage");
+    parse::usage(["input", "cacheWrite", "cacheRead", "output"].map(|key| usage.field(key)))
 }
 
 fn tool_call(line: &Json<'_>) -> Option<AgentEvent> {
-    let name = line.get("toolName").as_str()?;
+    let name = line.field("toolName").as_str()?;
     let (name, field) =
         parse::SHOWN_TOOLS.into_iter().find(|(shown, _)| shown.eq_ignore_ascii_case(name))?;
-    parse::tool_call(name, line.get("args").get(field))
+    parse::tool_call(name, line.field("args").field(field))
 }
 
 fn final_event(line: &Json<'_>) -> Option<AgentEvent> {
-    let last = line.get("messages").items().iter().rfind(|message| is_assistant(message))?;
-    if last.get("stopReason").is("error") {
-        let message = last.get("errorMessage").string().filter(|message| !message.is_empty());
+    let last = line.field("messages").items().iter().rfind(|message| is_assistant(message))?;
+    if last.text("stopReason") == "error" {
+        let message = last.field("errorMessage").string().filter(|message| !message.is_empty());
         let message = message.unwrap_or_else(|| r#"pi stopped with stopReason "error""#.into());
         return Some(AgentEvent::Error { message });
     }
-    let blocks = last.get("content").items().iter().filter(|block| block.get("type").is("text"));
-    let texts: Vec<_> = blocks.filter_map(|block| block.get("text").as_str()).collect();
+    let blocks = last.field("content").items().iter().filter(|block| block.text("type") == "text");
+    let texts: Vec<_> = blocks.filter_map(|block| block.field("text").as_str()).collect();
     (!texts.is_empty()).then(|| AgentEvent::result(texts.concat()))
 }
 
@@ -100,13 +100,13 @@ struct PiMeter(CallTotals);
 
 impl Meter for PiMeter {
     fn read(&mut self, line: &Json<'_>) {
-        let call = match line.get("type").as_str() {
-            Some("message_end") if is_assistant(line.get("message")) => line.get("message"),
+        let call = match line.text("type") {
+            "message_end" if is_assistant(line.field("message")) => line.field("message"),
             // Summarising the history is a model call too.
-            Some("compaction_end") => line.get("result"),
+            "compaction_end" => line.field("result"),
             _ => return,
         };
-        self.0.add(usage(call), parse::amount(call.get("usage").get("cost").get("total")));
+        self.0.add(usage(call), parse::amount(call.field("usage").field("cost").field("total")));
     }
 
     fn reading(&self) -> MeterReading {
@@ -130,7 +130,7 @@ fn folder(cwd: &str) -> String {
 /// pi asks for confirmation before it resumes a session from another folder.
 fn with_cwd(cwd: &str, file: &Path, text: &str) -> (String, String) {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let old_cwd = serde_json::json!(json::first(text).get("cwd"));
+    let old_cwd = serde_json::json!(json::first(text).field("cwd"));
     (format!("{}/{name}", folder(cwd)), replace(text, CWD, old_cwd, cwd))
 }
 
