@@ -44,12 +44,8 @@ pub trait AgentDriver: Send + Sync {
     async fn interactive_args(&self, request: &AgentRequest) -> Result<Vec<String>>;
     /// The built-in agent that this is or wraps.
     fn builtin_cli(&self) -> Option<&dyn AgentCli>;
-    /// The events of each line. `meter` gets a built-in CLI's lines even if JavaScript parses them.
-    async fn read_lines(
-        &self,
-        lines: &[String],
-        meter: &mut dyn Meter,
-    ) -> Result<Vec<Vec<AgentEvent>>>;
+    /// `meter` gets a built-in CLI's lines even if JavaScript parses them.
+    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Events>>;
 
     /// Whether a session is worth reading for [`Self::session_stats`].
     fn has_session_stats(&self) -> bool {
@@ -66,19 +62,19 @@ pub trait AgentCli: Send + Sync {
     fn name(&self) -> &'static str;
     fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand>;
     fn interactive_args(&self, request: &AgentRequest) -> Vec<String>;
-    fn events(&self, line: &Json<'_>) -> Vec<AgentEvent>;
+    fn events(&self, line: &Json<'_>) -> Events;
     fn meter(&self) -> Box<dyn Meter>;
 
     fn decode<'a>(&self, line: &'a str) -> Json<'a> {
         json::object(line)
     }
 
-    fn parse_line(&self, line: &str) -> Vec<AgentEvent> {
+    fn parse_line(&self, line: &str) -> Events {
         self.events(&self.decode(line))
     }
 
     /// Decodes each line once, for both its events and `meter`.
-    fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Vec<Vec<AgentEvent>> {
+    fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Vec<Events> {
         let decoded = lines.iter().map(|line| self.decode(line));
         decoded.inspect(|line| meter.read(line)).map(|line| self.events(&line)).collect()
     }
@@ -99,7 +95,6 @@ pub struct CommonOptions {
     pub extra_args: Vec<String>,
 }
 
-/// The input from which an agent's command is built.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentRequest {
@@ -144,32 +139,29 @@ pub fn fork_not_supported(name: &str) -> Error {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum AgentEvent {
-    Text {
-        text: String,
-    },
-    ToolCall {
-        name: String,
-        args: String,
-    },
+    /// Part of what the agent says, to be shown as it comes.
+    Text { text: String },
+    /// `args` is the argument that best describes the call.
+    ToolCall { name: String, args: String },
+    /// The agent's answer, unless a later one replaces it.
     Result {
         result: String,
         /// The agent has recovered from the errors that it reported earlier.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         recovered: bool,
     },
-    SessionId {
-        session_id: String,
-    },
-    Usage {
-        usage: Usage,
-    },
-    ContextWindow {
-        context_window: ContextWindow,
-    },
-    Error {
-        message: String,
-    },
+    /// The id with which the session can be resumed.
+    SessionId { session_id: String },
+    /// The turn's token counts.
+    Usage { usage: Usage },
+    /// Sent after a model call.
+    ContextWindow { context_window: ContextWindow },
+    /// A failure that the agent reported itself.
+    Error { message: String },
 }
+
+/// The events of one line of stdout.
+pub type Events = Vec<AgentEvent>;
 
 impl AgentEvent {
     pub fn result(result: String) -> Self {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::command::{Argv, ShellCommand};
 use super::parse::{self, CallTotals, amount};
-use crate::agent::failure::{self, FailureCause};
+use crate::agent::failure::FailureCause;
 use crate::agent::json::{self, Json, JsonExt};
 use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::session::layout::{FixedPathStore, SessionLayout};
@@ -17,11 +17,14 @@ use crate::agent::session::rewrite::CWD;
 use crate::agent::session::transfer::{is_file_name, write_file};
 use crate::agent::session::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
 use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
-use crate::error::{FailureReason, Result};
+use crate::error::FailureReason::{self, Auth, Other, Overloaded, UsageLimit};
+use crate::error::Result;
 use crate::git::names;
-use crate::process::{Host, shell};
+use crate::process::Host;
+use crate::process::shell::quote;
 
 const BUDGET_FLAG: &str = "--max-budget-usd";
+const MAX_FOLDER_CHARS: usize = 200;
 
 #[derive(Default)]
 pub struct ClaudeCode {
@@ -96,12 +99,11 @@ impl AgentCli for ClaudeCode {
 
     /// The usage of the last model call that has all four counts.
     fn session_usage(&self, session: &str) -> Option<Usage> {
-        let mut calls =
-            json::latest_first(session).filter(|entry| entry.text("type") == "assistant");
-        calls.find_map(|entry| {
+        json::latest_first(session).find_map(|entry| {
             let message = entry.field("message");
-            let has_count = |key: &&str| message.field("usage").field(*key).is_number();
-            usage(message).filter(|_| USAGE_KEYS.iter().all(has_count))
+            let has_count = |key: &&str| message.field("usage").field(key).is_number();
+            let is_call = entry.text("type") == "assistant" && USAGE_KEYS.iter().all(has_count);
+            usage(message).filter(|_| is_call)
         })
     }
 }
@@ -111,8 +113,7 @@ const USAGE_KEYS: [&str; 4] =
 
 /// The usage of a message or a result.
 fn usage(message: &Json<'_>) -> Option<Usage> {
-    let usage = message.field("usage");
-    parse::usage(USAGE_KEYS.map(|key| usage.field(key)))
+    parse::usage(USAGE_KEYS.map(|key| message.field("usage").field(key)))
 }
 
 fn is_from_main_agent(line: &Json<'_>) -> bool {
@@ -130,15 +131,13 @@ pub(super) fn stream_events(line: &Json<'_>) -> Vec<AgentEvent> {
 }
 
 fn content_events(content: &Json<'_>) -> Vec<AgentEvent> {
+    let tool_call = |block: &Json<'_>| parse::shown_tool(block.text("name"), block.field("input"));
     let mut events = Vec::new();
     for block in content.items() {
-        match (block.field("type").as_str(), block.field("text").as_str(), events.last_mut()) {
-            (Some("text"), Some(more), Some(AgentEvent::Text { text })) => text.push_str(more),
-            (Some("text"), Some(text), _) => events.push(AgentEvent::Text { text: text.into() }),
-            (Some("tool_use"), ..) => {
-                let name = block.text("name");
-                events.extend(parse::shown_tool(name, block.field("input")));
-            }
+        match (block.text("type"), block.field("text").as_str(), events.last_mut()) {
+            ("text", Some(more), Some(AgentEvent::Text { text })) => text.push_str(more),
+            ("text", Some(text), _) => events.push(AgentEvent::Text { text: text.into() }),
+            ("tool_use", ..) => events.extend(tool_call(block)),
             _ => {}
         }
     }
@@ -177,16 +176,15 @@ impl ClaudeMeter {
     fn read_message(&mut self, line: &Json<'_>) {
         let message = line.field("message");
         if let Some(usage) = usage(message) {
-            let id =
-                message.field("id").string().unwrap_or_else(|| self.in_flight.len().to_string());
-            self.in_flight.insert(id, usage);
+            let id = message.field("id").string();
+            self.in_flight.insert(id.unwrap_or_else(|| self.in_flight.len().to_string()), usage);
         }
         if is_from_main_agent(line) {
             self.last_error = match line.text("error") {
-                "rate_limit" => Some(FailureReason::UsageLimit),
-                "server_error" | "overloaded" => Some(FailureReason::Overloaded),
-                "authentication_failed" => Some(FailureReason::Auth),
-                "billing_error" => Some(FailureReason::Other),
+                "rate_limit" => Some(UsageLimit),
+                "server_error" | "overloaded" => Some(Overloaded),
+                "authentication_failed" => Some(Auth),
+                "billing_error" => Some(Other),
                 _ => None,
             };
         }
@@ -226,9 +224,8 @@ impl Meter for ClaudeMeter {
                 self.has_hit_budget |= line.text("subtype") == "error_max_budget_usd";
                 let is_error = line.field("is_error").as_bool() == Some(true);
                 self.failure = self.last_error.filter(|_| is_error).map(|reason| {
-                    let until = self.limited_until.filter(|_| reason == FailureReason::UsageLimit);
-                    let message = line.text("result");
-                    failure::refine(reason, until, message, Timestamp::now())
+                    let resets_at = self.limited_until.filter(|_| reason == UsageLimit);
+                    FailureCause { reason, resets_at }.refine(line.text("result"), Timestamp::now())
                 });
             }
             _ => {}
@@ -250,8 +247,6 @@ const LAYOUT: SessionLayout = SessionLayout {
     cwd_fields: CWD,
 };
 
-const MAX_FOLDER_CHARS: usize = 200;
-
 /// The name of the folder in which Claude Code keeps the sessions of `cwd`.
 pub fn encode_project_path(cwd: &str) -> String {
     let is_root = cwd == "/"
@@ -262,12 +257,9 @@ pub fn encode_project_path(cwd: &str) -> String {
         return encoded;
     }
     // The CLI shortens a long name with a base-36 hash of the path.
-    let hash = cwd
-        .encode_utf16()
-        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    let places = std::iter::successors(Some(hash.unsigned_abs()), |rest| {
-        Some(rest / 36).filter(|rest| *rest > 0)
-    });
+    let mix = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    let hash = cwd.encode_utf16().fold(0, mix).unsigned_abs();
+    let places = std::iter::successors(Some(hash), |rest| Some(rest / 36).filter(|it| *it > 0));
     let digits: Vec<_> = places.filter_map(|place| char::from_digit(place % 36, 36)).collect();
     format!("{}-{}", &encoded[..MAX_FOLDER_CHARS], digits.iter().rev().collect::<String>())
 }
@@ -288,8 +280,7 @@ impl SessionStore for ClaudeSessions {
     async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         let (on_host, in_sandbox) = self.0.paths(transfer)?;
         let folder = format!("{}/subagents", in_sandbox.trim_end_matches(".jsonl"));
-        let list =
-            format!("find {} -type f -name 'agent-*.jsonl' 2>/dev/null", shell::quote(&folder));
+        let list = format!("find {} -type f -name 'agent-*.jsonl' 2>/dev/null", quote(&folder));
         let (main, subagents) = tokio::join!(self.0.capture(transfer), transfer.run(&list));
         main?;
         for file in subagents.unwrap_or_default().lines() {

@@ -62,23 +62,18 @@ impl AgentCli for Codex {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        let item = line.field("item");
-        Vec::from_iter(match line.text("type") {
-            "thread.started" => parse::session_id(line.field("thread_id")),
-            "item.completed" if item.text("type") == "agent_message" => {
-                return parse::message(item.field("text"));
-            }
-            "item.started" if item.text("type") == "command_execution" => {
-                parse::tool_call("Bash", item.field("command"))
-            }
+        let item = |key| line.field("item").field(key);
+        let usage_event = |usage| AgentEvent::Usage { usage };
+        Vec::from_iter(match (line.text("type"), line.field("item").text("type")) {
+            ("thread.started", _) => parse::session_id(line.field("thread_id")),
+            ("item.completed", "agent_message") => return parse::message(item("text")),
+            ("item.started", "command_execution") => parse::tool_call("Bash", item("command")),
             // Not fatal: Codex may recover, as it does from a dropped connection.
-            "error" => parse::error_message(line).map(AgentEvent::result),
-            "turn.failed" => Some(AgentEvent::Error {
+            ("error", _) => parse::error_message(line).map(AgentEvent::result),
+            ("turn.failed", _) => Some(AgentEvent::Error {
                 message: parse::error_message(line).unwrap_or_else(|| "codex turn failed".into()),
             }),
-            "turn.completed" => {
-                complete_usage(line.field("usage")).map(|usage| AgentEvent::Usage { usage })
-            }
+            ("turn.completed", _) => complete_usage(line.field("usage")).map(usage_event),
             _ => None,
         })
     }
@@ -92,19 +87,17 @@ impl AgentCli for Codex {
 
     fn session_context_window(&self, session: &str) -> Option<ContextWindow> {
         let positive = |count: &Json<'_>| count.as_f64().filter(|count| *count > 0.0);
-        json::latest_first(session).filter(|entry| is_event(entry, "token_count")).find_map(
-            |entry| {
-                let info = entry.field("payload").field("info");
-                let tokens = positive(info.field("last_token_usage").field("input_tokens"))?;
-                Some(ContextWindow { tokens, limit: positive(info.field("model_context_window")) })
-            },
-        )
+        events(session, "token_count").find_map(|entry| {
+            let info = entry.field("payload").field("info");
+            let tokens = positive(info.field("last_token_usage").field("input_tokens"))?;
+            Some(ContextWindow { tokens, limit: positive(info.field("model_context_window")) })
+        })
     }
 }
 
 /// `None` if a count that every version reports is missing.
 fn complete_usage(counts: &Json<'_>) -> Option<Usage> {
-    let has_count = |key: &'static str| counts.field(key).is_number();
+    let has_count = |key| counts.field(key).is_number();
     usage(counts).filter(|_| has_count("cached_input_tokens") && has_count("output_tokens"))
 }
 
@@ -134,15 +127,13 @@ impl Meter for CodexMeter {
 
     fn read_session(&mut self, session: &str) {
         let entries: Vec<_> = last_turn(session).take_while(|_| self.has_started).collect();
-        let field =
-            |key: &'static str| entries.iter().map(move |it| it.field("payload").field(key));
+        let field = |key| entries.iter().map(move |it| it.field("payload").field(key));
         self.usage = field("turn_token_usage").find_map(usage).or(self.usage);
 
-        let is_limited =
-            field("error").any(|it| it.text("codex_error_info") == "usage_limit_exceeded");
+        let mut errors = field("error");
+        let is_limited = errors.any(|it| it.text("codex_error_info") == "usage_limit_exceeded");
         let limits = field("rate_limits").find(|limits| limits.is_object());
-        let windows =
-            limits.into_iter().flat_map(|it| [it.field("primary"), it.field("secondary")]);
+        let windows = ["primary", "secondary"].iter().filter_map(|key| Some(limits?.field(key)));
         let full = windows.filter(|window| amount(window.field("used_percent")) >= 100.0);
         let resets_at = full.filter_map(|window| parse::unix_time(window.field("resets_at"))).max();
         // With no window full, credit may have run out, which only the error message can tell.
@@ -161,10 +152,6 @@ const MAX_ANCESTORS: usize = 256;
 
 struct CodexSessions(TimestampedFiles);
 
-/// A session and those that it was forked from, the oldest last.
-#[derive(Default)]
-struct ForkChain(Vec<Rollout>);
-
 struct Rollout {
     id: String,
     /// The file's present or future path on the host.
@@ -172,31 +159,27 @@ struct Rollout {
     text: String,
 }
 
-impl ForkChain {
-    /// Adds `next`, and returns its parent's id.
-    fn push(&mut self, next: Rollout) -> Result<Option<String>> {
-        let (id, parent) = (&next.id, parent_id(&next.text));
-        if self.0.len() > MAX_ANCESTORS || self.0.iter().any(|known| known.id == *id) {
-            return Err(Error::plain(format!(
-                "session {id} is a fork of itself, or of more than {MAX_ANCESTORS} others: \
-                 start a new session"
-            )));
-        }
-        self.0.push(next);
-        Ok(parent)
+/// Adds `next` to a `chain` of forks, whose oldest is last, and returns its parent's id.
+fn push_fork(chain: &mut Vec<Rollout>, next: Rollout) -> Result<Option<String>> {
+    let (id, base) = (&next.id, history_base(&next.text));
+    if chain.len() > MAX_ANCESTORS || chain.iter().any(|known| known.id == *id) {
+        let problem = format!("is a fork of itself, or of more than {MAX_ANCESTORS} others");
+        return Err(Error::plain(format!("session {id} {problem}: start a new session")));
     }
+    chain.push(next);
+    Ok(base["thread_id"].as_str().map(Into::into))
+}
 
-    /// Oldest first, each with a correct offset into its parent. `base` is the oldest's parent.
-    fn rebased(self, base: Option<&str>) -> Vec<Rollout> {
-        let mut done: Vec<Rollout> = Vec::new();
-        for mut fork in self.0.into_iter().rev() {
-            if let Some(parent) = done.last().map(|parent| parent.text.as_str()).or(base) {
-                fork.text = rebased(fork.text, parent);
-            }
-            done.push(fork);
+/// Oldest first, each with a correct offset into its parent. `base` is the oldest's parent.
+fn rebased_chain(chain: Vec<Rollout>, base: Option<&str>) -> Vec<Rollout> {
+    let mut done: Vec<Rollout> = Vec::new();
+    for mut fork in chain.into_iter().rev() {
+        if let Some(parent) = done.last().map(|parent| parent.text.as_str()).or(base) {
+            fork.text = rebased(fork.text, parent);
         }
-        done
+        done.push(fork);
     }
+    done
 }
 
 pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
@@ -206,31 +189,32 @@ pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
 #[async_trait]
 impl SessionStore for CodexSessions {
     async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        let (mut chain, mut next, mut base) =
-            (ForkChain::default(), Some(transfer.id.to_owned()), None);
+        let (mut chain, mut next, mut base) = (Vec::new(), Some(transfer.id.to_owned()), None);
         while let (Some(id), None) = (next, &base) {
             let (below, text) = self.0.download(&SessionTransfer { id: &id, ..*transfer }).await?;
             let path = self.0.host_root(transfer.host).join(below);
-            next = chain.push(Rollout { id, path, text: transfer.for_host(&text, CWD) })?;
+            let text = transfer.for_host(&text, CWD);
+            next = push_fork(&mut chain, Rollout { id, path, text })?;
             // A parent that is already on the host is kept, as it may have been continued.
             if let Some(parent) = &next {
                 base = self.read_in_place(transfer.host, parent).await?;
             }
         }
-        for Rollout { id, path, text } in chain.rebased(base.as_deref()) {
+        for Rollout { id, path, text } in rebased_chain(chain, base.as_deref()) {
             self.0.save(&id, path, text).await?;
         }
         Ok(())
     }
 
     async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        let (mut chain, mut next) = (ForkChain::default(), Some(transfer.id.to_owned()));
+        let (mut chain, mut next) = (Vec::new(), Some(transfer.id.to_owned()));
         while let Some(id) = next {
             let (path, text) = self.0.read(&SessionTransfer { id: &id, ..*transfer }).await?;
-            next = chain.push(Rollout { id, path, text: transfer.for_sandbox(&text, CWD) })?;
+            let text = transfer.for_sandbox(&text, CWD);
+            next = push_fork(&mut chain, Rollout { id, path, text })?;
         }
         let (host_root, root) = (self.0.host_root(transfer.host), self.0.sandbox_root(transfer));
-        for Rollout { id, path, mut text } in chain.rebased(None) {
+        for Rollout { id, path, mut text } in rebased_chain(chain, None) {
             if id == transfer.id && !transfer.fork {
                 text.extend(move_to(&text, transfer.sandbox_cwd));
             }
@@ -268,17 +252,15 @@ impl SessionStore for CodexSessions {
     }
 }
 
-const PARENT_OFFSET: &[FieldPath] =
-    &[FieldPath(Some("session_meta"), &["payload", "history_base", "end_byte_offset"])];
-
-fn is_event(entry: &Json<'_>, kind: &str) -> bool {
-    entry.text("type") == "event_msg" && entry.field("payload").text("type") == kind
+/// The session's events of one `kind`, latest first.
+fn events<'a>(rollout: &'a str, kind: &str) -> impl Iterator<Item = Json<'a>> {
+    let events = json::latest_first(rollout).filter(|entry| entry.text("type") == "event_msg");
+    events.filter(move |entry| entry.field("payload").text("type") == kind)
 }
 
 /// The entries of the last turn, latest first.
 fn last_turn(rollout: &str) -> impl Iterator<Item = Json<'_>> {
-    let is_start = |entry: &Json<'_>| entry.field("payload").text("type") == "task_started";
-    json::latest_first(rollout).take_while(move |entry| !is_start(entry))
+    json::latest_first(rollout).take_while(|it| it.field("payload").text("type") != "task_started")
 }
 
 /// A fork has no copy of its parent's history, only the offset at which it left the parent's file.
@@ -286,34 +268,25 @@ fn history_base(rollout: &str) -> Value {
     json!(json::first(rollout).field("payload").field("history_base"))
 }
 
-fn parent_id(rollout: &str) -> Option<String> {
-    history_base(rollout)["thread_id"].as_str().map(Into::into)
-}
-
 /// `fork` with its offset corrected, since rewriting the cwd in `parent` shifts its lines.
 fn rebased(fork: String, parent: &str) -> String {
     let base = history_base(&fork);
     let last = base["end_ordinal_exclusive"].as_u64().and_then(|end| end.checked_sub(1));
-    let mut offset = 0;
-    let is_found = last.is_some_and(|last| {
-        parent.split_inclusive('\n').any(|line| {
-            offset += line.len();
-            json::object(line).field("ordinal").as_u64() == Some(last)
-        })
-    });
-    if is_found {
-        replace(&fork, PARENT_OFFSET, base["end_byte_offset"].clone(), offset)
-    } else {
-        fork
+    let field = FieldPath(Some("session_meta"), &["payload", "history_base", "end_byte_offset"]);
+    let (Some(last), mut offset) = (last, 0) else { return fork };
+    for line in parent.split_inclusive('\n') {
+        offset += line.len();
+        if json::object(line).field("ordinal").as_u64() == Some(last) {
+            return replace(&fork, &[field], base["end_byte_offset"].clone(), offset);
+        }
     }
+    fork
 }
 
 /// The entry to append so that a resumed session works in `cwd`, not in its last folder.
 /// Editing the settings in place would shift the offsets that forks and Codex's own index hold.
 fn move_to(rollout: &str, cwd: &str) -> Option<String> {
-    let entry =
-        json::latest_first(rollout).find(|entry| is_event(entry, "thread_settings_applied"))?;
-    let mut entry = json!(entry);
+    let mut entry = json!(events(rollout, "thread_settings_applied").next()?);
     let settings = entry.pointer_mut("/payload/thread_settings")?.as_object_mut()?;
     let old = settings.insert("cwd".into(), cwd.into()).filter(|old| old != cwd)?;
     let roots = settings.get_mut("runtime_workspace_roots").and_then(Value::as_array_mut);

@@ -65,19 +65,12 @@ impl AgentCli for Copilot {
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let data = line.field("data");
+        let (content, tool) = (data.text("content"), data.text("toolName"));
+        let tool = if tool == "bash" { "Bash" } else { tool };
         Vec::from_iter(match line.text("type") {
             "assistant.message_delta" => parse::text(data.field("deltaContent")),
-            "assistant.message" => data
-                .field("content")
-                .string()
-                .filter(|text| !text.is_empty())
-                .map(AgentEvent::result),
-            "tool.execution_start" => data.field("toolName").as_str().and_then(|name| {
-                parse::shown_tool(
-                    if name == "bash" { "Bash" } else { name },
-                    data.field("arguments"),
-                )
-            }),
+            "assistant.message" if !content.is_empty() => Some(AgentEvent::result(content.into())),
+            "tool.execution_start" => parse::shown_tool(tool, data.field("arguments")),
             "session.usage_checkpoint" => context_window(line)
                 .map(|context_window| AgentEvent::ContextWindow { context_window }),
             "result" => parse::session_id(line.field("sessionId")),
@@ -94,8 +87,8 @@ impl AgentCli for Copilot {
 }
 
 fn context_window(entry: &Json<'_>) -> Option<ContextWindow> {
-    let tokens =
-        entry.field("data").field("accountingSnapshot").field("lastCallInputTokens").as_f64()?;
+    let snapshot = entry.field("data").field("accountingSnapshot");
+    let tokens = snapshot.field("lastCallInputTokens").as_f64()?;
     (tokens > 0.0).then_some(ContextWindow { tokens, limit: None })
 }
 
@@ -110,27 +103,26 @@ struct CopilotMeter {
 
 impl Meter for CopilotMeter {
     fn read(&mut self, line: &Json<'_>) {
-        self.has_started |= line.text("type") == "user.message";
-        if line.text("type") == "session.error" {
-            let error = line.field("data");
+        let (kind, error) = (line.text("type"), line.field("data"));
+        self.has_started |= kind == "user.message";
+        if kind == "session.error" {
             let reason = match error.text("errorType") {
                 "rate_limit" => Some(FailureReason::UsageLimit),
                 "authentication" => Some(FailureReason::Auth),
                 _ => error.field("statusCode").as_u64().and_then(failure::reason_for_status),
             };
-            let message = error.text("message");
-            self.failure = reason.map(|it| failure::refine(it, None, message, Timestamp::now()));
+            let cause = reason.map(|reason| FailureCause { reason, resets_at: None });
+            self.failure = cause.map(|it| it.refine(error.text("message"), Timestamp::now()));
         }
     }
 
     fn read_session(&mut self, session: &str) {
         let keys = ["inputTokens", "cacheWriteTokens", "cacheReadTokens", "outputTokens"];
+        let usage = |counts: &Json<'_>| parse::usage(keys.map(|key| counts.field(key)));
         self.usage = json::latest_first(session)
             .take_while(|entry| self.has_started && entry.text("type") != "session.resume")
             .filter(|entry| entry.text("type") == "session.usage_record")
-            .filter_map(|it| {
-                parse::usage(keys.map(|key| it.field("data").field("usage").field(key)))
-            })
+            .filter_map(|entry| usage(entry.field("data").field("usage")))
             .map(parse::without_cached_input)
             .reduce(|sum, call| sum + call);
     }

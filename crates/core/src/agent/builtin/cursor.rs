@@ -64,10 +64,9 @@ impl AgentCli for Cursor {
     }
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
-        if line.text("type") == "tool_call" && line.text("subtype") == "started" {
-            Vec::from_iter(tool_call(line.field("tool_call")))
-        } else {
-            claude::stream_events(line)
+        match (line.text("type"), line.text("subtype")) {
+            ("tool_call", "started") => Vec::from_iter(tool_call(line.field("tool_call"))),
+            _ => claude::stream_events(line),
         }
     }
 }
@@ -77,11 +76,11 @@ fn force(request: &AgentRequest) -> Option<&'static str> {
 }
 
 fn tool_call(call: &Json<'_>) -> Option<AgentEvent> {
-    let known =
-        |(key, name, field)| parse::tool_call(name, call.field(key).field("args").field(field));
+    let args = |key| call.field(key).field("args");
+    let known = |(key, name, field)| parse::tool_call(name, args(key).field(field));
     TOOLS.into_iter().find_map(known).or_else(|| {
         let name = call.field("function").field("name").string()?;
-        let args = call.field("function").field("arguments").string().unwrap_or_default();
+        let args = call.field("function").text("arguments").to_owned();
         let shell = parse::shown_tool("Bash", &json::object(args.trim_start()));
         shell.or(Some(AgentEvent::ToolCall { name, args }))
     })

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::meter::Meter;
-use super::{Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, CommonOptions, PrintCommand};
+use super::{Agent, AgentCli, AgentDriver, AgentRequest, CommonOptions, Events, PrintCommand};
 use crate::error::{Error, Result};
 use crate::process::Env;
 
@@ -61,11 +61,7 @@ impl AgentDriver for CliDriver {
         Some(&*self.0)
     }
 
-    async fn read_lines(
-        &self,
-        lines: &[String],
-        meter: &mut dyn Meter,
-    ) -> Result<Vec<Vec<AgentEvent>>> {
+    async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Events>> {
         Ok(self.0.read_lines(lines, meter))
     }
 }

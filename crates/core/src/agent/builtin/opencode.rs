@@ -87,8 +87,7 @@ struct OpenCodeMeter {
 }
 
 fn usage(tokens: &Json<'_>) -> Option<Usage> {
-    let (input, cache, output) =
-        (tokens.field("input"), tokens.field("cache"), tokens.field("output"));
+    let [input, cache, output] = ["input", "cache", "output"].map(|key| tokens.field(key));
     let mut usage = parse::usage([input, cache.field("write"), cache.field("read"), output])?;
     // Whether `output` includes reasoning depends on the version and the provider. `total` tells.
     if tokens.field("total").as_f64() != Some(usage.all_input_tokens() + usage.output_tokens) {
@@ -107,16 +106,14 @@ fn api_failure(error: &Json<'_>) -> Option<FailureCause> {
     let wait = header("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| header("retry-after"));
     let resets_at = wait.and_then(|seconds| failure::time_after(seconds, now));
     let texts = ["message", "responseBody"].map(|key| data.text(key));
-    Some(failure::refine(reason, resets_at, &texts.join("\n"), now))
+    Some(FailureCause { reason, resets_at }.refine(&texts.join("\n"), now))
 }
 
 impl Meter for OpenCodeMeter {
     fn read(&mut self, line: &Json<'_>) {
-        let part = line.field("part");
+        let part = |key| line.field("part").field(key);
         match line.text("type") {
-            "step_finish" => {
-                self.totals.add(usage(part.field("tokens")), amount(part.field("cost")))
-            }
+            "step_finish" => self.totals.add(usage(part("tokens")), amount(part("cost"))),
             "error" => self.failure = api_failure(line.field("error")),
             _ => {}
         }

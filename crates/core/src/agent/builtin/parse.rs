@@ -26,13 +26,8 @@ pub fn message(content: &Json<'_>) -> Vec<AgentEvent> {
 /// The error message, from any of the fields that CLIs use for one.
 pub fn error_message(line: &Json<'_>) -> Option<String> {
     let error = line.field("error");
-    let fields = [
-        error,
-        error.field("message"),
-        error.field("data").field("message"),
-        line.field("message"),
-    ];
-    fields.into_iter().find_map(Json::string).filter(|message| !message.is_empty())
+    let messages = [error, error.field("data"), line].map(|it| it.field("message"));
+    [error].into_iter().chain(messages).find_map(Json::string).filter(|message| !message.is_empty())
 }
 
 pub fn error(line: &Json<'_>) -> Option<AgentEvent> {

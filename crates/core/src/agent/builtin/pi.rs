@@ -48,11 +48,10 @@ impl AgentCli for Pi {
 
     fn events(&self, line: &Json<'_>) -> Vec<AgentEvent> {
         let (update, message) = (line.field("assistantMessageEvent"), line.field("message"));
+        let is_text = update.text("type") == "text_delta";
         Vec::from_iter(match line.text("type") {
             "session" => parse::session_id(line.field("id")),
-            "message_update" if update.text("type") == "text_delta" => {
-                parse::text(update.field("delta"))
-            }
+            "message_update" if is_text => parse::text(update.field("delta")),
             "message_end" if is_assistant(message) => parse::context_window(usage(message)),
             "tool_execution_start" => tool_call(line),
             "agent_end" => final_event(line),
@@ -76,9 +75,8 @@ fn usage(call: &Json<'_>) -> Option<Usage> {
 }
 
 fn tool_call(line: &Json<'_>) -> Option<AgentEvent> {
-    let name = line.field("toolName").as_str()?;
-    let (name, field) =
-        parse::SHOWN_TOOLS.into_iter().find(|(shown, _)| shown.eq_ignore_ascii_case(name))?;
+    let is_called = |(name, _): &(&str, &str)| name.eq_ignore_ascii_case(line.text("toolName"));
+    let (name, field) = parse::SHOWN_TOOLS.into_iter().find(is_called)?;
     parse::tool_call(name, line.field("args").field(field))
 }
 
@@ -89,9 +87,9 @@ fn final_event(line: &Json<'_>) -> Option<AgentEvent> {
         let message = message.unwrap_or_else(|| r#"pi stopped with stopReason "error""#.into());
         return Some(AgentEvent::Error { message });
     }
-    let blocks = last.field("content").items().iter().filter(|block| block.text("type") == "text");
-    let texts: Vec<_> = blocks.filter_map(|block| block.field("text").as_str()).collect();
-    (!texts.is_empty()).then(|| AgentEvent::result(texts.concat()))
+    let blocks = last.field("content").items().iter().filter(|it| it.text("type") == "text");
+    let texts = blocks.filter_map(|block| block.field("text").string());
+    texts.reduce(|all, text| all + &text).map(AgentEvent::result)
 }
 
 /// Counts each model call as it ends. Later lines repeat the figures, and are ignored.
@@ -114,13 +112,13 @@ impl Meter for PiMeter {
     }
 }
 
+struct PiSessions(TimestampedFiles);
+
 const CWD: &[FieldPath] = &[FieldPath(Some("session"), &["cwd"])];
 
 pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
     Arc::new(PiSessions(TimestampedFiles::new(dirs, ".pi/agent/sessions", "", '_')))
 }
-
-struct PiSessions(TimestampedFiles);
 
 fn folder(cwd: &str) -> String {
     format!("--{}--", cwd.strip_prefix(['/', '\\']).unwrap_or(cwd).replace(['/', '\\', ':'], "-"))

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use regex::{Captures, Regex, RegexBuilder};
 
-use crate::error::FailureReason;
+use crate::error::FailureReason::{self, Auth, Other, Overloaded, UsageLimit};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct FailureCause {
@@ -50,44 +50,33 @@ static OUT_OF_CREDIT: Pattern = Pattern::new(
     |usage_not_included|(extra usage|usage credits) (is |are )?required",
 );
 
-static PHRASES: [(FailureReason, Pattern); 3] = [
-    (
-        FailureReason::Auth,
-        Pattern::new(
-            r"authentication[ _](error|failed|required)|authenticationerror|not logged in|run /login
-        |(invalid|incorrect|missing|no) (x-)?api[ _-]key|api key (is )?(not valid|invalid|missing)
-        |missing environment variable: \W?\w*(key|token)|no authentication information
-        |(oauth|access|refresh) token (has expired|(has been |was )?revoked|could not be refreshed)",
-        ),
-    ),
-    (
-        FailureReason::UsageLimit,
-        Pattern::new(
-            r"(hit|reached|exceed(ed)?) your [^.]{0,40}\b(limit|quota)|out of extra usage
-        |(usage|rate|hour|weekly|session)[ _]limit[ _](reached|exceeded|error|has been reached)
-        |ratelimiterror|usagelimiterror|too many requests|resource[ _]exhausted",
-        ),
-    ),
-    (
-        FailureReason::Overloaded,
-        Pattern::new(
-            r"overloaded_?error|(server|model|api|engine)s? (is |are )?(currently )?overloaded
-        |^(error: )?overloaded\b|is at capacity
-        |experiencing high (demand|load)|service unavailable|bad gateway|internal server error
-        |stream disconnected|api error: (connection|request timed out)
-        |^(error: )?(connection error|request timed out)\.?$",
-        ),
-    ),
-];
+static AUTH: Pattern = Pattern::new(
+    r"authentication[ _](error|failed|required)|authenticationerror|not logged in|run /login
+    |(invalid|incorrect|missing|no) (x-)?api[ _-]key|api key (is )?(not valid|invalid|missing)
+    |missing environment variable: \W?\w*(key|token)|no authentication information
+    |(oauth|access|refresh) token (has expired|(has been |was )?revoked|could not be refreshed)",
+);
+static USAGE_LIMIT: Pattern = Pattern::new(
+    r"(hit|reached|exceed(ed)?) your [^.]{0,40}\b(limit|quota)|out of extra usage
+    |(usage|rate|hour|weekly|session)[ _]limit[ _](reached|exceeded|error|has been reached)
+    |ratelimiterror|usagelimiterror|too many requests|resource[ _]exhausted",
+);
+static OVERLOADED: Pattern = Pattern::new(
+    r"overloaded_?error|(server|model|api|engine)s? (is |are )?(currently )?overloaded
+    |^(error: )?overloaded\b|is at capacity|experiencing high (demand|load)|service unavailable
+    |bad gateway|internal server error|stream disconnected|api error: (connection|request timed out)
+    |^(error: )?(connection error|request timed out)\.?$",
+);
 
 /// Classifies the `error` that the agent reported or, if that is empty, its `stderr`.
 pub fn classify(error: &str, stderr: &str, now: Timestamp) -> FailureCause {
     let lines = relevant_lines(if error.trim().is_empty() { stderr } else { error });
+    let phrases = [(Auth, &AUTH), (UsageLimit, &USAGE_LIMIT), (Overloaded, &OVERLOADED)];
     let reason = lines.iter().rev().find_map(|line| {
         let stated = STATUS.find(line).and_then(|found| reason_for_status(found[1].parse().ok()?));
-        stated.or_else(|| Some(PHRASES.iter().find(|(_, phrase)| phrase.is_match(line))?.0))
+        stated.or_else(|| Some(phrases.iter().find(|(_, phrase)| phrase.is_match(line))?.0))
     });
-    refine(reason.unwrap_or_default(), None, &lines.join("\n"), now)
+    FailureCause { reason: reason.unwrap_or(Other), resets_at: None }.refine(&lines.join("\n"), now)
 }
 
 /// A fix for a failure whose own `message` suggests none.
@@ -95,31 +84,27 @@ pub fn advice(message: &str) -> Option<&'static str> {
     message.contains("cannot be used with root/sudo privileges").then_some(ROOT_ADVICE)
 }
 
-/// Adds what `message` says to a known `reason`: a reset time, or that waiting won't help.
-pub(super) fn refine(
-    reason: FailureReason,
-    resets_at: Option<Timestamp>,
-    message: &str,
-    now: Timestamp,
-) -> FailureCause {
-    if matches!(reason, FailureReason::Auth | FailureReason::Other) {
-        return FailureCause { reason, resets_at: None };
+impl FailureCause {
+    /// Adds what `message` says: a reset time, or that waiting won't help.
+    pub(super) fn refine(self, message: &str, now: Timestamp) -> Self {
+        if matches!(self.reason, Auth | Other) {
+            return Self { resets_at: None, ..self };
+        }
+        match self.resets_at.or_else(|| reset_time(message, now)) {
+            // Some providers mention billing for a per-minute limit, but they also give a time.
+            None if OUT_OF_CREDIT.is_match(message) => Self::default(),
+            resets_at => Self { resets_at, ..self },
+        }
     }
-    let resets_at = resets_at.or_else(|| reset_time(message, now));
-    // Some providers mention billing for a per-minute limit, but then they also give a time.
-    if resets_at.is_none() && OUT_OF_CREDIT.is_match(message) {
-        return FailureCause::default();
-    }
-    FailureCause { reason, resets_at }
 }
 
 /// `None` for an HTTP status that several kinds of failure share.
 pub(super) fn reason_for_status(status: u64) -> Option<FailureReason> {
     match status {
-        401 => Some(FailureReason::Auth),
-        402 => Some(FailureReason::Other),
-        429 => Some(FailureReason::UsageLimit),
-        500 | 502..=504 | 520..=524 | 529 => Some(FailureReason::Overloaded),
+        401 => Some(Auth),
+        402 => Some(Other),
+        429 => Some(UsageLimit),
+        500 | 502..=504 | 520..=524 | 529 => Some(Overloaded),
         _ => None,
     }
 }
@@ -156,9 +141,6 @@ static CLOCK: Pattern = Pattern::new(
     (?:(?<month>[a-z]{3})[a-z]* (?<day>[0-9]{1,2})(?:st|nd|rd|th)?(?:, (?<year>[0-9]{4}))?(?:,| at)? )?
     (?<hour>[0-9]{1,2})(?::(?<minute>[0-9]{2}))?\s?(?<half>[ap]m)? (?:\((?<zone>[a-z0-9_+/-]+)\)|utc\b)",
 );
-
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 /// A time of day that has only just passed is today's: it was rounded, or clocks differ.
 const JUST_PASSED: SignedDuration = SignedDuration::from_mins(10);
@@ -228,15 +210,14 @@ fn clock(message: &str, now: Timestamp) -> Option<Timestamp> {
     let dates = match text("month") {
         None => [Some(today), today.tomorrow().ok()],
         Some(month) => {
-            let (month, _) = (1..).zip(MONTHS).find(|(_, name)| *name == month)?;
+            let month = jiff::fmt::strtime::parse("%b", month).ok()?.month()?;
             let year = text("year").and_then(|year| year.parse().ok());
             [today.year(), today.year() + 1]
                 .map(|near| Date::new(year.unwrap_or(near), month, number("day")?).ok())
         }
     };
-    let times =
-        dates.into_iter().filter_map(|date| zone.to_timestamp(date?.to_datetime(time)).ok());
-    times.filter(|time| *time >= earliest).min()
+    let at = |date: Option<Date>| zone.to_timestamp(date?.to_datetime(time)).ok();
+    dates.into_iter().filter_map(at).filter(|time| *time >= earliest).min()
 }
 
 /// A regex that is compiled on first use. It ignores case, and its source's line breaks and indents.

@@ -2,7 +2,6 @@
 
 use proptest::prelude::*;
 
-use super::FailureReason::{Auth, Other, Overloaded, UsageLimit};
 use super::*;
 use crate::testing::seeded;
 

@@ -84,17 +84,16 @@ impl ArchivingStore {
         } else {
             return Ok(None);
         };
-        let Some(file) = file.map(|file| self.host.resolve(file)).filter(|file| file.is_file())
-        else {
+        let Some(file) = file.map(|it| self.host.resolve(it)).filter(|it| it.is_file()) else {
             // A custom store need not use files, in which case it can't be rewound.
             let exists = self.inner.exists(&self.host, transfer.host_cwd, id).await?;
             let snapshot = SessionSnapshot { conversation: id.into(), transcript: None };
             return Ok(exists.then_some(snapshot));
         };
-        let (content, folder) = (read_bytes(&file).await?, self.folder.clone());
+        let content = read_bytes(&file).await?;
+        let (copy, folder) = (self.copy_path(turn), self.folder.clone());
         // The previous turn's copy is needed until this turn's checkpoint has been saved.
-        let (copy, obsolete) =
-            (self.copy_path(turn), turn.checked_sub(2).map(|turn| self.copy_path(turn)));
+        let obsolete = turn.checked_sub(2).map(|turn| self.copy_path(turn));
         blocking(move || {
             atomic::create_dir_synced(&folder)?;
             atomic::git_ignore_all(&folder)?;
@@ -119,8 +118,7 @@ impl ArchivingStore {
         let (id, copy) = (&*snapshot.conversation, self.copy_path(turn));
         let transfer = SessionTransfer { id, ..self.with_home(&transfer) };
         transfer.check_id()?;
-        let is_below =
-            |path: &&PathBuf| path.components().all(|c| matches!(c, Component::Normal(_)));
+        let is_below = |it: &&PathBuf| it.components().all(|c| matches!(c, Component::Normal(_)));
         let file = match (self.root(id).await, snapshot.transcript.as_ref().filter(is_below)) {
             (Some(root), Some(below)) => Some(root.join(below)),
             _ => self.inner.path(&self.host, transfer.host_cwd, id).await?,

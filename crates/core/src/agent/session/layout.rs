@@ -48,7 +48,7 @@ impl FixedPathStore {
     /// The session's file on the host, and in the sandbox.
     pub fn paths(&self, transfer: &SessionTransfer<'_>) -> Result<(PathBuf, String)> {
         transfer.check_id()?;
-        let root = self.dirs.in_sandbox(&**transfer.sandbox, self.layout.root);
+        let root = self.dirs.in_sandbox(transfer, self.layout.root);
         let in_sandbox = format!("{root}/{}", self.layout.file(transfer.sandbox_cwd, transfer.id));
         Ok((self.host_path(transfer.host, transfer.host_cwd, transfer.id), in_sandbox))
     }
@@ -97,23 +97,18 @@ impl SessionStore for FixedPathStore {
     }
 }
 
-/// `~/<root>/**/<prefix>*<separator><id>.jsonl`
+/// `~/<root>/**/<prefix>*<joiner><id>.jsonl`
 pub struct TimestampedFiles {
     dirs: SessionDirs,
     root: &'static str,
     prefix: &'static str,
-    separator: char,
+    joiner: char,
     saved: Mutex<HashMap<String, PathBuf>>,
 }
 
 impl TimestampedFiles {
-    pub fn new(
-        dirs: SessionDirs,
-        root: &'static str,
-        prefix: &'static str,
-        separator: char,
-    ) -> Self {
-        Self { dirs, root, prefix, separator, saved: Mutex::default() }
+    pub fn new(dirs: SessionDirs, root: &'static str, prefix: &'static str, joiner: char) -> Self {
+        Self { dirs, root, prefix, joiner, saved: Mutex::default() }
     }
 
     pub fn host_root(&self, host: &Host) -> PathBuf {
@@ -121,11 +116,11 @@ impl TimestampedFiles {
     }
 
     pub fn sandbox_root(&self, transfer: &SessionTransfer<'_>) -> String {
-        self.dirs.in_sandbox(&**transfer.sandbox, self.root)
+        self.dirs.in_sandbox(transfer, self.root)
     }
 
     fn suffix(&self, id: &str) -> String {
-        format!("{}{id}.jsonl", self.separator)
+        format!("{}{id}.jsonl", self.joiner)
     }
 
     pub async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
@@ -164,9 +159,8 @@ impl TimestampedFiles {
         };
         // The sandbox controls `find`, and its output becomes a path on the host.
         let below = below(&root, file).filter(|_| is_named(Path::new(file), self.prefix, &suffix));
-        let below = below
-            .ok_or_else(|| Error::plain(format!("{file:?} is not a session file in {root}")))?;
-        Ok((below.into(), lossy_text(transfer.download(file).await?)))
+        let refused = || Error::plain(format!("{file:?} is not a session file in {root}"));
+        Ok((below.ok_or_else(refused)?.into(), lossy_text(transfer.download(file).await?)))
     }
 
     pub async fn save(&self, id: &str, path: PathBuf, text: String) -> Result<()> {

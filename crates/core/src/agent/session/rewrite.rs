@@ -12,9 +12,7 @@ pub struct FieldPath(pub Option<&'static str>, pub &'static [&'static str]);
 pub const CWD: &[FieldPath] =
     &[FieldPath(None, &["cwd"]), FieldPath(Some("session_meta"), &["payload", "cwd"])];
 
-type Members<'a> = BTreeMap<String, &'a RawValue>;
-
-fn members(json: &str) -> Members<'_> {
+fn members(json: &str) -> BTreeMap<String, &RawValue> {
     serde_json::from_str(json).unwrap_or_default()
 }
 
@@ -23,7 +21,7 @@ fn equals(json: &str, value: &Value) -> bool {
 }
 
 impl FieldPath {
-    fn find_in<'a>(&self, line: &Members<'a>) -> Option<&'a str> {
+    fn find_in<'a>(&self, line: &BTreeMap<String, &'a RawValue>) -> Option<&'a str> {
         if let Some(kind) = self.0 {
             line.get("type").filter(|raw| equals(raw.get(), &kind.into()))?;
         }
@@ -49,8 +47,7 @@ pub fn replace(
         for value in values {
             // A raw value is a slice of the text that it was read from.
             let start = value.as_ptr().addr() - jsonl.as_ptr().addr();
-            out += &jsonl[copied..start];
-            out += &to;
+            out.extend([&jsonl[copied..start], &to]);
             copied = start + value.len();
         }
     }

@@ -25,12 +25,10 @@ impl SessionDirs {
         self.host.clone().unwrap_or_else(|| host.home().join(default))
     }
 
-    pub(super) fn in_sandbox(&self, sandbox: &dyn Sandbox, default: &str) -> String {
-        let home = sandbox.info().home.as_deref().unwrap_or(sandbox::HOME);
-        match &self.sandbox {
-            Some(root) => root.trim_end_matches('/').into(),
-            None => format!("{}/{default}", home.trim_end_matches('/')),
-        }
+    pub(super) fn in_sandbox(&self, transfer: &SessionTransfer<'_>, default: &str) -> String {
+        let home = transfer.sandbox.info().home.as_deref().unwrap_or(sandbox::HOME);
+        let root = self.sandbox.as_ref().map(|root| root.trim_end_matches('/').into());
+        root.unwrap_or_else(|| format!("{}/{default}", home.trim_end_matches('/')))
     }
 }
 
@@ -81,10 +79,8 @@ impl SessionTransfer<'_> {
     /// Like [`Self::exec`], but returns stdout, and fails on a non-zero exit.
     pub async fn run(&self, command: &str) -> Result<String> {
         let Output { stdout, stderr, exit_code } = self.exec(command).await?;
-        if exit_code == 0 {
-            return Ok(stdout);
-        }
-        Err(Error::plain(format!("`{command}` exited with code {exit_code}: {}", stderr.trim())))
+        let failed = || format!("`{command}` exited with code {exit_code}: {}", stderr.trim());
+        if exit_code == 0 { Ok(stdout) } else { Err(Error::plain(failed())) }
     }
 
     pub async fn download(&self, from: &str) -> Result<Vec<u8>> {
