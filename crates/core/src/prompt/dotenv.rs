@@ -2,7 +2,7 @@
 //!
 //! Other parsers corrupt secrets: dotenvy expands `$`, and Node's `parseEnv` cuts a value at `#`.
 
-use std::io::ErrorKind;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::Path;
 
 use crate::error::{AtPath, Result};
@@ -20,9 +20,7 @@ pub async fn load(path: &Path, host: &Host) -> Result<Env> {
 /// Like [`load`], but empty values stay empty.
 pub async fn read(path: &Path) -> Result<Env> {
     match super::read_text(path).await {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(Env::new())
-        }
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(Env::new()),
         text => Ok(parse(&text.at("read", path)?)),
     }
 }
@@ -79,17 +77,14 @@ fn closing_quote(text: &str, quote: char) -> Option<usize> {
     // In `"a"#b"` the value runs to the last quote, and in `"a" # "b"` to the first.
     let spaced = on_line.clone().find(|at| !is_escaped(*at) && !text[at + 1..].starts_with('#'));
     // Across lines only the next quote counts, so that a stray quote can't swallow other keys.
-    let next = || {
-        text.match_indices(quote).map(|(at, _)| at).find(|at| !is_escaped(*at)).filter(ends_line)
-    };
+    let mut quotes = text.match_indices(quote).map(|(at, _)| at);
+    let next = || quotes.find(|at| !is_escaped(*at)).filter(ends_line);
     spaced.or_else(|| on_line.next_back()).or_else(next)
 }
 
 fn unescape(text: &str) -> String {
-    let pieces = text
-        .split(r"\\")
-        .map(|piece| piece.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t"));
-    pieces.collect::<Vec<_>>().join("\\")
+    let piece = |text: &str| text.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t");
+    Vec::from_iter(text.split(r"\\").map(piece)).join("\\")
 }
 
 #[cfg(test)]

@@ -7,6 +7,8 @@ use async_trait::async_trait;
 
 use crate::error::{Error, ErrorKind, Result};
 
+type TagTexts = BTreeMap<String, String>;
+
 pub struct OutputSpec {
     pub shape: OutputShape,
     pub max_retries: u32,
@@ -55,7 +57,7 @@ impl OutputShape {
     }
 
     /// Adds this answer's tags to `found`, replacing those of earlier iterations.
-    pub fn collect(&self, answer: &AgentAnswer, found: &mut BTreeMap<String, String>) {
+    pub fn collect(&self, answer: &AgentAnswer, found: &mut TagTexts) {
         for tag in self.tags() {
             // Earlier text often mentions a tag before using it, so take the last opening tag.
             let earlier =
@@ -67,10 +69,7 @@ impl OutputShape {
     }
 
     /// Each tag's trimmed text. Fails if a tag is missing, or the schema rejects its text.
-    pub async fn check(
-        &self,
-        found: &BTreeMap<String, String>,
-    ) -> Result<BTreeMap<String, String>> {
+    pub async fn check(&self, found: &TagTexts) -> Result<TagTexts> {
         let mut texts = BTreeMap::new();
         for tag in self.tags() {
             let refuse = |problem: String| {
@@ -78,8 +77,8 @@ impl OutputShape {
                 let kind = ErrorKind::StructuredOutput { tag: tag.clone(), raw_matched };
                 Error::new(kind, format!("Structured output tag <{tag}> {problem}"))
             };
-            let text =
-                found.get(tag).ok_or_else(|| refuse("not found in agent output".into()))?.trim();
+            let missing = || refuse("not found in agent output".into());
+            let text = found.get(tag).ok_or_else(missing)?.trim();
             if let Self::Object { schema, .. } = self {
                 match schema.check(unfenced(text)).await? {
                     Validation::Valid => Ok(()),
@@ -121,13 +120,10 @@ fn last_pair<'a>(mut text: &'a str, tag: &str) -> Option<&'a str> {
 
 /// `text` without a Markdown code fence around it.
 fn unfenced(text: &str) -> &str {
-    let inner = || {
-        let (opening, rest) = text.split_once('\n')?;
-        let (body, closing) = rest.rsplit_once('\n')?;
-        (matches!(opening.trim_end(), "```" | "```json") && closing.trim() == "```")
-            .then_some(body.trim())
-    };
-    inner().unwrap_or(text)
+    let Some((opening, rest)) = text.split_once('\n') else { return text };
+    let Some((body, closing)) = rest.rsplit_once('\n') else { return text };
+    let is_fenced = matches!(opening.trim_end(), "```" | "```json") && closing.trim() == "```";
+    if is_fenced { body.trim() } else { text }
 }
 
 #[cfg(test)]

@@ -37,26 +37,30 @@ struct Heredoc {
 struct ScriptWriter {
     assignments: Vec<String>,
     out: String,
-    contexts: Vec<ShellContext>,
+    /// The contexts that enclose the end of `out`, the innermost last.
+    open: Vec<ShellContext>,
     /// Heredocs whose bodies begin on the next line.
-    pending_heredocs: Vec<Heredoc>,
+    pending: Vec<Heredoc>,
 }
 
 /// A block that is only a placeholder runs the value as its command.
 pub(super) fn build(pieces: &[Piece<'_>]) -> Result<String> {
+    let blank = |text: &str| text.trim().is_empty();
     match pieces {
         [Piece::Text(command)] => return Ok((*command).to_owned()),
-        [Piece::Text(before), Piece::Placeholder(command), Piece::Text(after)]
-            if before.trim().is_empty() && after.trim().is_empty() =>
-        {
+        [Piece::Text(a), Piece::Placeholder(command), Piece::Text(b)] if blank(a) && blank(b) => {
             return Ok((*command).to_owned());
         }
         _ => {}
     }
     let mut writer = ScriptWriter::default();
     for (at, piece) in pieces.iter().enumerate() {
-        match piece {
-            Piece::Text(text) => writer.text(text, at + 1 == pieces.len()),
+        match *piece {
+            Piece::Text(mut text) => {
+                while let Some(c) = text.chars().next() {
+                    text = &text[writer.step(text, c, at + 1 == pieces.len())..];
+                }
+            }
             Piece::Placeholder(value) => writer.value(value)?,
         }
     }
@@ -65,14 +69,13 @@ pub(super) fn build(pieces: &[Piece<'_>]) -> Result<String> {
 
 impl ScriptWriter {
     fn value(&mut self, value: &str) -> Result<()> {
-        let written = match self.contexts.last() {
+        let written = match self.open.last() {
             Some(ShellContext::HeredocBody(_)) => self.variable(value),
             Some(ShellContext::Comment) => String::new(),
             // In arithmetic, some shells evaluate a variable's value as code.
-            _ if self.contexts.contains(&ShellContext::Arithmetic) => {
-                let error =
-                    |_| Error::prompt("A prompt argument inside $(( )) must be a whole number");
-                value.trim().parse::<i64>().map_err(error)?.to_string()
+            _ if self.open.contains(&ShellContext::Arithmetic) => {
+                let problem = "A prompt argument inside $(( )) must be a whole number";
+                value.trim().parse::<i64>().map_err(|_| Error::prompt(problem))?.to_string()
             }
             _ if shell::is_plain(value) => value.to_owned(),
             Some(ShellContext::Double) => self.variable(value),
@@ -97,30 +100,23 @@ impl ScriptWriter {
         format!("${{{name}}}")
     }
 
-    fn text(&mut self, mut text: &str, is_last: bool) {
-        while let Some(c) = text.chars().next() {
-            text = &text[self.step(text, c, is_last)..];
-        }
-    }
-
     /// Copies the token that `text` starts with, and returns its length.
     fn step(&mut self, text: &str, c: char, is_last: bool) -> usize {
         use ShellContext::{Arithmetic, Comment, Double, Group, HeredocBody, Single};
         let mut length = c.len_utf8();
-        match (self.contexts.last().cloned(), c) {
+        let starts_word = self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']);
+        match (self.open.last().cloned(), c) {
             (Some(HeredocBody(heredoc)), _)
                 if self.out.ends_with('\n') && heredoc.ends_at(text, is_last) =>
             {
-                self.contexts.pop();
+                self.open.pop();
                 length = text.find('\n').map_or(text.len(), |end| end + 1);
             }
             (Some(HeredocBody(Heredoc { literal: true, .. })), '$' | '\\') => self.out.push('\\'),
             (Some(HeredocBody(Heredoc { literal: true, .. })), _) => {}
-            (Some(Single), '\'') | (Some(Double), '"') | (Some(Group), ')') => {
-                drop(self.contexts.pop())
-            }
+            (Some(Single), '\'') | (Some(Double), '"') | (Some(Group), ')') => _ = self.open.pop(),
             (Some(Comment), '\n') => {
-                self.contexts.pop();
+                self.open.pop();
                 return 0;
             }
             (Some(Single | Comment), _) => {}
@@ -129,23 +125,19 @@ impl ScriptWriter {
             (_, '$') if text.starts_with("$(") => length = self.enter(Group, 2),
             (Some(Double | HeredocBody(_)), _) => {}
             (Some(Arithmetic), ')') => {
-                self.contexts.pop();
+                self.open.pop();
                 length += usize::from(text.starts_with("))"));
             }
             (_, '(') => length = self.enter(Group, 1),
             (_, '\'') => length = self.enter(Single, 1),
             (_, '"') => length = self.enter(Double, 1),
-            (_, '#') if self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']) => {
-                length = self.enter(Comment, 1)
-            }
-            (_, '\n') => {
-                self.contexts.extend(self.pending_heredocs.drain(..).rev().map(HeredocBody))
-            }
+            (_, '#') if starts_word => length = self.enter(Comment, 1),
+            (_, '\n') => self.open.extend(self.pending.drain(..).rev().map(HeredocBody)),
             (_, '<') if text.starts_with("<<<") => length = 3,
-            (_, '<') if !self.contexts.contains(&Arithmetic) => {
+            (_, '<') if !self.open.contains(&Arithmetic) => {
                 if let Some((operator, heredoc, length)) = Heredoc::parse_operator(text) {
                     self.out.extend([operator, " ", &heredoc.delimiter]);
-                    self.pending_heredocs.push(heredoc);
+                    self.pending.push(heredoc);
                     return length;
                 }
             }
@@ -156,7 +148,7 @@ impl ScriptWriter {
     }
 
     fn enter(&mut self, context: ShellContext, length: usize) -> usize {
-        self.contexts.push(context);
+        self.open.push(context);
         length
     }
 }

@@ -2,13 +2,13 @@
 //!
 //! The file is parsed before anything is filled in, so no value can become a block.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind::InvalidData;
 use std::path::Path;
 use std::time::Instant;
 
-use super::script::{self, Piece};
-use super::{markdown, read_text};
+use super::script::Piece::{self, Placeholder, Text};
+use super::{markdown, read_text, script};
 use crate::cancel::{Cancel, Timeout, try_join_cancelling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
@@ -43,37 +43,29 @@ impl PromptTemplate {
 
     /// Each key once, in order of appearance.
     pub fn keys(&self) -> Vec<&str> {
-        let mut keys = Vec::new();
-        for piece in self.sections().into_iter().flat_map(|(_, pieces)| pieces) {
-            match piece {
-                Piece::Placeholder(key) if !keys.contains(&key) => keys.push(key),
-                _ => {}
-            }
-        }
-        keys
+        let pieces = self.sections().into_iter().flat_map(|(_, pieces)| pieces);
+        let keys = pieces.filter_map(|it| if let Placeholder(key) = it { Some(key) } else { None });
+        let mut seen = BTreeSet::new();
+        keys.filter(|key| seen.insert(*key)).collect()
     }
 
     pub fn fill(&self, args: &PromptArgs) -> Result<Prompt> {
-        let mut values = BTreeMap::new();
-        for key in self.keys() {
+        let values = self.keys().into_iter().map(|key| {
             let problem = match args.get(key) {
-                Some(PromptArg::Text(value)) => {
-                    values.insert(key, without_marker(value));
-                    continue;
-                }
+                Some(PromptArg::Text(value)) => return Ok((key, without_marker(value))),
                 Some(PromptArg::Nullish(value)) => format!("has value {value}"),
                 None => "has no matching value".into(),
             };
-            let message = format!("Prompt argument \"{{{{{key}}}}}\" {problem} in promptArgs");
-            return Err(Error::prompt(message));
-        }
+            Err(Error::prompt(format!("Prompt argument \"{{{{{key}}}}}\" {problem} in promptArgs")))
+        });
+        let values = values.collect::<Result<BTreeMap<_, _>>>()?;
         let parts = self.sections().into_iter().map(|(is_block, mut pieces)| {
             for piece in &mut pieces {
-                if let Piece::Placeholder(key) = piece {
+                if let Placeholder(key) = piece {
                     *key = values.get(key).map_or("", String::as_str);
                 }
             }
-            let texts = pieces.iter().map(|(Piece::Text(text) | Piece::Placeholder(text))| *text);
+            let texts = pieces.iter().map(|(Text(text) | Placeholder(text))| *text);
             let script = is_block.then(|| script::build(&pieces)).transpose()?;
             Ok(PromptPart { text: texts.collect(), script })
         });
@@ -100,18 +92,18 @@ fn pieces(text: &str) -> Vec<Piece<'_>> {
     while let Some(offset) = text[at..].find("{{") {
         at += offset;
         let inner = text[at + 2..].trim_start();
-        let (key, after) = inner
-            .split_at(inner.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(0));
+        let end = inner.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let (key, after) = inner.split_at(end.unwrap_or(0));
         match after.trim_start().strip_prefix("}}").filter(|_| shell::is_identifier(key)) {
             Some(after) => {
-                pieces.extend([Piece::Text(&text[start..at]), Piece::Placeholder(key)]);
+                pieces.extend([Text(&text[start..at]), Placeholder(key)]);
                 at = text.len() - after.len();
                 start = at;
             }
             None => at += 1,
         }
     }
-    pieces.push(Piece::Text(&text[start..]));
+    pieces.push(Text(&text[start..]));
     pieces
 }
 
@@ -161,8 +153,7 @@ impl Prompt {
             return Ok(self.0.iter().map(|part| &*part.text).collect());
         }
         let siblings = cancel.child_token();
-        let parts: Vec<_> =
-            self.0.iter().map(|part| part.expand(sandbox, cwd, &siblings)).collect();
+        let parts = Vec::from_iter(self.0.iter().map(|part| part.expand(sandbox, cwd, &siblings)));
         let sizes = |texts: &Vec<String>| {
             let blocks = self.0.iter().zip(texts).filter(|(part, _)| part.script.is_some());
             let tokens = |text: &str| text.encode_utf16().count().div_ceil(4);
@@ -180,18 +171,16 @@ impl PromptPart {
         let (start, what) = (Instant::now(), format!("Shell expression `{text}`"));
         let exec = Exec { cwd: Some(cwd.into()), ..Exec::new(script) };
         let run = |cancel| async move { sandbox.exec(exec, &cancel).await };
-        let output = BLOCK_TIMEOUT.run(cancel, run).await.map_err(|error| {
-            error.context(ErrorKind::Prompt { exit_code: None }, format!("{what} could not run"))
-        })?;
-        let Some(output) = output else {
+        let kind = ErrorKind::Prompt { exit_code: None };
+        let failed = |error: Error| error.context(kind, format!("{what} could not run"));
+        let Some(output) = BLOCK_TIMEOUT.run(cancel, run).await.map_err(failed)? else {
             let kind = ErrorKind::PromptExpansionTimeout {
                 timeout_ms: BLOCK_TIMEOUT.ms,
                 expression: text.clone(),
                 elapsed_ms: (start.elapsed().as_secs_f64() * 1000.0).round(),
             };
-            let message =
-                format!("{what} timed out after {BLOCK_TIMEOUT}. Move slow work to a hook.");
-            return Err(Error::new(kind, message));
+            let why = format!("{what} timed out after {BLOCK_TIMEOUT}. Move slow work to a hook.");
+            return Err(Error::new(kind, why));
         };
         if output.exit_code == 0 {
             return Ok(without_marker(output.stdout.trim_end()));

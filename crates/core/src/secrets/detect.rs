@@ -11,25 +11,11 @@ const NAME_PARTS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "
 const NAME_WORDS: [&str; 6] = ["PAT", "PW", "PWD", "COOKIE", "JWT", "WEBHOOK"];
 
 /// A name that ends in one of these, such as `AUTH_MODE`, is a setting and not a secret.
-const SETTING_WORDS: [&str; 13] = [
-    "DIR", "DOMAIN", "ENDPOINT", "FILE", "HOST", "METHOD", "MODE", "NAME", "PATH", "PROVIDER",
-    "TYPE", "URI", "URL",
-];
+const SETTING_WORDS: &str =
+    "DIR DOMAIN ENDPOINT FILE HOST METHOD MODE NAME PATH PROVIDER TYPE URI URL";
 
 /// How well-known services begin their keys.
-const KEY_PREFIXES: [&str; 11] = [
-    "sk-",
-    "sk_",
-    "ghp_",
-    "gho_",
-    "ghs_",
-    "ghu_",
-    "github_pat_",
-    "glpat-",
-    "xoxb-",
-    "xoxp-",
-    "AKIA",
-];
+const KEY_PREFIXES: &str = "sk- sk_ ghp_ gho_ ghs_ ghu_ github_pat_ glpat- xoxb- xoxp- AKIA";
 
 /// Anything shorter would turn up in ordinary text.
 const MIN_SECRET_BYTES: usize = 8;
@@ -105,14 +91,14 @@ fn is_setting(name: &str, value: &str) -> bool {
         || random_runs(value).next().is_some();
     words.iter().any(|word| word.eq_ignore_ascii_case(value))
         || (name.ends_with("TOKENS") && value.parse::<u32>().is_ok())
-        || (words.last().is_some_and(|last| SETTING_WORDS.contains(last)) && !may_hold_key)
+        || (SETTING_WORDS.split(' ').any(|word| words.last() == Some(&word)) && !may_hold_key)
 }
 
 /// Whether `value` is a key whatever its name. A commit id is not, as it has only one case.
 fn is_key(value: &str) -> bool {
     let has_both_cases =
         |run: &str| run.contains(char::is_uppercase) && run.contains(char::is_lowercase);
-    let has_prefix = KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
+    let has_prefix = KEY_PREFIXES.split(' ').any(|prefix| value.starts_with(prefix));
     let is_token = value.len() >= 20 && value.chars().all(|c| is_key_char(c) || c == '.');
     value.contains("PRIVATE KEY-----")
         || (is_token && (has_prefix || random_runs(value).any(has_both_cases)))

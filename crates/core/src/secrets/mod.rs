@@ -22,8 +22,7 @@ static REDACTOR: LazyLock<Mutex<Arc<Redactor>>> = LazyLock::new(Mutex::default);
 
 /// Redacts the secrets in `env` for the rest of the process.
 pub fn register(env: &Env) {
-    let mut found: Vec<_> =
-        env.iter().flat_map(|(name, value)| detect::masks(name, value)).collect();
+    let mut found = Vec::from_iter(env.iter().flat_map(|(name, value)| detect::masks(name, value)));
     // Masking a password that is also the project's name would break the paths in our messages.
     let cwd = std::env::current_dir().unwrap_or_default();
     found.retain(|(text, _)| cwd.iter().all(|folder| folder != text.as_str()));
@@ -97,10 +96,8 @@ impl Redactor {
     }
 
     pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        match &self.find(text)[..] {
-            [] => Cow::Borrowed(text),
-            spans => Cow::Owned(masked(text, 0..text.len(), spans)),
-        }
+        let spans = self.find(text);
+        if spans.is_empty() { text.into() } else { masked(text, 0..text.len(), &spans).into() }
     }
 
     /// `text` with each secret replaced by `mask(variable name, secret)`.
@@ -135,8 +132,7 @@ impl Redactor {
     pub fn redact_tail(&self, text: &str) -> String {
         let cut = self.masks.iter().filter_map(|(secret, mask)| {
             let mut rests = secret.char_indices().map(|(at, _)| &secret[at..]);
-            let rest =
-                rests.find(|rest| rest.len() >= MIN_PARTIAL_BYTES && text.starts_with(rest))?;
+            let rest = rests.find(|it| it.len() >= MIN_PARTIAL_BYTES && text.starts_with(it))?;
             Some((0..rest.len(), &**mask))
         });
         masked(text, 0..text.len(), &merged(cut.chain(self.find(text)).collect()))

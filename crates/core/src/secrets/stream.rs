@@ -31,22 +31,14 @@ impl TextRedactor {
         let spans = self.redactor.find(&text);
         let partial = self.redactor.partial_start(&text).unwrap_or(text.len());
         // A secret that overlaps the partial match is buffered whole, so that it is found again.
-        let keep = spans
-            .iter()
-            .find(|(at, _)| at.end > partial)
-            .map_or(partial, |(at, _)| at.start.min(partial));
-        let end = if text.len() - partial < MIN_PARTIAL_BYTES {
-            text.len()
-        } else {
-            keep.max(self.shown)
-        };
+        let overlap = spans.iter().find(|(at, _)| at.end > partial);
+        let keep = overlap.map_or(partial, |(at, _)| at.start.min(partial));
+        let is_short = text.len() - partial < MIN_PARTIAL_BYTES;
+        let end = if is_short { text.len() } else { keep.max(self.shown) };
         let part = self.shown..end;
         (self.tail, self.shown) = (text[keep..].into(), end - keep);
-        if spans.is_empty() && part.len() == text.len() {
-            text
-        } else {
-            masked(&text, part, &spans)
-        }
+        let is_unchanged = spans.is_empty() && part.len() == text.len();
+        if is_unchanged { text } else { masked(&text, part, &spans) }
     }
 
     /// Returns the buffered text, which may be a secret that a stopped agent cut short. If the rest
