@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
-use super::{Env, shell, spawn, sys};
+use super::spawn::reap;
+use super::{Env, shell, sys};
 use crate::cancel::Cancel;
 
 /// The longest that [`CleanupRegistry::delay_exit`] can hold up clean-up.
@@ -51,7 +52,8 @@ struct RegistryState {
 impl CleanupRegistry {
     /// Without a `sweeper`, nothing is cleaned up after a SIGKILL.
     pub fn new(sweeper: Option<Sweeper>) -> Arc<Self> {
-        let state = RegistryState { watcher: sweeper.map(Watcher::new), ..Default::default() };
+        let watcher = sweeper.map(|sweeper| Watcher { sweeper, pipe: None });
+        let state = RegistryState { watcher, ..Default::default() };
         let (exiting, finishing) = (Cancel::new(), TaskTracker::new());
         Arc::new(Self { exiting, finishing, state: Mutex::new(state) })
     }
@@ -79,8 +81,7 @@ impl CleanupRegistry {
         guard
     }
 
-    /// Leaves `record` to the sweeper, even after a normal exit, until the returned function is
-    /// called.
+    /// Leaves `record` to the sweeper, even after a normal exit, until the result is called.
     pub fn leave_to_sweeper<R: Serialize>(self: &Arc<Self>, record: &R) -> impl FnOnce() + use<R> {
         let mut state = self.state.lock();
         let (registry, id) = (Arc::clone(self), state.next_id());
@@ -88,15 +89,12 @@ impl CleanupRegistry {
         move || registry.remove(id)
     }
 
-    /// Calls `subscriber` with the sweeper's records, now and after each change.
-    pub fn subscribe(
-        self: &Arc<Self>,
-        subscriber: impl Fn(&Records) + Send + 'static,
-    ) -> Subscription {
+    /// Calls `notify` with the sweeper's records, now and after each change.
+    pub fn subscribe(self: &Arc<Self>, notify: impl Fn(&Records) + Send + 'static) -> Subscription {
         let mut state = self.state.lock();
-        subscriber(&state.records);
+        notify(&state.records);
         let id = state.next_id();
-        state.subscribers.insert(id, Box::new(subscriber));
+        state.subscribers.insert(id, Box::new(notify));
         Subscription { registry: Arc::clone(self), id }
     }
 
@@ -226,13 +224,6 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn new(mut sweeper: Sweeper) -> Self {
-        // A preloaded module or a debugger could keep the sweeper from starting. The flags that it
-        // needs under Yarn Plug'n'Play are in `argv`.
-        sweeper.env.remove("NODE_OPTIONS");
-        Self { sweeper, pipe: None }
-    }
-
     /// The `sandcastle` command, which is installed beside the sweeper and is started like it.
     fn cli_command(&self) -> Option<String> {
         let (sweeper, node) = self.sweeper.argv.split_last()?;
@@ -257,8 +248,12 @@ impl Watcher {
 
     fn start(&self) -> Option<ChildStdin> {
         let streams = [Stdio::piped(), Stdio::null(), Stdio::null()];
-        let (mut child, process) = sys::watcher(&self.sweeper)?.start(None, streams).ok()?;
-        drop(spawn::reap(process));
+        let mut spawn = sys::watcher(&self.sweeper)?;
+        // A preloaded module or a debugger could keep the sweeper from starting. The flags that it
+        // needs under Yarn Plug'n'Play are in `argv`.
+        spawn.env.remove("NODE_OPTIONS");
+        let (mut child, process) = spawn.start(None, streams).ok()?;
+        drop(reap(process));
         child.stdin.take()
     }
 }

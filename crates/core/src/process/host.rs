@@ -18,23 +18,10 @@ pub type Env = BTreeMap<String, String>;
 ///
 /// This is `git rev-parse --local-env-vars`, plus the last two, less `GIT_CONFIG_PARAMETERS` and
 /// `GIT_CONFIG_COUNT`: those carry the user's own settings.
-const GIT_LOCAL_VARIABLES: [&str; 15] = [
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_CONFIG",
-    "GIT_DIR",
-    "GIT_GRAFT_FILE",
-    "GIT_IMPLICIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_NO_REPLACE_OBJECTS",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_PREFIX",
-    "GIT_REPLACE_REF_BASE",
-    "GIT_SHALLOW_FILE",
-    "GIT_WORK_TREE",
-    "GIT_INTERNAL_SUPER_PREFIX",
-    "GIT_QUARANTINE_PATH",
-];
+const GIT_LOCAL_VARIABLES: &str = "GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_COMMON_DIR GIT_CONFIG \
+    GIT_DIR GIT_GRAFT_FILE GIT_IMPLICIT_WORK_TREE GIT_INDEX_FILE GIT_NO_REPLACE_OBJECTS \
+    GIT_OBJECT_DIRECTORY GIT_PREFIX GIT_REPLACE_REF_BASE GIT_SHALLOW_FILE GIT_WORK_TREE \
+    GIT_INTERNAL_SUPER_PREFIX GIT_QUARANTINE_PATH";
 
 /// A snapshot of the caller's environment. Rust never reads the real one: a worker thread has its
 /// own `process.env`, and the main thread may be changing it.
@@ -42,16 +29,14 @@ pub struct Host {
     pub env: Env,
     pub cwd: PathBuf,
     pub cleanup: Arc<CleanupRegistry>,
-    /// The [`GIT_LOCAL_VARIABLES`] that were removed from `env`. The caller's own children still
-    /// inherit them.
+    /// The [`GIT_LOCAL_VARIABLES`] removed from `env`. The caller's own children still get them.
     pub dropped_git_variables: Vec<&'static str>,
 }
 
 impl Host {
     pub fn new(mut env: Env, cwd: PathBuf, cleanup: Arc<CleanupRegistry>) -> Self {
-        let dropped_git_variables =
-            GIT_LOCAL_VARIABLES.into_iter().filter(|name| env.remove(*name).is_some());
-        Self { dropped_git_variables: dropped_git_variables.collect(), env, cwd, cleanup }
+        let dropped = GIT_LOCAL_VARIABLES.split(' ').filter(|name| env.remove(*name).is_some());
+        Self { dropped_git_variables: dropped.collect(), env, cwd, cleanup }
     }
 
     /// A variable that is set and not empty.
@@ -60,10 +45,8 @@ impl Host {
     }
 
     pub fn home(&self) -> PathBuf {
-        self.var(os::HOME_VARIABLE)
-            .map(PathBuf::from)
-            .or_else(std::env::home_dir)
-            .unwrap_or_else(|| "~".into())
+        let home = self.var(os::HOME_VARIABLE).map(PathBuf::from);
+        home.or_else(std::env::home_dir).unwrap_or_else(|| "~".into())
     }
 
     /// Like Node's `path.resolve`: absolute and normalised, with links left alone.

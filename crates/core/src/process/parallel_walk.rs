@@ -12,34 +12,22 @@ const MAX_THREADS: usize = 8;
 
 /// Runs `work` on `first`, then on each job that it returns, until one fails. Blocks.
 pub fn parallel_walk<T: Send>(first: T, work: impl Fn(T) -> Result<Vec<T>> + Sync) -> Result<()> {
-    let walk = Walk { work, failure: OnceLock::new() };
+    let failure = OnceLock::new();
+    let step = |job| match failure.get() {
+        None => work(job).map_err(|error| drop(failure.set(error))).unwrap_or_default(),
+        Some(_) => Vec::new(),
+    };
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     // Scoped, since a thread that outlived the call could outlive the addon's code.
     ThreadPoolBuilder::new()
         .num_threads(threads)
-        .build_scoped(ThreadBuilder::run, |pool| pool.scope(|scope| walk.visit(first, scope)))
+        .build_scoped(ThreadBuilder::run, |pool| pool.scope(|scope| visit(first, &step, scope)))
         .map_err(|error| Error::plain(format!("Cannot start a thread: {error}")))?;
-    walk.failure.into_inner().map_or(Ok(()), Err)
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
-struct Walk<W> {
-    work: W,
-    failure: OnceLock<Error>,
-}
-
-impl<W: Sync> Walk<W> {
-    fn visit<'a, T: Send + 'a>(&'a self, job: T, scope: &Scope<'a>)
-    where
-        W: Fn(T) -> Result<Vec<T>>,
-    {
-        if self.failure.get().is_some() {
-            return;
-        }
-        match (self.work)(job) {
-            Ok(jobs) => {
-                jobs.into_iter().for_each(|job| scope.spawn(|scope| self.visit(job, scope)))
-            }
-            Err(error) => drop(self.failure.set(error)),
-        }
+fn visit<'a, T: Send + 'a>(job: T, step: &'a (impl Fn(T) -> Vec<T> + Sync), scope: &Scope<'a>) {
+    for job in step(job) {
+        scope.spawn(move |scope| visit(job, step, scope));
     }
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -28,16 +28,18 @@ const READ_BYTES: usize = 64 * 1024;
 const CHUNK_BYTES: usize = 32 * 1024;
 
 /// How a child is detached from the user's terminal.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Detach {
     /// The child can prompt for a passphrase, and Ctrl-C reaches it.
     No,
     /// A new process group, which Ctrl-C does not reach. Quicker to start than a session.
     Group,
     /// A new session with no terminal, so a prompt fails rather than hangs.
+    #[default]
     Session,
 }
 
+#[derive(Default)]
 pub struct Spawn {
     pub program: PathBuf,
     pub args: Vec<OsString>,
@@ -54,15 +56,7 @@ pub struct Spawn {
 impl Spawn {
     pub fn new(program: impl Into<PathBuf>, cwd: impl Into<PathBuf>, env: Env) -> Self {
         let (program, cwd) = (program.into(), cwd.into());
-        Self {
-            program,
-            args: Vec::new(),
-            cwd,
-            env,
-            stdin: Stdin::Closed,
-            detach: Detach::Session,
-            controlling_terminal: true,
-        }
+        Self { program, cwd, env, controlling_terminal: true, ..Self::default() }
     }
 
     /// `script` for the host's shell.
@@ -87,8 +81,8 @@ impl Spawn {
         cancel::check(cancel)?;
         let tree = self.mark();
         let stdin = if self.stdin.is_closed() { Stdio::null() } else { Stdio::piped() };
-        let (mut child, process) =
-            self.start(Some(&tree), [stdin, Stdio::piped(), Stdio::piped()])?;
+        let streams = [stdin, Stdio::piped(), Stdio::piped()];
+        let (mut child, process) = self.start(Some(&tree), streams)?;
         let running = RunningProcess::new(tree, process);
         let feed = async {
             if let Some(pipe) = child.stdin.take() {
@@ -96,10 +90,11 @@ impl Spawn {
             }
             std::future::pending().await
         };
-        let pipes = (child.stdout.take().map(sys::reader), child.stderr.take().map(sys::reader));
         let work = async {
+            let out = Pipe::new(sys::reader(take(&mut child.stdout)?)?);
+            let err = Pipe::new(sys::reader(take(&mut child.stderr)?)?);
             tokio::select! {
-                code = collect(Pipe::new(pipes.0)?, Pipe::new(pipes.1)?, &running, capture) => code,
+                code = collect(out, err, &running, capture) => code,
                 failed = feed => failed,
             }
         };
@@ -111,11 +106,11 @@ impl Spawn {
     /// caller [restores](Terminal::restoring) it.
     pub async fn run_on_terminal(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
-        let tree = self.mark();
-        if terminal.is_tty() {
-            return sys::run_on_pty(self, tree, terminal, cancel).await;
+        if terminal.stdin_is_tty() && terminal.streams.stdout_is_tty() {
+            return sys::run_on_pty(self, terminal, cancel).await;
         }
-        let (streams, _lent) = terminal.streams().inherit()?;
+        let tree = self.mark();
+        let (streams, _lent) = terminal.streams.inherit()?;
         self.detach = sys::detach_on_inherited_streams(self.detach);
         let (_, process) = self.start(Some(&tree), streams)?;
         let running = RunningProcess::new(tree, process);
@@ -127,23 +122,17 @@ impl Spawn {
     /// (`TIOCSTI`), or reopen the file behind a redirected stream.
     pub async fn run_relayed(mut self, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
         cancel::check(cancel)?;
-        let tree = self.mark();
         if terminal.stdin_is_tty() {
-            let exited = sys::run_on_pty(self, tree, terminal, cancel).await;
+            let exited = sys::run_on_pty(self, terminal, cancel).await;
             // The program may have injected the unread input, so the script must not get it.
             terminal.take_unread();
             return exited;
         }
-
+        let tree = self.mark();
         let (mut child, process) = self.start(Some(&tree), [(); 3].map(|()| Stdio::piped()))?;
         let running = RunningProcess::new(tree.clone(), process);
         let relay = async {
-            let (Some(stdin), Some(stdout), Some(stderr)) =
-                (child.stdin.take(), child.stdout.take(), child.stderr.take())
-            else {
-                return Err(Error::plain("the program has no pipes"));
-            };
-            let mut stdin = sys::writer(stdin)?;
+            let mut stdin = sys::writer(take(&mut child.stdin)?)?;
             let feed = async move {
                 while let Ok(bytes) = terminal.read(CHUNK_BYTES).await
                     && !bytes.is_empty()
@@ -158,6 +147,7 @@ impl Spawn {
                 tree.kill(None).await;
                 code
             };
+            let (stdout, stderr) = (take(&mut child.stdout)?, take(&mut child.stderr)?);
             let out = copy(sys::reader(stdout)?, |bytes| terminal.write(bytes));
             let err = copy(sys::reader(stderr)?, |bytes| terminal.write_error(bytes));
             tokio::try_join!(exit, out, err).map(|(code, ..)| code)
@@ -172,8 +162,7 @@ impl Spawn {
             drop(reap(process));
             Ok(child)
         })?;
-        let stderr = child.stderr.take().ok_or_else(|| Error::plain("no stderr pipe"))?;
-        Ok(Tunnel { stream, stderr: sys::reader(stderr)? })
+        Ok(Tunnel { stream, stderr: sys::reader(take(&mut child.stderr)?)? })
     }
 
     pub(super) fn mark(&mut self) -> ProcessTree {
@@ -264,10 +253,10 @@ async fn collect(
         running.exit().await.ok();
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     });
-    while out.is_open() || err.is_open() {
+    while out.reader.is_some() || err.reader.is_some() {
         tokio::select! {
-            bytes = out.read(), if out.is_open() => capture.stdout(bytes?).await?,
-            bytes = err.read(), if err.is_open() => capture.stderr(bytes?)?,
+            bytes = out.read(), if out.reader.is_some() => capture.stdout(bytes?).await?,
+            bytes = err.read(), if err.reader.is_some() => capture.stderr(bytes?)?,
             () = &mut drained => {
                 capture.stdout(out.abandon()).await?;
                 capture.stderr(err.abandon())?;
@@ -277,26 +266,27 @@ async fn collect(
     running.exit().await
 }
 
+fn take<T>(pipe: &mut Option<T>) -> Result<T> {
+    pipe.take().ok_or_else(|| Error::plain("the program has no pipes"))
+}
+
 struct Pipe {
-    receiver: Option<PipeReader>,
+    /// `None` once it has ended.
+    reader: Option<PipeReader>,
     buffer: Vec<u8>,
 }
 
 impl Pipe {
-    fn new(reader: Option<io::Result<PipeReader>>) -> io::Result<Self> {
-        Ok(Self { receiver: reader.transpose()?, buffer: Vec::with_capacity(READ_BYTES) })
-    }
-
-    fn is_open(&self) -> bool {
-        self.receiver.is_some()
+    fn new(reader: PipeReader) -> Self {
+        Self { reader: Some(reader), buffer: Vec::with_capacity(READ_BYTES) }
     }
 
     async fn read(&mut self) -> io::Result<&[u8]> {
         self.buffer.clear();
-        if let Some(receiver) = &mut self.receiver
-            && receiver.read_buf(&mut self.buffer).await? == 0
+        if let Some(reader) = &mut self.reader
+            && reader.read_buf(&mut self.buffer).await? == 0
         {
-            self.receiver = None;
+            self.reader = None;
         }
         Ok(&self.buffer)
     }
@@ -305,25 +295,21 @@ impl Pipe {
     /// server that should live on.
     fn abandon(&mut self) -> &[u8] {
         self.buffer.clear();
-        if let Some(mut receiver) = self.receiver.take() {
-            tokio::task::unconstrained(receiver.read_buf(&mut self.buffer)).now_or_never();
-            tokio::spawn(
-                async move { tokio::io::copy(&mut receiver, &mut tokio::io::sink()).await },
-            );
+        if let Some(mut reader) = self.reader.take() {
+            tokio::task::unconstrained(reader.read_buf(&mut self.buffer)).now_or_never();
+            tokio::spawn(async move { tokio::io::copy(&mut reader, &mut tokio::io::sink()).await });
         }
         &self.buffer
     }
 }
 
-async fn copy<F: Future<Output = Result<()>>>(
-    mut pipe: PipeReader,
-    write: impl Fn(Bytes) -> F,
-) -> Result<()> {
-    loop {
-        let mut bytes = BytesMut::with_capacity(CHUNK_BYTES);
-        if pipe.read_buf(&mut bytes).await? == 0 {
-            return Ok(());
-        }
-        write(bytes.freeze()).await?;
+async fn copy<F>(mut pipe: PipeReader, write: impl Fn(Bytes) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    let mut buffer = vec![0; CHUNK_BYTES];
+    while let count @ 1.. = pipe.read(&mut buffer).await? {
+        write(Bytes::copy_from_slice(&buffer[..count])).await?;
     }
+    Ok(())
 }

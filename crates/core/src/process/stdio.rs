@@ -104,32 +104,18 @@ pub struct Capture {
     /// All of stdout, or when streaming, its unfinished line.
     stdout: Vec<u8>,
     stderr: Vec<u8>,
-    stream: Option<LineStream>,
-    raw: Option<mpsc::Sender<Bytes>>,
-    /// How many UTF-16 units of stderr are kept, when stdout is streamed.
-    stderr_limit: Option<usize>,
+    sink: Stdout,
+    /// Its limit also applies to stderr, when stdout is streamed.
+    tail: Tail,
+    after_cr: bool,
     tap: Option<Tap>,
 }
 
 type Tap = Box<dyn FnMut(&[u8]) + Send + Sync>;
 
-struct LineStream {
-    sender: LineSender,
-    tail: Tail,
-    after_cr: bool,
-}
-
 impl Capture {
-    pub fn new(stdout: Stdout, tail_chars: usize) -> Self {
-        let streamed = Self { stderr_limit: Some(tail_chars), ..Self::default() };
-        match stdout {
-            Stdout::Collect => Self::default(),
-            Stdout::Bytes(sender) => Self { raw: Some(sender), ..streamed },
-            Stdout::Lines(sender) => {
-                let tail = Tail { limit: tail_chars, ..Tail::default() };
-                Self { stream: Some(LineStream { sender, tail, after_cr: false }), ..streamed }
-            }
-        }
+    pub fn new(sink: Stdout, tail_chars: usize) -> Self {
+        Self { sink, tail: Tail { limit: tail_chars, ..Tail::default() }, ..Self::default() }
     }
 
     /// Also shows stderr to `tap`, as it comes.
@@ -139,26 +125,26 @@ impl Capture {
     }
 
     pub async fn stdout(&mut self, mut bytes: &[u8]) -> Result<()> {
-        if let Some(sender) = self.raw.as_ref().filter(|_| !bytes.is_empty()) {
+        if let (Stdout::Bytes(sender), [_, ..]) = (&self.sink, bytes) {
             sender.send(Bytes::copy_from_slice(bytes)).await.ok();
             return Ok(());
         }
-        if let Some(stream) = &mut self.stream {
+        if let Stdout::Lines(_) = self.sink {
             let mut batch = Vec::new();
             while !bytes.is_empty() {
-                if mem::take(&mut stream.after_cr) && bytes[0] == b'\n' {
+                if mem::take(&mut self.after_cr) && bytes[0] == b'\n' {
                     bytes = &bytes[1..];
                 }
                 let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else { break };
                 append(&mut self.stdout, &bytes[..end])?;
                 batch.push(lossy_text(mem::take(&mut self.stdout)));
-                stream.after_cr = bytes[end] == b'\r';
+                self.after_cr = bytes[end] == b'\r';
                 bytes = &bytes[end + 1..];
                 if batch.len() == BATCH_LINES {
-                    stream.send(mem::take(&mut batch)).await;
+                    self.send(mem::take(&mut batch)).await;
                 }
             }
-            stream.send(batch).await;
+            self.send(batch).await;
         }
         append(&mut self.stdout, bytes)
     }
@@ -167,12 +153,10 @@ impl Capture {
         if let Some(tap) = &mut self.tap {
             tap(bytes);
         }
-        if let Some(limit) = self.stderr_limit {
-            // A UTF-16 unit is at most three bytes. Trimming late keeps the copying linear.
-            let keep = limit.saturating_mul(3);
-            if self.stderr.len() / 2 > keep {
-                self.stderr.drain(..self.stderr.len() - keep);
-            }
+        // A UTF-16 unit is at most three bytes. Trimming late keeps the copying linear.
+        let keep = self.stderr_limit().saturating_mul(3);
+        if self.stderr.len() / 2 > keep {
+            self.stderr.drain(..self.stderr.len() - keep);
         }
         append(&mut self.stderr, bytes)
     }
@@ -182,25 +166,27 @@ impl Capture {
         mem::take(&mut self.stdout)
     }
 
-    pub async fn finish(self, exit_code: i32) -> Output {
-        let (stdout, mut stderr) = (lossy_text(self.stdout), lossy_text(self.stderr));
-        if let Some(limit) = self.stderr_limit {
-            stderr = last_units(&stderr, limit).to_owned();
+    pub async fn finish(mut self, exit_code: i32) -> Output {
+        let mut stdout = lossy_text(self.take_stdout());
+        let stderr = lossy_text(mem::take(&mut self.stderr));
+        let stderr = last_units(&stderr, self.stderr_limit()).to_owned();
+        if let Stdout::Lines(_) = self.sink {
+            self.send(Vec::from_iter((!stdout.is_empty()).then_some(stdout))).await;
+            stdout = Vec::from(self.tail.lines).join("\n");
         }
-        let Some(mut stream) = self.stream else { return Output { stdout, stderr, exit_code } };
-        if !stdout.is_empty() {
-            stream.send(vec![stdout]).await;
-        }
-        Output { stdout: Vec::from(stream.tail.lines).join("\n"), stderr, exit_code }
+        Output { stdout, stderr, exit_code }
     }
-}
 
-impl LineStream {
+    /// In UTF-16 units.
+    fn stderr_limit(&self) -> usize {
+        if let Stdout::Collect = self.sink { usize::MAX } else { self.tail.limit }
+    }
+
     async fn send(&mut self, batch: Vec<String>) {
-        if !batch.is_empty() {
+        if let (Stdout::Lines(sender), false) = (&self.sink, batch.is_empty()) {
             batch.iter().for_each(|line| self.tail.push(line));
             // A closed channel is no error: its reader is about to cancel the command.
-            self.sender.send(batch).await.ok();
+            sender.send(batch).await.ok();
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::sys::Streams;
 use super::{CleanupGuard, CleanupRegistry};
@@ -38,7 +38,7 @@ impl From<TerminalSize> for portable_pty::PtySize {
 }
 
 pub struct Terminal {
-    streams: Arc<Streams>,
+    pub(super) streams: Arc<Streams>,
     /// Input that was read from the terminal, and that no program has used yet.
     unread: Mutex<Vec<u8>>,
     cleanup: Arc<CleanupRegistry>,
@@ -52,11 +52,6 @@ impl Terminal {
 
     pub fn stdin_is_tty(&self) -> bool {
         self.streams.stdin_is_tty()
-    }
-
-    /// Whether input and output are both a terminal.
-    pub fn is_tty(&self) -> bool {
-        self.stdin_is_tty() && self.streams.stdout_is_tty()
     }
 
     pub fn size(&self) -> TerminalSize {
@@ -75,7 +70,7 @@ impl Terminal {
     pub async fn read(&self, limit: usize) -> Result<Vec<u8>> {
         loop {
             {
-                let mut unread = self.unread();
+                let mut unread = self.unread.lock();
                 let count = limit.min(unread.len());
                 if count > 0 {
                     return Ok(unread.drain(..count).collect());
@@ -88,7 +83,7 @@ impl Terminal {
             {
                 match self.streams.read(limit) {
                     Some(bytes) if bytes.is_empty() => return Ok(bytes),
-                    bytes => self.unread().extend(bytes.into_iter().flatten()),
+                    bytes => self.unread.lock().extend(bytes.into_iter().flatten()),
                 }
             }
         }
@@ -116,11 +111,11 @@ impl Terminal {
     }
 
     pub fn put_back(&self, keys: &[u8]) {
-        self.unread().splice(..0, keys.iter().copied());
+        self.unread.lock().splice(..0, keys.iter().copied());
     }
 
     pub fn take_unread(&self) -> Vec<u8> {
-        std::mem::take(&mut self.unread())
+        std::mem::take(&mut self.unread.lock())
     }
 
     pub async fn write(&self, bytes: Bytes) -> Result<()> {
@@ -136,17 +131,15 @@ impl Terminal {
     /// Runs `session`, and restores the terminal however it or the process ends. If it fails, its
     /// program was killed, so the screen modes that it may have set are undone too.
     pub async fn restoring<T>(&self, session: impl Future<Output = Result<T>>) -> Result<T> {
-        let restore = self.restore_guard();
-        let streams = Arc::clone(&self.streams);
+        let (restore, streams) = (self.restore_guard(), Arc::clone(&self.streams));
         let reset = self.cleanup.register(async move {
             streams.stdout_is_tty().then(|| streams.write(RESET_MODES)).and(None)
         });
         let result = session.await;
-        if result.is_ok() {
-            reset.dismiss();
-        } else {
+        if result.is_err() {
             reset.run().await;
         }
+        reset.dismiss();
         restore.run().await;
         result
     }
@@ -182,13 +175,5 @@ impl Terminal {
             size = self.resized(size).await;
             resize(size);
         }
-    }
-
-    pub(super) fn streams(&self) -> &Streams {
-        &self.streams
-    }
-
-    fn unread(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.unread.lock()
     }
 }

@@ -47,10 +47,8 @@ impl TreeKiller {
     fn signal(&mut self, signals: &[Signal]) -> bool {
         let members = self.members(table::list(&self.tree));
         for pid in members.iter().filter_map(|member| Pid::from_raw(member.pid)) {
-            for signal in signals {
-                // The member may have exited since it was listed.
-                kill_process(pid, *signal).ok();
-            }
+            // The member may have exited since it was listed.
+            signals.iter().for_each(|signal| _ = kill_process(pid, *signal));
         }
         !members.is_empty()
     }
@@ -74,13 +72,11 @@ impl TreeKiller {
         // The members' pids and sessions: a session's id is the pid of the process that began it.
         let mut ids: HashSet<i32> = self.leader.into_iter().collect();
         loop {
-            let found: Vec<_> = others
-                .extract_if(.., |p| {
-                    p.marked
-                        || self.seen.contains(&(p.pid, p.started))
-                        || [p.pid, p.parent, p.session].iter().any(|id| ids.contains(id))
-                })
-                .collect();
+            let is_member = |p: &mut ProcessInfo| {
+                let is_related = [p.pid, p.parent, p.session].iter().any(|id| ids.contains(id));
+                p.marked || is_related || self.seen.contains(&(p.pid, p.started))
+            };
+            let found: Vec<_> = others.extract_if(.., is_member).collect();
             if found.is_empty() {
                 self.seen.extend(members.iter().map(|p| (p.pid, p.started)));
                 members.sort_by_key(|p| (p.started, p.pid));

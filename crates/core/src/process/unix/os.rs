@@ -62,13 +62,11 @@ pub fn find_program(name: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
 
 /// The program that a shell in `cwd` would run for `name`.
 pub fn find_command(name: &str, cwd: &Path, env: &Env) -> Option<PathBuf> {
+    if name.contains('/') {
+        return find_program(name, &[cwd.into()]);
+    }
     let path = env.get("PATH").map_or(DEFAULT_PATH, String::as_str);
-    let dirs: Vec<_> = if name.contains('/') {
-        vec![cwd.into()]
-    } else {
-        std::env::split_paths(path).map(|dir| cwd.join(dir)).collect()
-    };
-    find_program(name, &dirs)
+    find_program(name, &Vec::from_iter(std::env::split_paths(path).map(|dir| cwd.join(dir))))
 }
 
 /// Opens a regular file in a folder that a sandbox can write: a link or a FIFO left in its place
@@ -124,10 +122,8 @@ pub fn open_without_links(path: &Path, write_mode: Option<u32>) -> io::Result<Fi
 /// Whether `file` is still the one that `path` names.
 pub fn is_at(file: &File, path: &Path) -> bool {
     let identity = |meta: fs::Metadata| (meta.dev(), meta.ino());
-    match (file.metadata(), fs::metadata(path)) {
-        (Ok(open), Ok(named)) => identity(open) == identity(named),
-        _ => false,
-    }
+    let open = file.metadata().map(identity).ok();
+    fs::metadata(path).is_ok_and(|named| open == Some(identity(named)))
 }
 
 /// Locks `file` against other lockers, but not against readers.

@@ -17,17 +17,15 @@ use super::{Process, table};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::spawn::RunningProcess;
-use crate::process::{ProcessTree, Spawn, Terminal};
+use crate::process::{Spawn, Terminal};
+
+type Master = AsyncFd<File>;
 
 /// More than a pseudo-terminal buffers. It bounds the last reads if a child keeps writing.
 const BUFFER_BYTES: usize = 128 * 1024;
 
-pub async fn run(
-    spawn: Spawn,
-    tree: ProcessTree,
-    terminal: &Terminal,
-    cancel: &Cancel,
-) -> Result<i32> {
+pub async fn run(mut spawn: Spawn, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+    let tree = spawn.mark();
     let unavailable = |why: String| Error::plain(format!("cannot open a pseudo-terminal: {why}"));
     let size = terminal.size();
     let pair = native_pty_system().openpty(size.into()).map_err(|e| unavailable(e.to_string()))?;
@@ -41,7 +39,7 @@ pub async fn run(
     let slave =
         OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(name)?;
     // The program starts from the user's own erase key, UTF-8 mode and so on.
-    let modes = terminal.streams().settings()?;
+    let modes = terminal.streams.settings()?;
     tcsetattr(&slave, OptionalActions::Now, &modes.0).map_err(io::Error::from)?;
     terminal.make_raw()?;
 
@@ -73,32 +71,24 @@ pub async fn run(
 }
 
 /// Copies the program's output to the user until it has exited.
-async fn copy_output(
-    master: &AsyncFd<File>,
-    running: &RunningProcess,
-    terminal: &Terminal,
-) -> Result<i32> {
+async fn copy_output(pty: &Master, running: &RunningProcess, terminal: &Terminal) -> Result<i32> {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         tokio::select! {
-            count = master.async_io(Interest::READABLE, |mut file| file.read(&mut buffer)) => {
+            count = pty.async_io(Interest::READABLE, |mut file| file.read(&mut buffer)) => {
                 // Some systems hang the terminal up as its program exits.
                 let Ok(count @ 1..) = count else { return running.exit().await };
                 terminal.write(buffer[..count].to_vec().into()).await?;
             }
             code = running.exit() => {
-                terminal.write(read_available(master.get_ref()).into()).await?;
+                terminal.write(read_available(pty.get_ref()).into()).await?;
                 return code;
             }
         }
     }
 }
 
-async fn copy_input(
-    master: &AsyncFd<File>,
-    terminal: &Terminal,
-    modes: &TerminalModes,
-) -> Result<i32> {
+async fn copy_input(pty: &Master, terminal: &Terminal, modes: &TerminalModes) -> Result<i32> {
     loop {
         let keys = terminal.read(4096).await?;
         if keys.is_empty() {
@@ -106,14 +96,12 @@ async fn copy_input(
         }
         let mut rest = keys.as_slice();
         while !rest.is_empty() {
-            let Ok(count) = master.async_io(Interest::WRITABLE, |mut file| file.write(rest)).await
-            else {
-                return std::future::pending().await;
-            };
+            let written = pty.async_io(Interest::WRITABLE, |mut file| file.write(rest)).await;
+            let Ok(count) = written else { return std::future::pending().await };
             rest = &rest[count..];
         }
         if Terminal::asks_to_suspend(&keys).await {
-            suspend(master.get_ref(), terminal, modes).await?;
+            suspend(pty.get_ref(), terminal, modes).await?;
         }
     }
 }
@@ -124,7 +112,7 @@ async fn suspend(master: &File, terminal: &Terminal, modes: &TerminalModes) -> i
     // A program that has kept the terminal raw has its own use for the key, or is slow to react.
     if tcgetattr(master)?.local_modes.contains(LocalModes::ISIG) {
         kill_process_group(group, Signal::STOP).ok();
-        terminal.streams().apply(modes)?;
+        terminal.streams.apply(modes)?;
         kill_current_process_group(Signal::TSTP)?;
         // The stop takes a moment to reach this thread.
         tokio::time::sleep(Duration::from_millis(100)).await;

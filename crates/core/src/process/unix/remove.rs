@@ -20,13 +20,11 @@ const MAX_DEPTH: usize = 32;
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let top = Subdir { parent: None, name: CString::new(path.as_os_str().as_bytes())?, depth: 0 };
     parallel_walk(top, |subdir| Ok(subdir.empty().unwrap_or_default())).ok();
-    fs::remove_dir_all(path).or_else(|error| {
-        if error.kind() != io::ErrorKind::PermissionDenied {
-            return Err(error);
-        }
-        make_writable(path);
-        fs::remove_dir_all(path)
-    })
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => make_writable(path),
+        removed => return removed,
+    }
+    fs::remove_dir_all(path)
 }
 
 /// Read-only folders, such as Go's module cache, can't be emptied. Skips other users' folders.
@@ -68,11 +66,8 @@ impl Subdir {
             if entry.file_type() != FileType::Directory {
                 unlinkat(&folder.fd, name, AtFlags::empty()).ok();
             } else if depth < MAX_DEPTH && name != c"." && name != c".." {
-                subfolders.push(Self {
-                    parent: Some(Arc::clone(&folder)),
-                    name: name.into(),
-                    depth,
-                });
+                let parent = Some(Arc::clone(&folder));
+                subfolders.push(Self { parent, name: name.into(), depth });
             }
         }
         Ok(subfolders)

@@ -118,10 +118,8 @@ pub(super) fn duplicate(fd: i32) -> Result<File> {
     // SAFETY: `fcntl` takes any number, and fails on one that is not an open descriptor.
     let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) };
     if copy < 0 {
-        return Err(Error::plain(format!(
-            "Cannot use descriptor {fd}: {}",
-            io::Error::last_os_error()
-        )));
+        let why = io::Error::last_os_error();
+        return Err(Error::plain(format!("Cannot use descriptor {fd}: {why}")));
     }
     // SAFETY: the descriptor was just made, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(copy) }.into())

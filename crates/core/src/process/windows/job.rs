@@ -65,30 +65,19 @@ impl Job {
     fn set_limits(&self, flags: u32) -> io::Result<()> {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         limits.BasicLimitInformation.LimitFlags = flags;
+        let (job, class) = (self.0.as_raw_handle(), JobObjectExtendedLimitInformation);
+        let (size, pointer) = (size_of_val(&limits) as u32, (&raw const limits).cast());
         // SAFETY: the pointer and size are those of the structure that this class takes.
-        win32_result(unsafe {
-            SetInformationJobObject(
-                self.0.as_raw_handle(),
-                JobObjectExtendedLimitInformation,
-                (&raw const limits).cast(),
-                size_of_val(&limits) as u32,
-            )
-        })
+        win32_result(unsafe { SetInformationJobObject(job, class, pointer, size) })
     }
 
     fn has_members(&self) -> bool {
         let mut counts = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+        let (job, class) = (self.0.as_raw_handle(), JobObjectBasicAccountingInformation);
+        let (size, pointer) = (size_of_val(&counts) as u32, (&raw mut counts).cast());
         // SAFETY: the pointer and size are those of the structure that this class fills.
-        let asked = win32_result(unsafe {
-            QueryInformationJobObject(
-                self.0.as_raw_handle(),
-                JobObjectBasicAccountingInformation,
-                (&raw mut counts).cast(),
-                size_of_val(&counts) as u32,
-                null_mut(),
-            )
-        });
-        asked.is_ok() && counts.ActiveProcesses > 0
+        let asked = unsafe { QueryInformationJobObject(job, class, pointer, size, null_mut()) };
+        win32_result(asked).is_ok() && counts.ActiveProcesses > 0
     }
 }
 

@@ -12,7 +12,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::portable::{command, programs};
 use crate::process::spawn::RunningProcess;
-use crate::process::{ProcessTree, Spawn, Terminal, TerminalSize};
+use crate::process::{Spawn, Terminal, TerminalSize};
 
 /// A pseudo-console has no end of output while it is open, and draws a moment late.
 const LAST_FRAME: Duration = Duration::from_millis(150);
@@ -20,12 +20,8 @@ const LAST_FRAME: Duration = Duration::from_millis(150);
 /// Undoes what a pseudo-console asks of the real one: keys as Windows events, and focus reports.
 const RESET_INPUT: &[u8] = b"\x1b[?9001l\x1b[?1004l";
 
-pub async fn run(
-    spawn: Spawn,
-    tree: ProcessTree,
-    terminal: &Terminal,
-    cancel: &Cancel,
-) -> Result<i32> {
+pub async fn run(mut spawn: Spawn, terminal: &Terminal, cancel: &Cancel) -> Result<i32> {
+    let tree = spawn.mark();
     let unavailable = |why| Error::plain(format!("cannot open a pseudo-console: {why}"));
     // portable-pty would fall back to the home folder.
     if !spawn.cwd.is_dir() {

@@ -79,10 +79,8 @@ impl Streams {
             win32_result(unsafe { GetConsoleScreenBufferInfo(file.as_raw_handle(), &mut info) })
                 .ok()?;
             let window = info.srWindow;
-            Some(TerminalSize {
-                rows: window.Bottom.abs_diff(window.Top) + 1,
-                columns: window.Right.abs_diff(window.Left) + 1,
-            })
+            let rows = window.Bottom.abs_diff(window.Top) + 1;
+            Some(TerminalSize { rows, columns: window.Right.abs_diff(window.Left) + 1 })
         })
     }
 
@@ -104,8 +102,7 @@ impl Streams {
         is_ready
     }
 
-    /// Empty at the end of input, and `None` if no input was ready. A console may give
-    /// more than `limit`.
+    /// Empty at the end of input, and `None` if none was ready. A console may exceed `limit`.
     pub fn read(&self, limit: usize) -> Option<Vec<u8>> {
         let Ok(mode) = mode(&self.input) else {
             let mut bytes = vec![0; limit];
@@ -186,9 +183,8 @@ impl OutputHandle {
         while !rest.is_empty() {
             let (length, mut count) = (u32::try_from(rest.len()).unwrap_or(u32::MAX), 0);
             // SAFETY: the handle is open, and `rest` is at least that long.
-            win32_result(unsafe {
-                WriteConsoleW(handle, rest.as_ptr(), length, &mut count, null())
-            })?;
+            let wrote = unsafe { WriteConsoleW(handle, rest.as_ptr(), length, &mut count, null()) };
+            win32_result(wrote)?;
             rest = rest.get(count as usize..).unwrap_or_default();
         }
         Ok(())

@@ -13,8 +13,8 @@ impl Decoder {
 
     /// Keeps an incomplete last character for the next call.
     pub fn text(&mut self, bytes: &[u8]) -> String {
-        let mut text =
-            String::with_capacity(self.0.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+        let room = self.0.max_utf8_buffer_length(bytes.len()).unwrap_or(0);
+        let mut text = String::with_capacity(room);
         _ = self.0.decode_to_string(bytes, &mut text, false);
         text
     }

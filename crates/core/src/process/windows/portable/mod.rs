@@ -15,10 +15,8 @@ pub fn environment(variables: impl IntoIterator<Item = (String, String)>) -> Env
             || ["GIT_", "DOCKER_", "CONTAINER_"].iter().any(|start| name.starts_with(start))
     };
     let renamed = variables.into_iter().map(|(name, value)| {
-        (
-            Some(name.to_ascii_uppercase()).filter(|upper| is_read_by_us(upper)).unwrap_or(name),
-            value,
-        )
+        let upper = name.to_ascii_uppercase();
+        (if is_read_by_us(&upper) { upper } else { name }, value)
     });
     renamed.collect()
 }
