@@ -6,14 +6,14 @@
 //! Timeouts use [`timeout`] and [`sleep`], not tokio's, which all fire at once when a suspended
 //! process resumes.
 //!
-//! The wrappers here box the future that they are given. Each would otherwise hold it twice or
-//! more, and they nest.
+//! The wrappers here box the future that they are given: each would hold it twice, and they nest.
 
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::future::join_all;
 use tokio::time::Instant;
 pub use tokio_util::sync::CancellationToken as Cancel;
 
@@ -37,14 +37,11 @@ impl Timeout {
     }
 
     /// Runs `step` with a token that is also cancelled at the timeout. `None` means it timed out.
-    pub async fn run<T, F>(
+    pub async fn run<T, F: Future<Output = Result<T>>>(
         self,
         cancel: &Cancel,
         step: impl FnOnce(Cancel) -> F,
-    ) -> Result<Option<T>>
-    where
-        F: Future<Output = Result<T>>,
-    {
+    ) -> Result<Option<T>> {
         let token = cancel.child_token();
         let mut step = Box::pin(scope(&token, step(token.clone())));
         if let Ok(finished) = timeout(self.duration(), &mut step).await {
@@ -152,21 +149,14 @@ pub async fn try_join_cancelling<T>(
     siblings: &Cancel,
     steps: impl IntoIterator<Item = impl Future<Output = Result<T>>>,
 ) -> Result<Vec<T>> {
-    let mut running: FuturesUnordered<_> =
-        steps.into_iter().enumerate().map(|(at, step)| async move { (at, step.await) }).collect();
-    let mut values = Vec::new();
-    let mut failure = None;
-    while let Some((at, result)) = running.next().await {
-        match result {
-            Ok(value) => values.push((at, value)),
-            Err(error) => {
-                siblings.cancel();
-                failure.get_or_insert(error);
-            }
-        }
-    }
-    values.sort_by_key(|(at, _)| *at);
-    failure.map_or_else(|| Ok(values.into_iter().map(|(_, value)| value).collect()), Err)
+    let failure = OnceLock::new();
+    let fail = |error: Error| {
+        failure.get_or_init(|| error);
+        siblings.cancel();
+    };
+    let running = join_all(steps.into_iter().map(|step| async { step.await.map_err(&fail) }));
+    let values = running.await.into_iter().flatten().collect();
+    failure.into_inner().map_or(Ok(values), Err)
 }
 
 /// Runs blocking work off the async threads.

@@ -37,9 +37,8 @@ pub enum ErrorKind {
         #[cfg_attr(feature = "testing", ts(type = "Date", optional))]
         resets_at: Option<jiff::Timestamp>,
     },
-    AgentIdleTimeout {
-        timeout_ms: f64,
-    },
+    /// The agent printed nothing for too long.
+    AgentIdleTimeout { timeout_ms: f64 },
     BudgetExceeded {
         /// Which limit of `budget` was crossed.
         unit: BudgetUnit,
@@ -47,44 +46,26 @@ pub enum ErrorKind {
         /// What the run had spent, in `unit`.
         spent: f64,
     },
-    CommitCollectionTimeout {
-        timeout_ms: f64,
-    },
-    ContainerStartTimeout {
-        timeout_ms: f64,
-    },
-    CopyToWorktree {
-        path: String,
-        stderr: String,
-        exit_code: i32,
-    },
-    CopyToWorktreeTimeout {
-        timeout_ms: f64,
-        paths: Vec<String>,
-    },
-    Cwd {
-        cwd: String,
-    },
-    Exec {
-        command: String,
-        exit_code: Option<i32>,
-    },
-    ForkNotSupported {
-        agent_provider: String,
-    },
-    GitSetupTimeout {
-        timeout_ms: f64,
-        command: String,
-    },
-    HookTimeout {
-        timeout_ms: f64,
-        command: String,
-    },
-    MergeToHostTimeout {
-        timeout_ms: f64,
-        source_branch: String,
-        target_branch: String,
-    },
+    /// Listing an iteration's commits took too long.
+    CommitCollectionTimeout { timeout_ms: f64 },
+    /// A sandbox of any provider took too long to start.
+    ContainerStartTimeout { timeout_ms: f64 },
+    /// One of the `copyToWorktree` paths could not be copied.
+    CopyToWorktree { path: String, stderr: String, exit_code: i32 },
+    /// The `copyToWorktree` paths took too long to copy.
+    CopyToWorktreeTimeout { timeout_ms: f64, paths: Vec<String> },
+    /// The `cwd` option names no folder.
+    Cwd { cwd: String },
+    /// A hook or set-up command failed. There is no `exit_code` if it could not run at all.
+    Exec { command: String, exit_code: Option<i32> },
+    /// The agent can resume a session, but not fork it.
+    ForkNotSupported { agent_provider: String },
+    /// A command that configures git in the sandbox hung.
+    GitSetupTimeout { timeout_ms: f64, command: String },
+    /// A hook ran past its timeout.
+    HookTimeout { timeout_ms: f64, command: String },
+    /// Landing the worktree's branch took too long.
+    MergeToHostTimeout { timeout_ms: f64, source_branch: String, target_branch: String },
     NativeSandboxUnavailable {
         /// A shell command that may make the sandbox available.
         fix_command: Option<String>,
@@ -102,9 +83,8 @@ pub enum ErrorKind {
     /// A provider could not start its sandbox. Scripts for 0.13.0 expect a `WorktreeError`.
     #[serde(rename = "Worktree")]
     SandboxStart,
-    SessionCapture {
-        session_id: String,
-    },
+    /// The session could not be copied to the host.
+    SessionCapture { session_id: String },
     StructuredOutput {
         /// The output tag that was asked for.
         tag: String,
@@ -112,24 +92,21 @@ pub enum ErrorKind {
         #[cfg_attr(feature = "testing", ts(type = "string | undefined"))]
         raw_matched: Option<String>,
     },
+    /// Commits could not be moved: into a sandbox, out of it, or onto the target branch.
     Sync,
-    SyncInTimeout {
-        timeout_ms: f64,
-    },
-    SyncOutPath {
-        path: String,
-    },
+    /// Copying the repository into the sandbox took too long.
+    SyncInTimeout { timeout_ms: f64 },
+    /// The sandbox sent a path that is unsafe to write on the host.
+    SyncOutPath { path: String },
     Verification {
         /// The last 100 lines or 8,000 bytes of the check's stdout and of its stderr, or else
         /// git's list of conflicts.
         output: String,
     },
+    /// A worktree or its branch could not be made or used.
     Worktree,
-    WorktreeTimeout {
-        timeout_ms: f64,
-        path: String,
-        operation: &'static str,
-    },
+    /// An `operation` on the worktree, such as `create`, took too long.
+    WorktreeTimeout { timeout_ms: f64, path: String, operation: &'static str },
 }
 
 /// Why an agent failed, which decides whether a retry can help.
