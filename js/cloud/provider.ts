@@ -1,11 +1,52 @@
-// Makes a sandbox provider from an SDK adapter. `src/cloud/` is the other side.
+// Makes a sandbox provider from an SDK adapter. `src/cloud.rs` is the other side.
+import { createRequire } from "node:module";
 import type * as Api from "../../index.js";
 import type { Call, Callback, Outcome, Pending, RunningSandbox } from "../binding.js";
 import { binding as addon } from "../binding.js";
 import { invokeUntracked } from "../call.js";
 import { createIsolatedSandboxProvider } from "../providers.js";
 import { builtInHandle, signalOf } from "../sandbox-handle.js";
-import { type CreateRequest, type Machine, type RunOptions, statusOf } from "./machine.js";
+
+export type Stream = "stdout" | "stderr";
+
+export interface RunOptions {
+  sudo: boolean;
+  hasStdin: boolean;
+  /** Aborted once no more output is wanted. It doesn't kill the program. */
+  signal: AbortSignal;
+  /** Calls `write` with each line for stdin. It settles only if a write fails. */
+  feedStdin(write: (line: string) => Promise<void>): Promise<never>;
+  onOutput(stream: Stream, text: string): void;
+}
+
+export interface Machine {
+  id: string;
+  workspace(): Promise<string>;
+  /** Starts a program, and resolves when its output ends. Only lines of text have to arrive intact. */
+  run(argv: string[], options: RunOptions): Promise<void>;
+  upload(path: string, content: Buffer): Promise<void>;
+  download(path: string): Promise<Buffer>;
+  /** Runs a program on a PTY until it ends. */
+  attach?(argv: string[], options: Api.InteractiveExecOptions): Promise<void>;
+  destroy(): Promise<void>;
+}
+
+/** A request for one machine, ready to send. */
+export interface CreateRequest {
+  /** Whether the SDK can write to a running program's stdin. */
+  streamsStdin: boolean;
+  create(): Promise<Machine>;
+  /** Finds a machine that a failed `create` left behind. */
+  find(): Promise<Machine | undefined>;
+  /** Closes the SDK's own connections. */
+  disconnect?(): Promise<void>;
+}
+
+/** The HTTP status of either SDK's error, or 0. */
+export function statusOf(error: unknown): number {
+  const failure = error as { statusCode?: number; response?: { status?: number } } | undefined;
+  return failure?.statusCode ?? failure?.response?.status ?? 0;
+}
 
 interface CloudProgram {
   sendOutput(isStderr: boolean, text: string): void;
@@ -127,4 +168,15 @@ function programCallback(
       },
     });
   });
+}
+
+/** The SDK's path. An SDK that is installed but broken fails on import, with its own error. */
+export function locateSdk(provider: string, name: string): string {
+  try {
+    return createRequire(import.meta.url).resolve(name);
+  } catch (cause) {
+    throw new Error(`${provider}() needs the ${name} package. Install it: npm install ${name}`, {
+      cause,
+    });
+  }
 }

@@ -1,11 +1,11 @@
 // `vercel()`: the adapter for `@vercel/sandbox`.
 import { randomUUID } from "node:crypto";
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import type { Sandbox } from "@vercel/sandbox";
 import type * as Api from "../../types/sandboxes/vercel.js";
-import type { Machine } from "../cloud/machine.js";
-import { binding, cloudProvider, noTerminal } from "../cloud/provider.js";
-import { locateSdk, versionAt } from "../cloud/sdk.js";
+import { binding, cloudProvider, locateSdk, type Machine, noTerminal } from "../cloud/provider.js";
 import {
   connect,
   findWebSocket,
@@ -131,4 +131,13 @@ function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketC
       await sandbox.delete?.();
     },
   };
+}
+
+/** The version of the package that holds `path`. The SDKs don't their `package.json`. */
+function versionAt(path: string): string | undefined {
+  const folder = dirname(path);
+  if (folder === path) return undefined;
+  const manifest = join(folder, "package.json");
+  const own = existsSync(manifest) && JSON.parse(readFileSync(manifest, "utf8")).version;
+  return own || versionAt(folder);
 }

@@ -14,8 +14,7 @@ use sandcastle_core::workflow::engine::{Attempt, TaskExecutor};
 use sandcastle_core::workflow::{Result, WithCode, WorkflowError};
 use serde_json::value::RawValue;
 
-use super::errors::{ErrorValue, ThrownValue, error_value};
-use super::values::non_negative_integer;
+use super::non_negative_integer;
 use crate::js::{Call, Callback, Failure, FromJs, Js, Json, Outcome, Pending};
 use crate::js::{async_export, sync_with_options};
 
@@ -182,5 +181,38 @@ impl TaskAttempt {
             let question = question(asked.named("question")).with_code(Configuration)?;
             Ok(self.inner.suspend(question, raw(state)?)?)
         })
+    }
+}
+
+impl From<WorkflowError> for Failure {
+    fn from(failure: WorkflowError) -> Self {
+        let details = serde_json::to_value(&failure).unwrap_or_default();
+        Self::new(failure.error, details)
+    }
+}
+
+/// The cause of an error for which a task's function threw. The value itself stays in the facade.
+#[derive(Debug, thiserror::Error)]
+#[error("a task's function threw")]
+pub struct ThrownValue {
+    /// The value's position in the facade's list.
+    pub index: u32,
+    /// The function did its work, but its value can't be stored.
+    pub has_returned: bool,
+}
+
+impl ThrownValue {
+    pub fn behind(error: &Error) -> Option<&Self> {
+        error.cause.as_ref()?.downcast_ref()
+    }
+}
+
+/// An error as a value: the index of a [`ThrownValue`], or a failure of Sandcastle's own.
+pub type ErrorValue = Either<u32, Outcome<()>>;
+
+pub fn error_value(failure: WorkflowError) -> ErrorValue {
+    match ThrownValue::behind(&failure.error) {
+        Some(thrown) => Either::A(thrown.index),
+        None => Either::B(Outcome::from(Err(failure.into()))),
     }
 }

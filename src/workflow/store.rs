@@ -10,7 +10,7 @@ use sandcastle_core::workflow::checkpoint::Checkpoint;
 use sandcastle_core::workflow::store::{CheckpointStore, FileStore, RunLease};
 use sandcastle_core::workflow::{ErrorCode, Result, WithCode};
 
-use super::values::non_blank;
+use super::non_blank;
 use crate::js::{Call, Callback, FromJs, Js, Json, Outcome, Pending, async_export, sync_export};
 
 pub(super) fn read(js: &Js<'_>) -> Result<Arc<dyn CheckpointStore>, Error> {

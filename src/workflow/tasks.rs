@@ -13,7 +13,7 @@ use sandcastle_core::workflow::engine::{Gate, Interaction, Job, Task, TaskGraph,
 use serde_json::json;
 
 use super::attempt::{Dispatcher, JsTaskExecutor};
-use super::values::non_blank;
+use super::non_blank;
 use crate::builtin::agent::BuiltInAgent;
 use crate::js::{Js, Json};
 use crate::{custom, options};

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::process::Stdout;
 
 struct LocalMachine {
     workspace: tempfile::TempDir,

@@ -1,13 +1,16 @@
 //! A task's stored state, and the rules by which it accepts a reply.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
+use std::sync::OnceLock;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::ser::{Error, SerializeSeq};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::encoding::RawJson;
 use super::replies::{
     Answer, AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, ReplyAddress,
 };
+use super::{RawJson, to_raw};
 
 const STALE: &str = "its requestId is stale: the task is not waiting on that request";
 const SETTLED: &str = "that request is already settled, by a different reply";
@@ -186,4 +189,54 @@ fn check_actor(ReplyAddress { actor, .. }: &ReplyAddress, actors: &[String]) -> 
 
 fn accept_repeat(is_same: bool) -> Result<Accepted, String> {
     if is_same { Ok(Accepted::Duplicate) } else { Err(SETTLED.into()) }
+}
+
+/// The records, indexed and with cached JSON, so that a step stays cheap in a large run.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(from = "Vec<TaskRecord>")]
+pub struct TaskRecords {
+    list: Vec<TaskRecord>,
+    positions: HashMap<String, usize>,
+    /// Each record's JSON, until it changes.
+    encoded: Vec<OnceLock<RawJson>>,
+}
+
+impl From<Vec<TaskRecord>> for TaskRecords {
+    fn from(list: Vec<TaskRecord>) -> Self {
+        let positions = list.iter().enumerate().map(|(at, it)| (it.key.clone(), at)).collect();
+        Self { positions, encoded: vec![OnceLock::new(); list.len()], list }
+    }
+}
+
+impl TaskRecords {
+    pub fn find(&self, key: &str) -> Option<&TaskRecord> {
+        self.positions.get(key).map(|&at| &self.list[at])
+    }
+
+    pub fn find_mut(&mut self, key: &str) -> Option<&mut TaskRecord> {
+        let at = *self.positions.get(key)?;
+        self.encoded[at].take();
+        Some(&mut self.list[at])
+    }
+}
+
+impl Deref for TaskRecords {
+    type Target = [TaskRecord];
+
+    fn deref(&self) -> &[TaskRecord] {
+        &self.list
+    }
+}
+
+impl Serialize for TaskRecords {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(Some(self.list.len()))?;
+        for (record, encoded) in self.list.iter().zip(&self.encoded) {
+            if encoded.get().is_none() {
+                encoded.set(to_raw(record).map_err(S::Error::custom)?).ok();
+            }
+            list.serialize_element(&encoded.get())?;
+        }
+        list.end()
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::encoding::now;
+use super::now;
 use crate::state::digest;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

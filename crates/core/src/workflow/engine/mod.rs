@@ -4,7 +4,6 @@ mod attempt;
 mod execution;
 mod graph;
 mod schedule;
-mod task_run;
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,15 +1,16 @@
-//! Checkpoint stores: the traits, and the built-in store in files.
+//! Checkpoint stores: their traits, and a lease that outlasts a store that hangs.
 
 mod file;
-mod interruptible;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 pub use self::file::FileStore;
-pub(super) use self::interruptible::InterruptibleLease;
-use super::{Checkpoint, Result};
+use super::{Checkpoint, ErrorCode, Result, WorkflowError};
+use crate::cancel::{Cancel, Timeout, with_grace};
 
 #[async_trait]
 pub trait CheckpointStore: Send + Sync {
@@ -29,4 +30,90 @@ pub trait RunLease: Send + Sync {
     fn file(&self) -> Option<PathBuf> {
         None
     }
+}
+
+/// How long each call of the store may take once the workflow is interrupted.
+const GRACE: Timeout = Timeout::seconds(5.0);
+
+/// Stops waiting for a store that hangs after an abort or the workflow's timeout.
+///
+/// An abandoned call keeps running, and later calls queue behind it. So a store that recovers still
+/// gets the latest checkpoint, and is released only after its last write.
+pub(super) struct InterruptibleLease {
+    lease: Arc<dyn RunLease>,
+    interrupt: Cancel,
+    /// Cancelled once the latest call has returned.
+    latest: Mutex<Cancel>,
+}
+
+impl InterruptibleLease {
+    pub async fn acquire(
+        store: Arc<dyn CheckpointStore>,
+        run_id: &str,
+        interrupt: &Cancel,
+    ) -> Result<Self> {
+        let run_id = run_id.to_owned();
+        let mut acquiring = tokio::spawn(async move { store.acquire(&run_id).await });
+        let Some(acquired) = within_grace(interrupt, &mut acquiring).await else {
+            tokio::spawn(async move { acquiring.await??.release().await });
+            return Err(abandoned("acquire"));
+        };
+        let latest = Cancel::new();
+        latest.cancel();
+        Ok(Self { lease: acquired??.into(), interrupt: interrupt.clone(), latest: latest.into() })
+    }
+
+    /// Returns `None` if the call was abandoned.
+    async fn call<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Option<Result<T>> {
+        let returned = Cancel::new();
+        let earlier = std::mem::replace(&mut *self.latest.lock(), returned.clone());
+        let is_behind = !earlier.is_cancelled();
+        let calling = tokio::spawn(async move {
+            let _returned = returned.drop_guard();
+            earlier.cancelled().await;
+            call.await
+        });
+        if is_behind {
+            return None;
+        }
+        within_grace(&self.interrupt, async { calling.await? }).await
+    }
+}
+
+#[async_trait]
+impl RunLease for InterruptibleLease {
+    async fn read(&self) -> Result<Option<Checkpoint>> {
+        let lease = Arc::clone(&self.lease);
+        self.call(async move { lease.read().await }).await.ok_or_else(|| abandoned("read"))?
+    }
+
+    async fn write(&self, json: String) -> Result<()> {
+        let lease = Arc::clone(&self.lease);
+        let written = self.call(async move { lease.write(json).await }).await;
+        written.ok_or_else(|| abandoned("write"))?
+    }
+
+    /// An abandoned release is no failure: everything is stored, and the caller wants the result.
+    async fn release(&self) -> Result<()> {
+        let lease = Arc::clone(&self.lease);
+        self.call(async move { lease.release().await }).await.unwrap_or(Ok(()))
+    }
+
+    fn file(&self) -> Option<PathBuf> {
+        self.lease.file()
+    }
+}
+
+async fn within_grace<T>(interrupt: &Cancel, call: impl Future<Output = T>) -> Option<T> {
+    with_grace(interrupt, GRACE.duration(), |late| late.run_until_cancelled_owned(call)).await
+}
+
+fn abandoned(method: &str) -> WorkflowError {
+    ErrorCode::Checkpoint.error(format!(
+        "The workflow was aborted or timed out, and the checkpoint store's {method}() had still not \
+         returned {GRACE} later. Check the store, then call start() again."
+    ))
 }
