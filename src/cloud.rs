@@ -30,7 +30,6 @@ pub fn start_cloud_sandbox<'a>(
         let (machine, options) = (JsMachine::read(&Js::options(adapter)?)?, Js::options(options)?);
         let options = CloudOptions {
             provider: options.get("name")?.string()?,
-            redactor: Redactor::masking(options.optional_list("secrets", Js::string)?, "[hidden]"),
             tail_chars: common_options(&options)?,
             streams_stdin: options.flag("streamsStdin")?,
         };
@@ -39,6 +38,12 @@ pub fn start_cloud_sandbox<'a>(
             Ok(RunningSandbox { inner: Arc::new(sandbox) })
         })
     })
+}
+
+/// Hides the credentials and variables in an SDK's error message.
+#[napi(catch_unwind)]
+pub fn hide_values(text: String, values: Vec<String>) -> String {
+    Redactor::masking(values, "[hidden]").redact(&text).into_owned()
 }
 
 /// Runs `session.args` on the terminal that `session.attach` opens.

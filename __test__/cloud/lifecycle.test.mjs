@@ -192,6 +192,7 @@ for (const name of ["vercel", "daytona"]) {
     cloud.intercept(CREATE, echo, 1);
     const error = await rejection(create());
     assertIncludes(error.message, "Bad request", "[hidden]");
+    assert.equal(error.statusCode, 400);
     assertExcludes(inspect(error, { depth: 9 }), "secret", TOKEN);
     assertNothingLeft(cloud, 2);
   });

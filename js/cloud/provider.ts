@@ -59,6 +59,7 @@ type ProgramSpec = { argv: string[]; sudo: boolean; hasStdin: boolean };
 export const binding = addon as typeof addon & {
   checkVercelOptions(options: unknown): Outcome<void>;
   checkDaytonaOptions(options: unknown): Outcome<void>;
+  hideValues(text: string, values: string[]): string;
   startCloudSandbox(call: Call, adapter: object, options: object): Pending<RunningSandbox>;
   runOnCloudTerminal(call: Call, sandbox: RunningSandbox, session: object): Pending<number>;
 };
@@ -92,6 +93,16 @@ async function open(
   options: Api.IsolatedCreateOptions,
 ): Promise<Api.IsolatedSandboxHandle> {
   const request = await cloud.prepare(options);
+  const secrets = [...cloud.secrets(), ...Object.values(options.env)];
+  const sdkCallback =
+    <Args extends unknown[]>(call: (...args: Args) => unknown): Callback<Args> =>
+    async (args) => {
+      try {
+        return await call(...args);
+      } catch (error) {
+        throw redacted(error, cloud.name, secrets);
+      }
+    };
   let machine!: Machine;
   const keep = (found: Machine | undefined): string | undefined => {
     if (found) machine = found;
@@ -101,17 +112,17 @@ async function open(
     create: sdkCallback(() => request.create().then(keep)),
     find: sdkCallback(() => request.find().then(keep)),
     workspace: sdkCallback(() => machine.workspace()),
-    run: programCallback((argv, options) => machine.run(argv, options)),
+    run: sdkCallback((spec: ProgramSpec, program: CloudProgram) =>
+      machine.run(spec.argv, runOptions(spec, program)),
+    ),
     upload: sdkCallback((path: string, content: Buffer) => machine.upload(path, content)),
     download: sdkCallback((path: string) => machine.download(path)),
     destroy: sdkCallback(() => machine.destroy().catch(ignoreGone)),
     disconnect: sdkCallback(() => request.disconnect?.()),
   };
-  const secrets = [...cloud.secrets(), ...Object.values(options.env)];
   const sandbox = await invokeUntracked((call) =>
     binding.startCloudSandbox(call, adapter, {
       name: cloud.name,
-      secrets: secrets.filter((secret) => typeof secret === "string"),
       maxOutputTailChars: cloud.options?.maxOutputTailChars,
       streamsStdin: request.streamsStdin,
     }),
@@ -120,8 +131,8 @@ async function open(
   // Untracked, since exiting on a signal would stop the script from closing its own handle.
   const { copyFileIn, interactiveExec: _, ...handle } = builtInHandle(sandbox, invokeUntracked);
   const interactiveExec: Api.SandboxHandle["interactiveExec"] = async (args, streams) => {
-    const attach = programCallback((argv, { signal }) =>
-      machine.attach?.(argv, { ...streams, signal }),
+    const attach = sdkCallback(({ argv }: ProgramSpec, program: CloudProgram) =>
+      machine.attach?.(argv, { ...streams, signal: signalFor(program) }),
     );
     const start = (call: Call): Pending<number> =>
       binding.runOnCloudTerminal(call, sandbox, { args, cwd: streams.cwd, attach });
@@ -134,40 +145,36 @@ function ignoreGone(error: unknown): void {
   if (![404, 410].includes(statusOf(error))) throw error;
 }
 
-/** Wraps a call to the SDK for Rust, which redacts the error's message and drops the rest. */
-function sdkCallback<Args extends unknown[]>(call: (...args: Args) => unknown): Callback<Args> {
-  return async (args) => {
-    try {
-      return await call(...args);
-    } catch (error) {
-      const { message = String(error), cause } = Object(error) as Partial<Error>;
-      // `fetch failed` has its reason only in `cause`.
-      throw new Error(cause instanceof Error ? `${message} (${cause.message})` : message);
-    }
-  };
+/** An SDK's error may echo the request, so only its status and its redacted message are kept. */
+function redacted(error: unknown, provider: string, secrets: unknown[]): Error {
+  const { message = String(error), cause } = Object(error) as Partial<Error>;
+  // `fetch failed` has its reason only in `cause`.
+  const text = cause instanceof Error ? `${message} (${cause.message})` : `${message}`;
+  const values = secrets.filter((secret) => typeof secret === "string");
+  const safe = new Error(`${provider}: ${binding.hideValues(text, values)}`);
+  return Object.assign(safe, { statusCode: statusOf(error) || undefined });
 }
 
-function programCallback(
-  run: (argv: string[], options: RunOptions) => unknown,
-): Callback<[ProgramSpec, CloudProgram]> {
-  return sdkCallback(({ argv, sudo, hasStdin }, program) => {
-    const controller = new AbortController();
-    void program.finished().then(() => controller.abort());
-    return run(argv, {
-      sudo,
-      hasStdin,
-      signal: controller.signal,
-      onOutput: (stream, text) => program.sendOutput(stream === "stderr", text),
-      async feedStdin(write) {
-        for (let isOpen = hasStdin; isOpen; ) {
-          const line = await program.nextInput();
-          isOpen = line !== null;
-          await write(line ?? "\n");
-        }
-        return new Promise(() => {});
-      },
-    });
-  });
+function signalFor(program: CloudProgram): AbortSignal {
+  const controller = new AbortController();
+  void program.finished().then(() => controller.abort());
+  return controller.signal;
+}
+
+function runOptions(spec: ProgramSpec, program: CloudProgram): RunOptions {
+  return {
+    ...spec,
+    signal: signalFor(program),
+    onOutput: (stream, text) => program.sendOutput(stream === "stderr", text),
+    async feedStdin(write) {
+      for (let isOpen = spec.hasStdin; isOpen; ) {
+        const line = await program.nextInput();
+        isOpen = line !== null;
+        await write(line ?? "\n");
+      }
+      return new Promise(() => {});
+    },
+  };
 }
 
 /** The SDK's path. An SDK that is installed but broken fails on import, with its own error. */

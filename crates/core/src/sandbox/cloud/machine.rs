@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::process::Stdin;
 use crate::sandbox::sink::OutputStream;
 
-/// One machine in a cloud. Calls may hang, and their errors may quote secrets.
+/// One machine in a cloud. Calls may hang. The adapter redacts their errors.
 #[async_trait]
 pub trait Machine: Send + Sync {
     /// Creates the machine, and returns its id.

@@ -23,7 +23,6 @@ use crate::cancel::{self, Cancel, Timeout, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, Env, Output, ProcessTree, Stdin, Stdout};
-use crate::secrets::Redactor;
 
 /// Set-up can't be cancelled, and a machine that never answers must still be destroyed.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,10 +34,7 @@ const CLEAN_UP_TIMEOUT: Timeout = Timeout::seconds(30.0);
 const DESTROY_DELAYS_MS: [u64; 3] = [200, 1000, 3000];
 
 pub struct CloudOptions {
-    /// The provider's name, with which the SDK's errors begin.
     pub provider: String,
-    /// Hides the credentials and variables in the SDK's errors.
-    pub redactor: Redactor,
     pub tail_chars: usize,
     /// Whether the SDK can write to a running program's stdin.
     pub streams_stdin: bool,
@@ -80,14 +76,14 @@ impl CloudSandbox {
     }
 
     async fn create(&mut self) -> Result<()> {
-        let id = self.sdk(self.machine.create()).await?;
+        let id = self.machine.create().await?;
         let silent = Error::plain(format!("Sandbox {id} started, but does not answer"));
         self.info.id = Some(id);
         cancel::timeout(SET_UP_TIMEOUT, self.set_up()).await.unwrap_or(Err(silent))
     }
 
     async fn set_up(&mut self) -> Result<()> {
-        self.info.workspace = self.sdk(self.machine.workspace()).await?;
+        self.info.workspace = self.machine.workspace().await?;
         let (workspace, folder) = (quote(&self.info.workspace), &self.folder);
         let script = format!("mkdir -p {workspace} && mkdir -m 700 {folder} && printf %s ~");
         let home = self.checked("make the workspace", Exec::new(script), &Cancel::new()).await?;
@@ -104,13 +100,6 @@ impl CloudSandbox {
         }
     }
 
-    /// Awaits a call to the SDK. Its error may echo the request, so only a redacted message is kept.
-    async fn sdk<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let CloudOptions { provider, redactor, .. } = &self.options;
-        call.await
-            .map_err(|it| Error::plain(format!("{provider}: {}", redactor.redact(&it.message))))
-    }
-
     /// Drops `work` if `cancel` is cancelled or the sandbox closes.
     async fn unless_stopped<T>(&self, cancel: &Cancel, work: impl Future<Output = T>) -> Result<T> {
         self.closed
@@ -125,7 +114,7 @@ impl CloudSandbox {
 
     async fn clean_up_call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let silent = Error::plain(format!("No answer came in {CLEAN_UP_TIMEOUT}"));
-        cancel::timeout(CLEAN_UP_TIMEOUT.duration(), self.sdk(call)).await.unwrap_or(Err(silent))
+        cancel::timeout(CLEAN_UP_TIMEOUT.duration(), call).await.unwrap_or(Err(silent))
     }
 
     async fn destroy(&self) -> Result<()> {
@@ -152,7 +141,7 @@ impl CloudSandbox {
         let tree = ProcessTree::unique();
         let argv = [self.wrapper(&tree, cwd, "/dev/null", "Terminal"), argv].concat();
         let session = async {
-            self.sdk(connect(Program::new(argv, false).0)).await?;
+            connect(Program::new(argv, false).0).await?;
             let read_code = Exec::new(format!("cat {}.out || :", self.files(&tree)));
             let code = self.checked("read the exit code", read_code, cancel).await?;
             code.trim().parse().or(Err(Error::plain("the terminal closed without an exit code")))
@@ -194,13 +183,13 @@ impl CloudSandbox {
             let export = |(name, value): (_, String)| format!("export {name}={}\n", quote(&value));
             let exports: String = env.into_iter().map(export).collect();
             let file = format!("{files}.env");
-            self.sdk(self.machine.upload(&file, exports.into())).await?;
+            self.machine.upload(&file, exports.into()).await?;
             command = format!(". {file}; rm -f {file}; {command}");
         }
         let (stdin_path, stdin_stream) = match stdin {
             Stdin::Bytes(bytes) if !bytes.is_empty() => {
                 let file = format!("{files}.in");
-                self.sdk(self.machine.upload(&file, bytes)).await?;
+                self.machine.upload(&file, bytes).await?;
                 (file, None)
             }
             Stdin::Bytes(_) | Stdin::Closed => ("/dev/null".into(), None),
@@ -223,7 +212,7 @@ impl CloudSandbox {
             tokio::select! {
                 code = &mut reading => code?,
                 // Output may still be queued, and an exit code in it outranks the SDK's error.
-                ended = self.sdk(self.machine.run(program)) => match reading.await? {
+                ended = self.machine.run(program) => match reading.await? {
                     None => ended.map(|()| None)?,
                     code => code,
                 },
@@ -313,7 +302,7 @@ impl Sandbox for CloudSandbox {
         let check = r#"[ -f "$from" ] || { echo 'no such regular file' >&2; exit 1; }"#;
         let stage = Exec::new(format!(r#"from={}; {check}; cat "$from" >{copy}"#, quote(&from)));
         self.checked(&format!("copy {from} out"), stage, cancel).await?;
-        let content = self.unless_stopped(cancel, self.sdk(self.machine.download(&copy))).await??;
+        let content = self.unless_stopped(cancel, self.machine.download(&copy)).await??;
         let folder = to.parent().unwrap_or(to);
         tokio::fs::create_dir_all(folder).await.at("create", folder)?;
         tokio::fs::write(to, content).await.at("write", to)?;

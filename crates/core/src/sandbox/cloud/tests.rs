@@ -72,12 +72,7 @@ impl Machine for LocalMachine {
 
 async fn start(streams_stdin: bool) -> CloudSandbox {
     let machine = Box::new(LocalMachine { workspace: tempfile::tempdir().unwrap() });
-    let options = CloudOptions {
-        provider: "local".into(),
-        redactor: Redactor::default(),
-        tail_chars: 100,
-        streams_stdin,
-    };
+    let options = CloudOptions { provider: "local".into(), tail_chars: 100, streams_stdin };
     CloudSandbox::start(machine, options).await.unwrap()
 }
 
