@@ -15,28 +15,19 @@ use sandcastle_core::secrets::Redactor;
 use serde_json::json;
 
 use crate::builtin::provider::common_options;
-use crate::js::{
-    Call, Callback, FromJs, Js, Json, Outcome, Pending, async_export, sync_with_options,
-};
+use crate::js::{Call, Callback, FromJs, Js, Json, Outcome, Pending};
+use crate::js::{async_export, sync_with_options};
 use crate::running_sandbox::RunningSandbox;
 
 #[napi]
-pub fn start_cloud_sandbox<'a>(
-    call: &'a Call,
-    adapter: Unknown<'_>,
-    options: Unknown<'_>,
-) -> Pending<'a, RunningSandbox> {
+pub fn start_cloud_sandbox<'a>(call: &'a Call, cloud: Unknown<'_>) -> Pending<'a, RunningSandbox> {
     async_export(call, |_| {
-        let (machine, options) = (JsMachine::read(&Js::options(adapter)?)?, Js::options(options)?);
-        let options = CloudOptions {
-            provider: options.get("name")?.string()?,
-            tail_chars: common_options(&options)?,
-            streams_stdin: options.flag("streamsStdin")?,
-        };
-        Ok(async move {
-            let sandbox = CloudSandbox::start(Box::new(machine), options).await?;
-            Ok(RunningSandbox { inner: Arc::new(sandbox) })
-        })
+        let js = Js::options(cloud)?;
+        let (provider, tail_chars) = (js.get("name")?.string()?, common_options(&js)?);
+        let streams_stdin = js.flag("streamsStdin")?;
+        let options = CloudOptions { provider, tail_chars, streams_stdin };
+        let starting = CloudSandbox::start(Box::new(JsMachine::read(&js)?), options);
+        Ok(async move { Ok(RunningSandbox { inner: Arc::new(starting.await?) }) })
     })
 }
 
@@ -60,8 +51,8 @@ pub fn run_on_cloud_terminal<'a>(
         let (argv, cwd) = (session.get("args")?.list(Js::string)?, session.string_if_set("cwd")?);
         let attach = Callback::read(&session.get("attach")?)?;
         Ok(async move {
-            let connect = |program| run_program(&attach, program);
-            Ok(sandbox.on_terminal(argv, cwd.as_deref(), connect, &caller.cancel).await?)
+            let (cwd, connect) = (cwd.as_deref().unwrap_or("."), |it| run_program(&attach, it));
+            Ok(sandbox.on_terminal(argv, cwd, connect, &caller.cancel).await?)
         })
     })
 }
@@ -136,11 +127,11 @@ impl Machine for JsMachine {
 }
 
 async fn run_program(run: &RunCallback, program: Program) -> Result<()> {
-    let spec =
-        json!({ "argv": program.argv, "sudo": program.sudo, "hasStdin": program.has_stdin() });
+    let Program { argv, sudo, stdin, .. } = &program;
+    let spec = Json::of(json!({ "argv": argv, "sudo": sudo, "hasStdin": stdin.is_some() }));
     let (program, finished) = (Arc::new(program), Cancel::new());
     let _finish = finished.clone().drop_guard();
-    run.call((Json::of(spec), CloudProgram { program: Arc::downgrade(&program), finished })).await
+    run.call((spec, CloudProgram { program: Arc::downgrade(&program), finished })).await
 }
 
 /// A program's streams, for the adapter.
@@ -157,7 +148,7 @@ impl CloudProgram {
     pub fn send_output(&self, is_stderr: bool, text: String) {
         let stream = if is_stderr { OutputStream::Stderr } else { OutputStream::Stdout };
         if let Some(program) = self.program.upgrade() {
-            program.send_output(stream, text);
+            program.output.send((stream, text)).ok();
         }
     }
 
@@ -178,9 +169,8 @@ pub fn check_vercel_options(options: Unknown<'_>) -> Outcome<()> {
     sync_with_options("vercel()", options, |options| {
         let positive = |js: &Js<'_>| js.number("", |n| n > 0.0 && n.is_finite()).is_ok();
         let port = |js: &Js<'_>| js.number("", |n| n.fract() == 0.0 && (1.0..65536.0).contains(&n));
-        let policy = |js: &Js<'_>| {
-            is_object(js) || matches!(js.string().as_deref(), Ok("allow-all" | "deny-all"))
-        };
+        let is_preset = |name: String| name == "allow-all" || name == "deny-all";
+        let policy = |js: &Js<'_>| is_object(js) || js.string().is_ok_and(is_preset);
         let strings = ["token", "teamId", "projectId", "image", "runtime", "template"];
         check(options, &strings, "a string", is_string)?;
         check(options, &["timeout", "timeoutMs"], "a positive number", positive)?;
@@ -208,14 +198,9 @@ pub fn check_daytona_options(options: Unknown<'_>) -> Outcome<()> {
 }
 
 /// Checks those of `keys` that are present. The error never shows a string, which may be a secret.
-fn check(
-    js: &Js<'_>,
-    keys: &[&str],
-    expected: &str,
-    is_valid: impl Fn(&Js<'_>) -> bool,
-) -> Result<()> {
+fn check(js: &Js<'_>, keys: &[&str], expected: &str, test: impl Fn(&Js<'_>) -> bool) -> Result<()> {
     keys.iter().try_for_each(|key| match js.get(key)? {
-        member if member.is_absent() || is_valid(&member) => Ok(()),
+        member if member.is_absent() || test(&member) => Ok(()),
         member if is_string(&member) => Err(member.invalid_as(expected, None)),
         member => Err(member.invalid(expected)),
     })

@@ -7,11 +7,11 @@ import { invokeUntracked } from "../call.js";
 import { createIsolatedSandboxProvider } from "../providers.js";
 import { builtInHandle, signalOf } from "../sandbox-handle.js";
 
+type ProgramSpec = { argv: string[]; sudo: boolean; hasStdin: boolean };
+type CreateOptions = Api.IsolatedCreateOptions;
 export type Stream = "stdout" | "stderr";
 
-export interface RunOptions {
-  sudo: boolean;
-  hasStdin: boolean;
+export interface RunOptions extends ProgramSpec {
   /** Aborted once no more output is wanted. It doesn't kill the program. */
   signal: AbortSignal;
   /** Calls `write` with each line for stdin. It settles only if a write fails. */
@@ -23,7 +23,7 @@ export interface Machine {
   id: string;
   workspace(): Promise<string>;
   /** Starts a program, and resolves when its output ends. Only lines of text have to arrive intact. */
-  run(argv: string[], options: RunOptions): Promise<void>;
+  run(options: RunOptions): Promise<void>;
   upload(path: string, content: Buffer): Promise<void>;
   download(path: string): Promise<Buffer>;
   /** Runs a program on a PTY until it ends. */
@@ -54,13 +54,11 @@ interface CloudProgram {
   finished(): Promise<void>;
 }
 
-type ProgramSpec = { argv: string[]; sudo: boolean; hasStdin: boolean };
-
 export const binding = addon as typeof addon & {
   checkVercelOptions(options: unknown): Outcome<void>;
   checkDaytonaOptions(options: unknown): Outcome<void>;
   hideValues(text: string, values: string[]): string;
-  startCloudSandbox(call: Call, adapter: object, options: object): Pending<RunningSandbox>;
+  startCloudSandbox(call: Call, adapter: object): Pending<RunningSandbox>;
   runOnCloudTerminal(call: Call, sandbox: RunningSandbox, session: object): Pending<number>;
 };
 
@@ -70,7 +68,7 @@ interface Cloud {
   /** Values to hide in the SDK's errors, besides those of `env`. */
   secrets(): unknown[];
   /** Loads the SDK and refuses options that can't work. It creates nothing in the cloud. */
-  prepare(options: Api.IsolatedCreateOptions): Promise<CreateRequest>;
+  prepare(options: CreateOptions): Promise<CreateRequest>;
 }
 
 /**
@@ -88,10 +86,7 @@ export function noTerminal(provider: string, remedy: string): Error {
   return new Error(`The ${provider} sandbox provider does not support interactiveExec. ${remedy}`);
 }
 
-async function open(
-  cloud: Cloud,
-  options: Api.IsolatedCreateOptions,
-): Promise<Api.IsolatedSandboxHandle> {
+async function open(cloud: Cloud, options: CreateOptions): Promise<Api.IsolatedSandboxHandle> {
   const request = await cloud.prepare(options);
   const secrets = [...cloud.secrets(), ...Object.values(options.env)];
   const sdkCallback =
@@ -109,24 +104,19 @@ async function open(
     return found?.id;
   };
   const adapter = {
+    name: cloud.name,
+    maxOutputTailChars: cloud.options?.maxOutputTailChars,
+    streamsStdin: request.streamsStdin,
     create: sdkCallback(() => request.create().then(keep)),
     find: sdkCallback(() => request.find().then(keep)),
     workspace: sdkCallback(() => machine.workspace()),
-    run: sdkCallback((spec: ProgramSpec, program: CloudProgram) =>
-      machine.run(spec.argv, runOptions(spec, program)),
-    ),
+    run: sdkCallback((...args: Parameters<typeof runOptions>) => machine.run(runOptions(...args))),
     upload: sdkCallback((path: string, content: Buffer) => machine.upload(path, content)),
     download: sdkCallback((path: string) => machine.download(path)),
     destroy: sdkCallback(() => machine.destroy().catch(ignoreGone)),
     disconnect: sdkCallback(() => request.disconnect?.()),
   };
-  const sandbox = await invokeUntracked((call) =>
-    binding.startCloudSandbox(call, adapter, {
-      name: cloud.name,
-      maxOutputTailChars: cloud.options?.maxOutputTailChars,
-      streamsStdin: request.streamsStdin,
-    }),
-  );
+  const sandbox = await invokeUntracked((call) => binding.startCloudSandbox(call, adapter));
 
   // Untracked, since exiting on a signal would stop the script from closing its own handle.
   const { copyFileIn, interactiveExec: _, ...handle } = builtInHandle(sandbox, invokeUntracked);
@@ -182,8 +172,7 @@ export function locateSdk(provider: string, name: string): string {
   try {
     return createRequire(import.meta.url).resolve(name);
   } catch (cause) {
-    throw new Error(`${provider}() needs the ${name} package. Install it: npm install ${name}`, {
-      cause,
-    });
+    const message = `${provider}() needs the ${name} package. Install it: npm install ${name}`;
+    throw new Error(message, { cause });
   }
 }

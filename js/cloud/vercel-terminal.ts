@@ -3,6 +3,7 @@
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ReadStream, WriteStream } from "node:tty";
+import type { Session } from "@vercel/sandbox";
 import type * as Api from "../../index.js";
 
 /** The PTY's server may still be starting when its address is given out. */
@@ -11,6 +12,7 @@ const CONNECT_DELAYS_MS = [100, 300, 1000, 2000];
 const END_OF_INPUT = Buffer.from([4]);
 
 export type SocketClass = typeof WebSocket;
+type Pty = Pick<Session, "openInteractive">;
 
 /** Node has a WebSocket from version 22. Older versions use the one in the SDK's undici. */
 export function findWebSocket(sdkPath: string): SocketClass | undefined {
@@ -21,11 +23,8 @@ export function findWebSocket(sdkPath: string): SocketClass | undefined {
   }
 }
 
-export async function connect(
-  Socket: SocketClass,
-  { url, token }: { url: string; token: string },
-  signal: AbortSignal | undefined,
-): Promise<WebSocket> {
+async function connect(Socket: SocketClass, pty: Pty, signal?: AbortSignal): Promise<WebSocket> {
+  const { url, token } = await pty.openInteractive({ signal });
   const address = new URL(url);
   address.searchParams.set("token", token);
   for (const delay of [0, ...CONNECT_DELAYS_MS]) {
@@ -43,11 +42,13 @@ export async function connect(
 }
 
 export async function runOnTerminal(
-  socket: WebSocket,
+  Socket: SocketClass,
+  pty: Pty,
   [command, ...args]: string[],
   env: Record<string, string>,
   { stdin, stdout, signal }: Api.InteractiveExecOptions,
 ): Promise<void> {
+  const socket = await connect(Socket, pty, signal);
   signal?.throwIfAborted();
   const screen = stdout as Partial<WriteStream>;
   const send = (data: string | Buffer): void => {

@@ -58,7 +58,7 @@ function machine(sandbox: Sandbox): Machine {
       const base = (await sandbox.getWorkDir()) || (await sandbox.getUserHomeDir());
       return posix.join(base || "/home/daytona", "workspace");
     },
-    run: (argv, options) => runInSession(sandbox.process, argv, options),
+    run: (options) => runInSession(sandbox.process, options),
     upload: (path, content) => sandbox.fs.uploadFile(content, path),
     download: (path) => sandbox.fs.downloadFile(path),
     destroy: () => sandbox.delete(),
@@ -75,8 +75,8 @@ const RECONNECT_DELAYS_MS = [100, 500, 2000, 5000];
 const quote = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
 
 /** Runs a program in a session, since the plain `executeCommand` merges stdout and stderr. */
-async function runInSession(api: Process, argv: string[], options: RunOptions): Promise<void> {
-  const { sudo, hasStdin, signal, feedStdin } = options;
+async function runInSession(api: Process, options: RunOptions): Promise<void> {
+  const { argv, sudo, hasStdin, signal, feedStdin } = options;
   const session = `sandcastle-${randomUUID()}`;
   await api.createSession(session);
   try {
@@ -107,20 +107,15 @@ async function runInSession(api: Process, argv: string[], options: RunOptions): 
   }
 }
 
-type ReadLog = (
-  onStdout: (text: string) => void,
-  onStderr: (text: string) => void,
-) => Promise<void>;
+type HasEnded = () => Promise<boolean>;
+type OnText = (text: string) => void;
+type ReadLog = (onStdout: OnText, onStderr: OnText) => Promise<void>;
 
 /** Reads the log. The SDK mistakes a dropped connection for its end, and reconnecting replays it. */
-async function followLog(
-  read: ReadLog,
-  hasEnded: () => Promise<boolean>,
-  { signal, onOutput }: RunOptions,
-): Promise<void> {
+async function followLog(read: ReadLog, hasEnded: HasEnded, options: RunOptions): Promise<void> {
   const delivered: Record<Stream, number> = { stdout: 0, stderr: 0 };
   let [attempts, hadEnded] = [0, false];
-  const reader = (stream: Stream): ((text: string) => void) => {
+  const reader = (stream: Stream): OnText => {
     let [seen, pending] = [0, ""];
     return (chunk) => {
       // Only whole lines count, since a dropped connection can cut a character in two.
@@ -131,7 +126,7 @@ async function followLog(
       seen += text.length;
       if (!fresh) return;
       [delivered[stream], attempts] = [seen, 0];
-      onOutput(stream, fresh);
+      options.onOutput(stream, fresh);
     };
   };
   for (;;) {
@@ -142,7 +137,7 @@ async function followLog(
       if (attempts >= RECONNECT_DELAYS_MS.length) throw error;
     }
     const delay = RECONNECT_DELAYS_MS[attempts++] ?? CHECK_EVERY_MS;
-    await sleep(delay, undefined, { signal });
+    await sleep(delay, undefined, { signal: options.signal });
     hadEnded = await hasEnded();
   }
 }
@@ -151,7 +146,7 @@ async function followLog(
 async function watchShell(
   api: Process,
   pidFile: string,
-  hasEnded: () => Promise<boolean>,
+  hasEnded: HasEnded,
   signal: AbortSignal,
 ): Promise<never> {
   // A zombie's command line is empty.

@@ -6,12 +6,7 @@ import { buffer } from "node:stream/consumers";
 import type { Sandbox } from "@vercel/sandbox";
 import type * as Api from "../../types/sandboxes/vercel.js";
 import { binding, cloudProvider, locateSdk, type Machine, noTerminal } from "../cloud/provider.js";
-import {
-  connect,
-  findWebSocket,
-  runOnTerminal,
-  type SocketClass,
-} from "../cloud/vercel-terminal.js";
+import { findWebSocket, runOnTerminal, type SocketClass } from "../cloud/vercel-terminal.js";
 import { unwrap } from "../outcome.js";
 
 export const vercel: typeof Api.vercel = (options) => {
@@ -55,29 +50,26 @@ export const vercel: typeof Api.vercel = (options) => {
   });
 };
 
+type ImageParams = Pick<Api.VercelOptions, "image" | "runtime">;
+
 /** The runtimes for which Vercel has an image with the same version. */
 const IMAGES = new Map([22, 24, 26].map((n) => [`node${n}`, `vercel/sandbox/node:${n}`]));
 
 /** The SDK takes `image` from 2.3 on, and `runtime` before 5. It silently ignores an unknown one. */
-function imageParams(
-  options: Api.VercelOptions | undefined,
-  version: string | undefined,
-): { image?: string; runtime?: string } {
+function imageParams(options?: Api.VercelOptions, version?: string): ImageParams {
   const [image, runtime] = [options?.image, options?.runtime ?? options?.template];
   const [major = Number.POSITIVE_INFINITY, minor = 0] = version?.split(".").map(Number) ?? [];
   if (image && runtime) throw new Error("vercel() takes an image or a runtime, not both");
   if (image && (major < 2 || (major === 2 && minor < 3))) {
-    throw new Error(
-      `@vercel/sandbox ${version} takes no image. Pass runtime, or run: npm install @vercel/sandbox@latest`,
-    );
+    const remedy = "Pass runtime, or run: npm install @vercel/sandbox@latest";
+    throw new Error(`@vercel/sandbox ${version} takes no image. ${remedy}`);
   }
   if (!runtime) return image ? { image } : {};
   if (major < 5) return { runtime };
   if (IMAGES.has(runtime)) return { image: IMAGES.get(runtime) };
-  throw new Error(
-    `@vercel/sandbox ${version} has no runtime "${runtime}". ` +
-      'Pass image instead, such as "vercel/sandbox/python:3.14" or "vercel/sandbox/universal".',
-  );
+  const remedy =
+    'Pass image instead, such as "vercel/sandbox/python:3.14" or "vercel/sandbox/universal".';
+  throw new Error(`@vercel/sandbox ${version} has no runtime "${runtime}". ${remedy}`);
 }
 
 /** Without a token the SDK uses OIDC, and refuses to be given either id. */
@@ -87,11 +79,9 @@ function credentials(options: Api.VercelOptions | undefined): Record<string, str
   const teamId = options?.teamId || process.env.VERCEL_TEAM_ID;
   const projectId = options?.projectId || process.env.VERCEL_PROJECT_ID;
   if (teamId && projectId) return { token, teamId, projectId };
-  const missing = [
-    !teamId && "teamId (or VERCEL_TEAM_ID)",
-    !projectId && "projectId (or VERCEL_PROJECT_ID)",
-  ];
-  throw new Error(`vercel() has a token, but is missing ${missing.filter(Boolean).join(" and ")}`);
+  const team = teamId ? [] : ["teamId (or VERCEL_TEAM_ID)"];
+  const missing = projectId ? team : [...team, "projectId (or VERCEL_PROJECT_ID)"];
+  throw new Error(`vercel() has a token, but is missing ${missing.join(" and ")}`);
 }
 
 /** Version 1 of the SDK has `sandboxId`, and no sessions or `delete`. */
@@ -101,9 +91,9 @@ function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketC
   return {
     id: sandbox.name ?? Reflect.get(sandbox, "sandboxId"),
     workspace: async () => "/vercel/sandbox/workspace",
-    async run([cmd = "", ...args], { sudo, hasStdin, signal, feedStdin, onOutput }) {
+    async run({ argv, sudo, hasStdin, signal, feedStdin, onOutput }) {
       // Detached, since the SDK keeps all the output of a command that it waits for.
-      const params = { cmd, args, sudo, signal, stdin: hasStdin };
+      const params = { cmd: argv[0] ?? "", args: argv.slice(1), sudo, signal, stdin: hasStdin };
       const command = await session.runCommand({ ...params, detached: true });
       const readLogs = async (): Promise<void> => {
         for await (const { stream, data } of command.logs({ signal })) onOutput(stream, data);
@@ -116,13 +106,7 @@ function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketC
       if (!stream) throw new Error(`${path} is not in the sandbox`);
       return buffer(stream);
     },
-    attach:
-      Socket &&
-      (async (argv, options) => {
-        const { signal } = options;
-        const socket = await connect(Socket, await session.openInteractive({ signal }), signal);
-        await runOnTerminal(socket, argv, env, options);
-      }),
+    attach: Socket && ((argv, options) => runOnTerminal(Socket, session, argv, env, options)),
     async destroy() {
       await sandbox.stop().catch((error) => {
         // `delete` stops the sandbox too.
@@ -133,7 +117,7 @@ function machine(sandbox: Sandbox, env: Record<string, string>, Socket?: SocketC
   };
 }
 
-/** The version of the package that holds `path`. The SDKs don't their `package.json`. */
+/** The version of the package that holds `path`. The SDKs don't export their `package.json`. */
 function versionAt(path: string): string | undefined {
   const folder = dirname(path);
   if (folder === path) return undefined;

@@ -1,9 +1,4 @@
-import type {
-  BuiltProvider,
-  IsolatedCreateOptions,
-  IsolatedSandboxHandle,
-  IsolatedSandboxProvider,
-} from "../../index.js";
+import type * as Core from "../../index.js";
 
 /** What the SDK's `create` takes. Declared here so that these types work without the SDK. */
 export interface DaytonaCreateParams {
@@ -20,7 +15,7 @@ export interface DaytonaCreateParams {
   [option: string]: any;
 }
 
-export interface DaytonaOptions {
+export interface DaytonaOptions extends Core.NoSandboxOptions {
   /** Default `DAYTONA_API_KEY`. */
   readonly apiKey?: string;
   /** Default `DAYTONA_API_URL`, or else Daytona's own service. */
@@ -28,9 +23,6 @@ export interface DaytonaOptions {
   /** The region. Default `DAYTONA_TARGET`. */
   readonly target?: string;
   readonly create?: DaytonaCreateParams;
-  readonly env?: Record<string, string>;
-  /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
-  readonly maxOutputTailChars?: number;
 }
 
 /**
@@ -40,4 +32,5 @@ export interface DaytonaOptions {
  */
 export declare const daytona: (
   options?: DaytonaOptions,
-) => IsolatedSandboxProvider & BuiltProvider<IsolatedCreateOptions, IsolatedSandboxHandle>;
+) => Core.IsolatedSandboxProvider &
+  Core.BuiltProvider<Core.IsolatedCreateOptions, Core.IsolatedSandboxHandle>;

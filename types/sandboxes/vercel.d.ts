@@ -1,11 +1,6 @@
-import type {
-  BuiltProvider,
-  IsolatedCreateOptions,
-  IsolatedSandboxHandle,
-  IsolatedSandboxProvider,
-} from "../../index.js";
+import type * as Core from "../../index.js";
 
-export interface VercelOptions {
+export interface VercelOptions extends Core.NoSandboxOptions {
   /** Default `VERCEL_TOKEN`. It needs both ids. Without one, the SDK signs in by OIDC. */
   readonly token?: string;
   /** Default `VERCEL_TEAM_ID`. Used only with a token. */
@@ -39,9 +34,6 @@ export interface VercelOptions {
   readonly template?: string;
   /** As the SDK takes it. Default: no limits. */
   readonly networkPolicy?: Record<string, unknown>;
-  readonly env?: Record<string, string>;
-  /** How much of a streamed command's stdout, and of its stderr, is kept. Default 65536. */
-  readonly maxOutputTailChars?: number;
 }
 
 /**
@@ -50,4 +42,5 @@ export interface VercelOptions {
  */
 export declare const vercel: (
   options?: VercelOptions,
-) => IsolatedSandboxProvider & BuiltProvider<IsolatedCreateOptions, IsolatedSandboxHandle>;
+) => Core.IsolatedSandboxProvider &
+  Core.BuiltProvider<Core.IsolatedCreateOptions, Core.IsolatedSandboxHandle>;

@@ -31,21 +31,17 @@ pub trait Machine: Send + Sync {
 pub struct Program {
     pub argv: Vec<String>,
     pub sudo: bool,
-    pub(super) stdin: Option<Mutex<Stdin>>,
+    pub stdin: Option<Mutex<Stdin>>,
     /// Unbounded, since the SDKs can't be told to wait.
-    output: mpsc::UnboundedSender<(OutputStream, String)>,
+    pub output: mpsc::UnboundedSender<(OutputStream, String)>,
 }
 
-pub(super) type OutputReceiver = mpsc::UnboundedReceiver<(OutputStream, String)>;
+pub(super) type Receiver = mpsc::UnboundedReceiver<(OutputStream, String)>;
 
 impl Program {
-    pub(super) fn new(argv: Vec<String>, sudo: bool) -> (Self, OutputReceiver) {
+    pub(super) fn new(argv: Vec<String>, sudo: bool) -> (Self, Receiver) {
         let (output, receiver) = mpsc::unbounded_channel();
         (Self { argv, sudo, stdin: None, output }, receiver)
-    }
-
-    pub fn has_stdin(&self) -> bool {
-        self.stdin.is_some()
     }
 
     /// The next line for the program's stdin. After the last, the adapter writes an empty line.
@@ -57,9 +53,5 @@ impl Program {
                 return Some(BASE64_STANDARD.encode(chunk) + "\n");
             }
         }
-    }
-
-    pub fn send_output(&self, stream: OutputStream, text: String) {
-        self.output.send((stream, text)).ok();
     }
 }

@@ -7,6 +7,7 @@ mod tests;
 
 use std::fs;
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,7 +15,7 @@ use backon::Retryable;
 use tokio::sync::Mutex;
 
 use self::decoder::{Decoder, Encoding};
-use self::machine::OutputReceiver;
+use self::machine::Receiver;
 pub use self::machine::{Machine, Program};
 use super::copy::{pack, receive_script};
 pub use super::sink::OutputStream;
@@ -29,6 +30,9 @@ const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// For each call to the SDK during clean-up.
 const CLEAN_UP_TIMEOUT: Timeout = Timeout::seconds(30.0);
+
+/// How long a failed command waits for its kill, since the cloud may have stopped answering.
+const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A cloud refuses to delete a machine that is changing state.
 const DESTROY_DELAYS_MS: [u64; 3] = [200, 1000, 3000];
@@ -66,8 +70,7 @@ impl CloudSandbox {
         let Err(error) = sandbox.create().await else { return Ok(sandbox) };
         if sandbox.info.id.is_none() {
             // The machine may exist although the reply to `create` was lost.
-            let found = sandbox.clean_up_call(sandbox.machine.find()).await;
-            sandbox.info.id = found.unwrap_or_default();
+            sandbox.info.id = clean_up_call(sandbox.machine.find()).await.unwrap_or_default();
         }
         Err(match sandbox.close().await {
             Ok(()) => error,
@@ -102,39 +105,27 @@ impl CloudSandbox {
 
     /// Drops `work` if `cancel` is cancelled or the sandbox closes.
     async fn unless_stopped<T>(&self, cancel: &Cancel, work: impl Future<Output = T>) -> Result<T> {
-        self.closed
-            .run_until_cancelled(unless_cancelled(cancel, work))
-            .await
-            .ok_or_else(closed_error)?
+        let work = unless_cancelled(cancel, work);
+        self.closed.run_until_cancelled(work).await.ok_or_else(closed_error)?
     }
 
     fn resolve(&self, path: &str) -> String {
         if path.starts_with('/') { path.into() } else { format!("{}/{path}", self.info.workspace) }
     }
 
-    async fn clean_up_call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let silent = Error::plain(format!("No answer came in {CLEAN_UP_TIMEOUT}"));
-        cancel::timeout(CLEAN_UP_TIMEOUT.duration(), call).await.unwrap_or(Err(silent))
-    }
-
     async fn destroy(&self) -> Result<()> {
         let Some(id) = &self.info.id else { return Ok(()) };
-        let destroy = || self.clean_up_call(self.machine.destroy());
+        let destroy = || clean_up_call(self.machine.destroy());
         let leak =
             |why| Error::plain(format!("Sandbox {id} may still be running, so delete it. {why}"));
         destroy.retry(DESTROY_DELAYS_MS.map(Duration::from_millis).into_iter()).await.map_err(leak)
     }
-}
 
-/// How long a failed command waits for its kill, since the cloud may have stopped answering.
-const KILL_TIMEOUT: Duration = Duration::from_secs(15);
-
-impl CloudSandbox {
     /// Runs `argv` on a terminal. The adapter owns the user's streams, so it provides `connect`.
     pub async fn on_terminal<F: Future<Output = Result<()>>>(
         &self,
         argv: Vec<String>,
-        cwd: Option<&str>,
+        cwd: &str,
         connect: impl FnOnce(Program) -> F,
         cancel: &Cancel,
     ) -> Result<i32> {
@@ -186,7 +177,7 @@ impl CloudSandbox {
             self.machine.upload(&file, exports.into()).await?;
             command = format!(". {file}; rm -f {file}; {command}");
         }
-        let (stdin_path, stdin_stream) = match stdin {
+        let (stdin, stream) = match stdin {
             Stdin::Bytes(bytes) if !bytes.is_empty() => {
                 let file = format!("{files}.in");
                 self.machine.upload(&file, bytes).await?;
@@ -200,15 +191,15 @@ impl CloudSandbox {
             Stdout::Lines(_) => Encoding::Text,
             Stdout::Bytes(_) => Encoding::Chunks,
         };
-        let mut argv = self.wrapper(tree, cwd.as_deref(), &stdin_path, &format!("{encoding:?}"));
+        let cwd = cwd.as_deref().unwrap_or(".");
+        let mut argv = self.wrapper(tree, cwd, &stdin, &format!("{encoding:?}"));
         argv.extend(["sh".into(), "-c".into(), command]);
         let (mut program, output) = Program::new(argv, sudo);
-        program.stdin = stdin_stream;
+        program.stdin = stream;
 
         let mut capture = Capture::new(stdout, self.options.tail_chars);
         let exit_code = {
-            let decoder = Decoder::new(encoding, tree.mark());
-            let mut reading = std::pin::pin!(read_output(output, decoder, &mut capture));
+            let mut reading = pin!(read(output, Decoder::new(encoding, tree.mark()), &mut capture));
             tokio::select! {
                 code = &mut reading => code?,
                 // Output may still be queued, and an exit code in it outranks the SDK's error.
@@ -219,49 +210,41 @@ impl CloudSandbox {
             }
         };
         let output = capture.finish(exit_code.unwrap_or_default()).await;
-        if exit_code.is_none() {
-            let message = format!("the command ended without an exit code. {}", output.stderr);
-            return Err(Error::plain(message.trim()));
-        }
-        Ok(output)
+        let lost = || format!("the command ended without an exit code. {}", output.stderr);
+        exit_code.ok_or_else(|| Error::plain(lost().trim())).map(|_| output)
     }
 
     /// The argv that starts `run.sh` in `tree`. The command's own argv follows it.
-    fn wrapper(
-        &self,
-        tree: &ProcessTree,
-        cwd: Option<&str>,
-        stdin: &str,
-        mode: &str,
-    ) -> Vec<String> {
-        let (variable, cwd) = (format!("{}=1", tree.mark()), self.resolve(cwd.unwrap_or(".")));
+    fn wrapper(&self, tree: &ProcessTree, cwd: &str, stdin: &str, mode: &str) -> Vec<String> {
+        let (variable, cwd) = (format!("{}=1", tree.mark()), self.resolve(cwd));
         let arguments = [tree.mark(), &rlimit(tree), &self.files(tree), &cwd, stdin, mode];
         let shell = ["env", &variable, "sh", "-c", include_str!("run.sh"), "sh"];
         shell.into_iter().chain(arguments).map(Into::into).collect()
     }
 }
 
-fn rlimit(tree: &ProcessTree) -> String {
-    tree.rlimit(&Env::new()).to_string()
+async fn clean_up_call<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = Error::plain(format!("No answer came in {CLEAN_UP_TIMEOUT}"));
+    cancel::timeout(CLEAN_UP_TIMEOUT.duration(), call).await.unwrap_or(Err(silent))
 }
 
 /// Returns the exit code once both streams have ended, or `None` if the output stops before that.
-async fn read_output(
-    mut output: OutputReceiver,
-    mut stdout: Decoder,
-    capture: &mut Capture,
-) -> Result<Option<i32>> {
+async fn read(mut output: Receiver, mut stdout: Decoder, to: &mut Capture) -> Result<Option<i32>> {
     let mut stderr = stdout.clone();
     while let Some((stream, text)) = output.recv().await {
         match stream {
-            OutputStream::Stdout => capture.stdout(&stdout.push(&text)).await?,
-            OutputStream::Stderr => capture.stderr(&stderr.push(&text))?,
+            OutputStream::Stdout => to.stdout(&stdout.push(&text)).await?,
+            OutputStream::Stderr => to.stderr(&stderr.push(&text))?,
         }
         if let Some(code) = stderr.exit_code.and(stdout.exit_code) {
             return Ok(Some(code));
         }
     }
     Ok(None)
+}
+
+fn rlimit(tree: &ProcessTree) -> String {
+    tree.rlimit(&Env::new()).to_string()
 }
 
 #[async_trait]
@@ -314,8 +297,7 @@ impl Sandbox for CloudSandbox {
         self.closed.cancel();
         let mut is_destroyed = self.is_destroyed.lock().await;
         if !*is_destroyed {
-            let destroyed = self.destroy().await;
-            destroyed.and(self.clean_up_call(self.machine.disconnect()).await)?;
+            self.destroy().await.and(clean_up_call(self.machine.disconnect()).await)?;
             *is_destroyed = true;
         }
         Ok(())

@@ -38,7 +38,7 @@ impl Machine for LocalMachine {
             tokio::task::spawn_blocking(move || {
                 for line in BufReader::new(pipe).lines() {
                     let Some(program) = program.upgrade() else { return };
-                    program.send_output(stream, line.unwrap() + "\n");
+                    program.output.send((stream, line.unwrap() + "\n")).ok();
                 }
             })
         };
