@@ -392,8 +392,8 @@ export interface WorkflowPauseRequest
 
 export interface WorkflowAnswerRecord
   extends Readonly<{
-    answeredAt: string;
     value: string;
+    answeredAt: string;
     executionId: string;
     key: string;
     requestId: string;
@@ -402,9 +402,9 @@ export interface WorkflowAnswerRecord
 
 export interface WorkflowDecisionRecord
   extends Readonly<{
-    decidedAt: string;
     action: GateAction;
     reason: string;
+    decidedAt: string;
     executionId: string;
     key: string;
     requestId: string;

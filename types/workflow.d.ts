@@ -1,21 +1,5 @@
-import type {
-  AgentProvider,
-  Budget,
-  RetryOptions,
-  SandboxHooks,
-  SandboxProvider,
-} from "../index.js";
-import type {
-  InteractiveAgentResult,
-  TaskRecord,
-  TaskStatus,
-  Usage,
-  WorkflowAnswerRecord,
-  WorkflowDecisionRecord,
-  WorkflowEvent,
-  WorkflowInputRequest,
-  WorkflowUsage,
-} from "./generated.js";
+import type * as Core from "../index.js";
+import type * as Rust from "./generated.js";
 
 export type {
   InteractiveAgentResult,
@@ -86,7 +70,7 @@ export interface TaskContext {
   /** The value of a task that is listed in `after`. */
   value<T>(dependency: Task<T>): T;
   /** Adds to the workflow's `usage`, which `budget` limits. */
-  reportUsage(usage: Partial<Usage>): void;
+  reportUsage(usage: Partial<Rust.Usage>): void;
   readonly interaction?: TaskInteractionContext;
 }
 
@@ -94,7 +78,7 @@ export interface TaskInteractionContext {
   /** What was last saved, if anything. */
   readonly state: Json | undefined;
   /** The answer to the latest question, until the next is asked. */
-  readonly answer: WorkflowAnswerRecord | undefined;
+  readonly answer: Rust.WorkflowAnswerRecord | undefined;
   /** Resolves once `state` is in the checkpoint. */
   save(state: Json): Promise<void>;
   /** Ends the attempt by throwing. `perform` is called anew once there is an answer. */
@@ -116,13 +100,13 @@ export interface InteractiveAgentTaskOptions extends TaskBasics {
    * It must capture and resume sessions, as the built-in agents do by default. A `sessionStorage`
    * that uses no files can't be rewound before a turn is replayed.
    */
-  readonly agent: AgentProvider;
+  readonly agent: Core.AgentProvider;
   /** Literal text, sent on the first turn only. */
   readonly brief: string;
   /** Who may answer. These are labels: it is for you to authenticate people. */
   readonly actors: readonly string[];
   /** Each turn gets a new sandbox. Default: `docker()`. */
-  readonly sandboxProvider?: SandboxProvider;
+  readonly sandboxProvider?: Core.SandboxProvider;
   /**
    * Installs a missing agent CLI under `~/.local` in every turn, with npm or the vendor's installer.
    * Only in a container or a remote sandbox, never on the host. Default: true.
@@ -135,22 +119,22 @@ export interface InteractiveAgentTaskOptions extends TaskBasics {
   /** For each turn, including the start of its sandbox. Waiting for a person is not timed. */
   readonly timeoutMs?: number;
   /** As for `run()`. They run in every turn. */
-  readonly hooks?: SandboxHooks;
+  readonly hooks?: Core.SandboxHooks;
   /** As for `run()`. */
   readonly trustRepoGitDrivers?: boolean;
   /** As for `run()`, in each turn: waits out a usage limit or an overloaded API. Waits count towards `timeoutMs`. */
-  readonly retry?: RetryOptions;
+  readonly retry?: Core.RetryOptions;
   /**
    * As for `run()`, for each turn. A turn that exceeds it is stopped and fails with the code `budget`.
    * Its work is kept, and `resume: "retry-incomplete"` runs it again, under a new budget if you like.
    */
-  readonly budget?: Budget;
+  readonly budget?: Core.Budget;
 }
 
 /** A task in which an agent works, and stops to ask a person whenever it needs to. */
 export function defineInteractiveAgentTask(
   options: InteractiveAgentTaskOptions,
-): Task<InteractiveAgentResult>;
+): Task<Rust.InteractiveAgentResult>;
 
 export interface WorkflowGateOptions extends TaskBasics {
   readonly prompt: string;
@@ -159,10 +143,10 @@ export interface WorkflowGateOptions extends TaskBasics {
 }
 
 /** A gate that stays `paused` until someone decides to `approve` or `reject`. */
-export function defineApprovalTask(options: WorkflowGateOptions): Task<WorkflowDecisionRecord>;
+export function defineApprovalTask(options: WorkflowGateOptions): Task<Rust.WorkflowDecisionRecord>;
 
 /** A gate that stays `paused` until someone decides to `resume` or `reject`. */
-export function definePauseTask(options: WorkflowGateOptions): Task<WorkflowDecisionRecord>;
+export function definePauseTask(options: WorkflowGateOptions): Task<Rust.WorkflowDecisionRecord>;
 
 export interface Workflow {
   readonly name: string;
@@ -192,7 +176,7 @@ export interface WorkflowOptions {
   readonly stopOnError?: boolean;
   readonly budget?: WorkflowBudget;
   /** Called for each change once it is stored. Its errors go to `observerErrors`. */
-  readonly observe?: (event: WorkflowEvent) => unknown;
+  readonly observe?: (event: Rust.WorkflowEvent) => unknown;
 }
 
 export interface WorkflowCheckpointOptions {
@@ -208,23 +192,23 @@ export interface WorkflowCheckpointOptions {
 /** No attempt starts once a total has reached its limit. A running attempt may overshoot it. */
 export interface WorkflowBudget {
   readonly attempts?: number;
-  readonly usage?: Partial<Usage>;
+  readonly usage?: Partial<Rust.Usage>;
 }
 
-export type WorkflowStatus = Exclude<TaskStatus, "waiting" | "active" | "skipped" | "rejected">;
+export type WorkflowStatus = "done" | "failed" | "cancelled" | "paused" | "waiting-input";
 
 export interface WorkflowResult {
   readonly executionId: string;
   readonly name: string;
   readonly status: WorkflowStatus;
   /** The questions that are open. */
-  readonly inputRequests: readonly WorkflowInputRequest[];
+  readonly inputRequests: readonly Rust.WorkflowInputRequest[];
   /** In the order of the workflow's list. */
-  readonly tasks: readonly TaskRecord[];
+  readonly tasks: readonly Rust.TaskRecord[];
   /** The values that your tasks threw, unchanged. Sandcastle's own errors have a `WorkflowErrorCode`. */
   readonly errors: readonly unknown[];
   readonly observerErrors: readonly unknown[];
-  readonly usage: WorkflowUsage;
+  readonly usage: Rust.WorkflowUsage;
   /** Throws unless the task is `done`. */
   value<T>(task: Task<T>): T;
   /** Throws a {@link WorkflowFailure} unless the workflow is `done`. */
@@ -267,9 +251,9 @@ export interface WorkflowCheckpoint {
   readonly format: number;
   readonly identity: string;
   readonly executionId: string;
-  readonly records: readonly TaskRecord[];
+  readonly records: readonly Rust.TaskRecord[];
   readonly values: { readonly [key: string]: Json };
-  readonly usage: WorkflowUsage;
+  readonly usage: Rust.WorkflowUsage;
 }
 
 /** After an abort or a timeout, each call of the store or its lease gets 5 s. */

@@ -1,12 +1,6 @@
 // Declares the addon's exports for workflows. `src/workflow/` is the other side.
-import {
-  binding as addon,
-  type Call,
-  type Callback,
-  type Failure,
-  type Outcome,
-  type Pending,
-} from "../binding.js";
+import type { Call, Callback, Failure, Outcome, Pending } from "../binding.js";
+import { binding as addon } from "../binding.js";
 
 /** Users' values cross as JSON text, so that they come back exactly. */
 type JsonText = string;
@@ -45,16 +39,11 @@ interface BuiltInLease {
   release(call: Call): Pending<void>;
 }
 
-interface Binding {
-  checkTask(
-    call: Call,
-    callee: string,
-    task: unknown,
-    dispatcher: Dispatcher,
-  ): Outcome<{ repository?: string; conversationHome?: string }>;
+type TaskPaths = { repository?: string; conversationHome?: string };
+
+export const binding = addon as typeof addon & {
+  checkTask(call: Call, callee: string, task: unknown): Outcome<TaskPaths>;
   checkWorkflow(call: Call, workflow: unknown): Outcome<void>;
   startWorkflow(call: Call, workflow: unknown, options: unknown): Pending<[JsonText, ErrorValue[]]>;
   fileStore(call: Call, transport: unknown): Outcome<BuiltInStore>;
-}
-
-export const binding = addon as typeof addon & Binding;
+};

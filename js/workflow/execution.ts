@@ -18,6 +18,7 @@ interface AttemptContext
 }
 
 type Encode = (value: unknown) => string | undefined;
+const encodeBoolean: Encode = (value) => String(Boolean(value));
 
 export class Execution {
   readonly #isStored: boolean;
@@ -34,10 +35,8 @@ export class Execution {
   readonly dispatcher: Dispatcher = {
     attempt: ([[key, name], native]) => {
       const task = this.#tasks.get(key) as PlainObject;
-      const call: UserFunction = (context) => (task[name] as UserFunction)(context);
-      const encode =
-        name === "perform" ? (value: unknown) => this.#store(key, value) : encodeBoolean;
-      return this.#settle(() => this.#attempt(task, native, call), encode);
+      const encode: Encode = name === "perform" ? (it) => this.#store(key, it) : encodeBoolean;
+      return this.#settle(() => this.#attempt(task, native, name), encode);
     },
     accepts: ([[key, attempt], failure]) => {
       const retry = this.#tasks.get(key)?.retry as Api.Retry;
@@ -60,19 +59,10 @@ export class Execution {
 
   describeTask(task: PlainObject, unlisted?: unknown): PlainObject {
     this.#tasks.set(task.key, task);
-    const { perform, condition, sandboxProvider } = task;
-    const native = toNativeOptions({ ...task, sandbox: sandboxProvider }) as PlainObject;
-    const { agent, sandbox, retry, budget } = native;
-    return {
-      ...task,
-      perform,
-      condition,
-      unlisted,
-      agent,
-      sandboxProvider: sandbox,
-      retry,
-      budget,
-    };
+    const { perform, condition } = task;
+    const native = toNativeOptions({ ...task, sandbox: task.sandboxProvider }) as PlainObject;
+    const { agent, sandbox: sandboxProvider, retry, budget } = native;
+    return { ...task, perform, condition, unlisted, agent, sandboxProvider, retry, budget };
   }
 
   /** `stored` holds values from the checkpoint. */
@@ -101,7 +91,7 @@ export class Execution {
     }
   }
 
-  async #attempt(task: PlainObject, native: TaskAttempt, call: UserFunction): Promise<unknown> {
+  async #attempt(task: PlainObject, native: TaskAttempt, name: string): Promise<unknown> {
     const { values, state, answer, ...context }: AttemptContext = JSON.parse(native.context);
     const controller = new AbortController();
     void native.untilEnded().then((ended) => {
@@ -122,17 +112,14 @@ export class Execution {
       },
     };
     const after = new Set(task.after as unknown[] | undefined);
-    const value = await call({
+    const value = await (task[name] as UserFunction)({
       ...context,
       signal: controller.signal,
       reportUsage: (usage) => unwrap(native.reportUsage(usage)),
       value: <T>(other: Api.Task<T>): T => {
-        if (after.has(other)) {
-          return this.value(other.key, values) as T;
-        }
-        throw configurationError(
-          `"${other?.key}" is not a dependency of task "${task.key}". List it in after.`,
-        );
+        if (after.has(other)) return this.value(other.key, values) as T;
+        const message = `"${other?.key}" is not a dependency of task "${task.key}".`;
+        throw configurationError(`${message} List it in after.`);
       },
       // A condition comes before any attempt, and can't ask.
       ...(task.interaction && context.attempt > 0 ? { interaction } : {}),
@@ -142,8 +129,6 @@ export class Execution {
     return value;
   }
 }
-
-const encodeBoolean = (value: unknown): string => String(Boolean(value));
 
 function errorOf(outcome: Outcome<unknown>): unknown {
   try {

@@ -13,45 +13,33 @@ import { start } from "./start.js";
 export { WorkflowFailure } from "./start.js";
 export { createLocalTransport, createWorkflowCheckpointStore } from "./store.js";
 
-const CALLEES = {
-  task: "defineTask()",
-  approval: "defineApprovalTask()",
-  pause: "definePauseTask()",
-  dialogue: "defineInteractiveAgentTask()",
-};
-
-function define<T>(kind: keyof typeof CALLEES, options: object | undefined): Api.Task<T> {
+function define<T>(callee: string, kind: string, options: object | undefined): Api.Task<T> {
   const task: PlainObject = { ...options, kind };
   const execution = new Execution();
-  const paths = unwrap(
-    binding.checkTask(newCall(), CALLEES[kind], execution.describeTask(task), execution.dispatcher),
-  );
-  const after = Object.freeze([...((task.after ?? []) as Api.Task[])]);
-  return Object.freeze({
-    ...task,
-    ...(kind === "dialogue" && paths),
-    key: task.key as string,
-    after,
-  });
+  const described = { ...execution.describeTask(task), dispatcher: execution.dispatcher };
+  const paths = unwrap(binding.checkTask(newCall(), callee, described));
+  const [key, after] = [task.key as string, Object.freeze([...((task.after ?? []) as Api.Task[])])];
+  return Object.freeze({ ...task, ...(kind === "dialogue" && paths), key, after });
 }
 
-export const defineTask: typeof Api.defineTask = (options: object) => define("task", options);
+export const defineTask: typeof Api.defineTask = (options: object) =>
+  define("defineTask()", "task", options);
 
 export const defineApprovalTask: typeof Api.defineApprovalTask = (options) =>
-  define("approval", options);
+  define("defineApprovalTask()", "approval", options);
 
-export const definePauseTask: typeof Api.definePauseTask = (options) => define("pause", options);
+export const definePauseTask: typeof Api.definePauseTask = (options) =>
+  define("definePauseTask()", "pause", options);
 
-export const defineInteractiveAgentTask: typeof Api.defineInteractiveAgentTask = (options) =>
-  define("dialogue", { ...options, sandboxProvider: options?.sandboxProvider ?? docker() });
+export const defineInteractiveAgentTask: typeof Api.defineInteractiveAgentTask = (options) => {
+  const sandboxProvider = options?.sandboxProvider ?? docker();
+  return define("defineInteractiveAgentTask()", "dialogue", { ...options, sandboxProvider });
+};
 
 export const defineWorkflow: typeof Api.defineWorkflow = (name, tasks) => {
   unwrap(binding.checkWorkflow(newCall(), new Execution().describe(name, tasks)));
   const workflow = { name, tasks: Object.freeze([...tasks]) };
-  return Object.freeze({
-    ...workflow,
-    start: (options?: Api.WorkflowOptions) => start(workflow, options),
-  });
+  return Object.freeze<Api.Workflow>({ ...workflow, start: (options) => start(workflow, options) });
 };
 
 /** Fails to compile unless each export here is declared in `workflow.d.ts`, and the reverse. */

@@ -31,9 +31,8 @@ export async function start(
 ): Promise<Api.WorkflowResult> {
   const signal = options?.signal;
   if (signal != null && typeof signal.addEventListener !== "function") {
-    throw configurationError(
-      "signal must be an AbortSignal, such as an AbortController's `signal`",
-    );
+    const message = "signal must be an AbortSignal, such as an AbortController's `signal`";
+    throw configurationError(message);
   }
   if (options != null && !isObject(options)) throw configurationError("options must be an object");
   const execution = new Execution(options);

@@ -1,13 +1,12 @@
 // Checkpoint stores, as plain objects.
 import type * as Api from "../../types/workflow.js";
-import { binding as addon } from "../binding.js";
 import { invoke, newCall } from "../call.js";
-import { implementedBy, isObject, method, type PlainObject } from "../methods.js";
+import { implementedBy, isObject, method } from "../methods.js";
 import { unwrap } from "../outcome.js";
 import { binding } from "./binding.js";
 
 function checkNames(callee: string, options: unknown, ...known: string[]): void {
-  if (isObject(options)) unwrap(addon.checkOptionNames(callee, options, known));
+  if (isObject(options)) unwrap(binding.checkOptionNames(callee, options, known));
 }
 
 export const createLocalTransport: typeof Api.createLocalTransport = (options) => {
@@ -15,11 +14,9 @@ export const createLocalTransport: typeof Api.createLocalTransport = (options) =
   return { directory: unwrap(binding.fileStore(newCall(), options)).directory };
 };
 
-export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointStore = (
-  options,
-) => {
-  checkNames("createWorkflowCheckpointStore()", options, "transporter");
-  const store = unwrap(binding.fileStore(newCall(), options?.transporter));
+export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointStore = (given) => {
+  checkNames("createWorkflowCheckpointStore()", given, "transporter");
+  const store = unwrap(binding.fileStore(newCall(), given?.transporter));
   return implementedBy<Api.WorkflowCheckpointStore>(store, {
     async acquire(runId) {
       const lease = await invoke((call) => store.acquire(call, runId));
@@ -38,15 +35,12 @@ export function toNativeCheckpoint(checkpoint: unknown): unknown {
   if (!isObject(checkpoint) || !isObject(checkpoint.store)) return checkpoint;
   const acquire = method(checkpoint.store, "acquire", async (call, args) => {
     const lease = await call(...args);
-    return isObject(lease) ? toNativeLease(lease) : lease;
+    if (!isObject(lease)) return lease;
+    return {
+      read: method(lease, "read", async (read) => JSON.stringify((await read()) ?? undefined)),
+      write: method<[string]>(lease, "write", (write, [json]) => write(JSON.parse(json))),
+      release: method(lease, "release"),
+    };
   });
   return { ...checkpoint, store: { acquire } };
-}
-
-function toNativeLease(lease: PlainObject): PlainObject {
-  return {
-    read: method(lease, "read", async (read) => JSON.stringify((await read()) ?? undefined)),
-    write: method<[string]>(lease, "write", (write, [json]) => write(JSON.parse(json))),
-    release: method(lease, "release"),
-  };
 }

@@ -34,10 +34,8 @@ impl FromJs for TaskReturn {
     }
 }
 
-impl TaskReturn {
-    fn into_bool(self) -> Result<bool> {
-        Ok(self.0?.is_some_and(|json| json.get() == "true"))
-    }
+fn is_true(TaskReturn(json): TaskReturn) -> Result<bool> {
+    Ok(json?.is_some_and(|json| json.get() == "true"))
 }
 
 fn raw(json: String) -> Result<RawJson, Error> {
@@ -115,12 +113,12 @@ impl TaskExecutor for JsTaskExecutor {
     }
 
     async fn should_run(&self, attempt: &Arc<Attempt>) -> Result<bool> {
-        Ok(!self.has_condition || self.call("condition", attempt).await?.into_bool()?)
+        Ok(!self.has_condition || is_true(self.call("condition", attempt).await?)?)
     }
 
     async fn may_retry(&self, failure: &WorkflowError, attempt: u64) -> Result<bool> {
         let WorkflowError { error, code, .. } = failure;
-        let value = match ThrownValue::behind(error) {
+        let value = match thrown_value(error) {
             Some(ThrownValue { has_returned: true, .. }) => return Ok(false),
             _ if !self.has_accepts => return Ok(true),
             Some(thrown) => Either::A(thrown.index),
@@ -129,8 +127,7 @@ impl TaskExecutor for JsTaskExecutor {
                 error_value(WorkflowError { code: *code, ..copy.into() })
             }
         };
-        let args = (Json::of((&self.key, attempt)), value);
-        self.dispatcher.accepts.call(args).await?.into_bool()
+        is_true(self.dispatcher.accepts.call((Json::of((&self.key, attempt)), value)).await?)
     }
 }
 
@@ -170,18 +167,17 @@ impl TaskAttempt {
 
     #[napi]
     pub fn suspend(&self, asked: Unknown<'_>, state: String) -> Outcome<()> {
-        let question = |js: Js<'_>| {
-            Ok::<_, Error>(Question {
-                question: js.get("question")?.string()?,
-                choices: js.optional("choices", |list| list.list(Js::string))?,
-                allow_free_text: js.optional("allowFreeText", Js::boolean)?,
-            })
-        };
         sync_with_options("suspend()", asked, |asked| {
-            let question = question(asked.named("question")).with_code(Configuration)?;
+            let question = question(&asked.named("question")).with_code(Configuration)?;
             Ok(self.inner.suspend(question, raw(state)?)?)
         })
     }
+}
+
+fn question(js: &Js<'_>) -> Result<Question, Error> {
+    let question = js.get("question")?.string()?;
+    let choices = js.optional("choices", |list| list.list(Js::string))?;
+    Ok(Question { question, choices, allow_free_text: js.optional("allowFreeText", Js::boolean)? })
 }
 
 impl From<WorkflowError> for Failure {
@@ -194,24 +190,22 @@ impl From<WorkflowError> for Failure {
 /// The cause of an error for which a task's function threw. The value itself stays in the facade.
 #[derive(Debug, thiserror::Error)]
 #[error("a task's function threw")]
-pub struct ThrownValue {
+struct ThrownValue {
     /// The value's position in the facade's list.
-    pub index: u32,
+    index: u32,
     /// The function did its work, but its value can't be stored.
-    pub has_returned: bool,
+    has_returned: bool,
 }
 
-impl ThrownValue {
-    pub fn behind(error: &Error) -> Option<&Self> {
-        error.cause.as_ref()?.downcast_ref()
-    }
+fn thrown_value(error: &Error) -> Option<&ThrownValue> {
+    error.cause.as_ref()?.downcast_ref()
 }
 
-/// An error as a value: the index of a [`ThrownValue`], or a failure of Sandcastle's own.
+/// An error as a value: the index of a `ThrownValue`, or a failure of Sandcastle's own.
 pub type ErrorValue = Either<u32, Outcome<()>>;
 
 pub fn error_value(failure: WorkflowError) -> ErrorValue {
-    match ThrownValue::behind(&failure.error) {
+    match thrown_value(&failure.error) {
         Some(thrown) => Either::A(thrown.index),
         None => Either::B(Outcome::from(Err(failure.into()))),
     }

@@ -12,12 +12,10 @@ use napi_derive::napi;
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::workflow::ErrorCode::{self, Configuration};
-use sandcastle_core::workflow::checkpoint::{
-    Answer, Decision, GateAction, Reply, ReplyAddress, TokenCounts, WorkflowBudget,
-};
-use sandcastle_core::workflow::engine::{
-    CheckpointOptions, WorkflowEvent, WorkflowObserver, WorkflowOptions,
-};
+use sandcastle_core::workflow::checkpoint::{GateAction, Reply, ReplyAddress};
+use sandcastle_core::workflow::checkpoint::{TokenCounts, WorkflowBudget};
+use sandcastle_core::workflow::engine::{CheckpointOptions, StartOptions};
+use sandcastle_core::workflow::engine::{WorkflowEvent, WorkflowObserver};
 use sandcastle_core::workflow::{self, WithCode, WorkflowError};
 
 use self::attempt::{Dispatcher, ErrorValue, error_value};
@@ -26,14 +24,9 @@ use crate::js::{async_with_options, sync_export, sync_with_options};
 
 /// Returns the task's paths, made absolute.
 #[napi]
-pub fn check_task(
-    call: &Call,
-    callee: String,
-    task: Unknown<'_>,
-    dispatcher: Unknown<'_>,
-) -> Outcome<Json> {
+pub fn check_task(call: &Call, callee: String, task: Unknown<'_>) -> Outcome<Json> {
     sync_with_options(&callee, task, |task| {
-        let (host, dispatcher) = (&call.caller.host, Dispatcher::read(&Js::options(dispatcher)?)?);
+        let (host, dispatcher) = (&call.caller.host, Dispatcher::read(&task.get("dispatcher")?)?);
         let checked = tasks::task(host, task, &dispatcher);
         Ok(checked.and_then(|_| tasks::paths(host, task)).with_code(Configuration)?)
     })
@@ -58,16 +51,17 @@ pub fn start_workflow<'a>(
         let graph = tasks::graph(&caller.host, &Js::options(workflow)?).with_code(Configuration)?;
         let options = start_options(options).with_code(Configuration)?;
         Ok(async move {
-            let outcome = workflow::start(&caller, graph, options).await?;
-            Ok((outcome.report.get().into(), outcome.errors.into_iter().map(error_value).collect()))
+            let (report, errors) = workflow::start(caller, graph, options).await?;
+            Ok((report.get().into(), errors.into_iter().map(error_value).collect()))
         })
     })
 }
 
-fn start_options(js: &Js<'_>) -> Result<WorkflowOptions, WorkflowError> {
+fn start_options(js: &Js<'_>) -> Result<StartOptions, WorkflowError> {
     js.mark_read("signal");
     let budget = js.get("budget")?;
-    Ok(WorkflowOptions {
+    let limit = |name: &str| budget.get("usage")?.optional(name, non_negative_integer);
+    Ok(StartOptions {
         checkpoint: js.optional("checkpoint", checkpoint_options)?,
         replies: replies(js).with_code(ErrorCode::Reply)?,
         timeout: js.timeout("timeoutMs", MILLISECONDS, Timeout { ms: f64::INFINITY })?,
@@ -75,9 +69,7 @@ fn start_options(js: &Js<'_>) -> Result<WorkflowOptions, WorkflowError> {
         stops_on_error: js.optional("stopOnError", Js::boolean)?.unwrap_or(true),
         budget: WorkflowBudget {
             attempts: budget.optional("attempts", non_negative_integer)?,
-            tokens: TokenCounts::read(|name| {
-                budget.get("usage")?.optional(name, non_negative_integer)
-            })?,
+            tokens: TokenCounts::read(limit)?,
         },
         observer: js.optional("observe", Callback::<()>::read)?.map(|call| Arc::new(call) as _),
     })
@@ -101,9 +93,8 @@ fn replies(js: &Js<'_>) -> Result<Vec<Reply>> {
     js.mark_read("answers");
     js.mark_read("decisions");
     let js = js.untracked();
-    let mut replies = js.optional_list("answers", |js| {
-        Ok(Answer { address: address(js)?, value: js.get("value")?.string()? }.into())
-    })?;
+    let answer = |js: &Js<'_>| Ok(Reply::answer(address(js)?, js.get("value")?.string()?));
+    let mut replies = js.optional_list("answers", answer)?;
     if replies.is_empty() && !js.get("answers")?.is_absent() {
         return Err(Error::plain("answers must not be empty. Leave it out if there are none."));
     }
@@ -111,19 +102,15 @@ fn replies(js: &Js<'_>) -> Result<Vec<Reply>> {
         let (action, reason) = (js.get("action")?, js.get("reason")?.string()?);
         let known = action.string().ok().and_then(|name| GateAction::from_name(&name));
         let action = known.ok_or_else(|| action.invalid(r#""approve", "resume" or "reject""#))?;
-        Ok(Reply::from(Decision { address: address(js)?, action, reason }))
+        Ok(Reply::decision(address(js)?, action, reason))
     })?);
     Ok(replies)
 }
 
 fn address(js: &Js<'_>) -> Result<ReplyAddress> {
     let text = |key| js.get(key)?.string();
-    Ok(ReplyAddress {
-        execution_id: text("executionId")?,
-        key: text("key")?,
-        request_id: text("requestId")?,
-        actor: text("actor")?,
-    })
+    let (execution_id, key) = (text("executionId")?, text("key")?);
+    Ok(ReplyAddress { execution_id, key, request_id: text("requestId")?, actor: text("actor")? })
 }
 
 #[async_trait]

@@ -30,11 +30,8 @@ struct JsLease {
 
 impl FromJs for JsLease {
     fn read(js: &Js<'_>) -> Result<Self, Error> {
-        Ok(Self {
-            read: Callback::read(&js.get("read")?)?,
-            write: Callback::read(&js.get("write")?)?,
-            release: Callback::read(&js.get("release")?)?,
-        })
+        let (read, write) = (Callback::read(&js.get("read")?)?, Callback::read(&js.get("write")?)?);
+        Ok(Self { read, write, release: Callback::read(&js.get("release")?)? })
     }
 }
 
@@ -101,19 +98,15 @@ impl BuiltInLease {
     #[napi]
     pub fn read<'a>(&self, call: &'a Call) -> Pending<'a, Option<String>> {
         let lease = Arc::clone(&self.inner);
-        async_export(call, |_| {
-            Ok(async move { lease.read().await?.map(|it| Ok(it.encode()?)).transpose() })
-        })
+        let read = async move { lease.read().await?.map(|it| Ok(it.encode()?)).transpose() };
+        async_export(call, |_| Ok(read))
     }
 
     #[napi]
     pub fn write<'a>(&self, call: &'a Call, json: String) -> Pending<'a, ()> {
         let lease = Arc::clone(&self.inner);
-        async_export(call, |_| {
-            Ok(async move {
-                Ok(lease.write(Checkpoint::parse(json.as_bytes(), "to write")?.encode()?).await?)
-            })
-        })
+        let checked = move || Checkpoint::parse(json.as_bytes(), "to write")?.encode();
+        async_export(call, |_| Ok(async move { Ok(lease.write(checked()?).await?) }))
     }
 
     #[napi]

@@ -9,7 +9,7 @@ use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Host;
 use sandcastle_core::workflow::checkpoint::GateKind;
 use sandcastle_core::workflow::dialogue::{DEFAULT_MAX_TURNS, Dialogue};
-use sandcastle_core::workflow::engine::{Gate, Interaction, Job, Task, TaskGraph, TaskRetry, Work};
+use sandcastle_core::workflow::engine::{Job, Task, TaskGraph, TaskRetry, Work};
 use serde_json::json;
 
 use super::attempt::{Dispatcher, JsTaskExecutor};
@@ -23,13 +23,9 @@ pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<TaskGraph> {
     let tasks = workflow.get("tasks")?.list(|js| {
         js.object("a task, such as defineTask() returns")?;
         let task = task(host, js, &dispatcher)?;
-        match js.optional("unlisted", Js::string)? {
-            None => Ok(task),
-            Some(other) => Err(Error::plain(format!(
-                "Task {:?} depends on {other:?}, which is not among the workflow's tasks",
-                task.key
-            ))),
-        }
+        let Some(other) = js.optional("unlisted", Js::string)? else { return Ok(task) };
+        let why = "which is not among the workflow's tasks";
+        Err(Error::plain(format!("Task {:?} depends on {other:?}, {why}", task.key)))
     })?;
     TaskGraph::new(non_blank(&workflow.get("name")?)?, tasks)
 }
@@ -37,21 +33,25 @@ pub fn graph(host: &Host, workflow: &Js<'_>) -> Result<TaskGraph> {
 pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
     let key = key(&js.get("key")?)?;
     let after = js.optional_list("after", |other| self::key(&other.untracked().get("key")?))?;
-    let work = match js.optional("kind", Js::string)?.as_deref() {
-        Some("approval") => Work::Gate(gate(GateKind::Approval, js)?),
-        Some("pause") => Work::Gate(gate(GateKind::Pause, js)?),
-        Some("dialogue") => Work::Job(dialogue(host, js)?.into_job(actors(js)?, timeout(js)?)?),
-        _ => Work::Job(Job {
-            executor: Arc::new(JsTaskExecutor::read(js, &key, dispatcher)?),
-            retry: js.optional("retry", retry)?.unwrap_or_default(),
-            timeout: timeout(js)?,
-            interaction: js.optional("interaction", |js| {
-                Ok(Interaction { identity: non_blank(&js.get("identity")?)?, actors: actors(js)? })
-            })?,
-            repository: None,
-        }),
+    let (work, actors) = match js.optional("kind", Js::string)?.as_deref() {
+        Some("approval") => (gate(GateKind::Approval, js)?, actors(js)?),
+        Some("pause") => (gate(GateKind::Pause, js)?, actors(js)?),
+        Some("dialogue") => {
+            let (dialogue, actors) = (dialogue(host, js)?, actors(js)?);
+            (dialogue.into_work(timeout(js)?)?, actors)
+        }
+        _ => {
+            let job = Job {
+                executor: Arc::new(JsTaskExecutor::read(js, &key, dispatcher)?),
+                retry: js.optional("retry", retry)?.unwrap_or(TaskRetry::NEVER),
+                timeout: timeout(js)?,
+                identity: js.optional("interaction", |js| non_blank(&js.get("identity")?))?,
+                repository: None,
+            };
+            (Work::Job(job), js.optional("interaction", actors)?.unwrap_or_default())
+        }
     };
-    Ok(Task { key, after, work })
+    Ok(Task { key, after, actors, work })
 }
 
 pub fn paths(host: &Host, js: &Js<'_>) -> Result<Json> {
@@ -93,13 +93,11 @@ fn timeout(js: &Js<'_>) -> Result<Option<Timeout>> {
 
 fn retry(js: &Js<'_>) -> Result<TaskRetry> {
     let delay = |js: &Js<'_>| js.number("a number of milliseconds", |n| n >= 0.0 && n.is_finite());
-    Ok(TaskRetry {
-        attempts: positive_integer(&js.get("attempts")?)?,
-        delay: Timeout { ms: js.optional("delayMs", delay)?.unwrap_or(0.0) },
-    })
+    let attempts = positive_integer(&js.get("attempts")?)?;
+    Ok(TaskRetry { attempts, delay: Timeout { ms: js.optional("delayMs", delay)?.unwrap_or(0.0) } })
 }
 
-fn gate(kind: GateKind, js: &Js<'_>) -> Result<Gate> {
+fn gate(kind: GateKind, js: &Js<'_>) -> Result<Work> {
     // Refused rather than ignored, since the script would count on a protection that is absent.
     if !js.get("authentication")?.is_absent() {
         return Err(Error::plain(
@@ -107,7 +105,7 @@ fn gate(kind: GateKind, js: &Js<'_>) -> Result<Gate> {
              Remove it, and check who is deciding before you call start().",
         ));
     }
-    Ok(Gate { kind, prompt: non_blank(&js.get("prompt")?)?, actors: actors(js)? })
+    Ok(Work::Gate { kind, prompt: non_blank(&js.get("prompt")?)? })
 }
 
 fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {

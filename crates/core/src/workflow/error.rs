@@ -28,14 +28,10 @@ pub struct FailedAttempt {
     pub may_be_running: bool,
     #[serde(flatten)]
     pub partial: PartialResult,
-    #[serde(flatten)]
-    pub dialogue: Option<DialogueFailure>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct DialogueFailure {
-    pub details: DialogueDetails,
-    pub recovery: DialogueRecovery,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<DialogueDetails>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<DialogueRecovery>,
 }
 
 #[derive(Debug, Serialize)]

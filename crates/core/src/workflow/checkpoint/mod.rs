@@ -15,17 +15,15 @@ pub use self::record::{
     Accepted, InputRequest, InteractionRecord, PauseRequest, TaskRecord, TaskStatus,
 };
 pub(super) use self::redaction::JsonSlot;
-pub use self::replies::{
-    Answer, AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, Reply,
-    ReplyAddress,
-};
+pub use self::replies::{AnswerRecord, DecisionRecord, GateAction, GateKind};
+pub use self::replies::{Question, Reply, ReplyAddress};
 pub use self::requests::RequestSummary;
 use super::{ErrorCode, Result, WorkflowError};
 use crate::error::Error;
 
 const FORMAT: u64 = 1;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
     format: u64,
@@ -43,18 +41,16 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(super) fn new(workflow: &str, keys: &[String], run_id: &str, identity: String) -> Self {
+    pub(super) fn new(workflow: &str, keys: &[String], run_id: &str, identity: &str) -> Self {
         let record = |key: &String| TaskRecord { key: key.clone(), ..TaskRecord::default() };
         Self {
             format: FORMAT,
             workflow: workflow.into(),
             run_id: run_id.into(),
-            identity,
+            identity: identity.into(),
             execution_id: new_id(),
             records: keys.iter().map(record).collect::<Vec<_>>().into(),
-            values: BTreeMap::new(),
-            usage: WorkflowUsage::default(),
-            originals: HashMap::new(),
+            ..Self::default()
         }
     }
 
@@ -69,15 +65,14 @@ impl Checkpoint {
             return Err(corrupt(source, "it is not a JSON object"));
         }
         let unreadable = |error: serde_json::Error| corrupt(source, error);
-        match serde_json::from_slice::<FormatHeader>(json).map_err(unreadable)?.format {
-            FORMAT => {}
-            0 => return Err(corrupt(source, "there is no format 0")),
-            newer => {
-                return Err(ErrorCode::Checkpoint.error(format!(
-                    "The checkpoint {source} has format {newer}, which is newer than this version \
-                     of Sandcastle reads. It was left as it is. Upgrade Sandcastle."
-                )));
-            }
+        let FormatHeader { format } = serde_json::from_slice(json).map_err(unreadable)?;
+        if format == 0 {
+            return Err(corrupt(source, "there is no format 0"));
+        } else if format > FORMAT {
+            return Err(ErrorCode::Checkpoint.error(format!(
+                "The checkpoint {source} has format {format}, which is newer than this version of \
+                 Sandcastle reads. It was left as it is. Upgrade Sandcastle."
+            )));
         }
         let checkpoint: Self = serde_json::from_slice(json).map_err(unreadable)?;
         match checkpoint.records.iter().find(|record| !record.is_consistent()) {
@@ -93,10 +88,9 @@ impl Checkpoint {
     /// Stores a reply beside its request. The engine moves the task on later.
     pub(super) fn accept(&mut self, reply: &Reply) -> Result<Accepted> {
         let ReplyAddress { execution_id, key, .. } = reply.address();
+        let is_this_run = *execution_id == self.execution_id;
         let accepted = match (self.records.find_mut(key), reply) {
-            _ if *execution_id != self.execution_id => {
-                Err("its executionId is not this run's".into())
-            }
+            _ if !is_this_run => Err("its executionId is not this run's".into()),
             (None, _) => Err("the workflow has no such task".into()),
             (Some(task), Reply::Answer(answer)) => task.accept_answer(answer),
             (Some(task), Reply::Decision(decision)) => task.accept_decision(decision),
@@ -128,12 +122,8 @@ pub struct TokenCounts<N = u64> {
 impl<N> TokenCounts<N> {
     /// Calls `count` with the JavaScript name of each field.
     pub fn read<E>(count: impl Fn(&str) -> Result<N, E>) -> Result<Self, E> {
-        Ok(Self {
-            input: count("input")?,
-            cached: count("cached")?,
-            cache_created: count("cacheCreated")?,
-            output: count("output")?,
-        })
+        let (input, cached) = (count("input")?, count("cached")?);
+        Ok(Self { input, cached, cache_created: count("cacheCreated")?, output: count("output")? })
     }
 }
 
@@ -151,13 +141,11 @@ pub struct WorkflowUsage {
 
 impl WorkflowUsage {
     pub fn add(&mut self, more: TokenCounts, cost_usd: Option<f64>) {
-        let TokenCounts { input, cached, cache_created, output } = self.tokens;
-        self.tokens = TokenCounts {
-            input: input.saturating_add(more.input),
-            cached: cached.saturating_add(more.cached),
-            cache_created: cache_created.saturating_add(more.cache_created),
-            output: output.saturating_add(more.output),
-        };
+        let total = &mut self.tokens;
+        total.input = total.input.saturating_add(more.input);
+        total.cached = total.cached.saturating_add(more.cached);
+        total.cache_created = total.cache_created.saturating_add(more.cache_created);
+        total.output = total.output.saturating_add(more.output);
         self.cost_usd = self.cost_usd.into_iter().chain(cost_usd).reduce(|a, b| a + b);
     }
 }

@@ -7,13 +7,10 @@ use std::sync::OnceLock;
 use serde::ser::{Error, SerializeSeq};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::replies::{
-    Answer, AnswerRecord, Decision, DecisionRecord, GateAction, GateKind, Question, ReplyAddress,
-};
+use super::replies::{AnswerRecord, DecisionRecord, GateKind, Question};
 use super::{RawJson, to_raw};
 
 const STALE: &str = "its requestId is stale: the task is not waiting on that request";
-const SETTLED: &str = "that request is already settled, by a different reply";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
@@ -124,10 +121,9 @@ impl TaskRecord {
     }
 
     pub(super) fn is_consistent(&self) -> bool {
+        let question = self.interaction.as_ref().and_then(|it| it.request.as_ref());
         match self.status {
-            TaskStatus::WaitingInput => {
-                self.interaction.as_ref().is_some_and(|it| it.request.is_some())
-            }
+            TaskStatus::WaitingInput => question.is_some(),
             TaskStatus::Paused => self.pause.is_some(),
             TaskStatus::Rejected => self.decision.is_some(),
             _ => true,
@@ -135,18 +131,17 @@ impl TaskRecord {
     }
 
     /// Stores an answer, or returns why it is refused.
-    pub(super) fn accept_answer(&mut self, record: &AnswerRecord) -> Result<Accepted, String> {
+    pub(super) fn accept_answer(&mut self, answer: &AnswerRecord) -> Result<Accepted, String> {
         let interaction = self.interaction.as_mut().ok_or(STALE)?;
-        let answer @ Answer { address, value } = &record.answer;
-        check_actor(address, &interaction.actors)?;
+        let AnswerRecord { address, value, .. } = answer;
+        address.check_actor(&interaction.actors)?;
         if let Some(digest) = interaction.settled.get(&address.request_id) {
             return accept_repeat(*digest == answer.digest());
         }
-        let request =
-            interaction.request.as_ref().filter(|request| request.id == address.request_id);
+        let request = interaction.request.as_ref().filter(|it| it.id == address.request_id);
         let question = &request.ok_or(STALE)?.question;
         if let Some(earlier) = &interaction.answer {
-            return accept_repeat(earlier.answer == *answer);
+            return accept_repeat(earlier.address == *address && earlier.value == *value);
         }
         let choices = question.choices.as_deref().unwrap_or_default();
         if value.trim().is_empty() {
@@ -155,20 +150,20 @@ impl TaskRecord {
         if !question.takes_free_text() && !choices.contains(value) {
             return Err(format!("its value must be one of the choices {choices:?}"));
         }
-        interaction.answer = Some(record.clone());
+        interaction.answer = Some(answer.clone());
         Ok(Accepted::New)
     }
 
     /// Stores a decision, or returns why it is refused.
     pub(super) fn accept_decision(&mut self, record: &DecisionRecord) -> Result<Accepted, String> {
-        let decision @ Decision { address, action, reason } = &record.decision;
-        let pause = self.pause.as_ref().filter(|pause| pause.id == address.request_id);
-        let pause = pause.ok_or(STALE)?;
-        check_actor(address, &pause.actors)?;
+        let DecisionRecord { address, action, reason, .. } = record;
+        let pause = self.pause.as_ref().filter(|it| it.id == address.request_id).ok_or(STALE)?;
+        address.check_actor(&pause.actors)?;
         if let Some(earlier) = &self.decision {
-            return accept_repeat(earlier.decision == *decision);
+            let is_same = earlier.action == *action && earlier.reason == *reason;
+            return accept_repeat(is_same && earlier.address == *address);
         }
-        let actions @ [proceed, reject] = GateAction::for_gate(pause.kind);
+        let actions @ [proceed, reject] = pause.kind.actions();
         if !actions.contains(action) {
             return Err(format!("its action must be {:?} or {:?}", proceed.name(), reject.name()));
         }
@@ -180,19 +175,13 @@ impl TaskRecord {
     }
 }
 
-fn check_actor(ReplyAddress { actor, .. }: &ReplyAddress, actors: &[String]) -> Result<(), String> {
-    if actors.contains(actor) {
-        return Ok(());
-    }
-    Err(format!("{actor:?} is not among its actors {actors:?}"))
-}
-
 fn accept_repeat(is_same: bool) -> Result<Accepted, String> {
-    if is_same { Ok(Accepted::Duplicate) } else { Err(SETTLED.into()) }
+    let settled = || "that request is already settled, by a different reply".into();
+    is_same.then_some(Accepted::Duplicate).ok_or_else(settled)
 }
 
 /// The records, indexed and with cached JSON, so that a step stays cheap in a large run.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(from = "Vec<TaskRecord>")]
 pub struct TaskRecords {
     list: Vec<TaskRecord>,

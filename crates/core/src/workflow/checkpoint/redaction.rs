@@ -24,7 +24,7 @@ fn pattern(text: &str) -> Regex {
 }
 
 /// A task stores two pieces of JSON: its value and its saved state.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum JsonSlot {
     Value,
     State,
@@ -32,10 +32,7 @@ pub enum JsonSlot {
 
 impl JsonSlot {
     fn of(self, key: &str) -> String {
-        match self {
-            Self::Value => format!("{key}/value"),
-            Self::State => format!("{key}/state"),
-        }
+        format!("{key}/{}", if self == Self::Value { "value" } else { "state" })
     }
 }
 
@@ -65,11 +62,9 @@ impl Checkpoint {
 
     /// Recovers the originals, and returns the names of the secrets that this process lacks.
     pub fn restore_secrets(&mut self, env: &Env) -> BTreeSet<String> {
-        let (redactor, mut missing, mut originals) =
-            (secrets::redactor(), BTreeSet::new(), HashMap::new());
-        let slots =
-            self.records.iter().flat_map(|it| [(JsonSlot::Value, it), (JsonSlot::State, it)]);
-        for (slot, record) in slots {
+        let (mut missing, mut originals) = (BTreeSet::new(), HashMap::new());
+        let (redactor, slots) = (secrets::redactor(), [JsonSlot::Value, JsonSlot::State]);
+        for (slot, record) in self.records.iter().flat_map(|it| slots.map(|slot| (slot, it))) {
             let stored = self.original(slot, &record.key).filter(|it| MASK.is_match(it.get()));
             let (Some(stored), slot) = (stored, slot.of(&record.key)) else { continue };
             let mut unmask = |mask: &Captures<'_>| {

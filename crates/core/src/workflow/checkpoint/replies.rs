@@ -53,27 +53,11 @@ pub struct ReplyAddress {
     pub actor: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Answer {
-    #[serde(flatten)]
-    pub address: ReplyAddress,
-    pub value: String,
-}
-
-impl Answer {
-    pub fn digest(&self) -> String {
-        digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
+impl ReplyAddress {
+    pub(super) fn check_actor(&self, actors: &[String]) -> Result<(), String> {
+        let refusal = || format!("{:?} is not among its actors {actors:?}", self.actor);
+        actors.contains(&self.actor).then_some(()).ok_or_else(refusal)
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Decision {
-    #[serde(flatten)]
-    pub address: ReplyAddress,
-    pub action: GateAction,
-    pub reason: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -82,6 +66,13 @@ pub struct Decision {
 pub enum GateKind {
     Approval,
     Pause,
+}
+
+impl GateKind {
+    pub(super) fn actions(self) -> [GateAction; 2] {
+        let proceed = if self == Self::Approval { GateAction::Approve } else { GateAction::Resume };
+        [proceed, GateAction::Reject]
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -105,11 +96,6 @@ impl GateAction {
             Self::Reject => "reject",
         }
     }
-
-    /// The two actions that a gate accepts.
-    pub(super) fn for_gate(gate: GateKind) -> [Self; 2] {
-        [if gate == GateKind::Approval { Self::Approve } else { Self::Resume }, Self::Reject]
-    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -117,8 +103,15 @@ impl GateAction {
 #[serde(rename_all = "camelCase")]
 pub struct AnswerRecord {
     #[serde(flatten)]
-    pub answer: Answer,
+    pub address: ReplyAddress,
+    pub value: String,
     pub answered_at: String,
+}
+
+impl AnswerRecord {
+    pub fn digest(&self) -> String {
+        digest(json!([self.address.request_id, self.address.actor, self.value]).to_string())
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -126,7 +119,9 @@ pub struct AnswerRecord {
 #[serde(rename_all = "camelCase")]
 pub struct DecisionRecord {
     #[serde(flatten)]
-    pub decision: Decision,
+    pub address: ReplyAddress,
+    pub action: GateAction,
+    pub reason: String,
     pub decided_at: String,
 }
 
@@ -138,23 +133,19 @@ pub enum Reply {
     Decision(DecisionRecord),
 }
 
-impl From<Answer> for Reply {
-    fn from(answer: Answer) -> Self {
-        Self::Answer(AnswerRecord { answer, answered_at: now() })
-    }
-}
-
-impl From<Decision> for Reply {
-    fn from(decision: Decision) -> Self {
-        Self::Decision(DecisionRecord { decision, decided_at: now() })
-    }
-}
-
 impl Reply {
+    pub fn answer(address: ReplyAddress, value: String) -> Self {
+        Self::Answer(AnswerRecord { address, value, answered_at: now() })
+    }
+
+    pub fn decision(address: ReplyAddress, action: GateAction, reason: String) -> Self {
+        Self::Decision(DecisionRecord { address, action, reason, decided_at: now() })
+    }
+
     pub fn address(&self) -> &ReplyAddress {
         match self {
-            Self::Answer(record) => &record.answer.address,
-            Self::Decision(record) => &record.decision.address,
+            Self::Answer(record) => &record.address,
+            Self::Decision(record) => &record.address,
         }
     }
 }

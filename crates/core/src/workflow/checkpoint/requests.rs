@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Checkpoint;
-use super::record::{InputRequest, InteractionRecord, PauseRequest, TaskRecord};
-use super::replies::{Answer, Decision, GateAction, GateKind, Question, Reply, ReplyAddress};
+use super::record::{InputRequest, PauseRequest, TaskRecord};
+use super::replies::{GateAction, GateKind, Question, Reply, ReplyAddress};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Serialize)]
@@ -26,29 +26,22 @@ pub struct RequestSummary {
     pub is_open: bool,
 }
 
-const QUESTION: &str = "question";
-
 impl RequestSummary {
     pub fn is_gate(&self) -> bool {
-        self.kind != QUESTION
+        self.kind != "question"
     }
 
     /// Builds the reply to this request. Only a gate uses `reason`.
     pub fn reply(&self, actor: String, value: String, reason: String) -> Result<Reply> {
-        let address = ReplyAddress {
-            execution_id: self.execution_id.clone(),
-            key: self.key.clone(),
-            request_id: self.id.clone(),
-            actor,
-        };
+        let Self { execution_id, key, id: request_id, question, .. } = self.clone();
+        let address = ReplyAddress { execution_id, key, request_id, actor };
         if !self.is_gate() {
-            return Ok(Answer { address, value }.into());
+            return Ok(Reply::answer(address, value));
         }
-        let action = GateAction::from_name(&value).ok_or_else(|| {
-            let actions = self.question.choices.as_deref().unwrap_or_default();
-            Error::plain(format!("{:?} takes one of the actions {actions:?}", self.key))
-        })?;
-        Ok(Decision { address, action, reason }.into())
+        let actions = question.choices.unwrap_or_default();
+        let unknown = Error::plain(format!("{:?} takes one of the actions {actions:?}", self.key));
+        let action = GateAction::from_name(&value).ok_or(unknown)?;
+        Ok(Reply::decision(address, action, reason))
     }
 }
 
@@ -61,19 +54,18 @@ impl Checkpoint {
     fn latest_request(&self, record: &TaskRecord) -> Option<RequestSummary> {
         let (id, kind, question, actors, requested_at, is_open) = match &record.pause {
             Some(PauseRequest { id, kind, prompt, actors, requested_at }) => {
-                let choices = Some(GateAction::for_gate(*kind).map(|it| it.name().into()).into());
+                let choices = Some(kind.actions().map(|it| it.name().into()).into());
                 let question =
                     Question { question: prompt.clone(), choices, allow_free_text: Some(false) };
                 let kind = if *kind == GateKind::Approval { "approval" } else { "pause" };
                 (id, kind, question, actors, requested_at, record.decision.is_none())
             }
             None => {
-                let InteractionRecord { request, actors, answer, .. } =
-                    record.interaction.as_ref()?;
-                let InputRequest { id, question, requested_at, .. } = request.as_ref()?;
+                let asked = record.interaction.as_ref()?;
+                let InputRequest { id, question, requested_at, .. } = asked.request.as_ref()?;
                 let allow_free_text = Some(question.takes_free_text());
                 let question = Question { allow_free_text, ..question.clone() };
-                (id, QUESTION, question, actors, requested_at, answer.is_none())
+                (id, "question", question, &asked.actors, requested_at, asked.answer.is_none())
             }
         };
         Some(RequestSummary {

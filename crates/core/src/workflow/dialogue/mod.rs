@@ -15,8 +15,8 @@ use self::protocol::{BlockReader, TurnEnd};
 use self::record::DIALOGUE_PREFIX;
 pub use self::record::DialogueRecord;
 use super::checkpoint::{RawJson, TokenCounts, to_raw};
-use super::engine::{Attempt, Interaction, Job, TaskExecutor, TaskRetry};
-use super::error::{DialogueDetails, DialogueFailure, DialogueRecovery};
+use super::engine::{Attempt, Job, TaskExecutor, TaskRetry, Work};
+use super::error::{DialogueDetails, DialogueRecovery};
 use super::{ErrorCode, Result, WorkflowError};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
@@ -79,7 +79,7 @@ pub struct DialogueResult {
 }
 
 impl Dialogue {
-    pub fn into_job(self, actors: Vec<String>, timeout: Option<Timeout>) -> Result<Job, Error> {
+    pub fn into_work(self, timeout: Option<Timeout>) -> Result<Work, Error> {
         if self.agent.sessions.is_none() || !self.agent.capture_sessions {
             return Err(Error::plain(format!(
                 "The agent {:?} must capture and resume conversations to hold a dialogue. \
@@ -87,22 +87,17 @@ impl Dialogue {
                 self.agent.name
             )));
         }
-        Ok(Job {
-            retry: TaskRetry::default(),
-            timeout,
-            interaction: Some(Interaction { identity: self.identity(), actors }),
-            repository: Some(self.repository.clone()),
-            executor: Arc::new(self),
-        })
+        let (identity, repository) = (Some(self.identity()), Some(self.repository.clone()));
+        let (executor, retry) = (Arc::new(self), TaskRetry::NEVER);
+        Ok(Work::Job(Job { executor, retry, timeout, identity, repository }))
     }
 
     /// Part of the stored format. Leaves out `retry` and `budget`, which may change between turns.
     fn identity(&self) -> String {
         let Self { repository, agent, model, brief, max_turns, home, provider, .. } = self;
-        let (repository, home) =
-            (repository.to_string_lossy(), home.as_ref().map(|h| h.to_string_lossy()));
-        let parts = json!([repository, agent.name, model, brief, max_turns, home, provider.name]);
-        digest(parts.to_string())
+        let (repository, name) = (repository.to_string_lossy(), &provider.name);
+        let home = home.as_ref().map(|home| home.to_string_lossy());
+        digest(json!([repository, agent.name, model, brief, max_turns, home, name]).to_string())
     }
 
     /// Runs the next turn. Returns the dialogue's result if that turn completes it.
@@ -155,23 +150,16 @@ impl Dialogue {
         match reader.take().ok_or_else(|| ErrorCode::Response.error("The agent sent no block"))? {
             TurnEnd::Complete(output) => {
                 record.complete().await;
-                Ok(Some(to_raw(&DialogueResult {
-                    output,
-                    conversation,
-                    branch,
-                    directory,
-                    turns,
-                })?))
+                let result = DialogueResult { output, conversation, branch, directory, turns };
+                Ok(Some(to_raw(&result)?))
             }
             TurnEnd::Ask(question) if turns < self.max_turns => {
                 attempt.suspend(question, to_raw(state)?).map(|()| None)
             }
             TurnEnd::Ask(_) => {
                 attempt.save(to_raw(state)?).await?;
-                Err(ErrorCode::Response.error(format!(
-                    "The agent asked a question on its last turn: maxTurns is {}",
-                    self.max_turns
-                )))
+                let why = "The agent asked a question on its last turn";
+                Err(ErrorCode::Response.error(format!("{why}: maxTurns is {}", self.max_turns)))
             }
         }
     }
@@ -186,9 +174,7 @@ impl Dialogue {
         };
         match (&state.snapshot, &attempt.context.answer) {
             (None, None) => Ok(protocol::opening_prompt(&self.brief, questions_left)),
-            (Some(_), Some(latest)) => {
-                Ok(protocol::answer_prompt(&latest.answer.value, questions_left))
-            }
+            (Some(_), Some(latest)) => Ok(protocol::answer_prompt(&latest.value, questions_left)),
             _ => Err(corrupt_state("its conversation and its answer don't go together")),
         }
     }
@@ -199,25 +185,21 @@ impl TaskExecutor for Dialogue {
     async fn perform(&self, attempt: &Arc<Attempt>) -> Result<Option<RawJson>> {
         let context = &attempt.context;
         let stored = context.state.as_ref().map(|state| serde_json::from_str(state.get()));
-        let mut state: DialogueState =
-            stored.transpose().map_err(corrupt_state)?.unwrap_or_default();
+        let mut state = stored.unwrap_or(Ok(DialogueState::default())).map_err(corrupt_state)?;
         state.branch = format!("{DIALOGUE_PREFIX}{}", &context.idempotency_key[..24]);
         self.turn(attempt, &mut state).await.map_err(|mut error| {
             let DialogueState { turns, branch, directory, snapshot, .. } = state;
             let conversation = snapshot.map(|snapshot| snapshot.conversation);
-            error.attempt.dialogue = Some(DialogueFailure {
-                details: DialogueDetails { key: context.key.clone(), turns },
-                recovery: DialogueRecovery { branch, directory, conversation },
-            });
+            error.attempt.details = Some(DialogueDetails { key: context.key.clone(), turns });
+            error.attempt.recovery = Some(DialogueRecovery { branch, directory, conversation });
             error
         })
     }
 }
 
 fn corrupt_state(why: impl std::fmt::Display) -> WorkflowError {
-    ErrorCode::Configuration.error(format!(
-        "The dialogue's saved state is corrupt: {why}. Start again under a new runId."
-    ))
+    let message = format!("The dialogue's saved state is corrupt: {why}.");
+    ErrorCode::Configuration.error(message + " Start again under a new runId.")
 }
 
 fn report_usage(attempt: &Attempt, spent: Spend) -> Result<()> {

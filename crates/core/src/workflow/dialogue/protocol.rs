@@ -6,13 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, from_str};
 
 use crate::error::Result;
 use crate::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use crate::workflow::checkpoint::{Question, RawJson};
-
-const TAG: &str = "interaction";
 
 const INSTRUCTIONS: &str = r#"You are working with a person who is not at the terminal, and may take days to reply. End this turn with exactly one block of JSON between <interaction> and </interaction>, in one of two forms.
 
@@ -29,7 +27,11 @@ When the work is finished:
 - Stay on the current branch. Do not merge or push."#;
 
 pub(super) fn opening_prompt(brief: &str, questions_left: u64) -> String {
-    format!("{brief}\n\n{INSTRUCTIONS}\n- {}", questions_left_note(questions_left))
+    let note = match questions_left {
+        0 => "This is your last turn: finish without asking.".into(),
+        count => format!("Questions that you may still ask: {count}."),
+    };
+    format!("{brief}\n\n{INSTRUCTIONS}\n- {note}")
 }
 
 /// The answer goes as a JSON string, so that nothing in it reads as part of the instructions.
@@ -51,13 +53,6 @@ fn quote_answer(answer: &str) -> String {
     json
 }
 
-fn questions_left_note(questions_left: u64) -> String {
-    match questions_left {
-        0 => "This is your last turn: finish without asking.".into(),
-        count => format!("Questions that you may still ask: {count}."),
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum InteractionBlock {
@@ -73,16 +68,14 @@ pub(super) enum TurnEnd {
 }
 
 fn parse(json: &str) -> Result<TurnEnd, Validation> {
-    let mut members: BTreeMap<String, RawJson> =
-        serde_json::from_str(json).map_err(invalid_json)?;
+    let mut members: BTreeMap<String, RawJson> = from_str(json).map_err(invalid_json)?;
     // The output stays unparsed, so that serde's limits on depth and numbers don't apply to it.
     let output = members.remove("output");
     let rest = serde_json::to_string(&members).map_err(invalid_json)?;
     let invalid = |why: &str| Validation::Invalid(why.into());
-    match serde_json::from_str(&rest).map_err(invalid_json)? {
-        InteractionBlock::Completed => {
-            output.map(TurnEnd::Complete).ok_or_else(|| invalid("output is missing"))
-        }
+    let no_output = invalid("output is missing");
+    match from_str(&rest).map_err(invalid_json)? {
+        InteractionBlock::Completed => output.map(TurnEnd::Complete).ok_or(no_output),
         InteractionBlock::Question(question) => {
             question.problem().map(invalid).map_or(Ok(TurnEnd::Ask(question)), Err)
         }
@@ -101,8 +94,8 @@ pub(super) struct BlockReader(Mutex<Option<TurnEnd>>);
 impl BlockReader {
     /// The agent gets one chance to repair an invalid block.
     pub fn output(self: &Arc<Self>) -> OutputSpec {
-        let schema = Arc::clone(self) as _;
-        OutputSpec { shape: OutputShape::Object { tag: TAG.into(), schema }, max_retries: 1 }
+        let (tag, schema) = ("interaction".into(), Arc::clone(self) as _);
+        OutputSpec { shape: OutputShape::Object { tag, schema }, max_retries: 1 }
     }
 
     pub fn take(&self) -> Option<TurnEnd> {
@@ -174,7 +167,7 @@ mod tests {
         fn any_answer_stays_on_its_own_line(answer in r"(?s:[@\\]|.){0,20}") {
             let prompt = answer_prompt(&answer, 1);
             let quoted = prompt.split('\n').next().unwrap().split_once(": ").unwrap().1;
-            prop_assert_eq!(serde_json::from_str::<String>(quoted).unwrap(), answer);
+            prop_assert_eq!(from_str::<String>(quoted).unwrap(), answer);
         }
     }
 }

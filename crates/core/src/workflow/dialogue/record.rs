@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::cancel::blocking;
 use crate::git::{Repo, Reservation};
 use crate::state::{atomic, digest};
+use crate::workflow::checkpoint::Checkpoint;
+use crate::workflow::checkpoint::TaskStatus::{Active, Paused, WaitingInput};
 
 /// Begins the branch of a dialogue, which may wait for its answer for days.
 pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
@@ -27,17 +29,6 @@ pub struct DialogueRecord {
     /// The workflow's checkpoint file. `None` if the user supplied the store.
     checkpoint: Option<PathBuf>,
     is_complete: bool,
-}
-
-/// The part of a checkpoint that tells whether its workflow is over.
-#[derive(Deserialize)]
-struct CheckpointSummary {
-    records: Vec<TaskSummary>,
-}
-
-#[derive(Deserialize)]
-struct TaskSummary {
-    status: String,
 }
 
 impl DialogueRecord {
@@ -62,19 +53,16 @@ impl DialogueRecord {
         let id = branch.strip_prefix(DIALOGUE_PREFIX)?;
         let stored = fs::read(file_of(repo, branch)).unwrap_or_default();
         let Ok(record) = serde_json::from_slice::<Self>(&stored) else { return Some(UNFINISHED) };
-        let is_live =
-            |task: &TaskSummary| ["active", "waiting-input", "paused"].contains(&&*task.status);
+        let is_live = |status| matches!(status, Active | WaitingInput | Paused);
         // If the checkpoint is gone or doesn't name the branch, the dialogue's run was forgotten,
         // and perhaps begun again under the same run id.
         let has_tasks_left = match record.checkpoint.map(fs::read_to_string) {
             None => false,
-            Some(Err(error)) if error.kind() == ErrorKind::NotFound => {
-                return Some(Reservation::Expired);
-            }
+            Some(Err(it)) if it.kind() == ErrorKind::NotFound => return Some(Reservation::Expired),
             Some(Err(_)) => true,
-            Some(Ok(text)) => match serde_json::from_str::<CheckpointSummary>(&text) {
+            Some(Ok(text)) => match Checkpoint::parse(text.as_bytes(), branch) {
                 Ok(_) if !text.contains(id) => return Some(Reservation::Expired),
-                Ok(checkpoint) => checkpoint.records.iter().any(is_live),
+                Ok(checkpoint) => checkpoint.records.iter().any(|task| is_live(task.status)),
                 Err(_) => true,
             },
         };

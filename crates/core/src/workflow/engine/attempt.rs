@@ -6,13 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::json;
 
 use super::execution::{EventKind, Execution};
 use crate::cancel::{self, Cancel, Timeout};
 use crate::error::Error;
 use crate::run::Caller;
-use crate::state::digest;
 use crate::workflow::checkpoint::{AnswerRecord, JsonSlot, Question, RawJson, TokenCounts};
 use crate::workflow::{ErrorCode, Result, WorkflowError};
 
@@ -25,11 +23,13 @@ pub struct AttemptContext {
     pub execution_id: String,
     pub idempotency_key: String,
     /// The stored values of the task's dependencies.
-    values: BTreeMap<String, RawJson>,
+    pub(super) values: BTreeMap<String, RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<AnswerRecord>,
+    #[serde(skip)]
+    pub(super) actors: Vec<String>,
 }
 
 pub struct Attempt {
@@ -40,39 +40,18 @@ pub struct Attempt {
     /// Another task's failure sets no such limit.
     pub interrupt: Cancel,
     execution: Arc<Execution>,
-    actors: Vec<String>,
     ended: Cancel,
     timed_out: OnceLock<Timeout>,
-    question: Mutex<Option<(Question, RawJson)>>,
+    pub(super) question: Mutex<Option<(Question, RawJson)>>,
 }
 
 impl Attempt {
-    pub(super) fn new(
-        execution: &Arc<Execution>,
-        key: &str,
-        after: &[String],
-        actors: &[String],
-    ) -> Arc<Self> {
-        let checkpoint = &execution.state().checkpoint;
-        let record = checkpoint.records.find(key).cloned().unwrap_or_default();
-        let state = checkpoint.original(JsonSlot::State, key).cloned();
-        let answer = record.interaction.and_then(|interaction| interaction.answer);
-        let value =
-            |key: &String| Some((key.clone(), checkpoint.original(JsonSlot::Value, key)?.clone()));
+    pub(super) fn new(execution: &Arc<Execution>, context: AttemptContext) -> Arc<Self> {
         Arc::new(Self {
-            context: AttemptContext {
-                key: key.into(),
-                attempt: record.attempts,
-                execution_id: checkpoint.execution_id.clone(),
-                idempotency_key: digest(json!([checkpoint.execution_id, key]).to_string()),
-                values: after.iter().filter_map(value).collect(),
-                state,
-                answer,
-            },
+            context,
             caller: Caller { cancel: execution.stop.child_token(), ..execution.caller.clone() },
             interrupt: execution.interrupt.child_token(),
             execution: Arc::clone(execution),
-            actors: actors.into(),
             ended: Cancel::new(),
             timed_out: OnceLock::new(),
             question: Mutex::default(),
@@ -80,7 +59,7 @@ impl Attempt {
     }
 
     pub fn checkpoint_file(&self) -> Option<PathBuf> {
-        self.execution.lease.as_ref()?.file()
+        self.execution.lease.get()?.file()
     }
 
     /// Waits for `work`, even after cancelling it at `timeout`, so that attempts never overlap.
@@ -140,11 +119,11 @@ impl Attempt {
     /// Stores `state` for a later attempt, in case this one is cut short.
     pub async fn save(&self, state: RawJson) -> Result<()> {
         self.check_open()?;
-        let key = &self.context.key;
+        let AttemptContext { key, actors, .. } = &self.context;
         let state = self.execution.state().checkpoint.redact(JsonSlot::State, key, state);
         self.execution.state().edit(key, |record| {
             let interaction = record.interaction.get_or_insert_default();
-            (interaction.actors, interaction.state) = (self.actors.clone(), Some(state));
+            (interaction.actors, interaction.state) = (actors.clone(), Some(state));
         });
         self.execution.commit().await
     }
@@ -159,15 +138,8 @@ impl Attempt {
         Ok(())
     }
 
-    pub(super) fn take_question(&self) -> Option<(Question, RawJson)> {
-        self.question.lock().take()
-    }
-
     fn check_open(&self) -> Result<()> {
-        if self.ended.is_cancelled() {
-            let message = format!("This attempt of task {:?} has already ended", self.context.key);
-            return Err(ErrorCode::Configuration.error(message));
-        }
-        Ok(())
+        let ended = || format!("This attempt of task {:?} has already ended", self.context.key);
+        cancel::check(&self.ended).map_err(|_| ErrorCode::Configuration.error(ended()))
     }
 }

@@ -1,16 +1,36 @@
 //! The state that the tasks of one `start()` share, and how its changes are stored and reported.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, Timeout};
 use crate::run::Caller;
-use crate::workflow::checkpoint::{TaskRecord, TaskStatus, TokenCounts, WorkflowBudget, now};
-use crate::workflow::store::RunLease;
+use crate::workflow::checkpoint::{
+    Reply, TaskRecord, TaskStatus, TokenCounts, WorkflowBudget, now,
+};
+use crate::workflow::store::{CheckpointStore, InterruptibleLease};
 use crate::workflow::{Checkpoint, ErrorCode, Result, WorkflowError};
+
+pub struct StartOptions {
+    pub checkpoint: Option<CheckpointOptions>,
+    pub replies: Vec<Reply>,
+    /// For this call, so waiting for a person doesn't count.
+    pub timeout: Timeout,
+    pub concurrency: usize,
+    pub stops_on_error: bool,
+    pub budget: WorkflowBudget,
+    pub observer: Option<Arc<dyn WorkflowObserver>>,
+}
+
+pub struct CheckpointOptions {
+    pub store: Option<Arc<dyn CheckpointStore>>,
+    pub run_id: String,
+    pub version: String,
+    pub retries_incomplete: bool,
+}
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowEventType"))]
@@ -60,19 +80,18 @@ pub trait WorkflowObserver: Send + Sync {
 
 pub(super) struct Execution {
     pub caller: Caller,
+    pub options: StartOptions,
     /// Cancelled by the caller's abort, or the workflow's timeout.
     pub interrupt: Cancel,
     /// Stops all tasks. Cancelled by `interrupt`, `stopOnError` or a failed write.
     pub stop: Cancel,
-    pub budget: WorkflowBudget,
-    pub stops_on_error: bool,
-    pub lease: Option<Arc<dyn RunLease>>,
-    pub observer: Option<Arc<dyn WorkflowObserver>>,
-    pub state: Mutex<ExecutionState>,
+    pub lease: OnceLock<InterruptibleLease>,
+    state: Mutex<ExecutionState>,
     /// Locked for a whole [commit](Self::commit), so that writes and events keep their order.
-    pub writing: tokio::sync::Mutex<()>,
+    writing: tokio::sync::Mutex<()>,
 }
 
+#[derive(Default)]
 pub(super) struct ExecutionState {
     pub checkpoint: Checkpoint,
     pub is_unsaved: bool,
@@ -84,6 +103,12 @@ pub(super) struct ExecutionState {
 }
 
 impl Execution {
+    pub fn new(caller: Caller, options: StartOptions) -> Arc<Self> {
+        let interrupt = caller.cancel.child_token();
+        let (stop, (lease, state, writing)) = (interrupt.child_token(), Default::default());
+        Arc::new(Self { caller, options, interrupt, stop, lease, state, writing })
+    }
+
     pub fn state(&self) -> MutexGuard<'_, ExecutionState> {
         self.state.lock()
     }
@@ -93,7 +118,7 @@ impl Execution {
         let _writing = self.writing.lock().await;
         let (unsaved, events) = {
             let mut state = self.state();
-            let lease = self.lease.as_ref().filter(|_| std::mem::take(&mut state.is_unsaved));
+            let lease = self.lease.get().filter(|_| std::mem::take(&mut state.is_unsaved));
             if lease.is_some() {
                 state.emit(EventKind::Checkpoint, None);
             }
@@ -110,7 +135,7 @@ impl Execution {
             state.write_error.get_or_insert(ErrorCode::Checkpoint.attach(error));
             return Err(ErrorCode::Checkpoint.error(message));
         }
-        if let Some(observer) = self.observer.as_ref().filter(|_| !events.is_empty()) {
+        if let Some(observer) = self.options.observer.as_ref().filter(|_| !events.is_empty()) {
             observer.observe(events).await;
         }
         Ok(())
@@ -119,14 +144,7 @@ impl Execution {
 
 impl ExecutionState {
     pub fn new(checkpoint: Checkpoint, is_unsaved: bool) -> Self {
-        let mut state = Self {
-            checkpoint,
-            is_unsaved,
-            errors: Vec::new(),
-            events: Vec::new(),
-            is_over_budget: false,
-            write_error: None,
-        };
+        let mut state = Self { checkpoint, is_unsaved, ..Self::default() };
         state.emit(EventKind::Start, None);
         state
     }
@@ -157,16 +175,13 @@ impl ExecutionState {
     }
 
     pub fn set_status(&mut self, key: &str, status: TaskStatus) {
-        self.edit(key, |record| {
-            record.status = status;
+        use TaskStatus::{Active, Paused, Waiting, WaitingInput};
+        self.edit(key, |it| {
+            it.status = status;
             match status {
-                TaskStatus::Waiting => {
-                    (record.finished_at, record.error, record.blocked_by) = (None, None, None);
-                }
-                TaskStatus::Active | TaskStatus::Paused | TaskStatus::WaitingInput => {
-                    record.started_at.get_or_insert_with(now);
-                }
-                _ => record.finished_at = Some(now()),
+                Waiting => (it.finished_at, it.error, it.blocked_by) = (None, None, None),
+                Active | Paused | WaitingInput => _ = it.started_at.get_or_insert_with(now),
+                _ => it.finished_at = Some(now()),
             }
         });
         self.emit(EventKind::Task, Some(key)).status = Some(status);

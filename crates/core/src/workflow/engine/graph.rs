@@ -14,15 +14,19 @@ use crate::state::digest;
 use crate::workflow::checkpoint::{GateKind, RawJson};
 use crate::workflow::{Result, WorkflowError};
 
+#[derive(Clone)]
 pub struct Task {
     pub key: String,
     pub after: Vec<String>,
+    /// Who may reply to the task. Empty if it never waits for a person.
+    pub actors: Vec<String>,
     pub work: Work,
 }
 
+#[derive(Clone)]
 pub enum Work {
     Job(Job),
-    Gate(Gate),
+    Gate { kind: GateKind, prompt: String },
 }
 
 /// A task that runs code, as opposed to a gate.
@@ -32,7 +36,8 @@ pub struct Job {
     pub retry: TaskRetry,
     /// For each attempt.
     pub timeout: Option<Timeout>,
-    pub interaction: Option<Interaction>,
+    /// For a job that asks questions. Changes whenever saved state would no longer make sense.
+    pub identity: Option<String>,
     pub repository: Option<PathBuf>,
 }
 
@@ -59,53 +64,20 @@ pub struct TaskRetry {
     pub delay: Timeout,
 }
 
-impl Default for TaskRetry {
-    fn default() -> Self {
-        Self { attempts: 1, delay: Timeout { ms: 0.0 } }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Interaction {
-    /// Changes whenever saved state would no longer make sense.
-    pub identity: String,
-    pub actors: Vec<String>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Gate {
-    pub kind: GateKind,
-    pub prompt: String,
-    pub actors: Vec<String>,
-}
-
-impl Job {
-    /// Who may answer the job's questions. `None` if it asks none.
-    pub(super) fn actors(&self) -> Option<&[String]> {
-        self.interaction.as_ref().map(|interaction| &*interaction.actors)
-    }
+impl TaskRetry {
+    pub const NEVER: Self = Self { attempts: 1, delay: Timeout { ms: 0.0 } };
 }
 
 impl Task {
-    /// Who may reply to the task. `None` if it never waits for a person.
-    pub(super) fn actors(&self) -> Option<&[String]> {
-        match &self.work {
-            Work::Job(job) => job.actors(),
-            Work::Gate(gate) => Some(&gate.actors),
-        }
-    }
-
     /// Part of the stored format: a change here makes every checkpoint incompatible.
     fn identity(&self) -> Value {
-        let actors = self.actors().map(BTreeSet::from_iter);
+        let actors = (!self.actors.is_empty()).then(|| BTreeSet::from_iter(&self.actors));
         let work = match &self.work {
-            Work::Gate(gate) => json!([gate.kind, gate.prompt]),
-            Work::Job(Job { retry, timeout, interaction, .. }) => json!([
-                timeout.map(|timeout| timeout.ms.to_string()),
-                retry.attempts,
-                retry.delay.ms.to_string(),
-                interaction.as_ref().map(|interaction| &interaction.identity),
-            ]),
+            Work::Gate { kind, prompt } => json!([kind, prompt]),
+            Work::Job(Job { retry, timeout, identity, .. }) => {
+                let timeout = timeout.map(|timeout| timeout.ms.to_string());
+                json!([timeout, retry.attempts, retry.delay.ms.to_string(), identity])
+            }
         };
         json!([BTreeSet::from_iter(&self.after), actors, work])
     }
@@ -129,8 +101,7 @@ impl TaskGraph {
         let dependants = dependants(&tasks);
         let mut unmet: Vec<_> = tasks.iter().map(|task| task.after.len()).collect();
         let mut ready: BTreeSet<_> = (0..tasks.len()).filter(|&at| unmet[at] == 0).collect();
-        let (mut left, mut tasks): (Vec<_>, _) =
-            (tasks.into_iter().map(Some).collect(), Vec::new());
+        let (mut left, mut tasks) = (Vec::from_iter(tasks.into_iter().map(Some)), Vec::new());
         while let Some(at) = ready.pop_first() {
             tasks.extend(left[at].take());
             for &next in &dependants[at] {
@@ -155,7 +126,7 @@ impl TaskGraph {
     pub(super) fn repository(&self) -> Option<&Path> {
         let repositories = self.tasks.iter().filter_map(|task| match &task.work {
             Work::Job(job) => job.repository.as_deref(),
-            Work::Gate(_) => None,
+            Work::Gate { .. } => None,
         });
         repositories.min()
     }
@@ -178,11 +149,11 @@ mod tests {
     use super::*;
 
     fn graph(tasks: &[(&str, &[&str])]) -> Result<TaskGraph, Error> {
-        let gate = Gate { kind: GateKind::Pause, prompt: "Go?".into(), actors: vec!["me".into()] };
         let tasks = tasks.iter().map(|(key, after)| Task {
             key: (*key).into(),
             after: after.iter().map(|key| (*key).into()).collect(),
-            work: Work::Gate(gate.clone()),
+            actors: vec!["me".into()],
+            work: Work::Gate { kind: GateKind::Pause, prompt: "Go?".into() },
         });
         TaskGraph::new("flow".into(), tasks.collect())
     }

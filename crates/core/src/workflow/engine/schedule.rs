@@ -3,35 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, AttemptContext};
 use super::execution::{EventKind, Execution, ExecutionState};
-use super::graph::{Gate, Job, Task, TaskGraph, Work, dependants};
+use super::graph::{Job, Task, Work, dependants};
 use crate::cancel::{self, unless_cancelled};
 use crate::secrets;
+use crate::state::digest;
+use crate::workflow::Result;
+use crate::workflow::checkpoint::{GateKind, TaskStatus, new_id, now};
 use crate::workflow::checkpoint::{InputRequest, JsonSlot, PauseRequest, Question, RawJson};
-use crate::workflow::checkpoint::{TaskStatus, new_id, now};
-use crate::workflow::{Result, WorkflowError};
 
 /// Returns once nothing is running and nothing can start.
-pub(super) async fn schedule(execution: &Arc<Execution>, graph: &TaskGraph, concurrency: usize) {
-    let (mut running, mut queue) =
-        (JoinSet::new(), TaskQueue::new(&execution.state(), &graph.tasks));
+pub(super) async fn schedule(execution: &Arc<Execution>, tasks: &[Task]) {
+    let (mut running, mut queue) = (JoinSet::new(), TaskQueue::new(&execution.state(), tasks));
     loop {
         queue.advance(&mut execution.state(), execution.stop.is_cancelled());
         // A failed write stops the workflow, and is reported at its end.
         execution.commit().await.ok();
-        while running.len() < concurrency
+        while running.len() < execution.options.concurrency
             && let Some((at, job)) = queue.ready.pop_first()
         {
-            let Task { key, after, .. } = &graph.tasks[at];
-            let (key, after, job) = (key.clone(), after.clone(), job.clone());
-            let task_run = TaskRun { execution: Arc::clone(execution), key, after, job };
-            running.spawn(async move {
-                task_run.run().await;
-                at
-            });
+            let (execution, task, job) = (Arc::clone(execution), tasks[at].clone(), job.clone());
+            running.spawn(TaskRun { execution, task, job }.run().map(move |()| at));
         }
         match running.join_next().await {
             None => return,
@@ -83,7 +80,7 @@ impl<'a> TaskQueue<'a> {
             self.affected.extend(std::mem::take(&mut self.ready).into_keys());
         }
         while let Some(at) = self.affected.pop_first() {
-            let Task { key, after, work } = &self.tasks[at];
+            let task @ Task { key, after, work, .. } = &self.tasks[at];
             if state.status(key) != TaskStatus::Waiting {
                 continue;
             }
@@ -93,7 +90,7 @@ impl<'a> TaskQueue<'a> {
             } else if self.unmet[at] == 0 {
                 match work {
                     _ if is_stopping => state.set_status(key, TaskStatus::Cancelled),
-                    Work::Gate(gate) => pause(state, key, gate),
+                    Work::Gate { kind, prompt } => pause(state, task, *kind, prompt.clone()),
                     Work::Job(job) => self.ready.extend([(at, job)]),
                 }
             }
@@ -110,146 +107,134 @@ fn blocks_dependants(status: TaskStatus) -> bool {
     matches!(status, Failed | Skipped | Cancelled | Rejected)
 }
 
-fn pause(state: &mut ExecutionState, key: &str, gate: &Gate) {
-    let Gate { kind, prompt, actors } = gate.clone();
+fn pause(state: &mut ExecutionState, task: &Task, kind: GateKind, prompt: String) {
+    let (key, actors) = (&task.key, task.actors.clone());
     let pause = PauseRequest { id: new_id(), kind, prompt, actors, requested_at: now() };
     state.edit(key, |record| record.pause = Some(pause));
     state.set_status(key, TaskStatus::Paused);
     state.emit(EventKind::Gate, Some(key));
 }
 
-enum JobOutcome {
-    Done(Option<RawJson>),
-    Asked(Question, RawJson),
-    Skipped,
-    OverBudget(WorkflowError),
-}
-
 struct TaskRun {
     execution: Arc<Execution>,
-    key: String,
-    after: Vec<String>,
+    task: Task,
     job: Job,
 }
 
 impl TaskRun {
     /// Leaves the task in a status other than `waiting` and `active`.
     async fn run(self) {
-        let outcome = self.attempts().await;
-        let (key, execution) = (&*self.key, &self.execution);
+        let Err(error) = self.attempts().await else { return };
+        let (key, execution) = (&*self.task.key, &self.execution);
         let mut state = execution.state();
-        match outcome {
-            Ok(JobOutcome::Done(value)) => {
-                let value = value.map(|json| state.checkpoint.redact(JsonSlot::Value, key, json));
-                state.checkpoint.values.extend(value.map(|value| (key.into(), value)));
-                state.set_status(key, TaskStatus::Done);
-            }
-            Ok(JobOutcome::Asked(question, saved)) => self.ask(&mut state, question, saved),
-            Ok(JobOutcome::Skipped) => state.set_status(key, TaskStatus::Skipped),
-            Ok(JobOutcome::OverBudget(error)) => {
-                state.set_status(key, TaskStatus::Cancelled);
-                if !std::mem::replace(&mut state.is_over_budget, true) {
-                    state.errors.push(error);
-                }
-            }
-            Err(error) => {
-                let message = secrets::redact(&error.error.message).into();
-                state.edit(key, |record| record.error = Some(message));
-                if execution.stop.is_cancelled() {
-                    return state.set_status(key, TaskStatus::Cancelled);
-                }
-                state.set_status(key, TaskStatus::Failed);
-                state.errors.push(error);
-                if execution.stops_on_error {
-                    execution.stop.cancel();
-                }
-            }
+        state.edit(key, |it| it.error = Some(secrets::redact(&error.error.message).into()));
+        if execution.stop.is_cancelled() {
+            return state.set_status(key, TaskStatus::Cancelled);
+        }
+        state.set_status(key, TaskStatus::Failed);
+        state.errors.push(error);
+        if execution.options.stops_on_error {
+            execution.stop.cancel();
         }
     }
 
-    async fn attempts(&self) -> Result<JobOutcome> {
-        let (Job { executor, retry, timeout, .. }, execution) = (&self.job, &self.execution);
+    async fn attempts(&self) -> Result<()> {
+        let Self { execution, task: Task { key, .. }, job } = self;
+        let (Job { executor, retry, timeout, .. }, stop) = (job, &execution.stop);
         // The condition gets attempt 0. A task that has had an attempt has passed it already.
         let zeroth = self.attempt();
-        if zeroth.context.attempt == 0
-            && !zeroth.supervise(None, executor.should_run(&zeroth)).await?
-        {
-            return Ok(JobOutcome::Skipped);
+        let is_first = zeroth.context.attempt == 0;
+        if is_first && !zeroth.supervise(None, executor.should_run(&zeroth)).await? {
+            execution.state().set_status(key, TaskStatus::Skipped);
+            return Ok(());
         }
         let mut left = retry.attempts;
         loop {
-            cancel::check(&execution.stop)?;
-            if let Err(error) = self.begin_attempt() {
-                return Ok(JobOutcome::OverBudget(error));
-            }
+            cancel::check(stop)?;
+            let Some(number) = self.begin_attempt() else { return Ok(()) };
             execution.commit().await?;
-            cancel::check(&execution.stop)?;
+            cancel::check(stop)?;
             let attempt = self.attempt();
             let result = attempt.supervise(*timeout, executor.perform(&attempt)).await;
-            let error = match (attempt.take_question(), result) {
-                (Some((question, state)), _) => return Ok(JobOutcome::Asked(question, state)),
-                (None, Ok(value)) => return Ok(JobOutcome::Done(value)),
-                (None, Err(error)) => error,
-            };
+            if let Some((question, saved)) = attempt.question.lock().take() {
+                self.ask(question, saved);
+                return Ok(());
+            }
+            let Err(error) = result.map(|value| self.complete(value)) else { return Ok(()) };
             left -= 1;
-            let number = attempt.context.attempt;
-            if left == 0
-                || error.attempt.may_be_running
-                || execution.stop.is_cancelled()
-                || !unless_cancelled(&execution.stop, executor.may_retry(&error, number))
-                    .await
-                    .unwrap_or(Ok(false))?
-            {
+            let is_last = left == 0 || error.attempt.may_be_running || stop.is_cancelled();
+            let may_retry = || unless_cancelled(stop, executor.may_retry(&error, number));
+            if is_last || !may_retry().await.unwrap_or(Ok(false))? {
                 return Err(error);
             }
-            execution.state().emit(EventKind::Retry, Some(&self.key)).attempt = Some(number);
+            execution.state().emit(EventKind::Retry, Some(key)).attempt = Some(number);
             execution.commit().await?;
-            unless_cancelled(&execution.stop, tokio::time::sleep(retry.delay.duration())).await?;
+            unless_cancelled(stop, tokio::time::sleep(retry.delay.duration())).await?;
         }
     }
 
     fn attempt(&self) -> Arc<Attempt> {
-        Attempt::new(&self.execution, &self.key, &self.after, self.job.actors().unwrap_or_default())
+        let (Task { key, after, actors, .. }, state) = (&self.task, self.execution.state());
+        let original = |slot, key: &str| state.checkpoint.original(slot, key).cloned();
+        let value = |key: &String| Some((key.clone(), original(JsonSlot::Value, key)?));
+        let record = state.checkpoint.records.find(key).cloned().unwrap_or_default();
+        let context = AttemptContext {
+            key: key.clone(),
+            attempt: record.attempts,
+            execution_id: state.checkpoint.execution_id.clone(),
+            idempotency_key: digest(json!([state.checkpoint.execution_id, key]).to_string()),
+            values: after.iter().filter_map(value).collect(),
+            state: original(JsonSlot::State, key),
+            answer: record.interaction.and_then(|interaction| interaction.answer),
+            actors: actors.clone(),
+        };
+        Attempt::new(&self.execution, context)
     }
 
-    /// Counts a new attempt, or fails if the budget is spent.
-    fn begin_attempt(&self) -> Result<()> {
-        let (mut state, key, mut number) = (self.execution.state(), &*self.key, 0);
-        self.execution.budget.check(&state.checkpoint.usage)?;
+    /// Counts a new attempt and returns its number, or cancels the task if the budget is spent.
+    fn begin_attempt(&self) -> Option<u64> {
+        let (mut state, key) = (self.execution.state(), &*self.task.key);
+        if let Err(error) = self.execution.options.budget.check(&state.checkpoint.usage) {
+            state.set_status(key, TaskStatus::Cancelled);
+            let is_first = !std::mem::replace(&mut state.is_over_budget, true);
+            state.errors.extend(is_first.then_some(error));
+            return None;
+        }
         state.checkpoint.usage.attempts += 1;
         if state.status(key) != TaskStatus::Active {
             state.set_status(key, TaskStatus::Active);
         }
-        state.edit(key, |record| {
-            record.attempts += 1;
-            number = record.attempts;
-        });
-        state.emit(EventKind::Attempt, Some(key)).attempt = Some(number);
-        Ok(())
+        state.edit(key, |record| record.attempts += 1);
+        let number = state.checkpoint.records.find(key).map(|record| record.attempts);
+        state.emit(EventKind::Attempt, Some(key)).attempt = number;
+        number
     }
 
-    fn ask(&self, state: &mut ExecutionState, mut question: Question, saved: RawJson) {
-        let saved = state.checkpoint.redact(JsonSlot::State, &self.key, saved);
+    fn complete(&self, value: Option<RawJson>) {
+        let (mut state, key) = (self.execution.state(), &*self.task.key);
+        let value = value.map(|json| state.checkpoint.redact(JsonSlot::Value, key, json));
+        state.checkpoint.values.extend(value.map(|value| (key.into(), value)));
+        state.set_status(key, TaskStatus::Done);
+    }
+
+    fn ask(&self, mut question: Question, saved: RawJson) {
+        let (mut state, key) = (self.execution.state(), &*self.task.key);
+        let saved = state.checkpoint.redact(JsonSlot::State, key, saved);
         for text in question.choices.iter_mut().flatten().chain([&mut question.question]) {
             *text = secrets::redact(text).into();
         }
-        let request = InputRequest {
-            id: new_id(),
-            execution_id: state.checkpoint.execution_id.clone(),
-            key: self.key.clone(),
-            requested_at: now(),
-            question,
-        };
-        state.edit(&self.key, |record| {
+        let (id, requested_at) = (new_id(), now());
+        let execution_id = state.checkpoint.execution_id.clone();
+        let request = InputRequest { id, execution_id, key: key.into(), requested_at, question };
+        state.edit(key, |record| {
             let interaction = record.interaction.get_or_insert_default();
-            interaction.actors = self.job.actors().unwrap_or_default().into();
+            interaction.actors.clone_from(&self.task.actors);
             if let Some(earlier) = interaction.answer.take() {
-                let digest = earlier.answer.digest();
-                interaction.settled.insert(earlier.answer.address.request_id, digest);
+                interaction.settled.insert(earlier.address.request_id.clone(), earlier.digest());
             }
             (interaction.request, interaction.state) = (Some(request), Some(saved));
         });
-        state.set_status(&self.key, TaskStatus::WaitingInput);
-        state.emit(EventKind::InputRequest, Some(&self.key));
+        state.set_status(key, TaskStatus::WaitingInput);
+        state.emit(EventKind::InputRequest, Some(key));
     }
 }

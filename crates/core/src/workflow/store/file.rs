@@ -36,11 +36,8 @@ pub struct FileStore {
 impl FileStore {
     /// The default store of the project in `dir`.
     pub fn default_for(dir: &Path) -> Result<Self> {
-        if !dir.is_dir() {
-            let message = format!("{} is not a folder", dir.display());
-            return Err(ErrorCode::Configuration.error(message));
-        }
-        Ok(Self { path: default_in(dir) })
+        let absent = ErrorCode::Configuration.error(format!("{} is not a folder", dir.display()));
+        if dir.is_dir() { Ok(Self { path: default_in(dir) }) } else { Err(absent) }
     }
 
     /// The default store of `dir`, or of its nearest ancestor that has one.
@@ -53,11 +50,10 @@ impl FileStore {
         let dir = self.path.clone();
         blocking(move || {
             let entries = fs::read_dir(&dir).at("read", &dir)?.flatten();
-            let stems = entries.filter_map(|entry| {
+            let runs = entries.filter_map(|entry| {
                 let stem = entry.file_name().to_str()?.strip_suffix(".json")?.to_owned();
-                names::is_object_id(&stem).then_some(stem)
+                names::is_object_id(&stem).then(|| RunFiles { dir: dir.clone(), stem })
             });
-            let runs = stems.map(|stem| RunFiles { dir: dir.clone(), stem });
             Ok(runs.filter_map(|run| run.read().map_err(|it| it.error).transpose()).collect())
         })
         .await
@@ -85,11 +81,9 @@ impl FileStore {
 impl CheckpointStore for FileStore {
     async fn acquire(&self, run_id: &str) -> Result<Box<dyn RunLease>> {
         let (run, run_id) = (self.run(run_id), run_id.to_owned());
-        let acquire = move || {
-            let lock = Arc::new(Mutex::new(Some(run.lock_owner(&run_id)?)));
-            Ok(Box::new(FileLease { run, run_id, lock }) as _)
-        };
-        spawn_blocking(acquire).await?
+        let acquire = move || run.lock_owner(&run_id).map(|lock| (run, run_id, lock));
+        let (run, run_id, lock) = spawn_blocking(acquire).await??;
+        Ok(Box::new(FileLease { run, run_id, lock: Arc::new(Some(lock).into()) }))
     }
 }
 
@@ -104,19 +98,17 @@ impl FileLease {
     /// Locks the run again if its folder was deleted, as by `git clean -x`.
     fn ensure_locked(&self) -> Result<()> {
         let (mut guard, run_id) = (self.lock.lock(), &self.run_id);
-        let Some(lock) = guard.as_mut() else {
-            let message = "The run was released. Acquire it again to write.";
-            return Err(ErrorCode::Conflict.error(message));
-        };
+        let released = "The run was released. Acquire it again to write.";
+        let lock = guard.as_mut().ok_or_else(|| ErrorCode::Conflict.error(released))?;
         if lock.file_exists() {
             return Ok(());
         }
-        let again = self.run.lock_owner(run_id)?;
-        if self.run.file().exists() {
+        let (again, file) = (self.run.lock_owner(run_id)?, self.run.file());
+        if file.exists() {
             return Err(ErrorCode::Conflict.error(format!(
                 "The lock of run {run_id:?} was deleted, so another start() may have written {}. \
                  It was left as it is. Call start() again to carry on from it.",
-                self.run.file().display()
+                file.display()
             )));
         }
         *lock = again;
@@ -147,7 +139,6 @@ impl RunLease for FileLease {
     }
 }
 
-/// One run's files.
 #[derive(Clone)]
 struct RunFiles {
     dir: PathBuf,
@@ -205,31 +196,23 @@ impl RunFiles {
         let (replies, file) = (self.read_inbox()?, self.file());
         let Some(json) = read_if_exists(&file)? else { return Ok(None) };
         let mut checkpoint = Checkpoint::parse(&json, &file.display().to_string())?;
-        for reply in for_execution(replies, &checkpoint) {
-            checkpoint.accept(&reply)?;
-        }
+        apply(replies, &mut checkpoint)?;
         Ok(Some(checkpoint))
     }
 
     fn write(&self, text: &str) -> Result<()> {
         if text.len() > MAX_BYTES {
-            return Err(ErrorCode::Checkpoint.error(
-                "The checkpoint would exceed 16 MiB. Have tasks return paths, not contents.",
-            ));
+            let why = "The checkpoint would exceed 16 MiB. Have tasks return paths, not contents.";
+            return Err(ErrorCode::Checkpoint.error(why));
         }
-        let (replies, mut unstored) = (self.read_inbox()?, Vec::new());
+        let mut replies = self.read_inbox()?;
         let count = replies.len();
         if count > 0 {
-            let mut checkpoint = Checkpoint::parse(text.as_bytes(), "to write")?;
-            for reply in for_execution(replies, &checkpoint) {
-                // Fails if the owner was given a different reply just after it read the inbox.
-                if checkpoint.accept(&reply)? == Accepted::New {
-                    unstored.push(reply);
-                }
-            }
+            // Fails if the owner was given a different reply just after it read the inbox.
+            replies = apply(replies, &mut Checkpoint::parse(text.as_bytes(), "to write")?)?;
         }
         atomic::write_synced(&self.file(), text.as_bytes())?;
-        if unstored.len() == count { Ok(()) } else { Ok(self.write_inbox(unstored)?) }
+        if replies.len() == count { Ok(()) } else { Ok(self.write_inbox(replies)?) }
     }
 
     fn read_inbox(&self) -> Result<Vec<Reply>> {
@@ -259,10 +242,15 @@ fn default_in(dir: &Path) -> PathBuf {
     dir.join(".sandcastle").join(FOLDER_NAME)
 }
 
-/// Drops the replies to an earlier run with the same id, whose checkpoint was deleted.
-fn for_execution(mut replies: Vec<Reply>, checkpoint: &Checkpoint) -> Vec<Reply> {
-    replies.retain(|reply| reply.address().execution_id == checkpoint.execution_id);
-    replies
+/// Applies `replies`, and returns those that were new to `checkpoint`.
+fn apply(replies: Vec<Reply>, checkpoint: &mut Checkpoint) -> Result<Vec<Reply>> {
+    let mut new = Vec::new();
+    for reply in replies {
+        // A reply may be for an earlier run with the same id, whose checkpoint was deleted.
+        let is_current = reply.address().execution_id == checkpoint.execution_id;
+        new.extend((is_current && checkpoint.accept(&reply)? == Accepted::New).then_some(reply));
+    }
+    Ok(new)
 }
 
 fn read_if_exists(path: &Path) -> Result<Option<Vec<u8>>, Error> {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 
 pub use self::file::FileStore;
@@ -43,24 +44,21 @@ pub(super) struct InterruptibleLease {
     lease: Arc<dyn RunLease>,
     interrupt: Cancel,
     /// Cancelled once the latest call has returned.
-    latest: Mutex<Cancel>,
+    latest: Mutex<Option<Cancel>>,
 }
 
 impl InterruptibleLease {
     pub async fn acquire(
         store: Arc<dyn CheckpointStore>,
-        run_id: &str,
+        run_id: String,
         interrupt: &Cancel,
     ) -> Result<Self> {
-        let run_id = run_id.to_owned();
         let mut acquiring = tokio::spawn(async move { store.acquire(&run_id).await });
         let Some(acquired) = within_grace(interrupt, &mut acquiring).await else {
             tokio::spawn(async move { acquiring.await??.release().await });
             return Err(abandoned("acquire"));
         };
-        let latest = Cancel::new();
-        latest.cancel();
-        Ok(Self { lease: acquired??.into(), interrupt: interrupt.clone(), latest: latest.into() })
+        Ok(Self { lease: acquired??.into(), interrupt: interrupt.clone(), latest: None.into() })
     }
 
     /// Returns `None` if the call was abandoned.
@@ -69,11 +67,11 @@ impl InterruptibleLease {
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Option<Result<T>> {
         let returned = Cancel::new();
-        let earlier = std::mem::replace(&mut *self.latest.lock(), returned.clone());
-        let is_behind = !earlier.is_cancelled();
+        let earlier = self.latest.lock().replace(returned.clone()).filter(|it| !it.is_cancelled());
+        let is_behind = earlier.is_some();
         let calling = tokio::spawn(async move {
             let _returned = returned.drop_guard();
-            earlier.cancelled().await;
+            OptionFuture::from(earlier.map(Cancel::cancelled_owned)).await;
             call.await
         });
         if is_behind {
@@ -81,28 +79,24 @@ impl InterruptibleLease {
         }
         within_grace(&self.interrupt, async { calling.await? }).await
     }
-}
 
-#[async_trait]
-impl RunLease for InterruptibleLease {
-    async fn read(&self) -> Result<Option<Checkpoint>> {
+    pub async fn read(&self) -> Result<Option<Checkpoint>> {
         let lease = Arc::clone(&self.lease);
         self.call(async move { lease.read().await }).await.ok_or_else(|| abandoned("read"))?
     }
 
-    async fn write(&self, json: String) -> Result<()> {
+    pub async fn write(&self, json: String) -> Result<()> {
         let lease = Arc::clone(&self.lease);
-        let written = self.call(async move { lease.write(json).await }).await;
-        written.ok_or_else(|| abandoned("write"))?
+        self.call(async move { lease.write(json).await }).await.ok_or_else(|| abandoned("write"))?
     }
 
     /// An abandoned release is no failure: everything is stored, and the caller wants the result.
-    async fn release(&self) -> Result<()> {
+    pub async fn release(&self) -> Result<()> {
         let lease = Arc::clone(&self.lease);
         self.call(async move { lease.release().await }).await.unwrap_or(Ok(()))
     }
 
-    fn file(&self) -> Option<PathBuf> {
+    pub fn file(&self) -> Option<PathBuf> {
         self.lease.file()
     }
 }
