@@ -38,7 +38,7 @@ fn declarations() -> String {
         interface::<checkpoint::DecisionRecord>(),
         interface::<checkpoint::TokenCounts>(),
         interface::<checkpoint::WorkflowUsage>(),
-        alias::<engine::EventKind>(),
+        alias::<engine::WorkflowEventKind>(),
         interface::<engine::WorkflowEvent>(),
         interface::<dialogue::DialogueResult>(),
     ]

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::execution::{EventKind, Execution};
+use super::execution::{Execution, WorkflowEventKind};
 use crate::cancel::{self, Cancel, Timeout};
 use crate::error::Error;
 use crate::run::Caller;
@@ -112,7 +112,7 @@ impl Attempt {
         let mut state = self.execution.state();
         state.checkpoint.usage.add(tokens, cost_usd);
         state.is_unsaved = true;
-        state.emit(EventKind::Usage, Some(&self.context.key)).usage = Some(tokens);
+        state.emit(WorkflowEventKind::Usage, Some(&self.context.key)).usage = Some(tokens);
         Ok(())
     }
 

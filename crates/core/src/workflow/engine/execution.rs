@@ -35,7 +35,7 @@ pub struct CheckpointOptions {
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "WorkflowEventType"))]
 #[serde(rename_all = "kebab-case")]
-pub enum EventKind {
+pub enum WorkflowEventKind {
     #[default]
     Start,
     Resume,
@@ -56,7 +56,7 @@ pub enum EventKind {
 #[serde(rename_all = "camelCase")]
 pub struct WorkflowEvent {
     #[serde(rename = "type")]
-    pub kind: EventKind,
+    pub kind: WorkflowEventKind,
     pub execution_id: String,
     pub workflow: String,
     pub timestamp: String,
@@ -120,7 +120,7 @@ impl Execution {
             let mut state = self.state();
             let lease = self.lease.get().filter(|_| std::mem::take(&mut state.is_unsaved));
             if lease.is_some() {
-                state.emit(EventKind::Checkpoint, None);
+                state.emit(WorkflowEventKind::Checkpoint, None);
             }
             let unsaved = lease.map(|lease| (lease, state.checkpoint.encode()));
             (unsaved, std::mem::take(&mut state.events))
@@ -145,12 +145,12 @@ impl Execution {
 impl ExecutionState {
     pub fn new(checkpoint: Checkpoint, is_unsaved: bool) -> Self {
         let mut state = Self { checkpoint, is_unsaved, ..Self::default() };
-        state.emit(EventKind::Start, None);
+        state.emit(WorkflowEventKind::Start, None);
         state
     }
 
     /// Queues an event for the next commit, and returns it for the caller to fill in.
-    pub fn emit(&mut self, kind: EventKind, key: Option<&str>) -> &mut WorkflowEvent {
+    pub fn emit(&mut self, kind: WorkflowEventKind, key: Option<&str>) -> &mut WorkflowEvent {
         let at = self.events.len();
         self.events.push(WorkflowEvent {
             kind,
@@ -184,6 +184,6 @@ impl ExecutionState {
                 _ => it.finished_at = Some(now()),
             }
         });
-        self.emit(EventKind::Task, Some(key)).status = Some(status);
+        self.emit(WorkflowEventKind::Task, Some(key)).status = Some(status);
     }
 }

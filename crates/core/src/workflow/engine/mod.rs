@@ -13,8 +13,8 @@ use serde::Serialize;
 
 pub use self::attempt::Attempt;
 pub use self::execution::{CheckpointOptions, StartOptions};
-pub use self::execution::{EventKind, WorkflowEvent, WorkflowObserver};
 use self::execution::{Execution, ExecutionState};
+pub use self::execution::{WorkflowEvent, WorkflowEventKind, WorkflowObserver};
 pub use self::graph::{Job, Task, TaskExecutor, TaskGraph, TaskRetry, Work};
 use super::checkpoint::{GateAction, InputRequest, JsonSlot, RawJson, Reply};
 use super::checkpoint::{TaskRecord, TaskStatus, WorkflowUsage, corrupt, to_raw};
@@ -119,7 +119,7 @@ fn open(
     }
     let mut state = ExecutionState::new(checkpoint, is_new);
     if !is_new {
-        state.emit(EventKind::Resume, None);
+        state.emit(WorkflowEventKind::Resume, None);
     }
     incomplete.iter().chain(&blocked).for_each(|key| state.set_status(key, TaskStatus::Waiting));
     Ok(state)
@@ -161,13 +161,13 @@ async fn run(execution: &Arc<Execution>, graph: &TaskGraph) -> Result<StartResul
 fn apply_reply(state: &mut ExecutionState, record: &TaskRecord) -> Result<()> {
     let key = &*record.key;
     if record.status == TaskStatus::WaitingInput && record.open_request().is_none() {
-        state.emit(EventKind::InputAnswer, Some(key));
+        state.emit(WorkflowEventKind::InputAnswer, Some(key));
         state.set_status(key, TaskStatus::Waiting);
     }
     let Some(decision) = &record.decision else { return Ok(()) };
     let is_rejected = decision.action == GateAction::Reject;
     if record.status == TaskStatus::Paused {
-        state.emit(EventKind::Decision, Some(key));
+        state.emit(WorkflowEventKind::Decision, Some(key));
         state.set_status(key, if is_rejected { TaskStatus::Rejected } else { TaskStatus::Done });
         if !is_rejected {
             state.checkpoint.values.insert(key.into(), to_raw(decision)?);
@@ -200,6 +200,6 @@ fn finish(state: &mut ExecutionState, is_aborted: bool) -> Result<StartResult> {
         tasks: records,
         values: values.keys().map(|key| (key, checkpoint.original(JsonSlot::Value, key))).collect(),
     })?;
-    state.emit(EventKind::Finish, None).status = Some(status);
+    state.emit(WorkflowEventKind::Finish, None).status = Some(status);
     Ok((report, std::mem::take(&mut state.errors)))
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::attempt::{Attempt, AttemptContext};
-use super::execution::{EventKind, Execution, ExecutionState};
+use super::execution::{Execution, ExecutionState, WorkflowEventKind};
 use super::graph::{Job, Task, Work, dependants};
 use crate::cancel::{self, unless_cancelled};
 use crate::secrets;
@@ -112,7 +112,7 @@ fn pause(state: &mut ExecutionState, task: &Task, kind: GateKind, prompt: String
     let pause = PauseRequest { id: new_id(), kind, prompt, actors, requested_at: now() };
     state.edit(key, |record| record.pause = Some(pause));
     state.set_status(key, TaskStatus::Paused);
-    state.emit(EventKind::Gate, Some(key));
+    state.emit(WorkflowEventKind::Gate, Some(key));
 }
 
 struct TaskRun {
@@ -167,7 +167,7 @@ impl TaskRun {
             if is_last || !may_retry().await.unwrap_or(Ok(false))? {
                 return Err(error);
             }
-            execution.state().emit(EventKind::Retry, Some(key)).attempt = Some(number);
+            execution.state().emit(WorkflowEventKind::Retry, Some(key)).attempt = Some(number);
             execution.commit().await?;
             unless_cancelled(stop, tokio::time::sleep(retry.delay.duration())).await?;
         }
@@ -206,7 +206,7 @@ impl TaskRun {
         }
         state.edit(key, |record| record.attempts += 1);
         let number = state.checkpoint.records.find(key).map(|record| record.attempts);
-        state.emit(EventKind::Attempt, Some(key)).attempt = number;
+        state.emit(WorkflowEventKind::Attempt, Some(key)).attempt = number;
         number
     }
 
@@ -235,6 +235,6 @@ impl TaskRun {
             (interaction.request, interaction.state) = (Some(request), Some(saved));
         });
         state.set_status(key, TaskStatus::WaitingInput);
-        state.emit(EventKind::InputRequest, Some(key));
+        state.emit(WorkflowEventKind::InputRequest, Some(key));
     }
 }
