@@ -275,6 +275,14 @@ pub(super) mod tests {
         include_str!("../../../../../__test__/fixtures/checkpoint-format-1.json");
 
     #[test]
+    fn format_1_is_written_as_it_was_stored() {
+        let checkpoint = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
+        let compact = |it: &str| serde_json::from_str::<serde_json::Value>(it).unwrap().to_string();
+        let written = checkpoint.encode().unwrap();
+        assert_eq!(compact(&written), compact(STORED));
+    }
+
+    #[test]
     fn values_and_state_come_back_exactly() {
         let odd = r#"[0.30000000000000004,1e+21,"\ud83c",null]"#;
         let mut checkpoint = Checkpoint::parse(STORED.as_bytes(), "here").unwrap();
