@@ -10,12 +10,11 @@ import type { Dispatcher, ErrorValue, TaskAttempt, TaskReturn } from "./binding.
 import { configurationError, messageOf } from "./errors.js";
 import { exactJson } from "./json.js";
 
-interface AttemptContext
-  extends Pick<Api.TaskContext, "attempt" | "executionId" | "idempotencyKey"> {
+type AttemptContext = Pick<Api.TaskContext, "attempt" | "executionId" | "idempotencyKey"> & {
   values: PlainObject;
   state?: Api.Json;
   answer?: Api.WorkflowAnswerRecord;
-}
+};
 
 type Encode = (value: unknown) => string | undefined;
 const encodeBoolean: Encode = (value) => String(Boolean(value));

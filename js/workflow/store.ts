@@ -20,9 +20,9 @@ export const createWorkflowCheckpointStore: typeof Api.createWorkflowCheckpointS
   return implementedBy<Api.WorkflowCheckpointStore>(store, {
     async acquire(runId) {
       const lease = await invoke((call) => store.acquire(call, runId));
+      const readJson = () => invoke((call) => lease.read(call));
       return {
-        read: async () =>
-          JSON.parse((await invoke((call) => lease.read(call))) ?? "null") ?? undefined,
+        read: async () => JSON.parse((await readJson()) ?? "null") ?? undefined,
         write: (checkpoint) => invoke((call) => lease.write(call, JSON.stringify(checkpoint))),
         release: () => invoke((call) => lease.release(call)),
       };

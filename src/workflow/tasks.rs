@@ -1,7 +1,6 @@
 //! Reads a workflow's tasks.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use sandcastle_core::cancel::Timeout;
@@ -56,13 +55,9 @@ pub fn task(host: &Host, js: &Js<'_>, dispatcher: &Dispatcher) -> Result<Task> {
 
 pub fn paths(host: &Host, js: &Js<'_>) -> Result<Json> {
     let js = js.untracked();
-    let path = |key| js.optional(key, |js| path(host, js));
+    let path = |key| js.optional(key, non_blank).map(|it| it.map(|path| host.resolve(path)));
     let (repository, home) = (path("repository")?, path("conversationHome")?);
     Ok(Json::of(json!({ "repository": repository, "conversationHome": home })))
-}
-
-fn path(host: &Host, js: &Js<'_>) -> Result<PathBuf> {
-    non_blank(js).map(|path| host.resolve(path))
 }
 
 fn key(js: &Js<'_>) -> Result<String> {
@@ -112,13 +107,13 @@ fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
     let agent = js.get("agent")?.untracked();
     let model = |method| Some(agent.get(method).ok()?.instance::<BuiltInAgent>()?.model.clone());
     Ok(Dialogue {
-        repository: path(host, &js.get("repository")?)?,
+        repository: host.resolve(non_blank(&js.get("repository")?)?),
         agent: custom::agent::read(&agent)?,
         model: model("buildPrintCommand").or_else(|| model("parseStreamLine")),
         brief: non_blank(&js.get("brief")?)?,
         provider: custom::launcher::provider(&js.get("sandboxProvider")?)?,
         bootstrap: js.optional("bootstrap", Js::boolean)?.unwrap_or(true),
-        home: js.optional("conversationHome", |js| path(host, js))?,
+        home: js.optional("conversationHome", non_blank)?.map(|path| host.resolve(path)),
         max_turns: js.optional("maxTurns", positive_integer)?.unwrap_or(DEFAULT_MAX_TURNS),
         hooks: options::hooks(js)?,
         trust_drivers: js.flag("trustRepoGitDrivers")?,

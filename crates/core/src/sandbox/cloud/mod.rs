@@ -2,7 +2,8 @@
 
 mod decoder;
 mod machine;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 
 use std::fs;

@@ -1,7 +1,7 @@
 //! Tells `clean` whether a dialogue still needs its worktree and branch.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::cancel::blocking;
 use crate::git::{Repo, Reservation};
 use crate::state::{atomic, digest};
-use crate::workflow::checkpoint::Checkpoint;
 use crate::workflow::checkpoint::TaskStatus::{Active, Paused, WaitingInput};
+use crate::workflow::checkpoint::{Checkpoint, to_raw};
 
 /// Begins the branch of a dialogue, which may wait for its answer for days.
 pub const DIALOGUE_PREFIX: &str = "sandcastle/interactive-";
@@ -76,7 +76,7 @@ impl DialogueRecord {
     async fn write(self) {
         let write = move || {
             self.file.parent().map(fs::create_dir_all);
-            Ok(atomic::write(&self.file, &serde_json::to_vec(&self).map_err(io::Error::from)?)?)
+            Ok(atomic::write(&self.file, to_raw(&self)?.get().as_bytes())?)
         };
         blocking(write).await.ok();
     }

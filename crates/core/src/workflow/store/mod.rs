@@ -74,10 +74,7 @@ impl InterruptibleLease {
             OptionFuture::from(earlier.map(Cancel::cancelled_owned)).await;
             call.await
         });
-        if is_behind {
-            return None;
-        }
-        within_grace(&self.interrupt, async { calling.await? }).await
+        if is_behind { None } else { within_grace(&self.interrupt, async { calling.await? }).await }
     }
 
     pub async fn read(&self) -> Result<Option<Checkpoint>> {
