@@ -1,6 +1,5 @@
 //! The workspace of an isolated sandbox: a copy of the worktree, kept in step through git bundles.
 
-mod lfs;
 mod sync_in;
 mod sync_out;
 mod transfer;

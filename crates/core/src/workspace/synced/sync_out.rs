@@ -1,16 +1,19 @@
 //! Bringing an isolated sandbox's commits and uncommitted work into the worktree.
 
+use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
 use backon::Retryable;
 use futures_util::FutureExt;
+use sha2::{Digest, Sha256};
 
-use super::lfs;
 use super::transfer::RepoTransfer;
-use crate::cancel::{self, Cancel};
-use crate::error::{Error, ErrorKind, Result};
+use crate::cancel::{self, Cancel, blocking};
+use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
 use crate::git::{self, SyncManifest, WorktreeState, names};
+use crate::process::os;
 use crate::workspace::script;
 
 const EXPORT_SCRIPT: &str =
@@ -83,13 +86,41 @@ impl RepoTransfer<'_> {
             let bundle = staging.path().join("repo.bundle");
             self.download(&made_bundle, &bundle, cancel).await?;
             for oid in Vec::from_iter(script::values(&stdout, "lfs")) {
-                lfs::fetch_object(self, oid, cancel).await?;
+                fetch_lfs(self, oid, cancel).await?;
             }
             new_commits = git::receive_bundle(self.worktree, &bundle, last, &manifest).await?;
         }
         let is_complete = script::value(&stdout, "complete") == Some("yes");
         Ok(FetchedWork { manifest, new_commits, unread_files: (!is_complete).then_some(stderr) })
     }
+}
+
+/// Fetches an LFS object, since a bundle has only its pointer. Skips an invalid or known `oid`.
+async fn fetch_lfs(transfer: &RepoTransfer<'_>, oid: &str, cancel: &Cancel) -> Result<()> {
+    let Some(object) = git::lfs_object(transfer.worktree, oid).filter(|object| !object.exists())
+    else {
+        return Ok(());
+    };
+    let folder = object.parent().unwrap_or(&object);
+    let staging = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
+    let staging = staging.at("write in", folder)?;
+    let download = staging.path().join(oid);
+    let source = transfer.git_path(&format!("lfs/objects/{}/{}/{oid}", &oid[..2], &oid[2..4]));
+    transfer.download(&source, &download, cancel).await?;
+    let oid = oid.to_owned();
+    blocking(move || {
+        if sha256(&download).at("read", &download)? != oid {
+            return Err(Error::plain(format!("its Git LFS object {oid} is damaged")));
+        }
+        os::rename(&download, &object).at("write", &object)
+    })
+    .await
+}
+
+fn sha256(file: &Path) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    io::copy(&mut fs::File::open(file)?, &mut hasher)?;
+    Ok(format!("{:x}", hasher.finalize()))
 }
 
 /// The reply of `export.sh`. The sandbox is untrusted, and these values become git's arguments.
