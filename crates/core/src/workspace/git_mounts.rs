@@ -32,21 +32,13 @@ pub fn git_mounts(
     let leaves_tree = |checkout: &Checkout| {
         checkout.has_relative_pointer() && !checkout.git_dir.starts_with(root)
     };
-    let workspace = if nested.iter().chain([checkout]).any(leaves_tree) {
-        translate(root)
-    } else {
-        WORKSPACE.into()
-    };
+    let keeps_path = nested.iter().chain([checkout]).any(leaves_tree);
+    let workspace = if keeps_path { translate(root) } else { WORKSPACE.into() };
     let views = [(root, workspace.clone()), (common_dir, translate(common_dir))];
 
-    let mut mounts = vec![
-        Mount { host_path: shown_path.into(), sandbox_path: workspace, readonly: false },
-        Mount {
-            host_path: common_dir.clone(),
-            sandbox_path: translate(common_dir),
-            readonly: false,
-        },
-    ];
+    let writable = |host_path, sandbox_path| Mount { host_path, sandbox_path, readonly: false };
+    let tree = writable(shown_path.into(), workspace);
+    let mut mounts = vec![tree, writable(common_dir.clone(), translate(common_dir))];
     let mut add = |host_path: &Path, sandbox_path, readonly| {
         let host_path = pointers.get(host_path).map_or(host_path, PathBuf::as_path);
         if !mounts.iter().any(|mount| mount.sandbox_path == sandbox_path) {
@@ -78,11 +70,9 @@ fn translate_pointers(
         return BTreeMap::new();
     }
     let absolute = nested.iter().chain([top]).filter(|checkout| !checkout.has_relative_pointer());
-    let pointers = absolute
-        .map(|checkout| {
-            (checkout.root.join(".git"), format!("gitdir: {}", translate(&checkout.git_dir)))
-        })
-        .filter(|(pointer, _)| pointer.is_file());
+    let pointer =
+        |it: &Checkout| (it.root.join(".git"), format!("gitdir: {}", translate(&it.git_dir)));
+    let pointers = absolute.map(pointer).filter(|(pointer, _)| pointer.is_file());
     let backlink =
         top.is_linked().then(|| (top.git_dir.join("gitdir"), translate(&top.root.join(".git"))));
     let folder = top.git_dir.join(POINTERS_DIR);
@@ -129,12 +119,8 @@ fn overlays(repo: &Repo, checkout: &Checkout, nested: &[Checkout]) -> BTreeMap<P
     // A mount point can't be renamed, so the sandbox can't swap in another git folder.
     let pinned = [git_dir.clone(), common_dir.clone()].map(|path| (path, false));
     // By real path, so that a link can't bring in a file from outside the tree.
-    readonly
-        .into_iter()
-        .filter_map(|path| dunce::canonicalize(path).ok())
-        .map(|path| (path, true))
-        .chain(pinned)
-        .collect()
+    let real_paths = readonly.into_iter().filter_map(|path| dunce::canonicalize(path).ok());
+    real_paths.map(|path| (path, true)).chain(pinned).collect()
 }
 
 #[cfg(test)]

@@ -29,7 +29,7 @@ pub trait Workspace: Send + Sync {
     async fn broken_links(
         &self,
         _: WorkspaceContext<'_>,
-        _copies: &[Arc<CopiedFiles>],
+        _: &[Arc<CopiedFiles>],
     ) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -78,10 +78,7 @@ pub struct AttachOptions<'a> {
 }
 
 pub fn copy_timed_out(timeout: Timeout, paths: &[String]) -> Error {
-    Error::new(
-        ErrorKind::CopyToWorktreeTimeout { timeout_ms: timeout.ms, paths: paths.to_vec() },
-        format!(
-            "Copying files to worktree timed out after {timeout}. Raise timeouts.copyToWorktreeMs."
-        ),
-    )
+    let problem = format!("Copying files to worktree timed out after {timeout}");
+    let kind = ErrorKind::CopyToWorktreeTimeout { timeout_ms: timeout.ms, paths: paths.to_vec() };
+    Error::new(kind, format!("{problem}. Raise timeouts.copyToWorktreeMs."))
 }

@@ -3,7 +3,7 @@
 mod git_mounts;
 mod interface;
 mod mounted;
-mod script;
+pub(crate) mod script;
 mod synced;
 
 use std::path::Path;

@@ -47,8 +47,8 @@ impl Workspace for MountedWorkspace {
     async fn attach(&self, _: WorkspaceContext<'_>, _: AttachOptions<'_>) -> Result<()> {
         let (host, guard) = (Arc::clone(&self.host), Arc::clone(&self.guard));
         let check = async move { guard.check(&host).await };
-        self.last_check
-            .get_or_init(|| self.host.cleanup.register_with_sweeper(&*self.guard, check));
+        let register = || self.host.cleanup.register_with_sweeper(&*self.guard, check);
+        self.last_check.get_or_init(register);
         Ok(())
     }
 
@@ -83,17 +83,12 @@ impl Workspace for MountedWorkspace {
     }
 
     async fn sync_out(&self, context: WorkspaceContext<'_>) -> Result<()> {
-        if let Some(notice) = self.guard.check(&self.host).await {
-            context.report.notice(&notice);
-        }
+        self.guard.check(&self.host).await.inspect(|notice| context.report.notice(notice));
         Ok(())
     }
 
     async fn detach(&self, report: &Reporter) {
-        if let Some(last_check) = self.last_check.get()
-            && let Some(notice) = last_check.run().await
-        {
-            report.notice(&notice);
-        }
+        let Some(last_check) = self.last_check.get() else { return };
+        last_check.run().await.inspect(|notice| report.notice(notice));
     }
 }

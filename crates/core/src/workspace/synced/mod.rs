@@ -45,13 +45,9 @@ impl SyncedWorkspace {
 
 #[async_trait]
 impl Workspace for SyncedWorkspace {
-    async fn attach(
-        &self,
-        context: WorkspaceContext<'_>,
-        options: AttachOptions<'_>,
-    ) -> Result<()> {
-        let AttachOptions { cwd, target_branch, copy, timeout, .. } = options;
-        if options.wants_submodules {
+    async fn attach(&self, context: WorkspaceContext<'_>, spec: AttachOptions<'_>) -> Result<()> {
+        let AttachOptions { cwd, target_branch, copy, timeout, .. } = spec;
+        if spec.wants_submodules {
             context.report.notice(
                 "`submodules: true` fills the worktree, not an isolated sandbox. Clone them there with a hook.",
             );
@@ -68,17 +64,13 @@ impl Workspace for SyncedWorkspace {
             Error::new(ErrorKind::SyncInTimeout { timeout_ms: timeout.ms }, message)
         })?;
 
-        let timeout = Timeout { ms: options.copy_timeout.ms.max(MIN_COPY_TIMEOUT.ms) };
+        let timeout = Timeout { ms: spec.copy_timeout.ms.max(MIN_COPY_TIMEOUT.ms) };
         let send = |cancel| async move { transfer.send_copies(copy, &cancel).await };
         timeout.run(context.cancel, send).await?.ok_or_else(|| copy_timed_out(timeout, copy))
     }
 
-    async fn sync_refs(
-        &self,
-        context: WorkspaceContext<'_>,
-        is_wanted: RefFilter<'_>,
-    ) -> Result<()> {
-        let sent = self.transfer(context).await?.send_refs(is_wanted, context.cancel).await;
+    async fn sync_refs(&self, context: WorkspaceContext<'_>, wanted: RefFilter<'_>) -> Result<()> {
+        let sent = self.transfer(context).await?.send_refs(wanted, context.cancel).await;
         sent.map_err(|error| error.context(ErrorKind::Sync, "Could not send the prompt's branches"))
     }
 
@@ -92,10 +84,8 @@ impl Workspace for SyncedWorkspace {
             self.transfer(context).await?.receive_work(context.report, &cancel).await
         };
         // The sandbox is about to go, with the only copy, so an abort doesn't stop this at once.
-        let received = with_grace(context.cancel, SYNC_OUT_GRACE, |cancel| async move {
-            SYNC_OUT_TIMEOUT.run(&cancel, receive).await
-        });
-        match received.await {
+        let timed = |cancel| async move { SYNC_OUT_TIMEOUT.run(&cancel, receive).await };
+        match with_grace(context.cancel, SYNC_OUT_GRACE, timed).await {
             Ok(Some(())) => Ok(()),
             Err(error) if !error.is_aborted() => Err(error),
             _ => Err(Error::new(ErrorKind::Sync, "Fetching the sandbox's work timed out")),

@@ -47,9 +47,8 @@ impl RepoTransfer<'_> {
         if inline_shallow.len() > MAX_INLINE_BYTES {
             // In a file, since a custom provider may never pass stdin on.
             let file = staging.path().join("shallow");
-            tokio::fs::write(&file, std::mem::take(&mut inline_shallow))
-                .await
-                .at("write", &file)?;
+            tokio::fs::write(&file, inline_shallow).await.at("write", &file)?;
+            inline_shallow = "";
             sandbox.copy_file_in(&file, &format!("{sent_bundle}.shallow"), cancel).await?;
         }
 
@@ -133,11 +132,10 @@ impl RepoTransfer<'_> {
         let args = [&sent_bundle, &last.commit, &last.tree, &new.commit, &new.tree];
         let (this, exec) = (&*self, script::exec(UPDATE_SCRIPT, args));
         let update = |cancel| async move { this.exec(exec, &cancel).await };
-        let output = with_grace(cancel, UPDATE_GRACE, |cancel| async move {
-            UPDATE_TIMEOUT.run(&cancel, update).await
-        });
+        let timed = |cancel| async move { UPDATE_TIMEOUT.run(&cancel, update).await };
+        let output = with_grace(cancel, UPDATE_GRACE, timed).await?;
         let timed_out = || Error::plain(format!("timed out after {UPDATE_TIMEOUT}"));
-        check_head(&output.await?.ok_or_else(timed_out)?.checked()?, &new.commit)?;
+        check_head(&output.ok_or_else(timed_out)?.checked()?, &new.commit)?;
         self.state.last = new;
         Ok(())
     }

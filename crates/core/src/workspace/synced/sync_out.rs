@@ -1,15 +1,12 @@
 //! Bringing an isolated sandbox's commits and uncommitted work into the worktree.
 
-use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-use backon::Retryable;
-use futures_util::FutureExt;
 use sha2::{Digest, Sha256};
 
 use super::transfer::RepoTransfer;
-use crate::cancel::{self, Cancel, blocking};
+use crate::cancel::{Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::{Level, Reporter, plural};
 use crate::git::{self, SyncManifest, WorktreeState, names};
@@ -33,19 +30,15 @@ struct FetchedWork {
 impl RepoTransfer<'_> {
     pub async fn receive_work(&mut self, report: &Reporter, cancel: &Cancel) -> Result<()> {
         let is_refusal = |error: &Error| matches!(*error.kind, ErrorKind::SyncOutPath { .. });
-        let token = cancel.clone();
-        let fetched = (|| self.fetch(cancel))
-            .retry(RETRY_DELAYS_MS.into_iter().map(Duration::from_millis as fn(_) -> _))
-            .sleep(move |delay| {
-                token.clone().run_until_cancelled_owned(tokio::time::sleep(delay)).map(drop)
-            })
-            .when(|error| !is_refusal(error))
-            .await;
-        let FetchedWork { manifest, new_commits, unread_files } =
-            fetched.map_err(|error| match is_refusal(&error) {
-                true => error,
-                false => error.context(ErrorKind::Sync, "Could not fetch the sandbox's work"),
-            })?;
+        let mut delays = RETRY_DELAYS_MS.map(Duration::from_millis).into_iter();
+        let FetchedWork { manifest, new_commits, unread_files } = loop {
+            let error = match self.fetch(cancel).await {
+                Ok(work) => break work,
+                Err(error) if is_refusal(&error) => return Err(error),
+                Err(error) => error.context(ErrorKind::Sync, "Could not fetch the sandbox's work"),
+            };
+            unless_cancelled(cancel, tokio::time::sleep(delays.next().ok_or(error)?)).await?;
+        };
 
         let apply = async {
             if manifest.has_changes(&self.state.last) {
@@ -57,9 +50,8 @@ impl RepoTransfer<'_> {
             report.status(Level::Info, "No commits to sync out");
             apply.await?;
         } else {
-            report
-                .task(&format!("Syncing {} to host", plural(new_commits, "commit")), apply)
-                .await?;
+            let title = format!("Syncing {} to host", plural(new_commits, "commit"));
+            report.task(&title, apply).await?;
         }
         self.state.last = manifest.state;
 
@@ -72,7 +64,6 @@ impl RepoTransfer<'_> {
     }
 
     async fn fetch(&self, cancel: &Cancel) -> Result<FetchedWork> {
-        cancel::check(cancel)?;
         let (last, made_bundle) = (&self.state.last, self.git_path("sandcastle.bundle"));
         let args = [&self.worktree.branch, &last.commit, &last.tree, &made_bundle];
         let output = self.exec(script::exec(EXPORT_SCRIPT, args), cancel).await?;
@@ -97,10 +88,8 @@ impl RepoTransfer<'_> {
 
 /// Fetches an LFS object, since a bundle has only its pointer. Skips an invalid or known `oid`.
 async fn fetch_lfs(transfer: &RepoTransfer<'_>, oid: &str, cancel: &Cancel) -> Result<()> {
-    let Some(object) = git::lfs_object(transfer.worktree, oid).filter(|object| !object.exists())
-    else {
-        return Ok(());
-    };
+    let object = git::lfs_object(transfer.worktree, oid);
+    let Some(object) = object.filter(|object| !object.exists()) else { return Ok(()) };
     let folder = object.parent().unwrap_or(&object);
     let staging = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
     let staging = staging.at("write in", folder)?;
@@ -109,18 +98,15 @@ async fn fetch_lfs(transfer: &RepoTransfer<'_>, oid: &str, cancel: &Cancel) -> R
     transfer.download(&source, &download, cancel).await?;
     let oid = oid.to_owned();
     blocking(move || {
-        if sha256(&download).at("read", &download)? != oid {
+        let mut hasher = Sha256::new();
+        let read = fs::File::open(&download).and_then(|mut file| io::copy(&mut file, &mut hasher));
+        read.at("read", &download)?;
+        if format!("{:x}", hasher.finalize()) != oid {
             return Err(Error::plain(format!("its Git LFS object {oid} is damaged")));
         }
         os::rename(&download, &object).at("write", &object)
     })
     .await
-}
-
-fn sha256(file: &Path) -> io::Result<String> {
-    let mut hasher = Sha256::new();
-    io::copy(&mut fs::File::open(file)?, &mut hasher)?;
-    Ok(format!("{:x}", hasher.finalize()))
 }
 
 /// The reply of `export.sh`. The sandbox is untrusted, and these values become git's arguments.
