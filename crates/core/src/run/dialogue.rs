@@ -27,7 +27,7 @@ use crate::state::{Journal, Lock, digest};
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct DialogueWorktree {
-    pub(super) tree: WorkingTree,
+    tree: WorkingTree,
     /// Dropped before the branch lock, so a leftover journal means a crash.
     _journal: Journal,
     _branch_lock: Option<Lock>,
@@ -45,83 +45,6 @@ impl From<Error> for DialogueOpenError {
     fn from(error: Error) -> Self {
         Self::Invalid(error)
     }
-}
-
-impl DialogueWorktree {
-    /// With `existing`, the worktree must still be at that path, and is never made anew.
-    pub async fn open(
-        caller: &Caller,
-        repository: &Path,
-        branch: &str,
-        existing: Option<&Path>,
-        trust_drivers: bool,
-    ) -> Result<Self, DialogueOpenError> {
-        let strategy = BranchStrategy::Branch { branch: branch.into(), base: None };
-        let options =
-            WorktreeOptions { trust_drivers, ..WorktreeOptions::new(repository.into(), strategy) };
-        let dir = options.dir(&caller.host).await?;
-        let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
-        let branch_lock = branches.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
-
-        // If the last owner was killed, its sweeper may not have stopped its agent yet.
-        let name = format!("{}.v1", digest(branch));
-        let file = branches.repo.checkout.state_dir().join("journals").join(name);
-        let leftover_journal = tokio::fs::read_to_string(&file).await.ok();
-        if let Some(records) = &leftover_journal {
-            sweep(&caller.host, records).await;
-        }
-        if let Some(path) = existing {
-            let checkout = validate_existing(&branches, path).await?;
-            if leftover_journal.is_some() {
-                // The lock of a git that was killed with the agent would block every later commit.
-                tokio::fs::remove_file(checkout.git_dir.join("index.lock")).await.ok();
-            }
-        }
-        let journal = Journal::open(&caller.host.cleanup, file, for_journal)?;
-        let mode = OpenMode { has_branch_lock: true, follows_remote: false };
-        let report = caller.notice_reporter();
-        let tree = WorkingTree::open(&branches, &options, mode, caller.context(&report)).await?;
-        Ok(Self { tree, _journal: journal, _branch_lock: branch_lock })
-    }
-
-    pub fn repo(&self) -> &Repo {
-        &self.tree.branches.repo
-    }
-
-    pub fn path(&self) -> &Path {
-        self.tree.root()
-    }
-}
-
-/// Checks that the worktree at `path` is still there, and still on the dialogue's branch.
-async fn validate_existing(
-    BranchPlan { repo, branch, origin, .. }: &BranchPlan,
-    path: &Path,
-) -> Result<Checkout, DialogueOpenError> {
-    let quoted = shell::quote_if_needed(&path.to_string_lossy());
-    if !tokio::fs::try_exists(path).await.at("open", path)? {
-        return Err(DialogueOpenError::Missing(Error::worktree(format!(
-            "The worktree of '{branch}' is gone from {quoted}. Put it back, or carry on without its \
-             uncommitted files: git -C {} worktree add --force {quoted} {branch}",
-            shell::quote_if_needed(&repo.dir.to_string_lossy())
-        ))));
-    }
-    let checkout = Checkout::linked(path, &repo.checkout.common_dir)?;
-    let head = repo.reader(&checkout)?.head().await?;
-    let is_rebasing = head.branch.is_none() && checkout.unfinished_operation().is_some();
-    if head.branch.as_ref() == Some(branch) || is_rebasing {
-        return Ok(checkout);
-    }
-    let switch = format!("git -C {quoted} switch {branch}");
-    if origin.branch.as_ref() == Some(branch) {
-        return Err(DialogueOpenError::InUse(Error::worktree(format!(
-            "Branch '{branch}' is checked out in {}. Leave it there, then: {switch}",
-            repo.dir.display()
-        ))));
-    }
-    Err(DialogueOpenError::Invalid(Error::worktree(format!(
-        "The worktree at {quoted} is no longer on '{branch}'. To carry on: {switch}"
-    ))))
 }
 
 /// How long an aborted turn still waits for the user's session store, which may never answer.
@@ -155,6 +78,51 @@ pub struct DialogueTurnResult {
 }
 
 impl DialogueWorktree {
+    /// With `existing`, the worktree must still be at that path, and is never made anew.
+    pub async fn open(
+        caller: &Caller,
+        repository: &Path,
+        branch: &str,
+        existing: Option<&Path>,
+        trust_drivers: bool,
+    ) -> Result<Self, DialogueOpenError> {
+        let strategy = BranchStrategy::Branch { branch: branch.into(), base: None };
+        let mut options = WorktreeOptions::new(repository.into(), strategy);
+        options.trust_drivers = trust_drivers;
+        let dir = options.dir(&caller.host).await?;
+        let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
+        let branch_lock = branches.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
+
+        // If the last owner was killed, its sweeper may not have stopped its agent yet.
+        let name = format!("{}.v1", digest(branch));
+        let file = branches.repo.checkout.state_dir().join("journals").join(name);
+        let leftover_journal = tokio::fs::read_to_string(&file).await.ok();
+        if let Some(records) = &leftover_journal {
+            sweep(&caller.host, records).await;
+        }
+        if let Some(path) = existing {
+            let checkout = validate_existing(&branches, path).await?;
+            if leftover_journal.is_some() {
+                // The lock of a git that was killed with the agent would block every later commit.
+                tokio::fs::remove_file(checkout.git_dir.join("index.lock")).await.ok();
+            }
+        }
+        let journal = Journal::open(&caller.host.cleanup, file, for_journal)?;
+        let mode = OpenMode { has_branch_lock: true, may_fetch: false };
+        let report = caller.notice_reporter();
+        let tree = WorkingTree::open(caller.context(&report), &branches, mode).await?;
+        Ok(Self { tree, _journal: journal, _branch_lock: branch_lock })
+    }
+
+    pub fn repo(&self) -> &Repo {
+        &self.tree.branches.repo
+    }
+
+    pub fn path(&self) -> &Path {
+        self.tree.root()
+    }
+
+    /// Starts a sandbox, restores the session, runs the agent, and archives the session.
     pub async fn run_turn(
         self,
         caller: &Caller,
@@ -166,8 +134,7 @@ impl DialogueWorktree {
         let outcome = Box::pin(self.run_agent(caller, &handle, turn)).await;
         let closed = handle.close(caller).await;
         let result = outcome?;
-        closed.map_err(|error| failure_after_run(error, result.spent))?;
-        Ok(result)
+        closed.map_err(|error| failure_after_run(error, result.spent)).map(|_| result)
     }
 
     async fn run_agent(
@@ -187,8 +154,8 @@ impl DialogueWorktree {
 
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
         let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));
-        let store =
-            Arc::new(archive.wrap(sessions, !sandbox.capabilities.has_own_home, home.cloned()));
+        let is_in_place = !sandbox.capabilities.has_own_home;
+        let store = Arc::new(archive.wrap(sessions, is_in_place, home.cloned()));
         agent.sessions = Some(Arc::clone(&store) as _);
         let transfer = SessionTransfer {
             host: &caller.host,
@@ -225,16 +192,43 @@ impl DialogueWorktree {
         })?;
 
         let spent = result.spent;
-        let Some(id) = result.iterations.iter().rev().find_map(|it| it.session_id.as_deref())
-        else {
-            return Ok(DialogueTurnResult { spent, snapshot: None });
-        };
+        let session = result.iterations.iter().rev().find_map(|it| it.session_id.as_deref());
+        let Some(id) = session else { return Ok(DialogueTurnResult { spent, snapshot: None }) };
         let capture = store.snapshot(SessionTransfer { id, ..transfer }, number);
-        match store_step("Session capture failed", id, cancel, capture).await {
-            Ok(snapshot) => Ok(DialogueTurnResult { spent, snapshot }),
-            Err(error) => Err(failure_after_run(error, spent)),
-        }
+        let captured = store_step("Session capture failed", id, cancel, capture).await;
+        let snapshot = captured.map_err(|error| failure_after_run(error, spent))?;
+        Ok(DialogueTurnResult { spent, snapshot })
     }
+}
+
+/// Checks that the worktree at `path` is still there, and still on the dialogue's branch.
+async fn validate_existing(
+    BranchPlan { repo, branch, origin, .. }: &BranchPlan,
+    path: &Path,
+) -> Result<Checkout, DialogueOpenError> {
+    let quoted = shell::quote_if_needed(&path.to_string_lossy());
+    if !tokio::fs::try_exists(path).await.at("open", path)? {
+        return Err(DialogueOpenError::Missing(Error::worktree(format!(
+            "The worktree of '{branch}' is gone from {quoted}. Put it back, or carry on without its \
+             uncommitted files: git -C {} worktree add --force {quoted} {branch}",
+            shell::quote_if_needed(&repo.dir.to_string_lossy())
+        ))));
+    }
+    let checkout = Checkout::linked(path, &repo.checkout.common_dir)?;
+    let head = repo.reader(&checkout)?.head().await?;
+    let is_rebasing = head.branch.is_none() && checkout.unfinished_operation().is_some();
+    if head.branch.as_ref() == Some(branch) || is_rebasing {
+        return Ok(checkout);
+    }
+    let switch = format!("git -C {quoted} switch {branch}");
+    if origin.branch.as_ref() == Some(branch) {
+        return Err(DialogueOpenError::InUse(Error::worktree(format!(
+            "Branch '{branch}' is checked out in {}. Leave it there, then: {switch}",
+            repo.dir.display()
+        ))));
+    }
+    let problem = format!("The worktree at {quoted} is no longer on '{branch}'");
+    Err(DialogueOpenError::Invalid(Error::worktree(format!("{problem}. To carry on: {switch}"))))
 }
 
 /// Runs a step of the session store, and drops it [`STORE_GRACE`] after an abort.

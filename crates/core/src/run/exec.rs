@@ -3,7 +3,7 @@
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
-use crate::process::{LineSender, Output, line_channel};
+use crate::process::{Output, Stdout, line_channel};
 
 /// Runs `command` through `start`, and kills it at the timeout.
 ///
@@ -13,10 +13,10 @@ pub async fn run_with_tail<F: Future<Output = Result<Output>>>(
     command: &str,
     timeout: Timeout,
     cancel: &Cancel,
-    start: impl FnOnce(LineSender, Cancel) -> F,
+    start: impl FnOnce(Stdout, Cancel) -> F,
 ) -> Result<(Option<Output>, String)> {
     let (lines, batches) = line_channel();
-    let run = timeout.run(cancel, |cancel| start(lines, cancel));
+    let run = timeout.run(cancel, |cancel| start(Stdout::Lines(lines), cancel));
     let (output, streamed) = tokio::join!(run, tail::read_last_lines(batches));
     Ok((output.map_err(|error| exec_failed(error, command))?, streamed))
 }

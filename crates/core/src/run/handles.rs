@@ -1,19 +1,19 @@
 //! `createWorktree()` and `createSandbox()`: a worktree or a sandbox that lasts across calls.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{RwLock, RwLockReadGuard};
 
 use super::caller::Caller;
 use super::interactive::interactive_in;
 use super::options::{Hooks, LoopOptions, PromptOptions, SetupOptions, Timeouts, WorktreeOptions};
-use super::pipeline;
 use super::result::{HandleInfo, InteractiveResult, PartialResult, RunFailure, RunResult};
-use super::scope::{Reuse, RunScope};
+use super::scope::RunScope;
 use super::setup::{
     self, ActiveSandbox, BranchPlan, LoadedPrompt, OpenMode, PRESERVED, SandboxSpec, WorkingTree,
+    load_interactive, load_unattended,
 };
 use super::unattended::run_in;
 use crate::cancel::Cancel;
@@ -36,11 +36,12 @@ impl OpenWorktree {
     pub async fn create(caller: &Caller, options: WorktreeOptions) -> Result<Self, RunFailure> {
         let (dir, report) = (options.dir(&caller.host).await?, &caller.notice_reporter());
         let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
-        let mode = OpenMode { has_branch_lock: false, follows_remote: branches.follows_remote };
-        let mut tree = WorkingTree::open(&branches, &options, mode, caller.context(report)).await?;
+        let mode = OpenMode { has_branch_lock: false, may_fetch: true };
+        let mut tree = WorkingTree::open(caller.context(report), &branches, mode).await?;
         let SetupOptions { copy, hooks, timeouts } = options.setup;
-        let (context, hooks) = (caller.context(report), &hooks.worktree_ready);
-        if let Err(error) = setup::prepare_worktree(context, &mut tree, &copy, hooks).await {
+        tree.copied_paths.clone_from(&copy);
+        let prepare = setup::prepare_worktree(caller.context(report), &tree, &copy, &hooks);
+        if let Err(error) = prepare.await {
             // A host hook is not given `.env`, but may have printed it. Reading registers its secrets.
             setup::read_dotenv(&caller.host, &branches.repo.dir).await.ok();
             return Err(creation_failed(tree, error, report).await);
@@ -60,8 +61,7 @@ impl OpenWorktree {
     ) -> Result<RunResult, RunFailure> {
         let tree = self.share().await?;
         let dir = &tree.branches.repo.dir;
-        let prompt =
-            LoadedPrompt::for_unattended(caller, prompt, &options, &provider, dir, false).await?;
+        let prompt = load_unattended(caller, prompt, &options, &provider, dir, false).await?;
         let scope = call_scope(caller, tree, provider, hooks, &prompt).await?;
         Box::pin(run_in(caller, scope, &prompt, &options)).await
     }
@@ -75,7 +75,7 @@ impl OpenWorktree {
         terminal: &Terminal,
     ) -> Result<InteractiveResult, RunFailure> {
         let tree = self.share().await?;
-        let prompt = LoadedPrompt::for_interactive(caller, prompt).await?;
+        let prompt = load_interactive(caller, prompt).await?;
         let scope = call_scope(caller, tree, provider, hooks, &prompt).await?;
         Box::pin(interactive_in(caller, scope, &prompt, terminal)).await
     }
@@ -117,12 +117,11 @@ async fn call_scope(
     let env = prompt.sandbox_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
     // A sandbox that can't see the worktree needs its own copy of `copyToWorktree`.
     let setup = SetupOptions { hooks, copy: tree.copied_paths.clone(), timeouts: tree.timeouts };
-    let spec = SandboxSpec::new(provider, env, setup);
-    Ok(RunScope::new(spec, Reuse::Worktree(tree, OnceLock::new())))
+    Ok(RunScope::reusing(tree, None, SandboxSpec::new(provider, env, setup)))
 }
 
 /// How the branch lock's holder is named to a run that is refused the branch.
-pub const LOCK_HOLDER: &str = "an open sandbox";
+const LOCK_HOLDER: &str = "an open sandbox";
 
 pub struct OpenSandbox {
     pub info: HandleInfo,
@@ -149,15 +148,14 @@ impl OpenSandbox {
         let (dir, report) = (options.dir(&caller.host).await?, caller.notice_reporter());
         let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
         let branch_lock = branches.lock_branch(LOCK_HOLDER)?;
-        let mode = OpenMode { has_branch_lock: true, follows_remote: branches.follows_remote };
-        let mut tree =
-            WorkingTree::open(&branches, &options, mode, caller.context(&report)).await?;
+        let mode = OpenMode { has_branch_lock: true, may_fetch: true };
+        let mut tree = WorkingTree::open(caller.context(&report), &branches, mode).await?;
         tree.notify_at_exit();
         Self::start(caller, tree, branch_lock, provider, options.setup).await
     }
 
     /// Sets a sandbox up on `tree`. A failure closes `tree`.
-    pub(in crate::run) async fn start(
+    pub(super) async fn start(
         caller: &Caller,
         mut tree: WorkingTree,
         branch_lock: Option<Lock>,
@@ -166,27 +164,27 @@ impl OpenSandbox {
     ) -> Result<Self, RunFailure> {
         let report = caller.notice_reporter();
         let started = Box::pin(async {
+            let context = caller.context(&report);
             let env = setup::provider_env(&caller.host, &tree.branches.repo.dir, &provider).await?;
-            let mut spec = SandboxSpec::new(provider.clone(), env, setup);
-            spec.host_hooks_in_order = true;
-            pipeline::set_up(caller.context(&report), &mut tree, spec.worktree_copies(), &spec)
-                .await
+            let spec = SandboxSpec::new(provider.clone(), env, setup);
+            let spec = &SandboxSpec { serial_hooks: true, ..spec };
+            tree.copied_paths.extend_from_slice(spec.worktree_copies());
+            setup::prepare_worktree(context, &tree, spec.worktree_copies(), &spec.hooks).await?;
+            let sandbox = ActiveSandbox::start(context, &tree, spec).await?;
+            let prepared = setup::prepare_sandbox(context, &tree, &sandbox, spec).await;
+            if prepared.is_err() {
+                sandbox.stop(&report).await;
+            }
+            prepared.map(|()| sandbox)
         });
         let sandbox = match started.await {
-            Ok(sandbox) => Arc::new(sandbox),
+            Ok(sandbox) => sandbox,
             Err(error) => return Err(creation_failed(tree, error, &report).await),
         };
-        Ok(Self {
-            info: HandleInfo {
-                branch: tree.branches.branch.clone(),
-                worktree_path: tree.root().into(),
-                sandbox_id: sandbox.inner.info().id.clone(),
-            },
-            provider,
-            resources: RwLock::new(Some(Resources { tree, sandbox, _branch_lock: branch_lock })),
-            closing: Cancel::new(),
-            has_executed: AtomicBool::new(false),
-        })
+        let (branch, sandbox_id) = (tree.branches.branch.clone(), sandbox.inner.info().id.clone());
+        let info = HandleInfo { branch, worktree_path: tree.root().into(), sandbox_id };
+        let resources = RwLock::new(Some(Resources { tree, sandbox, _branch_lock: branch_lock }));
+        Ok(Self { info, provider, resources, closing: Cancel::new(), has_executed: false.into() })
     }
 
     pub async fn run(
@@ -197,8 +195,7 @@ impl OpenSandbox {
     ) -> Result<RunResult, RunFailure> {
         let resources = self.resources().await?;
         let (provider, dir) = (&self.provider, &resources.tree.branches.repo.dir);
-        let prompt =
-            LoadedPrompt::for_unattended(caller, prompt, &options, provider, dir, false).await?;
+        let prompt = load_unattended(caller, prompt, &options, provider, dir, false).await?;
         let scope = self.scope(&resources, &prompt).await?;
         self.until_closed(caller, run_in(caller, scope, &prompt, &options)).await
     }
@@ -210,8 +207,7 @@ impl OpenSandbox {
         terminal: &Terminal,
     ) -> Result<InteractiveResult, RunFailure> {
         let resources = self.resources().await;
-        let prompt = LoadedPrompt::for_interactive(caller, prompt).await?;
-        let resources = resources?;
+        let (prompt, resources) = (load_interactive(caller, prompt).await?, resources?);
         let scope = self.scope(&resources, &prompt).await?;
         self.until_closed(caller, interactive_in(caller, scope, &prompt, terminal)).await
     }
@@ -233,7 +229,7 @@ impl OpenSandbox {
             return Ok(None);
         };
         let report = caller.notice_reporter();
-        let context = sandbox.workspace_context(&tree, &report, &caller.cancel);
+        let context = sandbox.workspace_context(caller.context(&report), &tree);
         let synced = sandbox.workspace.sync_out(context).await;
         sandbox.stop(&report).await;
         let kept = close_worktree(tree, &report).await;
@@ -246,7 +242,7 @@ impl OpenSandbox {
         Ok(kept)
     }
 
-    pub(in crate::run) async fn active_sandbox(&self) -> Result<Arc<ActiveSandbox>> {
+    pub(super) async fn active_sandbox(&self) -> Result<Arc<ActiveSandbox>> {
         Ok(Arc::clone(&self.resources().await?.sandbox))
     }
 
@@ -260,7 +256,7 @@ impl OpenSandbox {
         let mut spec = SandboxSpec::new(self.provider.clone(), Env::new(), SetupOptions::default());
         spec.agent_env = prompt.command_env(&self.provider)?;
         let (tree, sandbox) = (resources.tree.share().await?, Arc::clone(&resources.sandbox));
-        Ok(RunScope::new(spec, Reuse::Sandbox(tree, sandbox)))
+        Ok(RunScope::reusing(tree, Some(sandbox), spec))
     }
 
     /// Runs `call`. If the handle is closed meanwhile, cancels it and waits for it to stop.
@@ -282,7 +278,7 @@ impl OpenSandbox {
 }
 
 /// Returns the worktree's path, if it is kept for the work in it.
-pub async fn close_worktree(tree: WorkingTree, report: &Reporter) -> Option<PathBuf> {
+async fn close_worktree(tree: WorkingTree, report: &Reporter) -> Option<PathBuf> {
     let kept = tree.close(None, report).await?;
     if kept.reason.is_some() {
         report.notice(&kept.notice(PRESERVED));
@@ -291,14 +287,14 @@ pub async fn close_worktree(tree: WorkingTree, report: &Reporter) -> Option<Path
 }
 
 /// Closes the worktree of a handle whose set-up failed with `error`.
-pub async fn creation_failed(tree: WorkingTree, error: Error, report: &Reporter) -> RunFailure {
-    let kept =
-        tree.close(None, report).await.inspect(|kept| report.notice(&kept.notice(PRESERVED)));
+async fn creation_failed(tree: WorkingTree, error: Error, report: &Reporter) -> RunFailure {
+    let kept = tree.close(None, report).await;
+    kept.iter().for_each(|kept| report.notice(&kept.notice(PRESERVED)));
     let preserved_worktree_path = kept.map(|kept| kept.path);
     let partial = PartialResult { preserved_worktree_path, ..PartialResult::default() };
     RunFailure::new(secrets::redact_error(error), partial)
 }
 
-pub fn closed_error(handle: &str) -> Error {
+fn closed_error(handle: &str) -> Error {
     Error::plain(format!("The {handle} is closed. Create a new one to carry on."))
 }

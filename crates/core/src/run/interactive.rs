@@ -1,14 +1,13 @@
 //! `interactive()`: one iteration, with the agent's own interface on the user's terminal.
 
 use super::caller::Caller;
-use super::options::{PromptOptions, WorktreeOptions};
-use super::pipeline;
-use super::reporting::{self, Logging};
+use super::options::{Logging, PromptOptions, WorktreeOptions};
 use super::result::{InteractiveResult, RunFailure};
 use super::scope::{Reuse, RunScope};
-use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec};
+use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec, load_interactive};
 use super::task::{InteractiveAgent, Task};
-use crate::events::EventKind;
+use super::{pipeline, reporting};
+use crate::events::{DisplayOptions, EventKind};
 use crate::process::Terminal;
 use crate::sandbox::Provider;
 
@@ -21,14 +20,12 @@ pub async fn interactive(
 ) -> Result<InteractiveResult, RunFailure> {
     worktree.validate(&provider)?;
     let dir = worktree.dir(&caller.host).await?;
-    let mut prompt = LoadedPrompt::for_interactive(caller, prompt).await?;
+    let mut prompt = load_interactive(caller, prompt).await?;
     let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
     let branches = BranchPlan::resolve(caller, dir, &worktree, prompt.name.as_deref()).await?;
-    prompt.ask_for_missing_args(caller, terminal).await?;
-    let spec = SandboxSpec::new(provider, env, worktree.setup.clone());
-    // A user at the keyboard doesn't queue behind unattended runs.
-    let reuse = Reuse::Nothing(branches, WorktreeOptions { max_parallel: None, ..worktree });
-    interactive_in(caller, RunScope::new(spec, reuse), &prompt, terminal).await
+    prompt.ask_for_args(caller, terminal).await?;
+    let spec = SandboxSpec::new(provider, env, worktree.setup);
+    interactive_in(caller, RunScope::new(branches, spec), &prompt, terminal).await
 }
 
 /// The part of `interactive()` that the handles share.
@@ -39,18 +36,18 @@ pub(super) async fn interactive_in(
     terminal: &Terminal,
 ) -> Result<InteractiveResult, RunFailure> {
     scope.spec.interactive = true;
-    let (run, report) = &scope.open(caller, prompt, &Logging::default()).await?;
-    let context = caller.context(report);
-    let show_summary = !matches!(scope.reuse, Reuse::Sandbox(..));
-    reporting::start_interactive(caller, report, run, show_summary);
+    let (run, report) = reporting::enqueue(caller, &mut scope, prompt, &Logging::default()).await?;
+    let (context, show_summary) = (caller.context(&report), scope.reuse != Reuse::Sandbox);
+    report.show_on_terminal(&caller.host, DisplayOptions { verbose: false, show_summary });
+    report.emit(EventKind::InteractiveStarted(run));
 
     let mut agent = InteractiveAgent { agent: &prompt.agent, terminal, exit_code: 0 };
     let steps = Box::pin(async {
-        let prompt = &prompt.render(scope.branches(), report)?;
+        let prompt = &prompt.render(&scope.branches, &report)?;
         pipeline::run_iteration(context, &mut scope, Task::Interactive(&mut agent, prompt)).await
     });
     let outcome = steps.await.map_err(|error| context.explain(error));
-    let git = pipeline::finish(scope, outcome.as_ref().err(), report).await;
+    let git = pipeline::finish(scope, outcome.as_ref().err(), &report).await;
 
     let exit_code = agent.exit_code;
     if outcome.is_ok() {

@@ -22,12 +22,13 @@ pub struct Iteration<'a> {
     pub started: SystemTime,
     pub report: &'a Reporter,
     pub cancel: &'a Cancel,
+    sync: WorkspaceContext<'a>,
 }
 
 impl<'a> Iteration<'a> {
     /// Marks the end of set-up: whatever is committed from here on is the agent's.
     pub async fn begin(
-        RunContext { report, cancel, .. }: RunContext<'a>,
+        context @ RunContext { report, cancel, .. }: RunContext<'a>,
         spec: &'a SandboxSpec,
         tree: &'a WorkingTree,
         sandbox: &'a ActiveSandbox,
@@ -35,7 +36,8 @@ impl<'a> Iteration<'a> {
         let sandbox_id = sandbox.inner.info().id.clone();
         report.emit(EventKind::SandboxReady { worktree: tree.root().into(), sandbox_id });
         let (base, started) = (tree.tip().await?, SystemTime::now());
-        Ok(Self { tree, sandbox, agent_env: &spec.agent_env, base, started, report, cancel })
+        let (agent_env, sync) = (&spec.agent_env, sandbox.workspace_context(context, tree));
+        Ok(Self { tree, sandbox, agent_env, base, started, report, cancel, sync })
     }
 
     pub fn agent_sandbox(&self) -> AgentSandbox<'a> {
@@ -47,21 +49,17 @@ impl<'a> Iteration<'a> {
     /// Runs the prompt's shell blocks, once the sandbox has the branches that they name.
     pub async fn expand(&self, prompt: &Prompt) -> Result<String> {
         let ActiveSandbox { inner, cwd, workspace, .. } = self.sandbox;
-        workspace.sync_refs(self.workspace_context(), &|name| prompt.mentions(name)).await?;
+        workspace.sync_refs(self.sync, &|name| prompt.mentions(name)).await?;
         prompt.expand(&**inner, cwd, self.report, self.cancel).await
     }
 
     /// Gives the sandbox what has changed in the worktree, and `extra_commits`.
     pub async fn sync_in(&self, extra_commits: &[&str]) -> Result<()> {
-        self.sandbox.workspace.sync_in(self.workspace_context(), extra_commits).await
+        self.sandbox.workspace.sync_in(self.sync, extra_commits).await
     }
 
     /// Brings the sandbox's work into the worktree, fit for the host's git.
     pub async fn sync_out(&self) -> Result<()> {
-        self.sandbox.workspace.sync_out(self.workspace_context()).await
-    }
-
-    fn workspace_context(&self) -> WorkspaceContext<'_> {
-        self.sandbox.workspace_context(self.tree, self.report, self.cancel)
+        self.sandbox.workspace.sync_out(self.sync).await
     }
 }

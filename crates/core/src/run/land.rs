@@ -2,23 +2,14 @@
 
 use super::iteration::Iteration;
 use super::result::Commit;
-use crate::cancel::{self, Timeout};
+use crate::cancel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventKind, Level};
 use crate::git::MergeResult;
 
-/// What landing does with an iteration's commits.
-pub enum MergeAction {
-    Merge,
-    /// The agent failed, so its commits stay on its branch.
-    Skip,
-    /// The verifier has landed them, or refused to.
-    Verified(TargetMerges),
-}
-
 /// The commits that merging with the target put on the branch, which are not the agent's.
 #[derive(Default)]
-pub struct TargetMerges {
+pub struct Merges {
     /// The target's commit that was merged last.
     target: Option<String>,
     /// Our merge commits, and our replayed copies of commits from before the iteration.
@@ -27,7 +18,7 @@ pub struct TargetMerges {
     pub landed: Option<String>,
 }
 
-impl TargetMerges {
+impl Merges {
     /// Records what `merged` adds to the agent's commits, which end at `tip`.
     pub async fn record(
         &mut self,
@@ -49,28 +40,23 @@ impl TargetMerges {
         self.commits.extend(others.cloned());
         let target = iteration.tree.branches.origin.name();
         let why = "since it was rewritten or merge.ff is \"only\"";
-        iteration
-            .report
-            .status(Level::Info, &format!("Replayed the commits onto '{target}', {why}"));
+        let status = format!("Replayed the commits onto '{target}', {why}");
+        iteration.report.status(Level::Info, &status);
         Ok(())
     }
 }
 
-/// Carries out `action`, and adds the agent's commits to `commits`, whether or not they land.
+/// Merges the work of an agent that has succeeded, unless that was up to the verifier. Adds the
+/// agent's commits to `commits`, whether or not they land.
 pub async fn land(
-    iteration: &Iteration<'_>,
-    action: MergeAction,
+    iteration @ Iteration { tree, base, report, cancel, .. }: &Iteration<'_>,
+    has_succeeded: bool,
+    verified: Option<Merges>,
     commits: &mut Vec<Commit>,
 ) -> Result<()> {
-    let Iteration { tree, base, report, cancel, .. } = iteration;
     reattach_head(iteration).await?;
     let (branches, git) = (&tree.branches, tree.reader()?);
-    let (may_merge, has_failed) =
-        (matches!(action, MergeAction::Merge), matches!(action, MergeAction::Skip));
-    let mut merges = match action {
-        MergeAction::Verified(merges) => merges,
-        MergeAction::Merge | MergeAction::Skip => TargetMerges::default(),
-    };
+    let (is_verified, mut merges) = (verified.is_some(), verified.unwrap_or_default());
     let (tip, mut target) = (tree.tip().await?, branches.origin_tip().await?);
     let mut tip = merges.landed.clone().unwrap_or(tip);
     let is_in_target = git.contains(&target, &tip).await?;
@@ -78,7 +64,7 @@ pub async fn land(
     let mut merged = Ok(());
     if branches.merges() && !is_in_target {
         let merge = tree.merge(&tip)?;
-        if may_merge && tree.has_work(base, &tip) {
+        if has_succeeded && !is_verified && tree.has_work(base, &tip) {
             let title = format!("Merging to {}", branches.origin.name());
             let outcome = report.task(&title, Box::pin(merge.land(cancel))).await;
             match outcome.inspect(|result| report_landed(iteration, result)) {
@@ -107,20 +93,19 @@ pub async fn land(
     let collect = async {
         let (timeout, excluded) = (tree.timeouts.commit_collection, [base.as_str(), users]);
         let listed = cancel::timeout(timeout.duration(), git.commits(&tip, &excluded)).await;
-        commits.extend(
-            listed
-                .map_err(|_| collection_timed_out(timeout))??
-                .into_iter()
-                .map(|sha| Commit { sha }),
-        );
+        let listed = listed.map_err(|_| {
+            let problem = format!("Commit collection timed out after {timeout}");
+            let kind = ErrorKind::CommitCollectionTimeout { timeout_ms: timeout.ms };
+            Error::new(kind, format!("{problem}. Raise timeouts.commitCollectionMs."))
+        })??;
+        commits.extend(listed.into_iter().map(|sha| Commit { sha }));
         commits.retain(|commit| !merges.commits.contains(&commit.sha));
         Ok(())
     };
-    if has_failed || merged.is_err() {
-        merged.and(collect.await)
-    } else {
-        report.task("Collecting commits", collect).await
+    if (has_succeeded || is_verified) && merged.is_ok() {
+        return report.task("Collecting commits", collect).await;
     }
+    merged.and(collect.await)
 }
 
 pub fn report_landed(Iteration { tree, report, .. }: &Iteration<'_>, merged: &MergeResult) {
@@ -148,11 +133,4 @@ async fn follow_replay(Iteration { tree, cancel, .. }: &Iteration<'_>, tip: &str
         let follow = |_| worktree.move_branch(tip, replayed);
         tree.timeouts.worktree_create.run(cancel, follow).await.ok();
     }
-}
-
-fn collection_timed_out(timeout: Timeout) -> Error {
-    Error::new(
-        ErrorKind::CommitCollectionTimeout { timeout_ms: timeout.ms },
-        format!("Commit collection timed out after {timeout}. Raise timeouts.commitCollectionMs."),
-    )
 }

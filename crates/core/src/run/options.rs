@@ -1,12 +1,13 @@
 //! The options of the entry points, in the groups that they share.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::agent::{Budget, RetryPolicy};
-pub use super::reporting::{LogTarget, Logging};
 use crate::agent::Agent;
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
+use crate::events::StreamObserver;
 use crate::process::{Env, Host};
 use crate::prompt::PromptArgs;
 use crate::prompt::output::OutputSpec;
@@ -14,12 +15,11 @@ use crate::sandbox::Provider;
 use crate::workspace;
 
 pub const DEFAULT_COMPLETION_SIGNAL: &str = "<promise>COMPLETE</promise>";
-pub const DEFAULT_IDLE_TIMEOUT: Timeout = Timeout::seconds(600.0);
-pub const DEFAULT_COMPLETION_TIMEOUT: Timeout = Timeout::seconds(60.0);
 pub const DEFAULT_HOOK_TIMEOUT: Timeout = Timeout::seconds(60.0);
 pub const DEFAULT_VERIFY_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
 /// Which repository an agent works in, on which branch, and how its worktree is prepared.
+#[derive(Clone)]
 pub struct WorktreeOptions {
     pub cwd: Option<PathBuf>,
     pub strategy: BranchStrategy,
@@ -175,8 +175,8 @@ impl Default for LoopOptions {
         Self {
             max_iterations: 1.0,
             completion_signals: vec![DEFAULT_COMPLETION_SIGNAL.into()],
-            idle_timeout: DEFAULT_IDLE_TIMEOUT,
-            completion_timeout: DEFAULT_COMPLETION_TIMEOUT,
+            idle_timeout: Timeout::seconds(600.0),
+            completion_timeout: Timeout::seconds(60.0),
             logging: Logging::default(),
             resume_session: None,
             fork_session: false,
@@ -192,15 +192,14 @@ impl LoopOptions {
     /// Refuses options that contradict each other or the agent.
     pub(super) fn validate(&self, agent: &Agent) -> Result<()> {
         let (name, output) = (&agent.name, self.output.as_ref());
+        let has_single_tag = output.is_some_and(|output| output.shape.single_tag().is_some());
         let problem = if self.resume_session.is_some() && self.max_iterations > 1.0 {
             "resumeSession cannot be combined with maxIterations > 1: only one iteration can continue a session".into()
         } else if self.fork_session && self.resume_session.is_none() {
             "forkSession requires resumeSession, to name the session to fork".into()
         } else if self.fork_session && !agent.can_fork {
             return Err(crate::agent::fork_not_supported(name));
-        } else if output.is_some_and(|output| output.shape.single_tag().is_some())
-            && self.max_iterations != 1.0
-        {
+        } else if has_single_tag && self.max_iterations != 1.0 {
             "output requires maxIterations to be 1; `output: { tags }` works with more".into()
         } else if output.is_some_and(|output| output.max_retries > 0) && agent.sessions.is_none() {
             format!(
@@ -211,6 +210,21 @@ impl LoopOptions {
         };
         Err(Error::plain(problem))
     }
+}
+
+#[derive(Default)]
+pub struct Logging {
+    pub target: LogTarget,
+    pub verbose: bool,
+    pub observer: Option<Arc<dyn StreamObserver>>,
+}
+
+#[derive(Default)]
+pub enum LogTarget {
+    #[default]
+    DefaultFile,
+    File(PathBuf),
+    Terminal,
 }
 
 #[derive(Debug, Clone)]

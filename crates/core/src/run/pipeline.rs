@@ -2,201 +2,103 @@
 //!
 //! Every entry point is made of these steps. They differ only in what they [reuse](Reuse).
 
-use std::sync::Arc;
-
 use super::caller::RunContext;
 use super::iteration::Iteration;
-use super::land::{self, MergeAction};
-use super::result::{Commit, GitOutcome};
+use super::land::{Merges, land};
+use super::result::GitOutcome;
 use super::scope::{Reuse, RunScope};
-use super::setup::{
-    self, ActiveSandbox, KeptWorktree, OpenMode, PRESERVED, SandboxSpec, WorkingTree,
-};
-use super::task::{Task, UnattendedAgent};
+use super::setup::{self, ActiveSandbox, PRESERVED};
+use super::task::Task;
 use super::verify::Verifier;
 use crate::cancel;
 use crate::error::{Error, Result};
 use crate::events::{EventKind, Reporter};
 
-const SETUP_TITLE: &str = "Setting up sandbox";
-
 /// Runs one iteration. However it ends, the agent has stopped and its work has been synced out.
+/// A failure ends the run, and [`finish`] releases whatever `scope` still holds.
 pub async fn run_iteration(
     context: RunContext<'_>,
     scope: &mut RunScope,
-    task: Task<'_, '_>,
+    mut task: Task<'_, '_>,
 ) -> Result<()> {
     cancel::check(context.cancel)?;
     scope.iterations += 1;
-    let (spec, commits) = (&scope.spec, &mut scope.commits);
+    let (report, spec, is_fresh) = (context.report, &scope.spec, scope.reuse == Reuse::Nothing);
 
-    match &scope.reuse {
-        Reuse::Nothing(branches, options) => {
-            // One fetch is enough for a run, and a kept worktree has its copies, perhaps edited.
-            let follows_remote = branches.follows_remote && scope.iterations == 1;
-            let copy = if scope.kept.is_some() { &[] } else { spec.worktree_copies() };
-            let mode = OpenMode { has_branch_lock: true, follows_remote };
+    // 1. Worktree.
+    let tree = scope.tree.get_or_try_init(|| Box::pin(scope.open_worktree(context))).await?;
+    if is_fresh {
+        Box::pin(setup::prepare_worktree(context, tree, &tree.copied_paths, &spec.hooks)).await?;
+    }
 
-            let mut tree = WorkingTree::open(branches, options, mode, context).await?;
-            tree.notify_at_exit();
-            let steps = async {
-                let sandbox = set_up(context, &mut tree, copy, spec).await?;
-                let work = run_agent(context, spec, &tree, &sandbox, task).await;
-                let landing = async { land(work?, commits).await };
-                tokio::join!(landing, sandbox.stop(context.report)).0
-            };
-            let outcome = steps.await;
-            scope.kept = remove_worktree(tree, outcome.as_ref().err(), context.report).await;
-            outcome
-        }
-        Reuse::Worktree(tree, started) => {
-            let sandbox = match started.get() {
-                Some(sandbox) => reuse_sandbox(context, tree, sandbox, spec).await?,
-                None => {
-                    let sandbox = start_sandbox(context, tree, spec).await?;
-                    started.get_or_init(|| sandbox)
-                }
-            };
-            land(run_agent(context, spec, tree, sandbox, task).await?, commits).await
-        }
-        Reuse::Sandbox(tree, sandbox) => {
-            let sandbox = reuse_sandbox(context, tree, sandbox, spec).await?;
-            land(run_agent(context, spec, tree, sandbox, task).await?, commits).await
+    // 2. Sandbox, and 3. hooks. The log shows them as one step.
+    let set_up = Box::pin(async {
+        let start = || ActiveSandbox::start(context, tree, spec);
+        let sandbox = scope.sandbox.get_or_try_init(start).await?;
+        setup::prepare_sandbox(context, tree, sandbox, spec).await.map(|()| sandbox)
+    });
+    let hooks = spec.hooks.ready_commands();
+    let sandbox = report.detailed_task("Setting up sandbox", set_up, |_| hooks).await?;
+
+    // 4. Agent.
+    let iteration = &Iteration::begin(context, spec, tree, sandbox).await?;
+    let mut outcome = Box::pin(task.run(iteration)).await;
+
+    // 5. Check, with repairs. The verifier itself merges the work that passes.
+    let mut verified = None;
+    if let Task::Unattended(agent, ..) = task
+        && let Some(options) = &agent.runner.options.verify
+    {
+        let merges = verified.insert(Merges::default());
+        if outcome.is_ok() {
+            outcome = Box::pin(Verifier { iteration, options }.run(agent, merges)).await;
         }
     }
-}
 
-/// Copies `copy` into a new worktree and runs its hooks, then starts a sandbox on it.
-pub async fn set_up(
-    context: RunContext<'_>,
-    tree: &mut WorkingTree,
-    copy: &[String],
-    spec: &SandboxSpec,
-) -> Result<ActiveSandbox> {
-    setup::prepare_worktree(context, tree, copy, &spec.hooks.worktree_ready).await?;
-    start_sandbox(context, tree, spec).await
-}
-
-/// Starts a sandbox and runs the `onSandboxReady` hooks. A failure leaves nothing running.
-async fn start_sandbox(
-    context: RunContext<'_>,
-    tree: &WorkingTree,
-    spec: &SandboxSpec,
-) -> Result<ActiveSandbox> {
-    let start = Box::pin(async {
-        let sandbox = ActiveSandbox::start(context, tree, spec).await?;
-        if let Err(error) = setup::prepare_sandbox(context, tree, &sandbox, spec).await {
-            sandbox.stop(context.report).await;
-            return Err(error);
-        }
-        Ok(sandbox)
-    });
-    context.report.detailed_task(SETUP_TITLE, start, |_| spec.hooks.ready_commands()).await
-}
-
-/// Runs the `onSandboxReady` hooks again, in a sandbox that outlives the iteration.
-async fn reuse_sandbox<'s>(
-    context: RunContext<'_>,
-    tree: &WorkingTree,
-    sandbox: &'s ActiveSandbox,
-    spec: &SandboxSpec,
-) -> Result<&'s ActiveSandbox> {
-    let prepare = setup::prepare_sandbox(context, tree, sandbox, spec);
-    context.report.detailed_task(SETUP_TITLE, prepare, |()| spec.hooks.ready_commands()).await?;
-    Ok(sandbox)
-}
-
-/// An iteration whose agent has stopped. Its commits are listed even if `outcome` is a failure.
-struct AgentWork<'a> {
-    iteration: Iteration<'a>,
-    outcome: Result<()>,
-    action: MergeAction,
-}
-
-/// Runs the agent and the check, then syncs the work out of the sandbox.
-async fn run_agent<'a>(
-    context: RunContext<'a>,
-    spec: &'a SandboxSpec,
-    tree: &'a WorkingTree,
-    sandbox: &'a ActiveSandbox,
-    task: Task<'_, '_>,
-) -> Result<AgentWork<'a>> {
-    let iteration = Iteration::begin(context, spec, tree, sandbox).await?;
-    let mut verifier = task.verify_options().map(|options| Verifier::new(options, &iteration));
-    let steps = Box::pin(async {
-        match task {
-            Task::Interactive(agent, prompt) => agent.run(&iteration, prompt).await,
-            Task::Unattended(agent, prompt, resume) => {
-                agent.run(&iteration, prompt, resume).await?;
-                let Some(verifier) = &mut verifier else { return Ok(()) };
-                check(&iteration, verifier, agent).await
-            }
-        }
-    });
-    let outcome = steps.await;
-
-    // Even after a failure or an abort: the sandbox may have the only copy of the work.
-    context.report.emit(EventKind::LandingStarted);
-    let outcome = match (outcome, iteration.sync_out().await) {
-        (Err(error), Err(sync_error)) => {
-            context.report.notice(&sync_error.message);
-            Err(error)
-        }
-        (outcome, synced) => outcome.and(synced),
-    };
-    let action = match verifier {
-        Some(verifier) => MergeAction::Verified(verifier.merges),
-        None if outcome.is_ok() => MergeAction::Merge,
-        None => MergeAction::Skip,
-    };
-    Ok(AgentWork { iteration, outcome, action })
-}
-
-/// Has the agent repair its work until the verifier accepts it, or the repairs are spent.
-async fn check(
-    iteration: &Iteration<'_>,
-    verifier: &mut Verifier<'_>,
-    agent: &mut UnattendedAgent<'_>,
-) -> Result<()> {
-    while let Some(rejection) = verifier.verify().await? {
-        let instructions = verifier.begin_repair(&rejection).await?;
-        agent.repair(iteration, instructions).await?;
+    // 6. Land. A sandbox that served only this iteration stops meanwhile.
+    let outcome = sync_out(iteration, outcome).await;
+    let landing = Box::pin(land(iteration, outcome.is_ok(), verified, &mut scope.commits));
+    if !is_fresh {
+        return outcome.and(landing.await);
     }
-    Ok(())
+    let outcome = outcome.and(tokio::join!(landing, sandbox.stop(report)).0);
+
+    // 7. Clean up.
+    scope.sandbox.take();
+    remove_worktree(scope, outcome.as_ref().err(), report).await;
+    outcome
 }
 
-/// The agent's own failure outranks a failure to land.
-async fn land(work: AgentWork<'_>, commits: &mut Vec<Commit>) -> Result<()> {
-    let landed = Box::pin(land::land(&work.iteration, work.action, commits)).await;
-    work.outcome.and(landed)
+/// Runs even after a failure or an abort: the sandbox may have the only copy of the work.
+async fn sync_out(iteration: &Iteration<'_>, outcome: Result<()>) -> Result<()> {
+    iteration.report.emit(EventKind::LandingStarted);
+    let synced = iteration.sync_out().await;
+    if let (Err(_), Err(second_error)) = (&outcome, &synced) {
+        iteration.report.notice(&second_error.message);
+    }
+    outcome.and(synced)
 }
 
-/// Removes an iteration's own worktree, unless it holds work or the run was aborted.
-async fn remove_worktree(
-    tree: WorkingTree,
-    failure: Option<&Error>,
-    report: &Reporter,
-) -> Option<KeptWorktree> {
+/// Removes the worktree, unless it holds work, a handle still uses it, or the run was aborted.
+async fn remove_worktree(scope: &mut RunScope, failure: Option<&Error>, report: &Reporter) {
+    let Some(tree) = scope.tree.take() else { return };
     let has_worktree = tree.worktree.is_some();
     let kept = tree.close(failure, report).await;
-    if failure.is_some() && has_worktree && kept.is_none() {
-        report.notice("Worktree removed (no uncommitted changes)");
+    if scope.reuse == Reuse::Nothing {
+        if failure.is_some() && has_worktree && kept.is_none() {
+            report.notice("Worktree removed (no uncommitted changes)");
+        }
+        scope.kept = kept;
     }
-    kept
 }
 
-/// Releases what the run still holds after its last iteration, and says where its work is.
-pub async fn finish(scope: RunScope, failure: Option<&Error>, report: &Reporter) -> GitOutcome {
-    // The locks stay in `scope` until this returns.
-    let (is_handle, branches) = (scope.is_handle(), Arc::clone(scope.branches()));
-    if let Reuse::Worktree(_, started) = &scope.reuse
-        && let Some(sandbox) = started.get()
-    {
+/// Releases what the run still holds, its locks last, and says where its work is.
+pub async fn finish(mut scope: RunScope, failure: Option<&Error>, report: &Reporter) -> GitOutcome {
+    if let Some(sandbox) = scope.sandbox.take().filter(|_| scope.reuse != Reuse::Sandbox) {
         sandbox.stop(report).await;
     }
-    if let Reuse::Worktree(tree, _) | Reuse::Sandbox(tree, _) = scope.reuse {
-        tree.close(failure, report).await;
-    }
+    remove_worktree(&mut scope, failure, report).await;
+    let (branches, is_fresh) = (&scope.branches, scope.reuse == Reuse::Nothing);
     match &scope.kept {
         Some(kept) if failure.is_none() && kept.reason.is_none() => {
             report.notice(&kept.notice("Run succeeded but worktree has uncommitted changes at"));
@@ -206,11 +108,9 @@ pub async fn finish(scope: RunScope, failure: Option<&Error>, report: &Reporter)
         None => {}
     }
     // A failed run's temporary branch is deleted only if all its commits have landed.
-    let has_landed =
-        branches.merges() && (failure.is_none() || (!is_handle && branches.is_branch_gone().await));
-    GitOutcome {
-        branch: if has_landed { branches.origin.name() } else { &branches.branch }.into(),
-        commits: scope.commits,
-        preserved_worktree_path: scope.kept.map(|kept| kept.path),
-    }
+    let has_landed = branches.merges()
+        && (failure.is_none() || (is_fresh && matches!(branches.branch_tip().await, Ok(None))));
+    let branch = if has_landed { branches.origin.name() } else { &branches.branch }.into();
+    let preserved_worktree_path = scope.kept.map(|kept| kept.path);
+    GitOutcome { branch, commits: scope.commits, preserved_worktree_path }
 }

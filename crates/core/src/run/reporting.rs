@@ -5,92 +5,71 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::caller::Caller;
+use super::options::{LogTarget, Logging, LoopOptions};
+use super::scope::{Reuse, RunScope};
+use super::setup::LoadedPrompt;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
-use crate::events::{
-    DisplayOptions, EventKind, Reporter, RunInfo, RunRegistry, StreamObserver, Style,
-};
+use crate::events::{DisplayOptions, EventKind, Reporter, RunInfo, RunRegistry, Style};
 use crate::git::{Repo, names, sandcastle_dir};
 use crate::process::{Host, os, shell};
-
-/// The `logging` option.
-#[derive(Default)]
-pub struct Logging {
-    pub target: LogTarget,
-    pub verbose: bool,
-    pub observer: Option<Arc<dyn StreamObserver>>,
-}
-
-#[derive(Default)]
-pub enum LogTarget {
-    #[default]
-    DefaultFile,
-    File(PathBuf),
-    Terminal,
-}
 
 pub fn run_registry(repo: &Repo) -> RunRegistry {
     RunRegistry::new(&repo.checkout.state_dir())
 }
 
-/// Lists the run in `sandcastle ps`, as queued. Until it starts, only its notices are shown.
-pub async fn register(caller: &Caller, repo: &Repo, run: &RunInfo) -> Reporter {
-    caller
-        .notice_reporter()
-        .register(&run_registry(repo), run.clone(), &caller.host, &caller.cancel)
-        .await
-}
-
-#[derive(Clone, Copy)]
-pub struct RunStart<'a> {
-    pub run: &'a RunInfo,
-    pub repo: &'a Repo,
-    pub logging: &'a Logging,
-    /// The branch that a temporary branch lands on, for the default log's name.
-    pub target_branch: Option<&'a str>,
-    /// A whole number, or infinity.
-    pub max_iterations: f64,
-    pub show_summary: bool,
+/// Lists the run in `sandcastle ps` and takes its locks. Until it starts, only notices are shown.
+pub(super) async fn enqueue(
+    caller: &Caller,
+    scope: &mut RunScope,
+    LoadedPrompt { name, agent, .. }: &LoadedPrompt,
+    logging: &Logging,
+) -> Result<(RunInfo, Reporter)> {
+    let (branch, sandbox) = (scope.branches.branch.clone(), scope.spec.provider.name.clone());
+    let run = RunInfo { name: name.clone(), agent: agent.name.clone(), branch, sandbox };
+    let (registry, report) = (run_registry(&scope.branches.repo), caller.notice_reporter());
+    let report = report.register(&registry, run.clone(), &caller.host, &caller.cancel).await;
+    if let Err(error) = scope.lock(run.label(), &caller.cancel).await {
+        end_refused(caller, &report, logging, &error).await;
+        return Err(caller.context(&report).explain(error));
+    }
+    Ok((run, report))
 }
 
 /// Opens the log and emits `RunStarted`. Returns the log's path, as the result gives it.
-pub async fn start_run(
+pub(super) async fn start_run(
     caller: &Caller,
     report: &Reporter,
-    start: RunStart<'_>,
+    run: RunInfo,
+    RunScope { branches, reuse, .. }: &RunScope,
+    LoopOptions { logging, max_iterations: max, .. }: &LoopOptions,
 ) -> Result<Option<PathBuf>> {
-    let (RunStart { run, repo, logging, max_iterations, .. }, host) = (start, &caller.host);
+    let (host, is_fresh) = (&caller.host, *reuse == Reuse::Nothing);
     let log = match &logging.target {
         LogTarget::Terminal => None,
         LogTarget::File(path) => Some((path.clone(), open_named_log(host, path).await?)),
         LogTarget::DefaultFile => {
-            let name = names::log_file(start.target_branch, &run.branch, run.name.as_deref());
-            Some(open_default_log(repo, name).await?)
+            let target = (branches.merges() && is_fresh).then(|| branches.origin.name());
+            let name = names::log_file(target, &run.branch, run.name.as_deref());
+            Some(open_default_log(branches.repo.dir.clone(), name).await?)
         }
     };
-    let options = DisplayOptions { verbose: logging.verbose, show_summary: start.show_summary };
+    let options = DisplayOptions { verbose: logging.verbose, show_summary: is_fresh };
     let (path, file) = log.unzip();
     match file {
         Some(file) => report.log_to(file, host, options),
         None => report.show_on_terminal(host, options),
     }
     if let Some(path) = &path {
-        print_log_location(caller, repo, run, path);
+        print_log_location(caller, &branches.repo, &run, path);
     }
     if let Some(observer) = &logging.observer {
         report.set_observer(Arc::clone(observer));
     }
-    report.emit(EventKind::RunStarted {
-        run: run.clone(),
-        max_iterations: max_iterations.is_finite().then_some(max_iterations as usize),
-        log: path.as_ref().map(|path| host.resolve(path)),
-    });
+    let max_iterations = max.is_finite().then_some(*max as usize);
+    let log = path.as_ref().map(|path| host.resolve(path));
+    report.emit(EventKind::RunStarted { run, max_iterations, log });
     Ok(path)
-}
-
-pub fn start_interactive(caller: &Caller, report: &Reporter, run: &RunInfo, show_summary: bool) {
-    report.show_on_terminal(&caller.host, DisplayOptions { verbose: false, show_summary });
-    report.emit(EventKind::InteractiveStarted(run.clone()));
 }
 
 /// Ends a run that could not get its branch. Only a log that the user named records why, because
@@ -115,8 +94,7 @@ async fn open_named_log(host: &Host, path: &Path) -> Result<File> {
     .await
 }
 
-async fn open_default_log(repo: &Repo, name: String) -> Result<(PathBuf, File)> {
-    let dir = repo.dir.clone();
+async fn open_default_log(dir: PathBuf, name: String) -> Result<(PathBuf, File)> {
     blocking(move || {
         let path = sandcastle_dir(&dir, "logs")?.join(name);
         // Under the head strategy, an earlier agent could have left a symlink here.

@@ -1,33 +1,34 @@
 //! What one run owns, and what it reuses from a handle.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::caller::Caller;
-use super::options::WorktreeOptions;
-use super::reporting::{self, Logging};
+use tokio::sync::OnceCell;
+
+use super::caller::RunContext;
 use super::result::Commit;
-use super::setup::{
-    ActiveSandbox, BranchPlan, KeptWorktree, LoadedPrompt, SandboxSpec, WorkingTree,
-};
+use super::setup::{ActiveSandbox, BranchPlan, KeptWorktree, OpenMode, SandboxSpec, WorkingTree};
+use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::events::{Reporter, RunInfo};
 use crate::state::Lock;
 
-/// What a run's iterations share.
-#[allow(clippy::large_enum_variant, reason = "a run has only one")]
+/// What a run takes from a handle.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Reuse {
     /// `run()` and `interactive()`: each iteration makes a worktree and a sandbox.
-    Nothing(Arc<BranchPlan>, WorktreeOptions),
-    /// A worktree handle's call: its first iteration starts the sandbox for all of them.
-    Worktree(WorkingTree, OnceLock<ActiveSandbox>),
-    /// A sandbox handle's call.
-    Sandbox(WorkingTree, Arc<ActiveSandbox>),
+    Nothing,
+    /// The first iteration starts a sandbox for all of them.
+    Worktree,
+    Sandbox,
 }
 
 /// What a run works on, and what it has made so far. `pipeline::finish` releases it.
 pub struct RunScope {
+    pub branches: Arc<BranchPlan>,
     pub spec: SandboxSpec,
     pub reuse: Reuse,
+    /// An iteration fills these two if they are empty.
+    pub tree: OnceCell<WorkingTree>,
+    pub sandbox: OnceCell<Arc<ActiveSandbox>>,
     /// How many iterations have begun.
     pub iterations: usize,
     pub commits: Vec<Commit>,
@@ -38,53 +39,43 @@ pub struct RunScope {
 }
 
 impl RunScope {
-    pub fn new(spec: SandboxSpec, reuse: Reuse) -> Self {
-        Self { spec, reuse, iterations: 0, commits: Vec::new(), kept: None, locks: Vec::new() }
+    pub fn new(branches: Arc<BranchPlan>, spec: SandboxSpec) -> Self {
+        let reuse = Reuse::Nothing;
+        let (tree, sandbox, commits, locks) = Default::default();
+        Self { branches, spec, reuse, tree, sandbox, iterations: 0, commits, kept: None, locks }
     }
 
-    pub fn branches(&self) -> &Arc<BranchPlan> {
-        match &self.reuse {
-            Reuse::Nothing(branches, _) => branches,
-            Reuse::Worktree(tree, _) | Reuse::Sandbox(tree, _) => &tree.branches,
-        }
-    }
-
-    pub fn is_handle(&self) -> bool {
-        !matches!(self.reuse, Reuse::Nothing(..))
-    }
-
-    /// Lists the run in `sandcastle ps`, and takes its locks.
-    pub async fn open(
-        &mut self,
-        caller: &Caller,
-        prompt: &LoadedPrompt,
-        logging: &Logging,
-    ) -> Result<(RunInfo, Reporter)> {
-        let run = RunInfo {
-            name: prompt.name.clone(),
-            agent: prompt.agent.name.clone(),
-            branch: self.branches().branch.clone(),
-            sandbox: self.spec.provider.name.clone(),
-        };
-        let report = reporting::register(caller, &self.branches().repo, &run).await;
-        if let Err(error) = self.lock(caller, run.label()).await {
-            reporting::end_refused(caller, &report, logging, &error).await;
-            return Err(caller.context(&report).explain(error));
-        }
-        Ok((run, report))
+    /// For a call on a handle.
+    pub fn reusing(tree: WorkingTree, open: Option<Arc<ActiveSandbox>>, spec: SandboxSpec) -> Self {
+        let reuse = if open.is_some() { Reuse::Sandbox } else { Reuse::Worktree };
+        let scope = Self::new(Arc::clone(&tree.branches), spec);
+        Self { reuse, tree: tree.into(), sandbox: OnceCell::new_with(open), ..scope }
     }
 
     /// Waits for a slot among parallel runs, then locks the branch.
-    async fn lock(&mut self, caller: &Caller, agent: &str) -> Result<()> {
-        match &self.reuse {
-            Reuse::Nothing(branches, WorktreeOptions { max_parallel: Some(count), .. }) => {
-                self.locks.push(branches.repo.locks.slot(*count, &caller.cancel).await?);
-            }
-            // The handle has the branch lock for as long as it is open.
-            Reuse::Sandbox(..) => return Ok(()),
-            Reuse::Nothing(..) | Reuse::Worktree(..) => {}
+    pub async fn lock(&mut self, agent: &str, cancel: &Cancel) -> Result<()> {
+        // A user at the keyboard doesn't queue behind unattended runs.
+        let queues = self.reuse == Reuse::Nothing && !self.spec.interactive;
+        if let Some(count) = self.branches.options.max_parallel.filter(|_| queues) {
+            self.locks.push(self.branches.repo.locks.slot(count, cancel).await?);
         }
-        self.locks.extend(self.branches().lock_branch(&format!("the agent '{agent}'"))?);
+        // A sandbox handle has the branch lock for as long as it is open.
+        if self.reuse != Reuse::Sandbox {
+            self.locks.extend(self.branches.lock_branch(&format!("the agent '{agent}'"))?);
+        }
         Ok(())
+    }
+
+    /// Opens an iteration's own worktree.
+    pub async fn open_worktree(&self, context: RunContext<'_>) -> Result<WorkingTree> {
+        // One fetch is enough for a run.
+        let mode = OpenMode { has_branch_lock: true, may_fetch: self.iterations == 1 };
+        let mut tree = WorkingTree::open(context, &self.branches, mode).await?;
+        tree.notify_at_exit();
+        // A kept worktree has its copies, perhaps edited.
+        if self.kept.is_none() {
+            tree.copied_paths = self.spec.worktree_copies().into();
+        }
+        Ok(tree)
     }
 }

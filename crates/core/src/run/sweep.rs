@@ -31,9 +31,7 @@ pub(super) fn for_journal(record: &Value) -> Option<Value> {
     match CleanupRecord::deserialize(record).ok()? {
         // The user may have changed the checkout by the time that the journal is read.
         CleanupRecord::Checkout(_) => None,
-        CleanupRecord::Container(container) => {
-            serde_json::to_value(container.without_secrets()).ok()
-        }
+        CleanupRecord::Container(it) => serde_json::to_value(it.without_secrets()).ok(),
         CleanupRecord::Processes(_) | CleanupRecord::Native(_) | CleanupRecord::Pod(_) => {
             Some(record.clone())
         }

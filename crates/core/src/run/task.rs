@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::agent::{AgentRunner, IterationResult};
+use super::agent::{AgentRunner, IterationResult, sessions};
 use super::exec::exec_failed;
 use super::iteration::Iteration;
-use super::options::VerifyOptions;
 use crate::agent::{Agent, AgentRequest};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
@@ -26,87 +25,75 @@ pub struct Resume<'a> {
     pub fork: bool,
 }
 
-impl<'a> Task<'_, 'a> {
-    pub fn verify_options(&self) -> Option<&'a VerifyOptions> {
+impl Task<'_, '_> {
+    pub async fn run(&mut self, iteration: &Iteration<'_>) -> Result<()> {
         match self {
-            Self::Unattended(agent, ..) => agent.runner.options.verify.as_ref(),
-            Self::Interactive(..) => None,
+            Self::Unattended(agent, prompt, resume) => agent.run(iteration, prompt, *resume).await,
+            Self::Interactive(agent, prompt) => agent.run(iteration, prompt).await,
         }
     }
 }
 
-/// An unattended agent, and what it has answered in the run so far.
 pub struct UnattendedAgent<'a> {
     pub runner: AgentRunner<'a>,
-    pub answers: Answers,
-    /// Whether all iterations share one sandbox, and so the sessions in it.
-    pub keeps_sandbox: bool,
-    /// The iteration's prompt, for a repair that has no session to resume.
-    prompt: String,
-    resumable_session: Option<String>,
+    pub progress: Progress,
 }
 
+/// What an unattended agent has done in the run so far.
 #[derive(Default)]
-pub struct Answers {
+pub struct Progress {
     pub iterations: Vec<IterationResult>,
     pub completion_signal: Option<String>,
     pub stdout: String,
     /// The latest text of each output tag, not yet validated.
     pub raw_tags: BTreeMap<String, String>,
+    /// The iteration's prompt, for a repair that has no session to resume.
+    prompt: String,
+    resumable_session: Option<String>,
 }
 
-impl<'a> UnattendedAgent<'a> {
-    pub fn new(runner: AgentRunner<'a>, keeps_sandbox: bool) -> Self {
-        let answers = Answers::default();
-        Self { runner, answers, keeps_sandbox, prompt: String::new(), resumable_session: None }
-    }
-
-    pub async fn run(
+impl UnattendedAgent<'_> {
+    async fn run(
         &mut self,
         iteration: &Iteration<'_>,
         prompt: &Prompt,
         resume: Option<Resume<'_>>,
     ) -> Result<()> {
-        let sandbox_has_session = self.keeps_sandbox && !self.answers.iterations.is_empty();
-        if let Some(Resume { session_id, fork }) = resume.filter(|_| !sandbox_has_session) {
-            self.runner.load_session(iteration.agent_sandbox(), session_id, fork).await?;
+        let (Self { runner, progress }, sandbox) = (self, iteration.agent_sandbox());
+        // On a handle, all iterations share one sandbox, and so the sessions in it.
+        let has_session = iteration.tree.is_shared && !progress.iterations.is_empty();
+        if let Some(Resume { session_id, fork }) = resume.filter(|_| !has_session) {
+            sessions::load(runner.context(sandbox), session_id, fork).await?;
         }
-        self.prompt = iteration.expand(prompt).await?;
-        let request = request(self.prompt.clone(), resume);
-        let outcome =
-            self.runner.run(iteration.agent_sandbox(), request, || iteration.sync_out()).await?;
+        progress.prompt = iteration.expand(prompt).await?;
+        let request = request(progress.prompt.clone(), resume);
+        let outcome = runner.run(sandbox, request, || iteration.sync_out()).await?;
 
-        self.resumable_session = outcome.resumable;
-        let answers = &mut self.answers;
-        answers.iterations.push(outcome.iteration);
-        answers.completion_signal = outcome.signal.or(answers.completion_signal.take());
-        answers.stdout += &outcome.answer.result;
-        if let Some(output) = &self.runner.options.output {
-            output.shape.collect(&outcome.answer, &mut answers.raw_tags);
+        progress.resumable_session = outcome.resumable;
+        progress.iterations.push(outcome.iteration);
+        progress.completion_signal = outcome.signal.or(progress.completion_signal.take());
+        progress.stdout += &outcome.answer.result;
+        if let Some(output) = &runner.options.output {
+            output.shape.collect(&outcome.answer, &mut progress.raw_tags);
         }
         Ok(())
     }
 
-    /// Gives the agent the verifier's `instructions`, in the iteration's session if it can.
-    pub async fn repair(&mut self, iteration: &Iteration<'_>, instructions: String) -> Result<()> {
-        let request = match &self.resumable_session {
-            Some(session_id) => request(instructions, Some(Resume { session_id, fork: false })),
-            None => {
-                let task = &self.prompt;
-                let reminder =
-                    format!("You have worked on this task already:\n\n<task>\n{task}\n</task>");
-                request(format!("{reminder}\n\n{instructions}"), None)
-            }
-        };
-        let outcome =
-            self.runner.run(iteration.agent_sandbox(), request, || iteration.sync_out()).await?;
-        self.resumable_session = outcome.resumable;
+    /// Gives the agent the verifier's instructions, in the iteration's session if it can.
+    pub async fn repair(&mut self, iteration: &Iteration<'_>, mut prompt: String) -> Result<()> {
+        let (Self { runner, progress }, sandbox) = (self, iteration.agent_sandbox());
+        let session = progress.resumable_session.as_deref();
+        if session.is_none() {
+            let task = format!("<task>\n{}\n</task>", progress.prompt);
+            prompt = format!("You have worked on this task already:\n\n{task}\n\n{prompt}");
+        }
+        let request = request(prompt, session.map(|session_id| Resume { session_id, fork: false }));
+        let outcome = runner.run(sandbox, request, || iteration.sync_out()).await?;
         // A repair belongs to its iteration, whose result names the latest session.
-        if self.resumable_session.is_some()
-            && let Some(last) = self.answers.iterations.last_mut()
-        {
+        if let (Some(_), Some(last)) = (&outcome.resumable, progress.iterations.last_mut()) {
             *last = outcome.iteration;
         }
+        progress.resumable_session = outcome.resumable;
         Ok(())
     }
 }
@@ -130,7 +117,7 @@ pub struct InteractiveAgent<'a> {
 }
 
 impl InteractiveAgent<'_> {
-    pub async fn run(&mut self, iteration: &Iteration<'_>, prompt: &Prompt) -> Result<()> {
+    async fn run(&mut self, iteration: &Iteration<'_>, prompt: &Prompt) -> Result<()> {
         let (sandbox, cancel, terminal) = (iteration.sandbox, iteration.cancel, self.terminal);
         let request = AgentRequest {
             prompt: iteration.expand(prompt).await?,
@@ -139,17 +126,15 @@ impl InteractiveAgent<'_> {
             ..AgentRequest::default()
         };
         let argv = unless_cancelled(cancel, self.agent.driver.interactive_args(&request)).await??;
-        let Some(program) = argv.first().cloned() else {
-            return Err(Error::plain("buildInteractiveArgs returned no program"));
-        };
+        let no_program = || Error::plain("buildInteractiveArgs returned no program");
+        let program = argv.first().cloned().ok_or_else(no_program)?;
         let (cwd, env) = (Some(sandbox.cwd.clone()), iteration.agent_env.clone());
         iteration.report.emit(EventKind::TerminalAttached);
         // Our own lines must be on the screen before the agent takes it over.
         iteration.report.flush().await;
-        let session =
-            sandbox.inner.interactive(InteractiveExec { argv, cwd, env, terminal }, cancel);
-        self.exit_code =
-            terminal.restoring(session).await.map_err(|error| exec_failed(error, &program))?;
+        let exec = InteractiveExec { argv, cwd, env, terminal };
+        let exited = terminal.restoring(sandbox.inner.interactive(exec, cancel)).await;
+        self.exit_code = exited.map_err(|error| exec_failed(error, &program))?;
         Ok(())
     }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::agent::{AgentRunner, RunTotals, sessions};
+use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
 use super::caller::{Caller, RunContext};
 use super::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
-use super::pipeline;
-use super::reporting::{self, RunStart};
 use super::result::{PartialResult, RunFailure, RunResult};
 use super::scope::{Reuse, RunScope};
-use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec};
-use super::task::{Answers, Resume, Task, UnattendedAgent};
+use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec, load_unattended};
+use super::task::{Progress, Resume, Task, UnattendedAgent};
+use super::{pipeline, reporting};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
 use crate::events::{EventKind, Level};
@@ -28,24 +27,20 @@ pub async fn run(
 ) -> Result<RunResult, RunFailure> {
     worktree.validate(&provider)?;
     if worktree.strategy == BranchStrategy::Head && options.verify.is_some() {
-        return Err(RunFailure::from(Error::plain(
-            "verify is not supported with the head branch strategy: the agent commits straight to \
-             your branch, so nothing can be held back. Set branchStrategy to \"merge-to-head\".",
-        )));
+        let why = "verify is not supported with the head branch strategy: the agent commits straight \
+            to your branch, so nothing can be held back. Set branchStrategy to \"merge-to-head\".";
+        return Err(Error::plain(why).into());
     }
     let dir = worktree.dir(&caller.host).await?;
     let is_parallel = worktree.max_parallel.is_some();
-    let prompt =
-        LoadedPrompt::for_unattended(caller, prompt, &options, &provider, &dir, is_parallel)
-            .await?;
+    let prompt = load_unattended(caller, prompt, &options, &provider, &dir, is_parallel).await?;
     let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
     let branches = BranchPlan::resolve(caller, dir, &worktree, prompt.name.as_deref()).await;
     if let Err(error) = &branches {
         reporting::end_refused(caller, &caller.notice_reporter(), &options.logging, error).await;
     }
-    let spec = SandboxSpec::new(provider, env, worktree.setup.clone());
-    run_in(caller, RunScope::new(spec, Reuse::Nothing(branches?, worktree)), &prompt, &options)
-        .await
+    let spec = SandboxSpec::new(provider, env, worktree.setup);
+    run_in(caller, RunScope::new(branches?, spec), &prompt, &options).await
 }
 
 /// The part of `run()` that the handles share.
@@ -55,61 +50,45 @@ pub(super) async fn run_in(
     prompt: &LoadedPrompt,
     options: &LoopOptions,
 ) -> Result<RunResult, RunFailure> {
-    let (run, report) = &scope.open(caller, prompt, &options.logging).await?;
-    let (context, branches, is_handle) =
-        (caller.context(report), scope.branches(), scope.is_handle());
-    let start = RunStart {
-        run,
-        repo: &branches.repo,
-        logging: &options.logging,
-        target_branch: (branches.merges() && !is_handle).then(|| branches.origin.name()),
-        max_iterations: options.max_iterations,
-        show_summary: !is_handle,
-    };
-    let log_file_path = reporting::start_run(caller, report, start).await;
+    let (run, report) = reporting::enqueue(caller, &mut scope, prompt, &options.logging).await?;
+    let (context, report) = (caller.context(&report), &report);
+    let log_file_path = reporting::start_run(caller, report, run, &scope, options).await;
     if let Err(error) = &log_file_path {
         report.end(Some(error)).await;
     }
     let log_file_path = log_file_path?;
 
-    let runner =
-        AgentRunner { caller, agent: &prompt.agent, options, report, totals: RunTotals::default() };
-    let mut run = RunLoop { context, scope, agent: UnattendedAgent::new(runner, is_handle) };
+    let (totals, progress) = Default::default();
+    let runner = AgentRunner { caller, agent: &prompt.agent, options, report, totals };
+    let mut run = RunLoop { context, scope, agent: UnattendedAgent { runner, progress } };
     let outcome = Box::pin(run.run(prompt)).await.map_err(|error| context.explain(error));
     let git = pipeline::finish(run.scope, outcome.as_ref().err(), report).await;
 
     let RunTotals { session, spent, .. } = run.agent.runner.totals;
-    let Answers { iterations, completion_signal, stdout, .. } = run.agent.answers;
+    let Progress { iterations, completion_signal, stdout, .. } = run.agent.progress;
     if outcome.is_ok() {
-        let count = iterations.len();
-        let (level, how) = match completion_signal {
-            Some(_) => (Level::Success, format!("agent finished after {count} iteration(s)")),
-            None => {
-                (Level::Warning, format!("reached {count} iteration(s) without completion signal"))
-            }
+        let count = format!("{} iteration(s)", iterations.len());
+        let (level, outcome) = match completion_signal {
+            Some(_) => (Level::Success, format!("agent finished after {count}")),
+            None => (Level::Warning, format!("reached {count} without completion signal")),
         };
-        report.status(level, &format!("Run complete: {how}."));
+        report.status(level, &format!("Run complete: {outcome}."));
     }
     for window in iterations.iter().filter_map(|iteration| iteration.context_window) {
         report.status(Level::Info, &format!("Context window: {window}"));
     }
     report.end(outcome.as_ref().err()).await;
 
-    match outcome {
-        Ok(tags) => {
-            Ok(RunResult { git, spent, iterations, completion_signal, stdout, log_file_path, tags })
-        }
+    let tags = match outcome {
+        Ok(tags) => tags,
         Err(error) => {
-            let partial = PartialResult {
-                iterations: Some(iterations),
-                session_id: session.session_id,
-                session_file_path: session.session_file_path,
-                spent: Some(spent),
-                ..git.into()
-            };
-            Err(RunFailure::new(error, partial))
+            let IterationResult { session_id, session_file_path, .. } = session;
+            let (iterations, spent, git) = (Some(iterations), Some(spent), git.into());
+            let partial = PartialResult { iterations, session_id, session_file_path, spent, ..git };
+            return Err(RunFailure::new(error, partial));
         }
-    }
+    };
+    Ok(RunResult { git, spent, iterations, completion_signal, stdout, log_file_path, tags })
 }
 
 struct RunLoop<'a> {
@@ -122,12 +101,12 @@ impl RunLoop<'_> {
     /// Returns the output tags.
     async fn run(&mut self, prompt: &LoadedPrompt) -> Result<BTreeMap<String, String>> {
         let (report, options) = (self.context.report, self.agent.runner.options);
-        let prompt = prompt.render(self.scope.branches(), report)?;
+        let prompt = prompt.render(&self.scope.branches, report)?;
         let (session, fork) = (options.resume_session.as_deref(), options.fork_session);
         let resume = session.map(|session_id| Resume { session_id, fork });
 
         let max = options.max_iterations;
-        let has_signalled = |run: &Self| run.agent.answers.completion_signal.is_some();
+        let has_signalled = |run: &Self| run.agent.progress.completion_signal.is_some();
         while !has_signalled(self) && (self.scope.iterations as f64) < max {
             self.iterate(&prompt, resume, false).await?;
         }
@@ -161,7 +140,7 @@ impl RunLoop<'_> {
         let RunContext { report, cancel, .. } = self.context;
         let mut retries = output.max_retries;
         loop {
-            let validation = output.shape.check(&self.agent.answers.raw_tags);
+            let validation = output.shape.check(&self.agent.progress.raw_tags);
             let error = match unless_cancelled(cancel, validation).await? {
                 Err(error) if retries > 0 => error,
                 outcome => return outcome,
@@ -177,7 +156,7 @@ impl RunLoop<'_> {
             };
             report.status(Level::Warning, &format!("{error}. Asking the agent to correct it."));
             if let Some(tag) = output.shape.single_tag() {
-                self.agent.answers.raw_tags.remove(tag);
+                self.agent.progress.raw_tags.remove(tag);
             }
             let resume = Resume { session_id, fork: false };
             self.iterate(&Prompt::literal(prompt), Some(resume), true).await?;
@@ -189,10 +168,10 @@ impl RunLoop<'_> {
         let (agent, host) = (self.agent.runner.agent, self.context.host);
         let session = &self.agent.runner.totals.session;
         let id = session.session_id.clone().ok_or("the agent named no session.")?;
-        let went_with_sandbox = !self.agent.keeps_sandbox
+        let went_with_sandbox = self.scope.reuse == Reuse::Nothing
             && self.scope.spec.provider.capabilities().has_own_home
             && !agent.capture_sessions;
-        let dir = &self.scope.branches().repo.dir;
+        let dir = &self.scope.branches.repo.dir;
         if went_with_sandbox && !sessions::is_on_host(host, agent, dir, &id).await {
             return Err("the session is not on the host. Set captureSessions to true.");
         }

@@ -10,34 +10,51 @@ use futures_util::FutureExt;
 
 use super::exec::run_with_tail;
 use super::iteration::Iteration;
-use super::land::{TargetMerges, report_landed};
+use super::land::{Merges, report_landed};
 use super::options::VerifyOptions;
-use super::setup::{BranchPlan, WorkingTree};
+use super::setup::BranchPlan;
+use super::task::UnattendedAgent;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventKind, Level, tail};
 use crate::git::{self, CleanCheckout, MergeConflict};
-use crate::process::Stdout;
 use crate::sandbox::Exec;
 use crate::state::join_merge_queue;
 
 /// The user, and runs without `verify`, can move the target during a check.
 const MAX_CHECKS: u32 = 10;
 
-/// Checks one iteration's work, and lands it.
+#[derive(Clone, Copy)]
 pub struct Verifier<'a> {
-    options: &'a VerifyOptions,
-    iteration: &'a Iteration<'a>,
-    repairs: u32,
-    pub merges: TargetMerges,
+    pub iteration: &'a Iteration<'a>,
+    pub options: &'a VerifyOptions,
 }
 
-impl<'a> Verifier<'a> {
-    pub fn new(options: &'a VerifyOptions, iteration: &'a Iteration<'a>) -> Self {
-        Self { options, iteration, repairs: 0, merges: TargetMerges::default() }
+impl Verifier<'_> {
+    /// Has the agent repair its work until that is accepted, or the repairs are spent.
+    pub async fn run(self, agent: &mut UnattendedAgent<'_>, merges: &mut Merges) -> Result<()> {
+        let iteration @ Iteration { tree, sandbox, report, cancel, .. } = self.iteration;
+        let (mut repairs, max) = (0, self.options.max_repairs);
+        while let Some(rejection) = self.verify(merges).await? {
+            let (why, output) = rejection.describe(&tree.branches);
+            if repairs == max {
+                return Err(self.failure(&why, output).await);
+            }
+            repairs += 1;
+            let status = format!("Repair {repairs}/{max}: {why}\n{output}");
+            report.status(Level::Warning, status.trim_end());
+            if let Rejection::Conflict { commit, .. } = &rejection {
+                iteration.sync_in(&[commit]).await?;
+                let merge = sandbox.command(&format!("git merge --no-commit --no-ff {commit}"));
+                // Git stops at the conflicts, or refuses to begin if changes are in its way.
+                sandbox.inner.exec(merge, cancel).await?;
+            }
+            agent.repair(iteration, rejection.instructions(&tree.branches)).await?;
+        }
+        Ok(())
     }
 
     /// Checks the work and, under merge-to-head, lands it if it passes.
-    pub async fn verify(&mut self) -> Result<Option<Rejection>> {
+    async fn verify(self, merges: &mut Merges) -> Result<Option<Rejection>> {
         let iteration @ Iteration { tree, report, .. } = self.iteration;
         let worktree = tree.worktree()?;
         iteration.sync_out().await?;
@@ -52,28 +69,27 @@ impl<'a> Verifier<'a> {
             return Ok(Some(Rejection::OffBranch(format!("is on '{}' instead", head.name()))));
         }
         report.emit(EventKind::VerifyStarted);
-        if tree.branches.merges() {
-            self.check_and_land().await
-        } else {
-            check_commit(iteration, self.options, &tip, &tip).await
+        match tree.branches.merges() {
+            true => self.check_and_land(merges).await,
+            false => self.check_commit(&tip, &tip).await,
         }
     }
 
     /// Only an iteration that made no commits goes unchecked.
-    async fn needs_check(&self, tip: &str) -> Result<bool> {
+    async fn needs_check(self, tip: &str) -> Result<bool> {
         let Iteration { tree, base, report, .. } = self.iteration;
-        if tree.branches.target.undo_agent_move(tree.worktree()?).await? {
-            let target = tree.branches.origin.name();
-            report
-                .notice(&format!("The agent moved '{target}' past the check. It was moved back."));
+        let (branches, target) = (&tree.branches, tree.branches.origin.name());
+        if branches.target.undo_agent_move(tree.worktree()?).await? {
+            let notice = format!("The agent moved '{target}' past the check. It was moved back.");
+            report.notice(&notice);
         }
         let merge = tree.merge(tip)?;
         Ok(tree.has_work(base, tip)
-            && (!merge.skip_if_empty(&tree.branches.origin_tip().await?).await?
+            && (!merge.skip_if_empty(&branches.origin_tip().await?).await?
                 || (tip != base && merge.tip_may_be_agents().await?)))
     }
 
-    async fn check_and_land(&mut self) -> Result<Option<Rejection>> {
+    async fn check_and_land(self, merges: &mut Merges) -> Result<Option<Rejection>> {
         let iteration @ Iteration { tree, report, cancel, .. } = self.iteration;
         let (branches, target) = (&tree.branches, tree.branches.origin.name());
         let join = join_merge_queue(&branches.repo.locks, cancel);
@@ -89,139 +105,118 @@ impl<'a> Verifier<'a> {
                     return Ok(Some(Rejection::Conflict { commit, output }));
                 }
             };
-            self.merges.record(iteration, &tip, &merged).await?;
-            let rejection = check_commit(iteration, self.options, &tip, &merged.commit).await?;
-            if rejection.is_some() {
-                return Ok(rejection);
+            merges.record(iteration, &tip, &merged).await?;
+            if let Some(rejection) = self.check_commit(&tip, &merged.commit).await? {
+                return Ok(Some(rejection));
             }
             let landing = Box::pin(merge.land_exactly(&merged, cancel));
             let title = format!("Merging to {target}");
             if report.checked_task(&title, landing, |has_landed| *has_landed).await? {
                 report_landed(iteration, &merged);
-                self.merges.landed = Some(merged.commit);
+                merges.landed = Some(merged.commit);
                 return Ok(None);
             }
             report.status(Level::Info, &format!("'{target}' moved during the check"));
         }
-        let why = format!("'{target}' moved during each of {MAX_CHECKS} checks");
-        Err(verification_failed(tree, &why, "").await)
+        Err(self.failure(&format!("'{target}' moved during each of {MAX_CHECKS} checks"), "").await)
     }
 
-    /// Readies the sandbox for a repair and returns the agent's instructions. Fails if the repairs
-    /// are spent.
-    pub async fn begin_repair(&mut self, rejection: &Rejection) -> Result<String> {
-        let iteration @ Iteration { tree, sandbox, report, cancel, .. } = self.iteration;
-        let (why, output) = rejection.describe(&tree.branches);
-        if self.repairs == self.options.max_repairs {
-            return Err(verification_failed(tree, &why, output).await);
+    /// Moves the worktree from `tip` to `commit`, and checks it. Uncommitted changes are set aside
+    /// meanwhile, so that a file which the agent forgot to commit can't make the check pass.
+    async fn check_commit(self, tip: &str, commit: &str) -> Result<Option<Rejection>> {
+        let iteration @ Iteration { tree, report, started, .. } = self.iteration;
+        let mut files = CleanCheckout::new(tree.worktree()?, report, *started);
+        let steps = Box::pin(async {
+            self.check_out(&mut files, tip, commit).await?;
+            let outcome = self.run_command().await;
+            let undone = self.undo_writes(&mut files).await;
+            outcome.and_then(|rejection| undone.map(|()| rejection))
+        });
+        let (outcome, aside) = (steps.await, files.set_aside_paths());
+        // What is not restored by the timeout stays on its rescue branch, which a notice names.
+        self.with_timeout(Box::pin(files.restore()).map(Ok)).await.ok();
+        let mut rejection = outcome?;
+        iteration.sync_in(&[]).await?;
+        if let Some((Rejection::CheckFailed { how, .. }, paths)) = rejection.as_mut().zip(aside) {
+            *how += &format!(", without the uncommitted changes to {paths}");
         }
-        self.repairs += 1;
-        let status =
-            format!("Repair {}/{}: {why}\n{output}", self.repairs, self.options.max_repairs);
-        report.status(Level::Warning, status.trim_end());
-        if let Rejection::Conflict { commit, .. } = rejection {
-            iteration.sync_in(&[commit]).await?;
-            let merge = Exec::new(format!("git merge --no-commit --no-ff {commit}"));
-            // Git stops at the conflicts, or refuses to begin if changes are in its way.
-            sandbox.inner.exec(Exec { cwd: Some(sandbox.cwd.clone()), ..merge }, cancel).await?;
-        }
-        Ok(rejection.instructions(&tree.branches))
+        Ok(rejection)
     }
-}
 
-/// Moves the worktree from `tip` to `commit`, checks it, and restores the uncommitted changes.
-/// They are set aside so that a file which the agent forgot to commit can't make the check pass.
-pub async fn check_commit(
-    iteration: &Iteration<'_>,
-    options: &VerifyOptions,
-    tip: &str,
-    commit: &str,
-) -> Result<Option<Rejection>> {
-    let worktree = iteration.tree.worktree()?;
-    let mut files = CleanCheckout::new(worktree, iteration.report, iteration.started);
-    let outcome = Box::pin(async {
-        check_out(iteration, &mut files, tip, commit).await?;
-        let outcome = run_command(iteration, options).await;
-        let undone = undo_writes(iteration, &mut files).await;
-        outcome.and_then(|rejection| undone.map(|()| rejection))
-    });
-    let outcome = outcome.await;
-    let set_aside = files.set_aside_paths();
-    // What is not restored by the timeout stays on its rescue branch, which a notice names.
-    with_timeout(iteration, Box::pin(files.restore()).map(Ok)).await.ok();
-    let mut rejection = outcome?;
-    iteration.sync_in(&[]).await?;
-    if let (Some(Rejection::CheckFailed { how, .. }), Some(paths)) = (&mut rejection, set_aside) {
-        *how += &format!(", without the uncommitted changes to {paths}");
-    }
-    Ok(rejection)
-}
-
-async fn check_out(
-    iteration: &Iteration<'_>,
-    files: &mut CleanCheckout<'_>,
-    tip: &str,
-    commit: &str,
-) -> Result<()> {
-    let tree = iteration.tree;
-    let check_out = async {
-        let is_at_commit = files.check_out(tip, commit, setup_files(iteration).await?).await?;
-        // The target may have added a submodule, or the agent emptied one.
-        if is_at_commit && tree.fills_submodules {
-            git::fill_submodules(tree.worktree()?, iteration.cancel).await?;
-        }
-        Ok(is_at_commit)
-    };
-    if with_timeout(iteration, check_out).await? {
-        return Ok(());
-    }
-    Err(verification_failed(tree, "the worktree has left the commit to be checked", "").await)
-}
-
-/// However this ends, the command is no longer running.
-async fn run_command(
-    iteration: &Iteration<'_>,
-    VerifyOptions { command, timeout, .. }: &VerifyOptions,
-) -> Result<Option<Rejection>> {
-    iteration.sync_in(&[]).await?;
-    let (cwd, env) = (Some(iteration.sandbox.cwd.clone()), iteration.agent_env.clone());
-    let start = |lines, cancel| async move {
-        let exec = Exec { cwd, env, stdout: Stdout::Lines(lines), ..Exec::new(command) };
-        iteration.sandbox.inner.exec(exec, &cancel).await
-    };
-    let check = async {
-        let (output, streamed) = run_with_tail(command, *timeout, iteration.cancel, start).await?;
-        let (how, stdout, stderr) = match output {
-            Some(output) if output.exit_code == 0 => return Ok(None),
-            Some(output) => {
-                let stdout = if streamed.is_empty() { output.stdout } else { streamed };
-                (format!("exited with code {}", output.exit_code), stdout, output.stderr)
+    async fn check_out(self, files: &mut CleanCheckout<'_>, tip: &str, commit: &str) -> Result<()> {
+        let iteration @ Iteration { tree, cancel, .. } = self.iteration;
+        let check_out = async {
+            let is_at_commit = files.check_out(tip, commit, setup_files(iteration).await?).await?;
+            // The target may have added a submodule, or the agent emptied one.
+            if is_at_commit && tree.branches.options.submodules {
+                git::fill_submodules(tree.worktree()?, cancel).await?;
             }
-            None => (format!("timed out after {timeout}"), streamed, String::new()),
+            Ok(is_at_commit)
         };
-        // An agent that takes its prompt in argv could not be given a NUL.
-        let [stdout, stderr] =
-            [stdout, stderr].map(|text| tail::last_lines(&text).replace('\0', ""));
-        let output = format!("{stdout}\n{stderr}").trim().into();
-        Ok(Some(Rejection::CheckFailed { how: format!("`{command}` {how}"), output }))
-    };
-    iteration.report.check(command, check, Option::is_none).await
-}
+        if self.with_timeout(check_out).await? {
+            return Ok(());
+        }
+        Err(self.failure("the worktree has left the commit to be checked", "").await)
+    }
 
-/// Removes what the check wrote.
-async fn undo_writes(iteration: &Iteration<'_>, files: &mut CleanCheckout<'_>) -> Result<()> {
-    files.mark_dirty();
-    iteration.sync_out().await?;
-    with_timeout(iteration, files.undo_writes()).await
-}
+    /// However this ends, the command is no longer running.
+    async fn run_command(self) -> Result<Option<Rejection>> {
+        let Iteration { sandbox, agent_env, report, cancel, .. } = *self.iteration;
+        let VerifyOptions { command, timeout, .. } = self.options;
+        self.iteration.sync_in(&[]).await?;
+        let start = |stdout, cancel| async move {
+            let exec = Exec { env: agent_env.clone(), stdout, ..sandbox.command(command) };
+            sandbox.inner.exec(exec, &cancel).await
+        };
+        let check = async {
+            let (output, streamed) = run_with_tail(command, *timeout, cancel, start).await?;
+            let (how, stdout, stderr) = match output {
+                Some(output) if output.exit_code == 0 => return Ok(None),
+                Some(output) => {
+                    let stdout = if streamed.is_empty() { output.stdout } else { streamed };
+                    (format!("exited with code {}", output.exit_code), stdout, output.stderr)
+                }
+                None => (format!("timed out after {timeout}"), streamed, String::new()),
+            };
+            // An agent that takes its prompt in argv could not be given a NUL.
+            let tails = [stdout, stderr].map(|text| tail::last_lines(&text).replace('\0', ""));
+            let output = tails.join("\n").trim().into();
+            Ok(Some(Rejection::CheckFailed { how: format!("`{command}` {how}"), output }))
+        };
+        report.check(command, check, Option::is_none).await
+    }
 
-/// A git filter can hang, and the merge queue is locked meanwhile.
-async fn with_timeout<T>(
-    iteration: &Iteration<'_>,
-    step: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let title = "Preparing the worktree for the check";
-    iteration.tree.with_timeout(title, iteration.cancel, |_| step).await
+    /// Removes what the check wrote.
+    async fn undo_writes(self, files: &mut CleanCheckout<'_>) -> Result<()> {
+        files.mark_dirty();
+        self.iteration.sync_out().await?;
+        self.with_timeout(files.undo_writes()).await
+    }
+
+    /// A git filter can hang, and the merge queue is locked meanwhile.
+    async fn with_timeout<T>(self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let Iteration { tree, cancel, .. } = self.iteration;
+        tree.with_timeout("Preparing the worktree for the check", cancel, |_| step).await
+    }
+
+    /// The run's error, which says where the rejected work is.
+    async fn failure(self, why: &str, output: &str) -> Error {
+        let (tree, branches) = (self.iteration.tree, &self.iteration.tree.branches);
+        let (branch, target) = (&branches.branch, branches.origin.name());
+        let is_in_target = async {
+            branches.reader()?.contains(&branches.origin_tip().await?, &tree.tip().await?).await
+        };
+        let location = if !branches.merges() {
+            format!("The work is safe on branch '{branch}'.")
+        } else if is_in_target.await.unwrap_or(false) {
+            format!("The work is on '{target}' all the same: it was merged there before the check.")
+        } else {
+            format!("The work is safe on branch '{branch}', and '{target}' is untouched.")
+        };
+        let reason = format!("Verification failed: {why}.\n{output}");
+        let message = format!("{}\n\n{location}", reason.trim_end());
+        Error::new(ErrorKind::Verification { output: output.into() }, message)
+    }
 }
 
 /// The unchanged files of set-up, relative to the worktree's root. They stay for the check.
@@ -239,30 +234,26 @@ async fn setup_files(Iteration { tree, sandbox, .. }: &Iteration<'_>) -> Result<
     Ok(copied.chain(git::unchanged_setup_files(tree.worktree()?).await?).collect())
 }
 
-pub enum Rejection {
-    CheckFailed {
-        /// Such as "`npm test` exited with code 1".
-        how: String,
-        output: String,
-    },
-    Conflict {
-        /// The target's commit that the branch conflicts with.
-        commit: String,
-        output: String,
-    },
+/// Why the work was not accepted.
+enum Rejection {
+    /// `how` is such as "`npm test` exited with code 1".
+    CheckFailed { how: String, output: String },
+    /// The branch conflicts with `commit` of the target.
+    Conflict { commit: String, output: String },
     /// The worktree has left its branch, or is in the middle of a rebase or the like.
     OffBranch(String),
 }
 
 impl Rejection {
     /// What went wrong, as a clause, and the output that shows it.
-    pub fn describe(&self, branches: &BranchPlan) -> (String, &str) {
+    fn describe(&self, branches: &BranchPlan) -> (String, &str) {
         let (branch, target) = (&branches.branch, branches.origin.name());
         match self {
+            Self::CheckFailed { how, output } if branches.merges() => {
+                (format!("on '{branch}' with the latest '{target}', the check {how}"), output)
+            }
             Self::CheckFailed { how, output } => {
-                let merged =
-                    if branches.merges() { &format!(" with the latest '{target}'") } else { "" };
-                (format!("on '{branch}'{merged}, the check {how}"), output)
+                (format!("on '{branch}', the check {how}"), output)
             }
             Self::Conflict { output, .. } => {
                 (format!("'{branch}' conflicts with the latest '{target}'"), output)
@@ -272,7 +263,7 @@ impl Rejection {
     }
 
     /// The prompt for a repair.
-    pub fn instructions(&self, branches: &BranchPlan) -> String {
+    fn instructions(&self, branches: &BranchPlan) -> String {
         let branch = &branches.branch;
         let task = match self {
             Self::CheckFailed { .. } => format!(
@@ -293,24 +284,4 @@ impl Rejection {
             if output.is_empty() { "" } else { &format!("<output>\n{output}\n</output>\n\n") };
         format!("Your work is not accepted yet: {why}.\n\n{output}{task}")
     }
-}
-
-/// The run's error, which says where the rejected work is.
-pub async fn verification_failed(tree: &WorkingTree, why: &str, output: &str) -> Error {
-    let branches = &tree.branches;
-    let (branch, target) = (&branches.branch, branches.origin.name());
-    let is_in_target = async {
-        let git = branches.repo.reader(&branches.repo.checkout)?;
-        git.contains(&branches.origin_tip().await?, &tree.tip().await?).await
-    };
-    let location = if !branches.merges() {
-        format!("The work is safe on branch '{branch}'.")
-    } else if is_in_target.await.unwrap_or(false) {
-        format!("The work is on '{target}' all the same: it was merged there before the check.")
-    } else {
-        format!("The work is safe on branch '{branch}', and '{target}' is untouched.")
-    };
-    let reason = format!("Verification failed: {why}.\n{output}");
-    let message = format!("{}\n\n{location}", reason.trim_end());
-    Error::new(ErrorKind::Verification { output: output.into() }, message)
 }

@@ -20,10 +20,8 @@ impl Budget {
         if self.usd.is_none() || !agent.meter().reading().lacks_cost {
             return Ok(());
         }
-        Err(Error::plain(format!(
-            "budget.usd can't be kept, as {} reports no cost. Use budget.tokens.",
-            agent.name
-        )))
+        let problem = format!("budget.usd can't be kept, as {} reports no cost", agent.name);
+        Err(Error::plain(format!("{problem}. Use budget.tokens.")))
     }
 
     /// The options that are set, but for which `spent` has no figure.

@@ -14,8 +14,8 @@ mod tests;
 mod transcript;
 mod turn;
 
-pub use self::budget::Budget;
-pub(super) use self::context::AgentSandbox;
-pub use self::retry::{DEFAULT_MAX_WAIT, RetryPolicy};
-pub(super) use self::runner::{AgentRunner, RunTotals};
-pub use self::transcript::IterationResult;
+pub use budget::Budget;
+pub(super) use context::AgentSandbox;
+pub use retry::{DEFAULT_MAX_WAIT, RetryPolicy};
+pub(super) use runner::{AgentRunner, RunTotals};
+pub use transcript::IterationResult;

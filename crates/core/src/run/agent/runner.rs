@@ -46,22 +46,12 @@ pub struct AgentOutcome {
 }
 
 impl<'a> AgentRunner<'a> {
-    fn context<'s>(&self, sandbox: AgentSandbox<'s>) -> TurnContext<'s>
+    pub fn context<'s>(&self, sandbox: AgentSandbox<'s>) -> TurnContext<'s>
     where
         'a: 's,
     {
         let Self { caller, report, agent, options, .. } = *self;
         TurnContext { caller, report, agent, options, sandbox }
-    }
-
-    /// Makes a session from the host available to the agent in `sandbox`.
-    pub async fn load_session(
-        &self,
-        sandbox: AgentSandbox<'_>,
-        id: &str,
-        fork: bool,
-    ) -> Result<()> {
-        sessions::load(self.context(sandbox), id, fork).await
     }
 
     /// Runs turns until one succeeds, or fails in a way that `retry` does not cover.

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::context::TurnContext;
+use super::context::{AgentSandbox, TurnContext};
 use super::transcript::IterationResult;
 use crate::agent::Agent;
 use crate::agent::session::{SessionStore, SessionTransfer};
@@ -13,6 +13,7 @@ use crate::cancel::{Cancel, Timeout, timeout, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::Level;
 use crate::process::Host;
+use crate::run::caller::Caller;
 use crate::run::options::LoopOptions;
 use crate::sandbox::Capabilities;
 
@@ -47,17 +48,14 @@ pub async fn check_resumable(
             return Ok(());
         } else {
             let path = store.path(host, dir, id).await?;
-            path.map(|it| format!(": expected session file at {}", it.display()))
-                .unwrap_or_default()
+            String::from_iter(path.map(|it| format!(": expected session file at {}", it.display())))
         };
         Err(Error::plain(format!("resumeSession \"{id}\" not found{detail}")))
     };
     let after = step_timeout(options);
     timeout(after.duration(), find).await.map_err(|_| {
-        Error::plain(format!(
-            "Looking for the session \"{id}\" timed out after {after}. \
-             Check the agent's sessionStorage."
-        ))
+        let what = format!("Looking for the session \"{id}\"");
+        Error::plain(format!("{what} timed out after {after}. Check the agent's sessionStorage."))
     })?
 }
 
@@ -84,7 +82,7 @@ pub(super) async fn was_written(context: TurnContext<'_>, id: &str) -> bool {
 }
 
 /// Puts the session where the agent will look for it.
-pub(super) async fn load(context: TurnContext<'_>, id: &str, fork: bool) -> Result<()> {
+pub async fn load(context: TurnContext<'_>, id: &str, fork: bool) -> Result<()> {
     let TurnContext { caller, report, agent, options, sandbox } = context;
     let Some(store) = &agent.sessions else { return Ok(()) };
     let load = |cancel| async move {
@@ -182,15 +180,8 @@ async fn fetch(
 }
 
 fn transfer<'a>(context: TurnContext<'a>, id: &'a str, cancel: &'a Cancel) -> SessionTransfer<'a> {
-    SessionTransfer {
-        host: &context.caller.host,
-        console: &*context.caller.console,
-        sandbox: context.sandbox.inner,
-        host_cwd: context.sandbox.host_cwd,
-        sandbox_cwd: context.sandbox.cwd,
-        env: context.sandbox.env,
-        id,
-        fork: false,
-        cancel,
-    }
+    let TurnContext { caller: Caller { host, console, .. }, sandbox, .. } = context;
+    let AgentSandbox { inner: sandbox, host_cwd, cwd: sandbox_cwd, env, .. } = sandbox;
+    let (console, fork) = (&**console, false);
+    SessionTransfer { host, console, sandbox, host_cwd, sandbox_cwd, env, id, fork, cancel }
 }

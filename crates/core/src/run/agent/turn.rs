@@ -28,6 +28,7 @@ pub struct Turn<'a> {
     spent_before: Spend,
 }
 
+#[derive(PartialEq)]
 enum StreamOutcome {
     Ended,
     /// The agent signalled completion, and then neither printed nor exited.
@@ -79,16 +80,12 @@ impl<'a> Turn<'a> {
             () = cancel.cancelled() => {}
         }
 
-        let fallback = match outcome? {
-            StreamOutcome::Hanging => {
-                let warning = "The completion signal was seen but the agent process is hanging, \
-                               so it was stopped";
-                report.status(Level::Warning, warning);
-                self.transcript.text.clone()
-            }
-            StreamOutcome::Ended => {
-                self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
-            }
+        let fallback = if outcome? == StreamOutcome::Hanging {
+            let problem = "The completion signal was seen but the agent process is hanging";
+            report.status(Level::Warning, &format!("{problem}, so it was stopped"));
+            self.transcript.text.clone()
+        } else {
+            self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
         };
         report.emit(EventKind::AgentStopped);
         let result = &self.transcript.result;
@@ -218,10 +215,7 @@ async fn with_idle_timeout<T>(
 }
 
 fn idle_error(timeout: Timeout) -> Error {
-    let message = format!(
-        "Agent idle for {} seconds — no output received. \
-         Raise idleTimeoutSeconds if it needs longer.",
-        timeout.ms / 1000.0
-    );
+    let problem = format!("Agent idle for {} seconds — no output received", timeout.ms / 1000.0);
+    let message = format!("{problem}. Raise idleTimeoutSeconds if it needs longer.");
     Error::new(ErrorKind::AgentIdleTimeout { timeout_ms: timeout.ms }, message)
 }

@@ -4,18 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::events::Reporter;
-use crate::git::{self, Checkout, Head, Repo, TargetBranch, names};
+use crate::events::{Reporter, RunRegistry};
+use crate::git::{self, Checkout, Git, Head, Repo, TargetBranch, names};
 use crate::run::caller::Caller;
 use crate::run::options::{BranchStrategy, WorktreeOptions};
-use crate::run::reporting;
 use crate::state::Lock;
 
 /// A branch strategy, applied to a repository. It never changes during a call.
 #[derive(Clone)]
 pub struct BranchPlan {
     pub repo: Arc<Repo>,
-    pub strategy: BranchStrategy,
+    pub options: WorktreeOptions,
     /// The branch that the agent works on.
     pub branch: String,
     /// The HEAD of the user's checkout when the call began.
@@ -42,14 +41,12 @@ impl BranchPlan {
             BranchStrategy::Branch { branch, .. } => {
                 names::check_branch(branch)?;
                 // Files must not change under an agent that is at work on the branch.
-                let follows_remote =
-                    options.max_parallel.is_some() || !is_busy(&repo, branch).await;
-                (branch.clone(), follows_remote)
+                (branch.clone(), options.max_parallel.is_some() || !is_busy(&repo, branch).await)
             }
         };
         let target = Arc::new(TargetBranch::new(&repo, origin.clone()).await?);
-        let strategy = options.strategy.clone();
-        Ok(Arc::new(Self { repo, strategy, branch, origin, target, follows_remote }))
+        let options = options.clone();
+        Ok(Arc::new(Self { repo, options, branch, origin, target, follows_remote }))
     }
 
     /// The plan for a later call on a handle. Merges keep the target that they had at first.
@@ -57,23 +54,23 @@ impl BranchPlan {
         if self.merges() {
             return Ok(Arc::clone(self));
         }
-        let origin = self.repo.reader(&self.repo.checkout)?.head().await?;
+        let origin = self.reader()?.head().await?;
         Ok(Arc::new(Self { origin, ..Self::clone(self) }))
     }
 
     pub fn merges(&self) -> bool {
-        self.strategy == BranchStrategy::MergeToHead
+        self.options.strategy == BranchStrategy::MergeToHead
     }
 
     /// Locks the agent's branch. The user's own checkout is never locked.
     pub fn lock_branch(&self, holder: &str) -> Result<Option<Lock>> {
-        let has_own_branch = self.strategy != BranchStrategy::Head;
+        let has_own_branch = self.options.strategy != BranchStrategy::Head;
         has_own_branch.then(|| self.repo.lock_branch(&self.branch, holder)).transpose()
     }
 
     /// The tip of the branch that the call began on, or its first known one if it has been deleted.
     pub async fn origin_tip(&self) -> Result<String> {
-        let git = self.repo.reader(&self.repo.checkout)?;
+        let git = self.reader()?;
         let tip = match &self.origin.branch {
             Some(branch) if !self.merges() => git.tip(branch).await?,
             _ => self.target.tip(&self.repo).await?,
@@ -81,13 +78,13 @@ impl BranchPlan {
         Ok(tip.unwrap_or_else(|| self.origin.commit.clone()))
     }
 
-    /// Whether the agent's branch is known to have been deleted.
-    pub async fn is_branch_gone(&self) -> bool {
-        matches!(self.branch_tip().await, Ok(None))
+    /// Reads the user's checkout.
+    pub fn reader(&self) -> Result<Git> {
+        self.repo.reader(&self.repo.checkout)
     }
 
-    async fn branch_tip(&self) -> Result<Option<String>> {
-        self.repo.reader(&self.repo.checkout)?.tip(&self.branch).await
+    pub async fn branch_tip(&self) -> Result<Option<String>> {
+        self.reader()?.tip(&self.branch).await
     }
 
     /// Deletes a temporary branch whose commits have all landed, or says why it is kept.
@@ -116,6 +113,6 @@ impl BranchPlan {
 }
 
 async fn is_busy(repo: &Repo, branch: &str) -> bool {
-    let runs = reporting::run_registry(repo).list().await;
+    let runs = RunRegistry::new(&repo.checkout.state_dir()).list().await;
     runs.iter().any(|run| run.is_alive && run.status.branch == branch)
 }

@@ -10,7 +10,7 @@ use crate::cancel::{Cancel, try_join_cancelling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::tail;
 use crate::git;
-use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn, Stdout};
+use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn};
 use crate::run::caller::RunContext;
 use crate::run::exec::run_with_tail;
 use crate::run::options::Hook;
@@ -32,10 +32,10 @@ pub async fn run_sandbox_ready(
     RunContext { host, cancel, .. }: RunContext<'_>,
     tree: &WorkingTree,
     sandbox: &ActiveSandbox,
-    SandboxSpec { hooks, host_hooks_in_order, .. }: &SandboxSpec,
+    SandboxSpec { hooks, serial_hooks, .. }: &SandboxSpec,
 ) -> Result<()> {
     let (dir, siblings) = (&tree.dir(), &cancel.child_token());
-    let group_size = if *host_hooks_in_order { usize::MAX } else { 1 };
+    let group_size = if *serial_hooks { usize::MAX } else { 1 };
     let mut steps = Vec::new();
     for group in hooks.host_ready.chunks(group_size) {
         let processes = sandbox.hook_processes.get_or_init(|| ProcessScope::new(host));
@@ -63,24 +63,21 @@ async fn run_on_host(
     for hook @ Hook { command, timeout, .. } in hooks {
         let mut env = host.env.clone();
         processes.add_to(&mut env);
-        let start = |lines, cancel| async move {
-            let capture = Capture::new(Stdout::Lines(lines), DEFAULT_TAIL_CHARS);
+        let start = |stdout, cancel| async move {
+            let capture = Capture::new(stdout, DEFAULT_TAIL_CHARS);
             Spawn::shell(command, dir, env).run(capture, &cancel).await
         };
         let outcome = run_with_tail(command, *timeout, cancel, start).await?;
-        check(hook, outcome, "Host hook", |code| {
-            format!("Host hook failed: {command} (exit {code})")
-        })?;
+        let headline = |code| format!("Host hook failed: {command} (exit {code})");
+        check(hook, outcome, "Host hook", headline)?;
     }
     Ok(())
 }
 
 async fn run_in_sandbox(hook: &Hook, sandbox: &ActiveSandbox, cancel: &Cancel) -> Result<()> {
-    let (command, cwd) = (&hook.command, Some(sandbox.cwd.clone()));
-    let start = |lines, cancel| async move {
-        let exec =
-            Exec { cwd, sudo: hook.sudo, stdout: Stdout::Lines(lines), ..Exec::new(command) };
-        sandbox.inner.exec(exec, &cancel).await
+    let (command, sudo) = (&hook.command, hook.sudo);
+    let start = |stdout, cancel| async move {
+        sandbox.inner.exec(Exec { sudo, stdout, ..sandbox.command(command) }, &cancel).await
     };
     let outcome = run_with_tail(command, hook.timeout, cancel, start).await?;
     check(hook, outcome, "Hook", |code| format!("Command failed (exit {code}): {command}"))
@@ -98,9 +95,8 @@ fn check(
         Some(0) => return Ok(()),
         Some(code) => (ErrorKind::Exec { command, exit_code: Some(code) }, exit_headline(code)),
         None => {
-            let headline = format!(
-                "{noun} '{command}' timed out after {timeout}. Raise its timeoutMs if it needs longer."
-            );
+            let advice = "Raise its timeoutMs if it needs longer.";
+            let headline = format!("{noun} '{command}' timed out after {timeout}. {advice}");
             (ErrorKind::HookTimeout { timeout_ms: timeout.ms, command }, headline)
         }
     };

@@ -2,25 +2,25 @@
 //!
 //! What they write is recorded, so that it isn't later mistaken for the agent's work.
 
+use std::sync::Arc;
+
 use super::hooks;
 use super::sandbox::{ActiveSandbox, SandboxSpec};
 use super::worktree::WorkingTree;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
-
 use crate::git::{self, CopiedFiles, SetupBaseline};
 use crate::run::caller::RunContext;
-use crate::run::options::Hook;
+use crate::run::options::Hooks;
 use crate::workspace::{self, copy_timed_out};
 
 /// Fills in submodules, copies `copy` in, then runs the `onWorktreeReady` hooks.
 pub async fn prepare_worktree(
-    context: RunContext<'_>,
-    tree: &mut WorkingTree,
+    context @ RunContext { report, cancel, .. }: RunContext<'_>,
+    tree: &WorkingTree,
     copy: &[String],
-    hooks: &[Hook],
+    Hooks { worktree_ready: hooks, .. }: &Hooks,
 ) -> Result<()> {
-    tree.copied_paths.extend_from_slice(copy);
     // A subfolder that holds no tracked file is not checked out.
     let dir = tree.dir();
     tokio::fs::create_dir_all(&dir).await.at("create", &dir)?;
@@ -30,12 +30,9 @@ pub async fn prepare_worktree(
     }
     let step = async {
         if !copy.is_empty() {
-            context
-                .report
-                .task("Copying to worktree...", copy_in(tree, copy, false, context.cancel))
-                .await?;
+            report.task("Copying to worktree...", copy_in(tree, copy, false, cancel)).await?;
         }
-        hooks::run_worktree_ready(tree, hooks, context.cancel).await
+        hooks::run_worktree_ready(tree, hooks, cancel).await
     };
     Box::pin(record_as_setup(context, tree, copy, step)).await
 }
@@ -47,19 +44,14 @@ pub async fn prepare_sandbox(
     sandbox: &ActiveSandbox,
     spec: &SandboxSpec,
 ) -> Result<()> {
-    let workspace_context = sandbox.workspace_context(tree, context.report, context.cancel);
+    let (sync, root) = (sandbox.workspace_context(context, tree), &sandbox.inner.info().workspace);
+    let shares_files = workspace::shares_files(&spec.provider);
     let copied_files = || tree.copied_files.lock().clone();
-    let (shares_files, root) =
-        (workspace::shares_files(&spec.provider), &sandbox.inner.info().workspace);
-    let broken_links = sandbox.workspace.broken_links(workspace_context, &copied_files()).await?;
+    let broken_links = sandbox.workspace.broken_links(sync, &copied_files()).await?;
     // Such as a Python environment, whose scripts name the folder that it is in.
-    let misplaced = || {
-        let mut copies = copied_files();
-        copies.retain(|copies| shares_files && !copies.are_valid_at(root));
-        copies
-    };
+    let is_misplaced = |copies: &Arc<CopiedFiles>| shares_files && !copies.are_valid_at(root);
     let writes_inside = !spec.hooks.sandbox_ready.is_empty() || !spec.sandbox_copies().is_empty();
-    let writes_copies = !broken_links.is_empty() || !misplaced().is_empty();
+    let writes_copies = !broken_links.is_empty() || copied_files().iter().any(is_misplaced);
     if !writes_inside && !writes_copies && spec.hooks.host_ready.is_empty() {
         return Ok(());
     }
@@ -67,13 +59,13 @@ pub async fn prepare_sandbox(
         if !broken_links.is_empty() {
             copy_in(tree, &broken_links, true, context.cancel).await?;
         }
-        for copies in misplaced() {
+        for copies in copied_files().into_iter().filter(is_misplaced).collect::<Vec<_>>() {
             copies.relocate_to(root.clone()).await?;
         }
         hooks::run_sandbox_ready(context, tree, sandbox, spec).await?;
         if writes_inside && !shares_files {
             // Otherwise these files would come out along with the agent's, and count as its work.
-            sandbox.workspace.sync_out(workspace_context).await?;
+            sandbox.workspace.sync_out(sync).await?;
         }
         Ok(())
     };
@@ -87,11 +79,9 @@ async fn fill_submodules(context: RunContext<'_>, tree: &WorkingTree) -> Result<
     if empty.is_empty() {
         return Ok(());
     }
-    if !tree.fills_submodules {
-        report.notice(&format!(
-            "These submodules are empty in the worktree: {}. Pass `submodules: true` to fill them in.",
-            empty.join(", ")
-        ));
+    if !tree.branches.options.submodules {
+        let problem = format!("These submodules are empty in the worktree: {}", empty.join(", "));
+        report.notice(&format!("{problem}. Pass `submodules: true` to fill them in."));
         return Ok(());
     }
     let fill = |cancel| async move { git::fill_submodules(worktree, &cancel).await };
@@ -128,10 +118,8 @@ async fn record_as_setup(
     // Another run's agent may be writing at the same time.
     let is_alone = || tree.has_branch_lock || !worktree.is_branch_locked();
     let (was_alone, timeout) = (is_alone(), tree.timeouts.worktree_create);
-    let Ok(Some(mut baseline)) = timeout.run(cancel, |_| SetupBaseline::take(worktree)).await
-    else {
-        return step.await;
-    };
+    let baseline = timeout.run(cancel, |_| SetupBaseline::take(worktree)).await;
+    let Ok(Some(mut baseline)) = baseline else { return step.await };
     baseline.save_overwritten(worktree, copy, report).await?;
     let outcome = step.await;
     if was_alone && is_alone() {

@@ -29,49 +29,48 @@ pub struct LoadedPrompt {
     env: Env,
 }
 
+/// Also refuses `options` that can't work with the agent, the provider or the prompt.
+pub async fn load_unattended(
+    caller: &Caller,
+    prompt: PromptOptions,
+    options: &LoopOptions,
+    provider: &Provider,
+    dir: &Path,
+    is_parallel: bool,
+) -> Result<LoadedPrompt> {
+    options.validate(&prompt.agent)?;
+    let (agent, capabilities) = (&prompt.agent, provider.capabilities());
+    let resumable = sessions::check_resumable(&caller.host, agent, capabilities, dir, options);
+    unless_cancelled(&caller.cancel, resumable).await??;
+    if prompt.prompt.is_none() && prompt.prompt_file.is_none() {
+        return Err(Error::prompt("Must provide either prompt or promptFile"));
+    }
+    let loaded = LoadedPrompt::load(&caller.host, prompt, is_parallel).await?;
+    loaded.validate_output_tag(options).map(|()| loaded)
+}
+
+/// An interactive agent needs no prompt.
+pub async fn load_interactive(caller: &Caller, prompt: PromptOptions) -> Result<LoadedPrompt> {
+    let Agent { name, supports_interactive, .. } = &prompt.agent;
+    if !supports_interactive {
+        return Err(Error::plain(format!(
+            "Agent provider \"{name}\" does not support buildInteractiveArgs, required for interactive sessions. It can only be run()."
+        )));
+    }
+    let loaded = LoadedPrompt::load(&caller.host, prompt, false).await?;
+    loaded.validate_args().map(|()| loaded)
+}
+
 impl LoadedPrompt {
-    /// Also refuses `options` that can't work with the agent, the provider or the prompt.
-    pub async fn for_unattended(
-        caller: &Caller,
-        prompt: PromptOptions,
-        options: &LoopOptions,
-        provider: &Provider,
-        dir: &Path,
-        is_parallel: bool,
-    ) -> Result<Self> {
-        options.validate(&prompt.agent)?;
-        let (agent, capabilities) = (&prompt.agent, provider.capabilities());
-        let resumable = sessions::check_resumable(&caller.host, agent, capabilities, dir, options);
-        unless_cancelled(&caller.cancel, resumable).await??;
-        if prompt.prompt.is_none() && prompt.prompt_file.is_none() {
-            return Err(Error::prompt("Must provide either prompt or promptFile"));
-        }
-        let loaded = Self::load(&caller.host, prompt, is_parallel).await?;
-        loaded.validate_output_tag(options).map(|()| loaded)
-    }
-
-    /// An interactive agent needs no prompt.
-    pub async fn for_interactive(caller: &Caller, prompt: PromptOptions) -> Result<Self> {
-        if !prompt.agent.supports_interactive {
-            return Err(Error::plain(format!(
-                "Agent provider \"{}\" does not support buildInteractiveArgs, required for interactive sessions. It can only be run().",
-                prompt.agent.name
-            )));
-        }
-        let loaded = Self::load(&caller.host, prompt, false).await?;
-        loaded.validate_args().map(|()| loaded)
-    }
-
     /// One of several parallel runs may have both: a shared prompt file, followed by its own task.
     async fn load(host: &Host, options: PromptOptions, is_parallel: bool) -> Result<Self> {
-        let template = match (&options.prompt, &options.prompt_file) {
-            (Some(_), Some(_)) if !is_parallel => {
-                return Err(Error::prompt(
-                    "Cannot provide both prompt and promptFile, except with maxParallel",
-                ));
-            }
-            (_, Some(file)) => Some(PromptTemplate::read(&host.resolve(file)).await?),
-            (_, None) => None,
+        if options.prompt.is_some() && options.prompt_file.is_some() && !is_parallel {
+            let message = "Cannot provide both prompt and promptFile, except with maxParallel";
+            return Err(Error::prompt(message));
+        }
+        let template = match &options.prompt_file {
+            Some(file) => Some(PromptTemplate::read(&host.resolve(file)).await?),
+            None => None,
         };
         let PromptOptions { agent, name, prompt: literal, prompt_args: args, env, .. } = options;
         Ok(Self { agent, name, template, literal, args, env })
@@ -79,9 +78,8 @@ impl LoadedPrompt {
 
     fn validate_args(&self) -> Result<()> {
         if self.template.is_none() && self.literal.is_some() && !self.args.is_empty() {
-            return Err(Error::prompt(
-                "promptArgs is only supported with promptFile: an inline prompt is literal",
-            ));
+            let why = "promptArgs is only supported with promptFile: an inline prompt is literal";
+            return Err(Error::prompt(why));
         }
         match BUILT_IN_ARGS.iter().find(|key| self.args.contains_key(**key)) {
             Some(key) => Err(Error::prompt(format!(
@@ -115,37 +113,22 @@ impl LoadedPrompt {
     /// The variables for this agent's commands, in a sandbox that was started without them.
     pub fn command_env(&self, provider: &Provider) -> Result<Env> {
         let env = self.agent_env(provider)?;
-        let invalid: Vec<_> =
-            env.keys().filter(|key| !shell::is_identifier(key)).cloned().collect();
-        if invalid.is_empty() {
-            return Ok(env);
-        }
-        Err(Error::plain(format!(
-            "Invalid agent provider env key(s): {}. Use letters, digits and underscores.",
-            invalid.join(", ")
-        )))
+        let invalid = env.keys().filter(|key| !shell::is_identifier(key));
+        let advice = "Use letters, digits and underscores.";
+        refuse_keys("Invalid agent provider env key(s)", invalid, advice).map(|()| env)
     }
 
     fn agent_env(&self, provider: &Provider) -> Result<Env> {
-        let shared: Vec<_> =
-            self.agent.env.keys().filter(|key| provider.env.contains_key(*key)).cloned().collect();
-        if !shared.is_empty() {
-            return Err(Error::plain(format!(
-                "Overlapping env keys between agent provider and sandbox provider: {}. Set each in one of the two.",
-                shared.join(", ")
-            )));
-        }
+        let shared = self.agent.env.keys().filter(|key| provider.env.contains_key(*key));
+        let problem = "Overlapping env keys between agent provider and sandbox provider";
+        refuse_keys(problem, shared, "Set each in one of the two.")?;
         secrets::register(&self.agent.env);
         secrets::register(&self.env);
         Ok(self.agent.env.clone().into_iter().chain(self.env.clone()).collect())
     }
 
     /// Asks the user for each placeholder that has no value.
-    pub async fn ask_for_missing_args(
-        &mut self,
-        caller: &Caller,
-        terminal: &Terminal,
-    ) -> Result<()> {
+    pub async fn ask_for_args(&mut self, caller: &Caller, terminal: &Terminal) -> Result<()> {
         let Caller { console, cancel, .. } = caller;
         let keys = self.template.iter().flat_map(PromptTemplate::keys);
         for key in keys.filter(|key| !BUILT_IN_ARGS.contains(key)) {
@@ -190,6 +173,12 @@ impl LoadedPrompt {
         }
         Ok(prompt)
     }
+}
+
+fn refuse_keys<'k>(problem: &str, keys: impl Iterator<Item = &'k String>, fix: &str) -> Result<()> {
+    let keys: Vec<_> = keys.map(String::as_str).collect();
+    let message = || format!("{problem}: {}. {fix}", keys.join(", "));
+    if keys.is_empty() { Ok(()) } else { Err(Error::plain(message())) }
 }
 
 /// `.sandcastle/.env`, overridden by the provider's own variables.

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
+use futures_util::future::OptionFuture;
 
 use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, Timeout};
@@ -31,7 +32,7 @@ pub struct SandboxSpec {
     pub agent_env: Env,
     pub hooks: Hooks,
     /// Whether the host's `onSandboxReady` hooks wait for each other.
-    pub host_hooks_in_order: bool,
+    pub serial_hooks: bool,
     /// `copyToWorktree`.
     pub copy: Vec<String>,
     pub interactive: bool,
@@ -40,15 +41,7 @@ pub struct SandboxSpec {
 impl SandboxSpec {
     pub fn new(provider: Provider, env: Env, setup: SetupOptions) -> Self {
         let (SetupOptions { hooks, copy, .. }, agent_env) = (setup, Env::new());
-        Self {
-            provider,
-            env,
-            agent_env,
-            hooks,
-            host_hooks_in_order: false,
-            copy,
-            interactive: false,
-        }
+        Self { provider, env, agent_env, hooks, serial_hooks: false, copy, interactive: false }
     }
 
     /// The paths to copy into the worktree, where the sandbox sees them.
@@ -80,17 +73,16 @@ pub struct ActiveSandbox {
 impl ActiveSandbox {
     /// Launches the sandbox, gives it the files and sets git up in it. A failure stops it again.
     pub async fn start(
-        context: RunContext<'_>,
+        context @ RunContext { host, report, cancel }: RunContext<'_>,
         tree: &WorkingTree,
         spec: &SandboxSpec,
-    ) -> Result<Self> {
-        let RunContext { host, report, cancel } = context;
+    ) -> Result<Arc<Self>> {
         let (repo, provider) = (&tree.branches.repo, &spec.provider);
         let capabilities = provider.capabilities();
         let git = GitSetup::new(repo, tree.checkout(), capabilities.files).await?;
         let workspace = workspace::create(provider, repo, tree.checkout(), tree.root()).await?;
         let acquire = SandboxLease::acquire(&repo.locks, &provider.name, tree.root(), cancel);
-        let lease = if capabilities.is_confined { Some(acquire.await?) } else { None };
+        let _lease = if capabilities.is_confined { Some(acquire.await?) } else { None };
         let (notices, received) = tokio::sync::mpsc::unbounded_channel();
         let request = LaunchRequest {
             repo: Some(Arc::clone(repo)),
@@ -108,41 +100,38 @@ impl ActiveSandbox {
 
         let mut cwd = inner.info().workspace.clone();
         cwd.extend(repo.prefix.iter().map(|folder| format!("/{}", folder.to_string_lossy())));
-        let sandbox = Self {
-            inner,
-            capabilities,
-            workspace,
-            cwd,
-            copied_paths: spec.copy.clone(),
-            hook_processes: OnceLock::new(),
-            _lease: lease,
-        };
+        let (copied_paths, hook_processes) = (spec.copy.clone(), OnceLock::new());
+        let sandbox =
+            Self { inner, capabilities, workspace, cwd, copied_paths, hook_processes, _lease };
         let options = AttachOptions {
             cwd: &sandbox.cwd,
             target_branch: tree.branches.origin.branch.as_deref(),
             copy: spec.sandbox_copies(),
-            wants_submodules: tree.fills_submodules,
+            wants_submodules: tree.branches.options.submodules,
             timeout: tree.timeouts.worktree_create,
             copy_timeout: tree.timeouts.copy,
         };
         let ready = async {
-            let workspace_context = sandbox.workspace_context(tree, report, cancel);
-            sandbox.workspace.attach(workspace_context, options).await?;
+            sandbox.workspace.attach(sandbox.workspace_context(context, tree), options).await?;
             set_up_git(context, &*sandbox.inner, &git, tree.timeouts.git_setup).await
         };
         if let Err(error) = ready.await {
             sandbox.stop(report).await;
             return Err(error);
         }
-        Ok(sandbox)
+        Ok(Arc::new(sandbox))
+    }
+
+    /// `command`, to be run in [`Self::cwd`].
+    pub fn command(&self, command: &str) -> Exec {
+        Exec { cwd: Some(self.cwd.clone()), ..Exec::new(command) }
     }
 
     /// The arguments for the methods of [`Self::workspace`].
     pub fn workspace_context<'a>(
         &'a self,
+        RunContext { report, cancel, .. }: RunContext<'a>,
         tree: &'a WorkingTree,
-        report: &'a Reporter,
-        cancel: &'a Cancel,
     ) -> WorkspaceContext<'a> {
         WorkspaceContext { worktree: tree.worktree.as_ref(), sandbox: &*self.inner, report, cancel }
     }
@@ -150,12 +139,8 @@ impl ActiveSandbox {
     /// Closes the sandbox and kills what its host hooks left running. A sandbox that won't close is
     /// only a notice: it is no reason to fail work that is done.
     pub async fn stop(&self, report: &Reporter) {
-        let kill_hooks = async {
-            if let Some(processes) = self.hook_processes.get() {
-                processes.close().await;
-            }
-        };
-        if let (Err(error), ()) = tokio::join!(self.inner.close(), kill_hooks) {
+        let kill_hooks = OptionFuture::from(self.hook_processes.get().map(ProcessScope::close));
+        if let (Err(error), _) = tokio::join!(self.inner.close(), kill_hooks) {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }
         self.workspace.detach(report).await;
@@ -208,12 +193,11 @@ async fn set_up_git(
                 let kind = ErrorKind::Exec { command, exit_code: Some(output.exit_code) };
                 Err(Error::new(kind, tail::with_output(&headline, &output)))
             }
-            None => Err(Error::new(
-                ErrorKind::GitSetupTimeout { timeout_ms: timeout.ms, command },
-                format!(
-                    "Git command timed out after {timeout}: {step}. Raise timeouts.gitSetupMs."
-                ),
-            )),
+            None => {
+                let problem = format!("Git command timed out after {timeout}: {step}");
+                let kind = ErrorKind::GitSetupTimeout { timeout_ms: timeout.ms, command };
+                Err(Error::new(kind, format!("{problem}. Raise timeouts.gitSetupMs.")))
+            }
         }
     };
     let is_not_ready = |error: &Error| match *error.kind {

@@ -14,7 +14,7 @@ use crate::git::{
 };
 use crate::process::{CleanupGuard, ProcessScope, shell};
 use crate::run::caller::RunContext;
-use crate::run::options::{BranchStrategy, Timeouts, WorktreeOptions};
+use crate::run::options::{BranchStrategy, Timeouts};
 
 /// Where an agent works: a worktree or, under the head strategy, the user's own checkout.
 pub struct WorkingTree {
@@ -22,7 +22,6 @@ pub struct WorkingTree {
     /// `None` under the head strategy.
     pub worktree: Option<Worktree>,
     pub timeouts: Timeouts,
-    pub fills_submodules: bool,
     /// Whether it is a handle's, and so may hold what an earlier call left.
     pub is_shared: bool,
     /// Whether the caller has the branch lock, so that no other agent is at work here.
@@ -36,34 +35,31 @@ pub struct WorkingTree {
     exit_notice: Option<CleanupGuard>,
 }
 
-#[derive(Clone, Copy)]
 pub struct OpenMode {
     pub has_branch_lock: bool,
-    /// Whether to fast-forward the branch to its remote branch.
-    pub follows_remote: bool,
+    /// Whether to fast-forward the branch to its remote branch, if the plan allows it.
+    pub may_fetch: bool,
 }
 
 impl WorkingTree {
     /// Creates the worktree of the plan's branch, or reuses the one that is there.
     pub async fn open(
-        branches: &Arc<BranchPlan>,
-        options: &WorktreeOptions,
-        mode: OpenMode,
         RunContext { report, cancel, .. }: RunContext<'_>,
+        branches: &Arc<BranchPlan>,
+        OpenMode { has_branch_lock, may_fetch }: OpenMode,
     ) -> Result<Self> {
         let mut tree = Self {
             branches: Arc::clone(branches),
             worktree: None,
-            timeouts: options.setup.timeouts,
-            fills_submodules: options.submodules,
+            timeouts: branches.options.setup.timeouts,
             is_shared: false,
-            has_branch_lock: mode.has_branch_lock,
+            has_branch_lock,
             copied_paths: Vec::new(),
             copied_files: Arc::default(),
             hook_processes: OnceLock::new(),
             exit_notice: None,
         };
-        let base = match &branches.strategy {
+        let base = match &branches.options.strategy {
             BranchStrategy::Head => return Ok(tree),
             BranchStrategy::MergeToHead => branches.origin_tip().await?,
             BranchStrategy::Branch { base, .. } => base.clone().unwrap_or_else(|| "HEAD".into()),
@@ -72,16 +68,13 @@ impl WorkingTree {
             branch: &branches.branch,
             base: &base,
             temporary: branches.merges(),
-            follows_remote: mode.follows_remote,
-            has_branch_lock: mode.has_branch_lock,
+            follows_remote: may_fetch && branches.follows_remote,
+            has_branch_lock,
         };
-        let open = |cancel| async move {
-            git::open_worktree(&branches.repo, request, report, &cancel).await
-        };
+        let repo = &branches.repo;
+        let open = |cancel| async move { git::open_worktree(repo, request, report, &cancel).await };
         let mut opened = tree.with_timeout("Worktree creation", cancel, open).await;
-        if let Err(error) = &mut opened
-            && *error.kind == ErrorKind::Plain
-        {
+        if let Some(error) = opened.as_mut().err().filter(|error| *error.kind == ErrorKind::Plain) {
             *error.kind = ErrorKind::Worktree;
         }
         tree.worktree = Some(opened?);
@@ -142,10 +135,8 @@ impl WorkingTree {
         let is_detached = self.worktree.is_none() && self.branches.origin.branch.is_none();
         let tip = if is_detached { None } else { git.tip(&self.branches.branch).await? };
         // An agent may have renamed its branch.
-        match tip {
-            Some(tip) => Ok(tip),
-            None => Ok(git.head().await?.commit),
-        }
+        let Some(tip) = tip else { return Ok(git.head().await?.commit) };
+        Ok(tip)
     }
 
     /// Whether `tip` is worth merging. The hooks' commits, up to `base`, are not by themselves, but
@@ -156,13 +147,9 @@ impl WorkingTree {
 
     /// The merge of `tip` into the target branch.
     pub fn merge(&self, tip: &str) -> Result<Merge<'_>> {
-        Ok(Merge {
-            worktree: self.worktree()?,
-            tip: tip.into(),
-            target: &self.branches.target,
-            timeout: self.timeouts.merge,
-            is_shared: self.is_shared,
-        })
+        let (worktree, target) = (self.worktree()?, &self.branches.target);
+        let (timeout, is_shared) = (self.timeouts.merge, self.is_shared);
+        Ok(Merge { worktree, tip: tip.into(), target, timeout, is_shared })
     }
 
     /// Runs `step`, which checks files out, under `timeouts.worktreeCreateMs`.
@@ -184,17 +171,13 @@ impl WorkingTree {
 
     /// Removes the worktree and its temporary branch, unless they hold work or have other users.
     /// After an abort, it leaves the worktree exactly as it is.
-    pub async fn close(
-        mut self,
-        failure: Option<&Error>,
-        report: &Reporter,
-    ) -> Option<KeptWorktree> {
+    pub async fn close(mut self, error: Option<&Error>, report: &Reporter) -> Option<KeptWorktree> {
         self.exit_notice.iter().for_each(CleanupGuard::dismiss);
         if let Some(processes) = self.hook_processes.take() {
             processes.close().await;
         }
         let kept = self.as_kept()?;
-        if failure.is_some_and(Error::is_aborted) {
+        if error.is_some_and(Error::is_aborted) {
             return Some(kept);
         }
         let timeout = self.timeouts.worktree_create;
@@ -233,11 +216,9 @@ pub struct KeptWorktree {
 impl KeptWorktree {
     pub fn notice(&self, headline: &str) -> String {
         let path = self.path.to_string_lossy();
-        let reason =
-            self.reason.as_ref().map(|reason| format!("\n  Because: {reason}")).unwrap_or_default();
+        let reason = String::from_iter(self.reason.iter().map(|it| format!("\n  Because: {it}")));
         let (quoted, cli) = (shell::quote_if_needed(&path), &self.cli);
-        format!(
-            "{headline} {path}{reason}\n  To review: cd {quoted}\n  To clean up: {cli} clean --save {quoted}"
-        )
+        let advice = format!("To review: cd {quoted}\n  To clean up: {cli} clean --save {quoted}");
+        format!("{headline} {path}{reason}\n  {advice}")
     }
 }
