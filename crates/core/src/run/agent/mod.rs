@@ -5,7 +5,6 @@
 pub(super) mod bootstrap;
 mod budget;
 mod completion;
-mod context;
 mod retry;
 mod runner;
 pub(super) mod sessions;
@@ -15,7 +14,7 @@ mod transcript;
 mod turn;
 
 pub use budget::Budget;
-pub(super) use context::AgentSandbox;
 pub use retry::{DEFAULT_MAX_WAIT, RetryPolicy};
 pub(super) use runner::{AgentRunner, RunTotals};
 pub use transcript::IterationResult;
+pub(super) use turn::AgentSandbox;

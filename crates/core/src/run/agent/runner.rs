@@ -2,11 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::context::{AgentSandbox, TurnContext};
 use super::retry::{self, RetryDecision};
 use super::sessions;
 use super::transcript::{IterationResult, Transcript};
-use super::turn::Turn;
+use super::turn::{AgentSandbox, Turn, TurnContext};
 use crate::agent::failure::FailureCause;
 use crate::agent::meter::Spend;
 use crate::agent::{Agent, AgentRequest};

@@ -1,24 +1,48 @@
 //! A turn: one run of the agent's command, with its idle and completion timeouts.
 
+use std::path::Path;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::mpsc::Receiver;
 
-use super::context::TurnContext;
 use super::transcript::Transcript;
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::meter::{Meter, MeterReading, Spend};
-use crate::agent::{AgentEvent, AgentRequest, PrintCommand};
+use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand};
 use crate::cancel::{Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{EventBuffer, EventKind, Level, plural};
-use crate::process::{Output, Stdin, Stdout, line_channel};
+use crate::events::{EventBuffer, EventKind, Level, Reporter, plural};
+use crate::process::{Env, Output, Stdin, Stdout, line_channel};
+use crate::run::caller::Caller;
 use crate::run::exec::exec_failed;
-use crate::sandbox::Exec;
+use crate::run::options::LoopOptions;
+use crate::sandbox::{Capabilities, Exec, Sandbox};
 
 const MINUTE: Duration = Duration::from_secs(60);
+
+/// The sandbox of one iteration.
+#[derive(Clone, Copy)]
+pub struct AgentSandbox<'a> {
+    pub inner: &'a Arc<dyn Sandbox>,
+    pub capabilities: Capabilities,
+    pub cwd: &'a str,
+    /// The variables that the agent's command gets in addition to the sandbox's.
+    pub env: &'a Env,
+    /// The folder on the host that captured sessions belong to.
+    pub host_cwd: &'a Path,
+}
+
+#[derive(Clone, Copy)]
+pub struct TurnContext<'a> {
+    pub caller: &'a Caller,
+    pub report: &'a Reporter,
+    pub agent: &'a Agent,
+    pub options: &'a LoopOptions,
+    pub sandbox: AgentSandbox<'a>,
+}
 
 pub struct Turn<'a> {
     context: TurnContext<'a>,

@@ -1,23 +1,141 @@
-//! Running the user's hooks.
+//! The steps of set-up that write files: hooks, `copyToWorktree` and submodules.
+//!
+//! What they write is recorded, so that it isn't later mistaken for the agent's work.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 
 use super::sandbox::{ActiveSandbox, SandboxSpec};
 use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, try_join_cancelling};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::tail;
-use crate::git;
+use crate::git::{self, CopiedFiles, SetupBaseline};
 use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn};
 use crate::run::caller::RunContext;
 use crate::run::exec::run_with_tail;
-use crate::run::options::Hook;
+use crate::run::options::{Hook, Hooks};
 use crate::sandbox::Exec;
+use crate::workspace::{self, copy_timed_out};
+
+/// Fills in submodules, copies `copy` in, then runs the `onWorktreeReady` hooks.
+pub async fn prepare_worktree(
+    context @ RunContext { report, cancel, .. }: RunContext<'_>,
+    tree: &WorkingTree,
+    copy: &[String],
+    Hooks { worktree_ready: hooks, .. }: &Hooks,
+) -> Result<()> {
+    // A subfolder that holds no tracked file is not checked out.
+    let dir = tree.dir();
+    tokio::fs::create_dir_all(&dir).await.at("create", &dir)?;
+    fill_submodules(context, tree).await?;
+    if copy.is_empty() && hooks.is_empty() {
+        return Ok(());
+    }
+    let step = async {
+        if !copy.is_empty() {
+            report.task("Copying to worktree...", copy_in(tree, copy, false, cancel)).await?;
+        }
+        run_worktree_ready(tree, hooks, cancel).await
+    };
+    Box::pin(record_as_setup(context, tree, copy, step)).await
+}
+
+/// Makes the copied files work in this sandbox, then runs the `onSandboxReady` hooks.
+pub async fn prepare_sandbox(
+    context: RunContext<'_>,
+    tree: &WorkingTree,
+    sandbox: &ActiveSandbox,
+    spec: &SandboxSpec,
+) -> Result<()> {
+    let (sync, root) = (sandbox.workspace_context(context, tree), &sandbox.inner.info().workspace);
+    let shares_files = workspace::shares_files(&spec.provider);
+    let copied_files = || tree.copied_files.lock().clone();
+    let broken_links = sandbox.workspace.broken_links(sync, &copied_files()).await?;
+    // Such as a Python environment, whose scripts name the folder that it is in.
+    let is_misplaced = |copies: &Arc<CopiedFiles>| shares_files && !copies.are_valid_at(root);
+    let writes_inside = !spec.hooks.sandbox_ready.is_empty() || !spec.sandbox_copies().is_empty();
+    let writes_copies = !broken_links.is_empty() || copied_files().iter().any(is_misplaced);
+    if !writes_inside && !writes_copies && spec.hooks.host_ready.is_empty() {
+        return Ok(());
+    }
+    let step = async {
+        if !broken_links.is_empty() {
+            copy_in(tree, &broken_links, true, context.cancel).await?;
+        }
+        for copies in copied_files().into_iter().filter(is_misplaced).collect::<Vec<_>>() {
+            copies.relocate_to(root.clone()).await?;
+        }
+        run_sandbox_ready(context, tree, sandbox, spec).await?;
+        if writes_inside && !shares_files {
+            // Otherwise these files would come out along with the agent's, and count as its work.
+            sandbox.workspace.sync_out(sync).await?;
+        }
+        Ok(())
+    };
+    Box::pin(record_as_setup(context, tree, spec.sandbox_copies(), step)).await
+}
+
+async fn fill_submodules(context: RunContext<'_>, tree: &WorkingTree) -> Result<()> {
+    let RunContext { report, cancel, .. } = context;
+    let Some(worktree) = &tree.worktree else { return Ok(()) };
+    let empty = git::empty_submodules(worktree).await?;
+    if empty.is_empty() {
+        return Ok(());
+    }
+    if !tree.branches.options.submodules {
+        let problem = format!("These submodules are empty in the worktree: {}", empty.join(", "));
+        report.notice(&format!("{problem}. Pass `submodules: true` to fill them in."));
+        return Ok(());
+    }
+    let fill = |cancel| async move { git::fill_submodules(worktree, &cancel).await };
+    report.task("Filling in submodules", tree.with_timeout("Worktree creation", cancel, fill)).await
+}
+
+/// Copies `paths` from the user's checkout. With `follows_links`, a link is copied as its target.
+async fn copy_in(
+    tree: &WorkingTree,
+    paths: &[String],
+    follows_links: bool,
+    cancel: &Cancel,
+) -> Result<()> {
+    let (worktree, timeout) = (tree.worktree()?, tree.timeouts.copy);
+    let copy = |cancel| async move {
+        let plan = git::plan_copy(worktree, paths, follows_links, &cancel).await?;
+        CopiedFiles::create(plan, &worktree.path, &worktree.path.to_string_lossy(), &cancel).await
+    };
+    let copied = timeout.run(cancel, copy).await?.ok_or_else(|| copy_timed_out(timeout, paths))?;
+    tree.copied_files.lock().push(copied);
+    Ok(())
+}
+
+/// Saves the edits that `copy` would overwrite, runs `step`, and records what it wrote as set-up's.
+///
+/// Whatever goes unrecorded counts as work and is kept, so failing to record is no error.
+async fn record_as_setup(
+    RunContext { report, cancel, .. }: RunContext<'_>,
+    tree: &WorkingTree,
+    copy: &[String],
+    step: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let Some(worktree) = &tree.worktree else { return step.await };
+    // Another run's agent may be writing at the same time.
+    let is_alone = || tree.has_branch_lock || !worktree.is_branch_locked();
+    let (was_alone, timeout) = (is_alone(), tree.timeouts.worktree_create);
+    let baseline = timeout.run(cancel, |_| SetupBaseline::take(worktree)).await;
+    let Ok(Some(mut baseline)) = baseline else { return step.await };
+    baseline.save_overwritten(worktree, copy, report).await?;
+    let outcome = step.await;
+    if was_alone && is_alone() {
+        timeout.run(cancel, |_| baseline.record(worktree)).await.ok();
+    }
+    outcome
+}
 
 /// Runs the `onWorktreeReady` hooks, in order.
-pub async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Cancel) -> Result<()> {
+async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Cancel) -> Result<()> {
     if hooks.is_empty() {
         return Ok(());
     }
@@ -28,7 +146,7 @@ pub async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Can
 }
 
 /// Runs the `onSandboxReady` hooks of both sides concurrently. The first failure stops the others.
-pub async fn run_sandbox_ready(
+async fn run_sandbox_ready(
     RunContext { host, cancel, .. }: RunContext<'_>,
     tree: &WorkingTree,
     sandbox: &ActiveSandbox,

@@ -2,13 +2,12 @@
 
 mod branches;
 mod hooks;
-mod prepare;
 mod prompt;
 mod sandbox;
 mod worktree;
 
 pub use branches::BranchPlan;
-pub use prepare::{prepare_sandbox, prepare_worktree};
+pub use hooks::{prepare_sandbox, prepare_worktree};
 pub use prompt::{LoadedPrompt, load_interactive, load_unattended, provider_env, read_dotenv};
 pub use sandbox::{ActiveSandbox, SandboxSpec};
 pub use worktree::{KeptWorktree, OpenMode, PRESERVED, WorkingTree};
