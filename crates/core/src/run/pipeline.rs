@@ -59,6 +59,7 @@ pub async fn run_iteration(
     let outcome = sync_out(iteration, outcome).await;
     let landing = Box::pin(land(iteration, outcome.is_ok(), verified, &mut scope.commits));
     if !is_fresh {
+        // The sandbox and the worktree outlast the iteration.
         return outcome.and(landing.await);
     }
     let outcome = outcome.and(tokio::join!(landing, sandbox.stop(report)).0);
