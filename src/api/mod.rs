@@ -40,13 +40,13 @@ pub fn interactive<'a>(
 }
 
 #[napi]
-pub fn cli<'a>(call: &'a Call, argv: Vec<String>) -> Pending<'a, i32> {
+pub fn cli(call: &Call, argv: Vec<String>) -> Pending<'_, i32> {
     async_export(call, |caller| Ok(async move { Ok(sandcastle_cli::main(&caller, argv).await) }))
 }
 
 /// Cleans up after a dead process. `records` is its clean-up registry, as a JSON array.
 #[napi]
-pub fn sweep<'a>(call: &'a Call, records: String) -> Pending<'a, ()> {
+pub fn sweep(call: &Call, records: String) -> Pending<'_, ()> {
     async_export(call, |caller| {
         Ok(async move {
             pipeline::sweep_until_done(&caller.host, &records).await;
