@@ -4,13 +4,10 @@
 // - the last overload takes that interface, since `Parameters<>` and mocks see only the last;
 // - overloaded methods all declare the same type parameters, or a mock's arguments get no types.
 
-export * from "./types/core/agent-provider.js";
 export * from "./types/core/agents.js";
 export * from "./types/core/errors.js";
 export * from "./types/core/handles.js";
 export * from "./types/core/options.js";
 export * from "./types/core/output.js";
-export * from "./types/core/results.js";
 export * from "./types/core/run.js";
-export * from "./types/core/sandbox-provider.js";
 export * from "./types/core/sandboxes.js";

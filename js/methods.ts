@@ -1,6 +1,8 @@
 // Passes a provider's methods to Rust. Users spread and override providers, so each method is
 // checked separately: a built-in one runs in Rust, and any other becomes a callback.
-import type { Callback } from "./binding.js";
+import type { AsyncLocalStorage } from "node:async_hooks";
+import { require } from "./addon.js";
+import type { Callback, Launch } from "./binding.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: stands for a user's function of any shape
 export type UserFunction = (...args: any[]) => unknown;
@@ -41,3 +43,24 @@ export function notify(listener: UserFunction, value: unknown): void {
   const result = listener(value);
   if (result instanceof Promise) result.catch(() => {});
 }
+
+let storage: AsyncLocalStorage<Launch> | undefined;
+let pending = 0;
+
+/**
+ * Tells a built-in provider's `create` which run's launch it is part of, when the user's `create`
+ * wraps it. The link is async context, since a wrapper may pass on different options.
+ */
+export async function withLaunch(launch: Launch, create: () => unknown): Promise<unknown> {
+  const hooks: typeof import("node:async_hooks") = require("node:async_hooks");
+  storage ??= new hooks.AsyncLocalStorage();
+  pending += 1;
+  try {
+    return await storage.run(launch, create);
+  } finally {
+    // While the storage is enabled, older versions of Node slow down every promise.
+    if (--pending === 0) storage.disable();
+  }
+}
+
+export const currentLaunch = (): Launch | undefined => storage?.getStore();

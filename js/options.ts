@@ -1,8 +1,14 @@
 // Prepares options for Rust: the same values, with each function wrapped as a callback.
 import { fileURLToPath } from "node:url";
 import type { Launch, RunningSandbox } from "./binding.js";
-import { withLaunch } from "./launch.js";
-import { isObject, method, notify, type PlainObject, type UserFunction } from "./methods.js";
+import {
+  isObject,
+  method,
+  notify,
+  type PlainObject,
+  type UserFunction,
+  withLaunch,
+} from "./methods.js";
 import { toOwnedHandle, userHandle } from "./sandbox-handle.js";
 
 export function toNativeOptions(options: unknown, replacements?: PlainObject): unknown {

@@ -2,8 +2,7 @@
 import type * as Api from "../index.js";
 import { type BuiltInProvider, binding, type Outcome } from "./binding.js";
 import { invoke, newCall } from "./call.js";
-import { currentLaunch } from "./launch.js";
-import { implementedBy } from "./methods.js";
+import { currentLaunch, implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
 import { builtInHandle } from "./sandbox-handle.js";
 import { retain } from "./shutdown.js";

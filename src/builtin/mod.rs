@@ -1,7 +1,6 @@
 //! The built-in agents and sandbox providers: their factories, and their methods for JavaScript.
 
 pub mod agent;
-pub mod agent_factories;
 pub mod containers;
 pub mod host;
 pub mod kubernetes;

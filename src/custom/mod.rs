@@ -2,7 +2,6 @@
 //! still built in or written in JavaScript.
 
 pub mod agent;
-pub mod exec_channel;
 pub mod launcher;
 pub mod sandbox;
 mod sessions;

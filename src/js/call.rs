@@ -1,18 +1,20 @@
-//! The context of a call: the Node thread that makes it, and a snapshot of the environment.
+//! The context of a call: its Node thread, a snapshot of the environment, and the console.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use napi::Env;
 use napi::bindgen_prelude::{Unknown, block_on};
 use napi_derive::napi;
+use sandcastle_core::events::Console;
 use sandcastle_core::process::{self, CleanupRegistry, Sweeper, os};
 use sandcastle_core::run::Caller;
 use sandcastle_core::secrets;
 
 use super::callback::Callback;
-use super::console::JsConsole;
-use super::value::Js;
+use super::value::{Js, Json};
 
 /// How long an exiting process waits for clean-up. The sweeper does whatever is left.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -101,5 +103,49 @@ impl Call {
     #[napi]
     pub fn abort(&self) {
         self.caller.cancel.cancel();
+    }
+}
+
+/// Writes to the script's stdout and stderr, through `write()` in `js/host.ts`.
+struct JsConsole {
+    write: Callback<()>,
+    has_colour: bool,
+    needs_flush: AtomicBool,
+}
+
+impl JsConsole {
+    pub fn new(write: Callback<()>, has_colour: bool) -> Self {
+        Self { write, has_colour, needs_flush: AtomicBool::new(false) }
+    }
+
+    fn send(&self, stream: &str, text: &str) {
+        self.write.send(Json::of([stream, &secrets::redact(text)]));
+        self.needs_flush.store(true, Ordering::SeqCst);
+    }
+}
+
+#[async_trait]
+impl Console for JsConsole {
+    fn out(&self, text: String) {
+        self.send("stdout", &text);
+    }
+
+    fn log(&self, line: String) {
+        self.send("log", &line);
+    }
+
+    fn err(&self, text: String) {
+        self.send("stderr", &text);
+    }
+
+    fn has_colour(&self) -> bool {
+        self.has_colour
+    }
+
+    /// Calls run in order, so an empty write returns only after all earlier ones.
+    async fn flush(&self) {
+        if self.needs_flush.swap(false, Ordering::SeqCst) {
+            self.write.call(Json::of(["stdout", ""])).await.ok();
+        }
     }
 }

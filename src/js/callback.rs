@@ -7,8 +7,7 @@ use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Status, ValueType, sys};
 use sandcastle_core::error::{Error, ErrorKind, Result};
 
-use super::outcome::Json;
-use super::value::{Js, napi_error};
+use super::value::{Js, Json, napi_error};
 
 /// napi's message for a promise that was garbage-collected unsettled. It has no status of its own.
 const PROMISE_COLLECTED: &str = "oneshot canceled";

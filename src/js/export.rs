@@ -1,19 +1,21 @@
-//! Wrappers for exported functions. They turn errors and panics into outcomes, and warn of unknown
-//! options.
+//! Wrappers for exported functions, which turn errors and panics into outcomes and warn of unknown
+//! options. The addon throws nothing: the facade does.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use napi::bindgen_prelude::{PromiseRaw, ToNapiValue, Unknown};
+use napi::bindgen_prelude::{Object, PromiseRaw, ToNapiValue, Unknown};
+use napi::{Env, sys};
 use napi_derive::napi;
-use sandcastle_core::cancel;
-use sandcastle_core::error::Error;
-use sandcastle_core::run::Caller;
+use sandcastle_core::error::{Error, ErrorKind};
+use sandcastle_core::run::{Caller, RunFailure};
 use sandcastle_core::unknown_options::OptionTracker;
+use sandcastle_core::{cancel, secrets};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::call::Call;
-use super::outcome::{Failure, Outcome};
-use super::value::Js;
+use super::value::{Js, Json};
 
 /// The promise that an asynchronous export returns. It never rejects.
 pub type Pending<'a, T> = napi::Result<PromiseRaw<'a, Outcome<T>>>;
@@ -92,4 +94,79 @@ pub fn check_option_names(callee: String, options: Unknown<'_>, known: Vec<Strin
         known.iter().for_each(|key| options.mark_read(key));
         Ok(())
     })
+}
+
+/// The error of a failed export, with any data that the layer that failed adds to it.
+pub struct Failure {
+    error: Error,
+    details: Box<Value>,
+}
+
+impl Failure {
+    /// The fields of `details`, a struct, become fields of the JavaScript error.
+    pub fn new(error: Error, details: impl Serialize) -> Self {
+        Self { error, details: Box::new(Json::of(details).0) }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(error, ())
+    }
+}
+
+impl From<RunFailure> for Failure {
+    fn from(failure: RunFailure) -> Self {
+        Self::new(failure.error, failure.partial)
+    }
+}
+
+/// A [`Failure`] as the facade gets it. A field of the kind overrides a detail of the same name.
+#[derive(Serialize)]
+struct ErrorData {
+    #[serde(flatten)]
+    details: Box<Value>,
+    #[serde(flatten)]
+    kind: Box<ErrorKind>,
+    message: String,
+}
+
+/// `{ value }` or `{ error, cause? }`, and any `warnings`.
+pub struct Outcome<T> {
+    result: Result<T, Failure>,
+    /// Returned and not queued, since a script may end straight after a synchronous export.
+    warnings: Vec<String>,
+}
+
+impl<T> From<Result<T, Failure>> for Outcome<T> {
+    fn from(result: Result<T, Failure>) -> Self {
+        Self { result, warnings: Vec::new() }
+    }
+}
+
+impl<T: ToNapiValue> ToNapiValue for Outcome<T> {
+    unsafe fn to_napi_value(env: sys::napi_env, outcome: Self) -> napi::Result<sys::napi_value> {
+        let mut object = Object::new(&Env::from_raw(env))?;
+        if !outcome.warnings.is_empty() {
+            object.set("warnings", outcome.warnings)?;
+        }
+        match outcome.result {
+            Ok(value) => object.set("value", value)?,
+            Err(Failure { error, details }) => {
+                let Error { kind, message, cause } = secrets::redact_error(error);
+                object.set("error", Json::of(ErrorData { details, kind, message }))?;
+                // What a callback threw goes back as the same JavaScript value.
+                if let Some(Ok(thrown)) = cause.map(|cause| cause.downcast::<napi::Error>()) {
+                    object.set("cause", *thrown)?;
+                }
+            }
+        }
+        // SAFETY: the object belongs to `env`, which the caller guarantees to be valid.
+        unsafe { Object::to_napi_value(env, object) }
+    }
+}
+
+#[napi(catch_unwind)]
+pub fn hide_secrets(text: String) -> String {
+    secrets::redact(&text).into_owned()
 }

@@ -8,8 +8,7 @@ use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process;
 
 use super::call::Call;
-use super::export::sync_export;
-use super::outcome::Outcome;
+use super::export::{Outcome, sync_export};
 use super::value::Js;
 
 #[napi]

@@ -1,16 +1,18 @@
-//! Reads JavaScript values, and refuses an invalid one by its name.
+//! Values that cross the boundary: [`Js`] reads and validates one, and [`Json`] writes one.
 
 use std::rc::Rc;
 
 use napi::bindgen_prelude::{
-    Array, ClassInstance, FromNapiValue, JsObjectValue, Object, TypeTag, Unknown,
+    Array, ClassInstance, FromNapiValue, JsObjectValue, Object, ToNapiValue, TypeTag, Unknown,
 };
-use napi::{JsValue, ValueType};
+use napi::{JsValue, ValueType, sys};
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::Env;
 use sandcastle_core::secrets;
 use sandcastle_core::unknown_options::{OptionTracker, member_path};
+use serde::Serialize;
+use serde_json::Value;
 
 /// A unit of time: its name, and its length in milliseconds.
 type Unit = (&'static str, f64);
@@ -270,5 +272,43 @@ impl<'env> Js<'env> {
     pub fn instance<T: TypeTag + 'static>(&self) -> Option<ClassInstance<'env, T>> {
         // The conversion checks the class's type tag.
         (self.kind == ValueType::Object).then(|| ClassInstance::from_unknown(self.value).ok())?
+    }
+}
+
+/// Plain data. `None` arrives as `undefined`, not `null`.
+pub struct Json(pub(super) Value);
+
+impl Json {
+    /// The argument list of a callback that takes none.
+    pub const NO_ARGS: Self = Self(Value::Array(Vec::new()));
+
+    pub fn of(value: impl Serialize) -> Self {
+        Self(serde_json::to_value(value).unwrap_or_default())
+    }
+}
+
+impl ToNapiValue for Json {
+    unsafe fn to_napi_value(env: sys::napi_env, json: Self) -> napi::Result<sys::napi_value> {
+        // SAFETY: each call passes on `env`, which the caller guarantees to be valid.
+        unsafe {
+            match json.0 {
+                Value::Null => <()>::to_napi_value(env, ()),
+                Value::Bool(flag) => bool::to_napi_value(env, flag),
+                Value::Number(number) => {
+                    f64::to_napi_value(env, number.as_f64().unwrap_or(f64::NAN))
+                }
+                Value::String(text) => String::to_napi_value(env, text),
+                Value::Array(items) => {
+                    Vec::to_napi_value(env, items.into_iter().map(Self).collect())
+                }
+                Value::Object(members) => {
+                    let mut object = Object::new(&env.into())?;
+                    members
+                        .into_iter()
+                        .try_for_each(|(key, value)| object.set(key, Self(value)))?;
+                    Object::to_napi_value(env, object)
+                }
+            }
+        }
     }
 }

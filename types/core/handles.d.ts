@@ -9,9 +9,16 @@ import type {
   WorktreeBranchStrategy,
 } from "./options.js";
 import type { OutputFields, OutputInput, WithOutput } from "./output.js";
-import type { AgentRunResult, CloseResult, Continuation, FixedByResume } from "./results.js";
-import type { EntryPoint, InteractiveResult, SandboxInteractiveResult } from "./run.js";
-import type { ExecOptions, ExecResult, SandboxProvider } from "./sandbox-provider.js";
+import type {
+  AgentRunResult,
+  CloseResult,
+  Continuation,
+  EntryPoint,
+  FixedByResume,
+  InteractiveResult,
+  SandboxInteractiveResult,
+} from "./run.js";
+import type { ExecOptions, ExecResult, SandboxProvider } from "./sandboxes.js";
 
 export interface CreateSandboxOptions extends RepoOptions {
   /** The branch to work on. No other sandbox or run can use it until `close()`. */

@@ -1,5 +1,5 @@
 // Options that several calls share.
-import type { AgentProvider } from "./agent-provider.js";
+import type { AgentProvider } from "./agents.js";
 
 /** Values for the `{{KEY}}` placeholders of a prompt file. */
 export type PromptArgs = Record<string, string | number | boolean>;

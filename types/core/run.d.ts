@@ -1,6 +1,6 @@
-// run() and interactive().
+// run() and interactive(), and the results that the handles share with them.
 import type { InteractiveResult, NativeRunResult } from "../generated.js";
-import type { AgentProvider } from "./agent-provider.js";
+import type { AgentProvider } from "./agents.js";
 import type {
   AgentCallOptions,
   BranchStrategy,
@@ -10,13 +10,38 @@ import type {
 } from "./options.js";
 import type {
   OutputDefinition,
+  OutputFields,
   OutputInput,
   OutputObjectDefinition,
   OutputStringDefinition,
   OutputTags,
+  WithOutput,
 } from "./output.js";
-import type { AgentRunResult, CloseResult, Continuation, FixedByResume } from "./results.js";
-import type { SandboxProvider } from "./sandbox-provider.js";
+import type { SandboxProvider } from "./sandboxes.js";
+
+export type { ContextWindow, IterationResult, IterationUsage, Spending } from "../generated.js";
+
+/** The fields that the result of every `run` has. */
+export interface AgentRunResult
+  extends Omit<NativeRunResult, "branch" | "preservedWorktreePath" | "tags"> {}
+
+export interface CloseResult extends Pick<NativeRunResult, "preservedWorktreePath"> {}
+
+/**
+ * `resume` or `fork`: runs one more iteration of the last session. It keeps the first call's
+ * options, except for the prompt and `output`, and `options` overrides them.
+ */
+export type Continuation<Options, Result> = {
+  call<const O extends OutputInput | undefined>(
+    prompt: string,
+    options: Options & WithOutput<O>,
+  ): Promise<Result & OutputFields<O>>;
+  call<const O extends OutputInput | undefined>(prompt: string, options?: Options): Promise<Result>;
+}["call"];
+
+/** The options that a continuation sets itself. */
+export type FixedByResume =
+  "agent" | "sandbox" | "prompt" | "promptFile" | "resumeSession" | "forkSession" | "maxIterations";
 
 export interface RunOptions<A extends AgentProvider = AgentProvider>
   extends AgentCallOptions,
