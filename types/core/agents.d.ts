@@ -114,65 +114,41 @@ export interface ClaudeCodeOptions extends AgentOptions {
   readonly permissionMode?: OpenString<
     "default" | "acceptEdits" | "plan" | "auto" | "dontAsk" | "bypassPermissions"
   >;
-  /**
-   * Where sessions are kept on the host and in the sandbox. Default `~/.claude/projects` in both.
-   */
-  readonly sessionStorage?: {
-    readonly hostProjectsDir?: string;
-    readonly sandboxProjectsDir?: string;
-  };
+  /** Where the host and the sandbox each keep sessions. Default `~/.claude/projects`. */
+  readonly sessionStorage?: Readonly<{ hostProjectsDir?: string; sandboxProjectsDir?: string }>;
 }
 
 /** Claude Code. The `claude` command must be on the sandbox's `PATH`. */
 export declare const claudeCode: (model: string, options?: ClaudeCodeOptions) => ResumableAgent;
 
 export interface CodexOptions extends AgentOptions {
-  /**
-   * The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. `interactive()`
-   * ignores it.
-   */
+  /** The reasoning effort, unchecked. Default: the CLI's own. `interactive()` ignores it. */
   readonly effort?: OpenString<"low" | "medium" | "high" | "xhigh">;
   /**
    * With `auto_review`, Codex's reviewing agent answers requests for approval. With `user`, the
    * default, an unattended run asks for none.
    */
   readonly approvalsReviewer?: "user" | "auto_review";
-  /**
-   * Where sessions are kept on the host and in the sandbox. Default `~/.codex/sessions` in both.
-   */
-  readonly sessionStorage?: {
-    readonly hostSessionsDir?: string;
-    readonly sandboxSessionsDir?: string;
-  };
+  /** Where the host and the sandbox each keep sessions. Default `~/.codex/sessions`. */
+  readonly sessionStorage?: Readonly<{ hostSessionsDir?: string; sandboxSessionsDir?: string }>;
 }
 
 /** OpenAI Codex. The `codex` command must be on the sandbox's `PATH`. */
 export declare const codex: (model: string, options?: CodexOptions) => ResumableAgent;
 
 export interface PiOptions extends AgentOptions {
-  /**
-   * The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. `interactive()`
-   * ignores it.
-   */
+  /** The reasoning effort, unchecked. Default: the CLI's own. `interactive()` ignores it. */
   readonly thinking?: OpenString<"off" | "minimal" | "low" | "medium" | "high" | "xhigh">;
-  /**
-   * Where sessions are kept on the host and in the sandbox. Default `~/.pi/agent/sessions` in both.
-   */
-  readonly sessionStorage?: {
-    readonly hostSessionsDir?: string;
-    readonly sandboxSessionsDir?: string;
-  };
+  /** Where the host and the sandbox each keep sessions. Default `~/.pi/agent/sessions`. */
+  readonly sessionStorage?: Readonly<{ hostSessionsDir?: string; sandboxSessionsDir?: string }>;
 }
 
 /** The pi coding agent. The `pi` command must be on the sandbox's `PATH`. */
 export declare const pi: (model: string, options?: PiOptions) => ResumableAgent;
 
 export interface CursorOptions extends AgentOptions {
-  /** Where sessions are kept on the host and in the sandbox. Default `~/.cursor/chats` in both. */
-  readonly sessionStorage?: {
-    readonly hostChatsDir?: string;
-    readonly sandboxChatsDir?: string;
-  };
+  /** Where the host and the sandbox each keep sessions. Default `~/.cursor/chats`. */
+  readonly sessionStorage?: Readonly<{ hostChatsDir?: string; sandboxChatsDir?: string }>;
 }
 
 /** Cursor, which can't fork a session. Its `agent` command must be on the sandbox's `PATH`. */
@@ -191,23 +167,14 @@ export interface OpenCodeOptions extends AgentOptions {
   };
 }
 
-/** OpenCode. `model` is `provider/model`. The `opencode` command must be on the sandbox's `PATH`. */
+/** OpenCode. `model` is `provider/model`. `opencode` must be on the sandbox's `PATH`. */
 export declare const opencode: (model: string, options?: OpenCodeOptions) => ResumableAgent;
 
 export interface CopilotOptions extends AgentOptions {
-  /**
-   * The reasoning effort, passed to the CLI unchecked. Default: the CLI's own. `interactive()`
-   * ignores it.
-   */
+  /** The reasoning effort, unchecked. Default: the CLI's own. `interactive()` ignores it. */
   readonly effort?: OpenString<"low" | "medium" | "high">;
-  /**
-   * Where sessions are kept on the host and in the sandbox. Default `~/.copilot/session-state` in
-   * both.
-   */
-  readonly sessionStorage?: {
-    readonly hostSessionsDir?: string;
-    readonly sandboxSessionsDir?: string;
-  };
+  /** Where the host and the sandbox each keep sessions. Default `~/.copilot/session-state`. */
+  readonly sessionStorage?: Readonly<{ hostSessionsDir?: string; sandboxSessionsDir?: string }>;
 }
 
 /** GitHub Copilot, which can't fork a session. `copilot` must be on the sandbox's `PATH`. */

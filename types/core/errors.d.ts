@@ -10,7 +10,7 @@ export interface ErrorFields extends PartialRun {
 
 /**
  * The base class of the errors below. Tell them apart with `instanceof` or `_tag`. Their `name` is
- * `(FiberFailure) <tag>`, for scripts that match on it, unless the class says that it has no prefix.
+ * `(FiberFailure) <tag>`, for scripts that match on it, unless a class says it has no prefix.
  */
 export declare class SandcastleError extends Error {
   constructor(fields: ErrorFields);

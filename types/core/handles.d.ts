@@ -58,10 +58,7 @@ export interface Sandbox extends HandleInfo {
   interactive(options: SandboxInteractiveOptions): Promise<SandboxInteractiveResult>;
   /** Runs a shell command here. A non-zero exit is returned, not thrown. */
   exec(command: string, options?: SandboxExecOptions): Promise<ExecResult>;
-  /**
-   * Stops the sandbox. Removes its worktree too, unless that has uncommitted work or came from
-   * `createWorktree()`.
-   */
+  /** Stops the sandbox. Removes a worktree that it made, unless that has uncommitted work. */
   close(): Promise<CloseResult>;
   [Symbol.asyncDispose](): Promise<void>;
 }

@@ -43,10 +43,7 @@ export interface IterationOptions {
    * that the work is done. Default `<promise>COMPLETE</promise>`.
    */
   readonly completionSignal?: string | string[];
-  /**
-   * If the agent prints no line for this long, it is killed and the run rejects with
-   * `AgentIdleTimeoutError`. Default 600.
-   */
+  /** This long without a line kills the agent, with an `AgentIdleTimeoutError`. Default 600. */
   readonly idleTimeoutSeconds?: number;
   /**
    * If the agent has signalled completion and then stays silent for this long without exiting, it
@@ -95,10 +92,7 @@ export interface VerifyOptions {
 export interface RetryOptions {
   /** How many times the agent may be started for one prompt, the first time included. */
   readonly attempts: number;
-  /**
-   * The longest single wait. If a usage limit resets later than this, the run fails at once.
-   * Default 21600 (6 hours).
-   */
+  /** The longest wait. A usage limit that resets later fails at once. Default 21600 (6 hours). */
   readonly maxWaitSeconds?: number;
 }
 
@@ -109,10 +103,7 @@ export interface RetryOptions {
 export interface Budget {
   /** The sum of the four counts in `totalUsage`, so cached tokens count too. */
   readonly tokens?: number;
-  /**
-   * US dollars, as the agent estimates them. Refused for Codex, Cursor and Copilot, which report no
-   * cost.
-   */
+  /** The agent's estimate in US dollars. Refused for Codex, Cursor and Copilot, which give none. */
   readonly usd?: number;
 }
 
@@ -194,9 +185,7 @@ export interface SandboxHooks {
   };
 }
 
-/**
- * Where progress is written. `verbose` (default false) adds each raw line of the agent's output.
- */
+/** Where progress is written. `verbose` (default false) adds the agent's raw output lines. */
 export type LoggingOption =
   | {
       readonly type: "file";
@@ -230,13 +219,11 @@ export interface NamedBranchStrategy {
   readonly type: "branch";
   /** If it doesn't exist, it starts from a remote's branch of that name, or else `baseBranch`. */
   readonly branch: string;
-  /**
-   * Where `branch` starts if it doesn't exist yet. A branch is preferred to a tag of the same name.
-   * Default `HEAD`.
-   */
+  /** Where a new `branch` starts. A branch wins over a tag of the same name. Default `HEAD`. */
   readonly baseBranch?: string;
 }
 
+/** Where the agent works, and where its commits go. */
 export type BranchStrategy = HeadBranchStrategy | WorktreeBranchStrategy;
 export type WorktreeBranchStrategy = MergeToHeadBranchStrategy | NamedBranchStrategy;
 export type BindMountBranchStrategy = BranchStrategy;

@@ -51,10 +51,7 @@ export interface RunOptions<A extends AgentProvider = AgentProvider>
   readonly agent: A;
   /** Where the agent runs, such as `docker()` or `noSandbox()`. */
   readonly sandbox: SandboxProvider;
-  /**
-   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with
-   * `maxParallel` or an isolated sandbox.
-   */
+  /** Default `head`, or `merge-to-head` with `maxParallel` or an isolated sandbox. */
   readonly branchStrategy?: BranchStrategy;
   /**
    * How many runs with this option may work on the repository at once, across processes. The rest
@@ -69,10 +66,7 @@ export interface RunOptions<A extends AgentProvider = AgentProvider>
 /** The options of `run()`, with the short forms of `branchStrategy` and `output`. */
 export interface RunInput<A extends AgentProvider = AgentProvider>
   extends Omit<RunOptions<A>, "branchStrategy" | "output"> {
-  /**
-   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with
-   * `maxParallel` or an isolated sandbox.
-   */
+  /** Default `head`, or `merge-to-head` with `maxParallel` or an isolated sandbox. */
   readonly branchStrategy?: BranchStrategyInput;
   /** Tagged blocks to take from the agent's answer. The prompt must mention the opening tags. */
   readonly output?: OutputInput;
@@ -109,19 +103,13 @@ export declare function run<A extends AgentProvider>(options: RunOptions<A>): Pr
 export interface InteractiveOptions extends AgentCallOptions, RepoOptions {
   /** Where the agent runs. Default `noSandbox()`, where its permission prompts stay on. */
   readonly sandbox?: SandboxProvider;
-  /**
-   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with an
-   * isolated sandbox.
-   */
+  /** Default `head`, or `merge-to-head` with an isolated sandbox. */
   readonly branchStrategy?: BranchStrategy;
 }
 
 /** The options of `interactive()`, with the short forms of `branchStrategy`. */
 export interface InteractiveInput extends Omit<InteractiveOptions, "branchStrategy"> {
-  /**
-   * Where the agent works, and where its commits go. Default `head`, or `merge-to-head` with an
-   * isolated sandbox.
-   */
+  /** Default `head`, or `merge-to-head` with an isolated sandbox. */
   readonly branchStrategy?: BranchStrategyInput;
 }
 

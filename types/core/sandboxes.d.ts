@@ -37,9 +37,7 @@ export interface SandboxHandle {
   exec(command: string, options?: ExecOptions): Promise<ExecResult>;
   /** Runs an argv, with no shell, on the given streams. Needed for `interactive()`. */
   interactiveExec?(args: string[], options: InteractiveExecOptions): Promise<{ exitCode: number }>;
-  /**
-   * Stops the sandbox. It has 60 seconds, or 5 after an abort; then the call goes on without it.
-   */
+  /** Stops the sandbox. The call waits for it for 60 seconds, or 5 after an abort. */
   close(): Promise<void>;
 }
 
@@ -129,11 +127,8 @@ export type SandboxProvider =
 
 export type AnySandboxProvider = SandboxProvider;
 
-export interface BindMountSandboxProviderConfig {
-  /** Shown in logs and errors. */
-  readonly name: string;
-  /** Environment variables for every command. No name may also be in the agent's `env`. */
-  readonly env?: Record<string, string>;
+export interface BindMountSandboxProviderConfig
+  extends Omit<IsolatedSandboxProviderConfig, "create"> {
   readonly sandboxHomedir?: string;
   /** Starts a sandbox, within 120 seconds. If it resolves after an abort, the sandbox is closed. */
   readonly create: (options: BindMountCreateOptions) => Promise<BindMountSandboxHandle>;
@@ -161,14 +156,15 @@ export declare const createIsolatedSandboxProvider: (
   config: IsolatedSandboxProviderConfig,
 ) => IsolatedSandboxProvider & BuiltProvider<IsolatedCreateOptions, IsolatedSandboxHandle>;
 
-export interface NoSandboxOptions {
+/** The options of every built-in sandbox provider. */
+export interface SandboxOptions {
   /** Environment variables for every command. No name may also be in the agent's `env`. */
   readonly env?: Record<string, string>;
-  /**
-   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
-   */
+  /** How many final characters of streamed stdout and stderr are kept. Default 65536. */
   readonly maxOutputTailChars?: number;
 }
+
+export interface NoSandboxOptions extends SandboxOptions {}
 
 /**
  * No isolation: the agent runs on the host as you, with your environment. Under `run()` its
@@ -215,7 +211,7 @@ export type LinuxCapability =
   | "SYSLOG"
   | "WAKE_ALARM";
 
-export interface DockerOptions {
+export interface DockerOptions extends SandboxOptions {
   /**
    * The image, which is never pulled. Its entrypoint must keep running, as `sleep infinity` does.
    * Default `sandcastle:<name of the repo's folder>`.
@@ -229,10 +225,7 @@ export interface DockerOptions {
   readonly containerUid?: number;
   /** The group id that commands run as. Default: yours (1000 on Windows, 0 if rootless). */
   readonly containerGid?: number;
-  /**
-   * How SELinux relabels the mounts: shared (`"z"`), private (`"Z"`) or not at all (`false`).
-   * Default `"z"`.
-   */
+  /** SELinux relabelling of mounts: shared (`"z"`, the default), private (`"Z"`) or none. */
   readonly selinuxLabel?: "z" | "Z" | false;
   /** More mounts, after the worktree's. They are checked when the provider is created. */
   readonly mounts?: readonly MountConfig[];
@@ -273,16 +266,9 @@ export interface DockerOptions {
    * a symlink, or is the `sandboxPath` of a mount.
    */
   readonly privatePaths?: readonly string[];
-  /**
-   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
-   */
-  readonly maxOutputTailChars?: number;
 }
 
-/**
- * A container with the worktree at `/home/agent/workspace`, on the engine that the `docker`
- * command would use.
- */
+/** A container with the worktree at `/home/agent/workspace`, on the engine that `docker` uses. */
 export declare const docker: (
   options?: DockerOptions,
 ) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle>;

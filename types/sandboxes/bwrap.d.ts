@@ -1,12 +1,7 @@
 // The Bubblewrap sandbox provider.
-import type {
-  BindMountCreateOptions,
-  BindMountSandboxHandle,
-  BuiltProvider,
-  MountConfig,
-} from "../../index.js";
+import type { docker, MountConfig, SandboxOptions } from "../../index.js";
 
-export interface BwrapOptions {
+export interface BwrapOptions extends SandboxOptions {
   /** More host paths to expose. Paths can't be remapped, so `sandboxPath` must equal `hostPath`. */
   readonly mounts?: readonly MountConfig[];
   /**
@@ -14,10 +9,6 @@ export interface BwrapOptions {
    * `PATH` can't be set.
    */
   readonly env?: Record<string, string>;
-  /**
-   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
-   */
-  readonly maxOutputTailChars?: number;
 }
 
 /**
@@ -27,6 +18,4 @@ export interface BwrapOptions {
  *
  * @throws NativeSandboxUnavailableError if this host can't run it.
  */
-export declare const bwrap: (
-  options?: BwrapOptions,
-) => BuiltProvider<BindMountCreateOptions, BindMountSandboxHandle>;
+export declare const bwrap: (options?: BwrapOptions) => ReturnType<typeof docker>;

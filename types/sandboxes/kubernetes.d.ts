@@ -1,10 +1,5 @@
 // The Kubernetes sandbox provider.
-import type {
-  BuiltProvider,
-  IsolatedCreateOptions,
-  IsolatedSandboxHandle,
-  IsolatedSandboxProvider,
-} from "../../index.js";
+import type { createIsolatedSandboxProvider, SandboxOptions } from "../../index.js";
 
 /** Amounts by resource, such as `{ cpu: "500m", memory: "2Gi" }`. */
 export type Quantities = Readonly<Record<string, string | number>>;
@@ -18,15 +13,12 @@ export interface Toleration {
   readonly tolerationSeconds?: number;
 }
 
-export interface KubernetesOptions {
+export interface KubernetesOptions extends SandboxOptions {
   /** An image that the cluster can pull. Its entrypoint is not run. */
   readonly imageName: string;
   /** The pods' namespace. Default: the context's, or else `default`. */
   readonly namespace?: string;
-  /**
-   * The kubeconfig context. Default: the current one, or else the cluster that this process runs
-   * in.
-   */
+  /** The kubeconfig context. Default: the current one, or else the cluster this process runs in. */
   readonly context?: string;
   /** Environment variables for every command. They are sent on stdin, never in the pod's spec. */
   readonly env?: Record<string, string>;
@@ -55,10 +47,6 @@ export interface KubernetesOptions {
   readonly fullHistory?: boolean;
   /** How long a pod may wait for quota, a node and its image. Default 600000. */
   readonly startTimeoutMs?: number;
-  /**
-   * How many final characters of a streamed command's stdout and stderr are kept. Default 65536.
-   */
-  readonly maxOutputTailChars?: number;
 }
 
 /**
@@ -67,4 +55,4 @@ export interface KubernetesOptions {
  */
 export declare const kubernetes: (
   options: KubernetesOptions,
-) => IsolatedSandboxProvider & BuiltProvider<IsolatedCreateOptions, IsolatedSandboxHandle>;
+) => ReturnType<typeof createIsolatedSandboxProvider>;

@@ -18,9 +18,7 @@ export interface PodmanOptions extends DockerOptions {
   readonly userns?: "keep-id" | false;
   /** The user id that commands run as. Default 1000, or yours with rootful Podman and `keep-id`. */
   readonly containerUid?: number;
-  /**
-   * The group id that commands run as. Default 1000, or yours with rootful Podman and `keep-id`.
-   */
+  /** The group id of commands. Default 1000, or yours with rootful Podman and `keep-id`. */
   readonly containerGid?: number;
 }
 
