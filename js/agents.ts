@@ -1,20 +1,17 @@
 // The built-in agents, as plain objects.
 import type * as Api from "../index.js";
-import { type BuiltInAgent, binding, type Outcome } from "./binding.js";
+import { type BuiltInAgent, binding } from "./binding.js";
 import { invoke, newCall } from "./call.js";
 import { implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
 import { toBorrowedHandle } from "./sandbox-handle.js";
 
 function sessionStorage(agent: BuiltInAgent): Api.AgentSessionStorage {
-  const toNative = (transfer: Api.SessionTransfer): unknown => ({
-    ...transfer,
-    handle: toBorrowedHandle(transfer.handle),
-  });
+  const transfer = (it: Api.SessionTransfer, toHost: boolean): Promise<void> =>
+    invoke((call) => agent.transfer(call, { ...it, handle: toBorrowedHandle(it.handle) }, toHost));
   return implementedBy<Api.AgentSessionStorage>(agent, {
-    captureToHost: (transfer) => invoke((call) => agent.captureToHost(call, toNative(transfer))),
-    resumeIntoSandbox: (transfer) =>
-      invoke((call) => agent.resumeIntoSandbox(call, toNative(transfer))),
+    captureToHost: (options) => transfer(options, true),
+    resumeIntoSandbox: (options) => transfer(options, false),
     readHostSession: (cwd, id) => invoke((call) => agent.readHostSession(call, cwd, id)),
     existsOnHost: (cwd, id) => invoke((call) => agent.existsOnHost(call, cwd, id)),
     hostSessionFilePath: (cwd, id) => agent.hostSessionFilePath(newCall(), cwd, id),
@@ -22,16 +19,13 @@ function sessionStorage(agent: BuiltInAgent): Api.AgentSessionStorage {
   });
 }
 
-/** Turns one of the addon's agent factories into a public one. */
-function agentFactory(
-  make: (model: unknown, options: unknown) => Outcome<BuiltInAgent>,
-): (model: string, options?: Api.AgentOptions) => Api.ResumableAgent {
+type AgentFactory = (model: string, options?: Api.AgentOptions) => Api.ResumableAgent;
+
+function agentFactory(factory: string): AgentFactory {
   return (model, options) => {
-    const agent = unwrap(make(model, options));
+    const agent = unwrap(binding.builtInAgent(factory, model, options));
     const { name, captureSessions, canFork, sessionParsers } = agent.info;
-    const parsers = sessionParsers.map(
-      (key) => [key, (session: string) => agent[key](session)] as const,
-    );
+    const parsers = sessionParsers.map((key) => [key, (text: string) => agent[key](text)] as const);
     return {
       name,
       env: options?.env ?? {},
@@ -47,12 +41,12 @@ function agentFactory(
   };
 }
 
-export const claudeCode: typeof Api.claudeCode = agentFactory(binding.claudeCode);
-export const codex: typeof Api.codex = agentFactory(binding.codex);
-export const pi: typeof Api.pi = agentFactory(binding.pi);
-export const cursor: typeof Api.cursor = agentFactory(binding.cursor);
-export const opencode: typeof Api.opencode = agentFactory(binding.opencode);
-export const copilot: typeof Api.copilot = agentFactory(binding.copilot);
+export const claudeCode: typeof Api.claudeCode = agentFactory("claudeCode");
+export const codex: typeof Api.codex = agentFactory("codex");
+export const pi: typeof Api.pi = agentFactory("pi");
+export const cursor: typeof Api.cursor = agentFactory("cursor");
+export const opencode: typeof Api.opencode = agentFactory("opencode");
+export const copilot: typeof Api.copilot = agentFactory("copilot");
 
 const claudeSessions = (hostProjectsDir: string | undefined): Api.AgentSessionStorage =>
   claudeCode("", { sessionStorage: { hostProjectsDir } }).sessionStorage;
@@ -60,21 +54,14 @@ const claudeSessions = (hostProjectsDir: string | undefined): Api.AgentSessionSt
 export const claudeHostSessionPath: typeof Api.claudeHostSessionPath = (cwd, id, projectsDir) =>
   claudeSessions(projectsDir).hostSessionFilePath(cwd, id) as string;
 
-export const findClaudeSessionOnHost: typeof Api.findClaudeSessionOnHost = async (
-  id,
-  projectsDir,
-) => claudeSessions(projectsDir).findByIdOnHost(id);
+export const findClaudeSessionOnHost: typeof Api.findClaudeSessionOnHost = async (id, dir) =>
+  claudeSessions(dir).findByIdOnHost(id);
 
-export const findCodexSessionOnHost: typeof Api.findCodexSessionOnHost = async (
-  id,
-  hostSessionsDir,
-) => codex("", { sessionStorage: { hostSessionsDir } }).sessionStorage.findByIdOnHost(id);
+export const findCodexSessionOnHost: typeof Api.findCodexSessionOnHost = async (id, dir) =>
+  codex("", { sessionStorage: { hostSessionsDir: dir } }).sessionStorage.findByIdOnHost(id);
 
 export const encodeProjectPath: typeof Api.encodeProjectPath = binding.encodeProjectPath;
-
 export const claudeSandboxSessionPath: typeof Api.claudeSandboxSessionPath =
   binding.claudeSandboxSessionPath;
-
 export const transferClaudeSession: typeof Api.transferClaudeSession = binding.rewriteSessionCwd;
-
 export const transferCodexSession: typeof Api.transferCodexSession = binding.rewriteSessionCwd;

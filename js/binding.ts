@@ -15,20 +15,14 @@ export type Pending<T> = Promise<Outcome<T>>;
 /** A function for Rust to call. It takes its arguments as one list, and never throws. */
 export type Callback<Args> = (args: Args) => Promise<unknown>;
 
-export interface NodeThread {
-  shutDown(): string[];
-}
+export type NodeThread = { shutDown(): string[] };
 
 /** A snapshot of the working directory and the environment. */
 export type HostSnapshot = object;
 
-export interface Call {
-  abort(): void;
-}
+export type Call = { abort(): void };
 
-export interface Terminal {
-  takeUnread(): Buffer;
-}
+export type Terminal = { takeUnread(): Buffer };
 
 export interface ExecChannel {
   readonly wantsLines: boolean;
@@ -47,10 +41,8 @@ export interface Executor {
   exec(call: Call, command: string, options: unknown): Pending<Api.ExecResult>;
 }
 
-export interface SandboxHandle extends Handle, Executor {}
-
 export interface WorktreeHandle extends Handle {
-  createSandbox(call: Call, options: unknown): Pending<SandboxHandle>;
+  createSandbox(call: Call, options: unknown): Pending<Handle & Executor>;
 }
 
 /** A run's pending call of a user's `create`. */
@@ -61,11 +53,10 @@ export interface BuiltInProvider {
   create(call: Call, options: unknown, launch: Launch | undefined): Pending<RunningSandbox>;
 }
 
+type OptionalInfo = "sandboxId" | "sandboxHomedir" | "sandboxTmpdir";
+
 export interface RunningSandbox extends Executor {
-  readonly info: Pick<
-    Api.BindMountSandboxHandle,
-    "worktreePath" | "sandboxId" | "sandboxHomedir" | "sandboxTmpdir"
-  >;
+  readonly info: Pick<Api.BindMountSandboxHandle, "worktreePath" | OptionalInfo>;
   interactiveExec(call: Call, args: string[], cwd: unknown, terminal: Terminal): Pending<number>;
   copyFileIn(call: Call, from: string, to: string): Pending<void>;
   copyFileOut(call: Call, from: string, to: string): Pending<void>;
@@ -88,8 +79,7 @@ export interface BuiltInAgent {
   existsOnHost(call: Call, cwd: string, id: string): Pending<boolean>;
   readHostSession(call: Call, cwd: string, id: string): Pending<string | undefined>;
   findByIdOnHost(call: Call, id: string): Pending<Api.HostSessionLookup>;
-  captureToHost(call: Call, transfer: unknown): Pending<void>;
-  resumeIntoSandbox(call: Call, transfer: unknown): Pending<void>;
+  transfer(call: Call, transfer: unknown, toHost: boolean): Pending<void>;
 }
 
 type Write = Callback<["stdout" | "stderr" | "log", string]>;
@@ -106,23 +96,13 @@ interface Binding {
 
   run: Handle["run"];
   interactive: Handle["interactive"];
-  createSandbox(call: Call, options: unknown): Pending<SandboxHandle>;
+  createSandbox: WorktreeHandle["createSandbox"];
   createWorktree(call: Call, options: unknown): Pending<WorktreeHandle>;
 
-  docker(call: Call, options: unknown): Outcome<BuiltInProvider>;
-  podman(call: Call, options: unknown): Outcome<BuiltInProvider>;
-  bwrap(call: Call, options: unknown): Outcome<BuiltInProvider>;
-  seatbelt(call: Call, options: unknown): Outcome<BuiltInProvider>;
-  kubernetes(options: unknown): Outcome<BuiltInProvider>;
-  noSandbox(options: unknown): Outcome<BuiltInProvider>;
+  builtInProvider(call: Call, factory: string, options: unknown): Outcome<BuiltInProvider>;
   defaultImageName(repoDir: string): string;
 
-  claudeCode(model: unknown, options: unknown): Outcome<BuiltInAgent>;
-  codex(model: unknown, options: unknown): Outcome<BuiltInAgent>;
-  pi(model: unknown, options: unknown): Outcome<BuiltInAgent>;
-  cursor(model: unknown, options: unknown): Outcome<BuiltInAgent>;
-  opencode(model: unknown, options: unknown): Outcome<BuiltInAgent>;
-  copilot(model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  builtInAgent(factory: string, model: unknown, options: unknown): Outcome<BuiltInAgent>;
   encodeProjectPath(cwd: string): string;
   claudeSandboxSessionPath(cwd: string, id: string, projectsDir: string): string;
   rewriteSessionCwd(jsonl: string, from: string, to: string): string;

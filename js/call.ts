@@ -84,8 +84,8 @@ function abortAll(this: AbortSignal): void {
 }
 
 /**
- * Calls `abort` when `signal` aborts, and returns a function that unsubscribes. It adds one listener
- * per signal, since Node warns of a leak when many runs share a signal.
+ * Calls `abort` when `signal` aborts, and returns a function that unsubscribes. It adds one
+ * listener per signal, since Node warns of a leak when many runs share a signal.
  */
 export function onAbort(signal: AbortSignal, abort: () => void): () => void {
   const waiting = aborts.get(signal) ?? new Set();

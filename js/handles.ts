@@ -1,6 +1,6 @@
 // createSandbox() and createWorktree().
 import type * as Api from "../index.js";
-import { binding, type Handle, type SandboxHandle } from "./binding.js";
+import { binding, type Handle, type WorktreeHandle } from "./binding.js";
 import { invoke, invokeTopLevel } from "./call.js";
 import { toNativeOptions } from "./options.js";
 import { interactiveOn, runOn } from "./run.js";
@@ -14,16 +14,18 @@ const asyncDispose: typeof Symbol.asyncDispose =
 type Closable = Pick<Api.Worktree, "close" | typeof Symbol.asyncDispose>;
 
 function closable(handle: Handle, kind: "sandbox" | "worktree"): Closable {
-  const close = async (): Promise<Api.CloseResult> => ({
-    preservedWorktreePath: await invoke((call) => handle.close(call)).finally(() =>
-      release(handle),
-    ),
-  });
+  const close = async (): Promise<Api.CloseResult> => {
+    const closing = invoke((call) => handle.close(call));
+    return { preservedWorktreePath: await closing.finally(() => release(handle)) };
+  };
   retain(handle, kind, close);
   return { close, [asyncDispose]: async () => void (await close()) };
 }
 
-function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
+type SandboxSource = Pick<WorktreeHandle, "createSandbox">;
+
+async function openSandbox(from: SandboxSource, options: unknown): Promise<Api.Sandbox> {
+  const handle = await invokeTopLevel((call) => from.createSandbox(call, toNativeOptions(options)));
   return {
     ...handle.info,
     run: (options: Api.SandboxRunOptions) => runOn(handle, "sandbox", options),
@@ -36,10 +38,7 @@ function sandboxHandle(handle: SandboxHandle): Api.Sandbox {
   };
 }
 
-export const createSandbox: typeof Api.createSandbox = async (options) =>
-  sandboxHandle(
-    await invokeTopLevel((call) => binding.createSandbox(call, toNativeOptions(options))),
-  );
+export const createSandbox: typeof Api.createSandbox = (options) => openSandbox(binding, options);
 
 export const createWorktree: typeof Api.createWorktree = async (options) => {
   const handle = await invokeTopLevel((call) =>
@@ -52,10 +51,7 @@ export const createWorktree: typeof Api.createWorktree = async (options) => {
     run: ((options: Api.WorktreeRunOptions) =>
       runOn(handle, "worktree", options)) as Api.Worktree["run"],
     interactive: (options) => interactiveOn(handle, options),
-    createSandbox: async (options) =>
-      sandboxHandle(
-        await invokeTopLevel((call) => handle.createSandbox(call, toNativeOptions(options))),
-      ),
+    createSandbox: (options) => openSandbox(handle, options),
     ...closable(handle, "worktree"),
   };
 };

@@ -19,30 +19,25 @@ export const Output: typeof Api.Output = {
 
 /** One run's `output` option. */
 export class OutputReader {
-  readonly #definition: unknown;
   #value: unknown;
   #cause: unknown;
 
-  constructor(definition: unknown) {
-    this.#definition = definition;
-  }
+  constructor(private readonly definition: unknown) {}
 
   /** The option for Rust, with its schema replaced by a callback. */
   toNative(): unknown {
-    const definition = this.#definition;
+    const { definition } = this;
     if (!isObject(definition)) return definition;
-    const standard = (definition.schema as Partial<Api.StandardSchemaV1> | undefined)?.[
-      "~standard"
-    ];
+    const schema = definition.schema as Partial<Api.StandardSchemaV1> | undefined;
+    const standard = schema?.["~standard"];
     const check = standard && (([json]: [string]) => this.#check(standard, json));
     // A function that is no Standard Schema must not pass for the callback.
-    const other = typeof definition.schema === "function" ? {} : definition.schema;
-    return { ...definition, schema: check ?? other };
+    return { ...definition, schema: check ?? (typeof schema === "function" ? {} : schema) };
   }
 
   /** The fields that the result gains. */
   fields(tags: Record<string, string>): PlainObject {
-    const definition = this.#definition;
+    const { definition } = this;
     if (!isObject(definition)) return {};
     if (definition._tag === "object") return { output: this.#value };
     if (definition._tag === "string") return { output: tags[definition.tag as string] };
@@ -74,8 +69,8 @@ export class OutputReader {
 }
 
 /**
- * A `SyntaxError` quotes a few characters of the text, too few to be recognised as part of a secret.
- * So the error is made from the redacted text.
+ * A `SyntaxError` quotes a few characters of the text, too few to be recognised as part of a
+ * secret. So the error is made from the redacted text.
  */
 function redactedSyntaxError(json: string): Error {
   try {

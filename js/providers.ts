@@ -1,6 +1,6 @@
 // The sandbox providers, as plain objects.
 import type * as Api from "../index.js";
-import { type BuiltInProvider, binding, type Outcome } from "./binding.js";
+import { binding } from "./binding.js";
 import { invoke, newCall } from "./call.js";
 import { currentLaunch, implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
@@ -9,12 +9,10 @@ import { retain } from "./shutdown.js";
 
 type Provider = Api.BuiltProvider<Api.IsolatedCreateOptions, Api.SandboxHandle>;
 
-/** Turns one of the addon's provider factories into a public one. */
-export function providerFactory(
-  make: (options: unknown) => Outcome<BuiltInProvider>,
-): (options?: Pick<Api.NoSandboxOptions, "env">) => Provider {
+/** The public factory of that name, such as `docker`. */
+export function providerFactory(name: string): (options?: Api.SandboxOptions) => Provider {
   return (options) => {
-    const provider = unwrap(make(options));
+    const provider = unwrap(binding.builtInProvider(newCall(), name, options));
     async function create<Handle>(request: unknown): Promise<Handle> {
       const sandbox = await invoke((call) => provider.create(call, request, currentLaunch()));
       retain(sandbox, "provider handle");
@@ -26,11 +24,8 @@ export function providerFactory(
   };
 }
 
-export const docker: typeof Api.docker = providerFactory((options) =>
-  binding.docker(newCall(), options),
-);
-
-export const noSandbox: typeof Api.noSandbox = providerFactory(binding.noSandbox);
+export const docker: typeof Api.docker = providerFactory("docker");
+export const noSandbox: typeof Api.noSandbox = providerFactory("noSandbox");
 
 export const createBindMountSandboxProvider: typeof Api.createBindMountSandboxProvider = (
   config,

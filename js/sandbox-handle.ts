@@ -1,6 +1,7 @@
 // Converts sandbox handles: built-in ones for the user, and the user's own for Rust.
 import type * as Api from "../index.js";
-import { binding, type ExecChannel, type Executor, type RunningSandbox } from "./binding.js";
+import type { Call, ExecChannel, Executor, Pending, RunningSandbox } from "./binding.js";
+import { binding } from "./binding.js";
 import { invoke } from "./call.js";
 import { implementedBy, isObject, method, notify, type PlainObject } from "./methods.js";
 import { release, retain, warn } from "./shutdown.js";
@@ -21,31 +22,24 @@ export function exec(
   return invoker((call) => executor.exec(call, command, native || options), signalOf(options));
 }
 
-export function builtInHandle(
-  sandbox: RunningSandbox,
-  invoker = invoke,
-): Required<Api.SandboxHandle> & Api.BindMountSandboxHandle {
-  const info = Object.entries(sandbox.info).filter(([, value]) => value !== undefined);
+const withoutUndefined = <T extends object>(object: T): T =>
+  Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
+
+type BuiltInHandle = Required<Api.SandboxHandle> & Api.BindMountSandboxHandle;
+
+export function builtInHandle(sandbox: RunningSandbox, invoker = invoke): BuiltInHandle {
+  const interactiveExec: Api.NoSandboxHandle["interactiveExec"] = async (args, options) => {
+    const start = (call: Call): Pending<number> =>
+      withTerminal(call, (tty) => sandbox.interactiveExec(call, args, options.cwd, tty), options);
+    return { exitCode: await invoker(start, signalOf(options)) };
+  };
   return {
-    ...(Object.fromEntries(info) as RunningSandbox["info"]),
-    ...implementedBy(sandbox, {
-      exec: (command: string, options?: Api.ExecOptions) =>
-        exec(invoker, sandbox, command, options),
-      interactiveExec: async (args: string[], options: Api.InteractiveExecOptions) => ({
-        exitCode: await invoker(
-          (call) =>
-            withTerminal(
-              call,
-              (tty) => sandbox.interactiveExec(call, args, options.cwd, tty),
-              options,
-            ),
-          signalOf(options),
-        ),
-      }),
-      copyFileIn: (from: string, to: string) =>
-        invoker((call) => sandbox.copyFileIn(call, from, to)),
-      copyFileOut: (from: string, to: string) =>
-        invoker((call) => sandbox.copyFileOut(call, from, to)),
+    ...withoutUndefined(sandbox.info),
+    ...implementedBy<Omit<BuiltInHandle, "worktreePath" | "close">>(sandbox, {
+      exec: (command, options) => exec(invoker, sandbox, command, options),
+      interactiveExec,
+      copyFileIn: (from, to) => invoker((call) => sandbox.copyFileIn(call, from, to)),
+      copyFileOut: (from, to) => invoker((call) => sandbox.copyFileOut(call, from, to)),
     }),
     close: () => invoker((call) => sandbox.close(call)).finally(() => release(sandbox)),
   };
@@ -62,30 +56,22 @@ export function userHandle(sandbox: RunningSandbox, key: number | null): unknown
   return original?.copyFileIn ? original : builtInHandle(sandbox);
 }
 
+type ExecArgs = [command: string | string[], options: PlainObject, channel: ExecChannel];
+
 /** A handle that Rust may use but not close. */
 export function toBorrowedHandle(handle: unknown): unknown {
   if (!isObject(handle)) return handle;
   const { worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir } = handle;
   return {
     ...{ worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir },
-    exec: method<[string, PlainObject, ExecChannel]>(
-      handle,
-      "exec",
-      (call, [command, options, channel]) => {
-        const onLine = channel.wantsLines
-          ? (line: unknown) => channel.line(String(line))
-          : undefined;
-        return call(command, withSignal({ ...options, onLine }, channel));
-      },
-    ),
-    interactiveExec: method<[string[], PlainObject, ExecChannel]>(
-      handle,
-      "interactiveExec",
-      (call, [args, options, channel]) => {
-        const { stdin, stdout, stderr } = process;
-        return call(args, withSignal({ ...options, stdin, stdout, stderr }, channel));
-      },
-    ),
+    exec: method<ExecArgs>(handle, "exec", (call, [command, options, channel]) => {
+      const onLine = channel.wantsLines ? (line: unknown) => channel.line(String(line)) : undefined;
+      return call(command, withSignal({ ...options, onLine }, channel));
+    }),
+    interactiveExec: method<ExecArgs>(handle, "interactiveExec", (call, [argv, rest, channel]) => {
+      const { stdin, stdout, stderr } = process;
+      return call(argv, withSignal({ ...rest, stdin, stdout, stderr }, channel));
+    }),
     copyFileIn: method(handle, "copyIn") ?? method(handle, "copyFileIn"),
     copyFileOut: method(handle, "copyFileOut"),
   };
@@ -139,8 +125,7 @@ function withSignal(options: PlainObject, channel: ExecChannel): PlainObject {
     }
     return controller.signal;
   };
-  const given = Object.entries(options).filter(([, value]) => value !== undefined);
-  return Object.defineProperty({ ...Object.fromEntries(given), [SIGNAL]: get }, "signal", { get });
+  return Object.defineProperty({ ...withoutUndefined(options), [SIGNAL]: get }, "signal", { get });
 }
 
 /** An enumerable key for the signal's getter, which survives a spread. */

@@ -9,7 +9,7 @@ export function withoutSecrets(value: unknown): unknown {
   return holdsSecret(value, new Set()) ? redacted(value, new Map()) : value;
 }
 
-/** Whether `value` can be copied. Others, such as an SDK's headers, are redacted as printed text. */
+/** Whether `value` can be copied. Others, such as an SDK's headers, are redacted as text. */
 function isCopyable(value: unknown): value is object {
   if (typeof value !== "object" || value === null) return false;
   const isPlain = [Object.prototype, null].includes(Object.getPrototypeOf(value));
@@ -50,11 +50,8 @@ function redacted(value: unknown, copies: Map<object, object>): unknown {
   copies.set(value, copy);
   for (const [key, member] of members(value)) {
     const enumerable = Object.prototype.propertyIsEnumerable.call(value, key);
-    Object.defineProperty(copy, key, {
-      value: redacted(member, copies),
-      writable: true,
-      enumerable,
-    });
+    const hidden = redacted(member, copies);
+    Object.defineProperty(copy, key, { value: hidden, writable: true, enumerable });
   }
   return copy;
 }

@@ -3,11 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fs } from "./addon.js";
 
 /** Windows has no SIGTERM. Its SIGBREAK is Ctrl-Break, and its SIGHUP the window closing. */
-const SIGNALS = [
-  "SIGINT",
-  process.platform === "win32" ? "SIGBREAK" : "SIGTERM",
-  "SIGHUP",
-] as const;
+const SIGNALS = ["SIGINT", process.platform === "win32" ? "SIGBREAK" : "SIGTERM", "SIGHUP"];
 
 /** How long a signal waits for JavaScript providers to finish starting, sync out and close. */
 const SHUTDOWN_TIMEOUT_MS = 150_000;
@@ -85,11 +81,8 @@ function onSignal(): void {
 }
 
 async function stopAll(): Promise<void> {
-  setTimeout(
-    warn,
-    NOTICE_DELAY_MS,
-    "Waiting for sandboxes to close. Interrupt again to leave them.",
-  );
+  const notice = "Waiting for sandboxes to close. Interrupt again to leave them.";
+  setTimeout(warn, NOTICE_DELAY_MS, notice);
   for (const kind of KINDS) {
     const stopping = [...live.values()].filter((resource) => resource.kind === kind);
     await Promise.allSettled(stopping.map((resource) => resource.stop?.()));

@@ -11,10 +11,10 @@ use crate::options;
 use crate::running_sandbox::ExecCall;
 
 #[napi]
-pub fn run<'a>(call: &'a Call, given: Unknown<'_>) -> Pending<'a, Json> {
-    async_with_options(call, "run()", given, |caller, given| {
-        let (agent_loop, provider) = (options::agent_loop(given)?, options::provider(given)?);
-        let (worktree, prompt) = (options::worktree(given, &provider)?, options::prompt(given)?);
+pub fn run<'a>(call: &'a Call, js: Unknown<'_>) -> Pending<'a> {
+    async_with_options(call, "run()", js, |caller, js| {
+        let (agent_loop, provider) = (options::agent_loop(js)?, options::provider(js)?);
+        let (worktree, prompt) = (options::worktree(js, &provider)?, options::prompt(js)?);
         Ok(async move {
             let run = Box::pin(pipeline::run(&caller, worktree, provider, prompt, agent_loop));
             Ok(Json::of(run.await?))
@@ -23,17 +23,12 @@ pub fn run<'a>(call: &'a Call, given: Unknown<'_>) -> Pending<'a, Json> {
 }
 
 #[napi]
-pub fn interactive<'a>(
-    call: &'a Call,
-    given: Unknown<'_>,
-    terminal: &Terminal,
-) -> Pending<'a, Json> {
-    async_with_options(call, "interactive()", given, |caller, given| {
-        let (provider, terminal) = (options::provider_or_host(given)?, Arc::clone(&terminal.inner));
-        let (worktree, prompt) = (options::worktree(given, &provider)?, options::prompt(given)?);
+pub fn interactive<'a>(call: &'a Call, js: Unknown<'_>, tty: &Terminal) -> Pending<'a> {
+    async_with_options(call, "interactive()", js, |caller, js| {
+        let (provider, tty) = (options::provider_or_host(js)?, Arc::clone(&tty.inner));
+        let (worktree, prompt) = (options::worktree(js, &provider)?, options::prompt(js)?);
         Ok(async move {
-            let session = pipeline::interactive(&caller, worktree, provider, prompt, &terminal);
-            Ok(Json::of(session.await?))
+            Ok(Json::of(pipeline::interactive(&caller, worktree, provider, prompt, &tty).await?))
         })
     })
 }
@@ -55,21 +50,21 @@ pub fn sweep(call: &Call, records: String) -> Pending<'_, ()> {
 }
 
 #[napi]
-pub fn create_sandbox<'a>(call: &'a Call, given: Unknown<'_>) -> Pending<'a, SandboxHandle> {
-    async_with_options(call, "createSandbox()", given, |caller, given| {
-        let worktree = options::worktree_with(given, options::named_branch(given)?)?;
-        let provider = options::provider(given)?;
+pub fn create_sandbox<'a>(call: &'a Call, js: Unknown<'_>) -> Pending<'a, SandboxHandle> {
+    async_with_options(call, "createSandbox()", js, |caller, js| {
+        let worktree = options::worktree_with(js, options::named_branch(js)?)?;
+        let provider = options::provider(js)?;
         Ok(async move {
-            let sandbox = OpenSandbox::create(&caller, worktree, provider).await?;
-            Ok(SandboxHandle { inner: Arc::new(sandbox) })
+            let inner = Arc::new(OpenSandbox::create(&caller, worktree, provider).await?);
+            Ok(SandboxHandle { inner })
         })
     })
 }
 
 #[napi]
-pub fn create_worktree<'a>(call: &'a Call, given: Unknown<'_>) -> Pending<'a, WorktreeHandle> {
-    async_with_options(call, "createWorktree()", given, |caller, given| {
-        let worktree = options::worktree_with(given, options::worktree_strategy(given)?)?;
+pub fn create_worktree<'a>(call: &'a Call, js: Unknown<'_>) -> Pending<'a, WorktreeHandle> {
+    async_with_options(call, "createWorktree()", js, |caller, js| {
+        let worktree = options::worktree_with(js, options::worktree_strategy(js)?)?;
         Ok(async move {
             Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, worktree).await?) })
         })
@@ -89,44 +84,34 @@ impl SandboxHandle {
     }
 
     #[napi]
-    pub fn run<'a>(&self, call: &'a Call, given: Unknown<'_>) -> Pending<'a, Json> {
+    pub fn run<'a>(&self, call: &'a Call, js: Unknown<'_>) -> Pending<'a> {
         let sandbox = Arc::clone(&self.inner);
-        async_with_options(call, "sandbox.run()", given, |caller, given| {
-            let (agent_loop, prompt) = (options::agent_loop(given)?, options::prompt(given)?);
+        async_with_options(call, "sandbox.run()", js, |caller, js| {
+            let (agent_loop, prompt) = (options::agent_loop(js)?, options::prompt(js)?);
             Ok(async move { Ok(Json::of(sandbox.run(&caller, prompt, agent_loop).await?)) })
         })
     }
 
     #[napi]
-    pub fn interactive<'a>(
-        &self,
-        call: &'a Call,
-        given: Unknown<'_>,
-        terminal: &Terminal,
-    ) -> Pending<'a, Json> {
-        let (sandbox, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-        async_with_options(call, "sandbox.interactive()", given, |caller, given| {
-            let prompt = options::prompt(given)?;
-            Ok(async move { Ok(Json::of(sandbox.interactive(&caller, prompt, &terminal).await?)) })
+    pub fn interactive<'a>(&self, call: &'a Call, js: Unknown<'_>, tty: &Terminal) -> Pending<'a> {
+        let (sandbox, tty) = (Arc::clone(&self.inner), Arc::clone(&tty.inner));
+        async_with_options(call, "sandbox.interactive()", js, |caller, js| {
+            let prompt = options::prompt(js)?;
+            Ok(async move { Ok(Json::of(sandbox.interactive(&caller, prompt, &tty).await?)) })
         })
     }
 
     #[napi]
-    pub fn exec<'a>(
-        &self,
-        call: &'a Call,
-        command: Unknown<'_>,
-        given: Unknown<'_>,
-    ) -> Pending<'a, Json> {
+    pub fn exec<'a>(&self, call: &'a Call, command: Unknown<'_>, js: Unknown<'_>) -> Pending<'a> {
         let sandbox = Arc::clone(&self.inner);
-        async_with_options(call, "sandbox.exec()", given, |caller, given| {
-            let exec = ExecCall::read(command, given)?;
+        async_with_options(call, "sandbox.exec()", js, |caller, js| {
+            let exec = ExecCall::read(command, js)?;
             Ok(async move { exec.run(&caller.cancel, |exec| sandbox.exec(&caller, exec)).await })
         })
     }
 
     #[napi]
-    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a, Json> {
+    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a> {
         let sandbox = Arc::clone(&self.inner);
         async_export(call, |caller| Ok(async move { Ok(Json::of(sandbox.close(&caller).await?)) }))
     }
@@ -145,11 +130,11 @@ impl WorktreeHandle {
     }
 
     #[napi]
-    pub fn run<'a>(&self, call: &'a Call, given: Unknown<'_>) -> Pending<'a, Json> {
+    pub fn run<'a>(&self, call: &'a Call, js: Unknown<'_>) -> Pending<'a> {
         let worktree = Arc::clone(&self.inner);
-        async_with_options(call, "worktree.run()", given, |caller, given| {
-            let (agent_loop, prompt) = (options::agent_loop(given)?, options::prompt(given)?);
-            let (provider, hooks) = (options::provider(given)?, options::hooks(given)?);
+        async_with_options(call, "worktree.run()", js, |caller, js| {
+            let (agent_loop, prompt) = (options::agent_loop(js)?, options::prompt(js)?);
+            let (provider, hooks) = (options::provider(js)?, options::hooks(js)?);
             Ok(async move {
                 Ok(Json::of(worktree.run(&caller, provider, hooks, prompt, agent_loop).await?))
             })
@@ -157,19 +142,13 @@ impl WorktreeHandle {
     }
 
     #[napi]
-    pub fn interactive<'a>(
-        &self,
-        call: &'a Call,
-        given: Unknown<'_>,
-        terminal: &Terminal,
-    ) -> Pending<'a, Json> {
-        let (worktree, terminal) = (Arc::clone(&self.inner), Arc::clone(&terminal.inner));
-        async_with_options(call, "worktree.interactive()", given, |caller, given| {
-            let prompt = options::prompt(given)?;
-            let (provider, hooks) = (options::provider_or_host(given)?, options::hooks(given)?);
+    pub fn interactive<'a>(&self, call: &'a Call, js: Unknown<'_>, tty: &Terminal) -> Pending<'a> {
+        let (worktree, tty) = (Arc::clone(&self.inner), Arc::clone(&tty.inner));
+        async_with_options(call, "worktree.interactive()", js, |caller, js| {
+            let prompt = options::prompt(js)?;
+            let (provider, hooks) = (options::provider_or_host(js)?, options::hooks(js)?);
             Ok(async move {
-                let session = worktree.interactive(&caller, provider, hooks, prompt, &terminal);
-                Ok(Json::of(session.await?))
+                Ok(Json::of(worktree.interactive(&caller, provider, hooks, prompt, &tty).await?))
             })
         })
     }
@@ -178,21 +157,21 @@ impl WorktreeHandle {
     pub fn create_sandbox<'a>(
         &self,
         call: &'a Call,
-        given: Unknown<'_>,
+        js: Unknown<'_>,
     ) -> Pending<'a, SandboxHandle> {
         let worktree = Arc::clone(&self.inner);
-        async_with_options(call, "worktree.createSandbox()", given, |caller, given| {
-            let setup = options::setup(given, worktree.timeouts)?;
-            let provider = options::provider(given)?;
+        async_with_options(call, "worktree.createSandbox()", js, |caller, js| {
+            let setup = options::setup(js, worktree.timeouts)?;
+            let provider = options::provider(js)?;
             Ok(async move {
-                let sandbox = worktree.create_sandbox(&caller, provider, setup).await?;
-                Ok(SandboxHandle { inner: Arc::new(sandbox) })
+                let inner = Arc::new(worktree.create_sandbox(&caller, provider, setup).await?);
+                Ok(SandboxHandle { inner })
             })
         })
     }
 
     #[napi]
-    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a, Json> {
+    pub fn close<'a>(&self, call: &'a Call) -> Pending<'a> {
         let worktree = Arc::clone(&self.inner);
         async_export(call, |caller| Ok(async move { Ok(Json::of(worktree.close(&caller).await)) }))
     }

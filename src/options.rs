@@ -120,8 +120,8 @@ pub fn hooks(options: &Js<'_>) -> Result<Hooks> {
 }
 
 fn hook(js: &Js<'_>) -> Result<Hook> {
-    let command =
-        js.object(r#"an object such as { command: "npm ci" }"#)?.get("command")?.string()?;
+    js.object(r#"an object such as { command: "npm ci" }"#)?;
+    let command = js.get("command")?.string()?;
     // Unlike other timeouts, a hook's may be `null` for the default.
     let timeout = |_: &_| js.timeout("timeoutMs", MILLISECONDS, DEFAULT_HOOK_TIMEOUT);
     let timeout = js.optional("timeoutMs", timeout)?.unwrap_or(DEFAULT_HOOK_TIMEOUT);
@@ -162,10 +162,8 @@ fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
 
 pub fn retry(js: &Js<'_>) -> Result<RetryPolicy> {
     js.object("an object such as { attempts: 5 }")?;
-    Ok(RetryPolicy {
-        attempts: js.get("attempts")?.positive_integer()?,
-        max_wait: js.timeout("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)?,
-    })
+    let attempts = js.get("attempts")?.positive_integer()?;
+    Ok(RetryPolicy { attempts, max_wait: js.timeout("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)? })
 }
 
 pub fn budget(js: &Js<'_>) -> Result<Budget> {
@@ -181,13 +179,11 @@ fn logging(js: &Js<'_>) -> Result<Logging> {
     let (kind, verbose) = (js.get("type")?, js.flag("verbose")?);
     match kind.string().as_deref() {
         Ok("stdout") => Ok(Logging { target: LogTarget::Terminal, verbose, observer: None }),
-        Ok("file") => Ok(Logging {
-            target: LogTarget::File(js.get("path")?.non_empty_string()?.into()),
-            observer: js
-                .optional("onAgentStreamEvent", Callback::<()>::read)?
-                .map(|observer| Arc::new(observer) as _),
-            verbose,
-        }),
+        Ok("file") => {
+            let target = LogTarget::File(js.get("path")?.non_empty_string()?.into());
+            let observer = js.optional("onAgentStreamEvent", Callback::<()>::read)?;
+            Ok(Logging { target, verbose, observer: observer.map(|it| Arc::new(it) as _) })
+        }
         _ => Err(kind.invalid(r#""file" or "stdout""#)),
     }
 }
@@ -227,8 +223,7 @@ impl OutputSchema for Callback<Validation> {
 impl FromJs for Validation {
     fn read(js: &Js<'_>) -> Result<Self> {
         let not_json = js.optional("syntaxError", Js::string)?.map(Self::NotJson);
-        Ok(not_json
-            .or(js.optional("issues", Js::string)?.map(Self::Invalid))
-            .unwrap_or(Self::Valid))
+        let invalid = js.optional("issues", Js::string)?.map(Self::Invalid);
+        Ok(not_json.or(invalid).unwrap_or(Self::Valid))
     }
 }

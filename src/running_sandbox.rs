@@ -39,15 +39,10 @@ impl RunningSandbox {
     }
 
     #[napi]
-    pub fn exec<'a>(
-        &self,
-        call: &'a Call,
-        command: Unknown<'_>,
-        options: Unknown<'_>,
-    ) -> Pending<'a, Json> {
+    pub fn exec<'a>(&self, call: &'a Call, command: Unknown<'_>, js: Unknown<'_>) -> Pending<'a> {
         let sandbox = Arc::clone(&self.inner);
-        async_with_options(call, "exec()", options, |caller, options| {
-            let (exec, cancel) = (ExecCall::read(command, options)?, caller.cancel);
+        async_with_options(call, "exec()", js, |caller, js| {
+            let (exec, cancel) = (ExecCall::read(command, js)?, caller.cancel);
             Ok(async move { exec.run(&cancel, |exec| sandbox.exec(exec, &cancel)).await })
         })
     }

@@ -8,7 +8,7 @@ use napi_derive::napi;
 use sandcastle_core::agent::builtin::{claude, codex, copilot, cursor, opencode, pi};
 use sandcastle_core::agent::session::{SessionDirs, SessionStore, SessionTransfer, rewrite};
 use sandcastle_core::agent::{AgentCli, AgentRequest, CommonOptions};
-use sandcastle_core::error::Result;
+use sandcastle_core::error::{Error, Result};
 use sandcastle_core::sandbox::Sandbox;
 use serde_json::json;
 
@@ -18,110 +18,74 @@ use crate::js::{async_export, sync_export, sync_with_options};
 
 const USAGE: &str = "parseSessionUsage";
 const CONTEXT_WINDOW: &str = "parseSessionContextWindow";
+const SESSIONS_DIRS: [&str; 2] = ["hostSessionsDir", "sandboxSessionsDir"];
 
-/// How one agent's factory, and the provider object that it returns, differ from the others.
-struct Factory {
-    callee: &'static str,
-    sessions: fn(SessionDirs) -> Arc<dyn SessionStore>,
-    /// The keys of the `sessionStorage` option: the host's folder, and the sandbox's.
-    dir_keys: [&'static str; 2],
-    /// The optional methods that the provider has, for the figures that its sessions hold.
-    session_parsers: &'static [&'static str],
-    can_fork: bool,
+/// Calls the factory of that `name`, such as `claudeCode`.
+#[napi]
+pub fn built_in_agent(name: String, model: Unknown<'_>, js: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    sync_with_options(&format!("{name}()"), js, |js| {
+        js.env()?;
+        Ok(read_agent(&name, Js::new(model, "model").string()?, js)?)
+    })
 }
 
-impl Factory {
-    fn new(callee: &'static str, sessions: fn(SessionDirs) -> Arc<dyn SessionStore>) -> Self {
-        let dir_keys = ["hostSessionsDir", "sandboxSessionsDir"];
-        Self { callee, sessions, dir_keys, session_parsers: &[], can_fork: true }
+fn read_agent(name: &str, model: String, js: &Js<'_>) -> Result<BuiltInAgent> {
+    let captures = js.optional("captureSessions", Js::boolean)?.unwrap_or(true);
+    let storage = js.get("sessionStorage")?;
+    let dirs = |keys: [&str; 2]| {
+        let [host, sandbox] = keys.map(|key| storage.optional(key, Js::string));
+        Ok::<_, Error>(SessionDirs { host: host?.map(PathBuf::from), sandbox: sandbox? })
+    };
+    let extra_args = js.optional_list("extraArgs", Js::string)?;
+    let common = CommonOptions { model: model.clone(), extra_args };
+    let text = |key| js.string_if_set(key);
+    // `parsers` are the provider's optional methods, for the figures that its sessions hold.
+    let (cli, sessions, parsers): (Arc<dyn AgentCli>, _, &[&str]) = match name {
+        "claudeCode" => {
+            let (effort, permission_mode) = (text("effort")?, text("permissionMode")?);
+            let sessions = claude::sessions(dirs(["hostProjectsDir", "sandboxProjectsDir"])?);
+            (Arc::new(claude::ClaudeCode { common, effort, permission_mode }), sessions, &[USAGE])
+        }
+        "codex" => {
+            let auto_review = js.optional("approvalsReviewer", is_auto_review)?.unwrap_or(false);
+            let cli = codex::Codex { common, effort: text("effort")?, auto_review };
+            (Arc::new(cli), codex::sessions(dirs(SESSIONS_DIRS)?), &[USAGE, CONTEXT_WINDOW])
+        }
+        "pi" => {
+            let cli = pi::Pi { common, thinking: text("thinking")? };
+            (Arc::new(cli), pi::sessions(dirs(SESSIONS_DIRS)?), &[])
+        }
+        "cursor" => {
+            let sessions = cursor::sessions(dirs(["hostChatsDir", "sandboxChatsDir"])?);
+            (Arc::new(cursor::Cursor { common }), sessions, &[])
+        }
+        "opencode" => {
+            let (variant, agent) = (text("variant")?, text("agent")?);
+            let sessions = opencode::sessions(dirs(["hostSessionsDir", "sandboxExportDir"])?);
+            (Arc::new(opencode::OpenCode { common, variant, agent }), sessions, &[])
+        }
+        "copilot" => {
+            let cli = copilot::Copilot { common, effort: text("effort")? };
+            (Arc::new(cli), copilot::sessions(dirs(SESSIONS_DIRS)?), &[CONTEXT_WINDOW])
+        }
+        _ => return Err(Error::plain(format!("{name} is not a built-in agent"))),
+    };
+    let info = json!({
+        "name": cli.name(),
+        "captureSessions": captures,
+        "canFork": !matches!(name, "cursor" | "copilot"),
+        "sessionParsers": parsers,
+    });
+    Ok(BuiltInAgent { model, info, cli, sessions })
+}
+
+/// Unlike an effort, this is checked, since a misspelling would silently turn the reviews off.
+fn is_auto_review(js: &Js<'_>) -> Result<bool> {
+    match js.string()?.as_str() {
+        "" | "user" => Ok(false),
+        "auto_review" => Ok(true),
+        _ => Err(js.invalid(r#""user" or "auto_review""#)),
     }
-
-    /// Reads the options that all agents share, and leaves the rest to `read`.
-    fn call<C: AgentCli + 'static>(
-        self,
-        model: Unknown<'_>,
-        options: Unknown<'_>,
-        read: impl FnOnce(CommonOptions, &Js<'_>) -> Result<C>,
-    ) -> Outcome<BuiltInAgent> {
-        sync_with_options(self.callee, options, |options| {
-            options.env()?;
-            let captures = options.optional("captureSessions", Js::boolean)?.unwrap_or(true);
-            let storage = options.get("sessionStorage")?;
-            let [host, sandbox] = self.dir_keys.map(|key| storage.optional(key, Js::string));
-            let dirs = SessionDirs { host: host?.map(PathBuf::from), sandbox: sandbox? };
-            let model = Js::new(model, "model").string()?;
-            let extra_args = options.optional_list("extraArgs", Js::string)?;
-            let cli = Arc::new(read(CommonOptions { model: model.clone(), extra_args }, options)?);
-            let info = json!({
-                "name": cli.name(),
-                "captureSessions": captures,
-                "canFork": self.can_fork,
-                "sessionParsers": self.session_parsers,
-            });
-            Ok(BuiltInAgent { model, info, cli, sessions: (self.sessions)(dirs) })
-        })
-    }
-}
-
-#[napi]
-pub fn claude_code(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let factory = Factory::new("claudeCode()", claude::sessions);
-    let (dir_keys, session_parsers) = (["hostProjectsDir", "sandboxProjectsDir"], &[USAGE]);
-    Factory { dir_keys, session_parsers, ..factory }.call(model, options, |common, options| {
-        let effort = options.string_if_set("effort")?;
-        let permission_mode = options.string_if_set("permissionMode")?;
-        Ok(claude::ClaudeCode { common, effort, permission_mode })
-    })
-}
-
-#[napi]
-pub fn codex(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let factory = Factory::new("codex()", codex::sessions);
-    let session_parsers = &[USAGE, CONTEXT_WINDOW];
-    Factory { session_parsers, ..factory }.call(model, options, |common, options| {
-        // Checked here, since a misspelling would silently turn the reviews off.
-        let key = "approvalsReviewer";
-        let auto_review = match options.string_if_set(key)?.as_deref() {
-            None | Some("user") => false,
-            Some("auto_review") => true,
-            Some(_) => return Err(options.get(key)?.invalid(r#""user" or "auto_review""#)),
-        };
-        Ok(codex::Codex { common, effort: options.string_if_set("effort")?, auto_review })
-    })
-}
-
-#[napi]
-pub fn pi(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    Factory::new("pi()", pi::sessions).call(model, options, |common, options| {
-        Ok(pi::Pi { common, thinking: options.string_if_set("thinking")? })
-    })
-}
-
-#[napi]
-pub fn cursor(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let factory = Factory::new("cursor()", cursor::sessions);
-    let factory =
-        Factory { dir_keys: ["hostChatsDir", "sandboxChatsDir"], can_fork: false, ..factory };
-    factory.call(model, options, |common, _| Ok(cursor::Cursor { common }))
-}
-
-#[napi]
-pub fn opencode(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let factory = Factory::new("opencode()", opencode::sessions);
-    let dir_keys = ["hostSessionsDir", "sandboxExportDir"];
-    Factory { dir_keys, ..factory }.call(model, options, |common, options| {
-        let (variant, agent) = (options.string_if_set("variant")?, options.string_if_set("agent")?);
-        Ok(opencode::OpenCode { common, variant, agent })
-    })
-}
-
-#[napi]
-pub fn copilot(model: Unknown<'_>, options: Unknown<'_>) -> Outcome<BuiltInAgent> {
-    let factory = Factory::new("copilot()", copilot::sessions);
-    let factory = Factory { session_parsers: &[CONTEXT_WINDOW], can_fork: false, ..factory };
-    factory.call(model, options, |common, options| {
-        Ok(copilot::Copilot { common, effort: options.string_if_set("effort")? })
-    })
 }
 
 #[napi]
@@ -143,9 +107,9 @@ pub fn rewrite_session_cwd(jsonl: String, from: String, to: String) -> String {
 pub struct BuiltInAgent {
     pub(crate) model: String,
     /// What the facade needs to build the provider object.
-    pub(super) info: serde_json::Value,
-    pub(super) cli: Arc<dyn AgentCli>,
-    pub(super) sessions: Arc<dyn SessionStore>,
+    info: serde_json::Value,
+    cli: Arc<dyn AgentCli>,
+    sessions: Arc<dyn SessionStore>,
 }
 
 impl BuiltIn for dyn AgentCli {
@@ -169,12 +133,6 @@ fn request(options: Unknown<'_>) -> Result<AgentRequest> {
         fork_session: options.flag("forkSession")?,
         max_budget_usd: options.optional("maxBudgetUsd", Js::positive_number)?,
     })
-}
-
-#[derive(Clone, Copy)]
-enum Direction {
-    ToHost,
-    IntoSandbox,
 }
 
 #[napi]
@@ -223,12 +181,7 @@ impl BuiltInAgent {
     }
 
     #[napi]
-    pub fn read_host_session<'a>(
-        &self,
-        call: &'a Call,
-        cwd: String,
-        id: String,
-    ) -> Pending<'a, Json> {
+    pub fn read_host_session<'a>(&self, call: &'a Call, cwd: String, id: String) -> Pending<'a> {
         let store = Arc::clone(&self.sessions);
         async_export(call, |caller| {
             Ok(async move { Ok(Json::of(store.read(&caller.host, cwd.as_ref(), &id).await?)) })
@@ -236,38 +189,22 @@ impl BuiltInAgent {
     }
 
     #[napi]
-    pub fn find_by_id_on_host<'a>(&self, call: &'a Call, id: String) -> Pending<'a, Json> {
+    pub fn find_by_id_on_host<'a>(&self, call: &'a Call, id: String) -> Pending<'a> {
         let store = Arc::clone(&self.sessions);
         async_export(call, |caller| {
             Ok(async move { Ok(Json::of(store.find(&caller.host, &id).await?)) })
         })
     }
 
+    /// Copies a session to the host, or else into the sandbox.
     #[napi]
-    pub fn capture_to_host<'a>(&self, call: &'a Call, options: Unknown<'_>) -> Pending<'a, ()> {
-        self.transfer(call, options, Direction::ToHost)
-    }
-
-    #[napi]
-    pub fn resume_into_sandbox<'a>(&self, call: &'a Call, options: Unknown<'_>) -> Pending<'a, ()> {
-        self.transfer(call, options, Direction::IntoSandbox)
-    }
-}
-
-impl BuiltInAgent {
-    fn transfer<'a>(
-        &self,
-        call: &'a Call,
-        options: Unknown<'_>,
-        direction: Direction,
-    ) -> Pending<'a, ()> {
+    pub fn transfer<'a>(&self, call: &'a Call, js: Unknown<'_>, to_host: bool) -> Pending<'a, ()> {
         async_export(call, |caller| {
-            let (store, options) = (Arc::clone(&self.sessions), Js::options(options)?);
-            let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&options.get("handle")?)?);
-            let text = |key| options.get(key)?.string();
-            let (host_cwd, sandbox_cwd, id) =
-                (text("hostCwd")?, text("sandboxCwd")?, text("sessionId")?);
-            let fork = options.flag("forkSession")?;
+            let (store, js) = (Arc::clone(&self.sessions), Js::options(js)?);
+            let sandbox: Arc<dyn Sandbox> = Arc::new(JsSandbox::read(&js.get("handle")?)?);
+            let text = |key| js.get(key)?.string();
+            let (host_cwd, sandbox_cwd) = (text("hostCwd")?, text("sandboxCwd")?);
+            let (id, fork) = (text("sessionId")?, js.flag("forkSession")?);
             Ok(async move {
                 let transfer = SessionTransfer {
                     host: &caller.host,
@@ -280,10 +217,8 @@ impl BuiltInAgent {
                     fork,
                     cancel: &caller.cancel,
                 };
-                match direction {
-                    Direction::ToHost => Ok(store.capture(&transfer).await?),
-                    Direction::IntoSandbox => Ok(store.resume(&transfer).await?),
-                }
+                let copy = if to_host { store.capture(&transfer) } else { store.resume(&transfer) };
+                Ok(copy.await?)
             })
         })
     }

@@ -1,20 +1,51 @@
-//! A built-in sandbox provider's `create`, and the options that the providers share.
+//! The built-in sandbox providers: their factories, and their `create`.
 
 use std::sync::Arc;
 
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
-use sandcastle_core::error::Result;
-use sandcastle_core::process::{DEFAULT_TAIL_CHARS, Host};
+use sandcastle_core::error::{Error, Result};
+use sandcastle_core::process::DEFAULT_TAIL_CHARS;
+use sandcastle_core::sandbox::FileSharing::{self, Host, Mounted, Synced};
+use sandcastle_core::sandbox::container::{self, EngineKind};
+use sandcastle_core::sandbox::host::NoSandbox;
 use sandcastle_core::sandbox::mounts::Mount;
-use sandcastle_core::sandbox::{
-    FileSharing, HOME, LaunchRequest, Launcher, NoticeSender, forward_notices,
-};
+use sandcastle_core::sandbox::native::{Mechanism, NativeLauncher};
+use sandcastle_core::sandbox::{HOME, LaunchRequest, Launcher, NoticeSender, forward_notices};
 use serde_json::json;
 
+use super::provider_options::{self as read, keeps_id, user_mounts};
 use crate::custom::launcher::{Launch, tag_of};
-use crate::js::{BuiltIn, Call, Js, Json, Pending, async_export};
+use crate::js::{BuiltIn, Call, Js, Json, Outcome, Pending, async_export, sync_with_options};
 use crate::running_sandbox::RunningSandbox;
+
+/// Calls the factory of that `name`, such as `docker`.
+#[napi]
+pub fn built_in_provider(call: &Call, name: String, js: Unknown<'_>) -> Outcome<BuiltInProvider> {
+    sync_with_options(&format!("{name}()"), js, |js| {
+        let (host, tail_chars) = (&call.caller.host, common_options(js)?);
+        let native = |kind| NativeLauncher::new(kind, host, user_mounts(call, js)?, tail_chars);
+        let container = |engine| read::container(call, js, engine, tail_chars)?.checked();
+        let (files, launcher): (_, Arc<dyn Launcher>) = match name.as_str() {
+            "noSandbox" => (Host, Arc::new(NoSandbox { tail_chars })),
+            "bwrap" => (Mounted, Arc::new(native(Mechanism::Bwrap)?)),
+            "seatbelt" => (Mounted, Arc::new(native(Mechanism::Seatbelt)?)),
+            "docker" => (Mounted, Arc::new(container(EngineKind::Docker)?)),
+            "podman" => {
+                let keep_id = js.optional("userns", keeps_id)?.unwrap_or(true);
+                (Mounted, Arc::new(container(EngineKind::Podman { keep_id })?))
+            }
+            "kubernetes" => (Synced, Arc::new(read::kubernetes(js, tail_chars)?.checked()?)),
+            _ => return Err(Error::plain(format!("{name} is not a built-in provider")).into()),
+        };
+        Ok(BuiltInProvider { name: name.replace("noSandbox", "no-sandbox"), files, launcher })
+    })
+}
+
+#[napi]
+pub fn default_image_name(repo_dir: String) -> String {
+    container::default_image_name(&repo_dir)
+}
 
 /// Checks the options that every provider has, and returns `maxOutputTailChars`.
 pub fn common_options(options: &Js<'_>) -> Result<usize> {
@@ -23,17 +54,9 @@ pub fn common_options(options: &Js<'_>) -> Result<usize> {
     Ok(options.optional("maxOutputTailChars", read)?.map_or(DEFAULT_TAIL_CHARS, |n| n as usize))
 }
 
-pub fn user_mounts(call: &Call, options: &Js<'_>) -> Result<Vec<Mount>> {
-    options.optional_list("mounts", |js| {
-        let path = |key| js.get(key)?.non_empty_string();
-        let (host_path, sandbox_path) = (path("hostPath")?, path("sandboxPath")?);
-        Mount::resolve(&call.caller.host, &host_path, &sandbox_path, js.flag("readonly")?)
-    })
-}
-
 #[napi]
 pub struct BuiltInProvider {
-    name: &'static str,
+    name: String,
     files: FileSharing,
     launcher: Arc<dyn Launcher>,
 }
@@ -50,7 +73,7 @@ impl BuiltInProvider {
     #[napi(getter)]
     pub fn info(&self) -> Json {
         let mut info = json!({ "tag": tag_of(self.files), "name": self.name });
-        if self.files == FileSharing::Mounted {
+        if self.files == Mounted {
             info["sandboxHomedir"] = HOME.into();
         }
         Json::of(info)
@@ -68,48 +91,40 @@ impl BuiltInProvider {
         let launcher = Arc::clone(&self.launcher);
         async_export(call, |caller| {
             let (sender, notices) = tokio::sync::mpsc::unbounded_channel();
-            let request = self.request(&Js::options(options)?, &caller.host, sender)?;
-            let wrapper = launch.and_then(|launch| launch.wrapping(self.files, &request));
+            let request = self.request(&Js::options(options)?, call, sender)?;
+            let pending = launch.and_then(|launch| launch.inner.upgrade());
+            let wrapper = pending.filter(|launch| launch.wraps(self.files, &request));
             Ok(async move {
-                if let Some(wrapper) = wrapper {
-                    return Ok(RunningSandbox {
-                        inner: wrapper.launch(&*launcher, request).await?,
-                    });
-                }
-                let show = |notice: &str| caller.console.err(format!("{notice}\n"));
-                let launch = launcher.launch(request, &caller.cancel);
-                Ok(RunningSandbox { inner: forward_notices(notices, show, launch).await? })
+                let (console, cancel) = (&caller.console, &caller.cancel);
+                let show = |notice: &str| console.err(format!("{notice}\n"));
+                let inner = match wrapper {
+                    Some(wrapper) => wrapper.launch(&*launcher, request).await?,
+                    None => {
+                        forward_notices(notices, show, launcher.launch(request, cancel)).await?
+                    }
+                };
+                Ok(RunningSandbox { inner })
             })
         })
     }
-}
 
-impl BuiltInProvider {
-    pub fn new(name: &'static str, files: FileSharing, launcher: impl Launcher + 'static) -> Self {
-        Self { name, files, launcher: Arc::new(launcher) }
-    }
-
-    fn request(
-        &self,
-        options: &Js<'_>,
-        host: &Arc<Host>,
-        notices: NoticeSender,
-    ) -> Result<LaunchRequest> {
+    fn request(&self, js: &Js<'_>, call: &Call, notices: NoticeSender) -> Result<LaunchRequest> {
+        let host = &call.caller.host;
         let mount = |js: &Js<'_>| {
             let host_path = host.resolve(js.get("hostPath")?.string()?);
             let sandbox_path = js.get("sandboxPath")?.string()?;
             Ok(Mount { host_path, sandbox_path, readonly: js.flag("readonly")? })
         };
-        let path = options.get("worktreePath")?;
+        let path = js.get("worktreePath")?;
         // An isolated provider's `create` is given no worktree.
-        let has_none = self.files == FileSharing::Synced && path.is_absent();
+        let has_none = self.files == Synced && path.is_absent();
         let worktree_path = host.resolve(if has_none { ".".into() } else { path.string()? });
-        let host_repo_path = options.optional("hostRepoPath", Js::string)?;
+        let host_repo_path = js.optional("hostRepoPath", Js::string)?;
         Ok(LaunchRequest {
             host: Arc::clone(host),
             host_repo_path: host_repo_path.map_or_else(|| worktree_path.clone(), Into::into),
-            mounts: options.optional_list("mounts", mount)?,
-            env: options.env()?,
+            mounts: js.optional_list("mounts", mount)?,
+            env: js.env()?,
             repo: None,
             git: None,
             interactive: false,

@@ -44,7 +44,7 @@ struct JsDriver {
 }
 
 /// Has the facade wrap what a method threw, so that the error can carry the run's partial result.
-fn as_provider_error(mut error: Error) -> Error {
+fn provider_error(mut error: Error) -> Error {
     if *error.kind == ErrorKind::Thrown {
         *error.kind = ErrorKind::Provider;
     }
@@ -56,18 +56,14 @@ impl AgentDriver for JsDriver {
     async fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
         match &self.print {
             Method::BuiltIn(cli) => cli.print_command(request),
-            Method::Js(callback) => {
-                callback.call(Json::of([request])).await.map_err(as_provider_error)
-            }
+            Method::Js(js) => js.call(Json::of([request])).await.map_err(provider_error),
         }
     }
 
     async fn interactive_args(&self, request: &AgentRequest) -> Result<Vec<String>> {
         match &self.interactive {
             Some(Method::BuiltIn(cli)) => Ok(cli.interactive_args(request)),
-            Some(Method::Js(callback)) => {
-                callback.call(Json::of([request])).await.map_err(as_provider_error)
-            }
+            Some(Method::Js(js)) => js.call(Json::of([request])).await.map_err(provider_error),
             None => Ok(Vec::new()),
         }
     }
@@ -85,8 +81,8 @@ impl AgentDriver for JsDriver {
     ) -> Result<Vec<Vec<AgentEvent>>> {
         match &self.parse {
             Method::BuiltIn(cli) => Ok(cli.read_lines(lines, meter)),
-            Method::Js(callback) => {
-                let parsed = callback.call(Json::of(lines)).await.map_err(as_provider_error)?;
+            Method::Js(js) => {
+                let parsed = js.call(Json::of(lines)).await.map_err(provider_error)?;
                 if let Some(cli) = self.builtin_cli() {
                     lines.iter().for_each(|line| meter.read(&cli.decode(line)));
                 }
@@ -102,12 +98,12 @@ impl AgentDriver for JsDriver {
     async fn session_stats(&self, session: &str) -> Result<(Option<Usage>, Option<ContextWindow>)> {
         let usage = match &self.usage {
             Some(Method::BuiltIn(cli)) => cli.session_usage(session),
-            Some(Method::Js(callback)) => callback.call(Json::of([session])).await?,
+            Some(Method::Js(js)) => js.call(Json::of([session])).await?,
             None => None,
         };
         let context_window = match &self.context_window {
             Some(Method::BuiltIn(cli)) => cli.session_context_window(session),
-            Some(Method::Js(callback)) => callback.call(Json::of([session])).await?,
+            Some(Method::Js(js)) => js.call(Json::of([session])).await?,
             None => None,
         };
         Ok((usage, context_window))
@@ -181,9 +177,7 @@ impl FromJs for Usage {
 
 impl FromJs for ContextWindow {
     fn read(js: &Js<'_>) -> Result<Self> {
-        Ok(Self {
-            tokens: finite_number(js, "tokens")?.unwrap_or_default(),
-            limit: finite_number(js, "limit")?,
-        })
+        let tokens = finite_number(js, "tokens")?.unwrap_or_default();
+        Ok(Self { tokens, limit: finite_number(js, "limit")? })
     }
 }

@@ -6,10 +6,9 @@ use async_trait::async_trait;
 use napi_derive::napi;
 use sandcastle_core::cancel::{self, Cancel, Timeout};
 use sandcastle_core::error::Result;
+use sandcastle_core::sandbox::FileSharing::{self, Host, Mounted, Synced};
 use sandcastle_core::sandbox::wrapped::WrappedLaunch;
-use sandcastle_core::sandbox::{
-    Capabilities, FileSharing, LaunchRequest, Launcher, Provider, Sandbox,
-};
+use sandcastle_core::sandbox::{Capabilities, LaunchRequest, Launcher, Provider, Sandbox};
 use serde_json::json;
 
 use super::sandbox::JsSandbox;
@@ -17,9 +16,9 @@ use crate::js::{Callback, Js, Json, Method};
 
 pub fn tag_of(files: FileSharing) -> &'static str {
     match files {
-        FileSharing::Host => "none",
-        FileSharing::Mounted => "bind-mount",
-        FileSharing::Synced => "isolated",
+        Host => "none",
+        Mounted => "bind-mount",
+        Synced => "isolated",
     }
 }
 
@@ -63,9 +62,8 @@ impl Launcher for JsLauncher {
 
 impl JsLauncher {
     async fn start(&self, launch: &Arc<WrappedLaunch>) -> Result<Arc<dyn Sandbox>> {
-        let options = self.create_options(&launch.request);
-        let (create, args) =
-            (self.create.clone(), (options, Launch { inner: Arc::downgrade(launch) }));
+        let args = (self.create_options(&launch.request), Launch { inner: Arc::downgrade(launch) });
+        let create = self.create.clone();
         let (mut sandbox, launched) = launch.create(async move { create.call(args).await }).await?;
         if let Err(error) = sandbox.adopt(launch, launched.as_deref()).await {
             sandbox.close().await.ok();
@@ -77,15 +75,15 @@ impl JsLauncher {
     fn create_options(&self, request: &LaunchRequest) -> Json {
         let LaunchRequest { worktree_path, host_repo_path, mounts, env, interactive, .. } = request;
         Json::of(match self.files {
-            FileSharing::Host => json!({ "worktreePath": worktree_path, "env": env }),
-            FileSharing::Mounted => json!({
+            Host => json!({ "worktreePath": worktree_path, "env": env }),
+            Mounted => json!({
                 "worktreePath": worktree_path,
                 "hostRepoPath": host_repo_path,
                 "mounts": mounts,
                 "env": env,
             }),
-            FileSharing::Synced if *interactive => json!({ "env": env, "interactive": true }),
-            FileSharing::Synced => json!({ "env": env }),
+            Synced if *interactive => json!({ "env": env, "interactive": true }),
+            Synced => json!({ "env": env }),
         })
     }
 }
@@ -93,16 +91,5 @@ impl JsLauncher {
 /// A pending call of a user's `create`. The facade passes it to any built-in `create` inside.
 #[napi]
 pub struct Launch {
-    inner: Weak<WrappedLaunch>,
-}
-
-impl Launch {
-    /// The launch, if it is still pending and wraps this built-in one.
-    pub(crate) fn wrapping(
-        &self,
-        files: FileSharing,
-        request: &LaunchRequest,
-    ) -> Option<Arc<WrappedLaunch>> {
-        self.inner.upgrade().filter(|launch| launch.wraps(files, request))
-    }
+    pub(crate) inner: Weak<WrappedLaunch>,
 }

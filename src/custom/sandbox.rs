@@ -26,6 +26,9 @@ const CLOSE_TIMEOUT: Timeout = Timeout::seconds(60.0);
 /// How long `close` may take once the call is aborted.
 const ABORTED_CLOSE_TIMEOUT: Timeout = Timeout::seconds(5.0);
 
+/// How long a provider that read `signal` gets to kill a cancelled command.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct JsSandbox {
     /// The key under which the facade keeps the user's handle.
     pub key: Option<u32>,
@@ -97,16 +100,11 @@ impl JsSandbox {
         info.streams_stdin = exec.is_some_and(|sandbox| sandbox.info().streams_stdin);
         if launch.files == FileSharing::Synced {
             info.has_own_programs = true;
-            self.find_home(&launch.cancel).await?;
-        }
-        Ok(())
-    }
-
-    /// Asks for `$HOME`, where sessions are kept, since an isolated handle need not declare it.
-    async fn find_home(&mut self, cancel: &Cancel) -> Result<()> {
-        if self.info.home.is_none() {
-            let printed = self.exec(Exec::new(r#"echo "$HOME""#), cancel).await?.stdout;
-            self.info.home = Some(printed.trim().to_owned()).filter(|home| home.starts_with('/'));
+            // Sessions are kept in the home folder, which an isolated handle need not declare.
+            if info.home.is_none() {
+                let home = self.exec(Exec::new(r#"echo "$HOME""#), &launch.cancel).await?.stdout;
+                self.info.home = Some(home.trim().to_owned()).filter(|home| home.starts_with('/'));
+            }
         }
         Ok(())
     }
@@ -117,10 +115,8 @@ impl JsSandbox {
     }
 
     async fn env_file(&self, env: &Env, cancel: &Cancel) -> Result<EnvFile> {
-        match &self.env_loader {
-            Some(loader) => loader.write(self, env, cancel).await,
-            None => Ok(EnvFile::default()),
-        }
+        let Some(loader) = &self.env_loader else { return Ok(EnvFile::default()) };
+        loader.write(self, env, cancel).await
     }
 }
 
@@ -152,18 +148,15 @@ impl Sandbox for JsSandbox {
     }
 
     async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
-        let callback = match &self.interactive {
-            Some(Method::BuiltIn(sandbox)) => return sandbox.interactive(exec, cancel).await,
-            Some(Method::Js(callback)) => callback,
-            None => {
-                return Err(Error::plain("the sandbox provider does not support interactiveExec"));
-            }
+        let missing = || Error::plain("the sandbox provider does not support interactiveExec");
+        let callback = match self.interactive.as_ref().ok_or_else(missing)? {
+            Method::BuiltIn(sandbox) => return sandbox.interactive(exec, cancel).await,
+            Method::Js(callback) => callback,
         };
         let env_file = self.env_file(&exec.env, cancel).await?;
         let prelude = &env_file.prelude;
-        let loader = ["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
-        let argv: Vec<String> =
-            loader.into_iter().filter(|_| !prelude.is_empty()).chain(exec.argv).collect();
+        let loader = vec!["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
+        let argv = if prelude.is_empty() { exec.argv } else { [loader, exec.argv].concat() };
         let args = (Json::of(argv), Json::of(json!({ "cwd": exec.cwd })));
         Ok(call_exec(callback, args, None, cancel).await?.0)
     }
@@ -171,18 +164,14 @@ impl Sandbox for JsSandbox {
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         match self.copy_in.as_ref().ok_or_else(|| missing_method("copyFileIn"))? {
             Method::BuiltIn(sandbox) => sandbox.copy_file_in(from, to, cancel).await,
-            Method::Js(callback) => {
-                unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
-            }
+            Method::Js(js) => unless_cancelled(cancel, js.call(Json::of((from, to)))).await?,
         }
     }
 
     async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
         match self.copy_out.as_ref().ok_or_else(|| missing_method("copyFileOut"))? {
             Method::BuiltIn(sandbox) => sandbox.copy_file_out(from, to, cancel).await,
-            Method::Js(callback) => {
-                unless_cancelled(cancel, callback.call(Json::of((from, to)))).await?
-            }
+            Method::Js(js) => unless_cancelled(cancel, js.call(Json::of((from, to)))).await?,
         }
     }
 
@@ -239,9 +228,6 @@ impl FromJs for Output {
     }
 }
 
-/// How long a provider that read `signal` gets to kill a cancelled command.
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// A command, its options, and its channel.
 type ExecArgs = (Json, Json, ExecChannel);
 
@@ -281,7 +267,7 @@ impl ExecChannel {
 
 async fn call_exec<R: FromJs>(
     callback: &Callback<R, ExecArgs>,
-    args: (Json, Json),
+    (command, options): (Json, Json),
     lines: Option<LineSender>,
     cancel: &Cancel,
 ) -> Result<R> {
@@ -297,7 +283,7 @@ async fn call_exec<R: FromJs>(
     };
     let call = async {
         let _finished = finished.drop_guard_ref();
-        let mut call = std::pin::pin!(callback.call((args.0, args.1, channel)));
+        let mut call = std::pin::pin!(callback.call((command, options, channel)));
         let result = unless_cancelled(cancel, &mut call).await;
         // A provider that never read the signal won't stop, so there is nothing to wait for.
         if result.is_err() && is_watched.load(Ordering::SeqCst) {

@@ -49,13 +49,12 @@ impl JsSessionStore {
 }
 
 fn required<'a, M>(method: &'a Option<M>, name: &str) -> Result<&'a M> {
-    method
-        .as_ref()
-        .ok_or_else(|| Error::plain(format!("agent.sessionStorage.{name} must be a function")))
+    let missing = || Error::plain(format!("agent.sessionStorage.{name} must be a function"));
+    method.as_ref().ok_or_else(missing)
 }
 
-async fn call_transfer(
-    callback: &Callback<(), TransferArgs>,
+async fn run_transfer(
+    js: &Callback<(), TransferArgs>,
     transfer: &SessionTransfer<'_>,
 ) -> Result<()> {
     let mut fields = json!({
@@ -69,7 +68,7 @@ async fn call_transfer(
     let any: &dyn Any = &**transfer.sandbox;
     let key = any.downcast_ref::<JsSandbox>().and_then(|sandbox| sandbox.key);
     let sandbox = RunningSandbox { inner: Arc::clone(transfer.sandbox) };
-    unless_cancelled(transfer.cancel, callback.call((Json::of(fields), sandbox, key))).await?
+    unless_cancelled(transfer.cancel, js.call((Json::of(fields), sandbox, key))).await?
 }
 
 #[async_trait]
@@ -77,22 +76,20 @@ impl SessionStore for JsSessionStore {
     async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         match required(&self.capture, "captureToHost")? {
             Method::BuiltIn(store) => store.capture(transfer).await,
-            Method::Js(callback) => call_transfer(callback, transfer).await,
+            Method::Js(js) => run_transfer(js, transfer).await,
         }
     }
 
     async fn resume(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         match required(&self.resume, "resumeIntoSandbox")? {
             Method::BuiltIn(store) => store.resume(transfer).await,
-            Method::Js(callback) => call_transfer(callback, transfer).await,
+            Method::Js(js) => run_transfer(js, transfer).await,
         }
     }
 
     async fn relocate(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        match self.built_in_store() {
-            Some(store) => store.relocate(transfer).await,
-            None => Ok(()),
-        }
+        let Some(store) = self.built_in_store() else { return Ok(()) };
+        store.relocate(transfer).await
     }
 
     async fn export(&self, transfer: &SessionTransfer<'_>) -> Result<Option<PathBuf>> {
@@ -103,46 +100,40 @@ impl SessionStore for JsSessionStore {
     }
 
     async fn delete_imported(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
-        match self.built_in_store() {
-            Some(store) => store.delete_imported(transfer).await,
-            None => Ok(()),
-        }
+        let Some(store) = self.built_in_store() else { return Ok(()) };
+        store.delete_imported(transfer).await
     }
 
     async fn read_in_place(&self, host: &Host, id: &str) -> Result<Option<String>> {
-        match self.built_in_store() {
-            Some(store) => store.read_in_place(host, id).await,
-            None => Ok(None),
-        }
+        let Some(store) = self.built_in_store() else { return Ok(None) };
+        store.read_in_place(host, id).await
     }
 
     async fn path(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<PathBuf>> {
         match required(&self.path, "hostSessionFilePath")? {
             Method::BuiltIn(store) => store.path(host, cwd, id).await,
-            Method::Js(callback) => {
-                Ok(callback.call(Json::of((cwd, id))).await?.map(PathBuf::from))
-            }
+            Method::Js(js) => Ok(js.call(Json::of((cwd, id))).await?.map(PathBuf::from)),
         }
     }
 
     async fn find(&self, host: &Host, id: &str) -> Result<SessionLookup> {
         match required(&self.find, "findByIdOnHost")? {
             Method::BuiltIn(store) => store.find(host, id).await,
-            Method::Js(callback) => callback.call(Json::of([id])).await,
+            Method::Js(js) => js.call(Json::of([id])).await,
         }
     }
 
     async fn exists(&self, host: &Host, cwd: &Path, id: &str) -> Result<bool> {
         match required(&self.exists, "existsOnHost")? {
             Method::BuiltIn(store) => store.exists(host, cwd, id).await,
-            Method::Js(callback) => callback.call(Json::of((cwd, id))).await,
+            Method::Js(js) => js.call(Json::of((cwd, id))).await,
         }
     }
 
     async fn read(&self, host: &Host, cwd: &Path, id: &str) -> Result<Option<String>> {
         match required(&self.read, "readHostSession")? {
             Method::BuiltIn(store) => store.read(host, cwd, id).await,
-            Method::Js(callback) => callback.call(Json::of((cwd, id))).await,
+            Method::Js(js) => js.call(Json::of((cwd, id))).await,
         }
     }
 }

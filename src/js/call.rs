@@ -12,6 +12,7 @@ use sandcastle_core::events::Console;
 use sandcastle_core::process::{self, CleanupRegistry, Sweeper, os};
 use sandcastle_core::run::Caller;
 use sandcastle_core::secrets;
+use tokio::time::timeout;
 
 use super::callback::Callback;
 use super::value::{Js, Json};
@@ -53,9 +54,7 @@ impl NodeThread {
 }
 
 fn clean_up(registry: &CleanupRegistry) -> Vec<String> {
-    block_on(async {
-        tokio::time::timeout(EXIT_TIMEOUT, registry.run_all()).await.unwrap_or_default()
-    })
+    block_on(async { timeout(EXIT_TIMEOUT, registry.run_all()).await }).unwrap_or_default()
 }
 
 /// Reads what `encode()` in `js/host.ts` writes.
@@ -94,8 +93,8 @@ pub struct Call {
 impl Call {
     #[napi(constructor, catch_unwind)]
     pub fn new(env: &Env, snapshot: &HostSnapshot, has_colour: bool) -> Self {
-        let console = Arc::new(JsConsole::new(snapshot.write.clone(), has_colour));
-        let host = Arc::clone(&snapshot.host);
+        let (host, write) = (Arc::clone(&snapshot.host), snapshot.write.clone());
+        let console = Arc::new(JsConsole { write, has_colour, needs_flush: false.into() });
         let cancel = host.cleanup.exiting.child_token();
         Self { caller: Caller { host, console, cancel }, env: *env }
     }
@@ -114,10 +113,6 @@ struct JsConsole {
 }
 
 impl JsConsole {
-    pub fn new(write: Callback<()>, has_colour: bool) -> Self {
-        Self { write, has_colour, needs_flush: AtomicBool::new(false) }
-    }
-
     fn send(&self, stream: &str, text: &str) {
         self.write.send(Json::of([stream, &secrets::redact(text)]));
         self.needs_flush.store(true, Ordering::SeqCst);

@@ -58,9 +58,7 @@ impl<R: FromJs, A: ToNapiValue + 'static> Callback<R, A> {
             }),
             // Wait for an abort or a timeout, so that the outcome doesn't depend on when GC runs.
             Err(error) if error.reason == PROMISE_COLLECTED => std::future::pending().await,
-            Err(thrown) => {
-                Err(Error::new(ErrorKind::Thrown, thrown.reason.clone()).caused_by(thrown))
-            }
+            Err(thrown) => Err(Error::new(ErrorKind::Thrown, &thrown.reason).caused_by(thrown)),
         }
     }
 
@@ -83,8 +81,8 @@ pub trait BuiltIn {
 
 impl<B: BuiltIn + ?Sized, R: FromJs, A: ToNapiValue + 'static> Method<B, R, A> {
     pub fn read(js: &Js<'_>) -> Result<Self> {
-        B::from_instance(js)
-            .map_or_else(|| Callback::read(js).map(Self::Js), |owner| Ok(Self::BuiltIn(owner)))
+        let built_in = B::from_instance(js).map(Self::BuiltIn);
+        built_in.map_or_else(|| Callback::read(js).map(Self::Js), Ok)
     }
 
     pub fn built_in(&self) -> Option<&B> {

@@ -18,7 +18,7 @@ use super::call::Call;
 use super::value::{Js, Json};
 
 /// The promise that an asynchronous export returns. It never rejects.
-pub type Pending<'a, T> = napi::Result<PromiseRaw<'a, Outcome<T>>>;
+pub type Pending<'a, T = Json> = napi::Result<PromiseRaw<'a, Outcome<T>>>;
 
 pub fn sync_export<T>(work: impl FnOnce() -> Result<T, Failure>) -> Outcome<T> {
     let panic = |_| Err(Error::plain("Internal error in Sandcastle, please report it: a panic"))?;
@@ -39,9 +39,8 @@ where
     let work = sync_export(|| start(call.caller.clone()).map(Box::pin)).result;
     call.env.spawn_future(async move {
         // In a task of its own, so that a panic becomes an error.
-        let task =
-            async { tokio::spawn(cancel::scope(&cancel, work?)).await.map_err(Error::from)? };
-        let result: Result<T, Failure> = task.await;
+        let spawn = |work| tokio::spawn(cancel::scope(&cancel, work));
+        let result: Result<T, Failure> = async { spawn(work?).await.map_err(Error::from)? }.await;
         console.flush().await;
         Ok(Outcome::from(result))
     })

@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use napi::bindgen_prelude::{
-    Array, ClassInstance, FromNapiValue, JsObjectValue, Object, ToNapiValue, TypeTag, Unknown,
-};
+use napi::bindgen_prelude::{Array, ClassInstance, Object, Unknown};
+use napi::bindgen_prelude::{FromNapiValue, JsObjectValue, ToNapiValue, TypeTag};
 use napi::{JsValue, ValueType, sys};
 use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
@@ -78,6 +77,10 @@ impl<'env> Js<'env> {
         matches!(self.kind, ValueType::Undefined | ValueType::Null)
     }
 
+    fn is_scalar(&self) -> bool {
+        matches!(self.kind, ValueType::String | ValueType::Number | ValueType::Boolean)
+    }
+
     pub fn is_list(&self) -> bool {
         self.kind == ValueType::Object && self.value.is_array().unwrap_or(false)
     }
@@ -87,15 +90,10 @@ impl<'env> Js<'env> {
         if let Some(tracker) = self.tracker.as_ref().filter(|_| self.is_absent()) {
             tracker.record_missing(&self.name);
         }
-        let excerpt = |text: String| secrets::redact(&text).chars().take(60).collect::<String>();
-        let received = match self.kind {
-            ValueType::String => self.text().map(|text| format!("{:?}", excerpt(text))).ok(),
-            ValueType::Number | ValueType::Boolean | ValueType::Undefined | ValueType::Null => {
-                self.text().ok()
-            }
-            _ => None,
-        };
-        self.invalid_as(expected, received)
+        let excerpt = |text: String| format!("{:?}", format!("{:.60}", secrets::redact(&text)));
+        let show = |text| if self.kind == ValueType::String { excerpt(text) } else { text };
+        let is_shown = self.is_scalar() || self.is_absent();
+        self.invalid_as(expected, is_shown.then(|| self.text().ok()).flatten().map(show))
     }
 
     /// Without `received`, the error shows only the type, as it must for a possible secret.
@@ -258,11 +256,9 @@ impl<'env> Js<'env> {
                 let message = format!("{} has a name that is empty or holds \"=\"", member.name);
                 return Err(Error::plain(message));
             }
-            let is_scalar =
-                matches!(value.kind, ValueType::String | ValueType::Number | ValueType::Boolean);
-            let text = is_scalar.then(|| value.text()).transpose()?.filter(|it| !it.contains('\0'));
+            let text = value.is_scalar().then(|| value.text()).transpose()?;
             let invalid = || value.invalid_as("a string without NUL characters", None);
-            env.insert(key, text.ok_or_else(invalid)?);
+            env.insert(key, text.filter(|text| !text.contains('\0')).ok_or_else(invalid)?);
         }
         secrets::register(&env);
         Ok(env)
@@ -294,18 +290,12 @@ impl ToNapiValue for Json {
             match json.0 {
                 Value::Null => <()>::to_napi_value(env, ()),
                 Value::Bool(flag) => bool::to_napi_value(env, flag),
-                Value::Number(number) => {
-                    f64::to_napi_value(env, number.as_f64().unwrap_or(f64::NAN))
-                }
+                Value::Number(n) => f64::to_napi_value(env, n.as_f64().unwrap_or(f64::NAN)),
                 Value::String(text) => String::to_napi_value(env, text),
-                Value::Array(items) => {
-                    Vec::to_napi_value(env, items.into_iter().map(Self).collect())
-                }
+                Value::Array(list) => Vec::to_napi_value(env, list.into_iter().map(Self).collect()),
                 Value::Object(members) => {
                     let mut object = Object::new(&env.into())?;
-                    members
-                        .into_iter()
-                        .try_for_each(|(key, value)| object.set(key, Self(value)))?;
+                    members.into_iter().try_for_each(|(key, it)| object.set(key, Self(it)))?;
                     Object::to_napi_value(env, object)
                 }
             }

@@ -15,6 +15,8 @@ use crate::process::shell::quote;
 use crate::process::{Env, Host, Output, Stdin, os};
 
 const DELIVERY_TIMEOUT: Timeout = Timeout::seconds(30.0);
+const NOT_DELIVERED: &str = "cannot pass the agent's env. The sandbox needs mktemp, and the \
+    provider a working copy into it or `stdin`. Or set the variables in the provider's env";
 
 #[derive(Default)]
 pub struct EnvFile {
@@ -56,12 +58,8 @@ impl EnvLoader {
         os::set_mode(&file, 0o644).at("write", &file)?;
 
         let deliver = |cancel| async move { self.deliver(sandbox, &file, exports, &cancel).await };
-        let inside = DELIVERY_TIMEOUT.run(cancel, deliver).await?.flatten().ok_or_else(|| {
-            Error::plain(
-                "cannot pass the agent's env. The sandbox needs mktemp, and the provider a working \
-                 copy into it or `stdin`. Or set the variables in the provider's env",
-            )
-        })?;
+        let inside = DELIVERY_TIMEOUT.run(cancel, deliver).await?.flatten();
+        let inside = inside.ok_or_else(|| Error::plain(NOT_DELIVERED))?;
         let is_on_host = Path::new(&inside) == folder.path();
         let inside = quote(&inside);
         Ok(EnvFile {

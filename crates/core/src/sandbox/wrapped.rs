@@ -29,8 +29,8 @@ pub struct WrappedLaunch {
 
 impl WrappedLaunch {
     pub fn new(request: LaunchRequest, files: FileSharing, cancel: &Cancel) -> Self {
-        let (cancel, (launching, slow, started, failure)) =
-            (cancel.child_token(), Default::default());
+        let (launching, slow, started, failure) = Default::default();
+        let cancel = cancel.child_token();
         let launch = Self { request, cancel, files, launching, slow, started, failure };
         // A tracker's `wait` returns only once it is closed. A closed tracker still tracks.
         launch.launching.close();
@@ -72,12 +72,12 @@ impl WrappedLaunch {
         launched.inspect(|sandbox| self.started.lock().push(Arc::clone(sandbox)))
     }
 
-    /// Awaits the user's `create`. Returns its handle, and the last built-in sandbox that it started.
+    /// Awaits the user's `create`. Returns its handle, and the last built-in sandbox it started.
     pub async fn create<T: Send + 'static>(
         &self,
         create: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<(T, Option<Arc<dyn Sandbox>>)> {
-        // `create` can't be interrupted. A handle that arrives too late is dropped, which closes it.
+        // `create` can't be interrupted. A handle that arrives late is dropped, which closes it.
         let Ok(created) = unless_cancelled(&self.cancel, tokio::spawn(create)).await else {
             // The wrapper may never return the sandboxes that it has started.
             self.launching.wait().await;
@@ -118,14 +118,10 @@ impl WrappedLaunch {
             started = &mut start => return started,
             () = timed_out => self.cancel.cancel(),
         }
-        match start.await {
-            Err(_) if !outer.is_cancelled() => Err(Error::new(
-                ErrorKind::ContainerStartTimeout { timeout_ms: START_TIMEOUT.ms },
-                format!(
-                    "Sandbox container start timed out after {START_TIMEOUT} (provider '{provider}')"
-                ),
-            )),
-            started => started,
-        }
+        let kind = ErrorKind::ContainerStartTimeout { timeout_ms: START_TIMEOUT.ms };
+        let message = format!(
+            "Sandbox container start timed out after {START_TIMEOUT} (provider '{provider}')"
+        );
+        start.await.map_err(|it| if outer.is_cancelled() { it } else { Error::new(kind, message) })
     }
 }
