@@ -6,7 +6,7 @@ use std::time::Instant;
 use backon::Retryable;
 use futures_util::TryFutureExt;
 
-use super::api::cluster::Cluster;
+use super::api::Cluster;
 use super::api::socket::{ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
 use super::{BACKOFF, LEASE, status};
 use crate::cancel::Cancel;

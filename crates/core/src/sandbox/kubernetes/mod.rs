@@ -1,25 +1,24 @@
 //! `kubernetes()`: one pod per sandbox, driven through the API server alone.
 //!
 //! The pod's PID 1, `init.sh`, exits unless a `heartbeat` keeps renewing its lease, so a pod can't
-//! outlive its owner for long. `launch` starts a pod, `pod` is the running sandbox, `exec` runs its
-//! commands and `api` talks to the cluster.
+//! outlive its owner for long. `launch` starts a pod, `pod` is the running sandbox, `job` is one of
+//! its commands and `api` talks to the cluster.
 
 mod api;
-mod exec;
 mod heartbeat;
+mod job;
 mod launch;
+mod marker;
 mod options;
 mod pod;
 mod record;
-mod start;
 mod status;
 
 use std::time::Duration;
 
 use backon::{Backoff, ExponentialBuilder};
 
-pub use self::api::ROLE_HINT;
-pub use self::api::role::missing_permissions;
+pub use self::api::{ROLE_HINT, missing_permissions};
 pub use self::options::{KubernetesOptions, START_TIMEOUT};
 pub use self::record::PodRecord;
 

@@ -1,21 +1,33 @@
-//! A running pod, as a [`Sandbox`].
+//! A running pod, as a [`Sandbox`]: running commands in it, and killing them.
+//!
+//! Most run as a [`PodJob`], which survives a dropped connection. A command whose stdin stays open
+//! is attached to one connection instead.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::Retryable;
 
-use super::exec::PodExecutor;
-use super::exec::attached::AttachedInput;
-use super::exec::job::{JobInput, PodProgram};
-use crate::cancel::{Cancel, blocking, unless_cancelled};
+use super::api::socket::{ExecSocket, Frame, HEARTBEAT_INTERVAL};
+use super::heartbeat::Heartbeat;
+use super::job::{JobInput, PodJob, PodProgram, SpoolDir};
+use super::marker::{CommandEnd, MarkedOutput, new_marker};
+use super::{BACKOFF, LEASE, status};
+use crate::cancel::{self, Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::process::shell::quote;
-use crate::process::{Capture, Env, Host, Output, Stdin};
+use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Stdin, Terminal};
 use crate::sandbox::copy::{Download, pack, receive_script};
-use crate::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo, mounts, remove};
+use crate::sandbox::sink::{OutputSink, OutputStream};
+use crate::sandbox::{
+    Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, Sandbox, SandboxInfo, closed_error, mounts,
+    remove, terminal,
+};
 
 pub struct Pod {
     pub executor: PodExecutor,
@@ -120,4 +132,211 @@ fn open(from: &Path, archive: &Path) -> io::Result<(File, String)> {
         File::create_new(archive)?
     };
     Ok((file, receive_script(&source)))
+}
+
+/// How long the kubelet may take to report why a pod has ended.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+
+const KILLED: i32 = 128 + 9;
+
+/// Prints the kernel's count of out-of-memory kills, under cgroups v2 or v1.
+const COUNT_OOM_KILLS: &str =
+    "cd /sys/fs/cgroup; grep -h '^oom_kill ' memory.events memory/memory.oom_control";
+
+pub struct PodExecutor {
+    heartbeat: Arc<Heartbeat>,
+    pub removal: CleanupGuard,
+    spool_dir: SpoolDir,
+    /// How many out-of-memory kills have been reported so far.
+    oom_kills: AtomicU64,
+}
+
+impl PodExecutor {
+    pub fn new(heartbeat: Arc<Heartbeat>, removal: CleanupGuard) -> Self {
+        Self { heartbeat, removal, spool_dir: SpoolDir::default(), oom_kills: AtomicU64::new(0) }
+    }
+
+    /// Runs `program` as a job, and returns its exit code. Cancellation or an error kills it.
+    pub async fn run(
+        &self,
+        program: PodProgram,
+        input: JobInput,
+        sink: &mut impl OutputSink,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        cancel::check(cancel)?;
+        let mut job = PodJob::new(&self.spool_dir, &program, input);
+        let prevent_start = job.cancel_script();
+        let work = async { self.exit_code(job.follow(&self.heartbeat, sink).await?).await };
+        self.supervise(Box::pin(work), &program.tree, &prevent_start, cancel).await
+    }
+
+    /// Runs an internal command on `input`, and fails unless it exits with 0.
+    pub async fn upload(&self, command: &str, input: JobInput, cancel: &Cancel) -> Result<()> {
+        let mut capture = Capture::default();
+        let code = self.run(PodProgram::helper(command), input, &mut capture, cancel).await?;
+        capture.finish(code).await.checked().map(drop)
+    }
+
+    /// Awaits `work`. If it fails or is cancelled, runs `prevent_start` and kills `tree`.
+    async fn supervise(
+        &self,
+        work: impl Future<Output = Result<i32>>,
+        tree: &ProcessTree,
+        prevent_start: &str,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        let gone = &self.heartbeat.gone;
+        let error = match unless_cancelled(cancel, gone.run_until_cancelled(work)).await {
+            Ok(Some(Ok(code))) => return Ok(code),
+            Ok(None) => self.heartbeat.end_reason().unwrap_or_else(closed_error),
+            Ok(Some(Err(error))) | Err(error) => error,
+        };
+        let (mark, rlimit) = (tree.mark(), tree.rlimit(&Env::new()));
+        let script = format!("{prevent_start}\nset -- {mark} {rlimit}\n{KILL_SCRIPT}");
+        // The kill waits out an outage, since the pod has the only copy of the work. Only if the
+        // command can't be killed is the pod deleted.
+        let killed = gone.run_until_cancelled(self.run_helper(&script)).await;
+        if killed.is_some_and(|killed| killed.and_then(Output::checked).is_err()) {
+            self.removal.run().await;
+        }
+        Err(error)
+    }
+
+    /// The command's exit code, or an error if the cluster or the kernel killed it.
+    async fn exit_code(&self, end: CommandEnd) -> Result<i32> {
+        if matches!(end, CommandEnd::Exit(KILLED) | CommandEnd::Lost) {
+            let stdout = self.run_helper(COUNT_OOM_KILLS).await?.stdout;
+            let kills =
+                stdout.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
+            if kills.is_some_and(|kills| self.oom_kills.swap(kills, Ordering::Relaxed) < kills) {
+                let pod = &self.heartbeat.pod;
+                return Err(Error::plain(format!("pod {pod} {}", status::OUT_OF_MEMORY)));
+            }
+        }
+        if let CommandEnd::Exit(code) = end {
+            return Ok(code);
+        }
+        let find_reason = || async { self.heartbeat.check_pod().await.ok_or(()) };
+        match tokio::time::timeout(STATUS_TIMEOUT, find_reason.retry(BACKOFF)).await {
+            Ok(Ok(reason)) => Err(reason),
+            _ => Err(Error::plain(
+                "the command's exit code was lost: something in the pod killed its parent",
+            )),
+        }
+    }
+
+    /// Runs a short, idempotent internal command. A full spool folder makes it run twice.
+    async fn run_helper(&self, command: &str) -> Result<Output> {
+        let attempt = async || {
+            let mut job =
+                PodJob::new(&self.spool_dir, &PodProgram::helper(command), JobInput::empty());
+            let mut capture = Capture::default();
+            let end = job.follow(&self.heartbeat, &mut capture).await?;
+            Ok(capture.finish(if let CommandEnd::Exit(code) = end { code } else { KILLED }).await)
+        };
+        let spool_dir = self.spool_dir.path();
+        match attempt().await {
+            Err(_) if self.spool_dir.path() != spool_dir => attempt().await,
+            output => output,
+        }
+    }
+}
+
+pub enum AttachedInput<'a> {
+    Stream(Stdin),
+    Terminal(&'a Terminal),
+}
+
+impl PodExecutor {
+    /// Runs `program` under `attached.sh`, and returns its exit code. Nothing is spooled, so a slow
+    /// reader slows it down, and a lost connection kills it. Pings queue behind unread input, so it
+    /// also counts as lost if it neither reads nor writes for a whole lease while its stdin is full.
+    pub async fn attach(
+        &self,
+        program: PodProgram,
+        input: AttachedInput<'_>,
+        sink: &mut impl OutputSink,
+        cancel: &Cancel,
+    ) -> Result<i32> {
+        let tty = match input {
+            AttachedInput::Terminal(terminal) if terminal.stdin_is_tty() => Some(terminal),
+            _ => None,
+        };
+        let (size, marker) = (tty.map(Terminal::size), new_marker());
+        let dimensions = size.map(|size| format!("{} {}", size.rows, size.columns));
+        let args =
+            format!("{} {marker} {}", quote(&program.script), dimensions.unwrap_or_default());
+        let script = format!("set -- {args}\n{}", include_str!("attached.sh"));
+        // A terminal would echo the variables, so the script goes first, to a file in memory.
+        let file = format!("/dev/shm/.sandcastle-{marker}");
+        let remove_file = format!("rm -f {file}");
+        self.upload(&format!("umask 077; cat >{file}"), JobInput::bytes(script.into()), cancel)
+            .await?;
+
+        let work = async {
+            let (cluster, pod) = (&self.heartbeat.cluster, &self.heartbeat.pod);
+            let socket =
+                ExecSocket::new(cluster.exec(pod, &["sh", &file], tty.is_some()).await?).await;
+            tty.map(Terminal::make_raw).transpose()?;
+            let resume = format!("set -- {}\n{RESUME_SCRIPT}", program.tree.mark());
+            let feed = async {
+                let (send, resize) = (|stdin| socket.send_all(stdin), |size| socket.resize(size));
+                match input {
+                    AttachedInput::Stream(stdin) => send(stdin).await,
+                    AttachedInput::Terminal(terminal) => {
+                        terminal::relay(terminal, size, send, resize, || self.run_helper(&resume))
+                            .await;
+                    }
+                }
+            };
+            let ping = async {
+                loop {
+                    tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+                    socket.ping().await;
+                }
+            };
+            let acknowledge = tty.is_none().then_some(&*remove_file);
+            let end = tokio::select! {
+                end = self.copy_output(&socket, &marker, acknowledge, sink) => end?,
+                _ = async { tokio::join!(feed, ping) } => None,
+            };
+            if let Some(end) = end {
+                return self.exit_code(end).await;
+            }
+            let lost = || Error::plain(format!("the connection to pod {pod} was lost"));
+            Err(self.heartbeat.check_pod().await.unwrap_or_else(lost))
+        };
+        self.supervise(Box::pin(work), &program.tree, &remove_file, cancel).await
+    }
+
+    /// Copies output up to stdout's marker. Returns `None` if the connection ends first: its status
+    /// is not trusted, since a program may exit with 0 when its connection drops.
+    ///
+    /// Searching for a marker holds back bytes that may start one, which could stall a binary
+    /// protocol. So without a TTY, stderr's marker comes first, and stdout is neither marked nor
+    /// searched until the script `acknowledge` has run.
+    async fn copy_output(
+        &self,
+        socket: &ExecSocket,
+        marker: &str,
+        mut acknowledge: Option<&str>,
+        sink: &mut impl OutputSink,
+    ) -> Result<Option<CommandEnd>> {
+        let (mut stdout, mut stderr) = (MarkedOutput::new(marker), MarkedOutput::new(marker));
+        while stdout.end.is_none()
+            && let Frame::Data(stream, bytes) = socket.next(LEASE).await
+        {
+            let output = match stream {
+                OutputStream::Stdout if acknowledge.is_some() => bytes,
+                OutputStream::Stdout => stdout.feed(&bytes),
+                OutputStream::Stderr => stderr.feed(&bytes),
+            };
+            sink.take(stream, output).await?;
+            if let Some(script) = acknowledge.take_if(|_| stderr.end.is_some()) {
+                self.run_helper(script).await?.checked()?;
+            }
+        }
+        Ok(stdout.end)
+    }
 }

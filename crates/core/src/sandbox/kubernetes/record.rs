@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::api::cluster::Cluster;
+use super::api::Cluster;
 use super::api::kubeconfig::{self, ClusterLocation};
 use crate::error::{Error, Result};
 use crate::git::Repo;

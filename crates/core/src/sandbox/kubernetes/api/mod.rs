@@ -1,23 +1,287 @@
-//! Talking to the Kubernetes API server: finding it, signing in, and making requests.
+//! Requests to the API server. Pods are plain JSON, which keeps their types out of the addon.
 
-pub mod cluster;
-mod credential_plugin;
+mod auth;
 pub mod kubeconfig;
-mod oidc;
-pub mod role;
 pub mod socket;
 mod transport;
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use jiff::Timestamp;
+use kube::Client;
+use kube::api::{AttachParams, WatchEvent};
+use kube::client::Connection;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+use self::kubeconfig::{ClusterConfig, ClusterLocation};
+use self::transport::REQUEST_TIMEOUT;
+use super::CONTAINER;
+use crate::cancel::timeout;
+use crate::error::{Error, Result};
+use crate::process::Host;
+use crate::sandbox::root_cause;
+use crate::state::digest;
 
 pub const ROLE_HINT: &str = "Sandcastle needs a Role with create, get, watch and delete on pods, \
                              and create and get on pods/exec.";
 
-/// Whether a credential is far enough from its expiry to be used.
-fn is_fresh(expiry: Timestamp) -> bool {
-    Timestamp::now().duration_until(expiry) > SignedDuration::from_secs(10)
+/// Admission webhooks may take this long to admit a pod.
+const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
+
+type HttpRequest = hyper::Request<Vec<u8>>;
+pub type ClusterResult<T> = Result<T, ClusterError>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ClusterError {
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+    /// The API's machine-readable reason, such as `AlreadyExists`. It may be empty.
+    pub reason: String,
+    pub message: String,
+    /// False if it is certain that the server did not act on the request.
+    pub may_have_acted: bool,
+}
+
+impl ClusterError {
+    /// Whether a retry may succeed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.code, None | Some(429 | 502..=504))
+    }
+}
+
+impl From<ClusterError> for Error {
+    fn from(error: ClusterError) -> Self {
+        Self::plain(&error.message).caused_by(error)
+    }
+}
+
+pub struct Cluster {
+    host: Arc<Host>,
+    kubeconfig: ClusterConfig,
+    /// The client and its credential's expiry. Locked while a credential plugin runs, so that
+    /// concurrent callers share one run of it.
+    client: tokio::sync::Mutex<Option<(Client, Option<Timestamp>)>>,
+}
+
+impl Cluster {
+    /// Opens the cluster that kubectl would use.
+    pub async fn find(
+        host: &Arc<Host>,
+        context: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<Arc<Self>> {
+        let files = kubeconfig::files(host);
+        Ok(Self::open(host, kubeconfig::find(host, files, context, namespace).await?))
+    }
+
+    /// Pods with the same configuration share one client, with its connections and credential.
+    pub fn open(host: &Arc<Host>, kubeconfig: ClusterConfig) -> Arc<Self> {
+        static OPEN: Mutex<BTreeMap<String, Weak<Cluster>>> = Mutex::new(BTreeMap::new());
+        let key = digest(json!([kubeconfig.location, kubeconfig.source, host.env]).to_string());
+        let mut open = OPEN.lock();
+        open.retain(|_, cluster| cluster.strong_count() > 0);
+        let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            Arc::new(Self { host: Arc::clone(host), kubeconfig, client: Default::default() })
+        });
+        open.insert(key, Arc::downgrade(&cluster));
+        cluster
+    }
+
+    pub fn location(&self) -> &ClusterLocation {
+        &self.kubeconfig.location
+    }
+
+    /// Signs in if needed. An error here is not worth retrying.
+    pub async fn client(&self) -> Result<Client> {
+        let mut cached = self.client.lock().await;
+        if let Some((client, expiry)) = &*cached
+            && expiry.is_none_or(auth::is_fresh)
+        {
+            return Ok(client.clone());
+        }
+        let mut config = self.kubeconfig.config.clone();
+        let (user, files) = (&mut config.auth_info, &self.location().kubeconfigs);
+        let expiry = auth::oidc_sign_in(&self.host, files, &self.kubeconfig.user, user).await?;
+        let expiry = auth::plugin_sign_in(&self.host, user).await?.or(expiry);
+        let proxy = self.kubeconfig.proxy.clone();
+        let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
+        let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
+            Error::plain(format!("Cannot use context '{}': {error}", self.location().context))
+        })?;
+        Ok(cached.insert((client, expiry)).0.clone())
+    }
+
+    pub async fn create(&self, pod: &Value) -> ClusterResult<Value> {
+        // Strict validation refuses a misspelt override rather than dropping it.
+        let path = self.path("pods?fieldValidation=Strict");
+        self.send("POST", &path, Some(pod), CREATE_TIMEOUT).await
+    }
+
+    /// `None` if there is no such pod.
+    pub async fn get(&self, name: &str) -> ClusterResult<Option<Value>> {
+        self.send_to_pod("GET", name).await
+    }
+
+    /// Deletes the pod with no grace period. Returns whether it existed.
+    pub async fn delete(&self, name: &str) -> ClusterResult<bool> {
+        Ok(self.send_to_pod("DELETE", &format!("{name}?gracePeriodSeconds=0")).await?.is_some())
+    }
+
+    pub async fn warnings(&self, name: &str) -> ClusterResult<Value> {
+        let query = format!("events?fieldSelector=type%3DWarning,involvedObject.name%3D{name}");
+        self.send("GET", &self.path(&query), None, REQUEST_TIMEOUT).await
+    }
+
+    /// Whether RBAC allows `verb` on pods, or on their `subresource`. Any user may ask this.
+    pub async fn allows(&self, verb: &str, subresource: &str) -> ClusterResult<bool> {
+        let review = json!({ "spec": { "resourceAttributes": {
+            "namespace": self.location().namespace,
+            "resource": "pods",
+            "subresource": subresource,
+            "verb": verb,
+        } } });
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let response = self.send("POST", path, Some(&review), REQUEST_TIMEOUT).await?;
+        Ok(response["status"]["allowed"] == true)
+    }
+
+    /// Yields the pod's state, if it exists, and then each change. The stream may end early.
+    pub async fn watch(&self, name: &str) -> ClusterResult<BoxStream<'static, Value>> {
+        let path = self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
+        let watch = |client: Client| {
+            let request = request("GET", &path, None);
+            async move { client.request_events::<Value>(request?).await }
+        };
+        let pods = self.call(REQUEST_TIMEOUT, watch).await?.scan((), |(), event| {
+            std::future::ready(match event {
+                Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(pod),
+                _ => None,
+            })
+        });
+        Ok(pods.boxed())
+    }
+
+    pub async fn exec(&self, pod: &str, argv: &[&str], tty: bool) -> ClusterResult<Connection> {
+        let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
+        let pods = kube::core::Request::new(self.path("pods"));
+        let connect = |client: Client| {
+            let request = pods.exec(pod, argv.to_vec(), &params).map_err(kube::Error::BuildRequest);
+            async move { client.connect(request?).await }
+        };
+        self.call(REQUEST_TIMEOUT, connect).await
+    }
+
+    fn path(&self, rest: &str) -> String {
+        format!("/api/v1/namespaces/{}/{rest}", self.location().namespace)
+    }
+
+    /// `None` if there is no such pod.
+    async fn send_to_pod(&self, method: &str, pod: &str) -> ClusterResult<Option<Value>> {
+        match self.send(method, &self.path(&format!("pods/{pod}")), None, REQUEST_TIMEOUT).await {
+            Err(ClusterError { code: Some(404), .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    async fn send(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+        duration: Duration,
+    ) -> ClusterResult<Value> {
+        let send = |client: Client| {
+            let request = request(method, path, body);
+            async move { client.request(request?).await }
+        };
+        self.call(duration, send).await
+    }
+
+    async fn call<T, F>(&self, duration: Duration, call: impl Fn(Client) -> F) -> ClusterResult<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let ClusterLocation { server, context, .. } = self.location();
+        let unreachable = |why: &dyn std::fmt::Display, may_have_acted| ClusterError {
+            code: None,
+            reason: String::new(),
+            may_have_acted,
+            message: format!("cannot reach the cluster of context '{context}' at {server}: {why}"),
+        };
+        let mut may_renew = true;
+        loop {
+            let client = self.client().await.map_err(|error| unreachable(&error, false))?;
+            let status = match timeout(duration, call(client)).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(kube::Error::Api(status))) => status,
+                Ok(Err(error)) => return Err(unreachable(&root_cause(&error), was_sent(&error))),
+                Err(_) => return Err(unreachable(&"it does not answer", true)),
+            };
+            let message = match status.code {
+                401 if std::mem::take(&mut may_renew) => {
+                    self.client.lock().await.take();
+                    continue;
+                }
+                401 => format!("the cluster refused the credentials of context '{context}'"),
+                403 if status.message.contains(" cannot ") => {
+                    format!("{}. {ROLE_HINT}", status.message)
+                }
+                // This 404 is from a gateway that lost its route, so the pod may still exist.
+                404 if status.reason != "NotFound" => {
+                    return Err(unreachable(&"something else answers there, with a 404", false));
+                }
+                _ => status.message,
+            };
+            return Err(ClusterError {
+                code: Some(status.code),
+                reason: status.reason,
+                message,
+                may_have_acted: status.code >= 500,
+            });
+        }
+    }
+}
+
+fn request(method: &str, path: &str, body: Option<&Value>) -> kube::Result<HttpRequest> {
+    let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+    let request = hyper::Request::builder().method(method).uri(path);
+    request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
+}
+
+fn was_sent(error: &kube::Error) -> bool {
+    let kube::Error::Service(error) = error else { return true };
+    error.downcast_ref::<hyper_util::client::legacy::Error>().is_none_or(|it| !it.is_connect())
+}
+
+/// Each verb used on pods, with its subresource. An `exec` over a WebSocket is a `get`, and from
+/// Kubernetes 1.35 a `create` as well.
+const PERMISSIONS: [(&str, &str); 6] = [
+    ("create", ""),
+    ("get", ""),
+    ("watch", ""),
+    ("delete", ""),
+    ("create", "exec"),
+    ("get", "exec"),
+];
+
+/// Returns where pods would run, and the permissions that are missing there.
+pub async fn missing_permissions(
+    host: &Arc<Host>,
+    context: Option<&str>,
+    namespace: Option<&str>,
+) -> Result<(ClusterLocation, Vec<String>)> {
+    let (cluster, mut missing) = (Cluster::find(host, context, namespace).await?, Vec::new());
+    cluster.client().await?;
+    for (verb, subresource) in PERMISSIONS {
+        if !cluster.allows(verb, subresource).await? {
+            missing.push(format!("{verb} pods/{subresource}").trim_end_matches('/').to_owned());
+        }
+    }
+    Ok((cluster.location().clone(), missing))
 }

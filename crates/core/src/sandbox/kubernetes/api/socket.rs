@@ -15,7 +15,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::cluster::{Cluster, ClusterResult};
+use super::{Cluster, ClusterResult};
 use crate::process::{Stdin, TerminalSize};
 use crate::sandbox::sink::OutputStream;
 

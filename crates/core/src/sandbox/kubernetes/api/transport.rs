@@ -23,6 +23,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use crate::process::Host;
 use crate::sandbox::tls::client_identity;
 
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Short, since a connection that the network has lost looks just like an idle one.

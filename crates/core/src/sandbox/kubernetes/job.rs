@@ -9,16 +9,16 @@ use backon::BackoffBuilder;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
 
+use super::api::socket::{
+    CHUNK_BYTES, ExecFailure, ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT,
+};
+use super::heartbeat::Heartbeat;
 use super::marker::{CommandEnd, MarkedOutput, new_marker};
+use super::options::INIT_SCRIPT_VARIABLE;
+use super::{BACKOFF, LEASE, pause};
 use crate::error::{Error, Result};
 use crate::process::shell::{is_identifier, quote};
 use crate::process::{Env, ProcessTree};
-use crate::sandbox::kubernetes::api::socket::{
-    CHUNK_BYTES, ExecFailure, ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT,
-};
-use crate::sandbox::kubernetes::heartbeat::Heartbeat;
-use crate::sandbox::kubernetes::options::INIT_SCRIPT_VARIABLE;
-use crate::sandbox::kubernetes::{BACKOFF, LEASE, pause};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 
 /// How much of `follow.sh`'s own stderr is kept for an error message.
