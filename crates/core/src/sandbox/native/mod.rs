@@ -1,33 +1,34 @@
 //! `bwrap()` and `seatbelt()`: the host's own programs, confined afresh for each command.
 
 mod bwrap;
-mod check;
 mod mechanism;
 mod policy;
-mod record;
-mod resolved_path;
-mod sandbox;
 mod seatbelt;
-mod supervisor;
-mod toolchain;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{fs, io};
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use tokio_util::task::TaskTracker;
 
-use self::check::{SystemPaths, Unavailable};
 pub use self::mechanism::Mechanism;
-use self::policy::Policy;
-pub use self::record::NativeRecord;
-use self::sandbox::{NativeSandbox, forced_env};
-use super::mounts::Mount;
-use super::{LaunchRequest, Launcher, Sandbox, SandboxInfo, allow_root};
+use self::mechanism::{SupervisedCommand, Unavailable};
+use self::policy::{Access, Grant, Policy, SystemPaths};
+use super::mounts::{self, Mount};
+use super::{
+    Exec, HOME, InteractiveExec, LaunchRequest, Launcher, Sandbox, SandboxInfo, allow_root,
+    closed_error, remove,
+};
 use crate::cancel::{self, Cancel, blocking};
-use crate::error::{Error, Result};
-use crate::process::{Host, os};
+use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::process::{
+    Capture, CleanupGuard, Env, Host, Output, ProcessTree, Spawn, os, private_temp_dir_in,
+    remove_tree, shell,
+};
+use crate::state::atomic;
 
 /// Longer than killing a command can take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,8 +64,8 @@ impl NativeLauncher {
             )));
         }
         let checked = match mechanism {
-            Mechanism::Bwrap => BWRAP.get_or_init(|| check::bwrap(host)),
-            Mechanism::Seatbelt => SEATBELT.get_or_init(check::seatbelt),
+            Mechanism::Bwrap => BWRAP.get_or_init(|| mechanism::check_bwrap(host)),
+            Mechanism::Seatbelt => SEATBELT.get_or_init(mechanism::check_seatbelt),
         };
         let (program, paths) = checked.clone()?;
         Ok(Self { mechanism, program, paths, mounts, tail_chars })
@@ -85,7 +86,7 @@ impl NativeLauncher {
 
         let (home, tmp) = (record.create_folder("home")?, record.create_folder("tmp")?);
         let mut policy = Policy::for_request(&request, &self.mounts)?;
-        let search_path = toolchain::grant(&mut policy, &self.paths, &request, &tmp);
+        let search_path = policy::grant_tools(&mut policy, &self.paths, &request, &tmp);
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut info = SandboxInfo {
             workspace: text(&request.worktree_path),
@@ -127,5 +128,236 @@ impl Launcher for NativeLauncher {
         cancel::check(cancel)?;
         let launcher = self.clone();
         Ok(Arc::new(blocking(move || launcher.start(request)).await?))
+    }
+}
+
+struct NativeSandbox {
+    mechanism: Mechanism,
+    program: PathBuf,
+    tail_chars: usize,
+    host: Arc<Host>,
+    info: SandboxInfo,
+    policy: Arc<Policy>,
+    env: Env,
+    /// Variables that describe the sandbox, and so override all others.
+    forced_env: Env,
+    record: NativeRecord,
+    removal: CleanupGuard,
+    closed: Cancel,
+    commands: TaskTracker,
+}
+
+impl NativeSandbox {
+    fn check_open(&self) -> Result<()> {
+        if self.closed.is_cancelled() { Err(closed_error()) } else { Ok(()) }
+    }
+
+    /// Builds the confined command. `inside` marks its processes, but not the confining program.
+    fn spawn(&self, exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
+        let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced_env.clone());
+        let command = SupervisedCommand {
+            script: exec.command,
+            cwd: mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default()),
+            env: env.collect(),
+            on_terminal,
+        };
+        let (argv, mut env) = command.into_argv_and_env(self.mechanism, inside.mark());
+        self.record.processes.add_as_scope(&mut env);
+        let confining = self.mechanism.args(&self.policy, on_terminal);
+        Spawn {
+            stdin: exec.stdin,
+            // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
+            controlling_terminal: self.mechanism != Mechanism::Bwrap,
+            ..Spawn::new(&self.program, "/", env).args(confining).args(argv)
+        }
+    }
+
+    /// Runs the confined command through `run`, and kills it on cancellation or close.
+    async fn supervise<T, F: Future<Output = Result<T>>>(
+        &self,
+        exec: Exec,
+        on_terminal: bool,
+        cancel: &Cancel,
+        run: impl FnOnce(Spawn, Cancel) -> F,
+    ) -> Result<T> {
+        let _running = self.commands.token();
+        self.check_open()?;
+        cancel::check(cancel)?;
+        self.policy.verify()?;
+
+        let (inside, force) = (ProcessTree::unique(), Cancel::new());
+        let mut running =
+            std::pin::pin!(run(self.spawn(exec, &inside, on_terminal), force.clone()));
+        let error = tokio::select! {
+            () = cancel.cancelled() => Error::aborted(),
+            () = self.closed.cancelled() => closed_error(),
+            output = &mut running => {
+                // Under Bubblewrap, leftover processes have died with the PID namespace.
+                if self.mechanism == Mechanism::Seatbelt {
+                    inside.kill(None).await;
+                }
+                return output;
+            }
+        };
+        // Stop the command before Bubblewrap, whose death would give git no time to drop its locks.
+        let stopping = async {
+            inside.kill(None).await;
+            force.cancel();
+        };
+        drop(tokio::join!(stopping, running));
+        Err(error)
+    }
+
+    async fn copy(
+        &self,
+        method: &str,
+        work: impl FnOnce(&Policy) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let _copying = self.commands.token();
+        self.check_open()?;
+        let policy = Arc::clone(&self.policy);
+        let copied = blocking(move || work(&policy)).await;
+        copied.map_err(|error| error.context(ErrorKind::Plain, format!("{method} failed")))
+    }
+}
+
+#[async_trait]
+impl Sandbox for NativeSandbox {
+    fn info(&self) -> &SandboxInfo {
+        &self.info
+    }
+
+    async fn exec(&self, mut exec: Exec, cancel: &Cancel) -> Result<Output> {
+        if exec.sudo {
+            return Err(Error::plain(format!(
+                "{}() has no root: it can't run a command with `sudo: true`. Install what that \
+                 needs on the host, or use docker() or podman().",
+                self.mechanism.name()
+            )));
+        }
+        let capture = Capture::new(std::mem::take(&mut exec.stdout), self.tail_chars);
+        let run = |spawn: Spawn, force| async move { spawn.run(capture, &force).await };
+        self.supervise(exec, false, cancel, run).await
+    }
+
+    async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+        let InteractiveExec { argv, cwd, env: own, terminal } = exec;
+        let mut env = terminal_env(&self.host);
+        env.retain(|name, _| !self.env.contains_key(name));
+        env.extend(own);
+        let words: Vec<_> = argv.iter().map(|word| shell::quote(word)).collect();
+        let exec = Exec { cwd, env, ..Exec::new(format!("exec {}", words.join(" "))) };
+        let run = |spawn: Spawn, force| async move { spawn.run_relayed(terminal, &force).await };
+        self.supervise(exec, terminal.stdin_is_tty(), cancel, run).await
+    }
+
+    async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        cancel::check(cancel)?;
+        let (from, to) = (from.to_owned(), mounts::join(&self.info.workspace, to));
+        self.copy("copyFileIn", move |policy| copy_in(policy, &from, Path::new(&to))).await
+    }
+
+    async fn copy_file_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        cancel::check(cancel)?;
+        let (from, to) = (mounts::join(&self.info.workspace, from), to.to_owned());
+        self.copy("copyFileOut", move |policy| copy_out(policy, Path::new(&from), &to)).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        remove(&self.removal).await
+    }
+}
+
+/// Variables that describe the sandbox, and so override all others.
+fn forced_env(info: &SandboxInfo, search_path: String) -> Env {
+    let mut env = Env::from([
+        ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
+        ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
+        ("PATH".into(), search_path),
+    ]);
+    // On macOS Claude Code ignores `TMPDIR` in favour of `/tmp`, which is not writable.
+    env.extend(info.tmp.clone().map(|tmp| ("CLAUDE_CODE_TMPDIR".into(), tmp)));
+    env
+}
+
+/// The host's terminal and locale variables, for an interactive session.
+fn terminal_env(host: &Host) -> Env {
+    let names = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE"];
+    names.iter().filter_map(|&name| Some((name.into(), host.var(name)?.into()))).collect()
+}
+
+/// The host copies with its own permissions, so it must follow no symlink that the sandbox made.
+fn copy_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
+    let grant = locate(policy, to)?;
+    if grant.access != Access::Write {
+        return Err(Error::plain(format!("{} is read-only in the sandbox", to.display())));
+    }
+    // Read before writing, since `from` and `to` may be the same file.
+    let mode = os::mode(&fs::metadata(from).at("read", from)?);
+    let bytes = fs::read(from).at("read", from)?;
+    let mut file = os::open_without_links(&grant.source, Some(mode)).at("write", to)?;
+    io::Write::write_all(&mut file, &bytes).at("write", to)
+}
+
+/// Copies only the content: the sandbox chooses no symlink, name or mode on the host.
+fn copy_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
+    let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
+    let folder = to.parent().unwrap_or(to);
+    fs::create_dir_all(folder).at("write", to)?;
+    atomic::write_with(to, |draft| io::copy(&mut file, draft).map(drop)).at("write", to)
+}
+
+fn locate(policy: &Policy, path: &Path) -> Result<Grant> {
+    policy.grant_for(&policy.resolve(path)).ok_or_else(|| {
+        Error::plain(format!(
+            "{} is not in the sandbox. Use a path in its worktree, home, temp folder or mounts.",
+            path.display()
+        ))
+    })
+}
+
+/// The clean-up record of a native sandbox: its processes and its private folders.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NativeRecord {
+    processes: ProcessTree,
+    folder: PathBuf,
+}
+
+impl NativeRecord {
+    fn create(provider: &str, host: &Host) -> Result<Self> {
+        let base = ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| host.var(name));
+        let base = host.resolve(base.unwrap_or("/tmp"));
+        let prefix = format!("sandcastle-{provider}-");
+        let made = fs::canonicalize(&base).and_then(|base| private_temp_dir_in(base, &prefix));
+        let folder = made.at("create the sandbox's private folder in TMPDIR,", &base)?.keep();
+        Ok(Self { processes: ProcessTree::unique(), folder })
+    }
+
+    fn create_folder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.folder.join(name);
+        fs::create_dir(&path).at("create", &path).map(|()| path)
+    }
+
+    pub async fn sweep(self) -> Result<()> {
+        self.processes.kill(None).await;
+        blocking(move || match remove_tree(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.at("remove", &self.folder),
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claude_code_is_sent_to_a_temporary_folder_that_has_moved() {
+        let moved = SandboxInfo { tmp: Some("/private/t".into()), ..SandboxInfo::default() };
+        assert_eq!(forced_env(&moved, String::new())["CLAUDE_CODE_TMPDIR"], "/private/t");
+        assert!(
+            !forced_env(&SandboxInfo::default(), String::new()).contains_key("CLAUDE_CODE_TMPDIR")
+        );
     }
 }

@@ -4,10 +4,10 @@
 //! file has a second path that bypasses a read-only mount.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
-use super::resolved_path::{ResolvedPath, is_within};
 use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 use crate::sandbox::mounts::Mount;
@@ -36,6 +36,13 @@ pub struct Policy {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Real paths that are never granted as tools. Seatbelt denies them even within a mount.
     pub hidden: Vec<PathBuf>,
+}
+
+/// The host paths that every sandbox can read, and those that none may.
+#[derive(Debug, Clone)]
+pub struct SystemPaths {
+    pub system: Vec<PathBuf>,
+    pub hidden: &'static [&'static str],
 }
 
 impl Policy {
@@ -156,6 +163,117 @@ impl Policy {
     }
 }
 
+/// Linux's own limit.
+const MAX_LINKS: usize = 40;
+
+pub struct ResolvedPath {
+    pub real: PathBuf,
+    /// Each symlink's real location, and its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl ResolvedPath {
+    pub fn on_host(path: &Path) -> io::Result<Self> {
+        let real = fs::canonicalize(path)?;
+        let links = Self::with_links(path, |path| fs::read_link(path).ok()).links;
+        Ok(Self { real, links })
+    }
+
+    /// Resolves `path` through only the symlinks that `link_at` reports.
+    pub fn with_links(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
+        let (mut resolved, mut rest) =
+            (Self { real: PathBuf::new(), links: Vec::new() }, path.to_owned());
+        loop {
+            let mut components = rest.components();
+            match components.next() {
+                None => return resolved,
+                Some(Component::CurDir) => {}
+                Some(Component::ParentDir) => drop(resolved.real.pop()),
+                Some(other) => resolved.real.push(other),
+            }
+            rest = components.as_path().to_owned();
+            if let Some(text) = link_at(&resolved.real).filter(|_| resolved.links.len() < MAX_LINKS)
+            {
+                rest = text.join(rest);
+                resolved.links.push((resolved.real.clone(), text));
+                resolved.real.pop();
+            }
+        }
+    }
+
+    /// Whether a symlink within `areas` leads out of them. If a sandbox can write there, following
+    /// the symlink would let it choose what the next sandbox sees.
+    pub fn escapes(&self, areas: &[PathBuf]) -> bool {
+        !is_within(&self.real, areas) && self.links.iter().any(|(link, _)| is_within(link, areas))
+    }
+}
+
+pub fn is_within(path: &Path, areas: &[PathBuf]) -> bool {
+    areas.iter().any(|area| path.starts_with(area))
+}
+
+/// Grants the system's programs and those on `PATH`, read-only, and returns the sandbox's `PATH`.
+/// `private` is one of the sandbox's private folders.
+pub fn grant_tools(
+    policy: &mut Policy,
+    paths: &SystemPaths,
+    request: &LaunchRequest,
+    private: &Path,
+) -> String {
+    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let home = real(&request.host.home());
+    policy.hidden = paths.hidden.iter().map(|path| real(&home.join(path))).collect();
+    let mut writable = policy.writable();
+    writable.push(real(&request.host_repo_path));
+    let (hidden, private_folders) =
+        (policy.hidden.clone(), [&home, private, HOME.as_ref(), "/tmp".as_ref()]);
+    let is_allowed = |resolved: &ResolvedPath| {
+        !resolved.escapes(&writable)
+            && !is_within(&resolved.real, &hidden)
+            && !private_folders.iter().any(|folder: &&Path| folder.starts_with(&resolved.real))
+    };
+
+    for resolved in paths.system.iter().filter_map(|path| ResolvedPath::on_host(path).ok()) {
+        policy.grant(resolved, Access::Tool);
+    }
+    let mut accepted: Vec<String> = Vec::new();
+    for entry in request.host.search_path() {
+        let text = entry.to_string_lossy().into_owned();
+        let Ok(resolved) = ResolvedPath::on_host(&entry) else { continue };
+        if accepted.contains(&text) || !resolved.real.is_dir() || !is_allowed(&resolved) {
+            continue;
+        }
+        accepted.push(text);
+        let programs = linked_programs(&resolved.real);
+        policy.grant(resolved, Access::Tool);
+        for program in programs.filter(|program| !program.escapes(&writable)) {
+            let root = ResolvedPath { real: install_root(&program.real), ..program };
+            if is_allowed(&root) && fs::symlink_metadata(root.real.join(".git")).is_err() {
+                policy.grant(root, Access::Tool);
+            }
+        }
+    }
+    // An empty `PATH` would mean the working directory.
+    if accepted.is_empty() { os::DEFAULT_PATH.into() } else { accepted.join(":") }
+}
+
+fn linked_programs(folder: &Path) -> impl Iterator<Item = ResolvedPath> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links
+        .filter(|link| os::is_program(&link.path()))
+        .filter_map(|link| ResolvedPath::on_host(&link.path()).ok())
+}
+
+/// The npm package that contains `program`, or else its folder.
+fn install_root(program: &Path) -> PathBuf {
+    let is_installed =
+        |folder: &&Path| folder.iter().rev().skip(1).any(|name| name == OsStr::new("node_modules"));
+    let mut packages = program.ancestors().skip(1).take_while(is_installed);
+    let package = packages.find(|folder| folder.join("package.json").is_file());
+    package.or(program.parent()).unwrap_or(program).into()
+}
+
 #[cfg(test)]
 impl Policy {
     /// A linked worktree and its read-only mounts, in a repository reached through a symlink.
@@ -173,5 +291,23 @@ impl Policy {
         }
         policy.links.extend([("/repo".into(), "r".into()), ("/usr/bin/sh".into(), "dash".into())]);
         policy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_followed_from_where_they_really_are_and_a_loop_ends() {
+        let links = [("/a", "x/y"), ("/x/y/b", "../c"), ("/x/c", "/d"), ("/loop", "/loop")];
+        let link_at = |path: &Path| {
+            links.iter().find(|(link, _)| path == Path::new(link)).map(|(_, text)| text.into())
+        };
+        let resolved = ResolvedPath::with_links(Path::new("/a/b/file"), link_at);
+        assert_eq!((resolved.real.as_path(), resolved.links.len()), (Path::new("/d/file"), 3));
+        assert!(resolved.escapes(&["/x".into()]));
+        assert!(!resolved.escapes(&["/x".into(), "/d".into()]));
+        assert_eq!(ResolvedPath::with_links(Path::new("/loop"), link_at).links.len(), MAX_LINKS);
     }
 }
