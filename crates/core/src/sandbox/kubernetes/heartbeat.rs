@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use backon::Retryable;
 use futures_util::TryFutureExt;
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::api::Cluster;
 use super::api::socket::{ExecSocket, Frame, HEARTBEAT_INTERVAL, READ_TIMEOUT};
@@ -50,13 +51,12 @@ impl Heartbeat {
 
     /// Fetches the pod's status, records whether it has ended, and returns [`Self::end_reason`].
     pub async fn check_pod(&self) -> Option<Error> {
-        if let Ok(pod) = self.cluster.get(&self.pod).await {
-            if let Some(reason) = status::end_reason(pod.as_ref()) {
-                self.end_reason.set(reason).ok();
-            }
-            if pod.is_none_or(|pod| status::has_ended(&pod)) {
-                self.gone.cancel();
-            }
+        let Ok(pod) = self.cluster.get(&self.pod).await else { return self.end_reason() };
+        if let Some(reason) = status::end_reason(pod.as_ref()) {
+            self.end_reason.set(reason).ok();
+        }
+        if pod.is_none_or(|pod| status::has_ended(&pod)) {
+            self.gone.cancel();
         }
         self.end_reason()
     }
@@ -70,9 +70,8 @@ impl Heartbeat {
                 Err(ended.map_or(failure, |error| ConnectError { error, is_transient: false }))
             })
         };
-        let attempts =
-            attempt.retry(BACKOFF).when(|it| it.is_transient && Instant::now() < deadline);
-        attempts.await.map_err(|failure| failure.error)
+        let may_retry = |failure: &ConnectError| failure.is_transient && Instant::now() < deadline;
+        attempt.retry(BACKOFF).when(may_retry).await.map_err(|failure| failure.error)
     }
 
     /// Renews the lease until the pod ends. On close, makes `init.sh` exit, which kills everything.
@@ -93,7 +92,7 @@ impl Heartbeat {
             .notify(|failure, _| last_error.clone_from(&failure.error.message));
         // By this deadline the lease has expired, even if the last renewal's reply was lost.
         let deadline = renewed_at + LEASE + HEARTBEAT_INTERVAL;
-        if let Ok(Ok(socket)) = tokio::time::timeout_at(deadline.into(), attempts).await {
+        if let Ok(Ok(socket)) = timeout_at(deadline.into(), attempts).await {
             return Some(socket);
         }
         self.end_reason.set(format!("{} ({last_error})", status::lease_expired())).ok();
@@ -115,10 +114,8 @@ impl Heartbeat {
         let (message, is_transient) = loop {
             match socket.next(READ_TIMEOUT).await {
                 Frame::Data(OutputStream::Stdout, _) => return Ok(socket),
-                Frame::Data(_, bytes) if stderr.len() < 4096 => {
-                    stderr += &String::from_utf8_lossy(&bytes)
-                }
-                Frame::Data(..) => {}
+                Frame::Data(..) if stderr.len() >= 4096 => {}
+                Frame::Data(_, bytes) => stderr += &String::from_utf8_lossy(&bytes),
                 Frame::End(None) => break ("the connection dropped".into(), true),
                 Frame::End(Some(failure)) => {
                     let why = if stderr.is_empty() { &failure.message } else { stderr.trim() };
@@ -135,15 +132,13 @@ impl Heartbeat {
 async fn renew(socket: &ExecSocket, renewed_at: &mut Instant) {
     let send = async {
         loop {
-            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            sleep(HEARTBEAT_INTERVAL).await;
             socket.send(RENEW).await;
         }
     };
     // Only the pod's own replies count: the server's pings don't prove that the node is up.
     let receive = async {
-        while let Ok(Frame::Data(..)) =
-            tokio::time::timeout(READ_TIMEOUT, socket.next(READ_TIMEOUT)).await
-        {
+        while let Ok(Frame::Data(..)) = timeout(READ_TIMEOUT, socket.next(READ_TIMEOUT)).await {
             *renewed_at = Instant::now();
         }
     };

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154 # manifest.rs defines the variables.
+# shellcheck shell=sh disable=SC2154 # options.rs defines the variables.
 # The container's PID 1: everything in the pod dies with it. USR1 renews its lease of $lease
 # seconds, and USR2 ends it. If the lease expires, it exits with the code $lease_expired.
 trap : USR1

@@ -2,7 +2,7 @@
 //! files, so when a connection drops, the next one resumes from the same byte.
 
 use std::io::{self, Cursor};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use backon::BackoffBuilder;
@@ -24,25 +24,9 @@ use crate::sandbox::sink::{OutputSink, OutputStream};
 /// How much of `follow.sh`'s own stderr is kept for an error message.
 const MAX_LAUNCH_STDERR: usize = 4096;
 
-/// The folder in which a pod's jobs spool. When a job can't write to one, later jobs use the other,
+/// Where a pod's jobs spool. When a job can't write to one folder, later jobs use the other,
 /// so that a full `/tmp` can't prevent killing a command or fetching the work.
-#[derive(Default)]
-pub struct SpoolDir {
-    is_spare: AtomicBool,
-}
-
-impl SpoolDir {
-    const USUAL: &str = "/tmp/.sandcastle-jobs";
-    const SPARE: &str = "/dev/shm/.sandcastle-jobs";
-
-    pub fn path(&self) -> &'static str {
-        if self.is_spare.load(Ordering::Relaxed) { Self::SPARE } else { Self::USUAL }
-    }
-
-    fn avoid(&self, path: &str) {
-        self.is_spare.store(path == Self::USUAL, Ordering::Relaxed);
-    }
-}
+const SPOOLS: [&str; 2] = ["/tmp/.sandcastle-jobs", "/dev/shm/.sandcastle-jobs"];
 
 trait Rewindable: AsyncRead + AsyncSeek + Send + Unpin {}
 
@@ -55,10 +39,6 @@ pub struct JobInput {
 }
 
 impl JobInput {
-    pub fn empty() -> Self {
-        Self::bytes(Bytes::new())
-    }
-
     pub fn bytes(bytes: Bytes) -> Self {
         Self { length: bytes.len() as u64, source: Box::new(Cursor::new(bytes)) }
     }
@@ -81,9 +61,11 @@ impl JobInput {
 }
 
 pub struct PodJob<'a> {
-    spool_dir: &'a SpoolDir,
-    /// The spool folder that was current when the job was created.
-    folder: &'static str,
+    /// The pod's current index into [`SPOOLS`], and its value when the job was created.
+    pod_spool: &'a AtomicUsize,
+    spool: usize,
+    /// The path that the job's files share, before their extensions.
+    stem: String,
     tree_mark: String,
     marker: String,
     /// Emptied once the job is known to have started.
@@ -94,11 +76,12 @@ pub struct PodJob<'a> {
 }
 
 impl<'a> PodJob<'a> {
-    pub fn new(spool_dir: &'a SpoolDir, program: &PodProgram, input: JobInput) -> Self {
-        let marker = new_marker();
+    pub fn new(pod_spool: &'a AtomicUsize, program: &PodProgram, input: JobInput) -> Self {
+        let (marker, spool) = (new_marker(), pod_spool.load(Ordering::Relaxed));
         Self {
-            spool_dir,
-            folder: spool_dir.path(),
+            pod_spool,
+            spool,
+            stem: format!("{}/{marker}", SPOOLS[spool]),
             tree_mark: program.tree.mark().into(),
             // The braces keep the shell from running a program that arrives incomplete.
             program: format!("{{\n{} <&4 4<&-\n}}\n", program.script),
@@ -111,13 +94,8 @@ impl<'a> PodJob<'a> {
 
     /// Shell code that keeps the job from starting late, and removes its files.
     pub fn cancel_script(&self) -> String {
-        let job = self.stem();
+        let job = &self.stem;
         format!("(set -C; echo 0 >{job}.pid) 2>/dev/null; rm -f {job}.out {job}.err {job}.in.*")
-    }
-
-    /// The path that the job's files share, before their extensions.
-    fn stem(&self) -> String {
-        format!("{}/{}", self.folder, self.marker)
     }
 
     /// Runs the job to its end, reconnecting through any outage that the pod itself would survive.
@@ -126,13 +104,13 @@ impl<'a> PodJob<'a> {
         heartbeat: &Heartbeat,
         sink: &mut impl OutputSink,
     ) -> Result<CommandEnd> {
-        let (Heartbeat { cluster, pod, .. }, folder) = (heartbeat, self.folder);
+        let (Heartbeat { cluster, pod, .. }, folder) = (heartbeat, SPOOLS[self.spool]);
         let (mut backoff, mut followed_at) = (BACKOFF.build(), Instant::now());
         loop {
             let error = match ExecSocket::to_shell(cluster, pod).await {
                 // Even a 403 is retried: a server that has just restarted may not know the Role.
                 Err(error) => error.message,
-                Ok(socket) => match self.follow_on(&socket, sink).await? {
+                Ok(socket) => match self.read(&socket, sink).await? {
                     StreamEnd::Ended(end) => {
                         tokio::spawn(async move { socket.finish("done").await });
                         return Ok(end);
@@ -143,10 +121,9 @@ impl<'a> PodJob<'a> {
                     }
                     StreamEnd::NotStarted(why) => why,
                     StreamEnd::CannotSpool(why) => {
-                        self.spool_dir.avoid(folder);
-                        return Err(Error::plain(format!(
-                            "the pod cannot spool to {folder}: {why}"
-                        )));
+                        self.pod_spool.store(1 - self.spool, Ordering::Relaxed);
+                        let message = format!("the pod cannot spool to {folder}: {why}");
+                        return Err(Error::plain(message));
                     }
                 },
             };
@@ -158,11 +135,7 @@ impl<'a> PodJob<'a> {
         }
     }
 
-    async fn follow_on(
-        &mut self,
-        socket: &ExecSocket,
-        sink: &mut impl OutputSink,
-    ) -> Result<StreamEnd> {
+    async fn read(&mut self, socket: &ExecSocket, sink: &mut impl OutputSink) -> Result<StreamEnd> {
         let script = self.script();
         let Self { program, input, stdout, stderr, .. } = self;
         let is_new = !program.is_empty();
@@ -180,10 +153,10 @@ impl<'a> PodJob<'a> {
         let receive = async {
             // Stderr is `follow.sh`'s own until it sends a NUL, and the command's after that.
             let mut launch_stderr = Some(Vec::new());
-            loop {
+            let failure = loop {
                 let (stream, mut bytes) = match socket.next(READ_TIMEOUT).await {
                     Frame::Data(stream, bytes) => (stream, bytes),
-                    Frame::End(failure) => return Ok(classify_disconnect(launch_stderr, failure)),
+                    Frame::End(failure) => break failure,
                 };
                 if let (OutputStream::Stderr, Some(text)) = (&stream, &mut launch_stderr) {
                     let Some(at) = memchr::memchr(0, &bytes) else {
@@ -200,7 +173,15 @@ impl<'a> PodJob<'a> {
                 if let Some((a, b)) = stdout.end.zip(stderr.end) {
                     return Ok(StreamEnd::Ended(if a == b { a } else { CommandEnd::Lost }));
                 }
-            }
+            };
+            Ok(match (launch_stderr, failure) {
+                (None, _) => StreamEnd::Dropped,
+                (Some(text), Some(ExecFailure { code: Some(1..128), .. })) if !text.is_empty() => {
+                    StreamEnd::CannotSpool(String::from_utf8_lossy(&text).trim().into())
+                }
+                (_, Some(failure)) => StreamEnd::NotStarted(failure.message),
+                (_, None) => StreamEnd::NotStarted("the connection keeps dropping".into()),
+            })
         };
         tokio::select! {
             end = receive => end,
@@ -210,7 +191,7 @@ impl<'a> PodJob<'a> {
 
     fn script(&self) -> String {
         let variables = [
-            ("job", self.stem()),
+            ("job", self.stem.clone()),
             ("marker", self.marker.clone()),
             ("tree_mark", self.tree_mark.clone()),
             ("program", self.program.clone()),
@@ -220,8 +201,7 @@ impl<'a> PodJob<'a> {
             ("stderr_from", (self.stderr.received + 1).to_string()),
         ];
         // Unset each first: if the image exports that name, the value would reach the command.
-        let set =
-            variables.map(|(name, value)| format!("unset {name}; {name}={}\n", quote(&value)));
+        let set = variables.map(|(name, text)| format!("unset {name}; {name}={}\n", quote(&text)));
         set.concat() + include_str!("follow.sh")
     }
 }
@@ -232,18 +212,6 @@ enum StreamEnd {
     Dropped,
     NotStarted(String),
     CannotSpool(String),
-}
-
-/// `launch_stderr` is `None` once the job has started.
-fn classify_disconnect(launch_stderr: Option<Vec<u8>>, failure: Option<ExecFailure>) -> StreamEnd {
-    let Some(launch_stderr) = launch_stderr else { return StreamEnd::Dropped };
-    match failure {
-        Some(ExecFailure { code: Some(1..128), .. }) if !launch_stderr.is_empty() => {
-            StreamEnd::CannotSpool(String::from_utf8_lossy(&launch_stderr).trim().into())
-        }
-        Some(failure) => StreamEnd::NotStarted(failure.message),
-        None => StreamEnd::NotStarted("the connection keeps dropping".into()),
-    }
 }
 
 pub struct PodProgram {

@@ -7,13 +7,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use backon::{BackoffBuilder, Retryable};
 use futures_util::StreamExt;
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio_util::task::TaskTracker;
 
+use super::api::socket::ExecSocket;
 use super::api::{Cluster, ClusterError};
 use super::heartbeat::Heartbeat;
 use super::options::KubernetesOptions;
-use super::pod::{Pod, PodExecutor};
+use super::pod::Pod;
 use super::record::PodRecord;
 use super::status::{self, StartProgress};
 use super::{BACKOFF, LEASE, pause};
@@ -26,6 +28,13 @@ use crate::sandbox::{
 
 /// How long closing keeps trying to reach the cluster.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How long a pod's status may stay unchanged before its events are checked.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long an aborted start still waits for the cluster's response. A pod that appears later runs
+/// no agent, and stops when its lease expires.
+const ABORT_GRACE: Duration = Duration::from_secs(5);
 
 #[async_trait]
 impl Launcher for KubernetesOptions {
@@ -42,7 +51,7 @@ impl Launcher for KubernetesOptions {
         let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
         let heartbeat = Arc::new(Heartbeat::new(Arc::clone(&cluster), name.clone()));
 
-        let (record, lock) = PodRecord::create(repo.as_deref(), &name, cluster.location());
+        let (record, lock) = PodRecord::create(repo.as_deref(), &name, &cluster);
         let (may_exist, heartbeat_task) = (Arc::new(Mutex::new(false)), TaskTracker::new());
         let removal = host.cleanup.register_with_sweeper(&record.clone(), {
             let (heartbeat, may_exist) = (Arc::clone(&heartbeat), Arc::clone(&may_exist));
@@ -58,23 +67,13 @@ impl Launcher for KubernetesOptions {
             }
         });
 
-        let mut start = PodStart::new(&cluster, &name, &notices);
-        let started = self.start_timeout.run(cancel, |cancel| {
-            let (start, heartbeat, may_exist) = (&mut start, &heartbeat, &may_exist);
-            async move {
-                start.create(self, may_exist, &cancel).await?;
-                unless_cancelled(&cancel, start.until_running()).await??;
-                unless_cancelled(&cancel, heartbeat.start()).await?
-            }
-        });
-        let started = started.await.transpose();
-        let socket = match started.unwrap_or_else(|| Err(start.timeout_error(self.start_timeout))) {
-            Ok(socket) => socket,
-            Err(error) => {
-                remove_unstarted(&removal, &notices).await;
-                return Err(error);
-            }
-        };
+        let mut start = PodStart { options: self, heartbeat: &heartbeat, notices, waiting: None };
+        let started = self.start_timeout.run(cancel, |cancel| start.run(&may_exist, cancel)).await;
+        let socket = started.transpose().unwrap_or_else(|| Err(start.timeout_error()));
+        if socket.is_err() {
+            remove_unstarted(&removal, &start.notices).await;
+        }
+        let socket = socket?;
         let info = SandboxInfo {
             workspace: WORKSPACE.into(),
             home: Some(HOME.into()),
@@ -91,8 +90,8 @@ impl Launcher for KubernetesOptions {
         env.remove("HOME");
         // The image's user may be root.
         allow_root(&mut env);
-        let executor = PodExecutor::new(heartbeat, removal);
-        Ok(Arc::new(Pod { executor, host, info, env, tail_chars: self.tail_chars }))
+        let (tail_chars, spool, oom_kills) = (self.tail_chars, 0.into(), 0.into());
+        Ok(Arc::new(Pod { heartbeat, removal, host, info, env, tail_chars, spool, oom_kills }))
     }
 }
 
@@ -115,29 +114,25 @@ async fn delete(Heartbeat { cluster, pod, .. }: &Heartbeat) -> Result<()> {
     )))
 }
 
-/// How long a pod's status may stay unchanged before its events are checked.
-const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// How long an aborted start still waits for the cluster's response. A pod that appears later runs
-/// no agent, and stops when its lease expires.
-const ABORT_GRACE: Duration = Duration::from_secs(5);
-
-pub struct PodStart<'a> {
-    cluster: &'a Cluster,
-    name: &'a str,
-    notices: &'a NoticeSender,
+/// Creates a pod and waits for it to run, while telling the user what it is waiting for.
+struct PodStart<'a> {
+    options: &'a KubernetesOptions,
+    heartbeat: &'a Heartbeat,
+    notices: NoticeSender,
     /// What the pod last waited for, and why.
     waiting: Option<(&'static str, String)>,
 }
 
-impl<'a> PodStart<'a> {
-    pub fn new(cluster: &'a Cluster, name: &'a str, notices: &'a NoticeSender) -> Self {
-        Self { cluster, name, notices, waiting: None }
+impl PodStart<'_> {
+    async fn run(&mut self, may_exist: &Mutex<bool>, cancel: Cancel) -> Result<ExecSocket> {
+        self.create(may_exist, &cancel).await?;
+        unless_cancelled(&cancel, self.until_running()).await??;
+        unless_cancelled(&cancel, self.heartbeat.start()).await?
     }
 
-    pub fn timeout_error(&self, timeout: Timeout) -> Error {
-        let mut message =
-            format!("Starting pod {} timed out after {timeout} (startTimeoutMs).", self.name);
+    fn timeout_error(&self) -> Error {
+        let (pod, timeout) = (&self.heartbeat.pod, self.options.start_timeout);
+        let mut message = format!("Starting pod {pod} timed out after {timeout} (startTimeoutMs).");
         if let Some((what, why)) = &self.waiting {
             message += &format!(" It was waiting for {what}: {why}");
         }
@@ -147,24 +142,21 @@ impl<'a> PodStart<'a> {
     /// Sends a notice only when `what` changes, since `why` contains counts that keep changing.
     fn wait_for(&mut self, what: &'static str, why: String) {
         if self.waiting.as_ref().is_none_or(|(last, _)| *last != what) {
-            self.notices.send(format!("Pod {} is waiting for {what}: {why}", self.name)).ok();
+            let pod = &self.heartbeat.pod;
+            self.notices.send(format!("Pod {pod} is waiting for {what}: {why}")).ok();
         }
         self.waiting = Some((what, why));
     }
 
     /// `may_exist` stays locked during a request, so that a deletion can't overtake the creation.
-    pub async fn create(
-        &mut self,
-        options: &KubernetesOptions,
-        may_exist: &Mutex<bool>,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        unless_cancelled(cancel, self.cluster.client()).await??;
-        let (pod, mut backoff) = (options.manifest(self.name), BACKOFF.build());
+    async fn create(&mut self, may_exist: &Mutex<bool>, cancel: &Cancel) -> Result<()> {
+        let (Heartbeat { cluster, pod, .. }, options) = (self.heartbeat, self.options);
+        unless_cancelled(cancel, cluster.client()).await??;
+        let (manifest, mut backoff) = (options.manifest(pod), BACKOFF.build());
         loop {
             let mut may_exist = may_exist.lock().await;
             cancel::check(cancel)?;
-            let request = |late: Cancel| late.run_until_cancelled_owned(self.cluster.create(&pod));
+            let request = |late: Cancel| late.run_until_cancelled_owned(cluster.create(&manifest));
             let Some(created) = with_grace(cancel, ABORT_GRACE, request).await else {
                 *may_exist = true;
                 return Err(Error::aborted());
@@ -192,11 +184,13 @@ impl<'a> PodStart<'a> {
         }
     }
 
-    pub async fn until_running(&mut self) -> Result<()> {
+    async fn until_running(&mut self) -> Result<()> {
         self.waiting = None;
+        let Heartbeat { cluster, pod: name, .. } = self.heartbeat;
+        let failed = |why: &str| Err(Error::plain(format!("pod {name} {why}")));
         let (mut backoff, mut was_throttled) = (BACKOFF.build(), false);
         loop {
-            let mut changes = match self.cluster.watch(self.name).await {
+            let mut changes = match cluster.watch(name).await {
                 Ok(changes) => changes,
                 Err(error) if error.is_transient() => {
                     self.wait_for("the cluster", error.message);
@@ -211,7 +205,7 @@ impl<'a> PodStart<'a> {
                 is_stuck = progress == StartProgress::Starting;
                 match progress {
                     StartProgress::Running => return Ok(()),
-                    StartProgress::Failed(why) => return Err(self.failed(&why)),
+                    StartProgress::Failed(why) => return failed(&why),
                     StartProgress::Unscheduled(why) => self.wait_for("a node", why),
                     StartProgress::Throttled => {
                         was_throttled = true;
@@ -220,14 +214,11 @@ impl<'a> PodStart<'a> {
                     StartProgress::Starting => {}
                 }
             }
+            let is_starting = |pod: &Value| status::progress(pod, false) == StartProgress::Starting;
             // A new watch would not report a pod that has been deleted.
-            match self.cluster.get(self.name).await {
-                Ok(None) => return Err(self.failed("was deleted before it started")),
-                Ok(Some(pod))
-                    if is_stuck && status::progress(&pod, false) == StartProgress::Starting =>
-                {
-                    self.explain_delay().await;
-                }
+            match cluster.get(name).await {
+                Ok(None) => return failed("was deleted before it started"),
+                Ok(Some(pod)) if is_stuck && is_starting(&pod) => self.explain_delay().await,
                 _ => pause(&mut backoff).await,
             }
         }
@@ -235,19 +226,13 @@ impl<'a> PodStart<'a> {
 
     /// Only events report a failing volume or runtime. The Role need not allow reading them.
     async fn explain_delay(&mut self) {
-        let events = self.cluster.warnings(self.name).await.unwrap_or_default();
+        let events = self.heartbeat.cluster.warnings(&self.heartbeat.pod).await.unwrap_or_default();
         let mut warnings = events["items"].as_array().into_iter().flatten();
+        let guess = "the image is being pulled, or see `kubectl describe pod`";
         match warnings.rfind(|event| event["reason"] != "FailedScheduling") {
             Some(warning) => self.wait_for("its node to set it up", status::describe(warning)),
-            None => self.wait_for(
-                "its container",
-                "the image is being pulled, or see `kubectl describe pod`".into(),
-            ),
+            None => self.wait_for("its container", guess.into()),
         }
-    }
-
-    fn failed(&self, why: &str) -> Error {
-        Error::plain(format!("pod {} {why}", self.name))
     }
 }
 

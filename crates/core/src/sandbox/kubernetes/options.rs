@@ -95,10 +95,9 @@ impl KubernetesOptions {
     }
 
     fn standard(&self, name: &str) -> Value {
-        let (lease, script) = (LEASE.as_secs(), include_str!("init.sh"));
         // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
-        let init =
-            format!("lease={lease} lease_expired={LEASE_EXPIRED}\n{script}").replace('$', "$$");
+        let script = include_str!("init.sh").replace('$', "$$");
+        let init = format!("lease={} lease_expired={LEASE_EXPIRED}\n{script}", LEASE.as_secs());
         let secrets: Vec<_> = self.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
         json!({
             "apiVersion": "v1",

@@ -38,15 +38,11 @@ fn folder(repo: &Repo) -> PathBuf {
 impl PodRecord {
     /// Writes the record and takes its lock. Only `sandcastle clean` needs the file, so a failure
     /// to write it is ignored.
-    pub(super) fn create(
-        repo: Option<&Repo>,
-        pod: &str,
-        place: &ClusterLocation,
-    ) -> (Self, Option<Lock>) {
+    pub(super) fn create(repo: Option<&Repo>, pod: &str, api: &Cluster) -> (Self, Option<Lock>) {
         let lock = repo.and_then(|repo| repo.locks.try_exclusive(pod).ok().flatten());
         let folder = repo.filter(|_| lock.is_some()).map(folder);
         let file = folder.as_ref().map(|folder| folder.join(format!("{pod}.json")));
-        let (pod, place, pid) = (pod.into(), place.clone(), std::process::id());
+        let (pod, place, pid) = (pod.into(), api.location().clone(), std::process::id());
         let record = Self { version: VERSION, pod, place, host: os::hostname(), pid, file };
         if let Some((folder, file)) = folder.zip(record.file.as_ref()) {
             let text = serde_json::to_vec(&record).unwrap_or_default();

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -15,7 +15,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::{Request, Uri};
 use jiff::{SignedDuration, Timestamp};
 use kube::Config;
-use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode, Kubeconfig};
+use kube::config::{ExecConfig, ExecInteractiveMode, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
@@ -24,6 +24,7 @@ use tokio::sync::Mutex;
 use tower::BoxError;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
+use super::kubeconfig::ClusterConfig;
 use super::transport::{self, REQUEST_TIMEOUT};
 use crate::cancel::{Timeout, timeout};
 use crate::error::{Error, ErrorKind, Result};
@@ -34,11 +35,17 @@ use crate::state::atomic;
 /// Long enough to sign in through a browser.
 const PLUGIN_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
-#[derive(Deserialize)]
-struct ExecCredential {
-    status: Credential,
-}
+const ID_TOKEN: &str = "id-token";
+const REFRESH_TOKEN: &str = "refresh-token";
 
+/// An auth-provider's `config`.
+type OidcConfig = HashMap<String, String>;
+
+/// Each used refresh token, with the config that it produced. Kept in memory since a kubeconfig may
+/// be read-only, and locked so that no token is used twice.
+static RENEWED: Mutex<Vec<(String, OidcConfig)>> = Mutex::const_new(Vec::new());
+
+/// The `status` of the `ExecCredential` that a plugin prints.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Credential {
@@ -48,32 +55,35 @@ struct Credential {
     expiration_timestamp: Option<Timestamp>,
 }
 
-/// Replaces `user`'s plugin, if it has one, with the credential that it prints. Returns its expiry.
-pub async fn plugin_sign_in(host: &Host, user: &mut AuthInfo) -> Result<Option<Timestamp>> {
+/// Replaces the user's OIDC provider or plugin with a valid credential, and returns its expiry.
+pub async fn sign_in(host: &Arc<Host>, cluster: &mut ClusterConfig) -> Result<Option<Timestamp>> {
+    let mut expires_at = None;
+    if let Some(oidc) = cluster.config.auth_info.auth_provider.take_if(|it| it.name == "oidc") {
+        // In a task of its own, so that new tokens are saved even if this future is dropped.
+        let oidc = tokio::spawn(refresh(Arc::clone(host), cluster.clone(), oidc.config)).await??;
+        cluster.config.auth_info.token = oidc.get(ID_TOKEN).map(|token| token.as_str().into());
+        expires_at = expiry(&oidc);
+    }
+    let user = &mut cluster.config.auth_info;
     let has_token = user.token.is_some() || user.token_file.is_some();
-    let Some(plugin) = user.exec.take().filter(|_| !has_token) else { return Ok(None) };
+    let Some(plugin) = user.exec.take().filter(|_| !has_token) else { return Ok(expires_at) };
     let command = plugin.command.as_deref().unwrap_or_default();
-    let credential = run(host, command, &plugin).await.map_err(|error| {
-        error.context(
-            ErrorKind::Plain,
-            format!("The kubeconfig's credential plugin `{command}` failed"),
-        )
-    })?;
-    user.token = credential.token.map(Into::into);
-    if let Some((certificate, key)) =
-        credential.client_certificate_data.zip(credential.client_key_data)
-    {
+    let failed = format!("The kubeconfig's credential plugin `{command}` failed");
+    let issued = run_plugin(host, command, &plugin).await;
+    let issued = issued.map_err(|error| error.context(ErrorKind::Plain, failed))?;
+    user.token = issued.token.map(Into::into);
+    if let Some((certificate, key)) = issued.client_certificate_data.zip(issued.client_key_data) {
         user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
         user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
     }
-    Ok(credential.expiration_timestamp)
+    Ok(issued.expiration_timestamp.or(expires_at))
 }
 
-async fn run(host: &Host, command: &str, plugin: &ExecConfig) -> Result<Credential> {
+async fn run_plugin(host: &Host, command: &str, plugin: &ExecConfig) -> Result<Credential> {
     if plugin.interactive_mode == Some(ExecInteractiveMode::Always) {
         return Err(Error::plain("it needs the terminal, which parallel runs can't share"));
     }
-    let is_path = std::path::Path::new(command).is_absolute();
+    let is_path = Path::new(command).is_absolute();
     let program = if is_path { Some(command.into()) } else { host.which(command) };
     let program = program.filter(|program| program.exists()).ok_or_else(|| {
         let hint = plugin.install_hint.as_deref().unwrap_or_default();
@@ -88,65 +98,31 @@ async fn run(host: &Host, command: &str, plugin: &ExecConfig) -> Result<Credenti
         request["spec"]["cluster"] = json!(cluster);
     }
     let mut env = host.env.clone();
-    let own = plugin.env.iter().flatten();
-    env.extend(
-        own.filter_map(|pair| Some((pair.get("name")?.clone(), pair.get("value")?.clone()))),
-    );
+    let own = plugin.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value")));
+    env.extend(own.map(|(name, value)| (name.clone(), value.clone())));
     env.insert("KUBERNETES_EXEC_INFO".into(), request.to_string());
     let spawn = Spawn::new(program, &host.cwd, env).args(plugin.args.iter().flatten());
 
     let stdout = run_host_helper(spawn, PLUGIN_TIMEOUT).await?;
     let stdout = stdout.ok_or_else(|| Error::plain(format!("it took over {PLUGIN_TIMEOUT}")))?;
     // The parser's error is dropped, since it may quote the credential.
-    let printed = serde_json::from_str::<ExecCredential>(&stdout);
-    printed.map(|it| it.status).map_err(|_| Error::plain("it printed no ExecCredential"))
+    let printed: Value = serde_json::from_str(&stdout).unwrap_or_default();
+    let credential = Credential::deserialize(&printed["status"]);
+    credential.map_err(|_| Error::plain("it printed no ExecCredential"))
 }
 
-const ID_TOKEN: &str = "id-token";
-const REFRESH_TOKEN: &str = "refresh-token";
-
-/// An auth-provider's `config`.
-type OidcConfig = HashMap<String, String>;
-
-/// Each used refresh token, with the config that it produced. Kept in memory since a kubeconfig may
-/// be read-only, and locked so that no token is used twice.
-static RENEWED: Mutex<Vec<(String, OidcConfig)>> = Mutex::const_new(Vec::new());
-
-/// Replaces the auth-provider of `user`, `name` in `files`, with a valid token. Returns its expiry.
-pub async fn oidc_sign_in(
-    host: &Arc<Host>,
-    files: &[PathBuf],
-    name: &str,
-    user: &mut AuthInfo,
-) -> Result<Option<Timestamp>> {
-    let Some(provider) = user.auth_provider.take_if(|it| it.name == "oidc") else {
-        return Ok(None);
-    };
-    let (host, files, name) = (Arc::clone(host), files.to_vec(), name.to_owned());
-    // In a task of its own, so that new tokens are saved even if this future is dropped.
-    let current =
-        tokio::spawn(async move { current(&host, &files, &name, &provider.config).await });
-    let settings = current.await??;
-    user.token = settings.get(ID_TOKEN).map(|token| token.as_str().into());
-    Ok(expiry(&settings))
-}
-
-async fn current(
-    host: &Host,
-    files: &[PathBuf],
-    name: &str,
-    first: &OidcConfig,
-) -> Result<OidcConfig> {
+async fn refresh(host: Arc<Host>, cluster: ClusterConfig, first: OidcConfig) -> Result<OidcConfig> {
+    let (files, name) = (&cluster.location.kubeconfigs, &cluster.user);
     let mut renewed = RENEWED.lock().await;
     // kubectl or another script may have renewed the token since the files were read.
     let stored = files.iter().find_map(|file| Some((file, settings_in(file, name)?)));
-    let saved = stored.as_ref().map_or(first, |(_, settings)| settings);
+    let saved = stored.as_ref().map_or(&first, |(_, settings)| settings);
     let saved_token = saved.get(REFRESH_TOKEN).cloned().unwrap_or_default();
     let known = renewed.iter().find(|(token, _)| *token == saved_token);
     let mut settings = known.map_or(saved, |(_, settings)| settings).clone();
 
     if !expiry(&settings).is_some_and(is_fresh) && !saved_token.is_empty() {
-        let renewal = timeout(REQUEST_TIMEOUT, renew(host, &mut settings)).await;
+        let renewal = timeout(REQUEST_TIMEOUT, renew(&host, &mut settings)).await;
         renewal.unwrap_or_else(|_| Err("the issuer does not answer".into())).map_err(|error| {
             Error::plain(format!(
                 "The OIDC token of kubeconfig user '{name}' has expired and could not be renewed: \
@@ -171,8 +147,8 @@ fn settings_in(file: &Path, name: &str) -> Option<OidcConfig> {
 
 fn expiry(settings: &OidcConfig) -> Option<Timestamp> {
     let claims = settings.get(ID_TOKEN)?.split('.').nth(1)?.trim_end_matches('=');
-    let claims: Value =
-        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+    let json = BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?;
+    let claims: Value = serde_json::from_slice(&json).ok()?;
     Timestamp::from_second(claims["exp"].as_f64()? as i64).ok()
 }
 
@@ -180,18 +156,17 @@ async fn renew(host: &Host, settings: &mut OidcConfig) -> Result<(), BoxError> {
     let get = |key: &str| settings.get(key).map_or("", String::as_str);
     let issuer = get("idp-issuer-url").trim_end_matches('/');
     let discovery = Request::get(format!("{issuer}/.well-known/openid-configuration"));
-    let about = send(host, settings, discovery.body(Vec::new())?).await?;
+    let about = ask(host, settings, discovery.body(Vec::new())?).await?;
     let endpoint = about["token_endpoint"].as_str().ok_or("the issuer names no token endpoint")?;
 
     let (id, secret) = (get("client-id"), get("client-secret"));
-    let post = |is_basic: bool| {
-        let mut request =
-            Request::post(endpoint).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+    let escape = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
+    let login = BASE64_STANDARD.encode(format!("{}:{}", escape(id), escape(secret)));
+    let post = |login_header: bool| {
+        let request = Request::post(endpoint);
+        let mut request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         let mut form = vec![("grant_type", "refresh_token"), ("refresh_token", get(REFRESH_TOKEN))];
-        if is_basic {
-            let [id, secret] =
-                [id, secret].map(|it| byte_serialize(it.as_bytes()).collect::<String>());
-            let login = BASE64_STANDARD.encode(format!("{id}:{secret}"));
+        if login_header {
             request = request.header(AUTHORIZATION, format!("Basic {login}"));
         } else {
             form.extend([("client_id", id), ("client_secret", secret)]);
@@ -200,9 +175,9 @@ async fn renew(host: &Host, settings: &mut OidcConfig) -> Result<(), BoxError> {
         request.body(Serializer::new(String::new()).extend_pairs(form).finish().into_bytes())
     };
     // Issuers differ in where they want the client's name and secret.
-    let tokens = match send(host, settings, post(true)?).await {
+    let tokens = match ask(host, settings, post(true)?).await {
         Ok(tokens) => tokens,
-        Err(_) => send(host, settings, post(false)?).await?,
+        Err(_) => ask(host, settings, post(false)?).await?,
     };
     let id_token = tokens["id_token"].as_str().ok_or("the issuer gave no ID token")?;
     settings.insert(ID_TOKEN.into(), id_token.into());
@@ -212,25 +187,18 @@ async fn renew(host: &Host, settings: &mut OidcConfig) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn send(
-    host: &Host,
-    settings: &OidcConfig,
-    mut request: Request<Vec<u8>>,
-) -> Result<Value, BoxError> {
-    let mut origin = request.uri().clone().into_parts();
+async fn ask(host: &Host, oidc: &OidcConfig, mut req: Request<Vec<u8>>) -> Result<Value, BoxError> {
+    let mut origin = req.uri().clone().into_parts();
     let path = origin.path_and_query.replace("/".parse()?).ok_or("idp-issuer-url is not a URL")?;
-    *request.uri_mut() = path.into();
+    *req.uri_mut() = path.into();
     let mut config = Config::new(Uri::from_parts(origin)?);
-    let data = settings.get("idp-certificate-authority-data").map(String::as_str);
-    let authority = transport::read(data, &settings.get("idp-certificate-authority").cloned())?;
-    let roots = |pem: Vec<u8>| {
-        CertificateDer::pem_slice_iter(&pem).flatten().map(|it| it.to_vec()).collect()
-    };
-    config.root_cert = authority.map(roots);
-    let proxy = transport::proxy_for(host, &config.cluster_url);
-    let client = transport::client(&config, proxy.as_deref())?;
+    let data = oidc.get("idp-certificate-authority-data").map(String::as_str);
+    let authority = transport::read(data, &oidc.get("idp-certificate-authority").cloned())?;
+    let roots = authority.as_deref().map(CertificateDer::pem_slice_iter);
+    config.root_cert = roots.map(|roots| roots.flatten().map(|it| it.to_vec()).collect());
+    let client = transport::client(host, &config, None)?;
     // Not `Client::request`, whose errors quote the response, which may contain a token.
-    let response = client.send(request.map(Into::into)).await?;
+    let response = client.send(req.map(Into::into)).await?;
     if !response.status().is_success() {
         return Err(format!("the issuer answered {}", response.status()).into());
     }
@@ -244,10 +212,8 @@ fn save(file: &Path, old: &OidcConfig, new: &OidcConfig) {
     let mut lock = file.as_os_str().to_owned();
     lock.push(".lock");
     let Ok(_) = fs::File::create_new(&lock) else { return };
-    let is_token = |text: &&String| {
-        text.len() >= 8
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._~+/=".contains(&b))
-    };
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
+    let is_token = |text: &&String| text.len() >= 8 && text.bytes().all(is_plain);
     // If this fails, the tokens in memory still serve this process.
     if let (Ok(mut text), Ok(real)) = (fs::read_to_string(file), dunce::canonicalize(file)) {
         for key in [ID_TOKEN, REFRESH_TOKEN] {

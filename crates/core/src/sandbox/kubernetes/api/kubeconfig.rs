@@ -12,6 +12,8 @@ use crate::process::Host;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const IN_CLUSTER: &str = "in-cluster";
+const NO_CLUSTER: &str = "No Kubernetes cluster is configured. Set KUBECONFIG, write \
+                          ~/.kube/config, or run in a pod that has a service account's token.";
 
 /// Where pods run, in enough detail for another process to connect. It contains no secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +24,7 @@ pub struct ClusterLocation {
     pub namespace: String,
 }
 
+#[derive(Clone)]
 pub struct ClusterConfig {
     pub location: ClusterLocation,
     pub config: Config,
@@ -82,10 +85,8 @@ pub async fn find(
 
     // The server's URL appears in errors and records, so it must contain no secret.
     if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-        return Err(Error::plain(format!(
-            "The server of context '{wanted}' has credentials in its URL. \
-             Move them to the kubeconfig's user."
-        )));
+        let problem = format!("The server of context '{wanted}' has credentials in its URL");
+        return Err(Error::plain(format!("{problem}. Move them to the kubeconfig's user.")));
     }
     let namespace = namespace.unwrap_or(&config.default_namespace);
     let location = ClusterLocation {
@@ -116,15 +117,11 @@ fn in_cluster(host: &Host) -> Option<Kubeconfig> {
 }
 
 fn no_context(merged: &Kubeconfig, wanted: Option<&str>) -> Error {
-    let names: Vec<_> = merged.contexts.iter().map(|named| named.name.as_str()).collect();
-    Error::plain(match (wanted, names.join(", ").as_str()) {
-        (_, "") => "No Kubernetes cluster is configured. Set KUBECONFIG, write ~/.kube/config, or \
-                    run in a pod that has a service account's token."
-            .into(),
-        (Some(wanted), names) => format!("The kubeconfig has no context '{wanted}', only: {names}"),
-        (None, names) => {
-            format!("The kubeconfig has no current context. Pass `context`, one of: {names}")
-        }
+    let names = merged.contexts.iter().map(|named| &*named.name).collect::<Vec<_>>().join(", ");
+    Error::plain(match wanted {
+        _ if names.is_empty() => NO_CLUSTER.into(),
+        Some(wanted) => format!("The kubeconfig has no context '{wanted}', only: {names}"),
+        None => format!("The kubeconfig has no current context. Pass `context`, one of: {names}"),
     })
 }
 

@@ -6,15 +6,18 @@ pub mod socket;
 mod transport;
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use hyper::Request;
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::{AttachParams, WatchEvent};
 use kube::client::Connection;
+use kube::core::Status;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -33,7 +36,6 @@ pub const ROLE_HINT: &str = "Sandcastle needs a Role with create, get, watch and
 /// Admission webhooks may take this long to admit a pod.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(35);
 
-type HttpRequest = hyper::Request<Vec<u8>>;
 pub type ClusterResult<T> = Result<T, ClusterError>;
 
 #[derive(Debug, thiserror::Error)]
@@ -86,9 +88,8 @@ impl Cluster {
         let key = digest(json!([kubeconfig.location, kubeconfig.source, host.env]).to_string());
         let mut open = OPEN.lock();
         open.retain(|_, cluster| cluster.strong_count() > 0);
-        let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            Arc::new(Self { host: Arc::clone(host), kubeconfig, client: Default::default() })
-        });
+        let new = || Arc::new(Self { host: Arc::clone(host), kubeconfig, client: None.into() });
+        let cluster = open.get(&key).and_then(Weak::upgrade).unwrap_or_else(new);
         open.insert(key, Arc::downgrade(&cluster));
         cluster
     }
@@ -105,22 +106,18 @@ impl Cluster {
         {
             return Ok(client.clone());
         }
-        let mut config = self.kubeconfig.config.clone();
-        let (user, files) = (&mut config.auth_info, &self.location().kubeconfigs);
-        let expiry = auth::oidc_sign_in(&self.host, files, &self.kubeconfig.user, user).await?;
-        let expiry = auth::plugin_sign_in(&self.host, user).await?.or(expiry);
-        let proxy = self.kubeconfig.proxy.clone();
-        let proxy = proxy.or_else(|| transport::proxy_for(&self.host, &config.cluster_url));
-        let client = transport::client(&config, proxy.as_deref()).map_err(|error| {
-            Error::plain(format!("Cannot use context '{}': {error}", self.location().context))
-        })?;
+        let mut signed_in = self.kubeconfig.clone();
+        let expiry = auth::sign_in(&self.host, &mut signed_in).await?;
+        let (ClusterConfig { config, proxy, .. }, context) = (signed_in, &self.location().context);
+        let unusable = |why| Error::plain(format!("Cannot use context '{context}': {why}"));
+        let client = transport::client(&self.host, &config, proxy).map_err(unusable)?;
         Ok(cached.insert((client, expiry)).0.clone())
     }
 
     pub async fn create(&self, pod: &Value) -> ClusterResult<Value> {
         // Strict validation refuses a misspelt override rather than dropping it.
         let path = self.path("pods?fieldValidation=Strict");
-        self.send("POST", &path, Some(pod), CREATE_TIMEOUT).await
+        self.call(CREATE_TIMEOUT, |client| send(client, "POST", &path, Some(pod))).await
     }
 
     /// `None` if there is no such pod.
@@ -134,46 +131,28 @@ impl Cluster {
     }
 
     pub async fn warnings(&self, name: &str) -> ClusterResult<Value> {
-        let query = format!("events?fieldSelector=type%3DWarning,involvedObject.name%3D{name}");
-        self.send("GET", &self.path(&query), None, REQUEST_TIMEOUT).await
-    }
-
-    /// Whether RBAC allows `verb` on pods, or on their `subresource`. Any user may ask this.
-    pub async fn allows(&self, verb: &str, subresource: &str) -> ClusterResult<bool> {
-        let review = json!({ "spec": { "resourceAttributes": {
-            "namespace": self.location().namespace,
-            "resource": "pods",
-            "subresource": subresource,
-            "verb": verb,
-        } } });
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let response = self.send("POST", path, Some(&review), REQUEST_TIMEOUT).await?;
-        Ok(response["status"]["allowed"] == true)
+        let path = self.path("events?fieldSelector=type%3DWarning,involvedObject.name%3D") + name;
+        self.call(REQUEST_TIMEOUT, |client| send(client, "GET", &path, None)).await
     }
 
     /// Yields the pod's state, if it exists, and then each change. The stream may end early.
     pub async fn watch(&self, name: &str) -> ClusterResult<BoxStream<'static, Value>> {
-        let path = self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
-        let watch = |client: Client| {
-            let request = request("GET", &path, None);
-            async move { client.request_events::<Value>(request?).await }
+        let path = &self.path(&format!("pods?watch=true&fieldSelector=metadata.name%3D{name}"));
+        let watch =
+            |api: Client| async move { api.request_events(request("GET", path, None)?).await };
+        let pod_of = |event: kube::Result<WatchEvent<Value>>| match event {
+            Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(pod),
+            _ => None,
         };
-        let pods = self.call(REQUEST_TIMEOUT, watch).await?.scan((), |(), event| {
-            std::future::ready(match event {
-                Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(pod),
-                _ => None,
-            })
-        });
-        Ok(pods.boxed())
+        let events = self.call(REQUEST_TIMEOUT, watch).await?;
+        Ok(events.scan((), move |(), event| ready(pod_of(event))).boxed())
     }
 
     pub async fn exec(&self, pod: &str, argv: &[&str], tty: bool) -> ClusterResult<Connection> {
         let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(!tty).tty(tty);
         let pods = kube::core::Request::new(self.path("pods"));
-        let connect = |client: Client| {
-            let request = pods.exec(pod, argv.to_vec(), &params).map_err(kube::Error::BuildRequest);
-            async move { client.connect(request?).await }
-        };
+        let request = || pods.exec(pod, argv.to_vec(), &params).map_err(kube::Error::BuildRequest);
+        let connect = |client: Client| async move { client.connect(request()?).await };
         self.call(REQUEST_TIMEOUT, connect).await
     }
 
@@ -181,26 +160,12 @@ impl Cluster {
         format!("/api/v1/namespaces/{}/{rest}", self.location().namespace)
     }
 
-    /// `None` if there is no such pod.
     async fn send_to_pod(&self, method: &str, pod: &str) -> ClusterResult<Option<Value>> {
-        match self.send(method, &self.path(&format!("pods/{pod}")), None, REQUEST_TIMEOUT).await {
+        let path = self.path(&format!("pods/{pod}"));
+        match self.call(REQUEST_TIMEOUT, |client| send(client, method, &path, None)).await {
             Err(ClusterError { code: Some(404), .. }) => Ok(None),
             other => other.map(Some),
         }
-    }
-
-    async fn send(
-        &self,
-        method: &str,
-        path: &str,
-        body: Option<&Value>,
-        duration: Duration,
-    ) -> ClusterResult<Value> {
-        let send = |client: Client| {
-            let request = request(method, path, body);
-            async move { client.request(request?).await }
-        };
-        self.call(duration, send).await
     }
 
     async fn call<T, F>(&self, duration: Duration, call: impl Fn(Client) -> F) -> ClusterResult<T>
@@ -208,49 +173,46 @@ impl Cluster {
         F: Future<Output = kube::Result<T>>,
     {
         let ClusterLocation { server, context, .. } = self.location();
-        let unreachable = |why: &dyn std::fmt::Display, may_have_acted| ClusterError {
-            code: None,
-            reason: String::new(),
-            may_have_acted,
-            message: format!("cannot reach the cluster of context '{context}' at {server}: {why}"),
+        let unreachable = |why: &dyn std::fmt::Display, may_have_acted| {
+            let message =
+                format!("cannot reach the cluster of context '{context}' at {server}: {why}");
+            ClusterError { code: None, reason: String::new(), message, may_have_acted }
         };
         let mut may_renew = true;
         loop {
             let client = self.client().await.map_err(|error| unreachable(&error, false))?;
-            let status = match timeout(duration, call(client)).await {
+            let Status { code, reason, message, .. } = match timeout(duration, call(client)).await {
                 Ok(Ok(value)) => return Ok(value),
-                Ok(Err(kube::Error::Api(status))) => status,
+                Ok(Err(kube::Error::Api(status))) => *status,
                 Ok(Err(error)) => return Err(unreachable(&root_cause(&error), was_sent(&error))),
                 Err(_) => return Err(unreachable(&"it does not answer", true)),
             };
-            let message = match status.code {
+            let message = match code {
                 401 if std::mem::take(&mut may_renew) => {
                     self.client.lock().await.take();
                     continue;
                 }
                 401 => format!("the cluster refused the credentials of context '{context}'"),
-                403 if status.message.contains(" cannot ") => {
-                    format!("{}. {ROLE_HINT}", status.message)
-                }
+                403 if message.contains(" cannot ") => format!("{message}. {ROLE_HINT}"),
                 // This 404 is from a gateway that lost its route, so the pod may still exist.
-                404 if status.reason != "NotFound" => {
+                404 if reason != "NotFound" => {
                     return Err(unreachable(&"something else answers there, with a 404", false));
                 }
-                _ => status.message,
+                _ => message,
             };
-            return Err(ClusterError {
-                code: Some(status.code),
-                reason: status.reason,
-                message,
-                may_have_acted: status.code >= 500,
-            });
+            let may_have_acted = code >= 500;
+            return Err(ClusterError { code: Some(code), reason, message, may_have_acted });
         }
     }
 }
 
-fn request(method: &str, path: &str, body: Option<&Value>) -> kube::Result<HttpRequest> {
+async fn send(api: Client, method: &str, path: &str, body: Option<&Value>) -> kube::Result<Value> {
+    api.request(request(method, path, body)?).await
+}
+
+fn request(method: &str, path: &str, body: Option<&Value>) -> kube::Result<Request<Vec<u8>>> {
     let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-    let request = hyper::Request::builder().method(method).uri(path);
+    let request = Request::builder().method(method).uri(path);
     request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
 }
 
@@ -259,18 +221,12 @@ fn was_sent(error: &kube::Error) -> bool {
     error.downcast_ref::<hyper_util::client::legacy::Error>().is_none_or(|it| !it.is_connect())
 }
 
-/// Each verb used on pods, with its subresource. An `exec` over a WebSocket is a `get`, and from
+/// The verbs used on pods, by subresource. An `exec` over a WebSocket is a `get`, and from
 /// Kubernetes 1.35 a `create` as well.
-const PERMISSIONS: [(&str, &str); 6] = [
-    ("create", ""),
-    ("get", ""),
-    ("watch", ""),
-    ("delete", ""),
-    ("create", "exec"),
-    ("get", "exec"),
-];
+const PERMISSIONS: [(&str, &[&str]); 2] =
+    [("", &["create", "get", "watch", "delete"]), ("exec", &["create", "get"])];
 
-/// Returns where pods would run, and the permissions that are missing there.
+/// Returns where pods would run, and the permissions that are missing there. Any user may ask.
 pub async fn missing_permissions(
     host: &Arc<Host>,
     context: Option<&str>,
@@ -278,9 +234,19 @@ pub async fn missing_permissions(
 ) -> Result<(ClusterLocation, Vec<String>)> {
     let (cluster, mut missing) = (Cluster::find(host, context, namespace).await?, Vec::new());
     cluster.client().await?;
-    for (verb, subresource) in PERMISSIONS {
-        if !cluster.allows(verb, subresource).await? {
-            missing.push(format!("{verb} pods/{subresource}").trim_end_matches('/').to_owned());
+    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    for (subresource, verbs) in PERMISSIONS {
+        for verb in verbs {
+            let review = json!({ "spec": { "resourceAttributes": {
+                "namespace": cluster.location().namespace,
+                "resource": "pods",
+                "subresource": subresource,
+                "verb": verb,
+            } } });
+            let ask = |client| send(client, "POST", path, Some(&review));
+            if cluster.call(REQUEST_TIMEOUT, ask).await?["status"]["allowed"] != true {
+                missing.push(format!("{verb} pods/{subresource}").trim_end_matches('/').to_owned());
+            }
         }
     }
     Ok((cluster.location().clone(), missing))

@@ -7,7 +7,6 @@ use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use kube::client::Connection;
 use kube::core::Status;
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -61,19 +60,20 @@ pub struct ExecSocket {
 }
 
 impl ExecSocket {
-    pub async fn new(connection: Connection) -> Self {
+    pub async fn open(api: &Cluster, pod: &str, argv: &[&str], tty: bool) -> ClusterResult<Self> {
+        let connection = api.exec(pod, argv, tty).await?;
         let can_close_stdin = connection.supports_stream_close();
         // The default read buffer would be most of an idle pod's memory cost.
         let config = WebSocketConfig::default().read_buffer_size(8 * 1024);
         let unread = connection.into_stream().into_inner();
         let (writer, reader) =
             Socket::from_raw_socket(unread, Role::Client, Some(config)).await.split();
-        Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_close_stdin }
+        Ok(Self { writer: Mutex::new(writer), reader: Mutex::new(reader), can_close_stdin })
     }
 
     /// Opens a shell that waits for [`Self::send_script`].
     pub async fn to_shell(cluster: &Cluster, pod: &str) -> ClusterResult<Self> {
-        Ok(Self::new(cluster.exec(pod, &["sh", "-c", BOOTSTRAP], false).await?).await)
+        Self::open(cluster, pod, &["sh", "-c", BOOTSTRAP], false).await
     }
 
     pub async fn send_script(&self, script: &str) {

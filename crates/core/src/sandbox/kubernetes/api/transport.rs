@@ -31,11 +31,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type TcpConnector = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
-pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> {
+/// `proxy` overrides the one that `host`'s environment names.
+pub fn client(host: &Host, config: &Config, proxy: Option<String>) -> Result<Client, BoxError> {
+    let proxy = proxy.or_else(|| proxy_for(host, &config.cluster_url));
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
         .pool_max_idle_per_host(8)
-        .build(with_tls(config, dialer(proxy)?)?);
+        .build(with_tls(config, dialer(proxy.as_deref())?)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -46,10 +48,7 @@ pub fn client(config: &Config, proxy: Option<&str>) -> Result<Client, BoxError> 
 }
 
 /// Uses kube's TLS settings, except for the client certificate: kube refuses X.509 version 1.
-fn with_tls(
-    config: &Config,
-    dialer: TcpConnector,
-) -> Result<HttpsConnector<TcpConnector>, BoxError> {
+fn with_tls(config: &Config, tcp: TcpConnector) -> Result<HttpsConnector<TcpConnector>, BoxError> {
     let mut anonymous = config.clone();
     anonymous.auth_info = AuthInfo::default();
     let mut tls = anonymous.rustls_client_config()?;
@@ -57,9 +56,8 @@ fn with_tls(
     let key_data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
     let certificate = read(user.client_certificate_data.as_deref(), &user.client_certificate)?;
     match (certificate, read(key_data, &user.client_key)?) {
-        (Some(certificate), Some(key)) => {
-            tls.client_auth_cert_resolver =
-                client_identity(&certificate, &key, tls.crypto_provider())?;
+        (Some(chain), Some(key)) => {
+            tls.client_auth_cert_resolver = client_identity(&chain, &key, tls.crypto_provider())?;
         }
         (None, None) => {}
         _ => return Err("its user needs both a client certificate and a client key".into()),
@@ -68,20 +66,17 @@ fn with_tls(
     if let Some(name) = config.tls_server_name.clone() {
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
-    Ok(https.enable_http1().wrap_connector(dialer))
+    Ok(https.enable_http1().wrap_connector(tcp))
 }
 
 /// Reads a kubeconfig value that is given either as base64 or as a file.
 pub fn read(data: Option<&str>, file: &Option<String>) -> Result<Option<Vec<u8>>, BoxError> {
     if let Some(data) = data.filter(|data| !data.is_empty()) {
-        let data: String = data.split_whitespace().collect();
-        return Ok(Some(
-            BASE64_STANDARD.decode(data).map_err(|_| "a certificate or key is not base64")?,
-        ));
+        let decoded = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
+        return Ok(Some(decoded.map_err(|_| "a certificate or key is not base64")?));
     }
-    let read =
-        |file: &String| std::fs::read(file).map_err(|why| format!("cannot read {file}: {why}"));
-    Ok(file.as_ref().filter(|file| !file.is_empty()).map(read).transpose()?)
+    let Some(file) = file.as_ref().filter(|file| !file.is_empty()) else { return Ok(None) };
+    Ok(Some(std::fs::read(file).map_err(|why| format!("cannot read {file}: {why}"))?))
 }
 
 fn dialer(proxy: Option<&str>) -> Result<TcpConnector, BoxError> {
@@ -117,7 +112,7 @@ fn dialer(proxy: Option<&str>) -> Result<TcpConnector, BoxError> {
 }
 
 /// The proxy that the environment names for `server`. As in kubectl, loopback never has one.
-pub fn proxy_for(host: &Host, server: &Uri) -> Option<String> {
+fn proxy_for(host: &Host, server: &Uri) -> Option<String> {
     let var = |name: &str| host.var(name).or_else(|| host.var(&name.to_lowercase()));
     let is_plain = server.scheme_str() == Some("http");
     let proxy = var(if is_plain { "HTTP_PROXY" } else { "HTTPS_PROXY" })?;
