@@ -5,19 +5,11 @@ use std::path::Path;
 
 use super::policy::{Access, Policy};
 
-pub const SYSTEM: [&str; 10] = [
-    "/usr",
-    "/etc",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/opt",
-    // Often a symlink into `/run`.
-    "/etc/resolv.conf",
-];
+pub const SYSTEM: [&str; 9] =
+    ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt"];
+
+/// Granted apart from `/etc`, since it is often a symlink into `/run`.
+pub const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 /// WSL puts Windows programs on `PATH`, and they would run outside any sandbox.
 pub const HIDDEN: [&str; 4] = ["/mnt", "/run/WSL", "/proc", "/dev"];

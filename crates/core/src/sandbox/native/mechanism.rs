@@ -1,19 +1,28 @@
-//! Bubblewrap on Linux and Seatbelt on macOS: checking that they work, and running a command in one.
+//! Bubblewrap on Linux and Seatbelt on macOS: checking that they work, and wrapping a command.
 
 use std::env::consts::OS;
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
 
-use super::policy::{Policy, SystemPaths};
+use super::policy::real_path;
 use super::{bwrap, seatbelt};
 use crate::error::{Error, ErrorKind};
 use crate::process::shell::{is_identifier, quote};
 use crate::process::{Env, Host, os};
+use crate::sandbox::Exec;
+
+/// The kernel of macOS 14.
+const OLDEST_DARWIN: u32 = 23;
+
+const ENV_PREFIX: &str = "SANDCASTLE_HELD_";
+
+/// Bash exits if a script assigns one of these.
+const READ_ONLY: [&str; 6] = ["BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mechanism {
@@ -37,20 +46,49 @@ impl Mechanism {
         }
     }
 
-    /// The arguments of the confining program, up to the command that it runs.
-    pub(super) fn args(self, policy: &Policy, on_terminal: bool) -> Vec<OsString> {
-        match self {
-            Self::Bwrap => bwrap::args(policy, on_terminal),
-            Self::Seatbelt => seatbelt::args(policy),
+    /// The first call blocks while it checks the host, since `bwrap()` must throw synchronously.
+    pub(super) fn check(self, host: &Host) -> Result<&'static Installation, Error> {
+        static BWRAP: OnceLock<Result<Installation, Unavailable>> = OnceLock::new();
+        static SEATBELT: OnceLock<Result<Installation, Unavailable>> = OnceLock::new();
+        let checked = match self {
+            Self::Bwrap => BWRAP.get_or_init(|| check_bwrap(host)),
+            Self::Seatbelt => SEATBELT.get_or_init(check_seatbelt),
+        };
+        checked.as_ref().map_err(Unavailable::to_error)
+    }
+
+    /// The argv that runs `exec` under `supervise.sh`, and the confining program's variables.
+    ///
+    /// Variables travel in the environment, never in argv, and under prefixed names until they are
+    /// inside. Otherwise `LD_PRELOAD` could make that program load a file that the sandbox wrote.
+    pub(super) fn wrap(self, exec: &Exec, cwd: &str, mark: &str, tty: bool) -> (Vec<String>, Env) {
+        let (mut exports, mut outer) = (format!("export {mark}=1\n"), Env::new());
+        for (name, value) in &exec.env {
+            let mut outer_name = name.clone();
+            if is_identifier(name) && !READ_ONLY.contains(&name.as_str()) {
+                outer_name.insert_str(0, ENV_PREFIX);
+                exports += &format!("export {name}=\"${outer_name}\"; unset {outer_name}\n");
+            }
+            outer.insert(outer_name, value.clone());
         }
+        let shell = [os::SHELL, "-c", include_str!("supervise.sh"), "sandcastle"];
+        let streams = if tty { "terminal" } else { "pipes" };
+        let args = [cwd, &exec.command, &exports, self.name(), streams];
+        (shell.into_iter().chain(args).map(String::from).collect(), outer)
     }
 }
 
-/// The kernel of macOS 14.
-const OLDEST_DARWIN: u32 = 23;
+/// A confining program that works on this host.
+#[derive(Debug)]
+pub struct Installation {
+    pub program: PathBuf,
+    /// The host paths that every sandbox can read, and those that none may.
+    pub system: Vec<PathBuf>,
+    pub hidden: &'static [&'static str],
+}
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Unavailable {
+#[derive(Debug)]
+struct Unavailable {
     reason: String,
     fix_command: Option<String>,
 }
@@ -59,22 +97,18 @@ impl Unavailable {
     fn because(reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), fix_command: None }
     }
-}
 
-impl From<Unavailable> for Error {
-    fn from(Unavailable { reason, fix_command }: Unavailable) -> Self {
-        let advice = match &fix_command {
+    fn to_error(&self) -> Error {
+        let advice = match &self.fix_command {
             Some(command) => format!("To fix it, run:\n  {command}"),
             None => "docker() and podman() can sandbox the agent instead.".into(),
         };
-        Self::new(
-            ErrorKind::NativeSandboxUnavailable { fix_command },
-            format!("{reason}\n{advice}"),
-        )
+        let kind = ErrorKind::NativeSandboxUnavailable { fix_command: self.fix_command.clone() };
+        Error::new(kind, format!("{}\n{advice}", self.reason))
     }
 }
 
-pub fn check_bwrap(host: &Host) -> Result<(PathBuf, SystemPaths), Unavailable> {
+fn check_bwrap(host: &Host) -> Result<Installation, Unavailable> {
     if OS != "linux" {
         return Err(Unavailable::because("bwrap() needs Linux or WSL2. On macOS, use seatbelt()."));
     }
@@ -97,40 +131,32 @@ pub fn check_bwrap(host: &Host) -> Result<(PathBuf, SystemPaths), Unavailable> {
     // Binding `/` fails if any mount below it vanishes meanwhile, as when a container stops.
     let retries = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
     attempt.retry(retries).when(|failure| failure.fix_command.is_none()).call()?;
-    Ok((
-        program,
-        SystemPaths { system: bwrap::SYSTEM.map(Into::into).into(), hidden: &bwrap::HIDDEN },
-    ))
+    let system = bwrap::SYSTEM.iter().chain([&bwrap::RESOLV_CONF]).map(PathBuf::from).collect();
+    Ok(Installation { program, system, hidden: &bwrap::HIDDEN })
 }
 
-pub fn check_seatbelt() -> Result<(PathBuf, SystemPaths), Unavailable> {
+fn check_seatbelt() -> Result<Installation, Unavailable> {
     check_macos(OS, &os::kernel_release())?;
     let program = PathBuf::from(seatbelt::PROGRAM);
-    probe(&program, &["-p", "(version 1) (allow default)", "/usr/bin/true"]).map_err(|stderr| {
-        Unavailable::because(format!(
-            "sandbox-exec failed, as it does inside another sandbox: {stderr}"
-        ))
-    })?;
+    if let Err(stderr) = probe(&program, &["-p", "(version 1) (allow default)", "/usr/bin/true"]) {
+        let reason = format!("sandbox-exec failed, as it does inside another sandbox: {stderr}");
+        return Err(Unavailable::because(reason));
+    }
     let mut system = Vec::from(seatbelt::SYSTEM.map(PathBuf::from));
     // `/usr/bin/git` starts the real one from there, which in Xcode loads frameworks beside it.
-    let developer = probe(Path::new("/usr/bin/xcode-select"), &["-p"]).ok();
-    system.extend(developer.map(|folder| match folder.strip_suffix("/Contents/Developer") {
-        Some(app) => app.into(),
-        None => PathBuf::from(folder),
-    }));
-    Ok((program, SystemPaths { system, hidden: &seatbelt::HIDDEN }))
+    if let Ok(folder) = probe(Path::new("/usr/bin/xcode-select"), &["-p"]) {
+        system.push(folder.strip_suffix("/Contents/Developer").unwrap_or(&folder).into());
+    }
+    Ok(Installation { program, system, hidden: &seatbelt::HIDDEN })
 }
 
 fn check_macos(os: &str, kernel: &str) -> Result<(), Unavailable> {
     if os != "macos" {
         return Err(Unavailable::because("seatbelt() needs macOS. On Linux, use bwrap()."));
     }
-    match kernel.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
-        Some(OLDEST_DARWIN..) => Ok(()),
-        _ => Err(Unavailable::because(format!(
-            "seatbelt() needs macOS 14 or later, and this is Darwin {kernel}."
-        ))),
-    }
+    let major = kernel.split('.').next().and_then(|major| major.parse().ok());
+    let reason = format!("seatbelt() needs macOS 14 or later, and this is Darwin {kernel}.");
+    if major >= Some(OLDEST_DARWIN) { Ok(()) } else { Err(Unavailable::because(reason)) }
 }
 
 /// Runs a program, and returns its stdout or why it failed.
@@ -161,50 +187,11 @@ fn install_command(os_release: &str) -> Option<&'static str> {
 fn apparmor_command(program: &Path, stderr: &str) -> Option<String> {
     let stderr = stderr.to_lowercase();
     ["namespace", "uid map"].iter().any(|sign| stderr.contains(sign)).then(|| {
-        let program = fs::canonicalize(program).unwrap_or_else(|_| program.into());
-        let profile = quote(&format!(
-            "abi <abi/4.0>, profile bwrap \"{}\" flags=(unconfined) {{ userns, }}",
-            program.display()
-        ));
+        let name = format!("profile bwrap \"{}\"", real_path(program).display());
+        let profile = quote(&format!("abi <abi/4.0>, {name} flags=(unconfined) {{ userns, }}"));
         let file = "/etc/apparmor.d/bwrap";
         format!("echo {profile} | sudo tee {file} && sudo apparmor_parser -r {file}")
     })
-}
-
-const ENV_PREFIX: &str = "SANDCASTLE_HELD_";
-
-/// Bash exits if a script assigns one of these.
-const READ_ONLY: [&str; 6] = ["BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"];
-
-/// Variables travel in the environment, never in argv, and under prefixed names until they are
-/// inside. Otherwise `LD_PRELOAD` could make the confining program load a file that the sandbox wrote.
-pub struct SupervisedCommand {
-    pub script: String,
-    pub cwd: String,
-    pub env: Env,
-    /// Whether the command runs on a pseudo-terminal.
-    pub on_terminal: bool,
-}
-
-impl SupervisedCommand {
-    /// Returns the argv to confine, and the environment for the confining program.
-    pub fn into_argv_and_env(self, mechanism: Mechanism, mark: &str) -> (Vec<String>, Env) {
-        let mut exports = format!("export {mark}=1\n");
-        let mut outer = Env::new();
-        for (name, value) in self.env {
-            if is_identifier(&name) && !READ_ONLY.contains(&name.as_str()) {
-                exports +=
-                    &format!("export {name}=\"${ENV_PREFIX}{name}\"; unset {ENV_PREFIX}{name}\n");
-                outer.insert(format!("{ENV_PREFIX}{name}"), value);
-            } else {
-                outer.insert(name, value);
-            }
-        }
-        let terminal = if self.on_terminal { "terminal" } else { "pipes" };
-        let shell = [os::SHELL, "-c", include_str!("supervise.sh"), "sandcastle"];
-        let args = [&*self.cwd, &self.script, &exports, mechanism.name(), terminal];
-        (shell.into_iter().chain(args).map(String::from).collect(), outer)
-    }
 }
 
 #[cfg(test)]
@@ -232,7 +219,7 @@ mod tests {
         scratch.sh(r#"printf '#!/bin/sh\n! mkdir "$0.tried"\n' >bwrap && chmod +x bwrap"#);
         let folder = scratch.path("");
         let host = crate::testing::host(&folder, &[("PATH", folder.to_str().unwrap())]);
-        assert_eq!(check_bwrap(&host).unwrap().0, scratch.path("bwrap"));
+        assert_eq!(check_bwrap(&host).unwrap().program, scratch.path("bwrap"));
         assert!(scratch.path("bwrap.tried").is_dir());
     }
 
@@ -248,13 +235,8 @@ mod tests {
         let secret = "s3cret '\"$(exit)\n";
         let env = Env::from([("TOKEN".into(), secret.into()), ("code".into(), "7".into())]);
         let command = r#"pwd; printf %s "$TOKEN$code$MARK$SANDCASTLE_HELD_TOKEN"; kill -KILL $$"#;
-        let command = SupervisedCommand {
-            script: command.into(),
-            cwd: "/usr".into(),
-            env,
-            on_terminal: false,
-        };
-        let (mut args, outer) = command.into_argv_and_env(Mechanism::Seatbelt, "MARK");
+        let exec = Exec { env, ..Exec::new(command) };
+        let (mut args, outer) = Mechanism::Seatbelt.wrap(&exec, "/usr", "MARK", false);
         let shell = args.remove(0);
         assert!(!args.concat().contains("s3cret"));
         assert!(outer.keys().all(|name| name.starts_with(ENV_PREFIX)));

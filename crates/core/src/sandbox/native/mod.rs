@@ -6,7 +6,8 @@ mod policy;
 mod seatbelt;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -14,9 +15,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::TaskTracker;
 
+use self::mechanism::Installation;
 pub use self::mechanism::Mechanism;
-use self::mechanism::{SupervisedCommand, Unavailable};
-use self::policy::{Access, Grant, Policy, SystemPaths};
+use self::policy::{Access, Grant, Policy};
 use super::mounts::{self, Mount};
 use super::{
     Exec, HOME, InteractiveExec, LaunchRequest, Launcher, Sandbox, SandboxInfo, allow_root,
@@ -33,42 +34,33 @@ use crate::state::atomic;
 /// Longer than killing a command can take.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The host's variables that an interactive session inherits.
+const TERMINAL_ENV: [&str; 6] = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE"];
+
 #[derive(Clone)]
 pub struct NativeLauncher {
     mechanism: Mechanism,
-    program: PathBuf,
-    paths: SystemPaths,
+    installation: &'static Installation,
     mounts: Vec<Mount>,
     tail_chars: usize,
 }
 
 impl NativeLauncher {
-    /// The first call blocks while it checks the host, since `bwrap()` must throw synchronously.
+    /// The first call blocks while it checks the host.
     pub fn new(
         mechanism: Mechanism,
         host: &Host,
         mounts: Vec<Mount>,
         tail_chars: usize,
     ) -> Result<Self> {
-        type Checked = OnceLock<Result<(PathBuf, SystemPaths), Unavailable>>;
-        static BWRAP: Checked = OnceLock::new();
-        static SEATBELT: Checked = OnceLock::new();
-
-        if let Some(moved) = mounts.iter().find(|m| m.host_path != Path::new(&m.sandbox_path)) {
+        if let Some(bad) = mounts.iter().find(|m| m.host_path != Path::new(&m.sandbox_path)) {
+            let (name, old, new) = (mechanism.name(), &bad.sandbox_path, bad.host_path.display());
             return Err(Error::plain(format!(
-                "{}() shows a mount at its host path, so sandboxPath must equal hostPath. \
-                 Change {} to {}.",
-                mechanism.name(),
-                moved.sandbox_path,
-                moved.host_path.display()
+                "{name}() shows a mount at its host path, so sandboxPath must equal hostPath. \
+                 Change {old} to {new}."
             )));
         }
-        let checked = match mechanism {
-            Mechanism::Bwrap => BWRAP.get_or_init(|| mechanism::check_bwrap(host)),
-            Mechanism::Seatbelt => SEATBELT.get_or_init(mechanism::check_seatbelt),
-        };
-        let (program, paths) = checked.clone()?;
-        Ok(Self { mechanism, program, paths, mounts, tail_chars })
+        Ok(Self { mechanism, installation: mechanism.check(host)?, mounts, tail_chars })
     }
 
     fn start(self, mut request: LaunchRequest) -> Result<NativeSandbox> {
@@ -84,15 +76,13 @@ impl NativeLauncher {
             }
         });
 
-        let (home, tmp) = (record.create_folder("home")?, record.create_folder("tmp")?);
-        let mut policy = Policy::for_request(&request, &self.mounts)?;
-        let search_path = policy::grant_tools(&mut policy, &self.paths, &request, &tmp);
+        let [home, tmp] = ["home", "tmp"].map(|name| record.folder.join(name));
+        [&home, &tmp].into_iter().try_for_each(|path| fs::create_dir(path).at("create", path))?;
+        let mut policy = Policy::new(&request, &self.mounts, self.installation.hidden)?;
+        let search_path = policy.add_tools(&self.installation.system, &request, &tmp);
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let mut info = SandboxInfo {
-            workspace: text(&request.worktree_path),
-            streams_stdin: true,
-            ..SandboxInfo::default()
-        };
+        let workspace = text(&request.worktree_path);
+        let mut info = SandboxInfo { workspace, streams_stdin: true, ..SandboxInfo::default() };
         match self.mechanism {
             Mechanism::Bwrap => policy.mount_private(&home, &tmp)?,
             Mechanism::Seatbelt => {
@@ -106,9 +96,7 @@ impl NativeLauncher {
             allow_root(&mut request.env);
         }
         Ok(NativeSandbox {
-            mechanism: self.mechanism,
-            program: self.program,
-            tail_chars: self.tail_chars,
+            launcher: self,
             host: request.host,
             policy: Arc::new(policy),
             env: request.env,
@@ -132,14 +120,11 @@ impl Launcher for NativeLauncher {
 }
 
 struct NativeSandbox {
-    mechanism: Mechanism,
-    program: PathBuf,
-    tail_chars: usize,
+    launcher: NativeLauncher,
     host: Arc<Host>,
     info: SandboxInfo,
     policy: Arc<Policy>,
     env: Env,
-    /// Variables that describe the sandbox, and so override all others.
     forced_env: Env,
     record: NativeRecord,
     removal: CleanupGuard,
@@ -153,23 +138,20 @@ impl NativeSandbox {
     }
 
     /// Builds the confined command. `inside` marks its processes, but not the confining program.
-    fn spawn(&self, exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
-        let env = self.env.clone().into_iter().chain(exec.env).chain(self.forced_env.clone());
-        let command = SupervisedCommand {
-            script: exec.command,
-            cwd: mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default()),
-            env: env.collect(),
-            on_terminal,
-        };
-        let (argv, mut env) = command.into_argv_and_env(self.mechanism, inside.mark());
+    fn spawn(&self, mut exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
+        let NativeLauncher { mechanism, installation, .. } = self.launcher;
+        exec.env = self.env.clone().into_iter().chain(exec.env).collect();
+        exec.env.extend(self.forced_env.clone());
+        let cwd = mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default());
+        let (argv, mut env) = mechanism.wrap(&exec, &cwd, inside.mark(), on_terminal);
         self.record.processes.add_as_scope(&mut env);
-        let confining = self.mechanism.args(&self.policy, on_terminal);
-        Spawn {
-            stdin: exec.stdin,
-            // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
-            controlling_terminal: self.mechanism != Mechanism::Bwrap,
-            ..Spawn::new(&self.program, "/", env).args(confining).args(argv)
-        }
+        let confining = match mechanism {
+            Mechanism::Bwrap => bwrap::args(&self.policy, on_terminal),
+            Mechanism::Seatbelt => seatbelt::args(&self.policy),
+        };
+        let spawn = Spawn::new(&installation.program, "/", env).args(confining).args(argv);
+        // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
+        Spawn { stdin: exec.stdin, controlling_terminal: mechanism != Mechanism::Bwrap, ..spawn }
     }
 
     /// Runs the confined command through `run`, and kills it on cancellation or close.
@@ -186,14 +168,13 @@ impl NativeSandbox {
         self.policy.verify()?;
 
         let (inside, force) = (ProcessTree::unique(), Cancel::new());
-        let mut running =
-            std::pin::pin!(run(self.spawn(exec, &inside, on_terminal), force.clone()));
+        let mut running = pin!(run(self.spawn(exec, &inside, on_terminal), force.clone()));
         let error = tokio::select! {
             () = cancel.cancelled() => Error::aborted(),
             () = self.closed.cancelled() => closed_error(),
             output = &mut running => {
                 // Under Bubblewrap, leftover processes have died with the PID namespace.
-                if self.mechanism == Mechanism::Seatbelt {
+                if self.launcher.mechanism == Mechanism::Seatbelt {
                     inside.kill(None).await;
                 }
                 return output;
@@ -232,19 +213,19 @@ impl Sandbox for NativeSandbox {
             return Err(Error::plain(format!(
                 "{}() has no root: it can't run a command with `sudo: true`. Install what that \
                  needs on the host, or use docker() or podman().",
-                self.mechanism.name()
+                self.launcher.mechanism.name()
             )));
         }
-        let capture = Capture::new(std::mem::take(&mut exec.stdout), self.tail_chars);
+        let capture = Capture::new(std::mem::take(&mut exec.stdout), self.launcher.tail_chars);
         let run = |spawn: Spawn, force| async move { spawn.run(capture, &force).await };
         self.supervise(exec, false, cancel, run).await
     }
 
     async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
         let InteractiveExec { argv, cwd, env: own, terminal } = exec;
-        let mut env = terminal_env(&self.host);
-        env.retain(|name, _| !self.env.contains_key(name));
-        env.extend(own);
+        let names = TERMINAL_ENV.into_iter().filter(|name| !self.env.contains_key(*name));
+        let inherited = names.filter_map(|name| Some((name.into(), self.host.var(name)?.into())));
+        let env: Env = inherited.chain(own).collect();
         let words: Vec<_> = argv.iter().map(|word| shell::quote(word)).collect();
         let exec = Exec { cwd, env, ..Exec::new(format!("exec {}", words.join(" "))) };
         let run = |spawn: Spawn, force| async move { spawn.run_relayed(terminal, &force).await };
@@ -280,12 +261,6 @@ fn forced_env(info: &SandboxInfo, search_path: String) -> Env {
     env
 }
 
-/// The host's terminal and locale variables, for an interactive session.
-fn terminal_env(host: &Host) -> Env {
-    let names = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE"];
-    names.iter().filter_map(|&name| Some((name.into(), host.var(name)?.into()))).collect()
-}
-
 /// The host copies with its own permissions, so it must follow no symlink that the sandbox made.
 fn copy_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let grant = locate(policy, to)?;
@@ -302,18 +277,14 @@ fn copy_in(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
 /// Copies only the content: the sandbox chooses no symlink, name or mode on the host.
 fn copy_out(policy: &Policy, from: &Path, to: &Path) -> Result<()> {
     let mut file = os::open_without_links(&locate(policy, from)?.source, None).at("read", from)?;
-    let folder = to.parent().unwrap_or(to);
-    fs::create_dir_all(folder).at("write", to)?;
+    fs::create_dir_all(to.parent().unwrap_or(to)).at("write", to)?;
     atomic::write_with(to, |draft| io::copy(&mut file, draft).map(drop)).at("write", to)
 }
 
 fn locate(policy: &Policy, path: &Path) -> Result<Grant> {
-    policy.grant_for(&policy.resolve(path)).ok_or_else(|| {
-        Error::plain(format!(
-            "{} is not in the sandbox. Use a path in its worktree, home, temp folder or mounts.",
-            path.display()
-        ))
-    })
+    let hint = "Use a path in its worktree, home, temp folder or mounts.";
+    let outside = || Error::plain(format!("{} is not in the sandbox. {hint}", path.display()));
+    policy.grant_for(&policy.resolve(path)).ok_or_else(outside)
 }
 
 /// The clean-up record of a native sandbox: its processes and its private folders.
@@ -331,11 +302,6 @@ impl NativeRecord {
         let made = fs::canonicalize(&base).and_then(|base| private_temp_dir_in(base, &prefix));
         let folder = made.at("create the sandbox's private folder in TMPDIR,", &base)?.keep();
         Ok(Self { processes: ProcessTree::unique(), folder })
-    }
-
-    fn create_folder(&self, name: &str) -> Result<PathBuf> {
-        let path = self.folder.join(name);
-        fs::create_dir(&path).at("create", &path).map(|()| path)
     }
 
     pub async fn sweep(self) -> Result<()> {

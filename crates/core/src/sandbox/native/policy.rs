@@ -4,7 +4,6 @@
 //! file has a second path that bypasses a read-only mount.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -12,6 +11,9 @@ use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 use crate::sandbox::mounts::Mount;
 use crate::sandbox::{HOME, LaunchRequest};
+
+/// Linux's own limit.
+const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Access {
@@ -38,19 +40,14 @@ pub struct Policy {
     pub hidden: Vec<PathBuf>,
 }
 
-/// The host paths that every sandbox can read, and those that none may.
-#[derive(Debug, Clone)]
-pub struct SystemPaths {
-    pub system: Vec<PathBuf>,
-    pub hidden: &'static [&'static str],
-}
-
 impl Policy {
     /// Grants the worktree, the request's mounts and the user's, each at its host path.
-    pub fn for_request(request: &LaunchRequest, user_mounts: &[Mount]) -> Result<Self> {
+    /// A relative path in `hidden` is in the host's home.
+    pub fn new(request: &LaunchRequest, user_mounts: &[Mount], hidden: &[&str]) -> Result<Self> {
         let resolve = |path: &Path| ResolvedPath::on_host(path).at("mount", path);
-
-        let mut policy = Self::default();
+        let home = real_path(&request.host.home());
+        let hidden = hidden.iter().map(|path| real_path(&home.join(path))).collect();
+        let mut policy = Self { hidden, ..Self::default() };
         policy.grant(resolve(&request.worktree_path)?, Access::Write);
         for mount in request.mounts.iter().chain(user_mounts).filter(|mount| !mount.readonly) {
             policy.grant(resolve(&mount.host_path)?, Access::Write);
@@ -72,11 +69,47 @@ impl Policy {
         Ok(policy)
     }
 
-    pub fn grant(&mut self, ResolvedPath { real, links }: ResolvedPath, access: Access) {
+    fn grant(&mut self, ResolvedPath { real, links }: ResolvedPath, access: Access) {
         self.links.extend(links);
         if access != Access::Tool || self.grant_for(&real).is_none() {
             self.grants.insert(real.clone(), Grant { source: real, access });
         }
+    }
+
+    /// Grants `system` and the programs on `PATH`, read-only, and returns the sandbox's `PATH`.
+    pub fn add_tools(&mut self, system: &[PathBuf], request: &LaunchRequest, tmp: &Path) -> String {
+        let (home, hidden) = (real_path(&request.host.home()), self.hidden.clone());
+        let mut writable = self.writable();
+        writable.push(real_path(&request.host_repo_path));
+        let private: [&Path; 4] = [&home, tmp, HOME.as_ref(), "/tmp".as_ref()];
+        let is_allowed = |resolved: &ResolvedPath| {
+            !resolved.escapes(&writable)
+                && !is_within(&resolved.real, &hidden)
+                && !private.iter().any(|folder| folder.starts_with(&resolved.real))
+        };
+
+        for resolved in system.iter().filter_map(|path| ResolvedPath::on_host(path).ok()) {
+            self.grant(resolved, Access::Tool);
+        }
+        let mut accepted: Vec<String> = Vec::new();
+        for entry in request.host.search_path() {
+            let text = entry.to_string_lossy().into_owned();
+            let Ok(resolved) = ResolvedPath::on_host(&entry) else { continue };
+            if accepted.contains(&text) || !resolved.real.is_dir() || !is_allowed(&resolved) {
+                continue;
+            }
+            accepted.push(text);
+            let programs = linked_programs(&resolved.real);
+            self.grant(resolved, Access::Tool);
+            for program in programs.filter(|program| !program.escapes(&writable)) {
+                let root = ResolvedPath { real: install_root(&program.real), ..program };
+                if is_allowed(&root) && fs::symlink_metadata(root.real.join(".git")).is_err() {
+                    self.grant(root, Access::Tool);
+                }
+            }
+        }
+        // An empty `PATH` would mean the working directory.
+        if accepted.is_empty() { os::DEFAULT_PATH.into() } else { accepted.join(":") }
     }
 
     /// For Seatbelt: grants the private folders at their host paths. Copies may also address the
@@ -142,133 +175,83 @@ impl Policy {
         let between = self.grants.keys().flat_map(|path| {
             path.ancestors().skip(1).take_while(|folder| !self.grants.contains_key(*folder))
         });
-        let grants =
-            between.filter_map(|folder| Some((folder.to_owned(), self.grant_for(folder)?)));
+        let grants = between.filter_map(|path| Some((path.to_owned(), self.grant_for(path)?)));
         grants.filter(|(_, grant)| grant.access == Access::Write).collect()
     }
 
     /// Checks that no granted path has moved. Each command mounts them anew, and another sandbox
     /// may have changed them since launch.
     pub fn verify(&self) -> Result<()> {
-        let mut mounted = self.grants.values().filter(|grant| grant.access != Access::Tool);
-        let moved = mounted
-            .find(|grant| !fs::canonicalize(&grant.source).is_ok_and(|real| real == grant.source));
-        moved.map_or(Ok(()), |grant| {
-            Err(Error::plain(format!(
-                "{} has been removed, or replaced by a link, since the sandbox started. \
-                 Put it back, or start a new sandbox.",
-                grant.source.display()
-            )))
-        })
+        let mounted = self.grants.values().filter(|grant| grant.access != Access::Tool);
+        let has_moved = |path: &&PathBuf| !fs::canonicalize(path).is_ok_and(|real| real == **path);
+        let Some(moved) = mounted.map(|grant| &grant.source).find(has_moved) else { return Ok(()) };
+        Err(Error::plain(format!(
+            "{} has been removed, or replaced by a link, since the sandbox started. \
+             Put it back, or start a new sandbox.",
+            moved.display()
+        )))
     }
 }
 
-/// Linux's own limit.
-const MAX_LINKS: usize = 40;
-
-pub struct ResolvedPath {
-    pub real: PathBuf,
+/// A real path, with the symlinks that led to it.
+struct ResolvedPath {
+    real: PathBuf,
     /// Each symlink's real location, and its target.
-    pub links: Vec<(PathBuf, PathBuf)>,
+    links: Vec<(PathBuf, PathBuf)>,
 }
 
 impl ResolvedPath {
-    pub fn on_host(path: &Path) -> io::Result<Self> {
+    fn on_host(path: &Path) -> io::Result<Self> {
         let real = fs::canonicalize(path)?;
         let links = Self::with_links(path, |path| fs::read_link(path).ok()).links;
         Ok(Self { real, links })
     }
 
     /// Resolves `path` through only the symlinks that `link_at` reports.
-    pub fn with_links(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
-        let (mut resolved, mut rest) =
-            (Self { real: PathBuf::new(), links: Vec::new() }, path.to_owned());
+    fn with_links(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
+        let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), path.to_owned());
         loop {
             let mut components = rest.components();
             match components.next() {
-                None => return resolved,
+                None => return Self { real, links },
                 Some(Component::CurDir) => {}
-                Some(Component::ParentDir) => drop(resolved.real.pop()),
-                Some(other) => resolved.real.push(other),
+                Some(Component::ParentDir) => drop(real.pop()),
+                Some(other) => real.push(other),
             }
             rest = components.as_path().to_owned();
-            if let Some(text) = link_at(&resolved.real).filter(|_| resolved.links.len() < MAX_LINKS)
-            {
-                rest = text.join(rest);
-                resolved.links.push((resolved.real.clone(), text));
-                resolved.real.pop();
+            if let Some(target) = link_at(&real).filter(|_| links.len() < MAX_LINKS) {
+                rest = target.join(rest);
+                links.push((real.clone(), target));
+                real.pop();
             }
         }
     }
 
     /// Whether a symlink within `areas` leads out of them. If a sandbox can write there, following
     /// the symlink would let it choose what the next sandbox sees.
-    pub fn escapes(&self, areas: &[PathBuf]) -> bool {
+    fn escapes(&self, areas: &[PathBuf]) -> bool {
         !is_within(&self.real, areas) && self.links.iter().any(|(link, _)| is_within(link, areas))
     }
 }
 
-pub fn is_within(path: &Path, areas: &[PathBuf]) -> bool {
-    areas.iter().any(|area| path.starts_with(area))
+pub fn real_path(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.into())
 }
 
-/// Grants the system's programs and those on `PATH`, read-only, and returns the sandbox's `PATH`.
-/// `private` is one of the sandbox's private folders.
-pub fn grant_tools(
-    policy: &mut Policy,
-    paths: &SystemPaths,
-    request: &LaunchRequest,
-    private: &Path,
-) -> String {
-    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let home = real(&request.host.home());
-    policy.hidden = paths.hidden.iter().map(|path| real(&home.join(path))).collect();
-    let mut writable = policy.writable();
-    writable.push(real(&request.host_repo_path));
-    let (hidden, private_folders) =
-        (policy.hidden.clone(), [&home, private, HOME.as_ref(), "/tmp".as_ref()]);
-    let is_allowed = |resolved: &ResolvedPath| {
-        !resolved.escapes(&writable)
-            && !is_within(&resolved.real, &hidden)
-            && !private_folders.iter().any(|folder: &&Path| folder.starts_with(&resolved.real))
-    };
-
-    for resolved in paths.system.iter().filter_map(|path| ResolvedPath::on_host(path).ok()) {
-        policy.grant(resolved, Access::Tool);
-    }
-    let mut accepted: Vec<String> = Vec::new();
-    for entry in request.host.search_path() {
-        let text = entry.to_string_lossy().into_owned();
-        let Ok(resolved) = ResolvedPath::on_host(&entry) else { continue };
-        if accepted.contains(&text) || !resolved.real.is_dir() || !is_allowed(&resolved) {
-            continue;
-        }
-        accepted.push(text);
-        let programs = linked_programs(&resolved.real);
-        policy.grant(resolved, Access::Tool);
-        for program in programs.filter(|program| !program.escapes(&writable)) {
-            let root = ResolvedPath { real: install_root(&program.real), ..program };
-            if is_allowed(&root) && fs::symlink_metadata(root.real.join(".git")).is_err() {
-                policy.grant(root, Access::Tool);
-            }
-        }
-    }
-    // An empty `PATH` would mean the working directory.
-    if accepted.is_empty() { os::DEFAULT_PATH.into() } else { accepted.join(":") }
+fn is_within(path: &Path, areas: &[PathBuf]) -> bool {
+    areas.iter().any(|area| path.starts_with(area))
 }
 
 fn linked_programs(folder: &Path) -> impl Iterator<Item = ResolvedPath> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    links
-        .filter(|link| os::is_program(&link.path()))
-        .filter_map(|link| ResolvedPath::on_host(&link.path()).ok())
+    let programs = links.map(|link| link.path()).filter(|path| os::is_program(path));
+    programs.filter_map(|path| ResolvedPath::on_host(&path).ok())
 }
 
 /// The npm package that contains `program`, or else its folder.
 fn install_root(program: &Path) -> PathBuf {
-    let is_installed =
-        |folder: &&Path| folder.iter().rev().skip(1).any(|name| name == OsStr::new("node_modules"));
+    let is_installed = |path: &&Path| path.iter().rev().skip(1).any(|name| name == "node_modules");
     let mut packages = program.ancestors().skip(1).take_while(is_installed);
     let package = packages.find(|folder| folder.join("package.json").is_file());
     package.or(program.parent()).unwrap_or(program).into()
