@@ -11,10 +11,9 @@ use url::form_urlencoded::Serializer;
 
 use super::engine::endpoint::Endpoint;
 use super::engine::{ApiResult, Engine};
-use super::options::{ContainerOptions, ports};
+use super::options::{ContainerOptions, explain_ports};
 use super::sandbox::Container;
-use super::spec::user::ROOT;
-use super::spec::{ContainerSpec, docker, libpod};
+use super::spec::{ContainerSpec, ROOT, docker, libpod};
 use crate::cancel::{Cancel, unless_cancelled};
 use crate::error::{ErrorKind, Result};
 use crate::process::Output;
@@ -85,7 +84,7 @@ impl Container {
         engine.api.start_container(&spec.name, None).await.map_err(|error| {
             let error = engine.explain("start the container", error);
             let unseen_mount = spec.probes.explain(engine.name(), &error.message);
-            unseen_mount.unwrap_or_else(|| ports::explain(&spec.options.ports, error))
+            unseen_mount.unwrap_or_else(|| explain_ports(&spec.options.ports, error))
         })
     }
 

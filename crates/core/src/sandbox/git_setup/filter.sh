@@ -2,7 +2,7 @@
 # Stands in for one of the host's git filters, whose program may be missing in the sandbox. Git would
 # then commit the file unfiltered: a large file instead of its pointer, or a secret in clear text.
 # Arguments: clean, smudge or process; the filter's name; `lfs` if it is Git LFS; the file's path.
-# The content comes on stdin. filters.rs prepends process.sh, and `stored_as`, which maps the hash
+# The content comes on stdin. mod.rs prepends process.sh, and `stored_as`, which maps the hash
 # of a file that the host had at the start to its blob.
 mode=$1 name=$2 kind=$3 path=$4
 configured() { git config "$@" --get "filter.$name.$mode" '!sandcastle-filter'; }

@@ -3,6 +3,7 @@
 //! Most requests go through bollard. Those to Podman's own API, and those whose response from
 //! Podman bollard would misread, use [`EngineClient::get`] and [`EngineClient::post`].
 
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -18,12 +19,19 @@ use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::http::request::Builder;
 use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::ServerName;
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+use tokio_rustls::TlsConnector;
 
 use super::endpoint::{Endpoint, EngineAddress};
-use super::transport::EngineDialer;
+use super::stderr::LastStderrLine;
 use crate::cancel::timeout;
+use crate::process::{Detach, Host, Spawn, Tunnel, os, shell};
 
 /// How long the engine may take to start a response. A command's output has no timeout.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -150,8 +158,71 @@ fn negotiate_version(theirs: &str) -> String {
     format!("{major}.{minor}")
 }
 
+/// bollard's own transports can't skip verification, work without a client certificate, or run the
+/// user's `ssh` as the `docker` command does.
+#[derive(Clone)]
+pub struct EngineDialer {
+    host: Arc<Host>,
+    address: EngineAddress,
+    pub stderr_line: LastStderrLine,
+}
+
+impl EngineDialer {
+    pub fn new(host: Arc<Host>, address: EngineAddress) -> Self {
+        Self { host, address, stderr_line: LastStderrLine::default() }
+    }
+
+    pub async fn dial(self) -> io::Result<Box<dyn Duplex>> {
+        match &self.address {
+            EngineAddress::Unix(path) => Ok(Box::new(os::connect_socket(path).await?)),
+            EngineAddress::Tcp { host, port, tls, .. } => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                let Some(tls) = tls.clone() else { return Ok(Box::new(stream)) };
+                let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
+                let config = spawn_blocking(move || tls.config()).await??;
+                Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
+            }
+            EngineAddress::Ssh { user, host, port, socket } => {
+                let ssh =
+                    self.host.which("ssh").ok_or_else(|| io::Error::other("ssh is not on PATH"))?;
+                let user = user.iter().flat_map(|user| ["-l".into(), user.clone()]);
+                let port = port.iter().flat_map(|port| ["-p".into(), port.to_string()]);
+                let socket = socket.iter().flat_map(|path| {
+                    ["--host".into(), shell::quote_if_needed(&format!("unix://{path}"))]
+                });
+                let spawn = Spawn::new(ssh, "/", self.host.env.clone())
+                    .args(user.chain(port))
+                    .args(["-o", "ConnectTimeout=30", "-T", "--", host, "docker"])
+                    .args(socket)
+                    .args(["system", "dial-stdio"]);
+                self.tunnel(Spawn { detach: Detach::No, ..spawn })
+            }
+            // Detached, or Ctrl-C would cut the connection that removes the container.
+            EngineAddress::Podman(podman) => self.tunnel(podman.dial()),
+        }
+    }
+
+    fn tunnel(&self, program: Spawn) -> io::Result<Box<dyn Duplex>> {
+        let Tunnel { stream, stderr } = program.tunnel().map_err(io::Error::other)?;
+        self.stderr_line.listen(stderr);
+        Ok(Box::new(stream))
+    }
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+impl Connection for Box<dyn Duplex> {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
 #[cfg(test)]
 mod tests {
+
     use super::*;
 
     #[test]

@@ -2,11 +2,9 @@
 
 mod client;
 pub mod endpoint;
-pub mod exec;
 mod podman;
 mod stderr;
 mod tls;
-mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +15,10 @@ use bollard::query_parameters::RemoveContainerOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use self::client::ApiResult;
-use self::client::EngineClient;
+use self::client::{EngineClient, EngineDialer};
 use self::endpoint::{Endpoint, EngineAddress};
 use self::podman::PodmanService;
 use self::stderr::LastStderrLine;
-use self::transport::EngineDialer;
 use crate::cancel::{Cancel, timeout};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};

@@ -5,8 +5,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::user::ContainerUser;
-use super::{ContainerSpec, with_init};
+use super::{ContainerSpec, ContainerUser, with_init};
 use crate::process::os;
 use crate::sandbox::container::{Device, Port};
 use crate::sandbox::mounts::Mount;
