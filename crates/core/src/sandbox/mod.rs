@@ -112,9 +112,16 @@ impl LaunchRequest {
         }
     }
 
-    /// Puts [`Self::git`] in place through [`Self::env`] if it can: see [`GitSetup::install`].
+    /// Points `GIT_CONFIG_SYSTEM` at a file made from [`Self::git`], and returns the file's path.
+    /// Does nothing if the user or the image already redirects or disables that config.
     fn set_up_git(&mut self, image_env: &[String], workspace: &str) -> Result<Option<String>> {
-        self.git.as_ref().map_or(Ok(None), |git| git.install(&mut self.env, image_env, workspace))
+        let names = image_env.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
+        let mut names = names.chain(self.env.keys().map(String::as_str));
+        let is_set = names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM"));
+        let Some(git) = self.git.as_ref().filter(|_| !is_set) else { return Ok(None) };
+        let file = git.write_file(workspace)?;
+        self.env.insert("GIT_CONFIG_SYSTEM".into(), file.clone());
+        Ok(Some(file))
     }
 }
 

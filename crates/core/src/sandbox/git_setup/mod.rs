@@ -4,7 +4,6 @@
 //! `filter.sh` stands in for each of the host's filters, so that a file is either committed as the
 //! host would store it, or refused. The host's commands are not passed on: they may hold a password.
 
-use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -46,29 +45,11 @@ impl GitSetup {
         env.clone().into_iter().chain([include_config(config, env)]).collect()
     }
 
-    /// Points `GIT_CONFIG_SYSTEM` in `env` at a generated file, and returns that file's path in the
-    /// sandbox. Does nothing if the user or the image already redirects or disables that config.
-    pub(super) fn install(
-        &self,
-        env: &mut Env,
-        image_env: &[String],
-        workspace: &str,
-    ) -> Result<Option<String>> {
-        let names = image_env.iter().filter_map(|entry| Some(entry.split_once('=')?.0));
-        let mut names = names.chain(env.keys().map(String::as_str));
-        if names.any(|name| matches!(name, "GIT_CONFIG_SYSTEM" | "GIT_CONFIG_NOSYSTEM")) {
-            return Ok(None);
-        }
-        let file = self.write_file(workspace)?;
-        env.insert("GIT_CONFIG_SYSTEM".into(), file.clone());
-        Ok(Some(file))
-    }
-
     /// Writes a file for `GIT_CONFIG_SYSTEM`, and returns its path in the sandbox. That is git's
     /// lowest scope, so a hook can override any of it.
-    fn write_file(&self, workspace: &str) -> Result<String> {
-        let mut text =
-            "[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n".to_owned();
+    pub(super) fn write_file(&self, workspace: &str) -> Result<String> {
+        let mut text = String::from("[include]\npath = /etc/gitconfig\n");
+        text += "path = /usr/local/etc/gitconfig\n";
         // `git gc` would need to lock other worktrees' admin folders, which are mounted read-only.
         text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
         // Without the host's `autocrlf`, every mounted text file would look modified.
@@ -89,20 +70,14 @@ impl GitSetup {
         let step = |is_set: &str, set: String| {
             format!("{{ {is_home} && {is_set} || git config --global {set}; }}")
         };
-        let trust = step(
-            "git rev-parse --git-dir >/dev/null 2>&1",
-            format!("--add safe.directory {}", quote(workspace)),
-        );
-        let identity = self.identity.settings().map(|(key, value)| {
-            let value = quote(value);
-            step(
-                &format!(r#"[ "$(git config user.{key})" = {value} ]"#),
-                format!("-- user.{key} {value}"),
-            )
-        });
-        let steps =
-            [trust].into_iter().chain(identity).chain(self.filters.commands(workspace, &is_home));
-        steps.collect::<Vec<_>>().join(" && ")
+        let trust = format!("--add safe.directory {}", quote(workspace));
+        let mut steps = vec![step("git rev-parse --git-dir >/dev/null 2>&1", trust)];
+        for (key, value) in self.identity.settings().map(|(key, value)| (key, quote(value))) {
+            let is_set = format!(r#"[ "$(git config user.{key})" = {value} ]"#);
+            steps.push(step(&is_set, format!("-- user.{key} {value}")));
+        }
+        steps.extend(self.filters.commands(workspace, &is_home));
+        steps.join(" && ")
     }
 }
 
@@ -110,16 +85,12 @@ impl GitSetup {
 /// config from a real filter's.
 const SCRIPT_NAME: &str = "sandcastle-filter";
 
+/// `Mounted` has the path of a config file, and an alternative that is relative to the checkout's
+/// root, for a provider that mounts only the checkout. `Synced` goes in the sandbox's repository.
 #[derive(Debug, Clone)]
 enum FilterSetup {
     None,
-    /// `config` is the path of a mounted config file. `relative` is an alternative, relative to the
-    /// checkout's root, for a provider that mounts only the checkout.
-    Mounted {
-        config: String,
-        relative: String,
-    },
-    /// To be written into the sandbox's own repository.
+    Mounted { config: String, relative: String },
     Synced(Vec<GitFilter>, FilterAttributes),
 }
 
@@ -140,17 +111,15 @@ impl FilterSetup {
         }
         let folder = repo.checkout.state_dir();
         let script = store(&folder, SCRIPT_NAME, &script(&filters))?;
-        let global =
-            attributes.global.map(|text| store(&folder, "attributes", &text)).transpose()?;
-        let store_config =
-            |script, global| store(&folder, "gitconfig", &config(&filters, script, global));
+        let global = attributes.global.map(|text| store(&folder, "attributes", &text));
+        let global = global.transpose()?;
         let top = format!("{}/", os::linux_path(&repo.checkout.root));
         let from_top = |path: &str| path.strip_prefix(&top).unwrap_or(path).to_owned();
-        let relative = (from_top(&script), global.as_deref().map(from_top));
-        Ok(Self::Mounted {
-            config: store_config(&script, global.as_deref())?,
-            relative: from_top(&store_config(&relative.0, relative.1.as_deref())?),
-        })
+        let absolute = config(&filters, &script, global.as_deref());
+        let global = global.as_deref().map(from_top);
+        let relative = config(&filters, &from_top(&script), global.as_deref());
+        let config = store(&folder, "gitconfig", &absolute)?;
+        Ok(Self::Mounted { config, relative: from_top(&store(&folder, "gitconfig", &relative)?) })
     }
 
     /// The commands that install the filters in the sandbox. `is_home` is a shell test of whether
@@ -167,20 +136,17 @@ impl FilterSetup {
                 )]
             }
             Self::Synced(filters, FilterAttributes { global, info }) => {
-                let [script_path, config_path, global_path, info_path] =
-                    [SCRIPT_NAME, "sandcastle-config", "sandcastle-attributes", "info/attributes"]
-                        .map(|name| format!("{workspace}/.git/{name}"));
+                let path = |name| format!("{workspace}/.git/{name}");
+                let (script_path, config_path) = (path(SCRIPT_NAME), path("sandcastle-config"));
+                let global_path = path("sandcastle-attributes");
                 let config = config(filters, &script_path, global.as_ref().map(|_| &*global_path));
-                let files = [
-                    (&script_path, Some(script(filters))),
-                    (&config_path, Some(config)),
-                    (&global_path, global.clone()),
-                    (&info_path, info.clone()),
-                ];
-                let writes = files.into_iter().filter_map(|(path, text)| {
-                    Some(format!("printf %s {} >{}", quote(&text?), quote(path)))
-                });
-                writes.chain([format!("git config include.path {}", quote(&config_path))]).collect()
+                let write = |to: &str, it: &str| format!("printf %s {} >{}", quote(it), quote(to));
+                let script = script(filters);
+                let mut commands = vec![write(&script_path, &script), write(&config_path, &config)];
+                commands.extend(global.iter().map(|text| write(&global_path, text)));
+                commands.extend(info.iter().map(|text| write(&path("info/attributes"), text)));
+                commands.push(format!("git config include.path {}", quote(&config_path)));
+                commands
             }
         }
     }
@@ -190,7 +156,7 @@ fn script(filters: &[GitFilter]) -> String {
     let mut text = "stored_as() {\n  case $name:$1 in\n".to_owned();
     for GitFilter { name, known, .. } in filters {
         for (content, blob) in known {
-            writeln!(text, "    {}:{content}) echo {blob} ;;", quote(name)).ok();
+            text += &format!("    {}:{content}) echo {blob} ;;\n", quote(name));
         }
     }
     [&text, "  esac\n}\n", include_str!("process.sh"), include_str!("filter.sh")].concat()
@@ -198,23 +164,21 @@ fn script(filters: &[GitFilter]) -> String {
 
 /// The git config that uses the script, which is at `script_path` in the sandbox.
 fn config(filters: &[GitFilter], script_path: &str, attributes_path: Option<&str>) -> String {
-    let section = |GitFilter { name, is_lfs, has_local_process, .. }: &GitFilter| {
+    let mut text = String::new();
+    for GitFilter { name, is_lfs, has_local_process, .. } in filters {
         let kind = if *is_lfs { "lfs" } else { "other" };
         let command = |mode| format!("sh {} {mode} {} {kind}", quote(script_path), quote(name));
-        let mut text = format!("[filter {}]\nrequired = true\n", config_value(name));
+        text += &format!("[filter {}]\nrequired = true\n", config_value(name));
         for mode in ["clean", "smudge"] {
             let command = format!("{} %f", command(mode).replace('%', "%%"));
-            writeln!(text, "{mode} = {}", config_value(&command)).ok();
+            text += &format!("{mode} = {}\n", config_value(&command));
         }
         if *has_local_process {
-            writeln!(text, "process = {}", config_value(&command("process"))).ok();
+            text += &format!("process = {}\n", config_value(&command("process")));
         }
-        text
-    };
-    let mut text: String = filters.iter().map(section).collect();
-    text.extend(
-        attributes_path.map(|path| format!("[core]\nattributesFile = {}\n", config_value(path))),
-    );
+    }
+    let attributes = attributes_path.map(config_value);
+    text.extend(attributes.map(|path| format!("[core]\nattributesFile = {path}\n")));
     // Git prefers git-lfs's own `process` filter if the image sets it, and that can't download
     // without credentials.
     text + "[lfs]\nskipdownloaderrors = true\n"
