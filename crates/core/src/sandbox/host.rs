@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 
@@ -32,18 +31,14 @@ impl Launcher for NoSandbox {
         let workspace = request.worktree_path.to_string_lossy().into();
         let mut env = request.host.env.clone();
         env.extend(request.env);
+        let info = SandboxInfo { workspace, git_is_set_up, ..SandboxInfo::default() };
         Ok(Arc::new(HostSandbox {
-            info: SandboxInfo {
-                workspace,
-                git_is_set_up,
-                streams_stdin: true,
-                ..SandboxInfo::default()
-            },
+            info: SandboxInfo { streams_stdin: true, ..info },
             scope: ProcessScope::new(&request.host),
             host: request.host,
             env,
             tail_chars: self.tail_chars,
-            is_closed: AtomicBool::new(false),
+            closed: Cancel::new(),
         }))
     }
 }
@@ -54,23 +49,17 @@ struct HostSandbox {
     env: Env,
     tail_chars: usize,
     scope: ProcessScope,
-    is_closed: AtomicBool,
+    closed: Cancel,
 }
 
 impl HostSandbox {
-    fn cwd_and_env(
-        &self,
-        cwd: Option<&str>,
-        extra: Env,
-        scope: &ProcessScope,
-    ) -> Result<(PathBuf, Env)> {
-        if self.is_closed.load(Ordering::SeqCst) {
+    /// A command's working directory and environment. Fails once the sandbox is closed.
+    fn prepare(&self, cwd: Option<String>, extra: Env) -> Result<(PathBuf, Env)> {
+        if self.closed.is_cancelled() {
             return Err(super::closed_error());
         }
-        let mut env = self.env.clone();
-        env.extend(extra);
-        scope.add_to(&mut env);
-        Ok((self.host.resolve(cwd.unwrap_or(&self.info.workspace)), env))
+        let cwd = self.host.resolve(cwd.as_ref().unwrap_or(&self.info.workspace));
+        Ok((cwd, self.env.clone().into_iter().chain(extra).collect()))
     }
 }
 
@@ -81,30 +70,31 @@ impl Sandbox for HostSandbox {
     }
 
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let (cwd, env) = self.cwd_and_env(exec.cwd.as_deref(), exec.env, &self.scope)?;
+        let (cwd, mut env) = self.prepare(exec.cwd, exec.env)?;
+        self.scope.add_to(&mut env);
         let spawn = Spawn { stdin: exec.stdin, ..Spawn::shell(&exec.command, cwd, env) };
         spawn.run(Capture::new(exec.stdout, self.tail_chars), cancel).await
     }
 
     async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
+        let (cwd, mut env) = self.prepare(exec.cwd, exec.env)?;
         let scope = ProcessScope::new(&self.host);
-        let (cwd, env) = self.cwd_and_env(exec.cwd.as_deref(), exec.env, &scope)?;
-        let (name, args) =
-            exec.argv.split_first().ok_or_else(|| Error::plain("no program to run"))?;
-        let program = os::find_command(name, &cwd, &env).ok_or_else(|| {
-            Error::plain(format!(
+        scope.add_to(&mut env);
+        let (name, args) = exec.argv.split_first().ok_or(Error::plain("no program to run"))?;
+        let Some(program) = os::find_command(name, &cwd, &env) else {
+            return Err(Error::plain(format!(
                 "`{name}` was not found (ENOENT). Install it, or add its folder to PATH."
-            ))
-        })?;
-        let code =
-            Spawn::new(program, cwd, env).args(args).run_on_terminal(exec.terminal, cancel).await?;
+            )));
+        };
+        let spawn = Spawn::new(program, cwd, env).args(args);
+        let code = spawn.run_on_terminal(exec.terminal, cancel).await?;
         // Leave running any editor or browser that the user opened from the session.
         scope.disown();
         Ok(code)
     }
 
     async fn close(&self) -> Result<()> {
-        self.is_closed.store(true, Ordering::SeqCst);
+        self.closed.cancel();
         self.scope.close().await;
         Ok(())
     }

@@ -16,11 +16,8 @@ pub fn owner() -> String {
 
 /// The labels of a sandbox that this process starts for the repository at `repo_dir`.
 pub fn for_new_sandbox(repo_dir: &Path) -> [(String, String); 3] {
-    [
-        (OWNER.into(), owner()),
-        (PROCESS.into(), process_tag().into()),
-        (REPO.into(), repo_dir.to_string_lossy().into()),
-    ]
+    let repo = repo_dir.to_string_lossy().into();
+    [(OWNER.into(), owner()), (PROCESS.into(), process_tag().into()), (REPO.into(), repo)]
 }
 
 /// A sandbox that was found by its labels. Any process may own it.

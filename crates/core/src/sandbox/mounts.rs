@@ -21,22 +21,14 @@ pub struct Mount {
 
 impl Mount {
     /// Resolves a mount as the user wrote it, with `~` and relative paths.
-    pub fn resolve(
-        host: &Host,
-        host_path: &str,
-        sandbox_path: &str,
-        readonly: bool,
-    ) -> Result<Self> {
-        let resolved = host.resolve(expand_home(host_path, &host.home().to_string_lossy()));
-        if !resolved.exists() {
-            return Err(Error::plain(format!(
-                "Mount hostPath does not exist: {host_path} (resolved to {})",
-                resolved.display()
-            )));
+    pub fn resolve(host: &Host, from: &str, to: &str, readonly: bool) -> Result<Self> {
+        let host_path = host.resolve(expand_home(from, &host.home().to_string_lossy()));
+        if !host_path.exists() {
+            let path = format!("{from} (resolved to {})", host_path.display());
+            return Err(Error::plain(format!("Mount hostPath does not exist: {path}")));
         }
-        let sandbox_path = os::linux_path(sandbox_path.as_ref());
-        let sandbox_path = join(WORKSPACE, &expand_home(&sandbox_path, HOME));
-        Ok(Self { host_path: resolved, sandbox_path, readonly })
+        let sandbox_path = join(WORKSPACE, &expand_home(&os::linux_path(to.as_ref()), HOME));
+        Ok(Self { host_path, sandbox_path, readonly })
     }
 }
 

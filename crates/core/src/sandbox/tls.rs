@@ -21,13 +21,10 @@ pub fn client_identity(
     let chain = chain.ok_or_else(|| invalid("certificate is not PEM"))?;
     let key = PrivateKeyDer::from_pem_slice(key).ok();
     let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
-    let key =
-        key.ok_or_else(|| invalid("key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM"))?;
-    let identity = CertifiedKey::new(chain, key);
-    match identity.keys_match() {
-        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(invalid("key does not belong to the client certificate"))
-        }
-        _ => Ok(Arc::new(identity.into())),
+    let bad_key = || invalid("key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM");
+    let identity = CertifiedKey::new(chain, key.ok_or_else(bad_key)?);
+    if identity.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
+        return Err(invalid("key does not belong to the client certificate"));
     }
+    Ok(Arc::new(identity.into()))
 }
