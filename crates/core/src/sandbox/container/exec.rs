@@ -7,21 +7,21 @@ use bollard::container::LogOutput;
 use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bytes::BytesMut;
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryFutureExt};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use hyper::Request;
-use hyper::header::{CONNECTION, UPGRADE};
 use hyper_util::rt::TokioIo;
-use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWrite};
+use serde_json::{Value, json};
+use tokio::io::{self, AsyncReadExt, AsyncWrite};
+use tokio::time::sleep;
 
-use super::engine::{ApiResult, Engine};
+use super::engine::ApiResult;
 use super::sandbox::Container;
 use super::spec::ROOT;
 use super::spec::docker::variable_list;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, ProcessTree, Stdin, TerminalSize};
+use crate::process::{Capture, Env, ProcessTree, TerminalSize};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::{Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, mounts, terminal};
 
@@ -29,47 +29,41 @@ use crate::sandbox::{Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, mounts, 
 /// Ctrl-P. Podman does so even without a TTY, and its API can't turn that off: there, a read of the
 /// single byte 0x1e reaches the command only with the next input.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-@,ctrl-],ctrl-^,ctrl-@";
-
 /// How long the engine may take to record an exit, once the command's output has ended.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// If killing a command takes longer than this, the container is removed instead.
 const KILL_TIMEOUT: Duration = Duration::from_secs(20);
-
 /// The container is also removed if the engine answers no ping for this long during a kill.
 const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+type StdinWriter = Pin<Box<dyn AsyncWrite + Send>>;
+type OutputFrames = BoxStream<'static, ApiResult<LogOutput>>;
 
 /// A command that has been created in the engine. It may not have started.
 struct EngineExec<'a> {
     container: &'a Container,
     id: String,
     tree: ProcessTree,
-    user: Option<String>,
+    sudo: bool,
     tty: bool,
 }
 
 impl Container {
-    pub async fn run(
-        &self,
-        exec: Exec,
-        sink: &mut impl OutputSink,
-        cancel: &Cancel,
-    ) -> Result<i32> {
+    pub async fn run(&self, exec: Exec, to: &mut impl OutputSink, cancel: &Cancel) -> Result<i32> {
         let mut env = self.spec.root_env.clone().filter(|_| exec.sudo).unwrap_or_default();
         env.extend(exec.env);
-        let config = ExecConfig {
-            cmd: Some(vec!["sh".into(), "-c".into(), exec.command]),
-            user: exec.sudo.then(|| ROOT.into()),
-            attach_stdin: Some(!exec.stdin.is_closed()),
-            ..ExecConfig::default()
-        };
-        let command = unless_cancelled(cancel, self.supervised(config, exec.cwd, env)).await??;
+        let tree = ProcessTree::unique();
+        let mut config = self.supervised(&tree, vec!["sh".into(), "-c".into(), exec.command], env);
+        config.working_dir = exec.cwd.map(|cwd| mounts::join(&self.spec.workspace, &cwd));
+        config.user = exec.sudo.then(|| ROOT.into());
+        config.attach_stdin = Some(!exec.stdin.is_closed());
+        let command = unless_cancelled(cancel, self.create_exec(config, tree)).await??;
         let feed = |writer| async {
             if !exec.stdin.is_closed() {
                 exec.stdin.copy_to(writer).await;
             }
         };
-        command.run(feed, sink, cancel).await
+        command.run(feed, to, cancel).await
     }
 
     pub async fn run_interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
@@ -80,13 +74,12 @@ impl Container {
             let script = format!(r#"stty rows {rows} cols {columns} 2>/dev/null; exec "$@""#);
             ["sh".into(), "-c".into(), script, "sh".into()]
         });
-        let config = ExecConfig {
-            cmd: Some(stty.chain(argv).collect()),
-            attach_stdin: Some(true),
-            tty: Some(size.is_some()),
-            ..ExecConfig::default()
-        };
-        let command = unless_cancelled(cancel, self.supervised(config, cwd, env)).await??;
+        let tree = ProcessTree::unique();
+        let mut config = self.supervised(&tree, stty.chain(argv).collect(), env);
+        config.working_dir = cwd.map(|cwd| mounts::join(&self.spec.workspace, &cwd));
+        config.attach_stdin = Some(true);
+        config.tty = Some(size.is_some());
+        let command = unless_cancelled(cancel, self.create_exec(config, tree)).await??;
         if size.is_some() {
             terminal.make_raw()?;
         }
@@ -94,51 +87,33 @@ impl Container {
             self.engine.api.resize_exec(&command.id, ResizeExecOptions { height, width })
         };
         let resume = || command.signal_with(RESUME_SCRIPT);
-        let feed = |writer| {
-            terminal::relay(terminal, size, |keys: Stdin| keys.copy_to(writer), resize, resume)
-        };
+        let feed = |to| terminal::relay(terminal, size, |keys| keys.copy_to(to), resize, resume);
         command.run(feed, &mut { terminal }, cancel).await
     }
 
     pub async fn accepts_commands(&self) -> bool {
-        self.run_helper(&["echo up"], None).await.is_ok_and(|(_, stdout)| stdout == "up\n")
+        self.run_helper(&["echo up"], false).await.is_ok_and(|(_, stdout)| stdout == "up\n")
     }
 
-    /// Creates a command that runs under `supervise.sh`, in a process tree of its own.
-    async fn supervised(
-        &self,
-        config: ExecConfig,
-        cwd: Option<String>,
-        mut env: Env,
-    ) -> Result<EngineExec<'_>> {
-        let tree = ProcessTree::unique();
+    /// A command that runs `argv` under `supervise.sh`, as part of `tree`.
+    fn supervised(&self, tree: &ProcessTree, argv: Vec<String>, mut env: Env) -> ExecConfig {
         tree.add_to(&mut env);
         let rlimit = tree.rlimit(&Env::new()).to_string();
         let oom_message = self.spec.options.limits.oom_message();
         let shell = ["sh", "-c", include_str!("supervise.sh"), "sh", &rlimit, &oom_message];
-        let config = ExecConfig {
-            cmd: Some([shell.map(String::from).into(), config.cmd.unwrap_or_default()].concat()),
+        ExecConfig {
+            cmd: Some([shell.map(String::from).into(), argv].concat()),
             env: Some(variable_list(&env)),
-            working_dir: cwd.map(|cwd| mounts::join(&self.spec.workspace, &cwd)),
-
             detach_keys: Some(DETACH_KEYS.into()),
-            ..config
-        };
-        self.create_exec(config, tree).await
+            ..ExecConfig::default()
+        }
     }
 
     /// Runs `sh -c` with `args` until its output ends. Returns the command and its stdout.
-    async fn run_helper(
-        &self,
-        args: &[&str],
-        user: Option<String>,
-    ) -> Result<(EngineExec<'_>, String)> {
-        let config = ExecConfig {
-            cmd: Some(["sh", "-c"].iter().chain(args).map(|&arg| arg.into()).collect()),
-            working_dir: Some("/".into()),
-            user,
-            ..ExecConfig::default()
-        };
+    async fn run_helper(&self, args: &[&str], sudo: bool) -> Result<(EngineExec<'_>, String)> {
+        let cmd = Some(["sh", "-c"].iter().chain(args).map(|&arg| arg.into()).collect());
+        let (user, working_dir) = (sudo.then(|| ROOT.into()), Some("/".into()));
+        let config = ExecConfig { cmd, user, working_dir, ..ExecConfig::default() };
         let command = self.create_exec(config, ProcessTree::unique()).await?;
         let mut capture = Capture::default();
         copy_output(command.start().await?.0, &mut capture).await?;
@@ -146,11 +121,11 @@ impl Container {
     }
 
     async fn create_exec(&self, config: ExecConfig, tree: ProcessTree) -> Result<EngineExec<'_>> {
-        let (user, tty) = (config.user.clone(), config.tty == Some(true));
+        let (sudo, tty) = (config.user.is_some(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
         let created = self.engine.api.create_exec(&self.spec.name, config);
         let id = created.or_else(|error| self.explain(error)).await?.id;
-        Ok(EngineExec { container: self, id, tree, user, tty })
+        Ok(EngineExec { container: self, id, tree, sudo, tty })
     }
 }
 
@@ -165,10 +140,7 @@ impl EngineExec<'_> {
         cancel::check(cancel)?;
         let work = async {
             let (frames, stdin) = self.start().await?;
-            let feeding = async {
-                feed(stdin).await;
-                std::future::pending().await
-            };
+            let feeding = feed(stdin).then(|()| std::future::pending());
             tokio::select! {
                 copied = copy_output(frames, sink) => copied?,
                 () = feeding => {}
@@ -183,35 +155,58 @@ impl EngineExec<'_> {
     }
 
     async fn start(&self) -> Result<(OutputFrames, StdinWriter)> {
-        let started = self.container.engine.start_exec(&self.id, self.tty);
-        started.or_else(|error| self.container.explain(error)).await
+        self.attach().or_else(|error| self.container.explain(error)).await
     }
 
-    async fn state(&self) -> Result<ExecState> {
-        let state = self.container.engine.exec_state(&self.id);
-        state.or_else(|error| self.container.explain(error)).await
+    async fn attach(&self) -> ApiResult<(OutputFrames, StdinWriter)> {
+        let engine = &self.container.engine;
+        if !(self.tty && engine.is_podman()) {
+            // Without `tty`, Docker frames even a TTY's output, so bollard need not guess.
+            let output_capacity = Some(64 * 1024);
+            let options = StartExecOptions { detach: false, tty: false, output_capacity };
+            return match engine.api.start_exec(&self.id, Some(options)).await? {
+                StartExecResults::Attached { output, input } => Ok((output, input)),
+                StartExecResults::Detached => Err(io::Error::other("it did not attach").into()),
+            };
+        }
+        // Podman never frames a TTY's output, and bollard would take a byte below 3 for a header.
+        let request = Request::post(format!("/exec/{}/start", self.id));
+        let request = request.header("connection", "Upgrade").header("upgrade", "tcp");
+        let response = engine.client.request(request, Some(&json!({ "Tty": true }))).await?;
+        let (output, input) = io::split(TokioIo::new(hyper::upgrade::on(response).await?));
+        let frames = stream::unfold(output, |mut output| async {
+            let mut bytes = BytesMut::with_capacity(16 * 1024);
+            output.read_buf(&mut bytes).await.ok().filter(|count| *count > 0)?;
+            Some((Ok(LogOutput::Console { message: bytes.freeze() }), output))
+        });
+        Ok((frames.boxed(), Box::pin(input)))
+    }
+
+    async fn state(&self) -> Result<Value> {
+        let (container, path) = (self.container, format!("/exec/{}/json", self.id));
+        container.engine.client.get(&path).or_else(|error| container.explain(error)).await
     }
 
     /// Asks the engine for the exit code, since output also ends when the connection drops.
     async fn exit_code(&self) -> Result<i32> {
-        let start = Instant::now();
+        let (engine, start) = (&self.container.engine, Instant::now());
         while start.elapsed() < EXIT_TIMEOUT {
             let state = self.state().await?;
-            match state.exit_code.filter(|_| !state.is_running) {
+            // Podman reports the exit code 0 for a command that never started.
+            let has_run = !engine.is_podman() || state["CanRemove"] == true;
+            let code = state["ExitCode"].as_i64().and_then(|code| code.try_into().ok());
+            match code.filter(|_| has_run && state["Running"] != true) {
                 // The engine also reports these when the container dies before or during a command.
-                Some(126 | 137) if self.container.has_died().await => {
-                    return Err(self.container.death_error().await);
+                Some(code @ (126 | 137)) => {
+                    return self.container.check_alive().await.and(Ok(code));
                 }
                 Some(code) => return Ok(code),
-                None => {
-                    tokio::time::sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await
-                }
+                None => sleep((start.elapsed() / 2).max(Duration::from_millis(2))).await,
             }
         }
-        let name = self.container.engine.name();
-        Err(Error::plain(format!(
-            "the connection to the {name} engine was lost while the command ran"
-        )))
+        let name = engine.name();
+        let lost = format!("the connection to the {name} engine was lost while the command ran");
+        Err(Error::plain(lost))
     }
 
     /// Runs `script` on this command's process tree, since the API can't signal a command. It runs
@@ -219,7 +214,7 @@ impl EngineExec<'_> {
     async fn signal_with(&self, script: &str) -> Result<i32> {
         let rlimit = self.tree.rlimit(&Env::new()).to_string();
         let args = [script, "sh", self.tree.mark(), &rlimit];
-        let (helper, _) = self.container.run_helper(&args, self.user.clone()).await?;
+        let (helper, _) = self.container.run_helper(&args, self.sudo).await?;
         helper.exit_code().await
     }
 
@@ -228,7 +223,7 @@ impl EngineExec<'_> {
         let kill = async {
             // Repeats if the engine had yet to start the command.
             while self.signal_with(KILL_SCRIPT).await? == 0 {
-                if !self.state().await?.is_running {
+                if self.state().await?["Running"] != true {
                     return Ok(true);
                 }
             }
@@ -248,52 +243,4 @@ async fn copy_output(mut frames: OutputFrames, sink: &mut impl OutputSink) -> Re
         sink.take(stream, frame.into_bytes()).await?;
     }
     Ok(())
-}
-
-pub type StdinWriter = Pin<Box<dyn AsyncWrite + Send>>;
-pub type OutputFrames = BoxStream<'static, ApiResult<LogOutput>>;
-
-pub struct ExecState {
-    pub is_running: bool,
-    pub exit_code: Option<i32>,
-}
-
-impl Engine {
-    pub async fn start_exec(&self, id: &str, tty: bool) -> ApiResult<(OutputFrames, StdinWriter)> {
-        if tty && self.is_podman() {
-            return self.start_unframed(id).await;
-        }
-        // Without `tty`, Docker frames even a TTY's output, so bollard need not guess the format.
-        let options =
-            StartExecOptions { detach: false, tty: false, output_capacity: Some(64 * 1024) };
-        match self.api.start_exec(id, Some(options)).await? {
-            StartExecResults::Attached { output, input } => Ok((output, input)),
-            StartExecResults::Detached => Err(std::io::Error::other("it did not attach").into()),
-        }
-    }
-
-    /// Podman never frames a TTY's output, and bollard would take a byte below 3 for a header.
-    async fn start_unframed(&self, id: &str) -> ApiResult<(OutputFrames, StdinWriter)> {
-        let request = Request::post(format!("/exec/{id}/start"));
-        let request = request.header(CONNECTION, "Upgrade").header(UPGRADE, "tcp");
-        let response = self.client.request(request, Some(&json!({ "Tty": true }))).await?;
-        let (output, input) = tokio::io::split(TokioIo::new(hyper::upgrade::on(response).await?));
-        let frames = futures_util::stream::unfold(output, |mut output| async {
-            let mut bytes = BytesMut::with_capacity(16 * 1024);
-            output.read_buf(&mut bytes).await.ok().filter(|count| *count > 0)?;
-            Some((Ok(LogOutput::Console { message: bytes.freeze() }), output))
-        });
-        Ok((frames.boxed(), Box::pin(input)))
-    }
-
-    pub async fn exec_state(&self, id: &str) -> ApiResult<ExecState> {
-        let state = self.client.get(&format!("/exec/{id}/json")).await?;
-        // Podman reports the exit code 0 for a command that never started.
-        let has_ended = !self.is_podman() || state["CanRemove"] == true;
-        let exit_code = state["ExitCode"].as_i64().and_then(|code| code.try_into().ok());
-        Ok(ExecState {
-            is_running: state["Running"] == true,
-            exit_code: exit_code.filter(|_| has_ended),
-        })
-    }
 }

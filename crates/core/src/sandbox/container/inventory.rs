@@ -7,8 +7,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::EngineKind;
-use super::engine::Engine;
 use super::engine::endpoint::Endpoint;
+use super::engine::{Engine, image_uid};
 use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::labels::{self, LabelledSandbox};
@@ -18,8 +18,7 @@ pub struct Inventory(Engine);
 
 impl Inventory {
     pub async fn open(host: &Arc<Host>, engine_kind: EngineKind) -> Result<Self> {
-        let (endpoint, _) = Endpoint::of(engine_kind, host)?;
-        Engine::connect(host, endpoint).await.map(Self)
+        Engine::connect(host, Endpoint::of(engine_kind, host)?.0).await.map(Self)
     }
 
     pub async fn close(self) {
@@ -38,7 +37,7 @@ impl Inventory {
 
     /// The image's `USER`, if that is a number. A missing image is an error.
     pub async fn uid_of(&self, image: &str) -> Result<Option<u32>> {
-        Ok(self.0.image(image).await?.uid)
+        Ok(image_uid(&self.0.image(image).await?))
     }
 
     /// The containers of every repository, including stopped ones.
@@ -57,20 +56,15 @@ impl Inventory {
         let listed = listed.and_then(|list| Ok(serde_json::from_value::<Vec<Summary>>(list)?));
         let listed = listed.map_err(|error| self.0.explain("list its containers", error))?;
         let labelled = |Summary { names, labels }| {
-            LabelledSandbox::read(names.first()?.trim_start_matches('/'), |key| {
-                labels.get(key).cloned()
-            })
+            let name = names.first()?.trim_start_matches('/');
+            LabelledSandbox::read(name, |key| labels.get(key).cloned())
         };
         Ok(listed.into_iter().filter_map(labelled).collect())
     }
 
     pub async fn remove(&self, container: &str) -> Result<()> {
-        let removed = self.0.remove(container).await;
-        let command = self.0.command();
-        removed.map(drop).map_err(|error| {
-            Error::plain(format!(
-                "{command} rm failed: {error}\nTo remove it: {command} rm -f {container}"
-            ))
-        })
+        let Err(error) = self.0.remove(container).await else { return Ok(()) };
+        let rm = format!("{} rm", self.0.command());
+        Err(Error::plain(format!("{rm} failed: {error}\nTo remove it: {rm} -f {container}")))
     }
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bollard::models::NetworkConnectRequest;
+use serde::Deserialize;
 use serde_json::Value;
 use url::form_urlencoded::Serializer;
 
 use super::engine::endpoint::Endpoint;
 use super::engine::{ApiResult, Engine};
-use super::options::{ContainerOptions, explain_ports};
+use super::options::ContainerOptions;
 use super::sandbox::Container;
 use super::spec::{ContainerSpec, ROOT, docker, libpod};
 use crate::cancel::{Cancel, unless_cancelled};
@@ -22,7 +23,6 @@ use crate::sandbox::{Exec, LaunchRequest, Launcher, Sandbox, remove_unstarted};
 
 /// How long a new folder may take to appear in a virtual machine that syncs its shared files.
 const SHARING_DELAY: Duration = Duration::from_secs(1);
-
 const LIBPOD_CREATE: &str = "/libpod/containers/create";
 
 #[async_trait]
@@ -33,7 +33,7 @@ impl Launcher for ContainerOptions {
         let engine = unless_cancelled(cancel, Engine::connect(&request.host, endpoint)).await??;
         let resolving = ContainerSpec::resolve(self, &engine, LaunchRequest { env, ..request });
         let container = match unless_cancelled(cancel, resolving).await.flatten() {
-            Ok((spec, mount_points_lock)) => Container::new(engine, spec, mount_points_lock),
+            Ok((spec, lock)) => Container::new(engine, Arc::new(spec), lock),
             Err(error) => {
                 engine.disconnect().await;
                 return Err(error);
@@ -58,7 +58,7 @@ impl Container {
         let Self { engine, spec, .. } = self;
         spec.private.iter().try_for_each(|private| private.create_mount_points())?;
         let began = Instant::now();
-        let mut created = loop {
+        let created = loop {
             // Each attempt creates the probes, since another agent's `git clean` may remove them.
             let error = match self.create(&spec.probes.create()).await? {
                 Ok(created) => break created,
@@ -70,52 +70,47 @@ impl Container {
                 Some(_) => tokio::time::sleep(SHARING_DELAY / 4).await,
             }
         };
-        let warnings: Vec<_> =
-            serde_json::from_value(created["Warnings"].take()).unwrap_or_default();
+        let warnings = Vec::deserialize(&created["Warnings"]).unwrap_or_default();
         spec.options.limits.check_enforced(&warnings)?;
 
         // Docker before API 1.44 takes only one network at creation.
         for network in spec.options.networks.iter().skip(1).filter(|_| !engine.is_podman()) {
-            let body =
-                NetworkConnectRequest { container: spec.name.clone(), endpoint_config: None };
+            let container = spec.name.clone();
+            let body = NetworkConnectRequest { container, endpoint_config: None };
             let joined = engine.api.connect_network(network, body).await;
             joined.map_err(|error| engine.explain(&format!("join network '{network}'"), error))?;
         }
         engine.api.start_container(&spec.name, None).await.map_err(|error| {
             let error = engine.explain("start the container", error);
             let unseen_mount = spec.probes.explain(engine.name(), &error.message);
-            unseen_mount.unwrap_or_else(|| explain_ports(&spec.options.ports, error))
+            unseen_mount.unwrap_or_else(|| spec.options.explain_busy_port(error))
         })
     }
 
     async fn create(&self, probes: &[&Path]) -> Result<ApiResult<Value>> {
-        let Self { engine, spec, creation, .. } = self;
+        let Self { engine, spec, .. } = self;
         if engine.is_podman() {
-            return creation.post(engine, LIBPOD_CREATE, libpod::create_body(spec, probes)).await;
+            return engine.create(LIBPOD_CREATE, libpod::create_body(spec, probes)).await;
         }
         // Docker's `Binds` would create a missing source, so check the mounts first.
         let sources = probes.iter().copied().chain(spec.probes.sources());
         let checked = if engine.client.has_libpod() {
             // Podman's Docker-compatible API creates every missing source. Its own API refuses.
-            let body = libpod::mount_check(spec, sources);
-            let created = creation.post(engine, LIBPOD_CREATE, body).await?;
+            let created = engine.create(LIBPOD_CREATE, libpod::mount_check(spec, sources)).await?;
             engine.remove(&spec.name).await?;
             created
         } else {
             engine.client.post("/containers/create", &docker::mount_check(sources)).await
         };
-        if let Err(error) = &checked
-            && spec.probes.explain(engine.name(), &error.to_string()).is_some()
-        {
+        let refusal = checked.as_ref().err().map(ToString::to_string);
+        if refusal.is_some_and(|message| spec.probes.explain(engine.name(), &message).is_some()) {
             return Ok(checked);
         }
         spec.probes.remove();
         let platform = spec.request.host.var("DOCKER_DEFAULT_PLATFORM").unwrap_or_default();
         let query = [("name", &*spec.name), ("platform", platform)];
         let query = Serializer::new(String::new()).extend_pairs(query).finish();
-        creation
-            .post(engine, &format!("/containers/create?{query}"), docker::create_body(spec))
-            .await
+        engine.create(&format!("/containers/create?{query}"), docker::create_body(spec)).await
     }
 
     /// Gives the container's user the folders that the engine created as root.
@@ -128,7 +123,7 @@ impl Container {
             // Without CAP_CHOWN, root can still make its own folder writable by all.
             steps.push(format!("{{ {} || chmod 777 {}; }}", chown(volume), quote(volume)));
         }
-        if steps.is_empty() || user.to_string() == ROOT {
+        if steps.is_empty() || user == ROOT {
             return Ok(());
         }
         let exec = Exec { sudo: true, ..Exec::new(steps.join(" && ")) };

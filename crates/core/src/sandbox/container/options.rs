@@ -6,8 +6,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::git::names;
-use crate::sandbox::mounts::Mount;
-use crate::sandbox::{HOME, WORKSPACE, mounts};
+use crate::sandbox::mounts::{self, HOME, Mount, WORKSPACE};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum EngineKind {
@@ -38,46 +37,66 @@ pub struct ContainerOptions {
 
 /// `sandcastle:<folder name>`, as a valid tag.
 pub fn default_image_name(repo_dir: &str) -> String {
-    let folder =
-        repo_dir.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next().unwrap_or_default();
-    let tag: String =
-        names::slug(folder, "_.-").trim_start_matches(['.', '-']).chars().take(128).collect();
+    let folder = repo_dir.rsplit(['/', '\\']).find(|part| !part.is_empty());
+    let slug = names::slug(folder.unwrap_or_default(), "_.-");
+    let tag: String = slug.trim_start_matches(['.', '-']).chars().take(128).collect();
     format!("sandcastle:{}", if tag.is_empty() { "local" } else { &tag })
 }
 
 impl ContainerOptions {
     pub fn checked(self) -> Result<Self> {
-        if let Some(mount) =
-            self.file_mounts().find(|mount| !Path::new(&mount.sandbox_path).starts_with(HOME))
-        {
-            let path = &mount.sandbox_path;
+        if let Some(path) = self.mounted_files().find(|path| !Path::new(path).starts_with(HOME)) {
             let parent = mounts::join(path, "..");
             return Err(Error::plain(format!(
                 "Cannot mount file to '{path}': parent directory '{parent}' is outside the sandbox \
                  home directory ('{HOME}'). Mount its folder instead."
             )));
         }
-        let is_mode = |name: &String| {
-            let mode = name.split(':').next().unwrap_or_default();
-            matches!(mode, "host" | "none" | "container")
-                || (self.engine_kind != EngineKind::Docker
-                    && matches!(mode, "default" | "private" | "ns" | "slirp4netns" | "pasta"))
+        let Self { networks, ports, engine_kind, .. } = &self;
+        let find_mode = |modes: &[&str]| {
+            networks.iter().find(|it| modes.contains(&it.split(':').next().unwrap_or_default()))
         };
-        let distinct: BTreeSet<_> = self.networks.iter().collect();
-        if distinct.len() < self.networks.len()
-            || (distinct.len() > 1 && self.networks.iter().any(is_mode))
-        {
+        let podman_mode = find_mode(&["default", "private", "ns", "slirp4netns", "pasta"]);
+        let podman_mode = podman_mode.filter(|_| *engine_kind != EngineKind::Docker);
+        let has_mode = podman_mode.or(find_mode(&["host", "none", "container"])).is_some();
+        let distinct = BTreeSet::from_iter(networks).len();
+        if distinct < networks.len() || (distinct > 1 && has_mode) {
             return Err(Error::plain(format!(
-                "network must list each network once, and a mode such as \"host\" or \"none\" only alone. Received: {:?}",
-                self.networks
+                "network must list each network once, and a mode such as \"host\" or \"none\" only \
+                 alone. Received: {networks:?}"
             )));
         }
-        check_ports(&self.ports, &self.networks)?;
-        Ok(self)
+        let unpublishable = find_mode(&["host", "none", "container", "ns"]);
+        if let Some(network) = unpublishable.filter(|_| !ports.is_empty()) {
+            return Err(Error::plain(format!(
+                "ports can't be published with network: \"{network}\". Remove one of the two."
+            )));
+        }
+        let mut bound = BTreeSet::new();
+        match ports.iter().find(|it| it.host != 0 && !bound.insert((it.socket(), it.protocol))) {
+            Some(port) => Err(Error::plain(format!("ports names {} twice.", port.socket()))),
+            None => Ok(self),
+        }
     }
 
-    fn file_mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.mounts.iter().filter(|mount| mount.host_path.is_file())
+    /// Explains a failure to start, if a port was already in use.
+    pub fn explain_busy_port(&self, error: Error) -> Error {
+        let message = &error.message;
+        let phrases = ["already in use", "already allocated", "only one usage of each socket"];
+        let is_busy = phrases.iter().any(|phrase| message.to_lowercase().contains(phrase));
+        let ends_number = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
+        let names = |it: &&Port| message.split(&format!(":{}", it.host)).skip(1).any(ends_number);
+        let Some(port) = self.ports.iter().find(names).filter(|_| is_busy) else { return error };
+        let (socket, container) = (port.socket(), port.container);
+        Error::plain(format!(
+            "ports: {socket} is already in use, perhaps by another sandbox. Free it, name another, \
+             or let the engine pick one with \"0:{container}\".\n{message}"
+        ))
+    }
+
+    /// The container's paths of the mounts that are single files.
+    fn mounted_files(&self) -> impl Iterator<Item = &String> {
+        self.mounts.iter().filter(|it| it.host_path.is_file()).map(|it| &it.sandbox_path)
     }
 
     /// The folders that the engine creates between the home and each mounted file.
@@ -86,22 +105,16 @@ impl ContainerOptions {
             folder == Path::new(WORKSPACE)
                 || self.mounts.iter().any(|mount| folder.starts_with(&mount.sandbox_path))
         };
-        let parents =
-            self.file_mounts().flat_map(|mount| Path::new(&mount.sandbox_path).ancestors().skip(1));
-        let made =
-            parents.filter(|folder| !Path::new(HOME).starts_with(folder) && !is_hosts(folder));
-        made.collect::<BTreeSet<_>>().iter().map(|folder| folder.to_string_lossy().into()).collect()
+        let parents = self.mounted_files().flat_map(|path| Path::new(path).ancestors().skip(1));
+        let made = parents.filter(|it| !Path::new(HOME).starts_with(it) && !is_hosts(it));
+        BTreeSet::from_iter(made).iter().map(|folder| folder.to_string_lossy().into()).collect()
     }
 }
 
+/// A host device, by its path or by its CDI name, such as `vendor.com/class=name`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Device {
-    Path {
-        host: String,
-        target: String,
-        permissions: String,
-    },
-    /// `vendor.com/class=name`
+    Path { host: String, target: String, permissions: String },
     Cdi(String),
 }
 
@@ -119,11 +132,8 @@ impl Device {
             [host, target, access] if is_access(access) => (host, target, access),
             _ => return None,
         };
-        target.starts_with('/').then(|| Self::Path {
-            host: host.into(),
-            target: target.into(),
-            permissions: permissions.into(),
-        })
+        let [host, target, permissions] = [host, target, permissions].map(String::from);
+        target.starts_with('/').then_some(Self::Path { host, target, permissions })
     }
 }
 
@@ -143,10 +153,6 @@ pub struct Memory {
 }
 
 impl Memory {
-    fn of(bytes: f64) -> Option<Self> {
-        (MIN_MEMORY..i64::MAX as f64).contains(&bytes).then_some(Self { bytes: bytes as i64 })
-    }
-
     /// Parses `512m` or `1.5GiB`. Units are powers of 1024, as for `docker run --memory`.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
@@ -158,7 +164,8 @@ impl Memory {
             _ => false,
         };
         let (power, _) = (0..).zip(UNITS).find(|(_, name)| is_spelt(name))?;
-        Self::of(number.parse::<f64>().ok()? * 1024_f64.powi(power))
+        let bytes = number.parse::<f64>().ok()? * 1024_f64.powi(power);
+        (MIN_MEMORY..i64::MAX as f64).contains(&bytes).then_some(Self { bytes: bytes as i64 })
     }
 }
 
@@ -172,30 +179,23 @@ impl std::fmt::Display for Memory {
 
 impl ResourceLimits {
     pub fn oom_message(&self) -> String {
-        match self.memory {
-            Some(limit) => format!(
-                "Out of memory: a process in the container was killed. Its limit is memory: \
-                 \"{limit}\". Raise that, or run less at once."
-            ),
-            None => "Out of memory: a process in the container was killed. It has no memory \
-                     option, so give the engine's machine more, or run less at once."
-                .into(),
-        }
+        let advice = match self.memory {
+            Some(limit) => format!("Its limit is memory: \"{limit}\". Raise that"),
+            None => "It has no memory option, so give the engine's machine more".into(),
+        };
+        let problem = "Out of memory: a process in the container was killed.";
+        format!("{problem} {advice}, or run less at once.")
     }
 
     /// An engine that can't enforce a limit still creates the container, with only a warning.
     pub fn check_enforced(&self, warnings: &[String]) -> Result<()> {
-        let asked = [
-            ("memory", self.memory.is_some(), "memory limit"),
-            ("pidsLimit", self.pids.is_some(), "pids limit"),
-        ];
+        let memory = self.memory.map(|_| ("memory", "memory limit"));
+        let pids = self.pids.map(|_| ("pidsLimit", "pids limit"));
         for warning in warnings {
-            let words = warning.to_lowercase();
-            let is_dropped = |phrase| {
-                (words.contains(phrase) && words.contains("discarded"))
-                    || words.contains("resource limits are not supported")
-            };
-            if let Some((option, ..)) = asked.iter().find(|(_, set, is)| *set && is_dropped(*is)) {
+            let says = |phrase: &str| warning.to_lowercase().contains(phrase);
+            let drops_all = says("resource limits are not supported");
+            let drops = |(_, limit): &(_, &str)| drops_all || (says(limit) && says("discarded"));
+            if let Some((option, _)) = memory.into_iter().chain(pids).find(drops) {
                 return Err(Error::plain(format!(
                     "{option} can't be enforced by this engine, which says: {warning}\n\
                      Remove the option, or give the engine that cgroup controller."
@@ -226,10 +226,8 @@ impl Port {
         let host = parts.next().map_or(Ok(container), str::parse).ok()?;
         let address = match parts.next() {
             None => Ipv4Addr::LOCALHOST.into(),
-            Some(address) => match address.strip_prefix('[') {
-                Some(v6) => IpAddr::V6(v6.strip_suffix(']')?.parse().ok()?),
-                None => IpAddr::V4(address.parse().ok()?),
-            },
+            Some(v6) if v6.starts_with('[') => IpAddr::V6(v6[1..].strip_suffix(']')?.parse().ok()?),
+            Some(v4) => IpAddr::V4(v4.parse().ok()?),
         };
         Some(Self { address, host, container, protocol })
     }
@@ -237,43 +235,6 @@ impl Port {
     fn socket(&self) -> String {
         std::net::SocketAddr::new(self.address, self.host).to_string()
     }
-}
-
-fn check_ports(ports: &[Port], networks: &[String]) -> Result<()> {
-    let is_unpublishable = |network: &&String| {
-        matches!(network.split(':').next(), Some("host" | "none" | "container" | "ns"))
-    };
-    if let Some(network) = networks.iter().find(is_unpublishable).filter(|_| !ports.is_empty()) {
-        return Err(Error::plain(format!(
-            "ports can't be published with network: \"{network}\". Remove one of the two."
-        )));
-    }
-    let binding = |port: &Port| (port.address, port.host, port.protocol);
-    for (at, port) in ports.iter().enumerate().filter(|(_, port)| port.host != 0) {
-        if ports[..at].iter().any(|earlier| binding(earlier) == binding(port)) {
-            return Err(Error::plain(format!("ports names {} twice.", port.socket())));
-        }
-    }
-    Ok(())
-}
-
-/// Explains a failure to start, if a port was already in use.
-pub fn explain_ports(ports: &[Port], error: Error) -> Error {
-    let message = &error.message;
-    let is_taken = ["already in use", "already allocated", "only one usage of each socket"]
-        .iter()
-        .any(|phrase| message.to_lowercase().contains(phrase));
-    let is_named = |port: &&Port| {
-        let after = message.split(&format!(":{}", port.host)).skip(1).collect::<Vec<_>>();
-        after.iter().any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    let Some(port) = ports.iter().find(is_named).filter(|_| is_taken) else { return error };
-    Error::plain(format!(
-        "ports: {} is already in use, perhaps by another sandbox. Free it, name another, or let \
-         the engine pick one with \"0:{}\".\n{message}",
-        port.socket(),
-        port.container
-    ))
 }
 
 #[cfg(test)]

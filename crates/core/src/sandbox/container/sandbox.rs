@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
+use std::{fs, io, mem};
 
 use async_trait::async_trait;
 use bollard::errors::Error as ApiError;
@@ -14,9 +14,10 @@ use bytes::Bytes;
 use serde_json::Value;
 use tar::EntryType;
 use tempfile::TempPath;
+use tokio::time::timeout;
 
 use super::engine::{ApiResult, Engine, status};
-use super::removal::{ContainerRecord, ContainerRemoval, CreationLock};
+use super::removal::{self, ContainerRecord};
 use super::spec::ContainerSpec;
 use crate::cancel::{Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, ErrorKind, Result};
@@ -28,20 +29,22 @@ use crate::state::Lock;
 
 /// How long the engine may take to notice that a container has died.
 const DEATH_TIMEOUT: Duration = Duration::from_secs(5);
+/// The exit codes with which the script that reads a path says what it sent.
+const SENT_FILE: i32 = 0;
+const SENT_PROGRAM: i32 = 80;
+const SENT_FOLDER: i32 = 81;
 
 pub struct Container {
     pub engine: Engine,
     pub spec: Arc<ContainerSpec>,
-    pub creation: CreationLock,
     pub removal: CleanupGuard,
     info: SandboxInfo,
     closed: Cancel,
 }
 
 impl Container {
-    /// Registers the removal of a container that is about to be created. `mount_points_lock` is
-    /// released once the container is gone.
-    pub fn new(engine: Engine, spec: ContainerSpec, mount_points_lock: Option<Lock>) -> Self {
+    /// Registers the removal of a container that is about to be created, which releases `lock`.
+    pub fn new(engine: Engine, spec: Arc<ContainerSpec>, lock: Option<Lock>) -> Self {
         let info = SandboxInfo {
             workspace: spec.workspace.clone(),
             id: Some(spec.name.clone()),
@@ -50,17 +53,10 @@ impl Container {
             streams_stdin: true,
             ..SandboxInfo::default()
         };
-        let (spec, creation) = (Arc::new(spec), CreationLock::default());
         let record = ContainerRecord::new(&engine, &spec);
-        let removal = ContainerRemoval {
-            engine: engine.clone(),
-            spec: Arc::clone(&spec),
-            record: record.clone(),
-            creation: creation.clone(),
-        };
-        let run = Arc::new(removal).run(mount_points_lock);
+        let run = removal::run(engine.clone(), Arc::clone(&spec), lock);
         let removal = spec.request.host.cleanup.register_with_sweeper(&record, run);
-        Self { engine, spec, creation, removal, info, closed: Cancel::new() }
+        Self { engine, spec, removal, info, closed: Cancel::new() }
     }
 
     /// Fails with the user's version of an API error about a command.
@@ -89,34 +85,67 @@ impl Container {
         self.engine.client.get(&format!("/containers/{}/json", self.spec.name)).await
     }
 
-    /// The error for a container that died while it ran a command.
-    pub async fn death_error(&self) -> Error {
-        let was_oom = self.inspect().await.is_ok_and(|it| it["State"]["OOMKilled"] == true);
-        if was_oom && !self.closed.is_cancelled() {
-            let (name, oom_message) = (&self.spec.name, self.spec.options.limits.oom_message());
-            return Error::plain(format!("container {name} is not running. {oom_message}"));
-        }
-        self.not_running_error()
-    }
-
-    /// The engine may report a command's death before its container's. So the container counts as
-    /// alive only if it can start a command, or is still reported as running after a wait.
-    pub async fn has_died(&self) -> bool {
-        if self.accepts_commands().await {
-            return false;
-        }
-        let noticed = async {
+    /// Fails if the container has died, which the engine may report later than a command's death.
+    /// So it counts as alive only if it can start a command, or is still said to run after a wait.
+    pub async fn check_alive(&self) -> Result<()> {
+        let stopped = async {
             while !self.has_stopped().await {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(DEATH_TIMEOUT, noticed).await.is_ok()
+        if self.accepts_commands().await || timeout(DEATH_TIMEOUT, stopped).await.is_err() {
+            return Ok(());
+        }
+        let was_oom = self.inspect().await.is_ok_and(|it| it["State"]["OOMKilled"] == true);
+        if was_oom && !self.closed.is_cancelled() {
+            let (name, why) = (&self.spec.name, self.spec.options.limits.oom_message());
+            return Err(Error::plain(format!("container {name} is not running. {why}")));
+        }
+        Err(self.not_running_error())
     }
 
     async fn has_stopped(&self) -> bool {
         match self.inspect().await {
             Ok(inspected) => inspected["State"]["Running"] == false,
             Err(error) => status(&error) == Some(404) || self.engine.disconnected.is_cancelled(),
+        }
+    }
+
+    /// Writes as the container's user, or as root if that fails.
+    async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
+        let name = quote(&from.file_name().unwrap_or_default().to_string_lossy());
+        let (from, to) = (from.to_owned(), quote(&mounts::join("/", to)));
+        let (bytes, write) = blocking(move || load(&from).at("read", &from)).await?;
+        let write = format!(r#"to={to}; [ ! -d "$to" ] || to=$to/{name}; {write}"#);
+        let as_user = Exec { stdin: Stdin::Bytes(bytes.clone()), ..Exec::new(&write) };
+        if self.exec(as_user, cancel).await?.exit_code == 0 {
+            return Ok(());
+        }
+        let write = format!(r#"{write} && chown -R {} "$to""#, self.spec.user);
+        let as_root = Exec { stdin: Stdin::Bytes(bytes), sudo: true, ..Exec::new(write) };
+        self.exec(as_root, cancel).await?.checked().map(drop)
+    }
+
+    /// Reads as the container's user, or as root if that fails.
+    async fn copy_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
+        let from = mounts::join("/", from);
+        let (name, from) = (from.rsplit('/').next().unwrap_or_default(), quote(&from));
+        let to = if to.is_dir() { to.join(name) } else { to.into() };
+        let read = format!(
+            r#"from={from}; if [ -d "$from" ]; then tar -cf - -C "$from" . && exit {SENT_FOLDER}; exit 1; fi
+            cat "$from" || exit 1; [ ! -x "$from" ] || exit {SENT_PROGRAM}"#
+        );
+        let mut sudo = false;
+        loop {
+            let mut download = Download::beside(&to)?;
+            match self.run(Exec { sudo, ..Exec::new(&read) }, &mut download, cancel).await? {
+                code @ (SENT_FILE | SENT_PROGRAM | SENT_FOLDER) => {
+                    let temp = download.finish(0).await?;
+                    return blocking(move || unpack(temp, code, &to).at("write", &to)).await;
+                }
+                code if sudo => return download.finish(code).await.map(drop),
+                _ => sudo = true,
+            }
         }
     }
 }
@@ -128,8 +157,7 @@ impl Sandbox for Container {
     }
 
     async fn exec(&self, mut exec: Exec, cancel: &Cancel) -> Result<Output> {
-        let mut capture =
-            Capture::new(std::mem::take(&mut exec.stdout), self.spec.options.tail_chars);
+        let mut capture = Capture::new(mem::take(&mut exec.stdout), self.spec.options.tail_chars);
         let code = self.run(exec, &mut capture, cancel).await?;
         unless_cancelled(cancel, capture.finish(code)).await
     }
@@ -151,52 +179,6 @@ impl Sandbox for Container {
     async fn close(&self) -> Result<()> {
         self.closed.cancel();
         remove(&self.removal).await
-    }
-}
-
-/// The exit codes with which the script that reads a path says what it sent.
-const SENT_FILE: i32 = 0;
-const SENT_PROGRAM: i32 = 80;
-const SENT_FOLDER: i32 = 81;
-
-impl Container {
-    /// Writes as the container's user, or as root if that fails.
-    pub async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
-        let name = quote(&from.file_name().unwrap_or_default().to_string_lossy());
-        let (from, to) = (from.to_owned(), quote(&mounts::join("/", to)));
-        let (bytes, write) = blocking(move || load(&from).at("read", &from)).await?;
-        let write = format!(r#"to={to}; [ ! -d "$to" ] || to=$to/{name}; {write}"#);
-        let as_user = Exec { stdin: Stdin::Bytes(bytes.clone()), ..Exec::new(&write) };
-        if self.exec(as_user, cancel).await?.exit_code == 0 {
-            return Ok(());
-        }
-        let write = format!(r#"{write} && chown -R {} "$to""#, self.spec.user);
-        let as_root = Exec { stdin: Stdin::Bytes(bytes), sudo: true, ..Exec::new(write) };
-        self.exec(as_root, cancel).await?.checked().map(drop)
-    }
-
-    /// Reads as the container's user, or as root if that fails.
-    pub async fn copy_out(&self, from: &str, to: &Path, cancel: &Cancel) -> Result<()> {
-        let from = mounts::join("/", from);
-        let name = from.rsplit('/').next().unwrap_or_default();
-        let to = if to.is_dir() { to.join(name) } else { to.into() };
-        let read = format!(
-            r#"from={}; if [ -d "$from" ]; then tar -cf - -C "$from" . && exit {SENT_FOLDER}; exit 1; fi
-            cat "$from" || exit 1; [ ! -x "$from" ] || exit {SENT_PROGRAM}"#,
-            quote(&from)
-        );
-        let mut sudo = false;
-        let (temp, code) = loop {
-            let mut download = Download::beside(&to)?;
-            match self.run(Exec { sudo, ..Exec::new(&read) }, &mut download, cancel).await? {
-                code @ (SENT_FILE | SENT_PROGRAM | SENT_FOLDER) => {
-                    break (download.finish(0).await?, code);
-                }
-                code if sudo => return download.finish(code).await.map(drop),
-                _ => sudo = true,
-            }
-        };
-        blocking(move || unpack(temp, code, &to).at("write", &to)).await
     }
 }
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use url::Url;
 
 use super::podman::PodmanCli;
@@ -25,23 +27,12 @@ pub struct Endpoint {
     pub api_version: Option<String>,
 }
 
+/// `Unix` is a named pipe on Windows. `Podman` is whichever engine the `podman` command uses.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum EngineAddress {
-    /// A socket, or on Windows a named pipe.
     Unix(PathBuf),
-    Tcp {
-        host: String,
-        port: u16,
-        base_path: String,
-        tls: Option<Tls>,
-    },
-    Ssh {
-        user: Option<String>,
-        host: String,
-        port: Option<u16>,
-        socket: Option<String>,
-    },
-    /// Whichever engine the `podman` command uses.
+    Tcp { host: String, port: u16, base_path: String, tls: Option<Tls> },
+    Ssh { user: Option<String>, host: String, port: Option<u16>, socket: Option<String> },
     Podman(PodmanCli),
 }
 
@@ -57,44 +48,31 @@ struct DockerConfig {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct ContextMeta {
-    endpoints: BTreeMap<String, ContextEndpoint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContextEndpoint {
-    #[serde(rename = "Host")]
-    host: String,
-    #[serde(rename = "SkipTLSVerify")]
-    skip_tls_verify: bool,
+    endpoints: Value,
 }
 
 impl Endpoint {
     /// Returns the endpoint, and the proxy variables that the user's config gives its containers.
     pub fn of(engine_kind: EngineKind, host: &Host) -> Result<(Self, Env)> {
-        match engine_kind {
-            EngineKind::Docker => Self::docker(host),
+        if engine_kind != EngineKind::Docker {
+            let address = EngineAddress::Podman(PodmanCli::find(host)?);
             // Podman passes on the proxy variables itself.
-            EngineKind::Podman { .. } => Ok((Self::podman(host)?, Env::new())),
+            return Ok((Self { address, headers: BTreeMap::new(), api_version: None }, Env::new()));
         }
-    }
-
-    fn podman(host: &Host) -> Result<Self> {
-        let address = EngineAddress::Podman(PodmanCli::find(host)?);
-        Ok(Self { address, headers: BTreeMap::new(), api_version: None })
-    }
-
-    fn docker(host: &Host) -> Result<(Self, Env)> {
-        let dir = host
-            .var("DOCKER_CONFIG")
-            .map_or_else(|| host.home().join(".docker"), |dir| host.resolve(dir));
+        let folder = |variable| host.var(variable).map(|dir| host.resolve(dir));
+        let dir = folder("DOCKER_CONFIG").unwrap_or_else(|| host.home().join(".docker"));
         // The `docker` command also ignores an unreadable config.
         let config: DockerConfig = read_json(&dir.join("config.json")).unwrap_or_default();
         let context = host.var("DOCKER_CONTEXT").or(config.current_context.as_deref());
         let context = context.filter(|name| !["", "default"].contains(name));
         let (url, tls) = match (host.var("DOCKER_HOST"), context) {
             (None, Some(context)) => from_context(&dir, context)?,
-            (url, _) => (url.map_or_else(default_host, str::to_owned), tls_from_env(host, &dir)),
+            (url, _) => {
+                let dir = folder("DOCKER_CERT_PATH").unwrap_or(dir);
+                let verify = host.var("DOCKER_TLS_VERIFY").is_some();
+                let has_tls = verify || host.var("DOCKER_TLS").is_some();
+                (url.map_or_else(default_host, Into::into), has_tls.then_some(Tls { dir, verify }))
+            }
         };
 
         let mut headers = config.http_headers.unwrap_or_default();
@@ -125,8 +103,9 @@ impl Endpoint {
 
     /// Undoes [`Self::without_secrets`], if `host` is configured for the same engine.
     pub fn with_secrets_of(self, host: &Host) -> Self {
-        let own = [Self::docker(host).map(|(endpoint, _)| endpoint), Self::podman(host)];
-        own.into_iter().flatten().find(|own| own.clone().without_secrets() == self).unwrap_or(self)
+        let kinds = [EngineKind::Docker, EngineKind::Podman { keep_id: true }];
+        let mut own = kinds.into_iter().flat_map(|kind| Self::of(kind, host)).map(|(own, _)| own);
+        own.find(|own| own.clone().without_secrets() == self).unwrap_or(self)
     }
 }
 
@@ -134,25 +113,15 @@ fn default_host() -> String {
     format!("{LOCAL_SCHEME}://{DEFAULT_SOCKET}")
 }
 
-fn tls_from_env(host: &Host, config_dir: &Path) -> Option<Tls> {
-    let verify = host.var("DOCKER_TLS_VERIFY").is_some();
-    let dir =
-        host.var("DOCKER_CERT_PATH").map_or_else(|| config_dir.into(), |dir| host.resolve(dir));
-    (verify || host.var("DOCKER_TLS").is_some()).then_some(Tls { dir, verify })
-}
-
 fn from_context(config_dir: &Path, name: &str) -> Result<(String, Option<Tls>)> {
     let (contexts, id) = (config_dir.join("contexts"), digest(name));
-    let meta = read_json::<ContextMeta>(&contexts.join("meta").join(&id).join("meta.json"));
-    let mut meta = meta.map_err(|error| {
-        Error::plain(format!(
-            "Docker context \"{name}\" was not found; see `docker context ls`. {error}"
-        ))
-    })?;
-    let ContextEndpoint { host, skip_tls_verify } =
-        meta.endpoints.remove("docker").unwrap_or_default();
+    let meta = read_json(&contexts.join("meta").join(&id).join("meta.json"));
+    let problem = format!("Docker context \"{name}\" was not found; see `docker context ls`.");
+    let ContextMeta { endpoints } = meta.map_err(|why| Error::plain(format!("{problem} {why}")))?;
+    let url = endpoints["docker"]["Host"].as_str().unwrap_or_default();
+    let verify = endpoints["docker"]["SkipTLSVerify"] != true;
     let dir = contexts.join("tls").join(id).join("docker");
-    Ok((host, (skip_tls_verify || dir.is_dir()).then_some(Tls { dir, verify: !skip_tls_verify })))
+    Ok((url.into(), (!verify || dir.is_dir()).then_some(Tls { dir, verify })))
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -173,25 +142,21 @@ impl EngineAddress {
         if scheme == LOCAL_SCHEME {
             return Ok(Self::Unix(if rest.is_empty() { DEFAULT_SOCKET } else { rest }.into()));
         }
-        let default_host = if rest.starts_with(':') { "localhost" } else { "" };
-        let url =
-            Url::parse(&format!("{scheme}://{default_host}{rest}")).map_err(|_| unusable())?;
+        let localhost = if rest.starts_with(':') { "localhost" } else { "" };
+        let url = Url::parse(&format!("{scheme}://{localhost}{rest}")).map_err(|_| unusable())?;
         let host = url.host_str().unwrap_or("localhost").trim_matches(['[', ']']).to_owned();
         let path = url.path().trim_end_matches('/');
-        let some = |text: &str| {
-            Some(percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned())
-        };
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let decode_non_empty = |text: &str| (!text.is_empty()).then(|| decode(text));
         match scheme {
             "tcp" => {
                 let port = url.port().unwrap_or(if tls.is_some() { 2376 } else { 2375 });
                 Ok(Self::Tcp { host, port, base_path: path.into(), tls })
             }
-            "ssh" if url.password().is_none() => Ok(Self::Ssh {
-                user: some(url.username()).filter(|user| !user.is_empty()),
-                socket: some(path).filter(|path| !path.is_empty()),
-                port: url.port(),
-                host,
-            }),
+            "ssh" if url.password().is_none() => {
+                let [user, socket] = [url.username(), path].map(decode_non_empty);
+                Ok(Self::Ssh { user, host, port: url.port(), socket })
+            }
             _ => Err(unusable()),
         }
     }
@@ -220,7 +185,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let find = |variables: &[(&str, &str)]| {
             let host = host(dir.path(), &[variables, &[("DOCKER_CONFIG", ".")]].concat());
-            Endpoint::docker(&host).map(|(endpoint, _)| endpoint.address.to_string())
+            Endpoint::of(EngineKind::Docker, &host)
+                .map(|(endpoint, _)| endpoint.address.to_string())
         };
         assert_eq!(find(&[]).unwrap(), "unix:///var/run/docker.sock");
         std::fs::write(dir.path().join("config.json"), r#"{"currentContext":"a"}"#).unwrap();

@@ -11,8 +11,12 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error as ApiError;
+use bollard::models::ImageConfig;
 use bollard::query_parameters::RemoveContainerOptions;
+use futures_util::FutureExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tokio::sync::Mutex;
 
 pub use self::client::ApiResult;
 use self::client::{EngineClient, EngineDialer};
@@ -25,7 +29,6 @@ use crate::process::{Host, os};
 use crate::sandbox::root_cause;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
-const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -34,36 +37,33 @@ pub struct Engine {
     pub endpoint: Endpoint,
     stderr_line: LastStderrLine,
     service: Option<Arc<PodmanService>>,
+    /// Orders a container's creation before its removal, which would miss one still being created.
+    creation: Arc<Mutex<Creation>>,
     pub disconnected: Cancel,
 }
 
-/// The parts of an image's config that affect a launch.
-pub struct ImageConfig {
-    pub env: Vec<String>,
-    /// The image's `USER`, if that is a number.
-    pub uid: Option<u32>,
-    /// The image's entrypoint, followed by its `CMD`.
-    pub command: Vec<String>,
+#[derive(PartialEq)]
+enum Creation {
+    Allowed,
+    Requested,
+    Forbidden,
 }
 
 impl Engine {
     pub async fn connect(host: &Arc<Host>, endpoint: Endpoint) -> Result<Self> {
         let (address, service) = match &endpoint.address {
-            EngineAddress::Podman(podman) => match podman.serve().await? {
-                Some(service) => {
-                    (EngineAddress::Unix(service.socket.clone()), Some(Arc::new(service)))
-                }
+            EngineAddress::Podman(podman) => match podman.serve().await?.map(Arc::new) {
+                Some(service) => (EngineAddress::Unix(service.socket.clone()), Some(service)),
                 None => (EngineAddress::Podman(podman.for_dialing(host).await?), None),
             },
             address => (address.clone(), None),
         };
-        let dialer = EngineDialer::new(Arc::clone(host), address);
-        let stderr_line =
-            service.as_ref().map_or(&dialer.stderr_line, |it| &it.stderr_line).clone();
+        let stderr_line = service.as_ref().map(|it| it.stderr_line.clone()).unwrap_or_default();
+        let dialer = EngineDialer { host: host.clone(), address, stderr_line: stderr_line.clone() };
         let client = EngineClient::new(dialer, endpoint.clone());
         let api = client.for_bollard().map_err(|error| Error::plain(error.to_string()))?;
-        let engine =
-            Self { api, client, endpoint, stderr_line, service, disconnected: Cancel::new() };
+        let (creation, disconnected) = (Arc::new(Creation::Allowed.into()), Cancel::new());
+        let engine = Self { api, client, endpoint, stderr_line, service, creation, disconnected };
         let Err(error) = engine.api.ping().await else { return Ok(engine) };
 
         let address = &engine.endpoint.address;
@@ -90,7 +90,7 @@ impl Engine {
     /// request, to tell an engine that is down from one that is busy.
     pub async fn unresponsive_for(&self, duration: Duration) {
         let next_pong = async || loop {
-            tokio::time::sleep(PING_INTERVAL).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
             if let Ok(Ok(_)) = timeout(PING_TIMEOUT, self.api.ping()).await {
                 break;
             }
@@ -121,9 +121,7 @@ impl Engine {
                 Ok(info["host"]["security"]["rootless"] == true)
             }
             // Docker on Windows has no rootless mode.
-            EngineAddress::Unix(socket) if cfg!(windows) || os::is_owned_by_root(socket) => {
-                Ok(false)
-            }
+            EngineAddress::Unix(path) if cfg!(windows) || os::is_owned_by_root(path) => Ok(false),
             // A proxy in front of the engine may forbid this request.
             _ => Ok(self.client.get("/info").await.is_ok_and(|info| {
                 let options = info["SecurityOptions"].as_array();
@@ -141,21 +139,32 @@ impl Engine {
         } else {
             self.api.inspect_image(image).await.map(|image| image.config)
         };
-        match config.map(Option::unwrap_or_default) {
-            Ok(config) => Ok(ImageConfig {
-                uid: config.user.and_then(|user| user.split(':').next()?.parse().ok()),
-                env: config.env.unwrap_or_default(),
-                command: [config.entrypoint, config.cmd].into_iter().flatten().flatten().collect(),
-            }),
-            Err(error) if status(&error) == Some(404) => {
-                let command = self.command();
-                Err(Error::plain(format!(
-                    "Image '{image}' not found locally. Build it with `sandcastle {command} build-image` \
-                     or `{command} build -t {image} .sandcastle`, or pass another imageName."
-                )))
-            }
-            Err(error) => Err(self.explain(&format!("inspect image '{image}'"), error)),
+        let command = self.command();
+        config.map(Option::unwrap_or_default).map_err(|error| match status(&error) {
+            Some(404) => Error::plain(format!(
+                "Image '{image}' not found locally. Build it with `sandcastle {command} build-image` \
+                 or `{command} build -t {image} .sandcastle`, or pass another imageName."
+            )),
+            _ => self.explain(&format!("inspect image '{image}'"), error),
+        })
+    }
+
+    /// Sends a request to create a container, which runs to its end even if the caller is dropped.
+    pub async fn create(&self, path: &str, body: Value) -> Result<ApiResult<Value>> {
+        let mut creation = Arc::clone(&self.creation).lock_owned().await;
+        if *creation == Creation::Forbidden {
+            return Err(Error::aborted());
         }
+        *creation = Creation::Requested;
+        let (client, path) = (self.client.clone(), path.to_owned());
+        let request = async move { client.post(&path, &body).await };
+        Ok(tokio::spawn(request.inspect(move |_| drop(creation))).await?)
+    }
+
+    /// Waits for a pending [`Self::create`] and forbids further ones. Returns whether any was sent.
+    pub async fn forbid_creation(&self) -> bool {
+        let mut creation = self.creation.lock().await;
+        std::mem::replace(&mut *creation, Creation::Forbidden) == Creation::Requested
     }
 
     /// Kills and removes a container. Returns whether it existed.
@@ -163,10 +172,9 @@ impl Engine {
         // Forced, since PID 1 would ignore a request to stop for 10 s.
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let remove = || self.api.remove_container(container, Some(options.clone()));
-        let pauses =
-            ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(99);
+        let pause = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(99);
         // A conflict means that another client is removing the container.
-        let existed = match remove.retry(pauses).when(|error| status(error) == Some(409)).await {
+        let existed = match remove.retry(pause).when(|error| status(error) == Some(409)).await {
             Ok(()) => true,
             Err(error) if status(&error) == Some(404) => false,
             Err(error) => return Err(self.explain("remove a container", error)),
@@ -204,6 +212,11 @@ impl Engine {
         };
         Error::plain(message).caused_by(error)
     }
+}
+
+/// The image's `USER`, if that is a number.
+pub fn image_uid(config: &ImageConfig) -> Option<u32> {
+    config.user.as_ref()?.split(':').next()?.parse().ok()
 }
 
 /// The HTTP status of an error that the engine returned.

@@ -13,12 +13,13 @@ use tokio::sync::Mutex;
 use super::stderr::LastStderrLine;
 use crate::cancel::{Timeout, timeout};
 use crate::error::{AtPath, Error, Result};
-use crate::process::{
-    Env, Host, Spawn, Tunnel, TunnelStream, kill_by_argv, os, private_temp_dir_in,
-};
+use crate::process::{self, Env, Host, Spawn, Tunnel, TunnelStream, kill_by_argv, os};
 use crate::sandbox::run_host_helper;
 
 const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// Longer than the five seconds after which `service.sh` kills the service.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The `podman` command. Its environment locates its storage, so the sweeper needs that too.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,9 +39,8 @@ impl PartialEq for PodmanCli {
 
 impl PodmanCli {
     pub fn find(host: &Host) -> Result<Self> {
-        let program = host.which("podman").ok_or_else(|| {
-            Error::plain("podman is not on PATH. Install Podman 4.3 or later, or use docker().")
-        })?;
+        let missing = "podman is not on PATH. Install Podman 4.3 or later, or use docker().";
+        let program = host.which("podman").ok_or_else(|| Error::plain(missing))?;
         let mut env = host.env.clone();
         // Podman would act on the systemd variables that are meant for this process.
         env.retain(|name, _| !name.starts_with("LISTEN_") && name != "NOTIFY_SOCKET");
@@ -58,17 +58,12 @@ impl PodmanCli {
         }
     }
 
-    /// A command whose stdin and stdout carry one connection to the engine.
-    pub fn dial(&self) -> Spawn {
-        self.command(["system", "dial-stdio"])
-    }
-
     /// Fails with advice if Podman's virtual machine is not running.
     pub async fn check_machine(&self) -> Result<()> {
         if self.has_connection() || cfg!(target_os = "linux") {
             return Ok(());
         }
-        let machines = self.output(["machine", "list", "--format", "json"]).await;
+        let machines = self.stdout(&["machine", "list", "--format", "json"]).await;
         if machines.is_ok_and(|machines| none_running(&machines)) {
             return Err(Error::plain(
                 "Podman Machine is not running. Start it with `podman machine start`, after \
@@ -80,7 +75,7 @@ impl PodmanCli {
 
     /// A remote-only `podman`, by its build or by `remote = true`, hides the `service` subcommand.
     async fn is_only_a_client(&self) -> bool {
-        let help = self.output(["system", "--help"]).await;
+        let help = self.stdout(&["system", "--help"]).await;
         help.is_ok_and(|help| !help.lines().any(|line| line.trim_start().starts_with("service ")))
     }
 
@@ -88,18 +83,17 @@ impl PodmanCli {
         ["CONTAINER_HOST", "CONTAINER_CONNECTION"].iter().any(|name| self.env.contains_key(*name))
     }
 
-    /// Returns the command's stdout.
-    async fn output<const N: usize>(&self, args: [&str; N]) -> Result<String> {
+    async fn stdout(&self, args: &[&str]) -> Result<String> {
         let stdout = run_host_helper(self.command(args), COMMAND_TIMEOUT).await?;
         stdout.ok_or_else(|| Error::plain(format!("podman took over {COMMAND_TIMEOUT}")))
     }
 
-    fn command<const N: usize>(&self, args: [&str; N]) -> Spawn {
-        Spawn::new(&self.program, "/", self.env.clone()).args(args)
+    pub fn command(&self, args: &[&str]) -> Spawn {
+        Spawn::new(&self.program, "/", self.env.clone()).args(args.iter().copied())
     }
 
-    /// Returns the command, configured so that [`Self::dial`] logs in as other subcommands do.
-    /// `dial-stdio` uses only a connection's address: not its SSH key, nor that it is a machine.
+    /// Returns the command, configured so that `system dial-stdio` logs in as other subcommands do.
+    /// That one uses only a connection's address: not its SSH key, nor that it is a machine.
     pub async fn for_dialing(&self, host: &Host) -> Result<Self> {
         let mut podman = self.clone();
         let Some(connection) = self.connection().await else { return Ok(podman) };
@@ -107,12 +101,11 @@ impl PodmanCli {
         if connection.is_machine {
             // Podman does not check a machine's host key, which changes whenever the machine is
             // recreated. With a temporary home, dialing neither reads nor writes `known_hosts`.
-            let home = host.private_temp_dir()?;
+            let home = podman._home.insert(Arc::new(host.private_temp_dir()?));
             let path = home.path().to_string_lossy();
             podman.env.extend(["HOME", "USERPROFILE"].map(|name| (name.into(), path.to_string())));
             podman.env.remove("CONTAINER_CONNECTION");
             podman.env.insert("CONTAINER_HOST".into(), connection.uri);
-            podman._home = Some(Arc::new(home));
         }
         Ok(podman)
     }
@@ -123,7 +116,7 @@ impl PodmanCli {
         if variable("CONTAINER_HOST").is_some() {
             return None;
         }
-        let list = self.output(["system", "connection", "list", "--format", "json"]).await.ok()?;
+        let list = self.stdout(&["system", "connection", "list", "--format", "json"]).await.ok()?;
         let named = variable("CONTAINER_CONNECTION");
         let mut list = serde_json::from_str::<Vec<SystemConnection>>(&list).ok()?.into_iter();
         let chosen = list.find(|it| named.map_or(it.default, |name| *name == it.name));
@@ -152,8 +145,8 @@ struct SystemConnection {
 /// command, to store its exit code, so a long job would leave hundreds behind.
 pub async fn kill_monitors(container: &str) {
     let container = container.to_owned();
-    let ending = move || kill_by_argv(|argv| is_monitor(argv, &container));
-    tokio::task::spawn_blocking(ending).await.ok();
+    let kill = move || kill_by_argv(|argv| is_monitor(argv, &container));
+    tokio::task::spawn_blocking(kill).await.ok();
 }
 
 fn is_monitor(argv: &str, container: &str) -> bool {
@@ -162,14 +155,6 @@ fn is_monitor(argv: &str, container: &str) -> bool {
         && argv.contains(&"--exit-delay")
         && argv.windows(2).any(|pair| pair == ["-n", container])
 }
-
-/// Leaves room for the folder's and the socket's names within a socket path's 108 bytes.
-const MAX_PARENT_BYTES: usize = 64;
-
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// Longer than the five seconds after which `service.sh` kills the service.
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A private `podman system service`, which ends with its sandbox or with this process.
 pub struct PodmanService {
@@ -180,17 +165,16 @@ pub struct PodmanService {
 }
 
 impl PodmanService {
-    pub async fn start(podman: &Path, env: &Env) -> Result<Self> {
+    async fn start(podman: &Path, env: &Env) -> Result<Self> {
         let folder = private_folder(env)?;
         let socket = folder.path().join("api.sock");
         let mut env = env.clone();
         let path = env.entry("PATH".into()).or_default();
         *path = format!("{path}:{}", os::DEFAULT_PATH).trim_start_matches(':').into();
-        let Tunnel { mut stream, stderr } =
-            Spawn::shell(include_str!("service.sh"), "/", env)
-                .args([Path::new("sandcastle-podman"), folder.path(), podman])
-                .args(["system", "service", "--time=0", &format!("unix://{}", socket.display())])
-                .tunnel()?;
+        let Tunnel { mut stream, stderr } = Spawn::shell(include_str!("service.sh"), "/", env)
+            .args([Path::new("sandcastle-podman"), folder.path(), podman])
+            .args(["system", "service", "--time=0", &format!("unix://{}", socket.display())])
+            .tunnel()?;
         // `service.sh` deletes the folder.
         drop(folder.keep());
         let stderr_line = LastStderrLine::default();
@@ -199,10 +183,9 @@ impl PodmanService {
             () = listening(&socket) => Ok(Self { socket, stderr_line, lifetime_pipe: stream.into() }),
             _ = timeout(START_TIMEOUT, stream.read_u8()) => {
                 tokio::time::timeout(Duration::from_secs(1), stderr_closed).await.ok();
-                Err(Error::plain(format!(
-                    "Podman could not start: {}. Check that `podman info` works.",
-                    stderr_line.last().unwrap_or_else(|| "it gave no reason".into())
-                )))
+                let why = stderr_line.last().unwrap_or_else(|| "it gave no reason".into());
+                let advice = "Check that `podman info` works.";
+                Err(Error::plain(format!("Podman could not start: {why}. {advice}")))
             }
         }
     }
@@ -224,13 +207,10 @@ async fn listening(socket: &Path) {
 /// The socket lets anyone act as the user, so prefer folders that users don't mount in sandboxes.
 fn private_folder(env: &Env) -> Result<TempDir> {
     let variable = |name| env.get(name).map(String::as_str);
-    // Podman reads the path as a URL.
-    let fits = |parent: &&str| {
-        parent.starts_with('/')
-            && parent.len() <= MAX_PARENT_BYTES
-            && parent.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
-    };
-    let create = |parent| private_temp_dir_in(parent, "sandcastle-podman-");
+    // Podman reads the path as a URL, and a socket's whole path must fit in 108 bytes.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+    let fits = |dir: &&str| dir.starts_with('/') && dir.len() <= 64 && dir.chars().all(is_plain);
+    let create = |parent| process::private_temp_dir_in(parent, "sandcastle-podman-");
     let parents = [variable("XDG_RUNTIME_DIR"), Some("/run"), variable("TMPDIR")];
     let folder = parents.into_iter().flatten().filter(fits).find_map(|parent| create(parent).ok());
     folder.map_or_else(|| create("/tmp"), Ok).at("write", Path::new("/tmp"))

@@ -22,24 +22,17 @@ pub struct Tls {
 
 impl Tls {
     pub fn config(&self) -> io::Result<ClientConfig> {
-        let unreadable =
-            |path: &Path, why| io::Error::other(format!("cannot read {}: {why}", path.display()));
-        let certificates = |path: &Path| {
-            CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-                .map_err(|why| unreadable(path, why.to_string()))
-        };
         let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| self.dir.join(name));
         #[allow(deprecated, reason = "the post-quantum provider is a large C build")]
         let provider = Arc::new(crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
-            .with_safe_default_protocol_versions();
-        let builder = builder.map_err(io::Error::other)?;
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider));
+        let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
         let builder = if self.verify {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(if ca.exists() {
-                certificates(&ca)?
+                let certificates = CertificateDer::pem_file_iter(&ca).and_then(Iterator::collect);
+                certificates.map_err(|why| unreadable(&ca, why))?
             } else {
                 rustls_native_certs::load_native_certs().certs
             });
@@ -50,11 +43,14 @@ impl Tls {
         if !cert.exists() {
             return Ok(builder.with_no_client_auth());
         }
-        let read = |path| std::fs::read(path).map_err(|why| unreadable(path, why.to_string()));
+        let read = |path| std::fs::read(path).map_err(|why| unreadable(path, why));
         let identity = client_identity(&read(&cert)?, &read(&key)?, &provider);
-        let identity = identity.map_err(|why| unreadable(&self.dir, why.to_string()))?;
-        Ok(builder.with_client_cert_resolver(identity))
+        Ok(builder.with_client_cert_resolver(identity.map_err(|why| unreadable(&self.dir, why))?))
     }
+}
+
+fn unreadable(path: &Path, why: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("cannot read {}: {why}", path.display()))
 }
 
 /// For `DOCKER_TLS` without `DOCKER_TLS_VERIFY`, and a context's `SkipTLSVerify`.

@@ -13,10 +13,8 @@ use crate::sandbox::container::Device;
 /// lacks: Docker checks `Mounts` before it looks for the image.
 pub fn mount_check<'a>(sources: impl Iterator<Item = &'a Path>) -> Value {
     let mounts = sources.enumerate().map(|(at, source)| bind(source, &format!("/{at}"), true));
-    json!({
-        "Image": format!("sandcastle-mount-check:{}", uuid::Uuid::new_v4().simple()),
-        "HostConfig": { "Mounts": mounts.collect::<Vec<_>>() },
-    })
+    let image = format!("sandcastle-mount-check:{}", uuid::Uuid::new_v4().simple());
+    json!({ "Image": image, "HostConfig": { "Mounts": Value::from_iter(mounts) } })
 }
 
 pub fn create_body(spec: &ContainerSpec) -> Value {
@@ -24,7 +22,7 @@ pub fn create_body(spec: &ContainerSpec) -> Value {
     // Only `Binds` can relabel for SELinux, and only `Mounts` can take a colon in a path or refuse
     // a source that is gone.
     let (mut binds, mut mounts) = (Vec::new(), Vec::new());
-    for mount in spec.mounts() {
+    for mount in &spec.mounts {
         let (source, target) = (mount.host_path.to_string_lossy(), &mount.sandbox_path);
         let can_bind = !source.contains(':') && !target.contains(':') && mount.host_path.exists();
         let access = if mount.readonly { "ro," } else { "" };
@@ -33,11 +31,9 @@ pub fn create_body(spec: &ContainerSpec) -> Value {
             None => mounts.push(bind(&mount.host_path, target, mount.readonly)),
         }
     }
-    for target in &spec.volumes {
-        mounts.push(
-            json!({ "Type": "volume", "Target": target, "VolumeOptions": { "NoCopy": true } }),
-        );
-    }
+    let no_copy = json!({ "NoCopy": true });
+    let volume = |target| json!({ "Type": "volume", "Target": target, "VolumeOptions": no_copy });
+    mounts.extend(spec.volumes.iter().map(volume));
     let (mut devices, mut device_requests) = (Vec::new(), Vec::new());
     for device in &options.devices {
         match device {
@@ -61,10 +57,10 @@ pub fn create_body(spec: &ContainerSpec) -> Value {
         "Image": spec.image,
         // When an entrypoint is given, the engine drops the image's `CMD`.
         "Entrypoint": with_init(&spec.image_command),
-        "User": spec.user.to_string(),
+        "User": spec.user,
         "WorkingDir": spec.workspace,
-        "Env": variable_list(&spec.env()),
-        "Labels": spec.labels(),
+        "Env": variable_list(&spec.request.env),
+        "Labels": spec.labels,
         "ExposedPorts": exposed,
         "HostConfig": {
             "Binds": binds,

@@ -3,70 +3,51 @@
 
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{ContainerSpec, ContainerUser, with_init};
+use super::{ContainerSpec, with_init};
 use crate::process::os;
 use crate::sandbox::container::{Device, Port};
-use crate::sandbox::mounts::Mount;
-
-/// In microseconds, as `--cpus` has it.
-const CPU_PERIOD: f64 = 100_000.0;
-
-/// Not a group, but a request to keep the host user's.
-const KEEP_GROUPS: &str = "keep-groups";
 
 /// A container that is never started. Creating it fails unless the engine has each of `sources`.
 pub fn mount_check<'a>(spec: &ContainerSpec, sources: impl Iterator<Item = &'a Path>) -> Value {
-    json!({
-        "name": spec.name,
-        "image": spec.image,
-        "labels": spec.labels(),
-        "mounts": probe_mounts(sources).collect::<Vec<_>>(),
-    })
+    let mounts: Value = sources.enumerate().map(probe_mount).collect();
+    json!({ "name": spec.name, "image": spec.image, "labels": spec.labels, "mounts": mounts })
 }
 
-fn probe_mounts<'a>(sources: impl Iterator<Item = &'a Path>) -> impl Iterator<Item = Value> {
-    sources.enumerate().map(|(at, source)| {
-        json!({
-            "type": "bind",
-            "source": os::linux_path(source),
-            "destination": format!("/dev/.sandcastle-probe-{at}"),
-            "options": ["bind", "ro"],
-        })
-    })
+fn probe_mount((at, source): (usize, &Path)) -> Value {
+    bind(source, &format!("/dev/.sandcastle-probe-{at}"), vec!["bind", "ro"])
+}
+
+fn bind(source: &Path, target: &str, options: Vec<&str>) -> Value {
+    let source = os::linux_path(source);
+    json!({ "type": "bind", "source": source, "destination": target, "options": options })
 }
 
 /// The creation fails unless the engine has each of the folders in `probes`.
 pub fn create_body(spec: &ContainerSpec, probes: &[&Path]) -> Value {
     let options = &spec.options;
-    let mount = |mount: &Mount| {
+    let mounts = spec.mounts.iter().map(|mount| {
         let flags = [Some("rbind"), mount.readonly.then_some("ro"), options.selinux_label];
-        json!({
-            "type": "bind",
-            "source": os::linux_path(&mount.host_path),
-            "destination": mount.sandbox_path,
-            "options": flags.into_iter().flatten().collect::<Vec<_>>(),
-        })
-    };
-    let mounts = spec.mounts().map(mount).chain(probe_mounts(probes.iter().copied()));
-    let device = |device: &Device| match device {
-        Device::Path { host, target, permissions } => {
-            json!({ "path": format!("{host}:{target}:{permissions}") })
-        }
-        Device::Cdi(name) => json!({ "path": name }),
-    };
+        bind(&mount.host_path, &mount.sandbox_path, flags.into_iter().flatten().collect())
+    });
+    let mounts = mounts.chain(probes.iter().copied().enumerate().map(probe_mount));
+    let devices = options.devices.iter().map(|device| match device {
+        Device::Path { host, target, permissions } => format!("{host}:{target}:{permissions}"),
+        Device::Cdi(name) => name.clone(),
+    });
     // A volume without a name is removed with its container.
-    let volume = |target| json!({ "Dest": target, "Options": ["nocopy"] });
-    let port = |port: &Port| {
+    let volumes = spec.volumes.iter().map(|at| json!({ "Dest": at, "Options": ["nocopy"] }));
+    let ports = options.ports.iter().map(|Port { address, host, container, protocol }| {
         json!({
-            "host_ip": port.address,
-            "host_port": port.host,
-            "container_port": port.container,
-            "protocol": port.protocol,
+            "host_ip": address,
+            "host_port": host,
+            "container_port": container,
+            "protocol": protocol,
         })
-    };
-    let (kept, groups): (Vec<_>, Vec<_>) = options.groups.iter().partition(|g| *g == KEEP_GROUPS);
+    });
+    // `keep-groups` is not a group, but a request to keep the host user's.
+    let (kept, groups): (Vec<_>, Vec<_>) = options.groups.iter().partition(|g| *g == "keep-groups");
     let mut body = json!({
         "name": spec.name,
         "image": spec.image,
@@ -74,27 +55,28 @@ pub fn create_body(spec: &ContainerSpec, probes: &[&Path]) -> Value {
         "command": ["infinity"],
         // PID 1 ignores SIGTERM, and even a forced removal would wait for it.
         "stop_timeout": 0,
-        "user": spec.user.to_string(),
+        "user": spec.user,
         "work_dir": spec.workspace,
         "create_working_dir": true,
-        "env": spec.env(),
+        "env": spec.request.env,
         "httpproxy": true,
-        "labels": spec.labels(),
-        "mounts": mounts.collect::<Vec<_>>(),
-        "volumes": spec.volumes.iter().map(volume).collect::<Vec<_>>(),
-        "portmappings": options.ports.iter().map(port).collect::<Vec<_>>(),
-        "devices": options.devices.iter().map(device).collect::<Vec<_>>(),
+        "labels": spec.labels,
+        "mounts": Value::from_iter(mounts),
+        "volumes": Value::from_iter(volumes),
+        "portmappings": Value::from_iter(ports),
+        "devices": Value::from_iter(devices.map(|path| json!({ "path": path }))),
         "groups": groups,
         "cap_drop": options.cap_drop,
     });
     if !kept.is_empty() {
         body["annotations"] = json!({ "run.oci.keep_original_groups": "1" });
     }
-    if let ContainerUser { uid, gid, keep_id: true } = spec.user {
+    if let Some((uid, gid)) = spec.keep_id {
         body["userns"] = json!({ "nsmode": "keep-id", "value": format!("uid={uid},gid={gid}") });
     }
     if let Some(cpus) = options.cpus.filter(|cpus| *cpus > 0.0) {
-        let (quota, period) = ((cpus * CPU_PERIOD).round() as i64, CPU_PERIOD as i64);
+        // The period is in microseconds, as `--cpus` has it.
+        let (quota, period) = ((cpus * 100_000.0).round() as i64, 100_000);
         body["resource_limits"]["cpu"] = json!({ "quota": quota, "period": period });
     }
     if let Some(memory) = options.limits.memory {
@@ -122,26 +104,25 @@ fn add_network(text: &str, body: &mut Value) {
         }
         _ => {
             let name = if name == "bridge" { "default" } else { name };
-            body["networks"][name] = attachment(settings).into();
+            body["networks"][name] = attachment(settings);
             json!({ "nsmode": "bridge" })
         }
     };
 }
 
-fn attachment<'a>(settings: impl Iterator<Item = &'a str>) -> Map<String, Value> {
-    let mut fields = Map::new();
+fn attachment<'a>(settings: impl Iterator<Item = &'a str>) -> Value {
+    let mut fields = json!({});
     for (key, value) in settings.map(|setting| setting.split_once('=').unwrap_or((setting, ""))) {
-        let mut push = |field: &str| {
-            if let Value::Array(list) = fields.entry(field).or_insert(json!([])) {
-                list.push(value.into());
-            }
+        let push = |list: &mut Value| match list {
+            Value::Array(list) => list.push(value.into()),
+            absent => *absent = json!([value]),
         };
         match key {
-            "alias" => push("aliases"),
-            "ip" | "ip6" => push("static_ips"),
-            "mac" => drop(fields.insert("static_mac".into(), value.into())),
-            "interface_name" => drop(fields.insert(key.into(), value.into())),
-            _ => fields.entry("options").or_insert(json!({}))[key] = value.into(),
+            "alias" => push(&mut fields["aliases"]),
+            "ip" | "ip6" => push(&mut fields["static_ips"]),
+            "mac" => fields["static_mac"] = value.into(),
+            "interface_name" => fields[key] = value.into(),
+            _ => fields["options"][key] = value.into(),
         }
     }
     fields

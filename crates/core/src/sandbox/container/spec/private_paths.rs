@@ -24,18 +24,14 @@ pub fn parse(text: &str) -> Option<String> {
     (is_plain && !parts.is_empty() && !parts.iter().any(is_reserved)).then(|| parts.join("/"))
 }
 
-/// One container's private folders, validated but not yet created.
-pub struct PrivatePaths {
-    pub mount_points: MountPoints,
-    /// Relative to the checkout's root.
-    folders: Vec<String>,
-}
-
-/// What is needed to remove the mount points that were created in a checkout.
+/// One container's private folders. As stored, it is enough to remove their mount points.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct MountPoints {
+pub struct PrivatePaths {
     root: PathBuf,
     state_dir: PathBuf,
+    /// Relative to `root`, the checkout's.
+    #[serde(skip)]
+    folders: Vec<String>,
 }
 
 impl PrivatePaths {
@@ -46,14 +42,12 @@ impl PrivatePaths {
         let worktree = &request.worktree_path;
         let repo = request.repo_or_open(&request.host_repo_path).await?;
         let root = dunce::canonicalize(worktree).at("open", worktree)?;
-        let git = repo.reader(&if root == repo.checkout.root {
-            repo.checkout.clone()
-        } else {
-            Checkout::linked(&root, &repo.checkout.common_dir)?
-        })?;
-        let prefix: String =
-            repo.prefix.iter().map(|part| format!("{}/", part.to_string_lossy())).collect();
+        let main = &repo.checkout;
+        let linked = (root != main.root).then(|| Checkout::linked(&root, &main.common_dir));
+        let git = repo.reader(linked.transpose()?.as_ref().unwrap_or(main))?;
+        let prefix = String::from_iter(repo.prefix.iter().map(|it| format!("{}/", it.display())));
 
+        let is_not_a_folder = |path| fs::symlink_metadata(path).is_ok_and(|it| !it.is_dir());
         let mut folders = Vec::new();
         for path in paths {
             let folder = format!("{prefix}{path}");
@@ -73,29 +67,21 @@ impl PrivatePaths {
             };
             return Err(Error::plain(format!("privatePaths: \"{path}\" {problem}.")));
         }
-        let mount_points = MountPoints { root, state_dir: repo.checkout.state_dir() };
-        Ok(Some(Self { mount_points, folders }))
+        Ok(Some(Self { root, state_dir: main.state_dir(), folders }))
     }
 
     /// The folders' paths in the container.
-    pub fn targets<'a>(
-        &self,
-        workspace: &str,
-        mut mounts: impl Iterator<Item = &'a Mount>,
-    ) -> Result<Vec<String>> {
+    pub fn targets(&self, workspace: &str, mounts: &[Mount]) -> Result<Vec<String>> {
         let targets: Vec<_> = self.folders.iter().map(|folder| join(workspace, folder)).collect();
-        match mounts.find(|mount| targets.contains(&mount.sandbox_path)) {
-            None => Ok(targets),
-            Some(Mount { sandbox_path, .. }) => Err(Error::plain(format!(
-                "privatePaths: {sandbox_path} is also a mount. Remove one of the two."
-            ))),
-        }
+        let clash = mounts.iter().map(|it| &it.sandbox_path).find(|path| targets.contains(path));
+        let Some(path) = clash else { return Ok(targets) };
+        Err(Error::plain(format!("privatePaths: {path} is also a mount. Remove one of the two.")))
     }
 
     /// Takes the shared lock that keeps the mount points from being removed.
     pub async fn lock(&self) -> Result<Lock> {
         loop {
-            match self.mount_points.locks().try_shared(&self.mount_points.name())? {
+            match self.locks().try_shared(&self.name())? {
                 Some(lock) => return Ok(lock),
                 None => tokio::time::sleep(Duration::from_millis(5)).await,
             }
@@ -104,24 +90,20 @@ impl PrivatePaths {
 
     /// Creates the missing folders, recording each first so that a crash can't leak one.
     pub fn create_mount_points(&self) -> Result<()> {
-        let (root, records_dir) = (&self.mount_points.root, self.mount_points.records_dir());
-        for folder in self.folders.iter().flat_map(|folder| folders_down_to(root, folder)) {
-            if !folder.exists() {
-                let below = folder.strip_prefix(root).unwrap_or(&folder).to_string_lossy();
-                let record = records_dir.join(digest(&*below));
-                fs::create_dir_all(&records_dir)
-                    .and_then(|()| atomic::write(&record, below.as_bytes()))
-                    .at("write", &records_dir)?;
-                fs::create_dir_all(&folder).at("create", &folder)?;
-            }
+        let (root, records_dir) = (&self.root, self.records_dir());
+        let folders = self.folders.iter().flat_map(|folder| folders_down_to(root, folder));
+        for folder in folders.filter(|folder| !folder.exists()) {
+            let below = folder.strip_prefix(root).unwrap_or(&folder).to_string_lossy();
+            let record = records_dir.join(digest(&*below));
+            fs::create_dir_all(&records_dir).at("write", &records_dir)?;
+            atomic::write(&record, below.as_bytes()).at("write", &records_dir)?;
+            fs::create_dir_all(&folder).at("create", &folder)?;
         }
         Ok(())
     }
-}
 
-impl MountPoints {
     /// Removes the mount points that are still empty, unless another container has the lock.
-    pub fn remove_unused(&self) {
+    pub fn remove_mount_points(&self) {
         let Ok(Some(_lock)) = self.locks().try_exclusive(&self.name()) else { return };
         let records = fs::read_dir(self.records_dir()).into_iter().flatten().flatten();
         let mut created: Vec<_> = records.flat_map(|it| fs::read_to_string(it.path())).collect();
@@ -156,10 +138,6 @@ fn folders_down_to(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
         path.push(part);
         Some(path.clone())
     })
-}
-
-fn is_not_a_folder(path: PathBuf) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| !found.is_dir())
 }
 
 #[cfg(test)]

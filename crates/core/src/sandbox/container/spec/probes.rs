@@ -4,6 +4,7 @@
 //! and Docker's `Binds` would create an empty folder. So each source gets a probe, which the engine
 //! is asked to mount: an empty folder with a unique name, which git does not see.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -23,8 +24,8 @@ struct MountProbe {
 
 impl MountProbes {
     /// Plans one probe for each source that is not inside another. Nothing is created yet.
-    pub fn of<'a>(mounts: impl Iterator<Item = &'a Mount>) -> Self {
-        let mut sources: Vec<_> = mounts.map(|mount| mount.host_path.as_path()).collect();
+    pub fn of(mounts: &[Mount]) -> Self {
+        let mut sources: Vec<_> = mounts.iter().map(|mount| mount.host_path.as_path()).collect();
         sources.sort_unstable();
         sources.dedup_by(|inner, outer| is_really_inside(inner, outer));
         let probe = |source: &Path| {
@@ -51,18 +52,17 @@ impl MountProbes {
 
     /// The error for the user, if the engine's `message` says that it lacks a probe or a source.
     pub fn explain(&self, engine: &str, message: &str) -> Option<Error> {
-        let names_folder = |probe: &&MountProbe| {
-            probe.folder.file_name().is_some_and(|name| message.contains(&*name.to_string_lossy()))
-        };
-        // Docker's wording, then Podman's. Neither has an error code for this.
-        let missing = message.split_once("path does not exist: ").map(|(_, path)| path);
-        let missing = missing
-            .or_else(|| Some(message.split_once("statfs ")?.1.split_once(": no such file")?.0));
-        let missing = missing.map(|path| Path::new(path.trim_end())).filter(|path| path.exists());
-        let names_source =
-            |probe: &&MountProbe| missing.is_some_and(|path| path.starts_with(&probe.source));
-        let probe =
-            self.0.iter().find(names_folder).or_else(|| self.0.iter().find(names_source))?;
+        let is_named = |name: &OsStr| message.contains(&*name.to_string_lossy());
+        let named = self.0.iter().find(|probe| probe.folder.file_name().is_some_and(is_named));
+        let probe = named.or_else(|| {
+            // Docker's wording, then Podman's. Neither has an error code for this.
+            let path = match message.split_once("path does not exist: ") {
+                Some((_, path)) => path,
+                None => message.split_once("statfs ")?.1.split_once(": no such file")?.0,
+            };
+            let missing = Path::new(path.trim_end());
+            self.0.iter().find(|probe| missing.starts_with(&probe.source) && missing.exists())
+        })?;
         Some(Error::plain(format!(
             "{engine} cannot see {}: on the engine's machine, that path does not exist or holds \
              other files. Share it with the engine's virtual machine, move it to a folder that is \
