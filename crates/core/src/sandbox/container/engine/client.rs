@@ -95,8 +95,7 @@ impl EngineClient {
             return Ok(response);
         }
         let body = read(response).await.unwrap_or_default();
-        let error: Value = from_slice(&body).unwrap_or_default();
-        let message = error["message"].as_str().map_or_else(|| status.to_string(), Into::into);
+        let message = error_message(&body).unwrap_or_else(|| status.to_string());
         Err(ApiError::DockerResponseServerError { status_code: status.as_u16(), message })
     }
 
@@ -114,6 +113,13 @@ async fn in_time<T>(step: impl Future<Output = T>) -> ApiResult<T> {
 
 async fn read(response: Response) -> ApiResult<Vec<u8>> {
     Ok(in_time(response.into_body().collect()).await??.to_bytes().into())
+}
+
+/// An engine refuses in JSON, but a proxy in front of it may do so in plain text.
+fn error_message(body: &[u8]) -> Option<String> {
+    let json: Value = from_slice(body).unwrap_or_default();
+    let text = json["message"].as_str().or(str::from_utf8(body).ok())?.trim();
+    (!text.is_empty()).then(|| text.into())
 }
 
 /// Adds the host, API version and headers. bollard leaves the version out of its paths.
@@ -205,6 +211,13 @@ impl Connection for Box<dyn Duplex> {
 mod tests {
 
     use super::*;
+
+    #[test]
+    fn a_refusal_keeps_its_reason_in_json_or_in_plain_text() {
+        assert_eq!(error_message(br#"{"message":"no such image"}"#).unwrap(), "no such image");
+        assert_eq!(error_message(b"binds are not allowed\n").unwrap(), "binds are not allowed");
+        assert_eq!(error_message(b""), None);
+    }
 
     #[test]
     fn versions_compare_as_numbers() {
