@@ -1,10 +1,14 @@
-//! File system helpers for folders that a sandbox may have changed.
+//! Blocking file system helpers for folders that a sandbox may have changed.
 
-use std::fs::{self, Metadata};
-use std::io::ErrorKind;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
 
 use crate::error::{AtPath, Result};
+use crate::process::os;
 
 /// The paths in `folder`. Empty if it is a symlink, whose target is not the repository's.
 pub fn list_dir(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -42,4 +46,51 @@ pub fn has_no_symlink_parent(path: &Path) -> bool {
 /// `path` without `.` components, and without a leading or trailing slash.
 pub fn normalized(path: &str) -> PathBuf {
     Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
+}
+
+/// A digest of the contents of `path`, which need not exist. Symlinks are not followed.
+pub fn fingerprint(path: &Path) -> io::Result<String> {
+    let mut digest = Sha256::new();
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => digest.update("nothing"),
+        Err(error) => return Err(error),
+        Ok(found) if found.is_symlink() => {
+            digest.update("link ");
+            digest.update(fs::read_link(path)?.as_os_str().as_encoded_bytes());
+        }
+        Ok(found) if found.is_dir() => {
+            digest.update("folder ");
+            let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name()));
+            let mut names = names.collect::<io::Result<Vec<_>>>()?;
+            names.sort();
+            for name in names {
+                digest.update(name.as_encoded_bytes());
+                digest.update(fingerprint(&path.join(name))?);
+            }
+        }
+        Ok(found) => {
+            digest.update(if os::mode(&found) & 0o100 == 0 { "file " } else { "program " });
+            io::copy(&mut os::open_regular(File::options().read(true), path)?, &mut digest)?;
+        }
+    }
+    Ok(format!("{:x}", digest.finalize()))
+}
+
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    matches!((fingerprint(one), fingerprint(other)), (Ok(one), Ok(other)) if one == other)
+}
+
+/// Whether nothing at or below `path` was modified after `time`. Reads only metadata.
+pub fn is_older_than(path: &Path, time: SystemTime) -> bool {
+    let mut pending = vec![path.to_owned()];
+    while let Some(path) = pending.pop() {
+        let Ok(found) = fs::symlink_metadata(&path) else { return false };
+        if !found.modified().is_ok_and(|written| written <= time) {
+            return false;
+        }
+        if found.is_dir() {
+            pending.extend(list_dir(&path));
+        }
+    }
+    true
 }

@@ -1,19 +1,19 @@
 //! Everything that Sandcastle does to a git repository on the host.
 //!
-//! | Folder | Job |
+//! | Module | Job |
 //! |---|---|
 //! | `merge/` | lands a worktree's commits on the target branch |
 //! | `clean_checkout/` | makes a worktree hold exactly one commit while a check runs |
 //! | `bundle/` | syncs a worktree with an isolated sandbox |
 //! | `copy/` | `copyToWorktree` |
-//! | `guard/` | finds and undoes a sandbox's tampering with the git folder |
+//! | `guard.rs` | finds and undoes a sandbox's tampering with the git folder |
 //! | `worktree/` | creates, reuses and removes worktrees |
 //! | `changes/` | finds the work that removing a worktree would lose |
-//! | `switch/` | moves a checkout to another commit, completely or not at all |
+//! | `switch.rs` | moves a checkout to another commit, completely or not at all |
 //! | `query/` | reads refs, the index and the status |
 //! | `command/` | runs `git`, with the repository's own programs disabled |
 //!
-//! Each folder uses only those below it. Start at [`Repo`].
+//! Each module uses only those below it. Start at [`Repo`].
 
 mod bundle;
 mod changes;
@@ -23,7 +23,6 @@ mod command;
 mod copy;
 mod files;
 mod filters;
-mod fingerprint;
 mod guard;
 mod merge;
 pub mod names;
@@ -35,18 +34,19 @@ mod switch;
 mod trash;
 mod worktree;
 
-pub use bundle::export::{RefMap, export_bundle, export_since, export_tips, other_refs};
-pub use bundle::import::{apply_bundle, receive_bundle};
-pub use bundle::manifest::{SyncManifest, WorktreeState};
+pub use bundle::export::{
+    RefMap, WorktreeState, export_bundle, export_since, export_tips, other_refs,
+};
+pub use bundle::import::{SyncManifest, apply_bundle, receive_bundle};
 pub use changes::KeepReason;
 pub use checkout::Checkout;
-pub use clean_checkout::worktree::CleanCheckout;
+pub use clean_checkout::CleanCheckout;
 pub use command::{Git, GitError, git_version};
-pub use copy::copied::CopiedFiles;
-pub use copy::plan::{CopyPlan, CopySource, check_copy_path, copy_failed};
+pub use copy::copier::CopiedFiles;
 pub use copy::planner::plan_copy;
+pub use copy::{CopyPlan, CopySource, check_copy_path, copy_failed};
 pub use filters::{FilterAttributes, GitFilter, filter_attributes, filters, lfs_object};
-pub use guard::tamper::{TamperGuard, approve_settings};
+pub use guard::{TamperGuard, approve_settings};
 pub use merge::land::{Merge, MergeResult};
 pub use merge::merge_tree::MergeConflict;
 pub use merge::recovery::merge_command;
@@ -55,12 +55,11 @@ pub use query::refs::Head;
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
 pub use trash::{empty_trash, list_trash};
 pub use worktree::create::WorktreeRequest;
-pub use worktree::handle::Worktree;
 pub use worktree::leftovers::{
-    LeftoverWorktree, RemovalOptions, Reservation, SkipReason, leftover_worktrees, project_dir_of,
+    LeftoverWorktree, RemovalOptions, Reservation, SkipReason, drop_temporary_branch,
+    leftover_worktrees, project_dir_of, temporary_branches,
 };
 pub use worktree::open::open_worktree;
-pub use worktree::release::{ReleaseOutcome, release_worktree};
 pub use worktree::setup::{SetupBaseline, unchanged_setup_files};
 pub use worktree::submodules::{empty_submodules, fill_submodules};
-pub use worktree::temporary_branch::{drop_temporary_branch, temporary_branches};
+pub use worktree::{ReleaseOutcome, Worktree, release_worktree};

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checkout::Checkout;
-use super::command::{ConfigEntry, Git, GitConfig, GitProgram, discover, drivers, overrides};
+use super::command::{ConfigEntry, Git, GitConfig, GitError, GitProgram, overrides};
 use super::query::worktrees;
 use crate::cancel::{self, Cancel};
-use crate::error::{AtPath, Error, Result};
-use crate::process::{Host, os};
+use crate::error::{AtPath, Error, ErrorKind, Result};
+use crate::process::{Host, os, shell};
 use crate::state::{Lock, Locks, atomic, digest};
 
 pub struct Repo {
@@ -49,7 +49,7 @@ impl Repo {
     pub async fn open(host: Arc<Host>, dir: PathBuf, trust_drivers: bool) -> Result<Arc<Self>> {
         let real_dir = dunce::canonicalize(&dir).at("open", &dir)?;
         let program = GitProgram::find(&host, &real_dir)?;
-        let checkout = discover::checkout_at(&program, &real_dir).await?;
+        let checkout = checkout_at(&program, &real_dir).await?;
         Ok(Arc::new(Self {
             prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
             locks: Locks::new(checkout.state_dir().join("locks")),
@@ -85,7 +85,11 @@ impl Repo {
         let may_run = |entry: &ConfigEntry| {
             self.trust_drivers
                 || (self.initial_config.contains(entry)
-                    && drivers::is_self_contained(&entry.value, &roots, self.program.search_path()))
+                    && overrides::is_self_contained(
+                        &entry.value,
+                        &roots,
+                        self.program.search_path(),
+                    ))
         };
         let program = self.program.pinned(checkout).with_config(overrides::of(&config, may_run));
         Git::new(program, checkout.clone(), config)
@@ -172,4 +176,67 @@ pub fn sandcastle_dir(dir: &Path, name: &str) -> Result<PathBuf> {
     }
     fs::create_dir_all(&folder).at("create", &folder)?;
     atomic::git_ignore_all(&folder).map(|()| folder)
+}
+
+/// Finds the checkout that contains `dir`, or explains why there is none.
+async fn checkout_at(program: &GitProgram, dir: &Path) -> Result<Checkout> {
+    let args = ["rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"];
+    let listing = program.output(dir, &args).await.and_then(|output| output.text());
+    let listing = listing.map_err(|error| explain(dir, error))?;
+    let mut paths = listing.lines().filter_map(|line| dunce::canonicalize(dir.join(line)).ok());
+    let (Some(root), Some(git_dir), Some(common_dir)) = (paths.next(), paths.next(), paths.next())
+    else {
+        return Err(Error::worktree(format!(
+            "Cannot work in the repository of {}: its path has a line break or is not UTF-8, or \
+             core.worktree names a missing folder. Move it, or correct that setting.",
+            dir.display()
+        )));
+    };
+    let checkout = Checkout { root, git_dir, common_dir };
+    checkout.validate().map(|()| checkout)
+}
+
+/// Says what to do about git's refusal. Git exits with 128 for all of these, so stderr decides.
+fn explain(dir: &Path, error: Error) -> Error {
+    let cause = GitError::of(&error);
+    let stderr = cause.map_or("", |cause| &cause.stderr);
+    let said = |phrase| stderr.contains(phrase);
+    let (shown, word) = (dir.display(), shell::quote_if_needed(&dir.to_string_lossy()));
+    let message = if cause.is_some_and(GitError::is_outside_repository) {
+        format!(
+            "{shown} is not a git repository, nor inside one. Set cwd to your checkout, or make \
+             one: git -C {word} init"
+        )
+    } else if said("not a git repository") || said("gitfile") {
+        format!(
+            "{shown} is not a git repository any more: its .git file names a git folder that is \
+             missing. If this is a worktree and its repository was moved, run this in the \
+             repository: git worktree repair {word}"
+        )
+    } else if said("must be run in a work tree") || said("cannot use bare repository") {
+        format!(
+            "{shown} is a bare repository or a git folder, and has no files to work on. Set cwd \
+             to a checkout; `git worktree add` makes one from a bare repository."
+        )
+    } else if let Some(root) = owned_by_another(stderr) {
+        format!(
+            "The repository at {root} belongs to another user, so git won't work in it (\"dubious \
+             ownership\"). Run as its owner or, if you trust it: \
+             git config --global --add safe.directory {}",
+            shell::quote_if_needed(root)
+        )
+    } else if said("repository extension") || said("Expected git repo version") {
+        format!(
+            "The repository at {shown} was made by a newer git than the one on PATH. Upgrade \
+             git.\n{error}"
+        )
+    } else {
+        return error.context(ErrorKind::Worktree, format!("Cannot open a repository at {shown}"));
+    };
+    Error { cause: error.cause, ..Error::worktree(message) }
+}
+
+fn owned_by_another(stderr: &str) -> Option<&str> {
+    let (_, rest) = stderr.split_once("dubious ownership in repository at '")?;
+    rest.lines().next()?.strip_suffix('\'')
 }

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::query::reflog;
+use super::files::metadata;
+use super::query::refs::reflog;
 use super::staging::{TempIndex, commit_snapshot, update_index, without_lossy_filters};
-use super::{Checkout, Git, Repo, files, names};
+use super::{Checkout, Git, Repo, names};
 use crate::cancel::blocking;
 use crate::error::Result;
 use crate::events::Reporter;
@@ -40,7 +41,7 @@ pub async fn rescue_abandoned(repo: &Repo, checkout: &Checkout, report: &Reporte
 /// The detached commits that the agent switched away from. Only the checkout's reflog has them.
 pub async fn abandoned_commits(git: &Git) -> Result<Vec<String>> {
     let mut commits = Vec::new();
-    for entry in reflog::read(git, "HEAD").await? {
+    for entry in reflog(git, "HEAD").await? {
         if let Some(moves) = entry.message.strip_prefix("checkout: moving from ")
             && let Some((from, _)) = moves.split_once(' ')
             && names::is_object_id(from)
@@ -112,7 +113,7 @@ async fn existing_files(root: &Path, paths: &[PathBuf]) -> Result<Vec<PathBuf>> 
         let mut files = Vec::new();
         for path in paths {
             if !path.ancestors().skip(1).any(|folder| root.join(folder).is_symlink())
-                && files::metadata(&root.join(&path))?.is_some_and(|found| !found.is_dir())
+                && metadata(&root.join(&path))?.is_some_and(|found| !found.is_dir())
             {
                 files.push(path);
             }

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::manifest::WorktreeState;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
 use crate::git::staging::{TempIndex, commit_snapshot};
@@ -22,6 +21,14 @@ const MAX_TAGS: usize = 200;
 
 /// Commit ids, by the full names of their refs.
 pub type RefMap = BTreeMap<String, String>;
+
+/// A working tree at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct WorktreeState {
+    pub commit: String,
+    /// The tree of its files, committed or not, without ignored ones.
+    pub tree: String,
+}
 
 /// What a sandbox needs, beside the bundle, to rebuild a worktree.
 pub struct BundleInfo {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::manifest::{SyncManifest, WorktreeState};
+use super::export::WorktreeState;
 use super::vetting;
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
@@ -16,6 +16,22 @@ use crate::git::rescue::{rescue, rescue_branch_name};
 use crate::git::staging::{TempIndex, update_index};
 use crate::git::{Git, Worktree};
 use crate::process::shell;
+
+/// What a sandbox claims that its bundle holds.
+pub struct SyncManifest {
+    pub state: WorktreeState,
+    /// A commit of `state.tree`, on top of `state.commit`.
+    pub snapshot: String,
+    pub is_on_branch: bool,
+    /// The tips of its other branches, tags and stashes, which HEAD does not reach.
+    pub other_commits: Vec<String>,
+}
+
+impl SyncManifest {
+    pub fn has_changes(&self, base: &WorktreeState) -> bool {
+        self.state != *base || !self.other_commits.is_empty()
+    }
+}
 
 /// Stores the objects of `bundle`, and returns how many commits are new since `base`.
 pub async fn receive_bundle(

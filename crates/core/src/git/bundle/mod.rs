@@ -5,5 +5,4 @@
 
 pub mod export;
 pub mod import;
-pub mod manifest;
 mod vetting;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::manifest::WorktreeState;
+use super::export::WorktreeState;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::Git;
 use crate::git::query::index::SYMLINK_MODE;

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::scan::{Change, ChangeState};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::git::{Checkout, fingerprint};
+use crate::git::Checkout;
+use crate::git::files::{fingerprint, is_older_than};
 use crate::state::{atomic, digest, read_text};
 
 /// Both maps are keyed by a digest of the path, which need not be UTF-8.
@@ -34,9 +35,9 @@ impl SetupRecord {
     fn matches(&self, root: &Path, Change { path, state }: &Change) -> bool {
         let (key, path) = (key(path), root.join(path));
         match (state, self.ignored.get(&key), self.fingerprints.get(&key)) {
-            (ChangeState::Ignored, Some(made), _) => fingerprint::is_older_than(&path, *made),
+            (ChangeState::Ignored, Some(made), _) => is_older_than(&path, *made),
             (ChangeState::Ignored | ChangeState::Staged, ..) | (.., None) => false,
-            (.., Some(made)) => fingerprint::of(&path).is_ok_and(|now| now == *made),
+            (.., Some(made)) => fingerprint(&path).is_ok_and(|now| now == *made),
         }
     }
 }
@@ -74,7 +75,7 @@ pub async fn write(checkout: &Checkout, changes: Vec<Change>, time: SystemTime) 
         for Change { path, state } in changes {
             if state == ChangeState::Ignored {
                 record.ignored.insert(key(&path), time);
-            } else if let Ok(made) = fingerprint::of(&checkout.root.join(&path)) {
+            } else if let Ok(made) = fingerprint(&checkout.root.join(&path)) {
                 record.fingerprints.insert(key(&path), made);
             }
         }

@@ -12,11 +12,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::embedded_paths::{is_python_environment, may_hold_path, read_script, relocated};
-use super::plan::{CopyPlan, CopySource, copy_failed};
+use super::{CopyPlan, CopySource, copy_failed};
 use crate::cancel::{self, Cancel, blocking};
 use crate::error::{AtPath, Result};
-use crate::git::files::normalized;
-use crate::git::{Checkout, Git, Repo, Worktree, fingerprint};
+use crate::git::files::{is_same, normalized};
+use crate::git::{Checkout, Git, Repo, Worktree};
 use crate::process::parallel_walk;
 
 /// With `follows_links`, each of `paths` that is a symlink is replaced by its content.
@@ -115,7 +115,7 @@ impl CopyPlanner {
     /// Whether the worktree has an identical file already, as it does for a tracked one.
     fn is_checked_out(&self, CopySource { from, to, .. }: &CopySource) -> bool {
         let there = self.worktree.root.join(to);
-        there.symlink_metadata().is_ok_and(|it| !it.is_dir()) && fingerprint::is_same(from, &there)
+        there.symlink_metadata().is_ok_and(|it| !it.is_dir()) && is_same(from, &there)
     }
 
     fn add_link(&mut self, link: CopySource, is_named: bool) -> Result<()> {

@@ -5,10 +5,9 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 
 use super::merge_tree::{MergeConflict, merge_commit};
-use super::pending::{FastForward, PendingCommits};
 use super::recovery::recovery_steps;
 use super::replay::{Replay, ReplayedCommits};
-use super::target::TargetBranch;
+use super::target::{FastForward, PendingCommits, TargetBranch};
 use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::query::worktrees;

@@ -5,7 +5,6 @@
 
 pub mod land;
 pub mod merge_tree;
-mod pending;
 pub mod recovery;
 mod replay;
 pub mod target;

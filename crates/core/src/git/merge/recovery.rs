@@ -5,14 +5,14 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::pending::{FastForward, PendingCommits};
 use super::replay::Replay;
-use super::target::TargetBranch;
+use super::target::{FastForward, PendingCommits, TargetBranch};
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::git::changes::keep_reason;
+use crate::git::query::index;
 use crate::git::query::status::{self, StatusEntry};
-use crate::git::query::{index, worktrees::checked_out_at};
+use crate::git::query::worktrees::checked_out_at;
 use crate::git::staging::hash_objects;
 use crate::git::{Git, Repo, Worktree};
 use crate::process::shell::quote_if_needed;

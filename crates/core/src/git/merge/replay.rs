@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 
 use super::merge_tree::{MergeConflict, cherry_pick_tree, commit_tree, merge_tree, signs_commits};
-use super::pending::{FastForward, PendingCommits};
+use super::target::{FastForward, PendingCommits};
 use crate::error::{Error, Result};
 use crate::git::command::records;
 use crate::git::staging::commit_snapshot;

@@ -1,11 +1,14 @@
-//! The read-only queries of [`Git`]: refs, commits and ignore rules.
+//! The read-only queries of [`Git`]: refs, reflogs, commits and ignore rules.
+//!
+//! Those that every run makes many times try libgit2, which saves spawning git. Each also has a
+//! `git` form, since libgit2 can't open reftable, SHA-256 and some partial clones, for example.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use bstr::ByteSlice;
-use git2::{ErrorCode, Oid, Sort};
+use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags as Flags, Sort};
 
-use super::libgit2;
 use crate::error::{Error, Result};
 use crate::git::Git;
 
@@ -26,7 +29,7 @@ impl Head {
 impl Git {
     /// The branch that HEAD names, even if it has no commit yet.
     pub(crate) async fn current_branch(&self) -> Result<Option<String>> {
-        let quick = libgit2::query(self, |repo| {
+        let quick = libgit2(self, |repo| {
             let head = repo.find_reference("HEAD")?;
             Ok(head.symbolic_target_bytes().map(|name| name.to_str_lossy().into_owned()))
         });
@@ -70,7 +73,7 @@ impl Git {
     /// The object that a ref points at.
     pub(crate) async fn resolve(&self, full_name: &str) -> Result<Option<String>> {
         let name = full_name.to_owned();
-        let quick = libgit2::query(self, move |repo| match repo.refname_to_id(&name) {
+        let quick = libgit2(self, move |repo| match repo.refname_to_id(&name) {
             Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
             found => Ok(Some(found?.to_string())),
         });
@@ -102,7 +105,7 @@ impl Git {
     pub async fn commits(&self, tip: &str, known: &[&str]) -> Result<Vec<String>> {
         let start = Oid::from_str(tip);
         let hidden: Vec<_> = known.iter().map(|id| Oid::from_str(id)).collect();
-        let quick = libgit2::query(self, move |repo| {
+        let quick = libgit2(self, move |repo| {
             let mut walk = repo.revwalk()?;
             walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME | Sort::REVERSE)?;
             walk.push(start?)?;
@@ -123,7 +126,7 @@ impl Git {
             return Ok(true);
         }
         let ids = (Oid::from_str(tip), Oid::from_str(commit));
-        let quick = libgit2::query(self, move |repo| repo.graph_descendant_of(ids.0?, ids.1?));
+        let quick = libgit2(self, move |repo| repo.graph_descendant_of(ids.0?, ids.1?));
         if let Some(answer) = quick.await {
             return Ok(answer);
         }
@@ -176,9 +179,81 @@ impl Git {
     }
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReflogEntry {
+    /// The ref's new value.
+    pub commit: String,
+    /// In seconds since 1970.
+    pub time: i64,
+    pub message: String,
+}
+
+impl ReflogEntry {
+    /// Reads `<commit> <ref>@{<time>} <message>`.
+    fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.splitn(3, ' ');
+        let (commit, selector) = (fields.next()?, fields.next()?);
+        let time = selector.rsplit_once("@{")?.1.strip_suffix('}')?.parse().ok()?;
+        Some(Self { commit: commit.into(), time, message: fields.next().unwrap_or("").into() })
+    }
+
+    /// Whether the ref moved to an existing commit, rather than to one that was just made.
+    pub fn is_jump(&self) -> bool {
+        let (command, detail) = self.message.split_once(": ").unwrap_or((&self.message, ""));
+        ["", "reset", "checkout", "branch"].contains(&command)
+            || ["(start)", "(finish)", "(abort)"].iter().any(|step| command.ends_with(step))
+            || (!command.starts_with("commit") && detail.eq_ignore_ascii_case("fast-forward"))
+    }
+}
+
+/// The reflog of `reference`, newest first. Empty if the repository keeps none.
+pub async fn reflog(git: &Git, reference: &str) -> Result<Vec<ReflogEntry>> {
+    let name = reference.to_owned();
+    let quick = libgit2(git, move |repo| {
+        let entry = |it: git2::ReflogEntry<'_>| ReflogEntry {
+            commit: it.id_new().to_string(),
+            time: it.committer().when().seconds(),
+            message: it.message_bytes().unwrap_or_default().to_str_lossy().into(),
+        };
+        // libgit2 would create a missing reflog.
+        if !repo.reference_has_log(&name)? {
+            return Ok(Vec::new());
+        }
+        Ok(repo.reflog(&name)?.iter().map(entry).collect())
+    });
+    if let Some(entries) = quick.await {
+        return Ok(entries);
+    }
+    let format = ["--no-show-signature", "--date=unix", "--format=%H %gd %gs"];
+    let log = [&["log", "--walk-reflogs"], &format[..], &[reference, "--"]].concat();
+    Ok(git.run(&log).await?.lines().filter_map(ReflogEntry::parse).collect())
+}
+
+/// `None` if libgit2 can't answer, and git must be asked.
+async fn libgit2<T: Send + 'static>(
+    git: &Git,
+    query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,
+) -> Option<T> {
+    let unsupported = ["extensions.refstorage", "extensions.objectformat"];
+    if unsupported.iter().any(|key| git.config.get(key).is_some()) {
+        return None;
+    }
+    let (git_dir, cache) = (git.checkout.git_dir.clone(), Arc::clone(&git.libgit2));
+    let flags = Flags::NO_SEARCH | Flags::NO_DOTGIT | Flags::BARE;
+    let run = move || match &mut *cache.lock() {
+        Some(repo) => query(repo),
+        unopened => query(unopened.insert(Repository::open_ext(git_dir, flags, None::<&str>)?)),
+    };
+    tokio::task::spawn_blocking(run).await.ok()?.ok()
+}
+
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
     use crate::testing::Scratch;
+    use crate::testing::seeded;
 
     #[tokio::test]
     async fn the_libgit2_cache_follows_refs_and_objects_as_they_are_repacked() {
@@ -195,5 +270,38 @@ mod tests {
         }
         scratch.sh("git switch -q --detach && git branch -qD main");
         assert_eq!(git.tip("main").await.unwrap(), None);
+    }
+
+    #[test]
+    fn making_a_commit_is_told_from_going_to_one() {
+        let is_jump = |message: &str| {
+            ReflogEntry::parse(&format!("a HEAD@{{1}} {message}")).unwrap().is_jump()
+        };
+        for message in [
+            "",
+            "reset: moving to main",
+            "merge main: Fast-forward",
+            "pull --rebase (start): checkout main",
+        ] {
+            assert!(is_jump(message), "{message}");
+        }
+        for message in [
+            "commit: Fast-forward",
+            "commit (amend): a",
+            "rebase (pick): a",
+            "merge main: Merge made by the 'ort' strategy.",
+        ] {
+            assert!(!is_jump(message), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(128))]
+
+        #[test]
+        fn any_message_is_read_back(message in "[a @{}1:]{0,12}", time in 0..i64::MAX) {
+            let parsed = ReflogEntry::parse(&format!("abc a@b@{{{time}}} {message}"));
+            prop_assert_eq!(parsed, Some(ReflogEntry { commit: "abc".into(), time, message }));
+        }
     }
 }

@@ -1,14 +1,15 @@
-//! Creates a worktree in two steps: a quick `git worktree add`, then the slow checkout.
+//! Chooses a worktree's folder and creates it: a quick `git worktree add`, then the slow checkout.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::handle::Worktree;
-use super::remote::remote_branch;
+use super::Worktree;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, Result};
+use crate::git::query::worktrees::{self, WorktreeRecord};
 use crate::git::{Checkout, Git, names};
 use crate::process::shell;
+use crate::state::read_line;
 
 /// A marker in a worktree's git folder, until its checkout is complete.
 const UNFILLED_FILE: &str = "sandcastle-unfilled";
@@ -79,6 +80,21 @@ pub fn is_interrupted(checkout: &Checkout) -> bool {
     checkout.git_dir.join(UNFILLED_FILE).exists()
 }
 
+/// The remote-tracking branch called `branch`: origin's, or else the only one.
+async fn remote_branch(git: &Git, branch: &str) -> Result<Option<String>> {
+    let mut found = Vec::new();
+    for remote in git.config.remotes() {
+        let name = format!("refs/remotes/{remote}/{branch}");
+        if git.resolve(&name).await?.is_some() {
+            if remote == "origin" {
+                return Ok(Some(name));
+            }
+            found.push(name);
+        }
+    }
+    Ok(found.pop().filter(|_| found.is_empty()))
+}
+
 async fn starting_commit(git: &Git, base: &str) -> Result<String> {
     // Git would prefer a tag to the branch of the same name, in `main~2` as in `main`.
     let name = base.split(['~', '^']).next().unwrap_or(base);
@@ -110,4 +126,55 @@ async fn name_clash(git: &Git, branch: &str) -> Option<Error> {
         "Cannot make the branch '{branch}' while a branch '{other}' exists: in git, one branch's \
          name can't be a folder of another's. Rename it:\n  git branch -m {old} {new}"
     )))
+}
+
+/// A file in a worktree's git folder that names its [`owner`].
+const OWNER_FILE: &str = "sandcastle-branch.v1";
+
+/// The folder for `branch` within `folder`, and whether its worktree is already there.
+pub async fn locate(git: &Git, folder: &Path, branch: &str) -> Result<(PathBuf, bool)> {
+    let mut records = Vec::new();
+    for record in worktrees::list(git).await? {
+        // A stale record with a detached HEAD may be all that keeps some commits.
+        let is_ours = record.path.starts_with(folder) && record.branch.is_some();
+        let prunes = record.is_stale && (is_ours || record.is_on(branch));
+        let remove = ["worktree", "remove", &record.path.to_string_lossy()];
+        if !prunes || git.run(&remove).await.is_err() {
+            records.push(record.clone());
+        }
+    }
+    if let Some(WorktreeRecord { path, .. }) = records.iter().find(|record| record.is_on(branch)) {
+        if !path.starts_with(folder) {
+            return Err(Error::worktree(format!(
+                "Branch '{branch}' is already checked out in worktree at '{}'. \
+                 Use another branch, or the head strategy from that folder.",
+                path.display()
+            )));
+        }
+        return Ok((path.clone(), true));
+    }
+    let usable = |path: PathBuf| match records.iter().find(|record| record.path == path) {
+        Some(record) => {
+            let owner = owner(&Checkout::linked(&path, &git.checkout.common_dir).ok()?);
+            owner.map_or(record.branch.is_none(), |owner| owner == branch).then_some((path, true))
+        }
+        // A folder that git doesn't list may hold someone's work, so it is skipped unless empty.
+        None => (path.symlink_metadata().is_err() || fs::remove_dir(&path).is_ok())
+            .then_some((path, false)),
+    };
+    let found = names::worktree_folders(branch).map(|name| folder.join(name)).find_map(usable);
+    found.ok_or_else(|| Error::worktree(format!("No free folder for '{branch}'")))
+}
+
+/// The branch that the worktree was created for, wherever its HEAD has gone since.
+pub fn owner(checkout: &Checkout) -> Option<String> {
+    // A full disk leaves the file empty.
+    read_line(&checkout.git_dir.join(OWNER_FILE)).filter(|branch| !branch.is_empty())
+}
+
+pub fn set_owner(checkout: &Checkout, branch: &str) -> Result<()> {
+    let file = checkout.git_dir.join(OWNER_FILE);
+    // A sandbox may have left a symlink here.
+    fs::remove_file(&file).ok();
+    fs::write(&file, branch).at("write", &file)
 }

@@ -1,25 +1,24 @@
-//! Lists the worktrees that runs have left, and removes those that hold nothing of value.
+//! Lists the worktrees and temporary branches that runs have left, and removes those without work.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::handle::Worktree;
-use super::locate::owner;
-use super::save::save_work;
+use super::create::owner;
+use super::{Worktree, save_files};
 use crate::error::Result;
 use crate::events::{Reporter, abbreviated_list};
 use crate::git::changes::{
     ChangeState, Changes, KeepReason, keep_reason_given, scan, setup_record, uncommitted_work,
 };
-use crate::git::names::lease_name;
-use crate::git::query::worktrees::{self, WorktreeRecord};
-use crate::git::rescue::abandoned_commits;
+use crate::git::names::{self, lease_name};
+use crate::git::query::worktrees::{self, WorktreeRecord, is_rebasing_or_bisecting};
+use crate::git::rescue::{DETACHED_HEAD, abandoned_commits, rescue, rescue_abandoned};
 use crate::git::trash::is_trash;
 use crate::git::{Checkout, Repo};
 use crate::process::shell;
 
-pub const UNMERGED: &str = "it has unmerged commits";
+const UNMERGED: &str = "it has unmerged commits";
 
 /// Why a leftover worktree or branch is not removed.
 #[derive(Debug, Clone, PartialEq)]
@@ -80,7 +79,7 @@ pub struct LeftoverWorktree {
 
 impl LeftoverWorktree {
     /// The branch that it was created for, and the one that it is on.
-    pub(super) fn branches(&self) -> impl Iterator<Item = &String> {
+    fn branches(&self) -> impl Iterator<Item = &String> {
         self.branch.iter().chain(&self.record.branch)
     }
 
@@ -184,7 +183,7 @@ pub async fn leftover_worktrees(repo: &Repo) -> Result<Vec<LeftoverWorktree>> {
 }
 
 /// Every worktree of the repository, the user's included. The caller must lock the list.
-pub async fn all_worktrees(repo: &Repo) -> Result<Vec<LeftoverWorktree>> {
+async fn all_worktrees(repo: &Repo) -> Result<Vec<LeftoverWorktree>> {
     let describe = |record: WorktreeRecord| {
         let path = record.real_path();
         let checkout = Checkout::linked(&path, &repo.checkout.common_dir).ok();
@@ -197,6 +196,17 @@ pub async fn all_worktrees(repo: &Repo) -> Result<Vec<LeftoverWorktree>> {
 /// The folder whose `.sandcastle/worktrees` holds the worktree at `root`.
 pub fn project_dir_of(root: &Path) -> Option<&Path> {
     root.parent().filter(|folder| folder.ends_with(".sandcastle/worktrees"))?.parent()?.parent()
+}
+
+/// Saves the commits that only this worktree has, and its uncommitted changes.
+async fn save_work(worktree: &Worktree, report: &Reporter) -> Result<()> {
+    let Worktree { repo, checkout, path, .. } = worktree;
+    rescue(repo, &repo.reader(checkout)?.head().await?.commit, DETACHED_HEAD, report).await?;
+    rescue_abandoned(repo, checkout, report).await?;
+    let work = uncommitted_work(checkout, &scan(repo, checkout).await?).await?;
+    let paths = work.into_iter().map(|change| change.path).collect();
+    let description = format!("The uncommitted changes in {}", path.display());
+    save_files(worktree, paths, &description, report).await
 }
 
 async fn unmerged_commits(repo: &Repo, checkout: &Checkout) -> Result<Option<String>> {
@@ -220,4 +230,83 @@ async fn nested_repo_with_work(checkout: &Checkout, changes: &Changes) -> Result
         let submodule = changes.submodules.iter().find(|it| path.starts_with(&it.root))?;
         Some(submodule.root.strip_prefix(&checkout.root).ok()?.to_owned())
     }))
+}
+
+pub struct TemporaryBranch {
+    pub name: String,
+    pub reason_to_keep: Option<SkipReason>,
+    tip: String,
+}
+
+impl TemporaryBranch {
+    /// Fails if the branch has moved since it was listed.
+    pub async fn remove(&self, repo: &Repo) -> Result<()> {
+        delete_branch(repo, &self.name, &self.tip).await
+    }
+}
+
+/// Lists the temporary branches, each judged as if the worktrees at `gone` had been removed.
+pub async fn temporary_branches(
+    repo: &Repo,
+    gone: &[PathBuf],
+    reservations: Reservations,
+) -> Result<Vec<TemporaryBranch>> {
+    let git = repo.reader(&repo.checkout)?;
+    let list = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads/sandcastle"];
+    // A branch is created together with its worktree, under this lock.
+    let (listing, mut worktrees) = {
+        let _list = repo.lock_worktree_list_to_read().await?;
+        (git.run(&list).await?, all_worktrees(repo).await?)
+    };
+    worktrees.retain(|worktree| !gone.contains(&worktree.path));
+    let has_worktree = |name: &str| {
+        is_rebasing_or_bisecting(&repo.checkout, name)
+            || worktrees.iter().any(|worktree| worktree.branches().any(|branch| branch == name))
+    };
+    let other = |why: &str| Some(SkipReason::Other(why.into()));
+    let mut branches = Vec::new();
+    for (tip, name) in listing.lines().filter_map(|line| line.split_once(" refs/heads/")) {
+        let reason_to_keep = match reservations(repo, name) {
+            Some(Reservation::Active(why)) => other(why),
+            None if !names::is_temporary(name) => continue,
+            _ if repo.is_branch_locked(name) => Some(SkipReason::InUse),
+            _ if !git.is_on_user_branch(tip, None).await? => other(UNMERGED),
+            _ if has_worktree(name) => other("a worktree is using it"),
+            _ => None,
+        };
+        branches.push(TemporaryBranch { name: name.into(), reason_to_keep, tip: tip.into() });
+    }
+    Ok(branches)
+}
+
+/// Deletes a temporary branch unless it has commits of its own. Returns whether it is gone.
+///
+/// `target` is the commit that it should have been merged into. A worktree that is `kept` on the
+/// branch is detached, with its files left as they are.
+pub async fn drop_temporary_branch(
+    repo: &Repo,
+    branch: &str,
+    target: &str,
+    kept: Option<&Checkout>,
+) -> Result<bool> {
+    let git = repo.reader(&repo.checkout)?;
+    let Some(tip) = git.tip(branch).await? else { return Ok(true) };
+    if !git.contains(target, &tip).await? && !git.is_on_user_branch(&tip, None).await? {
+        return Ok(false);
+    }
+    if let Some(checkout) = kept {
+        let git = repo.git_in(checkout).await?;
+        if git.head().await?.branch.as_deref() == Some(branch) {
+            git.run(&["update-ref", "--no-deref", "HEAD", &tip]).await?;
+        }
+    }
+    delete_branch(repo, branch, &tip).await.map(|()| true)
+}
+
+/// Not `git branch -D`: that replaces the config file, which detaches its read-only mount in every
+/// running container.
+pub async fn delete_branch(repo: &Repo, branch: &str, tip: &str) -> Result<()> {
+    // `--no-deref`, since a sandbox may have made it a symbolic ref to another branch.
+    let args = ["update-ref", "--no-deref", "-d", &format!("refs/heads/{branch}"), tip];
+    repo.git().await?.run(&args).await.map(drop)
 }

@@ -3,18 +3,19 @@
 use std::fs;
 use std::sync::Arc;
 
-use super::create::{self, Created, WorktreeRequest};
-use super::handle::Worktree;
-use super::locate::{locate, owner, set_owner};
-use super::remote::follow_remote;
-use super::temporary_branch::delete_branch;
-use crate::cancel::{Cancel, unless_cancelled};
+use super::Worktree;
+use super::create::{self, Created, WorktreeRequest, locate, owner, set_owner};
+use super::leftovers::delete_branch;
+use crate::cancel::{Cancel, Timeout, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::events::Reporter;
 use crate::git::changes::is_clean;
+use crate::git::command::FETCH;
 use crate::git::switch::{SWITCH, fast_forward};
-use crate::git::{Checkout, Git, Repo, names};
+use crate::git::{Checkout, Git, Head, Repo, names};
 use crate::state::LOCK_POLL_INTERVAL;
+
+const FETCH_TIMEOUT: Timeout = Timeout::seconds(30.0);
 
 enum WorktreeStatus {
     New(Created),
@@ -150,6 +151,42 @@ impl Opener<'_> {
             let Worktree { branch, path, .. } = worktree;
             self.report.print(format!("Branch '{branch}' at {} is {outcome}", path.display()));
         }
+    }
+}
+
+/// Fast-forwards to the remote branch of the same name, if that is safe, and returns what became of
+/// the branch if that is worth reporting. Never fails, since the branch is still good to work on.
+pub async fn follow_remote(
+    Worktree { repo, branch, .. }: &Worktree,
+    git: &Git,
+    is_reused: bool,
+    cancel: &Cancel,
+) -> Option<String> {
+    let (tracked, remotes) =
+        (git.config.get(&format!("branch.{branch}.remote")), git.config.remotes());
+    let remote = [tracked, Some("origin")].into_iter().flatten().find(|it| remotes.contains(it))?;
+    let upstream = format!("refs/remotes/{remote}/{branch}");
+    let refspec = format!("+refs/heads/{branch}:{upstream}");
+    let args = [FETCH, ["--no-write-fetch-head", "--", remote, &refspec]].concat();
+    // A remote's relative path starts at the user's checkout, so the fetch runs there.
+    let fetch = async |cancel: Cancel| repo.git().await?.run_detached(&args, &cancel).await;
+    let is_fetched = matches!(FETCH_TIMEOUT.run(cancel, fetch).await, Ok(Some(_)));
+
+    // Compare even if the fetch failed: an earlier one may have brought new commits.
+    let (ours, theirs) = (git.tip(branch).await.ok()??, git.resolve(&upstream).await.ok()?);
+    match theirs {
+        Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
+            let head = Head { branch: Some(branch.clone()), commit: ours };
+            Some(match fast_forward(repo, &git.with_cancel(cancel), &head, &theirs).await {
+                Ok(()) => format!("fast-forwarded to {remote}"),
+                Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
+                    format!("used as it is, since it could not follow {remote}: {error}")
+                }
+                Err(_) => format!("used as it is, since it has diverged from {remote}"),
+            })
+        }
+        _ => (is_reused && !is_fetched)
+            .then(|| format!("reused as it is, since the fetch from {remote} failed")),
     }
 }
 

@@ -4,14 +4,12 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::handle::Worktree;
-use super::save::save_files;
+use super::{Worktree, save_files};
 use crate::cancel::blocking;
 use crate::error::Result;
 use crate::events::Reporter;
 use crate::git::changes::{ChangeState, scan, setup_record};
-use crate::git::files::normalized;
-use crate::git::fingerprint;
+use crate::git::files::{is_same, normalized};
 
 /// The changed paths that a worktree had before a step of set-up, which are not that step's.
 #[derive(Default)]
@@ -50,7 +48,7 @@ impl SetupBaseline {
             copied.iter().any(|top| path.starts_with(top))
                 && source.is_file()
                 && target.is_file()
-                && !fingerprint::is_same(&source, &target)
+                && !is_same(&source, &target)
         };
         let work = self.work.clone();
         let (overwritten, kept) =

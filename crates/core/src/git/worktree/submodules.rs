@@ -6,11 +6,10 @@
 
 use std::path::Path;
 
-use super::handle::Worktree;
-use super::remote::FETCH;
+use super::Worktree;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, ErrorKind, Result};
-use crate::git::command::GitProgram;
+use crate::git::command::{FETCH, GitProgram};
 use crate::git::files::is_empty_dir;
 use crate::git::query::index::{self, IndexEntry};
 use crate::git::switch::switch;
