@@ -94,3 +94,16 @@ pub fn is_older_than(path: &Path, time: SystemTime) -> bool {
     }
     true
 }
+
+/// Those of `paths` in `root` that are files or symlinks, and not behind a symlink. An unreadable
+/// path is an error, since it would be recorded as deleted.
+pub fn existing_files(root: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let is_direct = !path.ancestors().skip(1).any(|folder| root.join(folder).is_symlink());
+        if is_direct && metadata(&root.join(&path))?.is_some_and(|found| !found.is_dir()) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

@@ -1,5 +1,6 @@
 //! Writes a checkout's files as git objects, through a temporary index.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
@@ -8,6 +9,9 @@ use tempfile::TempDir;
 
 use super::Git;
 use super::command::{nul_terminated, split_key};
+use super::files::existing_files;
+use super::query::index::{self, IndexEntry};
+use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::process::os;
 
@@ -57,6 +61,37 @@ impl TempIndex {
     pub async fn of_files(git: &Git, tree: &str) -> Result<Self> {
         let index = Self::of_tree(git, tree).await?;
         index.git.run(&[&NOT_SPARSE[..], &["add", "--all"]].concat()).await.map(|_| index)
+    }
+
+    /// A [strict](Self::strict) index that holds only `entries`.
+    pub async fn of_entries(git: &Git, entries: &[IndexEntry]) -> Result<Self> {
+        let index = Self::strict(git)?;
+        index.insert(entries).await.map(|()| index)
+    }
+
+    async fn insert(&self, entries: &[IndexEntry]) -> Result<()> {
+        let input = nul_terminated(entries.iter().map(IndexEntry::as_index_info));
+        self.git.run_with_stdin(&["update-index", "-z", "--index-info"], input).await.map(drop)
+    }
+
+    /// Reads `paths` afresh from disk, and returns those that exist as files.
+    pub async fn stage(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let (root, all) = (self.git.checkout.root.clone(), paths.to_vec());
+        let files = blocking(move || existing_files(&root, all)).await?;
+        update_index(&self.git, &["--force-remove"], paths).await?;
+        update_index(&self.git, &["--add", "--replace"], &files).await.map(|()| files)
+    }
+
+    /// Stages again, byte for byte, those of `files` that have a filter. Turning the filter off
+    /// would not do: git would still convert their line endings.
+    pub async fn stage_unfiltered(&self, files: &[PathBuf]) -> Result<()> {
+        let files: HashSet<_> = files.iter().collect();
+        let mut entries = index::entries(&self.git, &index::FILTERED).await?;
+        entries.retain(|entry| entry.mode.starts_with("100") && files.contains(&entry.path));
+        let paths: Vec<_> = entries.iter().map(|entry| entry.path.clone()).collect();
+        let blobs = hash_objects(&self.git, &["-w", "--no-filters"], &paths).await?;
+        entries.iter_mut().zip(blobs).for_each(|(entry, blob)| entry.object = blob);
+        if entries.is_empty() { Ok(()) } else { self.insert(&entries).await }
     }
 
     pub async fn write_tree(&self) -> Result<String> {

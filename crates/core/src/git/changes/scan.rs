@@ -109,9 +109,6 @@ impl From<StatusEntry> for Change {
     }
 }
 
-/// The pathspec of the files that have a filter other than LFS.
-const FILTERED: [&str; 3] = [".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
-
 /// The edits to tracked files that `git status` doesn't list. Reading every file would be slow, so
 /// the few that git may be wrong about are compared through an index without flags or timestamps.
 async fn hidden_edits(git: &Git, entries: Vec<IndexEntry>) -> Result<Vec<PathBuf>> {
@@ -128,7 +125,7 @@ async fn hidden_edits(git: &Git, entries: Vec<IndexEntry>) -> Result<Vec<PathBuf
     });
     let (suspects, mut edited) = (suspects.await?, Box::pin(filtered_edits(git)).await?);
     if !suspects.is_empty() {
-        edited.extend(modified(&index_of(git, &suspects).await?.git).await?);
+        edited.extend(modified(&TempIndex::of_entries(git, &suspects).await?.git).await?);
     }
     Ok(edited)
 }
@@ -136,14 +133,14 @@ async fn hidden_edits(git: &Git, entries: Vec<IndexEntry>) -> Result<Vec<PathBuf
 /// The edits that a clean filter drops, such as a notebook's outputs.
 async fn filtered_edits(git: &Git) -> Result<Vec<PathBuf>> {
     let Some(unfiltered) = without_lossy_filters(git) else { return Ok(Vec::new()) };
-    let entries = index::entries(git, &FILTERED).await?;
-    let mut paths = modified(&index_of(&unfiltered, &entries).await?.git).await?;
+    let entries = index::entries(git, &index::FILTERED).await?;
+    let mut paths = modified(&TempIndex::of_entries(&unfiltered, &entries).await?.git).await?;
     paths.retain(|path| git.checkout.root.join(path).is_file());
     if paths.is_empty() {
         return Ok(paths);
     }
     // These differ from their blobs, perhaps only by smudging, so compare with a fresh checkout.
-    let index = index_of(git, &entries).await?;
+    let index = TempIndex::of_entries(git, &entries).await?;
     let (root, fresh) = (git.checkout.root.clone(), index.folder.path().join("files"));
     let args = ["checkout-index", &format!("--prefix={}/", fresh.display()), "-z", "--stdin"];
     index.git.run_with_stdin(&args, nul_terminated(&paths)).await?;
@@ -153,12 +150,6 @@ async fn filtered_edits(git: &Git) -> Result<Vec<PathBuf>> {
         Ok(paths)
     })
     .await
-}
-
-async fn index_of(git: &Git, entries: &[IndexEntry]) -> Result<TempIndex> {
-    let index = TempIndex::strict(git)?;
-    let input = nul_terminated(entries.iter().map(IndexEntry::as_index_info));
-    index.git.run_with_stdin(&["update-index", "-z", "--index-info"], input).await.map(|_| index)
 }
 
 async fn modified(git: &Git) -> Result<Vec<PathBuf>> {

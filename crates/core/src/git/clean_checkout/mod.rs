@@ -11,16 +11,15 @@ use std::time::SystemTime;
 
 use bstr::ByteSlice;
 
-use self::set_aside::{
-    IndexFlags, RemovableChanges, SparedPaths, UntrackedFolders, discard_untracked,
-};
+use self::set_aside::{IndexFlags, Spared, Stash, UntrackedFolders, discard_untracked};
 use super::command::records;
 use super::files::{has_no_symlink_parent, is_empty_dir};
 use super::query::index::{self, SUBMODULE_MODE};
 use super::query::status;
+use super::rescue::{save_stash, saved_notice};
 use super::switch::SWITCH;
 use super::worktree::submodules::switch_submodule;
-use super::{Checkout, Git, Head, Worktree, names, rescue};
+use super::{Checkout, Git, Head, Worktree, names};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::events::{Level, Reporter, abbreviated_list};
@@ -49,11 +48,11 @@ struct CleanedRepo {
     checkout: Checkout,
     /// Its path within the worktree.
     prefix: PathBuf,
-    spared: SparedPaths,
+    spared: Spared,
     flags: IndexFlags,
     submodules: Vec<PathBuf>,
     /// The uncommitted changes, and the branch that holds them.
-    stashed: Option<(RemovableChanges, String)>,
+    stashed: Option<(Stash, String)>,
     /// A submodule's HEAD, if the agent had moved it off the commit that its parent records.
     original_head: Option<Head>,
     /// Whether it may hold files that the check wrote.
@@ -61,8 +60,8 @@ struct CleanedRepo {
 }
 
 impl CleanedRepo {
-    fn paths_of(&self, changes: &RemovableChanges) -> Vec<PathBuf> {
-        changes.stash.paths.iter().map(|path| self.prefix.join(path)).collect()
+    fn paths_of(&self, changes: &Stash) -> Vec<PathBuf> {
+        changes.paths.iter().map(|path| self.prefix.join(path)).collect()
     }
 
     fn stash_notice(&self, branch: &str) -> String {
@@ -72,7 +71,7 @@ impl CleanedRepo {
                 format!("git -C {}", shell::quote_if_needed(&self.checkout.root.to_string_lossy()))
             }
         };
-        rescue::saved_notice("Uncommitted changes that were set aside for the check", branch, &git)
+        saved_notice("Uncommitted changes that were set aside for the check", branch, &git)
     }
 }
 
@@ -88,7 +87,7 @@ impl<'a> CleanCheckout<'a> {
 
     /// Moves the branch from `from` to `to`, and leaves only that commit's files. Returns false if
     /// the worktree is at neither. [`Self::restore`] must follow, even after an error.
-    pub async fn check_out(&mut self, from: &str, to: &str, spared: SparedPaths) -> Result<bool> {
+    pub async fn check_out(&mut self, from: &str, to: &str, spared: Spared) -> Result<bool> {
         let worktree = self.worktree;
         self.stash(worktree.checkout.clone(), spared).await?;
         if from != to {
@@ -129,8 +128,8 @@ impl<'a> CleanCheckout<'a> {
             let repo = &self.repos[at];
             let git = self.git(&repo.checkout).await?;
             let status = status::read(&git).await?;
-            if let Some(written) = RemovableChanges::record(&git, &status, &repo.spared).await? {
-                let commit = &written.stash.commit;
+            if let Some(written) = Stash::of(&git, &status, &repo.spared).await? {
+                let commit = &written.commit;
                 let action = format!("Undoing what the check wrote, which commit {commit} holds");
                 self.report_paths(action, &repo.paths_of(&written));
                 written.remove(&git, &repo.spared).await?;
@@ -172,7 +171,7 @@ impl<'a> CleanCheckout<'a> {
     }
 
     /// Adds `checkout` to `repos`, and stashes its changes.
-    async fn stash(&mut self, checkout: Checkout, spared: SparedPaths) -> Result<()> {
+    async fn stash(&mut self, checkout: Checkout, spared: Spared) -> Result<()> {
         let git = self.git(&checkout).await?;
         let entries = index::entries(&git, &[]).await?;
         let submodules = entries.iter().filter(|entry| entry.is_submodule());
@@ -190,10 +189,10 @@ impl<'a> CleanCheckout<'a> {
         // The ignore rules may be about to change, and these must not then pass for the check's.
         let (status, spared) = (status::read(&git).await?, &mut self.repos[at].spared);
         spared.extend(status.iter().filter(|it| it.is_ignored()).map(|it| it.path.clone()));
-        let Some(changes) = RemovableChanges::record(&git, &status, spared).await? else {
+        let Some(changes) = Stash::of(&git, &status, spared).await? else {
             return Ok(());
         };
-        let branch = changes.stash.save_on_branch(&self.worktree.repo, &git).await?;
+        let branch = save_stash(&self.worktree.repo, &git, &changes.commit).await?;
         let action = format!("Setting aside on branch '{branch}', for the check");
         self.report_paths(action, &self.repos[at].paths_of(&changes));
         self.notify_at_exit(self.repos[at].stash_notice(&branch));
@@ -301,7 +300,7 @@ impl<'a> CleanCheckout<'a> {
         if let Some((changes, branch)) = &repo.stashed {
             changes.apply(&self.worktree.repo, &git).await?;
             let reference = format!("refs/heads/{branch}");
-            git.run(&["update-ref", "--no-deref", "-d", &reference, &changes.stash.commit]).await?;
+            git.run(&["update-ref", "--no-deref", "-d", &reference, &changes.commit]).await?;
         }
         repo.flags.restore(&git).await
     }

@@ -7,65 +7,57 @@ use std::time::SystemTime;
 
 use bstr::ByteSlice;
 use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
 
-use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::git::command::{nul_terminated, records};
 use crate::git::files::{has_no_symlink_parent, list_dir, remove_empty_parents};
 use crate::git::merge::merge_tree::cherry_pick_tree;
 use crate::git::query::index::{self, IndexEntry};
 use crate::git::query::status::{self, StatusEntry};
-use crate::git::rescue::{Stash, stage};
-use crate::git::staging::{TempIndex, commit_snapshot, update_index, without_lossy_filters};
+use crate::git::staging::{TempIndex, commit_snapshot, update_index};
 use crate::git::{Git, Repo};
 use crate::process::os;
 
 /// Untracked files at or below these paths are left alone.
-pub type SparedPaths = HashSet<PathBuf>;
+pub type Spared = HashSet<PathBuf>;
 
-/// A stash whose changes can be removed from the checkout.
-pub struct RemovableChanges {
-    pub stash: Stash,
-    /// The files as git sees them, through their clean filters.
+/// Uncommitted changes, as a commit shaped like `git stash`'s.
+pub struct Stash {
+    /// A commit of the files as they are on disk. Its parents are `base` and the index.
+    pub commit: String,
+    pub paths: Vec<PathBuf>,
+    base: String,
+    /// The tree of the files as git sees them, through their clean filters.
     filtered_tree: String,
+    /// Those of `paths` that exist.
+    files: Vec<PathBuf>,
 }
 
-impl RemovableChanges {
+impl Stash {
     /// Records the changes in `status`, if there are any. No file's contents change.
-    pub async fn record(
-        git: &Git,
-        status: &[StatusEntry],
-        spared: &SparedPaths,
-    ) -> Result<Option<Self>> {
+    pub async fn of(git: &Git, status: &[StatusEntry], spared: &Spared) -> Result<Option<Self>> {
         let changes = status.iter().filter(|change| is_stashable(change, spared));
         let paths: Vec<_> = changes.map(|change| change.path.clone()).collect();
         if paths.is_empty() {
             return Ok(None);
         }
-        let root = git.checkout.root.clone();
-        let paths = blocking(move || {
-            paths.iter().for_each(|path| grant_access(&root, path));
-            Ok(paths)
-        })
-        .await?;
+        let (root, all) = (git.checkout.root.clone(), paths.clone());
+        spawn_blocking(move || all.iter().for_each(|path| grant_access(&root, path))).await?;
         let base = git.head().await?.commit;
         let index = TempIndex::of_tree(git, &base).await?;
         // Taken before the stash, so that an edit in between makes `remove` fail, and is not lost.
-        let filtered_tree = match without_lossy_filters(git) {
-            Some(_) => Some(stage(&index.git, &paths).await?.0),
-            None => None,
-        };
+        let (files, filtered_tree) = (index.stage(&paths).await?, index.write_tree().await?);
         // An index with conflicts has no tree.
         let staged = git.run(&["write-tree"]).await.unwrap_or_else(|_| format!("{base}^{{tree}}"));
-        let stash = Stash::record(&index, base, &staged, paths).await?;
-        Ok(Some(Self {
-            filtered_tree: filtered_tree.unwrap_or_else(|| stash.commit.clone()),
-            stash,
-        }))
+        let staged = commit_snapshot(git, &staged, &[&base]).await?;
+        index.stage_unfiltered(&files).await?;
+        let commit = commit_snapshot(git, &index.write_tree().await?, &[&base, &staged]).await?;
+        Ok(Some(Self { commit, paths, base, filtered_tree, files }))
     }
 
     /// Fails if a file has changed again since it was recorded.
-    pub async fn remove(&self, git: &Git, spared: &SparedPaths) -> Result<()> {
+    pub async fn remove(&self, git: &Git, spared: &Spared) -> Result<()> {
         swap_files(git, &self.filtered_tree, "HEAD").await?;
         git.run(&["reset", "--quiet", "--", "."]).await?;
         match status::read(git).await?.iter().find(|change| is_stashable(change, spared)) {
@@ -81,11 +73,11 @@ impl RemovableChanges {
     ///
     /// Fails if git now ignores any of the files, since it would not keep the worktree from removal.
     pub async fn apply(&self, repo: &Repo, git: &Git) -> Result<()> {
-        let Stash { commit, base, staged, files, .. } = &self.stash;
+        let Self { commit, base, files, .. } = self;
         let head = git.head().await?.commit;
         let tree = git.tree_of(&head).await?;
         swap_files(git, &head, &cherry_pick_tree(repo, git, &tree, base, commit).await?).await?;
-        let staged = cherry_pick_tree(repo, git, &tree, base, staged).await?;
+        let staged = cherry_pick_tree(repo, git, &tree, base, &format!("{commit}^2")).await?;
         git.run(&["reset", "--quiet", &staged, "--", "."]).await?;
         // Without `./`, a leading colon would be pathspec magic.
         let paths = nul_terminated(files.iter().map(|path| Path::new("./").join(path)));
@@ -106,12 +98,12 @@ pub async fn discard_untracked(git: &Git, paths: &[PathBuf]) -> Result<String> {
     Ok(commit)
 }
 
-fn is_spared(path: &Path, spared: &SparedPaths) -> bool {
+fn is_spared(path: &Path, spared: &Spared) -> bool {
     path.ancestors().any(|top| spared.contains(top))
 }
 
 /// An untracked folder in the status is a nested repository, which git can't record.
-fn is_stashable(change: &StatusEntry, spared: &SparedPaths) -> bool {
+fn is_stashable(change: &StatusEntry, spared: &Spared) -> bool {
     change.is_tracked()
         || !(change.is_ignored() || change.is_folder || is_spared(&change.path, spared))
 }
@@ -197,7 +189,7 @@ impl UntrackedFolders {
     }
 
     /// Hides the repositories and empty folders in the untracked `folder` of the checkout at `root`.
-    pub fn hide(&self, root: &Path, folder: &Path, spared: &SparedPaths) -> Result<()> {
+    pub fn hide(&self, root: &Path, folder: &Path, spared: &Spared) -> Result<()> {
         let path = root.join(folder);
         let Ok(found) = path.symlink_metadata() else { return Ok(()) };
         if !found.is_dir() || is_spared(folder, spared) {
@@ -268,7 +260,23 @@ mod tests {
         );
         let git = scratch.open().await.git().await.unwrap();
         let (status, spared) = (status::read(&git).await.unwrap(), ["env".into()].into());
-        let changes = RemovableChanges::record(&git, &status, &spared).await.unwrap().unwrap();
-        assert_eq!(changes.stash.paths, ["env/b", "gone", "envoy"].map(PathBuf::from));
+        let changes = Stash::of(&git, &status, &spared).await.unwrap().unwrap();
+        assert_eq!(changes.paths, ["env/b", "gone", "envoy"].map(PathBuf::from));
+    }
+
+    #[tokio::test]
+    async fn a_filtered_file_comes_back_byte_for_byte() {
+        let scratch = Scratch::new("");
+        scratch.sh(r"git config filter.strip.clean 'grep -v output' && echo cell >old.nb
+            echo '*.nb text=auto filter=strip' >.gitattributes && git add . && git commit -qm a
+            printf 'edit\r\noutput\n' | tee old.nb new.nb");
+        let repo = scratch.open().await;
+        let (git, spared) = (repo.git().await.unwrap(), Spared::new());
+        let status = status::read(&git).await.unwrap();
+        let stash = Stash::of(&git, &status, &spared).await.unwrap().unwrap();
+        stash.remove(&git, &spared).await.unwrap();
+        assert_eq!(scratch.sh("cat *.nb"), "cell\n");
+        stash.apply(&repo, &git).await.unwrap();
+        assert_eq!(scratch.sh("cat *.nb"), "edit\r\noutput\n".repeat(2));
     }
 }

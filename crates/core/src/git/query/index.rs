@@ -12,6 +12,9 @@ use crate::git::command::records;
 /// The arguments whose output [`parse`] reads.
 pub const LIST: [&str; 4] = ["ls-files", "--stage", "-v", "-z"];
 
+/// The pathspec of the files that have a filter other than LFS.
+pub const FILTERED: [&str; 3] = [".", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)"];
+
 pub const SUBMODULE_MODE: &str = "160000";
 pub const SYMLINK_MODE: &str = "120000";
 

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use super::changes::{KeepReason, keep_reason};
 use super::names::lease_name;
 use super::query::refs::reflog;
-use super::rescue::{DETACHED_HEAD, Stash, rescue, rescue_abandoned, saved_notice};
-use super::staging::TempIndex;
+use super::rescue::{DETACHED_HEAD, rescue, rescue_abandoned, save_stash, saved_notice};
+use super::staging::{TempIndex, commit_snapshot, without_lossy_filters};
 use super::switch::switch;
 use super::trash::{self, TrashDir};
 use super::{Checkout, Git, Head, Repo};
@@ -186,19 +186,21 @@ pub async fn save_files(
         return Ok(());
     }
     let git = worktree.git().await?;
-    let (head, index) = (git.head().await?.commit, TempIndex::strict(&git)?);
+    let head = git.head().await?.commit;
+    let index = TempIndex::strict(without_lossy_filters(&git).as_ref().unwrap_or(&git))?;
     // The real index is read from a copy, since a git that was killed may have left it locked.
     let real_index = worktree.checkout.git_dir.join("index");
     match tokio::fs::copy(&real_index, &index.file).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         copied => drop(copied.at("copy", &real_index)?),
     }
-    let staged_tree = index.write_tree().await?;
+    let staged = commit_snapshot(&git, &index.write_tree().await?, &[&head]).await?;
     std::fs::remove_file(&index.file).ok();
 
     index.git.run(&["read-tree", &head]).await?;
-    let stash = Stash::record(&index, head, &staged_tree, paths).await?;
-    let branch = stash.save_on_branch(&worktree.repo, &git).await?;
+    index.stage(&paths).await?;
+    let stash = commit_snapshot(&git, &index.write_tree().await?, &[&head, &staged]).await?;
+    let branch = save_stash(&worktree.repo, &git, &stash).await?;
     report.notice(&saved_notice(description, &branch, "git"));
     Ok(())
 }
