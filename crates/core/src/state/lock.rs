@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
+use tokio::task::spawn_blocking;
 
 use super::read_line;
 use crate::cancel::{Cancel, unless_cancelled};
@@ -25,6 +26,7 @@ pub const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A folder of named locks.
+#[derive(Clone)]
 pub struct Locks {
     pub(crate) dir: PathBuf,
 }
@@ -41,38 +43,32 @@ impl Locks {
         Self { dir }
     }
 
+    /// Within a process, waiters are served in order, and only the first polls.
     pub async fn exclusive(&self, name: &str, cancel: &Cancel) -> Result<Lock> {
-        let (mut lock, queue_guard) = self.wait_for_any(name, &[name.to_owned()], cancel).await?;
-        lock._queue_guard = Some(queue_guard);
+        let first = unless_cancelled(cancel, queue_for(self.dir.join(name)).lock_owned()).await?;
+        let mut lock = self.wait_for_any([name.to_owned()].into(), cancel).await?;
+        lock._queue_guard = Some(first);
         Ok(lock)
     }
 
     /// One of `count` interchangeable slots.
     pub async fn slot(&self, count: u32, cancel: &Cancel) -> Result<Lock> {
+        let queue = queue_for(self.dir.join(format!("slots-{count}")));
+        let _first = unless_cancelled(cancel, queue.lock_owned()).await?;
         // Capped, since each slot in use is a file to try.
-        let names: Vec<_> = (0..count.min(4096)).map(|slot| format!("slot-{slot}")).collect();
-        Ok(self.wait_for_any(&format!("slots-{count}"), &names, cancel).await?.0)
+        let names = (0..count.min(4096)).map(|slot| format!("slot-{slot}")).collect();
+        self.wait_for_any(names, cancel).await
     }
 
-    /// Within a process, waiters are served in order, and only the first polls.
-    async fn wait_for_any(
-        &self,
-        queue: &str,
-        names: &[String],
-        cancel: &Cancel,
-    ) -> Result<(Lock, OwnedMutexGuard<()>)> {
-        let wait = async {
-            let queue_guard = queue_for(self.dir.join(queue)).lock_owned().await;
-            loop {
-                for name in names {
-                    if let Some(lock) = self.try_once(name, true)? {
-                        return Ok((lock, queue_guard));
-                    }
-                }
-                tokio::time::sleep(LOCK_POLL_INTERVAL).await;
+    async fn wait_for_any(&self, names: Arc<[String]>, cancel: &Cancel) -> Result<Lock> {
+        loop {
+            let (locks, names) = (self.clone(), Arc::clone(&names));
+            let take = move || names.iter().find_map(|name| locks.try_once(name, true).transpose());
+            if let Some(taken) = spawn_blocking(take).await? {
+                return taken;
             }
-        };
-        unless_cancelled(cancel, wait).await?
+            unless_cancelled(cancel, tokio::time::sleep(LOCK_POLL_INTERVAL)).await?;
+        }
     }
 
     pub fn try_exclusive(&self, name: &str) -> Result<Option<Lock>> {
