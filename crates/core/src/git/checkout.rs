@@ -39,8 +39,8 @@ impl Checkout {
     fn at(root: &Path, common_dir: Option<&Path>) -> Result<Self> {
         let root = dunce::canonicalize(root).map_err(|error| refusal(root, error))?;
         let git_dir = git_dir_of(&root)?;
-        let checkout =
-            Self { common_dir: common_dir.unwrap_or(&git_dir).to_owned(), root, git_dir };
+        let common_dir = common_dir.unwrap_or(&git_dir).to_owned();
+        let checkout = Self { root, git_dir, common_dir };
         checkout.validate().map(|()| checkout)
     }
 
@@ -77,10 +77,9 @@ impl Checkout {
 
     /// Another worktree of the same repository that lies inside this one.
     pub(super) fn inner_worktree(&self) -> Option<PathBuf> {
-        let pointers = list_dir(&self.common_dir.join("worktrees"))
-            .filter_map(|record| read_pointer(&record.join("gitdir"), ""));
-        let mut roots = pointers.filter_map(|pointer| Some(pointer.parent()?.to_owned()));
-        roots.find(|root| *root != self.root && root.starts_with(&self.root))
+        let root_of = |it: PathBuf| Some(read_pointer(&it.join("gitdir"), "")?.parent()?.into());
+        let mut roots = list_dir(&self.common_dir.join("worktrees")).filter_map(root_of);
+        roots.find(|root: &PathBuf| *root != self.root && root.starts_with(&self.root))
     }
 
     /// The name of the git operation that is in progress here, such as a rebase.

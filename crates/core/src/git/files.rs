@@ -1,7 +1,8 @@
 //! Blocking file system helpers for folders that a sandbox may have changed.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -30,9 +31,7 @@ pub fn remove_empty_parents(path: &Path, top: &Path) {
 /// Follows no symlink at `path` itself. `None` if nothing is there.
 pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
     match path.symlink_metadata() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
         found => found.map(Some).at("read", path),
     }
 }
@@ -52,7 +51,7 @@ pub fn normalized(path: &str) -> PathBuf {
 pub fn fingerprint(path: &Path) -> io::Result<String> {
     let mut digest = Sha256::new();
     match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => digest.update("nothing"),
+        Err(error) if error.kind() == NotFound => digest.update("nothing"),
         Err(error) => return Err(error),
         Ok(found) if found.is_symlink() => {
             digest.update("link ");

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use super::command::{records, split_key};
 use super::query::index;
 use super::staging::hash_objects;
-use super::{Checkout, Repo, Worktree};
+use super::{Checkout, Git, Repo, Worktree};
 use crate::error::Result;
 
 /// A filter that changes what git stores.
@@ -45,22 +45,19 @@ pub fn filter_attributes(repo: &Repo) -> FilterAttributes {
 /// The configured clean filters. Runs git only if there is one other than LFS.
 pub async fn filters(repo: &Repo, checkout: &Checkout) -> Vec<GitFilter> {
     let config = &repo.initial_config;
-    let keys = || {
-        let is_set = |key: &&str| config.non_empty(key).is_some();
-        config.entries().map(|entry| entry.key.as_str()).filter(is_set).map(split_key)
-    };
-    let cleaning = keys().filter(|key| matches!(key, ("filter", _, "clean" | "process")));
-    let is_lfs_altered = keys().any(|(section, subsection, name)| {
+    let set = config.entries().filter(|entry| config.non_empty(&entry.key).is_some());
+    let keys: Vec<_> = set.map(|entry| split_key(&entry.key)).collect();
+    let cleaning = keys.iter().filter(|key| matches!(key, ("filter", _, "clean" | "process")));
+    let names: BTreeSet<_> = cleaning.map(|(_, name, _)| *name).collect();
+    let is_lfs_altered = keys.iter().any(|&(section, subsection, name)| {
         section == "lfs" && (name == "storage" || subsection.starts_with("extension."))
     });
     let mut filters = Vec::new();
-    for name in cleaning.map(|(_, name, _)| name).collect::<BTreeSet<_>>() {
+    for name in names {
         let is_lfs = name == "lfs" && !is_lfs_altered;
+        let blobs = async { known_blobs(&repo.git_in(checkout).await?, name).await };
         // An empty list is safe: the sandbox then refuses every file of this filter.
-        let known = match is_lfs {
-            true => Vec::new(),
-            false => known_blobs(repo, checkout, name).await.unwrap_or_default(),
-        };
+        let known = if is_lfs { Vec::new() } else { blobs.await.unwrap_or_default() };
         let has_local_process = name == "lfs"
             && config.entries().any(|it| it.from_repo && it.key == "filter.lfs.process");
         filters.push(GitFilter { name: name.into(), is_lfs, has_local_process, known });
@@ -68,13 +65,9 @@ pub async fn filters(repo: &Repo, checkout: &Checkout) -> Vec<GitFilter> {
     filters
 }
 
-async fn known_blobs(
-    repo: &Repo,
-    checkout: &Checkout,
-    filter: &str,
-) -> Result<Vec<(String, String)>> {
-    let (git, pathspec) = (repo.git_in(checkout).await?, [&*format!(":(attr:filter={filter})")]);
-    let mut entries = index::entries(&git, &pathspec).await?;
+async fn known_blobs(git: &Git, filter: &str) -> Result<Vec<(String, String)>> {
+    let pathspec = [&*format!(":(attr:filter={filter})")];
+    let mut entries = index::entries(git, &pathspec).await?;
     entries.retain(|entry| entry.mode.starts_with("100") && !entry.is_flagged());
     if entries.is_empty() {
         return Ok(Vec::new());
@@ -90,8 +83,8 @@ async fn known_blobs(
     // "Modified" includes files that were only touched.
     let (same, modified) = (with_status(None), with_status(Some(b"M")));
     let paths: Vec<_> = same.iter().chain(&modified).map(|entry| &entry.path).collect();
-    let ids = hash_objects(&git, &["--no-filters"], &paths).await?;
-    let filtered = hash_objects(&git, &["-w"], &paths[same.len()..]).await.unwrap_or_default();
+    let ids = hash_objects(git, &["--no-filters"], &paths).await?;
+    let filtered = hash_objects(git, &["-w"], &paths[same.len()..]).await.unwrap_or_default();
     let blobs = same.iter().map(|entry| entry.object.clone()).chain(filtered);
     Ok(ids.into_iter().zip(blobs).collect())
 }

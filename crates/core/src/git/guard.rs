@@ -39,12 +39,9 @@ impl TamperGuard {
     pub async fn new(repo: &Repo, checkout: &Checkout) -> Result<Self> {
         let folder = checkout.root.join(&repo.prefix).join(".sandcastle");
         let sandcastle_dir = (*checkout == repo.checkout).then_some(folder);
-        Ok(Self {
-            before: GitDirSnapshot::take(&repo.program, checkout, sandcastle_dir.clone()).await?,
-            checkout: checkout.clone(),
-            repo_root: repo.checkout.root.clone(),
-            sandcastle_dir,
-        })
+        let before = GitDirSnapshot::take(&repo.program, checkout, sandcastle_dir.clone()).await?;
+        let (checkout, repo_root) = (checkout.clone(), repo.checkout.root.clone());
+        Ok(Self { checkout, repo_root, sandcastle_dir, before })
     }
 
     /// The submodules, and any other repositories that git would enter.
@@ -56,7 +53,7 @@ impl TamperGuard {
     pub async fn check(&self, host: &Host) -> Option<String> {
         let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(host));
         let mut found = Vec::new();
-        let failure = self.undo_tampering(host, &quarantine, &mut found).await.err();
+        let failure = self.undo(host, &quarantine, &mut found).await.err();
         let found = (!found.is_empty()).then(|| {
             format!(
                 "These appeared while a sandbox had the repository, and could make git run code or \
@@ -65,19 +62,13 @@ impl TamperGuard {
                 found.iter().map(|line| sanitize::line(line)).collect::<Vec<_>>().join("\n  ")
             )
         });
-        let failure = failure.map(|error| {
-            format!("Could not check what the sandbox left in the repository: {error}")
-        });
+        let unchecked = "Could not check what the sandbox left in the repository";
+        let failure = failure.map(|error| format!("{unchecked}: {error}"));
         found.into_iter().chain(failure).reduce(|found, failure| format!("{found}\n{failure}"))
     }
 
     /// Adds a description of each finding to `found`, which stays valid after an error.
-    async fn undo_tampering(
-        &self,
-        host: &Host,
-        quarantine: &Path,
-        found: &mut Vec<String>,
-    ) -> Result<()> {
+    async fn undo(&self, host: &Host, quarantine: &Path, found: &mut Vec<String>) -> Result<()> {
         let program = GitProgram::find(host, &self.repo_root)?;
         let now =
             GitDirSnapshot::take(&program, &self.checkout, self.sandcastle_dir.clone()).await?;
@@ -127,11 +118,9 @@ impl TamperGuard {
             git_config(&config::LIST[1..]).await.map(|listing| GitConfig::parse(&listing))
         };
         let (old, new) = (parse(before).await?, parse(now).await?);
-        let keys: BTreeSet<_> = new
-            .program_entries()
-            .filter(|entry| !old.contains(entry) && !approval_file(&self.checkout, entry).exists())
-            .map(|entry| entry.key.clone())
-            .collect();
+        let added = new.program_entries().filter(|entry| !old.contains(entry));
+        let planted = added.filter(|entry| !approval_file(&self.checkout, entry).exists());
+        let keys: BTreeSet<_> = planted.map(|entry| entry.key.clone()).collect();
         for key in &keys {
             git_config(&["--unset-all", "--", key]).await?;
             for entry in old.program_entries().filter(|entry| entry.key == *key) {
@@ -176,6 +165,7 @@ fn quarantine_path(quarantine: &Path, path: &Path) -> Result<PathBuf> {
 const MAX_NESTED: usize = 1000;
 
 /// The folders of a git folder that are not searched for symlinks, or are searched separately.
+/// Those of loose objects are skipped too.
 const SKIPPED: [&str; 5] = ["hooks", "lfs", "modules", "sandcastle", "worktrees"];
 
 /// The files that make git run a program, or write through a symlink.
@@ -183,24 +173,20 @@ const SKIPPED: [&str; 5] = ["hooks", "lfs", "modules", "sandcastle", "worktrees"
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct GitDirSnapshot {
     /// Hooks, symlinks and `commondir` files, each with a digest of its content.
-    pub files: BTreeSet<(OsString, String)>,
+    files: BTreeSet<(OsString, String)>,
     /// Config files, each with its text.
-    pub configs: BTreeSet<(OsString, String)>,
+    configs: BTreeSet<(OsString, String)>,
     #[serde(skip)]
-    pub nested: Vec<Checkout>,
+    nested: Vec<Checkout>,
 }
 
 impl GitDirSnapshot {
-    /// Covers `top`, the repositories nested in it, and the symlinks in `sandcastle_dir`.
-    pub async fn take(
-        program: &GitProgram,
-        top: &Checkout,
-        sandcastle_dir: Option<PathBuf>,
-    ) -> Result<Self> {
-        let (nested, top) = (nested_repos(program, top).await, top.clone());
+    /// Covers `top`, the repositories nested in it, and the symlinks in `own_dir`.
+    async fn take(git: &GitProgram, top: &Checkout, own_dir: Option<PathBuf>) -> Result<Self> {
+        let (nested, top) = (nested_repos(git, top).await, top.clone());
         blocking(move || {
-            let mut common_dirs: BTreeSet<_> =
-                nested.iter().chain([&top]).map(|checkout| checkout.common_dir.clone()).collect();
+            let all = nested.iter().chain([&top]);
+            let mut common_dirs: BTreeSet<_> = all.map(|it| it.common_dir.clone()).collect();
             common_dirs.extend([module_dirs(&top.common_dir), module_dirs(&top.git_dir)].concat());
             let mut snapshot = Self { nested, ..Self::default() };
             for git_dir in common_dirs.iter().chain([&top.git_dir]) {
@@ -211,13 +197,10 @@ impl GitDirSnapshot {
             }
             for git_dir in &common_dirs {
                 snapshot.add(git_dir.join("commondir"));
-                for hook in list_dir(&git_dir.join("hooks")) {
-                    if hook.extension().is_none_or(|end| end != "sample") {
-                        snapshot.add(hook);
-                    }
-                }
+                let is_live = |hook: &PathBuf| hook.extension().is_none_or(|end| end != "sample");
+                list_dir(&git_dir.join("hooks")).filter(is_live).for_each(|it| snapshot.add(it));
             }
-            if let Some(folder) = sandcastle_dir {
+            if let Some(folder) = own_dir {
                 let paths = list_dir(&folder).chain([folder]);
                 paths.filter(|path| path.is_symlink()).for_each(|link| snapshot.add(link));
             }
@@ -240,14 +223,11 @@ impl GitDirSnapshot {
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
                 let name = entry.file_name();
-                let is_skipped =
-                    folder == git_dir && SKIPPED.iter().any(|skipped| name == *skipped);
-                let is_loose_objects = name.len() == 2 && folder.ends_with("objects");
+                let is_skipped = (folder == git_dir && SKIPPED.iter().any(|it| name == *it))
+                    || (name.len() == 2 && folder.ends_with("objects"));
                 match entry.file_type() {
                     Ok(kind) if kind.is_symlink() => self.add(entry.path()),
-                    Ok(kind) if kind.is_dir() && !is_skipped && !is_loose_objects => {
-                        folders.push(entry.path())
-                    }
+                    Ok(kind) if kind.is_dir() && !is_skipped => folders.push(entry.path()),
                     _ => {}
                 }
             }
@@ -268,8 +248,8 @@ async fn nested_repos(program: &GitProgram, top: &Checkout) -> Vec<Checkout> {
         next += 1;
         // If the index is unreadable, git won't enter its submodules either.
         let entries = untrusted_index(program, &parent).await.unwrap_or_default();
-        let submodules = entries.into_iter().filter(IndexEntry::is_submodule);
-        for nested in submodules.filter_map(|entry| writable(parent.root.join(entry.path))) {
+        let submodules = index::paths(&entries, IndexEntry::is_submodule);
+        for nested in submodules.iter().filter_map(|path| writable(parent.root.join(path))) {
             if !checkouts.contains(&nested) {
                 checkouts.push(nested);
             }

@@ -9,18 +9,16 @@ use crate::state::digest;
 /// Leaves room for a suffix within the 255 bytes that file systems allow.
 const MAX_STEM_BYTES: usize = 200;
 
-/// Lower-cases `text`, and turns each UTF-16 unit that is not a letter, a digit or in `kept`
-/// into a dash.
+/// Like [`dashed`], in lower case.
 pub fn slug(text: &str, kept: &str) -> String {
     dashed(&text.to_lowercase(), kept)
 }
 
-/// Like [`slug`], keeping the case.
+/// Turns each UTF-16 unit that is not a letter, a digit or in `kept` into a dash.
 pub fn dashed(text: &str, kept: &str) -> String {
     let keep = |c: &char| c.is_ascii_alphanumeric() || kept.contains(*c);
-    text.encode_utf16()
-        .map(|unit| char::from_u32(unit.into()).filter(keep).unwrap_or('-'))
-        .collect()
+    let units = text.encode_utf16().map(|unit| char::from_u32(unit.into()));
+    units.map(|unit| unit.filter(keep).unwrap_or('-')).collect()
 }
 
 /// `sandcastle/[<name>/]YYYYMMDD-HHMMSS-<6 hex>`
@@ -34,8 +32,7 @@ pub fn temporary_branch(host: &Host, name: Option<&str>) -> String {
 pub fn is_temporary(branch: &str) -> bool {
     let Some(rest) = branch.strip_prefix("sandcastle/") else { return false };
     let stamp = rest.split_once('/').map(|(_, stamp)| stamp).or(rest.strip_prefix("rescued-"));
-    let is =
-        |part: &str, length, radix| part.len() == length && part.chars().all(|c| c.is_digit(radix));
+    let is = |part: &str, len, radix| part.len() == len && part.chars().all(|c| c.is_digit(radix));
     let parts: Vec<_> = stamp.unwrap_or(rest).split('-').collect();
     matches!(parts[..], [day, time, random] if is(day, 8, 10) && is(time, 6, 10) && is(random, 6, 16))
 }
@@ -78,9 +75,8 @@ pub(super) fn lease_name(root: &Path) -> String {
 pub fn log_file(target: Option<&str>, branch: &str, name: Option<&str>) -> String {
     let safe = |branch: &str| branch.replace(['/', '\\', ':', '*', '?', '"', '<', '>', '|'], "-");
     let name = name.filter(|name| !name.is_empty()).map(|name| slug(name, "_.-"));
-    let parts: Vec<_> =
-        [target.map(safe), Some(safe(branch)), name].into_iter().flatten().collect();
-    format!("{}.log", shortened(parts.join("-")))
+    let parts = [target.map(safe), Some(safe(branch)), name].into_iter().flatten();
+    format!("{}.log", shortened(Vec::from_iter(parts).join("-")))
 }
 
 fn shortened(stem: String) -> String {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checkout::Checkout;
-use super::command::{ConfigEntry, Git, GitConfig, GitError, GitProgram, overrides};
+use super::command::{ConfigEntry, Git, GitConfig, GitError, GitProgram, overrides, quoted};
 use super::query::worktrees;
 use crate::cancel::{self, Cancel};
 use crate::error::{AtPath, Error, ErrorKind, Result};
@@ -39,9 +39,8 @@ pub struct GitIdentity {
 impl GitIdentity {
     /// The git settings that have a value, by their names in the `user` section.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [("name", &self.name), ("email", &self.email)]
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+        let all = [("name", &self.name), ("email", &self.email)];
+        all.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)))
     }
 }
 
@@ -50,16 +49,12 @@ impl Repo {
         let real_dir = dunce::canonicalize(&dir).at("open", &dir)?;
         let program = GitProgram::find(&host, &real_dir)?;
         let checkout = checkout_at(&program, &real_dir).await?;
-        Ok(Arc::new(Self {
-            prefix: real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned(),
-            locks: Locks::new(checkout.state_dir().join("locks")),
-            initial_config: GitConfig::read(&program, &checkout).await?,
-            host,
-            dir,
-            checkout,
-            program,
-            trust_drivers,
-        }))
+        let prefix = real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned();
+        let locks = Locks::new(checkout.state_dir().join("locks"));
+        let initial_config = GitConfig::read(&program, &checkout).await?;
+        let repo =
+            Self { host, dir, prefix, checkout, locks, program, initial_config, trust_drivers };
+        Ok(Arc::new(repo))
     }
 
     /// Git in the user's checkout.
@@ -82,16 +77,12 @@ impl Repo {
 
     pub(super) fn git_with(&self, checkout: &Checkout, config: GitConfig) -> Git {
         let roots = [self.checkout.root.as_path(), &checkout.root, &checkout.common_dir];
-        let may_run = |entry: &ConfigEntry| {
-            self.trust_drivers
-                || (self.initial_config.contains(entry)
-                    && overrides::is_self_contained(
-                        &entry.value,
-                        &roots,
-                        self.program.search_path(),
-                    ))
+        let is_safe = |entry: &ConfigEntry| {
+            self.initial_config.contains(entry)
+                && overrides::is_self_contained(&entry.value, &roots, &self.program.search_path)
         };
-        let program = self.program.pinned(checkout).with_config(overrides::of(&config, may_run));
+        let may_run = |entry: &ConfigEntry| self.trust_drivers || is_safe(entry);
+        let program = self.program.pinned(checkout).with_config(&overrides::of(&config, may_run));
         Git::new(program, checkout.clone(), config)
     }
 
@@ -111,11 +102,6 @@ impl Repo {
     pub(super) fn user_git_file(&self, name: &str) -> PathBuf {
         let xdg = self.host.var("XDG_CONFIG_HOME").map(PathBuf::from);
         xdg.unwrap_or_else(|| self.host.home().join(".config")).join("git").join(name)
-    }
-
-    /// Creates `.sandcastle/<name>`, hidden from the user's `git status`.
-    pub fn sandcastle_dir(&self, name: &str) -> Result<PathBuf> {
-        sandcastle_dir(&self.dir, name)
     }
 
     /// Keeps other runs off `branch`. `holder` is named in their error.
@@ -165,7 +151,7 @@ fn branch_lock_name(branch: &str) -> String {
     format!("branch-{}", digest(branch))
 }
 
-/// Like [`Repo::sandcastle_dir`], in a folder that need not be in a repository.
+/// Creates `.sandcastle/<name>` in `dir`, hidden from the user's `git status`.
 pub fn sandcastle_dir(dir: &Path, name: &str) -> Result<PathBuf> {
     let folder = dir.join(".sandcastle").join(name);
     if folder.is_symlink() {
@@ -184,7 +170,7 @@ async fn checkout_at(program: &GitProgram, dir: &Path) -> Result<Checkout> {
     let listing = program.output(dir, &args).await.and_then(|output| output.text());
     let listing = listing.map_err(|error| explain(dir, error))?;
     let mut paths = listing.lines().filter_map(|line| dunce::canonicalize(dir.join(line)).ok());
-    let (Some(root), Some(git_dir), Some(common_dir)) = (paths.next(), paths.next(), paths.next())
+    let [Some(root), Some(git_dir), Some(common_dir)] = std::array::from_fn(|_| paths.next())
     else {
         return Err(Error::worktree(format!(
             "Cannot work in the repository of {}: its path has a line break or is not UTF-8, or \
@@ -201,7 +187,9 @@ fn explain(dir: &Path, error: Error) -> Error {
     let cause = GitError::of(&error);
     let stderr = cause.map_or("", |cause| &cause.stderr);
     let said = |phrase| stderr.contains(phrase);
-    let (shown, word) = (dir.display(), shell::quote_if_needed(&dir.to_string_lossy()));
+    let foreign = stderr.split_once("dubious ownership in repository at '");
+    let foreign_root = foreign.and_then(|(_, rest)| rest.lines().next()?.strip_suffix('\''));
+    let (shown, word) = (dir.display(), quoted(dir));
     let message = if cause.is_some_and(GitError::is_outside_repository) {
         format!(
             "{shown} is not a git repository, nor inside one. Set cwd to your checkout, or make \
@@ -218,7 +206,7 @@ fn explain(dir: &Path, error: Error) -> Error {
             "{shown} is a bare repository or a git folder, and has no files to work on. Set cwd \
              to a checkout; `git worktree add` makes one from a bare repository."
         )
-    } else if let Some(root) = owned_by_another(stderr) {
+    } else if let Some(root) = foreign_root {
         format!(
             "The repository at {root} belongs to another user, so git won't work in it (\"dubious \
              ownership\"). Run as its owner or, if you trust it: \
@@ -234,9 +222,4 @@ fn explain(dir: &Path, error: Error) -> Error {
         return error.context(ErrorKind::Worktree, format!("Cannot open a repository at {shown}"));
     };
     Error { cause: error.cause, ..Error::worktree(message) }
-}
-
-fn owned_by_another(stderr: &str) -> Option<&str> {
-    let (_, rest) = stderr.split_once("dubious ownership in repository at '")?;
-    rest.lines().next()?.strip_suffix('\'')
 }

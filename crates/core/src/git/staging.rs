@@ -23,7 +23,6 @@ pub const PATHS_PER_COMMAND: usize = 100;
 
 /// An index file that is deleted on drop. The checkout's own index is left alone.
 pub struct TempIndex {
-    /// Git, using this index.
     pub git: Git,
     pub file: PathBuf,
     pub folder: TempDir,
@@ -49,7 +48,6 @@ impl TempIndex {
         ]))
     }
 
-    /// An index that holds `tree`.
     pub async fn of_tree(git: &Git, tree: &str) -> Result<Self> {
         let index = Self::new(git)?;
         // Starting from the real index keeps its timestamps, so git need not read every file.
@@ -147,7 +145,7 @@ pub fn without_lossy_filters(git: &Git) -> Option<Git> {
             entries.extend(off.map(|(key, value)| (format!("filter.{name}.{key}"), value)));
         }
     }
-    (!entries.is_empty()).then(|| git.with_program(|program| program.with_config(entries)))
+    (!entries.is_empty()).then(|| git.with_program(|program| program.with_config(&entries)))
 }
 
 /// `core.fileMode` may be off by choice, or because the file system has no modes.

@@ -38,18 +38,18 @@ pub async fn fast_forward(repo: &Repo, git: &Git, from: &Head, to: &str) -> Resu
     let guarded =
         git.with_config(&[("pull.twohead", OTHER_BRANCH), (&options, "--strategy=resolve")]);
     let merge = ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--", to];
-    run_or_restore(repo, &guarded, &merge, from, to).await?;
+    run_or_restore(repo, &guarded, &merge, &from.commit, to).await?;
 
     // Git writes the files first and then moves whichever branch HEAD names, so a switch or reset
     // in between makes it move the wrong one. Detect that, and undo it.
     let git = git.with_cancel(&Cancel::new());
     let (head, previous) = (git.head().await?, git.resolve("ORIG_HEAD").await?);
     let Some(previous) = previous.filter(|_| head.commit == to) else { return Ok(()) };
-    let is_right_branch = head.branch == from.branch
-        || match &from.branch {
-            Some(branch) => git.tip(branch).await?.is_some_and(|tip| tip == to),
-            None => false,
-        };
+    let is_right_branch = match &from.branch {
+        branch if *branch == head.branch => true,
+        Some(branch) => git.tip(branch).await?.is_some_and(|tip| tip == to),
+        None => false,
+    };
     if is_right_branch && git.contains(&previous, &from.commit).await? {
         return Ok(());
     }
@@ -59,27 +59,21 @@ pub async fn fast_forward(repo: &Repo, git: &Git, from: &Head, to: &str) -> Resu
 }
 
 /// Runs `git switch` with `args`, which lead from `from` to `to`.
-pub async fn switch(repo: &Repo, git: &Git, args: &[&str], from: &Head, to: &str) -> Result<()> {
+pub async fn switch(repo: &Repo, git: &Git, args: &[&str], from: &str, to: &str) -> Result<()> {
     run_or_restore(repo, git, &[&SWITCH, args].concat(), from, to).await
 }
 
-/// Runs `command`, which takes the checkout from `from` to `to`. Git stops halfway if it can't write
+/// Runs a command that takes the checkout from `from` to `to`. Git stops halfway if it can't write
 /// a file or is killed, and the files that it had changed are then restored.
-async fn run_or_restore(
-    repo: &Repo,
-    git: &Git,
-    command: &[&str],
-    from: &Head,
-    to: &str,
-) -> Result<()> {
+async fn run_or_restore(repo: &Repo, git: &Git, args: &[&str], from: &str, to: &str) -> Result<()> {
     // On Ctrl-C too, the files are restored before the process exits.
     let _exit = repo.host.cleanup.delay_exit();
-    let backup = CheckoutBackup::take(repo, git, &from.commit, to).await?;
-    let outcome = match git.run(command).await {
+    let backup = CheckoutBackup::take(repo, git, from, to).await?;
+    let outcome = match git.run(args).await {
         Ok(_) => Ok(()),
         Err(error) => recover(&git.with_cancel(&Cancel::new()), &backup, error).await,
     };
-    backup.discard().await;
+    tokio::fs::remove_dir_all(&backup.folder.path).await.ok();
     outcome
 }
 
@@ -124,15 +118,15 @@ struct BackedUpFile {
 /// Copies of the files that git is about to replace, for undoing a checkout that stops halfway.
 /// Renaming a copy back needs no filter and no free space, either of which may be why git stopped.
 struct CheckoutBackup {
-    pub from: String,
-    pub to: String,
+    from: String,
+    to: String,
     folder: TrashDir,
     files: Vec<Arc<BackedUpFile>>,
     index: FileStamp,
 }
 
 impl CheckoutBackup {
-    pub async fn take(repo: &Repo, git: &Git, from: &str, to: &str) -> Result<Self> {
+    async fn take(repo: &Repo, git: &Git, from: &str, to: &str) -> Result<Self> {
         let (root, diff) = (git.checkout.root.clone(), status::diff_tree(git, &[from, to]).await?);
         let (folder, index) = (TrashDir::new(repo)?, stamp(&git.checkout.git_dir.join("index")));
         let mut backup = Self { from: from.into(), to: to.into(), folder, files: vec![], index };
@@ -154,7 +148,7 @@ impl CheckoutBackup {
     }
 
     /// Undoes git's writes, and leaves alone any file that someone else has written meanwhile.
-    pub async fn restore(&self, git: &Git) -> Result<()> {
+    async fn restore(&self, git: &Git) -> Result<()> {
         let (root, mut changed) = (git.checkout.root.clone(), self.files.clone());
         let (changed, present) = blocking(move || {
             changed.retain(|file| stamp(&file.path) != file.stamp);
@@ -173,10 +167,6 @@ impl CheckoutBackup {
             git.run(&["read-tree", "-m", "-i", &self.to, &self.from]).await?;
         }
         if failures.is_empty() { Ok(()) } else { Err(Error::plain(abbreviated_list(&failures, 3))) }
-    }
-
-    pub async fn discard(self) {
-        blocking(move || Ok(fs::remove_dir_all(&self.folder.path).ok())).await.ok();
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Repo;
 use super::files::list_dir;
 use super::names::lease_name;
+use super::repo::sandcastle_dir;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::process::remove_tree;
@@ -24,7 +25,7 @@ pub struct TrashDir {
 impl TrashDir {
     /// In `.sandcastle/worktrees`, which no sandbox sees.
     pub fn new(repo: &Repo) -> Result<Self> {
-        Self::inside(repo, &dunce::canonicalize(repo.sandcastle_dir("worktrees")?)?)
+        Self::inside(repo, &dunce::canonicalize(sandcastle_dir(&repo.dir, "worktrees")?)?)
     }
 
     pub fn inside(repo: &Repo, folder: &Path) -> Result<Self> {

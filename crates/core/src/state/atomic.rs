@@ -1,6 +1,7 @@
 //! Atomic writes: after a kill or a full disk, a file has either its old content or its new.
 
 use std::fs::{self, File};
+use std::io::ErrorKind::{InvalidInput, Unsupported};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -16,31 +17,24 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// Like [`write`], with content that `fill` writes.
 pub fn write_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    replace(path, NamedTempFile::new_in(path.parent().unwrap_or(path))?, fill)
+    let mut temp = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    fill(temp.as_file_mut())?;
+    Ok(temp.persist(path).map(drop)?)
 }
 
 /// Like [`write`], and survives a power cut too. Writers must hold a lock.
 pub fn write_synced(path: &Path, content: &[u8]) -> Result<()> {
     let write = || {
-        let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(InvalidInput)?;
         // The name is fixed, so that the next write removes a temporary file left by a kill.
         let name = format!("{}.draft", name.display());
         fs::remove_file(dir.join(&name)).ok();
         let temp = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(dir)?;
-        replace(path, temp, |file| file.write_all(content).and_then(|()| file.sync_all()))?;
+        temp.as_file().write_all(content).and_then(|()| temp.as_file().sync_all())?;
+        temp.persist(path)?;
         sync_dir(dir)
     };
     write().at("write", path)
-}
-
-fn replace(
-    path: &Path,
-    mut temp: NamedTempFile,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<()> {
-    fill(temp.as_file_mut())?;
-    temp.persist(path)?;
-    Ok(())
 }
 
 /// Gives `folder` a `.gitignore` that ignores everything, unless it has one with content.
@@ -75,11 +69,7 @@ fn sync_dir(folder: &Path) -> io::Result<()> {
     }
     match File::open(folder)?.sync_all() {
         // Some network file systems can't sync a folder.
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) =>
-        {
-            Ok(())
-        }
+        Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
         synced => synced,
     }
 }

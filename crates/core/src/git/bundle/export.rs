@@ -16,9 +16,6 @@ const SNAPSHOT_REF: &str = "refs/worktree/sandcastle-snapshot";
 /// How many commits a recent history has from before its branches diverged.
 const DEPTH: usize = 100;
 
-/// Bounded, because the tags go on git's command line.
-const MAX_TAGS: usize = 200;
-
 /// Commit ids, by the full names of their refs.
 pub type RefMap = BTreeMap<String, String>;
 
@@ -61,7 +58,9 @@ pub async fn export_bundle(
     if only_recent {
         shallow += &recent_boundary(&git, tips.first().unwrap_or(&"HEAD")).await?;
         let git = cut_at(&git, &shallow, bundle)?;
-        let tags = recent_tags(&git).await?;
+        // The newest tags let `git describe` work. Only 200, since they go on git's command line.
+        let list = ["for-each-ref", "--format=%(refname)", "--merged=HEAD", "--sort=-creatordate"];
+        let tags = git.run(&[&list[..], &["--count=200", "refs/tags"]].concat()).await?;
         write_bundle(&git, bundle, &state, &tips, &Vec::from_iter(tags.lines()), cancel).await?;
     } else {
         write_bundle(&git, bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
@@ -114,9 +113,8 @@ pub async fn export_tips(
 pub async fn other_refs(worktree: &Worktree) -> Result<RefMap> {
     // The starred fields describe the object that an annotated tag points at.
     let format = "--format=%(refname) %(*objecttype) %(*objectname) %(objecttype) %(objectname)";
-    let listing =
-        worktree.git().await?.run(&["for-each-ref", format, "refs/heads", "refs/tags"]).await?;
-    let own = format!("refs/heads/{}", worktree.branch);
+    let (git, own) = (worktree.git().await?, format!("refs/heads/{}", worktree.branch));
+    let listing = git.run(&["for-each-ref", format, "refs/heads", "refs/tags"]).await?;
     let commit = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [name, "commit", id, ..] if name != own => Some((name.into(), id.into())),
         _ => None,
@@ -146,21 +144,13 @@ async fn write_bundle(
     git.run(&["update-ref", "-d", SNAPSHOT_REF]).await.and(bundled).map(drop)
 }
 
-/// The newest tags that HEAD reaches, one per line, so that `git describe` works.
-async fn recent_tags(git: &Git) -> Result<String> {
-    let count = format!("--count={MAX_TAGS}");
-    let list = ["for-each-ref", "--format=%(refname)", "--merged=HEAD", "--sort=-creatordate"];
-    git.run(&[&list[..], &[&count, "refs/tags"]].concat()).await
-}
-
 /// The boundary of the recent history of HEAD and `other`.
 async fn recent_boundary(git: &Git, other: &str) -> Result<String> {
     let base = git.run_optional(&["merge-base", "HEAD", other]).await?;
     let floor = format!("{}~{DEPTH}", base.as_deref().unwrap_or("HEAD"));
     let Some(floor) = git.rev_parse(&floor).await? else { return Ok(String::new()) };
-    let listing =
-        git.run(&["rev-list", "--boundary", "HEAD", other, "--not", &floor, "--"]).await?;
-    Ok(listing.lines().filter_map(|line| Some(format!("{}\n", line.strip_prefix('-')?))).collect())
+    let walk = git.run(&["rev-list", "--boundary", "HEAD", other, "--not", &floor, "--"]).await?;
+    Ok(walk.lines().filter_map(|line| Some(format!("{}\n", line.strip_prefix('-')?))).collect())
 }
 
 /// The boundary of the user's own clone. Empty unless it is shallow.
@@ -171,9 +161,8 @@ fn own_boundary(git: &Git) -> String {
 /// The parents of `boundary`, if it hides history that any of `tips` shares with HEAD.
 async fn needed_parents(git: &Git, tips: &[&str], boundary: &str, bundle: &Path) -> Result<String> {
     let count = [&["rev-list", "--count"], tips, &["^HEAD", "--"]].concat();
-    if boundary.is_empty()
-        || git.run(&count).await? == cut_at(git, boundary, bundle)?.run(&count).await?
-    {
+    let cut = cut_at(git, boundary, bundle)?;
+    if boundary.is_empty() || git.run(&count).await? == cut.run(&count).await? {
         return Ok(String::new());
     }
     let mut args = vec!["rev-parse".to_owned()];

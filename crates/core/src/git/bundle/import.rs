@@ -10,12 +10,11 @@ use super::vetting;
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::Reporter;
-use crate::git::command::records;
-use crate::git::merge::merge_tree::merge_commit;
+use crate::git::command::{quoted, records};
+use crate::git::merge::merge_tree::merge;
 use crate::git::rescue::{rescue, rescue_branch_name};
 use crate::git::staging::{TempIndex, update_index};
 use crate::git::{Git, Worktree};
-use crate::process::shell;
 
 /// What a sandbox claims that its bundle holds.
 pub struct SyncManifest {
@@ -76,8 +75,7 @@ pub async fn apply_bundle(
     git.run(&["branch", &commits, &manifest.state.commit]).await?;
     git.run(&["branch", &uncommitted, &manifest.snapshot]).await?;
     let folder = worktree.path.with_file_name(commits.replace('/', "-"));
-    let [repo, folder] =
-        [&repo.dir, &folder].map(|path| shell::quote_if_needed(&path.to_string_lossy()));
+    let (repo, folder) = (quoted(&repo.dir), quoted(&folder));
     error.message += &format!(
         "\n\nIts commits are saved on branch '{commits}', and its uncommitted work on '{uncommitted}'. \
          Review them, then to get both as the sandbox had them:\n  \
@@ -87,15 +85,10 @@ pub async fn apply_bundle(
     Err(error)
 }
 
-async fn apply(
-    Worktree { repo, branch, .. }: &Worktree,
-    git: &Git,
-    base: &WorktreeState,
-    manifest: &SyncManifest,
-) -> Result<()> {
-    let new = &manifest.state;
+async fn apply(to: &Worktree, git: &Git, base: &WorktreeState, sent: &SyncManifest) -> Result<()> {
+    let (Worktree { repo, branch, .. }, new) = (to, &sent.state);
     vetting::check(git, base, new).await?;
-    if !manifest.is_on_branch && !git.contains(&new.commit, &base.commit).await? {
+    if !sent.is_on_branch && !git.contains(&new.commit, &base.commit).await? {
         return Err(Error::plain(format!("the agent left '{branch}' for unrelated commits")));
     }
     let head = git.head().await?;
@@ -108,7 +101,7 @@ async fn apply(
         head.commit.clone()
     } else {
         let message = format!("Merge the sandbox's commits into {branch}");
-        merge_commit(repo, git, &head.commit, &new.commit, &message).await?
+        merge(repo, git, [&head.commit, &new.commit], &message).await?
     };
     // This changes only what the sandbox changed, and fails if the host changed the same file.
     let index = TempIndex::of_files(git, &base.tree).await?;

@@ -13,6 +13,8 @@ use crate::git::query::index::SYMLINK_MODE;
 /// As many symlinks as Linux follows in one path.
 const MAX_HOPS: usize = 40;
 
+type LinkTargets = BTreeMap<String, String>;
+
 /// A path that is added or changed.
 #[derive(Debug, PartialEq)]
 struct IncomingChange<'a> {
@@ -51,17 +53,13 @@ pub async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) -> Resu
 async fn check_paths(git: &Git, tree: &str, changes: &[&IncomingChange<'_>]) -> Result<()> {
     let new_links = changes.iter().filter(|change| change.mode == SYMLINK_MODE);
     let mut objects: BTreeSet<_> = new_links.map(|change| change.object).collect();
-    let listing = match objects.is_empty() {
-        true => String::new(),
-        false => git.run(&["ls-tree", "-r", "-z", tree]).await?,
-    };
-    let in_tree =
-        listing.split('\0').filter_map(|it| it.strip_prefix("120000 blob ")?.split_once('\t'));
-    let in_tree: Vec<_> = in_tree.collect();
+    let list = ["ls-tree", "-r", "-z", tree];
+    let listing = if objects.is_empty() { String::new() } else { git.run(&list).await? };
+    let in_tree = listing.split('\0').filter_map(|entry| entry.strip_prefix("120000 blob "));
+    let in_tree: Vec<_> = in_tree.filter_map(|entry| entry.split_once('\t')).collect();
     objects.extend(in_tree.iter().map(|(object, _)| object));
     let targets = read_blobs(git, objects).await?;
-    let links =
-        in_tree.iter().map(|(object, path)| ((*path).into(), targets[object].clone())).collect();
+    let links = in_tree.iter().map(|&(id, path)| (path.into(), targets[id].clone())).collect();
     for IncomingChange { path, mode, object } in changes {
         if let Some(reason) = path_problem(path) {
             return Err(refusal(path, reason));
@@ -109,11 +107,8 @@ fn changes(raw: &str) -> Vec<IncomingChange<'_>> {
     let changes = entries.filter_map(|(header, path)| {
         let parents = header.matches(':').count();
         let words: Vec<_> = header.split(' ').collect();
-        Some(IncomingChange {
-            path,
-            mode: words.get(parents)?,
-            object: words.get(2 * parents + 1)?,
-        })
+        let (mode, object) = (words.get(parents)?, words.get(2 * parents + 1)?);
+        Some(IncomingChange { path, mode, object })
     });
     changes.filter(|change| change.mode != "000000").collect()
 }
@@ -142,11 +137,7 @@ fn path_problem(path: &str) -> Option<&'static str> {
 }
 
 /// Follows `target` from the symlink at `path`, through the other `links`.
-fn link_problem(
-    path: &str,
-    target: &str,
-    links: &BTreeMap<String, String>,
-) -> Option<&'static str> {
+fn link_problem(path: &str, target: &str, links: &LinkTargets) -> Option<&'static str> {
     let mut here: Vec<_> = path.split('/').collect();
     here.pop();
     let mut ahead = Vec::new();
@@ -164,8 +155,8 @@ fn link_problem(
                 ".." => return Some("leads out of the worktree"),
                 segment if is_git(segment) => return Some("leads into .git"),
                 segment => {
-                    next_link =
-                        links.get(&[&here[..], &[segment]].concat().join("/")).map(String::as_str);
+                    let path = [&here[..], &[segment]].concat().join("/");
+                    next_link = links.get(&path).map(String::as_str);
                     here.extend(next_link.is_none().then_some(segment));
                 }
             }

@@ -26,30 +26,26 @@ pub enum KeepReason {
 /// Whether the worktree certainly holds no work.
 pub async fn is_clean(repo: &Repo, checkout: &Checkout) -> bool {
     let Ok(changes) = scan(repo, checkout).await else { return false };
-    matches!(find_work(repo, checkout, &changes).await, Ok(None))
+    matches!(find_work(repo, &changes).await, Ok(None))
 }
 
 pub async fn keep_reason(repo: &Repo, checkout: &Checkout) -> Result<Option<KeepReason>> {
-    keep_reason_given(repo, checkout, &scan(repo, checkout).await?).await
+    keep_reason_given(repo, &scan(repo, checkout).await?).await
 }
 
-pub async fn keep_reason_given(
-    repo: &Repo,
-    checkout: &Checkout,
-    changes: &Changes,
-) -> Result<Option<KeepReason>> {
-    match checkout.inner_worktree() {
+pub async fn keep_reason_given(repo: &Repo, changes: &Changes) -> Result<Option<KeepReason>> {
+    match changes.top.inner_worktree() {
         Some(inner) => other(format!("it holds another worktree, {}", inner.display())),
-        None => find_work(repo, checkout, changes).await,
+        None => find_work(repo, changes).await,
     }
 }
 
-async fn find_work(repo: &Repo, top: &Checkout, changes: &Changes) -> Result<Option<KeepReason>> {
-    let checkouts = || std::iter::once(top).chain(&changes.submodules);
+async fn find_work(repo: &Repo, changes: &Changes) -> Result<Option<KeepReason>> {
+    let checkouts = || std::iter::once(&changes.top).chain(&changes.submodules);
     if let Some(operation) = checkouts().find_map(Checkout::unfinished_operation) {
         return other(format!("it has an unfinished {operation}"));
     }
-    if top.git_dir.join("locked").exists() {
+    if changes.top.git_dir.join("locked").exists() {
         return other("it is locked with `git worktree lock`".into());
     }
     let git_dirs: Vec<_> = checkouts().map(|checkout| checkout.git_dir.clone()).collect();
@@ -65,7 +61,7 @@ async fn find_work(repo: &Repo, top: &Checkout, changes: &Changes) -> Result<Opt
             return other(format!("{} has commits that exist only there", bare.root.display()));
         }
     }
-    let work = uncommitted_work(top, changes).await?;
+    let work = uncommitted_work(changes).await?;
     if work.iter().any(|change| change.state != ChangeState::Hidden) {
         return Ok(Some(KeepReason::Uncommitted));
     }
@@ -75,9 +71,8 @@ async fn find_work(repo: &Repo, top: &Checkout, changes: &Changes) -> Result<Opt
 }
 
 /// The changes that count as work: neither ignored, nor as set-up left them.
-pub async fn uncommitted_work(checkout: &Checkout, changes: &Changes) -> Result<Vec<Change>> {
-    let unignored = changes.all.iter().filter(|change| change.state != ChangeState::Ignored);
-    Ok(setup_record::partition(checkout, unignored.cloned().collect()).await?.1)
+pub async fn uncommitted_work(changes: &Changes) -> Result<Vec<Change>> {
+    Ok(setup_record::partition(changes, |state| state != ChangeState::Ignored).await?.1)
 }
 
 fn other(reason: String) -> Result<Option<KeepReason>> {

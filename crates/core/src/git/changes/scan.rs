@@ -3,6 +3,7 @@
 //! This asks git, not libgit2: the two disagree on ignore rules, and the answer deletes files.
 
 use std::collections::HashSet;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -12,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::git::command::{nul_terminated, records};
 use crate::git::files::{is_empty_dir, is_same, metadata};
 use crate::git::query::index::{self, IndexEntry};
-use crate::git::query::status::{STATUS, StatusEntry};
+use crate::git::query::status::{self, StatusEntry};
 use crate::git::staging::{TempIndex, can_check_modes, without_lossy_filters};
 use crate::git::{Checkout, Git, Repo};
 use crate::process::os;
@@ -36,8 +37,8 @@ pub struct Change {
     pub state: ChangeState,
 }
 
-#[derive(Default)]
 pub struct Changes {
+    pub top: Checkout,
     pub all: Vec<Change>,
     /// The submodules that are checked out, at any depth.
     pub submodules: Vec<Checkout>,
@@ -45,7 +46,8 @@ pub struct Changes {
 
 /// Fails if any part of the checkout can't be read, since that part may hold anything.
 pub async fn scan(repo: &Repo, checkout: &Checkout) -> Result<Changes> {
-    let (mut found, mut pending) = (Changes::default(), vec![checkout.clone()]);
+    let mut found = Changes { top: checkout.clone(), all: Vec::new(), submodules: Vec::new() };
+    let mut pending = vec![checkout.clone()];
     while let Some(next) = pending.pop() {
         let prefix = next.root.strip_prefix(&checkout.root).unwrap_or(Path::new(""));
         let (mut changes, submodules) = Box::pin(scan_one(&repo.git_in(&next).await?)).await?;
@@ -73,8 +75,7 @@ pub async fn scan(repo: &Repo, checkout: &Checkout) -> Result<Changes> {
 async fn scan_one(git: &Git) -> Result<(Vec<Change>, Vec<PathBuf>)> {
     let unlisted = async {
         let entries = index::entries(git, &[]).await?;
-        let submodules = entries.iter().filter(|entry| entry.is_submodule());
-        let submodules: Vec<_> = submodules.map(|entry| entry.path.clone()).collect();
+        let submodules = index::paths(&entries, IndexEntry::is_submodule);
         Ok((hidden_edits(git, entries).await?, submodules))
     };
     let (mut changes, (hidden, submodules)) = tokio::try_join!(uncached_status(git), unlisted)?;
@@ -87,7 +88,7 @@ async fn scan_one(git: &Git) -> Result<(Vec<Change>, Vec<PathBuf>)> {
 async fn uncached_status(git: &Git) -> Result<Vec<Change>> {
     let no_caches = ["-c", "core.fsmonitor=false", "-c", "core.untrackedCache=false"];
     // Git would enter a submodule with that submodule's own, untrusted configuration.
-    let args = [&no_caches[..], &STATUS, &["--ignore-submodules=dirty"]].concat();
+    let args = [&no_caches[..], &status::args("--ignore-submodules=dirty")].concat();
     let output = git.output(&args, None).await?;
     // Git only warns of an unreadable folder, and exits with 0.
     if let Some(line) = output.stderr.lines().find(|it| it.contains("could not open directory")) {
@@ -112,18 +113,9 @@ impl From<StatusEntry> for Change {
 /// The edits to tracked files that `git status` doesn't list. Reading every file would be slow, so
 /// the few that git may be wrong about are compared through an index without flags or timestamps.
 async fn hidden_edits(git: &Git, entries: Vec<IndexEntry>) -> Result<Vec<PathBuf>> {
-    let root = git.checkout.root.clone();
-    let (checks_modes, is_sparse) = (can_check_modes(git), git.config.is_sparse());
-    let suspects = blocking(move || {
-        let mut suspects = Vec::new();
-        for entry in entries {
-            if is_suspect(&root, &entry, checks_modes, is_sparse)? {
-                suspects.push(entry);
-            }
-        }
-        Ok(suspects)
-    });
-    let (suspects, mut edited) = (suspects.await?, Box::pin(filtered_edits(git)).await?);
+    let owned = git.clone();
+    let suspects = blocking(move || suspects(&owned, entries)).await?;
+    let mut edited = Box::pin(filtered_edits(git)).await?;
     if !suspects.is_empty() {
         edited.extend(modified(&TempIndex::of_entries(git, &suspects).await?.git).await?);
     }
@@ -157,18 +149,19 @@ async fn modified(git: &Git) -> Result<Vec<PathBuf>> {
     Ok(records(&listing).map(|name| name.to_path_lossy().into()).collect())
 }
 
-/// Whether `git status` could take the file for unchanged when it has changed.
-fn is_suspect(
-    root: &Path,
-    entry: &IndexEntry,
-    checks_modes: bool,
-    is_sparse: bool,
-) -> Result<bool> {
-    let Some(found) = metadata(&root.join(&entry.path))? else {
-        return Ok(entry.is_flagged() && !(is_sparse && entry.skips_worktree()));
-    };
-    let has_other_mode = || (os::mode(&found) & 0o100 != 0) != (entry.mode == "100755");
-    Ok(entry.is_flagged()
-        || (!found.is_dir() && os::may_be_backdated(&found))
-        || (checks_modes && found.is_file() && has_other_mode()))
+/// The entries that `git status` could take for unchanged when they have changed. Blocks.
+fn suspects(git: &Git, entries: Vec<IndexEntry>) -> Result<Vec<IndexEntry>> {
+    let (checks_modes, is_sparse) = (can_check_modes(git), git.config.is_sparse());
+    let mut suspects = Vec::new();
+    for entry in entries {
+        let is_other_mode = |it: &Metadata| (os::mode(it) & 0o100 != 0) != (entry.mode == "100755");
+        let is_suspect = match &metadata(&git.checkout.root.join(&entry.path))? {
+            None => entry.is_flagged() && !(is_sparse && entry.skips_worktree()),
+            Some(found) if !found.is_dir() && os::may_be_backdated(found) => true,
+            Some(found) if checks_modes && found.is_file() && is_other_mode(found) => true,
+            Some(_) => entry.is_flagged(),
+        };
+        suspects.extend(is_suspect.then_some(entry));
+    }
+    Ok(suspects)
 }

@@ -10,12 +10,14 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::scan::{Change, ChangeState};
+use super::scan::{Change, ChangeState, Changes};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::git::Checkout;
 use crate::git::files::{fingerprint, is_older_than};
 use crate::state::{atomic, digest, read_text};
+
+type Partition = (Vec<Change>, Vec<Change>);
 
 /// Both maps are keyed by a digest of the path, which need not be UTF-8.
 #[derive(Default, Serialize, Deserialize)]
@@ -50,15 +52,13 @@ fn key(path: &Path) -> String {
     digest(path.as_os_str().as_encoded_bytes())[..32].to_owned()
 }
 
-/// Splits `changes` into those that are as set-up left them, and the rest.
-pub async fn partition(
-    checkout: &Checkout,
-    changes: Vec<Change>,
-) -> Result<(Vec<Change>, Vec<Change>)> {
+/// Splits the changes in the `wanted` states into those that are as set-up left them, and the rest.
+pub async fn partition(changes: &Changes, wanted: fn(ChangeState) -> bool) -> Result<Partition> {
+    let checkout = changes.top.clone();
+    let changes: Vec<_> = changes.all.iter().filter(|it| wanted(it.state)).cloned().collect();
     if changes.is_empty() {
-        return Ok(Default::default());
+        return Ok(Partition::default());
     }
-    let checkout = checkout.clone();
     blocking(move || {
         let record = SetupRecord::read(&checkout);
         Ok(changes.into_iter().partition(|change| record.matches(&checkout.root, change)))

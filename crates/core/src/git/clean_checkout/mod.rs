@@ -12,18 +12,18 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 
 use self::set_aside::{IndexFlags, Spared, Stash, UntrackedFolders, discard_untracked};
-use super::command::records;
+use super::command::{git_in, records};
 use super::files::{has_no_symlink_parent, is_empty_dir};
-use super::query::index::{self, SUBMODULE_MODE};
+use super::query::index::{self, IndexEntry, SUBMODULE_MODE};
 use super::query::status;
 use super::rescue::{save_stash, saved_notice};
-use super::switch::SWITCH;
-use super::worktree::submodules::switch_submodule;
+use super::switch::{SWITCH, switch};
+use super::worktree::submodules::fetch_if_missing;
 use super::{Checkout, Git, Head, Worktree, names};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::events::{Level, Reporter, abbreviated_list};
-use crate::process::{CleanupGuard, os, shell};
+use crate::process::{CleanupGuard, os};
 
 /// Overrides for the settings that could make `git status` miss an edit.
 const STRICT_STATUS: [(&str, &str); 4] = [
@@ -65,12 +65,8 @@ impl CleanedRepo {
     }
 
     fn stash_notice(&self, branch: &str) -> String {
-        let git = match self.prefix.as_os_str().is_empty() {
-            true => "git".into(),
-            false => {
-                format!("git -C {}", shell::quote_if_needed(&self.checkout.root.to_string_lossy()))
-            }
-        };
+        let is_submodule = !self.prefix.as_os_str().is_empty();
+        let git = git_in(is_submodule.then_some(&*self.checkout.root));
         saved_notice("Uncommitted changes that were set aside for the check", branch, &git)
     }
 }
@@ -79,21 +75,19 @@ impl<'a> CleanCheckout<'a> {
     /// `since` is when the agent began.
     pub fn new(worktree: &'a Worktree, report: &'a Reporter, since: SystemTime) -> Self {
         let root = &worktree.checkout.root;
-        let holding_dir =
-            root.with_file_name(format!(".aside-{}", names::stamp(&worktree.repo.host)));
-        let folders = Arc::new(UntrackedFolders::new(holding_dir, root.clone(), since));
+        let name = format!(".aside-{}", names::stamp(&worktree.repo.host));
+        let folders = UntrackedFolders::new(root.with_file_name(name), root.clone(), since).into();
         Self { worktree, report, repos: Vec::new(), folders, exit_notices: Vec::new() }
     }
 
     /// Moves the branch from `from` to `to`, and leaves only that commit's files. Returns false if
     /// the worktree is at neither. [`Self::restore`] must follow, even after an error.
     pub async fn check_out(&mut self, from: &str, to: &str, spared: Spared) -> Result<bool> {
-        let worktree = self.worktree;
-        self.stash(worktree.checkout.clone(), spared).await?;
+        self.stash(self.worktree.checkout.clone(), spared).await?;
         if from != to {
             self.remove_blocking_files(from, to).await?;
         }
-        if !worktree.move_branch(from, to).await? {
+        if !self.worktree.move_branch(from, to).await? {
             return Ok(false);
         }
         self.clean_folders(0, from, to).await?;
@@ -174,12 +168,11 @@ impl<'a> CleanCheckout<'a> {
     async fn stash(&mut self, checkout: Checkout, spared: Spared) -> Result<()> {
         let git = self.git(&checkout).await?;
         let entries = index::entries(&git, &[]).await?;
-        let submodules = entries.iter().filter(|entry| entry.is_submodule());
         let (at, root) = (self.repos.len(), &checkout.root);
         self.repos.push(CleanedRepo {
             prefix: root.strip_prefix(&self.worktree.checkout.root).unwrap_or(root).into(),
             flags: IndexFlags::clear(&git, &entries, self.is_sparse()).await?,
-            submodules: submodules.map(|entry| entry.path.clone()).collect(),
+            submodules: index::paths(&entries, IndexEntry::is_submodule),
             checkout,
             spared,
             stashed: None,
@@ -189,9 +182,7 @@ impl<'a> CleanCheckout<'a> {
         // The ignore rules may be about to change, and these must not then pass for the check's.
         let (status, spared) = (status::read(&git).await?, &mut self.repos[at].spared);
         spared.extend(status.iter().filter(|it| it.is_ignored()).map(|it| it.path.clone()));
-        let Some(changes) = Stash::of(&git, &status, spared).await? else {
-            return Ok(());
-        };
+        let Some(changes) = Stash::of(&git, &status, spared).await? else { return Ok(()) };
         let branch = save_stash(&self.worktree.repo, &git, &changes.commit).await?;
         let action = format!("Setting aside on branch '{branch}', for the check");
         self.report_paths(action, &self.repos[at].paths_of(&changes));
@@ -209,8 +200,7 @@ impl<'a> CleanCheckout<'a> {
         if incoming.is_empty() {
             return Ok(());
         }
-        let paths =
-            status::blocking_files(&git.checkout.root, &incoming, &status::read(&git).await?);
+        let paths = status::blocking_files(&git, &incoming, &status::read(&git).await?);
         if !paths.is_empty() {
             let commit = discard_untracked(&git, &paths).await?;
             let action = format!("Replacing untracked files, which commit {commit} holds");
@@ -226,8 +216,7 @@ impl<'a> CleanCheckout<'a> {
         let (git, submodules) = (self.git(checkout).await?, submodules.clone());
         let others = ["ls-files", "-z", "--others", "--directory", "--exclude-standard"];
         let others = git.run_bytes(&others).await?;
-        let (folders, root, spared) =
-            (Arc::clone(&self.folders), checkout.root.clone(), spared.clone());
+        let (folders, root, spared) = (self.folders.clone(), checkout.root.clone(), spared.clone());
         blocking(move || {
             let mut untracked = records(&others).filter_map(|path| path.strip_suffix(b"/"));
             untracked.try_for_each(|folder| folders.hide(&root, &folder.to_path_lossy(), &spared))
@@ -268,9 +257,8 @@ impl<'a> CleanCheckout<'a> {
             }
             return Ok(());
         };
-        let spared =
-            spared.iter().filter_map(|it| Some(it.strip_prefix(path).ok()?.into())).collect();
-        let at = self.repos.len();
+        let inside = spared.iter().filter_map(|it| it.strip_prefix(path).ok());
+        let (at, spared) = (self.repos.len(), inside.map(Path::to_owned).collect());
         self.stash(nested.clone(), spared).await?;
         let submodule = self.git(&nested).await?;
         let head = submodule.head().await?;
@@ -280,7 +268,8 @@ impl<'a> CleanCheckout<'a> {
             }
             let repo = &self.worktree.repo;
             let user_copy = repo.checkout.root.join(&self.repos[at].prefix);
-            switch_submodule(repo, &submodule, &head, &commit, &user_copy).await?;
+            fetch_if_missing(&submodule, &commit, &user_copy).await?;
+            switch(repo, &submodule, &["--detach", &commit], &head.commit, &commit).await?;
         }
         self.clean_folders(at, &head.commit, &commit).await
     }
@@ -299,8 +288,7 @@ impl<'a> CleanCheckout<'a> {
         }
         if let Some((changes, branch)) = &repo.stashed {
             changes.apply(&self.worktree.repo, &git).await?;
-            let reference = format!("refs/heads/{branch}");
-            git.run(&["update-ref", "--no-deref", "-d", &reference, &changes.commit]).await?;
+            git.delete_branch(branch, &changes.commit).await?;
         }
         repo.flags.restore(&git).await
     }

@@ -1,4 +1,4 @@
-//! Takes uncommitted changes, index flags and untracked folders out of a checkout, and back in.
+//! Sets aside uncommitted changes, index flags and untracked folders, and restores them.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::git::command::{nul_terminated, records};
 use crate::git::files::{has_no_symlink_parent, list_dir, remove_empty_parents};
-use crate::git::merge::merge_tree::cherry_pick_tree;
+use crate::git::merge::merge_tree::cherry_pick;
 use crate::git::query::index::{self, IndexEntry};
 use crate::git::query::status::{self, StatusEntry};
 use crate::git::staging::{TempIndex, commit_snapshot, update_index};
@@ -60,32 +60,28 @@ impl Stash {
     pub async fn remove(&self, git: &Git, spared: &Spared) -> Result<()> {
         swap_files(git, &self.filtered_tree, "HEAD").await?;
         git.run(&["reset", "--quiet", "--", "."]).await?;
-        match status::read(git).await?.iter().find(|change| is_stashable(change, spared)) {
-            Some(StatusEntry { path, .. }) => Err(Error::worktree(format!(
-                "Cannot set aside the uncommitted change to {}. Commit it, or have git ignore it.",
-                path.display()
-            ))),
-            None => Ok(()),
-        }
+        let status = status::read(git).await?;
+        let Some(left) = status.iter().find(|it| is_stashable(it, spared)) else { return Ok(()) };
+        Err(Error::worktree(format!(
+            "Cannot set aside the uncommitted change to {}. Commit it, or have git ignore it.",
+            left.path.display()
+        )))
     }
 
     /// Applies the changes to the files and the index, even if HEAD has moved since.
-    ///
     /// Fails if git now ignores any of the files, since it would not keep the worktree from removal.
     pub async fn apply(&self, repo: &Repo, git: &Git) -> Result<()> {
         let Self { commit, base, files, .. } = self;
         let head = git.head().await?.commit;
         let tree = git.tree_of(&head).await?;
-        swap_files(git, &head, &cherry_pick_tree(repo, git, &tree, base, commit).await?).await?;
-        let staged = cherry_pick_tree(repo, git, &tree, base, &format!("{commit}^2")).await?;
+        swap_files(git, &head, &cherry_pick(repo, git, &tree, [base, commit]).await?).await?;
+        let staged = cherry_pick(repo, git, &tree, [base, &format!("{commit}^2")]).await?;
         git.run(&["reset", "--quiet", &staged, "--", "."]).await?;
         // Without `./`, a leading colon would be pathspec magic.
         let paths = nul_terminated(files.iter().map(|path| Path::new("./").join(path)));
         let ignored = git.output(&["check-ignore", "-z", "--stdin"], Some(paths)).await?;
-        match records(&ignored.stdout).next() {
-            Some(path) => Err(Error::worktree(format!("Git now ignores {}", path.as_bstr()))),
-            None => Ok(()),
-        }
+        let Some(path) = records(&ignored.stdout).next() else { return Ok(()) };
+        Err(Error::worktree(format!("Git now ignores {}", path.as_bstr())))
     }
 }
 
@@ -126,7 +122,6 @@ fn grant_access(root: &Path, path: &Path) {
 }
 
 /// The files whose `--assume-unchanged` or `--skip-worktree`, which hide edits, was cleared.
-#[derive(Default)]
 pub struct IndexFlags {
     assumed: Vec<PathBuf>,
     skipped: Vec<PathBuf>,
@@ -135,19 +130,13 @@ pub struct IndexFlags {
 impl IndexFlags {
     /// In a sparse checkout, an absent file keeps its flag.
     pub async fn clear(git: &Git, entries: &[IndexEntry], is_sparse: bool) -> Result<Self> {
-        let mut flags = Self::default();
-        for entry in entries {
-            let exists = || git.checkout.root.join(&entry.path).symlink_metadata().is_ok();
-            if entry.is_assumed_unchanged() {
-                flags.assumed.push(entry.path.clone());
-            }
-            if entry.skips_worktree() && (!is_sparse || exists()) {
-                flags.skipped.push(entry.path.clone());
-            }
-        }
-        update_index(git, &["--no-assume-unchanged"], &flags.assumed).await?;
-        update_index(git, &["--no-skip-worktree"], &flags.skipped).await?;
-        Ok(flags)
+        let exists = |path: &Path| git.checkout.root.join(path).symlink_metadata().is_ok();
+        let is_skipped = |it: &IndexEntry| it.skips_worktree() && (!is_sparse || exists(&it.path));
+        let assumed = index::paths(entries, IndexEntry::is_assumed_unchanged);
+        let skipped = index::paths(entries, is_skipped);
+        update_index(git, &["--no-assume-unchanged"], &assumed).await?;
+        update_index(git, &["--no-skip-worktree"], &skipped).await?;
+        Ok(Self { assumed, skipped })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -161,13 +150,11 @@ impl IndexFlags {
         }
         let entries = index::entries(git, &[]).await?;
         let tracked: HashSet<_> = entries.into_iter().map(|entry| entry.path).collect();
-        for (flag, paths) in
-            [("--assume-unchanged", &self.assumed), ("--skip-worktree", &self.skipped)]
-        {
-            let paths: Vec<_> = paths.iter().filter(|path| tracked.contains(*path)).collect();
-            update_index(git, &[flag], &paths).await?;
-        }
-        Ok(())
+        let (mut assumed, mut skipped) = (self.assumed.clone(), self.skipped.clone());
+        assumed.retain(|path| tracked.contains(path));
+        skipped.retain(|path| tracked.contains(path));
+        update_index(git, &["--assume-unchanged"], &assumed).await?;
+        update_index(git, &["--skip-worktree"], &skipped).await
     }
 }
 

@@ -76,10 +76,8 @@ impl GitConfig {
 
     /// The paths that the repository's own configuration includes, as they are written.
     pub fn includes(&self) -> impl Iterator<Item = &str> {
-        let is_include = |entry: &&ConfigEntry| {
-            entry.from_repo && matches!(split_key(&entry.key), ("include" | "includeif", _, "path"))
-        };
-        self.entries().filter(is_include).map(|entry| entry.value.as_str())
+        let is_include = |key| matches!(split_key(key), ("include" | "includeif", _, "path"));
+        self.entries().filter(move |it| it.from_repo && is_include(&it.key)).map(|it| &*it.value)
     }
 
     /// The entries that make any git command run a program or load more configuration.

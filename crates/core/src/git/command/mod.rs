@@ -5,6 +5,7 @@ pub mod overrides;
 mod program;
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use self::program::GitOutput;
 use super::checkout::Checkout;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::process::Detach;
+use crate::process::{Detach, shell};
 
 pub use self::config::{ConfigEntry, GitConfig, split_key};
 pub use self::program::{GitError, GitProgram, git_version, nul_terminated, records};
@@ -32,11 +33,15 @@ pub struct Git {
     pub(crate) libgit2: Arc<Mutex<Option<git2::Repository>>>,
     /// Kills the running command at once.
     pub(crate) cancel: Cancel,
+    pub(crate) signs_commits: bool,
+    detach: Detach,
 }
 
 impl Git {
     pub(crate) fn new(program: GitProgram, checkout: Checkout, config: GitConfig) -> Self {
-        Self { program, checkout, config, libgit2: Arc::default(), cancel: Cancel::new() }
+        let signs_commits = config.flag("commit.gpgsign") == Some(true);
+        let (libgit2, cancel) = Default::default();
+        Self { program, checkout, config, libgit2, cancel, signs_commits, detach: Detach::Group }
     }
 
     pub(crate) fn with_program(&self, adjust: impl FnOnce(GitProgram) -> GitProgram) -> Self {
@@ -49,7 +54,7 @@ impl Git {
     }
 
     pub(crate) fn with_config(&self, entries: &[(&str, &str)]) -> Self {
-        self.with_program(|program| program.with_config(entries.iter().copied()))
+        self.with_program(|program| program.with_config(entries))
     }
 
     pub(crate) fn with_cancel(&self, cancel: &Cancel) -> Self {
@@ -89,12 +94,12 @@ impl Git {
 
     /// Runs without a terminal, for a slow command that is safe to kill and must not prompt.
     pub(crate) async fn run_detached(&self, args: &[&str], cancel: &Cancel) -> Result<String> {
-        self.spawn(args, None, Detach::Session, cancel).await?.text()
+        Self { detach: Detach::Session, ..self.with_cancel(cancel) }.run(args).await
     }
 
     /// Runs on the user's terminal, for a command that may ask for a passphrase.
     pub(crate) async fn run_interactive(&self, args: &[&str], stdin: Vec<u8>) -> Result<String> {
-        self.spawn(args, Some(stdin), Detach::No, &self.cancel).await?.text()
+        Self { detach: Detach::No, ..self.clone() }.output(args, Some(stdin)).await?.text()
     }
 
     /// Leaves the exit code to the caller.
@@ -103,18 +108,17 @@ impl Git {
         args: &[impl AsRef<OsStr>],
         stdin: Option<Vec<u8>>,
     ) -> Result<GitOutput> {
-        self.spawn(args, stdin, Detach::Group, &self.cancel).await
+        let Self { program, checkout, detach, cancel, .. } = self;
+        let output = program.spawn(&checkout.root, args, stdin, *detach, cancel).await?;
+        overrides::refusal_in(&output.stderr).map_or(Ok(output), Err)
     }
 
-    async fn spawn(
-        &self,
-        args: &[impl AsRef<OsStr>],
-        stdin: Option<Vec<u8>>,
-        detach: Detach,
-        cancel: &Cancel,
-    ) -> Result<GitOutput> {
-        let output = self.program.spawn(&self.checkout.root, args, stdin, detach, cancel).await?;
-        overrides::refusal_in(&output.stderr).map_or(Ok(output), Err)
+    /// Fails if the branch has left `tip`. Not `git branch -D`: that replaces the config file,
+    /// which detaches its read-only mount in every running container.
+    pub(crate) async fn delete_branch(&self, branch: &str, tip: &str) -> Result<()> {
+        // `--no-deref`, since a sandbox may have made it a symbolic ref to another branch.
+        let args = ["update-ref", "--no-deref", "-d", &format!("refs/heads/{branch}"), tip];
+        self.run(&args).await.map(drop)
     }
 
     /// Makes an empty commit. Staged changes stay staged.
@@ -122,4 +126,13 @@ impl Git {
         let args = ["commit", "--allow-empty", "--only", "-m", message];
         self.run_interactive(&args, Vec::new()).await.map(drop)
     }
+}
+
+/// The start of a git command for the user to run, in `folder` if one is given.
+pub fn git_in(folder: Option<&Path>) -> String {
+    folder.map_or("git".into(), |path| format!("git -C {}", quoted(path)))
+}
+
+pub fn quoted(path: &Path) -> String {
+    shell::quote_if_needed(&path.to_string_lossy())
 }

@@ -124,16 +124,13 @@ pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]
     };
     let names_repo_file = |arg: &str| match Path::new(arg) {
         path if path.is_absolute() => inside(path),
-        path => {
-            arg.contains(is_separator)
-                || roots.iter().any(|root| !arg.is_empty() && root.join(path).exists())
-        }
+        _ if arg.contains(is_separator) => true,
+        path => roots.iter().any(|root| !arg.is_empty() && root.join(path).exists()),
     };
     if program.contains('=') || (program.contains(is_separator) && names_repo_file(program)) {
         return false;
     }
-    let found =
-        os::find_program(program, search_path).and_then(|path| dunce::canonicalize(path).ok());
+    let found = os::find_program(program, search_path).and_then(|it| dunce::canonicalize(it).ok());
     !is_runner(Path::new(program))
         && !found.is_some_and(|path| inside(&path) || is_runner(&path))
         && !args.iter().flat_map(|arg| arg.split('=')).any(names_repo_file)
@@ -141,9 +138,8 @@ pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]
 
 fn is_runner(program: &Path) -> bool {
     let name = program.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let name =
-        [".exe", ".cmd", ".bat"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(&name);
-    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let stem = [".exe", ".cmd", ".bat"].iter().find_map(|end| name.strip_suffix(end));
+    let name = stem.unwrap_or(&name).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     RUNNERS.split_whitespace().any(|runner| runner == name)
 }
 

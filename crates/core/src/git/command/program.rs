@@ -5,66 +5,46 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use dunce::canonicalize;
 
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::checkout::Checkout;
 use crate::process::{Capture, Detach, Env, Host, Spawn, Stdin, lossy_text, os};
 
-/// The variables that tie a command to one checkout.
-const LOCATION_VARIABLES: [&str; 4] =
-    ["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
-
 const PROTOCOLS: &str = "file:git:http:https:ssh";
 
 /// Cheap to clone and adjust, since most clones never run.
 #[derive(Clone)]
 pub struct GitProgram {
-    executable: Arc<Executable>,
-    /// Applied in order to the executable's environment. `None` unsets a variable.
+    path: Arc<Path>,
+    /// `PATH`, without the folders that an agent can write to.
+    pub search_path: Arc<[PathBuf]>,
+    env: Arc<Env>,
+    /// Applied in order to `env`. `None` unsets a variable.
     env_changes: Vec<(String, Option<String>)>,
     /// The value of `GIT_CONFIG_COUNT`.
-    config_count: usize,
-}
-
-struct Executable {
-    path: PathBuf,
-    env: Env,
-    search_path: Vec<PathBuf>,
+    config_count: u32,
 }
 
 impl GitProgram {
     /// Finds git on `PATH`, outside the repository that contains `dir`.
     pub fn find(host: &Host, dir: &Path) -> Result<Self> {
         let root = dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(dir);
-        let mut search_path = host.search_path();
-        search_path
-            .retain(|entry| dunce::canonicalize(entry).is_ok_and(|real| !real.starts_with(root)));
-        let path = os::find_program("git", &search_path).ok_or_else(|| {
-            Error::worktree("git was not found on PATH. Install git 2.31 or later.")
-        })?;
+        let is_outside = |dir: &PathBuf| canonicalize(dir).is_ok_and(|it| !it.starts_with(root));
+        let search_path: Arc<[_]> = host.search_path().into_iter().filter(is_outside).collect();
+        let missing = || Error::worktree("git was not found on PATH. Install git 2.31 or later.");
+        let path = os::find_program("git", &search_path).ok_or_else(missing)?.into();
 
         let mut env = host.env.clone();
-        let joined = std::env::join_paths(&search_path).unwrap_or_default();
+        let joined = std::env::join_paths(search_path.iter()).unwrap_or_default();
         env.insert("PATH".into(), joined.to_string_lossy().into());
-        for (key, value) in
-            [("LC_ALL", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_NO_REPLACE_OBJECTS", "1")]
-        {
-            env.insert(key.into(), value.into());
-        }
+        let set = [("LC_ALL", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_NO_REPLACE_OBJECTS", "1")];
+        env.extend(set.map(|(key, value)| (key.into(), value.into())));
         env.entry("GIT_ALLOW_PROTOCOL".into()).or_insert(PROTOCOLS.into());
         let inherited = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok());
-        let executable = Arc::new(Executable { path, env, search_path });
-        Ok(Self {
-            executable,
-            env_changes: Vec::new(),
-            config_count: inherited.unwrap_or(0).into(),
-        })
-    }
-
-    /// `PATH`, without the folders that an agent can write to.
-    pub fn search_path(&self) -> &[PathBuf] {
-        &self.executable.search_path
+        let config_count = inherited.unwrap_or(0).into();
+        Ok(Self { path, search_path, env: env.into(), env_changes: Vec::new(), config_count })
     }
 
     pub fn with_env(mut self, variable: impl Into<String>, value: impl AsRef<OsStr>) -> Self {
@@ -82,28 +62,25 @@ impl GitProgram {
 
     /// For a command that creates a repository of its own.
     pub fn unpinned(mut self) -> Self {
-        self.env_changes.retain(|(variable, _)| !LOCATION_VARIABLES.contains(&variable.as_str()));
+        let pins = ["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
+        self.env_changes.retain(|(variable, _)| !pins.contains(&variable.as_str()));
         self
     }
 
     /// Puts `entries` above all other configuration, including that in the user's environment.
-    pub fn with_config(
-        mut self,
-        entries: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
-    ) -> Self {
-        let mut count = self.config_count;
-        for (key, value) in entries {
-            self = self
-                .with_env(format!("GIT_CONFIG_KEY_{count}"), key)
-                .with_env(format!("GIT_CONFIG_VALUE_{count}"), value);
-            count += 1;
+    pub fn with_config(mut self, entries: &[(impl AsRef<OsStr>, impl AsRef<OsStr>)]) -> Self {
+        for (number, (key, value)) in (self.config_count..).zip(entries) {
+            self = self.with_env(format!("GIT_CONFIG_KEY_{number}"), key);
+            self = self.with_env(format!("GIT_CONFIG_VALUE_{number}"), value);
+            self.config_count += 1;
         }
-        Self { config_count: count, ..self }.with_env("GIT_CONFIG_COUNT", count.to_string())
+        let count = self.config_count.to_string();
+        self.with_env("GIT_CONFIG_COUNT", count)
     }
 
     /// Applies git's own rules for a submodule's URL, which by default can't name a local path.
     pub fn distrusting_urls(mut self) -> Self {
-        if self.executable.env.get("GIT_ALLOW_PROTOCOL").is_some_and(|list| list == PROTOCOLS) {
+        if self.env.get("GIT_ALLOW_PROTOCOL").is_some_and(|list| list == PROTOCOLS) {
             self.env_changes.push(("GIT_ALLOW_PROTOCOL".into(), None));
         }
         self.with_env("GIT_PROTOCOL_FROM_USER", "0")
@@ -114,8 +91,8 @@ impl GitProgram {
         self.spawn(dir, args, None, Detach::Group, &Cancel::new()).await
     }
 
-    /// `cancel` kills git at once. An abort or a timeout of the call kills it after a
-    /// [grace period](cancel::cancelled_after_grace), since a filter, a hook or the network can hang any command.
+    /// `cancel` kills git at once. An abort or a timeout of the call kills it after a grace period,
+    /// since a filter, a hook or the network can hang any command.
     pub async fn spawn(
         &self,
         dir: &Path,
@@ -124,7 +101,7 @@ impl GitProgram {
         detach: Detach,
         cancel: &Cancel,
     ) -> Result<GitOutput> {
-        let mut env = self.executable.env.clone();
+        let mut env = Env::clone(&self.env);
         for (variable, value) in &self.env_changes {
             match value {
                 Some(value) => env.insert(variable.clone(), value.clone()),
@@ -132,7 +109,7 @@ impl GitProgram {
             };
         }
         let args: Vec<OsString> = args.iter().map(Into::into).collect();
-        let spawn = Spawn::new(&self.executable.path, dir, env).args(&args);
+        let spawn = Spawn::new(&*self.path, dir, env).args(&args);
         let spawn = Spawn { detach, stdin: stdin.map_or(Stdin::Closed, Stdin::bytes), ..spawn };
         let (mut capture, kill) = (Capture::default(), cancel.child_token());
         let exit = {
@@ -168,12 +145,12 @@ pub struct GitOutput {
 impl GitOutput {
     /// Stdout, if the command succeeded.
     pub fn bytes(self) -> Result<Vec<u8>> {
-        match self.code {
-            0 => Ok(self.stdout),
-            code => {
-                Err(GitError { args: self.args, code, stderr: self.stderr.trim().into() }.into())
-            }
+        let Self { args, code, stdout, stderr } = self;
+        if code == 0 {
+            return Ok(stdout);
         }
+        let cause = GitError { args, code, stderr: stderr.trim().into() };
+        Err(Error::worktree(cause.to_string()).caused_by(cause))
     }
 
     /// Stdout without its last line feed, if the command succeeded.
@@ -195,7 +172,6 @@ pub struct GitError {
 }
 
 impl GitError {
-    /// The failed command that caused `error`, if any.
     pub fn of(error: &Error) -> Option<&Self> {
         error.cause.as_ref()?.downcast_ref()
     }
@@ -208,12 +184,6 @@ impl GitError {
     /// Whether another git held the index. Git has no exit code for that.
     pub fn is_index_locked(&self) -> bool {
         self.stderr.contains("index.lock':")
-    }
-}
-
-impl From<GitError> for Error {
-    fn from(error: GitError) -> Self {
-        Self::worktree(error.to_string()).caused_by(error)
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use reflink_copy::reflink;
 
 use super::embedded_paths::{read_script, relocated};
 use super::{CopyPlan, CopySource, copy_failed};
@@ -114,12 +115,12 @@ struct CopyJob {
 }
 
 impl Copier {
-    pub fn new(skipped: Vec<PathBuf>, cancel: Cancel) -> Self {
+    fn new(skipped: Vec<PathBuf>, cancel: Cancel) -> Self {
         Self { cancel, skipped, may_reflink: AtomicBool::new(true) }
     }
 
     /// Copies `source` to `relative` in `root`, which is canonical. Blocks.
-    pub fn copy(&self, source: &Path, root: &Path, relative: &Path) -> Result<()> {
+    fn copy(&self, source: &Path, root: &Path, relative: &Path) -> Result<()> {
         if self.is_skipped(source) {
             return Ok(());
         }
@@ -144,10 +145,8 @@ impl Copier {
 
     /// A submodule's `.git` is skipped too: it leads into the user's git folder, or nowhere.
     fn is_skipped(&self, source: &Path) -> bool {
-        let leads_to_skipped = |folder| {
-            let git_dir = git_dir_of(folder);
-            git_dir.is_ok_and(|it| self.skipped.iter().any(|skipped| it.starts_with(skipped)))
-        };
+        let is_inside = |dir: PathBuf| self.skipped.iter().any(|skipped| dir.starts_with(skipped));
+        let leads_to_skipped = |folder| git_dir_of(folder).is_ok_and(is_inside);
         self.skipped.iter().any(|skipped| skipped.as_os_str() == source)
             || (source.ends_with(".git") && source.parent().is_some_and(leads_to_skipped))
     }
@@ -159,9 +158,9 @@ impl Copier {
         for entry in fs::read_dir(source).at("read", source)? {
             cancel::check(&self.cancel)?;
             let entry = entry.at("read", source)?;
-            let (kind, target) =
-                (entry.file_type().at("read", source)?, target.join(entry.file_name()));
-            match (CopyJob { source: entry.path(), target, kind, is_in_new_folder }) {
+            let kind = entry.file_type().at("read", source)?;
+            let (source, target) = (entry.path(), target.join(entry.file_name()));
+            match (CopyJob { source, target, kind, is_in_new_folder }) {
                 job if self.is_skipped(&job.source) => {}
                 job if kind.is_dir() => subfolders.push(job),
                 job => self.copy_file(&job)?,
@@ -170,10 +169,8 @@ impl Copier {
         Ok(subfolders)
     }
 
-    fn copy_file(
-        &self,
-        CopyJob { source, target, kind, is_in_new_folder }: &CopyJob,
-    ) -> Result<()> {
+    fn copy_file(&self, job: &CopyJob) -> Result<()> {
+        let CopyJob { source, target, kind, is_in_new_folder } = job;
         // Sockets and FIFOs mean nothing without the process that made them.
         if !kind.is_file() && !kind.is_symlink() {
             return Ok(());
@@ -187,9 +184,7 @@ impl Copier {
         if kind.is_symlink() {
             return os::copy_link(source, target).at("copy", source);
         }
-        if !self.may_reflink.load(Ordering::Relaxed)
-            || reflink_copy::reflink(source, target).is_err()
-        {
+        if !self.may_reflink.load(Ordering::Relaxed) || reflink(source, target).is_err() {
             self.may_reflink.store(false, Ordering::Relaxed);
             fs::copy(source, target).at("copy", source)?;
         }

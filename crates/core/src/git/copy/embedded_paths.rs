@@ -48,17 +48,10 @@ pub fn relocated(text: &[u8], moves: &[(String, String)]) -> Vec<u8> {
         // In `pyvenv.cfg`, this names the interpreter's own folder, which is not copied.
         let is_home = line.starts_with(b"home =");
         let mut at = 0;
-        while let Some(byte) = line.get(at) {
-            match moves.iter().find(|(from, _)| !is_home && names_folder(line, at, from)) {
-                Some((from, to)) => {
-                    moved.extend(to.bytes());
-                    at += from.len();
-                }
-                None => {
-                    moved.push(*byte);
-                    at += 1;
-                }
-            }
+        while at < line.len() {
+            let found = moves.iter().find(|(from, _)| !is_home && names_folder(line, at, from));
+            moved.extend(found.map_or(&line[at..=at], |(_, to)| to.as_bytes()));
+            at += found.map_or(1, |(from, _)| from.len());
         }
     }
     moved
@@ -67,11 +60,10 @@ pub fn relocated(text: &[u8], moves: &[(String, String)]) -> Vec<u8> {
 /// Whether `folder` occurs at offset `at` as a whole path, unlike `/a` in `/b/a` or `/a-b`.
 fn names_folder(line: &[u8], at: usize, folder: &str) -> bool {
     let (before, rest) = line.split_at(at);
-    rest.strip_prefix(folder.as_bytes()).is_some_and(|after| {
-        after.first().is_none_or(|next| b"/\\\"':;\r\n".contains(next))
-            && (before.ends_with(b"://")
-                || before.last().is_none_or(|last| b" \t\"'=:;!(".contains(last)))
-    })
+    let Some(after) = rest.strip_prefix(folder.as_bytes()) else { return false };
+    let starts = before.last().is_none_or(|last| b" \t\"'=:;!(".contains(last));
+    let ends = after.first().is_none_or(|next| b"/\\\"':;\r\n".contains(next));
+    (starts || before.ends_with(b"://")) && ends
 }
 
 #[cfg(test)]

@@ -73,10 +73,7 @@ pub fn check_copy_path(path: &str) -> Result<()> {
 }
 
 pub fn copy_failed(path: &str, error: Error) -> Error {
-    let kind = ErrorKind::CopyToWorktree {
-        path: path.into(),
-        stderr: error.message.clone(),
-        exit_code: 1,
-    };
+    let stderr = error.message.clone();
+    let kind = ErrorKind::CopyToWorktree { path: path.into(), stderr, exit_code: 1 };
     error.context(kind, format!("Failed to copy {path} to worktree"))
 }

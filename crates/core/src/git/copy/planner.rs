@@ -29,14 +29,9 @@ pub async fn plan_copy(
     let root = &repo.checkout.root;
     let worktrees = root.join(&repo.prefix).join(".sandcastle/worktrees");
     let skipped = vec![root.join(".git"), checkout.common_dir.clone(), worktrees];
-    let mut planner = CopyPlanner {
-        repo: Arc::clone(repo),
-        worktree: checkout.clone(),
-        cancel: cancel.clone(),
-        plan: CopyPlan { skipped, ..CopyPlan::default() },
-        git: None,
-        ignored: HashMap::new(),
-    };
+    let plan = CopyPlan { skipped, ..CopyPlan::default() };
+    let (repo, worktree, cancel) = (Arc::clone(repo), checkout.clone(), cancel.clone());
+    let mut planner = CopyPlanner { repo, worktree, cancel, plan, git: None, ignored: [].into() };
     let paths = paths.to_vec();
     blocking(move || {
         paths.iter().for_each(|path| planner.add_named(path, follows_links));
@@ -101,7 +96,7 @@ impl CopyPlanner {
 
     /// Plans the symlinks in `source`, and returns the files that may contain a host path.
     fn add_contents(&mut self, source: &CopySource) -> Result<Vec<CopySource>> {
-        let (links, scripts) = scan(source.clone(), &self.plan.skipped, &self.cancel)?;
+        let [links, scripts] = scan(source.clone(), &self.plan.skipped, &self.cancel)?;
         for link in links {
             cancel::check(&self.cancel)?;
             if !self.is_checked_out(&link) {
@@ -208,9 +203,8 @@ impl CopyPlanner {
     /// Picks from `candidates` the files that do contain a host path.
     fn finish(self, mut candidates: Vec<CopySource>) -> CopyPlan {
         candidates.retain(|file| !self.is_checked_out(file));
-        let is_displaced =
-            |it: &&CopySource| it.from != self.root().join(&it.to) && it.from.is_dir();
-        let displaced = self.plan.sources.iter().filter(is_displaced);
+        let folders = self.plan.sources.iter().filter(|source| source.from.is_dir());
+        let displaced = folders.filter(|source| source.from != self.root().join(&source.to));
         let mut moves: Vec<_> = displaced.map(|it| (it.from.clone(), it.to.clone())).collect();
         moves.extend([self.root(), self.root_as_given()].map(|top| (top.into(), PathBuf::new())));
         let mut plan = CopyPlan { moves, ..self.plan };
@@ -253,13 +247,9 @@ fn relative(link: &Path, target: &Path) -> PathBuf {
 }
 
 /// The symlinks in `top`, and the files that may contain a host path. Opens no file, but blocks.
-fn scan(
-    top: CopySource,
-    skipped: &[PathBuf],
-    cancel: &Cancel,
-) -> Result<(Vec<CopySource>, Vec<CopySource>)> {
+fn scan(top: CopySource, skipped: &[PathBuf], cancel: &Cancel) -> Result<[Vec<CopySource>; 2]> {
     if top.from.is_symlink() {
-        return Ok((vec![top], Vec::new()));
+        return Ok([vec![top], Vec::new()]);
     }
     let found = Mutex::new((Vec::new(), Vec::new()));
     let list = |folder: CopySource| {
@@ -268,11 +258,8 @@ fn scan(
         for entry in fs::read_dir(&folder.from).at("read", &folder.from)? {
             let entry = entry.at("read", &folder.from)?;
             let (name, kind) = (entry.file_name(), entry.file_type().at("read", &folder.from)?);
-            let source = || CopySource {
-                name: folder.name.clone(),
-                from: entry.path(),
-                to: folder.to.join(&name),
-            };
+            let to = || folder.to.join(&name);
+            let source = || CopySource { name: folder.name.clone(), from: entry.path(), to: to() };
             if kind.is_file() && may_hold_path(&folder.from, &name.to_string_lossy()) {
                 found.lock().1.push(source());
             } else if kind.is_symlink() {
@@ -288,5 +275,5 @@ fn scan(
     }
     let (mut links, scripts) = std::mem::take(&mut *found.lock());
     links.sort_by(|one, other| one.to.cmp(&other.to));
-    Ok((links, scripts))
+    Ok([links, scripts])
 }

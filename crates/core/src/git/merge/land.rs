@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 
-use super::merge_tree::{MergeConflict, merge_commit};
+use super::merge_tree::{MergeConflict, merge};
 use super::recovery::recovery_steps;
 use super::replay::{Replay, ReplayedCommits};
-use super::target::{FastForward, PendingCommits, TargetBranch};
+use super::target::{PendingCommits, TargetBranch};
 use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::query::worktrees;
@@ -135,8 +135,8 @@ impl Merge<'_> {
             ),
         };
         error.message += &format!("\n\nThe work is safe on branch '{branch}'.");
-        if let Ok(steps) = Box::pin(recovery_steps(worktree, tip, target, *is_shared, cancel)).await
-        {
+        let steps = Box::pin(recovery_steps(worktree, tip, target, *is_shared, cancel));
+        if let Ok(steps) = steps.await {
             let (dir, steps) = (repo.dir.display(), steps.join("\n  "));
             error.message += &format!(" To finish, in {dir}:\n  {steps}");
         }
@@ -169,19 +169,16 @@ impl Merge<'_> {
             })?;
             return Ok(result(commit, Some(replayed)));
         }
-        let target = self.target.name();
-        if FastForward::of(git, target) != FastForward::Never
-            && git.contains(&self.tip, onto).await?
-        {
+        if pending.can_fast_forward(git).await? {
             return Ok(result(self.tip.clone(), None));
         }
         // As in git's own message.
-        let into = match target {
+        let into = match self.target.name() {
             "main" | "master" | "HEAD" => String::new(),
             name => format!(" into {name}"),
         };
         let message = format!("Merge branch '{}'{into}", self.worktree.branch);
-        Ok(result(merge_commit(repo, git, onto, &self.tip, &message).await?, None))
+        Ok(result(merge(repo, git, [onto, &self.tip], &message).await?, None))
     }
 
     /// Moves the target branch, unless that would disturb the user.
@@ -225,8 +222,8 @@ impl Merge<'_> {
         if git.is_on_branch(branch).await?
             && let Err(error) = git.run(&["read-tree", "-m", "-u", onto, commit]).await
         {
-            git.run(&["update-ref", "-m", "reset: undo the merge", &reference, onto, commit])
-                .await?;
+            let undo = ["update-ref", "-m", "reset: undo the merge", &reference, onto, commit];
+            git.run(&undo).await?;
             return Err(error);
         }
         Ok(())

@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::git::repo::sandcastle_dir;
 use crate::git::staging::commit_snapshot;
 use crate::git::{Checkout, Git, Repo};
 
@@ -18,53 +19,32 @@ pub struct MergeConflict {
 }
 
 impl MergeConflict {
-    /// The conflict that caused `error`, if any.
     pub fn of(error: &Error) -> Option<&Self> {
         error.cause.as_ref()?.downcast_ref()
     }
 }
 
-pub fn signs_commits(git: &Git) -> bool {
-    git.config.flag("commit.gpgsign") == Some(true)
-}
-
-/// Commits `tree` under the user's identity.
-pub async fn commit_tree(
-    git: &Git,
-    tree: &str,
-    parents: &[&str],
-    message: &str,
-    is_signed: bool,
-) -> Result<String> {
+/// Commits `tree` under the user's identity, with the message `text`.
+pub async fn commit_tree(git: &Git, tree: &str, parents: &[&str], text: &str) -> Result<String> {
     let mut args = vec!["commit-tree", tree];
     args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
     let git = git.with_config(&[("i18n.commitencoding", "UTF-8")]);
-    if is_signed {
-        git.run_interactive(&[&args[..], &["-S"]].concat(), message.into()).await
+    if git.signs_commits {
+        git.run_interactive(&[&args[..], &["-S"]].concat(), text.into()).await
     } else {
-        git.output(&args, Some(message.into())).await?.text()
+        git.output(&args, Some(text.into())).await?.text()
     }
 }
 
-pub async fn merge_commit(
-    repo: &Repo,
-    git: &Git,
-    ours: &str,
-    theirs: &str,
-    message: &str,
-) -> Result<String> {
-    let tree = merge_tree(repo, git, ours, theirs).await?;
-    commit_tree(git, &tree, &[ours, theirs], &format!("{message}\n"), signs_commits(git)).await
+/// Returns a merge commit of `parents`, ours first.
+pub async fn merge(repo: &Repo, git: &Git, parents: [&str; 2], message: &str) -> Result<String> {
+    let tree = merge_tree(repo, git, parents[0], parents[1]).await?;
+    commit_tree(git, &tree, &parents, &format!("{message}\n")).await
 }
 
-/// The tree `onto`, plus the changes from `base` to its descendant `commit`.
-pub async fn cherry_pick_tree(
-    repo: &Repo,
-    git: &Git,
-    onto: &str,
-    base: &str,
-    commit: &str,
-) -> Result<String> {
+/// The tree `onto`, plus the changes from the first commit of `range` to its descendant.
+pub async fn cherry_pick(repo: &Repo, git: &Git, onto: &str, range: [&str; 2]) -> Result<String> {
+    let [base, commit] = range;
     // Git before 2.40 can't be given a merge base, so `onto` is committed as a child of `base`.
     merge_tree(repo, git, &commit_snapshot(git, onto, &[base]).await?, commit).await
 }
@@ -91,10 +71,10 @@ async fn merge_in_memory(git: &Git, ours: &str, theirs: &str) -> Result<Option<S
 async fn merge_on_disk(repo: &Repo, git: &Git, ours: &str, theirs: &str) -> Result<String> {
     let _list = repo.lock_worktree_list(&git.cancel).await?;
     let name = format!(".merge-{}", uuid::Uuid::new_v4().simple());
-    let root = repo.sandcastle_dir("worktrees")?.join(name);
+    let root = sandcastle_dir(&repo.dir, "worktrees")?.join(name);
     let path = root.to_string_lossy();
-    git.run(&["worktree", "add", "--quiet", "--no-checkout", "--detach", "--", &path, ours])
-        .await?;
+    let add = ["worktree", "add", "--quiet", "--no-checkout", "--detach", "--", &path, ours];
+    git.run(&add).await?;
     let tree = async {
         let scratch = repo.git_in(&Checkout::linked(&root, &git.checkout.common_dir)?).await?;
         let scratch = scratch.with_cancel(&git.cancel);

@@ -6,10 +6,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::replay::Replay;
-use super::target::{FastForward, PendingCommits, TargetBranch};
+use super::target::{PendingCommits, TargetBranch};
 use crate::cancel::{Cancel, Timeout};
 use crate::error::Result;
 use crate::git::changes::keep_reason;
+use crate::git::command::{git_in, quoted};
 use crate::git::query::index;
 use crate::git::query::status::{self, StatusEntry};
 use crate::git::query::worktrees::checked_out_at;
@@ -87,14 +88,15 @@ impl Recovery<'_> {
         // Git would prefer a tag of the same name.
         let tag = git.resolve(&format!("refs/tags/{source}")).await?;
         let source = quote_if_needed(&format!("{}{source}", tag.map_or("", |_| "refs/heads/")));
-        let Some(mut replay) = Replay::if_needed(git, pending).await? else {
+        let Some(replay) = Replay::if_needed(git, pending).await? else {
             return Ok((format!("merge {source}"), true));
         };
         let note = if lands_again { "-x " } else { "" };
         let pick = format!("cherry-pick {note}--keep-redundant-commits");
         // A cherry-pick can't take a merge commit's changes, so it gets copies that include them.
         if replay.has_merges() {
-            replay.is_signed = false;
+            let mut git = git.clone();
+            git.signs_commits = false;
             let copy = async |cancel| replay.run(repo, &git.with_cancel(&cancel)).await;
             if let Ok(Some((tip, _))) = Box::pin(QUERY_TIMEOUT.run(&Cancel::new(), copy)).await
                 && tip != pending.onto
@@ -128,9 +130,7 @@ impl Recovery<'_> {
         }
         let incoming = status::diff_tree(git, &["--merge-base", onto, tip]).await?;
         let touched: HashSet<_> = incoming.iter().map(|entry| entry.path.as_path()).collect();
-        let is_fast_forward = is_merge
-            && FastForward::of(git, target.name()) != FastForward::Never
-            && git.contains(tip, onto).await?;
+        let is_fast_forward = is_merge && self.pending.can_fast_forward(git).await?;
         let has_switched = git.current_branch().await? != target.start.branch;
         let mut commands = unflag_commands(git, &touched).await?;
         let is_blocked = changes.iter().filter(|it| it.is_tracked()).any(|it| {
@@ -139,7 +139,7 @@ impl Recovery<'_> {
         if is_blocked || !commands.is_empty() {
             commands.push("git stash".into());
         }
-        let untracked = status::blocking_files(root, &incoming, &changes);
+        let untracked = status::blocking_files(git, &incoming, &changes);
         if !untracked.is_empty() {
             let paths = untracked.iter().map(|path| quoted(path)).collect::<Vec<_>>().join(" ");
             let git = git_in(Some(root));
@@ -167,16 +167,8 @@ async fn unflag_commands(git: &Git, paths: &HashSet<&Path>) -> Result<Vec<String
     Ok(commands)
 }
 
-fn git_in(folder: Option<&Path>) -> String {
-    folder.map_or("git".into(), |path| format!("git -C {}", quoted(path)))
-}
-
 /// Joined with `&&`, so that the work lands nowhere if the switch is refused.
 fn on_branch(program: &str, branch: Option<&str>, command: &str) -> String {
     let switch = branch.map(|branch| format!("{program} switch {} && ", quote_if_needed(branch)));
     format!("{}{program} {command}", switch.unwrap_or_default())
-}
-
-fn quoted(path: &Path) -> String {
-    quote_if_needed(&path.to_string_lossy())
 }

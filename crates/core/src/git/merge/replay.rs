@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::merge_tree::{MergeConflict, cherry_pick_tree, commit_tree, merge_tree, signs_commits};
+use super::merge_tree::{MergeConflict, cherry_pick, commit_tree, merge_tree};
 use super::target::{FastForward, PendingCommits};
 use crate::error::{Error, Result};
 use crate::git::command::records;
@@ -17,7 +17,6 @@ const FORMAT: &str = "--format=%H%n%P%n%T%n%an%n%ae%n%ad%n%B";
 /// Pairs of a commit and its copy.
 pub type ReplayedCommits = Vec<(String, String)>;
 
-/// A commit to be copied.
 #[derive(Debug, PartialEq)]
 struct SourceCommit {
     id: String,
@@ -42,9 +41,8 @@ impl SourceCommit {
 
     /// In the order of `ids`.
     async fn read(git: &Git, ids: &[String]) -> Result<Vec<Self>> {
-        let options =
-            ["--no-walk=unsorted", "--no-show-signature", "--encoding=UTF-8", "--date=raw"];
-        let log = [&["log", "-z", "--stdin", FORMAT], &options[..]].concat();
+        let log = ["log", "-z", "--stdin", "--no-walk=unsorted", "--no-show-signature"];
+        let log = [&log[..], &["--encoding=UTF-8", "--date=raw", FORMAT]].concat();
         let listing = git.run_with_stdin(&log, ids.join("\n").into()).await?;
         let commits = records(&listing).map(|record| Self::parse(&record.to_str_lossy()));
         commits.collect::<Option<_>>().ok_or_else(|| Error::plain("a commit could not be read"))
@@ -62,7 +60,6 @@ impl SourceCommit {
 pub struct Replay<'a> {
     pending: &'a PendingCommits,
     commits: Vec<SourceCommit>,
-    pub is_signed: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -80,7 +77,7 @@ impl<'a> Replay<'a> {
         if left_out.is_empty() && merges_only_own && git.contains(tip, onto).await? {
             return Ok(None);
         }
-        Ok(Some(Self { pending, commits, is_signed: signs_commits(git) }))
+        Ok(Some(Self { pending, commits }))
     }
 
     pub fn has_merges(&self) -> bool {
@@ -105,7 +102,7 @@ impl<'a> Replay<'a> {
             if *parent == tip {
                 (tip, tree) = (commit.id.clone(), commit.tree.clone());
             } else {
-                let picked = match cherry_pick_tree(repo, git, &tree, parent, &commit.id).await {
+                let picked = match cherry_pick(repo, git, &tree, [parent, &commit.id]).await {
                     Err(error) if MergeConflict::of(&error).is_some() => {
                         if !self.was_picked(git, commit).await? {
                             break;
@@ -115,8 +112,8 @@ impl<'a> Replay<'a> {
                     picked => picked?,
                 };
                 if picked != tree || git.tree_of(parent).await? == commit.tree {
-                    let (git, message) = (commit.as_author(git), &commit.message);
-                    tip = commit_tree(&git, &picked, &[&tip], message, self.is_signed).await?;
+                    let git = commit.as_author(git);
+                    tip = commit_tree(&git, &picked, &[&tip], &commit.message).await?;
                     copies.push((commit.id.clone(), tip.clone()));
                     tree = picked;
                 }
@@ -134,7 +131,7 @@ impl<'a> Replay<'a> {
         if whole != tree {
             let messages: Vec<_> = rest.iter().map(|commit| commit.message.trim_end()).collect();
             let (git, message) = (first.as_author(git), messages.join("\n\n") + "\n");
-            tip = commit_tree(&git, &whole, &[&tip], &message, self.is_signed).await?;
+            tip = commit_tree(&git, &whole, &[&tip], &message).await?;
             copies.extend(rest.iter().map(|commit| (commit.id.clone(), tip.clone())));
         }
         Ok((tip, copies))

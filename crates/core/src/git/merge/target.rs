@@ -54,18 +54,6 @@ impl TargetBranch {
         Ok(tip)
     }
 
-    /// Every commit that the branch has been at since the call began.
-    pub(super) async fn former_tips(&self, repo: &Repo) -> Result<BTreeSet<String>> {
-        let mut tips = self.seen.lock().clone();
-        let (entries, recent) = self.reflog(repo).await?;
-        tips.extend(entries.into_iter().take(recent).map(|entry| entry.commit));
-        Ok(tips)
-    }
-
-    pub(super) fn handled(&self) -> BTreeSet<String> {
-        self.handled.lock().clone()
-    }
-
     pub(super) fn mark_handled(&self, commit: &str) {
         self.handled.lock().insert(commit.into());
     }
@@ -78,9 +66,8 @@ impl TargetBranch {
     /// Returns whether it did.
     pub async fn undo_agent_move(&self, worktree: &Worktree) -> Result<bool> {
         let (entries, recent) = self.reflog(&worktree.repo).await?;
-        let moved_files = |entry: &ReflogEntry| {
-            CHECKOUT_COMMANDS.iter().any(|command| entry.message.starts_with(command))
-        };
+        let moved_files =
+            |it: &ReflogEntry| CHECKOUT_COMMANDS.iter().any(|name| it.message.starts_with(name));
         if entries[..recent].first().is_none_or(moved_files) {
             return Ok(false);
         }
@@ -132,7 +119,9 @@ impl PendingCommits {
     ) -> Result<Self> {
         let git = repo.reader(&repo.checkout)?;
         let all = git.commits(tip, &[onto]).await?;
-        let (mut handled, mut former) = (target.handled(), target.former_tips(repo).await?);
+        let (mut handled, mut former) = (target.handled.lock().clone(), target.seen.lock().clone());
+        let (entries, recent) = target.reflog(repo).await?;
+        former.extend(entries.into_iter().take(recent).map(|entry| entry.commit));
         handled.insert(onto.into());
         let mut own = commits_beyond(&git, tip, &(&handled | &former)).await?;
         if let Some(worktree) = worktree.filter(|_| own.len() < all.len()) {
@@ -152,6 +141,11 @@ impl PendingCommits {
         let mut left_out: HashSet<_> = all.into_iter().collect();
         own.iter().for_each(|commit| _ = left_out.remove(commit));
         Ok(Self { tip: tip.into(), onto: onto.into(), target: target.name().into(), own, left_out })
+    }
+
+    pub async fn can_fast_forward(&self, git: &Git) -> Result<bool> {
+        let is_allowed = FastForward::of(git, &self.target) != FastForward::Never;
+        Ok(is_allowed && git.contains(&self.tip, &self.onto).await?)
     }
 }
 

@@ -56,6 +56,10 @@ pub async fn entries(git: &Git, pathspec: &[&str]) -> Result<Vec<IndexEntry>> {
     Ok(parse(&git.run_on_paths(&LIST, pathspec).await?))
 }
 
+pub fn paths(entries: &[IndexEntry], is_wanted: impl Fn(&IndexEntry) -> bool) -> Vec<PathBuf> {
+    entries.iter().filter(|entry| is_wanted(entry)).map(|entry| entry.path.clone()).collect()
+}
+
 pub fn parse(listing: &[u8]) -> Vec<IndexEntry> {
     let entry = |record: &[u8]| {
         let (fields, path) = record.split_once_str("\t")?;

@@ -20,7 +20,6 @@ pub struct Head {
 }
 
 impl Head {
-    /// The branch's name, or `HEAD`.
     pub fn name(&self) -> &str {
         self.branch.as_deref().unwrap_or("HEAD")
     }
@@ -60,7 +59,6 @@ impl Git {
         Ok(Head { branch, commit })
     }
 
-    /// Whether HEAD has no commit yet.
     pub async fn is_unborn(&self) -> Result<bool> {
         Ok(self.rev_parse("HEAD").await?.is_none())
     }
@@ -70,7 +68,6 @@ impl Git {
         self.resolve(&format!("refs/heads/{branch}")).await
     }
 
-    /// The object that a ref points at.
     pub(crate) async fn resolve(&self, full_name: &str) -> Result<Option<String>> {
         let name = full_name.to_owned();
         let quick = libgit2(self, move |repo| match repo.refname_to_id(&name) {
@@ -142,11 +139,7 @@ impl Git {
 
     /// Whether a local branch other than `except` reaches `commit`. Sandcastle's own branches don't
     /// count, since they may be about to be deleted too.
-    pub(crate) async fn is_on_user_branch(
-        &self,
-        commit: &str,
-        except: Option<&str>,
-    ) -> Result<bool> {
+    pub async fn is_on_user_branch(&self, commit: &str, except: Option<&str>) -> Result<bool> {
         let list = ["for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit];
         let branches = self.run(&[&list[..], &["refs/heads"]].concat()).await?;
         Ok(branches.lines().any(|name| !name.starts_with("sandcastle/") && Some(name) != except))

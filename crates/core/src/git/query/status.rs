@@ -9,17 +9,6 @@ use crate::error::Result;
 use crate::git::Git;
 use crate::git::command::records;
 
-/// The arguments whose output [`StatusEntry::parse`] reads. They include ignored files.
-pub const STATUS: [&str; 7] = [
-    "--no-optional-locks",
-    "status",
-    "--porcelain",
-    "-z",
-    "--no-renames",
-    "--untracked-files=all",
-    "--ignored=matching",
-];
-
 /// A line of `git status`.
 #[derive(Debug, PartialEq)]
 pub struct StatusEntry {
@@ -76,9 +65,15 @@ impl DiffEntry {
     }
 }
 
+/// The arguments of a `git status` that [`StatusEntry::parse`] reads, with ignored files.
+pub fn args(submodules: &str) -> Vec<&str> {
+    let status = ["--no-optional-locks", "status", "--porcelain", "-z", "--no-renames"];
+    [&status[..], &["--untracked-files=all", "--ignored=matching", submodules]].concat()
+}
+
 /// Leaves out submodules, which git would enter with their own, untrusted configuration.
 pub async fn read(git: &Git) -> Result<Vec<StatusEntry>> {
-    let listing = git.run_bytes(&[&STATUS[..], &["--ignore-submodules=all"]].concat()).await?;
+    let listing = git.run_bytes(&args("--ignore-submodules=all")).await?;
     Ok(records(&listing).filter_map(StatusEntry::parse).collect())
 }
 
@@ -90,11 +85,12 @@ pub async fn diff_tree(git: &Git, args: &[&str]) -> Result<Vec<DiffEntry>> {
     Ok(std::iter::from_fn(|| DiffEntry::parse(fields.next()?, fields.next()?)).collect())
 }
 
-/// The untracked and ignored paths under `root` that writing `incoming` would overwrite.
-pub fn blocking_files(root: &Path, incoming: &[DiffEntry], status: &[StatusEntry]) -> Vec<PathBuf> {
-    let untracked: HashSet<_> =
-        status.iter().filter(|it| !it.is_tracked()).map(|it| it.path.as_path()).collect();
-    let is_folder = |path: &Path| Some(root.join(path).symlink_metadata().ok()?.is_dir());
+/// The untracked and ignored paths that writing `incoming` would overwrite.
+pub fn blocking_files(git: &Git, incoming: &[DiffEntry], status: &[StatusEntry]) -> Vec<PathBuf> {
+    let untracked = status.iter().filter(|entry| !entry.is_tracked());
+    let untracked: HashSet<_> = untracked.map(|entry| entry.path.as_path()).collect();
+    let is_folder =
+        |path: &Path| Some(git.checkout.root.join(path).symlink_metadata().ok()?.is_dir());
     let blocker = |path: &Path| -> Option<PathBuf> {
         // The outermost file where a folder is needed, or else whatever is at the path itself.
         let file = path.ancestors().filter(|it| is_folder(it) == Some(false)).last();

@@ -38,7 +38,6 @@ pub async fn list(git: &Git) -> Result<Vec<WorktreeRecord>> {
     Ok(parse(&git.run(&["worktree", "list", "--porcelain"]).await?))
 }
 
-/// The worktree that has `branch` checked out.
 pub async fn checked_out_at(git: &Git, branch: &str) -> Result<Option<PathBuf>> {
     Ok(list(git).await?.into_iter().find(|record| record.is_on(branch)).map(|record| record.path))
 }
@@ -46,30 +45,28 @@ pub async fn checked_out_at(git: &Git, branch: &str) -> Result<Option<PathBuf>> 
 /// Whether any worktree of the repository is rebasing or bisecting `branch`.
 pub fn is_rebasing_or_bisecting(Checkout { common_dir, .. }: &Checkout, branch: &str) -> bool {
     let linked = std::fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten();
-    linked.map(|entry| entry.path()).chain([common_dir.clone()]).any(|git_dir| {
-        BRANCH_LISTS.iter().filter_map(|file| read_text(&git_dir.join(file))).any(|names| {
-            names.lines().any(|name| name.strip_prefix("refs/heads/").unwrap_or(name) == branch)
-        })
-    })
+    let git_dirs = linked.map(|entry| entry.path()).chain([common_dir.clone()]);
+    let files = git_dirs.flat_map(|git_dir| BRANCH_LISTS.map(|file| git_dir.join(file)));
+    let is_branch = |name: &str| name.strip_prefix("refs/heads/").unwrap_or(name) == branch;
+    files.filter_map(|file| read_text(&file)).any(|names| names.lines().any(is_branch))
 }
 
 fn parse(listing: &str) -> Vec<WorktreeRecord> {
-    let mut worktrees: Vec<WorktreeRecord> = Vec::new();
+    let mut all: Vec<WorktreeRecord> = Vec::new();
     for line in listing.lines() {
         let (label, value) = line.split_once(' ').unwrap_or((line, ""));
-        match (label, worktrees.last_mut()) {
+        let branch = value.strip_prefix("refs/heads/");
+        match (label, all.last_mut()) {
             ("worktree", _) => {
-                worktrees.push(WorktreeRecord { path: value.into(), ..WorktreeRecord::default() })
+                all.push(WorktreeRecord { path: value.into(), ..Default::default() })
             }
             ("HEAD", Some(last)) => last.head = value.into(),
-            ("branch", Some(last)) => {
-                last.branch = value.strip_prefix("refs/heads/").map(str::to_owned)
-            }
+            ("branch", Some(last)) => last.branch = branch.map(Into::into),
             ("prunable", Some(last)) => last.is_stale = !last.path.exists(),
             _ => {}
         }
     }
-    worktrees
+    all
 }
 
 #[cfg(test)]

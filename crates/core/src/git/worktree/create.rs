@@ -12,7 +12,7 @@ use crate::process::shell;
 use crate::state::read_line;
 
 /// A marker in a worktree's git folder, until its checkout is complete.
-const UNFILLED_FILE: &str = "sandcastle-unfilled";
+pub const UNFILLED_FILE: &str = "sandcastle-unfilled";
 
 /// Defaults: a worker for each core, if there are enough files to pay for starting them.
 const PARALLEL_CHECKOUT: [(&str, &str); 2] =
@@ -44,13 +44,11 @@ pub async fn add(git: &Git, root: &Path, request: &WorktreeRequest<'_>) -> Resul
         git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
         return Ok(Created { branched_at: None, is_unpublished: false });
     }
-    let (remote, commit) = if request.temporary {
-        (None, request.base.to_owned())
-    } else {
-        let remote = remote_branch(git, branch).await?;
-        let commit = starting_commit(git, remote.as_deref().unwrap_or(request.base)).await?;
-        (remote, commit)
-    };
+    let (mut remote, mut commit) = (None, request.base.to_owned());
+    if !request.temporary {
+        remote = remote_branch(git, branch).await?;
+        commit = starting_commit(git, remote.as_deref().unwrap_or(request.base)).await?;
+    }
     let args = [&add[..], &["--no-track", "-b", branch, "--", &root, &commit]].concat();
     if let Err(error) = git.run(&args).await {
         return Err(name_clash(git, branch).await.unwrap_or(error));
@@ -69,15 +67,9 @@ pub async fn check_out(worktree: &Worktree, cancel: &Cancel) -> Result<Git> {
     let marker = worktree.checkout.git_dir.join(UNFILLED_FILE);
     fs::remove_file(&marker).ok();
     fs::File::create_new(&marker).at("write", &marker)?;
-    let parallel =
-        PARALLEL_CHECKOUT.map(|(key, value)| (key, git.config.get(key).unwrap_or(value)));
-    git.with_config(&parallel).run_detached(&["checkout", "--force", "--quiet"], cancel).await?;
+    let config = PARALLEL_CHECKOUT.map(|(key, value)| (key, git.config.get(key).unwrap_or(value)));
+    git.with_config(&config).run_detached(&["checkout", "--force", "--quiet"], cancel).await?;
     fs::remove_file(&marker).at("remove", &marker).map(|()| git)
-}
-
-/// Whether [`check_out`] began and never finished.
-pub fn is_interrupted(checkout: &Checkout) -> bool {
-    checkout.git_dir.join(UNFILLED_FILE).exists()
 }
 
 /// The remote-tracking branch called `branch`: origin's, or else the only one.
@@ -120,8 +112,8 @@ async fn name_clash(git: &Git, branch: &str) -> Option<Error> {
     let listing = git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", &top]).await.ok()?;
     let is_under = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
     let other = listing.lines().find(|it| is_under(it, branch) || is_under(branch, it))?;
-    let [old, new] =
-        [other, &format!("{}-old", other.replace('/', "-"))].map(shell::quote_if_needed);
+    let renamed = format!("{}-old", other.replace('/', "-"));
+    let [old, new] = [other, &renamed].map(shell::quote_if_needed);
     Some(Error::worktree(format!(
         "Cannot make the branch '{branch}' while a branch '{other}' exists: in git, one branch's \
          name can't be a folder of another's. Rename it:\n  git branch -m {old} {new}"

@@ -1,46 +1,37 @@
 //! Lists the worktrees and temporary branches that runs have left, and removes those without work.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::Worktree;
 use super::create::owner;
-use super::{Worktree, save_files};
 use crate::error::Result;
 use crate::events::{Reporter, abbreviated_list};
 use crate::git::changes::{
     ChangeState, Changes, KeepReason, keep_reason_given, scan, setup_record, uncommitted_work,
 };
+use crate::git::command::quoted;
 use crate::git::names::{self, lease_name};
 use crate::git::query::worktrees::{self, WorktreeRecord, is_rebasing_or_bisecting};
 use crate::git::rescue::{DETACHED_HEAD, abandoned_commits, rescue, rescue_abandoned};
 use crate::git::trash::is_trash;
 use crate::git::{Checkout, Repo};
-use crate::process::shell;
 
 const UNMERGED: &str = "it has unmerged commits";
 
 /// Why a leftover worktree or branch is not removed.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum SkipReason {
+    #[error("it is in use by a run or an open handle")]
     InUse,
     /// It holds only these ignored files, which git can't bring back.
+    #[error("it has ignored files: {}", abbreviated_list(.0, 3))]
     Ignored(Vec<String>),
     /// It holds work that could be saved on a branch.
+    #[error("{0}")]
     Unsaved(String),
+    #[error("{0}")]
     Other(String),
-}
-
-impl fmt::Display for SkipReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::InUse => f.write_str("it is in use by a run or an open handle"),
-            Self::Unsaved(text) | Self::Other(text) => f.write_str(text),
-            Self::Ignored(paths) => {
-                write!(f, "it has ignored files: {}", abbreviated_list(paths, 3))
-            }
-        }
-    }
 }
 
 /// A claim on a branch and its worktree that lasts while no process is running.
@@ -105,14 +96,10 @@ impl LeftoverWorktree {
         if let Some(reason) = self.examine(repo, options).await? {
             return Ok(Some(reason));
         }
-        let worktree = Worktree {
-            checkout: Checkout::linked(&self.path, &repo.checkout.common_dir)?,
-            repo: Arc::clone(repo),
-            path: self.path.clone(),
-            branch: self.branch.clone().unwrap_or_default(),
-            lease,
-            is_new: false,
-        };
+        let checkout = Checkout::linked(&self.path, &repo.checkout.common_dir)?;
+        let (repo, path) = (Arc::clone(repo), self.path.clone());
+        let branch = self.branch.clone().unwrap_or_default();
+        let worktree = Worktree { repo, path, branch, checkout, lease, is_new: false };
         if options.save_work {
             save_work(&worktree, report).await?;
         }
@@ -135,18 +122,16 @@ impl LeftoverWorktree {
         }
         let checkout = Checkout::linked(&self.path, &repo.checkout.common_dir)?;
         let changes = scan(repo, &checkout).await?;
-        let unsaved = match keep_reason_given(repo, &checkout, &changes).await? {
+        let unsaved = match keep_reason_given(repo, &changes).await? {
             Some(KeepReason::Other(why)) => return other(why),
             Some(KeepReason::Hidden(why)) => Some(why),
             Some(KeepReason::Uncommitted) => Some("it has uncommitted changes".into()),
             None => unmerged_commits(repo, &checkout).await?,
         };
         if let Some(why) = unsaved {
-            if let Some(nested) = nested_repo_with_work(&checkout, &changes).await? {
-                let path = nested.display();
-                return other(format!(
-                    "it has uncommitted changes in {path}, a repository of its own"
-                ));
+            if let Some(nested) = nested_repo_with_work(&changes).await? {
+                let changed = format!("it has uncommitted changes in {}", nested.display());
+                return other(format!("{changed}, a repository of its own"));
             }
             if !options.save_work {
                 return Ok(Some(SkipReason::Unsaved(why)));
@@ -155,9 +140,7 @@ impl LeftoverWorktree {
         if options.discard_ignored {
             return Ok(None);
         }
-        let ignored =
-            changes.all.into_iter().filter(|it| it.state == ChangeState::Ignored).collect();
-        let (_from_setup, ignored) = setup_record::partition(&checkout, ignored).await?;
+        let (_, ignored) = setup_record::partition(&changes, |s| s == ChangeState::Ignored).await?;
         let paths: Vec<_> = ignored.iter().map(|it| it.path.display().to_string()).collect();
         Ok((!paths.is_empty()).then_some(SkipReason::Ignored(paths)))
     }
@@ -168,8 +151,7 @@ impl LeftoverWorktree {
             return Ok(format!("its folder is gone, and only its record has the commit {head}"));
         }
         // Not `git worktree prune`, which would also drop the records of other worktrees.
-        let word = shell::quote_if_needed(&path.to_string_lossy());
-        Ok(format!("its folder is gone; to drop the record: git worktree remove {word}"))
+        Ok(format!("its folder is gone; to drop the record: git worktree remove {}", quoted(path)))
     }
 }
 
@@ -203,10 +185,10 @@ async fn save_work(worktree: &Worktree, report: &Reporter) -> Result<()> {
     let Worktree { repo, checkout, path, .. } = worktree;
     rescue(repo, &repo.reader(checkout)?.head().await?.commit, DETACHED_HEAD, report).await?;
     rescue_abandoned(repo, checkout, report).await?;
-    let work = uncommitted_work(checkout, &scan(repo, checkout).await?).await?;
-    let paths = work.into_iter().map(|change| change.path).collect();
+    let work = uncommitted_work(&scan(repo, checkout).await?).await?;
+    let paths: Vec<_> = work.into_iter().map(|change| change.path).collect();
     let description = format!("The uncommitted changes in {}", path.display());
-    save_files(worktree, paths, &description, report).await
+    worktree.save_files(&paths, &description, report).await
 }
 
 async fn unmerged_commits(repo: &Repo, checkout: &Checkout) -> Result<Option<String>> {
@@ -220,15 +202,15 @@ async fn unmerged_commits(repo: &Repo, checkout: &Checkout) -> Result<Option<Str
 }
 
 /// A submodule or other nested repository with uncommitted work, which no rescue branch can hold.
-async fn nested_repo_with_work(checkout: &Checkout, changes: &Changes) -> Result<Option<PathBuf>> {
-    Ok(uncommitted_work(checkout, changes).await?.into_iter().find_map(|change| {
-        let path = checkout.root.join(&change.path);
+async fn nested_repo_with_work(changes: &Changes) -> Result<Option<PathBuf>> {
+    Ok(uncommitted_work(changes).await?.into_iter().find_map(|change| {
+        let path = changes.top.root.join(&change.path);
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         if is_folder && (change.state == ChangeState::Untracked || path.join(".git").exists()) {
             return Some(change.path);
         }
         let submodule = changes.submodules.iter().find(|it| path.starts_with(&it.root))?;
-        Some(submodule.root.strip_prefix(&checkout.root).ok()?.to_owned())
+        Some(submodule.root.strip_prefix(&changes.top.root).ok()?.to_owned())
     }))
 }
 
@@ -241,7 +223,7 @@ pub struct TemporaryBranch {
 impl TemporaryBranch {
     /// Fails if the branch has moved since it was listed.
     pub async fn remove(&self, repo: &Repo) -> Result<()> {
-        delete_branch(repo, &self.name, &self.tip).await
+        repo.git().await?.delete_branch(&self.name, &self.tip).await
     }
 }
 
@@ -300,13 +282,5 @@ pub async fn drop_temporary_branch(
             git.run(&["update-ref", "--no-deref", "HEAD", &tip]).await?;
         }
     }
-    delete_branch(repo, branch, &tip).await.map(|()| true)
-}
-
-/// Not `git branch -D`: that replaces the config file, which detaches its read-only mount in every
-/// running container.
-pub async fn delete_branch(repo: &Repo, branch: &str, tip: &str) -> Result<()> {
-    // `--no-deref`, since a sandbox may have made it a symbolic ref to another branch.
-    let args = ["update-ref", "--no-deref", "-d", &format!("refs/heads/{branch}"), tip];
-    repo.git().await?.run(&args).await.map(drop)
+    repo.git().await?.delete_branch(branch, &tip).await.map(|()| true)
 }

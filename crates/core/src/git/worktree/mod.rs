@@ -42,14 +42,9 @@ impl Worktree {
     /// Another handle on the same worktree.
     pub fn share(&self) -> Result<Self> {
         let lease = self.repo.locks.try_shared(&lease_name(&self.checkout.root))?;
-        Ok(Self {
-            repo: Arc::clone(&self.repo),
-            path: self.path.clone(),
-            branch: self.branch.clone(),
-            checkout: self.checkout.clone(),
-            lease: lease.ok_or_else(|| Error::worktree("The worktree is being removed"))?,
-            is_new: false,
-        })
+        let lease = lease.ok_or_else(|| Error::worktree("The worktree is being removed"))?;
+        let (repo, path, branch) = (Arc::clone(&self.repo), self.path.clone(), self.branch.clone());
+        Ok(Self { repo, path, branch, checkout: self.checkout.clone(), lease, is_new: false })
     }
 
     pub(crate) async fn git(&self) -> Result<Git> {
@@ -76,7 +71,7 @@ impl Worktree {
         let head = git.head().await?;
         if head.commit == from && from != to && head.branch.as_ref() == Some(&self.branch) {
             let args = ["--no-track", "--force-create", &self.branch, to];
-            return switch(&self.repo, &git, &args, &head, to).await.map(|()| true);
+            return switch(&self.repo, &git, &args, from, to).await.map(|()| true);
         }
         Ok(head.commit == to)
     }
@@ -102,6 +97,31 @@ impl Worktree {
             return Ok(Head { branch: Some(self.branch.clone()), ..head });
         }
         rescue(&self.repo, &head.commit, DETACHED_HEAD, report).await.map(|()| head)
+    }
+
+    /// Saves `paths` as they are on disk, if there are any. The notice calls them `subject`.
+    async fn save_files(&self, paths: &[PathBuf], subject: &str, report: &Reporter) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let git = self.git().await?;
+        let head = git.head().await?.commit;
+        let index = TempIndex::strict(without_lossy_filters(&git).as_ref().unwrap_or(&git))?;
+        // The real index is read from a copy, since a git that was killed may have left it locked.
+        let real_index = self.checkout.git_dir.join("index");
+        match tokio::fs::copy(&real_index, &index.file).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            copied => drop(copied.at("copy", &real_index)?),
+        }
+        let staged = commit_snapshot(&git, &index.write_tree().await?, &[&head]).await?;
+        std::fs::remove_file(&index.file).ok();
+
+        index.git.run(&["read-tree", &head]).await?;
+        index.stage(paths).await?;
+        let stash = commit_snapshot(&git, &index.write_tree().await?, &[&head, &staged]).await?;
+        let branch = save_stash(&self.repo, &git, &stash).await?;
+        report.notice(&saved_notice(subject, &branch, "git"));
+        Ok(())
     }
 
     /// Deletes the worktree, whatever it holds. The caller must have the lease exclusively.
@@ -170,37 +190,7 @@ pub async fn release_worktree(
 async fn examine(worktree: &Worktree, report: &Reporter) -> Result<Option<KeepReason>> {
     let Worktree { repo, checkout, .. } = worktree;
     worktree.reattach_head(report).await?;
-    let (rescued, reason) =
-        tokio::join!(rescue_abandoned(repo, checkout, report), keep_reason(repo, checkout));
+    let rescued = rescue_abandoned(repo, checkout, report);
+    let (rescued, reason) = tokio::join!(rescued, keep_reason(repo, checkout));
     rescued.and(reason)
-}
-
-/// Saves `paths` as they are on disk, if there are any. The notice calls them `description`.
-pub async fn save_files(
-    worktree: &Worktree,
-    paths: Vec<PathBuf>,
-    description: &str,
-    report: &Reporter,
-) -> Result<()> {
-    if paths.is_empty() {
-        return Ok(());
-    }
-    let git = worktree.git().await?;
-    let head = git.head().await?.commit;
-    let index = TempIndex::strict(without_lossy_filters(&git).as_ref().unwrap_or(&git))?;
-    // The real index is read from a copy, since a git that was killed may have left it locked.
-    let real_index = worktree.checkout.git_dir.join("index");
-    match tokio::fs::copy(&real_index, &index.file).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        copied => drop(copied.at("copy", &real_index)?),
-    }
-    let staged = commit_snapshot(&git, &index.write_tree().await?, &[&head]).await?;
-    std::fs::remove_file(&index.file).ok();
-
-    index.git.run(&["read-tree", &head]).await?;
-    index.stage(&paths).await?;
-    let stash = commit_snapshot(&git, &index.write_tree().await?, &[&head, &staged]).await?;
-    let branch = save_stash(&worktree.repo, &git, &stash).await?;
-    report.notice(&saved_notice(description, &branch, "git"));
-    Ok(())
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::Worktree;
 use super::create::{self, Created, WorktreeRequest, locate, owner, set_owner};
-use super::leftovers::delete_branch;
 use crate::cancel::{Cancel, Timeout, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::events::Reporter;
 use crate::git::changes::is_clean;
 use crate::git::command::FETCH;
+use crate::git::repo::sandcastle_dir;
 use crate::git::switch::{SWITCH, fast_forward};
 use crate::git::{Checkout, Git, Head, Repo, names};
 use crate::state::LOCK_POLL_INTERVAL;
@@ -77,18 +77,17 @@ impl Opener<'_> {
         let Self { repo, request, cancel, .. } = self;
         let (branch, git) = (request.branch, repo.git().await?);
         let _list = repo.lock_worktree_list(cancel).await?;
-        let folder = repo.sandcastle_dir("worktrees")?;
+        let folder = sandcastle_dir(&repo.dir, "worktrees")?;
         let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
         let (root, exists) = locate(&git, &real_folder, branch).await?;
 
-        let name = names::lease_name(&root);
+        let (name, shown) = (names::lease_name(&root), root.display());
         let (lease, status) = match repo.locks.try_exclusive(&name)? {
             Some(lease) if exists => (lease, WorktreeStatus::Idle),
             Some(lease) => (lease, WorktreeStatus::New(create::add(&git, &root, request).await?)),
             None if !exists => {
                 return Err(Error::worktree(format!(
-                    "The worktree at {} was deleted while in use. Close its handle, then try again.",
-                    root.display()
+                    "The worktree at {shown} was deleted while in use. Close its handle, then try again."
                 )));
             }
             None => match repo.locks.try_shared(&name)? {
@@ -100,10 +99,8 @@ impl Opener<'_> {
         match (owner(&checkout), &status) {
             (Some(owner), _) if owner == branch => {}
             (Some(owner), WorktreeStatus::InUse) => {
-                return Err(Error::worktree(format!(
-                    "Branch '{branch}' is in use by the worktree of '{owner}' at {}",
-                    root.display()
-                )));
+                let user = format!("the worktree of '{owner}' at {shown}");
+                return Err(Error::worktree(format!("Branch '{branch}' is in use by {user}")));
             }
             _ => set_owner(&checkout, branch)?,
         }
@@ -117,9 +114,8 @@ impl Opener<'_> {
         let Worktree { repo, path, branch, checkout, .. } = worktree;
         // If its creator died before checking it out, its files would look deleted.
         let is_empty = fs::read_dir(path).at("read", path)?.count() == 1;
-        if create::is_interrupted(checkout)
-            || (is_empty && !checkout.git_dir.join("index").exists())
-        {
+        let has = |name| checkout.git_dir.join(name).exists();
+        if has(create::UNFILLED_FILE) || (is_empty && !has("index")) {
             fs::remove_file(checkout.git_dir.join("index.lock")).ok();
             create::check_out(worktree, cancel).await?;
         }
@@ -146,47 +142,43 @@ impl Opener<'_> {
     }
 
     async fn follow_remote(&self, worktree: &Worktree, git: &Git, is_reused: bool) {
-        let outcome = follow_remote(worktree, git, is_reused, self.cancel).await;
+        let outcome = self.fetch_and_follow(git, is_reused).await;
         if let Some(outcome) = outcome.or(is_reused.then(|| "reused as it is".into())) {
             let Worktree { branch, path, .. } = worktree;
             self.report.print(format!("Branch '{branch}' at {} is {outcome}", path.display()));
         }
     }
-}
 
-/// Fast-forwards to the remote branch of the same name, if that is safe, and returns what became of
-/// the branch if that is worth reporting. Never fails, since the branch is still good to work on.
-pub async fn follow_remote(
-    Worktree { repo, branch, .. }: &Worktree,
-    git: &Git,
-    is_reused: bool,
-    cancel: &Cancel,
-) -> Option<String> {
-    let (tracked, remotes) =
-        (git.config.get(&format!("branch.{branch}.remote")), git.config.remotes());
-    let remote = [tracked, Some("origin")].into_iter().flatten().find(|it| remotes.contains(it))?;
-    let upstream = format!("refs/remotes/{remote}/{branch}");
-    let refspec = format!("+refs/heads/{branch}:{upstream}");
-    let args = [FETCH, ["--no-write-fetch-head", "--", remote, &refspec]].concat();
-    // A remote's relative path starts at the user's checkout, so the fetch runs there.
-    let fetch = async |cancel: Cancel| repo.git().await?.run_detached(&args, &cancel).await;
-    let is_fetched = matches!(FETCH_TIMEOUT.run(cancel, fetch).await, Ok(Some(_)));
+    /// Fast-forwards to the remote branch of the same name if that is safe, and returns any outcome
+    /// worth reporting. Never fails, since the branch is still good to work on.
+    async fn fetch_and_follow(&self, git: &Git, is_reused: bool) -> Option<String> {
+        let Self { repo, request: &WorktreeRequest { branch, .. }, cancel, .. } = *self;
+        let tracked = git.config.get(&format!("branch.{branch}.remote"));
+        let remotes = git.config.remotes();
+        let remote = tracked.into_iter().chain(["origin"]).find(|it| remotes.contains(it))?;
+        let upstream = format!("refs/remotes/{remote}/{branch}");
+        let refspec = format!("+refs/heads/{branch}:{upstream}");
+        let args = [FETCH, ["--no-write-fetch-head", "--", remote, &refspec]].concat();
+        // A remote's relative path starts at the user's checkout, so the fetch runs there.
+        let fetch = async |cancel: Cancel| repo.git().await?.run_detached(&args, &cancel).await;
+        let is_fetched = matches!(FETCH_TIMEOUT.run(cancel, fetch).await, Ok(Some(_)));
 
-    // Compare even if the fetch failed: an earlier one may have brought new commits.
-    let (ours, theirs) = (git.tip(branch).await.ok()??, git.resolve(&upstream).await.ok()?);
-    match theirs {
-        Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
-            let head = Head { branch: Some(branch.clone()), commit: ours };
-            Some(match fast_forward(repo, &git.with_cancel(cancel), &head, &theirs).await {
-                Ok(()) => format!("fast-forwarded to {remote}"),
-                Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
-                    format!("used as it is, since it could not follow {remote}: {error}")
-                }
-                Err(_) => format!("used as it is, since it has diverged from {remote}"),
-            })
+        // Compare even if the fetch failed: an earlier one may have brought new commits.
+        let (ours, theirs) = (git.tip(branch).await.ok()??, git.resolve(&upstream).await.ok()?);
+        match theirs {
+            Some(theirs) if !git.contains(&ours, &theirs).await.ok()? => {
+                let head = Head { branch: Some(branch.into()), commit: ours };
+                Some(match fast_forward(repo, &git.with_cancel(cancel), &head, &theirs).await {
+                    Ok(()) => format!("fast-forwarded to {remote}"),
+                    Err(error) if git.contains(&theirs, &head.commit).await.ok()? => {
+                        format!("used as it is, since it could not follow {remote}: {error}")
+                    }
+                    Err(_) => format!("used as it is, since it has diverged from {remote}"),
+                })
+            }
+            _ => (is_reused && !is_fetched)
+                .then(|| format!("reused as it is, since the fetch from {remote} failed")),
         }
-        _ => (is_reused && !is_fetched)
-            .then(|| format!("reused as it is, since the fetch from {remote} failed")),
     }
 }
 
@@ -195,7 +187,7 @@ async fn undo(worktree: Worktree, created: Created, report: &Reporter) {
     let undone = async {
         worktree.remove(report).await?;
         let Some(commit) = created.branched_at else { return Ok(()) };
-        delete_branch(&worktree.repo, &worktree.branch, &commit).await
+        worktree.repo.git().await?.delete_branch(&worktree.branch, &commit).await
     };
     if let Err(error) = undone.await {
         let path = worktree.path.display();

@@ -4,33 +4,28 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::{Worktree, save_files};
+use super::Worktree;
 use crate::cancel::blocking;
 use crate::error::Result;
 use crate::events::Reporter;
-use crate::git::changes::{ChangeState, scan, setup_record};
+use crate::git::changes::{Change, ChangeState, scan, setup_record};
 use crate::git::files::{is_same, normalized};
 
 /// The changed paths that a worktree had before a step of set-up, which are not that step's.
 #[derive(Default)]
 pub struct SetupBaseline {
-    work: Vec<PathBuf>,
-    ignored: Vec<PathBuf>,
+    work: Vec<Change>,
+    ignored: Vec<Change>,
 }
 
 impl SetupBaseline {
     pub async fn take(Worktree { repo, checkout, is_new, .. }: &Worktree) -> Result<Self> {
-        let mut baseline = Self::default();
-        if !is_new {
-            let changes = scan(repo, checkout).await?.all;
-            for change in setup_record::partition(checkout, changes).await?.1 {
-                match change.state {
-                    ChangeState::Ignored => baseline.ignored.push(change.path),
-                    _ => baseline.work.push(change.path),
-                }
-            }
+        if *is_new {
+            return Ok(Self::default());
         }
-        Ok(baseline)
+        let (_, earlier) = setup_record::partition(&scan(repo, checkout).await?, |_| true).await?;
+        let (ignored, work) = earlier.into_iter().partition(|it| it.state == ChangeState::Ignored);
+        Ok(Self { work, ignored })
     }
 
     /// Saves on a rescue branch the work that copying `paths` into the worktree would overwrite.
@@ -43,7 +38,7 @@ impl SetupBaseline {
         let repo = &worktree.repo;
         let copied: Vec<_> = paths.iter().map(|path| repo.prefix.join(normalized(path))).collect();
         let (from, to) = (repo.checkout.root.clone(), worktree.checkout.root.clone());
-        let is_overwritten = move |path: &PathBuf| {
+        let is_overwritten = move |Change { path, .. }: &Change| {
             let (source, target) = (from.join(path), to.join(path));
             copied.iter().any(|top| path.starts_with(top))
                 && source.is_file()
@@ -51,10 +46,11 @@ impl SetupBaseline {
                 && !is_same(&source, &target)
         };
         let work = self.work.clone();
-        let (overwritten, kept) =
+        let (overwritten, kept): (Vec<Change>, _) =
             blocking(move || Ok(work.into_iter().partition(is_overwritten))).await?;
         let description = "Edits that copyToWorktree is about to overwrite";
-        save_files(worktree, overwritten, description, report).await?;
+        let paths: Vec<_> = overwritten.into_iter().map(|change| change.path).collect();
+        worktree.save_files(&paths, description, report).await?;
         self.work = kept;
         Ok(())
     }
@@ -65,10 +61,10 @@ impl SetupBaseline {
         let mut changes = scan(repo, checkout).await?.all;
         let listed: HashSet<_> = changes.iter().map(|change| &change.path).collect();
         // If earlier work is gone, a hook may have moved it, and any new file could be that work.
-        if self.work.iter().any(|path| !listed.contains(path)) {
+        if self.work.iter().any(|change| !listed.contains(&change.path)) {
             return Ok(());
         }
-        let earlier: HashSet<_> = self.work.iter().chain(&self.ignored).map(|it| &**it).collect();
+        let earlier: HashSet<_> = self.work.iter().chain(&self.ignored).map(|c| &*c.path).collect();
         changes.retain(|change| {
             change.state != ChangeState::Staged
                 && !change.path.ancestors().any(|top| earlier.contains(top))
@@ -82,8 +78,7 @@ pub async fn unchanged_setup_files(worktree: &Worktree) -> Result<HashSet<PathBu
     if !setup_record::file(&worktree.checkout).exists() {
         return Ok(HashSet::new());
     }
-    let mut changes = scan(&worktree.repo, &worktree.checkout).await?.all;
-    changes.retain(|change| change.state == ChangeState::Untracked);
-    let (unchanged, _) = setup_record::partition(&worktree.checkout, changes).await?;
+    let changes = scan(&worktree.repo, &worktree.checkout).await?;
+    let (unchanged, _) = setup_record::partition(&changes, |s| s == ChangeState::Untracked).await?;
     Ok(unchanged.into_iter().map(|change| change.path).collect())
 }

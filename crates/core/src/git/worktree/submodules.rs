@@ -4,7 +4,7 @@
 //! shared configuration, take its URLs from a file that an agent can edit, and leave pointers that
 //! don't resolve in a container.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Worktree;
 use crate::cancel::Cancel;
@@ -12,9 +12,8 @@ use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::git::command::{FETCH, GitProgram};
 use crate::git::files::is_empty_dir;
 use crate::git::query::index::{self, IndexEntry};
-use crate::git::switch::switch;
 use crate::git::trash::TrashDir;
-use crate::git::{Checkout, Git, Head, Repo};
+use crate::git::{Checkout, Git, Repo};
 use crate::process::os;
 
 /// The paths of the submodules that are not checked out.
@@ -27,18 +26,12 @@ pub async fn empty_submodules(worktree: &Worktree) -> Result<Vec<String>> {
 
 /// Clones each empty submodule: from the user's own copy if there is one, else from its URL.
 pub async fn fill_submodules(worktree: &Worktree, cancel: &Cancel) -> Result<()> {
-    fill(&worktree.repo, &worktree.checkout, Some(&worktree.repo.checkout), cancel).await
+    let git = worktree.git().await?.with_cancel(cancel);
+    fill(&worktree.repo, &git, Some(&worktree.repo.checkout)).await
 }
 
-/// Detaches the submodule of `git` at `commit`. A missing commit is fetched from the user's own
-/// copy at `user_copy`, or else from `origin`.
-pub async fn switch_submodule(
-    repo: &Repo,
-    git: &Git,
-    from: &Head,
-    commit: &str,
-    user_copy: &Path,
-) -> Result<()> {
+/// Fetches a submodule's `commit` from the user's own copy at `user_copy`, or else from `origin`.
+pub async fn fetch_if_missing(git: &Git, commit: &str, user_copy: &Path) -> Result<()> {
     // Under refs/remotes, the commit counts as existing elsewhere, and not as work.
     let refspec = format!("{commit}:refs/remotes/sandcastle/{commit}");
     let copy = Checkout::nested(user_copy).ok();
@@ -56,39 +49,35 @@ pub async fn switch_submodule(
             user_copy.display()
         )));
     }
-    switch(repo, git, &["--detach", commit], from, commit).await
+    Ok(())
 }
 
 /// The path and commit of each empty submodule.
 async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
-    let is_empty = |entry: &IndexEntry| {
-        let path = git.checkout.root.join(&entry.path);
-        dunce::canonicalize(&path).is_ok_and(|real| real == path)
-            && is_empty_dir(&path) == Some(true)
+    let is_empty = |path: PathBuf| {
+        dunce::canonicalize(&path).is_ok_and(|it| it == path) && is_empty_dir(&path) == Some(true)
     };
-    let entries = index::entries(git, &[]).await?.into_iter();
-    let empty = entries.filter(IndexEntry::is_submodule).filter(is_empty);
+    let entries = index::entries(git, &[]).await?.into_iter().filter(IndexEntry::is_submodule);
+    let empty = entries.filter(|entry| is_empty(git.checkout.root.join(&entry.path)));
     Ok(empty.map(|entry| (entry.path.to_string_lossy().into(), entry.object)).collect())
 }
 
 /// `user_copy` is the user's own checkout of the same repository, if they have one.
-async fn fill(
-    repo: &Repo,
-    checkout: &Checkout,
-    user_copy: Option<&Checkout>,
-    cancel: &Cancel,
-) -> Result<()> {
-    let git = repo.git_in(checkout).await?.with_cancel(cancel);
-    for (path, commit) in empty_in(&git).await? {
+async fn fill(repo: &Repo, git: &Git, user_copy: Option<&Checkout>) -> Result<()> {
+    let Git { checkout, cancel, .. } = git;
+    for (path, commit) in empty_in(git).await? {
         let root = checkout.root.join(&path);
         let copy = user_copy.and_then(|parent| Checkout::nested(&parent.root.join(&path)).ok());
         let filled = async {
             let url = url_of(&repo.git_in(user_copy.unwrap_or(checkout)).await?, &path).await?;
             // Cloned elsewhere and renamed, so that an interruption leaves no partial submodule.
             let draft = TrashDir::new(repo)?;
-            clone(repo, &git, &draft.path, copy.as_ref(), url.as_deref(), &commit).await?;
+            clone(git, &draft.path, copy.as_ref(), url.as_deref()).await?;
+            let cloned = repo.git_in(&Checkout::nested(&draft.path)?).await?;
+            check_out(&cloned, url.as_deref(), &commit, cancel).await?;
             os::rename(&draft.path, &root).at("fill", &root)?;
-            Box::pin(fill(repo, &Checkout::nested(&root)?, copy.as_ref(), cancel)).await
+            let nested = repo.git_in(&Checkout::nested(&root)?).await?.with_cancel(cancel);
+            Box::pin(fill(repo, &nested, copy.as_ref())).await
         };
         let step = format!("Could not fill in submodule '{path}'");
         filled.await.map_err(|error: Error| error.context(ErrorKind::Worktree, step))?;
@@ -96,26 +85,19 @@ async fn fill(
     Ok(())
 }
 
-async fn clone(
-    repo: &Repo,
-    parent: &Git,
-    root: &Path,
-    user_copy: Option<&Checkout>,
-    url: Option<&str>,
-    commit: &str,
-) -> Result<()> {
-    let (cloner, cancel) = (parent.with_program(GitProgram::unpinned), &parent.cancel);
-    let (cloner, source) = match (user_copy, url) {
-        (Some(copy), _) => (cloner, copy.git_dir.to_string_lossy()),
-        (None, Some(url)) => (cloner.with_program(GitProgram::distrusting_urls), url.into()),
-        (None, None) => {
-            return Err(Error::plain("your checkout's .gitmodules gives no URL for it"));
-        }
+async fn clone(git: &Git, root: &Path, copy: Option<&Checkout>, url: Option<&str>) -> Result<()> {
+    let git = git.with_program(GitProgram::unpinned);
+    let (git, source) = match (copy, url) {
+        (Some(copy), _) => (git, copy.git_dir.to_string_lossy()),
+        (None, Some(url)) => (git.with_program(GitProgram::distrusting_urls), url.into()),
+        _ => return Err(Error::plain("your checkout's .gitmodules gives no URL for it")),
     };
     let to = root.to_string_lossy();
     let args = ["clone", "--quiet", "--no-checkout", "--origin=origin", "--", &source, &to];
-    cloner.run_detached(&args, cancel).await?;
-    let git = repo.git_in(&Checkout::nested(root)?).await?;
+    git.run_detached(&args, &git.cancel).await.map(drop)
+}
+
+async fn check_out(git: &Git, url: Option<&str>, commit: &str, cancel: &Cancel) -> Result<()> {
     if let Some(url) = url {
         git.run(&["config", "--", "remote.origin.url", url]).await?;
     }
@@ -135,8 +117,7 @@ async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
         ["config", "--file=.gitmodules", "--no-includes", "-z", "--get-regexp", r"^submodule\."];
     let listing = git.run_optional(&list).await?.unwrap_or_default();
     let entries = || listing.split('\0').filter_map(|entry| entry.split_once('\n'));
-    let name =
-        entries().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path));
+    let name = entries().find_map(|(key, at)| key.strip_suffix(".path").filter(|_| at == path));
     let Some(key) = name.map(|name| format!("{name}.url")) else { return Ok(None) };
     let url = git.config.get(&key).or_else(|| Some(entries().find(|(other, _)| *other == key)?.1));
     let root = git.checkout.root.to_string_lossy();
