@@ -4,7 +4,7 @@ use sandcastle_core::error::Error;
 use sandcastle_core::events::Style;
 use serde::Serialize;
 
-use crate::ui::text;
+use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

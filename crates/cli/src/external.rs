@@ -11,7 +11,7 @@ use sandcastle_core::process::{
 };
 use sandcastle_core::run::Caller;
 
-use crate::ui::{progress, text};
+use crate::{progress, text};
 
 pub struct ExternalCommand<'a> {
     caller: &'a Caller,

@@ -4,19 +4,19 @@ mod commands;
 mod diagnostic;
 mod external;
 mod image;
+mod progress;
 mod project;
+mod prompt;
 mod runs;
 mod sandboxes;
 mod scripts;
-mod ui;
+mod text;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::run::Caller;
 
-use self::commands::completions::Shell;
-use self::commands::{answer, clean, doctor, init, interactive, logs, ps, questions, stop};
-use self::ui::text;
+use self::commands::{clean, doctor, init, interactive, logs, ps, questions, stop};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -53,7 +53,7 @@ enum Command {
     Stop(stop::StopCommand),
     Clean(clean::CleanCommand),
     Questions(questions::QuestionsCommand),
-    Answer(answer::AnswerCommand),
+    Answer(questions::AnswerCommand),
     /// Manage the Docker image: `docker build-image`, `docker remove-image`
     Docker(commands::image::DockerCommand),
     /// Manage the Podman image: `podman build-image`, `podman remove-image`
@@ -77,7 +77,7 @@ pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
 }
 
 async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
-    answer::check_flags(Cli::command(), &argv)?;
+    questions::check_flags(Cli::command(), &argv)?;
     match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
         Ok(cli) => cli.run(caller).await,
         Err(usage_error) if usage_error.use_stderr() => {
@@ -131,6 +131,32 @@ impl Command {
             Self::Docker(command) => command.run(caller).await,
             Self::Podman(command) => command.run(caller).await,
         }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Shell {
+    Sh,
+    Bash,
+    Fish,
+    Zsh,
+}
+
+impl Shell {
+    fn script(self, mut command: clap::Command) -> String {
+        let generator = match self {
+            // POSIX has no completion, and a shell such as dash can't even parse Bash's.
+            Self::Sh => {
+                let eval = text::command(["eval", &Self::Bash.script(command)]);
+                return format!("if [ -n \"${{BASH_VERSION-}}\" ]; then {eval}; fi\n");
+            }
+            Self::Bash => clap_complete::Shell::Bash,
+            Self::Fish => clap_complete::Shell::Fish,
+            Self::Zsh => clap_complete::Shell::Zsh,
+        };
+        let mut script = Vec::new();
+        clap_complete::generate(generator, &mut command, "sandcastle", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
     }
 }
 

@@ -5,7 +5,7 @@ use sandcastle_core::events::RegisteredRun;
 use sandcastle_core::git::Repo;
 use sandcastle_core::run::reporting::run_registry;
 
-use crate::ui::text;
+use crate::text;
 
 pub async fn live(repo: &Repo) -> impl Iterator<Item = RegisteredRun> + use<> {
     run_registry(repo).list().await.into_iter().filter(|run| run.is_alive)

@@ -14,11 +14,10 @@ use sandcastle_core::run::{self, Caller, Commit, GitOutcome, RunFailure};
 use sandcastle_core::sandbox::FileSharing;
 
 use crate::project::{self, Project};
+use crate::prompt::{self, BuiltinAgent, MenuItem, by_name};
 use crate::sandboxes::{self, BUILTIN_SANDBOXES, SandboxRef};
 use crate::scripts::Scripts;
-use crate::ui::prompt::{self, MenuItem};
-use crate::ui::selectable::{self, BuiltinAgent, by_name};
-use crate::ui::text;
+use crate::text;
 
 /// Work with an agent in its own interface, with no script to write
 ///
@@ -105,7 +104,7 @@ impl InteractiveCommand {
                 missing.join(" and ")
             )));
         }
-        let agent = selectable::flag_or_prompt(caller, agent).await?;
+        let agent = prompt::flag_or_prompt(caller, agent).await?;
         let model = match self.model.clone().or_else(|| scripts.model(agent)) {
             Some(model) => model,
             None if !prompt::has_terminal() => agent.default_model.into(),

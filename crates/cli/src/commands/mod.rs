@@ -1,8 +1,6 @@
-//! The subcommands, one module each.
+//! The subcommands.
 
-pub mod answer;
 pub mod clean;
-pub mod completions;
 pub mod doctor;
 pub mod image;
 pub mod init;

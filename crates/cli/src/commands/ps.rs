@@ -13,9 +13,8 @@ use sandcastle_core::state::SandboxLease;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
 use serde::Serialize;
 
-use crate::project;
 use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing};
-use crate::ui::{progress, text};
+use crate::{progress, project, text};
 
 /// List this repository's live runs and kept worktrees
 ///

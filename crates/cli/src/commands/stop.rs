@@ -8,8 +8,7 @@ use sandcastle_core::git::{self, RemovalOptions, Repo};
 use sandcastle_core::run::Caller;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
 
-use crate::ui::{progress, text};
-use crate::{project, runs};
+use crate::{progress, project, runs, text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -14,7 +14,7 @@ use sandcastle_core::sandbox::container::{EngineKind, Inventory, default_ids};
 
 use self::context::BuildContext;
 use crate::external::ExternalCommand;
-use crate::ui::{progress, text};
+use crate::{progress, text};
 
 const INFO_TIMEOUT: Duration = Duration::from_secs(20);
 const REMOVE_TIMEOUT: Timeout = Timeout::seconds(300.0);

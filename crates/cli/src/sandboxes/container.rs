@@ -15,7 +15,7 @@ use sandcastle_core::sandbox::{Capabilities, Provider};
 use super::builtin::{BoxedInventory, BuiltinSandbox, SandboxInventory, SandboxSettings};
 use crate::diagnostic::Diagnostic;
 use crate::image::EngineCli;
-use crate::ui::text;
+use crate::text;
 
 #[async_trait]
 impl BuiltinSandbox for EngineCli {

@@ -18,7 +18,7 @@ use super::builtin::{
     BoxedInventory, BuiltinSandbox, OwnerState, SandboxInventory, SandboxSettings,
 };
 use crate::diagnostic::Diagnostic;
-use crate::ui::text;
+use crate::text;
 
 const NO_IMAGE: &str = "no script names an image that the cluster can pull";
 

@@ -1,7 +1,6 @@
 //! `sandcastle doctor`: check that agents can run here.
 
-mod files;
-mod keys;
+mod config;
 mod program;
 
 use std::path::{Path, PathBuf};
@@ -15,14 +14,14 @@ use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::Provider;
 use serde_json::json;
 
-use self::keys::Keys;
+use self::config::Keys;
 use self::program::RequiredProgram;
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::project::{self, Project};
+use crate::prompt::{BuiltinAgent, by_name};
 use crate::sandboxes::{self, SandboxRef, SandboxSettings};
 use crate::scripts::Scripts;
-use crate::ui::selectable::{BuiltinAgent, by_name};
-use crate::ui::{progress, text};
+use crate::{progress, text};
 
 const MIN_GIT_VERSION: (u32, u32) = (2, 31);
 
@@ -72,7 +71,7 @@ impl DoctorCommand {
         let settings = scripts.settings(&root, self.image_name);
         let programs = agents.iter().copied().map(RequiredProgram::Agent);
         let programs: Vec<_> = programs.chain(RequiredProgram::trackers(&scripts)).collect();
-        diagnosis.add_all(files::check(&caller.host, &root, &scripts));
+        diagnosis.add_all(config::check_files(&caller.host, &root, &scripts));
         let keys = Keys::read(&caller.host, &root).await;
         diagnosis.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
             || scripts.contains("IS_SANDBOX")

@@ -1,11 +1,9 @@
 //! `sandcastle init`: ask the questions, write `.sandcastle/`, then run the optional steps.
 
-mod choices;
 mod next_steps;
 mod package;
 mod plan;
 mod post_init;
-mod render;
 mod scaffold;
 
 use std::sync::Arc;
@@ -15,13 +13,11 @@ use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Level, Reporter};
 use sandcastle_core::run::Caller;
 
-use self::choices::{SandboxChoice, Template, Tracker};
 use self::package::Package;
-use self::plan::InitPlan;
+use self::plan::{InitPlan, SandboxChoice, Template, Tracker};
 use super::image::ImageArgs;
 use crate::project::open_repo;
-use crate::ui::prompt;
-use crate::ui::selectable::{BuiltinAgent, by_name, flag_or_prompt};
+use crate::prompt::{self, BuiltinAgent, by_name, flag_or_prompt};
 
 /// Set up .sandcastle/: a script, its prompts and a sandbox
 ///

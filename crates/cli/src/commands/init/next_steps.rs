@@ -3,9 +3,8 @@
 use sandcastle_core::git::Git;
 use sandcastle_core::process::Host;
 
-use super::choices::{Template, Tracker};
 use super::package::Package;
-use super::plan::InitPlan;
+use super::plan::{InitPlan, Template, Tracker};
 
 pub async fn render(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: bool) -> String {
     // Read again, because the post-init steps may have changed it.

@@ -1,11 +1,14 @@
-//! The answers to all of `init`'s questions.
+//! The sandboxes, issue trackers and templates that `init` offers, and what the user has chosen.
+
+use std::env::consts::OS;
 
 use sandcastle_core::process::Host;
+use sandcastle_core::sandbox::native::Mechanism;
 
-use super::choices::{SandboxChoice, Template, Tracker};
 use super::package::Package;
 use crate::commands::image::ImageArgs;
-use crate::ui::selectable::BuiltinAgent;
+use crate::image::EngineCli;
+use crate::prompt::{BuiltinAgent, Selectable};
 
 pub struct InitPlan {
     pub package: Package,
@@ -40,5 +43,119 @@ impl InitPlan {
 
     pub fn build_command(&self) -> Option<String> {
         Some(self.sandbox.engine()?.build_command(self.image.image_name.as_deref()))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SandboxChoice {
+    Image(EngineCli),
+    Native(Mechanism),
+}
+
+impl SandboxChoice {
+    /// Also the name of the provider's function, and of its module.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Image(engine) => engine.command(),
+            Self::Native(mechanism) => mechanism.name(),
+        }
+    }
+
+    pub fn engine(self) -> Option<EngineCli> {
+        match self {
+            Self::Image(engine) => Some(engine),
+            Self::Native(_) => None,
+        }
+    }
+}
+
+impl Selectable for SandboxChoice {
+    const NOUN: &str = "sandbox provider";
+    const QUESTION: &str = "Which sandbox should it work in?";
+
+    fn all() -> Vec<(Self, &'static str, &'static str)> {
+        const NATIVE: &str = "recommended: your own tools, with no image to build";
+        let choices = [
+            (Self::Image(EngineCli::Docker), "a container, from an image that you can edit"),
+            (Self::Image(EngineCli::Podman), "a container, with no daemon"),
+            (Self::Native(Mechanism::Bwrap), NATIVE),
+            (Self::Native(Mechanism::Seatbelt), NATIVE),
+        ];
+        choices.map(|(sandbox, hint)| (sandbox, sandbox.name(), hint)).into()
+    }
+
+    fn shown() -> Vec<(Self, &'static str, &'static str)> {
+        let mut shown = Self::all();
+        shown.retain(|choice| match choice.0 {
+            Self::Image(_) => true,
+            Self::Native(mechanism) => OS == mechanism.os(),
+        });
+        shown.sort_by_key(|choice| choice.0.engine().is_some());
+        shown
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Tracker {
+    GitHub,
+    Beads,
+    Custom,
+}
+
+impl Selectable for Tracker {
+    const NOUN: &str = "issue tracker";
+    const QUESTION: &str = "Where are your issues?";
+
+    fn all() -> Vec<(Self, &'static str, &'static str)> {
+        vec![
+            (Self::GitHub, "github-issues", "through gh"),
+            (Self::Beads, "beads", "through bd"),
+            (Self::Custom, "custom", "anywhere else: your agent helps you connect it"),
+        ]
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Template {
+    Blank,
+    SimpleLoop,
+    /// Each issue is worked on a branch of its own.
+    Branches {
+        plans: bool,
+        reviews: bool,
+    },
+}
+
+impl Template {
+    pub fn plans(self) -> bool {
+        matches!(self, Self::Branches { plans: true, .. })
+    }
+
+    pub fn reviews(self) -> bool {
+        matches!(self, Self::Branches { reviews: true, .. })
+    }
+}
+
+impl Selectable for Template {
+    const NOUN: &str = "template";
+    const QUESTION: &str = "Which template?";
+
+    fn all() -> Vec<(Self, &'static str, &'static str)> {
+        let branches = |plans, reviews| Self::Branches { plans, reviews };
+        vec![
+            (Self::Blank, "blank", "one run of one prompt"),
+            (Self::SimpleLoop, "simple-loop", "work, check and land one issue after another"),
+            (
+                branches(false, true),
+                "sequential-reviewer",
+                "one issue after another, each reviewed",
+            ),
+            (branches(true, false), "parallel-planner", "plan, then work on issues side by side"),
+            (
+                branches(true, true),
+                "parallel-planner-with-review",
+                "planned, side by side, each reviewed",
+            ),
+        ]
     }
 }

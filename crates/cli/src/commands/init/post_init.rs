@@ -11,8 +11,7 @@ use sandcastle_core::process::DEFAULT_TAIL_CHARS;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::native::NativeLauncher;
 
-use super::choices::{SandboxChoice, Template, Tracker};
-use super::plan::InitPlan;
+use super::plan::{InitPlan, SandboxChoice, Template, Tracker};
 use super::scaffold::BEADS_VERSION;
 use crate::external::ExternalCommand;
 

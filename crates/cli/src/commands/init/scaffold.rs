@@ -1,18 +1,27 @@
-//! The files that `init` writes.
+//! The files that `init` writes, rendered from `templates/`.
+//!
+//! They are Jinja templates whose values are written `[[ name ]]`, because `{{KEY}}` is a prompt's
+//! own placeholder and must reach the user's file.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use minijinja::{Value, context};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, UndefinedBehavior, Value, context};
 use sandcastle_core::agent::catalog::InstallSource;
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::process::{Host, os};
 
-use super::choices::{Template, Tracker};
-use super::plan::InitPlan;
-use super::render::{render, template};
+use super::plan::{InitPlan, Template, Tracker};
 use crate::project::GENERATED_FOLDERS;
+
+/// The text of a file in `templates/`, which is compiled in.
+macro_rules! template {
+    ($name:literal) => {
+        include_str!(concat!("../../../../../templates/", $name))
+    };
+}
 
 pub const BEADS_VERSION: &str = "1.3.2";
 
@@ -154,8 +163,28 @@ pub fn write(folder: &Path, files: &[ScaffoldFile]) -> Result<()> {
     written
 }
 
+fn render(template: &str, variables: &Value) -> Result<String> {
+    let render = || {
+        let mut syntax = SyntaxConfig::builder();
+        syntax.variable_delimiters("[[", "]]").trim_blocks(true).keep_trailing_newline(true);
+        let mut environment = Environment::new();
+        environment.set_syntax(syntax.build()?);
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.add_template("sandbox.ts.in", template!("sandbox.ts.in"))?;
+        environment.add_template("setup.ts.in", template!("setup.ts.in"))?;
+        environment.render_str(template, variables.clone())
+    };
+    render().map_err(|error| {
+        let message = format!("Internal error in Sandcastle, please report it: {error}");
+        Error::plain(message).caused_by(error)
+    })
+}
+
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use sandcastle_core::testing::seeded;
+
     use super::*;
 
     #[test]
@@ -170,5 +199,41 @@ mod tests {
         assert!(write(&folder, &files("mine")).is_err());
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
         assert_eq!(fs::read_to_string(folder.join("mine")).unwrap(), "old");
+    }
+
+    fn values(value: &str) -> Value {
+        context! { yes => true, no => false, value }
+    }
+
+    #[test]
+    fn conditions_nest_and_leave_no_blank_lines() {
+        let template = "{% if yes %}\r\na\n{% if not yes %}\nb\n{% else %}\nc\n{% endif %}\n\
+                        {% else %}\n{% if yes %}\nd\n{% endif %}\n{% endif %}\ne\n";
+        assert_eq!(render(template, &values("")).unwrap(), "a\nc\ne\n");
+    }
+
+    #[test]
+    fn a_prompts_placeholders_are_kept() {
+        assert_eq!(render("{{TASK}} [[ value ]]", &values("<a>")).unwrap(), "{{TASK}} <a>");
+    }
+
+    #[test]
+    fn a_mistake_in_a_template_is_an_error() {
+        for template in ["{% if yes %}", "{% endif %}", "{% if maybe %}{% endif %}", "[[ other ]]"]
+        {
+            assert!(render(template, &values("")).is_err(), "{template}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn a_value_is_never_read_as_a_template(
+            value in r"(\[\[|\]\]|value|\{% if no %\}|\{% endif %\}|\n|\$&){0,8}",
+        ) {
+            let rendered = render("<[[ value ]]>[[ value ]]\n", &values(&value)).unwrap();
+            prop_assert_eq!(rendered, format!("<{value}>{value}\n"));
+        }
     }
 }

@@ -1,14 +1,12 @@
 //! `sandcastle clean`: remove what dead runs have left.
 
-mod summary;
-
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::Reporter;
+use sandcastle_core::events::{Reporter, Style};
 use sandcastle_core::git::{self, LeftoverWorktree, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::process_working_in;
 use sandcastle_core::run::Caller;
@@ -16,10 +14,8 @@ use sandcastle_core::run::reporting::run_registry;
 use sandcastle_core::state::SandboxLease;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
 
-use self::summary::CleanSummary;
 use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing, SandboxRef};
-use crate::ui::{progress, text};
-use crate::{project, runs};
+use crate::{progress, project, runs, text};
 
 /// Remove what dead runs have left, but never any work
 ///
@@ -260,5 +256,61 @@ impl Cleaner<'_> {
             }
             self.summary.record(&format!("the record of dead run {}", runs::title(run)), Ok(()));
         }
+    }
+}
+
+/// Prints each removal as it happens, then what was kept and why.
+struct CleanSummary<'a> {
+    caller: &'a Caller,
+    dry_run: bool,
+    removed: usize,
+    failed: usize,
+    kept: Vec<String>,
+}
+
+impl<'a> CleanSummary<'a> {
+    fn new(caller: &'a Caller, dry_run: bool) -> Self {
+        Self { caller, dry_run, removed: 0, failed: 0, kept: Vec::new() }
+    }
+
+    /// Awaits `removal`, unless this is a dry run, and records the result.
+    async fn remove(&mut self, item: &str, removal: impl Future<Output = Result<()>>) {
+        let result = match self.dry_run {
+            true => Ok(()),
+            false => progress::show(self.caller, &format!("Removing {item}"), removal).await,
+        };
+        self.record(item, result);
+    }
+
+    fn record(&mut self, item: &str, removal: Result<()>) {
+        let item = text::line(item);
+        if let Err(error) = removal {
+            self.failed += 1;
+            let reason = text::lines(&error.message);
+            self.caller.console.err(format!("Could not remove {item}: {reason}\n"));
+        } else {
+            self.removed += 1;
+            self.print(Style::Green, if self.dry_run { "Would remove" } else { "Removed" }, &item);
+        }
+    }
+
+    fn keep(&mut self, item: &str, reason: impl ToString) {
+        self.kept.push(text::line(&format!("{item}: {}", reason.to_string().replace('\n', " "))));
+    }
+
+    /// Returns the exit code.
+    fn finish(self) -> i32 {
+        if self.removed + self.failed == 0 {
+            self.caller.console.out("Nothing to remove.\n".into());
+        }
+        for line in &self.kept {
+            self.print(Style::Yellow, if self.dry_run { "Would keep" } else { "Kept" }, line);
+        }
+        i32::from(self.failed > 0)
+    }
+
+    fn print(&self, style: Style, verb: &str, rest: &str) {
+        let console = &self.caller.console;
+        console.out(format!("{} {rest}\n", style.paint(verb, console.has_colour())));
     }
 }

@@ -6,7 +6,7 @@ use sandcastle_core::cancel::{self, unless_cancelled};
 use sandcastle_core::error::Result;
 use sandcastle_core::run::Caller;
 
-use super::text;
+use crate::text;
 
 /// Prints `message` on stderr if `work` takes over a second.
 pub async fn show<T>(caller: &Caller, message: &str, work: impl Future<Output = T>) -> T {
