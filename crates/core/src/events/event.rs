@@ -139,7 +139,9 @@ impl EventKind {
             }
         };
         match self {
-            Self::RunQueued(run) => run.name.iter_mut().for_each(hide),
+            Self::RunQueued(RunInfo { name, agent, sandbox, .. }) => {
+                name.iter_mut().chain([agent, sandbox]).for_each(hide);
+            }
             Self::RunStarted { run, .. } | Self::InteractiveStarted(run) => {
                 let RunInfo { name, agent, branch, sandbox } = run;
                 name.iter_mut().chain([agent, branch, sandbox]).for_each(hide);
@@ -155,6 +157,7 @@ impl EventKind {
             | Self::StepStarted { title: text }
             | Self::Checked { command: text, .. }
             | Self::InteractiveEnded { branch: text, .. }
+            | Self::Landed { target: text, .. }
             | Self::Message { text, .. }
             | Self::Notice { text } => hide(text),
             Self::IterationStarted { .. }
@@ -166,8 +169,7 @@ impl EventKind {
             | Self::WaitingToRetry { .. }
             | Self::TerminalAttached
             | Self::VerifyStarted
-            | Self::LandingStarted
-            | Self::Landed { .. } => {}
+            | Self::LandingStarted => {}
         }
     }
 }

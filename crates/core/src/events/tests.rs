@@ -259,7 +259,13 @@ async fn no_consumer_gets_a_secret() {
     let (key, run) = ("sk-events-0123456789", Fixture::with_log().await);
     secrets::register(&[("EVENTS_KEY".into(), key.into())].into());
     run.report.set_observer(run.recorder.clone());
-    run.report.emit(EventKind::RunQueued(RunInfo { name: Some(key.into()), ..run_info() }));
+    let [name, agent, sandbox] = [key; 3].map(String::from);
+    run.report.emit(EventKind::RunQueued(RunInfo {
+        name: Some(name),
+        agent,
+        sandbox,
+        ..run_info()
+    }));
     run.report.emit(EventKind::IterationStarted { iteration: 7, is_correction: true });
     run.report.notice(key);
     let mut buffer = EventBuffer::new(&run.report);
@@ -270,7 +276,11 @@ async fn no_consumer_gets_a_secret() {
     buffer.finish().await;
 
     let mask = "[$EVENTS_KEY]";
-    assert_eq!(run.status().await.name.as_deref(), Some(mask));
+    let RunStatus { name, agent, sandbox, .. } = run.status().await;
+    assert_eq!([name.unwrap(), agent, sandbox], [mask; 3]);
+    let mut landed = EventKind::Landed { target: key.into(), commit: "abc".into() };
+    landed.redact(&secrets::redactor());
+    assert_eq!(landed, EventKind::Landed { target: mask.into(), commit: "abc".into() });
     run.report.end(Some(&Error::plain(key))).await;
     assert_eq!(run.log(), format!("{mask}\n{mask}\nBash({mask})\n{mask}\n"));
     assert_eq!(*run.recorder.stderr.lock(), format!("{mask}\n"));
