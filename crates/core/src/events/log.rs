@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::render::{Layout, LogEntry};
+use super::render::{Entry, Layout};
 use crate::process::{CleanupGuard, CleanupRegistry};
 
 /// With more than this unwritten, the agent's stream waits for the disk.
@@ -20,30 +20,18 @@ pub struct LogLayout {
 }
 
 impl Layout for LogLayout {
-    fn write(&mut self, entry: LogEntry<'_>, out: &mut String) {
-        let mut line = |parts: &[&str]| {
-            self.end_line(out);
-            out.extend(parts.iter().copied().chain(["\n"]));
-        };
+    fn write(&mut self, entry: Entry, text: &str, out: &mut String) {
         match entry {
-            LogEntry::Title { .. } | LogEntry::Text("") => {}
-            LogEntry::Text(text) => {
+            Entry::Title | Entry::RunName => {}
+            Entry::Text if text.is_empty() => {}
+            Entry::Text => {
                 out.push_str(text);
                 self.is_mid_line = !text.ends_with('\n');
             }
-            LogEntry::Message(_, text)
-            | LogEntry::StepStarted(text)
-            | LogEntry::Raw(text)
-            | LogEntry::FileOnly(text) => line(&[text]),
-            LogEntry::Summary { title, rows } => {
-                line(&[title]);
-                rows.iter().for_each(|(key, value)| line(&["  ", key, ": ", value]));
+            _ => {
+                self.end_line(out);
+                out.extend([text, "\n"]);
             }
-            LogEntry::StepEnded { line: result, details, .. } => {
-                details.iter().for_each(|detail| line(&["  ", detail]));
-                line(&[result]);
-            }
-            LogEntry::ToolCall { name, args } => line(&[name, "(", args, ")"]),
         }
     }
 
@@ -103,12 +91,8 @@ impl LogWriter {
         self.shared.buffer.lock().text.len() > MAX_BUFFERED_BYTES
     }
 
-    /// Returns once all that was appended has been written.
-    pub async fn flush(&self) {
-        self.spawn_write().await.ok();
-    }
-
-    fn spawn_write(&self) -> tokio::task::JoinHandle<()> {
+    /// Starts to write all that was appended.
+    pub fn spawn_write(&self) -> JoinHandle<()> {
         let shared = Arc::clone(&self.shared);
         spawn_blocking(move || shared.write_buffer())
     }

@@ -1,15 +1,8 @@
 //! A run's events, and what is made from them.
 //!
-//! The pipeline emits each [`RunEvent`] through its [`Reporter`], which redacts it and feeds:
-//!
-//! | Consumer                          | Files                      |
-//! |-----------------------------------|----------------------------|
-//! | The log file                      | `render.rs`, `log.rs`      |
-//! | The terminal                      | `render.rs`, `terminal.rs` |
-//! | The status that `ps` reads        | `status.rs`, `registry.rs` |
-//! | `onAgentStreamEvent`              | [`StreamObserver`]         |
-//!
-//! The agent's output is first batched by an [`EventBuffer`].
+//! The pipeline emits each [`RunEvent`] through its [`Reporter`], which redacts it and feeds the
+//! log file or the terminal (`render.rs`), the status that `ps` reads (`registry.rs`) and
+//! `onAgentStreamEvent`. The agent's output is first batched by an [`EventBuffer`].
 
 mod buffer;
 mod console;

@@ -4,14 +4,14 @@
 //! A `.stop` file beside the status file asks it to stop.
 
 use std::fs::{self, OpenOptions};
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::event::RunId;
@@ -39,10 +39,8 @@ pub struct RunRegistry {
 
 impl RunRegistry {
     pub fn new(state_dir: &Path) -> Self {
-        Self {
-            folder: state_dir.join("runs"),
-            locks: Arc::new(Locks::new(state_dir.join("locks"))),
-        }
+        let locks = Arc::new(Locks::new(state_dir.join("locks")));
+        Self { folder: state_dir.join("runs"), locks }
     }
 
     /// Oldest first. Unreadable files, such as those of a later format, are left out.
@@ -59,41 +57,27 @@ impl RunRegistry {
 
     fn load(&self, path: &Path) -> Option<RegisteredRun> {
         let status = read_status(path)?;
-        let files = self.files(&status.id);
-        let run = RegisteredRun { is_alive: files.is_locked(), status, files };
+        let is_alive = self.is_locked(&status.id);
+        let run = RegisteredRun { status, is_alive, registry: self.clone() };
         // A run that ended normally since the read has removed its file before unlocking.
         Some(run).filter(|run| run.is_alive || run.has_died())
     }
 
-    fn files(&self, id: &str) -> RunFiles {
-        let status = self.folder.join(format!("{id}.json"));
-        RunFiles { status, lock_name: format!("run-{id}"), locks: Arc::clone(&self.locks) }
-    }
-}
-
-#[derive(Clone)]
-struct RunFiles {
-    status: PathBuf,
-    lock_name: String,
-    locks: Arc<Locks>,
-}
-
-impl RunFiles {
-    fn is_locked(&self) -> bool {
-        self.locks.is_held_exclusively(&self.lock_name)
+    fn file(&self, id: &str, extension: &str) -> PathBuf {
+        self.folder.join(format!("{id}.{extension}"))
     }
 
-    fn try_lock(&self) -> Option<Lock> {
-        self.locks.try_exclusive(&self.lock_name).ok().flatten()
+    fn is_locked(&self, id: &str) -> bool {
+        self.locks.is_held_exclusively(&format!("run-{id}"))
     }
 
-    fn stop_request(&self) -> PathBuf {
-        self.status.with_extension("stop")
+    fn try_lock(&self, id: &str) -> Option<Lock> {
+        self.locks.try_exclusive(&format!("run-{id}")).ok().flatten()
     }
 
-    fn remove(&self) {
+    fn remove_files(&self, id: &str) {
         for extension in ["json", "draft", "stop"] {
-            fs::remove_file(self.status.with_extension(extension)).ok();
+            fs::remove_file(self.file(id, extension)).ok();
         }
     }
 }
@@ -109,15 +93,15 @@ fn read_status(path: &Path) -> Option<RunStatus> {
 pub struct RegisteredRun {
     pub status: RunStatus,
     pub is_alive: bool,
-    files: RunFiles,
+    registry: RunRegistry,
 }
 
 impl RegisteredRun {
     /// A run that has ended keeps its last status.
     pub async fn refresh(&mut self) {
-        let files = self.files.clone();
-        let read = spawn_blocking(move || (files.is_locked(), read_status(&files.status)));
-        let Ok((is_alive, status)) = read.await else { return };
+        let (registry, id) = (self.registry.clone(), self.status.id.clone());
+        let read = move || (registry.is_locked(&id), read_status(&registry.file(&id, "json")));
+        let Ok((is_alive, status)) = spawn_blocking(read).await else { return };
         self.is_alive = is_alive;
         if let Some(status) = status {
             self.status = status;
@@ -126,19 +110,19 @@ impl RegisteredRun {
 
     /// Whether it ended without removing its status file, and so without cleaning up.
     pub fn has_died(&self) -> bool {
-        !self.is_alive && self.files.status.exists()
+        !self.is_alive && self.registry.file(&self.status.id, "json").exists()
     }
 
     pub fn request_stop(&self) -> Result<()> {
-        let request = self.files.stop_request();
+        let request = self.registry.file(&self.status.id, "stop");
         fs::write(&request, "").at("write", &request)
     }
 
     /// Removes the files of a run that is not alive.
     pub fn unregister(&self) {
-        self.files.remove();
+        self.registry.remove_files(&self.status.id);
         // Releasing a lock deletes its file.
-        drop(self.files.try_lock());
+        drop(self.registry.try_lock(&self.status.id));
     }
 }
 
@@ -153,7 +137,8 @@ pub(super) struct RunRegistration {
 }
 
 struct StatusWriter {
-    files: RunFiles,
+    registry: RunRegistry,
+    id: String,
     /// The newest status, until it is written.
     unsaved: Mutex<Option<RunStatus>>,
     /// Locked during each write.
@@ -169,16 +154,16 @@ enum RegistrationState {
 impl RunRegistration {
     /// The run is listed from its first [`Self::save`]. A stop request cancels `cancel`.
     pub fn new(registry: &RunRegistry, id: RunId, host: &Host, cancel: &Cancel) -> Self {
-        let (files, stop_requested) = (registry.files(&String::from(id)), Cancel::new());
-        let watch = watch_for_stop(files.stop_request(), [stop_requested.clone(), cancel.clone()]);
+        let (registry, id, stop_requested) = (registry.clone(), String::from(id), Cancel::new());
+        let tokens = [stop_requested.clone(), cancel.clone()];
+        let watcher = tokio::spawn(watch_for_stop(registry.file(&id, "stop"), tokens));
         let state = Mutex::new(RegistrationState::New);
-        let writer = Arc::new(StatusWriter { files, unsaved: Mutex::default(), state });
+        let writer = Arc::new(StatusWriter { registry, id, unsaved: Mutex::default(), state });
         let removing = Arc::clone(&writer);
         let removal = host.cleanup.register(async move {
             spawn_blocking(move || removing.remove()).await.ok().and(None)
         });
-        let watcher = AbortOnDropHandle::new(tokio::spawn(watch));
-        Self { writer, stop_requested, _stop_watcher: watcher, removal }
+        Self { writer, stop_requested, _stop_watcher: AbortOnDropHandle::new(watcher), removal }
     }
 
     /// Writes `status` in the background, unless a newer one comes first.
@@ -188,11 +173,7 @@ impl RunRegistration {
         }
     }
 
-    pub async fn flush(&self) {
-        self.spawn_write().await.ok();
-    }
-
-    fn spawn_write(&self) -> tokio::task::JoinHandle<()> {
+    pub fn spawn_write(&self) -> JoinHandle<()> {
         let writer = Arc::clone(&self.writer);
         spawn_blocking(move || writer.write())
     }
@@ -200,21 +181,20 @@ impl RunRegistration {
 
 impl StatusWriter {
     fn write(&self) {
-        let (mut state, path) = (self.state.lock(), &self.files.status);
+        let (mut state, Self { registry, id, .. }) = (self.state.lock(), self);
         let Some(status) = self.unsaved.lock().take() else { return };
         match *state {
             RegistrationState::Removed => return,
             RegistrationState::Listed { .. } => {}
             RegistrationState::New => {
-                path.parent().map(fs::create_dir_all);
-                *state = RegistrationState::Listed { _lock: self.files.try_lock() };
+                fs::create_dir_all(&registry.folder).ok();
+                *state = RegistrationState::Listed { _lock: registry.try_lock(id) };
             }
         }
-        let stored = StoredStatus { version: FORMAT_VERSION, status };
-        let (Ok(json), draft) = (serde_json::to_vec(&stored), path.with_extension("draft")) else {
-            return;
-        };
-        if fs::write(&draft, json).and_then(|()| fs::rename(&draft, path)).is_err() {
+        let json = serde_json::to_vec(&StoredStatus { version: FORMAT_VERSION, status });
+        let draft = registry.file(id, "draft");
+        let written = json.map_err(io::Error::from).and_then(|json| fs::write(&draft, json));
+        if written.and_then(|()| fs::rename(&draft, registry.file(id, "json"))).is_err() {
             fs::remove_file(&draft).ok();
         }
     }
@@ -223,7 +203,7 @@ impl StatusWriter {
     fn remove(&self) {
         let mut state = self.state.lock();
         if matches!(*state, RegistrationState::Listed { .. }) {
-            self.files.remove();
+            self.registry.remove_files(&self.id);
         }
         *state = RegistrationState::Removed;
     }

@@ -5,35 +5,29 @@ use std::sync::Arc;
 use super::event::{EventKind, Level, RetryReason, RunInfo, StreamEvent};
 use crate::process::{Host, time_zone};
 
-/// An event in words, before it is laid out.
+/// The role of a piece of text, which decides how it is laid out.
 #[derive(Clone, Copy)]
-pub enum LogEntry<'a> {
-    Title {
-        run_name: Option<&'a str>,
-    },
-    Summary {
-        title: &'a str,
-        rows: &'a [(&'a str, &'a str)],
-    },
-    Message(Level, &'a str),
-    StepStarted(&'a str),
-    StepEnded {
-        line: &'a str,
-        succeeded: bool,
-        details: &'a [String],
-    },
-    Text(&'a str),
-    ToolCall {
-        name: &'a str,
-        args: &'a str,
-    },
-    Raw(&'a str),
+pub enum Entry {
+    Title,
+    /// A title that also labels the later messages.
+    RunName,
+    /// A heading, then a line for each row.
+    Summary,
+    Message(Level),
+    StepStarted,
+    StepDone,
+    StepFailed,
+    /// A tool call, or a line about a step's result.
+    Detail,
+    /// A chunk of the agent's text, which may end mid-line.
+    Text,
+    Raw,
     /// A notice is on stderr already, and a failure is for whoever catches the error to print.
-    FileOnly(&'a str),
+    FileOnly,
 }
 
 pub trait Layout: Send {
-    fn write(&mut self, entry: LogEntry<'_>, out: &mut String);
+    fn write(&mut self, entry: Entry, text: &str, out: &mut String);
     /// Ends the agent's unfinished line, if there is one.
     fn end_line(&mut self, out: &mut String);
 }
@@ -61,45 +55,48 @@ impl Renderer {
 
     pub fn render(&mut self, event: &EventKind, out: &mut String) {
         let DisplayOptions { verbose, show_summary } = self.options;
-        let mut write = |entry: LogEntry<'_>| match entry {
-            LogEntry::Summary { .. } if !show_summary => {}
-            LogEntry::Raw(_) if !verbose => {}
-            entry => self.layout.write(entry, out),
+        let mut write = |entry, text: &str| match entry {
+            Entry::Summary if !show_summary => {}
+            Entry::Raw if !verbose => {}
+            _ => self.layout.write(entry, text, out),
         };
+        if let EventKind::RunStarted { run, .. } | EventKind::InteractiveStarted(run) = event {
+            let entry = if run.name.is_some() { Entry::RunName } else { Entry::Title };
+            write(entry, run.name.as_deref().unwrap_or("sandcastle"));
+        }
         match event {
-            EventKind::Stream(StreamEvent::Raw { line }) => write(LogEntry::Raw(line)),
-            EventKind::Stream(StreamEvent::Text { message }) => write(LogEntry::Text(message)),
+            EventKind::Stream(StreamEvent::Raw { line }) => write(Entry::Raw, line),
+            EventKind::Stream(StreamEvent::Text { message }) => write(Entry::Text, message),
             EventKind::Stream(StreamEvent::ToolCall { name, formatted_args }) => {
-                write(LogEntry::ToolCall { name, args: formatted_args });
+                write(Entry::Detail, &format!("{name}({formatted_args})"));
             }
             EventKind::RunStarted { run, max_iterations, .. } => {
                 self.max_iterations = max_iterations.map_or("inf".into(), |max| max.to_string());
-                let [agent, sandbox, branch] = summary_rows(run);
-                let rows = &[agent, sandbox, ("Max iterations", &self.max_iterations), branch];
-                write(LogEntry::Title { run_name: run.name.as_deref() });
-                write(LogEntry::Summary { title: "Sandcastle Run", rows });
+                let row = format!("\n  Max iterations: {}", self.max_iterations);
+                write(Entry::Summary, &summary("Sandcastle Run", run, &row));
             }
             EventKind::InteractiveStarted(run) => {
-                write(LogEntry::Title { run_name: run.name.as_deref() });
-                write(LogEntry::Summary { title: "Interactive Session", rows: &summary_rows(run) });
+                write(Entry::Summary, &summary("Interactive Session", run, ""));
             }
-            EventKind::InteractiveEnded { branch, commits, exit_code } => {
-                let (commits, code) = (commits.to_string(), exit_code.to_string());
-                let rows = &[("Commits", &*commits), ("Branch", branch), ("Exit code", &code)];
-                write(LogEntry::Summary { title: "Session Complete", rows });
+            EventKind::InteractiveEnded { branch, commits, exit_code: code } => {
+                let rows = format!("  Commits: {commits}\n  Branch: {branch}\n  Exit code: {code}");
+                write(Entry::Summary, &format!("Session Complete\n{rows}"));
             }
             EventKind::IterationStarted { iteration, is_correction: false } => {
                 let text = format!("Iteration {iteration}/{}", self.max_iterations);
-                write(LogEntry::Message(Level::Info, &text));
+                write(Entry::Message(Level::Info), &text);
             }
-            EventKind::StepStarted { title } => write(LogEntry::StepStarted(title)),
-            &EventKind::StepEnded { ref title, succeeded, ref details, duration_ms } => {
-                let result = if succeeded { "done" } else { "failed" };
-                let line = &format!("{title} {result} ({:.1}s)", duration_ms as f64 / 1000.0);
-                write(LogEntry::StepEnded { line, succeeded, details });
+            EventKind::StepStarted { title } => write(Entry::StepStarted, title),
+            EventKind::StepEnded { title, succeeded, details, duration_ms } => {
+                details.iter().for_each(|detail| write(Entry::Detail, &format!("  {detail}")));
+                let seconds = *duration_ms as f64 / 1000.0;
+                match succeeded {
+                    true => write(Entry::StepDone, &format!("{title} done ({seconds:.1}s)")),
+                    false => write(Entry::StepFailed, &format!("{title} failed ({seconds:.1}s)")),
+                }
             }
-            EventKind::AgentStarted => write(LogEntry::Message(Level::Success, "Agent started")),
-            EventKind::AgentStopped => write(LogEntry::Message(Level::Info, "Agent stopped")),
+            EventKind::AgentStarted => write(Entry::Message(Level::Success), "Agent started"),
+            EventKind::AgentStopped => write(Entry::Message(Level::Info), "Agent stopped"),
             EventKind::WaitingToRetry { reason, until, duration_ms } => {
                 let reason = match reason {
                     RetryReason::UsageLimit => "Usage limit reached",
@@ -108,17 +105,17 @@ impl Renderer {
                 let seconds = duration_ms.div_ceil(1000);
                 let until = until.to_zoned(time_zone(&self.host)).strftime("%Y-%m-%d %H:%M:%S %:z");
                 let text = format!("{reason}. Waiting {seconds}s, until {until}, to retry.");
-                write(LogEntry::Message(Level::Warning, &text));
+                write(Entry::Message(Level::Warning), &text);
             }
-            EventKind::Message { level, text } => write(LogEntry::Message(*level, text)),
-            EventKind::Notice { text } | EventKind::RunEnded { error: Some(text), .. } => {
-                write(LogEntry::FileOnly(text))
-            }
+            EventKind::Message { level, text } => write(Entry::Message(*level), text),
+            EventKind::Notice { text } => write(Entry::FileOnly, text),
+            EventKind::RunEnded { error: Some(error), .. } => write(Entry::FileOnly, error),
             _ => {}
         }
     }
 }
 
-fn summary_rows(run: &RunInfo) -> [(&str, &str); 3] {
-    [("Agent", run.label()), ("Sandbox", &run.sandbox), ("Branch", &run.branch)]
+fn summary(heading: &str, run: &RunInfo, extra_row: &str) -> String {
+    let (agent, RunInfo { sandbox, branch, .. }) = (run.label(), run);
+    format!("{heading}\n  Agent: {agent}\n  Sandbox: {sandbox}{extra_row}\n  Branch: {branch}")
 }

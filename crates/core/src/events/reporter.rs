@@ -12,7 +12,7 @@ use super::console::Console;
 use super::event::{EventKind, Level, RunEvent, RunId, RunInfo, StreamEvent};
 use super::log::{LogLayout, LogWriter};
 use super::registry::{RunRegistration, RunRegistry};
-use super::render::{DisplayOptions, Renderer};
+use super::render::{DisplayOptions, Entry, Layout, Renderer};
 use super::sanitize;
 use super::status::RunStatus;
 use super::terminal::TerminalLayout;
@@ -55,7 +55,7 @@ impl Reporter {
     /// For a command of the CLI, whose progress is shown under `title`.
     pub fn for_command(console: Arc<dyn Console>, host: &Arc<Host>, title: &str) -> Self {
         let mut heading = String::new();
-        TerminalLayout::new(console.has_colour()).title(title, &mut heading);
+        TerminalLayout::new(console.has_colour()).write(Entry::Title, title, &mut heading);
         console.out(heading);
         let reporter = Self::notices_only(console);
         reporter.show_on_terminal(host, DisplayOptions::default());
@@ -104,7 +104,7 @@ impl Reporter {
             _ => {}
         });
         match self.log.get() {
-            Some(log) if log.is_behind() => log.flush().await,
+            Some(log) if log.is_behind() => log.spawn_write().await.unwrap_or_default(),
             Some(_) => {}
             None => self.console.flush().await,
         }
@@ -128,9 +128,8 @@ impl Reporter {
             if let EventKind::Notice { text } = &event.kind {
                 self.console.err(sanitize::lines(text) + "\n");
             }
-            if status.apply(&event)
-                && let Some(registration) = &self.registration
-            {
+            let has_changed = status.apply(&event);
+            if let Some(registration) = self.registration.as_ref().filter(|_| has_changed) {
                 registration.save(status.clone());
             }
             then(event);
@@ -245,10 +244,10 @@ impl Reporter {
             self.write(text);
         }
         if let Some(log) = self.log.get() {
-            log.flush().await;
+            log.spawn_write().await.ok();
         }
         if let Some(registration) = &self.registration {
-            registration.flush().await;
+            registration.spawn_write().await.ok();
         }
         self.console.flush().await;
     }

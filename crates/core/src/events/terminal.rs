@@ -2,19 +2,16 @@
 
 use super::console::Style;
 use super::event::Level;
-use super::render::{Layout, LogEntry};
+use super::render::{Entry, Layout};
 use super::sanitize::without_control_codes;
 
 /// An unfinished line of the agent's is shown anyway once it is this long.
 const MAX_PENDING_BYTES: usize = 16 * 1024;
 
-/// A symbol in the left margin.
-type Marker = (&'static str, Style);
+/// The marker in the left margin of most lines.
+const BAR: (&str, Style) = ("│", Style::Dim);
 
-const BAR: Marker = ("│", Style::Dim);
-const DONE: Marker = ("◇", Style::Green);
-const FAILED: Marker = ("■", Style::Red);
-
+#[derive(Default)]
 pub struct TerminalLayout {
     colour: bool,
     /// The run's name, before each message, to tell parallel runs apart.
@@ -25,15 +22,22 @@ pub struct TerminalLayout {
 
 impl TerminalLayout {
     pub fn new(colour: bool) -> Self {
-        Self { colour, prefix: String::new(), pending: String::new() }
+        Self { colour, ..Self::default() }
     }
 
-    pub fn title(&self, title: &str, out: &mut String) {
-        self.lines(("┌", Style::Dim), title, Some(Style::Bold), out);
+    fn agent_text(&mut self, chunk: &str, out: &mut String) {
+        self.pending.push_str(chunk);
+        if let Some(end) = self.pending.rfind('\n') {
+            self.lines(BAR, &self.pending[..end], None, out);
+            self.pending.drain(..=end);
+        }
+        if self.pending.len() > MAX_PENDING_BYTES {
+            self.end_line(out);
+        }
     }
 
     /// Writes `text` with `marker` beside its first line, and a bar beside the others.
-    fn lines(&self, marker: Marker, text: &str, style: Option<Style>, out: &mut String) {
+    fn lines(&self, marker: (&str, Style), text: &str, style: Option<Style>, out: &mut String) {
         for (index, line) in text.split('\n').enumerate() {
             let (symbol, symbol_style) = if index == 0 { marker } else { BAR };
             out.push_str(&symbol_style.paint(symbol, self.colour));
@@ -48,53 +52,35 @@ impl TerminalLayout {
 }
 
 impl Layout for TerminalLayout {
-    fn write(&mut self, entry: LogEntry<'_>, out: &mut String) {
-        if !matches!(entry, LogEntry::Text(_) | LogEntry::Raw(_) | LogEntry::FileOnly(_)) {
-            self.end_line(out);
+    fn write(&mut self, entry: Entry, text: &str, out: &mut String) {
+        let marker = match entry {
+            Entry::Text => return self.agent_text(text, out),
+            Entry::Raw => return out.extend([&without_control_codes(text), "\n"]),
+            Entry::FileOnly => return,
+            Entry::Title | Entry::RunName => ("┌", Style::Dim),
+            Entry::Message(Level::Info) => ("●", Style::Blue),
+            Entry::Message(Level::Success) => ("◆", Style::Green),
+            Entry::Message(Level::Warning) => ("▲", Style::Yellow),
+            Entry::StepStarted => ("◌", Style::Dim),
+            Entry::StepDone | Entry::Summary => ("◇", Style::Green),
+            Entry::StepFailed => ("■", Style::Red),
+            Entry::Detail => BAR,
+        };
+        self.end_line(out);
+        if let Entry::RunName = entry {
+            self.prefix = format!("[{text}] ");
         }
         match entry {
-            LogEntry::Title { run_name } => {
-                self.prefix = run_name.map(|name| format!("[{name}] ")).unwrap_or_default();
-                self.title(run_name.unwrap_or("sandcastle"), out);
-            }
-            LogEntry::Summary { title, rows } => {
+            Entry::Title | Entry::RunName => self.lines(marker, text, Some(Style::Bold), out),
+            Entry::Summary => {
+                let (heading, rows) = text.split_once('\n').unwrap_or((text, ""));
                 self.lines(BAR, "", None, out);
-                self.lines(DONE, title, Some(Style::Bold), out);
-                for (key, value) in rows {
-                    self.lines(BAR, &format!("  {key}: {value}"), None, out);
-                }
-                self.lines(BAR, "", None, out);
+                self.lines(marker, heading, Some(Style::Bold), out);
+                self.lines(BAR, &format!("{rows}\n"), None, out);
             }
-            LogEntry::Message(level, message) => {
-                let marker = match level {
-                    Level::Info => ("●", Style::Blue),
-                    Level::Success => ("◆", Style::Green),
-                    Level::Warning => ("▲", Style::Yellow),
-                };
-                self.lines(marker, &format!("{}{message}", self.prefix), None, out);
-            }
-            LogEntry::StepStarted(title) => self.lines(("◌", Style::Dim), title, None, out),
-            LogEntry::StepEnded { line, succeeded, details } => {
-                for detail in details {
-                    self.lines(BAR, &format!("  {detail}"), Some(Style::Dim), out);
-                }
-                self.lines(if succeeded { DONE } else { FAILED }, line, None, out);
-            }
-            LogEntry::Text(text) => {
-                self.pending.push_str(text);
-                if let Some(end) = self.pending.rfind('\n') {
-                    self.lines(BAR, &self.pending[..end], None, out);
-                    self.pending.drain(..=end);
-                }
-                if self.pending.len() > MAX_PENDING_BYTES {
-                    self.end_line(out);
-                }
-            }
-            LogEntry::ToolCall { name, args } => {
-                self.lines(BAR, &format!("{name}({args})"), Some(Style::Dim), out);
-            }
-            LogEntry::Raw(line) => out.extend([&without_control_codes(line), "\n"]),
-            LogEntry::FileOnly(_) => {}
+            Entry::Message(_) => self.lines(marker, &format!("{}{text}", self.prefix), None, out),
+            Entry::Detail => self.lines(marker, text, Some(Style::Dim), out),
+            _ => self.lines(marker, text, None, out),
         }
     }
 
