@@ -16,9 +16,14 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::run::Caller;
 
+use self::commands::image::{Containerfile, Dockerfile, ImageCommand};
 use self::commands::{clean, doctor, init, interactive, logs, ps, questions, stop};
+use self::image::EngineCli::{Docker, Podman};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const GETTING_STARTED: &str = "Start with `sandcastle init`, or see `sandcastle --help`.";
+const NO_WIZARD: &str = "There is no wizard. `sandcastle init` and `sandcastle interactive` ask \
+    for what they need, and `sandcastle --help` lists the other commands.";
 
 /// What a shell reports for a program that SIGPIPE killed.
 const EXIT_BROKEN_PIPE: i32 = 141;
@@ -55,65 +60,40 @@ enum Command {
     Questions(questions::QuestionsCommand),
     Answer(questions::AnswerCommand),
     /// Manage the Docker image: `docker build-image`, `docker remove-image`
-    Docker(commands::image::DockerCommand),
+    Docker(ImageCommand<Dockerfile>),
     /// Manage the Podman image: `podman build-image`, `podman remove-image`
-    Podman(commands::image::PodmanCommand),
+    Podman(ImageCommand<Containerfile>),
 }
 
 /// Returns the exit code.
 pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
-    let console = &caller.console;
     let code = parse_and_run(caller, argv).await.unwrap_or_else(|error| {
         // Stdout was closed. A signal cancels too, but then the facade sets the exit code.
         if error.is_aborted() && caller.cancel.is_cancelled() {
             return EXIT_BROKEN_PIPE;
         }
         // The message may quote a sandbox's output.
-        console.err(text::lines(&error.message) + "\n");
+        caller.console.err(text::lines(&error.message) + "\n");
         1
     });
-    console.flush().await;
+    caller.console.flush().await;
     code
 }
 
 async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
     questions::check_flags(Cli::command(), &argv)?;
-    match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
-        Ok(cli) => cli.run(caller).await,
-        Err(usage_error) if usage_error.use_stderr() => {
-            Err(Error::plain(usage_error.to_string().trim_end()))
-        }
-        Err(help) => {
-            let (help, console) = (help.render(), &caller.console);
-            console.out(if console.has_colour() {
-                help.ansi().to_string()
-            } else {
-                help.to_string()
-            });
-            Ok(0)
-        }
-    }
-}
-
-impl Cli {
-    async fn run(self, caller: &Caller) -> Result<i32> {
-        let text = match (self.completions, self.command) {
-            _ if self.version => format!("{VERSION}\n"),
-            (Some(shell), _) => shell.script(Self::command()),
-            (None, Some(command)) => return Box::pin(command.run(caller)).await,
-            (None, None) if self.wizard => {
-                return Err(Error::plain(
-                    "There is no wizard. `sandcastle init` and `sandcastle interactive` ask for \
-                     what they need, and `sandcastle --help` lists the other commands.",
-                ));
-            }
-            (None, None) => format!(
-                "Sandcastle v{VERSION}\nStart with `sandcastle init`, or see `sandcastle --help`.\n"
-            ),
-        };
-        caller.console.out(text);
-        Ok(0)
-    }
+    let text = match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
+        Ok(Cli { version: true, .. }) => format!("{VERSION}\n"),
+        Ok(Cli { completions: Some(shell), .. }) => shell.script(),
+        Ok(Cli { command: Some(command), .. }) => return Box::pin(command.run(caller)).await,
+        Ok(Cli { wizard: true, .. }) => return Err(Error::plain(NO_WIZARD)),
+        Ok(_) => format!("Sandcastle v{VERSION}\n{GETTING_STARTED}\n"),
+        Err(usage) if usage.use_stderr() => return Err(Error::plain(usage.to_string().trim_end())),
+        Err(help) if caller.console.has_colour() => help.render().ansi().to_string(),
+        Err(help) => help.render().to_string(),
+    };
+    caller.console.out(text);
+    Ok(0)
 }
 
 impl Command {
@@ -128,8 +108,8 @@ impl Command {
             Self::Clean(command) => command.run(caller).await,
             Self::Questions(command) => command.run(caller).await,
             Self::Answer(command) => command.run(caller).await,
-            Self::Docker(command) => command.run(caller).await,
-            Self::Podman(command) => command.run(caller).await,
+            Self::Docker(command) => command.run(caller, Docker, |it| it.dockerfile).await,
+            Self::Podman(command) => command.run(caller, Podman, |it| it.containerfile).await,
         }
     }
 }
@@ -143,11 +123,11 @@ enum Shell {
 }
 
 impl Shell {
-    fn script(self, mut command: clap::Command) -> String {
+    fn script(self) -> String {
         let generator = match self {
             // POSIX has no completion, and a shell such as dash can't even parse Bash's.
             Self::Sh => {
-                let eval = text::command(["eval", &Self::Bash.script(command)]);
+                let eval = text::command(["eval", &Self::Bash.script()]);
                 return format!("if [ -n \"${{BASH_VERSION-}}\" ]; then {eval}; fi\n");
             }
             Self::Bash => clap_complete::Shell::Bash,
@@ -155,7 +135,7 @@ impl Shell {
             Self::Zsh => clap_complete::Shell::Zsh,
         };
         let mut script = Vec::new();
-        clap_complete::generate(generator, &mut command, "sandcastle", &mut script);
+        clap_complete::generate(generator, &mut Cli::command(), "sandcastle", &mut script);
         String::from_utf8_lossy(&script).into_owned()
     }
 }

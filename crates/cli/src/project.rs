@@ -16,10 +16,8 @@ pub async fn open_repo(caller: &Caller) -> Result<Arc<Repo>> {
         if !GitError::of(&error).is_some_and(GitError::is_outside_repository) {
             return error;
         }
-        Error::plain(format!(
-            "{} is not in a git repository. Run this in your project, or start one with `git init`.",
-            cwd.display()
-        ))
+        let hint = "Run this in your project, or start one with `git init`.";
+        Error::plain(format!("{} is not in a git repository. {hint}", cwd.display()))
     })
 }
 

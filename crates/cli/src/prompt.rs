@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use clap::builder::{PossibleValue, TypedValueParser};
+use clap::{Arg, Command};
 use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
 use sandcastle_core::cancel::{blocking, unless_cancelled};
 use sandcastle_core::error::{Error, Result};
@@ -19,40 +20,34 @@ pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-pub struct MenuItem<T> {
-    value: T,
-    label: String,
-    hint: String,
-}
-
-impl<T> MenuItem<T> {
-    pub fn new(value: T, label: &str, hint: &str) -> Self {
-        Self { value, label: text::line(label), hint: text::line(hint) }
-    }
-}
+/// Each item is a value, its label and its hint.
+pub type Menu<'a, T> = Vec<(T, &'a str, &'a str)>;
 
 /// The first item is preselected.
-pub async fn select<T>(caller: &Caller, question: &str, mut menu: Vec<MenuItem<T>>) -> Result<T> {
-    let question = question.to_owned();
-    let items: Vec<_> =
-        menu.iter().enumerate().map(|(at, it)| (at, it.label.clone(), it.hint.clone())).collect();
+pub async fn select<T>(caller: &Caller, question: &str, mut menu: Menu<'_, T>) -> Result<T> {
+    let (question, mut items) = (question.to_owned(), Vec::new());
+    for (at, (_, label, hint)) in menu.iter().enumerate() {
+        items.push((at, text::line(label), text::line(hint)));
+    }
     let at = prompt(caller, move || cliclack::select(question).items(&items).interact()).await?;
-    Ok(menu.swap_remove(at).value)
+    Ok(menu.swap_remove(at).0)
 }
 
-pub async fn confirm(caller: &Caller, question: &str) -> Result<bool> {
-    let question = question.to_owned();
-    prompt(caller, move || cliclack::confirm(question).initial_value(true).interact()).await
+/// The flag's value, or else the user's answer.
+pub async fn confirm(caller: &Caller, flag: Option<bool>, question: &'static str) -> Result<bool> {
+    let ask = move || cliclack::confirm(question).initial_value(true).interact();
+    let Some(answer) = flag else { return prompt(caller, ask).await };
+    Ok(answer)
 }
 
 /// Without a `default`, an answer is required.
 pub async fn input(caller: &Caller, question: &str, default: Option<&str>) -> Result<String> {
     let (question, default) = (question.to_owned(), default.map(str::to_owned));
-    prompt(caller, move || match default {
+    let ask = move || match default {
         Some(default) => cliclack::input(question).default_input(&default).interact(),
         None => cliclack::input(question).interact(),
-    })
-    .await
+    };
+    prompt(caller, ask).await
 }
 
 async fn prompt<T: Send + 'static>(
@@ -77,22 +72,19 @@ pub trait Selectable: Copy + Send + Sync + 'static {
     const NOUN: &str;
     const QUESTION: &str;
 
-    /// Each value, with its name and a short description.
-    fn all() -> Vec<(Self, &'static str, &'static str)>;
+    /// The labels are the names that the flag takes.
+    fn all() -> Menu<'static, Self>;
 
-    /// The values that the menu shows. The first is preselected.
-    fn shown() -> Vec<(Self, &'static str, &'static str)> {
+    /// The values that the menu shows.
+    fn shown() -> Menu<'static, Self> {
         Self::all()
     }
 }
 
 /// The flag's value, or else the user's choice.
 pub async fn flag_or_prompt<T: Selectable>(caller: &Caller, flag: Option<T>) -> Result<T> {
-    if let Some(value) = flag {
-        return Ok(value);
-    }
-    let menu = T::shown().into_iter().map(|(value, name, hint)| MenuItem::new(value, name, hint));
-    prompt::select(caller, T::QUESTION, menu.collect()).await
+    let Some(value) = flag else { return select(caller, T::QUESTION, T::shown()).await };
+    Ok(value)
 }
 
 /// Parses a flag's value.
@@ -106,15 +98,9 @@ pub fn by_name<T>() -> NameParser<T> {
 impl<T: Selectable> TypedValueParser for NameParser<T> {
     type Value = T;
 
-    fn parse_ref(
-        &self,
-        _: &clap::Command,
-        _: Option<&clap::Arg>,
-        given: &OsStr,
-    ) -> Result<T, clap::Error> {
-        let all = T::all();
-        all.iter().find(|(_, name, _)| given == *name).map(|found| found.0).ok_or_else(|| {
-            let names: Vec<_> = all.iter().map(|(_, name, _)| *name).collect();
+    fn parse_ref(&self, _: &Command, _: Option<&Arg>, given: &OsStr) -> Result<T, clap::Error> {
+        T::all().iter().find(|item| given == item.1).map(|item| item.0).ok_or_else(|| {
+            let names: Vec<_> = T::all().iter().map(|item| item.1).collect();
             let message = format!("Unknown {} {given:?}. Available: {}", T::NOUN, names.join(", "));
             clap::Error::raw(clap::error::ErrorKind::InvalidValue, message)
         })
@@ -131,7 +117,7 @@ impl Selectable for BuiltinAgent {
     const NOUN: &str = "agent";
     const QUESTION: &str = "Which agent?";
 
-    fn all() -> Vec<(Self, &'static str, &'static str)> {
+    fn all() -> Menu<'static, Self> {
         AGENTS.iter().map(|agent| (agent, agent.name, agent.title)).collect()
     }
 }

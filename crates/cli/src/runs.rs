@@ -1,7 +1,9 @@
 //! Finding a run by the id or name that the user gave.
 
+use std::time::Duration;
+
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::RegisteredRun;
+use sandcastle_core::events::{RegisteredRun, RunStatus};
 use sandcastle_core::git::Repo;
 use sandcastle_core::run::reporting::run_registry;
 
@@ -28,13 +30,20 @@ pub fn at_most_one(mut runs: Vec<RegisteredRun>, qualifier: &str) -> Result<Opti
     if runs.len() < 2 {
         return Ok(runs.pop());
     }
-    let row =
-        |run: &RegisteredRun| format!("\n  {} on {}", title(run), text::line(&run.status.branch));
-    let rows: String = runs.iter().map(row).collect();
-    Err(Error::plain(format!(
-        "There are {} live runs{qualifier}. Pass one of these ids:{rows}",
-        runs.len()
-    )))
+    let count = runs.len();
+    let mut message = format!("There are {count} live runs{qualifier}. Pass one of these ids:");
+    for run in &runs {
+        message += &format!("\n  {} on {}", title(run), text::line(&run.status.branch));
+    }
+    Err(Error::plain(message))
+}
+
+/// Polls the run's status while it is alive and `should_wait` holds.
+pub async fn wait_while(run: &mut RegisteredRun, should_wait: impl Fn(&RunStatus) -> bool) {
+    while run.is_alive && should_wait(&run.status) {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        run.refresh().await;
+    }
 }
 
 /// `<id> (<name>)`

@@ -14,12 +14,10 @@ pub struct Scripts(String);
 
 impl Scripts {
     pub fn read(config_root: &Path) -> Self {
-        let is_script = |path: &Path| {
-            let extension = path.extension().and_then(|extension| extension.to_str());
-            matches!(extension, Some("ts" | "mts" | "cts" | "js" | "mjs" | "cjs")) && path.is_file()
-        };
         let entries = fs::read_dir(config_root.join(".sandcastle")).into_iter().flatten().flatten();
-        let mut paths: Vec<_> = entries.map(|e| e.path()).filter(|path| is_script(path)).collect();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        let extensions = ["ts", "mts", "cts", "js", "mjs", "cjs"].map(|it| Some(it.as_ref()));
+        paths.retain(|path| extensions.contains(&path.extension()) && path.is_file());
         paths.sort();
         let texts = paths.iter().filter_map(|path| fs::read_to_string(path).ok());
         Self(texts.map(|text| without_comments(&text) + "\n").collect())
@@ -56,31 +54,24 @@ impl Scripts {
     }
 
     pub fn imports(&self, package: &str) -> bool {
-        let is_package = |name: &str| {
-            name.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        self.0
-            .split("from")
-            .skip(1)
-            .filter_map(|code| literal(code.trim_start()))
-            .any(|name| is_package(&name))
+        let mut names = self.0.split("from").skip(1).filter_map(|code| literal(code.trim_start()));
+        names.any(|name| name == package || name.starts_with(&format!("{package}/")))
     }
 
     pub fn contains(&self, word: &str) -> bool {
         self.0.contains(word)
     }
 
-    fn calls(&self, function: &str) -> bool {
+    pub fn calls(&self, function: &str) -> bool {
         self.code_after(function, '(').next().is_some()
     }
 
     /// The code after each occurrence of `word` and then `punctuation`.
     fn code_after<'a>(&'a self, word: &'a str, punctuation: char) -> impl Iterator<Item = &'a str> {
-        let uses =
-            self.0.match_indices(word).filter(|(at, _)| !self.0[..*at].ends_with(is_word_char));
-        uses.filter_map(move |(at, _)| {
-            Some(self.0[at + word.len()..].trim_start().strip_prefix(punctuation)?.trim_start())
-        })
+        let splits = self.0.match_indices(word).map(|(at, _)| self.0.split_at(at));
+        let uses = splits.filter(|(before, _)| !before.ends_with(is_word_char));
+        let rests = uses.map(|(_, code)| code[word.len()..].trim_start());
+        rests.filter_map(move |rest| Some(rest.strip_prefix(punctuation)?.trim_start()))
     }
 
     /// The string that `code` starts with: a literal, or a constant that is set to one.
@@ -111,8 +102,7 @@ const TOKEN: &str = r#"(?s)\\.|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|`(?:\\.
 fn without_comments(source: &str) -> String {
     #[expect(clippy::expect_used, reason = "the pattern is a constant")]
     let tokens = Regex::new(TOKEN).expect("a valid pattern");
-    let keep =
-        |token: &Captures| if token[0].starts_with('/') { "\n" } else { &token[0] }.to_owned();
+    let keep = |it: &Captures| if it[0].starts_with('/') { "\n" } else { &it[0] }.to_owned();
     tokens.replace_all(source, keep).into()
 }
 
@@ -124,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn calls_count_and_comments_do_not() {
+    pub fn calls_count_and_comments_do_not() {
         let scripts = Scripts(without_comments(
             r#"const MODEL = 'gpt-9'; // or cursor("x")
             /* podman() */ api(); fetch("http://a\"", sandcastle.codex(MODEL));

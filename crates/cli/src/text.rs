@@ -1,7 +1,6 @@
 //! Formatting for the terminal. Names, paths and logs may come from a sandbox, so control codes
 //! are never passed on.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use comfy_table::{Table, presets};
@@ -36,9 +35,8 @@ pub fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]], colour: 
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    let paint =
-        |(index, row): (usize, String)| Style::Bold.paint(row.trim_end(), colour && index == 0);
-    table.lines().enumerate().map(|row| paint(row) + "\n").collect()
+    let rows = table.lines().enumerate();
+    rows.map(|(at, row)| Style::Bold.paint(row.trim_end(), colour && at == 0) + "\n").collect()
 }
 
 /// A shell command for the user to copy, with each word quoted if it needs to be.
@@ -51,15 +49,11 @@ pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 pub fn json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(value)
         .map_err(|error| Error::plain(format!("Cannot write JSON: {error}")))?;
-    let mut escaped = String::new();
-    for c in text.chars().chain(['\n']) {
-        if is_unsafe(c) && c != '\n' {
-            write!(escaped, "\\u{:04x}", u32::from(c)).ok();
-        } else {
-            escaped.push(c);
-        }
-    }
-    Ok(escaped)
+    let escape = |c: char| match is_unsafe(c) && c != '\n' {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.into(),
+    };
+    Ok(text.chars().chain(['\n']).map(escape).collect())
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use sandcastle_core::git::{self, LeftoverWorktree, RemovalOptions, Repo, SkipRea
 use sandcastle_core::process::process_working_in;
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
+use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::state::SandboxLease;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
 
@@ -44,15 +45,15 @@ impl CleanCommand {
             Some(path) => open_repo_of(caller, path).await?,
             None => project::open_repo(caller).await?,
         };
-        let summary = CleanSummary::new(caller, self.dry_run);
+        let (removed, failed, kept, in_use) = Default::default();
         let mut cleaner =
-            Cleaner { caller, repo: &repo, options: self, summary, in_use: Vec::new() };
+            Cleaner { caller, repo: &repo, args: self, removed, failed, kept, in_use };
         // Sandboxes go first, so that nothing writes to a worktree once it has been inspected.
         cleaner.sandboxes().await?;
         // A run under the head strategy has no lease on its checkout, which may be a kept worktree.
         cleaner.in_use.extend(runs::live(&repo).await.filter_map(|run| run.status.worktree));
         let mut leftovers = git::leftover_worktrees(&repo).await?;
-        if let Some(path) = &cleaner.options.worktree {
+        if let Some(path) = &cleaner.args.worktree {
             leftovers.retain(|leftover| leftover.path == *path);
             if leftovers.is_empty() {
                 return Err(not_a_worktree(path));
@@ -60,22 +61,19 @@ impl CleanCommand {
         }
         let removed = cleaner.worktrees(&leftovers).await?;
         cleaner.branches(&leftovers, &removed).await?;
-        if cleaner.options.worktree.is_none() {
+        if cleaner.args.worktree.is_none() {
             cleaner.trash(&leftovers).await?;
             cleaner.dead_runs().await;
         }
-        Ok(cleaner.summary.finish())
+        Ok(cleaner.finish())
     }
 
     fn removal_options(&self) -> RemovalOptions {
-        RemovalOptions {
-            discard_ignored: self.ignored,
-            save_work: self.save,
-            reservations: match self.worktree {
-                Some(_) => |_, _| None,
-                None => DialogueRecord::reservation,
-            },
-        }
+        let reservations: fn(&Repo, &str) -> _ = match self.worktree {
+            Some(_) => |_, _| None,
+            None => DialogueRecord::reservation,
+        };
+        RemovalOptions { discard_ignored: self.ignored, save_work: self.save, reservations }
     }
 }
 
@@ -87,25 +85,25 @@ async fn open_repo_of(caller: &Caller, path: &mut PathBuf) -> Result<Arc<Repo>> 
 }
 
 fn not_a_worktree(path: &Path) -> Error {
-    Error::plain(format!(
-        "{} is not a worktree in .sandcastle/worktrees. `sandcastle ps` lists those.",
-        path.display()
-    ))
+    let problem = format!("{} is not a worktree in .sandcastle/worktrees", path.display());
+    Error::plain(problem + ". `sandcastle ps` lists those.")
 }
 
 struct Cleaner<'a> {
     caller: &'a Caller,
     repo: &'a Arc<Repo>,
-    options: CleanCommand,
-    summary: CleanSummary<'a>,
+    args: CleanCommand,
+    removed: usize,
+    failed: usize,
+    /// Each thing that stays, and why. Printed last.
+    kept: Vec<String>,
     /// The worktrees in which an agent may still be running.
     in_use: Vec<PathBuf>,
 }
 
 impl Cleaner<'_> {
     async fn sandboxes(&mut self) -> Result<()> {
-        let mut leases = SandboxLease::all(&self.repo.locks);
-        let mut in_use = Vec::new();
+        let (mut leases, mut in_use) = (SandboxLease::all(&self.repo.locks), Vec::new());
         for builtin in BUILTIN_SANDBOXES {
             let matches = |lease: &mut SandboxLease| lease.provider() == Some(builtin.name());
             let providers_leases: Vec<_> = leases.extract_if(.., matches).collect();
@@ -115,7 +113,7 @@ impl Cleaner<'_> {
         for lease in leases {
             if !lease.is_abandoned() {
                 in_use.push(lease);
-            } else if !self.options.dry_run {
+            } else if !self.args.dry_run {
                 lease.remove(&self.repo.locks);
             }
         }
@@ -125,7 +123,6 @@ impl Cleaner<'_> {
 
     /// Returns whether all of the provider's sandboxes that dead runs left are gone.
     async fn sandboxes_of(&mut self, builtin: SandboxRef, leases: &[SandboxLease]) -> Result<bool> {
-        let summary = &mut self.summary;
         let listing = match SandboxListing::fetch(self.caller, self.repo, builtin).await {
             Ok(Some(listing)) => listing,
             Ok(None) => return Ok(true),
@@ -133,27 +130,26 @@ impl Cleaner<'_> {
             Err(error) => {
                 // An unreachable engine matters only if a dead run used it.
                 if leases.iter().any(SandboxLease::is_abandoned) {
-                    summary.keep(&format!("what dead runs left in {}", builtin.name()), error);
+                    self.keep(&format!("what dead runs left in {}", builtin.name()), error);
                 }
                 return Ok(false);
             }
         };
-        let (inventory, failed_before) = (listing.inventory, summary.failed);
-        for (sandbox, state) in listing.sandboxes {
-            let (item, owner) = (format!("{} {}", inventory.noun(), sandbox.id), &sandbox.owner);
+        let (inventory, failed_before) = (listing.inventory, self.failed);
+        for (LabelledSandbox { id, owner, .. }, state) in &listing.sandboxes {
+            let item = format!("{} {id}", inventory.noun());
             match state {
-                OwnerState::Alive => summary.keep(&item, format!("its owner, {owner}, is alive")),
+                OwnerState::Alive => self.keep(&item, format!("its owner, {owner}, is alive")),
                 OwnerState::Unknown => {
                     let doubt =
                         format!("whether its owner, {owner}, is alive can't be told from here");
-                    let command = inventory.remove_command(&sandbox.id);
-                    summary.keep(&item, format!("{doubt}; if not: {command}"));
+                    self.keep(&item, format!("{doubt}; if not: {}", inventory.remove_command(id)));
                 }
-                OwnerState::Dead => summary.remove(&item, inventory.remove(&sandbox.id)).await,
+                OwnerState::Dead => self.remove(&item, inventory.remove(id)).await,
             }
         }
         inventory.close().await;
-        Ok(summary.failed == failed_before)
+        Ok(self.failed == failed_before)
     }
 
     /// Returns the worktrees that were removed.
@@ -165,15 +161,15 @@ impl Cleaner<'_> {
             let item = format!("worktree {}", text::path(caller, &leftover.path));
             let removal = async {
                 match self.reason_to_keep(leftover).await {
-                    None if !self.options.dry_run => {
-                        leftover.remove(self.repo, self.options.removal_options(), &report).await
+                    None if !self.args.dry_run => {
+                        leftover.remove(self.repo, self.args.removal_options(), &report).await
                     }
                     reason => Ok(reason),
                 }
             };
             match progress::show(caller, &format!("Inspecting {item}"), removal).await {
                 Ok(None) => {
-                    self.summary.record(&item, Ok(()));
+                    self.record(&item, Ok(()));
                     removed.push(leftover.path.clone());
                 }
                 Ok(Some(reason)) => {
@@ -182,27 +178,26 @@ impl Cleaner<'_> {
                         SkipReason::Unsaved(_) => "; --save puts that on a branch and removes it",
                         _ => "",
                     };
-                    self.summary.keep(&item, format!("{reason}{hint}"));
+                    self.keep(&item, format!("{reason}{hint}"));
                 }
-                Err(error) => self.summary.record(&item, Err(error)),
+                Err(error) => self.record(&item, Err(error)),
             }
         }
         Ok(removed)
     }
 
     async fn reason_to_keep(&self, leftover: &LeftoverWorktree) -> Option<SkipReason> {
-        let ignored = match leftover.skip_reason(self.repo, self.options.removal_options()).await {
+        let ignored = match leftover.skip_reason(self.repo, self.args.removal_options()).await {
             ignored @ (None | Some(SkipReason::Ignored(_))) => ignored,
             reason => return reason,
         };
-        let is_inside = |path: &Path| {
-            dunce::canonicalize(path).is_ok_and(|path| path.starts_with(&leftover.path))
-        };
+        let tree = &leftover.path;
+        let is_inside = |dir: &Path| dunce::canonicalize(dir).is_ok_and(|it| it.starts_with(tree));
         let reason = if is_inside(&self.caller.host.cwd) {
             "you are in it".into()
         } else if self.in_use.iter().any(|path| is_inside(path)) {
             "an agent may still be running in it".into()
-        } else if let Some(pid) = process_working_in(&leftover.path) {
+        } else if let Some(pid) = process_working_in(tree) {
             // Such as an agent on the host that has outlived its run.
             format!("process {pid} is at work in it")
         } else {
@@ -211,17 +206,13 @@ impl Cleaner<'_> {
         Some(SkipReason::Other(reason))
     }
 
-    async fn branches(
-        &mut self,
-        leftovers: &[LeftoverWorktree],
-        removed: &[PathBuf],
-    ) -> Result<()> {
+    async fn branches(&mut self, trees: &[LeftoverWorktree], removed: &[PathBuf]) -> Result<()> {
         let repo = self.repo;
         let branches = git::temporary_branches(repo, removed, DialogueRecord::reservation);
         for branch in progress::show(self.caller, "Inspecting branches", branches).await? {
             cancel::check(&self.caller.cancel)?;
             let is_on_branch = |it: &LeftoverWorktree| it.branch.as_ref() == Some(&branch.name);
-            if self.options.worktree.is_some() && !leftovers.iter().any(is_on_branch) {
+            if self.args.worktree.is_some() && !trees.iter().any(is_on_branch) {
                 continue;
             }
             let item = format!("branch {}", branch.name);
@@ -229,8 +220,8 @@ impl Cleaner<'_> {
                 branch.remove(repo).await.map(|()| DialogueRecord::remove(repo, &branch.name))
             };
             match &branch.reason_to_keep {
-                Some(reason) => self.summary.keep(&item, reason),
-                None => self.summary.remove(&item, removal).await,
+                Some(reason) => self.keep(&item, reason),
+                None => self.remove(&item, removal).await,
             }
         }
         Ok(())
@@ -244,38 +235,23 @@ impl Cleaner<'_> {
         folders.extend(leftovers.iter().filter_map(|it| Some(it.path.parent()?.to_owned())));
         for path in folders.iter().flat_map(|folder| git::list_trash(repo, folder)) {
             let item = format!("folder {}", text::path(self.caller, &path));
-            self.summary.remove(&item, git::empty_trash(repo, &path)).await;
+            self.remove(&item, git::empty_trash(repo, &path)).await;
         }
         Ok(())
     }
 
     async fn dead_runs(&mut self) {
         for run in run_registry(self.repo).list().await.iter().filter(|run| !run.is_alive) {
-            if !self.options.dry_run {
+            if !self.args.dry_run {
                 run.unregister();
             }
-            self.summary.record(&format!("the record of dead run {}", runs::title(run)), Ok(()));
+            self.record(&format!("the record of dead run {}", runs::title(run)), Ok(()));
         }
-    }
-}
-
-/// Prints each removal as it happens, then what was kept and why.
-struct CleanSummary<'a> {
-    caller: &'a Caller,
-    dry_run: bool,
-    removed: usize,
-    failed: usize,
-    kept: Vec<String>,
-}
-
-impl<'a> CleanSummary<'a> {
-    fn new(caller: &'a Caller, dry_run: bool) -> Self {
-        Self { caller, dry_run, removed: 0, failed: 0, kept: Vec::new() }
     }
 
     /// Awaits `removal`, unless this is a dry run, and records the result.
     async fn remove(&mut self, item: &str, removal: impl Future<Output = Result<()>>) {
-        let result = match self.dry_run {
+        let result = match self.args.dry_run {
             true => Ok(()),
             false => progress::show(self.caller, &format!("Removing {item}"), removal).await,
         };
@@ -290,7 +266,7 @@ impl<'a> CleanSummary<'a> {
             self.caller.console.err(format!("Could not remove {item}: {reason}\n"));
         } else {
             self.removed += 1;
-            self.print(Style::Green, if self.dry_run { "Would remove" } else { "Removed" }, &item);
+            self.print(Style::Green, ["Removed", "Would remove"], &item);
         }
     }
 
@@ -304,13 +280,14 @@ impl<'a> CleanSummary<'a> {
             self.caller.console.out("Nothing to remove.\n".into());
         }
         for line in &self.kept {
-            self.print(Style::Yellow, if self.dry_run { "Would keep" } else { "Kept" }, line);
+            self.print(Style::Yellow, ["Kept", "Would keep"], line);
         }
         i32::from(self.failed > 0)
     }
 
-    fn print(&self, style: Style, verb: &str, rest: &str) {
+    fn print(&self, style: Style, [done, planned]: [&str; 2], rest: &str) {
         let console = &self.caller.console;
+        let verb = if self.args.dry_run { planned } else { done };
         console.out(format!("{} {rest}\n", style.paint(verb, console.has_colour())));
     }
 }

@@ -8,18 +8,10 @@ use sandcastle_core::sandbox::container::default_image_name;
 
 use crate::image::EngineCli;
 
-/// Build or remove the image for docker()
 #[derive(clap::Args)]
-pub struct DockerCommand {
+pub struct ImageCommand<File: clap::Args> {
     #[command(subcommand)]
-    action: Option<ImageAction<Dockerfile>>,
-}
-
-/// Build or remove the image for podman()
-#[derive(clap::Args)]
-pub struct PodmanCommand {
-    #[command(subcommand)]
-    action: Option<ImageAction<Containerfile>>,
+    action: Option<ImageAction<File>>,
 }
 
 #[derive(clap::Subcommand)]
@@ -32,10 +24,7 @@ enum ImageAction<File: clap::Args> {
         file: File,
     },
     /// Remove the image, unless a container uses it
-    RemoveImage {
-        #[command(flatten)]
-        image: ImageArgs,
-    },
+    RemoveImage(ImageArgs),
 }
 
 #[derive(clap::Args)]
@@ -46,29 +35,17 @@ pub struct ImageArgs {
 }
 
 #[derive(clap::Args)]
-struct Dockerfile {
+pub struct Dockerfile {
     /// Build this file instead, with the current folder as its context
     #[arg(long, value_name = "PATH")]
-    dockerfile: Option<PathBuf>,
+    pub dockerfile: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
-struct Containerfile {
+pub struct Containerfile {
     /// Build this file instead, with the current folder as its context
     #[arg(long, value_name = "PATH")]
-    containerfile: Option<PathBuf>,
-}
-
-impl DockerCommand {
-    pub async fn run(self, caller: &Caller) -> Result<i32> {
-        run_action(EngineCli::Docker, caller, self.action, |file| file.dockerfile).await
-    }
-}
-
-impl PodmanCommand {
-    pub async fn run(self, caller: &Caller) -> Result<i32> {
-        run_action(EngineCli::Podman, caller, self.action, |file| file.containerfile).await
-    }
+    pub containerfile: Option<PathBuf>,
 }
 
 impl ImageArgs {
@@ -78,26 +55,29 @@ impl ImageArgs {
     }
 }
 
-async fn run_action<File: clap::Args>(
-    engine: EngineCli,
-    caller: &Caller,
-    action: Option<ImageAction<File>>,
-    path: fn(File) -> Option<PathBuf>,
-) -> Result<i32> {
-    let (console, command) = (&caller.console, engine.command());
-    match action {
-        None => console.out(format!(
-            "Use `sandcastle {command} build-image` or `sandcastle {command} remove-image`. \
-             --help lists their flags.\n"
-        )),
-        Some(ImageAction::BuildImage { image, file }) => {
-            engine.build(caller, &image.name(caller), path(file)).await?;
-            console.out("Build complete!\n".into());
-        }
-        Some(ImageAction::RemoveImage { image }) => {
-            engine.remove(caller, &image.name(caller)).await?;
-            console.out("Image removed.\n".into());
-        }
+impl<File: clap::Args> ImageCommand<File> {
+    /// `path` reads the flag that names the file to build.
+    pub async fn run(
+        self,
+        caller: &Caller,
+        engine: EngineCli,
+        path: fn(File) -> Option<PathBuf>,
+    ) -> Result<i32> {
+        let command = format!("sandcastle {}", engine.command());
+        let message = match self.action {
+            Some(ImageAction::BuildImage { image, file }) => {
+                engine.build(caller, &image.name(caller), path(file)).await?;
+                "Build complete!"
+            }
+            Some(ImageAction::RemoveImage(image)) => {
+                engine.remove(caller, &image.name(caller)).await?;
+                "Image removed."
+            }
+            None => &format!(
+                "Use `{command} build-image` or `{command} remove-image`. --help lists their flags."
+            ),
+        };
+        caller.console.out(format!("{message}\n"));
+        Ok(0)
     }
-    Ok(0)
 }

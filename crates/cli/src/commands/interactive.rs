@@ -14,7 +14,7 @@ use sandcastle_core::run::{self, Caller, Commit, GitOutcome, RunFailure};
 use sandcastle_core::sandbox::FileSharing;
 
 use crate::project::{self, Project};
-use crate::prompt::{self, BuiltinAgent, MenuItem, by_name};
+use crate::prompt::{self, BuiltinAgent, by_name};
 use crate::sandboxes::{self, BUILTIN_SANDBOXES, SandboxRef};
 use crate::scripts::Scripts;
 use crate::text;
@@ -47,30 +47,31 @@ pub struct InteractiveCommand {
     image_name: Option<String>,
 }
 
+/// The agent, its model and the sandbox.
+type Choices = (BuiltinAgent, String, SandboxRef);
+
 impl InteractiveCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         self.branch.as_deref().map(names::check_branch).transpose()?;
-        let repo = project::open_repo(caller).await?;
+        let (host, repo) = (&caller.host, project::open_repo(caller).await?);
         let Project { dir, config_root } = Project::find(&repo).await?;
         let scripts = Scripts::read(&config_root);
         let (agent, model, sandbox) = self.choose(caller, &scripts).await?;
 
-        let mut provider =
-            sandbox.provider(&caller.host, &scripts.settings(&config_root, self.image_name))?;
+        let settings = scripts.settings(&config_root, self.image_name);
+        let mut provider = sandbox.provider(host, &settings)?;
         if config_root != dir {
-            provider.env =
-                dotenv::load(&config_root.join(".sandcastle/.env"), &caller.host).await?;
+            provider.env = dotenv::load(&config_root.join(".sandcastle/.env"), host).await?;
         }
+        let is_synced = provider.capabilities().files == FileSharing::Synced;
         let strategy = match self.branch {
             Some(branch) => BranchStrategy::Branch { branch, base: None },
-            None if provider.capabilities().files == FileSharing::Synced => {
-                BranchStrategy::MergeToHead
-            }
+            None if is_synced => BranchStrategy::MergeToHead,
             None => BranchStrategy::Head,
         };
         let worktree = WorktreeOptions::new(dir, strategy);
         let prompt = PromptOptions::inline(builtin::agent(agent.name, model)?, self.prompt);
-        let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&caller.host.cleanup))?;
+        let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&host.cleanup))?;
         // `sandcastle stop` ends the session, not this command, which still prints the summary.
         let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };
         let (outcome, exit_code) =
@@ -89,20 +90,14 @@ impl InteractiveCommand {
     }
 
     /// Takes each from its flag, or else from the scripts if they agree, or else from a prompt.
-    async fn choose(
-        &self,
-        caller: &Caller,
-        scripts: &Scripts,
-    ) -> Result<(BuiltinAgent, String, SandboxRef)> {
-        let (agent, sandbox) =
-            (self.agent.or(only(scripts.agents())), self.sandbox.or(only(scripts.sandboxes())));
+    async fn choose(&self, caller: &Caller, scripts: &Scripts) -> Result<Choices> {
+        let agent = self.agent.or(only(scripts.agents()));
+        let sandbox = self.sandbox.or(only(scripts.sandboxes()));
         let flags = [("--agent", agent.is_none()), ("--sandbox", sandbox.is_none())];
-        let missing: Vec<_> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();
+        let missing = Vec::from_iter(flags.iter().filter(|it| it.1).map(|it| it.0)).join(" and ");
         if !missing.is_empty() && !prompt::has_terminal() {
-            return Err(Error::plain(format!(
-                "There is no terminal to ask on, so pass {}. --help lists the choices.",
-                missing.join(" and ")
-            )));
+            let error = format!("There is no terminal to ask on, so pass {missing}");
+            return Err(Error::plain(error + ". --help lists the choices."));
         }
         let agent = prompt::flag_or_prompt(caller, agent).await?;
         let model = match self.model.clone().or_else(|| scripts.model(agent)) {
@@ -124,11 +119,10 @@ fn only<T>(items: Vec<T>) -> Option<T> {
 
 /// The scripts' sandboxes come first, so that one of them is preselected.
 async fn prompt_for_sandbox(caller: &Caller, scripts: &Scripts) -> Result<SandboxRef> {
-    let (used, mut builtins) = (scripts.sandboxes(), BUILTIN_SANDBOXES);
+    let mut builtins = BUILTIN_SANDBOXES;
     // An unconfined sandbox always comes last: Enter alone must not choose it.
-    builtins
-        .sort_by_key(|it| (!it.is_confined(), !used.iter().any(|used| used.name() == it.name())));
-    let item = |it: SandboxRef| Some(MenuItem::new(it, it.name(), it.menu_hint()?));
+    builtins.sort_by_key(|it| (!it.is_confined(), !scripts.calls(it.factory())));
+    let item = |it: SandboxRef| Some((it, it.name(), it.menu_hint()?));
     let menu = builtins.into_iter().filter_map(item).collect();
     prompt::select(caller, "Where should it run?", menu).await
 }

@@ -52,8 +52,8 @@ impl LogsCommand {
                 run = runs::live(&repo).await.find(|run| run.status.log.as_ref() == Some(&path));
                 path
             }
-            (None, Some(run)) => self.log_path(caller, &repo, run).await?,
-            (None, None) => return Err(self.not_found()),
+            (None, Some(run)) => self.log_of(caller, &repo, run).await?,
+            (None, None) => return Err(not_found(self.run.as_deref())),
         };
 
         let mut log = LogReader::open(&path, self.lines).at("read", &path)?;
@@ -77,19 +77,14 @@ impl LogsCommand {
     }
 
     /// With `--follow`, waits for a queued run to open its log.
-    async fn log_path(
+    async fn log_of(
         &self,
         caller: &Caller,
         repo: &Repo,
         run: &mut RegisteredRun,
     ) -> Result<PathBuf> {
         let title = runs::title(run);
-        let start = async {
-            while self.follow && run.is_alive && run.status.phase == Phase::Queued {
-                tokio::time::sleep(POLL_INTERVAL).await;
-                run.refresh().await;
-            }
-        };
+        let start = runs::wait_while(run, |status| self.follow && status.phase == Phase::Queued);
         let start = unless_cancelled(&caller.cancel, start);
         progress::show(caller, &format!("Waiting for {title} to start"), start).await?;
         // A short run can start and end between two reads of its status.
@@ -116,28 +111,26 @@ impl LogsCommand {
         };
         Err(Error::plain(format!("Run {title} {reason}.")))
     }
+}
 
-    fn not_found(&self) -> Error {
-        Error::plain(match &self.run {
-            None => "No run is live, and .sandcastle/logs has no log.".into(),
-            Some(wanted) => format!(
-                "No live run has the id or name \"{}\", and no log in .sandcastle/logs is named \
-                 after it. `sandcastle ps` lists the live runs. For a finished run, give its name \
-                 or branch.",
-                text::line(wanted)
-            ),
-        })
-    }
+fn not_found(wanted: Option<&str>) -> Error {
+    Error::plain(match wanted.map(text::line) {
+        None => "No run is live, and .sandcastle/logs has no log.".into(),
+        Some(wanted) => format!(
+            "No live run has the id or name \"{wanted}\", and no log in .sandcastle/logs is named \
+             after it. `sandcastle ps` lists the live runs. For a finished run, give its name or \
+             branch."
+        ),
+    })
 }
 
 /// The project's best-matching, newest log, in any of the user's working trees.
 async fn latest_log(repo: &Repo, wanted: Option<&str>) -> Result<Option<PathBuf>> {
     let (project, roots) = (Project::find(repo).await?, repo.checkout_roots().await?);
     let prefix = project.dir.strip_prefix(&repo.checkout.root).unwrap_or(Path::new(""));
-    let dirs =
-        roots.iter().filter(|root| project_dir_of(root).is_none()).map(|root| root.join(prefix));
-    let folders =
-        dirs.chain([project.config_root.clone()]).map(|dir| dir.join(".sandcastle").join("logs"));
+    let checkouts = roots.iter().filter(|root| project_dir_of(root).is_none());
+    let dirs = checkouts.map(|root| root.join(prefix)).chain([project.config_root.clone()]);
+    let folders = dirs.map(|dir| dir.join(".sandcastle").join("logs"));
     let entries = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
     let logs = entries.filter_map(|entry| {
         let name = entry.file_name().into_string().ok().filter(|name| name.ends_with(".log"))?;
@@ -175,8 +168,7 @@ impl LogReader {
         // An agent could have replaced the log with a symlink to one of the user's secrets.
         let mut file = os::open_regular(OpenOptions::new().read(true), path)?;
         if let Some(wanted) = last_lines {
-            let (mut reader, mut starts) = (BufReader::new(&file), vec![0]);
-            let mut at = 0;
+            let (mut reader, mut at, mut starts) = (BufReader::new(&file), 0, vec![0]);
             while let length @ 1.. = reader.skip_until(b'\n')? {
                 at += length as u64;
                 starts.push(at);

@@ -9,9 +9,11 @@ use sandcastle_core::git::{self, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::{Host, time_zone};
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
+use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::state::SandboxLease;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing};
 use crate::{progress, project, text};
@@ -59,10 +61,10 @@ struct SandboxRow {
 impl PsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let (live, dead) =
-            run_registry(&repo).list().await.into_iter().partition(|run| run.is_alive);
-        let [runs, dead] = [live, dead]
-            .map(|all: Vec<_>| all.into_iter().map(|run| run.status).collect::<Vec<_>>());
+        let (mut runs, mut dead) = (Vec::new(), Vec::new());
+        for run in run_registry(&repo).list().await {
+            if run.is_alive { &mut runs } else { &mut dead }.push(run.status);
+        }
         let worktrees = progress::show(caller, "Inspecting worktrees", worktrees(&repo, &runs));
         let (worktrees, sandboxes) = tokio::join!(worktrees, sandboxes(caller, &repo, &runs));
         let output = PsOutput { version: 1, worktrees: worktrees?, sandboxes, runs, dead };
@@ -72,21 +74,16 @@ impl PsCommand {
 }
 
 async fn worktrees(repo: &Repo, runs: &[RunStatus]) -> Result<Vec<WorktreeRow>> {
-    let mut worktrees = Vec::new();
+    let (mut rows, options) = (Vec::new(), RemovalOptions::new(DialogueRecord::reservation));
     for leftover in git::leftover_worktrees(repo).await? {
         if runs.iter().any(|run| leftover.branch.as_ref() == Some(&run.branch)) {
             continue;
         }
-        let reason =
-            leftover.skip_reason(repo, RemovalOptions::new(DialogueRecord::reservation)).await;
-        worktrees.push(WorktreeRow {
-            path: leftover.path,
-            branch: leftover.branch,
-            in_use: reason == Some(SkipReason::InUse),
-            reason: reason.map(|reason| reason.to_string()),
-        });
+        let reason = leftover.skip_reason(repo, options).await;
+        let (in_use, reason) = (reason == Some(SkipReason::InUse), reason.map(|it| it.to_string()));
+        rows.push(WorktreeRow { path: leftover.path, branch: leftover.branch, in_use, reason });
     }
-    Ok(worktrees)
+    Ok(rows)
 }
 
 /// Contacts only the providers that have a lease, so `ps` in an idle repository waits for no engine.
@@ -100,12 +97,9 @@ async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<Sand
         match SandboxListing::fetch(caller, repo, builtin).await {
             Ok(Some(SandboxListing { inventory, sandboxes })) => {
                 inventory.close().await;
-                rows.extend(sandboxes.into_iter().map(|(it, state)| SandboxRow {
-                    id: it.id,
-                    sandbox: builtin.name(),
-                    owner: it.owner,
-                    state,
-                }));
+                for (LabelledSandbox { id, owner, .. }, state) in sandboxes {
+                    rows.push(SandboxRow { id, sandbox: builtin.name(), owner, state });
+                }
             }
             Ok(None) => {}
             Err(error) => caller.console.err(format!(
@@ -125,23 +119,21 @@ impl PsOutput {
         if self.runs.is_empty() {
             parts.push("No live runs.\n".into());
         } else {
-            let headings =
-                ["ID", "NAME", "BRANCH", "SANDBOX", "ITERATION", "AGE", "ACTIVE", "STATE"];
             let rows: Vec<_> = self.runs.iter().map(|run| run_row(run, now)).collect();
-            parts.push(text::table(headings, &rows, colour));
+            let head = ["ID", "NAME", "BRANCH", "SANDBOX", "ITERATION", "AGE", "ACTIVE", "STATE"];
+            parts.push(text::table(head, &rows, colour));
             let waiting = self.runs.iter().filter_map(|run| waiting_line(&caller.host, run, now));
             parts.extend(waiting.reduce(|lines, line| lines + &line));
         }
         if !self.worktrees.is_empty() {
+            let mut part = Style::Bold.paint("KEPT WORKTREES", colour) + "\n";
             // A temporary branch's name and its folder's don't fit side by side.
-            let entry = |it: &WorktreeRow| {
-                let branch = it.branch.as_deref().unwrap_or("no branch");
-                let reason = it.reason.as_deref().unwrap_or("it holds no work");
-                let state = text::line(&format!("on {branch}: {reason}"));
-                format!("{}\n  {state}\n", text::path(caller, &it.path))
-            };
-            let entries: String = self.worktrees.iter().map(entry).collect();
-            parts.push(format!("{}\n{entries}", Style::Bold.paint("KEPT WORKTREES", colour)));
+            for WorktreeRow { path, branch, reason, .. } in &self.worktrees {
+                let branch = text::line(branch.as_deref().unwrap_or("no branch"));
+                let reason = text::line(reason.as_deref().unwrap_or("it holds no work"));
+                part += &format!("{}\n  on {branch}: {reason}\n", text::path(caller, path));
+            }
+            parts.push(part);
         }
         if !self.sandboxes.is_empty() {
             let row = |it: &SandboxRow| {
@@ -169,25 +161,12 @@ fn run_row(run: &RunStatus, now: Timestamp) -> [String; 8] {
         (number, Some(max)) => format!("{number}/{max}"),
         (number, None) => number.to_string(),
     };
-    let state = match run.phase {
-        Phase::Queued => "queued",
-        Phase::Starting => "starting",
-        Phase::Working => "working",
-        Phase::Interactive => "interactive",
-        Phase::Waiting { .. } => "waiting",
-        Phase::Verifying => "verifying",
-        Phase::Landing => "landing",
-    };
-    [
-        run.id.clone(),
-        truncated(run.name.as_deref().unwrap_or("-"), 32),
-        run.branch.clone(),
-        run.sandbox.clone(),
-        iteration,
-        text::duration(now.duration_since(run.started_at)),
-        format!("{} ago", text::duration(now.duration_since(run.active_at))),
-        state.into(),
-    ]
+    let name = truncated(run.name.as_deref().unwrap_or("-"), 32);
+    let since = |time| text::duration(now.duration_since(time));
+    let (age, active) = (since(run.started_at), since(run.active_at) + " ago");
+    // The phase has the same name as in `--json`.
+    let state = json!(run.phase)["phase"].as_str().unwrap_or_default().into();
+    [run.id.clone(), name, run.branch.clone(), run.sandbox.clone(), iteration, age, active, state]
 }
 
 /// The reason for a wait is too long for a column.

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use clap::Arg;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::Style;
 use sandcastle_core::run::Caller;
 use sandcastle_core::workflow::{Accepted, FileStore, RequestSummary};
 
-use crate::prompt::{self, MenuItem};
-use crate::text;
+use crate::{prompt, text};
 
 /// How much of a request's id is shown.
 const SHORT_ID_LENGTH: usize = 8;
@@ -30,7 +30,6 @@ struct CheckpointArgs {
     dir: Option<PathBuf>,
 }
 
-#[derive(Default)]
 struct StoredRequests {
     store: Option<FileStore>,
     /// Oldest first, settled ones included.
@@ -42,10 +41,9 @@ impl CheckpointArgs {
     /// An unreadable checkpoint is reported on stderr, and the others are still read.
     async fn read(&self, caller: &Caller) -> Result<StoredRequests> {
         let given = self.dir.as_ref().map(|dir| FileStore { path: caller.host.resolve(dir) });
-        let Some(store) = given.or_else(|| FileStore::nearest(&caller.host.cwd)) else {
-            return Ok(StoredRequests::default());
-        };
-        let mut stored = StoredRequests { store: Some(store.clone()), ..StoredRequests::default() };
+        let store = given.or_else(|| FileStore::nearest(&caller.host.cwd));
+        let mut stored = StoredRequests { store, requests: Vec::new(), has_unreadable: false };
+        let Some(store) = &stored.store else { return Ok(stored) };
         for checkpoint in store.checkpoints().await? {
             match checkpoint {
                 Ok(checkpoint) => stored.requests.extend(checkpoint.requests()),
@@ -85,9 +83,8 @@ fn heading(request: &RequestSummary) -> String {
 /// The question's lines are prefixed, so that an agent can't forge a second request in them.
 fn describe(request: &RequestSummary, colour: bool) -> String {
     let mut shown = Style::Bold.paint(&heading(request), colour) + "\n";
-    shown.extend(
-        text::lines(&request.question.question).lines().map(|line| format!("  | {line}\n")),
-    );
+    let question = text::lines(&request.question.question);
+    shown.extend(question.lines().map(|line| format!("  | {line}\n")));
     let choices = request.question.choices.as_deref().unwrap_or_default();
     shown.extend(choices.iter().map(|choice| format!("  - {}\n", text::line(choice))));
     if !choices.is_empty() && request.question.takes_free_text() {
@@ -138,10 +135,8 @@ impl AnswerCommand {
             Some(value) => value,
             None => ask_value(caller, &request).await?,
         };
-        let actor = match self.actor {
-            Some(actor) => actor,
-            None => ask_actor(caller, &request).await?,
-        };
+        let actors = self.actor.map_or_else(|| request.actors.clone(), |actor| vec![actor]);
+        let actor = choose_actor(caller, &actors).await?;
         let reason = match self.reason {
             Some(reason) => reason,
             None if is_prompted && request.is_gate() => {
@@ -181,12 +176,9 @@ pub fn check_flags(cli: clap::Command, argv: &[String]) -> Result<()> {
 fn mistyped_flag(word: &str) -> Option<String> {
     let name = word.strip_prefix('-')?.trim_start_matches('-').split('=').next()?;
     let command = <AnswerCommand as clap::Args>::augment_args(clap::Command::new("answer"));
-    let mut flags =
-        command.get_arguments().filter_map(clap::Arg::get_long).chain(["help", "version"]);
-    let is_near = |flag: &&str| {
-        let max_distance = if flag.len() > 4 { 2 } else { 1 };
-        strsim::damerau_levenshtein(&name.to_lowercase(), flag) <= max_distance
-    };
+    let mut flags = command.get_arguments().filter_map(Arg::get_long).chain(["help", "version"]);
+    let distance = |flag: &str| strsim::damerau_levenshtein(&name.to_lowercase(), flag);
+    let is_near = |flag: &&str| distance(flag) <= if flag.len() > 4 { 2 } else { 1 };
     let is_exact = |flag: &&str| word.split('=').next() == Some(&format!("--{flag}"));
     flags.find(is_near).filter(|flag| !is_exact(flag)).map(str::to_owned)
 }
@@ -197,9 +189,8 @@ async fn choose_request(
     name: Option<&str>,
 ) -> Result<RequestSummary> {
     if let Some(name) = name {
-        requests.retain(|it| {
-            it.key == name || (name.len() >= MIN_ID_PREFIX && it.id.starts_with(name))
-        });
+        let may_be_id = name.len() >= MIN_ID_PREFIX;
+        requests.retain(|it| it.key == name || (may_be_id && it.id.starts_with(name)));
     }
     // A settled request is chosen only by name, and only if nothing else matches.
     if name.is_none() || requests.len() > 1 {
@@ -208,15 +199,13 @@ async fn choose_request(
     if requests.len() < 2 {
         return requests.pop().ok_or_else(|| none_waiting(name));
     }
+    let headings: Vec<_> = requests.iter().map(heading).collect();
     if !prompt::has_terminal() {
-        let headings: Vec<_> = requests.iter().map(heading).collect();
         let headings = headings.join("\n");
         return Err(Error::plain(format!("Several are waiting. Name one by its id:\n{headings}")));
     }
-    let menu = requests.into_iter().map(|request| {
-        let (label, hint) = (heading(&request), format!("{:.60}", request.question.question));
-        MenuItem::new(request, &label, &hint)
-    });
+    let hints: Vec<_> = requests.iter().map(|it| format!("{:.60}", it.question.question)).collect();
+    let menu = requests.into_iter().enumerate().map(|(at, it)| (it, &*headings[at], &*hints[at]));
     prompt::select(caller, "Which one?", menu.collect()).await
 }
 
@@ -229,24 +218,16 @@ fn none_waiting(name: Option<&str>) -> Error {
 
 async fn ask_value(caller: &Caller, request: &RequestSummary) -> Result<String> {
     if !request.is_open {
-        return Err(Error::plain(format!(
-            "{}\nThat request is already settled.",
-            heading(request)
-        )));
+        return Err(Error::plain(heading(request) + "\nThat request is already settled."));
     }
     if !prompt::has_terminal() {
-        return Err(Error::plain(format!(
-            "There is no terminal to ask on. Give the answer: sandcastle answer {} <answer>",
-            request.id
-        )));
+        let hint = format!("Give the answer: sandcastle answer {} <answer>", request.id);
+        return Err(Error::plain(format!("There is no terminal to ask on. {hint}")));
     }
     caller.console.err(describe(request, caller.console.has_colour()));
     if let Some(choices) = &request.question.choices {
-        let mut menu: Vec<_> =
-            choices.iter().map(|it| MenuItem::new(Some(it.clone()), it, "")).collect();
-        if request.question.takes_free_text() {
-            menu.push(MenuItem::new(None, "Something else", ""));
-        }
+        let mut menu: Vec<_> = choices.iter().map(|it| (Some(it.clone()), &**it, "")).collect();
+        menu.extend(request.question.takes_free_text().then_some((None, "Something else", "")));
         if let Some(chosen) = prompt::select(caller, "Your answer", menu).await? {
             return Ok(chosen);
         }
@@ -254,16 +235,14 @@ async fn ask_value(caller: &Caller, request: &RequestSummary) -> Result<String> 
     prompt::input(caller, "Type your answer", None).await
 }
 
-async fn ask_actor(caller: &Caller, request: &RequestSummary) -> Result<String> {
-    match &request.actors[..] {
+async fn choose_actor(caller: &Caller, actors: &[String]) -> Result<String> {
+    match actors {
         [only] => Ok(only.clone()),
-        actors @ [_, ..] if prompt::has_terminal() => {
-            let menu = actors.iter().map(|it| MenuItem::new(it.clone(), it, "")).collect();
+        [_, ..] if prompt::has_terminal() => {
+            let menu = actors.iter().map(|it| (it.clone(), it.as_str(), "")).collect();
             prompt::select(caller, "Who is answering?", menu).await
         }
-        actors => {
-            Err(Error::plain(format!("Say who is answering with --actor: one of {actors:?}")))
-        }
+        _ => Err(Error::plain(format!("Say who is answering with --actor: one of {actors:?}"))),
     }
 }
 

@@ -10,8 +10,6 @@ use sandcastle_core::workflow::dialogue::DialogueRecord;
 
 use crate::{progress, project, runs, text};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-
 /// Abort a run, and wait until it is gone
 ///
 /// The agent is killed, and the branch and worktree are kept as they are. In the
@@ -29,22 +27,14 @@ pub struct StopCommand {
 impl StopCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let Some(mut run) = runs::find(&repo, &self.run).await? else {
-            return Err(Error::plain(format!(
-                "No live run has the id or name \"{}\". `sandcastle ps` lists them.",
-                text::line(&self.run)
-            )));
-        };
-        let title = runs::title(&run);
+        let mut run = runs::find(&repo, &self.run).await?.ok_or_else(|| {
+            let problem = format!("No live run has the id or name \"{}\"", text::line(&self.run));
+            Error::plain(problem + ". `sandcastle ps` lists them.")
+        })?;
         run.request_stop()?;
-        let timeout = Duration::from_secs(self.timeout.into());
-        let ended = async {
-            while run.is_alive {
-                tokio::time::sleep(POLL_INTERVAL).await;
-                run.refresh().await;
-            }
-        };
+        let (title, timeout) = (runs::title(&run), Duration::from_secs(self.timeout.into()));
         let message = format!("Waiting for {title} to stop");
+        let ended = runs::wait_while(&mut run, |_| true);
         if progress::timeout(caller, &message, timeout, ended).await?.is_none() {
             return Err(Error::plain(format!(
                 "Run {title} has not stopped after {}s. It is still asked to stop; \
@@ -53,9 +43,8 @@ impl StopCommand {
             )));
         }
         if run.has_died() {
-            return Err(Error::plain(format!(
-                "The process of run {title} has died. `sandcastle clean` removes what it left."
-            )));
+            let hint = "`sandcastle clean` removes what it left.";
+            return Err(Error::plain(format!("The process of run {title} has died. {hint}")));
         }
         // Removes the stop request, in case the run ended just before it was written.
         run.unregister();
@@ -73,13 +62,9 @@ async fn describe_leftovers(caller: &Caller, repo: &Repo, status: &RunStatus) ->
     let (git, branch) = (repo.reader(&repo.checkout)?, text::line(&status.branch));
     if let Some(tip) = git.tip(&status.branch).await? {
         let head = git.head().await?;
-        rows.push(match git.commits(&tip, &[&head.commit]).await?.len() {
-            0 => format!("Branch:   {branch}"),
-            ahead => {
-                let (ahead, base) = (plural(ahead, "commit"), text::line(head.name()));
-                format!("Branch:   {branch} ({ahead} ahead of {base})")
-            }
-        });
+        let (ahead, base) = (git.commits(&tip, &[&head.commit]).await?.len(), head.name());
+        let lead = format!(" ({} ahead of {})", plural(ahead, "commit"), text::line(base));
+        rows.push(format!("Branch:   {branch}{}", if ahead > 0 { &lead } else { "" }));
     }
     let leftovers = git::leftover_worktrees(repo).await?;
     if let Some(kept) = leftovers.iter().find(|it| it.branch.as_ref() == Some(&status.branch)) {

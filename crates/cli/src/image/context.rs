@@ -5,10 +5,8 @@
 //! without the secrets, and applies the user's ignore rules to the copy.
 
 use std::fs;
-use std::io::{
-    self,
-    ErrorKind::{NotFound, PermissionDenied},
-};
+use std::io;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 
 use sandcastle_core::cancel::{self, Cancel};
@@ -22,17 +20,13 @@ const CONTEXT_PREFIX: &str = ".build-";
 
 pub struct BuildContext {
     pub path: PathBuf,
-    removal: CleanupGuard,
+    pub removal: CleanupGuard,
 }
 
 impl BuildContext {
-    /// Copies `root`, for building `file`. `config_dir` is `.sandcastle/`.
-    pub async fn stage(
-        caller: &Caller,
-        root: PathBuf,
-        config_dir: PathBuf,
-        file: PathBuf,
-    ) -> Result<Self> {
+    /// Copies `root`, for building `file`.
+    pub async fn stage(caller: &Caller, root: PathBuf, file: PathBuf) -> Result<Self> {
+        let config_dir = caller.host.cwd.join(".sandcastle");
         // Hard links need the same file system, which the temporary folder is often not on.
         let folder = tempfile::Builder::new().prefix(CONTEXT_PREFIX).tempdir_in(&config_dir);
         let folder = folder.or_else(|_| caller.host.private_temp_dir())?;
@@ -53,14 +47,10 @@ impl BuildContext {
             cancel::check(&copier.cancel)
         });
         if let Err(error) = copied.await {
-            context.remove().await;
+            context.removal.run().await;
             return Err(error);
         }
         Ok(context)
-    }
-
-    pub async fn remove(self) {
-        self.removal.run().await;
     }
 }
 
@@ -76,8 +66,7 @@ struct ContextCopier {
 impl ContextCopier {
     fn new(root: &Path, config_dir: &Path, file: &Path, cancel: Cancel) -> Result<Self> {
         let real = |path: &Path| dunce::canonicalize(path).at("open", path);
-        let secrets =
-            [root, config_dir].iter().filter_map(|dir| real(&dir.join(".env")).ok()).collect();
+        let secrets = [root, config_dir].iter().flat_map(|dir| real(&dir.join(".env"))).collect();
         // Builders differ on which ignore file they read, so with several, no rule is certain.
         let beside = |suffix| PathBuf::from(format!("{}.{suffix}", file.display()));
         let others =
@@ -142,14 +131,11 @@ fn is_surely_ignored(rules: &str, folder: &Path) -> bool {
         None => path(rule) == folder,
     });
     let may_reinclude = |rule: &str| {
-        let literal = |component: &str| {
-            !component.contains(['*', '?', '[', '\\']) && !component.ends_with('.')
-        };
         // A wildcard may match anything, so only a literal component can exclude a match.
-        let components = path(rule).iter().zip(folder);
-        let mut known =
-            components.take_while(|(component, _)| literal(&component.to_string_lossy()));
-        rule.contains("..") || known.all(|(component, name)| component == name)
+        let is_literal = |part: &str| !part.contains(['*', '?', '[', '\\']) && !part.ends_with('.');
+        let parts = path(rule).iter().zip(folder);
+        let mut known = parts.take_while(|(part, _)| is_literal(&part.to_string_lossy()));
+        rule.contains("..") || known.all(|(part, name)| part == name)
     };
     is_named && !rules().filter_map(|rule| rule.strip_prefix('!')).any(may_reinclude)
 }

@@ -4,7 +4,7 @@
 mod context;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sandcastle_core::cancel::Timeout;
@@ -54,17 +54,17 @@ impl EngineCli {
     }
 
     pub async fn build(self, caller: &Caller, image: &str, file: Option<PathBuf>) -> Result<()> {
-        let host = &caller.host;
-        let config_dir = host.cwd.join(".sandcastle");
+        let (cwd, config_dir) = (&caller.host.cwd, caller.host.cwd.join(".sandcastle"));
         if !config_dir.is_dir() {
-            return Err(Error::plain(format!(
-                "No .sandcastle/ found in {}. Run `sandcastle init` first.",
-                host.cwd.display()
-            )));
+            let problem = format!("No .sandcastle/ found in {}", cwd.display());
+            return Err(Error::plain(format!("{problem}. Run `sandcastle init` first.")));
         }
+        // Each engine can read the other's file too.
+        let files = [self, Self::Docker, Self::Podman].map(|it| config_dir.join(it.file_name()));
+        let default_file = files.iter().find(|file| file.is_file()).unwrap_or(&files[0]);
         let (root, file) = match file {
-            Some(file) => (host.cwd.clone(), host.resolve(file)),
-            None => (config_dir.clone(), self.default_file(&config_dir)),
+            Some(file) => (cwd.clone(), caller.host.resolve(file)),
+            None => (config_dir.clone(), default_file.clone()),
         };
         let build = async {
             if !file.is_file() {
@@ -73,26 +73,17 @@ impl EngineCli {
             let command = ExternalCommand::find(caller, self.command())?;
             caller.console.out(format!("Building {image} from {}\n", file.display()));
             let build_args = self.build_args(caller).await?;
-            let context = BuildContext::stage(caller, root, config_dir, file.clone());
+            let context = BuildContext::stage(caller, root, file.clone());
             let context = progress::show(caller, "Preparing the build context", context).await?;
             let command = command.args(["build", &format!("--tag={image}")]).args(build_args);
             let paths = [OsString::from("--file"), file.into(), context.path.clone().into()];
             let built = command.args(paths).run_visibly().await;
-            context.remove().await;
-            match built?.exit_code {
-                0 => Ok(()),
-                code => Err(Error::plain(format!(
-                    "the build exited with code {code}. Its output, above, says why."
-                ))),
-            }
+            context.removal.run().await;
+            let code = built?.exit_code;
+            let error = format!("the build exited with code {code}. Its output, above, says why.");
+            if code == 0 { Ok(()) } else { Err(Error::plain(error)) }
         };
         build.await.map_err(|error| self.failed(error))
-    }
-
-    /// This engine's file, or else the other's, since each can read both.
-    fn default_file(self, config_dir: &Path) -> PathBuf {
-        let files = [self, Self::Docker, Self::Podman].map(|it| config_dir.join(it.file_name()));
-        files.iter().find(|file| file.is_file()).unwrap_or(&files[0]).clone()
     }
 
     /// Podman maps the host's user to the image's when a container starts, and so needs no ids.
@@ -101,10 +92,9 @@ impl EngineCli {
             return Ok(Vec::new());
         }
         let query = async { Inventory::open(&caller.host, self.kind()).await?.is_rootless().await };
-        let is_rootless =
-            progress::timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(query)).await?;
+        let reply = progress::timeout(caller, "Asking docker", INFO_TIMEOUT, Box::pin(query));
         // If the engine can't be reached, the build itself reports that.
-        let (uid, gid) = default_ids(matches!(is_rootless, Some(Ok(true))));
+        let (uid, gid) = default_ids(matches!(reply.await?, Some(Ok(true))));
         Ok(vec![format!("--build-arg=AGENT_UID={uid}"), format!("--build-arg=AGENT_GID={gid}")])
     }
 
@@ -113,9 +103,8 @@ impl EngineCli {
             let command = ExternalCommand::find(caller, self.command())?.args(["rmi", "--", image]);
             let output = command.output(REMOVE_TIMEOUT).await?;
             // Docker has no exit code of its own for a missing image.
-            let is_missing =
-                ["No such image", "image not known"].iter().any(|s| output.stderr.contains(s));
-            if output.exit_code != 0 && is_missing {
+            let says = |text| output.stderr.contains(text);
+            if output.exit_code != 0 && (says("No such image") || says("image not known")) {
                 return Err(Error::plain(format!("the image '{image}' does not exist")));
             }
             output.checked().map(drop)

@@ -49,41 +49,16 @@ impl BuiltinSandbox for EngineCli {
     }
 
     async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
-        let command = self.command();
-        let failed = |error| {
-            let fix = format!("Check that `{command} info` works.");
+        self.check(host, settings).await.unwrap_or_else(|error| {
+            let fix = format!("Check that `{} info` works.", self.command());
             vec![Diagnostic::from_error("engine", &error, fix)]
-        };
-        let engine = match Inventory::open(host, self.kind()).await {
-            Ok(engine) => engine,
-            Err(error) => return failed(error),
-        };
-        let (version, uid) = tokio::join!(engine.version(), engine.uid_of(&settings.image));
-        let is_rootless = self == &Self::Docker && engine.is_rootless().await.unwrap_or(false);
-        engine.close().await;
-        let engine = match version {
-            Ok(version) => Diagnostic::ok("engine", format!("{command} {version}")),
-            Err(error) => return failed(error),
-        };
-        let build = self.build_command(Some(&settings.image));
-        match uid {
-            Ok(uid) => {
-                let uid = self.check_uid(uid, is_rootless, settings, &build);
-                vec![engine, Diagnostic::ok("image", &settings.image), uid]
-            }
-            Err(error) => {
-                let check = Diagnostic::from_error("image", &error, "");
-                vec![engine, Diagnostic { fix: Some(format!("Build it: {build}")), ..check }]
-            }
-        }
+        })
     }
 
     fn how_to_install(&self, command: &str) -> String {
         let build = self.build_command(None);
-        format!(
-            "Install it in the image, on PATH: {command}\n\
-             Then rebuild with `{build}`, and its --image-name if it has one."
-        )
+        let rebuild = format!("Then rebuild with `{build}`, and its --image-name if it has one.");
+        format!("Install it in the image, on PATH: {command}\n{rebuild}")
     }
 
     async fn inventory(&self, host: &Arc<Host>, _: &Repo) -> Result<Option<BoxedInventory>> {
@@ -93,26 +68,33 @@ impl BuiltinSandbox for EngineCli {
 }
 
 impl EngineCli {
-    fn check_uid(
-        self,
-        built_for: Option<u32>,
-        is_rootless: bool,
-        settings: &SandboxSettings,
-        build: &str,
-    ) -> Diagnostic {
+    /// Checks the engine, the image and its uid. Fails if the engine does not answer.
+    async fn check(self, host: &Arc<Host>, settings: &SandboxSettings) -> Result<Vec<Diagnostic>> {
+        let engine = Inventory::open(host, self.kind()).await?;
+        let (version, built_for) = tokio::join!(engine.version(), engine.uid_of(&settings.image));
+        let is_rootless = self == Self::Docker && engine.is_rootless().await.unwrap_or(false);
+        engine.close().await;
+        let engine = Diagnostic::ok("engine", format!("{} {}", self.command(), version?));
+        let build = self.build_command(Some(&settings.image));
         let runs_as = settings.uid.unwrap_or(default_ids(is_rootless).0);
-        match built_for {
-            None => Diagnostic::ok("uid", "the image names no uid"),
+        let uid = match built_for {
+            Err(error) => {
+                let check = Diagnostic::from_error("image", &error, "");
+                let fix = Some(format!("Build it: {build}"));
+                return Ok(vec![engine, Diagnostic { fix, ..check }]);
+            }
+            Ok(None) => Diagnostic::ok("uid", "the image names no uid"),
             // Podman maps the host's user to the image's uid.
-            Some(uid) if can_run_as(runs_as, uid, is_rootless) || self == Self::Podman => {
+            Ok(Some(uid)) if can_run_as(runs_as, uid, is_rootless) || self == Self::Podman => {
                 Diagnostic::ok("uid", format!("the image is built for uid {uid}"))
             }
-            Some(uid) => Diagnostic::failed(
+            Ok(Some(uid)) => Diagnostic::failed(
                 "uid",
                 format!("the image is built for uid {uid}, but would run as {runs_as}"),
                 format!("Rebuild it with `{build}`, or pass containerUid: {uid} to docker()."),
             ),
-        }
+        };
+        Ok(vec![engine, Diagnostic::ok("image", &settings.image), uid])
     }
 }
 

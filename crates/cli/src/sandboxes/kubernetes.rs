@@ -36,8 +36,9 @@ impl BuiltinSandbox for Kubernetes {
 
     fn provider(&self, _: &Host, settings: &SandboxSettings) -> Result<Provider> {
         if settings.is_default_image {
-            let message = format!("Cannot start a pod: {NO_IMAGE}. Pass --image-name.");
-            return Err(Error::plain(message));
+            return Err(Error::plain(format!(
+                "Cannot start a pod: {NO_IMAGE}. Pass --image-name."
+            )));
         }
         let launcher = Arc::new(KubernetesOptions {
             context: settings.context.clone(),
@@ -49,21 +50,18 @@ impl BuiltinSandbox for Kubernetes {
 
     async fn diagnose(&self, host: &Arc<Host>, settings: &SandboxSettings) -> Vec<Diagnostic> {
         let (context, namespace) = (settings.context.as_deref(), settings.namespace.as_deref());
+        let fix = "Check that `kubectl version` works.";
         let (place, missing) = match missing_permissions(host, context, namespace).await {
             Ok(found) => found,
-            Err(error) => {
-                let fix = "Check that `kubectl version` works.";
-                return vec![Diagnostic::from_error("cluster", &error, fix)];
-            }
+            Err(error) => return vec![Diagnostic::from_error("cluster", &error, fix)],
         };
+        let cluster = format!("context '{}', at {}", place.context, place.server);
         let scope = format!("in namespace '{}'", place.namespace);
-        let mut checks = vec![
-            Diagnostic::ok("cluster", format!("context '{}', at {}", place.context, place.server)),
-            match missing.join(", ").as_str() {
-                "" => Diagnostic::ok("role", format!("may run pods {scope}")),
-                verbs => Diagnostic::failed("role", format!("may not {verbs} {scope}"), ROLE_HINT),
-            },
-        ];
+        let role = match missing.join(", ").as_str() {
+            "" => Diagnostic::ok("role", format!("may run pods {scope}")),
+            verbs => Diagnostic::failed("role", format!("may not {verbs} {scope}"), ROLE_HINT),
+        };
+        let mut checks = vec![Diagnostic::ok("cluster", cluster), role];
         if settings.is_default_image {
             checks.push(Diagnostic::warning("image", NO_IMAGE, "Pass --image-name."));
         }
@@ -129,8 +127,7 @@ impl SandboxInventory for PodInventory {
 
     fn remove_command(&self, id: &str) -> String {
         let place = self.find(id).map(|(record, _)| &record.place);
-        let flags =
-            place.into_iter().flat_map(|it| ["--context", &it.context, "-n", &it.namespace]);
+        let flags = place.iter().flat_map(|it| ["--context", &it.context, "-n", &it.namespace]);
         text::command(["kubectl", "delete", "pod", id].into_iter().chain(flags))
     }
 }

@@ -41,10 +41,13 @@ pub fn parser() -> impl TypedValueParser<Value = SandboxRef> {
 /// Short, because the engine may not be running at all.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
+type Sandboxes = Vec<(LabelledSandbox, OwnerState)>;
+
+/// This repository's sandboxes of one provider.
 pub struct SandboxListing {
     /// The caller closes it.
     pub inventory: BoxedInventory,
-    pub sandboxes: Vec<(LabelledSandbox, OwnerState)>,
+    pub sandboxes: Sandboxes,
 }
 
 impl SandboxListing {
@@ -67,10 +70,7 @@ impl SandboxListing {
     }
 }
 
-async fn repo_sandboxes(
-    inventory: &BoxedInventory,
-    repo: &Repo,
-) -> Result<Vec<(LabelledSandbox, OwnerState)>> {
+async fn repo_sandboxes(inventory: &BoxedInventory, repo: &Repo) -> Result<Sandboxes> {
     let all = inventory.list().await?;
     if all.is_empty() {
         return Ok(Vec::new());

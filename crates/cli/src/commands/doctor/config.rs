@@ -21,36 +21,27 @@ const NO_TRACKER: &str = "echo 'No issue tracker configured.";
 /// Checks packages, prompts and mounts. Only problems are reported.
 pub fn check_files(host: &Host, root: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
     let mut checks = Vec::new();
-    for package in PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, root))
-    {
+    for name in PACKAGES.into_iter().filter(|it| scripts.imports(it) && !is_installed(it, root)) {
+        let detail = format!("the scripts import {name}, which is not installed");
+        let fix = "Add it to package.json, and install the project's packages.";
         // Only a warning: Bun, `NODE_PATH` or a tsconfig may find it elsewhere.
-        checks.push(Diagnostic::warning(
-            "packages",
-            format!("the scripts import {package}, which is not installed"),
-            "Add it to package.json, and install the project's packages.",
-        ));
+        checks.push(Diagnostic::warning("packages", detail, fix));
     }
 
+    let mut fail = |name, detail: &str, fix| checks.push(Diagnostic::failed(name, detail, fix));
     let mut lacks_tracker = scripts.contains(NO_TRACKER);
     // Any other path may be relative to wherever the script is started.
-    let is_in_config_dir =
-        |path: &String| path.trim_start_matches("./").starts_with(".sandcastle/");
+    let is_in_config_dir = |it: &String| it.trim_start_matches("./").starts_with(".sandcastle/");
     for path in scripts.values("promptFile").filter(is_in_config_dir).collect::<BTreeSet<_>>() {
+        let fix = "Create it, or correct `promptFile`.";
         match fs::read(root.join(&path)) {
             Ok(prompt) => lacks_tracker |= String::from_utf8_lossy(&prompt).contains(NO_TRACKER),
-            Err(error) => checks.push(Diagnostic::failed(
-                "prompt",
-                format!("{path} can't be read: {error}"),
-                "Create it, or correct `promptFile`.",
-            )),
+            Err(error) => fail("prompt", &format!("{path} can't be read: {error}"), fix),
         }
     }
     if lacks_tracker {
-        checks.push(Diagnostic::failed(
-            "tracker",
-            "no issue tracker is connected, so every run fails",
-            "Follow .sandcastle/SETUP_ISSUE_TRACKER.md.",
-        ));
+        let detail = "no issue tracker is connected, so every run fails";
+        fail("tracker", detail, "Follow .sandcastle/SETUP_ISSUE_TRACKER.md.");
     }
 
     for path in scripts.values("hostPath").collect::<BTreeSet<_>>() {
@@ -58,7 +49,7 @@ pub fn check_files(host: &Host, root: &Path, scripts: &Scripts) -> Vec<Diagnosti
         if path != "~" && !full.exists() {
             let fix =
                 if path == ".beads" { "Run `bd init`." } else { "Create it, or remove the mount." };
-            checks.push(Diagnostic::failed("mount", format!("{path} does not exist"), fix));
+            fail("mount", &format!("{path} does not exist"), fix);
         }
     }
     checks
@@ -77,7 +68,7 @@ const ENV_FILE: &str = ".sandcastle/.env";
 pub struct Keys<'a> {
     host: &'a Host,
     /// The variables of `.env` that have a value, there or in the host's environment.
-    set: BTreeSet<String>,
+    pub set: BTreeSet<String>,
     /// The variables that `.env` or `.env.example` lists.
     named: BTreeSet<String>,
 }
@@ -97,44 +88,23 @@ impl<'a> Keys<'a> {
         Ok(Self { host, set, named: named.into_keys().filter(is_name).collect() })
     }
 
-    pub fn is_set(&self, name: &str) -> bool {
-        self.set.contains(name)
-    }
-
-    pub fn check(
-        &self,
-        agents: &[&CatalogEntry],
-        is_on_host: bool,
-        scripts: &Scripts,
-    ) -> Vec<Diagnostic> {
-        let checks = agents.iter().map(|agent| self.check_agent(agent, is_on_host, scripts));
-        checks.chain(self.check_others(agents)).collect()
-    }
-
     /// An agent that `is_on_host` also gets the host's variables, and has the user's own login.
-    fn check_agent(&self, agent: &CatalogEntry, is_on_host: bool, scripts: &Scripts) -> Diagnostic {
+    pub fn check(&self, agent: &CatalogEntry, is_on_host: bool, scripts: &Scripts) -> Diagnostic {
         let (title, mut keys) = (agent.title, agent.keys.iter().copied());
+        let ok = |key, place| Diagnostic::ok("key", format!("{key} is set for {title}, {place}"));
         if let Some(key) = keys.clone().find(|key| self.set.contains(*key)) {
-            return Diagnostic::ok("key", format!("{key} is set for {title}, through {ENV_FILE}"));
+            return ok(key, format!("through {ENV_FILE}"));
         }
-        let exported = keys.clone().find(|key| self.host.var(key).is_some());
-        let (detail, fix) = match exported {
-            Some(key) if is_on_host => {
-                return Diagnostic::ok(
-                    "key",
-                    format!("{key} is set for {title}, in the environment"),
-                );
-            }
+        let names = agent.keys.join(" or ");
+        let (detail, fix) = match keys.clone().find(|key| self.host.var(key).is_some()) {
+            Some(key) if is_on_host => return ok(key, "in the environment".into()),
             Some(key) => (
                 format!(
                     "{key} is in the environment, but a sandbox gets only what {ENV_FILE} names"
                 ),
                 format!("Add the line `{key}=` to {ENV_FILE}."),
             ),
-            None => (
-                format!("{title} has no key"),
-                format!("Set {} in {ENV_FILE}.", agent.keys.join(" or ")),
-            ),
+            None => (format!("{title} has no key"), format!("Set {names} in {ENV_FILE}.")),
         };
         let exception = if is_on_host {
             "if the agent is logged in"
@@ -149,7 +119,7 @@ impl<'a> Keys<'a> {
     }
 
     /// Checks the variables that are not keys of `agents`.
-    fn check_others(&self, agents: &[&CatalogEntry]) -> Vec<Diagnostic> {
+    pub fn check_others(&self, agents: &[&CatalogEntry]) -> Vec<Diagnostic> {
         let is_agent_key = |key: &&str| agents.iter().any(|agent| agent.keys.contains(key));
         let others = self.named.iter().map(String::as_str).filter(|key| !is_agent_key(key));
         let (set, unset): (Vec<_>, Vec<_>) = others.partition(|key| self.set.contains(*key));
@@ -158,13 +128,10 @@ impl<'a> Keys<'a> {
             checks.push(Diagnostic::ok("variables", format!("set: {}", set.join(", "))));
         }
         if !unset.is_empty() {
+            let detail = format!("not set: {}", unset.join(", "));
             let fix =
                 format!("Give each a value in {ENV_FILE}, or leave it empty there and export it.");
-            checks.push(Diagnostic::warning(
-                "variables",
-                format!("not set: {}", unset.join(", ")),
-                fix,
-            ));
+            checks.push(Diagnostic::warning("variables", detail, fix));
         }
         checks
     }

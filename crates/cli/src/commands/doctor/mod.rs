@@ -3,7 +3,7 @@
 mod config;
 mod program;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -26,7 +26,7 @@ use crate::{progress, text};
 const MIN_GIT_VERSION: (u32, u32) = (2, 31);
 
 /// For an engine to report its version and inspect the image.
-const ENGINE_TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Check that agents can run here, and say how to fix what is wrong
 ///
@@ -53,43 +53,54 @@ pub struct DoctorCommand {
 
 impl DoctorCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        let mut diagnosis =
-            Diagnosis { caller, is_json: self.json, allows_root: false, checks: Vec::new() };
-        let root = diagnosis.repository().await;
-        let scripts = Scripts::read(&root);
+        let (host, checks) = (&caller.host, Vec::new());
+        let mut doctor = Doctor { caller, is_json: self.json, root: host.cwd.clone(), checks };
+        doctor.check_git().await;
+        let scripts = Scripts::read(&doctor.root);
         let agents = self.agent.map_or_else(|| scripts.agents(), |agent| vec![agent]);
         let builtins = self.sandbox.map_or_else(|| scripts.sandboxes(), |builtin| vec![builtin]);
-        for (what, is_unknown) in [("sandbox", builtins.is_empty()), ("agent", agents.is_empty())] {
-            if is_unknown {
-                diagnosis.add(Diagnostic::warning(
-                    what,
-                    format!("not checked: no script in .sandcastle/ uses a built-in {what}"),
-                    format!("Pass --{what}, or set the project up with `sandcastle init`."),
-                ));
-            }
+        let counts = [("sandbox", builtins.len()), ("agent", agents.len())];
+        for (what, _) in counts.into_iter().filter(|(_, count)| *count == 0) {
+            let detail = format!("not checked: no script in .sandcastle/ uses a built-in {what}");
+            let fix = format!("Pass --{what}, or set the project up with `sandcastle init`.");
+            doctor.add(Diagnostic::warning(what, detail, fix));
         }
-        let settings = scripts.settings(&root, self.image_name);
-        let programs = agents.iter().copied().map(RequiredProgram::Agent);
-        let programs: Vec<_> = programs.chain(RequiredProgram::trackers(&scripts)).collect();
-        diagnosis.add_all(config::check_files(&caller.host, &root, &scripts));
-        let keys = Keys::read(&caller.host, &root).await;
-        diagnosis.allows_root = keys.as_ref().is_ok_and(|keys| keys.is_set("IS_SANDBOX"))
+        doctor.add_all(config::check_files(host, &doctor.root, &scripts));
+
+        let settings = scripts.settings(&doctor.root, self.image_name);
+        let keys = Keys::read(host, &doctor.root).await;
+        // Whether the project's settings let Claude Code run as root.
+        let allows_root = keys.as_ref().is_ok_and(|keys| keys.set.contains("IS_SANDBOX"))
             || scripts.contains("IS_SANDBOX")
             || (scripts.contains("permissionMode") && !scripts.contains("bypassPermissions"));
         let mut is_on_host = !builtins.is_empty();
         for builtin in builtins {
-            let provider = diagnosis.sandbox(builtin, &settings, &programs, &root).await?;
+            let provider = doctor.check_sandbox(builtin, &settings).await?;
+            for program in RequiredProgram::all(&agents, &scripts) {
+                let Some(provider) = &provider else {
+                    doctor.add(program.not_checked(builtin));
+                    continue;
+                };
+                let probe = program.probe(provider.capabilities().is_confined, allows_root);
+                let output = program::run_in_sandbox(caller, provider, &doctor.root, probe);
+                let title = program.agent.map_or(program.name, |agent| agent.title);
+                let output = progress::show(caller, &format!("Starting {title}"), output).await;
+                doctor.add(program.diagnose(builtin, output));
+            }
             is_on_host &= provider.is_some_and(|provider| !provider.capabilities().is_confined);
         }
-        diagnosis.add_all(match keys {
-            Ok(keys) => keys.check(&agents, is_on_host, &scripts),
+        doctor.add_all(match keys {
+            Ok(keys) => {
+                let checks = agents.iter().map(|agent| keys.check(agent, is_on_host, &scripts));
+                checks.chain(keys.check_others(&agents)).collect()
+            }
             Err(error) => vec![Diagnostic::from_error("key", &error, "Make it a readable file.")],
         });
 
         let failures =
-            diagnosis.checks.iter().filter(|check| check.status == Severity::Failed).count();
+            doctor.checks.iter().filter(|check| check.status == Severity::Failed).count();
         if self.json {
-            let report = json!({ "version": 1, "ok": failures == 0, "checks": diagnosis.checks });
+            let report = json!({ "version": 1, "ok": failures == 0, "checks": doctor.checks });
             caller.console.out(text::json(&report)?);
         }
         if failures > 0 {
@@ -99,15 +110,15 @@ impl DoctorCommand {
     }
 }
 
-struct Diagnosis<'a> {
+struct Doctor<'a> {
     caller: &'a Caller,
     is_json: bool,
-    /// Whether the project's settings let Claude Code run as root.
-    allows_root: bool,
+    /// The folder with `.sandcastle/` once it is found, and until then the working directory.
+    root: PathBuf,
     checks: Vec<Diagnostic>,
 }
 
-impl Diagnosis<'_> {
+impl Doctor<'_> {
     fn add(&mut self, check: Diagnostic) {
         if !self.is_json {
             self.caller.console.out(check.render(self.caller.console.has_colour()));
@@ -119,83 +130,53 @@ impl Diagnosis<'_> {
         checks.into_iter().for_each(|check| self.add(check));
     }
 
-    /// Checks git and the repository. Returns the folder with `.sandcastle/`, or else the cwd.
-    async fn repository(&mut self) -> PathBuf {
-        let (caller, mut root) = (self.caller, self.caller.host.cwd.clone());
+    async fn check_git(&mut self) {
         let upgrade = format!("Install git {}.{} or later.", MIN_GIT_VERSION.0, MIN_GIT_VERSION.1);
-        match git::git_version(&caller.host).await {
+        match git::git_version(&self.caller.host).await {
             Ok(version) if is_supported_git(&version) => self.add(Diagnostic::ok("git", version)),
-            Ok(version) => {
-                self.add(Diagnostic::failed("git", format!("{version} is too old"), upgrade))
-            }
-            Err(error) => {
-                self.add(Diagnostic::from_error("git", &error, upgrade));
-                return root;
-            }
+            Ok(old) => self.add(Diagnostic::failed("git", format!("{old} is too old"), upgrade)),
+            Err(error) => return self.add(Diagnostic::from_error("git", &error, upgrade)),
         }
-        let opened = async {
-            let repo = project::open_repo(caller).await?;
-            root = Project::find(&repo).await?.config_root;
-            let git = repo.reader(&repo.checkout)?;
-            Ok((git.head().await?, git.tip("sandcastle").await?, repo))
-        };
-        match opened.await {
-            Ok((head, clashing_branch, repo)) => {
-                let checkout = repo.checkout.root.display();
-                self.add(Diagnostic::ok("repository", format!("{checkout}, on {}", head.name())));
-                if clashing_branch.is_some() {
-                    self.add(Diagnostic::warning(
-                        "branch",
-                        "a branch is named 'sandcastle', so no run can make one under sandcastle/",
-                        "Rename it: git branch -m sandcastle sandcastle-old",
-                    ));
-                }
-                if repo.identity().settings().count() < 2 {
-                    self.add(Diagnostic::warning(
-                        "identity",
-                        "git has no name or no email to give a sandbox, so commits there may fail",
-                        "Set them with `git config --global user.name ...` and `user.email ...`.",
-                    ));
-                }
-            }
-            Err(error) => {
-                let fix = "Check that `git status` works.";
-                self.add(Diagnostic::from_error("repository", &error, fix));
-            }
+        if let Err(error) = self.check_repository().await {
+            let fix = "Check that `git status` works.";
+            self.add(Diagnostic::from_error("repository", &error, fix));
         }
-        root
     }
 
-    /// Checks a sandbox and the programs in it. Returns its provider, if it can start.
-    async fn sandbox(
+    async fn check_repository(&mut self) -> Result<()> {
+        let repo = project::open_repo(self.caller).await?;
+        self.root = Project::find(&repo).await?.config_root;
+        let git = repo.reader(&repo.checkout)?;
+        let (head, clashing_branch) = (git.head().await?, git.tip("sandcastle").await?);
+        let checkout = repo.checkout.root.display();
+        self.add(Diagnostic::ok("repository", format!("{checkout}, on {}", head.name())));
+        if clashing_branch.is_some() {
+            let detail = "a branch is named 'sandcastle', so no run can make one under sandcastle/";
+            let fix = "Rename it: git branch -m sandcastle sandcastle-old";
+            self.add(Diagnostic::warning("branch", detail, fix));
+        }
+        if repo.identity().settings().count() < 2 {
+            let detail = "git has no name or no email to give a sandbox, so commits there may fail";
+            let fix = "Set them with `git config --global user.name ...` and `user.email ...`.";
+            self.add(Diagnostic::warning("identity", detail, fix));
+        }
+        Ok(())
+    }
+
+    /// Returns the sandbox's provider, if it can start.
+    async fn check_sandbox(
         &mut self,
         builtin: SandboxRef,
         settings: &SandboxSettings,
-        programs: &[RequiredProgram],
-        root: &Path,
     ) -> Result<Option<Provider>> {
         let (caller, name) = (self.caller, builtin.name());
         let checks = builtin.diagnose(&caller.host, settings);
-        let checks =
-            progress::timeout(caller, &format!("Asking {name}"), ENGINE_TIMEOUT, checks).await?;
-        let checks = checks.unwrap_or_else(|| {
-            vec![Diagnostic::failed("engine", format!("{name} did not answer"), "Restart it.")]
-        });
+        let checks = progress::timeout(caller, &format!("Asking {name}"), TIMEOUT, checks).await?;
+        let late = Diagnostic::failed("engine", format!("{name} did not answer"), "Restart it.");
+        let checks = checks.unwrap_or_else(|| vec![late]);
         let can_start = checks.iter().all(|check| check.status != Severity::Failed);
         self.add_all(checks);
-        let provider = builtin.provider(&caller.host, settings).ok().filter(|_| can_start);
-        for program in programs {
-            let check = if let Some(provider) = &provider {
-                let check = program.check(caller, builtin, provider, root, self.allows_root);
-                progress::show(caller, &format!("Starting {}", program.title()), check).await
-            } else {
-                let (check, program) = program.names();
-                let detail = format!("`{program}` is not checked, since {name} can't start");
-                Diagnostic::warning(check, detail, "Fix that, then run `sandcastle doctor` again.")
-            };
-            self.add(check);
-        }
-        Ok(provider)
+        Ok(builtin.provider(&caller.host, settings).ok().filter(|_| can_start))
     }
 }
 

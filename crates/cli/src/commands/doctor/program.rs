@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sandcastle_core::agent::catalog::{CatalogEntry, InstallSource};
 use sandcastle_core::agent::failure::ROOT_ADVICE;
-use sandcastle_core::cancel::{Cancel, Timeout};
+use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Output, os};
 use sandcastle_core::run::Caller;
@@ -28,72 +28,34 @@ const EXIT_IS_ROOT: i32 = 112;
 const TRACKERS: [(&str, &str); 2] = [("gh", "gh issue "), ("bd", "bd ready")];
 
 #[derive(Clone, Copy)]
-pub enum RequiredProgram {
-    Agent(&'static CatalogEntry),
-    Tracker(&'static str),
+pub struct RequiredProgram {
+    pub name: &'static str,
+    /// `None` for a tracker's program.
+    pub agent: Option<&'static CatalogEntry>,
 }
 
 impl RequiredProgram {
-    pub fn trackers(scripts: &Scripts) -> impl Iterator<Item = Self> {
-        let used = TRACKERS.into_iter().filter(|(_, command)| scripts.contains(command));
-        used.map(|(program, _)| Self::Tracker(program))
+    pub fn all(agents: &[&'static CatalogEntry], scripts: &Scripts) -> Vec<Self> {
+        let agents = agents.iter().map(|agent| Self { name: agent.program, agent: Some(agent) });
+        let trackers = TRACKERS.into_iter().filter(|(_, command)| scripts.contains(command));
+        agents.chain(trackers.map(|(name, _)| Self { name, agent: None })).collect()
     }
 
-    /// The check's name, and the program's.
-    pub fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Agent(agent) => ("agent", agent.program),
-            Self::Tracker(program) => ("tracker", program),
-        }
+    fn check_name(self) -> &'static str {
+        if self.agent.is_some() { "agent" } else { "tracker" }
     }
 
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Agent(agent) => agent.title,
-            Self::Tracker(program) => program,
-        }
-    }
-
-    pub async fn check(
-        self,
-        caller: &Caller,
-        builtin: SandboxRef,
-        provider: &Provider,
-        root: &Path,
-        allows_root: bool,
-    ) -> Diagnostic {
-        let ((name, program), place) = (self.names(), format!("{}()", builtin.factory()));
-        let command = self.probe(provider.capabilities().is_confined, allows_root);
-        let probe = |cancel| run_in_sandbox(caller, command, provider, root, cancel);
-        let timed_out = || Error::plain(format!("`{program} --version` did not end in {place}"));
-        let output = PROBE_TIMEOUT.run(&caller.cancel, probe).await;
-        let check = match output.and_then(|output| output.ok_or_else(timed_out)) {
-            Ok(Output { exit_code: 0, stdout, .. }) => {
-                let version = first_line(&stdout);
-                return Diagnostic::ok(name, format!("`{program}` runs in {place}: {version}"));
-            }
-            Ok(output) => {
-                let (detail, fix) = self.explain_failure(&output, builtin, &place);
-                Diagnostic::failed(name, detail, fix)
-            }
-            Err(error) => {
-                let fix =
-                    format!("Check that {place} starts, and that its entrypoint keeps running.");
-                Diagnostic::from_error(name, &error, fix)
-            }
-        };
-        match self {
-            Self::Agent(_) => check,
-            // A script may run a tracker's program on the host instead.
-            Self::Tracker(_) => Diagnostic { status: Severity::Warning, ..check },
-        }
+    pub fn not_checked(self, sandbox: SandboxRef) -> Diagnostic {
+        let text = format!("`{}` is not checked, since {} can't start", self.name, sandbox.name());
+        let fix = "Fix that, then run `sandcastle doctor` again.";
+        Diagnostic::warning(self.check_name(), text, fix)
     }
 
     /// A shell command that checks what the program needs, and then prints its version.
-    fn probe(self, is_confined: bool, allows_root: bool) -> String {
-        let (_, program) = self.names();
+    pub fn probe(self, is_confined: bool, allows_root: bool) -> String {
+        let program = self.name;
         let mut command = format!("command -v {program} >/dev/null || exit {EXIT_NOT_FOUND}; ");
-        if matches!(self, Self::Agent(_)) && is_confined {
+        if self.agent.is_some() && is_confined {
             command += &format!("command -v git >/dev/null || exit {EXIT_NO_GIT}; ");
         }
         if program == "claude" && !allows_root {
@@ -104,32 +66,45 @@ impl RequiredProgram {
         format!("{command}{program} --version")
     }
 
-    /// Returns the problem and its fix.
-    fn explain_failure(self, probe: &Output, builtin: SandboxRef, place: &str) -> (String, String) {
-        let ((_, program), stderr) = (self.names(), first_line(&probe.stderr));
-        match probe.exit_code {
-            EXIT_NOT_FOUND if probe.stderr.is_empty() => {
-                (format!("`{program}` is not on PATH in {place}"), self.fix(builtin))
+    /// Explains the result of the [probe](Self::probe), which is `None` if it timed out.
+    pub fn diagnose(self, builtin: SandboxRef, probe: Result<Option<Output>>) -> Diagnostic {
+        let (name, program) = (self.check_name(), self.name);
+        let place = format!("{}()", builtin.factory());
+        let failed = |detail: String, fix: String| Diagnostic::failed(name, detail, fix);
+        let timed_out = || Error::plain(format!("`{program} --version` did not end in {place}"));
+        let check = match probe.and_then(|output| output.ok_or_else(timed_out)) {
+            Ok(Output { exit_code: 0, stdout, .. }) => {
+                let version = first_line(&stdout);
+                return Diagnostic::ok(name, format!("`{program}` runs in {place}: {version}"));
             }
-            EXIT_NO_GIT => (
+            Ok(Output { exit_code: EXIT_NOT_FOUND, stderr, .. }) if stderr.is_empty() => {
+                failed(format!("`{program}` is not on PATH in {place}"), self.fix(builtin))
+            }
+            Ok(Output { exit_code: EXIT_NO_GIT, .. }) => failed(
                 format!("`git` is not on PATH in {place}, so the agent can't commit"),
                 builtin.how_to_install("apt-get install -y git"),
             ),
-            EXIT_IS_ROOT => (
-                format!(
-                    "`{program}` would run as root in {place}, where it refuses to work unattended"
-                ),
-                ROOT_ADVICE.into(),
-            ),
-            code => (
-                format!("`{program} --version` exits with {code} in {place}: {stderr}"),
-                self.fix(builtin),
-            ),
-        }
+            Ok(Output { exit_code: EXIT_IS_ROOT, .. }) => {
+                let problem = format!("`{program}` would run as root in {place}");
+                failed(problem + ", where it refuses to work unattended", ROOT_ADVICE.into())
+            }
+            Ok(Output { exit_code, stderr, .. }) => {
+                let problem = format!("`{program} --version` exits with {exit_code} in {place}");
+                failed(format!("{problem}: {}", first_line(&stderr)), self.fix(builtin))
+            }
+            Err(error) => {
+                let fix =
+                    format!("Check that {place} starts, and that its entrypoint keeps running.");
+                Diagnostic::from_error(name, &error, fix)
+            }
+        };
+        // A script may run a tracker's program on the host instead.
+        let status = if self.agent.is_some() { check.status } else { Severity::Warning };
+        Diagnostic { status, ..check }
     }
 
     fn fix(self, builtin: SandboxRef) -> String {
-        let Self::Agent(agent) = self else {
+        let Some(agent) = self.agent else {
             return "Install it there: the templates list and close issues from a sandbox.".into();
         };
         builtin.how_to_install(&match agent.source {
@@ -145,14 +120,13 @@ fn first_line(text: &str) -> &str {
     text.trim().lines().next().unwrap_or_default()
 }
 
-/// The sandbox gets neither the repository nor any key.
-async fn run_in_sandbox(
+/// The sandbox gets neither the repository nor any key. `None` if it times out.
+pub async fn run_in_sandbox(
     caller: &Caller,
-    command: String,
     provider: &Provider,
     root: &Path,
-    cancel: Cancel,
-) -> Result<Output> {
+    command: String,
+) -> Result<Option<Output>> {
     let folder = caller.host.private_temp_dir()?;
     let request = LaunchRequest {
         repo: None,
@@ -165,7 +139,10 @@ async fn run_in_sandbox(
         git: None,
         interactive: false,
     };
-    let sandbox = provider.launcher.launch(request, &cancel).await?;
-    let output = sandbox.exec(Exec::new(command), &cancel).await;
-    sandbox.close().await.and(output)
+    let run = |cancel| async move {
+        let sandbox = provider.launcher.launch(request, &cancel).await?;
+        let output = sandbox.exec(Exec::new(command), &cancel).await;
+        sandbox.close().await.and(output)
+    };
+    PROBE_TIMEOUT.run(&caller.cancel, run).await
 }

@@ -17,7 +17,10 @@ use self::package::Package;
 use self::plan::{InitPlan, SandboxChoice, Template, Tracker};
 use super::image::ImageArgs;
 use crate::project::open_repo;
-use crate::prompt::{self, BuiltinAgent, by_name, flag_or_prompt};
+use crate::prompt::{self, BuiltinAgent, by_name, confirm, flag_or_prompt};
+
+const ASK_LABEL: &str = "Create the label \"Sandcastle\", and work only on issues that have it?";
+const ASK_COMMIT: &str = "Agents need a commit to start from. Make an empty one?";
 
 /// Set up .sandcastle/: a script, its prompts and a sandbox
 ///
@@ -56,34 +59,27 @@ pub struct InitCommand {
     first_commit: Option<bool>,
 }
 
-/// A yes-or-no question, and its flag.
-struct YesNoQuestion {
-    flag: &'static str,
-    text: &'static str,
-    applies: bool,
-    given: Option<bool>,
-}
-
 impl InitCommand {
-    pub async fn run(self, caller: &Caller) -> Result<i32> {
+    pub async fn run(mut self, caller: &Caller) -> Result<i32> {
         let host = &caller.host;
         let folder = host.cwd.join(".sandcastle");
         scaffold::check_not_initialized(&folder)?;
         let package = Package::read(&host.cwd);
         let missing = self.missing_flags(&package);
         if !missing.is_empty() && !prompt::has_terminal() {
-            return Err(Error::plain(format!(
-                "{} {} required in non-interactive mode. `sandcastle init --help` lists the values.",
-                missing.join(", "),
-                if missing.len() == 1 { "is" } else { "are" }
-            )));
+            let (flags, are) = (missing.join(", "), if missing.len() == 1 { "is" } else { "are" });
+            let problem = format!("{flags} {are} required in non-interactive mode");
+            return Err(Error::plain(problem + ". `sandcastle init --help` lists the values."));
         }
 
         let report = Reporter::for_command(Arc::clone(&caller.console), host, "sandcastle init\n");
         // Without a repository, the next steps say to make one.
         let git = async { open_repo(caller).await.ok()?.git().await.ok() }.await;
         let is_unborn = next_steps::is_unborn(git.as_ref()).await;
-        let plan = self.complete_plan(caller, package, is_unborn, !missing.is_empty()).await?;
+        // Unless a required flag is missing, the optional question is not asked either.
+        let first_commit = self.first_commit.or(missing.is_empty().then_some(false));
+        self.first_commit = if is_unborn { first_commit } else { Some(false) };
+        let plan = self.complete_plan(caller, package).await?;
 
         let files = scaffold::files(&plan, host)?;
         // An exiting process waits for this guard, and so leaves all the files or none.
@@ -103,82 +99,51 @@ impl InitCommand {
     }
 
     fn missing_flags(&self, package: &Package) -> Vec<&'static str> {
-        let choices = [
+        let [label, zod, build] = self.answers(package);
+        let flags = [
             ("--agent", self.agent.is_none()),
             ("--sandbox", self.sandbox.is_none()),
             ("--issue-tracker", self.issue_tracker.is_none()),
             ("--template", self.template.is_none()),
+            ("--create-label", label.is_none()),
+            ("--install-template-deps", zod.is_none()),
+            ("--build-image", build.is_none()),
         ];
-        let questions = self.questions(package).map(|q| (q.flag, q.applies && q.given.is_none()));
-        choices.into_iter().chain(questions).filter(|flag| flag.1).map(|flag| flag.0).collect()
+        flags.into_iter().filter_map(|(flag, is_missing)| is_missing.then_some(flag)).collect()
     }
 
-    /// The questions that follow from the choices made so far.
-    fn questions(&self, package: &Package) -> [YesNoQuestion; 3] {
-        [
-            YesNoQuestion {
-                flag: "--create-label",
-                text: "Create the label \"Sandcastle\", and work only on issues that have it?",
-                applies: self.issue_tracker == Some(Tracker::GitHub),
-                given: self.create_label,
-            },
-            YesNoQuestion {
-                flag: "--install-template-deps",
-                text: "The planner needs zod. Add it to package.json?",
-                applies: self.template.is_some_and(Template::plans) && !package.depends_on("zod"),
-                given: self.install_template_deps,
-            },
-            YesNoQuestion {
-                flag: "--build-image",
-                text: "Build the image now?",
-                applies: self.sandbox.and_then(SandboxChoice::engine).is_some()
-                    && self.issue_tracker != Some(Tracker::Custom),
-                given: self.build_image,
-            },
-        ]
+    /// Whether to create the label, add zod and build the image: no, unless the choices so far
+    /// raise the question. `None` if it has to be asked.
+    fn answers(&self, package: &Package) -> [Option<bool>; 3] {
+        let has_image = self.sandbox.and_then(SandboxChoice::engine).is_some();
+        let needs_zod = self.template.is_some_and(Template::plans) && !package.depends_on("zod");
+        let questions = [
+            (self.issue_tracker == Some(Tracker::GitHub), self.create_label),
+            (needs_zod, self.install_template_deps),
+            (has_image && self.issue_tracker != Some(Tracker::Custom), self.build_image),
+        ];
+        questions.map(|(applies, flag)| if applies { flag } else { Some(false) })
     }
 
-    /// Unless a required flag was missing (`is_prompting`), optional questions are not asked.
-    async fn complete_plan(
-        mut self,
-        caller: &Caller,
-        package: Package,
-        is_unborn: bool,
-        is_prompting: bool,
-    ) -> Result<InitPlan> {
+    async fn complete_plan(mut self, caller: &Caller, package: Package) -> Result<InitPlan> {
         let agent = flag_or_prompt(caller, self.agent).await?;
         let sandbox = *self.sandbox.insert(flag_or_prompt(caller, self.sandbox).await?);
         let tracker = *self.issue_tracker.insert(flag_or_prompt(caller, self.issue_tracker).await?);
         let template = *self.template.insert(flag_or_prompt(caller, self.template).await?);
-        let [label, zod, build] = self.questions(&package);
-        let commit = YesNoQuestion {
-            flag: "--first-commit",
-            text: "Agents need a commit to start from. Make an empty one?",
-            applies: is_unborn,
-            given: self.first_commit.or((!is_prompting).then_some(false)),
-        };
+        let [label, zod, build] = self.answers(&package);
         Ok(InitPlan {
             model: self.model.unwrap_or_else(|| agent.default_model.into()),
             image: self.image,
-            has_label: label.answer(caller).await?,
-            adds_zod: zod.answer(caller).await?,
-            builds_image: build.answer(caller).await?,
-            makes_first_commit: commit.answer(caller).await?,
+            has_label: confirm(caller, label, ASK_LABEL).await?,
+            adds_zod: confirm(caller, zod, "The planner needs zod. Add it to package.json?")
+                .await?,
+            builds_image: confirm(caller, build, "Build the image now?").await?,
+            makes_first_commit: confirm(caller, self.first_commit, ASK_COMMIT).await?,
             package,
             agent,
             sandbox,
             tracker,
             template,
         })
-    }
-}
-
-impl YesNoQuestion {
-    async fn answer(self, caller: &Caller) -> Result<bool> {
-        match self.given {
-            _ if !self.applies => Ok(false),
-            Some(answer) => Ok(answer),
-            None => prompt::confirm(caller, self.text).await,
-        }
     }
 }

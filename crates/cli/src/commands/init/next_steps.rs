@@ -24,9 +24,8 @@ pub async fn render(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: b
     {
         steps.push("Add node_modules to .gitignore, or an agent may commit it.".into());
     }
-    if !host.cwd.ancestors().any(|dir| dir.join("node_modules/@ai-hero/sandcastle").exists())
-        && !package.depends_on("@ai-hero/sandcastle")
-    {
+    let mut installs = host.cwd.ancestors().map(|dir| dir.join("node_modules/@ai-hero/sandcastle"));
+    if !installs.any(|path| path.exists()) && !package.depends_on("@ai-hero/sandcastle") {
         steps.push("Install this package in the project, for the script to import.".into());
     }
     if plan.template.plans() && !package.depends_on("zod") {
@@ -34,11 +33,8 @@ pub async fn render(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: b
     }
     let outside = package.outside_packages();
     if !is_blank && package.is_node() && !outside.is_empty() {
-        steps.push(format!(
-            "An install in a sandbox sees only the repository. Commit a tarball of each\n\
-             of these, and depend on that: {}",
-            outside.join(", ")
-        ));
+        let problem = "An install in a sandbox sees only the repository. Commit a tarball of each";
+        steps.push(format!("{problem}\nof these, and depend on that: {}", outside.join(", ")));
     }
     steps.extend(missing_keys(plan, host));
     if plan.tracker == Tracker::Beads && !host.cwd.join(".beads").is_dir() {
@@ -58,29 +54,23 @@ pub async fn render(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: b
     } else if let Some(command) = plan.build_command().filter(|_| !is_built) {
         steps.push(format!("Build the image:\n{command}"));
     }
-    if !is_blank {
-        let main = plan.script_name("main");
-        let hook =
-            if package.is_node() { "" } else { "\nAdd a hook there if they need an install." };
-        steps.push(match package.check_command() {
-            Some(check) => {
-                format!("Commit your work, for agents to see it. Their commits land if this passes:\n{check}")
-            }
-            None => format!(
-                "Set `verify` in .sandcastle/{main} to your tests, or work lands unchecked.{hook}"
-            ),
-        });
+    if let Some(check) = package.check_command().filter(|_| !is_blank) {
+        let step = "Commit your work, for agents to see it. Their commits land if this passes:";
+        steps.push(format!("{step}\n{check}"));
+    } else if !is_blank {
+        let main = format!(".sandcastle/{}", plan.script_name("main"));
+        let hook = "\nAdd a hook there if they need an install.";
+        let hook = if package.is_node() { "" } else { hook };
+        steps.push(format!("Set `verify` in {main} to your tests, or work lands unchecked.{hook}"));
     }
     if plan.template.reviews() {
         steps.push("Tell the reviewer what matters, in .sandcastle/CODING_STANDARDS.md.".into());
     }
 
-    let start = match package.script("sandcastle") {
-        Some(script) if script == plan.start_command() => {
-            format!("{} run sandcastle", manager.name)
-        }
-        _ => plan.start_command(),
-    };
+    let mut start = plan.start_command();
+    if package.script("sandcastle") == Some(start.as_str()) {
+        start = format!("{} run sandcastle", manager.name);
+    }
     steps.push(match plan.template {
         Template::Blank => {
             format!("Give it a task, here or in .sandcastle/prompt.md:\n{start} \"Add a README\"")
@@ -89,11 +79,9 @@ pub async fn render(plan: &InitPlan, host: &Host, git: Option<&Git>, is_built: b
         _ => format!("Start on your open issues:\n{start}"),
     });
 
-    let numbered = steps
-        .iter()
-        .zip(1..)
-        .map(|(step, n)| format!("  {n}. {}\n", step.replace('\n', "\n       ")));
-    format!("\nNext steps:\n{}", numbered.collect::<String>())
+    let indented = steps.iter().map(|step| step.replace('\n', "\n       "));
+    let numbered: String = indented.zip(1..).map(|(step, n)| format!("  {n}. {step}\n")).collect();
+    format!("\nNext steps:\n{numbered}")
 }
 
 /// Whether there is a repository with no commit yet.
@@ -104,17 +92,13 @@ pub async fn is_unborn(git: Option<&Git>) -> bool {
 
 /// The step that asks for the keys that the user's shell doesn't set.
 fn missing_keys(plan: &InitPlan, host: &Host) -> Option<String> {
-    let mut wanted = Vec::new();
-    let key = plan.key_variable(host);
+    let (mut wanted, key) = (Vec::new(), plan.key_variable(host));
     if host.var(key).is_none() {
-        let source =
-            if plan.agent.name == "claude-code" { ", from `claude setup-token`" } else { "" };
-        wanted.push(format!("{key}{source}"));
+        let is_claude = plan.agent.name == "claude-code";
+        wanted.push(format!("{key}{}", if is_claude { ", from `claude setup-token`" } else { "" }));
     }
-    if plan.tracker == Tracker::GitHub
-        && plan.template != Template::Blank
-        && host.var("GH_TOKEN").is_none()
-    {
+    let uses_github = plan.tracker == Tracker::GitHub && plan.template != Template::Blank;
+    if uses_github && host.var("GH_TOKEN").is_none() {
         wanted.push("GH_TOKEN, since a sandbox can't see your `gh` login".into());
     }
     (!wanted.is_empty()).then(|| format!("Fill in .sandcastle/.env:\n{}", wanted.join("\n")))

@@ -27,35 +27,33 @@ pub struct PackageManager {
     pub add_zod: [&'static str; 3],
 }
 
-static NPM: PackageManager = PackageManager {
-    name: "npm",
-    lock_files: &["package-lock.json"],
-    install: "npm install --no-save --no-audit --no-fund",
-    add_zod: ["install", "zod", "--save-dev"],
-};
-
 /// If there are several lock files, the first manager here wins.
-static MANAGERS: [&PackageManager; 4] = [
-    &PackageManager {
+static MANAGERS: [PackageManager; 4] = [
+    PackageManager {
         name: "bun",
         lock_files: &["bun.lockb", "bun.lock"],
         install: "bun install --frozen-lockfile",
         add_zod: ["add", "zod", "--dev"],
     },
-    &PackageManager {
+    PackageManager {
         name: "pnpm",
         lock_files: &["pnpm-lock.yaml"],
         // The worktree is a file system of its own, so pnpm would keep its store in it.
         install: "pnpm config set store-dir ~/.pnpm-store && CI=true pnpm install",
         add_zod: ["add", "zod", "--save-dev"],
     },
-    &PackageManager {
+    PackageManager {
         name: "yarn",
         lock_files: &["yarn.lock"],
         install: "yarn install --frozen-lockfile",
         add_zod: ["add", "zod", "--dev"],
     },
-    &NPM,
+    PackageManager {
+        name: "npm",
+        lock_files: &["package-lock.json"],
+        install: "npm install --no-save --no-audit --no-fund",
+        add_zod: ["install", "zod", "--save-dev"],
+    },
 ];
 
 pub struct Package {
@@ -69,14 +67,13 @@ impl Package {
     pub fn read(dir: &Path) -> Self {
         let path = dir.join("package.json");
         let text = fs::read_to_string(&path).unwrap_or_default();
-        let manifest: Value =
-            serde_json::from_str(text.trim_start_matches(BOM)).unwrap_or_default();
-        let declared = manifest["packageManager"].as_str().and_then(|spec| spec.split('@').next());
-        let is_locked =
-            |m: &&PackageManager| m.lock_files.iter().any(|file| dir.join(file).exists());
-        let manager = (MANAGERS.into_iter().find(|manager| Some(manager.name) == declared))
-            .or_else(|| MANAGERS.into_iter().find(is_locked))
-            .unwrap_or(&NPM);
+        let json = text.trim_start_matches(BOM);
+        let manifest: Value = serde_json::from_str(json).unwrap_or_default();
+        let name = manifest["packageManager"].as_str().and_then(|spec| spec.split('@').next());
+        let declared = MANAGERS.iter().find(|it| Some(it.name) == name);
+        let locked = MANAGERS.iter().find(|it| it.lock_files.iter().any(|f| dir.join(f).exists()));
+        let [.., npm] = &MANAGERS;
+        let manager = declared.or(locked).unwrap_or(npm);
         Self { path, manifest, manager }
     }
 
@@ -114,11 +111,9 @@ impl Package {
     /// The command that runs the project's type check and tests.
     pub fn check_command(&self) -> Option<String> {
         // `npm init` writes a test script that only fails.
-        let is_usable =
-            |name: &&str| self.script(name).is_some_and(|s| !s.contains("no test specified"));
-        let scripts = ["typecheck", "test"].into_iter().filter(is_usable);
-        let commands: Vec<_> =
-            scripts.map(|name| format!("{} run {name}", self.manager.name)).collect();
+        let is_usable = |name| self.script(name).is_some_and(|s| !s.contains("no test specified"));
+        let scripts = ["typecheck", "test"].into_iter().filter(|&name| is_usable(name));
+        let commands = Vec::from_iter(scripts.map(|it| format!("{} run {it}", self.manager.name)));
         (!commands.is_empty()).then(|| commands.join(" && "))
     }
 

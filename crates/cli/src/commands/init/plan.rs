@@ -8,7 +8,7 @@ use sandcastle_core::sandbox::native::Mechanism;
 use super::package::Package;
 use crate::commands::image::ImageArgs;
 use crate::image::EngineCli;
-use crate::prompt::{BuiltinAgent, Selectable};
+use crate::prompt::{BuiltinAgent, Menu, Selectable};
 
 pub struct InitPlan {
     pub package: Package,
@@ -73,7 +73,7 @@ impl Selectable for SandboxChoice {
     const NOUN: &str = "sandbox provider";
     const QUESTION: &str = "Which sandbox should it work in?";
 
-    fn all() -> Vec<(Self, &'static str, &'static str)> {
+    fn all() -> Menu<'static, Self> {
         const NATIVE: &str = "recommended: your own tools, with no image to build";
         let choices = [
             (Self::Image(EngineCli::Docker), "a container, from an image that you can edit"),
@@ -84,12 +84,9 @@ impl Selectable for SandboxChoice {
         choices.map(|(sandbox, hint)| (sandbox, sandbox.name(), hint)).into()
     }
 
-    fn shown() -> Vec<(Self, &'static str, &'static str)> {
+    fn shown() -> Menu<'static, Self> {
         let mut shown = Self::all();
-        shown.retain(|choice| match choice.0 {
-            Self::Image(_) => true,
-            Self::Native(mechanism) => OS == mechanism.os(),
-        });
+        shown.retain(|it| !matches!(it.0, Self::Native(mechanism) if mechanism.os() != OS));
         shown.sort_by_key(|choice| choice.0.engine().is_some());
         shown
     }
@@ -106,7 +103,7 @@ impl Selectable for Tracker {
     const NOUN: &str = "issue tracker";
     const QUESTION: &str = "Where are your issues?";
 
-    fn all() -> Vec<(Self, &'static str, &'static str)> {
+    fn all() -> Menu<'static, Self> {
         vec![
             (Self::GitHub, "github-issues", "through gh"),
             (Self::Beads, "beads", "through bd"),
@@ -115,15 +112,12 @@ impl Selectable for Tracker {
     }
 }
 
+/// With `Branches`, each issue is worked on a branch of its own.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Template {
     Blank,
     SimpleLoop,
-    /// Each issue is worked on a branch of its own.
-    Branches {
-        plans: bool,
-        reviews: bool,
-    },
+    Branches { plans: bool, reviews: bool },
 }
 
 impl Template {
@@ -140,22 +134,15 @@ impl Selectable for Template {
     const NOUN: &str = "template";
     const QUESTION: &str = "Which template?";
 
-    fn all() -> Vec<(Self, &'static str, &'static str)> {
-        let branches = |plans, reviews| Self::Branches { plans, reviews };
+    fn all() -> Menu<'static, Self> {
+        let [review, plan, both] = [(false, true), (true, false), (true, true)]
+            .map(|(plans, reviews)| Self::Branches { plans, reviews });
         vec![
             (Self::Blank, "blank", "one run of one prompt"),
             (Self::SimpleLoop, "simple-loop", "work, check and land one issue after another"),
-            (
-                branches(false, true),
-                "sequential-reviewer",
-                "one issue after another, each reviewed",
-            ),
-            (branches(true, false), "parallel-planner", "plan, then work on issues side by side"),
-            (
-                branches(true, true),
-                "parallel-planner-with-review",
-                "planned, side by side, each reviewed",
-            ),
+            (review, "sequential-reviewer", "one issue after another, each reviewed"),
+            (plan, "parallel-planner", "plan, then work on issues side by side"),
+            (both, "parallel-planner-with-review", "planned, side by side, each reviewed"),
         ]
     }
 }

@@ -50,11 +50,9 @@ pub async fn run_all(
     }
     if let SandboxChoice::Native(mechanism) = plan.sandbox {
         let host = Arc::clone(&caller.host);
-        let probe =
-            move || NativeLauncher::new(mechanism, &host, Vec::new(), DEFAULT_TAIL_CHARS).map(drop);
-        report_step(cancel::blocking(probe).await, "", "The sandbox can't run here yet")?;
-        let failure =
-            format!("{}() runs your own programs, so install this one", plan.sandbox.name());
+        let probe = move || NativeLauncher::new(mechanism, &host, Vec::new(), DEFAULT_TAIL_CHARS);
+        report_step(cancel::blocking(probe).await.map(drop), "", "The sandbox can't run here yet")?;
+        let failure = format!("{}() runs your own programs, so install this one", mechanism.name());
         let tracker = match plan.tracker {
             _ if plan.template == Template::Blank => None,
             Tracker::GitHub => Some("gh"),
@@ -106,15 +104,14 @@ async fn check_beads(caller: &Caller) -> Result<()> {
     let stdout = command.output(BD_TIMEOUT).await?.checked()?;
     let found = stdout.split_whitespace().find_map(|word| Some((word, parse_version(word)?)));
     let (name, installed) = found.ok_or_else(|| Error::plain("`bd version` printed no version"))?;
-    match Some(installed).cmp(&parse_version(BEADS_VERSION)) {
-        Ordering::Equal => Ok(()),
-        Ordering::Less => Err(Error::plain(format!(
-            "your bd {name} is older, and may not be able to write to it afterwards. Upgrade yours first."
-        ))),
-        Ordering::Greater => Err(Error::plain(format!(
-            "your bd {name} is newer. Set BEADS_VERSION to that in the image's file, and build it."
-        ))),
-    }
+    let advice = match Some(installed).cmp(&parse_version(BEADS_VERSION)) {
+        Ordering::Equal => return Ok(()),
+        Ordering::Less => {
+            "older, and may not be able to write to it afterwards. Upgrade yours first."
+        }
+        Ordering::Greater => "newer. Set BEADS_VERSION to that in the image's file, and build it.",
+    };
+    Err(Error::plain(format!("your bd {name} is {advice}")))
 }
 
 fn parse_version(word: &str) -> Option<[u32; 3]> {

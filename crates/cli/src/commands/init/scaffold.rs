@@ -30,47 +30,39 @@ pub type ScaffoldFile = (String, String);
 
 pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
     let (main, backlog) = (plan.script_name("main"), plan.script_name("backlog"));
-    let mut chosen = vec![(".gitignore", template!("gitignore"))];
-    chosen.extend(match plan.template {
-        Template::Blank => vec![
-            (main.as_str(), template!("blank/main.ts.in")),
-            ("prompt.md", template!("blank/prompt.md")),
-        ],
-        Template::SimpleLoop => vec![
-            (main.as_str(), template!("simple-loop/main.ts.in")),
-            (&backlog, template!("backlog.ts.in")),
-            ("prompt.md", template!("implement-prompt.md")),
-        ],
-        Template::Branches { .. } => vec![
-            (main.as_str(), template!("branches/main.ts.in")),
-            (&backlog, template!("backlog.ts.in")),
-            ("implement-prompt.md", template!("implement-prompt.md")),
-            ("merge-prompt.md", template!("branches/merge-prompt.md")),
-        ],
-    });
-    if plan.template.plans() {
-        chosen.push(("plan-prompt.md", template!("branches/plan-prompt.md")));
-    }
-    if plan.template.reviews() {
-        chosen.push(("review-prompt.md", template!("branches/review-prompt.md")));
-        chosen.push(("CODING_STANDARDS.md", template!("branches/CODING_STANDARDS.md")));
-    }
-    if let Some(engine) = plan.sandbox.engine() {
-        chosen.push((engine.file_name(), template!("Dockerfile.in")));
-        chosen.push((".dockerignore", template!("gitignore")));
-    }
-    if plan.tracker == Tracker::Custom {
-        chosen.push(("SETUP_ISSUE_TRACKER.md", template!("SETUP_ISSUE_TRACKER.md")));
-    }
-
+    let (kind, engine) = (plan.template, plan.sandbox.engine());
+    let script = match kind {
+        Template::Blank => template!("blank/main.ts.in"),
+        Template::SimpleLoop => template!("simple-loop/main.ts.in"),
+        Template::Branches { .. } => template!("branches/main.ts.in"),
+    };
+    let has_branches = matches!(kind, Template::Branches { .. });
+    let is_custom = plan.tracker == Tracker::Custom;
+    // Whether each file is wanted, its name and its template.
+    let files = [
+        (true, ".gitignore", template!("gitignore")),
+        (true, main.as_str(), script),
+        (kind != Template::Blank, backlog.as_str(), template!("backlog.ts.in")),
+        (kind == Template::Blank, "prompt.md", template!("blank/prompt.md")),
+        (kind == Template::SimpleLoop, "prompt.md", template!("implement-prompt.md")),
+        (has_branches, "implement-prompt.md", template!("implement-prompt.md")),
+        (has_branches, "merge-prompt.md", template!("branches/merge-prompt.md")),
+        (kind.plans(), "plan-prompt.md", template!("branches/plan-prompt.md")),
+        (kind.reviews(), "review-prompt.md", template!("branches/review-prompt.md")),
+        (kind.reviews(), "CODING_STANDARDS.md", template!("branches/CODING_STANDARDS.md")),
+        (engine.is_some(), engine.map_or("", |it| it.file_name()), template!("Dockerfile.in")),
+        (engine.is_some(), ".dockerignore", template!("gitignore")),
+        (is_custom, "SETUP_ISSUE_TRACKER.md", template!("SETUP_ISSUE_TRACKER.md")),
+        (true, ".env.example", template!("env.in")),
+        (true, ".env", template!("env.in")),
+    ];
     let common = variables(plan);
-    chosen.extend([(".env.example", template!("env.in")), (".env", template!("env.in"))]);
-    let render_file = |(name, template): (&str, &str)| {
+    let render_file = |(_, name, template): (bool, &str, &str)| {
         // `.env` lists the key that the user's shell sets, since an empty value is taken from there.
         let active_key = if name == ".env" { plan.key_variable(host) } else { plan.agent.keys[0] };
         Ok((name.to_owned(), render(template, &context! { active_key, ..common.clone() })?))
     };
-    chosen.into_iter().map(render_file).collect()
+    files.into_iter().filter(|file| file.0).map(render_file).collect()
 }
 
 fn variables(plan: &InitPlan) -> Value {
@@ -125,17 +117,13 @@ pub fn check_not_initialized(folder: &Path) -> Result<()> {
     let is_generated = |entry: io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| GENERATED_FOLDERS.iter().any(|name| entry.file_name() == *name))
     };
-    let has_only_generated = || {
-        fs::read_dir(folder)
-            .is_ok_and(|entries| entries.map(is_generated).reduce(|a, b| a && b) == Some(true))
-    };
-    if fs::symlink_metadata(folder).is_err() || has_only_generated() {
+    let generated: Vec<_> = fs::read_dir(folder).into_iter().flatten().map(is_generated).collect();
+    let has_only_generated = !generated.is_empty() && !generated.contains(&false);
+    if fs::symlink_metadata(folder).is_err() || has_only_generated {
         return Ok(());
     }
-    Err(Error::plain(format!(
-        "{} already exists. To start again, move it away first.",
-        folder.display()
-    )))
+    let hint = "To start again, move it away first.";
+    Err(Error::plain(format!("{} already exists. {hint}", folder.display())))
 }
 
 /// Writes all of `files` or none, and never overwrites a file.
