@@ -1,4 +1,4 @@
-//! A run's log file: its plain-text layout, and writing it off the async threads.
+//! Writing a run's log file off the async threads.
 
 use std::fs::File;
 use std::io::Write;
@@ -8,39 +8,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::render::{Entry, Layout};
 use crate::process::{CleanupGuard, CleanupRegistry};
 
 /// With more than this unwritten, the agent's stream waits for the disk.
 const MAX_BUFFERED_BYTES: usize = 256 * 1024;
-
-#[derive(Default)]
-pub struct LogLayout {
-    is_mid_line: bool,
-}
-
-impl Layout for LogLayout {
-    fn write(&mut self, entry: Entry, text: &str, out: &mut String) {
-        match entry {
-            Entry::Title | Entry::RunName => {}
-            Entry::Text if text.is_empty() => {}
-            Entry::Text => {
-                out.push_str(text);
-                self.is_mid_line = !text.ends_with('\n');
-            }
-            _ => {
-                self.end_line(out);
-                out.extend([text, "\n"]);
-            }
-        }
-    }
-
-    fn end_line(&mut self, out: &mut String) {
-        if std::mem::take(&mut self.is_mid_line) {
-            out.push('\n');
-        }
-    }
-}
 
 /// Appends in the background. Dropping it, or exiting the process, writes what is left.
 pub struct LogWriter {

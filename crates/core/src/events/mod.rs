@@ -12,16 +12,13 @@ mod registry;
 mod render;
 mod reporter;
 pub mod sanitize;
-mod status;
 pub mod tail;
-mod terminal;
 #[cfg(test)]
 mod tests;
 
 pub use self::buffer::EventBuffer;
 pub use self::console::{Console, Style, abbreviated_list, plural};
 pub use self::event::{EventKind, Level, RetryReason, RunEvent, RunId, RunInfo, StreamEvent};
-pub use self::registry::{RegisteredRun, RunRegistry};
+pub use self::registry::{Phase, RegisteredRun, RunRegistry, RunStatus};
 pub use self::render::DisplayOptions;
 pub use self::reporter::{Reporter, StreamObserver};
-pub use self::status::{Phase, RunStatus};

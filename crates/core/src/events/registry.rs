@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::event::RunId;
-use super::status::RunStatus;
+use super::event::{EventKind, RetryReason, RunEvent, RunId, RunInfo};
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
 use crate::process::{CleanupGuard, Host, os};
@@ -214,4 +214,89 @@ async fn watch_for_stop(request: PathBuf, tokens: [Cancel; 2]) {
         tokio::time::sleep(STOP_POLL_INTERVAL).await;
     }
     tokens.iter().for_each(Cancel::cancel);
+}
+
+/// What `sandcastle ps` shows of a run, computed from its events.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunStatus {
+    pub id: String,
+    pub name: Option<String>,
+    pub agent: String,
+    pub branch: String,
+    /// The provider's name.
+    pub sandbox: String,
+    pub sandbox_id: Option<String>,
+    pub worktree: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    pub pid: u32,
+    /// From 1, and 0 before the first.
+    pub iteration: usize,
+    /// `None` for no limit.
+    pub max_iterations: Option<usize>,
+    #[serde(flatten)]
+    pub phase: Phase,
+    pub started_at: Timestamp,
+    pub active_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "phase", rename_all = "kebab-case")]
+pub enum Phase {
+    /// Waiting for a slot under `maxParallel`.
+    #[default]
+    Queued,
+    Starting,
+    Working,
+    Interactive,
+    /// Waiting to retry, after a usage limit or an overload.
+    Waiting {
+        reason: String,
+        until: Timestamp,
+    },
+    Verifying,
+    Landing,
+}
+
+impl RunStatus {
+    /// Returns whether `event` changed the status.
+    pub(super) fn apply(&mut self, event: &RunEvent) -> bool {
+        self.phase = match &event.kind {
+            EventKind::RunQueued(run) => {
+                let RunInfo { name, agent, branch, sandbox } = run.clone();
+                let (id, pid, started_at) = (event.run_id.into(), std::process::id(), event.time);
+                *self =
+                    Self { id, name, agent, branch, sandbox, pid, started_at, ..Self::default() };
+                Phase::Queued
+            }
+            EventKind::RunStarted { max_iterations, log, .. } => {
+                (self.max_iterations, self.log) = (*max_iterations, log.clone());
+                Phase::Starting
+            }
+            EventKind::InteractiveStarted(_) => Phase::Starting,
+            EventKind::IterationStarted { iteration, .. } => {
+                self.iteration = *iteration;
+                Phase::Starting
+            }
+            EventKind::SandboxReady { worktree, sandbox_id } => {
+                (self.worktree, self.sandbox_id) = (Some(worktree.clone()), sandbox_id.clone());
+                Phase::Working
+            }
+            EventKind::AgentStarted if self.phase != Phase::Working => Phase::Working,
+            EventKind::AgentActive => Phase::Working,
+            EventKind::WaitingToRetry { reason, until, .. } => {
+                let reason = match reason {
+                    RetryReason::UsageLimit => "usage-limit",
+                    RetryReason::Overloaded => "overloaded",
+                };
+                Phase::Waiting { reason: reason.into(), until: *until }
+            }
+            EventKind::TerminalAttached => Phase::Interactive,
+            EventKind::VerifyStarted => Phase::Verifying,
+            EventKind::LandingStarted => Phase::Landing,
+            _ => return false,
+        };
+        self.active_at = event.time;
+        true
+    }
 }

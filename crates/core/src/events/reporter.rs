@@ -10,12 +10,10 @@ use parking_lot::Mutex;
 
 use super::console::Console;
 use super::event::{EventKind, Level, RunEvent, RunId, RunInfo, StreamEvent};
-use super::log::{LogLayout, LogWriter};
-use super::registry::{RunRegistration, RunRegistry};
-use super::render::{DisplayOptions, Entry, Layout, Renderer};
+use super::log::LogWriter;
+use super::registry::{RunRegistration, RunRegistry, RunStatus};
+use super::render::{DisplayOptions, Entry, Layout, LogLayout, Renderer, TerminalLayout};
 use super::sanitize;
-use super::status::RunStatus;
-use super::terminal::TerminalLayout;
 use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Host;

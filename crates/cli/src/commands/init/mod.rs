@@ -1,6 +1,5 @@
 //! `sandcastle init`: ask the questions, write `.sandcastle/`, then run the optional steps.
 
-mod next_steps;
 mod package;
 mod plan;
 mod post_init;
@@ -75,7 +74,7 @@ impl InitCommand {
         let report = Reporter::for_command(Arc::clone(&caller.console), host, "sandcastle init\n");
         // Without a repository, the next steps say to make one.
         let git = async { open_repo(caller).await.ok()?.git().await.ok() }.await;
-        let is_unborn = next_steps::is_unborn(git.as_ref()).await;
+        let is_unborn = post_init::is_unborn(git.as_ref()).await;
         // Unless a required flag is missing, the optional question is not asked either.
         let first_commit = self.first_commit.or(missing.is_empty().then_some(false));
         self.first_commit = if is_unborn { first_commit } else { Some(false) };
@@ -94,7 +93,7 @@ impl InitCommand {
             report.status(Level::Success, "Init complete!");
         }
         let is_built = plan.builds_image && built.is_ok();
-        caller.console.out(next_steps::render(&plan, host, git.as_ref(), is_built).await);
+        caller.console.out(post_init::next_steps(&plan, host, git.as_ref(), is_built).await);
         built.map(|()| 0)
     }
 
