@@ -87,7 +87,6 @@ pub async fn flag_or_prompt<T: Selectable>(caller: &Caller, flag: Option<T>) -> 
     Ok(value)
 }
 
-/// Parses a flag's value.
 #[derive(Clone)]
 pub struct NameParser<T>(PhantomData<T>);
 

@@ -74,17 +74,17 @@ impl InteractiveCommand {
         let terminal = Terminal::open([0, 1, 2], Vec::new(), Arc::clone(&host.cleanup))?;
         // `sandcastle stop` ends the session, not this command, which still prints the summary.
         let session = Caller { cancel: caller.cancel.child_token(), ..caller.clone() };
-        let (outcome, exit_code) =
-            match run::interactive(&session, worktree, provider, prompt, &terminal).await {
-                Ok(result) => (result.git, Ok(result.exit_code)),
-                Err(RunFailure { error, partial }) => match (partial.commits, partial.branch) {
-                    (Some(commits), Some(branch)) if !commits.is_empty() => {
-                        let preserved_worktree_path = partial.preserved_worktree_path;
-                        (GitOutcome { commits, branch, preserved_worktree_path }, Err(error))
-                    }
-                    _ => return Err(error),
-                },
-            };
+        let result = run::interactive(&session, worktree, provider, prompt, &terminal).await;
+        let (outcome, exit_code) = match result {
+            Ok(result) => (result.git, Ok(result.exit_code)),
+            Err(RunFailure { error, partial }) => match (partial.commits, partial.branch) {
+                (Some(commits), Some(branch)) if !commits.is_empty() => {
+                    let preserved_worktree_path = partial.preserved_worktree_path;
+                    (GitOutcome { commits, branch, preserved_worktree_path }, Err(error))
+                }
+                _ => return Err(error),
+            },
+        };
         caller.console.out(summary(caller, &repo, &outcome).await?);
         exit_code
     }

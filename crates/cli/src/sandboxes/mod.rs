@@ -60,9 +60,9 @@ impl SandboxListing {
             let Some(inventory) = &inventory else { return Ok(Vec::new()) };
             repo_sandboxes(inventory, repo).await
         });
-        let listed = progress::timeout(caller, &format!("Asking {name}"), LIST_TIMEOUT, list)
-            .await
-            .and_then(|listed| listed.ok_or(Error::plain(format!("{name} did not answer.")))?);
+        let reply = progress::timeout(caller, &format!("Asking {name}"), LIST_TIMEOUT, list).await;
+        let late = Error::plain(format!("{name} did not answer."));
+        let listed = reply.and_then(|reply| reply.ok_or(late)?);
         if let Some(inventory) = inventory.take_if(|_| listed.is_err()) {
             inventory.close().await;
         }

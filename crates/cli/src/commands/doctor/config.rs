@@ -57,9 +57,8 @@ pub fn check_files(host: &Host, root: &Path, scripts: &Scripts) -> Vec<Diagnosti
 
 /// Yarn's Plug'n'Play keeps no `node_modules`, so there the package is assumed to be installed.
 fn is_installed(package: &str, root: &Path) -> bool {
-    root.join(".sandcastle").ancestors().any(|folder| {
-        folder.join("node_modules").join(package).exists() || folder.join(".pnp.cjs").exists()
-    })
+    let files = [Path::new("node_modules").join(package), ".pnp.cjs".into()];
+    root.join(".sandcastle").ancestors().any(|dir| files.iter().any(|it| dir.join(it).exists()))
 }
 
 const ENV_FILE: &str = ".sandcastle/.env";

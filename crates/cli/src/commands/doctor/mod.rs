@@ -97,8 +97,7 @@ impl DoctorCommand {
             Err(error) => vec![Diagnostic::from_error("key", &error, "Make it a readable file.")],
         });
 
-        let failures =
-            doctor.checks.iter().filter(|check| check.status == Severity::Failed).count();
+        let failures = doctor.checks.iter().filter(|it| it.status == Severity::Failed).count();
         if self.json {
             let report = json!({ "version": 1, "ok": failures == 0, "checks": doctor.checks });
             caller.console.out(text::json(&report)?);
