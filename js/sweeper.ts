@@ -1,5 +1,5 @@
 // Cleans up what a killed process left running. Each line of stdin is a change to its clean-up
-// records, as process/watcher.rs writes them. On Windows this is the watcher too.
+// records, as process/cleanup.rs writes them. On Windows this is the watcher too.
 import { createInterface } from "node:readline";
 
 const records = new Map<number, unknown>();

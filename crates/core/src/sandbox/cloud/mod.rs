@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::Retryable;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tokio::sync::Mutex;
 
 use self::decoder::{Decoder, Encoding};
@@ -269,12 +271,13 @@ impl Sandbox for CloudSandbox {
         let action = format!("copy {} to {to}", from.display());
         let exec = blocking(move || {
             let source = fs::metadata(&from).at("read", &from)?;
-            let (content, clear) = if source.is_dir() {
-                (pack(&from, Vec::new()), "")
+            let (content, prepare) = if source.is_dir() {
+                let gzip = GzEncoder::new(Vec::new(), Compression::default());
+                (pack(&from, gzip).and_then(GzEncoder::finish), "gzip -d |")
             } else {
-                (fs::read(&from), r#"rm -f "$to" && "#)
+                (fs::read(&from), r#"rm -f "$to" &&"#)
             };
-            let command = format!("to={}; {clear}{}", quote(&to), receive_script(&source));
+            let command = format!("to={}; {prepare} ({})", quote(&to), receive_script(&source));
             Ok(Exec { stdin: Stdin::bytes(content.at("read", &from)?), ..Exec::new(command) })
         });
         self.checked(&action, exec.await?, cancel).await.map(drop)
