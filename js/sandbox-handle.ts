@@ -25,9 +25,6 @@ export function exec(
 const withoutUndefined = <T extends object>(object: T): T =>
   Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
 
-/** The key of a built-in handle's sandbox, which survives a spread that replaces every method. */
-const SANDBOX = Symbol("sandbox");
-
 type BuiltInHandle = Required<Api.SandboxHandle> & Api.BindMountSandboxHandle;
 
 export function builtInHandle(sandbox: RunningSandbox, invoker = invoke): BuiltInHandle {
@@ -38,7 +35,6 @@ export function builtInHandle(sandbox: RunningSandbox, invoker = invoke): BuiltI
   };
   return {
     ...withoutUndefined(sandbox.info),
-    ...{ [SANDBOX]: sandbox },
     ...implementedBy<Omit<BuiltInHandle, "worktreePath" | "close">>(sandbox, {
       exec: (command, options) => exec(invoker, sandbox, command, options),
       interactiveExec,
@@ -68,7 +64,6 @@ export function toBorrowedHandle(handle: unknown): unknown {
   const { worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir } = handle;
   return {
     ...{ worktreePath, sandboxId, sandboxHomedir, sandboxTmpdir },
-    wrapped: Reflect.get(handle, SANDBOX),
     exec: method<ExecArgs>(handle, "exec", (call, [command, options, channel]) => {
       const onLine = channel.wantsLines ? (line: unknown) => channel.line(String(line)) : undefined;
       return call(command, withSignal({ ...options, onLine }, channel));

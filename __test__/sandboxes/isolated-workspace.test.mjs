@@ -9,30 +9,31 @@ import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-for (const [what, file] of [
-  ["a file", "notes.txt"],
-  ["only a hidden file", ".profile"],
-  ["another repository", ".git/HEAD"],
-  ["recovered files", "lost+found/#12"],
+for (const [what, folder] of [
+  ["the repository", (s) => s.repo],
+  ["a folder above the repository", (s) => s.root],
+  ["a link to the repository", (s) => link(s.repo, join(s.root, "link"))],
 ]) {
-  test(`a worktreePath that holds ${what} is refused, and left as it is`, async (s) => {
-    const worktreePath = join(s.root, "theirs");
-    s.write(join(worktreePath, file), "precious\n");
-    const before = fs.readdirSync(worktreePath, { recursive: true });
-    const { provider: sandbox, calls } = isolatedProvider(() => ({ worktreePath }));
+  test(`a worktreePath that is ${what} is refused, and left as it is`, async (s) => {
+    s.write("notes.txt", "precious\n");
+    const { provider: sandbox, calls } = isolatedProvider(() => ({ worktreePath: folder(s) }));
     const error = await fails(run(isolatedJob(commit("a"), { sandbox })), "SyncError");
-    assert.match(error.message, /Refusing to replace .*theirs.*worktreePath that is new or empty/);
-    assert.deepEqual(fs.readdirSync(worktreePath, { recursive: true }), before);
-    assert.equal(fs.readFileSync(join(worktreePath, file), "utf8"), "precious\n");
-    assert.deepEqual([calls.closed, s.leftovers()], [1, NO_LEFTOVERS]);
+    assert.match(error.message, /Refusing to replace .*holds your repository/);
+    assert.equal(s.read("notes.txt"), "precious\n");
+    assert.deepEqual([s.log(), calls.closed], [["initial"], 1]);
   });
 }
 
-test("a new volume is filled, and the next sandbox replaces that copy", async (s) => {
+function link(target, path) {
+  fs.symlinkSync(target, path);
+  return path;
+}
+
+test("any other folder is replaced, whatever it holds", async (s) => {
   const worktreePath = join(s.root, "volume");
-  fs.mkdirSync(join(worktreePath, "lost+found"), { recursive: true });
+  s.write(join(worktreePath, ".from-the-image"), "");
   const { provider: sandbox } = isolatedProvider(() => ({ worktreePath }));
-  await run(isolatedJob(commit("a"), { sandbox }));
+  await run(isolatedJob(`test ! -e .from-the-image && ${commit("a")}`, { sandbox }));
   s.write(join(worktreePath, "stale"), "");
   await run(isolatedJob(`test ! -e stale && ${commit("b")}`, { sandbox }));
   assert.deepEqual([s.log(), s.leftovers()], [["initial", "a", "b"], NO_LEFTOVERS]);

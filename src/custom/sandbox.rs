@@ -18,7 +18,7 @@ use sandcastle_core::sandbox::{Exec, FileSharing, InteractiveExec, Sandbox, Sand
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::js::{BuiltIn, Callback, FromJs, Js, Json, Method};
+use crate::js::{Callback, FromJs, Js, Json, Method};
 
 /// How long a provider's `close` may take. A cloud may need several tries.
 const CLOSE_TIMEOUT: Timeout = Timeout::seconds(60.0);
@@ -33,8 +33,6 @@ pub struct JsSandbox {
     /// The key under which the facade keeps the user's handle.
     pub key: Option<u32>,
     info: SandboxInfo,
-    /// Describes the built-in handle that this one was spread from.
-    wrapped: Option<SandboxInfo>,
     exec: Method<dyn Sandbox, Output, ExecArgs>,
     interactive: Option<Method<dyn Sandbox, ExitCode, ExecArgs>>,
     copy_in: Option<Method<dyn Sandbox, ()>>,
@@ -63,8 +61,6 @@ impl FromJs for JsSandbox {
                     tmp: js.optional("sandboxTmpdir", Js::string)?,
                     ..SandboxInfo::default()
                 },
-                wrapped: <dyn Sandbox>::from_instance(&js.get("wrapped")?)
-                    .map(|it| it.info().clone()),
                 exec: Method::read(&js.get("exec")?)?,
                 interactive: js.optional("interactiveExec", Method::read)?,
                 copy_in: js.optional("copyFileIn", Method::read)?,
@@ -90,9 +86,10 @@ impl JsSandbox {
         self.cancel = launch.cancel.clone();
         let exec = self.exec.built_in();
         let wrapped = launched.or(exec).or(self.copy_out.as_ref().and_then(Method::built_in));
-        let wrapped = wrapped.map(Sandbox::info).or(self.wrapped.as_ref());
         let info = &mut self.info;
-        if let Some(wrapped) = wrapped.filter(|it| it.workspace == info.workspace) {
+        if let Some(wrapped) =
+            wrapped.map(Sandbox::info).filter(|it| it.workspace == info.workspace)
+        {
             let own = std::mem::replace(info, wrapped.clone());
             info.id = own.id.or(info.id.take());
             info.home = own.home.or(info.home.take());

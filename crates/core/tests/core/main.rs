@@ -7,3 +7,4 @@ mod exec_stdin;
 mod pipeline;
 #[cfg(unix)]
 mod support;
+mod structure;

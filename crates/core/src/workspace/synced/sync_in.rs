@@ -55,7 +55,7 @@ impl RepoTransfer<'_> {
         let WorktreeState { commit, tree } = &export.state;
         let args: [&str; 9] = [
             &info.workspace,
-            if info.owns_workspace { "yes" } else { "no" },
+            &self.worktree.checkout.root.to_string_lossy(),
             &sent_bundle,
             &export.object_format,
             &self.worktree.branch,

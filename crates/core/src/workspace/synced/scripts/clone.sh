@@ -1,29 +1,23 @@
 # shellcheck shell=sh
 # Rebuilds a worktree from a bundle. A long list of shallow commits comes in a file beside it.
 set -eu
-workspace=$1 owns_workspace=$2 bundle=$3 format=$4 branch=$5 commit=$6 tree=$7 excludes=$8 shallow=$9
+workspace=$1 host_worktree=$2 bundle=$3 format=$4 branch=$5 commit=$6 tree=$7 excludes=$8 shallow=$9
 trap 'rm -f "$bundle" "$bundle.shallow"; rmdir "${bundle%/*}" 2>/dev/null || true' EXIT
 
 mkdir -p "$workspace"
 cd "$workspace"
-# A custom provider may name any folder, so only a copy that this script made is replaced.
-if [ "$owns_workspace" = no ] && [ ! -e .git/sandcastle-refs ]; then
-  # A new volume has this one empty folder.
-  rmdir lost+found 2>/dev/null || true
-  for entry in * .[!.]* ..?*; do
-    if [ -e "$entry" ] || [ -L "$entry" ]; then
-      echo "Refusing to replace $workspace: it holds files that Sandcastle did not put there," \
-        "such as $entry. Give the provider a worktreePath that is new or empty." >&2
-      exit 1
-    fi
-  done
-fi
+# A custom provider that runs on the host could name a folder that holds the user's repository.
+case $host_worktree/ in "$(pwd -P | sed 's,/$,,')"/*)
+  if [ -e "$host_worktree/.git" ]; then
+    echo "Refusing to replace $workspace: it holds your repository. Give the provider a worktreePath of its own." >&2
+    exit 1
+  fi
+esac
 rm -rf ./* ./.[!.]* ./..?*
-mkdir -p .git/info
-: >.git/sandcastle-refs
 if [ "$format" = sha1 ]; then git init -q; else git init -q --object-format="$format"; fi
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_LFS_SKIP_SMUDGE=1
 git config core.autocrlf false
+mkdir -p .git/info
 printf '%s\n' "$excludes" >.git/info/exclude
 if [ -e "$bundle.shallow" ]; then cat "$bundle.shallow"; else printf %s "$shallow"; fi >.git/shallow
 [ -s .git/shallow ] || rm .git/shallow
