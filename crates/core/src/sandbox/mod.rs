@@ -148,8 +148,6 @@ pub struct SandboxInfo {
     pub history: History,
     /// Its programs are not the host's, so a missing agent CLI may be installed.
     pub has_own_programs: bool,
-    /// The workspace is on a disposable machine, so sync in may delete what the image put there.
-    pub owns_workspace: bool,
     /// An [`Exec`] may have a [`Stdin::Stream`]. A sandbox that says no refuses one.
     pub streams_stdin: bool,
 }

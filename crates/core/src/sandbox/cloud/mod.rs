@@ -65,7 +65,6 @@ impl CloudSandbox {
         let info = SandboxInfo {
             streams_stdin: options.streams_stdin,
             has_own_programs: true,
-            owns_workspace: true,
             ..SandboxInfo::default()
         };
         let (closed, is_destroyed) = (Cancel::new(), Mutex::new(false));

@@ -80,7 +80,6 @@ impl Launcher for KubernetesOptions {
             id: Some(name),
             history: self.history,
             has_own_programs: true,
-            owns_workspace: true,
             streams_stdin: socket.can_close_stdin,
             ..SandboxInfo::default()
         };
