@@ -5,6 +5,6 @@
 mod exec_stdin;
 #[cfg(unix)]
 mod pipeline;
+mod structure;
 #[cfg(unix)]
 mod support;
-mod structure;
