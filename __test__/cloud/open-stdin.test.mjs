@@ -12,8 +12,8 @@ for (const name of ["vercel", "daytona"]) {
     const { mock: starts } = mock.method(binding, "startCloudSandbox");
     s.defer(() => starts.restore());
     await s.open((await fakeCloud(s, name)).provider().create({ env: {} }));
-    const [, adapter, { streamsStdin }] = starts.calls[0].arguments;
-    assert.equal(streamsStdin, true);
+    const [, adapter] = starts.calls[0].arguments;
+    assert.equal(adapter.streamsStdin, true);
 
     const script = 'while read -r line && [ "$line" ]; do echo "got $line"; done; echo end';
     const lines = ["one", "two"];
