@@ -120,7 +120,7 @@ pub fn tunnel(start: impl FnOnce(Stdio, Stdio) -> Result<Child>) -> Result<(Tunn
 mod tests {
     use super::*;
     use crate::cancel::Cancel;
-    use crate::process::{Capture, Output, Stdin, Stdout};
+    use crate::process::{Capture, Output, Stdin};
     use crate::testing::path_only;
 
     async fn run(script: &str, stdin: Stdin) -> Output {
@@ -149,7 +149,7 @@ mod tests {
         let (sender, mut lines) = crate::process::line_channel();
         let cancel = Cancel::new();
         let running = Spawn::shell(script, "/", path_only())
-            .run(Capture::new(Stdout::Lines(sender), 9), &cancel);
+            .run(Capture::new(crate::process::Stdout::Lines(sender), 9), &cancel);
         let (result, pids) = tokio::join!(running, async {
             let mut pids = Vec::new();
             while pids.len() < 2 {
