@@ -192,30 +192,6 @@ fn queue_for(key: PathBuf) -> Arc<Queue<()>> {
     queue
 }
 
-const TICKET: &str = "ticket-";
-const TICKET_POLL_INTERVAL: Duration = Duration::from_millis(50);
-
-/// A place in the merge queue, where one run at a time checks what it is about to land. That takes
-/// minutes, so tickets, named after their time of arrival, keep one process from starving others.
-pub struct MergeQueueLock {
-    _queue: Lock,
-    _ticket: Lock,
-}
-
-/// Waits for all earlier tickets. They only give the order; the queue's own lock gives exclusion.
-pub async fn join_merge_queue(locks: &Locks, cancel: &Cancel) -> Result<MergeQueueLock> {
-    let arrival = jiff::Timestamp::now().as_microsecond();
-    let name = format!("{TICKET}{arrival:020}-{}", uuid::Uuid::new_v4().simple());
-    let ticket = locks.exclusive(&name, cancel).await?;
-    let earlier = locks.names().filter(|other| other.starts_with(TICKET) && *other < name);
-    for other in earlier.collect::<Vec<_>>() {
-        while locks.try_exclusive(&other)?.is_none() {
-            unless_cancelled(cancel, tokio::time::sleep(TICKET_POLL_INTERVAL)).await?;
-        }
-    }
-    Ok(MergeQueueLock { _queue: locks.exclusive("merge-queue", cancel).await?, _ticket: ticket })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,7 @@
 pub mod atomic;
 mod journal;
 mod lock;
+mod merge_queue;
 mod sandbox_lease;
 
 use std::fs::OpenOptions;
@@ -12,7 +13,8 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 pub use self::journal::Journal;
-pub use self::lock::{LOCK_POLL_INTERVAL, Lock, Locks, MergeQueueLock, join_merge_queue};
+pub use self::lock::{LOCK_POLL_INTERVAL, Lock, Locks};
+pub use self::merge_queue::{MergeQueueLock, join_merge_queue};
 pub use self::sandbox_lease::{SandboxLease, process_tag};
 use crate::process::os;
 
