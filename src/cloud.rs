@@ -1,4 +1,4 @@
-//! `vercel()` and `daytona()`: a [`Machine`] that calls an SDK adapter in `js/cloud/`.
+//! `vercel()` and `daytona()`: a [`Machine`] that calls an SDK adapter in `js/sandboxes/`.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
