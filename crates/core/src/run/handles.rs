@@ -214,10 +214,11 @@ impl OpenSandbox {
 
     pub async fn exec(&self, caller: &Caller, mut exec: Exec) -> Result<Output> {
         let resources = self.resources().await?;
-        let sandbox = &resources.sandbox;
+        let (Resources { tree, sandbox, .. }, report) = (&*resources, caller.notice_reporter());
         self.has_executed.store(true, Ordering::SeqCst);
         exec.cwd.get_or_insert_with(|| sandbox.cwd.clone());
-        let exec = async { Ok(sandbox.inner.exec(exec, &caller.cancel).await?) };
+        let sync = sandbox.sync(caller.context(&report), tree);
+        let exec = async { Ok(sync.around(sandbox.inner.exec(exec, &caller.cancel)).await?) };
         self.until_closed(caller, exec).await.map_err(|failure| failure.error)
     }
 
@@ -229,8 +230,7 @@ impl OpenSandbox {
             return Ok(None);
         };
         let report = caller.notice_reporter();
-        let context = sandbox.workspace_context(caller.context(&report), &tree);
-        let synced = sandbox.workspace.sync_out(context).await;
+        let synced = sandbox.sync(caller.context(&report), &tree).sync_out().await;
         sandbox.stop(&report).await;
         let kept = close_worktree(tree, &report).await;
         match synced {

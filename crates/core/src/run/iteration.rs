@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::events::{EventKind, Reporter};
 use crate::process::Env;
 use crate::prompt::Prompt;
-use crate::workspace::WorkspaceContext;
+use crate::workspace::WorkspaceSync;
 
 pub struct Iteration<'a> {
     pub tree: &'a WorkingTree,
@@ -22,7 +22,7 @@ pub struct Iteration<'a> {
     pub started: SystemTime,
     pub report: &'a Reporter,
     pub cancel: &'a Cancel,
-    sync: WorkspaceContext<'a>,
+    pub sync: WorkspaceSync<'a>,
 }
 
 impl<'a> Iteration<'a> {
@@ -36,7 +36,7 @@ impl<'a> Iteration<'a> {
         let sandbox_id = sandbox.inner.info().id.clone();
         report.emit(EventKind::SandboxReady { worktree: tree.root().into(), sandbox_id });
         let (base, started) = (tree.tip().await?, SystemTime::now());
-        let (agent_env, sync) = (&spec.agent_env, sandbox.workspace_context(context, tree));
+        let (agent_env, sync) = (&spec.agent_env, sandbox.sync(context, tree));
         Ok(Self { tree, sandbox, agent_env, base, started, report, cancel, sync })
     }
 
@@ -49,17 +49,7 @@ impl<'a> Iteration<'a> {
     /// Runs the prompt's shell blocks, once the sandbox has the branches that they name.
     pub async fn expand(&self, prompt: &Prompt) -> Result<String> {
         let ActiveSandbox { inner, cwd, workspace, .. } = self.sandbox;
-        workspace.sync_refs(self.sync, &|name| prompt.mentions(name)).await?;
+        workspace.sync_refs(self.sync.context, &|name| prompt.mentions(name)).await?;
         prompt.expand(&**inner, cwd, self.report, self.cancel).await
-    }
-
-    /// Gives the sandbox what has changed in the worktree, and `extra_commits`.
-    pub async fn sync_in(&self, extra_commits: &[&str]) -> Result<()> {
-        self.sandbox.workspace.sync_in(self.sync, extra_commits).await
-    }
-
-    /// Brings the sandbox's work into the worktree, fit for the host's git.
-    pub async fn sync_out(&self) -> Result<()> {
-        self.sandbox.workspace.sync_out(self.sync).await
     }
 }

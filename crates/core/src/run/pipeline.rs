@@ -73,11 +73,7 @@ pub async fn run_iteration(
 /// Runs even after a failure or an abort: the sandbox may have the only copy of the work.
 async fn sync_out(iteration: &Iteration<'_>, outcome: Result<()>) -> Result<()> {
     iteration.report.emit(EventKind::LandingStarted);
-    let synced = iteration.sync_out().await;
-    if let (Err(_), Err(second_error)) = (&outcome, &synced) {
-        iteration.report.notice(&second_error.message);
-    }
-    outcome.and(synced)
+    iteration.sync.first_error(outcome, iteration.sync.sync_out().await)
 }
 
 /// Removes the worktree, unless it holds work, a handle still uses it, or the run was aborted.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::TryFutureExt;
+
 use super::agent::{AgentRunner, IterationResult, sessions};
 use super::exec::exec_failed;
 use super::iteration::Iteration;
@@ -67,7 +69,7 @@ impl UnattendedAgent<'_> {
         }
         progress.prompt = iteration.expand(prompt).await?;
         let request = request(progress.prompt.clone(), resume);
-        let outcome = runner.run(sandbox, request, || iteration.sync_out()).await?;
+        let outcome = runner.run(sandbox, request, iteration.sync).await?;
 
         progress.resumable_session = outcome.resumable;
         progress.iterations.push(outcome.iteration);
@@ -88,7 +90,7 @@ impl UnattendedAgent<'_> {
             prompt = format!("You have worked on this task already:\n\n{task}\n\n{prompt}");
         }
         let request = request(prompt, session.map(|session_id| Resume { session_id, fork: false }));
-        let outcome = runner.run(sandbox, request, || iteration.sync_out()).await?;
+        let outcome = runner.run(sandbox, request, iteration.sync).await?;
         // A repair belongs to its iteration, whose result names the latest session.
         if let (Some(_), Some(last)) = (&outcome.resumable, progress.iterations.last_mut()) {
             *last = outcome.iteration;
@@ -133,8 +135,9 @@ impl InteractiveAgent<'_> {
         // Our own lines must be on the screen before the agent takes it over.
         iteration.report.flush().await;
         let exec = InteractiveExec { argv, cwd, env, terminal };
-        let exited = terminal.restoring(sandbox.inner.interactive(exec, cancel)).await;
-        self.exit_code = exited.map_err(|error| exec_failed(error, &program))?;
+        let session = terminal.restoring(sandbox.inner.interactive(exec, cancel));
+        let session = session.map_err(|error| exec_failed(error, &program));
+        self.exit_code = iteration.sync.around(Box::pin(session)).await?;
         Ok(())
     }
 }

@@ -43,7 +43,7 @@ impl Verifier<'_> {
             let status = format!("Repair {repairs}/{max}: {why}\n{output}");
             report.status(Level::Warning, status.trim_end());
             if let Rejection::Conflict { commit, .. } = &rejection {
-                iteration.sync_in(&[commit]).await?;
+                iteration.sync.sync_in(&[commit]).await?;
                 let merge = sandbox.command(&format!("git merge --no-commit --no-ff {commit}"));
                 // Git stops at the conflicts, or refuses to begin if changes are in its way.
                 sandbox.inner.exec(merge, cancel).await?;
@@ -57,7 +57,7 @@ impl Verifier<'_> {
     async fn verify(self, merges: &mut Merges) -> Result<Option<Rejection>> {
         let iteration @ Iteration { tree, report, .. } = self.iteration;
         let worktree = tree.worktree()?;
-        iteration.sync_out().await?;
+        iteration.sync.sync_out().await?;
         let (head, tip) = (worktree.reattach_head(report).await?, tree.tip().await?);
         if tree.branches.merges() && !self.needs_check(&tip).await? {
             return Ok(None);
@@ -136,7 +136,7 @@ impl Verifier<'_> {
         // What is not restored by the timeout stays on its rescue branch, which a notice names.
         self.with_timeout(Box::pin(files.restore()).map(Ok)).await.ok();
         let mut rejection = outcome?;
-        iteration.sync_in(&[]).await?;
+        iteration.sync.sync_in(&[]).await?;
         if let Some((Rejection::CheckFailed { how, .. }, paths)) = rejection.as_mut().zip(aside) {
             *how += &format!(", without the uncommitted changes to {paths}");
         }
@@ -163,7 +163,7 @@ impl Verifier<'_> {
     async fn run_command(self) -> Result<Option<Rejection>> {
         let Iteration { sandbox, agent_env, report, cancel, .. } = *self.iteration;
         let VerifyOptions { command, timeout, .. } = self.options;
-        self.iteration.sync_in(&[]).await?;
+        self.iteration.sync.sync_in(&[]).await?;
         let start = |stdout, cancel| async move {
             let exec = Exec { env: agent_env.clone(), stdout, ..sandbox.command(command) };
             sandbox.inner.exec(exec, &cancel).await
@@ -189,7 +189,7 @@ impl Verifier<'_> {
     /// Removes what the check wrote.
     async fn undo_writes(self, files: &mut CleanCheckout<'_>) -> Result<()> {
         files.mark_dirty();
-        self.iteration.sync_out().await?;
+        self.iteration.sync.sync_out().await?;
         self.with_timeout(files.undo_writes()).await
     }
 

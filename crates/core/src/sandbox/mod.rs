@@ -145,6 +145,8 @@ pub struct SandboxInfo {
     pub tmp: Option<String>,
     /// Whether [`LaunchRequest::git`] is already installed.
     pub git_is_set_up: bool,
+    /// It can't mount one folder in place of another, so it works in the host's own git folder.
+    pub shares_git_dir: bool,
     pub history: History,
     /// Its programs are not the host's, so a missing agent CLI may be installed.
     pub has_own_programs: bool,

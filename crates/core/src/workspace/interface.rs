@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
@@ -34,6 +35,19 @@ pub trait Workspace: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Called before each hook, `exec` and turn.
+    async fn before_command(&self, _: WorkspaceContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs beside the command. Returns soon after `done` is cancelled, with nothing half done.
+    async fn during_command(&self, _: WorkspaceContext<'_>, _done: &Cancel) {}
+
+    /// Called after the command, however it ended.
+    async fn after_command(&self, _: WorkspaceContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Brings the sandbox up to date with the branches and tags whose short names are wanted.
     async fn sync_refs(&self, _: WorkspaceContext<'_>, _is_wanted: RefFilter<'_>) -> Result<()> {
         Ok(())
@@ -51,8 +65,8 @@ pub trait Workspace: Send + Sync {
         Ok(())
     }
 
-    /// Called once the sandbox has been closed.
-    async fn detach(&self, _: &Reporter) {}
+    /// Called once the sandbox has been closed, or has refused to close and may still be running.
+    async fn detach(&self, _: &Reporter, _is_closed: bool) {}
 }
 
 pub type RefFilter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
@@ -61,9 +75,55 @@ pub type RefFilter<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 pub struct WorkspaceContext<'a> {
     /// `None` if the agent works in the user's own checkout.
     pub worktree: Option<&'a Worktree>,
-    pub sandbox: &'a dyn Sandbox,
+    pub sandbox: &'a Arc<dyn Sandbox>,
     pub report: &'a Reporter,
     pub cancel: &'a Cancel,
+}
+
+/// A workspace, with the context of one call.
+#[derive(Clone, Copy)]
+pub struct WorkspaceSync<'a> {
+    pub workspace: &'a dyn Workspace,
+    pub context: WorkspaceContext<'a>,
+}
+
+impl WorkspaceSync<'_> {
+    /// Runs a command in the sandbox, with the repository kept in step around it.
+    pub async fn around<T>(self, command: BoxFuture<'_, Result<T>>) -> Result<T> {
+        let (outcome, synced) = self.around_any(command).await?;
+        self.first_error(outcome, synced)
+    }
+
+    /// Like [`Self::around`], but returns the command's value beside the outcome of the last sync.
+    pub async fn around_any<T>(self, command: BoxFuture<'_, T>) -> Result<(T, Result<()>)> {
+        let (Self { workspace, context }, done) = (self, Cancel::new());
+        workspace.before_command(context).await?;
+        let command = async {
+            let _done = done.clone().drop_guard();
+            command.await
+        };
+        let (value, ()) = tokio::join!(command, workspace.during_command(context, &done));
+        Ok((value, workspace.after_command(context).await))
+    }
+
+    /// Fails with the error of `outcome`, or else of `synced`. A second error becomes a notice.
+    pub fn first_error<T>(self, outcome: Result<T>, synced: Result<()>) -> Result<T> {
+        match (&outcome, &synced) {
+            (Err(first), Err(second)) if first.message != second.message => {
+                self.context.report.notice(&second.message);
+            }
+            _ => {}
+        }
+        outcome.and_then(|value| synced.map(|()| value))
+    }
+
+    pub async fn sync_in(self, extra_commits: &[&str]) -> Result<()> {
+        self.workspace.sync_in(self.context, extra_commits).await
+    }
+
+    pub async fn sync_out(self) -> Result<()> {
+        self.workspace.sync_out(self.context).await
+    }
 }
 
 pub struct AttachOptions<'a> {

@@ -9,7 +9,7 @@ mod synced;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use interface::{AttachOptions, Workspace, WorkspaceContext, copy_timed_out};
+pub use interface::{AttachOptions, Workspace, WorkspaceContext, WorkspaceSync, copy_timed_out};
 
 use self::mounted::MountedWorkspace;
 use self::synced::SyncedWorkspace;

@@ -63,7 +63,7 @@ impl Workspace for MountedWorkspace {
             if links.is_empty() {
                 continue;
             }
-            let paths = links.iter().map(|link| script::path_in(sandbox, &link.to));
+            let paths = links.iter().map(|link| script::path_in(&**sandbox, &link.to));
             let exec = script::exec(include_str!("broken_links.sh"), paths);
             let stdout = sandbox.exec(exec, cancel).await?.stdout;
             let broken = script::values(&stdout, "broken");
@@ -87,7 +87,7 @@ impl Workspace for MountedWorkspace {
         Ok(())
     }
 
-    async fn detach(&self, report: &Reporter) {
+    async fn detach(&self, report: &Reporter, _: bool) {
         let Some(last_check) = self.last_check.get() else { return };
         last_check.run().await.inspect(|notice| report.notice(notice));
     }

@@ -15,6 +15,7 @@ use crate::events::{EventKind, Level, Reporter};
 use crate::prompt::output::AgentAnswer;
 use crate::run::caller::Caller;
 use crate::run::options::LoopOptions;
+use crate::workspace::WorkspaceSync;
 
 const CONTINUE_PROMPT: &str = "An error of the model's API interrupted you, and has now passed. \
     Carry on with the task from where you were, and finish it as first instructed.";
@@ -54,13 +55,11 @@ impl<'a> AgentRunner<'a> {
     }
 
     /// Runs turns until one succeeds, or fails in a way that `retry` does not cover.
-    ///
-    /// `sync_out` is called before each wait, which a remote sandbox may not survive.
-    pub async fn run<F: Future<Output = Result<()>>>(
+    pub async fn run(
         &mut self,
         sandbox: AgentSandbox<'_>,
         mut request: AgentRequest,
-        sync_out: impl Fn() -> F,
+        sync: WorkspaceSync<'_>,
     ) -> Result<AgentOutcome> {
         let context = self.context(sandbox);
         let TurnContext { caller, report, options, .. } = context;
@@ -68,8 +67,9 @@ impl<'a> AgentRunner<'a> {
         loop {
             tries += 1;
             request.max_budget_usd = options.budget.usd_left(&self.totals.spent)?;
-            let (output, transcript, resumable) = self.run_turn(context, &request).await;
-            let mut error = match output {
+            let turn = Box::pin(self.run_turn(context, &request));
+            let ((output, transcript, resumable), synced) = sync.around_any(turn).await?;
+            let mut error = match sync.first_error(output, synced) {
                 Ok(result) => {
                     self.warn_if_unmeasured();
                     let signal = transcript.signal(&result).cloned();
@@ -92,7 +92,8 @@ impl<'a> AgentRunner<'a> {
                 }
             };
             report.status(Level::Warning, &error.message);
-            sync_out().await?;
+            // A remote sandbox may not survive the wait.
+            sync.sync_out().await?;
             retry::wait(reason, wait, report, &caller.cancel).await?;
 
             if let Some(id) = resumable

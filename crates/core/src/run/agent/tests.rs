@@ -24,6 +24,7 @@ use crate::run::caller::Caller;
 use crate::run::options::{DEFAULT_COMPLETION_SIGNAL as SIGNAL, LoopOptions};
 use crate::sandbox::{Capabilities, Exec, Sandbox, SandboxInfo};
 use crate::testing;
+use crate::workspace::{Workspace, WorkspaceContext, WorkspaceSync};
 
 #[derive(Clone)]
 enum Step {
@@ -110,6 +111,14 @@ impl Observed {
     }
 }
 
+#[async_trait]
+impl Workspace for ScriptedSandbox {
+    async fn sync_out(&self, _: WorkspaceContext<'_>) -> Result<()> {
+        self.history.lock().push("sync out");
+        Ok(())
+    }
+}
+
 fn claude() -> Agent {
     builtin::agent("claude-code", "model".into()).unwrap()
 }
@@ -139,14 +148,13 @@ async fn run_with(
         env: &Env::new(),
         host_cwd: Path::new("/"),
     };
-    let sync_out = || async {
-        fake.history.lock().push("sync out");
-        Ok(())
-    };
+    let context =
+        WorkspaceContext { worktree: None, sandbox: &inner, report, cancel: &caller.cancel };
+    let sync = WorkspaceSync { workspace: &*fake, context };
     let totals = RunTotals::default();
     let mut runner = AgentRunner { caller, report, agent: &agent, options: &options, totals };
     let start = Instant::now();
-    let outcome = Box::pin(runner.run(sandbox, AgentRequest::default(), sync_out)).await;
+    let outcome = Box::pin(runner.run(sandbox, AgentRequest::default(), sync)).await;
     let (history, shown) = (fake.history.lock().clone(), console.0.lock().clone());
     Observed { outcome, seconds: start.elapsed().as_secs(), history, shown }
 }

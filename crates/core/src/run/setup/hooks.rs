@@ -50,10 +50,10 @@ pub async fn prepare_sandbox(
     sandbox: &ActiveSandbox,
     spec: &SandboxSpec,
 ) -> Result<()> {
-    let (sync, root) = (sandbox.workspace_context(context, tree), &sandbox.inner.info().workspace);
+    let (sync, root) = (sandbox.sync(context, tree), &sandbox.inner.info().workspace);
     let shares_files = workspace::shares_files(&spec.provider);
     let copied_files = || tree.copied_files.lock().clone();
-    let broken_links = sandbox.workspace.broken_links(sync, &copied_files()).await?;
+    let broken_links = sandbox.workspace.broken_links(sync.context, &copied_files()).await?;
     // Such as a Python environment, whose scripts name the folder that it is in.
     let is_misplaced = |copies: &Arc<CopiedFiles>| shares_files && !copies.are_valid_at(root);
     let writes_inside = !spec.hooks.sandbox_ready.is_empty() || !spec.sandbox_copies().is_empty();
@@ -68,10 +68,19 @@ pub async fn prepare_sandbox(
         for copies in copied_files().into_iter().filter(is_misplaced).collect::<Vec<_>>() {
             copies.relocate_to(root.clone()).await?;
         }
-        run_sandbox_ready(context, tree, sandbox, spec).await?;
+        let hooks = run_sandbox_ready(context, tree, sandbox, spec);
+        if shares_files {
+            sync.around(hooks.boxed()).await?
+        } else {
+            hooks.await?
+        }
+        if shares_files && !spec.hooks.host_ready.is_empty() {
+            // A host hook may have switched branch.
+            sync.sync_in(&[]).await?;
+        }
         if writes_inside && !shares_files {
             // Otherwise these files would come out along with the agent's, and count as its work.
-            sandbox.workspace.sync_out(sync).await?;
+            sync.sync_out().await?;
         }
         Ok(())
     };

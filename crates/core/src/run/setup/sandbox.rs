@@ -17,7 +17,7 @@ use crate::run::options::{Hooks, SetupOptions};
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::{Capabilities, Exec, LaunchRequest, Provider, Sandbox, forward_notices};
 use crate::state::{Lock, SandboxLease};
-use crate::workspace::{self, AttachOptions, Workspace, WorkspaceContext};
+use crate::workspace::{self, AttachOptions, Workspace, WorkspaceContext, WorkspaceSync};
 
 /// What a container's first commands can exit with while it is still coming up.
 const NOT_READY_CODES: [i32; 2] = [126, 137];
@@ -112,7 +112,7 @@ impl ActiveSandbox {
             copy_timeout: tree.timeouts.copy,
         };
         let ready = async {
-            sandbox.workspace.attach(sandbox.workspace_context(context, tree), options).await?;
+            sandbox.workspace.attach(sandbox.sync(context, tree).context, options).await?;
             set_up_git(context, &*sandbox.inner, &git, tree.timeouts.git_setup).await
         };
         if let Err(error) = ready.await {
@@ -127,23 +127,26 @@ impl ActiveSandbox {
         Exec { cwd: Some(self.cwd.clone()), ..Exec::new(command) }
     }
 
-    /// The arguments for the methods of [`Self::workspace`].
-    pub fn workspace_context<'a>(
+    /// [`Self::workspace`], as one call uses it.
+    pub fn sync<'a>(
         &'a self,
         RunContext { report, cancel, .. }: RunContext<'a>,
         tree: &'a WorkingTree,
-    ) -> WorkspaceContext<'a> {
-        WorkspaceContext { worktree: tree.worktree.as_ref(), sandbox: &*self.inner, report, cancel }
+    ) -> WorkspaceSync<'a> {
+        let (worktree, sandbox) = (tree.worktree.as_ref(), &self.inner);
+        let context = WorkspaceContext { worktree, sandbox, report, cancel };
+        WorkspaceSync { workspace: &*self.workspace, context }
     }
 
     /// Closes the sandbox and kills what its host hooks left running. A sandbox that won't close is
     /// only a notice: it is no reason to fail work that is done.
     pub async fn stop(&self, report: &Reporter) {
         let kill_hooks = OptionFuture::from(self.hook_processes.get().map(ProcessScope::close));
-        if let (Err(error), _) = tokio::join!(self.inner.close(), kill_hooks) {
+        let (closed, _) = tokio::join!(self.inner.close(), kill_hooks);
+        if let Err(error) = &closed {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }
-        self.workspace.detach(report).await;
+        self.workspace.detach(report, closed.is_ok()).await;
     }
 }
 

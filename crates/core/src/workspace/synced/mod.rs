@@ -38,7 +38,7 @@ impl SyncedWorkspace {
 
     async fn transfer<'a>(&'a self, context: WorkspaceContext<'a>) -> Result<RepoTransfer<'a>> {
         let worktree = context.worktree.ok_or_else(|| Error::plain("syncing needs a worktree"))?;
-        let (host, sandbox) = (&*self.host, context.sandbox);
+        let (host, sandbox) = (&*self.host, &**context.sandbox);
         Ok(RepoTransfer { host, worktree, sandbox, state: self.state.lock().await })
     }
 }
