@@ -39,8 +39,18 @@ function fill(folder, count) {
   }
 }
 
-/** `files` are committed, `ignored` are in `node_modules`, and `kept` worktrees are dirty. */
-export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
+/** Input for `git fast-import` that makes annotated tags, each an object of its own. */
+function tagCommands(count) {
+  const tagger = "tagger Benchmark <benchmark@localhost> 0 +0000";
+  const command = (_, at) => `tag v${at}\nfrom refs/heads/main^0\n${tagger}\ndata 0\n`;
+  return Array.from({ length: count }, command).join("");
+}
+
+/**
+ * `files` are committed, `ignored` are in `node_modules`, and `kept` worktrees are dirty. `tags` are
+ * packed, as after a clone or a `gc`, unless `looseTags` leaves each in a file, as a fetch does.
+ */
+export function makeRepo(repo, { files = 200, ignored = 0, kept = 0, tags = 0, looseTags }, env) {
   const git = (...args) => execFileSync("git", args, { cwd: repo, env });
   fill(join(repo, "src"), files);
   fill(join(repo, "node_modules"), ignored);
@@ -51,6 +61,10 @@ export function makeRepo(repo, { files = 200, ignored = 0, kept = 0 }, env) {
   git("-c", "core.bigFileThreshold=1", "add", "--all");
   git("commit", "--quiet", "--message=Start");
   git("tag", "start");
+  if (tags > 0) {
+    execFileSync("git", ["fast-import", "--quiet"], { cwd: repo, env, input: tagCommands(tags) });
+    if (!looseTags) git("pack-refs", "--all");
+  }
   git("repack", "-adq");
   for (let at = 0; at < kept; at++) {
     const worktree = join(repo, `.sandcastle/worktrees/kept-${at}`);

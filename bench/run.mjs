@@ -93,15 +93,18 @@ function measure(name) {
 const sorted = (runs, figure) => runs.map((run) => run[figure]).sort((a, b) => a - b);
 const median = (runs, figure = "ms") => sorted(runs, figure)[Math.floor(runs.length / 2)];
 const shown = (value, unit) => (value ? `${Math.round(value).toLocaleString("en")} ${unit}` : "");
+const result = (runs, { isCpuShare }) =>
+  isCpuShare ? `${median(runs).toFixed(2)}% CPU` : shown(median(runs), "ms");
 
 const columns = {
-  Here: ({ ours }) => shown(median(ours), "ms"),
+  Here: ({ ours }, scenario) => result(ours, scenario),
   Memory: ({ ours }) => shown(median(ours, "mb"), "MB"),
   Floor: ({ floor }) => shown(median(floor), "ms"),
   ...(implementations.peer && {
-    "0.13.0": ({ peer }) => shown(median(peer), "ms"),
+    "0.13.0": ({ peer }, scenario) => result(peer, scenario),
     "Its memory": ({ peer }) => shown(median(peer, "mb"), "MB"),
-    Ratio: ({ ours, peer }) => `${(median(peer) / median(ours)).toFixed(1)}x`,
+    Ratio: ({ ours, peer }, { isCpuShare }) =>
+      isCpuShare ? "" : `${(median(peer) / median(ours)).toFixed(1)}x`,
   }),
   ...(flags.growth && {
     "Loop blocked": ({ ours }) => shown(sorted(ours, "blockedMs").at(-1), "ms"),
@@ -115,5 +118,5 @@ row(["Scenario", ...Object.keys(columns)]);
 row(["---", ...Object.keys(columns).map(() => "---:")]);
 for (const name of names) {
   const runs = measure(name);
-  row([`\`${name}\``, ...Object.values(columns).map((cell) => cell(runs))]);
+  row([`\`${name}\``, ...Object.values(columns).map((cell) => cell(runs, scenarios[name]))]);
 }

@@ -1,11 +1,15 @@
 // Each scenario has a `library` job, through the public API, and a `floor` job. A job that returns
-// a number has timed itself.
+// a number has measured itself: in milliseconds or, if it `isCpuShare`, in percent of a core.
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { cpuShare } from "./cpu.mjs";
 
 const MERGE = { type: "merge-to-head" };
 const COMMIT = "echo commit | claude";
+const LARGE = { files: 20_000, tags: 5000 };
+const IDLE_SECONDS = 10;
 
 const times = (count, job) => Promise.all(Array.from({ length: count }, (_, at) => job(at)));
 
@@ -30,11 +34,33 @@ const hostRuns = (count, repo) => ({
     times(count, () => inWorktree((path) => sh(`cd '${path}'; ${COMMIT}`))),
 });
 
-const dockerIterations = (count) => ({
+const dockerIterations = (count, repo) => ({
+  repo,
   needsEngine: true,
   library: (api) => commits(api, api.container, { maxIterations: count }),
   floor: (floor) => timed(count, () => commitInContainer(floor)),
 });
+
+/** The CPU that an open sandbox costs while `wait` lasts. */
+const idle = (wait, repo) => ({
+  repo,
+  needsEngine: true,
+  isCpuShare: true,
+  async library({ createSandbox, container }) {
+    const sandbox = await createSandbox({ branch: `bench/${process.pid}`, sandbox: container });
+    const waiting = wait(sandbox, IDLE_SECONDS + 2);
+    // The first and last second hold the work of starting and ending.
+    await sleep(1000);
+    const share = await cpuShare(IDLE_SECONDS * 1000);
+    await waiting.finally(() => sandbox.close());
+    return share;
+  },
+});
+
+const noCommand = (_, seconds) => sleep(seconds * 1000);
+
+const silentCommand = async (sandbox, seconds) =>
+  assert.equal((await sandbox.exec(`sleep ${seconds}`)).exitCode, 0);
 
 const copy = (ignored) => ({
   repo: { ignored },
@@ -82,6 +108,11 @@ export const usual = {
     floor: (floor) =>
       floor.inContainer(floor, process.cwd(), (exec) => timed(50, () => exec("echo ok"))),
   },
+  "docker-large": dockerIterations(1, LARGE),
+  "docker-large-loose": dockerIterations(1, { ...LARGE, looseTags: true }),
+  "docker-idle": idle(noCommand),
+  "docker-idle-exec": idle(silentCommand),
+  "docker-idle-large": idle(silentCommand, LARGE),
   "repo-20k-files": hostRuns(1, { files: 20_000 }),
   "copy-20k-files": copy(20_000),
   "stream-10k-lines": stream(10_000),
