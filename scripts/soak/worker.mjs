@@ -11,11 +11,11 @@ async function start({ id, script, branchStrategy, container }) {
   const sandboxOption = container ? { sandbox: docker(container) } : {};
   try {
     const options = { name: id, branchStrategy, signal: controller.signal, ...sandboxOption };
-    const { commits } = await run(job(script, options));
-    return { ending: "succeeded", reported: commits.map(({ sha }) => sha) };
+    const { commits, branch } = await run(job(script, options));
+    return { ending: "succeeded", reportedBranch: branch, reported: commits.map(({ sha }) => sha) };
   } catch (error) {
     const ending = error === controller.signal.reason ? "aborted" : "failed";
-    return { ending, error: error.message };
+    return { ending, errorName: error._tag, error: error.message };
   } finally {
     controllers.delete(id);
   }
