@@ -7,6 +7,7 @@
 //! | `bundle/` | syncs a worktree with an isolated sandbox |
 //! | `copy/` | `copyToWorktree` |
 //! | `guard.rs` | finds and undoes a sandbox's tampering with the git folder |
+//! | `unreachable/` | rescues what a sandbox that shares the git folder made unreachable |
 //! | `worktree/` | creates, reuses and removes worktrees |
 //! | `changes/` | finds the work that removing a worktree would lose |
 //! | `switch.rs` | moves a checkout to another commit, completely or not at all |
@@ -26,12 +27,14 @@ mod filters;
 mod guard;
 mod merge;
 pub mod names;
+mod nested;
 mod query;
 mod repo;
 mod rescue;
 mod staging;
 mod switch;
 mod trash;
+mod unreachable;
 mod worktree;
 
 pub use bundle::export::{
@@ -51,9 +54,11 @@ pub use merge::land::{Merge, MergeResult};
 pub use merge::merge_tree::MergeConflict;
 pub use merge::recovery::merge_command;
 pub use merge::target::TargetBranch;
+pub use nested::submodule_checkouts;
 pub use query::refs::Head;
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
 pub use trash::{empty_trash, list_trash};
+pub use unreachable::RefWatch;
 pub use worktree::create::WorktreeRequest;
 pub use worktree::leftovers::{
     LeftoverWorktree, RemovalOptions, Reservation, SkipReason, drop_temporary_branch,

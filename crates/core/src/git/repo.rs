@@ -122,6 +122,12 @@ impl Repo {
         self.locks.is_held_exclusively(&branch_lock_name(branch))
     }
 
+    /// When `branch` was locked, in seconds since 1970. `None` if it is free.
+    pub(super) fn branch_locked_since(&self, branch: &str) -> Option<i64> {
+        let since = self.locks.held_since(&branch_lock_name(branch))?;
+        self.is_branch_locked(branch).then_some(since)
+    }
+
     /// Needed to list, add or remove worktrees, since git fails on a half-made one.
     pub(super) async fn lock_worktree_list(&self, cancel: &Cancel) -> Result<Lock> {
         tokio::select! {

@@ -12,6 +12,7 @@ use crate::process::{Host, ProcessTree};
 use crate::sandbox::container::ContainerRecord;
 use crate::sandbox::kubernetes::PodRecord;
 use crate::sandbox::native::NativeRecord;
+use crate::workspace::RescueRecord;
 
 /// After this, a container is left to `sandcastle clean`.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -21,6 +22,7 @@ const ENGINE_TIMEOUT: Duration = Duration::from_secs(3600);
 enum CleanupRecord {
     Processes(ProcessTree),
     Checkout(TamperGuard),
+    Rescue(RescueRecord),
     Container(ContainerRecord),
     Native(NativeRecord),
     Pod(PodRecord),
@@ -30,7 +32,7 @@ enum CleanupRecord {
 pub(super) fn for_journal(record: &Value) -> Option<Value> {
     match CleanupRecord::deserialize(record).ok()? {
         // The user may have changed the checkout by the time that the journal is read.
-        CleanupRecord::Checkout(_) => None,
+        CleanupRecord::Checkout(_) | CleanupRecord::Rescue(_) => None,
         CleanupRecord::Container(it) => serde_json::to_value(it.without_secrets()).ok(),
         CleanupRecord::Processes(_) | CleanupRecord::Native(_) | CleanupRecord::Pod(_) => {
             Some(record.clone())
@@ -62,13 +64,15 @@ pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
             // There is nobody left to tell of a failure.
             CleanupRecord::Native(sandbox) => drop(sandbox.sweep().await),
             CleanupRecord::Pod(pod) => drop(pod.sweep(host).await),
+            CleanupRecord::Rescue(refs) => drop(refs.sweep(host).await),
             CleanupRecord::Checkout(guard) => drop(guard.check(host).await),
         }
         None
     };
     // A checkout is checked for tampering only once nothing can write to it.
-    let (checkouts, running): (Vec<_>, Vec<_>) =
-        parse_records(json).partition(|record| matches!(record, CleanupRecord::Checkout(_)));
+    let (checkouts, running): (Vec<_>, Vec<_>) = parse_records(json).partition(|record| {
+        matches!(record, CleanupRecord::Checkout(_) | CleanupRecord::Rescue(_))
+    });
     let left = join_all(running.into_iter().map(clean_up)).await;
     join_all(checkouts.into_iter().map(clean_up)).await;
     left.into_iter().flatten().collect()

@@ -8,7 +8,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Seek, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
@@ -107,6 +107,12 @@ impl Locks {
     pub fn holder(&self, name: &str) -> String {
         let holder = read_line(&self.dir.join(name)).filter(|text| !text.is_empty());
         holder.unwrap_or_else(|| "another run".into())
+    }
+
+    /// When [`Lock::set_holder`] was last called for `name`, in seconds since 1970.
+    pub fn held_since(&self, name: &str) -> Option<i64> {
+        let modified = fs::metadata(self.dir.join(name)).ok()?.modified().ok()?;
+        modified.duration_since(UNIX_EPOCH).ok()?.as_secs().try_into().ok()
     }
 
     /// Whether anyone holds `name`. In doubt, the answer is yes.

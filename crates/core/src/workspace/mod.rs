@@ -4,23 +4,21 @@ mod git_mounts;
 mod interface;
 mod mounted;
 pub(crate) mod script;
+mod shared;
 mod synced;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use interface::{AttachOptions, Workspace, WorkspaceContext, WorkspaceSync, copy_timed_out};
+pub use shared::RescueRecord;
 
 use self::mounted::MountedWorkspace;
+use self::shared::SharedWorkspace;
 use self::synced::SyncedWorkspace;
 use crate::error::Result;
 use crate::git::{Checkout, Repo};
 use crate::sandbox::{FileSharing, Provider};
-
-/// An agent on the host works on the worktree itself, so there is nothing to mount or sync.
-struct HostWorkspace;
-
-impl Workspace for HostWorkspace {}
 
 /// The workspace for a sandbox that `provider` is about to launch on `checkout`, whose top folder
 /// the user spells `root`.
@@ -31,7 +29,7 @@ pub async fn create(
     root: &Path,
 ) -> Result<Box<dyn Workspace>> {
     Ok(match provider.capabilities().files {
-        FileSharing::Host => Box::new(HostWorkspace),
+        FileSharing::Host => Box::new(SharedWorkspace::new(repo, checkout)),
         FileSharing::Mounted => Box::new(MountedWorkspace::new(repo, checkout, root).await?),
         FileSharing::Synced => Box::new(SyncedWorkspace::new(Arc::clone(&repo.host))),
     })

@@ -24,6 +24,7 @@ use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::events::{Level, Reporter, abbreviated_list};
 use crate::process::{CleanupGuard, os};
+use crate::state::Lock;
 
 /// Overrides for the settings that could make `git status` miss an edit.
 const STRICT_STATUS: [(&str, &str); 4] = [
@@ -41,6 +42,8 @@ pub struct CleanCheckout<'a> {
     folders: Arc<UntrackedFolders>,
     /// Tell the user where their work is, if the process exits before it is restored.
     exit_notices: Vec<CleanupGuard>,
+    /// On the branches that hold the changes, so that no other run rescues them once deleted.
+    branch_locks: Vec<Lock>,
 }
 
 /// What must be restored in the worktree's own repository, or in one submodule.
@@ -77,7 +80,8 @@ impl<'a> CleanCheckout<'a> {
         let root = &worktree.checkout.root;
         let name = format!(".aside-{}", names::stamp(&worktree.repo.host));
         let folders = UntrackedFolders::new(root.with_file_name(name), root.clone(), since).into();
-        Self { worktree, report, repos: Vec::new(), folders, exit_notices: Vec::new() }
+        let (repos, exit_notices, branch_locks) = Default::default();
+        Self { worktree, report, repos, folders, exit_notices, branch_locks }
     }
 
     /// Moves the branch from `from` to `to`, and leaves only that commit's files. Returns false if
@@ -184,6 +188,7 @@ impl<'a> CleanCheckout<'a> {
         spared.extend(status.iter().filter(|it| it.is_ignored()).map(|it| it.path.clone()));
         let Some(changes) = Stash::of(&git, &status, spared).await? else { return Ok(()) };
         let branch = save_stash(&self.worktree.repo, &git, &changes.commit).await?;
+        self.branch_locks.extend(self.worktree.repo.lock_branch(&branch, "a check").ok());
         let action = format!("Setting aside on branch '{branch}', for the check");
         self.report_paths(action, &self.repos[at].paths_of(&changes));
         self.notify_at_exit(self.repos[at].stash_notice(&branch));

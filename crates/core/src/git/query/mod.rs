@@ -2,5 +2,6 @@
 
 pub mod index;
 pub mod refs;
+pub mod snapshot;
 pub mod status;
 pub mod worktrees;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags as Flags, Sort};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::git::Git;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     /// `None` when detached.
     pub branch: Option<String>,
@@ -223,7 +224,7 @@ pub async fn reflog(git: &Git, reference: &str) -> Result<Vec<ReflogEntry>> {
 }
 
 /// `None` if libgit2 can't answer, and git must be asked.
-async fn libgit2<T: Send + 'static>(
+pub(in crate::git) async fn libgit2<T: Send + 'static>(
     git: &Git,
     query: impl FnOnce(&Repository) -> Result<T, git2::Error> + Send + 'static,
 ) -> Option<T> {

@@ -1,0 +1,116 @@
+//! Everything that keeps a repository's commits reachable, at one moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+use super::refs::{ReflogEntry, libgit2, reflog};
+use crate::cancel::blocking;
+use crate::error::Result;
+use crate::git::files::list_dir;
+use crate::git::{Checkout, Git, names};
+use crate::state::read_line;
+
+/// Git moves and deletes these by itself, in a fetch, a bisection or a rebase.
+const TRANSIENT: [&str; 4] = ["refs/remotes/", "refs/prefetch/", "refs/bisect/", "refs/rewritten/"];
+
+const STASH: &str = "refs/stash";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RefSnapshot {
+    /// The object of each ref, by full name. Symbolic refs and the stash are left out.
+    pub refs: BTreeMap<String, String>,
+    /// Newest first.
+    pub stashes: Vec<StashEntry>,
+    /// What each checkout's `HEAD` file holds, by the name that git has for that HEAD.
+    pub heads: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StashEntry {
+    pub commit: String,
+    /// In seconds since 1970.
+    pub time: i64,
+    pub message: String,
+}
+
+impl StashEntry {
+    pub fn was_made_on(&self, branch: &str) -> bool {
+        ["WIP on", "On"].iter().any(|on| self.message.starts_with(&format!("{on} {branch}:")))
+    }
+}
+
+impl RefSnapshot {
+    /// Reads the HEAD of every checkout but `except`.
+    pub async fn take(git: &Git, except: &Checkout) -> Result<Self> {
+        let mut refs = all_refs(git).await?;
+        let mut stashes = Vec::new();
+        if let Some(commit) = refs.remove(STASH) {
+            let entries = reflog(git, STASH).await?.into_iter();
+            let entry =
+                |ReflogEntry { commit, time, message }| StashEntry { commit, time, message };
+            stashes.extend(entries.map(entry));
+            if stashes.is_empty() {
+                stashes.push(StashEntry { commit, ..StashEntry::default() });
+            }
+        }
+        let except = except.clone();
+        Ok(Self { refs, stashes, heads: blocking(move || Ok(other_heads(&except))).await? })
+    }
+
+    /// The refs that someone set on purpose, with their objects.
+    pub fn lasting_refs(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.refs.iter().filter(|(name, _)| !TRANSIENT.iter().any(|it| name.starts_with(it)))
+    }
+
+    pub fn branches(&self) -> impl Iterator<Item = &str> {
+        self.refs.keys().filter_map(|name| name.strip_prefix("refs/heads/"))
+    }
+
+    pub fn detached_heads(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.heads.iter().filter(|(_, text)| names::is_object_id(text))
+    }
+
+    pub fn is_checked_out(&self, reference: &str) -> bool {
+        self.heads.values().any(|text| text.strip_prefix("ref: ") == Some(reference))
+    }
+
+    pub fn stashed_commits(&self) -> BTreeSet<&str> {
+        self.stashes.iter().map(|entry| entry.commit.as_str()).collect()
+    }
+}
+
+async fn all_refs(git: &Git) -> Result<BTreeMap<String, String>> {
+    let quick = libgit2(git, |repo| {
+        let mut refs = BTreeMap::new();
+        for reference in repo.references()? {
+            let reference = reference?;
+            let name = || reference.name_bytes().to_str_lossy().into_owned();
+            refs.extend(reference.target().map(|object| (name(), object.to_string())));
+        }
+        Ok(refs)
+    });
+    if let Some(refs) = quick.await {
+        return Ok(refs);
+    }
+    let listing = git.run(&["for-each-ref", "--format=%(refname) %(objectname) %(symref)"]).await?;
+    let direct = listing.lines().filter_map(|line| line.strip_suffix(' ')?.split_once(' '));
+    Ok(direct.map(|(name, object)| (name.into(), object.into())).collect())
+}
+
+fn other_heads(Checkout { git_dir: own, common_dir, .. }: &Checkout) -> BTreeMap<String, String> {
+    let head = |git_dir: &Path| {
+        let name = match git_dir == common_dir {
+            true => "main-worktree/HEAD".into(),
+            false => format!("worktrees/{}/HEAD", git_dir.file_name()?.to_string_lossy()),
+        };
+        Some((name, read_line(&git_dir.join("HEAD"))?))
+    };
+    // A rebase detaches HEAD at commits that it may drop again.
+    let is_rebasing =
+        |it: &Path| it.join("rebase-merge").exists() || it.join("rebase-apply").exists();
+    let git_dirs = list_dir(&common_dir.join("worktrees")).chain([common_dir.clone()]);
+    git_dirs.filter(|it| it != own && !is_rebasing(it)).filter_map(|it| head(&it)).collect()
+}
