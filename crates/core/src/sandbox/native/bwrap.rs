@@ -27,7 +27,7 @@ pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
     let binds = grants.iter().map(|(path, grant)| {
         let flag = match grant.access {
             Access::Tool => "--ro-bind-try",
-            Access::Read => "--ro-bind",
+            Access::Read | Access::Protected => "--ro-bind",
             Access::Write => "--bind",
         };
         [OsStr::new(flag), grant.source.as_ref(), path.as_ref()]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
 
-use super::policy::real_path;
+use super::resolve::real_path;
 use super::{bwrap, seatbelt};
 use crate::error::{Error, ErrorKind};
 use crate::process::shell::{is_identifier, quote};

@@ -2,8 +2,11 @@
 
 mod bwrap;
 mod mechanism;
+mod mounting;
 mod policy;
+mod resolve;
 mod seatbelt;
+mod shared_git;
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -18,6 +21,7 @@ use tokio_util::task::TaskTracker;
 use self::mechanism::Installation;
 pub use self::mechanism::Mechanism;
 use self::policy::{Access, Grant, Policy};
+use self::shared_git::SharedGit;
 use super::mounts::{self, Mount};
 use super::{
     Exec, HOME, InteractiveExec, LaunchRequest, Launcher, Sandbox, SandboxInfo, allow_root,
@@ -63,7 +67,7 @@ impl NativeLauncher {
         Ok(Self { mechanism, installation: mechanism.check(host)?, mounts, tail_chars })
     }
 
-    fn start(self, mut request: LaunchRequest) -> Result<NativeSandbox> {
+    fn start(self, mut request: LaunchRequest, git: Option<SharedGit>) -> Result<NativeSandbox> {
         let record = NativeRecord::create(self.mechanism.name(), &request.host)?;
         let (closed, commands) = (Cancel::new(), TaskTracker::new());
         let removal = request.host.cleanup.register_with_sweeper(&record, {
@@ -78,7 +82,11 @@ impl NativeLauncher {
 
         let [home, tmp] = ["home", "tmp"].map(|name| record.folder.join(name));
         [&home, &tmp].into_iter().try_for_each(|path| fs::create_dir(path).at("create", path))?;
-        let mut policy = Policy::new(&request, &self.mounts, self.installation.hidden)?;
+        let mut policy = Policy::new(&request.host, self.installation.hidden);
+        let can_remap = self.mechanism == Mechanism::Bwrap;
+        mounting::add_own(&mut policy, &request.worktree_path, &request.mounts, can_remap)?;
+        mounting::add_users(&mut policy, &self.mounts)?;
+        git.inspect(|git| git.grant(&mut policy));
         let search_path = policy.add_tools(&self.installation.system, &request, &tmp);
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let workspace = text(&request.worktree_path);
@@ -87,6 +95,7 @@ impl NativeLauncher {
             Mechanism::Bwrap => policy.mount_private(&home, &tmp)?,
             Mechanism::Seatbelt => {
                 policy.grant_private(&home, &tmp);
+                info.shares_git_dir = true;
                 (info.home, info.tmp) = (Some(text(&home)), Some(text(&tmp)));
             }
         }
@@ -114,8 +123,12 @@ impl NativeLauncher {
 impl Launcher for NativeLauncher {
     async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
+        let git = match self.mechanism {
+            Mechanism::Bwrap => None,
+            Mechanism::Seatbelt => Box::pin(SharedGit::find(&request)).await?,
+        };
         let launcher = self.clone();
-        Ok(Arc::new(blocking(move || launcher.start(request)).await?))
+        Ok(Arc::new(blocking(move || launcher.start(request, git)).await?))
     }
 }
 

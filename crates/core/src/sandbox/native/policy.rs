@@ -1,25 +1,24 @@
 //! Which host paths a native sandbox may read and write.
 //!
-//! Everything is granted at its real path, and the symlinks that lead there stay symlinks. So no
-//! file has a second path that bypasses a read-only mount.
+//! Everything but a remapped mount is granted at its real path, and the symlinks that lead there
+//! stay symlinks. So no file has a second path that bypasses a read-only mount.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use super::resolve::{ResolvedPath, is_within, real_path};
 use crate::error::{AtPath, Error, Result};
-use crate::process::os;
-use crate::sandbox::mounts::Mount;
+use crate::process::{Host, os};
 use crate::sandbox::{HOME, LaunchRequest};
-
-/// Linux's own limit.
-const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Access {
     /// Read-only, and no error if it vanishes: the system and the toolchain.
     Tool,
     Read,
+    /// Read-only within a writable folder, whether or not it exists. Only Seatbelt can do that.
+    Protected,
     Write,
 }
 
@@ -38,38 +37,19 @@ pub struct Policy {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Real paths that are never granted as tools. Seatbelt denies them even within a mount.
     pub hidden: Vec<PathBuf>,
+    /// For Seatbelt: the git folders, in which no symlink may be made, each with its working tree.
+    pub git_dirs: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Policy {
-    /// Grants the worktree, the request's mounts and the user's, each at its host path.
-    /// A relative path in `hidden` is in the host's home.
-    pub fn new(request: &LaunchRequest, user_mounts: &[Mount], hidden: &[&str]) -> Result<Self> {
-        let resolve = |path: &Path| ResolvedPath::on_host(path).at("mount", path);
-        let home = real_path(&request.host.home());
+    /// Grants nothing yet. A relative path in `hidden` is in the host's home.
+    pub fn new(host: &Host, hidden: &[&str]) -> Self {
+        let home = real_path(&host.home());
         let hidden = hidden.iter().map(|path| real_path(&home.join(path))).collect();
-        let mut policy = Self { hidden, ..Self::default() };
-        policy.grant(resolve(&request.worktree_path)?, Access::Write);
-        for mount in request.mounts.iter().chain(user_mounts).filter(|mount| !mount.readonly) {
-            policy.grant(resolve(&mount.host_path)?, Access::Write);
-        }
-        for mount in user_mounts.iter().filter(|mount| mount.readonly) {
-            policy.grant(resolve(&mount.host_path)?, Access::Read);
-        }
-        let writable = policy.writable();
-        for mount in request.mounts.iter().skip_while(|mount| !mount.readonly) {
-            let protected = resolve(&mount.host_path)?;
-            if !mount.readonly {
-                // This worktree's admin folder, inside the read-only mount of `.git/worktrees`.
-                policy.grant(protected, Access::Write);
-            } else if !protected.escapes(&writable) {
-                policy.grants.retain(|path, _| !path.starts_with(&protected.real));
-                policy.grant(protected, Access::Read);
-            }
-        }
-        Ok(policy)
+        Self { hidden, ..Self::default() }
     }
 
-    fn grant(&mut self, ResolvedPath { real, links }: ResolvedPath, access: Access) {
+    pub fn grant(&mut self, ResolvedPath { real, links }: ResolvedPath, access: Access) {
         self.links.extend(links);
         if access != Access::Tool || self.grant_for(&real).is_none() {
             self.grants.insert(real.clone(), Grant { source: real, access });
@@ -135,8 +115,12 @@ impl Policy {
             self.grants.entry(self.resolve(Path::new(inside))).or_insert(grant);
             private.push(source.to_owned());
         }
-        for pin in self.pinned_folders().values().filter(|pin| is_within(&pin.source, &private)) {
-            fs::create_dir_all(&pin.source).at("create", &pin.source)?;
+        // Outermost first, so that none is created through a symlink.
+        for Grant { source, .. } in self.pinned_folders().values() {
+            if source.is_symlink() {
+                return Err(moved_error(source));
+            }
+            fs::create_dir_all(source).at("create", source)?;
         }
         for (link, text) in &self.links {
             if let Some(Grant { source, .. }) = self.grant_for(link)
@@ -182,64 +166,28 @@ impl Policy {
     /// Checks that no granted path has moved. Each command mounts them anew, and another sandbox
     /// may have changed them since launch.
     pub fn verify(&self) -> Result<()> {
-        let mounted = self.grants.values().filter(|grant| grant.access != Access::Tool);
-        let has_moved = |path: &&PathBuf| !fs::canonicalize(path).is_ok_and(|real| real == **path);
-        let Some(moved) = mounted.map(|grant| &grant.source).find(has_moved) else { return Ok(()) };
-        Err(Error::plain(format!(
-            "{} has been removed, or replaced by a link, since the sandbox started. \
-             Put it back, or start a new sandbox.",
-            moved.display()
-        )))
+        let mounted =
+            self.grants.values().filter(|it| matches!(it.access, Access::Read | Access::Write));
+        let has_moved = |path: &PathBuf| !fs::canonicalize(path).is_ok_and(|real| real == *path);
+        let moved = mounted.map(|grant| grant.source.clone()).find(has_moved);
+        // Bubblewrap follows a symlink at a mount point too.
+        let mount_points = self.grants.iter().filter(|(path, grant)| **path != grant.source);
+        let mount_points = mount_points.filter_map(|(path, _)| {
+            let folder = self.grant_for(path.parent()?).filter(|it| it.access == Access::Write)?;
+            Some(folder.source.join(path.file_name()?))
+        });
+        let pins = self.pinned_folders().into_values().map(|pin| pin.source);
+        let moved = moved.or_else(|| pins.chain(mount_points).find(|path| path.is_symlink()));
+        moved.map_or(Ok(()), |path| Err(moved_error(&path)))
     }
 }
 
-/// A real path, with the symlinks that led to it.
-struct ResolvedPath {
-    real: PathBuf,
-    /// Each symlink's real location, and its target.
-    links: Vec<(PathBuf, PathBuf)>,
-}
-
-impl ResolvedPath {
-    fn on_host(path: &Path) -> io::Result<Self> {
-        let real = fs::canonicalize(path)?;
-        let links = Self::with_links(path, |path| fs::read_link(path).ok()).links;
-        Ok(Self { real, links })
-    }
-
-    /// Resolves `path` through only the symlinks that `link_at` reports.
-    fn with_links(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Self {
-        let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), path.to_owned());
-        loop {
-            let mut components = rest.components();
-            match components.next() {
-                None => return Self { real, links },
-                Some(Component::CurDir) => {}
-                Some(Component::ParentDir) => drop(real.pop()),
-                Some(other) => real.push(other),
-            }
-            rest = components.as_path().to_owned();
-            if let Some(target) = link_at(&real).filter(|_| links.len() < MAX_LINKS) {
-                rest = target.join(rest);
-                links.push((real.clone(), target));
-                real.pop();
-            }
-        }
-    }
-
-    /// Whether a symlink within `areas` leads out of them. If a sandbox can write there, following
-    /// the symlink would let it choose what the next sandbox sees.
-    fn escapes(&self, areas: &[PathBuf]) -> bool {
-        !is_within(&self.real, areas) && self.links.iter().any(|(link, _)| is_within(link, areas))
-    }
-}
-
-pub fn real_path(path: &Path) -> PathBuf {
-    fs::canonicalize(path).unwrap_or_else(|_| path.into())
-}
-
-fn is_within(path: &Path, areas: &[PathBuf]) -> bool {
-    areas.iter().any(|area| path.starts_with(area))
+fn moved_error(path: &Path) -> Error {
+    Error::plain(format!(
+        "{} has been removed, or replaced by a link, since the sandbox started. \
+         Put it back, or start a new sandbox.",
+        path.display()
+    ))
 }
 
 fn linked_programs(folder: &Path) -> impl Iterator<Item = ResolvedPath> + use<> {
@@ -274,23 +222,5 @@ impl Policy {
         }
         policy.links.extend([("/repo".into(), "r".into()), ("/usr/bin/sh".into(), "dash".into())]);
         policy
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn links_are_followed_from_where_they_really_are_and_a_loop_ends() {
-        let links = [("/a", "x/y"), ("/x/y/b", "../c"), ("/x/c", "/d"), ("/loop", "/loop")];
-        let link_at = |path: &Path| {
-            links.iter().find(|(link, _)| path == Path::new(link)).map(|(_, text)| text.into())
-        };
-        let resolved = ResolvedPath::with_links(Path::new("/a/b/file"), link_at);
-        assert_eq!((resolved.real.as_path(), resolved.links.len()), (Path::new("/d/file"), 3));
-        assert!(resolved.escapes(&["/x".into()]));
-        assert!(!resolved.escapes(&["/x".into(), "/d".into()]));
-        assert_eq!(ResolvedPath::with_links(Path::new("/loop"), link_at).links.len(), MAX_LINKS);
     }
 }

@@ -31,30 +31,45 @@ const BASE: &str = include_str!("seatbelt.sb");
 /// Paths are parameters, so that no file name can add to the profile. The last rule to match wins.
 pub fn args(policy: &Policy) -> Vec<OsString> {
     let (mut profile, mut args) = (BASE.to_owned(), Vec::new());
-    let mut add = |path: &Path, rules: &[&str]| {
-        let name = format!("PATH_{}", args.len() / 2);
-        let parameter = format!(r#"(param "{name}")"#);
-        profile.extend(rules.iter().map(|rule| rule.replace('@', &parameter) + "\n"));
-        let mut definition = OsString::from(name + "=");
-        definition.push(path);
-        args.extend(["-D".into(), definition]);
+    // In a rule, `@` stands for the first path and `%` for the second.
+    let mut add = |paths: &[&Path], rules: &[&str]| {
+        let mut text = rules.join("\n") + "\n";
+        for (path, placeholder) in paths.iter().zip(['@', '%']) {
+            let name = format!("PATH_{}", args.len() / 2);
+            text = text.replace(placeholder, &format!(r#"(param "{name}")"#));
+            let mut definition = OsString::from(name + "=");
+            definition.push(path);
+            args.extend(["-D".into(), definition]);
+        }
+        profile += &text;
     };
 
     const READ: &str = "(allow file-read* file-map-executable (subpath @))";
     const SOCKETS: &str = "(allow network-bind network-inbound network-outbound (subpath @))";
     for (path, grant) in &policy.grants {
         match grant.access {
-            Access::Tool => add(path, &[READ]),
-            Access::Read => add(path, &[READ, "(deny file-write* (subpath @))"]),
-            Access::Write => add(path, &[READ, "(allow file-write* (subpath @))", SOCKETS]),
+            Access::Tool => add(&[path], &[READ]),
+            Access::Read => add(&[path], &[READ, "(deny file-write* (subpath @))"]),
+            // A hard link would give the file a second path.
+            Access::Protected => add(&[path], &["(deny file-write* file-link (subpath @))"]),
+            Access::Write => add(&[path], &[READ, "(allow file-write* (subpath @))", SOCKETS]),
         }
     }
     // Rules match by path, so renaming a folder would move its read-only files out of their reach.
     for path in policy.writable().iter().chain(policy.pinned_folders().keys()) {
-        add(path, &["(deny file-write-unlink (literal @))"]);
+        add(&[path], &["(deny file-write-unlink (literal @))"]);
+    }
+    // The host's git writes through a symlink, as when it appends to a reflog.
+    for (git_dir, tree) in &policy.git_dirs {
+        const DENY: &str = "(deny file-write-create (require-all (vnode-type SYMLINK) (subpath @)";
+        if tree.starts_with(git_dir) {
+            add(&[git_dir, tree], &[&format!("{DENY} (require-not (subpath %))))")]);
+        } else {
+            add(&[git_dir], &[&format!("{DENY}))")]);
+        }
     }
     for path in &policy.hidden {
-        add(path, &["(deny file-read* file-write* network-outbound (subpath @))"]);
+        add(&[path], &["(deny file-read* file-write* network-outbound (subpath @))"]);
     }
     args.extend(["-p".into(), profile.into(), "--".into()]);
     args
@@ -63,11 +78,11 @@ pub fn args(policy: &Policy) -> Vec<OsString> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sandbox::native::resolve::ResolvedPath;
 
-    #[test]
-    fn paths_are_parameters_and_denials_follow_what_they_restrict() {
-        let policy = Policy { hidden: vec!["/u/.docker".into()], ..Policy::example() };
-        let args: Vec<_> = args(&policy).into_iter().map(|a| a.into_string().unwrap()).collect();
+    /// The rules after the base, with each parameter's value in its place.
+    fn rules(policy: &Policy) -> String {
+        let args: Vec<_> = args(policy).into_iter().map(|a| a.into_string().unwrap()).collect();
         let [definitions @ .., flag, profile, end] = &args[..] else { panic!("{args:?}") };
         assert_eq!([flag, end], ["-p", "--"]);
 
@@ -78,6 +93,24 @@ mod tests {
             let (name, path) = pair[1].split_once('=').unwrap();
             rules = rules.replace(&format!("(param \"{name}\")"), path);
         }
+        rules
+    }
+
+    #[test]
+    fn a_git_folder_takes_no_symlink_unless_in_a_working_tree_inside_it() {
+        let mut policy = Policy::default();
+        policy.grant(ResolvedPath { real: "/r/hooks".into(), links: vec![] }, Access::Protected);
+        policy.git_dirs = vec![("/a/.git".into(), "/a".into()), ("/b".into(), "/b/@%".into())];
+        let expected = "(deny file-write* file-link (subpath /r/hooks))
+(deny file-write-create (require-all (vnode-type SYMLINK) (subpath /a/.git)))
+(deny file-write-create (require-all (vnode-type SYMLINK) (subpath /b) (require-not (subpath /b/@%))))
+";
+        assert_eq!(rules(&policy), expected);
+    }
+
+    #[test]
+    fn paths_are_parameters_and_denials_follow_what_they_restrict() {
+        let policy = Policy { hidden: vec!["/u/.docker".into()], ..Policy::example() };
         let expected = r#"(allow file-read* file-map-executable (subpath /r/.git))
 (allow file-write* (subpath /r/.git))
 (allow network-bind network-inbound network-outbound (subpath /r/.git))
@@ -95,7 +128,7 @@ mod tests {
 (deny file-write-unlink (literal /r/.git/worktrees/w))
 (deny file-read* file-write* network-outbound (subpath /u/.docker))
 "#;
-        assert_eq!(rules, expected);
+        assert_eq!(rules(&policy), expected);
     }
 
     #[test]
