@@ -113,6 +113,25 @@ test("overlapping commands are watched, and the time between commands is not", a
   assert.deepEqual(rescued(s), [first, second].sort());
 });
 
+test("a change is seen in refs that had long been the same", async (s) => {
+  const [packed, box] = [unmerged(s, "packed"), await openSandbox(s)];
+  s.git("pack-refs", "--all");
+  const [loose, older] = [unmerged(s, "loose"), stash(s, "older"), stash(s, "newer")];
+  const age = ["refs", "packed-refs", "-exec", "touch", "-t", "200001010000", "{}", "+"];
+  const expected = [];
+  for (const [tip, command] of [
+    [packed, "git branch -D packed"],
+    [loose, `git rev-parse main >${s.repo}/.git/refs/heads/loose`],
+    [older, "git reflog delete 'stash@{1}'"],
+  ]) {
+    execFileSync("find", age, { cwd: ".git" });
+    await box.exec("true");
+    await box.exec(command);
+    expected.push(tip);
+    assert.deepEqual(rescued(s), expected.sort(), command);
+  }
+});
+
 test("a worktree's branch may be rebased, and lose what its sandbox made", async (s) => {
   await run(job(commit("earlier"), onBranch("work")));
   s.commit("upstream");

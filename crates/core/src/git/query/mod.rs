@@ -1,6 +1,7 @@
 //! Read-only questions about refs, the index, the status and worktrees.
 
 pub mod index;
+mod ref_files;
 pub mod refs;
 pub mod snapshot;
 pub mod status;

@@ -6,6 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
+use super::ref_files::RefFiles;
 use super::refs::{ReflogEntry, libgit2, reflog};
 use crate::cancel::blocking;
 use crate::error::Result;
@@ -26,6 +27,11 @@ pub struct RefSnapshot {
     pub stashes: Vec<StashEntry>,
     /// What each checkout's `HEAD` file holds, by the name that git has for that HEAD.
     pub heads: BTreeMap<String, String>,
+    #[serde(skip)]
+    stash_tip: Option<String>,
+    /// As they were just before the refs were read.
+    #[serde(skip)]
+    files: Option<RefFiles>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -43,11 +49,19 @@ impl StashEntry {
 }
 
 impl RefSnapshot {
-    /// Reads the HEAD of every checkout but `except`.
-    pub async fn take(git: &Git, except: &Checkout) -> Result<Self> {
-        let mut refs = all_refs(git).await?;
+    /// Reads the HEAD of every checkout but `except`. Reuses the refs of `earlier` if none has changed.
+    pub async fn take(git: &Git, except: &Checkout, earlier: &Self) -> Result<Self> {
+        let (checkout, except) = (git.checkout.clone(), except.clone());
+        let (files, heads) =
+            blocking(move || Ok((RefFiles::read(&checkout), other_heads(&except)))).await?;
+        let (stash_tip, refs) = if files.is_some() && files == earlier.files {
+            (earlier.stash_tip.clone(), earlier.refs.clone())
+        } else {
+            let mut refs = all_refs(git).await?;
+            (refs.remove(STASH), refs)
+        };
         let mut stashes = Vec::new();
-        if let Some(commit) = refs.remove(STASH) {
+        if let Some(commit) = stash_tip.clone() {
             let entries = reflog(git, STASH).await?.into_iter();
             let entry =
                 |ReflogEntry { commit, time, message }| StashEntry { commit, time, message };
@@ -56,8 +70,7 @@ impl RefSnapshot {
                 stashes.push(StashEntry { commit, ..StashEntry::default() });
             }
         }
-        let except = except.clone();
-        Ok(Self { refs, stashes, heads: blocking(move || Ok(other_heads(&except))).await? })
+        Ok(Self { refs, stashes, heads, stash_tip, files })
     }
 
     /// The refs that someone set on purpose, with their objects.

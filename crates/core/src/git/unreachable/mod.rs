@@ -71,7 +71,7 @@ impl RefWatch {
     /// Also returns the reflog of the checkout's HEAD.
     async fn read(&self, repo: &Arc<Repo>, git: &Git) -> Result<(Noted, Vec<ReflogEntry>)> {
         let refs = async {
-            let snapshot = RefSnapshot::take(git, &self.checkout).await?;
+            let snapshot = RefSnapshot::take(git, &self.checkout, &self.noted.snapshot).await?;
             let (repo, own) = (Arc::clone(repo), self.own_branch.clone());
             blocking(move || {
                 let others = snapshot.branches().filter(|it| Some(*it) != own.as_deref());
@@ -116,7 +116,8 @@ impl RefWatch {
         let own_branch =
             self.own_branch.as_ref().or(head.as_ref().and_then(|it| it.branch.as_ref()));
         let own_ref = own_branch.map(|branch| format!("refs/heads/{branch}"));
-        for (name, old) in before.lasting_refs() {
+        let has_changed = before.refs != after.refs;
+        for (name, old) in before.lasting_refs().filter(|_| has_changed) {
             let new = after.refs.get(name);
             let is_in_use =
                 name.strip_prefix("refs/heads/").is_some_and(|it| in_use.contains_key(it));
@@ -159,7 +160,7 @@ impl RefWatch {
         };
         // In a partial clone, looking for a pruned object would start a fetch.
         let git = repo.git().await?.with_env("GIT_ALLOW_PROTOCOL", "");
-        let now = RefSnapshot::take(&git, &self.checkout).await?;
+        let now = RefSnapshot::take(&git, &self.checkout, &RefSnapshot::default()).await?;
         let (mut losses, is_worktree) = (Vec::new(), self.own_branch.is_some());
         for loss in search::losses(&git, tips, &now).await? {
             if !search::is_own_rewrite(&git, &loss, &mut self.made, is_worktree).await? {
