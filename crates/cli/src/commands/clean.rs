@@ -50,6 +50,13 @@ impl CleanCommand {
             Cleaner { caller, repo: &repo, args: self, removed, failed, kept, in_use };
         // Sandboxes go first, so that nothing writes to a worktree once it has been inspected.
         cleaner.sandboxes().await?;
+        if !cleaner.args.dry_run {
+            let recovery = git::private::recover_private_folders(&repo);
+            let report = Reporter::notices_only(Arc::clone(&caller.console));
+            let notices =
+                progress::show(caller, "Bringing dead runs' commits home", recovery).await;
+            notices.iter().for_each(|notice| report.notice(notice));
+        }
         // A run under the head strategy has no lease on its checkout, which may be a kept worktree.
         cleaner.in_use.extend(runs::live(&repo).await.filter_map(|run| run.status.worktree));
         let mut leftovers = git::leftover_worktrees(&repo).await?;

@@ -31,6 +31,11 @@ impl Checkout {
         Ok(checkout)
     }
 
+    /// A git folder, taken without its files.
+    pub fn bare(git_dir: &Path) -> Self {
+        Self { root: git_dir.into(), git_dir: git_dir.into(), common_dir: git_dir.into() }
+    }
+
     /// A submodule, or any other repository inside a working tree.
     pub fn nested(root: &Path) -> Result<Self> {
         Self::at(root, None)
@@ -64,22 +69,16 @@ impl Checkout {
         self.git_dir != self.common_dir
     }
 
-    /// Whether `.git` is a pointer that only resolves from the checkout's own location.
-    pub fn has_relative_pointer(&self) -> bool {
-        read_line(&self.root.join(".git"))
-            .is_some_and(|text| Path::new(text.trim_start_matches("gitdir: ")).is_relative())
-    }
-
-    /// The folder of Sandcastle's locks and records. Sandboxes see it read-only.
+    /// The folder of Sandcastle's locks and records.
     pub fn state_dir(&self) -> PathBuf {
         self.common_dir.join("sandcastle")
     }
 
-    /// Another worktree of the same repository that lies inside this one.
-    pub(super) fn inner_worktree(&self) -> Option<PathBuf> {
+    /// The other worktrees of the same repository that lie inside this one.
+    pub(super) fn inner_worktrees(&self) -> impl Iterator<Item = PathBuf> {
         let root_of = |it: PathBuf| Some(read_pointer(&it.join("gitdir"), "")?.parent()?.into());
-        let mut roots = list_dir(&self.common_dir.join("worktrees")).filter_map(root_of);
-        roots.find(|root: &PathBuf| *root != self.root && root.starts_with(&self.root))
+        let roots = list_dir(&self.common_dir.join("worktrees")).filter_map(root_of);
+        roots.filter(|root: &PathBuf| *root != self.root && root.starts_with(&self.root))
     }
 
     /// The name of the git operation that is in progress here, such as a rebase.

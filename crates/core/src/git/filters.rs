@@ -17,8 +17,6 @@ pub struct GitFilter {
     pub name: String,
     /// Whether it is Git LFS, with no setting that changes a pointer or where its object goes.
     pub is_lfs: bool,
-    /// Whether `git lfs install --local` set its `process`, which a sandbox's git reads too.
-    pub has_local_process: bool,
     /// For each tracked file: the id of its unfiltered bytes, and of its blob. Empty for LFS.
     pub known: Vec<(String, String)>,
 }
@@ -32,14 +30,9 @@ pub struct FilterAttributes {
 }
 
 pub fn filter_attributes(repo: &Repo) -> FilterAttributes {
-    let global = match repo.initial_config.get("core.attributesfile") {
-        Some(path) if path.starts_with("~/") => repo.host.home().join(&path[2..]),
-        Some(path) => repo.checkout.root.join(path),
-        None => repo.user_git_file("attributes"),
-    };
     let read = |file| std::fs::read_to_string(file).ok().filter(|text| text.contains("filter="));
     let info = repo.checkout.common_dir.join("info/attributes");
-    FilterAttributes { global: read(global), info: read(info) }
+    FilterAttributes { global: read(repo.global_attributes_file()), info: read(info) }
 }
 
 /// The configured clean filters. Runs git only if there is one other than LFS.
@@ -58,9 +51,7 @@ pub async fn filters(repo: &Repo, checkout: &Checkout) -> Vec<GitFilter> {
         let blobs = async { known_blobs(&repo.git_in(checkout).await?, name).await };
         // An empty list is safe: the sandbox then refuses every file of this filter.
         let known = if is_lfs { Vec::new() } else { blobs.await.unwrap_or_default() };
-        let has_local_process = name == "lfs"
-            && config.entries().any(|it| it.from_repo && it.key == "filter.lfs.process");
-        filters.push(GitFilter { name: name.into(), is_lfs, has_local_process, known });
+        filters.push(GitFilter { name: name.into(), is_lfs, known });
     }
     filters
 }

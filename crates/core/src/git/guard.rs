@@ -1,7 +1,7 @@
-//! Finds and undoes a sandbox's tampering with the git folder.
+//! Disarms what a sandbox plants among the mounted files.
 //!
-//! A read-only mount can't protect a file that doesn't exist yet, and it detaches whenever the host
-//! replaces the file under it, as `git config` does. So snapshots from before and after are compared.
+//! It can make a repository there and stage it as a submodule. The user's own `git status` would
+//! then enter it, and run whatever its config names.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -11,49 +11,46 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::checkout::{git_dir_of, module_dirs};
-use super::command::{ConfigEntry, GitConfig, GitProgram, config};
+use super::command::{GitConfig, GitProgram, config};
 use super::files::list_dir;
 use super::query::index::{self, IndexEntry};
 use super::{Checkout, Repo, names};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::events::sanitize;
-use crate::process::{Host, os};
+use crate::process::os;
 use crate::state::{digest, read_text};
 
-/// Quarantines the hooks and symlinks that a sandbox planted, and reverts the programs it set.
-/// Serialisable, so that the sweeper can run the check if this process is killed.
-#[derive(Clone, Serialize, Deserialize)]
+/// Quarantines the hooks, pointers and symlinks that a sandbox planted, and reverts the programs
+/// that it set.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct TamperGuard {
     checkout: Checkout,
-    /// The user's own checkout, in which no program on `PATH` is trusted.
-    repo_root: PathBuf,
     /// `.sandcastle`, if the sandbox can see it.
-    #[serde(rename = "own_folder")]
     sandcastle_dir: Option<PathBuf>,
-    before: GitDirSnapshot,
+    before: TreeSnapshot,
 }
 
 impl TamperGuard {
-    /// Takes the first snapshot, before a sandbox gets `checkout`.
-    pub async fn new(repo: &Repo, checkout: &Checkout) -> Result<Self> {
+    /// Takes the first snapshot, before a sandbox gets `checkout`. Also returns the repositories
+    /// nested in it, each after its parent.
+    pub async fn new(repo: &Repo, checkout: &Checkout) -> Result<(Self, Vec<Checkout>)> {
         let folder = checkout.root.join(&repo.prefix).join(".sandcastle");
         let sandcastle_dir = (*checkout == repo.checkout).then_some(folder);
-        let before = GitDirSnapshot::take(&repo.program, checkout, sandcastle_dir.clone()).await?;
-        let (checkout, repo_root) = (checkout.clone(), repo.checkout.root.clone());
-        Ok(Self { checkout, repo_root, sandcastle_dir, before })
+        let mut guard =
+            Self { checkout: checkout.clone(), sandcastle_dir, before: TreeSnapshot::default() };
+        let nested = NestedRepos::find(&repo.program, checkout).await;
+        let checkouts = nested.checkouts.clone();
+        guard.before = guard.snapshot(nested, true).await?;
+        Ok((guard, checkouts))
     }
 
-    /// The submodules, and any other repositories that git would enter.
-    pub fn nested(&self) -> &[Checkout] {
-        &self.before.nested
-    }
-
-    /// Undoes any tampering, and returns the notice for the user, if there is one.
-    pub async fn check(&self, host: &Host) -> Option<String> {
-        let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(host));
+    /// Undoes any tampering, and returns the notice for the user, if there is one. Until the
+    /// sandbox `is_closed`, a `.git` that leads nowhere may be that of a submodule being cloned.
+    pub async fn check(&self, repo: &Repo, is_closed: bool) -> Option<String> {
+        let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(&repo.host));
         let mut found = Vec::new();
-        let failure = self.undo(host, &quarantine, &mut found).await.err();
+        let failure = Box::pin(self.undo(repo, is_closed, &quarantine, &mut found)).await.err();
         let found = (!found.is_empty()).then(|| {
             format!(
                 "These appeared while a sandbox had the repository, and could make git run code or \
@@ -68,19 +65,18 @@ impl TamperGuard {
     }
 
     /// Adds a description of each finding to `found`, which stays valid after an error.
-    async fn undo(&self, host: &Host, quarantine: &Path, found: &mut Vec<String>) -> Result<()> {
-        let program = GitProgram::find(host, &self.repo_root)?;
-        let now =
-            GitDirSnapshot::take(&program, &self.checkout, self.sandcastle_dir.clone()).await?;
-        // The repository's hooks folder stays mounted read-only, so a change in it is the user's,
-        // unless the folder was a symlink, which a sandbox can replace.
-        let hooks = self.checkout.common_dir.join("hooks");
-        let was_symlink = self.before.files.iter().any(|(path, _)| *path == hooks);
-        let is_users = |path: &Path| !was_symlink && path.parent() == Some(&hooks);
-        let new = now.files.difference(&self.before.files).map(|(path, _)| Path::new(path));
-        for path in new.filter(|path| !is_users(path)) {
+    async fn undo(
+        &self,
+        repo: &Repo,
+        is_closed: bool,
+        quarantine: &Path,
+        found: &mut Vec<String>,
+    ) -> Result<()> {
+        let now = self
+            .snapshot(NestedRepos::find(&repo.program, &self.checkout).await, is_closed)
+            .await?;
+        for path in now.files.difference(&self.before.files).map(|(path, _)| Path::new(path)) {
             let moved = quarantine_path(quarantine, path)?;
-            // Another run's guard may have moved it already.
             if os::rename(path, &moved).is_ok() || os::remove_file(path).is_ok() {
                 found.push(path.display().to_string());
             }
@@ -89,19 +85,36 @@ impl TamperGuard {
             let before = self.before.configs.iter().find(|(other, _)| other == path);
             let (path, before) = (Path::new(path), before.map_or("", |(_, text)| text));
             if text != before {
-                let keys =
-                    self.revert_config(host, &program, path, [before, text], quarantine).await?;
+                let keys = Self::revert_config(repo, path, [before, text], quarantine).await?;
                 found.extend(keys.iter().map(|key| format!("{key} in {}", path.display())));
             }
         }
         Ok(())
     }
 
+    async fn snapshot(&self, nested: NestedRepos, with_dangling: bool) -> Result<TreeSnapshot> {
+        let (top, own_dir) = (self.checkout.clone(), self.sandcastle_dir.clone());
+        blocking(move || {
+            let mut snapshot = TreeSnapshot::default();
+            let git_dirs =
+                nested.checkouts.into_iter().map(|it| it.git_dir).filter(|it| is_mounted(&top, it));
+            for git_dir in git_dirs.flat_map(|it| [module_dirs(&it), vec![it]].concat()) {
+                snapshot.add_git_dir(&git_dir);
+            }
+            let dangling = nested.dangling.into_iter().filter(|_| with_dangling);
+            nested.misleading.into_iter().chain(dangling).for_each(|pointer| snapshot.add(pointer));
+            if let Some(folder) = own_dir {
+                let paths = list_dir(&folder).chain([folder]);
+                paths.filter(|path| path.is_symlink()).for_each(|link| snapshot.add(link));
+            }
+            Ok(snapshot)
+        })
+        .await
+    }
+
     /// Reverts the entries that name programs to what they were `before`, and returns their keys.
     async fn revert_config(
-        &self,
-        host: &Host,
-        program: &GitProgram,
+        Repo { host, program, .. }: &Repo,
         path: &Path,
         [before, now]: [&str; 2],
         quarantine: &Path,
@@ -119,8 +132,7 @@ impl TamperGuard {
         };
         let (old, new) = (parse(before).await?, parse(now).await?);
         let added = new.program_entries().filter(|entry| !old.contains(entry));
-        let planted = added.filter(|entry| !approval_file(&self.checkout, entry).exists());
-        let keys: BTreeSet<_> = planted.map(|entry| entry.key.clone()).collect();
+        let keys: BTreeSet<_> = added.map(|entry| entry.key.clone()).collect();
         for key in &keys {
             git_config(&["--unset-all", "--", key]).await?;
             for entry in old.program_entries().filter(|entry| entry.key == *key) {
@@ -138,22 +150,6 @@ impl TamperGuard {
     }
 }
 
-/// Accepts the repository's present configuration as the user's, after their host hooks have run.
-/// The approvals are files, because every run's guard watches the same configuration.
-pub async fn approve_settings(repo: &Repo) -> Result<()> {
-    let config = GitConfig::read(&repo.program, &repo.checkout).await?;
-    for entry in config.program_entries().filter(|entry| !repo.initial_config.contains(entry)) {
-        let file = approval_file(&repo.checkout, entry);
-        fs::create_dir_all(repo.checkout.state_dir()).at("write", &file)?;
-        fs::write(&file, "").at("write", &file)?;
-    }
-    Ok(())
-}
-
-fn approval_file(checkout: &Checkout, ConfigEntry { key, value, .. }: &ConfigEntry) -> PathBuf {
-    checkout.state_dir().join(format!("approved-{}", digest(format!("{key}\n{value}"))))
-}
-
 /// An unused path in `quarantine` for the file at `path`.
 fn quarantine_path(quarantine: &Path, path: &Path) -> Result<PathBuf> {
     fs::create_dir_all(quarantine).at("create", quarantine)?;
@@ -161,52 +157,38 @@ fn quarantine_path(quarantine: &Path, path: &Path) -> Result<PathBuf> {
     Ok(quarantine.join(format!("{}-{name}", list_dir(quarantine).count() + 1)))
 }
 
+/// Whether `path` is among the files that a sandbox on `top` gets.
+fn is_mounted(top: &Checkout, path: &Path) -> bool {
+    let is_hidden = path.starts_with(&top.common_dir) && !top.root.starts_with(&top.common_dir);
+    path.starts_with(&top.root) && !is_hidden
+}
+
 /// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
 
 /// The folders of a git folder that are not searched for symlinks, or are searched separately.
 /// Those of loose objects are skipped too.
-const SKIPPED: [&str; 5] = ["hooks", "lfs", "modules", "sandcastle", "worktrees"];
+const SKIPPED: [&str; 3] = ["hooks", "lfs", "modules"];
 
 /// The files that make git run a program, or write through a symlink.
-/// Paths are `OsString`s, which reach the sweeper as JSON even if they are not UTF-8.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct GitDirSnapshot {
-    /// Hooks, symlinks and `commondir` files, each with a digest of its content.
+/// Paths are `OsString`s, which can be stored as JSON even if they are not UTF-8.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct TreeSnapshot {
+    /// Hooks, symlinks and pointers, each with a digest of its content.
     files: BTreeSet<(OsString, String)>,
     /// Config files, each with its text.
     configs: BTreeSet<(OsString, String)>,
-    #[serde(skip)]
-    nested: Vec<Checkout>,
 }
 
-impl GitDirSnapshot {
-    /// Covers `top`, the repositories nested in it, and the symlinks in `own_dir`.
-    async fn take(git: &GitProgram, top: &Checkout, own_dir: Option<PathBuf>) -> Result<Self> {
-        let (nested, top) = (nested_repos(git, top).await, top.clone());
-        blocking(move || {
-            let all = nested.iter().chain([&top]);
-            let mut common_dirs: BTreeSet<_> = all.map(|it| it.common_dir.clone()).collect();
-            common_dirs.extend([module_dirs(&top.common_dir), module_dirs(&top.git_dir)].concat());
-            let mut snapshot = Self { nested, ..Self::default() };
-            for git_dir in common_dirs.iter().chain([&top.git_dir]) {
-                snapshot.add_symlinks(git_dir);
-                for config in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
-                    snapshot.configs.extend(read_text(&config).map(|text| (config.into(), text)));
-                }
-            }
-            for git_dir in &common_dirs {
-                snapshot.add(git_dir.join("commondir"));
-                let is_live = |hook: &PathBuf| hook.extension().is_none_or(|end| end != "sample");
-                list_dir(&git_dir.join("hooks")).filter(is_live).for_each(|it| snapshot.add(it));
-            }
-            if let Some(folder) = own_dir {
-                let paths = list_dir(&folder).chain([folder]);
-                paths.filter(|path| path.is_symlink()).for_each(|link| snapshot.add(link));
-            }
-            Ok(snapshot)
-        })
-        .await
+impl TreeSnapshot {
+    fn add_git_dir(&mut self, git_dir: &Path) {
+        self.add_symlinks(git_dir);
+        for config in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
+            self.configs.extend(read_text(&config).map(|text| (config.into(), text)));
+        }
+        self.add(git_dir.join("commondir"));
+        let is_live = |hook: &PathBuf| hook.extension().is_none_or(|end| end != "sample");
+        list_dir(&git_dir.join("hooks")).filter(is_live).for_each(|hook| self.add(hook));
     }
 
     fn add(&mut self, path: PathBuf) {
@@ -235,27 +217,52 @@ impl GitDirSnapshot {
     }
 }
 
-/// The submodules of `top` at any depth, if a sandbox could write to their git folders.
-async fn nested_repos(program: &GitProgram, top: &Checkout) -> Vec<Checkout> {
-    let writable = |root: PathBuf| {
-        let git_dir = dunce::canonicalize(root.join(".git")).ok().filter(|path| path.is_dir());
-        let git_dir = git_dir.or_else(|| git_dir_of(&root).ok())?;
-        let is_writable = git_dir.starts_with(&top.root) || git_dir.starts_with(&top.common_dir);
-        is_writable.then(|| Checkout { root, common_dir: git_dir.clone(), git_dir })
-    };
-    let (mut checkouts, mut next) = (vec![top.clone()], 0);
-    while let Some(parent) = checkouts.get(next).filter(|_| next < MAX_NESTED).cloned() {
-        next += 1;
-        // If the index is unreadable, git won't enter its submodules either.
-        let entries = untrusted_index(program, &parent).await.unwrap_or_default();
-        let submodules = index::paths(&entries, IndexEntry::is_submodule);
-        for nested in submodules.iter().filter_map(|path| writable(parent.root.join(path))) {
-            if !checkouts.contains(&nested) {
-                checkouts.push(nested);
+/// What git would enter from a checkout, at any depth.
+#[derive(Default)]
+struct NestedRepos {
+    /// Those whose git folders are among the files, or where git keeps a submodule's.
+    checkouts: Vec<Checkout>,
+    /// Each `.git` that leads to any other folder, such as the sandbox's private one.
+    misleading: Vec<PathBuf>,
+    dangling: Vec<PathBuf>,
+}
+
+impl NestedRepos {
+    async fn find(program: &GitProgram, top: &Checkout) -> Self {
+        let (mut found, mut next) = (Self { checkouts: vec![top.clone()], ..Self::default() }, 0);
+        while let Some(parent) = found.checkouts.get(next).filter(|_| next < MAX_NESTED).cloned() {
+            next += 1;
+            // If the index is unreadable, git won't enter its submodules either.
+            let entries = untrusted_index(program, &parent).await.unwrap_or_default();
+            for path in index::paths(&entries, IndexEntry::is_submodule) {
+                found.add(top, &parent, parent.root.join(path));
             }
         }
+        found.checkouts.remove(0);
+        found
     }
-    checkouts.split_off(1)
+
+    fn add(&mut self, top: &Checkout, parent: &Checkout, root: PathBuf) {
+        let dot_git = root.join(".git");
+        // Git does not enter a submodule through a symlink.
+        if dot_git.symlink_metadata().is_err()
+            || !dunce::canonicalize(&root).is_ok_and(|real| real == root)
+        {
+            return;
+        }
+        let Ok(git_dir) = git_dir_of(&root) else {
+            return if dot_git.is_symlink() { &mut self.misleading } else { &mut self.dangling }
+                .push(dot_git);
+        };
+        let is_placed =
+            is_mounted(top, &git_dir) || git_dir.starts_with(parent.git_dir.join("modules"));
+        let checkout = Checkout { root, common_dir: git_dir.clone(), git_dir };
+        if !is_placed {
+            self.misleading.push(dot_git);
+        } else if !self.checkouts.contains(&checkout) {
+            self.checkouts.push(checkout);
+        }
+    }
 }
 
 /// Reads the index of a checkout that may have been tampered with, and runs nothing that it names.

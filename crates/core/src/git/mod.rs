@@ -6,8 +6,9 @@
 //! | `clean_checkout/` | makes a worktree hold exactly one commit while a check runs |
 //! | `bundle/` | syncs a worktree with an isolated sandbox |
 //! | `copy/` | `copyToWorktree` |
-//! | `guard.rs` | finds and undoes a sandbox's tampering with the git folder |
 //! | `unreachable/` | rescues what a sandbox that shares the git folder made unreachable |
+//! | `private/` | gives a mounted sandbox a git folder of its own, and syncs it |
+//! | `guard.rs` | disarms the repositories that a sandbox nests among the mounted files |
 //! | `worktree/` | creates, reuses and removes worktrees |
 //! | `changes/` | finds the work that removing a worktree would lose |
 //! | `switch.rs` | moves a checkout to another commit, completely or not at all |
@@ -28,6 +29,8 @@ mod guard;
 mod merge;
 pub mod names;
 mod nested;
+pub mod private;
+mod quarantine;
 mod query;
 mod repo;
 mod rescue;
@@ -44,12 +47,12 @@ pub use bundle::import::{SyncManifest, apply_bundle, receive_bundle};
 pub use changes::KeepReason;
 pub use checkout::Checkout;
 pub use clean_checkout::CleanCheckout;
+pub use command::config::quote_value;
 pub use command::{Git, GitError, git_version};
 pub use copy::copier::CopiedFiles;
 pub use copy::planner::plan_copy;
 pub use copy::{CopyPlan, CopySource, check_copy_path, copy_failed};
 pub use filters::{FilterAttributes, GitFilter, filter_attributes, filters, lfs_object};
-pub use guard::{TamperGuard, approve_settings};
 pub use merge::land::{Merge, MergeResult};
 pub use merge::merge_tree::MergeConflict;
 pub use merge::recovery::merge_command;

@@ -68,6 +68,11 @@ impl Repo {
         Ok(self.git_with(checkout, GitConfig::read(&self.program, checkout).await?))
     }
 
+    pub(super) async fn git_without_files(&self, git_dir: &Path) -> Result<Git> {
+        let bare = Checkout::bare(git_dir);
+        Ok(self.git_with(&bare, GitConfig::read(&self.program, &bare).await?))
+    }
+
     /// Git for reading refs and commits only. That runs no configured program, so the process that
     /// would read the configuration again is saved.
     pub fn reader(&self, checkout: &Checkout) -> Result<Git> {
@@ -98,8 +103,24 @@ impl Repo {
         paths.filter_map(|path| dunce::canonicalize(path).ok())
     }
 
-    /// The default location of one of git's per-user files, such as `ignore`.
-    pub(super) fn user_git_file(&self, name: &str) -> PathBuf {
+    pub(super) fn global_ignore_file(&self) -> PathBuf {
+        self.user_git_file("core.excludesfile", "ignore")
+    }
+
+    pub(super) fn global_attributes_file(&self) -> PathBuf {
+        self.user_git_file("core.attributesfile", "attributes")
+    }
+
+    /// A path from git's configuration.
+    pub(super) fn expand_home(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").map_or_else(|| path.into(), |rest| self.host.home().join(rest))
+    }
+
+    /// The file that the setting `key` names, or else the one called `name` in the user's folder.
+    fn user_git_file(&self, key: &str, name: &str) -> PathBuf {
+        if let Some(path) = self.initial_config.get(key) {
+            return self.checkout.root.join(self.expand_home(path));
+        }
         let xdg = self.host.var("XDG_CONFIG_HOME").map(PathBuf::from);
         xdg.unwrap_or_else(|| self.host.home().join(".config")).join("git").join(name)
     }

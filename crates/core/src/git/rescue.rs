@@ -37,9 +37,7 @@ pub async fn rescue_abandoned(repo: &Repo, checkout: &Checkout, report: &Reporte
 pub async fn abandoned_commits(git: &Git) -> Result<Vec<String>> {
     let mut commits = Vec::new();
     for entry in reflog(git, "HEAD").await? {
-        if let Some(moves) = entry.message.strip_prefix("checkout: moving from ")
-            && let Some((from, _)) = moves.split_once(' ')
-            && names::is_object_id(from)
+        if let Some(from) = entry.left_commit()
             && !git.is_on_a_ref(from).await?
         {
             commits.push(from.to_owned());

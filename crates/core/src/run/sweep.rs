@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::git::TamperGuard;
+use crate::git::private::FolderRecord;
 use crate::process::{Host, ProcessTree};
 use crate::sandbox::container::ContainerRecord;
 use crate::sandbox::kubernetes::PodRecord;
@@ -21,7 +21,7 @@ const ENGINE_TIMEOUT: Duration = Duration::from_secs(3600);
 #[serde(untagged)]
 enum CleanupRecord {
     Processes(ProcessTree),
-    Checkout(TamperGuard),
+    PrivateGit(FolderRecord),
     Rescue(RescueRecord),
     Container(ContainerRecord),
     Native(NativeRecord),
@@ -32,7 +32,7 @@ enum CleanupRecord {
 pub(super) fn for_journal(record: &Value) -> Option<Value> {
     match CleanupRecord::deserialize(record).ok()? {
         // The user may have changed the checkout by the time that the journal is read.
-        CleanupRecord::Checkout(_) | CleanupRecord::Rescue(_) => None,
+        CleanupRecord::PrivateGit(_) | CleanupRecord::Rescue(_) => None,
         CleanupRecord::Container(it) => serde_json::to_value(it.without_secrets()).ok(),
         CleanupRecord::Processes(_) | CleanupRecord::Native(_) | CleanupRecord::Pod(_) => {
             Some(record.clone())
@@ -65,13 +65,13 @@ pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
             CleanupRecord::Native(sandbox) => drop(sandbox.sweep().await),
             CleanupRecord::Pod(pod) => drop(pod.sweep(host).await),
             CleanupRecord::Rescue(refs) => drop(refs.sweep(host).await),
-            CleanupRecord::Checkout(guard) => drop(guard.check(host).await),
+            CleanupRecord::PrivateGit(folder) => drop(Box::pin(folder.sweep(host)).await),
         }
         None
     };
-    // A checkout is checked for tampering only once nothing can write to it.
+    // Git folders are read only once nothing can write to them.
     let (checkouts, running): (Vec<_>, Vec<_>) = parse_records(json).partition(|record| {
-        matches!(record, CleanupRecord::Checkout(_) | CleanupRecord::Rescue(_))
+        matches!(record, CleanupRecord::PrivateGit(_) | CleanupRecord::Rescue(_))
     });
     let left = join_all(running.into_iter().map(clean_up)).await;
     join_all(checkouts.into_iter().map(clean_up)).await;

@@ -50,6 +50,11 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
     masks
 }
 
+/// Whether a setting holds a secret, or has a key among its words.
+pub fn is_in(name: &str, value: &str) -> bool {
+    !masks(name, value).is_empty() || value.split(|c| !is_key_char(c)).any(is_key)
+}
+
 /// The forms in which output may hold `secret`, or none if it is too short to redact.
 pub fn spellings(secret: &str) -> Vec<String> {
     if secret.len() < MIN_SECRET_BYTES {

@@ -14,6 +14,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use aho_corasick::AhoCorasick;
 use parking_lot::Mutex;
 
+pub use self::detect::is_in;
 pub use self::stream::{LineRedactor, TextRedactor};
 use crate::error::{Error, ErrorKind};
 use crate::process::Env;

@@ -1,6 +1,5 @@
 //! How a sandbox gets a worktree's files, and how its commits come back.
 
-mod git_mounts;
 mod interface;
 mod mounted;
 pub(crate) mod script;
@@ -17,20 +16,23 @@ use self::mounted::MountedWorkspace;
 use self::shared::SharedWorkspace;
 use self::synced::SyncedWorkspace;
 use crate::error::Result;
-use crate::git::{Checkout, Repo};
+use crate::events::Reporter;
+use crate::git::Repo;
+use crate::git::private::FolderRequest;
 use crate::sandbox::{FileSharing, Provider};
 
-/// The workspace for a sandbox that `provider` is about to launch on `checkout`, whose top folder
-/// the user spells `root`.
+/// The workspace for a sandbox that `provider` is about to launch on the checkout of `request`,
+/// whose top folder the user spells `root`.
 pub async fn create(
     provider: &Provider,
     repo: &Arc<Repo>,
-    checkout: &Checkout,
+    request: FolderRequest<'_>,
     root: &Path,
+    report: &Reporter,
 ) -> Result<Box<dyn Workspace>> {
     Ok(match provider.capabilities().files {
-        FileSharing::Host => Box::new(SharedWorkspace::new(repo, checkout)),
-        FileSharing::Mounted => Box::new(MountedWorkspace::new(repo, checkout, root).await?),
+        FileSharing::Host => Box::new(SharedWorkspace::new(repo, request.checkout)),
+        FileSharing::Mounted => Box::new(MountedWorkspace::new(repo, request, root, report).await?),
         FileSharing::Synced => Box::new(SyncedWorkspace::new(Arc::clone(&repo.host))),
     })
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
@@ -65,9 +65,7 @@ pub async fn export_bundle(
     } else {
         write_bundle(&git, bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
     }
-    let global = git.run_optional(&["config", "--type=path", "core.excludesFile"]).await?;
-    let global = global.map_or_else(|| worktree.repo.user_git_file("ignore"), PathBuf::from);
-    let files = [global, git.checkout.common_dir.join("info/exclude")];
+    let files = [worktree.repo.global_ignore_file(), git.checkout.common_dir.join("info/exclude")];
     let excludes = files.map(|file| fs::read_to_string(file).unwrap_or_default()).join("\n");
     let object_format = git.config.get("extensions.objectformat").unwrap_or("sha1").into();
     Ok(BundleInfo { state, object_format, shallow, refs, excludes })

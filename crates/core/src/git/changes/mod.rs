@@ -34,7 +34,7 @@ pub async fn keep_reason(repo: &Repo, checkout: &Checkout) -> Result<Option<Keep
 }
 
 pub async fn keep_reason_given(repo: &Repo, changes: &Changes) -> Result<Option<KeepReason>> {
-    match changes.top.inner_worktree() {
+    match changes.top.inner_worktrees().next() {
         Some(inner) => other(format!("it holds another worktree, {}", inner.display())),
         None => find_work(repo, changes).await,
     }
@@ -56,7 +56,7 @@ async fn find_work(repo: &Repo, changes: &Changes) -> Result<Option<KeepReason>>
     for git_dir in submodule_dirs.await? {
         let unpushed =
             ["rev-list", "-1", "HEAD", "--branches", "--reflog", "--not", "--remotes", "--"];
-        let bare = Checkout { root: git_dir.clone(), common_dir: git_dir.clone(), git_dir };
+        let bare = Checkout::bare(&git_dir);
         if !repo.git_with(&bare, GitConfig::default()).run(&unpushed).await?.is_empty() {
             return other(format!("{} has commits that exist only there", bare.root.display()));
         }

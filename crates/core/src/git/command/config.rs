@@ -1,6 +1,7 @@
 //! Git's configuration.
 //!
-//! A sandbox shares the repository, so only the system, global and command scopes are trusted.
+//! Some sandboxes can write the repository's own, so only the system, global and command scopes
+//! are trusted.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -89,6 +90,11 @@ impl GitConfig {
             (.., name) => PROGRAM_NAMES.split_whitespace().any(|end| name.ends_with(end)),
         })
     }
+}
+
+/// `text` as a quoted value in a config file.
+pub fn quote_value(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
 /// A key's section, subsection (which may contain dots, or be empty) and name.

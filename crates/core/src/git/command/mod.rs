@@ -113,8 +113,7 @@ impl Git {
         overrides::refusal_in(&output.stderr).map_or(Ok(output), Err)
     }
 
-    /// Fails if the branch has left `tip`. Not `git branch -D`: that replaces the config file,
-    /// which detaches its read-only mount in every running container.
+    /// Fails if the branch has left `tip`, which `git branch -D` would not.
     pub(crate) async fn delete_branch(&self, branch: &str, tip: &str) -> Result<()> {
         // `--no-deref`, since a sandbox may have made it a symbolic ref to another branch.
         let args = ["update-ref", "--no-deref", "-d", &format!("refs/heads/{branch}"), tip];

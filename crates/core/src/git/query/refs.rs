@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::git::Git;
+use crate::git::names::is_object_id;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -189,6 +190,12 @@ impl ReflogEntry {
         let (commit, selector) = (fields.next()?, fields.next()?);
         let time = selector.rsplit_once("@{")?.1.strip_suffix('}')?.parse().ok()?;
         Some(Self { commit: commit.into(), time, message: fields.next().unwrap_or("").into() })
+    }
+
+    /// The commit of the detached HEAD that this entry left, if it left one.
+    pub fn left_commit(&self) -> Option<&str> {
+        let (from, _) = self.message.strip_prefix("checkout: moving from ")?.split_once(' ')?;
+        Some(from).filter(|from| is_object_id(from))
     }
 
     /// Whether the ref moved to an existing commit, rather than to one that was just made.

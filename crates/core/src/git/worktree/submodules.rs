@@ -53,7 +53,7 @@ pub async fn fetch_if_missing(git: &Git, commit: &str, user_copy: &Path) -> Resu
 }
 
 /// The path and commit of each empty submodule.
-async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
+pub async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
     let is_empty = |path: PathBuf| {
         dunce::canonicalize(&path).is_ok_and(|it| it == path) && is_empty_dir(&path) == Some(true)
     };
@@ -112,7 +112,7 @@ async fn check_out(git: &Git, url: Option<&str>, commit: &str, cancel: &Cancel) 
     git.run_detached(&checkout, cancel).await.map(drop)
 }
 
-async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
+pub async fn url_of(git: &Git, path: &str) -> Result<Option<String>> {
     let list =
         ["config", "--file=.gitmodules", "--no-includes", "-z", "--get-regexp", r"^submodule\."];
     let listing = git.run_optional(&list).await?.unwrap_or_default();

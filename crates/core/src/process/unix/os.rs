@@ -157,6 +157,10 @@ pub fn mode(meta: &fs::Metadata) -> u32 {
     meta.mode() & 0o777
 }
 
+pub fn permissions(mode: u32) -> Option<fs::Permissions> {
+    Some(fs::Permissions::from_mode(mode))
+}
+
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }

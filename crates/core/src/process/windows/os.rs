@@ -165,6 +165,10 @@ pub fn set_mode(_path: &Path, _mode: u32) -> io::Result<()> {
     Ok(())
 }
 
+pub fn permissions(_mode: u32) -> Option<fs::Permissions> {
+    None
+}
+
 pub fn stores_modes(_folder: &Path) -> bool {
     false
 }

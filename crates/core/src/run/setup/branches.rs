@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::events::{Reporter, RunRegistry};
+use crate::git::private::{CarryOver, recover_private_folders};
 use crate::git::{self, Checkout, Git, Head, Repo, TargetBranch, names};
 use crate::run::caller::Caller;
 use crate::run::options::{BranchStrategy, WorktreeOptions};
@@ -23,6 +24,7 @@ pub struct BranchPlan {
     pub target: Arc<TargetBranch>,
     /// Whether `branch` may be fast-forwarded to its remote branch.
     pub follows_remote: bool,
+    pub carry_over: Arc<CarryOver>,
 }
 
 impl BranchPlan {
@@ -34,6 +36,10 @@ impl BranchPlan {
         name: Option<&str>,
     ) -> Result<Arc<Self>> {
         let repo = Repo::open(Arc::clone(&caller.host), dir, options.trust_drivers).await?;
+        // A killed run's commits may belong on the branch that this one starts from.
+        for notice in Box::pin(recover_private_folders(&repo)).await {
+            caller.notice_reporter().notice(&notice);
+        }
         let origin = repo.reader(&repo.checkout)?.head().await?;
         let (branch, follows_remote) = match &options.strategy {
             BranchStrategy::Head => (origin.name().to_owned(), false),
@@ -45,8 +51,8 @@ impl BranchPlan {
             }
         };
         let target = Arc::new(TargetBranch::new(&repo, origin.clone()).await?);
-        let options = options.clone();
-        Ok(Arc::new(Self { repo, options, branch, origin, target, follows_remote }))
+        let (options, carry_over) = (options.clone(), Arc::default());
+        Ok(Arc::new(Self { repo, options, branch, origin, target, follows_remote, carry_over }))
     }
 
     /// The plan for a later call on a handle. Merges keep the target that they had at first.

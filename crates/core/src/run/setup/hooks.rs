@@ -150,8 +150,7 @@ async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Cancel)
     }
     let repo = &tree.branches.repo;
     let processes = tree.hook_processes.get_or_init(|| ProcessScope::new(&repo.host));
-    run_on_host(hooks, &repo.host, &tree.dir(), processes, cancel).await?;
-    git::approve_settings(repo).await
+    run_on_host(hooks, &repo.host, &tree.dir(), processes, cancel).await
 }
 
 /// Runs the `onSandboxReady` hooks of both sides concurrently. The first failure stops the others.
@@ -171,11 +170,7 @@ async fn run_sandbox_ready(
     for hook in &hooks.sandbox_ready {
         steps.push(run_in_sandbox(hook, sandbox, siblings).boxed());
     }
-    let outcome = try_join_cancelling(siblings, steps).await;
-    if !hooks.host_ready.is_empty() {
-        git::approve_settings(&tree.branches.repo).await?;
-    }
-    outcome.map(drop)
+    try_join_cancelling(siblings, steps).await.map(drop)
 }
 
 /// Runs `hooks` in order, with the host's own environment and not `.env`. What they leave running

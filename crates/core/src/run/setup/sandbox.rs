@@ -6,10 +6,12 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use futures_util::future::OptionFuture;
 
+use super::branches::BranchPlan;
 use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Reporter, tail};
+use crate::git::private::FolderRequest;
 use crate::process::{Env, ProcessScope};
 use crate::run::caller::RunContext;
 use crate::run::exec::exec_failed;
@@ -80,9 +82,12 @@ impl ActiveSandbox {
         let (repo, provider) = (&tree.branches.repo, &spec.provider);
         let capabilities = provider.capabilities();
         let git = GitSetup::new(repo, tree.checkout(), capabilities.files).await?;
-        let workspace = workspace::create(provider, repo, tree.checkout(), tree.root()).await?;
         let acquire = SandboxLease::acquire(&repo.locks, &provider.name, tree.root(), cancel);
         let _lease = if capabilities.is_confined { Some(acquire.await?) } else { None };
+        let BranchPlan { branch, origin, carry_over, .. } = &*tree.branches;
+        let (checkout, target) = (tree.checkout(), origin.branch.as_deref());
+        let folder = FolderRequest { checkout, branch, target, carry_over };
+        let workspace = workspace::create(provider, repo, folder, tree.root(), report).await?;
         let (notices, received) = tokio::sync::mpsc::unbounded_channel();
         let request = LaunchRequest {
             repo: Some(Arc::clone(repo)),
@@ -96,7 +101,13 @@ impl ActiveSandbox {
             interactive: spec.interactive,
         };
         let launch = launch(provider, request, cancel);
-        let inner = forward_notices(received, |notice| report.notice(notice), launch).await?;
+        let inner = match forward_notices(received, |notice| report.notice(notice), launch).await {
+            Ok(inner) => inner,
+            Err(error) => {
+                workspace.detach(report, true).await;
+                return Err(error);
+            }
+        };
 
         let mut cwd = inner.info().workspace.clone();
         cwd.extend(repo.prefix.iter().map(|folder| format!("/{}", folder.to_string_lossy())));
@@ -105,7 +116,7 @@ impl ActiveSandbox {
             Self { inner, capabilities, workspace, cwd, copied_paths, hook_processes, _lease };
         let options = AttachOptions {
             cwd: &sandbox.cwd,
-            target_branch: tree.branches.origin.branch.as_deref(),
+            target_branch: target,
             copy: spec.sandbox_copies(),
             wants_submodules: tree.branches.options.submodules,
             timeout: tree.timeouts.worktree_create,

@@ -1,19 +1,14 @@
 # shellcheck shell=sh
 # Stands in for one of the host's git filters, whose program may be missing in the sandbox. Git would
 # then commit the file unfiltered: a large file instead of its pointer, or a secret in clear text.
-# Arguments: clean, smudge or process; the filter's name; `lfs` if it is Git LFS; the file's path.
-# The content comes on stdin. mod.rs prepends process.sh, and `stored_as`, which maps the hash
-# of a file that the host had at the start to its blob.
+# Arguments: clean or smudge; the filter's name; `lfs` if it is Git LFS; the file's path.
+# The content comes on stdin. mod.rs prepends `stored_as`, which maps the hash of a file that the
+# host had at the start to its blob.
 mode=$1 name=$2 kind=$3 path=$4
 configured() { git config "$@" --get "filter.$name.$mode" '!sandcastle-filter'; }
 
-if [ "$mode" = process ]; then
-  command=$(configured)
-  command -v "${command%% *}" >/dev/null && exec sh -c "$command"
-fi
 content=$(mktemp) || exit
 trap 'rm -f "$content" "$content.out"' EXIT
-[ "$mode" != process ] || serve
 cat >"$content" || exit
 
 # Runs the filter's real command, if the sandbox has one that works. The repository's may name a path
@@ -44,9 +39,15 @@ read_pointer() {
     oid=$(sed -n 's/^oid sha256:\([0-9a-f]\{64\}\).*/\1/p' "$content") && [ "$oid" ]
 }
 
-# Sets $object to where LFS keeps the content of $oid.
+# Sets $object to where LFS keeps the content of $oid. That may be beside a borrowed object store.
 locate_object() {
-  object=$(git rev-parse --git-common-dir)/lfs/objects/$(echo "$oid" | sed 's|\(..\)\(..\)|\1/\2/&|')
+  common=$(git rev-parse --git-common-dir)
+  file=lfs/objects/$(echo "$oid" | sed 's|\(..\)\(..\)|\1/\2/&|')
+  object=$common/$file
+  [ -f "$common/objects/info/alternates" ] || return 0
+  while IFS= read -r store; do
+    [ ! -f "${store%/*}/$file" ] || object=${store%/*}/$file
+  done <"$common/objects/info/alternates"
 }
 
 lfs_smudge() {

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use super::FileSharing;
 use super::mounts::join;
 use crate::error::{AtPath, Result};
-use crate::git::{self, Checkout, FilterAttributes, GitFilter, GitIdentity, Repo};
+use crate::git::private::generated_dir;
+use crate::git::{self, Checkout, FilterAttributes, GitFilter, GitIdentity, Repo, quote_value};
 use crate::process::shell::quote;
 use crate::process::{Env, os};
 use crate::state::digest;
@@ -19,7 +20,7 @@ use crate::state::digest;
 pub struct GitSetup {
     identity: GitIdentity,
     /// Where generated files go. A mounted sandbox sees it at the same path.
-    state_dir: PathBuf,
+    folder: PathBuf,
     filters: FilterSetup,
 }
 
@@ -35,7 +36,7 @@ pub(super) fn include_config(file: &str, env: &Env) -> (String, String) {
 impl GitSetup {
     pub async fn new(repo: &Repo, checkout: &Checkout, sharing: FileSharing) -> Result<Self> {
         let filters = Box::pin(FilterSetup::new(repo, checkout, sharing)).await?;
-        Ok(Self { identity: repo.identity(), state_dir: repo.checkout.state_dir(), filters })
+        Ok(Self { identity: repo.identity(), folder: generated_dir(checkout), filters })
     }
 
     /// Returns `env` plus what a mounted sandbox needs for its filters. Only a variable overrides
@@ -50,17 +51,17 @@ impl GitSetup {
     pub(super) fn write_file(&self, workspace: &str) -> Result<String> {
         let mut text = String::from("[include]\npath = /etc/gitconfig\n");
         text += "path = /usr/local/etc/gitconfig\n";
-        // `git gc` would need to lock other worktrees' admin folders, which are mounted read-only.
+        // A `git gc` in the background would move the objects while they are being brought home.
         text += "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
         // Without the host's `autocrlf`, every mounted text file would look modified.
         if let Some(autocrlf) = &self.identity.autocrlf {
-            text += &format!("[core]\nautocrlf = {}\n", config_value(autocrlf));
+            text += &format!("[core]\nautocrlf = {}\n", quote_value(autocrlf));
         }
-        text += &format!("[safe]\ndirectory = {}\n[user]\n", config_value(workspace));
+        text += &format!("[safe]\ndirectory = {}\n[user]\n", quote_value(workspace));
         for (key, value) in self.identity.settings() {
-            text += &format!("{key} = {}\n", config_value(value));
+            text += &format!("{key} = {}\n", quote_value(value));
         }
-        store(&self.state_dir, "gitconfig", &text)
+        store(&self.folder, "gitconfig", &text)
     }
 
     /// The set-up as a script to run in the sandbox. If `$HOME` is the user's own, it writes only
@@ -109,7 +110,7 @@ impl FilterSetup {
             filters.iter_mut().for_each(|filter| filter.known.clear());
             return Ok(Self::Synced(filters, attributes));
         }
-        let folder = repo.checkout.state_dir();
+        let folder = generated_dir(checkout);
         let script = store(&folder, SCRIPT_NAME, &script(&filters))?;
         let global = attributes.global.map(|text| store(&folder, "attributes", &text));
         let global = global.transpose()?;
@@ -159,25 +160,22 @@ fn script(filters: &[GitFilter]) -> String {
             text += &format!("    {}:{content}) echo {blob} ;;\n", quote(name));
         }
     }
-    [&text, "  esac\n}\n", include_str!("process.sh"), include_str!("filter.sh")].concat()
+    [&text, "  esac\n}\n", include_str!("filter.sh")].concat()
 }
 
 /// The git config that uses the script, which is at `script_path` in the sandbox.
 fn config(filters: &[GitFilter], script_path: &str, attributes_path: Option<&str>) -> String {
     let mut text = String::new();
-    for GitFilter { name, is_lfs, has_local_process, .. } in filters {
+    for GitFilter { name, is_lfs, .. } in filters {
         let kind = if *is_lfs { "lfs" } else { "other" };
         let command = |mode| format!("sh {} {mode} {} {kind}", quote(script_path), quote(name));
-        text += &format!("[filter {}]\nrequired = true\n", config_value(name));
+        text += &format!("[filter {}]\nrequired = true\n", quote_value(name));
         for mode in ["clean", "smudge"] {
             let command = format!("{} %f", command(mode).replace('%', "%%"));
-            text += &format!("{mode} = {}\n", config_value(&command));
-        }
-        if *has_local_process {
-            text += &format!("process = {}\n", config_value(&command("process")));
+            text += &format!("{mode} = {}\n", quote_value(&command));
         }
     }
-    let attributes = attributes_path.map(config_value);
+    let attributes = attributes_path.map(quote_value);
     text.extend(attributes.map(|path| format!("[core]\nattributesFile = {path}\n")));
     // Git prefers git-lfs's own `process` filter if the image sets it, and that can't download
     // without credentials.
@@ -199,11 +197,6 @@ fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
     Ok(os::linux_path(&path))
 }
 
-/// `text` as a quoted value in a git config file.
-fn config_value(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-}
-
 #[cfg(test)]
 mod tests {
 
@@ -216,8 +209,7 @@ mod tests {
         let name = r#"-O'Neil "$(exit 1)" \ # ;"#;
         let identity =
             GitIdentity { name: Some(name.into()), email: None, autocrlf: Some("true".into()) };
-        let setup =
-            GitSetup { identity, state_dir: home.path().into(), filters: FilterSetup::None };
+        let setup = GitSetup { identity, folder: home.path().into(), filters: FilterSetup::None };
         let file = setup.write_file("/w").unwrap();
         let read = "git config user.name; git config safe.directory";
         let expected = format!("{name}\n/w\n");
