@@ -80,8 +80,8 @@ export interface BindMountCreateOptions extends NoSandboxCreateOptions {
   /** The repository's path on the host. */
   readonly hostRepoPath: string;
   /**
-   * The worktree, the git folder, and then read-only mounts that keep the sandbox from planting
-   * code for the host's git to run. Apply them in order, and honour `readonly`.
+   * The worktree, and then a private git folder that takes the place of the host's. Put each at its
+   * `sandboxPath`, in order, and honour `readonly`.
    */
   readonly mounts: { hostPath: string; sandboxPath: string; readonly?: boolean }[];
 }
