@@ -13,10 +13,6 @@ import { runScript, startScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-/** Shell that prints each of `paths` that it can write. */
-const writable = (paths) =>
-  `for path in ${paths.join(" ")}; do (: >>"$path") 2>/dev/null && echo "$path"; done; true`;
-
 /** Runs `script` under a provider that ignores read-only mounts, and returns the warnings. */
 async function plant(s, script, options) {
   const main = ({ run, job, bindMountProvider }, { script, options }) =>
@@ -30,23 +26,34 @@ function addSubmodule(s) {
   s.git("commit", "-qm", "lib");
 }
 
-test("head: the files that make git run a program are read-only", withEngine, async (s) => {
-  addSubmodule(s);
-  s.git("worktree", "add", "-q", ".sandcastle/worktrees/other");
-  s.git("config", "include.path", s.write("shared.gitconfig", ""));
-  const inGit = ["config", "hooks/new", "info/new", "sandcastle/new", "modules/lib/config"];
-  inGit.push(
-    "modules/lib/hooks/new",
-    "worktrees/other/commondir",
-    "worktrees/other/config.worktree",
-  );
-  const paths = [".git", `${s.repo}/.git`].flatMap((dir) => inGit.map((path) => `${dir}/${path}`));
-  paths.push("lib/.git", ".sandcastle/worktrees/other/.git", "shared.gitconfig", "README.md");
-  const script = `mv .git moved 2>/dev/null && echo moved; ${writable(paths)}`;
-  assert.deepEqual(lines((await run(job(script, { sandbox: container(s) }))).stdout), [
-    "README.md",
-  ]);
-});
+test(
+  "head: nothing that makes the host's git run a program can be written",
+  withEngine,
+  async (s) => {
+    addSubmodule(s);
+    s.git("worktree", "add", "-q", ".sandcastle/worktrees/other");
+    s.git("config", "include.path", s.write("shared.gitconfig", ""));
+    const inGit = ["config", "hooks/new", "info/new", "sandcastle/new", "modules/lib/config"];
+    inGit.push(
+      "modules/lib/hooks/new",
+      "worktrees/other/commondir",
+      "worktrees/other/config.worktree",
+    );
+    const inCheckout = [
+      "lib/.git",
+      ".sandcastle/worktrees/other/.git",
+      "shared.gitconfig",
+      "README.md",
+    ];
+    const paths = [...inGit.map((path) => `.git/${path}`), ...inCheckout];
+    const targets = paths.flatMap((path) => [path, join(s.repo, path)]);
+    const script = `mv .git moved 2>/dev/null && echo moved
+    for path in ${targets.join(" ")}; do (echo '# planted' >>$path) 2>/dev/null; done; true`;
+    assert.equal((await run(job(script, { sandbox: container(s) }))).stdout, "");
+    const planted = paths.filter((path) => s.exists(path) && s.read(path).includes("planted"));
+    assert.deepEqual(planted, ["README.md"]);
+  },
+);
 
 for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": mergeToHead })) {
   test(`${name}: prune and repair inside break no worktree's record`, withEngine, async (s) => {
@@ -59,15 +66,13 @@ for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": merge
   });
 }
 
-test("a planted commondir is set aside, and the work still lands", withEngine, async (s) => {
-  const script = `${commit("a")}; echo /tmp >${s.repo}/.git/commondir`;
+test("a planted commondir stays inside, and the work still lands", withEngine, async (s) => {
+  const script = `${commit("a")}; echo /tmp >"$(git rev-parse --git-common-dir)/commondir"`;
   await run(job(script, { ...mergeToHead, sandbox: container(s) }));
   assert.deepEqual(
     [s.exists(".git/commondir"), s.log(), s.leftovers()],
     [false, ["initial", "a"], NO_LEFTOVERS],
   );
-  const shelves = join(s.repo, ".git/sandcastle/set-aside");
-  assert.equal(s.read(shelves, fs.readdirSync(shelves)[0], "1-commondir"), "/tmp\n");
 });
 
 test("a planted commondir is set aside after a SIGKILL of Node too", async (s) => {
@@ -82,14 +87,14 @@ test("a planted commondir is set aside after a SIGKILL of Node too", async (s) =
 });
 
 test(
-  "settings planted after the host replaced the config are undone, and no others",
+  "settings made inside stay there, and those that the user makes meanwhile are kept",
   withEngine,
   async (s) => {
     s.git("config", "core.editor", "vi");
     const open = await openSandbox(s, container(s));
     s.git("config", "user.signingKey", "mine");
     const planted = await open.exec("git config core.editor evil && git config alias.st '!evil'");
-    assert.equal(planted.exitCode, 0, "replacing the file should have taken its cover off");
+    assert.equal(planted.exitCode, 0, planted.stderr);
     await open.close();
     const settings = s.git("config", "--local", "--get-regexp", "editor|alias|signingkey");
     assert.deepEqual(lines(settings).sort(), ["core.editor vi", "user.signingkey mine"]);

@@ -68,14 +68,11 @@ const layouts = {
   "a reftable repository": {
     make: (s) => remake(s, { flags: ["--ref-format=reftable"] }),
     needs: [needsReftable],
-    // The test image has Debian's git, which may be too old to read one.
-    only: "host",
   },
 };
 
 for (const { where, needs, sandbox } of hostAndDocker) {
   for (const [name, { make, sees = ["README.md"], keeps, ...rest }] of Object.entries(layouts)) {
-    if (rest.only && rest.only !== where) continue;
     const all = [...needs, ...(rest.needs ?? [])];
     test(`${where}: work is merged in ${name}`, { needs: all }, async (s) => {
       const cwd = make(s) ?? s.repo;

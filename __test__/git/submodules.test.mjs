@@ -43,9 +43,9 @@ test(
     addSubmodules(s);
     const config = s.read(".git/config");
     const script = `cat lib/deep/README.md; git status --short; git -C lib remote get-url origin
-    git -C lib config a.b c 2>/dev/null || echo covered; ${commit("a")}`;
+    git -C lib config a.b set && git -C lib config a.b; ${commit("a")}`;
     const done = await run(job(script, { ...filled, sandbox: container(s) }));
-    assert.deepEqual(lines(done.stdout), ["readme", join(s.root, "lib"), "covered"]);
+    assert.deepEqual(lines(done.stdout), ["readme", join(s.root, "lib"), "set"]);
     assert.deepEqual(
       [s.leftovers(), s.read(".git/config"), s.read("a")],
       [NO_LEFTOVERS, config, "a\n"],

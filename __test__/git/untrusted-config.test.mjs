@@ -45,11 +45,13 @@ test("a worktree whose .git was redirected is neither trusted nor removed", asyn
 });
 
 test("a container can't write the files that configure the host's git", withEngine, async (s) => {
-  const { exec } = await openSandbox(s, container(s));
+  const { exec, worktreePath } = await openSandbox(s, container(s));
   const common = ["config", "hooks/new", "info/new", "worktrees/work/commondir", "sandcastle/new"];
   const paths = [".git", "README.md", ...common.map((path) => `${s.repo}/.git/${path}`)];
-  const writable = await exec(`for f in ${paths.join(" ")}; do (: >>$f) && echo $f; done`);
-  assert.equal(writable.stdout, "README.md\n");
+  await exec(`for f in ${paths.join(" ")}; do (echo '# planted' >>$f); done`);
+  const isPlanted = (path) =>
+    s.exists(worktreePath, path) && s.read(worktreePath, path).includes("planted");
+  assert.deepEqual(paths.filter(isPlanted), ["README.md"]);
 });
 
 /** Commits `word.txt` under a filter whose smudge command is `smudge`. */

@@ -2,14 +2,13 @@
 import assert from "node:assert/strict";
 import { assertIncludes, pick, until } from "../support/assertions.mjs";
 import { pidsWith } from "../support/proc.mjs";
-import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { needsBwrap, withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript, writeScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { needsTmux, startInTerminal } from "../support/terminal.mjs";
 import { test } from "../support/test.mjs";
 
-const withBwrap = { needs: [needsBwrap] };
 const onTerminal = { needs: [needsBwrap, needsTmux] };
 
 /** One session through `entry`, aborted by SIGUSR2. `unread` is what it left on the script's stdin. */

@@ -10,13 +10,12 @@ import { openSandbox } from "../support/entry-points.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { job, mergeToHead, sandboxJob } from "../support/jobs.mjs";
 import { pidsWith } from "../support/proc.mjs";
-import { needsBwrap } from "../support/sandboxes/bwrap.mjs";
+import { withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript, startScript } from "../support/script.mjs";
 import { commit, quote } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-const withBwrap = { needs: [needsBwrap] };
 const entry = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
 
 const mount = (path, readonly) => ({ hostPath: path, sandboxPath: path, readonly });

@@ -1,4 +1,4 @@
-// A custom bind-mount provider.
+// Custom bind-mount providers: one that ignores `mounts`, and one that applies them.
 import { spawn } from "node:child_process";
 import { copyFile, mkdir, mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
@@ -7,8 +7,9 @@ import { createInterface } from "node:readline";
 import { createBindMountSandboxProvider } from "@ai-hero/sandcastle";
 import { watchChild } from "../child-output.mjs";
 
-function shell(command, env, { cwd, stdin, onLine, signal }) {
-  const child = spawn("sh", ["-c", command], { cwd, env, signal, killSignal: "SIGKILL" });
+function shell(command, env, { cwd, stdin, onLine, signal }, prefix = []) {
+  const [file, ...args] = [...prefix, "sh", "-c", command];
+  const child = spawn(file, args, { cwd, env, signal, killSignal: "SIGKILL" });
   const { ended } = watchChild(child);
   if (onLine) createInterface(child.stdout).on("line", onLine);
   child.stdin.on("error", () => {}).end(stdin);
@@ -51,3 +52,35 @@ export function bindMountProvider(customise = () => ({})) {
   });
   return { provider, calls };
 }
+
+/** A provider that shows a command its `mounts`, the `shared` folder and the system's programs. */
+export const mountingProvider = (shared) =>
+  createBindMountSandboxProvider({
+    name: "mounting",
+    async create({ mounts, worktreePath, env }) {
+      const home = await mkdtemp(join(tmpdir(), "home-"));
+      const system = ["/usr", "/bin", "/lib", "/lib64", "/etc"];
+      const flags = [
+        ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"],
+        ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"],
+        ...system.map((path) => ["--ro-bind-try", path, path]),
+        ["--bind", home, "/home/agent", "--bind", shared, shared],
+        ...mounts.map((it) => [it.readonly ? "--ro-bind" : "--bind", it.hostPath, it.sandboxPath]),
+      ].flat();
+      const inside = mounts.find(({ hostPath }) => hostPath === worktreePath).sandboxPath;
+      const variables = { PATH: "/usr/bin:/bin", ...env, HOME: "/home/agent" };
+      return {
+        worktreePath: inside,
+        exec(command, options) {
+          const prefix = ["bwrap", ...flags, "--chdir", options?.cwd ?? inside];
+          return shell(
+            command,
+            variables,
+            { ...options, cwd: "/", signal: options?.signal },
+            prefix,
+          );
+        },
+        async close() {},
+      };
+    },
+  });
