@@ -8,6 +8,7 @@ import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { fakeCloud, needsCloud } from "../support/fake-cloud/providers.mjs";
 import { HttpError, TOKEN } from "../support/fake-cloud/server.mjs";
 import { job } from "../support/jobs.mjs";
+import { syncedWorktree } from "../support/sandboxes/isolated.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
@@ -62,6 +63,28 @@ for (const name of ["vercel", "daytona"]) {
     assert.equal(s.read("turn-2"), `${SECRET}\n`);
     assertExcludes(cloud.commands.join("\n"), "secret", TOKEN);
     assertNothingLeft(cloud, 2);
+  });
+
+  cloudTest("a turn's work so far survives a SIGKILL of Node", async (s, cloud) => {
+    const script = `${commit("a")}; echo draft >draft; exec sleep 60`;
+    const node = startScript(s, runUntilSignalled, { connection: cloud.connection, script });
+    const worktree = await syncedWorktree(s, "draft");
+    node.child.kill("SIGKILL");
+    await node.ended;
+    assert.deepEqual(s.log(s.branches("sandcastle")[0]), ["initial", "a"]);
+    assert.equal(s.git("-C", worktree, "status", "-s"), "?? draft");
+  });
+
+  cloudTest("a turn's work so far survives its machine", async (s, cloud) => {
+    const script = `${commit("a")}; echo draft >draft; exec sleep 60`;
+    const failure = rejection(run(job(script, { sandbox: cloud.provider() })));
+    await syncedWorktree(s, "draft");
+    const [{ machine }] = cloud.sandboxes.values();
+    cloud.sandboxes.clear();
+    await machine.stop();
+    const error = await failure;
+    assert.deepEqual([s.subjects(error.commits), s.log()], [["a"], ["initial"]]);
+    assert.equal(s.read(error.preservedWorktreePath, "draft"), "draft\n");
   });
 
   cloudTest("a timeout leaves nothing", async (_, cloud) => {

@@ -1,7 +1,9 @@
 // A custom isolated provider.
+import { readdirSync } from "node:fs";
 import { cp, mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { createIsolatedSandboxProvider } from "@ai-hero/sandcastle";
+import { until } from "../assertions.mjs";
 import { job } from "../jobs.mjs";
 import { bindMountProvider } from "./bind-mount.mjs";
 
@@ -26,6 +28,17 @@ export function isolatedProvider(customise = () => ({})) {
     },
   });
   return { provider, calls };
+}
+
+/** Waits until a sync has put `file` in the only worktree, and has ended. Returns the worktree. */
+export function syncedWorktree(s, file) {
+  return until(`${file} to be synced`, () => {
+    // Not `git worktree list`, which fails while a worktree is being added.
+    const folder = join(s.repo, ".sandcastle/worktrees");
+    const name = s.exists(folder) && readdirSync(folder).find((it) => s.exists(folder, it, file));
+    const isSyncing = () => s.branches().some((branch) => branch.includes("rescued"));
+    return name && !name.startsWith(".") && !isSyncing() && join(folder, name);
+  });
 }
 
 /** A {@link job} in such a sandbox. */

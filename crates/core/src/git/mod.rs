@@ -40,10 +40,11 @@ mod trash;
 mod unreachable;
 mod worktree;
 
+pub use bundle::backups::BackupBranches;
 pub use bundle::export::{
     RefMap, WorktreeState, export_bundle, export_since, export_tips, other_refs,
 };
-pub use bundle::import::{SyncManifest, apply_bundle, receive_bundle};
+pub use bundle::import::{IncomingWork, SyncManifest, keep_refused_pack, receive_pack};
 pub use changes::KeepReason;
 pub use checkout::Checkout;
 pub use clean_checkout::CleanCheckout;
@@ -58,6 +59,7 @@ pub use merge::merge_tree::MergeConflict;
 pub use merge::recovery::merge_command;
 pub use merge::target::TargetBranch;
 pub use nested::submodule_checkouts;
+pub use quarantine::MAX_PACK_BYTES;
 pub use query::refs::Head;
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
 pub use trash::{empty_trash, list_trash};

@@ -21,6 +21,10 @@ const UNPACK_BELOW_BYTES: u64 = 16 << 20;
 /// `git fsck` only warns of zero-padded modes, which many old histories have.
 const STRICT: &str = "--strict=zeroPaddedFilemode=ignore";
 
+/// Like [`STRICT`], but lets paths such as `.git` and `..` through. Git never checks those out.
+const STRICT_BUT_FOR_PATHS: &str =
+    "--strict=zeroPaddedFilemode=ignore,hasDot=ignore,hasDotdot=ignore,hasDotgit=ignore";
+
 /// Git that writes objects to `folder`, and reads the repository's too. It fetches nothing.
 pub fn with_object_dir(git: &Git, folder: &Path) -> Result<Git> {
     for name in ["info", "pack"] {
@@ -46,6 +50,15 @@ pub fn lines(items: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<u8> {
 
 /// Stores the objects of `pack`, if each is well formed and they complete the history of `tips`.
 pub async fn import_pack(git: &Git, pack: &Path, tips: &[String]) -> Result<()> {
+    import(git, pack, tips, STRICT).await
+}
+
+/// Like [`import_pack`], for a caller that refuses bad paths itself, and saves the other work.
+pub async fn import_pack_with_any_paths(git: &Git, pack: &Path, tips: &[String]) -> Result<()> {
+    import(git, pack, tips, STRICT_BUT_FOR_PATHS).await
+}
+
+async fn import(git: &Git, pack: &Path, tips: &[String], strict: &str) -> Result<()> {
     let objects = objects_dir(git);
     // `git gc` removes a folder of this name if a crash leaves it.
     let quarantine = tempfile::Builder::new().prefix("tmp_objdir-").tempdir_in(&objects);
@@ -56,7 +69,7 @@ pub async fn import_pack(git: &Git, pack: &Path, tips: &[String]) -> Result<()> 
     blocking(move || reflink_copy::reflink_or_copy(&from, to).at("copy", &from)).await?;
 
     // `--strict` also needs every linked object, which a partial clone may lack.
-    let check = if is_partial(git) { "--fsck-objects" } else { STRICT };
+    let check = if is_partial(git) { "--fsck-objects" } else { strict };
     let output = quarantined.run(&["index-pack", check, &copy.to_string_lossy()]).await?;
     new_objects(&quarantined, tips).await?;
 

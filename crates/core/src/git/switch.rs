@@ -77,6 +77,25 @@ async fn run_or_restore(repo: &Repo, git: &Git, args: &[&str], from: &str, to: &
     outcome
 }
 
+/// Runs `step`, which changes the files from the tree `from` to `to`. If it fails, they are restored.
+pub async fn restoring_files(
+    repo: &Repo,
+    git: &Git,
+    [from, to]: [&str; 2],
+    step: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let _exit = repo.host.cleanup.delay_exit();
+    let backup = CheckoutBackup::take(repo, git, from, to).await?;
+    let mut outcome = step.await;
+    if let Err(error) = &mut outcome
+        && let Err(failure) = backup.restore_files(git).await
+    {
+        error.message += &format!("\nThe files could not be put back as they were: {failure}");
+    }
+    tokio::fs::remove_dir_all(&backup.folder.path).await.ok();
+    outcome
+}
+
 async fn recover(git: &Git, backup: &CheckoutBackup, mut error: Error) -> Result<()> {
     if let Some(cause) = GitError::of(&error) {
         if cause.stderr.contains(OTHER_BRANCH) {
@@ -147,8 +166,16 @@ impl CheckoutBackup {
         .await
     }
 
-    /// Undoes git's writes, and leaves alone any file that someone else has written meanwhile.
     async fn restore(&self, git: &Git) -> Result<()> {
+        let restored = self.restore_files(git).await;
+        if stamp(&git.checkout.git_dir.join("index")) != self.index {
+            git.run(&["read-tree", "-m", "-i", &self.to, &self.from]).await?;
+        }
+        restored
+    }
+
+    /// Undoes git's writes, and leaves alone any file that someone else has written meanwhile.
+    async fn restore_files(&self, git: &Git) -> Result<()> {
         let (root, mut changed) = (git.checkout.root.clone(), self.files.clone());
         let (changed, present) = blocking(move || {
             changed.retain(|file| stamp(&file.path) != file.stamp);
@@ -163,9 +190,6 @@ impl CheckoutBackup {
             failures.extend(blocking(move || Ok(remove_files(&written, &root))).await?);
         }
         failures.extend(blocking(move || Ok(restore_missing(&changed))).await?);
-        if stamp(&git.checkout.git_dir.join("index")) != self.index {
-            git.run(&["read-tree", "-m", "-i", &self.to, &self.from]).await?;
-        }
         if failures.is_empty() { Ok(()) } else { Err(Error::plain(abbreviated_list(&failures, 3))) }
     }
 }

@@ -218,7 +218,11 @@ impl OpenSandbox {
         self.has_executed.store(true, Ordering::SeqCst);
         exec.cwd.get_or_insert_with(|| sandbox.cwd.clone());
         let sync = sandbox.sync(caller.context(&report), tree);
-        let exec = async { Ok(sync.around(sandbox.inner.exec(exec, &caller.cancel)).await?) };
+        let exec = async {
+            let output = sync.around(sandbox.inner.exec(exec, &caller.cancel)).await?;
+            sync.workspace.after_exec(sync.context).await;
+            Ok(output)
+        };
         self.until_closed(caller, exec).await.map_err(|failure| failure.error)
     }
 

@@ -48,6 +48,9 @@ pub trait Workspace: Send + Sync {
         Ok(())
     }
 
+    /// Called last after a handle's `exec`, which unlike a hook or a turn has no sync out to follow.
+    async fn after_exec(&self, _: WorkspaceContext<'_>) {}
+
     /// Brings the sandbox up to date with the branches and tags whose short names are wanted.
     async fn sync_refs(&self, _: WorkspaceContext<'_>, _is_wanted: RefFilter<'_>) -> Result<()> {
         Ok(())

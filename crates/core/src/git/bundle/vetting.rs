@@ -23,12 +23,18 @@ struct IncomingChange<'a> {
     object: &'a str,
 }
 
-/// Checks each new commit, and the files as they will be written.
-pub async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) -> Result<()> {
+/// Checks each new commit, and the files that differ from `base`. One symlink can redirect another,
+/// so those that are already in `written`, the worktree's tree, are checked again.
+pub async fn check(
+    git: &Git,
+    base: &WorktreeState,
+    written: &str,
+    new: &WorktreeState,
+) -> Result<()> {
     let raw = ["--raw", "-r", "-z", "--no-renames", "--no-abbrev"];
     // Commits that the host has are the user's own, except on rescue branches, which hold refusals.
     let known =
-        ["--not", &base.commit, "--exclude=sandcastle/rescued-*", "--branches", "--tags", "--"];
+        ["--not", &base.commit, "--exclude=sandcastle[/-]rescued-*", "--branches", "--tags", "--"];
     let log = ["log", "--format=", "--root", "-c", "--no-show-signature", &new.commit];
     let log = [&log[..], &raw, &known].concat();
     let diff = [&["diff-tree"], &raw[..], &[&base.tree, &new.tree]].concat();
@@ -41,7 +47,7 @@ pub async fn check(git: &Git, base: &WorktreeState, new: &WorktreeState) -> Resu
         let folders = Path::new(path).ancestors().skip(1);
         for folder in folders.filter(|folder| git.checkout.root.join(folder).is_symlink()) {
             let folder = folder.to_string_lossy();
-            if git.rev_parse(&format!("{}:{folder}", base.tree)).await?.is_none() {
+            if git.rev_parse(&format!("{written}:{folder}")).await?.is_none() {
                 return Err(refusal(path, &format!("on the host, {folder} is a symlink")));
             }
         }

@@ -1,18 +1,22 @@
 //! The workspace of an isolated sandbox: a copy of the worktree, kept in step through git bundles.
 
+mod fetch;
 mod sync_in;
 mod sync_out;
 mod transfer;
+mod watch;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use self::transfer::{RepoTransfer, SyncState};
+use self::watch::Pace;
 use super::interface::{AttachOptions, RefFilter, Workspace, WorkspaceContext, copy_timed_out};
-use crate::cancel::{Timeout, with_grace};
+use crate::cancel::{Cancel, Timeout, with_grace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Host;
 
@@ -29,17 +33,26 @@ pub struct SyncedWorkspace {
     host: Arc<Host>,
     /// Locked for the whole of each transfer.
     state: Mutex<SyncState>,
+    last_export: AtomicU64,
+    /// Locked while a command is watched, so that concurrent commands share one watcher.
+    pace: Mutex<Pace>,
 }
 
 impl SyncedWorkspace {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, state: Mutex::default() }
+        Self {
+            host,
+            state: Mutex::default(),
+            last_export: AtomicU64::new(0),
+            pace: Mutex::default(),
+        }
     }
 
     async fn transfer<'a>(&'a self, context: WorkspaceContext<'a>) -> Result<RepoTransfer<'a>> {
         let worktree = context.worktree.ok_or_else(|| Error::plain("syncing needs a worktree"))?;
         let (host, sandbox) = (&*self.host, &**context.sandbox);
-        Ok(RepoTransfer { host, worktree, sandbox, state: self.state.lock().await })
+        let (state, last_export) = (self.state.lock().await, &self.last_export);
+        Ok(RepoTransfer { host, worktree, sandbox, state, last_export })
     }
 }
 
@@ -69,6 +82,17 @@ impl Workspace for SyncedWorkspace {
         timeout.run(context.cancel, send).await?.ok_or_else(|| copy_timed_out(timeout, copy))
     }
 
+    async fn during_command(&self, context: WorkspaceContext<'_>, done: &Cancel) {
+        if let Some(mut pace) = done.run_until_cancelled(self.pace.lock()).await {
+            Box::pin(self.watch(context, &mut pace, done)).await;
+        }
+    }
+
+    async fn after_exec(&self, context: WorkspaceContext<'_>) {
+        // The next sync tries again, and reports a failure.
+        Box::pin(self.fetch_new_commits(context)).await.ok();
+    }
+
     async fn sync_refs(&self, context: WorkspaceContext<'_>, wanted: RefFilter<'_>) -> Result<()> {
         let sent = self.transfer(context).await?.send_refs(wanted, context.cancel).await;
         sent.map_err(|error| error.context(ErrorKind::Sync, "Could not send the prompt's branches"))
@@ -80,15 +104,18 @@ impl Workspace for SyncedWorkspace {
     }
 
     async fn sync_out(&self, context: WorkspaceContext<'_>) -> Result<()> {
-        let receive = |cancel| async move {
-            self.transfer(context).await?.receive_work(context.report, &cancel).await
-        };
+        let mut transfer = self.transfer(context).await?;
+        let fetching = &mut transfer;
+        let fetch = |cancel| async move { fetching.fetch_with_retries(&cancel).await };
         // The sandbox is about to go, with the only copy, so an abort doesn't stop this at once.
-        let timed = |cancel| async move { SYNC_OUT_TIMEOUT.run(&cancel, receive).await };
-        match with_grace(context.cancel, SYNC_OUT_GRACE, timed).await {
-            Ok(Some(())) => Ok(()),
+        let timed = |cancel| async move { SYNC_OUT_TIMEOUT.run(&cancel, fetch).await };
+        let fetched = match with_grace(context.cancel, SYNC_OUT_GRACE, timed).await {
+            Ok(Some(fetched)) => Ok(fetched),
             Err(error) if !error.is_aborted() => Err(error),
             _ => Err(Error::new(ErrorKind::Sync, "Fetching the sandbox's work timed out")),
-        }
+        };
+        let finish =
+            |cancel| async move { transfer.finish(fetched, context.report, &cancel).await };
+        with_grace(context.cancel, SYNC_OUT_GRACE, finish).await
     }
 }

@@ -17,6 +17,9 @@ use crate::workspace::script;
 const UPDATE_SCRIPT: &str =
     concat!(include_str!("scripts/clear_index_flags.sh"), include_str!("scripts/update.sh"));
 
+const FIRST_EXPORT: &str =
+    concat!(include_str!("scripts/probe.sh"), include_str!("scripts/first_export.sh"));
+
 const UPDATE_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
 /// How long an aborted call still waits for an update. Files that are only half updated would be
@@ -64,13 +67,14 @@ impl RepoTransfer<'_> {
             &export.excludes,
             inline_shallow,
         ];
-        let steps = with_ref_names(include_str!("scripts/clone.sh"), &export.refs);
+        let steps = with_ref_names(include_str!("scripts/clone.sh"), &export.refs) + FIRST_EXPORT;
         check_head(&sandbox.exec(script::exec(&steps, args), cancel).await?.checked()?, commit)?;
         // A subfolder that holds no tracked file is not checked out.
         if cwd != info.workspace {
             sandbox.exec(Exec::new(format!("mkdir -p {}", quote(cwd))), cancel).await?.checked()?;
         }
-        *self.state = SyncState { last: export.state, shallow: export.shallow, refs: export.refs };
+        (self.state.shallow, self.state.refs) = (export.shallow, export.refs);
+        self.state.record_sent(export.state);
         Ok(())
     }
 
@@ -98,7 +102,7 @@ impl RepoTransfer<'_> {
         if self.sandbox.info().history == History::Cloned {
             return Ok(());
         }
-        let SyncState { last, shallow, refs: known } = &*self.state;
+        let SyncState { last, shallow, refs: known, .. } = &*self.state;
         let mut refs = git::other_refs(self.worktree).await?;
         refs.retain(|name, id| {
             known.get(name) != Some(id) && name.splitn(3, '/').last().is_some_and(is_wanted)
@@ -136,7 +140,7 @@ impl RepoTransfer<'_> {
         let output = with_grace(cancel, UPDATE_GRACE, timed).await?;
         let timed_out = || Error::plain(format!("timed out after {UPDATE_TIMEOUT}"));
         check_head(&output.ok_or_else(timed_out)?.checked()?, &new.commit)?;
-        self.state.last = new;
+        self.state.record_sent(new);
         Ok(())
     }
 

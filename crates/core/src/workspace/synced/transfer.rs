@@ -1,12 +1,13 @@
 //! What syncing in and syncing out share.
 
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 
 use tokio::sync::MutexGuard;
 
 use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::git::{RefMap, Worktree, WorktreeState};
+use crate::git::{BackupBranches, RefMap, SyncManifest, Worktree, WorktreeState};
 use crate::process::{Host, Output};
 use crate::sandbox::{Exec, Sandbox};
 
@@ -15,10 +16,29 @@ use crate::sandbox::{Exec, Sandbox};
 pub struct SyncState {
     /// The commit and files that both sides last had.
     pub last: WorktreeState,
+    /// The sandbox's work as it was last imported. A checkpoint may not have applied it.
+    pub received: SyncManifest,
+    /// The same, as of the last sync that was not a checkpoint.
+    pub settled: SyncManifest,
+    pub backups: BackupBranches,
+    /// How many exports have been started. Each has its own folder in the sandbox.
+    pub exports: u64,
+    /// Whether the next export should assume that the host has pruned what no branch reaches.
+    pub resends: bool,
     /// The commits at which the sandbox's history stops, one on each line.
     pub shallow: String,
     /// The host's refs that the sandbox has under their own names.
     pub refs: RefMap,
+}
+
+impl SyncState {
+    /// Notes that the sandbox has been given `state`.
+    pub fn record_sent(&mut self, state: WorktreeState) {
+        for manifest in [&mut self.received, &mut self.settled] {
+            (manifest.state, manifest.is_on_branch) = (state.clone(), true);
+        }
+        self.last = state;
+    }
 }
 
 /// One transfer between a worktree and its copy in a sandbox.
@@ -27,6 +47,8 @@ pub struct RepoTransfer<'a> {
     pub worktree: &'a Worktree,
     pub sandbox: &'a dyn Sandbox,
     pub state: MutexGuard<'a, SyncState>,
+    /// The number of the last export that was received, which a probe compares with.
+    pub last_export: &'a AtomicU64,
 }
 
 impl RepoTransfer<'_> {

@@ -4,7 +4,7 @@
 clear_index_flags() {
   if [ "$(git config --bool core.fileMode)" = false ]; then
     # The setting stands only if the file system really has no executable bit.
-    probe=.git/sandcastle-mode
+    probe=.git/sandcastle-mode-$$
     if : >$probe && chmod +x $probe && [ -x $probe ] && chmod a-x $probe && [ ! -x $probe ]; then
       export GIT_CONFIG_PARAMETERS="${GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }'core.fileMode=true'"
     fi

@@ -17,7 +17,7 @@ rm -rf ./* ./.[!.]* ./..?*
 if [ "$format" = sha1 ]; then git init -q; else git init -q --object-format="$format"; fi
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_LFS_SKIP_SMUDGE=1
 git config core.autocrlf false
-mkdir -p .git/info
+mkdir -p .git/info .git/sandcastle-exports/0
 printf '%s\n' "$excludes" >.git/info/exclude
 if [ -e "$bundle.shallow" ]; then cat "$bundle.shallow"; else printf %s "$shallow"; fi >.git/shallow
 [ -s .git/shallow ] || rm .git/shallow
@@ -35,6 +35,7 @@ git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
 
 git symbolic-ref HEAD "refs/heads/$branch"
 git update-ref HEAD "$commit"
-git read-tree --reset -u "$tree"
-git read-tree --reset HEAD
+files=$GIT_DIR/sandcastle-exports/0/index
+GIT_INDEX_FILE=$files git read-tree --reset -u "$tree"
+GIT_INDEX_FILE=$files git read-tree --reset --index-output="$GIT_DIR/index" HEAD
 echo "sandcastle-reply head=$(git rev-parse HEAD)"
