@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sha2::{Digest, Sha256};
 
@@ -92,6 +92,13 @@ pub fn is_older_than(path: &Path, time: SystemTime) -> bool {
         }
     }
     true
+}
+
+/// Whether a further change could get the same time. Some file systems count in twos of seconds.
+pub fn is_recent(time: SystemTime) -> bool {
+    let is_coarse = time.duration_since(UNIX_EPOCH).is_ok_and(|since| since.subsec_nanos() == 0);
+    let tick = Duration::from_millis(if is_coarse { 2000 } else { 20 });
+    time.elapsed().unwrap_or_else(|ahead| ahead.duration()) < tick
 }
 
 /// Those of `paths` in `root` that are files or symlinks, and not behind a symlink. An unreadable

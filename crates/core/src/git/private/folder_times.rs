@@ -3,9 +3,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use crate::git::Checkout;
+use crate::git::files::is_recent;
 
 /// The folders of a git folder that are large or of no interest.
 const SKIPPED: [&str; 5] = ["hooks", "lfs", "logs", "objects", "sandcastle"];
@@ -52,11 +53,4 @@ impl FolderTimes {
 
 fn modified(folder: &Path) -> Option<SystemTime> {
     fs::symlink_metadata(folder).ok()?.modified().ok()
-}
-
-/// Whether a further change could get the same time. Some file systems count in twos of seconds.
-fn is_recent(time: SystemTime) -> bool {
-    let is_coarse = time.duration_since(UNIX_EPOCH).is_ok_and(|since| since.subsec_nanos() == 0);
-    let tick = Duration::from_millis(if is_coarse { 2000 } else { 20 });
-    time.elapsed().unwrap_or_else(|ahead| ahead.duration()) < tick
 }

@@ -7,6 +7,7 @@ use tokio::sync::OnceCell;
 use super::state::{RepoState, Role};
 use crate::cancel;
 use crate::error::Result;
+use crate::git::query::ref_list::RefList;
 use crate::git::query::worktrees::{self, is_rebasing_or_bisecting};
 use crate::git::{Git, Head, RefMap, Repo, names};
 
@@ -47,7 +48,7 @@ impl<'a> RefPolicy<'a> {
             [name] if state.branch.is_some() && branch_of(name) == state.branch.as_deref() => {
                 git.resolve(name).await?.map(|id| ((*name).clone(), id)).into_iter().collect()
             }
-            _ => list_refs(git).await?.0,
+            _ => list_refs(git).await?.direct,
         };
         let lower_case_names = host_refs.keys().map(|name| name.to_lowercase()).collect();
         Ok(Self {
@@ -210,20 +211,17 @@ pub fn is_hostile(name: &str) -> bool {
         || names::is_object_id(short)
 }
 
-/// The host's refs in [`NAMESPACES`], and apart from those, the symbolic ones with their targets.
-pub async fn list_refs(git: &Git) -> Result<(RefMap, RefMap)> {
-    let list = ["for-each-ref", "--format=%(refname) %(objectname) %(symref)"];
-    let (mut refs, mut symbolic) = (RefMap::new(), RefMap::new());
-    let listing = git.run(&[&list[..], &NAMESPACES].concat()).await?;
+/// The host's refs in [`NAMESPACES`].
+pub async fn list_refs(git: &Git) -> Result<RefList> {
+    let mut list = RefList::read(git).await?;
     // A name that is not UTF-8 could not be written back.
-    for line in listing.lines().filter(|line| !line.contains(char::REPLACEMENT_CHARACTER)) {
-        match Vec::from_iter(line.split(' '))[..] {
-            [name, id, ""] => drop(refs.insert(name.into(), id.into())),
-            [name, _, target] => drop(symbolic.insert(name.into(), target.into())),
-            _ => {}
-        }
-    }
-    Ok((refs, symbolic))
+    let is_copied = |name: &String, _: &mut String| {
+        NAMESPACES.iter().any(|it| name.starts_with(it))
+            && !name.contains(char::REPLACEMENT_CHARACTER)
+    };
+    list.direct.retain(is_copied);
+    list.symbolic.retain(is_copied);
+    Ok(list)
 }
 
 #[cfg(test)]

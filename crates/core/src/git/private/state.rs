@@ -114,6 +114,8 @@ pub struct RepoState {
     pub host_head: Option<Head>,
     /// Tells whether the sandbox's index has been rewritten.
     pub index_version: String,
+    /// Likewise for the host's, since the two last agreed.
+    pub host_index_version: Option<String>,
     /// What the sandbox has staged.
     pub staged: Staged,
     /// Those of its paths that the user staged.
@@ -127,7 +129,7 @@ impl RepoState {
     /// With both sides at `head`, and no refs.
     pub fn new(checkout: Checkout, location: Location, role: Role, head: Head) -> Self {
         let (branch, target, refs, remote_refs, moved, rescues, leftovers) = Default::default();
-        let (index_version, staged, user_staged) = Default::default();
+        let (index_version, host_index_version, staged, user_staged) = Default::default();
         let operation = Operation::default().digest();
         Self {
             checkout,
@@ -144,6 +146,7 @@ impl RepoState {
             host_head: Some(head.clone()),
             head,
             index_version,
+            host_index_version,
             staged,
             user_staged,
             host_operation: operation.clone(),

@@ -7,7 +7,7 @@ use super::index::{self, IndexUpdate};
 use super::operation::Operation;
 use super::policy::{NAMESPACES, branch_of, list_refs};
 use super::state::{RepoState, Role};
-use super::transfer::{HostRepo, host_operation, null_id};
+use super::transfer::{HostRepo, host_index_version, host_operation, null_id};
 use super::volume::Volume;
 use crate::cancel::blocking;
 use crate::error::Result;
@@ -80,20 +80,29 @@ pub async fn prepare(
             .for_each(|branch| update.set(&format!("refs/heads/{branch}"), Some(&head.commit)));
         update.move_head(head);
     } else {
-        let (refs, _) = list_refs(&git).await?;
+        let mut refs = list_refs(&git).await?.direct;
+        // The branch may have moved between the two readings.
+        if let Some(Head { branch: Some(branch), commit }) = &head {
+            refs.insert(format!("refs/heads/{branch}"), commit.clone());
+        }
         // While the user is on another branch, the agent's stays where the agent has it.
         let pinned = last.head.branch.as_deref().filter(|_| head.is_none());
         update.set_all(&refs, pinned);
-        if let Some(mut head) = head {
-            // The branch may have moved between the two readings.
-            let listed =
-                head.branch.as_ref().and_then(|branch| refs.get(&format!("refs/heads/{branch}")));
-            listed.inspect(|commit| head.commit.clone_from(commit));
-            let (committed, staged) = tokio::try_join!(
-                index::committed(&git, &last.head.commit, &head.commit),
-                index::staged(&git, &head.commit)
-            )?;
+        if let Some(head) = head {
+            let version = host_index_version(&last.checkout);
+            let staged = async {
+                let is_same =
+                    version.is_some() && version == last.host_index_version && head == last.head;
+                if is_same {
+                    Ok(last.staged.clone())
+                } else {
+                    index::staged(&git, &head.commit).await
+                }
+            };
+            let committed = index::committed(&git, &last.head.commit, &head.commit);
+            let (committed, staged) = tokio::try_join!(committed, staged)?;
             paths = index::update(&committed, &last.staged, &staged);
+            update.state.host_index_version = version;
             let checkout = last.checkout.clone();
             let own = blocking(move || host_operation(&checkout)).await?;
             if last.role.is_users() && own.is_empty() {

@@ -197,6 +197,7 @@ impl SyncOut<'_> {
         state.head = seen.head.take().unwrap_or_else(|| last.head.clone());
         (state.refs, state.leftovers) =
             (std::mem::take(&mut seen.refs), std::mem::take(&mut seen.leftovers));
+        state.host_index_version = None;
         state.index_version = std::mem::take(&mut seen.index_version);
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::operation::Operation;
+use super::snapshot::index_version;
 use super::state::RepoState;
 use super::volume::Volume;
 use crate::error::Result;
@@ -61,6 +62,10 @@ impl HostRepo {
 /// The unfinished operation in a checkout of the host's. Blocks.
 pub fn host_operation(checkout: &Checkout) -> Result<Operation> {
     Operation::read(&Volume::on_host(&checkout.git_dir)?, Path::new(""))
+}
+
+pub fn host_index_version(checkout: &Checkout) -> Option<String> {
+    index_version(&Volume::on_host(&checkout.git_dir).ok()?, Path::new(""))
 }
 
 /// The id that stands for no object.

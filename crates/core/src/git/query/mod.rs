@@ -2,6 +2,7 @@
 
 pub mod index;
 mod ref_files;
+pub mod ref_list;
 pub mod refs;
 pub mod snapshot;
 pub mod status;

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use crate::git::Checkout;
+use crate::git::files::is_recent;
 
 /// The size and time of each file that stores refs.
 #[derive(Debug, Clone, PartialEq)]
@@ -42,11 +43,4 @@ impl RefFiles {
 
 fn with_metadata(entry: fs::DirEntry) -> io::Result<(PathBuf, Metadata)> {
     Ok((entry.path(), entry.metadata()?))
-}
-
-/// Whether a further change could get the same time. Some file systems count in twos of seconds.
-fn is_recent(time: SystemTime) -> bool {
-    let is_coarse = time.duration_since(UNIX_EPOCH).is_ok_and(|since| since.subsec_nanos() == 0);
-    let tick = Duration::from_millis(if is_coarse { 2000 } else { 20 });
-    time.elapsed().unwrap_or_else(|ahead| ahead.duration()) < tick
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::ref_files::RefFiles;
-use super::refs::{ReflogEntry, libgit2, reflog};
+use super::ref_list::RefList;
+use super::refs::{ReflogEntry, reflog};
 use crate::cancel::blocking;
 use crate::error::Result;
 use crate::git::files::list_dir;
@@ -57,7 +57,7 @@ impl RefSnapshot {
         let (stash_tip, refs) = if files.is_some() && files == earlier.files {
             (earlier.stash_tip.clone(), earlier.refs.clone())
         } else {
-            let mut refs = all_refs(git).await?;
+            let mut refs = RefList::read(git).await?.direct;
             (refs.remove(STASH), refs)
         };
         let mut stashes = Vec::new();
@@ -93,24 +93,6 @@ impl RefSnapshot {
     pub fn stashed_commits(&self) -> BTreeSet<&str> {
         self.stashes.iter().map(|entry| entry.commit.as_str()).collect()
     }
-}
-
-async fn all_refs(git: &Git) -> Result<BTreeMap<String, String>> {
-    let quick = libgit2(git, |repo| {
-        let mut refs = BTreeMap::new();
-        for reference in repo.references()? {
-            let reference = reference?;
-            let name = || reference.name_bytes().to_str_lossy().into_owned();
-            refs.extend(reference.target().map(|object| (name(), object.to_string())));
-        }
-        Ok(refs)
-    });
-    if let Some(refs) = quick.await {
-        return Ok(refs);
-    }
-    let listing = git.run(&["for-each-ref", "--format=%(refname) %(objectname) %(symref)"]).await?;
-    let direct = listing.lines().filter_map(|line| line.strip_suffix(' ')?.split_once(' '));
-    Ok(direct.map(|(name, object)| (name.into(), object.into())).collect())
 }
 
 fn other_heads(Checkout { git_dir: own, common_dir, .. }: &Checkout) -> BTreeMap<String, String> {

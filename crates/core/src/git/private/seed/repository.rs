@@ -18,8 +18,9 @@ use crate::git::private::objects::lfs_dir;
 use crate::git::private::policy::list_refs;
 use crate::git::private::snapshot::{index_version, pack_refs};
 use crate::git::private::state::{Location, RepoState, Role};
-use crate::git::private::transfer::host_operation;
+use crate::git::private::transfer::{host_index_version, host_operation};
 use crate::git::private::volume::Volume;
+use crate::git::query::ref_list::RefList;
 use crate::git::{Checkout, Git, Head, RefMap, Repo};
 use crate::process::os;
 
@@ -59,8 +60,9 @@ impl Source {
         // HEAD is read before the index. If the user commits in between, their changes look staged
         // until the next sync. The other way round, the agent's first commit would undo them.
         let head = git.head().await?;
+        let host_index_version = host_index_version(&self.checkout);
         let volume = Volume::open(&self.folder.join(&self.location.volume))?;
-        let ((mut refs, symbolic), staged) =
+        let (RefList { direct: mut refs, symbolic }, staged) =
             tokio::try_join!(list_refs(&git), self.copy_index(&git, &volume, &head))?;
         refs.extend(
             head.branch.iter().map(|branch| (format!("refs/heads/{branch}"), head.commit.clone())),
@@ -81,6 +83,7 @@ impl Source {
                 index_version: index_version(&volume, &location.git_dir).unwrap_or_default(),
                 user_staged: staged.keys().filter(|_| is_users).cloned().collect(),
                 staged,
+                host_index_version,
                 operation: operation.digest(),
                 host_operation: operation.digest(),
                 ..RepoState::new(checkout, location, role, head)
