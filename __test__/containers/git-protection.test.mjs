@@ -6,19 +6,26 @@ import { run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, lines, until } from "../support/assertions.mjs";
 import { openSandbox } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
+import { startUnsynced } from "../support/private-git.mjs";
+import { hasSweeper } from "../support/proc.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
+import { withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
-import { runScript, startScript } from "../support/script.mjs";
+import { runScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-/** Runs `script` under a provider that ignores read-only mounts, and returns the warnings. */
+/** Runs `script` under a custom provider, and returns the warnings. */
 async function plant(s, script, options) {
-  const main = ({ run, job, bindMountProvider }, { script, options }) =>
-    run(job(script, { ...options, sandbox: bindMountProvider().provider }));
-  return (await runScript(s, main, { script, options })).stderr;
+  const main = ({ run, job, mountingProvider }, { shared, script, options }) =>
+    run(job(script, { ...options, sandbox: mountingProvider(shared) }));
+  return (await runScript(s, main, { shared: s.shared, script, options })).stderr;
 }
+
+/** Shell that stages a new repository, `sub`, as a submodule. */
+const NEST = `git init -q sub && git -C sub -c user.name=a -c user.email=b commit -q --allow-empty -m x
+  git add sub 2>/dev/null`;
 
 function addSubmodule(s) {
   const library = s.init(join(s.root, "library"));
@@ -75,16 +82,24 @@ test("a planted commondir stays inside, and the work still lands", withEngine, a
   );
 });
 
-test("a planted commondir is set aside after a SIGKILL of Node too", async (s) => {
-  const gate = s.gate();
-  const main = ({ run, job, bindMountProvider }, { script }) =>
-    run(job(script, { sandbox: bindMountProvider().provider }));
-  const node = startScript(s, main, { script: `echo /tmp >.git/commondir; ${gate.wait}` });
-  await gate.reached(node.succeeded);
-  node.child.kill("SIGKILL");
-  await until("the file to go", () => !s.exists(".git/commondir"));
-  assert.deepEqual(s.log(), ["initial"]);
-});
+test(
+  "a nested repository's hook is set aside after a SIGKILL of Node too",
+  withBwrap,
+  async (s) => {
+    const node = await startUnsynced(s, [
+      NEST,
+      "echo '#!/bin/sh' >sub/.git/hooks/post-index-change",
+    ]);
+    assert.ok(s.exists("sub/.git/hooks/post-index-change"));
+    node.child.kill("SIGKILL");
+    await until(
+      "the sweeper",
+      () => !s.exists("sub/.git/hooks/post-index-change") && !hasSweeper(s),
+    );
+    const shelves = join(s.repo, ".git/sandcastle/set-aside");
+    assert.equal(s.read(shelves, fs.readdirSync(shelves)[0], "1-post-index-change"), "#!/bin/sh\n");
+  },
+);
 
 test(
   "settings made inside stay there, and those that the user makes meanwhile are kept",
@@ -101,23 +116,26 @@ test(
   },
 );
 
-test("a nested repository can't make the user's git status run a program", async (s) => {
-  const script = `git init -q sub && cd sub && git -c user.name=a -c user.email=b commit -q --allow-empty -m x
-    cd .. && git add sub 2>/dev/null; echo '#!/bin/sh' >sub/.git/hooks/post-index-change
+test("a nested repository can't make the user's git status run a program", withBwrap, async (s) => {
+  const script = `${NEST}; echo '#!/bin/sh' >sub/.git/hooks/post-index-change
     git -C sub config core.fsmonitor 'touch ${s.file("ran")}; false'`;
   assertIncludes(await plant(s, script), "core.fsmonitor in", "sub/.git/hooks/post-index-change");
   s.git("status");
   assert.equal(s.exists(s.file("ran")), false);
 });
 
-test("symlinks planted where git or Sandcastle would read or write are set aside first", async (s) => {
-  const victim = s.write(s.file("victim"), "SECRET=1\n");
-  const script = `${commit("a")}; ln -sf ${victim} ${s.repo}/.git/logs/HEAD`;
-  assertIncludes(await plant(s, script, mergeToHead), ".git/logs/HEAD");
-  assertIncludes(await plant(s, `ln -s ${victim} .sandcastle/.env`), ".sandcastle/.env");
-  assert.deepEqual([s.read(victim), s.log()], ["SECRET=1\n", ["initial", "a"]]);
-  assert.equal((await run(job('echo "[$SECRET]"'))).stdout, "[]");
-});
+test(
+  "symlinks planted where git or Sandcastle would read or write lead nowhere",
+  withBwrap,
+  async (s) => {
+    const victim = s.write(s.file("victim"), "SECRET=1\n");
+    const script = `${commit("a")}; mkdir -p ${s.repo}/.git/logs; ln -sf ${victim} ${s.repo}/.git/logs/HEAD`;
+    await plant(s, script, mergeToHead);
+    assertIncludes(await plant(s, `ln -s ${victim} .sandcastle/.env`), ".sandcastle/.env");
+    assert.deepEqual([s.read(victim), s.log()], ["SECRET=1\n", ["initial", "a"]]);
+    assert.equal((await run(job('echo "[$SECRET]"'))).stdout, "[]");
+  },
+);
 
 test(
   "a symlink in place of a read-only file exposes nothing to a container",
@@ -129,16 +147,13 @@ test(
   },
 );
 
-test("setting a symlink aside leaves its target alone", async (s) => {
+test("setting a symlink aside leaves its target alone", withBwrap, async (s) => {
   s.write(join(s.bin, "tool"), "mine\n");
-  await plant(
-    s,
-    `mkdir -p .git/modules/x && touch .git/modules/x/HEAD && ln -s ${s.bin} .git/modules/x/hooks`,
-  );
-  assert.deepEqual([s.exists(".git/modules/x/hooks"), s.read(s.bin, "tool")], [false, "mine\n"]);
+  await plant(s, `${NEST}; rm -r sub/.git/hooks && ln -s ${s.bin} sub/.git/hooks`);
+  assert.deepEqual([s.exists("sub/.git/hooks"), s.read(s.bin, "tool")], [false, "mine\n"]);
 });
 
-test("what the user and their host hooks set up is left alone", async (s) => {
+test("what the user and their host hooks set up is left alone", withBwrap, async (s) => {
   s.git("config", "alias.co", "checkout");
   fs.mkdirSync(".sandcastle");
   fs.symlinkSync(s.write(s.file("env"), "A=1\n"), ".sandcastle/.env");

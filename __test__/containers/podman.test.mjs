@@ -81,12 +81,12 @@ test("the options take effect, and no secret is in a command line", withPodman, 
     mounts: [{ hostPath: odd, sandboxPath: "/data", readonly: true }],
   });
   const script = `id -G; test -c /dev/extra && cat /data/file; touch /data/file || echo denied
-    git config a.b c || echo guarded; grep Seccomp: /proc/self/status`;
+    git config a.b set && git config a.b; grep Seccomp: /proc/self/status`;
   assert.deepEqual(lines((await exec(script)).stdout), [
     `${isRootless ? 4322 : 0} 4242`,
     "odd",
     "denied",
-    "guarded",
+    "set",
     "Seccomp:\t2",
   ]);
   const asRoot = await exec(": >/tmp/f; id -u; chown 1 /tmp/f || echo denied", { sudo: true });

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { noSandbox } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, until } from "../support/assertions.mjs";
-import { cliSucceeds, killWithWatcher } from "../support/cli/confined.mjs";
+import { cliSucceeds, confinedCli, killWithWatcher } from "../support/cli/confined.mjs";
 import { mergeToHead, onBranch } from "../support/jobs.mjs";
 import {
   assertSound,
@@ -46,7 +46,7 @@ const recoveries = {
     await until("the sweeper", () => rescueBranches(s).length > 0 && !hasSweeper(s));
     assert.deepEqual(s.log(branchStrategy?.branch), ["initial", "a"]);
     // The sweeper has nobody to tell of the stash, so the next command does.
-    assertIncludes(await cliSucceeds(s, ["clean"]), "A stash that the agent left");
+    assertIncludes((await confinedCli(s, ["clean"])).stderr, "A stash that the agent left");
   },
   async clean(s, node) {
     await killWithWatcher(node);

@@ -103,28 +103,35 @@ for (const [where, strategy] of [
   ["worktree", mergeToHead],
 ]) {
   test(
-    `git's control files are read-only in a ${where}, whatever mounts says`,
+    `the user's git folder is hidden from a ${where}, whatever mounts says`,
     withBwrap,
     async (s) => {
       const git = join(s.repo, ".git");
       s.write(".git/hooks/inner/file", "");
+      s.write(".git/of-the-host", "");
       fs.symlinkSync(git, s.file("alias"));
+      const config = s.read(".git/config");
       const mounts = [s.root, `${git}/config`, `${git}/hooks/inner`, s.file("alias")];
-      const refused = [
+      const allowed = [
         "git config core.editor vi",
-        `touch ${git}/hooks/inner/new`,
-        `touch ${s.file("alias")}/info/new`,
-        `umount ${git}/config`,
-        ...[`${git}/config`, `${git}/hooks`, git, s.repo, "$PWD", "$(git rev-parse --git-dir)"].map(
-          (path) => `mv ${path} ${path}.moved`,
-        ),
+        `echo >>${git}/config`,
+        `touch ${git}/hooks/inner/new ${s.file("alias")}/new`,
+      ];
+      const refused = [
+        ...[git, s.file("alias")].map((path) => `cat ${path}/of-the-host`),
+        `umount ${git}`,
+        ...[git, s.repo, "$PWD"].map((path) => `mv ${path} ${path}.moved`),
         "echo >>.git",
         `mv ${s.tmp}/*-bwrap-*/home ${s.tmp}/moved`,
       ];
       const sandbox = bwrap({ mounts: mounts.map((path) => mount(path)) });
-      const script = `${printSuccessful([...refused, "true"])}; ${commit("a")}`;
+      const script = `${printSuccessful([...allowed, ...refused])}; ${commit("a")}`;
       const { stdout } = await run(job(script, { ...strategy, sandbox }));
-      assert.deepEqual([lines(stdout), s.log()], [["true"], ["initial", "a"]]);
+      assert.deepEqual([lines(stdout), s.log()], [allowed, ["initial", "a"]]);
+      assert.deepEqual(
+        [s.read(".git/config"), s.exists(".git/hooks/inner/new"), s.exists(".git/new")],
+        [config, false, false],
+      );
     },
   );
 }

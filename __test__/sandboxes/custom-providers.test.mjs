@@ -48,16 +48,21 @@ test("create gets the worktree, the mounts and only the declared env", async (s)
     hostRepoPath: s.repo,
     env: { FILE: "1", SANDBOX: "2", AGENT: "3" },
   });
+  const [files, git, ...others] = mounts.filter(({ readonly }) => !readonly);
   assert.deepEqual(
-    mounts.filter(({ readonly }) => !readonly).map((mount) => [mount.hostPath, mount.sandboxPath]),
-    [
-      [worktreePath, "/home/agent/workspace"],
-      [`${s.repo}/.git`, `${s.repo}/.git`],
-      [`${s.repo}/.git/worktrees/work`, `${s.repo}/.git/worktrees/work`],
-    ],
+    [files.hostPath, files.sandboxPath, git.sandboxPath, others],
+    [worktreePath, "/home/agent/workspace", `${s.repo}/.git`, []],
   );
-  const guarded = mounts.filter(({ readonly }) => readonly).map(({ hostPath }) => hostPath);
-  assertIncludes(guarded, `${s.repo}/.git/config`, `${s.repo}/.git/hooks`, `${worktreePath}/.git`);
+  assert.notEqual(git.hostPath, git.sandboxPath);
+  const guarded = mounts.filter(({ readonly }) => readonly);
+  assertIncludes(
+    guarded.map(({ hostPath }) => hostPath),
+    `${s.repo}/.git/objects`,
+  );
+  assertIncludes(
+    guarded.map(({ sandboxPath }) => sandboxPath),
+    "/home/agent/workspace/.git",
+  );
   assert.deepEqual(s.log("work"), ["initial", "a"]);
 });
 
