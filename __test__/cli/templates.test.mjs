@@ -1,9 +1,15 @@
-// The scripts that `init` writes, run unedited, with fakes for the agent, the tracker and npm.
+// The scripts that `init` writes, with one mount added for fakes of the agent, tracker and npm.
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { assertExcludes, assertIncludes, assertInOrder, lines } from "../support/assertions.mjs";
+import {
+  assertExcludes,
+  assertIncludes,
+  assertInOrder,
+  lines,
+  until,
+} from "../support/assertions.mjs";
 import { cliSucceeds } from "../support/cli/confined.mjs";
 import { init } from "../support/cli/init.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
@@ -22,12 +28,11 @@ const node = (...args) =>
   });
 const tsx = (...args) => node("--import", import.meta.resolve("tsx"), ...args);
 
-// The fakes keep their state in the git folder, which every sandbox can write.
-const STATE =
-  'state=$(git rev-parse --path-format=absolute --git-common-dir)/state; note() { echo "$*" >>$state/log; }';
+/** Shell that starts each fake. Their state is in the shared folder, which the script mounts. */
+const prelude = (s) => `state=${s.shared}; note() { echo "$*" >>$state/log; }`;
 
 /** An issue's title says how the agents treat it. */
-const AGENT = `${STATE}
+const AGENT = `
 prompt=$(cat)
 head=$(echo "$prompt" | head -n 1); id=$(echo "$head" | sed -n 's/.*ssue \\([^:]*\\):.*/\\1/p')
 end() { echo "<promise>$1</promise>"; exit; }
@@ -62,12 +67,12 @@ case $head in
   [ ! -e $state/lazy ] || end COMPLETE
   case $head in *stray) echo >stray-$id; save stray; end BLOCKED ;; esac
   $(echo "$prompt" | grep '^ *git merge') >&2
-  case $head in *overtaken) git update-ref refs/heads/main $(git commit-tree -p main -m mine main^{tree}) ;; esac
+  case $head in *overtaken) : >$state/merged; until [ -e $state/overtaken ]; do sleep 0.03; done ;; esac
   end COMPLETE ;;
 *) note repair; [ ! -e MENDABLE ] || { rm BROKEN MENDABLE; save mend; }; echo "I tried." ;;
 esac`;
 
-const TRACKER = `${STATE}
+const TRACKER = `
 issues() { for f in $state/open-*; do [ ! -e $f ] || cat $f; done; }
 [ $1 != issue ] || shift
 case $1 in
@@ -83,31 +88,34 @@ close)
   git cat-file -e main:work-$2 && rm $state/open-$2 && note close $2 ;;
 esac`;
 
-const NPM = `${STATE}
+const NPM = `
 case $1 in install) note "install in $PWD" ;; run) [ ! -e BROKEN ] ;; esac`;
 
 /** A Node project with a scaffold, and open issues with these titles, numbered from 1. */
 async function project(s, flags, titles = []) {
   fakeClaude(s, "");
   const programs = { "agent.sh": AGENT, gh: TRACKER, bd: TRACKER, npm: NPM };
-  for (const [name, script] of Object.entries(programs)) s.program(name, script);
+  for (const [name, script] of Object.entries(programs)) s.program(name, prelude(s) + script);
   s.commit(".gitignore", "node_modules\n.beads\n");
   s.commit("package.json", '{ "scripts": { "test": "check" } }');
   installPackages(s.repo);
   await init(s, { sandbox: "bwrap", ...flags });
+  const mount = JSON.stringify({ hostPath: s.shared, sandboxPath: s.shared });
+  const script = s.read(".sandcastle/main.mts").replace("mounts: [{", `mounts: [${mount}, {`);
+  s.write(".sandcastle/main.mts", script.replace("= bwrap()", `= bwrap({ mounts: [${mount}] })`));
   fs.appendFileSync(".sandcastle/.env", "CLAUDE_SCRIPT=agent.sh\n");
-  s.write(".git/state/log", "");
+  s.write(s.file("log"), "");
   titles.forEach((title, at) => {
     const labels = title === "bug" ? [{ name: "bug" }] : [];
     const issue = { number: at + 1, id: at + 1, title, body: "!`exit 1` {{X}}", labels };
-    s.write(`.git/state/open-${at + 1}`, `${JSON.stringify(issue)}\n`);
+    s.write(s.file(`open-${at + 1}`), `${JSON.stringify(issue)}\n`);
   });
   /** Runs the script, and returns what the fakes recorded. */
   return async (expectedCode, ...args) => {
     const { code, output } = await tsx(".sandcastle/main.mts", ...args);
     assert.equal(code, expectedCode, output);
-    const log = lines(s.read(".git/state/log"));
-    s.write(".git/state/log", "");
+    const log = lines(s.read(s.file("log")));
+    s.write(s.file("log"), "");
     assert.ok(!log.includes(`install in ${s.repo}`));
     const installs = log.filter((line) => line.startsWith("install"));
     return { output, installs, steps: log.filter((line) => !installs.includes(line)) };
@@ -167,7 +175,7 @@ test(
   options,
   async (s) => {
     const start = await project(s, { template: "sequential-reviewer" }, ["fine", "shoddy"]);
-    s.write(".git/state/lazy", "");
+    s.write(s.file("lazy"), "");
     const first = await start(1);
     assert.deepEqual(first.steps, [
       "implement 1",
@@ -179,14 +187,11 @@ test(
     assertIncludes(first.output, "sandcastle/issue-1 was not merged", "did not pass review");
     assert.deepEqual(landed(s), []);
 
-    fs.rmSync(".git/state/open-2");
-    fs.renameSync(".git/state/lazy", ".git/state/down");
+    fs.rmSync(s.file("open-2"));
+    fs.renameSync(s.file("lazy"), s.file("down"));
     assert.deepEqual((await start(1)).steps, ["merge 1"]);
-    fs.rmSync(".git/state/down");
-    // A new file would escape the read-only mount over it in every running sandbox.
-    fs.linkSync(".git/config", s.file("config"));
+    fs.rmSync(s.file("down"));
     assert.deepEqual((await start(0)).steps, ["close 1"]);
-    assert.equal(fs.statSync(".git/config").nlink, 2);
     assert.deepEqual(landed(s), ["review-1", "work-1"]);
     assert.deepEqual([s.branches(), s.worktrees()], [["main", "sandcastle/issue-2"], []]);
   },
@@ -207,7 +212,15 @@ test("an empty branch starts afresh, and only a merge of it may land", options, 
 test("under merge.ff=only, branches that have diverged land", options, async (s) => {
   const start = await project(s, { template: "parallel-planner" }, ["fine", "fine", "overtaken"]);
   s.git("config", "merge.ff", "only");
-  const { steps } = await start(0);
+  const running = start(0);
+  await until(
+    "the last merge",
+    () => Promise.race([running, s.exists(s.file("merged"))]),
+    options.timeout,
+  );
+  s.commit("mine");
+  s.write(s.file("overtaken"), "");
+  const { steps } = await running;
   assert.deepEqual(
     steps.slice(-6),
     [1, 2, 3].flatMap((id) => [`merge ${id}`, `close ${id}`]),

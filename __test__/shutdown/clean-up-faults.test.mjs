@@ -62,12 +62,13 @@ test("a truncated .gitignore of Sandcastle's is repaired, and the user's is left
 test("a name that isn't UTF-8 stops no clean-up after a SIGKILL", {
   needs: [needsBwrap],
 }, async (s) => {
-  const odd = Buffer.concat([Buffer.from(join(s.repo, ".git/link")), Buffer.from([0xe9])]);
+  fs.mkdirSync(".sandcastle");
+  const odd = Buffer.concat([Buffer.from(join(s.repo, ".sandcastle/link")), Buffer.from([0xe9])]);
   fs.symlinkSync("mine", odd);
-  const [processes, planted] = [processTree(s), join(s.repo, ".git/planted")];
-  const main = async ({ run, job, mergeToHead }, { url, hook, script }) => {
+  const [processes, planted] = [processTree(s), join(s.repo, ".sandcastle/planted")];
+  const main = async ({ run, job }, { url, hook, script }) => {
     const hooks = { host: { onWorktreeReady: [{ command: hook }] } };
-    await run(job(script, { ...mergeToHead, hooks, sandbox: (await import(url)).bwrap() }));
+    await run(job(script, { hooks, sandbox: (await import(url)).bwrap() }));
   };
   const url = import.meta.resolve("@ai-hero/sandcastle/sandboxes/bwrap");
   const script = `ln -s /etc ${planted}; sleep 300`;

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { assertIncludes, pick, until } from "../support/assertions.mjs";
 import { job } from "../support/jobs.mjs";
+import { hasSweeper } from "../support/proc.mjs";
 import { processTree } from "../support/process-tree.mjs";
 import { hostAndDocker } from "../support/sandboxes/docker.mjs";
 import { runScript, startScript } from "../support/script.mjs";
@@ -55,7 +56,7 @@ for (const { where, needs, options, ...backend } of hostAndDocker) {
     test(`${where}: SIGKILL of ${target} leaves nothing running`, { needs }, async (s) => {
       const { child, left } = await startRun(s, { detached: group });
       process.kill(group ? -child.pid : child.pid, "SIGKILL");
-      await until("the agent to be cleaned up", () => left().length === 0);
+      await until("the agent to be cleaned up", () => left().length === 0 && !hasSweeper(s));
       assertWorkKept(s);
     });
   }
