@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
@@ -205,6 +206,23 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"]) {
     assert.deepEqual(left(), [[], []]);
   });
 }
+
+test("a repository may itself be in /home/agent/workspace", withBwrap, async (s) => {
+  const main = async ({ run, job }, { entry, script, options }) =>
+    void (await run(job(script, { ...options, sandbox: (await import(entry)).bwrap() })));
+  const project = fileURLToPath(new URL("../..", import.meta.url));
+  for (const [file, place, options] of [
+    ["a", "/home/agent/workspace", mergeToHead],
+    ["b", "/home/agent/workspace/inner", {}],
+  ]) {
+    // Node and the project may be in the real /home.
+    const kept = [project, process.execPath].flatMap((path) => ["--bind", path, path]);
+    const moved = ["--tmpfs", "/home", ...kept, "--bind", s.repo, place, "--chdir", place];
+    const prefix = ["bwrap", "--dev-bind", "/", "/", ...moved];
+    await runScript(s, main, { entry, script: commit(file), options }, { prefix });
+  }
+  assert.deepEqual([s.log(), s.exists("inner")], [["initial", "a", "b"], false]);
+});
 
 test("sudo and a moved mount are refused", withBwrap, async (s) => {
   const box = await openSandbox(s, bwrap());

@@ -51,11 +51,14 @@ impl MountedWorkspace {
     ) -> Result<Self> {
         let checkout = request.checkout.clone();
         let folder = Arc::new(Box::pin(PrivateGit::open(repo, request, report)).await?);
+        // The git folder is mounted at its host path, which must not fall among the files.
+        let keeps_path = checkout.common_dir.starts_with(WORKSPACE);
+        let tree = if keeps_path { os::linux_path(&checkout.root) } else { WORKSPACE.into() };
         let mut mounts =
-            vec![Mount { host_path: root.into(), sandbox_path: WORKSPACE.into(), readonly: false }];
+            vec![Mount { host_path: root.into(), sandbox_path: tree.clone(), readonly: false }];
         mounts.extend(folder.mounts.iter().map(|mount| Mount {
             host_path: mount.source.clone(),
-            sandbox_path: join(WORKSPACE, &mount.target),
+            sandbox_path: join(&tree, &mount.target),
             readonly: mount.readonly,
         }));
         mounts[1..].sort_by_key(|mount| mount.sandbox_path.len());
