@@ -6,6 +6,7 @@ import { run } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, lines, rejection, until } from "../support/assertions.mjs";
 import { openSandbox, runWhile } from "../support/entry-points.mjs";
 import { job, mergeToHead, onBranch, sandboxJob, verified } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { runScript, startScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { needsReftable, test } from "../support/test.mjs";
@@ -97,6 +98,13 @@ test("a hook, an exec, a failed turn and an aborted one are all followed by a re
   controller.abort();
   await rejection(running);
   assertRescued(4);
+});
+
+test("a provider that ignores its mounts is watched too", async (s) => {
+  const tip = unmerged(s, "dropped");
+  const options = { ...mergeToHead, sandbox: bindMountProvider().provider };
+  await run(job(`git branch -D dropped; ${commit("a")}`, options));
+  assert.deepEqual([rescued(s), s.log()], [[tip], ["initial", "a"]]);
 });
 
 test("overlapping commands are watched, and the time between commands is not", async (s) => {

@@ -88,7 +88,8 @@ fn resolve(path: &Path) -> Result<ResolvedPath> {
     ResolvedPath::on_host(path).at("mount", path)
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
     use crate::sandbox::WORKSPACE;

@@ -106,7 +106,8 @@ fn protect(policy: &mut Policy, path: &Path) {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
     use crate::sandbox::mounts::Mount;
