@@ -118,15 +118,23 @@ for (const [name, need, provider] of [
   ["docker", needsEngine, container],
   ["podman", needsPodman, podmanSandbox],
 ]) {
-  test(`${name}: the journal, which the agent can read, holds none of the host's secrets`, {
+  test(`${name}: the journal is hidden from the agent, and holds none of the host's secrets`, {
     needs: [need],
   }, async (s) => {
     process.env.DOCKER_CUSTOM_HEADERS = "X-Token=hush-hush";
     const look = `cat "$(git rev-parse --git-common-dir)"/sandcastle/journals/* >${s.file("seen")}`;
     const sandboxProvider = provider(s, { env: claudePath(s) });
-    (await dialogue(s, `${look}; ${completes(1)}`, { sandboxProvider }).start()).unwrap();
-    assertIncludes(s.read(s.file("seen")), '"container":');
-    assertExcludes(s.read(s.file("seen")), "hush-hush");
+    const [gate, folder] = [s.gate(), join(s.repo, ".git/sandcastle/journals")];
+    const turn = dialogue(s, `${look}; ${gate.wait}; ${completes(1)}`, { sandboxProvider }).start();
+    await gate.reached(turn);
+    const journals = readdirSync(folder)
+      .map((name) => s.read(folder, name))
+      .join("");
+    gate.open();
+    (await turn).unwrap();
+    assert.equal(s.read(s.file("seen")), "");
+    assertIncludes(journals, '"container":');
+    assertExcludes(journals, "hush-hush");
   });
 }
 
