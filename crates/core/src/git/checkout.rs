@@ -69,6 +69,14 @@ impl Checkout {
         self.git_dir != self.common_dir
     }
 
+    /// Whether `path` is among the files that a sandbox on this checkout gets, rather than in the
+    /// git folder or elsewhere.
+    pub fn has_file(&self, path: &Path) -> bool {
+        let is_hidden =
+            path.starts_with(&self.common_dir) && !self.root.starts_with(&self.common_dir);
+        path.starts_with(&self.root) && !is_hidden
+    }
+
     /// The folder of Sandcastle's locks and records.
     pub fn state_dir(&self) -> PathBuf {
         self.common_dir.join("sandcastle")

@@ -30,9 +30,11 @@ pub struct FilterAttributes {
 }
 
 pub fn filter_attributes(repo: &Repo) -> FilterAttributes {
-    let read = |file| std::fs::read_to_string(file).ok().filter(|text| text.contains("filter="));
-    let info = repo.checkout.common_dir.join("info/attributes");
-    FilterAttributes { global: read(repo.global_attributes_file()), info: read(info) }
+    let text = |file: Option<Vec<u8>>| {
+        Some(file?.to_str_lossy().into_owned()).filter(|text| text.contains("filter="))
+    };
+    let info = repo.read_file(&repo.checkout.common_dir.join("info/attributes"));
+    FilterAttributes { global: text(repo.global_attributes()), info: text(info) }
 }
 
 /// The configured clean filters. Runs git only if there is one other than LFS.
@@ -78,6 +80,30 @@ async fn known_blobs(git: &Git, filter: &str) -> Result<Vec<(String, String)>> {
     let filtered = hash_objects(git, &["-w"], &paths[same.len()..]).await.unwrap_or_default();
     let blobs = same.iter().map(|entry| entry.object.clone()).chain(filtered);
     Ok(ids.into_iter().zip(blobs).collect())
+}
+
+/// Runs the host's filters on the files that a sandbox checked out without them, such as
+/// git-crypt's ciphertext. Each is exactly its blob, so nothing is lost.
+pub async fn smudge_unfiltered(repo: &Repo, checkout: &Checkout) -> Result<()> {
+    let mut keys = repo.initial_config.entries().map(|entry| split_key(&entry.key));
+    if !keys.any(|key| matches!(key, ("filter", name, "smudge" | "process") if name != "lfs")) {
+        return Ok(());
+    }
+    let git = repo.git_in(checkout).await?;
+    let diff = ["diff-files", "--name-only", "--diff-filter=M", "-z", "--ignore-submodules"];
+    let listing = git.run_on_paths(&diff, &index::FILTERED).await?;
+    let touched: BTreeSet<_> = records(&listing).map(|name| name.to_path_lossy()).collect();
+    let mut entries = index::entries(&git, &index::FILTERED).await?;
+    entries.retain(|entry| entry.mode.starts_with("100") && touched.contains(entry.path.as_path()));
+    let paths: Vec<_> = entries.iter().map(|entry| &entry.path).collect();
+    let ids = hash_objects(&git, &["--no-filters"], &paths).await?;
+    for (entry, _) in entries.iter().zip(ids).filter(|(entry, id)| entry.object == *id) {
+        // Tried first, since git deletes the file before it finds that the filter fails.
+        let path = format!("--path={}", entry.path.display());
+        git.run_bytes(&["cat-file", "--filters", &path, &entry.object]).await?;
+        git.run_on_paths(&["checkout-index", "--force"], &[&entry.path]).await?;
+    }
+    Ok(())
 }
 
 /// The file in which Git LFS keeps the content with the SHA-256 `oid`. `None` if `oid` is malformed.

@@ -28,7 +28,13 @@ pub struct TamperGuard {
     checkout: Checkout,
     /// `.sandcastle`, if the sandbox can see it.
     sandcastle_dir: Option<PathBuf>,
+    /// The config files among the checkout's that the repository includes. They need not exist.
+    includes: Vec<PathBuf>,
+    /// Whether the sandbox works in the host's own git folder.
+    shares_git_dir: bool,
     before: TreeSnapshot,
+    /// What the last check looked at, in and around nested repositories.
+    nested_paths: Vec<OsString>,
 }
 
 impl TamperGuard {
@@ -37,17 +43,47 @@ impl TamperGuard {
     pub async fn new(repo: &Repo, checkout: &Checkout) -> Result<(Self, Vec<Checkout>)> {
         let folder = checkout.root.join(&repo.prefix).join(".sandcastle");
         let sandcastle_dir = (*checkout == repo.checkout).then_some(folder);
-        let mut guard =
-            Self { checkout: checkout.clone(), sandcastle_dir, before: TreeSnapshot::default() };
+        let includes = repo
+            .included_configs()
+            .filter(|it| checkout.has_file(it) && it.to_str().is_some())
+            .collect();
+        let (shares_git_dir, before, nested_paths) = Default::default();
+        let mut guard = Self {
+            checkout: checkout.clone(),
+            sandcastle_dir,
+            includes,
+            shares_git_dir,
+            before,
+            nested_paths,
+        };
         let nested = NestedRepos::find(&repo.program, checkout).await;
         let checkouts = nested.checkouts.clone();
         guard.before = guard.snapshot(nested, true).await?;
         Ok((guard, checkouts))
     }
 
+    /// Guards the host's git folder too, from now on. A sandbox that shares it can be kept from its
+    /// config and hooks, but not from moving a symlink in.
+    pub async fn add_git_dir(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.shares_git_dir, true) {
+            let (top, mut before) = (self.checkout.clone(), self.before.clone());
+            self.before = blocking(move || {
+                before.add_shared(&top);
+                Ok(before)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// The paths whose change calls for a check while the sandbox is at work.
+    pub fn watched(&self) -> Vec<PathBuf> {
+        self.nested_paths.iter().map(PathBuf::from).chain(self.includes.clone()).collect()
+    }
+
     /// Undoes any tampering, and returns the notice for the user, if there is one. Until the
     /// sandbox `is_closed`, a `.git` that leads nowhere may be that of a submodule being cloned.
-    pub async fn check(&self, repo: &Repo, is_closed: bool) -> Option<String> {
+    pub async fn check(&mut self, repo: &Repo, is_closed: bool) -> Option<String> {
         let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(&repo.host));
         let mut found = Vec::new();
         let failure = Box::pin(self.undo(repo, is_closed, &quarantine, &mut found)).await.err();
@@ -66,15 +102,14 @@ impl TamperGuard {
 
     /// Adds a description of each finding to `found`, which stays valid after an error.
     async fn undo(
-        &self,
+        &mut self,
         repo: &Repo,
         is_closed: bool,
         quarantine: &Path,
         found: &mut Vec<String>,
     ) -> Result<()> {
-        let now = self
-            .snapshot(NestedRepos::find(&repo.program, &self.checkout).await, is_closed)
-            .await?;
+        let nested = NestedRepos::find(&repo.program, &self.checkout).await;
+        let now = self.snapshot(nested, is_closed).await?;
         for path in now.files.difference(&self.before.files).map(|(path, _)| Path::new(path)) {
             let moved = quarantine_path(quarantine, path)?;
             if os::rename(path, &moved).is_ok() || os::remove_file(path).is_ok() {
@@ -92,17 +127,39 @@ impl TamperGuard {
         Ok(())
     }
 
-    async fn snapshot(&self, nested: NestedRepos, with_dangling: bool) -> Result<TreeSnapshot> {
-        let (top, own_dir) = (self.checkout.clone(), self.sandcastle_dir.clone());
+    async fn snapshot(&mut self, nested: NestedRepos, with_dangling: bool) -> Result<TreeSnapshot> {
+        let inside = |root: &PathBuf| {
+            [".git", ".git/config", ".git/hooks"].map(|name| root.join(name).into())
+        };
+        self.nested_paths = nested.folders.iter().flat_map(inside).collect();
+        let shares_git_dir = self.shares_git_dir;
+        let (top, own_dir, includes) =
+            (self.checkout.clone(), self.sandcastle_dir.clone(), self.includes.clone());
         blocking(move || {
             let mut snapshot = TreeSnapshot::default();
             let git_dirs =
-                nested.checkouts.into_iter().map(|it| it.git_dir).filter(|it| is_mounted(&top, it));
+                nested.checkouts.into_iter().map(|it| it.git_dir).filter(|it| top.has_file(it));
             for git_dir in git_dirs.flat_map(|it| [module_dirs(&it), vec![it]].concat()) {
                 snapshot.add_git_dir(&git_dir);
             }
             let dangling = nested.dangling.into_iter().filter(|_| with_dangling);
             nested.misleading.into_iter().chain(dangling).for_each(|pointer| snapshot.add(pointer));
+            if shares_git_dir {
+                snapshot.add_shared(&top);
+            }
+            for path in includes {
+                match path
+                    .ancestors()
+                    .take_while(|it| *it != top.root)
+                    .filter(|it| it.is_symlink())
+                    .last()
+                {
+                    Some(link) => snapshot.add(link.into()),
+                    None => {
+                        snapshot.configs.extend(read_text(&path).map(|text| (path.into(), text)))
+                    }
+                }
+            }
             if let Some(folder) = own_dir {
                 let paths = list_dir(&folder).chain([folder]);
                 paths.filter(|path| path.is_symlink()).for_each(|link| snapshot.add(link));
@@ -157,18 +214,12 @@ fn quarantine_path(quarantine: &Path, path: &Path) -> Result<PathBuf> {
     Ok(quarantine.join(format!("{}-{name}", list_dir(quarantine).count() + 1)))
 }
 
-/// Whether `path` is among the files that a sandbox on `top` gets.
-fn is_mounted(top: &Checkout, path: &Path) -> bool {
-    let is_hidden = path.starts_with(&top.common_dir) && !top.root.starts_with(&top.common_dir);
-    path.starts_with(&top.root) && !is_hidden
-}
-
 /// A sandbox could nest repositories without end.
 const MAX_NESTED: usize = 1000;
 
 /// The folders of a git folder that are not searched for symlinks, or are searched separately.
 /// Those of loose objects are skipped too.
-const SKIPPED: [&str; 3] = ["hooks", "lfs", "modules"];
+const SKIPPED: [&str; 5] = ["hooks", "lfs", "modules", "sandcastle", "worktrees"];
 
 /// The files that make git run a program, or write through a symlink.
 /// Paths are `OsString`s, which can be stored as JSON even if they are not UTF-8.
@@ -189,6 +240,11 @@ impl TreeSnapshot {
         self.add(git_dir.join("commondir"));
         let is_live = |hook: &PathBuf| hook.extension().is_none_or(|end| end != "sample");
         list_dir(&git_dir.join("hooks")).filter(is_live).for_each(|hook| self.add(hook));
+    }
+
+    fn add_shared(&mut self, Checkout { git_dir, common_dir, .. }: &Checkout) {
+        BTreeSet::from([git_dir, common_dir]).into_iter().for_each(|it| self.add_symlinks(it));
+        self.add(common_dir.join("commondir"));
     }
 
     fn add(&mut self, path: PathBuf) {
@@ -225,6 +281,8 @@ struct NestedRepos {
     /// Each `.git` that leads to any other folder, such as the sandbox's private one.
     misleading: Vec<PathBuf>,
     dangling: Vec<PathBuf>,
+    /// The folder of every submodule, checked out or not.
+    folders: Vec<PathBuf>,
 }
 
 impl NestedRepos {
@@ -244,6 +302,7 @@ impl NestedRepos {
 
     fn add(&mut self, top: &Checkout, parent: &Checkout, root: PathBuf) {
         let dot_git = root.join(".git");
+        self.folders.extend((self.folders.len() < MAX_NESTED).then(|| root.clone()));
         // Git does not enter a submodule through a symlink.
         if dot_git.symlink_metadata().is_err()
             || !dunce::canonicalize(&root).is_ok_and(|real| real == root)
@@ -255,7 +314,7 @@ impl NestedRepos {
                 .push(dot_git);
         };
         let is_placed =
-            is_mounted(top, &git_dir) || git_dir.starts_with(parent.git_dir.join("modules"));
+            top.has_file(&git_dir) || git_dir.starts_with(parent.git_dir.join("modules"));
         let checkout = Checkout { root, common_dir: git_dir.clone(), git_dir };
         if !is_placed {
             self.misleading.push(dot_git);

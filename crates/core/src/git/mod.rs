@@ -38,6 +38,7 @@ mod staging;
 mod switch;
 mod trash;
 mod unreachable;
+mod user_files;
 mod worktree;
 
 pub use bundle::backups::BackupBranches;

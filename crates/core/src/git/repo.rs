@@ -97,34 +97,6 @@ impl Repo {
         GitIdentity { name: get("user.name"), email: get("user.email"), autocrlf }
     }
 
-    /// The files that the repository's configuration includes.
-    pub fn included_configs(&self) -> impl Iterator<Item = PathBuf> {
-        let paths = self.initial_config.includes().map(|path| self.checkout.common_dir.join(path));
-        paths.filter_map(|path| dunce::canonicalize(path).ok())
-    }
-
-    pub(super) fn global_ignore_file(&self) -> PathBuf {
-        self.user_git_file("core.excludesfile", "ignore")
-    }
-
-    pub(super) fn global_attributes_file(&self) -> PathBuf {
-        self.user_git_file("core.attributesfile", "attributes")
-    }
-
-    /// A path from git's configuration.
-    pub(super) fn expand_home(&self, path: &str) -> PathBuf {
-        path.strip_prefix("~/").map_or_else(|| path.into(), |rest| self.host.home().join(rest))
-    }
-
-    /// The file that the setting `key` names, or else the one called `name` in the user's folder.
-    fn user_git_file(&self, key: &str, name: &str) -> PathBuf {
-        if let Some(path) = self.initial_config.get(key) {
-            return self.checkout.root.join(self.expand_home(path));
-        }
-        let xdg = self.host.var("XDG_CONFIG_HOME").map(PathBuf::from);
-        xdg.unwrap_or_else(|| self.host.home().join(".config")).join("git").join(name)
-    }
-
     /// Keeps other runs off `branch`. `holder` is named in their error.
     pub fn lock_branch(&self, branch: &str, holder: &str) -> Result<Lock> {
         let name = branch_lock_name(branch);

@@ -80,6 +80,12 @@ pub async fn land(
         }
     }
 
+    if branches.carry_over.has_merged_branches() {
+        let landed = branches.origin_tip().await?;
+        Box::pin(branches.carry_over.delete_merged_branches(&branches.repo, &landed, report))
+            .await?;
+    }
+
     // The target's commits are not the agent's. But a target that already has the tip may have it
     // from the agent, so then only what the target had earlier is left out, unless the agent merely
     // fast-forwarded to it.

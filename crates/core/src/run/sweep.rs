@@ -55,7 +55,7 @@ pub async fn sweep_until_done(host: &Arc<Host>, json: &str) {
 
 /// Cleans up each record of the array `json`. Returns the containers that could not be removed.
 pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
-    let clean_up = |record| async move {
+    let clean_up = |record, is_stopped| async move {
         match record {
             CleanupRecord::Processes(tree) => tree.kill(None).await,
             CleanupRecord::Container(container) => {
@@ -65,7 +65,9 @@ pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
             CleanupRecord::Native(sandbox) => drop(sandbox.sweep().await),
             CleanupRecord::Pod(pod) => drop(pod.sweep(host).await),
             CleanupRecord::Rescue(refs) => drop(refs.sweep(host).await),
-            CleanupRecord::PrivateGit(folder) => drop(Box::pin(folder.sweep(host)).await),
+            CleanupRecord::PrivateGit(folder) => {
+                drop(Box::pin(folder.sweep(host, is_stopped)).await)
+            }
         }
         None
     };
@@ -73,8 +75,14 @@ pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
     let (checkouts, running): (Vec<_>, Vec<_>) = parse_records(json).partition(|record| {
         matches!(record, CleanupRecord::PrivateGit(_) | CleanupRecord::Rescue(_))
     });
-    let left = join_all(running.into_iter().map(clean_up)).await;
-    join_all(checkouts.into_iter().map(clean_up)).await;
+    // A custom provider's sandbox has no record, and nothing here stops it.
+    let is_sandbox =
+        |it: &&CleanupRecord| matches!(it, CleanupRecord::Container(_) | CleanupRecord::Native(_));
+    let has_custom = running.iter().filter(is_sandbox).count()
+        < checkouts.iter().filter(|it| matches!(it, CleanupRecord::PrivateGit(_))).count();
+    let left = join_all(running.into_iter().map(|record| clean_up(record, false))).await;
+    let is_stopped = !has_custom && left.iter().all(Option::is_none);
+    join_all(checkouts.into_iter().map(|record| clean_up(record, is_stopped))).await;
     left.into_iter().flatten().collect()
 }
 

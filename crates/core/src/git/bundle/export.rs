@@ -65,8 +65,9 @@ pub async fn export_bundle(
     } else {
         write_bundle(&git, bundle, &state, &tips, &["--branches", "--tags"], cancel).await?;
     }
-    let files = [worktree.repo.global_ignore_file(), git.checkout.common_dir.join("info/exclude")];
-    let excludes = files.map(|file| fs::read_to_string(file).unwrap_or_default()).join("\n");
+    let own = worktree.repo.read_file(&git.checkout.common_dir.join("info/exclude"));
+    let lists = [worktree.repo.global_ignore_list(), own].map(Option::unwrap_or_default);
+    let excludes = String::from_utf8_lossy(&lists.join(&b'\n')).into();
     let object_format = git.config.get("extensions.objectformat").unwrap_or("sha1").into();
     Ok(BundleInfo { state, object_format, shallow, refs, excludes })
 }

@@ -5,10 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::folder::Folder;
+use super::host_repo::null_id;
+use super::objects::ObjectImport;
+use super::report::Activity;
 use super::snapshot::Snapshot;
 use super::state::{FolderState, Location, RepoState, Role};
-use super::sync_out::object_import;
-use super::transfer::{Activity, is_present, null_id};
 use super::volume::Volume;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
@@ -132,7 +133,7 @@ impl Adoption<'_> {
         }
         let git = repo.git_without_files(git_dir).await?;
         if git.is_unborn().await? {
-            let objects = object_import(&self.folder.path, &state, &git, self.volume.clone());
+            let objects = ObjectImport::new(repo, &self.folder.path, &state, &git)?;
             objects
                 .run(&[format!("{}^{{commit}}", head.commit)])
                 .await
@@ -160,7 +161,9 @@ impl Adoption<'_> {
     async fn create(&self, source: Option<&Path>, path: Option<&PathBuf>) -> Result<()> {
         let Self { repo, parent, git_dir, .. } = self;
         let mut above = git_dir.ancestors().take_while(|it| *it != parent.checkout.git_dir);
-        if is_present(git_dir) || above.any(|it| it.is_symlink() || it.join("HEAD").exists()) {
+        if git_dir.symlink_metadata().is_ok()
+            || above.any(|it| it.is_symlink() || it.join("HEAD").exists())
+        {
             return Err(Error::plain(format!(
                 "its submodule's name clashes with {}",
                 git_dir.display()

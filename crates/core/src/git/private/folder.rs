@@ -83,6 +83,16 @@ impl Folder {
         Ok(())
     }
 
+    /// Frees its path, if it is still there. A running sandbox's mounts follow it.
+    pub fn make_way(&self) -> Result<()> {
+        let renamed = self.path.with_file_name(format!("{:016x}.{VERSION}", fastrand::u64(..)));
+        if self.path.exists() {
+            os::rename(&self.path, &renamed).at("move", &self.path)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Moves it to where nothing deletes it, and returns that path.
     pub fn set_aside(&self, repo: &Repo) -> Result<PathBuf> {
         let parent = repo.checkout.state_dir().join("set-aside");

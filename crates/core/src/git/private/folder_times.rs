@@ -19,9 +19,10 @@ const MAX_FOLDERS: usize = 50_000;
 pub struct FolderTimes(Vec<(PathBuf, Option<SystemTime>)>);
 
 impl FolderTimes {
-    /// Of the host's `checkouts`, and of the private git folders at `volumes`. Blocks.
-    pub fn read<'a>(checkouts: impl Iterator<Item = &'a Checkout>, volumes: Vec<PathBuf>) -> Self {
-        let mut times = Vec::new();
+    /// Of the host's `checkouts`, the private git folders at `volumes`, and `others`. Blocks.
+    pub fn read(checkouts: &[Checkout], volumes: Vec<PathBuf>, others: Vec<PathBuf>) -> Self {
+        let mut times =
+            Vec::from_iter(others.into_iter().map(|path| (path.clone(), modified(&path))));
         // Each comes with whether it holds refs, whose folders may have any name.
         let mut pending = Vec::from_iter(volumes.into_iter().map(|volume| (volume, false)));
         for Checkout { git_dir, common_dir, .. } in checkouts {

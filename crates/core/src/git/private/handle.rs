@@ -2,25 +2,24 @@
 
 use std::sync::Arc;
 
-use bstr::ByteSlice;
 use parking_lot::Mutex;
 
+use super::carry_over::CarryOver;
 use super::folder::Folder;
-use super::folder_times::FolderTimes;
-use super::recovery::{FolderRecord, recover};
-use super::seed::{Settings, create_folder};
+use super::recovery::{FolderRecord, finish, recover};
+use super::report::Activity;
+use super::seed::create_folder;
 use super::session::Session;
 use super::state::{FolderState, GitMount, RepoState, Role};
-use super::transfer::Activity;
 use super::volume::Volume;
-use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::events::Reporter;
-use crate::git::{Checkout, Head, Repo};
+use crate::git::{Checkout, Repo};
 use crate::state::Lock;
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
+#[derive(Clone, Copy)]
 pub struct FolderRequest<'a> {
     pub checkout: &'a Checkout,
     /// The branch that the run is for.
@@ -28,15 +27,6 @@ pub struct FolderRequest<'a> {
     /// The branch of the user's checkout when the call began.
     pub target: Option<&'a str>,
     pub carry_over: &'a Arc<CarryOver>,
-}
-
-/// What one sandbox's folder hands on to the next of the same call.
-#[derive(Default)]
-pub struct CarryOver {
-    /// The branches' upstreams, as `git push -u` set them.
-    upstreams: Mutex<Settings>,
-    /// Where the user's checkout was before they switched branch.
-    switched_from: Mutex<Option<Head>>,
 }
 
 pub struct PrivateGit {
@@ -47,7 +37,7 @@ pub struct PrivateGit {
     pub mounts: Vec<GitMount>,
     carry_over: Arc<CarryOver>,
     /// The folder's config when this sandbox got it.
-    first_config: Vec<u8>,
+    first_config: Option<Vec<u8>>,
 }
 
 impl PrivateGit {
@@ -57,35 +47,22 @@ impl PrivateGit {
         request: FolderRequest<'_>,
         report: &Reporter,
     ) -> Result<Self> {
-        let FolderRequest { checkout, branch, target, carry_over } = request;
-        let folder = Folder::of(checkout, branch);
+        let folder = Folder::of(request.checkout, request.branch);
         let _lock = folder.lock(repo).await?;
-        let is_in_use = folder.is_leased(repo);
-        if !is_in_use && folder.path.exists() {
+        if !folder.is_leased(repo) && folder.path.exists() {
             Box::pin(recover(repo, &folder)).await?.iter().for_each(|notice| report.notice(notice));
+            folder.make_way()?;
         }
-        let lease = folder.lease(repo)?;
         let state = match FolderState::load(&folder.path)? {
             Some(state) => check_mounts(state)?,
-            None => {
-                let upstreams = carry_over.upstreams.lock().clone();
-                let created =
-                    Box::pin(create_folder(repo, &folder, checkout, target, upstreams)).await;
-                match created.and_then(|state| prepare(state, &folder, branch, target, carry_over))
-                {
-                    Ok(state) => state,
-                    Err(error) => {
-                        drop(lease);
-                        folder.remove_lease(repo);
-                        folder.delete().await.ok();
-                        return Err(error);
-                    }
-                }
-            }
+            None => match Box::pin(create(repo, &folder, request)).await {
+                Ok(state) => state,
+                Err(error) => return folder.delete().await.and(Err(error)),
+            },
         };
-        let first_config = read_config(&folder, &state).unwrap_or_default();
-        let (repo, lease, carry_over) =
-            (Arc::clone(repo), Mutex::new(Some(lease)), Arc::clone(carry_over));
+        let (lease, first_config) =
+            (Mutex::new(Some(folder.lease(repo)?)), read_config(&folder, &state));
+        let (repo, carry_over) = (Arc::clone(repo), Arc::clone(request.carry_over));
         Ok(Self { repo, folder, lease, mounts: state.mounts, carry_over, first_config })
     }
 
@@ -97,32 +74,34 @@ impl PrivateGit {
     }
 
     pub async fn begin_sync(&self) -> Result<Session<'_>> {
-        Session::begin(&self.repo, &self.folder).await
+        Session::begin(&self.repo, &self.folder, &self.carry_over).await
     }
 
-    /// Gives up the lease. The last sandbox on the folder also empties it of work and deletes it,
-    /// unless that sandbox may still be running. Returns the notices for the user.
+    /// Gives up the lease. The last sandbox on the folder also empties it of work and, if it
+    /// `is_stopped`, deletes it. Returns the notices for the user.
     pub async fn close(&self, is_stopped: bool) -> Result<Vec<String>> {
         let (repo, folder) = (&*self.repo, &self.folder);
         let session = self.begin_sync().await;
         self.lease.lock().take();
         let mut session = session?;
-        if folder.is_leased(repo) || !is_stopped {
+        if folder.is_leased(repo) {
             Box::pin(session.sync_out(Activity::Idle)).await;
             session.check_tree(Activity::Idle).await;
             self.hand_on(&session.state).await;
             return session.end().await;
         }
-        let problem = session.finish().await;
-        self.hand_on(&session.state).await;
         folder.remove_lease(repo);
-        let Some(problem) = problem else {
+        let report = finish(&mut session, is_stopped).await;
+        self.hand_on(&session.state).await;
+        if report.is_incomplete {
+            session.state.notices.push(format!(
+                "Not all of the sandbox's commits could be brought home: {}. Its git folder is kept, \
+                 and the next run or `sandcastle clean` tries once more.",
+                report.problems.join("; ")
+            ));
+        } else if is_stopped {
             return folder.delete().await.map(|()| session.state.notices);
-        };
-        session.state.notices.push(format!(
-            "Not all of the sandbox's commits could be brought home: {problem}. Its git folder is \
-             kept, and the next run or `sandcastle clean` tries once more."
-        ));
+        }
         session.end().await
     }
 
@@ -131,50 +110,34 @@ impl PrivateGit {
         else {
             return;
         };
-        if top.role == Role::UserCheckout
-            && top.host_head.is_some()
-            && let Ok(head) = git.head().await
-        {
-            *self.carry_over.switched_from.lock() =
-                top.host_head.clone().filter(|_| !top.is_attached(&head));
+        self.carry_over.note_switch(&git, top).await;
+        if let Ok(volume) = Volume::of(&self.folder.path, &top.location) {
+            self.carry_over.note_pushes(&git, volume, top).await.ok();
         }
-        let Some(config) = read_config(&self.folder, state).filter(|it| *it != self.first_config)
-        else {
-            return;
-        };
-        let list = [
-            "config",
-            "--file=-",
-            "--no-includes",
-            "-z",
-            "--get-regexp",
-            r"^branch\..*\.(remote|merge)$",
-        ];
-        let listing = git.run_with_stdin(&list, config).await.unwrap_or_default();
-        let listing = listing.to_str_lossy();
-        let entries = listing.split('\0').filter_map(|entry| entry.split_once('\n'));
-        *self.carry_over.upstreams.lock() =
-            entries.map(|(key, value)| (key.into(), value.into())).collect();
+        if let Some(config) =
+            read_config(&self.folder, state).filter(|it| Some(it) != self.first_config.as_ref())
+        {
+            self.carry_over.note_upstreams(&git, config).await;
+        }
     }
 }
 
-/// Completes a new folder's state with the run's branches, and stores it.
-fn prepare(
-    mut state: FolderState,
+async fn create(
+    repo: &Arc<Repo>,
     folder: &Folder,
-    branch: &str,
-    target: Option<&str>,
-    carry_over: &CarryOver,
+    request: FolderRequest<'_>,
 ) -> Result<FolderState> {
+    let FolderRequest { checkout, branch, target, carry_over } = request;
+    let upstreams = carry_over.upstreams.lock().clone();
+    let mut state = create_folder(repo, folder, checkout, target, upstreams).await?;
     if let Some(top) = state.repos.first_mut() {
         if top.role == Role::Worktree {
             (top.branch, top.target) = (Some(branch.into()), target.map(Into::into));
-        } else if let Some(earlier) = &*carry_over.switched_from.lock() {
-            top.host_head.take_if(|now| {
-                now != earlier && (now.branch.is_none() || now.branch != earlier.branch)
-            });
         }
+        carry_over.apply_switch(top);
+        carry_over.apply_pushes(&Volume::of(&folder.path, &top.location)?, top);
     }
+    state.repos.iter_mut().for_each(RepoState::protect_branch);
     state.save(&folder.path).map(|()| state)
 }
 
@@ -193,21 +156,6 @@ fn check_mounts(state: FolderState) -> Result<FolderState> {
 
 fn read_config(folder: &Folder, state: &FolderState) -> Option<Vec<u8>> {
     let RepoState { location, .. } = state.repos.first()?;
-    let volume = Volume::open(&folder.path.join(&location.volume)).ok()?;
+    let volume = Volume::of(&folder.path, location).ok()?;
     volume.read(&location.common_dir.join("config"), MAX_CONFIG_BYTES).ok()?
-}
-
-impl Session<'_> {
-    /// The times of the host's git folders and, if `with_private`, of the sandbox's too.
-    pub async fn folder_times(&self, with_private: bool) -> FolderTimes {
-        let checkouts = Vec::from_iter(self.state.repos.iter().map(|it| it.checkout.clone()));
-        let volumes = self
-            .state
-            .repos
-            .iter()
-            .filter(|_| with_private)
-            .map(|it| self.folder.path.join(&it.location.volume));
-        let volumes = std::collections::BTreeSet::from_iter(volumes).into_iter().collect();
-        blocking(move || Ok(FolderTimes::read(checkouts.iter(), volumes))).await.unwrap_or_default()
-    }
 }

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use super::host_repo::{host_operation, null_id};
 use super::index::{self, IndexUpdate, PathChange, Staged};
 use super::operation::Operation;
+use super::report::SyncReport;
 use super::rescue::Rescuer;
 use super::state::RepoState;
-use super::transfer::{SyncReport, host_operation, null_id};
 use super::volume::Volume;
 use crate::cancel::blocking;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::git::quarantine::lines;
 use crate::git::query::index::SUBMODULE_MODE;
 use crate::git::{Git, Head, Repo};
@@ -82,6 +83,11 @@ impl HostCheckout<'_> {
 
     /// Points HEAD at `to`, whose branch is there already.
     pub async fn head(&mut self, from: &Head, to: &Head, message: &str) -> Result<()> {
+        let now = self.git.head().await?;
+        let is_moving = from.branch != to.branch || (to.branch.is_none() && from != to);
+        if is_moving && (now.branch != from.branch || (now.branch.is_none() && now != *from)) {
+            return Err(Error::plain("the checkout's HEAD moved on the host meanwhile"));
+        }
         if from.branch.is_none() {
             self.rescuer().dropped("HEAD", &from.commit, &to.commit).await?;
         }
@@ -93,7 +99,15 @@ impl HostCheckout<'_> {
             }
             None if from != to => {
                 self.git
-                    .run(&["update-ref", "--no-deref", "-m", message, "HEAD", &to.commit])
+                    .run(&[
+                        "update-ref",
+                        "--no-deref",
+                        "-m",
+                        message,
+                        "HEAD",
+                        &to.commit,
+                        &now.commit,
+                    ])
                     .await?;
             }
             _ => {}

@@ -90,6 +90,12 @@ pub async fn deleted_files(git: &Git) -> Result<BTreeSet<String>> {
     Ok(listing.lines().map(Into::into).collect())
 }
 
+/// The paths in the index that a sparse checkout leaves out.
+pub async fn skipped_files(git: &Git) -> Result<Vec<String>> {
+    let listing = git.run(&[&PLAIN[..], &["ls-files", "-t"]].concat()).await?;
+    Ok(listing.lines().filter_map(|line| Some(line.strip_prefix("S ")?.into())).collect())
+}
+
 /// Reads lines of `:<mode> <mode> <object> <object> <status>\t<path>`.
 fn parse_raw(listing: &str) -> IndexUpdate {
     let entries =

@@ -12,20 +12,25 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+use super::state::{RepoState, Role};
 use super::volume::Volume;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
+use crate::git::files::has_no_symlink_parent;
 use crate::git::names::is_object_id;
 use crate::git::quarantine::{MAX_PACK_BYTES, import_pack, lines, new_objects, with_object_dir};
-use crate::git::{Git, trash};
+use crate::git::{Git, Repo, trash};
 use crate::process::os;
-use crate::state::{atomic, read_text};
+use crate::state::{atomic, digest, read_text};
 
 /// Git holds a whole object in memory.
 const MAX_OBJECT_BYTES: u64 = 2 << 30;
 
 /// The most that any forge takes.
 const MAX_LFS_BYTES: u64 = 5 << 30;
+
+/// Each is copied before it is found to be damaged.
+const MAX_DAMAGED_LFS_OBJECTS: usize = 3;
 
 /// After a failure, this many revisions are tried one by one.
 const MAX_RETRIED: usize = 20;
@@ -35,11 +40,15 @@ pub struct ObjectImport {
     pub git: Git,
     pub volume: Volume,
     /// The repository's folder in the volume.
-    pub common_dir: PathBuf,
+    common_dir: PathBuf,
+    /// The private git folder, in which only the volumes are the sandbox's.
+    pub folder: PathBuf,
     /// Holds the copies, and lasts as long as the volume, so that each file is copied once.
-    pub copies: PathBuf,
+    copies: PathBuf,
+    /// The host's folder of LFS objects, unless it is behind a symlink that a sandbox may have made.
+    lfs: Option<PathBuf>,
     /// Whether the host's history may be cut where the sandbox's is, even if it is not shallow yet.
-    pub may_become_shallow: bool,
+    may_become_shallow: bool,
 }
 
 /// The revisions that could not be imported, and why.
@@ -49,6 +58,20 @@ pub struct ImportFailure {
 }
 
 impl ObjectImport {
+    /// For the repository `state` in `folder`, which is `git` on the host.
+    pub fn new(repo: &Repo, folder: &Path, state: &RepoState, git: &Git) -> Result<Self> {
+        let name = digest(state.checkout.common_dir.as_os_str().as_encoded_bytes());
+        Ok(Self {
+            git: git.clone(),
+            volume: Volume::of(folder, &state.location)?,
+            common_dir: state.location.common_dir.clone(),
+            folder: folder.into(),
+            copies: folder.join("copies").join(&name[..16]),
+            lfs: lfs_dir(repo, git, !state.location.is_among_files()),
+            may_become_shallow: state.role == Role::OwnSubmodule,
+        })
+    }
+
     /// Imports as many of `revisions` as it can, the first ones first.
     pub async fn run(&self, revisions: &[String]) -> Result<(), ImportFailure> {
         let Err(error) = self.import_all(revisions).await else { return Ok(()) };
@@ -74,8 +97,8 @@ impl ObjectImport {
         }
         left_behind |= self.copy(true).await?;
         let mut imported = self.import(revisions).await;
-        if imported.is_err() && self.extend_shallow().await? {
-            imported = self.import(revisions).await;
+        if imported.is_err() && self.import_shallow(revisions).await? {
+            imported = Ok(());
         }
         if imported.is_err() && left_behind {
             return Err(Error::plain(format!(
@@ -141,58 +164,90 @@ impl ObjectImport {
         .await
     }
 
-    /// Cuts the host's history at the commits that the sandbox fetched without their parents, as
-    /// `git fetch --update-shallow` would. Returns whether there were any.
-    async fn extend_shallow(&self) -> Result<bool> {
-        let file = self.git.checkout.common_dir.join("shallow");
-        let Some(own) = read_text(&file).or(self.may_become_shallow.then(String::new)) else {
-            return Ok(false);
-        };
+    /// The commits that the sandbox fetched without their parents, and that the host lacks. A cut at
+    /// one that the host has would hide the user's own history.
+    pub async fn new_cuts(&self) -> Result<Vec<String>> {
         let sent = self.volume.read(&self.common_dir.join("shallow"), 1 << 20)?.unwrap_or_default();
-        let sent = sent.to_str_lossy();
-        let new = sent.lines().filter(|id| is_object_id(id) && !own.contains(id));
-        // A cut at a commit that the host has would hide the user's own history.
-        let offline = self.git.with_env("GIT_ALLOW_PROTOCOL", "");
-        let found = offline.run_with_stdin(&["cat-file", "--batch-check"], lines(new)).await?;
-        let found = found.to_str_lossy();
-        let missing = lines(found.lines().filter_map(|line| line.strip_suffix(" missing")));
-        if !missing.is_empty() {
-            atomic::write(&file, &[own.as_bytes(), &missing].concat()).at("write", &file)?;
-            os::set_mode(&file, 0o644).at("write", &file)?;
+        let ids = lines(sent.to_str_lossy().lines().filter(|id| is_object_id(id)));
+        if ids.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(!missing.is_empty())
+        let offline = self.git.with_env("GIT_ALLOW_PROTOCOL", "");
+        let found = offline.run_with_stdin(&["cat-file", "--batch-check"], ids).await?;
+        Ok(found
+            .to_str_lossy()
+            .lines()
+            .filter_map(|line| Some(line.strip_suffix(" missing")?.into()))
+            .collect())
+    }
+
+    /// Cuts the host's history where the sandbox's is cut, as `git fetch --update-shallow` would, if
+    /// `revisions` can then be imported. Returns whether they were.
+    async fn import_shallow(&self, revisions: &[String]) -> Result<bool> {
+        let file = self.git.checkout.common_dir.join("shallow");
+        let (own, cuts) = (read_text(&file), self.new_cuts().await?);
+        if cuts.is_empty() || (own.is_none() && !self.may_become_shallow) {
+            return Ok(false);
+        }
+        let write =
+            |text: &[u8]| atomic::write(&file, text).and_then(|()| os::set_mode(&file, 0o644));
+        write(&[own.clone().unwrap_or_default().into_bytes(), lines(cuts)].concat())
+            .at("write", &file)?;
+        let is_imported = self.import(revisions).await.is_ok();
+        if !is_imported {
+            own.map_or_else(|| os::remove_file(&file), |own| write(own.as_bytes()))
+                .at("write", &file)?;
+        }
+        Ok(is_imported)
     }
 
     /// Copies the LFS objects that the host lacks. Commits have only pointers to them.
     pub async fn copy_lfs(&self) -> Result<()> {
         let (volume, from, home) =
-            (self.volume.clone(), self.common_dir.join("lfs/objects"), lfs_dir(&self.git));
+            (self.volume.clone(), self.common_dir.join("lfs/objects"), self.lfs.clone());
         blocking(move || {
-            let mut outcome = Ok(());
-            for path in volume.files_below(&from)? {
-                let oid = path.file_name().unwrap_or_default().to_string_lossy();
-                if oid.len() == 64 && is_object_id(&oid) {
-                    let to = home.join(&oid[..2]).join(&oid[2..4]).join(&*oid);
-                    outcome = outcome.and(copy_lfs_object(&volume, &from.join(&path), &to, &oid));
-                }
-            }
-            outcome
+            let copy = |path: PathBuf| {
+                let oid = path
+                    .file_name()?
+                    .to_str()
+                    .filter(|oid| oid.len() == 64 && is_object_id(oid))?;
+                let Some(home) = &home else {
+                    return Some(Error::plain(
+                        "the host's folder for Git LFS is behind a symbolic link",
+                    ));
+                };
+                copy_lfs_object(
+                    &volume,
+                    &from.join(&path),
+                    &home.join(&oid[..2]).join(&oid[2..4]).join(oid),
+                    oid,
+                )
+                .err()
+            };
+            let failures = volume.files_below(&from)?.into_iter().filter_map(copy);
+            failures.take(MAX_DAMAGED_LFS_OBJECTS).last().map_or(Ok(()), Err)
         })
         .await
     }
 }
 
-/// The folder of a repository's LFS objects.
-pub fn lfs_dir(git: &Git) -> PathBuf {
-    git.checkout
-        .common_dir
-        .join(git.config.non_empty("lfs.storage").unwrap_or("lfs"))
-        .join("objects")
+/// The folder of a repository's LFS objects. Its config may move that only if it `is_trusted`.
+pub fn lfs_dir(repo: &Repo, git: &Git, is_trusted: bool) -> Option<PathBuf> {
+    let storage = git.config.non_empty("lfs.storage").filter(|_| is_trusted).unwrap_or("lfs");
+    let path = git.checkout.common_dir.join(storage).join("objects");
+    if is_trusted {
+        repo.real_path(&path)
+    } else {
+        has_no_symlink_parent(&path.join("x")).then_some(path)
+    }
 }
 
 fn copy_lfs_object(volume: &Volume, from: &Path, to: &Path, oid: &str) -> Result<()> {
     if to.exists() {
         return Ok(());
+    }
+    if !has_no_symlink_parent(to) {
+        return Err(Error::plain(format!("{} is behind a symbolic link", to.display())));
     }
     let (mut draft, mut hasher) = (draft_beside(to)?, Sha256::new());
     if volume.copy_to(from, draft.as_file_mut(), MAX_LFS_BYTES)?.is_none() {

@@ -49,7 +49,8 @@ impl Operation {
                     volume.list(&git_dir.join(top))?.into_iter().filter(|(_, is_dir)| !is_dir);
                 paths = names.map(|(name, _)| format!("{top}/{}", name.display())).collect();
             }
-            for path in paths {
+            // The key that it names is on the host, where `commit.gpgSign` still applies.
+            for path in paths.into_iter().filter(|path| file_name(path) != "gpg_sign_opt") {
                 let Some(content) = volume.read(&git_dir.join(&path), left)? else { continue };
                 left -= content.len() as u64;
                 files.insert(path, content);

@@ -18,6 +18,8 @@ pub enum Verdict {
     Accept,
     /// The host has it already.
     Ignore,
+    /// A deletion that must wait until the branch's commits have landed.
+    Defer,
     /// With the reason, as a clause.
     Refuse(&'static str),
 }
@@ -117,7 +119,9 @@ impl<'a> RefPolicy<'a> {
             return Ok(Verdict::Accept);
         }
         let (branch, is_created) = (branch_of(name), state.moved.get(name) == Some(&None));
-        let refusal = Verdict::Refuse("a sandbox can delete only a branch that it has merged");
+        let refusal = Verdict::Refuse(
+            "a sandbox can delete only a branch that it has merged, as the host has it",
+        );
         let is_own = branch.is_some() && branch == state.branch.as_deref();
         // Renaming its temporary branch is as good as merging it.
         let is_renamed = is_own && branch.is_some_and(names::is_temporary);
@@ -139,7 +143,14 @@ impl<'a> RefPolicy<'a> {
             Some(branch) => self.holder_of(branch).await?,
             None => None,
         };
-        Ok(holder.map_or(Verdict::Accept, Verdict::Refuse))
+        // A temporary branch is no place to keep the commits: landing may copy them, or fail.
+        let is_temporary = state.role == Role::Worktree
+            && state.branch.as_deref().is_some_and(names::is_temporary);
+        Ok(match holder {
+            Some(reason) => Verdict::Refuse(reason),
+            None if is_temporary && !is_created && !is_renamed => Verdict::Defer,
+            None => Verdict::Accept,
+        })
     }
 
     /// Why the sandbox may not move `branch` or check it out, if someone else has it.
@@ -199,16 +210,17 @@ pub fn branch_of(name: &str) -> Option<&str> {
 pub fn is_hostile(name: &str) -> bool {
     let short = name.splitn(3, '/').last().unwrap_or_default();
     let is_invisible = |c: char| matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_misleading = ["HEAD", "@"].contains(&short)
+        || short.starts_with('-')
+        || short.starts_with("refs/")
+        || names::is_object_id(short);
     !name.starts_with("refs/")
         || name.len() > 1000
         || name.contains(|c: char| {
             c.is_control() || c == char::REPLACEMENT_CHARACTER || is_invisible(c)
         })
         || !git2::Reference::is_valid_name(name)
-        || ["HEAD", "@"].contains(&short)
-        || short.starts_with('-')
-        || short.starts_with("refs/")
-        || names::is_object_id(short)
+        || (is_misleading && NAMESPACES.iter().any(|namespace| name.starts_with(namespace)))
 }
 
 /// The host's refs in [`NAMESPACES`].

@@ -5,13 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use bstr::ByteSlice;
 
 use super::policy::branch_of;
-use super::state::{Leftover, RepoState, Role};
-use crate::error::Result;
+use super::state::{Leftover, LeftoverKind, RepoState, Role};
+use crate::error::{Error, Result};
 use crate::events::{abbreviated_list, sanitize};
 use crate::git::quarantine::lines;
-use crate::git::rescue::{rescue_branch_name, save_stash};
-use crate::git::staging::commit_snapshot;
+use crate::git::query::index;
+use crate::git::rescue::{DETACHED_HEAD, rescue_branch_name, save_stash};
+use crate::git::staging::{TempIndex, commit_snapshot};
 use crate::git::{Git, Repo, names};
+
+/// Each gets a branch and a notice.
+const MAX_LEFTOVERS: usize = 100;
 
 /// A ref change that does not come home.
 pub struct Refusal {
@@ -37,7 +41,7 @@ impl Rescuer<'_> {
         let mut groups = BTreeMap::<_, (Vec<String>, Vec<String>)>::new();
         let stem = rescue_branch_name(self.repo).await?;
         for Refusal { name, new, reason } in refusals {
-            let mut branch = None;
+            let (mut branch, is_deletion) = (None, new.is_none());
             if let Some(commit) = new.and_then(|id| orphans.get(&id)) {
                 if let Some(command) = self.extend_rescue(&name, commit).await? {
                     commands.push(command);
@@ -51,7 +55,7 @@ impl Rescuer<'_> {
                 }));
             }
             if reason.is_some() || branch.is_some() {
-                let (names, branches) = groups.entry(reason).or_default();
+                let (names, branches) = groups.entry((reason, is_deletion)).or_default();
                 names.push(describe(&name));
                 branches.extend(branch.map(|branch| format!("'{branch}'")));
             }
@@ -61,12 +65,16 @@ impl Rescuer<'_> {
                 .run_with_stdin(&["update-ref", "--no-deref", "--stdin"], lines(commands))
                 .await?;
         }
-        for (reason, (names, mut branches)) in groups {
+        for ((reason, is_deletion), (names, mut branches)) in groups {
             branches.dedup();
             let (names, place) = (abbreviated_list(&names, 5), self.state.place());
             let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-            let mut notice =
-                format!("The sandbox's change to {names}{place} did not come home{reason}.");
+            let mut notice = match is_deletion {
+                true => format!("The sandbox deleted {names}{place}, but it is kept{reason}."),
+                false => {
+                    format!("The sandbox's change to {names}{place} did not come home{reason}.")
+                }
+            };
             if !branches.is_empty() {
                 notice +=
                     &format!(" Its commits are saved on branch {}", abbreviated_list(&branches, 5));
@@ -139,14 +147,23 @@ impl Rescuer<'_> {
 
     /// Saves the host's index, in which the agent's commit is about to replace the user's `paths`.
     pub async fn staged(&mut self, paths: &[String], head: &str) -> Result<()> {
-        // An index with conflicts has no tree, and holds nothing but the two sides.
-        let Ok(tree) = self.git.run(&["write-tree"]).await else { return Ok(()) };
+        let tree = match self.git.run(&["write-tree"]).await {
+            Ok(tree) => tree,
+            // Of a conflict, this keeps one side. The commits have both.
+            Err(_) => {
+                TempIndex::of_entries(self.git, &index::entries(self.git, &[]).await?)
+                    .await?
+                    .write_tree()
+                    .await?
+            }
+        };
         let branch =
             save_stash(self.repo, self.git, &commit_snapshot(self.git, &tree, &[head]).await?)
                 .await?;
         let (paths, place) = (abbreviated_list(paths, 5), self.state.place());
         self.notices.push(format!(
-            "The agent committed over what you had staged of {paths}{place}. Your version is saved on branch '{branch}'"
+            "The agent committed over what you had staged of {paths}{place}. Your version is \
+             saved on branch '{branch}'"
         ));
         Ok(())
     }
@@ -156,19 +173,30 @@ impl Rescuer<'_> {
         let leftovers = std::mem::take(&mut self.state.leftovers);
         let (orphans, place) =
             (self.orphans(leftovers.iter().map(|it| &it.commit)).await?, self.state.place());
-        for Leftover { commit, is_stash } in
+        if orphans.len() > MAX_LEFTOVERS {
+            return Err(Error::plain(format!(
+                "it has over {MAX_LEFTOVERS} stashes and detached commits{place}"
+            )));
+        }
+        for Leftover { commit, kind } in
             leftovers.iter().filter(|it| orphans.contains_key(&it.commit))
         {
-            if *is_stash {
+            if *kind == LeftoverKind::Stash {
                 let branch = save_stash(self.repo, self.git, commit).await?;
                 self.notices.push(format!(
-                    "A stash that the agent left{place} is saved on branch '{branch}'.\n  To apply it: git stash apply {branch}"
+                    "A stash that the agent left{place} is saved on branch '{branch}'.\n  \
+                     To apply it: git stash apply {branch}"
                 ));
             } else if !self.git.is_on_a_ref(commit).await? && host_head != Some(commit) {
                 let branch = rescue_branch_name(self.repo).await?;
                 self.git.run(&["branch", &branch, commit]).await?;
+                let made_on = if *kind == LeftoverKind::LostRef {
+                    "a branch that the sandbox destroyed"
+                } else {
+                    DETACHED_HEAD
+                };
                 self.notices.push(format!(
-                    "Commits made on a detached HEAD{place} are saved on branch '{branch}'"
+                    "Commits made on {made_on}{place} are saved on branch '{branch}'"
                 ));
             }
         }

@@ -1,16 +1,22 @@
 //! Syncs all the repositories of a private git folder, while holding its lock.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::adopt::adopt_submodules;
+use super::carry_over::CarryOver;
 use super::folder::Folder;
+use super::folder_times::FolderTimes;
+use super::report::{Activity, SyncReport};
+use super::seed::add_new_submodules;
 use super::state::FolderState;
 use super::sync_in::{self, RepoUpdate, SyncScope};
 use super::sync_out::sync_out;
-use super::transfer::{Activity, SyncReport};
 use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::git::{GitError, Repo};
@@ -20,26 +26,37 @@ use crate::state::Lock;
 const INDEX_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Session<'a> {
-    pub(super) repo: &'a Repo,
+    pub(super) repo: &'a Arc<Repo>,
     pub(super) folder: &'a Folder,
     pub(super) state: FolderState,
     /// What is on disk.
     stored: FolderState,
+    /// `None` if the folder's owner is gone.
+    carry_over: Option<&'a CarryOver>,
     _lock: Option<Lock>,
 }
 
 impl<'a> Session<'a> {
-    pub(super) async fn begin(repo: &'a Repo, folder: &'a Folder) -> Result<Self> {
+    pub(super) async fn begin(
+        repo: &'a Arc<Repo>,
+        folder: &'a Folder,
+        carry_over: &'a CarryOver,
+    ) -> Result<Self> {
         let _lock = Some(folder.lock(repo).await?);
         let deleted = || Error::plain(format!("{} has been deleted", folder.path.display()));
-        Ok(Self { _lock, ..Self::load(repo, folder).await?.ok_or_else(deleted)? })
+        Ok(Self {
+            _lock,
+            carry_over: Some(carry_over),
+            ..Self::load(repo, folder).await?.ok_or_else(deleted)?
+        })
     }
 
     /// For a caller who has the lock. `None` if no sandbox can have used the folder.
-    pub(super) async fn load(repo: &'a Repo, folder: &'a Folder) -> Result<Option<Self>> {
+    pub(super) async fn load(repo: &'a Arc<Repo>, folder: &'a Folder) -> Result<Option<Self>> {
         let path = folder.path.clone();
         let load = move || Ok(FolderState::load(&path)?.map(|state| (state.clone(), state)));
-        let session = |(state, stored)| Self { repo, folder, state, stored, _lock: None };
+        let session =
+            |(state, stored)| Self { repo, folder, state, stored, carry_over: None, _lock: None };
         Ok(blocking(load).await?.map(session))
     }
 
@@ -55,11 +72,13 @@ impl<'a> Session<'a> {
             at += 1;
         }
         self.state.notices.append(&mut report.notices);
-        // The user's next `git status` would enter the nested repository.
-        if report.has_new_gitlink && activity != Activity::Closed {
+        self.carry_over.inspect(|it| it.merged.lock().extend(report.merged.drain(..)));
+        report.has_changed = self.state != self.stored;
+        // The user's next `git status` would enter a nested repository.
+        let is_watching = activity == Activity::Working && !self.state.guard.watched().is_empty();
+        if is_watching || (report.has_new_gitlink && activity != Activity::Closed) {
             self.check_tree(activity).await;
         }
-        report.has_changed = self.state != self.stored;
         if let Err(error) = self.save().await {
             report.fail(error.message);
         }
@@ -94,8 +113,16 @@ impl<'a> Session<'a> {
         self.state.notices.extend(notice);
     }
 
+    /// For a sandbox that turns out not to use the folder.
+    pub async fn guard_hosts_git_dir(&mut self) -> Result<()> {
+        self.state.guard.add_git_dir().await
+    }
+
     /// What each repository lacks of the host's. Follow with [`Self::record_applied`].
-    pub async fn prepare_updates(&self, scope: SyncScope) -> Result<Vec<RepoUpdate>> {
+    pub async fn prepare_updates(&mut self, scope: SyncScope) -> Result<Vec<RepoUpdate>> {
+        if scope != SyncScope::Commits {
+            Box::pin(add_new_submodules(self.repo, self.folder, &mut self.state)).await?;
+        }
         let prepare =
             |state| Box::pin(sync_in::prepare(self.repo, &self.folder.path, state, scope));
         Ok(try_join_all(self.state.repos.iter().map(prepare))
@@ -109,6 +136,26 @@ impl<'a> Session<'a> {
         if let Some(old) = self.state.repos.iter_mut().find(|it| it.location == state.location) {
             *old = state;
         }
+    }
+
+    /// The times of the host's git folders.
+    pub async fn host_times(&self) -> FolderTimes {
+        self.times(Vec::new(), Vec::new()).await
+    }
+
+    /// Those, and the times of all that the sandbox could change.
+    pub async fn all_times(&self) -> FolderTimes {
+        let volumes = BTreeSet::from_iter(
+            self.state.repos.iter().map(|it| self.folder.path.join(&it.location.volume)),
+        );
+        self.times(volumes.into_iter().collect(), self.state.guard.watched()).await
+    }
+
+    async fn times(&self, volumes: Vec<PathBuf>, others: Vec<PathBuf>) -> FolderTimes {
+        let checkouts = Vec::from_iter(self.state.repos.iter().map(|it| it.checkout.clone()));
+        blocking(move || Ok(FolderTimes::read(&checkouts, volumes, others)))
+            .await
+            .unwrap_or_default()
     }
 
     /// Stores the state, and returns what the user has yet to be told.

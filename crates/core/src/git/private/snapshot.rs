@@ -7,7 +7,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::operation::Operation;
-use super::state::{Leftover, Location, RepoState};
+use super::state::{Leftover, LeftoverKind, Location, RepoState};
 use super::volume::Volume;
 use crate::error::Result;
 use crate::git::query::refs::ReflogEntry;
@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub is_destroyed: bool,
     /// The refs whose files hold no object id. `refs` has their last known values.
     pub damaged: Vec<String>,
+    /// The refs that have been refused for good, without their objects.
+    pub unimported: BTreeSet<String>,
 }
 
 impl Snapshot {
@@ -66,24 +68,15 @@ impl Snapshot {
         let has_made_head =
             log.is_empty() || log.iter().any(|entry| is_heads(entry) && !entry.is_jump());
 
-        let stashes =
-            reader.reflog(&common_dir.join("logs/refs/stash"))?.into_iter().map(|it| it.commit);
-        let autostashes = operation
-            .commits()
-            .filter(|(_, is_stash)| *is_stash)
-            .filter_map(|(id, _)| reader.id(id));
-        let mut leftovers = BTreeSet::from_iter(
-            stashes.chain(autostashes).map(|commit| Leftover { commit, is_stash: true }),
+        let mut leftovers = reader.leftovers(&state.location, &log, &operation)?;
+        let has_lost_head = is_destroyed || head.is_none() || !damaged.is_empty();
+        let logs = damaged
+            .iter()
+            .filter_map(|name| reader.reflog(&common_dir.join("logs").join(name)).ok());
+        let lost = logs.chain(has_lost_head.then_some(log)).filter_map(|mut log| log.pop());
+        leftovers.extend(
+            lost.map(|entry| Leftover { commit: entry.commit, kind: LeftoverKind::LostRef }),
         );
-        let mut detached =
-            Vec::from_iter(log.iter().filter_map(|entry| reader.id(entry.left_commit()?)));
-        // The agent's own `git worktree add --detach`.
-        for (name, _) in volume.list(&common_dir.join("worktrees"))? {
-            let other = common_dir.join("worktrees").join(name);
-            detached
-                .extend(reader.id(&reader.line(&other.join("HEAD"))).filter(|_| other != *git_dir));
-        }
-        leftovers.extend(detached.into_iter().map(|commit| Leftover { commit, is_stash: false }));
 
         let index_version = index_version(volume, git_dir).unwrap_or_default();
         Ok(Self {
@@ -95,8 +88,25 @@ impl Snapshot {
             index_version,
             is_destroyed,
             damaged,
+            unimported: BTreeSet::new(),
         })
     }
+
+    /// The refs that are new or have moved, with their values.
+    pub fn changed_since(&self, last: &RepoState) -> Vec<(String, String)> {
+        let changed = self.refs.iter().filter(|(name, id)| {
+            last.refs.get(*name) != Some(id) && !self.unimported.contains(*name)
+        });
+        changed.map(|(name, id)| (name.clone(), id.clone())).collect()
+    }
+}
+
+/// The sandbox's remote-tracking refs. Blocks.
+pub fn remote_refs(volume: &Volume, state: &RepoState) -> Result<RefMap> {
+    let (mut refs, _) =
+        Reader { volume, id_length: state.head.commit.len() }.refs(&state.location.common_dir)?;
+    refs.retain(|name, _| name.starts_with("refs/remotes/"));
+    Ok(refs)
 }
 
 /// The index's time and checksum. The time alone may be too coarse, and git can omit the checksum.
@@ -149,6 +159,28 @@ impl Reader<'_> {
             }
         }
         Ok((refs, damaged))
+    }
+
+    /// The stashes, and the commits of detached HEADs that `log` has left or that other worktrees have.
+    fn leftovers(
+        &self,
+        Location { git_dir, common_dir, .. }: &Location,
+        log: &[ReflogEntry],
+        operation: &Operation,
+    ) -> Result<BTreeSet<Leftover>> {
+        let stashes =
+            self.reflog(&common_dir.join("logs/refs/stash"))?.into_iter().map(|it| it.commit);
+        let autostashes =
+            operation.commits().filter(|(_, is_stash)| *is_stash).filter_map(|(id, _)| self.id(id));
+        let mut detached =
+            Vec::from_iter(log.iter().filter_map(|entry| self.id(entry.left_commit()?)));
+        for (name, _) in self.volume.list(&common_dir.join("worktrees"))? {
+            let other = common_dir.join("worktrees").join(name);
+            detached.extend(self.id(&self.line(&other.join("HEAD"))).filter(|_| other != *git_dir));
+        }
+        let of = |kind| move |commit| Leftover { commit, kind };
+        let stashes = stashes.chain(autostashes).map(of(LeftoverKind::Stash));
+        Ok(stashes.chain(detached.into_iter().map(of(LeftoverKind::DetachedHead))).collect())
     }
 
     /// Reads lines of `<old> <new> <who and when>\t<message>`.

@@ -22,6 +22,15 @@ pub struct FolderState {
     pub guard: TamperGuard,
     /// What the user has yet to be told.
     pub notices: Vec<String>,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Open,
+    /// It has had a last sync, but its sandbox may still be running.
+    Abandoned,
+    Stopped,
 }
 
 impl FolderState {
@@ -83,6 +92,17 @@ pub struct Location {
     /// These two are relative to the volume.
     pub git_dir: PathBuf,
     pub common_dir: PathBuf,
+}
+
+impl Location {
+    pub fn volume_name(index: usize) -> String {
+        format!("volume-{index}")
+    }
+
+    /// Whether the host's git folder is among the mounted files, where a sandbox may have made it.
+    pub fn is_among_files(&self) -> bool {
+        self.volume != Self::volume_name(0)
+    }
 }
 
 /// One repository on the host, and its private copy.
@@ -162,6 +182,13 @@ impl RepoState {
         self.host_head.as_ref().is_some_and(is_same)
     }
 
+    /// Protects the commits that [`Self::branch`] has now.
+    pub fn protect_branch(&mut self) {
+        let tip =
+            self.branch.as_ref().and_then(|branch| self.refs.get(&format!("refs/heads/{branch}")));
+        self.protected.extend(tip.cloned());
+    }
+
     /// Names the repository in a notice, if it is a submodule.
     pub fn place(&self) -> String {
         match self.role {
@@ -174,5 +201,13 @@ impl RepoState {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Leftover {
     pub commit: String,
-    pub is_stash: bool,
+    pub kind: LeftoverKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LeftoverKind {
+    Stash,
+    DetachedHead,
+    /// Only a reflog has it, since its ref was destroyed.
+    LostRef,
 }

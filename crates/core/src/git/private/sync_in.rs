@@ -3,11 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::host_repo::{HostRepo, host_index_version, host_operation, null_id};
 use super::index::{self, IndexUpdate};
 use super::operation::Operation;
 use super::policy::{NAMESPACES, branch_of, list_refs};
 use super::state::{RepoState, Role};
-use super::transfer::{HostRepo, host_index_version, host_operation, null_id};
 use super::volume::Volume;
 use crate::cancel::blocking;
 use crate::error::Result;
@@ -23,7 +23,8 @@ pub enum SyncScope {
     Commits,
     /// Every ref, the index and HEAD, but not a switch of branch in the user's own checkout.
     Refs,
-    Everything,
+    /// That switch too, since Sandcastle or a hook made it.
+    RefsAndSwitch,
 }
 
 /// An update that is ready for the sandbox to apply.
@@ -54,7 +55,7 @@ pub async fn prepare(
         Role::UserCheckout | Role::Worktree => HostRepo { head: git.head().await.ok(), git },
         _ => HostRepo::open(repo, last).await?,
     };
-    let may_switch = scope == SyncScope::Everything
+    let may_switch = scope == SyncScope::RefsAndSwitch
         || (scope == SyncScope::Refs && last.role != Role::UserCheckout);
     let head =
         head.filter(|head| last.is_attached(head) || (may_switch && last.host_head.is_some()));
@@ -64,6 +65,7 @@ pub async fn prepare(
         detach: None,
         deletions: Vec::new(),
         commands: Vec::new(),
+        skipped: Vec::new(),
     };
     let (mut paths, mut operation, mut head_ref) = (IndexUpdate::new(), None, None);
 
@@ -114,6 +116,10 @@ pub async fn prepare(
             head_ref = update.move_head(head);
         }
     }
+    if git.config.is_sparse() && !paths.is_empty() {
+        update.skipped = index::skipped_files(&git).await?;
+        update.skipped.retain(|path| paths.contains_key(path));
+    }
     update.write(folder, &paths, operation, head_ref).await.map(Some)
 }
 
@@ -124,6 +130,8 @@ struct Update {
     detach: Option<String>,
     deletions: Vec<String>,
     commands: Vec<String>,
+    /// The updated paths that are outside a sparse checkout.
+    skipped: Vec<String>,
 }
 
 impl Update {
@@ -161,6 +169,9 @@ impl Update {
         };
         self.state.moved.remove(name);
         self.state.rescues.remove(name);
+        if self.state.branch.is_some() && branch_of(name) == self.state.branch.as_deref() {
+            self.state.protected.extend(new.cloned());
+        }
         match new {
             Some(new) => self.commands.push(format!("update {name} {new}{old}")),
             None => self.deletions.push(format!("delete {name}{old}")),
@@ -193,9 +204,10 @@ impl Update {
         operation: Option<Operation>,
         head_ref: Option<String>,
     ) -> Result<RepoUpdate> {
-        let Self { mut state, null, detach, deletions, commands } = self;
+        let Self { mut state, null, detach, deletions, commands, skipped } = self;
         let files = [
             ("index", index::index_info(paths, &null)),
+            ("skipped", lines(skipped)),
             ("detach", lines(detach)),
             ("deletions", lines(deletions)),
             ("updates", lines(commands)),

@@ -2,32 +2,27 @@
 //!
 //! Each step can be repeated, so a sync that is killed is finished by the next.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::host_checkout::HostCheckout;
-use super::index::{self, Staged};
-use super::objects::{ImportFailure, ObjectImport};
-use super::policy::{RefPolicy, Verdict, branch_of, is_hostile};
+use super::host_repo::{HostRepo, null_id};
+use super::incoming::Incoming;
+use super::index::Staged;
+use super::objects::ObjectImport;
+use super::policy::{RefPolicy, Verdict, branch_of};
+use super::report::SyncReport;
 use super::rescue::{Refusal, Rescuer, describe};
 use super::snapshot::Snapshot;
-use super::state::{RepoState, Role};
-use super::transfer::{HostRepo, SyncReport, null_id};
+use super::state::RepoState;
 use super::volume::Volume;
 use crate::cancel::blocking;
-use crate::error::{AtPath, Error, Result};
+use crate::error::Result;
 use crate::events::abbreviated_list;
 use crate::git::quarantine::lines;
 use crate::git::{Git, GitError, Head, Repo};
-use crate::state::digest;
-
-/// How many refs a sandbox may create or move between two syncs.
-const MAX_CHANGED_REFS: usize = 20_000;
 
 /// After a transaction fails, this many of its updates are tried one by one.
 const MAX_RETRIED: usize = 100;
-
-const MAX_INDEX_BYTES: u64 = 1 << 30;
 
 const INDEX_LOCKED: &str = "another git process has locked the index";
 const UPDATE_FAILED: &str =
@@ -45,9 +40,9 @@ pub async fn sync_out(
     report: &mut SyncReport,
     last_try: bool,
 ) -> Result<()> {
-    let volume = Volume::open(&folder.join(&state.location.volume))?;
-    let (reading, last) = (volume.clone(), state.clone());
-    let mut seen = blocking(move || Snapshot::read(&reading, &last)).await?;
+    let volume = Volume::of(folder, &state.location)?;
+    let last = state.clone();
+    let mut seen = blocking(move || Snapshot::read(&volume, &last)).await?;
     let place = state.place();
     if seen.is_destroyed {
         report.problems.push(format!("the sandbox destroyed its git folder{place}"));
@@ -66,33 +61,22 @@ pub async fn sync_out(
     if is_unchanged {
         return Ok(());
     }
-    let host = HostRepo::open(repo, state).await?;
-    let objects = object_import(folder, state, &host.git, volume);
-    let last = state.clone();
-    let mut sync =
-        SyncOut { repo, host: &host, objects, last: &last, state, report, seen, last_try };
-    let outcome = Box::pin(sync.run()).await;
+    let (git, last) = (&HostRepo::open(repo, state).await?.git, &state.clone());
+    let objects = &ObjectImport::new(repo, folder, state, git)?;
+    let mut incoming = Incoming { objects, last, seen: &mut seen, report };
+    let refused = Box::pin(incoming.import_refs()).await?;
+    let staged = Box::pin(incoming.import_staged()).await?;
+    let mut sync = SyncOut { repo, git, last, state, report, seen, last_try };
+    let outcome = Box::pin(sync.run(refused, staged)).await;
     if outcome.is_err() {
-        *state = last;
+        *state = last.clone();
     }
     outcome
 }
 
-pub fn object_import(folder: &Path, state: &RepoState, git: &Git, volume: Volume) -> ObjectImport {
-    let name = digest(state.checkout.common_dir.as_os_str().as_encoded_bytes());
-    ObjectImport {
-        git: git.clone(),
-        volume,
-        common_dir: state.location.common_dir.clone(),
-        copies: folder.join("copies").join(&name[..16]),
-        may_become_shallow: state.role == Role::OwnSubmodule,
-    }
-}
-
 struct SyncOut<'a> {
     repo: &'a Repo,
-    host: &'a HostRepo,
-    objects: ObjectImport,
+    git: &'a Git,
     /// The state before this sync.
     last: &'a RepoState,
     state: &'a mut RepoState,
@@ -102,32 +86,30 @@ struct SyncOut<'a> {
 }
 
 impl SyncOut<'_> {
-    async fn run(&mut self) -> Result<()> {
-        let (repo, last, git) = (self.repo, self.last, &self.host.git);
-        let mut refused = self.import().await?;
-        let changed = self.seen.refs.iter().filter(|(name, id)| last.refs.get(*name) != Some(id));
-        let changed = Vec::from_iter(changed.map(|(name, id)| (name.clone(), id.clone())));
+    async fn run(&mut self, mut refused: Vec<Refusal>, staged: Staged) -> Result<()> {
+        let (repo, last, git) = (self.repo, self.last, self.git);
+        let changed = self.seen.changed_since(last);
         let deleted =
             Vec::from_iter(last.refs.keys().filter(|name| !self.seen.refs.contains_key(*name)));
         let names =
             Vec::from_iter(changed.iter().map(|(name, _)| name).chain(deleted.iter().copied()));
-        let attached = self.host.head.as_ref().filter(|head| last.is_attached(head));
+        // Read only now, since the import may have taken long.
+        let host_head = git.head().await.ok().filter(|_| last.checkout.validate().is_ok());
+        let attached = host_head.as_ref().filter(|head| last.is_attached(head));
         let policy = RefPolicy::new(repo, git, last, attached, &names).await?;
+        changed
+            .iter()
+            .for_each(|(name, _)| self.note_host_change(name, policy.host_refs.get(name)));
 
         let mut updates = Vec::new();
         for (name, new) in changed.iter().cloned() {
-            match policy.judge_update(&name, &new).await? {
-                Verdict::Accept => updates.push((name, Some(new))),
-                Verdict::Ignore => {}
-                Verdict::Refuse(why) => {
-                    refused.push(Refusal { name, new: Some(new), reason: Some(why) })
-                }
-            }
+            let verdict = policy.judge_update(&name, &new).await?;
+            self.sort(verdict, (name, Some(new)), &mut updates, &mut refused);
         }
         let mut new_head = self.next_host_head(&policy, attached, &updates).await?;
 
         // The index goes first. In between, the user's next commit would otherwise undo the agent's.
-        let staged = self.read_staged().await?;
+
         if let Some((from, to)) = attached.zip(new_head.as_ref()) {
             match self.checkout().index(&from.commit, &to.commit, &staged).await {
                 Err(error)
@@ -180,13 +162,8 @@ impl SyncOut<'_> {
         let merged_into = new_head.filter(|head| head.branch.is_some()).map(|head| head.commit);
         let mut deletions = Vec::new();
         for name in deleted.into_iter().cloned() {
-            match policy.judge_deletion(&name, merged_into.as_deref()).await? {
-                Verdict::Accept => deletions.push((name, None)),
-                Verdict::Ignore => {}
-                Verdict::Refuse(why) => {
-                    refused.push(Refusal { name, new: None, reason: Some(why) })
-                }
-            }
+            let verdict = policy.judge_deletion(&name, merged_into.as_deref()).await?;
+            self.sort(verdict, (name, None), &mut deletions, &mut refused);
         }
         refused.extend(self.update_refs(&policy, deletions).await?);
         if !refused.is_empty() {
@@ -202,121 +179,31 @@ impl SyncOut<'_> {
         Ok(())
     }
 
-    /// Imports the objects of all that has changed. Takes out of the snapshot whatever must not be
-    /// acted on, and returns the refs among that whose commits can be rescued.
-    async fn import(&mut self) -> Result<Vec<Refusal>> {
-        let (last, seen, place) = (self.last, &self.seen, self.last.place());
-        let commit = |id: &str| format!("{id}^{{commit}}");
-        let revision = |name: &str, id: &str| {
-            if name.starts_with("refs/tags/") { id.into() } else { commit(id) }
-        };
-        let changed = seen.refs.iter().filter(|(name, id)| last.refs.get(*name) != Some(id));
-        let changed = Vec::from_iter(changed.map(|(name, id)| (name.clone(), id.clone())));
-        if changed.len() > MAX_CHANGED_REFS {
-            return Err(Error::plain(format!(
-                "the sandbox changed over {MAX_CHANGED_REFS} refs{place}"
-            )));
+    /// What the host has put on a ref since the last sync is not the sandbox's to undo.
+    fn note_host_change(&mut self, name: &str, host: Option<&String>) {
+        if host != self.last.refs.get(name) {
+            self.state.moved.remove(name);
+            let is_own =
+                self.last.branch.is_some() && branch_of(name) == self.last.branch.as_deref();
+            self.state.protected.extend(host.filter(|_| is_own).cloned());
         }
-        let head = seen
-            .head
-            .as_ref()
-            .filter(|head| head.commit != last.head.commit)
-            .map(|it| it.commit.clone());
-        let mut revisions = Vec::from_iter(head.as_deref().map(commit));
-        revisions.extend(changed.iter().map(|(name, id)| revision(name, id)));
-        revisions.extend(seen.leftovers.difference(&last.leftovers).map(|it| commit(&it.commit)));
-        if seen.operation.digest() != last.operation {
-            revisions.extend(seen.operation.commits().map(|(id, _)| commit(id)));
-        }
-        let mut listed = BTreeSet::new();
-        revisions.retain(|revision| listed.insert(revision.clone()));
+    }
 
-        let mut failed = self.import_revisions(&revisions).await;
-        // A few trees can nest into billions of paths, which a diff would hold in memory. This
-        // listing is cut off at the limit on any command's output.
-        if let Some(head) = head.filter(|head| !failed.contains(&commit(head)))
-            && self.host.git.run_bytes(&["ls-tree", "-r", "--name-only", &head]).await.is_err()
-        {
-            self.report.fail(format!("the commit {head}{place} has too many files to list"));
-            failed.insert(commit(&head));
-        }
-        if let Err(error) = self.objects.copy_lfs().await {
-            self.report.fail(error.message);
-        }
-
-        let (seen, mut refused, mut hostile) = (&mut self.seen, Vec::new(), Vec::new());
-        seen.leftovers.retain(|it| !failed.contains(&commit(&it.commit)));
-        if seen.operation.commits().any(|(id, _)| failed.contains(&commit(id))) {
-            seen.operation = Default::default();
-        }
-        for (name, id) in changed {
-            let (is_imported, is_hostile) =
-                (!failed.contains(&revision(&name, &id)), is_hostile(&name));
-            if is_imported && !is_hostile && !seen.is_destroyed {
-                continue;
+    fn sort(
+        &mut self,
+        verdict: Verdict,
+        (name, new): RefChange,
+        accepted: &mut Vec<RefChange>,
+        refused: &mut Vec<Refusal>,
+    ) {
+        match verdict {
+            Verdict::Accept => accepted.push((name, new)),
+            Verdict::Ignore => {}
+            Verdict::Defer => {
+                self.report.merged.extend(self.last.refs.get(&name).map(|tip| (name, tip.clone())))
             }
-            seen.refs.remove(&name);
-            seen.refs.extend(last.refs.get(&name).map(|id| (name.clone(), id.clone())));
-            seen.head.take_if(|head| {
-                head.branch.is_some() && head.branch.as_deref() == branch_of(&name)
-            });
-            hostile.extend(is_hostile.then(|| describe(&name)));
-            refused.extend(is_imported.then_some(Refusal { name, new: Some(id), reason: None }));
+            Verdict::Refuse(why) => refused.push(Refusal { name, new, reason: Some(why) }),
         }
-        seen.head.take_if(|head| failed.contains(&commit(&head.commit)));
-        if seen.is_destroyed {
-            (seen.refs, seen.head) = (last.refs.clone(), None);
-        }
-        if !hostile.is_empty() {
-            let names = abbreviated_list(&hostile, 5);
-            self.report
-                .problems
-                .push(format!("these ref names{place} are invalid or misleading: {names}"));
-        }
-        Ok(refused)
-    }
-
-    /// Returns those that failed.
-    async fn import_revisions(&mut self, revisions: &[String]) -> BTreeSet<String> {
-        let Err(ImportFailure { revisions, error }) = self.objects.run(revisions).await else {
-            return BTreeSet::new();
-        };
-        self.report.fail(format!(
-            "its objects{} are corrupt, missing or too large ({error})",
-            self.last.place()
-        ));
-        revisions
-    }
-
-    /// What the sandbox has staged, with its blobs imported. Nothing, if its index is unreadable.
-    async fn read_staged(&mut self) -> Result<Staged> {
-        let is_new = |head: &&Head| {
-            **head != self.last.head || self.seen.index_version != self.last.index_version
-        };
-        let Some(head) = self.seen.head.as_ref().filter(is_new) else {
-            return Ok(self.last.staged.clone());
-        };
-        let (volume, index) =
-            (self.objects.volume.clone(), self.last.location.git_dir.join("index"));
-        let mut copy =
-            tempfile::NamedTempFile::new_in(self.repo.checkout.state_dir()).at("copy", &index)?;
-        let copy = blocking(move || {
-            Ok(volume.copy_to(&index, copy.as_file_mut(), MAX_INDEX_BYTES)?.map(|_| copy))
-        });
-        let Ok(Some(copy)) = copy.await else { return Ok(Staged::new()) };
-        let git = self
-            .host
-            .git
-            .with_env("GIT_INDEX_FILE", copy.path())
-            .with_env("GIT_ALLOW_PROTOCOL", "");
-        let Ok(staged) = index::staged(&git, &head.commit).await else { return Ok(Staged::new()) };
-        let new = Vec::from_iter(&index::blobs(&staged) - &index::blobs(&self.last.staged));
-        if self.import_revisions(&new).await.is_empty() {
-            return Ok(staged);
-        }
-        // So that the next sync tries again.
-        self.seen.index_version.clear();
-        Ok(Staged::new())
     }
 
     /// Where the host's HEAD must go to describe the files, or `None` if it can't follow.
@@ -330,7 +217,7 @@ impl SyncOut<'_> {
         let detached = Head { branch: None, commit: head.commit.clone() };
         let Some(branch) = &head.branch else { return Ok(Some(detached)) };
         let is_updated = updates.iter().any(|(name, _)| branch_of(name) == Some(branch));
-        let is_home = is_updated || self.host.git.tip(branch).await?.as_ref() == Some(&head.commit);
+        let is_home = is_updated || self.git.tip(branch).await?.as_ref() == Some(&head.commit);
         Ok(if host.branch == head.branch {
             is_home.then(|| head.clone())
         } else if is_home && policy.holder_of(branch).await?.is_none() {
@@ -346,7 +233,7 @@ impl SyncOut<'_> {
         policy: &RefPolicy<'_>,
         changes: Vec<RefChange>,
     ) -> Result<Vec<Refusal>> {
-        let (git, null) = (&self.host.git, null_id(self.last));
+        let (git, null) = (self.git, null_id(self.last));
         let command = |(name, new): &RefChange| {
             let [new, old] =
                 [new.as_ref(), policy.host_refs.get(name)].map(|id| id.unwrap_or(&null));
@@ -382,18 +269,13 @@ impl SyncOut<'_> {
     fn rescuer(&mut self) -> Rescuer<'_> {
         Rescuer {
             repo: self.repo,
-            git: &self.host.git,
+            git: self.git,
             state: self.state,
             notices: &mut self.report.notices,
         }
     }
 
     fn checkout(&mut self) -> HostCheckout<'_> {
-        HostCheckout {
-            repo: self.repo,
-            git: &self.host.git,
-            state: self.state,
-            report: self.report,
-        }
+        HostCheckout { repo: self.repo, git: self.git, state: self.state, report: self.report }
     }
 }

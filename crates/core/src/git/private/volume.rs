@@ -8,9 +8,10 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cap_fs_ext::{DirExt, OpenOptionsSyncExt};
+use cap_fs_ext::OpenOptionsSyncExt;
 use cap_std::fs::{Dir, OpenOptions, Permissions};
 
+use super::state::Location;
 use crate::error::{AtPath, Result};
 use crate::process::os;
 
@@ -27,6 +28,11 @@ impl Volume {
     /// What is written in it is writable by all, since a container's user may not be the host's.
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self { is_shared: true, ..Self::on_host(path)? })
+    }
+
+    /// The volume in `folder` that has the repository at `location`.
+    pub fn of(folder: &Path, location: &Location) -> Result<Self> {
+        Self::open(&folder.join(&location.volume))
     }
 
     /// A folder of the user's, in which files get the usual modes.
@@ -123,9 +129,11 @@ impl Volume {
         Vec::from_iter(missing).into_iter().rev().try_for_each(create).at("create", path)
     }
 
-    pub fn symlink(&self, target: &Path, link: &Path) -> Result<()> {
-        self.create_dir(link.parent().unwrap_or(link))?;
-        DirExt::symlink(&*self.dir, target, link).at("write", link)
+    /// Moves `path` to the same place in `other`, replacing whatever is there.
+    pub fn move_to(&self, other: &Self, path: &Path) -> Result<()> {
+        other.remove(path)?;
+        other.create_dir(path.parent().unwrap_or(path))?;
+        self.dir.rename(path, &other.dir, path).at("write", path)
     }
 
     fn share(&self, path: &Path, mode: u32) -> io::Result<()> {
@@ -147,6 +155,14 @@ fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
+        }
+        // This is how cap-std refuses a path.
+        Err(error)
+            if error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_none() =>
+        {
+            Err(io::Error::other(
+                "it is, or is behind, a symbolic link that leads out of the folder",
+            ))
         }
         outcome => outcome.map(Some),
     }

@@ -63,11 +63,17 @@ impl GitSync {
 
     async fn poll_once(&self, context: WorkspaceContext<'_>) -> Result<()> {
         let mut session = self.folder.begin_sync().await?;
-        let times = session.folder_times(true).await;
+        let times = session.all_times().await;
         let report = session.sync_out(Activity::Working).await;
         self.note_change(report.has_changed);
         *self.polled.lock() = times;
         self.update(context, &mut session, SyncScope::Commits).await.ok();
+        end(context, session).await
+    }
+
+    pub async fn guard_hosts_git_dir(&self, context: WorkspaceContext<'_>) -> Result<()> {
+        let mut session = self.folder.begin_sync().await?;
+        session.guard_hosts_git_dir().await?;
         end(context, session).await
     }
 
@@ -95,16 +101,16 @@ impl GitSync {
     /// Gives the sandbox what the host has, after bringing home what that would overwrite.
     pub async fn sync_in(&self, context: WorkspaceContext<'_>, scope: SyncScope) -> Result<()> {
         let times = self.updated.lock().clone();
-        if scope != SyncScope::Everything && blocking(move || Ok(times.is_current())).await? {
+        if scope != SyncScope::RefsAndSwitch && blocking(move || Ok(times.is_current())).await? {
             return Ok(());
         }
         let synced = async {
             let mut session = self.folder.begin_sync().await?;
             let report = session.sync_out(Activity::Idle).await;
-            let times = session.folder_times(false).await;
+            let times = session.host_times().await;
             // The sync after the command reports the problem, unless the command repairs it.
             let updated = match report.is_incomplete {
-                true if scope != SyncScope::Everything => Ok(()),
+                true if scope != SyncScope::RefsAndSwitch => Ok(()),
                 true => Err(Error::plain(report.problems.join("; "))),
                 false => self
                     .update(context, &mut session, scope)

@@ -78,27 +78,35 @@ impl MountedWorkspace {
         })
     }
 
-    /// Finds out, the first time, whether the sandbox has the mounts. A custom provider may ignore them.
-    async fn shares_git_dir(
+    /// Finds out, the first time, whether the sandbox works in the host's git folder after all.
+    async fn shares_git_dir(&self, context: WorkspaceContext<'_>) -> Result<bool> {
+        let find_out = async || {
+            let info = context.sandbox.info();
+            // Only a built-in provider sets git up itself.
+            let shares =
+                info.shares_git_dir || (!info.git_is_set_up && self.lacks_mounts(context).await);
+            if shares {
+                self.git.guard_hosts_git_dir(context).await?;
+            }
+            Ok(shares)
+        };
+        self.shares_git_dir.get_or_try_init(|| Box::pin(find_out())).await.copied()
+    }
+
+    /// A custom provider may ignore the mounts. In doubt, the answer is no.
+    async fn lacks_mounts(
         &self,
         WorkspaceContext { sandbox, cancel, .. }: WorkspaceContext<'_>,
     ) -> bool {
-        let probe = async {
-            let info = sandbox.info();
-            if info.shares_git_dir || info.git_is_set_up {
-                return info.shares_git_dir;
-            }
-            let marker = self.checkout.common_dir.join(MARKER);
-            let in_tree = marker.strip_prefix(&self.checkout.root);
-            let path = in_tree
-                .map_or_else(|_| os::linux_path(&marker), |it| script::path_in(&**sandbox, it));
-            let exec = script::exec(r#"[ -e "$1" ] || echo sandcastle-reply shared=yes"#, [path]);
-            sandbox
-                .exec(exec, cancel)
-                .await
-                .is_ok_and(|output| script::value(&output.stdout, "shared").is_some())
-        };
-        *self.shares_git_dir.get_or_init(|| probe).await
+        let marker = self.checkout.common_dir.join(MARKER);
+        let in_tree = marker.strip_prefix(&self.checkout.root);
+        let path =
+            in_tree.map_or_else(|_| os::linux_path(&marker), |it| script::path_in(&**sandbox, it));
+        let exec = script::exec(r#"[ -e "$1" ] || echo sandcastle-reply mounts=no"#, [path]);
+        sandbox
+            .exec(exec, cancel)
+            .await
+            .is_ok_and(|output| script::value(&output.stdout, "mounts").is_some())
     }
 
     fn is_known_to_share(&self) -> bool {
@@ -162,7 +170,7 @@ impl Workspace for MountedWorkspace {
     }
 
     async fn before_command(&self, context: WorkspaceContext<'_>) -> Result<()> {
-        if self.shares_git_dir(context).await {
+        if self.shares_git_dir(context).await? {
             return self.shared.before_command(context).await;
         }
         self.sync_refs(context, &|_| true).await
@@ -183,7 +191,7 @@ impl Workspace for MountedWorkspace {
 
     /// A failure is only a notice: the command can still do its work on the refs that it has.
     async fn sync_refs(&self, context: WorkspaceContext<'_>, _: RefFilter<'_>) -> Result<()> {
-        if !self.shares_git_dir(context).await {
+        if !self.shares_git_dir(context).await? {
             match self.git.sync_in(context, SyncScope::Refs).await {
                 Err(error) if !error.is_aborted() => context.report.notice(&error.message),
                 outcome => outcome?,
@@ -193,9 +201,9 @@ impl Workspace for MountedWorkspace {
     }
 
     async fn sync_in(&self, context: WorkspaceContext<'_>, _: &[&str]) -> Result<()> {
-        match self.shares_git_dir(context).await {
+        match self.shares_git_dir(context).await? {
             true => Ok(()),
-            false => self.git.sync_in(context, SyncScope::Everything).await,
+            false => self.git.sync_in(context, SyncScope::RefsAndSwitch).await,
         }
     }
 

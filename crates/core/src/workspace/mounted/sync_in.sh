@@ -10,6 +10,7 @@ apply() {
   cd "$2" || return
   # The index goes first. In between, the agent's next commit would otherwise undo the user's.
   [ ! -s "$input/index" ] || run update-index --index-info <"$input/index" || return
+  [ ! -s "$input/skipped" ] || run update-index --skip-worktree --stdin <"$input/skipped" || return
   for file in "$input/detach" "$input/deletions" "$input/updates"; do
     [ ! -s "$file" ] || run update-ref --no-deref -m 'reset: on the host' --stdin <"$file" || return
   done

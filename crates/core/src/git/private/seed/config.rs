@@ -19,12 +19,22 @@ const HOST_SECTIONS: &str = "credential extensions feature gpg include includeif
 
 /// Likewise, single keys. The signing key is on the host, so nothing is signed.
 const HOST_KEYS: &str = "core.repositoryformatversion core.bare core.worktree core.hookspath \
-    core.excludesfile core.attributesfile core.askpass core.fsmonitor core.splitindex \
+    core.excludesfile core.attributesfile core.askpass core.gitproxy core.sshcommand \
+    core.fsmonitor core.splitindex \
     core.untrackedcache commit.gpgsign commit.template tag.gpgsign tag.forcesignannotated \
     push.gpgsign lfs.storage";
 
 /// A setting whose name has one of these may hold a credential, or name a file that does.
 const SECRET_NAMES: &str = "token pass secret key cookie header credential sslcert";
+
+/// Values that git 2.32 dies of, with the nearest that it knows.
+const NEWER_VALUES: [(&str, &str, &str); 5] = [
+    ("merge.conflictstyle", "zdiff3", "diff3"),
+    ("branch.autosetupmerge", "simple", "true"),
+    ("branch.autosetupmerge", "inherit", "true"),
+    ("status.showuntrackedfiles", "true", "normal"),
+    ("status.showuntrackedfiles", "false", "no"),
+];
 
 /// The user and password of a URL.
 static USER_INFO: LazyLock<Option<Regex>> =
@@ -39,8 +49,20 @@ pub fn for_sandbox(config: &GitConfig) -> Settings {
     let version = if fixed.is_empty() { "0" } else { "1" };
     fixed.splice(..0, [("core.repositoryformatversion", version), ("core.bare", "false")]);
     let passed = config.entries().filter(|it| it.from_repo || CONTENT_SETTINGS.contains(&&*it.key));
+    // Where a filter's program is missing, as it may be, this would make `git log -p` fail.
+    let is_filters = |entry: &ConfigEntry| matches!(split_key(&entry.key), ("diff", name, "textconv") if config.get(&format!("filter.{name}.clean")).is_some());
+    let passed = passed.filter(|entry| !is_filters(entry));
     let fixed = fixed.into_iter().map(|(key, value)| (key.into(), value.into()));
-    fixed.chain(passed.filter_map(without_credentials)).collect()
+    let mut settings: Settings = fixed.chain(passed.filter_map(without_credentials)).collect();
+    // Git dies of a merge driver that has a name but no command.
+    let drivers = Vec::from_iter(
+        settings.iter().filter_map(|(key, _)| Some(key.strip_suffix(".driver")?.to_owned())),
+    );
+    settings.retain(|(key, _)| match split_key(key) {
+        ("merge", driver, _) if !driver.is_empty() => drivers.contains(&format!("merge.{driver}")),
+        _ => true,
+    });
+    settings
 }
 
 fn without_credentials(ConfigEntry { key, value, .. }: &ConfigEntry) -> Option<(String, String)> {
@@ -52,7 +74,7 @@ fn without_credentials(ConfigEntry { key, value, .. }: &ConfigEntry) -> Option<(
         value.starts_with("~/") || (Path::new(value).is_absolute() && !value.contains(' '));
     if is_listed(HOST_SECTIONS, section)
         || is_listed(HOST_KEYS, key)
-        || (section != "alias" && SECRET_NAMES.split(' ').any(|part| name.contains(part)))
+        || (section != "alias" && !["true", "false"].contains(&&**value) && SECRET_NAMES.split(' ').any(|part| name.contains(part)))
         || (is_host_path && !is_address)
         // Git would prefer it to the filter that stands in for git-lfs.
         || key == "filter.lfs.process"
@@ -60,12 +82,15 @@ fn without_credentials(ConfigEntry { key, value, .. }: &ConfigEntry) -> Option<(
         return None;
     }
     let (key, mut value) = (strip_user_info(key), strip_user_info(value));
+    // A proxy needs no scheme.
+    if name.ends_with("proxy") && !value.contains("://") {
+        value.drain(..value.rfind('@').map_or(0, |at| at + 1));
+    }
     if name.ends_with("url") && value.contains("://") {
         value.truncate(value.find('?').unwrap_or(value.len()));
     }
-    // Git before 2.35 dies of this one.
-    if key == "merge.conflictstyle" && value == "zdiff3" {
-        value = "diff3".into();
+    if let Some((.., older)) = NEWER_VALUES.iter().find(|it| (it.0, it.1) == (&*key, &*value)) {
+        value = (*older).into();
     }
     let is_secret = match section {
         "remote" | "url" | "submodule" | "branch" => secrets::redact(&value) != value,
@@ -112,8 +137,10 @@ mod tests {
             ("http.https://a.example/.extraheader", "Authorization: basic abc"),
             ("credential.helper", "!echo password=x"),
             ("github.token", "x"),
+            ("core.sshcommand", "sshpass -p x ssh"),
             ("sendemail.smtppass", "x"),
             ("user.signingkey", "ABC"),
+            ("merge.ours.name", "without a driver"),
             ("commit.gpgsign", "true"),
             ("extensions.refstorage", "reftable"),
             ("blame.ignorerevsfile", "/home/me/revs"),
@@ -130,6 +157,8 @@ mod tests {
             ("url.https://me:p@w@h/.insteadof", "git@h:", "url.https://h/.insteadof=git@h:"),
             ("merge.conflictstyle", "zdiff3", "merge.conflictstyle=diff3"),
             ("author.name", "Me", "author.name=Me"),
+            ("hooks.bypass", "true", "hooks.bypass=true"),
+            ("http.proxy", "me:pw@proxy:8080", "http.proxy=proxy:8080"),
         ] {
             assert_eq!(passed("local", key, value).as_deref(), Some(expected));
         }

@@ -22,9 +22,7 @@ pub fn generated_dir(checkout: &Checkout) -> PathBuf {
 
 /// Where a sandbox on `top` sees the host's `path`: absolute, or relative to the checkout's root.
 pub fn path_inside(top: &Checkout, path: &Path) -> String {
-    let is_in_tree = !path.starts_with(&top.common_dir)
-        || (top.root.starts_with(&top.common_dir) && path.starts_with(&top.root));
-    os::linux_path(path.strip_prefix(&top.root).ok().filter(|_| is_in_tree).unwrap_or(path))
+    os::linux_path(path.strip_prefix(&top.root).ok().filter(|_| top.has_file(path)).unwrap_or(path))
 }
 
 /// An object store of the host's, which a private repository reads as an alternate.
@@ -68,7 +66,7 @@ impl<'a> Layout<'a> {
     }
 
     fn add_volume(&mut self, git_dir: &Path) -> Result<PathBuf> {
-        let volume = self.folder.join(volume_name(self.mirrored.len()));
+        let volume = self.folder.join(Location::volume_name(self.mirrored.len()));
         fs::create_dir(&volume)
             .and_then(|()| os::set_mode(&volume, 0o777))
             .at("create", &volume)?;
@@ -102,7 +100,7 @@ impl<'a> Layout<'a> {
         let relative =
             |path: &Path| path.strip_prefix(&self.mirrored[at]).unwrap_or(path).to_owned();
         Location {
-            volume: volume_name(at),
+            volume: Location::volume_name(at),
             git_dir: relative(git_dir),
             common_dir: relative(common_dir),
         }
@@ -161,7 +159,7 @@ impl<'a> Layout<'a> {
     /// The engine would create the mount point as root, and then it could not be deleted.
     fn mount_in_volume(&mut self, source: &Path, target: &Path) -> Result<()> {
         let relative = target.strip_prefix(&self.top.common_dir).unwrap_or(target);
-        Volume::open(&self.folder.join(volume_name(0)))?.create_dir(relative)?;
+        Volume::open(&self.folder.join(Location::volume_name(0)))?.create_dir(relative)?;
         self.mount(source, target, true);
         Ok(())
     }
@@ -179,8 +177,4 @@ impl<'a> Layout<'a> {
         fs::write(&file, text).and_then(|()| os::set_mode(&file, 0o644)).at("write", &file)?;
         Ok(file)
     }
-}
-
-fn volume_name(index: usize) -> String {
-    format!("volume-{index}")
 }

@@ -2,8 +2,10 @@
 
 mod config;
 mod hooks;
+mod late;
 mod layout;
 mod repository;
+mod stores;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,12 +13,13 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 pub use self::config::Settings;
+pub use self::late::add_new_submodules;
 pub use self::layout::{generated_dir, path_inside};
 
 use self::layout::Layout;
 use self::repository::{Seeded, Source};
 use super::folder::Folder;
-use super::state::{FolderState, Role};
+use super::state::{FolderState, Role, Stage};
 use crate::error::Result;
 use crate::git::checkout::module_dirs;
 use crate::git::guard::TamperGuard;
@@ -43,25 +46,11 @@ pub async fn create_folder(
     let mut layout = Layout::new(&folder.path, top)?;
     let location = layout.add_checkout(top)?;
     let target = target.filter(|_| !is_users).map(Into::into);
-    let source = Source {
-        repo: Arc::clone(repo),
-        folder: folder.path.clone(),
-        checkout: top.clone(),
-        location,
-        role,
-        upstreams,
-        target,
-        top: top.clone(),
-    };
+    let source =
+        |checkout, location, role| Source::new(repo, folder, top, checkout, location, role);
+    let first = Source { upstreams, target, ..source(top.clone(), location, role) };
     let (first, (guard, nested)) =
-        tokio::try_join!(Box::pin(source.clone().seed()), TamperGuard::new(repo, top))?;
-    let source = |checkout, location, role| Source {
-        checkout,
-        location,
-        role,
-        upstreams: Vec::new(),
-        ..source.clone()
-    };
+        tokio::try_join!(Box::pin(first.seed()), TamperGuard::new(repo, top))?;
 
     let mut submodules: Vec<Source> = Vec::new();
     for checkout in nested {
@@ -92,6 +81,7 @@ pub async fn create_folder(
         dormant: Vec::new(),
         guard,
         notices: Vec::new(),
+        stage: Stage::Open,
     };
     for seeded in [Ok(first)].into_iter().chain(seed_all(submodules).await) {
         let Seeded { state: repo, borrowed } = seeded?;

@@ -1,6 +1,5 @@
 //! Fills one private repository from the host's, in a format that git 2.32 reads.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,24 +7,22 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::config::{self, Settings};
-use super::hooks::{self, Hooks};
+use super::hooks::Hooks;
 use super::layout::Borrowed;
+use super::stores;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::git::files::list_dir;
+use crate::git::private::folder::Folder;
+use crate::git::private::host_repo::{host_index_version, host_operation};
 use crate::git::private::index;
-use crate::git::private::objects::lfs_dir;
 use crate::git::private::policy::list_refs;
 use crate::git::private::snapshot::{index_version, pack_refs};
 use crate::git::private::state::{Location, RepoState, Role};
-use crate::git::private::transfer::{host_index_version, host_operation};
 use crate::git::private::volume::Volume;
 use crate::git::query::ref_list::RefList;
 use crate::git::{Checkout, Git, Head, RefMap, Repo};
 use crate::process::os;
-
-/// Git follows alternates no deeper.
-const MAX_ALTERNATES_DEPTH: usize = 6;
 
 /// Rewrites an index without the features that an older git lacks, or that are tied to a path.
 const PLAIN_INDEX: &str = "-c index.sparse=false -c index.skipHash=false -c core.splitIndex=false \
@@ -52,8 +49,28 @@ pub struct Seeded {
 }
 
 impl Source {
+    pub fn new(
+        repo: &Arc<Repo>,
+        folder: &Folder,
+        top: &Checkout,
+        checkout: Checkout,
+        location: Location,
+        role: Role,
+    ) -> Self {
+        let (repo, folder, top) = (Arc::clone(repo), folder.path.clone(), top.clone());
+        Self { repo, folder, checkout, location, role, upstreams: Vec::new(), target: None, top }
+    }
+
+    fn is_dormant(&self) -> bool {
+        self.checkout.root == self.checkout.git_dir
+    }
+
+    fn volume_root(&self) -> PathBuf {
+        self.folder.join(&self.location.volume)
+    }
+
     pub async fn seed(self) -> Result<Seeded> {
-        let git = match self.checkout.root == self.checkout.git_dir {
+        let git = match self.is_dormant() {
             true => self.repo.git_without_files(&self.checkout.git_dir).await?,
             false => self.repo.git_in(&self.checkout).await?,
         };
@@ -61,7 +78,7 @@ impl Source {
         // until the next sync. The other way round, the agent's first commit would undo them.
         let head = git.head().await?;
         let host_index_version = host_index_version(&self.checkout);
-        let volume = Volume::open(&self.folder.join(&self.location.volume))?;
+        let volume = Volume::open(&self.volume_root())?;
         let (RefList { direct: mut refs, symbolic }, staged) =
             tokio::try_join!(list_refs(&git), self.copy_index(&git, &volume, &head))?;
         refs.extend(
@@ -99,49 +116,35 @@ impl Source {
         self.checkout.common_dir.starts_with(&self.top.common_dir)
     }
 
-    /// A file in the host's git folder.
-    fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        let real = dunce::canonicalize(path).ok().filter(|real| real == path || self.is_trusted());
-        fs::read(real.filter(|real| real.is_file())?).ok()
-    }
-
     /// Returns what is staged.
     async fn copy_index(&self, git: &Git, volume: &Volume, head: &Head) -> Result<index::Staged> {
-        let (source, volume, is_sparse) =
-            (self.clone(), volume.clone(), git.config.flag("index.sparse") == Some(true));
-        let copy =
-            self.folder.join(&self.location.volume).join(&self.location.git_dir).join("index");
-        let (git, has_files) =
-            (git.with_env("GIT_INDEX_FILE", &copy), self.checkout.root != self.checkout.git_dir);
-        let is_plain = blocking(move || {
-            let (git_dir, original) =
-                (&source.checkout.git_dir, source.checkout.git_dir.join("index"));
-            let time = fs::metadata(&original)
-                .and_then(|found| found.modified())
-                .ok()
-                .filter(|_| has_files);
-            let Some((time, content)) = time.and_then(|time| Some((time, source.read(&original)?)))
-            else {
-                return Ok(true);
-            };
-            volume.write(&source.location.git_dir.join("index"), &content)?;
-            // Git trusts the recorded times of only those files that are older than the index.
-            fs::File::options()
-                .write(true)
-                .open(&copy)
-                .and_then(|file| file.set_modified(time))
-                .at("write", &copy)?;
-            let is_split = list_dir(git_dir)
-                .any(|it| it.file_stem().is_some_and(|name| name == "sharedindex"));
-            Ok(!is_sparse
-                && !is_split
-                && !content.ends_with(&[0; 20])
-                && !content.contains_str("UNTR"))
-        });
-        if !is_plain.await? {
+        if self.is_dormant() {
+            return Ok(index::Staged::new());
+        }
+        let copy = self.volume_root().join(&self.location.git_dir).join("index");
+        let (git, source, volume) =
+            (git.with_env("GIT_INDEX_FILE", &copy), self.clone(), volume.clone());
+        let is_plain = blocking(move || source.write_index(&volume, &copy)).await?;
+        if !is_plain || git.config.flag("index.sparse") == Some(true) {
             git.run(&Vec::from_iter(PLAIN_INDEX.split_whitespace())).await?;
         }
-        if has_files { index::staged(&git, &head.commit).await } else { Ok(index::Staged::new()) }
+        index::staged(&git, &head.commit).await
+    }
+
+    /// Returns false if the index is split, has no checksum or caches untracked files.
+    fn write_index(&self, volume: &Volume, copy: &Path) -> Result<bool> {
+        let original = self.checkout.git_dir.join("index");
+        let time = fs::metadata(&original).and_then(|found| found.modified()).ok();
+        let Some((time, content)) = time.zip(self.repo.read_file(&original)) else {
+            return Ok(true);
+        };
+        volume.write(&self.location.git_dir.join("index"), &content)?;
+        // Git trusts the recorded times of only those files that are older than the index.
+        let file = fs::File::options().write(true).open(copy);
+        file.and_then(|file| file.set_modified(time)).at("write", copy)?;
+        let is_shared = |path: PathBuf| path.file_stem().is_some_and(|name| name == "sharedindex");
+        let is_split = list_dir(&self.checkout.git_dir).any(is_shared);
+        Ok(!is_split && !content.ends_with(&[0; 20]) && !content.contains_str("UNTR"))
     }
 
     fn write_refs(
@@ -180,7 +183,7 @@ impl Source {
         for name in ["objects/pack", "refs/heads", "refs/tags"] {
             volume.create_dir(&common_dir.join(name))?;
         }
-        let borrowed = self.object_stores(git);
+        let borrowed = stores::find(repo, git, self.is_trusted());
         let alternates =
             borrowed.iter().map(|it| format!("{}/objects\n", os::linux_path(&it.mount_point(top))));
         volume.write(
@@ -192,7 +195,7 @@ impl Source {
             (&host.common_dir, common_dir, "info/attributes"),
             (&host.git_dir, git_dir, "info/sparse-checkout"),
         ] {
-            self.read(&from.join(name))
+            repo.read_file(&from.join(name))
                 .map_or(Ok(()), |content| volume.write(&to.join(name), &content))?;
         }
         volume.write(&common_dir.join("info/exclude"), &self.excludes())?;
@@ -200,7 +203,7 @@ impl Source {
         let mut settings = config::for_sandbox(&git.config);
         settings.retain(|(key, _)| !self.upstreams.iter().any(|(other, _)| other == key));
         settings.extend(self.upstreams.iter().cloned());
-        if let Ok(attributes) = fs::read(repo.global_attributes_file()) {
+        if let Some(attributes) = repo.global_attributes() {
             let name = "info/global-attributes";
             if host == top {
                 volume.write(&common_dir.join(name), &attributes)?;
@@ -208,15 +211,19 @@ impl Source {
             settings
                 .push(("core.attributesfile".into(), os::linux_path(&top.common_dir.join(name))));
         }
-        match Hooks::find(repo, git, self.is_trusted()) {
-            Hooks::InTree(path) => settings.push(("core.hookspath".into(), path)),
-            Hooks::Copied(from) => {
-                let is_beside_files = from == host.root.join(".git/hooks");
-                let tree = is_beside_files.then_some(host.root.as_path());
-                hooks::copy(&from, volume, &common_dir.join("hooks"), tree, self.is_trusted())?;
-            }
+        let hooks = Hooks { repo, git, is_trusted: self.is_trusted() };
+        let hooks_path = hooks.install(&self.volume_root(), &common_dir.join("hooks"))?;
+        settings.extend(hooks_path.map(|path| ("core.hookspath".into(), path)));
+        if let Some(own) =
+            borrowed.first().filter(|_| host == top && !git.config.remotes().is_empty())
+        {
+            stores::link_lfs_objects(
+                own,
+                top,
+                &self.volume_root(),
+                &common_dir.join("lfs/objects"),
+            )?;
         }
-        volume.create_dir(&common_dir.join("hooks"))?;
         volume.write(&common_dir.join("config"), config::render(&settings).as_bytes())?;
         Ok(borrowed)
     }
@@ -224,9 +231,10 @@ impl Source {
     /// The user's global list, then the repository's, which overrides it. The user's other
     /// worktrees are added, since git inside does not know them and would commit them.
     fn excludes(&self) -> Vec<u8> {
-        let global = fs::read(self.repo.global_ignore_file()).ok();
-        let lists =
-            global.into_iter().chain(self.read(&self.checkout.common_dir.join("info/exclude")));
+        let global = self.repo.global_ignore_list();
+        let lists = global
+            .into_iter()
+            .chain(self.repo.read_file(&self.checkout.common_dir.join("info/exclude")));
         let mut lists = Vec::from_iter(
             lists.map(|list| list.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&list).to_vec()),
         );
@@ -238,33 +246,5 @@ impl Source {
             lists.push(format!("/{}/", String::from_iter(escaped)).into_bytes());
         }
         [bstr::join("\n", lists), b"\n".into()].concat()
-    }
-
-    /// The repository's own store, and those that it borrows from in turn.
-    fn object_stores(&self, git: &Git) -> Vec<Borrowed> {
-        let real = |path: PathBuf| {
-            dunce::canonicalize(&path)
-                .ok()
-                .filter(|real| real.is_dir() && (*real == path || self.is_trusted()))
-        };
-        let lfs = Some(lfs_dir(git))
-            .filter(|it| self.is_trusted() || it.starts_with(&self.checkout.common_dir));
-        let own = real(self.checkout.common_dir.join("objects"))
-            .map(|objects| Borrowed { objects, lfs: lfs.and_then(real) });
-        let (mut stores, mut seen) = (Vec::from_iter(own), BTreeSet::new());
-        for _ in (0..MAX_ALTERNATES_DEPTH).filter(|_| self.is_trusted()) {
-            for Borrowed { objects, .. } in
-                stores.clone().into_iter().filter(|it| seen.insert(it.objects.clone()))
-            {
-                let list = fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
-                let paths = list.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-                let found = paths.filter_map(|line| real(objects.join(line)));
-                stores.extend(found.map(|objects| Borrowed {
-                    lfs: real(objects.join("../lfs/objects")),
-                    objects,
-                }));
-            }
-        }
-        stores
     }
 }

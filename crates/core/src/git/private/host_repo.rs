@@ -1,6 +1,5 @@
-//! What a sync of one repository works with, in either direction.
+//! Reads the host's side of a repository, for a sync in either direction.
 
-use std::fs;
 use std::path::Path;
 
 use super::operation::Operation;
@@ -10,36 +9,6 @@ use super::volume::Volume;
 use crate::error::Result;
 use crate::git::{Checkout, Git, Head, Repo};
 
-/// What the sandbox is doing during a sync.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Activity {
-    Working,
-    Idle,
-    Closed,
-}
-
-/// What a sync has to tell.
-#[derive(Default)]
-pub struct SyncReport {
-    pub notices: Vec<String>,
-    /// What is wrong with the private git folder, each as a clause. Every sync finds these again.
-    pub problems: Vec<String>,
-    /// Whether the folder may hold work that is not home.
-    pub is_incomplete: bool,
-    /// Whether the host's index has gained a nested repository.
-    pub has_new_gitlink: bool,
-    /// Whether the sandbox had changed anything.
-    pub has_changed: bool,
-}
-
-impl SyncReport {
-    pub fn fail(&mut self, problem: String) {
-        self.problems.push(problem);
-        self.is_incomplete = true;
-    }
-}
-
-/// The host's side of a repository.
 pub struct HostRepo {
     pub git: Git,
     /// `None` if the checkout is gone or has no commit. Its refs can still be synced.
@@ -71,9 +40,4 @@ pub fn host_index_version(checkout: &Checkout) -> Option<String> {
 /// The id that stands for no object.
 pub fn null_id(state: &RepoState) -> String {
     "0".repeat(state.head.commit.len())
-}
-
-/// Whether anything, even a dangling symlink, is at `path`.
-pub fn is_present(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok()
 }
