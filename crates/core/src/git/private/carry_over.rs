@@ -120,7 +120,9 @@ impl CarryOver {
                 Some(_) if !is_used && git.delete_branch(branch, &tip).await.is_ok() => continue,
                 Some(_) => "it has been used on the host since",
             };
-            report.notice(&format!("The sandbox deleted '{branch}', but it is kept: {reason}."));
+            report.notice(&format!(
+                "The sandbox's deletion of '{branch}' did not come home: {reason}."
+            ));
         }
         Ok(())
     }

@@ -69,12 +69,9 @@ impl Rescuer<'_> {
             branches.dedup();
             let (names, place) = (abbreviated_list(&names, 5), self.state.place());
             let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-            let mut notice = match is_deletion {
-                true => format!("The sandbox deleted {names}{place}, but it is kept{reason}."),
-                false => {
-                    format!("The sandbox's change to {names}{place} did not come home{reason}.")
-                }
-            };
+            let change = if is_deletion { "deletion of" } else { "change to" };
+            let mut notice =
+                format!("The sandbox's {change} {names}{place} did not come home{reason}.");
             if !branches.is_empty() {
                 notice +=
                     &format!(" Its commits are saved on branch {}", abbreviated_list(&branches, 5));
