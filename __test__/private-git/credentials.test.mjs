@@ -19,6 +19,9 @@ function addCredentials(s, repo, name) {
   config(`url.https://x:${secret("rewrite")}@git.invalid/.insteadOf`, "short:");
   config("http.https://git.invalid/.extraheader", `Authorization: basic ${secret("header")}`);
   config("http.proxy", `http://me:${secret("proxy")}@proxy.invalid`);
+  config("remote.up.proxy", `me:${secret("bare-proxy")}@proxy.invalid:8080`);
+  config("http.https://git.invalid/.proxy", `me:${secret("url-proxy")}@proxy.invalid:8080`);
+  config("core.sshCommand", `sshpass -p ${secret("ssh")} ssh`);
   config("lfs.url", `https://me:${secret("lfs")}@git.invalid/lfs`);
   config("credential.helper", `!echo password=${secret("helper")}; :`);
   s.write(join(gitDir, "credentials"), `https://me:${secret("store")}@git.invalid\n`);

@@ -1,5 +1,6 @@
 // Under `head`, where the user and a mounted sandbox work in one checkout.
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { assertIncludes, lines, until } from "../support/assertions.mjs";
 import {
   captureWarnings,
@@ -147,3 +148,64 @@ test("parallel runs all commit on the user's branch", withBwrap, async (s) => {
   assert.deepEqual(s.log().sort(), [...names, "initial"]);
   assert.deepEqual([s.leftovers(), privateFolders(s)], [NO_LEFTOVERS, []]);
 });
+
+test("what the user staged beside a conflict is rescued too", withBwrap, async (s) => {
+  s.git("switch", "-q", "-c", "topic");
+  s.commit("both", "topic\n");
+  s.git("switch", "-q", "main");
+  s.commit("both", "main\n");
+  assert.throws(() => s.git("merge", "topic"));
+  stageReadme(s);
+  const warnings = captureWarnings(s);
+  await runSteps(s, ["echo resolved >both && git commit -qam merged"]);
+  const [branch] = rescueBranches(s);
+  assert.deepEqual(
+    [s.git("show", `${branch}:README.md`, "main:both"), s.status()],
+    ["staged\nresolved", []],
+  );
+  assertIncludes(warnings(), "README.md", branch);
+});
+
+/** Has the user run git with `args` once, just as the host imports the agent's objects. */
+function duringImport(s, args) {
+  const git = execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim();
+  const once = `mkdir ${s.file("once")} 2>/dev/null && env -i ${git} -C ${s.repo} ${args} </dev/null`;
+  s.program("git", `case " $* " in *" index-pack "*) ${once} ;; esac\nexec ${git} "$@"`);
+}
+
+test(
+  "the user's commit on a detached HEAD during an import is not overwritten",
+  withBwrap,
+  async (s) => {
+    s.git("switch", "-q", "--detach");
+    duringImport(s, "commit -q --allow-empty -m mine");
+    const warnings = captureWarnings(s);
+    await runSteps(s, ["git commit -q --allow-empty -m a"]);
+    assert.deepEqual([s.log(), rescued(s)], [["initial", "mine"], ["a"]]);
+    assertIncludes(warnings(), rescueBranches(s)[0]);
+  },
+);
+
+test("nor is their switch of branch during an import", withBwrap, async (s) => {
+  duringImport(s, "switch -q -c other");
+  await runSteps(s, ["git switch -q -c feature && git commit -q --allow-empty -m a"]);
+  assert.deepEqual([s.git("status", "-sb"), s.log("feature")], ["## other", ["initial", "a"]]);
+});
+
+test(
+  "a worktree that the agent adds among the files keeps them, with a notice",
+  withBwrap,
+  async (s) => {
+    const warnings = captureWarnings(s);
+    await runSteps(s, [
+      "git worktree add -q -b side trees/side && cd trees/side",
+      commit("a"),
+      "echo b >b",
+    ]);
+    assert.deepEqual(
+      [s.log("side"), s.read("trees/side/b"), s.worktrees()],
+      [["initial", "a"], "b\n", []],
+    );
+    assertIncludes(warnings(), `${s.repo}/trees/side is now a plain folder`);
+  },
+);

@@ -1,5 +1,6 @@
 // No commit in a mounted sandbox is lost to a SIGKILL, even one that no sync had seen.
 import assert from "node:assert/strict";
+import { symlinkSync } from "node:fs";
 import { noSandbox } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, until } from "../support/assertions.mjs";
 import { cliSucceeds, confinedCli, killWithWatcher } from "../support/cli/confined.mjs";
@@ -8,6 +9,7 @@ import {
   assertSound,
   privateFolders,
   rescueBranches,
+  rescued,
   runSteps,
   startUnsynced,
 } from "../support/private-git.mjs";
@@ -40,6 +42,12 @@ function assertHome(s, branch) {
   assertSound(s);
 }
 
+/** Only `clean` can tell that the killed run's sandbox has stopped, so its folder is still there. */
+async function cleanKeptFolder(s) {
+  assert.deepEqual([rescueBranches(s).length, privateFolders(s).length], [1, 1]);
+  await cliSucceeds(s, ["clean"]);
+}
+
 const recoveries = {
   async "the sweeper"(s, node, { branchStrategy }) {
     node.child.kill("SIGKILL");
@@ -58,6 +66,7 @@ const recoveries = {
     await killWithWatcher(node);
     const script = ["git status --porcelain", "git log -1 --format=%s"];
     assert.equal((await runSteps(s, script, strategy)).stdout, "a");
+    await cleanKeptFolder(s);
   },
 };
 
@@ -93,6 +102,7 @@ test("a run on the host also brings home what a killed run left", withBwrap, asy
   await killWithWatcher(await startWork(s));
   const done = await runSteps(s, ["git log -1 --format=%s"], { sandbox: noSandbox() });
   assert.equal(done.stdout, "a");
+  await cleanKeptFolder(s);
   assertHome(s, "main");
 });
 
@@ -109,4 +119,29 @@ test("a killed agent's work comes home, though it left git's locks", withBwrap, 
   const error = await fails(runSteps(s, [...WORK, locks, "kill -9 $$"]), "AgentError");
   assertHome(s, "main");
   assert.deepEqual([s.subjects(error.commits), s.exists(".git/index.lock")], [["a"], false]);
+});
+
+test("a container that outlives Node and the sweeper can still commit", withEngine, async (s) => {
+  await killWithWatcher(await startWork(s, { ...inDocker(s), ...onBranch("work") }));
+  await runSteps(s, ["true"], { sandbox: noSandbox() });
+  assert.deepEqual(s.log("work"), ["initial", "a"]);
+  dockerCli("exec", "-w", "/home/agent/workspace", ...containers(s), "sh", "-c", commit("later"));
+  await cleanKeptFolder(s);
+  assert.deepEqual(s.log("work"), ["initial", "a", "later"]);
+  assert.deepEqual([rescueBranches(s).length, privateFolders(s), containers(s)], [1, [], []]);
+});
+
+test("the commit of a branch whose file a crash emptied is rescued", withBwrap, async (s) => {
+  await killWithWatcher(await startUnsynced(s, [commit("a"), ": >.git/refs/heads/main"]));
+  const { stderr } = await confinedCli(s, ["clean"]);
+  assert.deepEqual([s.log(), rescued(s), privateFolders(s)], [["initial"], ["a"], []]);
+  assertIncludes(stderr, "corrupt: 'main'", rescueBranches(s)[0]);
+});
+
+test("a link that the user makes after the sweeper's sync is left alone", withBwrap, async (s) => {
+  (await startWork(s)).child.kill("SIGKILL");
+  await until("the sweeper", () => rescueBranches(s).length > 0 && !hasSweeper(s));
+  symlinkSync(s.write(s.file("env"), "A=1\n"), ".sandcastle/.env");
+  await cliSucceeds(s, ["clean"]);
+  assert.deepEqual([s.read(".sandcastle/.env"), privateFolders(s)], ["A=1\n", []]);
 });

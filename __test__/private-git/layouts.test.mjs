@@ -4,7 +4,14 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { lines } from "../support/assertions.mjs";
 import { mergeToHead } from "../support/jobs.mjs";
-import { addBranch, assertSound, openShell, runSteps } from "../support/private-git.mjs";
+import {
+  addBranch,
+  assertSound,
+  openShell,
+  runAround,
+  runSteps,
+  waitFor,
+} from "../support/private-git.mjs";
 import { bwrapSandbox, needsBwrap, withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { container, needsEngine } from "../support/sandboxes/docker.mjs";
 import { commit } from "../support/shell-agent.mjs";
@@ -130,3 +137,23 @@ test("what the sandbox stashed on a commit that the host prunes is kept", withBw
   s.git("gc", "-q", "--prune=now");
   assert.equal(await sh("git show stash:a stash~:a"), "edit\na");
 });
+
+test(
+  "the user's commit outside a sparse checkout's cone leaves it clean inside",
+  withBwrap,
+  async (s) => {
+    for (const file of ["in/file", "out/file"]) s.commit(file);
+    s.git("switch", "-q", "-c", "upstream");
+    for (const file of ["out/file", "out/new"]) s.commit(file, "changed\n");
+    s.git("switch", "-q", "main");
+    s.git("sparse-checkout", "set", "in");
+    const after = [
+      waitFor("git log -1 --format=%s | grep -qx out/new"),
+      waitFor("git ls-files -t out/new | grep -q ^S"),
+      "git status --porcelain",
+      "git ls-files -t out",
+    ];
+    const done = await runAround(s, [], () => s.git("merge", "-q", "upstream"), after);
+    assert.deepEqual([lines(done.stdout), s.status()], [["S out/file", "S out/new"], []]);
+  },
+);

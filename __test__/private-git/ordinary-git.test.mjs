@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import { fails, lines } from "../support/assertions.mjs";
+import { assertIncludes, fails, lines } from "../support/assertions.mjs";
 import { mergeToHead, onBranch } from "../support/jobs.mjs";
 import {
   assertSound,
@@ -10,9 +10,10 @@ import {
   captureWarnings,
   openShell,
   runSteps,
+  stopInRebase,
 } from "../support/private-git.mjs";
 import { needsBwrap, withBwrap } from "../support/sandboxes/bwrap.mjs";
-import { container, withEngine } from "../support/sandboxes/docker.mjs";
+import { container, needsEngine, withEngine } from "../support/sandboxes/docker.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { commit, count } from "../support/shell-agent.mjs";
 import { needsProgram, test } from "../support/test.mjs";
@@ -84,6 +85,53 @@ test("a hook that is a symlink into the checkout runs", withBwrap, async (s) => 
   assert.equal(body(s), "Hook: linked");
 });
 
+for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": mergeToHead })) {
+  test(`${name}: a linked hook finds the files beside its target`, withBwrap, async (s) => {
+    s.write("scripts/hook", "", 0o755);
+    s.commit("scripts/hook", '#!/bin/sh\n. "$(dirname "$(readlink -f "$0")")/library"\n');
+    s.commit("scripts/library", addTrailer("neighbour"));
+    s.write(".git/hooks/README", "");
+    execFileSync("ln", ["-s", "../../scripts/hook", ".git/hooks/commit-msg"]);
+    await runSteps(s, [commit("a")], strategy);
+    assert.equal(body(s), "Hook: neighbour");
+  });
+}
+
+test("hooks that a global core.hooksPath has replaced don't run", withBwrap, async (s) => {
+  s.git("config", "--global", "core.hooksPath", join(s.home, "hooks"));
+  s.write(".git/hooks/commit-msg", addTrailer("stale"), 0o755);
+  await runSteps(s, [commit("a")]);
+  assert.deepEqual([s.log(), body(s)], [["initial", "a"], ""]);
+});
+
+test("a merge driver that is a path on the host doesn't stop a merge", withBwrap, async (s) => {
+  s.git("config", "merge.own.name", "own");
+  s.git("config", "merge.own.driver", s.write(join(s.home, "driver"), "#!/bin/sh\n", 0o755));
+  s.commit(".gitattributes", "list merge=own\n");
+  s.commit("list", "1\n2\n3\n");
+  s.git("switch", "-q", "-c", "topic");
+  s.commit("list", "one\n2\n3\n");
+  s.git("switch", "-q", "main");
+  s.commit("list", "1\n2\nthree\n");
+  await runSteps(s, ["git merge -q --no-edit topic"]);
+  assert.deepEqual([s.git("show", "main:list"), s.status()], ["one\n2\nthree", []]);
+});
+
+test("head: git-crypt's files can be logged, and are plain again afterwards", {
+  needs: [needsProgram("git-crypt"), needsEngine],
+}, async (s) => {
+  s.git("crypt", "init");
+  s.commit(".gitattributes", "*.key filter=git-crypt diff=git-crypt\n");
+  s.commit("a.key", "secret\n");
+  const script = ["git log -p", "echo more >>a.key && git checkout -q a.key"];
+  assertIncludes(
+    (await runSteps(s, script, { sandbox: container(s) })).stdout,
+    "b/a.key",
+    "+readme",
+  );
+  assert.deepEqual([s.read("a.key"), s.status()], ["secret\n", []]);
+});
+
 test("an installer like husky's sets up hooks that can refuse a commit", withBwrap, async (s) => {
   const command = `git config core.hooksPath .husky/_ && mkdir -p .husky/_ && cd .husky/_ &&
     echo '*' >.gitignore && printf '#!/bin/sh\\necho refused; exit 1' >pre-commit && chmod +x pre-commit`;
@@ -105,6 +153,17 @@ test("a plain push follows push -u, in the next iteration too", withBwrap, async
   ];
   await runSteps(s, script, { ...onBranch("work"), maxIterations: 2 });
   assert.deepEqual(s.log("work"), ["initial", "c1", "c2"]);
+  assert.equal(s.git("-C", remote, "rev-parse", "work"), s.git("rev-parse", "work"));
+});
+
+test("so does a push --force-with-lease", withBwrap, async (s) => {
+  const remote = s.file("remote.git");
+  s.git("clone", "-q", "--bare", ".", remote);
+  s.git("remote", "add", "origin", remote);
+  const script = `if [ ! -e a ]; then ${commit("a")} && git push -q -u origin HEAD
+    else git commit -q --amend -m amended && git push -q --force-with-lease; fi`;
+  await runSteps(s, [script], { ...onBranch("work"), maxIterations: 2 });
+  assert.deepEqual(s.log("work"), ["initial", "amended"]);
   assert.equal(s.git("-C", remote, "rev-parse", "work"), s.git("rev-parse", "work"));
 });
 
@@ -130,14 +189,31 @@ test("the user's global line endings decide a commit's content", withBwrap, asyn
   assert.equal(s.git("cat-file", "-s", "HEAD:a"), "2");
 });
 
-test("commits and tags work where only the host has the signing key", {
-  needs: [needsBwrap, needsProgram("ssh-keygen")],
-}, async (s) => {
+const withSshKeygen = { needs: [needsBwrap, needsProgram("ssh-keygen")] };
+
+function signEverything(s) {
   const key = join(s.home, "key");
   execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", key]);
   const settings = { "gpg.format": "ssh", "user.signingKey": key };
   Object.assign(settings, { "commit.gpgSign": "true", "tag.gpgSign": "true" });
   for (const setting of Object.entries(settings)) s.git("config", ...setting);
+}
+
+test("the agent can continue the user's signed rebase", withSshKeygen, async (s) => {
+  signEverything(s);
+  stopInRebase(s);
+  assert.ok(s.exists(".git/rebase-merge/gpg_sign_opt"));
+  await runSteps(s, [
+    "echo both >README.md && git add -u && GIT_EDITOR=true git rebase --continue",
+  ]);
+  assert.deepEqual(
+    [s.git("status", "-sb"), s.git("show", "topic:README.md", "topic~:README.md")],
+    ["## topic", "both\nmain"],
+  );
+});
+
+test("commits and tags work where only the host has the signing key", withSshKeygen, async (s) => {
+  signEverything(s);
   assert.match(s.git("cat-file", "commit", s.commit("signed")), /SSH SIGNATURE/);
   await runSteps(s, [commit("a"), "git tag -m v1 v1"], mergeToHead);
   assert.deepEqual([s.log(), s.log("v1").at(-1)], [["initial", "signed", "a"], "a"]);

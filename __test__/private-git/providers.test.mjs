@@ -1,14 +1,24 @@
 // Every entry point, and every provider that mounts, has a private git folder.
 import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { assertIncludes, until } from "../support/assertions.mjs";
 import { entryPoints } from "../support/entry-points.mjs";
 import { job, mergeToHead } from "../support/jobs.mjs";
-import { addUsersWork, privateFolders, runSteps, steps } from "../support/private-git.mjs";
+import {
+  addUsersWork,
+  captureWarnings,
+  privateFolders,
+  runSteps,
+  steps,
+} from "../support/private-git.mjs";
+import { hasSweeper } from "../support/proc.mjs";
 import { bindMountProvider, mountingProvider } from "../support/sandboxes/bind-mount.mjs";
 import { bwrapOptions, bwrapSandbox, needsBwrap, withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { container, needsEngine } from "../support/sandboxes/docker.mjs";
 import { needsPodman, podmanSandbox } from "../support/sandboxes/podman.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
-import { runScript } from "../support/script.mjs";
+import { runScript, startScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
@@ -66,4 +76,36 @@ test("a provider that ignores mounts commits in the host's git folder, and nothi
   }
   assert.deepEqual([s.log(), s.git("tag")], [["initial", "a", "b"], "tag-a\ntag-b"]);
   assert.deepEqual([s.leftovers(), privateFolders(s)], [NO_LEFTOVERS, []]);
+});
+
+function readSetAside(s, name) {
+  const folder = join(s.repo, ".git/sandcastle/set-aside");
+  return s.read(folder, readdirSync(folder)[0], `1-${name}`);
+}
+
+for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": mergeToHead })) {
+  for (const [file, plant, content] of [
+    ["commondir", () => "echo /nowhere >", "/nowhere\n"],
+    ["FETCH_HEAD", (s) => `ln -s ${s.write(s.file("victim"), "mine\n")}`, "mine\n"],
+  ]) {
+    test(`${name}: a .git/${file} that such a provider's agent plants is set aside`, async (s) => {
+      const warnings = captureWarnings(s);
+      const script = [commit("a"), `${plant(s)} ${s.repo}/.git/${file}`];
+      await runSteps(s, script, { ...strategy, sandbox: bindMountProvider().provider });
+      assert.deepEqual([s.exists(".git", file), readSetAside(s, file)], [false, content]);
+      assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
+      assertIncludes(warnings(), "set aside", `.git/${file}`);
+    });
+  }
+}
+
+test("a planted commondir is set aside after a SIGKILL of Node too", async (s) => {
+  const gate = s.gate();
+  const main = ({ run, job, bindMountProvider }, { script }) =>
+    run(job(script, { sandbox: bindMountProvider().provider }));
+  const node = startScript(s, main, { script: `echo /nowhere >.git/commondir; ${gate.wait}` });
+  await gate.reached(node.succeeded);
+  node.child.kill("SIGKILL");
+  await until("the sweeper", () => !s.exists(".git/commondir") && !hasSweeper(s));
+  assert.deepEqual([s.log(), readSetAside(s, "commondir")], [["initial"], "/nowhere\n"]);
 });

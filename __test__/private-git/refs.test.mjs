@@ -102,7 +102,7 @@ test("a branch's deletion comes home only if the agent merged it here", withBwra
   await runSteps(s, script, mergeToHead);
   assert.deepEqual(s.branches(), ["main", "merged-before", "unmerged"]);
   assert.deepEqual(s.log(), ["initial", "merged"]);
-  assertIncludes(warnings(), "'unmerged'", "'merged-before'");
+  assertIncludes(warnings(), "deletion of", "'unmerged'", "'merged-before'", "did not come home");
 });
 
 test("a merged branch that the user has since added to is not deleted", withBwrap, async (s) => {
@@ -186,3 +186,27 @@ for (const [name, strategy] of Object.entries({ head: {}, "merge-to-head": merge
     },
   );
 }
+
+for (const [what, script] of Object.entries({
+  "git filter-branch":
+    "FILTER_BRANCH_SQUELCH_WARNING=1 git filter-branch --msg-filter 'echo a' HEAD~..",
+  "a tool's ref to a tree":
+    "git commit -q --amend -m a && git update-ref refs/tool/snapshot HEAD^{tree}",
+})) {
+  test(`the work lands after ${what}`, withBwrap, async (s) => {
+    await runSteps(s, [commit("draft"), script], mergeToHead);
+    assert.deepEqual([s.log(), s.status(), s.worktrees()], [["initial", "a"], [], []]);
+    assert.equal(s.git("for-each-ref", "refs/original", "refs/tool"), "");
+  });
+}
+
+test("a tag fetched without its history is refused, and the work lands", withBwrap, async (s) => {
+  const [other, warnings] = [s.init(s.file("other")), captureWarnings(s)];
+  s.git("-C", other, "commit", "-q", "--allow-empty", "-m", "v1");
+  s.git("-C", other, "commit", "-q", "--allow-empty", "-m", "v2");
+  s.git("-C", other, "tag", "v2");
+  await runSteps(s, [`git fetch -q --depth=1 file://${other} tag v2`, commit("a")], mergeToHead);
+  assert.deepEqual([s.log(), s.leftovers()], [["initial", "a"], NO_LEFTOVERS]);
+  assert.deepEqual([s.git("tag"), s.exists(".git/shallow")], ["", false]);
+  assertIncludes(warnings(), "the tag 'v2'", "without its history");
+});

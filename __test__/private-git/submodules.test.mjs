@@ -7,6 +7,7 @@ import {
   addSubmodule,
   assertSound,
   FROM_FILES,
+  openShell,
   runSteps,
 } from "../support/private-git.mjs";
 import { needsBwrap, withBwrap } from "../support/sandboxes/bwrap.mjs";
@@ -102,4 +103,33 @@ test("LFS: the host's objects can be read, not removed, and new ones come home",
     s.git("cat-file", "--filters", it),
   );
   assert.deepEqual(contents, ["new.bin", "old.bin"]);
+});
+
+test("LFS: a push from inside sends the host's unpushed objects", {
+  needs: [needsBwrap, needsProgram("git-lfs")],
+}, async (s) => {
+  const remote = s.file("remote.git");
+  s.git("clone", "-q", "--bare", ".", remote);
+  s.git("remote", "add", "origin", `file://${remote}`);
+  s.git("lfs", "install");
+  s.commit(".gitattributes", "*.bin filter=lfs -text\n");
+  s.commit("old.bin");
+  await runSteps(s, [commit("new.bin"), "git push -q origin HEAD"], onBranch("work"));
+  const pushed = ["old.bin", "new.bin"].map((name) => {
+    const [, oid] = s.git("-C", remote, "cat-file", "blob", `work:${name}`).match(/sha256:(\w+)/);
+    return s.read(remote, "lfs/objects", oid.slice(0, 2), oid.slice(2, 4), oid);
+  });
+  assert.deepEqual(pushed, ["old.bin\n", "new.bin\n"]);
+});
+
+test("a submodule that the host adds works in an open sandbox", withBwrap, async (s) => {
+  const [origin, { box, sh }] = [s.init(s.file("library")), await openShell(s)];
+  await sh("true");
+  s.git("-C", box.worktreePath, ...FROM_FILES, "submodule", "add", "-q", origin, "lib");
+  s.git("-C", box.worktreePath, "commit", "-qm", "lib");
+  assert.equal(await sh("git status --porcelain", "git -C lib log --format=%s"), "initial");
+  await sh(...BUMP);
+  assertBumped(s, box.worktreePath);
+  await box.close();
+  assertBumped(s, box.worktreePath);
 });

@@ -1,8 +1,9 @@
 // Whatever is in a private git folder is untrusted: it gets a clear error, and harms nothing.
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { assertExcludes, fails, lines } from "../support/assertions.mjs";
+import { assertExcludes, assertIncludes, fails, lines, until } from "../support/assertions.mjs";
 import { mergeToHead } from "../support/jobs.mjs";
 import {
   addUsersWork,
@@ -10,6 +11,7 @@ import {
   captureWarnings,
   newCommit,
   rescued,
+  runAround,
   runSteps,
 } from "../support/private-git.mjs";
 import { withBwrap } from "../support/sandboxes/bwrap.mjs";
@@ -160,5 +162,81 @@ test(
     await runSteps(s, [commit("a"), `GIT_SEQUENCE_EDITOR=${editor} git rebase -q -i HEAD~`]);
     if (s.exists(".git/rebase-merge")) s.git("rebase", "--continue");
     assert.deepEqual([s.exists(ran), lines(s.git("ls-files"))], [false, ["README.md", "a"]]);
+  },
+);
+
+for (const [key, file, copy] of [
+  ["core.excludesFile", ".gitignore", "exclude"],
+  ["core.attributesFile", ".gitattributes", "attributes"],
+]) {
+  test(`a link in place of ${key} shows the next sandbox no host file`, withBwrap, async (s) => {
+    s.git("config", key, file);
+    s.write(file, "marker-control\n");
+    const search = `grep -hs marker- .git/info/${copy}; grep -rhs marker- .git/; true`;
+    assertIncludes((await runSteps(s, [search])).stdout, "marker-control");
+    await runSteps(s, [`ln -sf ${s.write(join(s.root, "outside"), "marker-outside\n")} ${file}`]);
+    assert.equal((await runSteps(s, [search])).stdout, "");
+  });
+}
+
+for (const [what, point] of Object.entries({
+  "that .git/hooks links to": () => symlinkSync("../githooks", ".git/hooks"),
+  "that core.hooksPath names": (s) => s.git("config", "core.hooksPath", join(s.repo, "githooks")),
+})) {
+  test(`a link in place of the folder ${what} shows no host file`, withBwrap, async (s) => {
+    s.write("githooks/note", "control\n");
+    s.write(join(s.root, "outside/note"), "outside\n");
+    point(s);
+    const read = 'cat "$(git rev-parse --git-path hooks)/note" 2>/dev/null; true';
+    const replace = `rm -r githooks && ln -s ${s.root}/outside githooks`;
+    assert.equal((await runSteps(s, [read, replace])).stdout, "control");
+    assert.equal((await runSteps(s, [read])).stdout, "");
+  });
+}
+
+test("an included config that did not exist can't name a program", withBwrap, async (s) => {
+  s.git("config", "include.path", "../local.gitconfig");
+  const [ran, warnings] = [s.file("ran"), captureWarnings(s)];
+  await runSteps(s, [`git config -f local.gitconfig core.fsmonitor 'touch ${ran}; false'`]);
+  s.status();
+  assert.equal(s.exists(ran), false);
+  assertIncludes(warnings(), `core.fsmonitor in ${s.repo}/local.gitconfig`);
+});
+
+test(
+  "a repository in an empty submodule's folder is disarmed during the turn",
+  withBwrap,
+  async (s) => {
+    s.git("update-index", "--add", "--cacheinfo", `160000,${s.git("rev-parse", "HEAD")},sub`);
+    s.git("commit", "-qm", "sub");
+    s.git("checkout", "sub");
+    const [ran, warnings] = [s.file("ran"), captureWarnings(s)];
+    const plant = [
+      "git init -q sub && git -C sub -c user.name=a -c user.email=b commit -q --allow-empty -m x",
+      `git -C sub config core.fsmonitor 'touch ${ran}; false'`,
+    ];
+    async function useGit() {
+      await until("the notice", () => warnings().includes("core.fsmonitor in"));
+      s.status();
+    }
+    await runAround(s, plant, useGit, []);
+    assert.equal(s.exists(ran), false);
+  },
+);
+
+test(
+  "a nested repository's lfs.storage doesn't choose where the host writes",
+  withBwrap,
+  async (s) => {
+    const [elsewhere, empty] = [
+      join(s.root, "elsewhere"),
+      "git -c user.name=a -c user.email=b commit -q --allow-empty -m x",
+    ];
+    const nest = `git init -q sub && (cd sub && ${empty} && git config lfs.storage ${elsewhere})`;
+    await runSteps(s, [nest, "git add sub && git commit -qm sub"]);
+    const oid = createHash("sha256").update("large\n").digest("hex");
+    const file = `.git/lfs/objects/${oid.slice(0, 2)}/${oid.slice(2, 4)}/${oid}`;
+    await runSteps(s, ["cd sub", `mkdir -p $(dirname ${file}) && echo large >${file}`, empty]);
+    assert.deepEqual([s.exists(elsewhere), s.read("sub", file)], [false, "large\n"]);
   },
 );

@@ -1,17 +1,22 @@
 // Nothing that a mounted sandbox does to git loses anything of the user's.
 import assert from "node:assert/strict";
 import { join } from "node:path";
+import { createWorktree } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, until } from "../support/assertions.mjs";
-import { mergeToHead, onBranch, verified } from "../support/jobs.mjs";
+import { job, mergeToHead, onBranch, verified } from "../support/jobs.mjs";
 import {
+  addBranch,
   addSubmodule,
   addUsersWork,
   assertSound,
   COMMON_DIR,
   captureWarnings,
+  openShell,
+  rescueBranches,
   rescued,
   runAround,
   runSteps,
+  stopInRebase,
 } from "../support/private-git.mjs";
 import { bwrapSandbox, needsBwrap, withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { container, needsEngine } from "../support/sandboxes/docker.mjs";
@@ -117,4 +122,62 @@ test("head: a submodule's branches and objects survive too", withBwrap, async (s
   await fails(runSteps(s, ["cd lib", removeGit(s)]), "SyncError", "destroyed its git folder");
   assert.equal(s.git("-C", "lib", "rev-parse", "unpushed"), tip);
   assertSound(s, "lib");
+});
+
+test(
+  "the user's commit on the run's branch is saved while the agent is on another",
+  withBwrap,
+  async (s) => {
+    const [{ sh }, warnings] = [await openShell(s), captureWarnings(s)];
+    await sh("git switch -q -c side");
+    s.git("switch", "-q", "work");
+    s.commit("mine");
+    s.git("switch", "-q", "main");
+    await sh("git branch -f work work~");
+    assert.deepEqual([s.log("work"), rescued(s)], [["initial"], ["mine"]]);
+    assertIncludes(warnings(), "'work'", "did not make");
+  },
+);
+
+test("a commit that the agent skips in the user's rebase is saved", withBwrap, async (s) => {
+  const [tip, warnings] = [stopInRebase(s), captureWarnings(s)];
+  await runSteps(s, ["git rebase --skip"]);
+  assert.deepEqual([s.git("status", "-sb"), s.log()], ["## topic", s.log("main")]);
+  assert.equal(s.git("rev-parse", ...rescueBranches(s)), tip);
+  assertIncludes(warnings(), "'topic'", "did not make");
+});
+
+const MERGE_AND_DELETE = "git merge -q topic && git branch -q -d topic";
+
+test("a merged branch is not deleted if verify fails", withBwrap, async (s) => {
+  const tip = addBranch(s, "topic");
+  const running = runSteps(s, [MERGE_AND_DELETE], verified("false", { maxRepairs: 0 }));
+  await fails(running, "VerificationError");
+  assert.deepEqual([s.log(), s.git("rev-parse", "topic")], [["initial"], tip]);
+});
+
+test(
+  "nor if landing leaves its commit out, as one dropped from the target",
+  withBwrap,
+  async (s) => {
+    const [worktree, warnings] = [await s.open(createWorktree(mergeToHead)), captureWarnings(s)];
+    const tip = s.commit("mine");
+    s.git("branch", "topic");
+    s.git("reset", "-q", "--hard", "HEAD~");
+    await worktree.run(job(MERGE_AND_DELETE, { sandbox: bwrapSandbox(s) }));
+    await worktree.close();
+    assert.deepEqual([s.log(), s.git("rev-parse", "topic")], [["initial"], tip]);
+    assertIncludes(warnings(), "deletion of 'topic' did not come home", "not landed");
+  },
+);
+
+test("nor if only copies of its commits land", withBwrap, async (s) => {
+  const [tip, warnings] = [addBranch(s, "topic"), captureWarnings(s)];
+  s.git("config", "merge.ff", "only");
+  await runAround(s, [MERGE_AND_DELETE, commit("a")], () => s.commit("later"), [], mergeToHead);
+  assert.deepEqual(
+    [s.log(), s.git("rev-parse", "topic")],
+    [["initial", "later", "topic", "a"], tip],
+  );
+  assertIncludes(warnings(), "deletion of 'topic' did not come home", "not landed");
 });

@@ -92,6 +92,16 @@ export function addBranch(s, name) {
   return tip;
 }
 
+/** Leaves the user at a conflict in the README, rebasing `topic` on `main`. Returns its old tip. */
+export function stopInRebase(s) {
+  s.git("switch", "-q", "-c", "topic");
+  const tip = s.commit("README.md", "topic\n");
+  s.git("switch", "-q", "main");
+  s.commit("README.md", "main\n");
+  assert.throws(() => s.git("rebase", "main", "topic"), /could not apply/);
+  return tip;
+}
+
 /** Gives the user a branch, a tag and a stash. Returns a check that these and more are unharmed. */
 export function addUsersWork(s) {
   addBranch(s, "unpushed");
