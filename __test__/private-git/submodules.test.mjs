@@ -114,9 +114,12 @@ test("LFS: a push from inside sends the host's unpushed objects", {
   s.git("lfs", "install");
   s.commit(".gitattributes", "*.bin filter=lfs -text\n");
   s.commit("old.bin");
+  // A file in the checkout would put its object into the sandbox's own store.
+  s.git("rm", "-q", "old.bin");
+  s.git("commit", "-qm", "remove");
   await runSteps(s, [commit("new.bin"), "git push -q origin HEAD"], onBranch("work"));
-  const pushed = ["old.bin", "new.bin"].map((name) => {
-    const [, oid] = s.git("-C", remote, "cat-file", "blob", `work:${name}`).match(/sha256:(\w+)/);
+  const pushed = ["work~2:old.bin", "work:new.bin"].map((file) => {
+    const [, oid] = s.git("-C", remote, "cat-file", "blob", file).match(/sha256:(\w+)/);
     return s.read(remote, "lfs/objects", oid.slice(0, 2), oid.slice(2, 4), oid);
   });
   assert.deepEqual(pushed, ["old.bin\n", "new.bin\n"]);
