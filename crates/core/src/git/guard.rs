@@ -18,7 +18,7 @@ use super::{Checkout, Repo, names};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::events::sanitize;
-use crate::process::os;
+use crate::process::{Host, os};
 use crate::state::{digest, read_text};
 
 /// Quarantines the hooks, pointers and symlinks that a sandbox planted, and reverts the programs
@@ -76,6 +76,20 @@ impl TamperGuard {
         Ok(())
     }
 
+    /// Sets a planted `commondir` aside, for a caller whom it keeps from opening the repository.
+    pub fn set_commondir_aside(&self, host: &Host) -> Result<()> {
+        let path = self.checkout.common_dir.join("commondir");
+        if self.shares_git_dir && path.symlink_metadata().is_ok() {
+            os::rename(&path, &quarantine_path(&self.quarantine(host), &path)?)
+                .at("move", &path)?;
+        }
+        Ok(())
+    }
+
+    fn quarantine(&self, host: &Host) -> PathBuf {
+        self.checkout.state_dir().join("set-aside").join(names::stamp(host))
+    }
+
     /// The paths whose change calls for a check while the sandbox is at work.
     pub fn watched(&self) -> Vec<PathBuf> {
         self.nested_paths.iter().map(PathBuf::from).chain(self.includes.clone()).collect()
@@ -84,7 +98,7 @@ impl TamperGuard {
     /// Undoes any tampering, and returns the notice for the user, if there is one. Until the
     /// sandbox `is_closed`, a `.git` that leads nowhere may be that of a submodule being cloned.
     pub async fn check(&mut self, repo: &Repo, is_closed: bool) -> Option<String> {
-        let quarantine = self.checkout.state_dir().join("set-aside").join(names::stamp(&repo.host));
+        let quarantine = self.quarantine(&repo.host);
         let mut found = Vec::new();
         let failure = Box::pin(self.undo(repo, is_closed, &quarantine, &mut found)).await.err();
         let found = (!found.is_empty()).then(|| {

@@ -13,7 +13,7 @@ use super::rescue::{Refusal, describe};
 use super::snapshot::Snapshot;
 use super::state::RepoState;
 use crate::cancel::blocking;
-use crate::error::{AtPath, Error, Result};
+use crate::error::{AtPath, Result};
 use crate::events::abbreviated_list;
 
 /// How many refs a sandbox may create or move between two syncs.
@@ -45,9 +45,16 @@ impl Incoming<'_> {
         let (last, place) = (self.last, self.last.place());
         let mut changed = self.seen.changed_since(last);
         if changed.len() > MAX_CHANGED_REFS {
-            return Err(Error::plain(format!(
-                "the sandbox changed over {MAX_CHANGED_REFS} refs{place}"
-            )));
+            self.report.fail(format!("the sandbox changed over {MAX_CHANGED_REFS} refs{place}"));
+            let head = self.seen.head.as_ref().and_then(|head| head.branch.clone());
+            let is_needed = |name: &str| {
+                branch_of(name).is_some_and(|it| {
+                    [&head, &last.branch].iter().any(|own| own.as_deref() == Some(it))
+                })
+            };
+            changed
+                .extract_if(.., |(name, _)| !is_needed(name))
+                .for_each(|(name, _)| self.seen.revert(&name, last));
         }
         let mut refused = self.refuse_shallow(&mut changed).await?;
         let failed = self.import_changes(&changed).await;
@@ -63,8 +70,7 @@ impl Incoming<'_> {
             if is_imported && !is_hostile && !seen.is_destroyed {
                 continue;
             }
-            seen.refs.remove(&name);
-            seen.refs.extend(last.refs.get(&name).map(|id| (name.clone(), id.clone())));
+            seen.revert(&name, last);
             seen.head.take_if(|head| {
                 head.branch.is_some() && head.branch.as_deref() == branch_of(&name)
             });

@@ -90,6 +90,24 @@ pub async fn deleted_files(git: &Git) -> Result<BTreeSet<String>> {
     Ok(listing.lines().map(Into::into).collect())
 }
 
+/// Those of `paths`, which are staged, that only the user can have staged. A merge or rebase that is
+/// under way has staged its results too, but those match their files.
+pub async fn staged_by_user(
+    git: &Git,
+    paths: Vec<&String>,
+    is_merging: bool,
+) -> Result<BTreeSet<String>> {
+    let mut paths = BTreeSet::from_iter(paths.into_iter().cloned());
+    if is_merging && !paths.is_empty() {
+        let diff = ["diff-files", "--name-only", "--ignore-submodules"];
+        let listing = git.run(&[&PLAIN[..], &diff].concat()).await?;
+        let unmerged = git.run(&[&PLAIN[..], &diff, &["--diff-filter=U"]].concat()).await?;
+        let edited = &BTreeSet::from_iter(listing.lines()) - &BTreeSet::from_iter(unmerged.lines());
+        paths.retain(|path| edited.contains(path.as_str()));
+    }
+    Ok(paths)
+}
+
 /// The paths in the index that a sparse checkout leaves out.
 pub async fn skipped_files(git: &Git) -> Result<Vec<String>> {
     let listing = git.run(&[&PLAIN[..], &["ls-files", "-t"]].concat()).await?;

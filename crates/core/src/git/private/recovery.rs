@@ -104,6 +104,9 @@ impl FolderRecord {
     /// next run or `clean` to tell it. It also stays unless its sandbox `is_stopped`.
     pub async fn sweep(self, host: &Arc<Host>, is_stopped: bool) -> Result<()> {
         let Self { repo_root, private_git: folder } = &self;
+        if let Ok(Some(state)) = FolderState::load(&folder.path) {
+            state.guard.set_commondir_aside(host)?;
+        }
         let repo = &Repo::open(Arc::clone(host), repo_root.clone(), false).await?;
         let _lock = folder.lock(repo).await?;
         if folder.is_leased(repo) {

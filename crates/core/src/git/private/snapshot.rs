@@ -92,6 +92,12 @@ impl Snapshot {
         })
     }
 
+    /// Takes the ref `name` to be as it was, so that the next sync finds its change again.
+    pub fn revert(&mut self, name: &str, last: &RepoState) {
+        self.refs.remove(name);
+        self.refs.extend(last.refs.get(name).map(|id| (name.into(), id.clone())));
+    }
+
     /// The refs that are new or have moved, with their values.
     pub fn changed_since(&self, last: &RepoState) -> Vec<(String, String)> {
         let changed = self.refs.iter().filter(|(name, id)| {

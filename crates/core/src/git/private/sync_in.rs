@@ -107,8 +107,10 @@ pub async fn prepare(
             update.state.host_index_version = version;
             let checkout = last.checkout.clone();
             let own = blocking(move || host_operation(&checkout)).await?;
-            if last.role.is_users() && own.is_empty() {
-                update.state.user_staged.extend(paths.keys().cloned());
+            if last.role.is_users() {
+                update.state.user_staged.extend(
+                    index::staged_by_user(&git, paths.keys().collect(), !own.is_empty()).await?,
+                );
             }
             update.state.user_staged.retain(|path| staged.contains_key(path));
             update.state.staged = staged;

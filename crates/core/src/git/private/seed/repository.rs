@@ -85,20 +85,26 @@ impl Source {
             head.branch.iter().map(|branch| (format!("refs/heads/{branch}"), head.commit.clone())),
         );
 
+        let checkout = self.checkout.clone();
+        let operation = blocking(move || host_operation(&checkout)).await?;
+        let users = staged.keys().filter(|_| self.role.is_users());
+        let user_staged =
+            index::staged_by_user(&git, Vec::from_iter(users), !operation.is_empty()).await?;
+
         blocking(move || {
             let borrowed = self.write_files(&git, &volume)?;
             self.write_refs(&volume, &head, &refs, &symbolic)?;
             let Self { checkout, location, role, .. } = self;
-            let operation = host_operation(&checkout)?;
+
             operation.write(&volume, &location.git_dir)?;
-            let is_users = role.is_users() && operation.is_empty();
+
             let (refs, remote_refs) = refs.into_iter().partition(|(name, _)| role.syncs_out(name));
             let state = RepoState {
                 branch: head.branch.clone().or(operation.branch().map(Into::into)),
                 refs,
                 remote_refs,
                 index_version: index_version(&volume, &location.git_dir).unwrap_or_default(),
-                user_staged: staged.keys().filter(|_| is_users).cloned().collect(),
+                user_staged,
                 staged,
                 host_index_version,
                 operation: operation.digest(),
