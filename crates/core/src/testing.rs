@@ -8,7 +8,7 @@ use std::sync::Arc;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::git::Repo;
-use crate::process::{CleanupRegistry, Env, Host};
+use crate::process::{CleanupRegistry, Env, Host, os};
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
@@ -57,7 +57,7 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(init_flags: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let root = dunce::canonicalize(dir.path()).unwrap();
+        let root = os::canonicalize(dir.path()).unwrap();
         let host = host(&root, &[("HOME", "/nonexistent"), ("GIT_CONFIG_NOSYSTEM", "1")]);
         let scratch = Self { _dir: dir, host };
         scratch.sh(&format!(

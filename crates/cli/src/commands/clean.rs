@@ -8,7 +8,7 @@ use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Reporter, Style};
 use sandcastle_core::git::{self, LeftoverWorktree, RemovalOptions, Repo, SkipReason};
-use sandcastle_core::process::process_working_in;
+use sandcastle_core::process::{os, process_working_in};
 use sandcastle_core::run::Caller;
 use sandcastle_core::run::reporting::run_registry;
 use sandcastle_core::sandbox::labels::LabelledSandbox;
@@ -86,7 +86,7 @@ impl CleanCommand {
 
 /// Opens the repository of the worktree at `path`, from any folder. Makes `path` canonical.
 async fn open_repo_of(caller: &Caller, path: &mut PathBuf) -> Result<Arc<Repo>> {
-    *path = dunce::canonicalize(caller.host.resolve(&path)).map_err(|_| not_a_worktree(path))?;
+    *path = os::canonicalize(caller.host.resolve(&path)).map_err(|_| not_a_worktree(path))?;
     let project_dir = git::project_dir_of(path).ok_or_else(|| not_a_worktree(path))?;
     Repo::open(Arc::clone(&caller.host), project_dir.into(), false).await
 }
@@ -199,7 +199,7 @@ impl Cleaner<'_> {
             reason => return reason,
         };
         let tree = &leftover.path;
-        let is_inside = |dir: &Path| dunce::canonicalize(dir).is_ok_and(|it| it.starts_with(tree));
+        let is_inside = |dir: &Path| os::canonicalize(dir).is_ok_and(|it| it.starts_with(tree));
         let reason = if is_inside(&self.caller.host.cwd) {
             "you are in it".into()
         } else if self.in_use.iter().any(|path| is_inside(path)) {

@@ -65,7 +65,7 @@ struct ContextCopier {
 
 impl ContextCopier {
     fn new(root: &Path, config_dir: &Path, file: &Path, cancel: Cancel) -> Result<Self> {
-        let real = |path: &Path| dunce::canonicalize(path).at("open", path);
+        let real = |path: &Path| os::canonicalize(path).at("open", path);
         let secrets = [root, config_dir].iter().flat_map(|dir| real(&dir.join(".env"))).collect();
         // Builders differ on which ignore file they read, so with several, no rule is certain.
         let beside = |suffix| PathBuf::from(format!("{}.{suffix}", file.display()));

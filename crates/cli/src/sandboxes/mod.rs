@@ -13,6 +13,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::git::Repo;
+use sandcastle_core::process::os;
 use sandcastle_core::run::Caller;
 use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::sandbox::native::Mechanism;
@@ -103,7 +104,7 @@ fn owner_state(sandbox: &LabelledSandbox, leases: &[SandboxLease]) -> OwnerState
 
 /// A repository that is nested in one of the `roots` does not count.
 fn is_in_checkout(dir: &Path, roots: &[PathBuf]) -> bool {
-    dunce::canonicalize(dir).is_ok_and(|dir| {
+    os::canonicalize(dir).is_ok_and(|dir| {
         let nearest = dir.ancestors().find(|folder| folder.join(".git").exists());
         roots.iter().any(|root| Some(root.as_path()) == nearest)
     })

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::list_dir;
 use crate::error::{Error, Result};
+use crate::process::os;
 use crate::state::read_line;
 
 /// A working tree and its git folders. All three paths are canonical.
@@ -42,7 +43,7 @@ impl Checkout {
     }
 
     fn at(root: &Path, common_dir: Option<&Path>) -> Result<Self> {
-        let root = dunce::canonicalize(root).map_err(|error| refusal(root, error))?;
+        let root = os::canonicalize(root).map_err(|error| refusal(root, error))?;
         let git_dir = git_dir_of(&root)?;
         let common_dir = common_dir.unwrap_or(&git_dir).to_owned();
         let checkout = Self { root, git_dir, common_dir };
@@ -133,7 +134,7 @@ pub fn git_dir_of(root: &Path) -> Result<PathBuf> {
 
 /// The canonical path that the file `pointer` names after `prefix`.
 fn read_pointer(pointer: &Path, prefix: &str) -> Option<PathBuf> {
-    dunce::canonicalize(pointer.parent()?.join(read_line(pointer)?.strip_prefix(prefix)?)).ok()
+    os::canonicalize(pointer.parent()?.join(read_line(pointer)?.strip_prefix(prefix)?)).ok()
 }
 
 fn refusal(root: &Path, why: impl std::fmt::Display) -> Error {

@@ -39,7 +39,7 @@ pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
 /// Whether `path` is reached without following a symlink.
 pub fn has_no_symlink_parent(path: &Path) -> bool {
     let mut folders = path.ancestors().skip(1);
-    folders.find_map(|folder| Some(dunce::canonicalize(folder).ok()? == folder)).unwrap_or(false)
+    folders.find_map(|folder| Some(os::canonicalize(folder).ok()? == folder)).unwrap_or(false)
 }
 
 /// `path` without `.` components, and without a leading or trailing slash.

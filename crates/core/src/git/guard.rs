@@ -319,7 +319,7 @@ impl NestedRepos {
         self.folders.extend((self.folders.len() < MAX_NESTED).then(|| root.clone()));
         // Git does not enter a submodule through a symlink.
         if dot_git.symlink_metadata().is_err()
-            || !dunce::canonicalize(&root).is_ok_and(|real| real == root)
+            || !os::canonicalize(&root).is_ok_and(|real| real == root)
         {
             return;
         }

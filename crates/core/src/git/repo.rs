@@ -46,7 +46,7 @@ impl GitIdentity {
 
 impl Repo {
     pub async fn open(host: Arc<Host>, dir: PathBuf, trust_drivers: bool) -> Result<Arc<Self>> {
-        let real_dir = dunce::canonicalize(&dir).at("open", &dir)?;
+        let real_dir = os::canonicalize(&dir).at("open", &dir)?;
         let program = GitProgram::find(&host, &real_dir)?;
         let checkout = checkout_at(&program, &real_dir).await?;
         let prefix = real_dir.strip_prefix(&checkout.root).unwrap_or(Path::new("")).to_owned();
@@ -168,7 +168,7 @@ async fn checkout_at(program: &GitProgram, dir: &Path) -> Result<Checkout> {
     let args = ["rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"];
     let listing = program.output(dir, &args).await.and_then(|output| output.text());
     let listing = listing.map_err(|error| explain(dir, error))?;
-    let mut paths = listing.lines().filter_map(|line| dunce::canonicalize(dir.join(line)).ok());
+    let mut paths = listing.lines().filter_map(|line| os::canonicalize(dir.join(line)).ok());
     let [Some(root), Some(git_dir), Some(common_dir)] = std::array::from_fn(|_| paths.next())
     else {
         return Err(Error::worktree(format!(

@@ -11,7 +11,7 @@ use super::names::lease_name;
 use super::repo::sandcastle_dir;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
-use crate::process::remove_tree;
+use crate::process::{os, remove_tree};
 use crate::state::Lock;
 
 const PREFIX: &str = ".trash-";
@@ -25,7 +25,7 @@ pub struct TrashDir {
 impl TrashDir {
     /// In `.sandcastle/worktrees`, which no sandbox sees.
     pub fn new(repo: &Repo) -> Result<Self> {
-        Self::inside(repo, &dunce::canonicalize(sandcastle_dir(&repo.dir, "worktrees")?)?)
+        Self::inside(repo, &os::canonicalize(sandcastle_dir(&repo.dir, "worktrees")?)?)
     }
 
     pub fn inside(repo: &Repo, folder: &Path) -> Result<Self> {

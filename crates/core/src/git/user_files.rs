@@ -22,7 +22,7 @@ impl Repo {
             .initial_config
             .includes()
             .map(|path| self.checkout.common_dir.join(self.expand_home(path)));
-        paths.filter_map(|path| self.real_path(&path).or_else(|| dunce::canonicalize(path).ok()))
+        paths.filter_map(|path| self.real_path(&path).or_else(|| os::canonicalize(path).ok()))
     }
 
     pub(super) fn global_ignore_list(&self) -> Option<Vec<u8>> {
@@ -66,6 +66,8 @@ impl Repo {
             let next = real.join(part);
             match fs::read_link(&next) {
                 _ if part == Component::ParentDir => drop(real.pop()),
+                // `C:` alone names the working directory, which may be a link.
+                _ if matches!(part, Component::Prefix(_)) => real = next,
                 Ok(_) if self.checkout.has_file(&next) => return None,
                 Ok(target) => real = self.resolve(&real.join(target), depth.checked_sub(1)?)?,
                 Err(_) => real = next,

@@ -1,11 +1,11 @@
 //! Atomic writes: after a kill or a full disk, a file has either its old content or its new.
 
 use std::fs::{self, File};
-use std::io::ErrorKind::{InvalidInput, Unsupported};
+use std::io::ErrorKind::InvalidInput;
 use std::io::{self, Write};
 use std::path::Path;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::error::{AtPath, Result};
 use crate::process::os;
@@ -19,7 +19,13 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 pub fn write_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let mut temp = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     fill(temp.as_file_mut())?;
-    Ok(temp.persist(path).map(drop)?)
+    persist(temp.into_temp_path(), path)
+}
+
+/// Renames `temp` to `path`. On Windows, `tempfile`'s own fails whenever someone is reading `path`.
+pub fn persist(temp: TempPath, path: &Path) -> io::Result<()> {
+    let from = temp.keep()?;
+    os::rename(&from, path).inspect_err(|_| drop(fs::remove_file(&from)))
 }
 
 /// Like [`write`], and survives a power cut too. Writers must hold a lock.
@@ -31,8 +37,8 @@ pub fn write_synced(path: &Path, content: &[u8]) -> Result<()> {
         fs::remove_file(dir.join(&name)).ok();
         let temp = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(dir)?;
         temp.as_file().write_all(content).and_then(|()| temp.as_file().sync_all())?;
-        temp.persist(path)?;
-        sync_dir(dir)
+        persist(temp.into_temp_path(), path)?;
+        os::sync_folder(dir)
     };
     write().at("write", path)
 }
@@ -58,18 +64,6 @@ pub fn git_ignore_all(folder: &Path) -> Result<()> {
 pub fn create_dir_synced(path: &Path) -> Result<()> {
     fs::create_dir_all(path).at("create", path)?;
     // Synced even if they existed, since another process may have just created them.
-    path.ancestors().skip(1).take(3).for_each(|folder| drop(sync_dir(folder)));
+    path.ancestors().skip(1).take(3).for_each(|folder| drop(os::sync_folder(folder)));
     Ok(())
-}
-
-fn sync_dir(folder: &Path) -> io::Result<()> {
-    // Windows can't open a folder as a file.
-    if cfg!(windows) {
-        return Ok(());
-    }
-    match File::open(folder)?.sync_all() {
-        // Some network file systems can't sync a folder.
-        Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
-        synced => synced,
-    }
 }

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use sandcastle_core::error::{AtPath, Error, Result};
+use sandcastle_core::process::os;
 use sandcastle_core::state::atomic;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -126,7 +127,7 @@ impl Package {
         let text = fs::read_to_string(&self.path).at("read", &self.path)?;
         let edited = with_script(&text, command)
             .ok_or_else(|| Error::plain("its \"scripts\" is not an object"))?;
-        let path = dunce::canonicalize(&self.path).at("open", &self.path)?;
+        let path = os::canonicalize(&self.path).at("open", &self.path)?;
         let written = atomic::write_with(&path, |file| {
             file.write_all(edited.as_bytes())?;
             file.set_permissions(fs::metadata(&path)?.permissions())

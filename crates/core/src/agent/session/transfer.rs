@@ -58,7 +58,7 @@ impl SessionTransfer<'_> {
     /// For an agent on the host: its working directory as it sees it, with symlinks resolved.
     pub fn real_cwd(&self) -> Result<String> {
         let cwd = Path::new(self.sandbox_cwd);
-        Ok(dunce::canonicalize(cwd).at("find", cwd)?.to_string_lossy().into_owned())
+        Ok(os::canonicalize(cwd).at("find", cwd)?.to_string_lossy().into_owned())
     }
 
     /// `jsonl` with the sandbox's folder changed to the host's in `fields`.

@@ -119,7 +119,7 @@ pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]
     let Some(words) = simple_words(command) else { return false };
     let Some((program, args)) = words.split_first() else { return false };
     let inside = |path: &Path| {
-        let real = dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let real = os::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         roots.iter().any(|root| path.starts_with(root) || real.starts_with(root))
     };
     let names_repo_file = |arg: &str| match Path::new(arg) {
@@ -130,7 +130,7 @@ pub fn is_self_contained(command: &str, roots: &[&Path], search_path: &[PathBuf]
     if program.contains('=') || (program.contains(is_separator) && names_repo_file(program)) {
         return false;
     }
-    let found = os::find_program(program, search_path).and_then(|it| dunce::canonicalize(it).ok());
+    let found = os::find_program(program, search_path).and_then(|it| os::canonicalize(it).ok());
     !is_runner(Path::new(program))
         && !found.is_some_and(|path| inside(&path) || is_runner(&path))
         && !args.iter().flat_map(|arg| arg.split('=')).any(names_repo_file)
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn only_an_installed_program_that_names_no_repo_file_may_run() {
         let repo = tempfile::tempdir().unwrap();
-        let root = dunce::canonicalize(repo.path()).unwrap();
+        let root = os::canonicalize(repo.path()).unwrap();
         std::fs::write(root.join("rules"), "").unwrap();
         let allowed = |command: &str| is_self_contained(command, &[&root], &["/usr/bin".into()]);
         for command in ["git-lfs clean -- %f", "tr a-z A-Z", r#""/opt/my tools/crypt" smudge"#] {

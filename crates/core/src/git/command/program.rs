@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use dunce::canonicalize;
 
 use crate::cancel::{self, Cancel};
 use crate::error::{Error, ErrorKind, Result};
@@ -31,7 +30,8 @@ impl GitProgram {
     /// Finds git on `PATH`, outside the repository that contains `dir`.
     pub fn find(host: &Host, dir: &Path) -> Result<Self> {
         let root = dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(dir);
-        let is_outside = |dir: &PathBuf| canonicalize(dir).is_ok_and(|it| !it.starts_with(root));
+        let is_outside =
+            |dir: &PathBuf| os::canonicalize(dir).is_ok_and(|it| !it.starts_with(root));
         let search_path: Arc<[_]> = host.search_path().into_iter().filter(is_outside).collect();
         let missing = || Error::worktree("git was not found on PATH. Install git 2.31 or later.");
         let path = os::find_program("git", &search_path).ok_or_else(missing)?.into();

@@ -36,7 +36,7 @@ impl CopiedFiles {
         seen_at: &str,
         cancel: &Cancel,
     ) -> Result<Arc<Self>> {
-        let folder = dunce::canonicalize(folder).at("open", folder)?;
+        let folder = os::canonicalize(folder).at("open", folder)?;
         let (seen_at, cancel) = (seen_at.to_owned(), cancel.clone());
         blocking(move || {
             let copier = Copier::new([&plan.skipped[..], &plan.replaced].concat(), cancel);
@@ -80,7 +80,7 @@ impl CopiedFiles {
             let moves = [(std::mem::replace(&mut *seen_at, path.clone()), path)];
             for script in self.plan.scripts.iter().map(|script| self.folder.join(script)) {
                 // An agent may have deleted the script, or put a symlink in its path.
-                if script.is_file() && dunce::canonicalize(&script).is_ok_and(|it| it == script) {
+                if script.is_file() && os::canonicalize(&script).is_ok_and(|it| it == script) {
                     rewrite(&script, &moves).at("write", &script)?;
                 }
             }
@@ -128,7 +128,7 @@ impl Copier {
         for folder in relative.parent().into_iter().flatten() {
             target.push(folder);
             // The repository may itself track a symlink here, which is fine if it stays inside.
-            match dunce::canonicalize(&target) {
+            match os::canonicalize(&target) {
                 Ok(real) if real.starts_with(root) && real.is_dir() => target = real,
                 _ => drop(make_folder(&target).at("create", &target)?),
             }

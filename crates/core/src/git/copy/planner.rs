@@ -17,7 +17,7 @@ use crate::cancel::{self, Cancel, blocking};
 use crate::error::{AtPath, Result};
 use crate::git::files::{is_same, normalized};
 use crate::git::{Checkout, Git, Repo, Worktree};
-use crate::process::parallel_walk;
+use crate::process::{os, parallel_walk};
 
 /// With `follows_links`, each of `paths` that is a symlink is replaced by its content.
 pub async fn plan_copy(
@@ -73,7 +73,7 @@ impl CopyPlanner {
     fn add_named(&mut self, name: &str, follows_links: bool) {
         let to = self.repo.prefix.join(normalized(name));
         let path = self.root().join(&to);
-        let Ok(real) = dunce::canonicalize(&path) else { return };
+        let Ok(real) = os::canonicalize(&path) else { return };
         let from = with_real_folder(&path).unwrap_or(real.clone());
         if self.is_skipped(&from) {
             return;
@@ -116,7 +116,7 @@ impl CopyPlanner {
     fn add_link(&mut self, link: CopySource, is_named: bool) -> Result<()> {
         let written = fs::read_link(&link.from).at("read", &link.from)?;
         let target = lexical(&link.from.with_file_name(&written));
-        let real = || dunce::canonicalize(&target).ok();
+        let real = || os::canonicalize(&target).ok();
         let mut inside = self.counterpart(&target).or_else(|| self.counterpart(&real()?));
         if let Some(to) = inside.clone().filter(|path| self.is_missing(path))
             && let Some(from) = real()
@@ -153,7 +153,7 @@ impl CopyPlanner {
     /// The top of the checkout as the caller spelled it, with symlinks unresolved.
     fn root_as_given(&self) -> &Path {
         let top = self.repo.dir.ancestors().nth(self.repo.prefix.iter().count());
-        top.filter(|top| dunce::canonicalize(top).is_ok_and(|real| real == self.root()))
+        top.filter(|top| os::canonicalize(top).is_ok_and(|real| real == self.root()))
             .unwrap_or(self.root())
     }
 
@@ -222,7 +222,7 @@ impl CopyPlanner {
 
 /// `path`, with the symlinks resolved in all but its last component.
 fn with_real_folder(path: &Path) -> Option<PathBuf> {
-    Some(dunce::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
+    Some(os::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
 }
 
 /// `path` without `.` and `..`. It need not exist.

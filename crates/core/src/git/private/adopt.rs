@@ -88,8 +88,7 @@ fn checked_out_modules(volume: &Volume, modules: &Path) -> Result<Vec<PathBuf>> 
 
 /// Whether the folder `root` is the checkout of the submodule `name`.
 fn points_at(root: &Path, name: &Path) -> bool {
-    let is_real =
-        root.to_str().is_some() && dunce::canonicalize(root).is_ok_and(|real| real == root);
+    let is_real = root.to_str().is_some() && os::canonicalize(root).is_ok_and(|real| real == root);
     is_real
         && read_line(&root.join(".git"))
             .is_some_and(|it| Path::new(&it).ends_with(Path::new("modules").join(name)))

@@ -15,6 +15,7 @@ use super::volume::Volume;
 use crate::error::{Error, Result};
 use crate::events::Reporter;
 use crate::git::{Checkout, Repo};
+use crate::process::os;
 use crate::state::Lock;
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
@@ -144,7 +145,7 @@ async fn create(
 /// A sandbox that is running may have put a symlink in place of a folder that would be mounted.
 fn check_mounts(state: FolderState) -> Result<FolderState> {
     let is_moved =
-        |mount: &&GitMount| dunce::canonicalize(&mount.source).ok().as_ref() != Some(&mount.source);
+        |mount: &&GitMount| os::canonicalize(&mount.source).ok().as_ref() != Some(&mount.source);
     let Some(GitMount { source, .. }) = state.mounts.iter().find(is_moved) else {
         return Ok(state);
     };

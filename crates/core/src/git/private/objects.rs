@@ -155,7 +155,7 @@ impl ObjectImport {
                     let mut draft = draft_beside(&to)?;
                     if volume.copy_to(&objects.join(&path), draft.as_file_mut(), length)?.is_some()
                     {
-                        draft.persist(&to).map_err(io::Error::from).at("write", &to)?;
+                        atomic::persist(draft.into_temp_path(), &to).at("write", &to)?;
                     }
                 }
             }
@@ -259,8 +259,7 @@ fn copy_lfs_object(volume: &Volume, from: &Path, to: &Path, oid: &str) -> Result
     }
     // A later sandbox may read it as another user.
     os::set_mode(draft.path(), 0o644)
-        .and_then(|()| Ok(draft.persist(to)?))
-        .map(drop)
+        .and_then(|()| atomic::persist(draft.into_temp_path(), to))
         .at("write", to)
 }
 

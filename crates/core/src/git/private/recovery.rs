@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::events::sanitize;
 use crate::git::Repo;
 use crate::git::filters::smudge_unfiltered;
-use crate::process::Host;
+use crate::process::{Host, os};
 use crate::state::{SandboxLease, read_line};
 
 /// Finishes the folders of processes that died. Returns the notices for the user.
@@ -77,7 +77,7 @@ fn may_be_running(repo: &Repo, state: &FolderState) -> bool {
         state
             .repos
             .first()
-            .is_some_and(|top| dunce::canonicalize(path).is_ok_and(|it| it == top.checkout.root))
+            .is_some_and(|top| os::canonicalize(path).is_ok_and(|it| it == top.checkout.root))
     };
     let is_left = |lease: &SandboxLease| {
         lease.worktree().is_some_and(|path| {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::git::{Checkout, Git};
+use crate::process::os;
 use crate::state::read_text;
 
 /// The files in a git folder that name a branch which a rebase or bisect will return to or move.
@@ -30,7 +31,7 @@ impl WorktreeRecord {
     }
 
     pub fn real_path(&self) -> PathBuf {
-        dunce::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone())
+        os::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone())
     }
 }
 

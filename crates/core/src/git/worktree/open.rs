@@ -13,6 +13,7 @@ use crate::git::command::FETCH;
 use crate::git::repo::sandcastle_dir;
 use crate::git::switch::{SWITCH, fast_forward};
 use crate::git::{Checkout, Git, Head, Repo, names};
+use crate::process::os;
 use crate::state::LOCK_POLL_INTERVAL;
 
 const FETCH_TIMEOUT: Timeout = Timeout::seconds(30.0);
@@ -78,7 +79,7 @@ impl Opener<'_> {
         let (branch, git) = (request.branch, repo.git().await?);
         let _list = repo.lock_worktree_list(cancel).await?;
         let folder = sandcastle_dir(&repo.dir, "worktrees")?;
-        let real_folder = dunce::canonicalize(&folder).at("open", &folder)?;
+        let real_folder = os::canonicalize(&folder).at("open", &folder)?;
         let (root, exists) = locate(&git, &real_folder, branch).await?;
 
         let (name, shown) = (names::lease_name(&root), root.display());

@@ -55,7 +55,7 @@ pub async fn fetch_if_missing(git: &Git, commit: &str, user_copy: &Path) -> Resu
 /// The path and commit of each empty submodule.
 pub async fn empty_in(git: &Git) -> Result<Vec<(String, String)>> {
     let is_empty = |path: PathBuf| {
-        dunce::canonicalize(&path).is_ok_and(|it| it == path) && is_empty_dir(&path) == Some(true)
+        os::canonicalize(&path).is_ok_and(|it| it == path) && is_empty_dir(&path) == Some(true)
     };
     let entries = index::entries(git, &[]).await?.into_iter().filter(IndexEntry::is_submodule);
     let empty = entries.filter(|entry| is_empty(git.checkout.root.join(&entry.path)));

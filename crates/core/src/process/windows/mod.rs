@@ -6,15 +6,15 @@ pub mod os;
 mod pty;
 mod streams;
 
-pub use std::fs::remove_dir_all as remove_tree;
 use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle, RawHandle};
 use std::os::windows::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use tokio::io::{DuplexStream, Join};
+use windows_sys::Win32::System::Console::GetConsoleCP;
 use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, CREATE_SUSPENDED, GetExitCodeProcess, GetProcessId,
     INFINITE, WaitForSingleObject,
@@ -81,7 +81,7 @@ pub fn shell(script: &str, cwd: PathBuf, mut env: Env) -> Spawn {
         }
     }
     if !command::is_posix(script) {
-        return Spawn::new(cmd(&env), cwd, env).args(CMD_FLAGS).args([script]);
+        return Spawn::new(cmd(&env), cwd, env).args(CMD_FLAGS).args([script.trim()]);
     }
     // Git's shell splits its command line by rules of its own, so the script goes in a variable.
     env.insert("SANDCASTLE_SCRIPT".into(), script.into());
@@ -92,6 +92,21 @@ pub fn shell(script: &str, cwd: PathBuf, mut env: Env) -> Spawn {
 
 fn cmd(env: &Env) -> PathBuf {
     variable(env, "COMSPEC").unwrap_or(os::SHELL).into()
+}
+
+/// `cmd` can't start in a network folder, and would run the command in `C:\Windows` instead.
+fn check_cmd_folder(cwd: &Path) -> io::Result<()> {
+    match cwd.components().next() {
+        Some(Component::Prefix(it))
+            if matches!(it.kind(), Prefix::UNC(..) | Prefix::VerbatimUNC(..)) =>
+        {
+            Err(io::Error::other(format!(
+                "cmd can't work in the network folder {}. Map it to a drive letter, and set cwd to that.",
+                cwd.display()
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The sweeper reads the pipe itself.
@@ -113,17 +128,23 @@ pub fn start(
     [stdin, stdout, stderr]: [Stdio; 3],
 ) -> io::Result<(Child, Process)> {
     if programs::is_batch(&spawn.program) {
+        check_cmd_folder(&spawn.cwd)?;
         // `std` escapes these arguments itself, but would not say what is wrong with them.
         command::batch_line(&spawn.program, &spawn.args)?;
     }
     let mut command = Command::new(&spawn.program);
     match spawn.args.split_last() {
         Some((script, flags)) if *flags == CMD_FLAGS => {
+            check_cmd_folder(&spawn.cwd)?;
             command.args(flags).raw_arg(format!("\"{}\"", script.display()))
         }
         _ => command.args(&spawn.args),
     };
+    // SAFETY: it takes no arguments.
+    let has_console = unsafe { GetConsoleCP() } != 0;
     let detach = match spawn.detach {
+        // Windows would open a window for each child.
+        _ if !has_console => CREATE_NO_WINDOW,
         Detach::No => 0,
         Detach::Group => CREATE_NEW_PROCESS_GROUP,
         Detach::Session => CREATE_NO_WINDOW,
@@ -150,6 +171,10 @@ pub fn tunnel(start: impl FnOnce(Stdio, Stdio) -> Result<Child>) -> Result<(Tunn
     let pipes = child.stdout.take().zip(child.stdin.take());
     let (stdout, stdin) = pipes.ok_or_else(|| Error::plain("no pipes"))?;
     Ok((tokio::io::join(reader(stdout)?, writer(stdin)?), child))
+}
+
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    os::retry_while_busy(|| std::fs::remove_dir_all(path))
 }
 
 /// Only Podman's monitors are killed this way, and here they run in a virtual machine.

@@ -13,8 +13,9 @@ use windows_sys::Win32::Foundation::{
     ERROR_SHARING_VIOLATION,
 };
 use windows_sys::Win32::Storage::FileSystem::{
-    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_OPEN_REPARSE_POINT, GetFileInformationByHandle,
-    LOCKFILE_EXCLUSIVE_LOCK, LOCKFILE_FAIL_IMMEDIATELY, LockFileEx, UnlockFile,
+    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT,
+    GetFileInformationByHandle, LOCKFILE_EXCLUSIVE_LOCK, LOCKFILE_FAIL_IMMEDIATELY, LockFileEx,
+    UnlockFile,
 };
 use windows_sys::Win32::System::IO::OVERLAPPED;
 use windows_sys::Win32::System::SystemInformation::{ComputerNameDnsHostname, GetComputerNameExW};
@@ -143,6 +144,23 @@ pub fn unlock(file: &File) -> io::Result<()> {
     win32_result(unsafe { UnlockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) })
 }
 
+/// Without the `\\?\` that git refuses, unless the path would then name something else, as it does
+/// if it ends in a dot. A long path needs none here, since `std` adds it to each call.
+pub fn canonicalize(path: impl AsRef<Path>) -> io::Result<PathBuf> {
+    let verbatim = fs::canonicalize(path)?;
+    let plain = verbatim.to_str().and_then(paths::without_verbatim_prefix);
+    let is_same =
+        |plain: &String| std::path::absolute(plain).is_ok_and(|it| *it.as_os_str() == **plain);
+    Ok(plain.filter(is_same).map_or(verbatim, PathBuf::from))
+}
+
+/// Only a local file system can, and only for a user who may write in the folder.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    let opened = File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(folder);
+    opened.and_then(|folder| folder.sync_all()).ok();
+    Ok(())
+}
+
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     retry_while_busy(|| fs::rename(from, to))
 }
@@ -193,6 +211,8 @@ pub fn copy_link(from: &Path, to: &Path) -> io::Result<()> {
 
 /// A symbolic link takes Developer Mode. A junction, which only a folder can have, does not.
 fn make_link(target: &Path, link: &Path, is_folder: bool) -> io::Result<()> {
+    // Windows stores a forward slash in a link's target, and then can't follow it.
+    let target = &PathBuf::from_iter(target.components());
     match if is_folder { symlink_dir(target, link) } else { symlink_file(target, link) } {
         Err(error) if !is_one_of(&error, &[ERROR_PRIVILEGE_NOT_HELD]) => Err(error),
         Err(_) if is_folder => junction::create(link.with_file_name(target), link),
@@ -207,7 +227,7 @@ pub async fn connect_socket(path: &Path) -> io::Result<NamedPipe> {
 
 /// Retries for two seconds: a virus scanner, an indexer, an exiting process or a pending deletion
 /// holds a file for a moment.
-fn retry_while_busy<T>(attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(super) fn retry_while_busy<T>(attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     const BUSY: [u32; 3] = [ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, ERROR_DELETE_PENDING];
     let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(1));
     attempt.retry(delays.with_max_times(11)).when(|error| is_one_of(error, &BUSY)).call()

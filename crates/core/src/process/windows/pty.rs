@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use portable_pty::{CommandBuilder, PtyPair, native_pty_system};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
-use super::{CMD_FLAGS, PipeReader, Process, cmd, reader, writer};
+use super::{CMD_FLAGS, PipeReader, Process, check_cmd_folder, cmd, reader, writer};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::portable::{command, programs};
@@ -74,6 +74,7 @@ pub async fn run(mut spawn: Spawn, terminal: &Terminal, cancel: &Cancel) -> Resu
 fn command(spawn: &Spawn) -> std::io::Result<CommandBuilder> {
     let mut env = spawn.env.clone();
     let mut command = if programs::is_batch(&spawn.program) {
+        check_cmd_folder(&spawn.cwd)?;
         // portable-pty would quote the line for a program, and `cmd` would run parts of it.
         env.insert("SANDCASTLE_LINE".into(), command::batch_line(&spawn.program, &spawn.args)?);
         let mut command = CommandBuilder::new(cmd(&env));

@@ -25,7 +25,7 @@ use crate::process::shell::quote;
 use crate::process::{Capture, CleanupGuard, Output, Stdin, os};
 use crate::sandbox::copy::{Download, pack, receive_script};
 use crate::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo, closed_error, mounts, remove};
-use crate::state::Lock;
+use crate::state::{Lock, atomic};
 
 /// How long the engine may take to notice that a container has died.
 const DEATH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -192,7 +192,7 @@ fn load(from: &Path) -> io::Result<(Bytes, String)> {
 fn unpack(temp: TempPath, code: i32, to: &Path) -> io::Result<()> {
     if code != SENT_FOLDER {
         os::set_mode(&temp, if code == SENT_PROGRAM { 0o755 } else { 0o644 })?;
-        return Ok(temp.persist(to)?);
+        return atomic::persist(temp, to);
     }
     fs::create_dir_all(to)?;
     for entry in tar::Archive::new(fs::File::open(&temp)?).entries()? {

@@ -30,6 +30,7 @@ use crate::sandbox::{
     Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, Sandbox, SandboxInfo, closed_error, mounts,
     remove,
 };
+use crate::state::atomic;
 
 /// How long the kubelet may take to report why a pod has ended.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -246,7 +247,7 @@ impl Pod {
         let mut download = Download::beside(to)?;
         let cat = PodProgram::helper(&format!("cat {}", quote(from)));
         let code = self.run(cat, JobInput::bytes(Bytes::new()), &mut download, cancel).await?;
-        download.finish(code).await?.persist(to).map_err(io::Error::from).at("write", to)
+        atomic::persist(download.finish(code).await?, to).at("write", to)
     }
 }
 

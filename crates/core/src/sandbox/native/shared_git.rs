@@ -10,6 +10,7 @@ use super::policy::{Access, Grant, Policy};
 use super::resolve::ResolvedPath;
 use crate::error::{AtPath, Result};
 use crate::git::{Checkout, Repo, submodule_checkouts};
+use crate::process::os;
 use crate::sandbox::LaunchRequest;
 
 /// In every git folder.
@@ -49,7 +50,7 @@ impl SharedGit {
     }
 
     async fn of(repo: &Repo, tree: &Path) -> Result<Self> {
-        let (main, root) = (&repo.checkout, dunce::canonicalize(tree).at("open", tree)?);
+        let (main, root) = (&repo.checkout, os::canonicalize(tree).at("open", tree)?);
         let is_main = root == main.root;
         let checkout =
             if is_main { main.clone() } else { Checkout::linked(&root, &main.common_dir)? };

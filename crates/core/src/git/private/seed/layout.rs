@@ -127,7 +127,7 @@ impl<'a> Layout<'a> {
     pub fn protect_users_checkout(&mut self, repo: &Repo) -> Result<()> {
         let (worktrees, empty) =
             (sandcastle_dir(&repo.dir, "worktrees")?, self.folder.join("empty"));
-        let worktrees = dunce::canonicalize(&worktrees).at("open", &worktrees)?;
+        let worktrees = os::canonicalize(&worktrees).at("open", &worktrees)?;
         fs::create_dir(&empty).at("create", &empty)?;
         if worktrees.starts_with(&self.top.root) {
             self.mount(&empty, &worktrees, true);
@@ -140,7 +140,7 @@ impl<'a> Layout<'a> {
 
     /// Makes `path` read-only, if it is among the checkout's files and `is_wanted`.
     pub fn protect(&mut self, path: &Path, is_wanted: impl Fn(&Path) -> bool) {
-        let is_real = dunce::canonicalize(path).is_ok_and(|real| real == path);
+        let is_real = os::canonicalize(path).is_ok_and(|real| real == path);
         let is_hidden = self.mirrored.iter().any(|it| path.starts_with(it));
         if is_real
             && !is_hidden
@@ -165,7 +165,7 @@ impl<'a> Layout<'a> {
     }
 
     fn mount(&mut self, source: &Path, target: &Path, readonly: bool) {
-        let source = dunce::canonicalize(source).unwrap_or_else(|_| source.into());
+        let source = os::canonicalize(source).unwrap_or_else(|_| source.into());
         let target = path_inside(self.top, target);
         if !self.mounts.iter().any(|mount| mount.target == target) {
             self.mounts.push(GitMount { source, target, readonly });

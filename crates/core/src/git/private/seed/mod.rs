@@ -25,6 +25,7 @@ use crate::git::checkout::module_dirs;
 use crate::git::guard::TamperGuard;
 use crate::git::worktree::submodules::empty_in;
 use crate::git::{Checkout, Repo};
+use crate::process::os;
 
 /// How many submodules are read at once.
 const PARALLEL_READS: usize = 8;
@@ -108,7 +109,7 @@ fn is_plain_submodule<'a>(
     mut parents: impl Iterator<Item = &'a Checkout>,
 ) -> bool {
     let Checkout { root, git_dir, .. } = checkout;
-    let is_real = |path: PathBuf| dunce::canonicalize(&path).is_ok_and(|real| real == path);
+    let is_real = |path: PathBuf| os::canonicalize(&path).is_ok_and(|real| real == path);
     let is_placed = *git_dir == root.join(".git")
         || parents.any(|it| git_dir.starts_with(it.git_dir.join("modules")));
     let is_text = root.to_str().is_some() && git_dir.to_str().is_some();

@@ -69,14 +69,16 @@ fn statements(script: &str) -> Option<Vec<Vec<String>>> {
 }
 
 /// Whether `script` was written for `sh`. Any script that [`quote`](crate::process::shell::quote)
-/// has built counts, since `cmd` knows no single quotes and would run the text between them.
+/// has built counts, since `cmd` knows no single quotes and would run the text between them. So does
+/// one of several lines, of which `cmd` would run only the first.
 pub fn is_posix(script: &str) -> bool {
-    let script = script.trim_start();
+    let script = script.trim();
     let unquoted: String = script.split('"').step_by(2).collect::<Vec<_>>().join("x");
     ["export ", "set -", "{ "].iter().any(|start| script.starts_with(start))
         || as_assignment(script).is_some()
         || [" '", "\t'", "\n'", "='", "$(", "${"].iter().any(|sign| unquoted.contains(sign))
         || script.starts_with('\'')
+        || script.contains('\n')
 }
 
 /// The line that runs a batch file with `args` as text, once `cmd` has expanded it from a variable.
@@ -140,13 +142,19 @@ mod tests {
 
     #[test]
     fn each_shell_gets_what_was_written_for_it() {
-        for script in
-            ["a='b'; c \"${a}\"", "a 'b' > 'c'", "{ a; }", "set -e\na", "a $(b)", "a --b='c' | d"]
-        {
+        for script in [
+            "a='b'; c \"${a}\"",
+            "a 'b' > 'c'",
+            "{ a; }",
+            "set -e",
+            "a\nb",
+            "a $(b)",
+            "a --b='c' | d",
+        ] {
             assert!(is_posix(script), "{script}");
         }
         for script in [
-            "npm ci && npm run build",
+            "npm ci && npm run build\r\n",
             r"copy ..\.env .env",
             "echo it's %CD%",
             r#"node -e "f( 'a', `${b}` )" > c"#,

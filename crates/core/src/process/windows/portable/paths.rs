@@ -1,4 +1,13 @@
-//! Windows paths as Linux spells them.
+//! Other spellings of a Windows path.
+
+/// `\\?\C:\a` is `C:\a`, and `\\?\UNC\server\a` is `\\server\a`. No other has such a spelling.
+pub fn without_verbatim_prefix(path: &str) -> Option<String> {
+    let rest = path.strip_prefix(r"\\?\")?;
+    match rest.strip_prefix(r"UNC\") {
+        Some(share) => Some(format!(r"\\{share}")),
+        None => matches!(rest.as_bytes(), [_, b':', b'\\', ..]).then(|| rest.into()),
+    }
+}
 
 /// `C:\a` is `/mnt/c/a`, as in WSL and a Podman machine, and `\\server\a` is `/mnt/unc/server/a`.
 /// Any other path only has its slashes turned.
@@ -25,6 +34,18 @@ mod tests {
 
     use super::*;
     use crate::testing::seeded;
+
+    #[test]
+    fn only_drives_and_shares_lose_the_verbatim_prefix() {
+        for (verbatim, plain) in [
+            (r"\\?\C:\my repo", Some(r"C:\my repo")),
+            (r"\\?\UNC\server\share\a", Some(r"\\server\share\a")),
+            (r"\\?\Volume{1}\a", None),
+            (r"C:\a", None),
+        ] {
+            assert_eq!(without_verbatim_prefix(verbatim).as_deref(), plain);
+        }
+    }
 
     #[test]
     fn drives_and_shares_go_under_mnt() {

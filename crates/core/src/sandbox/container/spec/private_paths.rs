@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{AtPath, Error, Result};
 use crate::git::Checkout;
+use crate::process::os;
 use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
 use crate::state::{Lock, Locks, atomic, digest};
@@ -41,7 +42,7 @@ impl PrivatePaths {
         }
         let worktree = &request.worktree_path;
         let repo = request.repo_or_open(&request.host_repo_path).await?;
-        let root = dunce::canonicalize(worktree).at("open", worktree)?;
+        let root = os::canonicalize(worktree).at("open", worktree)?;
         let main = &repo.checkout;
         let linked = (root != main.root).then(|| Checkout::linked(&root, &main.common_dir));
         let git = repo.reader(linked.transpose()?.as_ref().unwrap_or(main))?;
@@ -111,7 +112,7 @@ impl PrivatePaths {
         for folder in created.iter().rev().filter(|below| !below.is_empty()) {
             // The sandbox may have replaced a parent folder with a symlink.
             let folder = self.root.join(folder);
-            if dunce::canonicalize(&folder).is_ok_and(|real| real == folder) {
+            if os::canonicalize(&folder).is_ok_and(|real| real == folder) {
                 fs::remove_dir(folder).ok();
             }
         }

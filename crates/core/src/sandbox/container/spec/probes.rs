@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::process::os;
 use crate::sandbox::mounts::Mount;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -75,6 +76,6 @@ impl MountProbes {
 /// Whether `inner` is in `outer`, with no symlink between them.
 fn is_really_inside(inner: &Path, outer: &Path) -> bool {
     let Ok(rest) = inner.strip_prefix(outer) else { return false };
-    let real = |path| dunce::canonicalize(path).ok();
+    let real = |path| os::canonicalize(path).ok();
     real(inner) == real(outer).map(|outer| outer.join(rest))
 }

@@ -28,7 +28,7 @@ use super::kubeconfig::ClusterConfig;
 use super::transport::{self, REQUEST_TIMEOUT};
 use crate::cancel::{Timeout, timeout};
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Host, Spawn};
+use crate::process::{Host, Spawn, os};
 use crate::sandbox::{root_cause, run_host_helper};
 use crate::state::atomic;
 
@@ -215,7 +215,7 @@ fn save(file: &Path, old: &OidcConfig, new: &OidcConfig) {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
     let is_token = |text: &&String| text.len() >= 8 && text.bytes().all(is_plain);
     // If this fails, the tokens in memory still serve this process.
-    if let (Ok(mut text), Ok(real)) = (fs::read_to_string(file), dunce::canonicalize(file)) {
+    if let (Ok(mut text), Ok(real)) = (fs::read_to_string(file), os::canonicalize(file)) {
         for key in [ID_TOKEN, REFRESH_TOKEN] {
             if let [Some(old), Some(new)] = [old, new].map(|it| it.get(key).filter(is_token)) {
                 text = text.replace(old, new);
