@@ -47,97 +47,134 @@ jobs:
       - run: git config --global --add safe.directory '*'
       - run: .ci/run
 
-  build:
-    name: Build and test ${{ matrix.target }}
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
-    # Each target is built and tested on its own kind of machine. The oldest Ubuntu gives the
-    # oldest glibc.
-    strategy:
-      fail-fast: false
-      matrix:
-        include:
-          - { target: x86_64-unknown-linux-gnu, runner: ubuntu-22.04 }
-          - { target: aarch64-unknown-linux-gnu, runner: ubuntu-22.04-arm }
-          - { target: x86_64-unknown-linux-musl, runner: ubuntu-24.04, alpine: true }
-          - { target: aarch64-unknown-linux-musl, runner: ubuntu-24.04-arm, alpine: true }
-          - { target: x86_64-apple-darwin, runner: macos-15-intel }
-          - { target: aarch64-apple-darwin, runner: macos-15 }
-          - target: x86_64-pc-windows-msvc
-            runner: windows-2025
-            # So that users need no Visual C++ runtime.
-            rustflags: -C target-feature=+crt-static
-    env:
-      TEST: node --test __test__/package/portable.test.mjs
-    steps:
-      - uses: actions/checkout@v5
-
-      - if: ${{ !matrix.alpine }}
-        uses: actions/setup-node@v5
-        with:
-          node-version: 20
-      - if: ${{ !matrix.alpine }}
-        name: Build
-        env:
-          RUSTFLAGS: ${{ matrix.rustflags }}
-        run: |
-          rustup update stable --no-self-update
-          npm ci
-          npm run build
-      - if: ${{ !matrix.alpine }}
-        name: Test on Node 20
-        run: $TEST
-      - if: ${{ !matrix.alpine }}
-        uses: actions/setup-node@v5
-        with:
-          node-version: 22
-      - if: ${{ !matrix.alpine }}
-        name: Test on Node 22
-        run: $TEST
-
-      # Not the job's `container`, since actions don't run in Alpine on arm64.
-      - if: matrix.alpine
-        name: Build in Alpine, and test on Node 20 and 22
-        run: |
-          inside() { docker run --rm --init --volume "$PWD:/src" --workdir /src "$1" sh -ec "$2"; }
-          inside rust:1-alpine "apk add build-base nodejs npm; npm ci; npm run build"
-          inside node:20-alpine "apk add git; $TEST"
-          inside node:22-alpine "apk add git; $TEST"
-
-      - uses: actions/upload-artifact@v4
-        with:
-          name: ${{ matrix.target }}
-          path: dist/*.node
-          if-no-files-found: error
-
-  publish:
-    name: Publish
-    if: github.ref_type == 'tag'
-    needs: [checks, build]
+  pack:
+    name: Build every platform's addon
     runs-on: ubuntu-24.04
-    timeout-minutes: 15
-    environment: release
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
-          node-version: 22
-      - name: Check that the tag names this version
-        run: test "$GITHUB_REF_NAME" = "v$(node -p 'require("./package.json").version')"
+          node-version: 24
+          # A release is built from nothing that another run has stored.
+          package-manager-cache: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
       - run: npm ci
+      # Its toolchain sets the oldest glibc and macOS, so no runner's own version matters.
+      - run: npm run pack:all -- packed
+      - uses: actions/upload-artifact@v4
+        with:
+          name: tarball
+          path: packed/*.tgz
+          if-no-files-found: error
+
+  test:
+    name: Test ${{ matrix.platform }} on Node ${{ matrix.node }}
+    needs: pack
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      # A test may be skipped only if its reason has one of the words in `lacks`.
+      matrix:
+        include:
+          - platform: linux-x64-gnu
+            runner: ubuntu-24.04
+            node: 24
+            lacks: &ubuntu podman,rootless,needs root,docker_host,german
+          - { platform: linux-arm64-gnu, runner: ubuntu-24.04-arm, node: 20, lacks: *ubuntu }
+          - platform: linux-x64-musl
+            runner: ubuntu-24.04
+            node: 22
+            lacks: &alpine docker,podman,bubblewrap,german,openssl older
+          - { platform: linux-arm64-musl, runner: ubuntu-24.04-arm, node: 24, lacks: *alpine }
+          - platform: darwin-arm64
+            runner: macos-26
+            node: 24
+            lacks: &macos linux,docker,podman,bubblewrap,german,openssl older
+          - { platform: darwin-x64, runner: macos-15-intel, node: 20, lacks: *macos }
+          - { platform: win32-x64, runner: windows-2025, node: 22, lacks: *macos }
+    env:
+      SANDCASTLE_TEST_MAY_LACK: ${{ matrix.lacks }}
+      IN_ALPINE: ${{ endsWith(matrix.platform, 'musl') }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: ${{ matrix.node }}
       - uses: actions/download-artifact@v5
         with:
-          path: artifacts
-      - name: Put each addon in its package, and build the main one with none
-        run: |
-          npx napi artifacts --output-dir artifacts
-          npx tsc
-      - name: Publish the platform packages, and then the one that depends on them
+          name: tarball
+      - name: Take the addon that will be published
         env:
-          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
-          NPM_CONFIG_ACCESS: public
+          PLATFORM: ${{ matrix.platform }}
         run: |
-          registry=$(npm config get registry)
-          echo "${registry#*:}:_authToken=\${NPM_TOKEN}" >>~/.npmrc
-          npx napi pre-publish --tag-style npm --no-gh-release
-          npm publish --ignore-scripts
+          tar -xzf ./*.tgz --strip-components=1 package/dist
+          find dist -name '*.node' ! -name "*$PLATFORM*" -delete
+
+      - if: runner.os == 'Linux' && env.IN_ALPINE == 'false'
+        name: Install the tests' programs, and let Bubblewrap make namespaces
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes bubblewrap fish git-crypt tmux zsh
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - if: runner.os == 'macOS'
+        name: Install the tests' programs
+        run: brew install fish git-lfs tmux
+
+      - if: env.IN_ALPINE == 'false'
+        run: npm ci
+      - if: env.IN_ALPINE == 'false'
+        name: Rust tests
+        run: rustup update stable --no-self-update && cargo test --locked --no-fail-fast
+      - if: ${{ !cancelled() && env.IN_ALPINE == 'false' && runner.os != 'Windows' }}
+        name: Node tests
+        run: npm run test:node
+      # The other tests' agents are shell scripts that take POSIX paths and signals for granted.
+      - if: ${{ !cancelled() && runner.os == 'Windows' }}
+        name: Node tests that need no POSIX host
+        run: node --test __test__/package/portable.test.mjs
+
+      # Not the job's `container`, since actions don't run in Alpine on arm64.
+      - if: env.IN_ALPINE == 'true'
+        name: Rust and Node tests, in Alpine
+        env:
+          NODE_IMAGE: node:${{ matrix.node }}-alpine
+        run: |
+          inside() {
+            docker run --rm --init --env CI --env SANDCASTLE_TEST_MAY_LACK \
+              --volume "$PWD:/src" --workdir /src "$1" sh -ec "$2"
+          }
+          inside rust:1-alpine 'apk add build-base git util-linux
+            RUSTFLAGS=-Ctarget-feature=-crt-static cargo test --locked --no-fail-fast'
+          inside "$NODE_IMAGE" 'apk add bash fish git git-lfs jq openssh-keygen openssl perl \
+              python3 setpriv tmux util-linux zsh
+            npm ci
+            npm run test:node'
+
+  publish:
+    name: Publish
+    if: github.ref_type == 'tag'
+    needs: [checks, test]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    environment: release
+    permissions:
+      contents: read
+      # Trusted publishing: npm exchanges this job's identity for a token, so there is no secret.
+      id-token: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          # Its npm is 11.5.1 or later, as trusted publishing needs.
+          node-version: 24
+          registry-url: https://registry.npmjs.org
+          package-manager-cache: false
+      - uses: actions/download-artifact@v5
+        with:
+          name: tarball
+      - run: node scripts/publish.mjs ./*.tgz

@@ -103,7 +103,7 @@ test("a burst reaches the log and the callback in order", async (s) => {
   const events = [];
   const onAgentStreamEvent = (event) => events.push(event);
   const call = JSON.stringify({ type: "tool_call", name: "Step", args: "&" });
-  const script = `seq 1000 | sed 's/.*/text &\\n${call}/'`;
+  const script = `seq 1000 | sed 's/.*/text &\\\n${call}/'`;
   await run(job(script, toFile(s, { onAgentStreamEvent })));
 
   const expected = Array.from({ length: 1000 }, (_, n) => [

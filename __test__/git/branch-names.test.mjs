@@ -28,6 +28,14 @@ test("baseBranch means the branch, whatever tags there are", async (s) => {
   }
 });
 
+test("where file names ignore case, another spelling of a branch is refused", async (s) => {
+  s.git("config", "core.ignorecase", "true");
+  await assert.rejects(run(job(commit("a"), onBranch("Main"))), /'Main' from the existing 'main'/);
+  assert.deepEqual(s.log("main"), ["initial"]);
+  for (const name of ["a", "b"]) await run(job(commit(name), onBranch("Work")));
+  assert.deepEqual(s.log("Work"), ["initial", "a", "b"]);
+});
+
 test("a tag hides neither the target nor an existing branch", async (s) => {
   for (const tag of ["main", "work"]) s.git("tag", tag);
   s.git("branch", "work", s.commit("newer"));

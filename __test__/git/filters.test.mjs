@@ -27,7 +27,7 @@ const needsLfs = needsProgram("git-lfs");
 const COMMIT_ALL = "git add -A && git commit -qm work";
 
 /** Makes git read every file again, as it does those that are as new as the index. */
-const TOUCH = "touch -d 2001-01-01 ./*";
+const TOUCH = "touch -t 200101010000 ./*";
 
 const pointerTo = (content) =>
   [

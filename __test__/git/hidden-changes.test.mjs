@@ -5,7 +5,7 @@ import { run } from "@ai-hero/sandcastle";
 import { cliSucceeds } from "../support/cli/confined.mjs";
 import { job, mergeToHead } from "../support/jobs.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
-import { test } from "../support/test.mjs";
+import { needsByteNames, test } from "../support/test.mjs";
 
 const flag = (name, path) => `git update-index --${name} ${path}`;
 const backdate = "touch -t 200101010000 file";
@@ -38,7 +38,8 @@ const CASES = {
 };
 
 for (const [name, [hide, change, saved]] of Object.entries(CASES)) {
-  test(`a change behind ${name} keeps the worktree, and clean --save saves it`, async (s) => {
+  const needs = hide.includes(latin1) ? [needsByteNames] : [];
+  test(`a change behind ${name} keeps the worktree, and clean --save saves it`, { needs }, async (s) => {
     s.git("config", "--global", "filter.notes.clean", "sed '/^#/d; s/^expanded$/notes/'");
     s.git("config", "--global", "filter.notes.smudge", "sed 's/^notes$/expanded/'");
     s.write(".gitattributes", "notes filter=notes\n");

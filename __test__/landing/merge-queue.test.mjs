@@ -20,7 +20,7 @@ test("12 runs from 3 processes, some incompatible, never move the target to a fa
   const start = s.git("rev-parse", "main");
   const pair = (name, task) =>
     ["a", "b"].map((side) => ({ name: name + side, ...task(name + side) }));
-  const resolve = "sed -i '/^[<=>]\\{7\\}/d' text* && git commit -qam resolved";
+  const resolve = "sed -i.old '/^[<=>]\\{7\\}/d' text* && rm text*.old && git commit -qam resolved";
   const tasks = [
     ...pair("p", (name) => ({
       work: commit(`port-${name}`, 80),

@@ -9,7 +9,7 @@ import { job, verified } from "../support/jobs.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { runScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
-import { test } from "../support/test.mjs";
+import { needsByteNames, test } from "../support/test.mjs";
 import { prefix, unprivileged } from "../support/unprivileged.mjs";
 
 for (const [flag, tag] of [
@@ -50,7 +50,7 @@ test("a nested repository and an empty folder are hidden from the check, and com
   assert.deepEqual([s.read(kept, "lib/nested/x"), s.exists(kept, "out/deep")], ["x\n", true]);
 });
 
-test("files whose names are not UTF-8 are stashed, cleaned up and restored", async (s) => {
+test("files whose names are not UTF-8 are stashed, cleaned up and restored", { needs: [needsByteNames] }, async (s) => {
   const [old, loose, litter] = ["old", "loose", "litter"].map(
     (name) => `"$(printf '${name}\\351')"`,
   );

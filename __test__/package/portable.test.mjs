@@ -1,132 +1,176 @@
-// What must work on every platform. It needs only Node and git, so it uses nothing from support/.
+// What must work on every platform. `npm run test:platforms` runs it on the packed tarball.
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
 import fs from "node:fs";
-import { createServer } from "node:net";
-import { tmpdir } from "node:os";
-import { delimiter, join } from "node:path";
-import { after, test } from "node:test";
-import { fileURLToPath } from "node:url";
+import { join, sep } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { seatbelt } from "@ai-hero/sandcastle/sandboxes/seatbelt";
+import { defineTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
+import {
+  agent,
+  hangingCommand,
+  isWindows,
+  manifest,
+  notUnderWine,
+  quote,
+  repository,
+  script,
+  test,
+  tool,
+} from "../support/portable.mjs";
 
-const checkout = fileURLToPath(new URL("../..", import.meta.url));
-const root = fs.realpathSync.native(fs.mkdtempSync(join(tmpdir(), "sandcastle é ")));
-after(() => fs.rmSync(root, { recursive: true, force: true, maxRetries: 10 }));
-
-const timeout = 120_000;
 const AWKWARD = `it's "a" & $(b) %PATH% ^ é\\`;
-const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-// The program `tool`, installed as npm would: a script for `sh`, and a batch file beside it.
-const TOOL = `
-  const [verb, ...args] = process.argv.slice(2);
-  const { execFileSync, spawn } = require("node:child_process");
-  const fs = require("node:fs");
-  if (verb === "say") console.log(args.join("|"));
-  if (verb === "write") fs.writeFileSync(args[0], args[1]);
-  if (verb === "commit") {
-    fs.writeFileSync(args[0], fs.readFileSync(0));
-    execFileSync("git", ["add", "."]);
-    execFileSync("git", ["commit", "-qm", args[0]]);
-  }
-  if (verb === "linger") {
-    spawn(process.execPath, [__filename, "call", args[0]], { detached: true, stdio: "ignore" });
-  }
-  if (verb === "call") require("node:net").connect(Number(args[0]), "127.0.0.1").resume();
-`;
-fs.writeFileSync(join(root, "main.cjs"), TOOL);
-fs.writeFileSync(join(root, "tool.cmd"), `@"${process.execPath}" "%~dp0main.cjs" %*\r\n`);
-const launcher = `#!/bin/sh\nexec ${quote(process.execPath)} "\${0%/*}/main.cjs" "$@"\n`;
-fs.writeFileSync(join(root, "tool"), launcher, { mode: 0o755 });
-fs.writeFileSync(join(root, "gitconfig"), "[user]\nname = Test\nemail = test@example.com\n");
-process.env.PATH = root + delimiter + process.env.PATH;
-process.env.GIT_CONFIG_GLOBAL = join(root, "gitconfig");
-process.env.GIT_CONFIG_NOSYSTEM = "1";
+const commits = (name) => ({ agent: agent(tool("commit", name)), prompt: name });
+const evaluates = (source) => ({ agent: agent(tool("eval", source)), prompt: "go" });
 
-function repository() {
-  const cwd = fs.mkdtempSync(join(root, "repo-"));
-  const git = (...args) => execFileSync("git", args, { cwd, encoding: "utf8" }).trimEnd();
-  git("init", "-qb", "main");
-  git("commit", "-qm", "initial", "--allow-empty");
-  return { cwd, git, options: { cwd, sandbox: noSandbox(), branchStrategy: "merge-to-head" } };
-}
-
-const agent = (command) => ({
-  name: "scripted",
-  env: {},
-  captureSessions: false,
-  buildPrintCommand: ({ prompt }) => ({ command, stdin: prompt }),
-  parseStreamLine: (text) => [{ type: "text", text }],
+test("a run's commit is merged with the user's, and their uncommitted work stays", async () => {
+  const { cwd, git, options, read, write, worktrees } = repository();
+  write("staged", "staged");
+  git("add", "staged");
+  write("untracked", "untracked");
+  const meanwhile = `git -C ${quote(cwd)} commit -q --only --allow-empty -m meanwhile`;
+  const hooks = { host: { onWorktreeReady: [{ command: meanwhile }] } };
+  const result = await run({ ...options, ...commits("new file"), hooks });
+  assert.deepEqual(result.commits, [{ sha: git("rev-parse", "HEAD^2") }]);
+  assert.equal(git("log", "-1", "--format=%s", "HEAD^"), "meanwhile");
+  assert.equal(read("new file"), "new file");
+  assert.equal(git("status", "--porcelain"), "A  staged\n?? untracked");
+  assert.deepEqual(worktrees(), []);
 });
 
-/** A command that waits for a detached child, which holds a connection until it is killed. */
-async function hangingCommand(t) {
-  const server = createServer().listen(0, "127.0.0.1");
-  t.after(() => server.close());
-  await once(server, "listening");
-  const started = once(server, "connection").then(([socket]) => {
-    t.after(() => socket.destroy());
-    // Windows resets the connections of a process that it kills.
-    socket.on("error", () => {}).resume();
-    return { killed: new Promise((resolve) => socket.on("close", resolve)) };
-  });
-  return { command: `tool linger ${server.address().port}`, started };
-}
-
-test("parallel runs all land, and leave nothing behind", { timeout }, async () => {
-  const { cwd, git, options } = repository();
-  const start = (name) => run({ ...options, agent: agent(`tool commit ${name}`), prompt: name });
-  await Promise.all(["a", "b", "c"].map(start));
+test("parallel runs all pass their check and land, and leave nothing behind", async () => {
+  const { git, options, worktrees } = repository();
+  const verify = { command: "git diff --quiet HEAD" };
+  await Promise.all(["a", "b", "c"].map((name) => run({ ...options, ...commits(name), verify })));
   assert.equal(git("ls-files"), "a\nb\nc");
   assert.equal(git("status", "--porcelain"), "");
   assert.equal(git("branch"), "* main");
-  assert.deepEqual(fs.readdirSync(join(cwd, ".sandcastle/worktrees")), [".gitignore"]);
+  assert.deepEqual(worktrees(), []);
 });
 
-test("hooks, copies and prompt arguments arrive, and text stays text", { timeout }, async () => {
-  const { cwd, git, options } = repository();
-  fs.mkdirSync(join(cwd, "local/deep"), { recursive: true });
-  fs.writeFileSync(join(cwd, "local/deep/file"), "copied");
-  fs.writeFileSync(join(cwd, "prompt.md"), '!`tool say "{{TEXT}}"`');
+test("a worktree with uncommitted work is kept, until clean has saved it", async () => {
+  const { cli, git, options, worktrees } = repository();
+  const source = "fs.mkdirSync('a b'); fs.writeFileSync('a b/draft', 'unsaved')";
+  const { preservedWorktreePath } = await run({ ...options, ...evaluates(source) });
+  assert.equal(fs.readFileSync(join(preservedWorktreePath, "a b/draft"), "utf8"), "unsaved");
+  cli("clean", "--save");
+  const saved = git("branch", "--list", "--format=%(refname)", "*-uncommitted");
+  assert.equal(git("show", `${saved}:a b/draft`), "unsaved");
+  assert.deepEqual(worktrees(), []);
+});
+
+test("a branch that the agent deletes is rescued", async () => {
+  const { git, options } = repository();
+  const commit = git("commit-tree", "-m", "only here", "-p", "HEAD", "HEAD^{tree}");
+  git("branch", "mine", commit);
+  await run({ ...options, agent: agent("git branch -D mine"), prompt: "go" });
+  assert.match(git("for-each-ref", "--contains", commit), /rescued/);
+});
+
+test("hooks and copies arrive, and quoted text stays text", async () => {
+  const { git, options, write } = repository();
+  write("local/deep/file", "copied");
   await run({
     ...options,
+    ...commits("work"),
     branchStrategy: { type: "branch", branch: "agent/work" },
-    agent: agent("tool commit prompt"),
-    promptFile: join(cwd, "prompt.md"),
-    promptArgs: { TEXT: AWKWARD },
-    copyToWorktree: ["local"],
+    copyToWorktree: [join("local", "deep")],
     hooks: {
       host: { onWorktreeReady: [{ command: "tool write one 1 && tool write two 2" }] },
-      sandbox: { onSandboxReady: [{ command: `tool write quoted ${quote(AWKWARD)}` }] },
+      sandbox: { onSandboxReady: [{ command: tool("write", "quoted", AWKWARD) }] },
     },
   });
-  const files = ["prompt", "quoted", "one", "two", "local/deep/file"];
+  const files = ["quoted", "one", "two", "local/deep/file"];
   const contents = files.map((file) => git("show", `agent/work:${file}`));
-  assert.deepEqual(contents, [AWKWARD, AWKWARD, "1", "2", "copied"]);
+  assert.deepEqual(contents, [AWKWARD, "1", "2", "copied"]);
 });
 
-test("a branch is locked by one sandbox, and a worktree stays until its last user closes", {
-  timeout,
-}, async () => {
-  const { cwd } = repository();
-  const options = { cwd, branch: "held", sandbox: noSandbox() };
-  const sandbox = await createSandbox(options);
-  await assert.rejects(createSandbox(options), new RegExp(`in use by .*pid ${process.pid}`));
-  const worktree = await createWorktree({
-    cwd,
-    branchStrategy: { type: "branch", branch: "held" },
+test("a program that npm installed gets its arguments as they are", async () => {
+  const { options } = repository();
+  const command = `tool say plain 'two words' ${quote(AWKWARD)}`;
+  const { stdout } = await run({ ...options, agent: agent(command), prompt: "go" });
+  assert.equal(stdout.trimEnd(), `plain|two words|${AWKWARD}`);
+});
+
+test(
+  "commands that are written for sh run in it",
+  async () => {
+    const { cwd, read, options, write } = repository();
+    write("prompt.md", '!`tool say "{{TEXT}}"`');
+    await run({
+      ...options,
+      agent: agent("tool commit prompt"),
+      promptFile: join(cwd, "prompt.md"),
+      promptArgs: { TEXT: AWKWARD },
+      hooks: { host: { onWorktreeReady: [{ command: "tool write one 1\ntool write two 2" }] } },
+    });
+    assert.deepEqual(["prompt", "one", "two"].map(read), [AWKWARD, "1", "2"]);
+  },
+  notUnderWine("it needs the sh of Git for Windows"),
+);
+
+test("every spelling of a folder names the same repository", async () => {
+  const { cwd, git, options, write, worktrees } = repository();
+  write("sub folder/file", "");
+  git("add", ".");
+  git("commit", "-qm", "folder");
+  const spellings = [`${cwd}${sep}`, `${cwd}${sep}sub folder${sep}..`];
+  if (isWindows) spellings.push(cwd.replaceAll("\\", "/"), cwd.toLowerCase(), `\\\\?\\${cwd}`);
+  const held = await createSandbox({ cwd, branch: "held", sandbox: noSandbox() });
+  for (const [number, cwd] of spellings.entries()) {
+    await assert.rejects(createSandbox({ cwd, branch: "held", sandbox: noSandbox() }), /in use/);
+    await run({ ...options, ...commits(`file${number}`), cwd });
+    assert.equal(git("log", "-1", "--format=%s"), `file${number}`);
+  }
+  await held.close();
+  assert.deepEqual(worktrees(), []);
+});
+
+test("CRLF works in tracked files, .env, a prompt and the agent's output", async () => {
+  const { cwd, git, options, read, write, worktrees } = repository();
+  git("config", "core.autocrlf", "true");
+  write("tracked", "one\r\ntwo\r\n");
+  write("prompt.md", "{{WORD}}\r\n!`git log -1 --oneline`\r\n");
+  write(".gitignore", ".sandcastle/\r\n");
+  git("add", ".");
+  git("commit", "-qm", "subject");
+  write(".sandcastle/.env", '# comment\r\nPLAIN=a\r\nQUOTED="b c"\r\n');
+  const lines = [];
+  const parseStreamLine = (text) => {
+    lines.push(text);
+    return [];
+  };
+  const copyEnv = "fs.writeFileSync('env', process.env.PLAIN + '|' + process.env.QUOTED)";
+  const expected = `word\r\n${git("log", "-1", "--oneline")}\r\n`;
+  await run({
+    ...options,
+    agent: { ...agent(tool("commit", "tracked")), parseStreamLine },
+    promptFile: join(cwd, "prompt.md"),
+    promptArgs: { WORD: "word" },
+    hooks: { sandbox: { onSandboxReady: [{ command: tool("eval", copyEnv) }] } },
   });
+  assert.deepEqual(lines, ["committed", "tracked"]);
+  assert.deepEqual([read("tracked"), read("env")], [expected, "a|b c"]);
+  assert.match(git("ls-files", "--eol", "tracked"), /^i\/lf +w\/crlf/);
+  assert.equal(git("status", "--porcelain"), "");
+  assert.deepEqual(worktrees(), []);
+});
+
+test("a worktree stays until its last user closes", async () => {
+  const { cwd } = repository();
+  const sandbox = await createSandbox({ cwd, branch: "held", sandbox: noSandbox() });
+  const branchStrategy = { type: "branch", branch: "held" };
+  const worktree = await createWorktree({ cwd, branchStrategy });
   await sandbox.close();
   assert.ok(fs.existsSync(worktree.worktreePath));
   await worktree.close();
   assert.ok(!fs.existsSync(worktree.worktreePath));
 });
 
-test("an abort kills what the agent started", { timeout }, async (t) => {
+test("an abort kills what the agent started", async (t) => {
   const { command, started } = await hangingCommand(t);
   const stop = new AbortController();
   const options = { ...repository().options, prompt: "go", signal: stop.signal };
@@ -137,20 +181,87 @@ test("an abort kills what the agent started", { timeout }, async (t) => {
   await killed;
 });
 
-test("killing Node kills what its sandbox started", { timeout }, async (t) => {
+test("ps lists another process's run, and stop ends it", async (t) => {
+  const { cli, options } = repository();
   const { command, started } = await hangingCommand(t);
-  const script = `
+  const source = `
+    import { run } from "@ai-hero/sandcastle";
+    import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
+    const [cwd, command] = process.argv.slice(1);
+    const agent = { name: "a", env: {}, buildPrintCommand: () => ({ command }), parseStreamLine: () => [] };
+    await run({ cwd, agent, name: "slow", prompt: "go", sandbox: noSandbox() })
+      .catch((error) => console.log(error.name));`;
+  const { child, exited } = script(t, source, options.cwd, command);
+  const { killed } = await Promise.race([started, exited]);
+  const listed = JSON.parse(cli("ps", "--json")).runs.map(({ name, pid }) => [name, pid]);
+  assert.deepEqual(listed, [["slow", child.pid]]);
+  cli("stop", "slow");
+  assert.match(await exited, /AbortError$/);
+  await killed;
+});
+
+test("a process holds its branch's lock, and killing it frees that and kills its commands", async (t) => {
+  const { cwd } = repository();
+  const { command, started } = await hangingCommand(t);
+  const source = `
     import { createSandbox } from "@ai-hero/sandcastle";
     import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
     const [cwd, command] = process.argv.slice(1);
     const sandbox = await createSandbox({ cwd, branch: "work", sandbox: noSandbox() });
     await sandbox.exec(command);`;
-  const args = ["--input-type=module", "-e", script, repository().cwd, command];
-  const child = spawn(process.execPath, args, { cwd: checkout, stdio: ["ignore", "ignore", 2] });
-  t.after(() => child.kill("SIGKILL"));
-  const { killed } = await started;
+  const { child, exited } = script(t, source, cwd, command);
+  const { killed } = await Promise.race([started, exited]);
+  const open = () => createSandbox({ cwd, branch: "work", sandbox: noSandbox() });
+  await assert.rejects(open(), new RegExp(`in use by .*pid ${child.pid}\\b`));
   child.kill("SIGKILL");
-  await killed;
+  await Promise.all([killed, exited]);
+  await (await open()).close();
+});
+
+test("a workflow carries on from its checkpoint in another process", async (t) => {
+  const { cwd, cli, read } = repository();
+  const source = `
+    import fs from "node:fs";
+    import { defineApprovalTask, defineTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
+    process.chdir(process.argv[1]);
+    const step = (key, after) => defineTask({ key, after, perform: () => fs.appendFileSync("steps", key) });
+    const first = step("a", []);
+    const gate = defineApprovalTask({ key: "gate", after: [first], prompt: "Go?", actors: ["ada"] });
+    const workflow = defineWorkflow("flow", [first, gate, step("b", [gate])]);
+    console.log((await workflow.start({ checkpoint: { runId: "C:/con?" } })).status);`;
+  assert.match(await script(t, source, cwd).exited, /^(paused|waiting-input)$/);
+  cli("answer", "gate", "--actor", "ada", "--reason", "fine", "--", "approve");
+  assert.equal(await script(t, source, cwd).exited, "done");
+  assert.equal(read("steps"), "ab");
+});
+
+test("a checkpoint is replaced although someone is reading it", async (t) => {
+  const before = process.cwd();
+  process.chdir(repository().cwd);
+  t.after(() => process.chdir(before));
+  const folder = ".sandcastle/workflows";
+  let closed;
+  const perform = () => {
+    const name = fs.readdirSync(folder).find((name) => name.endsWith(".json"));
+    const file = fs.openSync(join(folder, name));
+    closed = sleep(300).then(() => fs.closeSync(file));
+  };
+  const workflow = defineWorkflow("flow", [defineTask({ key: "read", perform })]);
+  assert.equal((await workflow.start({ checkpoint: { runId: "1" } })).status, "done");
+  await closed;
+});
+
+test("init writes a project, and adds its script to a package.json that has CRLF", () => {
+  const { cli, git, read, write } = repository();
+  write("package.json", '{\r\n  "type": "module"\r\n}\r\n');
+  const flags = "agent=claude-code sandbox=docker issue-tracker=github-issues template=blank";
+  const declined = ["create-label", "install-template-deps", "build-image"];
+  cli("init", ...flags.split(" ").map((it) => `--${it}`), ...declined.map((it) => `--${it}=false`));
+  assert.match(read(".sandcastle/main.ts"), /claudeCode\(/);
+  assert.doesNotMatch(read(".sandcastle/Dockerfile"), /\r/);
+  assert.match(JSON.parse(read("package.json")).scripts.sandcastle, / \.sandcastle\/main\.ts$/);
+  assert.doesNotMatch(read("package.json"), /[^\r]\n/);
+  assert.equal(git("check-ignore", ".sandcastle/.env"), ".sandcastle/.env");
 });
 
 test("another system's native sandbox is refused, with what to use instead", () => {
@@ -159,7 +270,16 @@ test("another system's native sandbox is refused, with what to use instead", () 
 });
 
 test("the command prints the package's version", () => {
-  const { version } = JSON.parse(fs.readFileSync(join(checkout, "package.json"), "utf8"));
-  const printed = execFileSync(process.execPath, [join(checkout, "dist/main.js"), "--version"]);
-  assert.ok(String(printed).includes(version), String(printed));
+  const printed = repository().cli("--version");
+  assert.ok(printed.includes(JSON.parse(fs.readFileSync(manifest, "utf8")).version), printed);
+});
+
+test("the addon that is loaded was built for this C library", () => {
+  const { header, sharedObjects } = process.report.getReport();
+  const addons = sharedObjects.filter((path) => /sandcastle\.[\w-]+\.node$/.test(path));
+  const isMusl = process.platform === "linux" && !header.glibcVersionRuntime;
+  assert.deepEqual(
+    addons.map((path) => path.endsWith("-musl.node")),
+    [isMusl],
+  );
 });

@@ -53,7 +53,8 @@ for (const [name, open] of Object.entries(handles)) {
 for (const { where, needs, sandbox } of hostAndDocker) {
   test(`${where}: an agent's env lasts one run and stays out of argv`, { needs }, async (s) => {
     const open = await openSandbox(s, sandbox(s));
-    const script = "printenv TOKEN; cat /proc/$$/cmdline /proc/$PPID/cmdline 2>/dev/null; true";
+    const script = `printenv TOKEN; cat /proc/$$/cmdline /proc/$PPID/cmdline 2>/dev/null
+      [ -d /proc ] || ps -ww -o command= -p $$,$PPID`;
     const agent = shellAgent(script, { env: { TOKEN: "hunter2's $value" } });
     const [token, ...argv] = lines((await open.run({ agent, prompt: "" })).stdout);
     assert.equal(token, "hunter2's $value");

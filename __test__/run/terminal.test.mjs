@@ -4,7 +4,7 @@ import { pick, until } from "../support/assertions.mjs";
 import { processTree } from "../support/process-tree.mjs";
 import { hostAndDocker } from "../support/sandboxes/docker.mjs";
 import { commit } from "../support/shell-agent.mjs";
-import { needsTmux, startInTerminal } from "../support/terminal.mjs";
+import { needsTmux, startInTerminal, terminalSettings } from "../support/terminal.mjs";
 import { test } from "../support/test.mjs";
 
 /** A session that SIGUSR2 aborts. Reads the terminal's settings before Node's exit resets them. */
@@ -41,7 +41,7 @@ async function conversation({ interactive, job, sandboxFrom }, { script, options
 async function assertEnds(terminal, outcome) {
   const { value, ...end } = await terminal.ended();
   assert.deepEqual(end, { code: 0, restored: true }, terminal.screen());
-  assert.equal(value.settings, terminal.firstSettings());
+  assert.equal(terminalSettings(value.settings), terminal.firstSettings());
   assert.deepEqual(value.outcome.exitCode ?? value.outcome, outcome);
 }
 

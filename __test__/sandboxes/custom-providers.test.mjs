@@ -68,7 +68,7 @@ test("create gets the worktree, the mounts and only the declared env", async (s)
 
 test("each iteration gets a fresh sandbox, closed even on failure", async () => {
   const { provider: sandbox, calls } = bindMountProvider();
-  const done = await run(job("ls ~ | wc -l; touch ~/mark", { sandbox, maxIterations: 3 }));
+  const done = await run(job("echo $(ls ~ | wc -l); touch ~/mark", { sandbox, maxIterations: 3 }));
   assert.equal(done.stdout.replaceAll("\n", ""), "000");
   await fails(run(job("exit 1", { sandbox })), "AgentError");
   assert.deepEqual([calls.create.length, calls.closed], [4, 4]);

@@ -4,9 +4,11 @@ import { until } from "../support/assertions.mjs";
 import { hasSweeper, watcherOf } from "../support/proc.mjs";
 import { processTree } from "../support/process-tree.mjs";
 import { startScript } from "../support/script.mjs";
-import { test } from "../support/test.mjs";
+import { needsLinux, test } from "../support/test.mjs";
 
-test("a truncated last line does not stop the clean-up of the earlier records", async (s) => {
+const needs = [needsLinux("a way to open another process's pipe")];
+
+test("a truncated last line does not stop the clean-up of the earlier records", { needs }, async (s) => {
   const processes = processTree(s);
   const main = ({ run, job }, script) => run(job(script));
   const { child, succeeded } = startScript(s, main, processes.hang);

@@ -6,7 +6,7 @@ import { run } from "@ai-hero/sandcastle";
 import { lines, until } from "./assertions.mjs";
 import { openSandbox } from "./entry-points.mjs";
 import { job } from "./jobs.mjs";
-import { procFile } from "./proc.mjs";
+import { isStopped } from "./proc.mjs";
 import { bwrapOptions, bwrapSandbox } from "./sandboxes/bwrap.mjs";
 import { startScript } from "./script.mjs";
 
@@ -70,7 +70,7 @@ export async function startUnsynced(s, commands, { provider = "bwrap", options, 
   });
   await start.reached(node.succeeded);
   node.child.kill("SIGSTOP");
-  await until("Node to stop", () => /^State:\s+T/m.test(procFile(node.child.pid, "status")));
+  await until("Node to stop", () => isStopped(node.child.pid));
   start.open();
   await end.reached(node.succeeded);
   return { ...node, finish: end.open };

@@ -1,7 +1,7 @@
 // A process tree that is hard to kill, for tests of stopping.
 import assert from "node:assert/strict";
 import { lines } from "./assertions.mjs";
-import { isOurs, isRunning } from "./proc.mjs";
+import { commandOf, isOurs, isRunning } from "./proc.mjs";
 import { quote } from "./shell-agent.mjs";
 
 export const TREE_SIZE = 5;
@@ -24,7 +24,9 @@ export function processTree(s, name = "tree") {
 
   // A pid recorded in a container may be an unrelated process on the host, so check it first.
   s.defer(() => {
-    for (const pid of written()) if (isOurs(s, pid) && isRunning(pid)) process.kill(pid, "SIGKILL");
+    const isLeft = (pid) =>
+      isOurs(s, pid) || (process.platform === "darwin" && commandOf(pid) === "sleep 300");
+    for (const pid of written()) if (isLeft(pid) && isRunning(pid)) process.kill(pid, "SIGKILL");
   });
 
   const start = [

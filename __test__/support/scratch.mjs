@@ -2,11 +2,24 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { delimiter, dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import { lines, until } from "./assertions.mjs";
 
 export const outerEnv = { ...process.env };
-const outerTmp = fs.realpathSync(tmpdir());
+const outerTmp = fs.realpathSync.native(tmpdir());
+
+/** Programs that the tests' scripts use and the system lacks. */
+const STAND_INS =
+  process.platform === "darwin" ? [fileURLToPath(new URL("macos-tools", import.meta.url))] : [];
+const SYSTEM_PATH = [...STAND_INS, process.env.PATH, dirname(process.execPath)];
+
+/** What Windows needs to start a program, and its names for the home and temporary folders. */
+function windowsEnv({ home, tmp }) {
+  if (process.platform !== "win32") return {};
+  const kept = Object.entries(outerEnv).filter(([key]) => /^(SystemRoot|ComSpec|PATHEXT)$/i.test(key));
+  return { ...Object.fromEntries(kept), USERPROFILE: home, TEMP: tmp, TMP: tmp };
+}
 
 function replaceEnv(env) {
   for (const key of Object.keys(process.env)) delete process.env[key];
@@ -29,7 +42,8 @@ export class Scratch {
     this.bin = join(this.shared, "bin");
     fs.mkdirSync(this.bin);
     replaceEnv({
-      PATH: `${this.bin}:${outerEnv.PATH}:${dirname(process.execPath)}`,
+      ...windowsEnv(this),
+      PATH: [this.bin, ...SYSTEM_PATH].join(delimiter),
       HOME: this.home,
       TMPDIR: this.tmp,
       LANG: "C.UTF-8",

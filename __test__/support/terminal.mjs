@@ -8,6 +8,10 @@ import { needsProgram } from "./test.mjs";
 
 export const needsTmux = needsProgram("tmux");
 
+/** The output of `stty -g`, less the PENDIN flag, which macOS sets by itself on leaving raw mode. */
+export const terminalSettings = (text) =>
+  text.replace(/lflag=(\w+)/, (_, hex) => `lflag=${Number.parseInt(hex, 16) & ~0x2000_0000}`);
+
 /** Starts `main` (see `writeScript`) on a real terminal, in a tmux server of its own. */
 export function startInTerminal(s, main, data, { columns = 101, rows = 31, prefix = [] } = {}) {
   const script = writeScript(s, main, data);
@@ -31,6 +35,7 @@ exec sleep 300
   tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "-c", s.repo, "sh", file("sh"));
   s.defer(() => spawnSync("tmux", [...server, "kill-server"]));
 
+  const settings = (when) => terminalSettings(s.read(file(when)));
   const screen = () => tmux("capture-pane", "-p", "-J", "-S", "-200");
   const waitFor = (what, probe) => until(() => `${what}. The screen:\n${screen()}`, probe);
   return {
@@ -43,12 +48,12 @@ exec sleep 300
     resize: (x, y) => tmux("resize-window", "-x", `${x}`, "-y", `${y}`),
     kill: (signal) => process.kill(Number(s.read(file("pid"))), signal),
     closeWindow: () => tmux("kill-server"),
-    firstSettings: () => s.read(file("before")),
+    firstSettings: () => settings("before"),
     async ended() {
       await waitFor("the script to end", () => s.exists(file("done")));
       return {
         code: Number(s.read(file("code"))),
-        restored: s.read(file("after")) === s.read(file("before")),
+        restored: settings("after") === settings("before"),
         value: script.value(),
       };
     },

@@ -5,7 +5,11 @@ import { test as nodeTest } from "node:test";
 import { Scratch } from "./scratch.mjs";
 
 // Read at load, because each test replaces the environment.
-const skipsAreFailures = Boolean(process.env.CI);
+const { CI, SANDCASTLE_TEST_MAY_LACK = "" } = process.env;
+
+/** CI may skip a test only for what its runner is declared to lack, as in `docker,linux`. */
+const maySkip = (reason) =>
+  !CI || SANDCASTLE_TEST_MAY_LACK.split(",").some((word) => word && reason.toLowerCase().includes(word));
 
 /**
  * Declares a test that gets its own {@link Scratch}.
@@ -14,8 +18,9 @@ const skipsAreFailures = Boolean(process.env.CI);
 export function test(name, ...rest) {
   const body = rest.pop();
   const { needs = [], timeout = 60_000 } = rest[0] ?? {};
-  const missing = needs.map((need) => need()).find(Boolean);
-  if (missing && skipsAreFailures) {
+  const reasons = needs.map((need) => need()).filter(Boolean);
+  const missing = reasons.find(maySkip) ?? reasons[0];
+  if (missing && !maySkip(missing)) {
     nodeTest(name, () => assert.fail(`CI allows no skipped test: ${missing}`));
   } else if (missing) {
     console.error(`SKIPPED "${name}": ${missing}`);
@@ -34,6 +39,12 @@ export function needsProgram(name) {
   const found = spawnSync("sh", ["-c", `command -v ${name}`]).status === 0;
   return () => (found ? undefined : `${name} is not installed`);
 }
+
+/** An entry of `needs`, for a test of something that only Linux has. */
+export const needsLinux = (what) => () =>
+  process.platform === "linux" ? undefined : `only Linux has ${what}`;
+
+export const needsByteNames = needsLinux("file names that are not UTF-8");
 
 export function needsReftable() {
   const { stdout } = spawnSync("git", ["init", "-h"], { encoding: "utf8" });

@@ -4,6 +4,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { lines } from "../support/assertions.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
+import { PRINT_IF_RUNNING } from "../support/proc.mjs";
 import { processTree } from "../support/process-tree.mjs";
 import { startScript } from "../support/script.mjs";
 import { count } from "../support/shell-agent.mjs";
@@ -115,7 +116,7 @@ test("an agent that outlives its killed process is stopped before its turn is re
   const agent = processTree(s);
   const [tries, pids, alive] = ["tries", "tree.pids", "alive"].map((name) => s.file(name));
   const lock = ': >"$(git rev-parse --git-dir)/index.lock"';
-  const look = `for pid in $(cat ${pids}); do grep -sE '^State:\\s+[^ZX\t]' /proc/$pid/status; done >${alive}`;
+  const look = `for pid in $(cat ${pids}); do ${PRINT_IF_RUNNING}; done >${alive}`;
   const second = `${count(tries)}; if [ $n = 1 ]; then ${lock}; ${agent.hang}\nfi; ${look}; git add . && ${asks("Two?")}`;
   const script = byTurn(asks("One?"), second, completes("built"));
   fakeClaude(s, script);

@@ -53,7 +53,7 @@ test("a budget stops a turn midway, and the dialogue continues under a higher on
   const usage = { input_tokens: 50_000, output_tokens: 1 };
   const modelCall = JSON.stringify({ type: "assistant", message: { id: "m", content: [], usage } });
   // The fake CLI holds back its script's output, so this goes straight to the CLI's own stdout.
-  const overspend = `echo $$ >${s.file("pid")}; echo ${quote(modelCall)} >/proc/$PPID/fd/1`;
+  const overspend = `echo $$ >${s.file("pid")}; echo ${quote(modelCall)} >&3`;
   const script = byTurn(
     asks("Sure?"),
     `${count(s.file("tries"))}; [ $n = 1 ] && { ${commit("half")}; ${overspend}; exec sleep 600; }

@@ -1,5 +1,6 @@
 // Stands in for the Claude Code CLI in print mode: its flags, its stream and its session files.
 // The reply is the output of $CLAUDE_SCRIPT, which gets the prompt on stdin and its number as $TURN.
+// What the script writes to `>&3` is printed at once.
 const { spawnSync } = require("node:child_process");
 const { randomUUID } = require("node:crypto");
 const fs = require("node:fs");
@@ -35,7 +36,7 @@ const script = spawnSync("sh", ["-c", process.env.CLAUDE_SCRIPT], {
   input: prompt,
   encoding: "utf8",
   env: { ...process.env, TURN: turn },
-  stdio: ["pipe", "pipe", "inherit"],
+  stdio: ["pipe", "pipe", "inherit", ...(process.env.CLAUDE_SCRIPT.includes(">&3") ? [1] : [])],
 });
 const text = script.stdout.trim();
 const usage = {

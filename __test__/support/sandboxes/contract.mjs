@@ -21,6 +21,9 @@ function processTree(name, ignored = "HUP") {
   const quietly = "</dev/null >/dev/null 2>&1 &";
   const detached = (n) =>
     `setsid sh -c ${quote(`trap '' ${ignored}; : >${name}.${n}; exec sleep 60`)}`;
+  // Opening a FIFO to write, without blocking, fails if it has no reader. Only GNU's dd can try.
+  const open = `dd if=/dev/null of=${name} oflag=nonblock ||
+    perl -MFcntl -e 'sysopen(F, "${name}", O_WRONLY | O_NONBLOCK) or exit 1'`;
   return {
     hang: [
       `mkfifo ${name}; exec 3<>${name}`,
@@ -30,8 +33,7 @@ function processTree(name, ignored = "HUP") {
       `until [ -e ${name}.1 ] && [ -e ${name}.2 ]; do sleep 0.03; done`,
       "echo started; exec sleep 60",
     ].join("\n"),
-    // Opening a FIFO to write, without blocking, fails if it has no reader.
-    probe: `test -p ${name} && { dd if=/dev/null of=${name} oflag=nonblock 2>/dev/null && echo alive || echo dead; }`,
+    probe: `test -p ${name} && { { ${open}; } 2>/dev/null && echo alive || echo dead; }`,
   };
 }
 
@@ -92,7 +94,8 @@ async function streamsLines(box) {
 }
 
 async function copiesFiles(box, s, tag) {
-  const [from, inside] = [s.write(s.file("sent"), BINARY, 0o755), "/tmp/new folder/it's é"];
+  const folder = `${(await box.exec("printenv TMPDIR")).stdout.trim() || "/tmp"}/new folder`;
+  const [from, inside] = [s.write(s.file("sent"), BINARY, 0o755), `${folder}/it's é`];
   await (tag === "isolated" ? box.copyIn(from, inside) : box.copyFileIn(from, inside));
   const digest = createHash("sha256").update(BINARY).digest("hex");
   assert.equal((await box.exec(`sha256sum <${quote(inside)}`)).stdout, `${digest}  -\n`);
@@ -104,7 +107,7 @@ async function copiesFiles(box, s, tag) {
 
   await assert.rejects(box.copyFileOut(`${inside}.absent`, s.file("absent")));
   assert.equal(s.exists(s.file("absent")), false);
-  await box.exec("rm -r '/tmp/new folder'");
+  await box.exec(`rm -r ${quote(folder)}`);
 }
 
 async function copiesFolders(box, s) {

@@ -12,7 +12,7 @@ import { optionsFor } from "./docker.mjs";
 export const podmanHome = outerEnv.SANDCASTLE_TEST_PODMAN;
 
 /** podman-rootless.test.mjs runs the tests again as an ordinary user. */
-export const isRootless = process.getuid() !== 0;
+export const isRootless = process.getuid?.() !== 0;
 
 export const needsPodman = () =>
   podmanHome ? undefined : 'no Podman; as root, run eval "$(scripts/test-podman)"';

@@ -114,7 +114,7 @@ impl SandboxInventory for PodInventory {
     fn owner_state(&self, id: &str) -> Option<OwnerState> {
         self.find(id).map(|(record, is_owned)| match is_owned {
             true => OwnerState::Alive,
-            false if record.host == os::hostname() => OwnerState::Dead,
+            false if record.host == os::machine_id() => OwnerState::Dead,
             // On a shared file system, another machine's locks may not be visible here.
             false => OwnerState::Unknown,
         })

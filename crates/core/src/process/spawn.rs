@@ -51,6 +51,8 @@ pub struct Spawn {
     /// Whether a pseudo-terminal is made its controlling terminal. If not, a descendant can take it.
     #[cfg_attr(windows, allow(dead_code))]
     pub controlling_terminal: bool,
+    /// The tree that it starts, if the caller must be able to kill that later.
+    pub tree: Option<ProcessTree>,
 }
 
 impl Spawn {
@@ -166,7 +168,7 @@ impl Spawn {
     }
 
     pub(super) fn mark(&mut self) -> ProcessTree {
-        let tree = ProcessTree::unique();
+        let tree = self.tree.take().unwrap_or_else(ProcessTree::unique);
         tree.add_to(&mut self.env);
         tree
     }

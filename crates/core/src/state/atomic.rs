@@ -36,7 +36,7 @@ pub fn write_synced(path: &Path, content: &[u8]) -> Result<()> {
         let name = format!("{}.draft", name.display());
         fs::remove_file(dir.join(&name)).ok();
         let temp = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(dir)?;
-        temp.as_file().write_all(content).and_then(|()| temp.as_file().sync_all())?;
+        temp.as_file().write_all(content).and_then(|()| os::sync(temp.as_file()))?;
         persist(temp.into_temp_path(), path)?;
         os::sync_folder(dir)
     };

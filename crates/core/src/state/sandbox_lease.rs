@@ -84,7 +84,7 @@ impl SandboxLease {
 
     /// Whether its holder is known to have died. Another machine's locks may not be visible here.
     pub fn is_abandoned(&self) -> bool {
-        !self.is_held && self.record.as_ref().is_some_and(|record| record.host == os::hostname())
+        !self.is_held && self.record.as_ref().is_some_and(|record| record.host == os::machine_id())
     }
 
     /// Whether it is held for a sandbox on `worktree` that could not be removed.
@@ -117,7 +117,7 @@ async fn lock(
 ) -> Result<Lock> {
     let name = format!("{PREFIX}{}-{:08x}", process_tag(), Uuid::new_v4().as_fields().0);
     let lock = locks.exclusive(&name, cancel).await?;
-    let (host, provider, worktree) = (os::hostname(), provider.into(), worktree.into());
+    let (host, provider, worktree) = (os::machine_id(), provider.into(), worktree.into());
     let record = LeaseRecord { version: VERSION, host, provider, worktree, is_unremoved };
     lock.set_holder(&serde_json::to_string(&record).unwrap_or_default());
     Ok(lock)

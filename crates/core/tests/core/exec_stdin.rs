@@ -29,10 +29,14 @@ use tokio::time::timeout;
 /// Only turns a hang into a failure.
 const HANG_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// Returns `None`, loudly, if the test can't run here. In CI that is a failure.
+/// Returns `None`, loudly, if the test can't run here. In CI that is a failure, unless the runner
+/// is declared to lack it, as for the Node tests.
 fn need<T>(what: &str, found: Option<T>) -> Option<T> {
     if found.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
+        let lacking = std::env::var("SANDCASTLE_TEST_MAY_LACK").unwrap_or_default();
+        let is_named = |word: &str| !word.is_empty() && what.to_lowercase().contains(word);
+        let may_lack = lacking.split(',').any(is_named);
+        assert!(may_lack || std::env::var_os("CI").is_none(), "this test needs {what}");
         // The test harness would hide `eprintln!`.
         writeln!(std::io::stderr(), "SKIPPED: a test of exec_stdin needs {what}").ok();
     }
@@ -248,8 +252,12 @@ async fn output_waits_for_a_reader_that_stalls_at_the_exit(fixture: &Fixture) {
 
 async fn cancelling_kills_a_command_that_is_blocked_on_stdout(fixture: &Fixture) {
     let tag = format!("TAG={}", uuid::Uuid::new_v4());
-    let find = format!("grep -qs {tag} /proc/[0-9]*/environ");
-    let mut talk = fixture.start(&format!("export {tag}; sleep 600 & exec cat /dev/zero"));
+    // macOS has no /proc, and hides the environment of `sleep` and `cat`.
+    let find = format!(
+        "if [ -d /proc ]; then grep -qs {tag} /proc/[0-9]*/environ
+        else pgrep -qfx 'sleep 601|cat /dev/zero'; fi"
+    );
+    let mut talk = fixture.start(&format!("export {tag}; sleep 601 & exec cat /dev/zero"));
     talk.read(1).await;
     assert!(fixture.succeeds(&find).await);
     talk.cancel.cancel();

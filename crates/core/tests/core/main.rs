@@ -1,7 +1,7 @@
 //! Tests of the core through its public API.
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic fails the test")]
 
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod exec_stdin;
 #[cfg(unix)]
 mod pipeline;

@@ -32,7 +32,7 @@ pub struct RefPolicy<'a> {
     pub host_refs: RefMap,
     /// The host's HEAD, if it is [attached](RepoState::is_attached).
     attached: Option<&'a Head>,
-    lower_case_names: HashSet<String>,
+    folded_names: HashSet<String>,
     checked_out: OnceCell<HashSet<String>>,
 }
 
@@ -52,14 +52,14 @@ impl<'a> RefPolicy<'a> {
             }
             _ => list_refs(git).await?.direct,
         };
-        let lower_case_names = host_refs.keys().map(|name| name.to_lowercase()).collect();
+        let folded_names = host_refs.keys().map(|name| names::folded(name)).collect();
         Ok(Self {
             repo,
             git,
             state,
             host_refs,
             attached,
-            lower_case_names,
+            folded_names,
             checked_out: OnceCell::new(),
         })
     }
@@ -190,15 +190,15 @@ impl<'a> RefPolicy<'a> {
     }
 
     /// Whether creating `name` would change what an existing short name means, here or on a file
-    /// system that ignores case.
+    /// system that ignores case and normalisation.
     fn would_shadow(&self, name: &str) -> bool {
-        let name = name.to_lowercase();
+        let name = names::folded(name);
         let short = name.splitn(3, '/').last().unwrap_or_default();
         let rivals = [format!("refs/heads/{short}"), format!("refs/remotes/{short}"), name.clone()];
         let is_remote = self.git.config.remotes().iter().any(|it| it.eq_ignore_ascii_case(short));
         // Git can't have both `sandcastle` and the branches `sandcastle/*`.
         let is_reserved = name == "refs/heads/sandcastle";
-        is_reserved || is_remote || rivals.iter().any(|rival| self.lower_case_names.contains(rival))
+        is_reserved || is_remote || rivals.iter().any(|rival| self.folded_names.contains(rival))
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Worktree;
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Error, Result};
+use crate::git::query::ref_list::RefList;
 use crate::git::query::worktrees::{self, WorktreeRecord};
 use crate::git::{Checkout, Git, names};
 use crate::process::shell;
@@ -40,6 +41,9 @@ pub struct Created {
 pub async fn add(git: &Git, root: &Path, request: &WorktreeRequest<'_>) -> Result<Created> {
     let (branch, root) = (request.branch, root.to_string_lossy());
     let add = ["worktree", "add", "--quiet", "--no-checkout"];
+    if !request.temporary {
+        check_spelling(git, branch).await?;
+    }
     if git.tip(branch).await?.is_some() {
         git.run(&[&add[..], &["--", &root, branch]].concat()).await?;
         return Ok(Created { branched_at: None, is_unpublished: false });
@@ -59,6 +63,27 @@ pub async fn add(git: &Git, root: &Path, request: &WorktreeRequest<'_>) -> Resul
         git.output(&args, None).await?;
     }
     Ok(Created { is_unpublished: remote.is_none(), branched_at: Some(commit) })
+}
+
+/// Where file names ignore case, `Main` and `main` are one ref file. Git does not notice, so a commit
+/// on one would move the other, even while the user has it checked out.
+async fn check_spelling(git: &Git, branch: &str) -> Result<()> {
+    let is_in_files = git.config.get("extensions.refstorage").is_none_or(|it| it == "files");
+    if git.config.flag("core.ignorecase") != Some(true) || !is_in_files {
+        return Ok(());
+    }
+    let (refs, folded) = (RefList::read(git).await?.direct, names::folded(branch));
+    let mut branches = refs.keys().filter_map(|name| name.strip_prefix("refs/heads/"));
+    // A folder keeps the spelling of its first branch, so `a/b` may itself be listed as `A/b`.
+    let is_twin = |other: &&str| {
+        names::folded(other) == folded && other.rsplit('/').next() != branch.rsplit('/').next()
+    };
+    branches.find(is_twin).map_or(Ok(()), |twin| {
+        Err(Error::worktree(format!(
+            "This file system can't tell the branch '{branch}' from the existing '{twin}'. \
+             Use that spelling, or another name."
+        )))
+    })
 }
 
 /// Writes the worktree's files.

@@ -73,8 +73,13 @@ pub fn detach_on_inherited_streams(detach: Detach) -> Detach {
 pub fn start(
     spawn: &Spawn,
     tree: Option<&ProcessTree>,
-    [stdin, stdout, stderr]: [Stdio; 3],
+    streams: [Stdio; 3],
 ) -> io::Result<(Child, Process)> {
+    launch(command(spawn, tree, streams))
+}
+
+fn command(spawn: &Spawn, tree: Option<&ProcessTree>, streams: [Stdio; 3]) -> Command {
+    let [stdin, stdout, stderr] = streams;
     let mut command = Command::new(&spawn.program);
     command.args(&spawn.args).current_dir(&spawn.cwd).env_clear().envs(&spawn.env);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
@@ -87,16 +92,29 @@ pub fn start(
             let limit = tree.map(|tree| tree.rlimit(&spawn.env));
             let hook = move || {
                 rustix::process::setsid()?;
-                limit.inspect(|limit| table::set_rlimit(None, *limit));
+                limit.inspect(|limit| table::set_rlimit(*limit));
                 Ok(())
             };
             // SAFETY: the hook makes only async-signal-safe system calls, and allocates nothing.
             unsafe { command.pre_exec(hook) };
         }
     }
-    let child = command.spawn()?;
+    command
+}
+
+fn launch(mut command: Command) -> io::Result<(Child, Process)> {
+    let child = without_other_spawns(|| command.spawn())?;
     let process = Process(child.id());
     Ok((child, process))
+}
+
+/// macOS makes a pipe, and marks it close-on-exec, in two calls. A child that another thread started
+/// in between would hold it open: git would wait for ever for the end of its input, and the watcher
+/// would miss this process's death.
+fn without_other_spawns<T>(open: impl FnOnce() -> T) -> T {
+    static SPAWNING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _guard = cfg!(target_os = "macos").then(|| SPAWNING.lock());
+    open()
 }
 
 pub fn reader(pipe: impl Into<OwnedFd>) -> io::Result<PipeReader> {
@@ -109,7 +127,7 @@ pub fn writer(pipe: impl Into<OwnedFd>) -> io::Result<pipe::Sender> {
 
 /// A socket rather than two pipes, since the connection must be able to half-close.
 pub fn tunnel(start: impl FnOnce(Stdio, Stdio) -> Result<Child>) -> Result<(TunnelStream, Child)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let (ours, theirs) = without_other_spawns(std::os::unix::net::UnixStream::pair)?;
     let theirs = OwnedFd::from(theirs);
     let child = start(theirs.try_clone()?.into(), theirs.into())?;
     ours.set_nonblocking(true)?;

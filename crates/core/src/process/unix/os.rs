@@ -48,6 +48,20 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Tells this machine from others that share a folder with it. A Mac's name follows its network, so
+/// there it is the hardware's id.
+pub fn machine_id() -> String {
+    #[cfg(target_os = "macos")]
+    {
+        let (mut id, timeout) = ([0; 16], libc::timespec { tv_sec: 1, tv_nsec: 0 });
+        // SAFETY: the kernel writes 16 bytes, which `id` has.
+        if unsafe { libc::gethostuuid(id.as_mut_ptr(), &raw const timeout) } == 0 {
+            return uuid::Uuid::from_bytes(id).to_string();
+        }
+    }
+    hostname()
+}
+
 pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
@@ -147,11 +161,20 @@ pub fn canonicalize(path: impl AsRef<Path>) -> io::Result<PathBuf> {
 /// Makes the folder's entries survive a power cut.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, Unsupported};
-    match File::open(folder)?.sync_all() {
+    match sync(&File::open(folder)?) {
         // Some network file systems can't sync a folder.
         Err(error) if matches!(error.kind(), InvalidInput | Unsupported) => Ok(()),
         synced => synced,
     }
+}
+
+/// Flushes `file` to the disk.
+pub fn sync(file: &File) -> io::Result<()> {
+    let Err(error) = file.sync_all() else { return Ok(()) };
+    // On macOS that is F_FULLFSYNC, which network shares refuse.
+    let is_refused =
+        matches!(error.raw_os_error(), Some(libc::ENOTSUP | libc::ENOTTY | libc::EINVAL));
+    if is_refused { Ok(rustix::fs::fsync(file)?) } else { Err(error) }
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {

@@ -2,22 +2,26 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
-use portable_pty::{CommandBuilder, native_pty_system};
+use portable_pty::native_pty_system;
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::process::{Signal, kill_current_process_group, kill_process_group};
+use rustix::process::{Signal, ioctl_tiocsctty, kill_current_process_group, kill_process_group};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::streams::{TerminalModes, duplicate};
-use super::{Process, table};
+use super::{Process, command, launch, without_other_spawns};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::process::spawn::RunningProcess;
-use crate::process::{Spawn, Terminal};
+use crate::process::{Detach, ProcessTree, Spawn, Terminal};
 
 type Master = AsyncFd<File>;
 
@@ -28,7 +32,8 @@ pub async fn run(mut spawn: Spawn, terminal: &Terminal, cancel: &Cancel) -> Resu
     let tree = spawn.mark();
     let unavailable = |why: String| Error::plain(format!("cannot open a pseudo-terminal: {why}"));
     let size = terminal.size();
-    let pair = native_pty_system().openpty(size.into()).map_err(|e| unavailable(e.to_string()))?;
+    let pair = without_other_spawns(|| native_pty_system().openpty(size.into()));
+    let pair = pair.map_err(|error| unavailable(error.to_string()))?;
     let (Some(fd), Some(name)) = (pair.master.as_raw_fd(), pair.master.tty_name()) else {
         return Err(unavailable("it has no device".into()));
     };
@@ -36,27 +41,18 @@ pub async fn run(mut spawn: Spawn, terminal: &Terminal, cancel: &Cancel) -> Resu
     fcntl_setfl(&master, OFlags::NONBLOCK).map_err(io::Error::from)?;
     // SAFETY: a `File` owns one descriptor, and keeps it open until it is dropped.
     let master = unsafe { AsyncFd::register(master) }.map_err(io::Error::from)?;
-    let slave =
-        OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(name)?;
+    let slave = OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK)
+        .open(&name)?;
     // The program starts from the user's own erase key, UTF-8 mode and so on.
     let modes = terminal.streams.settings()?;
     tcsetattr(&slave, OptionalActions::Now, &modes.0).map_err(io::Error::from)?;
     terminal.make_raw()?;
 
-    // portable-pty would fall back to the home folder.
-    if !spawn.cwd.is_dir() {
-        return Err(spawn.cannot_start(&"no such folder"));
-    }
-    let mut command = CommandBuilder::new(&spawn.program);
-    command.args(&spawn.args);
-    command.cwd(&spawn.cwd);
-    command.set_controlling_tty(spawn.controlling_terminal);
-    command.env_clear();
-    spawn.env.iter().for_each(|(key, value)| command.env(key, value));
-    let child = pair.slave.spawn_command(command).map_err(|error| spawn.cannot_start(&error))?;
-    let pid = child.process_id().ok_or_else(|| spawn.cannot_start(&"it has no process id"))?;
-    table::set_rlimit(Some(pid), tree.rlimit(&spawn.env));
-    let running = RunningProcess::new(tree, Process(pid));
+    spawn.detach = Detach::Session;
+    let process = start(&spawn, &tree, &name).map_err(|error| spawn.cannot_start(&error))?;
+    let running = RunningProcess::new(tree, process);
 
     let session = async {
         tokio::select! {
@@ -68,6 +64,18 @@ pub async fn run(mut spawn: Spawn, terminal: &Terminal, cancel: &Cancel) -> Resu
     let result = running.supervise(session, cancel).await;
     terminal.put_back(&unread_input(&slave));
     result
+}
+
+/// Not portable-pty's `spawn_command`, which closes the descriptor that marks a tree on macOS.
+fn start(spawn: &Spawn, tree: &ProcessTree, device: &Path) -> io::Result<Process> {
+    let slave = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(device)?;
+    let streams = [slave.try_clone()?, slave.try_clone()?, slave].map(Stdio::from);
+    let mut command = command(spawn, Some(tree), streams);
+    if spawn.controlling_terminal {
+        // SAFETY: the hook makes one system call, on the stdin that the child has just been given.
+        unsafe { command.pre_exec(|| Ok(ioctl_tiocsctty(BorrowedFd::borrow_raw(0))?)) };
+    }
+    launch(command).map(|(_, process)| process)
 }
 
 /// Copies the program's output to the user until it has exited.

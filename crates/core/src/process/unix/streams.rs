@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{FdSetElement, Timespec, fd_set_insert, fd_set_num_elements, select};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
@@ -58,7 +58,7 @@ impl Streams {
     }
 
     pub fn has_input(&self, timeout: Duration) -> bool {
-        ready(&self.input, PollFlags::IN, timeout)
+        ready(&self.input, Direction::Read, timeout)
     }
 
     /// Empty at the end of input, and `None` if no input was ready.
@@ -125,9 +125,22 @@ pub(super) fn duplicate(fd: i32) -> Result<File> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) }.into())
 }
 
-fn ready(fd: impl AsFd, events: PollFlags, timeout: Duration) -> bool {
-    let timeout = Timespec::try_from(timeout).unwrap_or_default();
-    poll(&mut [PollFd::new(&fd, events)], Some(&timeout)).is_ok_and(|count| count > 0)
+enum Direction {
+    Read,
+    Write,
+}
+
+/// Not `poll`, which on macOS returns at once for `/dev/tty`, whether or not it is ready.
+fn ready(file: &File, direction: Direction, timeout: Duration) -> bool {
+    let (fd, timeout) = (file.as_raw_fd(), Timespec::try_from(timeout).unwrap_or_default());
+    let mut set = vec![FdSetElement::default(); fd_set_num_elements(1, fd + 1)];
+    fd_set_insert(&mut set, fd);
+    let (reading, writing) = match direction {
+        Direction::Read => (Some(set.as_mut_slice()), None),
+        Direction::Write => (None, Some(set.as_mut_slice())),
+    };
+    // SAFETY: the set's only descriptor is open, since `file` is borrowed.
+    unsafe { select(fd + 1, reading, writing, None, Some(&timeout)) }.is_ok_and(|count| count > 0)
 }
 
 fn is_transient(error: &io::Error) -> bool {
@@ -138,7 +151,9 @@ fn write_all(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match file.write(bytes) {
             Ok(count) => bytes = &bytes[count..],
-            Err(error) if is_transient(&error) => drop(ready(file, PollFlags::OUT, POLL_INTERVAL)),
+            Err(error) if is_transient(&error) => {
+                ready(file, Direction::Write, POLL_INTERVAL);
+            }
             Err(error) => return Err(error),
         }
     }

@@ -59,6 +59,14 @@ pub fn is_owned_by_root(_path: &Path) -> bool {
     false
 }
 
+pub fn machine_id() -> String {
+    hostname()
+}
+
+pub fn sync(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
 pub fn hostname() -> String {
     let mut name = [0; 256];
     let mut length = name.len() as u32;

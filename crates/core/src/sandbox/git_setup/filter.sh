@@ -7,7 +7,8 @@
 mode=$1 name=$2 kind=$3 path=$4
 configured() { git config "$@" --get "filter.$name.$mode" '!sandcastle-filter'; }
 
-content=$(mktemp) || exit
+# Without a template, macOS ignores TMPDIR.
+content=$(mktemp "${TMPDIR:-/tmp}/sandcastle.XXXXXX") || exit
 trap 'rm -f "$content" "$content.out"' EXIT
 cat >"$content" || exit
 
@@ -35,7 +36,7 @@ run_command() {
 # Sets $oid, if the content is an LFS pointer.
 read_pointer() {
   [ "$(($(wc -c <"$content")))" -lt 1024 ] &&
-    grep -q '^version https://\(git-lfs\|hawser\)\.github\.com/spec/v1' "$content" &&
+    grep -qE '^version https://(git-lfs|hawser)\.github\.com/spec/v1' "$content" &&
     oid=$(sed -n 's/^oid sha256:\([0-9a-f]\{64\}\).*/\1/p' "$content") && [ "$oid" ]
 }
 

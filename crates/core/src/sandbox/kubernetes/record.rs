@@ -43,7 +43,7 @@ impl PodRecord {
         let folder = repo.filter(|_| lock.is_some()).map(folder);
         let file = folder.as_ref().map(|folder| folder.join(format!("{pod}.json")));
         let (pod, place, pid) = (pod.into(), api.location().clone(), std::process::id());
-        let record = Self { version: VERSION, pod, place, host: os::hostname(), pid, file };
+        let record = Self { version: VERSION, pod, place, host: os::machine_id(), pid, file };
         if let Some((folder, file)) = folder.zip(record.file.as_ref()) {
             let text = serde_json::to_vec(&record).unwrap_or_default();
             fs::create_dir_all(folder).and_then(|()| atomic::write(file, &text)).ok();

@@ -150,7 +150,7 @@ impl NativeSandbox {
         if self.closed.is_cancelled() { Err(closed_error()) } else { Ok(()) }
     }
 
-    /// Builds the confined command. `inside` marks its processes, but not the confining program.
+    /// Builds the confined command. `inside` marks its processes, but not Bubblewrap itself.
     fn spawn(&self, mut exec: Exec, inside: &ProcessTree, on_terminal: bool) -> Spawn {
         let NativeLauncher { mechanism, installation, .. } = self.launcher;
         exec.env = self.env.clone().into_iter().chain(exec.env).collect();
@@ -163,8 +163,13 @@ impl NativeSandbox {
             Mechanism::Seatbelt => seatbelt::args(&self.policy),
         };
         let spawn = Spawn::new(&installation.program, "/", env).args(confining).args(argv);
-        // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
-        Spawn { stdin: exec.stdin, controlling_terminal: mechanism != Mechanism::Bwrap, ..spawn }
+        let spawn = Spawn { stdin: exec.stdin, ..spawn };
+        match mechanism {
+            // Bubblewrap must not get the terminal's signals: Ctrl-C would end the sandbox.
+            Mechanism::Bwrap => Spawn { controlling_terminal: false, ..spawn },
+            // The variable alone would not find a system program, whose environment macOS hides.
+            Mechanism::Seatbelt => Spawn { tree: Some(inside.clone()), ..spawn },
+        }
     }
 
     /// Runs the confined command through `run`, and kills it on cancellation or close.
@@ -269,8 +274,12 @@ fn forced_env(info: &SandboxInfo, search_path: String) -> Env {
         ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
         ("PATH".into(), search_path),
     ]);
-    // On macOS Claude Code ignores `TMPDIR` in favour of `/tmp`, which is not writable.
-    env.extend(info.tmp.clone().map(|tmp| ("CLAUDE_CODE_TMPDIR".into(), tmp)));
+    // On macOS these ignore `TMPDIR`, in favour of folders that are not writable: Claude Code, zsh
+    // for a here-document, and `xcrun`, which `/usr/bin/git` starts with, for its cache.
+    if let Some(tmp) = &info.tmp {
+        let moved = [("CLAUDE_CODE_TMPDIR", ""), ("TMPPREFIX", "/zsh"), ("xcrun_db", "/xcrun_db")];
+        env.extend(moved.map(|(name, file)| (name.into(), format!("{tmp}{file}"))));
+    }
     env
 }
 
@@ -332,9 +341,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn claude_code_is_sent_to_a_temporary_folder_that_has_moved() {
+    fn programs_that_ignore_tmpdir_are_sent_to_a_temporary_folder_that_has_moved() {
         let moved = SandboxInfo { tmp: Some("/private/t".into()), ..SandboxInfo::default() };
-        assert_eq!(forced_env(&moved, String::new())["CLAUDE_CODE_TMPDIR"], "/private/t");
+        let env = forced_env(&moved, String::new());
+        assert_eq!(
+            ["CLAUDE_CODE_TMPDIR", "TMPPREFIX", "xcrun_db"].map(|name| &env[name]),
+            ["/private/t", "/private/t/zsh", "/private/t/xcrun_db"]
+        );
         assert!(
             !forced_env(&SandboxInfo::default(), String::new()).contains_key("CLAUDE_CODE_TMPDIR")
         );

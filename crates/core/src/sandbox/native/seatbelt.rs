@@ -1,5 +1,6 @@
 //! Translating a [`Policy`] into `sandbox-exec`'s profile and arguments. It has never run on a Mac.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -28,7 +29,8 @@ pub const HIDDEN: [&str; 6] =
 /// The rules that are the same for every sandbox.
 const BASE: &str = include_str!("seatbelt.sb");
 
-/// Paths are parameters, so that no file name can add to the profile. The last rule to match wins.
+/// Paths are parameters, so that no file name can add to the profile. The last rule to match wins,
+/// but one for a single operation beats any for a wildcard, such as `file-read*`.
 pub fn args(policy: &Policy) -> Vec<OsString> {
     let (mut profile, mut args) = (BASE.to_owned(), Vec::new());
     // In a rule, `@` stands for the first path and `%` for the second.
@@ -55,8 +57,13 @@ pub fn args(policy: &Policy) -> Vec<OsString> {
             Access::Write => add(&[path], &[READ, "(allow file-write* (subpath @))", SOCKETS]),
         }
     }
+    // Bun, in which Claude Code and OpenCode are built, opens each folder above the one it works in.
+    let writable = policy.writable();
+    for folder in BTreeSet::from_iter(writable.iter().flat_map(|path| path.ancestors().skip(1))) {
+        add(&[folder], &["(allow file-read* (literal @))"]);
+    }
     // Rules match by path, so renaming a folder would move its read-only files out of their reach.
-    for path in policy.writable().iter().chain(policy.pinned_folders().keys()) {
+    for path in writable.iter().chain(policy.pinned_folders().keys()) {
         add(&[path], &["(deny file-write-unlink (literal @))"]);
     }
     // The host's git writes through a symlink, as when it appends to a reflog.
@@ -122,6 +129,8 @@ mod tests {
 (allow file-write* (subpath /r/w ")))
 (allow network-bind network-inbound network-outbound (subpath /r/w ")))
 (allow file-read* file-map-executable (subpath /usr))
+(allow file-read* (literal /))
+(allow file-read* (literal /r))
 (deny file-write-unlink (literal /r/.git))
 (deny file-write-unlink (literal /r/w ")))
 (deny file-write-unlink (literal /r/.git/worktrees))

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use procfs::process::{LimitValue, Process, Stat, all_processes};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 
 use super::ProcessInfo;
 use crate::process::ProcessTree;
@@ -37,12 +37,10 @@ fn is_marked(process: &Process, tree: &ProcessTree) -> bool {
         || process.environ().is_ok_and(|env| env.contains_key(OsStr::new(tree.mark())))
 }
 
-/// Gives a process, or with `None` this one, a tree's [rlimit](ProcessTree::rlimit).
-/// Async-signal-safe.
-pub fn set_rlimit(pid: Option<u32>, rlimit: u64) {
-    let pid = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+/// Gives this process a tree's [rlimit](ProcessTree::rlimit). Async-signal-safe.
+pub fn set_rlimit(rlimit: u64) {
     // This fails only under a real limit on file locks, and then the variable is the only mark.
-    prlimit(pid, Resource::Locks, Rlimit { current: Some(rlimit), maximum: None }).ok();
+    setrlimit(Resource::Locks, Rlimit { current: Some(rlimit), maximum: None }).ok();
 }
 
 /// This process's start time, in the unit of [`ProcessInfo::started`].

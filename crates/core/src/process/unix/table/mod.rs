@@ -25,3 +25,32 @@ pub fn session_of(pid: i32) -> i32 {
     // SAFETY: `getsid` takes any number, and touches no memory.
     unsafe { libc::getsid(pid) }.max(0)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::Stdio;
+
+    use super::*;
+    use crate::process::{Detach, ProcessTree, Spawn};
+    use crate::testing::{Scratch, path_only};
+
+    #[test]
+    fn a_live_process_is_found_by_its_number_alone_and_by_its_folder() {
+        let (scratch, tree) = (Scratch::new(""), ProcessTree::unique());
+        let spawn = Spawn::shell("echo; read -r _", scratch.path(""), path_only());
+        assert_eq!(spawn.detach, Detach::Session);
+        let streams = [Stdio::piped(), Stdio::piped(), Stdio::null()];
+        let (mut child, _) = spawn.start(Some(&tree), streams).unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let (pid, own) = (child.id().cast_signed(), std::process::id().cast_signed());
+        let marked = || {
+            let marked = list(&tree).into_iter().filter(|it| it.marked);
+            Vec::from_iter(marked.map(|it| (it.pid, it.parent, it.session)))
+        };
+        assert_eq!(marked(), [(pid, own, pid)]);
+        assert_eq!(process_working_in(&scratch.path("")), Some(pid));
+        child.wait().unwrap();
+        assert_eq!((marked(), process_working_in(&scratch.path(""))), (vec![], None));
+    }
+}

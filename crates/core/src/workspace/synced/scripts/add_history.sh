@@ -6,7 +6,10 @@ git bundle unbundle "$1"
 rm "$1"
 shift
 if [ $# -gt 0 ] && [ -e .git/shallow ]; then
-  printf '%s\n' "$@" | grep -vxF -f - .git/shallow >.git/sandcastle-shallow || [ $? = 1 ]
+  # BSD grep can't read its patterns from `-`.
+  printf '%s\n' "$@" >.git/sandcastle-deepened
+  grep -vxF -f .git/sandcastle-deepened .git/shallow >.git/sandcastle-shallow || [ $? = 1 ]
+  rm .git/sandcastle-deepened
   mv .git/sandcastle-shallow .git/shallow
   [ -s .git/shallow ] || rm .git/shallow
 fi
