@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::error::{Error, Result};
 use crate::process::{Host, time_zone};
 use crate::state::digest;
@@ -41,6 +43,15 @@ pub fn is_temporary(branch: &str) -> bool {
 pub(super) fn stamp(host: &Host) -> String {
     let time = jiff::Timestamp::now().to_zoned(time_zone(host)).strftime("%Y%m%d-%H%M%S");
     format!("{time}-{}", &uuid::Uuid::new_v4().simple().to_string()[..6])
+}
+
+/// What is left of a name on a file system that ignores case and Unicode normalisation, as APFS does.
+pub fn folded(name: &str) -> String {
+    if name.is_ascii() {
+        return name.to_ascii_lowercase();
+    }
+    // Through upper case, which makes `ſ` an `s` and `ß` two.
+    String::from_iter(name.nfd()).to_lowercase().to_uppercase().to_lowercase().nfd().collect()
 }
 
 pub fn is_object_id(text: &str) -> bool {
@@ -105,6 +116,15 @@ mod tests {
         let [slash, dash] = ["a/b", "a-b"].map(|b| worktree_folders(b).take(2).collect::<Vec<_>>());
         assert_eq!([&slash[0], &dash[0]], ["a-b", "a-b"]);
         assert_ne!(slash[1], dash[1]);
+    }
+
+    #[test]
+    fn names_that_share_a_file_on_a_mac_fold_alike() {
+        for (a, b) in [("Main", "main"), ("maſter", "master"), ("É", "e\u{301}"), ("ẞﬁ", "ssfi")]
+        {
+            assert_eq!(folded(a), folded(b));
+        }
+        assert_ne!(folded("é"), folded("e"));
     }
 
     #[test]
