@@ -1,17 +1,19 @@
-// Finds the native addon: beside this file if it was built here, else in the platform's package.
+// Finds the native addon: beside this file if it was built or packed there, else in the platform's package.
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 
-/** The folders of `npm/`. Trying both glibc and musl is quicker than detecting the C library. */
+/** The folders of `npm/`. */
 const TARGETS: Record<string, string[]> = {
   "linux-x64": ["linux-x64-gnu", "linux-x64-musl"],
   "linux-arm64": ["linux-arm64-gnu", "linux-arm64-musl"],
   "darwin-x64": ["darwin-x64"],
   "darwin-arm64": ["darwin-arm64"],
-  "win32-x64": ["win32-x64-msvc"],
+  "win32-x64": ["win32-x64-gnu"],
 };
 
-const BUILD_ADVICE = "install Rust and a C compiler, then install the package from its git URL";
+const BUILD_ADVICE =
+  "install Rust and a C compiler, run `npm ci && npm pack` in a clone of the package's " +
+  "repository, and install that tarball";
 
 export class AddonError extends Error {}
 
@@ -21,22 +23,34 @@ export const fs: typeof import("node:fs") = require("node:fs");
 
 const packageOf = (target: string): string => `@ai-hero/sandcastle-${target}`;
 
-function locate(target: string): string[] {
-  const built = fileURLToPath(new URL(`sandcastle.${target}.node`, import.meta.url));
-  try {
-    return [fs.existsSync(built) ? built : require.resolve(packageOf(target))];
-  } catch {
-    return [];
+/** Lazy, because resolving a package that is not installed searches every parent folder. */
+function* locate(platform: string, abis: string[]): Generator<string> {
+  for (const target of abis.map((abi) => platform + abi)) {
+    const built = fileURLToPath(new URL(`sandcastle.${target}.node`, import.meta.url));
+    try {
+      if (fs.existsSync(built)) yield built;
+      else if (TARGETS[platform]?.includes(target)) yield require.resolve(packageOf(target));
+    } catch {
+      // That platform's package is not installed.
+    }
   }
+}
+
+/** Not from `process.report`, which takes longer than loading the addon. */
+function hasMusl(): boolean {
+  const maps = "/proc/self/maps";
+  if (process.platform !== "linux" || !fs.existsSync(maps)) return false;
+  return !/\/libc(\.so\.6|-2\.\d+\.so)/.test(fs.readFileSync(maps, "latin1"));
 }
 
 export function loadAddon<Addon>(): Addon {
   const platform = `${process.platform}-${process.arch}`;
   const shipped = TARGETS[platform];
-  // A platform with no package can still have an addon that was built from source.
-  const targets = shipped ?? ["", "-gnu", "-musl", "-msvc"].map((abi) => platform + abi);
+  // An addon that was built from source may be for any platform and ABI. With gcompat, musl would
+  // load the one for glibc, so its own comes first.
+  const abis = hasMusl() ? ["-musl", "-gnu"] : ["", "-gnu", "-msvc", "-musl"];
   const failures: Error[] = [];
-  for (const file of targets.flatMap(locate)) {
+  for (const file of locate(platform, abis)) {
     try {
       return require(file);
     } catch (error) {
@@ -56,7 +70,7 @@ export function loadAddon<Addon>(): Addon {
   if (!shipped) throw new AddonError(`${missing} To build one, ${BUILD_ADVICE}.`);
   throw new AddonError(
     `${missing} It comes in the optional dependency ${shipped.map(packageOf).join(" or ")}, ` +
-      "and a packed tarball has only that of the machine that packed it.\n" +
+      "and a tarball from `npm pack`, unlike `npm run pack:all`, has only the packer's own.\n" +
       "Delete node_modules and the lock file, and install again on this machine without " +
       `--omit=optional. Or ${BUILD_ADVICE}.`,
   );

@@ -2,7 +2,8 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
+import { TARGETS } from "../../scripts/cross/targets.mjs";
 import { PACKAGE } from "../support/package.mjs";
 import { test } from "../support/test.mjs";
 
@@ -39,6 +40,7 @@ test("each target has a package, in which the addon is found", (s) => {
   install(s);
   const { napi, version, optionalDependencies } = manifest();
   const folders = fs.readdirSync(join(PACKAGE, "npm"));
+  assert.deepEqual(folders, TARGETS.map(({ name }) => name).sort());
   assert.equal(folders.length, napi.targets.length);
   assert.equal(optionalDependencies, undefined);
   for (const folder of folders) {
@@ -55,9 +57,19 @@ test("each target has a package, in which the addon is found", (s) => {
   }
 });
 
+test("the loader takes its own platform's addon from a tarball that has them all", (s) => {
+  install(s);
+  for (const { name } of TARGETS) s.write(`${installed}/dist/sandcastle.${name}.node`, "damaged");
+  const first = (...platform) => /sandcastle\.([\w-]+)\.node/.exec(failure(...platform))[1];
+  const libc = process.platform === "linux" && addon.includes("musl") ? "musl" : "gnu";
+  const tried = TARGETS.map(({ name }) => first(...name.split("-")));
+  const wanted = TARGETS.map(({ name }) => name.replace(/^(linux-\w+)-.*/, `$1-${libc}`));
+  assert.deepEqual(tried, wanted);
+});
+
 test("a missing addon is named, with how to get it", (s) => {
   install(s);
-  assert.match(failure("win32", "x64"), /@ai-hero\/sandcastle-win32-x64-msvc.*install again/s);
+  assert.match(failure("win32", "x64"), /@ai-hero\/sandcastle-win32-x64-gnu.*install again/s);
   assert.match(
     failure("sunos", "x64"),
     /no native addon for sunos-x64. To build one, install Rust/,
@@ -72,11 +84,12 @@ test("an addon that does not load is reported with the system's reason", (s) => 
 });
 
 test("prepare builds for a git dependency, but not after an install in the checkout", (s) => {
-  const npm_execpath = s.write(s.file("npm.cjs"), "console.log(process.argv.slice(2).join())");
+  const npm = s.write(s.file("bin/npm"), '#!/bin/sh\necho "$@"\n');
+  fs.chmodSync(npm, 0o755);
   const prepare = (npm_config_local_prefix) => {
-    const env = { npm_command: "install", npm_execpath, npm_config_local_prefix };
+    const env = { npm_command: "install", PATH: dirname(npm), npm_config_local_prefix };
     const script = join(PACKAGE, "scripts/prepare.mjs");
     return spawnSync(process.execPath, [script], { env, encoding: "utf8" }).stderr;
   };
-  assert.deepEqual([s.shared, s.repo, undefined].map(prepare), ["run,build\n", "", ""]);
+  assert.deepEqual([s.shared, s.repo, undefined].map(prepare), ["run build\n", "", ""]);
 });
