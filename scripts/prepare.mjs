@@ -12,4 +12,5 @@ const isOwnCheckout =
   realpathSync(npm_config_local_prefix) === realpathSync(".");
 
 // The npm on PATH, since `npm_execpath` may be Yarn or Bun. `npm pack` reports on stdout.
-if (!isOwnCheckout) execSync("npm run build", { stdio: ["ignore", process.stderr, process.stderr] });
+if (!isOwnCheckout)
+  execSync("npm run build", { stdio: ["ignore", process.stderr, process.stderr] });

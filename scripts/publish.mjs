@@ -42,6 +42,7 @@ for (const { folder, manifest } of [...platforms, main]) {
   }
   fs.writeFileSync(join(folder, "package.json"), `${JSON.stringify(manifest, null, 2)}\n`);
   const release = `${manifest.name}@${version}`;
-  if (succeeds("npm", "view", release, "version")) console.error(`${release} is already published.`);
+  if (succeeds("npm", "view", release, "version"))
+    console.error(`${release} is already published.`);
   else run("npm", ["publish", "--access=public", ...npmOptions], { cwd: folder, stdio: "inherit" });
 }

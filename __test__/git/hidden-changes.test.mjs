@@ -39,7 +39,9 @@ const CASES = {
 
 for (const [name, [hide, change, saved]] of Object.entries(CASES)) {
   const needs = hide.includes(latin1) ? [needsByteNames] : [];
-  test(`a change behind ${name} keeps the worktree, and clean --save saves it`, { needs }, async (s) => {
+  test(`a change behind ${name} keeps the worktree, and clean --save saves it`, {
+    needs,
+  }, async (s) => {
     s.git("config", "--global", "filter.notes.clean", "sed '/^#/d; s/^expanded$/notes/'");
     s.git("config", "--global", "filter.notes.smudge", "sed 's/^notes$/expanded/'");
     s.write(".gitattributes", "notes filter=notes\n");

@@ -50,7 +50,9 @@ test("a nested repository and an empty folder are hidden from the check, and com
   assert.deepEqual([s.read(kept, "lib/nested/x"), s.exists(kept, "out/deep")], ["x\n", true]);
 });
 
-test("files whose names are not UTF-8 are stashed, cleaned up and restored", { needs: [needsByteNames] }, async (s) => {
+test("files whose names are not UTF-8 are stashed, cleaned up and restored", {
+  needs: [needsByteNames],
+}, async (s) => {
   const [old, loose, litter] = ["old", "loose", "litter"].map(
     (name) => `"$(printf '${name}\\351')"`,
   );

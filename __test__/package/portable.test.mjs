@@ -1,5 +1,7 @@
 // What must work on every platform. `npm run test:platforms` runs it on the packed tarball.
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import fs from "node:fs";
 import { join, sep } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -62,6 +64,23 @@ test("a worktree with uncommitted work is kept, until clean has saved it", async
   assert.deepEqual(worktrees(), []);
 });
 
+test("clean leaves a worktree in which a process is at work", async (t) => {
+  const { cli, options, worktrees } = repository();
+  const draft = evaluates("fs.writeFileSync('draft', 'unsaved')");
+  const cwd = (await run({ ...options, ...draft })).preservedWorktreePath;
+  const child = spawn(process.execPath, ["-e", "console.log(); process.stdin.resume()"], { cwd });
+  t.after(() => child.kill());
+  await once(child.stdout, "data");
+  // Windows does not say who is in a folder, but refuses to move it.
+  if (isWindows) assert.throws(() => cli("clean", "--save"), /Could not remove .*os error 32/);
+  else assert.match(cli("clean", "--save"), /is at work in it/);
+  assert.equal(fs.readFileSync(join(cwd, "draft"), "utf8"), "unsaved");
+  child.stdin.end();
+  await once(child, "close");
+  cli("clean", "--save");
+  assert.deepEqual(worktrees(), []);
+});
+
 test("a branch that the agent deletes is rescued", async () => {
   const { git, options } = repository();
   const commit = git("commit-tree", "-m", "only here", "-p", "HEAD", "HEAD^{tree}");
@@ -88,12 +107,20 @@ test("hooks and copies arrive, and quoted text stays text", async () => {
   assert.deepEqual(contents, [AWKWARD, "1", "2", "copied"]);
 });
 
-test("a program that npm installed gets its arguments as they are", async () => {
-  const { options } = repository();
-  const command = `tool say plain 'two words' ${quote(AWKWARD)}`;
-  const { stdout } = await run({ ...options, agent: agent(command), prompt: "go" });
-  assert.equal(stdout.trimEnd(), `plain|two words|${AWKWARD}`);
-});
+async function assertArgumentArrives(text) {
+  const command = `tool say plain 'two words' ${quote(text)}`;
+  const { stdout } = await run({ ...repository().options, agent: agent(command), prompt: "go" });
+  assert.equal(stdout.trimEnd(), `plain|two words|${text}`);
+}
+
+test("a program that npm installed gets its arguments as they are", () =>
+  assertArgumentArrives(AWKWARD.replaceAll("%", "")));
+
+test(
+  "a program that npm installed gets a variable's name, not its value",
+  () => assertArgumentArrives(AWKWARD),
+  notUnderWine("Wine's cmd expands a batch file's arguments a second time"),
+);
 
 test(
   "commands that are written for sh run in it",

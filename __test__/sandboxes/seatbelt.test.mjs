@@ -28,7 +28,13 @@ if (process.platform === "darwin") {
   test("a command reaches its own folders, and no more", async (s) => {
     const secret = s.write(join(s.home, "secret"), "");
     const box = await openSandbox(s, seatbelt());
-    const allowed = ['touch a ~/b "$TMPDIR/c"', "ls ..", "zsh -c 'cat <<<text'", "node -e 0", readEnvironment("$$")];
+    const allowed = [
+      'touch a ~/b "$TMPDIR/c"',
+      "ls ..",
+      "zsh -c 'cat <<<text'",
+      "node -e 0",
+      readEnvironment("$$"),
+    ];
     const refused = [
       readEnvironment(process.pid),
       `cat ${secret}`,

@@ -8,7 +8,9 @@ import { needsLinux, test } from "../support/test.mjs";
 
 const needs = [needsLinux("a way to open another process's pipe")];
 
-test("a truncated last line does not stop the clean-up of the earlier records", { needs }, async (s) => {
+test("a truncated last line does not stop the clean-up of the earlier records", {
+  needs,
+}, async (s) => {
   const processes = processTree(s);
   const main = ({ run, job }, script) => run(job(script));
   const { child, succeeded } = startScript(s, main, processes.hang);

@@ -17,7 +17,9 @@ const SYSTEM_PATH = [...STAND_INS, process.env.PATH, dirname(process.execPath)];
 /** What Windows needs to start a program, and its names for the home and temporary folders. */
 function windowsEnv({ home, tmp }) {
   if (process.platform !== "win32") return {};
-  const kept = Object.entries(outerEnv).filter(([key]) => /^(SystemRoot|ComSpec|PATHEXT)$/i.test(key));
+  const kept = Object.entries(outerEnv).filter(([key]) =>
+    /^(SystemRoot|ComSpec|PATHEXT)$/i.test(key),
+  );
   return { ...Object.fromEntries(kept), USERPROFILE: home, TEMP: tmp, TMP: tmp };
 }
 

@@ -9,7 +9,8 @@ const { CI, SANDCASTLE_TEST_MAY_LACK = "" } = process.env;
 
 /** CI may skip a test only for what its runner is declared to lack, as in `docker,linux`. */
 const maySkip = (reason) =>
-  !CI || SANDCASTLE_TEST_MAY_LACK.split(",").some((word) => word && reason.toLowerCase().includes(word));
+  !CI ||
+  SANDCASTLE_TEST_MAY_LACK.split(",").some((word) => word && reason.toLowerCase().includes(word));
 
 /**
  * Declares a test that gets its own {@link Scratch}.

@@ -19,7 +19,10 @@ const SYSTEMS = {
   },
   macos: { library: "libsandcastle.dylib", flags: [`-Lframework=${STUBS}`] },
   // crt-static links the unwinder in, where it would be a DLL that Windows does not have.
-  windows: { library: "sandcastle.dll", flags: ["-Ctarget-feature=+crt-static"] },
+  windows: {
+    library: "sandcastle.dll",
+    flags: ["-Ctarget-feature=+crt-static", `-Clink-arg=${join(STUBS, "exports.def")}`],
+  },
 };
 
 function writeStub(path, text) {
@@ -29,8 +32,7 @@ function writeStub(path, text) {
   return file;
 }
 
-/** Writes the libraries that the build asks for by name, but takes no symbol from. */
-function writeLibraryStubs() {
+function writeLinkerStubs() {
   // zig has no frameworks. These make macOS load the real ones, where it then finds the symbols.
   for (const name of ["CoreFoundation", "Security"]) {
     const lines = [
@@ -45,6 +47,8 @@ function writeLibraryStubs() {
   // napi insists on libnode for MinGW, though the addon looks Node's functions up as it loads.
   writeStub("libnode.dll", "");
   writeStub("libnode.a", "!<arch>\n");
+  // zig is not given rustc's own list, and would export every symbol.
+  writeStub("exports.def", "EXPORTS\nnapi_register_module_v1\n");
 }
 
 /** A compiler and archiver that only creates the files that it is asked for. */
@@ -87,7 +91,7 @@ function rustflags({ triple, system }) {
 
 /** Gives Cargo several targets at once, so that one's last crate is compiled beside another's. */
 function forTargets(targets, runCargo) {
-  writeLibraryStubs();
+  writeLinkerStubs();
   const hasStd = ({ triple }) => PREBUILT_STD.includes(triple);
   const [prebuilt, rest] = [targets.filter(hasStd), targets.filter((it) => !hasStd(it))];
   const options = (group) => ["--locked", ...group.map(rustflags)];

@@ -48,7 +48,9 @@ function macosLibraries(arch) {
     FILES[name].map((file) => readFileSync(join(references.folder, file), "utf8")).join("\n");
   const names = (name, pattern) =>
     new Set(Array.from(read(name).matchAll(pattern), (match) => `_${match[1]}`));
-  const lists = [...read("libSystem").matchAll(/- targets: +\[([^\]]*)\]\s+symbols: +\[([^\]]*)\]/g)];
+  const lists = [
+    ...read("libSystem").matchAll(/- targets: +\[([^\]]*)\]\s+symbols: +\[([^\]]*)\]/g),
+  ];
   const exported = lists.filter(([, targets]) => targets.includes(`${arch}-macos`));
   const framework = (name) => `/System/Library/Frameworks/${name}.framework/Versions/A/${name}`;
   return new Map([
@@ -95,5 +97,7 @@ export function checkMacosAddon(file) {
     fail([`${basename(file)} may not load on macOS ${OLDEST_MACOS}:`, ...faults].join("\n  "));
   }
   const but = absent.map(({ name }) => `, but for the optional ${name}`).join("");
-  console.error(`${basename(file)}: macOS ${OLDEST_MACOS} has its ${imports.length} imports${but}.`);
+  console.error(
+    `${basename(file)}: macOS ${OLDEST_MACOS} has its ${imports.length} imports${but}.`,
+  );
 }

@@ -36,10 +36,9 @@ const NEEDS = {
   },
 };
 
-const conda = [
-  ...["rust", "rust-src"],
-  ...PREBUILT_STD.map((triple) => `rust-std-${triple}`),
-].map((name) => `${name}=${RUST}`);
+const conda = [...["rust", "rust-src"], ...PREBUILT_STD.map((triple) => `rust-std-${triple}`)].map(
+  (name) => `${name}=${RUST}`,
+);
 const pypi = [`ziglang==${ZIG}`, `cargo-zigbuild==${ZIGBUILD}`];
 
 export const rust = {
