@@ -31,7 +31,7 @@ cached() {
   rm -rf "$folder"
   mkdir -p "$folder"
   (
-    cd "$folder"
+    cd "$folder" || exit
     "${@:2}"
   )
   touch "$folder/installed"

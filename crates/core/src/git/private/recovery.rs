@@ -48,7 +48,7 @@ pub async fn recover(repo: &Arc<Repo>, folder: &Folder) -> Result<Vec<String>> {
             let report = finish(&mut session, is_stopped).await;
             // An abort may have killed git, and that says nothing about the folder.
             cancel::check(&cancel::current())?;
-            if !is_told && !(report.is_incomplete && is_stopped) {
+            if !(is_told || report.is_incomplete && is_stopped) {
                 session.state.notices.extend(problem_notice(&report));
             }
             if !is_stopped {
