@@ -32,6 +32,7 @@ mod nested;
 pub mod private;
 mod quarantine;
 mod query;
+mod racy_index;
 mod repo;
 mod rescue;
 mod staging;

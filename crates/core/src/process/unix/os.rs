@@ -4,6 +4,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
 use rustix::io::Errno;
@@ -209,6 +210,12 @@ pub fn stores_modes(folder: &Path) -> bool {
             && file.metadata().is_ok_and(|meta| mode(&meta) == wanted)
     };
     tempfile::tempfile_in(folder).is_ok_and(|file| keeps(&file, 0o700) && keeps(&file, 0o600))
+}
+
+/// The file's ctime, which no program can set.
+pub fn changed(meta: &fs::Metadata) -> Option<SystemTime> {
+    let since = Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?);
+    UNIX_EPOCH.checked_add(since)
 }
 
 /// A write sets both mtime and ctime, and `touch` can put back only mtime.

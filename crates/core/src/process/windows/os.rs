@@ -59,6 +59,11 @@ pub fn is_owned_by_root(_path: &Path) -> bool {
     false
 }
 
+/// `std` can't read a file's change time here.
+pub fn changed(_meta: &fs::Metadata) -> Option<std::time::SystemTime> {
+    None
+}
+
 pub fn machine_id() -> String {
     hostname()
 }
