@@ -163,7 +163,11 @@ pub async fn try_join_cancelling<T>(
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    // Boxed, or each caller would get its own copy of tokio's task code.
+    let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(sender.send(work())));
+    tokio::task::spawn_blocking(work).await?;
+    receiver.await.map_err(|_| Error::aborted())?
 }
 
 #[cfg(test)]
