@@ -140,20 +140,23 @@ jobs:
 
       # Not the job's `container`, since actions don't run in Alpine on arm64.
       - if: env.IN_ALPINE == 'true'
-        name: Rust and Node tests, in Alpine
+        name: Rust tests, in Alpine
+        run: |
+          docker run --rm --init --env CI --env SANDCASTLE_TEST_MAY_LACK --volume "$PWD:/src" \
+            --workdir /src --env RUSTFLAGS=-Ctarget-feature=-crt-static rust:1-alpine sh -ec '
+              apk add build-base coreutils git util-linux
+              cargo test --locked --no-fail-fast'
+      - if: ${{ !cancelled() && env.IN_ALPINE == 'true' }}
+        name: Node tests, in Alpine
         env:
           NODE_IMAGE: node:${{ matrix.node }}-alpine
         run: |
-          inside() {
-            docker run --rm --init --env CI --env SANDCASTLE_TEST_MAY_LACK \
-              --volume "$PWD:/src" --workdir /src "$1" sh -ec "$2"
-          }
-          inside rust:1-alpine 'apk add build-base git util-linux
-            RUSTFLAGS=-Ctarget-feature=-crt-static cargo test --locked --no-fail-fast'
-          inside "$NODE_IMAGE" 'apk add bash fish git git-lfs jq openssh-keygen openssl perl \
-              python3 setpriv tmux util-linux zsh
-            npm ci
-            npm run test:node'
+          docker run --rm --init --env CI --env SANDCASTLE_TEST_MAY_LACK --volume "$PWD:/src" \
+            --workdir /src "$NODE_IMAGE" sh -ec '
+              apk add bash coreutils fish git git-lfs jq openssh-keygen openssl perl python3 \
+                setpriv tmux util-linux zsh
+              npm ci
+              npm run test:node'
 
   publish:
     name: Publish

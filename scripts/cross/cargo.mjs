@@ -71,6 +71,8 @@ function environment() {
     CARGO_ENCODED_RUSTFLAGS: undefined,
     // Compiling the standard library is an unstable option, which this unlocks.
     RUSTC_BOOTSTRAP: "1",
+    // A fifth smaller, for a build that takes a quarter longer.
+    CARGO_PROFILE_RELEASE_LTO: "true",
     LIBNODE_PATH: STUBS,
     // Else a build for this machine's own platform would use its libraries.
     LIBZ_SYS_STATIC: "1",

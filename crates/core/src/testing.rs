@@ -38,10 +38,12 @@ pub fn sh(script: &str) -> String {
 fn run(script: &str, host: &Host) -> String {
     let mut command = Command::new("sh");
     let output = command
-        .args(["-c", script])
+        // In a variable, since Git for Windows's `sh` splits its command line by rules of its own.
+        .args(["-c", "eval \"$SCRIPT\""])
         .current_dir(&host.cwd)
         .env_clear()
         .envs(&host.env)
+        .env("SCRIPT", script)
         .output()
         .unwrap();
     assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));

@@ -1,8 +1,8 @@
 //! Spares git from reading a fresh checkout's files again.
 //!
 //! Git compares times in whole seconds. It calls an entry racy if the file was written in the same
-//! second as the index, and hashes each such file whenever it writes the index. Nanoseconds prove
-//! the same in a tenth of the time.
+//! second as the index, and hashes each such file whenever it writes the index. This compares
+//! nanoseconds instead, as git does when it is built with `USE_NSEC`.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -31,7 +31,10 @@ pub fn settle(Checkout { root, git_dir, .. }: &Checkout) -> Option<()> {
             Err(error) => return error.kind() == ErrorKind::NotFound,
         };
         let (recorded, modified) = (time(entry.mtime), found.modified().unwrap_or(written));
-        let is_unchanged = modified == recorded && os::changed(&found) == Some(time(entry.ctime));
+        // The files may be on a file system that has only seconds, though the index is not.
+        let is_unchanged = entry.mtime.nanoseconds() != 0
+            && modified == recorded
+            && os::changed(&found) == Some(time(entry.ctime));
         recorded < written && (is_unchanged || second(modified) != second(recorded))
     };
     let is_safe = Index::open(&path).ok()?.iter().filter(is_racy).all(is_settled);
@@ -74,6 +77,7 @@ mod tests {
             "echo b >file && touch -d 2020-01-01T00:00:00.8 file",
             "echo b >file && touch -d 2020-01-01T00:00:00.1 file",
             "touch -r file .git/index",
+            "touch -d 2020-01-01T00:00:00 file && git add file && touch -d 2020-01-01T00:00:00.6 .git/index",
         ] {
             assert!(!is_settled_after(change).await, "{change}");
         }

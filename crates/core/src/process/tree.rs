@@ -4,7 +4,8 @@
 //! command also gets a unique variable, which its descendants inherit wherever they go. On Linux it
 //! gets a unique RLIMIT_LOCKS too, which the kernel ignores, to mark descendants that clear or
 //! overwrite their environment. macOS hides the environment of its own programs, so there the same
-//! number is the offset of an inherited descriptor. On Windows, a tree is a job object.
+//! number is the offset of a descriptor, which shells pass on but Node does not. On Windows, a tree
+//! is a job object.
 
 use serde::{Deserialize, Serialize};
 

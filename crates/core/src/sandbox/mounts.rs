@@ -55,6 +55,7 @@ pub fn join(base: &str, path: &str) -> String {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use std::path::Path;
 

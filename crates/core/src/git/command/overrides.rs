@@ -205,7 +205,9 @@ mod tests {
         let root = os::canonicalize(repo.path()).unwrap();
         std::fs::write(root.join("rules"), "").unwrap();
         let allowed = |command: &str| is_self_contained(command, &[&root], &["/usr/bin".into()]);
-        for command in ["git-lfs clean -- %f", "tr a-z A-Z", r#""/opt/my tools/crypt" smudge"#] {
+        let absolute =
+            format!(r#""{}/opt/my tools/crypt" smudge"#, if cfg!(windows) { "C:" } else { "" });
+        for command in ["git-lfs clean -- %f", "tr a-z A-Z", &absolute] {
             assert!(allowed(command), "{command}");
         }
         let by_path = format!("{}/tool", root.display());

@@ -203,6 +203,7 @@ fn make_folder(path: &Path) -> io::Result<bool> {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
     use crate::git::files::normalized;

@@ -13,7 +13,7 @@ use crate::cancel::blocking;
 use crate::error::{Error, Result};
 use crate::git::quarantine::lines;
 use crate::git::query::index::SUBMODULE_MODE;
-use crate::git::{Git, Head, Repo, racy_index};
+use crate::git::{Git, Head, Repo};
 
 pub struct HostCheckout<'a> {
     pub repo: &'a Repo,
@@ -34,8 +34,6 @@ impl HostCheckout<'_> {
         if update.is_empty() {
             return Ok(());
         }
-        let checkout = git.checkout.clone();
-        blocking(move || Ok(racy_index::settle(&checkout))).await?;
         let input = index::index_info(&update, &null_id(self.state));
         git.run_with_stdin(&["update-index", "--index-info"], input).await?;
         self.state.user_staged.retain(|path| !update.contains_key(path));

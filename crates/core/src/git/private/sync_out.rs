@@ -19,7 +19,7 @@ use crate::cancel::blocking;
 use crate::error::Result;
 use crate::events::abbreviated_list;
 use crate::git::quarantine::lines;
-use crate::git::{Git, GitError, Head, Repo};
+use crate::git::{Git, GitError, Head, Repo, racy_index};
 
 /// After a transaction fails, this many of its updates are tried one by one.
 const MAX_RETRIED: usize = 100;
@@ -64,7 +64,9 @@ pub async fn sync_out(
     let (git, last) = (&HostRepo::open(repo, state).await?.git, &state.clone());
     let objects = &ObjectImport::new(repo, folder, state, git)?;
     let mut incoming = Incoming { objects, last, seen: &mut seen, report };
-    let refused = Box::pin(incoming.import_refs()).await?;
+    let checkout = last.checkout.clone();
+    let settling = blocking(move || Ok(racy_index::settle(&checkout)));
+    let refused = tokio::join!(Box::pin(incoming.import_refs()), settling).0?;
     let staged = Box::pin(incoming.import_staged()).await?;
     let mut sync = SyncOut { repo, git, last, state, report, seen, last_try };
     let outcome = Box::pin(sync.run(refused, staged)).await;
@@ -109,7 +111,6 @@ impl SyncOut<'_> {
         let mut new_head = self.next_host_head(&policy, attached, &updates).await?;
 
         // The index goes first. In between, the user's next commit would otherwise undo the agent's.
-
         if let Some((from, to)) = attached.zip(new_head.as_ref()) {
             match self.checkout().index(&from.commit, &to.commit, &staged).await {
                 Err(error)

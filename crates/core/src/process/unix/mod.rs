@@ -92,7 +92,7 @@ fn command(spawn: &Spawn, tree: Option<&ProcessTree>, streams: [Stdio; 3]) -> Co
             let limit = tree.map(|tree| tree.rlimit(&spawn.env));
             let hook = move || {
                 rustix::process::setsid()?;
-                limit.inspect(|limit| table::set_rlimit(*limit));
+                limit.inspect(|limit| table::set_mark(*limit));
                 Ok(())
             };
             // SAFETY: the hook makes only async-signal-safe system calls, and allocates nothing.

@@ -198,8 +198,8 @@ fn store(folder: &Path, prefix: &str, text: &str) -> Result<String> {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests {
-
     use super::*;
     use crate::testing::sh;
 

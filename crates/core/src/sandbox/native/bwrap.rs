@@ -45,6 +45,7 @@ pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
 

@@ -230,6 +230,7 @@ mod tests {
         assert_eq!(is_fit, [true, false, false, false]);
     }
 
+    #[cfg(unix)]
     #[tokio::test]
     async fn values_arrive_but_are_neither_in_argv_nor_under_their_names_outside() {
         let secret = "s3cret '\"$(exit)\n";

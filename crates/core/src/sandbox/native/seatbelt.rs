@@ -83,6 +83,7 @@ pub fn args(policy: &Policy) -> Vec<OsString> {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
     use crate::sandbox::native::resolve::ResolvedPath;

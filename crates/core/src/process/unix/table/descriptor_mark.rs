@@ -9,7 +9,7 @@ const DESCRIPTOR: libc::c_int = 251;
 /// Marks this process, between `fork` and `exec`. Async-signal-safe.
 pub fn set(number: u64) {
     // SAFETY: the path is a C string, and the other calls take any number. Whatever `dup2`
-    // replaces is this child's own copy, which `exec` was about to close.
+    // replaces is this child's own copy, which it does not use.
     unsafe {
         let file = libc::open(c"/bin/sh".as_ptr(), libc::O_RDONLY);
         libc::lseek(file, number.cast_signed(), libc::SEEK_SET);

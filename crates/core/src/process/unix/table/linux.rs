@@ -38,7 +38,7 @@ fn is_marked(process: &Process, tree: &ProcessTree) -> bool {
 }
 
 /// Gives this process a tree's [rlimit](ProcessTree::rlimit). Async-signal-safe.
-pub fn set_rlimit(rlimit: u64) {
+pub fn set_mark(rlimit: u64) {
     // This fails only under a real limit on file locks, and then the variable is the only mark.
     setrlimit(Resource::Locks, Rlimit { current: Some(rlimit), maximum: None }).ok();
 }

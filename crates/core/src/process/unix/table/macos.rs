@@ -71,7 +71,7 @@ pub fn list(tree: &ProcessTree) -> Vec<ProcessInfo> {
 }
 
 /// macOS has no limit on file locks, so the number goes in a descriptor. Async-signal-safe.
-pub fn set_rlimit(rlimit: u64) {
+pub fn set_mark(rlimit: u64) {
     descriptor_mark::set(rlimit);
 }
 

@@ -6,7 +6,7 @@ mod descriptor_mark;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod system;
 
-pub use system::{kill_by_argv, list, own_start, process_working_in, set_rlimit};
+pub use system::{kill_by_argv, list, own_start, process_working_in, set_mark};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ProcessInfo {

@@ -188,7 +188,7 @@ mod tests {
             Endpoint::of(EngineKind::Docker, &host)
                 .map(|(endpoint, _)| endpoint.address.to_string())
         };
-        assert_eq!(find(&[]).unwrap(), "unix:///var/run/docker.sock");
+        assert_eq!(find(&[]).unwrap(), default_host());
         std::fs::write(dir.path().join("config.json"), r#"{"currentContext":"a"}"#).unwrap();
         for name in ["a", "b"] {
             let folder = dir.path().join("contexts/meta").join(digest(name));
