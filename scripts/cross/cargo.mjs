@@ -1,5 +1,5 @@
 // Runs Cargo for other platforms, with the cached toolchains.
-import { copyFileSync, existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { CHECKOUT, run } from "./commands.mjs";
@@ -28,7 +28,8 @@ const SYSTEMS = {
 function writeStub(path, text) {
   const file = join(STUBS, path);
   mkdirSync(dirname(file), { recursive: true });
-  if (!existsSync(file)) writeFileSync(file, text, { mode: 0o755 });
+  if (!existsSync(file) || readFileSync(file, "utf8") !== text)
+    writeFileSync(file, text, { mode: 0o755 });
   return file;
 }
 
@@ -54,7 +55,8 @@ function writeLinkerStubs() {
 /** A compiler and archiver that only creates the files that it is asked for. */
 const NULL_COMPILER = `#!/bin/sh
 for arg; do
-  case $arg in *.o | *.a) : >>"$arg" ;; esac
+  # The cc crate takes a compiler that knows -? for Microsoft's.
+  case $arg in '-?') exit 1 ;; *.o | *.a) : >>"$arg" ;; esac
 done
 `;
 

@@ -52,7 +52,9 @@ pub fn masks(name: &str, value: &str) -> Vec<(String, Arc<str>)> {
 
 /// Whether a setting holds a secret, or has a key among its words.
 pub fn is_in(name: &str, value: &str) -> bool {
-    !masks(name, value).is_empty() || value.split(|c| !is_key_char(c)).any(is_key)
+    // A key may follow `=`, as in `GH_TOKEN=ghp_…`.
+    let mut words = value.split(|c| !is_key_char(c) || c == '=');
+    !masks(name, value).is_empty() || words.any(is_key)
 }
 
 /// The forms in which output may hold `secret`, or none if it is too short to redact.

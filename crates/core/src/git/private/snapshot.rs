@@ -7,8 +7,8 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::operation::Operation;
-use super::state::{Leftover, LeftoverKind, Location, RepoState};
-use super::volume::Volume;
+use super::state::{Leftover, LeftoverKind, RepoState};
+use super::volume::{Location, Volume};
 use crate::error::Result;
 use crate::git::query::refs::ReflogEntry;
 use crate::git::{Head, RefMap};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::index::Staged;
 use super::operation::Operation;
+use super::volume::Location;
 use crate::error::{AtPath, Error, Result};
 use crate::git::guard::TamperGuard;
 use crate::git::{Checkout, Head, RefMap};
@@ -81,27 +82,6 @@ impl Role {
         // The user must be able to believe what their remote-tracking refs say has been pushed.
         let stays = name.starts_with("refs/remotes/") && self != Self::OwnSubmodule;
         !stays && name != "refs/stash" && !scratch.iter().any(|prefix| name.starts_with(prefix))
-    }
-}
-
-/// Where a repository's private copy is stored.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Location {
-    /// The name of a folder that is mounted whole, so the sandbox can't replace it.
-    pub volume: String,
-    /// These two are relative to the volume.
-    pub git_dir: PathBuf,
-    pub common_dir: PathBuf,
-}
-
-impl Location {
-    pub fn volume_name(index: usize) -> String {
-        format!("volume-{index}")
-    }
-
-    /// Whether the host's git folder is among the mounted files, where a sandbox may have made it.
-    pub fn is_among_files(&self) -> bool {
-        self.volume != Self::volume_name(0)
     }
 }
 

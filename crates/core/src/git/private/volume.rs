@@ -10,13 +10,34 @@ use std::sync::Arc;
 
 use cap_fs_ext::OpenOptionsSyncExt;
 use cap_std::fs::{Dir, OpenOptions, Permissions};
+use serde::{Deserialize, Serialize};
 
-use super::state::Location;
 use crate::error::{AtPath, Result};
 use crate::process::os;
 
 /// How many entries one walk may meet.
 const MAX_ENTRIES: usize = 1_000_000;
+
+/// Where a repository's private copy is stored.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    /// The name of a folder that is mounted whole, so the sandbox can't replace it.
+    pub volume: String,
+    /// These two are relative to the volume.
+    pub git_dir: PathBuf,
+    pub common_dir: PathBuf,
+}
+
+impl Location {
+    pub fn volume_name(index: usize) -> String {
+        format!("volume-{index}")
+    }
+
+    /// Whether the host's git folder is among the mounted files, where a sandbox may have made it.
+    pub fn is_among_files(&self) -> bool {
+        self.volume != Self::volume_name(0)
+    }
+}
 
 #[derive(Clone)]
 pub struct Volume {

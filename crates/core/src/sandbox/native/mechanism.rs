@@ -195,6 +195,7 @@ fn apparmor_command(program: &Path, stderr: &str) -> Option<String> {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
     use crate::cancel::Cancel;
@@ -230,7 +231,6 @@ mod tests {
         assert_eq!(is_fit, [true, false, false, false]);
     }
 
-    #[cfg(unix)]
     #[tokio::test]
     async fn values_arrive_but_are_neither_in_argv_nor_under_their_names_outside() {
         let secret = "s3cret '\"$(exit)\n";

@@ -205,7 +205,7 @@ fn install_root(program: &Path) -> PathBuf {
     package.or(program.parent()).unwrap_or(program).into()
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 impl Policy {
     /// A linked worktree and its read-only mounts, in a repository reached through a symlink.
     pub fn example() -> Self {

@@ -6,16 +6,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::is_plain_submodule;
 use super::layout::Borrowed;
-use super::repository::{Seeded, Source};
+use super::repository::{Seeded, Source, is_plain_submodule};
 use crate::cancel::blocking;
 use crate::error::{AtPath, Result};
 use crate::git::checkout::module_dirs;
 use crate::git::nested::submodule_checkouts;
 use crate::git::private::folder::Folder;
-use crate::git::private::state::{FolderState, Location, RepoState, Role};
-use crate::git::private::volume::Volume;
+use crate::git::private::state::{FolderState, RepoState, Role};
+use crate::git::private::volume::{Location, Volume};
 use crate::git::{Checkout, Repo, trash};
 
 /// The volume in which a repository is made, out of the sandbox's reach.

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Result};
 use crate::git::private::snapshot::MARKER;
-use crate::git::private::state::{GitMount, Location};
-use crate::git::private::volume::Volume;
+use crate::git::private::state::GitMount;
+use crate::git::private::volume::{Location, Volume};
 use crate::git::repo::sandcastle_dir;
 use crate::git::{Checkout, Repo};
 use crate::process::os;

@@ -14,10 +14,9 @@ use futures_util::{StreamExt, stream};
 
 pub use self::config::Settings;
 pub use self::late::add_new_submodules;
-pub use self::layout::{generated_dir, path_inside};
-
 use self::layout::Layout;
-use self::repository::{Seeded, Source};
+pub use self::layout::{generated_dir, path_inside};
+use self::repository::{Seeded, Source, is_plain_submodule};
 use super::folder::Folder;
 use super::state::{FolderState, Role, Stage};
 use crate::error::Result;
@@ -25,7 +24,6 @@ use crate::git::checkout::module_dirs;
 use crate::git::guard::TamperGuard;
 use crate::git::worktree::submodules::empty_in;
 use crate::git::{Checkout, Repo};
-use crate::process::os;
 
 /// How many submodules are read at once.
 const PARALLEL_READS: usize = 8;
@@ -100,20 +98,6 @@ pub async fn create_folder(
 async fn seed_all(sources: Vec<Source>) -> Vec<Result<Seeded>> {
     let seedings = Vec::from_iter(sources.into_iter().map(|source| Box::pin(source.seed())));
     stream::iter(seedings).buffered(PARALLEL_READS).collect().await
-}
-
-/// Whether the git folder is where git would have put it. An earlier sandbox may have written a
-/// pointer to any repository on the host.
-fn is_plain_submodule<'a>(
-    checkout: &Checkout,
-    mut parents: impl Iterator<Item = &'a Checkout>,
-) -> bool {
-    let Checkout { root, git_dir, .. } = checkout;
-    let is_real = |path: PathBuf| os::canonicalize(&path).is_ok_and(|real| real == path);
-    let is_placed = *git_dir == root.join(".git")
-        || parents.any(|it| git_dir.starts_with(it.git_dir.join("modules")));
-    let is_text = root.to_str().is_some() && git_dir.to_str().is_some();
-    is_placed && is_text && checkout.validate().is_ok() && is_real(git_dir.join("objects"))
 }
 
 /// For each submodule that the sandbox could check out without a network: the git folder that it

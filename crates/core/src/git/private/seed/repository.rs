@@ -18,8 +18,8 @@ use crate::git::private::host_repo::{host_index_version, host_operation};
 use crate::git::private::index;
 use crate::git::private::policy::list_refs;
 use crate::git::private::snapshot::{index_version, pack_refs};
-use crate::git::private::state::{Location, RepoState, Role};
-use crate::git::private::volume::Volume;
+use crate::git::private::state::{RepoState, Role};
+use crate::git::private::volume::{Location, Volume};
 use crate::git::query::ref_list::RefList;
 use crate::git::{Checkout, Git, Head, RefMap, Repo};
 use crate::process::os;
@@ -95,9 +95,7 @@ impl Source {
             let borrowed = self.write_files(&git, &volume)?;
             self.write_refs(&volume, &head, &refs, &symbolic)?;
             let Self { checkout, location, role, .. } = self;
-
             operation.write(&volume, &location.git_dir)?;
-
             let (refs, remote_refs) = refs.into_iter().partition(|(name, _)| role.syncs_out(name));
             let state = RepoState {
                 branch: head.branch.clone().or(operation.branch().map(Into::into)),
@@ -253,4 +251,18 @@ impl Source {
         }
         [bstr::join("\n", lists), b"\n".into()].concat()
     }
+}
+
+/// Whether the git folder is where git would have put it. An earlier sandbox may have written a
+/// pointer to any repository on the host.
+pub fn is_plain_submodule<'a>(
+    checkout: &Checkout,
+    mut parents: impl Iterator<Item = &'a Checkout>,
+) -> bool {
+    let Checkout { root, git_dir, .. } = checkout;
+    let is_real = |path: PathBuf| os::canonicalize(&path).is_ok_and(|real| real == path);
+    let is_placed = *git_dir == root.join(".git")
+        || parents.any(|it| git_dir.starts_with(it.git_dir.join("modules")));
+    let is_text = root.to_str().is_some() && git_dir.to_str().is_some();
+    is_placed && is_text && checkout.validate().is_ok() && is_real(git_dir.join("objects"))
 }
