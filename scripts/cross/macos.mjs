@@ -56,6 +56,8 @@ function macosLibraries(arch) {
   return new Map([
     ["/usr/lib/libSystem.B.dylib", new Set(exported.flatMap((list) => list[2].split(/[\s,']+/)))],
     ["/usr/lib/libiconv.2.dylib", names("libiconv", /^extern .* (iconv\w*) \(/gm)],
+    // cargo-zigbuild links this part of iconv too.
+    ["/usr/lib/libcharset.1.dylib", new Set()],
     [framework("CoreFoundation"), names("CoreFoundation", /\b(k?CF\w+)/g)],
     [framework("Security"), names("Security", /\b(k?Sec\w+)/g)],
   ]);
