@@ -175,7 +175,6 @@ jobs:
         with:
           # Its npm is 11.5.1 or later, as trusted publishing needs.
           node-version: 24
-          registry-url: https://registry.npmjs.org
           package-manager-cache: false
       - uses: actions/download-artifact@v5
         with:
