@@ -63,6 +63,13 @@ test("what the user staged, before or during the run, stays staged", withBwrap, 
   assert.equal(s.git("show", ":README.md"), "staged");
 });
 
+test("what the user stashes during the run is not staged again", withBwrap, async (s) => {
+  s.git("add", s.write("mine", ""));
+  const stash = () => s.git("stash", "push", "-q", "--", "mine");
+  await runAround(s, [commitOnly("a")], () => arrival(s, "a").then(stash), [commitOnly("b")]);
+  assert.deepEqual([s.status(), s.log()], [[], ["initial", "a", "b"]]);
+});
+
 test("the agent's git reset doesn't lose what the user staged", withBwrap, async (s) => {
   stageReadme(s);
   await runSteps(s, ["git reset -q", commit("a")]);
