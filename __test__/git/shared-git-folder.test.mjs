@@ -107,18 +107,22 @@ test("a provider that ignores its mounts is watched too", async (s) => {
   assert.deepEqual([rescued(s), s.log()], [[tip], ["initial", "a"]]);
 });
 
-test("overlapping commands are watched, and the time between commands is not", async (s) => {
-  const [first, second] = ["first", "second", "users"].map((name) => unmerged(s, name));
+test("overlapping commands are watched, and so is what a command leaves running", async (s) => {
+  const tips = ["first", "second", "between", "last"].map((name) => unmerged(s, name));
   const [box, gate] = [await openSandbox(s), s.gate()];
   const slow = box.exec(`git branch -D first; ${gate.wait}; git branch -D second`);
   await gate.reached(slow);
   await box.exec("true");
   gate.open();
   await slow;
-  s.git("branch", "-D", "users");
-  await box.exec("true");
+  for (const name of ["between", "last"]) {
+    const later = s.gate(name);
+    await box.exec(`(${later.wait}; git branch -D ${name}) >/dev/null 2>&1 &`);
+    later.open();
+    await until(`${name} is deleted`, () => s.branches(name).length === 0);
+  }
   await box.close();
-  assert.deepEqual(rescued(s), [first, second].sort());
+  assert.deepEqual(rescued(s), tips.sort());
 });
 
 test("a change is seen in refs that had long been the same", async (s) => {

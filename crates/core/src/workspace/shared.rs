@@ -1,7 +1,8 @@
 //! The workspace of a sandbox that works in the host's own git folder.
 //!
 //! Nothing can stop it from deleting a branch or dropping a stash. So the refs are noted before
-//! each command, and whatever has become unreachable afterwards is put on a rescue ref.
+//! the first command, and whatever becomes unreachable is put on a rescue ref. That goes on until the
+//! sandbox has closed, since a command may leave a process running.
 
 use std::fs;
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use crate::state::atomic;
 pub struct SharedWorkspace {
     repo: Arc<Repo>,
     checkout: Checkout,
-    /// Set by the first command. The guard rescues if a command never returns.
+    /// Set by the first command. The guard rescues for the last time.
     watching: OnceLock<(Arc<Mutex<Watching>>, CleanupGuard)>,
 }
 
@@ -38,8 +39,8 @@ impl SharedWorkspace {
         let watching = Arc::new(Mutex::new(Watching {
             repo: Arc::clone(&self.repo),
             refs: RefWatch::new(&self.checkout, own_branch),
-            file: record.refs_file.clone(),
-            commands: 0,
+            file: Some(record.refs_file.clone()),
+            is_noted: false,
         }));
         let last = Arc::clone(&watching);
         let last_rescue = async move {
@@ -57,24 +58,13 @@ impl Workspace for SharedWorkspace {
     async fn before_command(&self, context: WorkspaceContext<'_>) -> Result<()> {
         let own_branch = context.worktree.map(|worktree| worktree.branch.as_str());
         let (watching, _) = self.watching.get_or_init(|| self.start_watching(own_branch));
-        let mut watching = watching.lock().await;
-        let notice = match watching.commands {
-            0 => watching.refs.note(&self.repo).await.err().map(failure_notice),
-            _ => watching.rescue().await,
-        };
-        notice.inspect(|notice| context.report.notice(notice));
-        watching.write_file().await;
-        watching.commands += 1;
+        watching.lock().await.update(context.report, 1).await;
         Ok(())
     }
 
     async fn after_command(&self, context: WorkspaceContext<'_>) -> Result<()> {
-        let Some((watching, _)) = self.watching.get() else { return Ok(()) };
-        let mut watching = watching.lock().await;
-        watching.rescue().await.inspect(|notice| context.report.notice(notice));
-        watching.commands = watching.commands.saturating_sub(1);
-        if watching.commands == 0 {
-            watching.remove_file().await;
+        if let Some((watching, _)) = self.watching.get() {
+            watching.lock().await.update(context.report, -1).await;
         }
         Ok(())
     }
@@ -88,31 +78,41 @@ impl Workspace for SharedWorkspace {
 struct Watching {
     repo: Arc<Repo>,
     refs: RefWatch,
-    /// Holds `refs` for the sweeper, while a command runs.
-    file: PathBuf,
-    /// How many are running. What changes while none is, the user changed.
-    commands: usize,
+    /// Holds `refs` for the sweeper, until the last rescue.
+    file: Option<PathBuf>,
+    is_noted: bool,
 }
 
 impl Watching {
-    /// Returns the notice, if there is one.
+    /// Rescues, and then adds `started` to the number of running commands.
+    async fn update(&mut self, report: &Reporter, started: isize) {
+        self.rescue().await.inspect(|notice| report.notice(notice));
+        self.refs.commands = self.refs.commands.saturating_add_signed(started);
+        self.write_file().await;
+    }
+
+    /// Returns the notice, if there is one. The first call only notes the refs.
     async fn rescue(&mut self) -> Option<String> {
-        if self.commands == 0 {
-            return None;
-        }
-        self.refs.rescue(&self.repo).await.unwrap_or_else(|error| Some(failure_notice(error)))
+        let rescued = match std::mem::replace(&mut self.is_noted, true) {
+            true => self.refs.rescue(&self.repo).await,
+            false => self.refs.note(&self.repo).await.map(|()| None),
+        };
+        rescued.unwrap_or_else(|error| Some(failure_notice(error)))
     }
 
     /// A full disk must not stop the command, which is still watched from memory.
     async fn write_file(&self) {
-        let Ok(json) = serde_json::to_vec(&self.refs) else { return };
-        let (file, folder) = (self.file.clone(), self.repo.checkout.state_dir());
+        let (Some(file), Ok(json)) = (self.file.clone(), serde_json::to_vec(&self.refs)) else {
+            return;
+        };
+        let folder = self.repo.checkout.state_dir();
         let write = move || fs::create_dir_all(folder).and_then(|()| atomic::write(&file, &json));
         blocking(move || Ok(write()?)).await.ok();
     }
 
-    async fn remove_file(&self) {
-        tokio::fs::remove_file(&self.file).await.ok();
+    async fn remove_file(&mut self) {
+        let Some(file) = self.file.take() else { return };
+        tokio::fs::remove_file(file).await.ok();
     }
 }
 
@@ -133,7 +133,7 @@ pub struct RescueRecord {
 }
 
 impl RescueRecord {
-    /// Rescues for a process that was killed during a command. Its processes must have ended.
+    /// Rescues for a process that was killed with the sandbox open. Its processes must have ended.
     pub async fn sweep(self, host: &Arc<Host>) -> Result<()> {
         let Self { repo_root, refs_file } = self;
         let Ok(json) = tokio::fs::read(&refs_file).await else { return Ok(()) };

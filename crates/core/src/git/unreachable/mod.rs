@@ -1,6 +1,6 @@
-//! Rescues what becomes unreachable while a command works in the host's own git folder.
+//! Rescues what becomes unreachable while a sandbox works in the host's own git folder.
 //!
-//! The refs are noted before the command and compared afterwards. Git does not record who changed
+//! The refs are noted, and compared from time to time. Git does not record who changed
 //! a ref, so what the user drops meanwhile is rescued too. Where every ref only moved forward, no
 //! process is spawned.
 
@@ -31,6 +31,8 @@ pub struct RefWatch {
     noted: Noted,
     /// The commits and stashes that the sandbox's commands made.
     made: BTreeSet<String>,
+    /// How many commands are running. While none is, Sandcastle may reset the worktree.
+    pub commands: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ struct Noted {
 impl RefWatch {
     pub fn new(checkout: &Checkout, own_branch: Option<&str>) -> Self {
         let (checkout, own_branch) = (checkout.clone(), own_branch.map(Into::into));
-        Self { checkout, own_branch, noted: Noted::default(), made: BTreeSet::new() }
+        Self { checkout, own_branch, noted: Noted::default(), made: BTreeSet::new(), commands: 0 }
     }
 
     /// Notes the refs as they are, whatever has happened to them since the last time.
@@ -62,7 +64,9 @@ impl RefWatch {
         let git = repo.reader(&repo.checkout)?;
         let (now, entries) = self.read(repo, &git).await?;
         self.add_made(&now, &entries);
-        let tips = without_fast_forwards(&git, self.former_tips(&now)).await;
+        let mut tips = self.former_tips(&now);
+        tips.retain(|tip| self.commands > 0 || !tip.is_own || self.own_branch.is_none());
+        let tips = without_fast_forwards(&git, tips).await;
         let notice = if tips.is_empty() { None } else { Box::pin(self.save(repo, tips)).await? };
         self.noted = now;
         Ok(notice)
