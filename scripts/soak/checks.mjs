@@ -137,12 +137,10 @@ function unlandedFiles(s, runs) {
 function checkout(s, { runs, user }) {
   const branch = s.git("branch", "--show-current");
   const expected = unlandedFiles(s, runs);
-  // `git merge` reads the index before it locks it, so it can undo a stash's unstaging in between.
-  const isRestaged = (line) => line.startsWith("AD user-stash-");
   return [
     ...(s.exists(".git/MERGE_HEAD") ? ["MERGE_HEAD"] : []),
     ...(branch === user.branch ? [] : [`on '${branch}'`]),
-    ...s.status().filter((line) => !expected.includes(line.slice(3)) && !isRestaged(line)),
+    ...s.status().filter((line) => !expected.includes(line.slice(3))),
   ];
 }
 

@@ -3,15 +3,17 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { join } from "node:path";
+import { writeGitWrapper } from "./user.mjs";
 
 class Worker {
   #child;
   #pending = new Map();
   killed = false;
 
-  constructor(logPath) {
+  constructor(logPath, env) {
     const log = openSync(logPath, "a");
     this.#child = fork(new URL("./worker.mjs", import.meta.url), {
+      env,
       stdio: ["ignore", log, log, "ipc"],
     });
     closeSync(log);
@@ -53,16 +55,18 @@ class Worker {
 
 export class WorkerPool {
   #s;
+  #env;
   #slots = new Map();
   #workers = [];
 
   constructor(s) {
     this.#s = s;
+    this.#env = { ...process.env, PATH: `${writeGitWrapper(s)}:${process.env.PATH}` };
   }
 
   async worker(slot) {
     if (!this.#slots.get(slot)?.isAlive) {
-      this.#workers.push(new Worker(join(this.#s.root, `worker${slot}.log`)));
+      this.#workers.push(new Worker(join(this.#s.root, `worker${slot}.log`), this.#env));
       this.#slots.set(slot, this.#workers.at(-1));
     }
     const worker = this.#slots.get(slot);

@@ -1,7 +1,9 @@
 // The user, who goes on working in the checkout while the agents run.
-import { execFile } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
+import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { quote } from "../../__test__/support/shell-agent.mjs";
 
 /** The branches that the user switches between, and so the runs' targets. */
 export const WORKING_BRANCHES = ["main", "develop"];
@@ -13,6 +15,22 @@ const PATIENCE_MS = 10_000;
 
 /** Held by whoever adds or drops a stash. */
 export const stashLock = (s) => s.file("stash.lock");
+
+/**
+ * Git's merge, commit and switch read the index before they lock it, so one can undo another's write.
+ * That race is git's own, so the user's commands and the runs' `git merge` take turns by this lock.
+ */
+const indexLock = (s) => s.file("index-turn.lock");
+
+/** Writes a `git` that takes {@link indexLock} for a merge, and returns its folder. */
+export function writeGitWrapper(s) {
+  const git = quote(execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim());
+  const script = `#!/bin/sh
+case " $* " in *" merge "*) exec flock ${quote(indexLock(s))} ${git} "$@" ;; esac
+exec ${git} "$@"
+`;
+  return dirname(s.write(join(s.root, "git-wrapper/git"), script, 0o755));
+}
 
 export class User {
   #s;
@@ -45,13 +63,11 @@ export class User {
 
   #actions = {
     commit: async (name) => {
-      await this.#stage(name);
-      const output = await this.#git("-c", "core.abbrev=no", "commit", "-m", name, "--", name);
+      const output = await this.#withStaged(name, "git", "-c", "core.abbrev=no", "commit");
       return { name: this.branch, sha: /[0-9a-f]{40}/.exec(output)[0] };
     },
     stash: async (name) => {
-      await this.#stage(name);
-      await this.#run("flock", stashLock(this.#s), "git", "stash", "push", "-m", name, "--", name);
+      await this.#withStaged(name, "flock", stashLock(this.#s), "git", "stash", "push");
       const sha = await this.#git("stash", "list", "-1", "--format=%H", `--grep=: ${name}$`);
       if (!sha) throw new Error(`${name} vanished from the stash list`);
       return { name, sha };
@@ -68,14 +84,15 @@ export class User {
     },
     switch: async () => {
       const other = WORKING_BRANCHES.find((branch) => branch !== this.branch);
-      await this.#git("switch", other);
+      await this.#run("flock", indexLock(this.#s), "git", "switch", other);
       this.branch = other;
     },
   };
 
-  #stage(name) {
+  #withStaged(name, ...command) {
     this.#s.write(name, `${name}\n`);
-    return this.#git("add", "--", name);
+    const script = 'git add -- "$0" && "$@" -m "$0" -- "$0"';
+    return this.#run("flock", indexLock(this.#s), "sh", "-c", script, name, ...command);
   }
 
   #unmergedCommit(subject) {
