@@ -55,18 +55,19 @@ class Worker {
 
 export class WorkerPool {
   #s;
-  #env;
+  #gitWrapper;
   #slots = new Map();
   #workers = [];
 
   constructor(s) {
     this.#s = s;
-    this.#env = { ...process.env, PATH: `${writeGitWrapper(s)}:${process.env.PATH}` };
+    this.#gitWrapper = writeGitWrapper(s);
   }
 
   async worker(slot) {
     if (!this.#slots.get(slot)?.isAlive) {
-      this.#workers.push(new Worker(join(this.#s.root, `worker${slot}.log`), this.#env));
+      const env = { ...process.env, PATH: `${this.#gitWrapper}:${process.env.PATH}` };
+      this.#workers.push(new Worker(join(this.#s.root, `worker${slot}.log`), env));
       this.#slots.set(slot, this.#workers.at(-1));
     }
     const worker = this.#slots.get(slot);
