@@ -92,7 +92,7 @@ interface Binding {
   sweep(call: Call, records: string): Pending<void>;
   checkOptionNames(callee: string, options: unknown, known: string[]): Outcome<void>;
   hideSecrets(text: string): string;
-  cli(call: Call, argv: string[]): Pending<number>;
+  cli(call: Call, argv: string[], readDashboardFile: Callback<[string]>): Pending<number>;
 
   run: Handle["run"];
   interactive: Handle["interactive"];

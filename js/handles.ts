@@ -30,8 +30,8 @@ async function openSandbox(from: SandboxSource, options: unknown): Promise<Api.S
     ...handle.info,
     run: (options: Api.SandboxRunOptions) => runOn(handle, "sandbox", options),
     async interactive(options) {
-      const { commits, exitCode } = await interactiveOn(handle, options);
-      return { commits, exitCode };
+      const { runId, commits, exitCode } = await interactiveOn(handle, options);
+      return { runId, commits, exitCode };
     },
     exec: (command, options) => exec(invokeTopLevel, handle, command, options),
     ...closable(handle, "sandbox"),

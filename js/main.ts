@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 // The `sandcastle` command.
 import "./addon-or-exit.js";
+import { fs } from "./addon.js";
 import { binding } from "./binding.js";
 import { invokeTopLevel } from "./call.js";
 
@@ -12,7 +13,10 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
 });
 process.stderr.on("error", () => {});
 
+const readDashboardFile = ([name]: [string]): Promise<string> =>
+  fs.promises.readFile(new URL(`ui/${name}`, import.meta.url), "utf8");
+
 process.exitCode = await invokeTopLevel(
-  (call) => binding.cli(call, process.argv.slice(2)),
+  (call) => binding.cli(call, process.argv.slice(2), readDashboardFile),
   closed.signal,
 );

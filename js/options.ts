@@ -43,6 +43,7 @@ export function toNativeOptions(options: unknown, replacements?: PlainObject): u
       ...logging,
       onAgentStreamEvent: method(logging, "onAgentStreamEvent", observe),
     })),
+    onEvent: method<PlainObject[]>(options, "onEvent", notifyAll),
     ...replacements,
   };
   // The spread misses inherited members, so reads fall back to `options`.
@@ -55,7 +56,15 @@ export function toNativeOptions(options: unknown, replacements?: PlainObject): u
 }
 
 /** These may be written as `condition && value`. */
-const OFF_WHEN_FALSE = new Set(["hooks", "copyToWorktree", "output", "verify", "retry", "budget"]);
+const OFF_WHEN_FALSE = new Set([
+  "hooks",
+  "copyToWorktree",
+  "output",
+  "verify",
+  "retry",
+  "budget",
+  "onEvent",
+]);
 
 const pathOf = (path: unknown): unknown => (path instanceof URL ? fileURLToPath(path) : path);
 
@@ -91,9 +100,16 @@ function compact(events: unknown): unknown {
 }
 
 function observe(listener: UserFunction, [iteration, events]: [number, PlainObject[]]): void {
+  notifyAll(
+    listener,
+    events.map((event) => ({ ...event, iteration, timestamp: new Date() })),
+  );
+}
+
+function notifyAll(listener: UserFunction, events: PlainObject[]): void {
   for (const event of events) {
     try {
-      notify(listener, { ...event, iteration, timestamp: new Date() });
+      notify(listener, event);
     } catch {
       // A listener that throws must not fail the run.
     }

@@ -1,6 +1,7 @@
-// Builds dist/: the addon, then the facade. A release build unless given --debug.
+// Builds dist/: the addon, the facade and the dashboard. A release build unless given --debug.
 import { rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
+import { buildJavaScript } from "./build-javascript.mjs";
 import { runNode } from "./run-node.mjs";
 
 const release = !process.argv.includes("--debug");
@@ -19,4 +20,4 @@ const addon = [
   "dist",
 ];
 runNode("node_modules/@napi-rs/cli/dist/cli.js", ...addon, ...(release ? ["--release"] : []));
-runNode("node_modules/typescript/bin/tsc");
+buildJavaScript("dist");

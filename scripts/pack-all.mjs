@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
+import { buildJavaScript } from "./build-javascript.mjs";
 import { buildAddons } from "./cross/cargo.mjs";
 import { CHECKOUT, fail, output, run } from "./cross/commands.mjs";
 import { checkMacosAddon } from "./cross/macos.mjs";
@@ -29,7 +30,8 @@ process.on("exit", () => fs.rmSync(staging, { recursive: true }));
 const dist = join(staging, "dist");
 
 run("npm", ["run", "setup"]);
-run(process.execPath, ["node_modules/typescript/bin/tsc", "--outDir", dist]);
+process.chdir(CHECKOUT);
+buildJavaScript(dist);
 const addons = buildAddons(targets, dist, args.includes("--debug") ? "debug" : "release");
 for (const [index, { name, system }] of targets.entries()) {
   if (system === "macos") checkMacosAddon(addons[index]);

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
+use sandcastle_cli::DashboardFiles;
+use sandcastle_core::error::Result;
 use sandcastle_core::run::{self as pipeline, OpenSandbox, OpenWorktree};
 
-use crate::js::{Call, Json, Pending, Terminal, async_export, async_with_options};
+use crate::js::{Call, Callback, Js, Json, Pending, Terminal, async_export, async_with_options};
 use crate::options;
 use crate::running_sandbox::ExecCall;
 
@@ -34,8 +37,18 @@ pub fn interactive<'a>(call: &'a Call, js: Unknown<'_>, tty: &Terminal) -> Pendi
 }
 
 #[napi]
-pub fn cli(call: &Call, argv: Vec<String>) -> Pending<'_, i32> {
-    async_export(call, |caller| Ok(async move { Ok(sandcastle_cli::main(&caller, argv).await) }))
+pub fn cli<'a>(call: &'a Call, argv: Vec<String>, read_file: Unknown<'_>) -> Pending<'a, i32> {
+    async_export(call, |caller| {
+        let files = Callback::<String>::read(&Js::new(read_file, "readDashboardFile"))?;
+        Ok(async move { Ok(sandcastle_cli::main(&caller, argv, &files).await) })
+    })
+}
+
+#[async_trait]
+impl DashboardFiles for Callback<String> {
+    async fn read(&self, name: &str) -> Result<String> {
+        self.call(Json::of([name])).await
+    }
 }
 
 /// Cleans up after a dead process. `records` is its clean-up registry, as a JSON array.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use napi::ValueType;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::{StreamEvent, StreamObserver};
+use sandcastle_core::events::{EventListener, RunEvent, StreamEvent, StreamObserver};
 use sandcastle_core::git::check_copy_path;
 use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use sandcastle_core::prompt::{PromptArg, PromptArgs};
@@ -39,6 +39,7 @@ pub fn prompt(options: &Js<'_>) -> Result<PromptOptions> {
         prompt_file: options.optional("promptFile", Js::string)?.map(PathBuf::from),
         prompt_args: args.collect::<Result<PromptArgs>>()?,
         env: options.env()?,
+        listener: options.optional("onEvent", Callback::<()>::read)?.map(|it| Arc::new(it) as _),
     })
 }
 
@@ -210,6 +211,18 @@ fn output(js: &Js<'_>) -> Result<OutputSpec> {
 impl StreamObserver for Callback<()> {
     async fn observe(&self, iteration: usize, events: Vec<StreamEvent>) {
         self.call(Json::of((iteration, events))).await.ok();
+    }
+}
+
+#[async_trait]
+impl EventListener for Callback<()> {
+    fn send(&self, events: Vec<RunEvent>) {
+        Callback::send(self, Json::of(events));
+    }
+
+    /// Calls run in order, so an empty one returns only after all earlier ones.
+    async fn flush(&self) {
+        self.call(Json::NO_ARGS).await.ok();
     }
 }
 

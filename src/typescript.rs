@@ -1,15 +1,17 @@
-//! Generates `types/generated.d.ts` from the Rust types that JavaScript sees.
+//! Generates `types/generated.d.ts` and `ui/generated.d.ts` from the Rust types that JavaScript sees.
 
 use std::path::Path;
 
+use sandcastle_cli::api_types as api;
+use sandcastle_core::events::{self, history};
 use sandcastle_core::workflow::{self, checkpoint, dialogue, engine};
-use sandcastle_core::{agent, error, process, run};
+use sandcastle_core::{agent, error, git, process, run};
 use ts_rs::{Config, TS};
 
 const HEADER: &str =
     "// Generated from Rust by src/typescript.rs. Run `npm run types` to update.\n";
 
-fn declarations() -> String {
+fn public_types() -> String {
     [
         HEADER.into(),
         "import type { Json } from \"./workflow.js\";\n".into(),
@@ -17,7 +19,15 @@ fn declarations() -> String {
         interface::<agent::ContextWindow>(),
         interface::<agent::meter::Spend>(),
         interface::<run::agent::IterationResult>(),
-        alias::<run::Commit>(),
+        alias::<events::Commit>(),
+        interface::<events::Target>(),
+        interface::<events::RunInfo>(),
+        interface::<events::RunEnd>(),
+        alias::<events::Delivery>(),
+        alias::<events::Level>(),
+        alias::<events::RetryReason>(),
+        alias::<events::StreamEvent>(),
+        alias::<events::RunEvent>(),
         interface::<run::RunResult>(),
         interface::<run::InteractiveResult>(),
         interface::<run::HandleInfo>(),
@@ -45,6 +55,29 @@ fn declarations() -> String {
     .join("\n")
 }
 
+fn dashboard_types() -> String {
+    let shared = "AgentErrorReason, Commit, IterationUsage, RunEvent, RunTarget";
+    [
+        HEADER.into(),
+        format!("import type {{ {shared} }} from \"../types/generated.js\";\n"),
+        alias::<history::Outcome>(),
+        alias::<events::Phase>(),
+        alias::<history::EventPage>(),
+        alias::<git::CommitInfo>(),
+        alias::<git::FileChange>(),
+        alias::<workflow::RequestSummary>(),
+        alias::<api::Step>(),
+        alias::<api::RescuedBranch>(),
+        alias::<api::Totals>(),
+        alias::<api::RunReport>(),
+        alias::<api::PhaseSpan>(),
+        alias::<api::CheckResult>(),
+        alias::<api::RunDetail>(),
+        alias::<api::Overview>(),
+    ]
+    .join("\n")
+}
+
 /// Counts reach JavaScript as numbers, never as `bigint`.
 fn config() -> Config {
     Config::new().with_large_int("number")
@@ -68,11 +101,13 @@ fn unformatted(text: &str) -> String {
 
 #[test]
 fn the_generated_types_are_current() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("types/generated.d.ts");
-    if std::env::var_os("UPDATE_TYPES").is_some() {
-        std::fs::write(&path, declarations()).unwrap();
+    for (name, types) in [("types", public_types()), ("ui", dashboard_types())] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name).join("generated.d.ts");
+        if std::env::var_os("UPDATE_TYPES").is_some() {
+            std::fs::write(&path, &types).unwrap();
+        }
+        let is_current =
+            unformatted(&std::fs::read_to_string(&path).unwrap()) == unformatted(&types);
+        assert!(is_current, "{name}/generated.d.ts is stale: run `npm run types`");
     }
-    let is_current =
-        unformatted(&std::fs::read_to_string(&path).unwrap()) == unformatted(&declarations());
-    assert!(is_current, "types/generated.d.ts is stale: run `npm run types`");
 }

@@ -72,8 +72,166 @@ export interface IterationResult
 
 export type Commit = { sha: string };
 
+/**
+ * The user's branch, as it was when a run began.
+ */
+export interface RunTarget
+  extends Readonly<{
+    /**
+     * Absent on a detached HEAD.
+     */
+    branch?: string;
+    commit: string;
+  }> {}
+
+/**
+ * What identifies a run to the user.
+ */
+export interface RunInfo
+  extends Readonly<{
+    name?: string;
+    agent: string;
+    /**
+     * The branch that the agent works on. Empty if the run failed before it had one.
+     */
+    branch: string;
+    /**
+     * The provider's name.
+     */
+    sandbox: string;
+    /**
+     * Absent if the agent works in the user's own checkout.
+     */
+    target?: RunTarget;
+  }> {}
+
+/**
+ * How a run ended.
+ */
+export interface RunEnd
+  extends Readonly<{
+    /**
+     * Absent if the run succeeded.
+     */
+    error?: string;
+    wasAborted: boolean;
+    /**
+     * Why the agent failed, if that is the error.
+     */
+    agentFailure?: AgentErrorReason;
+    completionSignal?: string;
+    /**
+     * The last session, for `resumeSession`.
+     */
+    sessionId?: string;
+    /**
+     * Set if the worktree was kept.
+     */
+    preservedWorktreePath?: string;
+  }> {}
+
+/**
+ * How a message reached an agent: `live`, as it worked; by stopping it, after which its session
+ * was `resumed` or it was `restarted` afresh; or in the `prompt` of its next turn. A message is
+ * `undelivered` if the run ended first.
+ */
+export type SteeringDelivery = "live" | "resumed" | "restarted" | "prompt" | "undelivered";
+
+export type MessageLevel = "info" | "success" | "warning";
+
+export type RetryReason = "usage-limit" | "overloaded";
+
+/**
+ * The agent's output, as `onAgentStreamEvent` gets it.
+ */
+export type AgentOutputEvent =
+  { type: "text"; message: string } | { type: "toolCall"; name: string; formattedArgs: string };
+
+/**
+ * Something that happened in a run. Secrets in it are masked.
+ */
+export type RunEvent = {
+  runId: string;
+  /**
+   * In ISO 8601.
+   */
+  time: string;
+} & (
+  | ({ type: "runQueued" } & RunInfo)
+  | {
+      type: "runStarted";
+      run: RunInfo;
+      /**
+       * Absent for no limit.
+       */
+      maxIterations?: number;
+      /**
+       * Absent when logging to stdout.
+       */
+      log?: string;
+    }
+  | ({ type: "interactiveStarted" } & RunInfo)
+  | {
+      type: "iterationStarted";
+      /**
+       * From 1.
+       */
+      iteration: number;
+      /**
+       * Whether the agent is only asked to correct its structured output.
+       */
+      isCorrection: boolean;
+    }
+  | { type: "stepStarted"; title: string }
+  | {
+      type: "stepEnded";
+      title: string;
+      succeeded: boolean;
+      details: Array<string>;
+      durationMs: number;
+    }
+  | {
+      type: "sandboxReady";
+      worktree: string;
+      sandboxId?: string;
+      /**
+       * The branch's tip. Later commits are the agent's.
+       */
+      commit: string;
+    }
+  | { type: "prompt"; text: string }
+  | { type: "agentStarted" }
+  | { type: "agentStopped" }
+  | { type: "usage"; totalUsage?: IterationUsage; costUsd?: number }
+  | { type: "steered"; text: string; delivery: SteeringDelivery }
+  | { type: "waitingToRetry"; reason: RetryReason; until: string; durationMs: number }
+  | { type: "terminalAttached" }
+  | { type: "verifyStarted" }
+  | {
+      type: "checked";
+      command: string;
+      passed: boolean;
+      /**
+       * The last 100 lines or 8,000 bytes of its stdout and of its stderr.
+       */
+      output: string;
+    }
+  | { type: "landingStarted" }
+  | { type: "landed"; target: string; commit: string }
+  | { type: "committed"; commits: Array<Commit> }
+  | { type: "message"; level: MessageLevel; text: string }
+  | { type: "notice"; text: string }
+  | { type: "interactiveEnded"; branch: string; commits: number; exitCode: number }
+  | ({ type: "runEnded" } & RunEnd)
+  | AgentOutputEvent
+);
+
 export interface NativeRunResult
   extends Readonly<{
+    /**
+     * The id that `sandcastle report` and the other commands take.
+     */
+    runId?: string;
     iterations: Array<IterationResult>;
     /**
      * The signal that ended the loop, or undefined if the iterations ran out.
@@ -116,6 +274,10 @@ export interface NativeRunResult
 
 export interface InteractiveResult
   extends Readonly<{
+    /**
+     * The id that `sandcastle report` and the other commands take.
+     */
+    runId?: string;
     /**
      * The agent's exit code. A non-zero one is not an error, and the commits still land.
      */
@@ -174,6 +336,10 @@ export interface ExecResult
  */
 export interface PartialRun
   extends Readonly<{
+    /**
+     * The id that `sandcastle report` and the other commands take.
+     */
+    runId?: string;
     commits?: Array<Commit>;
     branch?: string;
     /**

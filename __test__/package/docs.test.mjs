@@ -5,8 +5,11 @@ import { dirname, join, resolve } from "node:path";
 import { assertTypeChecks, installPackages, PACKAGE } from "../support/package.mjs";
 import { test } from "../support/test.mjs";
 
-const inFolder = (folder) => readdirSync(join(PACKAGE, folder)).map((name) => join(folder, name));
-const PAGES = ["README.md", ...inFolder("docs")];
+const inFolder = (folder, ending) =>
+  readdirSync(join(PACKAGE, folder), { recursive: true })
+    .filter((name) => name.endsWith(ending))
+    .map((name) => join(folder, name));
+const PAGES = ["README.md", ...inFolder("docs", ".md")];
 const read = (path) => readFileSync(resolve(PACKAGE, path), "utf8");
 const prose = (path) => read(path).replace(/^ *```[\s\S]*?^ *```/gm, "");
 
@@ -18,7 +21,7 @@ test("the manual's TypeScript and the examples type-check against the package", 
     ]),
   );
   assert.ok(blocks.length > PAGES.length / 2, "the examples were found");
-  const examples = inFolder("examples").map((path) => [path, read(path)]);
+  const examples = inFolder("examples", ".ts").map((path) => [path, read(path)]);
   for (const [path, code] of [...blocks, ...examples]) s.write(path, code);
 
   installPackages(s.repo);

@@ -215,11 +215,11 @@ test(
       "git init -q sub && git -C sub -c user.name=a -c user.email=b commit -q --allow-empty -m x",
       `git -C sub config core.fsmonitor 'touch ${ran}; false'`,
     ];
-    async function useGit() {
+    async function runGit() {
       await until("the notice", () => warnings().includes("core.fsmonitor in"));
       s.status();
     }
-    await runAround(s, plant, useGit, []);
+    await runAround(s, plant, runGit, []);
     assert.equal(s.exists(ran), false);
   },
 );

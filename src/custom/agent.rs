@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use napi::ValueType;
 use sandcastle_core::agent::meter::Meter;
 use sandcastle_core::agent::{
-    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, PrintCommand, Usage,
+    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, LiveCommand,
+    PrintCommand, Usage,
 };
 use sandcastle_core::error::{Error, ErrorKind, Result};
 
@@ -66,6 +67,11 @@ impl AgentDriver for JsDriver {
             Some(Method::Js(js)) => js.call(Json::of([request])).await.map_err(provider_error),
             None => Ok(Vec::new()),
         }
+    }
+
+    /// A command of the user's own is run as it is.
+    fn live_command(&self, request: &AgentRequest) -> Option<LiveCommand> {
+        self.print.built_in()?.live_command(request)
     }
 
     /// If any method is still built in, the others are taken to wrap the same CLI.

@@ -1,5 +1,8 @@
 // Options that several calls share.
+import type { RunEvent } from "../generated.js";
 import type { AgentProvider } from "./agents.js";
+
+export type { RunEvent };
 
 /** Values for the `{{KEY}}` placeholders of a prompt file. */
 export type PromptArgs = Record<string, string | number | boolean>;
@@ -32,6 +35,11 @@ export interface AgentCallOptions extends PromptOptions {
   readonly env?: Record<string, string>;
   /** Aborting kills the agent and keeps its work. Then the call rejects with `signal.reason`. */
   readonly signal?: AbortSignal;
+  /**
+   * Gets each of the run's events, in order and before the call settles. It is not awaited, and
+   * what it throws is ignored. New types of event may be added.
+   */
+  readonly onEvent?: (event: RunEvent) => void;
 }
 
 export interface IterationOptions {

@@ -1,12 +1,15 @@
 //! The `sandcastle` command.
 
 mod commands;
+mod dashboard;
 mod diagnostic;
 mod external;
 mod image;
 mod progress;
 mod project;
 mod prompt;
+mod report;
+mod requests;
 mod runs;
 mod sandboxes;
 mod scripts;
@@ -17,8 +20,18 @@ use sandcastle_core::error::{Error, Result};
 use sandcastle_core::run::Caller;
 
 use self::commands::image::{Containerfile, Dockerfile, ImageCommand};
-use self::commands::{clean, doctor, init, interactive, logs, ps, questions, stop};
+use self::commands::{clean, doctor, init, interactive, logs, ps, questions, steer, stop, ui};
+pub use self::dashboard::DashboardFiles;
 use self::image::EngineCli::{Docker, Podman};
+
+/// What the dashboard is sent, for generating its TypeScript types.
+#[cfg(feature = "testing")]
+pub mod api_types {
+    pub use crate::dashboard::Overview;
+    pub use crate::report::{
+        CheckResult, PhaseSpan, RescuedBranch, RunDetail, RunReport, Step, Totals,
+    };
+}
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const GETTING_STARTED: &str = "Start with `sandcastle init`, or see `sandcastle --help`.";
@@ -53,8 +66,11 @@ enum Command {
     Init(init::InitCommand),
     Interactive(interactive::InteractiveCommand),
     Doctor(doctor::DoctorCommand),
+    Report(commands::report::ReportCommand),
+    Ui(ui::UiCommand),
     Ps(ps::PsCommand),
     Logs(logs::LogsCommand),
+    Steer(steer::SteerCommand),
     Stop(stop::StopCommand),
     Clean(clean::CleanCommand),
     Questions(questions::QuestionsCommand),
@@ -66,8 +82,8 @@ enum Command {
 }
 
 /// Returns the exit code.
-pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
-    let code = parse_and_run(caller, argv).await.unwrap_or_else(|error| {
+pub async fn main(caller: &Caller, argv: Vec<String>, files: &dyn DashboardFiles) -> i32 {
+    let code = parse_and_run(caller, argv, files).await.unwrap_or_else(|error| {
         // Stdout was closed. A signal cancels too, but then the facade sets the exit code.
         if error.is_aborted() && caller.cancel.is_cancelled() {
             return EXIT_BROKEN_PIPE;
@@ -80,12 +96,18 @@ pub async fn main(caller: &Caller, argv: Vec<String>) -> i32 {
     code
 }
 
-async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
+async fn parse_and_run(
+    caller: &Caller,
+    argv: Vec<String>,
+    files: &dyn DashboardFiles,
+) -> Result<i32> {
     questions::check_flags(Cli::command(), &argv)?;
     let text = match Cli::try_parse_from(std::iter::once("sandcastle".into()).chain(argv)) {
         Ok(Cli { version: true, .. }) => format!("{VERSION}\n"),
         Ok(Cli { completions: Some(shell), .. }) => shell.script(),
-        Ok(Cli { command: Some(command), .. }) => return Box::pin(command.run(caller)).await,
+        Ok(Cli { command: Some(command), .. }) => {
+            return Box::pin(command.run(caller, files)).await;
+        }
         Ok(Cli { wizard: true, .. }) => return Err(Error::plain(NO_WIZARD)),
         Ok(_) => format!("Sandcastle v{VERSION}\n{GETTING_STARTED}\n"),
         Err(usage) if usage.use_stderr() => return Err(Error::plain(usage.to_string().trim_end())),
@@ -97,11 +119,14 @@ async fn parse_and_run(caller: &Caller, argv: Vec<String>) -> Result<i32> {
 }
 
 impl Command {
-    async fn run(self, caller: &Caller) -> Result<i32> {
+    async fn run(self, caller: &Caller, files: &dyn DashboardFiles) -> Result<i32> {
         match self {
             Self::Init(command) => command.run(caller).await,
             Self::Interactive(command) => command.run(caller).await,
             Self::Doctor(command) => command.run(caller).await,
+            Self::Report(command) => command.run(caller).await,
+            Self::Ui(command) => command.run(caller, files).await,
+            Self::Steer(command) => command.run(caller).await,
             Self::Ps(command) => command.run(caller).await,
             Self::Logs(command) => command.run(caller).await,
             Self::Stop(command) => command.run(caller).await,

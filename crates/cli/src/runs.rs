@@ -1,11 +1,14 @@
 //! Finding a run by the id or name that the user gave.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use sandcastle_core::cancel::blocking;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::{RegisteredRun, RunStatus};
+use sandcastle_core::events::history::{HistoryReader, RunSummary};
+use sandcastle_core::events::{RegisteredRun, RunId, RunStatus};
 use sandcastle_core::git::Repo;
-use sandcastle_core::run::reporting::run_registry;
+use sandcastle_core::run::reporting::{run_history, run_registry};
 
 use crate::text;
 
@@ -23,6 +26,37 @@ pub async fn find(repo: &Repo, wanted: &str) -> Result<Option<RegisteredRun>> {
     let (live, mut dead): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.is_alive);
     let named = format!(" named \"{}\"", text::line(wanted));
     Ok(at_most_one(live, &named)?.or(dead.pop()))
+}
+
+/// Like [`find`], but fails, and says so if the run has ended.
+pub async fn find_unfinished(repo: &Repo, wanted: &str) -> Result<RegisteredRun> {
+    if let Some(run) = find(repo, wanted).await? {
+        return Ok(run);
+    }
+    let mut reader = HistoryReader::new(run_history(repo)?);
+    let recorded = blocking(move || Ok(reader.runs())).await?;
+    let problem = format!("No live run has the id or name \"{}\"", text::line(wanted));
+    Err(Error::plain(
+        match find_recorded(&recorded, wanted).map(|run| (run.id, run.outcome.name())) {
+            Some((id, outcome)) => {
+                format!("{problem}. It has ended, as {outcome}: see `sandcastle report {id}`.")
+            }
+            None => problem + ". `sandcastle ps` lists them.",
+        },
+    ))
+}
+
+/// The run whose id is `wanted`, or else the newest with that name or branch.
+pub fn find_recorded<'a>(runs: &'a [Arc<RunSummary>], wanted: &str) -> Option<&'a Arc<RunSummary>> {
+    let id = RunId::parse(wanted);
+    let named = || runs.iter().find(|run| run.name.as_deref() == Some(wanted));
+    let on_branch = || runs.iter().find(|run| run.has_started() && run.source_branch == wanted);
+    runs.iter().find(|run| Some(run.id) == id).or_else(named).or_else(on_branch)
+}
+
+pub fn died_error(run: &RegisteredRun) -> Error {
+    let hint = "`sandcastle clean` removes what it left.";
+    Error::plain(format!("The process of run {} has died. {hint}", title(run)))
 }
 
 /// `qualifier` follows "live runs" in the error.

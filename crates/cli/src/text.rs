@@ -4,11 +4,14 @@
 use std::path::Path;
 
 use comfy_table::{Table, presets};
-use jiff::SignedDuration;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::Style;
-use sandcastle_core::events::sanitize::is_unsafe;
+use sandcastle_core::events::history::RunSummary;
+use sandcastle_core::events::sanitize::{is_unsafe, truncated};
 pub use sandcastle_core::events::sanitize::{line, lines};
+use sandcastle_core::events::{Phase, Spend, Style};
+use sandcastle_core::process::{Host, time_zone};
 use sandcastle_core::run::Caller;
 use serde::Serialize;
 
@@ -25,6 +28,69 @@ pub fn duration(duration: SignedDuration) -> String {
         s @ ..3600 => format!("{}m", s / 60),
         s @ ..86400 => format!("{}h{:02}m", s / 3600, s / 60 % 60),
         s => format!("{}d{:02}h", s / 86400, s / 3600 % 24),
+    }
+}
+
+/// Shows times in the user's zone, with the date unless it is today's.
+pub struct Clock(TimeZone);
+
+impl Clock {
+    pub fn new(host: &Host) -> Self {
+        Self(time_zone(host))
+    }
+
+    pub fn show(&self, time: Timestamp) -> String {
+        let [time, now] = [time, Timestamp::now()].map(|it| it.to_zoned(self.0.clone()));
+        time.strftime(if time.date() == now.date() { "%H:%M" } else { "%b %-d %H:%M" }).to_string()
+    }
+}
+
+pub fn time_taken(run: &RunSummary) -> String {
+    duration(run.ended_at.unwrap_or_else(Timestamp::now).duration_since(run.started_at))
+}
+
+/// A running run's phase, or else its outcome.
+pub fn state(run: &RunSummary) -> &'static str {
+    run.status.as_ref().map_or(run.outcome.name(), Phase::name)
+}
+
+pub fn dollars(usd: f64) -> String {
+    if usd > 0.0 && usd < 0.005 { format!("${usd:.4}") } else { format!("${usd:.2}") }
+}
+
+/// The cost and the tokens, as far as they are known.
+pub fn spend(spent: &Spend) -> impl Iterator<Item = String> + use<> {
+    let tokens = spent.tokens().map(|count| match count {
+        ..1e3 => format!("{count} tokens"),
+        ..1e6 => format!("{:.0}k tokens", count / 1e3),
+        _ => format!("{:.1}M tokens", count / 1e6),
+    });
+    spent.usd.map(dollars).into_iter().chain(tokens)
+}
+
+/// The gist of an error or a question. A line that ends in a colon is joined to the next.
+pub fn first_line(text: &str) -> String {
+    let text = lines(text);
+    let mut rest = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let first = rest.next().unwrap_or_default();
+    let second = rest.next().filter(|_| first.ends_with(':'));
+    truncated(&second.map_or(first.into(), |second| format!("{first} {second}")), 200)
+}
+
+pub fn last_lines(text: &str, count: usize) -> &str {
+    let length: usize = text.split_inclusive('\n').rev().take(count).map(str::len).sum();
+    &text[text.len() - length..]
+}
+
+/// This program, as the user can start it. A package manager puts it on `PATH` only for itself.
+pub fn own_command(host: &Host) -> String {
+    match host.var("npm_config_user_agent").and_then(|agent| agent.split('/').next()) {
+        Some("pnpm") => "pnpm exec sandcastle".into(),
+        Some("yarn") => "yarn exec sandcastle".into(),
+        Some("bun") => "bunx sandcastle".into(),
+        Some(_) => "npx sandcastle".into(),
+        None if host.which("sandcastle").is_some() => "sandcastle".into(),
+        None => host.cleanup.cli_command(),
     }
 }
 
@@ -49,11 +115,18 @@ pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 pub fn json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(value)
         .map_err(|error| Error::plain(format!("Cannot write JSON: {error}")))?;
-    let escape = |c: char| match is_unsafe(c) && c != '\n' {
-        true => format!("\\u{:04x}", u32::from(c)),
-        false => c.into(),
-    };
-    Ok(text.chars().chain(['\n']).map(escape).collect())
+    // JSON has escaped the ASCII ones but for DEL, and a long report is seldom anything else.
+    if text.is_ascii() && !text.contains('\x7f') {
+        return Ok(text + "\n");
+    }
+    let mut escaped = String::with_capacity(text.len() + 1);
+    for c in text.chars().chain(['\n']) {
+        match is_unsafe(c) && c != '\n' {
+            true => escaped += &format!("\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
+        }
+    }
+    Ok(escaped)
 }
 
 #[cfg(test)]

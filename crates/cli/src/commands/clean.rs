@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
-use sandcastle_core::events::{Reporter, Style};
+use sandcastle_core::events::{Reporter, Style, plural};
 use sandcastle_core::git::{self, LeftoverWorktree, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::{os, process_working_in};
 use sandcastle_core::run::Caller;
-use sandcastle_core::run::reporting::run_registry;
+use sandcastle_core::run::reporting::{run_history, run_registry};
 use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::state::SandboxLease;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
@@ -21,8 +21,8 @@ use crate::{progress, project, runs, text};
 /// Remove what dead runs have left, but never any work
 ///
 /// Removes the containers of runs whose process has died, and the worktrees and
-/// temporary branches that hold nothing uncommitted or unmerged. Lists what it
-/// leaves, and why. It is safe to run beside live runs.
+/// temporary branches that hold nothing uncommitted or unmerged, and history that has
+/// expired. Lists what it leaves, and why. It is safe to run beside live runs.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct CleanCommand {
@@ -71,6 +71,7 @@ impl CleanCommand {
         if cleaner.args.worktree.is_none() {
             cleaner.trash(&leftovers).await?;
             cleaner.dead_runs().await;
+            cleaner.history().await?;
         }
         Ok(cleaner.finish())
     }
@@ -254,6 +255,15 @@ impl Cleaner<'_> {
             }
             self.record(&format!("the record of dead run {}", runs::title(run)), Ok(()));
         }
+    }
+
+    async fn history(&mut self) -> Result<()> {
+        let history = run_history(self.repo)?;
+        for day in cancel::blocking(move || Ok(history.expired_days())).await? {
+            let item = format!("the history of {} ({})", day.date, plural(day.runs, "run"));
+            self.remove(&item, cancel::blocking(move || day.remove())).await;
+        }
+        Ok(())
     }
 
     /// Awaits `removal`, unless this is a dry run, and records the result.

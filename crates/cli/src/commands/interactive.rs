@@ -5,12 +5,13 @@ use std::sync::Arc;
 use clap::builder::NonEmptyStringValueParser;
 use sandcastle_core::agent::builtin;
 use sandcastle_core::error::{Error, Result};
+use sandcastle_core::events::Commit;
 use sandcastle_core::events::{Style, plural};
 use sandcastle_core::git::{self, Repo, TargetBranch, names};
 use sandcastle_core::process::Terminal;
 use sandcastle_core::prompt::dotenv;
 use sandcastle_core::run::options::{BranchStrategy, PromptOptions, WorktreeOptions};
-use sandcastle_core::run::{self, Caller, Commit, GitOutcome, RunFailure};
+use sandcastle_core::run::{self, Caller, GitOutcome, RunFailure};
 use sandcastle_core::sandbox::FileSharing;
 
 use crate::project::{self, Project};

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use sandcastle_core::cancel::{self, unless_cancelled};
 use sandcastle_core::error::{AtPath, Error, Result};
-use sandcastle_core::events::{Phase, RegisteredRun};
+use sandcastle_core::events::history::Record;
+use sandcastle_core::events::{Phase, RegisteredRun, Renderer, RunId};
 use sandcastle_core::git::{Repo, names, project_dir_of};
 use sandcastle_core::process::os;
 use sandcastle_core::run::Caller;
+use sandcastle_core::run::reporting::run_history;
 
 use crate::project::{self, Project};
 use crate::{progress, runs, text};
@@ -19,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Print a run's log
 ///
-/// A finished run's log is found in .sandcastle/logs, by the run's name or branch.
+/// A finished run is found by its id, or in .sandcastle/logs by its name or branch.
 /// Control codes are left out.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
@@ -41,6 +43,13 @@ impl LogsCommand {
             Some(wanted) => runs::find(&repo, wanted).await?,
             None => runs::at_most_one(runs::live(&repo).await.collect(), "")?,
         };
+        // A log file may be shared, rotated or absent, but a record is the run's own.
+        if let Some(id) = self.run.as_deref().and_then(RunId::parse)
+            && !run.as_ref().is_some_and(|run| run.is_alive)
+            && let Some(record) = run_history(&repo)?.record(id)
+        {
+            return self.print_record(caller, record).await.map(|()| 0);
+        }
         // A dead run that was found by name may have a successor with a newer log.
         let finished_log = match &run {
             Some(run) if run.is_alive || self.run.as_ref() == Some(&run.status.id) => None,
@@ -74,6 +83,22 @@ impl LogsCommand {
             }
             unless_cancelled(&caller.cancel, tokio::time::sleep(POLL_INTERVAL)).await?;
         }
+    }
+
+    async fn print_record(&self, caller: &Caller, record: Record) -> Result<()> {
+        let mut renderer = Renderer::for_log(&caller.host);
+        let render = move || {
+            let (mut log, mut page) = (String::new(), record.page_after(0));
+            while page.end > page.start {
+                page.events.iter().for_each(|event| renderer.render(&event.kind, &mut log));
+                page = record.page_after(page.end);
+            }
+            renderer.layout.end_line(&mut log);
+            Ok(log)
+        };
+        let log = cancel::blocking(render).await?;
+        caller.console.out(text::lines(self.lines.map_or(&log, |it| text::last_lines(&log, it))));
+        Ok(())
     }
 
     /// With `--follow`, waits for a queued run to open its log.
@@ -118,8 +143,7 @@ fn not_found(wanted: Option<&str>) -> Error {
         None => "No run is live, and .sandcastle/logs has no log.".into(),
         Some(wanted) => format!(
             "No live run has the id or name \"{wanted}\", and no log in .sandcastle/logs is named \
-             after it. `sandcastle ps` lists the live runs. For a finished run, give its name or \
-             branch."
+             after it. `sandcastle report` lists the runs, with their ids."
         ),
     })
 }

@@ -8,4 +8,7 @@ pub mod interactive;
 pub mod logs;
 pub mod ps;
 pub mod questions;
+pub mod report;
+pub mod steer;
 pub mod stop;
+pub mod ui;

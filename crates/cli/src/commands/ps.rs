@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use sandcastle_core::error::Result;
+use sandcastle_core::events::sanitize::truncated;
 use sandcastle_core::events::{Phase, RunStatus, Style, plural};
 use sandcastle_core::git::{self, RemovalOptions, Repo, SkipReason};
 use sandcastle_core::process::{Host, time_zone};
@@ -13,15 +14,15 @@ use sandcastle_core::sandbox::labels::LabelledSandbox;
 use sandcastle_core::state::SandboxLease;
 use sandcastle_core::workflow::dialogue::DialogueRecord;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::sandboxes::{BUILTIN_SANDBOXES, OwnerState, SandboxListing};
 use crate::{progress, project, text};
 
 /// List this repository's live runs and kept worktrees
 ///
-/// Runs of every process are listed, with the id that `logs` and `stop` take. Below
-/// them come the worktrees and sandboxes that belong to no live run.
+/// Runs of every process are listed, with the id that `logs`, `steer` and `stop` take.
+/// Below them come the worktrees and sandboxes that belong to no live run. For runs
+/// that have ended, see `report`.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct PsCommand {
@@ -164,8 +165,7 @@ fn run_row(run: &RunStatus, now: Timestamp) -> [String; 8] {
     let name = truncated(run.name.as_deref().unwrap_or("-"), 32);
     let since = |time| text::duration(now.duration_since(time));
     let (age, active) = (since(run.started_at), since(run.active_at) + " ago");
-    // The phase has the same name as in `--json`.
-    let state = json!(run.phase)["phase"].as_str().unwrap_or_default().into();
+    let state = run.phase.name().into();
     [run.id.clone(), name, run.branch.clone(), run.sandbox.clone(), iteration, age, active, state]
 }
 
@@ -177,8 +177,4 @@ fn waiting_line(host: &Host, run: &RunStatus, now: Timestamp) -> Option<String> 
     let (until, left) = (until.to_zoned(time_zone(host)).strftime(format), text::duration(left));
     let reason = truncated(reason, 200);
     Some(text::line(&format!("{} waits until {until} ({left} more): {reason}", run.id)) + "\n")
-}
-
-fn truncated(text: &str, chars: usize) -> String {
-    text.char_indices().nth(chars).map_or(text.into(), |(at, _)| format!("{}…", &text[..at]))
 }

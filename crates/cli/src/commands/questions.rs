@@ -6,12 +6,10 @@ use clap::Arg;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::Style;
 use sandcastle_core::run::Caller;
-use sandcastle_core::workflow::{Accepted, FileStore, RequestSummary};
+use sandcastle_core::workflow::RequestSummary;
 
+use crate::requests::{self, SHORT_ID_LENGTH, StoredRequests};
 use crate::{prompt, text};
-
-/// How much of a request's id is shown.
-const SHORT_ID_LENGTH: usize = 8;
 
 /// List the questions and approvals that workflows are waiting on
 #[derive(clap::Args)]
@@ -30,37 +28,20 @@ struct CheckpointArgs {
     dir: Option<PathBuf>,
 }
 
-struct StoredRequests {
-    store: Option<FileStore>,
-    /// Oldest first, settled ones included.
-    requests: Vec<RequestSummary>,
-    has_unreadable: bool,
-}
-
 impl CheckpointArgs {
     /// An unreadable checkpoint is reported on stderr, and the others are still read.
     async fn read(&self, caller: &Caller) -> Result<StoredRequests> {
-        let given = self.dir.as_ref().map(|dir| FileStore { path: caller.host.resolve(dir) });
-        let store = given.or_else(|| FileStore::nearest(&caller.host.cwd));
-        let mut stored = StoredRequests { store, requests: Vec::new(), has_unreadable: false };
-        let Some(store) = &stored.store else { return Ok(stored) };
-        for checkpoint in store.checkpoints().await? {
-            match checkpoint {
-                Ok(checkpoint) => stored.requests.extend(checkpoint.requests()),
-                Err(error) => {
-                    stored.has_unreadable = true;
-                    caller.console.err(format!("{}\n", text::line(&error.message)));
-                }
-            }
+        let stored = StoredRequests::read(&caller.host, self.dir.as_deref()).await?;
+        for error in &stored.unreadable {
+            caller.console.err(format!("{}\n", text::line(&error.message)));
         }
-        stored.requests.sort_by(|a, b| a.requested_at.cmp(&b.requested_at));
         Ok(stored)
     }
 }
 
 impl QuestionsCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
-        let StoredRequests { mut requests, has_unreadable, .. } = self.source.read(caller).await?;
+        let StoredRequests { mut requests, unreadable, .. } = self.source.read(caller).await?;
         requests.retain(|request| request.is_open);
         caller.console.out(if self.json {
             text::json(&requests)?
@@ -71,7 +52,7 @@ impl QuestionsCommand {
             let listed: String = requests.iter().map(|it| describe(it, colour) + "\n").collect();
             listed + "To reply: sandcastle answer <id> [answer]\n"
         });
-        Ok(i32::from(has_unreadable))
+        Ok(i32::from(!unreadable.is_empty()))
     }
 }
 
@@ -145,10 +126,7 @@ impl AnswerCommand {
             None => DEFAULT_REASON.into(),
         };
         let reply = request.reply(actor, value, reason)?;
-        let outcome = match store.submit_reply(&request.run_id, reply).await? {
-            Accepted::New => "Recorded. The workflow's next start() will pick it up.",
-            Accepted::Duplicate => "That was already recorded.",
-        };
+        let outcome = requests::describe(store.submit_reply(&request.run_id, reply).await?);
         caller.console.out(format!("{}\n{outcome}\n", heading(&request)));
         Ok(0)
     }

@@ -27,10 +27,7 @@ pub struct StopCommand {
 impl StopCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         let repo = project::open_repo(caller).await?;
-        let mut run = runs::find(&repo, &self.run).await?.ok_or_else(|| {
-            let problem = format!("No live run has the id or name \"{}\"", text::line(&self.run));
-            Error::plain(problem + ". `sandcastle ps` lists them.")
-        })?;
+        let mut run = runs::find_unfinished(&repo, &self.run).await?;
         run.request_stop()?;
         let (title, timeout) = (runs::title(&run), Duration::from_secs(self.timeout.into()));
         let message = format!("Waiting for {title} to stop");
@@ -43,8 +40,7 @@ impl StopCommand {
             )));
         }
         if run.has_died() {
-            let hint = "`sandcastle clean` removes what it left.";
-            return Err(Error::plain(format!("The process of run {title} has died. {hint}")));
+            return Err(runs::died_error(&run));
         }
         // Removes the stop request, in case the run ended just before it was written.
         run.unregister();

@@ -17,7 +17,7 @@ pub use self::meter::Usage;
 use self::meter::{Meter, Unmetered};
 use self::session::SessionStore;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::Env;
+use crate::process::{Env, Stdin};
 
 #[derive(Clone)]
 pub struct Agent {
@@ -47,6 +47,11 @@ pub trait AgentDriver: Send + Sync {
     /// `meter` gets a built-in CLI's lines even if JavaScript parses them.
     async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Events>>;
 
+    /// Replaces [`Self::print_command`] in a sandbox that can keep stdin open.
+    fn live_command(&self, _request: &AgentRequest) -> Option<LiveCommand> {
+        None
+    }
+
     /// Whether a session is worth reading for [`Self::session_stats`].
     fn has_session_stats(&self) -> bool {
         false
@@ -64,6 +69,11 @@ pub trait AgentCli: Send + Sync {
     fn interactive_args(&self, request: &AgentRequest) -> Vec<String>;
     fn events(&self, line: &Json<'_>) -> Events;
     fn meter(&self) -> Box<dyn Meter>;
+
+    /// `None` if the CLI takes no messages while it works.
+    fn live_command(&self, _request: &AgentRequest) -> Option<LiveCommand> {
+        None
+    }
 
     fn decode<'a>(&self, line: &'a str) -> Json<'a> {
         json::object(line)
@@ -129,6 +139,33 @@ pub struct PrintCommand {
     pub command: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin: Option<String>,
+}
+
+/// A POSIX shell command that runs an agent unattended, with its stdin kept open.
+pub struct LiveCommand {
+    pub command: String,
+    pub stdin: Stdin,
+    pub input: Box<dyn LiveInput>,
+}
+
+/// Writes to a [`LiveCommand`]'s stdin, and closes it when the agent is done.
+pub trait LiveInput: Send + Sync {
+    /// Sees each line of stdout. Returns false for one that is only about the input.
+    fn read(&mut self, line: &str) -> bool;
+    fn state(&self) -> InputState;
+    /// Returns whether the agent could be sent `message`.
+    fn send(&mut self, message: &str) -> bool;
+    /// How many of the last messages the agent has not read.
+    fn unread(&self) -> usize;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum InputState {
+    Open,
+    /// The agent is starting or exiting, so a message should wait.
+    Busy,
+    /// The agent must be stopped to be given a message.
+    Unsupported,
 }
 
 pub fn fork_not_supported(name: &str) -> Error {

@@ -77,12 +77,15 @@ impl<'a> EventBuffer<'a> {
     }
 
     /// Emits the events that are ready, after a batch of lines. Waits if a consumer is behind.
-    pub async fn deliver(&mut self) {
-        if self.active_at.elapsed() >= ACTIVITY_INTERVAL {
+    /// Returns true at most once a second, when figures that are costly to report may be updated.
+    pub async fn deliver(&mut self) -> bool {
+        let is_due = self.active_at.elapsed() >= ACTIVITY_INTERVAL;
+        if is_due {
             self.active_at = Instant::now();
             self.report.emit(EventKind::AgentActive);
         }
         self.emit_ready().await;
+        is_due
     }
 
     /// Returns once buffered text has paused for long enough to be [flushed](Self::flush).

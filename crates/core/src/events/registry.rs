@@ -1,7 +1,8 @@
 //! The registry of a repository's live runs, which other processes read.
 //!
 //! Each run has a status file in `<git folder>/sandcastle/runs/`, and holds a lock while it lives.
-//! A `.stop` file beside the status file asks it to stop.
+//! A `.stop` file beside the status file asks it to stop, and a `.steer` folder holds messages for
+//! its agent.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufReader};
@@ -9,20 +10,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::event::{EventKind, RetryReason, RunEvent, RunId, RunInfo};
+use super::event::RunId;
+use super::status::RunStatus;
+use super::steering::{SentMessage, SteeringInbox};
 use crate::cancel::Cancel;
 use crate::error::{AtPath, Result};
-use crate::process::{CleanupGuard, Host, os};
+use crate::process::os;
 use crate::state::{Lock, Locks};
 
 const FORMAT_VERSION: u32 = 1;
-const STOP_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const REQUEST_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 struct StoredStatus {
@@ -67,11 +69,11 @@ impl RunRegistry {
         self.folder.join(format!("{id}.{extension}"))
     }
 
-    fn is_locked(&self, id: &str) -> bool {
+    pub(super) fn is_locked(&self, id: &str) -> bool {
         self.locks.is_held_exclusively(&format!("run-{id}"))
     }
 
-    fn try_lock(&self, id: &str) -> Option<Lock> {
+    pub(super) fn try_lock(&self, id: &str) -> Option<Lock> {
         self.locks.try_exclusive(&format!("run-{id}")).ok().flatten()
     }
 
@@ -79,6 +81,7 @@ impl RunRegistry {
         for extension in ["json", "draft", "stop"] {
             fs::remove_file(self.file(id, extension)).ok();
         }
+        fs::remove_dir_all(self.file(id, "steer")).ok();
     }
 }
 
@@ -118,6 +121,10 @@ impl RegisteredRun {
         fs::write(&request, "").at("write", &request)
     }
 
+    pub fn send_message(&self, text: &str) -> Result<SentMessage> {
+        SentMessage::send(&self.registry.file(&self.status.id, "steer"), text)
+    }
+
     /// Removes the files of a run that is not alive.
     pub fn unregister(&self) {
         self.registry.remove_files(&self.status.id);
@@ -126,17 +133,15 @@ impl RegisteredRun {
     }
 }
 
-/// Keeps this process's run in the registry until it is dropped. The registry only informs, so a
-/// failure to write to it stops no run.
+/// This process's run in the registry. The registry only informs, so a failure to write to it
+/// stops no run.
 pub(super) struct RunRegistration {
-    writer: Arc<StatusWriter>,
+    pub writer: Arc<StatusWriter>,
     pub stop_requested: Cancel,
-    _stop_watcher: AbortOnDropHandle<()>,
-    /// Unlists the run, also if the process exits.
-    pub removal: CleanupGuard,
+    _request_watcher: AbortOnDropHandle<()>,
 }
 
-struct StatusWriter {
+pub(super) struct StatusWriter {
     registry: RunRegistry,
     id: String,
     /// The newest status, until it is written.
@@ -146,24 +151,31 @@ struct StatusWriter {
 }
 
 enum RegistrationState {
-    New,
     Listed { _lock: Option<Lock> },
     Removed,
 }
 
 impl RunRegistration {
     /// The run is listed from its first [`Self::save`]. A stop request cancels `cancel`.
-    pub fn new(registry: &RunRegistry, id: RunId, host: &Host, cancel: &Cancel) -> Self {
+    pub fn new(
+        registry: &RunRegistry,
+        (id, lock): (RunId, Option<Lock>),
+        inbox: Arc<SteeringInbox>,
+        cancel: &Cancel,
+    ) -> Self {
         let (registry, id, stop_requested) = (registry.clone(), String::from(id), Cancel::new());
         let tokens = [stop_requested.clone(), cancel.clone()];
-        let watcher = tokio::spawn(watch_for_stop(registry.file(&id, "stop"), tokens));
-        let state = Mutex::new(RegistrationState::New);
-        let writer = Arc::new(StatusWriter { registry, id, unsaved: Mutex::default(), state });
-        let removing = Arc::clone(&writer);
-        let removal = host.cleanup.register(async move {
-            spawn_blocking(move || removing.remove()).await.ok().and(None)
+        let (stop, messages) = (registry.file(&id, "stop"), registry.file(&id, "steer"));
+        let watcher = tokio::spawn(async move {
+            while !stop.exists() {
+                inbox.collect(&messages).await;
+                tokio::time::sleep(REQUEST_POLL_INTERVAL).await;
+            }
+            tokens.iter().for_each(Cancel::cancel);
         });
-        Self { writer, stop_requested, _stop_watcher: AbortOnDropHandle::new(watcher), removal }
+        let state = Mutex::new(RegistrationState::Listed { _lock: lock });
+        let writer = Arc::new(StatusWriter { registry, id, unsaved: Mutex::default(), state });
+        Self { writer, stop_requested, _request_watcher: AbortOnDropHandle::new(watcher) }
     }
 
     /// Writes `status` in the background, unless a newer one comes first.
@@ -181,122 +193,24 @@ impl RunRegistration {
 
 impl StatusWriter {
     fn write(&self) {
-        let (mut state, Self { registry, id, .. }) = (self.state.lock(), self);
-        let Some(status) = self.unsaved.lock().take() else { return };
-        match *state {
-            RegistrationState::Removed => return,
-            RegistrationState::Listed { .. } => {}
-            RegistrationState::New => {
-                fs::create_dir_all(&registry.folder).ok();
-                *state = RegistrationState::Listed { _lock: registry.try_lock(id) };
-            }
-        }
+        let (state, Self { registry, id, .. }) = (self.state.lock(), self);
+        let status = self.unsaved.lock().take();
+        let (Some(status), RegistrationState::Listed { .. }) = (status, &*state) else { return };
         let json = serde_json::to_vec(&StoredStatus { version: FORMAT_VERSION, status });
         let draft = registry.file(id, "draft");
-        let written = json.map_err(io::Error::from).and_then(|json| fs::write(&draft, json));
+        let written = json.map_err(io::Error::from).and_then(|json| {
+            let write = || fs::write(&draft, &json);
+            write().or_else(|_| fs::create_dir_all(&registry.folder).and_then(|()| write()))
+        });
         if written.and_then(|()| fs::rename(&draft, registry.file(id, "json"))).is_err() {
             fs::remove_file(&draft).ok();
         }
     }
 
     /// Removes the files before releasing the lock, so an unlocked status file means a crash.
-    fn remove(&self) {
+    pub fn remove(&self) {
         let mut state = self.state.lock();
-        if matches!(*state, RegistrationState::Listed { .. }) {
-            self.registry.remove_files(&self.id);
-        }
+        self.registry.remove_files(&self.id);
         *state = RegistrationState::Removed;
-    }
-}
-
-async fn watch_for_stop(request: PathBuf, tokens: [Cancel; 2]) {
-    while !request.exists() {
-        tokio::time::sleep(STOP_POLL_INTERVAL).await;
-    }
-    tokens.iter().for_each(Cancel::cancel);
-}
-
-/// What `sandcastle ps` shows of a run, computed from its events.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RunStatus {
-    pub id: String,
-    pub name: Option<String>,
-    pub agent: String,
-    pub branch: String,
-    /// The provider's name.
-    pub sandbox: String,
-    pub sandbox_id: Option<String>,
-    pub worktree: Option<PathBuf>,
-    pub log: Option<PathBuf>,
-    pub pid: u32,
-    /// From 1, and 0 before the first.
-    pub iteration: usize,
-    /// `None` for no limit.
-    pub max_iterations: Option<usize>,
-    #[serde(flatten)]
-    pub phase: Phase,
-    pub started_at: Timestamp,
-    pub active_at: Timestamp,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "phase", rename_all = "kebab-case")]
-pub enum Phase {
-    /// Waiting for a slot under `maxParallel`.
-    #[default]
-    Queued,
-    Starting,
-    Working,
-    Interactive,
-    /// Waiting to retry, after a usage limit or an overload.
-    Waiting {
-        reason: String,
-        until: Timestamp,
-    },
-    Verifying,
-    Landing,
-}
-
-impl RunStatus {
-    /// Returns whether `event` changed the status.
-    pub(super) fn apply(&mut self, event: &RunEvent) -> bool {
-        self.phase = match &event.kind {
-            EventKind::RunQueued(run) => {
-                let RunInfo { name, agent, branch, sandbox } = run.clone();
-                let (id, pid, started_at) = (event.run_id.into(), std::process::id(), event.time);
-                *self =
-                    Self { id, name, agent, branch, sandbox, pid, started_at, ..Self::default() };
-                Phase::Queued
-            }
-            EventKind::RunStarted { max_iterations, log, .. } => {
-                (self.max_iterations, self.log) = (*max_iterations, log.clone());
-                Phase::Starting
-            }
-            EventKind::InteractiveStarted(_) => Phase::Starting,
-            EventKind::IterationStarted { iteration, .. } => {
-                self.iteration = *iteration;
-                Phase::Starting
-            }
-            EventKind::SandboxReady { worktree, sandbox_id } => {
-                (self.worktree, self.sandbox_id) = (Some(worktree.clone()), sandbox_id.clone());
-                Phase::Working
-            }
-            EventKind::AgentStarted if self.phase != Phase::Working => Phase::Working,
-            EventKind::AgentActive => Phase::Working,
-            EventKind::WaitingToRetry { reason, until, .. } => {
-                let reason = match reason {
-                    RetryReason::UsageLimit => "usage-limit",
-                    RetryReason::Overloaded => "overloaded",
-                };
-                Phase::Waiting { reason: reason.into(), until: *until }
-            }
-            EventKind::TerminalAttached => Phase::Interactive,
-            EventKind::VerifyStarted => Phase::Verifying,
-            EventKind::LandingStarted => Phase::Landing,
-            _ => return false,
-        };
-        self.active_at = event.time;
-        true
     }
 }

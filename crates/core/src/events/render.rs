@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::console::Style;
-use super::event::{EventKind, Level, RetryReason, RunInfo, StreamEvent};
+use super::event::{EventKind, Level, RetryReason, RunEnd, RunInfo, StreamEvent};
 use super::sanitize::without_control_codes;
 use crate::process::{Host, time_zone};
 
@@ -53,6 +53,12 @@ pub struct Renderer {
 impl Renderer {
     pub fn new(layout: impl Layout + 'static, options: DisplayOptions, host: Arc<Host>) -> Self {
         Self { layout: Box::new(layout), options, host, max_iterations: String::new() }
+    }
+
+    /// For the text that a run's log file has.
+    pub fn for_log(host: &Arc<Host>) -> Self {
+        let options = DisplayOptions { verbose: false, show_summary: true };
+        Self::new(LogLayout::default(), options, Arc::clone(host))
     }
 
     pub fn render(&mut self, event: &EventKind, out: &mut String) {
@@ -111,7 +117,10 @@ impl Renderer {
             }
             EventKind::Message { level, text } => write(Entry::Message(*level), text),
             EventKind::Notice { text } => write(Entry::FileOnly, text),
-            EventKind::RunEnded { error: Some(error), .. } => write(Entry::FileOnly, error),
+            EventKind::Steered { text, delivery } => {
+                write(Entry::Message(Level::Info), &format!("{}:\n{text}", delivery.describe()));
+            }
+            EventKind::RunEnded(RunEnd { error: Some(error), .. }) => write(Entry::FileOnly, error),
             _ => {}
         }
     }

@@ -7,17 +7,30 @@ use std::time::Instant;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
 
 use super::console::Console;
-use super::event::{EventKind, Level, RunEvent, RunId, RunInfo, StreamEvent};
+use super::event::{Delivery, EventKind, Level, RunEnd, RunEvent, RunId, RunInfo, StreamEvent};
+use super::history::{History, RecordWriter};
 use super::log::LogWriter;
-use super::registry::{RunRegistration, RunRegistry, RunStatus};
+use super::registry::RunRegistration;
 use super::render::{DisplayOptions, Entry, Layout, LogLayout, Renderer, TerminalLayout};
 use super::sanitize;
+use super::status::RunStatus;
+use super::steering::SteeringInbox;
 use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::Host;
+use crate::process::{CleanupGuard, Host};
 use crate::secrets;
+
+/// `onEvent`.
+#[async_trait]
+pub trait EventListener: Send + Sync {
+    /// Queues `events`, without waiting.
+    fn send(&self, events: Vec<RunEvent>);
+    /// Returns once the listener has had all that was sent.
+    async fn flush(&self);
+}
 
 /// `onAgentStreamEvent`.
 #[async_trait]
@@ -28,11 +41,22 @@ pub trait StreamObserver: Send + Sync {
 pub struct Reporter {
     console: Arc<dyn Console>,
     run_id: RunId,
-    registration: Option<RunRegistration>,
+    registered: Option<Registered>,
+    listener: Option<Arc<dyn EventListener>>,
+    /// Messages for the agent that it has yet to get.
+    pub inbox: Arc<SteeringInbox>,
     /// Without a log, rendered text goes to stdout.
     log: OnceLock<LogWriter>,
     observer: OnceLock<Arc<dyn StreamObserver>>,
     views: Mutex<Views>,
+}
+
+/// A run's place in its repository's registry and history.
+struct Registered {
+    registration: RunRegistration,
+    record: Option<Arc<RecordWriter>>,
+    /// Ends the record and unlists the run, also if the process exits.
+    removal: CleanupGuard,
 }
 
 /// What is computed from the events so far.
@@ -45,9 +69,8 @@ struct Views {
 impl Reporter {
     /// For work outside a run, where only notices are shown.
     pub fn notices_only(console: Arc<dyn Console>) -> Self {
-        let (log, observer, views) = Default::default();
-        let run_id = RunId(uuid::Uuid::new_v4().as_fields().0);
-        Self { console, run_id, registration: None, log, observer, views }
+        let (run_id, registered, listener, inbox, log, observer, views) = Default::default();
+        Self { console, run_id, registered, listener, inbox, log, observer, views }
     }
 
     /// For a command of the CLI, whose progress is shown under `title`.
@@ -60,18 +83,44 @@ impl Reporter {
         reporter
     }
 
-    /// Lists a new run in `registry`, as queued. `sandcastle stop` cancels `cancel`.
+    pub fn with_listener(self, listener: Option<Arc<dyn EventListener>>) -> Self {
+        Self { listener, ..self }
+    }
+
+    /// Lists and records a new run, as queued. `sandcastle stop` cancels `cancel`.
     pub async fn register(
         mut self,
-        registry: &RunRegistry,
+        history: &History,
         run: RunInfo,
         host: &Host,
         cancel: &Cancel,
     ) -> Self {
-        self.registration = Some(RunRegistration::new(registry, self.run_id, host, cancel));
+        let begin = history.clone();
+        let begun = spawn_blocking(move || begin.begin_run()).await;
+        let (id, lock, record) = begun.unwrap_or_else(|_| (RunId::random(), None, None));
+        let (inbox, record) = (Arc::clone(&self.inbox), record.map(Arc::new));
+        let registration = RunRegistration::new(&history.registry, (id, lock), inbox, cancel);
+        let (status, ending) = (Arc::clone(&registration.writer), record.clone());
+        let removal = host.cleanup.register(async move {
+            // In this order, so that a record with no end and no lock means a crash.
+            let remove = move || {
+                ending.inspect(|record| record.close());
+                status.remove();
+            };
+            spawn_blocking(remove).await.ok().and(None)
+        });
+        (self.run_id, self.registered) = (id, Some(Registered { registration, record, removal }));
         self.emit(EventKind::RunQueued(run));
         self.flush().await;
         self
+    }
+
+    pub fn run_id(&self) -> RunId {
+        self.run_id
+    }
+
+    fn record(&self) -> Option<&RecordWriter> {
+        self.registered.as_ref()?.record.as_deref()
     }
 
     pub fn show_on_terminal(&self, host: &Arc<Host>, options: DisplayOptions) {
@@ -102,9 +151,14 @@ impl Reporter {
             _ => {}
         });
         match self.log.get() {
-            Some(log) if log.is_behind() => log.spawn_write().await.unwrap_or_default(),
-            Some(_) => {}
+            Some(log) => log.file.catch_up().await,
             None => self.console.flush().await,
+        }
+        if let Some(record) = self.record() {
+            record.file.catch_up().await;
+        }
+        if let Some(listener) = &self.listener {
+            listener.flush().await;
         }
         if let Some(observer) = observer {
             let iteration = self.views.lock().status.iteration;
@@ -113,32 +167,39 @@ impl Reporter {
     }
 
     /// Every event passes through here. A batch costs one lock, one clock reading and one write.
-    fn emit_all(&self, events: impl Iterator<Item = EventKind>, mut then: impl FnMut(RunEvent)) {
+    fn emit_all(&self, kinds: impl Iterator<Item = EventKind>, then: impl FnMut(RunEvent)) {
         let (redactor, mut text) = (secrets::redactor(), String::new());
         let Views { renderer, status } = &mut *self.views.lock();
-        let time = Timestamp::now();
-        for mut kind in events {
-            kind.redact(&redactor);
-            let event = RunEvent { run_id: self.run_id, time, kind };
+        let (run_id, time) = (self.run_id, Timestamp::now());
+        let mut events = Vec::from_iter(kinds.map(|kind| RunEvent { kind, run_id, time }));
+        for event in &mut events {
+            event.kind.redact(&redactor);
             if let Some(renderer) = renderer {
                 renderer.render(&event.kind, &mut text);
             }
             if let EventKind::Notice { text } = &event.kind {
                 self.console.err(sanitize::lines(text) + "\n");
             }
-            let has_changed = status.apply(&event);
-            if let Some(registration) = self.registration.as_ref().filter(|_| has_changed) {
-                registration.save(status.clone());
+            let has_changed = status.apply(event);
+            if let Some(registered) = self.registered.as_ref().filter(|_| has_changed) {
+                registered.registration.save(status.clone());
             }
-            then(event);
         }
         self.write(text);
+        let recorded = || events.iter().filter(|event| event.kind.is_recorded());
+        if let Some(record) = self.record() {
+            record.append(recorded());
+        }
+        if let Some(listener) = self.listener.as_ref().filter(|_| recorded().next().is_some()) {
+            listener.send(recorded().cloned().collect());
+        }
+        events.into_iter().for_each(then);
     }
 
     fn write(&self, text: String) {
         match self.log.get() {
             _ if text.is_empty() => {}
-            Some(log) => log.append(&text),
+            Some(log) => log.file.append(text.as_bytes()),
             None => self.console.out(text),
         }
     }
@@ -192,18 +253,6 @@ impl Reporter {
         self.step(title, work, |value| Some(details(value)))
     }
 
-    /// Reports `work` as a run of `verify`'s `command`.
-    pub async fn check<T>(
-        &self,
-        command: &str,
-        work: impl Future<Output = Result<T>>,
-        has_passed: impl Fn(&T) -> bool,
-    ) -> Result<T> {
-        let value = self.checked_task(&format!("Verifying: {command}"), work, &has_passed).await?;
-        self.emit(EventKind::Checked { command: command.into(), passed: has_passed(&value) });
-        Ok(value)
-    }
-
     /// `details` returns `None` for a value that is a failure.
     async fn step<T>(
         &self,
@@ -225,7 +274,14 @@ impl Reporter {
 
     /// Whether `sandcastle stop` has cancelled the run.
     pub fn was_stopped(&self) -> bool {
-        self.registration.as_ref().is_some_and(|it| it.stop_requested.is_cancelled())
+        self.registered.as_ref().is_some_and(|it| it.registration.stop_requested.is_cancelled())
+    }
+
+    /// Takes the oldest message from the inbox, and says how the agent got it.
+    pub fn deliver_message(&self, delivery: Delivery) -> Option<String> {
+        let text = self.inbox.take(delivery)?;
+        self.emit(EventKind::Steered { text: text.clone(), delivery });
+        Some(text)
     }
 
     /// Returns once the script's event loop has run.
@@ -242,21 +298,30 @@ impl Reporter {
             self.write(text);
         }
         if let Some(log) = self.log.get() {
-            log.spawn_write().await.ok();
+            log.file.spawn_write().await.ok();
         }
-        if let Some(registration) = &self.registration {
-            registration.spawn_write().await.ok();
+        if let Some(registered) = &self.registered {
+            registered.registration.spawn_write().await.ok();
+        }
+        if let Some(listener) = &self.listener {
+            listener.flush().await;
         }
         self.console.flush().await;
     }
 
     /// Emits `RunEnded`. The log is flushed before the run is unlisted, as `logs -f` relies on.
-    pub async fn end(&self, error: Option<&Error>) {
-        let was_aborted = error.is_some_and(Error::is_aborted);
-        self.emit(EventKind::RunEnded { error: error.map(describe_failure), was_aborted });
+    pub async fn end(&self, error: Option<&Error>, end: RunEnd) {
+        while self.deliver_message(Delivery::Undelivered).is_some() {}
+        let agent_failure = error.and_then(|error| match *error.kind {
+            ErrorKind::Agent { reason, .. } => Some(reason),
+            _ => None,
+        });
+        let (was_aborted, error) =
+            (error.is_some_and(Error::is_aborted), error.map(describe_failure));
+        self.emit(EventKind::RunEnded(RunEnd { error, was_aborted, agent_failure, ..end }));
         self.flush().await;
-        if let Some(registration) = &self.registration {
-            registration.removal.run().await;
+        if let Some(registered) = &self.registered {
+            registered.removal.run().await;
         }
     }
 }

@@ -15,6 +15,11 @@ pub fn lines(text: &str) -> String {
     without_control_codes(&console::strip_ansi_codes(text))
 }
 
+/// The first `chars` characters, with an ellipsis if there were more.
+pub fn truncated(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or(text.into(), |(at, _)| format!("{}…", &text[..at]))
+}
+
 /// Like [`lines`], but only the escape character of a sequence is removed.
 pub(super) fn without_control_codes(text: &str) -> String {
     text.replace(|c| is_unsafe(c) && !matches!(c, '\n' | '\t'), "")

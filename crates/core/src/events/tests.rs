@@ -63,7 +63,8 @@ impl Fixture {
         let (host, cancel) = (testing::host(dir.path(), &[("TZ", "UTC")]), Cancel::new());
         let registry = RunRegistry::new(dir.path());
         let report = Reporter::notices_only(recorder.clone());
-        let report = report.register(&registry, run_info(), &host, &cancel).await;
+        let history = history::History::new(dir.path(), 1);
+        let report = report.register(&history, run_info(), &host, &cancel).await;
         Self { report, recorder, registry, host, cancel, dir }
     }
 
@@ -90,7 +91,7 @@ impl Fixture {
 
 fn run_info() -> RunInfo {
     let [name, agent, branch, sandbox] = ["fixer", "pi", "fix", "docker"].map(String::from);
-    RunInfo { name: Some(name), agent, branch, sandbox }
+    RunInfo { name: Some(name), agent, branch, sandbox, target: None }
 }
 
 fn text(message: &str) -> StreamEvent {
@@ -121,7 +122,14 @@ fn run_events() -> Vec<(EventKind, Phase)> {
         (IterationStarted { iteration: 1, is_correction: false }, Starting),
         (StepStarted { title: title.into() }, Starting),
         (StepEnded { title: title.into(), succeeded: true, details, duration_ms: 140 }, Starting),
-        (SandboxReady { worktree: "/tree".into(), sandbox_id: Some("c0ffee".into()) }, Working),
+        (
+            SandboxReady {
+                worktree: "/tree".into(),
+                sandbox_id: Some("c0ffee".into()),
+                commit: "abc".into(),
+            },
+            Working,
+        ),
         (
             WaitingToRetry { reason, until, duration_ms: 1500 },
             Waiting { reason: "usage-limit".into(), until },
@@ -134,19 +142,22 @@ fn run_events() -> Vec<(EventKind, Phase)> {
         (Stream(tool_call), Working),
         (Message { level: Level::Warning, text: "Idle".into() }, Working),
         (AgentStopped, Working),
-        (Usage { tokens: Some(1200.0), cost_usd: None }, Working),
+        (EventKind::Usage { total_usage: None, cost_usd: Some(1.5) }, Working),
         (VerifyStarted, Verifying),
         (StepStarted { title: check.into() }, Verifying),
         (
             StepEnded { title: check.into(), succeeded: false, details: vec![], duration_ms: 2000 },
             Verifying,
         ),
-        (Checked { command: "npm test".into(), passed: false }, Verifying),
+        (
+            Checked { command: "npm test".into(), passed: false, output: "1 failed".into() },
+            Verifying,
+        ),
         (IterationStarted { iteration: 2, is_correction: true }, Starting),
         (LandingStarted, Landing),
         (Landed { target: "main".into(), commit: "abc".into() }, Landing),
         (Notice { text: "Kept".into() }, Landing),
-        (RunEnded { error: Some("It broke".into()), was_aborted: false }, Landing),
+        (RunEnded(RunEnd { error: Some("It broke".into()), ..RunEnd::default() }), Landing),
         (Stream(text("bye")), Landing),
     ]
 }
@@ -227,7 +238,7 @@ async fn the_status_follows_the_events_until_the_run_ends() {
             "startedAt": status.started_at, "activeAt": status.active_at,
         })
     );
-    run.report.end(None).await;
+    run.report.end(None, RunEnd::default()).await;
     assert!(run.registry.list().await.is_empty());
 
     // A status file with no lock is that of a run that was killed.
@@ -281,7 +292,7 @@ async fn no_consumer_gets_a_secret() {
     let mut landed = EventKind::Landed { target: key.into(), commit: "abc".into() };
     landed.redact(&secrets::redactor());
     assert_eq!(landed, EventKind::Landed { target: mask.into(), commit: "abc".into() });
-    run.report.end(Some(&Error::plain(key))).await;
+    run.report.end(Some(&Error::plain(key)), RunEnd::default()).await;
     assert_eq!(run.log(), format!("{mask}\n{mask}\nBash({mask})\n{mask}\n"));
     assert_eq!(*run.recorder.stderr.lock(), format!("{mask}\n"));
     let tool_call = StreamEvent::ToolCall { name: "Bash".into(), formatted_args: mask.into() };

@@ -62,6 +62,8 @@ pub use merge::recovery::merge_command;
 pub use merge::target::TargetBranch;
 pub use nested::submodule_checkouts;
 pub use quarantine::MAX_PACK_BYTES;
+pub use query::branches::UnmergedBranches;
+pub use query::commits::{CommitInfo, FileChange};
 pub use query::refs::Head;
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
 pub use trash::{empty_trash, list_trash};

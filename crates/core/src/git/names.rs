@@ -39,6 +39,10 @@ pub fn is_temporary(branch: &str) -> bool {
     matches!(parts[..], [day, time, random] if is(day, 8, 10) && is(time, 6, 10) && is(random, 6, 16))
 }
 
+pub fn is_rescue(branch: &str) -> bool {
+    ["sandcastle/rescued-", "sandcastle-rescued-"].iter().any(|start| branch.starts_with(start))
+}
+
 /// `YYYYMMDD-HHMMSS-<6 hex>`, in local time.
 pub(super) fn stamp(host: &Host) -> String {
     let time = jiff::Timestamp::now().to_zoned(time_zone(host)).strftime("%Y%m%d-%H%M%S");

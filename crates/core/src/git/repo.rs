@@ -91,6 +91,11 @@ impl Repo {
         Git::new(program, checkout.clone(), config)
     }
 
+    /// A setting as it was before any agent ran. `key` is in lower case.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.initial_config.get(key)
+    }
+
     pub fn identity(&self) -> GitIdentity {
         let get = |key| self.initial_config.non_empty(key).map(str::to_owned);
         let autocrlf = get("core.autocrlf").filter(|_| os::USES_CRLF);

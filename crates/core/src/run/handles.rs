@@ -9,6 +9,7 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 use super::caller::Caller;
 use super::interactive::interactive_in;
 use super::options::{Hooks, LoopOptions, PromptOptions, SetupOptions, Timeouts, WorktreeOptions};
+use super::reporting::UnqueuedRun;
 use super::result::{HandleInfo, InteractiveResult, PartialResult, RunFailure, RunResult};
 use super::scope::RunScope;
 use super::setup::{
@@ -60,9 +61,13 @@ impl OpenWorktree {
         options: LoopOptions,
     ) -> Result<RunResult, RunFailure> {
         let tree = self.share().await?;
-        let dir = &tree.branches.repo.dir;
-        let prompt = load_unattended(caller, prompt, &options, &provider, dir, false).await?;
-        let scope = call_scope(caller, tree, provider, hooks, &prompt).await?;
+        let (dir, unqueued) =
+            (tree.branches.repo.dir.clone(), UnqueuedRun::new(&prompt, &provider));
+        let steps = async {
+            let prompt = load_unattended(caller, prompt, &options, &provider, &dir, false).await?;
+            Ok((call_scope(caller, tree, provider, hooks, &prompt).await?, prompt))
+        };
+        let (scope, prompt) = unqueued.prepare(caller, &dir, steps).await?;
         Box::pin(run_in(caller, scope, &prompt, &options)).await
     }
 
@@ -75,8 +80,13 @@ impl OpenWorktree {
         terminal: &Terminal,
     ) -> Result<InteractiveResult, RunFailure> {
         let tree = self.share().await?;
-        let prompt = load_interactive(caller, prompt).await?;
-        let scope = call_scope(caller, tree, provider, hooks, &prompt).await?;
+        let (dir, unqueued) =
+            (tree.branches.repo.dir.clone(), UnqueuedRun::new(&prompt, &provider));
+        let steps = async {
+            let prompt = load_interactive(caller, prompt).await?;
+            Ok((call_scope(caller, tree, provider, hooks, &prompt).await?, prompt))
+        };
+        let (scope, prompt) = unqueued.prepare(caller, &dir, steps).await?;
         Box::pin(interactive_in(caller, scope, &prompt, terminal)).await
     }
 
@@ -195,8 +205,12 @@ impl OpenSandbox {
     ) -> Result<RunResult, RunFailure> {
         let resources = self.resources().await?;
         let (provider, dir) = (&self.provider, &resources.tree.branches.repo.dir);
-        let prompt = load_unattended(caller, prompt, &options, provider, dir, false).await?;
-        let scope = self.scope(&resources, &prompt).await?;
+        let unqueued = UnqueuedRun::new(&prompt, provider);
+        let steps = async {
+            let prompt = load_unattended(caller, prompt, &options, provider, dir, false).await?;
+            Ok((self.scope(&resources, &prompt).await?, prompt))
+        };
+        let (scope, prompt) = unqueued.prepare(caller, dir, steps).await?;
         self.until_closed(caller, run_in(caller, scope, &prompt, &options)).await
     }
 

@@ -2,6 +2,7 @@
 
 use super::caller::Caller;
 use super::options::{Logging, PromptOptions, WorktreeOptions};
+use super::reporting::UnqueuedRun;
 use super::result::{InteractiveResult, RunFailure};
 use super::scope::{Reuse, RunScope};
 use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec, load_interactive};
@@ -20,10 +21,16 @@ pub async fn interactive(
 ) -> Result<InteractiveResult, RunFailure> {
     worktree.validate(&provider)?;
     let dir = worktree.dir(&caller.host).await?;
-    let mut prompt = load_interactive(caller, prompt).await?;
-    let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
-    let branches = BranchPlan::resolve(caller, dir, &worktree, prompt.name.as_deref()).await?;
-    prompt.ask_for_args(caller, terminal).await?;
+    let unqueued = UnqueuedRun::new(&prompt, &provider);
+    let steps = async {
+        let mut prompt = load_interactive(caller, prompt).await?;
+        let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
+        let name = prompt.name.as_deref();
+        let branches = BranchPlan::resolve(caller, dir.clone(), &worktree, name).await?;
+        prompt.ask_for_args(caller, terminal).await?;
+        Ok((prompt, env, branches))
+    };
+    let (prompt, env, branches) = unqueued.prepare(caller, &dir, steps).await?;
     let spec = SandboxSpec::new(provider, env, worktree.setup);
     interactive_in(caller, RunScope::new(branches, spec), &prompt, terminal).await
 }
@@ -54,9 +61,10 @@ pub(super) async fn interactive_in(
         let (branch, commits) = (git.branch.clone(), git.commits.len());
         report.emit(EventKind::InteractiveEnded { branch, commits, exit_code });
     }
-    report.end(outcome.as_ref().err()).await;
+    report.end(outcome.as_ref().err(), git.run_end()).await;
+    let run_id = report.run_id();
     match outcome {
-        Ok(()) => Ok(InteractiveResult { git, exit_code }),
-        Err(error) => Err(RunFailure::new(error, git.into())),
+        Ok(()) => Ok(InteractiveResult { run_id, git, exit_code }),
+        Err(error) => Err(RunFailure::of_run(run_id, error, git.into())),
     }
 }

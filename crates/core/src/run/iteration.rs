@@ -34,8 +34,9 @@ impl<'a> Iteration<'a> {
         sandbox: &'a ActiveSandbox,
     ) -> Result<Self> {
         let sandbox_id = sandbox.inner.info().id.clone();
-        report.emit(EventKind::SandboxReady { worktree: tree.root().into(), sandbox_id });
         let (base, started) = (tree.tip().await?, SystemTime::now());
+        let (worktree, commit) = (tree.root().into(), base.clone());
+        report.emit(EventKind::SandboxReady { worktree, sandbox_id, commit });
         let (agent_env, sync) = (&spec.agent_env, sandbox.sync(context, tree));
         Ok(Self { tree, sandbox, agent_env, base, started, report, cancel, sync })
     }

@@ -1,10 +1,9 @@
 //! Landing: merging an iteration's commits into the target branch, and listing the agent's own.
 
 use super::iteration::Iteration;
-use super::result::Commit;
 use crate::cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{EventKind, Level};
+use crate::events::{Commit, EventKind, Level};
 use crate::git::MergeResult;
 
 /// The commits that merging with the target put on the branch, which are not the agent's.
@@ -104,8 +103,12 @@ pub async fn land(
             let kind = ErrorKind::CommitCollectionTimeout { timeout_ms: timeout.ms };
             Error::new(kind, format!("{problem}. Raise timeouts.commitCollectionMs."))
         })??;
-        commits.extend(listed.into_iter().map(|sha| Commit { sha }));
-        commits.retain(|commit| !merges.commits.contains(&commit.sha));
+        let mut own = Vec::from_iter(listed.into_iter().map(|sha| Commit { sha }));
+        commits.extend_from_slice(&own);
+        for list in [commits, &mut own] {
+            list.retain(|commit| !merges.commits.contains(&commit.sha));
+        }
+        report.emit(EventKind::Committed { commits: own });
         Ok(())
     };
     if (has_succeeded || is_verified) && merged.is_ok() {

@@ -23,8 +23,6 @@ pub use caller::Caller;
 pub use dialogue::{DialogueOpenError, DialogueTurn, DialogueTurnResult, DialogueWorktree};
 pub use handles::{OpenSandbox, OpenWorktree};
 pub use interactive::interactive;
-pub use result::{
-    Commit, GitOutcome, HandleInfo, InteractiveResult, PartialResult, RunFailure, RunResult,
-};
+pub use result::{GitOutcome, HandleInfo, InteractiveResult, PartialResult, RunFailure, RunResult};
 pub use sweep::sweep_until_done;
 pub use unattended::run;

@@ -7,7 +7,7 @@ use super::agent::{Budget, RetryPolicy};
 use crate::agent::Agent;
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::StreamObserver;
+use crate::events::{EventListener, StreamObserver};
 use crate::process::{Env, Host};
 use crate::prompt::PromptArgs;
 use crate::prompt::output::OutputSpec;
@@ -144,12 +144,14 @@ pub struct PromptOptions {
     pub prompt_file: Option<PathBuf>,
     pub prompt_args: PromptArgs,
     pub env: Env,
+    /// `onEvent`.
+    pub listener: Option<Arc<dyn EventListener>>,
 }
 
 impl PromptOptions {
     pub fn inline(agent: Agent, prompt: Option<String>) -> Self {
         let (prompt_args, env) = Default::default();
-        Self { agent, name: None, prompt, prompt_file: None, prompt_args, env }
+        Self { agent, name: None, prompt, prompt_file: None, prompt_args, env, listener: None }
     }
 }
 

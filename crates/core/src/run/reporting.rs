@@ -1,39 +1,110 @@
-//! Setting up a run's [`Reporter`]: its entry in the registry, and its log file or terminal.
+//! Setting up a run's [`Reporter`]: its entry in the registry and the history, and its log file or terminal.
 
 use std::fs::{self, File, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::caller::Caller;
-use super::options::{LogTarget, Logging, LoopOptions};
+use super::options::{BranchStrategy, LogTarget, Logging, LoopOptions, PromptOptions};
+use super::result::{PartialResult, RunFailure};
 use super::scope::{Reuse, RunScope};
 use super::setup::LoadedPrompt;
 use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
-use crate::events::{DisplayOptions, EventKind, Reporter, RunInfo, RunRegistry, Style};
-use crate::git::{Repo, names, sandcastle_dir};
+use crate::events::history::{DEFAULT_DAYS, History};
+use crate::events::{
+    DisplayOptions, EventKind, EventListener, Reporter, RunEnd, RunInfo, RunRegistry, Style, Target,
+};
+use crate::git::{Head, Repo, names, sandcastle_dir};
 use crate::process::{Host, os, shell};
+use crate::sandbox::Provider;
 
 pub fn run_registry(repo: &Repo) -> RunRegistry {
     RunRegistry::new(&repo.checkout.state_dir())
+}
+
+/// Git's setting `sandcastle.historyDays` applies, so that every script and command agrees.
+pub fn run_history(repo: &Repo) -> Result<History> {
+    let days = repo.setting("sandcastle.historydays").map_or(Ok(DEFAULT_DAYS), |days| {
+        days.trim().parse().map_err(|_| {
+            Error::plain(format!(
+                "Git's sandcastle.historyDays is {days:?}, which is not a number of days. Set it \
+                 to one, or to 0 for no history: git config sandcastle.historyDays {DEFAULT_DAYS}"
+            ))
+        })
+    });
+    Ok(History::new(&repo.checkout.state_dir(), days?))
 }
 
 /// Lists the run in `sandcastle ps` and takes its locks. Until it starts, only notices are shown.
 pub(super) async fn enqueue(
     caller: &Caller,
     scope: &mut RunScope,
-    LoadedPrompt { name, agent, .. }: &LoadedPrompt,
+    LoadedPrompt { name, agent, listener, .. }: &LoadedPrompt,
     logging: &Logging,
-) -> Result<(RunInfo, Reporter)> {
-    let (branch, sandbox) = (scope.branches.branch.clone(), scope.spec.provider.name.clone());
-    let run = RunInfo { name: name.clone(), agent: agent.name.clone(), branch, sandbox };
-    let (registry, report) = (run_registry(&scope.branches.repo), caller.notice_reporter());
-    let report = report.register(&registry, run.clone(), &caller.host, &caller.cancel).await;
+) -> Result<(RunInfo, Reporter), RunFailure> {
+    let (plan, sandbox) = (&scope.branches, scope.spec.provider.name.clone());
+    let Head { branch, commit } = plan.origin.clone();
+    let target =
+        (plan.options.strategy != BranchStrategy::Head).then_some(Target { branch, commit });
+    let (name, agent, branch) = (name.clone(), agent.name.clone(), plan.branch.clone());
+    let run = RunInfo { name, agent, branch, sandbox, target };
+    let report = register(caller, &run_history(&plan.repo)?, run.clone(), listener.clone()).await;
     if let Err(error) = scope.lock(run.label(), &caller.cancel).await {
-        end_refused(caller, &report, logging, &error).await;
-        return Err(caller.context(&report).explain(error));
+        log_refusal(caller, &report, logging, &error).await;
+        return Err(end_unstarted(caller, &report, error).await);
     }
     Ok((run, report))
+}
+
+async fn register(
+    caller: &Caller,
+    history: &History,
+    run: RunInfo,
+    listener: Option<Arc<dyn EventListener>>,
+) -> Reporter {
+    let report = caller.notice_reporter().with_listener(listener);
+    report.register(history, run, &caller.host, &caller.cancel).await
+}
+
+/// Ends a run that failed before its first iteration.
+pub(super) async fn end_unstarted(caller: &Caller, report: &Reporter, error: Error) -> RunFailure {
+    let error = caller.context(report).explain(error);
+    report.end(Some(&error), RunEnd::default()).await;
+    RunFailure::of_run(report.run_id(), error, PartialResult::default())
+}
+
+/// What is known of a run before its prompt has been loaded and its branch chosen.
+pub(super) struct UnqueuedRun {
+    info: RunInfo,
+    listener: Option<Arc<dyn EventListener>>,
+}
+
+impl UnqueuedRun {
+    pub fn new(prompt: &PromptOptions, provider: &Provider) -> Self {
+        let (name, agent) = (prompt.name.clone(), prompt.agent.name.clone());
+        let info = RunInfo { name, agent, sandbox: provider.name.clone(), ..RunInfo::default() };
+        Self { info, listener: prompt.listener.clone() }
+    }
+
+    /// Awaits the steps before the queue. If they fail, the repository in `dir` records the run.
+    pub async fn prepare<T>(
+        self,
+        caller: &Caller,
+        dir: &Path,
+        steps: impl Future<Output = Result<T>>,
+    ) -> Result<T, RunFailure> {
+        let error = match Box::pin(steps).await {
+            Err(error) if !error.is_aborted() => error,
+            outcome => return Ok(outcome?),
+        };
+        let repo = Repo::open(Arc::clone(&caller.host), dir.into(), false).await;
+        let Ok(history) = repo.and_then(|repo| run_history(&repo)) else {
+            return Err(error.into());
+        };
+        let report = register(caller, &history, self.info, self.listener).await;
+        Err(end_unstarted(caller, &report, error).await)
+    }
 }
 
 /// Opens the log and emits `RunStarted`. Returns the log's path, as the result gives it.
@@ -72,16 +143,15 @@ pub(super) async fn start_run(
     Ok(path)
 }
 
-/// Ends a run that could not get its branch. Only a log that the user named records why, because
-/// the default log belongs to whichever run has the branch.
-pub async fn end_refused(caller: &Caller, report: &Reporter, logging: &Logging, error: &Error) {
+/// Opens the log of a run that could not get its branch, if the user named one. The default log
+/// belongs to whichever run has the branch.
+pub async fn log_refusal(caller: &Caller, report: &Reporter, logging: &Logging, error: &Error) {
     if let LogTarget::File(path) = &logging.target
         && !error.is_aborted()
         && let Ok(file) = open_named_log(&caller.host, path).await
     {
         report.log_to(file, &caller.host, DisplayOptions::default());
     }
-    report.end(Some(error)).await;
 }
 
 async fn open_named_log(host: &Host, path: &Path) -> Result<File> {

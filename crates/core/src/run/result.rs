@@ -10,11 +10,15 @@ use serde::Serialize;
 use super::agent::IterationResult;
 use crate::agent::meter::Spend;
 use crate::error::Error;
+use crate::events::{Commit, RunEnd, RunId};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "NativeRunResult", optional_fields))]
 pub struct RunResult {
+    /// The id that `sandcastle report` and the other commands take.
+    #[cfg_attr(feature = "testing", ts(as = "Option<String>", optional))]
+    pub run_id: RunId,
     #[serde(flatten)]
     pub git: GitOutcome,
     #[serde(flatten)]
@@ -34,6 +38,9 @@ pub struct RunResult {
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct InteractiveResult {
+    /// The id that `sandcastle report` and the other commands take.
+    #[cfg_attr(feature = "testing", ts(as = "Option<String>", optional))]
+    pub run_id: RunId,
     #[serde(flatten)]
     pub git: GitOutcome,
     /// The agent's exit code. A non-zero one is not an error, and the commits still land.
@@ -51,12 +58,6 @@ pub struct GitOutcome {
     pub branch: String,
     /// Set if the worktree was kept, since it has uncommitted work.
     pub preserved_worktree_path: Option<PathBuf>,
-}
-
-#[derive(Debug, Clone, Serialize)]
-#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
-pub struct Commit {
-    pub sha: String,
 }
 
 /// The properties of a worktree or sandbox handle.
@@ -85,6 +86,10 @@ pub struct RunFailure {
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "PartialRun", optional_fields))]
 pub struct PartialResult {
+    /// The id that `sandcastle report` and the other commands take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "testing", ts(as = "Option<String>", optional))]
+    pub run_id: Option<RunId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commits: Option<Vec<Commit>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,6 +111,19 @@ pub struct PartialResult {
 impl RunFailure {
     pub fn new(error: Error, partial: PartialResult) -> Self {
         Self { error, partial: Box::new(partial) }
+    }
+
+    pub(super) fn of_run(run_id: RunId, error: Error, partial: PartialResult) -> Self {
+        Self::new(error, PartialResult { run_id: Some(run_id), ..partial })
+    }
+}
+
+impl GitOutcome {
+    pub(super) fn run_end(&self) -> RunEnd {
+        RunEnd {
+            preserved_worktree_path: self.preserved_worktree_path.clone(),
+            ..RunEnd::default()
+        }
     }
 }
 

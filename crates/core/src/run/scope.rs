@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::caller::RunContext;
-use super::result::Commit;
 use super::setup::{ActiveSandbox, BranchPlan, KeptWorktree, OpenMode, SandboxSpec, WorkingTree};
 use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::events::Commit;
 use crate::state::Lock;
 
 /// What a run takes from a handle.

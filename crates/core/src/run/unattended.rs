@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
 use super::caller::{Caller, RunContext};
 use super::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
+use super::reporting::UnqueuedRun;
 use super::result::{PartialResult, RunFailure, RunResult};
 use super::scope::{Reuse, RunScope};
 use super::setup::{BranchPlan, LoadedPrompt, SandboxSpec, load_unattended};
@@ -12,7 +13,7 @@ use super::task::{Progress, Resume, Task, UnattendedAgent};
 use super::{pipeline, reporting};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
-use crate::events::{EventKind, Level};
+use crate::events::{EventKind, Level, RunEnd};
 use crate::prompt::Prompt;
 use crate::prompt::output::OutputSpec;
 use crate::sandbox::Provider;
@@ -33,14 +34,23 @@ pub async fn run(
     }
     let dir = worktree.dir(&caller.host).await?;
     let is_parallel = worktree.max_parallel.is_some();
-    let prompt = load_unattended(caller, prompt, &options, &provider, &dir, is_parallel).await?;
-    let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
-    let branches = BranchPlan::resolve(caller, dir, &worktree, prompt.name.as_deref()).await;
-    if let Err(error) = &branches {
-        reporting::end_refused(caller, &caller.notice_reporter(), &options.logging, error).await;
-    }
+    let unqueued = UnqueuedRun::new(&prompt, &provider);
+    let steps = async {
+        let prompt =
+            load_unattended(caller, prompt, &options, &provider, &dir, is_parallel).await?;
+        let env = prompt.sandbox_env(&caller.host, &dir, &provider).await?;
+        let name = prompt.name.as_deref();
+        let branches = BranchPlan::resolve(caller, dir.clone(), &worktree, name).await;
+        if let Err(error) = &branches {
+            let report = caller.notice_reporter();
+            reporting::log_refusal(caller, &report, &options.logging, error).await;
+            report.end(Some(error), RunEnd::default()).await;
+        }
+        Ok((prompt, env, branches?))
+    };
+    let (prompt, env, branches) = unqueued.prepare(caller, &dir, steps).await?;
     let spec = SandboxSpec::new(provider, env, worktree.setup);
-    run_in(caller, RunScope::new(branches?, spec), &prompt, &options).await
+    run_in(caller, RunScope::new(branches, spec), &prompt, &options).await
 }
 
 /// The part of `run()` that the handles share.
@@ -52,11 +62,10 @@ pub(super) async fn run_in(
 ) -> Result<RunResult, RunFailure> {
     let (run, report) = reporting::enqueue(caller, &mut scope, prompt, &options.logging).await?;
     let (context, report) = (caller.context(&report), &report);
-    let log_file_path = reporting::start_run(caller, report, run, &scope, options).await;
-    if let Err(error) = &log_file_path {
-        report.end(Some(error)).await;
-    }
-    let log_file_path = log_file_path?;
+    let log_file_path = match reporting::start_run(caller, report, run, &scope, options).await {
+        Ok(path) => path,
+        Err(error) => return Err(reporting::end_unstarted(caller, report, error).await),
+    };
 
     let (totals, progress) = Default::default();
     let runner = AgentRunner { caller, agent: &prompt.agent, options, report, totals };
@@ -77,7 +86,10 @@ pub(super) async fn run_in(
     for window in iterations.iter().filter_map(|iteration| iteration.context_window) {
         report.status(Level::Info, &format!("Context window: {window}"));
     }
-    report.end(outcome.as_ref().err()).await;
+    let (run_id, mut end) = (report.run_id(), git.run_end());
+    (end.completion_signal, end.session_id) =
+        (completion_signal.clone(), session.session_id.clone());
+    report.end(outcome.as_ref().err(), end).await;
 
     let tags = match outcome {
         Ok(tags) => tags,
@@ -85,10 +97,10 @@ pub(super) async fn run_in(
             let IterationResult { session_id, session_file_path, .. } = session;
             let (iterations, spent, git) = (Some(iterations), Some(spent), git.into());
             let partial = PartialResult { iterations, session_id, session_file_path, spent, ..git };
-            return Err(RunFailure::new(error, partial));
+            return Err(RunFailure::of_run(run_id, error, partial));
         }
     };
-    Ok(RunResult { git, spent, iterations, completion_signal, stdout, log_file_path, tags })
+    Ok(RunResult { run_id, git, spent, iterations, completion_signal, stdout, log_file_path, tags })
 }
 
 struct RunLoop<'a> {

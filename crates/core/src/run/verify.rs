@@ -17,6 +17,7 @@ use super::task::UnattendedAgent;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventKind, Level, tail};
 use crate::git::{self, CleanCheckout, MergeConflict};
+use crate::process::Output;
 use crate::sandbox::Exec;
 use crate::state::join_merge_queue;
 
@@ -170,20 +171,26 @@ impl Verifier<'_> {
         };
         let check = async {
             let (output, streamed) = run_with_tail(command, *timeout, cancel, start).await?;
-            let (how, stdout, stderr) = match output {
-                Some(output) if output.exit_code == 0 => return Ok(None),
-                Some(output) => {
-                    let stdout = if streamed.is_empty() { output.stdout } else { streamed };
-                    (format!("exited with code {}", output.exit_code), stdout, output.stderr)
+            let (failure, stdout, stderr) = match output {
+                Some(Output { stdout, stderr, exit_code }) => {
+                    let failure = (exit_code != 0).then(|| format!("exited with code {exit_code}"));
+                    (failure, if streamed.is_empty() { stdout } else { streamed }, stderr)
                 }
-                None => (format!("timed out after {timeout}"), streamed, String::new()),
+                None => (Some(format!("timed out after {timeout}")), streamed, String::new()),
             };
             // An agent that takes its prompt in argv could not be given a NUL.
             let tails = [stdout, stderr].map(|text| tail::last_lines(&text).replace('\0', ""));
-            let output = tails.join("\n").trim().into();
-            Ok(Some(Rejection::CheckFailed { how: format!("`{command}` {how}"), output }))
+            Ok((failure, tails.join("\n").trim().to_owned()))
         };
-        report.check(command, check, Option::is_none).await
+        let title = format!("Verifying: {command}");
+        let (failure, output) = report.checked_task(&title, check, |it| it.0.is_none()).await?;
+        let passed = failure.is_none();
+        report.emit(EventKind::Checked {
+            command: command.clone(),
+            passed,
+            output: output.clone(),
+        });
+        Ok(failure.map(|how| Rejection::CheckFailed { how: format!("`{command}` {how}"), output }))
     }
 
     /// Removes what the check wrote.

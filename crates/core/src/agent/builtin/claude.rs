@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::claude_input;
 use super::command::{Argv, ShellCommand};
 use super::parse::{self, CallTotals, amount};
 use crate::agent::failure::FailureCause;
@@ -16,7 +17,9 @@ use crate::agent::session::layout::{FixedPathStore, SessionLayout};
 use crate::agent::session::rewrite::CWD;
 use crate::agent::session::transfer::{is_file_name, write_file};
 use crate::agent::session::{SessionDirs, SessionLookup, SessionStore, SessionTransfer};
-use crate::agent::{AgentCli, AgentEvent, AgentRequest, CommonOptions, PrintCommand, Usage};
+use crate::agent::{
+    AgentCli, AgentEvent, AgentRequest, CommonOptions, LiveCommand, PrintCommand, Usage,
+};
 use crate::error::FailureReason::{self, Auth, Other, Overloaded, UsageLimit};
 use crate::error::Result;
 use crate::git::names;
@@ -34,6 +37,20 @@ pub struct ClaudeCode {
 }
 
 impl ClaudeCode {
+    /// `input` is the flags that say how stdin is read.
+    fn command(&self, request: &AgentRequest, input: &str) -> PrintCommand {
+        ShellCommand::new("claude --print --verbose")
+            .words(&self.permission_args(request))
+            .quoted("--output-format stream-json --model", &self.common.model)
+            .option("--effort", &self.effort)
+            .quoted("--resume", request.session())
+            .text(request.forks().then_some("--fork-session"))
+            .words(&self.common.extra_args)
+            .option(BUDGET_FLAG, &self.max_budget_usd(request))
+            .text(input)
+            .with_stdin(&request.prompt)
+    }
+
     /// The CLI obeys the last such flag, so ours must not raise a limit in `extraArgs`.
     fn max_budget_usd(&self, request: &AgentRequest) -> Option<String> {
         let (left, args) = (request.max_budget_usd?, &self.common.extra_args);
@@ -59,16 +76,15 @@ impl AgentCli for ClaudeCode {
     }
 
     fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand> {
-        Ok(ShellCommand::new("claude --print --verbose")
-            .words(&self.permission_args(request))
-            .quoted("--output-format stream-json --model", &self.common.model)
-            .option("--effort", &self.effort)
-            .quoted("--resume", request.session())
-            .text(request.forks().then_some("--fork-session"))
-            .words(&self.common.extra_args)
-            .option(BUDGET_FLAG, &self.max_budget_usd(request))
-            .text("-p -")
-            .with_stdin(&request.prompt))
+        Ok(self.command(request, "-p -"))
+    }
+
+    fn live_command(&self, request: &AgentRequest) -> Option<LiveCommand> {
+        let [live, plain] = [claude_input::FLAGS, "-p -"].map(|it| self.command(request, it));
+        let has_own_format =
+            self.common.extra_args.iter().any(|it| it.starts_with("--input-format"));
+        (!has_own_format)
+            .then(|| claude_input::command(&live.command, &plain.command, &request.prompt))
     }
 
     fn interactive_args(&self, request: &AgentRequest) -> Vec<String> {

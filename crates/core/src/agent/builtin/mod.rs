@@ -1,6 +1,7 @@
 //! The built-in agents, a module each.
 
 pub mod claude;
+mod claude_input;
 pub mod codex;
 mod command;
 pub mod copilot;
@@ -18,7 +19,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::meter::Meter;
-use super::{Agent, AgentCli, AgentDriver, AgentRequest, CommonOptions, Events, PrintCommand};
+use super::{
+    Agent, AgentCli, AgentDriver, AgentRequest, CommonOptions, Events, LiveCommand, PrintCommand,
+};
 use crate::error::{Error, Result};
 use crate::process::Env;
 
@@ -55,6 +58,10 @@ impl AgentDriver for CliDriver {
 
     async fn interactive_args(&self, request: &AgentRequest) -> Result<Vec<String>> {
         Ok(self.0.interactive_args(request))
+    }
+
+    fn live_command(&self, request: &AgentRequest) -> Option<LiveCommand> {
+        self.builtin_cli()?.live_command(request)
     }
 
     fn builtin_cli(&self) -> Option<&dyn AgentCli> {

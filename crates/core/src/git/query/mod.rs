@@ -1,5 +1,7 @@
 //! Read-only questions about refs, the index, the status and worktrees.
 
+pub mod branches;
+pub mod commits;
 pub mod index;
 mod ref_files;
 pub mod ref_list;

@@ -1,6 +1,7 @@
 //! The agent loop: running the agent's command in a sandbox, with timeouts, retries and a budget.
 //!
-//! The pipeline calls `AgentRunner::run`, which runs one turn, and another after each retry wait.
+//! The pipeline calls `AgentRunner::run`, which runs one turn, and another after each retry wait
+//! or message from the user.
 
 pub(super) mod bootstrap;
 mod budget;
@@ -8,6 +9,7 @@ mod completion;
 mod retry;
 mod runner;
 pub(super) mod sessions;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod transcript;

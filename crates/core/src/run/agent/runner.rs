@@ -1,17 +1,18 @@
-//! Running the agent on one prompt: its turns, the retry waits between them, and their totals.
+//! Running the agent on one prompt: its turns, what comes between them, and their totals.
 
 use jiff::Timestamp;
 
 use super::retry::{self, RetryDecision};
 use super::sessions;
+use super::steering::{CARRY_ON, Messages};
 use super::transcript::{IterationResult, Transcript};
 use super::turn::{AgentSandbox, Turn, TurnContext};
 use crate::agent::failure::FailureCause;
 use crate::agent::meter::Spend;
 use crate::agent::{Agent, AgentRequest};
 use crate::cancel;
-use crate::error::{ErrorKind, Result};
-use crate::events::{EventKind, Level, Reporter};
+use crate::error::{Error, ErrorKind, Result};
+use crate::events::{Delivery, Level, Reporter};
 use crate::prompt::output::AgentAnswer;
 use crate::run::caller::Caller;
 use crate::run::options::LoopOptions;
@@ -35,6 +36,7 @@ pub struct RunTotals {
     pub session: IterationResult,
     pub spent: Spend,
     has_warned_of_budget: bool,
+    messages: Messages,
 }
 
 pub struct AgentOutcome {
@@ -54,7 +56,8 @@ impl<'a> AgentRunner<'a> {
         TurnContext { caller, report, agent, options, sandbox }
     }
 
-    /// Runs turns until one succeeds, or fails in a way that `retry` does not cover.
+    /// Runs turns until one succeeds with no message left for the agent, or fails in a way that
+    /// `retry` does not cover.
     pub async fn run(
         &mut self,
         sandbox: AgentSandbox<'_>,
@@ -62,14 +65,20 @@ impl<'a> AgentRunner<'a> {
         sync: WorkspaceSync<'_>,
     ) -> Result<AgentOutcome> {
         let context = self.context(sandbox);
-        let TurnContext { caller, report, options, .. } = context;
-        let mut tries = 0;
+        let TurnContext { report, options, .. } = context;
+        let (mut failures, mut delivery) = (0, Delivery::Prompt);
         loop {
-            tries += 1;
             request.max_budget_usd = options.budget.usd_left(&self.totals.spent)?;
-            let turn = Box::pin(self.run_turn(context, &request));
+            while self.totals.messages.take(report, delivery) {}
+            let with_messages = self.totals.messages.added_to(&request);
+            let turn = Box::pin(self.run_turn(context, &with_messages));
             let ((output, transcript, resumable), synced) = sync.around_any(turn).await?;
-            let mut error = match sync.first_error(output, synced) {
+            let is_steered = report.inbox.peek().is_some() || self.totals.messages.has_unread();
+            // A session that ended before any tool call or answer may not have kept its prompt.
+            let has_answered = output.as_ref().is_ok_and(|answer| !answer.is_empty());
+            let has_prompt = transcript.has_called_tool || has_answered;
+            let carry_on = match sync.first_error(output, synced) {
+                Ok(_) if is_steered => CARRY_ON,
                 Ok(result) => {
                     self.warn_if_unmeasured();
                     let signal = transcript.signal(&result).cloned();
@@ -77,35 +86,51 @@ impl<'a> AgentRunner<'a> {
                     let iteration = transcript.iteration;
                     return Ok(AgentOutcome { iteration, answer, signal, resumable });
                 }
-                Err(error) => error,
-            };
-
-            let ErrorKind::Agent { reason, resets_at } = *error.kind else { return Err(error) };
-            let Some(policy) = options.retry else { return Err(error) };
-            options.budget.check(&self.totals.spent)?;
-            let (cause, now) = (FailureCause { reason, resets_at }, Timestamp::now());
-            let wait = match policy.decide(cause, tries, now, fastrand::f64(), &caller.host) {
-                RetryDecision::Wait(wait) => wait,
-                RetryDecision::GiveUp(why) => {
-                    error.message.extend(why.map(|why| format!("\n{why}")));
-                    return Err(error);
+                Err(error) => {
+                    failures += 1;
+                    self.wait_to_retry(error, failures, sync).await?;
+                    CONTINUE_PROMPT
                 }
             };
-            report.status(Level::Warning, &error.message);
-            // A remote sandbox may not survive the wait.
-            sync.sync_out().await?;
-            retry::wait(reason, wait, report, &caller.cancel).await?;
-
             if let Some(id) = resumable
                 && sessions::was_written(context, &id).await
             {
                 (request.resume_session, request.fork_session) = (Some(id), false);
-                // A session that failed before any tool call may not have kept its prompt.
-                if transcript.has_called_tool {
-                    request.prompt = CONTINUE_PROMPT.into();
+                if has_prompt {
+                    request.prompt = carry_on.into();
                 }
             }
+            delivery = match (carry_on, &request.resume_session) {
+                (CONTINUE_PROMPT, _) => Delivery::Prompt,
+                (_, Some(_)) => Delivery::Resumed,
+                (_, None) => Delivery::Restarted,
+            };
         }
+    }
+
+    /// Waits out `error`, the agent's latest of `failures`, or else fails with it.
+    async fn wait_to_retry(
+        &self,
+        mut error: Error,
+        failures: u32,
+        sync: WorkspaceSync<'_>,
+    ) -> Result<()> {
+        let Self { caller, report, options, .. } = *self;
+        let ErrorKind::Agent { reason, resets_at } = *error.kind else { return Err(error) };
+        let Some(policy) = options.retry else { return Err(error) };
+        options.budget.check(&self.totals.spent)?;
+        let (cause, now) = (FailureCause { reason, resets_at }, Timestamp::now());
+        let wait = match policy.decide(cause, failures, now, fastrand::f64(), &caller.host) {
+            RetryDecision::Wait(wait) => wait,
+            RetryDecision::GiveUp(why) => {
+                error.message.extend(why.map(|why| format!("\n{why}")));
+                return Err(error);
+            }
+        };
+        report.status(Level::Warning, &error.message);
+        // A remote sandbox may not survive the wait.
+        sync.sync_out().await?;
+        retry::wait(reason, wait, report, &caller.cancel).await
     }
 
     /// Runs a turn and captures its session. Also returns the session's id, if it can be resumed.
@@ -114,26 +139,31 @@ impl<'a> AgentRunner<'a> {
         context: TurnContext<'s>,
         request: &AgentRequest,
     ) -> (Result<String>, Transcript<'s>, Option<String>) {
-        let TurnContext { caller, report, agent, .. } = context;
+        let TurnContext { caller, agent, .. } = context;
         // On a signal, the sandbox must stay until the session has been copied out.
         let exit_delay = (agent.capture_sessions && agent.sessions.is_some())
             .then(|| caller.host.cleanup.delay_exit());
         let mut turn = Turn::new(context, self.totals.spent);
-        let output = turn.run(request).await;
+        let output = turn.run(request, &mut self.totals.messages).await;
         // Captured even after a failure or an abort, so that the user can resume the session.
         let session = Box::pin(sessions::capture(context, &mut turn.transcript.iteration)).await;
         drop(exit_delay);
         let output = output.and_then(|output| cancel::check(&caller.cancel).map(|()| output));
         let output = turn.finish(output, session.as_ref().ok().and_then(Option::as_deref));
 
-        let (spent, iteration) = (turn.spent(), &turn.transcript.iteration);
-        report.emit(EventKind::Usage { tokens: spent.tokens(), cost_usd: spent.usd });
-        self.totals.spent = spent;
+        turn.report_usage();
+        self.totals.spent = turn.spent();
+        if turn.transcript.has_called_tool || (output.is_ok() && !turn.was_interrupted) {
+            self.totals.messages.mark_read(turn.unread_messages());
+        }
+        let iteration = &turn.transcript.iteration;
         if iteration.session_id.is_some() {
             self.totals.session = iteration.clone();
         }
         let can_resume = session.is_ok() && agent.sessions.is_some();
         let resumable = iteration.session_id.clone().filter(|_| can_resume);
+        // An agent that was interrupted early has no session yet, and starts afresh.
+        let session = if turn.was_interrupted { Ok(None) } else { session };
         (output.and_then(|output| session.map(|_| output)), turn.transcript, resumable)
     }
 

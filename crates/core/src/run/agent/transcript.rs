@@ -86,6 +86,11 @@ impl<'a> Transcript<'a> {
         self.text_search.end_line();
     }
 
+    /// What the agent said before a message from the user no longer counts as finishing.
+    pub fn forget_signals(&mut self) {
+        (self.text_search, self.result_has_signal) = (SignalSearch::new(self.signals), false);
+    }
+
     /// Whether the agent has clearly signalled completion, though it may not have exited.
     pub fn has_signalled(&self) -> bool {
         self.result_has_signal || self.text_search.is_certain()

@@ -8,18 +8,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::mpsc::Receiver;
 
+use super::steering::{self, Messages};
 use super::transcript::Transcript;
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::meter::{Meter, MeterReading, Spend};
-use crate::agent::{Agent, AgentEvent, AgentRequest, PrintCommand};
+use crate::agent::{
+    Agent, AgentEvent, AgentRequest, InputState, LiveCommand, LiveInput, PrintCommand,
+};
 use crate::cancel::{Timeout, sleep, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{EventBuffer, EventKind, Level, Reporter, plural};
+use crate::events::{Delivery, EventBuffer, EventKind, Level, Reporter, plural};
 use crate::process::{Env, Output, Stdin, Stdout, line_channel};
 use crate::run::caller::Caller;
 use crate::run::exec::exec_failed;
 use crate::run::options::LoopOptions;
-use crate::sandbox::{Capabilities, Exec, Sandbox};
+use crate::sandbox::{Capabilities, Exec, FileSharing, Sandbox};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -33,6 +36,14 @@ pub struct AgentSandbox<'a> {
     pub env: &'a Env,
     /// The folder on the host that captured sessions belong to.
     pub host_cwd: &'a Path,
+}
+
+impl AgentSandbox<'_> {
+    /// An open stdin would slow a remote command, and Windows's own shell is not POSIX.
+    fn keeps_stdin_open(&self) -> bool {
+        let is_cmd = cfg!(windows) && self.capabilities.files == FileSharing::Host;
+        self.inner.info().streams_stdin && !self.capabilities.is_remote && !is_cmd
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +61,11 @@ pub struct Turn<'a> {
     pub transcript: Transcript<'a>,
     meter: Box<dyn Meter>,
     spent_before: Spend,
+    /// As in the last `Usage` event.
+    reported: Spend,
+    input: Option<Box<dyn LiveInput>>,
+    /// Whether the agent was stopped so that it can be given a message.
+    pub was_interrupted: bool,
 }
 
 #[derive(PartialEq)]
@@ -57,13 +73,30 @@ enum StreamOutcome {
     Ended,
     /// The agent signalled completion, and then neither printed nor exited.
     Hanging,
+    /// The user has sent a message that the agent can't take while it runs.
+    Interrupted,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(context: TurnContext<'a>, spent_before: Spend) -> Self {
         let buffer = EventBuffer::new(context.report);
         let transcript = Transcript::new(&context.options.completion_signals);
-        Self { context, buffer, transcript, meter: context.agent.meter(), spent_before }
+        let (meter, reported, input) = (context.agent.meter(), spent_before, None);
+        let was_interrupted = false;
+        Self { context, buffer, transcript, meter, spent_before, reported, input, was_interrupted }
+    }
+
+    /// Emits the run's totals, if they have changed.
+    pub fn report_usage(&mut self) {
+        let spent @ Spend { usage: total_usage, usd: cost_usd } = self.spent();
+        if std::mem::replace(&mut self.reported, spent) != spent {
+            self.context.report.emit(EventKind::Usage { total_usage, cost_usd });
+        }
+    }
+
+    /// How many of the messages that were sent live the agent never read.
+    pub fn unread_messages(&self) -> usize {
+        self.input.as_ref().map_or(0, |input| input.unread())
     }
 
     /// What the run has spent, this turn included.
@@ -74,23 +107,22 @@ impl<'a> Turn<'a> {
     }
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
-    pub async fn run(&mut self, request: &AgentRequest) -> Result<String> {
-        let TurnContext { caller, report, agent, sandbox, .. } = self.context;
-        let cancel = &caller.cancel;
-        let built = with_idle_timeout(self.context, agent.driver.print_command(request));
-        let PrintCommand { command, stdin } = unless_cancelled(cancel, built).await??;
+    pub async fn run(&mut self, request: &AgentRequest, messages: &mut Messages) -> Result<String> {
+        let TurnContext { caller: Caller { cancel, .. }, report, sandbox, .. } = self.context;
+        let (command, stdin) = unless_cancelled(cancel, self.command(request)).await??;
         let (sender, lines) = line_channel();
         let exec = Exec {
             cwd: Some(sandbox.cwd.into()),
-            stdin: stdin.map_or(Stdin::Closed, Stdin::bytes),
+            stdin,
             env: sandbox.env.clone(),
             stdout: Stdout::Lines(sender),
             ..Exec::new(&command)
         };
         let kill = cancel.child_token();
+        report.emit(EventKind::Prompt { text: request.prompt.clone() });
         report.emit(EventKind::AgentStarted);
         let watch = async {
-            let outcome = unless_cancelled(cancel, self.watch(lines)).await.flatten();
+            let outcome = unless_cancelled(cancel, self.watch(lines, messages)).await.flatten();
             if !matches!(outcome, Ok(StreamOutcome::Ended)) {
                 kill.cancel();
             }
@@ -104,16 +136,42 @@ impl<'a> Turn<'a> {
             () = cancel.cancelled() => {}
         }
 
-        let fallback = if outcome? == StreamOutcome::Hanging {
-            let problem = "The completion signal was seen but the agent process is hanging";
-            report.status(Level::Warning, &format!("{problem}, so it was stopped"));
-            self.transcript.text.clone()
-        } else {
-            self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
+        let fallback = match outcome? {
+            StreamOutcome::Ended => {
+                self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
+            }
+            StreamOutcome::Hanging => {
+                let problem = "The completion signal was seen but the agent process is hanging";
+                report.status(Level::Warning, &format!("{problem}, so it was stopped"));
+                self.transcript.text.clone()
+            }
+            StreamOutcome::Interrupted => {
+                // Any other error may mean that the agent is still running.
+                if let Err(error) = exited
+                    && !error.is_aborted()
+                {
+                    return Err(exec_failed(error, &command));
+                }
+                self.was_interrupted = true;
+                return Ok(String::new());
+            }
         };
         report.emit(EventKind::AgentStopped);
         let result = &self.transcript.result;
         Ok(if result.is_empty() { fallback } else { result.clone() })
+    }
+
+    /// The command and its stdin, which stays open if the agent and the sandbox allow it.
+    async fn command(&mut self, request: &AgentRequest) -> Result<(String, Stdin)> {
+        let TurnContext { agent, sandbox, .. } = self.context;
+        let live = sandbox.keeps_stdin_open().then(|| agent.driver.live_command(request)).flatten();
+        if let Some(LiveCommand { command, stdin, input }) = live {
+            self.input = Some(input);
+            return Ok((command, stdin));
+        }
+        let built = with_idle_timeout(self.context, agent.driver.print_command(request));
+        let PrintCommand { command, stdin } = built.await?;
+        Ok((command, stdin.map_or(Stdin::Closed, Stdin::bytes)))
     }
 
     /// Completes `output` with what the agent's `session` adds: its final cost, and why it failed.
@@ -154,15 +212,31 @@ impl<'a> Turn<'a> {
         Err(Error::new(ErrorKind::Agent { reason, resets_at }, message))
     }
 
-    /// Reads stdout until it ends, a timeout expires or the budget is exceeded.
-    async fn watch(&mut self, mut lines: Receiver<Vec<String>>) -> Result<StreamOutcome> {
+    /// Reads stdout until it ends, a timeout expires, the budget is exceeded or the user interrupts.
+    async fn watch(
+        &mut self,
+        mut lines: Receiver<Vec<String>>,
+        messages: &mut Messages,
+    ) -> Result<StreamOutcome> {
         let TurnContext { report, options, .. } = self.context;
         let (idle, budget) = (options.idle_timeout, options.budget);
         let (mut timeout, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
         let (mut idle_minutes, mut is_done) = (0, false);
         loop {
+            let input = self.input.as_ref().map_or(InputState::Unsupported, |it| it.state());
             tokio::select! {
                 biased;
+                text = report.inbox.next(), if input != InputState::Busy => {
+                    if !self.input.as_mut().is_some_and(|it| it.send(&steering::framed(&text))) {
+                        return Ok(StreamOutcome::Interrupted);
+                    }
+                    self.buffer.flush().await;
+                    messages.take(report, Delivery::Live);
+                    self.transcript.forget_signals();
+                    if std::mem::take(&mut is_done) {
+                        timeout.set(sleep(idle.duration()));
+                    }
+                }
                 batch = lines.recv() => {
                     let Some(batch) = batch else { return Ok(StreamOutcome::Ended) };
                     self.read(batch).await?;
@@ -192,7 +266,14 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn read(&mut self, lines: Vec<String>) -> Result<()> {
+    async fn read(&mut self, mut lines: Vec<String>) -> Result<()> {
+        if let Some(input) = &mut self.input {
+            let unread = input.unread();
+            lines.retain(|line| input.read(line));
+            if input.unread() < unread {
+                self.transcript.forget_signals();
+            }
+        }
         let parsed = self.context.agent.driver.read_lines(&lines, &mut *self.meter);
         let parsed = with_idle_timeout(self.context, parsed).await?;
         for (line, events) in lines.into_iter().zip(parsed) {
@@ -215,7 +296,9 @@ impl<'a> Turn<'a> {
                 self.transcript.end_line();
             }
         }
-        self.buffer.deliver().await;
+        if self.buffer.deliver().await {
+            self.report_usage();
+        }
         Ok(())
     }
 }

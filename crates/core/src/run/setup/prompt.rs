@@ -1,12 +1,13 @@
 //! Loading what an agent is given: its prompt and its environment variables.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::branches::BranchPlan;
 use crate::agent::Agent;
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
-use crate::events::{Level, Reporter, Style};
+use crate::events::{EventListener, Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
 use crate::prompt::{Prompt, PromptArg, PromptArgs, PromptTemplate, dotenv};
 use crate::run::agent::sessions;
@@ -23,6 +24,7 @@ const BUILT_IN_ARGS: [&str; 2] = [SOURCE_BRANCH, TARGET_BRANCH];
 pub struct LoadedPrompt {
     pub agent: Agent,
     pub name: Option<String>,
+    pub listener: Option<Arc<dyn EventListener>>,
     template: Option<PromptTemplate>,
     literal: Option<String>,
     args: PromptArgs,
@@ -72,8 +74,10 @@ impl LoadedPrompt {
             Some(file) => Some(PromptTemplate::read(&host.resolve(file)).await?),
             None => None,
         };
-        let PromptOptions { agent, name, prompt: literal, prompt_args: args, env, .. } = options;
-        Ok(Self { agent, name, template, literal, args, env })
+        let PromptOptions {
+            agent, name, prompt: literal, prompt_args: args, env, listener, ..
+        } = options;
+        Ok(Self { agent, name, listener, template, literal, args, env })
     }
 
     fn validate_args(&self) -> Result<()> {

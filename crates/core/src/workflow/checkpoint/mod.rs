@@ -144,6 +144,7 @@ pub(super) fn corrupt(source: &str, why: impl std::fmt::Display) -> WorkflowErro
 /// A question or a gate in one form, for the `questions` and `answer` commands.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct RequestSummary {
     pub id: String,
     pub workflow: String,

@@ -1,0 +1,49 @@
+import { LifeBuoy } from "lucide-react";
+import type { ReactElement } from "react";
+import { Steps } from "../components/Steps";
+import { plain } from "../format";
+import type { RescuedBranch, RunReport, Step } from "../generated";
+import { RunRow } from "./RunList";
+
+export function RunCard({ run }: { run: RunReport }): ReactElement {
+  const [first, second] = plain(run.reason ?? "").split("\n");
+  return (
+    <article>
+      <RunRow run={run} />
+      <div className="row-body">
+        {first && <p className="reason">{first.endsWith(":") ? `${first} ${second}` : first}</p>}
+        <NextSteps summary={run.needsYou ?? ""} steps={run.nextSteps} />
+      </div>
+    </article>
+  );
+}
+
+export function RescuedCard({ rescued }: { rescued: RescuedBranch }): ReactElement {
+  return (
+    <article>
+      <div className="row">
+        <span className="badge" data-tone="attention">
+          <LifeBuoy /> rescued
+        </span>
+        <span className="row-title">
+          <strong>{plain(rescued.branch)}</strong>
+        </span>
+      </div>
+      <div className="row-body">
+        <NextSteps summary="Work that was on no branch is saved here." steps={rescued.nextSteps} />
+      </div>
+    </article>
+  );
+}
+
+function NextSteps({ summary, steps }: { summary: string; steps: Step[] }): ReactElement {
+  if (steps.every(({ label }) => label === "See why")) return <p>{plain(summary)}</p>;
+  return (
+    <details>
+      <summary>
+        {plain(summary)} <span className="link">Next steps</span>
+      </summary>
+      <Steps steps={steps} />
+    </details>
+  );
+}
