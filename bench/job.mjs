@@ -2,7 +2,7 @@
 import { readFileSync, writeSync } from "node:fs";
 import { scenarios } from "./scenarios.mjs";
 
-const { name, entries, image, agentFolder } = JSON.parse(process.argv[2]);
+const { name, step, entries, image, agentFolder } = JSON.parse(process.argv[2]);
 
 /**
  * Tracks the longest gap between two ticks of a timer, and the longest time that the event loop was
@@ -46,7 +46,7 @@ const floor = entries ? undefined : { ...(await import("./floor.mjs")), image, a
 const start = performance.now();
 const tools = floor ?? (await library());
 const loop = process.env.WATCH_LOOP ? watchLoop() : undefined;
-const returned = await scenarios[name][floor ? "floor" : "library"](tools);
+const returned = await scenarios[name][step ?? (floor ? "floor" : "library")](tools);
 
 // At exit, so that work left running in the background counts.
 process.on("exit", () => {

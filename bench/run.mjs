@@ -6,13 +6,14 @@ import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { makeRepo, resetRepo, writeAgent } from "./fixtures.mjs";
-import { growth, scenarios, usual } from "./scenarios.mjs";
+import { growth, own, scenarios, usual } from "./scenarios.mjs";
 
-const USAGE = `usage: npm run bench -- [SCENARIO...] [--runs N] [--growth] [--alone] [--peer DIR]
+const USAGE = `usage: npm run bench -- [SCENARIO...] [--runs N] [--growth] [--alone] [--unrecorded] [--peer DIR]
 
   --runs N    how many runs each median is of (5)
   --growth    usual and tenfold sizes, with the event loop watched, and without 0.13.0
   --alone     without 0.13.0
+  --unrecorded  also with the history turned off
   --peer DIR  a project that has 0.13.0 installed already
 
 Scenarios: ${Object.keys(scenarios).join(", ")}
@@ -23,12 +24,14 @@ const { values: flags, positionals } = parseArgs({
   options: {
     runs: { type: "string", default: "5" },
     growth: { type: "boolean" },
+    unrecorded: { type: "boolean" },
     alone: { type: "boolean" },
     peer: { type: "string" },
     help: { type: "boolean" },
   },
 });
-const names = positionals.length > 0 ? positionals : Object.keys(flags.growth ? growth : usual);
+const names =
+  positionals.length > 0 ? positionals : Object.keys(flags.growth ? growth : { ...usual, ...own });
 const image = process.env.SANDCASTLE_TEST_IMAGE;
 const canRun = (name) => name in scenarios && (image || !scenarios[name].needsEngine);
 if (flags.help || !(flags.runs >= 1) || !names.every(canRun)) {
@@ -66,10 +69,15 @@ const implementations = {
 if (!flags.growth && !flags.alone)
   implementations.peer = entriesFrom(resolve(flags.peer ?? installPeer()));
 
-function runOnce(name, entries, cwd) {
+if (flags.unrecorded) implementations.unrecorded = implementations.ours;
+
+function runOnce(name, implementation, cwd, step) {
   resetRepo(cwd, env);
+  const days = implementation === "unrecorded" ? "0" : "30";
+  execFileSync("git", ["config", "sandcastle.historyDays", days], { cwd, env });
+  const entries = implementations[implementation];
   const job = fileURLToPath(new URL("job.mjs", import.meta.url));
-  const args = [job, JSON.stringify({ name, entries, image, agentFolder })];
+  const args = [job, JSON.stringify({ name, step, entries, image, agentFolder })];
   const stdio = ["ignore", "ignore", "inherit", "pipe"];
   const { status, output } = spawnSync(process.execPath, args, { cwd, env, stdio });
   if (status !== 0) throw new Error(`${name} failed for ${entries?.[0] ?? "the floor"}`);
@@ -80,10 +88,13 @@ function runOnce(name, entries, cwd) {
 function measure(name) {
   const repo = join(scratch, name);
   makeRepo(repo, scenarios[name].repo ?? {}, env);
-  const runs = { ours: [], floor: [], peer: [] };
+  if (scenarios[name].prepare) runOnce(name, "ours", repo, "prepare");
+  const runs = { ours: [], floor: [], peer: [], unrecorded: [] };
+  const lacking = [!scenarios[name].floor && "floor", name in own && "peer"];
   for (let round = 0; round < flags.runs; round++) {
-    for (const [implementation, entries] of Object.entries(implementations)) {
-      if (entries || scenarios[name].floor) runs[implementation].push(runOnce(name, entries, repo));
+    for (const implementation of Object.keys(implementations)) {
+      if (lacking.includes(implementation)) continue;
+      runs[implementation].push(runOnce(name, implementation, repo));
     }
   }
   rmSync(repo, { recursive: true });
@@ -98,13 +109,18 @@ const result = (runs, { isCpuShare }) =>
 
 const columns = {
   Here: ({ ours }, scenario) => result(ours, scenario),
-  Memory: ({ ours }) => shown(median(ours, "mb"), "MB"),
+  // A scenario that is prepared times another process.
+  Memory: ({ ours }, { prepare }) => (prepare ? "" : shown(median(ours, "mb"), "MB")),
+  ...(flags.unrecorded && {
+    "Recording adds": ({ ours, unrecorded }) =>
+      `${(100 * (median(ours) / median(unrecorded) - 1)).toFixed(1)}%`,
+  }),
   Floor: ({ floor }) => shown(median(floor), "ms"),
   ...(implementations.peer && {
     "0.13.0": ({ peer }, scenario) => result(peer, scenario),
     "Its memory": ({ peer }) => shown(median(peer, "mb"), "MB"),
     Ratio: ({ ours, peer }, { isCpuShare }) =>
-      isCpuShare ? "" : `${(median(peer) / median(ours)).toFixed(1)}x`,
+      isCpuShare || peer.length === 0 ? "" : `${(median(peer) / median(ours)).toFixed(1)}x`,
   }),
   ...(flags.growth && {
     "Loop blocked": ({ ours }) => shown(sorted(ours, "blockedMs").at(-1), "ms"),

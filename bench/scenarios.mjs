@@ -5,6 +5,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { cpuShare } from "./cpu.mjs";
+import { history } from "./history.mjs";
 
 const MERGE = { type: "merge-to-head" };
 const COMMIT = "echo commit | claude";
@@ -130,4 +131,7 @@ export const growth = {
   "kept-200-worktrees": hostRuns(1, { kept: 200 }),
 };
 
-export const scenarios = { ...usual, ...growth };
+/** What 0.13.0 has no equal of. */
+export const own = { ...history };
+
+export const scenarios = { ...usual, ...growth, ...own };

@@ -24,7 +24,8 @@ export function duration(ms: number): string {
   const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
   if (hours > 0) return `${hours}h ${minutes}m`;
   if (minutes > 0) return `${minutes}m ${seconds % 60}s`;
-  return ms < 10_000 ? `${(Math.max(0, ms) / 1000).toFixed(1)}s` : `${seconds}s`;
+  if (seconds === 0) return `${Math.max(0, Math.round(ms))}ms`;
+  return seconds < 10 ? `${(ms / 1000).toFixed(1)}s` : `${seconds}s`;
 }
 
 /** In milliseconds. What has not ended lasts until now. */

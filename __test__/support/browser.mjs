@@ -16,7 +16,11 @@ export const needsBrowser = () => (executablePath ? undefined : "chromium is not
 export const launchBrowser = () =>
   chromium.launch({
     executablePath,
-    args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ],
   });
 
 /** Starts `sandcastle ui`, and returns it with its address. */

@@ -1,13 +1,13 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { MoonStar, Search, SearchX } from "lucide-react";
-import { type ReactElement, type ReactNode, useState } from "react";
+import type { ReactElement, ReactNode } from "react";
 import { get, POLL_MS } from "../api";
 import { Alert, Empty, Pending } from "../components/Feedback";
+import { useQuestionCards } from "../components/Question";
 import { clock, compact, dollars, plain, plural, tokensOf } from "../format";
 import type { Overview } from "../generated";
 import { Chart } from "./Chart";
 import { RescuedCard, RunCard } from "./NeedsYou";
-import { Question } from "./Question";
 import { RunList } from "./RunList";
 
 export interface Filter {
@@ -122,12 +122,7 @@ function Totals({ overview, waiting }: { overview: Overview; waiting: number }):
 
 function Groups({ overview, onMore }: { overview: Overview; onMore(): void }): ReactElement {
   const { runs, matches, rescued } = overview;
-  // An answered question stays until the page is left, to say that the answer was recorded.
-  const [answered, setAnswered] = useState<Overview["questions"]>([]);
-  const open = overview.questions.filter(({ id }) => !answered.some((it) => it.id === id));
-  const questions = [...answered, ...open].sort((a, b) =>
-    a.requestedAt.localeCompare(b.requestedAt),
-  );
+  const questions = useQuestionCards(overview.questions);
   const needing = runs.filter((run) => run.needsYou);
   const working = runs.filter((run) => run.outcome === "running");
   const done = runs.filter((run) => !run.needsYou && run.outcome !== "running");
@@ -140,15 +135,9 @@ function Groups({ overview, onMore }: { overview: Overview; onMore(): void }): R
   return (
     <>
       {questions.length + needing.length + rescued.length > 0 && (
-        <Group title="Needs you" count={open.length + matches[0] + rescued.length}>
+        <Group title="Needs you" count={overview.questions.length + matches[0] + rescued.length}>
           <div className="card stack">
-            {questions.map((it) => (
-              <Question
-                key={it.id}
-                request={it}
-                onAnswered={() => setAnswered([...answered, it])}
-              />
-            ))}
+            {questions}
             {needing.map((run) => (
               <RunCard key={run.id} run={run} />
             ))}

@@ -3,6 +3,7 @@ import { ArrowLeft, FileText } from "lucide-react";
 import { type ReactElement, useEffect } from "react";
 import { get, POLL_MS } from "../api";
 import { Alert, Empty, Pending } from "../components/Feedback";
+import { useQuestionCards } from "../components/Question";
 import { Status } from "../components/Status";
 import { Steps } from "../components/Steps";
 import { labelOf, plain } from "../format";
@@ -35,6 +36,7 @@ export function RunPage({ id, tab }: { id: string; tab: Tab }): ReactElement {
 
 function Run({ run, tab, error }: { run: RunDetail; tab: Tab; error: Error | null }): ReactElement {
   const isLive = run.outcome === "running";
+  const questions = useQuestionCards(run.questions);
   const counts: Partial<Record<Tab, number>> = {
     changes: run.commits.length,
     checks: run.checks.length,
@@ -53,6 +55,7 @@ function Run({ run, tab, error }: { run: RunDetail; tab: Tab; error: Error | nul
         {isLive && <StopButton id={run.id} />}
       </div>
       <Alert message={error?.message} />
+      {questions.length > 0 && <div className="card stack">{questions}</div>}
       <Outcome run={run} />
       <Timeline spans={run.timeline} />
       <div className="run-columns">

@@ -36,6 +36,7 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     name: "n",
     env: {},
     signal,
+    onEvent: () => {},
     prompt: "<x>",
     promptFile: "p",
     promptArgs: {},

@@ -6,6 +6,7 @@ use sandcastle_core::error::Result;
 use sandcastle_core::events::{EventKind, Phase, RunEvent};
 use sandcastle_core::git::CommitInfo;
 use sandcastle_core::secrets;
+use sandcastle_core::workflow::RequestSummary;
 use serde::Serialize;
 
 use super::{ReportSource, RunReport};
@@ -23,6 +24,8 @@ pub struct RunDetail {
     pub timeline: Vec<PhaseSpan>,
     pub checks: Vec<CheckResult>,
     pub notices: Vec<String>,
+    /// What the agent has asked, if the run is a dialogue's latest turn.
+    pub questions: Vec<RequestSummary>,
     /// Those of `commits` that the repository still has.
     pub commit_details: Vec<CommitInfo>,
 }
@@ -59,8 +62,8 @@ impl RunDetail {
         for CommitInfo { subject, .. } in &mut commit_details {
             *subject = secrets::redact(subject).into_owned();
         }
-        let (prompt, error, timeline, checks, notices) = Default::default();
-        let mut detail = Self { report, prompt, error, timeline, checks, notices, commit_details };
+        let (prompt, error, timeline, checks, notices, questions) = Default::default();
+        let mut detail = Self { report, prompt, error, timeline, checks, notices, questions, commit_details };
         let history = source.history.clone();
         blocking(move || {
             let (id, ended_at) = (detail.report.run.id, detail.report.run.ended_at);

@@ -175,8 +175,13 @@ impl ReportSource {
             let problem = format!("No recorded run has the id or name \"{}\"", text::line(wanted));
             Error::plain(problem + ". `sandcastle report --since all` lists them.")
         })?;
-        let report = Inspector::new(self, &all).await?.inspect(run).await?;
-        RunDetail::read(self, report).await
+        let mut inspector = Inspector::new(self, &all).await?;
+        let mut detail = RunDetail::read(self, inspector.inspect(run).await?).await?;
+        if inspector.is_newest(run) && inspector.is_in_dialogue(run) {
+            detail.questions = StoredRequests::read(&self.repo.host, None).await?.requests;
+            detail.questions.retain(|it| it.is_open && Some(&it.key) == run.name.as_ref());
+        }
+        Ok(detail)
     }
 }
 

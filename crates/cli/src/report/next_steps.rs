@@ -7,7 +7,8 @@ use std::sync::Arc;
 use sandcastle_core::error::{FailureReason, Result};
 use sandcastle_core::events::history::{Outcome, RunSummary};
 use sandcastle_core::events::{Commit, RunId, Target, plural};
-use sandcastle_core::git::{self, Git, Head, TargetBranch, UnmergedBranches, names};
+use sandcastle_core::git::{self, Git, Head, Reservation, TargetBranch, UnmergedBranches, names};
+use sandcastle_core::workflow::dialogue::DialogueRecord;
 use serde::Serialize;
 
 use super::{ReportSource, RunReport};
@@ -84,7 +85,8 @@ impl<'a> Inspector<'a> {
         if run.outcome == Outcome::Landed && run.worktree.is_none() {
             return Ok(report);
         }
-        let is_newest = self.newest_on_branch.get(&*run.source_branch) == Some(&run.id);
+        // A dialogue's work is its workflow's to deal with, for as long as that goes on.
+        let is_newest = self.is_newest(run) && !self.is_in_dialogue(run);
         // Work that has landed as copies leaves its originals unmerged.
         let target = run.target.as_ref().filter(|_| is_newest && run.outcome != Outcome::Landed);
         let mut unmerged = None;
@@ -136,6 +138,15 @@ impl<'a> Inspector<'a> {
         }
         report.needs_you = (!needs.is_empty()).then(|| needs.join(" "));
         Ok(report)
+    }
+
+    pub fn is_newest(&self, run: &RunSummary) -> bool {
+        self.newest_on_branch.get(&*run.source_branch) == Some(&run.id)
+    }
+
+    pub fn is_in_dialogue(&self, run: &RunSummary) -> bool {
+        let reservation = DialogueRecord::reservation(&self.source.repo, &run.source_branch);
+        run.outcome == Outcome::Finished && matches!(reservation, Some(Reservation::Active(_)))
     }
 
     /// A run lists an iteration's commits as that ends, so a live or killed run's are looked up.

@@ -311,7 +311,9 @@ impl Reporter {
 
     /// Emits `RunEnded`. The log is flushed before the run is unlisted, as `logs -f` relies on.
     pub async fn end(&self, error: Option<&Error>, end: RunEnd) {
-        while self.deliver_message(Delivery::Undelivered).is_some() {}
+        if std::iter::from_fn(|| self.deliver_message(Delivery::Undelivered)).count() > 0 {
+            self.notice(&format!("{} from `sandcastle steer`.", Delivery::Undelivered.describe()));
+        }
         let agent_failure = error.and_then(|error| match *error.kind {
             ErrorKind::Agent { reason, .. } => Some(reason),
             _ => None,

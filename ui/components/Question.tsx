@@ -1,9 +1,20 @@
 import { MessageCircleQuestion, ShieldCheck } from "lucide-react";
 import { type ReactElement, type SubmitEvent, useState } from "react";
 import { useAction } from "../api";
-import { Alert } from "../components/Feedback";
 import { clock, plain } from "../format";
 import type { RequestSummary } from "../generated";
+import { Alert } from "./Feedback";
+
+/** A card for each open request. One that is answered stays, to say that its answer was recorded. */
+export function useQuestionCards(open: RequestSummary[]): ReactElement[] {
+  const [answered, setAnswered] = useState<RequestSummary[]>([]);
+  const others = open.filter(({ id }) => !answered.some((it) => it.id === id));
+  return [...answered, ...others]
+    .sort((a, b) => a.requestedAt.localeCompare(b.requestedAt) || a.id.localeCompare(b.id))
+    .map((it) => (
+      <Question key={it.id} request={it} onAnswered={() => setAnswered((all) => [...all, it])} />
+    ));
+}
 
 interface Props {
   request: RequestSummary;
@@ -11,7 +22,7 @@ interface Props {
 }
 
 /** A workflow's question, or its gate, whose choices are its actions. */
-export function Question({ request, onAnswered }: Props): ReactElement {
+function Question({ request, onAnswered }: Props): ReactElement {
   const { id, kind, key, workflow, question, choices = [], actors, requestedAt } = request;
   const answer = useAction<{ actor?: string; value: string; reason?: string }>(`questions/${id}`);
   const [actor, setActor] = useState(actors.length === 1 ? actors[0] : "");
