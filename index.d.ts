@@ -6,6 +6,7 @@
 
 export * from "./types/core/agents.js";
 export * from "./types/core/errors.js";
+export type { Forge, PullRequestLink, PullRequestOptions } from "./types/core/forge.js";
 export * from "./types/core/handles.js";
 export * from "./types/core/options.js";
 export * from "./types/core/output.js";

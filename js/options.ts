@@ -13,24 +13,13 @@ import { toOwnedHandle, userHandle } from "./sandbox-handle.js";
 
 export function toNativeOptions(options: unknown, replacements?: PlainObject): unknown {
   if (!isObject(options)) return options;
-  const mapObject = (value: unknown, convert: (object: PlainObject) => PlainObject): unknown =>
-    isObject(value) ? convert(value) : value;
   const native: PlainObject = {
     // Spread, so that Rust can list the keys and warn of unknown ones.
     ...options,
     cwd: pathOf(options.cwd),
     promptFile: pathOf(options.promptFile),
-    agent: mapObject(options.agent, (agent) => ({
-      name: agent.name,
-      env: agent.env,
-      captureSessions: agent.captureSessions,
-      sessionStorage: mapObject(agent.sessionStorage, toNativeSessionStorage),
-      buildPrintCommand: method(agent, "buildPrintCommand"),
-      buildInteractiveArgs: method(agent, "buildInteractiveArgs"),
-      parseStreamLine: method<string[]>(agent, "parseStreamLine", parseAll),
-      parseSessionUsage: method(agent, "parseSessionUsage"),
-      parseSessionContextWindow: method(agent, "parseSessionContextWindow"),
-    })),
+    agent: mapObject(options.agent, toNativeAgent),
+    pullRequest: mapObject(options.pullRequest, toNativeLanding),
     sandbox: mapObject(options.sandbox, (sandbox) => ({
       tag: sandbox.tag,
       name: sandbox.name,
@@ -64,9 +53,41 @@ const OFF_WHEN_FALSE = new Set([
   "retry",
   "budget",
   "onEvent",
+  "pullRequest",
+  "review",
 ]);
 
-const pathOf = (path: unknown): unknown => (path instanceof URL ? fileURLToPath(path) : path);
+export const mapObject = (
+  value: unknown,
+  convert: (object: PlainObject) => PlainObject,
+): unknown => (isObject(value) ? convert(value) : value);
+
+export const pathOf = (path: unknown): unknown =>
+  path instanceof URL ? fileURLToPath(path) : path;
+
+export const toNativeAgent = (agent: PlainObject): PlainObject => ({
+  name: agent.name,
+  env: agent.env,
+  captureSessions: agent.captureSessions,
+  sessionStorage: mapObject(agent.sessionStorage, toNativeSessionStorage),
+  buildPrintCommand: method(agent, "buildPrintCommand"),
+  buildInteractiveArgs: method(agent, "buildInteractiveArgs"),
+  parseStreamLine: method<string[]>(agent, "parseStreamLine", parseAll),
+  parseSessionUsage: method(agent, "parseSessionUsage"),
+  parseSessionContextWindow: method(agent, "parseSessionContextWindow"),
+});
+
+export const toNativeForge = (forge: PlainObject): PlainObject => ({
+  findPullRequest: method(forge, "findPullRequest"),
+  createPullRequest: method(forge, "createPullRequest"),
+  listFeedback: method(forge, "listFeedback"),
+  commentOnPullRequest: method(forge, "commentOnPullRequest"),
+});
+
+export const toNativeLanding = (options: PlainObject): PlainObject => ({
+  ...options,
+  forge: mapObject(options.forge, toNativeForge),
+});
 
 function toNativeSessionStorage(storage: PlainObject): PlainObject {
   type Args = [fields: PlainObject, sandbox: RunningSandbox, handleKey: number | null];

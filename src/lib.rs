@@ -4,6 +4,8 @@
 
 pub mod workflow;
 
+pub mod backlog;
+
 pub mod api;
 
 pub mod cloud;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use napi::ValueType;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{EventListener, RunEvent, StreamEvent, StreamObserver};
-use sandcastle_core::git::check_copy_path;
+use sandcastle_core::git::{check_copy_path, check_protected_pattern};
 use sandcastle_core::prompt::output::{OutputSchema, OutputShape, OutputSpec, Validation};
 use sandcastle_core::prompt::{PromptArg, PromptArgs};
 use sandcastle_core::run::agent::{Budget, DEFAULT_MAX_WAIT, RetryPolicy};
@@ -15,6 +15,7 @@ use sandcastle_core::run::options::{
     BranchStrategy, DEFAULT_HOOK_TIMEOUT, DEFAULT_VERIFY_TIMEOUT, Hook, Hooks, LogTarget, Logging,
     LoopOptions, PromptOptions, SetupOptions, Timeouts, VerifyOptions, WorktreeOptions,
 };
+use sandcastle_core::run::pull_request::PullRequestOptions;
 use sandcastle_core::sandbox::{Provider, host};
 
 use crate::custom;
@@ -31,15 +32,24 @@ pub fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
 
 pub fn prompt(options: &Js<'_>) -> Result<PromptOptions> {
     options.mark_read("signal");
+    let agent = custom::agent::read(&options.get("agent")?.untracked())?;
+    let rest = PromptOptions {
+        name: options.string_if_set("name")?,
+        env: options.env()?,
+        listener: options.optional("onEvent", Callback::<()>::read)?.map(|it| Arc::new(it) as _),
+        ..PromptOptions::inline(agent, None)
+    };
+    with_prompt(options, rest)
+}
+
+/// `rest`, with the `prompt`, `promptFile` and `promptArgs` of `options`.
+pub fn with_prompt(options: &Js<'_>, rest: PromptOptions) -> Result<PromptOptions> {
     let args = options.get("promptArgs")?.entries()?.into_iter().map(prompt_arg);
     Ok(PromptOptions {
-        agent: custom::agent::read(&options.get("agent")?.untracked())?,
-        name: options.string_if_set("name")?,
         prompt: options.optional("prompt", Js::string)?,
         prompt_file: options.optional("promptFile", Js::string)?.map(PathBuf::from),
         prompt_args: args.collect::<Result<PromptArgs>>()?,
-        env: options.env()?,
-        listener: options.optional("onEvent", Callback::<()>::read)?.map(|it| Arc::new(it) as _),
+        ..rest
     })
 }
 
@@ -146,12 +156,30 @@ pub fn agent_loop(options: &Js<'_>) -> Result<LoopOptions> {
         verify: options.optional("verify", verify)?,
         retry: options.optional("retry", retry)?,
         budget: options.optional("budget", budget)?.unwrap_or_default(),
+        pull_request: options.optional("pullRequest", pull_request)?,
+        task: None,
+    })
+}
+
+pub fn pull_request(js: &Js<'_>) -> Result<PullRequestOptions> {
+    if js.kind() == ValueType::Boolean {
+        return Ok(PullRequestOptions::default());
+    }
+    Ok(PullRequestOptions {
+        title: js.object("true, or an object such as { draft: true }")?.string_if_set("title")?,
+        body: js.string_if_set("body")?,
+        draft: js.flag("draft")?,
+        base: js.string_if_set("base")?,
+        forge: js.optional("forge", custom::forge::forge)?,
     })
 }
 
 fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
     let command = js.object(r#"an object such as { command: "npm test" }"#)?.get("command")?;
+    let protect = js.optional("protect", Js::strings)?.unwrap_or_default();
+    protect.iter().try_for_each(|pattern| check_protected_pattern(pattern))?;
     Ok(VerifyOptions {
+        protect,
         // A blank command would pass everything.
         command: Some(command.non_empty_string()?)
             .filter(|text| !text.trim().is_empty())

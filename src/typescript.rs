@@ -5,7 +5,7 @@ use std::path::Path;
 use sandcastle_cli::api_types as api;
 use sandcastle_core::events::{self, history};
 use sandcastle_core::workflow::{self, checkpoint, dialogue, engine};
-use sandcastle_core::{agent, error, git, process, run};
+use sandcastle_core::{agent, backlog, error, git, process, run};
 use ts_rs::{Config, TS};
 
 const HEADER: &str =
@@ -27,6 +27,7 @@ fn public_types() -> String {
         alias::<events::Level>(),
         alias::<events::RetryReason>(),
         alias::<events::StreamEvent>(),
+        interface::<events::PullRequestLink>(),
         alias::<events::RunEvent>(),
         interface::<run::RunResult>(),
         interface::<run::InteractiveResult>(),
@@ -36,6 +37,9 @@ fn public_types() -> String {
         alias::<error::FailureReason>(),
         alias::<error::BudgetUnit>(),
         alias::<error::ErrorKind>(),
+        alias::<backlog::TaskOutcome>(),
+        interface::<backlog::TaskResult>(),
+        interface::<backlog::BacklogResult>(),
         alias::<workflow::ErrorCode>(),
         alias::<checkpoint::TaskStatus>(),
         alias::<checkpoint::GateKind>(),
@@ -56,7 +60,7 @@ fn public_types() -> String {
 }
 
 fn dashboard_types() -> String {
-    let shared = "AgentErrorReason, Commit, IterationUsage, RunEvent, RunTarget";
+    let shared = "AgentErrorReason, BacklogTaskOutcome, Commit, IterationUsage, PullRequestLink, RunEvent, RunTarget";
     [
         HEADER.into(),
         format!("import type {{ {shared} }} from \"../types/generated.js\";\n"),
@@ -68,6 +72,7 @@ fn dashboard_types() -> String {
         alias::<workflow::RequestSummary>(),
         alias::<api::Step>(),
         alias::<api::RescuedBranch>(),
+        alias::<api::TaskReport>(),
         alias::<api::Totals>(),
         alias::<api::RunReport>(),
         alias::<api::PhaseSpan>(),

@@ -103,6 +103,14 @@ export interface RunInfo
      * Absent if the agent works in the user's own checkout.
      */
     target?: RunTarget;
+    /**
+     * The same for runs that have the same `prompt`, `promptFile` and `promptArgs`.
+     */
+    promptDigest: string;
+    /**
+     * The id of the backlog's task that the run works on.
+     */
+    task?: string;
   }> {}
 
 /**
@@ -128,6 +136,10 @@ export interface RunEnd
      * Set if the worktree was kept.
      */
     preservedWorktreePath?: string;
+    /**
+     * Set if the run was on a handle, whose worktree outlives it.
+     */
+    handleWorktreePath?: string;
   }> {}
 
 /**
@@ -146,6 +158,8 @@ export type RetryReason = "usage-limit" | "overloaded";
  */
 export type AgentOutputEvent =
   { type: "text"; message: string } | { type: "toolCall"; name: string; formattedArgs: string };
+
+export interface PullRequestLink extends Readonly<{ number: number; url: string }> {}
 
 /**
  * Something that happened in a run. Secrets in it are masked.
@@ -219,6 +233,7 @@ export type RunEvent = {
   | { type: "landingStarted" }
   | { type: "landed"; target: string; commit: string }
   | { type: "committed"; commits: Array<Commit> }
+  | ({ type: "pullRequest" } & PullRequestLink)
   | { type: "message"; level: MessageLevel; text: string }
   | { type: "notice"; text: string }
   | { type: "interactiveEnded"; branch: string; commits: number; exitCode: number }
@@ -245,6 +260,10 @@ export interface NativeRunResult
      * Undefined when logging to stdout.
      */
     logFilePath?: string;
+    /**
+     * Set if `pullRequest` was, and the branch has commits that its base lacks.
+     */
+    pullRequest?: PullRequestLink;
     /**
      * The trimmed text of each output tag.
      */
@@ -462,6 +481,60 @@ export type ErrorKind =
     }
   | { kind: "Worktree" }
   | { kind: "WorktreeTimeout"; timeoutMs: number; path: string; operation: string };
+
+/**
+ * A task is `in-review` while its pull request is open, `blocked` by another task, and
+ * `needs-human` once its attempts are spent. A `pending` task is left for a later call.
+ */
+export type BacklogTaskOutcome = "needs-human" | "in-review" | "landed" | "pending" | "blocked";
+
+export interface BacklogTaskResult
+  extends Readonly<{
+    id: string;
+    title: string;
+    outcome: BacklogTaskOutcome;
+    /**
+     * What failed, or what it is waiting for.
+     */
+    reason?: string;
+    /**
+     * The branch that has its work: the target, once that has landed. Absent before any work.
+     */
+    branch?: string;
+    /**
+     * Oldest first, with those of earlier calls.
+     */
+    runIds: string[];
+    /**
+     * Of all those runs, as far as the agent reports it.
+     */
+    costUsd?: number;
+    /**
+     * Its pull request's.
+     */
+    url?: string;
+  }> {}
+
+export interface BacklogResult
+  extends Readonly<{
+    /**
+     * In the tracker's order or, for a dry run, the order in which they would start.
+     */
+    tasks: Array<BacklogTaskResult>;
+    /**
+     * Why no more tasks were started, such as a spent budget or a refused key.
+     */
+    halted?: string;
+    /**
+     * Tokens over all model calls, as far as the agent reports them.
+     */
+    totalUsage?: IterationUsage;
+    /**
+     * The CLI's own estimate in US dollars. Absent if it reports no cost, or has no price for a
+     * model that it used.
+     */
+    costUsd?: number;
+  }> {}
 
 /**
  * The `code` of an error. `docs/workflows.md` gives the causes of each.

@@ -62,3 +62,9 @@ export const tokensOf = (usage: IterationUsage): number =>
   usage.cacheCreationInputTokens +
   usage.cacheReadInputTokens +
   usage.outputTokens;
+
+/** The first line of an error, and the next too if that ends in a colon. */
+export function gist(text: string): string {
+  const [first = "", second = ""] = plain(text).split("\n");
+  return first.endsWith(":") ? `${first} ${second}` : first;
+}

@@ -2,8 +2,10 @@
 
 import type {
   AgentErrorReason,
+  BacklogTaskOutcome,
   Commit,
   IterationUsage,
+  PullRequestLink,
   RunEvent,
   RunTarget,
 } from "../types/generated.js";
@@ -69,10 +71,40 @@ export type Step = { label: string; command: string };
  */
 export type RescuedBranch = { branch: string; nextSteps: Array<Step> };
 
+export type TaskReport = {
+  /**
+   * Empty unless it needs a person.
+   */
+  nextSteps: Array<Step>;
+  id: string;
+  title: string;
+  outcome: BacklogTaskOutcome;
+  /**
+   * What failed, or what it is waiting for.
+   */
+  reason?: string;
+  /**
+   * The branch that has its work: the target, once that has landed. Absent before any work.
+   */
+  branch?: string;
+  /**
+   * Oldest first, with those of earlier calls.
+   */
+  runIds: string[];
+  /**
+   * Of all those runs, as far as the agent reports it.
+   */
+  costUsd?: number;
+  /**
+   * Its pull request's.
+   */
+  url?: string;
+};
+
 export type Totals = {
   outcomes: { [key in Outcome]?: number };
   /**
-   * Of runs alone, without questions and rescued branches.
+   * Of runs alone, without tasks, questions and rescued branches.
    */
   needsYou: number;
   commits: number;
@@ -99,6 +131,11 @@ export type RunReport = {
    * The first line of the prompt.
    */
   title?: string;
+  promptDigest: string;
+  /**
+   * The id of the backlog's task that it worked on.
+   */
+  task?: string;
   agent: string;
   sandbox: string;
   outcome: Outcome;
@@ -126,6 +163,11 @@ export type RunReport = {
   base?: string;
   commits: Array<Commit>;
   /**
+   * How many of `commits`, from the first, have landed.
+   */
+  landedCommits: number;
+  pullRequest?: PullRequestLink;
+  /**
    * Whether the latest check passed.
    */
   checkPassed?: boolean;
@@ -138,6 +180,10 @@ export type RunReport = {
    * The run's worktree, or once it has ended, the one that was kept.
    */
   worktree?: string;
+  /**
+   * The worktree of the handle that it ran on, which `close()` may have kept.
+   */
+  handleWorktree?: string;
   log?: string;
   startedAt: string;
   /**
@@ -181,6 +227,10 @@ export type RunDetail = {
   checks: Array<CheckResult>;
   notices: Array<string>;
   /**
+   * What the agent has asked, if the run is a dialogue's latest turn.
+   */
+  questions: Array<RequestSummary>;
+  /**
    * Those of `commits` that the repository still has.
    */
   commitDetails: Array<CommitInfo>;
@@ -195,6 +245,11 @@ export type RunDetail = {
    * The first line of the prompt.
    */
   title?: string;
+  promptDigest: string;
+  /**
+   * The id of the backlog's task that it worked on.
+   */
+  task?: string;
   agent: string;
   sandbox: string;
   outcome: Outcome;
@@ -222,6 +277,11 @@ export type RunDetail = {
   base?: string;
   commits: Array<Commit>;
   /**
+   * How many of `commits`, from the first, have landed.
+   */
+  landedCommits: number;
+  pullRequest?: PullRequestLink;
+  /**
    * Whether the latest check passed.
    */
   checkPassed?: boolean;
@@ -234,6 +294,10 @@ export type RunDetail = {
    * The run's worktree, or once it has ended, the one that was kept.
    */
   worktree?: string;
+  /**
+   * The worktree of the handle that it ran on, which `close()` may have kept.
+   */
+  handleWorktree?: string;
   log?: string;
   startedAt: string;
   /**
@@ -247,6 +311,10 @@ export type Overview = {
    * How many match in each group: needs you, working and done.
    */
   matches: [number, number, number];
+  /**
+   * How many matching tasks are left out.
+   */
+  moreTasks: number;
   repository: string;
   isRecording: boolean;
   version: number;
@@ -263,6 +331,10 @@ export type Overview = {
    * How many recorded runs are left out, for being older.
    */
   olderRuns: number;
+  /**
+   * A backlog's, those that need a person first.
+   */
+  tasks: Array<TaskReport>;
   questions: Array<RequestSummary>;
   rescued: Array<RescuedBranch>;
   /**

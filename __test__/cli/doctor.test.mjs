@@ -60,8 +60,8 @@ test("doctor finds the project's agent on the host, from a subfolder or a worktr
 });
 
 test("doctor warns of a tracker's program that the sandbox lacks", async (s) => {
-  for (const [tracker, program] of Object.entries({ "github-issues": "gh", beads: "bd" })) {
-    await init(s, { template: "simple-loop", "issue-tracker": tracker }, { env: confinedEnv(s) });
+  for (const [program, command] of Object.entries({ gh: "gh issue list", bd: "bd ready" })) {
+    s.write(".sandcastle/main.mts", `await sandbox.exec("${command}");`);
     const flags = ["--sandbox", "no-sandbox"];
     assertIncludes((await doctor(s, flags)).tracker, `warning: \`${program}\` is not on PATH`);
     s.write(join(s.bin, program), FAKE, 0o755);
@@ -141,22 +141,23 @@ test("doctor warns of a branch named sandcastle, which blocks temporary branches
 
 test("doctor fails when something that the scripts use is missing", async (s) => {
   await init(s, { template: "parallel-planner", "issue-tracker": "beads" });
-  rmSync(".sandcastle/plan-prompt.md");
+  rmSync(".sandcastle/prompt.md");
+  s.write(".sandcastle/other.ts", 'docker({ mounts: [{ hostPath: "data" }] });');
   const flags = ["--sandbox", "no-sandbox"];
   const lacking = await doctor(s, flags);
-  assertIncludes(lacking.packages, "warning: the scripts import zod");
-  assertIncludes(lacking.prompt, "failed: .sandcastle/plan-prompt.md");
-  assert.equal(lacking.mount, "failed: .beads does not exist > Run `bd init`.");
-  const needed = ["node_modules/zod/x", "node_modules/@ai-hero/sandcastle/x", ".beads/x"];
-  for (const path of [...needed, ".sandcastle/plan-prompt.md"]) s.write(path, "");
-  const { packages, prompt, mount } = await doctor(s, flags);
-  assert.deepEqual([packages, prompt, mount], [undefined, undefined, undefined]);
+  assertIncludes(lacking.packages, "warning: the scripts import @ai-hero/sandcastle");
+  assertIncludes(lacking.prompt, "failed: .sandcastle/prompt.md");
+  assertIncludes(lacking.mount, "failed: data does not exist");
+  assertIncludes(lacking.tracker, "failed: `bd` is not on PATH");
+  for (const path of ["node_modules/@ai-hero/sandcastle/x", "data/x", ".sandcastle/prompt.md"])
+    s.write(path, "");
+  s.program("bd", "");
+  const { packages, prompt, mount, tracker } = await doctor(s, flags);
+  assert.deepEqual([packages, prompt, mount, tracker], Array(4).fill(undefined));
 
-  for (const template of ["blank", "simple-loop"]) {
-    rmSync(".sandcastle", { recursive: true });
-    await init(s, { template, "issue-tracker": "custom" });
-    assertIncludes((await doctor(s, flags)).tracker, "failed: ", "SETUP_ISSUE_TRACKER.md");
-  }
+  rmSync(".sandcastle", { recursive: true });
+  await init(s, { template: "simple-loop", "issue-tracker": "custom" });
+  assertIncludes((await doctor(s, flags)).tracker, "failed: ", "SETUP_ISSUE_TRACKER.md");
 });
 
 test("doctor fails where the agent would have no git, or refuse root", withEngine, async (s) => {

@@ -28,7 +28,7 @@ test("without a terminal, one error names every missing flag, before any write",
       ["init"],
       "--agent, --sandbox, --issue-tracker, --template are required in non-interactive mode",
     ],
-    [["init", ...partial], "--agent, --create-label, --install-template-deps, --build-image are"],
+    [["init", ...partial], "--agent, --create-label, --build-image are"],
     [
       ["init", "--sandbox", "jail"],
       'Unknown sandbox provider "jail". Available: docker, podman, bwrap',
@@ -74,31 +74,25 @@ test("init creates the label, accepts an existing one, and reports a failure", a
     const calls = logged(s, "gh", script);
     assertIncludes(await init(s, { "create-label": true, template: "simple-loop" }), phrase);
     assert.match(calls(), /^label create Sandcastle .*--color F9A825$/m);
-    assertIncludes(s.read(".sandcastle/backlog.mts"), "--label Sandcastle");
+    assertIncludes(s.read(".sandcastle/main.mts"), 'github({ label: "Sandcastle" })');
     fs.rmSync(".sandcastle", { recursive: true });
   }
 });
 
-test("the project's own package manager adds zod, installs and checks", async (s) => {
+test("the project's own package manager installs and checks", async (s) => {
   const projects = [
-    ["pnpm", { packageManager: "pnpm@9.0.0" }, "yarn.lock", "add zod --save-dev"],
-    ["bun", {}, "bun.lock", "add zod --dev"],
-    ["yarn", {}, "yarn.lock", "add zod --dev"],
-    ["npm", {}, "none", "install zod --save-dev"],
+    ["pnpm", { packageManager: "pnpm@9.0.0" }, "yarn.lock"],
+    ["bun", {}, "bun.lock"],
+    ["yarn", {}, "yarn.lock"],
+    ["npm", {}, "none"],
   ];
-  for (const [manager, fields, lock, added] of projects) {
-    const [cwd, calls] = [join(s.root, manager), logged(s, manager, "exit 3")];
+  for (const [manager, fields, lock] of projects) {
+    const cwd = join(s.root, manager);
     s.write(join(cwd, "package.json"), JSON.stringify({ ...fields, scripts: { test: "t" } }));
     s.write(join(cwd, lock), "");
     const flags = { template: "parallel-planner", "install-template-deps": true };
     const stdout = await init(s, flags, { cwd });
-    assert.equal(calls(), `${added}\n`);
-    assertInOrder(stdout, [
-      "Could not add zod",
-      "git init",
-      `${manager} ${added}`,
-      `${manager} run sandcastle`,
-    ]);
+    assertInOrder(stdout, ["git init", `${manager} run sandcastle`]);
     assertIncludes(
       s.read(cwd, ".sandcastle/main.mts"),
       `${manager} install`,
@@ -130,13 +124,12 @@ test("packages that a sandbox could not install are named", async (s) => {
   assertIncludes(await init(s, { template: "simple-loop" }), "depend on that: a, b\n");
 });
 
-test("init warns when the host's bd differs from the image's", async (s) => {
-  for (const [version, warning] of [["1.3.2"], ["0.99.0", "older"], ["1.10.0", "newer"]]) {
-    s.program("bd", `echo "bd version ${version} (dev)"`);
-    const stdout = await init(s, { "issue-tracker": "beads" });
-    assert.equal(stdout.match(/older|newer/)?.[0], warning);
-    fs.rmSync(".sandcastle", { recursive: true });
-  }
+test("a backlog's sandbox gets neither the tracker's program nor its token", async (s) => {
+  const stdout = await init(s, { template: "simple-loop", "issue-tracker": "gitea" });
+  assertIncludes(stdout, "Set GITEA_TOKEN in your shell");
+  fs.rmSync(".sandcastle", { recursive: true });
+  await init(s, { template: "simple-loop" });
+  assertExcludes(s.read(".sandcastle/.env") + s.read(".sandcastle/Dockerfile"), "GH_TOKEN", " gh ");
 });
 
 test("init warns of a native sandbox that can't run here, and writes no image file", async (s) => {
@@ -148,7 +141,7 @@ test("init warns of a native sandbox that can't run here, and writes no image fi
     "build-image": true,
   });
   assertIncludes(stdout, "can't run here", "`agent` is not on PATH", "Init complete!");
-  assertIncludes(s.read(".sandcastle/main.mts"), `${sandbox}();`);
+  assertIncludes(s.read(".sandcastle/main.mts"), `sandbox: ${sandbox}(),`);
   assert.equal(s.exists(".sandcastle/Dockerfile"), false);
 });
 
@@ -192,7 +185,6 @@ test("on a terminal, init asks each question in turn", { needs: [needsTmux] }, a
     ["Where are your issues?", "Enter"],
     ["Which template?", "Down", "Down", "Down", "Enter"],
     ["Create the label", "n"],
-    ["needs zod", "n"],
     ["Build the image now?", "n"],
     ["Make an empty one?", "Enter"],
   ];
@@ -201,7 +193,7 @@ test("on a terminal, init asks each question in turn", { needs: [needsTmux] }, a
     terminal.press(...keys);
   }
   assert.deepEqual(await terminal.ended(), { code: 0, restored: true, value: undefined });
-  assertIncludes(s.read(".sandcastle/main.mts"), 'planner: codex("gpt-6.2-sol")', "podman()");
+  assertIncludes(s.read(".sandcastle/main.mts"), 'agent: codex("gpt-6.2-sol")', "podman()");
   assert.deepEqual(s.log(), ["Initial commit"]);
   assertIncludes(terminal.screen(), "Init complete!", "CODEX_API_KEY", "podman build-image");
   assertExcludes(terminal.tmux("capture-pane", "-pe", "-S", "-200"), "\x1b");

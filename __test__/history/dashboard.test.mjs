@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { noSandbox } from "@ai-hero/sandcastle";
 import { defineApprovalTask, defineInteractiveAgentTask } from "@ai-hero/sandcastle/workflow";
 import { assertIncludes } from "../support/assertions.mjs";
+import { memoryTracker, taskAgent, work } from "../support/backlog.mjs";
 import { needsBrowser, openDashboard } from "../support/browser.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { on, startRun } from "../support/history.mjs";
@@ -207,4 +208,17 @@ test("a long run opens at its end, and pages back to its start", inBrowser, asyn
     await names.allTextContents(),
     Array.from({ length: 600 }, (_, at) => `n${at + 1}`),
   );
+});
+
+test("a backlog's tasks are shown, with their runs", inBrowser, async (s) => {
+  const tracker = memoryTracker({ id: "bad", title: "<b>Hard</b>" }, "good", {
+    id: "last",
+    blockedBy: ["bad"],
+  });
+  await work(s, tracker, taskAgent({ bad: "echo No idea" }), { maxAttempts: 1 });
+  const { page } = await openDashboard(s);
+  await sees(group(page, "Needs you"), "<b>Hard</b>");
+  await sees(group(page, "Tasks"), "Blocked by bad");
+  await group(page, "Needs you").getByRole("link", { name: "Run 1" }).click();
+  await sees(page.getByRole("log"), "No idea");
 });

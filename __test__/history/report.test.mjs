@@ -1,9 +1,12 @@
 // `sandcastle report`: what it shows, and whether its commands work as printed.
 import assert from "node:assert/strict";
+import { noSandbox } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, assertInOrder, lines } from "../support/assertions.mjs";
+import { addRemote } from "../support/backlog.mjs";
 import { cliFails, cliSucceeds } from "../support/cli/confined.mjs";
+import { openWorktree } from "../support/entry-points.mjs";
 import { historyFiles, on, recorded, report, startRun, takeStep } from "../support/history.mjs";
-import { commit, emit, quote } from "../support/shell-agent.mjs";
+import { commit, emit, quote, shellAgent } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 import { asking, colour, start } from "../support/workflows.mjs";
 
@@ -154,4 +157,47 @@ test("an agent's text does nothing to a terminal, and is no markup", async (s) =
     assertIncludes(shown, "img src");
   }
   assertExcludes(await cliSucceeds(s, ["logs", runId]), "\x1b", "\u202e");
+});
+
+test("a failure needs you until its own task has been run again", async (s) => {
+  const promptFile = s.file("prompt.md");
+  const start = (script, n) =>
+    startRun(s, script, { prompt: undefined, promptFile, promptArgs: { N: n } });
+  const needingIds = async () =>
+    (await report(s)).runs.filter((run) => run.needsYou).map(({ id }) => id);
+  const unloaded = await start("true", 1);
+  assert.deepEqual(await needingIds(), [unloaded.runId]);
+  s.write(promptFile, "# Context\n{{N}}");
+  const failed = await start("false", 1);
+  await start("true", 2);
+  assert.deepEqual(await needingIds(), [failed.runId]);
+  await start("true", 1);
+  assert.deepEqual(await needingIds(), []);
+});
+
+test("a run that fails after an earlier iteration has landed needs you", async (s) => {
+  const { runId } = await startRun(s, `[ ! -e a ] && ${commit("a")}`, { maxIterations: 2 });
+  const { needsYou, branch } = await recorded(s, runId);
+  assert.deepEqual([needsYou, branch], ["It has not been run again.", "main"]);
+});
+
+test("a worktree that a handle has kept needs you, once the handle is closed", async (s) => {
+  const worktree = await openWorktree(s);
+  const { runId } = await worktree.run({
+    agent: shellAgent("echo >draft"),
+    sandbox: noSandbox(),
+    prompt: "go",
+  });
+  assert.equal((await recorded(s, runId)).needsYou, null);
+  await worktree.close();
+  assert.equal((await recorded(s, runId)).needsYou, "Its worktree was kept.");
+});
+
+test("pushed work needs nobody, even after others have added to it", async (s) => {
+  const remote = addRemote(s);
+  const { runId } = await startRun(s, commit("a"), on("fix"));
+  s.git("push", "-q", "origin", "fix");
+  remote.push("fix", "theirs");
+  s.git("fetch", "-q");
+  assert.equal((await recorded(s, runId)).needsYou, null);
 });

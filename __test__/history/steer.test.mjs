@@ -4,6 +4,7 @@ import { assertExcludes, assertIncludes, assertInOrder } from "../support/assert
 import { cliFails, cliSucceeds } from "../support/cli/confined.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { recorded, startRun } from "../support/history.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { startScript } from "../support/script.mjs";
 import { sequenceAgent } from "../support/sequence-agent.mjs";
@@ -106,4 +107,21 @@ test("a bad message is refused, and one that is not taken in time is withdrawn",
   script.child.kill("SIGCONT");
   gate.open();
   assert.equal((await script.succeeded).value.stdout, "go");
+});
+
+test("an agent that its sandbox can't kill gets the message after its turn", async (s) => {
+  const gate = s.gate();
+  const { provider } = bindMountProvider((handle) => ({
+    exec: (command, { cwd, stdin, onLine } = {}) => handle.exec(command, { cwd, stdin, onLine }),
+  }));
+  const { agent, requests } = sequenceAgent([`${TOOL}; ${gate.wait}`, "true"], {
+    canResume: false,
+  });
+  const call = startRun(s, agent, { name: "a", sandbox: provider });
+  await gate.reached();
+  assertIncludes(await cliSucceeds(s, ["steer", "a", "hurry", "--timeout=2"]), "Queued");
+  assert.equal(requests.length, 1);
+  gate.open();
+  await call;
+  assertIncludes(requests[1].prompt, "hurry");
 });

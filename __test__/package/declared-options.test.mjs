@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { mock } from "node:test";
 import * as sandcastle from "@ai-hero/sandcastle";
+import { runBacklog } from "@ai-hero/sandcastle/backlog";
 import { bwrap } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import { kubernetes } from "@ai-hero/sandcastle/sandboxes/kubernetes";
 import { podman } from "@ai-hero/sandcastle/sandboxes/podman";
@@ -41,6 +42,7 @@ test("the entry points and the handles read every declared option", async (s) =>
   await worktree.close();
   const failing = (call) => (options) => rejection(call(options));
   const functions = {
+    runBacklog: failing(runBacklog),
     run: failing(sandcastle.run),
     interactive: failing(sandcastle.interactive),
     createSandbox: failing(sandcastle.createSandbox),

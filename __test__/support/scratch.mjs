@@ -145,6 +145,7 @@ export class Scratch {
     const [reached, open] = [this.file(`${name}.reached`), this.file(`${name}.open`)];
     return {
       wait: `: >${reached}; while [ -e ${reached} ] && [ ! -e ${open} ]; do sleep 0.03; done`,
+      awaitReached: `while [ -d ${this.shared} ] && [ ! -e ${reached} ]; do sleep 0.03; done`,
       isReached: () => this.exists(reached),
       reached: (call) => this.appears(reached, call),
       open: () => this.write(open, ""),

@@ -18,6 +18,7 @@ export function writeScript(s, main, data = {}) {
     path,
     `import { writeFileSync } from "node:fs";
 import * as sandcastle from ${from("@ai-hero/sandcastle")};
+import * as backlog from ${from("@ai-hero/sandcastle/backlog")};
 import { docker } from ${from("@ai-hero/sandcastle/sandboxes/docker")};
 import { noSandbox } from ${from("@ai-hero/sandcastle/sandboxes/no-sandbox")};
 import * as agents from ${from("./shell-agent.mjs")};
@@ -25,7 +26,7 @@ import * as isolated from ${from("./sandboxes/isolated.mjs")};
 import * as jobs from ${from("./jobs.mjs")};
 import * as providers from ${from("./sandboxes/bind-mount.mjs")};
 const sandboxFrom = (options) => (options ? docker(options) : noSandbox());
-const tools = { ...sandcastle, ...agents, ...isolated, ...jobs, ...providers, docker, noSandbox, sandboxFrom };
+const tools = { ...sandcastle, ...backlog, ...agents, ...isolated, ...jobs, ...providers, docker, noSandbox, sandboxFrom };
 const value = await (${main})(tools, ${JSON.stringify(data)});
 writeFileSync(${JSON.stringify(result)}, JSON.stringify({ value }));
 `,

@@ -3,3 +3,4 @@
 pub mod agent;
 pub mod provider;
 mod provider_options;
+pub mod tracker;

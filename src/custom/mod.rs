@@ -2,6 +2,7 @@
 //! still built in or written in JavaScript.
 
 pub mod agent;
+pub mod forge;
 pub mod launcher;
 pub mod sandbox;
 mod sessions;

@@ -40,6 +40,8 @@ pub struct JsSandbox {
     /// Absent for a borrowed handle, which Rust must not close.
     close: Option<Callback<()>>,
     is_closed: AtomicBool,
+    /// Whether the provider has read a command's `signal`, and not since let one outlive it.
+    obeys_signal: Arc<AtomicBool>,
     /// Absent for a borrowed handle, whose commands get no variables.
     env_loader: Option<EnvLoader>,
     /// The token of the call that started the sandbox.
@@ -67,6 +69,7 @@ impl FromJs for JsSandbox {
                 copy_out: js.optional("copyFileOut", Method::read)?,
                 close: close.clone(),
                 is_closed: AtomicBool::new(false),
+                obeys_signal: Arc::default(),
                 env_loader: None,
                 cancel: Cancel::new(),
             })
@@ -144,7 +147,12 @@ impl Sandbox for JsSandbox {
         let env_file = self.env_file(&exec.env, cancel).await?;
         let command = [&*env_file.prelude, &exec.command].concat();
         let options = json!({ "cwd": exec.cwd, "stdin": stdin, "sudo": exec.sudo.then_some(true) });
-        call_exec(callback, (Json::of(command), Json::of(options)), lines, cancel).await
+        let args = (Json::of(command), Json::of(options));
+        call_exec(callback, args, lines, &self.obeys_signal, cancel).await
+    }
+
+    fn can_kill(&self) -> bool {
+        self.exec.built_in().map_or(self.obeys_signal.load(Ordering::SeqCst), Sandbox::can_kill)
     }
 
     async fn interactive(&self, exec: InteractiveExec<'_>, cancel: &Cancel) -> Result<i32> {
@@ -158,7 +166,7 @@ impl Sandbox for JsSandbox {
         let loader = vec!["sh".into(), "-c".into(), format!(r#"{prelude}exec "$@""#), "sh".into()];
         let argv = if prelude.is_empty() { exec.argv } else { [loader, exec.argv].concat() };
         let args = (Json::of(argv), Json::of(json!({ "cwd": exec.cwd })));
-        Ok(call_exec(callback, args, None, cancel).await?.0)
+        Ok(call_exec(callback, args, None, &Arc::default(), cancel).await?.0)
     }
 
     async fn copy_file_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
@@ -239,6 +247,7 @@ pub struct ExecChannel {
     finished: Cancel,
     /// Whether the provider has read `signal`.
     is_watched: Arc<AtomicBool>,
+    obeys_signal: Arc<AtomicBool>,
 }
 
 #[napi]
@@ -257,6 +266,7 @@ impl ExecChannel {
     #[napi]
     pub fn watch<'env>(&self, env: &'env napi::Env) -> napi::Result<PromiseRaw<'env, bool>> {
         self.is_watched.store(true, Ordering::SeqCst);
+        self.obeys_signal.store(true, Ordering::SeqCst);
         let (cancel, finished) = (self.cancel.clone(), self.finished.clone());
         env.spawn_future(async move {
             cancel.run_until_cancelled(finished.cancelled()).await;
@@ -269,6 +279,7 @@ async fn call_exec<R: FromJs>(
     callback: &Callback<R, ExecArgs>,
     (command, options): (Json, Json),
     lines: Option<LineSender>,
+    obeys_signal: &Arc<AtomicBool>,
     cancel: &Cancel,
 ) -> Result<R> {
     cancel::check(cancel)?;
@@ -280,14 +291,17 @@ async fn call_exec<R: FromJs>(
         cancel: cancel.clone(),
         finished: finished.clone(),
         is_watched: Arc::clone(&is_watched),
+        obeys_signal: Arc::clone(obeys_signal),
     };
     let call = async {
         let _finished = finished.drop_guard_ref();
         let mut call = std::pin::pin!(callback.call((command, options, channel)));
         let result = unless_cancelled(cancel, &mut call).await;
         // A provider that never read the signal won't stop, so there is nothing to wait for.
-        if result.is_err() && is_watched.load(Ordering::SeqCst) {
-            cancel::timeout(STOP_TIMEOUT, call).await.ok();
+        if result.is_err() {
+            let has_stopped = is_watched.load(Ordering::SeqCst)
+                && cancel::timeout(STOP_TIMEOUT, call).await.is_ok();
+            obeys_signal.fetch_and(has_stopped, Ordering::SeqCst);
         }
         result.flatten()
     };

@@ -35,7 +35,7 @@ type WeakFunction<A, R> = ThreadsafeFunction<A, Promise<Converted<R>>, A, Status
 /// returns a promise, so a throw arrives as a rejection.
 pub struct Callback<R: FromJs, A: ToNapiValue + 'static = Json> {
     function: Arc<WeakFunction<A, R>>,
-    name: String,
+    pub name: String,
 }
 
 impl<R: FromJs, A: ToNapiValue + 'static> Clone for Callback<R, A> {

@@ -1,6 +1,7 @@
 // Options that several calls share.
 import type { RunEvent } from "../generated.js";
 import type { AgentProvider } from "./agents.js";
+import type { PullRequestOptions } from "./forge.js";
 
 export type { RunEvent };
 
@@ -79,6 +80,11 @@ export interface IterationOptions {
    * That iteration's work is kept, unmerged. Default: no limit.
    */
   readonly budget?: Budget;
+  /**
+   * Once the run has succeeded, pushes its branch and opens a pull request, or finds the one that is
+   * open. It needs a named branch, and never forces the push. Default false.
+   */
+  readonly pullRequest?: boolean | PullRequestOptions;
 }
 
 export interface VerifyOptions {
@@ -95,6 +101,11 @@ export interface VerifyOptions {
    * adds to `commits` and `totalUsage`, but not to `iterations` or `stdout`. Default 0.
    */
   readonly maxRepairs?: number;
+  /**
+   * Globs relative to `cwd`, such as `test/**`; one that starts with `!` excludes. If the work
+   * changes any of these paths, the check must pass a second time, with the target's version of them.
+   */
+  readonly protect?: string | readonly string[];
 }
 
 export interface RetryOptions {

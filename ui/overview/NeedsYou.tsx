@@ -1,17 +1,16 @@
 import { LifeBuoy } from "lucide-react";
 import type { ReactElement } from "react";
 import { Steps } from "../components/Steps";
-import { plain } from "../format";
+import { gist, plain } from "../format";
 import type { RescuedBranch, RunReport, Step } from "../generated";
 import { RunRow } from "./RunList";
 
 export function RunCard({ run }: { run: RunReport }): ReactElement {
-  const [first, second] = plain(run.reason ?? "").split("\n");
   return (
     <article>
       <RunRow run={run} />
       <div className="row-body">
-        {first && <p className="reason">{first.endsWith(":") ? `${first} ${second}` : first}</p>}
+        {run.reason && <p className="reason">{gist(run.reason)}</p>}
         <NextSteps summary={run.needsYou ?? ""} steps={run.nextSteps} />
       </div>
     </article>
@@ -36,7 +35,7 @@ export function RescuedCard({ rescued }: { rescued: RescuedBranch }): ReactEleme
   );
 }
 
-function NextSteps({ summary, steps }: { summary: string; steps: Step[] }): ReactElement {
+export function NextSteps({ summary, steps }: { summary: string; steps: Step[] }): ReactElement {
   if (steps.every(({ label }) => label === "See why")) return <p>{plain(summary)}</p>;
   return (
     <details>

@@ -5,10 +5,11 @@ import { get, POLL_MS } from "../api";
 import { Alert, Empty, Pending } from "../components/Feedback";
 import { useQuestionCards } from "../components/Question";
 import { clock, compact, dollars, plain, plural, tokensOf } from "../format";
-import type { Overview } from "../generated";
+import type { Overview, TaskReport } from "../generated";
 import { Chart } from "./Chart";
 import { RescuedCard, RunCard } from "./NeedsYou";
 import { RunList } from "./RunList";
+import { TaskCard } from "./Tasks";
 
 export interface Filter {
   since: string;
@@ -30,6 +31,8 @@ const PERIODS = {
   all: "All",
 };
 
+const needsYou = (task: TaskReport): boolean => task.outcome === "needs-human";
+
 export function OverviewPage({ filter, onFilter }: Props): ReactElement {
   const { data, error } = useQuery({
     queryKey: ["live", "overview", filter],
@@ -38,7 +41,11 @@ export function OverviewPage({ filter, onFilter }: Props): ReactElement {
     placeholderData: keepPreviousData,
   });
   if (!data) return <Pending error={error} />;
-  const waiting = data.totals.needsYou + data.questions.length + data.rescued.length;
+  const waiting =
+    data.totals.needsYou +
+    data.tasks.filter(needsYou).length +
+    data.questions.length +
+    data.rescued.length;
   const name = plain(data.repository);
   return (
     <>
@@ -126,6 +133,10 @@ function Groups({ overview, onMore }: { overview: Overview; onMore(): void }): R
   const needing = runs.filter((run) => run.needsYou);
   const working = runs.filter((run) => run.outcome === "running");
   const done = runs.filter((run) => !run.needsYou && run.outcome !== "running");
+  const cards = (tasks: TaskReport[]): ReactNode[] =>
+    tasks.map((task) => <TaskCard key={`${task.id} ${task.title}`} task={task} />);
+  const stuck = cards(overview.tasks.filter(needsYou));
+  const tasks = cards(overview.tasks.filter((task) => !needsYou(task)));
   const more = (hidden: number): ReactNode =>
     hidden > 0 && (
       <button type="button" className="button more" onClick={onMore}>
@@ -134,10 +145,14 @@ function Groups({ overview, onMore }: { overview: Overview; onMore(): void }): R
     );
   return (
     <>
-      {questions.length + needing.length + rescued.length > 0 && (
-        <Group title="Needs you" count={overview.questions.length + matches[0] + rescued.length}>
+      {questions.length + stuck.length + needing.length + rescued.length > 0 && (
+        <Group
+          title="Needs you"
+          count={overview.questions.length + stuck.length + matches[0] + rescued.length}
+        >
           <div className="card stack">
             {questions}
+            {stuck}
             {needing.map((run) => (
               <RunCard key={run.id} run={run} />
             ))}
@@ -151,6 +166,12 @@ function Groups({ overview, onMore }: { overview: Overview; onMore(): void }): R
       {working.length > 0 && (
         <Group title="Working" count={matches[1]}>
           <RunList runs={working} />
+        </Group>
+      )}
+      {tasks.length > 0 && (
+        <Group title="Tasks" count={tasks.length + overview.moreTasks}>
+          <div className="card stack">{tasks}</div>
+          {more(overview.moreTasks)}
         </Group>
       )}
       {done.length > 0 && (

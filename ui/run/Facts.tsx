@@ -1,4 +1,5 @@
 import type { ReactElement } from "react";
+import { PullRequestLink } from "../components/PullRequestLink";
 import { clock, compact, dollars, plain, timeTaken } from "../format";
 import type { RunDetail } from "../generated";
 
@@ -16,6 +17,7 @@ export function Facts({ run }: { run: RunDetail }): ReactElement {
     : [["Tokens", "none reported"]];
   const facts: Fact[] = [
     ["Id", run.id, true],
+    ["Task", run.task],
     ["Agent", run.agent],
     ["Sandbox", run.sandbox],
     ["Started", clock(run.startedAt)],
@@ -34,6 +36,7 @@ export function Facts({ run }: { run: RunDetail }): ReactElement {
       <section className="card" aria-label="Details">
         <h2>Details</h2>
         <FactList facts={facts} />
+        {run.pullRequest && <PullRequestLink url={run.pullRequest.url} />}
       </section>
     </aside>
   );

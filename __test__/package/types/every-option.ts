@@ -1,12 +1,21 @@
 // A value for every option that the types declare: this does not compile if one is missing.
 // declared-options.test.mjs passes them to the addon, which warns of any that it does not read.
 import type * as Api from "@ai-hero/sandcastle";
+import type { BacklogOptions } from "@ai-hero/sandcastle/backlog";
 import type { BwrapOptions } from "@ai-hero/sandcastle/sandboxes/bwrap";
 import type { KubernetesOptions } from "@ai-hero/sandcastle/sandboxes/kubernetes";
 import type { PodmanOptions } from "@ai-hero/sandcastle/sandboxes/podman";
 
 /** Options whose members are the user's own, or are passed on unread. */
-type Opaque = "agent" | "signal" | "schema" | "resources" | "tolerations" | "podOverrides";
+type Opaque =
+  | "agent"
+  | "tracker"
+  | "forge"
+  | "signal"
+  | "schema"
+  | "resources"
+  | "tolerations"
+  | "podOverrides";
 
 /** `T` with every member required, at any depth. */
 type Every<T> = T extends Api.SandboxProvider | ((...args: never[]) => unknown)
@@ -41,6 +50,8 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     promptFile: "p",
     promptArgs: {},
   };
+  const forge = { findPullRequest: () => null, createPullRequest: () => ({ number: 1, url: "" }) };
+  const landing = { body: "b", draft: true, base: "main", forge };
   const loop = {
     maxIterations: 1,
     completionSignal: "done",
@@ -49,12 +60,15 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     logging: { type: "file", path: "log", verbose: true, onAgentStreamEvent: () => {} } as const,
     resumeSession: "id",
     forkSession: true,
-    verify: { command: "true", timeoutMs: 1, maxRepairs: 1 },
+    verify: { command: "true", timeoutMs: 1, maxRepairs: 1, protect: ["test"] },
+    pullRequest: { ...landing, title: "t" },
     retry: { attempts: 1, maxWaitSeconds: 1 },
     budget: { tokens: 1, usd: 1 },
   };
   const output = { tags: ["x"], maxRetries: 1 };
+  const { resumeSession: _id, forkSession: _fork, pullRequest: _pull, ...backlogLoop } = loop;
   const options: {
+    runBacklog: Every<BacklogOptions>;
     run: Every<Api.RunInput>;
     interactive: Every<Api.InteractiveInput>;
     createSandbox: Every<Api.CreateSandboxOptions>;
@@ -66,6 +80,13 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     worktreeInteractive: Every<Api.WorktreeInteractiveOptions>;
     worktreeCreateSandbox: Every<Api.WorktreeCreateSandboxOptions>;
   } = {
+    runBacklog: {
+      ...{ ...call, ...backlogLoop, ...repo, sandbox },
+      tracker: { list: () => [], close: () => {} },
+      review: { agent, prompt: "", promptFile: "p", promptArgs: {}, maxIterations: 1 },
+      land: { ...landing, type: "pull-request" },
+      ...{ maxParallel: 1, maxAttempts: 1, dryRun: true, watch: true, pollSeconds: 1 },
+    },
     run: { ...call, ...loop, ...repo, sandbox, branchStrategy, output, maxParallel: 1 },
     interactive: { ...call, ...repo, sandbox, branchStrategy },
     createSandbox: { ...repo, ...branch, sandbox },

@@ -1,5 +1,6 @@
 //! The `sandcastle` command.
 
+mod choices;
 mod commands;
 mod dashboard;
 mod diagnostic;
@@ -20,7 +21,9 @@ use sandcastle_core::error::{Error, Result};
 use sandcastle_core::run::Caller;
 
 use self::commands::image::{Containerfile, Dockerfile, ImageCommand};
-use self::commands::{clean, doctor, init, interactive, logs, ps, questions, steer, stop, ui};
+use self::commands::{
+    backlog, clean, doctor, init, interactive, logs, ps, questions, steer, stop, ui,
+};
 pub use self::dashboard::DashboardFiles;
 use self::image::EngineCli::{Docker, Podman};
 
@@ -29,7 +32,7 @@ use self::image::EngineCli::{Docker, Podman};
 pub mod api_types {
     pub use crate::dashboard::Overview;
     pub use crate::report::{
-        CheckResult, PhaseSpan, RescuedBranch, RunDetail, RunReport, Step, Totals,
+        CheckResult, PhaseSpan, RescuedBranch, RunDetail, RunReport, Step, TaskReport, Totals,
     };
 }
 
@@ -64,6 +67,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::InitCommand),
+    Backlog(Box<backlog::BacklogCommand>),
+    Retry(backlog::RetryCommand),
     Interactive(interactive::InteractiveCommand),
     Doctor(doctor::DoctorCommand),
     Report(commands::report::ReportCommand),
@@ -122,6 +127,8 @@ impl Command {
     async fn run(self, caller: &Caller, files: &dyn DashboardFiles) -> Result<i32> {
         match self {
             Self::Init(command) => command.run(caller).await,
+            Self::Backlog(command) => Box::pin(command.run(caller)).await,
+            Self::Retry(command) => command.run(caller).await,
             Self::Interactive(command) => command.run(caller).await,
             Self::Doctor(command) => command.run(caller).await,
             Self::Report(command) => command.run(caller).await,

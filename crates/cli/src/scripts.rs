@@ -32,7 +32,11 @@ impl Scripts {
     }
 
     pub fn model(&self, agent: &CatalogEntry) -> Option<String> {
-        self.code_after(agent.factory, '(').find_map(|argument| self.string(argument))
+        self.first_argument(agent.factory)
+    }
+
+    pub fn first_argument(&self, function: &str) -> Option<String> {
+        self.code_after(function, '(').find_map(|argument| self.string(argument))
     }
 
     /// `image` overrides the image that the scripts name.

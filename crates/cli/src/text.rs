@@ -7,10 +7,11 @@ use comfy_table::{Table, presets};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use sandcastle_core::error::{Error, Result};
+pub use sandcastle_core::events::dollars;
 use sandcastle_core::events::history::RunSummary;
-use sandcastle_core::events::sanitize::{is_unsafe, truncated};
-pub use sandcastle_core::events::sanitize::{line, lines};
-use sandcastle_core::events::{Phase, Spend, Style};
+use sandcastle_core::events::sanitize::is_unsafe;
+pub use sandcastle_core::events::sanitize::{first_line, line, lines};
+use sandcastle_core::events::{Phase, Style};
 use sandcastle_core::process::{Host, time_zone};
 use sandcastle_core::run::Caller;
 use serde::Serialize;
@@ -52,29 +53,6 @@ pub fn time_taken(run: &RunSummary) -> String {
 /// A running run's phase, or else its outcome.
 pub fn state(run: &RunSummary) -> &'static str {
     run.status.as_ref().map_or(run.outcome.name(), Phase::name)
-}
-
-pub fn dollars(usd: f64) -> String {
-    if usd > 0.0 && usd < 0.005 { format!("${usd:.4}") } else { format!("${usd:.2}") }
-}
-
-/// The cost and the tokens, as far as they are known.
-pub fn spend(spent: &Spend) -> impl Iterator<Item = String> + use<> {
-    let tokens = spent.tokens().map(|count| match count {
-        ..1e3 => format!("{count} tokens"),
-        ..1e6 => format!("{:.0}k tokens", count / 1e3),
-        _ => format!("{:.1}M tokens", count / 1e6),
-    });
-    spent.usd.map(dollars).into_iter().chain(tokens)
-}
-
-/// The gist of an error or a question. A line that ends in a colon is joined to the next.
-pub fn first_line(text: &str) -> String {
-    let text = lines(text);
-    let mut rest = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let first = rest.next().unwrap_or_default();
-    let second = rest.next().filter(|_| first.ends_with(':'));
-    truncated(&second.map_or(first.into(), |second| format!("{first} {second}")), 200)
 }
 
 pub fn last_lines(text: &str, count: usize) -> &str {

@@ -2,9 +2,13 @@
 //!
 //! Each module uses only those declared after it; `docs/architecture.md` is the map.
 
+pub mod backlog;
+
 pub mod workflow;
 
 pub mod run;
+
+pub mod forge;
 
 pub mod agent;
 
@@ -13,6 +17,8 @@ pub mod prompt;
 pub mod workspace;
 
 pub mod sandbox;
+
+mod http;
 
 pub mod git;
 

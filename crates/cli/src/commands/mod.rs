@@ -1,5 +1,6 @@
 //! The subcommands.
 
+pub mod backlog;
 pub mod clean;
 pub mod doctor;
 pub mod image;

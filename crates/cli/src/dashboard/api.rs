@@ -74,6 +74,8 @@ pub struct Overview {
     report: Report,
     /// How many match in each group: needs you, working and done.
     matches: [usize; 3],
+    /// How many matching tasks are left out.
+    more_tasks: usize,
     repository: String,
     is_recording: bool,
 }
@@ -91,9 +93,13 @@ async fn overview(
         *count += usize::from(is_match);
         is_match && (*count <= query.limit.unwrap_or(100) || it.group() == Group::Working)
     });
+    let is_match = |text: &str| text.to_lowercase().contains(&search);
+    report.tasks.retain(|it| is_match(&it.task.id) || is_match(&it.task.title));
+    let more_tasks = report.tasks.len().saturating_sub(query.limit.unwrap_or(100));
+    report.tasks.truncate(report.tasks.len() - more_tasks);
     let name = source.repo.checkout.root.file_name().unwrap_or_default();
     let (repository, is_recording) = (name.to_string_lossy().into(), source.history.days > 0);
-    Ok(Json(Overview { report, matches, repository, is_recording }))
+    Ok(Json(Overview { report, matches, more_tasks, repository, is_recording }))
 }
 
 fn mentions(run: &RunSummary, search: &str) -> bool {

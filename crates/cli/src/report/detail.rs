@@ -63,7 +63,8 @@ impl RunDetail {
             *subject = secrets::redact(subject).into_owned();
         }
         let (prompt, error, timeline, checks, notices, questions) = Default::default();
-        let mut detail = Self { report, prompt, error, timeline, checks, notices, questions, commit_details };
+        let mut detail =
+            Self { report, prompt, error, timeline, checks, notices, questions, commit_details };
         let history = source.history.clone();
         blocking(move || {
             let (id, ended_at) = (detail.report.run.id, detail.report.run.ended_at);

@@ -1,9 +1,10 @@
 //! Reports as GitHub-flavoured Markdown, for a CI job's summary.
 
 use sandcastle_core::events::history::RunSummary;
+use sandcastle_core::events::markdown::{escape, fenced};
 use sandcastle_core::events::sanitize::truncated;
 
-use super::{Group, Report, RunDetail, RunReport, Step};
+use super::{Group, Report, RunDetail, RunReport, Step, TaskReport};
 use crate::requests::SHORT_ID_LENGTH;
 use crate::text;
 
@@ -17,7 +18,8 @@ pub fn overview(report: &Report, program: &str, lists_all: bool) -> String {
     let more = |count: usize| (count > limit).then(|| format!("And {} more.", count - limit));
 
     let runs = report.runs_in(Group::NeedsYou);
-    let count = report.questions.len() + runs.len() + report.rescued.len();
+    let (stuck, tasks) = report.split_tasks();
+    let count = report.questions.len() + stuck.len() + runs.len() + report.rescued.len();
     parts.extend((count > 0).then(|| format!("### Needs you ({count})")));
     let questions = report.questions.iter().map(|request| {
         let id = format!("{:.SHORT_ID_LENGTH$}", request.id);
@@ -29,8 +31,24 @@ pub fn overview(report: &Report, program: &str, lists_all: bool) -> String {
     let rescued = report.rescued.iter().map(|it| {
         format!("#### Work was saved on {}\n\n{}", escape(&it.branch), steps(&it.next_steps))
     });
-    parts.extend(questions.chain(runs.into_iter().map(needs_you)).chain(rescued).take(limit));
+    let stuck = stuck.iter().map(|TaskReport { task, next_steps }| {
+        let heading =
+            format!("#### Task {}: {}", escape(&task.id), escape(&text::first_line(&task.title)));
+        let reason = escape(&text::first_line(task.reason.as_deref().unwrap_or_default()));
+        [heading, reason, steps(next_steps)].join("\n\n")
+    });
+    let runs = runs.into_iter().map(needs_you);
+    parts.extend(questions.chain(stuck).chain(runs).chain(rescued).take(limit));
     parts.extend(more(count));
+    if !tasks.is_empty() {
+        let row = |task: &TaskReport| {
+            format!("\n| {} |", task.row().map(|cell| escape(&cell)).join(" | "))
+        };
+        let head = "| Task | Title | State | Runs | Cost | Note |\n|---|---|---|---|--:|---|";
+        parts.push(format!("### Tasks ({})", tasks.len()));
+        parts.push(head.to_owned() + &String::from_iter(tasks.iter().take(limit).map(row)));
+        parts.extend(more(tasks.len()));
+    }
 
     for (group, title) in [(Group::Working, "Working"), (Group::Done, "Done")] {
         let runs = report.runs_in(group);
@@ -82,40 +100,4 @@ fn table<'a>(runs: impl Iterator<Item = &'a RunSummary>) -> String {
 fn steps(steps: &[Step]) -> String {
     let lines = steps.iter().map(|it| format!("# {}\n{}", it.label, text::line(&it.command)));
     fenced("sh", &Vec::from_iter(lines).join("\n"))
-}
-
-/// `text` on one line, with nothing that makes markup. A link or a mention needs punctuation.
-fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for c in text::line(text.trim()).chars() {
-        escaped.extend(c.is_ascii_punctuation().then_some('\\').into_iter().chain([c]));
-    }
-    escaped
-}
-
-fn fenced(language: &str, text: &str) -> String {
-    let text = text::lines(text);
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use sandcastle_core::testing::seeded;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(seeded(128))]
-
-        #[test]
-        fn text_cannot_leave_its_cell_or_its_block(text in "[`\\\\|<\\[\n\r a#]{0,20}") {
-            let unescaped = regex::Regex::new(r"\\.").unwrap().replace_all(&escape(&text), "").to_string();
-            prop_assert!(unescaped.chars().all(|c| c == 'a' || c == ' '));
-            let block = fenced("", &text);
-            prop_assert_eq!(block.matches(block.lines().next().unwrap()).count(), 2);
-        }
-    }
 }

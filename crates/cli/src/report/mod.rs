@@ -5,6 +5,7 @@ mod detail;
 pub mod markdown;
 mod next_steps;
 mod period;
+mod tasks;
 pub mod terminal;
 
 use std::collections::BTreeMap;
@@ -30,6 +31,7 @@ pub use self::detail::{CheckResult, PhaseSpan};
 use self::next_steps::Inspector;
 pub use self::next_steps::{RescuedBranch, Step};
 pub use self::period::Period;
+pub use self::tasks::TaskReport;
 use crate::project::{self, Project};
 use crate::requests::StoredRequests;
 use crate::{runs, text};
@@ -47,6 +49,8 @@ pub struct Report {
     pub runs: Vec<RunReport>,
     /// How many recorded runs are left out, for being older.
     pub older_runs: usize,
+    /// A backlog's, those that need a person first.
+    pub tasks: Vec<TaskReport>,
     pub questions: Vec<RequestSummary>,
     pub rescued: Vec<RescuedBranch>,
     /// What could not be read.
@@ -58,7 +62,7 @@ pub struct Report {
 #[cfg_attr(feature = "testing", derive(ts_rs::TS))]
 pub struct Totals {
     pub outcomes: BTreeMap<Outcome, usize>,
-    /// Of runs alone, without questions and rescued branches.
+    /// Of runs alone, without tasks, questions and rescued branches.
     pub needs_you: usize,
     pub commits: usize,
     #[serde(flatten)]
@@ -105,11 +109,16 @@ impl Report {
         self.runs.iter().filter(|run| run.group() == group).collect()
     }
 
+    /// Those that need a person, and the others.
+    pub fn split_tasks(&self) -> (&[TaskReport], &[TaskReport]) {
+        self.tasks.split_at(self.tasks.partition_point(TaskReport::needs_you))
+    }
+
     /// Such as `30 runs: 26 landed, 4 failed. 41 commits, $12.30, 4.1M tokens.`
     fn headline(&self) -> String {
         let Totals { outcomes, commits, spent, .. } = &self.totals;
         let counts = outcomes.iter().map(|(outcome, count)| format!("{count} {}", outcome.name()));
-        let figures = [plural(*commits, "commit")].into_iter().chain(text::spend(spent));
+        let figures = [plural(*commits, "commit")].into_iter().chain(spent.figures());
         let (counts, figures) = (Vec::from_iter(counts), Vec::from_iter(figures));
         format!(
             "{}: {}. {}.",
@@ -140,6 +149,10 @@ impl ReportSource {
         Ok(Self { repo, history, program: text::own_command(&caller.host), reader })
     }
 
+    fn own_step<const N: usize>(&self, label: &'static str, args: [&str; N]) -> Step {
+        Step { label, command: format!("{} {}", self.program, text::command(args)) }
+    }
+
     /// Newest first.
     pub async fn runs(&self) -> Result<Vec<Arc<RunSummary>>> {
         let reader = Arc::clone(&self.reader);
@@ -165,7 +178,18 @@ impl ReportSource {
         }
         let (older_runs, rescued) = (all.len() - runs.len(), inspector.rescued_branches().await?);
         let warnings = unreadable.into_iter().map(|error| error.message).collect();
-        Ok(Report { version: 1, since, totals, runs, older_runs, questions, rescued, warnings })
+        let tasks = TaskReport::read_all(self, since).await?;
+        Ok(Report {
+            version: 1,
+            since,
+            totals,
+            runs,
+            older_runs,
+            tasks,
+            questions,
+            rescued,
+            warnings,
+        })
     }
 
     /// Of the run that has `wanted` as its id or name.

@@ -2,8 +2,10 @@
 //! is now, so a run stops asking once its work has been merged or deleted.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use sandcastle_core::error::{FailureReason, Result};
 use sandcastle_core::events::history::{Outcome, RunSummary};
 use sandcastle_core::events::{Commit, RunId, Target, plural};
@@ -47,7 +49,7 @@ pub(super) struct Inspector<'a> {
     /// Only the newest run on a branch answers for it.
     newest_on_branch: HashMap<&'a str, RunId>,
     /// A failure needs nobody once the same task has been run again.
-    newest_of_task: HashMap<Task<'a>, RunId>,
+    last_start_of_task: HashMap<Task<'a>, Timestamp>,
     /// Those that `clean` has not dealt with.
     dead: HashSet<String>,
     targets: HashMap<Option<&'a str>, Arc<TargetState>>,
@@ -55,12 +57,14 @@ pub(super) struct Inspector<'a> {
     has_commit: HashMap<(String, &'a str), bool>,
 }
 
-/// A run's name, the first line of its prompt, and its branch unless that is temporary.
+/// A run's name, the digest of its prompt, and its branch unless that is temporary.
 type Task<'a> = [Option<&'a str>; 3];
 
-fn task_of(run: &RunSummary) -> Task<'_> {
+/// The task of a run that failed before its agent started is its name alone, since what is then
+/// put right may be the prompt's path or the branch.
+fn tasks_of(run: &RunSummary) -> [Task<'_>; 2] {
     let branch = Some(&*run.source_branch).filter(|it| !names::is_temporary(it));
-    [run.name.as_deref(), run.title.as_deref(), branch]
+    [[run.name.as_deref(), Some(&run.prompt_digest), branch], [run.name.as_deref(), None, None]]
 }
 
 impl<'a> Inspector<'a> {
@@ -73,20 +77,32 @@ impl<'a> Inspector<'a> {
         // A run that was refused its branch has not taken it over.
         let started = runs.iter().rev().filter(|run| run.has_started());
         let newest_on_branch = started.map(|run| (&*run.source_branch, run.id)).collect();
-        let newest_of_task = runs.iter().rev().map(|run| (task_of(run), run.id)).collect();
+        let starts = |run: &'a Arc<RunSummary>| tasks_of(run).map(|task| (task, run.started_at));
+        let last_start_of_task = runs.iter().rev().flat_map(starts).collect();
         let (targets, has_commit) = Default::default();
-        Ok(Self { source, git, head, newest_on_branch, newest_of_task, dead, targets, has_commit })
+        Ok(Self {
+            source,
+            git,
+            head,
+            newest_on_branch,
+            last_start_of_task,
+            dead,
+            targets,
+            has_commit,
+        })
     }
 
     pub async fn inspect(&mut self, run: &'a Arc<RunSummary>) -> Result<RunReport> {
         let (needs_you, next_steps) = Default::default();
         let mut report =
             RunReport { run: Arc::clone(run), needs_you, next_steps, has_unsaved_work: false };
-        if run.outcome == Outcome::Landed && run.worktree.is_none() {
+        if run.outcome == Outcome::Landed && run.worktree.is_none() && run.handle_worktree.is_none()
+        {
             return Ok(report);
         }
-        // A dialogue's work is its workflow's to deal with, for as long as that goes on.
-        let is_newest = self.is_newest(run) && !self.is_in_dialogue(run);
+        // Until it has landed, a task's work is its backlog's to deal with, and a dialogue's its workflow's.
+        let is_in_backlog = run.task.is_some() && run.outcome != Outcome::Landed;
+        let is_newest = self.is_newest(run) && !self.is_in_dialogue(run) && !is_in_backlog;
         // Work that has landed as copies leaves its originals unmerged.
         let target = run.target.as_ref().filter(|_| is_newest && run.outcome != Outcome::Landed);
         let mut unmerged = None;
@@ -94,7 +110,8 @@ impl<'a> Inspector<'a> {
             let state = self.target(target.branch.as_deref()).await?;
             if let Some(tip) = state.unmerged.tips.get(&run.source_branch) {
                 self.add_unrecorded_commits(&mut report.run, tip, &state).await;
-                unmerged = (!state.unmerged.is_pushed(tip)).then(|| (target, Arc::clone(&state)));
+                let is_pushed = state.unmerged.is_pushed(&self.git, &run.source_branch, tip).await;
+                unmerged = (!is_pushed).then(|| (target, Arc::clone(&state)));
             }
         }
         if run.outcome == Outcome::Running {
@@ -102,11 +119,14 @@ impl<'a> Inspector<'a> {
         }
 
         let (mut needs, steps) = (Vec::new(), &mut report.next_steps);
-        if run.outcome == Outcome::Died && self.dead.contains(&run.id.to_string()) {
+        if run.outcome == Outcome::Died && self.dead.contains(&run.id.to_string()) && !is_in_backlog
+        {
             needs.push("It has not been cleaned up.".into());
-            steps.push(self.own_step("Clean up", ["clean"]));
+            steps.push(self.source.own_step("Clean up", ["clean"]));
         }
-        let worktree = run.worktree.as_ref().filter(|path| is_newest && path.exists());
+        let kept = run.worktree.as_ref().filter(|path| is_newest && path.exists());
+        let is_left = |path: &&PathBuf| is_newest && git::is_left_over(&self.source.repo, path);
+        let worktree = kept.or(run.handle_worktree.as_ref().filter(is_left));
         if let Some((target, state)) = &unmerged {
             let work = match report.run.commits.len() {
                 0 => "Unmerged work".into(),
@@ -120,21 +140,24 @@ impl<'a> Inspector<'a> {
         if let Some(path) = worktree.map(|path| path.to_string_lossy()) {
             needs.push("Its worktree was kept.".into());
             steps.push(git_step("Inspect", ["-C", &path, "status"]));
-            steps.push(self.own_step("Save, remove", ["clean", "--save", &path]));
+            steps.push(self.source.own_step("Save, remove", ["clean", "--save", &path]));
         }
         report.has_unsaved_work =
             worktree.is_some() || (unmerged.is_some() && run.outcome != Outcome::Finished);
 
-        let is_last_try = self.newest_of_task.get(&task_of(run)) == Some(&run.id);
+        let task = tasks_of(run)[usize::from(run.title.is_none())];
+        let is_last_try =
+            self.last_start_of_task.get(&task).copied() < run.ended_at && !is_in_backlog;
         // If it had work which is gone now, the user has dealt with it.
-        let had_work = run.target.is_some() && (!run.commits.is_empty() || run.worktree.is_some());
+        let had_work = run.target.is_some()
+            && (run.commits.len() > run.landed_commits || run.worktree.is_some());
         if run.outcome == Outcome::Failed && is_last_try && !had_work && needs.is_empty() {
             needs.push("It has not been run again.".into());
         }
         if run.outcome == Outcome::Failed && !needs.is_empty() {
             let is_auth = run.agent_failure == Some(FailureReason::Auth);
-            steps.extend(is_auth.then(|| self.own_step("Check the key", ["doctor"])));
-            steps.insert(0, self.own_step("See why", ["report", &run.id.to_string()]));
+            steps.extend(is_auth.then(|| self.source.own_step("Check the key", ["doctor"])));
+            steps.insert(0, self.source.own_step("See why", ["report", &run.id.to_string()]));
         }
         report.needs_you = (!needs.is_empty()).then(|| needs.join(" "));
         Ok(report)
@@ -230,10 +253,6 @@ impl<'a> Inspector<'a> {
             }
         };
         Ok(head.unmerged.tips.keys().filter(|it| names::is_rescue(it)).map(describe).collect())
-    }
-
-    fn own_step<const N: usize>(&self, label: &'static str, args: [&str; N]) -> Step {
-        Step { label, command: format!("{} {}", self.source.program, text::command(args)) }
     }
 }
 

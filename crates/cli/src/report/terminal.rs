@@ -3,12 +3,13 @@
 use std::fmt::Write;
 
 use jiff::Timestamp;
+use sandcastle_core::backlog::TaskOutcome;
 use sandcastle_core::events::history::{Outcome, RunSummary};
 use sandcastle_core::events::sanitize::truncated;
 use sandcastle_core::events::{Phase, Spend, Style, plural};
 use sandcastle_core::run::Caller;
 
-use super::{Group, Report, RunDetail, RunReport, Step};
+use super::{Group, Report, RunDetail, RunReport, Step, TaskReport};
 use crate::requests::SHORT_ID_LENGTH;
 use crate::text::{self, Clock};
 
@@ -37,9 +38,23 @@ impl<'a> TerminalReport<'a> {
             _ => self.line(0, Some(Style::Bold), &(since.unwrap_or_default() + &report.headline())),
         }
         let mut hidden = self.needs_you(report, limit(MAX_NEEDING));
+        let tasks = report.split_tasks().1;
+        if !tasks.is_empty() {
+            self.heading(&format!(
+                "TASKS ({})",
+                TaskOutcome::counts(tasks.iter().map(|it| it.task.outcome))
+            ));
+            let rows = Vec::from_iter(tasks.iter().take(limit(MAX_ROWS)).map(TaskReport::row));
+            self.out +=
+                &text::table(["TASK", "TITLE", "STATE", "RUNS", "COST", "NOTE"], &rows, false);
+            hidden += tasks.len() - rows.len();
+        }
         for (group, title) in [(Group::Working, "WORKING"), (Group::Done, "DONE")] {
-            let runs = report.runs_in(group);
-            hidden += runs.len().saturating_sub(limit(MAX_ROWS));
+            let mut runs = report.runs_in(group);
+            // A task's row stands for its finished runs.
+            let count = runs.len();
+            runs.retain(|it| lists_all || group == Group::Working || it.run.task.is_none());
+            hidden += count - runs.len().min(limit(MAX_ROWS));
             let rows =
                 Vec::from_iter(runs.iter().take(limit(MAX_ROWS)).map(|it| self.row(&it.run)));
             if !rows.is_empty() {
@@ -67,7 +82,8 @@ impl<'a> TerminalReport<'a> {
     /// Returns how many items it left out.
     fn needs_you(&mut self, report: &Report, limit: usize) -> usize {
         let runs = report.runs_in(Group::NeedsYou);
-        let count = report.questions.len() + runs.len() + report.rescued.len();
+        let tasks = report.split_tasks().0;
+        let count = report.questions.len() + tasks.len() + runs.len() + report.rescued.len();
         if count > 0 {
             self.heading(&format!("NEEDS YOU ({count})"));
         }
@@ -79,6 +95,18 @@ impl<'a> TerminalReport<'a> {
             self.line(2, None, &text::first_line(&request.question.question));
             let command = format!("{} {}", self.program, text::command(["answer", &id]));
             self.steps(&[Step { label: "Answer", command }]);
+        }
+        for (TaskReport { task, next_steps }, _) in tasks.iter().zip(&mut places) {
+            self.line(
+                0,
+                Some(Style::Red),
+                &format!("Task {}  {}", task.id, text::first_line(&task.title)),
+            );
+            task.reason
+                .iter()
+                .chain(&task.url)
+                .for_each(|it| self.line(2, None, &text::first_line(it)));
+            self.steps(next_steps);
         }
         for (RunReport { run, needs_you, next_steps, .. }, _) in runs.into_iter().zip(&mut places) {
             self.title(run);
@@ -96,12 +124,12 @@ impl<'a> TerminalReport<'a> {
     pub fn detail(mut self, detail: &RunDetail, last_output: &str) -> String {
         let RunReport { run, needs_you, next_steps, .. } = &detail.report;
         self.title(run);
-        let spent =
-            Vec::from_iter(text::spend(&Spend { usage: run.total_usage, usd: run.cost_usd }));
+        let spent = Spend { usage: run.total_usage, usd: run.cost_usd }.figures();
         for (label, value) in [
             ("Task", run.title.clone()),
             ("Agent", Some(format!("{} in {}", run.agent, run.sandbox))),
             ("Branch", Some(run.branch.clone())),
+            ("Pull req.", run.pull_request.as_ref().map(|it| it.url.clone())),
             ("Spent", Some(spent.join(", "))),
             ("Session", run.session_id.clone()),
             ("Worktree", run.worktree.as_ref().map(|path| text::path(self.caller, path))),

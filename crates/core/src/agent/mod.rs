@@ -152,6 +152,8 @@ pub struct LiveCommand {
 pub trait LiveInput: Send + Sync {
     /// Sees each line of stdout. Returns false for one that is only about the input.
     fn read(&mut self, line: &str) -> bool;
+    /// The end of stdout without those lines, which may echo the prompt.
+    fn without_own_lines(&self, stdout: &str) -> String;
     fn state(&self) -> InputState;
     /// Returns whether the agent could be sent `message`.
     fn send(&mut self, message: &str) -> bool;

@@ -97,6 +97,8 @@ pub enum EventKind {
     Landed { target: String, commit: String },
     /// An iteration's own commits, whether or not they landed.
     Committed { commits: Vec<Commit> },
+    /// The run's branch has been pushed, and has this pull request.
+    PullRequest(PullRequestLink),
     /// Progress that only a person needs to read.
     Message { level: Level, text: String },
     /// A warning that the user must not miss, so it goes to stderr too.
@@ -125,6 +127,7 @@ pub enum StreamEvent {
 
 /// What identifies a run to the user.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct RunInfo {
     pub name: Option<String>,
@@ -135,6 +138,11 @@ pub struct RunInfo {
     pub sandbox: String,
     /// Absent if the agent works in the user's own checkout.
     pub target: Option<Target>,
+    /// The same for runs that have the same `prompt`, `promptFile` and `promptArgs`.
+    #[serde(default)]
+    pub prompt_digest: String,
+    /// The id of the backlog's task that the run works on.
+    pub task: Option<String>,
 }
 
 /// The user's branch, as it was when a run began.
@@ -161,6 +169,15 @@ pub struct RunEnd {
     pub session_id: Option<String>,
     /// Set if the worktree was kept.
     pub preserved_worktree_path: Option<PathBuf>,
+    /// Set if the run was on a handle, whose worktree outlives it.
+    pub handle_worktree_path: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS))]
+pub struct PullRequestLink {
+    pub number: u64,
+    pub url: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -277,7 +294,7 @@ impl EventKind {
                 name.iter_mut().chain([agent, sandbox]).for_each(edit);
             }
             Self::RunStarted { run, .. } | Self::InteractiveStarted(run) => {
-                let RunInfo { name, agent, branch, sandbox, target } = run;
+                let RunInfo { name, agent, branch, sandbox, target, .. } = run;
                 let target = target.iter_mut().flat_map(|target| &mut target.branch);
                 name.iter_mut().chain([agent, branch, sandbox]).chain(target).for_each(edit);
             }
@@ -297,6 +314,7 @@ impl EventKind {
             | Self::Steered { text, .. }
             | Self::InteractiveEnded { branch: text, .. }
             | Self::Landed { target: text, .. }
+            | Self::PullRequest(PullRequestLink { url: text, .. })
             | Self::Message { text, .. }
             | Self::Notice { text } => edit(text),
             Self::IterationStarted { .. }

@@ -10,6 +10,7 @@ mod console;
 mod event;
 pub mod history;
 mod log;
+pub mod markdown;
 mod registry;
 mod render;
 mod reporter;
@@ -24,12 +25,12 @@ mod usage;
 pub use self::buffer::EventBuffer;
 pub use self::console::{Console, Style, abbreviated_list, plural};
 pub use self::event::{
-    Commit, Delivery, EventKind, Level, RetryReason, RunEnd, RunEvent, RunId, RunInfo, StreamEvent,
-    Target,
+    Commit, Delivery, EventKind, Level, PullRequestLink, RetryReason, RunEnd, RunEvent, RunId,
+    RunInfo, StreamEvent, Target,
 };
 pub use self::registry::{RegisteredRun, RunRegistry};
 pub use self::render::{DisplayOptions, Renderer};
 pub use self::reporter::{EventListener, Reporter, StreamObserver};
 pub use self::status::{Phase, RunStatus};
 pub use self::steering::{SentMessage, SteeringInbox};
-pub use self::usage::{Spend, Usage};
+pub use self::usage::{Spend, Usage, dollars};

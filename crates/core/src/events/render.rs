@@ -116,6 +116,9 @@ impl Renderer {
                 write(Entry::Message(Level::Warning), &text);
             }
             EventKind::Message { level, text } => write(Entry::Message(*level), text),
+            EventKind::PullRequest(pull) => {
+                write(Entry::Message(Level::Success), &format!("Pull request: {}", pull.url));
+            }
             EventKind::Notice { text } => write(Entry::FileOnly, text),
             EventKind::Steered { text, delivery } => {
                 write(Entry::Message(Level::Info), &format!("{}:\n{text}", delivery.describe()));

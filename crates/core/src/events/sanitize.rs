@@ -20,6 +20,15 @@ pub fn truncated(text: &str, chars: usize) -> String {
     text.char_indices().nth(chars).map_or(text.into(), |(at, _)| format!("{}…", &text[..at]))
 }
 
+/// The gist of an error or a question. A line that ends in a colon is joined to the next.
+pub fn first_line(text: &str) -> String {
+    let text = lines(text);
+    let mut rest = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let first = rest.next().unwrap_or_default();
+    let second = rest.next().filter(|_| first.ends_with(':'));
+    truncated(&second.map_or(first.into(), |second| format!("{first} {second}")), 200)
+}
+
 /// Like [`lines`], but only the escape character of a sequence is removed.
 pub(super) fn without_control_codes(text: &str) -> String {
     text.replace(|c| is_unsafe(c) && !matches!(c, '\n' | '\t'), "")

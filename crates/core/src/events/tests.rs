@@ -91,7 +91,7 @@ impl Fixture {
 
 fn run_info() -> RunInfo {
     let [name, agent, branch, sandbox] = ["fixer", "pi", "fix", "docker"].map(String::from);
-    RunInfo { name: Some(name), agent, branch, sandbox, target: None }
+    RunInfo { name: Some(name), agent, branch, sandbox, ..RunInfo::default() }
 }
 
 fn text(message: &str) -> StreamEvent {

@@ -19,6 +19,20 @@ impl Spend {
     pub fn tokens(&self) -> Option<f64> {
         self.usage.map(|usage| usage.all_input_tokens() + usage.output_tokens)
     }
+
+    /// The cost and the tokens, as far as they are known: `$1.20` and `4.1M tokens`.
+    pub fn figures(&self) -> Vec<String> {
+        let tokens = self.tokens().map(|count| match count {
+            ..1e3 => format!("{count} tokens"),
+            ..1e6 => format!("{:.0}k tokens", count / 1e3),
+            _ => format!("{:.1}M tokens", count / 1e6),
+        });
+        self.usd.map(dollars).into_iter().chain(tokens).collect()
+    }
+}
+
+pub fn dollars(usd: f64) -> String {
+    if usd > 0.0 && usd < 0.005 { format!("${usd:.4}") } else { format!("${usd:.2}") }
 }
 
 impl std::ops::Add for Spend {

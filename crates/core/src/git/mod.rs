@@ -2,6 +2,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `remote.rs` | fetches and pushes, for pull requests |
+//! | `task_branch.rs` | keeps a backlog task's branch between its runs |
 //! | `merge/` | lands a worktree's commits on the target branch |
 //! | `clean_checkout/` | makes a worktree hold exactly one commit while a check runs |
 //! | `bundle/` | syncs a worktree with an isolated sandbox |
@@ -30,13 +32,16 @@ mod merge;
 pub mod names;
 mod nested;
 pub mod private;
+mod protected;
 mod quarantine;
 mod query;
 mod racy_index;
+mod remote;
 mod repo;
 mod rescue;
 mod staging;
 mod switch;
+mod task_branch;
 mod trash;
 mod unreachable;
 mod user_files;
@@ -61,16 +66,19 @@ pub use merge::merge_tree::MergeConflict;
 pub use merge::recovery::merge_command;
 pub use merge::target::TargetBranch;
 pub use nested::submodule_checkouts;
+pub use protected::{ProtectedPaths, check_protected_pattern};
 pub use quarantine::MAX_PACK_BYTES;
 pub use query::branches::UnmergedBranches;
 pub use query::commits::{CommitInfo, FileChange};
 pub use query::refs::Head;
+pub use remote::{Remote, RemoteAddress};
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
+pub use task_branch::{TaskBranch, task_branch_name};
 pub use trash::{empty_trash, list_trash};
 pub use unreachable::RefWatch;
-pub use worktree::create::WorktreeRequest;
+pub use worktree::create::{WorktreeRequest, starting_commit};
 pub use worktree::leftovers::{
-    LeftoverWorktree, RemovalOptions, Reservation, SkipReason, drop_temporary_branch,
+    LeftoverWorktree, RemovalOptions, Reservation, SkipReason, drop_temporary_branch, is_left_over,
     leftover_worktrees, project_dir_of, temporary_branches,
 };
 pub use worktree::open::open_worktree;

@@ -24,7 +24,7 @@ pub struct Repo {
     pub(super) program: GitProgram,
     /// The configuration from before any agent ran.
     pub(super) initial_config: GitConfig,
-    trust_drivers: bool,
+    pub(super) trust_drivers: bool,
 }
 
 /// The settings that make a sandbox's commits look like the user's own.

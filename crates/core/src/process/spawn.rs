@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use super::sys::{self, Process};
 use super::{Capture, Env, Output, PipeReader, ProcessTree, Stdin, Terminal, TunnelStream};
-use crate::cancel::{self, Cancel};
+use crate::cancel::{self, Cancel, Timeout};
 use crate::error::{Error, Result};
 
 /// How long output is awaited after a command exits, when a background child holds its pipes.
@@ -70,6 +70,16 @@ impl Spawn {
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
+    }
+
+    /// Runs a helper program, which must succeed. Returns its stdout, or `None` if it timed out.
+    pub async fn run_helper(self, timeout: Timeout) -> Result<Option<String>> {
+        // The task outlives this future, so that dropping the future still kills the program.
+        let cancel = Cancel::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        let run = |cancel| async move { self.run(Capture::default(), &cancel).await };
+        let output = tokio::spawn(async move { timeout.run(&cancel, run).await }).await??;
+        output.map(Output::checked).transpose()
     }
 
     /// Runs to the end. On cancellation or an error, the program and its descendants are killed.

@@ -9,14 +9,14 @@ mod template;
 use std::io;
 use std::path::Path;
 
-pub use self::template::{Prompt, PromptArg, PromptArgs, PromptTemplate};
+pub use self::template::{Prompt, PromptArg, PromptArgs, PromptTemplate, fill_literal};
 
 /// Reads UTF-8, or UTF-16 with a BOM, and turns every line ending into a line feed.
 async fn read_text(path: &Path) -> io::Result<String> {
     decode(&tokio::fs::read(path).await?)
 }
 
-fn decode(bytes: &[u8]) -> io::Result<String> {
+pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // UTF-16 without a BOM is often valid UTF-8, but full of NULs.
     if is_malformed || text.contains('\0') {

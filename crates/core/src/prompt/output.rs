@@ -9,11 +9,13 @@ use crate::error::{Error, ErrorKind, Result};
 
 type TagTexts = BTreeMap<String, String>;
 
+#[derive(Clone)]
 pub struct OutputSpec {
     pub shape: OutputShape,
     pub max_retries: u32,
 }
 
+#[derive(Clone)]
 pub enum OutputShape {
     Text { tag: String },
     Object { tag: String, schema: Arc<dyn OutputSchema> },

@@ -24,7 +24,7 @@ pub enum PromptArg {
 
 pub type PromptArgs = BTreeMap<String, PromptArg>;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct PromptTemplate(String);
 
 impl PromptTemplate {
@@ -83,6 +83,18 @@ impl PromptTemplate {
         sections.push((false, pieces(&self.0[start..])));
         sections
     }
+}
+
+/// Fills in those placeholders of `text` that `args` has. It runs no shell block.
+pub fn fill_literal(text: &str, args: &PromptArgs) -> String {
+    let fill = |piece| match piece {
+        Text(text) => text.to_owned(),
+        Placeholder(key) => match args.get(key) {
+            Some(PromptArg::Text(value)) => value.clone(),
+            _ => format!("{{{{{key}}}}}"),
+        },
+    };
+    pieces(text).into_iter().map(fill).collect()
 }
 
 /// Splits `text` at its placeholders.

@@ -18,7 +18,7 @@ pub struct Caller {
 
 impl Caller {
     /// For steps outside a run, which have no log.
-    pub(super) fn notice_reporter(&self) -> Reporter {
+    pub fn notice_reporter(&self) -> Reporter {
         Reporter::notices_only(Arc::clone(&self.console))
     }
 

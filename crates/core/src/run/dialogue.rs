@@ -12,7 +12,7 @@ use super::options::{
 };
 use super::result::{PartialResult, RunFailure};
 use super::setup::{BranchPlan, OpenMode, WorkingTree};
-use super::sweep::{for_journal, sweep};
+use super::sweep::{open_journal, recover_from_journal};
 use crate::agent::Agent;
 use crate::agent::meter::Spend;
 use crate::agent::session::{SessionArchive, SessionSnapshot, SessionTransfer};
@@ -23,7 +23,7 @@ use crate::process::{Env, os, shell};
 use crate::prompt::output::OutputSpec;
 use crate::sandbox::Provider;
 use crate::secrets;
-use crate::state::{Journal, Lock, digest};
+use crate::state::{Journal, Lock};
 
 /// Dropping it leaves the worktree exactly as it is.
 pub struct DialogueWorktree {
@@ -93,21 +93,15 @@ impl DialogueWorktree {
         let branches = BranchPlan::resolve(caller, dir, &options, None).await?;
         let branch_lock = branches.lock_branch("a dialogue").map_err(DialogueOpenError::InUse)?;
 
-        // If the last owner was killed, its sweeper may not have stopped its agent yet.
-        let name = format!("{}.v1", digest(branch));
-        let file = branches.repo.checkout.state_dir().join("journals").join(name);
-        let leftover_journal = tokio::fs::read_to_string(&file).await.ok();
-        if let Some(records) = &leftover_journal {
-            sweep(&caller.host, records).await;
-        }
+        let was_killed = recover_from_journal(&branches.repo, branch).await;
         if let Some(path) = existing {
             let checkout = validate_existing(&branches, path).await?;
-            if leftover_journal.is_some() {
+            if was_killed {
                 // The lock of a git that was killed with the agent would block every later commit.
                 tokio::fs::remove_file(checkout.git_dir.join("index.lock")).await.ok();
             }
         }
-        let journal = Journal::open(&caller.host.cleanup, file, for_journal)?;
+        let journal = open_journal(&branches.repo, branch)?;
         let mode = OpenMode { has_branch_lock: true, may_fetch: false };
         let report = caller.notice_reporter();
         let tree = WorkingTree::open(caller.context(&report), &branches, mode).await?;

@@ -10,12 +10,14 @@ mod iteration;
 mod land;
 pub mod options;
 mod pipeline;
+pub mod pull_request;
 pub mod reporting;
 mod result;
 mod scope;
 mod setup;
 mod sweep;
 mod task;
+mod template;
 mod unattended;
 mod verify;
 
@@ -24,5 +26,7 @@ pub use dialogue::{DialogueOpenError, DialogueTurn, DialogueTurnResult, Dialogue
 pub use handles::{OpenSandbox, OpenWorktree};
 pub use interactive::interactive;
 pub use result::{GitOutcome, HandleInfo, InteractiveResult, PartialResult, RunFailure, RunResult};
-pub use sweep::sweep_until_done;
+pub use setup::recover_killed_runs;
+pub use sweep::{open_journal, recover_from_journal, sweep_until_done};
+pub use template::{RunTemplate, TaskRun};
 pub use unattended::run;

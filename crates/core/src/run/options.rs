@@ -3,18 +3,24 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::agent::{Budget, RetryPolicy};
+use super::pull_request::PullRequestOptions;
 use crate::agent::Agent;
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{EventListener, StreamObserver};
+use crate::events::{EventListener, RunId, StreamObserver};
 use crate::process::{Env, Host};
-use crate::prompt::PromptArgs;
 use crate::prompt::output::OutputSpec;
+use crate::prompt::{PromptArg, PromptArgs};
 use crate::sandbox::Provider;
+use crate::state::digest;
 use crate::workspace;
 
 pub const DEFAULT_COMPLETION_SIGNAL: &str = "<promise>COMPLETE</promise>";
+/// With this, a task's agent says that it can't finish, even if it also mentions the signal.
+pub const BLOCKED_SIGNAL: &str = "<promise>BLOCKED</promise>";
 pub const DEFAULT_HOOK_TIMEOUT: Timeout = Timeout::seconds(60.0);
 pub const DEFAULT_VERIFY_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
@@ -36,7 +42,7 @@ impl WorktreeOptions {
     }
 
     /// `cwd` as an absolute path, once it is known to be a folder.
-    pub(super) async fn dir(&self, host: &Host) -> Result<PathBuf> {
+    pub async fn dir(&self, host: &Host) -> Result<PathBuf> {
         let dir = host.resolve(self.cwd.clone().unwrap_or_default());
         let problem = match tokio::fs::metadata(&dir).await {
             Ok(metadata) if metadata.is_dir() => return Ok(dir),
@@ -153,9 +159,20 @@ impl PromptOptions {
         let (prompt_args, env) = Default::default();
         Self { agent, name: None, prompt, prompt_file: None, prompt_args, env, listener: None }
     }
+
+    /// Tells apart the tasks of runs that have the same name.
+    pub(super) fn digest(&self) -> String {
+        let args = self.prompt_args.iter().filter_map(|(key, value)| match value {
+            PromptArg::Text(value) => Some((key, value)),
+            PromptArg::Nullish(_) => None,
+        });
+        let parts = (&self.prompt, &self.prompt_file, Vec::from_iter(args));
+        format!("{:.12}", digest(serde_json::to_vec(&parts).unwrap_or_default()))
+    }
 }
 
 /// How an unattended agent is run and supervised.
+#[derive(Clone)]
 pub struct LoopOptions {
     /// A whole number, or infinity.
     pub max_iterations: f64,
@@ -170,6 +187,9 @@ pub struct LoopOptions {
     pub verify: Option<VerifyOptions>,
     pub retry: Option<RetryPolicy>,
     pub budget: Budget,
+    pub pull_request: Option<PullRequestOptions>,
+    /// Set for a backlog's run, whose work is checked and landed only once its agent has finished.
+    pub task: Option<Arc<dyn TaskProgress>>,
 }
 
 impl Default for LoopOptions {
@@ -186,6 +206,8 @@ impl Default for LoopOptions {
             verify: None,
             retry: None,
             budget: Budget::default(),
+            pull_request: None,
+            task: None,
         }
     }
 }
@@ -214,14 +236,35 @@ impl LoopOptions {
     }
 }
 
-#[derive(Default)]
+/// How a backlog follows a task's run, so that after a kill it repeats no finished work.
+#[async_trait]
+pub trait TaskProgress: Send + Sync {
+    async fn run_started(&self, run: RunId) -> Result<()>;
+
+    /// Whether the agent has finished, perhaps in an earlier run.
+    fn is_agent_done(&self) -> bool;
+
+    /// `answer` is the agent's last. If it `is_done`, its work is on the host.
+    async fn agent_answered(&self, answer: &str, is_done: bool) -> Result<()>;
+
+    /// The agent must do more, though it had finished.
+    async fn repair_started(&self) -> Result<()>;
+
+    /// The target is about to move to `commit`. An error prevents it.
+    async fn before_landing(&self, commit: &str) -> Result<()>;
+
+    /// A commit that the prompt names, which is not on the task's branch.
+    fn needed_commit(&self) -> Option<String>;
+}
+
+#[derive(Clone, Default)]
 pub struct Logging {
     pub target: LogTarget,
     pub verbose: bool,
     pub observer: Option<Arc<dyn StreamObserver>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub enum LogTarget {
     #[default]
     DefaultFile,
@@ -234,4 +277,6 @@ pub struct VerifyOptions {
     pub command: String,
     pub timeout: Timeout,
     pub max_repairs: u32,
+    /// Globs. The check must also pass with the target's version of these paths.
+    pub protect: Vec<String>,
 }

@@ -47,7 +47,8 @@ pub async fn run_iteration(
     // 5. Check, with repairs. The verifier itself merges the work that passes.
     let mut verified = None;
     if let Task::Unattended(agent, ..) = task
-        && let Some(options) = &agent.runner.options.verify
+        && let options = agent.runner.options
+        && (options.verify.is_some() || options.task.is_some())
     {
         let merges = verified.insert(Merges::default());
         if outcome.is_ok() {
@@ -94,6 +95,8 @@ pub async fn finish(mut scope: RunScope, failure: Option<&Error>, report: &Repor
     if let Some(sandbox) = scope.sandbox.take().filter(|_| scope.reuse != Reuse::Sandbox) {
         sandbox.stop(report).await;
     }
+    let handle_worktree_path =
+        scope.tree.get().filter(|it| it.is_shared).map(|it| it.root().into());
     remove_worktree(&mut scope, failure, report).await;
     let (branches, is_fresh) = (&scope.branches, scope.reuse == Reuse::Nothing);
     match &scope.kept {
@@ -109,5 +112,5 @@ pub async fn finish(mut scope: RunScope, failure: Option<&Error>, report: &Repor
         && (failure.is_none() || (is_fresh && matches!(branches.branch_tip().await, Ok(None))));
     let branch = if has_landed { branches.origin.name() } else { &branches.branch }.into();
     let preserved_worktree_path = scope.kept.map(|kept| kept.path);
-    GitOutcome { branch, commits: scope.commits, preserved_worktree_path }
+    GitOutcome { branch, commits: scope.commits, preserved_worktree_path, handle_worktree_path }
 }

@@ -40,7 +40,7 @@ pub fn run_history(repo: &Repo) -> Result<History> {
 pub(super) async fn enqueue(
     caller: &Caller,
     scope: &mut RunScope,
-    LoadedPrompt { name, agent, listener, .. }: &LoadedPrompt,
+    LoadedPrompt { name, agent, listener, digest, task, .. }: &LoadedPrompt,
     logging: &Logging,
 ) -> Result<(RunInfo, Reporter), RunFailure> {
     let (plan, sandbox) = (&scope.branches, scope.spec.provider.name.clone());
@@ -48,7 +48,8 @@ pub(super) async fn enqueue(
     let target =
         (plan.options.strategy != BranchStrategy::Head).then_some(Target { branch, commit });
     let (name, agent, branch) = (name.clone(), agent.name.clone(), plan.branch.clone());
-    let run = RunInfo { name, agent, branch, sandbox, target };
+    let (prompt_digest, task) = (digest.clone(), task.clone());
+    let run = RunInfo { name, agent, branch, sandbox, target, prompt_digest, task };
     let report = register(caller, &run_history(&plan.repo)?, run.clone(), listener.clone()).await;
     if let Err(error) = scope.lock(run.label(), &caller.cancel).await {
         log_refusal(caller, &report, logging, &error).await;
@@ -83,7 +84,8 @@ pub(super) struct UnqueuedRun {
 impl UnqueuedRun {
     pub fn new(prompt: &PromptOptions, provider: &Provider) -> Self {
         let (name, agent) = (prompt.name.clone(), prompt.agent.name.clone());
-        let info = RunInfo { name, agent, sandbox: provider.name.clone(), ..RunInfo::default() };
+        let (sandbox, prompt_digest) = (provider.name.clone(), prompt.digest());
+        let info = RunInfo { name, agent, sandbox, prompt_digest, ..RunInfo::default() };
         Self { info, listener: prompt.listener.clone() }
     }
 
@@ -131,7 +133,8 @@ pub(super) async fn start_run(
         Some(file) => report.log_to(file, host, options),
         None => report.show_on_terminal(host, options),
     }
-    if let Some(path) = &path {
+    // A backlog shows its own progress.
+    if let Some(path) = path.as_ref().filter(|_| run.task.is_none()) {
         print_log_location(caller, &branches.repo, &run, path);
     }
     if let Some(observer) = &logging.observer {

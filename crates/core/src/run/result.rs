@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::agent::IterationResult;
 use crate::agent::meter::Spend;
 use crate::error::Error;
-use crate::events::{Commit, RunEnd, RunId};
+use crate::events::{Commit, PullRequestLink, RunEnd, RunId};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +30,12 @@ pub struct RunResult {
     pub stdout: String,
     /// Undefined when logging to stdout.
     pub log_file_path: Option<PathBuf>,
+    /// Set if `pullRequest` was, and the branch has commits that its base lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<PullRequestLink>,
+    /// Which may be a repair's.
+    #[serde(skip)]
+    pub last_answer: String,
     /// The trimmed text of each output tag.
     pub tags: BTreeMap<String, String>,
 }
@@ -48,7 +54,7 @@ pub struct InteractiveResult {
 }
 
 /// What a run left in the repository.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct GitOutcome {
@@ -58,6 +64,8 @@ pub struct GitOutcome {
     pub branch: String,
     /// Set if the worktree was kept, since it has uncommitted work.
     pub preserved_worktree_path: Option<PathBuf>,
+    #[serde(skip)]
+    pub handle_worktree_path: Option<PathBuf>,
 }
 
 /// The properties of a worktree or sandbox handle.
@@ -122,6 +130,7 @@ impl GitOutcome {
     pub(super) fn run_end(&self) -> RunEnd {
         RunEnd {
             preserved_worktree_path: self.preserved_worktree_path.clone(),
+            handle_worktree_path: self.handle_worktree_path.clone(),
             ..RunEnd::default()
         }
     }
@@ -134,7 +143,7 @@ impl From<Error> for RunFailure {
 }
 
 impl From<GitOutcome> for PartialResult {
-    fn from(GitOutcome { commits, branch, preserved_worktree_path }: GitOutcome) -> Self {
+    fn from(GitOutcome { commits, branch, preserved_worktree_path, .. }: GitOutcome) -> Self {
         let (commits, branch) = (Some(commits), Some(branch));
         Self { commits, branch, preserved_worktree_path, ..Self::default() }
     }

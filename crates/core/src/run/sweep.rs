@@ -1,5 +1,6 @@
 //! The sweeper: cleans up after a process that was killed. Worktrees stay, as they may hold work.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,11 +8,14 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::error::Result;
+use crate::git::Repo;
 use crate::git::private::FolderRecord;
 use crate::process::{Host, ProcessTree};
 use crate::sandbox::container::ContainerRecord;
 use crate::sandbox::kubernetes::PodRecord;
 use crate::sandbox::native::NativeRecord;
+use crate::state::{Journal, digest};
 use crate::workspace::RescueRecord;
 
 /// After this, a container is left to `sandcastle clean`.
@@ -29,7 +33,7 @@ enum CleanupRecord {
 }
 
 /// What a journal keeps of `record`. Sandboxes can read it, so it must hold no secret.
-pub(super) fn for_journal(record: &Value) -> Option<Value> {
+fn for_journal(record: &Value) -> Option<Value> {
     match CleanupRecord::deserialize(record).ok()? {
         // The user may have changed the checkout by the time that the journal is read.
         CleanupRecord::PrivateGit(_) | CleanupRecord::Rescue(_) => None,
@@ -38,6 +42,26 @@ pub(super) fn for_journal(record: &Value) -> Option<Value> {
             Some(record.clone())
         }
     }
+}
+
+fn journal_file(repo: &Repo, owner: &str) -> PathBuf {
+    repo.checkout.state_dir().join("journals").join(format!("{}.v1", digest(owner)))
+}
+
+/// Keeps this process's clean-up records on disk, for whoever takes over from `owner`.
+pub fn open_journal(repo: &Repo, owner: &str) -> Result<Journal> {
+    Journal::open(&repo.host.cleanup, journal_file(repo, owner), for_journal)
+}
+
+/// Stops what `owner`, which must be dead, left running: its sweeper may not have got to it yet.
+/// Returns whether it left a journal.
+pub async fn recover_from_journal(repo: &Repo, owner: &str) -> bool {
+    let file = journal_file(repo, owner);
+    let Ok(records) = tokio::fs::read_to_string(&file).await else { return false };
+    if sweep(&repo.host, &records).await.is_empty() {
+        tokio::fs::remove_file(&file).await.ok();
+    }
+    true
 }
 
 /// Parses each record separately, so that a bad one doesn't hide the others.
@@ -54,7 +78,7 @@ pub async fn sweep_until_done(host: &Arc<Host>, json: &str) {
 }
 
 /// Cleans up each record of the array `json`. Returns the containers that could not be removed.
-pub async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
+async fn sweep(host: &Arc<Host>, json: &str) -> Vec<ContainerRecord> {
     let clean_up = |record, is_stopped| async move {
         match record {
             CleanupRecord::Processes(tree) => tree.kill(None).await,

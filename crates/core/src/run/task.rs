@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use futures_util::TryFutureExt;
 
-use super::agent::{AgentRunner, IterationResult, sessions};
+use super::agent::{AgentOutcome, AgentRunner, IterationResult, sessions};
 use super::exec::exec_failed;
 use super::iteration::Iteration;
+use super::options::BLOCKED_SIGNAL;
 use crate::agent::{Agent, AgentRequest};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
@@ -47,6 +48,8 @@ pub struct Progress {
     pub iterations: Vec<IterationResult>,
     pub completion_signal: Option<String>,
     pub stdout: String,
+    /// Which may be a repair's.
+    pub last_answer: String,
     /// The latest text of each output tag, not yet validated.
     pub raw_tags: BTreeMap<String, String>,
     /// The iteration's prompt, for a repair that has no session to resume.
@@ -61,16 +64,27 @@ impl UnattendedAgent<'_> {
         prompt: &Prompt,
         resume: Option<Resume<'_>>,
     ) -> Result<()> {
-        let (Self { runner, progress }, sandbox) = (self, iteration.agent_sandbox());
+        let (Self { runner, progress }, sandbox) = (&mut *self, iteration.agent_sandbox());
         // On a handle, all iterations share one sandbox, and so the sessions in it.
         let has_session = iteration.tree.is_shared && !progress.iterations.is_empty();
         if let Some(Resume { session_id, fork }) = resume.filter(|_| !has_session) {
             sessions::load(runner.context(sandbox), session_id, fork).await?;
         }
         progress.prompt = iteration.expand(prompt).await?;
+        if let Some(task) = &runner.options.task {
+            if task.is_agent_done() {
+                progress.completion_signal = runner.options.completion_signals.first().cloned();
+                return Ok(());
+            }
+            if let Some(commit) = task.needed_commit() {
+                iteration.sync.sync_in(&[&commit]).await?;
+            }
+        }
         let request = request(progress.prompt.clone(), resume);
-        let outcome = runner.run(sandbox, request, iteration.sync).await?;
+        let mut outcome = runner.run(sandbox, request, iteration.sync).await?;
+        self.record_answer(iteration, &mut outcome).await?;
 
+        let Self { runner, progress } = self;
         progress.resumable_session = outcome.resumable;
         progress.iterations.push(outcome.iteration);
         progress.completion_signal = outcome.signal.or(progress.completion_signal.take());
@@ -83,14 +97,23 @@ impl UnattendedAgent<'_> {
 
     /// Gives the agent the verifier's instructions, in the iteration's session if it can.
     pub async fn repair(&mut self, iteration: &Iteration<'_>, mut prompt: String) -> Result<()> {
-        let (Self { runner, progress }, sandbox) = (self, iteration.agent_sandbox());
+        let (Self { runner, progress }, sandbox) = (&mut *self, iteration.agent_sandbox());
         let session = progress.resumable_session.as_deref();
         if session.is_none() {
             let task = format!("<task>\n{}\n</task>", progress.prompt);
             prompt = format!("You have worked on this task already:\n\n{task}\n\n{prompt}");
         }
+        if let Some((task, signal)) =
+            runner.options.task.as_ref().zip(runner.options.completion_signals.first())
+        {
+            task.repair_started().await?;
+            prompt += &format!(" Once that is done, end your answer with {signal}");
+        }
         let request = request(prompt, session.map(|session_id| Resume { session_id, fork: false }));
-        let outcome = runner.run(sandbox, request, iteration.sync).await?;
+        let mut outcome = runner.run(sandbox, request, iteration.sync).await?;
+        self.record_answer(iteration, &mut outcome).await?;
+
+        let progress = &mut self.progress;
         // A repair belongs to its iteration, whose result names the latest session.
         if let (Some(_), Some(last)) = (&outcome.resumable, progress.iterations.last_mut()) {
             *last = outcome.iteration;
@@ -98,6 +121,32 @@ impl UnattendedAgent<'_> {
         progress.resumable_session = outcome.resumable;
         Ok(())
     }
+
+    /// Whether its work is a task's, and must wait for the agent to finish.
+    pub fn has_unfinished_task(&self) -> bool {
+        self.runner.options.task.is_some() && self.progress.completion_signal.is_none()
+    }
+
+    /// For a task, only the last answer counts, and the backlog stores it.
+    async fn record_answer(
+        &mut self,
+        iteration: &Iteration<'_>,
+        outcome: &mut AgentOutcome,
+    ) -> Result<()> {
+        let answer = &outcome.answer.result;
+        self.progress.last_answer.clone_from(answer);
+        let Some(task) = &self.runner.options.task else { return Ok(()) };
+        outcome.signal.take_if(|signal| is_blocked(answer, signal));
+        self.progress.completion_signal.clone_from(&outcome.signal);
+        if outcome.signal.is_some() {
+            iteration.sync.sync_out().await?;
+        }
+        task.agent_answered(answer, outcome.signal.is_some()).await
+    }
+}
+
+fn is_blocked(answer: &str, signal: &str) -> bool {
+    answer.rfind(BLOCKED_SIGNAL).is_some_and(|at| answer.rfind(signal) <= Some(at))
 }
 
 fn request(prompt: String, resume: Option<Resume<'_>>) -> AgentRequest {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
 use super::caller::{Caller, RunContext};
 use super::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
+use super::pull_request::{Publisher, Work, summary_of};
 use super::reporting::UnqueuedRun;
 use super::result::{PartialResult, RunFailure, RunResult};
 use super::scope::{Reuse, RunScope};
@@ -13,7 +14,9 @@ use super::task::{Progress, Resume, Task, UnattendedAgent};
 use super::{pipeline, reporting};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
-use crate::events::{EventKind, Level, RunEnd};
+use crate::events::{EventKind, Level, PullRequestLink, RunEnd};
+use crate::forge::outage::OutageRetry;
+use crate::git::TaskBranch;
 use crate::prompt::Prompt;
 use crate::prompt::output::OutputSpec;
 use crate::sandbox::Provider;
@@ -69,12 +72,14 @@ pub(super) async fn run_in(
 
     let (totals, progress) = Default::default();
     let runner = AgentRunner { caller, agent: &prompt.agent, options, report, totals };
-    let mut run = RunLoop { context, scope, agent: UnattendedAgent { runner, progress } };
+    let agent = UnattendedAgent { runner, progress };
+    let mut run = RunLoop { context, scope, agent, pull_request: None };
     let outcome = Box::pin(run.run(prompt)).await.map_err(|error| context.explain(error));
     let git = pipeline::finish(run.scope, outcome.as_ref().err(), report).await;
 
-    let RunTotals { session, spent, .. } = run.agent.runner.totals;
-    let Progress { iterations, completion_signal, stdout, .. } = run.agent.progress;
+    let (RunTotals { session, spent, .. }, pull_request) =
+        (run.agent.runner.totals, run.pull_request);
+    let Progress { iterations, completion_signal, stdout, last_answer, .. } = run.agent.progress;
     if outcome.is_ok() {
         let count = format!("{} iteration(s)", iterations.len());
         let (level, outcome) = match completion_signal {
@@ -100,19 +105,35 @@ pub(super) async fn run_in(
             return Err(RunFailure::of_run(run_id, error, partial));
         }
     };
-    Ok(RunResult { run_id, git, spent, iterations, completion_signal, stdout, log_file_path, tags })
+    Ok(RunResult {
+        run_id,
+        git,
+        spent,
+        iterations,
+        completion_signal,
+        stdout,
+        log_file_path,
+        pull_request,
+        last_answer,
+        tags,
+    })
 }
 
 struct RunLoop<'a> {
     context: RunContext<'a>,
     scope: RunScope,
     agent: UnattendedAgent<'a>,
+    pull_request: Option<PullRequestLink>,
 }
 
 impl RunLoop<'_> {
     /// Returns the output tags.
     async fn run(&mut self, prompt: &LoadedPrompt) -> Result<BTreeMap<String, String>> {
         let (report, options) = (self.context.report, self.agent.runner.options);
+        if let Some(task) = &options.task {
+            task.run_started(report.run_id()).await?;
+        }
+        let publisher = Box::pin(self.connect_forge(prompt)).await?;
         let prompt = prompt.render(&self.scope.branches, report)?;
         let (session, fork) = (options.resume_session.as_deref(), options.fork_session);
         let resume = session.map(|session_id| Resume { session_id, fork });
@@ -129,10 +150,65 @@ impl RunLoop<'_> {
         } else {
             report.status(Level::Info, &format!("Reached max iterations ({max})."));
         }
-        match &options.output {
-            Some(output) => self.correct_output(output).await,
-            None => Ok(BTreeMap::new()),
+        let tags = match &options.output {
+            Some(output) => self.correct_output(output).await?,
+            None => BTreeMap::new(),
+        };
+        if let Some(publisher) = &publisher {
+            self.pull_request = Box::pin(self.open_pull_request(publisher)).await?;
         }
+        Ok(tags)
+    }
+
+    /// Fails before any work if there is to be a pull request, and none could be opened.
+    async fn connect_forge(&mut self, prompt: &LoadedPrompt) -> Result<Option<Publisher>> {
+        let Some(options) = &self.agent.runner.options.pull_request else { return Ok(None) };
+        let (RunContext { host, report, cancel }, plan) = (self.context, &self.scope.branches);
+        let BranchStrategy::Branch { branch, base } = &plan.options.strategy else {
+            let fix = r#"Set branchStrategy to { type: "branch", branch }."#;
+            return Err(Error::plain(format!("pullRequest needs a named branch. {fix}")));
+        };
+        let usual_base =
+            base.as_deref().filter(|it| *it != "HEAD").or(plan.origin.branch.as_deref());
+        let publisher = Publisher::connect(&plan.repo, options, usual_base, report, cancel).await?;
+        if publisher.base == *branch {
+            return Err(Error::plain(format!(
+                "'{branch}' can't be the base of its own pull request"
+            )));
+        }
+        let SandboxSpec { env, provider, .. } = &mut self.scope.spec;
+        publisher.info.token.iter().for_each(|token| prompt.withhold(token, env, host, provider));
+        Ok(Some(publisher))
+    }
+
+    async fn open_pull_request(&self, publisher: &Publisher) -> Result<Option<PullRequestLink>> {
+        let (RunContext { report, cancel, .. }, plan) = (self.context, &self.scope.branches);
+        let AgentRunner { agent, options, totals, .. } = &self.agent.runner;
+        let retry = OutageRetry { report, cancel, has_connected: true };
+        let branch = TaskBranch { repo: &plan.repo, name: &plan.branch };
+        let commits = branch.commits_beyond(&[&publisher.fetch_base(retry).await?]).await?;
+        let Some(tip) = branch.tip().await?.filter(|_| !commits.is_empty()) else {
+            let (branch, base) = (&plan.branch, &publisher.base);
+            report
+                .notice(&format!("No pull request: '{branch}' has no commit that '{base}' lacks."));
+            return Ok(None);
+        };
+        let work = Work {
+            title: None,
+            heading: None,
+            summary: &summary_of(&self.agent.progress.last_answer, &options.completion_signals),
+            check: options.verify.as_ref().map(|it| &*it.command),
+            was_reviewed: false,
+            agent: &agent.name,
+            spent: totals.spent,
+        };
+        let steps = async {
+            publisher.push(&plan.branch, &tip, retry).await?;
+            publisher.open(&plan.branch, &commits, &work, retry).await
+        };
+        let link = report.task("Opening a pull request", steps).await?.link();
+        report.emit(EventKind::PullRequest(link.clone()));
+        Ok(Some(link))
     }
 
     async fn iterate(

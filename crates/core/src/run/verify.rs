@@ -11,12 +11,12 @@ use futures_util::FutureExt;
 use super::exec::run_with_tail;
 use super::iteration::Iteration;
 use super::land::{Merges, report_landed};
-use super::options::VerifyOptions;
+use super::options::{LoopOptions, VerifyOptions};
 use super::setup::BranchPlan;
 use super::task::UnattendedAgent;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{EventKind, Level, tail};
-use crate::git::{self, CleanCheckout, MergeConflict};
+use crate::events::{EventKind, Level, abbreviated_list, tail};
+use crate::git::{self, CleanCheckout, MergeConflict, ProtectedPaths};
 use crate::process::Output;
 use crate::sandbox::Exec;
 use crate::state::join_merge_queue;
@@ -24,24 +24,37 @@ use crate::state::join_merge_queue;
 /// The user, and runs without `verify`, can move the target during a check.
 const MAX_CHECKS: u32 = 10;
 
+/// A task's conflicts come from its neighbours, so they don't use up `maxRepairs`.
+const MAX_CONFLICT_REPAIRS: u32 = 3;
+
+/// A task that has no `verify` lands this way too, for the queue and the repair of conflicts.
 #[derive(Clone, Copy)]
 pub struct Verifier<'a> {
     pub iteration: &'a Iteration<'a>,
-    pub options: &'a VerifyOptions,
+    pub options: &'a LoopOptions,
 }
 
 impl Verifier<'_> {
     /// Has the agent repair its work until that is accepted, or the repairs are spent.
     pub async fn run(self, agent: &mut UnattendedAgent<'_>, merges: &mut Merges) -> Result<()> {
         let iteration @ Iteration { tree, sandbox, report, cancel, .. } = self.iteration;
-        let (mut repairs, max) = (0, self.options.max_repairs);
-        while let Some(rejection) = self.verify(merges).await? {
+        let max_repairs = self.options.verify.as_ref().map_or(0, |it| it.max_repairs);
+        let (mut repairs, mut conflict_repairs) = (0, 0);
+        while !agent.has_unfinished_task()
+            && let Some(rejection) = self.verify(merges).await?
+        {
+            let (count, max) = match rejection {
+                Rejection::Conflict { .. } if self.options.task.is_some() => {
+                    (&mut conflict_repairs, MAX_CONFLICT_REPAIRS)
+                }
+                _ => (&mut repairs, max_repairs),
+            };
             let (why, output) = rejection.describe(&tree.branches);
-            if repairs == max {
+            if *count == max {
                 return Err(self.failure(&why, output).await);
             }
-            repairs += 1;
-            let status = format!("Repair {repairs}/{max}: {why}\n{output}");
+            *count += 1;
+            let status = format!("Repair {count}/{max}: {why}\n{output}");
             report.status(Level::Warning, status.trim_end());
             if let Rejection::Conflict { commit, .. } = &rejection {
                 iteration.sync.sync_in(&[commit]).await?;
@@ -72,7 +85,7 @@ impl Verifier<'_> {
         report.emit(EventKind::VerifyStarted);
         match tree.branches.merges() {
             true => self.check_and_land(merges).await,
-            false => self.check_commit(&tip, &tip).await,
+            false => self.check_commit(&tip, &tip, None).await,
         }
     }
 
@@ -107,8 +120,11 @@ impl Verifier<'_> {
                 }
             };
             merges.record(iteration, &tip, &merged).await?;
-            if let Some(rejection) = self.check_commit(&tip, &merged.commit).await? {
+            if let Some(rejection) = self.check_commit(&tip, &merged.commit, Some(&onto)).await? {
                 return Ok(Some(rejection));
+            }
+            if let Some(task) = &self.options.task {
+                task.before_landing(&merged.commit).await?;
             }
             let landing = Box::pin(merge.land_exactly(&merged, cancel));
             let title = format!("Merging to {target}");
@@ -124,14 +140,26 @@ impl Verifier<'_> {
 
     /// Moves the worktree from `tip` to `commit`, and checks it. Uncommitted changes are set aside
     /// meanwhile, so that a file which the agent forgot to commit can't make the check pass.
-    async fn check_commit(self, tip: &str, commit: &str) -> Result<Option<Rejection>> {
+    /// `onto` is the target's commit, if `commit` is a merge with it.
+    async fn check_commit(
+        self,
+        tip: &str,
+        commit: &str,
+        onto: Option<&str>,
+    ) -> Result<Option<Rejection>> {
         let iteration @ Iteration { tree, report, started, .. } = self.iteration;
+        let Some(check) = &self.options.verify else { return Ok(None) };
         let mut files = CleanCheckout::new(tree.worktree()?, report, *started);
         let steps = Box::pin(async {
             self.check_out(&mut files, tip, commit).await?;
-            let outcome = self.run_command().await;
+            let outcome = self.run_command(check, "").await;
             let undone = self.undo_writes(&mut files).await;
-            outcome.and_then(|rejection| undone.map(|()| rejection))
+            match outcome.and_then(|rejection| undone.map(|()| rejection))? {
+                None if !check.protect.is_empty() => {
+                    Box::pin(self.check_protected(check, &mut files, commit, onto)).await
+                }
+                rejection => Ok(rejection),
+            }
         });
         let (outcome, aside) = (steps.await, files.set_aside_paths());
         // What is not restored by the timeout stays on its rescue branch, which a notice names.
@@ -142,6 +170,43 @@ impl Verifier<'_> {
             *how += &format!(", without the uncommitted changes to {paths}");
         }
         Ok(rejection)
+    }
+
+    /// Runs the check again with the target's version of the protected paths, if the work changes any.
+    async fn check_protected(
+        self,
+        check: &VerifyOptions,
+        files: &mut CleanCheckout<'_>,
+        commit: &str,
+        onto: Option<&str>,
+    ) -> Result<Option<Rejection>> {
+        let iteration @ Iteration { tree, report, .. } = self.iteration;
+        let original = match onto {
+            Some(onto) => onto.into(),
+            None => tree.branches.fork_point(commit).await?,
+        };
+        let paths = ProtectedPaths { worktree: tree.worktree()?, patterns: &check.protect };
+        for pattern in paths.unmatched(&original).await? {
+            report.notice(&format!("verify.protect's {pattern:?} matches no file of the target."));
+        }
+        files.mark_dirty();
+        let changed = self.with_timeout(paths.switch(commit, &original)).await;
+        let outcome = match changed {
+            Ok(changed) if changed.is_empty() => return Ok(None),
+            Ok(changed) => {
+                let variant =
+                    format!(" with the protected {} as before", abbreviated_list(&changed, 5));
+                self.run_command(check, &variant).await
+            }
+            Err(error) => Err(error),
+        };
+        let undo = async {
+            iteration.sync.sync_out().await?;
+            self.with_timeout(paths.switch(&original, commit)).await?;
+            self.with_timeout(files.undo_writes()).await
+        };
+        let undone = undo.await;
+        outcome.and_then(|rejection| undone.map(|()| rejection))
     }
 
     async fn check_out(self, files: &mut CleanCheckout<'_>, tip: &str, commit: &str) -> Result<()> {
@@ -160,10 +225,10 @@ impl Verifier<'_> {
         Err(self.failure("the worktree has left the commit to be checked", "").await)
     }
 
-    /// However this ends, the command is no longer running.
-    async fn run_command(self) -> Result<Option<Rejection>> {
+    /// However this ends, the command is no longer running. `variant` says how the files differ.
+    async fn run_command(self, check: &VerifyOptions, variant: &str) -> Result<Option<Rejection>> {
         let Iteration { sandbox, agent_env, report, cancel, .. } = *self.iteration;
-        let VerifyOptions { command, timeout, .. } = self.options;
+        let VerifyOptions { command, timeout, .. } = check;
         self.iteration.sync.sync_in(&[]).await?;
         let start = |stdout, cancel| async move {
             let exec = Exec { env: agent_env.clone(), stdout, ..sandbox.command(command) };
@@ -182,7 +247,7 @@ impl Verifier<'_> {
             let tails = [stdout, stderr].map(|text| tail::last_lines(&text).replace('\0', ""));
             Ok((failure, tails.join("\n").trim().to_owned()))
         };
-        let title = format!("Verifying: {command}");
+        let title = format!("Verifying{variant}: {command}");
         let (failure, output) = report.checked_task(&title, check, |it| it.0.is_none()).await?;
         let passed = failure.is_none();
         report.emit(EventKind::Checked {
@@ -190,7 +255,10 @@ impl Verifier<'_> {
             passed,
             output: output.clone(),
         });
-        Ok(failure.map(|how| Rejection::CheckFailed { how: format!("`{command}` {how}"), output }))
+        Ok(failure.map(|how| Rejection::CheckFailed {
+            how: format!("`{command}` {how}{variant}"),
+            output,
+        }))
     }
 
     /// Removes what the check wrote.

@@ -31,7 +31,8 @@ pub use self::mounts::{HOME, WORKSPACE};
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::process::{Capture, CleanupGuard, Env, Host, Output, Spawn, Stdin, Stdout, Terminal};
+use crate::http::root_cause;
+use crate::process::{CleanupGuard, Env, Host, Output, Stdin, Stdout, Terminal};
 
 /// Run in a sandbox, these take a [`ProcessTree`](crate::process::ProcessTree)'s marker and rlimit.
 const KILL_SCRIPT: &str = include_str!("kill.sh");
@@ -190,6 +191,11 @@ pub trait Sandbox: Any + Send + Sync {
     /// A non-zero exit is a result, not an error.
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output>;
 
+    /// Whether cancelling kills a command. A custom provider's `exec` may ignore its `signal`.
+    fn can_kill(&self) -> bool {
+        true
+    }
+
     /// Returns the exit code. The caller [restores](Terminal::restoring) the terminal.
     async fn interactive(&self, _exec: InteractiveExec<'_>, _cancel: &Cancel) -> Result<i32> {
         Err(Error::plain("this sandbox does not support interactiveExec"))
@@ -217,16 +223,6 @@ fn allow_root(env: &mut Env) {
     env.entry("IS_SANDBOX".into()).or_insert("1".into());
 }
 
-/// Runs a helper program on the host. Returns its stdout, or `None` if it timed out.
-async fn run_host_helper(spawn: Spawn, timeout: Timeout) -> Result<Option<String>> {
-    // The task outlives this future, so that dropping the future still kills the program.
-    let cancel = Cancel::new();
-    let _cancel_on_drop = cancel.clone().drop_guard();
-    let run = |cancel| async move { spawn.run(Capture::default(), &cancel).await };
-    let output = tokio::spawn(async move { timeout.run(&cancel, run).await }).await??;
-    output.map(Output::checked).transpose()
-}
-
 /// Closes a sandbox by running its clean-up.
 async fn remove(removal: &CleanupGuard) -> Result<()> {
     removal.run().await.map_or(Ok(()), |message| Err(Error::plain(message)))
@@ -249,9 +245,4 @@ async fn remove_orphan<F: Future<Output = Result<bool>>>(remove: impl Fn() -> F)
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     Ok(())
-}
-
-/// The innermost cause of an HTTP client's error, such as a refused connection.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

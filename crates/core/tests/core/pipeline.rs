@@ -9,8 +9,12 @@ use sandcastle_core::run::{OpenSandbox, OpenWorktree};
 use crate::support::{Fixture, commit, hook, scripted};
 
 fn verified(command: &str, max_repairs: u32) -> LoopOptions {
-    let verify =
-        VerifyOptions { command: command.into(), timeout: DEFAULT_VERIFY_TIMEOUT, max_repairs };
+    let verify = VerifyOptions {
+        command: command.into(),
+        timeout: DEFAULT_VERIFY_TIMEOUT,
+        max_repairs,
+        protect: Vec::new(),
+    };
     LoopOptions { verify: Some(verify), ..LoopOptions::default() }
 }
 

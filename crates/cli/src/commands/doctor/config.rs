@@ -12,11 +12,11 @@ use sandcastle_core::prompt::dotenv;
 use crate::diagnostic::Diagnostic;
 use crate::scripts::Scripts;
 
-/// The packages that the scripts from `init` import.
+/// The packages that the scripts from `init` import, in 0.13.0 too.
 const PACKAGES: [&str; 2] = ["@ai-hero/sandcastle", "zod"];
 
-/// What `init --issue-tracker custom` leaves in place of a command.
-const NO_TRACKER: &str = "echo 'No issue tracker configured.";
+/// What `init --issue-tracker custom` leaves in place of a tracker.
+const NO_TRACKER: &str = "No issue tracker configured";
 
 /// Checks packages, prompts and mounts. Only problems are reported.
 pub fn check_files(host: &Host, root: &Path, scripts: &Scripts) -> Vec<Diagnostic> {
@@ -43,13 +43,14 @@ pub fn check_files(host: &Host, root: &Path, scripts: &Scripts) -> Vec<Diagnosti
         let detail = "no issue tracker is connected, so every run fails";
         fail("tracker", detail, "Follow .sandcastle/SETUP_ISSUE_TRACKER.md.");
     }
+    if scripts.calls("beads") && host.which("bd").is_none() {
+        fail("tracker", "`bd` is not on PATH", "Install beads on this machine.");
+    }
 
     for path in scripts.values("hostPath").collect::<BTreeSet<_>>() {
         let full = path.strip_prefix("~/").map_or(root.join(&path), |rest| host.home().join(rest));
         if path != "~" && !full.exists() {
-            let fix =
-                if path == ".beads" { "Run `bd init`." } else { "Create it, or remove the mount." };
-            fail("mount", &format!("{path} does not exist"), fix);
+            fail("mount", &format!("{path} does not exist"), "Create it, or remove the mount.");
         }
     }
     checks

@@ -45,8 +45,8 @@ pub struct InitCommand {
     /// Create the GitHub label "Sandcastle", and work only on issues that have it
     #[arg(long, value_name = "BOOL")]
     create_label: Option<bool>,
-    /// Add zod, which the planner templates import
-    #[arg(long, value_name = "BOOL")]
+    /// Ignored: no template imports another package
+    #[arg(long, value_name = "BOOL", hide = true)]
     install_template_deps: Option<bool>,
     /// Build the image now
     #[arg(long, value_name = "BOOL")]
@@ -64,7 +64,7 @@ impl InitCommand {
         let folder = host.cwd.join(".sandcastle");
         scaffold::check_not_initialized(&folder)?;
         let package = Package::read(&host.cwd);
-        let missing = self.missing_flags(&package);
+        let missing = self.missing_flags();
         if !missing.is_empty() && !prompt::has_terminal() {
             let (flags, are) = (missing.join(", "), if missing.len() == 1 { "is" } else { "are" });
             let problem = format!("{flags} {are} required in non-interactive mode");
@@ -97,29 +97,30 @@ impl InitCommand {
         built.map(|()| 0)
     }
 
-    fn missing_flags(&self, package: &Package) -> Vec<&'static str> {
-        let [label, zod, build] = self.answers(package);
+    fn missing_flags(&self) -> Vec<&'static str> {
+        let [label, build] = self.answers();
         let flags = [
             ("--agent", self.agent.is_none()),
             ("--sandbox", self.sandbox.is_none()),
             ("--issue-tracker", self.issue_tracker.is_none()),
             ("--template", self.template.is_none()),
             ("--create-label", label.is_none()),
-            ("--install-template-deps", zod.is_none()),
             ("--build-image", build.is_none()),
         ];
         flags.into_iter().filter_map(|(flag, is_missing)| is_missing.then_some(flag)).collect()
     }
 
-    /// Whether to create the label, add zod and build the image: no, unless the choices so far
+    /// Whether to create the label and build the image: no, unless the choices so far
     /// raise the question. `None` if it has to be asked.
-    fn answers(&self, package: &Package) -> [Option<bool>; 3] {
+    fn answers(&self) -> [Option<bool>; 2] {
         let has_image = self.sandbox.and_then(SandboxChoice::engine).is_some();
-        let needs_zod = self.template.is_some_and(Template::plans) && !package.depends_on("zod");
         let questions = [
             (self.issue_tracker == Some(Tracker::GitHub), self.create_label),
-            (needs_zod, self.install_template_deps),
-            (has_image && self.issue_tracker != Some(Tracker::Custom), self.build_image),
+            // 0.13.0 doesn't ask with a custom tracker, so its scripts pass no flag.
+            (
+                has_image,
+                self.build_image.or((self.issue_tracker == Some(Tracker::Custom)).then_some(false)),
+            ),
         ];
         questions.map(|(applies, flag)| if applies { flag } else { Some(false) })
     }
@@ -129,13 +130,11 @@ impl InitCommand {
         let sandbox = *self.sandbox.insert(flag_or_prompt(caller, self.sandbox).await?);
         let tracker = *self.issue_tracker.insert(flag_or_prompt(caller, self.issue_tracker).await?);
         let template = *self.template.insert(flag_or_prompt(caller, self.template).await?);
-        let [label, zod, build] = self.answers(&package);
+        let [label, build] = self.answers();
         Ok(InitPlan {
             model: self.model.unwrap_or_else(|| agent.default_model.into()),
             image: self.image,
             has_label: confirm(caller, label, ASK_LABEL).await?,
-            adds_zod: confirm(caller, zod, "The planner needs zod. Add it to package.json?")
-                .await?,
             builds_image: confirm(caller, build, "Build the image now?").await?,
             makes_first_commit: confirm(caller, self.first_commit, ASK_COMMIT).await?,
             package,

@@ -25,7 +25,6 @@ pub struct PackageManager {
     lock_files: &'static [&'static str],
     /// Installs in a worktree, and changes no tracked file.
     pub install: &'static str,
-    pub add_zod: [&'static str; 3],
 }
 
 /// If there are several lock files, the first manager here wins.
@@ -34,26 +33,22 @@ static MANAGERS: [PackageManager; 4] = [
         name: "bun",
         lock_files: &["bun.lockb", "bun.lock"],
         install: "bun install --frozen-lockfile",
-        add_zod: ["add", "zod", "--dev"],
     },
     PackageManager {
         name: "pnpm",
         lock_files: &["pnpm-lock.yaml"],
         // The worktree is a file system of its own, so pnpm would keep its store in it.
         install: "pnpm config set store-dir ~/.pnpm-store && CI=true pnpm install",
-        add_zod: ["add", "zod", "--save-dev"],
     },
     PackageManager {
         name: "yarn",
         lock_files: &["yarn.lock"],
         install: "yarn install --frozen-lockfile",
-        add_zod: ["add", "zod", "--dev"],
     },
     PackageManager {
         name: "npm",
         lock_files: &["package-lock.json"],
         install: "npm install --no-save --no-audit --no-fund",
-        add_zod: ["install", "zod", "--save-dev"],
     },
 ];
 

@@ -19,7 +19,6 @@ pub struct InitPlan {
     pub tracker: Tracker,
     pub template: Template,
     pub has_label: bool,
-    pub adds_zod: bool,
     pub builds_image: bool,
     pub makes_first_commit: bool,
 }
@@ -34,6 +33,11 @@ impl InitPlan {
     pub fn key_variable(&self, host: &Host) -> &'static str {
         let keys = self.agent.keys;
         keys.iter().find(|key| host.var(key).is_some()).unwrap_or(&keys[0])
+    }
+
+    /// `None` for a template that has no tracker.
+    pub fn used_tracker(&self) -> Option<Tracker> {
+        (self.template != Template::Blank).then_some(self.tracker)
     }
 
     pub fn start_command(&self) -> String {
@@ -95,7 +99,9 @@ impl Selectable for SandboxChoice {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Tracker {
     GitHub,
+    Gitea,
     Beads,
+    Files,
     Custom,
 }
 
@@ -105,28 +111,24 @@ impl Selectable for Tracker {
 
     fn all() -> Menu<'static, Self> {
         vec![
-            (Self::GitHub, "github-issues", "through gh"),
+            (Self::GitHub, "github-issues", "GitHub, or GitHub Enterprise"),
+            (Self::Gitea, "gitea", "Gitea or Forgejo"),
             (Self::Beads, "beads", "through bd"),
+            (Self::Files, "files", "Markdown files in .sandcastle/tasks/"),
             (Self::Custom, "custom", "anywhere else: your agent helps you connect it"),
         ]
     }
 }
 
-/// With `Branches`, each issue is worked on a branch of its own.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Template {
     Blank,
-    SimpleLoop,
-    Branches { plans: bool, reviews: bool },
+    Backlog { is_parallel: bool, reviews: bool },
 }
 
 impl Template {
-    pub fn plans(self) -> bool {
-        matches!(self, Self::Branches { plans: true, .. })
-    }
-
     pub fn reviews(self) -> bool {
-        matches!(self, Self::Branches { reviews: true, .. })
+        matches!(self, Self::Backlog { reviews: true, .. })
     }
 }
 
@@ -135,14 +137,13 @@ impl Selectable for Template {
     const QUESTION: &str = "Which template?";
 
     fn all() -> Menu<'static, Self> {
-        let [review, plan, both] = [(false, true), (true, false), (true, true)]
-            .map(|(plans, reviews)| Self::Branches { plans, reviews });
+        let backlog = |is_parallel, reviews| Self::Backlog { is_parallel, reviews };
         vec![
             (Self::Blank, "blank", "one run of one prompt"),
-            (Self::SimpleLoop, "simple-loop", "work, check and land one issue after another"),
-            (review, "sequential-reviewer", "one issue after another, each reviewed"),
-            (plan, "parallel-planner", "plan, then work on issues side by side"),
-            (both, "parallel-planner-with-review", "planned, side by side, each reviewed"),
+            (backlog(false, false), "simple-loop", "work, check and land one issue after another"),
+            (backlog(false, true), "sequential-reviewer", "one issue after another, each reviewed"),
+            (backlog(true, false), "parallel-planner", "side by side, each after its blockers"),
+            (backlog(true, true), "parallel-planner-with-review", "side by side, each reviewed"),
         ]
     }
 }

@@ -1,6 +1,5 @@
 //! The steps after `init` has written its files: those that it runs, and those left to the user.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use sandcastle_core::cancel::{self, Timeout};
@@ -13,11 +12,9 @@ use sandcastle_core::sandbox::native::NativeLauncher;
 
 use super::package::Package;
 use super::plan::{InitPlan, SandboxChoice, Template, Tracker};
-use super::scaffold::BEADS_VERSION;
 use crate::external::ExternalCommand;
 
 const GH_TIMEOUT: Timeout = Timeout::seconds(30.0);
-const BD_TIMEOUT: Timeout = Timeout::seconds(15.0);
 
 /// Fails only if cancelled. The inner result is the build's: all other failures are warnings.
 /// The files stay either way.
@@ -55,22 +52,14 @@ pub async fn run_all(
         let probe = move || NativeLauncher::new(mechanism, &host, Vec::new(), DEFAULT_TAIL_CHARS);
         report_step(cancel::blocking(probe).await.map(drop), "", "The sandbox can't run here yet")?;
         let failure = format!("{}() runs your own programs, so install this one", mechanism.name());
-        let tracker = match plan.tracker {
-            _ if plan.template == Template::Blank => None,
-            Tracker::GitHub => Some("gh"),
-            Tracker::Beads => Some("bd"),
-            Tracker::Custom => None,
-        };
-        for program in [plan.agent.program].into_iter().chain(tracker) {
-            report_step(ExternalCommand::find(caller, program).map(drop), "", &failure)?;
-        }
-    } else if plan.tracker == Tracker::Beads {
-        let failure = format!("The image's bd {BEADS_VERSION} will share your database");
-        report_step(check_beads(caller).await, "", &failure)?;
+        report_step(ExternalCommand::find(caller, plan.agent.program).map(drop), "", &failure)?;
     }
-    if plan.adds_zod {
-        report.status(Level::Info, "Adding zod");
-        report_step(add_zod(caller, plan).await, "Added zod", "Could not add zod")?;
+    if plan.used_tracker() == Some(Tracker::Beads) {
+        report_step(
+            ExternalCommand::find(caller, "bd").map(drop),
+            "",
+            "beads() runs on this machine",
+        )?;
     }
     let Some(engine) = plan.sandbox.engine().filter(|_| plan.builds_image) else {
         return Ok(Ok(()));
@@ -87,38 +76,6 @@ async fn create_label(caller: &Caller) -> Result<()> {
     let output = ExternalCommand::find(caller, "gh")?.args(args).output(GH_TIMEOUT).await?;
     // gh has no exit code of its own for a label that exists.
     if output.stderr.contains("already exists") { Ok(()) } else { output.checked().map(drop) }
-}
-
-async fn add_zod(caller: &Caller, plan: &InitPlan) -> Result<()> {
-    let manager = plan.package.manager;
-    // pnpm refuses to add to a workspace's root unless it is told to.
-    let is_root = manager.name == "pnpm" && caller.host.cwd.join("pnpm-workspace.yaml").exists();
-    let command = ExternalCommand::find(caller, manager.name)?.args(manager.add_zod);
-    match command.args(is_root.then_some("--workspace-root")).run_visibly().await?.exit_code {
-        0 => Ok(()),
-        code => Err(Error::plain(format!("{} exited with code {code}", manager.name))),
-    }
-}
-
-/// A newer `bd` migrates the database, after which an older one can't write to it.
-async fn check_beads(caller: &Caller) -> Result<()> {
-    let command = ExternalCommand::find(caller, "bd")?.args(["version"]);
-    let stdout = command.output(BD_TIMEOUT).await?.checked()?;
-    let found = stdout.split_whitespace().find_map(|word| Some((word, parse_version(word)?)));
-    let (name, installed) = found.ok_or_else(|| Error::plain("`bd version` printed no version"))?;
-    let advice = match Some(installed).cmp(&parse_version(BEADS_VERSION)) {
-        Ordering::Equal => return Ok(()),
-        Ordering::Less => {
-            "older, and may not be able to write to it afterwards. Upgrade yours first."
-        }
-        Ordering::Greater => "newer. Set BEADS_VERSION to that in the image's file, and build it.",
-    };
-    Err(Error::plain(format!("your bd {name} is {advice}")))
-}
-
-fn parse_version(word: &str) -> Option<[u32; 3]> {
-    let parts = word.trim_start_matches('v').split(['.', '-', '+']).take(3);
-    parts.map(|part| part.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
 /// Only the steps that this project still needs.
@@ -144,19 +101,17 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
     if !installs.any(|path| path.exists()) && !package.depends_on("@ai-hero/sandcastle") {
         steps.push("Install this package in the project, for the script to import.".into());
     }
-    if plan.template.plans() && !package.depends_on("zod") {
-        steps.push(format!("Add zod:\n{} {}", manager.name, manager.add_zod.join(" ")));
-    }
     let outside = package.outside_packages();
     if !is_blank && package.is_node() && !outside.is_empty() {
         let problem = "An install in a sandbox sees only the repository. Commit a tarball of each";
         steps.push(format!("{problem}\nof these, and depend on that: {}", outside.join(", ")));
     }
-    steps.extend(missing_keys(plan, host));
-    if plan.tracker == Tracker::Beads && !host.cwd.join(".beads").is_dir() {
+    steps.extend(missing_key(plan, host));
+    if plan.used_tracker() == Some(Tracker::Beads) && !host.cwd.join(".beads").is_dir() {
         steps.push("Start the issue database:\nbd init".into());
     }
-    if plan.tracker == Tracker::Custom {
+    steps.extend(missing_token(plan, host));
+    if plan.used_tracker() == Some(Tracker::Custom) {
         let flag = match plan.agent.name {
             "opencode" => " --prompt",
             "copilot" => " -i",
@@ -167,7 +122,8 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
              {}{flag} \"Follow .sandcastle/SETUP_ISSUE_TRACKER.md\"",
             plan.agent.program
         ));
-    } else if let Some(command) = plan.build_command().filter(|_| !is_built) {
+    }
+    if let Some(command) = plan.build_command().filter(|_| !is_built) {
         steps.push(format!("Build the image:\n{command}"));
     }
     if let Some(check) = package.check_command().filter(|_| !is_blank) {
@@ -180,7 +136,7 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
         steps.push(format!("Set `verify` in {main} to your tests, or work lands unchecked.{hook}"));
     }
     if plan.template.reviews() {
-        steps.push("Tell the reviewer what matters, in .sandcastle/CODING_STANDARDS.md.".into());
+        steps.push("Tell the reviewer what matters, in .sandcastle/review-prompt.md.".into());
     }
 
     let mut start = plan.start_command();
@@ -190,6 +146,9 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
     steps.push(match plan.template {
         Template::Blank => {
             format!("Give it a task, here or in .sandcastle/prompt.md:\n{start} \"Add a README\"")
+        }
+        _ if plan.tracker == Tracker::Files => {
+            format!("Write a task, as in .sandcastle/tasks/1-readme.md, and start:\n{start}")
         }
         _ if plan.has_label => format!("Label an issue \"Sandcastle\", and start:\n{start}"),
         _ => format!("Start on your open issues:\n{start}"),
@@ -206,16 +165,21 @@ pub async fn is_unborn(git: Option<&Git>) -> bool {
     git.is_unborn().await.unwrap_or(false)
 }
 
-/// The step that asks for the keys that the user's shell doesn't set.
-fn missing_keys(plan: &InitPlan, host: &Host) -> Option<String> {
-    let (mut wanted, key) = (Vec::new(), plan.key_variable(host));
-    if host.var(key).is_none() {
-        let is_claude = plan.agent.name == "claude-code";
-        wanted.push(format!("{key}{}", if is_claude { ", from `claude setup-token`" } else { "" }));
-    }
-    let uses_github = plan.tracker == Tracker::GitHub && plan.template != Template::Blank;
-    if uses_github && host.var("GH_TOKEN").is_none() {
-        wanted.push("GH_TOKEN, since a sandbox can't see your `gh` login".into());
-    }
-    (!wanted.is_empty()).then(|| format!("Fill in .sandcastle/.env:\n{}", wanted.join("\n")))
+/// The step that asks for the agent's key, unless the user's shell sets it.
+fn missing_key(plan: &InitPlan, host: &Host) -> Option<String> {
+    let key = plan.key_variable(host);
+    let source = if plan.agent.name == "claude-code" { ", from `claude setup-token`" } else { "" };
+    host.var(key).is_none().then(|| format!("Fill in .sandcastle/.env:\n{key}{source}"))
+}
+
+fn missing_token(plan: &InitPlan, host: &Host) -> Option<String> {
+    let (variable, has_login) = match plan.used_tracker()? {
+        Tracker::GitHub => {
+            ("GH_TOKEN", host.which("gh").is_some() || host.var("GITHUB_TOKEN").is_some())
+        }
+        Tracker::Gitea => ("GITEA_TOKEN", host.var("FORGEJO_TOKEN").is_some()),
+        _ => return None,
+    };
+    let step = format!("Set {variable} in your shell, to read and close issues. No agent gets it.");
+    (!has_login && host.var(variable).is_none()).then_some(step)
 }

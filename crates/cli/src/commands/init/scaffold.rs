@@ -23,36 +23,32 @@ macro_rules! template {
     };
 }
 
-pub const BEADS_VERSION: &str = "1.3.2";
-
 /// A file's name in `.sandcastle/`, and its text.
 pub type ScaffoldFile = (String, String);
 
 pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
-    let (main, backlog) = (plan.script_name("main"), plan.script_name("backlog"));
-    let (kind, engine) = (plan.template, plan.sandbox.engine());
-    let script = match kind {
-        Template::Blank => template!("blank/main.ts.in"),
-        Template::SimpleLoop => template!("simple-loop/main.ts.in"),
-        Template::Branches { .. } => template!("branches/main.ts.in"),
+    let (main, tracker, engine) =
+        (plan.script_name("main"), plan.used_tracker(), plan.sandbox.engine());
+    let [script, prompt] = match plan.template {
+        Template::Blank => [template!("blank/main.ts.in"), template!("blank/prompt.md")],
+        Template::Backlog { .. } => {
+            [template!("backlog/main.ts.in"), template!("backlog/prompt.md")]
+        }
     };
-    let has_branches = matches!(kind, Template::Branches { .. });
-    let is_custom = plan.tracker == Tracker::Custom;
     // Whether each file is wanted, its name and its template.
     let files = [
         (true, ".gitignore", template!("gitignore")),
         (true, main.as_str(), script),
-        (kind != Template::Blank, backlog.as_str(), template!("backlog.ts.in")),
-        (kind == Template::Blank, "prompt.md", template!("blank/prompt.md")),
-        (kind == Template::SimpleLoop, "prompt.md", template!("implement-prompt.md")),
-        (has_branches, "implement-prompt.md", template!("implement-prompt.md")),
-        (has_branches, "merge-prompt.md", template!("branches/merge-prompt.md")),
-        (kind.plans(), "plan-prompt.md", template!("branches/plan-prompt.md")),
-        (kind.reviews(), "review-prompt.md", template!("branches/review-prompt.md")),
-        (kind.reviews(), "CODING_STANDARDS.md", template!("branches/CODING_STANDARDS.md")),
+        (true, "prompt.md", prompt),
+        (plan.template.reviews(), "review-prompt.md", template!("backlog/review-prompt.md")),
+        (tracker == Some(Tracker::Files), "tasks/README.md", template!("backlog/tasks.md")),
         (engine.is_some(), engine.map_or("", |it| it.file_name()), template!("Dockerfile.in")),
         (engine.is_some(), ".dockerignore", template!("gitignore")),
-        (is_custom, "SETUP_ISSUE_TRACKER.md", template!("SETUP_ISSUE_TRACKER.md")),
+        (
+            tracker == Some(Tracker::Custom),
+            "SETUP_ISSUE_TRACKER.md",
+            template!("backlog/SETUP_ISSUE_TRACKER.md"),
+        ),
         (true, ".env.example", template!("env.in")),
         (true, ".env", template!("env.in")),
     ];
@@ -67,13 +63,21 @@ pub fn files(plan: &InitPlan, host: &Host) -> Result<Vec<ScaffoldFile>> {
 
 fn variables(plan: &InitPlan) -> Value {
     let InitPlan { agent, package, template, tracker, .. } = plan;
-    let (engine, backlog) = (plan.sandbox.engine(), plan.script_name("backlog"));
+    let (tracker_factory, tracker_argument) = match tracker {
+        Tracker::GitHub if plan.has_label => ("github", r#"{ label: "Sandcastle" }"#),
+        Tracker::GitHub => ("github", ""),
+        Tracker::Gitea => ("gitea", ""),
+        Tracker::Beads => ("beads", ""),
+        Tracker::Files | Tracker::Custom => ("files", r#"".sandcastle/tasks""#),
+    };
     let (agent_from_npm, agent_source) = match agent.source {
         InstallSource::Npm { package } => (true, package),
         InstallSource::Script { url } => (false, url),
     };
     // A JSON string is also a TypeScript string literal.
     let literal = |text: &str| serde_json::Value::from(text).to_string();
+    let image = plan.sandbox.engine().and(plan.image.image_name.as_deref());
+    let sandbox_options = image.map(|name| format!("{{ imageName: {} }}", literal(name)));
     context! {
         factory => agent.factory,
         agent => format!("{}({})", agent.factory, literal(&plan.model)),
@@ -83,25 +87,22 @@ fn variables(plan: &InitPlan) -> Value {
         agent_from_npm,
         keys => agent.keys.to_vec(),
         provider => plan.sandbox.name(),
-        image_name => engine.and(plan.image.image_name.as_deref()).map(literal),
-        image_file => engine.map(|engine| engine.file_name()),
+        sandbox => format!("{}({})", plan.sandbox.name(), sandbox_options.unwrap_or_default()),
         build => plan.build_command().map(|command| command.replace(['\r', '\n'], " ")),
-        github => *tracker == Tracker::GitHub,
-        beads => *tracker == Tracker::Beads,
+        tracker_factory,
+        tracker_argument,
+        // A backlog's tracker runs on the host.
+        has_gh => *tracker == Tracker::GitHub && *template == Template::Blank,
         custom => *tracker == Tracker::Custom,
         has_label => plan.has_label,
-        beads_version => BEADS_VERSION,
-        blank => *template == Template::Blank,
-        branches => matches!(template, Template::Branches { .. }),
-        plans => template.plans(),
+        is_parallel => matches!(template, Template::Backlog { is_parallel: true, .. }),
         reviews => template.reviews(),
         is_node => package.is_node(),
         package_manager => package.manager.name,
         install => literal(package.manager.install),
         check => package.check_command(),
         start => plan.start_command(),
-        backlog_import => format!("./{}js", backlog.trim_end_matches("ts")),
-        backlog,
+        main => plan.script_name("main"),
     }
 }
 
@@ -133,6 +134,10 @@ pub fn write(folder: &Path, files: &[ScaffoldFile]) -> Result<()> {
     let mut created = Vec::new();
     let written = files.iter().try_for_each(|(name, text)| {
         let path = folder.join(name);
+        if let Some(subfolder) = path.parent().filter(|it| !it.exists()) {
+            fs::create_dir(subfolder).at("create", subfolder)?;
+            created.push(subfolder.to_owned());
+        }
         let mut file = fs::File::create_new(&path).at("write", &path)?;
         created.push(path.clone());
         if name == ".env" {
@@ -141,8 +146,8 @@ pub fn write(folder: &Path, files: &[ScaffoldFile]) -> Result<()> {
         file.write_all(text.as_bytes()).at("write", &path)
     });
     if written.is_err() {
-        for path in created {
-            fs::remove_file(path).ok();
+        for path in created.iter().rev() {
+            fs::remove_file(path).or_else(|_| fs::remove_dir(path)).ok();
         }
         if is_new {
             fs::remove_dir(folder).ok();
@@ -158,8 +163,6 @@ fn render(template: &str, variables: &Value) -> Result<String> {
         let mut environment = Environment::new();
         environment.set_syntax(syntax.build()?);
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.add_template("sandbox.ts.in", template!("sandbox.ts.in"))?;
-        environment.add_template("setup.ts.in", template!("setup.ts.in"))?;
         environment.render_str(template, variables.clone())
     };
     render().map_err(|error| {
@@ -179,8 +182,9 @@ mod tests {
     fn a_failure_removes_what_was_written_and_nothing_else() {
         let dir = tempfile::tempdir().unwrap();
         let folder = dir.path().join(".sandcastle");
-        let files = |last: &str| ["first", last].map(|name| (name.to_owned(), "new".to_owned()));
-        assert!(write(&folder, &files("no/such")).is_err());
+        let files =
+            |last: &str| ["sub/first", last].map(|name| (name.to_owned(), "new".to_owned()));
+        assert!(write(&folder, &files("no/such/folder")).is_err());
         assert!(!folder.exists());
 
         write(&folder, &[("mine".into(), "old".into())]).unwrap();

@@ -45,7 +45,30 @@ struct ClaudeInput {
     unread: Vec<String>,
 }
 
+enum LineKind {
+    Result,
+    Echo { id: String },
+    Lifecycle,
+    Other,
+}
+
 impl ClaudeInput {
+    fn kind_of(&self, line: &str) -> LineKind {
+        let names = [r#""type":"result""#, r#""isReplay":true"#, r#""type":"command_lifecycle""#];
+        if !self.is_binary || !names.iter().any(|name| line.contains(name)) {
+            return LineKind::Other;
+        }
+        let line = json::object(line);
+        match line.text("type") {
+            "result" => LineKind::Result,
+            "user" if line.field("isReplay").as_bool() == Some(true) => {
+                LineKind::Echo { id: line.text("uuid").into() }
+            }
+            "command_lifecycle" => LineKind::Lifecycle,
+            _ => LineKind::Other,
+        }
+    }
+
     fn write(&self, text: String) -> bool {
         self.stdin.as_ref().is_some_and(|stdin| stdin.try_send(text.into()).is_ok())
     }
@@ -77,22 +100,27 @@ impl LiveInput for ClaudeInput {
             self.start(line == IS_BINARY);
             return false;
         }
-        let names = [r#""type":"result""#, r#""isReplay":true"#, r#""type":"command_lifecycle""#];
-        if !self.is_binary || !names.iter().any(|name| line.contains(name)) {
-            return true;
-        }
-        let line = json::object(line);
-        match line.text("type") {
+        match self.kind_of(line) {
             // The CLI still works through what it has been sent, and then exits.
-            "result" => self.stdin = None,
-            "user" if line.field("isReplay").as_bool() == Some(true) => {
-                self.unread.retain(|id| id != line.text("uuid"));
+            LineKind::Result => self.stdin = None,
+            LineKind::Echo { id } => {
+                self.unread.retain(|unread| *unread != id);
                 return false;
             }
-            "command_lifecycle" => return false,
-            _ => {}
+            LineKind::Lifecycle => return false,
+            LineKind::Other => {}
         }
         true
+    }
+
+    fn without_own_lines(&self, stdout: &str) -> String {
+        let is_marker = |line: &str| [IS_BINARY, IS_SCRIPT].contains(&line.trim_end());
+        // With no marker, stdout has been cut, perhaps in the middle of an echo.
+        let is_cut = self.is_binary && !stdout.lines().any(is_marker);
+        let is_agents = |line: &&str| {
+            !is_marker(line) && matches!(self.kind_of(line), LineKind::Result | LineKind::Other)
+        };
+        stdout.split_inclusive('\n').skip(is_cut.into()).filter(is_agents).collect()
     }
 
     fn state(&self) -> InputState {
@@ -130,6 +158,17 @@ mod tests {
         assert!(!input.read(IS_SCRIPT) && input.state() == InputState::Unsupported);
         let chunks = [(); 2].map(|()| stdin.next().now_or_never().unwrap());
         assert_eq!(chunks, [Some("go".into()), None]);
+    }
+
+    #[test]
+    fn neither_the_marker_nor_an_echo_is_part_of_stdout() {
+        let echo = r#"{"type":"user","isReplay":true,"message":"end with DONE"}"#;
+        let mut input = command("", "", "end with DONE").input;
+        input.read(IS_BINARY);
+        assert_eq!(input.without_own_lines(&format!("{IS_BINARY}\n{echo}\nhi\n")), "hi\n");
+        assert_eq!(input.without_own_lines(&format!("{}\nhi\n", &echo[35..])), "hi\n");
+        let script = command("", "", "").input;
+        assert_eq!(script.without_own_lines(&format!("{IS_SCRIPT}\nhi")), "hi");
     }
 
     #[test]

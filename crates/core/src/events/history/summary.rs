@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::FailureReason;
 use crate::events::event::{Commit, EventKind, RunEnd, RunEvent, RunId, RunInfo, Target};
 use crate::events::sanitize::truncated;
-use crate::events::{Phase, Usage, plural};
+use crate::events::{Phase, PullRequestLink, Usage, plural};
 
 const MAX_TITLE_CHARS: usize = 100;
 const MAX_REASON_CHARS: usize = 1000;
@@ -22,6 +22,10 @@ pub struct RunSummary {
     pub name: Option<String>,
     /// The first line of the prompt.
     pub title: Option<String>,
+    #[serde(default)]
+    pub prompt_digest: String,
+    /// The id of the backlog's task that it worked on.
+    pub task: Option<String>,
     pub agent: String,
     pub sandbox: String,
     pub outcome: Outcome,
@@ -38,6 +42,10 @@ pub struct RunSummary {
     /// Where the branch was when an iteration began whose commits are not in `commits` yet.
     pub base: Option<String>,
     pub commits: Vec<Commit>,
+    /// How many of `commits`, from the first, have landed.
+    #[serde(default)]
+    pub landed_commits: usize,
+    pub pull_request: Option<PullRequestLink>,
     /// Whether the latest check passed.
     pub check_passed: Option<bool>,
     pub total_usage: Option<Usage>,
@@ -47,6 +55,8 @@ pub struct RunSummary {
     pub session_id: Option<String>,
     /// The run's worktree, or once it has ended, the one that was kept.
     pub worktree: Option<PathBuf>,
+    /// The worktree of the handle that it ran on, which `close()` may have kept.
+    pub handle_worktree: Option<PathBuf>,
     pub log: Option<PathBuf>,
     #[cfg_attr(feature = "testing", ts(type = "string"))]
     pub started_at: Timestamp,
@@ -55,6 +65,9 @@ pub struct RunSummary {
     pub ended_at: Option<Timestamp>,
     #[serde(skip)]
     has_landed: bool,
+    /// Whether the current iteration has.
+    #[serde(skip)]
+    is_landing: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -102,7 +115,9 @@ impl RunSummary {
         self.status = Phase::of(&event.kind).or(self.status.take());
         match &event.kind {
             EventKind::RunQueued(run) => {
-                let RunInfo { name, agent, branch, sandbox, target } = run.clone();
+                let RunInfo { name, agent, branch, sandbox, target, prompt_digest, task } =
+                    run.clone();
+                (self.prompt_digest, self.task) = (prompt_digest, task);
                 (self.id, self.started_at) = (event.run_id, event.time);
                 (self.name, self.agent, self.sandbox, self.target) = (name, agent, sandbox, target);
                 (self.source_branch, self.branch) = (branch.clone(), branch);
@@ -120,10 +135,14 @@ impl RunSummary {
                 (self.total_usage, self.cost_usd) = (*total_usage, *cost_usd);
             }
             EventKind::Checked { passed, .. } => self.check_passed = Some(*passed),
-            EventKind::Landed { .. } => self.has_landed = true,
+            EventKind::Landed { .. } => (self.has_landed, self.is_landing) = (true, true),
+            EventKind::PullRequest(pull) => self.pull_request = Some(pull.clone()),
             EventKind::Committed { commits } => {
                 self.commits.extend_from_slice(commits);
                 self.base = None;
+                if std::mem::take(&mut self.is_landing) {
+                    self.landed_commits = self.commits.len();
+                }
             }
             EventKind::RunEnded(end) => self.end(end, event.time),
             _ => {}
@@ -137,7 +156,9 @@ impl RunSummary {
             None if self.has_landed => Outcome::Landed,
             None => Outcome::Finished,
         };
-        if self.outcome == Outcome::Landed {
+        if self.outcome == Outcome::Landed
+            || (self.has_landed && self.landed_commits == self.commits.len())
+        {
             let target = self.target.as_ref().and_then(|target| target.branch.as_deref());
             self.branch = target.unwrap_or("HEAD").into();
         }
@@ -149,6 +170,7 @@ impl RunSummary {
         self.reason = end.error.as_ref().map(|it| truncated(it, MAX_REASON_CHARS)).or(unfinished);
         (self.agent_failure, self.session_id) = (end.agent_failure, end.session_id.clone());
         self.worktree.clone_from(&end.preserved_worktree_path);
+        self.handle_worktree.clone_from(&end.handle_worktree_path);
         (self.status, self.ended_at) = (None, Some(time));
     }
 

@@ -12,6 +12,8 @@ pub struct UnmergedBranches {
     pub tips: BTreeMap<String, String>,
     /// The tips of the remote-tracking ones.
     pushed: HashSet<String>,
+    /// Those tips again, by the branch's name on its remote.
+    remote_tips: BTreeMap<String, String>,
 }
 
 impl UnmergedBranches {
@@ -22,14 +24,22 @@ impl UnmergedBranches {
         for (tip, name) in listing.lines().filter_map(|line| line.split_once(' ')) {
             match name.strip_prefix("refs/heads/") {
                 Some(branch) => drop(branches.tips.insert(branch.into(), tip.into())),
-                None => drop(branches.pushed.insert(tip.into())),
+                None => {
+                    let branch = name.splitn(4, '/').nth(3).unwrap_or_default();
+                    branches.remote_tips.insert(branch.into(), tip.into());
+                    branches.pushed.insert(tip.into());
+                }
             }
         }
         Ok(branches)
     }
 
-    /// Whether a remote's branch is at `tip`.
-    pub fn is_pushed(&self, tip: &str) -> bool {
-        self.pushed.contains(tip)
+    /// Whether any remote branch is at `tip`, or the one of the same name has moved on from it.
+    pub async fn is_pushed(&self, git: &Git, branch: &str, tip: &str) -> bool {
+        match self.remote_tips.get(branch) {
+            _ if self.pushed.contains(tip) => true,
+            Some(remote) => git.contains(remote, tip).await.unwrap_or(false),
+            None => false,
+        }
     }
 }

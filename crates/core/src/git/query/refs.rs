@@ -132,6 +132,10 @@ impl Git {
         Ok(self.run_optional(&["merge-base", "--is-ancestor", commit, tip]).await?.is_some())
     }
 
+    pub async fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
+        self.run_optional(&["merge-base", "--end-of-options", one, other]).await
+    }
+
     /// Whether any branch, remote-tracking branch or tag reaches `commit`.
     pub(crate) async fn is_on_a_ref(&self, commit: &str) -> Result<bool> {
         let list =

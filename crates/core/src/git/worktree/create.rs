@@ -112,7 +112,8 @@ async fn remote_branch(git: &Git, branch: &str) -> Result<Option<String>> {
     Ok(found.pop().filter(|_| found.is_empty()))
 }
 
-async fn starting_commit(git: &Git, base: &str) -> Result<String> {
+/// The commit that `baseBranch` names.
+pub async fn starting_commit(git: &Git, base: &str) -> Result<String> {
     // Git would prefer a tag to the branch of the same name, in `main~2` as in `main`.
     let name = base.split(['~', '^']).next().unwrap_or(base);
     let mut revision = base.to_owned();

@@ -16,6 +16,7 @@ use crate::git::query::worktrees::{self, WorktreeRecord, is_rebasing_or_bisectin
 use crate::git::rescue::{DETACHED_HEAD, abandoned_commits, rescue, rescue_abandoned};
 use crate::git::trash::is_trash;
 use crate::git::{Checkout, Repo};
+use crate::process::os;
 
 const UNMERGED: &str = "it has unmerged commits";
 
@@ -259,6 +260,11 @@ pub async fn temporary_branches(
         branches.push(TemporaryBranch { name: name.into(), reason_to_keep, tip: tip.into() });
     }
     Ok(branches)
+}
+
+/// Whether there is a worktree at `path` that no run or handle has open.
+pub fn is_left_over(repo: &Repo, path: &Path) -> bool {
+    os::canonicalize(path).is_ok_and(|root| !repo.locks.is_held(&lease_name(&root)))
 }
 
 /// Deletes a temporary branch unless it has commits of its own. Returns whether it is gone.

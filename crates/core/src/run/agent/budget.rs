@@ -15,6 +15,15 @@ impl Budget {
         self.tokens.or(self.usd).is_some()
     }
 
+    /// What is left of it after `spent`, or `None` if a limit has been reached.
+    pub fn after(self, spent: &Spend) -> Option<Self> {
+        let left = |limit: Option<f64>, spent: Option<f64>| {
+            limit.map(|it| rounded(it - spent.unwrap_or(0.0)))
+        };
+        let (tokens, usd) = (left(self.tokens, spent.tokens()), left(self.usd, spent.usd));
+        tokens.iter().chain(&usd).all(|left| *left > 0.0).then_some(Self { tokens, usd })
+    }
+
     /// Refuses a cost limit for an agent that is known not to report its cost.
     pub fn check_reported(&self, agent: &Agent) -> Result<()> {
         if self.usd.is_none() || !agent.meter().reading().lacks_cost {

@@ -17,6 +17,6 @@ mod turn;
 
 pub use budget::Budget;
 pub use retry::{DEFAULT_MAX_WAIT, RetryPolicy};
-pub(super) use runner::{AgentRunner, RunTotals};
+pub(super) use runner::{AgentOutcome, AgentRunner, RunTotals};
 pub use transcript::IterationResult;
 pub(super) use turn::AgentSandbox;

@@ -92,8 +92,9 @@ impl<'a> AgentRunner<'a> {
                     CONTINUE_PROMPT
                 }
             };
+            let is_known = has_prompt || transcript.iteration.session_file_path.is_some();
             if let Some(id) = resumable
-                && sessions::was_written(context, &id).await
+                && sessions::was_written(context, &id, is_known).await
             {
                 (request.resume_session, request.fork_session) = (Some(id), false);
                 if has_prompt {

@@ -71,12 +71,12 @@ async fn is_mounted(host: &Host, agent: &Agent, id: &str) -> bool {
     !agent.capture_sessions && store.find(host, id).await.is_ok_and(|found| found.path.is_some())
 }
 
-/// Whether a failed agent got as far as writing its session. Only the host needs a search:
-/// elsewhere, a missing session has already made the capture fail.
-pub(super) async fn was_written(context: TurnContext<'_>, id: &str) -> bool {
+/// Whether an agent that was cut short got as far as writing its session. Only the host can be
+/// searched. In a sandbox, it must be `known` from a capture, or from how far the agent got.
+pub(super) async fn was_written(context: TurnContext<'_>, id: &str, is_known: bool) -> bool {
     let TurnContext { caller, agent, sandbox, .. } = context;
     let store = agent.sessions.as_ref().filter(|_| !sandbox.capabilities.has_own_home);
-    let Some(store) = store else { return true };
+    let Some(store) = store else { return is_known };
     let found = unless_cancelled(&caller.cancel, store.find(&caller.host, id)).await.flatten();
     !found.is_ok_and(|found| found.path.is_none())
 }

@@ -9,8 +9,16 @@ pub const CARRY_ON: &str = "You were paused so that you could be given a message
     carry on with the task from where you were, and end your answer as first instructed.";
 
 /// `text` as the agent gets it.
-pub fn framed(text: &str) -> String {
+fn framed(text: &str) -> String {
     format!("A message from the user, sent during this task:\n<message>\n{text}\n</message>")
+}
+
+/// The agent may read this after it has answered, and then its next answer is the one that counts.
+pub fn live(text: &str) -> String {
+    format!(
+        "{}\nAct on it, finish the task, and end your answer as first instructed.",
+        framed(text)
+    )
 }
 
 #[derive(Default)]

@@ -152,6 +152,10 @@ impl<'a> Turn<'a> {
                 {
                     return Err(exec_failed(error, &command));
                 }
+                if !sandbox.inner.can_kill() {
+                    let problem = "The agent could not be stopped for the message, so the run ends";
+                    return Err(Error::plain(format!("{problem}. `exec` must obey its `signal`.")));
+                }
                 self.was_interrupted = true;
                 return Ok(String::new());
             }
@@ -196,7 +200,10 @@ impl<'a> Turn<'a> {
     }
 
     /// Returns stdout, unless the agent failed.
-    fn check_exit(&self, output: Output) -> Result<String> {
+    fn check_exit(&self, mut output: Output) -> Result<String> {
+        if let Some(input) = &self.input {
+            output.stdout = input.without_own_lines(&output.stdout);
+        }
         let (name, transcript) = (&self.context.agent.name, &self.transcript);
         let detail = transcript.failure_detail(&output);
         let mut message = match (output.exit_code, &transcript.error) {
@@ -218,16 +225,21 @@ impl<'a> Turn<'a> {
         mut lines: Receiver<Vec<String>>,
         messages: &mut Messages,
     ) -> Result<StreamOutcome> {
-        let TurnContext { report, options, .. } = self.context;
+        let TurnContext { report, options, sandbox, .. } = self.context;
         let (idle, budget) = (options.idle_timeout, options.budget);
         let (mut timeout, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
         let (mut idle_minutes, mut is_done) = (0, false);
         loop {
-            let input = self.input.as_ref().map_or(InputState::Unsupported, |it| it.state());
+            let takes_message = match self.input.as_ref().map(|it| it.state()) {
+                Some(InputState::Open) => true,
+                Some(InputState::Busy) => false,
+                // If it can't be killed, the message waits for the end of the turn.
+                Some(InputState::Unsupported) | None => sandbox.inner.can_kill(),
+            };
             tokio::select! {
                 biased;
-                text = report.inbox.next(), if input != InputState::Busy => {
-                    if !self.input.as_mut().is_some_and(|it| it.send(&steering::framed(&text))) {
+                text = report.inbox.next(), if takes_message => {
+                    if !self.input.as_mut().is_some_and(|it| it.send(&steering::live(&text))) {
                         return Ok(StreamOutcome::Interrupted);
                     }
                     self.buffer.flush().await;

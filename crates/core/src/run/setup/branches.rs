@@ -25,6 +25,8 @@ pub struct BranchPlan {
     /// Whether `branch` may be fast-forwarded to its remote branch.
     pub follows_remote: bool,
     pub carry_over: Arc<CarryOver>,
+    /// Whether `branch` is a backlog task's, which holds its work from run to run.
+    pub is_task: bool,
 }
 
 impl BranchPlan {
@@ -36,10 +38,7 @@ impl BranchPlan {
         name: Option<&str>,
     ) -> Result<Arc<Self>> {
         let repo = Repo::open(Arc::clone(&caller.host), dir, options.trust_drivers).await?;
-        // A killed run's commits may belong on the branch that this one starts from.
-        for notice in Box::pin(recover_private_folders(&repo)).await {
-            caller.notice_reporter().notice(&notice);
-        }
+        recover_killed_runs(caller, &repo).await;
         let origin = repo.reader(&repo.checkout)?.head().await?;
         let (branch, follows_remote) = match &options.strategy {
             BranchStrategy::Head => (origin.name().to_owned(), false),
@@ -52,7 +51,38 @@ impl BranchPlan {
         };
         let target = Arc::new(TargetBranch::new(&repo, origin.clone()).await?);
         let (options, carry_over) = (options.clone(), Arc::default());
-        Ok(Arc::new(Self { repo, options, branch, origin, target, follows_remote, carry_over }))
+        let is_task = false;
+        Ok(Arc::new(Self {
+            repo,
+            options,
+            branch,
+            origin,
+            target,
+            follows_remote,
+            carry_over,
+            is_task,
+        }))
+    }
+
+    /// For a task whose work began at `origin`, whatever the user has checked out now.
+    pub async fn for_task(
+        repo: &Arc<Repo>,
+        options: WorktreeOptions,
+        branch: String,
+        origin: Head,
+    ) -> Result<Arc<Self>> {
+        let target = Arc::new(TargetBranch::new(repo, origin.clone()).await?);
+        let (repo, carry_over, follows_remote) = (Arc::clone(repo), Arc::default(), false);
+        Ok(Arc::new(Self {
+            repo,
+            options,
+            branch,
+            origin,
+            target,
+            follows_remote,
+            carry_over,
+            is_task: true,
+        }))
     }
 
     /// The plan for a later call on a handle. Merges keep the target that they had at first.
@@ -78,10 +108,24 @@ impl BranchPlan {
     pub async fn origin_tip(&self) -> Result<String> {
         let git = self.reader()?;
         let tip = match &self.origin.branch {
+            // A pull request's base is the remote's, and the user's own branch may differ.
+            _ if self.is_task && !self.merges() => None,
             Some(branch) if !self.merges() => git.tip(branch).await?,
             _ => self.target.tip(&self.repo).await?,
         };
         Ok(tip.unwrap_or_else(|| self.origin.commit.clone()))
+    }
+
+    /// The commit from which a named branch at `tip` has diverged.
+    pub async fn fork_point(&self, tip: &str) -> Result<String> {
+        let git = self.reader()?;
+        let base = match &self.options.strategy {
+            BranchStrategy::Branch { base: Some(base), .. } => {
+                git::starting_commit(&git, base).await?
+            }
+            _ => self.origin_tip().await?,
+        };
+        Ok(git.merge_base(tip, &base).await?.unwrap_or(base))
     }
 
     /// Reads the user's checkout.
@@ -95,7 +139,7 @@ impl BranchPlan {
 
     /// Deletes a temporary branch whose commits have all landed, or says why it is kept.
     pub async fn drop_temporary_branch(&self, kept: Option<&Checkout>, report: &Reporter) {
-        if !self.merges() {
+        if !self.merges() || (self.is_task && kept.is_some()) {
             return;
         }
         let branch = &self.branch;
@@ -108,6 +152,7 @@ impl BranchPlan {
         };
         match dropped.await {
             Ok(true) => {}
+            Ok(false) if self.is_task => {}
             Ok(false) => report.notice(&format!(
                 "Temporary branch '{branch}' kept: it has commits that are on no other branch.\n  \
                  To merge: {}\n  To discard: git branch -D {branch}",
@@ -115,6 +160,13 @@ impl BranchPlan {
             )),
             Err(error) => report.notice(&format!("Temporary branch '{branch}' kept: {error}")),
         }
+    }
+}
+
+/// A killed run's commits may belong on the branch that the next one starts from.
+pub async fn recover_killed_runs(caller: &Caller, repo: &Arc<Repo>) {
+    for notice in Box::pin(recover_private_folders(repo)).await {
+        caller.notice_reporter().notice(&notice);
     }
 }
 

@@ -6,7 +6,7 @@ mod prompt;
 mod sandbox;
 mod worktree;
 
-pub use branches::BranchPlan;
+pub use branches::{BranchPlan, recover_killed_runs};
 pub use hooks::{prepare_sandbox, prepare_worktree};
 pub use prompt::{LoadedPrompt, load_interactive, load_unattended, provider_env, read_dotenv};
 pub use sandbox::{ActiveSandbox, SandboxSpec};

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::branches::BranchPlan;
-use crate::agent::Agent;
+use crate::agent::{Agent, catalog};
 use crate::cancel::unless_cancelled;
 use crate::error::{Error, Result};
 use crate::events::{EventListener, Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
-use crate::prompt::{Prompt, PromptArg, PromptArgs, PromptTemplate, dotenv};
+use crate::prompt::{Prompt, PromptArg, PromptArgs, PromptTemplate, dotenv, fill_literal};
 use crate::run::agent::sessions;
 use crate::run::caller::Caller;
 use crate::run::options::{LoopOptions, PromptOptions};
@@ -21,10 +21,14 @@ const TARGET_BRANCH: &str = "TARGET_BRANCH";
 const BUILT_IN_ARGS: [&str; 2] = [SOURCE_BRANCH, TARGET_BRANCH];
 
 /// [`PromptOptions`] whose prompt file has been read.
+#[derive(Clone)]
 pub struct LoadedPrompt {
     pub agent: Agent,
     pub name: Option<String>,
     pub listener: Option<Arc<dyn EventListener>>,
+    pub digest: String,
+    /// The id of the backlog's task that it is for.
+    pub task: Option<String>,
     template: Option<PromptTemplate>,
     literal: Option<String>,
     args: PromptArgs,
@@ -74,10 +78,72 @@ impl LoadedPrompt {
             Some(file) => Some(PromptTemplate::read(&host.resolve(file)).await?),
             None => None,
         };
+        let digest = options.digest();
         let PromptOptions {
             agent, name, prompt: literal, prompt_args: args, env, listener, ..
         } = options;
-        Ok(Self { agent, name, listener, template, literal, args, env })
+        Ok(Self { agent, name, listener, digest, task: None, template, literal, args, env })
+    }
+
+    /// The prompt of one task: `args` fill its placeholders, even an inline prompt's, and `appendix`
+    /// follows it.
+    pub fn for_task(&self, mut args: PromptArgs, appendix: String) -> Self {
+        let mut prompt = self.clone();
+        if let Some(template) = &self.template {
+            let used = template.keys();
+            args.retain(|key, _| used.contains(&&**key) && !BUILT_IN_ARGS.contains(&&**key));
+            prompt.args.extend(args);
+            prompt.literal = Some(appendix).filter(|it| !it.is_empty());
+        } else {
+            let text = fill_literal(self.text(), &args);
+            prompt.literal = Some(format!("{text}\n\n{appendix}").trim_end().into());
+        }
+        prompt
+    }
+
+    pub fn replaced_by(self, literal: String) -> Self {
+        Self { template: None, literal: Some(literal), args: PromptArgs::new(), ..self }
+    }
+
+    /// The prompt file, or else the inline prompt, with nothing filled in.
+    pub fn text(&self) -> &str {
+        self.template
+            .as_ref()
+            .map(PromptTemplate::text)
+            .or(self.literal.as_deref())
+            .unwrap_or_default()
+    }
+
+    /// Fails unless `promptArgs` and the `given` keys, which it must not have, fill every placeholder.
+    pub fn validate_with(&self, given: &[&str]) -> Result<()> {
+        self.validate_args()?;
+        if let Some(key) = given.iter().find(|key| self.args.contains_key(**key)) {
+            return Err(built_in_error(key));
+        }
+        let blank = |key: &&str| ((*key).to_owned(), PromptArg::Text(String::new()));
+        let args = given.iter().chain(&BUILT_IN_ARGS).map(blank).chain(self.args.clone()).collect();
+        self.template.iter().try_for_each(|template| template.fill(&args).map(drop))
+    }
+
+    /// Blanks the variables of the host and of `.env` that hold a forge's `token`, unless the agent
+    /// logs in with them.
+    pub fn withhold(&self, token: &str, env: &mut Env, host: &Host, provider: &Provider) {
+        let own_keys = catalog::find(&self.agent.name).map(|it| it.keys).unwrap_or_default();
+        let is_wanted = |key: &String| {
+            own_keys.contains(&&**key)
+                || [&self.agent.env, &self.env, &provider.env].iter().any(|it| it.contains_key(key))
+        };
+        let holders = host
+            .env
+            .iter()
+            .chain(&*env)
+            .filter(|(key, value)| value.trim() == token && !is_wanted(key));
+        for key in Vec::from_iter(holders.map(|(key, _)| key.clone())) {
+            // `.env` may give the sandbox a token of its own under that name.
+            if env.get(&key).is_none_or(|value| value.trim() == token) {
+                env.insert(key, String::new());
+            }
+        }
     }
 
     fn validate_args(&self) -> Result<()> {
@@ -86,9 +152,7 @@ impl LoadedPrompt {
             return Err(Error::prompt(why));
         }
         match BUILT_IN_ARGS.iter().find(|key| self.args.contains_key(**key)) {
-            Some(key) => Err(Error::prompt(format!(
-                "\"{key}\" is a built-in prompt argument and cannot be overridden via promptArgs"
-            ))),
+            Some(key) => Err(built_in_error(key)),
             None => Ok(()),
         }
     }
@@ -177,6 +241,12 @@ impl LoadedPrompt {
         }
         Ok(prompt)
     }
+}
+
+fn built_in_error(key: &str) -> Error {
+    Error::prompt(format!(
+        "\"{key}\" is a built-in prompt argument and cannot be overridden via promptArgs"
+    ))
 }
 
 fn refuse_keys<'k>(problem: &str, keys: impl Iterator<Item = &'k String>, fix: &str) -> Result<()> {

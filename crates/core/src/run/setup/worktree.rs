@@ -67,7 +67,7 @@ impl WorkingTree {
         let request = &WorktreeRequest {
             branch: &branches.branch,
             base: &base,
-            temporary: branches.merges(),
+            temporary: branches.merges() || branches.is_task,
             follows_remote: may_fetch && branches.follows_remote,
             has_branch_lock,
         };
@@ -140,9 +140,9 @@ impl WorkingTree {
     }
 
     /// Whether `tip` is worth merging. The hooks' commits, up to `base`, are not by themselves, but
-    /// an earlier call's on the same handle are.
+    /// an earlier call's on the same handle or task are.
     pub fn has_work(&self, base: &str, tip: &str) -> bool {
-        tip != base || self.is_shared
+        tip != base || self.is_shared || self.branches.is_task
     }
 
     /// The merge of `tip` into the target branch.

@@ -14,7 +14,6 @@ use super::stderr::LastStderrLine;
 use crate::cancel::{Timeout, timeout};
 use crate::error::{AtPath, Error, Result};
 use crate::process::{self, Env, Host, Spawn, Tunnel, TunnelStream, kill_by_argv, os};
-use crate::sandbox::run_host_helper;
 
 const COMMAND_TIMEOUT: Timeout = Timeout::seconds(30.0);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -84,7 +83,7 @@ impl PodmanCli {
     }
 
     async fn stdout(&self, args: &[&str]) -> Result<String> {
-        let stdout = run_host_helper(self.command(args), COMMAND_TIMEOUT).await?;
+        let stdout = self.command(args).run_helper(COMMAND_TIMEOUT).await?;
         stdout.ok_or_else(|| Error::plain(format!("podman took over {COMMAND_TIMEOUT}")))
     }
 

@@ -29,7 +29,7 @@ use super::transport::{self, REQUEST_TIMEOUT};
 use crate::cancel::{Timeout, timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::{Host, Spawn, os};
-use crate::sandbox::{root_cause, run_host_helper};
+use crate::sandbox::root_cause;
 use crate::state::atomic;
 
 /// Long enough to sign in through a browser.
@@ -103,7 +103,7 @@ async fn run_plugin(host: &Host, command: &str, plugin: &ExecConfig) -> Result<C
     env.insert("KUBERNETES_EXEC_INFO".into(), request.to_string());
     let spawn = Spawn::new(program, &host.cwd, env).args(plugin.args.iter().flatten());
 
-    let stdout = run_host_helper(spawn, PLUGIN_TIMEOUT).await?;
+    let stdout = spawn.run_helper(PLUGIN_TIMEOUT).await?;
     let stdout = stdout.ok_or_else(|| Error::plain(format!("it took over {PLUGIN_TIMEOUT}")))?;
     // The parser's error is dropped, since it may quote the credential.
     let printed: Value = serde_json::from_str(&stdout).unwrap_or_default();
