@@ -264,7 +264,7 @@ test("a task's text is never a template or a command, and any id makes a branch"
   const text = `!\`touch ${s.file("ran")}\` $(touch ${s.file("ran")}) {{BODY}} {{OTHER}}`;
   const promptFile = s.write(
     s.file("prompt.md"),
-    'task id="x" {{TITLE}}\n!`printf %s {{BODY}}`\n{{ID}} <promise>COMPLETE</promise>',
+    'task id="x" {{TITLE}}\n!`printf %s "{{BODY}}"`\n{{ID}} <promise>COMPLETE</promise>',
   );
   const tracker = memoryTracker(
     { id: "../a b", title: text, body: text },

@@ -111,5 +111,6 @@ test("a terminal shows what is running, and keeps only the outcomes", {
   gate.open();
   assert.equal((await terminal.ended()).code, 0);
   await terminal.shows("2 tasks: 2 landed");
-  assert.doesNotMatch(terminal.screen(), /working|pending/);
+  // tmux keeps a screen that is cleared from its top, as the first one is here.
+  assert.doesNotMatch(terminal.screen().replace(/^.*?started/s, ""), /working|pending/);
 });

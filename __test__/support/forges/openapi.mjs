@@ -42,6 +42,14 @@ function assertValid(schema, value, what) {
 function completed(reference, value, path) {
   const schema = resolved(reference);
   if (value === null || (value === undefined && schema.nullable)) return null;
+  if (schema.allOf) {
+    const parts = schema.allOf.map(resolved);
+    const [properties, required] = [
+      Object.assign({}, ...parts.map((it) => it.properties)),
+      parts.flatMap((it) => it.required ?? []),
+    ];
+    return completed({ type: "object", properties, required }, value, path);
+  }
   const choices = (schema.oneOf ?? schema.anyOf)?.map(resolved);
   if (choices)
     return completed(choices.find((it) => it.type === typeof value) ?? choices[0], value, path);

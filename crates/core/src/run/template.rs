@@ -69,11 +69,25 @@ impl RunTemplate {
         let mut options = LoopOptions { budget, task: Some(run.progress), ..self.options.clone() };
         options.verify.take_if(|_| !run.is_checked);
         let mut prompt = self.prompt.for_task(run.args, run.appendix);
-        if let Some((session, text)) = run.resume
-            && sessions::is_on_host(&caller.host, &prompt.agent, &self.repo.dir, &session).await
-        {
-            (options.resume_session, options.max_iterations) = (Some(session), 1.0);
-            prompt = prompt.replaced_by(text);
+        if let Some((session, text)) = run.resume {
+            let resuming = LoopOptions {
+                resume_session: Some(session),
+                max_iterations: 1.0,
+                ..options.clone()
+            };
+            let (host, capabilities) = (&caller.host, self.provider.capabilities());
+            if sessions::check_resumable(
+                host,
+                &prompt.agent,
+                capabilities,
+                &self.repo.dir,
+                &resuming,
+            )
+            .await
+            .is_ok()
+            {
+                (options, prompt) = (resuming, prompt.replaced_by(text));
+            }
         }
         (prompt.name, prompt.task, prompt.listener) =
             (Some(run.name), Some(run.id), Some(run.listener));
