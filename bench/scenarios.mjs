@@ -5,6 +5,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { cpuShare } from "./cpu.mjs";
+import { backlog } from "./backlog.mjs";
 import { history } from "./history.mjs";
 
 const MERGE = { type: "merge-to-head" };
@@ -132,6 +133,6 @@ export const growth = {
 };
 
 /** What 0.13.0 has no equal of. */
-export const own = { ...history };
+export const own = { ...history, ...backlog };
 
 export const scenarios = { ...usual, ...growth, ...own };

@@ -84,17 +84,17 @@ jobs:
           - platform: linux-x64-gnu
             runner: ubuntu-24.04
             node: 24
-            lacks: &ubuntu podman,rootless,needs root,docker_host,german
+            lacks: &ubuntu podman,rootless,needs root,docker_host,german,forges
           - { platform: linux-arm64-gnu, runner: ubuntu-24.04-arm, node: 20, lacks: *ubuntu }
           - platform: linux-x64-musl
             runner: ubuntu-24.04
             node: 22
-            lacks: &alpine docker,podman,bubblewrap,german,openssl older
+            lacks: &alpine docker,podman,bubblewrap,german,openssl older,forges,chromium
           - { platform: linux-arm64-musl, runner: ubuntu-24.04-arm, node: 24, lacks: *alpine }
           - platform: darwin-arm64
             runner: macos-26
             node: 24
-            lacks: &macos linux,docker,podman,bubblewrap,german,openssl older
+            lacks: &macos linux,docker,podman,bubblewrap,german,openssl older,forges,chromium
           - { platform: darwin-x64, runner: macos-15-intel, node: 20, lacks: *macos }
           - { platform: win32-x64, runner: windows-2025, node: 22, lacks: *macos }
     env:
