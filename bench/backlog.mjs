@@ -33,7 +33,14 @@ async function timeBacklog(count, sandbox, options) {
   const open = new Map(makeTasks(count).map((task) => [String(task.id), task]));
   const tracker = { list: () => [...open.values()], close: (id) => open.delete(id) };
   const start = performance.now();
-  const { tasks } = await runBacklog({ tracker, agent, sandbox, prompt, maxParallel: PLACES, ...options });
+  const { tasks } = await runBacklog({
+    tracker,
+    agent,
+    sandbox,
+    prompt,
+    maxParallel: PLACES,
+    ...options,
+  });
   assert.deepEqual([tasks.length, open.size], [count, options?.dryRun ? count : 0]);
   return performance.now() - start;
 }
@@ -49,6 +56,9 @@ function lowerBound(count) {
 }
 
 export const backlog = {
-  "backlog-200-tasks": { library: ({ host }) => timeBacklog(200, host), floor: () => lowerBound(200) },
+  "backlog-200-tasks": {
+    library: ({ host }) => timeBacklog(200, host),
+    floor: () => lowerBound(200),
+  },
   "backlog-plan-5k": { library: ({ host }) => timeBacklog(5000, host, { dryRun: true }) },
 };

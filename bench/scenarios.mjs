@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { cpuShare } from "./cpu.mjs";
 import { backlog } from "./backlog.mjs";
+import { cpuShare } from "./cpu.mjs";
 import { history } from "./history.mjs";
 
 const MERGE = { type: "merge-to-head" };

@@ -55,6 +55,7 @@ const OFF_WHEN_FALSE = new Set([
   "onEvent",
   "pullRequest",
   "review",
+  "egress",
 ]);
 
 export const mapObject = (

@@ -1,7 +1,8 @@
-// Builds dist/: the addon, the facade and the dashboard. A release build unless given --debug.
+// Builds dist/: the addon, the relays, the facade and the dashboard. A release build unless given --debug.
 import { rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { buildJavaScript } from "./build-javascript.mjs";
+import { buildRelays } from "./build-relays.mjs";
 import { runNode } from "./run-node.mjs";
 
 const release = !process.argv.includes("--debug");
@@ -21,3 +22,4 @@ const addon = [
 ];
 runNode("node_modules/@napi-rs/cli/dist/cli.js", ...addon, ...(release ? ["--release"] : []));
 buildJavaScript("dist");
+buildRelays("dist", release ? undefined : [process.arch]);

@@ -3,6 +3,7 @@ import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { buildJavaScript } from "./build-javascript.mjs";
+import { buildRelays } from "./build-relays.mjs";
 import { buildAddons } from "./cross/cargo.mjs";
 import { CHECKOUT, fail, output, run } from "./cross/commands.mjs";
 import { checkMacosAddon } from "./cross/macos.mjs";
@@ -32,6 +33,7 @@ const dist = join(staging, "dist");
 run("npm", ["run", "setup"]);
 process.chdir(CHECKOUT);
 buildJavaScript(dist);
+if (!buildRelays(dist)) fail("A packed build must have both relays.");
 const addons = buildAddons(targets, dist, args.includes("--debug") ? "debug" : "release");
 for (const [index, { name, system }] of targets.entries()) {
   if (system === "macos") checkMacosAddon(addons[index]);

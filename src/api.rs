@@ -77,6 +77,7 @@ pub fn create_sandbox<'a>(call: &'a Call, js: Unknown<'_>) -> Pending<'a, Sandbo
 #[napi]
 pub fn create_worktree<'a>(call: &'a Call, js: Unknown<'_>) -> Pending<'a, WorktreeHandle> {
     async_with_options(call, "createWorktree()", js, |caller, js| {
+        options::refuse_egress(js)?;
         let worktree = options::worktree_with(js, options::worktree_strategy(js)?)?;
         Ok(async move {
             Ok(WorktreeHandle { inner: Arc::new(OpenWorktree::create(&caller, worktree).await?) })
@@ -100,6 +101,7 @@ impl SandboxHandle {
     pub fn run<'a>(&self, call: &'a Call, js: Unknown<'_>) -> Pending<'a> {
         let sandbox = Arc::clone(&self.inner);
         async_with_options(call, "sandbox.run()", js, |caller, js| {
+            options::refuse_egress(js)?;
             let (agent_loop, prompt) = (options::agent_loop(js)?, options::prompt(js)?);
             Ok(async move { Ok(Json::of(sandbox.run(&caller, prompt, agent_loop).await?)) })
         })
@@ -109,6 +111,7 @@ impl SandboxHandle {
     pub fn interactive<'a>(&self, call: &'a Call, js: Unknown<'_>, tty: &Terminal) -> Pending<'a> {
         let (sandbox, tty) = (Arc::clone(&self.inner), Arc::clone(&tty.inner));
         async_with_options(call, "sandbox.interactive()", js, |caller, js| {
+            options::refuse_egress(js)?;
             let prompt = options::prompt(js)?;
             Ok(async move { Ok(Json::of(sandbox.interactive(&caller, prompt, &tty).await?)) })
         })

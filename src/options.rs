@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use napi::ValueType;
+use sandcastle_core::egress::{EgressOptions, HostPattern};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{EventListener, RunEvent, StreamEvent, StreamObserver};
 use sandcastle_core::git::{check_copy_path, check_protected_pattern};
@@ -22,12 +23,46 @@ use crate::custom;
 use crate::js::{Callback, FromJs, Js, Json, MILLISECONDS, SECONDS};
 
 pub fn provider(options: &Js<'_>) -> Result<Provider> {
-    custom::launcher::provider(&options.get("sandbox")?)
+    with_egress(custom::launcher::provider(&options.get("sandbox")?)?, options)
 }
 
 pub fn provider_or_host(options: &Js<'_>) -> Result<Provider> {
     let provider = options.optional("sandbox", custom::launcher::provider)?;
-    Ok(provider.unwrap_or_else(host::default_provider))
+    with_egress(provider.unwrap_or_else(host::default_provider), options)
+}
+
+pub fn with_egress(provider: Provider, options: &Js<'_>) -> Result<Provider> {
+    provider.with_egress(options.optional("egress", egress)?)
+}
+
+/// For a call that starts no sandbox, where a mere warning would leave the network open.
+pub fn refuse_egress(options: &Js<'_>) -> Result<()> {
+    let late =
+        |_: &_| Err(Error::plain("egress is set when a sandbox starts: pass it beside `sandbox`"));
+    options.optional("egress", late).map(|_: Option<()>| ())
+}
+
+fn egress(js: &Js<'_>) -> Result<EgressOptions> {
+    let host = |js: &Js<'_>| HostPattern::parse(&js.string()?);
+    let secret = |(name, hosts): (String, Js<'_>)| match hosts.list(host)? {
+        any if any.contains(&HostPattern::AnyPublic) => {
+            Err(hosts.invalid(r#"a list of hosts, without "*""#))
+        }
+        hosts => Ok((name, hosts)),
+    };
+    // An unknown key is an error here, since a misspelt `secrets` would let the real values in.
+    let is_unknown =
+        |(key, _): &(String, _)| !["allow", "secrets", "login"].contains(&key.as_str());
+    if let Some((key, _)) =
+        js.object("an object such as { allow: [] }")?.entries()?.into_iter().find(is_unknown)
+    {
+        return Err(Error::plain(format!("egress takes allow, secrets and login, not {key}")));
+    }
+    Ok(EgressOptions {
+        allow: js.optional_list("allow", host)?,
+        secrets: js.get("secrets")?.entries()?.into_iter().map(secret).collect::<Result<_>>()?,
+        uses_login: js.flag("login")?,
+    })
 }
 
 pub fn prompt(options: &Js<'_>) -> Result<PromptOptions> {

@@ -28,6 +28,7 @@ fn public_types() -> String {
         alias::<events::RetryReason>(),
         alias::<events::StreamEvent>(),
         interface::<events::PullRequestLink>(),
+        interface::<events::Refusal>(),
         alias::<events::RunEvent>(),
         interface::<run::RunResult>(),
         interface::<run::InteractiveResult>(),
@@ -60,7 +61,7 @@ fn public_types() -> String {
 }
 
 fn dashboard_types() -> String {
-    let shared = "AgentErrorReason, BacklogTaskOutcome, Commit, IterationUsage, PullRequestLink, RunEvent, RunTarget";
+    let shared = "AgentErrorReason, BacklogTaskOutcome, Commit, EgressRefusal, IterationUsage, PullRequestLink, RunEvent, RunTarget";
     [
         HEADER.into(),
         format!("import type {{ {shared} }} from \"../types/generated.js\";\n"),

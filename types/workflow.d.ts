@@ -107,6 +107,8 @@ export interface InteractiveAgentTaskOptions extends TaskBasics {
   readonly actors: readonly string[];
   /** Each turn gets a new sandbox. Default: `docker()`. */
   readonly sandboxProvider?: Core.SandboxProvider;
+  /** As for `run()`. To `bootstrap`, it must allow the package registry. */
+  readonly egress?: Core.EgressOptions;
   /**
    * Installs a missing agent CLI under `~/.local` in every turn, with npm or the vendor's installer.
    * Only in a container or a remote sandbox, never on the host. Default: true.

@@ -1,5 +1,5 @@
 // Numbers, times and untrusted text, as they are shown.
-import type { IterationUsage } from "../types/generated";
+import type { EgressRefusal, IterationUsage } from "../types/generated";
 import type { RunReport } from "./generated";
 
 // biome-ignore lint/suspicious/noControlCharactersInRegex: matches a terminal's escape sequences
@@ -68,3 +68,8 @@ export function gist(text: string): string {
   const [first = "", second = ""] = plain(text).split("\n");
   return first.endsWith(":") ? `${first} ${second}` : first;
 }
+
+export const refusalText = ({ destination, allow }: EgressRefusal): string =>
+  plain(
+    `Refused ${destination}. To allow it, add ${JSON.stringify(allow).slice(1, -1)} to egress.allow`,
+  );

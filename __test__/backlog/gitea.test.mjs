@@ -14,7 +14,7 @@ test("an issue becomes a pull request, which a review updates, and a merge close
   needs: [needsForges],
   timeout: 180_000,
 }, async (s) => {
-  const { api, asStranger, token } = await startGitea(s);
+  const { api, asStranger, token, strangersToken } = await startGitea(s);
   process.env.GITEA_TOKEN = token;
   const labels = [(await api("POST", "labels", { name: "agent", color: "#ffffff" })).id];
   await api("POST", "issues", { title: "Greet", body: "Say hello", labels });
@@ -71,6 +71,10 @@ test("an issue becomes a pull request, which a review updates, and a merge close
   await until("the issue to close", async () => (await api("GET", "issues/1")).state === "closed");
   const { 1: merged, 3: next, 4: last } = outcomes(await pass());
   assert.deepEqual([merged, next, last], ["landed", "in-review", "blocked"]);
+
+  // A token with only write access may not ask who else has it.
+  await api("PUT", "collaborators/stranger", { permission: "write" });
+  assert.equal((await gitea({ label: "agent", token: strangersToken }).list()).length, 12);
 
   const single = await run({
     agent: shellAgent(commit("single")),

@@ -115,7 +115,7 @@ test("a damaged record stops its own task alone", async (s) => {
   for (const name of fs.readdirSync(folder)) s.write(`${folder}/${name}`, "{");
   const result = await work(s, memoryTracker("a", "b"), taskAgent());
   assert.deepEqual(outcomes(result), { a: "pending", b: "landed" });
-  assertIncludes(taskOf(result, "a").reason, "damaged", "delete");
+  assertIncludes(result.halted, "Task a", "damaged", "delete");
 });
 
 test("a tracker's outage is waited out", async (s) => {

@@ -320,3 +320,27 @@ test("options that can't work are refused before any task", async (s) => {
   }
   assert.deepEqual(s.leftovers(), NO_LEFTOVERS);
 });
+
+test("work on another branch does not pass for a task that needed no change", async (s) => {
+  const stray = `git switch -qc fix; ${WORK}; git switch -q -; ${DONE}`;
+  const agent = taskAgent({ a: [stray, `git merge -q fix; ${DONE}`] });
+  await work(s, memoryTracker("a"), agent);
+  assertIncludes(agent.turns[1].prompt, "on another branch");
+  assert.deepEqual(s.log(), ["initial", "work a"]);
+});
+
+test("a watch closes a task once, even if the tracker goes on listing it", async (s) => {
+  const counts = { list: 0, close: 0 };
+  const list = () => ++counts.list && [{ id: "a", title: "a" }];
+  work(s, { list, close: () => counts.close++ }, taskAgent(), { watch: true, pollSeconds: 0.02 });
+  const { list: before } = await until("the close", () => counts.close && { ...counts });
+  await until("more polls", () => counts.list > before + 10);
+  assert.equal(counts.close, 1);
+});
+
+test("two trackers' tasks of one id never share their work", async (s) => {
+  await work(s, { ...memoryTracker("a"), name: "one" }, taskAgent({ a: WORK }), { maxAttempts: 1 });
+  const result = await work(s, { ...memoryTracker("a"), name: "two" }, taskAgent());
+  assertIncludes(taskOf(result, "a").reason, "another tracker's task");
+  assert.deepEqual(s.log(), ["initial"]);
+});

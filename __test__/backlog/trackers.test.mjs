@@ -77,13 +77,14 @@ function project(s, script) {
   s.write(".sandcastle/tasks/b.md", "# First");
 }
 
-test("the command takes its choices from the script, and exits with 1 if a task needs a person", async (s) => {
+test("the command takes its agent from the script, and exits with 1 if a task needs a person", async (s) => {
   project(s, `echo >work-$id; git add .; git commit -qm $id; ${DONE}`);
-  const planned = await cli(s, ["backlog", "--dry-run"]);
+  const planned = await cli(s, ["backlog", "--tracker=files", "--dry-run"]);
   assert.match(planned.stdout, /^pending +b {2}First\nblocked +a {2}Second +\(Blocked by b\)\n/);
 
   const { code, stdout, stderr } = await cli(s, [
     "backlog",
+    "--tracker=files",
     "--verify",
     "! ls work-a",
     "--max-attempts=1",
@@ -95,7 +96,7 @@ test("the command takes its choices from the script, and exits with 1 if a task 
     stderr,
   );
   await cli(s, ["retry", "a"]);
-  const again = await cli(s, ["backlog", "--review"]);
+  const again = await cli(s, ["backlog", "--tracker=files", "--review"]);
   assertInOrder(again.stdout, ["started", "reviewing", "landed", "1 task: 1 landed"]);
   assert.equal(again.code, 0);
 });
@@ -105,7 +106,7 @@ test("a terminal shows what is running, and keeps only the outcomes", {
 }, async (s) => {
   const gate = s.gate();
   project(s, `${gate.wait}; ${DONE}`);
-  const terminal = cliInTerminal(s, ["backlog"]);
+  const terminal = cliInTerminal(s, ["backlog", "--dir=.sandcastle/tasks"]);
   await terminal.shows("working");
   await terminal.shows("2 tasks: 1 pending, 1 blocked");
   gate.open();

@@ -49,7 +49,7 @@ case $head in
 esac`;
 
 const NPM = `
-case $1 in install) note "install in $PWD" ;; run) [ ! -e BROKEN ] ;; esac`;
+case $1 in config) ;; install) note "install in $PWD" ;; run) [ ! -e BROKEN ] ;; esac`;
 
 /** A Node project with a scaffold, and tasks with these titles, numbered from 1. */
 async function project(s, flags, titles = []) {
@@ -129,7 +129,7 @@ test("doctor passes once init's steps are done", options, async (s) => {
   const { checks } = JSON.parse(await cliSucceeds(s, ["doctor", "--json"], { env }));
   assert.deepEqual(
     checks.map(({ name, status }) => `${name} ${status}`),
-    ["git ok", "repository ok", "sandbox ok", "agent ok", "key ok"],
+    ["git ok", "repository ok", "sandbox ok", "agent ok", "egress ok", "key ok"],
   );
 });
 

@@ -14,7 +14,7 @@ import { shellAgent } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
 const every = await tsImport("./types/every-option.ts", import.meta.url);
-const { claudeCode, codex, copilot, cursor, docker, opencode, pi, noSandbox } = sandcastle;
+const { claudeCode, codex, copilot, cursor, docker, opencode, pi } = sandcastle;
 
 /**
  * Passes each of `options` to the function of the same name, and expects no unread option but an
@@ -54,7 +54,7 @@ test("the entry points and the handles read every declared option", async (s) =>
     worktreeInteractive: failing(worktree.interactive),
     worktreeCreateSandbox: failing(worktree.createSandbox),
   };
-  const options = every.callOptions(shellAgent("true"), noSandbox(), s.file("missing"));
+  const options = every.callOptions(shellAgent("true"), docker(), s.file("missing"));
   await assertAllRead(functions, options);
 });
 

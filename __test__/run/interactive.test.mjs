@@ -20,6 +20,7 @@ for (const { where, needs, options } of hostAndDocker) {
     const { value, stdout, stderr } = await runScript(s, session, data, { input: "piped é" });
 
     assert.deepEqual(value, {
+      runId: value.runId,
       commits: [{ sha: s.git("rev-parse", "HEAD") }],
       branch: "main",
       exitCode: 3,

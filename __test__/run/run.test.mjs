@@ -24,7 +24,13 @@ test("a run reports its output, commits and what the stream said", async (s) => 
     result("draft"),
     result("final"),
   );
-  const { resume, fork, logFilePath, ...data } = await run(job(`${commit("a")}; ${stream}`));
+  const {
+    resume,
+    fork,
+    logFilePath,
+    runId: _,
+    ...data
+  } = await run(job(`${commit("a")}; ${stream}`));
 
   assert.deepEqual(data, {
     iterations: [{ sessionId: "abc", sessionFilePath: undefined, usage, contextWindow }],

@@ -128,6 +128,7 @@ impl BuiltInProvider {
             repo: None,
             git: None,
             interactive: false,
+            egress: None,
             worktree_path,
             notices,
         })

@@ -248,7 +248,13 @@ impl FromJs for PullRequest {
             Some("closed") => PullRequestState::Closed,
             Some(_) => return Err(state.invalid(r#""open", "merged" or "closed""#)),
         };
-        Ok(Self { number: js.get("number")?.count()?.into(), url: js.get("url")?.string()?, state })
+        Ok(Self {
+            number: js.get("number")?.count()?.into(),
+            url: js.get("url")?.string()?,
+            state,
+            body: None,
+            head: None,
+        })
     }
 }
 

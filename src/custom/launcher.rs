@@ -53,6 +53,11 @@ impl Launcher for JsLauncher {
         Timeout { ms: f64::INFINITY }
     }
 
+    /// It may wrap a provider that does.
+    fn may_enforce_egress(&self) -> bool {
+        true
+    }
+
     async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
         let launch = Arc::new(WrappedLaunch::new(request, self.files, cancel));

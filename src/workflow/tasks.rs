@@ -111,7 +111,10 @@ fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
         agent: custom::agent::read(&agent)?,
         model: model("buildPrintCommand").or_else(|| model("parseStreamLine")),
         brief: non_blank(&js.get("brief")?)?,
-        provider: custom::launcher::provider(&js.get("sandboxProvider")?)?,
+        provider: options::with_egress(
+            custom::launcher::provider(&js.get("sandboxProvider")?)?,
+            js,
+        )?,
         bootstrap: js.optional("bootstrap", Js::boolean)?.unwrap_or(true),
         home: js.optional("conversationHome", non_blank)?.map(|path| host.resolve(path)),
         max_turns: js.optional("maxTurns", positive_integer)?.unwrap_or(DEFAULT_MAX_TURNS),

@@ -3,6 +3,7 @@ import type { HandleInfo, NativeRunResult } from "../generated.js";
 import type {
   AgentCallOptions,
   IterationOptions,
+  NetworkOptions,
   RepoOptions,
   SandboxHooks,
   SetupOptions,
@@ -20,7 +21,7 @@ import type {
 } from "./run.js";
 import type { ExecOptions, ExecResult, SandboxProvider } from "./sandboxes.js";
 
-export interface CreateSandboxOptions extends RepoOptions {
+export interface CreateSandboxOptions extends RepoOptions, NetworkOptions {
   /** The branch to work on. No other sandbox or run can use it until `close()`. */
   readonly branch: string;
   /** Where `branch` starts if it doesn't exist yet. Default `HEAD`. */
@@ -78,7 +79,7 @@ export interface CreateWorktreeInput extends RepoOptions {
   readonly branchStrategy: WorktreeBranchStrategy | "merge-to-head";
 }
 
-export interface WorktreeRunOptions extends AgentCallOptions, IterationOptions {
+export interface WorktreeRunOptions extends AgentCallOptions, IterationOptions, NetworkOptions {
   /** Where the agent runs, such as `docker()` or `noSandbox()`. */
   readonly sandbox: SandboxProvider;
   /** Shell commands that prepare the sandbox. */
@@ -94,14 +95,14 @@ export interface WorktreeRunResult extends AgentRunResult, Pick<NativeRunResult,
   readonly fork?: WorktreeRunResult["resume"];
 }
 
-export interface WorktreeInteractiveOptions extends AgentCallOptions {
+export interface WorktreeInteractiveOptions extends AgentCallOptions, NetworkOptions {
   /** Where the agent runs. Default `noSandbox()`, where its permission prompts stay on. */
   readonly sandbox?: SandboxProvider;
   /** Shell commands that prepare the sandbox. */
   readonly hooks?: SandboxHooks;
 }
 
-export interface WorktreeCreateSandboxOptions extends SetupOptions {
+export interface WorktreeCreateSandboxOptions extends SetupOptions, NetworkOptions {
   /** The kind of sandbox to start, such as `docker()`. */
   readonly sandbox: SandboxProvider;
 }

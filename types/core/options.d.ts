@@ -108,6 +108,30 @@ export interface VerifyOptions {
   readonly protect?: string | readonly string[];
 }
 
+/** For the calls that start a sandbox. */
+export interface NetworkOptions {
+  /**
+   * Leaves the sandbox no network but a proxy, and no real key. `{}` allows the agent's own API and
+   * nothing else. A sandbox that can't enforce it is refused. Default: the whole network.
+   */
+  readonly egress?: EgressOptions;
+}
+
+export interface EgressOptions {
+  /**
+   * Hosts such as `example.com`, `*.example.com` or `10.0.0.5:8080`. With no port, 80 and 443. `*` is
+   * every public host. A private address must be listed itself, with its port.
+   */
+  readonly allow?: readonly string[];
+  /**
+   * For each variable, the hosts that may get its value, and so are allowed. The sandbox has a
+   * stand-in, which the proxy swaps in request headers. The value may also be the script's own.
+   */
+  readonly secrets?: Readonly<Record<string, readonly string[]>>;
+  /** Uses your own login to Claude Code or Codex, in place of a key. Default false. */
+  readonly login?: boolean;
+}
+
 export interface RetryOptions {
   /** How many times the agent may be started for one prompt, the first time included. */
   readonly attempts: number;

@@ -6,6 +6,7 @@ import type {
   BranchStrategy,
   BranchStrategyInput,
   IterationOptions,
+  NetworkOptions,
   RepoOptions,
 } from "./options.js";
 import type {
@@ -46,6 +47,7 @@ export type FixedByResume =
 export interface RunOptions<A extends AgentProvider = AgentProvider>
   extends AgentCallOptions,
     IterationOptions,
+    NetworkOptions,
     RepoOptions {
   /** The agent to run, such as `claudeCode(model)`. */
   readonly agent: A;
@@ -100,7 +102,7 @@ export declare function run<Tag extends string, A extends AgentProvider>(
 export declare function run<A extends AgentProvider>(options: RunInput<A>): Promise<RunResult>;
 export declare function run<A extends AgentProvider>(options: RunOptions<A>): Promise<RunResult>;
 
-export interface InteractiveOptions extends AgentCallOptions, RepoOptions {
+export interface InteractiveOptions extends AgentCallOptions, NetworkOptions, RepoOptions {
   /** Where the agent runs. Default `noSandbox()`, where its permission prompts stay on. */
   readonly sandbox?: SandboxProvider;
   /** Default `head`, or `merge-to-head` with an isolated sandbox. */

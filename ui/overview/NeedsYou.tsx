@@ -1,7 +1,7 @@
 import { LifeBuoy } from "lucide-react";
 import type { ReactElement } from "react";
 import { Steps } from "../components/Steps";
-import { gist, plain } from "../format";
+import { gist, plain, refusalText } from "../format";
 import type { RescuedBranch, RunReport, Step } from "../generated";
 import { RunRow } from "./RunList";
 
@@ -11,6 +11,9 @@ export function RunCard({ run }: { run: RunReport }): ReactElement {
       <RunRow run={run} />
       <div className="row-body">
         {run.reason && <p className="reason">{gist(run.reason)}</p>}
+        {run.refused.slice(0, 3).map((it) => (
+          <p key={it.destination}>{refusalText(it)}</p>
+        ))}
         <NextSteps summary={run.needsYou ?? ""} steps={run.nextSteps} />
       </div>
     </article>

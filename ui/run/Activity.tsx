@@ -6,6 +6,7 @@ import {
   Info,
   type LucideIcon,
   Play,
+  ShieldX,
   SquareTerminal,
   TriangleAlert,
   X,
@@ -21,7 +22,7 @@ import {
 } from "react";
 import type { RunEvent, SteeringDelivery } from "../../types/generated";
 import { Pending } from "../components/Feedback";
-import { clock, duration, FORMATS, plain, plural } from "../format";
+import { clock, duration, FORMATS, plain, plural, refusalText } from "../format";
 import { useEvents, withTextJoined } from "./events";
 
 /** How many more events each "Show earlier" adds to the page. */
@@ -124,6 +125,8 @@ const Entry = memo(({ event }: { event: RunEvent }): ReactNode => {
       return event.level === "warning"
         ? note(TriangleAlert, event.text, "attention")
         : note(Info, event.text);
+    case "refused":
+      return note(ShieldX, refusalText(event), "attention");
     case "notice":
       return note(TriangleAlert, event.text, "attention");
     case "runEnded":

@@ -37,6 +37,7 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
   };
   const setup = { hooks, timeouts, copyToWorktree: ["file"] };
   const repo = { ...setup, cwd, trustRepoGitDrivers: true, submodules: true };
+  const place = { sandbox, egress: { allow: [], secrets: {}, login: false } };
   const branch = { branch: "work", baseBranch: "main" };
   const branchStrategy = { type: "branch", ...branch } as const;
   const { signal } = new AbortController();
@@ -81,22 +82,22 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     worktreeCreateSandbox: Every<Api.WorktreeCreateSandboxOptions>;
   } = {
     runBacklog: {
-      ...{ ...call, ...backlogLoop, ...repo, sandbox },
+      ...{ ...call, ...backlogLoop, ...repo, ...place },
       tracker: { list: () => [], close: () => {} },
       review: { agent, prompt: "", promptFile: "p", promptArgs: {}, maxIterations: 1 },
       land: { ...landing, type: "pull-request" },
       ...{ maxParallel: 1, maxAttempts: 1, dryRun: true, watch: true, pollSeconds: 1 },
     },
-    run: { ...call, ...loop, ...repo, sandbox, branchStrategy, output, maxParallel: 1 },
-    interactive: { ...call, ...repo, sandbox, branchStrategy },
-    createSandbox: { ...repo, ...branch, sandbox },
+    run: { ...call, ...loop, ...repo, ...place, branchStrategy, output, maxParallel: 1 },
+    interactive: { ...call, ...repo, ...place, branchStrategy },
+    createSandbox: { ...repo, ...branch, ...place },
     createWorktree: { ...repo, branchStrategy },
     sandboxRun: { ...call, ...loop, output: { _tag: "string", tag: "x", maxRetries: 1 } },
     sandboxInteractive: call,
     sandboxExec: { cwd: "/", stdin: "", sudo: true, signal, onLine: () => {} },
-    worktreeRun: { ...call, ...loop, sandbox, hooks, output },
-    worktreeInteractive: { ...call, sandbox, hooks },
-    worktreeCreateSandbox: { ...setup, sandbox },
+    worktreeRun: { ...call, ...loop, ...place, hooks, output },
+    worktreeInteractive: { ...call, ...place, hooks },
+    worktreeCreateSandbox: { ...setup, ...place },
   };
   return options;
 }

@@ -83,5 +83,5 @@ ENABLED = false
   s.git("remote", "add", "origin", `${url}/owner/project.git`);
   s.git("-c", `http.extraheader=Authorization: token ${token}`, "push", "-q", "origin", "main");
   await until("the first push", async () => !(await api("GET", "/repos/owner/project")).empty);
-  return { url, token, api, asStranger: client(strangersToken) };
+  return { url, token, strangersToken, api, asStranger: client(strangersToken) };
 }

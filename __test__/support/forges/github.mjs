@@ -31,7 +31,7 @@ function routesOf(github, remote) {
   const on = (list) => (number) =>
     list.filter((it) => it.on === Number(number)).map(({ on: _, ...it }) => it);
   return {
-    "GET ": () => ({ full_name: "acme/app", private: false }),
+    "GET ": () => ({ full_name: "acme/app", private: false, default_branch: "main" }),
     "GET /collaborators/{username}/permission": (login) => ({
       permission: login === "maintainer" ? "write" : "read",
     }),

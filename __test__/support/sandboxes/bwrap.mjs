@@ -12,4 +12,5 @@ export const withBwrap = { needs: [needsBwrap] };
 export const bwrapOptions = (s) => ({ mounts: [{ hostPath: s.shared, sandboxPath: s.shared }] });
 
 /** A `bwrap()` that sees the test's shared folder. */
-export const bwrapSandbox = (s) => bwrap(bwrapOptions(s));
+export const bwrapSandbox = (s, { mounts = [] } = {}) =>
+  bwrap({ mounts: [...bwrapOptions(s).mounts, ...mounts] });

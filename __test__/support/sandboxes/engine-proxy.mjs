@@ -85,7 +85,7 @@ export function makeCerts(dir) {
   ];
   issue("authority", "ca.pem", "ca.key");
   issue("client", "cert.pem", "key.pem", ...leaf("extendedKeyUsage=clientAuth"));
-  issue("server", "server.pem", "server.key", ...leaf("subjectAltName=IP:127.0.0.1"));
+  issue("server", "server.pem", "server.key", ...leaf("subjectAltName=IP:127.0.0.1,DNS:localhost"));
   const read = (name) => readFileSync(join(dir, name));
   return { dir, server: { ca: read("ca.pem"), cert: read("server.pem"), key: read("server.key") } };
 }

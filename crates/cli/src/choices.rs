@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use sandcastle_core::agent::{Agent, builtin};
+use sandcastle_core::egress::HostPattern;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::git::Repo;
 use sandcastle_core::prompt::dotenv;
@@ -29,6 +30,9 @@ pub struct AgentFlags {
     /// The sandbox's image
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     image_name: Option<String>,
+    /// Keep the keys outside the sandbox, and let it reach only the agent's API and these hosts
+    #[arg(long, value_name = "HOSTS", num_args = 0..=1, value_delimiter = ',', require_equals = true)]
+    egress: Option<Vec<String>>,
 }
 
 pub struct Choices {
@@ -36,7 +40,6 @@ pub struct Choices {
     pub provider: Provider,
     /// Where a script would be run.
     pub dir: PathBuf,
-    pub scripts: Scripts,
 }
 
 impl AgentFlags {
@@ -50,7 +53,18 @@ impl AgentFlags {
             provider.env =
                 dotenv::load(&config_root.join(".sandcastle/.env"), &caller.host).await?;
         }
-        Ok(Choices { agent: builtin::agent(agent.name, model)?, provider, dir, scripts })
+        // To choose the host itself is to choose its network too.
+        let mut egress = scripts.egress()?.filter(|_| sandbox.is_confined());
+        if let Some(hosts) = self.egress {
+            let hosts =
+                hosts.iter().map(|host| HostPattern::parse(host)).collect::<Result<Vec<_>>>()?;
+            egress.get_or_insert_default().allow.extend(hosts);
+        }
+        Ok(Choices {
+            agent: builtin::agent(agent.name, model)?,
+            provider: provider.with_egress(egress)?,
+            dir,
+        })
     }
 
     /// Takes each from its flag, or else from the scripts if they agree, or else from a prompt.

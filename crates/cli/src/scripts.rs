@@ -5,6 +5,8 @@ use std::path::Path;
 
 use regex::{Captures, Regex};
 use sandcastle_core::agent::catalog::{AGENTS, CatalogEntry};
+use sandcastle_core::egress::{EgressOptions, HostPattern};
+use sandcastle_core::error::{Error, Result};
 use sandcastle_core::sandbox::container::default_image_name;
 
 use crate::sandboxes::{BUILTIN_SANDBOXES, SandboxRef, SandboxSettings};
@@ -32,11 +34,7 @@ impl Scripts {
     }
 
     pub fn model(&self, agent: &CatalogEntry) -> Option<String> {
-        self.first_argument(agent.factory)
-    }
-
-    pub fn first_argument(&self, function: &str) -> Option<String> {
-        self.code_after(function, '(').find_map(|argument| self.string(argument))
+        self.code_after(agent.factory, '(').find_map(|argument| self.string(argument))
     }
 
     /// `image` overrides the image that the scripts name.
@@ -55,6 +53,40 @@ impl Scripts {
     /// Each string that is given to the option `key`.
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = String> {
         self.code_after(key, ':').filter_map(|at| self.string(at))
+    }
+
+    /// The `egress` option, as far as it is written out: what can't be read is left out, and so refused.
+    pub fn egress(&self) -> Result<Option<EgressOptions>> {
+        if self.code_after("egress", ':').next().is_none() {
+            return Ok(None);
+        }
+        let hosts = |list: &str| -> Result<Vec<_>> {
+            let items = list.split(']').next().unwrap_or_default().split(['[', ',']);
+            items
+                .filter_map(|item| self.string(item.trim()))
+                .map(|it| HostPattern::parse(&it))
+                .collect()
+        };
+        let allow =
+            self.code_after("allow", ':').find(|it| it.starts_with('[')).map(hosts).transpose()?;
+        let uses_login = self.code_after("login", ':').any(|it| first_word(it) == "true");
+        let mut egress =
+            EgressOptions { allow: allow.unwrap_or_default(), uses_login, ..Default::default() };
+        for object in self.code_after("secrets", ':') {
+            let unread = || {
+                Error::plain(
+                    "Can't read the script's egress.secrets. Write it out there, or run the script.",
+                )
+            };
+            let members =
+                object.strip_prefix('{').and_then(|it| it.split('}').next()).ok_or_else(unread)?;
+            for member in members.split_inclusive(']').filter(|it| it.contains(is_word_char)) {
+                let (name, list) =
+                    member.split_once(':').filter(|it| it.1.contains('[')).ok_or_else(unread)?;
+                egress.secrets.insert(name.trim_matches(|c| !is_word_char(c)).into(), hosts(list)?);
+            }
+        }
+        Ok(Some(egress))
     }
 
     pub fn imports(&self, package: &str) -> bool {

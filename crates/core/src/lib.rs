@@ -2,6 +2,9 @@
 //!
 //! Each module uses only those declared after it; `docs/architecture.md` is the map.
 
+// Proving a run's future `Send` goes deeper than the default allows.
+#![recursion_limit = "256"]
+
 pub mod backlog;
 
 pub mod workflow;
@@ -17,6 +20,8 @@ pub mod prompt;
 pub mod workspace;
 
 pub mod sandbox;
+
+pub mod egress;
 
 mod http;
 

@@ -1,6 +1,6 @@
 //! `sandcastle backlog` and `sandcastle retry`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
@@ -8,7 +8,7 @@ use sandcastle_core::backlog::{
     self, BacklogOptions, DEFAULT_MAX_ATTEMPTS, Landing, ReviewOptions, TaskOutcome,
 };
 use sandcastle_core::cancel::Timeout;
-use sandcastle_core::error::{Error, Result};
+use sandcastle_core::error::Result;
 use sandcastle_core::forge::hosted::{HostedOptions, HostedRepo, Service, Trust};
 use sandcastle_core::forge::{Beads, DEFAULT_TASK_FOLDER, Forge, TaskFiles, Tracker};
 use sandcastle_core::git::check_protected_pattern;
@@ -28,14 +28,14 @@ const RETRY: RetryPolicy = RetryPolicy { attempts: 5.0, max_wait: DEFAULT_MAX_WA
 
 /// Work on a tracker's tasks, until each has landed or needs you
 ///
-/// The agent, model, sandbox, image, tracker and label are by default those that the
-/// scripts in .sandcastle/ use. Usage limits are waited out. It exits with 1 if it
-/// stopped early, or a task needs you.
+/// The agent, model, sandbox, image and egress are by default those that the scripts
+/// in .sandcastle/ use; nothing else is taken from them. Usage limits are waited out.
+/// It exits with 1 if it stopped early, or a task needs you.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct BacklogCommand {
     /// Where the tasks are
-    #[arg(long)]
+    #[arg(long, required_unless_present = "dir")]
     tracker: Option<TrackerKind>,
     /// The folder of Markdown tasks [default: .sandcastle/tasks]
     #[arg(long, value_name = "FOLDER", conflicts_with = "label")]
@@ -101,7 +101,6 @@ pub struct BacklogCommand {
     json: bool,
 }
 
-/// Each is also the name of a function that scripts call.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum TrackerKind {
     #[value(alias = "github-issues")]
@@ -129,8 +128,8 @@ impl BacklogCommand {
         self.protect.iter().try_for_each(|pattern| check_protected_pattern(pattern))?;
         let repo = project::open_repo(caller).await?;
         let choices = std::mem::take(&mut self.agent).resolve(caller, &repo).await?;
-        let (tracker, tracker_as_forge) = self.tracker(caller, &choices)?;
-        let Choices { agent, provider, dir, .. } = choices;
+        let Choices { agent, provider, dir } = choices;
+        let (tracker, tracker_as_forge) = self.tracker(caller, &dir);
 
         let mut worktree = WorktreeOptions::new(dir, BranchStrategy::MergeToHead);
         worktree.max_parallel = Some(self.max_parallel);
@@ -189,45 +188,30 @@ impl BacklogCommand {
         Ok(i32::from(needs_user || result.halted.is_some()))
     }
 
-    fn tracker(
-        &self,
-        caller: &Caller,
-        Choices { scripts, dir, .. }: &Choices,
-    ) -> Result<TrackerAndForge> {
-        use TrackerKind::{Beads as Bd, Files, Gitea, Github};
-        let names = [(Github, "github"), (Gitea, "gitea"), (Bd, "beads"), (Files, "files")];
-        let scripted =
-            names.into_iter().find(|(_, name)| scripts.calls(name)).map(|(kind, _)| kind);
-        let kind = self.tracker.or(self.dir.as_ref().map(|_| Files)).or(scripted);
-        let kind = kind.ok_or_else(|| {
-            Error::plain("Name a tracker: --tracker github, gitea, beads or files")
-        })?;
-        // Without the script's label, this would work on issues that were never meant for an agent.
-        let option = |flag: &Option<String>, key| {
-            flag.clone().or(scripts.values(key).next().filter(|_| Some(kind) == scripted))
-        };
-        let service = match kind {
-            Github => Service::GitHub,
-            Gitea => Service::Gitea,
-            Bd => return Ok((Arc::new(Beads::new(option(&self.label, "label"))), None)),
-            Files => {
-                let usual = || {
-                    dir.join(scripts.first_argument("files").unwrap_or(DEFAULT_TASK_FOLDER.into()))
-                };
-                let folder =
-                    self.dir.as_ref().map_or_else(usual, |given| caller.host.resolve(given));
-                return Ok((Arc::new(TaskFiles { folder }), None));
+    fn tracker(&self, caller: &Caller, project: &Path) -> TrackerAndForge {
+        let service = match self.tracker {
+            Some(TrackerKind::Github) => Service::GitHub,
+            Some(TrackerKind::Gitea) => Service::Gitea,
+            Some(TrackerKind::Beads) => return (Arc::new(Beads::new(self.label.clone())), None),
+            Some(TrackerKind::Files) | None => {
+                let given = self.dir.as_ref().map(|dir| caller.host.resolve(dir));
+                return (
+                    Arc::new(TaskFiles {
+                        folder: given.unwrap_or(project.join(DEFAULT_TASK_FOLDER)),
+                    }),
+                    None,
+                );
             }
         };
         let hosted = HostedRepo::new(HostedOptions {
             service: Some(service),
             url: self.url.clone(),
             repository: self.repository.clone(),
-            label: option(&self.label, "label"),
+            label: self.label.clone(),
             token: None,
             trust: Trust::Logins(self.trust.clone()),
         });
-        Ok((Arc::clone(&hosted) as _, Some(hosted)))
+        (Arc::clone(&hosted) as _, Some(hosted))
     }
 }
 

@@ -36,7 +36,7 @@ impl InteractiveCommand {
     pub async fn run(self, caller: &Caller) -> Result<i32> {
         self.branch.as_deref().map(names::check_branch).transpose()?;
         let (host, repo) = (&caller.host, project::open_repo(caller).await?);
-        let Choices { agent, provider, dir, .. } = self.agent.resolve(caller, &repo).await?;
+        let Choices { agent, provider, dir } = self.agent.resolve(caller, &repo).await?;
         let is_synced = provider.capabilities().files == FileSharing::Synced;
         let strategy = match self.branch {
             Some(branch) => BranchStrategy::Branch { branch, base: None },

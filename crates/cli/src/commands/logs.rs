@@ -117,7 +117,7 @@ impl LogsCommand {
             let wanted = run.status.name.as_deref().unwrap_or(&run.status.branch);
             let is_new = |path: &PathBuf| {
                 let written = fs::metadata(path).and_then(|meta| meta.modified());
-                written.is_ok_and(|at| at >= run.status.started_at.into())
+                written.is_ok_and(|at| at >= std::time::SystemTime::from(run.status.started_at))
             };
             if let Some(path) = latest_log(repo, Some(wanted)).await?.filter(is_new) {
                 return Ok(path);

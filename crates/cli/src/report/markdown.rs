@@ -81,7 +81,8 @@ pub fn detail(detail: &RunDetail) -> String {
 fn needs_you(RunReport { run, needs_you, next_steps, .. }: &RunReport) -> String {
     let heading = format!("#### {}: {} (`{}`)", escape(run.label()), text::state(run), run.id);
     let reason = run.reason.as_deref().map(text::first_line);
-    let lines = reason.iter().chain(needs_you).map(|line| escape(line));
+    let refused = Vec::from_iter(run.refused.iter().map(ToString::to_string));
+    let lines = reason.iter().chain(&refused).chain(needs_you).map(|line| escape(line));
     Vec::from_iter([heading].into_iter().chain(lines).chain([steps(next_steps)])).join("\n\n")
 }
 

@@ -1,12 +1,13 @@
 //! Reports as text for a terminal.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use jiff::Timestamp;
 use sandcastle_core::backlog::TaskOutcome;
 use sandcastle_core::events::history::{Outcome, RunSummary};
 use sandcastle_core::events::sanitize::truncated;
-use sandcastle_core::events::{Phase, Spend, Style, plural};
+use sandcastle_core::events::{Phase, Spend, Style, abbreviated_list, plural};
 use sandcastle_core::run::Caller;
 
 use super::{Group, Report, RunDetail, RunReport, Step, TaskReport};
@@ -63,6 +64,21 @@ impl<'a> TerminalReport<'a> {
                 self.out += &text::table(head, &rows, false);
             }
         }
+        let refused = BTreeSet::from_iter(
+            report.runs.iter().flat_map(|it| &it.run.refused).flat_map(|it| &it.allow),
+        );
+        if !refused.is_empty() {
+            self.heading("REFUSED");
+            let entries = abbreviated_list(
+                &Vec::from_iter(refused.iter().map(|it| format!("{it:?}"))),
+                limit(MAX_ROWS),
+            );
+            self.line(
+                2,
+                None,
+                &format!("If agents need these, add them to egress.allow: {entries}"),
+            );
+        }
         let mut hints = Vec::new();
         hints.extend((!report.runs.is_empty()).then(|| "ID shows one run".into()));
         hints.extend((hidden > 0).then(|| format!("--all lists {hidden} more")));
@@ -111,6 +127,7 @@ impl<'a> TerminalReport<'a> {
         for (RunReport { run, needs_you, next_steps, .. }, _) in runs.into_iter().zip(&mut places) {
             self.title(run);
             run.reason.iter().for_each(|reason| self.line(2, None, &text::first_line(reason)));
+            run.refused.iter().take(3).for_each(|it| self.line(2, None, &it.to_string()));
             needs_you.iter().for_each(|why| self.line(2, None, why));
             self.steps(next_steps);
         }
@@ -159,6 +176,7 @@ impl<'a> TerminalReport<'a> {
                 &format!("$ {}\n{output}", check.command),
             );
         }
+        self.block("REFUSED", &String::from_iter(run.refused.iter().map(|it| format!("{it}\n"))));
         self.block("NOTICES", &detail.notices.join("\n"));
         self.block("THE AGENT'S LAST OUTPUT", text::last_lines(last_output, MAX_ROWS));
         self.out

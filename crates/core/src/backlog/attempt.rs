@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::agent_run::{AgentRun, JobEnd};
 use super::claim::Claim;
 use super::context::Backlog;
-use super::record::{Step, text_digest};
+use super::record::{Step, TaskRecord, TaskStore, text_digest};
 use super::settle::adopt_pull_request;
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, blocking};
 use crate::error::Result;
 use crate::forge::Task;
 use crate::git::TaskBranch;
@@ -28,7 +28,7 @@ pub async fn attempt(
     if claim.record().needs_agent() && !retry.run(|| backlog.tracker.is_open(&task.id)).await? {
         return Ok(JobEnd::Withdrawn);
     }
-    adopt_pull_request(backlog, claim, cancel).await?;
+    adopt_pull_request(backlog, claim, task, cancel).await?;
     loop {
         let has_work = Box::pin(prepare_branch(backlog, claim, cancel)).await?;
         if !claim.record().needs_agent() {
@@ -82,6 +82,22 @@ async fn prepare_branch(backlog: &Backlog, claim: &Claim, cancel: &Cancel) -> Re
     let has_work = !branch.commits_beyond(&[&target, &base]).await?.is_empty();
     if backlog.has_landed(&record).await? {
         return claim.save(|record| record.go_to(Step::Close)).await.map(|()| false);
+    }
+    if has_work && record.base.is_none() && record.review.pull_request.is_none() {
+        let store = TaskStore::new(repo);
+        let is_rival = |it: &TaskRecord| {
+            it.id == record.id
+                && it.tracker != record.tracker
+                && it.base.is_some()
+                && !it.has_landed()
+        };
+        if blocking(move || Ok(store.records())).await?.iter().any(is_rival) {
+            let why = format!(
+                "'{}' has the work of another tracker's task. Rename that branch.",
+                branch.name
+            );
+            return claim.save(|record| record.give_up(&why)).await.map(|()| false);
+        }
     }
     if !has_work {
         branch.delete_if_within(&target).await?;

@@ -32,6 +32,8 @@ pub struct Backlog {
     pub tracker_info: TrackerInfo,
     /// `None` if work is merged.
     pub publisher: Option<Publisher>,
+    /// When the base was last fetched for a look at pull requests, and its tip then.
+    pub fetched_base: tokio::sync::Mutex<Option<(jiff::Timestamp, String)>>,
     pub implementer: RunTemplate,
     pub reviewer: Option<RunTemplate>,
     pub spending: Spending,
@@ -73,9 +75,8 @@ impl Backlog {
             }
             Ok::<_, Error>(template)
         };
-        let mut implementer =
-            load(Step::Implement, options.prompt, agent_loop.max_iterations).await?;
-        let mut reviewer = match options.review {
+        let implementer = load(Step::Implement, options.prompt, agent_loop.max_iterations).await?;
+        let reviewer = match options.review {
             Some(review) => Some(load(Step::Review, review.prompt, review.max_iterations).await?),
             None => None,
         };
@@ -93,17 +94,11 @@ impl Backlog {
                 )
             }
         };
-        for token in tracker_info.token.iter().chain(publisher.iter().flat_map(|it| &it.info.token))
-        {
-            reviewer
-                .iter_mut()
-                .chain([&mut implementer])
-                .for_each(|template| template.withhold(token));
-        }
         Ok(Self {
             id: format!("backlog-{}", uuid::Uuid::new_v4()),
             target: publisher.as_ref().map(|it| it.base.clone()).or(branch),
             spending: Spending::new(agent_loop.budget),
+            fetched_base: None.into(),
             max_attempts: options.max_attempts,
             caller,
             display,
@@ -118,6 +113,13 @@ impl Backlog {
             is_dry_run,
             watches,
         })
+    }
+
+    /// Whether its tasks are issues of the repository that gets their pull requests.
+    pub fn is_on_forge(&self) -> bool {
+        self.publisher
+            .as_ref()
+            .is_some_and(|it| it.info.name.as_ref() == Some(&self.tracker_info.name))
     }
 
     pub fn retry<'a>(&'a self, cancel: &'a Cancel) -> OutageRetry<'a> {

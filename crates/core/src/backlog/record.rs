@@ -43,6 +43,8 @@ pub enum Step {
 #[serde(rename_all = "camelCase", default)]
 pub struct TaskRecord {
     pub tracker: String,
+    /// The one under which it was last listed.
+    pub label: Option<String>,
     pub id: String,
     pub title: String,
     /// Of the title and body that were worked on.
@@ -128,9 +130,9 @@ impl TaskRecord {
 
     /// Forgets finished work, so that the task is done anew.
     pub fn start_over(&mut self) {
-        let Self { tracker, id, title, run_ids, spent, .. } = std::mem::take(self);
+        let Self { tracker, label, id, title, run_ids, spent, .. } = std::mem::take(self);
         let review = ReviewState { ignores_ended: true, ..ReviewState::default() };
-        *self = Self { tracker, id, title, run_ids, spent, review, ..Self::default() };
+        *self = Self { tracker, label, id, title, run_ids, spent, review, ..Self::default() };
     }
 
     pub fn result(&self) -> TaskResult {

@@ -12,7 +12,7 @@ use crate::events::{RunId, Spend};
 pub struct BacklogResult {
     /// In the tracker's order or, for a dry run, the order in which they would start.
     pub tasks: Vec<TaskResult>,
-    /// Why no more tasks were started, such as a spent budget or a refused key.
+    /// Why it ended with work undone, such as a spent budget, a refused key or a tracker's error.
     pub halted: Option<String>,
     /// By this call alone.
     #[serde(flatten)]

@@ -114,9 +114,11 @@ async fn poll(
     }
     let (store, tracker) = (TaskStore::new(&backlog.repo), backlog.tracker_info.name.clone());
     let listed: HashSet<_> = listing.tasks.iter().map(|task| task.id.clone()).collect();
+    let label = backlog.tracker_info.label.clone();
     let read = move || {
         let mut records = store.records();
-        records.retain(|record| record.tracker == tracker);
+        records
+            .retain(|it| it.tracker == tracker && (it.label == label || listed.contains(&it.id)));
         records.iter().filter(|it| !listed.contains(&it.id)).for_each(|record| store.prune(record));
         Ok(records)
     };
@@ -169,6 +171,7 @@ impl Scheduler<'_> {
         let (task, listed_at, is_attempt) =
             (entry.task.clone(), entry.listed_at, matches!(status, Status::Attempting(_)));
         entry.status = status;
+        let was_closed = entry.was_closed;
         let scope = cancel.clone();
         let job = Box::pin(async move {
             let (started, mut record) = (Instant::now(), None);
@@ -179,13 +182,22 @@ impl Scheduler<'_> {
                     return Ok(None);
                 };
                 let (claim, retry) = (&Arc::new(claim), backlog.retry(&cancel));
-                claim.edit(|record| record.title.clone_from(&task.title));
+                claim.edit(|it| {
+                    (it.title, it.label) = (task.title.clone(), backlog.tracker_info.label.clone())
+                });
                 let end = match is_attempt {
                     true => Box::pin(attempt(&backlog, claim, &task, &cancel)).await,
-                    false => Settlement { backlog: &backlog, claim, task: &task, listed_at, retry }
-                        .run()
-                        .await
-                        .map(|()| JobEnd::Normal),
+                    false => Settlement {
+                        backlog: &backlog,
+                        claim,
+                        task: &task,
+                        listed_at,
+                        was_closed,
+                        retry,
+                    }
+                    .run()
+                    .await
+                    .map(|()| JobEnd::Normal),
                 };
                 record = Some(Box::new(claim.record()));
                 end.map(Some)
@@ -252,7 +264,7 @@ impl Scheduler<'_> {
         *(if was_attempt { &mut self.attempting } else { &mut self.settling }) -= 1;
         let before = entry.record.clone();
         entry.record = record.map_or(before.clone(), |record| *record);
-        entry.is_settled = !was_attempt;
+        (entry.is_settled, entry.was_closed) = (!was_attempt, entry.record.step == Step::Done);
         let has_changed = entry.record.updated_at != before.updated_at;
         self.is_list_stale |= has_changed;
         entry.is_reported |= entry.record.has_landed();
@@ -377,6 +389,11 @@ impl Scheduler<'_> {
         {
             self.halted.get_or_insert(BUDGET_SPENT.into());
         }
+        let failure = |entry: &Entry| match &entry.status {
+            Status::Failed(why) => Some(format!("Task {}: {why}", entry.task.id)),
+            _ => None,
+        };
+        self.halted = self.halted.or_else(|| self.tasks.known().find_map(failure));
         display.close();
         display.say(&Style::Bold.paint(&self.totals(), self.backlog.caller.console.has_colour()));
         self.halted

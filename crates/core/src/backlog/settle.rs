@@ -26,6 +26,8 @@ pub struct Settlement<'a> {
     pub task: &'a Task,
     /// When the listing that had the task began. `None` if it is no longer listed.
     pub listed_at: Option<Timestamp>,
+    /// Whether this call has closed it. A tracker of the user's own may go on listing it.
+    pub was_closed: bool,
     pub retry: OutageRetry<'a>,
 }
 
@@ -76,6 +78,8 @@ impl Settlement<'_> {
         }
         if backlog.tracker_info.shows_reopening || record.text_digest != text_digest(task) {
             return claim.save(TaskRecord::start_over).await;
+        } else if self.was_closed {
+            return Ok(());
         }
         claim.edit(|record| {
             record.step = Step::Close;
@@ -141,10 +145,10 @@ impl Settlement<'_> {
                 retry.run(|| publisher.forge.reply(&pull, &text, &handled)).await.map(|()| pull)?
             }
             None => {
-                let is_own_issue = publisher.info.name.as_ref() == Some(&backlog.tracker_info.name);
+                let closes = backlog.is_on_forge().then(|| format!("Closes #{}\n\n", task.id));
                 let work = Work {
                     title: Some(&task.title),
-                    heading: is_own_issue.then(|| format!("Closes #{}", task.id)),
+                    heading: Some(closes.unwrap_or_default() + &marker(task)),
                     summary: &record.summary,
                     check: backlog.implementer.options.verify.as_ref().map(|it| &*it.command),
                     was_reviewed: backlog.reviewer.is_some(),
@@ -186,6 +190,18 @@ impl Settlement<'_> {
         )))
     }
 
+    /// One fetch serves all the pull requests of a listing.
+    async fn base_tip(&self, publisher: &Publisher) -> Result<String> {
+        let mut fetched = self.backlog.fetched_base.lock().await;
+        match &*fetched {
+            Some((at, tip)) if Some(*at) >= self.listed_at => Ok(tip.clone()),
+            _ => Ok(fetched
+                .insert((Timestamp::now(), publisher.fetch_base(self.retry).await?))
+                .1
+                .clone()),
+        }
+    }
+
     /// Looks at what has become of the task's pull request, if it has one.
     async fn inspect(&self, publisher: &Publisher, record: &TaskRecord) -> Result<()> {
         let Self { backlog, claim, retry, .. } = *self;
@@ -199,8 +215,12 @@ impl Settlement<'_> {
         let (branch, handled) =
             (TaskBranch { repo: &backlog.repo, name: &record.branch() }, &record.review.handled);
         let mut feedback = retry.run(|| publisher.forge.feedback(&pull, handled)).await?;
-        let pushed = self.follow_remote(publisher, &branch).await?;
-        let base = publisher.fetch_base(retry).await?;
+        let pushed = match pull.head.clone().filter(|it| Some(it) == record.review.pushed.as_ref())
+        {
+            Some(head) if branch.tip().await?.as_ref() == Some(&head) => Some(head),
+            _ => self.follow_remote(publisher, &branch).await?,
+        };
+        let base = self.base_tip(publisher).await?;
         let conflicts = branch.conflicts_with(&base).await?;
         feedback.extend(conflicts.as_ref().map(|conflicts| Feedback {
             id: format!("conflict-{}", pushed.as_deref().unwrap_or_default()),
@@ -251,21 +271,44 @@ async fn find_known(
 }
 
 /// Finds the pull request of a task that has no record of one, as in a CI job's fresh clone.
-pub async fn adopt_pull_request(backlog: &Backlog, claim: &Claim, cancel: &Cancel) -> Result<()> {
+pub async fn adopt_pull_request(
+    backlog: &Backlog,
+    claim: &Claim,
+    task: &Task,
+    cancel: &Cancel,
+) -> Result<()> {
     let record = claim.record();
     let is_unpublished = record.needs_agent() && record.review.pull_request.is_none();
     let Some(publisher) = backlog.publisher.as_ref().filter(|_| is_unpublished) else {
         return Ok(());
     };
     let branch = record.branch();
-    match backlog.retry(cancel).run(|| publisher.forge.find(&branch, &publisher.base, None)).await?
-    {
-        Some(pull) if pull.state == PullRequestState::Open || !record.review.ignores_ended => {
-            claim.edit(|record| record.target.clone_from(&backlog.target));
-            claim.save(|record| apply_state(record, &pull)).await
+    let found =
+        backlog.retry(cancel).run(|| publisher.forge.find(&branch, &publisher.base, None)).await?;
+    // A merge there has closed the issue, so a person has opened it again.
+    let merge_closes =
+        backlog.is_on_forge() && publisher.info.default_branch.as_ref() == Some(&publisher.base);
+    let is_current = |pull: &PullRequest| match pull.state {
+        PullRequestState::Open => true,
+        PullRequestState::Merged if merge_closes => false,
+        _ => {
+            !record.review.ignores_ended
+                && pull.body.as_ref().is_none_or(|it| it.contains(&marker(task)))
         }
-        _ => Ok(()),
-    }
+    };
+    let Some(pull) = found.filter(is_current) else { return Ok(()) };
+    let adopt = |record: &mut TaskRecord| {
+        apply_state(record, &pull);
+        // Each fresh clone would say the same again.
+        (record.target, record.text_digest, record.owes_comment) =
+            (backlog.target.clone(), text_digest(task), false);
+    };
+    claim.save(adopt).await
+}
+
+/// Ties a pull request to its task's text, since an id may be used again.
+fn marker(task: &Task) -> String {
+    format!("<!-- sandcastle task {:.12} -->", text_digest(task))
 }
 
 fn apply_state(record: &mut TaskRecord, pull: &PullRequest) {

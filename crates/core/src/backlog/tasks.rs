@@ -20,6 +20,8 @@ pub struct Entry {
     pub status: Status,
     /// Whether the steps that need no agent have been taken, since it last ran or was polled.
     pub is_settled: bool,
+    /// Whether this call has closed it.
+    pub was_closed: bool,
     /// How often it could not run in this call, through no fault of its own.
     pub outages: u32,
     /// Whether it belongs in this call's result, once it has a record.
@@ -50,13 +52,15 @@ pub struct Tasks {
 impl Entry {
     fn new(task: Task) -> Self {
         let record = TaskRecord { id: task.id.clone(), ..TaskRecord::default() };
-        let (listed_at, is_settled, outages, is_reported, blockers, cycle) = Default::default();
+        let (listed_at, is_settled, was_closed, outages, is_reported, blockers, cycle) =
+            Default::default();
         Self {
             task,
             record,
             listed_at,
             status: Status::Idle,
             is_settled,
+            was_closed,
             outages,
             is_reported,
             blockers,
@@ -201,7 +205,7 @@ impl Tasks {
         let blockers = Vec::from_iter(self.open_blockers(entry).map(|it| it.task.id.clone()));
         let blocked_by = (!blockers.is_empty())
             .then(|| format!("Blocked by {}", abbreviated_list(&blockers, 10)));
-        let block = entry.cycle.clone().or(entry.task.on_hold.clone()).or(blocked_by);
+        let block = entry.cycle.clone().or(blocked_by).or(entry.task.on_hold.clone());
         match (&entry.status, result.outcome) {
             (Status::Failed(why), _) | (Status::Deferred(why), TaskOutcome::Pending) => {
                 result.reason = Some(why.clone())

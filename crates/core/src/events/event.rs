@@ -97,6 +97,8 @@ pub enum EventKind {
     Landed { target: String, commit: String },
     /// An iteration's own commits, whether or not they landed.
     Committed { commits: Vec<Commit> },
+    /// `egress` has refused a connection. Each destination is reported once for each sandbox.
+    Refused(Refusal),
     /// The run's branch has been pushed, and has this pull request.
     PullRequest(PullRequestLink),
     /// Progress that only a person needs to read.
@@ -178,6 +180,22 @@ pub struct RunEnd {
 pub struct PullRequestLink {
     pub number: u64,
     pub url: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("Sandcastle refused {destination}. To allow it, add {} to egress.allow", self.entries())]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(rename = "EgressRefusal"))]
+pub struct Refusal {
+    /// As `host:port`.
+    pub destination: String,
+    /// The entries that `egress.allow` lacks.
+    pub allow: Vec<String>,
+}
+
+impl Refusal {
+    fn entries(&self) -> String {
+        Vec::from_iter(self.allow.iter().map(|entry| format!("{entry:?}"))).join(", ")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -298,7 +316,8 @@ impl EventKind {
                 let target = target.iter_mut().flat_map(|target| &mut target.branch);
                 name.iter_mut().chain([agent, branch, sandbox]).chain(target).for_each(edit);
             }
-            Self::StepEnded { title, details, .. } => {
+            Self::StepEnded { title, details, .. }
+            | Self::Refused(Refusal { destination: title, allow: details }) => {
                 details.iter_mut().chain([title]).for_each(edit);
             }
             Self::Stream(StreamEvent::ToolCall { name: first, formatted_args: second })

@@ -116,6 +116,9 @@ impl Renderer {
                 write(Entry::Message(Level::Warning), &text);
             }
             EventKind::Message { level, text } => write(Entry::Message(*level), text),
+            EventKind::Refused(refusal) => {
+                write(Entry::Message(Level::Warning), &refusal.to_string())
+            }
             EventKind::PullRequest(pull) => {
                 write(Entry::Message(Level::Success), &format!("Pull request: {}", pull.url));
             }

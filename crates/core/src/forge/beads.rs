@@ -79,6 +79,7 @@ impl Tracker for Beads {
         Ok(TrackerInfo {
             poll_interval: Duration::from_secs(15),
             shows_reopening: true,
+            label: self.label.clone(),
             ..TrackerInfo::local("beads")
         })
     }
@@ -88,14 +89,11 @@ impl Tracker for Beads {
         let (mut issues, ready) = (self.issues("list").await?, self.issues("ready").await?);
         issues.retain(|it| it.status != "closed" && it.issue_type.as_deref() != Some("epic"));
         let ready: HashSet<_> = ready.into_iter().map(|issue| issue.id).collect();
-        let listed: HashSet<_> = issues.iter().map(|issue| issue.id.clone()).collect();
         let task = |issue: Issue| {
             let blockers =
                 issue.dependencies.into_iter().flatten().filter(|it| it.kind == "blocks");
             let blocked_by = Vec::from_iter(blockers.map(|it| it.depends_on_id));
-            let is_explained =
-                ready.contains(&issue.id) || blocked_by.iter().any(|it| listed.contains(it));
-            let on_hold = (issue.status != "open" || !is_explained)
+            let on_hold = (issue.status != "open" || !ready.contains(&issue.id))
                 .then(|| format!("`bd ready` leaves it out. Its status is {}", issue.status));
             let sections = [
                 ("", issue.description),

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use self::beads::Beads;
@@ -19,6 +20,13 @@ pub use self::files::{DEFAULT_TASK_FOLDER, TaskFiles};
 use crate::error::Result;
 use crate::events::PullRequestLink;
 use crate::git::Repo;
+
+static TOKENS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// The token of each forge that this process has used, even through a script's own functions.
+pub fn used_tokens() -> BTreeSet<String> {
+    TOKENS.lock().clone()
+}
 
 /// An open task.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -47,7 +55,8 @@ pub struct TrackerInfo {
     /// Whether a task that we closed can only be open again because a person reopened it. A list may
     /// lag, and git may bring a file back.
     pub shows_reopening: bool,
-    pub token: Option<String>,
+    /// Another backlog may work on the same tracker's tasks that have another label.
+    pub label: Option<String>,
 }
 
 impl TrackerInfo {
@@ -57,7 +66,7 @@ impl TrackerInfo {
             name: name.into(),
             poll_interval: Duration::from_secs(5),
             shows_reopening: false,
-            token: None,
+            label: None,
         }
     }
 }
@@ -90,6 +99,11 @@ pub struct PullRequest {
     pub number: u64,
     pub url: String,
     pub state: PullRequestState,
+    /// Its description and its newest commit, if the forge says.
+    #[serde(skip)]
+    pub body: Option<String>,
+    #[serde(skip)]
+    pub head: Option<String>,
 }
 
 impl PullRequest {
@@ -129,6 +143,8 @@ pub struct ForgeInfo {
     pub name: Option<String>,
     /// The scheme, host and port for which `token` is good.
     pub origin: Option<String>,
+    /// A merge into this branch closes the issues that a description names.
+    pub default_branch: Option<String>,
     pub token: Option<String>,
 }
 

@@ -1,6 +1,7 @@
 //! A small HTTP client, which follows the caller's proxy and certificate settings.
 
 pub mod proxy;
+mod tls;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,14 +14,13 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use tower::BoxError;
 
 use self::proxy::{TcpConnector, dialer, proxy_for};
+pub use self::tls::{Roots, crypto_provider, pem};
 use crate::cancel::{self, blocking};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::process::Host;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,7 +43,10 @@ pub struct HttpClient {
 impl HttpClient {
     pub async fn new(host: &Arc<Host>) -> Result<Self> {
         let host = Arc::clone(host);
-        blocking(move || Ok(Self { tls: tls_config(&host)?, host, pools: Mutex::default() })).await
+        blocking(move || {
+            Ok(Self { tls: Roots::load(&host).client_config()?, host, pools: Mutex::default() })
+        })
+        .await
     }
 
     /// Follows no redirect. An error means that no whole response came.
@@ -74,22 +77,6 @@ impl HttpClient {
         let pool = builder.pool_idle_timeout(IDLE_TIMEOUT).build(connector);
         Ok(pools.entry(proxy).or_insert(pool).clone())
     }
-}
-
-/// Trusts the system's authorities, and those that Node or OpenSSL is told to. Blocks.
-fn tls_config(host: &Host) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    for file in ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].iter().filter_map(|it| host.var(it)) {
-        let certificates = CertificateDer::pem_file_iter(host.resolve(file));
-        roots.add_parsable_certificates(certificates.into_iter().flatten().flatten());
-    }
-    #[allow(deprecated, reason = "the post-quantum provider is a large C build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| Error::plain(error.to_string()))?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// The innermost cause of an HTTP client's error, such as a refused connection.

@@ -127,6 +127,11 @@ impl CleanupRegistry {
         command.unwrap_or_else(|| "sandcastle".into())
     }
 
+    /// A file that is installed beside the sweeper.
+    pub fn package_file(&self, name: &str) -> Option<std::path::PathBuf> {
+        Some(self.state.lock().watcher.as_ref()?.sweeper.argv.last()?.with_file_name(name))
+    }
+
     async fn run(&self, id: u64, cleanup: Cleanup) -> Option<String> {
         let notice = cleanup.await;
         self.remove(id);

@@ -16,7 +16,7 @@ pub struct Iteration<'a> {
     pub tree: &'a WorkingTree,
     pub sandbox: &'a ActiveSandbox,
     /// The agent's own variables, if the sandbox was started without them.
-    pub agent_env: &'a Env,
+    pub agent_env: Env,
     /// The branch's tip after the hooks, so that their commits are not counted as the agent's.
     pub base: String,
     pub started: SystemTime,
@@ -37,14 +37,22 @@ impl<'a> Iteration<'a> {
         let (base, started) = (tree.tip().await?, SystemTime::now());
         let (worktree, commit) = (tree.root().into(), base.clone());
         report.emit(EventKind::SandboxReady { worktree, sandbox_id, commit });
-        let (agent_env, sync) = (&spec.agent_env, sandbox.sync(context, tree));
+        let agent_env = match sandbox.egress.as_ref().zip(spec.agent.as_ref()) {
+            Some((egress, agent)) => {
+                Box::pin(egress.admit(agent, &spec.agent_env, &*sandbox.inner, report, cancel))
+                    .await?
+            }
+            None => spec.agent_env.clone(),
+        };
+        let sync = sandbox.sync(context, tree);
         Ok(Self { tree, sandbox, agent_env, base, started, report, cancel, sync })
     }
 
-    pub fn agent_sandbox(&self) -> AgentSandbox<'a> {
-        let ActiveSandbox { inner, capabilities, cwd, .. } = self.sandbox;
-        let (env, host_cwd) = (self.agent_env, &self.tree.branches.repo.dir);
-        AgentSandbox { inner, capabilities: *capabilities, cwd, env, host_cwd }
+    pub fn agent_sandbox(&self) -> AgentSandbox<'_> {
+        let ActiveSandbox { inner, capabilities, cwd, egress, .. } = self.sandbox;
+        let meter = egress.as_ref().map(|egress| &egress.proxy.meter);
+        let (env, host_cwd) = (&self.agent_env, &self.tree.branches.repo.dir);
+        AgentSandbox { inner, capabilities: *capabilities, cwd, env, host_cwd, meter }
     }
 
     /// Runs the prompt's shell blocks, once the sandbox has the branches that they name.

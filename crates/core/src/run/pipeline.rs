@@ -35,14 +35,16 @@ pub async fn run_iteration(
     let set_up = Box::pin(async {
         let start = || ActiveSandbox::start(context, tree, spec);
         let sandbox = scope.sandbox.get_or_try_init(start).await?;
-        setup::prepare_sandbox(context, tree, sandbox, spec).await.map(|()| sandbox)
+        let hooks = Box::pin(setup::prepare_sandbox(context, tree, sandbox, spec));
+        sandbox.reporting(report, hooks).await.map(|()| sandbox)
     });
     let hooks = spec.hooks.ready_commands();
     let sandbox = report.detailed_task("Setting up sandbox", set_up, |_| hooks).await?;
 
     // 4. Agent.
     let iteration = &Iteration::begin(context, spec, tree, sandbox).await?;
-    let mut outcome = Box::pin(task.run(iteration)).await;
+    let _limit = task.limit_tokens(iteration);
+    let mut outcome = sandbox.reporting(report, Box::pin(task.run(iteration))).await;
 
     // 5. Check, with repairs. The verifier itself merges the work that passes.
     let mut verified = None;
@@ -52,7 +54,8 @@ pub async fn run_iteration(
     {
         let merges = verified.insert(Merges::default());
         if outcome.is_ok() {
-            outcome = Box::pin(Verifier { iteration, options }.run(agent, merges)).await;
+            let check = Box::pin(Verifier { iteration, options }.run(agent, merges));
+            outcome = sandbox.reporting(report, check).await;
         }
     }
 

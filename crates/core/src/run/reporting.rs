@@ -43,6 +43,7 @@ pub(super) async fn enqueue(
     LoadedPrompt { name, agent, listener, digest, task, .. }: &LoadedPrompt,
     logging: &Logging,
 ) -> Result<(RunInfo, Reporter), RunFailure> {
+    scope.spec.agent = Some(agent.name.clone());
     let (plan, sandbox) = (&scope.branches, scope.spec.provider.name.clone());
     let Head { branch, commit } = plan.origin.clone();
     let target =

@@ -10,6 +10,7 @@ use super::iteration::Iteration;
 use super::options::BLOCKED_SIGNAL;
 use crate::agent::{Agent, AgentRequest};
 use crate::cancel::unless_cancelled;
+use crate::egress::TokenLimit;
 use crate::error::{Error, Result};
 use crate::events::EventKind;
 use crate::process::Terminal;
@@ -29,6 +30,14 @@ pub struct Resume<'a> {
 }
 
 impl Task<'_, '_> {
+    /// Has the sandbox's proxy refuse model calls beyond the budget, also those of the check.
+    pub fn limit_tokens(&self, iteration: &Iteration<'_>) -> Option<TokenLimit> {
+        let Self::Unattended(UnattendedAgent { runner, .. }, ..) = self else { return None };
+        let left =
+            runner.options.budget.tokens.map(|it| it - runner.totals.spent.tokens().unwrap_or(0.0));
+        Some(iteration.agent_sandbox().meter?.limit_to(left))
+    }
+
     pub async fn run(&mut self, iteration: &Iteration<'_>) -> Result<()> {
         match self {
             Self::Unattended(agent, prompt, resume) => agent.run(iteration, prompt, *resume).await,

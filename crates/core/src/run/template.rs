@@ -59,11 +59,6 @@ impl RunTemplate {
         Ok(Self { repo: Arc::clone(repo), worktree, provider, env, prompt, options })
     }
 
-    /// Keeps a tracker's or a forge's token out of the sandboxes.
-    pub fn withhold(&mut self, token: &str) {
-        self.prompt.withhold(token, &mut self.env, &self.repo.host, &self.provider);
-    }
-
     pub async fn run(&self, caller: &Caller, run: TaskRun) -> Result<RunResult, RunFailure> {
         let TaskRun { branch, origin, budget, .. } = run;
         let mut options = LoopOptions { budget, task: Some(run.progress), ..self.options.clone() };
@@ -99,8 +94,9 @@ impl RunTemplate {
             }
         };
         let worktree = WorktreeOptions { strategy, ..self.worktree.clone() };
-        let spec =
+        let mut spec =
             SandboxSpec::new(self.provider.clone(), self.env.clone(), worktree.setup.clone());
+        prompt.withhold_forge_tokens(&mut spec.env, &caller.host, &self.provider);
         let branches = BranchPlan::for_task(&self.repo, worktree, branch, origin).await?;
         Box::pin(run_in(caller, RunScope::new(branches, spec), &prompt, &options)).await
     }

@@ -177,7 +177,7 @@ impl RunLoop<'_> {
             )));
         }
         let SandboxSpec { env, provider, .. } = &mut self.scope.spec;
-        publisher.info.token.iter().for_each(|token| prompt.withhold(token, env, host, provider));
+        prompt.withhold_forge_tokens(env, host, provider);
         Ok(Some(publisher))
     }
 

@@ -24,7 +24,7 @@ use crate::state::join_merge_queue;
 /// The user, and runs without `verify`, can move the target during a check.
 const MAX_CHECKS: u32 = 10;
 
-/// A task's conflicts come from its neighbours, so they don't use up `maxRepairs`.
+/// For a task's conflicts, or work on the wrong branch. `maxRepairs` is for its check alone.
 const MAX_CONFLICT_REPAIRS: u32 = 3;
 
 /// A task that has no `verify` lands this way too, for the queue and the repair of conflicts.
@@ -44,7 +44,9 @@ impl Verifier<'_> {
             && let Some(rejection) = self.verify(merges).await?
         {
             let (count, max) = match rejection {
-                Rejection::Conflict { .. } if self.options.task.is_some() => {
+                Rejection::Conflict { .. } | Rejection::OffBranch(_)
+                    if self.options.task.is_some() =>
+                {
                     (&mut conflict_repairs, MAX_CONFLICT_REPAIRS)
                 }
                 _ => (&mut repairs, max_repairs),
@@ -73,6 +75,9 @@ impl Verifier<'_> {
         let worktree = tree.worktree()?;
         iteration.sync.sync_out().await?;
         let (head, tip) = (worktree.reattach_head(report).await?, tree.tip().await?);
+        if let Some(how) = self.find_stray_work(&tip).await? {
+            return Ok(Some(Rejection::OffBranch(how)));
+        }
         if tree.branches.merges() && !self.needs_check(&tip).await? {
             return Ok(None);
         }
@@ -87,6 +92,25 @@ impl Verifier<'_> {
             true => self.check_and_land(merges).await,
             false => self.check_commit(&tip, &tip, None).await,
         }
+    }
+
+    /// A task whose branch is empty is closed, so its agent must not have committed on another.
+    async fn find_stray_work(self, tip: &str) -> Result<Option<String>> {
+        let (tree, git) = (self.iteration.tree, self.iteration.tree.reader()?);
+        if self.options.task.is_none() {
+            return Ok(None);
+        }
+        let target = tree.branches.origin_tip().await?;
+        if git.contains(&target, tip).await? {
+            for commit in tree.worktree()?.commits_made().await?.unwrap_or_default() {
+                if !git.contains(&target, &commit).await?
+                    && git.is_on_user_branch(&commit, None).await?
+                {
+                    return Ok(Some(format!("made the commit {commit} on another branch")));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Only an iteration that made no commits goes unchecked.
@@ -227,7 +251,7 @@ impl Verifier<'_> {
 
     /// However this ends, the command is no longer running. `variant` says how the files differ.
     async fn run_command(self, check: &VerifyOptions, variant: &str) -> Result<Option<Rejection>> {
-        let Iteration { sandbox, agent_env, report, cancel, .. } = *self.iteration;
+        let Iteration { sandbox, ref agent_env, report, cancel, .. } = *self.iteration;
         let VerifyOptions { command, timeout, .. } = check;
         self.iteration.sync.sync_in(&[]).await?;
         let start = |stdout, cancel| async move {

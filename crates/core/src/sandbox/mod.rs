@@ -4,6 +4,7 @@ mod capabilities;
 pub mod cloud;
 pub mod container;
 mod copy;
+pub mod egress;
 pub mod env_file;
 pub mod git_setup;
 pub mod host;
@@ -25,10 +26,12 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 
 pub use self::capabilities::{Capabilities, FileSharing};
+use self::egress::SandboxEgress;
 use self::git_setup::GitSetup;
 use self::mounts::Mount;
 pub use self::mounts::{HOME, WORKSPACE};
 use crate::cancel::{Cancel, Timeout};
+use crate::egress::EgressOptions;
 use crate::error::{Error, Result};
 use crate::git::Repo;
 use crate::http::root_cause;
@@ -78,11 +81,26 @@ pub struct Provider {
     capabilities: Capabilities,
     pub env: Env,
     pub launcher: Arc<dyn Launcher>,
+    egress: Option<Arc<EgressOptions>>,
 }
 
 impl Provider {
     pub fn new(name: &str, capabilities: Capabilities, launcher: Arc<dyn Launcher>) -> Self {
-        Self { name: name.into(), capabilities, env: Env::new(), launcher }
+        Self { name: name.into(), capabilities, env: Env::new(), launcher, egress: None }
+    }
+
+    /// Fails if its sandboxes are known not to enforce `egress`.
+    pub fn with_egress(self, egress: Option<EgressOptions>) -> Result<Self> {
+        if egress.is_some()
+            && (!self.capabilities.is_confined || !self.launcher.may_enforce_egress())
+        {
+            return Err(egress::unenforced(&self.name));
+        }
+        Ok(Self { egress: egress.map(Arc::new), ..self })
+    }
+
+    pub fn egress(&self) -> Option<&Arc<EgressOptions>> {
+        self.egress.as_ref()
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -102,6 +120,8 @@ pub struct LaunchRequest {
     pub git: Option<GitSetup>,
     /// Whether the sandbox is for an interactive session.
     pub interactive: bool,
+    /// If set, the sandbox is to have no network but this.
+    pub egress: Option<Arc<SandboxEgress>>,
 }
 
 impl LaunchRequest {
@@ -131,6 +151,10 @@ impl LaunchRequest {
 pub trait Launcher: Send + Sync {
     fn start_timeout(&self) -> Timeout {
         Timeout::seconds(120.0)
+    }
+
+    fn may_enforce_egress(&self) -> bool {
+        false
     }
 
     /// Leaves nothing behind if it fails or is cancelled.
@@ -194,6 +218,11 @@ pub trait Sandbox: Any + Send + Sync {
     /// Whether cancelling kills a command. A custom provider's `exec` may ignore its `signal`.
     fn can_kill(&self) -> bool {
         true
+    }
+
+    /// Called under `egress` once the relay runs, for a sandbox that can't start without a network.
+    async fn cut_network(&self, _cancel: &Cancel) -> Result<()> {
+        Ok(())
     }
 
     /// Returns the exit code. The caller [restores](Terminal::restoring) the terminal.

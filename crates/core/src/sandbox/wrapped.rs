@@ -61,6 +61,7 @@ impl WrappedLaunch {
             repo: outer.repo.clone(),
             notices: outer.notices.clone(),
             interactive: outer.interactive,
+            egress: outer.egress.as_ref().map(|egress| egress.for_wrapped()),
             git: outer.git.clone().filter(|_| has_all_mounts),
             ..request
         };

@@ -73,6 +73,7 @@ async fn launch(
         env: Env::new(),
         git: None,
         interactive: false,
+        egress: None,
     };
     launcher.launch(request, &Cancel::new()).await.unwrap()
 }

@@ -1,6 +1,7 @@
 //! `sandcastle doctor`: check that agents can run here.
 
 mod config;
+mod egress;
 mod program;
 
 use std::path::PathBuf;
@@ -86,6 +87,12 @@ impl DoctorCommand {
                 let title = program.agent.map_or(program.name, |agent| agent.title);
                 let output = progress::show(caller, &format!("Starting {title}"), output).await;
                 doctor.add(program.diagnose(builtin, output));
+            }
+            if let Some(provider) = &provider
+                && let Some(options) = scripts.egress().transpose()
+            {
+                let check = egress::check(caller, provider, &doctor.root, options);
+                doctor.add(progress::show(caller, "Starting the proxy", check).await);
             }
             is_on_host &= provider.is_some_and(|provider| !provider.capabilities().is_confined);
         }

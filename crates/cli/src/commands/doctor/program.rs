@@ -9,6 +9,7 @@ use sandcastle_core::cancel::Timeout;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::process::{Env, Output, os};
 use sandcastle_core::run::Caller;
+use sandcastle_core::sandbox::egress::SandboxEgress;
 use sandcastle_core::sandbox::{Exec, LaunchRequest, Provider};
 
 use crate::diagnostic::{Diagnostic, Severity};
@@ -128,6 +129,12 @@ pub async fn run_in_sandbox(
     command: String,
 ) -> Result<Option<Output>> {
     let folder = caller.host.private_temp_dir()?;
+    let mut egress = None;
+    if let Some(options) = provider.egress() {
+        egress =
+            Some(Arc::new(SandboxEgress::new(options, &caller.host, None, Env::new()).await?.0));
+    }
+    let _proxy = egress.as_ref().map(|egress| egress.proxy.closed.clone().drop_guard());
     let request = LaunchRequest {
         repo: None,
         notices: tokio::sync::mpsc::unbounded_channel().0,
@@ -138,10 +145,17 @@ pub async fn run_in_sandbox(
         env: Env::new(),
         git: None,
         interactive: false,
+        egress: egress.clone(),
     };
     let run = |cancel| async move {
         let sandbox = provider.launcher.launch(request, &cancel).await?;
-        let output = sandbox.exec(Exec::new(command), &cancel).await;
+        let output = async {
+            if let Some(egress) = &egress {
+                egress.connect(&provider.name, &sandbox, &cancel).await?;
+            }
+            sandbox.exec(Exec::new(command), &cancel).await
+        };
+        let output = Box::pin(output).await;
         sandbox.close().await.and(output)
     };
     PROBE_TIMEOUT.run(&caller.cancel, run).await

@@ -1,5 +1,6 @@
 //! `sandcastle init`: ask the questions, write `.sandcastle/`, then run the optional steps.
 
+mod hosts;
 mod package;
 mod plan;
 mod post_init;
@@ -137,6 +138,7 @@ impl InitCommand {
             has_label: confirm(caller, label, ASK_LABEL).await?,
             builds_image: confirm(caller, build, "Build the image now?").await?,
             makes_first_commit: confirm(caller, self.first_commit, ASK_COMMIT).await?,
+            install_hosts: hosts::install_hosts(caller, &package).await,
             package,
             agent,
             sandbox,

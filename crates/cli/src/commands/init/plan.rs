@@ -18,6 +18,7 @@ pub struct InitPlan {
     pub image: ImageArgs,
     pub tracker: Tracker,
     pub template: Template,
+    pub install_hosts: Vec<String>,
     pub has_label: bool,
     pub builds_image: bool,
     pub makes_first_commit: bool,

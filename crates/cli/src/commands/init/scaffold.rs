@@ -89,6 +89,9 @@ fn variables(plan: &InitPlan) -> Value {
         provider => plan.sandbox.name(),
         sandbox => format!("{}({})", plan.sandbox.name(), sandbox_options.unwrap_or_default()),
         build => plan.build_command().map(|command| command.replace(['\r', '\n'], " ")),
+        allow => Vec::from_iter(plan.install_hosts.iter().map(|host| literal(host))).join(", "),
+        // Their own APIs have never been reached through the proxy.
+        has_egress => !["cursor", "copilot"].contains(&agent.name),
         tracker_factory,
         tracker_argument,
         // A backlog's tracker runs on the host.

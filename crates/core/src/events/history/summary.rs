@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::FailureReason;
 use crate::events::event::{Commit, EventKind, RunEnd, RunEvent, RunId, RunInfo, Target};
 use crate::events::sanitize::truncated;
-use crate::events::{Phase, PullRequestLink, Usage, plural};
+use crate::events::{Phase, PullRequestLink, Refusal, Usage, plural};
 
+const MAX_REFUSALS: usize = 10;
 const MAX_TITLE_CHARS: usize = 100;
 const MAX_REASON_CHARS: usize = 1000;
 
@@ -46,6 +47,9 @@ pub struct RunSummary {
     #[serde(default)]
     pub landed_commits: usize,
     pub pull_request: Option<PullRequestLink>,
+    /// The first few connections that `egress` refused.
+    #[serde(default)]
+    pub refused: Vec<Refusal>,
     /// Whether the latest check passed.
     pub check_passed: Option<bool>,
     pub total_usage: Option<Usage>,
@@ -136,6 +140,11 @@ impl RunSummary {
             }
             EventKind::Checked { passed, .. } => self.check_passed = Some(*passed),
             EventKind::Landed { .. } => (self.has_landed, self.is_landing) = (true, true),
+            EventKind::Refused(it)
+                if self.refused.len() < MAX_REFUSALS && !self.refused.contains(it) =>
+            {
+                self.refused.push(it.clone())
+            }
             EventKind::PullRequest(pull) => self.pull_request = Some(pull.clone()),
             EventKind::Committed { commits } => {
                 self.commits.extend_from_slice(commits);

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::api::{Api, has_status};
-use super::{Connection, HostedRepo, Service, Trust};
+use super::{Connection, HostedRepo, Service};
 use crate::cancel::Timeout;
 use crate::error::{Error, Result};
 use crate::git::{Remote, RemoteAddress, Repo};
@@ -23,6 +23,7 @@ const GITEA_TOKENS: [&str; 2] = ["GITEA_TOKEN", "FORGEJO_TOKEN"];
 struct Repository {
     full_name: Option<String>,
     private: bool,
+    default_branch: Option<String>,
 }
 
 /// The host's variables, and those of `.sandcastle/.env`.
@@ -58,6 +59,7 @@ impl HostedRepo {
             None => find_token(repo, service, &url, &variables).await?,
         };
         let token = token.trim().to_owned();
+        crate::forge::TOKENS.lock().insert(token.clone());
         secrets::register(&[("FORGE_TOKEN".into(), token.clone())].into());
 
         let (http, cache) = (HttpClient::new(&repo.host).await?, Default::default());
@@ -68,8 +70,8 @@ impl HostedRepo {
             match api.get::<Repository>("").await {
                 Err(error) if has_status(&error, &[404]) => missing.push(api.root.clone()),
                 found => {
-                    let Repository { full_name, private } = found?;
-                    let trust = if private { Trust::Everyone } else { options.trust.clone() };
+                    let Repository { full_name, private, default_branch } = found?;
+                    let (trust, is_private) = (options.trust.clone(), private);
                     let (repository, origin) = (full_name.unwrap_or(repository), web_origin(&url));
                     let (can_write, blockers) = Default::default();
                     return Ok(Connection {
@@ -77,7 +79,9 @@ impl HostedRepo {
                         service,
                         repository,
                         origin,
+                        default_branch,
                         trust,
+                        is_private,
                         can_write,
                         blockers,
                     });

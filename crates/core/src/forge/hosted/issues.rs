@@ -139,12 +139,12 @@ fn number(id: &str) -> Result<u64> {
 impl Tracker for HostedRepo {
     async fn connect(&self, repo: &Arc<Repo>) -> Result<TrackerInfo> {
         let connection = self.connect_once(repo).await?;
-        let token = Some(connection.api.token.clone());
+        let label = self.options.label.clone();
         Ok(TrackerInfo {
             name: connection.name(),
             poll_interval: POLL_INTERVAL,
             shows_reopening: true,
-            token,
+            label,
         })
     }
 

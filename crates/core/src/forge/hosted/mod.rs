@@ -68,7 +68,9 @@ struct Connection {
     repository: String,
     /// The scheme, host and port of its web pages.
     origin: String,
+    default_branch: Option<String>,
     trust: Trust,
+    is_private: bool,
     can_write: Mutex<HashMap<String, (bool, Instant)>>,
     blockers: issues::BlockerCache,
 }
@@ -76,6 +78,8 @@ struct Connection {
 #[derive(Default, Deserialize)]
 struct User {
     login: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
 }
 
 /// Also a review, or a comment on a line.
@@ -118,10 +122,17 @@ impl Connection {
         format!("{}/{}", self.origin, self.repository).to_lowercase()
     }
 
+    /// Whether `trust` covers `login`.
+    fn names(&self, login: &str) -> bool {
+        let Trust::Logins(logins) = &self.trust else { return true };
+        logins.iter().any(|it| it.eq_ignore_ascii_case(login))
+    }
+
     async fn trusts(&self, login: &str) -> Result<bool> {
-        let Trust::Logins(logins) = &self.trust else { return Ok(true) };
-        if login.is_empty() || logins.iter().any(|it| it.eq_ignore_ascii_case(login)) {
-            return Ok(!login.is_empty());
+        if self.is_private || self.names(login) {
+            return Ok(true);
+        } else if login.is_empty() {
+            return Ok(false);
         }
         let known = self.can_write.lock().get(login).copied();
         if let Some((can_write, _)) = known.filter(|(_, at)| at.elapsed() < ACCESS_TTL) {
@@ -140,8 +151,21 @@ impl Connection {
                 Ok(matches!(access["permission"].as_str(), Some("write" | "admin" | "owner")))
             }
             Err(error) if api::has_status(&error, &[404]) => Ok(false),
-            // Gitea tells only a repository's admins, but anyone can list who has write access.
+            // Gitea tells only a repository's admins. Its possible assignees are those with write
+            // access, unless it has teams, which only an organisation's has: those may only read.
             Err(error) if self.service == Service::Gitea && api::has_status(&error, &[403]) => {
+                if !self
+                    .api
+                    .get::<Value>("/teams")
+                    .await
+                    .is_err_and(|it| api::has_status(&it, &[405]))
+                {
+                    let fix =
+                        "Use the token of an admin of the repository, or name people in `trust`.";
+                    return Err(Error::plain(format!(
+                        "The token may not ask whether {login} has write access. {fix}"
+                    )));
+                }
                 Ok(self
                     .api
                     .get::<Vec<User>>("/assignees")
@@ -157,7 +181,9 @@ impl Connection {
     async fn trusted(&self, comments: Vec<Comment>) -> Result<Vec<Comment>> {
         let mut trusted = Vec::new();
         for comment in comments.into_iter().filter(|it| !it.text().is_empty() && !it.is_ours()) {
-            if self.trusts(comment.author()).await? {
+            // A bot that comments on each push would resume the agent each time.
+            let is_bot = comment.user.as_ref().is_some_and(|it| it.kind.as_deref() == Some("Bot"));
+            if self.names(comment.author()) || (!is_bot && self.trusts(comment.author()).await?) {
                 trusted.push(comment);
             }
         }

@@ -23,18 +23,25 @@ struct Pull {
     html_url: String,
     state: String,
     merged_at: Option<String>,
+    body: Option<String>,
     #[serde(default)]
     head: Value,
 }
 
 impl From<Pull> for PullRequest {
-    fn from(Pull { number, html_url: url, state, merged_at, .. }: Pull) -> Self {
+    fn from(Pull { number, html_url: url, state, merged_at, body, head }: Pull) -> Self {
         let state = match (&*state, merged_at) {
             ("open", _) => PullRequestState::Open,
             (_, Some(_)) => PullRequestState::Merged,
             (_, None) => PullRequestState::Closed,
         };
-        Self { number, url, state }
+        Self {
+            number,
+            url,
+            state,
+            body: body.or(Some(String::new())),
+            head: head["sha"].as_str().map(Into::into),
+        }
     }
 }
 
@@ -99,7 +106,12 @@ impl Forge for HostedRepo {
     async fn connect_forge(&self, repo: &Arc<Repo>) -> Result<ForgeInfo> {
         let connection @ Connection { origin, api, .. } = self.connect_once(repo).await?;
         let (origin, token) = (Some(origin.clone()), Some(api.token.clone()));
-        Ok(ForgeInfo { name: Some(connection.name()), origin, token })
+        Ok(ForgeInfo {
+            name: Some(connection.name()),
+            default_branch: connection.default_branch.clone(),
+            origin,
+            token,
+        })
     }
 
     async fn find(

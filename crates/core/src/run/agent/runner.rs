@@ -154,6 +154,7 @@ impl<'a> AgentRunner<'a> {
 
         turn.report_usage();
         self.totals.spent = turn.spent();
+        context.sandbox.meter.inspect(|meter| meter.reset());
         if turn.transcript.has_called_tool || (output.is_ok() && !turn.was_interrupted) {
             self.totals.messages.mark_read(turn.unread_messages());
         }

@@ -142,6 +142,7 @@ async fn run_with(
         Arc::new(ScriptedSandbox { scripts: Mutex::new(scripts.into()), ..Default::default() });
     let inner: Arc<dyn Sandbox> = fake.clone();
     let sandbox = AgentSandbox {
+        meter: None,
         inner: &inner,
         capabilities: Capabilities::ISOLATED,
         cwd: "/",

@@ -16,8 +16,9 @@ use crate::agent::{
     Agent, AgentEvent, AgentRequest, InputState, LiveCommand, LiveInput, PrintCommand,
 };
 use crate::cancel::{Timeout, sleep, unless_cancelled};
+use crate::egress::TokenMeter;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Delivery, EventBuffer, EventKind, Level, Reporter, plural};
+use crate::events::{Delivery, EventBuffer, EventKind, Level, Reporter, Usage, plural};
 use crate::process::{Env, Output, Stdin, Stdout, line_channel};
 use crate::run::caller::Caller;
 use crate::run::exec::exec_failed;
@@ -36,9 +37,22 @@ pub struct AgentSandbox<'a> {
     pub env: &'a Env,
     /// The folder on the host that captured sessions belong to.
     pub host_cwd: &'a Path,
+    /// Under `egress`, what the proxy has counted since the last turn.
+    pub meter: Option<&'a TokenMeter>,
 }
 
 impl AgentSandbox<'_> {
+    fn proxied_usage(&self) -> Option<Usage> {
+        self.meter?.usage()
+    }
+
+    async fn proxied_usage_changes(&self, known: Option<Usage>) {
+        match self.meter {
+            Some(meter) => meter.changed_from(known).await,
+            None => std::future::pending().await,
+        }
+    }
+
     /// An open stdin would slow a remote command, and Windows's own shell is not POSIX.
     fn keeps_stdin_open(&self) -> bool {
         let is_cmd = cfg!(windows) && self.capabilities.files == FileSharing::Host;
@@ -102,7 +116,11 @@ impl<'a> Turn<'a> {
     /// What the run has spent, this turn included.
     pub fn spent(&self) -> Spend {
         let metered = self.meter.reading().spent;
-        let usage = metered.usage.or(self.transcript.total_usage);
+        // The proxy also sees what the agent leaves out, or what a program of its own spends.
+        let counts =
+            [self.context.sandbox.proxied_usage(), metered.usage.or(self.transcript.total_usage)];
+        let tokens = |usage: &Usage| usage.all_input_tokens() + usage.output_tokens;
+        let usage = counts.into_iter().flatten().max_by(|a, b| tokens(a).total_cmp(&tokens(b)));
         self.spent_before + Spend { usage, ..metered }
     }
 
@@ -188,6 +206,12 @@ impl<'a> Turn<'a> {
         if reading.has_hit_budget && !output.as_ref().is_err_and(Error::is_aborted) {
             budget.check_after_cli_limit(&self.spent_before, &reading.spent)?;
         }
+        // The agent may have failed because the proxy refused it.
+        if self.context.sandbox.meter.is_some_and(TokenMeter::is_over_limit)
+            && !output.as_ref().is_err_and(Error::is_aborted)
+        {
+            budget.check(&self.spent())?;
+        }
         // An error code in the stream outranks what was guessed from the error's message.
         if let Err(error) = &mut output
             && let ErrorKind::Agent { reason, resets_at } = &mut *error.kind
@@ -228,7 +252,7 @@ impl<'a> Turn<'a> {
         let TurnContext { report, options, sandbox, .. } = self.context;
         let (idle, budget) = (options.idle_timeout, options.budget);
         let (mut timeout, mut minute) = (pin!(sleep(idle.duration())), pin!(sleep(MINUTE)));
-        let (mut idle_minutes, mut is_done) = (0, false);
+        let (mut idle_minutes, mut is_done, mut proxied) = (0, false, None);
         loop {
             let takes_message = match self.input.as_ref().map(|it| it.state()) {
                 Some(InputState::Open) => true,
@@ -248,6 +272,11 @@ impl<'a> Turn<'a> {
                     if std::mem::take(&mut is_done) {
                         timeout.set(sleep(idle.duration()));
                     }
+                }
+                () = sandbox.proxied_usage_changes(proxied) => {
+                    proxied = sandbox.proxied_usage();
+                    self.report_usage();
+                    budget.check(&self.spent())?;
                 }
                 batch = lines.recv() => {
                     let Some(batch) = batch else { return Ok(StreamOutcome::Ended) };

@@ -1,6 +1,7 @@
 //! What comes before the agent: its prompt, branches, worktree, sandbox and hooks.
 
 mod branches;
+mod egress;
 mod hooks;
 mod prompt;
 mod sandbox;

@@ -125,9 +125,10 @@ impl LoadedPrompt {
         self.template.iter().try_for_each(|template| template.fill(&args).map(drop))
     }
 
-    /// Blanks the variables of the host and of `.env` that hold a forge's `token`, unless the agent
+    /// Blanks the variables of the host and of `.env` that hold a forge's token, unless the agent
     /// logs in with them.
-    pub fn withhold(&self, token: &str, env: &mut Env, host: &Host, provider: &Provider) {
+    pub fn withhold_forge_tokens(&self, env: &mut Env, host: &Host, provider: &Provider) {
+        let tokens = crate::forge::used_tokens();
         let own_keys = catalog::find(&self.agent.name).map(|it| it.keys).unwrap_or_default();
         let is_wanted = |key: &String| {
             own_keys.contains(&&**key)
@@ -137,10 +138,10 @@ impl LoadedPrompt {
             .env
             .iter()
             .chain(&*env)
-            .filter(|(key, value)| value.trim() == token && !is_wanted(key));
+            .filter(|(key, value)| tokens.contains(value.trim()) && !is_wanted(key));
         for key in Vec::from_iter(holders.map(|(key, _)| key.clone())) {
             // `.env` may give the sandbox a token of its own under that name.
-            if env.get(&key).is_none_or(|value| value.trim() == token) {
+            if env.get(&key).is_none_or(|value| tokens.contains(value.trim())) {
                 env.insert(key, String::new());
             }
         }

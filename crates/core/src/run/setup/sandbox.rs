@@ -1,12 +1,15 @@
 //! Starting a sandbox on a working tree, and stopping it.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use futures_util::future::OptionFuture;
+use tokio_util::sync::DropGuard;
 
 use super::branches::BranchPlan;
+use super::egress;
 use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, Timeout};
 use crate::error::{Error, ErrorKind, Result};
@@ -16,6 +19,7 @@ use crate::process::{Env, ProcessScope};
 use crate::run::caller::RunContext;
 use crate::run::exec::exec_failed;
 use crate::run::options::{Hooks, SetupOptions};
+use crate::sandbox::egress::SandboxEgress;
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::{Capabilities, Exec, LaunchRequest, Provider, Sandbox, forward_notices};
 use crate::state::{Lock, SandboxLease};
@@ -38,12 +42,23 @@ pub struct SandboxSpec {
     /// `copyToWorktree`.
     pub copy: Vec<String>,
     pub interactive: bool,
+    /// The name of the agent that is to work there, once that is known.
+    pub agent: Option<String>,
 }
 
 impl SandboxSpec {
     pub fn new(provider: Provider, env: Env, setup: SetupOptions) -> Self {
         let (SetupOptions { hooks, copy, .. }, agent_env) = (setup, Env::new());
-        Self { provider, env, agent_env, hooks, serial_hooks: false, copy, interactive: false }
+        Self {
+            provider,
+            env,
+            agent_env,
+            hooks,
+            serial_hooks: false,
+            copy,
+            interactive: false,
+            agent: None,
+        }
     }
 
     /// The paths to copy into the worktree, where the sandbox sees them.
@@ -62,6 +77,9 @@ pub struct ActiveSandbox {
     pub inner: Arc<dyn Sandbox>,
     pub capabilities: Capabilities,
     pub workspace: Box<dyn Workspace>,
+    pub egress: Option<Arc<SandboxEgress>>,
+    /// Closes the proxy, which ends the relay and so lets go of the sandbox.
+    _proxy: Option<DropGuard>,
     /// Where commands run, inside.
     pub cwd: String,
     /// Its `copyToWorktree`, which may have bypassed the worktree.
@@ -82,6 +100,18 @@ impl ActiveSandbox {
         let (repo, provider) = (&tree.branches.repo, &spec.provider);
         let capabilities = provider.capabilities();
         let git = GitSetup::new(repo, tree.checkout(), capabilities.files).await?;
+        let (mut egress, mut env) = (None, spec.env.clone());
+        if let Some(options) = provider.egress() {
+            let create = egress::create(
+                options,
+                tree,
+                spec.agent.as_deref(),
+                &spec.env,
+                spec.sandbox_copies(),
+            );
+            (egress, env) = Box::pin(create).await.map(|(egress, env)| (Some(egress), env))?;
+        }
+        let _proxy = egress.as_ref().map(|egress| egress.proxy.closed.clone().drop_guard());
         let acquire = SandboxLease::acquire(&repo.locks, &provider.name, tree.root(), cancel);
         let _lease = if capabilities.is_confined { Some(acquire.await?) } else { None };
         let BranchPlan { branch, origin, carry_over, .. } = &*tree.branches;
@@ -96,7 +126,8 @@ impl ActiveSandbox {
             worktree_path: tree.root().into(),
             host_repo_path: repo.dir.clone(),
             mounts: workspace.mounts(),
-            env: git.env(&spec.env),
+            env: git.env(&env),
+            egress: egress.clone(),
             git: Some(git.clone()),
             interactive: spec.interactive,
         };
@@ -112,8 +143,17 @@ impl ActiveSandbox {
         let mut cwd = inner.info().workspace.clone();
         cwd.extend(repo.prefix.iter().map(|folder| format!("/{}", folder.to_string_lossy())));
         let (copied_paths, hook_processes) = (spec.copy.clone(), OnceLock::new());
-        let sandbox =
-            Self { inner, capabilities, workspace, cwd, copied_paths, hook_processes, _lease };
+        let sandbox = Self {
+            inner,
+            capabilities,
+            workspace,
+            egress,
+            _proxy,
+            cwd,
+            copied_paths,
+            hook_processes,
+            _lease,
+        };
         let options = AttachOptions {
             cwd: &sandbox.cwd,
             target_branch: target,
@@ -123,6 +163,13 @@ impl ActiveSandbox {
             copy_timeout: tree.timeouts.copy,
         };
         let ready = async {
+            if let Some(egress) = &sandbox.egress {
+                let connected =
+                    Box::pin(egress.connect(&provider.name, &sandbox.inner, cancel)).await;
+                connected.map_err(|error| {
+                    error.context(ErrorKind::SandboxStart, "Cannot set egress up")
+                })?;
+            }
             sandbox.workspace.attach(sandbox.sync(context, tree).context, options).await?;
             set_up_git(context, &*sandbox.inner, &git, tree.timeouts.git_setup).await
         };
@@ -131,6 +178,18 @@ impl ActiveSandbox {
             return Err(error);
         }
         Ok(Arc::new(sandbox))
+    }
+
+    /// Awaits `work`, and reports what `egress` refuses meanwhile.
+    pub async fn reporting<T>(
+        &self,
+        report: &Reporter,
+        work: Pin<Box<impl Future<Output = T>>>,
+    ) -> T {
+        match &self.egress {
+            Some(egress) => egress.reporting(report, work).await,
+            None => work.await,
+        }
     }
 
     /// `command`, to be run in [`Self::cwd`].
@@ -154,6 +213,7 @@ impl ActiveSandbox {
     pub async fn stop(&self, report: &Reporter) {
         let kill_hooks = OptionFuture::from(self.hook_processes.get().map(ProcessScope::close));
         let (closed, _) = tokio::join!(self.inner.close(), kill_hooks);
+        self.egress.iter().for_each(|egress| egress.close(report));
         if let Err(error) = &closed {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }

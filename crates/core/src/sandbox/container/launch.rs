@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bollard::models::NetworkConnectRequest;
+use sandcastle_relay::PORT;
 use serde::Deserialize;
 use serde_json::Value;
 use url::form_urlencoded::Serializer;
@@ -16,9 +17,10 @@ use super::options::ContainerOptions;
 use super::sandbox::Container;
 use super::spec::{ContainerSpec, ROOT, docker, libpod};
 use crate::cancel::{Cancel, unless_cancelled};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::process::Output;
 use crate::process::shell::quote;
+use crate::sandbox::egress::{FOLDER, Route};
 use crate::sandbox::{Exec, LaunchRequest, Launcher, Sandbox, remove_unstarted};
 
 /// How long a new folder may take to appear in a virtual machine that syncs its shared files.
@@ -27,11 +29,32 @@ const LIBPOD_CREATE: &str = "/libpod/containers/create";
 
 #[async_trait]
 impl Launcher for ContainerOptions {
+    fn may_enforce_egress(&self) -> bool {
+        true
+    }
+
     async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+        let Some(egress) = request.egress.clone() else { return self.start(request, cancel).await };
+        if self.networks.iter().any(|network| network != "none") || !self.ports.is_empty() {
+            return Err(Error::plain(
+                "Under egress a container has no network, so remove `network` and `ports`.",
+            ));
+        }
+        let offline = Self { networks: vec!["none".into()], ..self.clone() };
+        let container = offline.start(request, cancel).await?;
+        egress.route(Route::Relay(Arc::downgrade(&container)));
+        Ok(container)
+    }
+}
+
+impl ContainerOptions {
+    async fn start(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         let (endpoint, mut env) = Endpoint::of(self.engine_kind, &request.host)?;
         env.extend(request.env);
+        let mut request = LaunchRequest { env, ..request };
+        request.egress.clone().inspect(|egress| egress.prepare(&mut request, PORT, FOLDER));
         let engine = unless_cancelled(cancel, Engine::connect(&request.host, endpoint)).await??;
-        let resolving = ContainerSpec::resolve(self, &engine, LaunchRequest { env, ..request });
+        let resolving = ContainerSpec::resolve(self, &engine, request);
         let container = match unless_cancelled(cancel, resolving).await.flatten() {
             Ok((spec, lock)) => Container::new(engine, Arc::new(spec), lock),
             Err(error) => {

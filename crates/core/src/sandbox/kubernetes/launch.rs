@@ -21,6 +21,7 @@ use super::status::{self, StartProgress};
 use super::{BACKOFF, LEASE, pause};
 use crate::cancel::{self, Cancel, Timeout, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sandbox::egress::{FOLDER, Route};
 use crate::sandbox::{
     HOME, LaunchRequest, Launcher, NoticeSender, Sandbox, SandboxInfo, WORKSPACE, allow_root,
     remove_unstarted,
@@ -43,9 +44,21 @@ impl Launcher for KubernetesOptions {
         Timeout { ms: f64::INFINITY }
     }
 
-    async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
+    fn may_enforce_egress(&self) -> bool {
+        true
+    }
+
+    async fn launch(
+        &self,
+        mut request: LaunchRequest,
+        cancel: &Cancel,
+    ) -> Result<Arc<dyn Sandbox>> {
+        request
+            .egress
+            .clone()
+            .inspect(|egress| egress.prepare(&mut request, sandcastle_relay::PORT, FOLDER));
         let repo = request.repo_or_open(&request.host.cwd).await.ok();
-        let LaunchRequest { host, mut env, notices, .. } = request;
+        let LaunchRequest { host, mut env, notices, egress, .. } = request;
         let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
         let cluster = Cluster::find(&host, context, namespace).await?;
         let name = format!("sandcastle-{}", uuid::Uuid::new_v4());
@@ -90,7 +103,10 @@ impl Launcher for KubernetesOptions {
         // The image's user may be root.
         allow_root(&mut env);
         let (tail_chars, spool, oom_kills) = (self.tail_chars, 0.into(), 0.into());
-        Ok(Arc::new(Pod { heartbeat, removal, host, info, env, tail_chars, spool, oom_kills }))
+        let pod: Arc<dyn Sandbox> =
+            Arc::new(Pod { heartbeat, removal, host, info, env, tail_chars, spool, oom_kills });
+        egress.inspect(|egress| egress.route(Route::Relay(Arc::downgrade(&pod))));
+        Ok(pod)
     }
 }
 

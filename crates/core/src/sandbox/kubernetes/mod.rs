@@ -9,6 +9,7 @@ mod heartbeat;
 mod job;
 mod launch;
 mod marker;
+mod network_policy;
 mod options;
 mod pod;
 mod record;

@@ -257,6 +257,10 @@ impl Sandbox for Pod {
         &self.info
     }
 
+    async fn cut_network(&self, cancel: &Cancel) -> Result<()> {
+        super::network_policy::cut_network(self, &self.heartbeat, cancel).await
+    }
+
     async fn exec(&self, exec: Exec, cancel: &Cancel) -> Result<Output> {
         if exec.sudo {
             return Err(Error::plain(

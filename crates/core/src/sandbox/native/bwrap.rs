@@ -15,8 +15,8 @@ pub const RESOLV_CONF: &str = "/etc/resolv.conf";
 pub const HIDDEN: [&str; 4] = ["/mnt", "/run/WSL", "/proc", "/dev"];
 
 /// Without `--cap-drop`, root would keep its capabilities and could undo the read-only mounts.
-pub const ISOLATION: [&str; 6] =
-    ["--unshare-all", "--share-net", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
+pub const ISOLATION: [&str; 5] =
+    ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
 
 pub const KERNEL_FOLDERS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
 
@@ -37,6 +37,7 @@ pub fn args(policy: &Policy, on_terminal: bool) -> Vec<OsString> {
     let links = links.map(|(link, text)| [OsStr::new("--symlink"), text.as_ref(), link.as_ref()]);
 
     let mut args = Vec::from(ISOLATION.map(OsStr::new));
+    args.extend(policy.proxy_port.is_none().then_some(OsStr::new("--share-net")));
     // Only a session leader can acquire a terminal, and the leader is the sandbox's first process.
     args.extend(on_terminal.then_some(OsStr::new("--as-pid-1")));
     args.extend(root.into_iter().flatten().chain(KERNEL_FOLDERS.map(OsStr::new)));
@@ -62,7 +63,9 @@ mod tests {
             same("--ro-bind-try", "/usr"),
             ["--symlink", "r", "/repo"],
         ];
-        let expected = [&ISOLATION[..], &KERNEL_FOLDERS, mounts.as_flattened(), &["--"]].concat();
+        let expected =
+            [&ISOLATION[..], &["--share-net"], &KERNEL_FOLDERS, mounts.as_flattened(), &["--"]]
+                .concat();
         assert_eq!(args(&Policy::example(), false), expected);
     }
 }

@@ -1,6 +1,7 @@
 //! `bwrap()` and `seatbelt()`: the host's own programs, confined afresh for each command.
 
 mod bwrap;
+mod egress;
 mod mechanism;
 mod mounting;
 mod policy;
@@ -84,6 +85,12 @@ impl NativeLauncher {
         [&home, &tmp].into_iter().try_for_each(|path| fs::create_dir(path).at("create", path))?;
         let mut policy = Policy::new(&request.host, self.installation.hidden);
         let can_remap = self.mechanism == Mechanism::Bwrap;
+        if let Some(egress) = request.egress.clone() {
+            policy.proxy_port = Some(egress::listen(&egress, self.mechanism, &mut request, &tmp)?);
+            // Seatbelt can't show another file in its place.
+            let hidden = egress.hidden.iter().map(|(path, _)| request.worktree_path.join(path));
+            policy.hidden.extend(hidden.filter_map(|path| os::canonicalize(&path).ok()));
+        }
         mounting::add_own(&mut policy, &request.worktree_path, &request.mounts, can_remap)?;
         mounting::add_users(&mut policy, &self.mounts)?;
         git.inspect(|git| git.grant(&mut policy));
@@ -121,6 +128,10 @@ impl NativeLauncher {
 
 #[async_trait]
 impl Launcher for NativeLauncher {
+    fn may_enforce_egress(&self) -> bool {
+        true
+    }
+
     async fn launch(&self, request: LaunchRequest, cancel: &Cancel) -> Result<Arc<dyn Sandbox>> {
         cancel::check(cancel)?;
         let git = match self.mechanism {
@@ -155,6 +166,9 @@ impl NativeSandbox {
         let NativeLauncher { mechanism, installation, .. } = self.launcher;
         exec.env = self.env.clone().into_iter().chain(exec.env).collect();
         exec.env.extend(self.forced_env.clone());
+        if mechanism == Mechanism::Bwrap && self.policy.proxy_port.is_some() {
+            exec.command.insert_str(0, &egress::start_relay());
+        }
         let cwd = mounts::join(&self.info.workspace, exec.cwd.as_deref().unwrap_or_default());
         let (argv, mut env) = mechanism.wrap(&exec, &cwd, inside.mark(), on_terminal);
         self.record.processes.add_as_scope(&mut env);

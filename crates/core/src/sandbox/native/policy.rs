@@ -31,6 +31,8 @@ pub struct Grant {
 
 #[derive(Debug, Default)]
 pub struct Policy {
+    /// Under `egress`, the port on loopback that is all of the network.
+    pub proxy_port: Option<u16>,
     /// Keyed by path in the sandbox. A folder sorts before its contents, and the deeper entry wins.
     pub grants: BTreeMap<PathBuf, Grant>,
     /// Each symlink on the way to a grant, with its target.

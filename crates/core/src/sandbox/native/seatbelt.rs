@@ -28,11 +28,14 @@ pub const HIDDEN: [&str; 6] =
 
 /// The rules that are the same for every sandbox.
 const BASE: &str = include_str!("seatbelt.sb");
+const OPEN_NETWORK: &str = include_str!("seatbelt_network.sb");
 
 /// Paths are parameters, so that no file name can add to the profile. The last rule to match wins,
 /// but one for a single operation beats any for a wildcard, such as `file-read*`.
 pub fn args(policy: &Policy) -> Vec<OsString> {
-    let (mut profile, mut args) = (BASE.to_owned(), Vec::new());
+    let only_proxy = |port| format!("(allow network-outbound (remote ip \"localhost:{port}\"))\n");
+    let network = policy.proxy_port.map_or(OPEN_NETWORK.into(), only_proxy);
+    let (mut profile, mut args) = (format!("{BASE}{network}"), Vec::new());
     // In a rule, `@` stands for the first path and `%` for the second.
     let mut add = |paths: &[&Path], rules: &[&str]| {
         let mut text = rules.join("\n") + "\n";
@@ -94,7 +97,7 @@ mod tests {
         let [definitions @ .., flag, profile, end] = &args[..] else { panic!("{args:?}") };
         assert_eq!([flag, end], ["-p", "--"]);
 
-        let mut rules = profile.strip_prefix(BASE).unwrap().to_owned();
+        let mut rules = profile.strip_prefix(BASE).unwrap().replace(OPEN_NETWORK, "");
         assert!(!rules.contains('/'), "{rules}");
         for pair in definitions.chunks(2) {
             assert_eq!(pair[0], "-D");
@@ -142,8 +145,22 @@ mod tests {
     }
 
     #[test]
+    fn under_egress_the_proxy_is_the_only_address() {
+        let profile = args(&Policy { proxy_port: Some(4000), ..Policy::default() })[1]
+            .to_string_lossy()
+            .into_owned();
+        let network =
+            Vec::from_iter(profile.lines().filter(|it| it.contains(" ip ") || it.contains("DNS")));
+        assert_eq!(network, [r#"(allow network-outbound (remote ip "localhost:4000"))"#]);
+    }
+
+    #[test]
     fn the_base_denies_by_default_and_its_brackets_balance() {
-        let code: String = BASE.lines().filter(|line| !line.starts_with(';')).collect();
+        let code: String = BASE
+            .lines()
+            .chain(OPEN_NETWORK.lines())
+            .filter(|line| !line.starts_with(';'))
+            .collect();
         assert!(code.starts_with("(version 1)(deny default)"));
         let depth = code.chars().try_fold(0_u32, |depth, c| match c {
             '(' => Some(depth + 1),

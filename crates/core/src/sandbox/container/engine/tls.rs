@@ -23,8 +23,7 @@ pub struct Tls {
 impl Tls {
     pub fn config(&self) -> io::Result<ClientConfig> {
         let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| self.dir.join(name));
-        #[allow(deprecated, reason = "the post-quantum provider is a large C build")]
-        let provider = Arc::new(crypto::ring::default_provider());
+        let provider = crate::http::crypto_provider();
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(Arc::clone(&provider));
         let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;

@@ -120,6 +120,16 @@ impl Cluster {
         self.call(CREATE_TIMEOUT, |client| send(client, "POST", &path, Some(pod))).await
     }
 
+    pub async fn patch(&self, pod: &str, changes: &Value) -> ClusterResult<Value> {
+        let path = self.path(&format!("pods/{pod}"));
+        self.call(REQUEST_TIMEOUT, |client| send(client, "PATCH", &path, Some(changes))).await
+    }
+
+    pub async fn create_network_policy(&self, policy: &Value) -> ClusterResult<Value> {
+        let path = self.path("networkpolicies").replacen("/api/", "/apis/networking.k8s.io/", 1);
+        self.call(REQUEST_TIMEOUT, |client| send(client, "POST", &path, Some(policy))).await
+    }
+
     /// `None` if there is no such pod.
     pub async fn get(&self, name: &str) -> ClusterResult<Option<Value>> {
         self.send_to_pod("GET", name).await
@@ -213,7 +223,8 @@ async fn send(api: Client, method: &str, path: &str, body: Option<&Value>) -> ku
 fn request(method: &str, path: &str, body: Option<&Value>) -> kube::Result<Request<Vec<u8>>> {
     let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
     let request = Request::builder().method(method).uri(path);
-    request.header("content-type", "application/json").body(body).map_err(kube::Error::HttpError)
+    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    request.header("content-type", kind).body(body).map_err(kube::Error::HttpError)
 }
 
 fn was_sent(error: &kube::Error) -> bool {

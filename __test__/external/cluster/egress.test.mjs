@@ -1,0 +1,53 @@
+// `egress` in a pod. This cluster has no network plugin that enforces a NetworkPolicy.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { assertIncludes, until } from "../../support/assertions.mjs";
+import { get, KEY, startServer } from "../../support/egress.mjs";
+import { startRun } from "../../support/history.mjs";
+import { admin, newNamespace, withCluster } from "../../support/sandboxes/cluster.mjs";
+import { commit, shellAgent } from "../../support/shell-agent.mjs";
+import { test } from "../../support/test.mjs";
+
+const role = (text) => `${text.trimEnd()}
+  - { apiGroups: [""], resources: [pods], verbs: [patch] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create] }
+`;
+
+test("a cluster that ignores the policy is refused before any work", withCluster, async (s) => {
+  const { sandbox, pods } = await newNamespace(s, { role });
+  const error = await startRun(s, `echo >${s.file("ran")}`, { sandbox: sandbox(), egress: {} });
+  assertIncludes(error.message, "can't enforce egress", "still reaches");
+  assert.deepEqual([s.exists(s.file("ran")), await pods()], [false, []]);
+});
+
+test("once the policy takes effect, the pod has only the proxy", withCluster, async (s) => {
+  const [{ sandbox, pods, namespace }, api] = [
+    await newNamespace(s, { role }),
+    await startServer(s, { tls: true }),
+  ];
+  const env = { ANTHROPIC_API_KEY: KEY, ANTHROPIC_BASE_URL: api.url };
+  const agent = shellAgent(`${get(s, api.url, "x-api-key:$ANTHROPIC_API_KEY")} && ${commit("a")}`, {
+    env,
+  });
+  const call = startRun(s, agent, { sandbox: sandbox(), egress: {} });
+
+  // The test stands in for the plugin: it drops the route to the pod that the policy selects.
+  const policies = `/apis/networking.k8s.io/v1/namespaces/${namespace}/networkpolicies`;
+  const { spec } = await until(
+    "the policy",
+    async () => (await admin("GET", policies)).items[0],
+    90_000,
+  );
+  assert.deepEqual([spec.policyTypes, spec.egress], [["Egress"], undefined]);
+  const [[label, value]] = Object.entries(spec.podSelector.matchLabels);
+  const { status } = await until("the label", async () =>
+    (await pods()).find((pod) => pod.metadata.labels[label] === value),
+  );
+  execFileSync("ip", ["route", "del", status.podIP]);
+
+  const { stdout } = await call;
+  assert.deepEqual(
+    [s.log(), api.requests[0]["x-api-key"], stdout.includes(KEY)],
+    [["initial", "a"], KEY, false],
+  );
+});

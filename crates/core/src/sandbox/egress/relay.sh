@@ -1,0 +1,15 @@
+# shellcheck shell=sh disable=SC2154 # relay.rs defines the variables.
+# Says which relay this machine needs, takes it and the certificates from stdin, and becomes it.
+# The host sends no frame until the relay is ready, so `head` can't read too far.
+set -e
+uname -m
+read -r relay bundle
+mkdir -p "$folder"
+cd "$folder"
+head -c $((relay + bundle)) >payload
+rm -f relay
+head -c "$relay" payload >relay
+tail -c "$bundle" payload >bundle.pem
+cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt >>bundle.pem 2>/dev/null || :
+chmod 755 relay
+exec ./relay
