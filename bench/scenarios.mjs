@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { backlog } from "./backlog.mjs";
 import { cpuShare } from "./cpu.mjs";
+import { egress } from "./egress.mjs";
 import { history } from "./history.mjs";
 
 const MERGE = { type: "merge-to-head" };
@@ -133,6 +134,6 @@ export const growth = {
 };
 
 /** What 0.13.0 has no equal of. */
-export const own = { ...history, ...backlog };
+export const own = { ...history, ...backlog, ...egress };
 
 export const scenarios = { ...usual, ...growth, ...own };

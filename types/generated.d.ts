@@ -161,6 +161,18 @@ export type AgentOutputEvent =
 
 export interface PullRequestLink extends Readonly<{ number: number; url: string }> {}
 
+export interface EgressRefusal
+  extends Readonly<{
+    /**
+     * As `host:port`.
+     */
+    destination: string;
+    /**
+     * The entries that `egress.allow` lacks.
+     */
+    allow: Array<string>;
+  }> {}
+
 /**
  * Something that happened in a run. Secrets in it are masked.
  */
@@ -233,6 +245,7 @@ export type RunEvent = {
   | { type: "landingStarted" }
   | { type: "landed"; target: string; commit: string }
   | { type: "committed"; commits: Array<Commit> }
+  | ({ type: "refused" } & EgressRefusal)
   | ({ type: "pullRequest" } & PullRequestLink)
   | { type: "message"; level: MessageLevel; text: string }
   | { type: "notice"; text: string }
@@ -522,7 +535,7 @@ export interface BacklogResult
      */
     tasks: Array<BacklogTaskResult>;
     /**
-     * Why no more tasks were started, such as a spent budget or a refused key.
+     * Why it ended with work undone, such as a spent budget, a refused key or a tracker's error.
      */
     halted?: string;
     /**

@@ -4,6 +4,7 @@ import type {
   AgentErrorReason,
   BacklogTaskOutcome,
   Commit,
+  EgressRefusal,
   IterationUsage,
   PullRequestLink,
   RunEvent,
@@ -168,6 +169,10 @@ export type RunReport = {
   landedCommits: number;
   pullRequest?: PullRequestLink;
   /**
+   * The first few connections that `egress` refused.
+   */
+  refused: Array<EgressRefusal>;
+  /**
    * Whether the latest check passed.
    */
   checkPassed?: boolean;
@@ -281,6 +286,10 @@ export type RunDetail = {
    */
   landedCommits: number;
   pullRequest?: PullRequestLink;
+  /**
+   * The first few connections that `egress` refused.
+   */
+  refused: Array<EgressRefusal>;
   /**
    * Whether the latest check passed.
    */

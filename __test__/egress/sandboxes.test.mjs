@@ -115,7 +115,7 @@ for (const [name, need, sandboxOf] of SANDBOXES) {
       }),
     );
     const { exitCode, stderr } = await open.exec(
-      `node ${npm} install leftpad@1.0.0 --no-audit --prefix . --fetch-retries=0 --noproxy=none`,
+      `NO_PROXY= no_proxy= node ${npm} install leftpad@1.0.0 --no-audit --prefix . --fetch-retries=0`,
     );
     assert.equal(exitCode, 0, stderr);
     assert.ok(s.exists(open.worktreePath, "node_modules/leftpad/package.json"));

@@ -14,7 +14,7 @@ import { shellAgent } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
 const every = await tsImport("./types/every-option.ts", import.meta.url);
-const { claudeCode, codex, copilot, cursor, docker, opencode, pi } = sandcastle;
+const { claudeCode, codex, copilot, cursor, docker, opencode, pi, noSandbox } = sandcastle;
 
 /**
  * Passes each of `options` to the function of the same name, and expects no unread option but an

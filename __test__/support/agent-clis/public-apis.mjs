@@ -29,7 +29,14 @@ export async function startPublicApis(modelUrl, dir) {
     const { url, method, headers } = request;
     if (url.includes("/accounts/check")) {
       const accounts = [
-        { id: "account-1", name: "Test", structure: "personal", plan_type: "plus" },
+        {
+          id: "account-1",
+          name: "Test",
+          structure: "personal",
+          plan_type: "plus",
+          workspace_backend_origin: "https://chatgpt.com",
+          account_routing_override: "NO_CONSTRAINT",
+        },
       ];
       return response.end(
         JSON.stringify({
