@@ -57,18 +57,6 @@ function requests(count, mebibytes) {
 }
 
 export const egress = {
-  "docker-run-egress": {
-    needsEngine: true,
-    library: async ({ run, agent, container }) => {
-      await run({
-        agent,
-        sandbox: container,
-        prompt: "commit",
-        branchStrategy: "merge-to-head",
-        egress: {},
-      });
-    },
-  },
   "egress-1k-requests": requests(1000, 0),
   "egress-500-mib": requests(1, 500),
 };

@@ -91,6 +91,10 @@ export const usual = {
   import: { library: async ({ run }) => assert.ok(run) },
   "host-run": hostRuns(1),
   "docker-run": dockerIterations(1),
+  "docker-run-egress": {
+    ...dockerIterations(1),
+    library: (api) => commits(api, api.container, { egress: {} }),
+  },
   "docker-5-iterations": dockerIterations(5),
   "docker-8-parallel": {
     needsEngine: true,

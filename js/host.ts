@@ -34,7 +34,7 @@ function encode([name, value]: [string, unknown]): string {
   return isValid ? `${name}\0${String(value)}\0` : "";
 }
 
-/** Under Yarn Plug'n'Play this package is in a zip file, which the sweeper needs flags to load. */
+/** Under Yarn Plug'n'Play the sweeper needs flags to find the addon's package. */
 function pnpFlags(): string[] {
   if (!process.versions.pnp) return [];
   const runtime = require.resolve("pnpapi");

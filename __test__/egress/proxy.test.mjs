@@ -129,6 +129,17 @@ test("budget.tokens holds for an agent that reports nothing", withBwrap, async (
   });
   await fails(Promise.reject(error), "BudgetExceededError");
   assert.deepEqual([error.spent, api.requests.length], [120, 5]);
+
+  // A run is charged for its check, and not for what its handle did before.
+  const sandbox = await s.open(
+    createSandbox({ branch: "work", sandbox: bwrapSandbox(s), egress: {} }),
+  );
+  const [call, prompt] = [get(s, api.url), "go"];
+  const agent = shellAgent(`${call}; git commit -q --allow-empty -m a`, { env });
+  await sandbox.run({ agent, prompt });
+  await sandbox.exec(call);
+  const checked = await sandbox.run({ agent, prompt, verify: { command: call } });
+  assert.deepEqual([checked.totalUsage.inputTokens, api.requests.length], [60, 9]);
 });
 
 test(
@@ -165,6 +176,19 @@ test(
   },
 );
 
+test("a login never replaces one that is mounted", withBwrap, async (s) => {
+  const [home, login] = [
+    s.file("codex"),
+    '{"tokens":{"access_token":"the-real-token","refresh_token":"real"}}',
+  ];
+  process.env.CODEX_HOME = home;
+  s.write(`${home}/auth.json`, login);
+  const agent = shellAgent("true", { name: "codex", env: { CODEX_HOME: home } });
+  const error = await startRun(s, agent, { sandbox: bwrapSandbox(s), egress: { login: true } });
+  assertIncludes(error.message, "would replace");
+  assert.equal(s.read(`${home}/auth.json`), login);
+});
+
 test(
   "init allows the hosts of the project's own install, and doctor starts the proxy",
   withBwrap,
@@ -172,13 +196,13 @@ test(
     s.write("package.json", '{ "dependencies": { "x": "1" } }');
     s.write(
       "package-lock.json",
-      '{ "resolved": "https://mirror.example/x.tgz", "funding": { "url": "https://fund.example" } }',
+      '{ "resolved": "https://10.0.0.5:4873/x.tgz", "funding": { "url": "https://fund.example" } }',
     );
     s.program("npm", "echo https://me:hunter2@registry.example/");
     await init(s, { template: "simple-loop", sandbox: "bwrap" });
     assertIncludes(
       s.read(".sandcastle/main.mts"),
-      'egress: { allow: ["mirror.example", "registry.example"] }',
+      'egress: { allow: ["10.0.0.5:4873", "registry.example"] }',
     );
     const { checks } = JSON.parse((await cli(s, ["doctor", "--json"])).stdout);
     assertIncludes(

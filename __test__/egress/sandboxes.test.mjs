@@ -69,6 +69,15 @@ for (const [name, need, sandboxOf] of SANDBOXES) {
       "COPY=Bearer sk-ant",
     );
     assertExcludes(s.read(s.file("seen")), KEY, "PRIVATE KEY");
+
+    // Nor when the agent has a key of its own, or moves the folder for the next sandbox to show.
+    const mover = shellAgent(
+      `mv .sandcastle x; cat x/.env .sandcastle/.env >>${s.file("moved")}; true`,
+      { env: { ANTHROPIC_API_KEY: "another-key" } },
+    );
+    s.write(".sandcastle/.env", `ANTHROPIC_API_KEY=${KEY}\n`);
+    await run({ agent: mover, sandbox: sandboxOf(s), prompt: "go", egress: {}, maxIterations: 2 });
+    assert.equal(s.read(s.file("moved")), "");
     assertIncludes(s.read(".sandcastle/.env"), KEY);
   });
 

@@ -327,6 +327,17 @@ test("bootstrap installs in an isolated sandbox unless it is off, and says why i
   );
 });
 
+test("with egress, no command of a turn has the agent's key", withEngine, async (s) => {
+  const [key, log] = ["sk-ant-api03-the-real-key", s.write(s.file("env.log"), "", 0o666)];
+  s.write(join(s.bin, "sh"), `#!/bin/sh\nenv >>${log}; exec /bin/sh "$@"\n`, 0o755);
+  const agent = fakeClaude(s, oneQuestion, { env: { ANTHROPIC_API_KEY: key } });
+  const sandboxProvider = container(s, { env: claudePath(s) });
+  const { start, answer } = dialogue(s, "", { agent, sandboxProvider, egress: {} });
+  (await answer(await start(), "Yes")).unwrap();
+  assertIncludes(s.read(log), "sk-ant-api03-sandcastle");
+  assertExcludes(s.read(log), key);
+});
+
 test("bootstrap never installs on the host", { needs: [needsBwrap] }, async (s) => {
   const { agent, installs } = uninstalled(s);
   const env = { PATH: `${s.bin}:/usr/bin:/bin` };

@@ -13,8 +13,15 @@ const role = (text) => `${text.trimEnd()}
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create] }
 `;
 
+/** The cluster has no service proxy, so a pod is told the API's own address. */
+async function namespaceWithApi(s) {
+  const namespace = await newNamespace(s, { role });
+  const env = { KUBERNETES_SERVICE_HOST: "10.87.0.1", KUBERNETES_SERVICE_PORT: "6443" };
+  return { ...namespace, sandbox: () => namespace.sandbox({ env }) };
+}
+
 test("a cluster that ignores the policy is refused before any work", withCluster, async (s) => {
-  const { sandbox, pods } = await newNamespace(s, { role });
+  const { sandbox, pods } = await namespaceWithApi(s);
   const error = await startRun(s, `echo >${s.file("ran")}`, { sandbox: sandbox(), egress: {} });
   assertIncludes(error.message, "can't enforce egress", "still reaches");
   assert.deepEqual([s.exists(s.file("ran")), await pods()], [false, []]);
@@ -22,7 +29,7 @@ test("a cluster that ignores the policy is refused before any work", withCluster
 
 test("once the policy takes effect, the pod has only the proxy", withCluster, async (s) => {
   const [{ sandbox, pods, namespace }, api] = [
-    await newNamespace(s, { role }),
+    await namespaceWithApi(s),
     await startServer(s, { tls: true }),
   ];
   const env = { ANTHROPIC_API_KEY: KEY, ANTHROPIC_BASE_URL: api.url };

@@ -57,9 +57,16 @@ impl Scripts {
 
     /// The `egress` option, as far as it is written out: what can't be read is left out, and so refused.
     pub fn egress(&self) -> Result<Option<EgressOptions>> {
-        if self.code_after("egress", ':').next().is_none() {
+        let unread = |key: &str| {
+            Error::plain(format!(
+                "Can't read the script's {key}. Write it out there, or run the script."
+            ))
+        };
+        let mut objects = self.objects("egress").peekable();
+        if objects.peek().is_none() {
             return Ok(None);
         }
+        objects.flatten().next().ok_or_else(|| unread("egress"))?;
         let hosts = |list: &str| -> Result<Vec<_>> {
             let items = list.split(']').next().unwrap_or_default().split(['[', ',']);
             items
@@ -72,14 +79,9 @@ impl Scripts {
         let uses_login = self.code_after("login", ':').any(|it| first_word(it) == "true");
         let mut egress =
             EgressOptions { allow: allow.unwrap_or_default(), uses_login, ..Default::default() };
-        for object in self.code_after("secrets", ':') {
-            let unread = || {
-                Error::plain(
-                    "Can't read the script's egress.secrets. Write it out there, or run the script.",
-                )
-            };
-            let members =
-                object.strip_prefix('{').and_then(|it| it.split('}').next()).ok_or_else(unread)?;
+        for object in self.objects("secrets") {
+            let unread = || unread("egress.secrets");
+            let members = object.and_then(|it| it.split('}').next()).ok_or_else(unread)?;
             for member in members.split_inclusive(']').filter(|it| it.contains(is_word_char)) {
                 let (name, list) =
                     member.split_once(':').filter(|it| it.1.contains('[')).ok_or_else(unread)?;
@@ -106,8 +108,19 @@ impl Scripts {
     fn code_after<'a>(&'a self, word: &'a str, punctuation: char) -> impl Iterator<Item = &'a str> {
         let splits = self.0.match_indices(word).map(|(at, _)| self.0.split_at(at));
         let uses = splits.filter(|(before, _)| !before.ends_with(is_word_char));
-        let rests = uses.map(|(_, code)| code[word.len()..].trim_start());
+        let rests =
+            uses.map(|(_, code)| code[word.len()..].trim_start_matches(['"', '\'']).trim_start());
         rests.filter_map(move |rest| Some(rest.strip_prefix(punctuation)?.trim_start()))
+    }
+
+    /// For each use of the option `key`, the code inside its object, if that is written out there or in a constant.
+    fn objects<'a>(&'a self, key: &'a str) -> impl Iterator<Item = Option<&'a str>> {
+        let shorthand = self.0.split(['{', ',', '}']).map(str::trim).filter(move |it| *it == key);
+        self.code_after(key, ':').chain(shorthand).map(|code| {
+            let constant = Some(first_word(code)).filter(|name| !name.is_empty());
+            code.strip_prefix('{')
+                .or_else(|| self.code_after(constant?, '=').find_map(|it| it.strip_prefix('{')))
+        })
     }
 
     /// The string that `code` starts with: a literal, or a constant that is set to one.
@@ -161,6 +174,24 @@ mod tests {
         assert_eq!(scripts.sandboxes().iter().map(|k| k.name()).collect::<Vec<_>>(), ["docker"]);
         let SandboxSettings { image, uid, .. } = scripts.settings(Path::new("/a"), None);
         assert_eq!((&*image, uid), ("mine:1", Some(7)));
+    }
+
+    #[test]
+    fn egress_is_read_or_refused_and_never_dropped() {
+        let secrets =
+            |code: &str| Scripts(code.into()).egress().map(|it| it.map(|it| it.secrets.len())).ok();
+        assert_eq!(secrets("run({ prompt: 'fix the egress, please' })"), Some(None));
+        for code in [
+            "run({ egress: { secrets: { A: ['a.example'] } } })",
+            "run({ \"egress\": { 'secrets': { 'A': ['a.example'] } } })",
+            "const secrets = { A: ['a.example'] }; const egress = { secrets }; run({ egress });",
+            "const NET = { secrets: { A: ['a.example'] } }; run({ egress: NET });",
+        ] {
+            assert_eq!(secrets(code), Some(Some(1)), "{code}");
+        }
+        for code in ["run({ egress })", "run({ egress: load() })", "run({ egress: { secrets } })"] {
+            assert_eq!(secrets(code), None, "{code}");
+        }
     }
 
     proptest! {

@@ -31,6 +31,10 @@ pub fn system_resolver(name: String) -> BoxFuture<'static, io::Result<Vec<IpAddr
     )
 }
 
+fn unlisted(to: &Destination) -> Refusal {
+    Refusal { destination: to.to_string(), allow: vec![to.as_entry()] }
+}
+
 pub struct Dialer {
     pub host: Arc<Host>,
     pub rules: RwLock<Arc<Rules>>,
@@ -44,8 +48,7 @@ impl Dialer {
 
     /// No name is looked up unless it is allowed, since a lookup too carries data out.
     pub fn check(&self, to: &Destination) -> Result<(), Refusal> {
-        let refusal = || Refusal { destination: to.to_string(), allow: vec![to.as_entry()] };
-        if self.rules().allows(to) { Ok(()) } else { Err(refusal()) }
+        if self.rules().allows(to) { Ok(()) } else { Err(unlisted(to)) }
     }
 
     /// It connects to the very address that it has checked. The error may be a [`Refusal`].
@@ -60,7 +63,12 @@ impl Dialer {
                 if proxy.is_some() && name.contains('.') && !name.ends_with(".localhost") =>
             {
                 let found = timeout(PROXIED_LOOKUP_TIMEOUT, (self.resolve)(name.clone())).await;
-                found.ok().and_then(Result::ok).unwrap_or_default()
+                let found = found.ok().and_then(Result::ok).unwrap_or_default();
+                // To the user's proxy the name may be a private host's, which `*` does not cover.
+                if found.is_empty() && !self.rules().lists(to) {
+                    return Err(unlisted(to).into());
+                }
+                found
             }
             HostName::Name(name) => (self.resolve)(name.clone()).await?,
         };
@@ -101,10 +109,10 @@ impl Dialer {
         let Some(private) = found.first().filter(|_| allowed.is_empty()) else {
             return Ok(allowed);
         };
-        let unlisted = [to.clone(), literal(private)].into_iter().filter(|it| !rules.lists(it));
+        let missing = [to.clone(), literal(private)].into_iter().filter(|it| !rules.lists(it));
         Err(Refusal {
             destination: to.to_string(),
-            allow: unlisted.map(|it| it.as_entry()).collect(),
+            allow: missing.map(|it| it.as_entry()).collect(),
         })
     }
 }

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bstr::ByteSlice;
 use hyper::HeaderMap;
-use hyper::header::HeaderValue;
+use hyper::header::{HeaderName, HeaderValue};
 
 use super::address::HostPattern;
 use super::login::Login;
@@ -42,6 +42,11 @@ impl Secret {
     }
 }
 
+/// A server may store any other header, or repeat it in a form that can't be concealed.
+fn is_credential(name: &HeaderName) -> bool {
+    ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.as_str().contains(word))
+}
+
 /// Pairs of a stand-in and its real value, for one request.
 #[derive(Default)]
 pub struct Swaps(Vec<(String, String)>);
@@ -58,7 +63,7 @@ impl Swaps {
     /// Puts real values in `headers`. Returns whether any had a stand-in.
     pub fn reveal(&mut self, headers: &mut HeaderMap) -> bool {
         let mut has_revealed = false;
-        for header in headers.values_mut() {
+        for (_, header) in headers.iter_mut().filter(|(name, _)| is_credential(name)) {
             let Ok(text) = header.to_str() else { continue };
             self.add_basic_login(text);
             let real = self

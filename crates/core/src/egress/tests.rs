@@ -91,14 +91,37 @@ async fn a_name_leads_to_a_private_address_only_if_both_are_listed() {
 }
 
 #[tokio::test]
-async fn without_tls_a_key_goes_only_to_a_listed_address() {
+async fn a_key_goes_only_in_a_credential_and_without_tls_only_to_a_listed_address() {
     let port = server().await;
     let (name, address) = (&format!("api.example:{port}"), &format!("127.0.0.1:{port}"));
     let (proxy, stand_in) = proxy(&[], &[name, address]).await;
-    for (host, expected) in [(name, "key: false"), (address, "key: true")] {
+    for (host, header, expected) in [
+        (name, "x-key", "key: false"),
+        (address, "x-key", "key: true"),
+        (address, "user-agent", "key: false"),
+    ] {
         let reply =
-            send(&proxy, format!("GET http://{host}/ HTTP/1.1\r\nx-key: {stand_in}\r\n\r\n")).await;
+            send(&proxy, format!("GET http://{host}/ HTTP/1.1\r\n{header}: {stand_in}\r\n\r\n"))
+                .await;
         assert!(reply.contains(expected), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn the_users_proxy_gets_a_name_with_no_address_only_if_it_is_listed() {
+    let env = Env::from([("HTTPS_PROXY".into(), format!("http://127.0.0.1:{}", server().await))]);
+    let host = Arc::new(Host::new(env, ".".into(), CleanupRegistry::new(None)));
+    let allow = ["*", "listed.example"].map(|it| HostPattern::parse(it).unwrap()).into();
+    let options = EgressOptions { allow, ..Default::default() }.into();
+    let (refusals, resolve) =
+        (mpsc::unbounded_channel().0, |_| Box::pin(async { Ok(Vec::new()) }) as _);
+    let proxy = Arc::new(
+        Proxy::with_resolver(options, host, &Roots::default(), refusals, resolve).unwrap(),
+    );
+    proxy.admit(None, Env::new()).await.unwrap();
+    for (name, is_refused) in [("wiki.example", true), ("listed.example", false)] {
+        let reply = send(&proxy, format!("CONNECT {name}:443 HTTP/1.1\r\n\r\n")).await;
+        assert_eq!(reply.starts_with("HTTP/1.1 403"), is_refused, "{reply}");
     }
 }
 

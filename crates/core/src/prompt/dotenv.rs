@@ -25,7 +25,7 @@ pub async fn read(path: &Path) -> Result<Env> {
     }
 }
 
-fn parse(mut text: &str) -> Env {
+pub(crate) fn parse(mut text: &str) -> Env {
     let mut env = Env::new();
     while !text.is_empty() {
         let (line, next) = first_line(text);

@@ -146,6 +146,15 @@ impl DialogueWorktree {
         };
         let env = installed.as_ref().cloned().unwrap_or_default();
 
+        let own_env = match &sandbox.egress {
+            Some(egress) => {
+                let report = caller.notice_reporter();
+                Box::pin(egress.admit(&agent.name, &agent.env, &*sandbox.inner, &report, cancel))
+                    .await?
+            }
+            None => agent.env.clone(),
+        };
+
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
         let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));
         let is_in_place = !sandbox.capabilities.has_own_home;
@@ -157,7 +166,7 @@ impl DialogueWorktree {
             sandbox: &sandbox.inner,
             host_cwd: &self.tree.branches.repo.dir,
             sandbox_cwd: &sandbox.cwd,
-            env: &agent.env.clone().into_iter().chain(env.clone()).collect(),
+            env: &own_env.into_iter().chain(env.clone()).collect(),
             id: "",
             fork: false,
             cancel,

@@ -43,6 +43,10 @@ pub async fn run_iteration(
 
     // 4. Agent.
     let iteration = &Iteration::begin(context, spec, tree, sandbox).await?;
+    if scope.reuse == Reuse::Sandbox && scope.iterations == 1 {
+        // What a handle spent before this run is not the run's.
+        iteration.agent_sandbox().meter.inspect(|meter| meter.reset());
+    }
     let _limit = task.limit_tokens(iteration);
     let mut outcome = sandbox.reporting(report, Box::pin(task.run(iteration))).await;
 
@@ -56,6 +60,7 @@ pub async fn run_iteration(
         if outcome.is_ok() {
             let check = Box::pin(Verifier { iteration, options }.run(agent, merges));
             outcome = sandbox.reporting(report, check).await;
+            agent.runner.count_proxied(iteration.agent_sandbox());
         }
     }
 

@@ -12,7 +12,7 @@ use crate::agent::meter::Spend;
 use crate::agent::{Agent, AgentRequest};
 use crate::cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Delivery, Level, Reporter};
+use crate::events::{Delivery, EventKind, Level, Reporter};
 use crate::prompt::output::AgentAnswer;
 use crate::run::caller::Caller;
 use crate::run::options::LoopOptions;
@@ -167,6 +167,16 @@ impl<'a> AgentRunner<'a> {
         // An agent that was interrupted early has no session yet, and starts afresh.
         let session = if turn.was_interrupted { Ok(None) } else { session };
         (output.and_then(|output| session.map(|_| output)), turn.transcript, resumable)
+    }
+
+    /// Adds to the totals what the sandbox has spent since the last turn, as a check may.
+    pub fn count_proxied(&mut self, sandbox: AgentSandbox<'_>) {
+        let Some(meter) = sandbox.meter else { return };
+        let usage @ Some(_) = meter.usage() else { return };
+        meter.reset();
+        self.totals.spent = self.totals.spent + Spend { usage, usd: None };
+        let Spend { usage: total_usage, usd: cost_usd } = self.totals.spent;
+        self.report.emit(EventKind::Usage { total_usage, cost_usd });
     }
 
     fn warn_if_unmeasured(&mut self) {

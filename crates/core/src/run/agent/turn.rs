@@ -276,7 +276,8 @@ impl<'a> Turn<'a> {
                 () = sandbox.proxied_usage_changes(proxied) => {
                     proxied = sandbox.proxied_usage();
                     self.report_usage();
-                    budget.check(&self.spent())?;
+                    // The agent's own figures can't be trusted at every moment: see below.
+                    budget.check(&(self.spent_before + Spend { usage: proxied, usd: None }))?;
                 }
                 batch = lines.recv() => {
                     let Some(batch) = batch else { return Ok(StreamOutcome::Ended) };

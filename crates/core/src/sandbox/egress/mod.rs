@@ -5,7 +5,7 @@
 
 pub mod relay;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -27,6 +27,14 @@ pub const FOLDER: &str = "/tmp/.sandcastle-egress";
 const START_TIMEOUT: Timeout = Timeout::seconds(120.0);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const MAX_RECONNECTS: u32 = 100;
+
+/// A file that is not our stand-in may be the host's own, mounted.
+const WRITE_CODEX_LOGIN: &str = r#"home=${CODEX_HOME:-$HOME/.codex}
+if [ -s "$home/auth.json" ] && ! grep -q '"refresh_token": *"none"' "$home/auth.json"; then
+  echo "egress.login would replace $home/auth.json. Don't mount or copy it into the sandbox." >&2
+  exit 1
+fi
+mkdir -p "$home" && cat >"$home/auth.json""#;
 
 const PROXY_VARIABLES: [&str; 10] = [
     "HTTP_PROXY",
@@ -134,10 +142,20 @@ impl SandboxEgress {
         env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
         env.extend(self.no_proxy());
         let tree = request.mounts.iter().find(|mount| mount.host_path == request.worktree_path);
-        if let Some(((path, empty), tree)) = self.hidden.as_ref().zip(tree) {
-            let sandbox_path =
-                mounts::join(&tree.sandbox_path, &path.to_string_lossy().replace('\\', "/"));
-            request.mounts.push(Mount { host_path: empty.clone(), sandbox_path, readonly: true });
+        if let Some(((path, empty), tree)) = self.hidden.as_ref().zip(tree.cloned()) {
+            let inside = |path: &Path| {
+                mounts::join(&tree.sandbox_path, &path.to_string_lossy().replace('\\', "/"))
+            };
+            // A mount point can't be renamed, so the next sandbox finds the file where it was.
+            for folder in path.ancestors().skip(1).filter(|it| it.parent().is_some()) {
+                let (host_path, sandbox_path) = (tree.host_path.join(folder), inside(folder));
+                request.mounts.push(Mount { host_path, sandbox_path, ..tree });
+            }
+            request.mounts.push(Mount {
+                host_path: empty.clone(),
+                sandbox_path: inside(path),
+                readonly: true,
+            });
         }
     }
 
@@ -262,12 +280,7 @@ impl SandboxEgress {
             write(format!("cat >>'{folder}/bundle.pem'"), self.authority_pem()).await?;
         }
         if let Some(login) = codex_login {
-            write(
-                r#"home=${CODEX_HOME:-$HOME/.codex}; mkdir -p "$home" && cat >"$home/auth.json""#
-                    .into(),
-                login,
-            )
-            .await?;
+            write(WRITE_CODEX_LOGIN.into(), login).await?;
         }
         // The sandbox has the others already, and its own value of some.
         env.retain(|name, value| own.contains_key(name) || self.env.get(name) != Some(value));
