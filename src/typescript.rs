@@ -102,7 +102,7 @@ fn alias<T: TS>() -> String {
 
 /// The text without what Biome changes when it formats the file.
 fn unformatted(text: &str) -> String {
-    text.chars().filter(|c| !c.is_whitespace() && !r#",;|""#.contains(*c)).collect()
+    text.chars().filter(|c| !c.is_whitespace() && !r#",;|()""#.contains(*c)).collect()
 }
 
 #[test]
