@@ -9,7 +9,6 @@ use super::login::Login;
 use super::secret::{MIN_LENGTH, Secret, Swaps};
 use crate::error::Result;
 use crate::process::{Env, Host};
-use crate::prompt::dotenv;
 
 const CLAUDE_LOGIN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
@@ -118,9 +117,8 @@ impl Rules {
         }
     }
 
-    /// Whether an env file has a secret's value, or another value for its variable.
-    pub fn is_in(&self, text: &str) -> bool {
-        let env = dotenv::parse(text);
+    /// Whether a file's `text` has a secret's value, or its `env` another for the same variable.
+    pub fn is_in(&self, text: &str, env: &Env) -> bool {
         let is_set = |variable| env.get(variable).is_some_and(|value| !value.is_empty());
         self.secrets.iter().any(|secret| text.contains(&secret.value) || is_set(&secret.variable))
     }

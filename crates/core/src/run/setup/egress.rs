@@ -8,6 +8,7 @@ use crate::egress::EgressOptions;
 use crate::error::{AtPath, Error, Result};
 use crate::git::private::generated_dir;
 use crate::process::{Env, os};
+use crate::prompt::dotenv;
 use crate::sandbox::egress::SandboxEgress;
 use crate::state::read_text;
 
@@ -26,7 +27,8 @@ pub async fn create(
         SandboxEgress::new(options, &repo.host, agent, env.clone()).await?;
     let with_key = |dir: &Path| {
         let file = os::canonicalize(dir.join(ENV_FILE)).ok()?;
-        egress.proxy.rules().is_in(&read_text(&file)?).then_some(file)
+        let text = read_text(&file)?;
+        egress.proxy.rules().is_in(&text, &dotenv::parse(&text)).then_some(file)
     };
     let is_sent = sent
         .iter()
