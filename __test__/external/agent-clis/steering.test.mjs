@@ -28,7 +28,9 @@ async function steerMidTask(s, { isolate }, name) {
   const said = await cliSucceeds(s, ["steer", "a", "/clear task-b"]);
   gate.open();
   const { value } = await succeeded;
-  assert.deepEqual([value.stdout, s.log()], ["Finished task-a + task-b.", ["initial", "a", "b"]]);
+  // The scripted model lists the prompts of its conversation, of which a new one has only one.
+  const answer = said.includes("afresh") ? "Finished task-b." : "Finished task-a + task-b.";
+  assert.deepEqual([value.stdout, s.log()], [answer, ["initial", "a", "b"]]);
   return { said, log: s.read(path) };
 }
 
@@ -42,7 +44,7 @@ for (const setup of [host, docker]) {
   });
 }
 
-for (const name of Object.keys(clis).filter((it) => it !== "claudeCode")) {
+for (const name of Object.keys(clis).filter((it) => !["claudeCode", "copilot"].includes(it))) {
   test(`${name} is stopped, and resumed with the message`, {
     needs: host.needs,
     timeout: 240_000,
@@ -50,3 +52,10 @@ for (const name of Object.keys(clis).filter((it) => it !== "claudeCode")) {
     assertIncludes((await steerMidTask(s, host, name)).said, "session was resumed");
   });
 }
+
+test("copilot, which names its session only as it ends, is started afresh", {
+  needs: host.needs,
+  timeout: 240_000,
+}, async (s) => {
+  assertIncludes((await steerMidTask(s, host, "copilot")).said, "started afresh");
+});
